@@ -1,0 +1,266 @@
+"""Derive the polynomials and constants of `tenfold.jit.math`, and write its `coefficients.py`.
+
+Everything is computed in mpmath, so every machine writes the same file.
+"""
+
+from __future__ import annotations
+
+import argparse
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from mpmath import mp, mpf
+
+OUTPUT = Path(__file__).parents[1] / "tenfold" / "jit" / "math" / "coefficients.py"
+PRECISION = {32: 24, 64: 53}
+GRID_POINTS = 120
+mp.prec = 256
+
+
+@dataclass(frozen=True)
+class Polynomial:
+    """A request for the polynomial with the least relative error from `target` on `interval`."""
+
+    name: str
+    formula: str
+    target: Callable[[mpf], mpf]
+    interval: tuple[mpf, mpf]
+    # How many coefficients to find, by the width of the type.
+    terms: dict[int, int]
+    # The constant term, if the formula spells it out. It is then not in the table.
+    constant: int | None = 1
+    # How many of the first coefficients get a second float, in a table named NAME_LOW.
+    doubled: dict[int, int] = field(default_factory=dict)
+
+
+def over_root(function: Callable[[mpf], mpf]) -> Callable[[mpf], mpf]:
+    """An odd function divided by its argument, as a function of the argument's square."""
+    return lambda square: function(mp.sqrt(square)) / mp.sqrt(square)
+
+
+def around_zero(radius: mpf) -> tuple[mpf, mpf]:
+    return -radius, radius
+
+
+def squares_to(radius: mpf) -> tuple[mpf, mpf]:
+    return mpf(0), radius**2
+
+
+HALF = mpf(1) / 2
+# The largest (m - 1) / (m + 1) for a mantissa m between sqrt(1/2) and sqrt(2).
+LOG_RADIUS = 3 - 2 * mp.sqrt(2)
+# The quadrant comes from a rounded product, so a reduced angle can be a little over pi/4.
+ANGLE_RADIUS = mp.pi / 4 + mpf(1) / 100
+
+POLYNOMIALS = [
+    Polynomial(
+        "EXP",
+        "exp(r) = 1 + r + r^2 P(r)",
+        lambda r: mp.expm1(r) / r,
+        around_zero(mp.ln2 / 2),
+        {32: 5, 64: 10},
+    ),
+    Polynomial("EXP2", "2^r = 1 + r P(r)", lambda r: 2**r, around_zero(HALF), {32: 6, 64: 11}),
+    Polynomial(
+        "LOG",
+        "log((1 + s) / (1 - s)) = 2 s + s^3 P(s^2)",
+        over_root(lambda s: 2 * mp.atanh(s)),
+        squares_to(LOG_RADIUS),
+        {32: 3, 64: 7},
+        constant=2,
+    ),
+    Polynomial(
+        "POWER_LOG2",
+        "log2((1 + s) / (1 - s)) = s P(s^2)",
+        over_root(lambda s: 2 * mp.atanh(s) / mp.ln2),
+        squares_to(LOG_RADIUS),
+        {32: 5, 64: 10},
+        constant=None,
+        doubled={32: 1, 64: 2},
+    ),
+    Polynomial(
+        "POWER_EXP2",
+        "2^r = 1 + r P(r)",
+        lambda r: 2**r,
+        around_zero(HALF),
+        {32: 6, 64: 11},
+        doubled={32: 0, 64: 1},
+    ),
+    Polynomial(
+        "SIN",
+        "sin(r) = r + r^3 P(r^2)",
+        over_root(mp.sin),
+        squares_to(ANGLE_RADIUS),
+        {32: 3, 64: 6},
+    ),
+    Polynomial(
+        "COS",
+        "cos(r) = 1 + r^2 P(r^2)",
+        lambda square: mp.cos(mp.sqrt(square)),
+        squares_to(ANGLE_RADIUS),
+        {32: 4, 64: 7},
+    ),
+    Polynomial(
+        "COT",
+        "r cot(r) = 1 + r^2 P(r^2)",
+        lambda square: 1 / over_root(mp.tan)(square),
+        squares_to(ANGLE_RADIUS),
+        {32: 4, 64: 9},
+    ),
+    Polynomial(
+        "ARCSIN",
+        "arcsin(s) = s + s^3 P(s^2)",
+        over_root(mp.asin),
+        squares_to(HALF),
+        {32: 5, 64: 12},
+    ),
+    Polynomial(
+        "ARCTAN",
+        "arctan(q) = q + q^3 P(q^2)",
+        over_root(mp.atan),
+        squares_to(HALF),
+        {32: 5, 64: 12},
+    ),
+    Polynomial(
+        "CBRT",
+        "cbrt(m) = P(m), as a first guess",
+        mp.cbrt,
+        (mp.sqrt(2) / 4, 2 * mp.sqrt(2)),
+        {32: 8, 64: 8},
+        constant=None,
+    ),
+]
+
+# Name, value, number of floats, and whether they round down. Those that multiply the exponent of
+# a logarithm do, so that no part is negative and an infinite exponent does not give inf - inf.
+CONSTANTS = [
+    ("LN2", mp.ln2, 2, False),
+    ("LOG2_E", 1 / mp.ln2, 2, False),
+    ("LOG10_E", 1 / mp.ln10, 2, False),
+    ("LOG10_2", mp.ln2 / mp.ln10, 2, True),
+    ("HALF_PI", mp.pi / 2, 3, False),
+]
+
+
+def split(number: mpf, bits: int, count: int, down: bool = False) -> list[float]:
+    """`count` floats of a width whose sum is close to `number`, the largest first."""
+    parts: list[float] = []
+    for _ in range(count):
+        rest = number - mp.fsum(parts)
+        parts.append(float(mp.fadd(rest, 0, prec=PRECISION[bits], rounding="f" if down else "n")))
+    return parts
+
+
+def errors(columns: Sequence[list[mpf]], solution: Sequence[mpf], goal: list[mpf]) -> list[mpf]:
+    rows = zip(*columns, strict=True)
+    return [abs(mp.fdot(row, solution) - wanted) for row, wanted in zip(rows, goal, strict=True)]
+
+
+def minimax(
+    columns: Sequence[list[mpf]], goal: list[mpf], weights: list[mpf], rounds: int
+) -> tuple[list[mpf], list[mpf]]:
+    """The mix of `columns` whose largest distance from `goal` is least, and the final weights.
+
+    This is Lawson's algorithm: solve weighted least squares, multiply each point's weight by its
+    error, and repeat. The weight gathers where the error peaks, which levels the peaks.
+    """
+    for _ in range(rounds):
+        weighted = [[w * c for w, c in zip(weights, column, strict=True)] for column in columns]
+        normal = mp.matrix([[mp.fdot(left, right) for right in columns] for left in weighted])
+        solution = list(mp.lu_solve(normal, [mp.fdot(left, goal) for left in weighted]))
+        weights = [w * e for w, e in zip(weights, errors(columns, solution, goal), strict=True)]
+        # The floor lets a point regain weight if a peak moves there.
+        total = mp.fsum(weights)
+        weights = [w / total + mpf(10) ** -6 for w in weights]
+    return solution, weights
+
+
+def fit(request: Polynomial, bits: int) -> tuple[list[list[float]], mpf]:
+    """Each coefficient as one or two floats, and the largest relative error on the grid.
+
+    Coefficients are rounded one at a time, and the later ones fitted again to make up for it.
+    """
+    start, stop = request.interval
+    angles = [(index + HALF) / GRID_POINTS for index in range(GRID_POINTS)]
+    grid = [start + (stop - start) * (1 - mp.cospi(angle)) / 2 for angle in angles]
+    exact = [request.target(x) for x in grid]
+    first_power = 0 if request.constant is None else 1
+    # Dividing everything by the exact value makes the error relative.
+    goal = [1 - (request.constant or 0) / y for y in exact]
+    columns = [
+        [x ** (first_power + index) / y for x, y in zip(grid, exact, strict=True)]
+        for index in range(request.terms[bits])
+    ]
+    weights = [mpf(1)] * GRID_POINTS
+    coefficients = []
+    for index, column in enumerate(columns):
+        solution, weights = minimax(columns[index:], goal, weights, rounds=12 if index else 30)
+        parts = split(solution[0], bits, 2 if index < request.doubled.get(bits, 0) else 1)
+        goal = [wanted - mp.fsum(parts) * c for wanted, c in zip(goal, column, strict=True)]
+        coefficients.append(parts)
+    return coefficients, max(map(abs, goal))
+
+
+def two_over_pi_words() -> list[int]:
+    """2/pi in 64-bit words, from the word before the point to the last that a float64 needs."""
+    count = 20
+    with mp.workprec(64 * count + 64):
+        scaled = int(mp.ldexp(2 / mp.pi, 64 * (count - 1)))
+    return [(scaled >> 64 * index) % 2**64 for index in reversed(range(count))]
+
+
+def table(name: str, by_width: dict[int, list[float]]) -> Iterator[str]:
+    yield f"{name}: Table = {{"
+    for bits, numbers in by_width.items():
+        if len(numbers) <= 3:
+            yield f"    {bits}: {numbers},"
+        else:
+            yield from (f"    {bits}: [", *(f"        {number}," for number in numbers), "    ],")
+    yield "}"
+
+
+def source_lines() -> Iterator[str]:
+    yield '"""Written by scripts/derive_coefficients.py: change that script, not this file.'
+    yield ""
+    yield "Each table is keyed by the width of the type. A constant is the sum of its floats, and a"
+    yield "polynomial P starts with its constant term. Errors are relative, before any rounding."
+    yield '"""'
+    yield ""
+    yield "Table = dict[int, list[float]]"
+    for name, value, count, down in CONSTANTS:
+        yield ""
+        yield from table(name, {bits: split(value, bits, count, down) for bits in PRECISION})
+    for request in POLYNOMIALS:
+        fits = {bits: fit(request, bits) for bits in PRECISION}
+        reached = " and ".join(f"2^{float(mp.log(error, 2)):.1f}" for _, error in fits.values())
+        yield ""
+        yield f"# {request.formula}, within {reached}."
+        highs = {bits: [parts[0] for parts in found] for bits, (found, _) in fits.items()}
+        yield from table(request.name, highs)
+        if request.doubled:
+            lows = {
+                bits: [parts[1] for parts in found if len(parts) == 2]
+                for bits, (found, _) in fits.items()
+            }
+            yield from table(f"{request.name}_LOW", lows)
+    yield ""
+    yield "# The bits of 2/pi. The binary point follows the first word."
+    yield "TWO_OVER_PI_WORDS = ["
+    yield from (f"    0x{word:016X}," for word in two_over_pi_words())
+    yield "]"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--check", action="store_true", help="only check that the file is current")
+    check = parser.parse_args().check
+    source = "\n".join(source_lines()) + "\n"
+    if not check:
+        OUTPUT.write_text(source)
+    elif OUTPUT.read_text() != source:
+        raise SystemExit(f"{OUTPUT} is out of date: run this script without --check")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,108 @@
+"""Hyperbolic functions and their inverses, in forms that do not cancel near zero."""
+
+from __future__ import annotations
+
+from math import log
+
+from tenfold.jit.math.coefficients import EXP, LN2, LOG2_E
+from tenfold.jit.math.exponential import keep_tiny, reduce_by_ln2
+from tenfold.jit.math.floats import at_most, flip_sign, format_of, round_product
+from tenfold.jit.math.logarithm import log_of_pair
+from tenfold.jit.math.pairs import (
+    Pair,
+    divide,
+    exact_product,
+    exact_sum,
+    ordered_sum,
+    select_pair,
+    square_root,
+)
+from tenfold.jit.math.polynomials import polynomial
+from tenfold.jit.values import Value, fma, select
+
+
+def tanh(x: Value) -> Value:
+    """tanh(a) = w / (w + 1), with w = expm1(2 a) / 2 and a = |x|."""
+    format, bits = format_of(x), x.type.bits
+    # From here on the result rounds to 1.
+    size = at_most(abs(x), (format.fraction_bits + 5) * log(2) / 2)
+    # This is expm1 with the factors of two folded into its constants.
+    n = round_product(size, 2 * LOG2_E[bits][0], offset=format.bias)
+    r = fma(n.value, -LN2[bits][0] / 2, size)
+    if bits == 64:
+        # In float32, log(2) happens to round so well that its low part makes no difference.
+        r = fma(n.value, -LN2[bits][1] / 2, r)
+    coefficients = [c * 2.0 ** (index + 1) for index, c in enumerate(EXP[bits])]
+    scale = n.in_exponent_field().as_float()
+    w = fma(scale, fma(r * r, polynomial(r, coefficients), r), fma(scale, 0.5, -0.5))
+    # Rounding w + 1 and the quotient would cost 1.5 ULP. So start from the guess min(a, 1), and
+    # divide only to find the small step from there to the result.
+    guess = _smaller_magnitude(size, 1.0)
+    return flip_sign(guess + fma(-guess, w, w - guess) / (w + 1.0), x)
+
+
+def _smaller_magnitude(size: Value, limit: float) -> Value:
+    """The minimum of two positive floats. In float32, integer units have more room for it."""
+    if size.type.bits == 64:
+        return at_most(size, limit)
+    size_bits, limit_bits = size.as_int(), size.like(limit).as_int()
+    return select(size_bits < limit_bits, size_bits, limit_bits).as_float()
+
+
+def sinh(x: Value) -> Value:
+    return keep_tiny(x, flip_sign(_sinh_or_cosh(abs(x), odd=True), x))
+
+
+def cosh(x: Value) -> Value:
+    return _sinh_or_cosh(abs(x), odd=False)
+
+
+def _sinh_or_cosh(size: Value, *, odd: bool) -> Value:
+    """With size = t + r and t = n log(2), either function f has f(t) cosh(r) + f'(t) sinh(r)."""
+    format, bits = format_of(size), size.type.bits
+    # Work with half the result, since exp(t) / 2 can overflow when the result does not.
+    n, rest = reduce_by_ln2(at_most(size, (format.bias + 2.25) * log(2)), offset=format.bias - 2)
+    rising = n.in_exponent_field().as_float()
+    falling = (-1 / 16 if odd else 1 / 16) / rising
+    value, slope = ordered_sum(rising, falling), rising - falling
+
+    rest_low = n.value * -LN2[bits][1]
+    r = rest + rest_low
+    square = r * r
+    cosh_tail = square * polynomial(square, EXP[bits][::2])
+    sinh_tail = fma(square * r, polynomial(square, EXP[bits][1::2]), rest_low)
+    tail = fma(value.high, cosh_tail, fma(slope, sinh_tail, value.low))
+    half = value.high + fma(slope, rest, tail)
+    return half + half
+
+
+def arcsinh(x: Value) -> Value:
+    result = flip_sign(_log_of_sum_with_root(abs(x), 1.0), x)
+    # Below this the cubic term is lost in rounding, and 1 + x no longer fits a pair well.
+    return select(abs(x) < 2.0 ** -(format_of(x).fraction_bits // 2 + 1), x, result)
+
+
+def arccosh(x: Value) -> Value:
+    # The square would hide the sign of x, while 0 gives the NaN that is due.
+    return _log_of_sum_with_root(select(x < 0.0, 0.0, x), -1.0)
+
+
+def _log_of_sum_with_root(size: Value, addend: float) -> Value:
+    """log(size + sqrt(size^2 + addend))."""
+    square = exact_product(size, size)
+    radicand = exact_sum(square.high, size.like(addend))
+    root = square_root(ordered_sum(radicand.high, radicand.low + square.low))
+    total = exact_sum(size, root.high)
+    total = Pair(total.high, total.low + root.low)
+    # Long before the square overflows, the sum is just twice the size.
+    huge = size > 2.0 ** format_of(size).fraction_bits
+    total = select_pair(huge, Pair(size, size.like(0.0)), total)
+    return log_of_pair(total, doublings=select(huge, size.like(1.0), 0.0))
+
+
+def arctanh(x: Value) -> Value:
+    """log((1 + a) / (1 - a)) / 2, with a = |x|."""
+    size, one = abs(x), x.like(1.0)
+    ratio = divide(ordered_sum(one, size), ordered_sum(one, -size))
+    result = flip_sign(log_of_pair(ratio) * 0.5, x)
+    return select(size < 2.0 ** -(format_of(x).fraction_bits // 2 + 2), x, result)
