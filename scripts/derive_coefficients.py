@@ -75,7 +75,7 @@ POLYNOMIALS = [
         "log2((1 + s) / (1 - s)) = s P(s^2)",
         over_root(lambda s: 2 * mp.atanh(s) / mp.ln2),
         squares_to(LOG_RADIUS),
-        {32: 5, 64: 10},
+        {32: 5, 64: 9},
         constant=None,
         doubled={32: 1, 64: 2},
     ),
@@ -127,7 +127,7 @@ POLYNOMIALS = [
         "cbrt(m) = P(m), as a first guess",
         mp.cbrt,
         (mp.sqrt(2) / 4, 2 * mp.sqrt(2)),
-        {32: 8, 64: 8},
+        {32: 9, 64: 10},
         constant=None,
     ),
 ]
@@ -195,7 +195,7 @@ def fit(request: Polynomial, bits: int) -> tuple[list[list[float]], mpf]:
     weights = [mpf(1)] * GRID_POINTS
     coefficients = []
     for index, column in enumerate(columns):
-        solution, weights = minimax(columns[index:], goal, weights, rounds=12 if index else 30)
+        solution, weights = minimax(columns[index:], goal, weights, rounds=8 if index else 30)
         parts = split(solution[0], bits, 2 if index < request.doubled.get(bits, 0) else 1)
         goal = [wanted - mp.fsum(parts) * c for wanted, c in zip(goal, column, strict=True)]
         coefficients.append(parts)

@@ -8,7 +8,7 @@ from tenfold.jit.builder import item
 from tenfold.jit.math.coefficients import HALF_PI, TWO_OVER_PI_WORDS
 from tenfold.jit.math.floats import format_of, round_product
 from tenfold.jit.math.pairs import Pair, exact_product, exact_sum, ordered_sum
-from tenfold.jit.math.slow_paths import lane_by_lane, patch_all
+from tenfold.jit.math.slow_paths import out_of_line, patch_all
 from tenfold.jit.values import F64, I64, U64, Type, Value, fma, intrinsic, larger
 
 # Up to here, pi/2 in three floats leaves r accurate even where it is closest to zero.
@@ -39,10 +39,10 @@ def reduce_angle_precisely(size: Value) -> tuple[Value, Pair]:
 
 
 def _patch_huge(size: Value, usual: list[Value]) -> list[Value]:
-    huge = size > _LARGEST_MODERATE[size.type.bits]
-    return patch_all(
-        usual, huge, lambda: lane_by_lane(_reduce_huge_angle, [size], results=3)[: len(usual)]
-    )
+    def reduce_each_lane() -> list[Value]:
+        return out_of_line(_reduce_huge_angle, [size], results=3, scalar=True)[: len(usual)]
+
+    return patch_all(usual, reduce_each_lane, size > _LARGEST_MODERATE[size.type.bits])
 
 
 def _reduce_huge_angle(size: Value) -> tuple[Value, Value, Value]:

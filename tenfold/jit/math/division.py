@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
+from math import nan
+
 from tenfold.jit.math.floats import format_of, split
-from tenfold.jit.math.slow_paths import any_lane, patch
+from tenfold.jit.math.slow_paths import any_lane, out_of_line, patch
 from tenfold.jit.values import Value, copysign, fma, intrinsic, larger, select
 
 
 def fmod(x: Value, y: Value) -> Value:
     """The exact remainder, with the sign of `x`."""
     dividend, divisor = abs(x), abs(y)
-    too_long = (dividend / divisor >= 2.0 ** format_of(x).fraction_bits) & (divisor > 0.0)
-    rest = patch(_short_remainder(dividend, divisor), too_long, lambda: _long(dividend, divisor))
+    rest = patch(
+        _short_remainder(dividend, divisor),
+        lambda: out_of_line(_long_remainder, [dividend, divisor], results=1)[0],
+        dividend / divisor >= 2.0 ** format_of(x).fraction_bits,
+    )
     return copysign(rest, x)
 
 
@@ -22,18 +27,18 @@ def _short_remainder(dividend: Value, divisor: Value) -> Value:
     return select(dividend < divisor, dividend, select(rest < 0.0, rest + divisor, rest))
 
 
-def _long(dividend: Value, divisor: Value) -> Value:
+def _long_remainder(dividend: Value, divisor: Value) -> list[Value]:
     """Long division, with digits almost as wide as a mantissa: 43 rounds at the most."""
     function, format = dividend.function, format_of(dividend)
     shifted_mantissa = split(divisor, 0.5)[0] * 2.0 ** (3 - format.fraction_bits)
-    state = function.variable(dividend)
+    state = function.variable(select(divisor > 0.0, dividend, nan))
     with function.loop() as exit_if:
         rest = state.get()
-        exit_if(~any_lane((rest >= divisor) & (divisor > 0.0), rest.type.bits))
+        exit_if(~any_lane(rest.type.bits, rest >= divisor))
         # The divisor times a power of two, large enough to give a short quotient.
         multiple = shifted_mantissa * (rest.as_uint() & format.exponent_mask).as_float()
         state.set(_short_remainder(rest, larger(multiple, divisor)))
-    return state.get()
+    return [state.get()]
 
 
 def remainder(x: Value, y: Value) -> Value:

@@ -61,15 +61,19 @@ def reduce_by_ln2(x: Value, offset: int = 0) -> tuple[Whole, Value]:
 def expm1(x: Value) -> Value:
     format = format_of(x)
     lowest, highest = -format.fraction_bits, ceil((format.bias + 1) * log(2))
-    # Work with half the result, since 2^n can overflow when the result does not.
-    n, rest = reduce_by_ln2(at_least(at_most(x, highest), lowest), offset=format.bias - 1)
-    half_scale = n.in_exponent_field().as_float()
+    half = half_expm1(at_least(at_most(x, highest), lowest))
+    return keep_tiny(x, half + half)
+
+
+def half_expm1(x: Value) -> Value:
+    """expm1(x) / 2, for which 2^(n - 1) is in range even where 2^n just overflows."""
+    n, rest = reduce_by_ln2(x, offset=format_of(x).bias - 1)
+    scale = n.in_exponent_field().as_float()
     rest_low = n.value * -LN2[x.type.bits][1]
     r = rest + rest_low
     tail = fma(r * r, polynomial(r, EXP[x.type.bits]), rest_low)
     # The large terms go first, because they cancel exactly when they cancel at all.
-    half = fma(half_scale, tail, fma(half_scale, rest, half_scale - 0.5))
-    return keep_tiny(x, half + half)
+    return fma(scale, tail, fma(scale, rest, scale - 0.5))
 
 
 def keep_tiny(x: Value, result: Value) -> Value:
@@ -78,7 +82,7 @@ def keep_tiny(x: Value, result: Value) -> Value:
 
 
 def _scale(near_one: Value, n: Whole) -> Value:
-    return patch(scale_normal(near_one, n), is_extreme(n), lambda: scale_extreme(near_one, n.value))
+    return patch(scale_normal(near_one, n), lambda: scale_extreme(near_one, n.value), is_extreme(n))
 
 
 def scale_normal(near_one: Value, n: Whole) -> Value:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from math import log
 
 from tenfold.jit.math.coefficients import EXP, LN2, LOG2_E
-from tenfold.jit.math.exponential import keep_tiny, reduce_by_ln2
+from tenfold.jit.math.exponential import half_expm1, keep_tiny, reduce_by_ln2
 from tenfold.jit.math.floats import at_most, flip_sign, format_of, round_product
 from tenfold.jit.math.logarithm import log_of_pair
 from tenfold.jit.math.pairs import (
@@ -18,35 +18,34 @@ from tenfold.jit.math.pairs import (
     square_root,
 )
 from tenfold.jit.math.polynomials import polynomial
-from tenfold.jit.values import Value, fma, select
+from tenfold.jit.values import Value, fma, select, smaller
 
 
 def tanh(x: Value) -> Value:
     """tanh(a) = w / (w + 1), with w = expm1(2 a) / 2 and a = |x|."""
-    format, bits = format_of(x), x.type.bits
     # From here on the result rounds to 1.
-    size = at_most(abs(x), (format.fraction_bits + 5) * log(2) / 2)
-    # This is expm1 with the factors of two folded into its constants.
-    n = round_product(size, 2 * LOG2_E[bits][0], offset=format.bias)
-    r = fma(n.value, -LN2[bits][0] / 2, size)
-    if bits == 64:
-        # In float32, log(2) happens to round so well that its low part makes no difference.
-        r = fma(n.value, -LN2[bits][1] / 2, r)
-    coefficients = [c * 2.0 ** (index + 1) for index, c in enumerate(EXP[bits])]
-    scale = n.in_exponent_field().as_float()
-    w = fma(scale, fma(r * r, polynomial(r, coefficients), r), fma(scale, 0.5, -0.5))
+    size = at_most(abs(x), (format_of(x).fraction_bits + 5) * log(2) / 2)
     # Rounding w + 1 and the quotient would cost 1.5 ULP. So start from the guess min(a, 1), and
     # divide only to find the small step from there to the result.
-    guess = _smaller_magnitude(size, 1.0)
+    if x.type.bits == 32:
+        w = _quick_half_expm1_of_double(size)
+        # Positive floats are ordered as their bits are, and the integer units are less busy.
+        guess = smaller(size.as_int(), size.like(1.0).as_int()).as_float()
+    else:
+        w, guess = half_expm1(size + size), at_most(size, 1.0)
     return flip_sign(guess + fma(-guess, w, w - guess) / (w + 1.0), x)
 
 
-def _smaller_magnitude(size: Value, limit: float) -> Value:
-    """The minimum of two positive floats. In float32, integer units have more room for it."""
-    if size.type.bits == 64:
-        return at_most(size, limit)
-    size_bits, limit_bits = size.as_int(), size.like(limit).as_int()
-    return select(size_bits < limit_bits, size_bits, limit_bits).as_float()
+def _quick_half_expm1_of_double(size: Value) -> Value:
+    """`half_expm1(2 size)` for float32, in four instructions fewer and with one more rounding.
+
+    The 2 is folded into the constants, and log(2) is so close to a float32 that one part will do.
+    """
+    n = round_product(size, 2 * LOG2_E[32][0], offset=format_of(size).bias)
+    r = fma(n.value, -LN2[32][0] / 2, size)
+    series = polynomial(r, [c * 2.0 ** (power + 1) for power, c in enumerate(EXP[32])])
+    scale = n.in_exponent_field().as_float()
+    return fma(scale, fma(r * r, series, r), fma(scale, 0.5, -0.5))
 
 
 def sinh(x: Value) -> Value:

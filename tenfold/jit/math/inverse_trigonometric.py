@@ -13,14 +13,20 @@ from tenfold.jit.values import Value, copysign, fma, select, smaller, sqrt
 def arcsin(x: Value) -> Value:
     size = abs(x)
     outer, square, root = _fold_arcsin(size)
-    right_angles = select(outer, x.like(1.0), 0.0)
-    return flip_sign(_add_arcsin(right_angles, select(outer, root * -2.0, size), square), x)
+    high, low, _ = HALF_PI[x.type.bits]
+    leading = select(outer, root * -2.0, size)
+    tail = _arcsin_tail(leading, square, select(outer, x.like(low), 0.0))
+    # pi/2 is added in two halves, so that no partial sum rounds more coarsely than the result.
+    half = select(outer, x.like(high / 2), 0.0)
+    return flip_sign(half + ((half + leading) + tail), x)
 
 
 def arccos(x: Value) -> Value:
     outer, square, root = _fold_arcsin(abs(x))
+    high, low, _ = HALF_PI[x.type.bits]
+    leading = select(outer, flip_sign(root + root, x), -x)
     right_angles = select(outer, select(x < 0.0, x.like(2.0), 0.0), 1.0)
-    return _add_arcsin(right_angles, select(outer, flip_sign(root + root, x), -x), square)
+    return fma(right_angles, high, leading) + _arcsin_tail(leading, square, right_angles * low)
 
 
 def _fold_arcsin(size: Value) -> tuple[Value, Value, Value]:
@@ -32,12 +38,9 @@ def _fold_arcsin(size: Value) -> tuple[Value, Value, Value]:
     return size > 0.5, smaller(size * size, folded), sqrt(folded)
 
 
-def _add_arcsin(right_angles: Value, leading: Value, square: Value) -> Value:
-    """right_angles pi/2 + c arcsin(s), given the leading term c s and the square of s."""
-    high, low, _ = HALF_PI[square.type.bits]
-    tail = fma(leading * square, polynomial(square, ARCSIN[square.type.bits]), right_angles * low)
-    # The large terms go first, because they cancel exactly when they cancel at all.
-    return fma(right_angles, high, leading) + tail
+def _arcsin_tail(leading: Value, square: Value, addend: Value) -> Value:
+    """c arcsin(s) - c s + addend, given the leading term c s and the square of s."""
+    return fma(leading * square, polynomial(square, ARCSIN[square.type.bits]), addend)
 
 
 def arctan(x: Value) -> Value:

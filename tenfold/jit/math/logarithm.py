@@ -69,7 +69,7 @@ def _add_to_larger(x: Value, y: Value, *, base_two: bool) -> Value:
     mantissa, k = split_normal(total.high, LOWEST_MANTISSA)
     f = mantissa - 1.0
     s, factor = _shortfall(f)
-    # The low parts are summed apart from f, or for a tiny ratio, which f misses, they would round.
+    # For a ratio near the last bit of 1, the total's low part is as large as f.
     natural = exact_sum(f, total.low / total.high)
     tail = fma(-s, factor, natural.low) + ratio.low / total.high
     if base_two:
@@ -84,15 +84,15 @@ def _reduce(x: Value) -> tuple[Value, Value]:
 
     def split_unusual() -> tuple[Value, Value]:
         mantissa, k = split(x, LOWEST_MANTISSA)
-        return mantissa, with_special_logarithms(x, k)
+        return mantissa, _with_special_logarithms(x, k)
 
     mantissa, k = patch_all(
-        split_normal(x, LOWEST_MANTISSA), is_not_positive_normal(x), split_unusual
+        split_normal(x, LOWEST_MANTISSA), split_unusual, is_not_positive_normal(x)
     )
     return k, mantissa - 1.0
 
 
-def with_special_logarithms(x: Value, finite: Value) -> Value:
+def _with_special_logarithms(x: Value, finite: Value) -> Value:
     """The logarithm of `x` where it is infinite or NaN, and `finite` elsewhere."""
     return select(x > 0.0, select(x < inf, finite, x), select(x == 0.0, x.like(-inf), nan))
 

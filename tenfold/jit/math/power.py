@@ -22,7 +22,7 @@ from tenfold.jit.math.floats import (
 from tenfold.jit.math.logarithm import LOWEST_MANTISSA
 from tenfold.jit.math.pairs import Pair, exact_product, ordered_fma
 from tenfold.jit.math.polynomials import polynomial, precise_polynomial
-from tenfold.jit.math.slow_paths import lane_by_lane, patch, patch_all
+from tenfold.jit.math.slow_paths import out_of_line, patch, patch_all
 from tenfold.jit.values import Value, fma, intrinsic, select
 
 
@@ -30,8 +30,12 @@ def power(x: Value, y: Value) -> Value:
     # No branch comes before the logarithm, so LLVM can hoist it if the base is loop-invariant.
     logarithm = _log2(*split_normal(abs(x), LOWEST_MANTISSA))
     near_one, n = _exp2_of_product(y, logarithm)
-    unusual = is_not_positive_normal(x) | is_extreme(n)
-    return patch(scale_normal(near_one, n), unusual, lambda: _unusual(x, y, near_one, n.value))
+    return patch(
+        scale_normal(near_one, n),
+        lambda: out_of_line(_unusual_power, [x, y, near_one, n.value], results=1)[0],
+        is_not_positive_normal(x),
+        is_extreme(n),
+    )
 
 
 def _log2(mantissa: Value, k: Value) -> Pair:
@@ -65,13 +69,16 @@ def _exp2_of_product(y: Value, logarithm: Pair) -> tuple[Value, Whole]:
     return near_one.high + fma(r, slope.low + lows[0], near_one.low), n
 
 
-def _unusual(x: Value, y: Value, near_one: Value, n: Value) -> Value:
+def _unusual_power(x: Value, y: Value, near_one: Value, n: Value) -> list[Value]:
     """Finish the power where the base is not a positive normal number, or the result is extreme."""
     size = abs(x)
+
+    def start_again() -> tuple[Value, Value]:
+        near_one, n = _exp2_of_product(y, _log2(*split(size, LOWEST_MANTISSA)))
+        return near_one, n.value
+
     subnormal = (size < format_of(x).smallest_normal) & (size > 0.0)
-    near_one, n = patch_all(
-        [near_one, n], subnormal, lambda: lane_by_lane(_subnormal_power, [size, y], results=2)
-    )
+    near_one, n = patch_all([near_one, n], start_again, subnormal)
     # For a base of 0, infinity or NaN, only the sign of y log2(size) counts.
     n = select((size > 0.0) & (size < inf), n, (size - 1.0) * inf * y)
     result = select((y == 0.0) | (size == 1.0), 1.0, scale_extreme(near_one, n))
@@ -80,9 +87,4 @@ def _unusual(x: Value, y: Value, near_one: Value, n: Value) -> Value:
     half = y * 0.5
     odd = whole & (intrinsic("trunc", half) != half)
     result = select(odd, flip_sign(result, x), result)
-    return select((x < 0.0) & (size < inf) & ~whole, nan, result)
-
-
-def _subnormal_power(size: Value, y: Value) -> tuple[Value, Value]:
-    near_one, n = _exp2_of_product(y, _log2(*split(size, LOWEST_MANTISSA)))
-    return near_one, n.value
+    return [select((x < 0.0) & (size < inf) & ~whole, nan, result)]

@@ -1,4 +1,8 @@
-"""Branches for rare inputs. They replace only the lanes that need it."""
+"""Branches for rare inputs. They replace only the lanes that need it.
+
+Any lane count is correct, but use a power of two: LLVM moves other vectors from one basic block
+to the next a lane at a time.
+"""
 
 from __future__ import annotations
 
@@ -7,55 +11,72 @@ from functools import reduce
 from math import gcd
 from operator import or_
 
-from tenfold.jit.builder import Cell, Module, advance, item
+from tenfold.jit.builder import Cell, Module, advance
 from tenfold.jit.values import I64, POINTER, Type, Value, select
 
 _REGISTER_BITS = 256
 
+Emitter = Callable[..., Sequence[Value]]
 
-def any_lane(mask: Value, bits: int) -> Value:
-    """`mask.any()`, for a comparison of values that are `bits` wide.
 
-    Merging the mask's registers first saves LLVM from packing all of them into one integer.
+def patch(usual: Value, compute: Callable[[], Value], *reasons: Value) -> Value:
+    """`compute()` in the lanes where any of the masks `reasons` is set, and `usual` in the rest.
+
+    The computation is skipped if there is no such lane.
     """
-    if mask.type.lanes is None:
-        return mask
-    width = gcd(mask.type.lanes, _REGISTER_BITS // bits)
-    starts = range(0, mask.type.lanes, width)
-    return reduce(or_, (mask.shuffle(range(start, start + width)) for start in starts)).any()
-
-
-def patch(usual: Value, rare: Value, compute: Callable[[], Value]) -> Value:
-    """`select(rare, compute(), usual)`, which skips the computation if no lane is rare."""
-    return patch_all([usual], rare, lambda: [compute()])[0]
+    return patch_all([usual], lambda: [compute()], *reasons)[0]
 
 
 def patch_all(
-    usual: Sequence[Value], rare: Value, compute: Callable[[], Sequence[Value]]
+    usual: Sequence[Value], compute: Callable[[], Sequence[Value]], *reasons: Value
 ) -> list[Value]:
     """`patch` for several values at once."""
-    function = rare.function
+    function = usual[0].function
     cells = [function.variable(value) for value in usual]
-    with function.when(any_lane(rare, usual[0].type.bits), rarely=True):
+    with function.when(any_lane(usual[0].type.bits, *reasons), rarely=True):
         for cell, old, new in zip(cells, usual, compute(), strict=True):
-            cell.set(select(rare, new, old))
+            cell.set(select(reduce(or_, reasons), new, old))
     return [cell.get() for cell in cells]
 
 
-def lane_by_lane(
-    emit: Callable[..., Sequence[Value]], arguments: Sequence[Value], results: int
-) -> list[Value]:
-    """Apply `emit` to each lane in a loop, in a cold function that the module holds once.
+def any_lane(bits: int, *masks: Value) -> Value:
+    """Whether any lane is set in any of the masks, which compared values that are `bits` wide.
 
-    This is for long slow paths: LLVM compiles one scalar copy, however many uses and lanes there
+    For a mask of several registers, `Value.any` packs them all, and it is quicker to OR them.
+    They are ORed as bytes, or else LLVM would see through this and go back to packing.
+    """
+    lanes, function = masks[0].type.lanes, masks[0].function
+    if lanes is None:
+        return reduce(or_, masks).any()
+    byte_count = lanes * bits // 8
+    as_bytes, width = Type("int", 8, byte_count), gcd(byte_count, _REGISTER_BITS // 8)
+    merged = []
+    for mask in masks:
+        flags = function.instruction(
+            as_bytes, f"bitcast {-mask.to(Type('int', bits))} to {as_bytes}"
+        )
+        starts = range(0, byte_count, width)
+        merged.append(reduce(or_, (flags.shuffle(range(i, i + width)) for i in starts)))
+    return (reduce(or_, merged) < 0).any()
+
+
+def out_of_line(
+    emit: Emitter, arguments: Sequence[Value], results: int, *, scalar: bool = False
+) -> list[Value]:
+    """`emit(*arguments)`, in a cold function that loops over registers, or over lanes if `scalar`.
+
+    This is for long slow paths: LLVM compiles one narrow copy, however many uses and lanes there
     are. The arguments and the results all have one type.
     """
     function, type = arguments[0].function, arguments[0].type
-    name = f"tenfold_{emit.__name__.strip('_')}_{type.element.suffix}"
+    lanes = type.lanes or 1
+    width = 1 if scalar else gcd(lanes, _REGISTER_BITS // type.bits)
+    piece = type.with_lanes(None if width == 1 else width)
+    name = f"tenfold_{emit.__name__.strip('_')}_{piece.suffix}"
     if name not in function.module.functions:
-        _define_lane_loop(function.module, name, emit, type.element, len(arguments))
+        _define_loop(function.module, name, emit, piece, len(arguments))
     # The scratch space has a row for each argument, and the results overwrite the rows.
-    lanes, row_count = type.lanes or 1, max(len(arguments), results)
+    row_count = max(len(arguments), results)
     scratch = function.stack_array(type.element, row_count * lanes)
     rows = [Cell(advance(scratch, row * lanes, type.element), type) for row in range(row_count)]
     for row, argument in zip(rows, arguments, strict=False):
@@ -64,12 +85,13 @@ def lane_by_lane(
     return [row.get() for row in rows[:results]]
 
 
-def _define_lane_loop(
-    module: Module, name: str, emit: Callable[..., Sequence[Value]], element: Type, arity: int
-) -> None:
-    function = module.define(name, None, [POINTER, I64], attributes="noinline cold optsize")
+def _define_loop(module: Module, name: str, emit: Emitter, piece: Type, arity: int) -> None:
+    function = module.define(name, None, [POINTER, I64], attributes="noinline cold")
     scratch, lanes = function.parameters
-    with function.count(0, lanes) as lane:
-        arguments = [item(scratch, lanes * row + lane, element).get() for row in range(arity)]
-        for row, result in enumerate(emit(*arguments)):
-            item(scratch, lanes * row + lane, element).set(result)
+    with function.count(0, lanes, piece.lanes or 1) as lane:
+
+        def in_row(row: int) -> Cell:
+            return Cell(advance(scratch, lanes * row + lane, piece.element), piece)
+
+        for row, result in enumerate(emit(*(in_row(row).get() for row in range(arity)))):
+            in_row(row).set(result)
