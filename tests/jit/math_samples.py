@@ -156,9 +156,10 @@ def mpmath_errors(name, arguments, results):
             scales = np.maximum(scales, _logaddexp_error_scale(name, *arguments))
         ulps = np.spacing(scales / 2) * 2
     errors = np.where(same_bits(results, rough), 0.0, np.inf)
-    ordinary = np.isfinite([rough, results, *arguments]).all(axis=0) & (rough != 0)
-    # mpmath has no signed zeros.
-    ordinary &= np.all(arguments, axis=0) | name.startswith("logaddexp")
+    ordinary = np.isfinite([rough, results, *arguments]).all(axis=0)
+    if not name.startswith("logaddexp"):
+        # mpmath has no signed zeros.
+        ordinary &= np.all([rough, *arguments], axis=0)
     with mpmath.workprec(200):
         function = _MPMATH.get(name) or getattr(mpmath, name.replace("arc", "a"))
         for i in np.flatnonzero(ordinary):

@@ -52,9 +52,8 @@ def any_lane(bits: int, *masks: Value) -> Value:
     as_bytes, width = Type("int", 8, byte_count), gcd(byte_count, _REGISTER_BITS // 8)
     merged = []
     for mask in masks:
-        flags = function.instruction(
-            as_bytes, f"bitcast {-mask.to(Type('int', bits))} to {as_bytes}"
-        )
+        filled = -mask.to(Type("int", bits))
+        flags = function.instruction(as_bytes, f"bitcast {filled} to {as_bytes}")
         starts = range(0, byte_count, width)
         merged.append(reduce(or_, (flags.shuffle(range(i, i + width)) for i in starts)))
     return (reduce(or_, merged) < 0).any()
