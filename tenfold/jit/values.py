@@ -85,6 +85,10 @@ class Value:
     def __bool__(self) -> bool:
         raise TypeError("a generated value has no truth yet: use select() or Function.when()")
 
+    @property
+    def is_constant(self) -> bool:
+        return not self.name.startswith("%")
+
     def like(self, other: Operand) -> Value:
         """`other` as a value of this type. A scalar is repeated in every lane."""
         if not isinstance(other, Value):
@@ -184,8 +188,10 @@ class Value:
     def to(self, element: Type) -> Value:
         """Convert each lane, as a C cast does. A float out of an integer's range gives any value."""
         source, target = self.type, element.with_lanes(self.type.lanes)
+        if source == target:
+            return self
         if target.kind == "bool":
-            return self if source.kind == "bool" else self != 0
+            return self != 0
         if source.kind == "pointer" or target.kind == "pointer":
             return self._cast("ptrtoint" if source.kind == "pointer" else "inttoptr", target)
         if source.kind == "float" and target.kind != "float":
@@ -239,6 +245,8 @@ class Value:
     def splat(self, lanes: int | None) -> Value:
         if lanes is None:
             return self
+        if self.is_constant:
+            return Value(self.function, self.type.with_lanes(lanes), f"splat ({self})")
         single = Value(self.function, self.type.with_lanes(1), "poison").with_lane(0, self)
         return single.shuffle([0] * lanes)
 

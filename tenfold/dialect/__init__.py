@@ -1,0 +1,27 @@
+"""The `tenfold` dialect: ops, verifiers and folders for the tensor and fused stages."""
+
+from xdsl.dialect_interfaces.constant_materialization import ConstantMaterializationInterface
+from xdsl.ir import Attribute, Dialect, Operation
+
+from tenfold.dialect.elementwise import ELEMENTWISE_OPS
+from tenfold.dialect.kernels import KernelOp, LoadOp, StoreOp
+from tenfold.dialect.references import AllocOp, CheckOp, DataOp, ReadOp, ViewOp, WriteOp
+from tenfold.dialect.values import BitcastOp, BroadcastOp, ConstantOp, ConvertOp
+
+
+class _Constants(ConstantMaterializationInterface):
+    def materialize_constant(self, value: Attribute, type: Attribute) -> Operation:
+        return ConstantOp.of(value)
+
+
+Tenfold = Dialect(
+    "tenfold",
+    [
+        *(ConstantOp, BroadcastOp, ConvertOp, BitcastOp),
+        *ELEMENTWISE_OPS.values(),
+        *(AllocOp, DataOp, ViewOp, ReadOp, WriteOp, CheckOp),
+        *(KernelOp, LoadOp, StoreOp),
+    ],
+    [],
+    [_Constants()],
+)

@@ -1,0 +1,271 @@
+"""Ops on references: memory that the program reads and writes in order.
+
+A reference is a memref. It is an argument, an allocation or constant data, each of which owns
+a buffer, or a view into one of those buffers.
+"""
+
+from __future__ import annotations
+
+import builtins
+from collections.abc import Sequence
+from typing import Self
+
+import numpy as np
+from xdsl.dialects.builtin import DYNAMIC_INDEX, BytesAttr, IndexType, MemRefType, StringAttr
+from xdsl.interfaces import HasFolderInterface
+from xdsl.ir import Operation, SSAValue
+from xdsl.irdl import (
+    IRDLOperation,
+    irdl_op_definition,
+    operand_def,
+    prop_def,
+    result_def,
+    traits_def,
+    var_operand_def,
+)
+from xdsl.parser import Parser
+from xdsl.printer import Printer
+from xdsl.traits import (
+    EffectInstance,
+    MemoryEffect,
+    MemoryEffectKind,
+    MemoryReadEffect,
+    MemoryWriteEffect,
+    Pure,
+)
+from xdsl.utils.exceptions import VerifyException
+
+from tenfold.dialect import syntax
+from tenfold.dialect.layout import Layout, buffer_type, join_indices
+from tenfold.dialect.types import BOOL, dtype_of, tensor_type
+
+
+def root_of(reference: SSAValue) -> SSAValue:
+    """The argument, allocation or data whose buffer a reference points into."""
+    while isinstance(reference.owner, ViewOp):
+        reference = reference.owner.source
+    return reference
+
+
+def layout_of(reference: SSAValue) -> Layout:
+    return Layout.of(syntax.memref_of(reference))
+
+
+def is_buffer(reference: SSAValue) -> bool:
+    """Whether the reference is flat memory whose size is only known at run time."""
+    return syntax.memref_of(reference).get_shape() == (DYNAMIC_INDEX,)
+
+
+def verify_inside(reference: SSAValue, span: range) -> None:
+    """Check that `span` lies in the buffer behind `reference`, where its size is known."""
+    root = root_of(reference)
+    if span and not is_buffer(root):
+        size = layout_of(root).span.stop
+        if span.start < 0 or span.stop > size:
+            raise VerifyException(
+                f"elements {span.start} to {span.stop - 1} are outside a buffer of {size}"
+            )
+
+
+def verify_writable(reference: SSAValue) -> None:
+    if isinstance(root_of(reference).owner, DataOp):
+        raise VerifyException("tenfold.data cannot be written")
+
+
+class _AllocatesResult(MemoryEffect):
+    @classmethod
+    def get_effects(cls, op: Operation) -> set[EffectInstance]:
+        return {EffectInstance(MemoryEffectKind.ALLOC, op.results[0])}
+
+
+@irdl_op_definition
+class AllocOp(IRDLOperation):
+    """Uninitialised memory: `tenfold.alloc : memref<4x8xf32>`, or `(%n) : memref<?xf32>`."""
+
+    name = "tenfold.alloc"
+    sizes = var_operand_def(IndexType)
+    result = result_def(MemRefType)
+    traits = traits_def(_AllocatesResult())
+    assembly_format = "(`(` $sizes^ `)`)? attr-dict `:` type($result)"
+
+    @classmethod
+    def of(cls, dtype: np.dtype, layout: Layout) -> Self:
+        return cls.create(result_types=[layout.memref(dtype)])
+
+    def verify_(self) -> None:
+        dtype = dtype_of(self.result.type)
+        join_indices(self.result.type.get_shape(), self.sizes)
+        if self.sizes:
+            syntax.expect_type("the result", self.result, buffer_type(dtype))
+        elif (layout := layout_of(self.result)).span != range(layout.size):
+            raise VerifyException(f"{self.result.type} is not dense")
+
+
+@irdl_op_definition
+class DataOp(IRDLOperation):
+    """A read-only array, as the hexadecimal of its little-endian bytes, so that no bit is lost."""
+
+    name = "tenfold.data"
+    content = prop_def(BytesAttr)
+    result = result_def(MemRefType)
+    traits = traits_def(Pure())
+
+    @classmethod
+    def of(cls, flat: np.ndarray, layout: Layout) -> Self:
+        properties = {"content": BytesAttr(flat.tobytes())}
+        return cls.create(properties=properties, result_types=[layout.memref(flat.dtype)])
+
+    def verify_(self) -> None:
+        span = layout_of(self.result).span
+        wanted = span.stop * dtype_of(self.result.type).itemsize
+        if span.start < 0 or len(self.content.data) != wanted:
+            raise VerifyException(
+                f"{self.result.type} takes {wanted} bytes, but got {len(self.content.data)}"
+            )
+
+    def print(self, printer: Printer) -> None:
+        printer.print_string(f' "{self.content.data.hex()}"')
+        syntax.print_types(printer, self.result.type)
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        position = parser.pos
+        try:
+            content = BytesAttr(bytes.fromhex(parser.parse_str_literal()))
+        except ValueError:
+            parser.raise_error("expected two hexadecimal digits for each byte", position)
+        parser.parse_punctuation(":")
+        return cls.create(properties={"content": content}, result_types=[parser.parse_type()])
+
+
+@irdl_op_definition
+class ViewOp(IRDLOperation, HasFolderInterface):
+    """The same buffer under the layout of the result type. It moves no data.
+
+    Offsets and strides count from the start of the buffer, not from the source's first element,
+    so views never compose. A view of type `memref<?xT>` is the whole buffer.
+    """
+
+    name = "tenfold.view"
+    source = operand_def(MemRefType)
+    result = result_def(MemRefType)
+    traits = traits_def(Pure())
+    assembly_format = "$source attr-dict `:` type($source) `->` type($result)"
+
+    @classmethod
+    def of(cls, source: SSAValue, layout: Layout) -> Self:
+        return cls.create(operands=[source], result_types=[layout.memref(dtype_of(source.type))])
+
+    def verify_(self) -> None:
+        source, result = dtype_of(self.source.type), dtype_of(self.result.type)
+        if source != result:
+            raise VerifyException(f"a view of {source} cannot hold {result}")
+        if not is_buffer(self.result):
+            verify_inside(self.source, layout_of(self.result).span)
+
+    def fold(self) -> Sequence[SSAValue] | None:
+        root = root_of(self.source)
+        return [root] if root.type == self.result.type else None
+
+
+@irdl_op_definition
+class ReadOp(IRDLOperation):
+    """The values that a reference holds now. Later writes do not change them."""
+
+    name = "tenfold.read"
+    reference = operand_def(MemRefType)
+    result = result_def()
+    traits = traits_def(MemoryReadEffect())
+
+    @classmethod
+    def of(cls, reference: SSAValue) -> Self:
+        type = tensor_type(dtype_of(reference.type), syntax.memref_of(reference).get_shape())
+        return cls.create(operands=[reference], result_types=[type])
+
+    def verify_(self) -> None:
+        wanted = tensor_type(dtype_of(self.reference.type), layout_of(self.reference).shape)
+        syntax.expect_type("the result", self.result, wanted)
+
+    def print(self, printer: Printer) -> None:
+        syntax.print_operands(printer, self.operands)
+        syntax.print_types(printer, self.reference.type)
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        reference = parser.parse_operand()
+        syntax.parse_type_of(parser, reference)
+        return cls.of(reference)
+
+
+@irdl_op_definition
+class WriteOp(IRDLOperation):
+    """Store a tensor through a reference of the same shape and dtype."""
+
+    name = "tenfold.write"
+    value = operand_def()
+    reference = operand_def(MemRefType)
+    traits = traits_def(MemoryWriteEffect())
+
+    @classmethod
+    def of(cls, value: SSAValue, reference: SSAValue) -> Self:
+        return cls.create(operands=[value, reference])
+
+    def verify_(self) -> None:
+        layout = layout_of(self.reference)
+        wanted = tensor_type(dtype_of(self.reference.type), layout.shape)
+        syntax.expect_type("the value", self.value, wanted)
+        verify_writable(self.reference)
+        if layout.may_repeat_elements():
+            raise VerifyException(f"{self.reference.type} would write an element twice")
+
+    def print(self, printer: Printer) -> None:
+        syntax.print_operands(printer, self.operands)
+        syntax.print_types(printer, self.reference.type)
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        value = parser.parse_operand()
+        parser.parse_punctuation(",")
+        reference = parser.parse_operand()
+        syntax.parse_type_of(parser, reference)
+        return cls.of(value, reference)
+
+
+@irdl_op_definition
+class CheckOp(IRDLOperation):
+    """Raise a built-in Python error unless every element of the condition is true.
+
+    Earlier writes to arguments stay, and later ones do not happen.
+    """
+
+    name = "tenfold.check"
+    condition = operand_def()
+    error = prop_def(StringAttr)
+    message = prop_def(StringAttr)
+    traits = traits_def(MemoryWriteEffect())
+
+    @classmethod
+    def of(cls, condition: SSAValue, error: str, message: str) -> Self:
+        properties = {"error": StringAttr(error), "message": StringAttr(message)}
+        return cls.create(operands=[condition], properties=properties)
+
+    def verify_(self) -> None:
+        if dtype_of(self.condition.type) != BOOL or isinstance(self.condition.type, MemRefType):
+            raise VerifyException(f"the condition is {self.condition.type}, but must hold i1")
+        error = getattr(builtins, self.error.data, None)
+        if not (isinstance(error, type) and issubclass(error, Exception)):
+            raise VerifyException(f"{self.error.data} is not a built-in exception")
+
+    def print(self, printer: Printer) -> None:
+        syntax.print_operands(printer, self.operands)
+        printer.print_string(f" else {self.error.data} ")
+        printer.print_attribute(self.message)
+        syntax.print_types(printer, self.condition.type)
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        condition = parser.parse_operand()
+        parser.parse_keyword("else")
+        error, message = parser.parse_identifier(), parser.parse_str_literal()
+        syntax.parse_type_of(parser, condition)
+        return cls.of(condition, error, message)

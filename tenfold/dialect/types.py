@@ -1,0 +1,107 @@
+"""NumPy's dtypes as xDSL types. Constructors are cached, since xDSL verifies each new type."""
+
+from __future__ import annotations
+
+from functools import lru_cache
+
+import ml_dtypes
+import numpy as np
+from xdsl.dialects import builtin
+from xdsl.dialects.builtin import (
+    FloatAttr,
+    IndexType,
+    IntegerAttr,
+    IntegerType,
+    MemRefType,
+    Signedness,
+    TensorType,
+    VectorType,
+)
+from xdsl.ir import Attribute
+from xdsl.utils.exceptions import VerifyException
+
+Shape = tuple[int, ...]
+Shaped = TensorType | VectorType | MemRefType
+
+INDEX = IndexType()
+BOOL = np.dtype(np.bool_)
+BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
+
+# Signed integers are spelled signless (i32), so that upstream ops accept them.
+_ELEMENT_TYPES: dict[np.dtype, Attribute] = {
+    BOOL: builtin.i1,
+    **{np.dtype(f"i{size}"): IntegerType(8 * size) for size in (1, 2, 4, 8)},
+    **{np.dtype(f"u{size}"): IntegerType(8 * size, Signedness.UNSIGNED) for size in (1, 2, 4, 8)},
+    np.dtype(np.float16): builtin.f16,
+    BFLOAT16: builtin.bf16,
+    np.dtype(np.float32): builtin.f32,
+    np.dtype(np.float64): builtin.f64,
+}
+_DTYPES = {type: dtype for dtype, type in _ELEMENT_TYPES.items()}
+_DTYPES_BY_IDENTITY = {id(type): dtype for type, dtype in _DTYPES.items()}
+
+DTYPES = tuple(_ELEMENT_TYPES)
+
+
+def is_supported(dtype: np.dtype) -> bool:
+    return dtype in _ELEMENT_TYPES
+
+
+def kind_of(dtype: np.dtype) -> str:
+    """NumPy's kind letter, with bfloat16 among the floats."""
+    return "f" if dtype == BFLOAT16 else dtype.kind
+
+
+def element_type(dtype: np.dtype) -> Attribute:
+    return _ELEMENT_TYPES[dtype]
+
+
+def element_of(type: Attribute) -> Attribute:
+    return type.element_type if isinstance(type, Shaped) else type
+
+
+def dtype_of(type: Attribute) -> np.dtype:
+    """The dtype of a scalar type, or of a shaped type's elements."""
+    element = element_of(type)
+    if (dtype := _DTYPES_BY_IDENTITY.get(id(element))) is not None:  # hashing a type is slow
+        return dtype
+    if element not in _DTYPES:
+        raise VerifyException(f"{element} is not an element type of the tenfold dialect")
+    return _DTYPES[element]
+
+
+def shape_of(type: Attribute) -> Shape:
+    return type.get_shape() if isinstance(type, Shaped) else ()
+
+
+@lru_cache(maxsize=1024)
+def tensor_type(dtype: np.dtype, shape: Shape) -> TensorType:
+    return TensorType(element_type(dtype), shape)
+
+
+@lru_cache(maxsize=1024)
+def vector_type(dtype: np.dtype, shape: Shape) -> VectorType:
+    return VectorType(element_type(dtype), shape)
+
+
+def with_dtype(type: Attribute, dtype: np.dtype) -> Attribute:
+    """The scalar, tensor or vector type that is like `type` but holds `dtype`."""
+    if isinstance(type, TensorType):
+        return tensor_type(dtype, type.get_shape())
+    if isinstance(type, VectorType):
+        return vector_type(dtype, type.get_shape())
+    return element_type(dtype)
+
+
+def number_attribute(number: np.generic) -> Attribute:
+    type = element_type(number.dtype)
+    if isinstance(type, IntegerType):
+        return IntegerAttr(int(number.item()), type, truncate_bits=True)
+    assert isinstance(type, builtin.AnyFloat)
+    return FloatAttr(float(number.item()), type)
+
+
+def attribute_number(attribute: Attribute) -> np.generic:
+    if not isinstance(attribute, IntegerAttr | FloatAttr):
+        raise VerifyException(f"{attribute} is not a number")
+    return np.array(attribute.value.data).astype(dtype_of(attribute.type))[()]

@@ -1,0 +1,110 @@
+"""Drives a module through the passes, to the text of any stage or to machine code."""
+
+from __future__ import annotations
+
+import itertools
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
+
+from tenfold.dialect.kernels import KernelOp
+from tenfold.dialect.program import entry_of, new_context, to_text
+from tenfold.errors import TenfoldError
+from tenfold.jit.cpu.emitter import emit_host
+from tenfold.jit.cpu.executable import Code, body_of
+from tenfold.jit.machine import Machine, host
+from tenfold.lowering.pipelines import FUSE, GENERALIZE, LOWER, cpu_passes
+
+STAGES = ("tensor", "fused", "loops", "target", "llvm", "asm")
+
+_CONTEXT = new_context()
+_COMPILATIONS = itertools.count(1)
+
+
+class _Run:
+    """Applies passes to one module, and writes it out after each if TENFOLD_DUMP is set."""
+
+    def __init__(self, module: ModuleOp, *, verify: bool) -> None:
+        self.module, self._verify, self._steps = module, verify, itertools.count()
+        self._folder: Path | None = None
+        if root := os.environ.get("TENFOLD_DUMP"):
+            name = entry_of(module).sym_name.data
+            self._folder = Path(root, f"{name}-{os.getpid()}-{next(_COMPILATIONS)}")
+        self._record("input")
+
+    @property
+    def dumps(self) -> bool:
+        return self._folder is not None
+
+    def apply(self, passes: Iterable[ModulePass]) -> None:
+        for step in passes:
+            step.apply(_CONTEXT, self.module)
+            self._record(step.name)
+
+    def _record(self, name: str) -> None:
+        if self.dumps:
+            self.dump(f"{name}.mlir", to_text(self.module))
+        if self._verify or self.dumps:
+            self.module.verify()
+
+    def dump(self, name: str, text: str) -> None:
+        assert self._folder is not None
+        try:
+            self._folder.mkdir(parents=True, exist_ok=True)
+            (self._folder / f"{next(self._steps):02}-{name}").write_text(text, encoding="utf-8")
+        except OSError as error:
+            raise TenfoldError(f"TENFOLD_DUMP must name a writable folder: {error}") from None
+
+
+class Lowered:
+    """A function for one signature, at every stage of compilation."""
+
+    def __init__(self, module: ModuleOp, machine: Machine | None = None) -> None:
+        self._module, self._machine = module, machine or host()
+
+    def _at(self, stage: str) -> ModuleOp:
+        groups = [FUSE, GENERALIZE + LOWER, cpu_passes(self._machine.vector_bits)]
+        run = _Run(self._module.clone(), verify=True)
+        run.apply(itertools.chain(*groups[: STAGES.index(stage)]))
+        return run.module
+
+    def ir(self, stage: str = "tensor", *, locations: bool = False) -> str:
+        """The text of a stage. `locations` adds each op's Python source line to the first four."""
+        if stage not in STAGES:
+            raise ValueError(f"the CPU's stages are {', '.join(STAGES)}, not {stage!r}")
+        module = self._at(stage)
+        if stage not in ("llvm", "asm"):
+            return to_text(module, locations=locations)
+        text = str(emit_host(body_of(module), self._machine).module)
+        return self._machine.optimized_ir(text) if stage == "llvm" else self._machine.assembly(text)
+
+    @property
+    def kernel_count(self) -> int:
+        return sum(isinstance(op, KernelOp) for op in self._at("fused").walk())
+
+
+class CodeCache:
+    """Machine code, by the text of the size-generic body that it was made from."""
+
+    def __init__(self, machine: Machine | None = None, *, verify: bool = False) -> None:
+        self._machine, self._verify = machine or host(), verify
+        self._code: dict[str, Code] = {}
+        self.compiles = 0
+
+    def code_for(self, module: ModuleOp) -> Code:
+        """Lower `module` in place, at least until it has a wrapper to bind the code to."""
+        run = _Run(module, verify=self._verify)
+        run.apply(FUSE + GENERALIZE)
+        key = to_text(body_of(module))
+        if key not in self._code:
+            run.apply(LOWER + cpu_passes(self._machine.vector_bits))
+            if run.dumps:
+                text = str(emit_host(body_of(module), self._machine).module)
+                run.dump("llvm.ll", self._machine.optimized_ir(text))
+                run.dump("asm.s", self._machine.assembly(text))
+            self._code[key] = Code(body_of(module), self._machine)
+            self.compiles += 1
+        return self._code[key]

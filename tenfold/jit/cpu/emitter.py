@@ -1,0 +1,175 @@
+"""The host function: it allocates, runs each parallel loop on the pool, and reports errors.
+
+    i32 tenfold_body(ptr arguments, ptr results)
+
+Arguments and results are blocks of 8-byte slots. The status is 0, or one more than the number
+of the `Failure` that happened.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from xdsl.dialects import arith, memref, scf
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import Operation, SSAValue
+
+from tenfold.dialect.layout import join_indices
+from tenfold.dialect.references import CheckOp
+from tenfold.dialect.types import dtype_of
+from tenfold.dialect.values import ConstantOp
+from tenfold.errors import TenfoldError
+from tenfold.jit.builder import Cell, Function, Module, advance, item
+from tenfold.jit.cpu.buffers import ALLOCATE, RELEASE
+from tenfold.jit.cpu.threads import RUN_TILES
+from tenfold.jit.elementwise import Elementwise
+from tenfold.jit.emitter import Emitter, llvm_type
+from tenfold.jit.machine import Machine
+from tenfold.jit.values import BOOL, I32, I64, POINTER, U8, U32, U64, Type, Value, larger
+
+BODY = "tenfold_body"
+
+
+@dataclass(frozen=True)
+class Failure:
+    error: str
+    """The name of a built-in exception."""
+    message: str
+
+
+OUT_OF_MEMORY = Failure("MemoryError", "not enough memory for a result or a temporary")
+
+
+@dataclass
+class HostCode:
+    module: Module = field(default_factory=Module)
+    failures: list[Failure] = field(default_factory=lambda: [OUT_OF_MEMORY])
+
+    def status_of(self, failure: Failure) -> int:
+        if failure not in self.failures:
+            self.failures.append(failure)
+        return self.failures.index(failure) + 1
+
+
+def emit_host(body: FuncOp, machine: Machine) -> HostCode:
+    code = HostCode()
+    function = code.module.define(BODY, I32, [POINTER, POINTER], exported=True)
+    _HostEmitter(function, machine, Elementwise(machine), code).emit_function(body)
+    return code
+
+
+def _slot(block: Value, number: int, type: Type) -> Cell:
+    return Cell(advance(block, number, I64), U8 if type == BOOL else type)
+
+
+class _TileEmitter(Emitter):
+    """Emits code that any thread may run. It notes a failure in `status`, and goes on."""
+
+    def __init__(
+        self, function: Function, machine: Machine, elementwise: Elementwise, code: HostCode
+    ) -> None:
+        super().__init__(function, machine, elementwise)
+        self.code = code
+        self.status: Cell
+
+    def emit_op(self, op: Operation) -> None:
+        if isinstance(op, CheckOp):
+            with self.function.when((~self[op.condition]).any(), rarely=True):
+                self.fail(Failure(op.error.data, op.message.data))
+        else:
+            super().emit_op(op)
+
+    def fail(self, failure: Failure) -> None:
+        # Statuses are stored negated, so the first check in the program wins on any schedule.
+        self.status.atomic_update("umax", -self.code.status_of(failure))
+
+
+class _HostEmitter(_TileEmitter):
+    def emit_function(self, body: FuncOp) -> None:
+        function = self.function
+        arguments, results = function.parameters
+        for number, argument in enumerate(body.args):
+            type = llvm_type(argument.type)
+            self.values[argument] = _slot(arguments, number, type).get().to(type)
+
+        self.status = function.variable(function.constant(U32, 0))
+        allocations = [op.memref for op in body.walk() if isinstance(op, memref.AllocOp)]
+        null = function.constant(POINTER, 0)
+        self._live = {buffer: function.variable(null) for buffer in allocations}
+        with function.loop() as self._abandon_if:
+            for number, buffer in enumerate(self.emit_block(body.body.block)):
+                item(results, number, POINTER).set(buffer)
+            function.leave(0)
+        for cell in self._live.values():
+            function.call_void(RELEASE, cell.get())
+        function.leave((-self.status.get()).to(I32))
+
+    def emit_op(self, op: Operation) -> None:
+        if isinstance(op, memref.AllocOp):
+            self._allocate(op)
+        elif isinstance(op, memref.DeallocOp) and op.memref in self._live:
+            self.function.call_void(RELEASE, self._live[op.memref].get())
+            self._live[op.memref].set(0)
+        elif isinstance(op, scf.ParallelOp):
+            self._run_in_parallel(op)
+        else:
+            super().emit_op(op)
+        if any(isinstance(inner, CheckOp | memref.AllocOp) for inner in op.walk()):
+            self._abandon_if(self.status.get() != 0)
+
+    def _allocate(self, op: memref.AllocOp) -> None:
+        count = self.function.constant(I64, 1)
+        for extent in join_indices(op.memref.type.get_shape(), op.dynamic_sizes):
+            count *= self._count(extent)
+        buffer = self.function.call(ALLOCATE, POINTER, count, dtype_of(op.memref.type).itemsize)
+        self._live[op.memref].set(buffer)
+        self.values[op.memref] = buffer
+        with self.function.when(buffer == 0, rarely=True):
+            self.fail(OUT_OF_MEMORY)
+
+    def _run_in_parallel(self, op: scf.ParallelOp) -> None:
+        """Outline the body as `void task(ptr captured, i64 tile)`, and hand it to the pool."""
+        if op.initVals:
+            raise TenfoldError("tenfold cannot generate code for an scf.parallel with results")
+        module = self.function.module
+        function = module.define(f"task{len(module.functions)}", None, [POINTER, I64])
+        task = _TileEmitter(function, self.machine, self.elementwise, self.code)
+        block, tile = function.parameters
+        captured = [self.status.address]
+        task.status = Cell(item(block, 0, POINTER).get(), U32)
+
+        def capture(value: Value) -> Value:
+            captured.append(value)
+            return _slot(block, len(captured) - 1, value.type).get().to(value.type)
+
+        def bring_in(value: SSAValue) -> None:
+            if value in task.values or value not in self.values:
+                return
+            if isinstance(value.owner, ConstantOp | arith.ConstantOp | memref.ReinterpretCastOp):
+                for operand in value.owner.operands:
+                    bring_in(operand)
+                task.emit_op(value.owner)
+            elif self[value].type.lanes is None:
+                task.values[value] = capture(self[value])
+
+        for inner in op.walk():
+            for operand in inner.operands:
+                bring_in(operand)
+
+        tiles = self.function.constant(I64, 1)
+        axes = zip(op.body.block.args, op.lowerBound, op.upperBound, op.step, strict=True)
+        for number, (index, start, stop, step) in reversed(list(enumerate(axes))):
+            count = (larger(self[stop] - self[start], 0) + self[step] - 1) / self[step]
+            tiles *= count
+            position = tile
+            if number:
+                tile = (tile.to(U64) / (across := capture(count)).to(U64)).to(I64)
+                position -= tile * across
+            task.values[index] = task[start] + position * task[step]
+        task.emit_block(op.body.block)
+
+        slots = self.function.stack_array(I64, len(captured))
+        for number, value in enumerate(captured):
+            cell = _slot(slots, number, value.type)
+            cell.set(value.to(cell.type))
+        self.function.call_void(RUN_TILES, self.function.symbol(function.name), slots, tiles)

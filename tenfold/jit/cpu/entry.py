@@ -1,0 +1,212 @@
+"""The one native function through which Python calls every compiled program.
+
+It follows a *plan*, a list of 64-bit words: check each argument, fill the argument block, run
+the body, and wrap the results as ndarrays. A new size needs a new plan and no new code. Each
+record below is packed by its `words` and read by the function after it, in the same order.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from enum import IntEnum
+
+import numpy as np
+
+from tenfold.jit.builder import Function, Module, advance, item
+from tenfold.jit.cpu import python_api
+from tenfold.jit.cpu.python_api import WRITEABLE, Object
+from tenfold.jit.values import I32, I64, POINTER, Value, select
+
+ENTRY = "tenfold_entry"
+
+
+class _Reader:
+    def __init__(self, function: Function, plan: Value) -> None:
+        self.function, self._position = function, function.variable(plan)
+        self._mismatch = self.object()
+
+    def skip(self, count: Value | int) -> Value:
+        """The address of the next `count` words."""
+        start = self._position.get()
+        self._position.set(advance(start, count, I64))
+        return start
+
+    def word(self) -> Value:
+        return item(self.skip(1), 0).get()
+
+    def object(self) -> Object:
+        return Object(self.word().to(POINTER))
+
+    @contextmanager
+    def each(self) -> Iterator[Value]:
+        with self.function.count(0, self.word()) as number:
+            yield number
+
+    def require(self, condition: Value) -> None:
+        with self.function.when(~condition, rarely=True):
+            self.function.leave(self._mismatch.retained())
+
+
+@dataclass(frozen=True)
+class Input:
+    """An argument must be like `sample`: the same type and, for an array, dtype and layout."""
+
+    sample: np.ndarray | np.generic | float
+    slot: int
+    buffer_start: int
+    """Bytes from an array's first element to its lowest."""
+    is_written: bool
+
+    def words(self) -> list[int]:
+        sample = self.sample
+        if not isinstance(sample, np.ndarray):
+            return [id(type(sample)), self.slot, np.asarray(sample).itemsize]
+        head = [id(np.ndarray), self.slot, 0, python_api.dtype_word(sample.dtype)]
+        axes = [n for axis in zip(sample.shape, sample.strides, strict=True) for n in axis]
+        return [*head, WRITEABLE * self.is_written, self.buffer_start, sample.ndim, *axes]
+
+
+def _take_input(plan: _Reader, argument: Object, slots: Value) -> None:
+    function = plan.function
+    plan.require(argument.type == plan.word())
+    slot, scalar_bytes = item(slots, plan.word(), POINTER), plan.word()
+    with function.when(scalar_bytes != 0):
+        function.call("memcpy", POINTER, slot.address, argument.payload, scalar_bytes)
+    with function.when(scalar_bytes == 0):
+        plan.require(argument.dtype_word == plan.word())
+        plan.require((~argument.flags & plan.word()) == 0)
+        slot.set(advance(argument.data, plan.word()))
+        plan.require(argument.ndim == plan.word())
+        with function.count(0, argument.ndim) as axis:
+            plan.require(item(argument.shape, axis).get() == plan.word())
+            plan.require(item(argument.strides, axis).get() == plan.word())
+
+
+@dataclass(frozen=True)
+class Overlap:
+    """Whether the memory of two arrays, one of them written, must overlap or must not."""
+
+    slots: tuple[int, int]
+    sizes: tuple[int, int]
+    expected: bool
+
+    def words(self) -> list[int]:
+        return [*self.slots, *self.sizes, self.expected]
+
+
+def _check_overlap(plan: _Reader, slots: Value) -> None:
+    first, second = item(slots, plan.word()).get(), item(slots, plan.word()).get()
+    overlaps = (second < first + plan.word()) & (first < second + plan.word())
+    plan.require(overlaps.to(I64) == plan.word())
+
+
+class Memory(IntEnum):
+    """Where an output's elements are."""
+
+    RESULT = 0
+    ARGUMENT = 1
+    OUTPUT = 2
+
+
+@dataclass(frozen=True)
+class Output:
+    """An array that owns a buffer from the body, or a view of an argument or earlier output."""
+
+    memory: Memory
+    number: int
+    dtype: np.dtype
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    offset: int = 0
+
+    def words(self) -> list[int]:
+        head = [self.memory, self.number, self.offset, id(self.dtype), len(self.shape)]
+        return [*head, *self.shape, *self.strides]
+
+
+def _make_output(
+    plan: _Reader, results: Value, arguments: Value, outputs: Object, context: tuple[Value, Object]
+) -> Object:
+    function, (ndarray, handler) = plan.function, context
+    memory, number, offset = plan.word(), plan.word(), plan.word()
+    owns = memory == Memory.RESULT
+    source = function.variable(select(owns, results, arguments))
+    with function.when(memory != Memory.OUTPUT):
+        source.set(item(source.get(), number, POINTER).get())
+    with function.when(memory == Memory.OUTPUT):
+        source.set(outputs.tuple_item(number).pointer)
+
+    base = Object(source.get())
+    data, flags = function.variable(base.pointer), function.variable(offset.like(WRITEABLE))
+    with function.when(~owns):
+        data.set(advance(base.data, offset))
+        flags.set(base.flags & WRITEABLE)
+    dtype, ndim = plan.object(), plan.word()
+    shape, strides = plan.skip(ndim), plan.skip(ndim)
+    array = python_api.new_array(ndarray, dtype, ndim, shape, strides, data.get(), flags.get())
+    with function.when(array.pointer == 0, rarely=True):
+        outputs.drop()
+        function.leave(0)
+    function.branch(owns, lambda: array.own_data(handler), lambda: array.keep_alive(base))
+    return array
+
+
+@dataclass(frozen=True)
+class Plan:
+    body: int
+    """The address of the program's host function."""
+    slots: Sequence[int]
+    """The argument block, with the constants filled in."""
+    inputs: Sequence[Input]
+    overlaps: Sequence[Overlap]
+    releases_gil: bool
+    result_count: int
+    memory_handler: int
+    outputs: Sequence[Output]
+
+    def pack(self) -> bytes:
+        def listed(records: Sequence[Input | Overlap | Output]) -> list[int]:
+            return [len(records), *(word for record in records for word in record.words())]
+
+        words = [id(NotImplemented), len(self.slots), *self.slots]
+        words += [*listed(self.inputs), *listed(self.overlaps)]
+        words += [self.result_count, self.releases_gil, self.body]
+        words += [id(np.ndarray), self.memory_handler, *listed(self.outputs)]
+        return np.array(words, np.int64).tobytes()
+
+
+def add_entry(module: Module) -> None:
+    """`self` is `(plan, raise_failure, ...)`. The result is a tuple of the outputs.
+
+    It is NotImplemented, and nothing has run, if the arguments are not those of the plan.
+    """
+    function = module.define(ENTRY, POINTER, [POINTER, POINTER, I64], exported=True)
+    self, arguments, count = function.parameters
+    plan = _Reader(function, Object(self).tuple_item(0).bytes_content())
+
+    slot_count = plan.word()
+    slots = function.instruction(POINTER, f"alloca i64, {slot_count}")
+    function.call("memcpy", POINTER, slots, plan.skip(slot_count), slot_count * 8)
+    plan.require(count == plan.word())
+    with function.count(0, count) as number:
+        _take_input(plan, Object(item(arguments, number, POINTER).get()), slots)
+    with plan.each():
+        _check_overlap(plan, slots)
+
+    results = function.instruction(POINTER, f"alloca ptr, {plan.word()}")
+    releases_gil, thread = plan.word() != 0, function.variable(self)
+    with function.when(releases_gil):
+        thread.set(python_api.release_gil(function))
+    status = function.call(plan.word().to(POINTER), I32, slots, results)
+    with function.when(releases_gil):
+        python_api.acquire_gil(thread.get())
+    with function.when(status != 0, rarely=True):
+        function.leave(Object(self).tuple_item(1).call_with_int(status))
+
+    context = plan.object().pointer, plan.object()
+    outputs = python_api.new_tuple(output_count := plan.word())
+    with function.when(outputs.pointer != 0), function.count(0, output_count) as number:
+        outputs.give_tuple_item(number, _make_output(plan, results, arguments, outputs, context))
+    function.leave(outputs.pointer)

@@ -1,0 +1,68 @@
+"""The native runtime, built and loaded once in a process: the two pools and the entry."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import threading
+
+from tenfold.errors import TenfoldError
+from tenfold.jit.builder import Module
+from tenfold.jit.cpu import buffers, entry, python_api, threads
+from tenfold.jit.machine import Library, host
+
+
+def thread_count() -> int:
+    setting = os.environ.get("TENFOLD_NUM_THREADS", "").strip()
+    if not setting:
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+        return min(cores or 1, threads.MAX_THREADS)
+    if not setting.isdecimal() or int(setting) < 1:
+        raise TenfoldError(f"TENFOLD_NUM_THREADS must be a positive integer, not {setting!r}")
+    return min(int(setting), threads.MAX_THREADS)
+
+
+class Runtime:
+    def __init__(self) -> None:
+        self.threads = thread_count()
+        python_api.check_layouts()
+        module = Module()
+        threads.add_thread_pool(module, host())
+        buffers.add_buffer_pool(module)
+        python_api.add_allocator(module)
+        entry.add_entry(module)
+        exports = [name for name, function in module.functions.items() if function.exported]
+        self._library = Library(host().object_code(str(module)), exports, python_api.imports())
+        self._library.keep_forever()
+
+        allocator = [self._library[name] for name in python_api.ALLOCATOR_FUNCTIONS]
+        self.memory_handler = python_api.memory_handler(allocator)
+        self.new_entry = python_api.fastcall_factory(self._library[entry.ENTRY])
+        # What a program's host function may call.
+        self.services = {
+            name: self._library[name]
+            for name in (threads.RUN_TILES, buffers.ALLOCATE, buffers.RELEASE)
+        }
+        self._reset()
+        os.register_at_fork(after_in_child=self._reset)
+
+    def _reset(self) -> None:
+        ctypes.CFUNCTYPE(None, ctypes.c_int64)(self._library[threads.RESET_THREADS])(self.threads)
+        ctypes.CFUNCTYPE(None)(self._library[buffers.RESET_BUFFERS])()
+
+    @property
+    def idle_bytes(self) -> int:
+        """What the buffer pool holds for reuse."""
+        return int(ctypes.CFUNCTYPE(ctypes.c_int64)(self._library[buffers.IDLE_BYTES])())
+
+
+_LOCK = threading.Lock()
+_runtime: Runtime | None = None
+
+
+def runtime() -> Runtime:
+    global _runtime
+    if _runtime is None:
+        with _LOCK:
+            _runtime = _runtime or Runtime()
+    return _runtime

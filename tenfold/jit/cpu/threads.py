@@ -1,0 +1,160 @@
+"""The thread pool, generated as LLVM IR so that installing tenfold needs no C compiler.
+
+A job is a task and a number of tiles. Each thread has a share of the tiles, so that it meets
+the same data on every call, and claims them one by one from an atomic counter; then it claims
+from the others' shares. The caller works too, and waits only for tiles that have been claimed,
+so a worker that is asleep or has no core delays nobody.
+"""
+
+from __future__ import annotations
+
+from tenfold.jit.builder import Cell, Function, Module, advance, item
+from tenfold.jit.machine import Machine
+from tenfold.jit.values import I32, I64, POINTER, Type, Value
+
+RUN_TILES, RESET_THREADS = "tenfold_run_tiles", "tenfold_reset_threads"
+
+MAX_THREADS = 256
+# A job of fewer tiles is over before another thread could help.
+MIN_SHARED_TILES = 3
+# Pauses before a waiting thread gives up its core: a few hundred microseconds.
+SPINS = 8192
+
+_LINE = 128  # bytes; room for a pthread mutex or condition, and no two fields share a cache line
+_FIELDS = ("threads", "started", "busy", "job", "done", "epoch", "sleepers", "mutex", "wake")
+
+
+class _Pool:
+    """The pool's state, as seen from one function."""
+
+    def __init__(self, function: Function) -> None:
+        self.function, self._state = function, function.symbol("thread_pool")
+        self.threads, self.started = self._field("threads"), self._field("started")
+        self.busy, self.done = self._field("busy"), self._field("done")
+        self.epoch, self.sleepers = self._field("epoch"), self._field("sleepers")
+        self.mutex, self.wake = self._field("mutex").address, self._field("wake").address
+        self.task = self._field("job", POINTER)
+        self.captured = item(self.task.address, 1, POINTER)
+
+    def _field(self, name: str, type: Type = I64) -> Cell:
+        return Cell(advance(self._state, _LINE * _FIELDS.index(name)), type)
+
+    def share(self, thread: Value) -> tuple[Cell, Cell]:
+        """How many tiles are left in a thread's share, and the tile at which it ends."""
+        line = advance(self._state, (thread + len(_FIELDS)) * _LINE)
+        return item(line, 0), item(line, 1)
+
+    def libc(self, name: str, *arguments: Value | int) -> Value:
+        return self.function.call(name, I32, *arguments)
+
+
+def add_thread_pool(module: Module, machine: Machine) -> None:
+    size = _LINE * (len(_FIELDS) + MAX_THREADS)
+    module.add_global("thread_pool", f"internal global [{size} x i8] zeroinitializer, align {_LINE}")
+    _add_reset(module.define(RESET_THREADS, None, [I64], exported=True), size)
+    _add_work(module.define("work", None, [I64], attributes="noinline"))
+    _add_worker(module.define("worker", POINTER, [POINTER]), machine)
+    _add_run(module.define(RUN_TILES, None, [POINTER, POINTER, I64], exported=True), machine)
+
+
+def _pause(function: Function, machine: Machine) -> None:
+    if machine.architecture == "x86_64":
+        function.call_void("llvm.x86.sse2.pause")
+    elif machine.architecture == "aarch64":
+        function.call_void("llvm.aarch64.hint", function.constant(I32, 1))  # yield
+
+
+def _add_reset(function: Function, size: int) -> None:
+    """Start with no workers: once at first, and again in a forked child, which has none."""
+    pool, null = _Pool(function), function.constant(POINTER, 0)
+    function.call("memset", POINTER, function.symbol("thread_pool"), function.constant(I32, 0), size)
+    pool.libc("pthread_mutex_init", pool.mutex, null)
+    pool.libc("pthread_cond_init", pool.wake, null)
+    pool.threads.set(function.parameters[0])
+
+
+def _add_work(function: Function) -> None:
+    pool, (me,) = _Pool(function), function.parameters
+    threads = pool.threads.get()
+    finished = function.variable(function.constant(I64, 0))
+    with function.count(me, me + threads) as turn:
+        left, end = pool.share(turn % threads)
+        with function.loop() as exit_if:
+            exit_if(left.atomic_get() <= 0)
+            ticket = left.atomic_update("sub", 1)
+            exit_if(ticket <= 0)
+            # Read the job only now: it cannot end, and so cannot change, while a tile is claimed.
+            function.call_void(pool.task.get(), pool.captured.get(), end.get() - ticket)
+            finished.set(finished.get() + 1)
+    with function.when(finished.get() > 0):
+        pool.done.atomic_update("add", finished.get())
+
+
+def _add_worker(function: Function, machine: Machine) -> None:
+    pool, me = _Pool(function), function.parameters[0].to(I64)
+    with function.loop():
+        seen = pool.epoch.atomic_get()
+        function.call_void("work", me)
+        spins = function.variable(function.constant(I64, 0))
+        with function.loop() as exit_if:
+            exit_if(pool.epoch.atomic_get() != seen)
+            _pause(function, machine)
+            spins.set(spins.get() + 1)
+            with function.when(spins.get() > SPINS):
+                _sleep_through(pool, seen)
+
+
+def _sleep_through(pool: _Pool, epoch: Value) -> None:
+    pool.libc("pthread_mutex_lock", pool.mutex)
+    pool.sleepers.atomic_update("add", 1)
+    with pool.function.loop() as exit_if:
+        exit_if(pool.epoch.atomic_get() != epoch)
+        pool.libc("pthread_cond_wait", pool.wake, pool.mutex)
+    pool.sleepers.atomic_update("sub", 1)
+    pool.libc("pthread_mutex_unlock", pool.mutex)
+
+
+def _add_run(function: Function, machine: Machine) -> None:
+    pool, (task, captured, tiles) = _Pool(function), function.parameters
+    threads = pool.threads.get()
+    alone = function.variable((tiles < MIN_SHARED_TILES) | (threads == 1))
+    with function.when(~alone.get()):  # the pool runs one job; a second caller does its own
+        alone.set(pool.busy.atomic_update("xchg", 1) != 0)
+    with function.when(alone.get()):
+        with function.count(0, tiles) as tile:
+            function.call_void(task, captured, tile)
+        function.leave()
+
+    pool.task.set(task)
+    pool.captured.set(captured)
+    pool.done.atomic_set(0)
+    with function.count(0, threads) as thread:
+        left, end = pool.share(thread)
+        first, last = ((tiles * n + threads - 1) / threads for n in (thread, thread + 1))
+        end.set(last)
+        left.atomic_set(last - first)
+    pool.epoch.atomic_update("add", 1)
+    _start_workers(pool)
+    with function.when(pool.sleepers.atomic_get() > 0):
+        pool.libc("pthread_mutex_lock", pool.mutex)
+        pool.libc("pthread_mutex_unlock", pool.mutex)  # a worker on its way to sleep has arrived
+        pool.libc("pthread_cond_broadcast", pool.wake)
+
+    function.call_void("work", 0)
+    spins = function.variable(function.constant(I64, 0))
+    with function.loop() as exit_if:
+        exit_if(pool.done.atomic_get() == tiles)
+        _pause(function, machine)
+        spins.set(spins.get() + 1)
+        with function.when(spins.get() > SPINS):
+            pool.libc("sched_yield")
+    pool.busy.atomic_set(0)
+
+
+def _start_workers(pool: _Pool) -> None:
+    """A worker that fails to start costs speed only: the others take its share."""
+    function = pool.function
+    handle, null = function.stack_array(I64, 1), function.constant(POINTER, 0)
+    with function.count(pool.started.get() + 1, pool.threads.get()) as thread:
+        pool.libc("pthread_create", handle, null, function.symbol("worker"), thread.to(POINTER))
+        pool.started.set(thread)

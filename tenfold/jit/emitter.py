@@ -1,0 +1,191 @@
+"""From the target stage to LLVM IR, one op at a time.
+
+This file holds the ops that mean the same on any device. A subclass adds what a device does
+its own way: calls, memory, and how the iterations of an `scf.parallel` are spread.
+"""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable, Sequence
+from functools import reduce, singledispatchmethod
+
+import numpy as np
+from xdsl.dialects import arith, memref, scf, vector
+from xdsl.dialects.builtin import IndexType, IntegerAttr, MemRefType, VectorType
+from xdsl.ir import Attribute, Block, Operation, SSAValue
+from xdsl.ir.affine import AffineDimExpr
+
+from tenfold.dialect.elementwise import primitive_of
+from tenfold.dialect.layout import Index, join_indices
+from tenfold.dialect.types import attribute_number, dtype_of, shape_of
+from tenfold.dialect.values import BitcastOp, ConstantOp, ConvertOp
+from tenfold.errors import TenfoldError
+from tenfold.jit.builder import Function
+from tenfold.jit.conversions import convert, is_half, register_type
+from tenfold.jit.elementwise import Elementwise
+from tenfold.jit.machine import Machine
+from tenfold.jit.memory import Count, Lanes, View, lanes_below
+from tenfold.jit.values import I64, POINTER, U64, Type, Value, larger, smaller
+
+
+def _unsigned(operation: Callable[[Value, Value], Value]) -> Callable[[Value, Value], Value]:
+    return lambda a, b: operation(a.to(U64), b.to(U64)).to(I64)
+
+
+_INDEX_ARITHMETIC: dict[type[Operation], Callable[[Value, Value], Value]] = {
+    arith.AddiOp: operator.add,
+    arith.SubiOp: operator.sub,
+    arith.MuliOp: operator.mul,
+    arith.DivUIOp: _unsigned(operator.truediv),
+    arith.RemUIOp: _unsigned(operator.mod),
+    arith.MinSIOp: smaller,
+    arith.MaxSIOp: larger,
+}
+
+
+def llvm_type(type: Attribute) -> Type:
+    """A memref is the address of its buffer; a vector of any shape is one flat vector."""
+    if isinstance(type, MemRefType):
+        return POINTER
+    if isinstance(type, IndexType):
+        return I64
+    lanes = math.prod(type.get_shape()) if isinstance(type, VectorType) else None
+    return register_type(dtype_of(type)).with_lanes(lanes)
+
+
+class Emitter:
+    """Emits ops into one LLVM function."""
+
+    def __init__(self, function: Function, machine: Machine, elementwise: Elementwise) -> None:
+        self.function, self.machine, self.elementwise = function, machine, elementwise
+        self.values: dict[SSAValue, Value] = {}
+
+    def __getitem__(self, value: SSAValue) -> Value:
+        if value not in self.values:
+            raise TenfoldError(f"%{value.name_hint or 'a value'} is used before it is defined")
+        return self.values[value]
+
+    def all(self, values: Sequence[SSAValue]) -> list[Value]:
+        return [self[value] for value in values]
+
+    def emit_block(self, block: Block) -> list[Value]:
+        """Emit all but the terminator, and give the terminator's operands."""
+        *ops, terminator = block.ops
+        for op in ops:
+            self.emit_op(op)
+        return self.all(terminator.operands)
+
+    def emit_op(self, op: Operation) -> None:
+        results = self.emit(op)
+        results = [results] if isinstance(results, Value) else results or []
+        self.values.update(zip(op.results, results, strict=True))
+
+    @singledispatchmethod
+    def emit(self, op: Operation) -> Value | list[Value] | None:
+        operands = self.all(op.operands)
+        if (primitive := primitive_of(op)) is not None:
+            dtype = dtype_of(op.operands[primitive.signature.index("T")].type)
+            return self.elementwise.emit(primitive, dtype, operands)
+        if type(op) in _INDEX_ARITHMETIC and isinstance(op.results[0].type, IndexType):
+            return _INDEX_ARITHMETIC[type(op)](*operands)
+        raise TenfoldError(f"tenfold cannot generate code for {op.name}")
+
+    @emit.register
+    def _constant(self, op: ConstantOp | arith.ConstantOp) -> Value:
+        type = llvm_type(op.result.type)
+        if isinstance(op.value, IntegerAttr):
+            return self.function.constant(type, op.value.value.data)
+        number = attribute_number(op.value)
+        return self.function.constant(
+            type, (number.view(np.uint16) if is_half(number.dtype) else number).item()
+        )
+
+    @emit.register
+    def _convert(self, op: ConvertOp) -> Value:
+        source, target = dtype_of(op.input.type), dtype_of(op.result.type)
+        return convert(self[op.input], source, target, self.machine)
+
+    @emit.register
+    def _bitcast(self, op: BitcastOp) -> Value:
+        return self[op.input].reinterpret(llvm_type(op.result.type))
+
+    @emit.register
+    def _for(self, op: scf.ForOp) -> list[Value]:
+        index, *arguments = op.body.block.args
+        carried = [self.function.variable(value) for value in self.all(op.iter_args)]
+        with self.function.count(*self.all([op.lb, op.ub, op.step])) as self.values[index]:
+            self.values.update(zip(arguments, [cell.get() for cell in carried], strict=True))
+            for cell, value in zip(carried, self.emit_block(op.body.block), strict=True):
+                cell.set(value)
+        return [cell.get() for cell in carried]
+
+    @emit.register
+    def _reinterpret(self, op: memref.ReinterpretCastOp) -> Value:
+        return self[op.source]
+
+    def _count(self, index: Index) -> Count:
+        return index if isinstance(index, int) else self[index]
+
+    def _view(self, reference: SSAValue) -> View:
+        op = reference.owner
+        if not isinstance(op, memref.ReinterpretCastOp):
+            raise TenfoldError("a load or store must go through a memref.reinterpret_cast")
+        (offset,), sizes, strides = (
+            [self._count(index) for index in join_indices(numbers.get_values(), operands)]
+            for numbers, operands in (
+                (op.static_offsets, op.offsets),
+                (op.static_sizes, op.sizes),
+                (op.static_strides, op.strides),
+            )
+        )
+        element = register_type(dtype_of(reference.type))
+        return View(self[reference], element, offset, sizes, strides)
+
+    @emit.register
+    def _load(self, op: memref.LoadOp) -> Value:
+        return self._view(op.memref).load(self.all(op.indices))
+
+    @emit.register
+    def _store(self, op: memref.StoreOp) -> None:
+        self._view(op.memref).store(self.all(op.indices), self[op.value])
+
+    def _lanes(self, op: vector.TransferReadOp | vector.TransferWriteOp, type: Attribute) -> Lanes:
+        view, indices = self._view(op.source), self.all(op.indices)
+        first_inside, *others_inside = (bool(flag.value.data) for flag in op.in_bounds)
+        if op.mask is not None or not all(others_inside):
+            raise TenfoldError(f"only the first dimension of a {op.name} may be partial")
+        dimensions = [
+            result.position if isinstance(result, AffineDimExpr) else None
+            for result in op.permutation_map.data.results
+        ]
+        rows = None
+        if not first_inside and (first := dimensions[0]) is not None:
+            rows = indices[first].like(view.sizes[first]) - indices[first]
+        strides = tuple(0 if d is None else view.strides[d] for d in dimensions)
+        address = view.address(indices)
+        return Lanes(address, view.stored, shape_of(type), strides, rows, self.machine)
+
+    @emit.register
+    def _transfer_read(self, op: vector.TransferReadOp) -> Value:
+        lanes, padding = self._lanes(op, op.result.type), self[op.padding]
+        return lanes.read(padding.to(lanes.element)).to(padding.type)
+
+    @emit.register
+    def _transfer_write(self, op: vector.TransferWriteOp) -> None:
+        lanes = self._lanes(op, op.vector.type)
+        lanes.write(self[op.vector].to(lanes.element))
+
+    @emit.register
+    def _splat(self, op: vector.BroadcastOp) -> Value:
+        return self[op.source].splat(llvm_type(op.vector.type).lanes)
+
+    @emit.register
+    def _create_mask(self, op: vector.CreateMaskOp) -> Value:
+        shape = shape_of(op.mask_vector.type)
+        masks = [
+            lanes_below(self[count], extent).shuffle(coordinates.ravel().tolist())
+            for count, extent, coordinates in zip(op.operands, shape, np.indices(shape), strict=True)
+        ]
+        return reduce(operator.and_, masks)

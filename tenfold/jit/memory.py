@@ -1,0 +1,191 @@
+"""Loads and stores of scalars and vectors through strided views."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from tenfold.jit.builder import Cell, advance, item
+from tenfold.jit.machine import Machine
+from tenfold.jit.values import BOOL, I32, I64, U8, Type, Value, smaller
+
+# A number of elements, known now or at run time.
+Count = int | Value
+
+
+def times(a: Count, b: Count) -> Count:
+    if isinstance(a, int) and a in (0, 1):
+        return b if a else 0
+    if isinstance(b, int) and b in (0, 1):
+        return a if b else 0
+    return a * b
+
+
+def plus(a: Count, b: Count) -> Count:
+    if isinstance(a, int) and a == 0:
+        return b
+    return a if isinstance(b, int) and b == 0 else a + b
+
+
+def _is(count: Count, number: int) -> bool:
+    return isinstance(count, int) and count == number
+
+
+@dataclass(frozen=True)
+class View:
+    """A memref: the start of its buffer, and a layout that counts elements."""
+
+    buffer: Value
+    element: Type
+    offset: Count = 0
+    sizes: Sequence[Count] = ()
+    strides: Sequence[Count] = ()
+
+    @property
+    def stored(self) -> Type:
+        """A bool takes a byte in memory, where any value but 0 is true."""
+        return U8 if self.element == BOOL else self.element
+
+    def address(self, indices: Sequence[Value]) -> Value:
+        pointer = advance(self.buffer, self.offset, self.stored)
+        for index, stride in zip(indices, self.strides, strict=True):
+            pointer = advance(pointer, times(index, stride), self.stored)
+        return pointer
+
+    def load(self, indices: Sequence[Value]) -> Value:
+        return Cell(self.address(indices), self.stored).get().to(self.element)
+
+    def store(self, indices: Sequence[Value], value: Value) -> None:
+        Cell(self.address(indices), self.stored).set(value.to(self.stored))
+
+
+def lanes_below(count: Value, lanes: int) -> Value:
+    """A mask of the first `count` lanes."""
+    numbers = ", ".join(f"i32 {lane}" for lane in range(lanes))
+    steps = Value(count.function, I32.with_lanes(lanes), f"<{numbers}>")
+    return steps < smaller(count, lanes).to(I32)
+
+
+@dataclass(frozen=True)
+class Lanes:
+    """Where the lanes of one vector lie in memory. The vector's shape is laid out row by row."""
+
+    first: Value
+    element: Type
+    shape: tuple[int, ...]
+    strides: tuple[Count, ...]
+    rows: Value | None
+    """How much of the first dimension is inside the array; None if all of it surely is."""
+    machine: Machine
+
+    def read(self, padding: Value) -> Value:
+        kept = [axis for axis, stride in enumerate(self.strides) if not _is(stride, 0)]
+        if len(kept) == len(self.shape):
+            return self._read_distinct(padding)
+        # Read each element once, and repeat it along the broadcast dimensions.
+        shape = tuple(self.shape[axis] for axis in kept)
+        strides = tuple(self.strides[axis] for axis in kept)
+        rows = self.rows if 0 in kept else None
+        distinct = Lanes(self.first, self.element, shape, strides, rows, self.machine)
+        order = {point: lane for lane, point in enumerate(distinct._points)}
+        picks = [order[tuple(point[axis] for axis in kept)] for point in self._points]
+        return distinct._read_distinct(padding).shuffle(picks)
+
+    def write(self, vector: Value) -> None:
+        if self.rows is None:
+            self._write_whole(vector)
+        else:
+            whole, part = (lambda: self._write_whole(vector)), (lambda: self._write_part(vector))
+            self.first.function.branch(self.rows >= self.shape[0], whole, part)
+
+    @property
+    def _points(self) -> list[tuple[int, ...]]:
+        return list(itertools.product(*map(range, self.shape)))
+
+    @property
+    def _type(self) -> Type:
+        return self.element.with_lanes(math.prod(self.shape))
+
+    def _is_dense(self, direction: int) -> bool:
+        return all(
+            _is(stride, direction * math.prod(self.shape[axis + 1 :]))
+            for axis, stride in enumerate(self.strides)
+        )
+
+    def _cell(self, point: Sequence[Count]) -> Cell:
+        offset: Count = 0
+        for index, stride in zip(point, self.strides, strict=True):
+            offset = plus(offset, times(index, stride))
+        return item(self.first, offset, self.element)
+
+    def _reversed_cell(self) -> Cell:
+        return Cell(advance(self.first, 1 - len(self._points), self.element), self._type)
+
+    def _read_distinct(self, padding: Value) -> Value:
+        if self.rows is None:
+            return self._read_whole()
+        function = self.first.function
+        result = Cell(function.stack_array(self._type, 1), self._type)
+        function.branch(
+            self.rows >= self.shape[0],
+            lambda: result.set(self._read_whole()),
+            lambda: result.set(self._read_part(padding.splat(self._type.lanes))),
+        )
+        return result.get()
+
+    def _read_whole(self) -> Value:
+        if self._is_dense(1):
+            return Cell(self.first, self._type).get()
+        if self._is_dense(-1):
+            return self._reversed_cell().get().shuffle(range(len(self._points))[::-1])
+        # Scalar loads beat the gather instruction on most CPUs, and every CPU has them.
+        vector = Value(self.first.function, self._type, "poison")
+        for lane, point in enumerate(self._points):
+            vector = vector.with_lane(lane, self._cell(point).get())
+        return vector
+
+    def _write_whole(self, vector: Value) -> None:
+        if self._is_dense(1):
+            Cell(self.first, self._type).set(vector)
+        elif self._is_dense(-1):
+            self._reversed_cell().set(vector.shuffle(range(len(self._points))[::-1]))
+        else:
+            for lane, point in enumerate(self._points):
+                self._cell(point).set(vector.lane(lane))
+
+    def _mask(self) -> Value | None:
+        """The lanes inside the array, if one masked instruction can reach them."""
+        assert self.rows is not None
+        if not (self._is_dense(1) and self.machine.masks_memory(self.element.bits)):
+            return None
+        return lanes_below(self.rows * math.prod(self.shape[1:]), len(self._points))
+
+    def _read_part(self, padding: Value) -> Value:
+        function = self.first.function
+        if (mask := self._mask()) is not None:
+            name = f"llvm.masked.load.{self._type.suffix}.p0"
+            return function.call(name, self._type, self.first, mask, padding)
+        staged = function.variable(padding)
+        self._copy_part(staged, to_memory=False)
+        return staged.get()
+
+    def _write_part(self, vector: Value) -> None:
+        function = self.first.function
+        if (mask := self._mask()) is not None:
+            name = f"llvm.masked.store.{self._type.suffix}.p0"
+            function.call_void(name, vector, self.first, mask)
+        else:
+            self._copy_part(function.variable(vector), to_memory=True)
+
+    def _copy_part(self, staged: Cell, *, to_memory: bool) -> None:
+        """Copy the rows inside the array to or from a vector on the stack."""
+        assert self.rows is not None
+        inner = list(itertools.product(*map(range, self.shape[1:])))
+        with self.first.function.count(0, self.rows.to(I64)) as row:
+            for column, point in enumerate(inner):
+                lane = item(staged.address, row * len(inner) + column, self.element)
+                element = self._cell((row, *point))
+                source, target = (lane, element) if to_memory else (element, lane)
+                target.set(source.get())

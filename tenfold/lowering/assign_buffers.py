@@ -1,0 +1,49 @@
+"""Give each temporary memory for just as long as it is live."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from xdsl.dialects import memref
+from xdsl.dialects.builtin import MemRefType
+from xdsl.dialects.func import FuncOp, ReturnOp
+from xdsl.ir import Block, Operation, SSAValue
+
+from tenfold.dialect.cursor import Cursor, erase
+from tenfold.dialect.references import AllocOp
+from tenfold.lowering.function_pass import FunctionPass
+
+
+@dataclass(frozen=True)
+class AssignBuffersPass(FunctionPass):
+    """Allocate before the first use and free after the last, so that the pool reuses memory."""
+
+    name = "tenfold-assign-buffers"
+
+    def rewrite(self, function: FuncOp) -> None:
+        block = function.body.block
+        position = {op: number for number, op in enumerate(block.ops)}
+        for op in position:
+            if not isinstance(op, AllocOp):
+                continue
+            users = sorted(_users(op.result, block), key=position.__getitem__)
+            if users:
+                alloc = memref.AllocOp(op.sizes, [], op.result.type)
+                buffer = Cursor.before(users[0]).value(alloc, op.result.name_hint)
+                op.result.replace_all_uses_with(buffer)
+                if not isinstance(users[-1], ReturnOp):
+                    block.insert_op_after(memref.DeallocOp.get(buffer), users[-1])
+            erase(op)
+
+
+def _users(buffer: SSAValue, block: Block) -> set[Operation]:
+    """The ops of `block` that use the buffer or a view of it, themselves or in their regions."""
+    users = set()
+    for use in buffer.uses:
+        op = use.operation
+        if (outermost := block.find_ancestor_op_in_block(op)) is not None:
+            users.add(outermost)
+        for result in op.results:
+            if isinstance(result.type, MemRefType):
+                users |= _users(result, block)
+    return users

@@ -1,0 +1,1 @@
+"""The passes that turn loop nests into tiled, threaded vector code."""

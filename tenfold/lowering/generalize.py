@@ -1,0 +1,161 @@
+"""Split a function into a wrapper that holds its sizes and a body that works for any.
+
+The wrapper keeps the name, the concrete types and the numbers, and only calls the body. The
+body's text is the key of the code cache, so a new size needs no new machine code. Each number
+gets a parameter of its own: two extents that happen to be equal must not share one.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import MemRefType, ModuleOp
+from xdsl.dialects.func import CallOp, FuncOp, ReturnOp
+from xdsl.ir import Attribute, Block, BlockArgument, Operation, Region, SSAValue
+from xdsl.passes import ModulePass
+from xdsl.rewriter import Rewriter
+from xdsl.utils.exceptions import VerifyException
+
+from tenfold.dialect.cursor import Cursor, erase, index_constant
+from tenfold.dialect.elementwise import primitive_of
+from tenfold.dialect.kernels import Address, KernelOp
+from tenfold.dialect.layout import Index, buffer_type
+from tenfold.dialect.program import functions_of
+from tenfold.dialect.references import AllocOp, DataOp, ViewOp, layout_of, root_of
+from tenfold.dialect.types import dtype_of, kind_of
+from tenfold.dialect.values import ConstantOp, constant_value
+from tenfold.lowering.loops import TINY_EXTENT
+
+
+@dataclass(frozen=True)
+class GeneralizePass(ModulePass):
+    """Lift extents, strides, offsets and constants out of each public function."""
+
+    name = "tenfold-generalize"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        for function in functions_of(op):
+            is_wrapper = any(isinstance(inner, CallOp) for inner in function.body.block.ops)
+            if function.sym_visibility is None and not is_wrapper:
+                op.body.block.insert_op_after(_Split(function).body, function)
+
+
+class _Split:
+    def __init__(self, function: FuncOp) -> None:
+        self._block = block = function.body.detach_block(0)
+        function.body.add_block(Block(arg_types=block.arg_types))
+        self._wrapper = Cursor(function.body.block)
+        self._operands: list[SSAValue] = []
+        # For each root that the wrapper knows, its name there.
+        self._outside: dict[SSAValue, SSAValue] = {}
+
+        returned = block.last_op
+        if not isinstance(returned, ReturnOp):
+            raise VerifyException(f"@{function.sym_name.data} must end in func.return")
+        if any(not isinstance(value.type, MemRefType) for value in returned.operands):
+            raise VerifyException(f"@{function.sym_name.data} must return tensors or memrefs")
+        results = [(root_of(value), value.type) for value in returned.operands]
+        erase(returned)
+        for op in reversed(list(block.ops)):
+            if isinstance(op, ViewOp):
+                op.result.replace_all_uses_with(op.source)
+                erase(op)
+
+        self._pass_arguments(function)
+        flattened = self._lift_all()
+        roots = (root for root, _ in results if root not in self._outside)
+        allocations = list(dict.fromkeys(roots))
+        buffers = [flattened.get(root, root) for root in allocations]
+        block.add_op(ReturnOp(*buffers))
+
+        name, types = f"{function.sym_name.data}.body", [buffer.type for buffer in buffers]
+        self.body = FuncOp(name, (block.arg_types, types), Region(block), "private")
+        call = self._wrapper.insert(CallOp(name, self._operands, types))
+        self._outside.update(zip(allocations, call.results, strict=True))
+        views = [self._view(self._outside[root], type) for root, type in results]
+        self._wrapper.insert(ReturnOp(*views))
+
+    def _view(self, source: SSAValue, type: Attribute) -> SSAValue:
+        return self._wrapper.folded(ViewOp.create(operands=[source], result_types=[type]))
+
+    def _parameter(self, value: SSAValue, name: str | None) -> BlockArgument:
+        """Pass a value of the wrapper to the body; a reference goes as its whole buffer."""
+        if isinstance(value.type, MemRefType):
+            value = self._view(value, buffer_type(dtype_of(value.type)))
+        self._operands.append(value)
+        parameter = self._block.insert_arg(value.type, len(self._block.args))
+        parameter.name_hint = name
+        return parameter
+
+    def _pass_arguments(self, function: FuncOp) -> None:
+        for inner, outer in zip(tuple(self._block.args), function.args, strict=True):
+            outer.name_hint, self._outside[inner] = inner.name_hint, outer
+            if inner.first_use is not None:
+                inner.replace_all_uses_with(self._parameter(outer, inner.name_hint))
+        for inner in self._outside:
+            assert isinstance(inner, BlockArgument)
+            self._block.erase_arg(inner)
+
+    def _lift_all(self) -> dict[SSAValue, SSAValue]:
+        """Give, for each allocation, the flat buffer that replaces it."""
+        buffers = {}
+        for op in list(self._block.ops):
+            if isinstance(op, KernelOp):
+                self._lift_kernel(op)
+            elif isinstance(op, AllocOp) and not op.sizes:
+                size = self._number(layout_of(op.result).size, "size")
+                type = buffer_type(dtype_of(op.result.type))
+                flat = AllocOp.create(operands=[size], result_types=[type], location=op.location)
+                flat.result.name_hint, buffers[op.result] = op.result.name_hint, flat.result
+                Rewriter.replace_op(op, flat)
+            elif isinstance(op, DataOp) or (isinstance(op, ConstantOp) and not _is_built_in(op)):
+                self._lift_op(op)
+        return buffers
+
+    def _lift_op(self, op: Operation) -> None:
+        (inner,) = op.results
+        self._outside[inner] = outer = self._wrapper.value(op.clone_without_regions())
+        inner.replace_all_uses_with(self._parameter(outer, op.name.partition(".")[2]))
+        erase(op)
+
+    def _number(self, number: int, name: str) -> SSAValue:
+        return self._parameter(self._wrapper.value(index_constant(number), name), name)
+
+    def _lift_kernel(self, kernel: KernelOp) -> None:
+        extents = kernel.extents
+        # A short innermost axis is vectorised together with the next, so its extent is built in,
+        # and so is a stride that makes the two contiguous.
+        last = extents[-1] if len(extents) > 1 else None
+        tiny = last if isinstance(last, int) and last <= TINY_EXTENT else None
+        varying = extents if tiny is None else extents[:-1]
+        lifted = [self._number(n, "n") if isinstance(n, int) else n for n in varying]
+        kernel.extents = [*lifted, *extents[len(varying) :]]
+
+        def lift_stride(stride: Index, index: SSAValue) -> Index:
+            if not isinstance(stride, int) or abs(stride) == 1:
+                return stride
+            if stride == tiny and index is kernel.axes[-2]:
+                return stride
+            return self._number(stride, "stride")
+
+        for access in kernel.accesses():
+            address = access.address
+            terms = [(lift_stride(stride, index), index) for stride, index in address.terms]
+            if address.constant:
+                terms.append((1, self._number(address.constant, "offset")))
+            access.address = Address(tuple(terms))
+
+
+def _is_built_in(op: ConstantOp) -> bool:
+    """Whether knowing the constant gives better code: LLVM simplifies around these."""
+    number = constant_value(op.result)
+    assert number is not None
+    if number in (0, 1, -1, 2):
+        return True
+    return kind_of(number.dtype) != "f" and any(
+        use.index == 1
+        and (primitive := primitive_of(use.operation)) is not None
+        and primitive.name in ("floor_divide", "remainder", "fmod")
+        for use in op.result.uses
+    )

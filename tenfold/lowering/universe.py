@@ -1,0 +1,23 @@
+"""What tenfold adds to every xDSL tool, through the `xdsl.universe` entry point."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TypeVar
+
+from xdsl.universe import Universe
+
+from tenfold.dialect import Tenfold
+from tenfold.lowering.pipelines import FUSE, GENERALIZE, LOWER, cpu_passes
+
+T = TypeVar("T")
+
+
+def _factory(made: T) -> Callable[[], T]:
+    return lambda: made
+
+
+UNIVERSE = Universe(
+    all_dialects={Tenfold.name: _factory(Tenfold)},
+    all_passes={p.name: _factory(type(p)) for p in (*FUSE, *GENERALIZE, *LOWER, *cpu_passes())},
+)
