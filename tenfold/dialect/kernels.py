@@ -85,7 +85,7 @@ class KernelOp(IRDLOperation):
     def layout_of(self, access: AccessOp) -> Layout | None:
         """The elements that `access` reaches, by axis; None if that is only known at run time."""
         address, extents = access.address, self.extents
-        strides = dict.fromkeys(self.axes, 0)
+        strides: dict[SSAValue, int] = dict.fromkeys(self.axes, 0)
         for stride, index in address.terms:
             if not isinstance(stride, int) or index not in strides:
                 return None

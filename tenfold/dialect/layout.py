@@ -125,10 +125,9 @@ class Layout:
             return False
         # NumPy solves the index equation; it never reads the bytes that these arrays describe.
         origin = np.empty(1, np.uint8).ctypes.data
+        arrays = self.phantom(origin, "|u1"), other.phantom(origin, "|u1")
         try:
-            return np.shares_memory(
-                self.phantom(origin, "|u1"), other.phantom(origin, "|u1"), max_work=1000
-            )
+            return np.shares_memory(*arrays, max_work=1000)  # type: ignore[arg-type]
         except np.exceptions.TooHardError:
             return True
 

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from functools import lru_cache
+from functools import cache, lru_cache
 
-import ml_dtypes
 import numpy as np
 from xdsl.dialects import builtin
 from xdsl.dialects.builtin import (
@@ -25,7 +24,6 @@ Shaped = TensorType | VectorType | MemRefType
 
 INDEX = IndexType()
 BOOL = np.dtype(np.bool_)
-BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
 
 # Signed integers are spelled signless (i32), so that upstream ops accept them.
 _ELEMENT_TYPES: dict[np.dtype, Attribute] = {
@@ -33,27 +31,38 @@ _ELEMENT_TYPES: dict[np.dtype, Attribute] = {
     **{np.dtype(f"i{size}"): IntegerType(8 * size) for size in (1, 2, 4, 8)},
     **{np.dtype(f"u{size}"): IntegerType(8 * size, Signedness.UNSIGNED) for size in (1, 2, 4, 8)},
     np.dtype(np.float16): builtin.f16,
-    BFLOAT16: builtin.bf16,
     np.dtype(np.float32): builtin.f32,
     np.dtype(np.float64): builtin.f64,
 }
 _DTYPES = {type: dtype for dtype, type in _ELEMENT_TYPES.items()}
 _DTYPES_BY_IDENTITY = {id(type): dtype for type, dtype in _DTYPES.items()}
 
-DTYPES = tuple(_ELEMENT_TYPES)
+NUMPY_DTYPES = tuple(_ELEMENT_TYPES)
+
+
+@cache
+def bfloat16() -> np.dtype:
+    """Imported on demand, because ml_dtypes can take a second to load."""
+    import ml_dtypes
+
+    return np.dtype(ml_dtypes.bfloat16)
+
+
+def is_bfloat16(dtype: np.dtype) -> bool:
+    return dtype.type.__name__ == "bfloat16"
 
 
 def is_supported(dtype: np.dtype) -> bool:
-    return dtype in _ELEMENT_TYPES
+    return dtype in _ELEMENT_TYPES or (is_bfloat16(dtype) and dtype.isnative)
 
 
 def kind_of(dtype: np.dtype) -> str:
     """NumPy's kind letter, with bfloat16 among the floats."""
-    return "f" if dtype == BFLOAT16 else dtype.kind
+    return "f" if is_bfloat16(dtype) else dtype.kind
 
 
 def element_type(dtype: np.dtype) -> Attribute:
-    return _ELEMENT_TYPES[dtype]
+    return builtin.bf16 if is_bfloat16(dtype) else _ELEMENT_TYPES[dtype]
 
 
 def element_of(type: Attribute) -> Attribute:
@@ -65,6 +74,8 @@ def dtype_of(type: Attribute) -> np.dtype:
     element = element_of(type)
     if (dtype := _DTYPES_BY_IDENTITY.get(id(element))) is not None:  # hashing a type is slow
         return dtype
+    if element == builtin.bf16:
+        return bfloat16()
     if element not in _DTYPES:
         raise VerifyException(f"{element} is not an element type of the tenfold dialect")
     return _DTYPES[element]
@@ -104,4 +115,4 @@ def number_attribute(number: np.generic) -> Attribute:
 def attribute_number(attribute: Attribute) -> np.generic:
     if not isinstance(attribute, IntegerAttr | FloatAttr):
         raise VerifyException(f"{attribute} is not a number")
-    return np.array(attribute.value.data).astype(dtype_of(attribute.type))[()]
+    return np.array([attribute.value.data]).astype(dtype_of(attribute.type)).flat[0]

@@ -107,7 +107,9 @@ class BroadcastOp(RetypingOp):
 
     def verify_(self) -> None:
         source, target = shape_of(self.input.type), shape_of(self.result.type)
-        syntax.expect_type("the result", self.result, tensor_type(dtype_of(self.input.type), target))
+        syntax.expect_type(
+            "the result", self.result, tensor_type(dtype_of(self.input.type), target)
+        )
         if not isinstance(self.input.type, TensorType):
             syntax.expect_type("the input", self.input, element_type(dtype_of(self.input.type)))
         if any(extent < 0 for extent in target):

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from tenfold.dialect.types import BFLOAT16, kind_of
+from tenfold.dialect.types import is_bfloat16, kind_of
 from tenfold.jit.machine import Machine
 from tenfold.jit.values import BOOL, F16, F32, I32, I64, U16, U32, Kind, Type, Value, select
 
@@ -29,7 +29,7 @@ def widen(value: Value, dtype: np.dtype, machine: Machine) -> Value:
     """The value in the type that arithmetic on `dtype` is done in."""
     if not is_half(dtype):
         return value
-    if dtype == BFLOAT16:
+    if is_bfloat16(dtype):
         return (value.to(U32) << 16).as_float()
     if machine.converts_halves:
         return value.as_float().to(F32)
@@ -44,7 +44,7 @@ def narrow(value: Value, dtype: np.dtype, machine: Machine) -> Value:
     """Undo `widen`, rounding to nearest with ties to even."""
     if not is_half(dtype):
         return value
-    if dtype == BFLOAT16:
+    if is_bfloat16(dtype):
         bits = value.as_uint()
         return select(value != value, (bits >> 16) | 0x40, _round_off(bits, 16)).to(U16)
     if machine.converts_halves:

@@ -6,7 +6,6 @@ its own way: calls, memory, and how the iterations of an `scf.parallel` are spre
 
 from __future__ import annotations
 
-import math
 import operator
 from collections.abc import Callable, Sequence
 from functools import reduce, singledispatchmethod
@@ -26,7 +25,7 @@ from tenfold.jit.builder import Function
 from tenfold.jit.conversions import convert, is_half, register_type
 from tenfold.jit.elementwise import Elementwise
 from tenfold.jit.machine import Machine
-from tenfold.jit.memory import Count, Lanes, View, lanes_below
+from tenfold.jit.memory import Count, Lanes, View, lanes_below, register_lanes
 from tenfold.jit.values import I64, POINTER, U64, Type, Value, larger, smaller
 
 
@@ -51,7 +50,7 @@ def llvm_type(type: Attribute) -> Type:
         return POINTER
     if isinstance(type, IndexType):
         return I64
-    lanes = math.prod(type.get_shape()) if isinstance(type, VectorType) else None
+    lanes = len(register_lanes(type.get_shape())) if isinstance(type, VectorType) else None
     return register_type(dtype_of(type)).with_lanes(lanes)
 
 
@@ -185,7 +184,11 @@ class Emitter:
     def _create_mask(self, op: vector.CreateMaskOp) -> Value:
         shape = shape_of(op.mask_vector.type)
         masks = [
-            lanes_below(self[count], extent).shuffle(coordinates.ravel().tolist())
-            for count, extent, coordinates in zip(op.operands, shape, np.indices(shape), strict=True)
+            lanes_below(self[count], extent).shuffle(
+                coordinates.flat[register_lanes(shape)].tolist()
+            )
+            for count, extent, coordinates in zip(
+                op.operands, shape, np.indices(shape), strict=True
+            )
         ]
         return reduce(operator.and_, masks)

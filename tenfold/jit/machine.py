@@ -5,7 +5,8 @@ from __future__ import annotations
 import itertools
 import os
 import threading
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache, cached_property
 
@@ -19,6 +20,19 @@ os.register_at_fork(
     before=_LOCK.acquire, after_in_parent=_LOCK.release, after_in_child=_LOCK.release
 )
 _LIBRARY_NUMBERS = itertools.count()
+
+
+@contextmanager
+def _in_source_order() -> Iterator[None]:
+    """Keep interleaved chains interleaved: LLVM's scheduler would run them one after another.
+
+    The option is global, and Numba shares this LLVM, so it is put back afterwards.
+    """
+    llvm.set_option("tenfold", "-enable-misched=false")
+    try:
+        yield
+    finally:
+        llvm.set_option("tenfold", "-enable-misched=true")
 
 
 @dataclass(frozen=True)
@@ -76,11 +90,11 @@ class Machine:
             return str(module)
 
     def assembly(self, text: str) -> str:
-        with _LOCK, self._optimized(text) as module:
+        with _LOCK, self._optimized(text) as module, _in_source_order():
             return str(self._target.emit_assembly(module))
 
     def object_code(self, text: str) -> bytes:
-        with _LOCK, self._optimized(text) as module:
+        with _LOCK, self._optimized(text) as module, _in_source_order():
             return bytes(self._target.emit_object(module))
 
 

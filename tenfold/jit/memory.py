@@ -61,6 +61,21 @@ class View:
         Cell(self.address(indices), self.stored).set(value.to(self.stored))
 
 
+def register_lanes(shape: Sequence[int]) -> list[int]:
+    """For each lane of a register, the element of a vector of this shape that it holds.
+
+    LLVM moves a vector between blocks lane by lane unless its length is a power of two, so the
+    last elements are repeated up to one. Nothing stores the repeats, and LLVM drops their work.
+    """
+    count = math.prod(shape)
+    spare = (1 << (count - 1).bit_length()) - count
+    return [*range(count), *range(count - spare, count)]
+
+
+def _picked(vector: Value, lanes: Sequence[int]) -> Value:
+    return vector if list(lanes) == list(range(vector.type.lanes or 0)) else vector.shuffle(lanes)
+
+
 def lanes_below(count: Value, lanes: int) -> Value:
     """A mask of the first `count` lanes."""
     numbers = ", ".join(f"i32 {lane}" for lane in range(lanes))
@@ -81,24 +96,38 @@ class Lanes:
     machine: Machine
 
     def read(self, padding: Value) -> Value:
-        kept = [axis for axis, stride in enumerate(self.strides) if not _is(stride, 0)]
-        if len(kept) == len(self.shape):
-            return self._read_distinct(padding)
         # Read each element once, and repeat it along the broadcast dimensions.
+        kept = [axis for axis, stride in enumerate(self.strides) if not _is(stride, 0)]
         shape = tuple(self.shape[axis] for axis in kept)
         strides = tuple(self.strides[axis] for axis in kept)
         rows = self.rows if 0 in kept else None
         distinct = Lanes(self.first, self.element, shape, strides, rows, self.machine)
         order = {point: lane for lane, point in enumerate(distinct._points)}
-        picks = [order[tuple(point[axis] for axis in kept)] for point in self._points]
-        return distinct._read_distinct(padding).shuffle(picks)
+        sources = [order[tuple(point[axis] for axis in kept)] for point in self._points]
+        picks = [sources[lane] for lane in register_lanes(self.shape)]
+        if rows is None:
+            return _picked(distinct._read_whole(), picks)
+        function, type = self.first.function, self.element.with_lanes(len(picks))
+        result = Cell(function.stack_array(type, 1), type)
+        function.branch(
+            rows >= self.shape[0],
+            lambda: result.set(_picked(distinct._read_whole(), picks)),
+            lambda: result.set(_picked(distinct._read_part(padding), picks)),
+        )
+        return result.get()
 
-    def write(self, vector: Value) -> None:
+    def write(self, register: Value) -> None:
+        def vector() -> Value:
+            return _picked(register, range(len(self._points)))
+
         if self.rows is None:
-            self._write_whole(vector)
+            self._write_whole(vector())
         else:
-            whole, part = (lambda: self._write_whole(vector)), (lambda: self._write_part(vector))
-            self.first.function.branch(self.rows >= self.shape[0], whole, part)
+            self.first.function.branch(
+                self.rows >= self.shape[0],
+                lambda: self._write_whole(vector()),
+                lambda: self._write_part(vector()),
+            )
 
     @property
     def _points(self) -> list[tuple[int, ...]]:
@@ -122,18 +151,6 @@ class Lanes:
 
     def _reversed_cell(self) -> Cell:
         return Cell(advance(self.first, 1 - len(self._points), self.element), self._type)
-
-    def _read_distinct(self, padding: Value) -> Value:
-        if self.rows is None:
-            return self._read_whole()
-        function = self.first.function
-        result = Cell(function.stack_array(self._type, 1), self._type)
-        function.branch(
-            self.rows >= self.shape[0],
-            lambda: result.set(self._read_whole()),
-            lambda: result.set(self._read_part(padding.splat(self._type.lanes))),
-        )
-        return result.get()
 
     def _read_whole(self) -> Value:
         if self._is_dense(1):
@@ -163,7 +180,7 @@ class Lanes:
         return lanes_below(self.rows * math.prod(self.shape[1:]), len(self._points))
 
     def _read_part(self, padding: Value) -> Value:
-        function = self.first.function
+        function, padding = self.first.function, padding.splat(self._type.lanes)
         if (mask := self._mask()) is not None:
             name = f"llvm.masked.load.{self._type.suffix}.p0"
             return function.call(name, self._type, self.first, mask, padding)

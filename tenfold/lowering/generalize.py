@@ -93,13 +93,12 @@ class _Split:
             outer.name_hint, self._outside[inner] = inner.name_hint, outer
             if inner.first_use is not None:
                 inner.replace_all_uses_with(self._parameter(outer, inner.name_hint))
-        for inner in self._outside:
-            assert isinstance(inner, BlockArgument)
-            self._block.erase_arg(inner)
+        for argument in self._block.args[: len(function.args)]:
+            self._block.erase_arg(argument)
 
     def _lift_all(self) -> dict[SSAValue, SSAValue]:
         """Give, for each allocation, the flat buffer that replaces it."""
-        buffers = {}
+        buffers: dict[SSAValue, SSAValue] = {}
         for op in list(self._block.ops):
             if isinstance(op, KernelOp):
                 self._lift_kernel(op)

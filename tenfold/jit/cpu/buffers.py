@@ -61,7 +61,9 @@ def add_buffer_pool(module: Module) -> None:
     words = _MUTEX_WORDS + 2 + MAX_IDLE_BUFFERS
     module.add_global("buffer_pool", f"internal global [{words} x i64] zeroinitializer, align 64")
     _add_reset(module.define(RESET_BUFFERS, None, [], exported=True))
-    _add_allocate(module.define(ALLOCATE, POINTER, [I64, I64], exported=True, attributes="noinline"))
+    _add_allocate(
+        module.define(ALLOCATE, POINTER, [I64, I64], exported=True, attributes="noinline")
+    )
     _add_release(module.define(RELEASE, None, [POINTER], exported=True, attributes="noinline"))
     idle = module.define(IDLE_BYTES, I64, [], exported=True)
     idle.leave(_Pool(idle).bytes.get())

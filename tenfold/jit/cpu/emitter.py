@@ -95,7 +95,9 @@ class _HostEmitter(_TileEmitter):
         self.status = function.variable(function.constant(U32, 0))
         allocations = [op.memref for op in body.walk() if isinstance(op, memref.AllocOp)]
         null = function.constant(POINTER, 0)
-        self._live = {buffer: function.variable(null) for buffer in allocations}
+        self._live: dict[SSAValue, Cell] = {
+            buffer: function.variable(null) for buffer in allocations
+        }
         with function.loop() as self._abandon_if:
             for number, buffer in enumerate(self.emit_block(body.body.block)):
                 item(results, number, POINTER).set(buffer)

@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from tenfold.dialect.types import DTYPES
+from tenfold.dialect.types import NUMPY_DTYPES
 from tenfold.errors import TenfoldError
 from tenfold.jit.builder import Cell, Function, Module, advance
 from tenfold.jit.cpu.buffers import ALLOCATE, RELEASE, capacity_of
@@ -63,7 +63,9 @@ def imports() -> dict[str, int]:
     )
     table = capsule_pointer(sys.modules["numpy._core._multiarray_umath"]._ARRAY_API, None)
     if _peek(table + 8 * 2) != id(np.ndarray):
-        raise TenfoldError(f"the C interface of NumPy {np.__version__} is not one that tenfold knows")
+        raise TenfoldError(
+            f"the C interface of NumPy {np.__version__} is not one that tenfold knows"
+        )
     addresses = {name: _peek(table + 8 * index) for name, index in _NUMPY_FUNCTIONS.items()}
     for name in _PYTHON_FUNCTIONS:
         addresses[name] = ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value or 0
@@ -91,11 +93,11 @@ def check_layouts() -> None:
         and _peek(at + _FLAGS, ctypes.c_int32) & (WRITEABLE | _OWNS_DATA) == WRITEABLE
         and _peek(at + _MEMORY_HANDLER) == 0
         and capsule_name(_peek(id(owner) + _MEMORY_HANDLER)) == b"mem_handler"
-        and len({dtype_word(dtype) for dtype in DTYPES}) == len(DTYPES)
+        and len({dtype_word(dtype) for dtype in NUMPY_DTYPES}) == len(NUMPY_DTYPES)
         and all(
             ctypes.string_at(id(scalar) + _PAYLOAD, np.array(scalar).itemsize)
             == np.array(scalar).tobytes()
-            for scalar in (1.5, *(dtype.type(1) for dtype in DTYPES))
+            for scalar in (1.5, *(dtype.type(1) for dtype in NUMPY_DTYPES))
         )
     )
     if not matches:

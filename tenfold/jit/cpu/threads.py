@@ -50,7 +50,9 @@ class _Pool:
 
 def add_thread_pool(module: Module, machine: Machine) -> None:
     size = _LINE * (len(_FIELDS) + MAX_THREADS)
-    module.add_global("thread_pool", f"internal global [{size} x i8] zeroinitializer, align {_LINE}")
+    module.add_global(
+        "thread_pool", f"internal global [{size} x i8] zeroinitializer, align {_LINE}"
+    )
     _add_reset(module.define(RESET_THREADS, None, [I64], exported=True), size)
     _add_work(module.define("work", None, [I64], attributes="noinline"))
     _add_worker(module.define("worker", POINTER, [POINTER]), machine)
@@ -67,7 +69,9 @@ def _pause(function: Function, machine: Machine) -> None:
 def _add_reset(function: Function, size: int) -> None:
     """Start with no workers: once at first, and again in a forked child, which has none."""
     pool, null = _Pool(function), function.constant(POINTER, 0)
-    function.call("memset", POINTER, function.symbol("thread_pool"), function.constant(I32, 0), size)
+    function.call(
+        "memset", POINTER, function.symbol("thread_pool"), function.constant(I32, 0), size
+    )
     pool.libc("pthread_mutex_init", pool.mutex, null)
     pool.libc("pthread_cond_init", pool.wake, null)
     pool.threads.set(function.parameters[0])

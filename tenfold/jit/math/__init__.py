@@ -12,13 +12,7 @@ from tenfold.jit.math.hyperbolic import arccosh, arcsinh, arctanh, cosh, sinh, t
 from tenfold.jit.math.inverse_trigonometric import arccos, arcsin, arctan, arctan2
 from tenfold.jit.math.logarithm import log, log1p, log2, log10, logaddexp, logaddexp2
 from tenfold.jit.math.power import power
-from tenfold.jit.math.representation import (
-    frexp_exponent,
-    frexp_mantissa,
-    ldexp,
-    nextafter,
-    spacing,
-)
+from tenfold.jit.math.representation import frexp_exponent, frexp_mantissa, ldexp
 from tenfold.jit.math.roots import cbrt, hypot
 from tenfold.jit.math.trigonometric import cos, sin, tan
 from tenfold.jit.values import Value
@@ -29,7 +23,7 @@ _FAMILIES: list[list[Callable[..., Value]]] = [
     [sin, cos, tan, arcsin, arccos, arctan, arctan2],
     [sinh, cosh, tanh, arcsinh, arccosh, arctanh],
     [fmod, remainder, floor_divide],
-    [nextafter, spacing, ldexp, frexp_mantissa, frexp_exponent],
+    [ldexp, frexp_mantissa, frexp_exponent],
 ]
 
 # Keyed by the name of NumPy's ufunc; frexp has an entry for each of its results.

@@ -9,7 +9,7 @@ from tenfold.jit.math.floats import (
     scale_in_halves,
     split,
 )
-from tenfold.jit.values import I32, Value, copysign, larger, select, smaller
+from tenfold.jit.values import I32, Value, larger, select, smaller
 
 
 def frexp_mantissa(x: Value) -> Value:
@@ -28,18 +28,3 @@ def ldexp(x: Value, n: Value) -> Value:
     shift = larger(smaller(n, 4 * bias), -4 * bias).to(I32).to(x.type.element)
     total = larger(smaller(exponent + shift, 3 * bias // 2), -3 * bias // 2)
     return select(is_finite_nonzero(x), flip_sign(scale_in_halves(mantissa, total), x), x)
-
-
-def nextafter(x: Value, y: Value) -> Value:
-    # Floats of one sign are ordered as their bits are.
-    bits = x.as_int()
-    toward_zero = (x < y) ^ (x > 0.0)
-    neighbour = select(toward_zero, bits - 1, bits + 1).as_float()
-    neighbour = select(x == 0.0, copysign(bits.like(1).as_float(), y), neighbour)
-    return select((x < y) | (x > y), neighbour, select(x == y, y, x + y))
-
-
-def spacing(x: Value) -> Value:
-    """The step to the next float away from zero. Both zeros step upward."""
-    start = x + 0.0
-    return (start.as_int() + 1).as_float() - start

@@ -26,8 +26,9 @@ from tenfold.lowering.loops import (
 
 # Vector instructions in one tile: a few microseconds, so that claiming it costs next to nothing.
 TILE_COST = 12_000
-# Registers that one vector op spans. Their chains are independent, which hides latency.
-INTERLEAVE = 2
+# A vector op spans two registers, or four beside an op that costs more than this. Their chains of
+# instructions are independent, which hides latency.
+LATENCY_BOUND_COST = 12
 # Rows that are walked together, one vector of each at a time.
 BLOCK_ROWS = 16
 # The least work that is worth blocking rows for, to do it once for all of them.
@@ -80,7 +81,7 @@ class _Schedule:
 def _schedule(nest: list[scf.ForOp], vector_bits: int) -> _Schedule:
     body = body_of(nest[-1])
     register_lanes = vector_bits // max(map(_register_bits, body), default=8)
-    lanes = register_lanes * INTERLEAVE
+    lanes = register_lanes * (4 if max(map(cost_of, body), default=0) > LATENCY_BOUND_COST else 2)
 
     last = known_index(nest[-1].ub)
     tiny = last if len(nest) > 1 and isinstance(last, int) and 0 < last <= TINY_EXTENT else 0
@@ -143,7 +144,9 @@ def _dependents(body: list[Operation], index: SSAValue) -> set[SSAValue]:
     return found
 
 
-def _tile_sizes(cursor: Cursor, axes: list[scf.ForOp], schedule: _Schedule) -> dict[Operation, Index]:
+def _tile_sizes(
+    cursor: Cursor, axes: list[scf.ForOp], schedule: _Schedule
+) -> dict[Operation, Index]:
     """Spend a tile's points from the innermost axis outwards; a short axis passes them on."""
     rows = 1 if schedule.blocked_axis is None else BLOCK_ROWS
     # Whole groups of vectors, so that two threads never write to one cache line.
@@ -179,8 +182,8 @@ def _tile(nest: list[scf.ForOp], schedule: _Schedule) -> None:
         bounds[axis] = start, cursor.compute(arith.MinSIOp, stop, axis.ub, name="stop")
 
     for axis in sorted(nest, key=lambda axis: axis is schedule.blocked_axis):
-        start, stop = bounds.get(axis, (axis.lb, axis.ub))
-        loop, cursor = new_loop(cursor, start, stop, axis.step, index_of(axis).name_hint)
+        low, high = bounds.get(axis, (axis.lb, axis.ub))
+        loop, cursor = new_loop(cursor, low, high, axis.step, index_of(axis).name_hint)
         index_of(axis).replace_all_uses_with(index_of(loop))
         if axis is schedule.vector_axis or axis is schedule.tiny_axis:
             lanes = schedule.lanes if axis is schedule.vector_axis else known_index(axis.ub)

@@ -57,7 +57,9 @@ def _outermost_marked(parent: Operation) -> list[scf.ForOp]:
 
 
 def _vectorize(loop: scf.ForOp) -> None:
-    axes = {index_of(op): n for op in loop.walk() if isinstance(op, scf.ForOp) and (n := _lanes_of(op))}
+    axes = {
+        index_of(op): n for op in loop.walk() if isinstance(op, scf.ForOp) and (n := _lanes_of(op))
+    }
     cursor = Cursor.before(loop)
     lanes = cursor.index(axes[index_of(loop)])
     ranges = [(loop.lb, loop.ub, False)]

@@ -1,0 +1,70 @@
+"""The `tenfold` command."""
+
+from __future__ import annotations
+
+import argparse
+import platform
+from collections.abc import Sequence
+from importlib.metadata import version
+
+from llvmlite.binding import llvm_version_info
+
+from tenfold.cli.dump import dump
+from tenfold.cli.reporting import report_errors
+from tenfold.cli.run import run
+from tenfold.dialect.program import FORMAT_VERSION
+from tenfold.jit.compiler import STAGES
+from tenfold.jit.cpu.runtime import thread_count
+from tenfold.jit.machine import host
+
+
+def info() -> None:
+    machine = host()
+    facts = {
+        "tenfold": version("tenfold"),
+        "IR format": FORMAT_VERSION,
+        "Python": platform.python_version(),
+        "NumPy": version("numpy"),
+        "xDSL": version("xdsl"),
+        "LLVM": f"{'.'.join(map(str, llvm_version_info))} (llvmlite {version('llvmlite')})",
+        "CPU": f"{machine.cpu} ({machine.triple})",
+        "vectors": f"{machine.vector_bits} bits",
+        "threads": thread_count(),
+    }
+    for name, value in facts.items():
+        print(f"{name:10} {value}")
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser("tenfold", description="A compiler for NumPy functions.")
+    commands = parser.add_subparsers(dest="command", required=True)
+
+    command = commands.add_parser("dump", help="print one stage of a Python function")
+    command.add_argument("function", metavar="FILE.py:FUNCTION")
+    command.add_argument(
+        "arguments",
+        nargs="*",
+        metavar="ARGUMENT",
+        help="an array such as 'f32[4,8]', a NumPy scalar such as f32, or a Python literal",
+    )
+    command.add_argument("--stage", choices=STAGES, default="tensor")
+    command.add_argument("--target", choices=["cpu"], default="cpu")
+    command.add_argument("--locations", action="store_true", help="add each op's source line")
+    command.set_defaults(
+        start=lambda o: dump(o.function, o.arguments, o.stage, o.target, o.locations)
+    )
+
+    command = commands.add_parser("run", help="run saved IR of any stage")
+    command.add_argument("file", metavar="FILE.mlir")
+    command.add_argument("inputs", nargs="*", metavar="A.npy", help="one for each argument")
+    command.add_argument("-o", "--output", required=True, metavar="OUT.npz")
+    command.set_defaults(start=lambda o: run(o.file, o.inputs, o.output))
+
+    command = commands.add_parser("info", help="show versions, and the CPU that code is made for")
+    command.set_defaults(start=lambda o: info())
+    return parser
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    options = _parser().parse_args(arguments)
+    return report_errors("tenfold", lambda: options.start(options))

@@ -1,0 +1,94 @@
+"""`tenfold run`: compile saved IR of any stage, and run it on arrays from .npy files."""
+
+from __future__ import annotations
+
+import io
+import os
+import signal
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from xdsl.dialects.builtin import MemRefType, ModuleOp
+from xdsl.ir import BlockArgument
+
+from tenfold.cli.reporting import report_errors
+from tenfold.dialect.program import entry_of, parse_module
+from tenfold.dialect.references import layout_of
+from tenfold.dialect.types import dtype_of, is_bfloat16, shape_of
+from tenfold.errors import TenfoldError
+from tenfold.jit.compiler import CodeCache
+from tenfold.jit.cpu.executable import bind
+
+
+def run(file: str, inputs: Sequence[str], output: str) -> int:
+    def work() -> None:
+        module = parse_module(Path(file).read_text(encoding="utf-8-sig"), file)
+        results = run_module(module, [(name, _load(name)) for name in inputs])
+        archive = io.BytesIO()
+        np.savez(archive, *results)
+        Path(output).write_bytes(archive.getbuffer())
+
+    return _in_child_process(work)
+
+
+def _in_child_process(work: Callable[[], None]) -> int:
+    """Edited loops can reach outside their arrays; that should be a message, not a crash."""
+    if (child := os.fork()) == 0:
+        os._exit(report_errors("tenfold", work))
+    status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+    if status < 0:
+        raise TenfoldError(
+            f"the program died of {signal.Signals(-status).name}; check that the sizes, strides "
+            "and loop bounds in the IR stay inside its arrays"
+        )
+    return status
+
+
+def _load(name: str) -> np.ndarray:
+    with open(name, "rb") as stream:
+        try:
+            return np.lib.format.read_array(stream, allow_pickle=False)
+        except (ValueError, EOFError) as error:
+            raise TenfoldError(f"{name} is not a .npy file of numbers: {error}") from None
+
+
+def run_module(module: ModuleOp, inputs: Sequence[tuple[str, np.ndarray]]) -> list[np.ndarray]:
+    """Each input comes with its name, for messages."""
+    function = entry_of(module)
+    if len(inputs) != len(function.args):
+        wanted = ", ".join(f"%{a.name_hint or a.index}: {a.type}" for a in function.args)
+        raise TenfoldError(
+            f"@{function.sym_name.data} takes {len(function.args)} arrays ({wanted}), "
+            f"but got {len(inputs)}"
+        )
+    arguments = [_as_argument(*pair, a) for pair, a in zip(inputs, function.args, strict=True)]
+    code = CodeCache(verify=True).code_for(module)
+    executable = bind(code, entry_of(module), arguments)
+    outputs = executable.call(*arguments)
+    return [outputs[position] for position in executable.positions]
+
+
+def _as_argument(name: str, array: np.ndarray, parameter: BlockArgument) -> Any:
+    """Copy the array into the layout that the IR was made for."""
+    dtype, shape = dtype_of(parameter.type), shape_of(parameter.type)
+    if is_bfloat16(dtype) and array.dtype == "V2":  # .npy has no name for bfloat16
+        array = array.view(dtype)
+    if array.shape != shape or array.dtype.newbyteorder("=") != dtype:
+        raise TenfoldError(
+            f"{name} holds {array.dtype.name}{list(array.shape)}, but "
+            f"%{parameter.name_hint or parameter.index} is {dtype.name}{list(shape)}"
+        )
+    if not isinstance(parameter.type, MemRefType):
+        return array.astype(dtype)[()]
+    layout = layout_of(parameter)
+    if layout.span.start < 0:
+        raise TenfoldError(f"{parameter.type} reaches below the start of its buffer")
+    buffer = np.zeros(max(layout.span.stop, layout.offset) * dtype.itemsize, np.uint8)
+    strides = [stride * dtype.itemsize for stride in layout.strides]
+    placed: np.ndarray = np.ndarray(shape, dtype, buffer, layout.offset * dtype.itemsize, strides)
+    placed[...] = array
+    if layout.may_repeat_elements() and placed.tobytes() != array.astype(dtype).tobytes():
+        raise TenfoldError(f"{name} does not repeat its elements as {parameter.type} does")
+    return placed

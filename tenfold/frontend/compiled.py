@@ -1,0 +1,168 @@
+"""The `compile` decorator, and the cache of traces behind each compiled function."""
+
+from __future__ import annotations
+
+import functools
+import os
+import threading
+import types
+from collections import OrderedDict
+from collections.abc import Callable, Hashable
+from typing import TYPE_CHECKING, Any, NamedTuple, overload
+
+import numpy as np
+
+from tenfold.errors import DeviceError
+from tenfold.frontend.guards import MISS
+
+if TYPE_CHECKING:
+    from tenfold.frontend.tracing import TracedCall
+    from tenfold.jit.compiler import CodeCache, Lowered
+
+# The traces that a function keeps, in all and for one set of shapes. Its machine code stays.
+MAX_SIGNATURES = 1024
+MAX_TRACES_PER_SIGNATURE = 32
+
+# One thread compiles at a time. Holding the lock across a fork leaves it free in the child.
+_COMPILING = threading.RLock()
+os.register_at_fork(
+    before=_COMPILING.acquire, after_in_parent=_COMPILING.release, after_in_child=_COMPILING.release
+)
+
+Entry = Callable[[tuple[Any, ...], dict[str, Any]], Any]
+
+
+class CacheInfo(NamedTuple):
+    hits: int
+    """Calls that reused a trace."""
+    traces: int
+    compiles: int
+    """Runs of LLVM."""
+
+
+def _always_miss(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    return MISS
+
+
+def _signature(value: Any, depth: int = 3) -> Any:
+    """A cheap key that narrows down the traces to try. Their own guards decide."""
+    kind = type(value)
+    if issubclass(kind, np.ndarray):
+        return value.shape, value.strides, value.dtype.num
+    if kind in (int, bool, str):
+        return value
+    if depth and kind in (tuple, list, dict) and len(value) <= 16:
+        return tuple(_signature(v, depth - 1) for v in (value.values() if kind is dict else value))
+    return kind
+
+
+def _check_device(device: str | None) -> None:
+    if device not in (None, "cpu"):
+        raise DeviceError(f"the device {device!r} is not available: tenfold runs on 'cpu' only")
+
+
+class CompiledFunction:
+    """A function under `tenfold.compile`."""
+
+    __wrapped__: Callable[..., Any]
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        if not callable(function):
+            raise TypeError(f"tenfold.compile takes a function, not {type(function).__name__}")
+        functools.update_wrapper(self, function, updated=())
+        self._latest: Entry = _always_miss
+        self._entries: OrderedDict[Hashable, tuple[Entry, ...]] = OrderedDict()
+        self._code: CodeCache | None = None
+        self._floats_seen: dict[str, Any] = {}
+        self._hits = self._traces = 0
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        result = self._latest(args, kwargs)
+        if result is MISS:
+            return self._call_another(args, kwargs)
+        self._hits += 1
+        return result
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        return self if instance is None else types.MethodType(self, instance)
+
+    def __repr__(self) -> str:
+        return f"tenfold.compile({self.__wrapped__!r})"
+
+    def cache_info(self) -> CacheInfo:
+        return CacheInfo(self._hits, self._traces, self._code.compiles if self._code else 0)
+
+    def lower(self, /, *args: Any, target: str = "cpu", **kwargs: Any) -> Lowered:
+        """Trace the function for these arguments, without running it, to look at its IR."""
+        from tenfold.frontend.tracing import trace_call
+        from tenfold.jit.compiler import Lowered
+
+        _check_device(target)
+        with _COMPILING:
+            traced = trace_call(self.__wrapped__, args, kwargs, dict(self._floats_seen))
+        if traced.error is not None:
+            raise traced.error
+        return Lowered(traced.module)
+
+    def _call_another(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        key = tuple(map(_signature, (*args, *kwargs.values())))
+        tried: list[Entry] = [self._latest]
+        while True:
+            for entry in self._entries.get(key, ()):
+                if entry not in tried:
+                    if (result := entry(args, kwargs)) is not MISS:
+                        self._latest, self._hits = entry, self._hits + 1
+                        return result
+                    tried.append(entry)
+            if os.environ.get("TENFOLD_DISABLE", "").lower() not in ("", "0", "false", "no"):
+                return self.__wrapped__(*args, **kwargs)
+            with _COMPILING:
+                # Another thread may have compiled this signature while this one waited.
+                if all(entry in tried for entry in self._entries.get(key, ())):
+                    entry = self._compile(key, args, kwargs)
+                    break
+        return entry(args, kwargs)
+
+    def _compile(self, key: Hashable, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Entry:
+        # Imported here, because xDSL and LLVM take most of a second to load.
+        from tenfold.frontend.python.calls import active_callee
+        from tenfold.frontend.trace import is_tracing
+        from tenfold.frontend.tracing import trace_call
+        from tenfold.jit.compiler import CodeCache
+
+        if is_tracing():  # called back by a library function, from inside another trace
+            return lambda args, kwargs: active_callee(self.__wrapped__)(*args, **kwargs)
+        self._traces += 1
+        self._code = self._code or CodeCache()
+        traced = trace_call(self.__wrapped__, args, kwargs, self._floats_seen)
+        if traced.error is not None:
+            # As in NumPy, the writes of the statements before the error stay.
+            if traced.trace.written:
+                traced.compile(self._code)(args, kwargs)
+            raise traced.error
+        self._latest = entry = traced.compile(self._code)
+        self._entries[key] = (entry, *self._entries.pop(key, ()))[:MAX_TRACES_PER_SIGNATURE]
+        if len(self._entries) > MAX_SIGNATURES:
+            self._entries.popitem(last=False)
+        return functools.partial(_first_call, entry, traced)
+
+
+def _first_call(
+    entry: Entry, traced: TracedCall, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> Any:
+    if (result := entry(args, kwargs)) is MISS:
+        traced.trace.refuse(
+            "a value that the function reads from outside changes each time that it is read",
+            "Read it outside the compiled function, and pass it in as an argument.",
+        )
+    return result
+
+
+@overload
+def compile(function: Callable[..., Any], /, *, device: str | None = None) -> CompiledFunction: ...
+@overload
+def compile(*, device: str | None = None) -> Callable[[Callable[..., Any]], CompiledFunction]: ...
+def compile(function: Callable[..., Any] | None = None, /, *, device: str | None = None) -> Any:
+    """Compile a NumPy function to machine code, on its first call with each kind of argument."""
+    _check_device(device)
+    return CompiledFunction if function is None else CompiledFunction(function)

@@ -1,0 +1,67 @@
+"""Runs NumPy itself, while tracing, on arrays whose values are already known."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tenfold.dialect.layout import Layout
+from tenfold.dialect.types import is_supported
+from tenfold.frontend.storage import ConstantStorage
+from tenfold.frontend.traced import TracedArray
+
+
+def map_leaves(function: Callable[[Any], Any], value: Any) -> Any:
+    """Apply `function` inside the containers that NumPy's arguments and results come in."""
+    kind = type(value)  # not isinstance, which traced values answer for what they stand for
+    if issubclass(kind, tuple) and hasattr(kind, "_make"):
+        return kind._make(map_leaves(function, item) for item in value)
+    if issubclass(kind, tuple | list):
+        items = [map_leaves(function, item) for item in value]
+        return tuple(items) if issubclass(kind, tuple) else items
+    if kind is dict:
+        return {key: map_leaves(function, item) for key, item in value.items()}
+    if kind is slice:
+        return slice(*map(function, (value.start, value.stop, value.step)))
+    return function(value)
+
+
+def constant_array(array: np.ndarray) -> TracedArray:
+    """A traced copy, in the same memory order."""
+    dtype = array.dtype.newbyteorder("=")
+    order = Layout(array.shape, array.strides).order
+    layout = Layout.dense(array.shape, order)
+    data = np.array(array.transpose(order), dtype, order="C").reshape(-1)
+    return TracedArray(ConstantStorage(dtype, layout, data), layout, dtype)
+
+
+class ConstantCall:
+    """One call into NumPy. Results that are views of its operands stay views of them."""
+
+    def __init__(self) -> None:
+        self._operands: list[tuple[np.ndarray, TracedArray]] = []
+
+    def unwrap(self, array: TracedArray) -> np.ndarray:
+        self._operands.append((array.constant_view(), array))
+        return self._operands[-1][0]
+
+    def wrap(self, result: Any) -> Any:
+        if type(result) is not np.ndarray or not is_supported(result.dtype):
+            return result
+        for view, operand in self._operands:
+            if result is view:
+                return operand
+        for view, operand in self._operands:
+            if result.dtype == view.dtype and np.may_share_memory(result, view):
+                assert isinstance(operand.storage, ConstantStorage)
+                start = result.ctypes.data - operand.storage.data.ctypes.data
+                strides = tuple(stride // result.itemsize for stride in result.strides)
+                layout = Layout(result.shape, strides, start // result.itemsize)
+                return operand.with_layout(layout, writeable=result.flags.writeable)
+        copy = constant_array(result)
+        # A view as another dtype cannot stay one, so it must not be written as if it were.
+        is_cut_off = any(np.may_share_memory(result, view) for view, _ in self._operands)
+        copy.writeable = result.flags.writeable and not is_cut_off
+        return copy

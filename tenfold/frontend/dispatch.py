@@ -1,0 +1,155 @@
+"""Decides what an operation on traced values does. In order of preference:
+
+1. With only constants among its operands, NumPy runs it now.
+2. If tenfold implements it, it emits IR.
+3. With only constants and call-time scalars, NumPy runs it now, under a guard.
+4. Otherwise it is refused.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from functools import cache
+from typing import Any, NoReturn
+
+import numpy as np
+
+from tenfold.frontend.constants import ConstantCall, map_leaves
+from tenfold.frontend.numpy import find
+from tenfold.frontend.trace import current, refuse
+from tenfold.frontend.traced import Known, Method, Property, Traced, TracedArray
+
+_ASKS_FOR_VALUES: dict[object, str] = {
+    bool: "testing its truth (`if`, `and`, `or`, `not`, `min`, `max`)",
+    operator.index: "using it as an index or a size",
+    operator.contains: "`in`",
+    Method("item"): "`item()`",
+    Method("tolist"): "`tolist()`",
+    **{f: f"`{f.__name__}()`, or a function from `math`," for f in (int, float, complex)},
+}
+
+
+def call(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    current().locate()
+    leaves: list[Any] = []
+    map_leaves(leaves.append, (args, kwargs))
+    traced = [leaf for leaf in leaves if isinstance(leaf, Traced)]
+    varying = [value for value in traced if not _is_constant(value)]
+    implementation = find(function, on_constants=not varying)
+    result = NotImplemented if implementation is None else implementation(*args, **kwargs)
+    is_known = all(value.known is not None for value in varying)
+    if result is not NotImplemented:
+        if is_known and len(varying) == len(traced) and not kwargs:
+            _keep_known(result, function, args)
+        return result
+    if is_known:
+        return evaluate(function, args, kwargs)
+    _refuse(function, next(value for value in varying if value.known is None))
+
+
+def _is_constant(value: Traced) -> bool:
+    return isinstance(value, TracedArray) and value.storage.is_constant
+
+
+def _is_flat(args: tuple[Any, ...]) -> bool:
+    """Whether the guards can repeat a call with these arguments."""
+    return all(
+        arg.known is not None if isinstance(arg, Traced) else type(arg) not in (tuple, list, slice)
+        for arg in args
+    )
+
+
+def known_call(function: Callable[..., Any], args: tuple[Any, ...]) -> Known:
+    guards = current().guards
+    knowns = [arg.known if isinstance(arg, Traced) else None for arg in args]
+
+    @cache
+    def value() -> Any:
+        with np.errstate(all="ignore"):
+            return function(*(k.value() if k else arg for k, arg in zip(knowns, args, strict=True)))
+
+    @cache
+    def variable() -> str:
+        names = (
+            k.variable() if k else guards.constant(arg) for k, arg in zip(knowns, args, strict=True)
+        )
+        return guards.evaluate(f"{guards.constant(function)}({', '.join(names)})")
+
+    return Known(value, variable)
+
+
+def _keep_known(result: Any, function: Callable[..., Any], args: tuple[Any, ...]) -> None:
+    """A scalar that comes from call-time scalars is one too. An array could be written later."""
+    is_scalar = isinstance(result, Traced) and getattr(result, "is_scalar", True)
+    if is_scalar and result.known is None and _is_flat(args):
+        result.known = known_call(function, args)
+
+
+def concrete(value: Traced, purpose: str) -> Any:
+    """The value itself, which then joins the signature."""
+    if value.known is not None:
+        current().guards.require_same(value.known.variable(), value.known.value())
+        return value.known.value()
+    if isinstance(value, TracedArray) and value.storage.is_constant:
+        return value.constant_view()
+    _refuse_values(value, purpose)
+
+
+def evaluate(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Run the real function now. Call-time scalars among its operands become guards."""
+    if not kwargs and _is_flat(args) and any(isinstance(arg, Traced) for arg in args):
+        # Guard the answer rather than the operands: `if rate > 0` takes two traces at most.
+        known = known_call(function, args)
+        try:
+            answer = known.value()
+        except Exception:
+            pass  # raised again below, once the operands are guarded
+        else:
+            if isinstance(answer, bool | int | float | str | np.generic):
+                current().guards.require_same(known.variable(), answer)
+                return answer
+
+    constants = ConstantCall()
+
+    def unwrap(leaf: Any) -> Any:
+        if isinstance(leaf, TracedArray) and leaf.known is None:
+            return constants.unwrap(leaf)
+        return concrete(leaf, "this call") if isinstance(leaf, Traced) else leaf
+
+    args, kwargs = map_leaves(unwrap, (args, kwargs))
+    with np.errstate(all="ignore"):
+        return map_leaves(constants.wrap, function(*args, **kwargs))
+
+
+def _refuse(function: Callable[..., Any], operand: Traced) -> NoReturn:
+    if function is hash:
+        raise TypeError(f"unhashable type: '{operand.__class__.__name__}'")
+    if function in _ASKS_FOR_VALUES:
+        _refuse_values(operand, _ASKS_FOR_VALUES[function])
+    refuse(
+        f"{name_of(function)} is not supported here, on a value that is only known when the "
+        f"function runs ({operand.description})",
+        "Call it outside the compiled function, or use the functions in docs/supported.md.",
+    )
+
+
+def _refuse_values(operand: Traced, purpose: str) -> NoReturn:
+    origin = operand.origin if isinstance(operand, TracedArray) else None
+    what = f"`{origin}`" if origin else "an array"
+    refuse(
+        f"{purpose} needs the values in {what} ({operand.description}), but only its shape and "
+        "dtype are known while compiling",
+        "Write it with NumPy's functions, such as np.where(condition, a, b), or move it out of "
+        "the compiled function.",
+    )
+
+
+def name_of(function: Callable[..., Any]) -> str:
+    if isinstance(function, Method | Property):
+        return f"`ndarray.{function.name}`"
+    name = getattr(function, "__name__", type(function).__name__)
+    if isinstance(owner := getattr(function, "__self__", None), np.ufunc):
+        return f"`numpy.{owner.__name__}.{name}`"
+    module = (getattr(function, "__module__", None) or "").lstrip("_")
+    return f"`{name}`" if module in ("", "builtins") else f"`{module}.{name}`"

@@ -1,0 +1,178 @@
+"""Functions that make an array, or convert or copy one."""
+
+from __future__ import annotations
+
+import operator
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from tenfold.dialect.layout import Layout
+from tenfold.dialect.types import Shape, is_supported
+from tenfold.frontend.numpy.operands import (
+    as_array,
+    holds_traced,
+    layout_like,
+    ordered_layout,
+    supported,
+)
+from tenfold.frontend.numpy.registry import implements
+from tenfold.frontend.storage import ConstantStorage
+from tenfold.frontend.terms import common_shape
+from tenfold.frontend.trace import refuse
+from tenfold.frontend.traced import Method, TracedArray
+
+
+def as_shape(shape: Any) -> Shape:
+    extents = shape if isinstance(shape, tuple | list) or np.ndim(shape) else (shape,)
+    # NumPy checks the extents, on an array that takes no memory.
+    return np.broadcast_to(False, tuple(map(operator.index, extents))).shape
+
+
+def _native(dtype: Any) -> np.dtype:
+    """The dtype that a new array is asked to have."""
+    if not np.dtype(dtype).isnative:
+        refuse("a new array cannot have a foreign byte order", "Use the native dtype.")
+    return supported(dtype)
+
+
+def _filled(layout: Layout, dtype: np.dtype, fill: Any) -> Any:
+    if not is_supported(dtype):
+        return NotImplemented
+    if holds_traced(fill) or np.ndim(fill):
+        value = as_array(fill)
+        if common_shape(value.shape, layout.shape) != layout.shape:
+            raise ValueError(f"could not broadcast shape {value.shape} into shape {layout.shape}")
+        if value.storage.is_constant:
+            return NotImplemented
+        return TracedArray.of(value.term.astype(dtype), layout)
+    with np.errstate(all="ignore"):
+        number = None if fill is None else np.full((), fill, dtype)[()]
+    return TracedArray(ConstantStorage(dtype, layout, fill=number), layout, dtype)
+
+
+def _new(fill: Any, shape: Any, dtype: Any = None, order: str = "C", *, device: Any = None) -> Any:
+    return _filled(ordered_layout(as_shape(shape), order), np.dtype(dtype), fill)
+
+
+def _new_like(
+    fill: Any,
+    a: Any,
+    dtype: Any = None,
+    order: str = "K",
+    subok: bool = True,
+    shape: Any = None,
+    *,
+    device: Any = None,
+) -> Any:
+    if not holds_traced(a):
+        return NotImplemented
+    model = as_array(a)
+    layout = layout_like(model, order, None if shape is None else as_shape(shape))
+    return _filled(layout, supported(model.dtype if dtype is None else dtype), fill)
+
+
+for _name, _fill in (("empty", None), ("zeros", 0), ("ones", 1)):
+    implements(getattr(np, _name), even_on_constants=True)(partial(_new, _fill))
+    implements(getattr(np, f"{_name}_like"), even_on_constants=True)(partial(_new_like, _fill))
+
+
+@implements(np.full, even_on_constants=True)
+def full(shape: Any, fill_value: Any, dtype: Any = None, order: str = "C") -> Any:
+    if dtype is None:
+        dtype = (as_array if holds_traced(fill_value) else np.asarray)(fill_value).dtype
+    return _new(fill_value, shape, dtype, order)
+
+
+@implements(np.full_like, even_on_constants=True)
+def full_like(a: Any, fill_value: Any, *args: Any, **kwargs: Any) -> Any:
+    return _new_like(fill_value, as_array(a), *args, **kwargs)
+
+
+@implements(Method("astype"))
+def astype(
+    array: TracedArray,
+    dtype: Any,
+    order: str = "K",
+    casting: Any = "unsafe",
+    subok: bool = True,
+    copy: bool = True,
+) -> TracedArray:
+    if not np.can_cast(array.dtype, dtype, casting):
+        raise TypeError(
+            f"Cannot cast array data from {array.dtype!r} to {np.dtype(dtype)!r} according to "
+            f"the rule {casting!r}"
+        )
+    layout = layout_like(array, order)
+    is_same = np.dtype(dtype) == array.dtype
+    if is_same and not copy and _has_order(array, order):
+        return array
+    term = array.term.astype(supported(dtype) if is_same else _native(dtype))
+    return TracedArray.of(term, layout, is_scalar=array.is_scalar)
+
+
+def _has_order(array: TracedArray, order: str | None) -> bool:
+    return str(order).upper() not in ("C", "F") or array.is_contiguous(str(order).upper())
+
+
+@implements(np.astype)
+def astype_function(x: Any, dtype: Any, /, *, copy: bool = True, device: Any = None) -> Any:
+    return astype(x, dtype, copy=copy)
+
+
+@implements(np.array)
+def array(
+    object: Any,
+    dtype: Any = None,
+    *,
+    copy: bool | None = True,
+    order: str | None = "K",
+    subok: bool = False,
+    ndmin: int = 0,
+) -> TracedArray:
+    source = as_array(object)
+    if source.is_scalar:
+        source = TracedArray.of(source.term)
+    result = astype(source, source.dtype if dtype is None else dtype, order or "K", copy=bool(copy))
+    if copy is False and result is not object:
+        raise ValueError("Unable to avoid copy while creating an array as requested.")
+    missing = ndmin - result.ndim
+    return operator.getitem(result, (None,) * missing) if missing > 0 else result
+
+
+@implements(np.asarray, np.asanyarray)
+def asarray(
+    a: Any, dtype: Any = None, order: str | None = None, *, device: Any = None, copy: Any = None
+) -> TracedArray:
+    return array(a, dtype, copy=copy, order=order)
+
+
+@implements(np.ascontiguousarray)
+def ascontiguousarray(a: Any, dtype: Any = None) -> TracedArray:
+    return array(a, dtype, copy=None, order="C", ndmin=1)
+
+
+@implements(np.asfortranarray)
+def asfortranarray(a: Any, dtype: Any = None) -> TracedArray:
+    return array(a, dtype, copy=None, order="F", ndmin=1)
+
+
+@implements(np.copy)
+def copy_function(a: Any, order: str = "K", subok: bool = False) -> TracedArray:
+    return array(a, order=order)
+
+
+@implements(Method("copy"))
+def copy_method(a: TracedArray, order: str = "C") -> TracedArray:
+    return astype(a, a.dtype, order)
+
+
+@implements(np.generic)
+def construct_scalar(kind: type[np.generic], value: Any) -> Any:
+    """`np.float32(x)` and its like."""
+    if not is_supported(np.dtype(kind)):
+        return NotImplemented
+    source = as_array(value)
+    converted = source.term.astype(kind)
+    return TracedArray.of(converted, layout_like(source, "K"), is_scalar=not source.shape)

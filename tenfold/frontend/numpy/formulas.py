@@ -1,0 +1,187 @@
+"""The ufuncs that are not primitives of the dialect, composed from those that are.
+
+Each takes terms in the dtypes of the loop that NumPy chose, and gives that loop's results.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from tenfold.dialect.elementwise import PRIMITIVES
+from tenfold.dialect.types import BOOL
+from tenfold.frontend.terms import Term, apply, check, constant, select
+
+Formula = Callable[..., Term | tuple[Term, ...]]
+
+
+def _never(x: Term) -> Term:
+    return constant(False, BOOL)
+
+
+def _identity(x: Term) -> Term:
+    return x
+
+
+def _by_kind(**formulas: Formula) -> Formula:
+    """Choose by the first operand's kind; each keyword is a string of kind letters."""
+    return lambda x, *rest: next(f for kinds, f in formulas.items() if x.kind in kinds)(x, *rest)
+
+
+def _primitive(name: str) -> Formula:
+    return partial(apply, name)
+
+
+def _logical(name: str) -> Formula:
+    return lambda *terms: apply(name, *(term.astype(BOOL) for term in terms))
+
+
+def _compare(name: str) -> Formula:
+    def compare(a: Term, b: Term) -> Term:
+        if a.dtype == b.dtype:
+            return apply(name, a, b)
+        # int64 with uint64, which no dtype holds both of: a negative value is simply the smaller.
+        signed, below = (a, (-1, 0)) if a.kind == "i" else (b, (0, -1))
+        if_negative = bool(getattr(np, name)(*below))
+        return select(signed < 0, if_negative, apply(name, a.astype("u8"), b.astype("u8")))
+
+    return compare
+
+
+def _repeated_product(x: Term, count: int) -> Term:
+    if count <= 1:
+        return x if count else x.like(1)
+    square = _repeated_product(x, count // 2)
+    return square * square * x if count % 2 else square * square
+
+
+def _integer_power(base: Term, exponent: Term) -> Term:
+    if 0 in (*base.shape, *exponent.shape):
+        return base
+    message = "Integers to negative integer powers are not allowed."
+    if exponent.constant is not None:
+        if exponent.constant < 0:
+            raise ValueError(message)
+        return _repeated_product(base, int(exponent.constant))
+    if exponent.kind == "i":
+        check(exponent >= 0, ValueError, message)
+    return apply("power", base, exponent)
+
+
+# NumPy takes these paths when the exponent is one number, and they differ from pow in the last
+# bit or at -inf.
+_EXACT_POWERS: dict[float, Callable[[Term], Term]] = {
+    2: lambda x: x * x,
+    0.5: lambda x: apply("sqrt", x),
+    -1: lambda x: 1 / x,
+}
+
+
+def _real_power(base: Term, exponent: Term) -> Term:
+    if base.dtype.itemsize < 4 or any(extent > 1 for extent in exponent.shape):
+        return apply("power", base, exponent)
+    if (number := exponent.constant) is not None:
+        if number in (0, 1, 3, 4):  # longer products would pass 2 ULP
+            return _repeated_product(base, int(number))
+        return _EXACT_POWERS.get(number, lambda x: apply("power", x, exponent))(base)
+    result = apply("power", base, exponent)
+    for number, formula in _EXACT_POWERS.items():
+        result = select(exponent == number, formula(base), result)
+    return result
+
+
+def _sign(x: Term) -> Term:
+    if x.kind != "f":
+        return (x > 0).astype(x.dtype) - (x < 0).astype(x.dtype)
+    return select(x > 0, 1, select(x < 0, -1, x + 0.0 if x.dtype.kind == "f" else x))
+
+
+def _ignoring_nan(name: str) -> Formula:
+    return lambda a, b: select(a != a, b, select(b != b, a, apply(name, a, b)))
+
+
+def _rescale(top: float, bottom: float) -> Formula:
+    def rescale(x: Term) -> Term:
+        wide = x.astype(np.float64 if x.dtype.itemsize == 8 else np.float32)
+        return (wide * (wide.like(top) / bottom)).astype(x.dtype)
+
+    return rescale
+
+
+def _lcm(a: Term, b: Term) -> Term:
+    x, y = (abs(term).astype(f"u{a.dtype.itemsize}") for term in (a, b))
+    return (x // apply("gcd", x, y) * y).astype(a.dtype)
+
+
+def _modf(x: Term) -> tuple[Term, Term]:
+    whole = apply("trunc", x)
+    return apply("copysign", select(abs(x) == np.inf, 0, x - whole), x), whole
+
+
+def _nextafter(x: Term, toward: Term) -> Term:
+    bits = x.bitcast(f"u{x.dtype.itemsize}")
+    stepped = select((x < toward) == (x > 0), bits + 1, bits - 1).bitcast(x.dtype)
+    smallest = apply("copysign", bits.like(1).bitcast(x.dtype), toward)
+    moved = select(
+        x == toward, x if x.dtype == np.float16 else toward, select(x == 0, smallest, stepped)
+    )
+    return select((x != x) | (toward != toward), np.nan, moved)
+
+
+def _spacing(x: Term) -> Term:
+    infinity = x.like(np.inf)
+    if x.dtype != np.float16:  # NumPy's float16 measures upwards, and the others away from zero
+        infinity = apply("copysign", infinity, x + 0.0 if x.dtype.kind == "f" else x)
+    return select(abs(x) == np.inf, np.nan, _nextafter(x, infinity) - x)
+
+
+def _clip(x: Term, low: Term, high: Term) -> Term:
+    raised = FORMULAS["maximum"](low, x)  # in this order a zero keeps its own sign
+    return FORMULAS["minimum"](high, raised)  # type: ignore[return-value]
+
+
+_OR, _AND = _primitive("bitwise_or"), _primitive("bitwise_and")
+
+FORMULAS: dict[str, Formula] = {
+    **{name: _primitive(name) for name in PRIMITIVES},
+    **{name: _compare(name) for name, p in PRIMITIVES.items() if p.signature == "TT->?"},
+    **{name: _by_kind(f=_primitive(name), biu=_identity) for name in ("floor", "ceil", "trunc")},
+    "add": _by_kind(b=_OR, iuf=_primitive("add")),
+    "multiply": _by_kind(b=_AND, iuf=_primitive("multiply")),
+    "maximum": _by_kind(b=_OR, iuf=_primitive("maximum")),
+    "minimum": _by_kind(b=_AND, iuf=_primitive("minimum")),
+    "fmax": _by_kind(b=_OR, iu=_primitive("maximum"), f=_ignoring_nan("maximum")),
+    "fmin": _by_kind(b=_AND, iu=_primitive("minimum"), f=_ignoring_nan("minimum")),
+    "clip": _clip,
+    "positive": _identity,
+    "conjugate": _identity,
+    "absolute": abs,
+    "fabs": abs,
+    "sign": _sign,
+    "signbit": lambda x: apply("copysign", 1, x) < 0,
+    "square": lambda x: x * x,
+    "reciprocal": _by_kind(f=lambda x: 1 / x, iu=lambda x: (1 / x.astype("f8")).astype(x.dtype)),
+    "power": _by_kind(iu=_integer_power, f=_real_power),
+    "float_power": _primitive("power"),
+    "divmod": lambda a, b: (a // b, a % b),
+    "lcm": _lcm,
+    "logical_and": _logical("bitwise_and"),
+    "logical_or": _logical("bitwise_or"),
+    "logical_xor": _logical("bitwise_xor"),
+    "logical_not": _logical("invert"),
+    "isnan": _by_kind(f=lambda x: x != x, biu=_never),
+    "isinf": _by_kind(f=lambda x: abs(x) == np.inf, biu=_never),
+    "isfinite": _by_kind(f=lambda x: abs(x) < np.inf, biu=lambda x: ~_never(x)),
+    "heaviside": lambda x, at_zero: select(x > 0, 1, select(x < 0, 0, select(x == 0, at_zero, x))),
+    "deg2rad": _rescale(np.pi, 180),
+    "radians": _rescale(np.pi, 180),
+    "rad2deg": _rescale(180, np.pi),
+    "degrees": _rescale(180, np.pi),
+    "modf": _modf,
+    "frexp": lambda x: (apply("frexp_mantissa", x), apply("frexp_exponent", x)),
+    "ldexp": lambda x, n: apply("ldexp", x, n.astype(np.int64)),
+    "nextafter": _nextafter,
+    "spacing": _spacing,
+}

@@ -1,0 +1,142 @@
+"""Turning what users pass into traced arrays and terms, and choosing the layout of a result."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tenfold.dialect.layout import Layout
+from tenfold.dialect.types import Shape, is_supported
+from tenfold.frontend.constants import constant_array
+from tenfold.frontend.terms import Term, constant
+from tenfold.frontend.trace import refuse
+from tenfold.frontend.traced import Traced, TracedArray, TracedFloat
+
+# A Python scalar is weak: it takes the dtype of the arrays that it meets.
+Weak = int | float | complex | TracedFloat
+Operand = TracedArray | Weak
+
+
+def supported(dtype: Any) -> np.dtype:
+    """The dtype in native byte order, if tenfold can compute in it."""
+    native: np.dtype = np.dtype(dtype)
+    native = native if native.isnative else native.newbyteorder("=")
+    if not is_supported(native):
+        refuse(
+            f"the dtype {native} is not supported",
+            "Use bool, an integer type, float16, bfloat16, float32 or float64.",
+        )
+    return native
+
+
+def is_weak(value: Any) -> bool:
+    return type(value) in (int, float, complex, TracedFloat)
+
+
+def as_operand(value: Any) -> Operand:
+    return value if is_weak(value) else as_array(value)
+
+
+def as_array(value: Any) -> TracedArray:
+    """What `np.asarray` would give, except that a NumPy scalar stays one."""
+    if isinstance(value, TracedArray):
+        return value
+    if isinstance(value, TracedFloat):
+        return TracedArray.of(value.term)
+    if isinstance(value, list | tuple) and holds_traced(value):
+        return _from_sequence([as_array(item) for item in value])
+    if isinstance(value, np.ndarray) and type(value) is not np.ndarray:
+        refuse(f"a {type(value).__name__} is not supported", "Use a plain ndarray.")
+    array = np.asarray(value)
+    if array.dtype.kind in "OSU" and array.ndim == 0 and type(value) is not int:
+        raise TypeError(f"unsupported operand of type '{type(value).__name__}'")
+    supported(array.dtype)
+    return constant_array(array)
+
+
+def holds_traced(value: Any) -> bool:
+    if isinstance(value, Traced):
+        return True
+    return isinstance(value, list | tuple) and any(map(holds_traced, value))
+
+
+def _from_sequence(items: list[TracedArray]) -> TracedArray:
+    if len({item.shape for item in items}) > 1:
+        raise ValueError("setting an array element with a sequence of unequal shapes")
+    dtype = supported(np.result_type(*(item.dtype for item in items)))
+    whole = TracedArray.empty(dtype, Layout.dense((len(items), *items[0].shape)))
+    step, *strides = whole.layout.strides
+    for row, item in enumerate(items):
+        whole.with_layout(Layout(item.shape, tuple(strides), row * step)).assign(item.term)
+    return whole
+
+
+def shape_of(operand: Operand) -> Shape:
+    return operand.shape if isinstance(operand, TracedArray) else ()
+
+
+def promotion_type(operand: Operand) -> Any:
+    """What NumPy's promotion should see: a dtype, or the Python type of a weak scalar."""
+    return operand.dtype if isinstance(operand, TracedArray) else operand.__class__
+
+
+def result_type(*operands: Operand) -> np.dtype:
+    kinds = (promotion_type(operand) for operand in operands)
+    return supported(np.result_type(*(k(0) if isinstance(k, type) else k for k in kinds)))
+
+
+def term_in(operand: Operand, dtype: np.dtype) -> Term:
+    if isinstance(operand, TracedArray | TracedFloat):
+        return operand.term.astype(dtype)
+    return constant(operand, dtype)
+
+
+def layout_like(array: TracedArray, order: str | None, shape: Shape | None = None) -> Layout:
+    """The layout of a copy of `array`, for one of NumPy's orders C, F, A and K."""
+    shape = array.shape if shape is None else shape
+    order = _order(order, "K")
+    is_c = array.is_contiguous("C")
+    if order == "K" and not is_c and len(shape) == array.ndim:
+        return Layout.dense(shape, array.layout.order)
+    return ordered_layout(
+        shape, "F" if order == "A" and not is_c and array.is_contiguous("F") else order
+    )
+
+
+def ordered_layout(shape: Shape, order: str | None) -> Layout:
+    return Layout.dense(shape, range(len(shape))[::-1] if _order(order, "C") == "F" else None)
+
+
+def _order(order: str | None, default: str) -> str:
+    if order is not None and str(order).upper() not in ("C", "F", "A", "K"):
+        raise ValueError(f"order must be one of 'C', 'F', 'A', or 'K' (got {order!r})")
+    return (order or default).upper()
+
+
+def result_layout(operands: Sequence[Operand], shape: Shape, order: str | None = "K") -> Layout:
+    """The layout that NumPy's iterator gives the result of an elementwise function."""
+    arrays = [operand for operand in operands if isinstance(operand, TracedArray)]
+    order = _order(order, "K")
+    if order == "A" and all(array.is_contiguous("F") for array in arrays):
+        order = "F"
+    if order != "K" or len(shape) < 2:
+        return ordered_layout(shape, order)
+
+    steps = [
+        (0,) * (len(shape) - array.ndim)
+        + tuple(abs(s) * (n > 1) for n, s in zip(array.shape, array.layout.strides, strict=True))
+        for array in arrays
+    ]
+    # An axis moves inside another only if every operand that steps along both agrees.
+    inner_first: list[int] = []
+    for axis in reversed(range(len(shape))):
+        place = len(inner_first)
+        for position, other in reversed(list(enumerate(inner_first))):
+            votes = [step[axis] < step[other] for step in steps if step[axis] and step[other]]
+            if not all(votes):
+                break
+            place = position if votes else place
+        inner_first.insert(place, axis)
+    return Layout.dense(shape, inner_first[::-1])

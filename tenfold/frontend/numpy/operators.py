@@ -1,0 +1,88 @@
+"""Python's operators: ufuncs on arrays, and Python's own arithmetic among Python scalars."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from tenfold.frontend.numpy.formulas import FORMULAS
+from tenfold.frontend.numpy.operands import is_weak, term_in
+from tenfold.frontend.numpy.registry import implements
+from tenfold.frontend.numpy.ufuncs import call_ufunc
+from tenfold.frontend.trace import current
+from tenfold.frontend.traced import Method, Traced, TracedArray, TracedFloat
+
+_UFUNC_OF = {
+    **{"add": np.add, "sub": np.subtract, "mul": np.multiply, "truediv": np.divide},
+    **{"floordiv": np.floor_divide, "mod": np.remainder, "pow": np.power},
+    **{"lshift": np.left_shift, "rshift": np.right_shift},
+    **{"and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor},
+    **{"eq": np.equal, "ne": np.not_equal, "lt": np.less, "le": np.less_equal},
+    **{"gt": np.greater, "ge": np.greater_equal},
+    **{"neg": np.negative, "pos": np.positive, "abs": np.absolute, "invert": np.invert},
+}
+_FLOAT_ARITHMETIC = (np.add, np.subtract, np.multiply, np.negative, np.positive, np.absolute)
+_FALLIBLE_FLOAT_ARITHMETIC = (np.divide, np.floor_divide, np.remainder, np.power)
+
+
+def _operate(function: Callable[..., Any], ufunc: np.ufunc, *operands: Any, out: Any = None) -> Any:
+    if all(is_weak(operand) or type(operand) is bool for operand in operands):
+        return _among_python_scalars(function, ufunc, operands)
+    if ufunc in (np.equal, np.not_equal) and any(o is None or type(o) is str for o in operands):
+        array = next(operand for operand in operands if isinstance(operand, Traced))
+        if isinstance(array, TracedFloat):
+            return ufunc is np.not_equal
+        return np.full_like(array, ufunc is np.not_equal, dtype=bool)[()]
+    if ufunc is np.power and isinstance(operands[0], np.ndarray):
+        # `**` calls other ufuncs for two exponents, and their dtypes and special values differ.
+        base, exponent = operands
+        if type(exponent) is int and exponent == 2:
+            return call_ufunc(np.square, base, out=out)
+        if type(exponent) is float and exponent == 0.5 and base.dtype.kind == "f":
+            return call_ufunc(np.sqrt, base, out=out)
+    return call_ufunc(ufunc, *operands, out=out)
+
+
+def _among_python_scalars(
+    function: Callable[..., Any], ufunc: np.ufunc, operands: tuple[Any, ...]
+) -> Any:
+    """Float arithmetic is traced. Anything else is left to Python, which guards its answer."""
+    from tenfold.frontend.dispatch import known_call
+
+    if ufunc not in _FLOAT_ARITHMETIC + _FALLIBLE_FLOAT_ARITHMETIC:
+        return NotImplemented
+    if any(type(operand) is complex for operand in operands):
+        return NotImplemented
+    is_safe_divisor = (
+        not isinstance(operands[-1], Traced) and operands[-1] and ufunc is not np.power
+    )
+    if ufunc in _FALLIBLE_FLOAT_ARITHMETIC and not is_safe_divisor:
+        # The trace holds only while Python gives a float: no error, and no complex root.
+        known = known_call(function, operands)
+        try:
+            if type(known.value()) is not float:
+                return NotImplemented
+        except ArithmeticError:
+            return NotImplemented
+        current().guards.require(f"type({known.variable()}) is float")
+    terms = (term_in(operand, np.dtype(float)) for operand in operands)
+    formula = FORMULAS["float_power" if ufunc is np.power else ufunc.__name__]
+    return TracedFloat(formula(*terms))  # type: ignore[arg-type]
+
+
+def _update(function: Callable[..., Any], ufunc: np.ufunc, target: TracedArray, other: Any) -> Any:
+    return _operate(function, ufunc, target, other, out=None if target.is_scalar else target)
+
+
+for _name, _ufunc in _UFUNC_OF.items():
+    _function = getattr(operator, f"__{_name}__")
+    implements(_function)(partial(_operate, _function, _ufunc))
+    if hasattr(operator, f"__i{_name}__"):
+        implements(getattr(operator, f"__i{_name}__"))(partial(_update, _function, _ufunc))
+
+implements(divmod)(partial(_operate, divmod, np.divmod))
+implements(Method("conj"), Method("conjugate"))(partial(_operate, operator.pos, np.conjugate))

@@ -1,0 +1,38 @@
+"""Which function of ours stands for which of NumPy's."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, TypeVar
+
+import numpy as np
+
+Implementation = Callable[..., Any]
+F = TypeVar("F", bound=Implementation)
+
+IMPLEMENTATIONS: dict[object, Implementation] = {}
+_EVEN_ON_CONSTANTS: set[object] = set()
+
+
+def implements(*functions: object, even_on_constants: bool = False) -> Callable[[F], F]:
+    """Register an implementation. It may return NotImplemented for operands that it cannot take.
+
+    NumPy itself runs a call whose operands are all constants, unless `even_on_constants`.
+    """
+
+    def register(implementation: F) -> F:
+        IMPLEMENTATIONS.update(dict.fromkeys(functions, implementation))
+        if even_on_constants:
+            _EVEN_ON_CONSTANTS.update(functions)
+        return implementation
+
+    return register
+
+
+def find(function: object, *, on_constants: bool = False) -> Implementation | None:
+    if type(function).__hash__ is None or (on_constants and function not in _EVEN_ON_CONSTANTS):
+        return None
+    if isinstance(function, type) and issubclass(function, np.generic):
+        return partial(IMPLEMENTATIONS[np.generic], function)
+    return IMPLEMENTATIONS.get(function)

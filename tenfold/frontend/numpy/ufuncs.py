@@ -1,0 +1,156 @@
+"""What all ufuncs share: promotion, broadcasting, `out`, `where` and the layout of the result."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy._core.umath import clip as clip_ufunc  # type: ignore[attr-defined]
+
+from tenfold.dialect.types import BOOL, Shape
+from tenfold.frontend.numpy.formulas import FORMULAS
+from tenfold.frontend.numpy.operands import (
+    Operand,
+    as_array,
+    as_operand,
+    promotion_type,
+    result_layout,
+    result_type,
+    shape_of,
+    supported,
+    term_in,
+)
+from tenfold.frontend.numpy.registry import implements
+from tenfold.frontend.terms import Term, common_shape, constant, select
+from tenfold.frontend.trace import refuse
+from tenfold.frontend.traced import Method, TracedArray
+
+UFUNCS = {
+    ufunc.__name__: ufunc
+    for ufunc in (*vars(np).values(), clip_ufunc)
+    if isinstance(ufunc, np.ufunc) and ufunc.__name__ in FORMULAS
+}
+_COMPARISONS = (np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal)
+
+
+def call_ufunc(
+    ufunc: np.ufunc,
+    /,
+    *args: Any,
+    out: Any = None,
+    where: Any = True,
+    dtype: Any = None,
+    casting: Any = "same_kind",
+    order: str | None = "K",
+    subok: bool = True,
+    signature: Any = None,
+) -> Any:
+    if not ufunc.nin <= len(args) <= ufunc.nargs or (out is not None and len(args) > ufunc.nin):
+        raise TypeError(f"{ufunc.__name__}() takes {ufunc.nin} inputs and {ufunc.nout} outputs")
+    inputs = [as_operand(arg) for arg in args[: ufunc.nin]]
+    targets = _targets(args[ufunc.nin :] or out, ufunc.nout)
+    if dtype is not None:
+        signature = (None,) * ufunc.nin + (np.dtype(dtype),) * ufunc.nout
+    given = (*map(promotion_type, inputs), *(None if t is None else t.dtype for t in targets))
+    options = {} if signature is None else {"signature": signature}
+    loop = [supported(d) for d in ufunc.resolve_dtypes(given, casting=casting, **options)]
+
+    masks = [] if where is True else [_mask(where)]
+    arrays = [*inputs, *masks, *(target for target in targets if target is not None)]
+    shape = common_shape(*map(shape_of, arrays))
+    results = _compute(ufunc, inputs, loop)
+
+    made = []
+    for term, target in zip(results, targets, strict=True):
+        if target is None:
+            layout = result_layout(arrays, shape, order)
+            made.append(TracedArray.of(term, layout, is_scalar=not shape and out is not ...))
+        else:
+            _check_fits(target, shape)
+            if masks:
+                term = select(masks[0].term, term.astype(supported(target.dtype)), target.term)
+            target.assign(term)
+            made.append(target)
+    return made[0] if ufunc.nout == 1 else tuple(made)
+
+
+def _targets(out: Any, count: int) -> list[TracedArray | None]:
+    given = [] if out is None or out is ... else out if isinstance(out, tuple) else [out]
+    if len(given) > count:
+        raise ValueError("The 'out' tuple must have exactly one entry per ufunc output")
+    return [None if t is None else as_target(t) for t in given] + [None] * (count - len(given))
+
+
+def as_target(out: Any) -> TracedArray:
+    if not isinstance(out, np.ndarray):
+        raise TypeError("return arrays must be of ArrayType")
+    if not isinstance(out, TracedArray):
+        refuse(
+            "this writes a traced value into an array that tenfold does not track",
+            "Make that array with np.array(...), np.zeros(...) or np.empty(...).",
+        )
+    if not out.writeable:
+        raise ValueError("output array is read-only")
+    return out
+
+
+def _check_fits(target: TracedArray, shape: Shape) -> None:
+    if target.shape != shape:
+        raise ValueError(
+            f"non-broadcastable output operand with shape {target.shape} doesn't match the "
+            f"broadcast shape {shape}"
+        )
+
+
+def _mask(where: Any) -> TracedArray:
+    mask = as_array(where)
+    if isinstance(where, np.ndarray) and mask.dtype != BOOL:
+        raise TypeError(f"Cannot cast array data from {mask.dtype!r} to dtype('bool') safely")
+    return TracedArray.of(mask.term.astype(BOOL), result_layout([mask], mask.shape))
+
+
+def _compute(ufunc: np.ufunc, inputs: Sequence[Operand], loop: list[np.dtype]) -> Sequence[Term]:
+    if ufunc in _COMPARISONS and loop[0].kind in "iu":
+        # A Python int that the dtype cannot hold is above or below every element.
+        limits = np.iinfo(loop[0])
+        outside = [n if type(n) is int and not limits.min <= n <= limits.max else 0 for n in inputs]
+        if any(outside):
+            return [constant(ufunc(*(np.sign(float(n)) for n in outside)), BOOL)]
+    terms = [term_in(operand, dtype) for operand, dtype in zip(inputs, loop, strict=False)]
+    results = FORMULAS[ufunc.__name__](*terms)
+    return results if isinstance(results, tuple) else [results]
+
+
+for _ufunc in UFUNCS.values():
+    implements(_ufunc)(partial(call_ufunc, _ufunc))
+
+
+@implements(np.where)
+def where(condition: Any, /, *choices: Any) -> Any:
+    if not choices:
+        return NotImplemented
+    if len(choices) != 2:
+        raise ValueError("either both or neither of x and y should be given")
+    operands = [as_operand(operand) for operand in (condition, *choices)]
+    dtype = result_type(*operands[1:])
+    # Unlike a ufunc, `where` wraps a Python int that does not fit.
+    terms = [term_in(as_array(o) if type(o) is int else o, dtype) for o in operands[1:]]
+    shape = common_shape(*map(shape_of, operands))
+    chosen = select(term_in(operands[0], BOOL), *terms)
+    return TracedArray.of(chosen, result_layout(operands, shape))
+
+
+@implements(np.clip, Method("clip"))
+def clip(a: Any, a_min: Any = None, a_max: Any = None, out: Any = None, **options: Any) -> Any:
+    array = as_array(a)
+    low, high = options.pop("min", a_min), options.pop("max", a_max)
+    if array.dtype.kind in "iu":
+        limits = np.iinfo(array.dtype)
+        low = None if type(low) is int and low <= limits.min else low
+        high = None if type(high) is int and high >= limits.max else high
+    bounds = [bound for bound in (low, high) if bound is not None]
+    one_sided = np.minimum if low is None else np.maximum
+    ufunc = (np.positive, one_sided, clip_ufunc)[len(bounds)]
+    return call_ufunc(ufunc, array, *bounds, out=out, **options)

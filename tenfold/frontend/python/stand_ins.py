@@ -1,0 +1,147 @@
+"""What a function sees in place of containers and other state from outside it.
+
+A change to outside state would happen once, while tracing, and not on each call. So these can be
+read like the originals, and refuse to be changed.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from functools import cache
+from typing import Any, NoReturn
+
+from tenfold.frontend.guards import Path
+from tenfold.frontend.trace import current, refuse
+from tenfold.frontend.traced import ARITHMETIC, COMPARISONS
+
+_MUTATORS = (
+    *("append", "appendleft", "extend", "extendleft", "insert", "add", "update", "setdefault"),
+    *("pop", "popleft", "popitem", "remove", "discard", "clear", "sort", "reverse", "rotate"),
+    *("move_to_end", "difference_update", "intersection_update", "symmetric_difference_update"),
+    *("__delitem__", "__iadd__", "__imul__", "__ior__", "__iand__", "__isub__", "__ixor__"),
+)
+
+
+def refuse_store(label: str) -> NoReturn:
+    refuse(
+        f"this changes `{label}`, which lives outside the compiled function, and it would change "
+        "only once, while compiling",
+        "Return the new value and store it outside, or update an array in place (`w -= step`).",
+    )
+
+
+class StandIn:
+    """Its own attributes have odd names, because the original's show through."""
+
+    tenfold_original: Any
+    tenfold_path: Path
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return type(self.tenfold_original)
+
+
+class _ReadOnly(StandIn):
+    def __setitem__(self: Any, key: Any, value: Any) -> None:
+        # `weights[0] -= step` updates an array in place, and then stores the same array back.
+        if (isinstance(self, Mapping) and key not in self) or self[key] is not value:
+            refuse_store(self.tenfold_path.label)
+
+
+def _refusing_changes(base: type, names: tuple[str, ...]) -> dict[str, Any]:
+    def change(self: StandIn, *args: Any, **kwargs: Any) -> NoReturn:
+        refuse_store(self.tenfold_path.label)
+
+    return {name: change for name in names if hasattr(base, name)}
+
+
+@cache
+def read_only(base: type) -> type:
+    """A subclass of list, set or deque that holds stand-ins for the original's items."""
+    copy = {"copy": lambda self: base(self)}
+    return type(base.__name__, (_ReadOnly, base), _refusing_changes(base, _MUTATORS) | copy)
+
+
+class LazyMapping(_ReadOnly, Mapping[Any, Any]):
+    """Guards only the keys that are read, so that the others may change freely."""
+
+    def __init__(self, bring_in: Callable[[Any, Path], Any], pin: Callable[[Any], None]) -> None:
+        self._bring_in, self._pin = bring_in, pin
+
+    def __contains__(self, key: object) -> bool:
+        guards, found = current().guards, key in self.tenfold_original
+        self._pin(key)
+        test = "in" if found else "not in"
+        guards.require(f"{guards.constant(key)} {test} {self.tenfold_path.variable}")
+        return found
+
+    def __getitem__(self, key: Any) -> Any:
+        inserts = hasattr(self.tenfold_original, "__missing__")
+        # For a plain dict that has the key, fetching the item on each call is guard enough.
+        if (inserts or key not in self.tenfold_original) and key not in self:
+            if inserts:
+                refuse_store(self.tenfold_path.label)
+            raise KeyError(key)
+        self._pin(key)
+        path = current().guards.item(self.tenfold_path, key)
+        return self._bring_in(self.tenfold_original[key], path)
+
+    def get(self, key: Any, default: Any = None) -> Any:
+        return self[key] if key in self else default  # noqa: SIM401
+
+    def __iter__(self) -> Iterator[Any]:
+        guards, keys = current().guards, tuple(self.tenfold_original)
+        guards.require(f"same_items({self.tenfold_path.variable}, {guards.constant(keys)})")
+        return iter(keys)
+
+    def __reversed__(self) -> Iterator[Any]:
+        return reversed(list(self))
+
+    def __len__(self) -> int:
+        return len(list(iter(self)))
+
+    def copy(self) -> dict[Any, Any]:
+        return dict(self)
+
+    def __or__(self, other: Mapping[Any, Any]) -> dict[Any, Any]:
+        return {**self, **other}
+
+    def __ror__(self, other: Mapping[Any, Any]) -> dict[Any, Any]:
+        return {**other, **self}
+
+    def __repr__(self) -> str:
+        return repr(dict(self))
+
+
+for _name, _method in _refusing_changes(dict, _MUTATORS).items():
+    setattr(LazyMapping, _name, _method)
+
+
+class Opaque:
+    """A value that cannot be traced. It may be passed around; any use of it is refused."""
+
+    __slots__ = ("tenfold_original", "tenfold_path", "tenfold_reason")
+
+    def __init__(self, original: Any, path: Path, cause: str, way_out: str) -> None:
+        self.tenfold_original, self.tenfold_path = original, path
+        self.tenfold_reason = (f"`{path.label}` {cause}", way_out)
+
+    def refuse(self, *args: Any, **kwargs: Any) -> NoReturn:
+        refuse(*self.tenfold_reason)
+
+    def __getattr__(self, name: str) -> NoReturn:
+        self.refuse()
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return type(self.tenfold_original)
+
+
+for _name in (
+    *(f"{side}{name}" for name in (*ARITHMETIC, "divmod") for side in ("", "r")),
+    *COMPARISONS,
+    *("neg", "pos", "abs", "invert", "bool", "int", "float", "index", "hash", "str", "format"),
+    *("len", "iter", "next", "contains", "getitem", "setitem", "delitem", "call", "enter", "exit"),
+    *("array", "array_ufunc", "array_function"),
+):
+    setattr(Opaque, f"__{_name}__", Opaque.refuse)

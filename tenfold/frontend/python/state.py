@@ -1,0 +1,214 @@
+"""The hooks for what a function loads and stores: globals, attributes and closure cells."""
+
+from __future__ import annotations
+
+import functools
+import importlib.util
+import inspect
+import types
+from collections.abc import Callable
+from typing import Any
+
+from tenfold.frontend.guards import Guards, Path
+from tenfold.frontend.python.outside import Outside
+from tenfold.frontend.python.stand_ins import Opaque, StandIn, refuse_store
+from tenfold.frontend.python.watchdog import Watchdog
+from tenfold.frontend.source import is_user_class, is_user_scope
+from tenfold.frontend.trace import refuse
+from tenfold.frontend.traced import Traced
+
+_ABSENT = object()
+
+
+def class_member(cls: type, name: str) -> Any:
+    return next((vars(base)[name] for base in cls.__mro__ if name in vars(base)), None)
+
+
+def user_method(cls: type, name: str) -> Any:
+    member = class_member(cls, name)
+    member = member.__func__ if type(member) is staticmethod else member
+    is_user = type(member) is types.FunctionType and is_user_scope(member.__globals__)
+    return member if is_user else None
+
+
+class State:
+    def __init__(
+        self, guards: Guards, outside: Outside, watchdog: Watchdog, callee: Callable[[Any], Any]
+    ) -> None:
+        self._guards, self._outside, self._watchdog = guards, outside, watchdog
+        self._callee = callee
+        self._cells: list[tuple[types.CellType, Any]] = []
+
+    def load_global(self, frame: types.FrameType, name: str) -> Any:
+        for scope in (frame.f_globals, frame.f_builtins):
+            path = self._guards.root(scope, name)
+            if name in scope:
+                return self._outside.bring_in(scope[name], self._guards.item(path, name, name))
+            self._guards.require(f"{self._guards.constant(name)} not in {path.variable}")
+        raise NameError(f"name {name!r} is not defined", name=name)
+
+    def store_global(self, frame: types.FrameType, name: str, value: Any) -> None:
+        """Allowed only to store back the array that `W -= step` has just updated in place."""
+        if name not in frame.f_globals or self.load_global(frame, name) is not value:
+            refuse_store(name)
+
+    def copy_closure(self, function: types.FunctionType, path: Path) -> tuple[types.CellType, ...]:
+        """New cells that hold stand-ins for what the function's own cells hold."""
+        cells = []
+        for number, name in enumerate(function.__code__.co_freevars):
+            assert function.__closure__ is not None
+            cells.append(cell := types.CellType())
+            if (value := _contents(function.__closure__[number])) is not _ABSENT:
+                step = self._guards.follow(path, f"{{}}.__closure__[{number}].cell_contents", name)
+                cell.cell_contents = value = self._outside.bring_in(value, step)
+            self._cells.append((cell, value))
+        return tuple(cells)
+
+    def stored_nonlocal(self, name: str) -> None:
+        if any(_contents(cell) is not value for cell, value in self._cells):
+            refuse_store(name)
+
+    def _path_to(self, owner: Any) -> Path | None:
+        path = self._outside.path_of(owner)
+        if path is None and issubclass(type(owner), types.ModuleType | type):
+            return self._guards.root(owner, owner.__name__)
+        return path
+
+    def attribute(self, owner: Any, name: str) -> Any:
+        if isinstance(owner, Traced | Opaque):
+            return getattr(owner, name)
+        if type(owner) is super:
+            return self._inherited(owner, name)
+        original = owner.tenfold_original if isinstance(owner, StandIn) else owner
+        cls, path = type(original), self._path_to(owner)
+        member = class_member(cls, name)
+        if original is not owner and user_method(cls, name) is None and hasattr(owner, name):
+            return getattr(owner, name)  # the stand-in's own version of a container's method
+        if is_user_class(cls):
+            if type(member) is property and member.fget is not None:
+                return self._callee(self.attribute(cls, name).fget)(owner)
+            if inspect.getattr_static(original, name, _ABSENT) is _ABSENT:
+                if user_method(cls, "__getattr__") is not None:
+                    self._require_absent(path, name, statically=True)
+                    return self._callee(self.attribute(cls, "__getattr__"))(owner, name)
+            elif path is None and name not in getattr(original, "__dict__", ()):
+                return self._from_class(owner, cls, name)
+        if path is None:
+            return getattr(owner, name)
+        return self._load(original, path, name, member)
+
+    def _load(self, owner: Any, path: Path, name: str, member: Any) -> Any:
+        try:
+            if isinstance(owner, types.ModuleType) or type(member) is functools.cached_property:
+                # These may run code to compute the value, once, and then keep it.
+                with self._watchdog.paused():
+                    _load_once(owner, name)
+            value = getattr(owner, name)
+        except AttributeError:
+            self._require_absent(path, name)
+            raise
+        return self._outside.bring_in(value, self._guards.attribute(path, name))
+
+    def _require_absent(self, path: Path | None, name: str, *, statically: bool = False) -> None:
+        if path is not None:
+            place = f"getattr({path.variable}, '__dict__', ())"
+            key = self._guards.constant(name)
+            absent = (
+                f"{key} not in {place}" if statically else f"not hasattr({path.variable}, {key})"
+            )
+            self._guards.require(absent)
+
+    def _from_class(self, instance: Any, cls: type, name: str) -> Any:
+        """A class is outside state even where the instance was made inside the function."""
+        member = class_member(cls, name)
+        if type(member) is types.FunctionType:
+            return types.MethodType(self.attribute(cls, name), instance)
+        return getattr(instance, name) if hasattr(member, "__get__") else self.attribute(cls, name)
+
+    def _inherited(self, proxy: Any, name: str) -> Any:
+        bases = proxy.__self_class__.__mro__
+        for base in bases[bases.index(proxy.__thisclass__) + 1 :]:
+            if name in vars(base) and type(vars(base)[name]) is property:
+                return self._callee(self.attribute(base, name).fget)(proxy.__self__)
+            if name in vars(base) and is_user_class(base) and not isinstance(proxy.__self__, type):
+                return self._from_class(proxy.__self__, base, name)
+        return getattr(proxy, name)
+
+    def attribute_target(self, owner: Any) -> Any:
+        if isinstance(owner, Traced):
+            return _Target(functools.partial(_set_on_array, owner))
+        if (path := self._path_to(owner)) is not None:
+            return _Target(functools.partial(self._store_back, owner, path))
+        return _Target(functools.partial(self._store_local, owner))
+
+    def _store_back(self, owner: Any, path: Path, name: str, value: Any = _ABSENT) -> None:
+        """Allowed only for the array that `self.w -= step` has just updated in place."""
+        if not isinstance(value, Traced) or value.path is None:
+            refuse_store(f"{path.label}.{name}")
+        try:
+            is_unchanged = self.attribute(owner, name) is value
+        except AttributeError:
+            is_unchanged = False
+        if not is_unchanged:
+            refuse_store(f"{path.label}.{name}")
+
+    def _store_local(self, owner: Any, name: str, value: Any = _ABSENT) -> None:
+        member = class_member(type(owner), name)
+        if value is _ABSENT:
+            delattr(owner, name)
+        elif (setter := user_method(type(owner), "__setattr__")) is not None:
+            self._callee(setter)(owner, name, value)
+        elif type(member) is property and member.fset is not None:
+            self._callee(member.fset)(owner, value)
+        else:
+            setattr(owner, name, value)
+
+    def identical(self, a: Any, b: Any) -> bool:
+        """`a is b`. One outside value reached in two ways has two stand-ins."""
+        first, second = self._outside.path_of(a), self._outside.path_of(b)
+        if a is b or first is None or second is None:
+            return a is b
+        answer = _original(a) is _original(b)
+        self._guards.require(f"({first.variable} is {second.variable}) is {answer}")
+        return answer
+
+
+def _original(value: Any) -> Any:
+    if isinstance(value, StandIn | Opaque):
+        return value.tenfold_original
+    if isinstance(value, Traced):
+        return value.known.value() if value.known else value.storage.input.sample
+    return value
+
+
+def _load_once(owner: Any, name: str) -> None:
+    """`from package import module` must import the module if nothing has yet."""
+    is_missing = not hasattr(owner, name) and hasattr(owner, "__path__")
+    if is_missing and importlib.util.find_spec(f"{owner.__name__}.{name}") is not None:
+        importlib.import_module(f"{owner.__name__}.{name}")
+
+
+def _contents(cell: types.CellType) -> Any:
+    try:
+        return cell.cell_contents
+    except ValueError:
+        return _ABSENT
+
+
+def _set_on_array(array: Traced, name: str, value: Any = _ABSENT) -> None:
+    refuse(f"setting `{name}` on an array is not supported", "Make a new array or a view instead.")
+
+
+class _Target:
+    """Hands `target.name = value` and `del target.name` to a function."""
+
+    _store: Callable[..., None]
+
+    def __init__(self, store: Callable[..., None]) -> None:
+        object.__setattr__(self, "_store", store)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        self._store(name, value)
+
+    def __delattr__(self, name: str) -> None:
+        self._store(name)

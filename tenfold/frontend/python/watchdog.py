@@ -1,0 +1,58 @@
+"""Stops user code that would run without the hooks, and so read or change state unseen."""
+
+from __future__ import annotations
+
+import gc
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from types import CodeType, FrameType
+from typing import Any
+
+from tenfold.frontend.source import frames, is_user_scope
+from tenfold.frontend.trace import Trace
+
+# These only make text, or are not called by the function at all.
+_HARMLESS = frozenset({"__repr__", "__str__", "__format__", "__del__"})
+
+
+class Watchdog:
+    def __init__(self, trace: Trace, is_hooked: Callable[[CodeType], bool]) -> None:
+        self._trace, self._is_hooked = trace, is_hooked
+        self._pauses = 0
+        self._debugger: Any = None
+
+    @contextmanager
+    def watching(self) -> Iterator[None]:
+        self._debugger, was_collecting = sys.gettrace(), gc.isenabled()
+        gc.disable()  # a collection could run anybody's finalisers in the middle of the trace
+        sys.settrace(self._on_call)
+        try:
+            yield
+        finally:
+            sys.settrace(self._debugger)
+            if was_collecting:
+                gc.enable()
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        self._pauses += 1
+        try:
+            yield
+        finally:
+            self._pauses -= 1
+
+    def _on_call(self, frame: FrameType, event: str, arg: Any) -> None:
+        if self._pauses or not is_user_scope(frame.f_globals) or self._is_hooked(frame.f_code):
+            return
+        for caller in frames():
+            code = caller.f_code
+            if code.co_name in _HARMLESS or code.co_filename.startswith("<frozen importlib"):
+                return
+            if self._is_hooked(code):
+                break
+        self._trace.refuse(
+            f"`{frame.f_code.co_qualname}` is called here in a way that tenfold cannot follow, so "
+            "what it reads could go stale",
+            "Call it by name, as a function or a method, or use it outside the compiled function.",
+        )

@@ -1,0 +1,108 @@
+"""Splits what a function returns into the program's results and the Python that rebuilds it."""
+
+from __future__ import annotations
+
+import collections
+import inspect
+import types
+from typing import Any
+
+import numpy as np
+from xdsl.ir import SSAValue
+
+from tenfold.frontend.python.outside import Outside, is_immutable, is_unique
+from tenfold.frontend.source import is_user_class
+from tenfold.frontend.trace import Trace
+from tenfold.frontend.traced import UNKNOWN_TEXT, TracedArray, TracedFloat
+
+
+def _instance(cls: Any, attributes: dict[str, Any]) -> Any:
+    instance = cls.__new__(cls)
+    for name, value in attributes.items():
+        object.__setattr__(instance, name, value)
+    return instance
+
+
+def _read_only(array: np.ndarray) -> np.ndarray:
+    array.flags.writeable = False
+    return array
+
+
+class Results:
+    """`lines` rebuild the value from `r0`, `r1`, ...: the arrays that the program gives."""
+
+    def __init__(self, trace: Trace, outside: Outside, value: Any) -> None:
+        self._trace, self._outside, self._constant = trace, outside, trace.guards.constant
+        self.references: list[SSAValue] = []
+        self.dtypes: list[np.dtype] = []
+        self.lines: list[str] = []
+        self._built: dict[int, tuple[Any, str | None]] = {}
+        self.lines.append(f"return {self._name(value)}")
+
+    def _name(self, value: Any) -> str:
+        """An object that appears twice in the value is built once."""
+        if (path := self._outside.path_of(value)) is not None:
+            return path.variable
+        if id(value) not in self._built:
+            self._built[id(value)] = (value, None)
+            expression = self._expression(value)
+            if not expression.isidentifier():
+                self.lines.append(f"b{len(self.lines)} = {expression}")
+                expression = f"b{len(self.lines) - 1}"
+            self._built[id(value)] = (value, expression)
+        if (name := self._built[id(value)][1]) is None:
+            self._trace.refuse("the result contains itself", "Return a value with no cycle.")
+        return name
+
+    def _array(self, array: TracedArray) -> str:
+        self.references.append(array.storage.reference(array.layout))
+        self.dtypes.append(array.dtype)
+        return f"r{len(self.references) - 1}"
+
+    def _entries(self, entries: Any) -> str:
+        return "{" + ", ".join(f"{self._name(k)}: {self._name(v)}" for k, v in entries) + "}"
+
+    def _expression(self, value: Any) -> str:
+        kind, constant = type(value), self._constant
+        if kind is TracedFloat:
+            return f"{self._array(TracedArray.of(value.term))}.item()"
+        if kind is TracedArray:
+            name = self._array(value)
+            if value.is_scalar:
+                return f"{name}[()]"
+            return name if value.writeable else f"{constant(_read_only)}({name})"
+        if kind is np.ndarray and not value.dtype.hasobject:
+            return f"{constant(value)}.copy('K')"
+        if kind is str and UNKNOWN_TEXT in value:
+            self._trace.refuse(
+                "the result holds the text of an array, whose values are not known while compiling",
+                "Return the array, and format it outside the compiled function.",
+            )
+        if is_immutable(value) or (is_unique(value) and not self._is_local_function(value)):
+            return constant(value)
+        if kind in (dict, collections.OrderedDict):
+            return f"{constant(kind)}({self._entries(value.items())})"
+        if kind in (list, set) or issubclass(kind, tuple):
+            items = "".join(f"{self._name(item)}, " for item in value)
+            if kind in (list, tuple):
+                return f"[{items}]" if kind is list else f"({items})"
+            return (
+                f"set(({items}))" if kind is set else f"tuple.__new__({constant(kind)}, ({items}))"
+            )
+        is_record = is_user_class(kind) and kind.__new__ is object.__new__
+        if is_record or kind is types.SimpleNamespace:
+            return f"{constant(_instance)}({constant(kind)}, {self._entries(_attributes(value))})"
+        self._trace.refuse(
+            f"a {kind.__name__} cannot be returned from a compiled function",
+            "Return arrays and scalars, inside tuples, lists, dicts or dataclasses if you like.",
+        )
+
+    @staticmethod
+    def _is_local_function(value: Any) -> bool:
+        return type(value) is types.FunctionType and "<locals>" in value.__code__.co_qualname
+
+
+def _attributes(instance: Any) -> list[tuple[str, Any]]:
+    slots = inspect.getmembers_static(type(instance), inspect.ismemberdescriptor)
+    names = [name for name, _ in slots if name != "__dict__" and hasattr(instance, name)]
+    return [*getattr(instance, "__dict__", {}).items(), *((n, getattr(instance, n)) for n in names)]

@@ -1,0 +1,89 @@
+"""Which code is the user's, and where in it the trace is."""
+
+from __future__ import annotations
+
+import importlib.util
+import linecache
+import os
+import sys
+import sysconfig
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cache
+from types import CodeType, FrameType
+from typing import Any
+
+_OWN_PACKAGES = (
+    *("tenfold", "numpy", "ml_dtypes", "bytecode"),
+    *("xdsl", "immutabledict", "ordered_set", "typing_extensions"),
+)
+_STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
+_INSTALLED = ("site-packages", "dist-packages", sysconfig.get_path("purelib"))
+
+
+@cache
+def _own_paths() -> tuple[str, ...]:
+    specs = filter(None, map(importlib.util.find_spec, _OWN_PACKAGES))
+    return tuple(str(spec.origin).removesuffix("__init__.py") for spec in specs)
+
+
+def _is_installed(file: str) -> bool:
+    return any(folder in file for folder in _INSTALLED)
+
+
+@cache
+def _is_library_file(file: str) -> bool:
+    is_standard = file.startswith(_STANDARD_LIBRARY) and not _is_installed(file)
+    return is_standard or file.startswith(_own_paths())
+
+
+def is_user_scope(scope: Mapping[str, Any]) -> bool:
+    """Whether these globals belong to code that is not Python's, NumPy's or tenfold's own."""
+    file = scope.get("__file__")
+    if isinstance(file, str):
+        return not _is_library_file(file)
+    return getattr(scope.get("__spec__"), "origin", None) not in ("built-in", "frozen")
+
+
+def is_user_class(cls: type) -> bool:
+    module = sys.modules.get(cls.__module__)
+    return module is None or is_user_scope(vars(module))
+
+
+@dataclass(frozen=True)
+class Place:
+    file: str
+    line: int
+    function: str
+
+    @staticmethod
+    def of(code: CodeType, line: int | None = None) -> Place:
+        return Place(code.co_filename, line or code.co_firstlineno, code.co_name)
+
+    @property
+    def text(self) -> str:
+        return linecache.getline(self.file, self.line).strip()
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}, in {self.function}"
+
+
+def frames() -> Iterator[FrameType]:
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None:
+        yield frame
+        frame = frame.f_back
+
+
+def user_place(outermost: FrameType | None) -> Place | None:
+    """The innermost line of the user's own that is running, or else of an installed package."""
+    fallback = None
+    for frame in frames():
+        if frame is outermost:
+            break
+        if is_user_scope(frame.f_globals):
+            place = Place.of(frame.f_code, frame.f_lineno)
+            if not _is_installed(place.file) and place.file != "<string>":
+                return place
+            fallback = fallback or place
+    return fallback

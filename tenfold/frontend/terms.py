@@ -1,0 +1,141 @@
+"""Tensor-stage values with operators: the level at which NumPy's functions are composed.
+
+A `Term` broadcasts like an array but never promotes: the operands of a primitive must already
+have one dtype, and a Python number takes that dtype. Scalars stay scalars.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from xdsl.dialects.builtin import TensorType
+from xdsl.ir import Operation, SSAValue
+
+from tenfold.dialect.elementwise import ELEMENTWISE_OPS
+from tenfold.dialect.references import CheckOp
+from tenfold.dialect.types import Shape, dtype_of, kind_of, number_attribute, shape_of
+from tenfold.dialect.values import BitcastOp, BroadcastOp, ConstantOp, ConvertOp, constant_value
+from tenfold.frontend.trace import current, printable
+
+
+def _operator(name: str, *, reflected: bool = False) -> Callable[..., Term]:
+    return lambda *operands: apply(name, *(operands[::-1] if reflected else operands))
+
+
+class Term:
+    __slots__ = ("dtype", "shape", "value")
+
+    def __init__(self, value: SSAValue) -> None:
+        self.value, self.dtype, self.shape = value, dtype_of(value.type), shape_of(value.type)
+
+    @property
+    def kind(self) -> str:
+        return kind_of(self.dtype)
+
+    @property
+    def is_tensor(self) -> bool:
+        return isinstance(self.value.type, TensorType)
+
+    @property
+    def constant(self) -> Any:
+        """The NumPy scalar that every element is known to be, or None."""
+        return constant_value(self.value, through_broadcast=True)
+
+    def astype(self, dtype: Any) -> Term:
+        dtype = np.dtype(dtype)
+        return self if dtype == self.dtype else emit(ConvertOp.of(self.value, dtype))
+
+    def bitcast(self, dtype: Any) -> Term:
+        return emit(BitcastOp.of(self.value, np.dtype(dtype)))
+
+    def broadcast(self, shape: Shape) -> Term:
+        """A tensor of this shape, even from a scalar."""
+        if self.is_tensor and self.shape == shape:
+            return self
+        return emit(BroadcastOp.of(self.value, shape))
+
+    def like(self, other: Term | float) -> Term:
+        return other if isinstance(other, Term) else constant(other, self.dtype)
+
+    def __bool__(self) -> bool:
+        raise TypeError("a term has no truth while tracing: use select()")
+
+    __add__, __radd__ = _operator("add"), _operator("add", reflected=True)
+    __sub__, __rsub__ = _operator("subtract"), _operator("subtract", reflected=True)
+    __mul__, __rmul__ = _operator("multiply"), _operator("multiply", reflected=True)
+    __truediv__, __rtruediv__ = _operator("divide"), _operator("divide", reflected=True)
+    __floordiv__, __mod__ = _operator("floor_divide"), _operator("remainder")
+    __and__, __or__, __xor__ = map(_operator, ("bitwise_and", "bitwise_or", "bitwise_xor"))
+    __lshift__, __rshift__ = _operator("left_shift"), _operator("right_shift")
+    __neg__, __invert__ = _operator("negative"), _operator("invert")
+    __lt__, __le__ = _operator("less"), _operator("less_equal")
+    __gt__, __ge__ = _operator("greater"), _operator("greater_equal")
+
+    def __eq__(self, other: Term | float) -> Term:  # type: ignore[override]
+        return apply("equal", self, other)
+
+    def __ne__(self, other: Term | float) -> Term:  # type: ignore[override]
+        return apply("not_equal", self, other)
+
+    def __abs__(self) -> Term:
+        return self if self.kind in "bu" else apply("absolute", self)
+
+
+def emit(op: Operation) -> Term:
+    return Term(current().cursor.folded(op))
+
+
+def constant(number: Any, dtype: np.dtype) -> Term:
+    """Raises OverflowError, as NumPy does, for a Python int that does not fit.
+
+    One literal gives one op, so that repeated expressions are found. Numbers that are merely
+    equal do not: they may be sizes, and sharing them would tie the code to those sizes.
+    """
+    trace = current()
+    is_literal = type(number) is float or (type(number) is int and -4 <= number <= 4)
+    key = (id(number), dtype)
+    if is_literal and key in trace.constants:
+        return Term(trace.constants[key][1])
+    with np.errstate(all="ignore"):
+        value = trace.cursor.value(ConstantOp.of(number_attribute(np.array(number, dtype).flat[0])))
+    if is_literal:
+        trace.constants[key] = (number, value)
+    return Term(value)
+
+
+def common_shape(*shapes: Shape) -> Shape:
+    distinct = set(shapes) - {()}
+    if len(distinct) <= 1:
+        return next(iter(distinct), ())
+    try:
+        return np.broadcast_shapes(*shapes)
+    except ValueError:
+        listed = " ".join(str(shape).replace(" ", "") for shape in shapes)
+        raise ValueError(f"operands could not be broadcast together with shapes {listed}") from None
+
+
+def apply(name: str, *operands: Term | float) -> Term:
+    """Emit the elementwise primitive of this name."""
+    op = ELEMENTWISE_OPS[name]
+    codes = op.PRIMITIVE.operand_codes
+    typed = (o for o, code in zip(operands, codes, strict=True) if code == "T")
+    model = next(operand for operand in typed if isinstance(operand, Term))
+    terms = [model.like(operand) for operand in operands]
+    if any(term.is_tensor for term in terms):
+        shape = common_shape(*(term.shape for term in terms))
+        terms = [term.broadcast(shape) for term in terms]
+    return emit(op.of(*(term.value for term in terms)))
+
+
+def select(condition: Term, if_true: Term | float, if_false: Term | float) -> Term:
+    return apply("select", condition, if_true, if_false)
+
+
+def check(condition: Term, error: type[Exception], message: str) -> None:
+    """Make the call raise unless the condition holds everywhere."""
+    trace = current()
+    if not condition.constant:
+        text = printable(f"{message} ({trace.place})")
+        trace.cursor.insert(CheckOp.of(condition.value, error.__name__, text))

@@ -1,0 +1,135 @@
+"""One run of a function on traced arrays: the IR so far, its inputs, and what it assumed."""
+
+from __future__ import annotations
+
+import re
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import lru_cache
+from types import FrameType
+from typing import Any, NoReturn
+
+import numpy as np
+from xdsl.dialects.builtin import FileLineColLoc, IntAttr, ModuleOp, StringAttr
+from xdsl.dialects.func import FuncOp, ReturnOp
+from xdsl.ir import Attribute, Block, Region, SSAValue
+
+from tenfold.dialect.cursor import Cursor
+from tenfold.dialect.program import new_module, set_overlaps
+from tenfold.errors import TraceError
+from tenfold.frontend.guards import Guards, Path
+from tenfold.frontend.source import Place, user_place
+
+_ACTIVE = threading.local()
+
+
+@dataclass
+class Input:
+    """An array or a run-time scalar that each call fetches and passes to the program."""
+
+    path: Path
+    sample: Any
+    value: SSAValue
+    is_written: bool = False
+
+
+class Trace:
+    def __init__(self, name: str, start: Place, caller: FrameType | None) -> None:
+        self.name, self._start, self._caller = name, start, caller
+        self.guards = Guards()
+        self.cursor = Cursor(Block())
+        self.inputs: list[Input] = []
+        # Reads since the last write, and constants: asking again gives the same value.
+        self.reads: dict[object, SSAValue] = {}
+        self.constants: dict[object, tuple[object, SSAValue]] = {}
+        self.refusal: TraceError | None = None
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        _ACTIVE.trace = self
+        try:
+            yield
+        finally:
+            _ACTIVE.trace = self._caller = None
+
+    @property
+    def place(self) -> Place:
+        return user_place(self._caller) or self._start
+
+    def locate(self) -> None:
+        """Give the ops that follow the user's current line."""
+        place = self.place
+        self.cursor.location = _location(place.file, place.line)
+
+    def refuse(self, cause: str, way_out: str) -> NoReturn:
+        """Raise a TraceError. It is remembered, so that catching it cannot hide it."""
+        place = self.place
+        quoted = f"\n    {place.text}" if place.text else ""
+        error = TraceError(f"{place}: {cause}. {way_out}{quoted}")
+        self.refusal = self.refusal or error
+        raise error
+
+    def add_input(self, path: Path, sample: Any, type: Attribute) -> Input:
+        block = self.cursor.block
+        value = block.insert_arg(type, len(block.args))
+        value.name_hint = _identifier(path.label)
+        self.inputs.append(Input(path, sample, value))
+        return self.inputs[-1]
+
+    @property
+    def written(self) -> list[int]:
+        return [number for number, input in enumerate(self.inputs) if input.is_written]
+
+    def finish(self, results: Sequence[SSAValue]) -> ModuleOp:
+        block = self.cursor.block
+        block.add_op(ReturnOp.create(operands=results))
+        types = (block.arg_types, [result.type for result in results])
+        function = FuncOp(_identifier(self.name), types, Region(block))
+        set_overlaps(function, self._overlaps())
+        return new_module(function)
+
+    def _overlaps(self) -> list[tuple[int, int]]:
+        """Overlap only matters, and is only checked on later calls, where something is written."""
+        samples = [input.sample for input in self.inputs]
+        pairs = {
+            (min(a, b), max(a, b))
+            for a in self.written
+            for b, other in enumerate(samples)
+            if a != b and isinstance(other, np.ndarray) and np.may_share_memory(samples[a], other)
+        }
+        return sorted(pairs)
+
+
+def is_tracing() -> bool:
+    return getattr(_ACTIVE, "trace", None) is not None
+
+
+def current() -> Trace:
+    trace: Trace | None = getattr(_ACTIVE, "trace", None)
+    if trace is None:
+        raise TraceError(
+            f"{user_place(None)}: a traced value is used after its function has returned. "
+            "Return it from the compiled function instead."
+        )
+    return trace
+
+
+def refuse(cause: str, way_out: str) -> NoReturn:
+    current().refuse(cause, way_out)
+
+
+@lru_cache(maxsize=256)
+def _location(file: str, line: int) -> FileLineColLoc:
+    return FileLineColLoc(StringAttr(printable(file)), IntAttr(line), IntAttr(0))
+
+
+def printable(text: str) -> str:
+    """Without the lone surrogates that stand for undecodable bytes in a file name."""
+    return text.encode(errors="replace").decode()
+
+
+def _identifier(label: str) -> str:
+    name = re.sub(r"[^A-Za-z0-9]+", "_", label).strip("_")
+    return name if name[:1].isalpha() else f"v{name}"

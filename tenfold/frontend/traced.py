@@ -1,0 +1,288 @@
+"""What a function sees in place of its arrays and run-time scalars.
+
+These classes only hold state and hand every operation to `dispatch`, which finds its meaning.
+"""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from tenfold.dialect.layout import Layout
+from tenfold.dialect.types import Shape
+from tenfold.frontend.guards import Path
+from tenfold.frontend.storage import ConstantStorage, InputStorage, Storage
+from tenfold.frontend.terms import Term
+from tenfold.frontend.trace import current
+
+# Starts the text of a value that is not known, so that such text can be kept out of results.
+UNKNOWN_TEXT = "<traced "
+
+ARITHMETIC = (
+    *("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul"),
+    *("lshift", "rshift", "and", "or", "xor"),
+)
+COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
+
+
+@dataclass(frozen=True)
+class Method:
+    """`array.name(...)` as a function of the array."""
+
+    name: str
+
+    def __call__(self, array: Any, /, *args: Any, **kwargs: Any) -> Any:
+        return getattr(array, self.name)(*args, **kwargs)
+
+
+@dataclass(frozen=True)
+class Property:
+    """`array.name` as a function of the array."""
+
+    name: str
+
+    def __call__(self, array: Any) -> Any:
+        return getattr(array, self.name)
+
+
+@dataclass(frozen=True)
+class Known:
+    """A scalar that is not built into the trace, but that Python can compute before each call."""
+
+    value: Callable[[], Any]
+    variable: Callable[[], str]
+    """Adds its computation to the guards, and names the result."""
+
+
+def dispatch(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    from tenfold.frontend.dispatch import call  # it is built on these classes
+
+    return call(function, args, kwargs)
+
+
+class Traced:
+    __slots__ = ("known", "path")
+
+    def __init__(self) -> None:
+        self.known: Known | None = None
+        self.path: Path | None = None
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
+        return dispatch(ufunc if method == "__call__" else getattr(ufunc, method), *args, **kwargs)
+
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        return dispatch(function, *args, **kwargs)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        from tenfold.frontend.dispatch import concrete
+
+        return np.array(concrete(self, "converting it to a plain array"), dtype, copy=True)
+
+    def __getattr__(self, name: str) -> Any:
+        member = None if name.startswith("__") else getattr(self.__class__, name, None)
+        if member is None:
+            raise AttributeError(f"'{self.__class__.__name__}' object has no attribute '{name}'")
+        if callable(member):
+            return partial(dispatch, Method(name), self)
+        return dispatch(Property(name), self)
+
+    @property
+    def has_value(self) -> bool:
+        return self.known is not None
+
+    @property
+    def description(self) -> str:
+        raise NotImplementedError
+
+    def __repr__(self) -> str:
+        return dispatch(repr, self) if self.has_value else f"{UNKNOWN_TEXT}{self.description}>"
+
+    def __str__(self) -> str:
+        return dispatch(str, self) if self.has_value else repr(self)
+
+    def __format__(self, spec: str) -> str:
+        return dispatch(format, self, spec) if self.has_value else repr(self)
+
+
+def _binary(function: Callable[..., Any], *, reflected: bool = False) -> Callable[..., Any]:
+    def method(self: Traced, other: Any) -> Any:
+        # As in NumPy, an object that opts out of ufuncs gets to handle the operator itself.
+        if not isinstance(other, Traced) and getattr(type(other), "__array_ufunc__", 0) is None:
+            return NotImplemented
+        return dispatch(function, other, self) if reflected else dispatch(function, self, other)
+
+    return method
+
+
+def _forward(function: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda self, *args: dispatch(function, self, *args)
+
+
+def _add_operators() -> None:
+    for name in (*ARITHMETIC, "divmod"):
+        function = getattr(operator, f"__{name}__", divmod)
+        setattr(Traced, f"__{name}__", _binary(function))
+        setattr(Traced, f"__r{name}__", _binary(function, reflected=True))
+    for name in ARITHMETIC:
+        setattr(TracedArray, f"__i{name}__", _binary(getattr(operator, f"__i{name}__")))
+    for name in COMPARISONS:
+        setattr(Traced, f"__{name}__", _binary(getattr(operator, name)))
+    for function in (
+        *(operator.neg, operator.pos, operator.abs, operator.invert, operator.index),
+        *(bool, int, float, complex, round, hash, math.floor, math.ceil, math.trunc),
+    ):
+        setattr(Traced, f"__{function.__name__}__", _forward(function))
+    for function in (operator.getitem, operator.setitem, operator.contains):
+        setattr(TracedArray, f"__{function.__name__}__", _forward(function))
+
+
+class TracedFloat(Traced):
+    """A Python float whose value comes with each call. It is weak, as Python's own are."""
+
+    __slots__ = ("term",)
+
+    def __init__(self, term: Term) -> None:
+        super().__init__()
+        self.term = term
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return float
+
+    @property
+    def description(self) -> str:
+        return "float"
+
+
+class TracedArray(Traced):
+    """An ndarray or, if `is_scalar`, a NumPy scalar."""
+
+    __slots__ = ("dtype", "is_scalar", "layout", "storage", "writeable")
+
+    def __init__(
+        self,
+        storage: Storage,
+        layout: Layout,
+        dtype: np.dtype,
+        *,
+        is_scalar: bool = False,
+        writeable: bool = True,
+    ) -> None:
+        super().__init__()
+        self.storage, self.layout, self.dtype = storage, layout, dtype
+        self.is_scalar, self.writeable = is_scalar, writeable and not is_scalar
+
+    @staticmethod
+    def of(term: Term, layout: Layout | None = None, *, is_scalar: bool = False) -> TracedArray:
+        """A new array that holds `term`."""
+        layout = layout or Layout.dense(term.shape)
+        storage = Storage(
+            term.dtype, layout, term.broadcast(layout.shape) if layout.shape else term
+        )
+        return TracedArray(storage, layout, term.dtype, is_scalar=is_scalar)
+
+    @staticmethod
+    def empty(dtype: np.dtype, layout: Layout) -> TracedArray:
+        return TracedArray(Storage(dtype, layout), layout, dtype)
+
+    def with_layout(self, layout: Layout, *, writeable: bool = True) -> TracedArray:
+        """A view of this array's memory."""
+        if self.is_scalar:
+            return TracedArray.of(self.term).with_layout(layout, writeable=writeable)
+        return TracedArray(self.storage, layout, self.dtype, writeable=self.writeable and writeable)
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return self.dtype.type if self.is_scalar else np.ndarray
+
+    @property
+    def term(self) -> Term:
+        """The values that the array holds now."""
+        self._check_trace()
+        return self.storage.read(self.layout)
+
+    def assign(self, term: Term) -> None:
+        self._check_trace()
+        if not self.writeable:
+            raise ValueError("assignment destination is read-only")
+        self.storage.write(self.layout, term.astype(self.dtype.newbyteorder("=")))
+
+    def _check_trace(self) -> None:
+        if self.storage.trace is not current():
+            current().refuse(
+                "this array belongs to another call of a compiled function",
+                "Return it from that function, and pass it to this one.",
+            )
+
+    @property
+    def has_value(self) -> bool:
+        return self.known is not None or self.storage.is_constant
+
+    def constant_view(self) -> np.ndarray:
+        assert isinstance(self.storage, ConstantStorage)
+        offset = self.layout.offset * self.itemsize if self.size else 0
+        bytes = self.storage.data.view(np.uint8)
+        view: np.ndarray = np.ndarray(self.shape, self.dtype, bytes, offset, self.strides)
+        view.flags.writeable = self.writeable
+        return view
+
+    @property
+    def description(self) -> str:
+        return f"{self.dtype}[{', '.join(map(str, self.shape))}]"
+
+    @property
+    def origin(self) -> str | None:
+        """The name of the input whose memory this is."""
+        if isinstance(self.storage, InputStorage):
+            return self.storage.input.path.label
+        return None if self.path is None else self.path.label
+
+    @property
+    def shape(self) -> Shape:
+        return self.layout.shape
+
+    @property
+    def ndim(self) -> int:
+        return len(self.layout.shape)
+
+    @property
+    def size(self) -> int:
+        return self.layout.size
+
+    @property
+    def itemsize(self) -> int:
+        return self.dtype.itemsize
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.itemsize
+
+    @property
+    def strides(self) -> Shape:
+        return tuple(stride * self.storage.dtype.itemsize for stride in self.layout.strides)
+
+    def is_contiguous(self, order: str) -> bool:
+        """In the order "C" or "F"."""
+        axes = range(self.ndim) if order == "C" else range(self.ndim)[::-1]
+        dense = Layout.dense(self.shape, axes).strides
+        wanted = Layout(self.shape, tuple(stride * self.itemsize for stride in dense))
+        return self.size == 0 or wanted.same_elements(Layout(self.shape, self.strides))
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("len() of unsized object")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[Any]:
+        if not self.shape:
+            raise TypeError("iteration over a 0-d array")
+        return (dispatch(operator.getitem, self, row) for row in range(self.shape[0]))
+
+
+_add_operators()

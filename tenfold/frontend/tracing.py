@@ -1,0 +1,99 @@
+"""Traces one call of a function into a tensor-stage module."""
+
+from __future__ import annotations
+
+import inspect
+import sys
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from xdsl.dialects.builtin import ModuleOp
+
+from tenfold.dialect.program import entry_of
+from tenfold.frontend.guards import Path
+from tenfold.frontend.python.calls import Calls
+from tenfold.frontend.python.outside import Outside
+from tenfold.frontend.results import Results
+from tenfold.frontend.source import Place, user_place
+from tenfold.frontend.trace import Trace
+from tenfold.jit.compiler import CodeCache
+from tenfold.jit.cpu.executable import bind
+
+
+@dataclass(frozen=True)
+class TracedCall:
+    trace: Trace
+    module: ModuleOp
+    results: Results
+    error: Exception | None
+    """What the function raised. The module then holds what it did before that."""
+
+    def compile(self, cache: CodeCache) -> Callable[..., Any]:
+        """Give `call(args, kwargs)`, which answers MISS where this trace does not apply."""
+        trace, inputs = self.trace, self.trace.inputs
+        code = cache.code_for(self.module)
+        samples = [input.sample for input in inputs]
+        executable = bind(code, entry_of(self.module), samples, trace.written, self.results.dtypes)
+        arguments = ", ".join(input.path.variable for input in inputs)
+        lines = [f"r = {trace.guards.constant(executable.call)}({arguments})"]
+        lines += ["if r is NotImplemented: return MISS"]
+        lines += [f"r{n} = r[{position}]" for n, position in enumerate(executable.positions)]
+        return trace.guards.function(trace.name, lines + self.results.lines)
+
+
+def trace_call(
+    function: Callable[..., Any],
+    args: tuple[Any, ...],
+    kwargs: Mapping[str, Any],
+    floats_seen: dict[str, Any],
+) -> TracedCall:
+    code = getattr(inspect.unwrap(function), "__code__", None)
+    start = Place.of(code) if code else user_place(None) or Place("<unknown>", 0, "")
+    trace = Trace(getattr(function, "__name__", type(function).__name__), start, sys._getframe())
+    outside = Outside(trace, floats_seen)
+    calls = Calls(trace, outside)
+    value = error = None
+    with trace.active():
+        args, kwargs = _bring_in_arguments(function, args, kwargs, trace, outside)
+        root = outside.bring_in(function, trace.guards.root(function, trace.name))
+        with calls.hooking():
+            try:
+                value = calls.callee(root)(*args, **kwargs)
+            except Exception as raised:
+                error = raised
+        if trace.refusal is not None:
+            raise trace.refusal
+        results = Results(trace, outside, value)
+        outside.guard_distinct_objects()
+        return TracedCall(trace, trace.finish(results.references), results, error)
+
+
+def _bring_in_arguments(
+    function: Callable[..., Any],
+    args: tuple[Any, ...],
+    kwargs: Mapping[str, Any],
+    trace: Trace,
+    outside: Outside,
+) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    """In the order of the parameters, so that a call by keyword gives the same program."""
+    guards = trace.guards
+    guards.require(f"len(args) == {len(args)}")
+    keys = guards.constant(tuple(kwargs))
+    guards.require(f"tuple(kwargs) == {keys}" if kwargs else "not kwargs")
+    try:
+        parameters = inspect.signature(function).parameters
+    except ValueError:
+        parameters = {}  # type: ignore[assignment]
+    names = [name for name, p in parameters.items() if p.kind <= p.POSITIONAL_OR_KEYWORD]
+
+    def bring_in(container: str, key: Any, value: Any, label: str) -> Any:
+        return outside.bring_in(value, guards.item(Path(container, label, True), key, label))
+
+    positional = tuple(
+        bring_in("args", n, value, names[n] if n < len(names) else f"args[{n}]")
+        for n, value in enumerate(args)
+    )
+    in_order = dict.fromkeys([*(name for name in parameters if name in kwargs), *kwargs])
+    named = {name: bring_in("kwargs", name, kwargs[name], name) for name in in_order}
+    return positional, {name: named[name] for name in kwargs}
