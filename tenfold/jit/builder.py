@@ -17,6 +17,7 @@ class Module:
     def __init__(self) -> None:
         self.functions: dict[str, Function] = {}
         self._globals: dict[str, str] = {}
+        self._names_by_text: dict[str, str] = {}
 
     def define(
         self,
@@ -30,6 +31,13 @@ class Module:
         function = Function(self, name, result, parameters, exported, attributes)
         self.functions[name] = function
         return function
+
+    def unique(self, function: Function) -> str:
+        """The name to call a finished function by. A twin of an earlier one is dropped."""
+        text = str(function).replace(f"@{function.name}(", "@(")
+        if (name := self._names_by_text.setdefault(text, function.name)) != function.name:
+            del self.functions[function.name]
+        return name
 
     def declare(self, name: str, result: Type | None, parameters: Sequence[Type]) -> None:
         if name not in self._globals:

@@ -59,6 +59,11 @@ class _Run:
             raise TenfoldError(f"TENFOLD_DUMP must name a writable folder: {error}") from None
 
 
+def _machine_text(module: ModuleOp, stage: str, machine: Machine) -> str:
+    text = str(emit_host(body_of(module), machine).module)
+    return machine.optimized_ir(text) if stage == "llvm" else machine.assembly(text)
+
+
 class Lowered:
     """A function for one signature, at every stage of compilation."""
 
@@ -78,8 +83,7 @@ class Lowered:
         module = self._at(stage)
         if stage not in ("llvm", "asm"):
             return to_text(module, locations=locations)
-        text = str(emit_host(body_of(module), self._machine).module)
-        return self._machine.optimized_ir(text) if stage == "llvm" else self._machine.assembly(text)
+        return _machine_text(module, stage, self._machine)
 
     @property
     def kernel_count(self) -> int:
@@ -102,9 +106,8 @@ class CodeCache:
         if key not in self._code:
             run.apply(LOWER + cpu_passes(self._machine.vector_bits))
             if run.dumps:
-                text = str(emit_host(body_of(module), self._machine).module)
-                run.dump("llvm.ll", self._machine.optimized_ir(text))
-                run.dump("asm.s", self._machine.assembly(text))
+                run.dump("llvm.ll", _machine_text(module, "llvm", self._machine))
+                run.dump("asm.s", _machine_text(module, "asm", self._machine))
             self._code[key] = Code(body_of(module), self._machine)
             self.compiles += 1
         return self._code[key]

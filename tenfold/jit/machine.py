@@ -3,22 +3,17 @@
 from __future__ import annotations
 
 import itertools
-import os
-import threading
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache, cached_property
 
 from llvmlite import binding as llvm
+from llvmlite.binding.newpassmanagers import NewPassManager
 
 from tenfold.errors import TenfoldError
+from tenfold.jit.lock import COMPILING
 
-# LLVM's context is not thread-safe. Holding the lock across a fork leaves it free in the child.
-_LOCK = threading.RLock()
-os.register_at_fork(
-    before=_LOCK.acquire, after_in_parent=_LOCK.release, after_in_child=_LOCK.release
-)
 _LIBRARY_NUMBERS = itertools.count()
 
 
@@ -82,19 +77,22 @@ class Machine:
         # The passes have already chosen the vectors.
         options.loop_vectorization = options.slp_vectorization = options.loop_unrolling = False
         builder = llvm.create_pass_builder(self._target, options)
-        builder.getModulePassManager().run(module, builder)
+        passes = builder.getModulePassManager()
+        passes.run(module, builder)
+        NewPassManager._dispose(passes)  # llvmlite's own clean-up misses this, and leaks it
+        passes.detach()
         return module
 
     def optimized_ir(self, text: str) -> str:
-        with _LOCK, self._optimized(text) as module:
+        with COMPILING, self._optimized(text) as module:
             return str(module)
 
     def assembly(self, text: str) -> str:
-        with _LOCK, self._optimized(text) as module, _in_source_order():
+        with COMPILING, self._optimized(text) as module, _in_source_order():
             return str(self._target.emit_assembly(module))
 
     def object_code(self, text: str) -> bytes:
-        with _LOCK, self._optimized(text) as module, _in_source_order():
+        with COMPILING, self._optimized(text) as module, _in_source_order():
             return bytes(self._target.emit_object(module))
 
 
@@ -120,7 +118,7 @@ class Library:
             builder.import_symbol(name, address)
         for name in exports:
             builder.export_symbol(name)
-        with _LOCK:
+        with COMPILING:
             self._tracker = builder.link(_linker(), f"tenfold{next(_LIBRARY_NUMBERS)}")
 
     def __getitem__(self, name: str) -> int:

@@ -186,7 +186,7 @@ class Value:
         return self._compare("oge", "sge", "uge", other)
 
     def to(self, element: Type) -> Value:
-        """Convert each lane, as a C cast does. A float out of an integer's range gives any value."""
+        """Convert each lane, as a C cast does. A float that does not fit gives any integer."""
         source, target = self.type, element.with_lanes(self.type.lanes)
         if source == target:
             return self

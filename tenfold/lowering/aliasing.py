@@ -20,8 +20,13 @@ class Access:
     """None where the elements are only known at run time."""
 
     @staticmethod
+    def of(root: SSAValue, layout: Layout | None) -> Access:
+        """Accesses that reach the same elements in the same order compare equal."""
+        return Access(root, layout and layout.canonical)
+
+    @staticmethod
     def through(reference: SSAValue) -> Access:
-        return Access(root_of(reference), layout_of(reference))
+        return Access.of(root_of(reference), layout_of(reference))
 
 
 class Relation(Enum):
@@ -43,6 +48,6 @@ class Aliasing:
             return Relation.CROSSED if b.root in self.roots_near(a.root) else Relation.DISJOINT
         if a.layout is None or b.layout is None:
             return Relation.CROSSED
-        if a.layout.same_elements(b.layout):
+        if a.layout == b.layout:
             return Relation.ALIGNED
         return Relation.CROSSED if a.layout.may_intersect(b.layout) else Relation.DISJOINT

@@ -53,12 +53,12 @@ class FormKernelsPass(FunctionPass):
 
 
 def _is_sink(op: Operation) -> bool:
-    return isinstance(op, WriteOp) or (isinstance(op, CheckOp) and is_tensor(op.condition))
+    return isinstance(op, WriteOp | CheckOp)
 
 
 def _expression_of(value: SSAValue) -> set[Operation]:
     found: set[Operation] = set()
-    pending = [value]
+    pending = [value] if is_tensor(value) else []
     while pending:
         op = pending.pop().owner
         if not isinstance(op, ReadOp | BroadcastOp | CastOp | ElementwiseOp):
@@ -92,7 +92,7 @@ def _kernel_for(sink: Operation, position: dict[Operation, int]) -> KernelOp:
         address = _address(sink.reference, kernel)
         body.insert(StoreOp.of(scalars[tensor], root_of(sink.reference), address))
     else:
-        body.insert(sink.create(operands=[scalars[tensor]], properties=sink.properties))
+        body.insert(sink.create(operands=[scalars.get(tensor, tensor)], properties=sink.properties))
     return kernel
 
 

@@ -114,7 +114,7 @@ class _Kernel:
             _reuse(op, self._computed.setdefault(key, op.results[0]))
 
     def _note_access(self, op: AccessOp) -> None:
-        access = Access(root_of(op.buffer), self.op.layout_of(op))
+        access = Access.of(root_of(op.buffer), self.op.layout_of(op))
         known = access in self.values and access.layout is not None
         if access not in self.values:
             self._by_root[access.root].append(access)

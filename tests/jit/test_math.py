@@ -76,8 +76,10 @@ def test_a_result_does_not_depend_on_its_neighbours(name, dtype):
     order = np.random.default_rng(1).permutation(len(results))
     arguments, results = [argument[order] for argument in arguments], results[order]
     assert_same_bits(function(*arguments), results, arguments)
-    scalars = [function(*(argument[i, ...] for argument in arguments)) for i in range(300)]
-    assert_same_bits(np.array(scalars), results[:300], arguments)
+    # With a scalar exponent, `power` takes NumPy's exact paths for these three.
+    chosen = np.flatnonzero(~np.isin(arguments[-1], [2, 0.5, -1] if name == "power" else []))[:300]
+    scalars = [function(*(argument[i, ...] for argument in arguments)) for i in chosen]
+    assert_same_bits(np.array(scalars), results[chosen], [a[chosen] for a in arguments])
 
 
 def test_powers_of_two_and_their_logarithms_are_exact(dtype):

@@ -88,22 +88,25 @@ class _HostEmitter(_TileEmitter):
     def emit_function(self, body: FuncOp) -> None:
         function = self.function
         arguments, results = function.parameters
-        for number, argument in enumerate(body.args):
+        for argument in body.args:
             type = llvm_type(argument.type)
-            self.values[argument] = _slot(arguments, number, type).get().to(type)
+            self.values[argument] = _slot(arguments, argument.index, type).get().to(type)
 
         self.status = function.variable(function.constant(U32, 0))
         allocations = [op.memref for op in body.walk() if isinstance(op, memref.AllocOp)]
-        null = function.constant(POINTER, 0)
+        # What to free after a failure. As one array, it costs LLVM no phi for each exit.
+        live = function.stack_array(POINTER, len(allocations))
         self._live: dict[SSAValue, Cell] = {
-            buffer: function.variable(null) for buffer in allocations
+            buffer: item(live, number, POINTER) for number, buffer in enumerate(allocations)
         }
+        with function.count(0, len(allocations)) as number:
+            item(live, number, POINTER).set(0)
         with function.loop() as self._abandon_if:
-            for number, buffer in enumerate(self.emit_block(body.body.block)):
-                item(results, number, POINTER).set(buffer)
+            for position, buffer in enumerate(self.emit_block(body.body.block)):
+                item(results, position, POINTER).set(buffer)
             function.leave(0)
-        for cell in self._live.values():
-            function.call_void(RELEASE, cell.get())
+        with function.count(0, len(allocations)) as number:
+            function.call_void(RELEASE, item(live, number, POINTER).get())
         function.leave((-self.status.get()).to(I32))
 
     def emit_op(self, op: Operation) -> None:
@@ -174,4 +177,6 @@ class _HostEmitter(_TileEmitter):
         for number, value in enumerate(captured):
             cell = _slot(slots, number, value.type)
             cell.set(value.to(cell.type))
-        self.function.call_void(RUN_TILES, self.function.symbol(function.name), slots, tiles)
+        self.function.call_void(
+            RUN_TILES, self.function.symbol(module.unique(function)), slots, tiles
+        )

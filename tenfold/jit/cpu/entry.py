@@ -98,7 +98,8 @@ class Overlap:
 
 def _check_overlap(plan: _Reader, slots: Value) -> None:
     first, second = item(slots, plan.word()).get(), item(slots, plan.word()).get()
-    overlaps = (second < first + plan.word()) & (first < second + plan.word())
+    first_size, second_size = plan.word(), plan.word()
+    overlaps = (second < first + first_size) & (first < second + second_size)
     plan.require(overlaps.to(I64) == plan.word())
 
 

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import ctypes
 import os
-import threading
 
 from tenfold.errors import TenfoldError
 from tenfold.jit.builder import Module
 from tenfold.jit.cpu import buffers, entry, python_api, threads
+from tenfold.jit.lock import COMPILING
 from tenfold.jit.machine import Library, host
 
 
@@ -56,13 +56,12 @@ class Runtime:
         return int(ctypes.CFUNCTYPE(ctypes.c_int64)(self._library[buffers.IDLE_BYTES])())
 
 
-_LOCK = threading.Lock()
 _runtime: Runtime | None = None
 
 
 def runtime() -> Runtime:
     global _runtime
     if _runtime is None:
-        with _LOCK:
+        with COMPILING:
             _runtime = _runtime or Runtime()
     return _runtime

@@ -1,0 +1,88 @@
+// RUN: tenfold-opt %s --split-input-file --verify-diagnostics | filecheck %s
+
+// CHECK: tenfold.exp is not defined on int32
+func.func @wrong_kind(%x: i32) {
+  %y = tenfold.exp %x : i32
+  return
+}
+
+// -----
+// CHECK: operand 1 is f64, but must be f32
+func.func @no_promotion(%x: f32, %y: f64) {
+  %z = "tenfold.add"(%x, %y) : (f32, f64) -> f32
+  return
+}
+
+// -----
+// CHECK: shape (3,) does not broadcast to (3, 4)
+func.func @misaligned(%x: tensor<3xf32>) {
+  %y = tenfold.broadcast %x : tensor<3xf32> -> tensor<3x4xf32>
+  return
+}
+
+// -----
+// CHECK: cannot read the bits of float32 as int64
+func.func @wider(%x: f32) {
+  %y = tenfold.bitcast %x : f32 -> i64
+  return
+}
+
+// -----
+// CHECK: elements 6 to 9 are outside a buffer of 8
+func.func @view_past_the_end(%x: memref<8xf32>) {
+  %v = tenfold.view %x : memref<8xf32> -> memref<4xf32, strided<[1], offset: 6>>
+  return
+}
+
+// -----
+// CHECK: would write an element twice
+func.func @repeating_write(%x: memref<4xf32, strided<[0]>>, %a: tensor<4xf32>) {
+  tenfold.write %a, %x : memref<4xf32, strided<[0]>>
+  return
+}
+
+// -----
+// CHECK: memref<2xf32> takes 8 bytes, but got 4
+func.func @short_data() {
+  %d = tenfold.data "0000803f" : memref<2xf32>
+  return
+}
+
+// -----
+// CHECK: is not dense
+func.func @gaps() {
+  %t = tenfold.alloc : memref<4xf32, strided<[2]>>
+  return
+}
+
+// -----
+// CHECK: exit is not a built-in exception
+func.func @not_an_error(%ok: i1) {
+  tenfold.check %ok else exit "no" : i1
+  return
+}
+
+// -----
+// CHECK: elements 1 to 8 are outside a buffer of 8
+func.func @load_past_the_end(%x: memref<8xf32>) {
+  tenfold.kernel (%i) in (8) {
+    %a = tenfold.load %x[%i + 1] : memref<8xf32>
+  }
+  return
+}
+
+// -----
+// CHECK: two iterations store to the same element
+func.func @race(%x: memref<8xf32>, %a: f32) {
+  tenfold.kernel (%i) in (8) {
+    tenfold.store %a, %x[0] : memref<8xf32>
+  }
+  return
+}
+
+// -----
+// CHECK: uses %v before it is defined
+func.func @cycle() {
+  %v = tenfold.view %v : memref<8xf32> -> memref<8xf32>
+  return
+}

@@ -1,0 +1,35 @@
+// RUN: tenfold-opt %s -p tenfold-lower-kernels,tenfold-cpu-tile{vector_bits=512} | filecheck %s
+
+// CHECK-LABEL: @the_innermost_axis_is_the_vector_axis
+// CHECK:       "scf.parallel"
+// CHECK:         %stop = arith.minsi %{{\w+}}, %n
+// CHECK-NEXT:    scf.for %i = %start to %stop
+// CHECK:         } {tenfold.lanes = 16 : i64}
+func.func @the_innermost_axis_is_the_vector_axis(%x: memref<?xf64>, %s: f64, %n: index) {
+  tenfold.kernel (%i) in (%n) {
+    tenfold.store %s, %x[%i] : memref<?xf64>
+  }
+  return
+}
+
+// CHECK-LABEL: @a_tiny_axis_joins_the_next
+// CHECK:       } {tenfold.lanes = 3 : i64}
+// CHECK-NEXT:  } {tenfold.lanes = 16 : i64}
+func.func @a_tiny_axis_joins_the_next(%x: memref<?xf32>, %y: memref<?xf32>, %n: index) {
+  tenfold.kernel (%i, %j) in (%n, 3) {
+    %a = tenfold.load %x[%j] : memref<?xf32>
+    tenfold.store %a, %y[3 * %i + %j] : memref<?xf32>
+  }
+  return
+}
+
+// CHECK-LABEL: @rows_move_inside_for_a_transposed_operand
+// CHECK:       scf.for %j
+// CHECK-NEXT:    scf.for %i
+func.func @rows_move_inside_for_a_transposed_operand(%x: memref<?xf32>, %y: memref<?xf32>, %n: index) {
+  tenfold.kernel (%i, %j) in (%n, %n) {
+    %a = tenfold.load %x[%i + %n * %j] : memref<?xf32>
+    tenfold.store %a, %y[%n * %i + %j] : memref<?xf32>
+  }
+  return
+}

@@ -1,0 +1,66 @@
+// RUN: tenfold-opt %s -p tenfold-merge-kernels | filecheck %s
+
+// CHECK-LABEL: @a_temporary_disappears
+// CHECK-NEXT:  tenfold.kernel (%i) in (8) {
+// CHECK-NEXT:    %[[A:\w+]] = tenfold.load %x[%i]
+// CHECK-NEXT:    %[[E:\w+]] = tenfold.exp %[[A]]
+// CHECK-NEXT:    %[[S:\w+]] = tenfold.add %[[E]], %[[A]]
+// CHECK-NEXT:    tenfold.store %[[S]], %x[%i]
+// CHECK-NEXT:  }
+// CHECK-NEXT:  return
+func.func @a_temporary_disappears(%x: memref<8xf32>) {
+  %t = tenfold.alloc : memref<8xf32>
+  tenfold.kernel (%i) in (8) {
+    %a = tenfold.load %x[%i] : memref<8xf32>
+    %e = tenfold.exp %a : f32
+    tenfold.store %e, %t[%i] : memref<8xf32>
+  }
+  tenfold.kernel (%i) in (8) {
+    %e = tenfold.load %t[%i] : memref<8xf32>
+    %a = tenfold.load %x[%i] : memref<8xf32>
+    %s = tenfold.add %e, %a : f32
+    tenfold.store %s, %x[%i] : memref<8xf32>
+  }
+  return
+}
+
+// CHECK-LABEL: @a_reversed_load_must_wait
+// CHECK-COUNT-2: tenfold.kernel
+func.func @a_reversed_load_must_wait(%x: memref<8xf32>, %y: memref<8xf32>) {
+  tenfold.kernel (%i) in (8) {
+    %a = tenfold.load %y[%i] : memref<8xf32>
+    tenfold.store %a, %x[%i] : memref<8xf32>
+  }
+  tenfold.kernel (%i) in (8) {
+    %a = tenfold.load %x[-1 * %i + 7] : memref<8xf32>
+    tenfold.store %a, %y[%i] : memref<8xf32>
+  }
+  return
+}
+
+// CHECK-LABEL: @equal_sizes_alone_do_not_merge
+// CHECK-COUNT-2: tenfold.kernel
+func.func @equal_sizes_alone_do_not_merge(%x: memref<8xf32>, %y: memref<8xf32>, %s: f32) {
+  tenfold.kernel (%i) in (8) {
+    tenfold.store %s, %x[%i] : memref<8xf32>
+  }
+  tenfold.kernel (%i) in (8) {
+    tenfold.store %s, %y[%i] : memref<8xf32>
+  }
+  return
+}
+
+// CHECK-LABEL: @an_argument_is_not_written_before_a_check_ends
+// CHECK-COUNT-2: tenfold.kernel
+func.func @an_argument_is_not_written_before_a_check_ends(%x: memref<8xi1>) {
+  tenfold.kernel (%i) in (8) {
+    %a = tenfold.load %x[%i] : memref<8xi1>
+    tenfold.check %a else ValueError "bad" : i1
+  }
+  tenfold.kernel (%i) in (8) {
+    %a = tenfold.load %x[%i] : memref<8xi1>
+    %b = tenfold.invert %a : i1
+    tenfold.store %b, %x[%i] : memref<8xi1>
+  }
+  return
+}

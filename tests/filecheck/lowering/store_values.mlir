@@ -1,0 +1,67 @@
+// RUN: tenfold-opt %s -p tenfold-store-values | filecheck %s
+
+// CHECK-LABEL: @aligned_update_needs_no_temporary
+// CHECK-NOT:   tenfold.alloc
+// CHECK:       return
+func.func @aligned_update_needs_no_temporary(%x: memref<8xf32>) {
+  %a = tenfold.read %x : memref<8xf32>
+  %b = tenfold.exp %a : tensor<8xf32>
+  tenfold.write %b, %x : memref<8xf32>
+  return
+}
+
+// CHECK-LABEL: @shifted_update_stores_the_statement_s_value
+// CHECK:       %[[VALUE:\w+]] = tenfold.exp
+// CHECK-NEXT:  %[[TMP:\w+]] = tenfold.alloc : memref<7xf32>
+// CHECK-NEXT:  tenfold.write %[[VALUE]], %[[TMP]]
+func.func @shifted_update_stores_the_statement_s_value(%x: memref<8xf32>) {
+  %head = tenfold.view %x : memref<8xf32> -> memref<7xf32>
+  %tail = tenfold.view %x : memref<8xf32> -> memref<7xf32, strided<[1], offset: 1>>
+  %a = tenfold.read %head : memref<7xf32>
+  %b = tenfold.exp %a : tensor<7xf32>
+  tenfold.write %b, %tail : memref<7xf32, strided<[1], offset: 1>>
+  return
+}
+
+// CHECK-LABEL: @interleaved_views_are_disjoint
+// CHECK-NOT:   tenfold.alloc
+// CHECK:       return
+func.func @interleaved_views_are_disjoint(%x: memref<8xf32>) {
+  %even = tenfold.view %x : memref<8xf32> -> memref<4xf32, strided<[2]>>
+  %odd = tenfold.view %x : memref<8xf32> -> memref<4xf32, strided<[2], offset: 1>>
+  %a = tenfold.read %even : memref<4xf32, strided<[2]>>
+  tenfold.write %a, %odd : memref<4xf32, strided<[2], offset: 1>>
+  return
+}
+
+// CHECK-LABEL: @a_broadcast_is_never_stored
+// CHECK:       tenfold.alloc : memref<8xf32>
+// CHECK-NOT:   tenfold.alloc
+// CHECK:       return
+func.func @a_broadcast_is_never_stored(%x: memref<4x8xf32>) {
+  %row = tenfold.view %x : memref<4x8xf32> -> memref<8xf32>
+  %a = tenfold.read %row : memref<8xf32>
+  %b = tenfold.broadcast %a : tensor<8xf32> -> tensor<4x8xf32>
+  tenfold.write %b, %x : memref<4x8xf32>
+  return
+}
+
+// CHECK-LABEL: @overlapping_arguments
+// CHECK:       tenfold.alloc
+func.func @overlapping_arguments(%x: memref<8xf32>, %y: memref<8xf32>) attributes {tenfold.may_overlap = [[0, 1]]} {
+  %a = tenfold.read %x : memref<8xf32>
+  tenfold.write %a, %y : memref<8xf32>
+  return
+}
+
+// CHECK-LABEL: @shared_work_is_done_once
+// CHECK:       %[[VALUE:\w+]] = tenfold.exp
+// CHECK-NEXT:  %[[TMP:\w+]] = tenfold.alloc
+// CHECK-NEXT:  tenfold.write %[[VALUE]], %[[TMP]]
+func.func @shared_work_is_done_once(%x: memref<8xf32>) -> (tensor<8xf32>, tensor<8xf32>) {
+  %a = tenfold.read %x : memref<8xf32>
+  %e = tenfold.exp %a : tensor<8xf32>
+  %b = tenfold.sin %e : tensor<8xf32>
+  %c = tenfold.cos %e : tensor<8xf32>
+  return %b, %c : tensor<8xf32>, tensor<8xf32>
+}

@@ -1,0 +1,201 @@
+"""Values and dtypes of the elementwise functions."""
+
+import itertools
+import operator
+
+import numpy as np
+import pytest
+from comparing import (
+    BFLOAT16,
+    FLOATS,
+    INTEGERS,
+    REALS,
+    assert_values,
+    check,
+    check_copies,
+    normal,
+    sample,
+)
+from op_table import OPS, values
+
+import tenfold
+
+each_op = pytest.mark.parametrize("op", OPS, ids=lambda op: op.name)
+
+
+def outcome(function, *arguments):
+    try:
+        with np.errstate(all="ignore"):
+            return function(*arguments)
+    except (TypeError, OverflowError, ValueError) as error:
+        return type(error)
+
+
+@each_op
+def test_values_in_every_dtype(op):
+    cases = []
+    for dtype in REALS:
+        operands = op.operands(dtype)
+        result = outcome(op.ufunc, *operands)
+        # An integer that is only converted to a float exercises no new code.
+        is_converted = dtype.kind in "iu" and np.asarray(result).dtype.kind == "f"
+        if not isinstance(result, type) and (not is_converted or dtype == np.int64):
+            cases.append(operands)
+    assert cases
+    check(lambda cases: [op.ufunc(*operands) for operands in cases], cases, **op.tolerance)
+
+
+@each_op
+def test_dtypes_and_errors_for_mixed_operands(op):
+    arrays = [np.ones(2, dtype) for dtype in REALS]
+    others = [*arrays[::3], True, 3, 300, -1, 2.5, np.float32(2), np.int8(2)]
+    cases = itertools.product(arrays, *[others] * (op.ufunc.nin - 1))
+
+    def dtypes(*operands):
+        results = outcome(op.ufunc, *operands)
+        if isinstance(results, type):
+            return next(kind for kind in results.__mro__ if kind.__module__ == "builtins")
+        return [result.dtype for result in (results if op.ufunc.nout > 1 else [results])]
+
+    def compare(pairs):
+        for operands, want in pairs:
+            assert dtypes(*operands) == want, str([getattr(o, "dtype", o) for o in operands])
+
+    both_ways = [order for case in cases for order in (case, case[::-1])[: op.ufunc.nin]]
+    tenfold.compile(compare).lower([(case, dtypes(*case)) for case in both_ways])
+
+
+@pytest.mark.parametrize("source", REALS, ids=str)
+def test_astype(source):
+    x = np.concatenate([values(source), normal(200).astype(source), sample(50, source)])
+    with np.errstate(all="ignore"):
+        in_range = x[(x >= 0) & (x < 128)] if source in FLOATS else x
+    check(lambda x, n: [x.astype(t) for t in FLOATS] + [n.astype(t) for t in REALS], x, in_range)
+
+
+def test_float64_rounds_to_float16_once():
+    halves = np.arange(0x7C00, dtype=np.uint16).view(np.float16).astype(np.float64)
+    ties = (halves[1:] + halves[:-1]) / 2
+    check(
+        lambda x: x.astype(np.float16),
+        np.concatenate([ties, ties * (1 + 1e-12), -ties * (1 - 1e-12)]),
+    )
+
+
+@pytest.mark.parametrize("dtype", INTEGERS, ids=str)
+def test_division_by_constants(dtype):
+    check(lambda x: [(x // d, x % d, np.fmod(x, d)) for d in (0, 1, 7, 64)], values(dtype))
+
+
+def test_comparisons_across_signedness_and_range():
+    signed, unsigned = (
+        g.ravel() for g in np.meshgrid(values(np.dtype("i8")), values(np.dtype("u8")))
+    )
+    tests = [operator.lt, operator.le, operator.eq, operator.ne, operator.gt, operator.ge]
+    check(lambda a, b: [(t(a, b), t(b, a)) for t in tests], signed, unsigned)
+    check(lambda u: [(t(u, 300), t(-1, u), t(u, 2**70)) for t in tests], values(np.dtype("u1")))
+
+
+@pytest.mark.parametrize("dtype", FLOATS, ids=str)
+def test_constant_exponents(dtype):
+    x = np.concatenate([values(dtype), normal(100, dtype)])
+    check(lambda x: (x**2, x**2.0, x**1, x**0), x)
+    check(lambda x: (x**0.5, np.power(x, 0.5), x**-1, x**3, x**4, x**-2.5, 2**x), x, ulps=3)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_run_time_exponent_takes_numpy_s_exact_paths(dtype):
+    power, x = tenfold.compile(lambda x, p: x**p), np.append(normal(99, dtype), dtype(-np.inf))
+    with np.errstate(all="ignore"):
+        for exponent in (2.0, 0.5, -1.0):
+            assert_values(power(x, exponent), x**exponent)
+    assert power.cache_info().traces == 1
+
+
+def test_bool_squared_is_int8():
+    check(lambda m: (m**2, m**3), np.array([True, False]))
+
+
+def test_negative_integer_exponent():
+    check_copies(lambda a: a**-1, sample(5, int))
+    check_copies(lambda a, e: a**e, sample(100, int), np.arange(98, -2, -1))
+    check(lambda a, e: a**e, np.ones((0, 3), int), np.array([-1, 2, 3]))
+
+
+def test_where():
+    x, n = normal(37, np.float32), sample(37, np.int8)
+    check(lambda x, n: (np.where(x > 0, x, 0.1), np.where(n, 1, 0), np.where(x, n, x)), x, n)
+    check(
+        lambda x, n: (np.where(True, x, n), np.where(x[0] > 0, 1.0, 2), np.where(n, n, 300)), x, n
+    )
+
+
+@pytest.mark.parametrize(
+    "dtype", [np.dtype("u1"), np.dtype("i4"), BFLOAT16, np.dtype("f8")], ids=str
+)
+def test_clip(dtype):
+    def clips(x, high):
+        return (
+            np.clip(x, 1, high),
+            x.clip(-300, 300),
+            x.clip(max=2),
+            np.clip(x, 0.5, None),
+            x.clip(),
+        )
+
+    x = values(dtype)
+    check(clips, x, x[::-1], zero_signs=False)
+
+
+def test_ufunc_keywords():
+    def function(x, n, out):
+        np.add(x, n, out)
+        np.multiply(x, 2, out=out, where=n > 0)
+        np.divide(x, 3, out=n, casting="unsafe")
+        quotient, _ = np.divmod(x, 2, out=(None, out))
+        return quotient, np.add(n, n, dtype=np.float32), np.add(x[0], 1, out=...)
+
+    check_copies(function, sample(37), sample(37, np.int16), np.zeros(37, np.float32))
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: x + x[:-1],
+        lambda x: np.add(x, 1, out=x[:1]),
+        lambda x: np.add(x, 1, out=x.astype(int)),
+        lambda x: np.add(x, 1, out=[0]),
+        lambda x: x << 1,
+        lambda x: x + None,
+        lambda x: x + "one",
+        lambda x: x.astype(int, casting="safe"),
+        lambda x: x.no_such_attribute,
+        lambda x: {x: 1},
+        lambda x: x[7],
+        lambda x: x.reshape(2, 2),
+    ],
+)
+def test_numpy_s_errors(function):
+    with pytest.raises((TypeError, ValueError, IndexError, AttributeError)):
+        function(sample(5))
+    check_copies(function, sample(5))
+
+
+def test_python_scalars_stay_weak_and_keep_python_s_errors():
+    def function(x, a, b):
+        return x * (a / b), a // b, a % b, -a * 2 + True, abs(b) ** 2, np.sqrt(a)
+
+    compiled = check(function, normal(9, np.float32), 7.5, -2.0)
+    with pytest.raises(ZeroDivisionError):
+        compiled(normal(9, np.float32), 7.5, 0.0)
+    check(lambda a: a**0.5, -4.0)
+    check_copies(lambda a: a**a, 1e5)
+
+
+def test_numpy_scalars_and_zero_dimensional_arrays():
+    def function(x, scalar, cell):
+        total = scalar
+        total += 1
+        return x * scalar, cell * 2, total, cell[()], cell[...], cell.astype(int), np.float32(cell)
+
+    check(function, normal(9, np.float32), np.float64(0.1), np.array(3.5))

@@ -1,0 +1,101 @@
+"""Every stage is real IR: it prints, parses back, and runs from its text."""
+
+import platform
+import re
+
+import numpy as np
+import pytest
+from comparing import BFLOAT16, assert_same, assert_values, normal, sample
+from op_table import values
+
+import tenfold
+from tenfold.cli.run import run_module
+from tenfold.dialect.program import entry_of, parse_module, to_text
+from tenfold.jit.compiler import CodeCache
+from tenfold.jit.cpu.executable import bind
+from tenfold.jit.machine import Machine, host
+
+
+def awkward_constants(x):
+    table = np.array([np.inf, -0.0, np.nan, 1e-45], np.float32)
+    return x * table, x * -0.0, x - np.inf, x + 1e30, x.astype("u8") + (2**64 - 1), (x > 0) | True
+
+
+def update(x, row):
+    x[1:] += x[:-1] * row
+    return x, x.T[1]
+
+
+PROGRAMS = {
+    "math": (lambda x, s: (np.tanh(x) * (s + 1),), normal((5, 70), np.float32), 2.0),
+    "tiny axis": (lambda x, m: (x / 255 - m,), sample((50, 3), np.uint8), normal(3)),
+    "check": (lambda a, e: (a**e,), sample((40, 3), int), np.arange(3)),
+    "constants": (awkward_constants, np.arange(4, dtype=np.float32)),
+    "halves": (lambda a, b: (a * 0.1 - np.inf, b * 0.1), normal(9, "f2"), normal(9, BFLOAT16)),
+    "layouts": (lambda a, b: (a + b,), sample((40, 50))[::-1], sample((50, 40)).T),
+    "update": (update, sample((6, 9)), sample(9)),
+}
+
+
+@pytest.mark.parametrize("stage", ["tensor", "fused", "loops", "target"])
+@pytest.mark.parametrize("program", PROGRAMS.values(), ids=PROGRAMS)
+def test_stage_round_trips_and_runs(program, stage):
+    function, *arguments = program
+    lowered = tenfold.compile(function).lower(*arguments)
+    text = lowered.ir(stage)
+    assert to_text(parse_module(text)) == text
+    assert to_text(parse_module(lowered.ir(stage, locations=True))) == text
+
+    inputs = [("", np.array(argument)) for argument in arguments]
+    got = run_module(parse_module(text), inputs)
+    with np.errstate(all="ignore"):
+        want = function(*(a.copy() if isinstance(a, np.ndarray) else a for a in arguments))
+    assert_same(got, list(want), ulps=4)
+
+
+def test_the_code_is_vectorised_and_calls_no_math_library():
+    lowered = tenfold.compile(lambda x: np.exp(x) * np.sin(x) ** x).lower(normal(99, np.float32))
+    assert re.search(r"fmul <\d+ x float>", lowered.ir("llvm"))
+    called = set(re.findall(r"^declare .*@([\w.]+)\(", lowered.ir("llvm"), re.MULTILINE))
+    assert called and all(name.startswith(("llvm.", "tenfold_")) for name in called)
+    assert not any(re.match(r"llvm\.(exp|log|sin|cos|pow)", name) for name in called)
+    assert "tenfold_body" in lowered.ir("asm")
+
+
+def test_locations_point_at_the_python():
+    text = tenfold.compile(update).lower(sample((6, 9)), sample(9)).ir("loops", locations=True)
+    assert f'test_stages.py":{update.__code__.co_firstlineno + 1}:' in text
+
+
+def test_unknown_stage():
+    with pytest.raises(ValueError, match="tensor, fused"):
+        tenfold.compile(lambda x: -x).lower(sample(2)).ir("middle")
+
+
+def test_dump(tmp_path, monkeypatch):
+    monkeypatch.setenv("TENFOLD_DUMP", str(tmp_path / "new"))
+    tenfold.compile(update)(sample((6, 9)), sample(9))
+    (folder,) = (tmp_path / "new").iterdir()
+    names = [file.name for file in sorted(folder.iterdir())]
+    assert names[:2] == ["00-input.mlir", "01-tenfold-store-values.mlir"]
+    assert names[-1].endswith("asm.s")
+    for file in folder.glob("*.mlir"):  # a pipeline continues from after any pass
+        got = run_module(parse_module(file.read_text()), [("", sample((6, 9))), ("", sample(9))])
+        assert_values(got[0], update(sample((6, 9)), sample(9))[0])
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="runs baseline x86-64 code")
+def test_portable_paths():
+    def function(halves, singles):
+        return halves.astype(np.float32), singles.astype(np.float16), np.floor(singles[::3])
+
+    halves = np.arange(1 << 16, dtype=np.uint16).view(np.float16)
+    with np.errstate(all="ignore"):
+        exact = halves[:0x7C00].astype(np.float32)
+        singles = np.concatenate(
+            [(exact[1:] + exact[:-1]) / 2, exact * 1.0001, values(exact.dtype)]
+        )
+        want = function(halves, singles)
+    module = parse_module(tenfold.compile(function).lower(halves, singles).ir())
+    code = CodeCache(Machine(host().triple, "x86-64", frozenset())).code_for(module)
+    assert_same(bind(code, entry_of(module), [halves, singles]).call(halves, singles), want)
