@@ -12,7 +12,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.xdsl_opt_main import xDSLOptMain
 
 from tenfold.cli.reporting import report_errors
-from tenfold.dialect.program import check_version
+from tenfold.dialect.program import check_parsed
 
 
 class _FileOnceComplete(io.StringIO):
@@ -29,7 +29,7 @@ class TenfoldOpt(xDSLOptMain):
         return io.BytesIO(content.decode("utf-8-sig").encode()), "mlir"
 
     def apply_passes(self, prog: ModuleOp) -> None:
-        check_version(prog)
+        check_parsed(prog)
         super().apply_passes(prog)
 
     def prepare_output(self) -> IO[str]:

@@ -4,8 +4,10 @@ from xdsl.dialect_interfaces.constant_materialization import ConstantMaterializa
 from xdsl.ir import Attribute, Dialect, Operation
 
 from tenfold.dialect.elementwise import ELEMENTWISE_OPS
+from tenfold.dialect.indexed import GatherOp, ScatterOp
 from tenfold.dialect.kernels import KernelOp, LoadOp, StoreOp
 from tenfold.dialect.references import AllocOp, CheckOp, DataOp, ReadOp, ViewOp, WriteOp
+from tenfold.dialect.structure import IotaOp, MatmulOp, ReduceOp, ReindexOp, ScanOp
 from tenfold.dialect.values import BitcastOp, BroadcastOp, ConstantOp, ConvertOp
 
 
@@ -19,7 +21,8 @@ Tenfold = Dialect(
     [
         *(ConstantOp, BroadcastOp, ConvertOp, BitcastOp),
         *ELEMENTWISE_OPS.values(),
-        *(AllocOp, DataOp, ViewOp, ReadOp, WriteOp, CheckOp),
+        *(ReindexOp, IotaOp, ReduceOp, ScanOp, MatmulOp),
+        *(AllocOp, DataOp, ViewOp, ReadOp, WriteOp, GatherOp, ScatterOp, CheckOp),
         *(KernelOp, LoadOp, StoreOp),
     ],
     [],

@@ -174,8 +174,10 @@ class ElementwiseOp(IRDLOperation, HasFolderInterface):
         inputs = syntax.parse_operands(parser)
         if len(inputs) != (wanted := len(cls.PRIMITIVE.operand_codes)):
             parser.raise_error(f"{cls.name} takes {wanted} operands, but got {len(inputs)}")
-        syntax.parse_type_of(parser, inputs[cls.PRIMITIVE.signature.index("T")])
-        return cls.of(*inputs)
+        type = syntax.parse_type_of(parser, inputs[cls.PRIMITIVE.signature.index("T")]).type
+        codes = cls.PRIMITIVE.operand_codes
+        types = [type if code == "T" else with_dtype(type, np.dtype(code)) for code in codes]
+        return cls.of(*map(parser.resolve_operand, inputs, types))
 
 
 def _define(primitive: Primitive) -> type[ElementwiseOp]:

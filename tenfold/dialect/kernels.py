@@ -18,7 +18,7 @@ from dataclasses import dataclass
 from typing import ClassVar, Self
 
 from xdsl.dialects.builtin import DenseArrayBase, IndexType, MemRefType, i64
-from xdsl.ir import Attribute, Block, BlockArgument, Region, SSAValue
+from xdsl.ir import Block, BlockArgument, Region, SSAValue
 from xdsl.irdl import (
     IRDLOperation,
     irdl_op_definition,
@@ -40,10 +40,6 @@ from tenfold.dialect.references import verify_inside, verify_writable
 from tenfold.dialect.types import INDEX, element_of
 
 AXIS_NAMES = "ijklmnpq"
-
-
-def _numbers(values: Sequence[int]) -> Attribute:
-    return DenseArrayBase.from_list(i64, values)
 
 
 @irdl_op_definition
@@ -77,7 +73,7 @@ class KernelOp(IRDLOperation):
     @extents.setter
     def extents(self, extents: list[Index]) -> None:
         numbers, self.operands = split_indices(extents)
-        self.properties["static_extents"] = _numbers(numbers)
+        self.properties["static_extents"] = syntax.numbers(numbers)
 
     def accesses(self) -> list[AccessOp]:
         return [op for op in self.body.block.ops if isinstance(op, AccessOp)]
@@ -160,7 +156,7 @@ class Address:
         while True:
             first = syntax.parse_index(parser)
             if parser.parse_optional_punctuation("*"):
-                terms.append((first, parser.parse_operand()))
+                terms.append((first, parser.parse_operand(INDEX)))
             elif isinstance(first, int):
                 constant += first
             else:
@@ -194,7 +190,7 @@ class AccessOp(IRDLOperation):
         numbers, strides = split_indices(stride for stride, _ in address.terms)
         indices = [index for _, index in address.terms]
         self.operands = [*self.operands[: self.FIXED_OPERANDS], *indices, *strides]
-        self.properties["coefficients"] = _numbers([address.constant, *numbers])
+        self.properties["coefficients"] = syntax.numbers([address.constant, *numbers])
 
     def _verify_access(self, element: SSAValue) -> None:
         if not self.coefficients or len(self.address.terms) != len(self.coefficients) - 1:
@@ -228,8 +224,8 @@ class LoadOp(AccessOp):
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
-        buffer, address = parser.parse_operand(), Address.parse(parser)
-        syntax.parse_type_of(parser, buffer)
+        name, address = parser.parse_unresolved_operand(), Address.parse(parser)
+        buffer = syntax.parse_type_of(parser, name)
         return cls.of(buffer, address)
 
 
@@ -255,8 +251,8 @@ class StoreOp(AccessOp):
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
-        value = parser.parse_operand()
+        value = parser.parse_unresolved_operand()
         parser.parse_punctuation(",")
-        buffer, address = parser.parse_operand(), Address.parse(parser)
-        syntax.parse_type_of(parser, buffer)
-        return cls.of(value, buffer, address)
+        name, address = parser.parse_unresolved_operand(), Address.parse(parser)
+        buffer = syntax.parse_type_of(parser, name)
+        return cls.of(parser.resolve_operand(value, element_of(buffer.type)), buffer, address)

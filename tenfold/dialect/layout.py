@@ -96,12 +96,14 @@ class Layout:
         """The axes from outermost in memory to innermost."""
         return tuple(sorted(range(len(self.shape)), key=lambda axis: -abs(self.strides[axis])))
 
+    @property
+    def canonical(self) -> Layout:
+        """With stride 0 for each axis of extent 1, where any stride means the same."""
+        strides = (s * (n != 1) for n, s in zip(self.shape, self.strides, strict=True))
+        return Layout(self.shape, tuple(strides), self.offset)
+
     def same_elements(self, other: Layout) -> bool:
-        """Whether equal indices reach equal elements; an axis of extent 1 may have any stride."""
-        return (self.shape, self.offset) == (other.shape, other.offset) and all(
-            n == 1 or a == b
-            for n, a, b in zip(self.shape, self.strides, other.strides, strict=True)
-        )
+        return self == other or self.canonical == other.canonical
 
     def may_repeat_elements(self) -> bool:
         """False if each index is known to have an element of its own."""

@@ -35,7 +35,18 @@ def new_module(function: func.FuncOp) -> ModuleOp:
     return ModuleOp([function], {_VERSION: IntegerAttr(FORMAT_VERSION, i64)})
 
 
-def check_version(module: ModuleOp) -> None:
+def check_parsed(module: ModuleOp) -> None:
+    """What xDSL's verifier leaves out, and ours rely on."""
+    _check_version(module)
+    defined: set[SSAValue] = set()
+    for op in module.walk():
+        for operand in op.operands:
+            if operand not in defined:
+                raise VerifyException(f"{op.name} uses %{operand.name_hint} before it is defined")
+        defined.update(op.results, *(block.args for r in op.regions for block in r.blocks))
+
+
+def _check_version(module: ModuleOp) -> None:
     """A module with no version, as people write them, is taken to be of the first."""
     version = module.attributes.get(_VERSION, IntegerAttr(1, i64))
     if not isinstance(version, IntegerAttr) or not 1 <= version.value.data <= FORMAT_VERSION:
@@ -48,7 +59,7 @@ def check_version(module: ModuleOp) -> None:
 
 def parse_module(text: str, name: str = "<text>") -> ModuleOp:
     module = Parser(new_context(), text, name).parse_module()
-    check_version(module)
+    check_parsed(module)
     module.verify()
     return module
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import builtins
 from collections.abc import Sequence
-from typing import Self
+from typing import ClassVar, Self
 
 import numpy as np
 from xdsl.dialects.builtin import DYNAMIC_INDEX, BytesAttr, IndexType, MemRefType, StringAttr
@@ -37,7 +37,7 @@ from xdsl.utils.exceptions import VerifyException
 
 from tenfold.dialect import syntax
 from tenfold.dialect.layout import Layout, buffer_type, join_indices
-from tenfold.dialect.types import BOOL, dtype_of, tensor_type
+from tenfold.dialect.types import BOOL, dtype_of, shape_of, tensor_type, with_dtype
 
 
 def root_of(reference: SSAValue) -> SSAValue:
@@ -192,8 +192,7 @@ class ReadOp(IRDLOperation):
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
-        reference = parser.parse_operand()
-        syntax.parse_type_of(parser, reference)
+        reference = syntax.parse_type_of(parser, parser.parse_unresolved_operand())
         return cls.of(reference)
 
 
@@ -224,48 +223,65 @@ class WriteOp(IRDLOperation):
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
-        value = parser.parse_operand()
+        value = parser.parse_unresolved_operand()
         parser.parse_punctuation(",")
-        reference = parser.parse_operand()
-        syntax.parse_type_of(parser, reference)
-        return cls.of(value, reference)
+        reference = syntax.parse_type_of(parser, parser.parse_unresolved_operand())
+        type = tensor_type(dtype_of(reference.type), shape_of(reference.type))
+        return cls.of(parser.resolve_operand(value, type), reference)
 
 
 @irdl_op_definition
 class CheckOp(IRDLOperation):
     """Raise a built-in Python error unless every element of the condition is true.
 
-    Earlier writes to arguments stay, and later ones do not happen.
+    Earlier writes to arguments stay, and later ones do not happen. Each `{}` in the message is
+    filled from one of the i64 values after it, at an element that failed.
     """
 
     name = "tenfold.check"
     condition = operand_def()
+    details = var_operand_def()
     error = prop_def(StringAttr)
     message = prop_def(StringAttr)
     traits = traits_def(MemoryWriteEffect())
 
+    MAX_DETAILS: ClassVar[int] = 2
+
     @classmethod
-    def of(cls, condition: SSAValue, error: str, message: str) -> Self:
+    def of(
+        cls, condition: SSAValue, error: str, message: str, details: Sequence[SSAValue] = ()
+    ) -> Self:
         properties = {"error": StringAttr(error), "message": StringAttr(message)}
-        return cls.create(operands=[condition], properties=properties)
+        return cls.create(operands=[condition, *details], properties=properties)
 
     def verify_(self) -> None:
         if dtype_of(self.condition.type) != BOOL or isinstance(self.condition.type, MemRefType):
             raise VerifyException(f"the condition is {self.condition.type}, but must hold i1")
+        if len(self.details) > self.MAX_DETAILS:
+            raise VerifyException(f"a message takes at most {self.MAX_DETAILS} values")
+        for detail in self.details:
+            syntax.expect_type("a detail", detail, with_dtype(self.condition.type, np.dtype("i8")))
         error = getattr(builtins, self.error.data, None)
         if not (isinstance(error, type) and issubclass(error, Exception)):
             raise VerifyException(f"{self.error.data} is not a built-in exception")
 
     def print(self, printer: Printer) -> None:
-        syntax.print_operands(printer, self.operands)
+        syntax.print_operands(printer, [self.condition])
         printer.print_string(f" else {self.error.data} ")
         printer.print_attribute(self.message)
+        if self.details:
+            syntax.print_operands(printer, self.details)
         syntax.print_types(printer, self.condition.type)
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
-        condition = parser.parse_operand()
+        name = parser.parse_unresolved_operand()
         parser.parse_keyword("else")
         error, message = parser.parse_identifier(), parser.parse_str_literal()
-        syntax.parse_type_of(parser, condition)
-        return cls.of(condition, error, message)
+        names = parser.parse_optional_undelimited_comma_separated_list(
+            parser.parse_optional_unresolved_operand, parser.parse_unresolved_operand
+        )
+        condition = syntax.parse_type_of(parser, name)
+        type = with_dtype(condition.type, np.dtype("i8"))
+        details = [parser.resolve_operand(detail, type) for detail in names or ()]
+        return cls.of(condition, error, message, details)

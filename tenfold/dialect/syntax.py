@@ -3,14 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import lru_cache
 
-from xdsl.dialects.builtin import MemRefType
+from xdsl.dialects.builtin import DenseArrayBase, MemRefType, i64
 from xdsl.ir import Attribute, SSAValue
-from xdsl.parser import Parser
+from xdsl.parser import Parser, UnresolvedOperand
 from xdsl.printer import Printer
 from xdsl.utils.exceptions import VerifyException
 
 from tenfold.dialect.layout import Index
+from tenfold.dialect.types import INDEX
+
+
+def numbers(values: Sequence[int]) -> Attribute:
+    return _numbers(tuple(values))
+
+
+@lru_cache(maxsize=1024)
+def _numbers(values: tuple[int, ...]) -> Attribute:
+    return DenseArrayBase.from_list(i64, values)
 
 
 def print_operands(printer: Printer, operands: Sequence[SSAValue]) -> None:
@@ -24,16 +35,14 @@ def print_types(printer: Printer, *types: Attribute) -> None:
     printer.print_list(types, printer.print_attribute, " -> ")
 
 
-def parse_operands(parser: Parser) -> list[SSAValue]:
-    return parser.parse_comma_separated_list(parser.Delimiter.NONE, parser.parse_operand)
+def parse_operands(parser: Parser) -> list[UnresolvedOperand]:
+    return parser.parse_comma_separated_list(parser.Delimiter.NONE, parser.parse_unresolved_operand)
 
 
-def parse_type_of(parser: Parser, operand: SSAValue) -> None:
-    """Read `: A`, which must be the type that `operand` was defined with."""
+def parse_type_of(parser: Parser, operand: UnresolvedOperand) -> SSAValue:
+    """Read `: A`, which must be the type that `operand` is defined with."""
     parser.parse_punctuation(":")
-    position = parser.pos
-    if (written := parser.parse_type()) != operand.type:
-        parser.raise_error(f"the operand's type is {operand.type}, not {written}", position)
+    return parser.resolve_operand(operand, parser.parse_type())
 
 
 def parse_result_type(parser: Parser) -> Attribute:
@@ -49,7 +58,7 @@ def print_index(printer: Printer, index: Index) -> None:
 
 
 def parse_index(parser: Parser) -> Index:
-    operand = parser.parse_optional_operand()
+    operand = parser.parse_optional_operand(INDEX)
     if operand is not None:
         return operand
     position = parser.pos

@@ -90,8 +90,7 @@ class RetypingOp(IRDLOperation, HasFolderInterface):
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
-        input = parser.parse_operand()
-        syntax.parse_type_of(parser, input)
+        input = syntax.parse_type_of(parser, parser.parse_unresolved_operand())
         return cls.create(operands=[input], result_types=[syntax.parse_result_type(parser)])
 
 

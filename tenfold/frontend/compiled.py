@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import os
-import threading
 import types
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
@@ -14,6 +13,7 @@ import numpy as np
 
 from tenfold.errors import DeviceError
 from tenfold.frontend.guards import MISS
+from tenfold.jit.lock import COMPILING
 
 if TYPE_CHECKING:
     from tenfold.frontend.tracing import TracedCall
@@ -22,12 +22,6 @@ if TYPE_CHECKING:
 # The traces that a function keeps, in all and for one set of shapes. Its machine code stays.
 MAX_SIGNATURES = 1024
 MAX_TRACES_PER_SIGNATURE = 32
-
-# One thread compiles at a time. Holding the lock across a fork leaves it free in the child.
-_COMPILING = threading.RLock()
-os.register_at_fork(
-    before=_COMPILING.acquire, after_in_parent=_COMPILING.release, after_in_child=_COMPILING.release
-)
 
 Entry = Callable[[tuple[Any, ...], dict[str, Any]], Any]
 
@@ -98,7 +92,7 @@ class CompiledFunction:
         from tenfold.jit.compiler import Lowered
 
         _check_device(target)
-        with _COMPILING:
+        with COMPILING:
             traced = trace_call(self.__wrapped__, args, kwargs, dict(self._floats_seen))
         if traced.error is not None:
             raise traced.error
@@ -116,7 +110,7 @@ class CompiledFunction:
                     tried.append(entry)
             if os.environ.get("TENFOLD_DISABLE", "").lower() not in ("", "0", "false", "no"):
                 return self.__wrapped__(*args, **kwargs)
-            with _COMPILING:
+            with COMPILING:
                 # Another thread may have compiled this signature while this one waited.
                 if all(entry in tried for entry in self._entries.get(key, ())):
                     entry = self._compile(key, args, kwargs)
@@ -136,8 +130,8 @@ class CompiledFunction:
         self._code = self._code or CodeCache()
         traced = trace_call(self.__wrapped__, args, kwargs, self._floats_seen)
         if traced.error is not None:
-            # As in NumPy, the writes of the statements before the error stay.
-            if traced.trace.written:
+            # As in NumPy, the statements before the error take effect, or raise their own.
+            if traced.trace.written or traced.trace.may_raise:
                 traced.compile(self._code)(args, kwargs)
             raise traced.error
         self._latest = entry = traced.compile(self._code)

@@ -13,7 +13,7 @@ from xdsl.ir import SSAValue
 from tenfold.frontend.python.outside import Outside, is_immutable, is_unique
 from tenfold.frontend.source import is_user_class
 from tenfold.frontend.trace import Trace
-from tenfold.frontend.traced import UNKNOWN_TEXT, TracedArray, TracedFloat
+from tenfold.frontend.traced import UNKNOWN_TEXT, Traced, TracedArray, TracedFloat
 
 
 def _instance(cls: Any, attributes: dict[str, Any]) -> Any:
@@ -42,6 +42,8 @@ class Results:
     def _name(self, value: Any) -> str:
         """An object that appears twice in the value is built once."""
         if (path := self._outside.path_of(value)) is not None:
+            if isinstance(value, Traced):
+                self._expression(value)  # the IR returns it too, for `tenfold run`
             return path.variable
         if id(value) not in self._built:
             self._built[id(value)] = (value, None)

@@ -7,13 +7,17 @@ needs it, and a computed array is a pure value; either becomes a reference when 
 from __future__ import annotations
 
 import math
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 from xdsl.ir import SSAValue
 
+from tenfold.dialect.indexed import GatherOp, ScatterOp
 from tenfold.dialect.layout import Layout
 from tenfold.dialect.references import AllocOp, DataOp, ReadOp, ViewOp, WriteOp, layout_of
+from tenfold.frontend.structure import viewed
 from tenfold.frontend.terms import Term, apply, constant
 from tenfold.frontend.trace import Input, current, refuse
 
@@ -31,9 +35,30 @@ class Storage:
         return False
 
     def read(self, layout: Layout) -> Term:
-        if self._value is not None and layout.same_elements(self.layout):
-            return self._value
+        if self._value is not None:
+            if layout.same_elements(self.layout):
+                return self._value
+            if (term := viewed(self._value, self.layout, layout)) is not None:
+                return term
         return _read(self.reference(layout))
+
+    def gather(self, layout: Layout, indices: Sequence[Term]) -> Term:
+        """The elements of a view at int64 indices: one for each axis, all of one shape."""
+        op = GatherOp.of(self._source(layout), [index.value for index in indices])
+        return Term(self.trace.cursor.value(op))
+
+    def scatter(
+        self, layout: Layout, indices: Sequence[Term], value: Term, combiner: str | None = None
+    ) -> None:
+        """Store, or combine, a value of the indices' shape, element by element in C order."""
+        reference = self.reference(layout)
+        self._value = None
+        tensor = value.broadcast(indices[0].shape).value
+        _store(ScatterOp.of(tensor, reference, [index.value for index in indices], combiner))
+
+    def _source(self, layout: Layout) -> SSAValue:
+        """A reference to read from."""
+        return self.reference(layout)
 
     def write(self, layout: Layout, value: Term) -> None:
         if layout.same_elements(self.layout):
@@ -98,10 +123,15 @@ class ConstantStorage(Storage):
             number = self.data[layout.offset] if lone else self._fill
             term = constant(self.dtype.type(0) if number is None else number, self.dtype)
             return term.broadcast(layout.shape) if layout.shape else term
+        return _read(self._source(layout))
+
+    def _source(self, layout: Layout) -> SSAValue:
+        if not self.is_constant:
+            return self.reference(layout)
         # NumPy may have written to the buffer since it was last put in the IR.
-        if self._emitted is None or self._emitted.content.data != self._data.tobytes():
-            self._emitted = self.trace.cursor.insert(DataOp.of(self._data, self.layout))
-        return _read(_view(self._emitted.result, layout))
+        if self._emitted is None or self._emitted.content.data != self.data.tobytes():
+            self._emitted = self.trace.cursor.insert(DataOp.of(self.data, self.layout))
+        return _view(self._emitted.result, layout)
 
 
 class InputStorage(Storage):
@@ -114,6 +144,12 @@ class InputStorage(Storage):
     def write(self, layout: Layout, value: Term) -> None:
         self.input.is_written = True
         super().write(layout, value)
+
+    def scatter(
+        self, layout: Layout, indices: Sequence[Term], value: Term, combiner: str | None = None
+    ) -> None:
+        self.input.is_written = True
+        super().scatter(layout, indices, value, combiner)
 
 
 class RawInputStorage(InputStorage):
@@ -137,25 +173,46 @@ class RawInputStorage(InputStorage):
     def _swapped(self, bits: Term) -> Term:
         return bits if self.input.sample.dtype.isnative else apply("byteswap", bits)
 
-    def read(self, layout: Layout) -> Term:
+    def _assemble(self, layout: Layout, read: Callable[[Layout], Term]) -> Term:
         dtype = self.input.sample.dtype
         (first, _), *others = self._pieces(layout)
-        bits = super().read(first).astype(f"u{dtype.itemsize}")
+        bits = read(first).astype(f"u{dtype.itemsize}")
         for piece, shift in others:
-            bits |= super().read(piece).astype(bits.dtype) << shift
+            bits |= read(piece).astype(bits.dtype) << shift
         return self._swapped(bits).bitcast(dtype.newbyteorder("="))
 
-    def write(self, layout: Layout, value: Term) -> None:
+    def _take_apart(self, layout: Layout, value: Term) -> Iterator[tuple[Layout, Term]]:
         bits = self._swapped(value.bitcast(f"u{value.dtype.itemsize}"))
         for piece, shift in self._pieces(layout):
-            super().write(piece, (bits >> shift if shift else bits).astype(self.dtype))
+            yield piece, (bits >> shift if shift else bits).astype(self.dtype)
+
+    def read(self, layout: Layout) -> Term:
+        return self._assemble(layout, super().read)
+
+    def gather(self, layout: Layout, indices: Sequence[Term]) -> Term:
+        return self._assemble(layout, partial(super().gather, indices=indices))
+
+    def write(self, layout: Layout, value: Term) -> None:
+        for piece, bits in self._take_apart(layout, value):
+            super().write(piece, bits)
+
+    def scatter(
+        self, layout: Layout, indices: Sequence[Term], value: Term, combiner: str | None = None
+    ) -> None:
+        if combiner is not None:  # pieces do not add up; work on a native copy
+            whole = Layout.dense(layout.shape)
+            copy = Storage(value.dtype, whole, self.read(layout))
+            copy.scatter(whole, indices, value, combiner)
+            return self.write(layout, copy.read(whole))
+        for piece, bits in self._take_apart(layout, value):
+            super().scatter(piece, indices, bits)
 
 
 def _view(root: SSAValue, layout: Layout) -> SSAValue:
     trace = current()
-    if (root, layout) not in trace.constants:
-        trace.constants[root, layout] = (root, trace.cursor.folded(ViewOp.of(root, layout)))
-    return trace.constants[root, layout][1]
+    if (root, layout) not in trace.views:
+        trace.views[root, layout] = trace.cursor.folded(ViewOp.of(root, layout))
+    return trace.views[root, layout]
 
 
 def _read(reference: SSAValue) -> Term:
@@ -166,9 +223,12 @@ def _read(reference: SSAValue) -> Term:
 
 
 def _write(value: Term, reference: SSAValue) -> None:
+    _store(WriteOp.of(value.value, reference))
+
+
+def _store(op: WriteOp | ScatterOp) -> None:
     trace = current()
-    op = WriteOp.of(value.value, reference)
-    if layout_of(reference).may_repeat_elements():
+    if layout_of(op.reference).may_repeat_elements():
         refuse(
             "this writes to an array whose elements share memory with each other",
             "Write to a copy of it.",

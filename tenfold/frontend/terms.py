@@ -84,7 +84,14 @@ class Term:
 
 
 def emit(op: Operation) -> Term:
-    return Term(current().cursor.folded(op))
+    """Add a pure op to the trace, unless it is there already."""
+    trace = current()
+    key = (op.name, id(op.results[0].type), *op.operands, *op.properties.values())
+    if key in trace.computed:
+        op.drop_all_references()
+    else:
+        trace.computed[key] = (op.results[0].type, trace.cursor.folded(op))
+    return Term(trace.computed[key][1])
 
 
 def constant(number: Any, dtype: np.dtype) -> Term:
@@ -96,12 +103,12 @@ def constant(number: Any, dtype: np.dtype) -> Term:
     trace = current()
     is_literal = type(number) is float or (type(number) is int and -4 <= number <= 4)
     key = (id(number), dtype)
-    if is_literal and key in trace.constants:
-        return Term(trace.constants[key][1])
+    if is_literal and key in trace.computed:
+        return Term(trace.computed[key][1])
     with np.errstate(all="ignore"):
         value = trace.cursor.value(ConstantOp.of(number_attribute(np.array(number, dtype).flat[0])))
     if is_literal:
-        trace.constants[key] = (number, value)
+        trace.computed[key] = (number, value)
     return Term(value)
 
 
@@ -133,9 +140,18 @@ def select(condition: Term, if_true: Term | float, if_false: Term | float) -> Te
     return apply("select", condition, if_true, if_false)
 
 
-def check(condition: Term, error: type[Exception], message: str) -> None:
-    """Make the call raise unless the condition holds everywhere."""
+def check(condition: Term, error: type[Exception], message: str, *details: Term) -> None:
+    """Make the call raise unless the condition holds everywhere.
+
+    Up to two int64 details fill the `{}`s of the message. Put sizes there and not in the text,
+    which is part of the machine code's key.
+    """
     trace = current()
     if not condition.constant:
+        trace.may_raise = True
+        terms = [condition, *details]
+        if any(term.is_tensor for term in terms):
+            terms = [term.broadcast(condition.shape) for term in terms]
+        first, *rest = (term.value for term in terms)
         text = printable(f"{message} ({trace.place})")
-        trace.cursor.insert(CheckOp.of(condition.value, error.__name__, text))
+        trace.cursor.insert(CheckOp.of(first, error.__name__, text, rest))

@@ -41,9 +41,11 @@ class Trace:
         self.guards = Guards()
         self.cursor = Cursor(Block())
         self.inputs: list[Input] = []
-        # Reads since the last write, and constants: asking again gives the same value.
+        # Asking again gives the same value; for a read, until the next write.
+        self.views: dict[object, SSAValue] = {}
         self.reads: dict[object, SSAValue] = {}
-        self.constants: dict[object, tuple[object, SSAValue]] = {}
+        self.computed: dict[object, tuple[object, SSAValue]] = {}
+        self.may_raise = False
         self.refusal: TraceError | None = None
 
     @contextmanager

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -18,7 +18,7 @@ from tenfold.dialect.layout import Layout
 from tenfold.dialect.types import Shape
 from tenfold.frontend.guards import Path
 from tenfold.frontend.storage import ConstantStorage, InputStorage, Storage
-from tenfold.frontend.terms import Term
+from tenfold.frontend.terms import Term, common_shape
 from tenfold.frontend.trace import current
 
 # Starts the text of a value that is not known, so that such text can be kept out of results.
@@ -213,6 +213,19 @@ class TracedArray(Traced):
             raise ValueError("assignment destination is read-only")
         self.storage.write(self.layout, term.astype(self.dtype.newbyteorder("=")))
 
+    def gather(self, indices: Sequence[Term]) -> Term:
+        """The elements at int64 indices, one for each axis. They broadcast, and are not checked."""
+        self._check_trace()
+        return self.storage.gather(self.layout, _together(indices))
+
+    def scatter(self, indices: Sequence[Term], term: Term, combiner: str | None = None) -> None:
+        """The reverse of `gather`; with a combiner, what `ufunc.at` does."""
+        self._check_trace()
+        if not self.writeable:
+            raise ValueError("assignment destination is read-only")
+        value = term.astype(self.dtype.newbyteorder("="))
+        self.storage.scatter(self.layout, _together(indices), value, combiner)
+
     def _check_trace(self) -> None:
         if self.storage.trace is not current():
             current().refuse(
@@ -283,6 +296,11 @@ class TracedArray(Traced):
         if not self.shape:
             raise TypeError("iteration over a 0-d array")
         return (dispatch(operator.getitem, self, row) for row in range(self.shape[0]))
+
+
+def _together(indices: Sequence[Term]) -> list[Term]:
+    shape = common_shape(*(index.shape for index in indices))
+    return [index.broadcast(shape) for index in indices]
 
 
 _add_operators()

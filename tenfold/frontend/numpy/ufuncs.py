@@ -60,7 +60,7 @@ def call_ufunc(
     masks = [] if where is True else [_mask(where)]
     arrays = [*inputs, *masks, *(target for target in targets if target is not None)]
     shape = common_shape(*map(shape_of, arrays))
-    results = _compute(ufunc, inputs, loop)
+    results = _compute(ufunc, inputs, loop, masks)
 
     made = []
     for term, target in zip(results, targets, strict=True):
@@ -111,7 +111,9 @@ def _mask(where: Any) -> TracedArray:
     return TracedArray.of(mask.term.astype(BOOL), result_layout([mask], mask.shape))
 
 
-def _compute(ufunc: np.ufunc, inputs: Sequence[Operand], loop: list[np.dtype]) -> Sequence[Term]:
+def _compute(
+    ufunc: np.ufunc, inputs: Sequence[Operand], loop: list[np.dtype], masks: list[TracedArray]
+) -> Sequence[Term]:
     if ufunc in _COMPARISONS and loop[0].kind in "iu":
         # A Python int that the dtype cannot hold is above or below every element.
         limits = np.iinfo(loop[0])
@@ -119,6 +121,8 @@ def _compute(ufunc: np.ufunc, inputs: Sequence[Operand], loop: list[np.dtype]) -
         if any(outside):
             return [constant(ufunc(*(np.sign(float(n)) for n in outside)), BOOL)]
     terms = [term_in(operand, dtype) for operand, dtype in zip(inputs, loop, strict=False)]
+    if masks and ufunc is np.power and loop[1].kind == "i":  # a skipped element raises nothing
+        terms[1] = select(masks[0].term, terms[1], 0)
     results = FORMULAS[ufunc.__name__](*terms)
     return results if isinstance(results, tuple) else [results]
 

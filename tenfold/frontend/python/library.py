@@ -82,6 +82,8 @@ _TAKE_CONTAINERS = (len, iter, list, tuple, enumerate, zip, reversed, sum, abs, 
 
 
 def _module_of(function: Any) -> str:
+    if type(code := getattr(function, "__func__", function)) is types.FunctionType:
+        return str(code.__globals__["__name__"])
     owner = getattr(function, "__self__", getattr(function, "__objclass__", None))
     if isinstance(owner, types.ModuleType):
         return getattr(function, "__module__", None) or owner.__name__

@@ -91,7 +91,7 @@ class Outside:
         return self._objects[id(value)][1] if id(value) in self._objects else None
 
     def is_object(self, value: Any) -> bool:
-        """Whether this is an outside object itself, which only the hooks keep from being misused."""
+        """Whether this is an outside object itself, which only the hooks protect."""
         return id(value) in self._objects
 
     def bring_in(self, value: Any, path: Path) -> Any:
@@ -147,7 +147,7 @@ class Outside:
             path,
             f"is a {kind.__module__}.{kind.__qualname__}, whose state tenfold cannot follow from "
             "call to call",
-            "Use it outside the compiled function, and pass in the arrays or numbers that it gives.",
+            "Use it outside the compiled function, and pass in the values that it gives.",
         )
 
     def _is_run_time_scalar(self, value: Any, path: Path) -> bool:

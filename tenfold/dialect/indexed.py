@@ -1,0 +1,130 @@
+"""Reads and writes of a reference at indices that are themselves tensors.
+
+There is an index tensor for each axis of the reference, and all have one shape. An index out of
+range is moved into range, so these ops are always safe; a `tenfold.check` before them raises.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Self
+
+from xdsl.dialects.builtin import MemRefType, StringAttr, TensorType
+from xdsl.ir import Attribute, SSAValue
+from xdsl.irdl import (
+    IRDLOperation,
+    irdl_op_definition,
+    operand_def,
+    opt_prop_def,
+    result_def,
+    traits_def,
+    var_operand_def,
+)
+from xdsl.parser import Parser, UnresolvedOperand
+from xdsl.printer import Printer
+from xdsl.traits import MemoryReadEffect, MemoryWriteEffect
+from xdsl.utils.exceptions import VerifyException
+
+from tenfold.dialect import syntax
+from tenfold.dialect.references import layout_of, verify_writable
+from tenfold.dialect.structure import INT64, verify_combiner
+from tenfold.dialect.types import dtype_of, shape_of, tensor_type
+
+
+def _verify(reference: SSAValue, indices: Sequence[SSAValue], elements: SSAValue) -> None:
+    shape, source = shape_of(elements.type), layout_of(reference).shape
+    syntax.expect_type("the tensor", elements, tensor_type(dtype_of(reference.type), shape))
+    if len(indices) != len(source):
+        raise VerifyException(f"expected an index for each axis of {reference.type}")
+    if 0 in source and 0 not in shape:
+        raise VerifyException(f"{reference.type} has no element to index")
+    for number, index in enumerate(indices):
+        syntax.expect_type(f"index {number}", index, tensor_type(INT64, shape))
+
+
+def _print_place(
+    printer: Printer, reference: SSAValue, indices: Sequence[SSAValue], elements: Attribute
+) -> None:
+    syntax.print_operands(printer, [reference])
+    with printer.in_square_brackets():
+        printer.print_list(indices, printer.print_ssa_value)
+    syntax.print_types(printer, reference.type, elements)
+
+
+def _parse_place(parser: Parser) -> tuple[SSAValue, list[SSAValue], Attribute]:
+    name = parser.parse_unresolved_operand()
+    names: list[UnresolvedOperand] = parser.parse_comma_separated_list(
+        parser.Delimiter.SQUARE, parser.parse_unresolved_operand
+    )
+    reference, elements = syntax.parse_type_of(parser, name), syntax.parse_result_type(parser)
+    index_type = tensor_type(INT64, shape_of(elements))
+    return reference, [parser.resolve_operand(index, index_type) for index in names], elements
+
+
+@irdl_op_definition
+class GatherOp(IRDLOperation):
+    """`%a = tenfold.gather %x[%rows, %columns] : memref<4x8xf32> -> tensor<100xf32>`"""
+
+    name = "tenfold.gather"
+    reference = operand_def(MemRefType)
+    indices = var_operand_def(TensorType)
+    result = result_def(TensorType)
+    traits = traits_def(MemoryReadEffect())
+
+    @classmethod
+    def of(cls, reference: SSAValue, indices: Sequence[SSAValue]) -> Self:
+        type = tensor_type(dtype_of(reference.type), shape_of(indices[0].type))
+        return cls.create(operands=[reference, *indices], result_types=[type])
+
+    def verify_(self) -> None:
+        _verify(self.reference, self.indices, self.result)
+
+    def print(self, printer: Printer) -> None:
+        _print_place(printer, self.reference, self.indices, self.result.type)
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        reference, indices, type = _parse_place(parser)
+        return cls.create(operands=[reference, *indices], result_types=[type])
+
+
+@irdl_op_definition
+class ScatterOp(IRDLOperation):
+    """`tenfold.scatter add %a, %x[%rows] : memref<4xf32> -> tensor<100xf32>`
+
+    Elements go in C order. Each replaces the one in memory or, given a combiner, is combined
+    with it.
+    """
+
+    name = "tenfold.scatter"
+    value = operand_def(TensorType)
+    reference = operand_def(MemRefType)
+    indices = var_operand_def(TensorType)
+    combiner = opt_prop_def(StringAttr)
+    traits = traits_def(MemoryWriteEffect())
+
+    @classmethod
+    def of(
+        cls, value: SSAValue, reference: SSAValue, indices: Sequence[SSAValue], combiner: str | None
+    ) -> Self:
+        properties = {} if combiner is None else {"combiner": StringAttr(combiner)}
+        return cls.create(operands=[value, reference, *indices], properties=properties)
+
+    def verify_(self) -> None:
+        _verify(self.reference, self.indices, self.value)
+        verify_writable(self.reference)
+        if self.combiner is not None:
+            verify_combiner(self.combiner.data, self.value.type)
+
+    def print(self, printer: Printer) -> None:
+        printer.print_string("" if self.combiner is None else f" {self.combiner.data}")
+        syntax.print_operands(printer, [self.value])
+        printer.print_string(",")
+        _print_place(printer, self.reference, self.indices, self.value.type)
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        combiner, value = parser.parse_optional_identifier(), parser.parse_unresolved_operand()
+        parser.parse_punctuation(",")
+        reference, indices, type = _parse_place(parser)
+        return cls.of(parser.resolve_operand(value, type), reference, indices, combiner)

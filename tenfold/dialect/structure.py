@@ -1,0 +1,274 @@
+"""Pure ops whose result does not line up with their operands element for element."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+from xdsl.dialects.builtin import DenseArrayBase, IntAttr, StringAttr, TensorType, VectorType, i64
+from xdsl.interfaces import HasFolderInterface
+from xdsl.ir import Attribute, SSAValue
+from xdsl.irdl import (
+    IRDLOperation,
+    irdl_op_definition,
+    operand_def,
+    prop_def,
+    result_def,
+    traits_def,
+)
+from xdsl.parser import Parser
+from xdsl.printer import Printer
+from xdsl.traits import Pure
+from xdsl.utils.exceptions import VerifyException
+
+from tenfold.dialect import syntax
+from tenfold.dialect.elementwise import PRIMITIVES
+from tenfold.dialect.types import (
+    Shape,
+    dtype_of,
+    element_type,
+    kind_of,
+    shape_of,
+    tensor_type,
+    with_dtype,
+)
+
+INT64 = np.dtype(np.int64)
+
+# The primitives that may combine many elements, in any order.
+COMBINERS = ("add", "multiply", "minimum", "maximum", "bitwise_and", "bitwise_or", "bitwise_xor")
+
+
+def identity_of(combiner: str, dtype: np.dtype) -> Any:
+    """What combining no elements gives."""
+    if combiner in ("minimum", "maximum"):
+        is_float = kind_of(dtype) == "f"
+        low, high = (-np.inf, np.inf) if is_float else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+        return dtype.type(high if combiner == "minimum" else low)
+    return ~dtype.type(0) if combiner == "bitwise_and" else dtype.type(combiner == "multiply")
+
+
+def verify_combiner(name: str, type: Attribute) -> None:
+    if name not in COMBINERS:
+        raise VerifyException(f"elements combine by {', '.join(COMBINERS)}, but not by {name}")
+    if kind_of(dtype_of(type)) not in PRIMITIVES[name].kinds:
+        raise VerifyException(f"{name} is not defined on {dtype_of(type)}")
+
+
+@irdl_op_definition
+class ReindexOp(IRDLOperation, HasFolderInterface):
+    """A view of a value: `tenfold.reindex %a [d1, 2 * d0 + 1] : A -> B`.
+
+    The result at `(d0, d1)` is the input at the listed indices. This is every slice, transpose,
+    flip, diagonal and window, and it moves no data.
+    """
+
+    name = "tenfold.reindex"
+    input = operand_def(TensorType)
+    matrix = prop_def(DenseArrayBase.constr(i64))
+    result = result_def(TensorType)
+    traits = traits_def(Pure())
+
+    @classmethod
+    def of(cls, input: SSAValue, shape: Shape, rows: Sequence[Sequence[int]]) -> Self:
+        """A row for each input axis: a factor for each result axis, and then a constant."""
+        return cls.create(
+            operands=[input],
+            properties={"matrix": syntax.numbers([n for row in rows for n in row])},
+            result_types=[tensor_type(dtype_of(input.type), shape)],
+        )
+
+    @property
+    def rows(self) -> list[Sequence[int]]:
+        numbers, width = self.matrix.get_values(), len(shape_of(self.result.type)) + 1
+        return [numbers[start : start + width] for start in range(0, len(numbers), width)]
+
+    def verify_(self) -> None:
+        source, shape = shape_of(self.input.type), shape_of(self.result.type)
+        syntax.expect_type("the result", self.result, tensor_type(dtype_of(self.input.type), shape))
+        if len(self.matrix) != len(source) * (len(shape) + 1):
+            raise VerifyException(f"expected an index for each axis of {self.input.type}")
+        if not stays_inside(self.rows, shape, source):
+            raise VerifyException(f"the indices reach outside {self.input.type}")
+
+    def fold(self) -> Sequence[SSAValue] | None:
+        rank = len(shape_of(self.result.type))
+        same = self.input.type == self.result.type and (np.eye(rank, rank + 1) == self.rows).all()
+        return [self.input] if same else None
+
+    def print(self, printer: Printer) -> None:
+        def text(row: Sequence[int]) -> str:
+            terms = [f"{f'{n} * ' * (n != 1)}d{axis}" for axis, n in enumerate(row[:-1]) if n]
+            return " + ".join([*terms, str(row[-1])] if row[-1] or not terms else terms)
+
+        syntax.print_operands(printer, self.operands)
+        printer.print_string(f" [{', '.join(map(text, self.rows))}]")
+        syntax.print_types(printer, self.input.type, self.result.type)
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        name = parser.parse_unresolved_operand()
+        sums = parser.parse_comma_separated_list(
+            parser.Delimiter.SQUARE, lambda: _parse_sum(parser)
+        )
+        input = syntax.parse_type_of(parser, name)
+        shape = shape_of(syntax.parse_result_type(parser))
+        if any(axis is not None and axis >= len(shape) for terms in sums for axis in terms):
+            parser.raise_error(f"the result has only {len(shape)} axes")
+        keys = [*range(len(shape)), None]
+        return cls.of(input, shape, [[terms.get(key, 0) for key in keys] for terms in sums])
+
+
+def _parse_sum(parser: Parser) -> dict[int | None, int]:
+    """`2 * d0 + d1 + 3`, as a factor for each axis, and the constant under None."""
+    terms: dict[int | None, int] = {}
+    while True:
+        factor, axis = parser.parse_optional_integer(allow_boolean=False), None
+        if factor is None or parser.parse_optional_punctuation("*"):
+            if not re.fullmatch(r"d\d+", name := parser.parse_identifier()):
+                parser.raise_error(f"expected an axis such as d0, but got {name}")
+            axis = int(name[1:])
+        terms[axis] = terms.get(axis, 0) + (1 if factor is None else factor)
+        if not parser.parse_optional_punctuation("+"):
+            return terms
+
+
+def stays_inside(rows: Sequence[Sequence[int]], shape: Shape, source: Shape) -> bool:
+    """Whether `ReindexOp` rows map every index of `shape` to one of `source`."""
+    for (*factors, constant), extent in zip(rows, source, strict=True):
+        reach = [factor * (n - 1) for factor, n in zip(factors, shape, strict=True)]
+        low, high = sum(r for r in reach if r < 0), sum(r for r in reach if r > 0)
+        if 0 not in shape and not (constant + low >= 0 and constant + high < extent):
+            return False
+    return True
+
+
+@irdl_op_definition
+class IotaOp(IRDLOperation):
+    """Each element's index along one axis: `tenfold.iota 0 : tensor<8xi64>`, or of a vector."""
+
+    name = "tenfold.iota"
+    axis = prop_def(IntAttr)
+    result = result_def(TensorType | VectorType)
+    traits = traits_def(Pure())
+
+    @classmethod
+    def of(cls, type: Attribute, axis: int) -> Self:
+        return cls.create(properties={"axis": IntAttr(axis)}, result_types=[type])
+
+    def verify_(self) -> None:
+        syntax.expect_type("the result", self.result, with_dtype(self.result.type, INT64))
+        if not 0 <= self.axis.data < len(shape_of(self.result.type)):
+            raise VerifyException(f"{self.result.type} has no axis {self.axis.data}")
+
+    def print(self, printer: Printer) -> None:
+        printer.print_string(f" {self.axis.data}")
+        syntax.print_types(printer, self.result.type)
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        axis = parser.parse_integer(allow_boolean=False)
+        parser.parse_punctuation(":")
+        return cls.of(parser.parse_type(), axis)
+
+
+class CombiningOp(IRDLOperation):
+    """`%b = tenfold.<name> add %a [1] : tensor<4x8xf32>`"""
+
+    input = operand_def(TensorType | VectorType)
+    combiner = prop_def(StringAttr)
+    axes = prop_def(DenseArrayBase.constr(i64))
+    result = result_def()
+    traits = traits_def(Pure())
+
+    @staticmethod
+    def result_type(input: Attribute, axes: Sequence[int]) -> Attribute:
+        return input
+
+    @classmethod
+    def of(cls, combiner: str, input: SSAValue, axes: Sequence[int]) -> Self:
+        return cls.create(
+            operands=[input],
+            properties={"combiner": StringAttr(combiner), "axes": syntax.numbers(axes)},
+            result_types=[cls.result_type(input.type, axes)],
+        )
+
+    def verify_(self) -> None:
+        verify_combiner(self.combiner.data, self.input.type)
+        axes = list(self.axes.get_values())
+        if not axes or axes != [a for a in range(len(shape_of(self.input.type))) if a in axes]:
+            raise VerifyException(f"{axes} are not axes of {self.input.type} in increasing order")
+        syntax.expect_type("the result", self.result, self.result_type(self.input.type, axes))
+
+    def print(self, printer: Printer) -> None:
+        printer.print_string(f" {self.combiner.data}")
+        syntax.print_operands(printer, self.operands)
+        printer.print_string(f" {list(self.axes.get_values())}")
+        syntax.print_types(printer, self.input.type)
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        combiner, name = parser.parse_identifier(), parser.parse_unresolved_operand()
+        axes = parser.parse_comma_separated_list(parser.Delimiter.SQUARE, parser.parse_integer)
+        return cls.of(combiner, syntax.parse_type_of(parser, name), axes)
+
+
+@irdl_op_definition
+class ReduceOp(CombiningOp):
+    """Combine the elements along some axes, which the result drops. A vector gives a scalar.
+
+    The order is not specified, but a sum is as accurate as a pairwise one.
+    """
+
+    name = "tenfold.reduce"
+
+    @staticmethod
+    def result_type(input: Attribute, axes: Sequence[int]) -> Attribute:
+        if isinstance(input, VectorType):
+            return element_type(dtype_of(input))
+        kept = (extent for axis, extent in enumerate(shape_of(input)) if axis not in axes)
+        return tensor_type(dtype_of(input), tuple(kept))
+
+
+@irdl_op_definition
+class ScanOp(CombiningOp):
+    """The running combination along one axis, taken in order, as `np.cumsum` does."""
+
+    name = "tenfold.scan"
+
+    def verify_(self) -> None:
+        super().verify_()
+        if len(self.axes) != 1:
+            raise VerifyException("a scan runs along one axis")
+
+
+@irdl_op_definition
+class MatmulOp(IRDLOperation):
+    """`...xMxK` times `...xKxN`, with equal batch axes: `tenfold.matmul %a, %b : A, B -> C`."""
+
+    name = "tenfold.matmul"
+    left = operand_def(TensorType)
+    right = operand_def(TensorType)
+    result = result_def(TensorType)
+    traits = traits_def(Pure())
+    assembly_format = (
+        "$left `,` $right attr-dict `:` type($left) `,` type($right) `->` type($result)"
+    )
+
+    @classmethod
+    def of(cls, left: SSAValue, right: SSAValue) -> Self:
+        shape = (*shape_of(left.type)[:-1], shape_of(right.type)[-1])
+        type = tensor_type(dtype_of(left.type), shape)
+        return cls.create(operands=[left, right], result_types=[type])
+
+    def verify_(self) -> None:
+        left, right = shape_of(self.left.type), shape_of(self.right.type)
+        verify_combiner("add", self.left.type)
+        if len(left) < 2 or not right:
+            raise VerifyException("the operands must have two axes at least")
+        wanted = tensor_type(dtype_of(self.left.type), (*left[:-2], left[-1], right[-1]))
+        syntax.expect_type("the right operand", self.right, wanted)
+        shape = (*left[:-1], right[-1])
+        syntax.expect_type("the result", self.result, tensor_type(dtype_of(wanted), shape))

@@ -1,0 +1,58 @@
+"""The primitives that are not elementwise, on terms. NumPy's rules are for the callers to add."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from tenfold.dialect.layout import Layout
+from tenfold.dialect.structure import (
+    INT64,
+    IotaOp,
+    MatmulOp,
+    ReduceOp,
+    ReindexOp,
+    ScanOp,
+    stays_inside,
+)
+from tenfold.dialect.types import Shape, tensor_type
+from tenfold.frontend.terms import Term, common_shape, emit
+
+
+def iota(shape: Shape, axis: int) -> Term:
+    """Each element's index along `axis`, as int64."""
+    return emit(IotaOp.of(tensor_type(INT64, shape), axis))
+
+
+def reduce(combiner: str, term: Term, axes: Sequence[int]) -> Term:
+    """Combine along the axes, in the term's own dtype. No elements give the identity."""
+    return emit(ReduceOp.of(combiner, term.value, sorted(axes))) if axes else term
+
+
+def scan(combiner: str, term: Term, axis: int) -> Term:
+    return emit(ScanOp.of(combiner, term.value, [axis]))
+
+
+def matmul(left: Term, right: Term) -> Term:
+    """Both have one dtype and at least two axes; their batch axes broadcast."""
+    batch = common_shape(left.shape[:-2], right.shape[:-2])
+    left, right = (term.broadcast((*batch, *term.shape[-2:])) for term in (left, right))
+    return emit(MatmulOp.of(left.value, right.value))
+
+
+def viewed(term: Term, whole: Layout, view: Layout) -> Term | None:
+    """What `view` would read from a buffer that held `term` in the dense layout `whole`.
+
+    None if its indices are not linear in the term's, as after a reshape that joins two axes.
+    """
+    if not term.is_tensor:
+        return term.broadcast(view.shape) if view.shape else term
+
+    def index_at(position: int) -> list[int]:
+        return [position // s % max(n, 1) for n, s in zip(whole.shape, whole.strides, strict=True)]
+
+    start = index_at(view.offset)
+    nexts = [index_at(view.offset + stride) for stride in view.canonical.strides]
+    rows = [[*(step[axis] - first for step in nexts), first] for axis, first in enumerate(start)]
+    if not stays_inside(rows, view.shape, whole.shape):
+        return None
+    return emit(ReindexOp.of(term.value, view.shape, rows))
