@@ -138,8 +138,6 @@ def _add_operators() -> None:
         *(bool, int, float, complex, round, hash, math.floor, math.ceil, math.trunc),
     ):
         setattr(Traced, f"__{function.__name__}__", _forward(function))
-    for function in (operator.getitem, operator.setitem, operator.contains):
-        setattr(TracedArray, f"__{function.__name__}__", _forward(function))
 
 
 class TracedFloat(Traced):
@@ -286,6 +284,15 @@ class TracedArray(Traced):
         dense = Layout.dense(self.shape, axes).strides
         wanted = Layout(self.shape, tuple(stride * self.itemsize for stride in dense))
         return self.size == 0 or wanted.same_elements(Layout(self.shape, self.strides))
+
+    def __getitem__(self, key: Any) -> Any:
+        return dispatch(operator.getitem, self, key)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        dispatch(operator.setitem, self, key, value)
+
+    def __contains__(self, value: Any) -> Any:
+        return dispatch(operator.contains, self, value)
 
     def __len__(self) -> int:
         if not self.shape:

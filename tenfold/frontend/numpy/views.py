@@ -7,11 +7,12 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from tenfold.dialect.layout import Layout
 from tenfold.frontend.constants import map_leaves
 from tenfold.frontend.numpy.creation import astype
-from tenfold.frontend.numpy.operands import as_array
+from tenfold.frontend.numpy.operands import as_array, layout_like
 from tenfold.frontend.numpy.registry import implements
 from tenfold.frontend.traced import Method, Property, Traced, TracedArray
 
@@ -40,13 +41,18 @@ def plain(value: Any, purpose: str) -> Any:
 def view_by(function: Callable[..., Any], a: Any, /, *args: Any, **kwargs: Any) -> Any:
     array = as_array(a)
     args, kwargs = plain((args, kwargs), "using it as an axis, a shape or a position")
-    views = function(phantom_of(array), *args, **kwargs)
+    phantom = phantom_of(array)
+    views = function(phantom, *args, **kwargs)
+    if views is phantom and not array.is_scalar:
+        return array
     return map_leaves(partial(view_from, array), views)
 
 
 for _function in (
     *(np.transpose, np.swapaxes, np.moveaxis, np.rollaxis, np.matrix_transpose),
-    *(np.squeeze, np.expand_dims, np.broadcast_to),
+    *(np.squeeze, np.expand_dims, np.broadcast_to, np.fliplr, np.flipud, np.rot90),
+    *(np.split, np.array_split, np.hsplit, np.vsplit, np.dsplit, sliding_window_view),
+    *(np.diagonal, np.linalg.diagonal, np.linalg.matrix_transpose, Method("diagonal")),
     *(Method("transpose"), Method("swapaxes"), Method("squeeze"), Property("T"), Property("mT")),
 ):
     implements(_function)(partial(view_by, _function))
@@ -71,3 +77,53 @@ def reshape(a: Any, /, shape: Any, order: str = "C", *, copy: bool | None = None
 @implements(Method("reshape"))
 def reshape_method(a: TracedArray, *shape: Any, **options: Any) -> TracedArray:
     return reshape(a, shape[0] if len(shape) == 1 else shape, **options)
+
+
+@implements(np.ravel, Method("ravel"))
+def ravel(a: Any, order: str | None = "C") -> TracedArray:
+    return _flattened(as_array(a), order, copy=False)
+
+
+@implements(Method("flatten"))
+def flatten(a: TracedArray, order: str | None = "C") -> TracedArray:
+    return _flattened(a, order, copy=True)
+
+
+def _flattened(array: TracedArray, order: str | None, *, copy: bool) -> TracedArray:
+    """Unlike `reshape(-1)`, always contiguous."""
+    in_order = view_by(np.transpose, array, layout_like(array, order or "C").order)
+    return reshape(astype(in_order, array.dtype, "C", copy=copy), array.size)
+
+
+@implements(np.flip)
+def flip(m: Any, axis: Any = None) -> Any:
+    array = as_array(m)
+    return view_by(np.flip, array, axis) if array.ndim or axis is not None else array[()]
+
+
+@implements(np.unstack)
+def unstack(x: Any, /, *, axis: int = 0) -> tuple[Any, ...]:
+    if not as_array(x).ndim:
+        raise ValueError("Input array must be at least 1-d.")
+    return tuple(view_by(np.moveaxis, x, axis, 0))
+
+
+def _each_by(function: Callable[..., Any], *arrays: Any) -> Any:
+    views = tuple(view_by(function, array) for array in arrays)
+    return views[0] if len(views) == 1 else views
+
+
+for _function in (np.atleast_1d, np.atleast_2d, np.atleast_3d):
+    implements(_function)(partial(_each_by, _function))
+
+
+@implements(np.broadcast_arrays)
+def broadcast_arrays(*args: Any, subok: bool = False) -> tuple[TracedArray, ...]:
+    arrays = [view_by(np.asarray, arg) for arg in args]
+    shape = np.broadcast_shapes(*(array.shape for array in arrays))
+    return tuple(a if a.shape == shape else view_by(np.broadcast_to, a, shape) for a in arrays)
+
+
+def along(array: Any, axis: int, key: Any) -> Any:
+    """`array[:, :, key]`, with `axis` colons."""
+    return array[(*[slice(None)] * axis, key)]

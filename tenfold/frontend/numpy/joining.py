@@ -1,0 +1,122 @@
+"""Functions that join arrays: each makes an empty result, and writes the parts to views of it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
+
+from tenfold.frontend.numpy.operands import (
+    as_array,
+    as_operand,
+    is_weak,
+    result_layout,
+    result_type,
+    supported,
+)
+from tenfold.frontend.numpy.registry import implements
+from tenfold.frontend.numpy.ufuncs import as_target
+from tenfold.frontend.numpy.views import along, plain, ravel, view_by
+from tenfold.frontend.traced import TracedArray, dispatch
+
+
+@implements(np.concatenate)
+def concatenate(
+    arrays: Iterable[Any],
+    /,
+    axis: int | None = 0,
+    out: Any = None,
+    *,
+    dtype: Any = None,
+    casting: Any = "same_kind",
+) -> TracedArray:
+    operands = [as_operand(array) for array in _listed(arrays)]
+    parts = [ravel(operand) if axis is None else as_array(operand) for operand in operands]
+    if not parts[0].ndim:
+        raise ValueError("zero-dimensional arrays cannot be concatenated")
+    axis = normalize_axis_index(plain(axis, "using it as an axis") or 0, parts[0].ndim)
+    shape = _joined_shape(parts, axis)
+
+    if out is None:
+        dtype = result_type(*operands) if dtype is None else supported(dtype)
+        result = TracedArray.empty(dtype, result_layout(parts, shape))
+    elif dtype is not None:
+        raise TypeError("concatenate() only takes `out` or `dtype`, but both were provided.")
+    elif (result := as_target(out)).shape != shape:
+        raise ValueError("Output array is the wrong shape")
+    for operand, part in zip(operands, parts, strict=True):
+        if not is_weak(operand) and not np.can_cast(part.dtype, result.dtype, casting):
+            raise TypeError(
+                f"Cannot cast array data from {part.dtype!r} to {result.dtype!r} according to "
+                f"the rule {casting!r}"
+            )
+
+    start = 0
+    for part in parts:
+        stop = start + part.shape[axis]
+        along(result, axis, slice(start, stop)).assign(part.term)
+        start = stop
+    return result
+
+
+def _listed(arrays: Iterable[Any]) -> list[Any]:
+    if not hasattr(arrays, "__getitem__"):
+        raise TypeError("the arrays to join must be in a sequence, such as a list or a tuple")
+    if not (listed := list(arrays)):
+        raise ValueError("need at least one array to concatenate")
+    return listed
+
+
+def _joined_shape(parts: list[TracedArray], axis: int) -> tuple[int, ...]:
+    before, after = parts[0].shape[:axis], parts[0].shape[axis + 1 :]
+    for part in parts:
+        others = (part.shape[:axis], part.shape[axis + 1 :])
+        if part.ndim != parts[0].ndim or others != (before, after):
+            raise ValueError(
+                "all the input array dimensions except for the concatenation axis must match "
+                f"exactly, but two have the shapes {parts[0].shape} and {part.shape}"
+            )
+    return (*before, sum(part.shape[axis] for part in parts), *after)
+
+
+@implements(np.stack)
+def stack(arrays: Iterable[Any], axis: int = 0, out: Any = None, **options: Any) -> TracedArray:
+    parts = [as_array(array) for array in _listed(arrays)]
+    if len({part.shape for part in parts}) > 1:
+        raise ValueError("all input arrays must have the same shape")
+    return concatenate([view_by(np.expand_dims, p, axis) for p in parts], axis, out, **options)
+
+
+def _stack_as(widen: Callable[..., Any], axis: int, tup: Any, **options: Any) -> TracedArray:
+    parts = [view_by(widen, array) for array in _listed(tup)]
+    return concatenate(parts, min(axis, parts[0].ndim - 1), **options)
+
+
+def _as_columns(array: np.ndarray) -> np.ndarray:
+    return np.atleast_2d(array).T if array.ndim < 2 else array
+
+
+implements(np.vstack)(partial(_stack_as, np.atleast_2d, 0))
+implements(np.hstack)(partial(_stack_as, np.atleast_1d, 1))
+implements(np.dstack)(partial(_stack_as, np.atleast_3d, 2))
+implements(np.column_stack)(partial(_stack_as, _as_columns, 1))
+
+
+@implements(np.append)
+def append(arr: Any, values: Any, axis: int | None = None) -> TracedArray:
+    return concatenate([as_array(arr), as_array(values)], axis)
+
+
+def join_items(helper: Any, key: Any) -> Any:
+    """`np.r_[key]` and `np.c_[key]`."""
+    items = key if type(key) is tuple else (key,)
+    if any(type(item) is str for item in items):
+        return NotImplemented
+    ranges = (np.r_[plain(i, "using it in a range")] if type(i) is slice else i for i in items)
+    operands = [as_operand(item) for item in ranges]
+    dtype = result_type(*operands)
+    widen, axis = (np.atleast_1d, 0) if helper is np.r_ else (_as_columns, -1)
+    return concatenate([view_by(widen, dispatch(np.asarray, o, dtype)) for o in operands], axis)
