@@ -75,6 +75,8 @@ def _as_argument(name: str, array: np.ndarray, parameter: BlockArgument) -> Any:
     dtype, shape = dtype_of(parameter.type), shape_of(parameter.type)
     if is_bfloat16(dtype) and array.dtype == "V2":  # .npy has no name for bfloat16
         array = array.view(dtype)
+    if array.dtype.kind == "c":  # the IR has the two parts along a last axis
+        array = np.stack([array.real, array.imag], axis=-1)
     if array.shape != shape or array.dtype.newbyteorder("=") != dtype:
         raise TenfoldError(
             f"{name} holds {array.dtype.name}{list(array.shape)}, but "

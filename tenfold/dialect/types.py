@@ -53,7 +53,13 @@ def is_bfloat16(dtype: np.dtype) -> bool:
 
 
 def is_supported(dtype: np.dtype) -> bool:
-    return dtype in _ELEMENT_TYPES or (is_bfloat16(dtype) and dtype.isnative)
+    """The IR has no complex types, but the frontend writes them as pairs of floats."""
+    return part_dtype(dtype) in _ELEMENT_TYPES or (is_bfloat16(dtype) and dtype.isnative)
+
+
+def part_dtype(dtype: np.dtype) -> np.dtype:
+    """The dtype of `array.real`."""
+    return np.dtype(f"{dtype.byteorder}f{dtype.itemsize // 2}") if dtype.kind == "c" else dtype
 
 
 def kind_of(dtype: np.dtype) -> str:

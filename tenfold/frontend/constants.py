@@ -55,10 +55,11 @@ class ConstantCall:
                 return operand
         for view, operand in self._operands:
             if result.dtype == view.dtype and np.may_share_memory(result, view):
-                assert isinstance(operand.storage, ConstantStorage)
-                start = result.ctypes.data - operand.storage.data.ctypes.data
-                strides = tuple(stride // result.itemsize for stride in result.strides)
-                layout = Layout(result.shape, strides, start // result.itemsize)
+                memory = operand.storage.memory
+                assert isinstance(memory, ConstantStorage)
+                start, unit = result.ctypes.data - memory.data.ctypes.data, memory.dtype.itemsize
+                strides = tuple(stride // unit for stride in result.strides)
+                layout = Layout(result.shape, strides, start // unit)
                 return operand.with_layout(layout, writeable=result.flags.writeable)
         copy = constant_array(result)
         # A view as another dtype cannot stay one, so it must not be written as if it were.

@@ -2,13 +2,12 @@
 
 A storage stays out of memory for as long as it can. A constant is a NumPy buffer until the IR
 needs it, and a computed array is a pure value; either becomes a reference when it is written.
+Memory is real: `pieces.py` puts complex numbers on top of a storage `of_parts`.
 """
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -17,8 +16,9 @@ from xdsl.ir import SSAValue
 from tenfold.dialect.indexed import GatherOp, ScatterOp
 from tenfold.dialect.layout import Layout
 from tenfold.dialect.references import AllocOp, DataOp, ReadOp, ViewOp, WriteOp, layout_of
+from tenfold.dialect.types import part_dtype
 from tenfold.frontend.structure import viewed
-from tenfold.frontend.terms import Term, apply, constant
+from tenfold.frontend.terms import ComplexTerm, Term, constant
 from tenfold.frontend.trace import Input, current, refuse
 
 
@@ -34,13 +34,18 @@ class Storage:
     def is_constant(self) -> bool:
         return False
 
+    @property
+    def memory(self) -> Storage:
+        """The storage that owns the buffer. Arrays of different dtypes may share it."""
+        return self
+
+    def of_parts(self) -> Storage:
+        """The same complex contents in a real buffer, which has a last axis of 2."""
+        return Storage(part_dtype(self.dtype), _with_parts(self.layout), self._value)
+
     def read(self, layout: Layout) -> Term:
-        if self._value is not None:
-            if layout.same_elements(self.layout):
-                return self._value
-            if (term := viewed(self._value, self.layout, layout)) is not None:
-                return term
-        return _read(self.reference(layout))
+        term = None if self._value is None else _seen(self._value, self.layout, layout)
+        return _read(self.reference(layout)) if term is None else term
 
     def gather(self, layout: Layout, indices: Sequence[Term]) -> Term:
         """The elements of a view at int64 indices: one for each axis, all of one shape."""
@@ -62,20 +67,25 @@ class Storage:
 
     def write(self, layout: Layout, value: Term) -> None:
         if layout.same_elements(self.layout):
-            self._discard()
+            self.discard()
         reference = self.reference(layout)
         self._value = None
         _write(value.broadcast(layout.shape), reference)
 
-    def _discard(self) -> None:
+    def discard(self) -> None:
         """Forget contents that are about to be overwritten."""
         self._value = None
 
     def reference(self, layout: Layout) -> SSAValue:
         """Put the storage in memory if it is not there yet, and give a view of it."""
         if self._reference is None:
+            contents = self._contents()
             self._reference = self.trace.cursor.value(AllocOp.of(self.dtype, self.layout))
-            if (contents := self._contents()) is not None:
+            if isinstance(contents, ComplexTerm):
+                for number, part in enumerate(contents.parts):
+                    place = Layout(self.layout.shape[:-1], self.layout.strides[:-1], number)
+                    _write(part.broadcast(place.shape), _view(self._reference, place))
+            elif contents is not None:
                 _write(contents.broadcast(self.layout.shape), self._reference)
         return _view(self._reference, layout)
 
@@ -91,7 +101,7 @@ class ConstantStorage(Storage):
     ) -> None:
         """Either the flat `data`, or one number to `fill` with; with neither, it is empty."""
         super().__init__(dtype, layout)
-        self._data, self._fill = data, fill
+        self._data, self._fill = data, None if fill is None else dtype.type(fill)
         self._emitted: DataOp | None = None
 
     @property
@@ -102,26 +112,36 @@ class ConstantStorage(Storage):
     def data(self) -> np.ndarray:
         """The buffer, for NumPy to read and write."""
         if self._data is None:
-            self._data = np.full(self.layout.size, self._fill or 0, self.dtype)
+            self._data = np.zeros(self.layout.size, self.dtype)
             if self._fill is not None:
-                self._data[...] = self._fill  # keeps the sign of a zero
+                self._data.view(self._fill.dtype)[...] = self._fill
         return self._data
+
+    def of_parts(self) -> Storage:
+        dtype = part_dtype(self.dtype)
+        data = None if self._data is None else self._data.view(dtype)
+        parts = ConstantStorage(dtype, _with_parts(self.layout), data)
+        parts._fill = self._fill
+        return parts
 
     def read(self, layout: Layout) -> Term:
         return self._read_constant(layout) if self.is_constant else super().read(layout)
 
-    def _discard(self) -> None:
+    def discard(self) -> None:
         self._data = self._fill = None
 
     def _contents(self) -> Term | None:
-        is_empty = self._data is None and self._fill is None
-        return None if is_empty else self._read_constant(self.layout)
+        if self._data is not None:
+            return self._read_constant(self.layout)
+        return None if self._fill is None else constant(self._fill, self._fill.dtype)
 
     def _read_constant(self, layout: Layout) -> Term:
-        if self._data is None or layout.size <= 1:
-            lone = self._data is not None and layout.size == 1
-            number = self.data[layout.offset] if lone else self._fill
-            term = constant(self.dtype.type(0) if number is None else number, self.dtype)
+        if self._data is None or layout.size == 0:
+            number = self.dtype.type(0) if self._fill is None else self._fill
+            if (term := _seen(constant(number, number.dtype), self.layout, layout)) is not None:
+                return term.broadcast(layout.shape) if layout.shape else term
+        if layout.size == 1:
+            term = constant(self.data[layout.offset], self.dtype)
             return term.broadcast(layout.shape) if layout.shape else term
         return _read(self._source(layout))
 
@@ -152,60 +172,27 @@ class InputStorage(Storage):
         super().scatter(layout, indices, value, combiner)
 
 
-class RawInputStorage(InputStorage):
-    """An input that machine code cannot address as it is: it is read as unsigned pieces.
+def in_parts(layout: Layout) -> Layout:
+    """The layout of the real parts, for one that counts complex numbers."""
+    return Layout(layout.shape, tuple(2 * stride for stride in layout.strides), 2 * layout.offset)
 
-    Its bytes are swapped, or its strides are not multiples of its item size. Layouts count pieces.
-    """
 
-    @staticmethod
-    def piece_dtype(array: np.ndarray) -> np.dtype:
-        return np.dtype(f"u{math.gcd(array.itemsize, *array.strides)}")
+def _with_parts(layout: Layout) -> Layout:
+    real = in_parts(layout)
+    return Layout((*real.shape, 2), (*real.strides, 1), real.offset)
 
-    def _pieces(self, layout: Layout) -> list[tuple[Layout, int]]:
-        """Each piece's layout, and how many bits up it lies in the whole."""
-        count = self.input.sample.itemsize // self.dtype.itemsize
-        return [
-            (Layout(layout.shape, layout.strides, layout.offset + n), 8 * self.dtype.itemsize * n)
-            for n in range(count)
-        ]
 
-    def _swapped(self, bits: Term) -> Term:
-        return bits if self.input.sample.dtype.isnative else apply("byteswap", bits)
-
-    def _assemble(self, layout: Layout, read: Callable[[Layout], Term]) -> Term:
-        dtype = self.input.sample.dtype
-        (first, _), *others = self._pieces(layout)
-        bits = read(first).astype(f"u{dtype.itemsize}")
-        for piece, shift in others:
-            bits |= read(piece).astype(bits.dtype) << shift
-        return self._swapped(bits).bitcast(dtype.newbyteorder("="))
-
-    def _take_apart(self, layout: Layout, value: Term) -> Iterator[tuple[Layout, Term]]:
-        bits = self._swapped(value.bitcast(f"u{value.dtype.itemsize}"))
-        for piece, shift in self._pieces(layout):
-            yield piece, (bits >> shift if shift else bits).astype(self.dtype)
-
-    def read(self, layout: Layout) -> Term:
-        return self._assemble(layout, super().read)
-
-    def gather(self, layout: Layout, indices: Sequence[Term]) -> Term:
-        return self._assemble(layout, partial(super().gather, indices=indices))
-
-    def write(self, layout: Layout, value: Term) -> None:
-        for piece, bits in self._take_apart(layout, value):
-            super().write(piece, bits)
-
-    def scatter(
-        self, layout: Layout, indices: Sequence[Term], value: Term, combiner: str | None = None
-    ) -> None:
-        if combiner is not None:  # pieces do not add up; work on a native copy
-            whole = Layout.dense(layout.shape)
-            copy = Storage(value.dtype, whole, self.read(layout))
-            copy.scatter(whole, indices, value, combiner)
-            return self.write(layout, copy.read(whole))
-        for piece, bits in self._take_apart(layout, value):
-            super().scatter(piece, indices, bits)
+def _seen(value: Term, whole: Layout, view: Layout) -> Term | None:
+    """What a view reads from a buffer that holds `value`, or None if that needs the buffer."""
+    if isinstance(value, ComplexTerm):
+        if any(stride % 2 for stride in view.canonical.strides):
+            return None
+        value = value.parts[view.offset % 2]
+        whole = Layout(whole.shape[:-1], tuple(stride // 2 for stride in whole.strides[:-1]))
+        view = Layout(view.shape, tuple(stride // 2 for stride in view.strides), view.offset // 2)
+    if view.same_elements(whole) and value.shape == view.shape:
+        return value
+    return viewed(value, whole, view)
 
 
 def _view(root: SSAValue, layout: Layout) -> SSAValue:

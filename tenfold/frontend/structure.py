@@ -15,7 +15,7 @@ from tenfold.dialect.structure import (
     stays_inside,
 )
 from tenfold.dialect.types import Shape, tensor_type
-from tenfold.frontend.terms import Term, common_shape, emit
+from tenfold.frontend.terms import ComplexTerm, Term, common_shape, emit
 
 
 def iota(shape: Shape, axis: int) -> Term:
@@ -25,15 +25,34 @@ def iota(shape: Shape, axis: int) -> Term:
 
 def reduce(combiner: str, term: Term, axes: Sequence[int]) -> Term:
     """Combine along the axes, in the term's own dtype. No elements give the identity."""
-    return emit(ReduceOp.of(combiner, term.value, sorted(axes))) if axes else term
+    if not axes:
+        return term
+    if not isinstance(term, ComplexTerm):
+        return emit(ReduceOp.of(combiner, term.value, sorted(axes)))
+    if combiner == "add":
+        return term.map(lambda part: reduce(combiner, part, axes))
+    from tenfold.frontend.complex_math import combining  # it is built on this module
+
+    if combiner == "multiply":
+        return combining.product(term, axes)
+    return combining.extreme(combiner, term, axes)
 
 
 def scan(combiner: str, term: Term, axis: int) -> Term:
-    return emit(ScanOp.of(combiner, term.value, [axis]))
+    if not isinstance(term, ComplexTerm):
+        return emit(ScanOp.of(combiner, term.value, [axis]))
+    if combiner == "add":
+        return term.map(lambda part: scan(combiner, part, axis))
+    from tenfold.frontend.complex_math import combining
+
+    return combining.running(combiner, term, axis)
 
 
 def matmul(left: Term, right: Term) -> Term:
     """Both have one dtype and at least two axes; their batch axes broadcast."""
+    if isinstance(left, ComplexTerm) and isinstance(right, ComplexTerm):
+        (a, b), (c, d) = left.parts, right.parts
+        return ComplexTerm(matmul(a, c) - matmul(b, d), matmul(a, d) + matmul(b, c))
     batch = common_shape(left.shape[:-2], right.shape[:-2])
     left, right = (term.broadcast((*batch, *term.shape[-2:])) for term in (left, right))
     return emit(MatmulOp.of(left.value, right.value))
@@ -44,6 +63,9 @@ def viewed(term: Term, whole: Layout, view: Layout) -> Term | None:
 
     None if its indices are not linear in the term's, as after a reshape that joins two axes.
     """
+    if isinstance(term, ComplexTerm):
+        real, imag = (viewed(part, whole, view) for part in term.parts)
+        return None if real is None or imag is None else ComplexTerm(real, imag)
     if not term.is_tensor:
         return term.broadcast(view.shape) if view.shape else term
 

@@ -1,7 +1,8 @@
 """Tensor-stage values with operators: the level at which NumPy's functions are composed.
 
 A `Term` broadcasts like an array but never promotes: the operands of a primitive must already
-have one dtype, and a Python number takes that dtype. Scalars stay scalars.
+have one dtype, and a Python number takes that dtype. Scalars stay scalars. A complex term is a
+pair of real ones, so the IR never holds a complex number.
 """
 
 from __future__ import annotations
@@ -15,9 +16,17 @@ from xdsl.ir import Operation, SSAValue
 
 from tenfold.dialect.elementwise import ELEMENTWISE_OPS
 from tenfold.dialect.references import CheckOp
-from tenfold.dialect.types import Shape, dtype_of, kind_of, number_attribute, shape_of
+from tenfold.dialect.types import (
+    BOOL,
+    Shape,
+    dtype_of,
+    kind_of,
+    number_attribute,
+    part_dtype,
+    shape_of,
+)
 from tenfold.dialect.values import BitcastOp, BroadcastOp, ConstantOp, ConvertOp, constant_value
-from tenfold.frontend.trace import current, printable
+from tenfold.frontend.trace import current, printable, refuse
 
 
 def _operator(name: str, *, reflected: bool = False) -> Callable[..., Term]:
@@ -45,6 +54,8 @@ class Term:
 
     def astype(self, dtype: Any) -> Term:
         dtype = np.dtype(dtype)
+        if dtype.kind == "c":
+            return ComplexTerm(self.astype(part_dtype(dtype)), 0)
         return self if dtype == self.dtype else emit(ConvertOp.of(self.value, dtype))
 
     def bitcast(self, dtype: Any) -> Term:
@@ -56,7 +67,7 @@ class Term:
             return self
         return emit(BroadcastOp.of(self.value, shape))
 
-    def like(self, other: Term | float) -> Term:
+    def like(self, other: Term | complex) -> Term:
         return other if isinstance(other, Term) else constant(other, self.dtype)
 
     def __bool__(self) -> bool:
@@ -83,6 +94,44 @@ class Term:
         return self if self.kind in "bu" else apply("absolute", self)
 
 
+class ComplexTerm(Term):
+    """It has no `value`: whatever takes a term must take this one apart."""
+
+    __slots__ = ("imag", "real")
+
+    def __init__(self, real: Term, imag: Term | float) -> None:
+        self.real, self.imag = _aligned([real, real.like(imag)])
+        self.dtype, self.shape = np.dtype(f"c{2 * real.dtype.itemsize}"), self.real.shape
+
+    @property
+    def parts(self) -> tuple[Term, Term]:
+        return self.real, self.imag
+
+    def map(self, function: Callable[[Term], Term]) -> ComplexTerm:
+        return ComplexTerm(function(self.real), function(self.imag))
+
+    @property
+    def is_tensor(self) -> bool:
+        return self.real.is_tensor
+
+    @property
+    def constant(self) -> Any:
+        real, imag = self.real.constant, self.imag.constant
+        return None if real is None or imag is None else self.dtype.type(complex(real, imag))
+
+    def astype(self, dtype: Any) -> Term:
+        dtype = np.dtype(dtype)
+        if dtype.kind == "c":
+            return self.map(lambda part: part.astype(part_dtype(dtype)))
+        return self != 0 if dtype == BOOL else self.real.astype(dtype)
+
+    def bitcast(self, dtype: Any) -> Term:
+        refuse("the bits of a complex number cannot be read here", "Use `.real` and `.imag`.")
+
+    def broadcast(self, shape: Shape) -> ComplexTerm:
+        return self.map(lambda part: part.broadcast(shape))
+
+
 def emit(op: Operation) -> Term:
     """Add a pure op to the trace, unless it is there already."""
     trace = current()
@@ -100,6 +149,10 @@ def constant(number: Any, dtype: np.dtype) -> Term:
     One literal gives one op, so that repeated expressions are found. Numbers that are merely
     equal do not: they may be sizes, and sharing them would tie the code to those sizes.
     """
+    if dtype.kind == "c":
+        with np.errstate(all="ignore"):
+            number = np.array(number, dtype).flat[0]
+        return ComplexTerm(*(constant(n, part_dtype(dtype)) for n in (number.real, number.imag)))
     trace = current()
     is_literal = type(number) is float or (type(number) is int and -4 <= number <= 4)
     key = (id(number), dtype)
@@ -123,20 +176,30 @@ def common_shape(*shapes: Shape) -> Shape:
         raise ValueError(f"operands could not be broadcast together with shapes {listed}") from None
 
 
-def apply(name: str, *operands: Term | float) -> Term:
+def _aligned(terms: list[Term]) -> list[Term]:
+    """All scalars, or all tensors of one shape."""
+    if not any(term.is_tensor for term in terms):
+        return terms
+    shape = common_shape(*(term.shape for term in terms))
+    return [term.broadcast(shape) for term in terms]
+
+
+def apply(name: str, *operands: Term | complex) -> Term:
     """Emit the elementwise primitive of this name."""
+    for operand in operands:
+        if isinstance(operand, ComplexTerm):
+            from tenfold.frontend.complex_math import apply_complex  # it is built on terms
+
+            return apply_complex(name, operand.dtype, operands)
     op = ELEMENTWISE_OPS[name]
     codes = op.PRIMITIVE.operand_codes
     typed = (o for o, code in zip(operands, codes, strict=True) if code == "T")
     model = next(operand for operand in typed if isinstance(operand, Term))
-    terms = [model.like(operand) for operand in operands]
-    if any(term.is_tensor for term in terms):
-        shape = common_shape(*(term.shape for term in terms))
-        terms = [term.broadcast(shape) for term in terms]
+    terms = _aligned([model.like(operand) for operand in operands])
     return emit(op.of(*(term.value for term in terms)))
 
 
-def select(condition: Term, if_true: Term | float, if_false: Term | float) -> Term:
+def select(condition: Term, if_true: Term | complex, if_false: Term | complex) -> Term:
     return apply("select", condition, if_true, if_false)
 
 

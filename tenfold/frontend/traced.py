@@ -17,7 +17,8 @@ import numpy as np
 from tenfold.dialect.layout import Layout
 from tenfold.dialect.types import Shape
 from tenfold.frontend.guards import Path
-from tenfold.frontend.storage import ConstantStorage, InputStorage, Storage
+from tenfold.frontend.pieces import storage_as
+from tenfold.frontend.storage import ConstantStorage, InputStorage, Storage, in_parts
 from tenfold.frontend.terms import Term, common_shape
 from tenfold.frontend.trace import current
 
@@ -173,6 +174,8 @@ class TracedArray(Traced):
         writeable: bool = True,
     ) -> None:
         super().__init__()
+        if storage.dtype.kind == "c":  # a new storage; from here on, layouts count real parts
+            storage, layout = storage_as(dtype, storage.of_parts()), in_parts(layout)
         self.storage, self.layout, self.dtype = storage, layout, dtype
         self.is_scalar, self.writeable = is_scalar, writeable and not is_scalar
 
@@ -236,9 +239,10 @@ class TracedArray(Traced):
         return self.known is not None or self.storage.is_constant
 
     def constant_view(self) -> np.ndarray:
-        assert isinstance(self.storage, ConstantStorage)
-        offset = self.layout.offset * self.itemsize if self.size else 0
-        bytes = self.storage.data.view(np.uint8)
+        memory = self.storage.memory
+        assert isinstance(memory, ConstantStorage)
+        offset = self.layout.offset * memory.dtype.itemsize if self.size else 0
+        bytes = memory.data.view(np.uint8)
         view: np.ndarray = np.ndarray(self.shape, self.dtype, bytes, offset, self.strides)
         view.flags.writeable = self.writeable
         return view
@@ -250,8 +254,8 @@ class TracedArray(Traced):
     @property
     def origin(self) -> str | None:
         """The name of the input whose memory this is."""
-        if isinstance(self.storage, InputStorage):
-            return self.storage.input.path.label
+        if isinstance(memory := self.storage.memory, InputStorage):
+            return memory.input.path.label
         return None if self.path is None else self.path.label
 
     @property

@@ -12,6 +12,7 @@ import numpy as np
 
 from tenfold.dialect.elementwise import PRIMITIVES
 from tenfold.dialect.types import BOOL
+from tenfold.frontend.complex_math import COMPLEX_FORMULAS
 from tenfold.frontend.terms import Term, apply, check, constant, select
 
 Formula = Callable[..., Term | tuple[Term, ...]]
@@ -184,4 +185,7 @@ FORMULAS: dict[str, Formula] = {
     "ldexp": lambda x, n: apply("ldexp", x, n.astype(np.int64)),
     "nextafter": _nextafter,
     "spacing": _spacing,
+}
+FORMULAS |= {
+    name: _by_kind(c=formula, biuf=FORMULAS[name]) for name, formula in COMPLEX_FORMULAS.items()
 }

@@ -12,14 +12,14 @@ from tenfold.frontend.constants import map_leaves
 from tenfold.frontend.numpy.registry import implements
 from tenfold.frontend.storage import InputStorage
 from tenfold.frontend.trace import current, refuse
-from tenfold.frontend.traced import Property, TracedArray, TracedFloat
+from tenfold.frontend.traced import Method, Property, TracedArray, TracedFloat
 
 
 def _stand_in(value: Any) -> Any:
     if isinstance(value, TracedArray):
         zero = np.zeros((), value.dtype)
         return zero[()] if value.is_scalar else np.broadcast_to(zero, value.shape)
-    return 0.0 if isinstance(value, TracedFloat) else value
+    return value.__class__(0) if isinstance(value, TracedFloat) else value
 
 
 def _ask(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
@@ -38,9 +38,10 @@ class Flags:
     """The part of `ndarray.flags` that a trace can answer."""
 
     __slots__ = ("_array",)
+    _array: TracedArray
 
     def __init__(self, array: TracedArray) -> None:
-        self._array = array
+        object.__setattr__(self, "_array", array)
 
     def __getattr__(self, name: str) -> bool:
         array = self._array
@@ -48,24 +49,45 @@ class Flags:
             return array.is_contiguous(name[0].upper())
         if name != "writeable":
             refuse(f"`flags.{name}` is not known while compiling", "Test it before the call.")
-        if isinstance(array.storage, InputStorage):
-            input = array.storage.input
-            answer = input.sample.flags.writeable
-            current().guards.require(f"{input.path.variable}.flags.writeable is {answer}")
+        _guard_writeable(array)
         return array.writeable
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        array = self._array
+        if name != "writeable":
+            refuse(f"`flags.{name}` cannot be set while compiling", "Set it before the call.")
+        if array.is_scalar:
+            raise ValueError("Cannot set flags on array scalars.")
+        _guard_writeable(array)
+        if bool(value) == array.writeable:
+            return
+        if array.path is not None:
+            refuse(
+                f"this changes the flags of `{array.path.label}`, which lives outside the function",
+                "Set them on a view of it, or before the call.",
+            )
+        if value:  # whether NumPy allows it depends on the array's base, which is not tracked
+            refuse("a read-only array cannot be made writeable while compiling", "Copy it.")
+        array.writeable = False
 
     def __getitem__(self, name: str) -> bool:
         return self.__getattr__(name.lower())
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        setattr(self, name.lower(), value)
+
+
+def _guard_writeable(array: TracedArray) -> None:
+    if isinstance(memory := array.storage.memory, InputStorage):
+        answer = memory.input.sample.flags.writeable
+        current().guards.require(f"{memory.input.path.variable}.flags.writeable is {answer}")
 
 
 implements(Property("flags"), even_on_constants=True)(Flags)
 
 
-@implements(np.real, Property("real"))
-def real(value: Any) -> Any:
-    return value
-
-
-@implements(np.imag, Property("imag"))
-def imag(value: Any) -> Any:
-    return 0.0 if isinstance(value, TracedFloat) else np.zeros_like(value)[()]
+@implements(Method("setflags"), even_on_constants=True)
+def setflags(array: TracedArray, write: Any = None, align: Any = None, uic: Any = None) -> None:
+    for name, value in (("writeable", write), ("aligned", align), ("writebackifcopy", uic)):
+        if value is not None:
+            setattr(Flags(array), name, value)

@@ -13,6 +13,7 @@ from tenfold.frontend.constants import constant_array
 from tenfold.frontend.terms import Term, constant
 from tenfold.frontend.trace import refuse
 from tenfold.frontend.traced import Traced, TracedArray, TracedFloat
+from tenfold.frontend.weak_complex import TracedComplex
 
 # A Python scalar is weak: it takes the dtype of the arrays that it meets.
 Weak = int | float | complex | TracedFloat
@@ -26,13 +27,14 @@ def supported(dtype: Any) -> np.dtype:
     if not is_supported(native):
         refuse(
             f"the dtype {native} is not supported",
-            "Use bool, an integer type, float16, bfloat16, float32 or float64.",
+            "Use bool, an integer type, float16, bfloat16, float32, float64, complex64 or "
+            "complex128.",
         )
     return native
 
 
 def is_weak(value: Any) -> bool:
-    return type(value) in (int, float, complex, TracedFloat)
+    return type(value) in (int, float, complex, TracedFloat, TracedComplex)
 
 
 def as_operand(value: Any) -> Operand:
@@ -88,6 +90,8 @@ def result_type(*operands: Operand) -> np.dtype:
 
 
 def term_in(operand: Operand, dtype: np.dtype) -> Term:
+    if isinstance(operand, TracedComplex):
+        np.array(1j, dtype)  # raises, as NumPy does, where the imaginary part would be lost
     if isinstance(operand, TracedArray | TracedFloat):
         return operand.term.astype(dtype)
     return constant(operand, dtype)

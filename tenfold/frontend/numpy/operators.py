@@ -15,6 +15,7 @@ from tenfold.frontend.numpy.registry import implements
 from tenfold.frontend.numpy.ufuncs import call_ufunc
 from tenfold.frontend.trace import current
 from tenfold.frontend.traced import Method, Traced, TracedArray, TracedFloat
+from tenfold.frontend.weak_complex import TracedComplex
 
 _UFUNC_OF = {
     **{"add": np.add, "sub": np.subtract, "mul": np.multiply, "truediv": np.divide},
@@ -25,7 +26,10 @@ _UFUNC_OF = {
     **{"gt": np.greater, "ge": np.greater_equal},
     **{"neg": np.negative, "pos": np.positive, "abs": np.absolute, "invert": np.invert},
 }
-_FLOAT_ARITHMETIC = (np.add, np.subtract, np.multiply, np.negative, np.positive, np.absolute)
+_FLOAT_ARITHMETIC = (
+    *(np.add, np.subtract, np.multiply),
+    *(np.negative, np.positive, np.absolute, np.conjugate),
+)
 _FALLIBLE_FLOAT_ARITHMETIC = (np.divide, np.floor_divide, np.remainder, np.power)
 
 
@@ -38,12 +42,14 @@ def _operate(function: Callable[..., Any], ufunc: np.ufunc, *operands: Any, out:
             return ufunc is np.not_equal
         return np.full_like(array, ufunc is np.not_equal, dtype=bool)[()]
     if ufunc is np.power and isinstance(operands[0], np.ndarray):
-        # `**` calls other ufuncs for two exponents, and their dtypes and special values differ.
+        # `**` calls other ufuncs for some exponents, and their dtypes and special values differ.
         base, exponent = operands
         if type(exponent) is int and exponent == 2:
             return call_ufunc(np.square, base, out=out)
-        if type(exponent) is float and exponent == 0.5 and base.dtype.kind == "f":
+        if type(exponent) is float and exponent == 0.5 and base.dtype.kind in "fc":
             return call_ufunc(np.sqrt, base, out=out)
+        if type(exponent) is int and exponent == -1 and base.dtype.kind == "c":
+            return call_ufunc(np.reciprocal, base, out=out)
     return call_ufunc(ufunc, *operands, out=out)
 
 
@@ -55,8 +61,8 @@ def _among_python_scalars(
 
     if ufunc not in _FLOAT_ARITHMETIC + _FALLIBLE_FLOAT_ARITHMETIC:
         return NotImplemented
-    if any(type(operand) is complex for operand in operands):
-        return NotImplemented
+    if any(isinstance(operand, complex) for operand in operands):
+        return _among_complex_scalars(function, ufunc, operands)
     is_safe_divisor = (
         not isinstance(operands[-1], Traced) and operands[-1] and ufunc is not np.power
     )
@@ -72,6 +78,23 @@ def _among_python_scalars(
     terms = (term_in(operand, np.dtype(float)) for operand in operands)
     formula = FORMULAS["float_power" if ufunc is np.power else ufunc.__name__]
     return TracedFloat(formula(*terms))  # type: ignore[arg-type]
+
+
+def _among_complex_scalars(
+    function: Callable[..., Any], ufunc: np.ufunc, operands: tuple[Any, ...]
+) -> Any:
+    from tenfold.frontend.dispatch import known_call
+
+    if ufunc in (*_FALLIBLE_FLOAT_ARITHMETIC, np.absolute):
+        known = known_call(function, operands)
+        try:
+            known.value()
+        except (ArithmeticError, TypeError):
+            return NotImplemented
+        known.variable()  # the trace holds only while Python raises nothing
+    result = FORMULAS[ufunc.__name__](*(term_in(o, np.dtype(complex)) for o in operands))
+    assert not isinstance(result, tuple)
+    return TracedComplex(result) if result.kind == "c" else TracedFloat(result)
 
 
 def _update(function: Callable[..., Any], ufunc: np.ufunc, target: TracedArray, other: Any) -> Any:

@@ -76,7 +76,7 @@ def bind(
 ) -> Executable:
     """`written` numbers the arguments that the function writes to.
 
-    A result's dtype may be given where the IR only knows the array's raw bytes.
+    A result's dtype may be given where the IR only knows the array's raw bytes or real parts.
     """
     call = call_in(wrapper)
     roots = [root_of(operand) for operand in call.operands]
@@ -174,6 +174,7 @@ def _outputs(
             memory, source = Memory.OUTPUT, owners[root]
         strides = tuple(stride * unit.itemsize for stride in layout.strides)
         dtype = unit if dtypes is None else dtypes[number]
+        rank = len(strides) - (dtype.kind == "c")  # the last axis holds the two parts
         positions.append(len(outputs))
-        outputs.append(Output(memory, source, dtype, layout.shape, strides, offset))
+        outputs.append(Output(memory, source, dtype, layout.shape[:rank], strides[:rank], offset))
     return outputs, positions

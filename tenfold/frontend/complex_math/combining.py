@@ -1,0 +1,57 @@
+"""The reductions and scans of complex numbers in which the two parts depend on each other."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from tenfold.dialect.layout import Layout
+from tenfold.dialect.structure import identity_of
+from tenfold.frontend.structure import reduce, viewed
+from tenfold.frontend.terms import ComplexTerm, Term, apply, select
+from tenfold.frontend.traced import TracedArray
+
+
+def extreme(combiner: str, z: ComplexTerm, axes: Sequence[int]) -> Term:
+    """The lexicographic minimum or maximum. An element with a NaN in it wins."""
+    kept = tuple(1 if axis in axes else n for axis, n in enumerate(z.shape))
+    dropped = tuple(n for axis, n in enumerate(z.shape) if axis not in axes)
+    best = reduce(combiner, select(z != z, np.nan, z.real), axes)
+    spread = viewed(best, Layout.dense(dropped), Layout.dense(kept))
+    assert spread is not None
+    is_candidate, loser = (z.real == spread) | (z != z), identity_of(combiner, z.real.dtype)
+    return z.map(lambda part: reduce(combiner, select(is_candidate, part, loser), axes))
+
+
+def _slice(array: TracedArray, axis: int, start: int, stop: int) -> TracedArray:
+    shape, strides = list(array.shape), array.layout.strides
+    shape[axis] = stop - start
+    offset = array.layout.offset + start * strides[axis]
+    return array.with_layout(Layout(tuple(shape), strides, offset))
+
+
+def product(z: ComplexTerm, axes: Sequence[int]) -> Term:
+    """Each step multiplies the last half of what is left into the first."""
+    kept = [axis for axis in range(len(z.shape)) if axis not in axes]
+    shape = tuple(z.shape[axis] for axis in kept)
+    if 0 in z.shape:
+        return z.like(1).broadcast(shape)
+    array = TracedArray.of(z)
+    for axis in axes:
+        while half := (count := array.shape[axis]) // 2:
+            first = _slice(array, axis, 0, half)
+            first.assign(first.term * _slice(array, axis, count - half, count).term)
+            array = _slice(array, axis, 0, count - half)
+    return array.with_layout(Layout(shape, tuple(array.layout.strides[a] for a in kept))).term
+
+
+def running(combiner: str, z: ComplexTerm, axis: int) -> Term:
+    """Each step doubles the number of elements that a result covers."""
+    array, count, covered = TracedArray.of(z), z.shape[axis], 1
+    while covered < count:
+        earlier = _slice(array, axis, 0, count - covered)
+        later = _slice(array, axis, covered, count)
+        later.assign(apply(combiner, earlier.term, later.term))
+        covered *= 2
+    return array.term
