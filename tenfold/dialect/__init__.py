@@ -3,9 +3,10 @@
 from xdsl.dialect_interfaces.constant_materialization import ConstantMaterializationInterface
 from xdsl.ir import Attribute, Dialect, Operation
 
+from tenfold.dialect.accesses import ClampOp, LoadOp, PositionOp, StoreOp
 from tenfold.dialect.elementwise import ELEMENTWISE_OPS
 from tenfold.dialect.indexed import GatherOp, ScatterOp
-from tenfold.dialect.kernels import KernelOp, LoadOp, StoreOp
+from tenfold.dialect.kernels import KernelOp, RunningOp, YieldOp
 from tenfold.dialect.references import AllocOp, CheckOp, DataOp, ReadOp, ViewOp, WriteOp
 from tenfold.dialect.structure import IotaOp, MatmulOp, ReduceOp, ReindexOp, ScanOp
 from tenfold.dialect.values import BitcastOp, BroadcastOp, ConstantOp, ConvertOp
@@ -23,7 +24,7 @@ Tenfold = Dialect(
         *ELEMENTWISE_OPS.values(),
         *(ReindexOp, IotaOp, ReduceOp, ScanOp, MatmulOp),
         *(AllocOp, DataOp, ViewOp, ReadOp, WriteOp, GatherOp, ScatterOp, CheckOp),
-        *(KernelOp, LoadOp, StoreOp),
+        *(KernelOp, YieldOp, RunningOp, LoadOp, StoreOp, PositionOp, ClampOp),
     ],
     [],
     [_Constants()],

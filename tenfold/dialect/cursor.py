@@ -2,18 +2,32 @@
 
 from __future__ import annotations
 
+import operator
+from collections.abc import Callable
 from typing import TypeVar
 
+import numpy as np
 from xdsl.dialects import arith
 from xdsl.dialects.builtin import IntegerAttr, LocationAttr
 from xdsl.interfaces import HasFolderInterface
 from xdsl.ir import Block, Operation, SSAValue
 
 from tenfold.dialect.layout import Index
-from tenfold.dialect.types import INDEX
+from tenfold.dialect.types import INDEX, number_attribute
 from tenfold.dialect.values import ConstantOp
 
 Op = TypeVar("Op", bound=Operation)
+
+# Each op's meaning, and the right operand that leaves the left one as it is.
+_INDEX_OPS: dict[type[Operation], tuple[Callable[[int, int], int], int | None]] = {
+    arith.AddiOp: (operator.add, 0),
+    arith.SubiOp: (operator.sub, 0),
+    arith.MuliOp: (operator.mul, 1),
+    arith.DivUIOp: (operator.floordiv, 1),
+    arith.RemUIOp: (operator.mod, None),
+    arith.MinSIOp: (min, None),
+    arith.MaxSIOp: (max, None),
+}
 
 
 class Cursor:
@@ -27,6 +41,12 @@ class Cursor:
         assert op.parent is not None
         cursor = Cursor(op.parent, op)
         cursor.location = op.location
+        return cursor
+
+    def inside(self, block: Block, before: Operation) -> Cursor:
+        """A cursor in a block below this one, which can use the constants made here so far."""
+        cursor = Cursor(block, before)
+        cursor.location, cursor._indices = self.location, dict(self._indices)
         return cursor
 
     def insert(self, op: Op) -> Op:
@@ -60,10 +80,39 @@ class Cursor:
             self._indices[index] = self.value(index_constant(index), f"c{index}")
         return self._indices[index]
 
-    def compute(self, op: type[Operation], *operands: Index, name: str | None = None) -> SSAValue:
-        """Apply a binary `arith` op to indices."""
-        values = [self.index(operand) for operand in operands]
+    def compute(self, op: type[Operation], a: Index, b: Index, name: str | None = None) -> Index:
+        """Apply a binary `arith` op to indices, unless the answer is plain."""
+        function, identity = _INDEX_OPS[op]
+        a, b = (n if isinstance(n, int) else known_index(n) for n in (a, b))
+        if isinstance(a, int) and isinstance(b, int):
+            return function(a, b)
+        if b == identity or (a == identity and op in (arith.AddiOp, arith.MuliOp)):
+            return a if b == identity else b
+        values = [self.index(a), self.index(b)]
         return self.value(op.create(operands=values, result_types=[INDEX]), name)
+
+    def add(self, a: Index, b: Index) -> Index:
+        return self.compute(arith.AddiOp, a, b)
+
+    def subtract(self, a: Index, b: Index) -> Index:
+        return self.compute(arith.SubiOp, a, b)
+
+    def multiply(self, a: Index, b: Index) -> Index:
+        return self.compute(arith.MuliOp, a, b)
+
+    def divide_up(self, a: Index, b: Index) -> Index:
+        return self.compute(arith.DivUIOp, self.add(a, self.subtract(b, 1)), b)
+
+    def times_within(self, total: Index, each: Index) -> Index:
+        """How many of `each` fit in `total`, but at least one, even if `each` is 0."""
+        count = self.compute(arith.DivUIOp, total, self.compute(arith.MaxSIOp, each, 1))
+        return self.compute(arith.MaxSIOp, count, 1)
+
+    def block_end(self, start: Index, size: Index, limit: Index) -> Index:
+        return self.compute(arith.MinSIOp, self.add(start, size), limit, "stop")
+
+    def constant(self, number: np.generic, name: str | None = None) -> SSAValue:
+        return self.value(ConstantOp.of(number_attribute(number)), name)
 
 
 def index_constant(number: int) -> arith.ConstantOp:

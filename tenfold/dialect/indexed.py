@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Self
 
-from xdsl.dialects.builtin import MemRefType, StringAttr, TensorType
+from xdsl.dialects.builtin import MemRefType, StringAttr, TensorType, VectorType
 from xdsl.ir import Attribute, SSAValue
 from xdsl.irdl import (
     IRDLOperation,
@@ -26,20 +26,20 @@ from xdsl.traits import MemoryReadEffect, MemoryWriteEffect
 from xdsl.utils.exceptions import VerifyException
 
 from tenfold.dialect import syntax
-from tenfold.dialect.references import layout_of, verify_writable
+from tenfold.dialect.references import verify_writable
 from tenfold.dialect.structure import INT64, verify_combiner
-from tenfold.dialect.types import dtype_of, shape_of, tensor_type
+from tenfold.dialect.types import dtype_of, shape_of, with_dtype
 
 
 def _verify(reference: SSAValue, indices: Sequence[SSAValue], elements: SSAValue) -> None:
-    shape, source = shape_of(elements.type), layout_of(reference).shape
-    syntax.expect_type("the tensor", elements, tensor_type(dtype_of(reference.type), shape))
+    shape, source = shape_of(elements.type), shape_of(reference.type)
+    syntax.expect_type("the tensor", elements, with_dtype(elements.type, dtype_of(reference.type)))
     if len(indices) != len(source):
         raise VerifyException(f"expected an index for each axis of {reference.type}")
     if 0 in source and 0 not in shape:
         raise VerifyException(f"{reference.type} has no element to index")
     for number, index in enumerate(indices):
-        syntax.expect_type(f"index {number}", index, tensor_type(INT64, shape))
+        syntax.expect_type(f"index {number}", index, with_dtype(elements.type, INT64))
 
 
 def _print_place(
@@ -57,23 +57,26 @@ def _parse_place(parser: Parser) -> tuple[SSAValue, list[SSAValue], Attribute]:
         parser.Delimiter.SQUARE, parser.parse_unresolved_operand
     )
     reference, elements = syntax.parse_type_of(parser, name), syntax.parse_result_type(parser)
-    index_type = tensor_type(INT64, shape_of(elements))
+    index_type = with_dtype(elements, INT64)
     return reference, [parser.resolve_operand(index, index_type) for index in names], elements
 
 
 @irdl_op_definition
 class GatherOp(IRDLOperation):
-    """`%a = tenfold.gather %x[%rows, %columns] : memref<4x8xf32> -> tensor<100xf32>`"""
+    """`%a = tenfold.gather %x[%rows, %columns] : memref<4x8xf32> -> tensor<100xf32>`
+
+    It also loads the lanes of a vector, whose indices must already be in range.
+    """
 
     name = "tenfold.gather"
     reference = operand_def(MemRefType)
-    indices = var_operand_def(TensorType)
-    result = result_def(TensorType)
+    indices = var_operand_def(TensorType | VectorType)
+    result = result_def(TensorType | VectorType)
     traits = traits_def(MemoryReadEffect())
 
     @classmethod
     def of(cls, reference: SSAValue, indices: Sequence[SSAValue]) -> Self:
-        type = tensor_type(dtype_of(reference.type), shape_of(indices[0].type))
+        type = with_dtype(indices[0].type, dtype_of(reference.type))
         return cls.create(operands=[reference, *indices], result_types=[type])
 
     def verify_(self) -> None:

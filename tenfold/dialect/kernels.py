@@ -1,65 +1,86 @@
 """The fused stage: kernels, whose scalar bodies reach memory through linear addresses.
 
-    tenfold.kernel (%i, %j) in (4, 8) {
-      %a = tenfold.load %x[8 * %i + %j] : memref<4x8xf32>
-      %b = tenfold.load %row[%j] : memref<8xf32>
-      %c = tenfold.add %a, %b : f32
-      tenfold.store %c, %out[8 * %i + %j] : memref<4x8xf32>
+    tenfold.kernel (%i) in (4) {
+      %top = tenfold.kernel maximum (%j) in (8) {
+        %a = tenfold.load %x[8 * %i + %j] : memref<4x8xf32>
+        tenfold.yield %a : f32
+      }
+      tenfold.store %top, %out[%i] : memref<4xf32>
     }
 
-An address counts elements from the start of the buffer, so it expresses any strides, view or
-broadcast. No iteration touches an element that another one stores: they may run in any order.
+Kernels nest. One that has results is a *fold*: it combines what its iterations yield.
 """
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import ClassVar, Self
+from typing import Self
 
-from xdsl.dialects.builtin import DenseArrayBase, IndexType, MemRefType, i64
-from xdsl.ir import Block, BlockArgument, Region, SSAValue
+from xdsl.dialects.builtin import ArrayAttr, DenseArrayBase, IndexType, StringAttr, UnitAttr, i64
+from xdsl.dialects.utils import AbstractYieldOperation
+from xdsl.ir import Attribute, Block, BlockArgument, Operation, Region, SSAValue
 from xdsl.irdl import (
     IRDLOperation,
     irdl_op_definition,
     operand_def,
+    opt_prop_def,
     prop_def,
     region_def,
     result_def,
     traits_def,
     var_operand_def,
+    var_result_def,
 )
 from xdsl.parser import Parser
 from xdsl.printer import Printer
-from xdsl.traits import MemoryReadEffect, MemoryWriteEffect, NoTerminator, RecursiveMemoryEffect
+from xdsl.traits import HasParent, IsTerminator, NoTerminator, Pure, RecursiveMemoryEffect
 from xdsl.utils.exceptions import VerifyException
 
 from tenfold.dialect import syntax
-from tenfold.dialect.layout import Index, Layout, join_indices, split_indices
-from tenfold.dialect.references import verify_inside, verify_writable
-from tenfold.dialect.types import INDEX, element_of
+from tenfold.dialect.layout import Index, join_indices, split_indices
+from tenfold.dialect.structure import verify_combiner
+from tenfold.dialect.types import INDEX
 
-AXIS_NAMES = "ijklmnpq"
+# Hints on a fold, which never change its meaning. Its body is the inner product of a matrix
+# multiplication that is large enough to pack; or it is worth cutting into blocks for threads.
+MATMUL, SPLIT = "tenfold.matmul", "tenfold.split"
 
 
 @irdl_op_definition
 class KernelOp(IRDLOperation):
-    """Run the body once for each point of an iteration space."""
+    """Run the body once for each point of an iteration space.
+
+    Unless it is `sequential`, no iteration touches an element that another one stores, and they
+    may run in any order.
+    """
 
     name = "tenfold.kernel"
     dynamic_extents = var_operand_def(IndexType)
     static_extents = prop_def(DenseArrayBase.constr(i64))
+    combiner_names = opt_prop_def(ArrayAttr[StringAttr])
+    sequential = opt_prop_def(UnitAttr)
+    combined = var_result_def()
     body = region_def("single_block")
     traits = traits_def(NoTerminator(), RecursiveMemoryEffect())
 
     @classmethod
-    def of(cls, extents: Sequence[Index], body: Region | None = None) -> Self:
-        if body is None:
-            body = Region(Block(arg_types=[INDEX] * len(extents)))
-            for axis, name in zip(body.block.args, AXIS_NAMES, strict=False):
-                axis.name_hint = name
-        kernel = cls.create(regions=[body])
+    def of(
+        cls,
+        extents: Sequence[Index],
+        block: Block | None = None,
+        combiners: Sequence[str] = (),
+        *,
+        sequential: bool = False,
+    ) -> Self:
+        """A fold's block must already end in its yield."""
+        block = Block(arg_types=[INDEX] * len(extents)) if block is None else block
+        types = block.last_op.operand_types if isinstance(block.last_op, YieldOp) else ()
+        kernel = cls.create(regions=[Region(block)], result_types=types)
         kernel.extents = list(extents)
+        if combiners:
+            kernel.combiner_names = ArrayAttr(map(StringAttr, combiners))
+        if sequential:
+            kernel.sequential = UnitAttr()
         return kernel
 
     @property
@@ -75,44 +96,42 @@ class KernelOp(IRDLOperation):
         numbers, self.operands = split_indices(extents)
         self.properties["static_extents"] = syntax.numbers(numbers)
 
-    def accesses(self) -> list[AccessOp]:
-        return [op for op in self.body.block.ops if isinstance(op, AccessOp)]
+    @property
+    def combiners(self) -> list[str]:
+        return [name.data for name in self.combiner_names or ()]
 
-    def layout_of(self, access: AccessOp) -> Layout | None:
-        """The elements that `access` reaches, by axis; None if that is only known at run time."""
-        address, extents = access.address, self.extents
-        strides: dict[SSAValue, int] = dict.fromkeys(self.axes, 0)
-        for stride, index in address.terms:
-            if not isinstance(stride, int) or index not in strides:
-                return None
-            strides[index] += stride
-        shape = tuple(extent for extent in extents if isinstance(extent, int))
-        if len(shape) != len(extents):
-            return None
-        return Layout(shape, tuple(strides.values()), address.constant)
+    @property
+    def inner_kernels(self) -> list[KernelOp]:
+        return [op for op in self.body.block.ops if isinstance(op, KernelOp)]
 
     def verify_(self) -> None:
-        extents = self.extents
+        extents, last = self.extents, self.body.block.last_op
         if tuple(self.body.block.arg_types) != (INDEX,) * len(extents):
             raise VerifyException(f"the body must take an index for each of {len(extents)} axes")
         if any(isinstance(extent, int) and extent < 0 for extent in extents):
             raise VerifyException("an extent is negative")
-        for access in self.accesses():
-            if (layout := self.layout_of(access)) is not None:
-                verify_inside(access.buffer, layout.span)
-                if isinstance(access, StoreOp) and layout.may_repeat_elements():
-                    raise VerifyException("two iterations store to the same element")
+        yielded = tuple(last.operand_types) if isinstance(last, YieldOp) else ()
+        if yielded != tuple(self.result_types) or len(yielded) != len(self.combiners):
+            raise VerifyException("a fold needs a combiner and a yielded value for each result")
+        if yielded and not extents:
+            raise VerifyException("a fold needs an axis")
+        for combiner, type in zip(self.combiners, yielded, strict=True):
+            verify_combiner(combiner, type)
 
     def print(self, printer: Printer) -> None:
-        printer.print_string(" (")
+        words = [*(["sequential"] if self.sequential else []), *self.combiners]
+        printer.print_string(f" {' '.join(words)} (" if words else " (")
         printer.print_list(self.axes, printer.print_ssa_value)
         printer.print_string(") in (")
         printer.print_list(self.extents, lambda extent: syntax.print_index(printer, extent))
         printer.print_string(") ")
         printer.print_region(self.body, print_entry_block_args=False, print_empty_block=False)
+        printer.print_op_attributes(self.attributes)
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
+        sequential = parser.parse_optional_keyword("sequential") is not None
+        combiners = list(iter(parser.parse_optional_identifier, None))
         axes = parser.parse_comma_separated_list(
             parser.Delimiter.PAREN, lambda: parser.parse_argument(expect_type=False).resolve(INDEX)
         )
@@ -121,138 +140,51 @@ class KernelOp(IRDLOperation):
             parser.Delimiter.PAREN, lambda: syntax.parse_index(parser)
         )
         body = parser.parse_region(axes)
-        return cls.of(extents, body if body.blocks else Region(Block()))
-
-
-@dataclass(frozen=True)
-class Address:
-    """`constant + sum(stride * index)`. An index is an axis, or any other index value."""
-
-    terms: tuple[tuple[Index, SSAValue], ...] = ()
-    constant: int = 0
-
-    @staticmethod
-    def of(layout: Layout, axes: Sequence[SSAValue]) -> Address:
-        terms = zip(layout.strides, axes, strict=True)
-        return Address(tuple(term for term in terms if term[0]), layout.offset)
-
-    def print(self, printer: Printer) -> None:
-        printer.print_string("[")
-        for number, (stride, index) in enumerate(self.terms):
-            printer.print_string(" + " if number else "")
-            if stride != 1:
-                syntax.print_index(printer, stride)
-                printer.print_string(" * ")
-            printer.print_ssa_value(index)
-        if self.constant or not self.terms:
-            printer.print_string(f"{' + ' if self.terms else ''}{self.constant}")
-        printer.print_string("]")
-
-    @staticmethod
-    def parse(parser: Parser) -> Address:
-        terms: list[tuple[Index, SSAValue]] = []
-        constant = 0
-        parser.parse_punctuation("[")
-        while True:
-            first = syntax.parse_index(parser)
-            if parser.parse_optional_punctuation("*"):
-                terms.append((first, parser.parse_operand(INDEX)))
-            elif isinstance(first, int):
-                constant += first
-            else:
-                terms.append((1, first))
-            if not parser.parse_optional_punctuation("+"):
-                parser.parse_punctuation("]")
-                return Address(tuple(terms), constant)
-
-
-class AccessOp(IRDLOperation):
-    """A load or a store. Its last operands are the address: indices, then run-time strides."""
-
-    coefficients = prop_def(DenseArrayBase.constr(i64))
-    """The constant of the address, and then a stride for each index."""
-
-    FIXED_OPERANDS: ClassVar[int] = 1
-
-    @property
-    def buffer(self) -> SSAValue:
-        return self.operands[self.FIXED_OPERANDS - 1]
-
-    @property
-    def address(self) -> Address:
-        constant, *numbers = self.coefficients.get_values()
-        operands = self.operands[self.FIXED_OPERANDS :]
-        strides = join_indices(numbers, operands[len(numbers) :])
-        return Address(tuple(zip(strides, operands, strict=False)), constant)
-
-    @address.setter
-    def address(self, address: Address) -> None:
-        numbers, strides = split_indices(stride for stride, _ in address.terms)
-        indices = [index for _, index in address.terms]
-        self.operands = [*self.operands[: self.FIXED_OPERANDS], *indices, *strides]
-        self.properties["coefficients"] = syntax.numbers([address.constant, *numbers])
-
-    def _verify_access(self, element: SSAValue) -> None:
-        if not self.coefficients or len(self.address.terms) != len(self.coefficients) - 1:
-            raise VerifyException("the address needs a constant, and an index for each stride")
-        if not isinstance(self.parent_op(), KernelOp):
-            raise VerifyException(f"{self.name} must be inside a tenfold.kernel")
-        syntax.expect_type("the element", element, element_of(self.buffer.type))
-
-    def print(self, printer: Printer) -> None:
-        syntax.print_operands(printer, self.operands[: self.FIXED_OPERANDS])
-        self.address.print(printer)
-        syntax.print_types(printer, self.buffer.type)
+        block = body.detach_block(0) if body.blocks else Block()
+        kernel = cls.of(extents, block, combiners, sequential=sequential)
+        kernel.attributes |= parser.parse_optional_attr_dict()
+        return kernel
 
 
 @irdl_op_definition
-class LoadOp(AccessOp):
-    name = "tenfold.load"
-    source = operand_def(MemRefType)
-    terms = var_operand_def(IndexType)
+class YieldOp(AbstractYieldOperation[Attribute]):
+    name = "tenfold.yield"
+    traits = traits_def(IsTerminator(), Pure(), HasParent(KernelOp))
+
+
+@irdl_op_definition
+class RunningOp(IRDLOperation):
+    """`%t = tenfold.running add %a : f32` combines `%a` of this and every earlier iteration."""
+
+    name = "tenfold.running"
+    input = operand_def()
+    combiner = prop_def(StringAttr)
     result = result_def()
-    traits = traits_def(MemoryReadEffect())
 
     @classmethod
-    def of(cls, buffer: SSAValue, address: Address) -> Self:
-        load = cls.create(operands=[buffer], result_types=[element_of(buffer.type)])
-        load.address = address
-        return load
+    def of(cls, combiner: str, input: SSAValue) -> Self:
+        properties = {"combiner": StringAttr(combiner)}
+        return cls.create(operands=[input], properties=properties, result_types=[input.type])
 
     def verify_(self) -> None:
-        self._verify_access(self.result)
+        verify_combiner(self.combiner.data, self.input.type)
+        syntax.expect_type("the result", self.result, self.input.type)
+        kernel = self.parent_op()
+        if not (isinstance(kernel, KernelOp) and kernel.sequential and len(kernel.axes) == 1):
+            raise VerifyException(f"{self.name} must be in a sequential kernel with one axis")
+
+    def print(self, printer: Printer) -> None:
+        printer.print_string(f" {self.combiner.data}")
+        syntax.print_operands(printer, self.operands)
+        syntax.print_types(printer, self.input.type)
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
-        name, address = parser.parse_unresolved_operand(), Address.parse(parser)
-        buffer = syntax.parse_type_of(parser, name)
-        return cls.of(buffer, address)
+        combiner, name = parser.parse_identifier(), parser.parse_unresolved_operand()
+        return cls.of(combiner, syntax.parse_type_of(parser, name))
 
 
-@irdl_op_definition
-class StoreOp(AccessOp):
-    name = "tenfold.store"
-    value = operand_def()
-    target = operand_def(MemRefType)
-    terms = var_operand_def(IndexType)
-    traits = traits_def(MemoryWriteEffect())
-
-    FIXED_OPERANDS: ClassVar[int] = 2
-
-    @classmethod
-    def of(cls, value: SSAValue, buffer: SSAValue, address: Address) -> Self:
-        store = cls.create(operands=[value, buffer])
-        store.address = address
-        return store
-
-    def verify_(self) -> None:
-        self._verify_access(self.value)
-        verify_writable(self.buffer)
-
-    @classmethod
-    def parse(cls, parser: Parser) -> Self:
-        value = parser.parse_unresolved_operand()
-        parser.parse_punctuation(",")
-        name, address = parser.parse_unresolved_operand(), Address.parse(parser)
-        buffer = syntax.parse_type_of(parser, name)
-        return cls.of(parser.resolve_operand(value, element_of(buffer.type)), buffer, address)
+def kernels_around(op: Operation) -> list[KernelOp]:
+    """From the innermost outwards."""
+    parent = op.parent_op()
+    return [parent, *kernels_around(parent)] if isinstance(parent, KernelOp) else []

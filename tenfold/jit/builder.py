@@ -138,6 +138,10 @@ class Function:
     def constant(self, type: Type, number: float) -> Value:
         return Value(self, type, type.literal(number))
 
+    def constants(self, element: Type, numbers: Sequence[float]) -> Value:
+        lanes = ", ".join(f"{element} {element.literal(number)}" for number in numbers)
+        return Value(self, element.with_lanes(len(numbers)), f"<{lanes}>")
+
     def symbol(self, name: str) -> Value:
         """The address of a global or a function."""
         return Value(self, POINTER, f"@{name}")

@@ -16,8 +16,11 @@ from xdsl.dialects.builtin import IndexType, IntegerAttr, MemRefType, VectorType
 from xdsl.ir import Attribute, Block, Operation, SSAValue
 from xdsl.ir.affine import AffineDimExpr
 
-from tenfold.dialect.elementwise import primitive_of
-from tenfold.dialect.layout import Index, join_indices
+from tenfold.dialect.accesses import ClampOp
+from tenfold.dialect.elementwise import PRIMITIVES, primitive_of
+from tenfold.dialect.indexed import GatherOp
+from tenfold.dialect.layout import Index
+from tenfold.dialect.structure import IotaOp, ReduceOp
 from tenfold.dialect.types import attribute_number, dtype_of, shape_of
 from tenfold.dialect.values import BitcastOp, ConstantOp, ConvertOp
 from tenfold.errors import TenfoldError
@@ -26,7 +29,8 @@ from tenfold.jit.conversions import convert, is_half, register_type
 from tenfold.jit.elementwise import Elementwise
 from tenfold.jit.machine import Machine
 from tenfold.jit.memory import Count, Lanes, View, lanes_below, register_lanes
-from tenfold.jit.values import I64, POINTER, U64, Type, Value, larger, smaller
+from tenfold.jit.values import I64, POINTER, U64, Type, Value, fma, larger, smaller
+from tenfold.lowering.loops import layout_of_view
 
 
 def _unsigned(operation: Callable[[Value, Value], Value]) -> Callable[[Value, Value], Value]:
@@ -131,14 +135,8 @@ class Emitter:
         op = reference.owner
         if not isinstance(op, memref.ReinterpretCastOp):
             raise TenfoldError("a load or store must go through a memref.reinterpret_cast")
-        (offset,), sizes, strides = (
-            [self._count(index) for index in join_indices(numbers.get_values(), operands)]
-            for numbers, operands in (
-                (op.static_offsets, op.offsets),
-                (op.static_sizes, op.sizes),
-                (op.static_strides, op.strides),
-            )
-        )
+        start, extents, steps = layout_of_view(op)
+        (offset,), sizes, strides = (list(map(self._count, p)) for p in ([start], extents, steps))
         element = register_type(dtype_of(reference.type))
         return View(self[reference], element, offset, sizes, strides)
 
@@ -175,6 +173,43 @@ class Emitter:
     def _transfer_write(self, op: vector.TransferWriteOp) -> None:
         lanes = self._lanes(op, op.vector.type)
         lanes.write(self[op.vector].to(lanes.element))
+
+    @emit.register
+    def _gather(self, op: GatherOp) -> Value:
+        return self._view(op.reference).gather(self.all(op.indices))
+
+    @emit.register
+    def _clamp(self, op: ClampOp) -> Value:
+        last = self.function.constant(I64, -1) + self._count(op.extent)
+        return smaller(self[op.input].to(U64), last.to(U64)).to(I64)
+
+    @emit.register
+    def _index_cast(self, op: arith.IndexCastOp) -> Value:
+        return self[op.input].to(llvm_type(op.result.type))
+
+    @emit.register
+    def _iota(self, op: IotaOp) -> Value:
+        shape = shape_of(op.result.type)
+        steps = np.indices(shape)[op.axis.data].flat[register_lanes(shape)]
+        return self.function.constants(I64, steps.tolist())
+
+    @emit.register
+    def _fma(self, op: vector.FMAOp) -> Value:
+        if is_half(dtype_of(op.res.type)):
+            raise TenfoldError("vector.fma needs float32 or float64")
+        return fma(*self.all(op.operands))
+
+    @emit.register
+    def _reduce(self, op: ReduceOp) -> Value:
+        """Combine the two halves until one lane is left."""
+        value, (count, *others) = self[op.input], shape_of(op.input.type)
+        if others or count != value.type.lanes:
+            raise TenfoldError("only a vector whose length is a power of two can be reduced")
+        primitive, dtype = PRIMITIVES[op.combiner.data], dtype_of(op.input.type)
+        while count := count // 2:
+            halves = [value.shuffle(range(start, start + count)) for start in (0, count)]
+            value = self.elementwise.emit(primitive, dtype, halves)
+        return value.lane(0)
 
     @emit.register
     def _splat(self, op: vector.BroadcastOp) -> Value:

@@ -14,6 +14,8 @@ from tenfold.jit.values import BOOL, I32, I64, U8, Type, Value, smaller
 # A number of elements, known now or at run time.
 Count = int | Value
 
+_MAX_SHUFFLED_STRIDE = 4
+
 
 def times(a: Count, b: Count) -> Count:
     if isinstance(a, int) and a in (0, 1):
@@ -57,6 +59,19 @@ class View:
     def load(self, indices: Sequence[Value]) -> Value:
         return Cell(self.address(indices), self.stored).get().to(self.element)
 
+    def gather(self, indices: Sequence[Value]) -> Value:
+        """Scalar loads beat the gather instruction on most CPUs, and every CPU has them."""
+        offsets = indices[0].like(self.offset)
+        for index, stride in zip(indices, self.strides, strict=True):
+            offsets += index * stride
+        lanes = offsets.type.lanes or 1
+        vector = Value(self.buffer.function, self.stored.with_lanes(lanes), "poison")
+        for lane in range(lanes):
+            vector = vector.with_lane(
+                lane, item(self.buffer, offsets.lane(lane), self.stored).get()
+            )
+        return vector.to(self.element)
+
     def store(self, indices: Sequence[Value], value: Value) -> None:
         Cell(self.address(indices), self.stored).set(value.to(self.stored))
 
@@ -78,9 +93,7 @@ def _picked(vector: Value, lanes: Sequence[int]) -> Value:
 
 def lanes_below(count: Value, lanes: int) -> Value:
     """A mask of the first `count` lanes."""
-    numbers = ", ".join(f"i32 {lane}" for lane in range(lanes))
-    steps = Value(count.function, I32.with_lanes(lanes), f"<{numbers}>")
-    return steps < smaller(count, lanes).to(I32)
+    return count.function.constants(I32, range(lanes)) < smaller(count, lanes).to(I32)
 
 
 @dataclass(frozen=True)
@@ -157,10 +170,27 @@ class Lanes:
             return Cell(self.first, self._type).get()
         if self._is_dense(-1):
             return self._reversed_cell().get().shuffle(range(len(self._points))[::-1])
-        # Scalar loads beat the gather instruction on most CPUs, and every CPU has them.
+        (stride, *others), count = self.strides, len(self._points)
+        if (
+            not others
+            and isinstance(stride, int)
+            and 1 < stride <= min(count, _MAX_SHUFFLED_STRIDE)
+        ):
+            return self._read_interleaved(stride, count)
         vector = Value(self.first.function, self._type, "poison")
         for lane, point in enumerate(self._points):
             vector = vector.with_lane(lane, self._cell(point).get())
+        return vector
+
+    def _read_interleaved(self, stride: int, count: int) -> Value:
+        """Load whole vectors, the last of which ends at the last lane, and pick lanes from them."""
+        starts = [min(n * count, (count - 1) * (stride - 1)) for n in range(stride)]
+        vector = Value(self.first.function, self._type, "poison")
+        for start in starts:
+            part = Cell(advance(self.first, start, self.element), self._type).get()
+            places = [lane * stride - start for lane in range(count)]
+            picks = [count + p if 0 <= p < count else lane for lane, p in enumerate(places)]
+            vector = vector.shuffle(picks, part)
         return vector
 
     def _write_whole(self, vector: Value) -> None:

@@ -21,13 +21,11 @@ class AssignBuffersPass(FunctionPass):
     name = "tenfold-assign-buffers"
 
     def rewrite(self, function: FuncOp) -> None:
-        block = function.body.block
-        position = {op: number for number, op in enumerate(block.ops)}
+        position = {op: number for number, op in enumerate(function.walk())}
         for op in position:
-            if not isinstance(op, AllocOp):
+            if not isinstance(op, AllocOp) or (block := op.parent) is None:
                 continue
-            users = sorted(_users(op.result, block), key=position.__getitem__)
-            if users:
+            if users := sorted(_users(op.result, block), key=position.__getitem__):
                 alloc = memref.AllocOp(op.sizes, [], op.result.type)
                 buffer = Cursor.before(users[0]).value(alloc, op.result.name_hint)
                 op.result.replace_all_uses_with(buffer)

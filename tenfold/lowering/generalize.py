@@ -17,15 +17,16 @@ from xdsl.passes import ModulePass
 from xdsl.rewriter import Rewriter
 from xdsl.utils.exceptions import VerifyException
 
+from tenfold.dialect.accesses import Address, AddressedOp, ClampOp
 from tenfold.dialect.cursor import Cursor, erase, index_constant
 from tenfold.dialect.elementwise import primitive_of
-from tenfold.dialect.kernels import Address, KernelOp
-from tenfold.dialect.layout import Index, buffer_type
+from tenfold.dialect.kernels import KernelOp, kernels_around
+from tenfold.dialect.layout import buffer_type
 from tenfold.dialect.program import functions_of
 from tenfold.dialect.references import AllocOp, DataOp, ViewOp, layout_of, root_of
 from tenfold.dialect.types import dtype_of, kind_of
 from tenfold.dialect.values import ConstantOp, constant_value
-from tenfold.lowering.loops import TINY_EXTENT
+from tenfold.lowering.loops import is_tiny
 
 
 @dataclass(frozen=True)
@@ -99,9 +100,13 @@ class _Split:
     def _lift_all(self) -> dict[SSAValue, SSAValue]:
         """Give, for each allocation, the flat buffer that replaces it."""
         buffers: dict[SSAValue, SSAValue] = {}
-        for op in list(self._block.ops):
+        for op in list(self._block.walk()):
             if isinstance(op, KernelOp):
-                self._lift_kernel(op)
+                self._lift_extents(op)
+            elif isinstance(op, AddressedOp):
+                self._lift_address(op)
+            elif isinstance(op, ClampOp) and isinstance(op.extent, int):
+                op.extent = self._number(op.extent, "n")
             elif isinstance(op, AllocOp) and not op.sizes:
                 size = self._number(layout_of(op.result).size, "size")
                 type = buffer_type(dtype_of(op.result.type))
@@ -121,29 +126,23 @@ class _Split:
     def _number(self, number: int, name: str) -> SSAValue:
         return self._parameter(self._wrapper.value(index_constant(number), name), name)
 
-    def _lift_kernel(self, kernel: KernelOp) -> None:
+    def _lift_extents(self, kernel: KernelOp) -> None:
         extents = kernel.extents
-        # A short innermost axis is vectorised together with the next, so its extent is built in,
-        # and so is a stride that makes the two contiguous.
-        last = extents[-1] if len(extents) > 1 else None
-        tiny = last if isinstance(last, int) and last <= TINY_EXTENT else None
-        varying = extents if tiny is None else extents[:-1]
+        has_outer_axis = len(extents) > (0 if kernels_around(kernel) else 1)
+        keeps_last = has_outer_axis and not kernel.inner_kernels and is_tiny(extents[-1])
+        varying = extents[:-1] if keeps_last else extents
         lifted = [self._number(n, "n") if isinstance(n, int) else n for n in varying]
         kernel.extents = [*lifted, *extents[len(varying) :]]
 
-        def lift_stride(stride: Index, index: SSAValue) -> Index:
-            if not isinstance(stride, int) or abs(stride) == 1:
-                return stride
-            if stride == tiny and index is kernel.axes[-2]:
-                return stride
-            return self._number(stride, "stride")
-
-        for access in kernel.accesses():
-            address = access.address
-            terms = [(lift_stride(stride, index), index) for stride, index in address.terms]
-            if address.constant:
-                terms.append((1, self._number(address.constant, "offset")))
-            access.address = Address(tuple(terms))
+    def _lift_address(self, op: AddressedOp) -> None:
+        address = op.address
+        terms = [
+            (self._number(s, "stride") if isinstance(s, int) and not is_tiny(abs(s)) else s, index)
+            for s, index in address.terms
+        ]
+        if address.constant:
+            terms.append((1, self._number(address.constant, "offset")))
+        op.address = Address(tuple(terms))
 
 
 def _is_built_in(op: ConstantOp) -> bool:

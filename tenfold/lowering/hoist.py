@@ -6,19 +6,20 @@ from dataclasses import dataclass
 
 from xdsl.dialects import memref, scf, vector
 from xdsl.dialects.func import FuncOp
-from xdsl.ir import Operation
+from xdsl.ir import Operation, SSAValue
 from xdsl.traits import is_side_effect_free
 
+from tenfold.dialect.indexed import GatherOp
 from tenfold.lowering.function_pass import FunctionPass
-from tenfold.lowering.loops import body_of
+from tenfold.lowering.loops import body_of, buffer_of
 
 
 @dataclass(frozen=True)
 class HoistPass(FunctionPass):
-    """Hoist invariant arithmetic and loads as far as the top of their tile.
+    """Hoist invariant arithmetic, loads and allocations as far as the top of their tile.
 
     LLVM cannot do this for loads, nor for math with a slow path. It is safe here because a tile
-    is never empty, and no iteration stores to an element that the others load.
+    is never empty, and an invariant load's element exists even where its loop does not run.
     """
 
     name = "tenfold-hoist"
@@ -34,15 +35,26 @@ def _hoist_within(parent: scf.ParallelOp | scf.ForOp) -> None:
         if not isinstance(loop, scf.ForOp):
             continue
         _hoist_within(loop)
-        block = loop.body.block
+        block, outside = loop.body.block, parent.body.block
+        written = {
+            buffer_of(op.operands[1])
+            for op in loop.walk()
+            if isinstance(op, memref.StoreOp | vector.TransferWriteOp)
+        }
         for op in body_of(loop):
-            owners = (operand.owner for operand in op.operands)
-            if not any(o is block or o.parent is block for o in owners) and _is_movable(op):
+            if any(value.owner is block or value.owner.parent is block for value in op.operands):
+                continue
+            if isinstance(op, memref.DeallocOp):
                 op.detach()
-                parent.body.block.insert_op_before(op, loop)
+                outside.insert_op_after(op, loop)
+            elif _is_movable(op, written):
+                op.detach()
+                outside.insert_op_before(op, loop)
 
 
-def _is_movable(op: Operation) -> bool:
-    if isinstance(op, memref.LoadOp | vector.TransferReadOp | vector.CreateMaskOp):
+def _is_movable(op: Operation, written: set[SSAValue]) -> bool:
+    if isinstance(op, memref.LoadOp | vector.TransferReadOp | GatherOp):
+        return buffer_of(op.operands[0]) not in written
+    if isinstance(op, memref.AllocOp | vector.CreateMaskOp):
         return True
     return not op.regions and is_side_effect_free(op)

@@ -2,44 +2,138 @@
 
 from __future__ import annotations
 
-from xdsl.dialects import memref, scf
-from xdsl.dialects.builtin import DYNAMIC_INDEX, UnitAttr
-from xdsl.ir import Block, Operation, Region, SSAValue
+from collections.abc import Iterable, Sequence
 
-from tenfold.dialect.cursor import Cursor
-from tenfold.dialect.elementwise import primitive_of
-from tenfold.dialect.layout import Index
+from xdsl.dialects import arith, memref, scf
+from xdsl.dialects.builtin import DYNAMIC_INDEX, ArrayAttr, IntegerAttr, StringAttr, UnitAttr, i64
+from xdsl.ir import Block, Operation, Region, SSAValue
+from xdsl.utils.exceptions import VerifyException
+
+from tenfold.dialect.cursor import Cursor, known_index
+from tenfold.dialect.elementwise import ELEMENTWISE_OPS, PRIMITIVES, primitive_of
+from tenfold.dialect.layout import Index, join_indices, memref_type, split_indices
+from tenfold.dialect.structure import identity_of
 from tenfold.dialect.syntax import memref_of
-from tenfold.dialect.types import INDEX
+from tenfold.dialect.types import INDEX, dtype_of, kind_of
 
 # On an `scf.for`: its iterations may run in any order, or at once.
 PARALLEL = "tenfold.parallel"
+# The same, except that each carried value starts at the identity of the listed combiner, and is
+# combined with one term in each iteration.
+FOLD = "tenfold.fold"
 # On an `scf.for` with step 1: run this many iterations as one vector. Its bounds are a multiple
 # of that apart, or else the upper one is the size of every view that the loop indexes.
 LANES = "tenfold.lanes"
 
-# An innermost axis up to this long shares its vectors with the next axis.
+# An extent or a stride up to this is built into the code: it is too short for a vector.
 TINY_EXTENT = 4
 
 
+def is_tiny(index: Index) -> bool:
+    return isinstance(index, int) and 0 < index <= TINY_EXTENT
+
+
 def new_loop(
-    cursor: Cursor, start: Index, stop: Index, step: Index = 1, name: str | None = None
+    cursor: Cursor,
+    start: Index,
+    stop: Index,
+    step: Index = 1,
+    name: str | None = None,
+    carried: Sequence[SSAValue] = (),
 ) -> tuple[scf.ForOp, Cursor]:
     """Insert an empty loop, and give it with a cursor inside its body."""
-    end = scf.YieldOp.create()
-    block = Block([end], arg_types=[INDEX])
+    end, types = scf.YieldOp.create(), [value.type for value in carried]
+    block = Block([end], arg_types=[INDEX, *types])
     block.args[0].name_hint = name
-    bounds = [cursor.index(bound) for bound in (start, stop, step)]
-    loop = cursor.insert(scf.ForOp.create(operands=bounds, regions=[Region(block)]))
-    return loop, Cursor(block, end)
+    operands = [*map(cursor.index, (start, stop, step)), *carried]
+    loop = scf.ForOp.create(operands=operands, result_types=types, regions=[Region(block)])
+    return cursor.insert(loop), cursor.inside(block, end)
 
 
-def mark_parallel(loop: scf.ForOp) -> None:
+def new_parallel_loop(cursor: Cursor, stop: Index, name: str | None) -> tuple[SSAValue, Cursor]:
+    loop, inside = new_loop(cursor, 0, stop, name=name)
     loop.attributes[PARALLEL] = UnitAttr()
+    return index_of(loop), inside
+
+
+def new_fold(
+    cursor: Cursor,
+    stop: Index,
+    name: str | None,
+    combiners: Sequence[str],
+    like: Iterable[SSAValue],
+) -> tuple[scf.ForOp, Cursor]:
+    """A loop whose results have the types of `like`. `finish_fold` gives it its terms."""
+    pairs = zip(combiners, like, strict=True)
+    starts = [cursor.constant(identity_of(c, dtype_of(value.type))) for c, value in pairs]
+    loop, inside = new_loop(cursor, 0, stop, 1, name, starts)
+    loop.attributes[FOLD] = ArrayAttr(map(StringAttr, combiners))
+    return loop, inside
+
+
+def finish_fold(loop: scf.ForOp, terms: Iterable[SSAValue]) -> None:
+    cursor = Cursor.before(end_of(loop))
+    steps = zip(combiners_of(loop), carried_by(loop), terms, strict=True)
+    end_of(loop).operands = [compute(cursor, name, total, term) for name, total, term in steps]
+
+
+def new_tiles(
+    cursor: Cursor, stops: Sequence[Index], sizes: Sequence[Index]
+) -> tuple[list[tuple[SSAValue, Index]], Cursor]:
+    """An `scf.parallel` over tiles. Gives each axis's bounds in a tile, and a cursor there."""
+    end = scf.ReduceOp()
+    block = Block([end], arg_types=[INDEX] * len(stops))
+    starts, limits, steps = ([cursor.index(n) for n in p] for p in ([0] * len(stops), stops, sizes))
+    cursor.insert(scf.ParallelOp(starts, limits, steps, Region(block)))
+    inside = cursor.inside(block, end)
+    bounds: list[tuple[SSAValue, Index]] = []
+    for start, size, limit in zip(block.args, sizes, limits, strict=True):
+        start.name_hint = "start"
+        bounds.append((start, inside.block_end(start, size, limit)))
+    return bounds, inside
+
+
+def new_view(
+    cursor: Cursor,
+    buffer: SSAValue,
+    sizes: Sequence[Index],
+    strides: Sequence[Index],
+    offset: Index = 0,
+) -> SSAValue:
+    shape, steps, (start,) = (split_indices(part)[0] for part in (sizes, strides, [offset]))
+    type = memref_type(dtype_of(buffer.type), tuple(shape), tuple(steps), start)
+    cast = memref.ReinterpretCastOp.from_dynamic(buffer, [offset], sizes, strides, type)
+    return cursor.value(cast, f"{buffer.name_hint or 'buffer'}_view")
+
+
+def load(cursor: Cursor, view: SSAValue, indices: Sequence[Index]) -> SSAValue:
+    operands, type = [view, *map(cursor.index, indices)], memref_of(view).element_type
+    return cursor.value(memref.LoadOp.create(operands=operands, result_types=[type]))
+
+
+def store(cursor: Cursor, value: SSAValue, view: SSAValue, indices: Sequence[Index]) -> None:
+    cursor.insert(memref.StoreOp.create(operands=[value, view, *map(cursor.index, indices)]))
+
+
+def compute(cursor: Cursor, name: str, *operands: SSAValue) -> SSAValue:
+    """An elementwise primitive, in its upstream spelling if it has one for these operands."""
+    upstream, type = PRIMITIVES[name].upstream, operands[0].type
+    if upstream is not None and kind_of(dtype_of(type)) == "f":
+        return cursor.value(upstream.create(operands=operands, result_types=[type]))
+    return cursor.value(ELEMENTWISE_OPS[name].of(*operands))
 
 
 def index_of(loop: scf.ForOp) -> SSAValue:
     return loop.body.block.args[0]
+
+
+def carried_by(loop: scf.ForOp) -> Sequence[SSAValue]:
+    return loop.body.block.args[1:]
+
+
+def end_of(loop: scf.ForOp) -> Operation:
+    assert loop.body.block.last_op is not None
+    return loop.body.block.last_op
 
 
 def body_of(loop: scf.ForOp | scf.ParallelOp) -> list[Operation]:
@@ -47,8 +141,59 @@ def body_of(loop: scf.ForOp | scf.ParallelOp) -> list[Operation]:
     return list(loop.body.block.ops)[:-1]
 
 
-def is_inside(value: SSAValue, op: Operation) -> bool:
-    return op.is_ancestor(value.owner)
+def combiners_of(loop: scf.ForOp) -> list[str]:
+    """Empty unless the loop is a fold."""
+    names = loop.attributes.get(FOLD, ArrayAttr([]))
+    found = (
+        [n.data for n in names if isinstance(n, StringAttr)] if isinstance(names, ArrayAttr) else []
+    )
+    if FOLD in loop.attributes and (
+        len(found) != len(loop.results) or set(found) - set(PRIMITIVES)
+    ):
+        raise VerifyException(f"{FOLD} must name a combiner for each result, but is {names}")
+    return found
+
+
+def lanes_of(op: Operation) -> int | None:
+    if not isinstance(op, scf.ForOp) or (lanes := op.attributes.get(LANES)) is None:
+        return None
+    if not isinstance(lanes, IntegerAttr) or not 1 <= lanes.value.data <= 1024:
+        raise VerifyException(f"{LANES} must be between 1 and 1024, but is {lanes}")
+    return lanes.value.data
+
+
+def set_lanes(loop: scf.ForOp, lanes: int) -> None:
+    loop.attributes[LANES] = IntegerAttr(lanes, i64)
+
+
+def parallel_nest(op: Operation) -> list[scf.ForOp]:
+    """The parallel loops, each directly inside the last, that start at `op`."""
+    nest: list[scf.ForOp] = []
+    while (
+        isinstance(op, scf.ForOp)
+        and PARALLEL in op.attributes
+        and (known_index(op.lb), known_index(op.step), len(op.results)) == (0, 1, 0)
+        and not (nest and nest[0].is_ancestor(op.ub.owner))
+    ):
+        nest.append(op)
+        if len(body := body_of(op)) != 1:
+            break
+        (op,) = body
+    return nest
+
+
+def most_trips(loop: scf.ForOp) -> Index:
+    """A bound on `ub - lb` that is known outside the nest: the extent, or the size of a block."""
+    stop = loop.ub.owner
+    if isinstance(stop, arith.MinSIOp) and isinstance(end := stop.lhs.owner, arith.AddiOp):
+        return known_index(end.rhs)
+    return known_index(loop.ub)
+
+
+def buffer_of(view: SSAValue) -> SSAValue:
+    return (
+        buffer_of(view.owner.source) if isinstance(view.owner, memref.ReinterpretCastOp) else view
+    )
 
 
 def stride_along(access: memref.LoadOp | memref.StoreOp, index: SSAValue) -> int:
@@ -60,6 +205,37 @@ def stride_along(access: memref.LoadOp | memref.StoreOp, index: SSAValue) -> int
     return 0
 
 
+def dependents(ops: Iterable[Operation], value: SSAValue) -> set[SSAValue]:
+    """`value`, and what `ops` compute from it. Nested ops must be listed too."""
+    found = {value}
+    for op in ops:
+        if any(not found.isdisjoint(inner.operands) for inner in op.walk()):
+            found.update(op.results)
+    return found
+
+
 def cost_of(op: Operation) -> int:
     primitive = primitive_of(op)
     return 1 if primitive is None else primitive.cost
+
+
+def work_of(cursor: Cursor, ops: Iterable[Operation]) -> Index:
+    """Roughly the instructions that `ops` take, computed at `cursor` from their loops' extents."""
+    flat, looped = 0, []
+    for op in ops:
+        if isinstance(op, scf.ForOp):
+            trips = cursor.divide_up(most_trips(op), lanes_of(op) or 1)
+            looped.append(cursor.multiply(trips, work_of(cursor, body_of(op))))
+        else:
+            flat += cost_of(op)
+    total: Index = flat
+    for part in looped:
+        total = cursor.add(total, part)
+    return total
+
+
+def layout_of_view(op: memref.ReinterpretCastOp) -> tuple[Index, list[Index], list[Index]]:
+    """Its offset, sizes and strides."""
+    (offset,) = join_indices(op.static_offsets.get_values(), op.offsets)
+    sizes = join_indices(op.static_sizes.get_values(), op.sizes)
+    return offset, sizes, join_indices(op.static_strides.get_values(), op.strides)

@@ -1,97 +1,164 @@
 """Turn kernels into loop nests in the upstream dialects.
 
-Each address becomes a strided view with one dimension for each axis that it uses, so later
+Each address becomes a strided view with one dimension for each index that it uses, so later
 passes read an access's strides from its type.
 """
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
-from xdsl.dialects import arith, memref
+from xdsl.dialects import arith
+from xdsl.dialects.builtin import UnitAttr, i64
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation, SSAValue
 from xdsl.utils.exceptions import VerifyException
 
+from tenfold.dialect.accesses import AccessOp, Address, PositionOp, StoreOp, extent_of
 from tenfold.dialect.cursor import Cursor, erase
 from tenfold.dialect.elementwise import ElementwiseOp
-from tenfold.dialect.kernels import AccessOp, KernelOp, StoreOp
-from tenfold.dialect.layout import Index, memref_type, split_indices
+from tenfold.dialect.kernels import KernelOp, RunningOp, YieldOp
+from tenfold.dialect.layout import Index
+from tenfold.dialect.structure import INT64, identity_of
 from tenfold.dialect.types import dtype_of, kind_of
+from tenfold.lowering import loops
 from tenfold.lowering.function_pass import FunctionPass
-from tenfold.lowering.loops import index_of, is_inside, mark_parallel, new_loop
 
 
 @dataclass(frozen=True)
 class LowerKernelsPass(FunctionPass):
-    """Replace each kernel with one `scf.for` for each axis, marked as parallel."""
+    """Replace each kernel with one `scf.for` for each axis, marked as parallel or as a fold."""
 
     name = "tenfold-lower-kernels"
 
     def rewrite(self, function: FuncOp) -> None:
         for op in list(function.body.block.ops):
             if isinstance(op, KernelOp):
-                _lower(op)
+                cursor = Cursor.before(op)
+                results = _Nest(op, cursor).lower(op, cursor)
+                for old, new in zip(op.results, results, strict=True):
+                    old.replace_all_uses_with(new)
                 erase(op)
 
 
-def _lower(kernel: KernelOp) -> None:
-    outside = Cursor.before(kernel)
-    views = {access: _view(outside, kernel, access) for access in kernel.accesses()}
-    bounds = [[outside.index(n) for n in (0, extent, 1)] for extent in kernel.extents]
+class _Nest:
+    """Lowers one outermost kernel."""
 
-    cursor = outside
-    values: dict[SSAValue, SSAValue] = {}
-    for axis, (start, stop, step) in zip(kernel.axes, bounds, strict=True):
-        loop, cursor = new_loop(cursor, start, stop, step, axis.name_hint)
-        mark_parallel(loop)
-        values[axis] = index_of(loop)
+    def __init__(self, kernel: KernelOp, outside: Cursor) -> None:
+        self._kernel, self._outside = kernel, outside
+        self._values: dict[SSAValue, SSAValue] = {}
+        self._views: dict[AccessOp, SSAValue] = {}
+        # Views and bounds go above the loops, so that the nest holds nothing but its work.
+        for op in kernel.walk():
+            if isinstance(op, KernelOp):
+                for number in (0, 1, *op.extents):
+                    outside.index(self._fixed(number))
+            elif isinstance(op, AccessOp) and not kernel.is_ancestor(op.buffer.owner):
+                self._views[op] = self._view(outside, op)
 
-    for op in kernel.body.block.ops:
-        operands = [values.get(operand, operand) for operand in op.operands]
-        lowered: Operation
+    def _fixed(self, index: Index) -> Index:
+        if not isinstance(index, int) and self._kernel.is_ancestor(index.owner):
+            raise VerifyException("extents, strides and offsets must come from outside the kernel")
+        return index
+
+    def _mapped(self, values: Sequence[SSAValue]) -> list[SSAValue]:
+        return [self._values.get(value, value) for value in values]
+
+    def lower(self, kernel: KernelOp, cursor: Cursor, axis: int = 0) -> Sequence[SSAValue]:
+        """Emit the loops from `axis` inwards, and give the kernel's results over them."""
+        if axis == len(kernel.axes):
+            return self._lower_body(kernel, cursor)
+        index, extent = kernel.axes[axis], self._outside.index(kernel.extents[axis])
+        running = [op for op in kernel.body.block.ops if isinstance(op, RunningOp)]
+        if kernel.results:
+            loop, inside = loops.new_fold(
+                cursor, extent, index.name_hint, kernel.combiners, kernel.results
+            )
+        else:
+            starts = [cursor.constant(_start_of(op)) for op in running]
+            loop, inside = loops.new_loop(cursor, 0, extent, 1, index.name_hint, starts)
+            if not kernel.sequential:
+                loop.attributes[loops.PARALLEL] = UnitAttr()
+        self._values[index] = loops.index_of(loop)
+        self._values.update(
+            zip((op.result for op in running), loops.carried_by(loop), strict=False)
+        )
+
+        terms = self.lower(kernel, inside, axis + 1)
+        if not kernel.results:
+            loops.end_of(loop).operands = self._mapped([op.result for op in running])
+            return ()
+        loops.finish_fold(loop, terms)
+        if axis == 0:
+            loop.attributes |= kernel.attributes
+        return loop.results
+
+    def _lower_body(self, kernel: KernelOp, cursor: Cursor) -> Sequence[SSAValue]:
+        for op in kernel.body.block.ops:
+            if isinstance(op, YieldOp):
+                return self._mapped(op.operands)
+            cursor.location = op.location
+            self._values.update(zip(op.results, self._lower_op(op, cursor), strict=True))
+        return ()
+
+    def _lower_op(self, op: Operation, cursor: Cursor) -> Sequence[SSAValue]:
+        if isinstance(op, KernelOp):
+            return self.lower(op, cursor)
         if isinstance(op, AccessOp):
-            view, axes = views[op]
-            place = [view, *(values[axis] for axis in axes)]
-            if isinstance(op, StoreOp):
-                lowered = memref.StoreOp.create(operands=[operands[0], *place])
+            view = self._views[op] if op in self._views else self._view(cursor, op)
+            indices = self._mapped(list(_dimensions(op.address)))
+            if not isinstance(op, StoreOp):
+                return [loops.load(cursor, view, indices)]
+            loops.store(cursor, *self._mapped([op.value]), view, indices)
+            return ()
+        if isinstance(op, ElementwiseOp):
+            return [loops.compute(cursor, op.PRIMITIVE.name, *self._mapped(op.operands))]
+        if isinstance(op, RunningOp):  # its result stands for the carried total until now
+            return [loops.compute(cursor, op.combiner.data, *self._mapped([op.result, op.input]))]
+        if isinstance(op, PositionOp):
+            return [self._position(op.address, cursor)]
+        return cursor.insert(op.clone(self._values)).results
+
+    def _view(self, cursor: Cursor, access: AccessOp) -> SSAValue:
+        address, dimensions = access.address, _dimensions(access.address)
+        strides: dict[SSAValue, Index] = dict.fromkeys(dimensions, 0)
+        offset: Index = address.constant
+        for stride, index in address.terms:
+            if index in strides:
+                strides[index] = cursor.add(strides[index], self._fixed(stride))
             else:
-                lowered = memref.LoadOp.create(operands=place, result_types=op.result_types)
-        elif isinstance(op, ElementwiseOp):
-            lowered = _spelling(op).create(operands=operands, result_types=op.result_types)
-        else:
-            lowered = op.clone(values)
-        cursor.location = op.location
-        values.update(zip(op.results, cursor.insert(lowered).results, strict=True))
+                offset = cursor.add(
+                    offset, cursor.multiply(self._fixed(stride), self._fixed(index))
+                )
+        (buffer,) = self._mapped([access.buffer])
+        sizes = [self._fixed(extent) for extent in dimensions.values()]
+        return loops.new_view(cursor, buffer, sizes, list(strides.values()), offset)
+
+    def _position(self, address: Address, cursor: Cursor) -> SSAValue:
+        """In i64, which vectors can hold."""
+
+        def number(index: Index) -> SSAValue:
+            if isinstance(index, int):
+                return cursor.constant(INT64.type(index))
+            return cursor.value(arith.IndexCastOp(self._values.get(index, index), i64))
+
+        total = number(address.constant)
+        for stride, index in address.terms:
+            term = loops.compute(cursor, "multiply", number(index), number(stride))
+            total = loops.compute(cursor, "add", total, term)
+        return total
 
 
-def _spelling(op: ElementwiseOp) -> type[Operation]:
-    is_float = kind_of(dtype_of(op.result.type)) == "f"
-    return op.PRIMITIVE.upstream if is_float and op.PRIMITIVE.upstream else type(op)
+def _dimensions(address: Address) -> dict[SSAValue, Index]:
+    """The indices that vary inside the kernel, with their extents."""
+    extents = ((index, extent_of(index)) for _, index in address.terms)
+    return {index: extent for index, extent in extents if extent is not None}
 
 
-def _view(cursor: Cursor, kernel: KernelOp, access: AccessOp) -> tuple[SSAValue, list[SSAValue]]:
-    address = access.address
-    extent_of: dict[SSAValue, Index] = dict(zip(kernel.axes, kernel.extents, strict=True))
-    strides: dict[SSAValue, Index] = {}
-    offset: Index = address.constant
-    for stride, index in address.terms:
-        if not isinstance(stride, int) and is_inside(stride, kernel):
-            raise VerifyException("a stride cannot be computed inside its kernel")
-        if index in strides:
-            strides[index] = cursor.compute(arith.AddiOp, strides[index], stride)
-        elif index in extent_of:
-            strides[index] = stride
-        elif is_inside(index, kernel):
-            raise VerifyException("an index must be an axis, or be computed outside the kernel")
-        else:
-            step = index if stride == 1 else cursor.compute(arith.MuliOp, stride, index)
-            offset = step if offset == 0 else cursor.compute(arith.AddiOp, offset, step)
-
-    sizes = [extent_of[axis] for axis in strides]
-    shape, steps, (start,) = (split_indices(p)[0] for p in (sizes, strides.values(), [offset]))
-    type = memref_type(dtype_of(access.buffer.type), tuple(shape), tuple(steps), start)
-    cast = memref.ReinterpretCastOp.from_dynamic(
-        access.buffer, [offset], sizes, list(strides.values()), type
-    )
-    return cursor.value(cast, f"{access.buffer.name_hint or 'buffer'}_view"), list(strides)
+def _start_of(op: RunningOp) -> Any:
+    """A running sum starts at -0.0, which keeps the sign of a first element that is zero."""
+    dtype = dtype_of(op.result.type)
+    start = identity_of(op.combiner.data, dtype)
+    return -start if op.combiner.data == "add" and kind_of(dtype) == "f" else start

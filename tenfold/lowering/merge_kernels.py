@@ -1,23 +1,31 @@
-"""Merge kernels that walk the same space, and drop the temporaries between them."""
+"""Merge kernels along the axes that they share, and drop the temporaries between them.
+
+With all axes shared, two bodies become one. With only the outer ones, as between a row's sum and
+its use, each kernel keeps its other axes as an inner kernel, and the row stays in cache.
+"""
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 
 from xdsl.dialects.func import FuncOp
-from xdsl.ir import BlockArgument, Operation, SSAValue
+from xdsl.ir import Block
+from xdsl.rewriter import Rewriter
 from xdsl.traits import Pure
 
+from tenfold.dialect.accesses import LoadOp, StoreOp
 from tenfold.dialect.cursor import erase
-from tenfold.dialect.kernels import AccessOp, KernelOp, LoadOp, StoreOp
-from tenfold.dialect.references import AllocOp, CheckOp, root_of
-from tenfold.lowering.aliasing import Access, Aliasing, Relation
+from tenfold.dialect.kernels import MATMUL, KernelOp, YieldOp
+from tenfold.dialect.references import AllocOp, CheckOp
+from tenfold.lowering.aliasing import Aliasing, Footprint, stay_apart
 from tenfold.lowering.function_pass import FunctionPass
+from tenfold.lowering.kernel_summary import Summary
+from tenfold.lowering.nesting import with_outer_axes
 
 # How many unrelated kernels one may jump over to reach its partner, to stay linear.
 MAX_KERNELS_PASSED = 32
+# A longer row would not stay in cache, and is better spread over the threads.
+MAX_ROW_ELEMENTS = 1 << 17
 
 
 @dataclass(frozen=True)
@@ -27,125 +35,166 @@ class MergeKernelsPass(FunctionPass):
     name = "tenfold-merge-kernels"
 
     def rewrite(self, function: FuncOp) -> None:
-        aliasing = Aliasing(function)
-        earlier: list[_Kernel] = []
-        for op in list(function.body.block.ops):
-            if not isinstance(op, KernelOp):
-                earlier.clear()
-                continue
-            kernel = _Kernel(op, aliasing)
-            if (partner := _find_partner(kernel, earlier)) is None:
-                earlier.append(kernel)
-            else:
-                partner.absorb(op)
-        _remove_unused(function)
+        aliasing, blocks = Aliasing(function), [function.body.block]
+        while blocks:
+            for block in blocks:
+                _merge_in(block, aliasing)
+            _remove_unused(function)
+            kernels = (op for block in blocks for op in block.ops if isinstance(op, KernelOp))
+            blocks = [kernel.body.block for kernel in kernels if kernel.inner_kernels]
 
 
-def _find_partner(kernel: _Kernel, earlier: list[_Kernel]) -> _Kernel | None:
-    for other in reversed(earlier[-MAX_KERNELS_PASSED:]):
-        relations = set(other.relations_to(kernel))
-        if _should_fuse(other, kernel) and _may_fuse(other, kernel, relations):
-            return other
-        if not _may_swap(other, kernel, relations):
-            break
-    return None
+def _merge_in(block: Block, aliasing: Aliasing) -> None:
+    earlier: list[Summary] = []
+    for op in list(block.ops):
+        if not isinstance(op, KernelOp):
+            earlier.clear()
+            continue
+        second = Summary(op, aliasing)
+        for position in reversed(range(len(earlier))[-MAX_KERNELS_PASSED:]):
+            pair = _Pair(earlier[position], second)
+            if pair.may_fuse() and pair.should_fuse():
+                earlier[position] = pair.fuse(aliasing)
+                break
+            if not pair.may_swap():
+                break
+        if op.parent is block:
+            earlier.append(second)
 
 
-def _may_fuse(first: _Kernel, second: _Kernel, relations: set[Relation]) -> bool:
-    # A kernel runs to its end before a failed check is reported.
-    writes_after_check = first.has_check and second.writes_arguments
-    same_space = first.op.extents == second.op.extents
-    return same_space and Relation.CROSSED not in relations and not writes_after_check
+class _Pair:
+    def __init__(self, first: Summary, second: Summary) -> None:
+        self._first, self._second = first, second
+        self._conflicts = first.conflicts_with(second)
+        self._needs_result = any(
+            second.kernel.is_ancestor(use.operation)
+            for result in first.kernel.results
+            for use in result.uses
+        )
+        self._first_axes, self._second_axes = self._shared_axes()
 
-
-def _should_fuse(first: _Kernel, second: _Kernel) -> bool:
-    """Only where memory traffic is saved, so that equal sizes alone never change the code."""
-    return any(access in first.values for access in second.values)
-
-
-def _may_swap(first: _Kernel, second: _Kernel, relations: set[Relation]) -> bool:
-    may_fail = first.has_check or second.has_check
-    order_shows = may_fail and first.is_observable and second.is_observable
-    return relations <= {Relation.DISJOINT} and not order_shows
-
-
-class _Kernel:
-    """A kernel, and what is known at the end of its body."""
-
-    def __init__(self, op: KernelOp, aliasing: Aliasing) -> None:
-        self.op, self._aliasing = op, aliasing
-        self.has_check = self.writes_arguments = False
-        self.values: dict[Access, SSAValue] = {}
-        self._stores: dict[Access, StoreOp] = {}
-        self._by_root: dict[SSAValue, list[Access]] = defaultdict(list)
-        self._computed: dict[Hashable, SSAValue] = {}
-        for inner in list(op.body.block.ops):
-            self._simplify(inner)
+    def _shared_axes(self) -> tuple[list[int], list[int]]:
+        """The axes along which every conflicting pair of accesses moves in step."""
+        first, second = self._first.kernel, self._second.kernel
+        if first.extents == second.extents and all(a.steps == b.steps for a, b in self._conflicts):
+            return list(range(len(first.axes))), list(range(len(first.axes)))
+        if not self._conflicts or not all(a.is_comparable(b) for a, b in self._conflicts):
+            return [], []
+        pairs = [
+            (mine, theirs)
+            for mine in range(len(first.axes))
+            for theirs in range(len(second.axes))
+            if all(
+                a.steps[mine] == b.steps[theirs] and a.steps[mine][1] for a, b in self._conflicts
+            )
+        ]
+        return [mine for mine, _ in pairs], [theirs for _, theirs in pairs]
 
     @property
-    def is_observable(self) -> bool:
-        return self.has_check or self.writes_arguments
+    def _shares_all_axes(self) -> bool:
+        return (
+            len(self._first_axes) == len(self._first.kernel.axes) == len(self._second.kernel.axes)
+        )
 
-    def relations_to(self, other: _Kernel) -> Iterator[Relation]:
-        """For each pair of accesses of which one at least is a store."""
-        for theirs in other.values:
-            for root in self._aliasing.roots_near(theirs.root):
-                for mine in self._by_root.get(root, ()):
-                    if mine in self._stores or theirs in other._stores:
-                        yield self._aliasing.relate(mine, theirs)
+    def may_swap(self) -> bool:
+        first, second = self._first, self._second
+        observable = [kernel.has_check or kernel.writes_arguments for kernel in (first, second)]
+        order_shows = (first.has_check or second.has_check) and all(observable)
+        return not (self._conflicts or self._needs_result or order_shows)
 
-    def absorb(self, other: KernelOp) -> None:
-        for theirs, mine in zip(other.axes, self.op.axes, strict=True):
-            theirs.replace_all_uses_with(mine)
-        for op in list(other.body.block.ops):
+    def may_fuse(self) -> bool:
+        first, second, axes = self._first, self._second, (self._first_axes, self._second_axes)
+        is_fold = first.kernel.results or second.kernel.results
+        return (
+            (self._shares_all_axes or (bool(self._first_axes) and not is_fold))
+            and all(len(set(listed)) == len(listed) for listed in axes)
+            and not (first.kernel.sequential or second.kernel.sequential or self._needs_result)
+            # A kernel runs to its end before a failed check is reported.
+            and not (first.has_check and second.writes_arguments)
+            and all(stay_apart(a, axes[0], b, axes[1]) for a, b in self._conflicts)
+        )
+
+    def should_fuse(self) -> bool:
+        """Only where memory traffic is saved, so that sizes that are merely equal change no code."""
+        first, second = self._first, self._second
+        loads_the_same = any(
+            footprint.is_exact and footprint in first.accesses.get(footprint.root, ())
+            for footprint in second.footprints
+        )
+        if not (self._conflicts or loads_the_same):
+            return False
+        if MATMUL in first.kernel.attributes or MATMUL in second.kernel.attributes:
+            return False
+        if self._shares_all_axes and not (first.has_loops or second.has_loops):
+            return True
+        if first.has_matmul or second.has_matmul:  # only an elementwise epilogue
+            return self._shares_all_axes and not (first.has_loops and second.has_loops)
+        return (
+            any(first.kernel.extents[axis] != 1 for axis in self._first_axes)
+            and not (first.is_sequential or second.is_sequential)
+            and all(_is_cached_row(f, self._first_axes) for f in first.footprints)
+            and all(_is_cached_row(f, self._second_axes) for f in second.footprints)
+        )
+
+    def fuse(self, aliasing: Aliasing) -> Summary:
+        summary, second = self._first, self._second.kernel
+        mine = [summary.kernel.axes[axis] for axis in self._first_axes]
+        theirs = [second.axes[axis] for axis in self._second_axes]
+        if (first := with_outer_axes(summary.kernel, mine)) is not summary.kernel:
+            summary, mine = Summary(first, aliasing), list(first.axes)
+        if (around := with_outer_axes(second, theirs)) is not second:
+            second, theirs = around, list(around.axes)
+        for old, new in zip(theirs, mine, strict=True):
+            old.replace_all_uses_with(new)
+
+        block = first.body.block
+        for op in list(second.body.block.ops):
             op.detach()
-            self.op.body.block.add_op(op)
-            self._simplify(op)
-        erase(other)
-
-    def _simplify(self, op: Operation) -> None:
-        """Reuse a value that the body already has; drop a store that this op overwrites."""
-        if isinstance(op, AccessOp):
-            self._note_access(op)
-        elif isinstance(op, CheckOp):
-            self.has_check = True
-        elif op.has_trait(Pure) and len(op.results) == 1:
-            key = (op.name, op.results[0].type, *op.operands, *op.properties.values())
-            _reuse(op, self._computed.setdefault(key, op.results[0]))
-
-    def _note_access(self, op: AccessOp) -> None:
-        access = Access.of(root_of(op.buffer), self.op.layout_of(op))
-        known = access in self.values and access.layout is not None
-        if access not in self.values:
-            self._by_root[access.root].append(access)
-        if isinstance(op, StoreOp):
-            if known and access in self._stores:
-                erase(self._stores[access])
-            self._stores[access], self.values[access] = op, op.value
-            self.writes_arguments |= isinstance(access.root, BlockArgument)
-        elif known:
-            _reuse(op, self.values[access])
-        else:
-            self.values[access] = op.results[0]
+            block.add_op(op)
+            summary.add(op)
+        if first.results or second.results:
+            summary.kernel = _join_folds(first, second)
+        erase(second)
+        return summary
 
 
-def _reuse(op: Operation, value: SSAValue) -> None:
-    if value is not op.results[0]:
-        op.results[0].replace_all_uses_with(value)
+def _is_cached_row(footprint: Footprint, shared: list[int]) -> bool:
+    """Whether one iteration of the shared axes reaches few elements, lying side by side."""
+    if not footprint.is_exact:
+        return True
+    within = [abs(stride) for _, stride in footprint.row(shared)]
+    between = [abs(stride) for axis in shared if (stride := footprint.steps[axis][1])]
+    is_column = bool(within and between) and min(within) > min(between)
+    return not is_column and footprint.row_size(shared) <= MAX_ROW_ELEMENTS
+
+
+def _join_folds(first: KernelOp, second: KernelOp) -> KernelOp:
+    """Make one kernel with the results of both. `first` holds both bodies, with their yields."""
+    block = first.body.detach_block(0)
+    yields = [op for op in block.ops if isinstance(op, YieldOp)]
+    block.add_op(YieldOp(*(value for op in yields for value in op.operands)))
+    for op in yields:
         erase(op)
+    joined = KernelOp.of(first.extents, block, first.combiners + second.combiners)
+    joined.location = first.location
+    for old, new in zip((*first.results, *second.results), joined.results, strict=True):
+        old.replace_all_uses_with(new)
+    Rewriter.replace_op(first, joined, joined.results[: len(first.results)])
+    return joined
 
 
 def _remove_unused(function: FuncOp) -> None:
     """Walk backwards, so that removing a load can free the store that fed it."""
     for op in list(function.body.block.walk(reverse=True, region_first=True)):
+        if any(result.first_use is not None for result in op.results):
+            continue
         if isinstance(op, StoreOp):
             unused = isinstance(op.buffer.owner, AllocOp) and all(
                 isinstance(use.operation, StoreOp) for use in op.buffer.uses
             )
         elif isinstance(op, KernelOp):
-            unused = op.body.block.is_empty
+            unused = not any(isinstance(inner, StoreOp | CheckOp) for inner in op.walk())
         else:
-            removable = isinstance(op, LoadOp | AllocOp) or op.has_trait(Pure)
-            unused = removable and len(op.results) == 1 and op.results[0].first_use is None
+            unused = bool(op.results) and (isinstance(op, LoadOp | AllocOp) or op.has_trait(Pure))
         if unused:
             erase(op)

@@ -7,10 +7,12 @@ from dataclasses import dataclass
 
 from xdsl.dialects.func import FuncOp
 
-from tenfold.dialect.cursor import Cursor, erase
-from tenfold.dialect.kernels import Address, KernelOp, StoreOp
-from tenfold.dialect.layout import Layout
+from tenfold.dialect.accesses import Address, AddressedOp, LoadOp, StoreOp
+from tenfold.dialect.kernels import KernelOp, kernels_around
+from tenfold.dialect.types import INDEX
 from tenfold.lowering.function_pass import FunctionPass
+
+_NAMES = "ijklmnpq"
 
 
 @dataclass(frozen=True)
@@ -20,47 +22,61 @@ class OrderAxesPass(FunctionPass):
     name = "tenfold-order-axes"
 
     def rewrite(self, function: FuncOp) -> None:
-        for op in list(function.body.block.ops):
+        for op in list(function.walk()):
             if isinstance(op, KernelOp) and op.axes:
                 _reorder(op)
+                depth = sum(len(outer.axes) for outer in kernels_around(op))
+                for axis, name in zip(op.axes, _NAMES[depth:], strict=False):
+                    axis.name_hint = name
 
 
 @dataclass(frozen=True)
 class _Axis:
     extent: int
     strides: tuple[int, ...]
-    """One for each access."""
+    """One for each address."""
 
     def continues(self, inner: _Axis) -> bool:
         return self.strides == tuple(stride * inner.extent for stride in inner.strides)
 
 
 def _reorder(kernel: KernelOp) -> None:
-    accesses = sorted(kernel.accesses(), key=lambda access: not isinstance(access, StoreOp))
-    layouts = [layout for access in accesses if (layout := kernel.layout_of(access))]
-    uses = [use.operation for axis in kernel.axes for use in axis.uses]
-    if not layouts or len(layouts) != len(accesses) or not set(uses) <= set(accesses):
+    users = {use.operation for axis in kernel.axes for use in axis.uses}
+    ops = [op for op in kernel.walk() if op in users and isinstance(op, AddressedOp)]
+    ops.sort(key=lambda op: (not isinstance(op, StoreOp), not isinstance(op, LoadOp)))
+    addresses = [op.address for op in ops]
+    extents = [extent for extent in kernel.extents if isinstance(extent, int)]
+    is_static = all(isinstance(s, int) for address in addresses for s, _ in address.terms)
+    if len(ops) != len(users) or len(extents) != len(kernel.axes) or not is_static:
         return
 
-    axes = _merged_axes(layouts)
-    ordered = Cursor.before(kernel).insert(KernelOp.of([axis.extent for axis in axes]))
-    for number, (access, layout) in enumerate(zip(accesses, layouts, strict=True)):
-        strides = tuple(axis.strides[number] for axis in axes)
-        access.address = Address.of(Layout((), strides, layout.offset), ordered.axes)
-    for op in list(kernel.body.block.ops):
-        op.detach()
-        ordered.body.block.add_op(op)
-    erase(kernel)
+    old = tuple(kernel.axes)
+    axes = [
+        _Axis(extent, tuple(address.stride_of(axis) for address in addresses))
+        for extent, axis in zip(extents, old, strict=True)
+    ]
+    axes = _merged(axes, may_sort=kernel.sequential is None)
+    block = kernel.body.block
+    new = [block.insert_arg(INDEX, len(block.args)) for _ in axes]
+    for number, (op, address) in enumerate(zip(ops, addresses, strict=True)):
+        own = [(a.strides[number], index) for a, index in zip(axes, new, strict=True)]
+        terms = [term for term in (*address.terms, *own) if term[0] and term[1] not in old]
+        op.address = Address(tuple(terms), address.constant)
+    for axis in old:
+        block.erase_arg(axis)
+    kernel.extents = [axis.extent for axis in axes]
 
 
-def _merged_axes(layouts: list[Layout]) -> list[_Axis]:
-    shape = layouts[0].shape
-    if (size := math.prod(shape)) <= 1:
+def _merged(axes: list[_Axis], *, may_sort: bool) -> list[_Axis]:
+    if (size := math.prod(axis.extent for axis in axes)) <= 1:
         # Any strides would do, and these give the code that larger sizes have.
-        return [_Axis(size, tuple(int(any(layout.strides)) for layout in layouts))]
-    strides = zip(*(layout.strides for layout in layouts), strict=True)
-    axes = [_Axis(*axis) for axis in zip(shape, strides, strict=True) if axis[0] > 1]
-    axes.sort(key=lambda axis: [-abs(stride) for stride in axis.strides])
+        return [_Axis(size, (1,) * len(axes[0].strides))]
+    axes = [axis for axis in axes if axis.extent > 1]
+    if may_sort:
+        # The first address that moves along every axis decides.
+        count = len(axes[0].strides)
+        full = [n for n in range(count) if all(axis.strides[n] for axis in axes)]
+        axes.sort(key=lambda axis: [-abs(axis.strides[n]) for n in full])
     merged = axes[:1]
     for axis in axes[1:]:
         if merged[-1].continues(axis):

@@ -1,58 +1,63 @@
 """Decide which tensors go through memory. Every other one is computed where it is used.
 
-A *sink* is a write or a check. After this pass each sink can compute its whole expression,
-from the reads up, at its own place in the program, and no work is done for two sinks.
+A *sink* is a write, a scatter or a check. After this pass each sink can compute its whole
+expression, from the reads up, at its own place in the program, without doing real work twice.
 Storing too much is cheap: `tenfold-merge-kernels` removes the temporaries that it can.
 """
 
 from __future__ import annotations
 
-import math
+import sys
 from bisect import bisect_right
 from collections import defaultdict
+from collections.abc import Hashable
 from dataclasses import dataclass
+from typing import NamedTuple
 
-from xdsl.dialects.builtin import TensorType
 from xdsl.dialects.func import FuncOp, ReturnOp
 from xdsl.ir import Operation, SSAValue
 
-from tenfold.dialect.cursor import Cursor
+from tenfold.dialect.cursor import Cursor, erase
+from tenfold.dialect.elementwise import ElementwiseOp
+from tenfold.dialect.indexed import GatherOp, ScatterOp
 from tenfold.dialect.layout import Layout
-from tenfold.dialect.references import AllocOp, ReadOp, WriteOp, layout_of
+from tenfold.dialect.references import AllocOp, ReadOp, WriteOp, layout_of, root_of
+from tenfold.dialect.structure import MatmulOp, ReduceOp, ScanOp
 from tenfold.dialect.types import dtype_of, shape_of
-from tenfold.dialect.values import BroadcastOp, CastOp
-from tenfold.lowering.aliasing import Access, Aliasing, Relation
+from tenfold.dialect.values import CastOp
+from tenfold.lowering.aliasing import Aliasing
 from tenfold.lowering.function_pass import FunctionPass
+from tenfold.lowering.loops import cost_of
+from tenfold.lowering.tensors import View, is_tensor, memory_orders, repeats_operand, users_of
 
 # A read is taken to conflict with the write after this many that it does not, to stay linear.
 MAX_WRITES_COMPARED = 64
 
+# The weight of a value is the instructions that one element takes, from memory up.
+LOADED = 2  # a load, and perhaps a conversion
+CHEAP = 6  # quicker to compute again than to store and load
+FOLDED = sys.maxsize  # a loop of its own
+
+_Loop = ReduceOp | MatmulOp | ScanOp
+
 
 @dataclass(frozen=True)
 class StoreValuesPass(FunctionPass):
-    """Put into temporaries the tensors that a write would spoil, or that two sinks need."""
+    """Put into temporaries the tensors that a write would spoil, or that would be recomputed."""
 
     name = "tenfold-store-values"
 
     def rewrite(self, function: FuncOp) -> None:
+        block = function.body.block
         _return_references(function)
-        ops = list(function.body.block.ops)
-        producers = [op for op in ops if op.results and is_tensor(op.results[0])]
-        position = {op: number for number, op in enumerate(ops)}
-        stored = _spoiled(producers, position, _Writes(ops, Aliasing(function)))
-        stored |= _shared(producers, stored)
-        orders = _memory_orders(producers)
-        for op in producers:
-            if op in stored:
+        for op in reversed(list(block.ops)):
+            if op.results and is_tensor(op.results[0]) and op.results[0].first_use is None:
+                erase(op)
+        choice = _Choice(list(block.ops), Aliasing(function))
+        orders = memory_orders(choice.producers)
+        for op in choice.producers:
+            if op in choice.stored:
                 _store(op.results[0], orders.get(op.results[0]))
-
-
-def is_tensor(value: SSAValue) -> bool:
-    return isinstance(value.type, TensorType)
-
-
-def _users(op: Operation) -> list[Operation]:
-    return [use.operation for use in op.results[0].uses]
 
 
 def _return_references(function: FuncOp) -> None:
@@ -70,93 +75,135 @@ def _return_references(function: FuncOp) -> None:
     function.update_function_type()
 
 
-class _Writes:
+class _Deadline(NamedTuple):
+    """The position of the first write that changes what a value reads."""
+
+    position: int = sys.maxsize
+    aligned: bool = False
+    """Whether that write itself may still compute the value, element by element."""
+
+    def allows(self, position: int) -> bool:
+        return position < self.position + self.aligned
+
+
+class _Choice:
     def __init__(self, ops: list[Operation], aliasing: Aliasing) -> None:
+        self.producers = [op for op in ops if op.results and is_tensor(op.results[0])]
+        self.stored: set[Operation] = set()
         self._aliasing = aliasing
-        self._near: dict[SSAValue, list[tuple[int, Access]]] = defaultdict(list)
-        for position, op in enumerate(ops):
-            if isinstance(op, WriteOp):
-                access = Access.through(op.reference)
-                for root in aliasing.roots_near(access.root):
-                    self._near[root].append((position, access))
+        self._position = {op: number for number, op in enumerate(ops)}
+        self._writes: dict[SSAValue, list[WriteOp | ScatterOp]] = defaultdict(list)
+        for op in ops:
+            if isinstance(op, WriteOp | ScatterOp):
+                for root in aliasing.roots_near(root_of(op.reference)):
+                    self._writes[root].append(op)
 
-    def deadline(self, read: Access, position: int) -> float:
-        """The last position at which a read from `position` still gives the same values.
+        self._last_sink: dict[Operation, int] = {}
+        self._in_loop: set[Operation] = set()
+        for op in reversed(self.producers):
+            self._note_users(op)
+        self._weight: dict[SSAValue, int] = {}
+        self._deadline: dict[SSAValue, _Deadline] = {}
+        for op in self.producers:
+            self._choose(op)
+        self._store_shared()
 
-        A write that is aligned with the read may do the reading itself, element by element.
-        """
-        writes = self._near[read.root]
-        first = bisect_right(writes, position, key=lambda write: write[0])
-        for count, (later, write) in enumerate(writes[first : first + MAX_WRITES_COMPARED + 1]):
-            relation = self._aliasing.relate(read, write)
-            if relation is Relation.ALIGNED:
-                return later
-            if relation is Relation.CROSSED or count == MAX_WRITES_COMPARED:
-                return later - 0.5
-        return math.inf
+    def _note_users(self, op: Operation) -> None:
+        users = users_of(op)
+        self._last_sink[op] = max(self._last_sink.get(u, self._position.get(u, 0)) for u in users)
+        if any(isinstance(u, _Loop | ScatterOp) or u in self._in_loop for u in users):
+            self._in_loop.add(op)
 
-
-def _spoiled(
-    producers: list[Operation], position: dict[Operation, int], writes: _Writes
-) -> set[Operation]:
-    """The latest values that can still be computed before a write changes what they read."""
-    needed_until: dict[Operation, int] = {}
-    for op in reversed(producers):
-        ends = (needed_until.get(user, position.get(user, 0)) for user in _users(op))
-        needed_until[op] = max(ends, default=0)
-
-    deadline: dict[SSAValue, float] = {}
-    stored = set()
-    for op in producers:
-        if isinstance(op, ReadOp):
-            limit = writes.deadline(Access.through(op.reference), position[op])
-        else:
-            limit = min(deadline.get(operand, math.inf) for operand in op.operands)
-        # Looking past a broadcast stores the small operand and never the repeated one.
-        last_use = max(
-            (
-                needed_until[user] if isinstance(user, BroadcastOp) else position.get(user, 0)
-                for user in _users(op)
-            ),
-            default=0,
-        )
-        if last_use > limit:
-            stored.add(op)
-        else:
-            deadline[op.results[0]] = limit
-    return stored
-
-
-def _shared(producers: list[Operation], stored: set[Operation]) -> set[Operation]:
-    """The values that took work and feed more than one sink."""
-    free: set[Operation] = set()
-    for op in producers:
-        if isinstance(op, ReadOp | BroadcastOp) or (
-            isinstance(op, CastOp) and isinstance(op.input.owner, ReadOp)
+    def _choose(self, op: Operation) -> None:
+        weight, deadline = self._weight_of(op), self._deadline_of(op)
+        if not isinstance(op, View) and (
+            self._must_store(op, deadline) or self._repeats(op, weight)
         ):
-            free.add(op)
+            self.stored.add(op)
+            weight, deadline = 1, _Deadline()
+        self._weight[op.results[0]], self._deadline[op.results[0]] = weight, deadline
 
-    sinks: dict[Operation, set[Operation]] = {}
-    shared = set()
-    for op in reversed(producers):
-        reached = set().union(*(sinks.get(user, {user}) for user in _users(op)))
-        if len(reached) > 1 and op not in free:
-            shared.add(op)
-        sinks[op] = {op} if op in stored or op in shared else reached
-    return shared
+    def _weight_of(self, op: Operation) -> int:
+        below = [self._weight.get(operand, 0) for operand in op.operands]
+        if isinstance(op, _Loop) or FOLDED in below:
+            return FOLDED
+        own = 0 if isinstance(op, View) else CHEAP if isinstance(op, GatherOp) else cost_of(op)
+        return min(own + sum(below), FOLDED - 1)
+
+    def _deadline_of(self, op: Operation) -> _Deadline:
+        deadlines = [self._deadline.get(operand, _Deadline()) for operand in op.operands]
+        if isinstance(op, ReadOp | GatherOp):
+            deadlines.append(self._next_write(op))
+        first = min(deadlines, default=_Deadline())
+        return (
+            first if isinstance(op, ReadOp | ElementwiseOp | CastOp) else _Deadline(first.position)
+        )
+
+    def _next_write(self, read: ReadOp | GatherOp) -> _Deadline:
+        root, layout = root_of(read.reference), layout_of(read.reference)
+        writes = self._writes[root]
+        first = bisect_right(writes, self._position[read], key=self._position.__getitem__)
+        for count, write in enumerate(writes[first : first + MAX_WRITES_COMPARED + 1]):
+            same_root, written = root_of(write.reference) is root, layout_of(write.reference)
+            if same_root and isinstance(write, WriteOp) and layout.same_elements(written):
+                return _Deadline(self._position[write], aligned=True)
+            if not same_root or count == MAX_WRITES_COMPARED or layout.may_intersect(written):
+                return _Deadline(self._position[write])
+        return _Deadline()
+
+    def _must_store(self, op: Operation, deadline: _Deadline) -> bool:
+        """Whether computing the value later would be wrong, or impossible."""
+        users = users_of(op)
+        if isinstance(op, ScanOp) and not (len(users) == 1 and isinstance(users[0], WriteOp)):
+            return True
+        for user in users:
+            position = self._position.get(user, 0)
+            if isinstance(user, ElementwiseOp | CastOp | WriteOp):
+                in_time = deadline.allows(position)
+            else:  # looking past a view stores the small operand, and never the repeated one
+                last = self._last_sink[user] if isinstance(user, View) else position
+                in_time = last < deadline.position
+            if not in_time:
+                return True
+        return False
+
+    def _repeats(self, op: Operation, weight: int) -> bool:
+        """Whether a loop would compute the value many times over.
+
+        Arithmetic under a plain broadcast is left in its kernel, which hoists it.
+        """
+        if isinstance(op, MatmulOp) and op in self._in_loop:
+            return True  # a product is only fast as the outer loop of its kernel
+        return weight > LOADED and any(
+            weight == FOLDED or isinstance(user, MatmulOp) or user in self._in_loop
+            for user in _repeating_users(op)
+        )
+
+    def _store_shared(self) -> None:
+        """Store the values that take real work and are wanted at more than one index."""
+        wanted_at: dict[Operation, Hashable] = {}
+        for op in reversed(self.producers):
+            places = {self._place(user, wanted_at) for user in users_of(op)}
+            is_shared = len(places) > 1 or None in places
+            if is_shared and self._weight[op.results[0]] > CHEAP and not isinstance(op, View):
+                self.stored.add(op)
+            wanted_at[op] = op if op in self.stored else None if is_shared else places.pop()
+
+    @staticmethod
+    def _place(user: Operation, wanted_at: dict[Operation, Hashable]) -> Hashable:
+        """Names the sink and the index at which `user` takes its operands; None for several."""
+        place = wanted_at.get(user, user)
+        return place if place is None or isinstance(user, ElementwiseOp | CastOp) else user
 
 
-def _memory_orders(producers: list[Operation]) -> dict[SSAValue, tuple[int, ...]]:
-    """Each value's axis order: that of the first array of its own shape that it reads."""
-    orders: dict[SSAValue, tuple[int, ...]] = {}
-    for op in producers:
-        if isinstance(op, ReadOp):
-            orders[op.result] = layout_of(op.reference).order
-        elif not isinstance(op, BroadcastOp):
-            known = [orders[operand] for operand in op.operands if operand in orders]
-            if known:
-                orders[op.results[0]] = known[0]
-    return orders
+def _repeating_users(op: Operation) -> list[Operation]:
+    found = []
+    for user in users_of(op):
+        if repeats_operand(user):
+            found.append(user)
+        elif isinstance(user, View):
+            found += _repeating_users(user)
+    return found
 
 
 def _store(value: SSAValue, order: tuple[int, ...] | None) -> None:

@@ -3,16 +3,18 @@
     i32 tenfold_body(ptr arguments, ptr results)
 
 Arguments and results are blocks of 8-byte slots. The status is 0, or one more than the number
-of the `Failure` that happened.
+of the `Failure` that happened; the first result slots then hold the numbers for its message.
 """
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from xdsl.dialects import arith, memref, scf
 from xdsl.dialects.func import FuncOp
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import Block, Operation, SSAValue
 
 from tenfold.dialect.layout import join_indices
 from tenfold.dialect.references import CheckOp
@@ -25,7 +27,7 @@ from tenfold.jit.cpu.threads import RUN_TILES
 from tenfold.jit.elementwise import Elementwise
 from tenfold.jit.emitter import Emitter, llvm_type
 from tenfold.jit.machine import Machine
-from tenfold.jit.values import BOOL, I32, I64, POINTER, U8, U32, U64, Type, Value, larger
+from tenfold.jit.values import BOOL, I32, I64, POINTER, U8, U32, U64, Type, Value, larger, select
 
 BODY = "tenfold_body"
 
@@ -35,6 +37,7 @@ class Failure:
     error: str
     """The name of a built-in exception."""
     message: str
+    detail_count: int = 0
 
 
 OUT_OF_MEMORY = Failure("MemoryError", "not enough memory for a result or a temporary")
@@ -63,64 +66,57 @@ def _slot(block: Value, number: int, type: Type) -> Cell:
 
 
 class _TileEmitter(Emitter):
-    """Emits code that any thread may run. It notes a failure in `status`, and goes on."""
+    """Emits code that any thread may run. It notes a failed check in `status`, and goes on."""
+
+    status: Cell
+    details: Value
+    """Where the numbers for a failure's message go."""
 
     def __init__(
         self, function: Function, machine: Machine, elementwise: Elementwise, code: HostCode
     ) -> None:
         super().__init__(function, machine, elementwise)
         self.code = code
-        self.status: Cell
+
+    @contextmanager
+    def freeing_on_failure(self, block: Block) -> Iterator[None]:
+        """The `with` body must end by leaving the function; what follows it runs on failure."""
+        function = self.function
+        allocations = list(_own_allocations(block))
+        # As one array, this costs LLVM no phi for each exit.
+        live = function.stack_array(POINTER, len(allocations))
+        self._live = {buffer: item(live, n, POINTER) for n, buffer in enumerate(allocations)}
+        with function.count(0, len(allocations)) as number:
+            item(live, number, POINTER).set(0)
+        with function.loop() as self.abandon_if:
+            yield
+        with function.count(0, len(allocations)) as number:
+            function.call_void(RELEASE, item(live, number, POINTER).get())
 
     def emit_op(self, op: Operation) -> None:
         if isinstance(op, CheckOp):
-            with self.function.when((~self[op.condition]).any(), rarely=True):
-                self.fail(Failure(op.error.data, op.message.data))
-        else:
-            super().emit_op(op)
-
-    def fail(self, failure: Failure) -> None:
-        # Statuses are stored negated, so the first check in the program wins on any schedule.
-        self.status.atomic_update("umax", -self.code.status_of(failure))
-
-
-class _HostEmitter(_TileEmitter):
-    def emit_function(self, body: FuncOp) -> None:
-        function = self.function
-        arguments, results = function.parameters
-        for argument in body.args:
-            type = llvm_type(argument.type)
-            self.values[argument] = _slot(arguments, argument.index, type).get().to(type)
-
-        self.status = function.variable(function.constant(U32, 0))
-        allocations = [op.memref for op in body.walk() if isinstance(op, memref.AllocOp)]
-        # What to free after a failure. As one array, it costs LLVM no phi for each exit.
-        live = function.stack_array(POINTER, len(allocations))
-        self._live: dict[SSAValue, Cell] = {
-            buffer: item(live, number, POINTER) for number, buffer in enumerate(allocations)
-        }
-        with function.count(0, len(allocations)) as number:
-            item(live, number, POINTER).set(0)
-        with function.loop() as self._abandon_if:
-            for position, buffer in enumerate(self.emit_block(body.body.block)):
-                item(results, position, POINTER).set(buffer)
-            function.leave(0)
-        with function.count(0, len(allocations)) as number:
-            function.call_void(RELEASE, item(live, number, POINTER).get())
-        function.leave((-self.status.get()).to(I32))
-
-    def emit_op(self, op: Operation) -> None:
-        if isinstance(op, memref.AllocOp):
+            self._check(op)
+        elif isinstance(op, memref.AllocOp):
             self._allocate(op)
         elif isinstance(op, memref.DeallocOp) and op.memref in self._live:
             self.function.call_void(RELEASE, self._live[op.memref].get())
             self._live[op.memref].set(0)
-        elif isinstance(op, scf.ParallelOp):
-            self._run_in_parallel(op)
         else:
             super().emit_op(op)
-        if any(isinstance(inner, CheckOp | memref.AllocOp) for inner in op.walk()):
-            self._abandon_if(self.status.get() != 0)
+
+    def _fail(self, failure: Failure) -> Value:
+        """Give whether this is now the failure to report."""
+        # Statuses are stored negated, so the first check in the program wins on any schedule.
+        status = -self.code.status_of(failure)
+        return self.status.atomic_update("umax", status) < status
+
+    def _check(self, op: CheckOp) -> None:
+        function, failed = self.function, ~self[op.condition]
+        with function.when(failed.any(), rarely=True):
+            is_reported = self._fail(Failure(op.error.data, op.message.data, len(op.details)))
+            with function.when(is_reported):
+                for number, detail in enumerate(self.all(op.details)):
+                    item(self.details, number).set(_at_first(failed, detail))
 
     def _allocate(self, op: memref.AllocOp) -> None:
         count = self.function.constant(I64, 1)
@@ -130,7 +126,55 @@ class _HostEmitter(_TileEmitter):
         self._live[op.memref].set(buffer)
         self.values[op.memref] = buffer
         with self.function.when(buffer == 0, rarely=True):
-            self.fail(OUT_OF_MEMORY)
+            self._fail(OUT_OF_MEMORY)
+        self.abandon_if(buffer == 0)
+
+
+def _own_allocations(block: Block) -> Iterator[SSAValue]:
+    """Those that are not left to the tasks of a parallel loop."""
+    for op in block.ops:
+        if isinstance(op, memref.AllocOp):
+            yield op.memref
+        elif not isinstance(op, scf.ParallelOp):
+            for inner in (inner for region in op.regions for inner in region.blocks):
+                yield from _own_allocations(inner)
+
+
+def _at_first(mask: Value, value: Value) -> Value:
+    """The first lane of `value` in which the mask is set."""
+    if (lanes := mask.type.lanes) is None:
+        return value
+    function = mask.function
+    found, flags = function.variable(value.lane(0)), mask.to(U8)
+    with function.count(0, lanes) as step:
+        lane = lanes - 1 - step
+        found.set(select(flags.lane(lane) != 0, value.lane(lane), found.get()))
+    return found.get()
+
+
+class _HostEmitter(_TileEmitter):
+    def emit_function(self, body: FuncOp) -> None:
+        function = self.function
+        arguments, self.details = function.parameters
+        for argument in body.args:
+            type = llvm_type(argument.type)
+            self.values[argument] = _slot(arguments, argument.index, type).get().to(type)
+
+        self.status = function.variable(function.constant(U32, 0))
+        with self.freeing_on_failure(body.body.block):
+            for position, buffer in enumerate(self.emit_block(body.body.block)):
+                item(function.parameters[1], position, POINTER).set(buffer)
+            function.leave(0)
+        function.leave((-self.status.get()).to(I32))
+
+    def emit_op(self, op: Operation) -> None:
+        if isinstance(op, scf.ParallelOp):
+            self._run_in_parallel(op)
+        else:
+            super().emit_op(op)
+        is_outermost = isinstance(op.parent_op(), FuncOp) and not isinstance(op, memref.AllocOp)
+        if is_outermost and any(isinstance(i, CheckOp | memref.AllocOp) for i in op.walk()):
+            self.abandon_if(self.status.get() != 0)
 
     def _run_in_parallel(self, op: scf.ParallelOp) -> None:
         """Outline the body as `void task(ptr captured, i64 tile)`, and hand it to the pool."""
@@ -140,8 +184,9 @@ class _HostEmitter(_TileEmitter):
         function = module.define(f"task{len(module.functions)}", None, [POINTER, I64])
         task = _TileEmitter(function, self.machine, self.elementwise, self.code)
         block, tile = function.parameters
-        captured = [self.status.address]
+        captured = [self.status.address, self.details]
         task.status = Cell(item(block, 0, POINTER).get(), U32)
+        task.details = item(block, 1, POINTER).get()
 
         def capture(value: Value) -> Value:
             captured.append(value)
@@ -171,7 +216,9 @@ class _HostEmitter(_TileEmitter):
                 tile = (tile.to(U64) / (across := capture(count)).to(U64)).to(I64)
                 position -= tile * across
             task.values[index] = task[start] + position * task[step]
-        task.emit_block(op.body.block)
+        with task.freeing_on_failure(op.body.block):
+            task.emit_block(op.body.block)
+            function.leave()
 
         slots = self.function.stack_array(I64, len(captured))
         for number, value in enumerate(captured):

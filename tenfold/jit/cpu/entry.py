@@ -7,6 +7,7 @@ record below is packed by its `words` and read by the function after it, in the 
 
 from __future__ import annotations
 
+import ctypes
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -14,12 +15,14 @@ from enum import IntEnum
 
 import numpy as np
 
+from tenfold.dialect.references import CheckOp
 from tenfold.jit.builder import Function, Module, advance, item
 from tenfold.jit.cpu import python_api
 from tenfold.jit.cpu.python_api import WRITEABLE, Object
 from tenfold.jit.values import I32, I64, POINTER, Value, select
 
 ENTRY = "tenfold_entry"
+DETAILS = CheckOp.MAX_DETAILS
 
 
 class _Reader:
@@ -178,6 +181,12 @@ class Plan:
         return np.array(words, np.int64).tobytes()
 
 
+def read_failure(address: int) -> tuple[int, list[int]]:
+    """The status and the details, from the address that the entry gives `raise_failure`."""
+    *details, status = (ctypes.c_int64 * (DETAILS + 1)).from_address(address)
+    return status, details
+
+
 def add_entry(module: Module) -> None:
     """`self` is `(plan, raise_failure, ...)`. The result is a tuple of the outputs.
 
@@ -196,7 +205,7 @@ def add_entry(module: Module) -> None:
     with plan.each():
         _check_overlap(plan, slots)
 
-    results = function.instruction(POINTER, f"alloca ptr, {plan.word()}")
+    results = function.instruction(POINTER, f"alloca ptr, {plan.word() + DETAILS + 1}")
     releases_gil, thread = plan.word() != 0, function.variable(self)
     with function.when(releases_gil):
         thread.set(python_api.release_gil(function))
@@ -204,7 +213,8 @@ def add_entry(module: Module) -> None:
     with function.when(releases_gil):
         python_api.acquire_gil(thread.get())
     with function.when(status != 0, rarely=True):
-        function.leave(Object(self).tuple_item(1).call_with_int(status))
+        item(results, DETAILS).set(status.to(I64))
+        function.leave(Object(self).tuple_item(1).call_with_int(results))
 
     context = plan.object().pointer, plan.object()
     outputs = python_api.new_tuple(output_count := plan.word())

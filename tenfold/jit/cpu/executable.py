@@ -19,7 +19,7 @@ from tenfold.dialect.types import attribute_number, dtype_of
 from tenfold.dialect.values import ConstantOp
 from tenfold.errors import TenfoldError
 from tenfold.jit.cpu.emitter import BODY, emit_host
-from tenfold.jit.cpu.entry import Input, Memory, Output, Overlap, Plan
+from tenfold.jit.cpu.entry import Input, Memory, Output, Overlap, Plan, read_failure
 from tenfold.jit.cpu.runtime import runtime
 from tenfold.jit.machine import Library, Machine
 
@@ -54,9 +54,13 @@ class Code:
         self._library = Library(machine.object_code(str(emitted.module)), [BODY], services)
         self.address = self._library[BODY]
 
-    def raise_failure(self, status: int) -> NoReturn:
+    def raise_failure(self, address: int) -> NoReturn:
+        status, details = read_failure(address)
         failure = self._failures[status - 1]
-        raise getattr(builtins, failure.error)(failure.message)
+        message = failure.message
+        for detail in details[: failure.detail_count]:
+            message = message.replace("{}", str(detail), 1)
+        raise getattr(builtins, failure.error)(message)
 
 
 @dataclass(frozen=True)

@@ -15,8 +15,6 @@ from tenfold.jit.values import I32, I64, POINTER, Type, Value
 RUN_TILES, RESET_THREADS = "tenfold_run_tiles", "tenfold_reset_threads"
 
 MAX_THREADS = 256
-# A job of fewer tiles is over before another thread could help.
-MIN_SHARED_TILES = 3
 # Pauses before a waiting thread gives up its core: a few hundred microseconds.
 SPINS = 8192
 
@@ -121,7 +119,7 @@ def _sleep_through(pool: _Pool, epoch: Value) -> None:
 def _add_run(function: Function, machine: Machine) -> None:
     pool, (task, captured, tiles) = _Pool(function), function.parameters
     threads = pool.threads.get()
-    alone = function.variable((tiles < MIN_SHARED_TILES) | (threads == 1))
+    alone = function.variable((tiles < 2) | (threads == 1))
     with function.when(~alone.get()):  # the pool runs one job; a second caller does its own
         alone.set(pool.busy.atomic_update("xchg", 1) != 0)
     with function.when(alone.get()):

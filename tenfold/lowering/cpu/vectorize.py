@@ -1,25 +1,35 @@
-"""Rewrite the loops that are marked with a number of lanes into explicit vector ops."""
+"""Rewrite the loops that are marked with a number of lanes into explicit vector ops.
+
+The marked loop may be innermost, or have loops inside it; those then carry vectors.
+"""
 
 from __future__ import annotations
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
 from xdsl.dialects import arith, memref, scf, vector
-from xdsl.dialects.builtin import AffineMapAttr, ArrayAttr, BoolAttr, IntegerAttr, VectorType
+from xdsl.dialects.builtin import AffineMapAttr, ArrayAttr, BoolAttr, VectorType, i64
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation, SSAValue
 from xdsl.ir.affine import AffineExpr, AffineMap
 from xdsl.utils.exceptions import VerifyException
 
+from tenfold.dialect.accesses import ClampOp
 from tenfold.dialect.cursor import Cursor, erase
-from tenfold.dialect.elementwise import ELEMENTWISE_OPS, primitive_of
+from tenfold.dialect.elementwise import primitive_of
+from tenfold.dialect.indexed import GatherOp
+from tenfold.dialect.layout import Index, buffer_type, join_indices
 from tenfold.dialect.references import CheckOp
-from tenfold.dialect.types import BOOL, dtype_of, number_attribute, vector_type
-from tenfold.dialect.values import CastOp, ConstantOp
+from tenfold.dialect.structure import INT64, IotaOp, ReduceOp
+from tenfold.dialect.types import BOOL, INDEX, dtype_of, vector_type
+from tenfold.dialect.values import CastOp
+from tenfold.lowering import loops
 from tenfold.lowering.function_pass import FunctionPass
-from tenfold.lowering.loops import LANES, body_of, cost_of, index_of, new_loop
+from tenfold.lowering.loops import body_of, index_of, lanes_of
 
 # A body up to this costly is copied, once for whole vectors and once for the partial one. In a
 # longer one, testing each access costs less than compiling it twice.
@@ -38,18 +48,10 @@ class VectorizePass(FunctionPass):
             erase(loop)
 
 
-def _lanes_of(op: Operation) -> int | None:
-    if not isinstance(op, scf.ForOp) or (lanes := op.attributes.get(LANES)) is None:
-        return None
-    if not isinstance(lanes, IntegerAttr) or not 1 <= lanes.value.data <= 1024:
-        raise VerifyException(f"{LANES} must be between 1 and 1024, but is {lanes}")
-    return lanes.value.data
-
-
 def _outermost_marked(parent: Operation) -> list[scf.ForOp]:
     found = []
     for op in (op for region in parent.regions for block in region.blocks for op in block.ops):
-        if isinstance(op, scf.ForOp) and _lanes_of(op):
+        if isinstance(op, scf.ForOp) and lanes_of(op):
             found.append(op)
         elif op.regions:
             found += _outermost_marked(op)
@@ -57,114 +59,185 @@ def _outermost_marked(parent: Operation) -> list[scf.ForOp]:
 
 
 def _vectorize(loop: scf.ForOp) -> None:
-    axes = {
-        index_of(op): n for op in loop.walk() if isinstance(op, scf.ForOp) and (n := _lanes_of(op))
-    }
-    cursor = Cursor.before(loop)
-    lanes = cursor.index(axes[index_of(loop)])
-    ranges = [(loop.lb, loop.ub, False)]
-    if sum(map(cost_of, loop.body.walk())) <= MAX_PEELED_COST:
-        count = cursor.compute(arith.SubiOp, loop.ub, loop.lb)
-        extra = cursor.compute(arith.RemUIOp, count, lanes)
-        middle = cursor.compute(arith.SubiOp, loop.ub, extra, name="whole")
+    marked = (op for op in loop.walk() if isinstance(op, scf.ForOp))
+    axes = {index_of(op): lanes for op in marked if (lanes := lanes_of(op))}
+    cursor, lanes, combiners = Cursor.before(loop), axes[index_of(loop)], loops.combiners_of(loop)
+    if len(combiners) != len(loop.results):
+        raise VerifyException(f"a loop with {loops.LANES} may only carry the values of a fold")
+    ranges: list[tuple[Index, Index, bool]] = [(loop.lb, loop.ub, False)]
+    if sum(map(loops.cost_of, loop.body.walk())) <= MAX_PEELED_COST:
+        extra = cursor.compute(arith.RemUIOp, cursor.subtract(loop.ub, loop.lb), lanes)
+        middle = cursor.compute(arith.SubiOp, loop.ub, extra, "whole")
         ranges = [(loop.lb, middle, True), (middle, loop.ub, False)]
-    for start, stop, whole in ranges:
-        copy, inside = new_loop(cursor, start, stop, lanes, index_of(loop).name_hint)
-        _VectorBody(loop, axes, copy, whole).copy(loop, inside)
+
+    shape = tuple(axes.values())
+    carried = [_splat(cursor, start, shape) for start in loop.iter_args]
+    for number, (start, stop, whole) in enumerate(ranges):
+        copy, inside = loops.new_loop(cursor, start, stop, lanes, index_of(loop).name_hint, carried)
+        if combiners and number == 0:
+            copy.attributes[loops.FOLD] = loop.attributes[loops.FOLD]
+        _VectorBody(axes, copy, whole).fill(loop, inside)
+        carried = list(copy.results)
+    for result, combiner, lanewise in zip(loop.results, combiners, carried, strict=True):
+        result.replace_all_uses_with(cursor.value(ReduceOp.of(combiner, lanewise, [0])))
+
+
+def _splat(cursor: Cursor, value: SSAValue, shape: tuple[int, ...]) -> SSAValue:
+    type = vector_type(dtype_of(value.type), shape)
+    return cursor.value(vector.BroadcastOp.create(operands=[value], result_types=[type]))
 
 
 class _VectorBody:
-    def __init__(
-        self, source: scf.ForOp, axes: dict[SSAValue, int], loop: scf.ForOp, whole: bool
-    ) -> None:
+    def __init__(self, axes: dict[SSAValue, int], loop: scf.ForOp, whole: bool) -> None:
         self._axes, self._shape = list(axes), tuple(axes.values())
         self._loop, self._whole = loop, whole
-        self._values = {index_of(source): index_of(loop)}
+        self._values: dict[SSAValue, SSAValue] = {}
         self._splats: dict[tuple[SSAValue, object], SSAValue] = {}
         self._ones: dict[np.dtype, SSAValue] = {}
+        # Buffers that are allocated in the loop, and their views. Each lane needs its own.
+        self._private: set[SSAValue] = set()
 
-    def copy(self, loop: scf.ForOp, cursor: Cursor) -> None:
-        for op in body_of(loop):
+    def fill(self, source: scf.ForOp, cursor: Cursor) -> None:
+        totals = self._copy_body(source, self._loop, cursor)
+        if totals and not self._whole:
+            used, old = self._used_lanes(cursor), loops.carried_by(self._loop)
+            totals = [
+                loops.compute(cursor, "select", used, *p) for p in zip(totals, old, strict=True)
+            ]
+        loops.end_of(self._loop).operands = totals
+
+    def _copy_body(
+        self, source: scf.ForOp, copy: scf.ForOp | None, cursor: Cursor
+    ) -> list[SSAValue]:
+        """Give what the body yields."""
+        if copy is not None:
+            self._values.update(zip(source.body.block.args, copy.body.block.args, strict=True))
+        for op in body_of(source):
             cursor.location = op.location
-            if isinstance(op, scf.ForOp):
-                self._copy_loop(op, cursor)
-            else:
-                copied = cursor.insert(self._translate(op, cursor))
-                self._values.update(zip(op.results, copied.results, strict=True))
+            self._values.update(zip(op.results, self._copy(op, cursor), strict=True))
+        return [self._vector(value, cursor) for value in loops.end_of(source).operands]
 
-    def _copy_loop(self, loop: scf.ForOp, cursor: Cursor) -> None:
+    def _copy_loop(self, loop: scf.ForOp, cursor: Cursor) -> Sequence[SSAValue]:
         start, stop, step = map(self._mapped, (loop.lb, loop.ub, loop.step))
-        if _lanes_of(loop):
+        if lanes_of(loop):
             self._values[index_of(loop)] = start
-        else:
-            copy, cursor = new_loop(cursor, start, stop, step, index_of(loop).name_hint)
-            self._values[index_of(loop)] = index_of(copy)
-        self.copy(loop, cursor)
+            return self._copy_body(loop, None, cursor)
+        carried = [self._vector(value, cursor) for value in loop.iter_args]
+        copy, inside = loops.new_loop(cursor, start, stop, step, index_of(loop).name_hint, carried)
+        if loops.FOLD in loop.attributes:
+            copy.attributes[loops.FOLD] = loop.attributes[loops.FOLD]
+        loops.end_of(copy).operands = self._copy_body(loop, copy, inside)
+        return copy.results
 
     def _mapped(self, value: SSAValue) -> SSAValue:
         return self._values.get(value, value)
 
+    def _is_vector(self, value: SSAValue) -> bool:
+        return isinstance(self._mapped(value).type, VectorType)
+
     def _vector(self, value: SSAValue, cursor: Cursor) -> SSAValue:
-        value = self._mapped(value)
-        if isinstance(value.type, VectorType):
-            return value
+        """An index becomes a vector of i64."""
+        if self._is_vector(value):
+            return self._mapped(value)
         key = value, cursor.block
         if key not in self._splats:
-            type = vector_type(dtype_of(value.type), self._shape)
-            splat = vector.BroadcastOp.create(operands=[value], result_types=[type])
-            self._splats[key] = cursor.value(splat)
+            scalar = self._mapped(value)
+            if scalar.type == INDEX:
+                scalar = cursor.value(arith.IndexCastOp(scalar, i64))
+            result = _splat(cursor, scalar, self._shape)
+            if value in self._axes:
+                steps = IotaOp.of(vector_type(INT64, self._shape), self._axes.index(value))
+                result = loops.compute(cursor, "add", result, cursor.value(steps))
+            self._splats[key] = result
         return self._splats[key]
 
-    def _translate(self, op: Operation, cursor: Cursor) -> Operation:
+    def _copy(self, op: Operation, cursor: Cursor) -> Sequence[SSAValue]:
+        if isinstance(op, scf.ForOp):
+            return self._copy_loop(op, cursor)
+        if isinstance(op, memref.AllocOp) or (
+            isinstance(op, memref.ReinterpretCastOp) and op.source in self._private
+        ):
+            self._private.add(op.results[0])
+            return [self._widen(op, cursor)]
         varies = any(
-            operand in self._axes or isinstance(self._mapped(operand).type, VectorType)
-            for operand in op.operands
+            v in self._axes or v in self._private or self._is_vector(v) for v in op.operands
         )
-        if not varies:
-            return op.clone(self._values)
-        if isinstance(op, memref.LoadOp | memref.StoreOp):
+        if not varies or isinstance(op, memref.DeallocOp):
+            return cursor.insert(op.clone(self._values)).results
+        if isinstance(op, arith.IndexCastOp) and op.result.type == i64:
+            return [self._vector(op.input, cursor)]
+        return cursor.insert(self._lanewise(op, cursor)).results
+
+    def _lanewise(self, op: Operation, cursor: Cursor) -> Operation:
+        if isinstance(op, memref.LoadOp) and any(map(self._is_vector, op.indices)):
+            return self._gather(op, cursor)
+        if isinstance(op, memref.LoadOp | memref.StoreOp) and not any(
+            map(self._is_vector, op.indices)
+        ):
             return self._transfer(op, cursor)
+        if isinstance(op, ClampOp):
+            return ClampOp.of(self._vector(op.input, cursor), op.extent)
+        operands = [self._vector(operand, cursor) for operand in op.operands]
         if isinstance(op, CheckOp):
-            condition = self._ignore_padding(self._vector(op.condition, cursor), cursor)
-            return op.create(operands=[condition], properties=op.properties)
+            if not self._whole:
+                unused = loops.compute(cursor, "invert", self._used_lanes(cursor))
+                operands[0] = loops.compute(cursor, "bitwise_or", operands[0], unused)
+            return op.create(operands=operands, properties=op.properties)
         if primitive_of(op) is None and not isinstance(op, CastOp):
             raise VerifyException(f"{op.name} cannot be vectorised")
-        operands = [self._vector(operand, cursor) for operand in op.operands]
         type = vector_type(dtype_of(op.results[0].type), self._shape)
         return op.create(operands=operands, result_types=[type])
 
+    def _widen(self, op: memref.AllocOp | memref.ReinterpretCastOp, cursor: Cursor) -> SSAValue:
+        """The lanes become the last dimension of a private buffer."""
+        lanes = math.prod(self._shape)
+        if isinstance(op, memref.AllocOp):
+            size: Index = lanes
+            for extent in join_indices(op.memref.type.get_shape(), op.dynamic_sizes):
+                size = cursor.multiply(size, extent)
+            type = buffer_type(dtype_of(op.memref.type))
+            return cursor.value(memref.AllocOp([cursor.index(size)], [], type), op.memref.name_hint)
+        offset, sizes, strides = loops.layout_of_view(op)
+        wide = [cursor.multiply(stride, lanes) for stride in strides]
+        own = [math.prod(self._shape[axis + 1 :]) for axis in range(len(self._shape))]
+        buffer, start = self._mapped(op.source), cursor.multiply(offset, lanes)
+        return loops.new_view(cursor, buffer, [*sizes, *self._shape], [*wide, *own], start)
+
+    def _gather(self, op: memref.LoadOp, cursor: Cursor) -> Operation:
+        if op.memref in self._private:
+            raise VerifyException("a buffer that is private to each lane cannot be gathered from")
+        indices = [self._vector(index, cursor) for index in op.indices]
+        if not self._whole and self._axes[0] in op.indices:  # keep the unused lanes inside
+            position = op.indices.index(self._axes[0])
+            indices[position] = cursor.value(ClampOp.of(indices[position], self._loop.ub))
+        return GatherOp.of(self._mapped(op.memref), indices)
+
     def _transfer(self, op: memref.LoadOp | memref.StoreOp, cursor: Cursor) -> Operation:
-        view, indices = self._mapped(op.memref), list(op.indices)
-        dimensions = tuple(indices.index(a) if a in indices else None for a in self._axes)
-        permutation = _permutation(len(indices), dimensions)
-        indices = list(map(self._mapped, indices))
+        view, indices = self._mapped(op.memref), list(map(self._mapped, op.indices))
+        dimensions = [op.indices.index(a) if a in op.indices else None for a in self._axes]
         # A broadcast dimension reads nothing of its own, so it is never out of bounds.
-        in_bounds = _flags(
-            tuple(self._whole or n > 0 or d is None for n, d in enumerate(dimensions))
+        in_bounds = [self._whole or n > 0 or d is None for n, d in enumerate(dimensions)]
+        if op.memref in self._private:
+            dimensions = [len(indices) + number for number in range(len(self._axes))]
+            indices += [cursor.index(0)] * len(self._axes)
+        flags, permutation = (
+            _flags(tuple(in_bounds)),
+            permutation_of(len(indices), tuple(dimensions)),
         )
         if isinstance(op, memref.StoreOp):
             value = self._vector(op.value, cursor)
-            return vector.TransferWriteOp(value, view, indices, in_bounds, None, permutation)
+            return vector.TransferWriteOp(value, view, indices, flags, None, permutation)
         dtype = dtype_of(view.type)
         # Unused lanes hold 1, which keeps every function off its slow path.
-        padding = self._one(dtype)
-        type = vector_type(dtype, self._shape)
-        return vector.TransferReadOp(view, indices, padding, type, in_bounds, permutation)
-
-    def _one(self, dtype: np.dtype) -> SSAValue:
         if dtype not in self._ones:
-            one = ConstantOp.of(number_attribute(dtype.type(1)))
-            self._ones[dtype] = Cursor.before(self._loop).value(one, "one")
-        return self._ones[dtype]
+            self._ones[dtype] = Cursor.before(self._loop).constant(dtype.type(1), "one")
+        type = vector_type(dtype, self._shape)
+        return vector.TransferReadOp(view, indices, self._ones[dtype], type, flags, permutation)
 
-    def _ignore_padding(self, condition: SSAValue, cursor: Cursor) -> SSAValue:
-        if self._whole:
-            return condition
-        count = cursor.compute(arith.SubiOp, self._loop.ub, index_of(self._loop))
-        counts: list[SSAValue | Operation] = [count, *map(cursor.index, self._shape[1:])]
-        used = cursor.value(vector.CreateMaskOp(counts, vector_type(BOOL, self._shape)))
-        unused = cursor.value(ELEMENTWISE_OPS["invert"].of(used))
-        return cursor.value(ELEMENTWISE_OPS["bitwise_or"].of(condition, unused))
+    def _used_lanes(self, cursor: Cursor) -> SSAValue:
+        left = cursor.subtract(self._loop.ub, index_of(self._loop))
+        counts: list[SSAValue | Operation] = [*map(cursor.index, (left, *self._shape[1:]))]
+        return cursor.value(vector.CreateMaskOp(counts, vector_type(BOOL, self._shape)))
 
 
 @cache
@@ -173,6 +246,11 @@ def _flags(flags: tuple[bool, ...]) -> ArrayAttr[BoolAttr]:
 
 
 @cache
-def _permutation(rank: int, dimensions: tuple[int | None, ...]) -> AffineMapAttr:
+def permutation_of(rank: int, dimensions: tuple[int | None, ...]) -> AffineMapAttr:
     results = (AffineExpr.constant(0) if d is None else AffineExpr.dimension(d) for d in dimensions)
     return AffineMapAttr(AffineMap(rank, 0, tuple(results)))
+
+
+def whole_vectors(rank: int) -> tuple[ArrayAttr[BoolAttr], AffineMapAttr]:
+    """The attributes of a transfer that runs along a view's last dimension, and stays inside."""
+    return _flags((True,)), permutation_of(rank, (rank - 1,))

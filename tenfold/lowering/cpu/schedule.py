@@ -1,0 +1,131 @@
+"""Chooses which loops of a nest become vectors, and how wide. It changes nothing."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from xdsl.dialects import math, memref, scf
+from xdsl.dialects.builtin import IndexType, MemRefType
+from xdsl.ir import Operation
+
+from tenfold.dialect.cursor import known_index
+from tenfold.dialect.types import dtype_of, kind_of
+from tenfold.lowering.loops import (
+    FOLD,
+    PARALLEL,
+    body_of,
+    cost_of,
+    dependents,
+    index_of,
+    is_tiny,
+    stride_along,
+)
+
+# A vector op spans two registers, or four in a fold or beside an op that costs more than this.
+# Their chains of instructions are independent, which hides latency.
+LATENCY_BOUND_COST = 12
+# The least work that is worth blocking rows for, to do it once for all of them.
+WORTH_SHARING = 12
+
+
+@dataclass(frozen=True)
+class Schedule:
+    lanes: dict[scf.ForOp, int]
+    """The loops to vectorise: one or two of the nest, or else those inside its body."""
+    blocked_axis: scf.ForOp | None = None
+    """An outer axis that is moved inside the vector axis."""
+
+
+def loops_in(ops: Iterable[Operation]) -> list[scf.ForOp]:
+    return [inner for op in ops for inner in op.walk() if isinstance(inner, scf.ForOp)]
+
+
+def register_lanes(loop: scf.ForOp, vector_bits: int) -> int:
+    """How many of the loop's widest values fit in a register. 16-bit floats take 32 bits."""
+    values = (value for op in loop.body.walk() for value in op.results or op.operands[:1])
+    dtypes = {dtype_of(v.type) for v in values if not isinstance(v.type, IndexType | MemRefType)}
+    widths = (max(8 * dtype.itemsize, 32 if kind_of(dtype) == "f" else 8) for dtype in dtypes)
+    return vector_bits // max(widths, default=8)
+
+
+def vector_lanes(loop: scf.ForOp, vector_bits: int) -> int:
+    is_latency_bound = any(
+        FOLD in op.attributes or cost_of(op) > LATENCY_BOUND_COST for op in loop.walk()
+    )
+    return register_lanes(loop, vector_bits) * (4 if is_latency_bound else 2)
+
+
+def inner_schedule(ops: Iterable[Operation], vector_bits: int) -> Schedule:
+    """Vectorise every innermost loop whose order is free."""
+    free = (loop for loop in _innermost(ops) if _is_free(loop))
+    return Schedule({loop: vector_lanes(loop, vector_bits) for loop in free})
+
+
+def schedule(nest: list[scf.ForOp], vector_bits: int) -> Schedule:
+    last, body = nest[-1], body_of(nest[-1])
+    if loops_in(body):
+        if _vectorises_better_outside(last):
+            return Schedule({last: vector_lanes(last, vector_bits)})
+        return inner_schedule(body, vector_bits)
+
+    extent = known_index(last.ub)
+    if len(nest) > 1 and isinstance(extent, int) and is_tiny(extent):
+        lanes = register_lanes(last, vector_bits)
+        return Schedule(
+            {nest[-2]: lanes if extent % 2 else max(2 * lanes // extent, 1), last: extent}
+        )
+    return Schedule({last: vector_lanes(last, vector_bits)}, _axis_to_block(nest, body))
+
+
+def _innermost(ops: Iterable[Operation]) -> list[scf.ForOp]:
+    return [loop for loop in loops_in(ops) if not loops_in(body_of(loop))]
+
+
+def _is_free(loop: scf.ForOp) -> bool:
+    return PARALLEL in loop.attributes or FOLD in loop.attributes
+
+
+def is_scattered(op: Operation, axis: scf.ForOp) -> bool:
+    """Whether the op is an access whose lanes along `axis` would not lie side by side."""
+    return (
+        isinstance(op, memref.LoadOp | memref.StoreOp) and abs(stride_along(op, index_of(axis))) > 1
+    )
+
+
+def _vectorises_better_outside(axis: scf.ForOp) -> bool:
+    """Count the accesses in the innermost loops that each choice would make lane by lane."""
+    inside = outside = 0
+    for loop in _innermost(body_of(axis)):
+        if is_tiny(known_index(loop.ub)):
+            return True
+        for op in body_of(loop):
+            if isinstance(op, memref.LoadOp | memref.StoreOp):
+                varies = not dependents(body_of(loop), index_of(loop)).isdisjoint(op.indices)
+                inside += varies and (is_scattered(op, loop) or not _is_free(loop))
+                outside += varies and is_scattered(op, axis)
+    return outside < inside
+
+
+def _axis_to_block(nest: list[scf.ForOp], body: list[Operation]) -> scf.ForOp | None:
+    """The outer axis whose rows gain from being walked together, if there is one."""
+    scattered = [op for op in body if is_scattered(op, nest[-1])]
+    for axis in reversed(nest[:-1]):
+        # A transposed operand: the next row uses the cache lines that this one fetched.
+        if any(not is_scattered(op, axis) and index_of(axis) in op.operands for op in scattered):
+            return axis
+    savings = {axis: _shared_cost(body, axis, nest[-1]) for axis in reversed(nest[:-1])}
+    best = max(savings, key=savings.__getitem__, default=None)
+    return best if best is not None and savings[best] >= WORTH_SHARING else None
+
+
+def _shared_cost(body: list[Operation], rows: scf.ForOp, columns: scf.ForOp) -> int:
+    """The work that varies along a row but is the same for every row."""
+    shared = dependents(body, index_of(columns)) - dependents(body, index_of(rows))
+    total = 0
+    for op in body:
+        if op.results and op.results[0] in shared:
+            total += cost_of(op)
+        elif isinstance(op, math.PowFOp) and op.lhs in shared:
+            total += cost_of(op) // 2  # the logarithm of the base, which LLVM hoists
+    return total

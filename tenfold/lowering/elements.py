@@ -1,0 +1,190 @@
+"""Builds the scalar code for one element of a tensor expression, at a given index.
+
+An index is one linear form in the kernel's axes for each axis of the tensor. Views only change
+the index, so they leave no trace but the addresses of the loads beneath them.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Generator, Sequence
+
+from xdsl.dialects.builtin import UnitAttr
+from xdsl.ir import Block, Operation, SSAValue
+from xdsl.utils.exceptions import VerifyException
+
+from tenfold.dialect.accesses import Address, ClampOp, LoadOp, PositionOp
+from tenfold.dialect.cursor import Cursor
+from tenfold.dialect.elementwise import ELEMENTWISE_OPS, ElementwiseOp
+from tenfold.dialect.indexed import GatherOp, ScatterOp
+from tenfold.dialect.kernels import MATMUL, KernelOp, YieldOp
+from tenfold.dialect.references import ReadOp, layout_of, root_of
+from tenfold.dialect.structure import IotaOp, MatmulOp, ReduceOp, ReindexOp, identity_of
+from tenfold.dialect.types import INDEX, Shape, dtype_of, element_of, kind_of, shape_of
+from tenfold.dialect.values import CastOp
+from tenfold.lowering.loops import TINY_EXTENT, is_tiny
+from tenfold.lowering.tensors import View, is_tensor
+
+Point = tuple[Address, ...]
+Request = tuple["Body", SSAValue, Point]
+# Asks for the elements that it needs, so that a long chain of ops needs no deep recursion.
+Steps = Generator[Request, SSAValue, SSAValue]
+
+# In a batch, a product with fewer multiplications is over before its operands could be packed.
+MIN_PACKED_PRODUCT = 16**3
+
+
+def new_space(shape: Shape, keep: int | None = None) -> tuple[list[int], Block, Point]:
+    """The extents and the block of a kernel over `shape`, and the point that it is at.
+
+    An extent of 1 gets no axis, unless it is the one to `keep`.
+    """
+    kept = [axis for axis, extent in enumerate(shape) if extent != 1 or axis == keep]
+    block = Block(arg_types=[INDEX] * len(kept))
+    axes = dict(zip(kept, block.args, strict=True))
+    point = (Address(((1, axes[a]),)) if a in axes else Address() for a in range(len(shape)))
+    return [shape[axis] for axis in kept], block, tuple(point)
+
+
+def address_in(reference: SSAValue, point: Sequence[Address]) -> Address:
+    layout = layout_of(reference)
+    # Any stride serves an axis of one element; 1 gives the code that longer axes have.
+    strides = (1 if n == 1 else s for n, s in zip(layout.shape, layout.strides, strict=True))
+    return Address.sum(zip(strides, point, strict=True), layout.offset)
+
+
+def _beneath(view: View, point: Point) -> Point:
+    if isinstance(view, ReindexOp):
+        return tuple(Address.sum(zip(row, point, strict=False), row[-1]) for row in view.rows)
+    source, shape = shape_of(view.input.type), shape_of(view.result.type)
+    lead = len(shape) - len(source)
+    return tuple(
+        point[lead + a] if n == shape[lead + a] else Address() for a, n in enumerate(source)
+    )
+
+
+class Body:
+    """One kernel's block, and the elements that it has computed."""
+
+    def __init__(self, block: Block, constants: Cursor) -> None:
+        self.cursor, self._constants = Cursor(block), constants
+        self._elements: dict[tuple[SSAValue, Point], SSAValue] = {}
+
+    def element(self, value: SSAValue, point: Point) -> SSAValue:
+        return self._finish(self._element(value, point))
+
+    def place(self, op: GatherOp | ScatterOp, point: Point) -> Address:
+        addresses: list[Address] = []
+        self._finish(self._indices(op, point, addresses))
+        return address_in(op.reference, addresses)
+
+    @staticmethod
+    def _finish(steps: Steps) -> SSAValue:
+        stack, answer = [steps], None
+        while stack:
+            try:
+                body, value, point = stack[-1].send(answer)  # type: ignore[arg-type]
+            except StopIteration as done:
+                stack.pop()
+                answer = done.value
+            else:
+                stack.append(body._element(value, point))
+                answer = None
+        return answer  # type: ignore[return-value]
+
+    def _element(self, value: SSAValue, point: Point) -> Steps:
+        while isinstance(value.owner, View):
+            value, point = value.owner.input, _beneath(value.owner, point)
+        if not is_tensor(value):
+            return value
+        if (value, point) not in self._elements:
+            self._elements[value, point] = yield from self._compute(value, point)
+        return self._elements[value, point]
+
+    def _emit(self, source: Operation, op: Operation) -> SSAValue:
+        self.cursor.location = source.location
+        return self.cursor.value(op)
+
+    def _compute(self, value: SSAValue, point: Point) -> Steps:
+        op = value.owner
+        if isinstance(op, ReadOp):
+            return self._emit(op, LoadOp.of(root_of(op.reference), address_in(op.reference, point)))
+        if isinstance(op, IotaOp):
+            return self._emit(op, PositionOp.of(point[op.axis.data]))
+        if isinstance(op, GatherOp):
+            addresses: list[Address] = []
+            yield from self._indices(op, point, addresses)
+            load = LoadOp.of(root_of(op.reference), address_in(op.reference, addresses))
+            return self._emit(op, load)
+        if isinstance(op, ReduceOp):
+            return (yield from self._reduce(op, point))
+        if isinstance(op, MatmulOp):
+            return (yield from self._matmul(op, point))
+        if not isinstance(op, ElementwiseOp | CastOp):
+            source = op.name if isinstance(op, Operation) else "an argument"
+            raise VerifyException(f"a tensor from {source} must be read from memory")
+        operands = []
+        for operand in op.operands:
+            operands.append((yield self, operand, point))
+        return self._emit(op, op.create(operands=operands, result_types=[element_of(value.type)]))
+
+    def _indices(self, op: GatherOp | ScatterOp, point: Point, found: list[Address]) -> Steps:
+        """An iota that stays in range is linear, and so needs no load of its own per lane."""
+        for index, extent in zip(op.indices, shape_of(op.reference.type), strict=True):
+            source, at = index, point
+            while isinstance(source.owner, View):
+                source, at = source.owner.input, _beneath(source.owner, at)
+            iota = source.owner
+            if isinstance(iota, IotaOp) and shape_of(source.type)[iota.axis.data] <= extent:
+                found.append(at[iota.axis.data])
+            else:
+                clamped = self._emit(op, ClampOp.of((yield self, index, point), extent))
+                found.append(Address(((1, clamped),)))
+        return op.reference
+
+    def _reduce(self, op: ReduceOp, point: Point) -> Steps:
+        shape, axes = shape_of(op.input.type), op.axes.get_values()
+
+        def term(body: Body, reduced: Point) -> Steps:
+            inner, outer = iter(reduced), iter(point)
+            at = tuple(next(inner if axis in axes else outer) for axis in range(len(shape)))
+            return (yield body, op.input, at)
+
+        return self._fold(op, op.combiner.data, tuple(shape[axis] for axis in axes), term)
+
+    def _matmul(self, op: MatmulOp, point: Point) -> Steps:
+        *batch, row, column = point
+        *batches, rows, depth = shape_of(op.left.type)
+        columns = shape_of(op.right.type)[-1]
+
+        def term(body: Body, reduced: Point) -> Steps:
+            left = yield body, op.left, (*batch, row, *reduced)
+            right = yield body, op.right, (*batch, *reduced, column)
+            return body._emit(op, ELEMENTWISE_OPS["multiply"].of(left, right))
+
+        total = yield from self._fold(op, "add", (depth,), term)
+        is_small = math.prod(batches) > 1 and rows * depth * columns < MIN_PACKED_PRODUCT
+        if isinstance(total.owner, KernelOp) and min(rows, columns) > TINY_EXTENT and not is_small:
+            total.owner.attributes[MATMUL] = UnitAttr()
+        return total
+
+    def _fold(
+        self, op: Operation, combiner: str, shape: Shape, term: Callable[[Body, Point], Steps]
+    ) -> Steps:
+        dtype, size = dtype_of(op.results[0].type), math.prod(shape)
+        if size and not is_tiny(size):
+            extents, block, reduced = new_space(shape)
+            block.add_op(YieldOp((yield from term(Body(block, self._constants), reduced))))
+            return self._emit(op, KernelOp.of(extents, block, [combiner]))
+
+        # A few terms are written out. Starting from +0.0 makes a sum of -0.0s NumPy's +0.0.
+        total = None
+        if size == 0 or (combiner == "add" and kind_of(dtype) == "f"):
+            total = self._constants.constant(identity_of(combiner, dtype))
+        for numbers in itertools.product(*map(range, shape)) if size else ():
+            value = yield from term(self, tuple(Address((), number) for number in numbers))
+            combined = None if total is None else ELEMENTWISE_OPS[combiner].of(total, value)
+            total = value if combined is None else self._emit(op, combined)
+        assert total is not None
+        return total

@@ -1,0 +1,103 @@
+"""Cut a long fold into blocks that threads can share, and a second fold over the blocks.
+
+The blocks depend on the sizes alone, so no result depends on the number of threads.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from xdsl.dialects import scf
+from xdsl.dialects.builtin import StringAttr
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import Operation, SSAValue
+
+from tenfold.dialect.cursor import Cursor, erase
+from tenfold.dialect.kernels import SPLIT
+from tenfold.dialect.layout import Index, buffer_type
+from tenfold.dialect.references import AllocOp
+from tenfold.dialect.types import dtype_of
+from tenfold.lowering import loops
+from tenfold.lowering.function_pass import FunctionPass
+
+# Scalar instructions in a block of a row: enough to hide the cost of finishing it.
+ROW_BLOCK_WORK = 1 << 16
+# Rows in a block of columns: few enough for the prefetcher, and for a plain sum to be accurate.
+COLUMN_BLOCK_ROWS = 32
+# A multiple of any vector's lanes.
+_GRANULE = 256
+
+
+@dataclass(frozen=True)
+class SplitFoldsPass(FunctionPass):
+    """Compute the partial results of each fold marked `tenfold.split` in a nest of their own."""
+
+    name = "tenfold-split-folds"
+
+    def rewrite(self, function: FuncOp) -> None:
+        for op in list(function.body.block.ops):
+            nest = loops.parallel_nest(op)
+            for fold in loops.body_of(nest[-1]) if nest else [op]:
+                if isinstance(fold, scf.ForOp) and SPLIT in fold.attributes:
+                    _split(fold, nest, Cursor.before(op))
+
+
+def _block_size(fold: scf.ForOp, by_columns: bool, cursor: Cursor) -> Index:
+    body = loops.body_of(fold)
+    if not any(isinstance(op, scf.ForOp) for op in body):
+        work = sum(map(loops.cost_of, body))
+        return (
+            COLUMN_BLOCK_ROWS
+            if by_columns
+            else max(ROW_BLOCK_WORK // work // _GRANULE, 1) * _GRANULE
+        )
+    work = ROW_BLOCK_WORK if not by_columns else COLUMN_BLOCK_ROWS * len(body)
+    return cursor.times_within(work, loops.work_of(cursor, body))
+
+
+def _split(fold: scf.ForOp, nest: list[scf.ForOp], cursor: Cursor) -> None:
+    by_columns = fold.attributes.pop(SPLIT) == StringAttr("columns")
+    size = _block_size(fold, by_columns, cursor)
+    blocks = cursor.divide_up(fold.ub, size)
+    # The axis of the blocks, here None, is outermost for columns and innermost for rows.
+    axes: list[scf.ForOp | None] = [None, *nest] if by_columns else [*nest, None]
+    extents = [blocks if axis is None else axis.ub for axis in axes]
+    partials = [_dense_buffer(cursor, result, extents) for result in fold.results]
+
+    values: dict[SSAValue, SSAValue] = {}
+    for number in (0, 1, size):
+        cursor.index(number)
+    indices = []
+    for axis, extent in zip(axes, extents, strict=True):
+        name = "block" if axis is None else loops.index_of(axis).name_hint
+        index, cursor = loops.new_parallel_loop(cursor, extent, name)
+        indices.append(index)
+        if axis is not None:
+            values[loops.index_of(axis)] = index
+    for start in fold.iter_args:
+        assert isinstance(start.owner, Operation)
+        cursor.insert(start.owner.clone(values))
+    first = cursor.index(cursor.multiply(indices[axes.index(None)], size))
+    stop = cursor.index(cursor.block_end(first, size, fold.ub))
+    part = cursor.insert(fold.clone(values))
+    part.operands[0], part.operands[1] = first, stop
+    for result, partial in zip(part.results, partials, strict=True):
+        loops.store(cursor, result, partial, indices)
+
+    total, inside = loops.new_fold(
+        Cursor.before(fold), blocks, "block", loops.combiners_of(fold), fold.results
+    )
+    indices = [loops.index_of(axis or total) for axis in axes]
+    loops.finish_fold(total, [loops.load(inside, partial, indices) for partial in partials])
+    for old, new in zip(fold.results, total.results, strict=True):
+        old.replace_all_uses_with(new)
+    erase(fold)
+
+
+def _dense_buffer(cursor: Cursor, like: SSAValue, extents: list[Index]) -> SSAValue:
+    strides: list[Index] = [1]
+    for extent in reversed(extents):
+        strides.insert(0, cursor.multiply(extent, strides[0]))
+    type = buffer_type(dtype_of(like.type))
+    alloc = AllocOp.create(operands=[cursor.index(strides[0])], result_types=[type])
+    return loops.new_view(cursor, cursor.value(alloc, "partial"), extents, strides[1:])

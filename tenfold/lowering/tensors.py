@@ -1,0 +1,54 @@
+"""Facts about the values of the tensor stage, on which `tenfold-store-values` decides."""
+
+from __future__ import annotations
+
+import math
+
+from xdsl.dialects.builtin import TensorType
+from xdsl.ir import Operation, SSAValue
+
+from tenfold.dialect.layout import Layout
+from tenfold.dialect.references import ReadOp, layout_of
+from tenfold.dialect.structure import MatmulOp, ReduceOp, ReindexOp
+from tenfold.dialect.types import shape_of
+from tenfold.dialect.values import BroadcastOp
+
+# These only change which element is taken: they cost nothing, and are never stored.
+View = BroadcastOp | ReindexOp
+
+
+def is_tensor(value: SSAValue) -> bool:
+    return isinstance(value.type, TensorType)
+
+
+def users_of(op: Operation) -> list[Operation]:
+    return [use.operation for use in op.results[0].uses]
+
+
+def repeats_operand(op: Operation) -> bool:
+    """Whether the op takes some element of its operands more than once."""
+    if isinstance(op, View):
+        return math.prod(shape_of(op.result.type)) > math.prod(shape_of(op.input.type))
+    return isinstance(op, MatmulOp)
+
+
+def memory_orders(producers: list[Operation]) -> dict[SSAValue, tuple[int, ...]]:
+    """For each value that follows an array in memory, that array's order of axes."""
+    steps: dict[SSAValue, tuple[int, ...]] = {}
+    for op in producers:
+        shape = shape_of(op.results[0].type)
+        known = [steps[operand] for operand in op.operands if operand in steps]
+        if isinstance(op, ReadOp):
+            found = layout_of(op.reference).strides
+        elif not known or repeats_operand(op):
+            continue
+        elif isinstance(op, ReindexOp):
+            columns = list(zip(*op.rows, strict=True))[:-1] or [()] * len(shape)
+            found = tuple(sum(f * s for f, s in zip(c, known[0], strict=True)) for c in columns)
+        elif isinstance(op, ReduceOp):
+            found = tuple(s for axis, s in enumerate(known[0]) if axis not in op.axes.get_values())
+        else:
+            found = (0,) * (len(shape) - len(known[0])) + known[0]
+        if len(found) == len(shape) and all(s or n <= 1 for s, n in zip(found, shape, strict=True)):
+            steps[op.results[0]] = found
+    return {value: Layout(shape_of(value.type), found).order for value, found in steps.items()}
