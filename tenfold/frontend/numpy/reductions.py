@@ -1,0 +1,168 @@
+"""Sums, extremes, their positions and running totals, with the forms that skip NaN."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from tenfold.dialect.layout import Layout
+from tenfold.dialect.types import BOOL, kind_of
+from tenfold.frontend.numpy.operands import as_array, supported
+from tenfold.frontend.numpy.reducing import Reduction, as_axes, as_out, deliver
+from tenfold.frontend.numpy.registry import implements
+from tenfold.frontend.numpy.ufunc_methods import accumulate_by, reduce_by
+from tenfold.frontend.numpy.views import reshape
+from tenfold.frontend.structure import iota
+from tenfold.frontend.terms import Term, check, constant, select
+from tenfold.frontend.traced import Method, TracedArray
+
+
+def _total(ufunc: np.ufunc, /, a: Any, axis: Any = None, *args: Any, **options: Any) -> Any:
+    return reduce_by(ufunc, a, axis, *args, **options)
+
+
+def _extreme(ufunc: np.ufunc, /, a: Any, axis: Any = None, *args: Any, **options: Any) -> Any:
+    return reduce_by(ufunc, a, axis, None, *args, **options)
+
+
+def _truth(ufunc: np.ufunc, /, a: Any, axis: Any = None, *args: Any, **options: Any) -> Any:
+    return reduce_by(ufunc, a, axis, BOOL, *args, **options)
+
+
+def _running(
+    ufunc: np.ufunc, /, a: Any, axis: Any = None, dtype: Any = None, out: Any = None
+) -> Any:
+    array = as_array(a)
+    if axis is None or not array.ndim:
+        array = reshape(array, -1)
+    return accumulate_by(ufunc, array, 0 if axis is None else operator.index(axis), dtype, out)
+
+
+def _cumulative(
+    ufunc: np.ufunc,
+    x: Any,
+    /,
+    *,
+    axis: Any = None,
+    dtype: Any = None,
+    out: Any = None,
+    include_initial: Any = False,
+) -> Any:
+    if axis is None and as_array(x).ndim > 1:
+        raise ValueError("For arrays which have more than one dimension, `axis` is required.")
+    if not include_initial:
+        return _running(ufunc, x, axis, dtype, out)
+    if out is not None:
+        rest = np.moveaxis(out, axis or 0, 0)
+        _running(ufunc, x, axis, dtype, np.moveaxis(rest[1:], 0, axis or 0))
+        rest[0] = ufunc.identity
+        return out
+    running = _running(ufunc, x, axis, dtype)
+    (along,) = as_axes(axis, running.ndim)
+    shape = [1 if other == along else n for other, n in enumerate(running.shape)]
+    return np.concatenate([np.full_like(running, ufunc.identity, shape=shape), running], along)
+
+
+def _nan_as(
+    number: Any, function: Callable[..., Any], /, a: Any, *args: Any, **options: Any
+) -> Any:
+    array = as_array(a)
+    if kind_of(array.dtype) in "fc":
+        array = as_array(np.where(array != array, supported(array.dtype).type(number), array))
+    return function(array, *args, **options)
+
+
+def _flat_index(reduction: Reduction) -> Term:
+    """Each element's position in C order among those that it is reduced with."""
+    dtype, shape = reduction.index_dtype, reduction.shape
+    if not reduction.axes:
+        return constant(0, dtype)
+    *outer, inner = reduction.axes
+    index = iota(shape, inner).astype(dtype)
+    for axis in outer:  # there are none unless every axis is reduced
+        index += iota(shape, axis).astype(dtype) * dtype.type(Layout.dense(shape).strides[axis])
+    return index
+
+
+def _position(
+    name: str, /, a: Any, axis: Any = None, out: Any = None, *, keepdims: Any = False
+) -> Any:
+    """The first place that holds the extreme, or a NaN."""
+    reduction = Reduction(a, None if axis is None else operator.index(axis), keepdims)
+    if not reduction.length:
+        raise ValueError(f"attempt to get arg{name[:3]} of an empty sequence")
+    if (target := as_out(out)) is not None and not np.can_cast(target.dtype, np.intp):
+        raise TypeError(f"Cannot cast array data from {target.dtype!r} to {np.dtype(np.intp)!r}")
+    term = reduction.array.term
+    is_extreme = term == reduction.spread(reduction.combine(name, term))
+    if term.kind in "fc":
+        is_extreme |= term != term
+    places = select(is_extreme, _flat_index(reduction), np.iinfo(reduction.index_dtype).max)
+    first = reduction.combine("minimum", places).astype(np.intp)
+    return deliver(reduction.spread(first) if keepdims else first, out)
+
+
+def _nan_position(name: str, /, a: Any, axis: Any = None, *args: Any, **options: Any) -> Any:
+    reduction = Reduction(a, axis)
+    if kind_of(reduction.dtype) in "fc" and reduction.array.size:
+        term = reduction.array.term
+        check(
+            reduction.combine("bitwise_or", term == term), ValueError, "All-NaN slice encountered"
+        )
+    worst = np.inf if name == "minimum" else -np.inf
+    return _nan_as(worst, partial(_position, name), a, axis, *args, **options)
+
+
+def _register(name: str, implementation: Callable[..., Any], *leading: Any) -> None:
+    """As the function of this name, and as the method if there is one."""
+    methods = [Method(name)] if hasattr(np.ndarray, name) else []
+    implements(getattr(np, name), *methods)(partial(implementation, *leading))
+
+
+for _name, _ufunc in (("sum", np.add), ("prod", np.multiply)):
+    _register(_name, _total, _ufunc)
+    _register(f"cum{_name}", _running, _ufunc)
+    _register(f"cumulative_{_name}", _cumulative, _ufunc)
+    _register(f"nan{_name}", _nan_as, _ufunc.identity, partial(_total, _ufunc))
+    _register(f"nancum{_name}", _nan_as, _ufunc.identity, partial(_running, _ufunc))
+
+for _name, _combiner in (("min", "minimum"), ("max", "maximum")):
+    _register(_name, _extreme, getattr(np, _combiner))
+    _register(f"a{_name}", _extreme, getattr(np, _combiner))
+    _register(f"nan{_name}", _extreme, getattr(np, f"f{_name}"))
+    _register(f"arg{_name}", _position, _combiner)
+    _register(f"nanarg{_name}", _nan_position, _combiner)
+
+_register("any", _truth, np.logical_or)
+_register("all", _truth, np.logical_and)
+
+
+@implements(np.count_nonzero)
+def count_nonzero(a: Any, axis: Any = None, *, keepdims: Any = False) -> TracedArray:
+    reduction = Reduction(a, axis, keepdims)
+    ones = reduction.array.term.astype(BOOL).astype(reduction.index_dtype)
+    return reduction.result(reduction.combine("add", ones).astype(np.intp))
+
+
+@implements(np.ptp)
+def ptp(a: Any, axis: Any = None, out: Any = None, keepdims: Any = False) -> Any:
+    return np.subtract(np.max(a, axis, out, keepdims), np.min(a, axis, None, keepdims), out=out)
+
+
+@implements(np.allclose)
+def allclose(*args: Any, **options: Any) -> Any:
+    return np.all(np.isclose(*args, **options))
+
+
+@implements(np.array_equal)
+def array_equal(a1: Any, a2: Any, equal_nan: Any = False) -> Any:
+    left, right = as_array(a1), as_array(a2)
+    if left.shape != right.shape:
+        return False
+    return np.all(
+        (left == right) | (left != left) & (right != right) if equal_nan else left == right
+    )

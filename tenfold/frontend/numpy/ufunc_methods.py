@@ -1,0 +1,123 @@
+"""A ufunc's `reduce`, `accumulate` and `outer`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from tenfold.frontend.numpy.operands import as_array, as_operand, result_layout, supported, term_in
+from tenfold.frontend.numpy.reducing import (
+    Reduction,
+    as_axes,
+    as_out,
+    combiner_for,
+    deliver,
+    identity,
+    widened,
+)
+from tenfold.frontend.numpy.registry import implements
+from tenfold.frontend.numpy.ufuncs import UFUNCS, call_ufunc
+from tenfold.frontend.structure import scan
+from tenfold.frontend.terms import Term, apply, select
+from tenfold.frontend.traced import TracedArray
+
+NO_VALUE: Any = np._NoValue
+
+_COMBINERS: dict[np.ufunc, str] = {
+    **{np.add: "add", np.multiply: "multiply"},
+    **{np.minimum: "minimum", np.maximum: "maximum", np.fmin: "minimum", np.fmax: "maximum"},
+    **{np.bitwise_and: "bitwise_and", np.bitwise_or: "bitwise_or", np.bitwise_xor: "bitwise_xor"},
+    **{np.logical_and: "bitwise_and", np.logical_or: "bitwise_or", np.logical_xor: "bitwise_xor"},
+}
+
+
+def _loop_dtype(ufunc: np.ufunc, array: TracedArray, dtype: Any, out: Any) -> np.dtype:
+    target = as_out(out)
+    given = (None if target is None else target.dtype, array.dtype, None)
+    signature = (None if dtype is None else np.dtype(dtype), None, None)
+    loop = ufunc.resolve_dtypes(given, signature=signature, casting="unsafe", reduction=True)
+    return supported(loop[0])
+
+
+def _combined(ufunc: np.ufunc, term: Term, combine: Callable[[str, Term], Term]) -> Term:
+    """`combine` reduces or scans by one of the dialect's combiners."""
+    name = combiner_for(_COMBINERS[ufunc], term.dtype)
+    if ufunc not in (np.fmin, np.fmax) or term.kind not in "fc":
+        return combine(name, term)
+    is_number = term == term
+    extreme = combine(name, select(is_number, term, identity(name, term.dtype)))
+    return select(combine("bitwise_or", is_number), extreme, np.nan)
+
+
+def _log_sum_exp(reduction: Reduction, term: Term) -> Term:
+    """The largest terms are counted apart, so that log1p keeps what the small ones add."""
+    top = reduction.combine("maximum", term)
+    is_top = term == reduction.spread(top)
+    others = reduction.combine("add", select(is_top, 0, apply("exp", term - reduction.spread(top))))
+    ties = reduction.combine("add", is_top.astype(term.dtype)) - 1
+    return top + apply("log1p", others + ties)
+
+
+def reduce_by(
+    ufunc: np.ufunc,
+    /,
+    array: Any,
+    axis: Any = 0,
+    dtype: Any = None,
+    out: Any = None,
+    keepdims: Any = False,
+    initial: Any = NO_VALUE,
+    where: Any = True,
+) -> Any:
+    reduction = Reduction(array, axis, keepdims, where)
+    loop = _loop_dtype(ufunc, reduction.array, dtype, out)
+    if initial is None or (initial is NO_VALUE and ufunc.identity is None):
+        operation = f"reduction operation {ufunc.__name__}"
+        if where is not True:
+            raise ValueError(f"{operation} has no identity, so `where` needs `initial`")
+        if not reduction.length:
+            raise ValueError(f"zero-size array to {operation} which has no identity")
+
+    term = reduction.array.term.astype(loop)
+    if ufunc is np.logaddexp:
+        total = _log_sum_exp(reduction, widened(term))
+    else:
+        is_arithmetic = ufunc in (np.add, np.multiply)
+        total = _combined(ufunc, widened(term) if is_arithmetic else term, reduction.combine)
+    if initial is not None and initial is not NO_VALUE:
+        start = term_in(as_operand(initial), loop).astype(total.dtype)
+        if start.shape:
+            raise ValueError("`initial` must be a scalar")
+        total = call_ufunc(ufunc, TracedArray.of(start), TracedArray.of(total)).term
+    return reduction.result(total.astype(loop), out)
+
+
+def accumulate_by(
+    ufunc: np.ufunc, /, array: Any, axis: Any = 0, dtype: Any = None, out: Any = None
+) -> Any:
+    source = as_array(array)
+    if not source.ndim:
+        raise TypeError("cannot accumulate on a scalar")
+    axes = as_axes(axis, source.ndim)
+    if len(axes) != 1:
+        raise ValueError("accumulate does not allow multiple axes")
+    loop = _loop_dtype(ufunc, source, dtype, out)
+    running = _combined(ufunc, source.term.astype(loop), partial(scan, axis=axes[0]))
+    return deliver(running, out, result_layout([source], source.shape).order)
+
+
+def outer_by(ufunc: np.ufunc, a: Any, b: Any, /, **options: Any) -> Any:
+    left, right = as_array(a), as_array(b)
+    return call_ufunc(ufunc, left[(..., *(None,) * right.ndim)], right, **options)
+
+
+for _ufunc in (*_COMBINERS, np.logaddexp):
+    implements(_ufunc.reduce)(partial(reduce_by, _ufunc))
+for _ufunc in _COMBINERS:
+    implements(_ufunc.accumulate)(partial(accumulate_by, _ufunc))
+for _ufunc in UFUNCS.values():
+    if _ufunc.nin == 2:
+        implements(_ufunc.outer)(partial(outer_by, _ufunc))
