@@ -6,13 +6,16 @@ import ast
 import contextlib
 import importlib.machinery
 import importlib.util
+import math
 import re
 import sys
 from pathlib import Path
+from types import CodeType
 from typing import Any
 
 import numpy as np
 
+from tenfold.dialect.layout import Layout
 from tenfold.dialect.types import NUMPY_DTYPES, bfloat16, element_type
 from tenfold.errors import TenfoldError
 from tenfold.frontend.compiled import CompiledFunction
@@ -21,25 +24,46 @@ _DTYPES_BY_NAME = {
     name: dtype
     for dtype in NUMPY_DTYPES
     for name in (str(element_type(dtype)), str(element_type(dtype)).replace("ui", "u"), dtype.name)
+} | {
+    name: np.dtype(f"complex{bits}")
+    for bits in (64, 128)
+    for name in (f"c{bits}", f"complex{bits}")
 }
+# Tracing never reads an array, so each gets a range of addresses of its own and no memory.
+_ADDRESSES_PER_ARGUMENT = 1 << 52
 
 
-def parse_argument(text: str) -> Any:
+def _phantom(shape: tuple[int, ...], dtype: np.dtype, position: int) -> np.ndarray:
+    if math.prod(shape) * dtype.itemsize > _ADDRESSES_PER_ARGUMENT:
+        raise TenfoldError(f"an array of the shape {list(shape)} would not fit in any memory")
+    layout = Layout(shape, tuple(step * dtype.itemsize for step in Layout.dense(shape).strides))
+    origin = (position + 1) * _ADDRESSES_PER_ARGUMENT
+    return layout.phantom(origin, f"|V{dtype.itemsize}").view(dtype)
+
+
+def parse_argument(text: str, position: int) -> Any:
     """`f32[4,8]` is an array, `f32` a NumPy scalar, and anything else a Python literal."""
     match = re.fullmatch(r"\s*(\w+)\s*(?:\[([\d\s,]*)\])?\s*", text)
     if match and match[1] in (*_DTYPES_BY_NAME, "bf16", "bfloat16"):
         dtype = _DTYPES_BY_NAME[match[1]] if match[1] in _DTYPES_BY_NAME else bfloat16()
         if match[2] is None:
             return dtype.type(1)
-        return np.empty([int(extent) for extent in match[2].replace(",", " ").split()], dtype)
+        return _phantom(tuple(map(int, match[2].replace(",", " ").split())), dtype, position)
     try:
         return ast.literal_eval(text)
     except (ValueError, SyntaxError):
         raise TenfoldError(
             f"cannot read the argument {text!r}: write an array as 'f32[4,8]', a NumPy scalar as "
             "f32, or a Python literal such as 2.5. The dtypes are bool, i8 to i64, u8 to u64, "
-            "f16, bf16, f32 and f64"
+            "f16, bf16, f32, f64, c64 and c128"
         ) from None
+
+
+def _code_of(loader: importlib.machinery.SourceFileLoader) -> CodeType:
+    try:
+        return loader.source_to_code(loader.get_data(loader.path), loader.path)
+    except (SyntaxError, ValueError) as error:
+        raise TenfoldError(f"{loader.path} is not Python source: {error}") from None
 
 
 def load_function(reference: str) -> CompiledFunction:
@@ -52,7 +76,7 @@ def load_function(reference: str) -> CompiledFunction:
     found: Any = sys.modules.setdefault(loader.name, importlib.util.module_from_spec(spec))
     sys.path.insert(0, str(Path(file).resolve().parent))  # as `python FILE.py` does
     try:
-        loader.exec_module(found)
+        exec(_code_of(loader), vars(found))
     finally:
         del sys.modules[loader.name]
     for part in name.split("."):
@@ -63,7 +87,7 @@ def load_function(reference: str) -> CompiledFunction:
 
 
 def dump(reference: str, arguments: list[str], stage: str, target: str, locations: bool) -> None:
-    samples = [parse_argument(argument) for argument in arguments]
+    samples = [parse_argument(text, position) for position, text in enumerate(arguments)]
     with contextlib.redirect_stdout(sys.stderr):  # what the file prints is not part of the IR
         lowered = load_function(reference).lower(*samples, target=target)
     sys.stdout.write(lowered.ir(stage, locations=locations))

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import argparse
 import platform
+import re
+import sys
 from collections.abc import Sequence
 from importlib.metadata import version
 
@@ -66,5 +68,8 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    options = _parser().parse_args(arguments)
+    words = list(sys.argv[1:] if arguments is None else arguments)
+    if words[:1] == ["dump"]:  # argparse would take -1e-3 for an option; a space stops that
+        words = [f" {word}" if re.match(r"-\.?\d", word) else word for word in words]
+    options = _parser().parse_args(words)
     return report_errors("tenfold", lambda: options.start(options))

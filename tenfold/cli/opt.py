@@ -11,7 +11,7 @@ from typing import IO
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.xdsl_opt_main import xDSLOptMain
 
-from tenfold.cli.reporting import report_errors
+from tenfold.cli.reporting import decoded, report_errors
 from tenfold.dialect.program import check_parsed
 
 
@@ -25,8 +25,11 @@ class _FileOnceComplete(io.StringIO):
 class TenfoldOpt(xDSLOptMain):
     def get_input_stream(self) -> tuple[IO[bytes], str]:
         path = self.args.input_file
-        content = sys.stdin.buffer.read() if path in (None, "-") else Path(path).read_bytes()
-        return io.BytesIO(content.decode("utf-8-sig").encode()), "mlir"
+        if path in (None, "-"):
+            text = decoded(sys.stdin.buffer.read(), "the standard input")
+        else:
+            text = decoded(Path(path).read_bytes(), path)
+        return io.BytesIO(text.encode()), "mlir"
 
     def apply_passes(self, prog: ModuleOp) -> None:
         check_parsed(prog)

@@ -6,19 +6,29 @@ import os
 import sys
 from collections.abc import Callable
 
-from xdsl.utils.exceptions import DiagnosticException, ParseError
+from xdsl.utils.exceptions import ArgSpecParseError, DiagnosticException, ParseError
 
 from tenfold.errors import TenfoldError
+
+
+def decoded(content: bytes, name: str) -> str:
+    """The text of a file, which may start with a byte-order mark."""
+    try:
+        return content.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise TenfoldError(f"{name} is not UTF-8 text: see byte {error.start}") from None
 
 
 def _describe(error: BaseException) -> str:
     if isinstance(error, OSError) and error.filename is not None:
         return f"{error.filename}: {error.strerror}"
+    if isinstance(error, UnicodeDecodeError):
+        return f"the input is not UTF-8 text: see byte {error.start}"
     if isinstance(error, RecursionError):
         return "the input is nested too deeply"
     if isinstance(error, DiagnosticException):
         return "\n".join([str(error), *_marked_op(error)])
-    if isinstance(error, TenfoldError | ParseError):
+    if isinstance(error, TenfoldError | ParseError | ArgSpecParseError):
         return str(error).strip()
     return f"{type(error).__name__}: {error}"
 
@@ -39,7 +49,7 @@ def report_errors(program: str, command: Callable[[], int | None]) -> int:
         return 1
     except KeyboardInterrupt:
         return 130
-    except Exception as error:
+    except (Exception, ArgSpecParseError) as error:  # xDSL's is a BaseException
         print(f"{program}: error: {_describe(error)}", file=sys.stderr)
         return 1
     return status

@@ -9,6 +9,7 @@ import pytest
 from comparing import assert_same, sample
 
 from tenfold.cli import main, opt
+from tenfold.cli.dump import parse_argument
 
 SOURCE = """
 import numpy as np
@@ -58,6 +59,25 @@ def test_opt_runs_passes_on_a_saved_file(folder, capfd):
     assert capfd.readouterr().out.count("tenfold.kernel") == 2
 
 
+@pytest.mark.parametrize(
+    ("arguments", "expected"),
+    [(["f32[2]", "-1e-3"], "2xf32"), (["f64[1000000,1000000]", "bf16[1]"], "1000000x1000000xf64")],
+)
+def test_dump_arguments(folder, capfd, arguments, expected):
+    assert main.main(["dump", "model.py:scale", *arguments]) == 0
+    assert expected in capfd.readouterr().out
+
+
+def test_dump_knows_complex_dtypes():
+    dtypes = [parse_argument(text, 0).dtype for text in ("c64[2]", "c128", "complex64[]")]
+    assert dtypes == [np.complex64, np.complex128, np.complex64]
+
+
+def test_opt_names_a_binary_file(folder, capfd):
+    assert opt.main(["x.npy"]) == 1
+    assert "x.npy is not UTF-8 text" in capfd.readouterr().err
+
+
 def test_info(capfd):
     assert main.main(["info"]) == 0
     assert "threads" in capfd.readouterr().out
@@ -67,6 +87,7 @@ def test_info(capfd):
     ("arguments", "message"),
     [
         (["missing.py:f"], "missing.py: No such file"),
+        (["x.npy:f"], "x.npy is not Python source"),
         (["model.py"], "FILE.py:FUNCTION"),
         (["model.py:other"], "no function 'other'"),
         (["model.py:scale", "f31[4]"], "cannot read the argument 'f31[4]'"),
@@ -105,6 +126,7 @@ def test_run_errors(folder, capfd, edit, inputs, message):
         ("func.func @f( {", [], "f.mlir:1"),
         ("func.func @f(%x: i8) { %y = tenfold.exp %x : i8 \n return }", [], "not defined on int8"),
         ("", ["-p", "tenfold-nothing"], "tenfold-nothing"),
+        ("", ["-p", "cse{a=1"], "pass pipeline"),
     ],
 )
 def test_opt_errors_lose_nothing(folder, capfd, text, options, message):
