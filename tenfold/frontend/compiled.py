@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import os
+import sys
 import types
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
@@ -63,7 +64,9 @@ class CompiledFunction:
     def __init__(self, function: Callable[..., Any]) -> None:
         if not callable(function):
             raise TypeError(f"tenfold.compile takes a function, not {type(function).__name__}")
-        functools.update_wrapper(self, function, updated=())
+        # The attributes of a callable object are its state, and must not be copied.
+        is_function = type(function) is types.FunctionType
+        functools.update_wrapper(self, function, updated=("__dict__",) if is_function else ())
         self._latest: Entry = _always_miss
         self._entries: OrderedDict[Hashable, tuple[Entry, ...]] = OrderedDict()
         self._code: CodeCache | None = None
@@ -80,6 +83,17 @@ class CompiledFunction:
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
 
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        """Pickled and copied by name, as a function is, or else made again with no traces."""
+        name: str = getattr(self, "__qualname__", "")
+        found: Any = sys.modules.get(self.__module__)
+        for part in name.split("."):
+            found = getattr(found, part, None)
+        if found is self:
+            return name
+        attributes = {key: item for key, item in vars(self).items() if key not in _OWN_ATTRIBUTES}
+        return CompiledFunction, (self.__wrapped__,), attributes
+
     def __repr__(self) -> str:
         return f"tenfold.compile({self.__wrapped__!r})"
 
@@ -95,7 +109,7 @@ class CompiledFunction:
         with COMPILING:
             traced = trace_call(self.__wrapped__, args, kwargs, dict(self._floats_seen))
         if traced.error is not None:
-            raise traced.error
+            raise traced.described_error()
         return Lowered(traced.module)
 
     def _call_another(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -130,15 +144,21 @@ class CompiledFunction:
         self._code = self._code or CodeCache()
         traced = trace_call(self.__wrapped__, args, kwargs, self._floats_seen)
         if traced.error is not None:
-            # As in NumPy, the statements before the error take effect, or raise their own.
-            if traced.trace.written or traced.trace.may_raise:
-                traced.compile(self._code)(args, kwargs)
-            raise traced.error
+            raise traced.run_until_error(self._code, args, kwargs)
         self._latest = entry = traced.compile(self._code)
         self._entries[key] = (entry, *self._entries.pop(key, ()))[:MAX_TRACES_PER_SIGNATURE]
         if len(self._entries) > MAX_SIGNATURES:
             self._entries.popitem(last=False)
         return functools.partial(_first_call, entry, traced)
+
+
+_OWN_ATTRIBUTES = frozenset(vars(CompiledFunction(_always_miss)))
+
+
+def _compiled(function: Any) -> Any:
+    if type(function) in (staticmethod, classmethod):
+        return type(function)(CompiledFunction(function.__func__))
+    return CompiledFunction(function)
 
 
 def _first_call(
@@ -159,4 +179,4 @@ def compile(*, device: str | None = None) -> Callable[[Callable[..., Any]], Comp
 def compile(function: Callable[..., Any] | None = None, /, *, device: str | None = None) -> Any:
     """Compile a NumPy function to machine code, on its first call with each kind of argument."""
     _check_device(device)
-    return CompiledFunction if function is None else CompiledFunction(function)
+    return _compiled if function is None else _compiled(function)

@@ -9,7 +9,10 @@ from __future__ import annotations
 import keyword
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
+from datetime import datetime, time
+from decimal import Decimal
 from operator import is_
+from types import NoneType
 from typing import Any
 
 import numpy as np
@@ -33,11 +36,16 @@ def same(a: Any, b: Any) -> bool:
     """Equality that tells 1 from 1.0 and 0.0 from -0.0, and finds NaN equal to itself."""
     if type(a) is not type(b):
         return False
-    if isinstance(a, float | complex | np.generic):
+    if type(a) in (int, str, bool, NoneType):
+        return bool(a == b)
+    if isinstance(a, (float, complex, np.generic)):
         return np.asarray(a).tobytes() == np.asarray(b).tobytes()
-    if isinstance(a, tuple | list):
+    if isinstance(a, (tuple, list, frozenset)):
         return same_items(a, b)
-    return bool(a == b)
+    if isinstance(a, (slice, range)):
+        return same_items((a.start, a.stop, a.step), (b.start, b.stop, b.step))
+    # Equal values of these kinds may still differ in their digits or their time zone.
+    return bool(a == b) and (not isinstance(a, (Decimal, datetime, time)) or repr(a) == repr(b))
 
 
 def same_items(a: Collection[Any], b: Collection[Any]) -> bool:
@@ -80,7 +88,12 @@ class Guards:
 
     def item(self, path: Path, key: object, label: str | None = None) -> Path:
         index = str(key) if type(key) is int else self.constant(key)
-        return self.follow(path, f"{{}}[{index}]", label or f"{path.label}[{key!r}]")
+        return self.follow(path, f"{{}}[{index}]", label or self.item_label(path, key))
+
+    @staticmethod
+    def item_label(path: Path, key: object) -> str:
+        is_plain = type(key) in (int, str)  # the text of another key may come from user code
+        return f"{path.label}[{repr(key) if is_plain else '...'}]"
 
     def require(self, condition: str) -> None:
         self._lines[f"if not ({condition}): return MISS"] = None

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import collections
-import inspect
 import types
 from typing import Any
 
 import numpy as np
 from xdsl.ir import SSAValue
 
-from tenfold.frontend.python.outside import Outside, is_immutable, is_unique
+from tenfold.frontend.python.kinds import is_immutable, is_unique
+from tenfold.frontend.python.members import slot_names
+from tenfold.frontend.python.outside import Outside
 from tenfold.frontend.source import is_user_class
 from tenfold.frontend.trace import Trace
 from tenfold.frontend.traced import UNKNOWN_TEXT, Traced, TracedArray, TracedFloat
@@ -45,6 +46,8 @@ class Results:
             if isinstance(value, Traced):
                 self._expression(value)  # the IR returns it too, for `tenfold run`
             return path.variable
+        if (subclassed := self._outside.subclass_behind(value)) is not None:
+            return subclassed[1].variable
         if id(value) not in self._built:
             self._built[id(value)] = (value, None)
             expression = self._expression(value)
@@ -66,6 +69,9 @@ class Results:
 
     def _expression(self, value: Any) -> str:
         kind, constant = type(value), self._constant
+        if issubclass(kind, Traced) and hasattr(kind, "as_result"):
+            template, arrays = value.as_result()
+            return str(template.format(*map(self._array, arrays)))
         if kind is TracedFloat:
             return f"{self._array(TracedArray.of(value.term))}.item()"
         if kind is TracedArray:
@@ -73,6 +79,11 @@ class Results:
             if value.is_scalar:
                 return f"{name}[()]"
             return name if value.writeable else f"{constant(_read_only)}({name})"
+        if issubclass(kind, Traced):
+            self._trace.refuse(
+                f"this value ({value.description}) cannot be returned from a compiled function",
+                "Return the arrays that it comes from, and compute it outside.",
+            )
         if kind is np.ndarray and not value.dtype.hasobject:
             return f"{constant(value)}.copy('K')"
         if kind is str and UNKNOWN_TEXT in value:
@@ -80,17 +91,20 @@ class Results:
                 "the result holds the text of an array, whose values are not known while compiling",
                 "Return the array, and format it outside the compiled function.",
             )
+        if kind in (list, set, frozenset, collections.deque):
+            items = f"[{', '.join(map(self._name, value))}]"
+            limit = f", {value.maxlen}" if kind is collections.deque else ""
+            return items if kind is list else f"{constant(kind)}({items}{limit})"
         if is_immutable(value) or (is_unique(value) and not self._is_local_function(value)):
             return constant(value)
-        if kind in (dict, collections.OrderedDict):
+        if kind in (dict, collections.OrderedDict, collections.Counter):
             return f"{constant(kind)}({self._entries(value.items())})"
-        if kind in (list, set) or issubclass(kind, tuple):
-            items = "".join(f"{self._name(item)}, " for item in value)
-            if kind in (list, tuple):
-                return f"[{items}]" if kind is list else f"({items})"
-            return (
-                f"set(({items}))" if kind is set else f"tuple.__new__({constant(kind)}, ({items}))"
-            )
+        if kind is collections.defaultdict:
+            factory = self._name(value.default_factory)
+            return f"{constant(kind)}({factory}, {self._entries(value.items())})"
+        if issubclass(kind, tuple):
+            items = f"({''.join(f'{self._name(item)}, ' for item in value)})"
+            return items if kind is tuple else f"tuple.__new__({constant(kind)}, {items})"
         is_record = is_user_class(kind) and kind.__new__ is object.__new__
         if is_record or kind is types.SimpleNamespace:
             return f"{constant(_instance)}({constant(kind)}, {self._entries(_attributes(value))})"
@@ -105,6 +119,5 @@ class Results:
 
 
 def _attributes(instance: Any) -> list[tuple[str, Any]]:
-    slots = inspect.getmembers_static(type(instance), inspect.ismemberdescriptor)
-    names = [name for name, _ in slots if name != "__dict__" and hasattr(instance, name)]
+    names = [name for name in slot_names(type(instance)) if hasattr(instance, name)]
     return [*getattr(instance, "__dict__", {}).items(), *((n, getattr(instance, n)) for n in names)]

@@ -8,6 +8,8 @@ import os
 import sys
 import sysconfig
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cache
 from types import CodeType, FrameType
@@ -19,6 +21,7 @@ _OWN_PACKAGES = (
 )
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 _INSTALLED = ("site-packages", "dist-packages", sysconfig.get_path("purelib"))
+_INNERMOST: ContextVar[FrameType | None] = ContextVar("innermost", default=None)
 
 
 @cache
@@ -50,6 +53,10 @@ def is_user_class(cls: type) -> bool:
     return module is None or is_user_scope(vars(module))
 
 
+def is_installed_class(cls: type) -> bool:
+    return _is_installed(getattr(sys.modules.get(cls.__module__), "__file__", None) or "")
+
+
 @dataclass(frozen=True)
 class Place:
     file: str
@@ -68,8 +75,18 @@ class Place:
         return f"{self.file}:{self.line}, in {self.function}"
 
 
+@contextmanager
+def seen_from(frame: FrameType | None) -> Iterator[None]:
+    """Leave out of `frames` what this frame has called."""
+    token = _INNERMOST.set(frame)
+    try:
+        yield
+    finally:
+        _INNERMOST.reset(token)
+
+
 def frames() -> Iterator[FrameType]:
-    frame: FrameType | None = sys._getframe(1)
+    frame: FrameType | None = _INNERMOST.get() or sys._getframe(1)
     while frame is not None:
         yield frame
         frame = frame.f_back

@@ -11,12 +11,14 @@ from typing import Any
 from xdsl.dialects.builtin import ModuleOp
 
 from tenfold.dialect.program import entry_of
-from tenfold.frontend.guards import Path
+from tenfold.frontend.guards import MISS, Path
 from tenfold.frontend.python.calls import Calls
 from tenfold.frontend.python.outside import Outside
+from tenfold.frontend.raised import replace_traced_values, traced_values_in
 from tenfold.frontend.results import Results
 from tenfold.frontend.source import Place, user_place
 from tenfold.frontend.trace import Trace
+from tenfold.frontend.traced import Traced
 from tenfold.jit.compiler import CodeCache
 from tenfold.jit.cpu.executable import bind
 
@@ -28,6 +30,8 @@ class TracedCall:
     results: Results
     error: Exception | None
     """What the function raised. The module then holds what it did before that."""
+    raised_values: list[Any]
+    """The traced values inside the error. The module gives them as its results."""
 
     def compile(self, cache: CodeCache) -> Callable[..., Any]:
         """Give `call(args, kwargs)`, which answers MISS where this trace does not apply."""
@@ -41,6 +45,27 @@ class TracedCall:
         lines += [f"r{n} = r[{position}]" for n, position in enumerate(executable.positions)]
         return trace.guards.function(trace.name, lines + self.results.lines)
 
+    def run_until_error(
+        self, cache: CodeCache, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Exception:
+        """As in NumPy, the statements before the error take effect, or raise their own."""
+        assert self.error is not None
+        if self.trace.written or self.trace.may_raise or self.raised_values:
+            if (values := self.compile(cache)(args, kwargs)) is MISS:
+                return self.described_error()
+            replace_traced_values(self.error, values)
+        return self.error
+
+    def described_error(self) -> Exception:
+        """The error with text, such as "float32[8]", for the values that were never computed."""
+        assert self.error is not None
+        values = [
+            value.description if isinstance(value, Traced) else value.tenfold_original
+            for value in self.raised_values
+        ]
+        replace_traced_values(self.error, values)
+        return self.error
+
 
 def trace_call(
     function: Callable[..., Any],
@@ -51,8 +76,8 @@ def trace_call(
     code = getattr(inspect.unwrap(function), "__code__", None)
     start = Place.of(code) if code else user_place(None) or Place("<unknown>", 0, "")
     trace = Trace(getattr(function, "__name__", type(function).__name__), start, sys._getframe())
-    outside = Outside(trace, floats_seen)
-    calls = Calls(trace, outside)
+    calls = Calls(trace, floats_seen)
+    outside = calls.outside
     value = error = None
     with trace.active():
         args, kwargs = _bring_in_arguments(function, args, kwargs, trace, outside)
@@ -64,9 +89,10 @@ def trace_call(
                 error = raised
         if trace.refusal is not None:
             raise trace.refusal
-        results = Results(trace, outside, value)
+        raised_values = [] if error is None else traced_values_in(error)
+        results = Results(trace, outside, value if error is None else raised_values)
         outside.guard_distinct_objects()
-        return TracedCall(trace, trace.finish(results.references), results, error)
+        return TracedCall(trace, trace.finish(results.references), results, error, raised_values)
 
 
 def _bring_in_arguments(

@@ -1,7 +1,11 @@
 """Nothing is stale, and nothing is compiled more often than it must be."""
 
+import collections
 import dataclasses
+import decimal
+import enum
 import functools
+import logging
 import math
 import os
 import sys
@@ -233,6 +237,198 @@ def test_identity_of_arguments():
 def test_long_lists_of_numbers():
     table = [float(n) for n in range(100)]
     after_each(lambda x: x[0] + np.array(table), lambda: table.__setitem__(50, -1.0))
+
+
+@dataclasses.dataclass(unsafe_hash=True)
+class Setting:
+    level: float
+
+
+def test_class_patterns():
+    def function(x, step):
+        match step:
+            case Setting(float(level)):
+                return x * level
+            case Setting(level=np.ndarray() as weights):
+                return x + weights
+
+    step, weights = Setting(1.5), sample(8, seed=2)
+    changes = [functools.partial(setattr, step, "level", value) for value in (2.5, weights)]
+    assert after_each(function, *changes, lambda: weights.fill(3), arguments=(X, step)).traces == 2
+
+
+def test_memoised_functions_give_what_they_hold():
+    @functools.cache
+    def state(name, *, size):
+        return types.SimpleNamespace(gain=1, total=tenfold.compile(np.negative)(np.zeros(size)))
+
+    def change():
+        state("a", size=8).gain = 5
+
+    after_each(lambda x: x * state("a", size=len(x)).gain, change, state.cache_clear)
+
+    @tenfold.compile
+    def accumulate(x):
+        state("b", size=8).total += x
+
+    accumulate(X)
+    accumulate(X)
+    assert_same(state("b", size=8).total, X * 2)
+
+
+def test_generic_functions(set_global):
+    generic = functools.singledispatch(helper)
+    register = functools.partial(generic.register, np.ndarray, lambda x: x - 1)
+    after_each(lambda x: generic(x), set_global("SCALE", 3.0), register)
+
+
+class Named:
+    def __init__(self, level):
+        self.level = level
+
+    def __repr__(self):
+        return f"<{self.level}>"
+
+
+@pytest.mark.parametrize("cls", [Setting, Named, types.SimpleNamespace])
+@pytest.mark.parametrize(
+    "read",
+    [
+        lambda a, b: (str(a), repr([a]), format(a)),
+        lambda a, b: f"{a} {a!r:>30} { {1: (a,)} }",
+        lambda a, b: "%s %r" % (a, a),  # noqa: UP031
+        lambda a, b: f"{a.level} {b}",
+    ],
+)
+def test_text_of_objects(cls, read):
+    a, b = cls(level=1), cls(level=1)
+    after_each(lambda x: read(a, b), lambda: setattr(a, "level", 2))
+
+
+@pytest.mark.parametrize("cls", [Setting, types.SimpleNamespace])
+@pytest.mark.parametrize(
+    "read", [lambda a, b: a == b, lambda a, b: a in [b], lambda a, b: {1: [a]} != {1: [b]}]
+)
+def test_equality_of_objects(cls, read):
+    a, b = cls(level=1), cls(level=1)
+    after_each(lambda x: x * read(a, b), lambda: setattr(a, "level", 2))
+
+
+def test_objects_as_keys():
+    key, first = Setting(1), Named(1)
+    table, others = {Setting(1): 2, Setting(2): 3}, {first}
+    changes = (lambda: setattr(key, "level", 2)), (lambda: setattr(first, "level", 7))
+    after_each(lambda x: x * table[key] + sum(other.level for other in others), *changes)
+
+
+class Special(Named):
+    def __enter__(self):
+        return self.level
+
+    def __exit__(self, *error):
+        return False
+
+    def __len__(self):
+        return int(self.level)
+
+    def __contains__(self, item):
+        return item == self.level
+
+    def __lt__(self, other):
+        return self.level < other.level
+
+    def __float__(self):
+        return self.level
+
+
+def enter(manager):
+    with manager as level:
+        return level
+
+
+@pytest.mark.parametrize(
+    "read",
+    [
+        enter,
+        lambda a: 2 if a else 3,
+        lambda a: (a and 2) is a,
+        lambda a: not a,
+        lambda a: 0 in a,
+        lambda a: Special(0.5) > a,
+        lambda a: min(a, Special(0.5)) is a,
+        lambda a: float(a) + math.sqrt(a),
+    ],
+)
+def test_special_methods(read):
+    a = Special(0.0)
+    after_each(lambda x, a: x * read(a), lambda: setattr(a, "level", 1.0), arguments=(X, a))
+
+
+def test_descriptors():
+    class Doubled:
+        def __get__(self, instance, owner):
+            return instance.level * 2
+
+    model = type("Model", (Named,), {"twice": Doubled()})(1)
+    after_each(lambda x: x * model.twice, lambda: setattr(model, "level", 2))
+
+
+def test_missing_keys(set_global):
+    class Defaults(dict):
+        def __missing__(self, key):
+            return SCALE
+
+    table, counts = Defaults(), collections.Counter()
+    changes = set_global("SCALE", 3.0), (lambda: table.update(k=7)), (lambda: counts.update("k"))
+    after_each(lambda x: x * table["k"] + counts["k"], *changes)
+
+
+@pytest.mark.parametrize(
+    "owner",
+    [
+        enum.Enum("Mode", "A").A,
+        type("Text", (str,), {})("a"),
+        type("Row", (tuple,), {})([X]),
+        X.view(type("Tagged", (np.ndarray,), {})),
+        logging.Logger("attributes"),
+    ],
+    ids=lambda owner: type(owner).__name__,
+)
+def test_attributes_of_subclasses(owner):
+    changes = [functools.partial(setattr, owner, "gain", value) for value in (2, 3)]
+    after_each(lambda x, owner: x * getattr(owner, "gain", 1), *changes, arguments=(X, owner))
+
+
+def test_settings_of_libraries(monkeypatch):
+    logger = logging.getLogger("settings")
+    logger.setLevel(logging.INFO)
+
+    def function(x):
+        flags = logger.isEnabledFor(logging.DEBUG) + (np.geterr()["over"] == "ignore")
+        return x * np.get_printoptions()["precision"] + flags + int(os.getenv("TENFOLD_TEST", "0"))
+
+    with np.errstate(over="warn"), np.printoptions():
+        after_each(
+            function,
+            lambda: logger.setLevel(logging.DEBUG),
+            lambda: np.seterr(over="ignore"),
+            lambda: np.set_printoptions(precision=3),
+            lambda: monkeypatch.setenv("TENFOLD_TEST", "4"),
+        )
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        (frozenset({1}), frozenset({1.0})),
+        (range(0), range(2, 2)),
+        (slice(1), slice(True)),
+        (decimal.Decimal("1.0"), decimal.Decimal("1.00")),
+    ],
+)
+def test_equal_values_that_differ(values):
+    compiled = tenfold.compile(lambda value: repr(value))
+    assert list(map(compiled, values)) == list(map(repr, values))
 
 
 def test_disable(monkeypatch):

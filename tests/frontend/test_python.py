@@ -1,11 +1,14 @@
 """The Python around the arrays: what works, and what is refused with a clear error."""
 
 import collections
+import contextlib
 import copy
 import dataclasses
 import functools
 import heapq
 import logging
+import operator
+import pickle
 import random
 import subprocess
 import sys
@@ -14,7 +17,7 @@ import types
 
 import numpy as np
 import pytest
-from comparing import assert_same, check, kernel_count, refusal, sample
+from comparing import assert_same, check, check_with, kernel_count, refusal, sample
 
 import tenfold
 
@@ -164,6 +167,14 @@ class Ordered:
     def __lt__(self, other):
         HISTORY.append(1)
 
+    def __index__(self):
+        return COUNTER
+
+
+@functools.cache
+def memoised(key):
+    return key
+
 
 MODEL, RNG, STREAM = types.SimpleNamespace(w=X), np.random.default_rng(0), iter(range(9))
 
@@ -178,10 +189,10 @@ MODEL, RNG, STREAM = types.SimpleNamespace(w=X), np.random.default_rng(0), iter(
         (lambda x: setattr(MODEL, "w", x + 1), "`MODEL.w`"),
         (lambda x: object.__setattr__(MODEL, "w", x), "outside"),
         (lambda x: vars(MODEL).update(w=x), "`MODEL.__dict__`"),
-        (lambda x: x + np.random.rand(), "np.random.rand"),
-        (lambda x: x + np.random.default_rng().random(), "default_rng"),
-        (lambda x: x + RNG.normal(), "`RNG`"),
-        (lambda x: x + random.random(), "random"),
+        (lambda x: x + np.random.rand(), "random.rand` draws random numbers"),
+        (lambda x: x + np.random.default_rng().random(), "default_rng` draws random numbers"),
+        (lambda x: x + RNG.normal(), "`RNG` draws random numbers"),
+        (lambda x: x + random.random(), "`random.random` draws random numbers"),
         (lambda x: x + time.time(), "time.time"),
         (lambda x: x + next(STREAM), "`STREAM`"),
         (lambda x: x + globals()["COUNTER"], "globals"),
@@ -191,13 +202,205 @@ MODEL, RNG, STREAM = types.SimpleNamespace(w=X), np.random.default_rng(0), iter(
         (lambda x: f"{x[0]:.2f}", "text of an array"),
         (lambda x: x.astype(np.longdouble), "not supported"),
         (lambda x: lambda: x, "cannot be returned"),
-        (lambda x: Ordered() < Ordered(), "Ordered.__lt__"),
+        (lambda x: Ordered() < Ordered(), "`HISTORY`"),
+        (lambda x: x[: Ordered()], "in <lambda>: `Ordered.__index__`"),
+        (lambda x: memoised(x[0]), "`memoised.__wrapped__`"),
+        (lambda x: memoised.cache_clear(), "outside"),
+        (lambda x: [MODEL].index(MODEL), "outside"),
+        (lambda x: np.vectorize(lambda a: a)(x), "`numpy.vectorize`"),
+        (lambda x: setattr(x, "shape", (2, 4)), "the shape of `x`"),
+        (lambda x: setattr((x + 1).flags, "writeable", False), "`flags.writeable`"),
     ],
 )
 def test_refusals(function, cause):
     message = refusal(function, X)
     assert cause in message and __file__ in message
     assert (COUNTER, HISTORY) == (0, []) and MODEL.w is X
+
+
+def test_arrays_of_other_libraries_are_refused(monkeypatch):
+    package = types.ModuleType("frames")
+    package.__file__ = "/site-packages/frames/__init__.py"
+    monkeypatch.setitem(sys.modules, "frames", package)
+    exec("class Frame:\n def __array__(self): pass\n def __radd__(self, x): pass", vars(package))
+    for function in (lambda x, f: x + f, lambda x, f: np.exp(f), lambda x, f: f.values):
+        message = refusal(function, X, package.Frame())
+        assert "`f` is a frames.Frame, not a NumPy array" in message and __file__ in message
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, s: (dataclasses.asdict(s), dataclasses.astuple(s)),
+        lambda x, s: [getattr(s, field.name) for field in dataclasses.fields(s)],
+        lambda x, s: (copy.copy(s).position is x, copy.deepcopy([s, s])),
+        lambda x, s: operator.attrgetter("step", "position.shape")(s),
+        lambda x, s: (State(1) == State(1), hash(State(1, 2)), State(1) in [State(2)]),
+        lambda x, s: (x * sys.float_info.epsilon, sys.version_info.major),
+        lambda x, s: [hasattr(v, "__len__") for v in (x, x[0], s.step)],
+        lambda x, s: [isinstance(v, collections.abc.Iterable) for v in (x, x[0])],
+        lambda x, s: (x + 1, s.step and s, s.step or s),
+    ],
+)
+def test_standard_library(function):
+    check(function, X, State(X))
+
+
+def test_returning_other_containers():
+    function = tenfold.compile(
+        lambda x: (collections.defaultdict(list, a=x + 1), collections.deque([x * 2], 3))
+    )
+    table, queue = function(X)
+    assert_same([table["a"], table["b"], queue[0], queue.maxlen], [X + 1, [], X * 2, 3])
+
+
+def test_a_memoised_function_made_inside():
+    def function(x):
+        @functools.cache
+        def power(n):
+            return x if n == 1 else power(n - 1) * x
+
+        return power(3)
+
+    check(function, X)
+
+
+def test_decorators_from_libraries():
+    @contextlib.contextmanager
+    def doubled(x):
+        yield x * 2
+
+    @np.errstate(all="ignore")
+    def function(x):
+        with doubled(x) as y:
+            return y / 0
+
+    check(function, X)
+    check(lambda x: function(x) + 1, X)
+
+
+def test_stores_run_setters():
+    class Clipped:
+        def __init__(self):
+            self._w = np.ones(8)
+
+        @property
+        def w(self):
+            return self._w
+
+        @w.setter
+        def w(self, value):
+            self._w[...] = np.minimum(value, 1.5)
+
+    class Halved:
+        def __init__(self):
+            vars(self)["w"] = np.ones(8)
+
+        def __setattr__(self, name, value):
+            value /= 2
+            super().__setattr__(name, value)
+
+    class ReadOnly(Clipped):
+        w = property(Clipped.w.fget)
+
+    @dataclasses.dataclass(frozen=True)
+    class Frozen:
+        w: np.ndarray = dataclasses.field(default_factory=lambda: np.ones(8))
+
+    def step(model, x):
+        model.w += x
+        return model.w
+
+    for cls in (Clipped, Halved, ReadOnly, Frozen):
+        check_with(step, lambda cls=cls: (cls(), X))
+
+
+@pytest.mark.parametrize(
+    ("make", "name", "value"),
+    [
+        (lambda x: x + 1, "shape", (2, -1)),
+        (lambda x: x[::2], "shape", (2, 2)),
+        (lambda x: np.zeros(8), "shape", (2, 4)),
+        (lambda x: x + 1, "shape", 3),
+        (lambda x: x.reshape(2, 4).T, "shape", 8),
+        (lambda x: x[0], "shape", 1),
+        (lambda x: x + 1, "real", 3),
+        (lambda x: x + 1, "imag", 3),
+        (lambda x: x + 1, "other", 3),
+    ],
+)
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_setting_attributes_of_arrays(make, name, value):
+    def function(x):
+        setattr(y := make(x), name, value)
+        return y
+
+    check_with(function, lambda: (X,))
+
+
+def test_arrays_from_subscripts_can_be_written():
+    def function(x):
+        grid, row = np.mgrid[0.0:2, 0:8], np.r_[0.0:7, 9]
+        grid[0] = row[...] = x
+        return grid, row
+
+    check(function, X)
+
+
+def test_exceptions_hold_real_values():
+    @tenfold.compile
+    def function(x, s, log):
+        raise ValueError("bad", s, {"value": x * s}, log)
+
+    for s in (1.5, 2.5):
+        with pytest.raises(ValueError) as caught:
+            function(X, s, HISTORY)
+        assert_same(caught.value.args, ("bad", s, {"value": X * s}, []))
+        assert caught.value.args[3] is HISTORY
+
+
+@tenfold.compile
+def amplified(x):
+    return x * amplified.gain
+
+
+class Layer:
+    gain = 2
+
+    def __init__(self):
+        self.run = tenfold.compile(self.apply)
+
+    def apply(self, x):
+        return x * self.gain
+
+    @tenfold.compile
+    @staticmethod
+    def negated(x):
+        return -x
+
+    @tenfold.compile
+    @classmethod
+    def scaled(cls, x):
+        return x * cls.gain
+
+
+def test_attributes_of_a_compiled_function():
+    for amplified.gain in (2, 3):
+        assert_same(amplified(X), X * amplified.gain)
+
+
+@pytest.mark.parametrize("clone", [copy.deepcopy, lambda value: pickle.loads(pickle.dumps(value))])
+def test_copying_and_pickling(clone):
+    assert clone(amplified) is amplified
+    layer = Layer()
+    layer.run(X)
+    other = clone(layer)
+    other.gain = 5
+    assert_same([other.run(X), layer.run(X)], [X * 5, X * 2])
+
+
+def test_above_staticmethod_and_classmethod():
+    assert_same([Layer().negated(X), Layer.scaled(X)], [-X, X * 2])
 
 
 def test_devices():

@@ -2,34 +2,46 @@
 
 from __future__ import annotations
 
-import dataclasses
 import enum
 import functools
 import sys
 import threading
 import types
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from tenfold.frontend.python.kinds import MEMOISED, is_function_wrapper
 from tenfold.frontend.python.library import Library
+from tenfold.frontend.python.members import is_user_function, user_method, wraps_user_function
 from tenfold.frontend.python.opcodes import Hooks, Rewriter
-from tenfold.frontend.python.outside import Outside, wrapped_function
+from tenfold.frontend.python.operands import Operands
+from tenfold.frontend.python.outside import Outside
+from tenfold.frontend.python.queries import Queries
+from tenfold.frontend.python.records import Records
 from tenfold.frontend.python.stand_ins import Opaque
-from tenfold.frontend.python.state import State, user_method
+from tenfold.frontend.python.state import State
+from tenfold.frontend.python.stores import Stores
 from tenfold.frontend.python.watchdog import Watchdog
-from tenfold.frontend.source import is_user_class, is_user_scope
+from tenfold.frontend.source import is_user_class
 from tenfold.frontend.trace import Trace, current
-from tenfold.frontend.traced import ARITHMETIC, Traced
+
+# The wrappers that these modules' decorators make do nothing that outlasts the call.
+_HARMLESS_DECORATORS = ("contextlib", "dataclasses", "reprlib", "numpy._core._ufunc_config")
 
 _ACTIVE = threading.local()
 
 
 class Calls:
-    def __init__(self, trace: Trace, outside: Outside) -> None:
-        self._guards, self.outside = trace.guards, outside
+    def __init__(self, trace: Trace, floats_seen: dict[str, Any]) -> None:
+        self._guards = trace.guards
         self.watchdog = Watchdog(trace, _REWRITER.is_hooked)
-        self.state: State = State(trace.guards, outside, self.watchdog, self.callee)
+        self.outside = Outside(trace, self.watchdog, floats_seen)
+        self.queries = Queries(trace.guards, self.outside, self.watchdog)
+        self.state: State = State(trace.guards, self.outside, self.watchdog, self.callee)
+        self.stores: Stores = Stores(self)
+        self.operands: Operands = Operands(self)
+        self.records: Records = Records(self)
         self._library = Library(self)
         self._copies: dict[types.FunctionType, types.FunctionType] = {}
 
@@ -43,8 +55,13 @@ class Calls:
             _ACTIVE.calls = None
 
     def is_user_function(self, value: Any) -> bool:
+        """Or a method or a library's wrapper that leads to one."""
         function = value.__func__ if type(value) is types.MethodType else value
-        return type(function) is types.FunctionType and is_user_scope(function.__globals__)
+        return (
+            is_user_function(function)
+            or wraps_user_function(function)
+            or is_function_wrapper(function)
+        )
 
     def callee(self, function: Any) -> Any:
         """What to call in place of `function`."""
@@ -55,32 +72,51 @@ class Calls:
             return function
         if kind is types.MethodType and self.is_user_function(function):
             return types.MethodType(self.callee(function.__func__), function.__self__)
-        if self.is_user_function(function):
+        if is_user_function(function):
             return self._hooked_copy(function)
+        if wraps_user_function(function):
+            return self._decorated(function)
         if kind is functools.partial:
             return functools.partial(
                 self.callee(function.func), *function.args, **function.keywords
             )
-        if (wrapped := wrapped_function(function)) is not None:
-            return self.callee(wrapped)
+        if kind is MEMOISED and function.cache_parameters()["maxsize"] != 0:
+            # Its cache is outside state, unless the function has made it itself.
+            is_local = self.watchdog.is_local(function.__wrapped__)
+            return function if is_local else functools.partial(self.queries.ask, function)
+        if is_function_wrapper(function):
+            return self.callee(self.state.attribute(function, "__wrapped__"))
         if user_method(kind, "__call__") is not None:
             return self.callee(self.special_method(function, "__call__"))
         if issubclass(kind, type) and is_user_class(function):
             is_plain = kind.__call__ is type.__call__ and not issubclass(function, enum.Enum)
             return functools.partial(self._construct, function) if is_plain else function
-        if function is dataclasses.replace:
-            return self._replace
         return self._library.callee(function)
 
     def special_method(self, owner: Any, name: str) -> types.MethodType:
         return types.MethodType(self.state.attribute(type(owner), name), owner)
 
-    def operand(self, value: Any) -> Any:
-        kind = type(value)
-        is_user_object = not issubclass(kind, Traced | type) and is_user_class(kind)
-        if is_user_object and any(user_method(kind, name) for name in _OPERATORS):
-            return _Operand(value)
-        return value
+    def _decorated(self, wrapper: Any) -> Any:
+        """A library's wrapper, around the hooked copy of the user's function."""
+        module = wrapper.__globals__["__name__"]
+        if module == "functools" and "dispatch" in wrapper.__code__.co_freevars:
+            return functools.partial(self._dispatch_on_type, wrapper)
+        if module not in _HARMLESS_DECORATORS:
+            return self._library.callee(wrapper)
+        inner = wrapper.__wrapped__
+        closure = tuple(
+            types.CellType(self.callee(inner)) if cell.cell_contents is inner else cell
+            for cell in wrapper.__closure__
+        )
+        return types.FunctionType(wrapper.__code__, wrapper.__globals__, None, None, closure)
+
+    def _dispatch_on_type(self, generic: Any, first: Any, /, *args: Any, **kwargs: Any) -> Any:
+        """A `functools.singledispatch` function, to which more types may be added later."""
+        if self.watchdog.is_local(generic.__wrapped__):
+            chosen = generic.dispatch(first.__class__)
+        else:
+            chosen = self.queries.ask(generic.dispatch, first.__class__)
+        return self.callee(chosen)(first, *args, **kwargs)
 
     def _hooked_copy(self, function: types.FunctionType) -> types.FunctionType:
         if function not in self._copies:
@@ -106,71 +142,13 @@ class Calls:
         new, init = user_method(cls, "__new__"), user_method(cls, "__init__")
         if new is None and init is None:
             return cls(*args, **kwargs)
-        instance = self.callee(new)(cls, *args, **kwargs) if new else cls.__new__(cls)
+        if cls.__new__ is object.__new__:
+            instance = cls.__new__(cls)
+        else:
+            instance = (self.callee(new) if new else cls.__new__)(cls, *args, **kwargs)
         if init is not None and isinstance(instance, cls):
             self.callee(self.special_method(instance, "__init__"))(*args, **kwargs)
         return instance
-
-    def _replace(self, instance: Any, /, **changes: Any) -> Any:
-        """`dataclasses.replace`, with its attribute loads and its constructor hooked."""
-        for field in dataclasses.fields(instance):
-            if field.init and field.name not in changes:
-                changes[field.name] = self.state.attribute(instance, field.name)
-        return self.callee(type(instance))(**changes)
-
-
-_OPERATORS = (
-    *(f"__{side}{name}__" for name in ARITHMETIC for side in ("", "r", "i")),
-    *("__neg__", "__abs__", "__len__", "__iter__", "__next__", "__reversed__"),
-    *("__getitem__", "__setitem__", "__delitem__"),
-)
-
-
-class _Operand:
-    """An instance of a user's class, whose operator methods run hooked."""
-
-    __slots__ = ("instance",)
-
-    def __init__(self, instance: Any) -> None:
-        self.instance = instance
-
-    def apply(self, name: str, *args: Any) -> Any:
-        instance, calls = self.instance, _calls()
-        args = tuple(arg.instance if type(arg) is _Operand else arg for arg in args)
-        if user_method(type(instance), name) is not None:
-            result = calls.callee(calls.special_method(instance, name))(*args)
-            return calls.operand(result) if name == "__iter__" else result
-        if hasattr(type(instance), name):
-            return getattr(instance, name)(*args)
-        if name == "__iter__" and hasattr(type(instance), "__getitem__"):
-            return self._items()
-        if name == "__reversed__":
-            return reversed(list(self.apply("__iter__")))
-        if len(args) == 1 and not name.endswith("item__"):
-            return NotImplemented
-        raise TypeError(f"'{type(instance).__name__}' object has no method {name}")
-
-    def _items(self) -> Iterator[Any]:
-        for index in range(sys.maxsize):
-            try:
-                yield self.apply("__getitem__", index)
-            except IndexError:
-                return
-
-
-def _operator_method(name: str) -> Callable[..., Any]:
-    def method(self: _Operand, *args: Any) -> Any:
-        result = self.apply(name, *args)
-        # Python tries no reflected method between two operands of one type, as wrappers are.
-        if result is NotImplemented and type(args[0]) is _Operand and name[2:-2] in ARITHMETIC:
-            return args[0].apply(f"__r{name[2:]}", self)
-        return result
-
-    return method
-
-
-for _name in _OPERATORS:
-    setattr(_Operand, _name, _operator_method(_name))
 
 
 def _calls() -> Calls:
@@ -180,7 +158,9 @@ def _calls() -> Calls:
 
 
 def active_callee(function: Any) -> Any:
-    return _calls().callee(function)
+    calls = _calls()
+    # Code that runs for real, such as a memoised function, must not get traced values back.
+    return function if calls.watchdog.is_paused else calls.callee(function)
 
 
 def _hooked_frame() -> types.FrameType:
@@ -197,9 +177,10 @@ _REWRITER = Rewriter(
         store_global=lambda name, value: _calls().state.store_global(_hooked_frame(), name, value),
         stored_nonlocal=lambda name: _calls().state.stored_nonlocal(name),
         attribute=lambda owner, name: _calls().state.attribute(owner, name),
-        attribute_target=lambda owner: _calls().state.attribute_target(owner),
-        callee=active_callee,
-        operand=lambda value: _calls().operand(value),
+        attribute_target=lambda owner: _calls().stores.target(owner),
+        callee=lambda function: _calls().callee(function),
+        operand=lambda value, use: _calls().operands.prepare(value, use),
+        match_class=lambda *parts: _calls().records.match_class(*parts),
         identical=lambda a, b: _calls().state.identical(a, b),
     )
 )

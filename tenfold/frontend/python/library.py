@@ -3,9 +3,14 @@
 from __future__ import annotations
 
 import builtins
+import contextlib
 import copy
+import dataclasses
 import functools
 import itertools
+import logging
+import operator
+import os
 import types
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
@@ -14,10 +19,12 @@ import numpy as np
 
 from tenfold.frontend.constants import map_leaves
 from tenfold.frontend.dispatch import name_of
-from tenfold.frontend.python.outside import is_immutable
+from tenfold.frontend.python.kinds import MEMOISED, NAMESPACES, RANDOM_DRAWS, is_random
+from tenfold.frontend.python.opcodes import Use
+from tenfold.frontend.python.operands import without_proxies
 from tenfold.frontend.python.stand_ins import Opaque, StandIn
 from tenfold.frontend.trace import refuse
-from tenfold.frontend.traced import Method, Traced, TracedArray, TracedFloat, dispatch
+from tenfold.frontend.traced import COMPARISONS, Method, Traced, TracedFloat, dispatch
 
 if TYPE_CHECKING:
     from tenfold.frontend.python.calls import Calls
@@ -78,7 +85,25 @@ _TAKE_FUNCTIONS = (
     *(map, filter, sorted, min, max, iter, functools.reduce),
     *(itertools.starmap, itertools.accumulate, itertools.takewhile, itertools.dropwhile),
 )
-_TAKE_CONTAINERS = (len, iter, list, tuple, enumerate, zip, reversed, sum, abs, map, next)
+# They read state that may change between calls, and change none.
+_QUERIES = (
+    *(os.getenv, np.geterr, np.getbufsize, np.get_printoptions),
+    *(logging.Logger.isEnabledFor, logging.Logger.getEffectiveLevel, logging.Logger.hasHandlers),
+    *(logging.LoggerAdapter.isEnabledFor, logging.LoggerAdapter.getEffectiveLevel),
+)
+# How each of these uses its arguments.
+_USES = {
+    id(function): use
+    for use, functions in {
+        Use.CONTAINER: (len, iter, next, list, tuple, set, enumerate, zip, reversed, map, any, all),
+        Use.CONTAINER | Use.ARITHMETIC: (sum, abs, pow, divmod),
+        Use.NUMBER: (float, int, complex, round, range, operator.index),
+        Use.TRUTH: (bool, operator.truth, operator.not_),
+        Use.COMPARISON: (hash, *(getattr(operator, name) for name in COMPARISONS)),
+        Use.TEXT: (str, repr, ascii, format, str.format, str.format_map),
+    }.items()
+    for function in functions
+}
 
 
 def _module_of(function: Any) -> str:
@@ -92,6 +117,17 @@ def _module_of(function: Any) -> str:
     return getattr(function, "__module__", None) or type(function).__module__
 
 
+def _unbound(function: Any) -> Any:
+    """The member of a class that a method comes from; any other callable itself."""
+    if type(function) is types.MethodType:
+        return function.__func__
+    if type(function) is types.MethodWrapperType:
+        return getattr(function.__objclass__, function.__name__)
+    if type(function) is types.BuiltinMethodType and isinstance(function.__self__, str):
+        return getattr(str, function.__name__, function)
+    return function
+
+
 def _is_among(function: Any, functions: tuple[Any, ...]) -> bool:
     return any(function is other for other in functions)
 
@@ -103,26 +139,45 @@ class Library:
             id(super): super,  # it looks at its caller's frame
             id(locals): locals,
             id(type): _type,
-            id(float): _float,
+            id(isinstance): _isinstance,
+            id(float): self._float,
             id(getattr): self._getattr,
             id(hasattr): lambda owner, name: self._getattr(owner, name, self) is not self,
-            id(setattr): lambda owner, *rest: setattr(self._state.attribute_target(owner), *rest),
-            id(delattr): lambda owner, name: delattr(self._state.attribute_target(owner), name),
+            id(setattr): lambda owner, name, value: calls.stores.store(owner, name, value),
+            id(delattr): lambda owner, name: calls.stores.store(owner, name),
+            id(object.__setattr__): calls.stores.store_as_object,
+            id(object.__delattr__): calls.stores.store_as_object,
             id(vars): lambda owner: self._state.attribute(owner, "__dict__"),
-            id(copy.copy): functools.partial(_copy, deep=False),
-            id(copy.deepcopy): functools.partial(_copy, deep=True),
+            id(copy.copy): calls.records.copy,
+            id(copy.deepcopy): calls.records.deepcopy,
+            id(dataclasses.replace): calls.records.replace,
+            id(dataclasses.asdict): calls.records.asdict,
+            id(dataclasses.astuple): calls.records.astuple,
+            id(dataclasses.fields): dataclasses.fields,  # these two look only at the class
+            id(dataclasses.is_dataclass): dataclasses.is_dataclass,
         }
 
     def callee(self, function: Any) -> Callable[..., Any]:
         if id(function) in self._replacements:
             return self._replacements[id(function)]
+        if type(function) is operator.attrgetter:
+            return functools.partial(self._calls.records.get_attributes, function)
+        unbound = _unbound(function)
+        if unbound is object.__setattr__ or unbound is object.__delattr__:
+            return functools.partial(self._calls.stores.store_as_object, function.__self__)
+        if _is_among(unbound, _QUERIES) or getattr(function, "__name__", "") == "__subclasses__":
+            return functools.partial(self._calls.queries.ask, function)
         module = _module_of(function)
         package = module.partition(".")[0].lstrip("_")
         name = getattr(function, "__name__", "")
         if function is builtins.print or package in _REPORTING_MODULES:
             return functools.partial(self._report, function)
+        if is_random(module):
+            refuse(f"`{module.lstrip('_')}.{name}` {RANDOM_DRAWS[0]}", RANDOM_DRAWS[1])
+        if type(function) is np.vectorize:
+            return functools.partial(self._numpy, _named_vectorize(function))
         if package in ("numpy", "ml_dtypes") or isinstance(function, np.ufunc):
-            if not module.startswith("numpy.random") and name not in _IMPURE_NUMPY:
+            if name not in _IMPURE_NUMPY:
                 is_method = getattr(function, "__objclass__", None) is np.ndarray
                 return functools.partial(self._numpy, Method(name) if is_method else function)
         elif package in _PURE_MODULES and not _is_among(function, _IMPURE_BUILTINS):
@@ -143,24 +198,41 @@ class Library:
         return dispatch(function, *args, **kwargs)
 
     def _pure(self, function: Any, package: str, /, *args: Any, **kwargs: Any) -> Any:
-        # Built-in functions and containers hold an object or call its methods; they never look
-        # inside it. Anything else might.
-        looks_inside = package != "builtins" or type(function) is types.WrapperDescriptorType
-        owner = getattr(function, "__self__", None)
-        for value in (owner, *((*args, *kwargs.values()) if looks_inside else ())):
-            if self._calls.outside.is_object(value) and not callable(value):
-                refuse(
-                    f"{name_of(function)} would use an object from outside the compiled function "
-                    "in a way that tenfold cannot follow",
-                    "Read the object's attributes directly, or make this call outside.",
-                )
         if _is_among(function, _TAKE_FUNCTIONS):
             args = tuple(map(self._hooked_if_callable, args))
         if "key" in kwargs and package == "builtins" and function is not dict:
             kwargs["key"] = self._hooked_if_callable(kwargs["key"])
-        if _is_among(function, _TAKE_CONTAINERS):
-            args = tuple(map(self._calls.operand, args))
-        return function(*args, **kwargs)
+        use = Use.NUMBER if package in ("math", "cmath") else _USES.get(id(_unbound(function)))
+        if _is_among(function, (min, max, sorted)) and kwargs.get("key") is None:
+            use = Use.COMPARISON
+        if use is not None:
+            args = tuple(self._calls.operands.prepare(arg, use) for arg in args)
+        if use is Use.TEXT:
+            kwargs = {key: self._calls.operands.prepare(arg, use) for key, arg in kwargs.items()}
+        self._refuse_looking_inside(function, package, (*args, *kwargs.values()))
+        result = function(*args, **kwargs)
+        return without_proxies(result) if use is Use.COMPARISON else result
+
+    def _refuse_looking_inside(self, function: Any, package: str, args: tuple[Any, ...]) -> None:
+        # Built-in functions and containers hold an object or call its methods; they never look
+        # inside it, except to find a namespace. Anything else might.
+        if package == "builtins" and type(function) is not types.WrapperDescriptorType:
+            searches = getattr(function, "__name__", "") in ("index", "count", "remove")
+            args = tuple(arg for arg in args if searches and isinstance(arg, NAMESPACES))
+        owner = getattr(function, "__self__", None)
+        exposed = [value for value in (owner, *args) if not callable(value)]
+        if any(map(self._calls.outside.is_object, exposed)) or (
+            type(owner) is MEMOISED and self._calls.outside.is_object(owner)
+        ):
+            refuse(
+                f"{name_of(function)} would use an object from outside the compiled function in a "
+                "way that tenfold cannot follow",
+                "Read the object's attributes directly, or make this call outside.",
+            )
+
+    def _float(self, *args: Any) -> Any:
+        is_traced = len(args) == 1 and isinstance(args[0], TracedFloat)
+        return args[0] if is_traced else self._pure(float, "builtins", *args)
 
     def _hooked_if_callable(self, value: Any) -> Any:
         return value if hasattr(type(value), "__iter__") else self._calls.callee(value)
@@ -205,21 +277,19 @@ def _type(*args: Any) -> Any:
     return args[0].__class__ if is_disguised else type(*args)
 
 
-def _float(*args: Any) -> Any:
-    return args[0] if len(args) == 1 and isinstance(args[0], TracedFloat) else float(*args)
+def _isinstance(value: Any, kinds: Any, /) -> bool:
+    """An abstract class would also ask the traced class, which has an array's methods."""
+    if isinstance(value, Traced):
+        with contextlib.suppress(TypeError):  # from a protocol that needs an instance
+            return issubclass(value.__class__, kinds)
+    return isinstance(value, kinds)
 
 
-def _copy(value: Any, *, deep: bool) -> Any:
-    inner = functools.partial(_copy, deep=True) if deep else lambda item: item
-    if isinstance(value, TracedArray):
-        return value if value.is_scalar else dispatch(Method("copy"), value, order="K")
-    if isinstance(value, TracedFloat) or is_immutable(value):
-        return value
-    if value.__class__ is dict:
-        return {key: inner(item) for key, item in value.items()}
-    if value.__class__ in (list, tuple, set):
-        return value.__class__(map(inner, value))
-    refuse(
-        f"a {value.__class__.__name__} cannot be copied while compiling",
-        "Construct a new one, or copy it outside the compiled function.",
-    )
+def _named_vectorize(vectorized: Callable[..., Any]) -> Callable[..., Any]:
+    """The object goes by the name of the function inside it, which would confuse a message."""
+
+    def vectorize(*args: Any, **kwargs: Any) -> Any:
+        return vectorized(*args, **kwargs)
+
+    vectorize.__module__ = "numpy"
+    return vectorize

@@ -6,10 +6,11 @@ operator has the same stack effect in every version of Python, and a call does n
 
 from __future__ import annotations
 
+import enum
 import inspect
 import sys
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from types import CodeType
 from typing import Any
@@ -17,6 +18,42 @@ from typing import Any
 from bytecode import BinaryOp, Bytecode, Instr
 
 _NULL_FOLLOWS_CALLABLE = sys.version_info >= (3, 13)
+
+
+class Use(enum.Flag):
+    """What is about to be done with a value, and so which special methods may run."""
+
+    ARITHMETIC = enum.auto()
+    CONTAINER = enum.auto()
+    COMPARISON = enum.auto()
+    TRUTH = enum.auto()
+    CONTEXT = enum.auto()
+    NUMBER = enum.auto()
+    TEXT = enum.auto()
+    PATTERN = enum.auto()
+
+
+# The uses of an instruction's operands, from the top of the stack down.
+_USES: dict[str, tuple[Use | None, ...]] = {
+    opcode: uses
+    for opcodes, uses in {
+        "BINARY_OP": (Use.ARITHMETIC, Use.ARITHMETIC),
+        "UNARY_NEGATIVE UNARY_POSITIVE UNARY_INVERT": (Use.ARITHMETIC,),
+        "BINARY_SUBSCR STORE_SUBSCR DELETE_SUBSCR": (None, Use.CONTAINER),
+        "BINARY_SLICE STORE_SLICE": (None, None, Use.CONTAINER),
+        "GET_ITER GET_YIELD_FROM_ITER UNPACK_SEQUENCE UNPACK_EX LIST_EXTEND": (Use.CONTAINER,),
+        "COMPARE_OP": (Use.COMPARISON, Use.COMPARISON),
+        "TO_BOOL UNARY_NOT POP_JUMP_IF_TRUE POP_JUMP_IF_FALSE": (Use.TRUTH,),
+        "POP_JUMP_FORWARD_IF_TRUE POP_JUMP_FORWARD_IF_FALSE": (Use.TRUTH,),
+        "POP_JUMP_BACKWARD_IF_TRUE POP_JUMP_BACKWARD_IF_FALSE": (Use.TRUTH,),
+        "BEFORE_WITH LOAD_SPECIAL": (Use.CONTEXT,),
+        "FORMAT_VALUE FORMAT_SIMPLE CONVERT_VALUE": (Use.TEXT,),
+        "FORMAT_WITH_SPEC": (None, Use.TEXT),
+        "MATCH_SEQUENCE MATCH_MAPPING": (Use.PATTERN,),
+    }.items()
+    for opcode in opcodes.split()
+}
+_HAS_FORMAT_SPEC = 4
 
 
 @dataclass(frozen=True)
@@ -29,8 +66,9 @@ class Hooks:
     attribute_target: Callable[[Any], Any]
     """Gives the object on which to set or delete an attribute."""
     callee: Callable[[Any], Any]
-    operand: Callable[[Any], Any]
-    """Gives the object to apply an operator, a subscript or `iter` to."""
+    operand: Callable[[Any, Use], Any]
+    """Gives the object to operate on."""
+    match_class: Callable[[Any, Any, int, tuple[str, ...]], tuple[Any, ...] | None]
     identical: Callable[[Any, Any], bool]
 
 
@@ -56,6 +94,12 @@ def _at_depth(depth: int, function: Callable[[Any], Any]) -> list[Step]:
     return (
         [("SWAP", depth), *_on_top(function), ("SWAP", depth)] if depth > 1 else _on_top(function)
     )
+
+
+def _on_pair(function: Callable[[Any, Any], tuple[Any, Any]]) -> list[Step]:
+    """Replace the top two values with `function` of them."""
+    swapped = _on_top(lambda pair: function(*pair)[::-1])
+    return [("BUILD_TUPLE", 2), *swapped, ("UNPACK_SEQUENCE", 2)]
 
 
 def _as_callable(loaded: list[Step]) -> list[Step]:
@@ -126,13 +170,41 @@ class Rewriter:
             case "IS_OP":
                 test = _on_top(lambda pair: hooks.identical(*pair) != bool(arg))
                 return [("BUILD_TUPLE", 2), *test]
-            case "BINARY_OP" if getattr(BinaryOp, "SUBSCR", None) != arg:
-                return [*_on_top(hooks.operand), *_at_depth(2, hooks.operand), instr]
-            case "BINARY_OP" | "BINARY_SUBSCR" | "STORE_SUBSCR" | "DELETE_SUBSCR":
-                return [*_at_depth(2, hooks.operand), instr]
-            case "GET_ITER" | "UNPACK_SEQUENCE" | "UNARY_NEGATIVE":
-                return [*_on_top(hooks.operand), instr]
-        return [instr]
+            case "MATCH_CLASS":
+                match = _on_top(lambda parts: hooks.match_class(parts[0], parts[1], arg, parts[2]))
+                return [("BUILD_TUPLE", 3), *match]
+            case "JUMP_IF_TRUE_OR_POP" | "JUMP_IF_FALSE_OR_POP":
+                jump = (f"POP_JUMP_FORWARD_IF_{opcode.split('_')[2]}", arg)
+                return [("COPY", 1), *self._operands(Use.TRUTH), jump, ("POP_TOP",)]
+            case "CONTAINS_OP":
+                return [*_on_pair(self._membership), instr]
+            case "BINARY_OP" if arg in (BinaryOp.REMAINDER, BinaryOp.INPLACE_REMAINDER):
+                return [*_on_pair(self._remainder), instr]
+            case "BINARY_OP" if arg == getattr(BinaryOp, "SUBSCR", None):
+                opcode = "BINARY_SUBSCR"
+            case "FORMAT_VALUE" if arg & _HAS_FORMAT_SPEC:
+                opcode = "FORMAT_WITH_SPEC"
+            case "CALL_INTRINSIC_1" if arg.name == "INTRINSIC_UNARY_POSITIVE":
+                opcode = "UNARY_POSITIVE"
+        return [*self._operands(*_USES.get(opcode, ())), instr]
+
+    def _operands(self, *uses: Use | None) -> list[Step]:
+        def prepare(use: Use) -> Callable[[Any], Any]:
+            return lambda value: self._hooks.operand(value, use)
+
+        places = [(depth, use) for depth, use in enumerate(uses, 1) if use]
+        return [step for depth, use in places for step in _at_depth(depth, prepare(use))]
+
+    def _membership(self, item: Any, container: Any) -> tuple[Any, Any]:
+        operand = self._hooks.operand
+        container = operand(container, Use.CONTAINER | Use.COMPARISON)
+        is_searched = isinstance(container, Sequence)  # and not looked up by hash
+        return operand(item, Use.COMPARISON) if is_searched else item, container
+
+    def _remainder(self, left: Any, right: Any) -> tuple[Any, Any]:
+        operand = self._hooks.operand
+        right_use = Use.TEXT if isinstance(left, str) else Use.ARITHMETIC
+        return operand(left, Use.ARITHMETIC), operand(right, right_use)
 
 
 def _callable_depth(items: list[Any], number: int) -> int | None:

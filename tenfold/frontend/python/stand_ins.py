@@ -6,13 +6,18 @@ read like the originals, and refuse to be changed.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections import Counter
+from collections.abc import Iterator, Mapping
 from functools import cache
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from tenfold.frontend.guards import Path
+from tenfold.frontend.python.members import class_member, user_method
 from tenfold.frontend.trace import current, refuse
 from tenfold.frontend.traced import ARITHMETIC, COMPARISONS
+
+if TYPE_CHECKING:
+    from tenfold.frontend.python.outside import Outside
 
 _MUTATORS = (
     *("append", "appendleft", "extend", "extendleft", "insert", "add", "update", "setdefault"),
@@ -65,26 +70,40 @@ def read_only(base: type) -> type:
 class LazyMapping(_ReadOnly, Mapping[Any, Any]):
     """Guards only the keys that are read, so that the others may change freely."""
 
-    def __init__(self, bring_in: Callable[[Any, Path], Any], pin: Callable[[Any], None]) -> None:
-        self._bring_in, self._pin = bring_in, pin
+    def __init__(self, outside: Outside) -> None:
+        self._outside = outside
 
     def __contains__(self, key: object) -> bool:
-        guards, found = current().guards, key in self.tenfold_original
-        self._pin(key)
+        with self._outside.looking_up(self.tenfold_original):
+            found = key in self.tenfold_original
         test = "in" if found else "not in"
-        guards.require(f"{guards.constant(key)} {test} {self.tenfold_path.variable}")
+        current().guards.require(f"{self._outside.key(key)} {test} {self.tenfold_path.variable}")
         return found
 
     def __getitem__(self, key: Any) -> Any:
-        inserts = hasattr(self.tenfold_original, "__missing__")
-        # For a plain dict that has the key, fetching the item on each call is guard enough.
-        if (inserts or key not in self.tenfold_original) and key not in self:
-            if inserts:
-                refuse_store(self.tenfold_path.label)
+        original, outside, guards = self.tenfold_original, self._outside, current().guards
+        with outside.looking_up(original):
+            # For a plain dict that has the key, fetching the item on each call is guard enough.
+            is_plain = not hasattr(type(original), "__missing__") and key in original
+        if not is_plain and key not in self:
+            return self._missing(key)
+        with outside.looking_up(original):
+            value = original[key]
+        label = guards.item_label(self.tenfold_path, key)
+        path = guards.follow(self.tenfold_path, f"{{}}[{outside.key(key)}]", label)
+        return outside.bring_in(value, path)
+
+    def _missing(self, key: Any) -> Any:
+        from tenfold.frontend.python.calls import active_callee  # it is built on these classes
+
+        original = self.tenfold_original
+        if (method := user_method(type(original), "__missing__")) is not None:
+            return active_callee(method)(self, key)
+        if (member := class_member(type(original), "__missing__")) is Counter.__missing__:
+            return 0
+        if member is None:
             raise KeyError(key)
-        self._pin(key)
-        path = current().guards.item(self.tenfold_path, key)
-        return self._bring_in(self.tenfold_original[key], path)
+        refuse_store(self.tenfold_path.label)
 
     def get(self, key: Any, default: Any = None) -> Any:
         return self[key] if key in self else default  # noqa: SIM401
@@ -92,6 +111,7 @@ class LazyMapping(_ReadOnly, Mapping[Any, Any]):
     def __iter__(self) -> Iterator[Any]:
         guards, keys = current().guards, tuple(self.tenfold_original)
         guards.require(f"same_items({self.tenfold_path.variable}, {guards.constant(keys)})")
+        self._outside.hold(keys)
         return iter(keys)
 
     def __reversed__(self) -> Iterator[Any]:

@@ -1,7 +1,8 @@
-"""The hooks for what a function loads and stores: globals, attributes and closure cells."""
+"""The hooks for globals and closure cells, and for the attributes that a function loads."""
 
 from __future__ import annotations
 
+import enum
 import functools
 import importlib.util
 import inspect
@@ -10,25 +11,15 @@ from collections.abc import Callable
 from typing import Any
 
 from tenfold.frontend.guards import Guards, Path
+from tenfold.frontend.python.kinds import SINGLETONS, is_function_wrapper
+from tenfold.frontend.python.members import class_member, user_method
 from tenfold.frontend.python.outside import Outside
 from tenfold.frontend.python.stand_ins import Opaque, StandIn, refuse_store
 from tenfold.frontend.python.watchdog import Watchdog
-from tenfold.frontend.source import is_user_class, is_user_scope
-from tenfold.frontend.trace import refuse
+from tenfold.frontend.source import is_user_class
 from tenfold.frontend.traced import Traced
 
 _ABSENT = object()
-
-
-def class_member(cls: type, name: str) -> Any:
-    return next((vars(base)[name] for base in cls.__mro__ if name in vars(base)), None)
-
-
-def user_method(cls: type, name: str) -> Any:
-    member = class_member(cls, name)
-    member = member.__func__ if type(member) is staticmethod else member
-    is_user = type(member) is types.FunctionType and is_user_scope(member.__globals__)
-    return member if is_user else None
 
 
 class State:
@@ -68,30 +59,76 @@ class State:
         if any(_contents(cell) is not value for cell, value in self._cells):
             refuse_store(name)
 
-    def _path_to(self, owner: Any) -> Path | None:
-        path = self._outside.path_of(owner)
-        if path is None and issubclass(type(owner), types.ModuleType | type):
-            return self._guards.root(owner, owner.__name__)
-        return path
+    def path_to(self, owner: Any) -> Path | None:
+        """How the guards reach an object whose attributes are outside state."""
+        if (path := self._outside.path_of(owner)) is not None:
+            return path
+        if (subclassed := self._outside.subclass_behind(owner)) is not None:
+            return subclassed[1]
+        if issubclass(type(owner), SINGLETONS):
+            is_named = issubclass(type(owner), types.ModuleType | type)
+            return self._guards.root(owner, (owner if is_named else type(owner)).__name__)
+        return None
+
+    def member(self, cls: type, name: str) -> Any:
+        """A descriptor itself, where `attribute` would call its `__get__`."""
+        base = next(base for base in cls.__mro__ if name in vars(base))
+        members = self._guards.attribute(self._guards.root(base, base.__name__), "__dict__")
+        path = self._guards.item(members, name, f"{base.__name__}.{name}")
+        return self._outside.bring_in(vars(base)[name], path)
 
     def attribute(self, owner: Any, name: str) -> Any:
+        subclassed = self._outside.subclass_behind(owner)
+        if subclassed is not None and subclassed[0] is not owner:
+            # A traced array or a rebuilt tuple lacks what the subclass adds.
+            if not hasattr(owner.__class__, name) or name in _own_attributes(subclassed[0]):
+                return self._added_attribute(owner, *subclassed, name)
+            if isinstance(owner, tuple):
+                return self._attribute(owner, None, name)
+        if isinstance(owner, Traced) and not hasattr(owner.__class__, name):
+            # One traced class serves for arrays and scalars, and has members of its own.
+            raise AttributeError(f"'{owner.__class__.__name__}' object has no attribute '{name}'")
         if isinstance(owner, Traced | Opaque):
             return getattr(owner, name)
         if type(owner) is super:
             return self._inherited(owner, name)
+        return self._attribute(owner, self.path_to(owner), name)
+
+    def _added_attribute(self, owner: Any, original: Any, path: Path, name: str) -> Any:
+        cls = type(original)
+        if type(class_member(cls, name)) is property:
+            return self._callee(self.attribute(cls, name).fget)(owner)
+        if user_method(cls, name) is not None and name not in _own_attributes(original):
+            return self._from_class(owner, cls, name)
+        return self._load(original, path, name, None)
+
+    def _attribute(self, owner: Any, path: Path | None, name: str) -> Any:
         original = owner.tenfold_original if isinstance(owner, StandIn) else owner
-        cls, path = type(original), self._path_to(owner)
+        cls = type(original)
         member = class_member(cls, name)
+        if isinstance(owner, enum.Enum) and type(member) is enum.property:
+            name = {"name": "_name_", "value": "_value_"}.get(name, name)  # far quicker to guard
+        is_library_method = type(member) is types.FunctionType and not user_method(cls, name)
+        if is_library_method and issubclass(cls, SINGLETONS):
+            return getattr(owner, name)  # `logger.info` costs later calls nothing
         if original is not owner and user_method(cls, name) is None and hasattr(owner, name):
             return getattr(owner, name)  # the stand-in's own version of a container's method
         if is_user_class(cls):
             if type(member) is property and member.fget is not None:
                 return self._callee(self.attribute(cls, name).fget)(owner)
+            is_shadowed = name in _own_attributes(original)
+            if user_method(type(member), "__get__") and (
+                hasattr(type(member), "__set__") or not is_shadowed
+            ):
+                if not hasattr(type(member), "__set__"):
+                    self._require_absent(path, name, statically=True)
+                get = self._callee(self.attribute(type(member), "__get__"))
+                return get(self.member(cls, name), owner, cls)
             if inspect.getattr_static(original, name, _ABSENT) is _ABSENT:
                 if user_method(cls, "__getattr__") is not None:
                     self._require_absent(path, name, statically=True)
                     return self._callee(self.attribute(cls, "__getattr__"))(owner, name)
-            elif path is None and name not in getattr(original, "__dict__", ()):
+            elif path is None and not is_shadowed:
                 return self._from_class(owner, cls, name)
         if path is None:
             return getattr(owner, name)
@@ -121,7 +158,7 @@ class State:
     def _from_class(self, instance: Any, cls: type, name: str) -> Any:
         """A class is outside state even where the instance was made inside the function."""
         member = class_member(cls, name)
-        if type(member) is types.FunctionType:
+        if type(member) is types.FunctionType or is_function_wrapper(member):
             return types.MethodType(self.attribute(cls, name), instance)
         return getattr(instance, name) if hasattr(member, "__get__") else self.attribute(cls, name)
 
@@ -133,35 +170,6 @@ class State:
             if name in vars(base) and is_user_class(base) and not isinstance(proxy.__self__, type):
                 return self._from_class(proxy.__self__, base, name)
         return getattr(proxy, name)
-
-    def attribute_target(self, owner: Any) -> Any:
-        if isinstance(owner, Traced):
-            return _Target(functools.partial(_set_on_array, owner))
-        if (path := self._path_to(owner)) is not None:
-            return _Target(functools.partial(self._store_back, owner, path))
-        return _Target(functools.partial(self._store_local, owner))
-
-    def _store_back(self, owner: Any, path: Path, name: str, value: Any = _ABSENT) -> None:
-        """Allowed only for the array that `self.w -= step` has just updated in place."""
-        if not isinstance(value, Traced) or value.path is None:
-            refuse_store(f"{path.label}.{name}")
-        try:
-            is_unchanged = self.attribute(owner, name) is value
-        except AttributeError:
-            is_unchanged = False
-        if not is_unchanged:
-            refuse_store(f"{path.label}.{name}")
-
-    def _store_local(self, owner: Any, name: str, value: Any = _ABSENT) -> None:
-        member = class_member(type(owner), name)
-        if value is _ABSENT:
-            delattr(owner, name)
-        elif (setter := user_method(type(owner), "__setattr__")) is not None:
-            self._callee(setter)(owner, name, value)
-        elif type(member) is property and member.fset is not None:
-            self._callee(member.fset)(owner, value)
-        else:
-            setattr(owner, name, value)
 
     def identical(self, a: Any, b: Any) -> bool:
         """`a is b`. One outside value reached in two ways has two stand-ins."""
@@ -195,20 +203,6 @@ def _contents(cell: types.CellType) -> Any:
         return _ABSENT
 
 
-def _set_on_array(array: Traced, name: str, value: Any = _ABSENT) -> None:
-    refuse(f"setting `{name}` on an array is not supported", "Make a new array or a view instead.")
-
-
-class _Target:
-    """Hands `target.name = value` and `del target.name` to a function."""
-
-    _store: Callable[..., None]
-
-    def __init__(self, store: Callable[..., None]) -> None:
-        object.__setattr__(self, "_store", store)
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        self._store(name, value)
-
-    def __delattr__(self, name: str) -> None:
-        self._store(name)
+def _own_attributes(owner: Any) -> Any:
+    """Asked so that a class with slots and a `__getattr__` does not run it."""
+    return vars(owner) if class_member(type(owner), "__dict__") is not None else ()

@@ -6,14 +6,11 @@ import gc
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from types import CodeType, FrameType
+from types import CodeType, FrameType, FunctionType
 from typing import Any
 
-from tenfold.frontend.source import frames, is_user_scope
+from tenfold.frontend.source import frames, is_user_scope, seen_from
 from tenfold.frontend.trace import Trace
-
-# These only make text, or are not called by the function at all.
-_HARMLESS = frozenset({"__repr__", "__str__", "__format__", "__del__"})
 
 
 class Watchdog:
@@ -42,17 +39,27 @@ class Watchdog:
         finally:
             self._pauses -= 1
 
+    @property
+    def is_paused(self) -> bool:
+        return self._pauses > 0
+
+    def is_local(self, value: Any) -> bool:
+        """Whether this is a function that runs the hooks, and so only while tracing."""
+        return type(value) is FunctionType and self._is_hooked(value.__code__)
+
     def _on_call(self, frame: FrameType, event: str, arg: Any) -> None:
         if self._pauses or not is_user_scope(frame.f_globals) or self._is_hooked(frame.f_code):
             return
         for caller in frames():
             code = caller.f_code
-            if code.co_name in _HARMLESS or code.co_filename.startswith("<frozen importlib"):
+            if code.co_name == "__del__" or code.co_filename.startswith("<frozen importlib"):
                 return
             if self._is_hooked(code):
                 break
-        self._trace.refuse(
-            f"`{frame.f_code.co_qualname}` is called here in a way that tenfold cannot follow, so "
-            "what it reads could go stale",
-            "Call it by name, as a function or a method, or use it outside the compiled function.",
-        )
+        with seen_from(frame.f_back):  # the line that uses the function, not its first
+            self._trace.refuse(
+                f"`{frame.f_code.co_qualname}` is called here in a way that tenfold cannot follow, "
+                "so what it reads could go stale",
+                "Call it by name, as a function or a method, or use it outside the compiled "
+                "function.",
+            )

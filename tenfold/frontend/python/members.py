@@ -1,0 +1,35 @@
+"""Looks up the members of a class without running any of them."""
+
+from __future__ import annotations
+
+import inspect
+import types
+from typing import Any
+
+from tenfold.frontend.source import is_user_scope
+
+
+def class_member(cls: type, name: str) -> Any:
+    return next((vars(base)[name] for base in cls.__mro__ if name in vars(base)), None)
+
+
+def is_user_function(value: Any) -> bool:
+    return type(value) is types.FunctionType and is_user_scope(value.__globals__)
+
+
+def wraps_user_function(value: Any) -> bool:
+    """Whether this is what a library's decorator, such as `contextmanager`, made of one."""
+    if type(value) is not types.FunctionType or is_user_function(value):
+        return False
+    return is_user_function(inspect.unwrap(value, stop=is_user_function))
+
+
+def user_method(cls: type, name: str) -> Any:
+    member = class_member(cls, name)
+    member = member.__func__ if type(member) is staticmethod else member
+    return member if is_user_function(member) or wraps_user_function(member) else None
+
+
+def slot_names(cls: type) -> list[str]:
+    slots = inspect.getmembers_static(cls, inspect.ismemberdescriptor)
+    return [name for name, _ in slots if name != "__dict__"]
