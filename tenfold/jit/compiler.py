@@ -87,7 +87,8 @@ class Lowered:
 
     @property
     def kernel_count(self) -> int:
-        return sum(isinstance(op, KernelOp) for op in self._at("fused").walk())
+        """The outermost kernels of the fused stage."""
+        return sum(isinstance(op, KernelOp) for op in entry_of(self._at("fused")).body.block.ops)
 
 
 class CodeCache:

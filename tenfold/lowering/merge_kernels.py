@@ -115,7 +115,7 @@ class _Pair:
         )
 
     def should_fuse(self) -> bool:
-        """Only where memory traffic is saved, so that sizes that are merely equal change no code."""
+        """Only where memory traffic is saved, so that merely equal sizes change no code."""
         first, second = self._first, self._second
         loads_the_same = any(
             footprint.is_exact and footprint in first.accesses.get(footprint.root, ())
