@@ -32,6 +32,10 @@ class Polynomial:
     constant: int | None = 1
     # How many of the first coefficients get a second float, in a table named NAME_LOW.
     doubled: dict[int, int] = field(default_factory=dict)
+    # What the error is relative to, if not the target.
+    scale: Callable[[mpf], mpf] | None = None
+    # A shorter interval that is enough for float32.
+    single_interval: tuple[mpf, mpf] | None = None
 
 
 def over_root(function: Callable[[mpf], mpf]) -> Callable[[mpf], mpf]:
@@ -45,6 +49,12 @@ def around_zero(radius: mpf) -> tuple[mpf, mpf]:
 
 def squares_to(radius: mpf) -> tuple[mpf, mpf]:
     return mpf(0), radius**2
+
+
+def scaled_erfc(u: mpf) -> mpf:
+    """Dividing out how erfc decays, and mapping its long tail to u < 1, leaves a flat function."""
+    x = 3 * (1 + u) / (1 - u)
+    return (1 + 2 * x) * mp.exp(x * x) * mp.erfc(x)
 
 
 HALF = mpf(1) / 2
@@ -130,6 +140,35 @@ POLYNOMIALS = [
         {32: 9, 64: 10},
         constant=None,
     ),
+    Polynomial(
+        "ERF",
+        "erf(x) = x + x P(x^2)",
+        lambda square: over_root(mp.erf)(square) - 1,
+        squares_to(mpf(1)),
+        {32: 7, 64: 12},
+        constant=None,
+        scale=over_root(mp.erf),
+    ),
+    Polynomial(
+        "ERF_TAIL",
+        "erf(1 + t) = 1 - P(t)^4",
+        lambda t: mp.root(mp.erfc(1 + t), 4),
+        (mpf(0), mpf(5)),
+        {32: 9, 64: 21},
+        constant=None,
+        scale=lambda t: 1 / (4 * mp.root(mp.erfc(1 + t), 4) ** 3),
+        single_interval=(mpf(0), mpf(3)),
+    ),
+    Polynomial(
+        "ERFC",
+        "(1 + 2 x) exp(x^2) erfc(x) = 1 + (1 + u) P(u), u = (x - 3) / (x + 3)",
+        lambda u: (scaled_erfc(u) - 1) / (1 + u),
+        (mpf(-1), mpf(25) / 31),
+        {32: 10, 64: 23},
+        constant=None,
+        scale=lambda u: scaled_erfc(u) / (1 + u),
+        single_interval=(mpf(-1), mpf(8) / 14),
+    ),
 ]
 
 # Name, value, number of floats, and whether they round down. Those that multiply the exponent of
@@ -140,6 +179,7 @@ CONSTANTS = [
     ("LOG10_E", 1 / mp.ln10, 2, False),
     ("LOG10_2", mp.ln2 / mp.ln10, 2, True),
     ("HALF_PI", mp.pi / 2, 3, False),
+    ("ARCTAN_HALF", mp.atan(HALF), 2, False),
 ]
 
 
@@ -181,15 +221,16 @@ def fit(request: Polynomial, bits: int) -> tuple[list[list[float]], mpf]:
 
     Coefficients are rounded one at a time, and the later ones fitted again to make up for it.
     """
-    start, stop = request.interval
+    start, stop = (bits == 32 and request.single_interval) or request.interval
     angles = [(index + HALF) / GRID_POINTS for index in range(GRID_POINTS)]
     grid = [start + (stop - start) * (1 - mp.cospi(angle)) / 2 for angle in angles]
     exact = [request.target(x) for x in grid]
     first_power = 0 if request.constant is None else 1
-    # Dividing everything by the exact value makes the error relative.
-    goal = [1 - (request.constant or 0) / y for y in exact]
+    # Dividing everything by the scale makes the error relative.
+    scales = exact if request.scale is None else [request.scale(x) for x in grid]
+    goal = [(y - (request.constant or 0)) / s for y, s in zip(exact, scales, strict=True)]
     columns = [
-        [x ** (first_power + index) / y for x, y in zip(grid, exact, strict=True)]
+        [x ** (first_power + index) / s for x, s in zip(grid, scales, strict=True)]
         for index in range(request.terms[bits])
     ]
     weights = [mpf(1)] * GRID_POINTS

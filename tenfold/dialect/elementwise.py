@@ -1,7 +1,7 @@
 """Ops that compute each element from the same element of their operands.
 
 One op serves every stage: its operands are all tensors, all scalars or all vectors. An op that
-is named after a NumPy ufunc means exactly what that ufunc does, including the answers for
+is named after a ufunc of NumPy or SciPy means what that ufunc does, including the answers for
 division by zero and long shifts. To add one, add its row here and its code under `tenfold.jit`.
 """
 
@@ -112,6 +112,10 @@ PRIMITIVES = {
         Primitive("arcsinh", UNARY, "f", 60, math.AsinhOp),
         Primitive("arccosh", UNARY, "f", 60, math.AcoshOp),
         Primitive("arctanh", UNARY, "f", 45, math.AtanhOp),
+        Primitive("erf", UNARY, "f", 26, math.ErfOp),
+        Primitive("erfc", UNARY, "f", 65),
+        Primitive("expit", UNARY, "f", 34),
+        Primitive("logit", UNARY, "f", 45),
     )
 }
 

@@ -1,8 +1,10 @@
 """Complex numbers: their memory, their scalars and their functions."""
 
+import mpmath
 import numpy as np
 import pytest
 from comparing import assert_values, check, check_copies, check_with, refusal, sample
+from op_table import OPS
 
 import tenfold
 from tenfold.cli.run import run_module
@@ -117,9 +119,108 @@ def test_saved_ir_takes_complex_arrays():
 def test_read_only_flag():
     def function(x):
         y = x + 1
-        y.flags.writeable = False
+        y.setflags(write=False)
         return y
 
     assert not check(function, sample(3))(sample(3)).flags.writeable
     check_copies(lambda x: function(x).fill(0), sample(3))
     assert "lives outside" in refusal(lambda x: x.setflags(write=False), sample(3))
+
+
+def hard_values(dtype, count=40):
+    """Every mix of ordinary, tiny, huge and near-one parts."""
+    limits, rng = np.finfo(dtype), np.random.default_rng(0)
+
+    def parts():
+        sizes = [
+            2.0 ** rng.uniform(limits.minexp - limits.nmant, limits.maxexp, count),
+            2.0 ** rng.uniform(-60, 2, count),
+            rng.uniform(0, 4, count),
+            1 + rng.normal(size=count) * 2.0 ** rng.uniform(-54, 0, count),
+            np.log(limits.max) * rng.uniform(0.99, 1.01, count),
+            limits.max * rng.uniform(0.1, 1, count),
+            limits.tiny * 2.0 ** rng.uniform(-20, 4, count),
+        ]
+        return np.array(sizes) * rng.choice([-1, 1], (len(sizes), count))
+
+    return joined(parts()[:, None], parts(), dtype).ravel()
+
+
+def special_grid(dtype, count):
+    sizes = np.array([0, 0.5, 1, 2, np.inf] if count == 1 else [0, 1, 2, np.inf])
+    parts = np.array([*sizes, *-sizes, np.nan])
+    z = joined(parts[:, None], parts, dtype).ravel()
+    return [grid.ravel() for grid in np.meshgrid(*[z] * count)]
+
+
+def exact_log1p(z):
+    x, y = z.real, z.imag
+    near = joined(np.log1p(2 * x + x * x + y * y) / 2, np.arctan2(y, 1 + x), z.dtype)
+    return np.where(abs(z) < 0.5, near, np.log1p(z))
+
+
+COMPLEX_OPS = [op for op in OPS if any(types.startswith("F") for types in op.ufunc.types)]
+# With an infinite or NaN operand, NumPy's answer for these follows no standard.
+UNSPECIFIED_AT_INFINITY = ("expm1", "power")
+
+
+@pytest.mark.parametrize("op", COMPLEX_OPS, ids=lambda op: op.name)
+def test_ufunc(op):
+    """Special values against NumPy, and hard ones against NumPy in extended precision."""
+    cases = []
+    for dtype in COMPLEX:
+        hard = hard_values(dtype)
+        hard = hard[abs(hard.imag) < 100] if op.name == "exp2" else hard
+        others = [np.random.default_rng(1).permutation(hard)] * (op.ufunc.nin - 1)
+        both = zip(special_grid(dtype, op.ufunc.nin), [hard, *others], strict=True)
+        cases.append([np.concatenate(parts) for parts in both])
+    results = tenfold.compile(lambda cases: [op.ufunc(*z) for z in cases])(cases)
+    for operands, got in zip(cases, results, strict=True):
+        count = len(special_grid(complex, op.ufunc.nin)[0])
+        with np.errstate(all="ignore"):
+            want = op.ufunc(*operands)
+            if want.dtype == bool:
+                assert_values(got, want)
+                continue
+            assert got.dtype == want.dtype
+            is_finite = np.isfinite(operands).all(axis=0)[:count]
+            chosen = np.flatnonzero(is_finite | (op.name not in UNSPECIFIED_AT_INFINITY))
+            assert_special_values(op.name, got[chosen], want[chosen], is_finite[chosen])
+            if op.name != "power" and np.finfo(np.longdouble).nmant > 60:
+                wide = [z[count:].astype(np.clongdouble) for z in operands]
+                exact = (exact_log1p if op.name == "log1p" else op.ufunc)(*wide)
+                assert_within_four_ulp(got[count:], exact)
+
+
+def assert_special_values(name, got, want, is_finite):
+    for mine, theirs in ((got.real, want.real), (got.imag, want.imag)):
+        if name in ("sin", "sinh"):  # C leaves the sign of an infinity beside a NaN open
+            mine, theirs = (np.where(np.isnan(want), abs(part), part) for part in (mine, theirs))
+        slack = 1e-3 if name == "power" else 1e-5  # NumPy's own error
+        np.testing.assert_allclose(mine, theirs, rtol=1e-5, atol=slack)
+        zeros = is_finite & (mine == 0) & (theirs == 0)
+        np.testing.assert_array_equal(np.signbit(mine[zeros]), np.signbit(theirs[zeros]))
+
+
+def assert_within_four_ulp(got, exact):
+    limits = np.finfo(got.dtype)
+    in_range = abs(exact) < limits.max
+    errors = abs(got - exact) / np.spacing(abs(exact).astype(limits.dtype))
+    assert errors[in_range].max() < 4
+
+
+def test_power_with_a_large_logarithm():
+    rng = np.random.default_rng(0)
+    z, w = joined(*rng.normal(size=(2, 2, 200)))
+    z[:100] *= 10 ** rng.uniform(-100, 100, 100)
+    w[100:] *= 30
+    with mpmath.workprec(200):
+        for base, exponent, got in zip(z, w, tenfold.compile(np.power)(z, w), strict=True):
+            exact = mpmath.mpc(base) ** mpmath.mpc(exponent)
+            assert abs(exact - mpmath.mpc(got)) < 4 * np.spacing(float(abs(exact)))
+
+
+def test_constant_exponents():
+    z = np.append(whole(30), 0)
+    check(lambda z: (z**0, z**1, z**2, z**3, z**7, z**5.0), z)
+    check(lambda z: (z**-1, z**-3, z**0.5), z, ulps=4)

@@ -4,6 +4,7 @@ import itertools
 
 import mpmath
 import numpy as np
+import scipy.special
 
 # The ranges in which a function changes method or is least accurate.
 RANGES = {
@@ -21,6 +22,10 @@ RANGES = {
     "arccosh": [(1, 1.001), (1, 1.2), (1, 100)],
     "arctanh": [(-1, 1), (0, 0.001), (0.1, 0.3), (0.999, 1)],
     "cbrt": [(-8, 8)],
+    "erf": [(-1, 1), (0.9, 1.3), (-6.5, 6.5)],
+    "erfc": [(-1, 1), (0, 0.1), (-6, 11), (9, 28)],
+    "expit": [(-1, 1), (-40, 40), (-110, -80), (-750, -700)],
+    "logit": [(0, 1), (0.49999, 0.50001), (0.25, 0.75), (0.999, 1)],
 }
 RANGES |= dict.fromkeys(["log2", "log10"], RANGES["log"])
 RANGES |= dict.fromkeys(["cos", "tan"], RANGES["sin"])
@@ -43,7 +48,7 @@ def numpy_function(name):
     if name.startswith("frexp"):
         index = 0 if name == "frexp_mantissa" else 1
         return lambda x: np.frexp(x)[index]
-    return getattr(np, name)
+    return getattr(np, name, None) or getattr(scipy.special, name)
 
 
 def special_values(dtype):
@@ -142,8 +147,10 @@ def near_right_angles(dtype):
     return np.array(angles, dtype)
 
 
-def has_oracle(dtype):
-    """Whether NumPy has a type wide enough to measure errors in `dtype`."""
+def has_oracle(name, dtype):
+    """Whether the function takes a type wide enough to measure errors in `dtype`."""
+    if name.startswith("erf"):
+        return dtype == np.float32
     return np.finfo(_wider(dtype)).nmant >= np.finfo(dtype).nmant + 10
 
 
@@ -151,6 +158,7 @@ def mpmath_errors(name, arguments, results):
     """`ulp_errors` where there is no wider type. It is slow, so give it a few hundred results."""
     with np.errstate(all="ignore"):
         rough = numpy_function(name)(*arguments)
+        rough = np.where((rough == 0) & (results != 0), results, rough)  # SciPy underflows early
         scales = abs(rough)
         if name.startswith("logaddexp"):
             scales = np.maximum(scales, _logaddexp_error_scale(name, *arguments))
@@ -171,6 +179,8 @@ def mpmath_errors(name, arguments, results):
 _MPMATH = {
     "cbrt": lambda x: mpmath.sign(x) * mpmath.cbrt(abs(x)),
     "exp2": lambda x: 2**x,
+    "expit": lambda x: 1 / (1 + mpmath.exp(-x)),
+    "logit": lambda x: mpmath.log(x / (1 - x)),
     "log2": lambda x: mpmath.log(x, 2),
     "logaddexp": lambda x, y: max(x, y) + mpmath.log1p(mpmath.exp(-abs(x - y))),
     "logaddexp2": lambda x, y: max(x, y) + mpmath.log1p(2 ** -abs(x - y)) / mpmath.ln2,

@@ -28,7 +28,7 @@ def compiled(name):
         return tenfold.compile(lambda x: np.frexp(x)[0])
     if name == "frexp_exponent":
         return tenfold.compile(lambda x: np.frexp(x)[1])
-    ufunc = getattr(np, name)
+    ufunc = numpy_function(name)
     return tenfold.compile((lambda x: ufunc(x)) if ufunc.nin == 1 else (lambda x, y: ufunc(x, y)))
 
 
@@ -53,7 +53,7 @@ def assert_exact(name, dtype, *arguments, expected):
 
 @pytest.mark.parametrize("name", APPROXIMATE)
 def test_within_two_ulp(name, dtype):
-    count, measure = (5000, ulp_errors) if has_oracle(dtype) else (100, mpmath_errors)
+    count, measure = (5000, ulp_errors) if has_oracle(name, dtype) else (100, mpmath_errors)
     arguments = hard_arguments(name, dtype, count)
     errors = measure(name, arguments, compiled(name)(*arguments))
     worst = errors.argmax()
@@ -114,12 +114,12 @@ def test_whole_roots_are_exact(dtype):
     assert_exact("hypot", dtype, 3 * roots, 4 * roots, expected=5 * abs(roots))
 
 
-@pytest.mark.parametrize("name", ["exp", "cos", "cosh"])
+@pytest.mark.parametrize("name", ["exp", "cos", "cosh", "erfc"])
 def test_exactly_one_at_zero(name, dtype):
     assert_exact(name, dtype, [0.0, -0.0, 1e-20], expected=[1, 1, 1])
 
 
-@pytest.mark.parametrize("name", ["sin", "cos", "tanh"])
+@pytest.mark.parametrize("name", ["sin", "cos", "tanh", "erf", "expit"])
 def test_never_beyond_one(name, dtype):
     x = np.concatenate([np.linspace(-25, 25, 100_001), np.arange(1000) * np.pi / 2]).astype(dtype)
     assert abs(compiled(name)(x)).max() == 1

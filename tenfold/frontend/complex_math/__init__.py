@@ -6,8 +6,9 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from tenfold.frontend.complex_math import arithmetic, exponential, inverse
+from tenfold.frontend.complex_math import arithmetic, exponential, inverse, power
 from tenfold.frontend.terms import ComplexTerm, Term, apply, constant
+from tenfold.frontend.trace import refuse
 
 Formula = Callable[..., Term]
 
@@ -47,8 +48,6 @@ _WIDENED: dict[str, Formula] = {
     "arcsinh": _turned(inverse.arcsin),
     "arccosh": inverse.arccosh,
     "arctanh": inverse.arctanh,
-    "power": exponential.power,
-    "float_power": exponential.power,
 }
 
 COMPLEX_FORMULAS: dict[str, Formula] = {
@@ -62,6 +61,8 @@ COMPLEX_FORMULAS: dict[str, Formula] = {
     "sign": arithmetic.sign,
     "sqrt": arithmetic.sqrt,
     "exp": exponential.exp,
+    "power": power.power,
+    "float_power": power.power,
     "equal": lambda z, w: (z.real == w.real) & (z.imag == w.imag),
     "not_equal": lambda z, w: (z.real != w.real) | (z.imag != w.imag),
     "less": lambda z, w: arithmetic.precedes(z, w, z.imag < w.imag),
@@ -90,5 +91,5 @@ def apply_complex(name: str, dtype: np.dtype, operands: Sequence[Term | complex]
         assert isinstance(operands[0], Term)
         return arithmetic.choose(operands[0], *map(converted, operands[1:]))
     if name not in COMPLEX_FORMULAS:
-        raise TypeError(f"ufunc '{name}' not supported for complex input")
+        refuse(f"`{name}` is not supported on complex numbers", "Call it outside the function.")
     return COMPLEX_FORMULAS[name](*map(converted, operands))

@@ -1,28 +1,19 @@
-"""Complex exponentials, logarithms and powers. All but `exp` are for complex128 only."""
+"""Complex exponentials and logarithms. All but `exp` are for complex128 only."""
 
 from __future__ import annotations
 
-import math
-
 import numpy as np
 
-from tenfold.frontend.complex_math.arithmetic import (
-    choose,
-    divide,
-    multiply,
-    rescaled,
-    with_sign,
-)
+from tenfold.frontend.complex_math.arithmetic import multiply, rescaled, with_sign
+from tenfold.frontend.complex_math.pairs import Pair
 from tenfold.frontend.terms import ComplexTerm, Term, apply, select
+from tenfold.jit.math.coefficients import LN2
 
-LOG_2 = math.log(2)
-_LOG_2_TAIL = 2.3190468138462996e-17  # log(2) - LOG_2
-
-# NumPy multiplies out the powers with a whole exponent below this.
-_MAX_MULTIPLIED_EXPONENT = 100
+# Just below where each function overflows, by the size of the float.
+_LIMITS = {("exp", 4): 88.7228, ("exp", 8): 709.7827, ("exp2", 8): 1023.9999}
 
 
-def _direction(angle: Term) -> ComplexTerm:
+def direction_of(angle: Term) -> ComplexTerm:
     return ComplexTerm(apply("cos", angle), apply("sin", angle))
 
 
@@ -35,9 +26,9 @@ def _times(size: Term, factor: Term) -> Term:
     return size * factor
 
 
-def _polar(function: str, limit: float, x: Term, direction: ComplexTerm) -> ComplexTerm:
-    """function(x) * direction. Past `limit` the first overflows, but a part may still be finite."""
-    is_huge = x > limit
+def polar(function: str, x: Term, direction: ComplexTerm) -> ComplexTerm:
+    """function(x) * direction. Where the first overflows, a part may still be finite."""
+    is_huge = x > _LIMITS[function, x.dtype.itemsize]
     size = apply(function, select(is_huge, x * 0.5, x))
     again = select(is_huge, size, 1)
     cosine, sine = (select((x == -np.inf) & (part != part), 1, part) for part in direction.parts)
@@ -46,29 +37,19 @@ def _polar(function: str, limit: float, x: Term, direction: ComplexTerm) -> Comp
 
 
 def exp(z: ComplexTerm) -> ComplexTerm:
-    limit = math.log(np.finfo(z.real.dtype).max) - 1e-5
-    return _polar("exp", limit, z.real, _direction(z.imag))
-
-
-def _halves(x: Term) -> tuple[Term, Term]:
-    """Two floats that add up to x, short enough for their products to be all but exact."""
-    high = (x.bitcast(np.int64) & -(1 << 27)).bitcast(np.float64)
-    return high, x - high
+    return polar("exp", z.real, direction_of(z.imag))
 
 
 def exp2(z: ComplexTerm) -> ComplexTerm:
     """The angle y log(2) is kept in two floats, since its error is the result's."""
-    y = z.imag
-    angle = y * LOG_2
-    (a, b), (c, d) = _halves(y), _halves(y.like(LOG_2))
-    rest = (a * c - angle) + a * d + b * c + b * d + y * _LOG_2_TAIL
-    direction = multiply(_direction(angle), _direction(select(y == 0, y, rest)))
-    return _polar("exp2", 1024 - 1e-9, z.real, direction)
+    angle = Pair.constant(LN2[64], z.imag) * z.imag
+    rest = direction_of(select(z.imag == 0, z.imag, angle.low))
+    return polar("exp2", z.real, multiply(direction_of(angle.high), rest))
 
 
 def expm1(z: ComplexTerm) -> ComplexTerm:
     x, y = z.parts
-    whole, (cosine, sine) = exp(z), _direction(y).parts
+    whole, (cosine, sine) = exp(z), direction_of(y).parts
     versine = select(cosine > 0.5, sine * sine / (1 + cosine), 1 - cosine)
     near_zero = apply("expm1", x) * cosine - versine
     return ComplexTerm(select((abs(x) < 1) & (cosine > 0), near_zero, whole.real - 1), whole.imag)
@@ -105,7 +86,7 @@ def _hyperbolic(z: ComplexTerm, real: str, imag: str) -> ComplexTerm:
     is_huge = abs(x) > 710.47  # then both are 2 cosh(x / 2)^2, up to their signs
     argument = select(is_huge, x * 0.5, x)
     again = select(is_huge, apply("cosh", argument) * 2, 1)
-    cosine, sine = _direction(y).parts
+    cosine, sine = direction_of(y).parts
     cosine = select((abs(x) == np.inf) & (cosine != cosine), 1, cosine)
     parts = (_times(apply(real, argument), cosine), _times(apply(imag, argument), sine))
     return ComplexTerm(*parts).map(lambda part: _times(again, part))
@@ -128,37 +109,3 @@ def tanh(z: ComplexTerm) -> ComplexTerm:
     product = a * b
     imag = b * sech_squared / (1 + product * product)
     return ComplexTerm(select(x == 0, x, a + product * imag), select(y == 0, y, imag))
-
-
-def _whole_power(z: ComplexTerm, count: int) -> ComplexTerm:
-    if count == 1:
-        return z
-    half = _whole_power(multiply(z, z), count // 2)
-    return multiply(z, half) if count % 2 else half
-
-
-def _power_by_bits(z: ComplexTerm, count: Term) -> ComplexTerm:
-    """z to a whole power that is only known at run time."""
-    result, square = z, z
-    for bit in range(1, _MAX_MULTIPLIED_EXPONENT.bit_length()):
-        square = multiply(square, square)
-        longer = choose((count & ((1 << bit) - 1)) == 0, square, multiply(result, square))
-        result = choose((count & (1 << bit)) != 0, longer, result)
-    return result
-
-
-def power(z: ComplexTerm, w: ComplexTerm) -> ComplexTerm:
-    one = ComplexTerm(z.real.like(1), 0)
-    if (number := w.constant) is None:
-        is_whole = (w.imag == 0) & (apply("rint", w.real) == w.real)
-        is_whole &= abs(w.real) < _MAX_MULTIPLIED_EXPONENT
-        product = _power_by_bits(z, select(is_whole, abs(w.real), 0).astype(np.int64))
-        product = choose(w.real < 0, divide(one, product), product)
-        result = choose(is_whole, product, exp(multiply(w, log(z))))
-    elif number in range(1 - _MAX_MULTIPLIED_EXPONENT, _MAX_MULTIPLIED_EXPONENT):
-        result = _whole_power(z, abs(int(number.real)) or 1)
-        result = divide(one, result) if number.real < 0 else result
-    else:
-        result = exp(multiply(w, log(z)))
-    of_zero = select(w.real > 0, w.real.like(0), np.nan)
-    return choose(w == 0, one, choose(z == 0, ComplexTerm(of_zero, of_zero), result))

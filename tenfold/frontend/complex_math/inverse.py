@@ -10,7 +10,7 @@ import math
 import numpy as np
 
 from tenfold.frontend.complex_math.arithmetic import with_sign
-from tenfold.frontend.complex_math.exponential import LOG_2, log_of_modulus
+from tenfold.frontend.complex_math.exponential import log_of_modulus
 from tenfold.frontend.terms import ComplexTerm, Term, apply, select
 
 # Past these, 1 is lost beside a number or that number beside 1, but its square is still in range.
@@ -38,7 +38,7 @@ def _ellipse(z: ComplexTerm) -> tuple[Term, Term]:
 
     side = select(_is_huge(z), y, root(x, x > 1))
     height = apply("arcsinh", root(x.like(1), x < 1))
-    return side, select(_is_huge(z), log_of_modulus(z) + LOG_2, height)
+    return side, select(_is_huge(z), log_of_modulus(z) + math.log(2), height)
 
 
 def arcsin(z: ComplexTerm) -> ComplexTerm:
@@ -63,7 +63,7 @@ def arctanh(z: ComplexTerm) -> ComplexTerm:
     x, y = abs(z.real), abs(z.imag)
     gap = 1 - x
     real = apply("log1p", 4 * x / (gap * gap + y * y)) * 0.25
-    real = select((x == 1) & (y < _TINY), (LOG_2 - apply("log", y)) * 0.5, real)
+    real = select((x == 1) & (y < _TINY), (math.log(2) - apply("log", y)) * 0.5, real)
     imag = apply("arctan2", y + y, gap * (1 + x) - y * y) * 0.5
 
     # Far away it is 1 / z + i pi / 2. Halving keeps the modulus finite.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable
 from functools import partial
 from typing import Any, TypeVar
@@ -13,6 +14,8 @@ F = TypeVar("F", bound=Implementation)
 
 IMPLEMENTATIONS: dict[object, Implementation] = {}
 _EVEN_ON_CONSTANTS: set[object] = set()
+
+SCIPY_UFUNCS = ("erf", "erfc", "expit", "logit")
 
 
 def implements(*functions: object, even_on_constants: bool = False) -> Callable[[F], F]:
@@ -35,4 +38,12 @@ def find(function: object, *, on_constants: bool = False) -> Implementation | No
         return None
     if isinstance(function, type) and issubclass(function, np.generic):
         return partial(IMPLEMENTATIONS[np.generic], function)
+    if isinstance(function, np.ufunc) and _is_scipy_s(function):
+        return partial(IMPLEMENTATIONS[SCIPY_UFUNCS], function)
     return IMPLEMENTATIONS.get(function)
+
+
+def _is_scipy_s(ufunc: np.ufunc) -> bool:
+    """SciPy is never imported here: whoever calls it has done that."""
+    name = ufunc.__name__
+    return name in SCIPY_UFUNCS and getattr(sys.modules.get("scipy.special"), name, None) is ufunc

@@ -22,7 +22,7 @@ from tenfold.frontend.numpy.operands import (
     supported,
     term_in,
 )
-from tenfold.frontend.numpy.registry import implements
+from tenfold.frontend.numpy.registry import SCIPY_UFUNCS, implements
 from tenfold.frontend.terms import Term, common_shape, constant, select
 from tenfold.frontend.trace import refuse
 from tenfold.frontend.traced import Method, TracedArray
@@ -129,6 +129,7 @@ def _compute(
 
 for _ufunc in UFUNCS.values():
     implements(_ufunc)(partial(call_ufunc, _ufunc))
+implements(SCIPY_UFUNCS)(call_ufunc)
 
 
 @implements(np.where)

@@ -14,6 +14,7 @@ from tenfold.jit.math.logarithm import log, log1p, log2, log10, logaddexp, logad
 from tenfold.jit.math.power import power
 from tenfold.jit.math.representation import frexp_exponent, frexp_mantissa, ldexp
 from tenfold.jit.math.roots import cbrt, hypot
+from tenfold.jit.math.special import erf, erfc, expit, logit
 from tenfold.jit.math.trigonometric import cos, sin, tan
 from tenfold.jit.values import Value
 
@@ -22,11 +23,12 @@ _FAMILIES: list[list[Callable[..., Value]]] = [
     [log, log2, log10, log1p, logaddexp, logaddexp2],
     [sin, cos, tan, arcsin, arccos, arctan, arctan2],
     [sinh, cosh, tanh, arcsinh, arccosh, arctanh],
+    [erf, erfc, expit, logit],
     [fmod, remainder, floor_divide],
     [ldexp, frexp_mantissa, frexp_exponent],
 ]
 
-# Keyed by the name of NumPy's ufunc; frexp has an entry for each of its results.
+# Keyed by the name of NumPy's or SciPy's ufunc; frexp has an entry for each of its results.
 FUNCTIONS: dict[str, Callable[..., Value]] = {
     function.__name__: function for family in _FAMILIES for function in family
 }
