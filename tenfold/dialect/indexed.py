@@ -13,6 +13,7 @@ from xdsl.dialects.builtin import MemRefType, StringAttr, TensorType, VectorType
 from xdsl.ir import Attribute, SSAValue
 from xdsl.irdl import (
     IRDLOperation,
+    base,
     irdl_op_definition,
     operand_def,
     opt_prop_def,
@@ -70,8 +71,8 @@ class GatherOp(IRDLOperation):
 
     name = "tenfold.gather"
     reference = operand_def(MemRefType)
-    indices = var_operand_def(TensorType | VectorType)
-    result = result_def(TensorType | VectorType)
+    indices = var_operand_def(base(TensorType) | base(VectorType))
+    result = result_def(base(TensorType) | base(VectorType))
     traits = traits_def(MemoryReadEffect())
 
     @classmethod

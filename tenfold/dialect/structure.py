@@ -12,6 +12,7 @@ from xdsl.interfaces import HasFolderInterface
 from xdsl.ir import Attribute, SSAValue
 from xdsl.irdl import (
     IRDLOperation,
+    base,
     irdl_op_definition,
     operand_def,
     prop_def,
@@ -151,7 +152,7 @@ class IotaOp(IRDLOperation):
 
     name = "tenfold.iota"
     axis = prop_def(IntAttr)
-    result = result_def(TensorType | VectorType)
+    result = result_def(base(TensorType) | base(VectorType))
     traits = traits_def(Pure())
 
     @classmethod

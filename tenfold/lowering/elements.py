@@ -54,6 +54,12 @@ def address_in(reference: SSAValue, point: Sequence[Address]) -> Address:
     return Address.sum(zip(strides, point, strict=True), layout.offset)
 
 
+def _beneath_views(value: SSAValue, point: Point) -> tuple[SSAValue, Point]:
+    while isinstance(view := value.owner, View):
+        value, point = view.input, _beneath(view, point)
+    return value, point
+
+
 def _beneath(view: View, point: Point) -> Point:
     if isinstance(view, ReindexOp):
         return tuple(Address.sum(zip(row, point, strict=False), row[-1]) for row in view.rows)
@@ -94,8 +100,7 @@ class Body:
         return answer  # type: ignore[return-value]
 
     def _element(self, value: SSAValue, point: Point) -> Steps:
-        while isinstance(value.owner, View):
-            value, point = value.owner.input, _beneath(value.owner, point)
+        value, point = _beneath_views(value, point)
         if not is_tensor(value):
             return value
         if (value, point) not in self._elements:
@@ -132,9 +137,7 @@ class Body:
     def _indices(self, op: GatherOp | ScatterOp, point: Point, found: list[Address]) -> Steps:
         """An iota that stays in range is linear, and so needs no load of its own per lane."""
         for index, extent in zip(op.indices, shape_of(op.reference.type), strict=True):
-            source, at = index, point
-            while isinstance(source.owner, View):
-                source, at = source.owner.input, _beneath(source.owner, at)
+            source, at = _beneath_views(index, point)
             iota = source.owner
             if isinstance(iota, IotaOp) and shape_of(source.type)[iota.axis.data] <= extent:
                 found.append(at[iota.axis.data])

@@ -111,7 +111,7 @@ class _Nest:
             indices = self._mapped(list(_dimensions(op.address)))
             if not isinstance(op, StoreOp):
                 return [loops.load(cursor, view, indices)]
-            loops.store(cursor, *self._mapped([op.value]), view, indices)
+            loops.store(cursor, self._values.get(op.value, op.value), view, indices)
             return ()
         if isinstance(op, ElementwiseOp):
             return [loops.compute(cursor, op.PRIMITIVE.name, *self._mapped(op.operands))]

@@ -28,6 +28,7 @@ from tenfold.dialect.values import CastOp
 from tenfold.lowering.aliasing import Aliasing
 from tenfold.lowering.function_pass import FunctionPass
 from tenfold.lowering.loops import cost_of
+from tenfold.lowering.pressure import holding_too_much
 from tenfold.lowering.tensors import View, is_tensor, memory_orders, repeats_operand, users_of
 
 # A read is taken to conflict with the write after this many that it does not, to stay linear.
@@ -107,6 +108,7 @@ class _Choice:
         for op in self.producers:
             self._choose(op)
         self._store_shared()
+        self.stored |= holding_too_much(ops, self.stored)
 
     def _note_users(self, op: Operation) -> None:
         users = users_of(op)

@@ -86,3 +86,47 @@ func.func @cycle() {
   %v = tenfold.view %v : memref<8xf32> -> memref<8xf32>
   return
 }
+
+// -----
+// CHECK: the indices reach outside tensor<8xf32>
+func.func @slice_past_the_end(%x: tensor<8xf32>) {
+  %y = tenfold.reindex %x [2 * d0 + 2] : tensor<8xf32> -> tensor<4xf32>
+  return
+}
+
+// -----
+// CHECK: but not by subtract
+func.func @order_would_matter(%x: tensor<8xf32>) {
+  %y = tenfold.reduce subtract %x [0] : tensor<8xf32>
+  return
+}
+
+// -----
+// CHECK: [1] are not axes of tensor<8xf32>
+func.func @no_such_axis(%x: tensor<8xf32>) {
+  %y = tenfold.scan add %x [1] : tensor<8xf32>
+  return
+}
+
+// -----
+// CHECK: the right operand is tensor<5x2xf32>, but must be tensor<4x2xf32>
+func.func @inner_extents_differ(%a: tensor<3x4xf32>, %b: tensor<5x2xf32>) {
+  %c = tenfold.matmul %a, %b : tensor<3x4xf32>, tensor<5x2xf32> -> tensor<3x2xf32>
+  return
+}
+
+// -----
+// CHECK: expected an index for each axis of memref<4x8xf32>
+func.func @too_few_indices(%x: memref<4x8xf32>, %i: tensor<9xi64>) {
+  %y = tenfold.gather %x[%i] : memref<4x8xf32> -> tensor<9xf32>
+  return
+}
+
+// -----
+// CHECK: a fold needs a combiner and a yielded value for each result
+func.func @yield_without_combiner(%a: f32) {
+  %s = tenfold.kernel (%i) in (8) {
+    tenfold.yield %a : f32
+  }
+  return
+}

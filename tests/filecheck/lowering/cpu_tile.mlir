@@ -33,3 +33,30 @@ func.func @rows_move_inside_for_a_transposed_operand(%x: memref<?xf32>, %y: memr
   }
   return
 }
+
+// CHECK-LABEL: @a_row_s_fold_is_the_vector_axis
+// CHECK:       } {tenfold.fold = ["add"], tenfold.lanes = 64 : i64}
+func.func @a_row_s_fold_is_the_vector_axis(%x: memref<?xf32>, %y: memref<?xf32>, %n: index, %m: index) {
+  tenfold.kernel (%i) in (%n) {
+    %s = tenfold.kernel add (%j) in (%m) {
+      %a = tenfold.load %x[%m * %i + %j] : memref<?xf32>
+      tenfold.yield %a : f32
+    }
+    tenfold.store %s, %y[%i] : memref<?xf32>
+  }
+  return
+}
+
+// CHECK-LABEL: @a_column_s_fold_is_not
+// CHECK:       } {tenfold.fold = ["add"]}
+// CHECK:       } {tenfold.lanes = 64 : i64}
+func.func @a_column_s_fold_is_not(%x: memref<?xf32>, %y: memref<?xf32>, %n: index, %m: index) {
+  tenfold.kernel (%i) in (%n) {
+    %s = tenfold.kernel add (%j) in (%m) {
+      %a = tenfold.load %x[%i + %n * %j] : memref<?xf32>
+      tenfold.yield %a : f32
+    }
+    tenfold.store %s, %y[%i] : memref<?xf32>
+  }
+  return
+}

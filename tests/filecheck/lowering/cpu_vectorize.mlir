@@ -29,3 +29,20 @@ func.func @unused_lanes_pass_a_check(%x: memref<?xi1>, %n: index) {
   }
   return
 }
+
+// CHECK-LABEL: @unused_lanes_do_not_join_a_fold
+// CHECK:       scf.for %{{\w+}} = %whole to %m step %c32 iter_args(%[[OLD:\w+]] =
+// CHECK:         %[[NEW:\w+]] = tenfold.maximum %[[OLD]]
+// CHECK:         %[[USED:\w+]] = vector.create_mask
+// CHECK-NEXT:    tenfold.select %[[USED]], %[[NEW]], %[[OLD]]
+// CHECK:       tenfold.reduce maximum %{{\w+}} [0] : vector<32xf32>
+func.func @unused_lanes_do_not_join_a_fold(%x: memref<?xf32>, %y: memref<?xf32>, %n: index, %m: index) {
+  tenfold.kernel () in () {
+    %s = tenfold.kernel maximum (%j) in (%m) {
+      %a = tenfold.load %x[%j] : memref<?xf32>
+      tenfold.yield %a : f32
+    }
+    tenfold.store %s, %y[0] : memref<?xf32>
+  }
+  return
+}

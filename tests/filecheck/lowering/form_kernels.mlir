@@ -1,4 +1,4 @@
-// RUN: tenfold-opt %s -p tenfold-form-kernels | filecheck %s
+// RUN: tenfold-opt %s -p tenfold-form-kernels,tenfold-order-axes | filecheck %s
 
 // CHECK-LABEL: @broadcasts_and_views_become_addresses
 // CHECK-NEXT:  tenfold.kernel (%i, %j) in (4, 8) {
@@ -25,5 +25,58 @@ func.func @a_check_stays_after_an_earlier_write(%x: memref<8xf32>, %s: f32, %ok:
   %a = tenfold.broadcast %s : f32 -> tensor<8xf32>
   tenfold.write %a, %x : memref<8xf32>
   tenfold.check %ok else ValueError "bad" : i1
+  return
+}
+
+// CHECK-LABEL: @a_view_of_a_value_moves_into_the_load
+// CHECK-NEXT:  tenfold.kernel (%i) in (8) {
+// CHECK-NEXT:    %[[TOP:\w+]] = tenfold.kernel maximum (%j) in (9) {
+// CHECK-NEXT:      tenfold.load %x[%i + -8 * %j + 64]
+// CHECK-NEXT:      %[[E:\w+]] = tenfold.exp
+// CHECK-NEXT:      tenfold.yield %[[E]]
+// CHECK:         tenfold.store %[[TOP]], %y[%i]
+func.func @a_view_of_a_value_moves_into_the_load(%x: memref<9x8xf32>, %y: memref<8xf32>) {
+  %a = tenfold.read %x : memref<9x8xf32>
+  %e = tenfold.exp %a : tensor<9x8xf32>
+  %t = tenfold.reindex %e [-1 * d1 + 8, d0] : tensor<9x8xf32> -> tensor<8x9xf32>
+  %m = tenfold.reduce maximum %t [1] : tensor<8x9xf32>
+  tenfold.write %m, %y : memref<8xf32>
+  return
+}
+
+// CHECK-LABEL: @a_tiny_reduction_is_written_out
+// CHECK:         tenfold.load %x[2 * %i]
+// CHECK-NEXT:    tenfold.load %x[2 * %i + 1]
+// CHECK-NEXT:    tenfold.maximum
+func.func @a_tiny_reduction_is_written_out(%x: memref<9x2xf32>, %y: memref<9xf32>) {
+  %a = tenfold.read %x : memref<9x2xf32>
+  %m = tenfold.reduce maximum %a [1] : tensor<9x2xf32>
+  tenfold.write %m, %y : memref<9xf32>
+  return
+}
+
+// CHECK-LABEL: @only_a_scan_s_own_axis_is_sequential
+// CHECK-NEXT:  tenfold.kernel (%i) in (8) {
+// CHECK-NEXT:    tenfold.kernel sequential (%j) in (9) {
+// CHECK:           tenfold.running add
+func.func @only_a_scan_s_own_axis_is_sequential(%x: memref<9x8xf32>, %y: memref<9x8xf32>) {
+  %a = tenfold.read %x : memref<9x8xf32>
+  %s = tenfold.scan add %a [0] : tensor<9x8xf32>
+  tenfold.write %s, %y : memref<9x8xf32>
+  return
+}
+
+// Rows may collide, so they go in order; the columns of a row cannot.
+// CHECK-LABEL: @scattered_rows
+// CHECK-NEXT:  tenfold.kernel (%i) in (8) {
+// CHECK-NEXT:    tenfold.kernel sequential (%j) in (20) {
+// CHECK:           %[[ROW:\w+]] = tenfold.clamp %{{\w+}} below 5
+// CHECK-NEXT:      tenfold.load %x[8 * %[[ROW]] + %i]
+func.func @scattered_rows(%x: memref<5x8xf32>, %rows: memref<20x1xi64>, %s: f32) {
+  %r = tenfold.read %rows : memref<20x1xi64>
+  %i = tenfold.broadcast %r : tensor<20x1xi64> -> tensor<20x8xi64>
+  %j = tenfold.iota 1 : tensor<20x8xi64>
+  %v = tenfold.broadcast %s : f32 -> tensor<20x8xf32>
+  tenfold.scatter add %v, %x[%i, %j] : memref<5x8xf32> -> tensor<20x8xf32>
   return
 }

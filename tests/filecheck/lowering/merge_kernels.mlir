@@ -64,3 +64,44 @@ func.func @an_argument_is_not_written_before_a_check_ends(%x: memref<8xi1>) {
   }
   return
 }
+
+// CHECK-LABEL: @a_row_s_sum_and_its_use_share_the_outer_axis
+// CHECK-NEXT:  tenfold.kernel (%i) in (9) {
+// CHECK-NEXT:    %[[SUM:\w+]] = tenfold.kernel add
+// CHECK:         tenfold.kernel (%{{\w+}}) in (8) {
+// CHECK-NEXT:      tenfold.store %[[SUM]], %x
+func.func @a_row_s_sum_and_its_use_share_the_outer_axis(%x: memref<72xf32>) {
+  %t = tenfold.alloc : memref<9xf32>
+  tenfold.kernel (%i) in (9) {
+    %s = tenfold.kernel add (%j) in (8) {
+      %a = tenfold.load %x[8 * %i + %j] : memref<72xf32>
+      tenfold.yield %a : f32
+    }
+    tenfold.store %s, %t[%i] : memref<9xf32>
+  }
+  tenfold.kernel (%i, %j) in (9, 8) {
+    %s = tenfold.load %t[%i] : memref<9xf32>
+    tenfold.store %s, %x[8 * %i + %j] : memref<72xf32>
+  }
+  return
+}
+
+// The same by columns may be fused, but should not: it would stride across memory.
+// CHECK-LABEL: @columns_stay_apart
+// CHECK:       tenfold.kernel (%i) in (8)
+// CHECK:       tenfold.kernel (%{{\w+}}, %{{\w+}}) in (9, 8)
+func.func @columns_stay_apart(%x: memref<72xf32>) {
+  %t = tenfold.alloc : memref<8xf32>
+  tenfold.kernel (%i) in (8) {
+    %s = tenfold.kernel add (%j) in (9) {
+      %a = tenfold.load %x[%i + 8 * %j] : memref<72xf32>
+      tenfold.yield %a : f32
+    }
+    tenfold.store %s, %t[%i] : memref<8xf32>
+  }
+  tenfold.kernel (%i, %j) in (9, 8) {
+    %s = tenfold.load %t[%j] : memref<8xf32>
+    tenfold.store %s, %x[8 * %i + %j] : memref<72xf32>
+  }
+  return
+}

@@ -65,3 +65,30 @@ func.func @shared_work_is_done_once(%x: memref<8xf32>) -> (tensor<8xf32>, tensor
   %c = tenfold.cos %e : tensor<8xf32>
   return %b, %c : tensor<8xf32>, tensor<8xf32>
 }
+
+// CHECK-LABEL: @a_sum_is_stored_before_it_is_broadcast
+// CHECK:       %[[SUM:\w+]] = tenfold.reduce
+// CHECK-NEXT:  %[[TMP:\w+]] = tenfold.alloc : memref<8xf32>
+// CHECK-NEXT:  tenfold.write %[[SUM]], %[[TMP]]
+func.func @a_sum_is_stored_before_it_is_broadcast(%x: memref<9x8xf32>) -> tensor<9x8xf32> {
+  %a = tenfold.read %x : memref<9x8xf32>
+  %s = tenfold.reduce add %a [0] : tensor<9x8xf32>
+  %b = tenfold.broadcast %s : tensor<8xf32> -> tensor<9x8xf32>
+  return %b : tensor<9x8xf32>
+}
+
+// CHECK-LABEL: @cheap_work_is_repeated_and_costly_work_is_not
+// CHECK:       tenfold.negative
+// CHECK-NEXT:  tenfold.exp
+// CHECK-NEXT:  tenfold.alloc : memref<9xf32>
+func.func @cheap_work_is_repeated_and_costly_work_is_not(%x: memref<9xf32>) -> tensor<8xf32> {
+  %a = tenfold.read %x : memref<9xf32>
+  %n = tenfold.negative %a : tensor<9xf32>
+  %e = tenfold.exp %n : tensor<9xf32>
+  %b = tenfold.reindex %n [d0 + 1] : tensor<9xf32> -> tensor<8xf32>
+  %c = tenfold.reindex %e [d0 + 1] : tensor<9xf32> -> tensor<8xf32>
+  %d = tenfold.reindex %e [d0] : tensor<9xf32> -> tensor<8xf32>
+  %f = tenfold.add %b, %c : tensor<8xf32>
+  %g = tenfold.add %f, %d : tensor<8xf32>
+  return %g : tensor<8xf32>
+}

@@ -1,0 +1,62 @@
+"""Finds the values that should be computed early, because waiting would keep memory alive.
+
+A value that is fused into a later sink holds on to every temporary that it reads. NumPy would
+have computed it on the spot, and freed them.
+"""
+
+from __future__ import annotations
+
+import math
+from bisect import bisect_right
+
+from xdsl.ir import Operation, SSAValue
+
+from tenfold.dialect.indexed import GatherOp
+from tenfold.dialect.references import AllocOp, ReadOp, layout_of, root_of
+from tenfold.dialect.structure import MatmulOp, ReduceOp
+from tenfold.dialect.types import shape_of
+from tenfold.lowering.tensors import View, is_tensor, users_of
+
+# Each loop in a kernel has its own code, and a product its own buffers too.
+MAX_LOOPS_IN_EXPRESSION = 4
+
+
+def holding_too_much(ops: list[Operation], stored: set[Operation]) -> set[Operation]:
+    """More values to store, given those that already are."""
+    position = {op: number for number, op in enumerate(ops)}
+    producers = [op for op in ops if op.results and is_tensor(op.results[0])]
+    computed_at: dict[Operation, int] = {}
+    for op in reversed(producers):
+        uses = (computed_at.get(user, position.get(user, 0)) for user in users_of(op))
+        computed_at[op] = position[op] if op in stored else max(uses)
+    allocations = [position[op] for op in ops if op in stored or isinstance(op, AllocOp)]
+
+    more: set[Operation] = set()
+    # For each value, the sizes of the temporaries that it reads, and the loops that it contains.
+    held: dict[SSAValue, dict[SSAValue, int]] = {}
+    loops: dict[SSAValue, set[Operation]] = {}
+    for op in producers:
+        (value,) = op.results
+        size = math.prod(shape_of(value.type))
+        held[value] = {k: n for operand in op.operands for k, n in held.get(operand, {}).items()}
+        loops[value] = set().union(*(loops.get(operand, ()) for operand in op.operands))
+        if isinstance(op, ReadOp | GatherOp) and isinstance(
+            (root := root_of(op.reference)).owner, AllocOp
+        ):
+            held[value][root] = layout_of(root).size
+        elif isinstance(op, ReduceOp | MatmulOp):
+            loops[value].add(op)
+
+        # The last allocation may be the sink's own target, which storing would not avoid.
+        waits = bisect_right(allocations, computed_at[op] - 2) > bisect_right(
+            allocations, position[op]
+        )
+        large = [n for n in held[value].values() if n >= size]
+        frees_memory = len(large) > 1 or (isinstance(op, ReduceOp) and bool(large))
+        if not isinstance(op, View | ReadOp) and (
+            (waits and frees_memory) or len(loops[value]) >= MAX_LOOPS_IN_EXPRESSION
+        ):
+            more.add(op)
+        if op in stored or op in more:
+            held[value], loops[value] = {value: size}, set()
+    return more

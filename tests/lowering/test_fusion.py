@@ -1,0 +1,137 @@
+"""What is fused, what memory it takes, and that sums stay accurate however they are split."""
+
+import math
+import re
+
+import numpy as np
+import pytest
+from comparing import assert_same, check, kernel_count, normal, sample
+
+import tenfold
+
+
+def softmax(x):
+    e = np.exp(x - x.max(axis=-1, keepdims=True))
+    return e / e.sum(axis=-1, keepdims=True)
+
+
+def layer_norm(x, gain, bias):
+    centred = x - x.mean(axis=-1, keepdims=True)
+    return centred / np.sqrt(x.var(axis=-1, keepdims=True) + 1e-5) * gain + bias
+
+
+def stencil(u):
+    return u[:-2, 1:-1] + u[2:, 1:-1] + u[1:-1, :-2] + u[1:-1, 2:] - 4 * u[1:-1, 1:-1]
+
+
+def dense(x, w, b):
+    return np.maximum(x @ w + b, 0)
+
+
+def nearest(points, centres):
+    return np.argmin(((points[:, None] - centres) ** 2).sum(axis=-1), axis=1)
+
+
+def rotary(x, cos, sin):
+    left, right = np.split(x, 2, axis=-1)
+    return np.concatenate((left * cos - right * sin, right * cos + left * sin), axis=-1)
+
+
+def allocations(function, *arguments):
+    """The size of every buffer at the fused stage."""
+    text = tenfold.compile(function).lower(*arguments).ir("fused")
+    shapes = re.findall(r"tenfold.alloc : memref<((?:\d+x)*)", text)
+    return [math.prod(map(int, shape.split("x")[:-1])) for shape in shapes]
+
+
+@pytest.mark.parametrize(
+    ("function", "shapes"),
+    [
+        (softmax, [(50, 70)]),
+        (softmax, [(6, 5, 3)]),
+        (layer_norm, [(4, 30, 70), (70,), (70,)]),
+        (stencil, [(30, 41)]),
+        (dense, [(50, 30), (30, 70), (70,)]),
+        (nearest, [(500, 3), (20, 3)]),
+        (nearest, [(50, 40), (20, 40)]),
+        (rotary, [(3, 9, 40), (9, 20), (9, 20)]),
+        (lambda x, y: np.sum(np.exp(x) * y), [(9, 99), (99,)]),
+    ],
+)
+def test_one_kernel(function, shapes):
+    arguments = [normal(shape, seed=seed) for seed, shape in enumerate(shapes)]
+    assert kernel_count(function, *arguments) == 1
+    np.testing.assert_allclose(
+        tenfold.compile(function)(*arguments), function(*arguments), atol=1e-12
+    )
+
+
+def test_rows_replace_whole_temporaries():
+    assert sorted(allocations(softmax, normal((50, 70)))) == [70, 50 * 70]
+    assert sorted(allocations(nearest, normal((500, 30)), normal((20, 30)))) == [20, 500]
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        lambda total, product: total + product.sum(),
+        lambda total, product: total + softmax(product),
+        lambda total, product: np.cumsum(total + product, axis=0)[::-1],
+    ],
+)
+def test_live_temporaries_do_not_pile_up(step):
+    def function(x, weights):
+        total = 0
+        for w in weights:
+            total = step(total, x @ w)
+        return total
+
+    text = tenfold.compile(function).lower(sample((40, 40)), sample((12, 40, 40))).ir("loops")
+    events = re.findall(r"(?m)^    (?:%\w+ = )?memref.(alloc|dealloc)", text)
+    live = np.cumsum([1 if event == "alloc" else -1 for event in events])
+    assert events.count("alloc") >= 12 and live.max() <= 6
+
+
+@pytest.mark.parametrize(
+    "function",
+    [softmax, lambda x: (x - x.mean(axis=0)) / x.std(), lambda x: x @ x.T, lambda x: x.argmax(1)],
+)
+def test_sizes_share_machine_code(function):
+    compiled = tenfold.compile(function)
+    for shape in [(5, 9), (9, 9), (33, 7), (64, 64), (700, 100), (100, 1000)]:
+        x = normal(shape)
+        np.testing.assert_allclose(compiled(x), function(x), atol=1e-10)
+    assert compiled.cache_info().compiles == 1
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize(
+    ("shape", "axis"),
+    [
+        ((3_000_001,), 0),
+        ((1_000_000, 3), 0),
+        ((20, 100_000), 1),
+        ((2, 400_000, 2), 1),
+        ((900, 3001), None),
+    ],
+)
+def test_sums_are_as_accurate_as_pairwise(dtype, shape, axis):
+    x = np.full(shape, 0.1, dtype)[..., 1:] if axis is None else np.full(shape, 0.1, dtype)
+    count = x.size if axis is None else shape[axis]
+    got = tenfold.compile(lambda x: x.sum(axis=axis))(x)
+    np.testing.assert_allclose(got, float(dtype(0.1)) * count, rtol=6 * np.finfo(dtype).eps)
+
+
+def test_sums_keep_infinities():
+    x = np.ones((3, 5000))
+    x[0, 7], x[1, 7], x[1, 4000], x[2] = np.inf, np.inf, -np.inf, 1e308
+    check(lambda x: (x.sum(axis=1), x[0].sum()), x)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.int16])
+def test_products_of_awkward_sizes(dtype):
+    compiled = tenfold.compile(lambda a, b: (a @ b, b.T @ a.T))
+    for m, k, n in [(5, 5, 5), (7, 257, 17), (193, 31, 257), (400, 513, 129), (49, 9, 600)]:
+        a, b = sample((m, k), dtype), sample((k, n), dtype, seed=1)
+        assert_same(compiled(a, b), (a @ b, b.T @ a.T), zero_signs=False)
+    assert compiled.cache_info().compiles == 1
