@@ -74,7 +74,7 @@ class Results:
             return str(template.format(*map(self._array, arrays)))
         if kind is TracedFloat:
             return f"{self._array(TracedArray.of(value.term))}.item()"
-        if kind is TracedArray:
+        if issubclass(kind, TracedArray):
             name = self._array(value)
             if value.is_scalar:
                 return f"{name}[()]"

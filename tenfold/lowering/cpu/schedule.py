@@ -95,6 +95,9 @@ def is_scattered(op: Operation, axis: scf.ForOp) -> bool:
 
 def _vectorises_better_outside(axis: scf.ForOp) -> bool:
     """Count the accesses in the innermost loops that each choice would make lane by lane."""
+    along = dependents(body_of(axis), index_of(axis))
+    if any(loop.lb in along for loop in loops_in(body_of(axis))):
+        return False  # the blocks of a split fold; lanes cannot run loops of their own
     inside = outside = 0
     for loop in _innermost(body_of(axis)):
         if is_tiny(known_index(loop.ub)):
