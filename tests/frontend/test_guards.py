@@ -294,7 +294,7 @@ class Named:
 @pytest.mark.parametrize(
     "read",
     [
-        lambda a, b: (str(a), repr([a]), format(a)),
+        lambda a, b: (str(a), repr([a]), format(a), str(ValueError(a))),
         lambda a, b: f"{a} {a!r:>30} { {1: (a,)} }",
         lambda a, b: "%s %r" % (a, a),  # noqa: UP031
         lambda a, b: f"{a.level} {b}",
@@ -307,11 +307,22 @@ def test_text_of_objects(cls, read):
 
 @pytest.mark.parametrize("cls", [Setting, types.SimpleNamespace])
 @pytest.mark.parametrize(
-    "read", [lambda a, b: a == b, lambda a, b: a in [b], lambda a, b: {1: [a]} != {1: [b]}]
+    "read",
+    [
+        lambda a, b: a == b,
+        lambda a, b: a in [b],
+        lambda a, b: {1: [a]} != {1: [b]},
+    ],
 )
 def test_equality_of_objects(cls, read):
     a, b = cls(level=1), cls(level=1)
     after_each(lambda x: x * read(a, b), lambda: setattr(a, "level", 2))
+
+
+@pytest.mark.parametrize("read", [lambda a, b: a in {1: b}.values(), lambda a, b: [b].count(a)])
+def test_searching_for_a_namespace(read):
+    a, b = types.SimpleNamespace(level=1), types.SimpleNamespace(level=1)
+    after_each(lambda x: x * read(a, b), lambda: setattr(b, "level", 2))
 
 
 def test_objects_as_keys():
@@ -362,6 +373,23 @@ def enter(manager):
 def test_special_methods(read):
     a = Special(0.0)
     after_each(lambda x, a: x * read(a), lambda: setattr(a, "level", 1.0), arguments=(X, a))
+
+
+def test_methods_from_abstract_classes():
+    class Table(Named, collections.abc.Mapping):
+        def __getitem__(self, key):
+            return {"k": self.level}[key]
+
+        def __iter__(self):
+            yield "k"
+
+        def __len__(self):
+            return 1
+
+    table = Table(1)
+    after_each(
+        lambda x: x * table.get("k") + sum(table.values()), lambda: setattr(table, "level", 2)
+    )
 
 
 def test_descriptors():

@@ -206,7 +206,6 @@ MODEL, RNG, STREAM = types.SimpleNamespace(w=X), np.random.default_rng(0), iter(
         (lambda x: x[: Ordered()], "in <lambda>: `Ordered.__index__`"),
         (lambda x: memoised(x[0]), "`memoised.__wrapped__`"),
         (lambda x: memoised.cache_clear(), "outside"),
-        (lambda x: [MODEL].index(MODEL), "outside"),
         (lambda x: np.vectorize(lambda a: a)(x), "`numpy.vectorize`"),
         (lambda x: setattr(x, "shape", (2, 4)), "the shape of `x`"),
         (lambda x: setattr((x + 1).flags, "writeable", False), "`flags.writeable`"),
@@ -347,16 +346,33 @@ def test_arrays_from_subscripts_can_be_written():
     check(function, X)
 
 
+def test_subclasses_of_built_in_types():
+    class Failure(Exception):
+        def __init__(self, value):
+            super().__init__("failed", value)
+
+    class Items(list):
+        def __add__(self, other):
+            return "added"
+
+    def function(x):
+        items = Items([x])
+        items.append(Failure(x + 1).args)
+        return [0] + items, items + [0], type(next(iter(()), items)) is Items  # noqa: RUF005
+
+    check(function, X)
+
+
 def test_exceptions_hold_real_values():
     @tenfold.compile
     def function(x, s, log):
-        raise ValueError("bad", s, {"value": x * s}, log)
+        raise ValueError("bad", s, {"value": x * s}, log, types.SimpleNamespace(x=x))
 
     for s in (1.5, 2.5):
         with pytest.raises(ValueError) as caught:
             function(X, s, HISTORY)
-        assert_same(caught.value.args, ("bad", s, {"value": X * s}, []))
-        assert caught.value.args[3] is HISTORY
+        assert_same(caught.value.args[:4], ("bad", s, {"value": X * s}, []))
+        assert caught.value.args[3] is HISTORY and caught.value.args[4].x is X
 
 
 @tenfold.compile

@@ -99,7 +99,7 @@ class Calls:
     def _decorated(self, wrapper: Any) -> Any:
         """A library's wrapper, around the hooked copy of the user's function."""
         module = wrapper.__globals__["__name__"]
-        if module == "functools" and "dispatch" in wrapper.__code__.co_freevars:
+        if module == "functools" and hasattr(wrapper, "dispatch"):
             return functools.partial(self._dispatch_on_type, wrapper)
         if module not in _HARMLESS_DECORATORS:
             return self._library.callee(wrapper)

@@ -7,10 +7,7 @@ import contextlib
 import copy
 import dataclasses
 import functools
-import itertools
-import logging
 import operator
-import os
 import types
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
@@ -19,117 +16,27 @@ import numpy as np
 
 from tenfold.frontend.constants import map_leaves
 from tenfold.frontend.dispatch import name_of
-from tenfold.frontend.python.kinds import MEMOISED, NAMESPACES, RANDOM_DRAWS, is_random
+from tenfold.frontend.python.catalogue import (
+    IMPURE_BUILTINS,
+    IMPURE_NUMPY,
+    PURE_MODULES,
+    QUERIES,
+    REPORTING_MODULES,
+    TAKE_FUNCTIONS,
+    USES,
+    is_among,
+    module_of,
+    unbound,
+)
+from tenfold.frontend.python.kinds import MEMOISED, RANDOM_DRAWS, is_random
 from tenfold.frontend.python.opcodes import Use
-from tenfold.frontend.python.operands import without_proxies
+from tenfold.frontend.python.operands import without_proxies, without_proxy
 from tenfold.frontend.python.stand_ins import Opaque, StandIn
 from tenfold.frontend.trace import refuse
-from tenfold.frontend.traced import COMPARISONS, Method, Traced, TracedFloat, dispatch
+from tenfold.frontend.traced import Method, Traced, TracedFloat, dispatch
 
 if TYPE_CHECKING:
     from tenfold.frontend.python.calls import Calls
-
-# The same arguments give the same answer, and nothing else happens.
-_PURE_MODULES = frozenset(
-    [
-        "builtins",
-        "math",
-        "cmath",
-        "operator",
-        "functools",
-        "itertools",
-        "collections",
-        "typing",
-        "types",
-        "enum",
-        "numbers",
-        "abc",
-        "fractions",
-        "decimal",
-        "statistics",
-        "string",
-        "re",
-        "textwrap",
-        "bisect",
-        "contextlib",
-        "dataclasses",
-        "tenfold",
-    ]
-)
-# These run while tracing, and on no later call.
-_REPORTING_MODULES = frozenset({"logging", "warnings", "pprint"})
-_IMPURE_BUILTINS = (open, input, exec, eval, compile, globals, breakpoint, id, dir, __import__)
-_IMPURE_NUMPY = frozenset(
-    [
-        "load",
-        "loadtxt",
-        "genfromtxt",
-        "fromfile",
-        "fromregex",
-        "save",
-        "savez",
-        "savez_compressed",
-        "savetxt",
-        "tofile",
-        "dump",
-        "memmap",
-        "open_memmap",
-        "seterr",
-        "seterrcall",
-        "setbufsize",
-        "set_printoptions",
-        "datetime64",
-    ]
-)
-_TAKE_FUNCTIONS = (
-    *(map, filter, sorted, min, max, iter, functools.reduce),
-    *(itertools.starmap, itertools.accumulate, itertools.takewhile, itertools.dropwhile),
-)
-# They read state that may change between calls, and change none.
-_QUERIES = (
-    *(os.getenv, np.geterr, np.getbufsize, np.get_printoptions),
-    *(logging.Logger.isEnabledFor, logging.Logger.getEffectiveLevel, logging.Logger.hasHandlers),
-    *(logging.LoggerAdapter.isEnabledFor, logging.LoggerAdapter.getEffectiveLevel),
-)
-# How each of these uses its arguments.
-_USES = {
-    id(function): use
-    for use, functions in {
-        Use.CONTAINER: (len, iter, next, list, tuple, set, enumerate, zip, reversed, map, any, all),
-        Use.CONTAINER | Use.ARITHMETIC: (sum, abs, pow, divmod),
-        Use.NUMBER: (float, int, complex, round, range, operator.index),
-        Use.TRUTH: (bool, operator.truth, operator.not_),
-        Use.COMPARISON: (hash, *(getattr(operator, name) for name in COMPARISONS)),
-        Use.TEXT: (str, repr, ascii, format, str.format, str.format_map),
-    }.items()
-    for function in functions
-}
-
-
-def _module_of(function: Any) -> str:
-    if type(code := getattr(function, "__func__", function)) is types.FunctionType:
-        return str(code.__globals__["__name__"])
-    owner = getattr(function, "__self__", getattr(function, "__objclass__", None))
-    if isinstance(owner, types.ModuleType):
-        return getattr(function, "__module__", None) or owner.__name__
-    if owner is not None:
-        return (owner if isinstance(owner, type) else type(owner)).__module__
-    return getattr(function, "__module__", None) or type(function).__module__
-
-
-def _unbound(function: Any) -> Any:
-    """The member of a class that a method comes from; any other callable itself."""
-    if type(function) is types.MethodType:
-        return function.__func__
-    if type(function) is types.MethodWrapperType:
-        return getattr(function.__objclass__, function.__name__)
-    if type(function) is types.BuiltinMethodType and isinstance(function.__self__, str):
-        return getattr(str, function.__name__, function)
-    return function
-
-
-def _is_among(function: Any, functions: tuple[Any, ...]) -> bool:
-    return any(function is other for other in functions)
 
 
 class Library:
@@ -162,25 +69,29 @@ class Library:
             return self._replacements[id(function)]
         if type(function) is operator.attrgetter:
             return functools.partial(self._calls.records.get_attributes, function)
-        unbound = _unbound(function)
-        if unbound is object.__setattr__ or unbound is object.__delattr__:
+        member = unbound(function)
+        if member is object.__setattr__ or member is object.__delattr__:
             return functools.partial(self._calls.stores.store_as_object, function.__self__)
-        if _is_among(unbound, _QUERIES) or getattr(function, "__name__", "") == "__subclasses__":
+        if is_among(member, QUERIES) or getattr(function, "__name__", "") == "__subclasses__":
             return functools.partial(self._calls.queries.ask, function)
-        module = _module_of(function)
+        module = module_of(function)
         package = module.partition(".")[0].lstrip("_")
         name = getattr(function, "__name__", "")
-        if function is builtins.print or package in _REPORTING_MODULES:
+        if function is builtins.print or package in REPORTING_MODULES:
             return functools.partial(self._report, function)
+        if module == "collections.abc" and type(function) is types.MethodType:
+            # A mixin method, such as `get`, is written in terms of the user's special methods.
+            owner = self._calls.operands.prepare(function.__self__, Use.CONTAINER)
+            function = types.MethodType(function.__func__, owner)
         if is_random(module):
             refuse(f"`{module.lstrip('_')}.{name}` {RANDOM_DRAWS[0]}", RANDOM_DRAWS[1])
         if type(function) is np.vectorize:
             return functools.partial(self._numpy, _named_vectorize(function))
         if package in ("numpy", "ml_dtypes") or isinstance(function, np.ufunc):
-            if name not in _IMPURE_NUMPY:
+            if name not in IMPURE_NUMPY:
                 is_method = getattr(function, "__objclass__", None) is np.ndarray
                 return functools.partial(self._numpy, Method(name) if is_method else function)
-        elif package in _PURE_MODULES and not _is_among(function, _IMPURE_BUILTINS):
+        elif package in PURE_MODULES and not is_among(function, IMPURE_BUILTINS):
             return functools.partial(self._pure, function, package)
         refuse(
             f"`{module.lstrip('_')}.{name}` may have an effect or give another answer each time, "
@@ -198,12 +109,12 @@ class Library:
         return dispatch(function, *args, **kwargs)
 
     def _pure(self, function: Any, package: str, /, *args: Any, **kwargs: Any) -> Any:
-        if _is_among(function, _TAKE_FUNCTIONS):
+        if is_among(function, TAKE_FUNCTIONS):
             args = tuple(map(self._hooked_if_callable, args))
         if "key" in kwargs and package == "builtins" and function is not dict:
             kwargs["key"] = self._hooked_if_callable(kwargs["key"])
-        use = Use.NUMBER if package in ("math", "cmath") else _USES.get(id(_unbound(function)))
-        if _is_among(function, (min, max, sorted)) and kwargs.get("key") is None:
+        use = Use.NUMBER if package in ("math", "cmath") else USES.get(id(unbound(function)))
+        if is_among(function, (min, max, sorted)) and kwargs.get("key") is None:
             use = Use.COMPARISON
         if use is not None:
             args = tuple(self._calls.operands.prepare(arg, use) for arg in args)
@@ -211,14 +122,13 @@ class Library:
             kwargs = {key: self._calls.operands.prepare(arg, use) for key, arg in kwargs.items()}
         self._refuse_looking_inside(function, package, (*args, *kwargs.values()))
         result = function(*args, **kwargs)
-        return without_proxies(result) if use is Use.COMPARISON else result
+        return without_proxies(result) if use is Use.COMPARISON else without_proxy(result)
 
     def _refuse_looking_inside(self, function: Any, package: str, args: tuple[Any, ...]) -> None:
         # Built-in functions and containers hold an object or call its methods; they never look
-        # inside it, except to find a namespace. Anything else might.
+        # inside it. Anything else might.
         if package == "builtins" and type(function) is not types.WrapperDescriptorType:
-            searches = getattr(function, "__name__", "") in ("index", "count", "remove")
-            args = tuple(arg for arg in args if searches and isinstance(arg, NAMESPACES))
+            args = ()
         owner = getattr(function, "__self__", None)
         exposed = [value for value in (owner, *args) if not callable(value)]
         if any(map(self._calls.outside.is_object, exposed)) or (

@@ -10,7 +10,7 @@ import enum
 import inspect
 import sys
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Set
 from dataclasses import dataclass
 from types import CodeType
 from typing import Any
@@ -24,6 +24,7 @@ class Use(enum.Flag):
     """What is about to be done with a value, and so which special methods may run."""
 
     ARITHMETIC = enum.auto()
+    REFLECTED = enum.auto()
     CONTAINER = enum.auto()
     COMPARISON = enum.auto()
     TRUTH = enum.auto()
@@ -37,7 +38,7 @@ class Use(enum.Flag):
 _USES: dict[str, tuple[Use | None, ...]] = {
     opcode: uses
     for opcodes, uses in {
-        "BINARY_OP": (Use.ARITHMETIC, Use.ARITHMETIC),
+        "BINARY_OP": (Use.REFLECTED, Use.ARITHMETIC),
         "UNARY_NEGATIVE UNARY_POSITIVE UNARY_INVERT": (Use.ARITHMETIC,),
         "BINARY_SUBSCR STORE_SUBSCR DELETE_SUBSCR": (None, Use.CONTAINER),
         "BINARY_SLICE STORE_SLICE": (None, None, Use.CONTAINER),
@@ -198,12 +199,12 @@ class Rewriter:
     def _membership(self, item: Any, container: Any) -> tuple[Any, Any]:
         operand = self._hooks.operand
         container = operand(container, Use.CONTAINER | Use.COMPARISON)
-        is_searched = isinstance(container, Sequence)  # and not looked up by hash
+        is_searched = not isinstance(container, Mapping | Set | str)  # these use no `==`
         return operand(item, Use.COMPARISON) if is_searched else item, container
 
     def _remainder(self, left: Any, right: Any) -> tuple[Any, Any]:
         operand = self._hooks.operand
-        right_use = Use.TEXT if isinstance(left, str) else Use.ARITHMETIC
+        right_use = Use.TEXT if isinstance(left, str) else Use.REFLECTED
         return operand(left, Use.ARITHMETIC), operand(right, right_use)
 
 

@@ -32,9 +32,10 @@ def _special(*names: str) -> tuple[str, ...]:
 
 _METHODS = {
     Use.ARITHMETIC: _special(
-        *(f"{side}{name}" for name in (*ARITHMETIC, "divmod") for side in ("", "r", "i")),
+        *(f"{side}{name}" for name in (*ARITHMETIC, "divmod") for side in ("", "i")),
         *("neg", "pos", "abs", "invert"),
     ),
+    Use.REFLECTED: _special(*(f"r{name}" for name in (*ARITHMETIC, "divmod"))),
     Use.CONTAINER: _special(
         "len", "iter", "next", "reversed", "contains", "getitem", "setitem", "delitem"
     ),
@@ -74,7 +75,7 @@ class _ArrayBuilder:
         return dispatch(operator.getitem, self._builder, key)
 
 
-def _without_proxy(value: Any) -> Any:
+def without_proxy(value: Any) -> Any:
     return value.tenfold_instance if issubclass(type(value), _Proxy) else value
 
 
@@ -83,7 +84,7 @@ def without_proxies(value: Any) -> Any:
     leaves: list[Any] = []
     map_leaves(leaves.append, value)
     has_proxy = any(issubclass(type(leaf), _Proxy) for leaf in leaves)
-    return map_leaves(_without_proxy, value) if has_proxy else value
+    return map_leaves(without_proxy, value) if has_proxy else value
 
 
 class Operands:
@@ -117,7 +118,11 @@ class Operands:
     def _with_proxies_inside(self, value: Any, use: Use) -> Any:
         """A container is compared, and shown, by way of its items."""
         kind = type(value)
-        is_mapping = kind is dict or kind is LazyMapping
+        if use is Use.TEXT and issubclass(kind, BaseException):
+            args = self.prepare(value.args, use)
+            return value if args is value.args else kind.__new__(kind, *args)
+        is_mapping = kind in (dict, collections.OrderedDict, LazyMapping)
+        is_ordered = is_mapping and value.__class__ is collections.OrderedDict
         if use & Use.CONTAINER and is_mapping:  # `in` looks at one key
             return value
         if not is_mapping and not issubclass(kind, list | tuple | collections.deque):
@@ -125,10 +130,10 @@ class Operands:
         items = list(value.values() if is_mapping else value)
         # The items are compared with the operand, not searched for it.
         prepared = [self.prepare(item, use & ~Use.CONTAINER) for item in items]
-        if all(map(operator.is_, items, prepared)):
+        if all(map(operator.is_, items, prepared)) and not is_ordered:
             return value
         if is_mapping:
-            return dict(zip(value, prepared, strict=True))
+            return (value.__class__ if is_ordered else dict)(zip(value, prepared, strict=True))
         if issubclass(kind, tuple):
             return tuple.__new__(kind, prepared)
         return prepared if issubclass(kind, list) else collections.deque(prepared)
@@ -167,7 +172,7 @@ class Operands:
             return self._run_on_namespace(instance, name, *plain)
         if type(member) is types.FunctionType and not isinstance(instance, tuple):
             # A mixin, as from `collections.abc`, is written in terms of the user's methods.
-            return _without_proxy(member(proxy, *args))
+            return without_proxy(member(proxy, *args))
         if member is object.__repr__ or member is object.__hash__:
             calls.outside.pin(instance)
         return getattr(instance, name)(*plain)

@@ -63,8 +63,8 @@ def _refusing_changes(base: type, names: tuple[str, ...]) -> dict[str, Any]:
 @cache
 def read_only(base: type) -> type:
     """A subclass of list, set or deque that holds stand-ins for the original's items."""
-    copy = {"copy": lambda self: base(self)}
-    return type(base.__name__, (_ReadOnly, base), _refusing_changes(base, _MUTATORS) | copy)
+    plain = {"copy": lambda self: base(self), "__repr__": lambda self: repr(base(self))}
+    return type(base.__name__, (_ReadOnly, base), _refusing_changes(base, _MUTATORS) | plain)
 
 
 class LazyMapping(_ReadOnly, Mapping[Any, Any]):
