@@ -17,6 +17,8 @@ import numpy as np
 
 from tenfold.frontend.constants import ConstantCall, map_leaves
 from tenfold.frontend.numpy import find
+from tenfold.frontend.numpy.masks import Selection
+from tenfold.frontend.numpy.selections import call_on_selection
 from tenfold.frontend.trace import current, refuse
 from tenfold.frontend.traced import Known, Method, Property, Traced, TracedArray
 
@@ -30,11 +32,28 @@ _ASKS_FOR_VALUES: dict[object, str] = {
 }
 
 
+# The result's shape, and not only its elements, would depend on the values.
+_FINDS_ELEMENTS = (
+    *(np.where, np.nonzero, np.flatnonzero, np.argwhere, np.extract, np.compress, np.unique),
+    *(Method("nonzero"), Method("compress")),
+)
+_FORMS: dict[object, str] = {
+    operator.getitem: "this form of indexing",
+    operator.setitem: "this form of assignment to elements",
+    np.where: "`numpy.where` with one argument",
+    Method("view"): "`ndarray.view` with another item size, byte order or class",
+}
+
+
 def call(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     current().locate()
     leaves: list[Any] = []
     map_leaves(leaves.append, (args, kwargs))
     traced = [leaf for leaf in leaves if isinstance(leaf, Traced)]
+    selection = next((value for value in traced if type(value) is Selection), None)
+    if selection is not None and not _stores_under_mask(function, args):
+        result = call_on_selection(selection, function, args, kwargs)
+        return selection.refuse(name_of(function)) if result is NotImplemented else result
     varying = [value for value in traced if not _is_constant(value)]
     implementation = find(function, on_constants=not varying)
     result = NotImplemented if implementation is None else implementation(*args, **kwargs)
@@ -46,6 +65,10 @@ def call(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, 
     if is_known:
         return evaluate(function, args, kwargs)
     _refuse(function, next(value for value in varying if value.known is None))
+
+
+def _stores_under_mask(function: Callable[..., Any], args: tuple[Any, ...]) -> bool:
+    return function is operator.setitem and type(args[0]) is not Selection
 
 
 def _is_constant(value: Traced) -> bool:
@@ -127,6 +150,12 @@ def _refuse(function: Callable[..., Any], operand: Traced) -> NoReturn:
         raise TypeError(f"unhashable type: '{operand.__class__.__name__}'")
     if function in _ASKS_FOR_VALUES:
         _refuse_values(operand, _ASKS_FOR_VALUES[function])
+    if function in _FINDS_ELEMENTS:
+        refuse(
+            f"{name_of(function)} gives an array whose length depends on values that are only "
+            f"known when the function runs ({operand.description})",
+            "Index with the mask itself, as in `x[mask] = 0`, or use np.where(mask, a, b).",
+        )
     refuse(
         f"{name_of(function)} is not supported here, on a value that is only known when the "
         f"function runs ({operand.description})",
@@ -146,6 +175,8 @@ def _refuse_values(operand: Traced, purpose: str) -> NoReturn:
 
 
 def name_of(function: Callable[..., Any]) -> str:
+    if type(function).__hash__ is not None and function in _FORMS:
+        return _FORMS[function]
     if isinstance(function, Method | Property):
         return f"`ndarray.{function.name}`"
     name = getattr(function, "__name__", type(function).__name__)

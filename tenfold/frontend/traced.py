@@ -131,7 +131,7 @@ def _add_operators() -> None:
         setattr(Traced, f"__{name}__", _binary(function))
         setattr(Traced, f"__r{name}__", _binary(function, reflected=True))
     for name in ARITHMETIC:
-        setattr(TracedArray, f"__i{name}__", _binary(getattr(operator, f"__i{name}__")))
+        setattr(ArrayLike, f"__i{name}__", _binary(getattr(operator, f"__i{name}__")))
     for name in COMPARISONS:
         setattr(Traced, f"__{name}__", _binary(getattr(operator, name)))
     for function in (
@@ -159,10 +159,32 @@ class TracedFloat(Traced):
         return "float"
 
 
-class TracedArray(Traced):
+class ArrayLike(Traced):
+    """A value that can be indexed, and updated in place."""
+
+    __slots__ = ()
+    __hash__ = None  # type: ignore[assignment]
+
+    def __getitem__(self, key: Any) -> Any:
+        return dispatch(operator.getitem, self, key)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        dispatch(operator.setitem, self, key, value)
+
+    def __contains__(self, value: Any) -> Any:
+        return dispatch(operator.contains, self, value)
+
+    def __array_namespace__(self, *, api_version: str | None = None) -> Any:
+        return np.empty(0).__array_namespace__(api_version=api_version)  # type: ignore[arg-type]
+
+
+class TracedArray(ArrayLike):
     """An ndarray or, if `is_scalar`, a NumPy scalar."""
 
     __slots__ = ("dtype", "is_scalar", "layout", "storage", "writeable")
+
+    def __new__(cls, *args: Any, is_scalar: bool = False, **kwargs: Any) -> TracedArray:
+        return object.__new__(_TracedScalar if is_scalar else cls)
 
     def __init__(
         self,
@@ -289,15 +311,6 @@ class TracedArray(Traced):
         wanted = Layout(self.shape, tuple(stride * self.itemsize for stride in dense))
         return self.size == 0 or wanted.same_elements(Layout(self.shape, self.strides))
 
-    def __getitem__(self, key: Any) -> Any:
-        return dispatch(operator.getitem, self, key)
-
-    def __setitem__(self, key: Any, value: Any) -> None:
-        dispatch(operator.setitem, self, key, value)
-
-    def __contains__(self, value: Any) -> Any:
-        return dispatch(operator.contains, self, value)
-
     def __len__(self) -> int:
         if not self.shape:
             raise TypeError("len() of unsized object")
@@ -307,6 +320,24 @@ class TracedArray(Traced):
         if not self.shape:
             raise TypeError("iteration over a 0-d array")
         return (dispatch(operator.getitem, self, row) for row in range(self.shape[0]))
+
+
+class _TracedScalar(TracedArray):
+    """A class of its own, because `collections.abc` also looks at a value's real class."""
+
+    __slots__ = ()
+    __len__ = __iter__ = __contains__ = None  # type: ignore[assignment]
+
+    def __getattribute__(self, name: str) -> Any:
+        if name in ("__len__", "__iter__", "__contains__"):
+            raise AttributeError(name)
+        return object.__getattribute__(self, name)
+
+    def __hash__(self) -> Any:  # type: ignore[override]
+        return dispatch(hash, self)
+
+    def as_result(self) -> tuple[str, list[TracedArray]]:
+        return "{}[()]", [self]
 
 
 def _together(indices: Sequence[Term]) -> list[Term]:

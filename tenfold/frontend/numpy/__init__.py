@@ -1,6 +1,7 @@
 """NumPy's functions on traced arrays. Importing a module here registers its functions."""
 
 from tenfold.frontend.numpy import (
+    conveniences,
     convolution,
     creation,
     einsum,
@@ -14,7 +15,9 @@ from tenfold.frontend.numpy import (
     products,
     rearranging,
     reductions,
+    sampling,
     statistics,
+    taking,
     ufunc_methods,
     ufuncs,
     views,
@@ -22,6 +25,7 @@ from tenfold.frontend.numpy import (
 from tenfold.frontend.numpy.registry import find
 
 __all__ = [
+    "conveniences",
     "convolution",
     "creation",
     "einsum",
@@ -36,7 +40,9 @@ __all__ = [
     "products",
     "rearranging",
     "reductions",
+    "sampling",
     "statistics",
+    "taking",
     "ufunc_methods",
     "ufuncs",
     "views",

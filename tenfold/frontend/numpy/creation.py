@@ -78,6 +78,11 @@ for _name, _fill in (("empty", None), ("zeros", 0), ("ones", 1)):
     implements(getattr(np, f"{_name}_like"), even_on_constants=True)(partial(_new_like, _fill))
 
 
+@implements(np.ndarray, even_on_constants=True)
+def ndarray(shape: Any, dtype: Any = None, *memory: Any, order: str = "C", **options: Any) -> Any:
+    return NotImplemented if memory or options else _new(None, shape, dtype, order)
+
+
 @implements(np.full, even_on_constants=True)
 def full(shape: Any, fill_value: Any, dtype: Any = None, order: str = "C") -> Any:
     if dtype is None:

@@ -7,59 +7,60 @@ from typing import Any
 
 import numpy as np
 
-from tenfold.frontend.numpy.operands import as_operand, shape_of, supported, term_in
+from tenfold.frontend.numpy.aliases import view_at_run_time
+from tenfold.frontend.numpy.index_arrays import Places
+from tenfold.frontend.numpy.joining import join_items
+from tenfold.frontend.numpy.keys import Key
+from tenfold.frontend.numpy.masks import read_masked, write_masked
+from tenfold.frontend.numpy.operands import as_array, as_operand, supported, term_in
 from tenfold.frontend.numpy.registry import implements
 from tenfold.frontend.numpy.ufuncs import as_target
-from tenfold.frontend.numpy.views import phantom_of, plain, view_from
+from tenfold.frontend.numpy.views import fitted, plain
 from tenfold.frontend.traced import Method, TracedArray
 
 
-def _basic_key(key: Any) -> tuple[Any, ...] | None:
-    """The key's parts, or None if it holds index arrays or masks."""
-    parts = key if type(key) is tuple else (key,)
-    if any(isinstance(part, np.ndarray | list | tuple | bool | np.bool_ | range) for part in parts):
-        return None
-    return plain(parts, "using it as an index")
-
-
-def _view(array: TracedArray, parts: tuple[Any, ...]) -> TracedArray:
-    # With an ellipsis, even a single element comes as a view.
-    return view_from(array, phantom_of(array)[parts if ... in parts else (*parts, ...)])
-
-
 @implements(operator.getitem)
-def getitem(array: Any, key: Any) -> Any:
-    if (parts := _basic_key(key)) is None:
+def getitem(array: Any, given: Any) -> Any:
+    if array is np.r_ or array is np.c_:
+        return join_items(array, given)
+    if not isinstance(array, TracedArray | np.ndarray):
         return NotImplemented
-    view = _view(array, parts)
-    return view if view.ndim or ... in parts else TracedArray.of(view.term, is_scalar=True)
+    key = Key(as_array(array), given)
+    view = key.view
+    if key.mask is not None:
+        return read_masked(key)
+    is_element = view.ndim == len(key.indices) and not key.has_ellipsis
+    if not key.indices:
+        return TracedArray.of(view.term, is_scalar=True) if is_element else view
+    if key.has_index_arrays or is_element:
+        elements = Places(key).read()
+        return elements[...] if key.has_ellipsis and not elements.ndim else elements
+    if all(index.has_value for index in key.indices.values()):
+        # A view that is returned must share memory, so its place joins the signature.
+        return getitem(array, plain(given, "using it as an index"))
+    return view_at_run_time(key)
 
 
 @implements(operator.setitem)
-def setitem(array: TracedArray, key: Any, value: Any) -> Any:
-    if array.is_scalar:
+def setitem(array: Any, given: Any, value: Any) -> None:
+    if isinstance(array, np.generic):
         raise TypeError(f"'{array.dtype}' object does not support item assignment")
-    if (parts := _basic_key(key)) is None:
-        return NotImplemented
-    view = _view(array, parts)
-    is_in_place = isinstance(value, TracedArray) and value.storage is view.storage
-    if not (is_in_place and value.layout == view.layout and view.writeable):  # after `a[i] += b`
+    if isinstance(array, TracedArray) and not array.writeable:
+        raise ValueError("assignment destination is read-only")
+    key = Key(as_target(array), given)
+    view = key.view
+    is_alias = isinstance(value, TracedArray) and value.storage is view.storage
+    if key.mask is not None:
+        write_masked(key, value)
+    elif key.indices:
+        places = Places(key)
+        places.write(fitted(value, places.shape, supported(view.dtype)))
+    elif not (is_alias and value.layout == view.layout):  # as it is after `a[i] += b`
         assign(view, value)
-    return None
 
 
 def assign(target: TracedArray, value: Any) -> None:
-    operand = as_operand(value)
-    shape = shape_of(operand)
-    extra = len(shape) - target.ndim
-    if extra > 0 and set(shape[:extra]) == {1}:
-        operand = getitem(operand, (0,) * extra)
-    aligned = zip(reversed(shape_of(operand)), reversed(target.shape), strict=False)
-    if len(shape_of(operand)) > target.ndim or any(n not in (1, m) for n, m in aligned):
-        raise ValueError(
-            f"could not broadcast input array from shape {shape} into shape {target.shape}"
-        )
-    target.assign(term_in(operand, supported(target.dtype)))
+    target.assign(fitted(value, target.shape, supported(target.dtype)))
 
 
 @implements(Method("fill"))

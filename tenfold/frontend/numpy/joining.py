@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
+from tenfold.dialect.layout import Layout
 from tenfold.frontend.numpy.operands import (
     as_array,
     as_operand,
     is_weak,
-    result_layout,
     result_type,
     supported,
 )
@@ -42,7 +42,7 @@ def concatenate(
 
     if out is None:
         dtype = result_type(*operands) if dtype is None else supported(dtype)
-        result = TracedArray.empty(dtype, result_layout(parts, shape))
+        result = TracedArray.empty(dtype, Layout.dense(shape, _memory_order(parts)))
     elif dtype is not None:
         raise TypeError("concatenate() only takes `out` or `dtype`, but both were provided.")
     elif (result := as_target(out)).shape != shape:
@@ -80,6 +80,21 @@ def _joined_shape(parts: list[TracedArray], axis: int) -> tuple[int, ...]:
                 f"exactly, but two have the shapes {parts[0].shape} and {part.shape}"
             )
     return (*before, sum(part.shape[axis] for part in parts), *after)
+
+
+def _memory_order(parts: list[TracedArray]) -> list[int]:
+    """An axis moves outside an earlier one only if every part that has both agrees."""
+    order: list[int] = []
+    for axis in range(parts[0].ndim):
+        place = len(order)
+        for position, other in reversed(list(enumerate(order))):
+            voters = (part for part in parts if 1 not in (part.shape[axis], part.shape[other]))
+            votes = [abs(part.strides[axis]) > abs(part.strides[other]) for part in voters]
+            if not all(votes):
+                break
+            place = position if votes else place
+        order.insert(place, axis)
+    return order
 
 
 @implements(np.stack)

@@ -10,10 +10,12 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from tenfold.dialect.layout import Layout
+from tenfold.dialect.types import Shape
 from tenfold.frontend.constants import map_leaves
 from tenfold.frontend.numpy.creation import astype
-from tenfold.frontend.numpy.operands import as_array, layout_like
+from tenfold.frontend.numpy.operands import as_array, as_operand, layout_like, shape_of, term_in
 from tenfold.frontend.numpy.registry import implements
+from tenfold.frontend.terms import Term
 from tenfold.frontend.traced import Method, Property, Traced, TracedArray
 
 # Far enough from both ends of the address space for any offset.
@@ -122,6 +124,19 @@ def broadcast_arrays(*args: Any, subok: bool = False) -> tuple[TracedArray, ...]
     arrays = [view_by(np.asarray, arg) for arg in args]
     shape = np.broadcast_shapes(*(array.shape for array in arrays))
     return tuple(a if a.shape == shape else view_by(np.broadcast_to, a, shape) for a in arrays)
+
+
+def fitted(value: Any, shape: Shape, dtype: np.dtype) -> Term:
+    """The term that assigning `value` to an array of this shape and dtype stores."""
+    operand = as_operand(value)
+    given = shape_of(operand)
+    extra = len(given) - len(shape)
+    if extra > 0 and set(given[:extra]) == {1}:
+        operand = reshape(operand, given[extra:])
+    aligned = zip(reversed(shape_of(operand)), reversed(shape), strict=False)
+    if len(shape_of(operand)) > len(shape) or any(n not in (1, m) for n, m in aligned):
+        raise ValueError(f"could not broadcast input array from shape {given} into shape {shape}")
+    return term_in(operand, dtype)
 
 
 def along(array: Any, axis: int, key: Any) -> Any:

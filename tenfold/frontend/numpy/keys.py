@@ -1,0 +1,120 @@
+"""Takes the key of `array[key]` apart, by NumPy's rules."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any
+
+import numpy as np
+
+from tenfold.dialect.types import BOOL
+from tenfold.frontend.numpy.operands import as_array, holds_traced
+from tenfold.frontend.numpy.views import phantom_of, plain, view_from
+from tenfold.frontend.trace import refuse
+from tenfold.frontend.traced import TracedArray
+
+
+class Key:
+    """A key is a view, from its ints, slices and `None`s, and then indices into that view."""
+
+    def __init__(self, array: TracedArray, key: Any) -> None:
+        parts = [_part(part) for part in (key if issubclass(type(key), tuple) else (key,))]
+        self.has_ellipsis = any(part is ... for part in parts)
+        self.indices: dict[int, TracedArray] = {}
+        """Integer arrays and run-time scalars, by the axis of the view that each indexes."""
+        self.mask: TracedArray | None = None
+        """A mask whose values are not known. Its axes are `mask_axes` of the view."""
+        self.mask_axes = range(0)
+        self.source_axes: dict[int, int] = {}
+        self.position = 0
+        """Where in the result the axes of the indices, or of the mask, go."""
+
+        # Among index arrays an int counts as one. If they are not side by side, they go first.
+        advanced = [n for n, part in enumerate(parts) if isinstance(part, int | TracedArray)]
+        are_adjacent = bool(advanced) and advanced[-1] - advanced[0] == len(advanced) - 1
+        skipped = _axes_left(array, parts)
+        basic: list[Any] = []
+        stand_ins: list[Any]
+        source = axis = 0
+        for number, part in enumerate(parts):
+            if are_adjacent and number == advanced[0]:
+                self.position = axis
+            used = skipped if part is ... else _axes_used(part)
+            if isinstance(part, TracedArray):
+                self._add(part, array.shape[source : source + used], source, axis)
+                stand_ins = [slice(None)] * used or [None] * (self.mask is not part)
+            else:
+                stand_ins = [slice(None)] * used if part is ... else [part]
+            basic += stand_ins
+            source += used
+            axis += 0 if isinstance(part, int) else len(stand_ins)
+        if self.mask is not None and self.indices:
+            _refuse_mixture()
+        # With an ellipsis, even a single element comes as a view.
+        self.view = view_from(array, phantom_of(array)[(*basic, ...)])
+
+    def _add(self, part: TracedArray, extents: tuple[int, ...], source: int, axis: int) -> None:
+        indices = [part]
+        if part.dtype == BOOL:
+            if any(n not in (0, m) for n, m in zip(part.shape, extents, strict=True)):
+                raise IndexError(
+                    f"boolean index did not match indexed array: its shape is {part.shape}, but "
+                    f"the axes from {source} on have the sizes {extents}"
+                )
+            if not part.has_value and part.size:
+                if self.mask is not None:
+                    _refuse_mixture()
+                self.mask, self.mask_axes = part, range(axis, axis + part.ndim)
+                return
+            mask = plain(part, "using it as a mask") if part.size else np.zeros(part.shape)
+            indices = [as_array(index) for index in np.nonzero(np.atleast_1d(mask))]
+        for number, index in enumerate(indices):
+            self.indices[axis + number], self.source_axes[axis + number] = index, source + number
+
+    @property
+    def has_index_arrays(self) -> bool:
+        """If not, NumPy gives a view or a scalar."""
+        return not all(index.is_scalar for index in self.indices.values())
+
+
+def _refuse_mixture() -> None:
+    refuse(
+        "a mask whose values are not known while compiling cannot share a key with index arrays, "
+        "run-time indices or another mask",
+        "Index in two steps, or combine the masks with `&`.",
+    )
+
+
+def _part(part: Any) -> Any:
+    if part is None or part is ...:
+        return part
+    if type(part) is slice:
+        return plain(part, "using it as the bound of a slice")
+    if isinstance(part, TracedArray | np.ndarray | list | tuple | range | bool | np.bool_):
+        if not holds_traced(part) and not isinstance(part, np.ndarray) and not np.size(part):
+            part = np.asarray(part, np.intp)  # an empty list is not float here
+        if (array := as_array(part)).dtype.kind in "biu":
+            return array
+    elif hasattr(part.__class__, "__index__"):
+        return operator.index(part)
+    raise IndexError(
+        "only integers, slices (`:`), ellipsis (`...`), numpy.newaxis (`None`) and integer or "
+        "boolean arrays are valid indices"
+    )
+
+
+def _axes_used(part: Any) -> int:
+    if part is None or part is ...:
+        return 0
+    return part.ndim if isinstance(part, TracedArray) and part.dtype == BOOL else 1
+
+
+def _axes_left(array: TracedArray, parts: list[Any]) -> int:
+    if sum(part is ... for part in parts) > 1:
+        raise IndexError("an index can only have a single ellipsis ('...')")
+    if (used := sum(map(_axes_used, parts))) > array.ndim:
+        raise IndexError(
+            f"too many indices for array: array is {array.ndim}-dimensional, but {used} were "
+            "indexed"
+        )
+    return array.ndim - used
