@@ -40,13 +40,13 @@ class Writer:
 
     def expression(self):
         a, b, choose = self.view(), self.view(), self.random.choice
-        axis = choose(["0", "-1", "-1", "1", "None"])
+        axis, keep = choose(["0", "-1", "-1", "1", "None"]), choose([True, False])
         return choose(
             [
                 *(f"{a} {choose('+-*^')} {b}" for _ in range(4)),
                 f"{a} // ({b} | 1)",
                 f"{a} - {a}.{choose(['sum', 'max'])}(axis={axis}, keepdims=True)",
-                f"{a}.{choose(['sum', 'min', 'argmax'])}(axis={axis}, keepdims={choose([True, False])})",
+                f"{a}.{choose(['sum', 'min', 'argmax'])}(axis={axis}, keepdims={keep})",
                 f"np.cumsum({a}, axis={axis})",
                 f"{a} @ {b}",
                 f"{a}[{b} % len({a})]",
