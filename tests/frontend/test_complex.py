@@ -224,3 +224,23 @@ def test_constant_exponents():
     z = np.append(whole(30), 0)
     check(lambda z: (z**0, z**1, z**2, z**3, z**7, z**5.0), z)
     check(lambda z: (z**-1, z**-3, z**0.5), z, ulps=4)
+
+
+def test_combining():
+    def function(z):
+        sums = z.sum(), z.cumsum(axis=1), z @ z.T
+        return sums, z.prod(axis=1), z[0].cumprod(), z.max(axis=0), z.min(), z[:0].prod(axis=0)
+
+    check(function, whole((4, 5)))
+
+
+@pytest.mark.parametrize("name", ["dense", "swapped"])
+def test_index_arrays(name):
+    def function(z, rows):
+        taken = z[rows]
+        z[rows[:2]] = 1j
+        np.add.at(z, rows, taken)
+        return -taken
+
+    check_with(function, lambda: [LAYOUTS[name](whole(6)), np.array([4, -1, 4, 0])])
+    assert "multiply.at" in refusal(lambda z: np.multiply.at(z, [0, 0], 2j), whole(3))
