@@ -20,8 +20,11 @@ MAX_INLINED_CALLS = 16
 
 
 def _keeping_nan(choose: Callable[[Value, Value], Value], a: Value, b: Value) -> Value:
-    """`choose` already gives `b` if either is NaN."""
-    return select(a != a, a, choose(a, b)) if a.type.kind == "float" else choose(a, b)
+    """`choose` gives `b` if either is NaN. All bits set is a NaN too, and takes no blend."""
+    if a.type.kind != "float":
+        return choose(a, b)
+    bits = choose(a, b).as_int()
+    return (bits | -(a != a).to(bits.type)).as_float()
 
 
 _INSTRUCTIONS: dict[str, Callable[..., Value]] = {

@@ -212,6 +212,12 @@ class Emitter:
         return value.lane(0)
 
     @emit.register
+    def _shuffle(self, op: vector.ShuffleOp) -> Value:
+        if any(shape_of(v.type) != (llvm_type(v.type).lanes,) for v in (*op.operands, op.result)):
+            raise TenfoldError("only vectors whose length is a power of two can be shuffled")
+        return self[op.v1].shuffle(op.mask.get_values(), self[op.v2])
+
+    @emit.register
     def _splat(self, op: vector.BroadcastOp) -> Value:
         return self[op.source].splat(llvm_type(op.vector.type).lanes)
 

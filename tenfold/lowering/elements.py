@@ -10,6 +10,7 @@ import itertools
 import math
 from collections.abc import Callable, Generator, Sequence
 
+import numpy as np
 from xdsl.dialects.builtin import UnitAttr
 from xdsl.ir import Block, Operation, SSAValue
 from xdsl.utils.exceptions import VerifyException
@@ -21,18 +22,21 @@ from tenfold.dialect.indexed import GatherOp, ScatterOp
 from tenfold.dialect.kernels import MATMUL, KernelOp, YieldOp
 from tenfold.dialect.references import ReadOp, layout_of, root_of
 from tenfold.dialect.structure import IotaOp, MatmulOp, ReduceOp, ReindexOp, identity_of
-from tenfold.dialect.types import INDEX, Shape, dtype_of, element_of, kind_of, shape_of
-from tenfold.dialect.values import CastOp
-from tenfold.lowering.loops import TINY_EXTENT, is_tiny
+from tenfold.dialect.types import BOOL, INDEX, Shape, dtype_of, element_of, kind_of, shape_of
+from tenfold.dialect.values import CastOp, ConvertOp
+from tenfold.lowering.loops import is_tiny
 from tenfold.lowering.tensors import View, is_tensor
 
 Point = tuple[Address, ...]
 Request = tuple["Body", SSAValue, Point]
 # Asks for the elements that it needs, so that a long chain of ops needs no deep recursion.
 Steps = Generator[Request, SSAValue, SSAValue]
+Term = Callable[["Body", Point], Steps]
 
-# In a batch, a product with fewer multiplications is over before its operands could be packed.
-MIN_PACKED_PRODUCT = 16**3
+_BYTE = np.dtype(np.uint8)
+
+# In a batch, a product with this few multiplications is over before its operands could be packed.
+MAX_UNPACKED_PRODUCT = 16**3
 
 
 def new_space(shape: Shape, keep: int | None = None) -> tuple[list[int], Block, Point]:
@@ -167,19 +171,23 @@ class Body:
             return body._emit(op, ELEMENTWISE_OPS["multiply"].of(left, right))
 
         total = yield from self._fold(op, "add", (depth,), term)
-        is_small = math.prod(batches) > 1 and rows * depth * columns < MIN_PACKED_PRODUCT
-        if isinstance(total.owner, KernelOp) and min(rows, columns) > TINY_EXTENT and not is_small:
+        is_small = math.prod(batches) > 1 and rows * depth * columns <= MAX_UNPACKED_PRODUCT
+        if isinstance(total.owner, KernelOp) and min(rows, columns) > 1 and not is_small:
             total.owner.attributes[MATMUL] = UnitAttr()
         return total
 
-    def _fold(
-        self, op: Operation, combiner: str, shape: Shape, term: Callable[[Body, Point], Steps]
-    ) -> Steps:
+    def _fold(self, op: Operation, combiner: str, shape: Shape, term: Term) -> Steps:
         dtype, size = dtype_of(op.results[0].type), math.prod(shape)
+        if size and not is_tiny(size) and dtype == BOOL:
+            # As bytes: LLVM carries a long vector of bits around a loop one by one.
+            def as_byte(body: Body, reduced: Point) -> Steps:
+                return body._emit(op, ConvertOp.of((yield from term(body, reduced)), _BYTE))
+
+            return self._emit(
+                op, ConvertOp.of((yield from self._loop(op, combiner, shape, as_byte)), BOOL)
+            )
         if size and not is_tiny(size):
-            extents, block, reduced = new_space(shape)
-            block.add_op(YieldOp((yield from term(Body(block, self._constants), reduced))))
-            return self._emit(op, KernelOp.of(extents, block, [combiner]))
+            return (yield from self._loop(op, combiner, shape, term))
 
         # A few terms are written out. Starting from +0.0 makes a sum of -0.0s NumPy's +0.0.
         total = None
@@ -191,3 +199,8 @@ class Body:
             total = value if combined is None else self._emit(op, combined)
         assert total is not None
         return total
+
+    def _loop(self, op: Operation, combiner: str, shape: Shape, term: Term) -> Steps:
+        extents, block, reduced = new_space(shape)
+        block.add_op(YieldOp((yield from term(Body(block, self._constants), reduced))))
+        return self._emit(op, KernelOp.of(extents, block, [combiner]))

@@ -127,10 +127,11 @@ class _Split:
         return self._parameter(self._wrapper.value(index_constant(number), name), name)
 
     def _lift_extents(self, kernel: KernelOp) -> None:
-        extents = kernel.extents
-        has_outer_axis = len(extents) > (0 if kernels_around(kernel) else 1)
-        keeps_last = has_outer_axis and not kernel.inner_kernels and is_tiny(extents[-1])
-        varying = extents[:-1] if keeps_last else extents
+        extents = varying = kernel.extents
+        # Tiny innermost extents stay, where there is an axis around them to vectorise instead.
+        fewest = 0 if kernels_around(kernel) else 1
+        while len(varying) > fewest and is_tiny(varying[-1]) and not kernel.inner_kernels:
+            varying = varying[:-1]
         lifted = [self._number(n, "n") if isinstance(n, int) else n for n in varying]
         kernel.extents = [*lifted, *extents[len(varying) :]]
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 from xdsl.dialects import arith, memref, scf
 from xdsl.dialects.builtin import DYNAMIC_INDEX, ArrayAttr, IntegerAttr, StringAttr, UnitAttr, i64
@@ -24,6 +25,9 @@ FOLD = "tenfold.fold"
 # On an `scf.for` with step 1: run this many iterations as one vector. Its bounds are a multiple
 # of that apart, or else the upper one is the size of every view that the loop indexes.
 LANES = "tenfold.lanes"
+# With that: what is left after the whole vectors runs in a loop of its own, this many at a time.
+# Without it, one loop tests at each access whether the vector is whole.
+TAIL_LANES = "tenfold.tail_lanes"
 
 # An extent or a stride up to this is built into the code: it is too short for a vector.
 TINY_EXTENT = 4
@@ -154,16 +158,22 @@ def combiners_of(loop: scf.ForOp) -> list[str]:
     return found
 
 
-def lanes_of(op: Operation) -> int | None:
-    if not isinstance(op, scf.ForOp) or (lanes := op.attributes.get(LANES)) is None:
+def lanes_of(op: Operation, name: str = LANES) -> int | None:
+    if not isinstance(op, scf.ForOp) or (lanes := op.attributes.get(name)) is None:
         return None
     if not isinstance(lanes, IntegerAttr) or not 1 <= lanes.value.data <= 1024:
-        raise VerifyException(f"{LANES} must be between 1 and 1024, but is {lanes}")
+        raise VerifyException(f"{name} must be between 1 and 1024, but is {lanes}")
     return lanes.value.data
 
 
-def set_lanes(loop: scf.ForOp, lanes: int) -> None:
-    loop.attributes[LANES] = IntegerAttr(lanes, i64)
+class Width(NamedTuple):
+    lanes: int
+    tail_lanes: int | None = None
+
+    def mark(self, loop: scf.ForOp) -> None:
+        loop.attributes[LANES] = IntegerAttr(self.lanes, i64)
+        if self.tail_lanes is not None:
+            loop.attributes[TAIL_LANES] = IntegerAttr(self.tail_lanes, i64)
 
 
 def parallel_nest(op: Operation) -> list[scf.ForOp]:

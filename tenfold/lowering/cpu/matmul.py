@@ -9,7 +9,6 @@ cases; the copies and the epilogue are plain loops, which `tenfold-cpu-vectorize
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -24,7 +23,7 @@ from tenfold.dialect.kernels import MATMUL
 from tenfold.dialect.layout import Index, memref_type
 from tenfold.dialect.types import dtype_of, kind_of, vector_type
 from tenfold.lowering import loops
-from tenfold.lowering.cpu.schedule import vector_lanes
+from tenfold.lowering.cpu.schedule import is_scattered, width_of
 from tenfold.lowering.cpu.vectorize import whole_vectors
 from tenfold.lowering.function_pass import FunctionPass
 
@@ -34,7 +33,8 @@ TILE_ROWS, TILE_ROW_BYTES, SLAB_DEPTH = 192, 1024, 256
 # Added to each buffer's row, so that rows do not compete for the same cache sets.
 _PADDING_BYTES = 64
 
-Bounds = tuple[SSAValue, Index]
+# An axis of the product, and the start and stop of the part of it that is being worked on.
+Block = tuple[scf.ForOp, tuple[SSAValue, Index]]
 
 
 @dataclass(frozen=True)
@@ -150,59 +150,56 @@ class _Tiling:
         _micro_kernel(inside, views, corner, (self._micro_rows, extents[1], lanes), is_first)
         return sums.from_corner(cursor, rows, columns)
 
-    def _over(
-        self,
-        outer: tuple[scf.ForOp, Bounds],
-        inner: tuple[scf.ForOp, Bounds],
-        lanes: int,
-        cursor: Cursor,
-        emit: Callable[[Cursor, dict[SSAValue, SSAValue], list[SSAValue]], None],
-    ) -> None:
-        """Two loops over part of two axes, the inner one marked for vectors."""
-        values, indices = dict(self._values), []
-        for axis, (start, stop) in (outer, inner):
+    def _loops_over(
+        self, axes: list[Block], vector_axis: scf.ForOp, width: loops.Width, cursor: Cursor
+    ) -> tuple[Cursor, dict[SSAValue, SSAValue]]:
+        """New loops over part of some axes. Gives their body, and the indices there."""
+        values = dict(self._values)
+        for axis, (start, stop) in axes:
             loop, cursor = loops.new_loop(cursor, start, stop, 1, loops.index_of(axis).name_hint)
-            indices.append(loops.index_of(loop))
-            values[loops.index_of(axis)] = indices[-1]
-        loops.set_lanes(loop, lanes)
-        emit(cursor, values, indices)
+            values[loops.index_of(axis)] = loops.index_of(loop)
+            if axis is vector_axis:
+                width.mark(loop)
+        return cursor, values
 
     def _pack(
         self,
         factor: SSAValue,
         buffer: _Buffer,
-        outer: tuple[scf.ForOp, Bounds],
-        inner: tuple[scf.ForOp, Bounds],
+        outer: Block,
+        inner: Block,
         lanes: int,
         cursor: Cursor,
     ) -> None:
         view = buffer.from_corner(cursor, outer, inner)
         fold = outer[0] if MATMUL in outer[0].attributes else inner[0]
-        needed = {factor}
+        needed, ops = {factor}, []
         for op in reversed(loops.body_of(fold)):
             if not needed.isdisjoint(op.results):
                 needed.update(op.operands)
-
-        def copy(cursor: Cursor, values: dict[SSAValue, SSAValue], at: list[SSAValue]) -> None:
-            for op in loops.body_of(fold):
-                if not needed.isdisjoint(op.results):
-                    cursor.insert(op.clone(values))
-            loops.store(cursor, values.get(factor, factor), view, at)
-
-        self._over(outer, inner, lanes, cursor, copy)
+                ops.insert(0, op)
+        # From a transposed operand, use up each cache line before going on to the next.
+        is_transposed = any(is_scattered(op, inner[0]) for op in ops)
+        order = [inner, outer] if is_transposed else [outer, inner]
+        width = loops.Width(lanes // 2 if is_transposed else lanes, lanes // 2)
+        cursor, values = self._loops_over(order, inner[0], width, cursor)
+        for op in ops:
+            cursor.insert(op.clone(values))
+        place = [values[loops.index_of(axis)] for axis, _ in (outer, inner)]
+        loops.store(cursor, values.get(factor, factor), view, place)
 
     def _epilogue(self, sums: dict[scf.ForOp, SSAValue], cursor: Cursor) -> None:
-        def finish(cursor: Cursor, values: dict[SSAValue, SSAValue], at: list[SSAValue]) -> None:
-            for op in loops.body_of(self._columns):
-                cursor.location = op.location
-                if isinstance(op, scf.ForOp) and op in sums:
-                    values[op.results[0]] = loops.load(cursor, sums[op], at)
-                else:
-                    cursor.insert(op.clone(values))
-
-        lanes = min(vector_lanes(self._columns, self._vector_bits), self._tile_columns)
-        rows, columns = (self._rows, self._row_bounds), (self._columns, self._column_bounds)
-        self._over(rows, columns, lanes, cursor, finish)
+        axes = [(self._rows, self._row_bounds), (self._columns, self._column_bounds)]
+        width = width_of(self._columns, self._vector_bits)
+        width = width._replace(lanes=min(width.lanes, self._tile_columns))
+        cursor, values = self._loops_over(axes, self._columns, width, cursor)
+        place = [values[loops.index_of(axis)] for axis, _ in axes]
+        for op in loops.body_of(self._columns):
+            cursor.location = op.location
+            if isinstance(op, scf.ForOp) and op in sums:
+                values[op.results[0]] = loops.load(cursor, sums[op], place)
+            else:
+                cursor.insert(op.clone(values))
 
 
 @dataclass(frozen=True)
@@ -214,9 +211,7 @@ class _Buffer:
     def from_origin(self, cursor: Cursor) -> SSAValue:
         return loops.new_view(cursor, self.memory, [self.rows, self.pitch], [self.pitch, 1])
 
-    def from_corner(
-        self, cursor: Cursor, outer: tuple[scf.ForOp, Bounds], inner: tuple[scf.ForOp, Bounds]
-    ) -> SSAValue:
+    def from_corner(self, cursor: Cursor, outer: Block, inner: Block) -> SSAValue:
         """A view that takes the indices of the whole matrix, of which it holds one block."""
         (_, (row, _)), (_, (column, _)) = outer, inner
         offset = cursor.subtract(0, cursor.add(cursor.multiply(row, self.pitch), column))

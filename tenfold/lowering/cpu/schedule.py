@@ -14,6 +14,7 @@ from tenfold.dialect.types import dtype_of, kind_of
 from tenfold.lowering.loops import (
     FOLD,
     PARALLEL,
+    Width,
     body_of,
     cost_of,
     dependents,
@@ -25,13 +26,15 @@ from tenfold.lowering.loops import (
 # A vector op spans two registers, or four in a fold or beside an op that costs more than this.
 # Their chains of instructions are independent, which hides latency.
 LATENCY_BOUND_COST = 12
+# A costlier body over one axis is not compiled again for its tail, which runs once in a call.
+MAX_COPIED_COST = 24
 # The least work that is worth blocking rows for, to do it once for all of them.
 WORTH_SHARING = 12
 
 
 @dataclass(frozen=True)
 class Schedule:
-    lanes: dict[scf.ForOp, int]
+    widths: dict[scf.ForOp, Width]
     """The loops to vectorise: one or two of the nest, or else those inside its body."""
     blocked_axis: scf.ForOp | None = None
     """An outer axis that is moved inside the vector axis."""
@@ -49,33 +52,39 @@ def register_lanes(loop: scf.ForOp, vector_bits: int) -> int:
     return vector_bits // max(widths, default=8)
 
 
-def vector_lanes(loop: scf.ForOp, vector_bits: int) -> int:
+def width_of(loop: scf.ForOp, vector_bits: int) -> Width:
+    """The tail takes one register at a time, since a short row is all tail."""
     is_latency_bound = any(
         FOLD in op.attributes or cost_of(op) > LATENCY_BOUND_COST for op in loop.walk()
     )
-    return register_lanes(loop, vector_bits) * (4 if is_latency_bound else 2)
+    lanes = register_lanes(loop, vector_bits)
+    return Width(lanes * (4 if is_latency_bound else 2), lanes)
 
 
 def inner_schedule(ops: Iterable[Operation], vector_bits: int) -> Schedule:
     """Vectorise every innermost loop whose order is free."""
     free = (loop for loop in _innermost(ops) if _is_free(loop))
-    return Schedule({loop: vector_lanes(loop, vector_bits) for loop in free})
+    return Schedule({loop: width_of(loop, vector_bits) for loop in free})
 
 
 def schedule(nest: list[scf.ForOp], vector_bits: int) -> Schedule:
     last, body = nest[-1], body_of(nest[-1])
     if loops_in(body):
         if _vectorises_better_outside(last):
-            return Schedule({last: vector_lanes(last, vector_bits)})
+            return Schedule({last: width_of(last, vector_bits)})
         return inner_schedule(body, vector_bits)
 
-    extent = known_index(last.ub)
-    if len(nest) > 1 and isinstance(extent, int) and is_tiny(extent):
-        lanes = register_lanes(last, vector_bits)
-        return Schedule(
-            {nest[-2]: lanes if extent % 2 else max(2 * lanes // extent, 1), last: extent}
-        )
-    return Schedule({last: vector_lanes(last, vector_bits)}, _axis_to_block(nest, body))
+    lanes, extent = register_lanes(last, vector_bits), known_index(last.ub)
+    *_, axis = (axis for axis in nest if axis is nest[0] or not is_tiny(known_index(axis.ub)))
+    if axis is last:
+        width = width_of(last, vector_bits)
+        if len(nest) == 1 and sum(map(cost_of, body)) > MAX_COPIED_COST:
+            width = Width(width.lanes)
+        return Schedule({last: width}, _axis_to_block(nest, body))
+    if axis is nest[-2] and isinstance(extent, int):
+        rows = lanes if extent % 2 else max(2 * lanes // extent, 1)
+        return Schedule({axis: Width(rows, rows), last: Width(extent)})
+    return Schedule({axis: Width(lanes)})  # a batch of tiny matrices, one in each lane
 
 
 def _innermost(ops: Iterable[Operation]) -> list[scf.ForOp]:
@@ -107,6 +116,10 @@ def _vectorises_better_outside(axis: scf.ForOp) -> bool:
                 varies = not dependents(body_of(loop), index_of(loop)).isdisjoint(op.indices)
                 inside += varies and (is_scattered(op, loop) or not _is_free(loop))
                 outside += varies and is_scattered(op, axis)
+                # A sliding window suits both, and this way needs no sum across the lanes.
+                inside += (
+                    stride_along(op, index_of(axis)) == 1 == abs(stride_along(op, index_of(loop)))
+                )
     return outside < inside
 
 

@@ -46,14 +46,15 @@ class TilePass(FunctionPass):
             chosen = (
                 schedule(nest, self.vector_bits) if nest else inner_schedule([op], self.vector_bits)
             )
-            for loop, lanes in chosen.lanes.items():
-                loops.set_lanes(loop, lanes)
+            for loop, width in chosen.widths.items():
+                width.mark(loop)
             if nest:
                 self._tile(nest, chosen)
 
     def _tile(self, nest: list[scf.ForOp], chosen: Schedule) -> None:
-        # A second vector axis is tiny, and each vector covers it whole.
-        axes = nest[:-1] if sum(axis in chosen.lanes for axis in nest) == 2 else nest
+        # Any axes inside the vector axis are tiny, and are not cut.
+        count = next((n + 1 for n, axis in enumerate(nest) if axis in chosen.widths), len(nest))
+        axes = nest[:count]
         cursor = Cursor.before(nest[0])
         sizes = _tile_sizes(cursor, axes, self._innermost_size(cursor, axes[-1], chosen), chosen)
         tile, cursor = loops.new_tiles(cursor, [axis.ub for axis in axes], [sizes[a] for a in axes])
@@ -65,8 +66,8 @@ class TilePass(FunctionPass):
                 cursor, start, stop, axis.step, loops.index_of(axis).name_hint
             )
             loops.index_of(axis).replace_all_uses_with(loops.index_of(loop))
-            if axis in chosen.lanes:
-                loops.set_lanes(loop, chosen.lanes[axis])
+            if axis in chosen.widths:
+                chosen.widths[axis].mark(loop)
         cursor.location = None
         for op in loops.body_of(nest[-1]):
             op.detach()
@@ -75,15 +76,15 @@ class TilePass(FunctionPass):
 
     def _innermost_size(self, cursor: Cursor, axis: scf.ForOp, chosen: Schedule) -> Index:
         body = loops.body_of(axis)
-        if axis not in chosen.lanes:  # the vectors inside span several registers
+        if axis not in chosen.widths:  # the vectors inside span several registers
             return cursor.times_within(TILE_COST // 4, loops.work_of(cursor, body))
         per_register = register_lanes(axis, self.vector_bits)
         work = loops.work_of(cursor, body)
-        if (inner := loops_in(body)) and inner[0] in chosen.lanes:
-            work = cursor.multiply(work, chosen.lanes[inner[0]])
+        if (inner := loops_in(body)) and inner[0] in chosen.widths:
+            work = cursor.multiply(work, chosen.widths[inner[0]].lanes)
         work = cursor.add(work, per_register * sum(is_scattered(op, axis) for op in body))
         rows = 1 if chosen.blocked_axis is None else BLOCK_ROWS
-        granule = max(chosen.lanes[axis], _GRANULE)
+        granule = max(chosen.widths[axis].lanes, _GRANULE)
         return cursor.multiply(
             cursor.times_within(TILE_COST * per_register // rows // granule, work), granule
         )

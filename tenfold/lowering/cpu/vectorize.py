@@ -12,7 +12,14 @@ from functools import cache
 
 import numpy as np
 from xdsl.dialects import arith, memref, scf, vector
-from xdsl.dialects.builtin import AffineMapAttr, ArrayAttr, BoolAttr, VectorType, i64
+from xdsl.dialects.builtin import (
+    AffineMapAttr,
+    ArrayAttr,
+    BoolAttr,
+    DenseArrayBase,
+    VectorType,
+    i64,
+)
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation, SSAValue
 from xdsl.ir.affine import AffineExpr, AffineMap
@@ -25,15 +32,11 @@ from tenfold.dialect.indexed import GatherOp
 from tenfold.dialect.layout import Index, buffer_type, join_indices
 from tenfold.dialect.references import CheckOp
 from tenfold.dialect.structure import INT64, IotaOp, ReduceOp
-from tenfold.dialect.types import BOOL, INDEX, dtype_of, vector_type
+from tenfold.dialect.types import BOOL, INDEX, dtype_of, shape_of, vector_type
 from tenfold.dialect.values import CastOp
 from tenfold.lowering import loops
 from tenfold.lowering.function_pass import FunctionPass
 from tenfold.lowering.loops import body_of, index_of, lanes_of
-
-# A body up to this costly is copied, once for whole vectors and once for the partial one. In a
-# longer one, testing each access costs less than compiling it twice.
-MAX_PEELED_COST = 24
 
 
 @dataclass(frozen=True)
@@ -64,22 +67,36 @@ def _vectorize(loop: scf.ForOp) -> None:
     cursor, lanes, combiners = Cursor.before(loop), axes[index_of(loop)], loops.combiners_of(loop)
     if len(combiners) != len(loop.results):
         raise VerifyException(f"a loop with {loops.LANES} may only carry the values of a fold")
-    ranges: list[tuple[Index, Index, bool]] = [(loop.lb, loop.ub, False)]
-    if sum(map(loops.cost_of, loop.body.walk())) <= MAX_PEELED_COST:
+    ranges: list[tuple[Index, Index, int, bool]] = [(loop.lb, loop.ub, lanes, False)]
+    if (tail_lanes := lanes_of(loop, loops.TAIL_LANES)) is not None:
         extra = cursor.compute(arith.RemUIOp, cursor.subtract(loop.ub, loop.lb), lanes)
         middle = cursor.compute(arith.SubiOp, loop.ub, extra, "whole")
-        ranges = [(loop.lb, middle, True), (middle, loop.ub, False)]
+        ranges = [(loop.lb, middle, lanes, True), (middle, loop.ub, tail_lanes, False)]
 
-    shape = tuple(axes.values())
-    carried = [_splat(cursor, start, shape) for start in loop.iter_args]
-    for number, (start, stop, whole) in enumerate(ranges):
-        copy, inside = loops.new_loop(cursor, start, stop, lanes, index_of(loop).name_hint, carried)
+    carried = [_splat(cursor, start, (lanes,)) for start in loop.iter_args]
+    for number, (start, stop, step, whole) in enumerate(ranges):
+        carried = [_narrowed(cursor, *pair, step) for pair in zip(combiners, carried, strict=True)]
+        copy, inside = loops.new_loop(cursor, start, stop, step, index_of(loop).name_hint, carried)
         if combiners and number == 0:
             copy.attributes[loops.FOLD] = loop.attributes[loops.FOLD]
-        _VectorBody(axes, copy, whole).fill(loop, inside)
+        _VectorBody(axes | {index_of(loop): step}, copy, whole).fill(loop, inside)
         carried = list(copy.results)
     for result, combiner, lanewise in zip(loop.results, combiners, carried, strict=True):
         result.replace_all_uses_with(cursor.value(ReduceOp.of(combiner, lanewise, [0])))
+
+
+def _narrowed(cursor: Cursor, combiner: str, totals: SSAValue, lanes: int) -> SSAValue:
+    """Combine the halves of a fold's vector until it has this many lanes."""
+    while (count := shape_of(totals.type)[0]) > lanes:
+        type = vector_type(dtype_of(totals.type), (count // 2,))
+        picks = (
+            DenseArrayBase.from_list(i64, part.tolist()) for part in np.split(np.arange(count), 2)
+        )
+        halves = [
+            cursor.value(vector.ShuffleOp(totals, totals, p, result_type=type)) for p in picks
+        ]
+        totals = loops.compute(cursor, combiner, *halves)
+    return totals
 
 
 def _splat(cursor: Cursor, value: SSAValue, shape: tuple[int, ...]) -> SSAValue:
