@@ -4,6 +4,8 @@
 2. If tenfold implements it, it emits IR.
 3. With only constants and call-time scalars, NumPy runs it now, under a guard.
 4. Otherwise it is refused.
+
+A selection by a run-time mask has rules of its own, in `numpy/selections.py`.
 """
 
 from __future__ import annotations
@@ -26,6 +28,8 @@ _ASKS_FOR_VALUES: dict[object, str] = {
     bool: "testing its truth (`if`, `and`, `or`, `not`, `min`, `max`)",
     operator.index: "using it as an index or a size",
     operator.contains: "`in`",
+    hash: "using it as a key, or putting it in a set,",
+    round: "`round()` without digits",
     Method("item"): "`item()`",
     Method("tolist"): "`tolist()`",
     **{f: f"`{f.__name__}()`, or a function from `math`," for f in (int, float, complex)},
@@ -47,13 +51,16 @@ _FORMS: dict[object, str] = {
 
 def call(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     current().locate()
+    if "like" in kwargs and (kwargs["like"] is None or isinstance(kwargs["like"], np.ndarray)):
+        kwargs = {name: value for name, value in kwargs.items() if name != "like"}
     leaves: list[Any] = []
     map_leaves(leaves.append, (args, kwargs))
     traced = [leaf for leaf in leaves if isinstance(leaf, Traced)]
-    selection = next((value for value in traced if type(value) is Selection), None)
-    if selection is not None and not _stores_under_mask(function, args):
-        result = call_on_selection(selection, function, args, kwargs)
-        return selection.refuse(name_of(function)) if result is NotImplemented else result
+    selections = [value for value in traced if type(value) is Selection]
+    is_stored = function is operator.setitem and len(selections) == 1 and selections[0] is args[-1]
+    if selections and not is_stored:
+        result = call_on_selection(selections[0], function, args, kwargs)
+        return selections[0].refuse(name_of(function)) if result is NotImplemented else result
     varying = [value for value in traced if not _is_constant(value)]
     implementation = find(function, on_constants=not varying)
     result = NotImplemented if implementation is None else implementation(*args, **kwargs)
@@ -65,10 +72,6 @@ def call(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, 
     if is_known:
         return evaluate(function, args, kwargs)
     _refuse(function, next(value for value in varying if value.known is None))
-
-
-def _stores_under_mask(function: Callable[..., Any], args: tuple[Any, ...]) -> bool:
-    return function is operator.setitem and type(args[0]) is not Selection
 
 
 def _is_constant(value: Traced) -> bool:
@@ -146,8 +149,6 @@ def evaluate(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[s
 
 
 def _refuse(function: Callable[..., Any], operand: Traced) -> NoReturn:
-    if function is hash:
-        raise TypeError(f"unhashable type: '{operand.__class__.__name__}'")
     if function in _ASKS_FOR_VALUES:
         _refuse_values(operand, _ASKS_FOR_VALUES[function])
     if function in _FINDS_ELEMENTS:

@@ -47,6 +47,7 @@ def test_linspace_takes_its_ends_at_run_time():
         assert_same(compiled(*ends), function(*ends))
     assert compiled.cache_info().traces == 1
     check(lambda x: np.linspace(x[0], 1, 4, axis=1), X.astype(np.float32))
+    check(lambda a: np.logspace(a, 3, 5, base=2), 0.5, ulps=2)
 
 
 @pytest.mark.parametrize("size", [1, 2, 13])

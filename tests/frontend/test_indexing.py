@@ -126,6 +126,12 @@ FUNCTIONS = {
     "add.at": lambda x, i: (np.add.at(x, i, x[0] + 1), np.subtract.at(x, (i, i), 1)),
     "other at": lambda x, i: (np.multiply.at(x[0], i, 2), np.maximum.at(x, (1, i), i * 9.0)),
     "at on a constant": lambda x, i: (h := np.zeros(4, np.uint8), np.add.at(h, i, 1)),
+    "at under a mask": lambda x, i: np.add.at(x, x > 0, 2),
+    "unravel_index": lambda x, i: (
+        np.unravel_index(x.argmax(), x.shape),
+        np.unravel_index(i + 3, (2, 3), "F"),
+    ),
+    "constant indices": lambda x, i: (x[np.triu_indices_from(x, 1)], np.delete(x, [0, -2], 1)),
     "putmask": lambda x, i: (np.putmask(x, x > 0, x * 2), np.putmask(x, x < -5, [1, 2])),
     "place": lambda x, i: (np.place(x, x > 0, [1, 2, 3]), np.place(x, x < 0, 9)),
 }
@@ -149,6 +155,8 @@ MASKED = [
     "x[x[0, 0] > 0] = 3",
     "x[m] = np.arange(14)",
     "x[m] = np.arange(3)",
+    "x[np.tri(6, 5, dtype=bool)] = -np.inf; y[np.arange(6) > 3] = x[0, 1]",
+    "x[0, 0] = np.count_nonzero(y[m])",
     "n = y.astype(int); x[n >= 0] = 2 ** n[n >= 0]",
     "n = y.astype(int); ok = abs(n) < 5; x[ok] = y[0][n[ok]]",
     "n = y.astype(int); n[m] += 0.5",
@@ -201,6 +209,7 @@ def changed_mask(x, m):
         (lambda x, m: x[m] * list(range(9)), "length"),
         (lambda x, m: np.concatenate([x[m], x]), "length"),
         (lambda x, m: x[m] + x[~m], "masks"),
+        (lambda x, m: x.__setitem__(slice(None), x[m]), "length"),
         (changed_mask, "masks"),
         (lambda x, m: np.where(m), "`numpy.where` with one argument"),
         (lambda x, m: x[None][[0], m], "index arrays"),
@@ -215,6 +224,7 @@ def test_refusals(function, words):
     [
         lambda x, i: x[i * 0.5],
         lambda x, i: x[1.5],
+        lambda x, i: np.unravel_index(i, (2, 2)),
         lambda x, i: x[i, i, i],
         lambda x, i: x[i, i.T],
         lambda x, i: x[..., i, ...],

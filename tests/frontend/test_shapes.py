@@ -55,6 +55,7 @@ COPIES = {
     "stack": lambda x: (np.stack([x, -x], 1), np.stack([x[0, 0], 1])),
     "stacks": lambda x: (np.vstack([x, x[0]]), np.hstack([x[0], 1]), np.dstack([x, x])),
     "columns": lambda x: (np.column_stack([x[:, 0], x]), np.append(x, [1, 2])),
+    "block": lambda x: np.block([[x, x[:, :1]], [x[0], 1]]),
     "roll": lambda x: (np.roll(x, 7), np.roll(x, (1, -2), (0, 1)), np.roll(x, 0, 0)),
     "tile": lambda x: (np.tile(x, 2), np.tile(x[0], (2, 1, 3)), np.tile(x, 1), np.resize(x, 31)),
     "repeat": lambda x: (np.repeat(x, 2), x.repeat(3, axis=0), x.repeat(0, 1)),
@@ -82,6 +83,7 @@ def test_other_ranks_and_scalars():
     check_layout(lambda x: (np.diagonal(x, 1, 2, 0), np.rot90(x, 1, (2, 0)), np.triu(x)), CUBE)
     check(lambda x: (np.unstack(x), np.flip(x[0]), np.ravel(x[0]), np.tile(x[0], 2)), X[0, :2])
     check(lambda x, s: (np.pad(x, 1, constant_values=s), np.atleast_1d(s)), X[0], 0.5)
+    check(lambda x: (x[0].T, x[0].reshape(()), np.split(ary=x, indices_or_sections=2)), X[0])
     check(lambda x: np.broadcast_arrays(x[:, :1], x[0], 2.0), X)
     check(lambda x: (np.concatenate([x[:0], x]), np.roll(x[:0], 1), np.tile(x[:0], 2)), X)
 
@@ -159,7 +161,7 @@ def constructors(x):
     )
     scratch = np.ndarray((n,), np.float32)
     scratch[:] = x
-    return (x * np.arange(n) + np.linspace(0, 1, n))[:, None] + grid + table, scratch
+    return (x * np.arange(n, like=x) + np.linspace(0, 1, n))[:, None] + grid + table, scratch
 
 
 def test_constructors_need_no_new_code_for_a_new_size():

@@ -84,7 +84,9 @@ def ndarray(shape: Any, dtype: Any = None, *memory: Any, order: str = "C", **opt
 
 
 @implements(np.full, even_on_constants=True)
-def full(shape: Any, fill_value: Any, dtype: Any = None, order: str = "C") -> Any:
+def full(
+    shape: Any, fill_value: Any, dtype: Any = None, order: str = "C", *, device: Any = None
+) -> Any:
     if dtype is None:
         dtype = (as_array if holds_traced(fill_value) else np.asarray)(fill_value).dtype
     return _new(fill_value, shape, dtype, order)

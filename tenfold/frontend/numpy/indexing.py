@@ -7,15 +7,17 @@ from typing import Any
 
 import numpy as np
 
+from tenfold.dialect.types import BOOL
 from tenfold.frontend.numpy.aliases import view_at_run_time
 from tenfold.frontend.numpy.index_arrays import Places
 from tenfold.frontend.numpy.joining import join_items
 from tenfold.frontend.numpy.keys import Key
-from tenfold.frontend.numpy.masks import read_masked, write_masked
+from tenfold.frontend.numpy.masks import Selection, read_masked, write_masked
 from tenfold.frontend.numpy.operands import as_array, as_operand, supported, term_in
 from tenfold.frontend.numpy.registry import implements
 from tenfold.frontend.numpy.ufuncs import as_target
 from tenfold.frontend.numpy.views import fitted, plain
+from tenfold.frontend.terms import select
 from tenfold.frontend.traced import Method, TracedArray
 
 
@@ -52,6 +54,12 @@ def setitem(array: Any, given: Any, value: Any) -> None:
     is_alias = isinstance(value, TracedArray) and value.storage is view.storage
     if key.mask is not None:
         write_masked(key, value)
+    elif type(value) is Selection:
+        value.refuse("storing it without its mask")
+    elif getattr(given, "dtype", None) == BOOL and given.size and not np.ndim(value):
+        # A constant mask: a select fuses with its neighbours, and a scatter does not.
+        where = as_array(given)[(..., *[None] * (array.ndim - given.ndim))]
+        array.assign(select(where.term, fitted(value, (), supported(array.dtype)), array.term))
     elif key.indices:
         places = Places(key)
         places.write(fitted(value, places.shape, supported(view.dtype)))

@@ -125,6 +125,30 @@ def append(arr: Any, values: Any, axis: int | None = None) -> TracedArray:
     return concatenate([as_array(arr), as_array(values)], axis)
 
 
+@implements(np.block)
+def block(arrays: Any) -> Any:
+    def depth_of(item: Any) -> int:
+        if isinstance(item, tuple):
+            raise TypeError("only lists can be used to arrange blocks")
+        if not isinstance(item, list):
+            return 0
+        if len(depths := set(map(depth_of, item))) != 1:
+            raise ValueError("the lists of blocks must be equally deep, and not empty")
+        return 1 + depths.pop()
+
+    def rank_of(item: Any) -> int:
+        return max(map(rank_of, item)) if isinstance(item, list) else as_array(item).ndim
+
+    def joined(item: Any, level: int) -> Any:
+        if level:
+            return concatenate([joined(part, level - 1) for part in item], -level)
+        return dispatch(np.array, item, copy=None if depth else True, ndmin=rank)
+
+    depth = depth_of(arrays)
+    rank = max(depth, rank_of(arrays))
+    return joined(arrays, depth)
+
+
 def join_items(helper: Any, key: Any) -> Any:
     """`np.r_[key]` and `np.c_[key]`."""
     items = key if type(key) is tuple else (key,)

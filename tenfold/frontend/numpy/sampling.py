@@ -70,6 +70,22 @@ def linspace(
     return (samples, step) if retstep else samples
 
 
+@implements(np.logspace)
+def logspace(
+    start: Any,
+    stop: Any,
+    num: int = 50,
+    endpoint: bool = True,
+    base: Any = 10.0,
+    dtype: Any = None,
+    axis: int = 0,
+) -> Any:
+    if np.ndim(base):
+        return NotImplemented
+    powers = np.power(base, linspace(start, stop, num, endpoint, axis=axis))
+    return powers if dtype is None else powers.astype(dtype)
+
+
 def _last_where(holds: Callable[[Term], Term], table: TracedArray, shape: Any) -> Term:
     """The last index at which a test of a sorted table's element holds, or 0. Has no branches."""
     last = constant(table.size - 1, INT64)

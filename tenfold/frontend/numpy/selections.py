@@ -43,6 +43,8 @@ def call_on_selection(
         return _elementwise(selection, function, args, kwargs)
     if function in _REDUCTIONS and args and args[0] is selection and len(args) <= 2:
         return _reduce(_REDUCTIONS[function], *args, **kwargs)
+    if function is np.count_nonzero and args and args[0] is selection:
+        return _reduce("sum", selection.astype(bool), *args[1:], **kwargs)
     if function is operator.getitem:
         return (_index if args[0] is selection else _look_up)(*args)
     return NotImplemented

@@ -2,24 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from tenfold.dialect.types import BOOL, kind_of
-from tenfold.frontend.numpy.creation import astype
-from tenfold.frontend.numpy.index_arrays import Places
-from tenfold.frontend.numpy.keys import Key
+from tenfold.dialect.structure import INT64
+from tenfold.dialect.types import BOOL
+from tenfold.frontend.numpy.creation import as_shape, astype
 from tenfold.frontend.numpy.masks import ranks
-from tenfold.frontend.numpy.operands import as_array, as_operand, supported
+from tenfold.frontend.numpy.operands import as_array, ordered_layout
 from tenfold.frontend.numpy.rearranging import resize
 from tenfold.frontend.numpy.registry import implements
 from tenfold.frontend.numpy.ufuncs import as_target
-from tenfold.frontend.numpy.views import along, fitted, ravel, reshape, view_by
-from tenfold.frontend.trace import refuse
+from tenfold.frontend.numpy.views import along, plain, ravel, reshape, view_by
+from tenfold.frontend.terms import check, constant
 from tenfold.frontend.traced import Method, Property, TracedArray, dispatch
 
 
@@ -85,6 +84,32 @@ def ix_(*args: Any) -> Any:
         raise ValueError("Cross index must be 1 dimensional")
     vectors = [np.nonzero(v)[0] if v.dtype == BOOL else v for v in vectors]  # type: ignore[misc]
     return dispatch(np.meshgrid, *vectors, indexing="ij", sparse=True)
+
+
+@implements(np.unravel_index)
+def unravel_index(indices: Any, shape: Any, order: str = "C") -> tuple[Any, ...]:
+    layout = ordered_layout(as_shape(shape), order)
+    index = index_in_mode(as_array(indices), layout.size, "raise")
+    size, term = constant(layout.size, INT64), index.term
+    message = "index {} is out of bounds for array with size {}"
+    check((term >= 0) & (term < size), ValueError, message, term, size)
+    return tuple(index // step % n for n, step in zip(layout.shape, layout.strides, strict=True))
+
+
+def _indices_from(function: Callable[..., Any], arr: Any, *args: Any, **kwargs: Any) -> Any:
+    return dispatch(function, np.broadcast_to(False, arr.shape), *args, **kwargs)
+
+
+for _function in (np.diag_indices_from, np.tril_indices_from, np.triu_indices_from):
+    implements(_function)(partial(_indices_from, _function))
+
+
+@implements(np.delete)
+def delete(arr: Any, obj: Any, axis: int | None = None) -> Any:
+    array = ravel(arr) if axis is None else as_array(arr)
+    axis = normalize_axis_index(axis or 0, array.ndim)
+    kept = np.delete(np.arange(array.shape[axis]), plain(obj, "choosing what to delete"))
+    return take(array, kept, axis)
 
 
 class FlatIterator:
@@ -155,44 +180,3 @@ def place(arr: Any, mask: Any, vals: Any) -> Any:
     source = values[0] if values.size == 1 else take(values, ranks(where), mode="wrap")
     dispatch(np.copyto, target, source, "safe" if isinstance(vals, np.ndarray) else "unsafe", where)
     return None
-
-
-# What each ufunc's `at` combines by: on numbers, and on bools.
-_COMBINERS = {
-    np.add: ("add", "bitwise_or"),
-    np.subtract: ("add", None),
-    np.multiply: ("multiply", "bitwise_and"),
-    np.minimum: ("minimum", "bitwise_and"),
-    np.maximum: ("maximum", "bitwise_or"),
-    **{getattr(np, f"bitwise_{name}"): (f"bitwise_{name}",) * 2 for name in ("and", "or", "xor")},
-    **{getattr(np, f"logical_{name}"): (None, f"bitwise_{name}") for name in ("and", "or", "xor")},
-}
-
-
-def _at(ufunc: np.ufunc, a: Any, indices: Any, b: Any, /) -> Any:
-    target, values = as_target(a), as_array(b)
-    ufunc.resolve_dtypes((target.dtype, values.dtype, None))  # raises if NumPy has no such loop
-    dtype, key = supported(target.dtype), Key(target, indices)
-    combiner = _COMBINERS[ufunc][dtype == BOOL]
-    if combiner is None or key.mask is not None:
-        return NotImplemented
-    # NumPy converts after each step. Converting first is the same, but for a float's last bit.
-    is_extreme = combiner in ("minimum", "maximum") and kind_of(dtype) != "f"
-    is_narrowing = not np.can_cast(values.dtype, dtype, "safe" if is_extreme else "same_kind")
-    are_integers = {values.dtype.kind, dtype.kind} <= {"i", "u"}
-    if is_narrowing and not (are_integers and (type(b) is int or not is_extreme)):
-        refuse(
-            f"`numpy.{ufunc.__name__}.at` would combine {values.dtype} values with {dtype} ones",
-            f"Convert the values with astype(np.{dtype}).",
-        )
-    if not key.view.ndim:
-        ufunc(key.view, values, out=key.view, casting="unsafe")
-        return None
-    places = Places(key)
-    term = fitted(as_operand(b) if is_extreme else values, places.shape, dtype)
-    places.write(-term if ufunc is np.subtract else term, combiner)
-    return None
-
-
-for _ufunc in _COMBINERS:
-    implements(_ufunc.at)(partial(_at, _ufunc))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -50,6 +51,18 @@ def view_by(function: Callable[..., Any], a: Any, /, *args: Any, **kwargs: Any) 
     return map_leaves(partial(view_from, array), views)
 
 
+def _view_as_called(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    if not args:
+        args = (kwargs.pop(next(iter(inspect.signature(function).parameters))),)
+    view = view_by(function, *args, **kwargs)
+    return view if function is np.broadcast_to else _like_scalar(args[0], view)
+
+
+def _like_scalar(source: Any, view: Any) -> Any:
+    """A NumPy scalar that gains no axes stays a scalar."""
+    return source if isinstance(source, np.generic) and not view.ndim else view
+
+
 for _function in (
     *(np.transpose, np.swapaxes, np.moveaxis, np.rollaxis, np.matrix_transpose),
     *(np.squeeze, np.expand_dims, np.broadcast_to, np.fliplr, np.flipud, np.rot90),
@@ -57,7 +70,7 @@ for _function in (
     *(np.diagonal, np.linalg.diagonal, np.linalg.matrix_transpose, Method("diagonal")),
     *(Method("transpose"), Method("swapaxes"), Method("squeeze"), Property("T"), Property("mT")),
 ):
-    implements(_function)(partial(view_by, _function))
+    implements(_function)(partial(_view_as_called, _function))
 
 
 @implements(np.reshape)
@@ -77,8 +90,8 @@ def reshape(a: Any, /, shape: Any, order: str = "C", *, copy: bool | None = None
 
 
 @implements(Method("reshape"))
-def reshape_method(a: TracedArray, *shape: Any, **options: Any) -> TracedArray:
-    return reshape(a, shape[0] if len(shape) == 1 else shape, **options)
+def reshape_method(a: TracedArray, *shape: Any, **options: Any) -> Any:
+    return _like_scalar(a, reshape(a, shape[0] if len(shape) == 1 else shape, **options))
 
 
 @implements(np.ravel, Method("ravel"))
