@@ -13,7 +13,7 @@ import numpy as np
 from xdsl.dialects.builtin import MemRefType, ModuleOp
 from xdsl.ir import BlockArgument
 
-from tenfold.cli.reporting import report_errors
+from tenfold.cli.reporting import decoded, report_errors
 from tenfold.dialect.program import entry_of, parse_module
 from tenfold.dialect.references import layout_of
 from tenfold.dialect.types import dtype_of, is_bfloat16, shape_of
@@ -24,7 +24,7 @@ from tenfold.jit.cpu.executable import bind
 
 def run(file: str, inputs: Sequence[str], output: str) -> int:
     def work() -> None:
-        module = parse_module(Path(file).read_text(encoding="utf-8-sig"), file)
+        module = parse_module(decoded(Path(file).read_bytes(), file), file)
         results = run_module(module, [(name, _load(name)) for name in inputs])
         archive = io.BytesIO()
         np.savez(archive, *results)

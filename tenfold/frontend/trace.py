@@ -24,6 +24,9 @@ from tenfold.frontend.source import Place, user_place
 
 _ACTIVE = threading.local()
 
+# Beyond this, compiling would take many minutes.
+MAX_OPERATIONS = 50_000
+
 
 @dataclass
 class Input:
@@ -62,6 +65,11 @@ class Trace:
 
     def locate(self) -> None:
         """Give the ops that follow the user's current line."""
+        if len(self.computed) > MAX_OPERATIONS:
+            self.refuse(
+                f"the function has more than {MAX_OPERATIONS:,} operations once its loops are unrolled",
+                "Compile the body of the loop, and run the loop itself in Python.",
+            )
         place = self.place
         self.cursor.location = _location(place.file, place.line)
 

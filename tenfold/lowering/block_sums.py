@@ -14,7 +14,6 @@ from tenfold.dialect.cursor import Cursor, known_index
 from tenfold.dialect.types import dtype_of, kind_of
 from tenfold.lowering import loops
 from tenfold.lowering.function_pass import FunctionPass
-from tenfold.lowering.split_folds import COLUMN_BLOCK_ROWS
 
 # Terms that are added plainly, as many as NumPy's pairwise sum adds into each accumulator.
 BLOCK_TERMS = 16
@@ -38,9 +37,7 @@ class BlockSumsPass(FunctionPass):
             ]
             trips, step = loops.most_trips(op), known_index(op.step)
             is_short = (
-                isinstance(trips, int)
-                and isinstance(step, int)
-                and trips <= step * COLUMN_BLOCK_ROWS
+                isinstance(trips, int) and isinstance(step, int) and trips <= step * BLOCK_TERMS
             )
             if sums and not is_short:
                 _block(op, sums)

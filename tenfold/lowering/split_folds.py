@@ -22,8 +22,8 @@ from tenfold.lowering.function_pass import FunctionPass
 
 # Scalar instructions in a block of a row: enough to hide the cost of finishing it.
 ROW_BLOCK_WORK = 1 << 16
-# Rows in a block of columns: few enough for the prefetcher, and for a plain sum to be accurate.
-COLUMN_BLOCK_ROWS = 32
+# Rows in a block of columns: few enough for the prefetcher to follow them all.
+COLUMN_BLOCK_ROWS = 16
 # A multiple of any vector's lanes.
 _GRANULE = 256
 

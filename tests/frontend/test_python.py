@@ -88,6 +88,24 @@ def test_traced_values_answer_as_the_real_ones():
     check(function, X, 1.0, np.int8(1))
 
 
+def test_a_result_can_be_made_read_only():
+    def function(x):
+        y = x + 1
+        y.flags.writeable = False
+        return y
+
+    assert not tenfold.compile(function)(X).flags.writeable
+
+
+def test_complex_arguments_cost_no_trace():
+    compiled = tenfold.compile(lambda x, z: x * z)
+    for z in (1j, 2 - 1j):
+        assert_same(compiled(X, z), X * z)
+    assert compiled.cache_info().traces == 1
+    with pytest.raises(TypeError):
+        tenfold.compile(lambda rate: float(2j * rate))(1.0)
+
+
 def test_compiled_functions_fuse_into_their_caller():
     inner = tenfold.compile(lambda x: np.exp(x))
     check(lambda x: inner(x) + inner(-x), X, ulps=4)
@@ -208,7 +226,6 @@ MODEL, RNG, STREAM = types.SimpleNamespace(w=X), np.random.default_rng(0), iter(
         (lambda x: memoised.cache_clear(), "outside"),
         (lambda x: np.vectorize(lambda a: a)(x), "`numpy.vectorize`"),
         (lambda x: setattr(x, "shape", (2, 4)), "the shape of `x`"),
-        (lambda x: setattr((x + 1).flags, "writeable", False), "`flags.writeable`"),
     ],
 )
 def test_refusals(function, cause):
@@ -417,6 +434,15 @@ def test_copying_and_pickling(clone):
 
 def test_above_staticmethod_and_classmethod():
     assert_same([Layer().negated(X), Layer.scaled(X)], [-X, X * 2])
+
+
+def test_an_endless_loop_is_refused(monkeypatch):
+    def function(x):
+        while True:
+            x = x + 1
+
+    monkeypatch.setattr("tenfold.frontend.trace.MAX_OPERATIONS", 100)
+    assert "more than 100 operations" in refusal(function, X)
 
 
 def test_devices():

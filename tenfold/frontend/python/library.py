@@ -141,7 +141,7 @@ class Library:
             )
 
     def _float(self, *args: Any) -> Any:
-        is_traced = len(args) == 1 and isinstance(args[0], TracedFloat)
+        is_traced = len(args) == 1 and type(args[0]) is TracedFloat
         return args[0] if is_traced else self._pure(float, "builtins", *args)
 
     def _hooked_if_callable(self, value: Any) -> Any:

@@ -135,7 +135,7 @@ class Outside:
         return Opaque(value, path, *why_not_followed(value))
 
     def _is_run_time_scalar(self, value: Any, path: Path) -> bool:
-        if type(value) is not float and not (
+        if type(value) not in (float, complex) and not (
             isinstance(value, np.generic) and is_supported(value.dtype)
         ):
             return False

@@ -11,7 +11,6 @@ import numpy as np
 
 from tenfold.frontend.python.members import class_member, user_method
 from tenfold.frontend.python.stand_ins import StandIn, refuse_store
-from tenfold.frontend.source import is_user_class
 from tenfold.frontend.trace import refuse
 from tenfold.frontend.traced import Property, Traced, TracedArray, dispatch
 
@@ -51,8 +50,6 @@ class Stores:
             callee(function)(owner, *value)
         elif user_method(type(member), method) is not None:
             callee(self._calls.special_method(state.member(cls, name), method))(owner, *value)
-        elif cls.__name__ == "Flags" and not is_user_class(cls):
-            refuse(f"setting `flags.{name}` is not supported", "Set it on the result instead.")
         elif (path := state.path_to(owner)) is None:
             plainly(owner, name, *value)
         elif not (value and self._holds(owner, name, value[0])):

@@ -4,7 +4,7 @@
 // CHECK:       "scf.parallel"
 // CHECK:         %stop = arith.minsi %{{\w+}}, %n
 // CHECK-NEXT:    scf.for %i = %start to %stop
-// CHECK:         } {tenfold.lanes = 16 : i64}
+// CHECK:         } {tenfold.lanes = 16 : i64, tenfold.tail_lanes = 8 : i64}
 func.func @the_innermost_axis_is_the_vector_axis(%x: memref<?xf64>, %s: f64, %n: index) {
   tenfold.kernel (%i) in (%n) {
     tenfold.store %s, %x[%i] : memref<?xf64>
@@ -14,7 +14,7 @@ func.func @the_innermost_axis_is_the_vector_axis(%x: memref<?xf64>, %s: f64, %n:
 
 // CHECK-LABEL: @a_tiny_axis_joins_the_next
 // CHECK:       } {tenfold.lanes = 3 : i64}
-// CHECK-NEXT:  } {tenfold.lanes = 16 : i64}
+// CHECK-NEXT:  } {tenfold.lanes = 16 : i64,
 func.func @a_tiny_axis_joins_the_next(%x: memref<?xf32>, %y: memref<?xf32>, %n: index) {
   tenfold.kernel (%i, %j) in (%n, 3) {
     %a = tenfold.load %x[%j] : memref<?xf32>
@@ -35,7 +35,7 @@ func.func @rows_move_inside_for_a_transposed_operand(%x: memref<?xf32>, %y: memr
 }
 
 // CHECK-LABEL: @a_row_s_fold_is_the_vector_axis
-// CHECK:       } {tenfold.fold = ["add"], tenfold.lanes = 64 : i64}
+// CHECK:       } {tenfold.fold = ["add"], tenfold.lanes = 64 : i64,
 func.func @a_row_s_fold_is_the_vector_axis(%x: memref<?xf32>, %y: memref<?xf32>, %n: index, %m: index) {
   tenfold.kernel (%i) in (%n) {
     %s = tenfold.kernel add (%j) in (%m) {
@@ -49,7 +49,7 @@ func.func @a_row_s_fold_is_the_vector_axis(%x: memref<?xf32>, %y: memref<?xf32>,
 
 // CHECK-LABEL: @a_column_s_fold_is_not
 // CHECK:       } {tenfold.fold = ["add"]}
-// CHECK:       } {tenfold.lanes = 64 : i64}
+// CHECK:       } {tenfold.lanes = 64 : i64,
 func.func @a_column_s_fold_is_not(%x: memref<?xf32>, %y: memref<?xf32>, %n: index, %m: index) {
   tenfold.kernel (%i) in (%n) {
     %s = tenfold.kernel add (%j) in (%m) {

@@ -3,7 +3,7 @@
 // CHECK:      %partial = tenfold.alloc
 // CHECK:      scf.for %block = %{{\w+}} to %[[BLOCKS:\w+]] step
 // CHECK-NEXT:   scf.for %[[I:\w+]] = %{{\w+}} to %n step
-// CHECK:          %[[FIRST:\w+]] = arith.muli %block, %c32
+// CHECK:          %[[FIRST:\w+]] = arith.muli %block, %c16
 // CHECK:          %[[PART:\w+]] = scf.for %j = %[[FIRST]] to %stop
 // CHECK:          memref.store %[[PART]], %partial_view[%block, %[[I]]]
 // CHECK:      scf.for %[[B:block_\w+]] = %{{\w+}} to %[[BLOCKS]]
