@@ -41,7 +41,7 @@ from tenfold.dialect.layout import Index, join_indices, split_indices
 from tenfold.dialect.structure import verify_combiner
 from tenfold.dialect.types import INDEX
 
-# Hints on a fold, which never change its meaning. Its body is the inner product of a matrix
+# Marks on a fold that may run ahead of its kernel. It is the inner product of a matrix
 # multiplication that is large enough to pack; or it is worth cutting into blocks for threads.
 MATMUL, SPLIT = "tenfold.matmul", "tenfold.split"
 

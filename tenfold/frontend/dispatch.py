@@ -170,8 +170,8 @@ def _refuse_values(operand: Traced, purpose: str) -> NoReturn:
     refuse(
         f"{purpose} needs the values in {what} ({operand.description}), but only its shape and "
         "dtype are known while compiling",
-        "Write it with NumPy's functions, such as np.where(condition, a, b), or move it out of "
-        "the compiled function.",
+        "Keep it a NumPy value, with np.where(condition, a, b) for `if`, np.maximum for `max` and "
+        "np.sqrt for `math.sqrt`, or move this step out of the compiled function.",
     )
 
 

@@ -67,7 +67,7 @@ class Trace:
         """Give the ops that follow the user's current line."""
         if len(self.computed) > MAX_OPERATIONS:
             self.refuse(
-                f"the function has more than {MAX_OPERATIONS:,} operations once its loops are unrolled",
+                f"the function has more than {MAX_OPERATIONS:,} operations, with loops unrolled",
                 "Compile the body of the loop, and run the loop itself in Python.",
             )
         place = self.place

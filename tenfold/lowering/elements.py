@@ -6,9 +6,10 @@ the index, so they leave no trace but the addresses of the loads beneath them.
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections.abc import Callable, Generator, Sequence
+from functools import reduce
+from typing import Any, TypeVar
 
 import numpy as np
 from xdsl.dialects.builtin import UnitAttr
@@ -27,6 +28,7 @@ from tenfold.dialect.values import CastOp, ConvertOp
 from tenfold.lowering.loops import is_tiny
 from tenfold.lowering.tensors import View, is_tensor
 
+T = TypeVar("T")
 Point = tuple[Address, ...]
 Request = tuple["Body", SSAValue, Point]
 # Asks for the elements that it needs, so that a long chain of ops needs no deep recursion.
@@ -35,6 +37,8 @@ Term = Callable[["Body", Point], Steps]
 
 _BYTE = np.dtype(np.uint8)
 
+# Tiny reductions are written out, until nested ones would copy an expression more than this.
+MAX_COPIES = 16
 # In a batch, a product with this few multiplications is over before its operands could be packed.
 MAX_UNPACKED_PRODUCT = 16**3
 
@@ -77,7 +81,8 @@ def _beneath(view: View, point: Point) -> Point:
 class Body:
     """One kernel's block, and the elements that it has computed."""
 
-    def __init__(self, block: Block, constants: Cursor) -> None:
+    def __init__(self, block: Block, constants: Cursor, copies: int = 1) -> None:
+        self._copies = copies
         self.cursor, self._constants = Cursor(block), constants
         self._elements: dict[tuple[SSAValue, Point], SSAValue] = {}
 
@@ -85,23 +90,22 @@ class Body:
         return self._finish(self._element(value, point))
 
     def place(self, op: GatherOp | ScatterOp, point: Point) -> Address:
-        addresses: list[Address] = []
-        self._finish(self._indices(op, point, addresses))
-        return address_in(op.reference, addresses)
+        return self._finish(self._place(op, point))
 
     @staticmethod
-    def _finish(steps: Steps) -> SSAValue:
-        stack, answer = [steps], None
+    def _finish(steps: Generator[Request, SSAValue, T]) -> T:
+        stack: list[Generator[Request, Any, Any]] = [steps]
+        answer: Any = None
         while stack:
             try:
-                body, value, point = stack[-1].send(answer)  # type: ignore[arg-type]
+                body, value, point = stack[-1].send(answer)
             except StopIteration as done:
                 stack.pop()
                 answer = done.value
             else:
                 stack.append(body._element(value, point))
                 answer = None
-        return answer  # type: ignore[return-value]
+        return answer
 
     def _element(self, value: SSAValue, point: Point) -> Steps:
         value, point = _beneath_views(value, point)
@@ -122,10 +126,8 @@ class Body:
         if isinstance(op, IotaOp):
             return self._emit(op, PositionOp.of(point[op.axis.data]))
         if isinstance(op, GatherOp):
-            addresses: list[Address] = []
-            yield from self._indices(op, point, addresses)
-            load = LoadOp.of(root_of(op.reference), address_in(op.reference, addresses))
-            return self._emit(op, load)
+            address = yield from self._place(op, point)
+            return self._emit(op, LoadOp.of(root_of(op.reference), address))
         if isinstance(op, ReduceOp):
             return (yield from self._reduce(op, point))
         if isinstance(op, MatmulOp):
@@ -138,8 +140,11 @@ class Body:
             operands.append((yield self, operand, point))
         return self._emit(op, op.create(operands=operands, result_types=[element_of(value.type)]))
 
-    def _indices(self, op: GatherOp | ScatterOp, point: Point, found: list[Address]) -> Steps:
+    def _place(
+        self, op: GatherOp | ScatterOp, point: Point
+    ) -> Generator[Request, SSAValue, Address]:
         """An iota that stays in range is linear, and so needs no load of its own per lane."""
+        found = []
         for index, extent in zip(op.indices, shape_of(op.reference.type), strict=True):
             source, at = _beneath_views(index, point)
             iota = source.owner
@@ -148,7 +153,7 @@ class Body:
             else:
                 clamped = self._emit(op, ClampOp.of((yield self, index, point), extent))
                 found.append(Address(((1, clamped),)))
-        return op.reference
+        return address_in(op.reference, found)
 
     def _reduce(self, op: ReduceOp, point: Point) -> Steps:
         shape, axes = shape_of(op.input.type), op.axes.get_values()
@@ -177,30 +182,28 @@ class Body:
         return total
 
     def _fold(self, op: Operation, combiner: str, shape: Shape, term: Term) -> Steps:
-        dtype, size = dtype_of(op.results[0].type), math.prod(shape)
-        if size and not is_tiny(size) and dtype == BOOL:
-            # As bytes: LLVM carries a long vector of bits around a loop one by one.
-            def as_byte(body: Body, reduced: Point) -> Steps:
-                return body._emit(op, ConvertOp.of((yield from term(body, reduced)), _BYTE))
+        size = math.prod(shape)
+        if size <= 1 or (is_tiny(size) and self._copies * size <= MAX_COPIES):
+            return self._written_out(op, combiner, shape, term)
+        return self._loop(op, combiner, shape, term)
 
-            return self._emit(
-                op, ConvertOp.of((yield from self._loop(op, combiner, shape, as_byte)), BOOL)
-            )
-        if size and not is_tiny(size):
-            return (yield from self._loop(op, combiner, shape, term))
-
-        # A few terms are written out. Starting from +0.0 makes a sum of -0.0s NumPy's +0.0.
-        total = None
-        if size == 0 or (combiner == "add" and kind_of(dtype) == "f"):
-            total = self._constants.constant(identity_of(combiner, dtype))
-        for numbers in itertools.product(*map(range, shape)) if size else ():
-            value = yield from term(self, tuple(Address((), number) for number in numbers))
-            combined = None if total is None else ELEMENTWISE_OPS[combiner].of(total, value)
-            total = value if combined is None else self._emit(op, combined)
-        assert total is not None
-        return total
+    def _written_out(self, op: Operation, combiner: str, shape: Shape, term: Term) -> Steps:
+        dtype, points = dtype_of(op.results[0].type), list(np.ndindex(shape)) if all(shape) else []
+        # Starting from +0.0 makes a sum of -0.0s NumPy's +0.0.
+        starts = not points or (combiner == "add" and kind_of(dtype) == "f")
+        values = [self._constants.constant(identity_of(combiner, dtype))] if starts else []
+        copies, self._copies = self._copies, self._copies * len(points)
+        for numbers in points:
+            values.append((yield from term(self, tuple(Address((), n) for n in numbers))))
+        self._copies = copies
+        return reduce(lambda a, b: self._emit(op, ELEMENTWISE_OPS[combiner].of(a, b)), values)
 
     def _loop(self, op: Operation, combiner: str, shape: Shape, term: Term) -> Steps:
         extents, block, reduced = new_space(shape)
-        block.add_op(YieldOp((yield from term(Body(block, self._constants), reduced))))
-        return self._emit(op, KernelOp.of(extents, block, [combiner]))
+        body = Body(block, self._constants, self._copies)
+        value = yield from term(body, reduced)
+        # Bools go as bytes: LLVM carries a long vector of bits around a loop one by one.
+        is_bool = dtype_of(value.type) == BOOL
+        block.add_op(YieldOp(body._emit(op, ConvertOp.of(value, _BYTE)) if is_bool else value))
+        total = self._emit(op, KernelOp.of(extents, block, [combiner]))
+        return self._emit(op, ConvertOp.of(total, BOOL)) if is_bool else total

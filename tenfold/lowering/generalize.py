@@ -23,7 +23,7 @@ from tenfold.dialect.elementwise import primitive_of
 from tenfold.dialect.kernels import KernelOp, kernels_around
 from tenfold.dialect.layout import buffer_type
 from tenfold.dialect.program import functions_of
-from tenfold.dialect.references import AllocOp, DataOp, ViewOp, layout_of, root_of
+from tenfold.dialect.references import AllocOp, DataOp, ViewOp, is_buffer, layout_of, root_of
 from tenfold.dialect.types import dtype_of, kind_of
 from tenfold.dialect.values import ConstantOp, constant_value
 from tenfold.lowering.loops import is_tiny
@@ -100,6 +100,8 @@ class _Split:
     def _lift_all(self) -> dict[SSAValue, SSAValue]:
         """Give, for each allocation, the flat buffer that replaces it."""
         buffers: dict[SSAValue, SSAValue] = {}
+        layouts = (layout_of(v) for v in self._references() if not is_buffer(v))
+        sizes = {n for layout in layouts for n in (*layout.shape, layout.size)}
         for op in list(self._block.walk()):
             if isinstance(op, KernelOp):
                 self._lift_extents(op)
@@ -113,9 +115,15 @@ class _Split:
                 flat = AllocOp.create(operands=[size], result_types=[type], location=op.location)
                 flat.result.name_hint, buffers[op.result] = op.result.name_hint, flat.result
                 Rewriter.replace_op(op, flat)
-            elif isinstance(op, DataOp) or (isinstance(op, ConstantOp) and not _is_built_in(op)):
+            elif isinstance(op, DataOp) or (
+                isinstance(op, ConstantOp) and not _is_built_in(op, sizes)
+            ):
                 self._lift_op(op)
         return buffers
+
+    def _references(self) -> list[SSAValue]:
+        allocations = (op.result for op in self._block.ops if isinstance(op, AllocOp))
+        return [v for v in (*self._outside, *allocations) if isinstance(v.type, MemRefType)]
 
     def _lift_op(self, op: Operation) -> None:
         (inner,) = op.results
@@ -146,15 +154,20 @@ class _Split:
         op.address = Address(tuple(terms))
 
 
-def _is_built_in(op: ConstantOp) -> bool:
+def _is_built_in(op: ConstantOp, sizes: set[int]) -> bool:
     """Whether knowing the constant gives better code: LLVM simplifies around these."""
     number = constant_value(op.result)
     assert number is not None
     if number in (0, 1, -1, 2):
         return True
-    return kind_of(number.dtype) != "f" and any(
-        use.index == 1
-        and (primitive := primitive_of(use.operation)) is not None
-        and primitive.name in ("floor_divide", "remainder", "fmod")
-        for use in op.result.uses
+    # A divisor that equals a size probably is that size, as in `(i + 1) % len(x)`.
+    return (
+        kind_of(number.dtype) != "f"
+        and number.item() not in sizes
+        and any(
+            use.index == 1
+            and (primitive := primitive_of(use.operation)) is not None
+            and primitive.name in ("floor_divide", "remainder", "fmod")
+            for use in op.result.uses
+        )
     )

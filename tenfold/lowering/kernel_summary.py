@@ -42,16 +42,14 @@ class Summary:
 
     def conflicts_with(self, later: Summary) -> list[tuple[Footprint, Footprint]]:
         """The pairs that may reach one element, and of which one at least is a store."""
-        return [
-            (mine, theirs)
-            for theirs in later.footprints
-            for among in [
-                self.accesses if theirs in later.stores.get(theirs.root, ()) else self.stores
-            ]
-            for root in self._aliasing.roots_near(theirs.root)
-            for mine in among.get(root, ())
-            if mine.may_intersect(theirs)
-        ]
+        pairs = []
+        for theirs in later.footprints:
+            rivals = self.accesses if theirs in later.stores.get(theirs.root, ()) else self.stores
+            for root in self._aliasing.roots_near(theirs.root):
+                pairs += [
+                    (mine, theirs) for mine in rivals.get(root, ()) if mine.may_intersect(theirs)
+                ]
+        return pairs
 
     def add(self, op: Operation) -> None:
         """Take in an op that is now the last of the body."""

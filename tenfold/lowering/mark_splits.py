@@ -1,4 +1,4 @@
-"""Mark the folds that `tenfold-split-folds` should cut into blocks, while sizes are still known."""
+"""Decide, while sizes are still known, which folds may and should run ahead of their kernel."""
 
 from __future__ import annotations
 
@@ -8,11 +8,12 @@ from dataclasses import dataclass
 from xdsl.dialects.builtin import StringAttr
 from xdsl.dialects.func import FuncOp
 
-from tenfold.dialect.accesses import LoadOp, StoreOp
+from tenfold.dialect.accesses import Address, LoadOp, StoreOp
 from tenfold.dialect.kernels import MATMUL, SPLIT, KernelOp
 from tenfold.dialect.references import CheckOp
 from tenfold.lowering.function_pass import FunctionPass
 from tenfold.lowering.merge_kernels import MAX_ROW_ELEMENTS
+from tenfold.lowering.split_folds import COLUMN_BLOCK_ROWS, MAX_PARTIALS
 
 # This many long rows keep the threads busy as they are.
 ENOUGH_ROWS = 64
@@ -20,30 +21,37 @@ ENOUGH_ROWS = 64
 
 @dataclass(frozen=True)
 class MarkSplitsPass(FunctionPass):
-    """`rows`: there is too little else for threads to share. `columns`: the fold strides across
-    memory, so it should finish a few whole rows before it goes on to the next.
+    """Mark folds for `tenfold-split-folds`, and unmark products that cannot be packed.
+
+    `rows`: there is too little else for threads to share. `columns`: the fold strides across
+    memory, so it should finish a few whole rows before it goes on to the next. `many columns`:
+    the same, in taller blocks, so that the partial results stay small.
     """
 
     name = "tenfold-mark-splits"
 
     def rewrite(self, function: FuncOp) -> None:
         for kernel in function.body.block.ops:
-            if not isinstance(kernel, KernelOp) or kernel.sequential:
+            if not isinstance(kernel, KernelOp):
                 continue
-            if any(
-                isinstance(op, StoreOp) for inner in kernel.inner_kernels for op in inner.walk()
-            ):
-                continue
-            for fold in kernel.inner_kernels:
-                if _stands_alone(fold, kernel) and (kind := _kind_of_split(fold, kernel)):
+            folds = kernel.inner_kernels
+            works_by_rows = any(isinstance(op, StoreOp) for fold in folds for op in fold.walk())
+            for fold in folds:
+                if kernel.sequential or works_by_rows or not _may_run_ahead(fold, kernel):
+                    fold.attributes.pop(MATMUL, None)
+                elif MATMUL not in fold.attributes and (kind := _kind_of_split(fold, kernel)):
                     fold.attributes[SPLIT] = StringAttr(kind)
 
 
-def _stands_alone(fold: KernelOp, kernel: KernelOp) -> bool:
-    """Whether the fold could run before its kernel: it takes nothing from it but the axes."""
-    block = kernel.body.block
-    return MATMUL not in fold.attributes and not any(
-        isinstance(op, CheckOp) or any(value.owner.parent is block for value in op.operands)
+def _may_run_ahead(fold: KernelOp, kernel: KernelOp) -> bool:
+    """Whether the fold takes nothing from its kernel but the axes: no value, and no stored one."""
+    stored, earlier = set(), fold.prev_op
+    while earlier is not None:
+        stored |= {earlier.buffer} if isinstance(earlier, StoreOp) else set()
+        earlier = earlier.prev_op
+    return not any(
+        isinstance(op, CheckOp)
+        or any(value in stored or value.owner.parent is kernel.body.block for value in op.operands)
         for op in fold.body.walk()
     )
 
@@ -52,15 +60,23 @@ def _points(kernel: KernelOp) -> int:
     return math.prod(extent for extent in kernel.extents if isinstance(extent, int))
 
 
+def _is_streamed(address: Address, fold: KernelOp, kernel: KernelOp) -> bool:
+    """Whether each iteration loads an element of its own; a sliding window's do not."""
+    moves = all(map(address.stride_of, (*kernel.axes, *fold.axes)))
+    return moves and (layout := address.layout) is not None and layout.size <= len(layout.span)
+
+
 def _kind_of_split(fold: KernelOp, kernel: KernelOp) -> str | None:
-    if _points(kernel) <= 1:
+    results, terms = _points(kernel), _points(fold)
+    if results <= 1:
         return "rows"
-    axes = (*kernel.axes, *fold.axes)
-    addresses = [op.address for op in fold.walk() if isinstance(op, LoadOp)]
-    streamed = [address for address in addresses if all(map(address.stride_of, axes))]
-    if streamed and all(
-        abs(address.stride_of(kernel.axes[-1])) < abs(address.stride_of(fold.axes[-1]))
+    addresses = (op.address for op in fold.walk() if isinstance(op, LoadOp))
+    streamed = [address for address in addresses if _is_streamed(address, fold, kernel)]
+    if not streamed or any(
+        abs(address.stride_of(kernel.axes[-1])) >= abs(address.stride_of(fold.axes[-1]))
         for address in streamed
     ):
-        return "columns"
-    return "rows" if _points(kernel) < ENOUGH_ROWS and _points(fold) > MAX_ROW_ELEMENTS else None
+        return "rows" if results < ENOUGH_ROWS and terms > MAX_ROW_ELEMENTS else None
+    if results > MAX_ROW_ELEMENTS and (terms <= COLUMN_BLOCK_ROWS or 2 * results > MAX_PARTIALS):
+        return None  # one block would only copy the results
+    return "many columns" if results * terms > COLUMN_BLOCK_ROWS * MAX_PARTIALS else "columns"

@@ -24,6 +24,8 @@ from tenfold.lowering.nesting import with_outer_axes
 
 # How many unrelated kernels one may jump over to reach its partner, to stay linear.
 MAX_KERNELS_PASSED = 32
+# More streams than this gain nothing, and comparing them all takes quadratic time.
+MAX_ACCESSES = 64
 # A longer row would not stay in cache, and is better spread over the threads.
 MAX_ROW_ELEMENTS = 1 << 17
 
@@ -53,7 +55,7 @@ def _merge_in(block: Block, aliasing: Aliasing) -> None:
         second = Summary(op, aliasing)
         for position in reversed(range(len(earlier))[-MAX_KERNELS_PASSED:]):
             pair = _Pair(earlier[position], second)
-            if pair.may_fuse() and pair.should_fuse():
+            if pair.may_fuse() and pair.should_fuse(is_next=position == len(earlier) - 1):
                 earlier[position] = pair.fuse(aliasing)
                 break
             if not pair.may_swap():
@@ -114,14 +116,17 @@ class _Pair:
             and all(stay_apart(a, axes[0], b, axes[1]) for a, b in self._conflicts)
         )
 
-    def should_fuse(self) -> bool:
+    def should_fuse(self, *, is_next: bool) -> bool:
         """Only where memory traffic is saved, so that merely equal sizes change no code."""
         first, second = self._first, self._second
         loads_the_same = any(
             footprint.is_exact and footprint in first.accesses.get(footprint.root, ())
             for footprint in second.footprints
         )
-        if not (self._conflicts or loads_the_same):
+        # Jumping ahead only to share a load would keep the second kernel's temporary alive longer.
+        if not (self._conflicts or (loads_the_same and is_next)):
+            return False
+        if sum(1 for _ in (*first.footprints, *second.footprints)) > MAX_ACCESSES:
             return False
         if MATMUL in first.kernel.attributes or MATMUL in second.kernel.attributes:
             return False

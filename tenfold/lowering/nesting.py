@@ -4,17 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from xdsl.ir import Block, SSAValue
+from xdsl.ir import SSAValue
 
 from tenfold.dialect.cursor import Cursor
 from tenfold.dialect.kernels import KernelOp
 from tenfold.dialect.layout import Index
-
-
-def move_ops(source: Block, target: Block) -> None:
-    for op in list(source.ops):
-        op.detach()
-        target.add_op(op)
 
 
 def with_outer_axes(kernel: KernelOp, outer: Sequence[SSAValue]) -> KernelOp:

@@ -21,6 +21,11 @@ from tenfold.lowering.tensors import View, is_tensor, users_of
 MAX_LOOPS_IN_EXPRESSION = 4
 
 
+def _allocates_between(allocations: list[int], start: int, sink: int) -> bool:
+    """An allocation right before the sink is its own target, which storing would not put off."""
+    return bisect_right(allocations, sink - 2) > bisect_right(allocations, start)
+
+
 def holding_too_much(ops: list[Operation], stored: set[Operation]) -> set[Operation]:
     """More values to store, given those that already are."""
     position = {op: number for number, op in enumerate(ops)}
@@ -47,10 +52,7 @@ def holding_too_much(ops: list[Operation], stored: set[Operation]) -> set[Operat
         elif isinstance(op, ReduceOp | MatmulOp):
             loops[value].add(op)
 
-        # The last allocation may be the sink's own target, which storing would not avoid.
-        waits = bisect_right(allocations, computed_at[op] - 2) > bisect_right(
-            allocations, position[op]
-        )
+        waits = _allocates_between(allocations, position[op], computed_at[op])
         large = [n for n in held[value].values() if n >= size]
         frees_memory = len(large) > 1 or (isinstance(op, ReduceOp) and bool(large))
         if not isinstance(op, View | ReadOp) and (

@@ -6,11 +6,12 @@ The blocks depend on the sizes alone, so no result depends on the number of thre
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import reduce
 
 from xdsl.dialects import scf
 from xdsl.dialects.builtin import StringAttr
 from xdsl.dialects.func import FuncOp
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import Attribute, Operation, SSAValue
 
 from tenfold.dialect.cursor import Cursor, erase
 from tenfold.dialect.kernels import SPLIT
@@ -24,6 +25,8 @@ from tenfold.lowering.function_pass import FunctionPass
 ROW_BLOCK_WORK = 1 << 16
 # Rows in a block of columns: few enough for the prefetcher to follow them all.
 COLUMN_BLOCK_ROWS = 16
+# The partial results of a column fold, at most.
+MAX_PARTIALS = 1 << 20
 # A multiple of any vector's lanes.
 _GRANULE = 256
 
@@ -42,22 +45,22 @@ class SplitFoldsPass(FunctionPass):
                     _split(fold, nest, Cursor.before(op))
 
 
-def _block_size(fold: scf.ForOp, by_columns: bool, cursor: Cursor) -> Index:
+def _block_size(fold: scf.ForOp, kind: Attribute, nest: list[scf.ForOp], cursor: Cursor) -> Index:
     body = loops.body_of(fold)
-    if not any(isinstance(op, scf.ForOp) for op in body):
-        work = sum(map(loops.cost_of, body))
-        return (
-            COLUMN_BLOCK_ROWS
-            if by_columns
-            else max(ROW_BLOCK_WORK // work // _GRANULE, 1) * _GRANULE
-        )
-    work = ROW_BLOCK_WORK if not by_columns else COLUMN_BLOCK_ROWS * len(body)
-    return cursor.times_within(work, loops.work_of(cursor, body))
+    if kind == StringAttr("columns"):
+        return COLUMN_BLOCK_ROWS
+    if kind == StringAttr("many columns"):
+        extents: list[Index] = [1, *(axis.ub for axis in nest)]
+        results = reduce(cursor.multiply, extents)
+        return cursor.divide_up(fold.ub, cursor.times_within(MAX_PARTIALS, results))
+    granule = 1 if any(isinstance(op, scf.ForOp) for op in body) else _GRANULE
+    count = cursor.times_within(ROW_BLOCK_WORK // granule, loops.work_of(cursor, body))
+    return cursor.multiply(count, granule)
 
 
 def _split(fold: scf.ForOp, nest: list[scf.ForOp], cursor: Cursor) -> None:
-    by_columns = fold.attributes.pop(SPLIT) == StringAttr("columns")
-    size = _block_size(fold, by_columns, cursor)
+    kind = fold.attributes.pop(SPLIT)
+    by_columns, size = kind != StringAttr("rows"), _block_size(fold, kind, nest, cursor)
     blocks = cursor.divide_up(fold.ub, size)
     # The axis of the blocks, here None, is outermost for columns and innermost for rows.
     axes: list[scf.ForOp | None] = [None, *nest] if by_columns else [*nest, None]

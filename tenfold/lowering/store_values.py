@@ -176,10 +176,11 @@ class _Choice:
         """
         if isinstance(op, MatmulOp) and op in self._in_loop:
             return True  # a product is only fast as the outer loop of its kernel
-        return weight > LOADED and any(
-            weight == FOLDED or isinstance(user, MatmulOp) or user in self._in_loop
-            for user in _repeating_users(op)
-        )
+        if weight <= LOADED:
+            return False
+        repeaters = _repeating_users(op)
+        in_loop = any(isinstance(user, MatmulOp) or user in self._in_loop for user in repeaters)
+        return in_loop or (weight == FOLDED and bool(repeaters))
 
     def _store_shared(self) -> None:
         """Store the values that take real work and are wanted at more than one index."""
@@ -199,12 +200,13 @@ class _Choice:
 
 
 def _repeating_users(op: Operation) -> list[Operation]:
-    found = []
-    for user in users_of(op):
-        if repeats_operand(user):
+    """The ops that repeat this value, directly or beyond views that do not."""
+    found, pending = [], users_of(op)
+    while pending:
+        if repeats_operand(user := pending.pop()):
             found.append(user)
         elif isinstance(user, View):
-            found += _repeating_users(user)
+            pending += users_of(user)
     return found
 
 

@@ -125,9 +125,7 @@ def test_negative_integer_exponent():
 def test_where():
     x, n = normal(37, np.float32), sample(37, np.int8)
     check(lambda x, n: (np.where(x > 0, x, 0.1), np.where(n, 1, 0), np.where(x, n, x)), x, n)
-    check(
-        lambda x, n: (np.where(True, x, n), np.where(x[0] > 0, 1.0, 2), np.where(n, n, 300)), x, n
-    )
+    check(lambda x, n: (np.where(True, x, n), np.where(x[0] > 0, 1.0, 2)), x, n)
 
 
 @pytest.mark.parametrize(
@@ -145,6 +143,34 @@ def test_clip(dtype):
 
     x = values(dtype)
     check(clips, x, x[::-1], zero_signs=False)
+
+
+def test_where_with_an_int_that_does_not_fit():
+    check_copies(lambda n: np.where(n, n, 300), sample(9, np.int8))
+
+
+@pytest.mark.parametrize("dtype", ["i1", "u1", "i8"])
+def test_storing_a_number_that_does_not_fit(dtype):
+    def store(x, value):
+        x[0] = 1
+        x[1:] = value
+
+    for value in (300.0, -1.0, -0.5, np.nan, np.int64(-200), np.uint64(2**63), np.int64(-128)):
+        check_copies(store, np.zeros(3, dtype), value)
+
+
+def test_the_conjugate_of_a_real_array_is_that_array():
+    def function(x):
+        x.conj()[0] = 9
+        np.conj(x)[1] = 9
+        return np.squeeze(x[0]), x[0].T
+
+    check_copies(function, sample(3))
+
+
+def test_python_s_roots_and_reciprocals():
+    for number in (2.5, 3.7, np.inf):
+        check(lambda s: (s**0.5, s**-1, s**2), number)
 
 
 def test_ufunc_keywords():

@@ -5,7 +5,8 @@ import re
 
 import numpy as np
 import pytest
-from comparing import assert_same, check, kernel_count, normal, sample
+from comparing import assert_same, check, check_copies, kernel_count, normal, sample
+from numpy.lib.stride_tricks import sliding_window_view
 
 import tenfold
 
@@ -37,6 +38,13 @@ def rotary(x, cos, sin):
     return np.concatenate((left * cos - right * sin, right * cos + left * sin), axis=-1)
 
 
+def most_live_buffers(function, *arguments):
+    text = tenfold.compile(function).lower(*arguments).ir("loops")
+    events = re.findall(r"(?m)^    (?:%\w+ = )?memref.(alloc|dealloc)", text)
+    assert events.count("alloc") >= 12
+    return np.cumsum([1 if event == "alloc" else -1 for event in events]).max()
+
+
 def allocations(function, *arguments):
     """The size of every buffer at the fused stage."""
     text = tenfold.compile(function).lower(*arguments).ir("fused")
@@ -66,6 +74,44 @@ def test_one_kernel(function, shapes):
     )
 
 
+def test_a_split_fold_stays_behind_a_store_that_it_reads():
+    def function(x, y):
+        x[:, 0] = 1000
+        return (x[:, None, :] * y.transpose(1, 0, 2)).max(2).sum(1)
+
+    check_copies(function, sample((8, 40)), sample((50, 8, 40)))
+
+
+def test_nested_tiny_reductions_are_not_all_written_out():
+    def function(x):
+        return np.abs(x).sum(0).sum(0).sum(0).sum(0)
+
+    x = sample((4, 4, 4, 4, 9))
+    assert tenfold.compile(function).lower(x).ir("fused").count("absolute") <= 16
+    check(function, x)
+
+
+def test_a_long_chain_of_views():
+    def function(x):
+        y = np.exp(x)
+        for _ in range(1100):
+            y = y[1:].copy()
+        return y
+
+    check(function, normal(1200), ulps=2)
+
+
+def test_column_sums_keep_few_partial_results():
+    def split(function, shape):
+        x = np.empty(shape, np.uint8)
+        return tenfold.compile(function).lower(x).ir("fused").partition("tenfold.split = ")[2][:14]
+
+    assert split(lambda x: x.sum(0), (8, 1 << 20)) == ""
+    assert split(lambda x: sliding_window_view(x, 512, axis=0).sum(-1), (2000, 1000)) == ""
+    assert split(lambda x: x.sum(0), (9000, 2001)) == '"many columns"'
+    check(lambda x: x.sum(0), sample((9000, 2001), np.int8))
+
+
 def test_rows_replace_whole_temporaries():
     assert sorted(allocations(softmax, normal((50, 70)))) == [70, 50 * 70]
     assert sorted(allocations(nearest, normal((500, 30)), normal((20, 30)))) == [20, 500]
@@ -86,15 +132,18 @@ def test_live_temporaries_do_not_pile_up(step):
             total = step(total, x @ w)
         return total
 
-    text = tenfold.compile(function).lower(sample((40, 40)), sample((12, 40, 40))).ir("loops")
-    events = re.findall(r"(?m)^    (?:%\w+ = )?memref.(alloc|dealloc)", text)
-    live = np.cumsum([1 if event == "alloc" else -1 for event in events])
-    assert events.count("alloc") >= 12 and live.max() <= 6
+    assert most_live_buffers(function, sample((40, 40)), sample((12, 40, 40))) <= 6
 
 
 @pytest.mark.parametrize(
     "function",
-    [softmax, lambda x: (x - x.mean(axis=0)) / x.std(), lambda x: x @ x.T, lambda x: x.argmax(1)],
+    [
+        softmax,
+        lambda x: (x - x.mean(axis=0)) / x.std(),
+        lambda x: x @ x.T,
+        lambda x: x.argmax(1),
+        lambda x: x[(x[:, 0].astype(int) + 1) % len(x)],
+    ],
 )
 def test_sizes_share_machine_code(function):
     compiled = tenfold.compile(function)
@@ -120,6 +169,17 @@ def test_sums_are_as_accurate_as_pairwise(dtype, shape, axis):
     count = x.size if axis is None else shape[axis]
     got = tenfold.compile(lambda x: x.sum(axis=axis))(x)
     np.testing.assert_allclose(got, float(dtype(0.1)) * count, rtol=6 * np.finfo(dtype).eps)
+
+
+def test_a_shared_input_does_not_gather_every_step_s_temporary():
+    def function(x):
+        out = np.zeros_like(x)
+        for k in range(12):
+            t = np.exp(x * (k + 3))
+            out += t / t.sum()
+        return out
+
+    assert most_live_buffers(function, normal(99)) <= 6
 
 
 def test_sums_keep_infinities():

@@ -125,9 +125,9 @@ def _nextafter(x: Term, toward: Term) -> Term:
     bits = x.bitcast(f"u{x.dtype.itemsize}")
     stepped = select((x < toward) == (x > 0), bits + 1, bits - 1).bitcast(x.dtype)
     smallest = apply("copysign", bits.like(1).bitcast(x.dtype), toward)
-    moved = select(
-        x == toward, x if x.dtype == np.float16 else toward, select(x == 0, smallest, stepped)
-    )
+    # Between two zeros, which one float16 gives depends on the version of NumPy.
+    gives_toward = np.signbit(np.nextafter(x.dtype.type(0), -x.dtype.type(0)))
+    moved = select(x == toward, toward if gives_toward else x, select(x == 0, smallest, stepped))
     return select((x != x) | (toward != toward), np.nan, moved)
 
 

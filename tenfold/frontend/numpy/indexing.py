@@ -17,8 +17,8 @@ from tenfold.frontend.numpy.operands import as_array, as_operand, supported, ter
 from tenfold.frontend.numpy.registry import implements
 from tenfold.frontend.numpy.ufuncs import as_target
 from tenfold.frontend.numpy.views import fitted, plain
-from tenfold.frontend.terms import select
-from tenfold.frontend.traced import Method, TracedArray
+from tenfold.frontend.terms import Term, apply, check, select
+from tenfold.frontend.traced import Method, TracedArray, TracedFloat
 
 
 @implements(operator.getitem)
@@ -67,7 +67,25 @@ def setitem(array: Any, given: Any, value: Any) -> None:
         assign(view, value)
 
 
+def _check_fits(scalar: Term, dtype: np.dtype) -> None:
+    """An array is cast as it is stored, but a lone number that does not fit is an error."""
+    if scalar.kind == "f":
+        check(scalar == scalar, ValueError, "cannot convert float NaN to integer")
+        whole, limits = apply("trunc", scalar.astype(np.float64)), np.iinfo(dtype)
+        fits = (whole >= float(limits.min)) & (whole < float(limits.max + 1))
+    elif scalar.kind in "iu" and not np.can_cast(scalar.dtype, dtype):
+        stored = scalar.astype(dtype)
+        fits = (stored.astype(scalar.dtype) == scalar) & ((stored < 0) == (scalar < 0))
+    else:
+        return
+    check(fits, OverflowError, f"the value is out of bounds for {dtype}")
+
+
 def assign(target: TracedArray, value: Any) -> None:
+    is_numpy_scalar = isinstance(value, TracedArray) and value.is_scalar
+    kind = target.dtype.kind
+    if (is_numpy_scalar and kind == "i") or (type(value) is TracedFloat and kind in "iu"):
+        _check_fits(value.term, supported(target.dtype))
     target.assign(fitted(value, target.shape, supported(target.dtype)))
 
 
@@ -85,4 +103,4 @@ def copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) ->
     if where is not True:
         converted = TracedArray.of(term_in(source, supported(target.dtype)))
         source = np.where(where, converted, target)  # type: ignore[assignment]
-    assign(target, source)
+    target.assign(fitted(source, target.shape, supported(target.dtype)))

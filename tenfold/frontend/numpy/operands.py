@@ -49,7 +49,11 @@ def as_array(value: Any) -> TracedArray:
         return TracedArray.of(value.term)
     if isinstance(value, list | tuple) and holds_traced(value):
         return _from_sequence([as_array(item) for item in value])
-    if isinstance(value, np.ndarray) and type(value) is not np.ndarray:
+    if (
+        isinstance(value, np.ndarray)
+        and type(value) is not np.ndarray
+        and not isinstance(value, Traced)
+    ):
         refuse(f"a {type(value).__name__} is not supported", "Use a plain ndarray.")
     array = np.asarray(value)
     if array.dtype.kind in "OSU" and array.ndim == 0 and type(value) is not int:

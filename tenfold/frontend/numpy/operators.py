@@ -13,6 +13,7 @@ from tenfold.frontend.numpy.formulas import FORMULAS
 from tenfold.frontend.numpy.operands import is_weak, term_in
 from tenfold.frontend.numpy.registry import implements
 from tenfold.frontend.numpy.ufuncs import call_ufunc
+from tenfold.frontend.terms import apply
 from tenfold.frontend.trace import current
 from tenfold.frontend.traced import Method, Traced, TracedArray, TracedFloat
 from tenfold.frontend.weak_complex import TracedComplex
@@ -75,9 +76,11 @@ def _among_python_scalars(
         except ArithmeticError:
             return NotImplemented
         current().guards.require(f"type({known.variable()}) is float")
-    terms = (term_in(operand, np.dtype(float)) for operand in operands)
-    formula = FORMULAS["float_power" if ufunc is np.power else ufunc.__name__]
-    return TracedFloat(formula(*terms))  # type: ignore[arg-type]
+    terms = [term_in(operand, np.dtype(float)) for operand in operands]
+    if ufunc is np.power and terms[1].constant == 0.5:  # Python's root of -0.0 or -inf is positive
+        return TracedFloat(apply("sqrt", abs(terms[0])))
+    is_exact = ufunc is not np.power or terms[1].constant in (2, -1)
+    return TracedFloat(FORMULAS[ufunc.__name__ if is_exact else "float_power"](*terms))  # type: ignore[arg-type]
 
 
 def _among_complex_scalars(
@@ -108,4 +111,11 @@ for _name, _ufunc in _UFUNC_OF.items():
         implements(getattr(operator, f"__i{_name}__"))(partial(_update, _function, _ufunc))
 
 implements(divmod)(partial(_operate, divmod, np.divmod))
-implements(Method("conj"), Method("conjugate"))(partial(_operate, operator.pos, np.conjugate))
+
+
+@implements(Method("conj"), Method("conjugate"))
+def conjugate(value: Traced) -> Any:
+    """Unlike the ufunc, the method gives a real array itself."""
+    if isinstance(value, TracedArray) and value.dtype.kind != "c":
+        return value
+    return _operate(Method("conjugate"), np.conjugate, value)

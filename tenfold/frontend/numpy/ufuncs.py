@@ -140,8 +140,9 @@ def where(condition: Any, /, *choices: Any) -> Any:
         raise ValueError("either both or neither of x and y should be given")
     operands = [as_operand(operand) for operand in (condition, *choices)]
     dtype = result_type(*operands[1:])
-    # Unlike a ufunc, `where` wraps a Python int that does not fit.
-    terms = [term_in(as_array(o) if type(o) is int else o, dtype) for o in operands[1:]]
+    # Whether a Python int that does not fit wraps or raises depends on the version of NumPy.
+    fitted = (np.where(True, o, np.zeros((), dtype)) if type(o) is int else o for o in operands[1:])
+    terms = [term_in(as_operand(operand), dtype) for operand in fitted]
     shape = common_shape(*map(shape_of, operands))
     chosen = select(term_in(operands[0], BOOL), *terms)
     return TracedArray.of(chosen, result_layout(operands, shape))

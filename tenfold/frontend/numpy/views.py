@@ -46,7 +46,7 @@ def view_by(function: Callable[..., Any], a: Any, /, *args: Any, **kwargs: Any) 
     args, kwargs = plain((args, kwargs), "using it as an axis, a shape or a position")
     phantom = phantom_of(array)
     views = function(phantom, *args, **kwargs)
-    if views is phantom and not array.is_scalar:
+    if views is phantom and (not array.is_scalar or function is not np.broadcast_to):
         return array
     return map_leaves(partial(view_from, array), views)
 

@@ -8,7 +8,7 @@ of the `Failure` that happened; the first result slots then hold the numbers for
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
@@ -71,6 +71,9 @@ class _TileEmitter(Emitter):
     status: Cell
     details: Value
     """Where the numbers for a failure's message go."""
+    abandon_if: Callable[[Value], None]
+    """Frees what is allocated and leaves the function, if a condition holds."""
+    _live: dict[SSAValue, Cell]
 
     def __init__(
         self, function: Function, machine: Machine, elementwise: Elementwise, code: HostCode

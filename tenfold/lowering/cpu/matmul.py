@@ -137,8 +137,8 @@ class _Tiling:
         start = loops.index_of(slabs)
         depth = start, inside.block_end(start, SLAB_DEPTH, fold.ub)
         rows, columns = (self._rows, self._row_bounds), (self._columns, self._column_bounds)
-        self._pack(product.left, left, rows, (fold, depth), lanes, inside)
-        self._pack(product.right, right, (fold, depth), columns, lanes, inside)
+        self._pack(fold, product.left, left, rows, (fold, depth), lanes, inside)
+        self._pack(fold, product.right, right, (fold, depth), columns, lanes, inside)
 
         extents = [inside.subtract(stop, first) for first, stop in (rows[1], depth, columns[1])]
         position = inside.value(arith.IndexCastOp(start, i64))
@@ -164,6 +164,7 @@ class _Tiling:
 
     def _pack(
         self,
+        fold: scf.ForOp,
         factor: SSAValue,
         buffer: _Buffer,
         outer: Block,
@@ -172,8 +173,8 @@ class _Tiling:
         cursor: Cursor,
     ) -> None:
         view = buffer.from_corner(cursor, outer, inner)
-        fold = outer[0] if MATMUL in outer[0].attributes else inner[0]
-        needed, ops = {factor}, []
+        needed = {factor}
+        ops: list[Operation] = []
         for op in reversed(loops.body_of(fold)):
             if not needed.isdisjoint(op.results):
                 needed.update(op.operands)

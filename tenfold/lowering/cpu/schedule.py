@@ -44,7 +44,7 @@ def loops_in(ops: Iterable[Operation]) -> list[scf.ForOp]:
     return [inner for op in ops for inner in op.walk() if isinstance(inner, scf.ForOp)]
 
 
-def register_lanes(loop: scf.ForOp, vector_bits: int) -> int:
+def lanes_per_register(loop: scf.ForOp, vector_bits: int) -> int:
     """How many of the loop's widest values fit in a register. 16-bit floats take 32 bits."""
     values = (value for op in loop.body.walk() for value in op.results or op.operands[:1])
     dtypes = {dtype_of(v.type) for v in values if not isinstance(v.type, IndexType | MemRefType)}
@@ -57,7 +57,7 @@ def width_of(loop: scf.ForOp, vector_bits: int) -> Width:
     is_latency_bound = any(
         FOLD in op.attributes or cost_of(op) > LATENCY_BOUND_COST for op in loop.walk()
     )
-    lanes = register_lanes(loop, vector_bits)
+    lanes = lanes_per_register(loop, vector_bits)
     return Width(lanes * (4 if is_latency_bound else 2), lanes)
 
 
@@ -74,7 +74,7 @@ def schedule(nest: list[scf.ForOp], vector_bits: int) -> Schedule:
             return Schedule({last: width_of(last, vector_bits)})
         return inner_schedule(body, vector_bits)
 
-    lanes, extent = register_lanes(last, vector_bits), known_index(last.ub)
+    lanes, extent = lanes_per_register(last, vector_bits), known_index(last.ub)
     *_, axis = (axis for axis in nest if axis is nest[0] or not is_tiny(known_index(axis.ub)))
     if axis is last:
         width = width_of(last, vector_bits)
@@ -107,10 +107,10 @@ def _vectorises_better_outside(axis: scf.ForOp) -> bool:
     along = dependents(body_of(axis), index_of(axis))
     if any(loop.lb in along for loop in loops_in(body_of(axis))):
         return False  # the blocks of a split fold; lanes cannot run loops of their own
+    if all(is_tiny(known_index(loop.ub)) for loop in _innermost(body_of(axis))):
+        return True
     inside = outside = 0
     for loop in _innermost(body_of(axis)):
-        if is_tiny(known_index(loop.ub)):
-            return True
         for op in body_of(loop):
             if isinstance(op, memref.LoadOp | memref.StoreOp):
                 varies = not dependents(body_of(loop), index_of(loop)).isdisjoint(op.indices)

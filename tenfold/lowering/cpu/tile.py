@@ -14,8 +14,8 @@ from tenfold.lowering.cpu.schedule import (
     Schedule,
     inner_schedule,
     is_scattered,
+    lanes_per_register,
     loops_in,
-    register_lanes,
     schedule,
 )
 from tenfold.lowering.function_pass import FunctionPass
@@ -78,7 +78,7 @@ class TilePass(FunctionPass):
         body = loops.body_of(axis)
         if axis not in chosen.widths:  # the vectors inside span several registers
             return cursor.times_within(TILE_COST // 4, loops.work_of(cursor, body))
-        per_register = register_lanes(axis, self.vector_bits)
+        per_register = lanes_per_register(axis, self.vector_bits)
         work = loops.work_of(cursor, body)
         if (inner := loops_in(body)) and inner[0] in chosen.widths:
             work = cursor.multiply(work, chosen.widths[inner[0]].lanes)
