@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable
+from functools import lru_cache
 from typing import TypeVar
 
 import numpy as np
@@ -115,8 +116,13 @@ class Cursor:
         return self.value(ConstantOp.of(number_attribute(number)), name)
 
 
+@lru_cache(maxsize=1024)
+def _index_attribute(number: int) -> IntegerAttr:
+    return IntegerAttr(number, INDEX)
+
+
 def index_constant(number: int) -> arith.ConstantOp:
-    properties = {"value": IntegerAttr(number, INDEX)}
+    properties = {"value": _index_attribute(number)}
     return arith.ConstantOp.create(properties=properties, result_types=[INDEX])
 
 

@@ -18,6 +18,7 @@ class Watchdog:
         self._trace, self._is_hooked = trace, is_hooked
         self._pauses = 0
         self._debugger: Any = None
+        self._library_scopes: dict[int, object] = {}
 
     @contextmanager
     def watching(self) -> Iterator[None]:
@@ -48,7 +49,13 @@ class Watchdog:
         return type(value) is FunctionType and self._is_hooked(value.__code__)
 
     def _on_call(self, frame: FrameType, event: str, arg: Any) -> None:
-        if self._pauses or not is_user_scope(frame.f_globals) or self._is_hooked(frame.f_code):
+        # This runs for every call inside tenfold and xDSL too, so the usual answer comes first.
+        if self._pauses or id(scope := frame.f_globals) in self._library_scopes:
+            return
+        if not is_user_scope(scope):
+            self._library_scopes[id(scope)] = scope
+            return
+        if self._is_hooked(frame.f_code):
             return
         for caller in frames():
             code = caller.f_code

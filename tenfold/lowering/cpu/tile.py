@@ -22,8 +22,8 @@ from tenfold.lowering.function_pass import FunctionPass
 
 # Vector instructions in one tile: a few microseconds, so that claiming it costs next to nothing.
 TILE_COST = 16_000
-# Rows that are walked together, one vector of each at a time.
-BLOCK_ROWS = 16
+# Where rows are blocked: those in a tile, and those that are walked together, a vector of each.
+BLOCK_ROWS, STRIP_ROWS = 64, 8
 # Tiles hold whole groups of this many elements, so that two threads never write one cache line.
 _GRANULE = 64
 
@@ -60,6 +60,10 @@ class TilePass(FunctionPass):
         tile, cursor = loops.new_tiles(cursor, [axis.ub for axis in axes], [sizes[a] for a in axes])
         bounds = dict(zip(axes, tile, strict=True))
 
+        if (rows := chosen.blocked_axis) is not None:
+            strips, cursor = loops.new_loop(cursor, *bounds[rows], STRIP_ROWS, "strip")
+            first = loops.index_of(strips)
+            bounds[rows] = first, cursor.block_end(first, STRIP_ROWS, bounds[rows][1])
         for axis in sorted(nest, key=lambda axis: axis is chosen.blocked_axis):
             start, stop = bounds.get(axis, (axis.lb, axis.ub))
             loop, cursor = loops.new_loop(

@@ -1,7 +1,7 @@
 // RUN: tenfold-opt %s -p tenfold-lower-kernels,tenfold-cpu-tile,tenfold-cpu-vectorize,tenfold-hoist | filecheck %s
 
 // exp(row) is computed once for a block of rows.
-// CHECK:      scf.for %j
+// CHECK:      scf.for %j =
 // CHECK-NEXT:   vector.transfer_read %row_view[%j]
 // CHECK-NEXT:   math.exp %{{\w+}} : vector<32xf32>
 // CHECK-NEXT:   scf.for %i
