@@ -32,7 +32,8 @@ _ASKS_FOR_VALUES: dict[object, str] = {
     round: "`round()` without digits",
     Method("item"): "`item()`",
     Method("tolist"): "`tolist()`",
-    **{f: f"`{f.__name__}()`, or a function from `math`," for f in (int, float, complex)},
+    Method("__float__"): "a function from `math`",
+    **{function: f"`{function.__name__}()`" for function in (int, float, complex)},
 }
 
 

@@ -136,9 +136,11 @@ def _add_operators() -> None:
         setattr(Traced, f"__{name}__", _binary(getattr(operator, name)))
     for function in (
         *(operator.neg, operator.pos, operator.abs, operator.invert, operator.index),
-        *(bool, int, float, complex, round, hash, math.floor, math.ceil, math.trunc),
+        *(bool, int, complex, round, hash, math.floor, math.ceil, math.trunc),
     ):
         setattr(Traced, f"__{function.__name__}__", _forward(function))
+    # Apart from `float` itself, which may give a traced value: C code needs the real one.
+    Traced.__float__ = _forward(Method("__float__"))  # type: ignore[attr-defined]
 
 
 class TracedFloat(Traced):

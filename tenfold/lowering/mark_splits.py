@@ -32,8 +32,10 @@ class MarkSplitsPass(FunctionPass):
 
     def rewrite(self, function: FuncOp) -> None:
         for kernel in function.body.block.ops:
-            if not isinstance(kernel, KernelOp):
-                continue
+            if not isinstance(kernel, KernelOp) or any(
+                op.operands for op in kernel.walk() if isinstance(op, KernelOp)
+            ):
+                continue  # its sizes are no longer known
             folds = kernel.inner_kernels
             works_by_rows = any(isinstance(op, StoreOp) for fold in folds for op in fold.walk())
             for fold in folds:

@@ -1,6 +1,7 @@
 """Values and dtypes of the elementwise functions."""
 
 import itertools
+import math
 import operator
 
 import numpy as np
@@ -14,6 +15,7 @@ from comparing import (
     check,
     check_copies,
     normal,
+    refusal,
     sample,
 )
 from op_table import OPS, values
@@ -171,6 +173,18 @@ def test_the_conjugate_of_a_real_array_is_that_array():
 def test_python_s_roots_and_reciprocals():
     for number in (2.5, 3.7, np.inf):
         check(lambda s: (s**0.5, s**-1, s**2), number)
+
+
+def test_a_python_float_from_an_array():
+    def function(x):
+        total = float(x.sum())
+        return total, x * (1 / total), -(x[:1].item() ** 2) + 1
+
+    check(function, sample(9, np.float32))
+    check_copies(function, np.zeros(3, np.float32))
+    check(lambda s: math.sqrt(s) + float(s), np.float32(2.5))
+    assert "needs the values" in refusal(lambda x: math.sqrt(float(x[0])), sample(3))
+    assert "needs the values" in refusal(lambda x: math.sqrt(x[0]), sample(3))
 
 
 def test_ufunc_keywords():

@@ -7,10 +7,12 @@ import numpy as np
 import pytest
 from comparing import BFLOAT16, assert_same, assert_values, normal, sample
 from op_table import values
+from xdsl.transforms.canonicalize import CanonicalizePass
+from xdsl.transforms.common_subexpression_elimination import CommonSubexpressionElimination
 
 import tenfold
 from tenfold.cli.run import run_module
-from tenfold.dialect.program import entry_of, parse_module, to_text
+from tenfold.dialect.program import entry_of, new_context, parse_module, to_text
 from tenfold.jit.compiler import CodeCache
 from tenfold.jit.cpu.executable import bind
 from tenfold.jit.machine import Machine, host
@@ -26,6 +28,12 @@ def update(x, row):
     return x, x.T[1]
 
 
+def look_up_and_count(x, rows):
+    counts = np.zeros(len(x))
+    np.add.at(counts, rows, 1)
+    return (x[rows] * 2)[::-1], counts
+
+
 PROGRAMS = {
     "math": (lambda x, s: (np.tanh(x) * (s + 1),), normal((5, 70), np.float32), 2.0),
     "tiny axis": (lambda x, m: (x / 255 - m,), sample((50, 3), np.uint8), normal(3)),
@@ -33,6 +41,10 @@ PROGRAMS = {
     "constants": (awkward_constants, np.arange(4, dtype=np.float32)),
     "halves": (lambda a, b: (a * 0.1 - np.inf, b * 0.1), normal(9, "f2"), normal(9, BFLOAT16)),
     "layouts": (lambda a, b: (a + b,), sample((40, 50))[::-1], sample((50, 40)).T),
+    "rows": (lambda x: (np.exp(x) / np.exp(x).sum(1, keepdims=True),), sample((9, 40)) * 0),
+    "columns": (lambda x: (x.sum(0), x.argmax(keepdims=True), x.T.cumsum(1)), sample((70, 9))),
+    "product": (lambda a, b: (np.maximum(a @ b.T, 1),), sample((9, 20)), sample((30, 20))),
+    "indices": (look_up_and_count, sample((9, 20)), np.abs(sample(50, np.int32)) - 1),
     "update": (update, sample((6, 9)), sample(9)),
 }
 
@@ -51,6 +63,11 @@ def test_stage_round_trips_and_runs(program, stage):
     with np.errstate(all="ignore"):
         want = function(*(a.copy() if isinstance(a, np.ndarray) else a for a in arguments))
     assert_same(got, list(want), ulps=4)
+
+    module = parse_module(text)
+    for upstream in (CanonicalizePass(), CommonSubexpressionElimination()):
+        upstream.apply(new_context(), module)
+    assert_same(run_module(module, inputs), list(want), ulps=4)
 
 
 def test_the_code_is_vectorised_and_calls_no_math_library():
@@ -72,16 +89,21 @@ def test_unknown_stage():
         tenfold.compile(lambda x: -x).lower(sample(2)).ir("middle")
 
 
-def test_dump(tmp_path, monkeypatch):
-    monkeypatch.setenv("TENFOLD_DUMP", str(tmp_path / "new"))
-    tenfold.compile(update)(sample((6, 9)), sample(9))
+def test_a_pipeline_continues_from_the_dump_of_any_pass(tmp_path, monkeypatch):
+    def function(x):
+        x[1:] += x[:-1] - x[1:].max(1, keepdims=True)
+        return x.sum(0)
+
+    with monkeypatch.context() as patch:
+        patch.setenv("TENFOLD_DUMP", str(tmp_path / "new"))
+        tenfold.compile(function)(sample((6, 9)))
     (folder,) = (tmp_path / "new").iterdir()
     names = [file.name for file in sorted(folder.iterdir())]
     assert names[:2] == ["00-input.mlir", "01-tenfold-store-values.mlir"]
     assert names[-1].endswith("asm.s")
-    for file in folder.glob("*.mlir"):  # a pipeline continues from after any pass
-        got = run_module(parse_module(file.read_text()), [("", sample((6, 9))), ("", sample(9))])
-        assert_values(got[0], update(sample((6, 9)), sample(9))[0])
+    for file in folder.glob("*.mlir"):
+        (got,) = run_module(parse_module(file.read_text()), [("", sample((6, 9)))])
+        assert_values(got, function(sample((6, 9))))
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="runs baseline x86-64 code")

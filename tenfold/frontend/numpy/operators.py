@@ -9,11 +9,12 @@ from typing import Any
 
 import numpy as np
 
+from tenfold.dialect.types import kind_of
 from tenfold.frontend.numpy.formulas import FORMULAS
 from tenfold.frontend.numpy.operands import is_weak, term_in
 from tenfold.frontend.numpy.registry import implements
 from tenfold.frontend.numpy.ufuncs import call_ufunc
-from tenfold.frontend.terms import apply
+from tenfold.frontend.terms import apply, check
 from tenfold.frontend.trace import current
 from tenfold.frontend.traced import Method, Traced, TracedArray, TracedFloat
 from tenfold.frontend.weak_complex import TracedComplex
@@ -62,6 +63,8 @@ def _among_python_scalars(
 
     if ufunc not in _FLOAT_ARITHMETIC + _FALLIBLE_FLOAT_ARITHMETIC:
         return NotImplemented
+    if any(isinstance(operand, Traced) and operand.known is None for operand in operands):
+        return _among_computed_floats(ufunc, operands)
     if any(isinstance(operand, complex) for operand in operands):
         return _among_complex_scalars(function, ufunc, operands)
     is_safe_divisor = (
@@ -81,6 +84,36 @@ def _among_python_scalars(
         return TracedFloat(apply("sqrt", abs(terms[0])))
     is_exact = ufunc is not np.power or terms[1].constant in (2, -1)
     return TracedFloat(FORMULAS[ufunc.__name__ if is_exact else "float_power"](*terms))  # type: ignore[arg-type]
+
+
+def _among_computed_floats(ufunc: np.ufunc, operands: tuple[Any, ...]) -> Any:
+    """For floats that come from arrays, as in `float(loss) / n`, the program raises the errors."""
+    if any(isinstance(operand, complex) for operand in operands):
+        return NotImplemented
+    terms = [term_in(operand, np.dtype(float)) for operand in operands]
+    if ufunc is np.power and terms[1].constant != 2:  # other powers may be complex
+        return NotImplemented
+    result = FORMULAS[ufunc.__name__](*terms)
+    assert not isinstance(result, tuple)
+    if ufunc is np.power:
+        check((result != np.inf) | (abs(terms[0]) == np.inf), OverflowError, "result too large")
+    elif ufunc in _FALLIBLE_FLOAT_ARITHMETIC:
+        check(terms[1] != 0, ZeroDivisionError, "float division by zero")
+    return TracedFloat(result)
+
+
+@implements(float)
+def as_float(value: Any) -> Any:
+    if type(value) is TracedFloat:
+        return value
+    is_real_scalar = isinstance(value, TracedArray) and not value.ndim and value.dtype.kind != "c"
+    return TracedFloat(value.term.astype(float)) if is_real_scalar else NotImplemented
+
+
+@implements(Method("item"))
+def item(value: Any, *index: Any) -> Any:
+    is_lone_float = not index and value.size == 1 and kind_of(value.dtype) == "f"
+    return as_float(value.reshape(())) if is_lone_float else NotImplemented
 
 
 def _among_complex_scalars(

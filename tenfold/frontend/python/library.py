@@ -33,7 +33,7 @@ from tenfold.frontend.python.opcodes import Use
 from tenfold.frontend.python.operands import without_proxies, without_proxy
 from tenfold.frontend.python.stand_ins import Opaque, StandIn
 from tenfold.frontend.trace import refuse
-from tenfold.frontend.traced import Method, Traced, TracedFloat, dispatch
+from tenfold.frontend.traced import Method, Traced, dispatch
 
 if TYPE_CHECKING:
     from tenfold.frontend.python.calls import Calls
@@ -141,8 +141,9 @@ class Library:
             )
 
     def _float(self, *args: Any) -> Any:
-        is_traced = len(args) == 1 and type(args[0]) is TracedFloat
-        return args[0] if is_traced else self._pure(float, "builtins", *args)
+        if len(args) == 1 and isinstance(args[0], Traced):
+            return dispatch(float, *args)
+        return self._pure(float, "builtins", *args)
 
     def _hooked_if_callable(self, value: Any) -> Any:
         return value if hasattr(type(value), "__iter__") else self._calls.callee(value)
