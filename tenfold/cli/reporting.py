@@ -14,9 +14,12 @@ from tenfold.errors import TenfoldError
 def decoded(content: bytes, name: str) -> str:
     """The text of a file, which may start with a byte-order mark."""
     try:
-        return content.decode("utf-8-sig")
+        text = content.decode("utf-8-sig")
     except UnicodeDecodeError as error:
         raise TenfoldError(f"{name} is not UTF-8 text: see byte {error.start}") from None
+    if not text.strip():
+        raise TenfoldError(f"{name} is empty")
+    return text
 
 
 def _describe(error: BaseException) -> str:

@@ -15,9 +15,9 @@ from xdsl.ir import SSAValue
 
 from tenfold.dialect.indexed import GatherOp, ScatterOp
 from tenfold.dialect.layout import Layout
-from tenfold.dialect.references import AllocOp, DataOp, ReadOp, ViewOp, WriteOp, layout_of
+from tenfold.dialect.references import AllocOp, DataOp, ReadOp, ViewOp, WriteOp, layout_of, root_of
 from tenfold.dialect.types import part_dtype
-from tenfold.frontend.structure import viewed
+from tenfold.frontend.structure import flattened, viewed
 from tenfold.frontend.terms import ComplexTerm, Term, constant
 from tenfold.frontend.trace import Input, current, refuse
 
@@ -45,7 +45,18 @@ class Storage:
 
     def read(self, layout: Layout) -> Term:
         term = None if self._value is None else _seen(self._value, self.layout, layout)
+        if term is None and type(self._value) is Term and self._reference is None:
+            flat = flattened(self._value, self._read_flat)
+            term = None if flat is None else viewed(flat, Layout.dense(flat.shape), layout)
         return _read(self.reference(layout)) if term is None else term
+
+    def _read_flat(self, read: ReadOp) -> Term | None:
+        """Read again over one axis, if the array is laid out like this one and is unchanged."""
+        source = layout_of(read.reference)
+        is_alike = Layout(source.shape, source.strides).same_elements(self.layout)
+        if not is_alike or self.trace.reads.get(read.reference) is not read.result:
+            return None
+        return _read(_view(root_of(read.reference), Layout((source.size,), (1,), source.offset)))
 
     def gather(self, layout: Layout, indices: Sequence[Term]) -> Term:
         """The elements of a view at int64 indices: one for each axis, all of one shape."""

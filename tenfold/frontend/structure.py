@@ -2,9 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 
+from xdsl.ir import SSAValue
+
+from tenfold.dialect.elementwise import ElementwiseOp
 from tenfold.dialect.layout import Layout
+from tenfold.dialect.references import ReadOp
 from tenfold.dialect.structure import (
     INT64,
     IotaOp,
@@ -14,7 +19,8 @@ from tenfold.dialect.structure import (
     ScanOp,
     stays_inside,
 )
-from tenfold.dialect.types import Shape, tensor_type
+from tenfold.dialect.types import Shape, dtype_of, shape_of, tensor_type
+from tenfold.dialect.values import BroadcastOp, CastOp
 from tenfold.frontend.terms import ComplexTerm, Term, common_shape, emit
 
 
@@ -78,3 +84,29 @@ def viewed(term: Term, whole: Layout, view: Layout) -> Term | None:
     if not stays_inside(rows, view.shape, whole.shape):
         return None
     return emit(ReindexOp.of(term.value, view.shape, rows))
+
+
+def flattened(term: Term, read_flat: Callable[[ReadOp], Term | None]) -> Term | None:
+    """The same elementwise expression over one axis, if `read_flat` can give each of its reads.
+
+    This lets a reshape that joins axes fuse, although its indices are not linear.
+    """
+    shape, flat = (math.prod(term.shape),), dict[SSAValue, Term]()
+    pending = [term.value]
+    while pending:
+        op = pending[-1].owner
+        if isinstance(op, ElementwiseOp | CastOp):
+            if missing := [operand for operand in op.operands if operand not in flat]:
+                pending += missing
+                continue
+            operands = [flat[operand].value for operand in op.operands]
+            type = tensor_type(dtype_of(op.result.type), shape)
+            result: Term | None = emit(op.create(operands=operands, result_types=[type]))
+        elif isinstance(op, BroadcastOp) and not shape_of(op.input.type):
+            result = Term(op.input).broadcast(shape)
+        else:
+            result = read_flat(op) if isinstance(op, ReadOp) else None
+        if result is None:
+            return None
+        flat[pending.pop()] = result
+    return flat[term.value]

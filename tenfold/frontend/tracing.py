@@ -39,6 +39,8 @@ class TracedCall:
         code = cache.code_for(self.module)
         samples = [input.sample for input in inputs]
         executable = bind(code, entry_of(self.module), samples, trace.written, self.results.dtypes)
+        for input in inputs:  # the trace is full of cycles, and must not hold arrays until a GC
+            input.sample = None
         arguments = ", ".join(input.path.variable for input in inputs)
         lines = [f"r = {trace.guards.constant(executable.call)}({arguments})"]
         lines += ["if r is NotImplemented: return MISS"]
@@ -92,6 +94,7 @@ def trace_call(
         raised_values = [] if error is None else traced_values_in(error)
         results = Results(trace, outside, value if error is None else raised_values)
         outside.guard_distinct_objects()
+        outside.forget()
         return TracedCall(trace, trace.finish(results.references), results, error, raised_values)
 
 

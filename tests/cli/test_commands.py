@@ -125,6 +125,7 @@ def test_run_errors(folder, capfd, edit, inputs, message):
     [
         ("func.func @f( {", [], "f.mlir:1"),
         ("func.func @f(%x: i8) { %y = tenfold.exp %x : i8 \n return }", [], "not defined on int8"),
+        ("\n", [], "f.mlir is empty"),
         ("", ["-p", "tenfold-nothing"], "tenfold-nothing"),
         ("", ["-p", "cse{a=1"], "pass pipeline"),
     ],

@@ -1,9 +1,11 @@
 """The thread pool, the buffer pool and the native entry."""
 
+import gc
 import os
 import subprocess
 import sys
 import textwrap
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -93,6 +95,18 @@ def test_calls_leak_no_references():
     for _ in range(100):
         function(x)
     assert (sys.getrefcount(x), sys.getrefcount(x.dtype)) == before
+
+
+def test_the_first_call_keeps_no_argument_alive():
+    function, x, w = tenfold.compile(lambda x, named: x + named["w"]), sample(9), sample(9)
+    references = [weakref.ref(x), weakref.ref(w)]
+    gc.disable()
+    try:
+        function(x, {"w": w})
+        del x, w
+        assert [reference() for reference in references] == [None, None]
+    finally:
+        gc.enable()
 
 
 def test_any_nonzero_byte_is_true():

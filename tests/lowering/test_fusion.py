@@ -64,6 +64,8 @@ def allocations(function, *arguments):
         (nearest, [(50, 40), (20, 40)]),
         (rotary, [(3, 9, 40), (9, 20), (9, 20)]),
         (lambda x, y: np.sum(np.exp(x) * y), [(9, 99), (99,)]),
+        (lambda x, y: np.exp(x - y).ravel().sum(), [(9, 99), (9, 99)]),
+        (lambda x, y: np.linalg.norm((2 * x - y).reshape(9, -1), axis=1), [(9, 5, 7), (9, 5, 7)]),
     ],
 )
 def test_one_kernel(function, shapes):
@@ -110,6 +112,15 @@ def test_column_sums_keep_few_partial_results():
     assert split(lambda x: sliding_window_view(x, 512, axis=0).sum(-1), (2000, 1000)) == ""
     assert split(lambda x: x.sum(0), (9000, 2001)) == '"many columns"'
     check(lambda x: x.sum(0), sample((9000, 2001), np.int8))
+
+
+def test_a_flattened_value_is_from_before_a_write():
+    def function(x, y):
+        before, mixed = x[1:] * 2, x + y.T
+        x += 1
+        return before.ravel() + 1, mixed.ravel() + 1, (x[1:] * 2).ravel()[3:] + 1
+
+    check_copies(function, sample((6, 7)), sample((7, 6)))
 
 
 def test_rows_replace_whole_temporaries():

@@ -44,6 +44,11 @@ class Outside:
         self._subclassed: dict[int, tuple[Any, Path]] = {}
         self._open: set[int] = set()
 
+    def forget(self) -> None:
+        """Let go of the caller's objects, once the trace has ended."""
+        for held in (self._brought, self._objects, self._subclassed):
+            held.clear()
+
     def path_of(self, value: Any) -> Path | None:
         """How a value that the function holds was reached, if it came from outside."""
         if isinstance(value, Traced):
