@@ -30,6 +30,9 @@ LATENCY_BOUND_COST = 12
 MAX_COPIED_COST = 24
 # The least work that is worth blocking rows for, to do it once for all of them.
 WORTH_SHARING = 12
+# Blocked rows are walked this many together, a vector of each. A tile with a transposed operand
+# is taller, so that it reads several cache lines from each of that operand's rows.
+STRIP_ROWS, TRANSPOSED_ROWS = 8, 64
 
 
 @dataclass(frozen=True)
@@ -37,7 +40,9 @@ class Schedule:
     widths: dict[scf.ForOp, Width]
     """The loops to vectorise: one or two of the nest, or else those inside its body."""
     blocked_axis: scf.ForOp | None = None
-    """An outer axis that is moved inside the vector axis."""
+    """An outer axis that is moved inside the vector axis, `STRIP_ROWS` at a time."""
+    block_rows: int = 1
+    """The fewest rows of that axis in a tile."""
 
 
 def loops_in(ops: Iterable[Operation]) -> list[scf.ForOp]:
@@ -80,7 +85,7 @@ def schedule(nest: list[scf.ForOp], vector_bits: int) -> Schedule:
         width = width_of(last, vector_bits)
         if len(nest) == 1 and sum(map(cost_of, body)) > MAX_COPIED_COST:
             width = Width(width.lanes)
-        return Schedule({last: width}, _axis_to_block(nest, body))
+        return Schedule({last: width}, *_axis_to_block(nest, body))
     if axis is nest[-2] and isinstance(extent, int):
         rows = lanes if extent % 2 else max(2 * lanes // extent, 1)
         return Schedule({axis: Width(rows, rows), last: Width(extent)})
@@ -123,16 +128,16 @@ def _vectorises_better_outside(axis: scf.ForOp) -> bool:
     return outside < inside
 
 
-def _axis_to_block(nest: list[scf.ForOp], body: list[Operation]) -> scf.ForOp | None:
-    """The outer axis whose rows gain from being walked together, if there is one."""
+def _axis_to_block(nest: list[scf.ForOp], body: list[Operation]) -> tuple[scf.ForOp | None, int]:
+    """The outer axis whose rows gain from being walked together, if any, and a tile's rows."""
     scattered = [op for op in body if is_scattered(op, nest[-1])]
     for axis in reversed(nest[:-1]):
         # A transposed operand: the next row uses the cache lines that this one fetched.
         if any(not is_scattered(op, axis) and index_of(axis) in op.operands for op in scattered):
-            return axis
+            return axis, TRANSPOSED_ROWS
     savings = {axis: _shared_cost(body, axis, nest[-1]) for axis in reversed(nest[:-1])}
     best = max(savings, key=savings.__getitem__, default=None)
-    return best if best is not None and savings[best] >= WORTH_SHARING else None
+    return (best, STRIP_ROWS) if best is not None and savings[best] >= WORTH_SHARING else (None, 1)
 
 
 def _shared_cost(body: list[Operation], rows: scf.ForOp, columns: scf.ForOp) -> int:

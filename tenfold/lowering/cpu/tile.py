@@ -11,6 +11,7 @@ from tenfold.dialect.cursor import Cursor, erase
 from tenfold.dialect.layout import Index
 from tenfold.lowering import loops
 from tenfold.lowering.cpu.schedule import (
+    STRIP_ROWS,
     Schedule,
     inner_schedule,
     is_scattered,
@@ -22,8 +23,6 @@ from tenfold.lowering.function_pass import FunctionPass
 
 # Vector instructions in one tile: a few microseconds, so that claiming it costs next to nothing.
 TILE_COST = 16_000
-# Where rows are blocked: those in a tile, and those that are walked together, a vector of each.
-BLOCK_ROWS, STRIP_ROWS = 64, 8
 # Tiles hold whole groups of this many elements, so that two threads never write one cache line.
 _GRANULE = 64
 
@@ -87,10 +86,10 @@ class TilePass(FunctionPass):
         if (inner := loops_in(body)) and inner[0] in chosen.widths:
             work = cursor.multiply(work, chosen.widths[inner[0]].lanes)
         work = cursor.add(work, per_register * sum(is_scattered(op, axis) for op in body))
-        rows = 1 if chosen.blocked_axis is None else BLOCK_ROWS
         granule = max(chosen.widths[axis].lanes, _GRANULE)
         return cursor.multiply(
-            cursor.times_within(TILE_COST * per_register // rows // granule, work), granule
+            cursor.times_within(TILE_COST * per_register // chosen.block_rows // granule, work),
+            granule,
         )
 
 
@@ -103,6 +102,6 @@ def _tile_sizes(
     for axis in sorted(reversed(axes[:-1]), key=lambda axis: axis is not chosen.blocked_axis):
         size = cursor.times_within(size, inner.ub)
         if axis is chosen.blocked_axis:
-            size = cursor.multiply(size, BLOCK_ROWS)
+            size = cursor.multiply(size, chosen.block_rows)
         sizes[axis], inner = size, axis
     return sizes
