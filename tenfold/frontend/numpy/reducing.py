@@ -13,7 +13,7 @@ from tenfold.dialect.layout import Layout
 from tenfold.dialect.structure import identity_of
 from tenfold.dialect.types import BOOL, kind_of, part_dtype
 from tenfold.frontend.numpy.operands import as_array, result_layout, supported
-from tenfold.frontend.numpy.ufuncs import as_target
+from tenfold.frontend.numpy.ufuncs import as_mask, as_target
 from tenfold.frontend.numpy.views import plain
 from tenfold.frontend.structure import reduce
 from tenfold.frontend.terms import ComplexTerm, Term, common_shape, constant, select
@@ -84,9 +84,7 @@ class Reduction:
         self.order = result_layout([self.array, *masks], self.shape).order
 
     def _as_mask(self, where: Any) -> TracedArray:
-        mask = as_array(where)
-        if isinstance(where, np.ndarray) and mask.dtype != BOOL:
-            raise TypeError(f"Cannot cast array data from {mask.dtype!r} to dtype('bool') safely")
+        mask = as_mask(where)
         if common_shape(mask.shape, self.shape) != self.shape:
             raise ValueError(f"`where` of shape {mask.shape} does not broadcast to {self.shape}")
         return mask

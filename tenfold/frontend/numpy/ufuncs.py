@@ -104,10 +104,16 @@ def _check_fits(target: TracedArray, shape: Shape) -> None:
         )
 
 
-def _mask(where: Any) -> TracedArray:
+def as_mask(where: Any) -> TracedArray:
+    """The `where=` argument. A list or a number may be of any type, but an array must be bool."""
     mask = as_array(where)
     if isinstance(where, np.ndarray) and mask.dtype != BOOL:
         raise TypeError(f"Cannot cast array data from {mask.dtype!r} to dtype('bool') safely")
+    return mask
+
+
+def _mask(where: Any) -> TracedArray:
+    mask = as_mask(where)
     return TracedArray.of(mask.term.astype(BOOL), result_layout([mask], mask.shape))
 
 

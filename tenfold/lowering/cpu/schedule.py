@@ -112,13 +112,15 @@ def _vectorises_better_outside(axis: scf.ForOp) -> bool:
     along = dependents(body_of(axis), index_of(axis))
     if any(loop.lb in along for loop in loops_in(body_of(axis))):
         return False  # the blocks of a split fold; lanes cannot run loops of their own
-    if all(is_tiny(known_index(loop.ub)) for loop in _innermost(body_of(axis))):
+    innermost = _innermost(body_of(axis))
+    if all(is_tiny(known_index(loop.ub)) for loop in innermost):
         return True
     inside = outside = 0
-    for loop in _innermost(body_of(axis)):
+    for loop in innermost:
+        varying = dependents(body_of(loop), index_of(loop))
         for op in body_of(loop):
             if isinstance(op, memref.LoadOp | memref.StoreOp):
-                varies = not dependents(body_of(loop), index_of(loop)).isdisjoint(op.indices)
+                varies = not varying.isdisjoint(op.indices)
                 inside += varies and (is_scattered(op, loop) or not _is_free(loop))
                 outside += varies and is_scattered(op, axis)
                 # A sliding window suits both, and this way needs no sum across the lanes.
