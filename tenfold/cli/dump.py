@@ -86,8 +86,15 @@ def load_function(reference: str) -> CompiledFunction:
     return found if isinstance(found, CompiledFunction) else CompiledFunction(found)
 
 
-def dump(reference: str, arguments: list[str], stage: str, target: str, locations: bool) -> None:
+def dump(
+    reference: str,
+    arguments: list[str],
+    stage: str,
+    target: str | None,
+    arch: str | None,
+    locations: bool,
+) -> None:
     samples = [parse_argument(text, position) for position, text in enumerate(arguments)]
     with contextlib.redirect_stdout(sys.stderr):  # what the file prints is not part of the IR
-        lowered = load_function(reference).lower(*samples, target=target)
+        lowered = load_function(reference).lower(*samples, target=target, arch=arch)
     sys.stdout.write(lowered.ir(stage, locations=locations))

@@ -15,9 +15,9 @@ from tenfold.cli.dump import dump
 from tenfold.cli.reporting import report_errors
 from tenfold.cli.run import run
 from tenfold.dialect.program import FORMAT_VERSION
-from tenfold.jit.compiler import STAGES
+from tenfold.jit.compiler import IR_STAGES
+from tenfold.jit.cpu.machine import host
 from tenfold.jit.cpu.runtime import thread_count
-from tenfold.jit.machine import host
 
 
 def info() -> None:
@@ -49,18 +49,20 @@ def _parser() -> argparse.ArgumentParser:
         metavar="ARGUMENT",
         help="an array such as 'f32[4,8]', a NumPy scalar such as f32, or a Python literal",
     )
-    command.add_argument("--stage", choices=STAGES, default="tensor")
-    command.add_argument("--target", choices=["cpu"], default="cpu")
+    command.add_argument("--stage", choices=[*IR_STAGES, "llvm", "asm", "ptx"], default="tensor")
+    command.add_argument("--target", choices=["cpu", "cuda"], help="default: the function's device")
+    command.add_argument("--arch", help="the GPU architecture; default: sm_80")
     command.add_argument("--locations", action="store_true", help="add each op's source line")
     command.set_defaults(
-        start=lambda o: dump(o.function, o.arguments, o.stage, o.target, o.locations)
+        start=lambda o: dump(o.function, o.arguments, o.stage, o.target, o.arch, o.locations)
     )
 
     command = commands.add_parser("run", help="run saved IR of any stage")
     command.add_argument("file", metavar="FILE.mlir")
     command.add_argument("inputs", nargs="*", metavar="A.npy", help="one for each argument")
     command.add_argument("-o", "--output", required=True, metavar="OUT.npz")
-    command.set_defaults(start=lambda o: run(o.file, o.inputs, o.output))
+    command.add_argument("--device", default="cpu", help="cpu, cuda or cuda:N")
+    command.set_defaults(start=lambda o: run(o.file, o.inputs, o.output, o.device))
 
     command = commands.add_parser("info", help="show versions, and the CPU that code is made for")
     command.set_defaults(start=lambda o: info())

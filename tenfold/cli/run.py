@@ -19,13 +19,13 @@ from tenfold.dialect.references import layout_of
 from tenfold.dialect.types import dtype_of, is_bfloat16, shape_of
 from tenfold.errors import TenfoldError
 from tenfold.jit.compiler import CodeCache
-from tenfold.jit.cpu.executable import bind
+from tenfold.jit.devices import backend_for
 
 
-def run(file: str, inputs: Sequence[str], output: str) -> int:
+def run(file: str, inputs: Sequence[str], output: str, device: str) -> int:
     def work() -> None:
         module = parse_module(decoded(Path(file).read_bytes(), file), file)
-        results = run_module(module, [(name, _load(name)) for name in inputs])
+        results = run_module(module, [(name, _load(name)) for name in inputs], device)
         archive = io.BytesIO()
         np.savez(archive, *results)
         Path(output).write_bytes(archive.getbuffer())
@@ -54,7 +54,9 @@ def _load(name: str) -> np.ndarray:
             raise TenfoldError(f"{name} is not a .npy file of numbers: {error}") from None
 
 
-def run_module(module: ModuleOp, inputs: Sequence[tuple[str, np.ndarray]]) -> list[np.ndarray]:
+def run_module(
+    module: ModuleOp, inputs: Sequence[tuple[str, np.ndarray]], device: str = "cpu"
+) -> list[np.ndarray]:
     """Each input comes with its name, for messages."""
     function = entry_of(module)
     if len(inputs) != len(function.args):
@@ -64,8 +66,8 @@ def run_module(module: ModuleOp, inputs: Sequence[tuple[str, np.ndarray]]) -> li
             f"but got {len(inputs)}"
         )
     arguments = [_as_argument(*pair, a) for pair, a in zip(inputs, function.args, strict=True)]
-    code = CodeCache(verify=True).code_for(module)
-    executable = bind(code, entry_of(module), arguments)
+    code = CodeCache(backend_for(device), verify=True).code_for(module)
+    executable = code.bind(entry_of(module), arguments)
     outputs = executable.call(*arguments)
     return [outputs[position] for position in executable.positions]
 

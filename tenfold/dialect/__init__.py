@@ -1,10 +1,11 @@
-"""The `tenfold` dialect: ops, verifiers and folders for the tensor and fused stages."""
+"""The `tenfold` dialect: the ops of the tensor and fused stages, and of GPU threads."""
 
 from xdsl.dialect_interfaces.constant_materialization import ConstantMaterializationInterface
 from xdsl.ir import Attribute, Dialect, Operation
 
 from tenfold.dialect.accesses import ClampOp, LoadOp, PositionOp, StoreOp
 from tenfold.dialect.elementwise import ELEMENTWISE_OPS
+from tenfold.dialect.gpu import GPU_OPS
 from tenfold.dialect.indexed import GatherOp, ScatterOp
 from tenfold.dialect.kernels import KernelOp, RunningOp, YieldOp
 from tenfold.dialect.references import AllocOp, CheckOp, DataOp, ReadOp, ViewOp, WriteOp
@@ -25,6 +26,7 @@ Tenfold = Dialect(
         *(ReindexOp, IotaOp, ReduceOp, ScanOp, MatmulOp),
         *(AllocOp, DataOp, ViewOp, ReadOp, WriteOp, GatherOp, ScatterOp, CheckOp),
         *(KernelOp, YieldOp, RunningOp, LoadOp, StoreOp, PositionOp, ClampOp),
+        *GPU_OPS,
     ],
     [],
     [_Constants()],

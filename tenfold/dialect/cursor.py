@@ -5,13 +5,14 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable
 from functools import lru_cache
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
-from xdsl.dialects import arith
+from xdsl.dialects import arith, math
 from xdsl.dialects.builtin import IntegerAttr, LocationAttr
 from xdsl.interfaces import HasFolderInterface
 from xdsl.ir import Block, Operation, SSAValue
+from xdsl.utils.exceptions import VerifyException
 
 from tenfold.dialect.layout import Index
 from tenfold.dialect.types import INDEX, number_attribute
@@ -20,14 +21,26 @@ from tenfold.dialect.values import ConstantOp
 Op = TypeVar("Op", bound=Operation)
 
 # Each op's meaning, and the right operand that leaves the left one as it is.
-_INDEX_OPS: dict[type[Operation], tuple[Callable[[int, int], int], int | None]] = {
+INDEX_OPS: dict[type[Operation], tuple[Callable[[int, int], int], int | None]] = {
     arith.AddiOp: (operator.add, 0),
     arith.SubiOp: (operator.sub, 0),
     arith.MuliOp: (operator.mul, 1),
     arith.DivUIOp: (operator.floordiv, 1),
     arith.RemUIOp: (operator.mod, None),
+    arith.AndIOp: (operator.and_, None),
+    arith.ShLIOp: (operator.lshift, 0),
+    arith.ShRUIOp: (operator.rshift, 0),
     arith.MinSIOp: (min, None),
     arith.MaxSIOp: (max, None),
+}
+# The predicates of `arith.cmpi`, in the order of their numbers. Indices compare as signed.
+_COMPARISONS = {
+    "eq": operator.eq,
+    "ne": operator.ne,
+    "slt": operator.lt,
+    "sle": operator.le,
+    "sgt": operator.gt,
+    "sge": operator.ge,
 }
 
 
@@ -83,7 +96,7 @@ class Cursor:
 
     def compute(self, op: type[Operation], a: Index, b: Index, name: str | None = None) -> Index:
         """Apply a binary `arith` op to indices, unless the answer is plain."""
-        function, identity = _INDEX_OPS[op]
+        function, identity = INDEX_OPS[op]
         a, b = (n if isinstance(n, int) else known_index(n) for n in (a, b))
         if isinstance(a, int) and isinstance(b, int):
             return function(a, b)
@@ -101,13 +114,35 @@ class Cursor:
     def multiply(self, a: Index, b: Index) -> Index:
         return self.compute(arith.MuliOp, a, b)
 
+    def smaller(self, a: Index, b: Index) -> Index:
+        return self.compute(arith.MinSIOp, a, b)
+
+    def larger(self, a: Index, b: Index) -> Index:
+        return self.compute(arith.MaxSIOp, a, b)
+
+    def bits_for(self, count: Index) -> Index:
+        """The least `bits` with `2**bits >= count`."""
+        last = self.subtract(self.larger(count, 1), 1)
+        if isinstance(last, int):
+            return last.bit_length()
+        return self.subtract(64, self.value(math.CountLeadingZerosOp(last)))
+
+    def power_of_two(self, bits: Index) -> Index:
+        return self.compute(arith.ShLIOp, 1, bits)
+
+    def compare(self, a: Index, predicate: str, b: Index, name: str | None = None) -> SSAValue:
+        return self.value(arith.CmpiOp(self.index(a), self.index(b), predicate), name)
+
+    def choose(self, condition: SSAValue, a: Index, b: Index) -> SSAValue:
+        return self.value(arith.SelectOp(condition, self.index(a), self.index(b)))
+
     def divide_up(self, a: Index, b: Index) -> Index:
         return self.compute(arith.DivUIOp, self.add(a, self.subtract(b, 1)), b)
 
     def times_within(self, total: Index, each: Index) -> Index:
         """How many of `each` fit in `total`, but at least one, even if `each` is 0."""
-        count = self.compute(arith.DivUIOp, total, self.compute(arith.MaxSIOp, each, 1))
-        return self.compute(arith.MaxSIOp, count, 1)
+        count = self.compute(arith.DivUIOp, total, self.larger(each, 1))
+        return self.larger(count, 1)
 
     def block_end(self, start: Index, size: Index, limit: Index) -> Index:
         return self.compute(arith.MinSIOp, self.add(start, size), limit, "stop")
@@ -124,6 +159,13 @@ def _index_attribute(number: int) -> IntegerAttr:
 def index_constant(number: int) -> arith.ConstantOp:
     properties = {"value": _index_attribute(number)}
     return arith.ConstantOp.create(properties=properties, result_types=[INDEX])
+
+
+def comparison_of(op: arith.CmpiOp) -> Callable[[Any, Any], Any]:
+    number = op.predicate.value.data
+    if op.lhs.type != INDEX or number >= len(_COMPARISONS):
+        raise VerifyException(f"arith.cmpi must compare indices, by {', '.join(_COMPARISONS)}")
+    return list(_COMPARISONS.values())[number]
 
 
 def known_index(value: SSAValue) -> Index:

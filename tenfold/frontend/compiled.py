@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple, overload
 
 import numpy as np
 
-from tenfold.errors import DeviceError
 from tenfold.frontend.guards import MISS
+from tenfold.jit.devices import backend_for, backend_to_show, canonical_device
 from tenfold.jit.lock import COMPILING
 
 if TYPE_CHECKING:
@@ -51,22 +51,18 @@ def _signature(value: Any, depth: int = 3) -> Any:
     return kind
 
 
-def _check_device(device: str | None) -> None:
-    if device not in (None, "cpu"):
-        raise DeviceError(f"the device {device!r} is not available: tenfold runs on 'cpu' only")
-
-
 class CompiledFunction:
     """A function under `tenfold.compile`."""
 
     __wrapped__: Callable[..., Any]
 
-    def __init__(self, function: Callable[..., Any]) -> None:
+    def __init__(self, function: Callable[..., Any], device: str | None = None) -> None:
         if not callable(function):
             raise TypeError(f"tenfold.compile takes a function, not {type(function).__name__}")
         # The attributes of a callable object are its state, and must not be copied.
         is_function = type(function) is types.FunctionType
         functools.update_wrapper(self, function, updated=("__dict__",) if is_function else ())
+        self._device = device
         self._latest: Entry = _always_miss
         self._entries: OrderedDict[Hashable, tuple[Entry, ...]] = OrderedDict()
         self._code: CodeCache | None = None
@@ -92,7 +88,7 @@ class CompiledFunction:
         if found is self:
             return name
         attributes = {key: item for key, item in vars(self).items() if key not in _OWN_ATTRIBUTES}
-        return CompiledFunction, (self.__wrapped__,), attributes
+        return CompiledFunction, (self.__wrapped__, self._device), attributes
 
     def __repr__(self) -> str:
         return f"tenfold.compile({self.__wrapped__!r})"
@@ -100,17 +96,19 @@ class CompiledFunction:
     def cache_info(self) -> CacheInfo:
         return CacheInfo(self._hits, self._traces, self._code.compiles if self._code else 0)
 
-    def lower(self, /, *args: Any, target: str = "cpu", **kwargs: Any) -> Lowered:
+    def lower(
+        self, /, *args: Any, target: str | None = None, arch: str | None = None, **kwargs: Any
+    ) -> Lowered:
         """Trace the function for these arguments, without running it, to look at its IR."""
         from tenfold.frontend.tracing import trace_call
         from tenfold.jit.compiler import Lowered
 
-        _check_device(target)
+        backend = backend_to_show(target or self._device or "cpu", arch)
         with COMPILING:
             traced = trace_call(self.__wrapped__, args, kwargs, dict(self._floats_seen))
         if traced.error is not None:
             raise traced.described_error()
-        return Lowered(traced.module)
+        return Lowered(traced.module, backend)
 
     def _call_another(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         key = tuple(map(_signature, (*args, *kwargs.values())))
@@ -141,7 +139,7 @@ class CompiledFunction:
         if is_tracing():  # called back by a library function, from inside another trace
             return lambda args, kwargs: active_callee(self.__wrapped__)(*args, **kwargs)
         self._traces += 1
-        self._code = self._code or CodeCache()
+        self._code = self._code or CodeCache(backend_for(self._device or "cpu"))
         traced = trace_call(self.__wrapped__, args, kwargs, self._floats_seen)
         if traced.error is not None:
             raise traced.run_until_error(self._code, args, kwargs)
@@ -155,10 +153,10 @@ class CompiledFunction:
 _OWN_ATTRIBUTES = frozenset(vars(CompiledFunction(_always_miss)))
 
 
-def _compiled(function: Any) -> Any:
+def _compiled(function: Any, device: str | None) -> Any:
     if type(function) in (staticmethod, classmethod):
-        return type(function)(CompiledFunction(function.__func__))
-    return CompiledFunction(function)
+        return type(function)(CompiledFunction(function.__func__, device))
+    return CompiledFunction(function, device)
 
 
 def _first_call(
@@ -178,5 +176,7 @@ def compile(function: Callable[..., Any], /, *, device: str | None = None) -> Co
 def compile(*, device: str | None = None) -> Callable[[Callable[..., Any]], CompiledFunction]: ...
 def compile(function: Callable[..., Any] | None = None, /, *, device: str | None = None) -> Any:
     """Compile a NumPy function to machine code, on its first call with each kind of argument."""
-    _check_device(device)
-    return _compiled if function is None else _compiled(function)
+    decorate = functools.partial(
+        _compiled, device=None if device is None else canonical_device(device)
+    )
+    return decorate if function is None else decorate(function)

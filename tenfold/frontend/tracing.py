@@ -20,7 +20,6 @@ from tenfold.frontend.source import Place, user_place
 from tenfold.frontend.trace import Trace
 from tenfold.frontend.traced import Traced
 from tenfold.jit.compiler import CodeCache
-from tenfold.jit.cpu.executable import bind
 
 
 @dataclass(frozen=True)
@@ -38,7 +37,7 @@ class TracedCall:
         trace, inputs = self.trace, self.trace.inputs
         code = cache.code_for(self.module)
         samples = [input.sample for input in inputs]
-        executable = bind(code, entry_of(self.module), samples, trace.written, self.results.dtypes)
+        executable = code.bind(entry_of(self.module), samples, trace.written, self.results.dtypes)
         for input in inputs:  # the trace is full of cycles, and must not hold arrays until a GC
             input.sample = None
         arguments = ", ".join(input.path.variable for input in inputs)

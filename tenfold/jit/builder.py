@@ -14,7 +14,9 @@ from tenfold.jit.values import BOOL, I8, I64, POINTER, Operand, Type, Value
 
 
 class Module:
-    def __init__(self) -> None:
+    def __init__(self, *, aligned: bool = False) -> None:
+        """`aligned` promises that every element lies at a multiple of its size."""
+        self.aligned = aligned
         self.functions: dict[str, Function] = {}
         self._globals: dict[str, str] = {}
         self._names_by_text: dict[str, str] = {}
@@ -54,21 +56,28 @@ class Module:
 
 @dataclass(frozen=True)
 class Cell:
-    """A typed place in memory. It may be misaligned, unless it is used atomically."""
+    """A typed place in memory. If it is used atomically, it must be aligned in any module."""
 
     address: Value
     type: Type
+    is_wholly_aligned: bool = False
+    """Whether a vector lies at a multiple of its own size, and not only of its element's."""
+
+    @property
+    def _alignment(self) -> int:
+        lanes = (self.type.lanes or 1) if self.is_wholly_aligned else 1
+        return max(self.type.bits * lanes // 8, 1) if self.address.function.module.aligned else 1
 
     def _value(self, operand: Operand) -> Value:
         return self.address.function.constant(self.type, 0).like(operand)
 
     def get(self) -> Value:
-        return self.address.function.instruction(
-            self.type, f"load {self.type}, {self.address}, align 1"
-        )
+        text = f"load {self.type}, {self.address}, align {self._alignment}"
+        return self.address.function.instruction(self.type, text)
 
     def set(self, operand: Operand) -> None:
-        self.address.function.statement(f"store {self._value(operand)}, {self.address}, align 1")
+        text = f"store {self._value(operand)}, {self.address}, align {self._alignment}"
+        self.address.function.statement(text)
 
     def atomic_get(self) -> Value:
         text = f"load atomic {self.type}, {self.address} seq_cst, align {self.type.bits // 8}"
@@ -110,6 +119,7 @@ class Function:
     ) -> None:
         self.module, self.name, self.result = module, name, result
         self.exported, self.attributes = exported, attributes
+        self.convention = "ccc"
         self.parameters = [Value(self, type, f"%p{i}") for i, type in enumerate(parameters)]
         self._stack_slots: list[str] = []
         self._lines: list[str] = []
@@ -118,7 +128,9 @@ class Function:
     def __str__(self) -> str:
         linkage = "" if self.exported else "internal "
         parameters = ", ".join(map(str, self.parameters))
-        head = f"define {linkage}{self.result or 'void'} @{self.name}({parameters})"
+        head = (
+            f"define {linkage}{self.convention} {self.result or 'void'} @{self.name}({parameters})"
+        )
         end = "  unreachable" if self.result else "  ret void"
         lines = [f"{head} nounwind {self.attributes} {{", *self._stack_slots, *self._lines, end]
         return "\n".join([*lines, "}"])

@@ -13,12 +13,11 @@ from xdsl.passes import ModulePass
 from tenfold.dialect.kernels import KernelOp
 from tenfold.dialect.program import entry_of, new_context, to_text
 from tenfold.errors import TenfoldError
-from tenfold.jit.cpu.emitter import emit_host
-from tenfold.jit.cpu.executable import Code, body_of
-from tenfold.jit.machine import Machine, host
-from tenfold.lowering.pipelines import FUSE, GENERALIZE, LOWER, cpu_passes
+from tenfold.jit.backend import Backend, Code
+from tenfold.jit.wrapper import body_of
+from tenfold.lowering.pipelines import FUSE
 
-STAGES = ("tensor", "fused", "loops", "target", "llvm", "asm")
+IR_STAGES = ("tensor", "fused", "loops", "target")
 
 _CONTEXT = new_context()
 _COMPILATIONS = itertools.count(1)
@@ -59,31 +58,33 @@ class _Run:
             raise TenfoldError(f"TENFOLD_DUMP must name a writable folder: {error}") from None
 
 
-def _machine_text(module: ModuleOp, stage: str, machine: Machine) -> str:
-    text = str(emit_host(body_of(module), machine).module)
+def _machine_text(module: ModuleOp, stage: str, backend: Backend) -> str:
+    text, machine = backend.llvm_ir(body_of(module)), backend.machine
     return machine.optimized_ir(text) if stage == "llvm" else machine.assembly(text)
 
 
 class Lowered:
     """A function for one signature, at every stage of compilation."""
 
-    def __init__(self, module: ModuleOp, machine: Machine | None = None) -> None:
-        self._module, self._machine = module, machine or host()
+    def __init__(self, module: ModuleOp, backend: Backend) -> None:
+        self._module, self._backend = module, backend
 
     def _at(self, stage: str) -> ModuleOp:
-        groups = [FUSE, GENERALIZE + LOWER, cpu_passes(self._machine.vector_bits)]
+        pipeline = self._backend.pipeline
+        groups = [FUSE, pipeline.generalize + pipeline.lower, pipeline.target]
         run = _Run(self._module.clone(), verify=True)
-        run.apply(itertools.chain(*groups[: STAGES.index(stage)]))
+        run.apply(itertools.chain(*groups[: IR_STAGES.index(stage)]))
         return run.module
 
     def ir(self, stage: str = "tensor", *, locations: bool = False) -> str:
         """The text of a stage. `locations` adds each op's Python source line to the first four."""
-        if stage not in STAGES:
-            raise ValueError(f"the CPU's stages are {', '.join(STAGES)}, not {stage!r}")
-        module = self._at(stage)
-        if stage not in ("llvm", "asm"):
-            return to_text(module, locations=locations)
-        return _machine_text(module, stage, self._machine)
+        if stage in IR_STAGES:
+            return to_text(self._at(stage), locations=locations)
+        stages = (*IR_STAGES, "llvm", *self._backend.ASSEMBLY_STAGES)
+        if stage not in stages:
+            hint = "; for that, lower with target='cuda'" if stage == "ptx" else ""
+            raise ValueError(f"this target's stages are {', '.join(stages)}, not {stage!r}{hint}")
+        return _machine_text(self._at("target"), stage, self._backend)
 
     @property
     def kernel_count(self) -> int:
@@ -92,23 +93,23 @@ class Lowered:
 
 
 class CodeCache:
-    """Machine code, by the text of the size-generic body that it was made from."""
+    """Machine code for one device, by the text of the size-generic body that it was made from."""
 
-    def __init__(self, machine: Machine | None = None, *, verify: bool = False) -> None:
-        self._machine, self._verify = machine or host(), verify
+    def __init__(self, backend: Backend, *, verify: bool = False) -> None:
+        self._backend, self._verify = backend, verify
         self._code: dict[str, Code] = {}
         self.compiles = 0
 
     def code_for(self, module: ModuleOp) -> Code:
         """Lower `module` in place, at least until it has a wrapper to bind the code to."""
-        run = _Run(module, verify=self._verify)
-        run.apply(FUSE + GENERALIZE)
+        backend, run = self._backend, _Run(module, verify=self._verify)
+        run.apply(FUSE + backend.pipeline.generalize)
         key = to_text(body_of(module))
         if key not in self._code:
-            run.apply(LOWER + cpu_passes(self._machine.vector_bits))
+            run.apply(backend.pipeline.lower + backend.pipeline.target)
             if run.dumps:
-                run.dump("llvm.ll", _machine_text(module, "llvm", self._machine))
-                run.dump("asm.s", _machine_text(module, "asm", self._machine))
-            self._code[key] = Code(body_of(module), self._machine)
+                run.dump("llvm.ll", _machine_text(module, "llvm", backend))
+                run.dump("asm.s", _machine_text(module, "asm", backend))
+            self._code[key] = backend.load(body_of(module))
             self.compiles += 1
         return self._code[key]

@@ -11,9 +11,19 @@ import numpy as np
 
 from tenfold.dialect.elementwise import Primitive
 from tenfold.jit import integers, math
-from tenfold.jit.conversions import narrow, register_type, widen
+from tenfold.jit.conversions import convert, narrow, register_type, widen
 from tenfold.jit.machine import Machine
-from tenfold.jit.values import Type, Value, copysign, intrinsic, larger, select, smaller, sqrt
+from tenfold.jit.values import (
+    Type,
+    Value,
+    copysign,
+    intrinsic,
+    larger,
+    select,
+    smaller,
+    sqrt,
+    vector_of,
+)
 
 # Math functions are inlined at up to this many calls in a module, which bounds LLVM's time.
 MAX_INLINED_CALLS = 16
@@ -58,12 +68,15 @@ _INSTRUCTIONS: dict[str, Callable[..., Value]] = {
 class Elementwise:
     """Emits the primitives of one module."""
 
-    def __init__(self, machine: Machine) -> None:
-        self._machine = machine
+    def __init__(self, machine: Machine, max_inlined_calls: int = MAX_INLINED_CALLS) -> None:
+        self._machine, self._max_inlined_calls = machine, max_inlined_calls
         self._calls: Counter[str] = Counter()
 
     def emit(self, primitive: Primitive, dtype: np.dtype, operands: Sequence[Value]) -> Value:
         """`dtype` is that of the primitive's T operands."""
+        if operands[0].type.lanes is not None and not self._machine.has_vector_arithmetic:
+            lanes = zip(*(operand.each_lane() for operand in operands), strict=True)
+            return vector_of([self.emit(primitive, dtype, scalars) for scalars in lanes])
         if primitive.name == "select":  # it moves bits, so 16-bit floats stay as they are
             return select(*operands)
         operands = [
@@ -80,6 +93,11 @@ class Elementwise:
             result = self._call(primitive.name, own.with_lanes(operands[0].type.lanes), operands)
         return narrow(result, result_dtype, self._machine)
 
+    def convert(self, value: Value, source: np.dtype, target: np.dtype) -> Value:
+        if value.type.lanes is not None and not self._machine.has_vector_arithmetic:
+            return vector_of([self.convert(lane, source, target) for lane in value.each_lane()])
+        return convert(value, source, target, self._machine)
+
     def _call(self, name: str, result: Type, operands: Sequence[Value]) -> Value:
         """Each math function is defined once for each type that it is used on."""
         caller = operands[0].function
@@ -89,7 +107,7 @@ class Elementwise:
             function = caller.module.define(symbol, result, types, attributes="alwaysinline")
             function.leave(math.FUNCTIONS[name](*function.parameters))
         self._calls[symbol] += 1
-        if self._calls.total() > MAX_INLINED_CALLS:
+        if self._calls.total() > self._max_inlined_calls:
             for called, count in self._calls.items():
                 if count > 1:
                     caller.module.functions[called].attributes = "noinline"

@@ -1,12 +1,13 @@
 """From the target stage to LLVM IR, one op at a time.
 
 This file holds the ops that mean the same on any device. A subclass adds what a device does
-its own way: calls, memory, and how the iterations of an `scf.parallel` are spread.
+its own way: allocation, vector loads and stores, and how work is spread over threads.
 """
 
 from __future__ import annotations
 
 import operator
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from functools import reduce, singledispatchmethod
 
@@ -17,19 +18,21 @@ from xdsl.ir import Attribute, Block, Operation, SSAValue
 from xdsl.ir.affine import AffineDimExpr
 
 from tenfold.dialect.accesses import ClampOp
+from tenfold.dialect.cursor import comparison_of
 from tenfold.dialect.elementwise import PRIMITIVES, primitive_of
 from tenfold.dialect.indexed import GatherOp
 from tenfold.dialect.layout import Index
+from tenfold.dialect.references import CheckOp
 from tenfold.dialect.structure import IotaOp, ReduceOp
-from tenfold.dialect.types import attribute_number, dtype_of, shape_of
+from tenfold.dialect.types import Shape, attribute_number, dtype_of, shape_of
 from tenfold.dialect.values import BitcastOp, ConstantOp, ConvertOp
 from tenfold.errors import TenfoldError
 from tenfold.jit.builder import Function
-from tenfold.jit.conversions import convert, is_half, register_type
+from tenfold.jit.conversions import is_half, register_type
 from tenfold.jit.elementwise import Elementwise
-from tenfold.jit.machine import Machine
-from tenfold.jit.memory import Count, Lanes, View, lanes_below, register_lanes
-from tenfold.jit.values import I64, POINTER, U64, Type, Value, fma, larger, smaller
+from tenfold.jit.failures import Report
+from tenfold.jit.memory import Count, Counts, Lanes, View, lanes_below, register_lanes
+from tenfold.jit.values import I64, POINTER, U64, Type, Value, fma, larger, select, smaller
 from tenfold.lowering.loops import layout_of_view
 
 
@@ -43,6 +46,9 @@ _INDEX_ARITHMETIC: dict[type[Operation], Callable[[Value, Value], Value]] = {
     arith.MuliOp: operator.mul,
     arith.DivUIOp: _unsigned(operator.truediv),
     arith.RemUIOp: _unsigned(operator.mod),
+    arith.AndIOp: operator.and_,
+    arith.ShLIOp: operator.lshift,
+    arith.ShRUIOp: _unsigned(operator.rshift),
     arith.MinSIOp: smaller,
     arith.MaxSIOp: larger,
 }
@@ -58,12 +64,19 @@ def llvm_type(type: Attribute) -> Type:
     return register_type(dtype_of(type)).with_lanes(lanes)
 
 
-class Emitter:
-    """Emits ops into one LLVM function."""
+class Emitter(ABC):
+    """Emits ops into one LLVM function. A failed check is noted in `report`, and stops nothing."""
 
-    def __init__(self, function: Function, machine: Machine, elementwise: Elementwise) -> None:
-        self.function, self.machine, self.elementwise = function, machine, elementwise
+    report: Report
+
+    def __init__(self, function: Function, elementwise: Elementwise) -> None:
+        self.function, self.elementwise = function, elementwise
         self.values: dict[SSAValue, Value] = {}
+
+    @abstractmethod
+    def lanes_at(
+        self, first: Value, element: Type, shape: Shape, strides: Counts, rows: Value | None
+    ) -> Lanes: ...
 
     def __getitem__(self, value: SSAValue) -> Value:
         if value not in self.values:
@@ -108,7 +121,7 @@ class Emitter:
     @emit.register
     def _convert(self, op: ConvertOp) -> Value:
         source, target = dtype_of(op.input.type), dtype_of(op.result.type)
-        return convert(self[op.input], source, target, self.machine)
+        return self.elementwise.convert(self[op.input], source, target)
 
     @emit.register
     def _bitcast(self, op: BitcastOp) -> Value:
@@ -123,6 +136,25 @@ class Emitter:
             for cell, value in zip(carried, self.emit_block(op.body.block), strict=True):
                 cell.set(value)
         return [cell.get() for cell in carried]
+
+    @emit.register
+    def _if(self, op: scf.IfOp) -> None:
+        if op.results or op.false_region.blocks:
+            raise TenfoldError("tenfold cannot generate code for an scf.if with an else")
+        with self.function.when(self[op.cond]):
+            self.emit_block(op.true_region.block)
+
+    @emit.register
+    def _compare(self, op: arith.CmpiOp) -> Value:
+        return comparison_of(op)(self[op.lhs], self[op.rhs])
+
+    @emit.register
+    def _select(self, op: arith.SelectOp) -> Value:
+        return select(*self.all(op.operands))
+
+    @emit.register
+    def _check(self, op: CheckOp) -> None:
+        self.report.check(op, self[op.condition], self.all(op.details))
 
     @emit.register
     def _reinterpret(self, op: memref.ReinterpretCastOp) -> Value:
@@ -162,7 +194,7 @@ class Emitter:
             rows = indices[first].like(view.sizes[first]) - indices[first]
         strides = tuple(0 if d is None else view.strides[d] for d in dimensions)
         address = view.address(indices)
-        return Lanes(address, view.stored, shape_of(type), strides, rows, self.machine)
+        return self.lanes_at(address, view.stored, shape_of(type), strides, rows)
 
     @emit.register
     def _transfer_read(self, op: vector.TransferReadOp) -> Value:

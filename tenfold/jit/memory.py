@@ -4,17 +4,16 @@ from __future__ import annotations
 
 import itertools
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tenfold.jit.builder import Cell, advance, item
-from tenfold.jit.machine import Machine
-from tenfold.jit.values import BOOL, I32, I64, U8, Type, Value, smaller
+from tenfold.jit.values import BOOL, I32, U8, Type, Value, smaller, vector_of
 
 # A number of elements, known now or at run time.
 Count = int | Value
-
-_MAX_SHUFFLED_STRIDE = 4
+Counts = tuple[Count, ...]
 
 
 def times(a: Count, b: Count) -> Count:
@@ -64,13 +63,8 @@ class View:
         offsets = indices[0].like(self.offset)
         for index, stride in zip(indices, self.strides, strict=True):
             offsets += index * stride
-        lanes = offsets.type.lanes or 1
-        vector = Value(self.buffer.function, self.stored.with_lanes(lanes), "poison")
-        for lane in range(lanes):
-            vector = vector.with_lane(
-                lane, item(self.buffer, offsets.lane(lane), self.stored).get()
-            )
-        return vector.to(self.element)
+        elements = [item(self.buffer, offset, self.stored).get() for offset in offsets.each_lane()]
+        return vector_of(elements).to(self.element)
 
     def store(self, indices: Sequence[Value], value: Value) -> None:
         Cell(self.address(indices), self.stored).set(value.to(self.stored))
@@ -97,16 +91,18 @@ def lanes_below(count: Value, lanes: int) -> Value:
 
 
 @dataclass(frozen=True)
-class Lanes:
-    """Where the lanes of one vector lie in memory. The vector's shape is laid out row by row."""
+class Lanes(ABC):
+    """Where the lanes of one vector lie in memory. The vector's shape is laid out row by row.
+
+    A device has a quick way to move the usual vector, and a general way for the rest.
+    """
 
     first: Value
     element: Type
     shape: tuple[int, ...]
-    strides: tuple[Count, ...]
+    strides: Counts
     rows: Value | None
     """How much of the first dimension is inside the array; None if all of it surely is."""
-    machine: Machine
 
     def read(self, padding: Value) -> Value:
         # Read each element once, and repeat it along the broadcast dimensions.
@@ -114,18 +110,18 @@ class Lanes:
         shape = tuple(self.shape[axis] for axis in kept)
         strides = tuple(self.strides[axis] for axis in kept)
         rows = self.rows if 0 in kept else None
-        distinct = Lanes(self.first, self.element, shape, strides, rows, self.machine)
+        distinct = replace(self, shape=shape, strides=strides, rows=rows)
         order = {point: lane for lane, point in enumerate(distinct._points)}
         sources = [order[tuple(point[axis] for axis in kept)] for point in self._points]
         picks = [sources[lane] for lane in register_lanes(self.shape)]
-        if rows is None:
-            return _picked(distinct._read_whole(), picks)
+        if (is_usual := distinct._usual_case()) is None:
+            return _picked(distinct._read_usual(), picks)
         function, type = self.first.function, self.element.with_lanes(len(picks))
         result = Cell(function.stack_array(type, 1), type)
         function.branch(
-            rows >= self.shape[0],
-            lambda: result.set(_picked(distinct._read_whole(), picks)),
-            lambda: result.set(_picked(distinct._read_part(padding), picks)),
+            is_usual,
+            lambda: result.set(_picked(distinct._read_usual(), picks)),
+            lambda: result.set(_picked(distinct._read_rest(padding), picks)),
         )
         return result.get()
 
@@ -133,13 +129,13 @@ class Lanes:
         def vector() -> Value:
             return _picked(register, range(len(self._points)))
 
-        if self.rows is None:
-            self._write_whole(vector())
+        if (is_usual := self._usual_case()) is None:
+            self._write_usual(vector())
         else:
             self.first.function.branch(
-                self.rows >= self.shape[0],
-                lambda: self._write_whole(vector()),
-                lambda: self._write_part(vector()),
+                is_usual,
+                lambda: self._write_usual(vector()),
+                lambda: self._write_rest(vector()),
             )
 
     @property
@@ -162,77 +158,19 @@ class Lanes:
             offset = plus(offset, times(index, stride))
         return item(self.first, offset, self.element)
 
-    def _reversed_cell(self) -> Cell:
-        return Cell(advance(self.first, 1 - len(self._points), self.element), self._type)
+    @abstractmethod
+    def _usual_case(self) -> Value | None:
+        """Whether `_read_usual` and `_write_usual` apply; None if they always do."""
 
-    def _read_whole(self) -> Value:
-        if self._is_dense(1):
-            return Cell(self.first, self._type).get()
-        if self._is_dense(-1):
-            return self._reversed_cell().get().shuffle(range(len(self._points))[::-1])
-        (stride, *others), count = self.strides, len(self._points)
-        if (
-            not others
-            and isinstance(stride, int)
-            and 1 < stride <= min(count, _MAX_SHUFFLED_STRIDE)
-        ):
-            return self._read_interleaved(stride, count)
-        vector = Value(self.first.function, self._type, "poison")
-        for lane, point in enumerate(self._points):
-            vector = vector.with_lane(lane, self._cell(point).get())
-        return vector
+    @abstractmethod
+    def _read_usual(self) -> Value: ...
 
-    def _read_interleaved(self, stride: int, count: int) -> Value:
-        """Load whole vectors, the last of which ends at the last lane, and pick lanes from them."""
-        starts = [min(n * count, (count - 1) * (stride - 1)) for n in range(stride)]
-        vector = Value(self.first.function, self._type, "poison")
-        for start in starts:
-            part = Cell(advance(self.first, start, self.element), self._type).get()
-            places = [lane * stride - start for lane in range(count)]
-            picks = [count + p if 0 <= p < count else lane for lane, p in enumerate(places)]
-            vector = vector.shuffle(picks, part)
-        return vector
+    @abstractmethod
+    def _write_usual(self, vector: Value) -> None: ...
 
-    def _write_whole(self, vector: Value) -> None:
-        if self._is_dense(1):
-            Cell(self.first, self._type).set(vector)
-        elif self._is_dense(-1):
-            self._reversed_cell().set(vector.shuffle(range(len(self._points))[::-1]))
-        else:
-            for lane, point in enumerate(self._points):
-                self._cell(point).set(vector.lane(lane))
+    @abstractmethod
+    def _read_rest(self, padding: Value) -> Value:
+        """Right in any case."""
 
-    def _mask(self) -> Value | None:
-        """The lanes inside the array, if one masked instruction can reach them."""
-        assert self.rows is not None
-        if not (self._is_dense(1) and self.machine.masks_memory(self.element.bits)):
-            return None
-        return lanes_below(self.rows * math.prod(self.shape[1:]), len(self._points))
-
-    def _read_part(self, padding: Value) -> Value:
-        function, padding = self.first.function, padding.splat(self._type.lanes)
-        if (mask := self._mask()) is not None:
-            name = f"llvm.masked.load.{self._type.suffix}.p0"
-            return function.call(name, self._type, self.first, mask, padding)
-        staged = function.variable(padding)
-        self._copy_part(staged, to_memory=False)
-        return staged.get()
-
-    def _write_part(self, vector: Value) -> None:
-        function = self.first.function
-        if (mask := self._mask()) is not None:
-            name = f"llvm.masked.store.{self._type.suffix}.p0"
-            function.call_void(name, vector, self.first, mask)
-        else:
-            self._copy_part(function.variable(vector), to_memory=True)
-
-    def _copy_part(self, staged: Cell, *, to_memory: bool) -> None:
-        """Copy the rows inside the array to or from a vector on the stack."""
-        assert self.rows is not None
-        inner = list(itertools.product(*map(range, self.shape[1:])))
-        with self.first.function.count(0, self.rows.to(I64)) as row:
-            for column, point in enumerate(inner):
-                lane = item(staged.address, row * len(inner) + column, self.element)
-                element = self._cell((row, *point))
-                source, target = (lane, element) if to_memory else (element, lane)
-                target.set(source.get())
+    @abstractmethod
+    def _write_rest(self, vector: Value) -> None: ...

@@ -231,6 +231,10 @@ class Value:
         position = index if isinstance(index, Value) else f"i32 {index}"
         return self.function.instruction(self.type.element, f"extractelement {self}, {position}")
 
+    def each_lane(self) -> list[Value]:
+        """A scalar is its own one lane."""
+        return [self] if self.type.lanes is None else list(map(self.lane, range(self.type.lanes)))
+
     def with_lane(self, index: Value | int, element: Value) -> Value:
         position = index if isinstance(index, Value) else f"i32 {index}"
         return self.function.instruction(self.type, f"insertelement {self}, {element}, {position}")
@@ -252,6 +256,13 @@ class Value:
 
 
 Operand = Value | int | float
+
+
+def vector_of(lanes: Sequence[Value]) -> Value:
+    vector = Value(lanes[0].function, lanes[0].type.with_lanes(len(lanes)), "poison")
+    for number, lane in enumerate(lanes):
+        vector = vector.with_lane(number, lane)
+    return vector
 
 
 def _unify(*operands: Operand) -> list[Value]:

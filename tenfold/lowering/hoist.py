@@ -9,9 +9,8 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation, SSAValue
 from xdsl.traits import is_side_effect_free
 
-from tenfold.dialect.indexed import GatherOp
 from tenfold.lowering.function_pass import FunctionPass
-from tenfold.lowering.loops import body_of, buffer_of
+from tenfold.lowering.loops import Load, body_of, buffer_of, buffers_touched
 
 
 @dataclass(frozen=True)
@@ -36,11 +35,7 @@ def _hoist_within(parent: scf.ParallelOp | scf.ForOp) -> None:
             continue
         _hoist_within(loop)
         block, outside = loop.body.block, parent.body.block
-        written = {
-            buffer_of(op.operands[1])
-            for op in loop.walk()
-            if isinstance(op, memref.StoreOp | vector.TransferWriteOp)
-        }
+        _, written = buffers_touched(loop)
         for op in body_of(loop):
             if any(value.owner is block or value.owner.parent is block for value in op.operands):
                 continue
@@ -53,7 +48,7 @@ def _hoist_within(parent: scf.ParallelOp | scf.ForOp) -> None:
 
 
 def _is_movable(op: Operation, written: set[SSAValue]) -> bool:
-    if isinstance(op, memref.LoadOp | vector.TransferReadOp | GatherOp):
+    if isinstance(op, Load):
         return buffer_of(op.operands[0]) not in written
     if isinstance(op, memref.AllocOp | vector.CreateMaskOp):
         return True

@@ -5,14 +5,17 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from xdsl.dialects import arith, memref, scf
+import numpy as np
+from xdsl.dialects import arith, memref, scf, vector
 from xdsl.dialects.builtin import DYNAMIC_INDEX, ArrayAttr, IntegerAttr, StringAttr, UnitAttr, i64
 from xdsl.ir import Block, Operation, Region, SSAValue
 from xdsl.utils.exceptions import VerifyException
 
 from tenfold.dialect.cursor import Cursor, known_index
 from tenfold.dialect.elementwise import ELEMENTWISE_OPS, PRIMITIVES, primitive_of
-from tenfold.dialect.layout import Index, join_indices, memref_type, split_indices
+from tenfold.dialect.indexed import GatherOp
+from tenfold.dialect.layout import Index, buffer_type, join_indices, memref_type, split_indices
+from tenfold.dialect.references import AllocOp
 from tenfold.dialect.structure import identity_of
 from tenfold.dialect.syntax import memref_of
 from tenfold.dialect.types import INDEX, dtype_of, kind_of
@@ -31,6 +34,9 @@ TAIL_LANES = "tenfold.tail_lanes"
 
 # An extent or a stride up to this is built into the code: it is too short for a vector.
 TINY_EXTENT = 4
+
+Load = memref.LoadOp | vector.TransferReadOp | GatherOp
+Store = memref.StoreOp | vector.TransferWriteOp
 
 
 def is_tiny(index: Index) -> bool:
@@ -54,8 +60,10 @@ def new_loop(
     return cursor.insert(loop), cursor.inside(block, end)
 
 
-def new_parallel_loop(cursor: Cursor, stop: Index, name: str | None) -> tuple[SSAValue, Cursor]:
-    loop, inside = new_loop(cursor, 0, stop, name=name)
+def new_parallel_loop(
+    cursor: Cursor, stop: Index, name: str | None, start: Index = 0
+) -> tuple[SSAValue, Cursor]:
+    loop, inside = new_loop(cursor, start, stop, name=name)
     loop.attributes[PARALLEL] = UnitAttr()
     return index_of(loop), inside
 
@@ -95,6 +103,29 @@ def new_tiles(
         start.name_hint = "start"
         bounds.append((start, inside.block_end(start, size, limit)))
     return bounds, inside
+
+
+def new_if(cursor: Cursor, condition: SSAValue) -> Cursor:
+    """Insert an `scf.if` with no `else`, and give a cursor inside it."""
+    end = scf.YieldOp.create()
+    block = Block([end])
+    cursor.insert(scf.IfOp.create(operands=[condition], regions=[Region(block), Region()]))
+    return cursor.inside(block, end)
+
+
+def move(ops: Iterable[Operation], cursor: Cursor) -> None:
+    """The ops keep their source locations."""
+    location, cursor.location = cursor.location, None
+    for op in ops:
+        op.detach()
+        cursor.insert(op)
+    cursor.location = location
+
+
+def new_buffer(cursor: Cursor, dtype: np.dtype, size: Index, name: str) -> SSAValue:
+    """A temporary, for `tenfold-assign-buffers` to place."""
+    alloc = AllocOp.create(operands=[cursor.index(size)], result_types=[buffer_type(dtype)])
+    return cursor.value(alloc, name)
 
 
 def new_view(
@@ -204,6 +235,17 @@ def buffer_of(view: SSAValue) -> SSAValue:
     return (
         buffer_of(view.owner.source) if isinstance(view.owner, memref.ReinterpretCastOp) else view
     )
+
+
+def buffers_touched(parent: Operation) -> tuple[set[SSAValue], set[SSAValue]]:
+    """Those that are loaded from, and those that are stored to."""
+    loaded, stored = set(), set()
+    for op in parent.walk():
+        if isinstance(op, Store):
+            stored.add(buffer_of(op.operands[1]))
+        elif isinstance(op, Load):
+            loaded.add(buffer_of(op.operands[0]))
+    return loaded, stored
 
 
 def stride_along(access: memref.LoadOp | memref.StoreOp, index: SSAValue) -> int:

@@ -41,8 +41,23 @@ class MarkSplitsPass(FunctionPass):
             for fold in folds:
                 if kernel.sequential or works_by_rows or not _may_run_ahead(fold, kernel):
                     fold.attributes.pop(MATMUL, None)
-                elif MATMUL not in fold.attributes and (kind := _kind_of_split(fold, kernel)):
+                elif kind := self.kind_of_split(fold, kernel):
+                    fold.attributes.pop(MATMUL, None)
                     fold.attributes[SPLIT] = StringAttr(kind)
+
+    def kind_of_split(self, fold: KernelOp, kernel: KernelOp) -> str | None:
+        results, terms = points_of(kernel), points_of(fold)
+        if MATMUL in fold.attributes:
+            return None
+        if results <= 1:
+            return "rows"
+        if not runs_down_columns(fold, kernel):
+            return "rows" if results < ENOUGH_ROWS and terms > MAX_ROW_ELEMENTS else None
+        if results > MAX_ROW_ELEMENTS and (
+            terms <= COLUMN_BLOCK_ROWS or 2 * results > MAX_PARTIALS
+        ):
+            return None  # one block would only copy the results
+        return "many columns" if results * terms > COLUMN_BLOCK_ROWS * MAX_PARTIALS else "columns"
 
 
 def _may_run_ahead(fold: KernelOp, kernel: KernelOp) -> bool:
@@ -58,7 +73,7 @@ def _may_run_ahead(fold: KernelOp, kernel: KernelOp) -> bool:
     )
 
 
-def _points(kernel: KernelOp) -> int:
+def points_of(kernel: KernelOp) -> int:
     return math.prod(extent for extent in kernel.extents if isinstance(extent, int))
 
 
@@ -68,17 +83,11 @@ def _is_streamed(address: Address, fold: KernelOp, kernel: KernelOp) -> bool:
     return moves and (layout := address.layout) is not None and layout.size <= len(layout.span)
 
 
-def _kind_of_split(fold: KernelOp, kernel: KernelOp) -> str | None:
-    results, terms = _points(kernel), _points(fold)
-    if results <= 1:
-        return "rows"
+def runs_down_columns(fold: KernelOp, kernel: KernelOp) -> bool:
+    """Whether neighbours in memory belong to different results."""
     addresses = (op.address for op in fold.walk() if isinstance(op, LoadOp))
     streamed = [address for address in addresses if _is_streamed(address, fold, kernel)]
-    if not streamed or any(
-        abs(address.stride_of(kernel.axes[-1])) >= abs(address.stride_of(fold.axes[-1]))
+    return bool(streamed) and all(
+        abs(address.stride_of(kernel.axes[-1])) < abs(address.stride_of(fold.axes[-1]))
         for address in streamed
-    ):
-        return "rows" if results < ENOUGH_ROWS and terms > MAX_ROW_ELEMENTS else None
-    if results > MAX_ROW_ELEMENTS and (terms <= COLUMN_BLOCK_ROWS or 2 * results > MAX_PARTIALS):
-        return None  # one block would only copy the results
-    return "many columns" if results * terms > COLUMN_BLOCK_ROWS * MAX_PARTIALS else "columns"
+    )

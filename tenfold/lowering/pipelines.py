@@ -5,6 +5,8 @@ A pass leaves alone what is already past it, so a pipeline continues from any st
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+
 from xdsl.passes import ModulePass
 
 from tenfold.lowering.assign_buffers import AssignBuffersPass
@@ -12,7 +14,11 @@ from tenfold.lowering.block_sums import BlockSumsPass
 from tenfold.lowering.contract_buffers import ContractBuffersPass
 from tenfold.lowering.cpu.matmul import MatmulPass
 from tenfold.lowering.cpu.tile import TilePass
-from tenfold.lowering.cpu.vectorize import VectorizePass
+from tenfold.lowering.cuda.map_threads import MapThreadsPass
+from tenfold.lowering.cuda.schedule import SchedulePass
+from tenfold.lowering.cuda.splits import CudaMarkSplitsPass, CudaSplitFoldsPass
+from tenfold.lowering.cuda.stage_transposes import StageTransposesPass
+from tenfold.lowering.cuda.wrap_scalars import WrapScalarsPass
 from tenfold.lowering.form_kernels import FormKernelsPass
 from tenfold.lowering.generalize import GeneralizePass
 from tenfold.lowering.hoist import HoistPass
@@ -22,6 +28,7 @@ from tenfold.lowering.merge_kernels import MergeKernelsPass
 from tenfold.lowering.order_axes import OrderAxesPass
 from tenfold.lowering.split_folds import SplitFoldsPass
 from tenfold.lowering.store_values import StoreValuesPass
+from tenfold.lowering.vectorize import CpuVectorizePass, CudaVectorizePass
 
 FUSE: list[ModulePass] = [
     StoreValuesPass(),
@@ -29,20 +36,45 @@ FUSE: list[ModulePass] = [
     MergeKernelsPass(),
     ContractBuffersPass(),
     OrderAxesPass(),
-    MarkSplitsPass(),
 ]
 
-# The code cache is looked up after this; the passes below only run for a body that is new.
-GENERALIZE: list[ModulePass] = [GeneralizePass()]
 
-LOWER: list[ModulePass] = [LowerKernelsPass(), SplitFoldsPass(), AssignBuffersPass()]
+@dataclass(frozen=True)
+class Pipeline:
+    """One device's way on from the fused stage."""
+
+    generalize: list[ModulePass]
+    """These still see sizes. The code cache is looked up next, and the rest runs on a miss."""
+    lower: list[ModulePass]
+    target: list[ModulePass]
 
 
-def cpu_passes(vector_bits: int = 256) -> list[ModulePass]:
-    return [
-        MatmulPass(vector_bits),
-        TilePass(vector_bits),
-        VectorizePass(),
-        BlockSumsPass(),
-        HoistPass(),
-    ]
+def cpu_pipeline(vector_bits: int = 256) -> Pipeline:
+    return Pipeline(
+        generalize=[MarkSplitsPass(), GeneralizePass()],
+        lower=[LowerKernelsPass(), SplitFoldsPass(), AssignBuffersPass()],
+        target=[
+            MatmulPass(vector_bits),
+            TilePass(vector_bits),
+            CpuVectorizePass(),
+            BlockSumsPass(),
+            HoistPass(),
+        ],
+    )
+
+
+def cuda_pipeline(sm: int = 80) -> Pipeline:
+    """`sm` is the GPU's compute capability, times ten."""
+    return Pipeline(
+        generalize=[CudaMarkSplitsPass(), GeneralizePass()],
+        lower=[LowerKernelsPass(), CudaSplitFoldsPass(), AssignBuffersPass()],
+        target=[
+            WrapScalarsPass(),
+            StageTransposesPass(),
+            SchedulePass(),
+            CudaVectorizePass(),
+            MapThreadsPass(),
+            BlockSumsPass(),
+            AssignBuffersPass(),
+        ],
+    )

@@ -15,8 +15,7 @@ from xdsl.ir import Attribute, Operation, SSAValue
 
 from tenfold.dialect.cursor import Cursor, erase
 from tenfold.dialect.kernels import SPLIT
-from tenfold.dialect.layout import Index, buffer_type
-from tenfold.dialect.references import AllocOp
+from tenfold.dialect.layout import Index
 from tenfold.dialect.types import dtype_of
 from tenfold.lowering import loops
 from tenfold.lowering.function_pass import FunctionPass
@@ -28,7 +27,7 @@ COLUMN_BLOCK_ROWS = 16
 # The partial results of a column fold, at most.
 MAX_PARTIALS = 1 << 20
 # A multiple of any vector's lanes.
-_GRANULE = 256
+GRANULE = 256
 
 
 @dataclass(frozen=True)
@@ -42,7 +41,13 @@ class SplitFoldsPass(FunctionPass):
             nest = loops.parallel_nest(op)
             for fold in loops.body_of(nest[-1]) if nest else [op]:
                 if isinstance(fold, scf.ForOp) and SPLIT in fold.attributes:
-                    _split(fold, nest, Cursor.before(op))
+                    self.split(fold, fold.attributes.pop(SPLIT), nest, Cursor.before(op))
+
+    def split(
+        self, fold: scf.ForOp, kind: Attribute, nest: list[scf.ForOp], cursor: Cursor
+    ) -> None:
+        size = _block_size(fold, kind, nest, cursor)
+        split_fold(fold, nest, cursor, size, by_columns=kind != StringAttr("rows"))
 
 
 def _block_size(fold: scf.ForOp, kind: Attribute, nest: list[scf.ForOp], cursor: Cursor) -> Index:
@@ -53,14 +58,15 @@ def _block_size(fold: scf.ForOp, kind: Attribute, nest: list[scf.ForOp], cursor:
         extents: list[Index] = [1, *(axis.ub for axis in nest)]
         results = reduce(cursor.multiply, extents)
         return cursor.divide_up(fold.ub, cursor.times_within(MAX_PARTIALS, results))
-    granule = 1 if any(isinstance(op, scf.ForOp) for op in body) else _GRANULE
+    granule = 1 if any(isinstance(op, scf.ForOp) for op in body) else GRANULE
     count = cursor.times_within(ROW_BLOCK_WORK // granule, loops.work_of(cursor, body))
     return cursor.multiply(count, granule)
 
 
-def _split(fold: scf.ForOp, nest: list[scf.ForOp], cursor: Cursor) -> None:
-    kind = fold.attributes.pop(SPLIT)
-    by_columns, size = kind != StringAttr("rows"), _block_size(fold, kind, nest, cursor)
+def split_fold(
+    fold: scf.ForOp, nest: list[scf.ForOp], cursor: Cursor, size: Index, *, by_columns: bool
+) -> tuple[scf.ForOp, scf.ForOp]:
+    """Give the fold over one block, and the fold over the blocks."""
     blocks = cursor.divide_up(fold.ub, size)
     # The axis of the blocks, here None, is outermost for columns and innermost for rows.
     axes: list[scf.ForOp | None] = [None, *nest] if by_columns else [*nest, None]
@@ -95,12 +101,12 @@ def _split(fold: scf.ForOp, nest: list[scf.ForOp], cursor: Cursor) -> None:
     for old, new in zip(fold.results, total.results, strict=True):
         old.replace_all_uses_with(new)
     erase(fold)
+    return part, total
 
 
 def _dense_buffer(cursor: Cursor, like: SSAValue, extents: list[Index]) -> SSAValue:
     strides: list[Index] = [1]
     for extent in reversed(extents):
         strides.insert(0, cursor.multiply(extent, strides[0]))
-    type = buffer_type(dtype_of(like.type))
-    alloc = AllocOp.create(operands=[cursor.index(strides[0])], result_types=[type])
-    return loops.new_view(cursor, cursor.value(alloc, "partial"), extents, strides[1:])
+    buffer = loops.new_buffer(cursor, dtype_of(like.type), strides[0], "partial")
+    return loops.new_view(cursor, buffer, extents, strides[1:])

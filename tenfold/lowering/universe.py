@@ -8,7 +8,7 @@ from typing import TypeVar
 from xdsl.universe import Universe
 
 from tenfold.dialect import Tenfold
-from tenfold.lowering.pipelines import FUSE, GENERALIZE, LOWER, cpu_passes
+from tenfold.lowering.pipelines import FUSE, cpu_pipeline, cuda_pipeline
 
 T = TypeVar("T")
 
@@ -17,7 +17,10 @@ def _factory(made: T) -> Callable[[], T]:
     return lambda: made
 
 
+_PIPELINES = cpu_pipeline(), cuda_pipeline()
+_PASSES = FUSE + [p for way in _PIPELINES for p in way.generalize + way.lower + way.target]
+
 UNIVERSE = Universe(
     all_dialects={Tenfold.name: _factory(Tenfold)},
-    all_passes={p.name: _factory(type(p)) for p in (*FUSE, *GENERALIZE, *LOWER, *cpu_passes())},
+    all_passes={p.name: _factory(type(p)) for p in _PASSES},
 )

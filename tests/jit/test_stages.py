@@ -14,8 +14,8 @@ import tenfold
 from tenfold.cli.run import run_module
 from tenfold.dialect.program import entry_of, new_context, parse_module, to_text
 from tenfold.jit.compiler import CodeCache
-from tenfold.jit.cpu.executable import bind
-from tenfold.jit.machine import Machine, host
+from tenfold.jit.cpu.backend import CpuBackend
+from tenfold.jit.cpu.machine import CpuMachine, host
 
 
 def awkward_constants(x):
@@ -119,5 +119,5 @@ def test_portable_paths():
         )
         want = function(halves, singles)
     module = parse_module(tenfold.compile(function).lower(halves, singles).ir())
-    code = CodeCache(Machine(host().triple, "x86-64", frozenset())).code_for(module)
-    assert_same(bind(code, entry_of(module), [halves, singles]).call(halves, singles), want)
+    code = CodeCache(CpuBackend(CpuMachine(host().triple, "x86-64", frozenset()))).code_for(module)
+    assert_same(code.bind(entry_of(module), [halves, singles]).call(halves, singles), want)

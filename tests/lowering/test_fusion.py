@@ -9,6 +9,8 @@ from comparing import assert_same, check, check_copies, kernel_count, normal, sa
 from numpy.lib.stride_tricks import sliding_window_view
 
 import tenfold
+from tenfold.dialect.program import new_context, parse_module, to_text
+from tenfold.lowering.mark_splits import MarkSplitsPass
 
 
 def softmax(x):
@@ -106,7 +108,9 @@ def test_a_long_chain_of_views():
 def test_column_sums_keep_few_partial_results():
     def split(function, shape):
         x = np.empty(shape, np.uint8)
-        return tenfold.compile(function).lower(x).ir("fused").partition("tenfold.split = ")[2][:14]
+        module = parse_module(tenfold.compile(function).lower(x).ir("fused"))
+        MarkSplitsPass().apply(new_context(), module)
+        return to_text(module).partition("tenfold.split = ")[2][:14]
 
     assert split(lambda x: x.sum(0), (8, 1 << 20)) == ""
     assert split(lambda x: sliding_window_view(x, 512, axis=0).sum(-1), (2000, 1000)) == ""

@@ -18,26 +18,21 @@ from xdsl.ir import Block, Operation, SSAValue
 
 from tenfold.dialect.layout import join_indices
 from tenfold.dialect.references import CheckOp
-from tenfold.dialect.types import dtype_of
+from tenfold.dialect.types import Shape, dtype_of
 from tenfold.dialect.values import ConstantOp
 from tenfold.errors import TenfoldError
 from tenfold.jit.builder import Cell, Function, Module, advance, item
 from tenfold.jit.cpu.buffers import ALLOCATE, RELEASE
+from tenfold.jit.cpu.lanes import CpuLanes
+from tenfold.jit.cpu.machine import CpuMachine
 from tenfold.jit.cpu.threads import RUN_TILES
 from tenfold.jit.elementwise import Elementwise
 from tenfold.jit.emitter import Emitter, llvm_type
-from tenfold.jit.machine import Machine
-from tenfold.jit.values import BOOL, I32, I64, POINTER, U8, U32, U64, Type, Value, larger, select
+from tenfold.jit.failures import Failure, Failures, Report
+from tenfold.jit.memory import Counts
+from tenfold.jit.values import BOOL, I32, I64, POINTER, U8, U32, U64, Type, Value, larger
 
 BODY = "tenfold_body"
-
-
-@dataclass(frozen=True)
-class Failure:
-    error: str
-    """The name of a built-in exception."""
-    message: str
-    detail_count: int = 0
 
 
 OUT_OF_MEMORY = Failure("MemoryError", "not enough memory for a result or a temporary")
@@ -46,15 +41,10 @@ OUT_OF_MEMORY = Failure("MemoryError", "not enough memory for a result or a temp
 @dataclass
 class HostCode:
     module: Module = field(default_factory=Module)
-    failures: list[Failure] = field(default_factory=lambda: [OUT_OF_MEMORY])
-
-    def status_of(self, failure: Failure) -> int:
-        if failure not in self.failures:
-            self.failures.append(failure)
-        return self.failures.index(failure) + 1
+    failures: Failures = field(default_factory=lambda: Failures(OUT_OF_MEMORY))
 
 
-def emit_host(body: FuncOp, machine: Machine) -> HostCode:
+def emit_host(body: FuncOp, machine: CpuMachine) -> HostCode:
     code = HostCode()
     function = code.module.define(BODY, I32, [POINTER, POINTER], exported=True)
     _HostEmitter(function, machine, Elementwise(machine), code).emit_function(body)
@@ -66,20 +56,22 @@ def _slot(block: Value, number: int, type: Type) -> Cell:
 
 
 class _TileEmitter(Emitter):
-    """Emits code that any thread may run. It notes a failed check in `status`, and goes on."""
+    """Emits code that any thread may run."""
 
-    status: Cell
-    details: Value
-    """Where the numbers for a failure's message go."""
     abandon_if: Callable[[Value], None]
     """Frees what is allocated and leaves the function, if a condition holds."""
     _live: dict[SSAValue, Cell]
 
     def __init__(
-        self, function: Function, machine: Machine, elementwise: Elementwise, code: HostCode
+        self, function: Function, machine: CpuMachine, elementwise: Elementwise, code: HostCode
     ) -> None:
-        super().__init__(function, machine, elementwise)
-        self.code = code
+        super().__init__(function, elementwise)
+        self.machine, self.code = machine, code
+
+    def lanes_at(
+        self, first: Value, element: Type, shape: Shape, strides: Counts, rows: Value | None
+    ) -> CpuLanes:
+        return CpuLanes(first, element, shape, strides, rows, self.machine)
 
     @contextmanager
     def freeing_on_failure(self, block: Block) -> Iterator[None]:
@@ -97,29 +89,13 @@ class _TileEmitter(Emitter):
             function.call_void(RELEASE, item(live, number, POINTER).get())
 
     def emit_op(self, op: Operation) -> None:
-        if isinstance(op, CheckOp):
-            self._check(op)
-        elif isinstance(op, memref.AllocOp):
+        if isinstance(op, memref.AllocOp):
             self._allocate(op)
         elif isinstance(op, memref.DeallocOp) and op.memref in self._live:
             self.function.call_void(RELEASE, self._live[op.memref].get())
             self._live[op.memref].set(0)
         else:
             super().emit_op(op)
-
-    def _fail(self, failure: Failure) -> Value:
-        """Give whether this is now the failure to report."""
-        # Statuses are stored negated, so the first check in the program wins on any schedule.
-        status = -self.code.status_of(failure)
-        return self.status.atomic_update("umax", status) < status
-
-    def _check(self, op: CheckOp) -> None:
-        function, failed = self.function, ~self[op.condition]
-        with function.when(failed.any(), rarely=True):
-            is_reported = self._fail(Failure(op.error.data, op.message.data, len(op.details)))
-            with function.when(is_reported):
-                for number, detail in enumerate(self.all(op.details)):
-                    item(self.details, number).set(_at_first(failed, detail))
 
     def _allocate(self, op: memref.AllocOp) -> None:
         count = self.function.constant(I64, 1)
@@ -129,7 +105,7 @@ class _TileEmitter(Emitter):
         self._live[op.memref].set(buffer)
         self.values[op.memref] = buffer
         with self.function.when(buffer == 0, rarely=True):
-            self._fail(OUT_OF_MEMORY)
+            self.report.fail(OUT_OF_MEMORY)
         self.abandon_if(buffer == 0)
 
 
@@ -143,32 +119,21 @@ def _own_allocations(block: Block) -> Iterator[SSAValue]:
                 yield from _own_allocations(inner)
 
 
-def _at_first(mask: Value, value: Value) -> Value:
-    """The first lane of `value` in which the mask is set."""
-    if (lanes := mask.type.lanes) is None:
-        return value
-    function = mask.function
-    found, flags = function.variable(value.lane(0)), mask.to(U8)
-    with function.count(0, lanes) as step:
-        lane = lanes - 1 - step
-        found.set(select(flags.lane(lane) != 0, value.lane(lane), found.get()))
-    return found.get()
-
-
 class _HostEmitter(_TileEmitter):
     def emit_function(self, body: FuncOp) -> None:
         function = self.function
-        arguments, self.details = function.parameters
+        arguments, results = function.parameters
         for argument in body.args:
             type = llvm_type(argument.type)
             self.values[argument] = _slot(arguments, argument.index, type).get().to(type)
 
-        self.status = function.variable(function.constant(U32, 0))
+        status = function.variable(function.constant(U32, 0))
+        self.report = Report(self.code.failures, status, results)
         with self.freeing_on_failure(body.body.block):
             for position, buffer in enumerate(self.emit_block(body.body.block)):
-                item(function.parameters[1], position, POINTER).set(buffer)
+                item(results, position, POINTER).set(buffer)
             function.leave(0)
-        function.leave((-self.status.get()).to(I32))
+        function.leave((-status.get()).to(I32))
 
     def emit_op(self, op: Operation) -> None:
         if isinstance(op, scf.ParallelOp):
@@ -177,7 +142,7 @@ class _HostEmitter(_TileEmitter):
             super().emit_op(op)
         is_outermost = isinstance(op.parent_op(), FuncOp) and not isinstance(op, memref.AllocOp)
         if is_outermost and any(isinstance(i, CheckOp | memref.AllocOp) for i in op.walk()):
-            self.abandon_if(self.status.get() != 0)
+            self.abandon_if(self.report.status.get() != 0)
 
     def _run_in_parallel(self, op: scf.ParallelOp) -> None:
         """Outline the body as `void task(ptr captured, i64 tile)`, and hand it to the pool."""
@@ -187,9 +152,9 @@ class _HostEmitter(_TileEmitter):
         function = module.define(f"task{len(module.functions)}", None, [POINTER, I64])
         task = _TileEmitter(function, self.machine, self.elementwise, self.code)
         block, tile = function.parameters
-        captured = [self.status.address, self.details]
-        task.status = Cell(item(block, 0, POINTER).get(), U32)
-        task.details = item(block, 1, POINTER).get()
+        captured = [self.report.status.address, self.report.details]
+        status, details = (item(block, number, POINTER).get() for number in (0, 1))
+        task.report = Report(self.code.failures, Cell(status, U32), details)
 
         def capture(value: Value) -> Value:
             captured.append(value)

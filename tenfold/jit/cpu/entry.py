@@ -2,16 +2,15 @@
 
 It follows a *plan*, a list of 64-bit words: check each argument, fill the argument block, run
 the body, and wrap the results as ndarrays. A new size needs a new plan and no new code. Each
-record below is packed by its `words` and read by the function after it, in the same order.
+record below is packed by one function and read by the next, in the same order.
 """
 
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
-from enum import IntEnum
+from typing import Any
 
 import numpy as np
 
@@ -20,9 +19,13 @@ from tenfold.jit.builder import Function, Module, advance, item
 from tenfold.jit.cpu import python_api
 from tenfold.jit.cpu.python_api import WRITEABLE, Object
 from tenfold.jit.values import I32, I64, POINTER, Value, select
+from tenfold.jit.wrapper import Input, Memory, Output, Overlap, Wiring
 
 ENTRY = "tenfold_entry"
 DETAILS = CheckOp.MAX_DETAILS
+
+# With fewer elements a call keeps the GIL, as NumPy does: getting it back can take milliseconds.
+MIN_ELEMENTS_WITHOUT_GIL = 512
 
 
 class _Reader:
@@ -52,23 +55,13 @@ class _Reader:
             self.function.leave(self._mismatch.retained())
 
 
-@dataclass(frozen=True)
-class Input:
-    """An argument must be like `sample`: the same type and, for an array, dtype and layout."""
-
-    sample: np.ndarray | np.generic | float
-    slot: int
-    buffer_start: int
-    """Bytes from an array's first element to its lowest."""
-    is_written: bool
-
-    def words(self) -> list[int]:
-        sample = self.sample
-        if not isinstance(sample, np.ndarray):
-            return [id(type(sample)), self.slot, np.asarray(sample).itemsize]
-        head = [id(np.ndarray), self.slot, 0, python_api.dtype_word(sample.dtype)]
-        axes = [n for axis in zip(sample.shape, sample.strides, strict=True) for n in axis]
-        return [*head, WRITEABLE * self.is_written, self.buffer_start, sample.ndim, *axes]
+def _input_words(input: Input) -> list[int]:
+    sample = input.sample
+    if not isinstance(sample, np.ndarray):
+        return [id(type(sample)), input.slot, np.asarray(sample).itemsize]
+    head = [id(np.ndarray), input.slot, 0, python_api.dtype_word(sample.dtype)]
+    axes = [n for axis in zip(sample.shape, sample.strides, strict=True) for n in axis]
+    return [*head, WRITEABLE * input.is_written, input.buffer_start, sample.ndim, *axes]
 
 
 def _take_input(plan: _Reader, argument: Object, slots: Value) -> None:
@@ -87,16 +80,9 @@ def _take_input(plan: _Reader, argument: Object, slots: Value) -> None:
             plan.require(item(argument.strides, axis).get() == plan.word())
 
 
-@dataclass(frozen=True)
-class Overlap:
-    """Whether the memory of two arrays, one of them written, must overlap or must not."""
-
-    slots: tuple[int, int]
-    sizes: tuple[int, int]
-    expected: bool
-
-    def words(self) -> list[int]:
-        return [*self.slots, *self.sizes, self.expected]
+def _overlap_words(overlap: Overlap) -> list[int]:
+    first, second = overlap.first, overlap.second
+    return [first.slot, second.slot, first.buffer_size, second.buffer_size, overlap.expected]
 
 
 def _check_overlap(plan: _Reader, slots: Value) -> None:
@@ -106,28 +92,9 @@ def _check_overlap(plan: _Reader, slots: Value) -> None:
     plan.require(overlaps.to(I64) == plan.word())
 
 
-class Memory(IntEnum):
-    """Where an output's elements are."""
-
-    RESULT = 0
-    ARGUMENT = 1
-    OUTPUT = 2
-
-
-@dataclass(frozen=True)
-class Output:
-    """An array that owns a buffer from the body, or a view of an argument or earlier output."""
-
-    memory: Memory
-    number: int
-    dtype: np.dtype
-    shape: tuple[int, ...]
-    strides: tuple[int, ...]
-    offset: int = 0
-
-    def words(self) -> list[int]:
-        head = [self.memory, self.number, self.offset, id(self.dtype), len(self.shape)]
-        return [*head, *self.shape, *self.strides]
+def _output_words(output: Output) -> list[int]:
+    head = [output.memory, output.number, output.offset, id(output.dtype), len(output.shape)]
+    return [*head, *output.shape, *output.strides]
 
 
 def _make_output(
@@ -157,28 +124,20 @@ def _make_output(
     return array
 
 
-@dataclass(frozen=True)
-class Plan:
-    body: int
-    """The address of the program's host function."""
-    slots: Sequence[int]
-    """The argument block, with the constants filled in."""
-    inputs: Sequence[Input]
-    overlaps: Sequence[Overlap]
-    releases_gil: bool
-    result_count: int
-    memory_handler: int
-    outputs: Sequence[Output]
+def pack_plan(wiring: Wiring, body: int, memory_handler: int) -> bytes:
+    """`body` is the address of the program's host function."""
 
-    def pack(self) -> bytes:
-        def listed(records: Sequence[Input | Overlap | Output]) -> list[int]:
-            return [len(records), *(word for record in records for word in record.words())]
+    def listed(words_of: Callable[[Any], list[int]], records: Sequence[Any]) -> list[int]:
+        return [len(records), *(word for record in records for word in words_of(record))]
 
-        words = [id(NotImplemented), len(self.slots), *self.slots]
-        words += [*listed(self.inputs), *listed(self.overlaps)]
-        words += [self.result_count, self.releases_gil, self.body]
-        words += [id(np.ndarray), self.memory_handler, *listed(self.outputs)]
-        return np.array(words, np.int64).tobytes()
+    slots = list(wiring.slots)
+    for slot, content in wiring.data.items():
+        slots[slot] = np.frombuffer(content, np.uint8).ctypes.data
+    words = [id(NotImplemented), len(slots), *slots]
+    words += [*listed(_input_words, wiring.inputs), *listed(_overlap_words, wiring.overlaps)]
+    words += [wiring.result_count, wiring.elements >= MIN_ELEMENTS_WITHOUT_GIL, body]
+    words += [id(np.ndarray), memory_handler, *listed(_output_words, wiring.outputs)]
+    return np.array(words, np.int64).tobytes()
 
 
 def read_failure(address: int) -> tuple[int, list[int]]:

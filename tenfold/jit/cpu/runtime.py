@@ -8,8 +8,8 @@ import os
 from tenfold.errors import TenfoldError
 from tenfold.jit.builder import Module
 from tenfold.jit.cpu import buffers, entry, python_api, threads
+from tenfold.jit.cpu.machine import Library, host
 from tenfold.jit.lock import COMPILING
-from tenfold.jit.machine import Library, host
 
 
 def thread_count() -> int:

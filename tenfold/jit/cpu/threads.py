@@ -9,7 +9,7 @@ so a worker that is asleep or has no core delays nobody.
 from __future__ import annotations
 
 from tenfold.jit.builder import Cell, Function, Module, advance, item
-from tenfold.jit.machine import Machine
+from tenfold.jit.cpu.machine import CpuMachine
 from tenfold.jit.values import I32, I64, POINTER, Type, Value
 
 RUN_TILES, RESET_THREADS = "tenfold_run_tiles", "tenfold_reset_threads"
@@ -46,7 +46,7 @@ class _Pool:
         return self.function.call(name, I32, *arguments)
 
 
-def add_thread_pool(module: Module, machine: Machine) -> None:
+def add_thread_pool(module: Module, machine: CpuMachine) -> None:
     size = _LINE * (len(_FIELDS) + MAX_THREADS)
     module.add_global(
         "thread_pool", f"internal global [{size} x i8] zeroinitializer, align {_LINE}"
@@ -57,7 +57,7 @@ def add_thread_pool(module: Module, machine: Machine) -> None:
     _add_run(module.define(RUN_TILES, None, [POINTER, POINTER, I64], exported=True), machine)
 
 
-def _pause(function: Function, machine: Machine) -> None:
+def _pause(function: Function, machine: CpuMachine) -> None:
     if machine.architecture == "x86_64":
         function.call_void("llvm.x86.sse2.pause")
     elif machine.architecture == "aarch64":
@@ -92,7 +92,7 @@ def _add_work(function: Function) -> None:
         pool.done.atomic_update("add", finished.get())
 
 
-def _add_worker(function: Function, machine: Machine) -> None:
+def _add_worker(function: Function, machine: CpuMachine) -> None:
     pool, me = _Pool(function), function.parameters[0].to(I64)
     with function.loop():
         seen = pool.epoch.atomic_get()
@@ -116,7 +116,7 @@ def _sleep_through(pool: _Pool, epoch: Value) -> None:
     pool.libc("pthread_mutex_unlock", pool.mutex)
 
 
-def _add_run(function: Function, machine: Machine) -> None:
+def _add_run(function: Function, machine: CpuMachine) -> None:
     pool, (task, captured, tiles) = _Pool(function), function.parameters
     threads = pool.threads.get()
     alone = function.variable((tiles < 2) | (threads == 1))

@@ -23,9 +23,10 @@ from tenfold.dialect.kernels import MATMUL
 from tenfold.dialect.layout import Index, memref_type
 from tenfold.dialect.types import dtype_of, kind_of, vector_type
 from tenfold.lowering import loops
-from tenfold.lowering.cpu.schedule import is_scattered, width_of
-from tenfold.lowering.cpu.vectorize import whole_vectors
+from tenfold.lowering.cpu.schedule import width_of
 from tenfold.lowering.function_pass import FunctionPass
+from tenfold.lowering.vector_axes import is_scattered
+from tenfold.lowering.vectorize import whole_vectors
 
 # A tile of the result, and the slab that is added to it at a time. One micro-kernel's share of
 # the right operand stays in L1, and all three buffers about fit in L2.

@@ -5,22 +5,26 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from xdsl.dialects import math, memref, scf
-from xdsl.dialects.builtin import IndexType, MemRefType
+from xdsl.dialects import math, scf
 from xdsl.ir import Operation
 
 from tenfold.dialect.cursor import known_index
-from tenfold.dialect.types import dtype_of, kind_of
 from tenfold.lowering.loops import (
     FOLD,
-    PARALLEL,
     Width,
     body_of,
     cost_of,
     dependents,
     index_of,
     is_tiny,
-    stride_along,
+)
+from tenfold.lowering.vector_axes import (
+    innermost_loops,
+    is_free,
+    is_scattered,
+    lanes_per_register,
+    loops_in,
+    vectorises_better_outside,
 )
 
 # A vector op spans two registers, or four in a fold or beside an op that costs more than this.
@@ -45,18 +49,6 @@ class Schedule:
     """The fewest rows of that axis in a tile."""
 
 
-def loops_in(ops: Iterable[Operation]) -> list[scf.ForOp]:
-    return [inner for op in ops for inner in op.walk() if isinstance(inner, scf.ForOp)]
-
-
-def lanes_per_register(loop: scf.ForOp, vector_bits: int) -> int:
-    """How many of the loop's widest values fit in a register. 16-bit floats take 32 bits."""
-    values = (value for op in loop.body.walk() for value in op.results or op.operands[:1])
-    dtypes = {dtype_of(v.type) for v in values if not isinstance(v.type, IndexType | MemRefType)}
-    widths = (max(8 * dtype.itemsize, 32 if kind_of(dtype) == "f" else 8) for dtype in dtypes)
-    return vector_bits // max(widths, default=8)
-
-
 def width_of(loop: scf.ForOp, vector_bits: int) -> Width:
     """The tail takes one register at a time, since a short row is all tail."""
     is_latency_bound = any(
@@ -68,14 +60,14 @@ def width_of(loop: scf.ForOp, vector_bits: int) -> Width:
 
 def inner_schedule(ops: Iterable[Operation], vector_bits: int) -> Schedule:
     """Vectorise every innermost loop whose order is free."""
-    free = (loop for loop in _innermost(ops) if _is_free(loop))
+    free = (loop for loop in innermost_loops(ops) if is_free(loop))
     return Schedule({loop: width_of(loop, vector_bits) for loop in free})
 
 
 def schedule(nest: list[scf.ForOp], vector_bits: int) -> Schedule:
     last, body = nest[-1], body_of(nest[-1])
     if loops_in(body):
-        if _vectorises_better_outside(last):
+        if vectorises_better_outside(last):
             return Schedule({last: width_of(last, vector_bits)})
         return inner_schedule(body, vector_bits)
 
@@ -90,44 +82,6 @@ def schedule(nest: list[scf.ForOp], vector_bits: int) -> Schedule:
         rows = lanes if extent % 2 else max(2 * lanes // extent, 1)
         return Schedule({axis: Width(rows, rows), last: Width(extent)})
     return Schedule({axis: Width(lanes)})  # a batch of tiny matrices, one in each lane
-
-
-def _innermost(ops: Iterable[Operation]) -> list[scf.ForOp]:
-    return [loop for loop in loops_in(ops) if not loops_in(body_of(loop))]
-
-
-def _is_free(loop: scf.ForOp) -> bool:
-    return PARALLEL in loop.attributes or FOLD in loop.attributes
-
-
-def is_scattered(op: Operation, axis: scf.ForOp) -> bool:
-    """Whether the op is an access whose lanes along `axis` would not lie side by side."""
-    return (
-        isinstance(op, memref.LoadOp | memref.StoreOp) and abs(stride_along(op, index_of(axis))) > 1
-    )
-
-
-def _vectorises_better_outside(axis: scf.ForOp) -> bool:
-    """Count the accesses in the innermost loops that each choice would make lane by lane."""
-    along = dependents(body_of(axis), index_of(axis))
-    if any(loop.lb in along for loop in loops_in(body_of(axis))):
-        return False  # the blocks of a split fold; lanes cannot run loops of their own
-    innermost = _innermost(body_of(axis))
-    if all(is_tiny(known_index(loop.ub)) for loop in innermost):
-        return True
-    inside = outside = 0
-    for loop in innermost:
-        varying = dependents(body_of(loop), index_of(loop))
-        for op in body_of(loop):
-            if isinstance(op, memref.LoadOp | memref.StoreOp):
-                varies = not varying.isdisjoint(op.indices)
-                inside += varies and (is_scattered(op, loop) or not _is_free(loop))
-                outside += varies and is_scattered(op, axis)
-                # A sliding window suits both, and this way needs no sum across the lanes.
-                inside += (
-                    stride_along(op, index_of(axis)) == 1 == abs(stride_along(op, index_of(loop)))
-                )
-    return outside < inside
 
 
 def _axis_to_block(nest: list[scf.ForOp], body: list[Operation]) -> tuple[scf.ForOp | None, int]:

@@ -14,12 +14,10 @@ from tenfold.lowering.cpu.schedule import (
     STRIP_ROWS,
     Schedule,
     inner_schedule,
-    is_scattered,
-    lanes_per_register,
-    loops_in,
     schedule,
 )
 from tenfold.lowering.function_pass import FunctionPass
+from tenfold.lowering.vector_axes import is_scattered, lanes_per_register, loops_in
 
 # Vector instructions in one tile: a few microseconds, so that claiming it costs next to nothing.
 TILE_COST = 16_000
@@ -71,10 +69,7 @@ class TilePass(FunctionPass):
             loops.index_of(axis).replace_all_uses_with(loops.index_of(loop))
             if axis in chosen.widths:
                 chosen.widths[axis].mark(loop)
-        cursor.location = None
-        for op in loops.body_of(nest[-1]):
-            op.detach()
-            cursor.insert(op)
+        loops.move(loops.body_of(nest[-1]), cursor)
         erase(nest[0])
 
     def _innermost_size(self, cursor: Cursor, axis: scf.ForOp, chosen: Schedule) -> Index:

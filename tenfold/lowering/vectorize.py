@@ -39,16 +39,25 @@ from tenfold.lowering.function_pass import FunctionPass
 from tenfold.lowering.loops import body_of, index_of, lanes_of
 
 
-@dataclass(frozen=True)
 class VectorizePass(FunctionPass):
     """Values that differ from lane to lane become vectors; all others stay scalars."""
-
-    name = "tenfold-cpu-vectorize"
 
     def rewrite(self, function: FuncOp) -> None:
         for loop in _outermost_marked(function):
             _vectorize(loop)
             erase(loop)
+
+
+@dataclass(frozen=True)
+class CpuVectorizePass(VectorizePass):
+    name = "tenfold-cpu-vectorize"
+
+
+@dataclass(frozen=True)
+class CudaVectorizePass(VectorizePass):
+    """On a GPU, a vector is the adjacent elements that one thread loads or stores at once."""
+
+    name = "tenfold-cuda-vectorize"
 
 
 def _outermost_marked(parent: Operation) -> list[scf.ForOp]:
@@ -77,12 +86,17 @@ def _vectorize(loop: scf.ForOp) -> None:
     for number, (start, stop, step, whole) in enumerate(ranges):
         carried = [_narrowed(cursor, *pair, step) for pair in zip(combiners, carried, strict=True)]
         copy, inside = loops.new_loop(cursor, start, stop, step, index_of(loop).name_hint, carried)
-        if combiners and number == 0:
-            copy.attributes[loops.FOLD] = loop.attributes[loops.FOLD]
+        if number == 0:
+            _copy_marks(loop, copy)
         _VectorBody(axes | {index_of(loop): step}, copy, whole).fill(loop, inside)
         carried = list(copy.results)
     for result, combiner, lanewise in zip(loop.results, combiners, carried, strict=True):
         result.replace_all_uses_with(cursor.value(ReduceOp.of(combiner, lanewise, [0])))
+
+
+def _copy_marks(loop: scf.ForOp, copy: scf.ForOp) -> None:
+    done = (loops.LANES, loops.TAIL_LANES)
+    copy.attributes |= {name: mark for name, mark in loop.attributes.items() if name not in done}
 
 
 def _narrowed(cursor: Cursor, combiner: str, totals: SSAValue, lanes: int) -> SSAValue:
@@ -141,8 +155,7 @@ class _VectorBody:
             return self._copy_body(loop, None, cursor)
         carried = [self._vector(value, cursor) for value in loop.iter_args]
         copy, inside = loops.new_loop(cursor, start, stop, step, index_of(loop).name_hint, carried)
-        if loops.FOLD in loop.attributes:
-            copy.attributes[loops.FOLD] = loop.attributes[loops.FOLD]
+        _copy_marks(loop, copy)
         loops.end_of(copy).operands = self._copy_body(loop, copy, inside)
         return copy.results
 

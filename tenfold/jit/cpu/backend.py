@@ -1,0 +1,47 @@
+"""Load a body's machine code into this process, and call it through the native entry."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+from xdsl.dialects.func import FuncOp
+
+from tenfold.jit.backend import Backend, Code
+from tenfold.jit.cpu.emitter import BODY, emit_host
+from tenfold.jit.cpu.entry import pack_plan, read_failure
+from tenfold.jit.cpu.machine import CpuMachine, Library
+from tenfold.jit.cpu.runtime import runtime
+from tenfold.jit.wrapper import Wiring
+from tenfold.lowering.pipelines import cpu_pipeline
+
+
+class CpuBackend(Backend):
+    machine: CpuMachine
+
+    def __init__(self, machine: CpuMachine) -> None:
+        self.machine, self.pipeline = machine, cpu_pipeline(machine.vector_bits)
+
+    def llvm_ir(self, body: FuncOp) -> str:
+        return str(emit_host(body, self.machine).module)
+
+    def load(self, body: FuncOp) -> Code:
+        return _CpuCode(body, self.machine)
+
+
+class _CpuCode(Code):
+    def __init__(self, body: FuncOp, machine: CpuMachine) -> None:
+        services = runtime().services
+        emitted = emit_host(body, machine)
+        self._failures = emitted.failures
+        self._library = Library(machine.object_code(str(emitted.module)), [BODY], services)
+
+    def _raise_failure(self, address: int) -> NoReturn:
+        raise self._failures.exception(*read_failure(address))
+
+    def _caller(self, wiring: Wiring, results_on_host: bool) -> Callable[..., Any]:
+        plan = pack_plan(wiring, self._library[BODY], runtime().memory_handler)
+        # The plan holds bare addresses, so the function must keep their objects alive.
+        types = [type(input.sample) for input in wiring.inputs]
+        alive = (wiring.data, types, [output.dtype for output in wiring.outputs])
+        return runtime().new_entry((plan, self._raise_failure, alive))

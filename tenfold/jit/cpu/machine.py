@@ -1,0 +1,99 @@
+"""A CPU's features, and the linker that loads its code."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cache
+
+from llvmlite import binding as llvm
+
+from tenfold.jit.lock import COMPILING
+from tenfold.jit.machine import Machine
+
+_LIBRARY_NUMBERS = itertools.count()
+
+
+@dataclass(frozen=True)
+class CpuMachine(Machine):
+    triple: str
+    cpu: str
+    features: frozenset[str]
+
+    @property
+    def architecture(self) -> str:
+        return self.triple.partition("-")[0].replace("arm64", "aarch64")
+
+    @property
+    def vector_bits(self) -> int:
+        if "avx512bw" in self.features:
+            return 512
+        return 256 if "avx2" in self.features else 128
+
+    @property
+    def converts_halves(self) -> bool:
+        return "f16c" in self.features or self.architecture == "aarch64"
+
+    @property
+    def has_vector_arithmetic(self) -> bool:
+        return True
+
+    def masks_memory(self, element_bits: int) -> bool:
+        """Whether a load or store can leave out some lanes."""
+        return "avx512bw" in self.features or ("avx2" in self.features and element_bits >= 32)
+
+    def _create_target(self) -> llvm.TargetMachine:
+        llvm.initialize_native_target()
+        llvm.initialize_native_asmprinter()
+        features = ",".join(f"+{feature}" for feature in sorted(self.features))
+        if self == host():  # the CPU's name may imply features that this machine has turned off
+            features = llvm.get_host_cpu_features().flatten()
+        return llvm.Target.from_triple(self.triple).create_target_machine(
+            cpu=self.cpu, features=features, opt=2, reloc="pic", codemodel="small"
+        )
+
+    @contextmanager
+    def _generating(self) -> Iterator[None]:
+        """Keep interleaved chains interleaved: LLVM's scheduler would run them one after another.
+
+        The option is global, and Numba shares this LLVM, so it is put back afterwards.
+        """
+        llvm.set_option("tenfold", "-enable-misched=false")
+        try:
+            yield
+        finally:
+            llvm.set_option("tenfold", "-enable-misched=true")
+
+
+@cache
+def host() -> CpuMachine:
+    features = frozenset(name for name, on in llvm.get_host_cpu_features().items() if on)
+    return CpuMachine(llvm.get_process_triple(), llvm.get_host_cpu_name(), features)
+
+
+@cache
+def _linker() -> llvm.LLJIT:
+    linker = llvm.create_lljit_compiler(host().target, use_jit_link=True)
+    linker._owned = True  # never disposed: threads and arrays may use its code until exit
+    return linker
+
+
+class Library:
+    """Object code in memory. It is unloaded when this object dies."""
+
+    def __init__(self, code: bytes, exports: Iterable[str], imports: Mapping[str, int]) -> None:
+        builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
+        for name, address in imports.items():
+            builder.import_symbol(name, address)
+        for name in exports:
+            builder.export_symbol(name)
+        with COMPILING:
+            self._tracker = builder.link(_linker(), f"tenfold{next(_LIBRARY_NUMBERS)}")
+
+    def __getitem__(self, name: str) -> int:
+        return int(self._tracker[name])
+
+    def keep_forever(self) -> None:
+        self._tracker._owned = True

@@ -1,0 +1,1 @@
+"""PTX for NVIDIA GPUs, and the runtime that launches it through pycuda."""

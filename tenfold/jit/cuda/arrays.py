@@ -1,0 +1,111 @@
+"""An array in a GPU's memory: an address and a layout, as in NumPy, and no operations."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field, replace
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from tenfold.jit.cuda.device import gpu
+
+
+def described(
+    address: int,
+    shape: tuple[int, ...],
+    strides: tuple[int, ...],
+    dtype: np.dtype,
+    *,
+    writeable: bool = True,
+    owner: Any = None,
+) -> np.ndarray:
+    """An ndarray over any address. It keeps `owner` alive."""
+    interface = {
+        "version": 3,
+        "shape": shape,
+        "strides": strides,
+        "typestr": f"|V{dtype.itemsize}",
+        "data": (address or 1, not writeable),  # NumPy takes 0 to mean "allocate"
+    }
+    return np.asarray(SimpleNamespace(__array_interface__=interface, owner=owner)).view(dtype)
+
+
+def address_of(array: np.ndarray) -> int:
+    return array.__array_interface__["data"][0]
+
+
+def host_bytes(address: int, size: int) -> np.ndarray:
+    return described(address, (size,), (1,), np.dtype(np.uint8))
+
+
+@dataclass(eq=False, slots=True)
+class DeviceArray:
+    ordinal: int
+    address: int
+    """Of the first element."""
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    dtype: np.dtype
+    owner: Any = field(repr=False)
+    """Keeps the memory allocated."""
+    writeable: bool = True
+
+    @staticmethod
+    def from_host(array: np.ndarray, ordinal: int = 0) -> DeviceArray:
+        """A dense copy, with its axes in the same order in memory."""
+        if not (array.flags.forc and array.dtype.isnative):
+            array = array.astype(array.dtype.newbyteorder("="), order="K")
+        buffer = gpu(ordinal).holding(host_bytes(address_of(array), array.nbytes))
+        return DeviceArray(ordinal, buffer.address, array.shape, array.strides, array.dtype, buffer)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def span(self) -> range:
+        """The addresses from the lowest byte to the highest."""
+        if not self.size:
+            return range(self.address, self.address)
+        reach = [stride * (n - 1) for n, stride in zip(self.shape, self.strides, strict=True)]
+        low, high = sum(r for r in reach if r < 0), sum(r for r in reach if r > 0)
+        return range(self.address + low, self.address + high + self.dtype.itemsize)
+
+    def to_host(self) -> np.ndarray:
+        """A copy. Any gaps between the elements cross the bus too."""
+        span = self.span
+        data = np.empty(len(span), np.uint8)
+        gpu(self.ordinal).download(data, span.start)
+        array: np.ndarray = np.ndarray(
+            self.shape, self.dtype, data, self.address - span.start, self.strides
+        )
+        is_dense = array.nbytes == len(span) and self.address == span.start
+        return array if is_dense else array.copy("K")
+
+    def copy_from_host(self, values: np.ndarray) -> None:
+        """Overwrite an array that has no gaps."""
+        span = self.span
+        if len(span) != self.size * self.dtype.itemsize:
+            raise ValueError("only a dense array can be copied into directly")
+        data = np.empty(len(span), np.uint8)
+        offset = self.address - span.start
+        np.ndarray(self.shape, self.dtype, data, offset, self.strides)[...] = values
+        gpu(self.ordinal).upload(span.start, data)
+
+    def phantom(self) -> np.ndarray:
+        """For NumPy to work out views and overlap. Reading it, even to print it, would crash."""
+        layout = self.address, self.shape, self.strides, self.dtype
+        return described(*layout, writeable=self.writeable)
+
+    def viewed_as(self, view: np.ndarray) -> DeviceArray:
+        """The same memory as a view of `phantom()` has it."""
+        return replace(
+            self,
+            address=address_of(view),
+            shape=view.shape,
+            strides=view.strides,
+            dtype=view.dtype,
+            writeable=view.flags.writeable,
+        )

@@ -1,0 +1,48 @@
+"""Compile a body's launches to one PTX module, and load that on a GPU."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from xdsl.dialects.func import FuncOp
+
+from tenfold.jit.backend import Backend, Code
+from tenfold.jit.cuda.call import Call
+from tenfold.jit.cuda.device import Gpu, gpu
+from tenfold.jit.cuda.emitter import emit_kernels
+from tenfold.jit.cuda.host import HostProgram
+from tenfold.jit.cuda.machine import GpuMachine
+from tenfold.jit.wrapper import Wiring
+from tenfold.lowering.pipelines import cuda_pipeline
+
+
+class CudaBackend(Backend):
+    ASSEMBLY_STAGES = ("ptx", "asm")
+    machine: GpuMachine
+
+    def __init__(self, ordinal: int, arch: str | None) -> None:
+        self._ordinal = ordinal
+        self.machine = (
+            GpuMachine.for_capability(*gpu(ordinal).capability)
+            if arch is None
+            else GpuMachine(arch)
+        )
+        self.pipeline = cuda_pipeline(self.machine.sm)
+
+    def llvm_ir(self, body: FuncOp) -> str:
+        return str(emit_kernels(body, self.machine).module)
+
+    def load(self, body: FuncOp) -> Code:
+        return _CudaCode(body, self.machine, gpu(self._ordinal))
+
+
+class _CudaCode(Code):
+    def __init__(self, body: FuncOp, machine: GpuMachine, device: Gpu) -> None:
+        emitted = emit_kernels(body, machine)
+        host = HostProgram(body, emitted.kernels)
+        module = device.load(machine.assembly(str(emitted.module)))
+        self._device, self._program = device, host.link(device, module, emitted.failures)
+
+    def _caller(self, wiring: Wiring, results_on_host: bool) -> Callable[..., Any]:
+        return Call(self._device, self._program, wiring, results_on_host)

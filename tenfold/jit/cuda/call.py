@@ -1,0 +1,111 @@
+"""Calls a CUDA program with arrays on the device or the host, and wraps what it returns."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from tenfold.errors import DeviceError
+from tenfold.jit.cuda.arrays import DeviceArray, address_of, described
+from tenfold.jit.cuda.device import Gpu
+from tenfold.jit.cuda.pool import Buffer
+from tenfold.jit.cuda.staging import Staging
+from tenfold.jit.wrapper import Input, Memory, Output, Wiring
+
+Program = Callable[..., Sequence[Buffer]]
+
+
+def _likeness(argument: Any) -> Any:
+    """What an argument must have in common with its sample."""
+    if isinstance(argument, DeviceArray):
+        return argument.ordinal, argument.dtype, argument.shape, argument.strides
+    if type(argument) is np.ndarray:
+        return argument.dtype, argument.shape, argument.strides
+    return type(argument)
+
+
+class Call:
+    """It returns as soon as the kernels are queued, unless the host needs something from them."""
+
+    def __init__(
+        self, device: Gpu, program: Program, wiring: Wiring, results_on_host: bool
+    ) -> None:
+        self._device, self._program, self._results_on_host = device, program, results_on_host
+        self._likenesses = [_likeness(input.sample) for input in wiring.inputs]
+        self._inputs = [replace(input, sample=None) for input in wiring.inputs]
+        self._overlaps = [
+            (replace(o.first, sample=None), replace(o.second, sample=None), o.expected)
+            for o in wiring.overlaps
+        ]
+        self._outputs, self._parameter_count = wiring.outputs, wiring.parameter_count
+        self._data = {slot: device.holding(content) for slot, content in wiring.data.items()}
+        self._slots = list(wiring.slots)
+        for slot, buffer in self._data.items():
+            self._slots[slot] = buffer.address
+
+    def __call__(self, *arguments: Any) -> Any:
+        if list(map(_likeness, arguments)) != self._likenesses:
+            return NotImplemented
+        slots, on_host = self._slots.copy(), []
+        for input, argument in zip(self._inputs, arguments, strict=True):
+            if isinstance(argument, DeviceArray):
+                if input.is_written and not argument.writeable:
+                    return NotImplemented
+                slots[input.slot] = _aligned(argument.address + input.buffer_start, input)
+            elif isinstance(argument, np.ndarray):
+                if input.is_written and not argument.flags.writeable:
+                    return NotImplemented
+                slots[input.slot] = address_of(argument) + input.buffer_start
+                on_host.append((input, argument))
+            else:
+                slots[input.slot] = _bits(argument)
+        # Host and device addresses are one space, so arrays on different sides never overlap.
+        for first, second, expected in self._overlaps:
+            gap = slots[second.slot] - slots[first.slot]
+            if (-second.buffer_size < gap < first.buffer_size) != expected:
+                return NotImplemented
+
+        with self._device:
+            if on_host:
+                with Staging(self._device, on_host, slots, self._parameter_count):
+                    buffers = self._program(*slots[: self._parameter_count])
+            else:
+                buffers = self._program(*slots[: self._parameter_count])
+        arrays: list[Any] = []
+        for output in self._outputs:
+            if output.memory == Memory.RESULT:
+                arrays.append(self._result(output, buffers[output.number]))
+            else:
+                bases = arguments if output.memory == Memory.ARGUMENT else arrays
+                arrays.append(_view(output, bases[output.number]))
+        return tuple(arrays)
+
+    def _result(self, output: Output, buffer: Buffer) -> DeviceArray | np.ndarray:
+        layout = output.shape, output.strides, output.dtype
+        array = DeviceArray(self._device.ordinal, buffer.address, *layout, buffer)
+        return array.to_host() if self._results_on_host else array
+
+
+def _aligned(address: int, input: Input) -> int:
+    if address % input.unit and input.buffer_size:
+        raise DeviceError(
+            f"a GPU cannot read {input.unit}-byte elements at the unaligned address {address:#x}: "
+            "pass a copy of the array"
+        )
+    return address
+
+
+def _bits(scalar: Any) -> int:
+    return int.from_bytes(np.asarray(scalar).tobytes(), "little", signed=True)
+
+
+def _view(output: Output, base: DeviceArray | np.ndarray) -> DeviceArray | np.ndarray:
+    layout = output.shape, output.strides, output.dtype
+    if isinstance(base, DeviceArray):
+        address = base.address + output.offset
+        return DeviceArray(base.ordinal, address, *layout, base.owner, base.writeable)
+    address = address_of(base) + output.offset
+    return described(address, *layout, writeable=base.flags.writeable, owner=base)

@@ -1,0 +1,70 @@
+"""How the threads of a block reach each other: shared memory, barriers and warp shuffles."""
+
+from __future__ import annotations
+
+from tenfold.dialect.gpu import WARP
+from tenfold.jit.builder import Function, item
+from tenfold.jit.values import BOOL, I32, POINTER, U32, U64, Type, Value, vector_of
+
+# Words that each thread passes between warps at a time: 4 kB for a block of 256.
+_EXCHANGED_WORDS = 4
+
+
+def shared_memory(function: Function, name: str, size: int | None) -> Value:
+    """`size` bytes, or with None, all that the launch asks for."""
+    array = f"addrspace(3) global [{size or 0} x i8]"
+    definition = f"external {array}" if size is None else f"internal {array} poison"
+    function.module.add_global(name, f"{definition}, align 16")
+    return function.instruction(POINTER, f"addrspacecast ptr addrspace(3) @{name} to ptr")
+
+
+def barrier(function: Function) -> None:
+    function.call_void("llvm.nvvm.barrier.cta.sync.aligned.all", function.constant(I32, 0))
+
+
+def exchange(value: Value, distance: Value, thread: Value, threads: int) -> Value:
+    function, words = value.function, _as_words(value)
+    received = [function.variable(word) for word in words]
+
+    def within_warp() -> None:
+        all_lanes, last_lane = function.constant(I32, -1), function.constant(I32, WARP - 1)
+        for cell, word in zip(received, words, strict=True):
+            arguments = all_lanes, word, distance.to(I32), last_lane
+            cell.set(function.call("llvm.nvvm.shfl.sync.bfly.i32", U32, *arguments))
+
+    def between_warps() -> None:
+        memory = shared_memory(function, f"exchanged{threads}", 4 * _EXCHANGED_WORDS * threads)
+        for start in range(0, len(words), _EXCHANGED_WORDS):
+            some = slice(start, start + _EXCHANGED_WORDS)
+            for row, word in enumerate(words[some]):
+                item(memory, thread + row * threads, U32).set(word)
+            barrier(function)
+            for row, cell in enumerate(received[some]):
+                cell.set(item(memory, (thread ^ distance) + row * threads, U32).get())
+            barrier(function)
+
+    function.branch(distance < WARP, within_warp, between_warps)
+    return _from_words([cell.get() for cell in received], value.type)
+
+
+def to_bits(scalar: Value) -> Value:
+    return scalar if scalar.type == BOOL else scalar.as_uint()
+
+
+def from_bits(bits: Value, type: Type) -> Value:
+    """The scalar that the low bits of an unsigned integer hold."""
+    return bits.to(BOOL) if type == BOOL else bits.to(Type("uint", type.bits)).reinterpret(type)
+
+
+def _as_words(value: Value) -> list[Value]:
+    shifts = (0, 32) if value.type.bits == 64 else (0,)
+    lanes = (to_bits(lane).to(U64) for lane in value.each_lane())
+    return [(lane >> shift).to(U32) for lane in lanes for shift in shifts]
+
+
+def _from_words(words: list[Value], type: Type) -> Value:
+    if type.bits == 64:
+        pairs = zip(words[::2], words[1::2], strict=True)
+        words = [low.to(U64) | high.to(U64) << 32 for low, high in pairs]
+    lanes = [from_bits(word, type.element) for word in words]
+    return lanes[0] if type.lanes is None else vector_of(lanes)

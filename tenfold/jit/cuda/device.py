@@ -1,0 +1,170 @@
+"""One GPU, through pycuda. All work goes in order on the primary context's default stream.
+
+That is also where PyTorch and CuPy put theirs, so memory passes between us with no waiting.
+"""
+
+from __future__ import annotations
+
+import atexit
+import gc
+import os
+from collections import deque
+from types import ModuleType, TracebackType
+from typing import Any
+
+import numpy as np
+
+from tenfold.errors import DeviceError
+from tenfold.jit.cuda.pool import Buffer, Pool
+from tenfold.jit.lock import COMPILING
+
+_GPUS: dict[int, Gpu] = {}
+
+
+def gpu(ordinal: int = 0) -> Gpu:
+    if ordinal not in _GPUS:
+        with COMPILING:
+            if ordinal not in _GPUS:
+                _GPUS[ordinal] = Gpu(_started_driver(), ordinal)
+    return _GPUS[ordinal]
+
+
+def _started_driver() -> ModuleType:
+    try:
+        from pycuda import driver
+    except ImportError as error:
+        if (error.name or "").partition(".")[0] == "pycuda":
+            raise DeviceError(
+                "running on a GPU needs pycuda: `pip install pycuda`, or use device='cpu'"
+            ) from None
+        raise DeviceError(
+            f"pycuda cannot load NVIDIA's driver ({error}): install the driver, so that "
+            "`nvidia-smi` works, or use device='cpu'"
+        ) from None
+    try:
+        driver.init()
+    except driver.Error as error:
+        raise DeviceError(
+            f"no GPU can be used ({error}): check `nvidia-smi` and CUDA_VISIBLE_DEVICES, and that "
+            "this process was not forked after CUDA started; or use device='cpu'"
+        ) from None
+    return driver
+
+
+class Gpu:
+    """Every call into the driver is made inside `with gpu:`, which works on any thread."""
+
+    def __init__(self, driver: ModuleType, ordinal: int) -> None:
+        self._driver, self.ordinal, self._process = driver, ordinal, os.getpid()
+        if ordinal >= (count := driver.Device.count()):
+            raise DeviceError(f"there is no device cuda:{ordinal}; the driver shows {count} GPU(s)")
+        device = driver.Device(ordinal)
+        self.name: str = device.name()
+        self.capability: tuple[int, int] = device.compute_capability()
+        try:
+            self._context = device.retain_primary_context()
+        except driver.Error as error:
+            raise self._translated(error) from None
+        self.pool = Pool(driver.mem_alloc, idle_limit=device.total_memory() // 4)
+        # pycuda may only let go of a module while its context is current, so they wait here.
+        self._modules: dict[int, Any] = {}
+        self._dropped: deque[int] = deque()
+        atexit.register(self._close)
+
+    def __enter__(self) -> Gpu:
+        if os.getpid() != self._process:
+            raise DeviceError(
+                "CUDA cannot be used in a process that was forked after it started: use "
+                "multiprocessing's 'spawn' or 'forkserver' method"
+            )
+        self._context.push()
+        return self
+
+    def __exit__(
+        self, kind: type | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        self._driver.Context.pop()
+        if isinstance(error, self._driver.Error):
+            raise self._translated(error) from None
+
+    def _translated(self, error: BaseException) -> Exception:
+        if isinstance(error, self._driver.MemoryError):
+            return MemoryError(f"not enough memory on the GPU ({self.name}): {error}")
+        return DeviceError(f"the driver of the GPU ({self.name}) reports: {error}")
+
+    def allocate(self, size: int) -> Buffer:
+        """Uninitialised bytes. They return to the pool when the buffer dies."""
+        return self.pool.reuse(size) or self._allocate_anew(size)
+
+    def _allocate_anew(self, size: int) -> Buffer:
+        with self:
+            for make_room in (self.pool.trim, self.pool.empty, self._collect):
+                make_room()
+                try:
+                    return self.pool.grow(size)
+                except (self._driver.MemoryError, OverflowError):
+                    pass
+            free, total = self._driver.mem_get_info()
+        raise MemoryError(
+            f"cannot allocate {size:,} bytes on the GPU: {free:,} of {total:,} are free"
+        )
+
+    def _collect(self) -> None:
+        gc.collect()  # reference cycles may hold buffers
+        self.pool.empty()
+
+    def zeros(self, size: int) -> Buffer:
+        buffer = self.allocate(size)
+        with self:
+            self._driver.memset_d8(buffer.address, 0, size)
+        return buffer
+
+    def upload(self, address: int, data: np.ndarray | bytes) -> None:
+        """`data` is flat bytes, and may change as soon as this returns."""
+        if len(data):
+            with self:
+                self._driver.memcpy_htod(address, data)
+
+    def download(self, data: np.ndarray, address: int) -> None:
+        """Fill flat bytes, once all earlier work is done."""
+        if len(data):
+            with self:
+                self._driver.memcpy_dtoh(data, address)
+
+    def holding(self, data: np.ndarray | bytes) -> Buffer:
+        buffer = self.allocate(len(data))
+        self.upload(buffer.address, data)
+        return buffer
+
+    def synchronize(self) -> None:
+        with self:
+            self._context.synchronize()
+
+    def load(self, ptx: str) -> LoadedModule:
+        with self, COMPILING:
+            while self._dropped:
+                self._modules.pop(self._dropped.pop(), None)
+            module = self._driver.module_from_buffer(ptx.encode())
+            self._modules[id(module)] = module
+        return LoadedModule(self, id(module))
+
+    def _close(self) -> None:
+        """Left to the interpreter's exit, pycuda would free these with no context, and warn."""
+        if os.getpid() == self._process:
+            with self:
+                self._modules.clear()
+                self.pool.close()
+
+
+class LoadedModule:
+    def __init__(self, device: Gpu, key: int) -> None:
+        self._device, self._key = device, key
+
+    def kernel(self, name: str, word_count: int) -> Any:
+        """Gives `launch(grid, block, *words, shared_size=0)`."""
+        with self._device:
+            function = self._device._modules[self._key].get_function(name)
+            return function.prepare("q" * word_count).prepared_call
+
+    def __del__(self) -> None:
+        self._device._dropped.append(self._key)

@@ -1,0 +1,1 @@
+"""The passes that map loop nests to blocks and threads."""

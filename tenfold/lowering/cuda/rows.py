@@ -1,0 +1,95 @@
+"""Finds memory for the buffers that a nest allocates at each point, such as a softmax's row."""
+
+from __future__ import annotations
+
+from functools import reduce
+
+from xdsl.dialects import arith, memref, scf
+from xdsl.ir import SSAValue
+from xdsl.utils.exceptions import VerifyException
+
+from tenfold.dialect.cursor import Cursor, erase
+from tenfold.dialect.gpu import LaunchOp, SharedOp
+from tenfold.dialect.layout import Index, join_indices
+from tenfold.dialect.types import dtype_of
+from tenfold.lowering import loops
+from tenfold.lowering.cuda.nests import MAX_BLOCKS, is_outside
+
+# Any GPU gives a block 48 kB, of which exchanges between warps take 4.
+SHARED_BYTES = 44 * 1024
+# Rows that do not fit go to global memory, where few blocks keep them few, and in the cache.
+MAX_BLOCKS_WITH_GLOBAL_ROWS = 512
+_ALIGNMENT = 16
+
+
+class Rows:
+    """Each team gets a part of one buffer, in shared memory if all the parts fit there."""
+
+    def __init__(self, nest: list[scf.ForOp], host: Cursor) -> None:
+        self._host = host
+        self._sizes: dict[memref.AllocOp, Index] = {}
+        self.bytes: Index = 0
+        for op in nest[0].walk():
+            if not isinstance(op, memref.AllocOp):
+                continue
+            extents = join_indices(op.memref.type.get_shape(), op.dynamic_sizes)
+            if op.parent_op() is not nest[-1] or not all(is_outside(n, nest[0]) for n in extents):
+                raise VerifyException(
+                    "on a GPU, a nest allocates only at its points, and sizes come from outside it"
+                )
+            one: Index = 1
+            itemsize, size = dtype_of(op.memref.type).itemsize, reduce(host.multiply, extents, one)
+            granule = _ALIGNMENT // itemsize
+            self._sizes[op] = host.multiply(host.divide_up(size, granule), granule)
+            self.bytes = host.add(self.bytes, host.multiply(self._sizes[op], itemsize))
+
+    def __bool__(self) -> bool:
+        return bool(self._sizes)
+
+    @property
+    def surely_fit_once(self) -> bool:
+        return isinstance(self.bytes, int) and 0 < self.bytes <= SHARED_BYTES
+
+    def plan(self, teams: Index, blocks: Index) -> Index:
+        """Allocate what is needed of global memory. Gives the most blocks for one launch."""
+        host, self._teams = self._host, teams
+        self._fit: SSAValue | None = None
+        needed = host.multiply(self.bytes, teams)
+        if isinstance(needed, int) and needed <= SHARED_BYTES:
+            return MAX_BLOCKS
+        self._fit = host.compare(needed, "sle", SHARED_BYTES, "fit")
+        blocks = host.smaller(blocks, MAX_BLOCKS_WITH_GLOBAL_ROWS)
+        self._in_shared = host.choose(self._fit, teams, 0)
+        in_global = host.choose(self._fit, 0, host.multiply(blocks, teams))
+        self._global = {
+            op: loops.new_buffer(
+                host, dtype_of(op.memref.type), host.multiply(size, in_global), "rows"
+            )
+            for op, size in self._sizes.items()
+        }
+        return host.choose(self._fit, MAX_BLOCKS, MAX_BLOCKS_WITH_GLOBAL_ROWS)
+
+    def place(self, launch: LaunchOp, top: Cursor, team: Index) -> None:
+        """`team` numbers this thread's team within its block, and `top` is in the launch."""
+        teams = self._teams if self._fit is None else self._in_shared
+        if self._fit is not None:
+            among_all = top.add(top.multiply(launch.block, self._teams), team)
+            team = top.choose(self._fit, team, among_all)
+        for op, size in self._sizes.items():
+            total = Cursor.before(launch).multiply(size, teams)
+            memory = top.value(SharedOp.of(dtype_of(op.memref.type), total), op.memref.name_hint)
+            if self._fit is not None:
+                memory = top.value(arith.SelectOp(self._fit, memory, self._global[op]), "rows")
+            _move_views(op, memory, top.multiply(team, size))
+
+
+def _move_views(alloc: memref.AllocOp, memory: SSAValue, start: Index) -> None:
+    for user in [use.operation for use in alloc.memref.uses]:
+        if isinstance(user, memref.ReinterpretCastOp):
+            cursor, (offset, sizes, strides) = Cursor.before(user), loops.layout_of_view(user)
+            view = loops.new_view(cursor, memory, sizes, strides, cursor.add(start, offset))
+            user.result.replace_all_uses_with(view)
+        elif not isinstance(user, memref.DeallocOp):
+            raise VerifyException(f"{user.name} must go through a memref.reinterpret_cast")
+        erase(user)
+    erase(alloc)

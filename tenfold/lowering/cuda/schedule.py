@@ -1,0 +1,93 @@
+"""Decide how each nest's threads lie over memory, so that a warp's accesses are side by side."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+from xdsl.dialects import memref, scf
+from xdsl.dialects.builtin import StringAttr
+from xdsl.dialects.func import FuncOp
+
+from tenfold.dialect.cursor import known_index
+from tenfold.dialect.types import dtype_of
+from tenfold.lowering.cuda.nests import ADJACENT, ALONE, INTERLEAVED, TEAM, unscheduled_nests
+from tenfold.lowering.cuda.teams import can_share, running_totals
+from tenfold.lowering.function_pass import FunctionPass
+from tenfold.lowering.loops import Width, body_of, index_of, is_tiny, stride_along
+from tenfold.lowering.vector_axes import (
+    innermost_loops,
+    is_free,
+    is_scattered,
+    lanes_per_register,
+    vectorises_better_outside,
+)
+
+# The widest load or store, and the most that one value of a thread may take in registers.
+ACCESS_BYTES, VALUE_BITS = 16, 256
+
+
+@dataclass(frozen=True)
+class SchedulePass(FunctionPass):
+    """Mark the loop along which a thread takes 16 bytes at a time, and the kind of team.
+
+    Where the inner loops run along memory, as over a row, a point's team is adjacent threads.
+    Where they stride across it, as down a column, adjacent threads take adjacent points instead.
+    """
+
+    name = "tenfold-cuda-schedule"
+
+    def rewrite(self, function: FuncOp) -> None:
+        for nest in unscheduled_nests(function):
+            inner = [op for op in body_of(nest[-1]) if isinstance(op, scf.ForOp)]
+            if not inner:
+                _mark_points(nest)
+                team = ALONE
+            elif _goes_down_columns(nest[-1]):
+                _mark(nest[-1])
+                team = INTERLEAVED
+            else:
+                for loop in filter(is_free, innermost_loops(inner)):
+                    _mark(loop)
+                team = ADJACENT
+            nest[0].attributes[TEAM] = StringAttr(team if all(map(can_share, inner)) else ALONE)
+
+
+def _goes_down_columns(axis: scf.ForOp) -> bool:
+    if known_index(axis.ub) == 1:
+        return False
+    # A team can share a scan along a row, where a CPU's vector cannot.
+    loops = innermost_loops(body_of(axis))
+    is_scan = any(running_totals(loop) for loop in loops if not is_free(loop))
+    if is_scan and not any(is_scattered(op, loop) for loop in loops for op in body_of(loop)):
+        return False
+    return vectorises_better_outside(axis)
+
+
+def _lanes(loop: scf.ForOp, stride: int = 1) -> int:
+    """1 if no access has this stride along the loop."""
+    sizes = [
+        dtype_of(op.memref.type).itemsize
+        for op in loop.walk()
+        if isinstance(op, memref.LoadOp | memref.StoreOp)
+        and stride_along(op, index_of(loop)) == stride
+    ]
+    widest = max(sizes, default=ACCESS_BYTES)
+    return min(ACCESS_BYTES // widest, lanes_per_register(loop, VALUE_BITS))
+
+
+def _mark(loop: scf.ForOp) -> None:
+    if not is_tiny(known_index(loop.ub)) and (lanes := _lanes(loop)) > 1:
+        Width(lanes).mark(loop)
+
+
+def _mark_points(nest: list[scf.ForOp]) -> None:
+    extent = known_index(nest[-1].ub)
+    if not (isinstance(extent, int) and is_tiny(extent)):
+        _mark(nest[-1])
+    elif len(nest) > 1 and not is_tiny(known_index(nest[-2].ub)):
+        # Short rows, such as pixels, go a few at a time, so that they fill whole accesses.
+        lanes = _lanes(nest[-2], stride=extent)
+        if lanes > 1:
+            Width(lanes // math.gcd(lanes, extent)).mark(nest[-2])
+            Width(extent).mark(nest[-1])

@@ -1,0 +1,223 @@
+"""A team is the threads that share the inner loops of one point of a nest.
+
+Its size is a power of two, chosen when the program runs, and its members differ in some adjacent
+bits of their thread number. Members combine values by exchanging across one bit after another, in
+an order that only the sizes decide.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from xdsl.dialects import arith, scf, vector
+from xdsl.dialects.builtin import VectorType
+from xdsl.ir import Operation, SSAValue
+from xdsl.traits import is_side_effect_free
+
+from tenfold.dialect.cursor import Cursor, erase
+from tenfold.dialect.elementwise import primitive_of
+from tenfold.dialect.gpu import ExchangeOp
+from tenfold.dialect.layout import Index
+from tenfold.dialect.references import CheckOp
+from tenfold.dialect.structure import COMBINERS, ReduceOp
+from tenfold.dialect.types import BOOL, dtype_of, kind_of, vector_type
+from tenfold.lowering import loops
+from tenfold.lowering.cuda.nests import is_outside
+from tenfold.lowering.loops import (
+    Load,
+    Store,
+    body_of,
+    buffers_touched,
+    carried_by,
+    compute,
+    end_of,
+    index_of,
+)
+from tenfold.lowering.vector_axes import is_free
+
+
+def can_share(loop: scf.ForOp) -> bool:
+    return is_free(loop) or bool(running_totals(loop))
+
+
+def running_totals(loop: scf.ForOp) -> list[Operation]:
+    """The op that updates each carried value, if the loop is a scan that may be regrouped.
+
+    Products of floats and sums of 16-bit floats may not: NumPy's order decides where they
+    overflow or stop growing.
+    """
+    updates = [value.owner for value in end_of(loop).operands]
+    body, totals = body_of(loop), []
+    for total, update in zip(carried_by(loop), updates, strict=True):
+        if not isinstance(update, Operation) or (primitive := primitive_of(update)) is None:
+            return []
+        dtype, name = dtype_of(total.type), primitive.name
+        is_exact = kind_of(dtype) != "f" or name in ("minimum", "maximum")
+        if not (
+            name in COMBINERS
+            and (is_exact or (name == "add" and dtype.itemsize >= 4))
+            and total.has_one_use()
+            and update.operands[0] is total
+        ):
+            return []
+        totals.append(update)
+    from_totals = set().union(*(loops.dependents(body, op.results[0]) for op in totals))
+    loaded, stored = buffers_touched(loop)
+    is_plain = (
+        loaded.isdisjoint(stored)
+        and not any(op.operands[1] in from_totals for op in totals)
+        and all(index_of(loop) in op.operands for op in body if isinstance(op, Store))
+        and not any(
+            isinstance(op, Store | CheckOp) for top in body if top.regions for op in top.walk()
+        )
+        and all(result.first_use is None for result in loop.results)
+    )
+    return totals if is_plain else []
+
+
+def shared_loops(loop: scf.ForOp, nest: Operation) -> list[scf.ForOp]:
+    """The loop, and those inside it that only continue it along another axis."""
+    body = body_of(loop)
+    inner = [op for op in body if isinstance(op, scf.ForOp)]
+    if (
+        len(inner) != 1
+        or not (is_free(loop) and is_free(inner[0]))
+        or not is_outside(loops.most_trips(inner[0]), nest)
+        or not all(op is inner[0] or is_side_effect_free(op) for op in body)
+        or any(isinstance(op, Load) for op in body)
+        or loops.combiners_of(loop) != loops.combiners_of(inner[0])
+    ):
+        return [loop]
+    for result, total, yielded in zip(
+        inner[0].results, carried_by(loop), end_of(loop).operands, strict=True
+    ):
+        term, update = _across_lanes(result), yielded.owner
+        is_only_added = isinstance(update, Operation) and tuple(update.operands) == (total, term)
+        if not (is_only_added and term.has_one_use()):
+            return [loop]
+    return [loop, *shared_loops(inner[0], nest)]
+
+
+def _across_lanes(result: SSAValue) -> SSAValue:
+    """A fold's result, once the lanes of a vectorised one are combined."""
+    user = result.get_user_of_unique_use()
+    return user.result if isinstance(user, ReduceOp) else result
+
+
+def trips_of(cursor: Cursor, loop: scf.ForOp) -> Index:
+    return cursor.divide_up(loops.most_trips(loop), loop.step)
+
+
+@dataclass(frozen=True)
+class Team:
+    bits: Index
+    """Its size is `2**bits`."""
+    lowest_bit: Index
+    member: Index
+    is_active: SSAValue
+    """The last block has teams with no point. They keep step with the others, and store nothing."""
+
+    def share(self, chain: list[scf.ForOp]) -> None:
+        """Give each member its part of the loops, and then all of them the whole results."""
+        outermost, cursor = chain[0], Cursor.before(chain[0])
+        if totals := [] if is_free(outermost) else running_totals(outermost):
+            self._scan(outermost, totals)
+            return
+        bits_left, rest = self.bits, self.member
+        for loop in reversed(chain):
+            bits, place = bits_left, rest
+            if loop is not outermost:  # the innermost loop gets the adjacent members
+                bits = cursor.smaller(cursor.bits_for(trips_of(cursor, loop)), bits_left)
+                place = low_bits(cursor, rest, bits)
+                bits_left = cursor.subtract(bits_left, bits)
+                rest = cursor.compute(arith.ShRUIOp, rest, bits)
+            here = Cursor.before(loop)
+            start = here.add(loop.lb, here.multiply(place, loop.step))
+            if loop is outermost:
+                start = here.choose(self.is_active, start, loop.ub)
+            step = here.compute(arith.ShLIOp, loop.step, bits)
+            loop.operands[0], loop.operands[2] = here.index(start), here.index(step)
+            loop.attributes.pop(loops.PARALLEL, None)
+        if outermost.results:
+            self._combine(outermost)
+
+    def _across_bits(
+        self,
+        cursor: Cursor,
+        values: Sequence[SSAValue],
+        step: Callable[[Cursor, SSAValue, Sequence[SSAValue]], list[SSAValue]],
+    ) -> Sequence[SSAValue]:
+        stop = cursor.add(self.lowest_bit, self.bits)
+        loop, inside = loops.new_loop(cursor, self.lowest_bit, stop, 1, "bit", values)
+        distance = inside.index(inside.power_of_two(index_of(loop)))
+        end_of(loop).operands = step(inside, distance, carried_by(loop))
+        return loop.results
+
+    def _combine(self, fold: scf.ForOp) -> None:
+        combiners, parts = loops.combiners_of(fold), list(map(_across_lanes, fold.results))
+        uses = [list(part.uses) for part in parts]
+        last: Operation = fold
+        while isinstance(last.next_op, ReduceOp):
+            last = last.next_op
+        assert last.next_op is not None
+
+        def step(cursor: Cursor, distance: SSAValue, mine: Sequence[SSAValue]) -> list[SSAValue]:
+            return [
+                compute(cursor, combiner, value, cursor.value(ExchangeOp.of(value, distance)))
+                for combiner, value in zip(combiners, mine, strict=True)
+            ]
+
+        totals = self._across_bits(Cursor.before(last.next_op), parts, step)
+        for total, users in zip(totals, uses, strict=True):
+            for use in users:
+                use.operation.operands[use.index] = total
+
+    def _scan(self, loop: scf.ForOp, totals: list[Operation]) -> None:
+        """Take one iteration each, a team's worth at a time. Those past the end repeat the last."""
+        cursor = Cursor.before(loop)
+        size, starts = cursor.power_of_two(self.bits), loop.iter_args
+        chunks, inside = loops.new_loop(cursor, 0, loops.most_trips(loop), size, "chunk", starts)
+        index = inside.add(loop.lb, inside.add(index_of(chunks), self.member))
+        stop = inside.choose(self.is_active, loop.ub, loop.lb)
+        is_inside = inside.compare(index, "slt", stop, "is_inside")
+        values = {index_of(loop): inside.index(inside.smaller(index, inside.subtract(loop.ub, 1)))}
+        carried = list(carried_by(chunks))
+        for op in body_of(loop):
+            inside.location = op.location
+            if op in totals:
+                number, term = totals.index(op), values.get(op.operands[1], op.operands[1])
+                values[op.results[0]], carried[number] = self._running(
+                    inside, op, carried[number], term
+                )
+            else:
+                is_effect = isinstance(op, Store | CheckOp)
+                (loops.new_if(inside, is_inside) if is_effect else inside).insert(op.clone(values))
+        end_of(chunks).operands = carried
+        erase(loop)
+
+    def _running(
+        self, cursor: Cursor, update: Operation, earlier: SSAValue, term: SSAValue
+    ) -> list[SSAValue]:
+        """The total up to this member's term, and the total up to the last member's."""
+
+        def combined(cursor: Cursor, first: SSAValue, second: SSAValue) -> SSAValue:
+            return cursor.value(update.create(operands=[first, second], result_types=[term.type]))
+
+        def step(cursor: Cursor, distance: SSAValue, mine: Sequence[SSAValue]) -> list[SSAValue]:
+            so_far, half = mine
+            other = cursor.value(ExchangeOp.of(half, distance))
+            own_bit = cursor.compute(arith.ShRUIOp, distance, self.lowest_bit)
+            is_upper = cursor.compare(cursor.compute(arith.AndIOp, self.member, own_bit), "ne", 0)
+            if isinstance(term.type, VectorType):
+                mask = vector_type(BOOL, term.type.get_shape())
+                is_upper = cursor.value(vector.BroadcastOp(is_upper, mask))
+            so_far = compute(cursor, "select", is_upper, combined(cursor, other, so_far), so_far)
+            return [so_far, combined(cursor, half, other)]
+
+        totals = self._across_bits(cursor, [term, term], step)
+        return [combined(cursor, earlier, total) for total in totals]
+
+
+def low_bits(cursor: Cursor, number: Index, bits: Index) -> Index:
+    return cursor.compute(arith.AndIOp, number, cursor.subtract(cursor.power_of_two(bits), 1))

@@ -1,0 +1,71 @@
+"""What decides, on any device, along which loop of a nest neighbouring elements go together."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from xdsl.dialects import memref, scf
+from xdsl.dialects.builtin import IndexType, MemRefType
+from xdsl.ir import Operation
+
+from tenfold.dialect.cursor import known_index
+from tenfold.dialect.types import dtype_of, kind_of
+from tenfold.lowering.loops import (
+    FOLD,
+    PARALLEL,
+    body_of,
+    dependents,
+    index_of,
+    is_tiny,
+    stride_along,
+)
+
+
+def loops_in(ops: Iterable[Operation]) -> list[scf.ForOp]:
+    return [inner for op in ops for inner in op.walk() if isinstance(inner, scf.ForOp)]
+
+
+def lanes_per_register(loop: scf.ForOp, vector_bits: int) -> int:
+    """How many of the loop's widest values fit in a register. 16-bit floats take 32 bits."""
+    values = (value for op in loop.body.walk() for value in op.results or op.operands[:1])
+    dtypes = {dtype_of(v.type) for v in values if not isinstance(v.type, IndexType | MemRefType)}
+    widths = (max(8 * dtype.itemsize, 32 if kind_of(dtype) == "f" else 8) for dtype in dtypes)
+    return vector_bits // max(widths, default=8)
+
+
+def innermost_loops(ops: Iterable[Operation]) -> list[scf.ForOp]:
+    return [loop for loop in loops_in(ops) if not loops_in(body_of(loop))]
+
+
+def is_free(loop: scf.ForOp) -> bool:
+    return PARALLEL in loop.attributes or FOLD in loop.attributes
+
+
+def is_scattered(op: Operation, axis: scf.ForOp) -> bool:
+    """Whether the op is an access whose lanes along `axis` would not lie side by side."""
+    return (
+        isinstance(op, memref.LoadOp | memref.StoreOp) and abs(stride_along(op, index_of(axis))) > 1
+    )
+
+
+def vectorises_better_outside(axis: scf.ForOp) -> bool:
+    """Count the accesses in the innermost loops that each choice would make lane by lane."""
+    along = dependents(body_of(axis), index_of(axis))
+    if any(loop.lb in along for loop in loops_in(body_of(axis))):
+        return False  # the blocks of a split fold; lanes cannot run loops of their own
+    innermost = innermost_loops(body_of(axis))
+    if all(is_tiny(known_index(loop.ub)) for loop in innermost):
+        return True
+    inside = outside = 0
+    for loop in innermost:
+        varying = dependents(body_of(loop), index_of(loop))
+        for op in body_of(loop):
+            if isinstance(op, memref.LoadOp | memref.StoreOp):
+                varies = not varying.isdisjoint(op.indices)
+                inside += varies and (is_scattered(op, loop) or not is_free(loop))
+                outside += varies and is_scattered(op, axis)
+                # A sliding window suits both, and this way needs no sum across the lanes.
+                inside += (
+                    stride_along(op, index_of(axis)) == 1 == abs(stride_along(op, index_of(loop)))
+                )
+    return outside < inside
