@@ -15,9 +15,19 @@ from tenfold.cli.dump import dump
 from tenfold.cli.reporting import report_errors
 from tenfold.cli.run import run
 from tenfold.dialect.program import FORMAT_VERSION
+from tenfold.errors import DeviceError
 from tenfold.jit.compiler import IR_STAGES
 from tenfold.jit.cpu.machine import host
 from tenfold.jit.cpu.runtime import thread_count
+from tenfold.jit.cuda.device import gpu
+
+
+def _describe_gpu() -> str:
+    try:
+        device = gpu()
+    except DeviceError as error:
+        return f"none; {error}"
+    return "{} (compute capability {}.{})".format(device.name, *device.capability)
 
 
 def info() -> None:
@@ -32,6 +42,7 @@ def info() -> None:
         "CPU": f"{machine.cpu} ({machine.triple})",
         "vectors": f"{machine.vector_bits} bits",
         "threads": thread_count(),
+        "GPU": _describe_gpu(),
     }
     for name, value in facts.items():
         print(f"{name:10} {value}")
@@ -64,7 +75,7 @@ def _parser() -> argparse.ArgumentParser:
     command.add_argument("--device", default="cpu", help="cpu, cuda or cuda:N")
     command.set_defaults(start=lambda o: run(o.file, o.inputs, o.output, o.device))
 
-    command = commands.add_parser("info", help="show versions, and the CPU that code is made for")
+    command = commands.add_parser("info", help="show versions, the CPU and the GPU")
     command.set_defaults(start=lambda o: info())
     return parser
 

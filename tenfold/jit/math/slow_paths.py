@@ -12,7 +12,7 @@ from math import gcd
 from operator import or_
 
 from tenfold.jit.builder import Cell, Module, advance
-from tenfold.jit.values import I64, POINTER, Type, Value, select
+from tenfold.jit.values import I64, POINTER, Type, Value, select, vector_of
 
 _REGISTER_BITS = 256
 
@@ -68,7 +68,8 @@ def out_of_line(
     are. The arguments and the results all have one type.
     """
     function, type = arguments[0].function, arguments[0].type
-    lanes = type.lanes or 1
+    if (lanes := type.lanes) is None:
+        return _call_in_registers(emit, arguments, results)
     width = 1 if scalar else gcd(lanes, _REGISTER_BITS // type.bits)
     piece = type.with_lanes(None if width == 1 else width)
     name = f"tenfold_{emit.__name__.strip('_')}_{piece.suffix}"
@@ -82,6 +83,17 @@ def out_of_line(
         row.set(argument)
     function.call_void(name, scratch, lanes)
     return [row.get() for row in rows[:results]]
+
+
+def _call_in_registers(emit: Emitter, arguments: Sequence[Value], results: int) -> list[Value]:
+    """Scalars need no scratch space, which on a GPU would be slow memory for every thread."""
+    caller, type = arguments[0].function, arguments[0].type
+    name, packed = f"tenfold_one_{emit.__name__.strip('_')}_{type.suffix}", type.with_lanes(results)
+    if name not in caller.module.functions:
+        types = [type] * len(arguments)
+        function = caller.module.define(name, packed, types, attributes="noinline cold")
+        function.leave(vector_of(emit(*function.parameters)))
+    return caller.call(name, packed, *arguments).each_lane()
 
 
 def _define_loop(module: Module, name: str, emit: Emitter, piece: Type, arity: int) -> None:

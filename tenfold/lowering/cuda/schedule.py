@@ -14,7 +14,7 @@ from tenfold.dialect.types import dtype_of
 from tenfold.lowering.cuda.nests import ADJACENT, ALONE, INTERLEAVED, TEAM, unscheduled_nests
 from tenfold.lowering.cuda.teams import can_share, running_totals
 from tenfold.lowering.function_pass import FunctionPass
-from tenfold.lowering.loops import Width, body_of, index_of, is_tiny, stride_along
+from tenfold.lowering.loops import Store, Width, body_of, cost_of, index_of, is_tiny, stride_along
 from tenfold.lowering.vector_axes import (
     innermost_loops,
     is_free,
@@ -25,6 +25,7 @@ from tenfold.lowering.vector_axes import (
 
 # The widest load or store, and the most that one value of a thread may take in registers.
 ACCESS_BYTES, VALUE_BITS = 16, 256
+CHEAP_COST = 16
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,7 @@ class SchedulePass(FunctionPass):
                 team = INTERLEAVED
             else:
                 for loop in filter(is_free, innermost_loops(inner)):
-                    _mark(loop)
+                    _mark(loop, accesses=2 if _only_waits_for_loads(loop) else 1)
                 team = ADJACENT
             nest[0].attributes[TEAM] = StringAttr(team if all(map(can_share, inner)) else ALONE)
 
@@ -64,7 +65,13 @@ def _goes_down_columns(axis: scf.ForOp) -> bool:
     return vectorises_better_outside(axis)
 
 
-def _lanes(loop: scf.ForOp, stride: int = 1) -> int:
+def _only_waits_for_loads(loop: scf.ForOp) -> bool:
+    """Then a thread should have more loads under way, since it waits in each iteration."""
+    body = body_of(loop)
+    return sum(map(cost_of, body)) <= CHEAP_COST and not any(isinstance(op, Store) for op in body)
+
+
+def _lanes(loop: scf.ForOp, stride: int = 1, accesses: int = 1) -> int:
     """1 if no access has this stride along the loop."""
     sizes = [
         dtype_of(op.memref.type).itemsize
@@ -72,12 +79,13 @@ def _lanes(loop: scf.ForOp, stride: int = 1) -> int:
         if isinstance(op, memref.LoadOp | memref.StoreOp)
         and stride_along(op, index_of(loop)) == stride
     ]
-    widest = max(sizes, default=ACCESS_BYTES)
-    return min(ACCESS_BYTES // widest, lanes_per_register(loop, VALUE_BITS))
+    if not sizes:
+        return 1
+    return min(accesses * ACCESS_BYTES // max(sizes), lanes_per_register(loop, VALUE_BITS))
 
 
-def _mark(loop: scf.ForOp) -> None:
-    if not is_tiny(known_index(loop.ub)) and (lanes := _lanes(loop)) > 1:
+def _mark(loop: scf.ForOp, accesses: int = 1) -> None:
+    if not is_tiny(known_index(loop.ub)) and (lanes := _lanes(loop, 1, accesses)) > 1:
         Width(lanes).mark(loop)
 
 

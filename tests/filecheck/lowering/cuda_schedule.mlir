@@ -1,0 +1,57 @@
+// RUN: tenfold-opt %s -p tenfold-lower-kernels,tenfold-cuda-schedule | filecheck %s
+// RUN: tenfold-opt %s -p tenfold-lower-kernels,tenfold-cuda-schedule,tenfold-cuda-vectorize | filecheck %s --check-prefix=VECTOR
+
+// CHECK-LABEL:  @halves
+// CHECK:        } {tenfold.parallel, tenfold.lanes = 8 : i64, tenfold.team = "alone"}
+// VECTOR-LABEL: @halves
+// VECTOR:       vector.transfer_read {{.*}} vector<8xf16>
+// VECTOR:       } {tenfold.parallel, tenfold.team = "alone"}
+func.func @halves(%x: memref<?xf16>, %y: memref<?xf16>, %n: index) {
+  tenfold.kernel (%i) in (%n) {
+    %a = tenfold.load %x[%i] : memref<?xf16>
+    tenfold.store %a, %y[%i] : memref<?xf16>
+  }
+  return
+}
+
+// CHECK-LABEL: @row_sums
+// CHECK:         } {tenfold.fold = ["add"], tenfold.lanes = 8 : i64}
+// CHECK:       } {tenfold.parallel, tenfold.team = "adjacent"}
+func.func @row_sums(%x: memref<?xf32>, %y: memref<?xf32>, %n: index, %m: index) {
+  tenfold.kernel (%i) in (%n) {
+    %s = tenfold.kernel add (%j) in (%m) {
+      %a = tenfold.load %x[%m * %i + %j] : memref<?xf32>
+      tenfold.yield %a : f32
+    }
+    tenfold.store %s, %y[%i] : memref<?xf32>
+  }
+  return
+}
+
+// CHECK-LABEL: @column_sums
+// CHECK:         } {tenfold.fold = ["add"]}
+// CHECK:       } {tenfold.parallel, tenfold.lanes = 4 : i64, tenfold.team = "interleaved"}
+func.func @column_sums(%x: memref<?xf32>, %y: memref<?xf32>, %n: index, %m: index) {
+  tenfold.kernel (%i) in (%n) {
+    %s = tenfold.kernel add (%j) in (%m) {
+      %a = tenfold.load %x[%i + %n * %j] : memref<?xf32>
+      tenfold.yield %a : f32
+    }
+    tenfold.store %s, %y[%i] : memref<?xf32>
+  }
+  return
+}
+
+// Regrouped, a product of floats could overflow where NumPy's does not.
+// CHECK-LABEL: @running_product
+// CHECK:       tenfold.team = "alone"
+func.func @running_product(%x: memref<?xf32>, %y: memref<?xf32>, %n: index, %m: index) {
+  tenfold.kernel (%i) in (%n) {
+    tenfold.kernel sequential (%j) in (%m) {
+      %a = tenfold.load %x[%m * %i + %j] : memref<?xf32>
+      %p = tenfold.running multiply %a : f32
+      tenfold.store %p, %y[%m * %i + %j] : memref<?xf32>
+    }
+  }
+  return
+}
