@@ -2,4 +2,5 @@
 
 `python/` follows the function through Python: what it calls and what it reads from outside.
 `numpy/` says what each NumPy function means on traced arrays.
+`tensors/` is the `Tensor` type, whose operations are small compiled functions.
 """

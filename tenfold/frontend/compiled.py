@@ -8,7 +8,7 @@ import sys
 import types
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
-from typing import TYPE_CHECKING, Any, NamedTuple, overload
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, overload
 
 import numpy as np
 
@@ -48,13 +48,26 @@ def _signature(value: Any, depth: int = 3) -> Any:
         return value
     if depth and kind in (tuple, list, dict) and len(value) <= 16:
         return tuple(_signature(v, depth - 1) for v in (value.values() if kind is dict else value))
+    if kind is not float and hasattr(kind, "__dlpack__"):  # a Tensor, or another library's array
+        return _tensor_signature(value)
     return kind
+
+
+def _tensor_signature(tensor: Any) -> Any:
+    parts = (getattr(tensor, name, None) for name in ("shape", "strides", "dtype", "device"))
+    return tuple(part if isinstance(part, Hashable) else None for part in parts)
+
+
+def _is_disabled() -> bool:
+    return os.environ.get("TENFOLD_DISABLE", "").lower() not in ("", "0", "false", "no")
 
 
 class CompiledFunction:
     """A function under `tenfold.compile`."""
 
     __wrapped__: Callable[..., Any]
+    has_plain_python: ClassVar[bool] = True
+    """Whether the function can also be called as it is, without the compiler."""
 
     def __init__(self, function: Callable[..., Any], device: str | None = None) -> None:
         if not callable(function):
@@ -65,7 +78,7 @@ class CompiledFunction:
         self._device = device
         self._latest: Entry = _always_miss
         self._entries: OrderedDict[Hashable, tuple[Entry, ...]] = OrderedDict()
-        self._code: CodeCache | None = None
+        self._code_by_device: dict[str, CodeCache] = {}
         self._floats_seen: dict[str, Any] = {}
         self._hits = self._traces = 0
 
@@ -94,7 +107,8 @@ class CompiledFunction:
         return f"tenfold.compile({self.__wrapped__!r})"
 
     def cache_info(self) -> CacheInfo:
-        return CacheInfo(self._hits, self._traces, self._code.compiles if self._code else 0)
+        compiles = sum(code.compiles for code in list(self._code_by_device.values()))
+        return CacheInfo(self._hits, self._traces, compiles)
 
     def lower(
         self, /, *args: Any, target: str | None = None, arch: str | None = None, **kwargs: Any
@@ -103,12 +117,12 @@ class CompiledFunction:
         from tenfold.frontend.tracing import trace_call
         from tenfold.jit.compiler import Lowered
 
-        backend = backend_to_show(target or self._device or "cpu", arch)
+        device = None if target else self._device  # any Tensor can stand for a target's own
         with COMPILING:
-            traced = trace_call(self.__wrapped__, args, kwargs, dict(self._floats_seen))
+            traced = trace_call(self.__wrapped__, args, kwargs, dict(self._floats_seen), device)
         if traced.error is not None:
             raise traced.described_error()
-        return Lowered(traced.module, backend)
+        return Lowered(traced.module, backend_to_show(target or traced.device, arch))
 
     def _call_another(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         key = tuple(map(_signature, (*args, *kwargs.values())))
@@ -120,14 +134,20 @@ class CompiledFunction:
                         self._latest, self._hits = entry, self._hits + 1
                         return result
                     tried.append(entry)
-            if os.environ.get("TENFOLD_DISABLE", "").lower() not in ("", "0", "false", "no"):
-                return self.__wrapped__(*args, **kwargs)
+            if self.has_plain_python and _is_disabled():
+                return self._call_plain_python(args, kwargs)
             with COMPILING:
                 # Another thread may have compiled this signature while this one waited.
                 if all(entry in tried for entry in self._entries.get(key, ())):
                     entry = self._compile(key, args, kwargs)
                     break
         return entry(args, kwargs)
+
+    def _call_plain_python(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        from tenfold.frontend.tensors.tensor import adopted  # it is built on this class
+
+        named = {name: adopted(value) for name, value in kwargs.items()}
+        return self.__wrapped__(*map(adopted, args), **named)
 
     def _compile(self, key: Hashable, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Entry:
         # Imported here, because xDSL and LLVM take most of a second to load.
@@ -136,14 +156,15 @@ class CompiledFunction:
         from tenfold.frontend.tracing import trace_call
         from tenfold.jit.compiler import CodeCache
 
-        if is_tracing():  # called back by a library function, from inside another trace
+        if self.has_plain_python and is_tracing():  # called back by a library function
             return lambda args, kwargs: active_callee(self.__wrapped__)(*args, **kwargs)
         self._traces += 1
-        self._code = self._code or CodeCache(backend_for(self._device or "cpu"))
-        traced = trace_call(self.__wrapped__, args, kwargs, self._floats_seen)
+        traced = trace_call(self.__wrapped__, args, kwargs, self._floats_seen, self._device)
+        if (code := self._code_by_device.get(traced.device)) is None:
+            code = self._code_by_device[traced.device] = CodeCache(backend_for(traced.device))
         if traced.error is not None:
-            raise traced.run_until_error(self._code, args, kwargs)
-        self._latest = entry = traced.compile(self._code)
+            raise traced.run_until_error(code, args, kwargs)
+        self._latest = entry = traced.compile(code)
         self._entries[key] = (entry, *self._entries.pop(key, ()))[:MAX_TRACES_PER_SIGNATURE]
         if len(self._entries) > MAX_SIGNATURES:
             self._entries.popitem(last=False)

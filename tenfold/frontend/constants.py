@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -11,21 +10,6 @@ from tenfold.dialect.layout import Layout
 from tenfold.dialect.types import is_supported
 from tenfold.frontend.storage import ConstantStorage
 from tenfold.frontend.traced import TracedArray
-
-
-def map_leaves(function: Callable[[Any], Any], value: Any) -> Any:
-    """Apply `function` inside the containers that NumPy's arguments and results come in."""
-    kind = type(value)  # not isinstance, which traced values answer for what they stand for
-    if issubclass(kind, tuple) and hasattr(kind, "_make"):
-        return kind._make(map_leaves(function, item) for item in value)
-    if issubclass(kind, tuple | list):
-        items = [map_leaves(function, item) for item in value]
-        return tuple(items) if issubclass(kind, tuple) else items
-    if kind is dict:
-        return {key: map_leaves(function, item) for key, item in value.items()}
-    if kind is slice:
-        return slice(*map(function, (value.start, value.stop, value.step)))
-    return function(value)
 
 
 def constant_array(array: np.ndarray) -> TracedArray:

@@ -17,7 +17,8 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from tenfold.frontend.constants import ConstantCall, map_leaves
+from tenfold.frontend.constants import ConstantCall
+from tenfold.frontend.leaves import leaves_of, map_leaves
 from tenfold.frontend.numpy import find
 from tenfold.frontend.numpy.masks import Selection
 from tenfold.frontend.numpy.selections import call_on_selection
@@ -54,9 +55,7 @@ def call(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, 
     current().locate()
     if "like" in kwargs and (kwargs["like"] is None or isinstance(kwargs["like"], np.ndarray)):
         kwargs = {name: value for name, value in kwargs.items() if name != "like"}
-    leaves: list[Any] = []
-    map_leaves(leaves.append, (args, kwargs))
-    traced = [leaf for leaf in leaves if isinstance(leaf, Traced)]
+    traced = [leaf for leaf in leaves_of((args, kwargs)) if isinstance(leaf, Traced)]
     selections = [value for value in traced if type(value) is Selection]
     is_stored = function is operator.setitem and len(selections) == 1 and selections[0] is args[-1]
     if selections and not is_stored:

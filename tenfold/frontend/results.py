@@ -13,6 +13,9 @@ from tenfold.frontend.python.kinds import is_immutable, is_unique
 from tenfold.frontend.python.members import slot_names
 from tenfold.frontend.python.outside import Outside
 from tenfold.frontend.source import is_user_class
+from tenfold.frontend.tensors.creation import tensor
+from tenfold.frontend.tensors.memory import is_element_type, read_only
+from tenfold.frontend.tensors.tensor import as_tensor, wrap
 from tenfold.frontend.trace import Trace
 from tenfold.frontend.traced import UNKNOWN_TEXT, Traced, TracedArray, TracedFloat
 
@@ -29,11 +32,17 @@ def _read_only(array: np.ndarray) -> np.ndarray:
     return array
 
 
+def _is_in_tensor(array: TracedArray) -> bool:
+    """A view of a Tensor is one too, even where the other results are ndarrays."""
+    return array.input is not None and array.input.is_tensor
+
+
 class Results:
     """`lines` rebuild the value from `r0`, `r1`, ...: the arrays that the program gives."""
 
     def __init__(self, trace: Trace, outside: Outside, value: Any) -> None:
         self._trace, self._outside, self._constant = trace, outside, trace.guards.constant
+        self._gives_tensors = trace.placement.gives_tensors
         self.references: list[SSAValue] = []
         self.dtypes: list[np.dtype] = []
         self.lines: list[str] = []
@@ -45,6 +54,8 @@ class Results:
         if (path := self._outside.path_of(value)) is not None:
             if isinstance(value, Traced):
                 self._expression(value)  # the IR returns it too, for `tenfold run`
+            if isinstance(value, TracedArray) and _is_in_tensor(value):
+                return f"{self._constant(as_tensor)}({path.variable})"
             return path.variable
         if (subclassed := self._outside.subclass_behind(value)) is not None:
             return subclassed[1].variable
@@ -62,7 +73,14 @@ class Results:
     def _array(self, array: TracedArray) -> str:
         self.references.append(array.storage.reference(array.layout))
         self.dtypes.append(array.dtype)
-        return f"r{len(self.references) - 1}"
+        name, constant = f"r{len(self.references) - 1}", self._constant
+        is_locked = not (array.writeable or array.is_scalar)
+        if self._gives_tensors or _is_in_tensor(array):
+            memory = f"{constant(read_only)}({name})" if is_locked else name
+            return f"{constant(wrap)}({memory})"
+        if array.is_scalar:
+            return f"{name}[()]"
+        return f"{constant(_read_only)}({name})" if is_locked else name
 
     def _entries(self, entries: Any) -> str:
         return "{" + ", ".join(f"{self._name(k)}: {self._name(v)}" for k, v in entries) + "}"
@@ -75,15 +93,15 @@ class Results:
         if kind is TracedFloat:
             return f"{self._array(TracedArray.of(value.term))}.item()"
         if issubclass(kind, TracedArray):
-            name = self._array(value)
-            if value.is_scalar:
-                return f"{name}[()]"
-            return name if value.writeable else f"{constant(_read_only)}({name})"
+            return self._array(value)
         if issubclass(kind, Traced):
             self._trace.refuse(
                 f"this value ({value.description}) cannot be returned from a compiled function",
                 "Return the arrays that it comes from, and compute it outside.",
             )
+        is_numpy = kind is np.ndarray or issubclass(kind, np.generic)
+        if self._gives_tensors and is_numpy and is_element_type(value.dtype):
+            return f"{constant(tensor)}({constant(value)}, None, {self._trace.placement.device!r})"
         if kind is np.ndarray and not value.dtype.hasobject:
             return f"{constant(value)}.copy('K')"
         if kind is str and UNKNOWN_TEXT in value:

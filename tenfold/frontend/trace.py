@@ -11,16 +11,18 @@ from functools import lru_cache
 from types import FrameType
 from typing import Any, NoReturn
 
-import numpy as np
 from xdsl.dialects.builtin import FileLineColLoc, IntAttr, ModuleOp, StringAttr
 from xdsl.dialects.func import FuncOp, ReturnOp
 from xdsl.ir import Attribute, Block, Region, SSAValue
 
 from tenfold.dialect.cursor import Cursor
 from tenfold.dialect.program import new_module, set_overlaps
-from tenfold.errors import TraceError
+from tenfold.errors import DeviceError, TenfoldError, TraceError
 from tenfold.frontend.guards import Guards, Path
+from tenfold.frontend.placement import Placement
 from tenfold.frontend.source import Place, user_place
+from tenfold.frontend.tensors.memory import Memory, may_overlap
+from tenfold.jit.cuda.arrays import DeviceArray
 
 _ACTIVE = threading.local()
 
@@ -36,12 +38,23 @@ class Input:
     sample: Any
     value: SSAValue
     is_written: bool = False
+    is_tensor: bool = False
+    """If so, `path` and `sample` are those of the Tensor's memory."""
+
+    @property
+    def writeable_flag(self) -> str:
+        """How the guards ask whether this array can be written."""
+        flags = "" if isinstance(self.sample, DeviceArray) else ".flags"
+        return f"{self.path.variable}{flags}.writeable"
 
 
 class Trace:
-    def __init__(self, name: str, start: Place, caller: FrameType | None) -> None:
+    def __init__(
+        self, name: str, start: Place, caller: FrameType | None, device: str | None = None
+    ) -> None:
         self.name, self._start, self._caller = name, start, caller
         self.guards = Guards()
+        self.placement = Placement(device)
         self.cursor = Cursor(Block())
         self.inputs: list[Input] = []
         # Asking again gives the same value; for a read, until the next write.
@@ -49,15 +62,16 @@ class Trace:
         self.reads: dict[object, SSAValue] = {}
         self.computed: dict[object, tuple[object, SSAValue]] = {}
         self.may_raise = False
-        self.refusal: TraceError | None = None
+        self.refusal: TenfoldError | None = None
 
     @contextmanager
     def active(self) -> Iterator[None]:
-        _ACTIVE.trace = self
+        # A memoised function runs for real, and its operations on Tensors are traced in turn.
+        outer, _ACTIVE.trace = getattr(_ACTIVE, "trace", None), self
         try:
             yield
         finally:
-            _ACTIVE.trace = self._caller = None
+            _ACTIVE.trace, self._caller = outer, None
 
     @property
     def place(self) -> Place:
@@ -80,6 +94,14 @@ class Trace:
         error = TraceError(f"{place}: {cause}. {way_out}{quoted}")
         self.refusal = self.refusal or error
         raise error
+
+    def place_tensor(self, device: str, name: str) -> None:
+        """A conflict of devices is remembered, as a refusal is."""
+        try:
+            self.placement.add(device, name)
+        except DeviceError as error:
+            self.refusal = self.refusal or error
+            raise
 
     def add_input(self, path: Path, sample: Any, type: Attribute) -> Input:
         block = self.cursor.block
@@ -107,7 +129,7 @@ class Trace:
             (min(a, b), max(a, b))
             for a in self.written
             for b, other in enumerate(samples)
-            if a != b and isinstance(other, np.ndarray) and np.may_share_memory(samples[a], other)
+            if a != b and isinstance(other, Memory) and may_overlap(samples[a], other)
         }
         return sorted(pairs)
 

@@ -20,7 +20,7 @@ from tenfold.frontend.guards import Path
 from tenfold.frontend.pieces import storage_as
 from tenfold.frontend.storage import ConstantStorage, InputStorage, Storage, in_parts
 from tenfold.frontend.terms import Term, common_shape
-from tenfold.frontend.trace import current
+from tenfold.frontend.trace import Input, current
 
 # Starts the text of a value that is not known, so that such text can be kept out of results.
 UNKNOWN_TEXT = "<traced "
@@ -276,10 +276,16 @@ class TracedArray(ArrayLike):
         return f"{self.dtype}[{', '.join(map(str, self.shape))}]"
 
     @property
+    def input(self) -> Input | None:
+        """The array from outside whose memory this is."""
+        memory = self.storage.memory
+        return memory.input if isinstance(memory, InputStorage) else None
+
+    @property
     def origin(self) -> str | None:
-        """The name of the input whose memory this is."""
-        if isinstance(memory := self.storage.memory, InputStorage):
-            return memory.input.path.label
+        """The name of the input that this is, or is a view of."""
+        if self.input is not None:
+            return self.input.path.label
         return None if self.path is None else self.path.label
 
     @property
@@ -337,9 +343,6 @@ class _TracedScalar(TracedArray):
 
     def __hash__(self) -> Any:  # type: ignore[override]
         return dispatch(hash, self)
-
-    def as_result(self) -> tuple[str, list[TracedArray]]:
-        return "{}[()]", [self]
 
 
 def _together(indices: Sequence[Term]) -> list[Term]:

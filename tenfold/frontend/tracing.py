@@ -32,12 +32,22 @@ class TracedCall:
     raised_values: list[Any]
     """The traced values inside the error. The module gives them as its results."""
 
+    @property
+    def device(self) -> str:
+        return self.trace.placement.device
+
     def compile(self, cache: CodeCache) -> Callable[..., Any]:
         """Give `call(args, kwargs)`, which answers MISS where this trace does not apply."""
         trace, inputs = self.trace, self.trace.inputs
         code = cache.code_for(self.module)
         samples = [input.sample for input in inputs]
-        executable = code.bind(entry_of(self.module), samples, trace.written, self.results.dtypes)
+        executable = code.bind(
+            entry_of(self.module),
+            samples,
+            trace.written,
+            self.results.dtypes,
+            results_on_host=not trace.placement.gives_tensors,
+        )
         for input in inputs:  # the trace is full of cycles, and must not hold arrays until a GC
             input.sample = None
         arguments = ", ".join(input.path.variable for input in inputs)
@@ -73,10 +83,13 @@ def trace_call(
     args: tuple[Any, ...],
     kwargs: Mapping[str, Any],
     floats_seen: dict[str, Any],
+    device: str | None = None,
 ) -> TracedCall:
+    """With no `device`, the call is for that of its Tensors, or else for the CPU."""
     code = getattr(inspect.unwrap(function), "__code__", None)
     start = Place.of(code) if code else user_place(None) or Place("<unknown>", 0, "")
-    trace = Trace(getattr(function, "__name__", type(function).__name__), start, sys._getframe())
+    name = getattr(function, "__name__", type(function).__name__)
+    trace = Trace(name, start, sys._getframe(), device)
     calls = Calls(trace, floats_seen)
     outside = calls.outside
     value = error = None

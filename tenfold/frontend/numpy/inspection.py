@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from tenfold.frontend.constants import map_leaves
+from tenfold.frontend.leaves import map_leaves
 from tenfold.frontend.numpy.registry import implements
-from tenfold.frontend.storage import InputStorage
+from tenfold.frontend.tensors.memory import is_writeable
 from tenfold.frontend.trace import current, refuse
 from tenfold.frontend.traced import Method, Property, TracedArray, TracedFloat
 
@@ -78,9 +78,8 @@ class Flags:
 
 
 def _guard_writeable(array: TracedArray) -> None:
-    if isinstance(memory := array.storage.memory, InputStorage):
-        answer = memory.input.sample.flags.writeable
-        current().guards.require(f"{memory.input.path.variable}.flags.writeable is {answer}")
+    if (input := array.input) is not None:
+        current().guards.require(f"{input.writeable_flag} is {is_writeable(input.sample)}")
 
 
 implements(Property("flags"), even_on_constants=True)(Flags)

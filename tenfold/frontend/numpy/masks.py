@@ -21,6 +21,7 @@ from tenfold.frontend.numpy.keys import Key
 from tenfold.frontend.numpy.operands import as_array, as_operand, shape_of, supported
 from tenfold.frontend.numpy.views import fitted, ravel, reshape, view_by
 from tenfold.frontend.structure import reduce, scan
+from tenfold.frontend.tensors.memory import may_overlap
 from tenfold.frontend.terms import check, constant, select
 from tenfold.frontend.trace import current, refuse
 from tenfold.frontend.traced import ArrayLike, TracedArray, dispatch
@@ -176,4 +177,4 @@ def _may_overlap(a: SSAValue, b: SSAValue) -> bool:
     if a is b or not (isinstance(a, BlockArgument) and isinstance(b, BlockArgument)):
         return a is b
     inputs = current().inputs
-    return np.may_share_memory(inputs[a.index].sample, inputs[b.index].sample)
+    return may_overlap(inputs[a.index].sample, inputs[b.index].sample)

@@ -8,16 +8,16 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
 from tenfold.dialect.layout import Layout
 from tenfold.dialect.types import Shape
-from tenfold.frontend.constants import map_leaves
+from tenfold.frontend.leaves import map_leaves
 from tenfold.frontend.numpy.creation import astype
 from tenfold.frontend.numpy.operands import as_array, as_operand, layout_like, shape_of, term_in
 from tenfold.frontend.numpy.registry import implements
 from tenfold.frontend.terms import Term
 from tenfold.frontend.traced import Method, Property, Traced, TracedArray
+from tenfold.frontend.view_functions import VIEW_FUNCTIONS, VIEW_METHODS
 
 # Far enough from both ends of the address space for any offset.
 _ORIGIN = 1 << 62
@@ -63,13 +63,7 @@ def _like_scalar(source: Any, view: Any) -> Any:
     return source if isinstance(source, np.generic) and not view.ndim else view
 
 
-for _function in (
-    *(np.transpose, np.swapaxes, np.moveaxis, np.rollaxis, np.matrix_transpose),
-    *(np.squeeze, np.expand_dims, np.broadcast_to, np.fliplr, np.flipud, np.rot90),
-    *(np.split, np.array_split, np.hsplit, np.vsplit, np.dsplit, sliding_window_view),
-    *(np.diagonal, np.linalg.diagonal, np.linalg.matrix_transpose, Method("diagonal")),
-    *(Method("transpose"), Method("swapaxes"), Method("squeeze"), Property("T"), Property("mT")),
-):
+for _function in (*VIEW_FUNCTIONS, *map(Method, VIEW_METHODS), Property("T"), Property("mT")):
     implements(_function)(partial(_view_as_called, _function))
 
 

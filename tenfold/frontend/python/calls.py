@@ -5,12 +5,12 @@ from __future__ import annotations
 import enum
 import functools
 import sys
-import threading
 import types
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from tenfold.frontend.nesting import ACTIVE
 from tenfold.frontend.python.kinds import MEMOISED, is_function_wrapper
 from tenfold.frontend.python.library import Library
 from tenfold.frontend.python.members import is_user_function, user_method, wraps_user_function
@@ -29,8 +29,6 @@ from tenfold.frontend.trace import Trace, current
 # The wrappers that these modules' decorators make do nothing that outlasts the call.
 _HARMLESS_DECORATORS = ("contextlib", "dataclasses", "reprlib", "numpy._core._ufunc_config")
 
-_ACTIVE = threading.local()
-
 
 class Calls:
     def __init__(self, trace: Trace, floats_seen: dict[str, Any]) -> None:
@@ -47,12 +45,12 @@ class Calls:
 
     @contextmanager
     def hooking(self) -> Iterator[None]:
-        _ACTIVE.calls = self
+        outer, ACTIVE.hooks = ACTIVE.hooks, self
         try:
             with self.watchdog.watching():
                 yield
         finally:
-            _ACTIVE.calls = None
+            ACTIVE.hooks = outer
 
     def is_user_function(self, value: Any) -> bool:
         """Or a method or a library's wrapper that leads to one."""
@@ -153,8 +151,8 @@ class Calls:
 
 def _calls() -> Calls:
     current()  # explains itself if the trace is over
-    calls: Calls = _ACTIVE.calls
-    return calls
+    assert ACTIVE.hooks is not None
+    return ACTIVE.hooks
 
 
 def active_callee(function: Any) -> Any:

@@ -15,6 +15,8 @@ from tenfold.dialect.types import element_type, part_dtype
 from tenfold.frontend.guards import Path
 from tenfold.frontend.pieces import storage_as
 from tenfold.frontend.storage import InputStorage
+from tenfold.frontend.tensors.memory import Memory, is_contiguous, is_writeable
+from tenfold.frontend.tensors.tensor import Tensor, as_tensor
 from tenfold.frontend.terms import ComplexTerm, Term
 from tenfold.frontend.trace import current
 from tenfold.frontend.traced import Known, Traced, TracedArray, TracedFloat
@@ -22,31 +24,45 @@ from tenfold.frontend.weak_complex import TracedComplex
 
 
 def array_input(array: np.ndarray, path: Path) -> TracedArray:
-    trace = current()
-    fetched = path
+    guards, fetched = current().guards, path
     if type(array) is not np.ndarray:
-        trace.guards.require_type(path.variable, array)
-        fetched = trace.guards.follow(path, f"{trace.guards.constant(np.asarray)}({{}})")
-        array = np.asarray(array)
+        guards.require_type(path.variable, array)
+        fetched = guards.follow(path, f"{guards.constant(np.asarray)}({{}})")
+    return _memory_input(np.asarray(array), path, fetched, is_tensor=False)
 
+
+def tensor_input(tensor: Tensor, path: Path, *, is_foreign: bool) -> TracedArray:
+    """If `is_foreign`, the value at `path` is another library's array, which `tensor` shares."""
+    trace = current()
+    guards = trace.guards
+    trace.place_tensor(tensor.device, f"`{path.label}`")
+    trace.placement.gives_tensors |= path.from_argument
+    shared = guards.follow(path, f"{guards.constant(as_tensor)}({{}})") if is_foreign else path
+    guards.require(f"{shared.variable}._device == {guards.constant(tensor.device)}")
+    return _memory_input(tensor._memory, path, guards.follow(shared, "{}._memory"), is_tensor=True)
+
+
+def _memory_input(array: Memory, path: Path, fetched: Path, *, is_tensor: bool) -> TracedArray:
+    trace = current()
     # The stride of an axis with one element is never used, whatever it is.
     strides = [s if n > 1 else 0 for n, s in zip(array.shape, array.strides, strict=True)]
     unit = part_dtype(array.dtype)
     if not unit.isnative or any(stride % unit.itemsize for stride in strides):
         unit = np.dtype(f"u{math.gcd(unit.itemsize, *array.strides)}")
-    pieces = array.itemsize // unit.itemsize
+    pieces = array.dtype.itemsize // unit.itemsize
     layout = Layout.spanning(array.shape, [stride // unit.itemsize for stride in array.strides])
-    if array.flags.c_contiguous:
+    if is_contiguous(array):
         layout = Layout(array.shape, Layout.dense((*array.shape, pieces)).strides[:-1])
     whole = layout
     if pieces > 1:
         whole = Layout((*layout.shape, pieces), (*layout.strides, 1), layout.offset)
 
     input = trace.add_input(fetched, array, whole.memref(unit))
+    input.is_tensor = is_tensor
     storage = storage_as(array.dtype, InputStorage(unit, whole, input))
-    traced = TracedArray(storage, layout, array.dtype, writeable=array.flags.writeable)
+    traced = TracedArray(storage, layout, array.dtype, writeable=is_writeable(array))
     if not traced.writeable:  # the trace may depend on the error from a write that it caught
-        trace.guards.require(f"not {fetched.variable}.flags.writeable")
+        trace.guards.require(f"not {input.writeable_flag}")
     traced.path = path
     return traced
 

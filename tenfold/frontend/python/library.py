@@ -14,8 +14,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tenfold.frontend.constants import map_leaves
 from tenfold.frontend.dispatch import name_of
+from tenfold.frontend.leaves import map_leaves
+from tenfold.frontend.python import tensors
 from tenfold.frontend.python.catalogue import (
     IMPURE_BUILTINS,
     IMPURE_NUMPY,
@@ -32,6 +33,7 @@ from tenfold.frontend.python.kinds import MEMOISED, RANDOM_DRAWS, is_random
 from tenfold.frontend.python.opcodes import Use
 from tenfold.frontend.python.operands import without_proxies, without_proxy
 from tenfold.frontend.python.stand_ins import Opaque, StandIn
+from tenfold.frontend.tensors import Tensor
 from tenfold.frontend.trace import refuse
 from tenfold.frontend.traced import Method, Traced, dispatch
 
@@ -62,6 +64,7 @@ class Library:
             id(dataclasses.astuple): calls.records.astuple,
             id(dataclasses.fields): dataclasses.fields,  # these two look only at the class
             id(dataclasses.is_dataclass): dataclasses.is_dataclass,
+            **tensors.REPLACEMENTS,
         }
 
     def callee(self, function: Any) -> Callable[..., Any]:
@@ -192,7 +195,8 @@ def _isinstance(value: Any, kinds: Any, /) -> bool:
     """An abstract class would also ask the traced class, which has an array's methods."""
     if isinstance(value, Traced):
         with contextlib.suppress(TypeError):  # from a protocol that needs an instance
-            return issubclass(value.__class__, kinds)
+            is_tensor = tensors.stands_for_tensor(value) and issubclass(Tensor, kinds)
+            return is_tensor or issubclass(value.__class__, kinds)
     return isinstance(value, kinds)
 
 

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tenfold.frontend.constants import map_leaves
+from tenfold.frontend.leaves import leaves_of, map_leaves
 from tenfold.frontend.python.kinds import NAMESPACES
 from tenfold.frontend.python.members import class_member, user_method
 from tenfold.frontend.python.opcodes import Use
@@ -81,9 +81,7 @@ def without_proxy(value: Any) -> Any:
 
 def without_proxies(value: Any) -> Any:
     """The value itself if it holds none, since whoever gets it may keep it or change it."""
-    leaves: list[Any] = []
-    map_leaves(leaves.append, value)
-    has_proxy = any(issubclass(type(leaf), _Proxy) for leaf in leaves)
+    has_proxy = any(issubclass(type(leaf), _Proxy) for leaf in leaves_of(value))
     return map_leaves(without_proxy, value) if has_proxy else value
 
 

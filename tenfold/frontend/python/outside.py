@@ -12,9 +12,10 @@ from typing import Any
 import numpy as np
 
 from tenfold.dialect.types import is_supported
-from tenfold.frontend.constants import map_leaves
+from tenfold.errors import DeviceError
 from tenfold.frontend.guards import Path, same
-from tenfold.frontend.python.inputs import array_input, scalar_input
+from tenfold.frontend.leaves import map_leaves
+from tenfold.frontend.python.inputs import array_input, scalar_input, tensor_input
 from tenfold.frontend.python.kinds import (
     MAPPINGS,
     is_function_wrapper,
@@ -28,6 +29,8 @@ from tenfold.frontend.python.members import is_user_function
 from tenfold.frontend.python.stand_ins import LazyMapping, Opaque, StandIn, read_only
 from tenfold.frontend.python.watchdog import Watchdog
 from tenfold.frontend.source import is_user_class
+from tenfold.frontend.tensors.foreign import changes_arithmetic, is_tensor_like
+from tenfold.frontend.tensors.tensor import as_tensor
 from tenfold.frontend.trace import Trace
 from tenfold.frontend.traced import Traced
 
@@ -42,11 +45,12 @@ class Outside:
         self._brought: dict[str, Any] = {}
         self._objects: dict[int, tuple[Any, Path]] = {}
         self._subclassed: dict[int, tuple[Any, Path]] = {}
+        self._tensors: dict[int, Any] = {}
         self._open: set[int] = set()
 
     def forget(self) -> None:
         """Let go of the caller's objects, once the trace has ended."""
-        for held in (self._brought, self._objects, self._subclassed):
+        for held in (self._brought, self._objects, self._subclassed, self._tensors):
             held.clear()
 
     def path_of(self, value: Any) -> Path | None:
@@ -64,6 +68,16 @@ class Outside:
     def subclass_behind(self, value: Any) -> tuple[Any, Path] | None:
         """The original of an array, a tuple or a string that may have attributes of its own."""
         return self._subclassed.get(id(value))
+
+    def original(self, value: Any) -> Any:
+        """The outside value itself, for one that has a path."""
+        if isinstance(value, StandIn | Opaque):
+            return value.tenfold_original
+        if id(value) in self._tensors:
+            return self._tensors[id(value)]
+        if isinstance(value, Traced):
+            return value.known.value() if value.known else value.input.sample
+        return value
 
     def bring_in(self, value: Any, path: Path) -> Any:
         if path.variable not in self._brought:
@@ -129,6 +143,8 @@ class Outside:
             return value
 
         guards.require_type(path.variable, value)
+        if is_tensor_like(value):
+            return self._tensor(value, path)
         if issubclass(kind, MAPPINGS):
             return _as_stand_in(LazyMapping(self), value, path)
         if issubclass(kind, list | tuple | set | collections.deque) and id(value) not in self._open:
@@ -153,12 +169,7 @@ class Outside:
 
     def _array(self, array: np.ndarray, path: Path) -> Any:
         kind = type(array)
-        changes_arithmetic = any(
-            name in vars(base)
-            for base in kind.__mro__[: kind.__mro__.index(np.ndarray)]
-            for name in ("__array_ufunc__", "__array_function__", "__add__", "__mul__", "__pow__")
-        )
-        if changes_arithmetic:
+        if changes_arithmetic(kind):
             cause = f"is a {kind.__name__}, which changes what arithmetic means"
             way_out = "Pass a plain ndarray, from np.asarray(...) or .filled(...)."
         elif not is_supported(array.dtype if array.dtype.isnative else array.dtype.newbyteorder()):
@@ -172,6 +183,20 @@ class Outside:
         self._guards.require_type(path.variable, array)
         self.attribute(array, path, "dtype")
         return Opaque(array, path, cause, way_out)
+
+    def _tensor(self, value: Any, path: Path) -> Any:
+        """A Tensor, or another library's array, which the guards share again on each call."""
+        try:
+            with self._watchdog.paused():
+                tensor = as_tensor(value)
+        except DeviceError:
+            raise
+        except Exception as error:  # each library has its own kinds, and it may go unused
+            cause = f"cannot share its memory ({str(error).rstrip('.')})"
+            return Opaque(value, path, cause, "Convert it before the call.")
+        traced = tensor_input(tensor, path, is_foreign=tensor is not value)
+        self._tensors[id(traced)] = value
+        return traced
 
     def _object(self, value: Any, path: Path) -> Any:
         _, first = self._objects.setdefault(id(value), (value, path))

@@ -11,6 +11,7 @@ from collections.abc import Callable
 from typing import Any
 
 from tenfold.frontend.guards import Guards, Path
+from tenfold.frontend.python import tensors
 from tenfold.frontend.python.kinds import SINGLETONS, is_function_wrapper
 from tenfold.frontend.python.members import class_member, user_method
 from tenfold.frontend.python.outside import Outside
@@ -85,6 +86,8 @@ class State:
                 return self._added_attribute(owner, *subclassed, name)
             if isinstance(owner, tuple):
                 return self._attribute(owner, None, name)
+        if name in tensors.MEMBERS and tensors.stands_for_tensor(owner):
+            return tensors.member(owner, name)
         if isinstance(owner, Traced) and not hasattr(owner.__class__, name):
             # One traced class serves for arrays and scalars, and has members of its own.
             raise AttributeError(f"'{owner.__class__.__name__}' object has no attribute '{name}'")
@@ -176,17 +179,9 @@ class State:
         first, second = self._outside.path_of(a), self._outside.path_of(b)
         if a is b or first is None or second is None:
             return a is b
-        answer = _original(a) is _original(b)
+        answer = self._outside.original(a) is self._outside.original(b)
         self._guards.require(f"({first.variable} is {second.variable}) is {answer}")
         return answer
-
-
-def _original(value: Any) -> Any:
-    if isinstance(value, StandIn | Opaque):
-        return value.tenfold_original
-    if isinstance(value, Traced):
-        return value.known.value() if value.known else value.storage.input.sample
-    return value
 
 
 def _load_once(owner: Any, name: str) -> None:
