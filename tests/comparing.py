@@ -14,6 +14,13 @@ INTEGERS = [np.dtype(f"{kind}{size}") for kind in "iu" for size in (1, 2, 4, 8)]
 FLOATS = [np.dtype(np.float16), BFLOAT16, np.dtype(np.float32), np.dtype(np.float64)]
 REALS = [np.dtype(bool), *INTEGERS, *FLOATS]
 
+# The fixtures in conftest.py set this for each test.
+device = "cpu"
+
+
+def compile_for_device(function):
+    return tenfold.compile(function, device=None if device == "cpu" else device)
+
 
 def sample(shape, dtype=np.float64, seed=0):
     """Small whole numbers, which add and multiply exactly in any order."""
@@ -60,7 +67,7 @@ def assert_same(got, want, **tolerance):
 
 def check_with(function, make_arguments, **tolerance):
     """Compare results and arguments, on the first call and on a cached one."""
-    compiled = tenfold.compile(function)
+    compiled = compile_for_device(function)
     for _ in range(2):
         arguments, expected_arguments = make_arguments(), make_arguments()
         with warnings.catch_warnings():

@@ -1,0 +1,130 @@
+"""The meaning of control flow, memory accesses, checks and the GPU's own ops."""
+
+import math
+
+import numpy as np
+from xdsl.dialects import memref, scf, vector
+from xdsl.ir.affine import AffineDimExpr
+
+from simulator.memory import Buffer, View
+from simulator.threads import Launch, meaning
+from simulator.values import Fault, Value, chosen, derived
+from tenfold.dialect.gpu import BarrierOp, ExchangeOp, LaunchOp, SharedOp
+from tenfold.dialect.indexed import GatherOp
+from tenfold.dialect.layout import join_indices
+from tenfold.dialect.references import CheckOp
+from tenfold.dialect.types import dtype_of, shape_of
+from tenfold.lowering.loops import layout_of_view
+
+
+@meaning(scf.ForOp)
+def _for(threads, op, *operands):
+    index, stop, step = (value.trusted(threads.active, "a loop") for value in operands[:3])
+    carried = operands[3:]
+    while ((goes_on := index < stop) & threads.active).any():
+        with threads.only(goes_on):
+            yielded = threads.run_block(op.body.block, Value(index), *carried)
+        carried = [chosen(Value(goes_on), *pair) for pair in zip(yielded, carried, strict=True)]
+        index = index + step
+    return list(carried)
+
+
+@meaning(scf.IfOp)
+def _if(threads, op, condition):
+    with threads.only(condition.trusted(threads.active, "a branch")):
+        if threads.active.any():
+            threads.run_block(op.true_region.block)
+
+
+@meaning(CheckOp)
+def _check(threads, op, condition, *details):
+    failed = ~condition.trusted(threads.active, "a check") & threads.active
+    if failed.any():
+        numbers = [np.broadcast_to(detail.data, failed.shape)[failed][0] for detail in details]
+        threads.failures.setdefault(op, numbers)
+
+
+@meaning(LaunchOp)
+def _launch(host, op, blocks):
+    if blocks.data.item() > 0:
+        Launch.execute(host, op, blocks.data.item())
+
+
+@meaning(SharedOp)
+def _shared(launch, op, size=None):
+    return launch.shared_buffer(dtype_of(op.result.type), size.data.item() if size else op.size)
+
+
+@meaning(BarrierOp)
+def _barrier(launch, op):
+    launch.require_together(op, launch.block_size)
+    launch.pass_barrier()
+
+
+@meaning(ExchangeOp)
+def _exchange(launch, op, value, distance):
+    launch.require_together(op, launch.block_size)
+    distances = distance.trusted(launch.active, "an exchange")
+    if (((distances < 0) | (distances >= launch.block_size)) & launch.active).any():
+        raise Fault(f"a {op.name} reaches outside its block")
+    partners = launch.numbers ^ distances
+    return value.rearranged(lambda array: array.take(partners, axis=-1, mode="clip"))
+
+
+@meaning(memref.AllocOp)
+def _allocate(host, op, *sizes):
+    extents = join_indices(op.memref.type.get_shape(), [size.data.item() for size in sizes])
+    dtype = dtype_of(op.memref.type)
+    return Buffer(host.device.allocate(math.prod(extents) * dtype.itemsize), dtype)
+
+
+@meaning(memref.DeallocOp)
+def _free(host, op, buffer):
+    buffer.allocation.is_freed = True
+
+
+@meaning(memref.ReinterpretCastOp)
+def _view(threads, op, source, *_):
+    def numbers(indices):
+        return [n if isinstance(n, int) else threads.values[n].data for n in indices]
+
+    offset, sizes, strides = layout_of_view(op)
+    name, buffer = f"%{op.result.name_hint or 'view'}", getattr(source, "buffer", source)
+    return View(name, buffer, *numbers([offset]), numbers(sizes), numbers(strides))
+
+
+@meaning(memref.LoadOp, GatherOp)
+def _load(launch, op, view, *indices):
+    return launch.load(view, indices)
+
+
+@meaning(memref.StoreOp)
+def _store(launch, op, value, view, *indices):
+    launch.store(view, indices, value)
+
+
+def _lanes_of(op, shape, view, starts):
+    """The indices of each lane of a transfer, and whether it takes part."""
+    indices, is_inside = list(starts), np.ones((*shape, 1), bool)
+    results = op.permutation_map.data.results
+    for steps, result, in_bounds in zip(np.indices(shape), results, op.in_bounds, strict=True):
+        if not isinstance(result, AffineDimExpr):
+            continue
+        axis, steps = result.position, steps[..., None]
+        indices[axis] = derived(starts[axis].data + steps, starts[axis])
+        if not in_bounds.value.data:  # the generated code takes the first row on trust
+            is_inside = is_inside & ((indices[axis].data < view.sizes[axis]) | (steps == 0))
+    return indices, is_inside
+
+
+@meaning(vector.TransferReadOp)
+def _transfer_read(launch, op, view, *operands):
+    *starts, padding = operands
+    indices, is_inside = _lanes_of(op, shape_of(op.result.type), view, starts)
+    return chosen(Value(is_inside), launch.load(view, indices, is_inside), padding)
+
+
+@meaning(vector.TransferWriteOp)
+def _transfer_write(launch, op, value, view, *starts):
+    indices, is_inside = _lanes_of(op, shape_of(op.vector.type), view, starts)
+    launch.store(view, indices, value, is_inside)
