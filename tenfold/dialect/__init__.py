@@ -4,6 +4,7 @@ from xdsl.dialect_interfaces.constant_materialization import ConstantMaterializa
 from xdsl.ir import Attribute, Dialect, Operation
 
 from tenfold.dialect.accesses import ClampOp, LoadOp, PositionOp, StoreOp
+from tenfold.dialect.atomic import AtomicOp
 from tenfold.dialect.elementwise import ELEMENTWISE_OPS
 from tenfold.dialect.gpu import GPU_OPS
 from tenfold.dialect.indexed import GatherOp, ScatterOp
@@ -25,7 +26,7 @@ Tenfold = Dialect(
         *ELEMENTWISE_OPS.values(),
         *(ReindexOp, IotaOp, ReduceOp, ScanOp, MatmulOp),
         *(AllocOp, DataOp, ViewOp, ReadOp, WriteOp, GatherOp, ScatterOp, CheckOp),
-        *(KernelOp, YieldOp, RunningOp, LoadOp, StoreOp, PositionOp, ClampOp),
+        *(KernelOp, YieldOp, RunningOp, LoadOp, StoreOp, AtomicOp, PositionOp, ClampOp),
         *GPU_OPS,
     ],
     [],

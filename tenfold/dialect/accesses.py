@@ -177,9 +177,12 @@ class AddressedOp(IRDLOperation):
         self.operands = [*self.operands[: self.FIXED_OPERANDS], *indices, *strides]
         self.properties["coefficients"] = syntax.numbers([address.constant, *numbers])
 
-    def verify_(self) -> None:
+    def verify_address(self) -> None:
         if not self.coefficients or len(self.address.terms) != len(self.coefficients) - 1:
             raise VerifyException("the address needs a constant, and an index for each stride")
+
+    def verify_(self) -> None:
+        self.verify_address()
         if not kernels_around(self):
             raise VerifyException(f"{self.name} must be inside a tenfold.kernel")
 

@@ -11,6 +11,7 @@ from xdsl.dialects.builtin import DYNAMIC_INDEX, ArrayAttr, IntegerAttr, StringA
 from xdsl.ir import Block, Operation, Region, SSAValue
 from xdsl.utils.exceptions import VerifyException
 
+from tenfold.dialect.atomic import AtomicOp
 from tenfold.dialect.cursor import Cursor, known_index
 from tenfold.dialect.elementwise import ELEMENTWISE_OPS, PRIMITIVES, primitive_of
 from tenfold.dialect.indexed import GatherOp
@@ -36,7 +37,7 @@ TAIL_LANES = "tenfold.tail_lanes"
 TINY_EXTENT = 4
 
 Load = memref.LoadOp | vector.TransferReadOp | GatherOp
-Store = memref.StoreOp | vector.TransferWriteOp
+Store = memref.StoreOp | vector.TransferWriteOp | AtomicOp
 
 
 def is_tiny(index: Index) -> bool:

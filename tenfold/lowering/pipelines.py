@@ -15,7 +15,9 @@ from tenfold.lowering.contract_buffers import ContractBuffersPass
 from tenfold.lowering.cpu.matmul import MatmulPass
 from tenfold.lowering.cpu.tile import TilePass
 from tenfold.lowering.cuda.map_threads import MapThreadsPass
+from tenfold.lowering.cuda.scatters import ScattersPass
 from tenfold.lowering.cuda.schedule import SchedulePass
+from tenfold.lowering.cuda.split_scans import SplitScansPass
 from tenfold.lowering.cuda.splits import CudaMarkSplitsPass, CudaSplitFoldsPass
 from tenfold.lowering.cuda.stage_transposes import StageTransposesPass
 from tenfold.lowering.cuda.wrap_scalars import WrapScalarsPass
@@ -66,8 +68,8 @@ def cpu_pipeline(vector_bits: int = 256) -> Pipeline:
 def cuda_pipeline(sm: int = 80) -> Pipeline:
     """`sm` is the GPU's compute capability, times ten."""
     return Pipeline(
-        generalize=[CudaMarkSplitsPass(), GeneralizePass()],
-        lower=[LowerKernelsPass(), CudaSplitFoldsPass(), AssignBuffersPass()],
+        generalize=[ScattersPass(), CudaMarkSplitsPass(), GeneralizePass()],
+        lower=[LowerKernelsPass(), CudaSplitFoldsPass(), SplitScansPass(), AssignBuffersPass()],
         target=[
             WrapScalarsPass(),
             StageTransposesPass(),

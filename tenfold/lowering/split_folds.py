@@ -71,7 +71,7 @@ def split_fold(
     # The axis of the blocks, here None, is outermost for columns and innermost for rows.
     axes: list[scf.ForOp | None] = [None, *nest] if by_columns else [*nest, None]
     extents = [blocks if axis is None else axis.ub for axis in axes]
-    partials = [_dense_buffer(cursor, result, extents) for result in fold.results]
+    partials = [dense_buffer(cursor, result, extents) for result in fold.results]
 
     values: dict[SSAValue, SSAValue] = {}
     for number in (0, 1, size):
@@ -104,7 +104,7 @@ def split_fold(
     return part, total
 
 
-def _dense_buffer(cursor: Cursor, like: SSAValue, extents: list[Index]) -> SSAValue:
+def dense_buffer(cursor: Cursor, like: SSAValue, extents: list[Index]) -> SSAValue:
     strides: list[Index] = [1]
     for extent in reversed(extents):
         strides.insert(0, cursor.multiply(extent, strides[0]))

@@ -9,12 +9,13 @@ from xdsl.dialects import arith, memref
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation, SSAValue
 
+from tenfold.dialect.atomic import AtomicOp
 from tenfold.dialect.gpu import BarrierOp, ExchangeOp, LaunchOp, SharedOp
 from tenfold.dialect.references import CheckOp
 from tenfold.dialect.types import Shape, dtype_of
 from tenfold.errors import TenfoldError
 from tenfold.jit.builder import Cell, Function, Module, advance, item
-from tenfold.jit.cuda import cooperation
+from tenfold.jit.cuda import atomics, cooperation
 from tenfold.jit.cuda.host import SHARED_ALIGNMENT, Kernel, values_on_host
 from tenfold.jit.cuda.lanes import GpuLanes
 from tenfold.jit.cuda.machine import GpuMachine
@@ -125,6 +126,11 @@ class KernelEmitter(Emitter):
                 thread, threads = self[self._launch.thread], self._launch.threads
                 value, distance = self.all(op.operands)
                 self.values[op.result] = cooperation.exchange(value, distance, thread, threads)
+            case AtomicOp():
+                offset = self.function.constant(I64, op.address.constant)
+                for stride, index in op.address.terms:
+                    offset += self[index] * self._count(stride)
+                atomics.write(op.combiner, self[op.value], self[op.buffer], offset)
             case memref.AllocOp() | LaunchOp():
                 raise TenfoldError(f"{op.name} cannot run inside a tenfold.gpu.launch")
             case _:

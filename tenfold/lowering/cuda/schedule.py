@@ -9,6 +9,7 @@ from xdsl.dialects import memref, scf
 from xdsl.dialects.builtin import StringAttr
 from xdsl.dialects.func import FuncOp
 
+from tenfold.dialect.atomic import AtomicOp
 from tenfold.dialect.cursor import known_index
 from tenfold.dialect.types import dtype_of
 from tenfold.lowering.cuda.nests import ADJACENT, ALONE, INTERLEAVED, TEAM, unscheduled_nests
@@ -44,7 +45,7 @@ class SchedulePass(FunctionPass):
             if not inner:
                 _mark_points(nest)
                 team = ALONE
-            elif _goes_down_columns(nest[-1]):
+            elif goes_down_columns(nest[-1]):
                 _mark(nest[-1])
                 team = INTERLEAVED
             else:
@@ -54,7 +55,7 @@ class SchedulePass(FunctionPass):
             nest[0].attributes[TEAM] = StringAttr(team if all(map(can_share, inner)) else ALONE)
 
 
-def _goes_down_columns(axis: scf.ForOp) -> bool:
+def goes_down_columns(axis: scf.ForOp) -> bool:
     if known_index(axis.ub) == 1:
         return False
     # A team can share a scan along a row, where a CPU's vector cannot.
@@ -72,7 +73,9 @@ def _only_waits_for_loads(loop: scf.ForOp) -> bool:
 
 
 def _lanes(loop: scf.ForOp, stride: int = 1, accesses: int = 1) -> int:
-    """1 if no access has this stride along the loop."""
+    """1 if no access has this stride along the loop, or if one is atomic."""
+    if any(isinstance(op, AtomicOp) for op in loop.walk()):
+        return 1
     sizes = [
         dtype_of(op.memref.type).itemsize
         for op in loop.walk()

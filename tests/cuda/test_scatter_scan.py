@@ -1,0 +1,216 @@
+"""Scatters and long scans on a GPU give NumPy's answers, and do run in parallel."""
+
+import math
+
+import numpy as np
+import pytest
+from comparing import BFLOAT16, assert_values, normal, sample
+
+import tenfold
+from tenfold.cli.run import run_module
+from tenfold.dialect.program import parse_module
+
+
+@pytest.fixture
+def on_gpu(gpu):
+    return lambda f: tenfold.compile(f, device=gpu)
+
+
+def indices(shape, size, seed=1):
+    return np.random.default_rng(seed).integers(-size, size, shape)
+
+
+def assert_like_numpy(compiled, function, *arguments):
+    """Both the result and the arguments, to the bit."""
+    ours, theirs = ([a.copy("K") for a in arguments] for _ in range(2))
+    got = compiled(*ours)
+    with np.errstate(all="ignore"):
+        want = function(*theirs)
+    for one, other in zip((got, *ours), (want, *theirs), strict=True):
+        if other is not None:
+            assert_values(one, other)
+
+
+def loops_of(function, *arguments):
+    return tenfold.compile(function).lower(*arguments, target="cuda").ir("loops")
+
+
+def at(ufunc):
+    return lambda x, i, v: ufunc.at(x, i, v)
+
+
+def assign(x, i, v):
+    x[i] = v
+
+
+def assign_columns(x, i, v):
+    x[::-1, i] = 2 * v
+
+
+def assign_pairs(x, i, v):
+    x[i[:, :1], i[0]] = v
+
+
+def assign_along_rows(x, i, v):
+    np.put_along_axis(x, i, v, axis=1)
+
+
+def assign_sums(x, i, v):
+    x[0, i] = v.sum(axis=1) + x[1, 0]
+
+
+def add_sums(x, i, v):
+    np.add.at(x, i, v.sum(axis=1))
+
+
+@pytest.mark.parametrize(
+    ("function", "dtype", "target", "index", "values"),
+    [
+        (assign, np.float32, (90,), (300,), (300,)),
+        (assign, bool, (90, 5), (100,), (100, 5)),
+        (assign_columns, np.float16, (7, 90), (100,), (7, 100)),
+        (assign_pairs, np.int64, (90, 90), (20, 30), (20, 30)),
+        (assign_along_rows, np.uint8, (9, 90), (9, 70), (9, 70)),
+        (assign_sums, np.float64, (2, 90), (100,), (100, 12)),
+        (add_sums, np.int32, (90,), (100,), (100, 12)),
+        (add_sums, np.float32, (90,), (100,), (100, 12)),
+        (at(np.add), np.float32, (90, 6), (100,), (100, 6)),
+        (at(np.subtract), np.float64, (90,), (10, 30), (10, 1)),
+    ],
+)
+def test_scatters_of_every_shape(on_gpu, function, dtype, target, index, values):
+    arguments = sample(target, dtype), indices(index, 90), sample(values, dtype, seed=2)
+    assert "tenfold.atomic" in loops_of(function, *arguments)
+    assert_like_numpy(on_gpu(function), function, *arguments)
+
+
+@pytest.mark.parametrize(
+    ("ufunc", "dtype"),
+    [
+        (np.add, np.int64),
+        (np.add, np.int8),
+        (np.minimum, np.int32),
+        (np.minimum, np.uint16),
+        (np.maximum, np.uint32),
+        (np.bitwise_and, np.uint64),
+        (np.bitwise_xor, np.int16),
+        (np.logical_and, bool),
+    ],
+)
+def test_integer_combiners(on_gpu, ufunc, dtype):
+    x, v = ((29 * sample(n, np.int64, seed=n)).astype(dtype) for n in (90, 300))
+    arguments = x, indices(300, 90), v
+    assert "tenfold.atomic" in loops_of(at(ufunc), *arguments)
+    assert_like_numpy(on_gpu(at(ufunc)), at(ufunc), *arguments)
+
+
+@pytest.mark.parametrize(
+    ("ufunc", "dtype"),
+    [
+        (np.add, np.float32),
+        (np.add, np.float64),
+        (np.maximum, np.float32),
+        (np.minimum, np.float64),
+        (np.minimum, BFLOAT16),
+    ],
+)
+def test_special_floats(on_gpu, ufunc, dtype):
+    """Every target gets two terms, in every combination; as many again get none."""
+    zeros = [0.0, -0.0] if ufunc is np.add else [0.0]
+    numbers = np.array([*zeros, 1.5, -1.5, -3, np.inf, -np.inf, np.nan, -np.nan]).astype(dtype)
+    x, *terms = (grid.ravel() for grid in np.meshgrid(numbers, numbers, numbers))
+    arguments = np.tile(x, 2), np.tile(np.arange(x.size), 2), np.concatenate(terms)
+    assert "tenfold.atomic" in loops_of(at(ufunc), *arguments)
+    assert_like_numpy(on_gpu(at(ufunc)), at(ufunc), *arguments)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_float_sums_are_accurate_at_every_scale_and_in_any_order(on_gpu, dtype):
+    limits, i = np.finfo(dtype), indices(2000, 40) % 40
+    scales = np.linspace(limits.minexp - 10, limits.maxexp - 12, 40).astype(int)
+    v = np.ldexp(abs(normal(2000, dtype)), scales[i] - i[::-1])
+    exact = np.array([math.fsum(v[i == n]) for n in range(40)]).astype(dtype)
+    compiled, forwards, backwards = on_gpu(at(np.add)), np.zeros(40, dtype), np.zeros(40, dtype)
+    compiled(forwards, i, v)
+    compiled(backwards, i[::-1].copy(), v[::-1].copy())
+    assert_values(forwards, exact, ulps=1)
+    assert_values(forwards, backwards)
+
+    # A target's only term is kept whole, so such a sum is NumPy's to the bit.
+    unique = np.random.default_rng(0).permutation(2000)
+    assert_like_numpy(compiled, at(np.add), v[::-1], unique, v)
+
+
+@pytest.mark.parametrize(
+    ("function", "dtype", "targets", "updates"),
+    [
+        (at(np.multiply), np.float32, 90, 100),
+        (at(np.add), np.float16, 90, 100),
+        (at(np.add), np.float32, 90, 20),
+        (assign, np.int8, 1 << 21, 100),
+    ],
+)
+def test_what_stays_in_order(on_gpu, function, dtype, targets, updates):
+    arguments = normal(targets, dtype), indices(updates, 10), normal(updates, dtype, seed=2)
+    assert "tenfold.atomic" not in loops_of(function, *arguments)
+    assert_like_numpy(on_gpu(function), function, *arguments)
+
+
+@pytest.mark.parametrize("dtype", [np.int32, np.float32])
+def test_a_bad_index_writes_nothing(on_gpu, dtype):
+    x, i = np.zeros(90, dtype), indices(100, 90)
+    i[77] = 90
+    with pytest.raises(IndexError, match="index 90 is out of bounds"):
+        on_gpu(at(np.add))(x, i, np.ones(100, dtype))
+    assert not x.any()
+
+
+@pytest.mark.parametrize("stage", ["loops", "target"])
+def test_a_saved_stage_runs_on(gpu, stage):
+    def function(i, v):
+        x = np.zeros(90)
+        np.add.at(x, i, v)
+        x[i // 2] = v
+        return np.cumsum(x)
+
+    i, v = indices(100, 90), sample(100)
+    text = tenfold.compile(function).lower(i, v, target="cuda").ir(stage)
+    (result,) = run_module(parse_module(text), [("i", i), ("v", v)], gpu)
+    assert_values(result, function(i, v))
+
+
+@pytest.mark.parametrize("function", [assign, at(np.add), at(np.maximum)])
+def test_a_new_size_needs_no_new_code(function):
+    def body(targets, updates):
+        text = loops_of(function, normal((targets, 8)), indices(updates, 9), normal((updates, 8)))
+        return text.partition("func.func private")[2]
+
+    assert body(50, 100) == body(3000, 70000) != ""
+
+
+@pytest.mark.parametrize(
+    ("function", "dtype", "shapes"),
+    [
+        (np.cumsum, np.float32, [9000, 8192, 4097, 7]),
+        (lambda x: np.cumsum(x[:, ::-1], axis=1), np.int8, [(2, 8200), (40, 33)]),
+        (lambda x: np.cumsum(x, axis=0), np.float64, [(300, 7), (64, 9)]),
+        (lambda x: np.maximum.accumulate(x, axis=1), np.float32, [(2, 150, 6)]),
+        (lambda x: np.logical_xor.accumulate(x > 0), np.int32, [9000]),
+        (lambda x: np.cumsum(x.sum(axis=1)), np.float32, [(300, 40)]),
+    ],
+)
+def test_scans_in_pieces(on_gpu, function, dtype, shapes):
+    compiled = on_gpu(lambda x: function(x))
+    assert "%piece" in loops_of(lambda x: function(x), sample(shapes[0], dtype))
+    for shape in shapes:
+        assert_like_numpy(compiled, function, sample(shape, dtype))
+
+
+def test_running_sums_keep_zeros_and_infinities_across_pieces(on_gpu):
+    def function(x):
+        return np.cumsum(x, axis=0)
+
+    x = np.full((200, 6), -0.0)
+    x[3, 1], x[70, 2], x[5, 3], x[[5, 100], 4], x[[1, 2], 5] = 0, np.nan, np.inf, (1, -1), (1, -1)
+    x[140, 3] = -np.inf
+    assert_like_numpy(on_gpu(function), function, x)
