@@ -165,18 +165,17 @@ def test_a_bad_index_writes_nothing(on_gpu, dtype):
     assert not x.any()
 
 
-@pytest.mark.parametrize("stage", ["loops", "target"])
-def test_a_saved_stage_runs_on(gpu, stage):
-    def function(i, v):
-        x = np.zeros(90)
-        np.add.at(x, i, v)
-        x[i // 2] = v
-        return np.cumsum(x)
+@pytest.mark.parametrize(("stage", "function"), [("loops", at(np.add)), ("target", assign_columns)])
+def test_a_saved_stage_runs_on(gpu, stage, function):
+    def updated(i, v):
+        x = np.zeros((100, 100))
+        function(x, i, v)
+        return x
 
-    i, v = indices(100, 90), sample(100)
-    text = tenfold.compile(function).lower(i, v, target="cuda").ir(stage)
+    i, v = indices(100, 90), sample((100, 100))
+    text = tenfold.compile(updated).lower(i, v, target="cuda").ir(stage)
     (result,) = run_module(parse_module(text), [("i", i), ("v", v)], gpu)
-    assert_values(result, function(i, v))
+    assert_values(result, updated(i, v))
 
 
 @pytest.mark.parametrize("function", [assign, at(np.add), at(np.maximum)])
