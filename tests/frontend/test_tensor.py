@@ -3,9 +3,11 @@
 import copy
 import gc
 import pickle
+import re
 import subprocess
 import sys
 import weakref
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -22,6 +24,14 @@ def test_importing_and_viewing_load_no_compiler():
         "print([*{'xdsl', 'llvmlite', 'ml_dtypes', 'torch', 'pycuda'} & set(sys.modules)])"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "[]"
+
+
+def test_the_manual_s_examples(capsys):
+    pytest.importorskip("torch")
+    page, scope = (Path(__file__).parents[2] / "docs" / "tensors.md").read_text(), {}
+    for example in re.findall(r"```python\n(.*?)```", page, re.DOTALL):
+        exec(example, scope)
+    assert capsys.readouterr().out.startswith("1.553 cpu") and scope["total"].tolist() == [4] * 4
 
 
 @pytest.mark.parametrize("dtype", [*REALS, np.complex64, np.complex128], ids=str)
@@ -114,6 +124,8 @@ def test_repr(device):
     )
     assert "shape=(0, 3)" in repr(tensor(np.empty((0, 3)), device=device))
     assert "shape=(2000,)" in repr(tensor(np.arange(2000), device=device))
+    for values in (normal((40, 7, 50)), normal(3), np.array(0.1)):
+        assert str(tensor(values, device=device)) == str(values)
 
 
 def test_numpy_shares_only_on_the_cpu(device):
@@ -222,6 +234,7 @@ def test_index_arrays_and_masks(device):
     for key in (rows, list(rows), tensor(rows, device=device)):
         assert_tensor(got[key], want[rows], device)
     assert_tensor(got[got > 0], want[want > 0], device)
+    assert got[scalar_tensor(False, device=device)].shape == (0, 12)
     for x in (got, want):
         x[x > 5] = 0.5
         x[x > 0] *= 3

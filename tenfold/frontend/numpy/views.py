@@ -63,7 +63,8 @@ def _like_scalar(source: Any, view: Any) -> Any:
     return source if isinstance(source, np.generic) and not view.ndim else view
 
 
-for _function in (*VIEW_FUNCTIONS, *map(Method, VIEW_METHODS), Property("T"), Property("mT")):
+_VIEW_MEMBERS: list[Callable[..., Any]] = [*map(Method, VIEW_METHODS), *map(Property, ("T", "mT"))]
+for _function in (*VIEW_FUNCTIONS, *_VIEW_MEMBERS):
     implements(_function)(partial(_view_as_called, _function))
 
 

@@ -25,6 +25,7 @@ from tenfold.frontend.tensors.tensor import Tensor, adopted, as_tensor, wrap
 
 _OPERANDS = (Tensor, int, float, complex, np.ndarray, np.generic, list, tuple, range)
 _WEAK = (int, float, complex)
+_BUILT_INTO_CODE = frozenset({int, bool, list, tuple, range})
 # NumPy's answer is a Python bool, which a compiled function cannot give.
 _PREDICATES = (np.array_equal, np.allclose)
 
@@ -80,7 +81,7 @@ def call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
 
 def _with_run_time_scalars(ufunc: np.ufunc, operands: tuple[Any, ...]) -> tuple[Any, ...]:
     """A Python int would be built into the code. A NumPy scalar of the loop's dtype is an input."""
-    if not any(type(operand) in (int, bool, list, tuple, range) for operand in operands):
+    if _BUILT_INTO_CODE.isdisjoint(map(type, operands)):
         return operands
     operands = tuple(map(_as_numpy_would, operands))
     try:
@@ -88,7 +89,7 @@ def _with_run_time_scalars(ufunc: np.ufunc, operands: tuple[Any, ...]) -> tuple[
         loop = ufunc.resolve_dtypes(kinds + (None,) * ufunc.nout)
         with np.errstate(all="ignore"):
             return tuple(
-                np.array(operand, dtype)[()] if type(operand) is int else operand
+                dtype.type(operand) if type(operand) is int else operand
                 for operand, dtype in zip(operands, loop, strict=False)
             )
     except (AttributeError, TypeError, OverflowError):

@@ -81,7 +81,7 @@ def _is_same_view(view: Tensor, value: Any) -> bool:
 
 
 def _is_mask(part: Any) -> bool:
-    return isinstance(part, Tensor | np.ndarray) and part.dtype == bool and part.ndim > 0
+    return isinstance(part, Tensor | np.ndarray) and part.dtype == bool
 
 
 def _without_masks(tensor: Tensor, key: Key) -> Key:
@@ -91,7 +91,11 @@ def _without_masks(tensor: Tensor, key: Key) -> Key:
     _require_one_device(tensor, *key)
     key = tuple(part.numpy() if isinstance(part, Tensor) else part for part in key)
     np.empty(tensor.shape, "V0")[key]  # NumPy checks the masks' shapes, on items of no size
-    return tuple(index for part in key for index in (part.nonzero() if _is_mask(part) else [part]))
+    return tuple(index for part in key for index in (_indices(part) if _is_mask(part) else [part]))
+
+
+def _indices(mask: np.ndarray) -> Key:
+    return mask.nonzero() if mask.ndim else (bool(mask),)
 
 
 def _stored(value: Any, dtype: np.dtype) -> Any:

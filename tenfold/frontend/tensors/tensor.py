@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tenfold.frontend.tensors import cuda_interface, dlpack
+from tenfold.frontend.tensors import cuda_interface, dlpack, text
 from tenfold.frontend.tensors.arguments import device_and_dtype, dtype_or_shape
 from tenfold.frontend.tensors.foreign import is_tensor_like, shared_memory
 from tenfold.frontend.tensors.memory import Memory, device_of, is_contiguous, moved, on_host
@@ -207,13 +207,10 @@ class Tensor:
         return format(self.item(), spec) if spec and not self.shape else super().__format__(spec)
 
     def __str__(self) -> str:
-        return str(self.numpy())
+        return text.as_str(self)
 
     def __repr__(self) -> str:
-        values = np.array2string(self.numpy(), separator=", ", prefix="Tensor(")
-        is_shape_hidden = not 0 < self.size <= np.get_printoptions()["threshold"]
-        shape = f", shape={self.shape}" if is_shape_hidden else ""
-        return f"Tensor({values}{shape}, dtype={self.dtype}, device={self._device!r})"
+        return text.as_repr(self)
 
     # Arithmetic
 
