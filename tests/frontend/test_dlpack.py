@@ -16,6 +16,7 @@ from tenfold import from_dlpack, tensor
 from tenfold.frontend.tensors import dlpack
 from tenfold.frontend.tensors.tensor import wrap
 from tenfold.jit.cuda.arrays import DeviceArray
+from tenfold.jit.devices import ordinal_of
 
 
 class Producer:
@@ -41,13 +42,6 @@ def torch():
     return pytest.importorskip("torch")
 
 
-@pytest.fixture
-def gpu(device):
-    if device == "cpu":
-        pytest.skip("needs --device cuda")
-    return device
-
-
 @pytest.mark.parametrize("producer", [Producer, LegacyProducer, lambda x: x.__dlpack__()])
 @pytest.mark.parametrize("dtype", [*REALS, np.complex64], ids=str)
 def test_round_trip(device, producer, dtype):
@@ -57,6 +51,16 @@ def test_round_trip(device, producer, dtype):
     shared[0, 0] = values[-1, 1] = 1
     assert_tensor(shared, values[::-1, 1::2], device)
     assert_tensor(original, values, device)
+
+
+@pytest.mark.parametrize("producer", [Producer, LegacyProducer])
+def test_gpu_memory_in_a_compiled_function(gpu, producer):
+    values = sample((4, 6), BFLOAT16)
+    x = tensor(values, device=gpu)
+    tenfold.compile(lambda x: np.negative(x, out=x))(producer(x[::-1, 1::2]))
+    values[:, 1::2] *= -1
+    assert_tensor(x, values, gpu)
+    assert_tensor(from_dlpack(x.__dlpack__(dl_device=(1, 0))), values, "cpu")
 
 
 @pytest.mark.parametrize("shape", [(), (0,), (2, 0, 3)])
@@ -98,7 +102,7 @@ def test_producers_are_operands_and_arguments(device):
 
 def test_options_of_an_export(device):
     x = tensor([1.0, 2.0], device=device)
-    assert x.__dlpack_device__() == ((1, 0) if device == "cpu" else (2, 0))
+    assert x.__dlpack_device__() == (1 if device == "cpu" else 2, ordinal_of(device))
     assert '"dltensor"' in repr(x.__dlpack__(max_version=(0, 8), stream=-1))
     for copy in (None, False, True):
         capsule = x.__dlpack__(max_version=(1, 2), dl_device=x.__dlpack_device__(), copy=copy)
@@ -155,6 +159,7 @@ def test_the_owner_lives_as_long_as_any_consumer(producer, on_gpu):
 
 
 def test_shared_memory_may_outlive_the_interpreter(device):
+    device = "cuda" if device == "cuda" else "cpu"  # a new process has no simulator
     script = (
         "import sys, tenfold;"
         f"x = tenfold.tensor([1.0], device={device!r});"
@@ -228,11 +233,13 @@ def test_bad_cuda_array_interfaces(change):
         from_dlpack(types.SimpleNamespace(__cuda_array_interface__=interface))
 
 
-def test_an_object_with_only_the_cuda_array_interface(gpu):
+def test_an_object_with_only_the_cuda_array_interface(device):
+    if device != "cuda":
+        pytest.skip("the interface implies the first GPU: run with --device cuda")
     a = sample(8, BFLOAT16)
-    x = tensor(a, device=gpu)
+    x = tensor(a, device=device)
     source = types.SimpleNamespace(
         __cuda_array_interface__=x.__cuda_array_interface__ | {"stream": 2}, owner=x
     )
     assert np.shares_memory(from_dlpack(source), x)
-    assert_tensor(tenfold.add(source, source), a + a, gpu)
+    assert_tensor(tenfold.add(source, source), a + a, device)

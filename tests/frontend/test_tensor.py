@@ -148,6 +148,19 @@ def test_to(device):
     assert_tensor(made.to(dtype=np.float32, device="cpu"), values.T.astype(np.float32), "cpu")
 
 
+def test_a_trip_to_a_gpu_and_back(gpu):
+    want = sample((4, 6), np.float32)
+    got = tensor(want).to(gpu)
+    for x in (got, want):
+        x[1, 2] = 0.1
+        x[::-1, 0] = x[:, 2] * 3 + np.float32([1, 2, 3, 4])
+    assert got.cuda() is got and got[1, 2].item() == want[1, 2]
+    assert_tensor(pickle.loads(pickle.dumps(got.T[::2])), want.T[::2], gpu)
+    assert_tensor(got.cpu(), want, "cpu")
+    with pytest.raises(ValueError, match="without a copy"):
+        np.asarray(got, copy=False)
+
+
 def test_contiguous(device):
     values = sample((6, 7))
     made = tensor(values, device=device)
