@@ -15,16 +15,15 @@ import numpy as np
 from xdsl.dialects import arith, memref, scf, vector
 from xdsl.dialects.builtin import i64
 from xdsl.dialects.func import FuncOp
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import SSAValue
 
 from tenfold.dialect.cursor import Cursor, erase
-from tenfold.dialect.elementwise import primitive_of
-from tenfold.dialect.kernels import MATMUL
 from tenfold.dialect.layout import Index, memref_type
 from tenfold.dialect.types import dtype_of, kind_of, vector_type
 from tenfold.lowering import loops
 from tenfold.lowering.cpu.schedule import width_of
 from tenfold.lowering.function_pass import FunctionPass
+from tenfold.lowering.products import Product, ops_behind, products_in
 from tenfold.lowering.vector_axes import is_scattered
 from tenfold.lowering.vectorize import whole_vectors
 
@@ -49,42 +48,8 @@ class MatmulPass(FunctionPass):
     def rewrite(self, function: FuncOp) -> None:
         for op in list(function.body.block.ops):
             nest = loops.parallel_nest(op)
-            if len(nest) < 2:
-                continue
-            folds = [f for f in loops.body_of(nest[-1]) if MATMUL in f.attributes]
-            for rows in reversed(nest[:-1]):
-                found = (_recognise(fold, rows, nest[-1]) for fold in folds)
-                if products := [product for product in found if product is not None]:
-                    _Tiling(nest, rows, self.vector_bits).generate(products)
-                    break
-
-
-@dataclass(frozen=True)
-class _Product:
-    fold: scf.ForOp
-    left: SSAValue
-    """The factor that is the same for every column."""
-    right: SSAValue
-
-
-def _recognise(fold: Operation, rows: scf.ForOp, columns: scf.ForOp) -> _Product | None:
-    if not isinstance(fold, scf.ForOp) or loops.combiners_of(fold) != ["add"]:
-        return None
-    body = loops.body_of(fold)
-    if (
-        len(body) < 2
-        or (primitive := primitive_of(body[-2])) is None
-        or primitive.name != "multiply"
-    ):
-        return None
-    around = columns.body.block
-    if any(op.regions or any(v.owner.parent is around for v in op.operands) for op in body):
-        return None
-    by_row, by_column = (loops.dependents(body, loops.index_of(a)) for a in (rows, columns))
-    for left, right in (body[-2].operands, body[-2].operands[::-1]):
-        if left not in by_column and right not in by_row:
-            return _Product(fold, left, right)
-    return None
+            if products := products_in(nest):
+                _Tiling(nest, products[0].rows, self.vector_bits).generate(products)
 
 
 class _Tiling:
@@ -96,7 +61,7 @@ class _Tiling:
         self._values: dict[SSAValue, SSAValue] = {}
         self._buffers: list[SSAValue] = []
 
-    def generate(self, products: list[_Product]) -> None:
+    def generate(self, products: list[Product]) -> None:
         cursor = Cursor.before(self._nest[0])
         widest = max(dtype_of(product.left.type).itemsize for product in products)
         self._tile_columns = TILE_ROW_BYTES // max(widest, 4)
@@ -126,7 +91,7 @@ class _Tiling:
         self._buffers.append(cursor.value(alloc, name))
         return _Buffer(self._buffers[-1], rows, pitch)
 
-    def _multiply(self, product: _Product, cursor: Cursor) -> SSAValue:
+    def _multiply(self, product: Product, cursor: Cursor) -> SSAValue:
         """Give a view of the tile's sums, indexed by the result's row and column."""
         dtype, fold = dtype_of(product.left.type), product.fold
         left = self._allocate(cursor, dtype, TILE_ROWS, SLAB_DEPTH, "left")
@@ -174,12 +139,7 @@ class _Tiling:
         cursor: Cursor,
     ) -> None:
         view = buffer.from_corner(cursor, outer, inner)
-        needed = {factor}
-        ops: list[Operation] = []
-        for op in reversed(loops.body_of(fold)):
-            if not needed.isdisjoint(op.results):
-                needed.update(op.operands)
-                ops.insert(0, op)
+        ops = ops_behind(factor, loops.body_of(fold))
         # From a transposed operand, use up each cache line before going on to the next.
         is_transposed = any(is_scattered(op, inner[0]) for op in ops)
         order = [inner, outer] if is_transposed else [outer, inner]

@@ -1,0 +1,69 @@
+"""Recognising the matrix products of a nest, for the passes that tile them on each device."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from xdsl.dialects import scf
+from xdsl.ir import Operation, SSAValue
+
+from tenfold.dialect.elementwise import primitive_of
+from tenfold.dialect.kernels import MATMUL
+from tenfold.lowering import loops
+
+
+@dataclass(frozen=True)
+class Product:
+    """A fold that adds up `left * right`. The nest's other axes are its batch."""
+
+    fold: scf.ForOp
+    rows: scf.ForOp
+    columns: scf.ForOp
+    left: SSAValue
+    """The factor that is the same for every column."""
+    right: SSAValue
+    """The factor that is the same for every row."""
+
+
+def products_in(nest: list[scf.ForOp]) -> list[Product]:
+    """Those of the folds marked `tenfold.matmul` that have the same rows, as far in as can be."""
+    if len(nest) < 2:
+        return []
+    folds = [op for op in loops.body_of(nest[-1]) if MATMUL in op.attributes]
+    for rows in reversed(nest[:-1]):
+        found = (_recognise(fold, rows, nest[-1]) for fold in folds)
+        if products := [product for product in found if product is not None]:
+            return products
+    return []
+
+
+def _recognise(fold: Operation, rows: scf.ForOp, columns: scf.ForOp) -> Product | None:
+    if not isinstance(fold, scf.ForOp) or loops.combiners_of(fold) != ["add"]:
+        return None
+    body = loops.body_of(fold)
+    if (
+        len(body) < 2
+        or (primitive := primitive_of(body[-2])) is None
+        or primitive.name != "multiply"
+    ):
+        return None
+    around = columns.body.block
+    if any(op.regions or any(v.owner.parent is around for v in op.operands) for op in body):
+        return None
+    by_row, by_column = (loops.dependents(body, loops.index_of(a)) for a in (rows, columns))
+    for left, right in (body[-2].operands, body[-2].operands[::-1]):
+        if left not in by_column and right not in by_row:
+            return Product(fold, rows, columns, left, right)
+    return None
+
+
+def ops_behind(value: SSAValue, ops: Sequence[Operation]) -> list[Operation]:
+    """Those of `ops` that it takes to compute `value`, in their order."""
+    needed = {value}
+    found: list[Operation] = []
+    for op in reversed(ops):
+        if not needed.isdisjoint(op.results):
+            needed.update(op.operands)
+            found.insert(0, op)
+    return found
