@@ -6,6 +6,7 @@ from xdsl.ir import Attribute, Dialect, Operation
 from tenfold.dialect.accesses import ClampOp, LoadOp, PositionOp, StoreOp
 from tenfold.dialect.atomic import AtomicOp
 from tenfold.dialect.elementwise import ELEMENTWISE_OPS
+from tenfold.dialect.fragments import FRAGMENT_OPS
 from tenfold.dialect.gpu import GPU_OPS
 from tenfold.dialect.indexed import GatherOp, ScatterOp
 from tenfold.dialect.kernels import KernelOp, RunningOp, YieldOp
@@ -28,6 +29,7 @@ Tenfold = Dialect(
         *(AllocOp, DataOp, ViewOp, ReadOp, WriteOp, GatherOp, ScatterOp, CheckOp),
         *(KernelOp, YieldOp, RunningOp, LoadOp, StoreOp, AtomicOp, PositionOp, ClampOp),
         *GPU_OPS,
+        *FRAGMENT_OPS,
     ],
     [],
     [_Constants()],

@@ -15,6 +15,7 @@ from tenfold.lowering.contract_buffers import ContractBuffersPass
 from tenfold.lowering.cpu.matmul import MatmulPass
 from tenfold.lowering.cpu.tile import TilePass
 from tenfold.lowering.cuda.map_threads import MapThreadsPass
+from tenfold.lowering.cuda.matmul import CudaMatmulPass
 from tenfold.lowering.cuda.scatters import ScattersPass
 from tenfold.lowering.cuda.schedule import SchedulePass
 from tenfold.lowering.cuda.split_scans import SplitScansPass
@@ -72,6 +73,7 @@ def cuda_pipeline(sm: int = 80) -> Pipeline:
         lower=[LowerKernelsPass(), CudaSplitFoldsPass(), SplitScansPass(), AssignBuffersPass()],
         target=[
             WrapScalarsPass(),
+            CudaMatmulPass(sm),
             StageTransposesPass(),
             SchedulePass(),
             CudaVectorizePass(),

@@ -10,12 +10,13 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation, SSAValue
 
 from tenfold.dialect.atomic import AtomicOp
+from tenfold.dialect.fragments import FragmentOp
 from tenfold.dialect.gpu import BarrierOp, ExchangeOp, LaunchOp, SharedOp
 from tenfold.dialect.references import CheckOp
 from tenfold.dialect.types import Shape, dtype_of
 from tenfold.errors import TenfoldError
 from tenfold.jit.builder import Cell, Function, Module, advance, item
-from tenfold.jit.cuda import atomics, cooperation
+from tenfold.jit.cuda import atomics, cooperation, fragments
 from tenfold.jit.cuda.host import SHARED_ALIGNMENT, Kernel, values_on_host
 from tenfold.jit.cuda.lanes import GpuLanes
 from tenfold.jit.cuda.machine import GpuMachine
@@ -39,6 +40,7 @@ class DeviceCode:
 
 
 def emit_kernels(body: FuncOp, machine: GpuMachine) -> DeviceCode:
+    fragments.check_supported(body, machine)
     code, on_host = DeviceCode(), values_on_host(body)
     elementwise = Elementwise(machine, _CALLS_PER_VECTOR * MAX_INLINED_CALLS)
     position = {op: number for number, op in enumerate(body.walk())}
@@ -131,6 +133,9 @@ class KernelEmitter(Emitter):
                 for stride, index in op.address.terms:
                     offset += self[index] * self._count(stride)
                 atomics.write(op.combiner, self[op.value], self[op.buffer], offset)
+            case FragmentOp():
+                results = fragments.emit(op, self.all(op.operands))
+                self.values.update(zip(op.results, results, strict=True))
             case memref.AllocOp() | LaunchOp():
                 raise TenfoldError(f"{op.name} cannot run inside a tenfold.gpu.launch")
             case _:

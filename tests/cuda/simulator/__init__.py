@@ -8,8 +8,17 @@ throw such a value away, so it is a fault only when it reaches the host, a check
 To add an op, write a function under `@meaning(TheOp)`, and import its file here.
 """
 
-from simulator import arithmetic, atomics, effects
+from simulator import arithmetic, atomics, effects, fragments
 from simulator.backend import DEVICE, SimulatorBackend, install
 from simulator.values import Fault
 
-__all__ = ["DEVICE", "Fault", "SimulatorBackend", "arithmetic", "atomics", "effects", "install"]
+__all__ = [
+    "DEVICE",
+    "Fault",
+    "SimulatorBackend",
+    "arithmetic",
+    "atomics",
+    "effects",
+    "fragments",
+    "install",
+]

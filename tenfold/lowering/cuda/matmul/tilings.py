@@ -1,0 +1,64 @@
+"""The ways to cut a product into tiles, and the choice among them when the program runs.
+
+Large tiles load each element the fewest times, but a small product has too few of them to occupy
+a GPU. So a product is compiled once for each tiling, and only one launch gets any blocks.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import reduce
+
+from xdsl.dialects import scf
+
+from tenfold.dialect.cursor import Cursor
+from tenfold.dialect.layout import Index
+from tenfold.lowering.products import Product
+
+THREADS = 256
+# Between an A100's 108 and an H100's 132. It is fixed so that only sizes decide a sum's order.
+MULTIPROCESSORS = 128
+
+
+@dataclass(frozen=True)
+class Tiling:
+    side: int
+    """The rows and columns of a block's tile."""
+    depth: int
+    """How much of the inner dimension is in one slab."""
+    slices: int
+    """The threads form this many groups, which each sum the whole tile over part of every slab.
+
+    A small tile then still has work for all threads, and each thread a large share of it.
+    """
+    cost: int
+    """Estimated time for each multiply-add, in tenths of the largest tile's."""
+
+    @property
+    def slice_depth(self) -> int:
+        return self.depth // self.slices
+
+
+def tile_counts(cursor: Cursor, side: int, nest: list[scf.ForOp], product: Product) -> list[Index]:
+    """Along each axis of the nest. A tile lies within one matrix of a batch."""
+    tiled = product.rows, product.columns
+    return [cursor.divide_up(axis.ub, side) if axis in tiled else axis.ub for axis in nest]
+
+
+def share_out(
+    host: Cursor, tilings: Sequence[Tiling], nest: list[scf.ForOp], product: Product
+) -> list[Index]:
+    """The blocks of each tiling: none, except where the busiest multiprocessor is done soonest."""
+    counts, times = [], []
+    for tiling in tilings:
+        counts.append(reduce(host.multiply, tile_counts(host, tiling.side, nest, product)))
+        rounds = host.divide_up(counts[-1], MULTIPROCESSORS)
+        times.append(host.multiply(rounds, tiling.side**2 * tiling.cost))
+    least: Index = reduce(host.smaller, times)
+    blocks: list[Index] = []
+    for count, time in zip(counts, times, strict=True):
+        is_chosen = host.compare(time, "eq", least, "is_chosen")
+        blocks.append(host.choose(is_chosen, count, 0))
+        least = host.choose(is_chosen, -1, least)  # a tie goes to the first
+    return blocks
