@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from functools import reduce
 
-from xdsl.dialects import scf
+from xdsl.dialects import arith, scf
 from xdsl.dialects.builtin import StringAttr
 from xdsl.ir import Attribute
 
@@ -93,4 +93,8 @@ def _inline_only_iteration(loop: scf.ForOp) -> None:
     loops.move(loops.body_of(loop), Cursor.before(loop))
     for result, value in zip(loop.results, loops.end_of(loop).operands, strict=True):
         result.replace_all_uses_with(value)
+    unused = loop.ub.owner
     erase(loop)
+    while isinstance(unused, arith.MinSIOp | arith.AddiOp) and unused.result.first_use is None:
+        done, unused = unused, unused.lhs.owner
+        erase(done)
