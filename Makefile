@@ -1,14 +1,20 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+GPU_TESTS ?= tests/cuda tests/frontend tests/lowering tests/jit/test_math.py
 
-.PHONY: demo test lint bench docs clean
+.PHONY: demo test test-gpu lint bench docs clean
 
 demo: $(VENV)/installed
 	$(BIN)/python examples/demo.py
 
 test: $(VENV)/installed
 	$(BIN)/python -m pytest -n auto -q
+
+# Each worker holds a CUDA context, which takes some hundred MB of the device's memory.
+test-gpu: $(VENV)/installed
+	$(BIN)/python -m pip show --quiet pycuda || $(BIN)/python -m pip install --editable '.[cuda]'
+	$(BIN)/python -m pytest -n auto --maxprocesses 8 -q --device cuda $(GPU_TESTS)
 
 lint: $(VENV)/installed
 	$(BIN)/ruff check .

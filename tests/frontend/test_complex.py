@@ -3,7 +3,15 @@
 import mpmath
 import numpy as np
 import pytest
-from comparing import assert_values, check, check_copies, check_with, refusal, sample
+from comparing import (
+    assert_values,
+    check,
+    check_copies,
+    check_with,
+    compile_for_device,
+    refusal,
+    sample,
+)
 from op_table import OPS
 
 import tenfold
@@ -62,7 +70,7 @@ def test_parts_are_views():
 
     check_copies(function, whole(5))
     z = whole(5)
-    assert np.shares_memory(tenfold.compile(lambda z: z.imag)(z), z)
+    assert np.shares_memory(compile_for_device(lambda z: z.imag)(z), z)
 
 
 def test_imaginary_part_of_a_real_array_is_read_only():
@@ -174,7 +182,7 @@ def test_ufunc(op):
         others = [np.random.default_rng(1).permutation(hard)] * (op.ufunc.nin - 1)
         both = zip(special_grid(dtype, op.ufunc.nin), [hard, *others], strict=True)
         cases.append([np.concatenate(parts) for parts in both])
-    results = tenfold.compile(lambda cases: [op.ufunc(*z) for z in cases])(cases)
+    results = compile_for_device(lambda cases: [op.ufunc(*z) for z in cases])(cases)
     for operands, got in zip(cases, results, strict=True):
         count = len(special_grid(complex, op.ufunc.nin)[0])
         with np.errstate(all="ignore"):
@@ -215,7 +223,7 @@ def test_power_with_a_large_logarithm():
     z[:100] *= 10 ** rng.uniform(-100, 100, 100)
     w[100:] *= 30
     with mpmath.workprec(200):
-        for base, exponent, got in zip(z, w, tenfold.compile(np.power)(z, w), strict=True):
+        for base, exponent, got in zip(z, w, compile_for_device(np.power)(z, w), strict=True):
             exact = mpmath.mpc(base) ** mpmath.mpc(exponent)
             assert abs(exact - mpmath.mpc(got)) < 4 * np.spacing(float(abs(exact)))
 

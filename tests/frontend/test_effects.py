@@ -2,7 +2,15 @@
 
 import numpy as np
 import pytest
-from comparing import assert_same, check_copies, check_with, kernel_count, refusal, sample
+from comparing import (
+    assert_same,
+    check_copies,
+    check_with,
+    compile_for_device,
+    kernel_count,
+    refusal,
+    sample,
+)
 
 import tenfold
 
@@ -107,7 +115,7 @@ def test_overlap_is_part_of_the_signature():
         a += b
         return before, a + b
 
-    compiled = tenfold.compile(function)
+    compiled = compile_for_device(function)
     for first, second in [(0, 50_000), (0, 0), (1, 0), (0, 1), (50_000, 0), (0, 49_999)]:
         got, want = sample(100_000), sample(100_000)
         assert_same(

@@ -2,9 +2,16 @@
 
 import numpy as np
 import pytest
-from comparing import assert_same, check, check_copies, kernel_count, normal, refusal, sample
-
-import tenfold
+from comparing import (
+    assert_same,
+    check,
+    check_copies,
+    compile_for_device,
+    kernel_count,
+    normal,
+    refusal,
+    sample,
+)
 
 CUBE = np.arange(60.0).reshape(3, 4, 5)
 I = np.array([[2, -1, 0], [1, 1, -3]])  # noqa: E741
@@ -83,7 +90,7 @@ def test_an_integer_argument_needs_no_new_trace():
     compiled = check_copies(swap, V, np.int64(1), np.int32(-1))
     assert compiled(V.copy(), np.int64(4), np.int32(2)) == V[2]
     assert compiled.cache_info().traces == 1
-    assert np.shares_memory(tenfold.compile(lambda x, i: x[i])(X, np.int64(2)), X[2])
+    assert np.shares_memory(compile_for_device(lambda x, i: x[i])(X, np.int64(2)), X[2])
 
 
 def test_a_row_at_a_run_time_index_is_a_view():

@@ -4,9 +4,16 @@ import itertools
 
 import numpy as np
 import pytest
-from comparing import assert_same, check, check_with, kernel_count, normal, refusal, sample
-
-import tenfold
+from comparing import (
+    assert_same,
+    check,
+    check_with,
+    compile_for_device,
+    kernel_count,
+    normal,
+    refusal,
+    sample,
+)
 
 LAYOUTS = {
     "c": lambda a: a,
@@ -40,7 +47,7 @@ def test_every_length_writes_just_its_own_elements(dtype, formula):
             formula(x) * formula(x + 1) / formula(x + 2) if formula is np.sqrt else formula(x)
         )
 
-    compiled = tenfold.compile(function)
+    compiled = compile_for_device(function)
     for length in (*range(70), 129, 257):
         x = np.arange(length).astype(dtype)
         got, want = np.ones(length + 140, dtype), np.ones(length + 140, dtype)
@@ -85,7 +92,7 @@ def test_results_follow_the_memory_order_of_inputs():
     def function(a, b):
         return a + b, np.where(a > 0, b, 0), b.astype(np.float32), np.zeros_like(a), a.copy()
 
-    compiled = tenfold.compile(function)
+    compiled = compile_for_device(function)
     arrays = [
         np.ones([(2, 3, 4)[axis] for axis in order]).transpose(np.argsort(order))
         for order in itertools.permutations(range(3))
@@ -97,14 +104,14 @@ def test_results_follow_the_memory_order_of_inputs():
 
 
 def test_results_are_ordinary_arrays():
-    result = tenfold.compile(lambda x: x + 1)(np.arange(5.0))
+    result = compile_for_device(lambda x: x + 1)(np.arange(5.0))
     assert result.flags.owndata and result.flags.writeable and result.base is None
     result.resize(100_000, refcheck=False)
     assert result[:6].tolist() == [1, 2, 3, 4, 5, 0]
 
 
 def test_returned_views_share_memory():
-    @tenfold.compile
+    @compile_for_device
     def views(x):
         y = x * 2
         return x, x[::-1, 1], y, y.T, y, np.broadcast_to(y, (2, 3, 4))
@@ -147,14 +154,14 @@ def test_constructors_and_constants():
 
 
 def test_a_returned_constant_is_new_on_each_call():
-    compiled = tenfold.compile(lambda: np.arange(4.0))
+    compiled = compile_for_device(lambda: np.arange(4.0))
     compiled()[:] = -1
     assert compiled().tolist() == [0, 1, 2, 3]
 
 
 def test_subclasses(tmp_path):
     mapped = np.memmap(tmp_path / "x", np.float32, "w+", shape=(4,))
-    tenfold.compile(lambda x: np.add(x, 2, out=x))(mapped)
+    compile_for_device(lambda x: np.add(x, 2, out=x))(mapped)
     assert mapped.tolist() == [2] * 4
     assert "MaskedArray" in refusal(lambda x: x + 1, np.ma.array([1.0, 2.0], mask=[0, 1]))
     assert "matrix" in refusal(lambda x: x * x, np.eye(2).view(np.matrix))

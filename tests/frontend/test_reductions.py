@@ -2,9 +2,7 @@
 
 import numpy as np
 import pytest
-from comparing import BFLOAT16, check, check_copies, normal, refusal, sample
-
-import tenfold
+from comparing import BFLOAT16, check, check_copies, compile_for_device, normal, refusal, sample
 
 X = sample((3, 4, 5))
 MATRIX = sample((5, 6), seed=1)
@@ -152,7 +150,7 @@ def test_raises_numpys_error(function):
 @pytest.mark.parametrize("dtype", [np.float16, BFLOAT16])
 def test_narrow_floats_add_up_in_float32(dtype):
     x = (normal((5000, 2)) + 30).astype(dtype)
-    mean, deviation = tenfold.compile(lambda x: (x.mean(0), x.std(0)))(x)
+    mean, deviation = compile_for_device(lambda x: (x.mean(0), x.std(0)))(x)
     assert mean.dtype == deviation.dtype == dtype
     exact = x.astype(float)
     np.testing.assert_allclose(mean.astype(float), exact.mean(0), rtol=1e-2)
@@ -164,7 +162,7 @@ def test_variance_survives_a_large_mean():
 
 
 def test_new_sizes_need_no_new_code():
-    compiled = tenfold.compile(lambda x: (x.std(1, ddof=1), x.argmax(), np.nanmean(x, 0)))
+    compiled = compile_for_device(lambda x: (x.std(1, ddof=1), x.argmax(), np.nanmean(x, 0)))
     for shape in ((40, 50), (70, 70)):
         compiled(normal(shape))
     assert compiled.cache_info().compiles <= 1

@@ -4,10 +4,8 @@ from collections import abc
 
 import numpy as np
 import pytest
-from comparing import assert_same, check, check_copies, refusal, sample
+from comparing import assert_same, check, check_copies, compile_for_device, refusal, sample
 from numpy.lib.stride_tricks import sliding_window_view
-
-import tenfold
 
 X = sample((4, 6))
 CUBE = sample((3, 4, 5), np.int32)
@@ -23,7 +21,7 @@ def arrays_in(result):
 
 def check_layout(function, *arguments):
     """Also compare what each result shares, and the order of its elements in memory."""
-    got, want = tenfold.compile(function)(*arguments), function(*arguments)
+    got, want = compile_for_device(function)(*arguments), function(*arguments)
     assert_same(got, want)
     for one, other in zip(arrays_in(got), arrays_in(want), strict=True):
         for flag in ("c_contiguous", "f_contiguous", "writeable"):

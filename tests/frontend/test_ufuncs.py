@@ -14,6 +14,7 @@ from comparing import (
     assert_values,
     check,
     check_copies,
+    compile_for_device,
     normal,
     refusal,
     sample,
@@ -107,7 +108,7 @@ def test_constant_exponents(dtype):
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_run_time_exponent_takes_numpy_s_exact_paths(dtype):
-    power, x = tenfold.compile(lambda x, p: x**p), np.append(normal(99, dtype), dtype(-np.inf))
+    power, x = compile_for_device(lambda x, p: x**p), np.append(normal(99, dtype), dtype(-np.inf))
     with np.errstate(all="ignore"):
         for exponent in (2.0, 0.5, -1.0):
             assert_values(power(x, exponent), x**exponent)

@@ -4,6 +4,7 @@ import functools
 
 import numpy as np
 import pytest
+from comparing import compile_for_device
 from jit.math_samples import (
     APPROXIMATE,
     EXACT,
@@ -16,7 +17,6 @@ from jit.math_samples import (
     ulp_errors,
 )
 
-import tenfold
 from tenfold.jit.math import FUNCTIONS
 
 pytestmark = pytest.mark.parametrize("dtype", [np.float32, np.float64])
@@ -25,11 +25,13 @@ pytestmark = pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @functools.cache
 def compiled(name):
     if name == "frexp_mantissa":
-        return tenfold.compile(lambda x: np.frexp(x)[0])
+        return compile_for_device(lambda x: np.frexp(x)[0])
     if name == "frexp_exponent":
-        return tenfold.compile(lambda x: np.frexp(x)[1])
+        return compile_for_device(lambda x: np.frexp(x)[1])
     ufunc = numpy_function(name)
-    return tenfold.compile((lambda x: ufunc(x)) if ufunc.nin == 1 else (lambda x, y: ufunc(x, y)))
+    return compile_for_device(
+        (lambda x: ufunc(x)) if ufunc.nin == 1 else (lambda x, y: ufunc(x, y))
+    )
 
 
 def hard_arguments(name, dtype, count):

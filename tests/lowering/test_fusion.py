@@ -5,7 +5,15 @@ import re
 
 import numpy as np
 import pytest
-from comparing import assert_same, check, check_copies, kernel_count, normal, sample
+from comparing import (
+    assert_same,
+    check,
+    check_copies,
+    compile_for_device,
+    kernel_count,
+    normal,
+    sample,
+)
 from numpy.lib.stride_tricks import sliding_window_view
 
 import tenfold
@@ -74,7 +82,7 @@ def test_one_kernel(function, shapes):
     arguments = [normal(shape, seed=seed) for seed, shape in enumerate(shapes)]
     assert kernel_count(function, *arguments) == 1
     np.testing.assert_allclose(
-        tenfold.compile(function)(*arguments), function(*arguments), atol=1e-12
+        compile_for_device(function)(*arguments), function(*arguments), atol=1e-12
     )
 
 
@@ -161,7 +169,7 @@ def test_live_temporaries_do_not_pile_up(step):
     ],
 )
 def test_sizes_share_machine_code(function):
-    compiled = tenfold.compile(function)
+    compiled = compile_for_device(function)
     for shape in [(5, 9), (9, 9), (33, 7), (64, 64), (700, 100), (100, 1000)]:
         x = normal(shape)
         np.testing.assert_allclose(compiled(x), function(x), atol=1e-10)
@@ -182,7 +190,7 @@ def test_sizes_share_machine_code(function):
 def test_sums_are_as_accurate_as_pairwise(dtype, shape, axis):
     x = np.full(shape, 0.1, dtype)[..., 1:] if axis is None else np.full(shape, 0.1, dtype)
     count = x.size if axis is None else shape[axis]
-    got = tenfold.compile(lambda x: x.sum(axis=axis))(x)
+    got = compile_for_device(lambda x: x.sum(axis=axis))(x)
     np.testing.assert_allclose(got, float(dtype(0.1)) * count, rtol=6 * np.finfo(dtype).eps)
 
 
@@ -205,7 +213,7 @@ def test_sums_keep_infinities():
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64, np.int16])
 def test_products_of_awkward_sizes(dtype):
-    compiled = tenfold.compile(lambda a, b: (a @ b, b.T @ a.T))
+    compiled = compile_for_device(lambda a, b: (a @ b, b.T @ a.T))
     for m, k, n in [(5, 5, 5), (7, 257, 17), (193, 31, 257), (400, 513, 129), (49, 9, 600)]:
         a, b = sample((m, k), dtype), sample((k, n), dtype, seed=1)
         assert_same(compiled(a, b), (a @ b, b.T @ a.T), zero_signs=False)
