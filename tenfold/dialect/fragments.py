@@ -167,9 +167,26 @@ class MmaOp(FragmentOp):
         syntax.expect_type("the third operand", self.sums, vector_type(FLOAT32, (4,)))
 
 
+@irdl_op_definition
+class ClaimRegistersOp(FragmentOp):
+    """Let one block of this launch take all registers of a multiprocessor. It changes no value.
+
+    Otherwise ptxas spills a few of them where that makes room for a second block.
+    """
+
+    name = "tenfold.gpu.claim_registers"
+    assembly_format = "attr-dict"
+
+
 def _expect_halves(what: str, value: SSAValue, count: int) -> None:
     if shape_of(value.type) != (count,) or not is_mma_dtype(dtype_of(value.type)):
         raise VerifyException(f"{what} is {value.type}, but must hold {count} of f16 or bf16")
 
 
-FRAGMENT_OPS: list[type[Operation]] = [LoadSharedOp, StoreSharedOp, LoadMatricesOp, MmaOp]
+FRAGMENT_OPS: list[type[Operation]] = [
+    LoadSharedOp,
+    StoreSharedOp,
+    LoadMatricesOp,
+    MmaOp,
+    ClaimRegistersOp,
+]

@@ -163,7 +163,7 @@ def test_a_depth_of_zero_reads_nothing(gpu):
 
 
 def test_older_gpus_multiply_halves_without_tensor_cores(gpu):
-    a, b = operands(SMALL, np.float16)
+    a, b = operands((29, 21, 30), np.float16)
     module = parse_module(lowered(product, a, b).ir("loops"))
     CudaMatmulPass(sm=75).apply(new_context(), module)
     assert not any(isinstance(op, MmaOp) for op in module.walk())
@@ -181,12 +181,14 @@ def test_mma_is_refused_for_an_older_gpu():
 @pytest.mark.parametrize(
     ("dtype", "arch", "instructions"),
     [
-        (np.float32, "sm_90", ["fma.rn.f32", "ld.global.v4", "ld.shared.v4", "st.global.v4"]),
-        (BFLOAT16, "sm_80", ["ldmatrix", "mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32"]),
+        (np.int64, "sm_80", ["mad.lo.s64"]),
+        (np.float32, "sm_80", ["fma.rn.f32", "ld.global.v4", "ld.shared.v4", "st.global.v4"]),
+        (BFLOAT16, "sm_90", ["ldmatrix", "mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32"]),
     ],
 )
 def test_sums_stay_in_registers(dtype, arch, instructions, tmp_path):
-    ptx = lowered(product, *operands(LARGE, dtype), arch=arch).ir("ptx")
+    a = sample((40, 50), dtype)
+    ptx = lowered(product, a, a.copy().T, arch=arch).ir("ptx")
     assert [text for text in instructions if text not in ptx] == []
     (tmp_path / "product.ptx").write_text(ptx)
     command = ["ptxas", "-v", "-arch", arch, "product.ptx"]

@@ -134,7 +134,7 @@ class KernelEmitter(Emitter):
                     offset += self[index] * self._count(stride)
                 atomics.write(op.combiner, self[op.value], self[op.buffer], offset)
             case FragmentOp():
-                results = fragments.emit(op, self.all(op.operands))
+                results = fragments.emit(self.function, op, self.all(op.operands))
                 self.values.update(zip(op.results, results, strict=True))
             case memref.AllocOp() | LaunchOp():
                 raise TenfoldError(f"{op.name} cannot run inside a tenfold.gpu.launch")

@@ -10,6 +10,7 @@ from xdsl.ir import Operation
 
 from tenfold.dialect.fragments import (
     MMA_SM,
+    ClaimRegistersOp,
     FragmentOp,
     LoadMatricesOp,
     LoadSharedOp,
@@ -18,7 +19,7 @@ from tenfold.dialect.fragments import (
 )
 from tenfold.dialect.types import dtype_of, is_bfloat16
 from tenfold.errors import TenfoldError
-from tenfold.jit.builder import Cell, advance
+from tenfold.jit.builder import Cell, Function, advance
 from tenfold.jit.cuda.machine import GpuMachine
 from tenfold.jit.emitter import llvm_type
 from tenfold.jit.values import F16, F32, U16, U32, Type, Value, vector_of
@@ -44,7 +45,7 @@ def check_supported(body: Operation, machine: GpuMachine) -> None:
         raise TenfoldError(f"{MmaOp.name} needs sm_{MMA_SM} or later, not {machine.arch}")
 
 
-def emit(op: FragmentOp, operands: Sequence[Value]) -> list[Value]:
+def emit(function: Function, op: FragmentOp, operands: Sequence[Value]) -> list[Value]:
     match op, operands:
         case LoadSharedOp(), [memory, offset]:
             return [_cell(memory, offset, llvm_type(op.results[0].type)).get()]
@@ -55,6 +56,9 @@ def emit(op: FragmentOp, operands: Sequence[Value]) -> list[Value]:
             return [_load_matrices(advance(memory, offset, U16), transposed is not None)]
         case MmaOp(), [left, right, sums]:
             return [_mma(left, right, sums, is_bfloat16(dtype_of(op.operands[0].type)))]
+        case ClaimRegistersOp(), []:
+            function.attributes += ' "nvvm.minctasm"="1"'
+            return []
     raise TenfoldError(f"tenfold cannot generate code for {op.name}")
 
 

@@ -5,7 +5,13 @@ import numpy as np
 from simulator.memory import View
 from simulator.threads import meaning
 from simulator.values import Fault, Value, derived
-from tenfold.dialect.fragments import LoadMatricesOp, LoadSharedOp, MmaOp, StoreSharedOp
+from tenfold.dialect.fragments import (
+    ClaimRegistersOp,
+    LoadMatricesOp,
+    LoadSharedOp,
+    MmaOp,
+    StoreSharedOp,
+)
 from tenfold.dialect.gpu import WARP
 from tenfold.dialect.types import dtype_of, shape_of
 
@@ -96,3 +102,8 @@ def _mma(launch, op, left, right, sums):
     columns = matrices(right.poison, _RIGHT, 8).max(axis=1, keepdims=True)
     poison = fragments(np.maximum(rows, columns)).astype(sums.poison.dtype)
     return derived((sums.data + products).astype(np.float32), sums, Value(products, poison))
+
+
+@meaning(ClaimRegistersOp)
+def _claim_registers(launch, op):
+    """The simulator has no registers to share out."""

@@ -3,6 +3,7 @@
 
 // CHECK-LABEL:    @plain_cores
 // CHECK:          tenfold.gpu.launch
+// CHECK-NEXT:       tenfold.gpu.claim_registers
 // CHECK:            scf.for %next
 // The next slab is fetched before this one is multiplied, and stored afterwards.
 // CHECK:              vector.transfer_read %a_view{{.*}} vector<4xf32>

@@ -56,7 +56,9 @@ class CudaMatmulPass(FunctionPass):
         # One product's sums fill the registers, so the others get launches of their own.
         *others, last = products
         for product in others:
-            _, own_nest = store_first(product.fold.results[0], nest, nest[0])
+            (sums,) = product.fold.results
+            load, own_nest = store_first(sums, nest, nest[0])
+            sums.replace_all_uses_with(load.res)
             erase(product.fold)
             self._rewrite_nest(loops.parallel_nest(own_nest))
         self._tile(nest, last)

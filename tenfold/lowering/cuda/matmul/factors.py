@@ -68,7 +68,7 @@ def store_first(
 ) -> tuple[memref.LoadOp, scf.ForOp]:
     """Compute a value of the last axis's body at every point of `axes`, into a new buffer.
 
-    Gives the load that replaces it in that body, and the nest that now computes it.
+    Gives a load in that body which can replace it, and the new nest.
     """
     cursor, body = Cursor.before(before), loops.body_of(axes[-1])
     extents = [axis.ub for axis in axes]
@@ -89,6 +89,5 @@ def store_first(
     loops.store(cursor, values.get(value, value), view, [values[index] for index in indices])
 
     loaded = loops.load(Cursor.before(body[0]), view, indices)
-    value.replace_uses_with_if(loaded, lambda use: axes[-1].is_ancestor(use.operation))
     assert isinstance(loaded.owner, memref.LoadOp) and isinstance(before.prev_op, scf.ForOp)
     return loaded.owner, before.prev_op

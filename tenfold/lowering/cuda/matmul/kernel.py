@@ -12,6 +12,7 @@ from xdsl.dialects import arith, scf
 from xdsl.ir import SSAValue
 
 from tenfold.dialect.cursor import Cursor
+from tenfold.dialect.fragments import ClaimRegistersOp
 from tenfold.dialect.gpu import BarrierOp, SharedOp
 from tenfold.dialect.layout import Index
 from tenfold.lowering import loops
@@ -29,6 +30,8 @@ def launch_tiles(
     launches, launch = new_launches(host, blocks, THREADS)
     cursor, thread = Cursor(launch.body.block), launch.thread
     cursor.location = product.fold.location
+    if cores.tiling.claims_registers:
+        cursor.insert(ClaimRegistersOp())
     block = cursor.add(loops.index_of(launches), launch.block)
     corner = _corner_of(cursor, block, cores.tiling.side, nest, product)
 

@@ -22,11 +22,15 @@ from tenfold.lowering.cuda.matmul.cores import Cores, Run, Seat, digits, pick, s
 from tenfold.lowering.cuda.matmul.factors import Factor
 from tenfold.lowering.cuda.matmul.tilings import THREADS, Tiling
 
-# By the size of an element. A thread's square is 8x8 in the first two, and 4x4 in the others.
-_TILINGS = {
-    4: (Tiling(128, 16, 1, cost=10), Tiling(64, 32, 4, cost=12), Tiling(32, 64, 4, cost=20)),
-    8: (Tiling(64, 16, 1, cost=10), Tiling(32, 32, 4, cost=13)),
-}
+# A thread's square is 8x8 in the first two, and 4x4 in all others.
+_TILINGS_OF_32_BITS = (
+    Tiling(128, 16, 1, cost=10, claims_registers=True),
+    Tiling(64, 32, 4, cost=12, claims_registers=True),
+    Tiling(32, 64, 4, cost=20),
+)
+_TILINGS_OF_FLOAT64 = Tiling(64, 16, 1, cost=10), Tiling(32, 32, 4, cost=13)
+# Each multiply-add takes four instructions, which hide the loads of even a small tile.
+_TILINGS_OF_INT64 = (Tiling(32, 32, 4, cost=10),)
 # All banks of shared memory together.
 _BANK_BYTES = 128
 
@@ -47,7 +51,9 @@ class PlainCores(Cores):
 
     @staticmethod
     def tilings_for(factor: Factor) -> Sequence[Tiling]:
-        return _TILINGS[_register_dtype(factor).itemsize]
+        if (dtype := _register_dtype(factor)).itemsize == 4:
+            return _TILINGS_OF_32_BITS
+        return _TILINGS_OF_FLOAT64 if kind_of(dtype) == "f" else _TILINGS_OF_INT64
 
     @property
     def slab_dtype(self) -> np.dtype:
@@ -102,7 +108,26 @@ class PlainCores(Cores):
     def multiply(
         self, cursor: Cursor, memory: SSAValue, starts: Sequence[Index], sums: Sequence[SSAValue]
     ) -> list[SSAValue]:
-        (square,), side = sums, len(self._positions)
+        depth = self.tiling.slice_depth
+        if kind_of(self.sum_dtype) == "f":
+            return [self._steps(cursor, memory, starts, sums[0], depth)]
+        # Integers take LLVM twice as long, and are seldom worth writing out in full.
+        loop, inside = loops.new_loop(cursor, 0, depth, self.lanes, "k", sums)
+        distance = self.offset(inside, self.left, 0, loops.index_of(loop))
+        starts, (square,) = [inside.add(s, distance) for s in starts], loops.carried_by(loop)
+        loops.end_of(loop).operands = [self._steps(inside, memory, starts, square, self.lanes)]
+        return list(loop.results)
+
+    def _steps(
+        self,
+        cursor: Cursor,
+        memory: SSAValue,
+        starts: Sequence[Index],
+        square: SSAValue,
+        count: int,
+    ) -> SSAValue:
+        """Add this many outer products, written out so that loads can run ahead of their use."""
+        side = len(self._positions)
         type = vector_type(self.slab_dtype, (self.lanes,))
 
         def read(factor: Factor, start: Index, k: int) -> list[SSAValue]:
@@ -110,7 +135,7 @@ class PlainCores(Cores):
             places = [cursor.index(cursor.add(start, offset)) for offset in offsets]
             return [cursor.value(LoadSharedOp.of(memory, place, type)) for place in places]
 
-        for k in range(self.tiling.slice_depth):
+        for k in range(count):
             left = pick(cursor, read(self.left, starts[0], k), [n // side for n in range(side**2)])
             right = pick(cursor, read(self.right, starts[1], k), [n % side for n in range(side**2)])
             if kind_of(self.sum_dtype) == "f":
@@ -118,7 +143,7 @@ class PlainCores(Cores):
             else:
                 products = loops.compute(cursor, "multiply", left, right)
                 square = loops.compute(cursor, "add", square, products)
-        return [square]
+        return square
 
     def runs(self, cursor: Cursor, sums: Sequence[SSAValue]) -> Iterator[Run]:
         positions = self._positions

@@ -34,6 +34,8 @@ class Tiling:
     """
     cost: int
     """Estimated time for each multiply-add, in tenths of the largest tile's."""
+    claims_registers: bool = False
+    """Whether a thread needs more than the 128 registers that would leave room for two blocks."""
 
     @property
     def slice_depth(self) -> int:
