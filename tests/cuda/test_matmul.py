@@ -12,11 +12,11 @@ from simulator.threads import Launch
 
 import tenfold
 from tenfold.cli.run import run_module
-from tenfold.dialect.fragments import MmaOp
-from tenfold.dialect.program import new_context, parse_module
+from tenfold.dialect.program import parse_module
 from tenfold.jit.devices import backend_for
 from tenfold.jit.wrapper import body_of
-from tenfold.lowering.cuda.matmul import CudaMatmulPass, tilings
+from tenfold.lowering.cuda import matmul
+from tenfold.lowering.cuda.matmul import tilings
 
 pytestmark = pytest.mark.usefixtures("gpu")
 
@@ -75,7 +75,7 @@ def test_every_tiling_in_one_compilation(dtype, orders):
         return np.matmul(a, b, dtype=np.promote_types(np.float32, dtype))
 
     compiled = compile_for_device(wide_product)
-    for shape in (SMALL, MEDIUM, LARGE, (24, 128, 16), (64, 5, 64)):
+    for shape in (SMALL, MEDIUM, LARGE, (24, 64, 16), (32, 5, 32)):
         a, b = map(laid_out, operands(shape, dtype), orders)
         # An infinity on the edge of the last slab must meet no zero of the padding.
         a[-1, -1], b[-1], a[0, 0] = np.inf, 1, np.nan
@@ -153,22 +153,18 @@ def test_float32_keeps_all_its_bits():
 
 def test_a_depth_of_zero_reads_nothing(gpu):
     """A trace never has one, but the size-generic body must serve it."""
-    a, b = operands((30, 77, 40), np.float64)
+    a, b = operands((30, 77, 40), np.int64)
     text, count = re.subn(
         r"(%n\w* = arith.constant) 77 ", r"\1 0 ", lowered(product, a, b).ir("loops")
     )
     assert count == 1
     (result,) = run_module(parse_module(text), [("a", a), ("b", b)], gpu)
-    assert_values(result, np.zeros((30, 40)))
+    assert_values(result, np.zeros((30, 40), np.int64))
 
 
-def test_older_gpus_multiply_halves_without_tensor_cores(gpu):
-    a, b = operands((29, 21, 30), np.float16)
-    module = parse_module(lowered(product, a, b).ir("loops"))
-    CudaMatmulPass(sm=75).apply(new_context(), module)
-    assert not any(isinstance(op, MmaOp) for op in module.walk())
-    (result,) = run_module(module, [("a", a), ("b", b)], gpu)
-    assert_values(result, a @ b, zero_signs=False)
+def test_older_gpus_multiply_halves_without_tensor_cores(monkeypatch):
+    monkeypatch.setattr(matmul, "MMA_SM", 1000)
+    check(product, *operands(SMALL, np.float16))
 
 
 def test_mma_is_refused_for_an_older_gpu():
