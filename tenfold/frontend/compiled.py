@@ -58,7 +58,7 @@ def _tensor_signature(tensor: Any) -> Any:
     return tuple(part if isinstance(part, Hashable) else None for part in parts)
 
 
-def _is_disabled() -> bool:
+def is_disabled() -> bool:
     return os.environ.get("TENFOLD_DISABLE", "").lower() not in ("", "0", "false", "no")
 
 
@@ -134,7 +134,7 @@ class CompiledFunction:
                         self._latest, self._hits = entry, self._hits + 1
                         return result
                     tried.append(entry)
-            if self.has_plain_python and _is_disabled():
+            if self.has_plain_python and is_disabled():
                 return self._call_plain_python(args, kwargs)
             with COMPILING:
                 # Another thread may have compiled this signature while this one waited.

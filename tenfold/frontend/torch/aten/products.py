@@ -1,0 +1,48 @@
+"""Matrix products. PyTorch breaks `matmul`, `linear` and `einsum` into these."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from tenfold.dialect.layout import Layout
+from tenfold.dialect.types import Shape
+from tenfold.frontend.numpy.reducing import widened
+from tenfold.frontend.storage import Storage
+from tenfold.frontend.structure import matmul
+from tenfold.frontend.terms import Term
+from tenfold.frontend.torch.aten.pointwise import scaled
+from tenfold.frontend.torch.aten.table import aten, rule
+from tenfold.frontend.torch.values import Fake, Value, dtype_of, term_in
+
+
+@rule(aten.mm)
+def mm(out: Fake, a: Value, b: Value, out_dtype: Any = None) -> Term:
+    return matmul(widened(a.term), widened(b.term))
+
+
+@rule(aten.addmm, aten.baddbmm.default)
+def addmm(out: Fake, x: Value, a: Value, b: Value, *, beta: float = 1, alpha: float = 1) -> Term:
+    product = scaled(mm(out, a, b), alpha)
+    # With a `beta` of zero, even a NaN in `x` is ignored.
+    return product + scaled(term_in(x, product.dtype), beta) if beta else product
+
+
+@rule(aten.bmm)
+def bmm(out: Fake, a: Value, b: Value, out_dtype: Any = None) -> Value:
+    """PyTorch copies the operands of a `matmul`, to join their batch axes into one.
+
+    Ours takes any number of those. With them apart again, the copies are never made.
+    """
+    batch = max(_batch_before_joining(a), _batch_before_joining(b), key=len)
+    product = matmul(*(widened(_with_batch(x, batch)) for x in (a, b))).astype(dtype_of(out))
+    return Value(Storage(product.dtype, Layout.dense(product.shape), product), out.contiguous())
+
+
+def _batch_before_joining(x: Value) -> Shape:
+    whole = x.storage.layout.shape
+    return whole[:-2] if math.prod(whole[:-2]) == x.shape[0] else x.shape[:1]
+
+
+def _with_batch(x: Value, batch: Shape) -> Term:
+    return x.view(x.fake.view(*batch, *x.shape[1:])).term

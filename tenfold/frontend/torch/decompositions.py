@@ -1,0 +1,119 @@
+"""The ops that AOTAutograd breaks into simpler ones, before it splits forward from backward.
+
+Most of these decompositions are PyTorch's. Ours are for where those would not fuse.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._decomp import core_aten_decompositions, get_decompositions
+
+from tenfold.frontend.torch import attention
+from tenfold.frontend.torch.aten import rule_for
+
+aten = torch.ops.aten
+
+# Beyond those that lead to PyTorch's "core" set of ops.
+_ALSO_DECOMPOSED = (
+    *(aten._softmax, aten._log_softmax, aten.gelu, aten.elu, aten.hardtanh, aten.leaky_relu),
+    *(aten.native_layer_norm, aten.native_group_norm, aten.native_batch_norm),
+    *(aten._native_batch_norm_legit, aten._native_batch_norm_legit_functional),
+    *(aten._native_batch_norm_legit_no_training, aten._batch_norm_no_update),
+    *(aten._batch_norm_with_update_functional, aten.batch_norm_backward),
+    *(aten.linalg_vector_norm, aten.dist, aten.addmv, aten.permute_copy, aten.unbind_copy),
+)
+# PyTorch has one good kernel for each, and the decomposition would be a slow scatter.
+_KEPT_WHOLE = (
+    *(aten.avg_pool2d_backward, aten.upsample_nearest2d_backward, aten._embedding_bag),
+    *(aten.col2im, aten.bernoulli, aten.isin),
+)
+_NONE, _MEAN = 0, 1  # a loss's `reduction`
+
+
+def _picked(
+    scores: Tensor, target: Tensor, weight: Tensor | None, ignored: int
+) -> tuple[Tensor, Tensor]:
+    """Whether each score is its sample's target, and each sample's weight.
+
+    Comparing where PyTorch gathers and scatters lets a loss fuse with the softmax before it.
+    """
+    axis = min(scores.ndim - 1, 1)
+    count, is_kept = scores.shape[axis], target != ignored
+    weights = scores.new_ones(count) if weight is None else weight
+    # This lookup also raises the IndexError for a target that is no class.
+    chosen = weights.index_select(0, torch.where(is_kept, target, 0).flatten().long())
+    classes = torch.arange(count, device=scores.device).view(count, *[1] * (scores.ndim - axis - 1))
+    is_target = torch.where(is_kept, target.long(), -1).unsqueeze(axis) == classes
+    return is_target, torch.where(is_kept, chosen.view(target.shape), 0)
+
+
+def nll_loss_forward(
+    scores: Tensor, target: Tensor, weight: Tensor | None, reduction: int, ignore_index: int
+) -> tuple[Tensor, Tensor]:
+    if scores.ndim == 1:
+        target = target.reshape(())
+    is_target, weights = _picked(scores, target, weight, ignore_index)
+    losses = torch.where(is_target, -scores, 0).sum(min(scores.ndim - 1, 1)) * weights
+    if reduction == _NONE and scores.ndim > 1:
+        return losses, scores.new_zeros(())
+    total = weights.sum()
+    return losses.sum() / total if reduction == _MEAN else losses.sum(), total
+
+
+def nll_loss_backward(
+    grad: Tensor,
+    scores: Tensor,
+    target: Tensor,
+    weight: Tensor | None,
+    reduction: int,
+    ignore_index: int,
+    total_weight: Tensor,
+) -> Tensor:
+    if scores.ndim == 1:
+        target = target.reshape(())
+    is_target, weights = _picked(scores, target, weight, ignore_index)
+    slopes = -weights * (grad / total_weight if reduction == _MEAN else grad)
+    return torch.where(is_target, slopes.unsqueeze(min(scores.ndim - 1, 1)), 0)
+
+
+def native_dropout(x: Tensor, p: float, train: bool | None) -> tuple[Tensor, Tensor]:
+    """PyTorch draws the mask, which depends on no values and so does not end a region."""
+    if train is False or p == 0:
+        return x.clone(), torch.ones_like(x, dtype=torch.bool)
+    order = torch._prims_common.compute_elementwise_output_logical_to_physical_perm(x)[0]
+    blank = torch.empty_permuted(x.shape, order, dtype=torch.bool, device=x.device)
+    mask = aten.bernoulli.p(blank, 1 - p)
+    return x * mask * (0 if p == 1 else 1 / (1 - p)), mask
+
+
+_OURS: dict[Any, Callable[..., Any]] = {
+    aten.nll_loss_forward.default: nll_loss_forward,
+    aten.nll_loss2d_forward.default: nll_loss_forward,
+    aten.nll_loss_backward.default: nll_loss_backward,
+    aten.nll_loss2d_backward.default: nll_loss_backward,
+    aten.native_dropout.default: native_dropout,
+    aten._scaled_dot_product_flash_attention_for_cpu.default: attention.forward,
+    aten._scaled_dot_product_flash_attention_for_cpu_backward.default: attention.backward,
+    aten._native_multi_head_attention.default: attention.multi_head,
+    aten._transformer_encoder_layer_fwd.default: attention.encoder_layer,
+}
+
+# The min-cut partitioner only knows that it may repeat these under their core names.
+_RENAMED = (aten.transpose, aten.t, aten._unsafe_view, aten.detach, aten.unbind)
+
+
+@cache
+def decompositions() -> dict[Any, Callable[..., Any]]:
+    offered = {**dict(core_aten_decompositions().items()), **get_decompositions(_ALSO_DECOMPOSED)}
+    wanted = {
+        op: function
+        for op, function in offered.items()
+        if op.overloadpacket in _RENAMED
+        or (rule_for(op) is None and op.overloadpacket not in _KEPT_WHOLE)
+    }
+    return wanted | _OURS

@@ -1,0 +1,82 @@
+"""Shows PyTorch's tensors to a program, and its results to PyTorch. Nothing is copied."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache, partial
+from typing import Any
+
+import numpy as np
+import torch
+
+from tenfold.frontend.tensors.dlpack import export_capsule
+from tenfold.frontend.tensors.memory import Memory
+from tenfold.frontend.torch.dtypes import NUMPY_DTYPES
+from tenfold.jit.cuda.arrays import DeviceArray, described
+
+# Parameters stay where they are, and allocators put other tensors at the same few addresses.
+_ADDRESSES_KEPT = 16
+
+
+def describer(tensor: torch.Tensor) -> Callable[[int], Memory]:
+    """Gives, for an address, the memory of a tensor like this one. It keeps nothing alive.
+
+    `tensor.numpy()` is slower, lacks bfloat16 and CUDA, and leaves the tensor unable to grow.
+    """
+    dtype, shape, device = NUMPY_DTYPES[tensor.dtype], tuple(tensor.shape), tensor.device
+    strides = tuple(stride * dtype.itemsize for stride in tensor.stride())
+
+    @lru_cache(maxsize=_ADDRESSES_KEPT)
+    def at(address: int) -> Memory:
+        if not address and 0 not in shape:
+            raise RuntimeError(f"a tensor of shape {shape} has no memory: its storage was freed")
+        if device.type == "cpu":
+            return described(address, shape, strides, dtype)
+        return DeviceArray(device.index, address, shape, strides, dtype, owner=None)
+
+    return at
+
+
+def memory_of(tensor: torch.Tensor) -> Memory:
+    return describer(tensor)(tensor.data_ptr())
+
+
+def tensor_of(memory: Memory) -> torch.Tensor:
+    """A tensor that keeps the memory alive."""
+    if type(memory) is not np.ndarray:
+        return torch.from_dlpack(export_capsule(memory, None, None, is_copy=False))
+    if memory.dtype.kind != "V":
+        return torch.from_numpy(memory)
+    return torch.from_numpy(memory.view(np.int16)).view(torch.bfloat16)
+
+
+def in_stream_order(call: Callable[..., Any], device: torch.device) -> Callable[..., Any]:
+    """tenfold queues its work on the default stream, whichever stream PyTorch is using."""
+    return partial(_call_between_waits, call, device)
+
+
+def _call_between_waits(call: Callable[..., Any], device: torch.device, *arguments: Any) -> Any:
+    current, ours = torch.cuda.current_stream(device), torch.cuda.default_stream(device)
+    if current == ours:
+        return call(*arguments)
+    ours.wait_stream(current)
+    try:
+        results: Sequence[DeviceArray] = call(*arguments)
+    finally:
+        current.wait_stream(ours)
+    if results is NotImplemented:
+        return results
+    return [replace(array, owner=_Lent(array.owner, current, ours)) for array in results]
+
+
+@dataclass(eq=False)
+class _Lent:
+    """A buffer that another stream uses. Once it is back in our pool, we may write to it."""
+
+    buffer: Any
+    borrower: torch.cuda.Stream
+    ours: torch.cuda.Stream
+
+    def __del__(self) -> None:
+        self.ours.wait_stream(self.borrower)

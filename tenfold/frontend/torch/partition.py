@@ -1,0 +1,86 @@
+"""Cuts an FX graph into regions for tenfold, around the nodes that stay with PyTorch."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Iterator
+from typing import TypeAlias
+
+import torch
+from torch.fx import Graph, GraphModule, Node
+from torch.fx.graph import _BoxedCodeGen
+
+from tenfold.frontend.torch.region import Region
+from tenfold.frontend.torch.repeats import cut_at_repeats
+from tenfold.frontend.torch.support import computes, device_of, is_mutation, obstacle
+
+# What runs next: a node in PyTorch, or a region's nodes.
+Step: TypeAlias = Node | list[Node]
+
+
+def left_to_pytorch(graph: Graph) -> Iterator[str]:
+    """Describes, for the user, each op that does real work and has to run in PyTorch."""
+    for node in graph.nodes:
+        if node.op == "call_function" and computes(node) and (reason := obstacle(node)):
+            yield reason
+
+
+def partitioned(module: GraphModule) -> GraphModule:
+    """A module that calls a compiled function in place of each region. It takes a list."""
+    graph, copies = Graph(), dict[Node, Node]()
+    for step in _steps(module.graph):
+        if isinstance(step, Node):
+            copies[step] = graph.node_copy(step, copies.__getitem__)
+            continue
+        region = Region(step)
+        call = graph.call_function(region.run, tuple(copies[node] for node in region.inputs))
+        for number, node in enumerate(region.outputs):
+            copies[node] = graph.call_function(operator.getitem, (call, number))
+    graph.set_codegen(_BoxedCodeGen())
+    return GraphModule(module, graph)
+
+
+def _steps(graph: Graph) -> Iterator[Step]:
+    """A region grows until PyTorch needs something from it, or the device changes."""
+    region: dict[Node, None] = {}
+    device, mutates = None, False
+    for node, *items in _with_their_items(graph):
+        is_ours = node.op == "call_function" and obstacle(node) is None and not _only_feeds(node)
+        if is_ours:
+            ends_region = device is not None and device_of(node) not in (None, device)
+        else:  # PyTorch's nodes keep their order among themselves, as random draws must
+            is_independent = region.keys().isdisjoint(node.all_input_nodes)
+            ends_region = node.op == "output" or mutates or is_mutation(node) or not is_independent
+        if ends_region:
+            yield from _worth_compiling(list(region))
+            region, device, mutates = {}, None, False
+        if is_ours:
+            region |= dict.fromkeys((node, *items))
+            device, mutates = device or device_of(node), mutates or is_mutation(node)
+        else:
+            yield from (node, *items)
+
+
+def _with_their_items(graph: Graph) -> Iterator[list[Node]]:
+    """Each node, and those that take its result apart. A tuple never leaves a region."""
+
+    def with_items(node: Node) -> list[Node]:
+        items = (user for user in node.users if user.target is operator.getitem)
+        return [node, *(inner for item in items for inner in with_items(item))]
+
+    return (with_items(node) for node in graph.nodes if node.target is not operator.getitem)
+
+
+def _only_feeds(node: Node) -> bool:
+    """Whether this makes a view or an empty tensor, from nothing of ours, just for PyTorch."""
+    from_outside = all(
+        operand.op != "call_function" or not isinstance(operand.meta.get("val"), torch.Tensor)
+        for operand in node.all_input_nodes
+    )
+    for_pytorch = all(user.op != "call_function" or obstacle(user) for user in node.users)
+    return not computes(node) and from_outside and for_pytorch
+
+
+def _worth_compiling(nodes: list[Node]) -> Iterator[Step]:
+    for part in cut_at_repeats(nodes):
+        yield from [part] if any(map(computes, part)) else part

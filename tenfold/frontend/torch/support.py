@@ -1,0 +1,87 @@
+"""What kind of work a node of an FX graph is, and whether tenfold can do it."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any
+
+import torch
+from torch._ops import OpOverload
+from torch.fx import Node
+from torch.utils._pytree import tree_leaves
+
+from tenfold.frontend.torch.aten import rule_for
+from tenfold.frontend.torch.dtypes import NUMPY_DTYPES
+
+aten = torch.ops.aten
+
+_NUMBERS = (int, float, torch.SymInt, torch.SymFloat, torch.SymBool)
+_SIZES = (aten.sym_size.int, aten.sym_stride.int, aten.sym_numel.default)
+_ALLOCATIONS = (aten.empty, aten.empty_strided, aten.empty_permuted)
+
+
+def _tensors_of(*nodes: Node) -> list[torch.Tensor]:
+    """The fake tensors that AOTAutograd noted as these nodes' results."""
+    values = tree_leaves([node.meta.get("val") for node in nodes])
+    return [value for value in values if isinstance(value, torch.Tensor)]
+
+
+def device_of(node: Node) -> torch.device | None:
+    """None for a number, which may go with the nodes of any device."""
+    return next((tensor.device for tensor in _tensors_of(node)), None)
+
+
+def is_size(node: Node) -> bool:
+    """Whether the node gives a number that follows from sizes and other numbers alone."""
+    takes_only_numbers = not _tensors_of(*node.all_input_nodes)
+    gives_number = isinstance(node.meta.get("val"), _NUMBERS)
+    return node.target in _SIZES or (takes_only_numbers and gives_number)
+
+
+def is_view(op: Any) -> bool:
+    return isinstance(op, OpOverload) and (op.is_view or op is aten._unsafe_view.default)
+
+
+def is_mutation(node: Node) -> bool:
+    return isinstance(node.target, OpOverload) and node.target._schema.is_mutable
+
+
+def computes(node: Node) -> bool:
+    """False for what touches no elements: views, allocations, sizes, and assertions on them."""
+    op = node.target
+    if op is operator.getitem or is_view(op) or getattr(op, "overloadpacket", op) in _ALLOCATIONS:
+        return False
+    asks_layout = op in (
+        *_SIZES,
+        aten.sym_storage_offset.default,
+        aten._assert_tensor_metadata.default,
+    )
+    return not asks_layout and bool(_tensors_of(node, *node.all_input_nodes))
+
+
+def obstacle(node: Node) -> str | None:
+    """None if tenfold can run this call. Otherwise the op's name, and why if that is not plain."""
+    if is_size(node):
+        return None
+    name = str(getattr(node.target, "overloadpacket", None) or node.target.__name__)
+    if (rule := rule_for(node.target)) is None:
+        return name
+    for tensor in _tensors_of(node, *node.all_input_nodes):
+        if reason := _unusable(tensor, device_of(node)):
+            return f"{name} ({reason})"
+    return None if rule.takes(node) else f"{name} (with these arguments)"
+
+
+def _unusable(tensor: torch.Tensor, device: torch.device | None) -> str | None:
+    if tensor.dtype not in NUMPY_DTYPES:
+        return f"on {tensor.dtype}"
+    if tensor.layout != torch.strided:
+        return f"on {tensor.layout}"
+    if tensor.device.type not in ("cpu", "cuda"):
+        return f"on {tensor.device.type}"
+    if tensor.is_neg():
+        return "on a lazily negated tensor"
+    # As in PyTorch, a scalar on the CPU may join an op on a GPU.
+    if tensor.device != device and (tensor.device.type != "cpu" or tensor.ndim):
+        return "between devices"
+    return None
