@@ -2,6 +2,7 @@
 
 from tenfold.errors import DeviceError, TenfoldError, TraceError
 from tenfold.frontend.compiled import compile
+from tenfold.frontend.gradients import grad, value_and_grad
 from tenfold.frontend.tensors import Tensor
 from tenfold.frontend.tensors.creation import from_dlpack, scalar_tensor, tensor
 from tenfold.frontend.tensors.functions import add, concat, div, matmul, mul, pow, split, sub, view
@@ -16,6 +17,7 @@ __all__ = [
     "concat",
     "div",
     "from_dlpack",
+    "grad",
     "matmul",
     "mul",
     "pow",
@@ -23,5 +25,6 @@ __all__ = [
     "split",
     "sub",
     "tensor",
+    "value_and_grad",
     "view",
 ]

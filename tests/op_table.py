@@ -1,4 +1,4 @@
-"""One row for each elementwise ufunc of NumPy. The value and dtype tests are driven by it."""
+"""One row for each elementwise ufunc of NumPy. It drives value, dtype and gradient tests."""
 
 from dataclasses import dataclass
 
@@ -27,6 +27,21 @@ class Op:
         ulps = 4 if self.name in _APPROXIMATE else 0
         ulps *= 4 if self.name.startswith("logaddexp") else 1  # both cancel near a zero result
         return {"ulps": ulps, "zero_signs": self.name not in _EITHER_ZERO}
+
+    @property
+    def is_differentiable(self):
+        """Whether it takes a float64 and gives one."""
+        return any(t.startswith("d") and "d" in t.partition(">")[2] for t in self.ufunc.types)
+
+    def smooth_operands(self):
+        """float64 points inside its domain, and away from its kinks and jumps."""
+        first = np.array([0.13, 0.37, 0.62, 0.81, 1.3, 2.7, 4.2])
+        first = np.concatenate([first, -first])
+        second = np.array([2, -1, 0, 3]) if self.name == "ldexp" else np.array([0.55, -1.7, 2.3])
+        grids = [grid.ravel() for grid in np.meshgrid(*[first, second][: self.ufunc.nin])]
+        with np.errstate(all="ignore"):
+            inside = np.isfinite(np.atleast_2d(self.ufunc(*grids))).all(0)
+        return [grid[inside] for grid in grids]
 
     def operands(self, dtype):
         """Every combination of the dtype's awkward values."""

@@ -8,6 +8,7 @@ from tenfold.dialect.atomic import AtomicOp
 from tenfold.dialect.elementwise import ELEMENTWISE_OPS
 from tenfold.dialect.fragments import FRAGMENT_OPS
 from tenfold.dialect.gpu import GPU_OPS
+from tenfold.dialect.gradients import GradOp, SurrogateOp, VariableOp
 from tenfold.dialect.indexed import GatherOp, ScatterOp
 from tenfold.dialect.kernels import KernelOp, RunningOp, YieldOp
 from tenfold.dialect.references import AllocOp, CheckOp, DataOp, ReadOp, ViewOp, WriteOp
@@ -27,6 +28,7 @@ Tenfold = Dialect(
         *ELEMENTWISE_OPS.values(),
         *(ReindexOp, IotaOp, ReduceOp, ScanOp, MatmulOp),
         *(AllocOp, DataOp, ViewOp, ReadOp, WriteOp, GatherOp, ScatterOp, CheckOp),
+        *(VariableOp, SurrogateOp, GradOp),
         *(KernelOp, YieldOp, RunningOp, LoadOp, StoreOp, AtomicOp, PositionOp, ClampOp),
         *GPU_OPS,
         *FRAGMENT_OPS,

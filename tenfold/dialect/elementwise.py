@@ -1,18 +1,15 @@
 """Ops that compute each element from the same element of their operands.
 
-One op serves every stage: its operands are all tensors, all scalars or all vectors. An op that
-is named after a ufunc of NumPy or SciPy means what that ufunc does, including the answers for
-division by zero and long shifts. To add one, add its row here and its code under `tenfold.jit`.
+One op serves every stage: its operands are all tensors, all scalars or all vectors. There is one
+for each row of `primitives.py`.
 """
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import ClassVar, Self
+from typing import TYPE_CHECKING, ClassVar, Self
 
 import numpy as np
-from xdsl.dialects import arith, math
 from xdsl.interfaces import HasFolderInterface
 from xdsl.ir import Attribute, Operation, SSAValue
 from xdsl.irdl import IRDLOperation, irdl_op_definition, result_def, traits_def, var_operand_def
@@ -22,102 +19,13 @@ from xdsl.traits import Pure
 from xdsl.utils.exceptions import VerifyException
 
 from tenfold.dialect import syntax
+from tenfold.dialect.primitives import PRIMITIVES, Primitive
 from tenfold.dialect.types import dtype_of, kind_of, number_attribute, with_dtype
 from tenfold.dialect.values import constant_value
 
-
-@dataclass(frozen=True)
-class Primitive:
-    name: str
-    signature: str
-    """Operand and result dtypes: T is the op's own, and other letters are NumPy's type codes."""
-    kinds: str
-    """The kinds that T may have: bool, int, unsigned, float."""
-    cost: int = 1
-    """Roughly the instructions that one vector takes."""
-    upstream: type[Operation] | None = None
-    """The op that means the same on floats; loop nests use it."""
-
-    @property
-    def operand_codes(self) -> str:
-        return self.signature.partition("->")[0]
-
-    def result_dtype(self, dtype: np.dtype) -> np.dtype:
-        return dtype if self.signature[-1] == "T" else np.dtype(self.signature[-1])
-
-
-UNARY, BINARY, COMPARISON = "T->T", "TT->T", "TT->?"
-
-PRIMITIVES = {
-    primitive.name: primitive
-    for primitive in (
-        Primitive("add", BINARY, "iuf", 1, arith.AddfOp),
-        Primitive("subtract", BINARY, "iuf", 1, arith.SubfOp),
-        Primitive("multiply", BINARY, "iuf", 1, arith.MulfOp),
-        Primitive("divide", BINARY, "f", 8, arith.DivfOp),
-        Primitive("floor_divide", BINARY, "iuf", 40),
-        Primitive("remainder", BINARY, "iuf", 30),
-        Primitive("fmod", BINARY, "iuf", 30),
-        Primitive("power", BINARY, "iuf", 60, math.PowFOp),
-        Primitive("negative", UNARY, "iuf", 1, arith.NegfOp),
-        Primitive("absolute", UNARY, "if", 1, math.AbsFOp),
-        Primitive("minimum", BINARY, "iuf", 2),
-        Primitive("maximum", BINARY, "iuf", 2),
-        Primitive("equal", COMPARISON, "biuf"),
-        Primitive("not_equal", COMPARISON, "biuf"),
-        Primitive("less", COMPARISON, "biuf"),
-        Primitive("less_equal", COMPARISON, "biuf"),
-        Primitive("greater", COMPARISON, "biuf"),
-        Primitive("greater_equal", COMPARISON, "biuf"),
-        Primitive("select", "?TT->T", "biuf"),
-        Primitive("bitwise_and", BINARY, "biu"),
-        Primitive("bitwise_or", BINARY, "biu"),
-        Primitive("bitwise_xor", BINARY, "biu"),
-        Primitive("invert", UNARY, "biu"),
-        Primitive("left_shift", BINARY, "iu", 3),
-        Primitive("right_shift", BINARY, "iu", 3),
-        Primitive("bitwise_count", "T->B", "iu", 8),
-        Primitive("byteswap", UNARY, "u"),
-        Primitive("gcd", BINARY, "iu", 200),
-        Primitive("floor", UNARY, "f", 1, math.FloorOp),
-        Primitive("ceil", UNARY, "f", 1, math.CeilOp),
-        Primitive("trunc", UNARY, "f", 1, math.TruncOp),
-        Primitive("rint", UNARY, "f", 1, math.RoundEvenOp),
-        Primitive("copysign", BINARY, "f", 2, math.CopySignOp),
-        Primitive("ldexp", "Tq->T", "f", 40),
-        Primitive("frexp_mantissa", UNARY, "f", 10),
-        Primitive("frexp_exponent", "T->i", "f", 10),
-        Primitive("sqrt", UNARY, "f", 12, math.SqrtOp),
-        Primitive("cbrt", UNARY, "f", 50, math.CbrtOp),
-        Primitive("hypot", BINARY, "f", 20),
-        Primitive("exp", UNARY, "f", 18, math.ExpOp),
-        Primitive("exp2", UNARY, "f", 17, math.Exp2Op),
-        Primitive("expm1", UNARY, "f", 24, math.ExpM1Op),
-        Primitive("log", UNARY, "f", 20, math.LogOp),
-        Primitive("log2", UNARY, "f", 24, math.Log2Op),
-        Primitive("log10", UNARY, "f", 24, math.Log10Op),
-        Primitive("log1p", UNARY, "f", 36, math.Log1pOp),
-        Primitive("logaddexp", BINARY, "f", 60),
-        Primitive("logaddexp2", BINARY, "f", 60),
-        Primitive("sin", UNARY, "f", 26, math.SinOp),
-        Primitive("cos", UNARY, "f", 26, math.CosOp),
-        Primitive("tan", UNARY, "f", 47, math.TanOp),
-        Primitive("arcsin", UNARY, "f", 25, math.AsinOp),
-        Primitive("arccos", UNARY, "f", 27, math.AcosOp),
-        Primitive("arctan", UNARY, "f", 30, math.AtanOp),
-        Primitive("arctan2", BINARY, "f", 50, math.Atan2Op),
-        Primitive("sinh", UNARY, "f", 32, math.SinhOp),
-        Primitive("cosh", UNARY, "f", 28, math.CoshOp),
-        Primitive("tanh", UNARY, "f", 26, math.TanhOp),
-        Primitive("arcsinh", UNARY, "f", 60, math.AsinhOp),
-        Primitive("arccosh", UNARY, "f", 60, math.AcoshOp),
-        Primitive("arctanh", UNARY, "f", 45, math.AtanhOp),
-        Primitive("erf", UNARY, "f", 26, math.ErfOp),
-        Primitive("erfc", UNARY, "f", 65),
-        Primitive("expit", UNARY, "f", 34),
-        Primitive("logit", UNARY, "f", 45),
-    )
-}
+if TYPE_CHECKING:
+    from tenfold.dialect.formula import Masked
+    from tenfold.dialect.tape import Tape
 
 
 class ElementwiseOp(IRDLOperation, HasFolderInterface):
@@ -168,6 +76,16 @@ class ElementwiseOp(IRDLOperation, HasFolderInterface):
         except ValueError:  # a negative integer power; its `tenfold.check` reports that
             return None
         return [number_attribute(number.astype(dtype_of(self.result.type)))]
+
+    def pull_back(self, cotangent: Masked, tape: Tape) -> None:
+        assert self.PRIMITIVE.rule is not None
+        values = (cotangent.value, *map(tape.forward, (*self.operands, self.result)))
+        parts = self.PRIMITIVE.rule(*(value.widened() for value in values))
+        for operand, part in zip(
+            self.operands, parts if len(self.operands) > 1 else [parts], strict=True
+        ):
+            if part is not None:
+                tape.add(operand, part.only_where(cotangent.mask))
 
     def print(self, printer: Printer) -> None:
         syntax.print_operands(printer, self.operands)

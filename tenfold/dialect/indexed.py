@@ -7,7 +7,7 @@ range is moved into range, so these ops are always safe; a `tenfold.check` befor
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 from xdsl.dialects.builtin import MemRefType, StringAttr, TensorType, VectorType
 from xdsl.ir import Attribute, SSAValue
@@ -27,9 +27,13 @@ from xdsl.traits import MemoryReadEffect, MemoryWriteEffect
 from xdsl.utils.exceptions import VerifyException
 
 from tenfold.dialect import syntax
-from tenfold.dialect.references import verify_writable
+from tenfold.dialect.references import layout_of, verify_writable
 from tenfold.dialect.structure import INT64, verify_combiner
 from tenfold.dialect.types import dtype_of, shape_of, with_dtype
+
+if TYPE_CHECKING:
+    from tenfold.dialect.formula import Formula, Masked
+    from tenfold.dialect.tape import Tape
 
 
 def _verify(reference: SSAValue, indices: Sequence[SSAValue], elements: SSAValue) -> None:
@@ -83,6 +87,14 @@ class GatherOp(IRDLOperation):
     def verify_(self) -> None:
         _verify(self.reference, self.indices, self.result)
 
+    def pull_back(self, cotangent: Masked, tape: Tape) -> None:
+        shadow, layout = tape.shadow(self.reference), layout_of(self.reference)
+        g = cotangent.filled().widened()
+        if g.dtype == dtype_of(self.result.type) and not layout.may_repeat_elements():
+            g.scatter(shadow.in_memory(layout), self.indices, "add")
+        else:
+            shadow.add(layout, g.read(g.scattered(layout.shape, self.indices, "add")))
+
     def print(self, printer: Printer) -> None:
         _print_place(printer, self.reference, self.indices, self.result.type)
 
@@ -119,6 +131,37 @@ class ScatterOp(IRDLOperation):
         verify_writable(self.reference)
         if self.combiner is not None:
             verify_combiner(self.combiner.data, self.value.type)
+
+    def pull_back_effect(self, tape: Tape) -> None:
+        layout, at = layout_of(self.reference), self.indices
+        memory, x = tape.shadow(self.reference).in_memory(layout), tape.forward(self.value)
+        g, combiner = tape.gather(memory, at), None if self.combiner is None else self.combiner.data
+
+        def at_own_target(terms: Formula, combiner: str | None) -> Formula:
+            return tape.gather(terms.scattered(layout.shape, at, combiner), at)
+
+        if combiner == "add":
+            tape.add(self.value, g)
+            return
+        if combiner is None:  # of the elements that go to one place, only the last stays
+            order = tape.positions(g.shape)
+            tape.add(self.value, g.only_where(order == at_own_target(order, None)))
+            g.like(0).scatter(memory, at)
+            return
+        old = tape.gather(self.reference, at, before=self)
+        if combiner == "multiply":
+            zeros = at_own_target((x == 0).astype(INT64), "add")
+            others = at_own_target((x == 0).select(1, x), "multiply")
+            product = at_own_target(x, "multiply")
+            rest = (x == 0).select((zeros == 1).select(others, 0), product / x)
+            tape.add(self.value, g * old * rest)
+            (g * product).scatter(memory, at)
+            return
+        new = tape.gather(self.reference, at, before=self.next_op)
+        wins, stays = ((value == new).astype(g.widened().dtype) for value in (x, old))
+        share = g.widened() / (at_own_target(wins, "add") + stays)
+        tape.add(self.value, share * wins)
+        (share * stays).astype(g.dtype).scatter(memory, at)
 
     def print(self, printer: Printer) -> None:
         printer.print_string("" if self.combiner is None else f" {self.combiner.data}")

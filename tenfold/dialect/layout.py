@@ -102,6 +102,15 @@ class Layout:
         strides = (s * (n != 1) for n, s in zip(self.shape, self.strides, strict=True))
         return Layout(self.shape, tuple(strides), self.offset)
 
+    def broadcast_to(self, shape: Shape) -> Layout:
+        lead = (0,) * (len(shape) - len(self.shape))
+        return Layout(shape, lead + self.canonical.strides, self.offset)
+
+    def keeping(self, axes: Sequence[int]) -> Layout:
+        """At index 0 along all other axes."""
+        shape, strides = (tuple(part[axis] for axis in axes) for part in (self.shape, self.strides))
+        return Layout(shape, strides, self.offset)
+
     def same_elements(self, other: Layout) -> bool:
         return self == other or self.canonical == other.canonical
 

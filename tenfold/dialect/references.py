@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import builtins
 from collections.abc import Sequence
-from typing import ClassVar, Self
+from typing import TYPE_CHECKING, ClassVar, Self
 
 import numpy as np
 from xdsl.dialects.builtin import DYNAMIC_INDEX, BytesAttr, IndexType, MemRefType, StringAttr
@@ -38,6 +38,10 @@ from xdsl.utils.exceptions import VerifyException
 from tenfold.dialect import syntax
 from tenfold.dialect.layout import Layout, buffer_type, join_indices
 from tenfold.dialect.types import BOOL, dtype_of, shape_of, tensor_type, with_dtype
+
+if TYPE_CHECKING:
+    from tenfold.dialect.formula import Masked
+    from tenfold.dialect.tape import Tape
 
 
 def root_of(reference: SSAValue) -> SSAValue:
@@ -186,6 +190,9 @@ class ReadOp(IRDLOperation):
         wanted = tensor_type(dtype_of(self.reference.type), layout_of(self.reference).shape)
         syntax.expect_type("the result", self.result, wanted)
 
+    def pull_back(self, cotangent: Masked, tape: Tape) -> None:
+        tape.shadow(self.reference).add(layout_of(self.reference), cotangent)
+
     def print(self, printer: Printer) -> None:
         syntax.print_operands(printer, self.operands)
         syntax.print_types(printer, self.reference.type)
@@ -216,6 +223,13 @@ class WriteOp(IRDLOperation):
         verify_writable(self.reference)
         if layout.may_repeat_elements():
             raise VerifyException(f"{self.reference.type} would write an element twice")
+
+    def pull_back_effect(self, tape: Tape) -> None:
+        """What was there before had no effect on anything after."""
+        shadow, layout = tape.shadow(self.reference), layout_of(self.reference)
+        if tape.wants(self.value) and (cotangent := shadow.get(layout)) is not None:
+            tape.add(self.value, cotangent)
+        shadow.clear(layout)
 
     def print(self, printer: Printer) -> None:
         syntax.print_operands(printer, self.operands)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from xdsl.dialects.builtin import DenseArrayBase, IntAttr, StringAttr, TensorType, VectorType, i64
@@ -25,7 +25,8 @@ from xdsl.traits import Pure
 from xdsl.utils.exceptions import VerifyException
 
 from tenfold.dialect import syntax
-from tenfold.dialect.elementwise import PRIMITIVES
+from tenfold.dialect.layout import Layout
+from tenfold.dialect.primitives import PRIMITIVES
 from tenfold.dialect.types import (
     Shape,
     dtype_of,
@@ -35,6 +36,11 @@ from tenfold.dialect.types import (
     tensor_type,
     with_dtype,
 )
+from tenfold.dialect.values import BroadcastOp
+
+if TYPE_CHECKING:
+    from tenfold.dialect.formula import Masked
+    from tenfold.dialect.tape import Tape
 
 INT64 = np.dtype(np.int64)
 
@@ -99,6 +105,14 @@ class ReindexOp(IRDLOperation, HasFolderInterface):
         same = self.input.type == self.result.type and (np.eye(rank, rank + 1) == self.rows).all()
         return [self.input] if same else None
 
+    def pull_back(self, cotangent: Masked, tape: Tape) -> None:
+        source, shape = Layout.dense(shape_of(self.input.type)), shape_of(self.result.type)
+        *strides, offset = (
+            sum(row[column] * stride for row, stride in zip(self.rows, source.strides, strict=True))
+            for column in range(len(shape) + 1)
+        )
+        tape.add(self.input, cotangent, through=Layout(shape, tuple(strides), offset))
+
     def print(self, printer: Printer) -> None:
         def text(row: Sequence[int]) -> str:
             terms = [f"{f'{n} * ' * (n != 1)}d{axis}" for axis, n in enumerate(row[:-1]) if n]
@@ -144,6 +158,22 @@ def stays_inside(rows: Sequence[Sequence[int]], shape: Shape, source: Shape) -> 
         if 0 not in shape and not (constant + low >= 0 and constant + high < extent):
             return False
     return True
+
+
+def rows_between(whole: Layout, view: Layout) -> list[list[int]] | None:
+    """The `ReindexOp` rows that give what `view` reads from a buffer in the dense layout `whole`.
+
+    None if its indices are not linear in those of `whole`, as after a reshape that joins two axes.
+    """
+
+    def index_at(position: int) -> list[int]:
+        axes = zip(whole.shape, whole.strides, strict=True)
+        return [position // stride % extent if extent > 1 else 0 for extent, stride in axes]
+
+    start = index_at(view.offset)
+    nexts = [index_at(view.offset + stride) for stride in view.canonical.strides]
+    rows = [[*(step[axis] - first for step in nexts), first] for axis, first in enumerate(start)]
+    return rows if stays_inside(rows, view.shape, whole.shape) else None
 
 
 @irdl_op_definition
@@ -232,6 +262,26 @@ class ReduceOp(CombiningOp):
         kept = (extent for axis, extent in enumerate(shape_of(input)) if axis not in axes)
         return tensor_type(dtype_of(input), tuple(kept))
 
+    def pull_back(self, cotangent: Masked, tape: Tape) -> None:
+        x, axes = tape.forward(self.input, as_tensor=True), self.axes.get_values()
+        g = cotangent.value.repeated(x.shape, axes)
+        mask = None if cotangent.mask is None else cotangent.mask.repeated(x.shape, axes)
+        if self.combiner.data == "multiply":
+            # Each element meets the product of all others. A division would fail at a zero.
+            part = x
+            for done, axis in enumerate(axes):
+                before = part.shifted(axis, 1, fill=1).scan("multiply", axis)
+                after = part.shifted(axis, -1, fill=1).scan("multiply", axis, backwards=True)
+                g = g * before * after
+                if done + 1 < len(axes):
+                    part = part.reduce("multiply", [axis]).repeated(x.shape, [axis])
+        elif self.combiner.data != "add":  # the elements that tie for the extreme share evenly
+            wins = (x == tape.forward(self.result).repeated(x.shape, axes)) | (x != x)
+            share = cotangent.value.widened() / wins.astype(g.widened().dtype).reduce("add", axes)
+            tape.add(self.input, share.repeated(x.shape, axes).only_where(wins).only_where(mask))
+            return
+        tape.add(self.input, g.only_where(mask))
+
 
 @irdl_op_definition
 class ScanOp(CombiningOp):
@@ -243,6 +293,25 @@ class ScanOp(CombiningOp):
         super().verify_()
         if len(self.axes) != 1:
             raise VerifyException("a scan runs along one axis")
+
+    def pull_back(self, cotangent: Masked, tape: Tape) -> None:
+        (axis,), x = self.axes.get_values(), tape.forward(self.input, as_tensor=True)
+        g, y = cotangent.filled().broadcast(x.shape).widened(), tape.forward(self.result)
+        if self.combiner.data == "add":
+            tape.add(self.input, g.scan("add", axis, backwards=True))
+            return
+        # Each total takes `own` parts of its element, and `kept` parts of the total before it.
+        if self.combiner.data == "multiply":
+            own, kept = y.shifted(axis, 1, fill=1).widened(), x.widened()
+        else:
+            own = ((x == y) | (x != x)).astype(g.dtype)
+            kept = 1 - own
+        # So g[i] gains kept[i + 1] * g[i + 1], from the end back: in steps that double.
+        kept, distance = kept.shifted(axis, -1, fill=0), 1
+        while distance < x.shape[axis]:
+            g = g + kept * g.shifted(axis, -distance, fill=0)
+            kept, distance = kept * kept.shifted(axis, -distance, fill=0), 2 * distance
+        tape.add(self.input, g * own)
 
 
 @irdl_op_definition
@@ -273,3 +342,28 @@ class MatmulOp(IRDLOperation):
         syntax.expect_type("the right operand", self.right, wanted)
         shape = (*left[:-1], right[-1])
         syntax.expect_type("the result", self.result, tensor_type(dtype_of(wanted), shape))
+
+    def pull_back(self, cotangent: Masked, tape: Tape) -> None:
+        g = cotangent.filled().broadcast(shape_of(self.result.type))
+        left, right = (tape.forward(operand, as_tensor=True) for operand in self.operands)
+        if tape.wants(self.left):
+            if (matrix := _matrix_of_batch(self.left)) is None:
+                tape.add(self.left, g @ right.transposed())
+            else:
+                tape.add(
+                    matrix, g.transposed().stacked().transposed() @ right.transposed().stacked()
+                )
+        if tape.wants(self.right):
+            if (matrix := _matrix_of_batch(self.right)) is None:
+                tape.add(self.right, left.transposed() @ g)
+            else:
+                tape.add(matrix, left.stacked().transposed() @ g.stacked())
+
+
+def _matrix_of_batch(operand: SSAValue) -> SSAValue | None:
+    """The one matrix that a batch repeats. One deep product gives its gradient, with no sum."""
+    op = operand.owner
+    is_repeated = (
+        isinstance(op, BroadcastOp) and shape_of(op.input.type) == shape_of(operand.type)[-2:]
+    )
+    return op.input if isinstance(op, BroadcastOp) and is_repeated else None

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 from xdsl.dialects.builtin import FloatAttr, IntegerAttr, TensorType
@@ -23,6 +23,7 @@ from xdsl.traits import ConstantLike, Pure
 from xdsl.utils.exceptions import VerifyException
 
 from tenfold.dialect import syntax
+from tenfold.dialect.layout import Layout
 from tenfold.dialect.types import (
     Shape,
     attribute_number,
@@ -34,6 +35,10 @@ from tenfold.dialect.types import (
     tensor_type,
     with_dtype,
 )
+
+if TYPE_CHECKING:
+    from tenfold.dialect.formula import Masked
+    from tenfold.dialect.tape import Tape
 
 
 @irdl_op_definition
@@ -117,6 +122,10 @@ class BroadcastOp(RetypingOp):
         if len(source) > len(target) or any(have not in (1, want) for have, want in aligned):
             raise VerifyException(f"shape {source} does not broadcast to {target}")
 
+    def pull_back(self, cotangent: Masked, tape: Tape) -> None:
+        source, target = shape_of(self.input.type), shape_of(self.result.type)
+        tape.add(self.input, cotangent, through=Layout.dense(source).broadcast_to(target))
+
 
 class CastOp(RetypingOp):
     """Changes the dtype of a scalar, a tensor or a vector, element by element."""
@@ -143,10 +152,13 @@ class ConvertOp(CastOp):
         with np.errstate(all="ignore"):
             return [number_attribute(number.astype(dtype_of(self.result.type)))]
 
+    def pull_back(self, cotangent: Masked, tape: Tape) -> None:
+        tape.add(self.input, cotangent)
+
 
 @irdl_op_definition
 class BitcastOp(CastOp):
-    """Keep the bits and change their meaning, as `ndarray.view` does."""
+    """Keep the bits and change their meaning, as `ndarray.view` does. Bits have no gradient."""
 
     name = "tenfold.bitcast"
 

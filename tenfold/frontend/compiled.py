@@ -68,6 +68,8 @@ class CompiledFunction:
     __wrapped__: Callable[..., Any]
     has_plain_python: ClassVar[bool] = True
     """Whether the function can also be called as it is, without the compiler."""
+    can_be_disabled = True
+    """Not if it means something only while it is traced, as a gradient does."""
 
     def __init__(self, function: Callable[..., Any], device: str | None = None) -> None:
         if not callable(function):
@@ -134,7 +136,7 @@ class CompiledFunction:
                         self._latest, self._hits = entry, self._hits + 1
                         return result
                     tried.append(entry)
-            if self.has_plain_python and is_disabled():
+            if self.has_plain_python and self.can_be_disabled and is_disabled():
                 return self._call_plain_python(args, kwargs)
             with COMPILING:
                 # Another thread may have compiled this signature while this one waited.

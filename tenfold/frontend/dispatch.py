@@ -102,7 +102,7 @@ def known_call(function: Callable[..., Any], args: tuple[Any, ...]) -> Known:
         )
         return guards.evaluate(f"{guards.constant(function)}({', '.join(names)})")
 
-    return Known(value, variable)
+    return Known(value, variable, any(k.is_variable for k in knowns if k))
 
 
 def _keep_known(result: Any, function: Callable[..., Any], args: tuple[Any, ...]) -> None:
@@ -115,11 +115,21 @@ def _keep_known(result: Any, function: Callable[..., Any], args: tuple[Any, ...]
 def concrete(value: Traced, purpose: str) -> Any:
     """The value itself, which then joins the signature."""
     if value.known is not None:
+        _keep_gradient(value.known, value.known.value(), purpose)
         current().guards.require_same(value.known.variable(), value.known.value())
         return value.known.value()
     if isinstance(value, TracedArray) and value.storage.is_constant:
         return value.constant_view()
     _refuse_values(value, purpose)
+
+
+def _keep_gradient(known: Known, answer: Any, purpose: str) -> None:
+    """A truth or a whole number is constant nearby, but a float would lose its derivative."""
+    if known.is_variable and current().open_gradients and np.asarray(answer).dtype.kind in "fcV":
+        refuse(
+            f"{purpose} would compute in Python with a number whose gradient is asked for",
+            "Use NumPy's function instead, as in np.sin for `math.sin`.",
+        )
 
 
 def evaluate(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -133,6 +143,7 @@ def evaluate(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[s
             pass  # raised again below, once the operands are guarded
         else:
             if isinstance(answer, bool | int | float | str | np.generic):
+                _keep_gradient(known, answer, _ASKS_FOR_VALUES.get(function) or name_of(function))
                 current().guards.require_same(known.variable(), answer)
                 return answer
 

@@ -114,6 +114,8 @@ class ComplexStorage(PiecedStorage):
 
 
 class RawStorage(PiecedStorage):
+    _may_hold_variables = False
+
     def _swapped(self, bits: Term) -> Term:
         return bits if self._element.isnative else apply("byteswap", bits)
 
@@ -122,12 +124,18 @@ class RawStorage(PiecedStorage):
         return range(0, 8 * self._element.itemsize, 8 * self.dtype.itemsize)
 
     def _join(self, pieces: list[Term]) -> Term:
+        if self._may_hold_variables and self.trace.open_gradients:
+            refuse(
+                "a gradient cannot follow values through a byte-swapped or misaligned array",
+                "Write them to an ordinary array.",
+            )
         bits = pieces[0].astype(f"u{self._element.itemsize}")
         for piece, shift in zip(pieces[1:], self._shifts()[1:], strict=True):
             bits |= piece.astype(bits.dtype) << shift
         return self._swapped(bits).bitcast(self._element.newbyteorder("="))
 
     def _split(self, value: Term) -> Sequence[Term]:
+        self._may_hold_variables |= bool(self.trace.open_gradients)
         bits = self._swapped(value.bitcast(f"u{value.dtype.itemsize}"))
         return [(bits >> shift if shift else bits).astype(self.dtype) for shift in self._shifts()]
 

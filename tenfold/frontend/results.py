@@ -20,7 +20,7 @@ from tenfold.frontend.trace import Trace
 from tenfold.frontend.traced import UNKNOWN_TEXT, Traced, TracedArray, TracedFloat
 
 
-def _instance(cls: Any, attributes: dict[str, Any]) -> Any:
+def instance_of(cls: Any, attributes: dict[str, Any]) -> Any:
     instance = cls.__new__(cls)
     for name, value in attributes.items():
         object.__setattr__(instance, name, value)
@@ -125,7 +125,7 @@ class Results:
             return items if kind is tuple else f"tuple.__new__({constant(kind)}, {items})"
         is_record = is_user_class(kind) and kind.__new__ is object.__new__
         if is_record or kind is types.SimpleNamespace:
-            return f"{constant(_instance)}({constant(kind)}, {self._entries(_attributes(value))})"
+            return f"{constant(instance_of)}({constant(kind)}, {self._entries(_attributes(value))})"
         self._trace.refuse(
             f"a {kind.__name__} cannot be returned from a compiled function",
             "Return arrays and scalars, inside tuples, lists, dicts or dataclasses if you like.",

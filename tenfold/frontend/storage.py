@@ -8,6 +8,7 @@ Memory is real: `pieces.py` puts complex numbers on top of a storage `of_parts`.
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -22,13 +23,19 @@ from tenfold.frontend.terms import ComplexTerm, Term, constant
 from tenfold.frontend.trace import Input, current, refuse
 
 
+@dataclass
+class Uses:
+    reads: int = 0
+    writes: int = 0
+
+
 class Storage:
     """Computed values, in a buffer of `dtype` whose own layout is `layout`."""
 
     def __init__(self, dtype: np.dtype, layout: Layout, value: Term | None = None) -> None:
         self.dtype, self.layout, self._value = dtype, layout, value
         self._reference: SSAValue | None = None
-        self.trace = current()
+        self.trace, self.uses = current(), Uses()
 
     @property
     def is_constant(self) -> bool:

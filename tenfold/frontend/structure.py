@@ -17,7 +17,7 @@ from tenfold.dialect.structure import (
     ReduceOp,
     ReindexOp,
     ScanOp,
-    stays_inside,
+    rows_between,
 )
 from tenfold.dialect.types import Shape, dtype_of, shape_of, tensor_type
 from tenfold.dialect.values import BroadcastOp, CastOp
@@ -74,16 +74,8 @@ def viewed(term: Term, whole: Layout, view: Layout) -> Term | None:
         return None if real is None or imag is None else ComplexTerm(real, imag)
     if not term.is_tensor:
         return term.broadcast(view.shape) if view.shape else term
-
-    def index_at(position: int) -> list[int]:
-        return [position // s % max(n, 1) for n, s in zip(whole.shape, whole.strides, strict=True)]
-
-    start = index_at(view.offset)
-    nexts = [index_at(view.offset + stride) for stride in view.canonical.strides]
-    rows = [[*(step[axis] - first for step in nexts), first] for axis, first in enumerate(start)]
-    if not stays_inside(rows, view.shape, whole.shape):
-        return None
-    return emit(ReindexOp.of(term.value, view.shape, rows))
+    rows = rows_between(whole, view)
+    return None if rows is None else emit(ReindexOp.of(term.value, view.shape, rows))
 
 
 def flattened(term: Term, read_flat: Callable[[ReadOp], Term | None]) -> Term | None:

@@ -15,6 +15,7 @@ from xdsl.dialects.builtin import TensorType
 from xdsl.ir import Operation, SSAValue
 
 from tenfold.dialect.elementwise import ELEMENTWISE_OPS
+from tenfold.dialect.gradients import SurrogateOp
 from tenfold.dialect.references import CheckOp
 from tenfold.dialect.types import (
     BOOL,
@@ -203,6 +204,20 @@ def select(condition: Term, if_true: Term | complex, if_false: Term | complex) -
     return apply("select", condition, if_true, if_false)
 
 
+def with_slope_of(term: Term, smooth: Callable[[], Term]) -> Term:
+    """`term`, but a gradient goes through another formula, which has fewer special cases."""
+    if not current().open_gradients or term.kind not in "fc":
+        return term
+    other = smooth().astype(term.dtype)
+    if isinstance(term, ComplexTerm) and isinstance(other, ComplexTerm):
+        return ComplexTerm(*map(_surrogate, term.parts, other.parts))
+    return _surrogate(term, other)
+
+
+def _surrogate(term: Term, smooth: Term) -> Term:
+    return emit(SurrogateOp.of(*(operand.value for operand in _aligned([term, smooth]))))
+
+
 def check(condition: Term, error: type[Exception], message: str, *details: Term) -> None:
     """Make the call raise unless the condition holds everywhere.
 
@@ -212,6 +227,8 @@ def check(condition: Term, error: type[Exception], message: str, *details: Term)
     trace = current()
     if not condition.constant:
         trace.may_raise = True
+        for write_back in reversed(trace.open_gradients):  # earlier writes must outlast an error
+            write_back()
         terms = [condition, *details]
         if any(term.is_tensor for term in terms):
             terms = [term.broadcast(condition.shape) for term in terms]

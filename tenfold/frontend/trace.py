@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
@@ -30,7 +30,7 @@ _ACTIVE = threading.local()
 MAX_OPERATIONS = 50_000
 
 
-@dataclass
+@dataclass(eq=False)
 class Input:
     """An array or a run-time scalar that each call fetches and passes to the program."""
 
@@ -62,6 +62,8 @@ class Trace:
         self.reads: dict[object, SSAValue] = {}
         self.computed: dict[object, tuple[object, SSAValue]] = {}
         self.may_raise = False
+        # For each call of `grad` that is running, what brings its arguments up to date.
+        self.open_gradients: list[Callable[[], None]] = []
         self.refusal: TenfoldError | None = None
 
     @contextmanager
@@ -87,11 +89,11 @@ class Trace:
         place = self.place
         self.cursor.location = _location(place.file, place.line)
 
-    def refuse(self, cause: str, way_out: str) -> NoReturn:
+    def refuse(self, cause: str, way_out: str, kind: type[TraceError] = TraceError) -> NoReturn:
         """Raise a TraceError. It is remembered, so that catching it cannot hide it."""
         place = self.place
         quoted = f"\n    {place.text}" if place.text else ""
-        error = TraceError(f"{place}: {cause}. {way_out}{quoted}")
+        error = kind(f"{place}: {cause}. {way_out}{quoted}")
         self.refusal = self.refusal or error
         raise error
 

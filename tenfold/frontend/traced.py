@@ -59,6 +59,8 @@ class Known:
     value: Callable[[], Any]
     variable: Callable[[], str]
     """Adds its computation to the guards, and names the result."""
+    is_variable: bool = False
+    """Whether a gradient depends on it, so that Python must not compute floats from it."""
 
 
 def dispatch(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
@@ -229,27 +231,33 @@ class TracedArray(ArrayLike):
     @property
     def term(self) -> Term:
         """The values that the array holds now."""
-        self._check_trace()
+        self._begin_read()
         return self.storage.read(self.layout)
 
     def assign(self, term: Term) -> None:
-        self._check_trace()
-        if not self.writeable:
-            raise ValueError("assignment destination is read-only")
+        self._begin_write()
         self.storage.write(self.layout, term.astype(self.dtype.newbyteorder("=")))
 
     def gather(self, indices: Sequence[Term]) -> Term:
         """The elements at int64 indices, one for each axis. They broadcast, and are not checked."""
-        self._check_trace()
+        self._begin_read()
         return self.storage.gather(self.layout, _together(indices))
 
     def scatter(self, indices: Sequence[Term], term: Term, combiner: str | None = None) -> None:
         """The reverse of `gather`; with a combiner, what `ufunc.at` does."""
+        self._begin_write()
+        value = term.astype(self.dtype.newbyteorder("="))
+        self.storage.scatter(self.layout, _together(indices), value, combiner)
+
+    def _begin_read(self) -> None:
+        self._check_trace()
+        self.storage.memory.uses.reads += 1
+
+    def _begin_write(self) -> None:
         self._check_trace()
         if not self.writeable:
             raise ValueError("assignment destination is read-only")
-        value = term.astype(self.dtype.newbyteorder("="))
-        self.storage.scatter(self.layout, _together(indices), value, combiner)
+        self.storage.memory.uses.writes += 1
 
     def _check_trace(self) -> None:
         if self.storage.trace is not current():

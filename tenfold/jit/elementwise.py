@@ -9,7 +9,7 @@ from functools import partial
 
 import numpy as np
 
-from tenfold.dialect.elementwise import Primitive
+from tenfold.dialect.primitives import Primitive
 from tenfold.jit import integers, math
 from tenfold.jit.conversions import convert, narrow, register_type, widen
 from tenfold.jit.machine import Machine

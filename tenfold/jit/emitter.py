@@ -19,9 +19,10 @@ from xdsl.ir.affine import AffineDimExpr
 
 from tenfold.dialect.accesses import ClampOp
 from tenfold.dialect.cursor import comparison_of
-from tenfold.dialect.elementwise import PRIMITIVES, primitive_of
+from tenfold.dialect.elementwise import primitive_of
 from tenfold.dialect.indexed import GatherOp
 from tenfold.dialect.layout import Index
+from tenfold.dialect.primitives import PRIMITIVES
 from tenfold.dialect.references import CheckOp
 from tenfold.dialect.structure import IotaOp, ReduceOp
 from tenfold.dialect.types import Shape, attribute_number, dtype_of, shape_of

@@ -13,9 +13,10 @@ from xdsl.utils.exceptions import VerifyException
 
 from tenfold.dialect.atomic import AtomicOp
 from tenfold.dialect.cursor import Cursor, known_index
-from tenfold.dialect.elementwise import ELEMENTWISE_OPS, PRIMITIVES, primitive_of
+from tenfold.dialect.elementwise import ELEMENTWISE_OPS, primitive_of
 from tenfold.dialect.indexed import GatherOp
 from tenfold.dialect.layout import Index, buffer_type, join_indices, memref_type, split_indices
+from tenfold.dialect.primitives import PRIMITIVES
 from tenfold.dialect.references import AllocOp
 from tenfold.dialect.structure import identity_of
 from tenfold.dialect.syntax import memref_of

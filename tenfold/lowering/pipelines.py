@@ -24,6 +24,7 @@ from tenfold.lowering.cuda.stage_transposes import StageTransposesPass
 from tenfold.lowering.cuda.wrap_scalars import WrapScalarsPass
 from tenfold.lowering.form_kernels import FormKernelsPass
 from tenfold.lowering.generalize import GeneralizePass
+from tenfold.lowering.grad import GradPass
 from tenfold.lowering.hoist import HoistPass
 from tenfold.lowering.lower_kernels import LowerKernelsPass
 from tenfold.lowering.mark_splits import MarkSplitsPass
@@ -34,6 +35,7 @@ from tenfold.lowering.store_values import StoreValuesPass
 from tenfold.lowering.vectorize import CpuVectorizePass, CudaVectorizePass
 
 FUSE: list[ModulePass] = [
+    GradPass(),
     StoreValuesPass(),
     FormKernelsPass(),
     MergeKernelsPass(),

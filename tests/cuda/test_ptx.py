@@ -12,7 +12,7 @@ from comparing import REALS
 from programs import PROGRAMS
 
 import tenfold
-from tenfold.dialect.elementwise import PRIMITIVES
+from tenfold.dialect.primitives import PRIMITIVES
 from tenfold.dialect.program import parse_module
 from tenfold.dialect.types import element_type, kind_of
 from tenfold.jit.compiler import Lowered

@@ -7,7 +7,8 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from tenfold.frontend.complex_math import arithmetic, exponential, inverse, power
-from tenfold.frontend.terms import ComplexTerm, Term, apply, constant
+from tenfold.frontend.complex_math.smooth import SMOOTH_FORMULAS
+from tenfold.frontend.terms import ComplexTerm, Term, apply, constant, with_slope_of
 from tenfold.frontend.trace import refuse
 
 Formula = Callable[..., Term]
@@ -76,6 +77,15 @@ COMPLEX_FORMULAS: dict[str, Formula] = {
     "isnan": lambda z: z != z,
     "isinf": lambda z: (abs(z.real) == np.inf) | (abs(z.imag) == np.inf),
     "isfinite": lambda z: (abs(z.real) < np.inf) & (abs(z.imag) < np.inf),
+}
+
+
+def _with_slope(exact: Formula, smooth: Formula) -> Formula:
+    return lambda *z: with_slope_of(exact(*z), lambda: smooth(*z))
+
+
+COMPLEX_FORMULAS |= {
+    name: _with_slope(COMPLEX_FORMULAS[name], smooth) for name, smooth in SMOOTH_FORMULAS.items()
 }
 
 

@@ -10,10 +10,10 @@ from functools import partial
 
 import numpy as np
 
-from tenfold.dialect.elementwise import PRIMITIVES
+from tenfold.dialect.primitives import PRIMITIVES
 from tenfold.dialect.types import BOOL
 from tenfold.frontend.complex_math import COMPLEX_FORMULAS
-from tenfold.frontend.terms import Term, apply, check, constant, select
+from tenfold.frontend.terms import Term, apply, check, constant, select, with_slope_of
 
 Formula = Callable[..., Term | tuple[Term, ...]]
 
@@ -90,13 +90,20 @@ def _real_power(base: Term, exponent: Term) -> Term:
     result = apply("power", base, exponent)
     for number, formula in _EXACT_POWERS.items():
         result = select(exponent == number, formula(base), result)
-    return result
+    return with_slope_of(result, lambda: apply("power", base, exponent))
+
+
+def length_from(squares: Term) -> Term:
+    """The root of a sum of squares. As in PyTorch, its gradient at the origin is 0."""
+    root = apply("sqrt", squares)
+    return with_slope_of(root, lambda: select(squares == 0, 0, root))
 
 
 def _sign(x: Term) -> Term:
     if x.kind != "f":
         return (x > 0).astype(x.dtype) - (x < 0).astype(x.dtype)
-    return select(x > 0, 1, select(x < 0, -1, x + 0.0 if x.dtype.kind == "f" else x))
+    sign = select(x > 0, 1, select(x < 0, -1, x + 0.0 if x.dtype.kind == "f" else x))
+    return with_slope_of(sign, lambda: x.like(0))
 
 
 def _ignoring_nan(name: str) -> Formula:
@@ -118,7 +125,8 @@ def _lcm(a: Term, b: Term) -> Term:
 
 def _modf(x: Term) -> tuple[Term, Term]:
     whole = apply("trunc", x)
-    return apply("copysign", select(abs(x) == np.inf, 0, x - whole), x), whole
+    fraction = apply("copysign", select(abs(x) == np.inf, 0, x - whole), x)
+    return with_slope_of(fraction, lambda: x), whole
 
 
 def _nextafter(x: Term, toward: Term) -> Term:
@@ -128,7 +136,7 @@ def _nextafter(x: Term, toward: Term) -> Term:
     # Between two zeros, which one float16 gives depends on the version of NumPy.
     gives_toward = np.signbit(np.nextafter(x.dtype.type(0), -x.dtype.type(0)))
     moved = select(x == toward, toward if gives_toward else x, select(x == 0, smallest, stepped))
-    return select((x != x) | (toward != toward), np.nan, moved)
+    return with_slope_of(select((x != x) | (toward != toward), np.nan, moved), lambda: x)
 
 
 def _spacing(x: Term) -> Term:
@@ -140,7 +148,12 @@ def _spacing(x: Term) -> Term:
 
 def _clip(x: Term, low: Term, high: Term) -> Term:
     raised = FORMULAS["maximum"](low, x)  # in this order a zero keeps its own sign
-    return FORMULAS["minimum"](high, raised)  # type: ignore[return-value]
+    clipped = FORMULAS["minimum"](high, raised)
+    assert isinstance(clipped, Term)
+    # As in PyTorch, the whole gradient goes to `x` where it equals a bound.
+    return with_slope_of(
+        clipped, lambda: select(clipped == x, x, select(clipped == high, high, low))
+    )
 
 
 _OR, _AND = _primitive("bitwise_or"), _primitive("bitwise_and")

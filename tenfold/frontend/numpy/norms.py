@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from tenfold.dialect.types import part_dtype
+from tenfold.frontend.numpy.formulas import length_from
 from tenfold.frontend.numpy.operands import as_array, supported
 from tenfold.frontend.numpy.reducing import Reduction, accumulator, as_axes
 from tenfold.frontend.numpy.registry import implements
 from tenfold.frontend.numpy.statistics import squared_magnitude
 from tenfold.frontend.numpy.views import plain
-from tenfold.frontend.terms import apply
 
 
 def _inexact(x: Any) -> Any:
@@ -29,7 +29,7 @@ def vector_norm(x: Any, /, *, axis: Any = None, keepdims: Any = False, ord: Any 
     if ord is None or ord == 2:
         reduction = Reduction(array, axis, keepdims)
         total = reduction.combine("add", squared_magnitude(array))
-        return reduction.result(apply("sqrt", total).astype(dtype))
+        return reduction.result(length_from(total).astype(dtype))
     if ord == np.inf:
         return abs(array).max(axis, keepdims=keepdims, initial=0)
     if ord == -np.inf:

@@ -14,7 +14,7 @@ from tenfold.frontend.numpy.formulas import FORMULAS
 from tenfold.frontend.numpy.operands import is_weak, term_in
 from tenfold.frontend.numpy.registry import implements
 from tenfold.frontend.numpy.ufuncs import call_ufunc
-from tenfold.frontend.terms import apply, check
+from tenfold.frontend.terms import apply, check, with_slope_of
 from tenfold.frontend.trace import current
 from tenfold.frontend.traced import Method, Traced, TracedArray, TracedFloat
 from tenfold.frontend.weak_complex import TracedComplex
@@ -81,7 +81,8 @@ def _among_python_scalars(
         current().guards.require(f"type({known.variable()}) is float")
     terms = [term_in(operand, np.dtype(float)) for operand in operands]
     if ufunc is np.power and terms[1].constant == 0.5:  # Python's root of -0.0 or -inf is positive
-        return TracedFloat(apply("sqrt", abs(terms[0])))
+        root = apply("sqrt", abs(terms[0]))
+        return TracedFloat(with_slope_of(root, lambda: apply("sqrt", terms[0])))
     is_exact = ufunc is not np.power or terms[1].constant in (2, -1)
     return TracedFloat(FORMULAS[ufunc.__name__ if is_exact else "float_power"](*terms))  # type: ignore[arg-type]
 

@@ -26,7 +26,7 @@ from tenfold.frontend.numpy.rearranging import positions
 from tenfold.frontend.numpy.registry import implements
 from tenfold.frontend.numpy.views import plain
 from tenfold.frontend.structure import reduce
-from tenfold.frontend.terms import Term, apply, constant, select
+from tenfold.frontend.terms import Term, apply, constant, select, with_slope_of
 from tenfold.frontend.traced import Method, TracedArray, dispatch
 
 FLOAT64 = np.dtype(np.float64)
@@ -141,7 +141,8 @@ def interp(
     forwards, backwards = slope * (at - x0) + y0, slope * (at - x1) + y1
     backwards = select((backwards != backwards) & (y0 == y1), y0, backwards)
     result = select(forwards != forwards, backwards, forwards)
-    result = select((at == x0) | (low == high), y0, result)
+    exact = select((at == x0) | (low == high), y0, result)
+    result = with_slope_of(exact, lambda: select(low == high, y0, forwards))
     for is_outside, given in ((at < x0, left), (at > x1, right)):
         result = select(
             is_outside, y0 if given is None else term_in(as_operand(given), FLOAT64), result

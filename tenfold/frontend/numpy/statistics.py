@@ -9,11 +9,12 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from tenfold.dialect.types import kind_of, part_dtype
+from tenfold.frontend.numpy.formulas import length_from
 from tenfold.frontend.numpy.operands import as_array, as_operand, result_type, supported, term_in
 from tenfold.frontend.numpy.reducing import Reduction, accumulator, as_out, widened
 from tenfold.frontend.numpy.registry import implements
 from tenfold.frontend.numpy.views import plain
-from tenfold.frontend.terms import Term, apply, check, select
+from tenfold.frontend.terms import Term, check, select
 from tenfold.frontend.traced import Method, TracedArray
 
 _FLOAT64 = np.dtype(np.float64)
@@ -114,9 +115,7 @@ def _variance(
         freedom -= term_in(as_operand(ddof), total.dtype)
         freedom = select(freedom > 0, freedom, np.nan if skips_nans else 0)
     variance = total / freedom
-    return reduction.result(
-        (apply("sqrt", variance) if takes_root else variance).astype(dtype), out
-    )
+    return reduction.result((length_from(variance) if takes_root else variance).astype(dtype), out)
 
 
 implements(np.mean, Method("mean"))(partial(_mean, False))

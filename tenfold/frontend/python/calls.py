@@ -149,14 +149,14 @@ class Calls:
         return instance
 
 
-def _calls() -> Calls:
+def active_calls() -> Calls:
     current()  # explains itself if the trace is over
     assert ACTIVE.hooks is not None
     return ACTIVE.hooks
 
 
 def active_callee(function: Any) -> Any:
-    calls = _calls()
+    calls = active_calls()
     # Code that runs for real, such as a memoised function, must not get traced values back.
     return function if calls.watchdog.is_paused else calls.callee(function)
 
@@ -171,14 +171,16 @@ def _hooked_frame() -> types.FrameType:
 
 _REWRITER = Rewriter(
     Hooks(
-        load_global=lambda name: _calls().state.load_global(_hooked_frame(), name),
-        store_global=lambda name, value: _calls().state.store_global(_hooked_frame(), name, value),
-        stored_nonlocal=lambda name: _calls().state.stored_nonlocal(name),
-        attribute=lambda owner, name: _calls().state.attribute(owner, name),
-        attribute_target=lambda owner: _calls().stores.target(owner),
-        callee=lambda function: _calls().callee(function),
-        operand=lambda value, use: _calls().operands.prepare(value, use),
-        match_class=lambda *parts: _calls().records.match_class(*parts),
-        identical=lambda a, b: _calls().state.identical(a, b),
+        load_global=lambda name: active_calls().state.load_global(_hooked_frame(), name),
+        store_global=lambda name, value: active_calls().state.store_global(
+            _hooked_frame(), name, value
+        ),
+        stored_nonlocal=lambda name: active_calls().state.stored_nonlocal(name),
+        attribute=lambda owner, name: active_calls().state.attribute(owner, name),
+        attribute_target=lambda owner: active_calls().stores.target(owner),
+        callee=lambda function: active_calls().callee(function),
+        operand=lambda value, use: active_calls().operands.prepare(value, use),
+        match_class=lambda *parts: active_calls().records.match_class(*parts),
+        identical=lambda a, b: active_calls().state.identical(a, b),
     )
 )

@@ -8,7 +8,8 @@ from simulator.threads import meaning
 from simulator.values import Fault, Value, chosen, derived, dtype_in, uniform
 from tenfold.dialect.accesses import ClampOp
 from tenfold.dialect.cursor import comparison_of
-from tenfold.dialect.elementwise import ELEMENTWISE_OPS, PRIMITIVES, primitive_of
+from tenfold.dialect.elementwise import ELEMENTWISE_OPS, primitive_of
+from tenfold.dialect.primitives import PRIMITIVES
 from tenfold.dialect.structure import IotaOp, ReduceOp
 from tenfold.dialect.types import INDEX, attribute_number, kind_of, shape_of
 from tenfold.dialect.values import BitcastOp, ConstantOp, ConvertOp

@@ -1,0 +1,213 @@
+"""Tensor-stage values with operators, so that a rule for gradients reads like its mathematics.
+
+A scalar stands for a tensor of any shape that repeats it, and a Python number takes the dtype of
+the other operand. Any primitive is a method: `x.cos()`, `a.power(b)`, `condition.select(a, b)`.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from xdsl.dialects.builtin import TensorType
+from xdsl.ir import Operation, SSAValue
+
+from tenfold.dialect.cursor import Cursor
+from tenfold.dialect.elementwise import ELEMENTWISE_OPS
+from tenfold.dialect.indexed import ScatterOp
+from tenfold.dialect.layout import Layout
+from tenfold.dialect.references import AllocOp, ReadOp, ViewOp, WriteOp
+from tenfold.dialect.structure import MatmulOp, ReduceOp, ReindexOp, ScanOp, identity_of
+from tenfold.dialect.types import Shape, dtype_of, kind_of, shape_of
+from tenfold.dialect.values import BroadcastOp, ConvertOp
+
+
+def _operator(name: str, *, reflected: bool = False) -> Callable[..., Formula]:
+    return lambda self, *rest: self._apply(name, *((*rest, self) if reflected else (self, *rest)))
+
+
+class Formula:
+    def __init__(self, cursor: Cursor, value: SSAValue) -> None:
+        self.cursor, self.value = cursor, value
+        self.dtype, self.shape = dtype_of(value.type), shape_of(value.type)
+
+    @property
+    def is_tensor(self) -> bool:
+        return isinstance(self.value.type, TensorType)
+
+    def _emit(self, op: Operation) -> Formula:
+        return Formula(self.cursor, self.cursor.folded(op))
+
+    def like(self, number: Any) -> Formula:
+        if isinstance(number, Formula):
+            return number
+        return Formula(self.cursor, self.cursor.constant(self.dtype.type(number)))
+
+    def _apply(self, name: str, *operands: Any) -> Formula:
+        op = ELEMENTWISE_OPS[name]
+        typed = (
+            o for o, code in zip(operands, op.PRIMITIVE.signature, strict=False) if code == "T"
+        )
+        model = next(operand for operand in typed if isinstance(operand, Formula))
+        formulas = [model.like(operand) for operand in operands]
+        if shapes := [formula.shape for formula in formulas if formula.is_tensor]:
+            formulas = [formula.broadcast(shapes[0]) for formula in formulas]
+        return self._emit(op.of(*(formula.value for formula in formulas)))
+
+    def __getattr__(self, name: str) -> Callable[..., Formula]:
+        if name not in ELEMENTWISE_OPS:
+            raise AttributeError(name)
+        return lambda *others: self._apply(name, self, *others)
+
+    __add__, __radd__ = _operator("add"), _operator("add", reflected=True)
+    __sub__, __rsub__ = _operator("subtract"), _operator("subtract", reflected=True)
+    __mul__, __rmul__ = _operator("multiply"), _operator("multiply", reflected=True)
+    __truediv__, __neg__ = _operator("divide"), _operator("negative")
+    __and__, __or__, __invert__ = map(_operator, ("bitwise_and", "bitwise_or", "invert"))
+    __lt__, __gt__ = _operator("less"), _operator("greater")
+
+    def __eq__(self, other: Any) -> Formula:  # type: ignore[override]
+        return self._apply("equal", self, other)
+
+    def __ne__(self, other: Any) -> Formula:  # type: ignore[override]
+        return self._apply("not_equal", self, other)
+
+    def __matmul__(self, other: Formula) -> Formula:
+        return self._emit(MatmulOp.of(self.value, other.value))
+
+    def sign(self) -> Formula:
+        """1 or -1, also at a zero."""
+        return self.like(1).copysign(self)
+
+    def only_where(self, mask: Formula | None) -> Masked:
+        return Masked(self, mask)
+
+    def astype(self, dtype: Any) -> Formula:
+        return (
+            self if self.dtype == dtype else self._emit(ConvertOp.of(self.value, np.dtype(dtype)))
+        )
+
+    def widened(self) -> Formula:
+        """Rules work in float32 for 16-bit floats, and round once."""
+        is_half = kind_of(self.dtype) == "f" and self.dtype.itemsize == 2
+        return self.astype(np.float32) if is_half else self
+
+    def broadcast(self, shape: Shape) -> Formula:
+        is_done = self.is_tensor and self.shape == shape
+        return self if is_done else self._emit(BroadcastOp.of(self.value, shape))
+
+    def reindexed(self, shape: Shape, rows: Sequence[Sequence[int]]) -> Formula:
+        return self._emit(ReindexOp.of(self.value, shape, rows)) if self.is_tensor else self
+
+    def _with_axes(self, shape: Shape, axes: Sequence[int]) -> Formula:
+        """Its own axes, in order, become these axes of a tensor of `shape`."""
+        return self.reindexed(
+            shape, np.eye(len(shape), len(shape) + 1, dtype=int)[list(axes)].tolist()
+        )
+
+    def repeated(self, shape: Shape, axes: Sequence[int]) -> Formula:
+        """Along new axes, as the reverse of `reduce`."""
+        return self._with_axes(shape, [axis for axis in range(len(shape)) if axis not in axes])
+
+    def transposed(self) -> Formula:
+        order = [*range(len(self.shape) - 2), len(self.shape) - 1, len(self.shape) - 2]
+        return self._with_axes(tuple(self.shape[axis] for axis in order), order)
+
+    def flipped(self, axis: int) -> Formula:
+        if not self.is_tensor:
+            return self
+        rows = np.eye(len(self.shape), len(self.shape) + 1, dtype=int)
+        rows[axis, axis], rows[axis, -1] = -1, self.shape[axis] - 1
+        return self.reindexed(self.shape, rows.tolist())
+
+    def reduce(self, combiner: str, axes: Sequence[int]) -> Formula:
+        return self._emit(ReduceOp.of(combiner, self.value, axes))
+
+    def scan(self, combiner: str, axis: int, *, backwards: bool = False) -> Formula:
+        if backwards:
+            return self.flipped(axis).scan(combiner, axis).flipped(axis)
+        return self._emit(ScanOp.of(combiner, self.value, [axis]))
+
+    # The rest is not linear in its indices, and so goes through memory.
+
+    def view(self, reference: SSAValue, layout: Layout) -> SSAValue:
+        return self.cursor.folded(ViewOp.of(reference, layout))
+
+    def read(self, reference: SSAValue) -> Formula:
+        return self._emit(ReadOp.of(reference))
+
+    def write(self, reference: SSAValue) -> None:
+        self.cursor.insert(WriteOp.of(self.broadcast(shape_of(reference.type)).value, reference))
+
+    def stored(self, layout: Layout) -> SSAValue:
+        """A new buffer that holds it."""
+        reference = self.cursor.value(AllocOp.of(self.dtype, layout))
+        self.write(reference)
+        return reference
+
+    def scatter(
+        self, reference: SSAValue, indices: Sequence[SSAValue], combiner: str | None = None
+    ) -> None:
+        value = self.broadcast(shape_of(indices[0].type)).value
+        self.cursor.insert(ScatterOp.of(value, reference, indices, combiner))
+
+    def scattered(
+        self, shape: Shape, indices: Sequence[SSAValue], combiner: str | None
+    ) -> SSAValue:
+        """A new buffer that it is scattered into. With no combiner, the rest is uninitialised."""
+        if combiner is None:
+            reference = self.cursor.value(AllocOp.of(self.dtype, Layout.dense(shape)))
+        else:
+            reference = self.like(identity_of(combiner, self.dtype)).stored(Layout.dense(shape))
+        self.scatter(reference, indices, combiner)
+        return reference
+
+    def stacked(self) -> Formula:
+        """The matrices of a batch as one, each below the last."""
+        tall = Layout.dense((math.prod(self.shape[:-1]), self.shape[-1]))
+        return self.read(self.view(self.stored(Layout.dense(self.shape)), tall))
+
+    def shifted(self, axis: int, distance: int, fill: float) -> Formula:
+        """Element `i` moves to `i + distance`, and `fill` takes the places left empty."""
+        shape = list(self.shape)
+        shape[axis] += abs(distance)
+        padded = Layout.dense(tuple(shape))
+        reference, step = self.like(fill).stored(padded), padded.strides[axis]
+        self.write(
+            self.view(reference, Layout(self.shape, padded.strides, max(distance, 0) * step))
+        )
+        return self.read(
+            self.view(reference, Layout(self.shape, padded.strides, max(-distance, 0) * step))
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Masked:
+    """A cotangent that is zero outside its mask, whatever `value` is there.
+
+    The mask goes back through elementwise rules as it is, and is applied last. So the branch that
+    `np.where(x > 0, np.log(x), 0)` did not take adds nothing, and not zero times infinity.
+    """
+
+    value: Formula
+    mask: Formula | None = None
+
+    def only_where(self, mask: Formula | None) -> Masked:
+        if mask is None or self.mask is None:
+            return Masked(self.value, self.mask if mask is None else mask)
+        return Masked(self.value, self.mask & mask)
+
+    def filled(self) -> Formula:
+        return self.value if self.mask is None else self.mask.select(self.value, 0)
+
+    def map(self, view: Callable[[Formula], Formula]) -> Masked:
+        return Masked(view(self.value), None if self.mask is None else view(self.mask))
+
+    def __add__(self, other: Masked) -> Masked:
+        if self.mask is other.mask:
+            return Masked(self.value + other.value, self.mask)
+        either = None if self.mask is None or other.mask is None else self.mask | other.mask
+        return Masked(self.filled() + other.filled(), either)

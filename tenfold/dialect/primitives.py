@@ -1,0 +1,189 @@
+"""The elementwise primitives, a row each: types, cost, and the rule for gradients.
+
+One that is named after a ufunc of NumPy or SciPy means what that ufunc does, including the answers
+for division by zero and long shifts. To add one, add its row here and its code under `tenfold.jit`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from xdsl.dialects import arith, math
+from xdsl.ir import Operation
+
+if TYPE_CHECKING:
+    from tenfold.dialect.formula import Formula, Masked
+
+
+@dataclass(frozen=True)
+class Primitive:
+    name: str
+    signature: str
+    """Operand and result dtypes: T is the op's own, and other letters are NumPy's type codes."""
+    kinds: str
+    """The kinds that T may have: bool, int, unsigned, float."""
+    cost: int = 1
+    """Roughly the instructions that one vector takes."""
+    upstream: type[Operation] | None = None
+    """The op that means the same on floats; loop nests use it."""
+    rule: Callable[..., Any] | None = None
+    """For gradients: from the result's cotangent `g`, the operands and the result `y`, to each
+    operand's cotangent. Every primitive that gives floats has one."""
+
+    @property
+    def operand_codes(self) -> str:
+        return self.signature.partition("->")[0]
+
+    def result_dtype(self, dtype: np.dtype) -> np.dtype:
+        return dtype if self.signature[-1] == "T" else np.dtype(self.signature[-1])
+
+
+def _remainder(g: Formula, a: Formula, b: Formula, y: Formula) -> tuple[Formula, Formula]:
+    return g, -g * ((a - y) / b).rint()
+
+
+def _power(g: Formula, a: Formula, b: Formula, y: Formula) -> tuple[Masked, Masked]:
+    """As in PyTorch, 0 stands where the formulas would give 0 * inf at a zero base."""
+    of_base = (g * b * a.power(b - 1)).only_where((b != 0) | (a != 0))
+    return of_base, (g * y * a.log()).only_where((a != 0) | (b < 0))
+
+
+def _choice(g: Formula, is_tie: Formula, *has_lost: Formula) -> tuple[Masked, ...]:
+    """Equal operands get half each."""
+    share = is_tie.select(g * 0.5, g)
+    return tuple(share.only_where(~lost) for lost in has_lost)
+
+
+def _hypot(g: Formula, a: Formula, b: Formula, y: Formula) -> tuple[Masked, ...]:
+    is_off_origin = y != 0
+    return tuple((g * (side / y)).only_where(is_off_origin) for side in (a, b))
+
+
+def _arctan2(g: Formula, a: Formula, b: Formula, y: Formula) -> tuple[Masked, ...]:
+    radius = a.hypot(b)
+    is_off_origin = radius != 0
+    return tuple((g * (side / radius / radius)).only_where(is_off_origin) for side in (b, -a))
+
+
+def _shares(g: Formula, lead: Formula) -> tuple[Formula, Formula]:
+    return g * lead.expit(), g * (-lead).expit()
+
+
+def _one_less_square(x: Formula) -> Formula:
+    return (1 - x) * (1 + x)
+
+
+def _bell(x: Formula) -> Formula:
+    return (-x * x).exp() * (2 / np.sqrt(np.pi))
+
+
+_LOG_2, _LOG_10 = np.log([2, 10]).tolist()
+
+UNARY, BINARY, COMPARISON = "T->T", "TT->T", "TT->?"
+
+_TABLE = (
+    Primitive("add", BINARY, "iuf", 1, arith.AddfOp, lambda g, a, b, y: (g, g)),
+    Primitive("subtract", BINARY, "iuf", 1, arith.SubfOp, lambda g, a, b, y: (g, -g)),
+    Primitive("multiply", BINARY, "iuf", 1, arith.MulfOp, lambda g, a, b, y: (g * b, g * a)),
+    Primitive("divide", BINARY, "f", 8, arith.DivfOp, lambda g, a, b, y: (g / b, -g / b * y)),
+    Primitive("floor_divide", BINARY, "iuf", 40, rule=lambda g, a, b, y: (None, None)),
+    Primitive("remainder", BINARY, "iuf", 30, rule=_remainder),
+    Primitive("fmod", BINARY, "iuf", 30, rule=_remainder),
+    Primitive("power", BINARY, "iuf", 60, math.PowFOp, _power),
+    Primitive("negative", UNARY, "iuf", 1, arith.NegfOp, lambda g, x, y: -g),
+    Primitive(
+        "absolute", UNARY, "if", 1, math.AbsFOp, lambda g, x, y: (g * x.sign()).only_where(x != 0)
+    ),
+    Primitive(
+        "minimum", BINARY, "iuf", 2, rule=lambda g, a, b, y: _choice(g, a == b, a > b, a < b)
+    ),
+    Primitive(
+        "maximum", BINARY, "iuf", 2, rule=lambda g, a, b, y: _choice(g, a == b, a < b, a > b)
+    ),
+    Primitive("equal", COMPARISON, "biuf"),
+    Primitive("not_equal", COMPARISON, "biuf"),
+    Primitive("less", COMPARISON, "biuf"),
+    Primitive("less_equal", COMPARISON, "biuf"),
+    Primitive("greater", COMPARISON, "biuf"),
+    Primitive("greater_equal", COMPARISON, "biuf"),
+    Primitive(
+        "select",
+        "?TT->T",
+        "biuf",
+        rule=lambda g, c, a, b, y: (None, g.only_where(c), g.only_where(~c)),
+    ),
+    Primitive("bitwise_and", BINARY, "biu"),
+    Primitive("bitwise_or", BINARY, "biu"),
+    Primitive("bitwise_xor", BINARY, "biu"),
+    Primitive("invert", UNARY, "biu"),
+    Primitive("left_shift", BINARY, "iu", 3),
+    Primitive("right_shift", BINARY, "iu", 3),
+    Primitive("bitwise_count", "T->B", "iu", 8),
+    Primitive("byteswap", UNARY, "u"),
+    Primitive("gcd", BINARY, "iu", 200),
+    Primitive("floor", UNARY, "f", 1, math.FloorOp, lambda g, x, y: None),
+    Primitive("ceil", UNARY, "f", 1, math.CeilOp, lambda g, x, y: None),
+    Primitive("trunc", UNARY, "f", 1, math.TruncOp, lambda g, x, y: None),
+    Primitive("rint", UNARY, "f", 1, math.RoundEvenOp, lambda g, x, y: None),
+    Primitive(
+        "copysign",
+        BINARY,
+        "f",
+        2,
+        math.CopySignOp,
+        lambda g, a, b, y: ((g * a.sign() * b.sign()).only_where(a != 0), None),
+    ),
+    Primitive("ldexp", "Tq->T", "f", 40, rule=lambda g, x, n, y: (g.ldexp(n), None)),
+    Primitive(
+        "frexp_mantissa",
+        UNARY,
+        "f",
+        10,
+        rule=lambda g, x, y: g.ldexp(-x.frexp_exponent().astype(np.int64)),
+    ),
+    Primitive("frexp_exponent", "T->i", "f", 10),
+    Primitive("sqrt", UNARY, "f", 12, math.SqrtOp, lambda g, x, y: g / (2 * y)),
+    Primitive("cbrt", UNARY, "f", 50, math.CbrtOp, lambda g, x, y: g / (3 * y * y)),
+    Primitive("hypot", BINARY, "f", 20, rule=_hypot),
+    Primitive("exp", UNARY, "f", 18, math.ExpOp, lambda g, x, y: g * y),
+    Primitive("exp2", UNARY, "f", 17, math.Exp2Op, lambda g, x, y: g * y * _LOG_2),
+    Primitive("expm1", UNARY, "f", 24, math.ExpM1Op, lambda g, x, y: g * x.exp()),
+    Primitive("log", UNARY, "f", 20, math.LogOp, lambda g, x, y: g / x),
+    Primitive("log2", UNARY, "f", 24, math.Log2Op, lambda g, x, y: g / (x * _LOG_2)),
+    Primitive("log10", UNARY, "f", 24, math.Log10Op, lambda g, x, y: g / (x * _LOG_10)),
+    Primitive("log1p", UNARY, "f", 36, math.Log1pOp, lambda g, x, y: g / (1 + x)),
+    Primitive("logaddexp", BINARY, "f", 60, rule=lambda g, a, b, y: _shares(g, a - b)),
+    Primitive("logaddexp2", BINARY, "f", 60, rule=lambda g, a, b, y: _shares(g, (a - b) * _LOG_2)),
+    Primitive("sin", UNARY, "f", 26, math.SinOp, lambda g, x, y: g * x.cos()),
+    Primitive("cos", UNARY, "f", 26, math.CosOp, lambda g, x, y: -g * x.sin()),
+    Primitive("tan", UNARY, "f", 47, math.TanOp, lambda g, x, y: g * (1 + y * y)),
+    Primitive(
+        "arcsin", UNARY, "f", 25, math.AsinOp, lambda g, x, y: g / _one_less_square(x).sqrt()
+    ),
+    Primitive(
+        "arccos", UNARY, "f", 27, math.AcosOp, lambda g, x, y: -g / _one_less_square(x).sqrt()
+    ),
+    Primitive("arctan", UNARY, "f", 30, math.AtanOp, lambda g, x, y: g / (1 + x * x)),
+    Primitive("arctan2", BINARY, "f", 50, math.Atan2Op, _arctan2),
+    Primitive("sinh", UNARY, "f", 32, math.SinhOp, lambda g, x, y: g * x.cosh()),
+    Primitive("cosh", UNARY, "f", 28, math.CoshOp, lambda g, x, y: g * x.sinh()),
+    Primitive("tanh", UNARY, "f", 26, math.TanhOp, lambda g, x, y: g * (1 - y * y)),
+    Primitive("arcsinh", UNARY, "f", 60, math.AsinhOp, lambda g, x, y: g / x.hypot(1)),
+    Primitive(
+        "arccosh",
+        UNARY,
+        "f",
+        60,
+        math.AcoshOp,
+        lambda g, x, y: g / ((x - 1).sqrt() * (x + 1).sqrt()),
+    ),
+    Primitive("arctanh", UNARY, "f", 45, math.AtanhOp, lambda g, x, y: g / _one_less_square(x)),
+    Primitive("erf", UNARY, "f", 26, math.ErfOp, lambda g, x, y: g * _bell(x)),
+    Primitive("erfc", UNARY, "f", 65, rule=lambda g, x, y: -g * _bell(x)),
+    Primitive("expit", UNARY, "f", 34, rule=lambda g, x, y: g * y * (1 - y)),
+    Primitive("logit", UNARY, "f", 45, rule=lambda g, x, y: g / (x * (1 - x))),
+)
+PRIMITIVES = {primitive.name: primitive for primitive in _TABLE}
