@@ -16,6 +16,12 @@ def test_readme_example(capsys):
     assert "tenfold.kernel" in printed and "CacheInfo(hits=0, traces=1, compiles=1)" in printed
 
 
+def test_gradients_example(capsys):
+    page = (ROOT / "docs" / "gradients.md").read_text()
+    exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], {})
+    assert capsys.readouterr().out.endswith("12.0\n")
+
+
 def test_the_list_of_functions_is_current():
     script = runpy.run_path(str(ROOT / "scripts" / "list_supported.py"))
     page = script["PAGE"].read_text()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Self
@@ -39,7 +40,7 @@ from tenfold.dialect.types import (
 from tenfold.dialect.values import BroadcastOp
 
 if TYPE_CHECKING:
-    from tenfold.dialect.formula import Masked
+    from tenfold.dialect.formula import Formula, Masked
     from tenfold.dialect.tape import Tape
 
 INT64 = np.dtype(np.int64)
@@ -105,13 +106,18 @@ class ReindexOp(IRDLOperation, HasFolderInterface):
         same = self.input.type == self.result.type and (np.eye(rank, rank + 1) == self.rows).all()
         return [self.input] if same else None
 
-    def pull_back(self, cotangent: Masked, tape: Tape) -> None:
+    @property
+    def layout(self) -> Layout:
+        """Of the result, as a view of an input that lies in memory in C order."""
         source, shape = Layout.dense(shape_of(self.input.type)), shape_of(self.result.type)
         *strides, offset = (
             sum(row[column] * stride for row, stride in zip(self.rows, source.strides, strict=True))
             for column in range(len(shape) + 1)
         )
-        tape.add(self.input, cotangent, through=Layout(shape, tuple(strides), offset))
+        return Layout(shape, tuple(strides), offset)
+
+    def pull_back(self, cotangent: Masked, tape: Tape) -> None:
+        tape.add(self.input, cotangent, through=self.layout)
 
     def print(self, printer: Printer) -> None:
         def text(row: Sequence[int]) -> str:
@@ -347,23 +353,20 @@ class MatmulOp(IRDLOperation):
         g = cotangent.filled().broadcast(shape_of(self.result.type))
         left, right = (tape.forward(operand, as_tensor=True) for operand in self.operands)
         if tape.wants(self.left):
-            if (matrix := _matrix_of_batch(self.left)) is None:
-                tape.add(self.left, g @ right.transposed())
-            else:
-                tape.add(
-                    matrix, g.transposed().stacked().transposed() @ right.transposed().stacked()
-                )
+            _add_product(tape, self.left, g.transposed(), right.transposed())
         if tape.wants(self.right):
-            if (matrix := _matrix_of_batch(self.right)) is None:
-                tape.add(self.right, left.transposed() @ g)
-            else:
-                tape.add(matrix, left.stacked().transposed() @ g.stacked())
+            _add_product(tape, self.right, left, g)
 
 
-def _matrix_of_batch(operand: SSAValue) -> SSAValue | None:
-    """The one matrix that a batch repeats. One deep product gives its gradient, with no sum."""
-    op = operand.owner
-    is_repeated = (
-        isinstance(op, BroadcastOp) and shape_of(op.input.type) == shape_of(operand.type)[-2:]
-    )
-    return op.input if isinstance(op, BroadcastOp) and is_repeated else None
+def _add_product(tape: Tape, operand: SSAValue, first: Formula, second: Formula) -> None:
+    """Add `first.T @ second`. Where a batch repeats one matrix, that is one deep product."""
+    view, rank = operand.owner, len(first.shape)
+    if (
+        isinstance(view, BroadcastOp | ReindexOp)
+        and math.prod(first.shape[:-2]) > 1
+        and not any(view.layout.canonical.strides[:-2])
+    ):
+        product = first.stacked().transposed() @ second.stacked()
+        tape.add(view.input, product, through=view.layout.keeping([rank - 2, rank - 1]))
+    else:
+        tape.add(operand, first.transposed() @ second)

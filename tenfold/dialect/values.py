@@ -122,9 +122,13 @@ class BroadcastOp(RetypingOp):
         if len(source) > len(target) or any(have not in (1, want) for have, want in aligned):
             raise VerifyException(f"shape {source} does not broadcast to {target}")
 
+    @property
+    def layout(self) -> Layout:
+        """Of the result, as a view of an input that lies in memory in C order."""
+        return Layout.dense(shape_of(self.input.type)).broadcast_to(shape_of(self.result.type))
+
     def pull_back(self, cotangent: Masked, tape: Tape) -> None:
-        source, target = shape_of(self.input.type), shape_of(self.result.type)
-        tape.add(self.input, cotangent, through=Layout.dense(source).broadcast_to(target))
+        tape.add(self.input, cotangent, through=self.layout)
 
 
 class CastOp(RetypingOp):

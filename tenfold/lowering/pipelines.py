@@ -23,6 +23,7 @@ from tenfold.lowering.cuda.splits import CudaMarkSplitsPass, CudaSplitFoldsPass
 from tenfold.lowering.cuda.stage_transposes import StageTransposesPass
 from tenfold.lowering.cuda.wrap_scalars import WrapScalarsPass
 from tenfold.lowering.form_kernels import FormKernelsPass
+from tenfold.lowering.forward_copies import ForwardCopiesPass
 from tenfold.lowering.generalize import GeneralizePass
 from tenfold.lowering.grad import GradPass
 from tenfold.lowering.hoist import HoistPass
@@ -36,6 +37,7 @@ from tenfold.lowering.vectorize import CpuVectorizePass, CudaVectorizePass
 
 FUSE: list[ModulePass] = [
     GradPass(),
+    ForwardCopiesPass(),
     StoreValuesPass(),
     FormKernelsPass(),
     MergeKernelsPass(),

@@ -101,25 +101,33 @@ class _Choice:
 
         self._last_sink: dict[Operation, int] = {}
         self._in_loop: set[Operation] = set()
-        for op in reversed(self.producers):
-            self._note_users(op)
         self._weight: dict[SSAValue, int] = {}
         self._deadline: dict[SSAValue, _Deadline] = {}
-        for op in self.producers:
-            self._choose(op)
-        self._store_shared()
+        # What is worth storing anyway is computed on the spot, and so reads before later writes.
+        self._choose_all(minds_writes=False)
+        reads = (op for op in self.producers if isinstance(op, ReadOp | GatherOp))
+        if any(self._next_write(read) != _Deadline() for read in reads):
+            self._choose_all(minds_writes=True)
         self.stored |= holding_too_much(ops, self.stored)
+
+    def _choose_all(self, *, minds_writes: bool) -> None:
+        for op in reversed(self.producers):
+            self._note_users(op)
+        for op in self.producers:
+            self._choose(op, self._deadline_of(op) if minds_writes else _Deadline())
+        self._store_shared()
 
     def _note_users(self, op: Operation) -> None:
         users = users_of(op)
-        self._last_sink[op] = max(self._last_sink.get(u, self._position.get(u, 0)) for u in users)
+        sinks = (self._last_sink.get(user, self._position.get(user, 0)) for user in users)
+        self._last_sink[op] = self._position[op] if op in self.stored else max(sinks)
         if any(isinstance(u, _Loop | ScatterOp) or u in self._in_loop for u in users):
             self._in_loop.add(op)
 
-    def _choose(self, op: Operation) -> None:
-        weight, deadline = self._weight_of(op), self._deadline_of(op)
+    def _choose(self, op: Operation, deadline: _Deadline) -> None:
+        weight = self._weight_of(op)
         if not isinstance(op, View) and (
-            self._must_store(op, deadline) or self._repeats(op, weight)
+            op in self.stored or self._must_store(op, deadline) or self._repeats(op, weight)
         ):
             self.stored.add(op)
             weight, deadline = 1, _Deadline()

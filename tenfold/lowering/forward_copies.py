@@ -1,0 +1,74 @@
+"""Read from an array itself, in place of a copy of it that nothing changes."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import Operation, SSAValue
+
+from tenfold.dialect.cursor import Cursor, erase
+from tenfold.dialect.indexed import GatherOp, ScatterOp
+from tenfold.dialect.layout import Layout
+from tenfold.dialect.references import AllocOp, ReadOp, ViewOp, WriteOp, layout_of, root_of
+from tenfold.lowering.aliasing import Aliasing
+from tenfold.lowering.function_pass import FunctionPass
+
+
+@dataclass(frozen=True)
+class ForwardCopiesPass(FunctionPass):
+    """Such copies arise where a value had to be in memory, to be indexed or reshaped."""
+
+    name = "tenfold-forward-copies"
+
+    def rewrite(self, function: FuncOp) -> None:
+        position = {op: number for number, op in enumerate(function.body.block.ops)}
+        aliasing = Aliasing(function)
+        writes: dict[SSAValue, list[int]] = defaultdict(list)
+        for op, number in position.items():
+            if isinstance(op, WriteOp | ScatterOp):
+                for root in aliasing.roots_near(root_of(op.reference)):
+                    writes[root].append(number)
+            elif op.regions:
+                return  # its writes are not listed here
+        for op in position:
+            if not (isinstance(op, WriteOp) and (read := _copied_by(op))):
+                continue
+            if readers := _only_readers(op):
+                during = range(position[read], max(position[reader] for reader in readers))
+                is_in_order = all(position[reader] > position[op] for reader in readers)
+                if is_in_order and not any(n in during for n in writes[root_of(read.reference)]):
+                    _forward(op, read.reference, readers)
+
+
+def _copied_by(write: WriteOp) -> ReadOp | None:
+    """The read of an array that fills an allocation with the same layout."""
+    read = write.value.owner
+    if not (isinstance(read, ReadOp) and isinstance(write.reference.owner, AllocOp)):
+        return None
+    source = layout_of(read.reference)
+    is_alike = Layout(source.shape, source.strides).same_elements(layout_of(write.reference))
+    return read if is_alike else None
+
+
+def _only_readers(write: WriteOp) -> list[Operation]:
+    """Empty if anything else writes to the copy, or returns it."""
+    references, readers = [write.reference], list[Operation]()
+    for reference in references:
+        for user in (use.operation for use in reference.uses):
+            if isinstance(user, ViewOp):
+                references.append(user.result)
+            elif isinstance(user, ReadOp | GatherOp):
+                readers.append(user)
+            elif user is not write:
+                return []
+    return readers
+
+
+def _forward(write: WriteOp, source: SSAValue, readers: list[Operation]) -> None:
+    for reader in readers:
+        own = layout_of(reader.operands[0])
+        layout = Layout(own.shape, own.strides, own.offset + layout_of(source).offset)
+        reader.operands[0] = Cursor.before(reader).folded(ViewOp.of(root_of(source), layout))
+    erase(write)
