@@ -36,7 +36,18 @@ class CpuLanes(Lanes):
             and 1 < stride <= min(count, _MAX_SHUFFLED_STRIDE)
         ):
             return self._read_interleaved(stride, count)
+        if lines := self._lines(along=1):
+            return _joined([line.get() for line in lines])
         return vector_of([self._cell(point).get() for point in self._points])
+
+    def _lines(self, along: int) -> list[Cell]:
+        """A square vector's rows (1) or columns (0), if each lies side by side in memory."""
+        side, *others = self.shape
+        stride = self.strides[along] if others == [side] and side.bit_count() == 1 else None
+        if not (isinstance(stride, int) and stride == 1):
+            return []
+        starts = ((line, 0) if along else (0, line) for line in range(side))
+        return [Cell(self._cell(start).address, self.element.with_lanes(side)) for start in starts]
 
     def _read_interleaved(self, stride: int, count: int) -> Value:
         """Load whole vectors, the last of which ends at the last lane, and pick lanes from them."""
@@ -54,6 +65,11 @@ class CpuLanes(Lanes):
             Cell(self.first, self._type).set(vector)
         elif self._is_dense(-1):
             self._reversed_cell().set(vector.shuffle(range(len(self._points))[::-1]))
+        elif lines := self._lines(along=0):
+            side = len(lines)
+            rows = [vector.shuffle(range(row * side, (row + 1) * side)) for row in range(side)]
+            for line, column in zip(lines, _transposed(rows), strict=True):
+                line.set(column)
         else:
             for lane, point in enumerate(self._points):
                 self._cell(point).set(vector.lane(lane))
@@ -92,3 +108,22 @@ class CpuLanes(Lanes):
                 element = self._cell((row, *point))
                 source, target = (lane, element) if to_memory else (element, lane)
                 target.set(source.get())
+
+
+def _joined(parts: list[Value]) -> Value:
+    while len(parts) > 1:
+        lanes = range(2 * (parts[0].type.lanes or 1))
+        parts = [a.shuffle(lanes, b) for a, b in zip(parts[::2], parts[1::2], strict=True)]
+    return parts[0]
+
+
+def _transposed(rows: list[Value]) -> list[Value]:
+    """Swap the blocks off the diagonal, for blocks of one element, two, four and so on."""
+    side, rows = len(rows), list(rows)
+    for size in (1 << bit for bit in range(side.bit_length() - 1)):
+        picks = [side + lane - size if lane & size else lane for lane in range(side)]
+        for upper in (row for row in range(side) if not row & size):
+            a, b = rows[upper], rows[upper + size]
+            rows[upper] = a.shuffle(picks, b)
+            rows[upper + size] = a.shuffle([pick + size for pick in picks], b)
+    return rows

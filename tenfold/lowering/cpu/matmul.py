@@ -1,15 +1,17 @@
 """Generate a packed, register-tiled matrix product for each fold marked `tenfold.matmul`.
 
-A thread takes one tile of the result. For each slab of the inner dimension it copies both
-operands into small dense buffers, which also converts them and undoes any strides, and runs a
+A thread takes one tile of the result, and adds to it one slab of the inner dimension at a time. It
+packs a narrow group of the right factor's columns, and runs down the left factor's rows with a
 micro-kernel that keeps a few rows of sums in registers. Then the rest of the kernel's body runs
 over the tile while it is still in cache. The buffers are padded, so the micro-kernel has no edge
-cases; the copies and the epilogue are plain loops, which `tenfold-cpu-vectorize` finishes.
+cases.
 """
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from xdsl.dialects import arith, memref, scf, vector
@@ -18,23 +20,22 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import SSAValue
 
 from tenfold.dialect.cursor import Cursor, erase
-from tenfold.dialect.layout import Index, memref_type
 from tenfold.dialect.types import dtype_of, kind_of, vector_type
 from tenfold.lowering import loops
+from tenfold.lowering.cpu.packing import Block, Buffer, Indices, pack
 from tenfold.lowering.cpu.schedule import width_of
 from tenfold.lowering.function_pass import FunctionPass
 from tenfold.lowering.products import Product, ops_behind, products_in
-from tenfold.lowering.vector_axes import is_scattered
 from tenfold.lowering.vectorize import whole_vectors
 
 # A tile of the result, and the slab that is added to it at a time. One micro-kernel's share of
-# the right operand stays in L1, and all three buffers about fit in L2.
+# the right factor stays in L1, and the left factor and the sums in L2.
 TILE_ROWS, TILE_ROW_BYTES, SLAB_DEPTH = 192, 1024, 256
-# Added to each buffer's row, so that rows do not compete for the same cache sets.
-_PADDING_BYTES = 64
+# Of each of the right factor's rows, this much is packed just before it is used.
+GROUP_BYTES = 256
 
-# An axis of the product, and the start and stop of the part of it that is being worked on.
-Block = tuple[scf.ForOp, tuple[SSAValue, Index]]
+# Gives the left factor at a row, and at a place along the inner dimension.
+LeftFactor = Callable[[Cursor, SSAValue, SSAValue], SSAValue]
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,7 @@ class _Tiling:
         self._vector_bits = vector_bits
         # Two registers of sums in each row, which leaves a few for the operands.
         self._micro_rows = 12 if vector_bits == 512 else 6
-        self._values: dict[SSAValue, SSAValue] = {}
+        self._batch: Indices = {}
         self._buffers: list[SSAValue] = []
 
     def generate(self, products: list[Product]) -> None:
@@ -74,8 +75,11 @@ class _Tiling:
             cursor, [axis.ub for axis in self._nest], [sizes.get(axis, 1) for axis in self._nest]
         )
         tile = dict(zip(self._nest, bounds, strict=True))
-        self._row_bounds, self._column_bounds = tile[self._rows], tile[self._columns]
-        self._values = {loops.index_of(axis): start for axis, (start, _) in tile.items()}
+        self._tile = (
+            Block(self._rows, *tile[self._rows]),
+            Block(self._columns, *tile[self._columns]),
+        )
+        self._batch = {loops.index_of(axis): start for axis, (start, _) in tile.items()}
 
         sums = {product.fold: self._multiply(product, cursor) for product in products}
         self._epilogue(sums, cursor)
@@ -85,112 +89,96 @@ class _Tiling:
 
     def _allocate(
         self, cursor: Cursor, dtype: np.dtype, rows: int, columns: int, name: str
-    ) -> _Buffer:
-        pitch = columns + _PADDING_BYTES // dtype.itemsize
-        alloc = memref.AllocOp([], [], memref_type(dtype, (rows * pitch,)))
-        self._buffers.append(cursor.value(alloc, name))
-        return _Buffer(self._buffers[-1], rows, pitch)
+    ) -> Buffer:
+        buffer = Buffer.allocate(cursor, dtype, rows, columns, name)
+        self._buffers.append(buffer.memory)
+        return buffer
 
     def _multiply(self, product: Product, cursor: Cursor) -> SSAValue:
         """Give a view of the tile's sums, indexed by the result's row and column."""
-        dtype, fold = dtype_of(product.left.type), product.fold
-        left = self._allocate(cursor, dtype, TILE_ROWS, SLAB_DEPTH, "left")
-        right = self._allocate(cursor, dtype, SLAB_DEPTH, self._tile_columns, "right")
-        sums = self._allocate(cursor, dtype, TILE_ROWS, self._tile_columns, "sums")
-        lanes = 2 * self._vector_bits // max(8 * dtype.itemsize, 32)
+        dtype, fold, (rows, columns) = dtype_of(product.left.type), product.fold, self._tile
+        lanes, group = (
+            self._vector_bits // max(8 * dtype.itemsize, 32),
+            GROUP_BYTES // max(dtype.itemsize, 4),
+        )
+        left_at = self._left_in_place(product)
+        left = None if left_at else self._allocate(cursor, dtype, TILE_ROWS, SLAB_DEPTH, "left")
+        right = self._allocate(cursor, dtype, SLAB_DEPTH, group, "right")
+        sums = self._allocate(cursor, dtype, TILE_ROWS, self._tile_columns, "sums").holding(
+            cursor, rows, columns
+        )
 
-        slabs, inside = loops.new_loop(cursor, 0, fold.ub, SLAB_DEPTH, "slab")
-        start = loops.index_of(slabs)
-        depth = start, inside.block_end(start, SLAB_DEPTH, fold.ub)
-        rows, columns = (self._rows, self._row_bounds), (self._columns, self._column_bounds)
-        self._pack(fold, product.left, left, rows, (fold, depth), lanes, inside)
-        self._pack(fold, product.right, right, (fold, depth), columns, lanes, inside)
+        def packed(cursor: Cursor, factor: SSAValue, buffer: Buffer, *blocks: Block) -> SSAValue:
+            ops = ops_behind(factor, loops.body_of(fold))
+            return pack(cursor, (factor, ops), buffer, (blocks[0], blocks[1]), self._batch, lanes)
 
-        extents = [inside.subtract(stop, first) for first, stop in (rows[1], depth, columns[1])]
-        position = inside.value(arith.IndexCastOp(start, i64))
+        slab, inside = Block(fold, 0, fold.ub).in_pieces(cursor, SLAB_DEPTH, "slab")
+        if left is not None:
+            left_at = partial(_element, packed(inside, product.left, left, rows, slab))
+        assert left_at is not None
+        position = inside.value(arith.IndexCastOp(inside.index(slab.start), i64))
         is_first = loops.compute(inside, "equal", position, inside.constant(np.int64(0)))
-        views = [buffer.from_origin(inside) for buffer in (left, right, sums)]
-        across, inside = loops.new_loop(inside, 0, extents[2], lanes, "column")
-        down, inside = loops.new_loop(inside, 0, extents[0], self._micro_rows, "row")
-        corner = loops.index_of(down), loops.index_of(across)
-        _micro_kernel(inside, views, corner, (self._micro_rows, extents[1], lanes), is_first)
-        return sums.from_corner(cursor, rows, columns)
+        some, inside = columns.in_pieces(inside, group, "group")
+        factors = left_at, packed(inside, product.right, right, slab, some)
+        across, inside = loops.new_loop(inside, some.start, some.stop, 2 * lanes, "column")
+        down, inside = loops.new_loop(inside, rows.start, rows.stop, self._micro_rows, "row")
+        corner, shape = (
+            (loops.index_of(down), loops.index_of(across)),
+            (self._micro_rows, 2 * lanes),
+        )
+        _micro_kernel(inside, factors, slab, sums, corner, shape, is_first)
+        return sums
 
-    def _loops_over(
-        self, axes: list[Block], vector_axis: scf.ForOp, width: loops.Width, cursor: Cursor
-    ) -> tuple[Cursor, dict[SSAValue, SSAValue]]:
-        """New loops over part of some axes. Gives their body, and the indices there."""
-        values = dict(self._values)
-        for axis, (start, stop) in axes:
-            loop, cursor = loops.new_loop(cursor, start, stop, 1, loops.index_of(axis).name_hint)
-            values[loops.index_of(axis)] = loops.index_of(loop)
-            if axis is vector_axis:
-                width.mark(loop)
-        return cursor, values
+    def _left_in_place(self, product: Product) -> LeftFactor | None:
+        """Rows that lie side by side in memory, in the right type, gain nothing from a copy."""
+        load, depth = product.left.owner, loops.index_of(product.fold)
+        is_plain = isinstance(load, memref.LoadOp) and ops_behind(
+            product.left, loops.body_of(product.fold)
+        ) == [load]
+        if not (
+            isinstance(load, memref.LoadOp) and is_plain and loops.stride_along(load, depth) == 1
+        ):
+            return None
 
-    def _pack(
-        self,
-        fold: scf.ForOp,
-        factor: SSAValue,
-        buffer: _Buffer,
-        outer: Block,
-        inner: Block,
-        lanes: int,
-        cursor: Cursor,
-    ) -> None:
-        view = buffer.from_corner(cursor, outer, inner)
-        ops = ops_behind(factor, loops.body_of(fold))
-        # From a transposed operand, use up each cache line before going on to the next.
-        is_transposed = any(is_scattered(op, inner[0]) for op in ops)
-        order = [inner, outer] if is_transposed else [outer, inner]
-        width = loops.Width(lanes // 2 if is_transposed else lanes, lanes // 2)
-        cursor, values = self._loops_over(order, inner[0], width, cursor)
-        for op in ops:
-            cursor.insert(op.clone(values))
-        place = [values[loops.index_of(axis)] for axis, _ in (outer, inner)]
-        loops.store(cursor, values.get(factor, factor), view, place)
+        def left_at(cursor: Cursor, row: SSAValue, k: SSAValue) -> SSAValue:
+            # A last micro-kernel that reaches past the end repeats the last row.
+            row = cursor.index(cursor.smaller(row, cursor.subtract(self._rows.ub, 1)))
+            return cursor.value(
+                load.clone(self._batch | {loops.index_of(self._rows): row, depth: k})
+            )
+
+        return left_at
 
     def _epilogue(self, sums: dict[scf.ForOp, SSAValue], cursor: Cursor) -> None:
-        axes = [(self._rows, self._row_bounds), (self._columns, self._column_bounds)]
+        (rows, columns), indices = self._tile, dict(self._batch)
         width = width_of(self._columns, self._vector_bits)
         width = width._replace(lanes=min(width.lanes, self._tile_columns))
-        cursor, values = self._loops_over(axes, self._columns, width, cursor)
-        place = [values[loops.index_of(axis)] for axis, _ in axes]
+        cursor = columns.loop(rows.loop(cursor, indices), indices, width)
+        place = [indices[loops.index_of(block.axis)] for block in self._tile]
         for op in loops.body_of(self._columns):
             cursor.location = op.location
             if isinstance(op, scf.ForOp) and op in sums:
-                values[op.results[0]] = loops.load(cursor, sums[op], place)
+                indices[op.results[0]] = loops.load(cursor, sums[op], place)
             else:
-                cursor.insert(op.clone(values))
+                cursor.insert(op.clone(indices))
 
 
-@dataclass(frozen=True)
-class _Buffer:
-    memory: SSAValue
-    rows: int
-    pitch: int
-
-    def from_origin(self, cursor: Cursor) -> SSAValue:
-        return loops.new_view(cursor, self.memory, [self.rows, self.pitch], [self.pitch, 1])
-
-    def from_corner(self, cursor: Cursor, outer: Block, inner: Block) -> SSAValue:
-        """A view that takes the indices of the whole matrix, of which it holds one block."""
-        (_, (row, _)), (_, (column, _)) = outer, inner
-        offset = cursor.subtract(0, cursor.add(cursor.multiply(row, self.pitch), column))
-        sizes = [outer[0].ub, inner[0].ub]
-        return loops.new_view(cursor, self.memory, sizes, [self.pitch, 1], offset)
+def _element(view: SSAValue, cursor: Cursor, row: SSAValue, k: SSAValue) -> SSAValue:
+    return loops.load(cursor, view, [row, k])
 
 
 def _micro_kernel(
     cursor: Cursor,
-    views: list[SSAValue],
+    factors: tuple[LeftFactor, SSAValue],
+    slab: Block,
+    sums: SSAValue,
     corner: tuple[SSAValue, SSAValue],
-    shape: tuple[int, Index, int],
+    shape: tuple[int, int],
     is_first: SSAValue,
 ) -> None:
     """Add one slab's products to a few rows of sums, a vector wide, that stay in registers."""
-    (left, right, sums), (top, column), (height, depth, lanes) = views, corner, shape
-    dtype = dtype_of(left.type)
+    (left_at, right), (top, column), (height, lanes) = factors, corner, shape
+    dtype = dtype_of(sums.type)
     type, (in_bounds, along_rows) = vector_type(dtype, (lanes,)), whole_vectors(2)
     zero = cursor.constant(dtype.type(0))
     rows = [cursor.index(cursor.add(top, row)) for row in range(height)]
@@ -201,12 +189,10 @@ def _micro_kernel(
         )
 
     zeros = cursor.value(vector.BroadcastOp(zero, type))
-    loop, inside = loops.new_loop(cursor, 0, depth, 1, "k", [zeros] * height)
+    loop, inside = loops.new_loop(cursor, slab.start, slab.stop, 1, "k", [zeros] * height)
     across, totals = read(inside, right, loops.index_of(loop)), []
     for row, total in zip(rows, loops.carried_by(loop), strict=True):
-        factor = inside.value(
-            vector.BroadcastOp(loops.load(inside, left, [row, loops.index_of(loop)]), type)
-        )
+        factor = inside.value(vector.BroadcastOp(left_at(inside, row, loops.index_of(loop)), type))
         if kind_of(dtype) == "f" and dtype.itemsize >= 4:
             totals.append(inside.value(vector.FMAOp(factor, across, total)))
         else:
