@@ -95,6 +95,8 @@ def dump(
     locations: bool,
 ) -> None:
     samples = [parse_argument(text, position) for position, text in enumerate(arguments)]
+    if target is None and (stage == "ptx" or arch is not None):
+        target = "cuda"
     with contextlib.redirect_stdout(sys.stderr):  # what the file prints is not part of the IR
         lowered = load_function(reference).lower(*samples, target=target, arch=arch)
     sys.stdout.write(lowered.ir(stage, locations=locations))

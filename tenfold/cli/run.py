@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import os
+import re
 import signal
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -14,17 +15,26 @@ from xdsl.dialects.builtin import MemRefType, ModuleOp
 from xdsl.ir import BlockArgument
 
 from tenfold.cli.reporting import decoded, report_errors
+from tenfold.dialect.atomic import AtomicOp
+from tenfold.dialect.gpu import LaunchOp
 from tenfold.dialect.program import entry_of, parse_module
 from tenfold.dialect.references import layout_of
 from tenfold.dialect.types import dtype_of, is_bfloat16, shape_of
 from tenfold.errors import TenfoldError
-from tenfold.jit.compiler import CodeCache
+from tenfold.jit.compiler import IR_STAGES, CodeCache
 from tenfold.jit.devices import backend_for
 
 
 def run(file: str, inputs: Sequence[str], output: str, device: str) -> int:
     def work() -> None:
-        module = parse_module(decoded(Path(file).read_bytes(), file), file)
+        text = decoded(Path(file).read_bytes(), file)
+        if re.search(r"^(\.target sm_|target triple = |\s+\.text$)", text, re.MULTILINE):
+            raise TenfoldError(
+                f"{file} is LLVM's output; only {', '.join(IR_STAGES)} IR can be run"
+            )
+        module = parse_module(text, file)
+        if device == "cpu" and any(isinstance(op, LaunchOp | AtomicOp) for op in module.walk()):
+            raise TenfoldError(f"{file} is IR for a GPU: run it with --device cuda")
         results = run_module(module, [(name, _load(name)) for name in inputs], device)
         archive = io.BytesIO()
         np.savez(archive, *results)

@@ -77,7 +77,7 @@ class Results:
         is_locked = not (array.writeable or array.is_scalar)
         if self._gives_tensors or _is_in_tensor(array):
             memory = f"{constant(read_only)}({name})" if is_locked else name
-            return f"{constant(wrap)}({memory})"
+            return f"{constant(wrap)}({memory}, {array.is_scalar})"
         if array.is_scalar:
             return f"{name}[()]"
         return f"{constant(_read_only)}({name})" if is_locked else name

@@ -25,6 +25,9 @@ class Failures:
     def __init__(self, *first: Failure) -> None:
         self._listed = list(first)
 
+    def __len__(self) -> int:
+        return len(self._listed)
+
     def status_of(self, failure: Failure) -> int:
         if failure not in self._listed:
             self._listed.append(failure)
@@ -46,6 +49,8 @@ class Report:
     status: Cell
     """Negated, as a uint32, so that the first check in the program wins on any schedule."""
     details: Value
+    words_per_failure: int = 0
+    """Apart, the details of two failures cannot mix when threads report them at once."""
 
     def fail(self, failure: Failure) -> Value:
         """Give whether this is now the failure to report."""
@@ -55,9 +60,10 @@ class Report:
     def check(self, op: CheckOp, condition: Value, details: Sequence[Value]) -> None:
         function, failed = condition.function, ~condition
         with function.when(failed.any(), rarely=True):
-            is_reported = self.fail(Failure(op.error.data, op.message.data, len(details)))
-            with function.when(is_reported):
-                for number, detail in enumerate(details):
+            failure = Failure(op.error.data, op.message.data, len(details))
+            first = (self.failures.status_of(failure) - 1) * self.words_per_failure
+            with function.when(self.fail(failure)):
+                for number, detail in enumerate(details, first):
                     item(self.details, number).set(_at_first(failed, detail))
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from xdsl.dialects import arith, memref, scf, vector
 from xdsl.dialects.builtin import DYNAMIC_INDEX, ArrayAttr, IntegerAttr, StringAttr, UnitAttr, i64
-from xdsl.ir import Block, Operation, Region, SSAValue
+from xdsl.ir import Block, BlockArgument, Operation, Region, SSAValue
 from xdsl.utils.exceptions import VerifyException
 
 from tenfold.dialect.atomic import AtomicOp
@@ -248,6 +248,10 @@ def buffers_touched(parent: Operation) -> tuple[set[SSAValue], set[SSAValue]]:
         elif isinstance(op, Load):
             loaded.add(buffer_of(op.operands[0]))
     return loaded, stored
+
+
+def writes_arguments(op: Operation) -> bool:
+    return any(isinstance(buffer, BlockArgument) for buffer in buffers_touched(op)[1])
 
 
 def stride_along(access: memref.LoadOp | memref.StoreOp, index: SSAValue) -> int:

@@ -53,6 +53,14 @@ def test_dump_then_run(folder, capfd, stage):
         assert_same(dict(saved), {"arr_0": x * 2.5 + 1, "arr_1": x > 0})
 
 
+@pytest.mark.parametrize(("stage", "advice"), [("target", "--device cuda"), ("ptx", "LLVM's")])
+def test_gpu_stages_are_dumped_with_no_gpu_and_not_run_on_the_cpu(folder, capfd, stage, advice):
+    arguments = ["model.py:scale", "f32[4, 8]", "2.5", "--stage", stage, "--arch", "sm_90"]
+    assert main.main(["dump", *arguments]) == 0
+    Path("f.mlir").write_text(capfd.readouterr().out)
+    assert advice in command("tenfold", "run", "f.mlir", "x.npy", "s.npy", "-o", "out.npz").stderr
+
+
 def test_opt_runs_passes_on_a_saved_file(folder, capfd):
     saved_stage(capfd)
     assert opt.main(["f.mlir", "-p", "tenfold-store-values,tenfold-form-kernels"]) == 0

@@ -181,3 +181,15 @@ def test_more_parameters_than_a_kernel_can_take(gpu):
         return total
 
     check(polynomial, sample(()), normal(MAX_PARAMETERS + 1).tolist())
+
+
+def scalar_statements(x, index):
+    x[0] = 1
+    x[index] = 5
+    x[1] = x[index - 1]
+    x[2] = 7
+
+
+@pytest.mark.parametrize("index", [3, 9, -4])
+def test_a_failed_check_stops_later_scalar_statements(gpu, index):
+    check_copies(scalar_statements, np.zeros(4), np.array(index))

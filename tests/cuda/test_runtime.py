@@ -89,16 +89,14 @@ class FakeAllocation:
 
 def test_the_pool_reuses_memory_and_gives_back_what_is_idle():
     live = {}
-    pool = Pool(lambda size: FakeAllocation(live, size), idle_limit=10_000)
+    pool = Pool(lambda size: FakeAllocation(live, size), FakeAllocation.free, idle_limit=10_000)
     kept, dropped = pool.grow(4000), pool.grow(4000)
     assert pool.reuse(4000) is None
     address = dropped.address
     del dropped
     assert pool.reuse(3900).address == address and pool.reuse(8000) is None
-    pool.trim()
     assert len(live) == 2
     pool.grow(20_000)
-    pool.trim()
     assert list(live) == [kept.address]
 
 
@@ -118,6 +116,36 @@ def test_calls_reuse_memory_and_never_wait(real, monkeypatch):
         for _ in range(20):
             y = softmax(x)
     assert_values(y.numpy(), np.full(1000, 0.001), ulps=1)
+
+
+def test_small_reads_move_little(real, monkeypatch):
+    values = np.arange(8 << 18, dtype=np.float32).reshape(8, -1)
+    x, moved, download = tenfold.tensor(values, device="cuda"), [], Gpu.download
+    monkeypatch.setattr(Gpu, "download", lambda *a: moved.append(len(a[1])) or download(*a))
+    element = x[3, 5]
+    assert not moved
+    assert (element.item(), x.item(-2), x.item(1, 2)) == (
+        values[3, 5],
+        values.item(-2),
+        values[1, 2],
+    )
+    assert str(x[::-1].T) == str(values[::-1].T)
+    assert sum(moved) < 1000
+
+
+def test_memory_that_another_stream_uses_is_released_after_a_wait(real, monkeypatch):
+    x, waits = tenfold.tensor([1.0], device="cuda"), []
+    monkeypatch.setattr(Gpu, "synchronize", lambda _: waits.append(1))
+    tenfold.from_dlpack(x)
+    assert not waits
+    capsule = x.__dlpack__(stream=7)
+    assert len(waits) == 1
+    del capsule
+    assert len(waits) == 2
+    borrowed = tenfold.from_dlpack(x.__dlpack__())  # a bare capsule may come from any stream
+    assert len(waits) == 2
+    del borrowed
+    assert len(waits) == 3
 
 
 def test_exhausted_memory_and_bad_indices_leave_the_device_usable(real):

@@ -304,3 +304,32 @@ def test_a_view_outlives_its_tensor(device):
     others = [tensor(np.zeros(1000), device=device) for _ in range(4)]
     assert gone() is None and not any(np.shares_memory(tail, other) for other in others)
     assert_values(tail.numpy(), values[900:])
+
+
+def running_totals(x, start):
+    total, seen = start, [start]
+    for number in range(2):
+        total += x[number]
+        seen.append(total)
+    return seen
+
+
+@pytest.mark.parametrize("function", [running_totals, tenfold.compile(running_totals)])
+def test_what_numpy_gives_as_a_scalar_is_not_updated_in_place(function, device):
+    x = tenfold.tensor([1.0, 2.0], device=device)
+    for start in (x.sum(), x[0] + 2, (x + 2)[0]):
+        assert [float(total) for total in function(x, start)] == [3, 4, 6]
+    assert [float(t) for t in function(x, tenfold.scalar_tensor(3.0, device=device))] == [6, 6, 6]
+
+
+def test_habits_from_pytorch(device):
+    x = tenfold.tensor([1.0, 2.0], device=device)
+    assert tenfold.tensor([x, x]).device == device
+    with pytest.raises(TypeError, match="axis="):
+        x.sum(dim=0)
+    with pytest.raises(TypeError, match=r"\.device and \.dtype"):
+        x.to(x)
+    torch = pytest.importorskip("torch")
+    assert x.to(torch.float16).dtype == x.astype(torch.float16).dtype == np.float16
+    with pytest.raises(BufferError, match="contiguous"):
+        torch.from_dlpack(x.cpu()[::-1])

@@ -39,7 +39,13 @@ def tensor_input(tensor: Tensor, path: Path, *, is_foreign: bool) -> TracedArray
     trace.placement.gives_tensors |= path.from_argument
     shared = guards.follow(path, f"{guards.constant(as_tensor)}({{}})") if is_foreign else path
     guards.require(f"{shared.variable}._device == {guards.constant(tensor.device)}")
-    return _memory_input(tensor._memory, path, guards.follow(shared, "{}._memory"), is_tensor=True)
+    array = _memory_input(tensor._memory, path, guards.follow(shared, "{}._memory"), is_tensor=True)
+    if not tensor.shape:
+        guards.require(f"{shared.variable}._is_scalar is {tensor._is_scalar}")
+    if tensor._is_scalar:
+        array = TracedArray(array.storage, array.layout, array.dtype, is_scalar=True)
+        array.path = path
+    return array
 
 
 def _memory_input(array: Memory, path: Path, fetched: Path, *, is_tensor: bool) -> TracedArray:

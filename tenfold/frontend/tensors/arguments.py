@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from tenfold.frontend.tensors.memory import as_dtype
+from tenfold.frontend.tensors.memory import as_dtype, is_torch_dtype
 from tenfold.jit.devices import canonical_device
 
 
 def _names_dtype(value: Any) -> bool:
     if not isinstance(value, str):
-        return isinstance(value, np.dtype | type)
+        return isinstance(value, np.dtype | type) or is_torch_dtype(value)
     try:
         np.dtype(value)
     except TypeError:
@@ -28,6 +28,8 @@ def device_and_dtype(
     devices = [target for target in targets if not _names_dtype(target)]
     dtypes += [] if dtype is None else [dtype]
     devices += [] if device is None else [device]
+    if any(hasattr(device, "shape") for device in devices):
+        raise TypeError("expected a device or a dtype, not an array: pass its .device and .dtype")
     if len(devices) > 1 or len(dtypes) > 1:
         raise TypeError("to() takes at most one device and one dtype")
     return (

@@ -23,12 +23,21 @@ def tensor(data: Any, dtype: Any = None, device: str | None = None) -> Tensor:
         if source.device != "cpu" and device in (None, source.device):
             return source.astype(dtype or source.dtype, order="C")
         data = source.numpy()
+    elif device is None and isinstance(data, list | tuple):
+        device = _device_of_items(data)
     elif isinstance(data, np.ndarray) and type(data) is not np.ndarray:
         data = shared_memory(data)  # which refuses to drop a mask
     is_uploaded = device not in (None, "cpu")  # and so copied anyway
     array = np.array(data, dtype, order="C", copy=None if is_uploaded else True)
     array = array.astype(as_dtype(array.dtype).newbyteorder("="), copy=False)
     return wrap(moved(array, device or "cpu"))
+
+
+def _device_of_items(items: Any) -> str | None:
+    """That of the first, if it is a Tensor."""
+    while isinstance(items, list | tuple) and items:
+        items = items[0]
+    return as_tensor(items).device if is_tensor_like(items) else None
 
 
 def scalar_tensor(value: Any, dtype: Any = None, device: str | None = None) -> Tensor:

@@ -8,7 +8,7 @@ from typing import Any
 
 from tenfold.frontend.tensors.memory import as_dtype, is_contiguous
 from tenfold.jit.cuda.arrays import DeviceArray
-from tenfold.jit.cuda.device import gpu
+from tenfold.jit.cuda.device import AcrossStreams, gpu
 
 LEGACY_DEFAULT_STREAM = 1
 # NumPy's type strings have no name for bfloat16. It travels as two opaque bytes.
@@ -45,5 +45,6 @@ def import_memory(owner: Any) -> DeviceArray:
         raise ValueError("this __cuda_array_interface__ has elements, but a null pointer")
     if interface.get("stream") not in (None, LEGACY_DEFAULT_STREAM):
         gpu(0).synchronize()  # pycuda cannot wait for a foreign stream alone
+        owner = AcrossStreams(0, owner)
     strides = tuple(map(operator.index, strides))
     return DeviceArray(0, int(address or 0), shape, strides, dtype, owner, not is_read_only)

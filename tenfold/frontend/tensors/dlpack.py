@@ -16,7 +16,7 @@ import numpy as np
 from tenfold.errors import DeviceError
 from tenfold.frontend.tensors.memory import Memory, as_dtype, ask_numpy, device_of, moved
 from tenfold.jit.cuda.arrays import DeviceArray, address_of, described
-from tenfold.jit.cuda.device import gpu
+from tenfold.jit.cuda.device import AcrossStreams, gpu
 
 VERSION = (1, 0)
 # From dlpack.h: kinds of device, kinds of dtype, and a flag.
@@ -27,6 +27,8 @@ IS_COPIED = 2
 # All of tenfold's work is on the legacy default stream, which a consumer names as None or 1.
 # With -1 it asks for no waiting.
 _STREAMS_IN_ORDER = (None, 1, -1)
+# These work on it too, unless they are told otherwise.
+_ON_OUR_STREAM = ("tenfold", "torch", "cupy")
 # Their arrays are immutable, and they export legacy capsules, which cannot say so.
 _IMMUTABLE_PRODUCERS = ("jax", "jaxlib", "tensorflow")
 
@@ -92,13 +94,13 @@ def export_capsule(
     *,
     is_copy: bool,
 ) -> Any:
-    _order_before(stream, memory)
+    owner = _lent_to(stream, memory)
     is_bfloat16 = memory.dtype.type.__name__ == "bfloat16"
 
     def capsule_of(array: np.ndarray) -> Any:
         dtype = np.dtype(np.uint16) if is_bfloat16 else array.dtype
         layout = address_of(array), array.shape, array.strides, dtype
-        shown = described(*layout, writeable=array.flags.writeable, owner=memory)
+        shown = described(*layout, writeable=array.flags.writeable, owner=owner)
         return shown.__dlpack__(max_version=max_version)
 
     capsule = ask_numpy(capsule_of, memory)
@@ -122,8 +124,8 @@ def on_dlpack_device(memory: Memory, device: tuple[int, int], *, may_copy: bool)
     return moved(memory, "cpu" if kind == CPU else f"cuda:{ordinal}")
 
 
-def _order_before(stream: int | None, memory: Memory) -> None:
-    """See that what the consumer queues on its stream runs after our own work."""
+def _lent_to(stream: int | None, memory: Memory) -> Any:
+    """See that the consumer's work runs after ours. Gives what it must hold until it is done."""
     if isinstance(memory, np.ndarray):
         if stream not in (None, -1):
             raise ValueError(f"the CPU has no streams, so stream must be None, not {stream!r}")
@@ -131,6 +133,8 @@ def _order_before(stream: int | None, memory: Memory) -> None:
         if not isinstance(stream, int) or stream < 2:
             raise ValueError(f"stream must be None, -1 or a positive integer, not {stream!r}")
         gpu(memory.ordinal).synchronize()  # pycuda cannot make a foreign stream wait for an event
+        return AcrossStreams(memory.ordinal, memory)
+    return memory
 
 
 def import_memory(source: Any) -> Memory:
@@ -155,7 +159,8 @@ def import_memory(source: Any) -> Memory:
     layout = address_of(array), array.shape, array.strides, bfloat16 or array.dtype
     if kind in (CPU, CUDA_HOST):
         return described(*layout, owner=array)
-    return DeviceArray(ordinal, *layout, array.base, array.flags.writeable or unlock)
+    owner = array.base if package in _ON_OUR_STREAM else AcrossStreams(ordinal, array.base)
+    return DeviceArray(ordinal, *layout, owner, array.flags.writeable or unlock)
 
 
 def _request_capsule(producer: Any) -> Any:

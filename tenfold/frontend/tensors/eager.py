@@ -74,9 +74,21 @@ def call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         result = compiled(function)(*args, **kwargs)
     except TraceError as error:  # nothing has run
         refusal = error
+    except DeviceError:
+        _refuse_mixed_devices((args, kwargs))  # here the compiler knows no names of the user's
+        raise
     else:
         return bool(result) if function in _PREDICATES else result
     return _by_numpy(function, args, kwargs, refusal)
+
+
+def _refuse_mixed_devices(operands: Any) -> None:
+    devices = {as_tensor(leaf).device for leaf in leaves_of(operands) if is_tensor_like(leaf)}
+    if len(devices) > 1:
+        raise DeviceError(
+            f"the operands are Tensors on {' and '.join(map(repr, sorted(devices)[::-1]))}. Move them to "
+            f"one device first, as with .to({max(devices)!r})."
+        ) from None
 
 
 def _with_run_time_scalars(ufunc: np.ufunc, operands: tuple[Any, ...]) -> tuple[Any, ...]:
@@ -132,7 +144,7 @@ def _by_numpy(
             return tensors[id(leaf)]
         is_new_array = type(leaf) is np.ndarray and id(leaf) not in given
         if (is_new_array or isinstance(leaf, np.generic)) and is_element_type(leaf.dtype):
-            return wrap(np.asarray(leaf))
+            return wrap(np.asarray(leaf), isinstance(leaf, np.generic))
         return leaf
 
     return map_leaves(rewrap, function(*plain_args, **plain_kwargs))

@@ -10,7 +10,7 @@ import numpy as np
 from tenfold.frontend.placement import Placement
 from tenfold.frontend.tensors import eager
 from tenfold.frontend.tensors.foreign import is_tensor_like
-from tenfold.frontend.tensors.memory import ask_numpy, is_writeable, moved, views_of
+from tenfold.frontend.tensors.memory import ask_numpy, is_writeable, views_of
 from tenfold.frontend.tensors.tensor import Tensor, adopted, as_tensor, wrap
 from tenfold.jit.cuda.arrays import address_of
 
@@ -23,7 +23,12 @@ def read(tensor: Tensor, given: Any) -> Tensor:
         return eager.call(operator.getitem, tensor, _without_masks(tensor, key))
     view = _view(tensor, key)
     # One element is a copy, as NumPy's scalar is: `t[0], t[1] = t[1], t[0]` must swap them.
-    return wrap(moved(view.numpy().copy(), view.device)) if _is_element(view, key) else view
+    if not _is_element(view, key):
+        return view
+    memory = view._memory
+    return wrap(
+        memory.copy() if isinstance(memory, np.ndarray) else memory.copied(), is_scalar=True
+    )
 
 
 def write(tensor: Tensor, given: Any, value: Any) -> None:

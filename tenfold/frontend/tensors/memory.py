@@ -20,7 +20,13 @@ def is_element_type(dtype: np.dtype) -> bool:
     return dtype.char in "?bBhHiIlLqQefdFD" or dtype.type.__name__ == "bfloat16"
 
 
+def is_torch_dtype(value: Any) -> bool:
+    return (type(value).__module__, type(value).__name__) == ("torch", "dtype")
+
+
 def as_dtype(dtype: Any) -> np.dtype:
+    if is_torch_dtype(dtype):
+        dtype = str(dtype).removeprefix("torch.")
     if isinstance(dtype, str) and dtype == "bfloat16":
         import ml_dtypes  # on demand, because it can take a second to load
 

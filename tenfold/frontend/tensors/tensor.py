@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
+import sys
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -12,12 +13,19 @@ import numpy as np
 from tenfold.frontend.tensors import cuda_interface, dlpack, text
 from tenfold.frontend.tensors.arguments import device_and_dtype, dtype_or_shape
 from tenfold.frontend.tensors.foreign import is_tensor_like, shared_memory
-from tenfold.frontend.tensors.memory import Memory, device_of, is_contiguous, moved, on_host
+from tenfold.frontend.tensors.memory import (
+    Memory,
+    as_dtype,
+    device_of,
+    is_contiguous,
+    moved,
+    on_host,
+)
 
 # The methods that mean just what ndarray's do.
 _NDARRAY_METHODS = (
     *("all", "any", "sum", "prod", "mean", "std", "var", "min", "max", "argmin", "argmax"),
-    *("cumsum", "cumprod", "clip", "round", "conj", "conjugate", "dot", "trace", "astype", "copy"),
+    *("cumsum", "cumprod", "clip", "round", "conj", "conjugate", "dot", "trace", "copy"),
     *("transpose", "swapaxes", "squeeze", "diagonal", "ravel", "flatten", "repeat"),
     *("take", "put", "choose", "compress", "searchsorted", "nonzero", "sort", "argsort"),
 )
@@ -30,7 +38,8 @@ def _operator(ufunc: np.ufunc, *, reflected: bool = False, in_place: bool = Fals
         if not eager.is_operand(other):
             return NotImplemented
         operands = (other, self) if reflected else (self, other)
-        return eager.operate(ufunc, *operands, out=self if in_place else None)
+        updates = in_place and not self._is_scalar
+        return eager.operate(ufunc, *operands, out=self if updates else None)
 
     return method
 
@@ -41,6 +50,10 @@ def _operators(ufunc: np.ufunc) -> tuple[Operator, Operator, Operator]:
 
 def _method(function: Callable[..., Any]) -> Callable[..., Tensor]:
     def method(self: Tensor, /, *args: Any, **kwargs: Any) -> Any:
+        if kwargs and ("dim" in kwargs or "keepdim" in kwargs):
+            raise TypeError(
+                "a Tensor's methods take NumPy's axis= and keepdims=, not dim= or keepdim="
+            )
         return eager.call(function, self, *args, **kwargs)
 
     return method
@@ -52,15 +65,17 @@ class Tensor:
     `Tensor(data)` shares the memory of an array, and copies anything else.
     """
 
-    __slots__ = ("__weakref__", "_device", "_memory")
+    __slots__ = ("__weakref__", "_device", "_is_scalar", "_memory")
     __module__ = "tenfold"  # so that pickles do not depend on this file's place
     _memory: Memory
     _device: str
+    _is_scalar: bool
+    """Whether NumPy would have given a scalar, for which `+=` makes a new value."""
 
     def __init__(self, data: Any) -> None:
         is_array = isinstance(data, np.ndarray) or is_tensor_like(data)
         self._memory = as_tensor(data if is_array else np.array(data))._memory
-        self._device = device_of(self._memory)
+        self._device, self._is_scalar = device_of(self._memory), False
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -106,15 +121,24 @@ class Tensor:
     def to(self, *targets: Any, device: Any = None, dtype: Any = None) -> Tensor:
         """On another device, of another dtype, or both. It is `self` if nothing would change."""
         device, dtype = device_and_dtype(targets, device, dtype)
-        tensor = self if device in (None, self._device) else wrap(moved(self._memory, device))
+        tensor = (
+            self
+            if device in (None, self._device)
+            else wrap(moved(self._memory, device), self._is_scalar)
+        )
         return tensor if dtype is None or dtype == tensor.dtype else tensor.astype(dtype)
 
     def cpu(self) -> Tensor:
         return self.to(device="cpu")
 
-    def cuda(self) -> Tensor:
-        """On the first GPU, unless it is on a GPU already."""
+    def cuda(self, ordinal: int | None = None) -> Tensor:
+        """By default on the first GPU, unless it is on a GPU already."""
+        if ordinal is not None:
+            return self.to(device=f"cuda:{ordinal}")
         return self.to(device="cuda") if self._device == "cpu" else self
+
+    def astype(self, dtype: Any, /, *args: Any, **kwargs: Any) -> Tensor:
+        return eager.call(np.ndarray.astype, self, as_dtype(dtype), *args, **kwargs)
 
     def is_contiguous(self) -> bool:
         return is_contiguous(self._memory)
@@ -176,8 +200,17 @@ class Tensor:
     def tolist(self) -> Any:
         return self.numpy().tolist()
 
+    def tobytes(self, order: Any = "C") -> bytes:
+        return self.numpy().tobytes(order)
+
     def item(self, *index: Any) -> Any:
-        return self.numpy().item(*index) if index else self._lone_element().item()
+        if not index:
+            return self._lone_element().item()
+        np.broadcast_to(False, self.shape).item(*index)  # for NumPy's errors
+        place = index[0] if isinstance(index[0], tuple) else index
+        if len(place) != self.ndim:  # it counts elements in C order
+            place = np.unravel_index(place[0] % self.size, self.shape)
+        return self[(*place, ...)].item()
 
     def _lone_element(self) -> np.ndarray:
         """If there are more, NumPy is to raise its own error, and needs only the shape for that."""
@@ -267,6 +300,11 @@ class Tensor:
         if copy and memory is self._memory:
             memory = self.copy()._memory
         is_copy = memory is not self._memory
+        consumer = sys._getframe(1).f_globals.get("__name__", "").partition(".")[0]
+        if consumer == "torch" and min(memory.strides, default=0) < 0:  # it would end the process
+            raise BufferError(
+                "PyTorch has no negative strides: call contiguous() on the Tensor first"
+            )
         return dlpack.export_capsule(memory, stream, max_version, is_copy=is_copy)
 
     @property
@@ -292,10 +330,10 @@ for _name in _NDARRAY_METHODS:
     setattr(Tensor, _name, _method(getattr(np.ndarray, _name)))
 
 
-def wrap(memory: Memory) -> Tensor:
+def wrap(memory: Memory, is_scalar: bool = False) -> Tensor:
     """A Tensor around memory that needs no checks, and that nobody else holds."""
     tensor = object.__new__(Tensor)
-    tensor._memory, tensor._device = memory, device_of(memory)
+    tensor._memory, tensor._device, tensor._is_scalar = memory, device_of(memory), is_scalar
     return tensor
 
 

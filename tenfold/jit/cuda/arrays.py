@@ -11,6 +11,9 @@ import numpy as np
 
 from tenfold.jit.cuda.device import gpu
 
+# Bytes that cross the bus in the time that it takes to start another copy.
+_WIDE_GAP = 1 << 17
+
 
 def described(
     address: int,
@@ -74,8 +77,11 @@ class DeviceArray:
         return range(self.address + low, self.address + high + self.dtype.itemsize)
 
     def to_host(self) -> np.ndarray:
-        """A copy. Any gaps between the elements cross the bus too."""
+        """A copy. Narrow gaps between the elements cross the bus too."""
         span = self.span
+        if len(span) > _WIDE_GAP and (parts := self._parts_far_apart()) is not None:
+            axis, slices = parts
+            return np.concatenate([part.to_host() for part in slices], axis)
         data = np.empty(len(span), np.uint8)
         gpu(self.ordinal).download(data, span.start)
         array: np.ndarray = np.ndarray(
@@ -83,6 +89,24 @@ class DeviceArray:
         )
         is_dense = array.nbytes == len(span) and self.address == span.start
         return array if is_dense else array.copy("K")
+
+    def _parts_far_apart(self) -> tuple[int, list[DeviceArray]] | None:
+        """The axis that is outermost in memory, and each slice across it."""
+        steps = [abs(s) * (n > 1) for n, s in zip(self.shape, self.strides, strict=True)]
+        axis = steps.index(max(steps))
+        first = replace(self, shape=(*self.shape[:axis], 1, *self.shape[axis + 1 :]))
+        if steps[axis] - len(first.span) < _WIDE_GAP:
+            return None
+        starts = (self.address + n * self.strides[axis] for n in range(self.shape[axis]))
+        return axis, [replace(first, address=start) for start in starts]
+
+    def copied(self) -> DeviceArray:
+        """With the same layout, gaps included. The host does not wait."""
+        device, span = gpu(self.ordinal), self.span
+        buffer = device.allocate(len(span))
+        device.copy(buffer.address, span.start, len(span))
+        address = buffer.address + self.address - span.start
+        return replace(self, address=address, owner=buffer, writeable=True)
 
     def copy_from_host(self, values: np.ndarray) -> None:
         """Overwrite an array that has no gaps."""

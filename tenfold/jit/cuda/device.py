@@ -8,6 +8,7 @@ from __future__ import annotations
 import atexit
 import gc
 import os
+import sys
 from collections import deque
 from types import ModuleType, TracebackType
 from typing import Any
@@ -65,7 +66,7 @@ class Gpu:
             self._context = device.retain_primary_context()
         except driver.Error as error:
             raise self._translated(error) from None
-        self.pool = Pool(driver.mem_alloc, idle_limit=device.total_memory() // 4)
+        self.pool = Pool(driver.mem_alloc, self._free, idle_limit=device.total_memory() // 4)
         # pycuda may only let go of a module while its context is current, so they wait here.
         self._modules: dict[int, Any] = {}
         self._dropped: deque[int] = deque()
@@ -98,7 +99,7 @@ class Gpu:
 
     def _allocate_anew(self, size: int) -> Buffer:
         with self:
-            for make_room in (self.pool.trim, self.pool.empty, self._collect):
+            for make_room in (lambda: None, self.pool.empty, self._collect):
                 make_room()
                 try:
                     return self.pool.grow(size)
@@ -108,6 +109,16 @@ class Gpu:
         raise MemoryError(
             f"cannot allocate {size:,} bytes on the GPU: {free:,} of {total:,} are free"
         )
+
+    @property
+    def is_open(self) -> bool:
+        """Whether a finaliser may call the driver: not in a forked child, nor at exit."""
+        return os.getpid() == self._process and not sys.is_finalizing()
+
+    def _free(self, allocation: Any) -> None:
+        if self.is_open:
+            with self:
+                allocation.free()
 
     def _collect(self) -> None:
         gc.collect()  # reference cycles may hold buffers
@@ -131,6 +142,10 @@ class Gpu:
             with self:
                 self._driver.memcpy_dtoh(data, address)
 
+    def copy(self, target: int, source: int, size: int) -> None:
+        with self:
+            self._driver.memcpy_dtod(target, source, size)
+
     def holding(self, data: np.ndarray | bytes) -> Buffer:
         buffer = self.allocate(len(data))
         self.upload(buffer.address, data)
@@ -150,21 +165,37 @@ class Gpu:
 
     def _close(self) -> None:
         """Left to the interpreter's exit, pycuda would free these with no context, and warn."""
-        if os.getpid() == self._process:
+        if self.is_open:
             with self:
                 self._modules.clear()
                 self.pool.close()
+
+
+class AcrossStreams:
+    """Owns memory that a stream other than ours may use, and waits before it lets go of it.
+
+    Otherwise its next user could write to it while kernels of its last one are still queued.
+    """
+
+    def __init__(self, ordinal: int, owner: Any) -> None:
+        self._ordinal, self._owner = ordinal, owner
+
+    def __del__(self) -> None:
+        if (device := _GPUS.get(self._ordinal)) is not None and device.is_open:
+            device.synchronize()
 
 
 class LoadedModule:
     def __init__(self, device: Gpu, key: int) -> None:
         self._device, self._key = device, key
 
-    def kernel(self, name: str, word_count: int) -> Any:
-        """Gives `launch(grid, block, *words, shared_size=0)`."""
+    def kernel(self, name: str) -> Any:
+        """Gives `launch(grid, block, packed_parameters, shared_bytes, stream)`.
+
+        pycuda's public calls all end in this one, and take four times as long.
+        """
         with self._device:
-            function = self._device._modules[self._key].get_function(name)
-            return function.prepare("q" * word_count).prepared_call
+            return self._device._modules[self._key].get_function(name)._launch_kernel
 
     def __del__(self) -> None:
         self._device._dropped.append(self._key)

@@ -99,7 +99,8 @@ def _emit_kernel(
         type = llvm_type(value.type)
         emitter.values[value] = word if type == POINTER else cooperation.from_bits(word, type)
     if reports:
-        emitter.report = Report(code.failures, Cell(words[-1], U32), advance(words[-1], 1, I64))
+        status, details = Cell(words[-1], U32), advance(words[-1], 1, I64)
+        emitter.report = Report(code.failures, status, details, CheckOp.MAX_DETAILS)
     for op in (*repeated, *launch.body.block.ops):
         emitter.emit_op(op)
     return Kernel(code.module.unique(function), passed, reports, is_indirect)

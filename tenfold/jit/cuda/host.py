@@ -5,6 +5,7 @@ Every value is an integer: an index, an address, or the bits of a scalar that is
 
 from __future__ import annotations
 
+import struct
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -13,7 +14,7 @@ import numpy as np
 from xdsl.dialects import arith, math, memref, scf
 from xdsl.dialects.builtin import IntegerAttr
 from xdsl.dialects.func import FuncOp, ReturnOp
-from xdsl.ir import BlockArgument, Operation, SSAValue
+from xdsl.ir import Operation, SSAValue
 from xdsl.traits import is_side_effect_free
 
 from tenfold.dialect.cursor import INDEX_OPS, comparison_of
@@ -25,7 +26,7 @@ from tenfold.errors import TenfoldError
 from tenfold.jit.cuda.device import Gpu, LoadedModule
 from tenfold.jit.cuda.pool import Buffer
 from tenfold.jit.failures import Failures
-from tenfold.lowering.loops import body_of, buffers_touched, index_of
+from tenfold.lowering.loops import body_of, index_of, writes_arguments
 
 SHARED_ALIGNMENT = 16
 
@@ -88,7 +89,7 @@ class HostProgram:
             self._line("report = new_report()")
         for op in body.body.block.ops:
             # Kernels after a failed check are safe to run, while nobody sees what they write.
-            if any(isinstance(buffer, BlockArgument) for buffer in buffers_touched(op)[1]):
+            if writes_arguments(op):
                 self._raise_any_failure()
             self._add(op)
         self.source = "\n".join(self._lines)
@@ -154,7 +155,8 @@ class HostProgram:
         )
         blocks = self._name(op.blocks)
         shape = f"({blocks}, 1, 1), ({op.threads}, 1, 1)"
-        self._line(f"if {blocks} > 0: {kernel.name}({shape}, {words}shared_size={shared or 0})")
+        packed = f"pack_{kernel.name}({words})"
+        self._line(f"if {blocks} > 0: {kernel.name}({shape}, {packed}, {shared or 0}, None)")
         self._may_have_failed |= kernel.reports
 
     def _raise_any_failure(self) -> None:
@@ -164,13 +166,14 @@ class HostProgram:
         self._may_have_failed = False
 
     def link(self, device: Gpu, module: LoadedModule, failures: Failures) -> Callable[..., Any]:
-        report_words = 1 + CheckOp.MAX_DETAILS
+        report_words = 1 + CheckOp.MAX_DETAILS * len(failures)
 
         def check(report: Buffer) -> None:
             words = np.empty(report_words, np.int64)
             device.download(words.view(np.uint8), report.address)
-            if negated := int(words.view(np.int32)[0]):
-                raise failures.exception(-negated, words[1:].tolist())
+            if status := -int(words.view(np.int32)[0]):
+                details = words[1:].reshape(len(failures), -1)[status - 1]
+                raise failures.exception(status, details.tolist())
 
         scope: dict[str, Any] = self._scope | {
             "allocate": device.allocate,
@@ -181,6 +184,7 @@ class HostProgram:
         }
         for kernel in self._kernels.values():
             count = 1 if kernel.is_indirect else len(kernel.parameters) + kernel.reports
-            scope[kernel.name] = module.kernel(kernel.name, count)
+            scope[kernel.name] = module.kernel(kernel.name)
+            scope[f"pack_{kernel.name}"] = struct.Struct(f"{count}q").pack
         exec(compile(self.source, "<tenfold host program>", "exec"), scope)
         return scope.pop("program")

@@ -1,16 +1,19 @@
 """Keeps freed device memory for reuse, since the driver waits for the GPU each time it frees.
 
 A buffer may be handed out again while kernels still use it: later work is behind them on the
-one stream. Dying only moves a buffer to a list, so it may happen on any thread, at any moment.
+one stream. A buffer may die on any thread, at any moment, so each step here is one list operation.
 """
 
 from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 _SMALLEST = 512
+# Counting what is idle takes time, so only buffers of this part of the limit bring it about.
+_LARGE_FRACTION = 1024
 
 
 def size_class(size: int) -> int:
@@ -20,54 +23,55 @@ def size_class(size: int) -> int:
 
 
 class Buffer:
-    __slots__ = ("__weakref__", "_idle", "address")
+    __slots__ = ("_pool", "_size", "address")
 
-    def __init__(self, address: int, idle: list[int]) -> None:
-        self.address, self._idle = address, idle
+    def __init__(self, pool: Pool, address: int, size: int) -> None:
+        self._pool, self.address, self._size = pool, address, size
 
     def __del__(self) -> None:
-        self._idle.append(self.address)
+        self._pool.release(self.address, self._size)
 
 
 class Pool:
-    """All but `reuse` call the driver, and need its context to be current."""
+    """Other libraries share the GPU, so all that is idle is freed once it passes a limit."""
 
-    def __init__(self, allocate: Callable[[int], Any], idle_limit: int) -> None:
-        self._allocate, self._idle_limit = allocate, idle_limit
+    def __init__(
+        self, allocate: Callable[[int], Any], free: Callable[[Any], None], idle_limit: int
+    ) -> None:
+        self._allocate, self._free, self._idle_limit = allocate, free, idle_limit
         self._allocations: dict[int, Any] = {}
         self._idle: dict[int, list[int]] = defaultdict(list)
 
     @property
     def idle_bytes(self) -> int:
-        return sum(size * len(idle) for size, idle in list(self._idle.items()))
+        return sum(size * len(idle) for size, idle in self._idle.copy().items())
 
     def reuse(self, size: int) -> Buffer | None:
-        idle = self._idle[size_class(size)]
+        size = size_class(size)
         try:
-            return Buffer(idle.pop(), idle)
+            return Buffer(self, self._idle[size].pop(), size)
         except IndexError:
             return None
 
     def grow(self, size: int) -> Buffer:
         allocation = self._allocate(size_class(size))
         self._allocations[int(allocation)] = allocation
-        return Buffer(int(allocation), self._idle[size_class(size)])
+        return Buffer(self, int(allocation), size_class(size))
 
-    def trim(self) -> None:
-        """Other libraries share the GPU, so the pool does not grow while it holds much idle."""
-        if self.idle_bytes > self._idle_limit:
-            self.empty()
+    def release(self, address: int, size: int) -> None:
+        if address in self._allocations:
+            self._idle[size].append(address)
+            is_large = size * _LARGE_FRACTION >= self._idle_limit
+            if is_large and self.idle_bytes > self._idle_limit:
+                self.empty()
 
     def empty(self) -> None:
-        for idle in list(self._idle.values()):
-            while idle:
-                try:
-                    address = idle.pop()
-                except IndexError:  # another thread has just taken it
-                    break
-                self._allocations.pop(address).free()
+        for idle in self._idle.copy().values():
+            with suppress(IndexError):
+                while True:
+                    self._free(self._allocations.pop(idle.pop()))
 
     def close(self) -> None:
-        """Free everything, at the end of the process."""
-        self._idle = defaultdict(list)
+        """Let go of everything, at the end of the process."""
+        self._idle.clear()
         self._allocations.clear()

@@ -30,12 +30,17 @@ class WrapScalarsPass(FunctionPass):
     def rewrite(self, function: FuncOp) -> None:
         runs: list[list[Operation]] = [[]]
         loaded: set[SSAValue] = set()
+        may_have_failed = False
         for op in function.body.block.ops:
             if loops.PARALLEL in op.attributes or any(isinstance(i, LaunchOp) for i in op.walk()):
                 runs.append([])
             elif isinstance(
                 op, memref.LoadOp | memref.StoreOp | CheckOp | scf.ForOp
             ) or not loaded.isdisjoint(op.operands):
+                if may_have_failed and loops.writes_arguments(op):
+                    runs.append([])  # only the host can stop the program, between launches
+                    may_have_failed = False
+                may_have_failed |= any(isinstance(inner, CheckOp) for inner in op.walk())
                 runs[-1].append(op)
                 loaded.update(op.results)
         for wrapper in [_wrap(run) for run in runs if run]:

@@ -2,7 +2,6 @@
 
 import numpy as np
 from xdsl.dialects.builtin import MemRefType
-from xdsl.ir import BlockArgument
 
 import tenfold.jit.cuda.backend
 import tenfold.jit.cuda.device
@@ -14,7 +13,7 @@ from tenfold.jit.cuda.backend import CudaBackend
 from tenfold.jit.cuda.call import Call
 from tenfold.jit.devices import cuda_device
 from tenfold.jit.failures import Failure, Failures
-from tenfold.lowering.loops import buffers_touched
+from tenfold.lowering.loops import writes_arguments
 
 # No machine has this many GPUs, so the real ones keep their names.
 _ORDINAL = 9999
@@ -51,7 +50,7 @@ class _SimulatedCode(Code):
         with np.errstate(all="ignore"):
             for op in ops:
                 # As on a device, kernels go on after a failed check until a caller could tell.
-                if any(isinstance(buffer, BlockArgument) for buffer in buffers_touched(op)[1]):
+                if writes_arguments(op):
                     self._raise_first(host.failures)
                 host.run(op)
         self._raise_first(host.failures)

@@ -72,6 +72,8 @@ def _require_below(index, size, where, what):
 class SimulatedGpu(Gpu):
     """Stands in for the driver, so that calls and copies take the same path as on a device."""
 
+    is_open = True
+
     def __init__(self, ordinal):
         self.ordinal, self.name, self.capability = ordinal, "simulator", (8, 0)
         self._allocations = weakref.WeakValueDictionary()
@@ -109,6 +111,10 @@ class SimulatedGpu(Gpu):
     def upload(self, address, data):
         elements, poison = self._bytes_at(address, len(data))
         elements[:], poison[:] = np.frombuffer(data, np.uint8), CLEAN
+
+    def copy(self, target, source, size):
+        for to, of in zip(self._bytes_at(target, size), self._bytes_at(source, size), strict=True):
+            to[:] = of
 
     def download(self, data, address):
         """Bytes that no kernel has touched may come back, as those of `np.empty` do."""
