@@ -85,9 +85,10 @@ def call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
 def _refuse_mixed_devices(operands: Any) -> None:
     devices = {as_tensor(leaf).device for leaf in leaves_of(operands) if is_tensor_like(leaf)}
     if len(devices) > 1:
+        names = " and ".join(map(repr, sorted(devices, reverse=True)))
         raise DeviceError(
-            f"the operands are Tensors on {' and '.join(map(repr, sorted(devices)[::-1]))}. Move them to "
-            f"one device first, as with .to({max(devices)!r})."
+            f"the operands are Tensors on {names}. Move them to one device first, as with "
+            f".to({max(devices)!r})."
         ) from None
 
 
