@@ -82,13 +82,15 @@ class DeviceArray:
         if len(span) > _WIDE_GAP and (parts := self._parts_far_apart()) is not None:
             axis, slices = parts
             return np.concatenate([part.to_host() for part in slices], axis)
+        array: np.ndarray
+        if len(span) == self.size * self.dtype.itemsize and min(self.strides, default=1) > 0:
+            array = np.ndarray(self.shape, self.dtype, strides=self.strides if self.size else None)
+            gpu(self.ordinal).download(host_bytes(address_of(array), len(span)), span.start)
+            return array
         data = np.empty(len(span), np.uint8)
         gpu(self.ordinal).download(data, span.start)
-        array: np.ndarray = np.ndarray(
-            self.shape, self.dtype, data, self.address - span.start, self.strides
-        )
-        is_dense = array.nbytes == len(span) and self.address == span.start
-        return array if is_dense else array.copy("K")
+        array = np.ndarray(self.shape, self.dtype, data, self.address - span.start, self.strides)
+        return array.copy("K")
 
     def _parts_far_apart(self) -> tuple[int, list[DeviceArray]] | None:
         """The axis that is outermost in memory, and each slice across it."""
