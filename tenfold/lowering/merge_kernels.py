@@ -21,6 +21,7 @@ from tenfold.lowering.aliasing import Aliasing, Footprint, stay_apart
 from tenfold.lowering.function_pass import FunctionPass
 from tenfold.lowering.kernel_summary import Summary
 from tenfold.lowering.nesting import with_outer_axes
+from tenfold.lowering.order_axes import join_axes_like
 
 # How many unrelated kernels one may jump over to reach its partner, to stay linear.
 MAX_KERNELS_PASSED = 32
@@ -54,6 +55,9 @@ def _merge_in(block: Block, aliasing: Aliasing) -> None:
             continue
         second = Summary(op, aliasing)
         for position in reversed(range(len(earlier))[-MAX_KERNELS_PASSED:]):
+            if _undo_reshape(earlier[position], second):
+                earlier[position] = Summary(earlier[position].kernel, aliasing)
+                second = Summary(op, aliasing)
             pair = _Pair(earlier[position], second)
             if pair.may_fuse() and pair.should_fuse(is_next=position == len(earlier) - 1):
                 earlier[position] = pair.fuse(aliasing)
@@ -62,6 +66,21 @@ def _merge_in(block: Block, aliasing: Aliasing) -> None:
                 break
         if op.parent is block:
             earlier.append(second)
+
+
+def _undo_reshape(product: Summary, second: Summary) -> bool:
+    """Give a matrix product and elementwise work on its result the same axes, by joining some."""
+    mine, theirs = product.kernel, second.kernel
+    is_elementwise = not (second.has_loops or second.is_sequential or theirs.results)
+    if not (product.has_matmul and is_elementwise) or len(mine.axes) == len(theirs.axes):
+        return False
+    stores = {op.buffer: op for op in mine.body.block.ops if isinstance(op, StoreOp)}
+    for load in theirs.body.block.ops:
+        if isinstance(load, LoadOp) and (store := stores.get(load.buffer)):
+            sides = sorted([(mine, store), (theirs, load)], key=lambda side: len(side[0].axes))
+            (coarse, model), (fine, access) = sides
+            return join_axes_like(fine, access, list(map(model.address.stride_of, coarse.axes)))
+    return False
 
 
 class _Pair:

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
+from functools import partial
 
 from xdsl.dialects.func import FuncOp
 
@@ -24,7 +26,7 @@ class OrderAxesPass(FunctionPass):
     def rewrite(self, function: FuncOp) -> None:
         for op in list(function.walk()):
             if isinstance(op, KernelOp) and op.axes:
-                _reorder(op)
+                _change_axes(op, partial(_merged, may_sort=op.sequential is None))
                 depth = sum(len(outer.axes) for outer in kernels_around(op))
                 for axis, name in zip(op.axes, _NAMES[depth:], strict=False):
                     axis.name_hint = name
@@ -40,22 +42,46 @@ class _Axis:
         return self.strides == tuple(stride * inner.extent for stride in inner.strides)
 
 
-def _reorder(kernel: KernelOp) -> None:
+def join_axes_like(kernel: KernelOp, access: AddressedOp, strides: Collection[int]) -> bool:
+    """Merge axes until `access` has just these strides, if the other accesses allow that."""
+
+    def joined(axes: list[_Axis]) -> list[_Axis] | None:
+        outer, *inner = sorted(axes, key=lambda axis: -axis.strides[0])
+        merged = [outer]
+        for axis in inner:
+            if merged[-1].strides[0] not in strides and merged[-1].continues(axis):
+                merged[-1] = _Axis(merged[-1].extent * axis.extent, axis.strides)
+            else:
+                merged.append(axis)
+        return merged if sorted(a.strides[0] for a in merged) == sorted(strides) else None
+
+    return _change_axes(kernel, joined, first=access)
+
+
+def _change_axes(
+    kernel: KernelOp,
+    change: Callable[[list[_Axis]], list[_Axis] | None],
+    first: AddressedOp | None = None,
+) -> bool:
+    """Each axis lists the stride of the `first` access, then those of stores, then of loads."""
     users = {use.operation for axis in kernel.axes for use in axis.uses}
     ops = [op for op in kernel.walk() if op in users and isinstance(op, AddressedOp)]
-    ops.sort(key=lambda op: (not isinstance(op, StoreOp), not isinstance(op, LoadOp)))
+    ops.sort(
+        key=lambda op: (op is not first, not isinstance(op, StoreOp), not isinstance(op, LoadOp))
+    )
     addresses = [op.address for op in ops]
     extents = [extent for extent in kernel.extents if isinstance(extent, int)]
     is_static = all(isinstance(s, int) for address in addresses for s, _ in address.terms)
     if len(ops) != len(users) or len(extents) != len(kernel.axes) or not is_static:
-        return
+        return False
 
     old = tuple(kernel.axes)
-    axes = [
+    before = [
         _Axis(extent, tuple(address.stride_of(axis) for address in addresses))
         for extent, axis in zip(extents, old, strict=True)
     ]
-    axes = _merged(axes, may_sort=kernel.sequential is None)
+    if (axes := change(before)) is None:
+        return False
     block = kernel.body.block
     new = [block.insert_arg(INDEX, len(block.args)) for _ in axes]
     for number, (op, address) in enumerate(zip(ops, addresses, strict=True)):
@@ -65,6 +91,7 @@ def _reorder(kernel: KernelOp) -> None:
     for axis in old:
         block.erase_arg(axis)
     kernel.extents = [axis.extent for axis in axes]
+    return True
 
 
 def _merged(axes: list[_Axis], *, may_sort: bool) -> list[_Axis]:

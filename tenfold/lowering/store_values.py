@@ -22,7 +22,7 @@ from tenfold.dialect.elementwise import ElementwiseOp
 from tenfold.dialect.indexed import GatherOp, ScatterOp
 from tenfold.dialect.layout import Layout
 from tenfold.dialect.references import AllocOp, ReadOp, WriteOp, layout_of, root_of
-from tenfold.dialect.structure import MatmulOp, ReduceOp, ScanOp
+from tenfold.dialect.structure import MatmulOp, ReduceOp, ReindexOp, ScanOp
 from tenfold.dialect.types import dtype_of, shape_of
 from tenfold.dialect.values import CastOp
 from tenfold.lowering.aliasing import Aliasing
@@ -58,7 +58,8 @@ class StoreValuesPass(FunctionPass):
         orders = memory_orders(choice.producers)
         for op in choice.producers:
             if op in choice.stored:
-                _store(op.results[0], orders.get(op.results[0]))
+                value = op.results[0]
+                _store(value, choice.final_write(op) or _new_write(value, orders.get(value)))
 
 
 def _return_references(function: FuncOp) -> None:
@@ -116,6 +117,17 @@ class _Choice:
         for op in self.producers:
             self._choose(op, self._deadline_of(op) if minds_writes else _Deadline())
         self._store_shared()
+
+    def final_write(self, op: Operation) -> WriteOp | None:
+        """A write that fills an allocation with this value for good, as for a result."""
+        for user in users_of(op):
+            if (
+                isinstance(user, WriteOp)
+                and isinstance(user.reference.owner, AllocOp)
+                and len(self._writes[user.reference]) == 1
+            ):
+                return user
+        return None
 
     def _note_users(self, op: Operation) -> None:
         users = users_of(op)
@@ -182,8 +194,8 @@ class _Choice:
 
         Arithmetic under a plain broadcast is left in its kernel, which hoists it.
         """
-        if isinstance(op, MatmulOp) and op in self._in_loop:
-            return True  # a product is only fast as the outer loop of its kernel
+        if isinstance(op, MatmulOp) and (op in self._in_loop or _is_cut_up(op)):
+            return True  # a product is only fast as the outer loop of its kernel, and whole
         if weight <= LOADED:
             return False
         repeaters = _repeating_users(op)
@@ -218,13 +230,37 @@ def _repeating_users(op: Operation) -> list[Operation]:
     return found
 
 
-def _store(value: SSAValue, order: tuple[int, ...] | None) -> None:
-    assert isinstance(value.owner, Operation) and value.owner.next_op is not None
+def _is_cut_up(product: MatmulOp) -> bool:
+    """Whether a reshape further on splits the rows or the columns of a product."""
+    pending: list[Operation] = [product]
+    for op in pending:
+        for user in users_of(op):
+            if isinstance(user, ReindexOp):
+                if any(sum(map(bool, row[:-1])) > 1 for row in user.rows[-2:]):
+                    return True
+            elif isinstance(user, ElementwiseOp | CastOp) and user not in pending:
+                pending.append(user)
+    return False
+
+
+def _new_write(value: SSAValue, order: tuple[int, ...] | None) -> WriteOp:
+    buffer = AllocOp.of(dtype_of(value.type), Layout.dense(shape_of(value.type), order)).result
+    buffer.name_hint = "tmp"
+    return WriteOp.of(value, buffer)
+
+
+def _store(value: SSAValue, write: WriteOp) -> None:
+    """Make the write as soon as the value is known, and let every other user read it back."""
+    assert isinstance(value.owner, Operation) and isinstance(write.reference.owner, AllocOp)
+    moved = write.reference.owner, write
+    for op in moved:
+        if op.parent is not None:
+            op.detach()
+    assert value.owner.next_op is not None
     cursor = Cursor.before(value.owner.next_op)
     cursor.location = value.owner.location
-    layout = Layout.dense(shape_of(value.type), order)
-    buffer = cursor.value(AllocOp.of(dtype_of(value.type), layout), "tmp")
-    read = ReadOp.of(buffer)
-    value.replace_all_uses_with(read.result)
-    cursor.insert(WriteOp.of(value, buffer))
+    read = ReadOp.of(write.reference)
+    value.replace_uses_with_if(read.result, lambda use: use.operation is not write)
+    for op in moved:
+        cursor.insert(op)
     cursor.insert(read)

@@ -218,3 +218,26 @@ def test_products_of_awkward_sizes(dtype):
         a, b = sample((m, k), dtype), sample((k, n), dtype, seed=1)
         assert_same(compiled(a, b), (a @ b, b.T @ a.T), zero_signs=False)
     assert compiled.cache_info().compiles == 1
+
+
+def test_a_result_is_its_own_temporary():
+    def function(x, w):
+        hidden = np.tanh(x @ w)
+        return hidden, hidden @ w
+
+    x, w = normal((24, 24)), normal((24, 24))
+    assert tenfold.compile(function).lower(x, w).ir("fused").count("tenfold.alloc") == 2
+    for actual, expected in zip(compile_for_device(function)(x, w), function(x, w), strict=True):
+        np.testing.assert_allclose(actual, expected, rtol=1e-3, atol=1e-3)
+
+
+@pytest.mark.parametrize(("axes", "kernels"), [((0, 1, 2), 1), ((1, 0, 2), 2)])
+def test_a_product_keeps_its_rows_through_a_reshape(axes, kernels):
+    def function(x, w, b):
+        return np.ascontiguousarray(((x @ w).reshape(5, 6, 24) + b).transpose(axes))
+
+    arrays = normal((30, 16)), normal((16, 24)), normal((24,))
+    lowered = tenfold.compile(function).lower(*arrays)
+    assert lowered.kernel_count == kernels and "in (30, 24)" in lowered.ir("fused")
+    actual = compile_for_device(function)(*arrays)
+    np.testing.assert_allclose(actual, function(*arrays), rtol=1e-3, atol=1e-3)
