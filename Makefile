@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 GPU_TESTS ?= tests/cuda tests/frontend tests/lowering tests/jit/test_math.py
 
-.PHONY: demo test test-gpu lint bench docs clean
+.PHONY: demo test test-gpu test-torch lint bench docs clean
 
 demo: $(VENV)/installed
 	$(BIN)/python examples/demo.py
@@ -15,6 +15,11 @@ test: $(VENV)/installed
 test-gpu: $(VENV)/installed
 	$(BIN)/python -m pip show --quiet pycuda || $(BIN)/python -m pip install --editable '.[cuda]'
 	$(BIN)/python -m pytest -n auto --maxprocesses 8 -q --device cuda $(GPU_TESTS)
+
+# One test downloads distilgpt2, of 350 MB, from Hugging Face.
+test-torch: $(VENV)/installed
+	$(BIN)/python -m pip install --quiet --editable '.[test-torch]'
+	$(BIN)/python -m pytest -n auto --maxprocesses 4 -q tests/torch
 
 lint: $(VENV)/installed
 	$(BIN)/ruff check .

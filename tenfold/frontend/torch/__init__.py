@@ -2,9 +2,10 @@
 
 backend.py          AOTAutograd turns a model into forward and backward graphs of ATen ops
 decompositions.py   which ops it breaks into simpler ones; attention.py has those of attention
-partition.py        cuts a graph into regions, around the ops that stay with PyTorch
+partition.py        cuts a graph into regions, around the ops that support.py turns down
+repeats.py          cuts a region between a model's layers, so that they share code
 region.py           compiles a region for the sizes that it is called with, and runs it
 interpreter.py      walks a region's nodes, and builds the tensor stage
-aten/               the table that gives each op its meaning
+aten/               the table that gives each op its meaning, in terms of values.py
 memory.py           passes tensors in and out, with no copies
 """

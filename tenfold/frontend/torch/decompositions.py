@@ -5,8 +5,8 @@ Most of these decompositions are PyTorch's. Ours are for where those would not f
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from functools import cache
+from collections.abc import Callable, Iterator
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -91,6 +91,36 @@ def native_dropout(x: Tensor, p: float, train: bool | None) -> tuple[Tensor, Ten
     return x * mask * (0 if p == 1 else 1 / (1 - p)), mask
 
 
+def _for_each(function: Callable[..., Tensor], /, *args: Any, **kwargs: Any) -> list[Tensor]:
+    """Optimisers use `_foreach` ops to save launches, as one compiled program does anyway."""
+    count = next(len(arg) for arg in args if isinstance(arg, list | tuple))
+    lists = [arg if isinstance(arg, list | tuple) else [arg] * count for arg in args]
+    return [function(*operands, **kwargs) for operands in zip(*lists, strict=True)]
+
+
+_FOR_EACH: dict[str, Callable[..., Tensor]] = {
+    **{name: getattr(torch, name) for name in ("add", "sub", "mul", "div", "pow", "lerp")},
+    **{
+        name: getattr(torch, name) for name in ("neg", "abs", "sign", "sqrt", "rsqrt", "reciprocal")
+    },
+    **dict.fromkeys(("maximum", "clamp_min"), torch.clamp_min),
+    **dict.fromkeys(("minimum", "clamp_max"), torch.clamp_max),
+    "addcmul": lambda x, a, b, value=1: torch.addcmul(x, a, b, value=value),
+    "addcdiv": lambda x, a, b, value=1: torch.addcdiv(x, a, b, value=value),
+    "norm": lambda x, ord=2, dtype=None: torch.linalg.vector_norm(x, ord, dtype=dtype),
+    "copy": aten.copy.default,
+}
+
+
+def _for_each_decompositions() -> Iterator[tuple[Any, Callable[..., Any]]]:
+    for name, function in _FOR_EACH.items():
+        packet = getattr(aten, f"_foreach_{name}")
+        for overload in packet.overloads():
+            # This overload of `addcmul` and `addcdiv` has a number for each tensor, in a tensor.
+            if not overload.endswith("out") and (overload != "Tensor" or "addc" not in name):
+                yield getattr(packet, overload), partial(_for_each, function)
+
+
 _OURS: dict[Any, Callable[..., Any]] = {
     aten.nll_loss_forward.default: nll_loss_forward,
     aten.nll_loss2d_forward.default: nll_loss_forward,
@@ -116,4 +146,4 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
         if op.overloadpacket in _RENAMED
         or (rule_for(op) is None and op.overloadpacket not in _KEPT_WHOLE)
     }
-    return wanted | _OURS
+    return wanted | _OURS | dict(_for_each_decompositions())

@@ -25,7 +25,7 @@ from tenfold.frontend.source import Place
 from tenfold.frontend.storage import InputStorage, Storage
 from tenfold.frontend.torch.aten import rule_for
 from tenfold.frontend.torch.memory import memory_of
-from tenfold.frontend.torch.support import is_size
+from tenfold.frontend.torch.support import is_size, is_view
 from tenfold.frontend.torch.values import Value, dtype_of, fake_of, layout_of
 from tenfold.frontend.trace import Trace
 
@@ -66,7 +66,7 @@ def trace_region(
     nodes: Sequence[Node], arguments: dict[Node, Any], outputs: Sequence[Node]
 ) -> TracedRegion:
     trace = _GraphTrace("graph", Place("<graph>", 0, "forward"), None)
-    with trace.active(), _disable_current_modes(), torch.no_grad():
+    with trace.active(), _disable_current_modes(), torch._C._DisableAutocast():
         tensors = {n: a for n, a in arguments.items() if isinstance(a, torch.Tensor)}
         samples = {node: memory_of(tensor) for node, tensor in tensors.items()}
         forms = {n: (t.shape, t.stride(), t.dtype, t.device) for n, t in tensors.items()}
@@ -74,11 +74,14 @@ def trace_region(
             values = dict(arguments)
             for node, (shape, strides, dtype, device) in forms.items():
                 fake = torch.empty_strided(shape, strides, dtype=dtype, device=device)
-                values[node] = _input(trace, node.name, fake, samples[node])
+                values[node] = _input(trace, fake, samples[node])
+            returned = set(map(_base_of, outputs))
             for node in nodes:
                 trace.node = node
                 trace.locate()
                 values[node] = _call(node, *map_arg((node.args, node.kwargs), values.__getitem__))
+                if node in returned and isinstance(values[node], Value):
+                    values[node].store()
             inputs = [values[node].storage for node in tensors]
             results, views = _results(inputs, [values[node] for node in outputs])
         module = trace.finish([storage.reference(layout) for storage, layout in results.items()])
@@ -88,9 +91,16 @@ def trace_region(
     return traced
 
 
-def _input(trace: Trace, name: str, fake: torch.Tensor, sample: Any) -> Value:
+def _base_of(node: Node) -> Node:
+    """The node that made the storage behind this one."""
+    source = node.args[0] if node.target is operator.getitem else node
+    return _base_of(source.args[0]) if is_view(source.target) else node
+
+
+def _input(trace: Trace, fake: torch.Tensor, sample: Any) -> Value:
     dtype, layout = dtype_of(fake), layout_of(fake)
-    input = trace.add_input(Path(name, name), sample, layout.memref(dtype))
+    # Names are part of the code cache's key, so the graph's would keep its layers from sharing.
+    input = trace.add_input(Path("input", "input"), sample, layout.memref(dtype))
     return Value(InputStorage(dtype, layout, input), fake)
 
 

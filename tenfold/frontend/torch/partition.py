@@ -6,13 +6,12 @@ import operator
 from collections.abc import Iterator
 from typing import TypeAlias
 
-import torch
 from torch.fx import Graph, GraphModule, Node
 from torch.fx.graph import _BoxedCodeGen
 
 from tenfold.frontend.torch.region import Region
 from tenfold.frontend.torch.repeats import cut_at_repeats
-from tenfold.frontend.torch.support import computes, device_of, is_mutation, obstacle
+from tenfold.frontend.torch.support import computes, device_of, is_mutation, is_size, obstacle
 
 # What runs next: a node in PyTorch, or a region's nodes.
 Step: TypeAlias = Node | list[Node]
@@ -45,11 +44,11 @@ def _steps(graph: Graph) -> Iterator[Step]:
     region: dict[Node, None] = {}
     device, mutates = None, False
     for node, *items in _with_their_items(graph):
-        is_ours = node.op == "call_function" and obstacle(node) is None and not _only_feeds(node)
+        is_independent = region.keys().isdisjoint(node.all_input_nodes)
+        is_ours = _can_compile(node) and not (is_independent and _is_better_outside(node))
         if is_ours:
             ends_region = device is not None and device_of(node) not in (None, device)
         else:  # PyTorch's nodes keep their order among themselves, as random draws must
-            is_independent = region.keys().isdisjoint(node.all_input_nodes)
             ends_region = node.op == "output" or mutates or is_mutation(node) or not is_independent
         if ends_region:
             yield from _worth_compiling(list(region))
@@ -71,14 +70,13 @@ def _with_their_items(graph: Graph) -> Iterator[list[Node]]:
     return (with_items(node) for node in graph.nodes if node.target is not operator.getitem)
 
 
-def _only_feeds(node: Node) -> bool:
-    """Whether this makes a view or an empty tensor, from nothing of ours, just for PyTorch."""
-    from_outside = all(
-        operand.op != "call_function" or not isinstance(operand.meta.get("val"), torch.Tensor)
-        for operand in node.all_input_nodes
-    )
-    for_pytorch = all(user.op != "call_function" or obstacle(user) for user in node.users)
-    return not computes(node) and from_outside and for_pytorch
+def _can_compile(node: Node) -> bool:
+    return node.op == "call_function" and obstacle(node) is None
+
+
+def _is_better_outside(node: Node) -> bool:
+    """A size, or a view or an empty tensor for PyTorch alone, is not worth ending a region for."""
+    return is_size(node) or not (computes(node) or any(map(_can_compile, node.users)))
 
 
 def _worth_compiling(nodes: list[Node]) -> Iterator[Step]:

@@ -6,7 +6,7 @@ import operator
 from typing import Any
 
 import torch
-from torch._ops import OpOverload
+from torch._ops import OperatorBase, OpOverload
 from torch.fx import Node
 from torch.utils._pytree import tree_leaves
 
@@ -33,9 +33,9 @@ def device_of(node: Node) -> torch.device | None:
 
 def is_size(node: Node) -> bool:
     """Whether the node gives a number that follows from sizes and other numbers alone."""
-    takes_only_numbers = not _tensors_of(*node.all_input_nodes)
-    gives_number = isinstance(node.meta.get("val"), _NUMBERS)
-    return node.target in _SIZES or (takes_only_numbers and gives_number)
+    if isinstance(node.target, OperatorBase):
+        return node.target in _SIZES
+    return all(isinstance(n.meta.get("val"), _NUMBERS) for n in (node, *node.all_input_nodes))
 
 
 def is_view(op: Any) -> bool:

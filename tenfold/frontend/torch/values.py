@@ -82,6 +82,11 @@ class Value:
         if self.fake.numel():
             self.array.assign(term)
 
+    def store(self) -> None:
+        """Put the storage in memory now. Later ops read it there, and keep no second copy."""
+        self.storage.reference(self.storage.layout)
+        self.storage.discard()
+
     def axis(self, dim: int) -> int:
         """PyTorch has checked `dim` already. It lets a 0-d tensor pass for one with an axis."""
         return dim % max(self.ndim, 1)

@@ -81,7 +81,7 @@ def embedding(out: Fake, weight: Value, indices: Value, *for_backward: Any) -> T
     return _read(out, weight, _whole_slices(weight, 0, indices))
 
 
-@rule(aten.embedding_dense_backward)
+@rule(aten.embedding_dense_backward, when=lambda node: node.meta["val"].is_floating_point())
 def embedding_backward(
     out: Fake, grad: Value, indices: Value, count: int, padding: int, scale_by_frequency: bool
 ) -> Value:

@@ -1,0 +1,36 @@
+"""Every test starts from a fresh Dynamo, and fails if an op is left to PyTorch unexpectedly."""
+
+import warnings
+
+import pytest
+import torch
+
+from tenfold.frontend.tensors.memory import on_host
+from tenfold.frontend.torch import memory, region
+
+
+@pytest.fixture(autouse=True)
+def _fresh_compiler(device, monkeypatch):
+    torch.compiler.reset()
+    torch.manual_seed(0)
+    if device != "cpu":
+        # PyTorch's tensors stay on the CPU, so that this needs no CUDA build of it.
+        monkeypatch.setattr(region, "canonical_device", lambda _: device)
+        monkeypatch.setattr(region, "tensor_of", lambda result: memory.tensor_of(on_host(result)))
+    with warnings.catch_warnings():
+        warnings.filterwarnings("error", "tenfold leaves")
+        yield
+
+
+@pytest.fixture
+def traces(monkeypatch):
+    """The regions that are traced from here on, at the tensor stage."""
+    modules, trace_region = [], region.trace_region
+
+    def recording(*args):
+        traced = trace_region(*args)
+        modules.append(traced.module.clone())
+        return traced
+
+    monkeypatch.setattr(region, "trace_region", recording)
+    return modules

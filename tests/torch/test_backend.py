@@ -1,0 +1,47 @@
+"""How PyTorch finds the back end, and its switches."""
+
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import torch
+from torch_helpers import assert_close, check, compiled, values
+
+
+def run_python(source):
+    return subprocess.run([sys.executable, "-c", source], capture_output=True, text=True)
+
+
+def test_it_needs_no_import():
+    source = "import torch; print(torch.compile(lambda x: x * 2, backend='tenfold')(torch.ones(2)))"
+    done = run_python(source)
+    assert done.stdout == "tensor([2., 2.])\n", done.stderr
+
+
+def test_tenfold_does_not_import_pytorch():
+    assert run_python("import sys, tenfold; print('torch' in sys.modules)").stdout == "False\n"
+
+
+def test_inductor_s_settings_are_refused():
+    with pytest.raises(Exception, match="tenfold has no modes or options: leave out mode"):
+        compiled(lambda x: x + 1, mode="max-autotune")(values(3))
+
+
+def test_disabling(monkeypatch, traces):
+    monkeypatch.setenv("TENFOLD_DISABLE", "1")
+    check(lambda x: x + 1, values(3))
+    assert traces == []
+
+
+def test_constants_and_inference_mode():
+    with torch.inference_mode():
+        check(lambda x: x * torch.tensor([1.0, 2.0, 3.0]) + torch.tensor(4), values(2, 3))
+
+
+def test_calls_from_several_threads():
+    run = compiled(lambda x: x.softmax(0), dynamic=True)
+    inputs = [values(n) for n in range(20, 28)] * 3
+    run(inputs[0])
+    with ThreadPoolExecutor(4) as pool:
+        assert_close(list(pool.map(run, inputs)), [x.softmax(0) for x in inputs])
