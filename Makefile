@@ -19,7 +19,7 @@ test-gpu: $(VENV)/installed
 # One test downloads distilgpt2, of 350 MB, from Hugging Face.
 test-torch: $(VENV)/installed
 	$(BIN)/python -m pip install --quiet --editable '.[test-torch]'
-	$(BIN)/python -m pytest -n auto --maxprocesses 4 -q tests/torch
+	$(BIN)/python -m pytest -n auto --maxprocesses 4 -q tests/pytorch
 
 lint: $(VENV)/installed
 	$(BIN)/ruff check .
