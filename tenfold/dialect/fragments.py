@@ -29,12 +29,10 @@ from xdsl.traits import HasAncestor
 from xdsl.utils.exceptions import VerifyException
 
 from tenfold.dialect import syntax
-from tenfold.dialect.gpu import LaunchOp, SharedOp
+from tenfold.dialect.gpu import ACCESS_BYTES, LaunchOp, SharedOp
 from tenfold.dialect.types import dtype_of, kind_of, shape_of, vector_type
 
 FLOAT32 = np.dtype(np.float32)
-# The most that a thread moves with one instruction.
-ACCESS_BYTES = 16
 # The first compute capability with `tenfold.gpu.mma`.
 MMA_SM = 80
 

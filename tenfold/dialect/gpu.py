@@ -38,6 +38,14 @@ from tenfold.dialect.types import INDEX, dtype_of, element_type, shape_of
 
 WARP = 32
 MAX_THREADS = 1024
+# In each block that the passes launch.
+THREADS = 256
+# The most that a thread moves with one instruction. Shared memory is aligned to it.
+ACCESS_BYTES = 16
+# The 32-bit words that each thread passes between warps at a time, through shared memory.
+EXCHANGED_WORDS = 4
+# Any GPU gives a block 48 kB of shared memory. This much is left beside the exchanges.
+SHARED_BYTES = 48 * 1024 - 4 * EXCHANGED_WORDS * THREADS
 
 
 @irdl_op_definition

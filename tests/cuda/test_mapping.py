@@ -17,6 +17,7 @@ from programs import PROGRAMS, folds, softmax
 
 import tenfold
 from tenfold.cli.run import run_module
+from tenfold.dialect.gpu import SHARED_BYTES
 from tenfold.dialect.program import parse_module, to_text
 from tenfold.jit.compiler import IR_STAGES
 from tenfold.jit.cuda.emitter import MAX_PARAMETERS
@@ -113,7 +114,7 @@ def test_a_fold_keeps_a_nan_from_any_member():
 def test_row_buffers_in_shared_and_in_global_memory(monkeypatch):
     """With so few blocks to a launch, the long rows take three."""
     monkeypatch.setattr(rows, "MAX_BLOCKS_WITH_GLOBAL_ROWS", 2)
-    fitting = rows.SHARED_BYTES // 8
+    fitting = SHARED_BYTES // 8
     shapes = [(70, 5), (70, 90), (3, fitting), (5, fitting + 1)]
     check_each(softmax, [normal(shape) for shape in shapes], ulps=8)
 

@@ -2,19 +2,16 @@
 
 from __future__ import annotations
 
-from tenfold.dialect.gpu import WARP
+from tenfold.dialect.gpu import ACCESS_BYTES, EXCHANGED_WORDS, WARP
 from tenfold.jit.builder import Function, item
 from tenfold.jit.values import BOOL, I32, POINTER, U32, U64, Type, Value, vector_of
-
-# Words that each thread passes between warps at a time: 4 kB for a block of 256.
-_EXCHANGED_WORDS = 4
 
 
 def shared_memory(function: Function, name: str, size: int | None) -> Value:
     """`size` bytes, or with None, all that the launch asks for."""
     array = f"addrspace(3) global [{size or 0} x i8]"
     definition = f"external {array}" if size is None else f"internal {array} poison"
-    function.module.add_global(name, f"{definition}, align 16")
+    function.module.add_global(name, f"{definition}, align {ACCESS_BYTES}")
     return function.instruction(POINTER, f"addrspacecast ptr addrspace(3) @{name} to ptr")
 
 
@@ -33,9 +30,9 @@ def exchange(value: Value, distance: Value, thread: Value, threads: int) -> Valu
             cell.set(function.call("llvm.nvvm.shfl.sync.bfly.i32", U32, *arguments))
 
     def between_warps() -> None:
-        memory = shared_memory(function, f"exchanged{threads}", 4 * _EXCHANGED_WORDS * threads)
-        for start in range(0, len(words), _EXCHANGED_WORDS):
-            some = slice(start, start + _EXCHANGED_WORDS)
+        memory = shared_memory(function, f"exchanged{threads}", 4 * EXCHANGED_WORDS * threads)
+        for start in range(0, len(words), EXCHANGED_WORDS):
+            some = slice(start, start + EXCHANGED_WORDS)
             for row, word in enumerate(words[some]):
                 item(memory, thread + row * threads, U32).set(word)
             barrier(function)

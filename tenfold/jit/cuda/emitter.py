@@ -11,13 +11,13 @@ from xdsl.ir import Operation, SSAValue
 
 from tenfold.dialect.atomic import AtomicOp
 from tenfold.dialect.fragments import FragmentOp
-from tenfold.dialect.gpu import BarrierOp, ExchangeOp, LaunchOp, SharedOp
+from tenfold.dialect.gpu import ACCESS_BYTES, BarrierOp, ExchangeOp, LaunchOp, SharedOp
 from tenfold.dialect.references import CheckOp
 from tenfold.dialect.types import Shape, dtype_of
 from tenfold.errors import TenfoldError
 from tenfold.jit.builder import Cell, Function, Module, advance, item
 from tenfold.jit.cuda import atomics, cooperation, fragments
-from tenfold.jit.cuda.host import SHARED_ALIGNMENT, Kernel, values_on_host
+from tenfold.jit.cuda.host import Kernel, values_on_host
 from tenfold.jit.cuda.lanes import GpuLanes
 from tenfold.jit.cuda.machine import GpuMachine
 from tenfold.jit.elementwise import MAX_INLINED_CALLS, Elementwise
@@ -150,5 +150,5 @@ class KernelEmitter(Emitter):
             return cooperation.shared_memory(self.function, name, max(op.size * itemsize, 1))
         memory = cooperation.shared_memory(self.function, "dynamic_shared", None)
         start = advance(memory, self._dynamic_bytes)
-        self._dynamic_bytes += (self[op.size] * itemsize + SHARED_ALIGNMENT - 1) & -SHARED_ALIGNMENT
+        self._dynamic_bytes += (self[op.size] * itemsize + ACCESS_BYTES - 1) & -ACCESS_BYTES
         return start

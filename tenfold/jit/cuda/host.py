@@ -18,7 +18,7 @@ from xdsl.ir import Operation, SSAValue
 from xdsl.traits import is_side_effect_free
 
 from tenfold.dialect.cursor import INDEX_OPS, comparison_of
-from tenfold.dialect.gpu import LaunchOp, SharedOp
+from tenfold.dialect.gpu import ACCESS_BYTES, LaunchOp, SharedOp
 from tenfold.dialect.layout import join_indices
 from tenfold.dialect.references import CheckOp
 from tenfold.dialect.types import INDEX, dtype_of
@@ -27,8 +27,6 @@ from tenfold.jit.cuda.device import Gpu, LoadedModule
 from tenfold.jit.cuda.pool import Buffer
 from tenfold.jit.failures import Failures
 from tenfold.lowering.loops import body_of, index_of, writes_arguments
-
-SHARED_ALIGNMENT = 16
 
 
 @dataclass(frozen=True)
@@ -149,7 +147,7 @@ class HostProgram:
             words = "parameters.address, "
         shared = " + ".join(
             f"({self._name(buffer.size)} * {dtype_of(buffer.result.type).itemsize} "
-            f"+ {SHARED_ALIGNMENT - 1} & -{SHARED_ALIGNMENT})"
+            f"+ {ACCESS_BYTES - 1} & -{ACCESS_BYTES})"
             for buffer in op.body.block.ops
             if isinstance(buffer, SharedOp) and buffer.sizes
         )

@@ -10,18 +10,17 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 
+from tenfold.dialect.gpu import ACCESS_BYTES
 from tenfold.jit.builder import Cell, advance
 from tenfold.jit.memory import Lanes
 from tenfold.jit.values import I64, Value, vector_of
-
-_WIDEST_BITS = 128
 
 
 @dataclass(frozen=True)
 class GpuLanes(Lanes):
     @property
     def _lanes_per_access(self) -> int:
-        widest = _WIDEST_BITS // self.element.bits
+        widest = 8 * ACCESS_BYTES // self.element.bits
         return math.gcd(len(self._points), widest) if self._is_dense(1) else 1
 
     def _usual_case(self) -> Value | None:

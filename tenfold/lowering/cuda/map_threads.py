@@ -15,7 +15,7 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation, SSAValue
 
 from tenfold.dialect.cursor import Cursor, erase, known_index
-from tenfold.dialect.gpu import BarrierOp
+from tenfold.dialect.gpu import SHARED_BYTES, THREADS, BarrierOp
 from tenfold.dialect.layout import Index
 from tenfold.dialect.references import CheckOp
 from tenfold.lowering import loops
@@ -27,7 +27,7 @@ from tenfold.lowering.cuda.nests import (
     is_outside,
     new_launches,
 )
-from tenfold.lowering.cuda.rows import SHARED_BYTES, Rows
+from tenfold.lowering.cuda.rows import Rows
 from tenfold.lowering.cuda.teams import (
     Team,
     low_bits,
@@ -37,8 +37,7 @@ from tenfold.lowering.cuda.teams import (
 from tenfold.lowering.function_pass import FunctionPass
 from tenfold.lowering.loops import Store, buffers_touched
 
-BLOCK_BITS = 8
-THREADS = 1 << BLOCK_BITS
+BLOCK_BITS = THREADS.bit_length() - 1
 # About what a large GPU runs at once.
 RESIDENT_THREADS = 1 << 18
 # With threads to spare, each still takes this many iterations, to pay for combining its result.

@@ -9,17 +9,14 @@ from xdsl.ir import SSAValue
 from xdsl.utils.exceptions import VerifyException
 
 from tenfold.dialect.cursor import Cursor, erase
-from tenfold.dialect.gpu import LaunchOp, SharedOp
+from tenfold.dialect.gpu import ACCESS_BYTES, SHARED_BYTES, LaunchOp, SharedOp
 from tenfold.dialect.layout import Index, join_indices
 from tenfold.dialect.types import dtype_of
 from tenfold.lowering import loops
 from tenfold.lowering.cuda.nests import MAX_BLOCKS, is_outside
 
-# Any GPU gives a block 48 kB, of which exchanges between warps take 4.
-SHARED_BYTES = 44 * 1024
 # Rows that do not fit go to global memory, where few blocks keep them few, and in the cache.
 MAX_BLOCKS_WITH_GLOBAL_ROWS = 512
-_ALIGNMENT = 16
 
 
 class Rows:
@@ -39,7 +36,7 @@ class Rows:
                 )
             one: Index = 1
             itemsize, size = dtype_of(op.memref.type).itemsize, reduce(host.multiply, extents, one)
-            granule = _ALIGNMENT // itemsize
+            granule = ACCESS_BYTES // itemsize
             self._sizes[op] = host.multiply(host.divide_up(size, granule), granule)
             self.bytes = host.add(self.bytes, host.multiply(self._sizes[op], itemsize))
 

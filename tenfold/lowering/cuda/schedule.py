@@ -11,6 +11,7 @@ from xdsl.dialects.func import FuncOp
 
 from tenfold.dialect.atomic import AtomicOp
 from tenfold.dialect.cursor import known_index
+from tenfold.dialect.gpu import ACCESS_BYTES
 from tenfold.dialect.types import dtype_of
 from tenfold.lowering.cuda.nests import ADJACENT, ALONE, INTERLEAVED, TEAM, unscheduled_nests
 from tenfold.lowering.cuda.teams import can_share, running_totals
@@ -24,8 +25,8 @@ from tenfold.lowering.vector_axes import (
     vectorises_better_outside,
 )
 
-# The widest load or store, and the most that one value of a thread may take in registers.
-ACCESS_BYTES, VALUE_BITS = 16, 256
+# The most that one value of a thread may take in registers.
+VALUE_BITS = 256
 CHEAP_COST = 16
 
 

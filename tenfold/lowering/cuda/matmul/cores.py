@@ -13,7 +13,7 @@ from xdsl.dialects.builtin import DenseArrayBase, i64
 from xdsl.ir import SSAValue
 
 from tenfold.dialect.cursor import Cursor
-from tenfold.dialect.fragments import ACCESS_BYTES
+from tenfold.dialect.gpu import ACCESS_BYTES
 from tenfold.dialect.layout import Index
 from tenfold.dialect.types import dtype_of, vector_type
 from tenfold.dialect.values import ConvertOp

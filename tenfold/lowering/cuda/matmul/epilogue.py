@@ -12,13 +12,11 @@ from xdsl.ir import SSAValue
 
 from tenfold.dialect.cursor import Cursor
 from tenfold.dialect.fragments import StoreSharedOp
-from tenfold.dialect.gpu import BarrierOp
+from tenfold.dialect.gpu import SHARED_BYTES, THREADS, BarrierOp
 from tenfold.dialect.layout import Index
 from tenfold.dialect.types import dtype_of
 from tenfold.lowering import loops
 from tenfold.lowering.cuda.matmul.cores import Cores, Seat, converted, digits, scaled
-from tenfold.lowering.cuda.matmul.tilings import THREADS
-from tenfold.lowering.cuda.rows import SHARED_BYTES
 from tenfold.lowering.cuda.schedule import VALUE_BITS
 from tenfold.lowering.products import Product
 from tenfold.lowering.vector_axes import lanes_per_register

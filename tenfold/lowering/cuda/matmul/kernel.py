@@ -13,13 +13,13 @@ from xdsl.ir import SSAValue
 
 from tenfold.dialect.cursor import Cursor
 from tenfold.dialect.fragments import ClaimRegistersOp
-from tenfold.dialect.gpu import BarrierOp, SharedOp
+from tenfold.dialect.gpu import THREADS, BarrierOp, SharedOp
 from tenfold.dialect.layout import Index
 from tenfold.lowering import loops
 from tenfold.lowering.cuda.matmul.cores import Cores, Seat, digits
 from tenfold.lowering.cuda.matmul.epilogue import Epilogue
 from tenfold.lowering.cuda.matmul.slabs import SlabCopy
-from tenfold.lowering.cuda.matmul.tilings import THREADS, tile_counts
+from tenfold.lowering.cuda.matmul.tilings import tile_counts
 from tenfold.lowering.cuda.nests import new_launches
 from tenfold.lowering.products import Product
 

@@ -15,12 +15,13 @@ from xdsl.ir import SSAValue
 
 from tenfold.dialect.cursor import Cursor
 from tenfold.dialect.fragments import FLOAT32, LoadSharedOp
+from tenfold.dialect.gpu import THREADS
 from tenfold.dialect.layout import Index
 from tenfold.dialect.types import kind_of, vector_type
 from tenfold.lowering import loops
 from tenfold.lowering.cuda.matmul.cores import Cores, Run, Seat, digits, pick, scaled, zeros
 from tenfold.lowering.cuda.matmul.factors import Factor
-from tenfold.lowering.cuda.matmul.tilings import THREADS, Tiling
+from tenfold.lowering.cuda.matmul.tilings import Tiling
 
 # A thread's square is 8x8 in the first two, and 4x4 in all others.
 _TILINGS_OF_32_BITS = (

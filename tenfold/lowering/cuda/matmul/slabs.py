@@ -16,13 +16,13 @@ from xdsl.ir import SSAValue
 
 from tenfold.dialect.cursor import Cursor
 from tenfold.dialect.fragments import StoreSharedOp
+from tenfold.dialect.gpu import THREADS
 from tenfold.dialect.layout import Index
 from tenfold.dialect.types import BOOL, vector_type
 from tenfold.lowering import loops
 from tenfold.lowering.cuda.map_threads import THREADS_PER_LINE
 from tenfold.lowering.cuda.matmul.cores import Cores, converted, digits, pick, zeros
 from tenfold.lowering.cuda.matmul.factors import Factor
-from tenfold.lowering.cuda.matmul.tilings import THREADS
 from tenfold.lowering.vectorize import permutation_of
 
 

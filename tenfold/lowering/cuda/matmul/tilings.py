@@ -16,7 +16,6 @@ from tenfold.dialect.cursor import Cursor
 from tenfold.dialect.layout import Index
 from tenfold.lowering.products import Product
 
-THREADS = 256
 # Between an A100's 108 and an H100's 132. It is fixed so that only sizes decide a sum's order.
 MULTIPROCESSORS = 128
 
