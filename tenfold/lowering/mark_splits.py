@@ -36,14 +36,17 @@ class MarkSplitsPass(FunctionPass):
                 op.operands for op in kernel.walk() if isinstance(op, KernelOp)
             ):
                 continue  # its sizes are no longer known
-            folds = kernel.inner_kernels
-            works_by_rows = any(isinstance(op, StoreOp) for fold in folds for op in fold.walk())
-            for fold in folds:
-                if kernel.sequential or works_by_rows or not _may_run_ahead(fold, kernel):
+            works_by_rows = self.works_by_rows(kernel)
+            for fold in kernel.inner_kernels:
+                if kernel.sequential or works_by_rows or not may_run_ahead(fold, kernel):
                     fold.attributes.pop(MATMUL, None)
                 elif kind := self.kind_of_split(fold, kernel):
                     fold.attributes.pop(MATMUL, None)
                     fold.attributes[SPLIT] = StringAttr(kind)
+
+    def works_by_rows(self, kernel: KernelOp) -> bool:
+        """Then its folds stay with it, so that a row is read from memory only once."""
+        return any(isinstance(op, StoreOp) for inner in kernel.inner_kernels for op in inner.walk())
 
     def kind_of_split(self, fold: KernelOp, kernel: KernelOp) -> str | None:
         results, terms = points_of(kernel), points_of(fold)
@@ -60,7 +63,7 @@ class MarkSplitsPass(FunctionPass):
         return "many columns" if results * terms > COLUMN_BLOCK_ROWS * MAX_PARTIALS else "columns"
 
 
-def _may_run_ahead(fold: KernelOp, kernel: KernelOp) -> bool:
+def may_run_ahead(fold: KernelOp, kernel: KernelOp) -> bool:
     """Whether the fold takes nothing from its kernel but the axes: no value, and no stored one."""
     stored, earlier = set(), fold.prev_op
     while earlier is not None:
@@ -77,7 +80,7 @@ def points_of(kernel: KernelOp) -> int:
     return math.prod(extent for extent in kernel.extents if isinstance(extent, int))
 
 
-def _is_streamed(address: Address, fold: KernelOp, kernel: KernelOp) -> bool:
+def is_streamed(address: Address, fold: KernelOp, kernel: KernelOp) -> bool:
     """Whether each iteration loads an element of its own; a sliding window's do not."""
     moves = all(map(address.stride_of, (*kernel.axes, *fold.axes)))
     return moves and (layout := address.layout) is not None and layout.size <= len(layout.span)
@@ -86,7 +89,7 @@ def _is_streamed(address: Address, fold: KernelOp, kernel: KernelOp) -> bool:
 def runs_down_columns(fold: KernelOp, kernel: KernelOp) -> bool:
     """Whether neighbours in memory belong to different results."""
     addresses = (op.address for op in fold.walk() if isinstance(op, LoadOp))
-    streamed = [address for address in addresses if _is_streamed(address, fold, kernel)]
+    streamed = [address for address in addresses if is_streamed(address, fold, kernel)]
     return bool(streamed) and all(
         abs(address.stride_of(kernel.axes[-1])) < abs(address.stride_of(fold.axes[-1]))
         for address in streamed

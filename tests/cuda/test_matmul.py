@@ -134,6 +134,22 @@ def test_two_products_and_an_epilogue_that_gathers():
         compiled(*matrices, sample(10), picks)
 
 
+@pytest.mark.parametrize(
+    ("function", "dtype", "shapes"),
+    [
+        (lambda a, b: a.T @ b, np.float32, [(4096, 9, 12), (4355, 33, 7)]),
+        (lambda a, b: a.T.copy() @ b, np.float16, [(4099, 9, 12)]),
+        (lambda a, b: (a + 1).T @ b - a[:12].T @ b[:12], np.float64, [(4355, 9, 12)]),
+    ],
+)
+def test_the_pieces_of_a_deep_product_are_tiled(function, dtype, shapes):
+    for depth, rows, columns in shapes:
+        a, b = sample((depth, rows), dtype) % 2, sample((depth, columns), dtype, seed=1) % 2
+        target = lowered(function, a, b).ir("target")
+        assert "%partial = memref.alloc" in target and "tenfold.matmul" not in target
+        check(function, a, b)
+
+
 def test_an_update_in_place_touches_nothing_around_it():
     def function(a, b, c):
         c[1:-1, 1:-1] += a @ b

@@ -65,7 +65,7 @@ class _Pieces:
         self._axes: list[scf.ForOp | None] = [None, *nest] if by_columns else [*nest, None]
         # Each piece reads all the earlier results, so there must not be more than it is long.
         root = host.power_of_two(host.divide_up(host.bits_for(scan.ub), 2))
-        size = host.larger(piece_size(host, scan, nest, by_columns=by_columns), root)
+        size = host.larger(piece_size(host, scan, nest, "columns" if by_columns else "rows"), root)
         self._size = host.larger(host.smaller(size, scan.ub), 1)
 
     def split(self) -> None:

@@ -6,14 +6,15 @@ from dataclasses import dataclass
 from functools import reduce
 
 from xdsl.dialects import arith, scf
-from xdsl.dialects.builtin import StringAttr
+from xdsl.dialects.builtin import StringAttr, UnitAttr
 from xdsl.ir import Attribute
 
+from tenfold.dialect.accesses import LoadOp
 from tenfold.dialect.cursor import Cursor, erase
 from tenfold.dialect.kernels import MATMUL, KernelOp
 from tenfold.dialect.layout import Index
 from tenfold.lowering import loops
-from tenfold.lowering.mark_splits import MarkSplitsPass, points_of, runs_down_columns
+from tenfold.lowering.mark_splits import MarkSplitsPass, is_streamed, points_of, runs_down_columns
 from tenfold.lowering.split_folds import GRANULE, SplitFoldsPass, split_fold
 
 # A block of threads takes a row, or a piece of one. This many keep a large GPU busy.
@@ -22,32 +23,63 @@ ENOUGH_ROWS, MIN_ROW_PIECE = 2048, 4096
 ENOUGH_COLUMNS, MIN_COLUMN_PIECE = 1 << 15, 64
 # A second launch only pays where each result has at least this many pieces.
 MIN_PIECES = 8
-# A deep product with this few results is one tile, which would leave the rest of the GPU idle.
-FEW_PRODUCT_RESULTS = 4096
+# This many results of a product give each multiprocessor one of the largest tiles.
+ENOUGH_PRODUCT_RESULTS, MIN_PRODUCT_PIECE = 1 << 21, 512
+# So few would leave most of the smallest tile empty, and do better as a plain fold.
+FEW_PRODUCT_RESULTS = 64
+# Threads that each walk a row of this length waste most of every access.
+LONG_ROW = 128
+
+# For each kind of split: the results that are enough, and the least size of a piece.
+_SIZES = {
+    "rows": (ENOUGH_ROWS, MIN_ROW_PIECE),
+    "columns": (ENOUGH_COLUMNS, MIN_COLUMN_PIECE),
+    "product": (ENOUGH_PRODUCT_RESULTS, MIN_PRODUCT_PIECE),
+}
 
 
 @dataclass(frozen=True)
 class CudaMarkSplitsPass(MarkSplitsPass):
-    """Mark folds as `rows` or `columns`, or as `terms` if each term has a loop of its own.
+    """Mark folds as `rows`, `columns`, `product` or `terms`.
 
-    The terms are then computed first, so that each gets threads that read side by side.
+    The pieces of a `product` are a batch of products, which are still tiled. `terms` each have a
+    loop of their own, and are computed first, so that each gets threads that read side by side.
     """
 
     name = "tenfold-cuda-mark-splits"
 
+    def works_by_rows(self, kernel: KernelOp) -> bool:
+        """A lone fold at the start can take its stores along: they overtake nothing."""
+        is_lone = kernel.inner_kernels == [kernel.body.block.first_op]
+        return not (is_lone and kernel.inner_kernels[0].results) and super().works_by_rows(kernel)
+
     def kind_of_split(self, fold: KernelOp, kernel: KernelOp) -> str | None:
         results, terms = points_of(kernel), points_of(fold)
         if MATMUL in fold.attributes:
-            is_one_deep_tile = results <= FEW_PRODUCT_RESULTS and terms >= MIN_ROW_PIECE
-            return "columns" if is_one_deep_tile else None
-        if fold.inner_kernels and results * MIN_PIECES <= ENOUGH_ROWS:
+            is_deep = terms >= MIN_PIECES * MIN_PRODUCT_PIECE
+            if not is_deep or results * MIN_PIECES > ENOUGH_PRODUCT_RESULTS:
+                return None
+            return "columns" if results <= FEW_PRODUCT_RESULTS else "product"
+        if fold.inner_kernels and (
+            results * MIN_PIECES <= ENOUGH_ROWS or _has_a_row_for_each_term(fold, kernel)
+        ):
             return "terms"
         if results <= 1:
             return "rows"
-        kind, enough, piece = ("rows", ENOUGH_ROWS, MIN_ROW_PIECE)
-        if runs_down_columns(fold, kernel):
-            kind, enough, piece = ("columns", ENOUGH_COLUMNS, MIN_COLUMN_PIECE)
+        kind = "columns" if runs_down_columns(fold, kernel) else "rows"
+        enough, piece = _SIZES[kind]
         return kind if 2 * results <= enough and terms >= MIN_PIECES * piece else None
+
+
+def _has_a_row_for_each_term(fold: KernelOp, kernel: KernelOp) -> bool:
+    """A long, contiguous one that no other term reads. So the terms take little room beside it."""
+    return any(
+        abs(op.address.stride_of(inner.axes[-1])) == 1 and is_streamed(op.address, fold, kernel)
+        for inner in fold.inner_kernels
+        if points_of(inner) >= LONG_ROW
+        for op in inner.walk()
+        if isinstance(op, LoadOp)
+    )
 
 
 @dataclass(frozen=True)
@@ -64,18 +96,17 @@ class CudaSplitFoldsPass(SplitFoldsPass):
             term, fold = split_fold(fold, nest, cursor, 1, by_columns=False)
             _inline_only_iteration(term)
             cursor = Cursor.before(nest[0] if nest else fold)
-        by_columns = kind in (StringAttr("columns"), StringAttr("many columns"))
-        size = piece_size(cursor, fold, nest, by_columns=by_columns)
-        split_fold(fold, nest, cursor, size, by_columns=by_columns)
+            fold.operands[2] = cursor.index(1)  # its copy cannot reach a step inside `nest`
+        name = next((name for name in _SIZES if kind == StringAttr(name)), "rows")
+        size = piece_size(cursor, fold, nest, name)
+        piece, _ = split_fold(fold, nest, cursor, size, by_columns=name != "rows")
+        if name == "product":
+            piece.attributes[MATMUL] = UnitAttr()
 
 
-def piece_size(
-    cursor: Cursor, loop: scf.ForOp, nest: list[scf.ForOp], *, by_columns: bool
-) -> Index:
+def piece_size(cursor: Cursor, loop: scf.ForOp, nest: list[scf.ForOp], kind: str) -> Index:
     """How many of the loop's iterations go into one block."""
-    enough, least = (
-        (ENOUGH_COLUMNS, MIN_COLUMN_PIECE) if by_columns else (ENOUGH_ROWS, MIN_ROW_PIECE)
-    )
+    enough, least = _SIZES[kind]
     one: Index = 1
     results = reduce(cursor.multiply, (axis.ub for axis in nest), one)
     inner = [op.ub for op in loop.body.walk() if isinstance(op, scf.ForOp)]
@@ -83,7 +114,8 @@ def piece_size(
         cursor.divide_up(loop.ub, cursor.times_within(enough, results)),
         cursor.times_within(least, reduce(cursor.multiply, inner, one)),
     )
-    granule = 1 if inner or by_columns else GRANULE
+    # A piece is whole vectors of a row, or whole slabs of a product.
+    granule = 1 if inner or kind == "columns" else GRANULE
     return cursor.multiply(cursor.divide_up(size, granule), granule)
 
 

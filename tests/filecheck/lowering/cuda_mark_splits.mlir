@@ -42,3 +42,35 @@ func.func @sum_of_row_maxima(%x: memref<100x100xf32>, %y: memref<f32>) {
   }
   return
 }
+
+// There are results enough, but each thread would walk a row of its own.
+// CHECK-LABEL: @a_long_row_for_each_term
+// CHECK:       tenfold.split = "terms"
+func.func @a_long_row_for_each_term(%x: memref<512x64x4096xf32>, %y: memref<512xf32>) {
+  tenfold.kernel (%i) in (512) {
+    %s = tenfold.kernel add (%j) in (64) {
+      %m = tenfold.kernel maximum (%k) in (4096) {
+        %a = tenfold.load %x[262144 * %i + 4096 * %j + %k] : memref<512x64x4096xf32>
+        tenfold.yield %a : f32
+      }
+      tenfold.yield %m : f32
+    }
+    tenfold.store %s, %y[%i] : memref<512xf32>
+  }
+  return
+}
+
+// CHECK-LABEL: @deep_product_of_one_tile
+// CHECK:       tenfold.split = "product"
+func.func @deep_product_of_one_tile(%x: memref<9000x128xf32>, %y: memref<128x128xf32>) {
+  tenfold.kernel (%i, %j) in (128, 128) {
+    %s = tenfold.kernel add (%k) in (9000) {
+      %a = tenfold.load %x[128 * %k + %i] : memref<9000x128xf32>
+      %b = tenfold.load %x[128 * %k + %j] : memref<9000x128xf32>
+      %p = tenfold.multiply %a, %b : f32
+      tenfold.yield %p : f32
+    } {tenfold.matmul}
+    tenfold.store %s, %y[128 * %i + %j] : memref<128x128xf32>
+  }
+  return
+}

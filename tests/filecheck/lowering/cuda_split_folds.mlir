@@ -26,3 +26,24 @@ func.func @sum_of_row_maxima(%x: memref<?xf32>, %y: memref<?xf32>, %n: index, %m
   }
   return
 }
+
+// The pieces are the outermost axis, and each is still a product.
+// CHECK-LABEL: @deep_product
+// CHECK:       scf.for %block =
+// CHECK-NEXT:    scf.for %i
+// CHECK-NEXT:      scf.for %j
+// CHECK:             } {tenfold.fold = ["add"], tenfold.matmul}
+// CHECK:       memref.load %partial_view[%block
+// CHECK-NOT:   tenfold.matmul
+func.func @deep_product(%x: memref<?xf32>, %y: memref<?xf32>, %n: index, %m: index) {
+  tenfold.kernel (%i, %j) in (%n, %n) {
+    %s = tenfold.kernel add (%k) in (%m) {
+      %a = tenfold.load %x[%n * %k + %i] : memref<?xf32>
+      %b = tenfold.load %x[%n * %k + %j] : memref<?xf32>
+      %p = tenfold.multiply %a, %b : f32
+      tenfold.yield %p : f32
+    } {tenfold.split = "product"}
+    tenfold.store %s, %y[%n * %i + %j] : memref<?xf32>
+  }
+  return
+}

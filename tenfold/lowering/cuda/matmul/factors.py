@@ -9,11 +9,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from xdsl.dialects import memref, scf
+from xdsl.dialects import arith, memref, scf
 from xdsl.dialects.builtin import DYNAMIC_INDEX
 from xdsl.ir import Operation, SSAValue
 
-from tenfold.dialect.cursor import Cursor
+from tenfold.dialect.cursor import Cursor, known_index
 from tenfold.dialect.fragments import FLOAT32
 from tenfold.dialect.layout import Index
 from tenfold.dialect.types import dtype_of
@@ -49,6 +49,12 @@ class Factor:
         return distance(self.fold) < distance(self.axis)
 
 
+def whole_extent(loop: scf.ForOp) -> SSAValue:
+    """For a fold over one piece of a deep product, the end of the last piece."""
+    stop = loop.ub.owner
+    return stop.rhs if isinstance(stop, arith.MinSIOp) and known_index(loop.lb) != 0 else loop.ub
+
+
 def factor_of(value: SSAValue, axis: scf.ForOp, fold: scf.ForOp, nest: list[scf.ForOp]) -> Factor:
     dtypes = [dtype_of(value.type)]
     while isinstance(value.owner, ConvertOp) and fold.is_ancestor(value.owner):
@@ -71,7 +77,7 @@ def store_first(
     Gives a load in that body which can replace it, and the new nest.
     """
     cursor, body = Cursor.before(before), loops.body_of(axes[-1])
-    extents = [axis.ub for axis in axes]
+    extents = [whole_extent(axis) for axis in axes]
     strides: list[Index] = [1]
     for extent in reversed(extents):
         strides.insert(0, cursor.multiply(strides[0], extent))

@@ -21,7 +21,7 @@ from tenfold.lowering.cuda.matmul.epilogue import Epilogue
 from tenfold.lowering.cuda.matmul.slabs import SlabCopy
 from tenfold.lowering.cuda.matmul.tilings import tile_counts
 from tenfold.lowering.cuda.nests import new_launches
-from tenfold.lowering.products import Product
+from tenfold.lowering.products import Product, ops_behind
 
 
 def launch_tiles(
@@ -40,7 +40,7 @@ def launch_tiles(
     memory = cursor.value(SharedOp.of(cores.sum_dtype, max(stages, epilogue.size)), "shared")
     copies = [SlabCopy(cursor, cores, factor, thread, corner) for factor in cores.factors]
     seat = cores.seat(cursor, thread)
-    sums = _sum_slabs(cursor, cores, memory, copies, seat, product.fold.ub)
+    sums = _sum_slabs(cursor, cores, memory, copies, seat, *_bounds_of(cursor, product, corner))
     epilogue.generate(cursor, memory, thread, seat, corner, sums)
 
 
@@ -56,6 +56,16 @@ def _corner_of(
     return corner
 
 
+def _bounds_of(
+    cursor: Cursor, product: Product, corner: dict[SSAValue, SSAValue]
+) -> tuple[SSAValue, SSAValue]:
+    """The part of the inner dimension that a block takes. A piece starts where a slab does."""
+    fold, values = product.fold, dict(corner)
+    for op in ops_behind(fold.ub, loops.body_of(product.columns)):
+        cursor.insert(op.clone(values))
+    return values.get(fold.lb, fold.lb), values.get(fold.ub, fold.ub)
+
+
 def _stage_size(cores: Cores) -> int:
     return sum(map(cores.slab_size, cores.factors))
 
@@ -66,7 +76,8 @@ def _sum_slabs(
     memory: SSAValue,
     copies: Sequence[SlabCopy],
     seat: Seat,
-    extent: SSAValue,
+    first: SSAValue,
+    stop: SSAValue,
 ) -> Sequence[SSAValue]:
     """The last slab goes first. Only it can be partial, so the loop never tests a `k`."""
     depth, size, slabs = cores.tiling.depth, _stage_size(cores), (0, cores.slab_size(cores.left))
@@ -75,15 +86,15 @@ def _sum_slabs(
         for copy, vectors, slab in zip(copies, fetched, slabs, strict=True):
             copy.put(cursor, vectors, memory, cursor.add(stage, slab))
 
-    last = cursor.compute(arith.AndIOp, cursor.subtract(extent, 1), -depth, "last")
-    inside = loops.new_if(cursor, cursor.compare(extent, "sgt", 0))
+    last = cursor.compute(arith.AndIOp, cursor.subtract(stop, 1), -depth, "last")
+    inside = loops.new_if(cursor, cursor.compare(stop, "sgt", first))
     put(inside, [copy.fetch(inside, last, is_whole=False) for copy in copies], 0)
     cursor.insert(BarrierOp())
 
     # Carrying the offsets keeps them in registers, where ptxas would compute them at each load.
     reads = [cursor.index(cursor.add(*pair)) for pair in zip(slabs, seat.reads, strict=True)]
     carried = [cursor.index(size), *reads, *cores.no_sums(cursor)]
-    loop, cursor = loops.new_loop(cursor, 0, extent, depth, "next", carried)
+    loop, cursor = loops.new_loop(cursor, first, stop, depth, "next", carried)
     start, (filling, left, right, *sums) = loops.index_of(loop), loops.carried_by(loop)
 
     fetched = _fetch_if(cursor, cursor.compare(start, "slt", last, "has_next"), copies, start)

@@ -22,7 +22,7 @@ from tenfold.dialect.types import BOOL, vector_type
 from tenfold.lowering import loops
 from tenfold.lowering.cuda.map_threads import THREADS_PER_LINE
 from tenfold.lowering.cuda.matmul.cores import Cores, converted, digits, pick, zeros
-from tenfold.lowering.cuda.matmul.factors import Factor
+from tenfold.lowering.cuda.matmul.factors import Factor, whole_extent
 from tenfold.lowering.vectorize import permutation_of
 
 
@@ -60,7 +60,7 @@ class SlabCopy:
         ]
 
     def _kept_inside(self, cursor: Cursor, index: Index, axis: scf.ForOp) -> Index:
-        last = cursor.subtract(axis.ub, 1)
+        last = cursor.subtract(whole_extent(axis), 1)
         if axis is self._along:  # the last vector, which may be partial
             last = cursor.compute(arith.AndIOp, last, -self._cores.lanes)
         return cursor.smaller(index, last)
@@ -79,7 +79,7 @@ class SlabCopy:
                 fetched.append(self._read(cursor, position, k, is_inside=self._along is fold))
                 continue
             read = self._read(cursor, position, self._kept_inside(cursor, k, fold), is_inside=False)
-            is_real = cursor.compare(k, "slt", fold.ub, "is_real")
+            is_real = cursor.compare(k, "slt", whole_extent(fold), "is_real")
             mask = cursor.value(vector.BroadcastOp(is_real, vector_type(BOOL, (lanes,))))
             nothing = zeros(cursor, self._factor.dtypes[0], lanes)
             fetched.append(loops.compute(cursor, "select", mask, read, nothing))
