@@ -53,7 +53,8 @@ class SchedulePass(FunctionPass):
                 for loop in filter(is_free, innermost_loops(inner)):
                     _mark(loop, accesses=2 if _only_waits_for_loads(loop) else 1)
                 team = ADJACENT
-            nest[0].attributes[TEAM] = StringAttr(team if all(map(can_share, inner)) else ALONE)
+            is_shared = all(can_share(loop, nest[0]) for loop in inner)
+            nest[0].attributes[TEAM] = StringAttr(team if is_shared else ALONE)
 
 
 def goes_down_columns(axis: scf.ForOp) -> bool:

@@ -9,7 +9,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
+from itertools import accumulate
 
+import numpy as np
 from xdsl.dialects import arith, scf, vector
 from xdsl.dialects.builtin import VectorType
 from xdsl.ir import Operation, SSAValue
@@ -20,8 +23,8 @@ from tenfold.dialect.elementwise import primitive_of
 from tenfold.dialect.gpu import ExchangeOp
 from tenfold.dialect.layout import Index
 from tenfold.dialect.references import CheckOp
-from tenfold.dialect.structure import COMBINERS, ReduceOp
-from tenfold.dialect.types import BOOL, dtype_of, kind_of, vector_type
+from tenfold.dialect.structure import COMBINERS, ReduceOp, identity_of
+from tenfold.dialect.types import dtype_of, kind_of, vector_type
 from tenfold.lowering import loops
 from tenfold.lowering.cuda.nests import is_outside
 from tenfold.lowering.loops import (
@@ -36,9 +39,14 @@ from tenfold.lowering.loops import (
 )
 from tenfold.lowering.vector_axes import is_free
 
+# Adjacent elements of a row that a member scans by itself, between exchanges with the others.
+SCAN_RUN = 4
 
-def can_share(loop: scf.ForOp) -> bool:
-    return is_free(loop) or bool(running_totals(loop))
+
+def can_share(loop: scf.ForOp, nest: Operation) -> bool:
+    """A scan has barriers in each round, so all teams of a block need the same number of rounds."""
+    is_uniform = is_outside(loops.most_trips(loop), nest)
+    return is_free(loop) or (is_uniform and bool(running_totals(loop)))
 
 
 def running_totals(loop: scf.ForOp) -> list[Operation]:
@@ -174,49 +182,70 @@ class Team:
                 use.operation.operands[use.index] = total
 
     def _scan(self, loop: scf.ForOp, totals: list[Operation]) -> None:
-        """Take one iteration each, a team's worth at a time. Those past the end repeat the last."""
-        cursor = Cursor.before(loop)
-        size, starts = cursor.power_of_two(self.bits), loop.iter_args
+        """In each round, a member takes a run of iterations. Any past the end repeat the last."""
+        # Down a column, a member's values are vectors, which take registers enough.
+        cursor, run = Cursor.before(loop), SCAN_RUN if self.lowest_bit == 0 else 1
+        size, starts = cursor.multiply(cursor.power_of_two(self.bits), run), loop.iter_args
         chunks, inside = loops.new_loop(cursor, 0, loops.most_trips(loop), size, "chunk", starts)
-        index = inside.add(loop.lb, inside.add(index_of(chunks), self.member))
-        stop = inside.choose(self.is_active, loop.ub, loop.lb)
-        is_inside = inside.compare(index, "slt", stop, "is_inside")
-        values = {index_of(loop): inside.index(inside.smaller(index, inside.subtract(loop.ub, 1)))}
+        first = inside.add(loop.lb, inside.add(index_of(chunks), inside.multiply(self.member, run)))
+        stop, last = inside.choose(self.is_active, loop.ub, loop.lb), inside.subtract(loop.ub, 1)
+        indices = [inside.add(first, number) for number in range(run)]
+        are_inside = [inside.compare(index, "slt", stop, "is_inside") for index in indices]
+        copies = [{index_of(loop): inside.index(inside.smaller(index, last))} for index in indices]
         carried = list(carried_by(chunks))
         for op in body_of(loop):
             inside.location = op.location
             if op in totals:
-                number, term = totals.index(op), values.get(op.operands[1], op.operands[1])
-                values[op.results[0]], carried[number] = self._running(
-                    inside, op, carried[number], term
-                )
-            else:
-                is_effect = isinstance(op, Store | CheckOp)
+                number, term = totals.index(op), op.operands[1]
+                terms = [values.get(term, term) for values in copies]
+                *running, carried[number] = self._running(inside, op, carried[number], terms)
+                for values, total in zip(copies, running, strict=True):
+                    values[op.results[0]] = total
+                continue
+            is_effect = isinstance(op, Store | CheckOp)
+            for values, is_inside in zip(copies, are_inside, strict=True):
                 (loops.new_if(inside, is_inside) if is_effect else inside).insert(op.clone(values))
         end_of(chunks).operands = carried
         erase(loop)
 
     def _running(
-        self, cursor: Cursor, update: Operation, earlier: SSAValue, term: SSAValue
+        self, cursor: Cursor, update: Operation, earlier: SSAValue, terms: list[SSAValue]
     ) -> list[SSAValue]:
-        """The total up to this member's term, and the total up to the last member's."""
+        """The total up to each of this member's terms, and then up to the last member's last."""
+        type = earlier.type
 
         def combined(cursor: Cursor, first: SSAValue, second: SSAValue) -> SSAValue:
-            return cursor.value(update.create(operands=[first, second], result_types=[term.type]))
+            return cursor.value(update.create(operands=[first, second], result_types=[type]))
+
+        def spread(cursor: Cursor, scalar: SSAValue) -> SSAValue:
+            if not isinstance(type, VectorType):
+                return scalar
+            lanes = vector_type(dtype_of(scalar.type), type.get_shape())
+            return cursor.value(vector.BroadcastOp(scalar, lanes))
 
         def step(cursor: Cursor, distance: SSAValue, mine: Sequence[SSAValue]) -> list[SSAValue]:
-            so_far, half = mine
+            before, half = mine
             other = cursor.value(ExchangeOp.of(half, distance))
             own_bit = cursor.compute(arith.ShRUIOp, distance, self.lowest_bit)
             is_upper = cursor.compare(cursor.compute(arith.AndIOp, self.member, own_bit), "ne", 0)
-            if isinstance(term.type, VectorType):
-                mask = vector_type(BOOL, term.type.get_shape())
-                is_upper = cursor.value(vector.BroadcastOp(is_upper, mask))
-            so_far = compute(cursor, "select", is_upper, combined(cursor, other, so_far), so_far)
-            return [so_far, combined(cursor, half, other)]
+            more = combined(cursor, other, before)
+            before = compute(cursor, "select", spread(cursor, is_upper), more, before)
+            return [before, combined(cursor, half, other)]
 
-        totals = self._across_bits(cursor, [term, term], step)
+        own = list(accumulate(terms, partial(combined, cursor)))
+        nothing = spread(cursor, cursor.constant(_identity_of(update)))
+        before, whole = self._across_bits(cursor, [nothing, own[-1]], step)
+        totals = [*(combined(cursor, before, total) for total in own), whole]
         return [combined(cursor, earlier, total) for total in totals]
+
+
+def _identity_of(update: Operation) -> np.generic:
+    """For a sum of floats it is -0.0, which keeps the sign of a total that is zero."""
+    primitive, dtype = primitive_of(update), dtype_of(update.results[0].type)
+    assert primitive is not None
+    is_float_sum = primitive.name == "add" and kind_of(dtype) == "f"
+    identity: np.generic = dtype.type(-0.0) if is_float_sum else identity_of(primitive.name, dtype)
+    return identity
 
 
 def low_bits(cursor: Cursor, number: Index, bits: Index) -> Index:

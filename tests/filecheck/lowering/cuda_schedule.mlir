@@ -55,3 +55,21 @@ func.func @running_product(%x: memref<?xf32>, %y: memref<?xf32>, %n: index, %m: 
   }
   return
 }
+
+// The teams of one block would meet different numbers of barriers.
+// CHECK-LABEL: @scans_of_different_lengths
+// CHECK:       tenfold.team = "alone"
+func.func @scans_of_different_lengths(%x: memref<?x?xi32>, %y: memref<?x?xi32>, %n: index) {
+  %c0 = arith.constant 0 : index
+  %c1 = arith.constant 1 : index
+  %zero = tenfold.constant 0 : i32
+  scf.for %i = %c0 to %n step %c1 {
+    %last = scf.for %j = %c0 to %i step %c1 iter_args(%total = %zero) -> (i32) {
+      %a = memref.load %x[%i, %j] : memref<?x?xi32>
+      %next = tenfold.add %total, %a : i32
+      memref.store %next, %y[%i, %j] : memref<?x?xi32>
+      scf.yield %next : i32
+    }
+  } {tenfold.parallel}
+  return
+}
