@@ -85,6 +85,21 @@ def test_scatters_of_every_shape(on_gpu, function, dtype, target, index, values)
 
 
 @pytest.mark.parametrize(
+    ("function", "dtype", "target", "index", "values"),
+    [
+        (at(np.add), np.float32, (900, 6), (100,), (100, 6)),
+        (lambda x, i, v: np.add.at(x.T, i, v), np.float64, (5, 900), (10, 9), (10, 9, 5)),
+        (at(np.maximum), np.float16, (900,), (100,), (100,)),
+        (assign, np.float32, (900, 6), (100,), (100, 6)),
+    ],
+)
+def test_few_updates_of_many_targets(on_gpu, function, dtype, target, index, values):
+    arguments = sample(target, dtype), 20 * indices(index, 45), sample(values, dtype, seed=2)
+    assert ("%copies" in loops_of(function, *arguments)) == (function is not assign)
+    assert_like_numpy(on_gpu(function), function, *arguments)
+
+
+@pytest.mark.parametrize(
     ("ufunc", "dtype"),
     [
         (np.add, np.int64),

@@ -109,6 +109,14 @@ class Scatter:
         address = self.target.address
         return sorted((i for _, i in address.terms), key=lambda i: -abs(address.stride_of(i)))
 
+    @property
+    def update_axes(self) -> list[SSAValue]:
+        """The free axes keep their place in memory, so that a row's updates go side by side."""
+        indices = self.indices
+        free = [index for index in indices if index in self.free_axes]
+        outer = next((n for n, index in enumerate(indices) if index not in free), len(free))
+        return [*free[:outer], *self.ordered.axes, *free[outer:]]
+
     def slots(self, dtype: np.dtype, indices: Sequence[SSAValue], name: str) -> Place:
         alloc = AllocOp.of(dtype, Layout.dense(extents_of(indices)))
         return Place(Cursor.before(self.outermost).value(alloc, name), numbering(indices))
@@ -124,11 +132,7 @@ class Scatter:
         return self.step(self.indices)
 
     def each_update(self) -> Step:
-        """The free axes keep their place in memory, so that a row's updates go side by side."""
-        indices = self.indices
-        free = [index for index in indices if index in self.free_axes]
-        outer = next((n for n, index in enumerate(indices) if index not in free), len(free))
-        return self.step([*free[:outer], *self.ordered.axes, *free[outer:]])
+        return self.step(self.update_axes)
 
 
 def _may_meet(load: LoadOp, store: StoreOp, aliasing: Aliasing) -> bool:

@@ -3,21 +3,24 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import SSAValue
 
-from tenfold.dialect.accesses import ClampOp, PositionOp
+from tenfold.dialect.accesses import Address, ClampOp, LoadOp, PositionOp
 from tenfold.dialect.atomic import combines_atomically
-from tenfold.dialect.cursor import erase
+from tenfold.dialect.cursor import Cursor, erase
 from tenfold.dialect.kernels import KernelOp
 from tenfold.dialect.structure import INT64, identity_of
 from tenfold.dialect.types import dtype_of, kind_of
+from tenfold.dialect.values import ConvertOp
 from tenfold.lowering.aliasing import Aliasing
 from tenfold.lowering.cuda.fixed_point import add_in_fixed_point
-from tenfold.lowering.cuda.scatter_steps import Scatter, Step, extents_of, numbering
+from tenfold.lowering.cuda.scatter_steps import Place, Scatter, Step, extents_of, numbering
 from tenfold.lowering.function_pass import FunctionPass
 from tenfold.lowering.order_axes import OrderAxesPass
 
@@ -25,6 +28,8 @@ from tenfold.lowering.order_axes import OrderAxesPass
 MIN_TRIPS = 64
 # While a thread waits for one update, the whole GPU could clear and read this many slots.
 SLOTS_PER_TRIP = 1 << 14
+# From here on, it is cheaper to visit only the targets that have updates.
+SPARSE_TARGETS_PER_TRIP = 4
 
 _INT32, _FLOAT32 = np.dtype(np.int32), np.dtype(np.float32)
 
@@ -57,7 +62,8 @@ def _replace(scatter: Scatter) -> bool:
         step.atomic(combiner, step.copy(scatter.term), scatter.target)
         return True
     # In an assignment, the same update wins all along the free axes.
-    indices = [i for i in scatter.indices if combiner is not None or i not in scatter.free_axes]
+    chosen = [index for index in scatter.indices if index not in scatter.free_axes]
+    indices = chosen if combiner is None else scatter.indices
     is_float_sum = combiner == "add" and kind_of(dtype) == "f"
     if (
         scatter.trips < max(MIN_TRIPS, math.prod(extents_of(indices)) // SLOTS_PER_TRIP)
@@ -66,24 +72,63 @@ def _replace(scatter: Scatter) -> bool:
     ):
         return False
     if combiner is None:
-        _assign(scatter, indices)
-    elif is_float_sum:
-        add_in_fixed_point(scatter)
+        _assign(scatter, chosen)
+        return True
+    combine = add_in_fixed_point if is_float_sum else partial(_combine_as_words, combiner=combiner)
+    if _is_sparse(scatter, chosen):
+        _combine_in_a_copy(scatter, chosen, combine)
     else:
-        _combine_as_words(scatter, combiner)
+        combine(scatter)
     return True
 
 
-def _assign(scatter: Scatter, indices: list[SSAValue]) -> None:
-    """Find the last update of each target. Then every update stores that one's value."""
+def _is_sparse(scatter: Scatter, indices: list[SSAValue]) -> bool:
+    return math.prod(extents_of(indices)) >= SPARSE_TARGETS_PER_TRIP * scatter.trips
+
+
+def _last_updates(scatter: Scatter, indices: list[SSAValue]) -> Place:
+    """For each target that has updates, the number of the last one."""
     axes, dtype = scatter.ordered.axes, _INT32 if scatter.trips <= 2**31 else INT64
     last = scatter.slots(dtype, indices, "last")
-    scatter.step(indices).clear(last)
+    if _is_sparse(scatter, indices):
+        step = scatter.step(axes)
+        step.atomic(None, step.cursor.constant(dtype.type(0)), last)
+    else:
+        scatter.step(indices).clear(last)
 
     step = scatter.step(axes)
     position = step.cursor.value(PositionOp.of(step.address(numbering(axes))))
     step.atomic("maximum", step.convert(position, dtype), last)
+    return last
 
+
+def _combine_in_a_copy(
+    scatter: Scatter, indices: list[SSAValue], combine: Callable[[Scatter], None]
+) -> None:
+    """Each update copies its target, and all those of one target then combine in the last's copy.
+
+    So slots are needed only for as many targets as there are updates.
+    """
+    last, axes = _last_updates(scatter, indices), scatter.ordered.axes
+    copies = scatter.slots(scatter.dtype, scatter.update_axes, "copies")
+    step = scatter.each_update()
+    step.store(step.load(scatter.target), copies)
+
+    # The steps copy this index from the scatter's body, as they do the original ones.
+    body = Cursor(scatter.ordered.body.block)
+    number = body.folded(ConvertOp.of(body.value(LoadOp.of(*last)), INT64))
+    index = body.value(ClampOp.of(number, scatter.trips))
+    free = (term for term in copies.address.terms if term[1] not in axes)
+    shared = Place(copies.buffer, Address(((copies.address.stride_of(axes[-1]), index), *free)))
+    combine(replace(scatter, target=shared))
+
+    step = scatter.each_update()
+    step.atomic(None, step.load(shared), scatter.target)
+
+
+def _assign(scatter: Scatter, indices: list[SSAValue]) -> None:
+    """Every update stores the value of its target's last one."""
+    last, axes = _last_updates(scatter, indices), scatter.ordered.axes
     step = scatter.each_update()
     position = step.convert(step.load(last), INT64)
     winner = Step(scatter, step.cursor, {axis: step.copy(axis) for axis in scatter.free_axes})

@@ -120,3 +120,23 @@ func.func @a_chain_keeps_its_order(%x: memref<100xi32>, %at: memref<100xi64>) {
   }
   return
 }
+
+// No step runs over all the targets, and the slots are as many as the updates.
+// CHECK-LABEL: @few_updates_combine_in_a_copy
+// CHECK-NOT:  in (5000
+// CHECK:      %copies = tenfold.alloc : memref<100xi8>
+// CHECK-NOT:  in (5000
+// CHECK:      %words = tenfold.alloc : memref<100xi32>
+// CHECK-NOT:  in (5000
+// CHECK:      tenfold.atomic {{.*}}, %x[
+func.func @few_updates_combine_in_a_copy(%x: memref<5000xi8>, %at: memref<100xi64>, %v: memref<100xi8>) {
+  tenfold.kernel sequential (%i) in (100) {
+    %a = tenfold.load %v[%i] : memref<100xi8>
+    %index = tenfold.load %at[%i] : memref<100xi64>
+    %k = tenfold.clamp %index below 5000 : i64
+    %old = tenfold.load %x[%k] : memref<5000xi8>
+    %new = tenfold.add %old, %a : i8
+    tenfold.store %new, %x[%k] : memref<5000xi8>
+  }
+  return
+}
