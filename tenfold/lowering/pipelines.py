@@ -21,6 +21,7 @@ from tenfold.lowering.cuda.schedule import SchedulePass
 from tenfold.lowering.cuda.split_scans import SplitScansPass
 from tenfold.lowering.cuda.splits import CudaMarkSplitsPass, CudaSplitFoldsPass
 from tenfold.lowering.cuda.stage_transposes import StageTransposesPass
+from tenfold.lowering.cuda.unmerge_rows import UnmergeRowsPass
 from tenfold.lowering.cuda.wrap_scalars import WrapScalarsPass
 from tenfold.lowering.form_kernels import FormKernelsPass
 from tenfold.lowering.forward_copies import ForwardCopiesPass
@@ -73,7 +74,7 @@ def cpu_pipeline(vector_bits: int = 256) -> Pipeline:
 def cuda_pipeline(sm: int = 80) -> Pipeline:
     """`sm` is the GPU's compute capability, times ten."""
     return Pipeline(
-        generalize=[ScattersPass(), CudaMarkSplitsPass(), GeneralizePass()],
+        generalize=[UnmergeRowsPass(), ScattersPass(), CudaMarkSplitsPass(), GeneralizePass()],
         lower=[LowerKernelsPass(), CudaSplitFoldsPass(), SplitScansPass(), AssignBuffersPass()],
         target=[
             WrapScalarsPass(),

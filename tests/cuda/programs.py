@@ -106,6 +106,10 @@ PROGRAMS = {
     "split terms": Program(
         lambda x: x.max(1).sum(), (sample((301, 70)),), "%partial_1 = memref.alloc"
     ),
+    "a row for each term": Program(
+        lambda x: x.max(2).sum(1), (sample((260, 5, 129), np.float32),), PARTIAL
+    ),
+    "unmerged rows": Program(softmax, (normal((2, 33_001), np.float32),), PARTIAL, ulps=8),
     "row buffers": Program(softmax, (normal((19, 301), np.float32),), "%row = .*shared", ulps=8),
     "row scans": Program(
         lambda x: (x.cumsum(1), np.maximum.accumulate(x, 1)), (sample((9, 777)),), EXCHANGE

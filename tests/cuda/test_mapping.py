@@ -21,7 +21,7 @@ from tenfold.dialect.gpu import SHARED_BYTES
 from tenfold.dialect.program import parse_module, to_text
 from tenfold.jit.compiler import IR_STAGES
 from tenfold.jit.cuda.emitter import MAX_PARAMETERS
-from tenfold.lowering.cuda import rows
+from tenfold.lowering.cuda import rows, unmerge_rows
 
 pytestmark = pytest.mark.usefixtures("gpu")
 each_program = pytest.mark.parametrize("program", PROGRAMS.values(), ids=PROGRAMS)
@@ -117,6 +117,35 @@ def test_row_buffers_in_shared_and_in_global_memory(monkeypatch):
     fitting = SHARED_BYTES // 8
     shapes = [(70, 5), (70, 90), (3, fitting), (5, fitting + 1)]
     check_each(softmax, [normal(shape) for shape in shapes], ulps=8)
+
+
+def centred_in_place(x, places):
+    x -= x[:, :1] + x.max(1, keepdims=True)
+
+
+def with_gathered_rows(x, places):
+    shifted = x[places] - x.min(1, keepdims=True)
+    return shifted, shifted.argmax(1), (shifted > x[:, :1]).any(1)
+
+
+def over_rows_and_planes(x, places):
+    planes = x.reshape(3, 5, 8)
+    return softmax(planes - planes.max((1, 2), keepdims=True))
+
+
+@pytest.mark.parametrize("function", [centred_in_place, with_gathered_rows, over_rows_and_planes])
+def test_unmerged_rows(function, monkeypatch):
+    arguments = sample((3, 40)), np.array([2, 0, -1])
+
+    def kernels():
+        return (
+            tenfold.compile(function).lower(*arguments, target="cuda").ir("target").count("launch")
+        )
+
+    merged = kernels()
+    monkeypatch.setattr(unmerge_rows, "MIN_ROW_PIECE", 1)
+    assert kernels() > merged
+    check_copies(function, *arguments, ulps=8, zero_signs=False)
 
 
 def test_rows_updated_in_place():

@@ -15,7 +15,8 @@ from tenfold.dialect.types import dtype_of
 from tenfold.lowering import loops
 from tenfold.lowering.cuda.nests import MAX_BLOCKS, is_outside
 
-# Rows that do not fit go to global memory, where few blocks keep them few, and in the cache.
+# Rows that do not fit go to global memory, where few blocks keep them few. Where even those
+# would overflow the cache, `tenfold-cuda-unmerge-rows` has taken the kernel apart.
 MAX_BLOCKS_WITH_GLOBAL_ROWS = 512
 
 
