@@ -29,6 +29,7 @@ from tenfold.lowering.aliasing import Aliasing
 from tenfold.lowering.function_pass import FunctionPass
 from tenfold.lowering.loops import cost_of
 from tenfold.lowering.pressure import holding_too_much
+from tenfold.lowering.recompute import is_cheap_to_repeat
 from tenfold.lowering.tensors import View, is_tensor, memory_orders, repeats_operand, users_of
 
 # A read is taken to conflict with the write after this many that it does not, to stay linear.
@@ -116,7 +117,11 @@ class _Choice:
             self._note_users(op)
         for op in self.producers:
             self._choose(op, self._deadline_of(op) if minds_writes else _Deadline())
+        needed = set(self.stored)
         self._store_shared()
+        for op in self.producers:
+            if op in self.stored and op not in needed and is_cheap_to_repeat(op, self.stored):
+                self.stored.remove(op)
 
     def final_write(self, op: Operation) -> WriteOp | None:
         """A write that fills an allocation with this value for good, as for a result."""

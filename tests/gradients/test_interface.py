@@ -212,3 +212,14 @@ def test_the_example_learns(capsys):
     losses, accuracy = example["train"](comparing.device, steps=200)
     assert losses[-1] < losses[0] / 5 and accuracy > 0.9
     assert "loss" in capsys.readouterr().out
+
+
+def test_a_layer_keeps_only_what_is_costly_to_compute_again():
+    def loss(w, bias, x, target):
+        h = x @ w + bias
+        return np.sum((0.5 * h * (1 + np.tanh(h + 0.04 * h * h * h))) @ target)
+
+    shapes = (8, 16), (16,), (32, 8), (16, 4)
+    text = grad(loss).lower(*(sample(shape) for shape in shapes)).ir("fused")
+    assert text.count("tenfold.alloc : memref<32x16x") <= 3
+    assert text.count("tenfold.tanh") == 1

@@ -1,0 +1,40 @@
+"""Finds the shared values that are quicker to compute again, given which others are stored.
+
+A gradient uses most values of its forward pass again. Of those that follow from one stored array
+in a few instructions, only that array needs to go through memory.
+"""
+
+from __future__ import annotations
+
+import math
+
+from xdsl.ir import Operation
+
+from tenfold.dialect.elementwise import ElementwiseOp
+from tenfold.dialect.references import ReadOp
+from tenfold.dialect.types import shape_of
+from tenfold.dialect.values import CastOp
+from tenfold.lowering.loops import cost_of
+from tenfold.lowering.tensors import View, is_tensor
+
+# About the instructions that a store and a later load cost, once the array has left the cache.
+MAX_COST = 10
+
+
+def is_cheap_to_repeat(root: Operation, stored: set[Operation]) -> bool:
+    """Whether it takes few instructions, and loads no more than its own copy would."""
+    size = math.prod(shape_of(root.results[0].type))
+    ops, streams, cost = [root], 0, 0
+    for op in ops:
+        if isinstance(op, ReadOp) or (op in stored and op is not root):
+            streams += math.prod(shape_of(op.results[0].type)) >= size
+            continue
+        if not isinstance(op, ElementwiseOp | CastOp | View):
+            return False
+        cost += 0 if isinstance(op, View) else cost_of(op)
+        if cost > MAX_COST:
+            return False
+        for operand in filter(is_tensor, op.operands):
+            if isinstance(operand.owner, Operation) and operand.owner not in ops:
+                ops.append(operand.owner)
+    return streams <= 1
