@@ -47,7 +47,8 @@ def _remainder(g: Formula, a: Formula, b: Formula, y: Formula) -> tuple[Formula,
 
 def _power(g: Formula, a: Formula, b: Formula, y: Formula) -> tuple[Masked, Masked]:
     """As in PyTorch, 0 stands where the formulas would give 0 * inf at a zero base."""
-    of_base = (g * b * a.power(b - 1)).only_where((b != 0) | (a != 0))
+    lower = a.power(b - 1)
+    of_base = (g * b * lower).only_where((b != 0) | (lower.absolute() < np.inf))
     return of_base, (g * y * a.log()).only_where((a != 0) | (b < 0))
 
 

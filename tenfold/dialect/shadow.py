@@ -28,7 +28,7 @@ MAX_PENDING_CLEARS = 64
 
 
 class Shadow:
-    """It stands for `_value` plus `_memory`, with zeros at `_cleared`."""
+    """It stands for `_value` plus `_memory`, with zeros at `_cleared` whatever those two hold."""
 
     def __init__(self, zero: Formula, layout: Layout) -> None:
         self._zero, self._layout = zero, layout
@@ -41,10 +41,16 @@ class Shadow:
         return self._is_dense and view.span == self._layout.span and _fills_its_span(view)
 
     def add(self, view: Layout, cotangent: Formula | Masked) -> None:
+        """To the value if the view covers it; else as the first contents of memory, or to them."""
         if not view.size:
             return
         view, part = _without_broadcasts(view, cotangent.only_where(None))
         part = Masked(part.value.astype(self._zero.dtype), part.mask)
+        if self._zero.dtype.itemsize == 2 and view.may_repeat_elements():
+            wide = Shadow(self._zero.widened(), self._layout)  # so that the sums round once
+            wide.add(view, part)
+            self.add(self._layout, part.value.read(wide.in_memory(self._layout)))
+            return
         self._settle(view)
         if self._is_whole(view):
             view, part = _forwards(view, part)
@@ -144,7 +150,11 @@ def _without_broadcasts(view: Layout, part: Masked) -> tuple[Layout, Masked]:
     if not repeating:
         return view, part
     total = part.filled().widened().broadcast(view.shape).reduce("add", repeating)
-    return view.keeping([a for a in range(len(view.shape)) if a not in repeating]), Masked(total)
+    mask = part.mask
+    if mask is not None and mask.is_tensor:
+        mask = mask.reduce("bitwise_or", repeating)
+    kept = [axis for axis in range(len(view.shape)) if axis not in repeating]
+    return view.keeping(kept), Masked(total, mask)
 
 
 def _forwards(view: Layout, part: Masked) -> tuple[Layout, Masked]:

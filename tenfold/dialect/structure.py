@@ -315,9 +315,15 @@ class ScanOp(CombiningOp):
         # So g[i] gains kept[i + 1] * g[i + 1], from the end back: in steps that double.
         kept, distance = kept.shifted(axis, -1, fill=0), 1
         while distance < x.shape[axis]:
-            g = g + kept * g.shifted(axis, -distance, fill=0)
-            kept, distance = kept * kept.shifted(axis, -distance, fill=0), 2 * distance
-        tape.add(self.input, g * own)
+            g = g + _times(kept, g.shifted(axis, -distance, fill=0))
+            kept, distance = _times(kept, kept.shifted(axis, -distance, fill=0)), 2 * distance
+        tape.add(self.input, _times(g, own))
+
+
+def _times(a: Formula, b: Formula) -> Formula:
+    """Zero times infinity is zero here: the product of a window may overflow, and not be used."""
+    product = a * b
+    return ((product != product) & ((a == 0) | (b == 0))).select(0, product)
 
 
 @irdl_op_definition

@@ -3,37 +3,26 @@
 from __future__ import annotations
 
 import collections
-import copy
-import dataclasses
 import inspect
 import types
 from collections.abc import Callable, Mapping
-from functools import partial
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 
-from tenfold.dialect.gradients import GradOp, VariableOp
+from tenfold.dialect.gradients import GradOp
 from tenfold.dialect.types import kind_of
-from tenfold.errors import TraceError
 from tenfold.frontend.guards import Guards, Path
-from tenfold.frontend.numpy.operands import as_array, layout_like
+from tenfold.frontend.numpy.operands import as_array
 from tenfold.frontend.python.calls import active_calls
-from tenfold.frontend.python.stand_ins import Opaque
+from tenfold.frontend.python.kinds import is_unique, keeps_state_in_attributes
+from tenfold.frontend.python.members import class_member, slot_names
+from tenfold.frontend.python.stand_ins import refuse_store
 from tenfold.frontend.results import instance_of
-from tenfold.frontend.tensors.memory import Memory, may_overlap
-from tenfold.frontend.terms import ComplexTerm, Term, constant
-from tenfold.frontend.trace import Input, current, refuse
-from tenfold.frontend.traced import Known, Traced, TracedArray, TracedFloat
-from tenfold.frontend.weak_complex import TracedComplex
-
-
-class _WrongTypeError(TraceError, TypeError):
-    """Programs written for JAX expect the second of these."""
-
-
-def _refuse_type(cause: str, way_out: str) -> NoReturn:
-    current().refuse(cause, way_out, _WrongTypeError)
+from tenfold.frontend.terms import Term, constant
+from tenfold.frontend.trace import current
+from tenfold.frontend.traced import Traced, TracedArray, TracedFloat
+from tenfold.frontend.variables import Variable, describe, refuse_type
 
 
 def differentiate(
@@ -42,45 +31,53 @@ def differentiate(
     """The function's value, and its gradient."""
     trace = current()
     numbers = _positions(argnums if isinstance(argnums, tuple) else (argnums,), len(args))
-    variables: list[_Variable] = []
+    labels = {number: _name_of_argument(function, number) for number in numbers}
+    variables: dict[int, Variable] = {}
 
-    def vary(leaf: Any, label: str) -> _Variable:
-        variables.append(_Variable(leaf, label))
-        return variables[-1]
-
-    trace.locate()
-    trees = {
-        n: _Tree(args[n], _name_of_argument(function, n), vary) for n in dict.fromkeys(numbers)
-    }
-    varied = [trees[n].build(_Variable.argument) if n in trees else a for n, a in enumerate(args)]
+    def vary(leaf: Any, label: str) -> Traced:
+        variable = Variable(leaf, label)
+        variables[id(variable.argument)] = variable
+        return variable.argument
 
     def write_back() -> None:
-        for variable in variables:
+        for variable in variables.values():
             variable.write_back()
 
-    for variable in variables:
+    trace.locate()
+    varied = [_rebuilt(a, labels[n], vary) if n in labels else a for n, a in enumerate(args)]
+    leaves = {n: _leaves(varied[n], label) for n, label in labels.items()}
+    for variable in variables.values():
         variable.watch()
     trace.open_gradients.append(write_back)
     try:
         value = active_calls().callee(function)(*varied, **kwargs)
         trace.locate()
-        parts = [part.value for variable in variables for part in _parts(variable.term)]
-        gradients = map(Term, trace.cursor.insert(GradOp.of(_output(value).value, parts)).results)
+        parts = [part.value for variable in variables.values() for part in variable.parts]
+        results = map(Term, trace.cursor.insert(GradOp.of(_output(value).value, parts)).results)
     finally:
         trace.open_gradients.pop()
         write_back()
-    for variable in variables:
-        found = [next(gradients) for _ in _parts(variable.term)]
-        variable.gradient_term = ComplexTerm(*found) if len(found) == 2 else found[0]
-    built = tuple(trees[n].build(_Variable.gradient) for n in numbers)
+    for number, label in labels.items():  # the function has had copies of the containers too
+        if _leaves(varied[number], label) != leaves[number]:
+            refuse_store(label)
+    gradients = {}
+    for key, variable in variables.items():
+        variable.refuse_other_uses()
+        gradients[key] = [next(results) for _ in variable.parts]
+
+    def gradient(leaf: Any, label: str) -> Traced:
+        return variables[id(leaf)].holding(gradients[id(leaf)])
+
+    built = tuple(_rebuilt(varied[number], labels[number], gradient) for number in numbers)
     return value, built if isinstance(argnums, tuple) else built[0]
 
 
 def _positions(numbers: tuple[int, ...], count: int) -> list[int]:
     for number in numbers:
         if not -count <= number < count:
-            _refuse_type(
-                f"the gradient is for argument {number}, but {count} are given by position",
+            refuse_type(
+                f"`argnums` counts from 0 and has {number}, but the call has {count} positional "
+                f"argument{'s' * (count != 1)}",
                 "Pass that argument by position, or change `argnums`.",
             )
     return [number % count for number in numbers]
@@ -93,16 +90,6 @@ def _name_of_argument(function: Any, number: int) -> str:
     return code.co_varnames[position] if code and has_name else f"args[{number}]"
 
 
-def _parts(term: Term) -> tuple[Term, ...]:
-    return term.parts if isinstance(term, ComplexTerm) else (term,)
-
-
-def _describe(value: Any) -> str:
-    if isinstance(value, Traced):
-        return value.description
-    return "None" if value is None else value.__class__.__name__
-
-
 def _output(value: Any) -> Term:
     if type(value) in (int, float):
         return constant(value, np.dtype(float))
@@ -111,130 +98,35 @@ def _output(value: Any) -> Term:
         if not array.shape and kind_of(array.dtype) == "f":
             return array.term
         if kind_of(array.dtype) != "f" and not array.shape:
-            _refuse_type(
+            refuse_type(
                 f"a gradient needs a real, floating-point result, but this one is {array.dtype}",
                 "Return a float, such as `abs(z)` or `z.real`.",
             )
-    _refuse_type(
-        f"a gradient needs a scalar result, but the function returns {_describe(value)}",
-        "Return one number, such as `result.sum()`.",
+    refuse_type(
+        f"a gradient needs a scalar result, but the function returns {describe(value)}",
+        "Return one number, such as `result.sum()`, and write any other results into an argument.",
     )
 
 
-class _Variable:
-    """One array or number. The function gets a copy, so that other uses of it stay constant."""
-
-    gradient_term: Term
-
-    def __init__(self, original: Any, label: str) -> None:
-        if isinstance(original, Opaque):
-            original.refuse()
-        if type(original) in (float, complex):
-            weak = TracedFloat if type(original) is float else TracedComplex
-            original = _with_known(weak(constant(original, np.dtype(type(original)))), original)
-        elif isinstance(original, np.generic) and not isinstance(original, Traced):
-            original = _with_known(
-                TracedArray.of(as_array(original).term, is_scalar=True), original
-            )
-        elif type(original) is np.ndarray:
-            original = as_array(original)
-        if not isinstance(original, TracedArray | TracedFloat) or original.term.kind not in "fc":
-            _refuse_type(
-                f"a gradient is asked for `{label}` ({_describe(original)}), but only "
-                "floating-point arrays and numbers have gradients, and integers do not",
-                "Convert it to a float type, or pass it in an argument that `argnums` leaves out.",
-            )
-        self._original, self._label, self._writes_passed_on = original, label, 0
-        cursor = current().cursor
-        parts = [Term(cursor.value(VariableOp.of(part.value))) for part in _parts(original.term)]
-        self.term = ComplexTerm(*parts) if len(parts) == 2 else parts[0]
-        self._copy = self._like_original(self.term)
-        if original.known is not None:
-            self._copy.known = dataclasses.replace(original.known, is_variable=True)
-        if isinstance(self._copy, TracedArray) and isinstance(original, TracedArray):
-            self._copy.writeable = original.writeable
-
-    def _like_original(self, term: Term) -> Traced:
-        original = self._original
-        if isinstance(original, TracedArray):
-            return TracedArray.of(term, layout_like(original, "K"), is_scalar=original.is_scalar)
-        return type(original)(term)
-
-    def argument(self) -> Traced:
-        return self._copy
-
-    def gradient(self) -> Traced:
-        return self._like_original(self.gradient_term)
-
-    def watch(self) -> None:
-        if isinstance(self._original, TracedArray):
-            self._uses_before = copy.copy(self._original.storage.memory.uses)
-
-    def write_back(self) -> None:
-        """Pass new writes on to the original. If either is written, the other must be unused."""
-        original, own = self._original, self._copy
-        if not (isinstance(original, TracedArray) and isinstance(own, TracedArray)):
-            return
-        writes, uses = own.storage.memory.uses.writes, original.storage.memory.uses
-        twins = _inputs_overlapping(original)
-        is_used = uses != self._uses_before or bool(twins)
-        is_changed = uses.writes > self._uses_before.writes or any(t.is_written for t in twins)
-        if (writes and is_used) or is_changed:
-            refuse(
-                f"`{self._label}` shares memory with another array that the function uses, and it "
-                "writes to one of them, which a gradient cannot follow",
-                "Pass a copy.",
-            )
-        if writes > self._writes_passed_on:
-            original.assign(own.term)
-            self._writes_passed_on = writes
-            self.watch()
+def _rebuilt(value: Any, label: str, convert: Callable[[Any, str], Any]) -> Any:
+    """The same containers and records, around converted leaves."""
+    kind = value.__class__
+    if isinstance(value, Mapping):
+        mapping = collections.OrderedDict if kind is collections.OrderedDict else dict
+        labels = {key: Guards.item_label(Path("", label), key) for key in value}
+        return mapping({key: _rebuilt(value[key], name, convert) for key, name in labels.items()})
+    if isinstance(value, list | tuple):
+        items = [_rebuilt(item, f"{label}[{n}]", convert) for n, item in enumerate(value)]
+        return items if isinstance(value, list) else tuple.__new__(kind, items)
+    if isinstance(value, Traced) or is_unique(value) or not keeps_state_in_attributes(kind):
+        return None if value is None else convert(value, label)
+    load = active_calls().state.attribute
+    names = list(load(value, "__dict__")) if class_member(kind, "__dict__") else []
+    names += [name for name in slot_names(kind) if hasattr(value, name)]
+    return instance_of(kind, {n: _rebuilt(load(value, n), f"{label}.{n}", convert) for n in names})
 
 
-def _inputs_overlapping(array: TracedArray) -> list[Input]:
-    if (own := array.input) is None:
-        return []
-    others = (i for i in current().inputs if i is not own and isinstance(i.sample, Memory))
-    return [other for other in others if may_overlap(other.sample, own.sample)]
-
-
-def _with_known(traced: Traced, number: Any) -> Traced:
-    guards = current().guards
-    traced.known = Known(lambda: number, lambda: guards.constant(number))
-    return traced
-
-
-class _Tree:
-    """An argument taken apart, so that it can be built again around other leaves."""
-
-    def __init__(self, value: Any, label: str, vary: Callable[[Any, str], _Variable]) -> None:
-        kind = value.__class__
-        self._children: list[_Tree] = []
-        self._variable: _Variable | None = None
-        self._assemble: Callable[[list[Any]], Any] = lambda _: None
-        path = Path("", label)
-        if isinstance(value, Mapping):
-            keys = list(value)
-            items = [(value[key], Guards.item_label(path, key)) for key in keys]
-            mapping = collections.OrderedDict if kind is collections.OrderedDict else dict
-            self._assemble = lambda parts: mapping(zip(keys, parts, strict=True))
-        elif isinstance(value, list | tuple):
-            items = [(item, f"{label}[{number}]") for number, item in enumerate(value)]
-            self._assemble = list if isinstance(value, list) else partial(tuple.__new__, kind)
-        elif dataclasses.is_dataclass(value.__class__) or kind is types.SimpleNamespace:
-            load = active_calls().state.attribute
-            if kind is types.SimpleNamespace:
-                names = list(load(value, "__dict__"))
-            else:
-                names = [field.name for field in dataclasses.fields(kind)]
-            items = [(load(value, name), f"{label}.{name}") for name in names]
-            self._assemble = lambda parts: instance_of(kind, dict(zip(names, parts, strict=True)))
-        else:
-            self._variable = None if value is None else vary(value, label)
-            return
-        self._children = [_Tree(item, name, vary) for item, name in items]
-
-    def build(self, leaf: Callable[[_Variable], Any]) -> Any:
-        if self._variable is not None:
-            return leaf(self._variable)
-        return self._assemble([child.build(leaf) for child in self._children])
+def _leaves(value: Any, label: str) -> list[tuple[str, int]]:
+    found = []
+    _rebuilt(value, label, lambda leaf, name: found.append((name, id(leaf))))
+    return found

@@ -115,7 +115,7 @@ def _keep_known(result: Any, function: Callable[..., Any], args: tuple[Any, ...]
 def concrete(value: Traced, purpose: str) -> Any:
     """The value itself, which then joins the signature."""
     if value.known is not None:
-        _keep_gradient(value.known, value.known.value(), purpose)
+        keep_gradient(value.known, value.known.value(), purpose)
         current().guards.require_same(value.known.variable(), value.known.value())
         return value.known.value()
     if isinstance(value, TracedArray) and value.storage.is_constant:
@@ -123,12 +123,12 @@ def concrete(value: Traced, purpose: str) -> Any:
     _refuse_values(value, purpose)
 
 
-def _keep_gradient(known: Known, answer: Any, purpose: str) -> None:
+def keep_gradient(known: Known, answer: Any, purpose: str) -> None:
     """A truth or a whole number is constant nearby, but a float would lose its derivative."""
     if known.is_variable and current().open_gradients and np.asarray(answer).dtype.kind in "fcV":
         refuse(
             f"{purpose} would compute in Python with a number whose gradient is asked for",
-            "Use NumPy's function instead, as in np.sin for `math.sin`.",
+            "Use NumPy's function instead, as in np.sin for `math.sin` or np.round for `round`.",
         )
 
 
@@ -140,10 +140,16 @@ def evaluate(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[s
         try:
             answer = known.value()
         except Exception:
-            pass  # raised again below, once the operands are guarded
+            for arg in args:  # the trace holds only while Python raises
+                if isinstance(arg, Traced) and arg.known is not None:
+                    current().guards.require_same(arg.known.variable(), arg.known.value())
+            raise
         else:
             if isinstance(answer, bool | int | float | str | np.generic):
-                _keep_gradient(known, answer, _ASKS_FOR_VALUES.get(function) or name_of(function))
+                is_math = function == Method("__float__")
+                keep_gradient(
+                    known, answer, _ASKS_FOR_VALUES[function] if is_math else name_of(function)
+                )
                 current().guards.require_same(known.variable(), answer)
                 return answer
 
@@ -152,7 +158,7 @@ def evaluate(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[s
     def unwrap(leaf: Any) -> Any:
         if isinstance(leaf, TracedArray) and leaf.known is None:
             return constants.unwrap(leaf)
-        return concrete(leaf, "this call") if isinstance(leaf, Traced) else leaf
+        return concrete(leaf, name_of(function)) if isinstance(leaf, Traced) else leaf
 
     args, kwargs = map_leaves(unwrap, (args, kwargs))
     with np.errstate(all="ignore"):

@@ -34,7 +34,7 @@ def _compiled(name: str, function: Callable[..., Any], argnums: Any) -> Compiled
         argnums = tuple(map(operator.index, argnums)) if is_several else operator.index(argnums)
     except TypeError:
         raise TypeError(f"argnums must be an int or a tuple of ints, not {argnums!r}") from None
-    traced: Any = functools.partial(_trace, name, function, argnums)
+    traced: Any = functools.partial(trace_gradient, name, function, argnums)
     traced.__name__ = f"{name}_{getattr(function, '__name__', type(function).__name__)}"
     traced.__wrapped__ = function  # so that messages have its line and its parameters' names
     device = function._device if isinstance(function, CompiledFunction) else None
@@ -43,7 +43,7 @@ def _compiled(name: str, function: Callable[..., Any], argnums: Any) -> Compiled
     return compiled
 
 
-def _trace(name: str, function: Any, argnums: Argnums, /, *args: Any, **kwargs: Any) -> Any:
+def trace_gradient(name: str, function: Any, argnums: Argnums, /, *args: Any, **kwargs: Any) -> Any:
     from tenfold.frontend.differentiation import differentiate  # it loads the compiler
 
     value, gradient = differentiate(function, argnums, args, kwargs)

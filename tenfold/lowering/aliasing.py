@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from xdsl.dialects.func import FuncOp
-from xdsl.ir import BlockArgument, SSAValue
+from xdsl.ir import BlockArgument, Operation, SSAValue
 
 from tenfold.dialect.accesses import AccessOp, extent_of
+from tenfold.dialect.indexed import ScatterOp
 from tenfold.dialect.kernels import KernelOp
 from tenfold.dialect.layout import Layout
 from tenfold.dialect.program import overlaps_of
-from tenfold.dialect.references import root_of
+from tenfold.dialect.references import WriteOp, root_of
 
 # An axis of an access: its extent and its stride.
 Step = tuple[int, int]
@@ -26,6 +28,15 @@ class Aliasing:
     def roots_near(self, root: SSAValue) -> list[SSAValue]:
         """The roots whose memory `root` may share, itself included."""
         return [root, *self._overlaps.get(root, ())]
+
+    def writes_near(self, ops: Iterable[Operation]) -> dict[SSAValue, list[WriteOp | ScatterOp]]:
+        """For each root, those of the ops that may change its memory, in order."""
+        writes: dict[SSAValue, list[WriteOp | ScatterOp]] = defaultdict(list)
+        for op in ops:
+            if isinstance(op, WriteOp | ScatterOp):
+                for root in self.roots_near(root_of(op.reference)):
+                    writes[root].append(op)
+        return writes
 
 
 def _layout(steps: Sequence[Step], offset: int) -> Layout:

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from bisect import bisect
 from dataclasses import dataclass
 
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation, SSAValue
 
 from tenfold.dialect.cursor import Cursor, erase
-from tenfold.dialect.indexed import GatherOp, ScatterOp
+from tenfold.dialect.indexed import GatherOp
 from tenfold.dialect.layout import Layout
 from tenfold.dialect.references import AllocOp, ReadOp, ViewOp, WriteOp, layout_of, root_of
 from tenfold.lowering.aliasing import Aliasing
@@ -24,21 +24,22 @@ class ForwardCopiesPass(FunctionPass):
 
     def rewrite(self, function: FuncOp) -> None:
         position = {op: number for number, op in enumerate(function.body.block.ops)}
-        aliasing = Aliasing(function)
-        writes: dict[SSAValue, list[int]] = defaultdict(list)
-        for op, number in position.items():
-            if isinstance(op, WriteOp | ScatterOp):
-                for root in aliasing.roots_near(root_of(op.reference)):
-                    writes[root].append(number)
-            elif op.regions:
-                return  # its writes are not listed here
+        if any(op.regions for op in position):
+            return  # the writes inside are not listed
+        writes = Aliasing(function).writes_near(position)
         for op in position:
             if not (isinstance(op, WriteOp) and (read := _copied_by(op))):
                 continue
             if readers := _only_readers(op):
-                during = range(position[read], max(position[reader] for reader in readers))
-                is_in_order = all(position[reader] > position[op] for reader in readers)
-                if is_in_order and not any(n in during for n in writes[root_of(read.reference)]):
+                changes = writes[root_of(read.reference)]
+                first, last = (
+                    min(map(position.__getitem__, readers)),
+                    max(map(position.__getitem__, readers)),
+                )
+                before, by_then = (
+                    bisect(changes, n, key=position.__getitem__) for n in (position[read], last)
+                )
+                if position[op] < first and before == by_then:
                     _forward(op, read.reference, readers)
 
 

@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import sys
 from bisect import bisect_right
-from collections import defaultdict
 from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -95,11 +94,7 @@ class _Choice:
         self.stored: set[Operation] = set()
         self._aliasing = aliasing
         self._position = {op: number for number, op in enumerate(ops)}
-        self._writes: dict[SSAValue, list[WriteOp | ScatterOp]] = defaultdict(list)
-        for op in ops:
-            if isinstance(op, WriteOp | ScatterOp):
-                for root in aliasing.roots_near(root_of(op.reference)):
-                    self._writes[root].append(op)
+        self._writes = aliasing.writes_near(ops)
 
         self._last_sink: dict[Operation, int] = {}
         self._in_loop: set[Operation] = set()

@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import functools
 import math
 import pickle
 import runpy
@@ -55,6 +56,42 @@ def test_containers_keep_their_structure():
     assert_same(got["layers"], [Layer(2 * Y, float(dot(X, Y))), Layer(2 * X, None)])
     assert_same(got["pair"].second, (3.0, np.zeros_like(X)))
     assert_same(got["pair"].first.scale, np.float32(2))
+
+
+def test_objects_may_be_arguments():
+    class Model:
+        def __init__(self, weight):
+            self.weight, self.twice = weight, 2 * weight
+
+    settings = types.SimpleNamespace(scale=3)
+    slope = grad(lambda model, settings: dot(model.weight, model.twice) * settings.scale)
+    assert_same(vars(slope(Model(X), settings)), {"weight": 6 * X, "twice": 3 * X})
+    settings.scale = 1
+    assert_values(slope(Model(X), settings=settings).twice, X)
+    assert_same(grad(lambda layer: layer.weight.sum())(Layer(X, 1.0)), Layer(X * 0 + 1, 0.0))
+
+
+def test_a_store_into_a_container_is_refused():
+    def replaces(p):
+        p["w"] = p["w"] * 2
+        return p["w"].sum()
+
+    for function, argument in ((replaces, {"w": X}), (lambda p: p.append(p[0]) or 1.0, [X])):
+        with pytest.raises(tenfold.TraceError, match="changes `p`"):
+            grad(function)(argument)
+
+
+@pytest.mark.parametrize("view", [np.s_[::-1], np.s_[:, ::2], np.s_[:, 1:], np.s_[1:]])
+def test_the_argument_has_the_views_and_copies_that_numpy_makes(view):
+    def function(x):
+        x.reshape(-1)[0] = 5
+        np.ascontiguousarray(x)[1] *= 2
+        x[-1, -1] += 1
+        return dot(x, x)
+
+    got, want = X.copy(), X.copy()
+    assert on_device(value_and_grad(function))(got[view])[0] == function(want[view])
+    assert_values(got, want)
 
 
 def test_grad_nests():
@@ -133,6 +170,11 @@ def test_python_may_branch_on_a_float_but_not_compute_with_it():
     assert (slope(3.0), slope(-2.5), slope(4.0)) == (6, -2, 8)
     with pytest.raises(tenfold.TraceError, match=r"test_interface\.py.*np\.sin"):
         grad(lambda x: math.sin(2 * x))(1.0)
+    with pytest.raises(tenfold.TraceError, match="compute in Python"):
+        grad(functools.cache(lambda x: 2 * x))(1.0)
+    with pytest.raises(ZeroDivisionError):
+        grad(lambda x: 1 / x)(0.0)
+    assert grad(lambda x: 0.0 if math.isnan(x) else 3 * x)(1.0) == 3
     assert on_device(grad(lambda x, s: x * math.sqrt(s)))(1.0, 9.0) == 3
 
 
@@ -151,7 +193,7 @@ def test_a_result_that_does_not_depend_on_the_argument():
         (lambda counts: counts.sum() * 1.0, [np.arange(3)], r"`counts` \(int64\[3\]\).*integers"),
         (lambda n: n * 1.0, [3], r"`n` \(int\)"),
         (lambda p: p["w"], [{"w": 1.0, "steps": [True]}], r"`p\['steps'\]\[0\]` \(bool\)"),
-        (lambda: 1.0, [], "argument 0, but 0 are given"),
+        (lambda: 1.0, [], "has 0, but the call has 0 positional arguments"),
     ],
 )
 def test_what_has_no_gradient(function, arguments, message):

@@ -170,6 +170,10 @@ def test_powers_of_zero():
         (np.min, [1, np.nan, 0], [0, 1, 0]),
         (np.maximum.accumulate, [1, 1, 0], [1, 2, 0]),
         (lambda x: np.clip(x, 0, 1), [-1, 0, 1, 2], [0, 1, 1, 0]),
+        (lambda x: x.clip(min=0) + 2 * np.clip(x, None, 1), [-1, 0, 1, 2], [2, 3, 3, 1]),
+        (lambda x: x ** np.zeros(2), [1e-310, 0], [0, 0]),
+        (lambda x: x.cumprod()[0], [1e-300, 1e200, 1e200, 1e-200], [1, 0, 0, 0]),
+        (lambda x: np.where(x.any(), x / np.sqrt(x @ x), 0), [0, 0], [0, 0]),
         (lambda x: np.hypot(x, 0), [0, 2], [0, 1]),
         (np.linalg.norm, [0, 0], [0, 0]),
         (np.std, [2, 2], [0, 0]),
@@ -188,6 +192,8 @@ def test_narrow_floats_keep_their_dtype_and_sum_in_float32(dtype):
     of_x, of_bias = gradients(lambda x, b: (x * b).astype(np.float64), x, bias)
     assert_values(of_x, np.full(x.shape, 0.5, dtype))
     assert_values(of_bias, np.full(2, 5000, dtype))
+    (of_signal,) = gradients(lambda s: sliding_window_view(s, 2100), np.ones(4200, dtype))
+    assert_values(of_signal[2100], dtype.type(2100))
     (of_table,) = gradients(lambda b: b[np.zeros(5000, int)].astype(np.float64), bias)
     assert_values(of_table, np.array([5000, 0], dtype))
 

@@ -99,10 +99,15 @@ def length_from(squares: Term) -> Term:
     return with_slope_of(root, lambda: select(squares == 0, 0, root))
 
 
+def _without_negative_zero(x: Term) -> Term:
+    """Except in bfloat16, where ml_dtypes keeps it."""
+    return x + 0.0 if x.dtype.kind == "f" else x
+
+
 def _sign(x: Term) -> Term:
     if x.kind != "f":
         return (x > 0).astype(x.dtype) - (x < 0).astype(x.dtype)
-    sign = select(x > 0, 1, select(x < 0, -1, x + 0.0 if x.dtype.kind == "f" else x))
+    sign = select(x > 0, 1, select(x < 0, -1, _without_negative_zero(x)))
     return with_slope_of(sign, lambda: x.like(0))
 
 
@@ -142,7 +147,7 @@ def _nextafter(x: Term, toward: Term) -> Term:
 def _spacing(x: Term) -> Term:
     infinity = x.like(np.inf)
     if x.dtype != np.float16:  # NumPy's float16 measures upwards, and the others away from zero
-        infinity = apply("copysign", infinity, x + 0.0 if x.dtype.kind == "f" else x)
+        infinity = apply("copysign", infinity, _without_negative_zero(x))
     return select(abs(x) == np.inf, np.nan, _nextafter(x, infinity) - x)
 
 

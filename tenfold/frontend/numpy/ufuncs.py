@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy._core.umath import clip as clip_ufunc  # type: ignore[attr-defined]
 
-from tenfold.dialect.types import BOOL, Shape
+from tenfold.dialect.types import BOOL, Shape, kind_of
 from tenfold.frontend.numpy.formulas import FORMULAS
 from tenfold.frontend.numpy.operands import (
     Operand,
@@ -24,7 +24,7 @@ from tenfold.frontend.numpy.operands import (
 )
 from tenfold.frontend.numpy.registry import SCIPY_UFUNCS, implements
 from tenfold.frontend.terms import Term, common_shape, constant, select
-from tenfold.frontend.trace import refuse
+from tenfold.frontend.trace import current, refuse
 from tenfold.frontend.traced import Method, TracedArray
 
 UFUNCS = {
@@ -163,6 +163,9 @@ def clip(a: Any, a_min: Any = None, a_max: Any = None, out: Any = None, **option
         low = None if type(low) is int and low <= limits.min else low
         high = None if type(high) is int and high >= limits.max else high
     bounds = [bound for bound in (low, high) if bound is not None]
+    if len(bounds) == 1 and current().open_gradients and kind_of(array.dtype) == "f":
+        # For the gradient at a bound, which `maximum` would share with it.
+        bounds = [-np.inf, high] if low is None else [low, np.inf]
     one_sided = np.minimum if low is None else np.maximum
     ufunc = (np.positive, one_sided, clip_ufunc)[len(bounds)]
     return call_ufunc(ufunc, array, *bounds, out=out, **options)

@@ -7,6 +7,7 @@ import contextlib
 import copy
 import dataclasses
 import functools
+import math
 import operator
 import types
 from collections.abc import Callable
@@ -15,6 +16,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tenfold.frontend.dispatch import name_of
+from tenfold.frontend.gradients import trace_gradient
 from tenfold.frontend.leaves import map_leaves
 from tenfold.frontend.python import tensors
 from tenfold.frontend.python.catalogue import (
@@ -40,6 +42,8 @@ from tenfold.frontend.traced import Method, Traced, dispatch
 if TYPE_CHECKING:
     from tenfold.frontend.python.calls import Calls
 
+_TESTS_OF_A_FLOAT = (math.isnan, math.isinf, math.isfinite)
+
 
 class Library:
     def __init__(self, calls: Calls) -> None:
@@ -50,6 +54,8 @@ class Library:
             id(type): _type,
             id(isinstance): _isinstance,
             id(float): self._float,
+            id(trace_gradient): trace_gradient,  # it reads objects through the hooks itself
+            **{id(test): functools.partial(self._test, test) for test in _TESTS_OF_A_FLOAT},
             id(getattr): self._getattr,
             id(hasattr): lambda owner, name: self._getattr(owner, name, self) is not self,
             id(setattr): lambda owner, name, value: calls.stores.store(owner, name, value),
@@ -147,6 +153,11 @@ class Library:
         if len(args) == 1 and isinstance(args[0], Traced):
             return dispatch(float, *args)
         return self._pure(float, "builtins", *args)
+
+    def _test(self, function: Any, number: Any, /) -> Any:
+        """Guard the answer, where `math` would ask for the number itself."""
+        is_known = isinstance(number, Traced) and number.known is not None
+        return dispatch(function, number) if is_known else self._pure(function, "math", number)
 
     def _hooked_if_callable(self, value: Any) -> Any:
         return value if hasattr(type(value), "__iter__") else self._calls.callee(value)

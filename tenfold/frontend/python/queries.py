@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from tenfold.frontend.dispatch import keep_gradient
 from tenfold.frontend.guards import Guards, Path
 from tenfold.frontend.python.kinds import is_immutable, is_unique
 from tenfold.frontend.python.outside import Outside
@@ -55,6 +56,7 @@ class Queries:
         kind = type(value)
         if isinstance(value, Traced):
             if value.known is not None:
+                keep_gradient(value.known, value.known.value(), f"`{name}`")
                 return value.known.value(), value.known.variable()
         elif (path := self._outside.path_of(value)) is not None:
             is_stand_in = isinstance(value, StandIn | Opaque)

@@ -132,12 +132,9 @@ class _Tiling:
     def _left_in_place(self, product: Product) -> LeftFactor | None:
         """Rows that lie side by side in memory, in the right type, gain nothing from a copy."""
         load, depth = product.left.owner, loops.index_of(product.fold)
-        is_plain = isinstance(load, memref.LoadOp) and ops_behind(
-            product.left, loops.body_of(product.fold)
-        ) == [load]
-        if not (
-            isinstance(load, memref.LoadOp) and is_plain and loops.stride_along(load, depth) == 1
-        ):
+        if not isinstance(load, memref.LoadOp) or loops.stride_along(load, depth) != 1:
+            return None
+        if ops_behind(product.left, loops.body_of(product.fold)) != [load]:
             return None
 
         def left_at(cursor: Cursor, row: SSAValue, k: SSAValue) -> SSAValue:

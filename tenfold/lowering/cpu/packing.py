@@ -96,7 +96,7 @@ def pack(
         whole = cursor.subtract(rows.stop, extra)
         strip, inside = columns.in_pieces(cursor, lanes, "strip")
         square, inside = rows._replace(stop=whole).in_pieces(inside, lanes, "square")
-        inside.index(1)
+        inside.index(1)  # made here, so that nothing stands between the two loops of a vector
         copy(square.loop(strip.loop(inside, indices, Width(lanes)), indices, Width(lanes)))
         rows = rows._replace(start=whole)
     # Use up each cache line before going on to the next.
