@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-GPU_TESTS ?= tests/cuda tests/frontend tests/lowering tests/jit/test_math.py
+GPU_TESTS ?= tests/cuda tests/frontend tests/gradients tests/lowering tests/jit/test_math.py
 
 .PHONY: demo test test-gpu test-torch lint bench docs clean
 
@@ -30,6 +30,7 @@ lint: $(VENV)/installed
 bench: $(VENV)/installed
 	$(BIN)/python -m pip install --quiet --editable '.[bench]'
 	$(BIN)/python benchmarks/compare.py
+	$(BIN)/python benchmarks/compare_training.py
 
 docs: $(VENV)/installed
 	$(BIN)/python scripts/list_supported.py

@@ -20,7 +20,9 @@ from typing import Any
 import numpy as np
 from compare import Workloads, collect, load_workloads, median_seconds
 
-PEERS, OURS = ("jax", "eager", "inductor"), ("tenfold", "backend")
+PEERS = ("jax", "eager", "inductor")
+# A back end cannot avoid PyTorch's own cost for each step, so it is compared within PyTorch.
+RIVALS = {"tenfold": PEERS, "backend": PEERS[1:]}
 RATE = 1e-3
 
 # Takes a step and gives the loss before it; and gives the parameters as they are now.
@@ -108,13 +110,15 @@ def main() -> None:
     if options.worker:
         return measure(options.worker, workloads)
 
-    rows = collect([*PEERS, *OURS], options.rounds)
+    rows = collect([*PEERS, *RIVALS], options.rounds)
     if missing := [f"{s} on {name}" for s in rows for name in workloads if name not in rows[s]]:
         sys.exit(f"no result, or a wrong one, from {', '.join(missing)}; try --worker SYSTEM")
-    print(f"{'ms per step':18}", *(f"{system:>9}" for system in rows), "  best peer / ours")
+    print(f"{'ms per step':18}", *(f"{system:>9}" for system in rows), "  best rival / ours")
     for name in workloads:
         times = {system: rows[system][name]["run"] for system in rows}
-        ratios = (f"{min(times[peer] for peer in PEERS) / times[ours]:7.2f}" for ours in OURS)
+        ratios = (
+            f"{min(map(times.get, peers)) / times[ours]:7.2f}" for ours, peers in RIVALS.items()
+        )
         print(f"{name:18}", *(f"{1e3 * time:9.3g}" for time in times.values()), *ratios)
     print("first step, s")
     for name in workloads:

@@ -23,6 +23,25 @@ def test_tenfold_does_not_import_pytorch():
     assert run_python("import sys, tenfold; print('torch' in sys.modules)").stdout == "False\n"
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="counts threads in /proc")
+def test_it_works_on_pytorch_s_threads_and_on_its_own_after_a_fork():
+    done = run_python("""if True:
+        import os, torch
+        os.environ["TENFOLD_NUM_THREADS"] = "3"
+        torch.set_num_threads(2)
+        x = torch.arange(2.0**20)
+        want = (x * 2 + 1).numpy()
+        torch.compile(lambda x: -x, backend="tenfold")(x[:4])
+        threads = len(os.listdir("/proc/self/task"))
+        compiled = torch.compile(lambda x: x * 2 + 1, backend="tenfold")
+        print((compiled(x).numpy() == want).all(), len(os.listdir("/proc/self/task")) - threads)
+        if os.fork() == 0:
+            os._exit(int((compiled(x).numpy() != want).any()))
+        print(os.wait()[1])
+    """)
+    assert done.stdout == "True 0\n0\n", done.stderr
+
+
 def test_inductor_s_settings_are_refused():
     with pytest.raises(Exception, match="tenfold has no modes or options: leave out mode"):
         compiled(lambda x: x + 1, mode="max-autotune")(values(3))

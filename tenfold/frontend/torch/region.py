@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 from collections.abc import Hashable, Sequence
 from functools import cache
 from typing import Any
@@ -16,6 +17,9 @@ from tenfold.frontend.torch.interpreter import TracedRegion, View, trace_region
 from tenfold.frontend.torch.memory import describer, in_stream_order, tensor_of
 from tenfold.frontend.torch.support import device_of
 from tenfold.jit.compiler import CodeCache
+from tenfold.jit.cpu.backend import CpuBackend
+from tenfold.jit.cpu.machine import host
+from tenfold.jit.cpu.runtime import runtime
 from tenfold.jit.devices import backend_for, canonical_device
 from tenfold.jit.lock import COMPILING
 
@@ -23,7 +27,10 @@ from tenfold.jit.lock import COMPILING
 @cache
 def code_cache(device: str) -> CodeCache:
     """One for all regions, since a model's layers, and its graphs for other sizes, are alike."""
-    return CodeCache(backend_for(device))
+    if device != "cpu":
+        return CodeCache(backend_for(device))
+    services = runtime().services_on_openmp(ctypes.CDLL(torch._C.__file__))
+    return CodeCache(CpuBackend(host(), services))
 
 
 class Region:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NoReturn
 
 from xdsl.dialects.func import FuncOp
@@ -19,19 +19,20 @@ from tenfold.lowering.pipelines import cpu_pipeline
 class CpuBackend(Backend):
     machine: CpuMachine
 
-    def __init__(self, machine: CpuMachine) -> None:
+    def __init__(self, machine: CpuMachine, services: Mapping[str, int] | None = None) -> None:
+        """`services` stand in for the runtime's own threads and memory."""
         self.machine, self.pipeline = machine, cpu_pipeline(machine.vector_bits)
+        self._services = services
 
     def llvm_ir(self, body: FuncOp) -> str:
         return str(emit_host(body, self.machine).module)
 
     def load(self, body: FuncOp) -> Code:
-        return _CpuCode(body, self.machine)
+        return _CpuCode(body, self.machine, self._services or runtime().services)
 
 
 class _CpuCode(Code):
-    def __init__(self, body: FuncOp, machine: CpuMachine) -> None:
-        services = runtime().services
+    def __init__(self, body: FuncOp, machine: CpuMachine, services: Mapping[str, int]) -> None:
         emitted = emit_host(body, machine)
         self._failures = emitted.failures
         self._library = Library(machine.object_code(str(emitted.module)), [BODY], services)

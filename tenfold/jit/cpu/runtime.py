@@ -50,6 +50,16 @@ class Runtime:
         ctypes.CFUNCTYPE(None, ctypes.c_int64)(self._library[threads.RESET_THREADS])(self.threads)
         ctypes.CFUNCTYPE(None)(self._library[buffers.RESET_BUFFERS])()
 
+    def services_on_openmp(self, library: ctypes.CDLL) -> dict[str, int]:
+        """With threads from the OpenMP runtime that a library uses, if it uses one."""
+        if not all(hasattr(library, name) for name in threads.OPENMP_FUNCTIONS):
+            return self.services
+        set_openmp = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)
+        set_openmp(self._library[threads.SET_OPENMP])(
+            *(library[n] for n in threads.OPENMP_FUNCTIONS)
+        )
+        return self.services | {threads.RUN_TILES: self._library[threads.RUN_TILES_ON_OPENMP]}
+
     @property
     def idle_bytes(self) -> int:
         """What the buffer pool holds for reuse."""

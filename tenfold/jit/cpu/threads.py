@@ -4,6 +4,9 @@ A job is a task and a number of tiles. Each thread has a share of the tiles, so 
 the same data on every call, and claims them one by one from an atomic counter; then it claims
 from the others' shares. The caller works too, and waits only for tiles that have been claimed,
 so a worker that is asleep or has no core delays nobody.
+
+Between another library's operations, its OpenMP threads spin on the cores for milliseconds. So a
+program that runs there has those threads do the work, in place of the pool's own.
 """
 
 from __future__ import annotations
@@ -13,13 +16,27 @@ from tenfold.jit.cpu.machine import CpuMachine
 from tenfold.jit.values import I32, I64, POINTER, Type, Value
 
 RUN_TILES, RESET_THREADS = "tenfold_run_tiles", "tenfold_reset_threads"
+RUN_TILES_ON_OPENMP, SET_OPENMP = "tenfold_run_tiles_on_openmp", "tenfold_set_openmp"
+# The functions that `SET_OPENMP` takes.
+OPENMP_FUNCTIONS = ("GOMP_parallel", "omp_get_thread_num")
 
 MAX_THREADS = 256
 # Pauses before a waiting thread gives up its core: a few hundred microseconds.
 SPINS = 8192
 
 _LINE = 128  # bytes; room for a pthread mutex or condition, and no two fields share a cache line
-_FIELDS = ("threads", "started", "busy", "job", "done", "epoch", "sleepers", "mutex", "wake")
+_FIELDS = (
+    "threads",
+    "started",
+    "busy",
+    "job",
+    "done",
+    "epoch",
+    "sleepers",
+    "mutex",
+    "wake",
+    "openmp",
+)
 
 
 class _Pool:
@@ -33,6 +50,8 @@ class _Pool:
         self.mutex, self.wake = self._field("mutex").address, self._field("wake").address
         self.task = self._field("job", POINTER)
         self.captured = item(self.task.address, 1, POINTER)
+        self.run_team = self._field("openmp", POINTER)
+        self.team_member = item(self.run_team.address, 1, POINTER)
 
     def _field(self, name: str, type: Type = I64) -> Cell:
         return Cell(advance(self._state, _LINE * _FIELDS.index(name)), type)
@@ -54,7 +73,9 @@ def add_thread_pool(module: Module, machine: CpuMachine) -> None:
     _add_reset(module.define(RESET_THREADS, None, [I64], exported=True), size)
     _add_work(module.define("work", None, [I64], attributes="noinline"))
     _add_worker(module.define("worker", POINTER, [POINTER]), machine)
-    _add_run(module.define(RUN_TILES, None, [POINTER, POINTER, I64], exported=True), machine)
+    job = [POINTER, POINTER, I64]
+    _add_run(module.define(RUN_TILES, None, job, exported=True), machine)
+    _add_openmp(module, module.define(RUN_TILES_ON_OPENMP, None, job, exported=True), machine)
 
 
 def _pause(function: Function, machine: CpuMachine) -> None:
@@ -116,7 +137,8 @@ def _sleep_through(pool: _Pool, epoch: Value) -> None:
     pool.libc("pthread_mutex_unlock", pool.mutex)
 
 
-def _add_run(function: Function, machine: CpuMachine) -> None:
+def _share_out(function: Function) -> _Pool:
+    """Take the pool, and give each thread its share; or else run the job here, and leave."""
     pool, (task, captured, tiles) = _Pool(function), function.parameters
     threads = pool.threads.get()
     alone = function.variable((tiles < 2) | (threads == 1))
@@ -135,6 +157,11 @@ def _add_run(function: Function, machine: CpuMachine) -> None:
         first, last = ((tiles * n + threads - 1) / threads for n in (thread, thread + 1))
         end.set(last)
         left.atomic_set(last - first)
+    return pool
+
+
+def _add_run(function: Function, machine: CpuMachine) -> None:
+    pool, tiles = _share_out(function), function.parameters[-1]
     pool.epoch.atomic_update("add", 1)
     _start_workers(pool)
     with function.when(pool.sleepers.atomic_get() > 0):
@@ -143,6 +170,11 @@ def _add_run(function: Function, machine: CpuMachine) -> None:
         pool.libc("pthread_cond_broadcast", pool.wake)
 
     function.call_void("work", 0)
+    _await_tiles(pool, tiles, machine)
+
+
+def _await_tiles(pool: _Pool, tiles: Value, machine: CpuMachine) -> None:
+    function = pool.function
     spins = function.variable(function.constant(I64, 0))
     with function.loop() as exit_if:
         exit_if(pool.done.atomic_get() == tiles)
@@ -151,6 +183,27 @@ def _add_run(function: Function, machine: CpuMachine) -> None:
         with function.when(spins.get() > SPINS):
             pool.libc("sched_yield")
     pool.busy.atomic_set(0)
+
+
+def _add_openmp(module: Module, function: Function, machine: CpuMachine) -> None:
+    setter = module.define(SET_OPENMP, None, [POINTER, POINTER], exported=True)
+    pool = _Pool(setter)
+    pool.run_team.set(setter.parameters[0])
+    pool.team_member.set(setter.parameters[1])
+
+    member = module.define("team_member", None, [POINTER])
+    pool = _Pool(member)
+    me = member.call(pool.team_member.get(), I32).to(I64)
+    with member.when(me < pool.threads.get()):
+        member.call_void("work", me)
+
+    run_team = _Pool(function).run_team.get()
+    with function.when(run_team == 0):  # as in a forked child, where OpenMP would hang
+        function.call_void(RUN_TILES, *function.parameters)
+        function.leave()
+    pool, default = _share_out(function), function.constant(I32, 0)
+    function.call_void(run_team, function.symbol("team_member"), run_team.like(0), default, default)
+    _await_tiles(pool, function.parameters[-1], machine)
 
 
 def _start_workers(pool: _Pool) -> None:
