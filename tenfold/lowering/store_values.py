@@ -252,15 +252,19 @@ def _new_write(value: SSAValue, order: tuple[int, ...] | None) -> WriteOp:
 def _store(value: SSAValue, write: WriteOp) -> None:
     """Make the write as soon as the value is known, and let every other user read it back."""
     assert isinstance(value.owner, Operation) and isinstance(write.reference.owner, AllocOp)
-    moved = write.reference.owner, write
-    for op in moved:
-        if op.parent is not None:
-            op.detach()
+    alloc, block = write.reference.owner, value.owner.parent
+    if write.parent is not None:  # its buffer may have views already, which must stay below it
+        assert block is not None and block.first_op is not None
+        write.detach()
+        if alloc is not block.first_op:
+            alloc.detach()
+            block.insert_op_before(alloc, block.first_op)
     assert value.owner.next_op is not None
     cursor = Cursor.before(value.owner.next_op)
     cursor.location = value.owner.location
     read = ReadOp.of(write.reference)
     value.replace_uses_with_if(read.result, lambda use: use.operation is not write)
-    for op in moved:
-        cursor.insert(op)
+    if alloc.parent is None:
+        cursor.insert(alloc)
+    cursor.insert(write)
     cursor.insert(read)

@@ -147,3 +147,23 @@ def test_another_stream_waits_and_is_waited_for(monkeypatch):
     assert events == ["run", "default waits for side", "run", "side waits for default"]
     del results
     assert events[4:] == ["default waits for side"]
+
+
+def test_changing_a_saved_input_before_backward_is_an_error():
+    x = torch.ones(2, 2, 3)
+    loss = compiled(torch.nn.Sequential(torch.nn.Linear(3, 3)))(x).sum()
+    x.add_(100)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()
+
+
+@pytest.mark.parametrize("part", [slice(2, 8), slice(None, None, 2)])
+def test_as_strided_after_a_write_sees_the_whole_storage(part):
+    def function(x):
+        x[0] = -1
+        x[1] = -2
+        return x.as_strided((4,), (1,), 2) + 0
+
+    with pytest.warns(UserWarning, match="before as_strided"):
+        result = compiled(function)(torch.arange(10.0)[part])
+    assert_close(result, function(torch.arange(10.0)[part]))

@@ -145,6 +145,7 @@ def indexing(dtype):
         *(call(aten.index_select, x, 1, rows), call(aten.index_select, x[0, 0, 0], 0, rows[1])),
         call(aten.index_add, x, 1, rows, source[:, :3], alpha=2),
         call(aten.index_copy, x, 1, rows[:2], source[:, :2]),
+        call(aten.index_fill, x, 1, rows[:2] - 1, 3),
         *(call(aten.gather, x, 1, places), call(aten.gather, x, 0, places[:0])),
         *(call(aten.scatter, x, 1, distinct, source), call(aten.scatter, x, 1, places, 1)),
         call(aten.scatter, x, 1, distinct, 2, reduce="multiply"),
@@ -234,6 +235,25 @@ def test_sixteen_bit_floats_compute_in_float32():
 
 
 INDEX = torch.tensor([0, -1])
+
+
+def test_a_factor_of_no_dimensions_is_not_rounded_to_16_bits():
+    x = torch.tensor([1e-3, 6e4], dtype=torch.float16)
+    check(lambda x, big: (x * big, x / big), x, torch.tensor(65536.0))
+    scale = compiled(lambda x, number: x * number)
+    for number in (7e4, 8e4, 1e-8):  # a float that changes arrives as a tensor
+        assert_close(scale(x, number), x * number)
+
+
+def test_16_bit_floats_are_added_at_indices_in_float32():
+    rows, index = torch.ones(1000, 16, dtype=torch.bfloat16), torch.zeros(1000, dtype=torch.int64)
+    assert (compiled(lambda r, i: r[:1].index_add(0, i, r))(rows, index) == 1000).all()
+
+
+def test_edges_of_integer_ops():
+    check(lambda x: (x.index_fill(1, INDEX, 5), x[:0] // 0, x[:0] % 0), torch.arange(8).view(2, 4))
+    with pytest.raises(RuntimeError, match="without overflow"):
+        compiled(lambda x: x.clamp(max=256))(torch.tensor([44, 255], dtype=torch.uint8))
 
 
 @pytest.mark.parametrize(

@@ -40,7 +40,11 @@ def partitioned(module: GraphModule) -> GraphModule:
 
 
 def _steps(graph: Graph) -> Iterator[Step]:
-    """A region grows until PyTorch needs something from it, or the device changes."""
+    """A region grows until PyTorch needs something from it, or the device changes.
+
+    Any other node of PyTorch's runs ahead of the open region. That is safe while the region writes
+    to no input, since the graph is otherwise pure.
+    """
     region: dict[Node, None] = {}
     device, mutates = None, False
     for node, *items in _with_their_items(graph):

@@ -8,7 +8,6 @@ from functools import cache
 from typing import Any
 
 import torch
-from torch._C._dynamo.guards import _reinterpret_tensor
 from torch.fx import Node
 
 from tenfold.dialect.program import entry_of
@@ -103,5 +102,6 @@ def _taken(view: View, buffers: list[torch.Tensor]) -> torch.Tensor:
     buffer, layout = buffers[view.buffer], view.layout
     if layout is None:
         return buffer
-    # Unlike `as_strided`, this hides the view from autograd. AOTAutograd does that bookkeeping.
-    return _reinterpret_tensor(buffer, layout.shape, layout.strides, layout.offset)
+    # AOTAutograd keeps the books on views, but a saved one must share its base's version counter.
+    offset = buffer.storage_offset() + layout.offset
+    return buffer.as_strided(layout.shape, layout.strides, offset).detach()

@@ -18,6 +18,8 @@ aten = torch.ops.aten
 _NUMBERS = (int, float, torch.SymInt, torch.SymFloat, torch.SymBool)
 _SIZES = (aten.sym_size.int, aten.sym_stride.int, aten.sym_numel.default)
 _ALLOCATIONS = (aten.empty, aten.empty_strided, aten.empty_permuted)
+_WHOLE_COPIES = (aten.copy, aten.slice_scatter, aten.select_scatter, aten.diagonal_scatter)
+_AS_STRIDED = (aten.as_strided, aten.as_strided_scatter)
 
 
 def _tensors_of(*nodes: Node) -> list[torch.Tensor]:
@@ -69,7 +71,28 @@ def obstacle(node: Node) -> str | None:
     for tensor in _tensors_of(node, *node.all_input_nodes):
         if reason := _unusable(tensor, device_of(node)):
             return f"{name} ({reason})"
+    if _keeps_storage(node) and _reaches_as_strided(node):
+        return f"{name} (before as_strided)"
     return None if rule.takes(node) else f"{name} (with these arguments)"
+
+
+def _keeps_storage(node: Node) -> bool:
+    """Whether PyTorch copies the input's whole storage, of which we keep only the elements."""
+    return getattr(node.target, "overloadpacket", None) in _WHOLE_COPIES
+
+
+def _reaches_as_strided(node: Node) -> bool:
+    nodes = [node]
+    for source in nodes:
+        for user in source.users:
+            if getattr(user.target, "overloadpacket", None) in _AS_STRIDED:
+                return True
+            passes_on = (
+                _keeps_storage(user) or is_view(user.target) or user.target is operator.getitem
+            )
+            if passes_on and user.args[0] is source:
+                nodes.append(user)
+    return False
 
 
 def _unusable(tensor: torch.Tensor, device: torch.device | None) -> str | None:

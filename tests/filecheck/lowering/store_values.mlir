@@ -92,3 +92,20 @@ func.func @cheap_work_is_repeated_and_costly_work_is_not(%x: memref<9xf32>) -> t
   %g = tenfold.add %f, %d : tensor<8xf32>
   return %g : tensor<8xf32>
 }
+
+// CHECK-LABEL: @a_buffer_that_serves_as_the_temporary_stays_above_its_views
+// CHECK-NEXT:  %out = tenfold.alloc
+// CHECK-NEXT:  tenfold.view %out
+// CHECK-NOT:   tenfold.alloc
+func.func @a_buffer_that_serves_as_the_temporary_stays_above_its_views(%x: memref<8xf32>, %y: memref<4xf32>) {
+  %out = tenfold.alloc : memref<8xf32>
+  %head = tenfold.view %out : memref<8xf32> -> memref<4xf32>
+  %a = tenfold.read %x : memref<8xf32>
+  %b = tenfold.exp %a : tensor<8xf32>
+  tenfold.write %b, %out : memref<8xf32>
+  %c = tenfold.sin %b : tensor<8xf32>
+  tenfold.write %c, %x : memref<8xf32>
+  %h = tenfold.read %head : memref<4xf32>
+  tenfold.write %h, %y : memref<4xf32>
+  return
+}

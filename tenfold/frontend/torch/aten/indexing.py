@@ -26,7 +26,7 @@ def _with_an_axis(x: Value) -> Value:
 
 
 def _checked(index: Value, size: int, error: type[Exception] = IndexError) -> Term:
-    """Only `x[index]` counts a negative index from the end. To the other ops it is an error."""
+    """To all ops but `x[index]` and `index_fill`, a negative index is an error."""
     term, extent = term_in(index, INT64), constant(size, INT64)
     message = "index {} is out of range for a dimension of size {}"
     check((term >= 0) & (term < extent), error, message, term, extent)
@@ -43,6 +43,10 @@ def _written(
     out: Fake, x: Value, places: Sequence[Term], source: Term, combiner: str | None
 ) -> Value:
     """A copy of `x`, with `source` stored at these places or combined with what is there."""
+    if combiner and (wide := widened(x.term)).dtype != x.dtype:  # so that it is rounded once
+        fake = out.float()
+        sums = _written(fake, Value.new(fake, wide), places, widened(source), combiner)
+        return Value.new(out, sums.term)
     result = Value.new(out, x.term)
     if out.numel() and all(0 not in place.shape for place in places):
         name = combiner and combiner_for(combiner, x.dtype)
@@ -113,6 +117,14 @@ def index_add(
 @rule(aten.index_copy)
 def index_copy(out: Fake, x: Value, dim: int, index: Value, source: Value) -> Value:
     return _written(out, x, _whole_slices(x, dim, _with_an_axis(index)), source.term, None)
+
+
+@rule(aten.index_fill)
+def index_fill(out: Fake, x: Value, dim: int, index: Value, value: Operand) -> Value:
+    term, size = term_in(index, INT64), _with_an_axis(x).shape[x.axis(dim)]
+    from_start = Value.new(index.fake.long(), select(term < 0, term + constant(size, INT64), term))
+    places = _whole_slices(x, dim, _with_an_axis(from_start))
+    return _written(out, x, places, term_in(value, x.dtype), None)
 
 
 @rule(aten.gather)

@@ -32,7 +32,13 @@ def promoted(out: Fake, *operands: Operand) -> list[Term]:
 
 
 def _arithmetic(formula: Callable[..., Term], out: Fake, /, *operands: Operand) -> Term:
-    return formula(*promoted(out, *operands))
+    return formula(*promoted(out, *operands)) if out.numel() else term_in(0, dtype_of(out))
+
+
+def _with_factor(out: Fake, a: Operand, b: Operand) -> list[Term]:
+    """A factor or divisor of no dimensions is a number too, as a dynamic float arrives as one."""
+    left, right = promoted(out, a, b)
+    return [left, term_in(b, right.dtype) if isinstance(b, Value) and not b.ndim else right]
 
 
 def _comparison(name: str, out: Fake, a: Value, b: Operand) -> Term:
@@ -70,12 +76,9 @@ _FORMULAS: dict[Any, Callable[..., Term]] = {
     **dict.fromkeys((aten.bitwise_right_shift, aten.__rshift__), _NUMPY["right_shift"]),
     aten.abs: abs,
     aten.neg: _NUMPY["negative"],
-    aten.mul: _NUMPY["multiply"],
     aten.bitwise_not: _NUMPY["invert"],
     aten.sigmoid: _NUMPY["expit"],
     aten.sign: _sign,
-    aten.clamp_min: _NUMPY["maximum"],
-    aten.clamp_max: _NUMPY["minimum"],
     aten.relu: lambda x: apply("maximum", x, 0),
     aten.rsqrt: lambda x: 1 / apply("sqrt", x),
     aten.floor_divide: lambda a, b: a // _nonzero(b),
@@ -122,9 +125,16 @@ def sub(out: Fake, a: Operand, b: Operand, alpha: float = 1) -> Term:
     return left - scaled(right, alpha)
 
 
+@rule(aten.mul)
+def mul(out: Fake, a: Operand, b: Operand) -> Term:
+    return _NUMPY["multiply"](*_with_factor(out, a, b))
+
+
 @rule(aten.div)
 def div(out: Fake, a: Operand, b: Operand, *, rounding_mode: str | None = None) -> Term:
-    left, right = promoted(out, a, b)
+    left, right = _with_factor(out, a, b)
+    if not out.numel():  # nothing is divided, so a zero is no error
+        return left
     if rounding_mode is None:
         return left / right
     if rounding_mode == "floor":
@@ -177,14 +187,23 @@ def round_(out: Fake, x: Value, *, decimals: int = 0) -> Term:
     return apply("rint", term * scale) / scale
 
 
-@rule(aten.clamp)
+@rule(aten.clamp, aten.clamp_min)
 def clamp(out: Fake, x: Value, min: Operand | None = None, max: Operand | None = None) -> Term:
     """A NaN among the three is the result, and `max` wins where the bounds cross."""
     (term,) = promoted(out, x)
     for name, bound in (("maximum", min), ("minimum", max)):
+        if isinstance(bound, int) and term.kind in "iu":
+            limits = np.iinfo(term.dtype)
+            if not (limits.min or -limits.max) <= bound <= limits.max:
+                raise RuntimeError(f"{bound} cannot be converted to {term.dtype} without overflow")
         if bound is not None:
             term = _NUMPY[name](term, *promoted(out, bound))
     return term
+
+
+@rule(aten.clamp_max)
+def clamp_max(out: Fake, x: Value, max: Operand) -> Term:
+    return clamp(out, x, max=max)
 
 
 @rule(aten.where.self)
