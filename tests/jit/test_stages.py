@@ -99,7 +99,7 @@ def test_a_pipeline_continues_from_the_dump_of_any_pass(tmp_path, monkeypatch):
         tenfold.compile(function)(sample((6, 9)))
     (folder,) = (tmp_path / "new").iterdir()
     names = [file.name for file in sorted(folder.iterdir())]
-    assert names[:2] == ["00-input.mlir", "01-tenfold-store-values.mlir"]
+    assert names[:2] == ["00-input.mlir", "01-tenfold-grad.mlir"]
     assert names[-1].endswith("asm.s")
     for file in folder.glob("*.mlir"):
         (got,) = run_module(parse_module(file.read_text()), [("", sample((6, 9)))])

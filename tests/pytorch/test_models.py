@@ -31,11 +31,12 @@ def test_mlp(traces):
     assert "tenfold.scatter" not in backward
 
 
-def test_training_with_a_compiled_optimiser():
+@pytest.mark.parametrize("foreach", [True, False])
+def test_training_with_a_compiled_optimiser(foreach):
     model, batch = Classifier(), (torch.randn(16, 20), torch.randint(10, (16,)))
     reference = copy.deepcopy(model)
     for each, wrap in ((model, torch.compile), (reference, lambda f, backend: f)):
-        optimiser = torch.optim.AdamW(each.parameters(), lr=0.01, foreach=True)
+        optimiser = torch.optim.AdamW(each.parameters(), lr=0.01, foreach=foreach)
         loss, step = (wrap(f, backend="tenfold") for f in (each, optimiser.step))
         for _ in range(3):
             optimiser.zero_grad()

@@ -250,6 +250,16 @@ def test_16_bit_floats_are_added_at_indices_in_float32():
     assert (compiled(lambda r, i: r[:1].index_add(0, i, r))(rows, index) == 1000).all()
 
 
+def test_a_remainder_of_16_bit_floats_rounds_its_number():
+    check(lambda x: (x % 6.283, x.fmod(0.1)), torch.tensor([10.0, 300, 1000]).bfloat16())
+
+
+@pytest.mark.parametrize("size", [3, 8])
+def test_a_product_of_two_dtypes_is_an_error(size):
+    with pytest.raises(RuntimeError, match="same dtype"):
+        compiled(torch.nn.Linear(size, size))(torch.ones(size, size, dtype=torch.float64))
+
+
 def test_edges_of_integer_ops():
     check(lambda x: (x.index_fill(1, INDEX, 5), x[:0] // 0, x[:0] % 0), torch.arange(8).view(2, 4))
     with pytest.raises(RuntimeError, match="without overflow"):

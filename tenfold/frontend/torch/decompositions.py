@@ -12,6 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch._decomp import core_aten_decompositions, get_decompositions
+from torch._inductor import inductor_prims
 
 from tenfold.frontend.torch import attention
 from tenfold.frontend.torch.aten import rule_for
@@ -126,6 +127,7 @@ _OURS: dict[Any, Callable[..., Any]] = {
     aten.nll_loss2d_forward.default: nll_loss_forward,
     aten.nll_loss_backward.default: nll_loss_backward,
     aten.nll_loss2d_backward.default: nll_loss_backward,
+    inductor_prims.fma: lambda a, b, c: a * b + c,  # Dynamo writes `addcmul_` with it
     aten.native_dropout.default: native_dropout,
     aten._scaled_dot_product_flash_attention_for_cpu.default: attention.forward,
     aten._scaled_dot_product_flash_attention_for_cpu_backward.default: attention.backward,

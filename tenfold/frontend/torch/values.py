@@ -13,6 +13,7 @@ from tenfold.dialect.types import BOOL, Shape, kind_of
 from tenfold.frontend.storage import Storage
 from tenfold.frontend.terms import Term, constant
 from tenfold.frontend.torch.dtypes import NUMPY_DTYPES
+from tenfold.frontend.trace import current
 from tenfold.frontend.traced import TracedArray
 
 # A tensor with a shape, strides, a dtype and a device, but no elements.
@@ -97,6 +98,15 @@ Operand = Value | float
 
 def fake_of(argument: Any) -> Any:
     return argument.fake if isinstance(argument, Value) else argument
+
+
+def require_one_dtype(a: Value, b: Value) -> None:
+    """For the ops that PyTorch checks in its kernels, and so not on fake tensors."""
+    if a.dtype != b.dtype:
+        raise RuntimeError(
+            f"the operands must have the same dtype, but are {a.fake.dtype} and {b.fake.dtype} "
+            f"({current().place})"
+        )
 
 
 def term_in(operand: Operand, dtype: np.dtype) -> Term:

@@ -17,7 +17,7 @@ from tenfold.frontend.structure import iota
 from tenfold.frontend.terms import Term, apply, check, constant, select
 from tenfold.frontend.torch.aten.pointwise import scaled
 from tenfold.frontend.torch.aten.table import aten, rule
-from tenfold.frontend.torch.values import Fake, Operand, Value, dtype_of, term_in
+from tenfold.frontend.torch.values import Fake, Operand, Value, dtype_of, require_one_dtype, term_in
 from tenfold.frontend.traced import TracedArray
 
 
@@ -181,6 +181,8 @@ def index_put(
     for axis, mask in enumerate(indices):
         if mask is not None and _is_mask(mask.fake):
             return _put_where(x, axis, mask, term_in(values, x.dtype), accumulate)
+    if values.ndim:
+        require_one_dtype(x, values)
     result = Value.new(out, x.term)
     if accumulate:
         np.add.at(result.array, _key(indices), values.array)

@@ -82,11 +82,21 @@ _FORMULAS: dict[Any, Callable[..., Term]] = {
     aten.relu: lambda x: apply("maximum", x, 0),
     aten.rsqrt: lambda x: 1 / apply("sqrt", x),
     aten.floor_divide: lambda a, b: a // _nonzero(b),
-    aten.remainder: lambda a, b: a % _nonzero(b),
-    aten.fmod: lambda a, b: apply("fmod", a, _nonzero(b)),
 }
 for _op, _formula in _FORMULAS.items():
     rule(_op)(partial(_arithmetic, _formula))
+
+
+def _remainder(name: str, out: Fake, a: Operand, b: Operand) -> Term:
+    """Here PyTorch does round a number to 16 bits first."""
+    dtype = dtype_of(out)
+    if not out.numel():
+        return term_in(0, dtype)
+    return apply(name, term_in(a, dtype), _nonzero(term_in(b, dtype)))
+
+
+for _name in ("remainder", "fmod"):
+    rule(getattr(aten, _name))(partial(_remainder, _name))
 
 _COMPARISONS = {
     **{aten.eq: "equal", aten.lt: "less", aten.gt: "greater"},

@@ -13,16 +13,18 @@ from tenfold.frontend.structure import matmul
 from tenfold.frontend.terms import Term
 from tenfold.frontend.torch.aten.pointwise import scaled
 from tenfold.frontend.torch.aten.table import aten, rule
-from tenfold.frontend.torch.values import Fake, Value, dtype_of, term_in
+from tenfold.frontend.torch.values import Fake, Value, dtype_of, require_one_dtype, term_in
 
 
 @rule(aten.mm)
 def mm(out: Fake, a: Value, b: Value, out_dtype: Any = None) -> Term:
+    require_one_dtype(a, b)
     return matmul(widened(a.term), widened(b.term))
 
 
 @rule(aten.addmm, aten.baddbmm.default)
 def addmm(out: Fake, x: Value, a: Value, b: Value, *, beta: float = 1, alpha: float = 1) -> Term:
+    require_one_dtype(x, a)
     product = scaled(mm(out, a, b), alpha)
     # With a `beta` of zero, even a NaN in `x` is ignored.
     return product + scaled(term_in(x, product.dtype), beta) if beta else product
@@ -34,6 +36,7 @@ def bmm(out: Fake, a: Value, b: Value, out_dtype: Any = None) -> Value:
 
     Ours takes any number of those. With them apart again, the copies are never made.
     """
+    require_one_dtype(a, b)
     batch = max(_batch_before_joining(a), _batch_before_joining(b), key=len)
     product = matmul(*(widened(_with_batch(x, batch)) for x in (a, b))).astype(dtype_of(out))
     return Value(Storage(product.dtype, Layout.dense(product.shape), product), out.contiguous())
