@@ -21,7 +21,7 @@ from tenfold.frontend.python.stand_ins import refuse_store
 from tenfold.frontend.results import instance_of
 from tenfold.frontend.terms import Term, constant
 from tenfold.frontend.trace import current
-from tenfold.frontend.traced import Traced, TracedArray, TracedFloat
+from tenfold.frontend.traced import Traced, TracedArray, TracedInt, TracedNumber
 from tenfold.frontend.variables import Variable, describe, refuse_type
 
 
@@ -93,7 +93,9 @@ def _name_of_argument(function: Any, number: int) -> str:
 def _output(value: Any) -> Term:
     if type(value) in (int, float):
         return constant(value, np.dtype(float))
-    if isinstance(value, TracedArray | TracedFloat | np.generic | np.ndarray):
+    if type(value) is TracedInt:
+        return value.term.astype(float)
+    if isinstance(value, TracedArray | TracedNumber | np.generic | np.ndarray):
         array = as_array(value)
         if not array.shape and kind_of(array.dtype) == "f":
             return array.term

@@ -17,7 +17,7 @@ from tenfold.frontend.tensors.creation import tensor
 from tenfold.frontend.tensors.memory import is_element_type, read_only
 from tenfold.frontend.tensors.tensor import as_tensor, wrap
 from tenfold.frontend.trace import Trace
-from tenfold.frontend.traced import UNKNOWN_TEXT, Traced, TracedArray, TracedFloat
+from tenfold.frontend.traced import UNKNOWN_TEXT, Traced, TracedArray, TracedNumber
 
 
 def instance_of(cls: Any, attributes: dict[str, Any]) -> Any:
@@ -90,7 +90,7 @@ class Results:
         if issubclass(kind, Traced) and hasattr(kind, "as_result"):
             template, arrays = value.as_result()
             return str(template.format(*map(self._array, arrays)))
-        if kind is TracedFloat:
+        if issubclass(kind, TracedNumber):
             return f"{self._array(TracedArray.of(value.term))}.item()"
         if issubclass(kind, TracedArray):
             return self._array(value)

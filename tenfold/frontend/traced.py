@@ -10,7 +10,8 @@ import operator
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from numbers import Number
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -113,11 +114,16 @@ class Traced:
         return dispatch(format, self, spec) if self.has_value else repr(self)
 
 
+_NUMERIC = (Traced, Number, np.ndarray, np.generic)
+
+
 def _binary(function: Callable[..., Any], *, reflected: bool = False) -> Callable[..., Any]:
     def method(self: Traced, other: Any) -> Any:
         # As in NumPy, an object that opts out of ufuncs gets to handle the operator itself.
         if not isinstance(other, Traced) and getattr(type(other), "__array_ufunc__", 0) is None:
             return NotImplemented
+        if isinstance(self, TracedNumber) and not isinstance(other, _NUMERIC):
+            return NotImplemented  # as in `[0] * n`
         return dispatch(function, other, self) if reflected else dispatch(function, self, other)
 
     return method
@@ -145,10 +151,11 @@ def _add_operators() -> None:
     Traced.__float__ = _forward(Method("__float__"))  # type: ignore[attr-defined]
 
 
-class TracedFloat(Traced):
-    """A Python float whose value comes with each call. It is weak, as Python's own are."""
+class TracedNumber(Traced):
+    """A Python number whose value is a run-time one. It is weak, as Python's own are."""
 
     __slots__ = ("term",)
+    TYPE: ClassVar[type]
 
     def __init__(self, term: Term) -> None:
         super().__init__()
@@ -156,11 +163,28 @@ class TracedFloat(Traced):
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
-        return float
+        return self.TYPE
 
     @property
     def description(self) -> str:
-        return "float"
+        return self.TYPE.__name__
+
+
+class TracedFloat(TracedNumber):
+    __slots__ = ()
+    TYPE = float
+
+
+class TracedInt(TracedNumber):
+    """It has 64 bits, and the program raises OverflowError for a result that needs more."""
+
+    __slots__ = ()
+    TYPE = int
+
+
+class TracedBool(TracedNumber):
+    __slots__ = ()
+    TYPE = bool
 
 
 class ArrayLike(Traced):

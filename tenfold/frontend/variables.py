@@ -17,7 +17,7 @@ from tenfold.frontend.storage import Storage, Uses
 from tenfold.frontend.tensors.memory import Memory, may_overlap
 from tenfold.frontend.terms import ComplexTerm, Term, constant
 from tenfold.frontend.trace import current, refuse
-from tenfold.frontend.traced import Known, Traced, TracedArray, TracedFloat
+from tenfold.frontend.traced import Known, Traced, TracedArray, TracedFloat, TracedNumber
 from tenfold.frontend.weak_complex import TracedComplex
 
 
@@ -98,7 +98,7 @@ class Variable:
             )
 
 
-def _as_traced(value: Any, label: str) -> TracedArray | TracedFloat:
+def _as_traced(value: Any, label: str) -> TracedArray | TracedNumber:
     traced = value
     if isinstance(value, Opaque):
         value.refuse()
@@ -109,7 +109,7 @@ def _as_traced(value: Any, label: str) -> TracedArray | TracedFloat:
         return _as_traced(as_array(value), label)
     elif issubclass(type(value), np.generic):
         traced = TracedArray.of(as_array(value).term, is_scalar=True)
-    if not isinstance(traced, TracedArray | TracedFloat) or traced.term.kind not in "fc":
+    if not isinstance(traced, TracedArray | TracedNumber) or traced.term.kind not in "fc":
         is_integer = isinstance(traced, int | TracedArray)
         refuse_type(
             f"a gradient is asked for `{label}` ({describe(traced)}), but only floating-point "

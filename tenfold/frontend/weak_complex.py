@@ -1,25 +1,12 @@
-"""A Python complex number whose value comes with each call."""
+"""A Python complex number whose value is a run-time one."""
 
 from __future__ import annotations
 
 from tenfold.frontend.terms import ComplexTerm
-from tenfold.frontend.traced import TracedArray, TracedFloat
+from tenfold.frontend.traced import TracedNumber
 
 
-class TracedComplex(TracedFloat):
-    """It is weak, like a traced float, and differs only in the type that it stands for."""
-
+class TracedComplex(TracedNumber):
     __slots__ = ()
+    TYPE = complex
     term: ComplexTerm
-
-    @property  # type: ignore[misc]
-    def __class__(self) -> type:
-        return complex
-
-    @property
-    def description(self) -> str:
-        return "complex"
-
-    def as_result(self) -> tuple[str, list[TracedArray]]:
-        """The Python that rebuilds it, and the arrays that fill that in."""
-        return "{0}.item()", [TracedArray.of(self.term)]

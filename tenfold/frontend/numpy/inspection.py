@@ -12,14 +12,14 @@ from tenfold.frontend.leaves import map_leaves
 from tenfold.frontend.numpy.registry import implements
 from tenfold.frontend.tensors.memory import is_writeable
 from tenfold.frontend.trace import current, refuse
-from tenfold.frontend.traced import Method, Property, TracedArray, TracedFloat
+from tenfold.frontend.traced import Method, Property, TracedArray, TracedNumber
 
 
 def _stand_in(value: Any) -> Any:
     if isinstance(value, TracedArray):
         zero = np.zeros((), value.dtype)
         return zero[()] if value.is_scalar else np.broadcast_to(zero, value.shape)
-    return value.__class__(0) if isinstance(value, TracedFloat) else value
+    return value.__class__(0) if isinstance(value, TracedNumber) else value
 
 
 def _ask(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:

@@ -10,13 +10,14 @@ import numpy as np
 from tenfold.dialect.layout import Layout
 from tenfold.dialect.types import Shape, is_supported
 from tenfold.frontend.constants import constant_array
-from tenfold.frontend.terms import Term, constant
+from tenfold.frontend.scalars.kinds import fits
+from tenfold.frontend.terms import Term, check, constant
 from tenfold.frontend.trace import refuse
-from tenfold.frontend.traced import Traced, TracedArray, TracedFloat
+from tenfold.frontend.traced import Traced, TracedArray, TracedFloat, TracedInt, TracedNumber
 from tenfold.frontend.weak_complex import TracedComplex
 
 # A Python scalar is weak: it takes the dtype of the arrays that it meets.
-Weak = int | float | complex | TracedFloat
+Weak = int | float | complex | TracedNumber
 Operand = TracedArray | Weak
 
 
@@ -34,7 +35,7 @@ def supported(dtype: Any) -> np.dtype:
 
 
 def is_weak(value: Any) -> bool:
-    return type(value) in (int, float, complex, TracedFloat, TracedComplex)
+    return type(value) in (int, float, complex, TracedInt, TracedFloat, TracedComplex)
 
 
 def as_operand(value: Any) -> Operand:
@@ -45,7 +46,7 @@ def as_array(value: Any) -> TracedArray:
     """What `np.asarray` would give, except that a NumPy scalar stays one."""
     if isinstance(value, TracedArray):
         return value
-    if isinstance(value, TracedFloat):
+    if isinstance(value, TracedNumber):
         return TracedArray.of(value.term)
     if isinstance(value, list | tuple) and holds_traced(value):
         return _from_sequence([as_array(item) for item in value])
@@ -96,9 +97,25 @@ def result_type(*operands: Operand) -> np.dtype:
 def term_in(operand: Operand, dtype: np.dtype) -> Term:
     if isinstance(operand, TracedComplex):
         np.array(1j, dtype)  # raises, as NumPy does, where the imaginary part would be lost
-    if isinstance(operand, TracedArray | TracedFloat):
+    if isinstance(operand, TracedInt) and dtype.kind != "b":
+        return _int_in(operand, dtype)
+    if isinstance(operand, TracedArray | TracedNumber):
         return operand.term.astype(dtype)
     return constant(operand, dtype)
+
+
+def _int_in(number: Any, dtype: np.dtype) -> Term:
+    if dtype.kind not in "iu":
+        return number.term.astype(float).astype(dtype)
+    if not fits(number, dtype):
+        limits = np.iinfo(dtype)
+        inside = (number >= limits.min) & (number <= limits.max)
+        if isinstance(inside, TracedNumber):
+            message = f"Python integer {{}} out of bounds for {dtype}"
+            check(inside.term, OverflowError, message, number.term)
+        elif not inside:
+            raise OverflowError(f"Python integer {number} out of bounds for {dtype}")
+    return number.term.astype(dtype)
 
 
 def layout_like(array: TracedArray, order: str | None, shape: Shape | None = None) -> Layout:

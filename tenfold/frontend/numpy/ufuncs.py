@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -23,9 +24,10 @@ from tenfold.frontend.numpy.operands import (
     term_in,
 )
 from tenfold.frontend.numpy.registry import SCIPY_UFUNCS, implements
-from tenfold.frontend.terms import Term, common_shape, constant, select
+from tenfold.frontend.scalars.kinds import fits
+from tenfold.frontend.terms import Term, apply, common_shape, constant, select
 from tenfold.frontend.trace import current, refuse
-from tenfold.frontend.traced import Method, TracedArray
+from tenfold.frontend.traced import Method, TracedArray, TracedInt
 
 UFUNCS = {
     ufunc.__name__: ufunc
@@ -50,6 +52,8 @@ def call_ufunc(
     if not ufunc.nin <= len(args) <= ufunc.nargs or (out is not None and len(args) > ufunc.nin):
         raise TypeError(f"{ufunc.__name__}() takes {ufunc.nin} inputs and {ufunc.nout} outputs")
     inputs = [as_operand(arg) for arg in args[: ufunc.nin]]
+    if ufunc in _COMPARISONS and all(isinstance(operand, int) for operand in inputs):
+        inputs = [as_array(o) if type(o) is TracedInt else o for o in inputs]  # not as objects
     targets = _targets(args[ufunc.nin :] or out, ufunc.nout)
     if dtype is not None:
         signature = (None,) * ufunc.nin + (np.dtype(dtype),) * ufunc.nout
@@ -126,6 +130,9 @@ def _compute(
         outside = [n if type(n) is int and not limits.min <= n <= limits.max else 0 for n in inputs]
         if any(outside):
             return [constant(ufunc(*(np.sign(float(n)) for n in outside)), BOOL)]
+        if any(type(n) is TracedInt and not fits(n, loop[0]) for n in inputs):
+            unsigned = [getattr(n, "dtype", None) == np.uint64 for n in inputs]
+            loop = [np.dtype(np.uint64 if is_unsigned else np.int64) for is_unsigned in unsigned]
     terms = [term_in(operand, dtype) for operand, dtype in zip(inputs, loop, strict=False)]
     if masks and ufunc is np.power and loop[1].kind == "i":  # a skipped element raises nothing
         terms[1] = select(masks[0].term, terms[1], 0)
@@ -146,12 +153,21 @@ def where(condition: Any, /, *choices: Any) -> Any:
         raise ValueError("either both or neither of x and y should be given")
     operands = [as_operand(operand) for operand in (condition, *choices)]
     dtype = result_type(*operands[1:])
-    # Whether a Python int that does not fit wraps or raises depends on the version of NumPy.
-    fitted = (np.where(True, o, np.zeros((), dtype)) if type(o) is int else o for o in operands[1:])
-    terms = [term_in(as_operand(operand), dtype) for operand in fitted]
+    terms = [term_in(_as_choice(operand, dtype), dtype) for operand in operands[1:]]
     shape = common_shape(*map(shape_of, operands))
     chosen = select(term_in(operands[0], BOOL), *terms)
     return TracedArray.of(chosen, result_layout(operands, shape))
+
+
+def _as_choice(operand: Operand, dtype: np.dtype) -> Operand:
+    """Whether a Python int that does not fit wraps or raises depends on the version of NumPy."""
+    if type(operand) is int:
+        return as_operand(np.where(True, operand, np.zeros((), dtype)))
+    if type(operand) is TracedInt:
+        with contextlib.suppress(OverflowError):
+            np.where(True, -1, np.uint8(0))
+            return as_array(operand)
+    return operand
 
 
 @implements(np.clip, Method("clip"))
@@ -162,6 +178,10 @@ def clip(a: Any, a_min: Any = None, a_max: Any = None, out: Any = None, **option
         limits = np.iinfo(array.dtype)
         low = None if type(low) is int and low <= limits.min else low
         high = None if type(high) is int and high >= limits.max else high
+        if type(low) is TracedInt and not fits(low, array.dtype):
+            low = TracedInt(apply("maximum", low.term, limits.min))
+        if type(high) is TracedInt and array.itemsize < 8 and not fits(high, array.dtype):
+            high = TracedInt(apply("minimum", high.term, limits.max))
     bounds = [bound for bound in (low, high) if bound is not None]
     if len(bounds) == 1 and current().open_gradients and kind_of(array.dtype) == "f":
         # For the gradient at a bound, which `maximum` would share with it.
