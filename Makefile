@@ -18,7 +18,7 @@ test-gpu: $(VENV)/installed
 
 # One test downloads distilgpt2, of 350 MB, from Hugging Face.
 test-torch: $(VENV)/installed
-	$(BIN)/python -m pip install --quiet --editable '.[test-torch]'
+	$(BIN)/python -m pip install --quiet --editable '.[test-torch,gpt2]'
 	$(BIN)/python -m pytest -n auto --maxprocesses 4 -q tests/pytorch
 
 lint: $(VENV)/installed
@@ -28,9 +28,11 @@ lint: $(VENV)/installed
 	$(BIN)/lint-imports
 
 bench: $(VENV)/installed
-	$(BIN)/python -m pip install --quiet --editable '.[bench]'
+	$(BIN)/python -m pip install --quiet --editable '.[bench,gpt2]'
 	$(BIN)/python benchmarks/compare.py
 	$(BIN)/python benchmarks/compare_training.py
+	$(BIN)/python benchmarks/compare_programs.py
+	$(BIN)/python benchmarks/compare_gpt2.py
 
 docs: $(VENV)/installed
 	$(BIN)/python scripts/list_supported.py
