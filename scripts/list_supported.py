@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
+from tenfold.dialect.library_functions import FUNCTIONS
 from tenfold.frontend.numpy.registry import IMPLEMENTATIONS, SCIPY_UFUNCS
 from tenfold.frontend.traced import Method, Property
 
@@ -31,6 +32,9 @@ def listing() -> str:
             groups["Ufunc methods"].add(name)
         elif module.startswith("numpy") and function is not np.generic:
             groups["Functions"].add(f"{module}.{function.__name__}".removeprefix("numpy."))
+    called = {name.removeprefix("numpy.") for name in FUNCTIONS}
+    groups["Functions"] -= called - {"searchsorted"}
+    groups["Called in NumPy or SciPy"] = called
     sections = (
         f"## {title}\n\n" + textwrap.fill(", ".join(f"`{name}`" for name in sorted(names)), 100)
         for title, names in sorted(groups.items(), reverse=True)

@@ -11,6 +11,7 @@ from tenfold.dialect.gpu import GPU_OPS
 from tenfold.dialect.gradients import GradOp, SurrogateOp, VariableOp
 from tenfold.dialect.indexed import GatherOp, ScatterOp
 from tenfold.dialect.kernels import KernelOp, RunningOp, YieldOp
+from tenfold.dialect.library import LibraryOp
 from tenfold.dialect.references import AllocOp, CheckOp, DataOp, ReadOp, ViewOp, WriteOp
 from tenfold.dialect.structure import IotaOp, MatmulOp, ReduceOp, ReindexOp, ScanOp
 from tenfold.dialect.values import BitcastOp, BroadcastOp, ConstantOp, ConvertOp
@@ -30,6 +31,7 @@ Tenfold = Dialect(
         *(AllocOp, DataOp, ViewOp, ReadOp, WriteOp, GatherOp, ScatterOp, CheckOp),
         *(VariableOp, SurrogateOp, GradOp),
         *(KernelOp, YieldOp, RunningOp, LoadOp, StoreOp, AtomicOp, PositionOp, ClampOp),
+        LibraryOp,
         *GPU_OPS,
         *FRAGMENT_OPS,
     ],

@@ -20,6 +20,7 @@ import numpy as np
 from tenfold.frontend.constants import ConstantCall
 from tenfold.frontend.leaves import leaves_of, map_leaves
 from tenfold.frontend.numpy import find
+from tenfold.frontend.numpy.library.spectra import RealOrComplex
 from tenfold.frontend.numpy.masks import Selection
 from tenfold.frontend.numpy.selections import call_on_selection
 from tenfold.frontend.trace import current, refuse
@@ -56,6 +57,9 @@ def call(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, 
     if "like" in kwargs and (kwargs["like"] is None or isinstance(kwargs["like"], np.ndarray)):
         kwargs = {name: value for name, value in kwargs.items() if name != "like"}
     traced = [leaf for leaf in leaves_of((args, kwargs)) if isinstance(leaf, Traced)]
+    for value in traced:
+        if type(value) is RealOrComplex:
+            return value.call(function, args, kwargs)
     selections = [value for value in traced if type(value) is Selection]
     is_stored = function is operator.setitem and len(selections) == 1 and selections[0] is args[-1]
     if selections and not is_stored:

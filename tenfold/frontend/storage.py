@@ -79,6 +79,10 @@ class Storage:
         tensor = value.broadcast(indices[0].shape).value
         _store(ScatterOp.of(tensor, reference, [index.value for index in indices], combiner))
 
+    def readable(self, layout: Layout) -> SSAValue:
+        """A reference for an op that only reads. Constants stay constant."""
+        return self.memory._source(layout)
+
     def _source(self, layout: Layout) -> SSAValue:
         """A reference to read from."""
         return self.reference(layout)

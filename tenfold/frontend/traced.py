@@ -14,6 +14,7 @@ from numbers import Number
 from typing import Any, ClassVar
 
 import numpy as np
+from xdsl.ir import SSAValue
 
 from tenfold.dialect.layout import Layout
 from tenfold.dialect.types import Shape
@@ -257,6 +258,11 @@ class TracedArray(ArrayLike):
         """The values that the array holds now."""
         self._begin_read()
         return self.storage.read(self.layout)
+
+    def readable(self) -> SSAValue:
+        """A reference into the memory behind it, for an op that reads that."""
+        self._begin_read()
+        return self.storage.readable(self.layout)
 
     def assign(self, term: Term) -> None:
         self._begin_write()

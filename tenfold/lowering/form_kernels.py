@@ -18,6 +18,7 @@ from tenfold.dialect.elementwise import ELEMENTWISE_OPS
 from tenfold.dialect.indexed import ScatterOp
 from tenfold.dialect.kernels import KernelOp, RunningOp
 from tenfold.dialect.layout import Layout
+from tenfold.dialect.library import LibraryOp
 from tenfold.dialect.references import CheckOp, ViewOp, WriteOp, root_of
 from tenfold.dialect.structure import ScanOp
 from tenfold.dialect.types import shape_of
@@ -49,7 +50,7 @@ class FormKernelsPass(FunctionPass):
             end.location = op.location
             if isinstance(op, Sink):
                 _form(op, start, end)
-            elif isinstance(op, KernelOp):
+            elif isinstance(op, KernelOp | LibraryOp):
                 op.detach()
                 end.insert(op)
         for op in reversed(ops):

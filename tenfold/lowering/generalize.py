@@ -22,6 +22,7 @@ from tenfold.dialect.cursor import Cursor, erase, index_constant
 from tenfold.dialect.elementwise import primitive_of
 from tenfold.dialect.kernels import KernelOp, kernels_around
 from tenfold.dialect.layout import buffer_type
+from tenfold.dialect.library import LibraryOp
 from tenfold.dialect.program import functions_of
 from tenfold.dialect.references import AllocOp, DataOp, ViewOp, is_buffer, layout_of, root_of
 from tenfold.dialect.types import dtype_of, kind_of
@@ -107,6 +108,8 @@ class _Split:
                 self._lift_extents(op)
             elif isinstance(op, AddressedOp):
                 self._lift_address(op)
+            elif isinstance(op, LibraryOp):
+                op.lift_numbers(self._number)
             elif isinstance(op, ClampOp) and isinstance(op.extent, int):
                 op.extent = self._number(op.extent, "n")
             elif isinstance(op, AllocOp) and not op.sizes:

@@ -13,10 +13,12 @@ from xdsl.ir import Operation, SSAValue
 from xdsl.traits import is_side_effect_free
 from xdsl.utils.exceptions import VerifyException
 
+from tenfold.dialect import library_gradients
 from tenfold.dialect.cursor import Cursor, erase
 from tenfold.dialect.formula import Formula
 from tenfold.dialect.gradients import GradOp, PassingOp
 from tenfold.dialect.indexed import GatherOp, ScatterOp
+from tenfold.dialect.library import LibraryOp
 from tenfold.dialect.program import overlaps_of
 from tenfold.dialect.references import ReadOp, ViewOp, WriteOp, root_of
 from tenfold.dialect.tape import Tape
@@ -63,6 +65,8 @@ def _differentiate(request: GradOp, function: FuncOp) -> None:
         if isinstance(op, WriteOp | ScatterOp):
             if tape.has_reached(root_of(op.reference)):
                 op.pull_back_effect(tape)
+        elif isinstance(op, LibraryOp):
+            library_gradients.pull_back(op, tape, cursor)
         elif (cotangent := tape.cotangent(op.results[0])) is not None:
             if not hasattr(op, "pull_back"):
                 raise VerifyException(f"{op.name} has no rule for gradients")
@@ -91,6 +95,9 @@ def _dependent_ops(request: GradOp) -> tuple[list[Operation], set[SSAValue]]:
             raise VerifyException(f"{op.name} has no rule for gradients")
         if isinstance(op, WriteOp | ScatterOp):
             active.add(root_of(op.reference))
+            ops.append(op)
+        elif isinstance(op, LibraryOp):
+            active.update(root_of(out.buffer) for out in library_gradients.float_outputs(op))
             ops.append(op)
         elif op.results and kind_of(dtype_of(op.results[0].type)) == "f":
             active.add(op.results[0])

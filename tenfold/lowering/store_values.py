@@ -125,6 +125,7 @@ class _Choice:
                 isinstance(user, WriteOp)
                 and isinstance(user.reference.owner, AllocOp)
                 and len(self._writes[user.reference]) == 1
+                and not any(hasattr(use.operation, "written") for use in user.reference.uses)
             ):
                 return user
         return None

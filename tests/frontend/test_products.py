@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from comparing import BFLOAT16, check, check_copies, refusal, sample
+from comparing import BFLOAT16, check, check_copies, sample
 
 A, B, SQUARE = sample((5, 6)), sample((6, 7), seed=1), sample((6, 6), seed=2)
 V, W = sample(6, seed=3), sample(4, seed=4)
@@ -158,10 +158,6 @@ def test_raises_numpys_error(function):
     with pytest.raises((TypeError, ValueError)):
         function(A.copy())
     check_copies(function, A)
-
-
-def test_a_negative_matrix_power_is_refused():
-    assert "matrix_power" in refusal(lambda q: np.linalg.matrix_power(q, -1), SQUARE)
 
 
 def test_results_have_numpys_memory_order():

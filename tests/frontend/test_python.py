@@ -176,7 +176,7 @@ def store_nonlocal():
 
 def swallow(x):
     try:
-        return np.sort(x)
+        return np.unwrap(x)
     except Exception:
         return x
 
@@ -214,8 +214,8 @@ MODEL, RNG, STREAM = types.SimpleNamespace(w=X), np.random.default_rng(0), iter(
         (lambda x: x + time.time(), "time.time"),
         (lambda x: x + next(STREAM), "`STREAM`"),
         (lambda x: x + globals()["COUNTER"], "globals"),
-        (lambda x: np.fft.fft(x), "numpy.fft.fft"),
-        (swallow, "numpy.sort"),
+        (lambda x: np.roots(x), "numpy.roots"),
+        (swallow, "numpy.unwrap"),
         (lambda x: x.tolist(), "needs the values in `x`"),
         (lambda x: f"{x[0]:.2f}", "text of an array"),
         (lambda x: x.astype(np.longdouble), "not supported"),

@@ -168,9 +168,8 @@ def test_new_sizes_need_no_new_code():
     assert compiled.cache_info().compiles <= 1
 
 
-@pytest.mark.parametrize("function", [np.subtract.reduce, lambda x: np.linalg.norm(x, 2)])
-def test_other_reductions_are_refused(function):
-    assert "not supported" in refusal(lambda x: function(x), MATRIX)
+def test_other_reductions_are_refused():
+    assert "not supported" in refusal(lambda x: np.subtract.reduce(x), MATRIX)
 
 
 def test_results_have_numpys_memory_order():

@@ -230,5 +230,5 @@ def test_numpy_runs_what_the_compiler_lacks_on_the_cpu():
 
 
 def test_what_the_compiler_lacks_is_an_error_on_a_gpu():
-    with pytest.raises(tenfold.DeviceError, match=r"numpy\.median.*'cuda'.*\.cpu\(\)"):
-        np.median(unreachable())
+    with pytest.raises(tenfold.DeviceError, match=r"numpy\.unwrap.*'cuda'.*\.cpu\(\)"):
+        np.unwrap(unreachable())

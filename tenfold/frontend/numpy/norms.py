@@ -1,4 +1,4 @@
-"""Vector norms, and the matrix norms that need no singular values."""
+"""Vector and matrix norms."""
 
 from __future__ import annotations
 
@@ -44,7 +44,12 @@ def _matrix_norm(array: Any, ord: Any, axes: tuple[int, ...], keepdims: Any) -> 
     if ord in (None, "fro", "f"):
         return vector_norm(array, axis=axes, keepdims=keepdims)
     if ord in (2, -2, "nuc"):
-        return NotImplemented
+        values = np.linalg.svdvals(np.moveaxis(array, axes, (-2, -1)))
+        if ord == -2:
+            result = values.min(-1)
+        else:
+            result = values.max(-1, initial=0) if ord == 2 else values.sum(-1)
+        return np.expand_dims(result, axes) if keepdims else result
     if ord not in (1, -1, np.inf, -np.inf):
         raise ValueError("Invalid norm order for matrices.")
     sums = abs(array).sum(axes[abs(ord) != 1], keepdims=True)

@@ -251,7 +251,7 @@ def matrix_power(a: Any, n: Any) -> Any:
     if matrix.ndim < 2 or matrix.shape[-1] != matrix.shape[-2]:
         raise np.linalg.LinAlgError("Last 2 dimensions of the array must be square")
     if count < 0:
-        return NotImplemented
+        return matrix_power(np.linalg.inv(matrix), -count)
     if count == 0:
         identity = np.empty_like(matrix)
         identity[...] = np.eye(matrix.shape[-1], dtype=matrix.dtype)

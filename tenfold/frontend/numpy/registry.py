@@ -14,6 +14,8 @@ F = TypeVar("F", bound=Implementation)
 
 IMPLEMENTATIONS: dict[object, Implementation] = {}
 _EVEN_ON_CONSTANTS: set[object] = set()
+# For functions that cannot be listed, since their package may not be imported.
+FINDERS: list[Callable[[object], Implementation | None]] = []
 
 SCIPY_UFUNCS = ("erf", "erfc", "expit", "logit")
 
@@ -40,7 +42,7 @@ def find(function: object, *, on_constants: bool = False) -> Implementation | No
         return partial(IMPLEMENTATIONS[np.generic], function)
     if isinstance(function, np.ufunc) and _is_scipy_s(function):
         return partial(IMPLEMENTATIONS[SCIPY_UFUNCS], function)
-    return IMPLEMENTATIONS.get(function)
+    return IMPLEMENTATIONS.get(function) or next(filter(None, (f(function) for f in FINDERS)), None)
 
 
 def _is_scipy_s(ufunc: np.ufunc) -> bool:

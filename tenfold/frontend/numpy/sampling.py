@@ -14,6 +14,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from tenfold.dialect.structure import INT64
+from tenfold.frontend.numpy.library.calls import call_library
 from tenfold.frontend.numpy.operands import (
     as_array,
     as_operand,
@@ -103,7 +104,7 @@ def searchsorted(a: Any, v: Any, side: str = "left", sorter: Any = None) -> Any:
         raise ValueError("searchsorted takes a 1-d array, and the side 'left' or 'right'")
     dtype = result_type(table, values)
     if sorter is not None or dtype.kind == "c":
-        return NotImplemented
+        return call_library("numpy.searchsorted", table, values, side, sorter)
     if not table.size:
         return dispatch(np.zeros, values.shape, np.intp)[()]
     wanted = values.term.astype(dtype)

@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from tenfold.frontend.nesting import ACTIVE
+from tenfold.frontend.numpy.library.calls import library_name
 from tenfold.frontend.python.kinds import MEMOISED, is_function_wrapper
 from tenfold.frontend.python.library import Library
 from tenfold.frontend.python.members import is_user_function, user_method, wraps_user_function
@@ -68,6 +69,8 @@ class Calls:
             return function
         if not callable(function) or kind is Opaque:
             return function
+        if library_name(function) is not None:
+            return functools.partial(self._library.scipy, function)
         if kind is types.MethodType and self.is_user_function(function):
             return types.MethodType(self.callee(function.__func__), function.__self__)
         if is_user_function(function):

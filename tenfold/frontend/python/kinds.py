@@ -57,7 +57,8 @@ def is_unique(value: Any) -> bool:
     is_index_helper = kind.__module__.startswith("numpy.lib._index_tricks")  # np.s_, np.mgrid
     is_marker = kind is object or kind.__module__ in ("typing", "dataclasses", "numpy._globals")
     is_struct = issubclass(kind, tuple) and hasattr(kind, "n_sequence_fields")  # sys.float_info
-    return issubclass(kind, _UNIQUE) or is_index_helper or is_marker or is_struct
+    is_transform = kind.__module__ == "uarray"  # a function of scipy.fft
+    return issubclass(kind, _UNIQUE) or is_index_helper or is_marker or is_struct or is_transform
 
 
 def is_plain_builtin(value: Any) -> bool:

@@ -117,6 +117,11 @@ class Library:
         args, kwargs = map_leaves(prepare, (args, kwargs))
         return dispatch(function, *args, **kwargs)
 
+    def scipy(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        """It runs as it is, on constants or on samples."""
+        with self._calls.watchdog.paused():
+            return self._numpy(function, *args, **kwargs)
+
     def _pure(self, function: Any, package: str, /, *args: Any, **kwargs: Any) -> Any:
         if is_among(function, TAKE_FUNCTIONS):
             args = tuple(map(self._hooked_if_callable, args))

@@ -55,7 +55,8 @@ class Watchdog:
         if not is_user_scope(scope):
             self._library_scopes[id(scope)] = scope
             return
-        if self._is_hooked(frame.f_code):
+        # The constructor of a named tuple has no file, and reads only its arguments.
+        if self._is_hooked(frame.f_code) or "_tuple_new" in scope:
             return
         for caller in frames():
             code = caller.f_code

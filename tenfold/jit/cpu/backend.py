@@ -34,7 +34,8 @@ class CpuBackend(Backend):
 class _CpuCode(Code):
     def __init__(self, body: FuncOp, machine: CpuMachine, services: Mapping[str, int]) -> None:
         emitted = emit_host(body, machine)
-        self._failures = emitted.failures
+        self._failures, self._library_calls = emitted.failures, emitted.library
+        services = {**services, **emitted.library.link()}
         self._library = Library(machine.object_code(str(emitted.module)), [BODY], services)
 
     def _raise_failure(self, address: int) -> NoReturn:

@@ -17,6 +17,7 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, Operation, SSAValue
 
 from tenfold.dialect.layout import join_indices
+from tenfold.dialect.library import LibraryOp
 from tenfold.dialect.references import CheckOp
 from tenfold.dialect.types import Shape, dtype_of
 from tenfold.dialect.values import ConstantOp
@@ -24,6 +25,7 @@ from tenfold.errors import TenfoldError
 from tenfold.jit.builder import Cell, Function, Module, advance, item
 from tenfold.jit.cpu.buffers import ALLOCATE, RELEASE
 from tenfold.jit.cpu.lanes import CpuLanes
+from tenfold.jit.cpu.library import RAISED, LibraryCalls
 from tenfold.jit.cpu.machine import CpuMachine
 from tenfold.jit.cpu.threads import RUN_TILES
 from tenfold.jit.elementwise import Elementwise
@@ -42,6 +44,7 @@ OUT_OF_MEMORY = Failure("MemoryError", "not enough memory for a result or a temp
 class HostCode:
     module: Module = field(default_factory=Module)
     failures: Failures = field(default_factory=lambda: Failures(OUT_OF_MEMORY))
+    library: LibraryCalls = field(default_factory=LibraryCalls)
 
 
 def emit_host(body: FuncOp, machine: CpuMachine) -> HostCode:
@@ -138,6 +141,10 @@ class _HostEmitter(_TileEmitter):
     def emit_op(self, op: Operation) -> None:
         if isinstance(op, scf.ParallelOp):
             self._run_in_parallel(op)
+        elif isinstance(op, LibraryOp):
+            with self.function.when(raised := self.code.library.emit(op, self), rarely=True):
+                self.report.fail(RAISED)
+            self.abandon_if(raised)
         else:
             super().emit_op(op)
         is_outermost = isinstance(op.parent_op(), FuncOp) and not isinstance(op, memref.AllocOp)

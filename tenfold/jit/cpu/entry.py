@@ -172,6 +172,8 @@ def add_entry(module: Module) -> None:
     with function.when(releases_gil):
         python_api.acquire_gil(thread.get())
     with function.when(status != 0, rarely=True):
+        with function.when(python_api.has_raised(function)):
+            function.leave(0)
         item(results, DETAILS).set(status.to(I64))
         function.leave(Object(self).tuple_item(1).call_with_int(results))
 

@@ -34,6 +34,7 @@ _PYTHON_FUNCTIONS = (
     *("Py_IncRef", "Py_DecRef", "PyTuple_New", "PyTuple_GetItem", "PyTuple_SetItem"),
     *("PyBytes_AsString", "PyLong_FromLongLong", "PyObject_CallOneArg"),
     *("PyEval_SaveThread", "PyEval_RestoreThread"),
+    *("PyGILState_Ensure", "PyGILState_Release", "PyObject_Call", "PyErr_Occurred"),
 )
 ALLOCATOR_FUNCTIONS = ("numpy_malloc", "numpy_calloc", "numpy_realloc", "numpy_free")
 
@@ -186,6 +187,10 @@ class Object:
         argument.drop()
         return result
 
+    def call_with_tuple(self, arguments: Object) -> Object:
+        parts = self.pointer, arguments.pointer, self.pointer.like(0)
+        return Object(self._function.call("PyObject_Call", POINTER, *parts))
+
     def own_data(self, handler: Object) -> None:
         """Make the array free its data through `handler`, as if NumPy had allocated it there."""
         self._field(_FLAGS, I32).set(self.flags.to(I32) | _OWNS_DATA)
@@ -213,6 +218,19 @@ def release_gil(function: Function) -> Value:
 
 def acquire_gil(state: Value) -> None:
     state.function.call_void("PyEval_RestoreThread", state)
+
+
+def ensure_gil(function: Function) -> Value:
+    """Whether or not this thread holds it already."""
+    return function.call("PyGILState_Ensure", I32)
+
+
+def restore_gil(state: Value) -> None:
+    state.function.call_void("PyGILState_Release", state)
+
+
+def has_raised(function: Function) -> Value:
+    return function.call("PyErr_Occurred", POINTER) != 0
 
 
 def add_allocator(module: Module) -> None:

@@ -20,10 +20,12 @@ from xdsl.traits import is_side_effect_free
 from tenfold.dialect.cursor import INDEX_OPS, comparison_of
 from tenfold.dialect.gpu import ACCESS_BYTES, LaunchOp, SharedOp
 from tenfold.dialect.layout import join_indices
+from tenfold.dialect.library import LibraryOp
 from tenfold.dialect.references import CheckOp
 from tenfold.dialect.types import INDEX, dtype_of
 from tenfold.errors import TenfoldError
 from tenfold.jit.cuda.device import Gpu, LoadedModule
+from tenfold.jit.cuda.library import call_on_host, words_of
 from tenfold.jit.cuda.pool import Buffer
 from tenfold.jit.failures import Failures
 from tenfold.lowering.loops import body_of, index_of, writes_arguments
@@ -104,6 +106,10 @@ class HostProgram:
         name = f"v{len(self._names)}"
         if isinstance(op, LaunchOp):
             self._launch(op)
+        elif isinstance(op, LibraryOp):
+            self._raise_any_failure()
+            self._scope[name := f"library{len(self._scope)}"] = call_on_host(op)
+            self._line(f"{name}(device, {', '.join(map(self._name, words_of(op)))})")
         elif isinstance(op, scf.ForOp) and not op.results:
             self._line(f"for {name} in range({', '.join(map(self._name, op.operands))}):")
             self._names[index_of(op)], self._indent = name, self._indent + " "
@@ -176,6 +182,7 @@ class HostProgram:
         scope: dict[str, Any] = self._scope | {
             "allocate": device.allocate,
             "check": check,
+            "device": device,
             "new_report": lambda: device.zeros(8 * report_words),
             "upload": lambda words: device.holding(np.array(words, np.int64).tobytes()),
             "module": module,  # to keep it loaded

@@ -11,6 +11,7 @@ from xdsl.ir import Operation, SSAValue
 
 from tenfold.dialect.cursor import Cursor
 from tenfold.dialect.gpu import LaunchOp
+from tenfold.dialect.library import LibraryOp
 from tenfold.dialect.references import CheckOp
 from tenfold.dialect.types import INDEX, dtype_of
 from tenfold.lowering import loops
@@ -32,7 +33,9 @@ class WrapScalarsPass(FunctionPass):
         loaded: set[SSAValue] = set()
         may_have_failed = False
         for op in function.body.block.ops:
-            if loops.PARALLEL in op.attributes or any(isinstance(i, LaunchOp) for i in op.walk()):
+            if loops.PARALLEL in op.attributes or any(
+                isinstance(i, LaunchOp | LibraryOp) for i in op.walk()
+            ):
                 runs.append([])
             elif isinstance(
                 op, memref.LoadOp | memref.StoreOp | CheckOp | scf.ForOp

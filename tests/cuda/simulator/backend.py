@@ -8,6 +8,7 @@ import tenfold.jit.cuda.device
 from simulator.memory import SimulatedGpu
 from simulator.threads import Threads
 from simulator.values import Value, dtype_in
+from tenfold.dialect.library import LibraryOp
 from tenfold.jit.backend import Code
 from tenfold.jit.cuda.backend import CudaBackend
 from tenfold.jit.cuda.call import Call
@@ -50,7 +51,7 @@ class _SimulatedCode(Code):
         with np.errstate(all="ignore"):
             for op in ops:
                 # As on a device, kernels go on after a failed check until a caller could tell.
-                if writes_arguments(op):
+                if writes_arguments(op) or isinstance(op, LibraryOp):
                     self._raise_first(host.failures)
                 host.run(op)
         self._raise_first(host.failures)

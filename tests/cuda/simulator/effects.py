@@ -12,8 +12,10 @@ from simulator.values import Fault, Value, chosen, derived
 from tenfold.dialect.gpu import BarrierOp, ExchangeOp, LaunchOp, SharedOp
 from tenfold.dialect.indexed import GatherOp
 from tenfold.dialect.layout import join_indices
+from tenfold.dialect.library import LibraryOp
 from tenfold.dialect.references import CheckOp
 from tenfold.dialect.types import dtype_of, shape_of
+from tenfold.jit.cuda.library import call_on_host, words_of
 from tenfold.lowering.loops import layout_of_view
 
 
@@ -48,6 +50,19 @@ def _check(threads, op, condition, *details):
 def _launch(host, op, blocks):
     if blocks.data.item() > 0:
         Launch.execute(host, op, blocks.data.item())
+
+
+@meaning(LibraryOp)
+def _library(host, op, *_):
+    def number(word):
+        value = word if isinstance(word, int) else host.values[word]
+        if isinstance(value, Buffer):
+            if value.allocation.is_freed:
+                raise Fault(f"a buffer of {op.name} is used after it is freed")
+            return value.address
+        return value if isinstance(value, int) else value.data.item()
+
+    call_on_host(op)(host.device, *map(number, words_of(op)))
 
 
 @meaning(SharedOp)

@@ -1,0 +1,226 @@
+"""Traces a call of a library function into one `tenfold.library` op."""
+
+from __future__ import annotations
+
+import inspect
+import sys
+import types
+from collections.abc import Mapping
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+
+from tenfold.dialect.layout import Layout
+from tenfold.dialect.library import Array, LibraryOp
+from tenfold.dialect.library_functions import FUNCTIONS, Arguments, Slot, writes_operand
+from tenfold.dialect.types import part_dtype
+from tenfold.errors import TraceError
+from tenfold.frontend.leaves import leaves_of, map_leaves
+from tenfold.frontend.numpy.library import samples
+from tenfold.frontend.numpy.library.extents import extent_in
+from tenfold.frontend.numpy.library.rules import RULES, Call, Extents, UpTo, replaced
+from tenfold.frontend.numpy.operands import as_array, holds_traced, supported
+from tenfold.frontend.numpy.views import plain
+from tenfold.frontend.trace import current, printable, refuse
+from tenfold.frontend.traced import Traced, TracedArray, TracedFloat, TracedInt, dispatch
+from tenfold.jit.library import function_named, results_in
+
+# The parameters whose values may come with each call. All others are options, built into the IR.
+_DATA = frozenset(
+    """a A ab ar b c d e q v w x y keys sample element test_elements sorter kth bins range weights
+    rcond tol atol rtol c_and_lower cb_and_lower lu_and_piv c_or_cr""".split()  # noqa: SIM905
+)
+# Ints here tend to follow the sizes of arrays, and so are kept out of the machine code's key.
+_SIZES = ("n", "s", "kth", "bins")
+_LITERALS = (type(None), bool, int, float, str)
+
+
+def library_name(function: Any) -> str | None:
+    """The name of a SciPy function that the op can call. SciPy is never imported here."""
+    if type(function) is not types.FunctionType and type(function).__module__ != "uarray":
+        return None
+    for module in ("scipy.linalg", "scipy.fft"):
+        name = f"{module}.{function.__name__}"
+        if name in FUNCTIONS and module in sys.modules and function_named(name) is function:
+            return name
+    return None
+
+
+@cache
+def _signature(name: str) -> inspect.Signature:
+    return inspect.signature(function_named(name))
+
+
+def call_library(name: str, /, *args: Any, **kwargs: Any) -> Any:
+    given = dict(_signature(name).bind(*args, **kwargs).arguments)
+    target = given.get("out")
+    arguments = {
+        key: _prepared(name, key, value) for key, value in given.items() if not writes_operand(key)
+    }
+    model, shapes = _foresee(name, arguments)
+    results = [_Result(*pair) for pair in zip(results_in(model), shapes, strict=True)]
+    outs = [result.out for result in results]
+    length = TracedArray.empty(np.dtype(np.int64), Layout.dense(()))
+    bounds = [result.bound for result in results if result.bound is not None]
+    _emit(name, arguments, outs + ([_placed(length)] if bounds else []))
+
+    extent = extent_in(length, bounds[0]) if bounds else None
+    values = iter([result.value(extent) for result in results])
+    value = map_leaves(lambda leaf: None if leaf is None else next(values), model)
+    if target is None:
+        return value
+    if np.shape(target) != np.shape(value):
+        raise ValueError("output array has wrong shape.")
+    dispatch(np.copyto, target, value)
+    return target
+
+
+def _prepared(function: str, name: str, value: Any) -> Any:
+    """Literals, traced arrays and traced Python numbers, in tuples and lists."""
+    purpose = f"passing it as `{name}` to `{function}`"
+
+    def literal(leaf: Any) -> Any:
+        leaf = plain(leaf, purpose)
+        if isinstance(leaf, np.ndarray | np.generic | range):
+            leaf = np.asarray(leaf).tolist()
+        if any(type(item) not in _LITERALS for item in leaves_of(leaf)):
+            refuse(
+                f"`{function}` cannot take a {type(leaf).__name__} as `{name}` here",
+                "Pass arrays, numbers and strings, or make this call outside.",
+            )
+        return leaf
+
+    def size(leaf: Any) -> Any:
+        is_unknown = isinstance(leaf, Traced) and not leaf.has_value
+        return dispatch(int, leaf) if is_unknown else literal(leaf)
+
+    def data(leaf: Any) -> Any:
+        if leaf.__class__ is bool or (name == "bins" and not np.ndim(leaf)):
+            return literal(leaf)
+        if leaf.__class__ in (int, float, complex):
+            return leaf
+        is_array = isinstance(leaf, Traced | np.ndarray | np.generic | range)
+        return _native(as_array(leaf)) if is_array else literal(leaf)
+
+    if name not in _DATA:
+        return _in_plain_containers(map_leaves(size if name in _SIZES else literal, value))
+    is_row = type(value) in (tuple, list) and not any(map(_has_axes, value))
+    if name != "range" and holds_traced(value) and (is_row or name in ("a", "x")):
+        return _native(as_array(value))
+    return _in_plain_containers(map_leaves(data, value))
+
+
+def _has_axes(value: Any) -> bool:
+    return isinstance(value, tuple | list) or bool(getattr(value, "ndim", 0))
+
+
+def _in_plain_containers(value: Any) -> Any:
+    if not isinstance(value, tuple | list):
+        return value
+    return (list if isinstance(value, list) else tuple)(map(_in_plain_containers, value))
+
+
+def _native(array: TracedArray) -> TracedArray:
+    """A byte-swapped or misaligned array is in pieces for the IR, and so is copied."""
+    is_whole = array.storage.memory.dtype == part_dtype(array.dtype)
+    return array if is_whole else TracedArray.of(array.term)
+
+
+def _split(name: str, arguments: Mapping[str, Any]) -> Arguments:
+    """The leading arrays go by position, which some functions insist on."""
+    named, positional = dict(arguments), []
+    for key, parameter in _signature(name).parameters.items():
+        value = named.get(key)
+        is_array = isinstance(value, np.ndarray) or (type(value) is Slot and not value.conversion)
+        if parameter.kind is parameter.KEYWORD_ONLY or not is_array:
+            break
+        positional.append(named.pop(key))
+    return Arguments(tuple(positional), named)
+
+
+def _foresee(name: str, arguments: dict[str, Any]) -> tuple[Any, list[Extents]]:
+    """What the function gives for samples, and the shapes that it will give for the arguments."""
+    function, signature = function_named(name), _signature(name)
+
+    def attempt(values: dict[str, Any]) -> tuple[Any, list[Extents]]:
+        split = _split(name, values)
+        model = samples.quietly(function, *split.positional, **split.named)
+        return model, [np.shape(result) for result in results_in(model)]
+
+    is_static = samples.is_static(arguments) and not any(
+        holds_traced(arguments.get(key)) for key in ("n", "s")
+    )
+    defaults = {key: parameter.default for key, parameter in signature.parameters.items()}
+    model = None
+    if (rule := RULES.get(name)) is not None:
+        try:
+            small = samples.small_samples(arguments)
+            model, sampled = attempt(small | rule.fit(small))
+        except TraceError:
+            raise
+        except Exception:
+            if not is_static:
+                raise
+        if model is None:  # with the real sizes, it either works or gives the right message
+            model, sampled = attempt(samples.whole_samples(arguments))
+            return model, list(rule.shapes(Call(defaults | arguments, sampled)) or sampled)
+        if (shapes := rule.shapes(Call(defaults | arguments, sampled))) is not None:
+            return model, list(shapes)
+    if not is_static:
+        refuse(
+            f"`{name}`, called in this way, needs extents that are known while compiling",
+            "Pass it arrays of a fixed shape, or make this call outside.",
+        )
+    return attempt(samples.whole_samples(arguments))
+
+
+class _Result:
+    """The memory for one result, in the order in which the function lays it out."""
+
+    def __init__(self, model: Any, shape: Extents) -> None:
+        self._model, sample = model, np.asarray(model)
+        axes = [axis for axis, extent in enumerate(shape) if isinstance(extent, UpTo)]
+        self._axis = axes[0] if axes else None
+        self.bound = shape[axes[0]].bound if axes else None
+        room = replaced(shape, axes[0], self.bound) if axes else shape
+        order = None if sample.flags.c_contiguous else Layout(sample.shape, sample.strides).order
+        self._array = TracedArray.empty(supported(sample.dtype), Layout.dense(room, order))
+        self.out = _placed(self._array, self._axis)
+
+    def value(self, length: Any) -> Any:
+        array, kind = self._array, type(self._model)
+        if self._axis is not None:
+            layout = array.layout
+            shape = replaced(layout.shape, self._axis, length)
+            return array.with_layout(Layout(shape, layout.strides, layout.offset))
+        if kind is bool:  # an option that is handed back
+            return self._model
+        if kind in (int, float):
+            return (TracedInt if kind is int else TracedFloat)(array[()].term)
+        return array if kind is np.ndarray else array[()]
+
+
+def _placed(array: TracedArray, partial_axis: int | None = None) -> Array:
+    return Array.of(array.readable(), array.layout, array.dtype.kind == "c", partial_axis)
+
+
+def _emit(name: str, arguments: Mapping[str, Any], outs: list[Array]) -> None:
+    trace, ins = current(), list[Array]()
+
+    def slot(key: str, leaf: Any) -> Any:
+        if isinstance(leaf, TracedArray):
+            ins.append(_placed(leaf))
+            return Slot(len(ins) - 1)
+        is_size = key in _SIZES and type(leaf) is int and 0 <= leaf < 2**63
+        if isinstance(leaf, Traced) or type(leaf) is complex or is_size:
+            ins.append(_placed(as_array(leaf)))
+            return Slot(len(ins) - 1, leaf.__class__)
+        return leaf
+
+    slots = {key: map_leaves(partial(slot, key), value) for key, value in arguments.items()}
+    trace.may_raise = True
+    for write_back in reversed(trace.open_gradients):  # earlier writes must outlast an error
+        write_back()
+    place = printable(str(trace.place))
+    trace.cursor.insert(LibraryOp.of(name, _split(name, slots), place, ins, outs))

@@ -1,0 +1,90 @@
+"""The shapes of Fourier transforms, and their helpers, which compile like any array code."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
+
+from tenfold.frontend.numpy.library.extents import Extent, extent_from, half, larger
+from tenfold.frontend.numpy.library.rules import Call, Extents, Samples, replaced, rule
+from tenfold.frontend.numpy.operands import as_array
+from tenfold.frontend.numpy.registry import implements
+from tenfold.frontend.numpy.views import plain
+from tenfold.frontend.traced import Traced, dispatch
+
+BOTH = "numpy.fft scipy.fft"
+
+
+def _short(samples: Samples) -> Samples:
+    def shortened(length: Any) -> Any:
+        return 2 if type(length) is int and length >= 0 else length
+
+    if type(lengths := samples.get("s")) in (tuple, list):
+        return {"s": [shortened(length) for length in samples["s"]]}
+    if lengths is not None:
+        return {"s": shortened(lengths)}
+    return {"n": shortened(samples["n"])} if "n" in samples else {}
+
+
+def _lengths(call: Call) -> list[tuple[int, Any]]:
+    """Each axis that is transformed, with the length that was asked for, or None."""
+    if "n" in call.arguments:
+        return [(call["axis"], call["n"])]
+    lengths, axes, rank = call["s"], call["axes"], len(call.shape())
+    if lengths is not None and type(lengths) not in (tuple, list):
+        lengths = [lengths]
+    if axes is None:
+        axes = range(-(rank if lengths is None else len(lengths)), 0)
+    axes = normalize_axis_tuple(axes, rank, allow_duplicate=True)
+    return list(zip(axes, lengths or [None] * len(axes), strict=True))
+
+
+def _transformed(form: str, call: Call) -> list[Extents] | None:
+    shape, lengths = call.shape(), _lengths(call)
+    if len({axis for axis, _ in lengths}) < len(lengths):
+        return None
+    for axis, given in lengths:
+        is_last = axis == lengths[-1][0]
+        extent: Extent = shape[axis]
+        if given is None:
+            extent = larger(2 * extent - 2, 0) if form == "to real" and is_last else extent
+        elif "n" in call.arguments or type(given) is not int or given != -1:
+            extent = larger(extent_from(given), 0)
+        shape = replaced(shape, axis, half(extent) + 1 if form == "real" and is_last else extent)
+    return [shape]
+
+
+for _module, _names, _form in (
+    (BOTH, "fft ifft fft2 ifft2 fftn ifftn", "plain"),
+    ("scipy.fft", "dct idct dst idst dctn idctn dstn idstn", "plain"),
+    (BOTH, "rfft ihfft rfft2 rfftn", "real"),
+    (BOTH, "irfft hfft irfft2 irfftn", "to real"),
+):
+    rule(_module, _names, _short)(partial(_transformed, _form))
+
+
+def _shifted(sign: int, x: Any, axes: Any = None) -> Any:
+    array, axes = as_array(x), plain(axes, "using it as an axis")
+    axes = range(array.ndim) if axes is None else normalize_axis_tuple(axes, array.ndim, None, True)
+    return dispatch(np.roll, array, [sign * (array.shape[axis] // 2) for axis in axes], tuple(axes))
+
+
+implements(np.fft.fftshift)(partial(_shifted, 1))
+implements(np.fft.ifftshift)(partial(_shifted, -1))
+
+
+def _frequencies(is_real: bool, n: Any, d: Any = 1.0, device: Any = None) -> Any:
+    if not isinstance(n, int | np.integer):
+        raise ValueError("n should be an integer")
+    if isinstance(n, Traced) and n.has_value:
+        n = plain(n, "using it as a size")
+    step = 1.0 / (n * d)
+    counts = dispatch(np.arange, n // 2 + 1 if is_real else n)
+    return (counts if is_real else np.where(counts > (n - 1) // 2, counts - n, counts)) * step
+
+
+implements(np.fft.fftfreq)(partial(_frequencies, False))
+implements(np.fft.rfftfreq)(partial(_frequencies, True))

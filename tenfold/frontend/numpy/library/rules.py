@@ -1,0 +1,80 @@
+"""How the shapes of a library function's results follow from those of its arguments."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from tenfold.frontend.numpy.library.extents import Extent
+from tenfold.frontend.traced import TracedArray
+
+Extents = tuple[Extent, ...]
+
+
+@dataclass(frozen=True)
+class UpTo:
+    """An extent that only the function finds out. All those of one call turn out equal."""
+
+    bound: Extent
+
+
+def shape_of(value: Any) -> Extents:
+    """Of an array, a number or nested lists."""
+    if isinstance(value, TracedArray):
+        return tuple(value.layout.shape)
+    if type(value) in (tuple, list):
+        return (len(value), *(shape_of(value[0]) if value else ()))
+    return ()
+
+
+@dataclass(frozen=True)
+class Call:
+    """What a rule sees. The function has accepted arguments like these."""
+
+    arguments: Mapping[str, Any]
+    """With the defaults."""
+    sampled: Sequence[Extents]
+    """The shapes of the results for the samples."""
+
+    def __getitem__(self, name: str) -> Any:
+        return self.arguments.get(name)
+
+    def shape(self, name: str | None = None) -> Extents:
+        """Of an argument; by default, of the first."""
+        return shape_of(self[name or next(iter(self.arguments))])
+
+
+Shapes = Callable[[Call], Sequence[Extents] | None]
+Samples = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Rule:
+    shapes: Shapes
+    """It may give None, and the function is then tried on samples of the full size."""
+    fit: Callable[[Samples], Samples] = field(default=lambda samples: {})
+    """Gives replacements for the arguments that would not suit small samples."""
+
+
+RULES: dict[str, Rule] = {}
+
+
+def rule(
+    module: str, names: str, fit: Callable[[Samples], Samples] | None = None
+) -> Callable[[Shapes], Shapes]:
+    """`module` and `names` may each list several, with spaces between."""
+
+    def register(shapes: Shapes) -> Shapes:
+        for prefix in module.split():
+            for name in names.split():
+                RULES[f"{prefix}.{name}"] = Rule(shapes, fit) if fit else Rule(shapes)
+        return shapes
+
+    return register
+
+
+def replaced(shape: Extents, axis: int, extent: Extent) -> Extents:
+    extents = list(shape)
+    extents[axis] = extent
+    return tuple(extents)
