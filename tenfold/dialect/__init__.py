@@ -13,8 +13,9 @@ from tenfold.dialect.indexed import GatherOp, ScatterOp
 from tenfold.dialect.kernels import KernelOp, RunningOp, YieldOp
 from tenfold.dialect.library import LibraryOp
 from tenfold.dialect.references import AllocOp, CheckOp, DataOp, ReadOp, ViewOp, WriteOp
+from tenfold.dialect.sizes import SizeOp
 from tenfold.dialect.structure import IotaOp, MatmulOp, ReduceOp, ReindexOp, ScanOp
-from tenfold.dialect.values import BitcastOp, BroadcastOp, ConstantOp, ConvertOp
+from tenfold.dialect.values import BitcastOp, BroadcastOp, ConstantOp, ConvertOp, ItemOp
 
 
 class _Constants(ConstantMaterializationInterface):
@@ -25,7 +26,7 @@ class _Constants(ConstantMaterializationInterface):
 Tenfold = Dialect(
     "tenfold",
     [
-        *(ConstantOp, BroadcastOp, ConvertOp, BitcastOp),
+        *(ConstantOp, BroadcastOp, ConvertOp, BitcastOp, ItemOp, SizeOp),
         *ELEMENTWISE_OPS.values(),
         *(ReindexOp, IotaOp, ReduceOp, ScanOp, MatmulOp),
         *(AllocOp, DataOp, ViewOp, ReadOp, WriteOp, GatherOp, ScatterOp, CheckOp),

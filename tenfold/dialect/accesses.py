@@ -1,4 +1,4 @@
-"""How a kernel's body reaches memory: `tenfold.load %x[8 * %i + %j + 1]`.
+"""How scalar code reaches memory: `tenfold.load %x[8 * %i + %j + 1]`.
 
 An address counts elements from the start of the buffer, so it expresses any strides, view or
 broadcast. An index that comes from data goes through `tenfold.clamp`, which keeps it inside.
@@ -6,9 +6,9 @@ broadcast. An index that comes from data goes through `tenfold.clamp`, which kee
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 from xdsl.dialects.builtin import DenseArrayBase, IndexType, MemRefType, VectorType, i64
 from xdsl.ir import BlockArgument, SSAValue
@@ -30,6 +30,7 @@ from tenfold.dialect import syntax
 from tenfold.dialect.kernels import KernelOp, kernels_around
 from tenfold.dialect.layout import Index, Layout, join_indices, split_indices
 from tenfold.dialect.references import verify_inside, verify_writable
+from tenfold.dialect.sizes import Size, constant_part
 from tenfold.dialect.structure import INT64
 from tenfold.dialect.types import INDEX, element_of, with_dtype
 
@@ -43,14 +44,21 @@ class Address:
 
     @staticmethod
     def sum(parts: Iterable[tuple[int, Address]], constant: int = 0) -> Address:
-        """`constant + sum(factor * address)`, of addresses whose strides are numbers."""
-        strides: dict[SSAValue, int] = {}
+        """`constant + sum(factor * address)`, of addresses whose strides are numbers or sizes."""
+        strides: dict[SSAValue, Any] = {}
         for factor, part in parts:
             constant += factor * part.constant
             for stride, index in part.terms:
-                assert isinstance(stride, int)
-                strides[index] = strides.get(index, 0) + factor * stride
-        return Address(tuple((s, index) for index, s in strides.items() if s), constant)
+                strides[index] = strides.get(index, 0) + factor * stride  # type: ignore[operator]
+        return Address(tuple((s, index) for index, s in strides.items() if s != 0), constant)
+
+    def settled(self, index_for: Callable[[Any], Any]) -> Address:
+        """With an index for each `Size`. Addresses a fixed distance apart get the same one."""
+        terms = [(index_for(stride), index) for stride, index in self.terms]
+        fixed = constant_part(self.constant)
+        if isinstance(self.constant, Size):
+            terms.append((1, index_for(self.constant - fixed)))
+        return Address(tuple(terms), fixed)
 
     def stride_of(self, index: SSAValue) -> int:
         return sum(s for s, used in self.terms if used is index and isinstance(s, int))
@@ -183,8 +191,6 @@ class AddressedOp(IRDLOperation):
 
     def verify_(self) -> None:
         self.verify_address()
-        if not kernels_around(self):
-            raise VerifyException(f"{self.name} must be inside a tenfold.kernel")
 
 
 @irdl_op_definition
@@ -202,6 +208,11 @@ class PositionOp(AddressedOp):
         position.address = address
         return position
 
+    def verify_(self) -> None:
+        super().verify_()
+        if not kernels_around(self):
+            raise VerifyException(f"{self.name} must be inside a tenfold.kernel")
+
     def print(self, printer: Printer) -> None:
         printer.print_string(" ")
         self.address.print(printer)
@@ -212,13 +223,21 @@ class PositionOp(AddressedOp):
 
 
 class AccessOp(AddressedOp):
-    """A load or a store."""
+    """A load or a store. Outside a kernel it reaches one element, in program order."""
 
     FIXED_OPERANDS: ClassVar[int] = 1
 
     @property
     def buffer(self) -> SSAValue:
         return self.operands[self.FIXED_OPERANDS - 1]
+
+    @property
+    def place(self) -> Layout:
+        """The element that it reaches, outside a kernel."""
+        address = self.address
+        return Layout(
+            (), (), sum((Size.of(s) * Size.of(i) for s, i in address.terms), address.constant)
+        )
 
     def _verify_access(self, element: SSAValue) -> None:
         super().verify_()

@@ -14,7 +14,9 @@ from xdsl.interfaces import HasFolderInterface
 from xdsl.ir import Block, Operation, SSAValue
 from xdsl.utils.exceptions import VerifyException
 
-from tenfold.dialect.layout import Index
+from tenfold.dialect.layout import Index, Layout
+from tenfold.dialect.references import AllocOp, ViewOp
+from tenfold.dialect.sizes import Size, SizeOp
 from tenfold.dialect.types import INDEX, number_attribute
 from tenfold.dialect.values import ConstantOp
 
@@ -48,7 +50,7 @@ class Cursor:
     def __init__(self, block: Block, before: Operation | None = None) -> None:
         self.block, self.next_op = block, before
         self.location: LocationAttr | None = None
-        self._indices: dict[int, SSAValue] = {}
+        self._indices: dict[int | Size, SSAValue] = {}
 
     @staticmethod
     def before(op: Operation) -> Cursor:
@@ -57,13 +59,36 @@ class Cursor:
         cursor.location = op.location
         return cursor
 
-    def inside(self, block: Block, before: Operation) -> Cursor:
+    def inside(self, block: Block, before: Operation | None = None) -> Cursor:
         """A cursor in a block below this one, which can use the constants made here so far."""
         cursor = Cursor(block, before)
         cursor.location, cursor._indices = self.location, dict(self._indices)
         return cursor
 
+    def settle(self, op: Operation) -> None:
+        """Insert the `tenfold.size` ops that were made for this op, or use equal earlier ones."""
+        for number, operand in enumerate(op.operands):
+            if type(size := operand.owner) is SizeOp and size.parent is None:
+                known = self._indices.setdefault(Size.of(operand), operand)
+                if known is operand:
+                    self.insert(size)
+                else:
+                    op.operands[number] = known
+                    size.drop_all_references()
+
+    def size(self, size: Any) -> Index:
+        """A number as it is, and a `Size` as an index."""
+        if type(size) is Size and size not in self._indices:
+            self._indices[size] = self.value(SizeOp.of(size))
+        return self._indices[size] if type(size) is Size else int(size)
+
+    def allocate(self, dtype: np.dtype, layout: Layout, name: str | None = None) -> SSAValue:
+        """A reference to new memory with a dense layout."""
+        buffer = self.value(AllocOp.of(dtype, layout), name)
+        return buffer if layout.is_static else self.value(ViewOp.of(buffer, layout))
+
     def insert(self, op: Op) -> Op:
+        self.settle(op)
         if self.location is not None:
             op.location = self.location
         if self.next_op is None:
@@ -81,6 +106,7 @@ class Cursor:
     def folded(self, op: Operation) -> SSAValue:
         """Like `value`, but a tenfold op that folds is replaced at once."""
         if isinstance(op, HasFolderInterface) and (folded := op.fold()) is not None:
+            self.settle(op)
             op.drop_all_references()
             (value,) = folded
             return value if isinstance(value, SSAValue) else self.value(ConstantOp.of(value))

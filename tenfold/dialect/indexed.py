@@ -29,7 +29,7 @@ from xdsl.utils.exceptions import VerifyException
 from tenfold.dialect import syntax
 from tenfold.dialect.references import layout_of, verify_writable
 from tenfold.dialect.structure import INT64, verify_combiner
-from tenfold.dialect.types import dtype_of, shape_of, with_dtype
+from tenfold.dialect.types import Shape, dtype_of, extents_of, shape_of, with_dtype
 
 if TYPE_CHECKING:
     from tenfold.dialect.formula import Formula, Masked
@@ -83,6 +83,10 @@ class GatherOp(IRDLOperation):
     def of(cls, reference: SSAValue, indices: Sequence[SSAValue]) -> Self:
         type = with_dtype(indices[0].type, dtype_of(reference.type))
         return cls.create(operands=[reference, *indices], result_types=[type])
+
+    @property
+    def shape(self) -> Shape:
+        return extents_of(self.indices[0])
 
     def verify_(self) -> None:
         _verify(self.reference, self.indices, self.result)

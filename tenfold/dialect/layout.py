@@ -16,6 +16,7 @@ from xdsl.dialects.builtin import DYNAMIC_INDEX, MemRefType, NoneAttr, StridedLa
 from xdsl.ir import SSAValue
 from xdsl.utils.exceptions import VerifyException
 
+from tenfold.dialect.sizes import Size, constant_part, filled, is_static, marked
 from tenfold.dialect.types import Shape, element_type
 
 # A size, stride or offset: known now, or computed when the program runs.
@@ -39,7 +40,10 @@ def join_indices(numbers: Iterable[int | None], operands: Sequence[SSAValue]) ->
 
 @dataclass(frozen=True)
 class Layout:
-    """Element `i` of the array is element `offset + sum(i * strides)` of the buffer."""
+    """Element `i` of the array is element `offset + sum(i * strides)` of the buffer.
+
+    A `Size` may stand for any of the numbers.
+    """
 
     shape: Shape
     strides: tuple[int, ...]
@@ -51,7 +55,7 @@ class Layout:
         strides, step = [0] * len(shape), 1
         for axis in reversed(range(len(shape)) if order is None else order):
             strides[axis] = step
-            step *= max(shape[axis], 1)
+            step *= 1 if shape[axis] == 0 else shape[axis]
         return Layout(shape, tuple(strides))
 
     @staticmethod
@@ -61,19 +65,42 @@ class Layout:
         return Layout(shape, tuple(strides), 0 if 0 in shape else below)
 
     @staticmethod
-    def of(type: MemRefType) -> Layout:
+    def of(type: MemRefType, sizes: Sequence[SSAValue] = ()) -> Layout:
+        """`sizes` fill the `?`s of the shape, the strides and the offset, in that order."""
         shape = type.get_shape()
-        if DYNAMIC_INDEX in shape:
-            raise VerifyException(f"{type} must have a static shape")
         if isinstance(type.layout, NoneAttr):
-            return Layout.dense(shape)
-        strides, offset = type.get_strides() or (), type.get_offset()
-        known = tuple(stride for stride in strides if stride is not None)
-        if offset is None or len(known) != len(shape):
-            raise VerifyException(f"{type} must have a static offset and a stride for each axis")
-        return Layout(shape, known, offset)
+            return Layout.dense(filled(shape, sizes) if sizes or DYNAMIC_INDEX in shape else shape)
+        strides = type.get_strides() or ()
+        if len(strides) != len(shape):
+            raise VerifyException(f"{type} must have a stride for each axis")
+        return Layout.from_numbers(filled((*shape, *strides, type.get_offset()), sizes))
+
+    @staticmethod
+    def from_numbers(numbers: Sequence[int]) -> Layout:
+        rank = len(numbers) // 2
+        return Layout(tuple(numbers[:rank]), tuple(numbers[rank:-1]), numbers[-1])
+
+    @property
+    def numbers(self) -> tuple[int, ...]:
+        return (*self.shape, *self.strides, self.offset)
+
+    @property
+    def is_static(self) -> bool:
+        return is_static(self.numbers)
+
+    @property
+    def is_rigid(self) -> bool:
+        """Whether all but the offset is static."""
+        return is_static(self.shape + self.strides)
+
+    def moved(self, distance: int) -> Layout:
+        return Layout(self.shape, self.strides, self.offset + distance)
 
     def memref(self, dtype: np.dtype) -> MemRefType:
+        if not self.is_static:
+            return memref_type(
+                dtype, *map(marked, (self.shape, self.strides)), *marked([self.offset])
+            )
         if self == Layout.dense(self.shape):
             return memref_type(dtype, self.shape)
         return memref_type(dtype, self.shape, self.strides, self.offset)
@@ -94,7 +121,7 @@ class Layout:
     @property
     def order(self) -> tuple[int, ...]:
         """The axes from outermost in memory to innermost."""
-        return tuple(sorted(range(len(self.shape)), key=lambda axis: -abs(self.strides[axis])))
+        return tuple(sorted(range(len(self.shape)), key=lambda axis: -reach_of(self.strides[axis])))
 
     @property
     def canonical(self) -> Layout:
@@ -116,6 +143,12 @@ class Layout:
 
     def may_repeat_elements(self) -> bool:
         """False if each index is known to have an element of its own."""
+        if not self.is_rigid:  # steps and counts of whole axes are all that such a view can vary
+            return 0 in (
+                s for n, s in zip(self.shape, self.strides, strict=True) if n not in (0, 1)
+            )
+        if not self.is_static:
+            return Layout(self.shape, self.strides).may_repeat_elements()
         reach = 0
         for stride, extent in sorted(zip(map(abs, self.strides), self.shape, strict=True)):
             if extent > 1 and stride <= reach:
@@ -131,6 +164,10 @@ class Layout:
 
     def may_intersect(self, other: Layout) -> bool:
         """False if two arrays in one buffer are known to have no element in common."""
+        if not (self.is_static and other.is_static):
+            shift = constant_part(self.offset) - self.offset
+            near = self.moved(shift), other.moved(shift)
+            return not (near[0].is_static and near[1].is_static) or near[0].may_intersect(near[1])
         mine, theirs = self.span, other.span
         if max(mine.start, theirs.start) >= min(mine.stop, theirs.stop):
             return False
@@ -145,6 +182,13 @@ class Layout:
     def phantom(self, origin: int, typestr: str) -> np.ndarray:
         """An ndarray with this layout in bytes from `origin`, over memory that is not there."""
         return np.asarray(_Described(self.shape, self.strides, origin + self.offset, typestr))
+
+
+def reach_of(stride: int | Size) -> int:
+    """For putting strides in order: a run-time factor counts as a large one."""
+    if isinstance(stride, Size):
+        return max(abs(factor) << 20 * len(product) for product, factor in stride.terms.items())
+    return abs(stride)
 
 
 class _Described:

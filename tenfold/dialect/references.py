@@ -11,7 +11,14 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, ClassVar, Self
 
 import numpy as np
-from xdsl.dialects.builtin import DYNAMIC_INDEX, BytesAttr, IndexType, MemRefType, StringAttr
+from xdsl.dialects.builtin import (
+    DYNAMIC_INDEX,
+    BytesAttr,
+    IndexType,
+    MemRefType,
+    NoneAttr,
+    StringAttr,
+)
 from xdsl.interfaces import HasFolderInterface
 from xdsl.ir import Operation, SSAValue
 from xdsl.irdl import (
@@ -37,7 +44,8 @@ from xdsl.utils.exceptions import VerifyException
 
 from tenfold.dialect import syntax
 from tenfold.dialect.layout import Layout, buffer_type, join_indices
-from tenfold.dialect.types import BOOL, dtype_of, shape_of, tensor_type, with_dtype
+from tenfold.dialect.sizes import operands_for
+from tenfold.dialect.types import BOOL, Shape, dtype_of, shape_of, tensor_type, with_dtype
 
 if TYPE_CHECKING:
     from tenfold.dialect.formula import Masked
@@ -52,12 +60,15 @@ def root_of(reference: SSAValue) -> SSAValue:
 
 
 def layout_of(reference: SSAValue) -> Layout:
-    return Layout.of(syntax.memref_of(reference))
+    op = reference.owner
+    sizes = op.operands[isinstance(op, ViewOp) :] if isinstance(op, ViewOp | AllocOp) else ()
+    return Layout.of(syntax.memref_of(reference), sizes)
 
 
 def is_buffer(reference: SSAValue) -> bool:
     """Whether the reference is flat memory whose size is only known at run time."""
-    return syntax.memref_of(reference).get_shape() == (DYNAMIC_INDEX,)
+    type = syntax.memref_of(reference)
+    return type.get_shape() == (DYNAMIC_INDEX,) and isinstance(type.layout, NoneAttr)
 
 
 def verify_inside(reference: SSAValue, span: range) -> None:
@@ -94,7 +105,12 @@ class AllocOp(IRDLOperation):
 
     @classmethod
     def of(cls, dtype: np.dtype, layout: Layout) -> Self:
-        return cls.create(result_types=[layout.memref(dtype)])
+        """For a layout with run-time sizes, it is a flat buffer, which needs a view."""
+        if layout.is_static:
+            return cls.create(result_types=[layout.memref(dtype)])
+        if layout.size == 0:
+            return cls.of(dtype, Layout.dense((0,)))
+        return cls.create(operands=operands_for([layout.size]), result_types=[buffer_type(dtype)])
 
     def verify_(self) -> None:
         dtype = dtype_of(self.result.type)
@@ -147,25 +163,37 @@ class ViewOp(IRDLOperation, HasFolderInterface):
     """The same buffer under the layout of the result type. It moves no data.
 
     Offsets and strides count from the start of the buffer, not from the source's first element,
-    so views never compose. A view of type `memref<?xT>` is the whole buffer.
+    so views never compose. A view of type `memref<?xT>` is the whole buffer. Any other `?` is
+    filled by an operand, as in `tenfold.view %x (%n, %at)`, and nothing checks those.
     """
 
     name = "tenfold.view"
     source = operand_def(MemRefType)
+    sizes = var_operand_def(IndexType)
     result = result_def(MemRefType)
     traits = traits_def(Pure())
-    assembly_format = "$source attr-dict `:` type($source) `->` type($result)"
+    assembly_format = (
+        "$source (` ` `(` $sizes^ `)`)? attr-dict `:` type($source) `->` type($result)"
+    )
 
     @classmethod
     def of(cls, source: SSAValue, layout: Layout) -> Self:
-        return cls.create(operands=[source], result_types=[layout.memref(dtype_of(source.type))])
+        type = layout.memref(dtype_of(source.type))
+        return cls.create(operands=[source, *operands_for(layout.numbers)], result_types=[type])
+
+    @classmethod
+    def of_buffer(cls, source: SSAValue) -> Self:
+        return cls.create(operands=[source], result_types=[buffer_type(dtype_of(source.type))])
 
     def verify_(self) -> None:
         source, result = dtype_of(self.source.type), dtype_of(self.result.type)
         if source != result:
             raise VerifyException(f"a view of {source} cannot hold {result}")
-        if not is_buffer(self.result):
-            verify_inside(self.source, layout_of(self.result).span)
+        if is_buffer(self.result):
+            if self.sizes:
+                raise VerifyException(f"{self.result.type} is a whole buffer, and takes no size")
+        elif (layout := layout_of(self.result)).is_static:
+            verify_inside(self.source, layout.span)
 
     def fold(self) -> Sequence[SSAValue] | None:
         root = root_of(self.source)
@@ -185,6 +213,10 @@ class ReadOp(IRDLOperation):
     def of(cls, reference: SSAValue) -> Self:
         type = tensor_type(dtype_of(reference.type), syntax.memref_of(reference).get_shape())
         return cls.create(operands=[reference], result_types=[type])
+
+    @property
+    def shape(self) -> Shape:
+        return layout_of(self.reference).shape
 
     def verify_(self) -> None:
         wanted = tensor_type(dtype_of(self.reference.type), layout_of(self.reference).shape)

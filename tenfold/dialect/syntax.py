@@ -50,6 +50,22 @@ def parse_result_type(parser: Parser) -> Attribute:
     return parser.parse_type()
 
 
+def print_sizes(printer: Printer, sizes: Sequence[SSAValue]) -> None:
+    """` (%n, %m)`, or nothing."""
+    if sizes:
+        printer.print_string(" ")
+        with printer.in_parens():
+            printer.print_list(sizes, printer.print_ssa_value)
+
+
+def parse_sizes(parser: Parser) -> list[SSAValue]:
+    parens = parser.Delimiter.PAREN
+    return (
+        parser.parse_optional_comma_separated_list(parens, lambda: parser.parse_operand(INDEX))
+        or []
+    )
+
+
 def print_index(printer: Printer, index: Index) -> None:
     if isinstance(index, int):
         printer.print_int(index)

@@ -7,6 +7,7 @@ from functools import cache, lru_cache
 import numpy as np
 from xdsl.dialects import builtin
 from xdsl.dialects.builtin import (
+    DYNAMIC_INDEX,
     FloatAttr,
     IndexType,
     IntegerAttr,
@@ -16,9 +17,12 @@ from xdsl.dialects.builtin import (
     TensorType,
     VectorType,
 )
-from xdsl.ir import Attribute
+from xdsl.ir import Attribute, SSAValue
 from xdsl.utils.exceptions import VerifyException
 
+from tenfold.dialect.sizes import is_static, marked
+
+# In the shape of a value, unlike that of a type, a `Size` stands for each run-time extent.
 Shape = tuple[int, ...]
 Shaped = TensorType | VectorType | MemRefType
 
@@ -91,8 +95,24 @@ def shape_of(type: Attribute) -> Shape:
     return type.get_shape() if isinstance(type, Shaped) else ()
 
 
-@lru_cache(maxsize=1024)
+def extents_of(value: SSAValue) -> Shape:
+    """The shape of a scalar or a tensor. An op that changes shapes has a `shape` of its own."""
+    shape = shape_of(value.type)
+    while DYNAMIC_INDEX in shape:
+        if not hasattr(op := value.owner, "operands"):
+            raise VerifyException(f"{value.type} must come from an op that gives its extents")
+        if hasattr(op, "shape"):
+            return op.shape
+        value = op.operands[0]
+    return shape
+
+
 def tensor_type(dtype: np.dtype, shape: Shape) -> TensorType:
+    return _tensor_type(dtype, shape if is_static(shape) else marked(shape))
+
+
+@lru_cache(maxsize=1024)
+def _tensor_type(dtype: np.dtype, shape: Shape) -> TensorType:
     return TensorType(element_type(dtype), shape)
 
 

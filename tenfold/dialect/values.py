@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
-from xdsl.dialects.builtin import FloatAttr, IntegerAttr, TensorType
+from xdsl.dialects.builtin import FloatAttr, IndexType, IntegerAttr, TensorType
 from xdsl.interfaces import HasFolderInterface
 from xdsl.ir import Attribute, SSAValue
 from xdsl.irdl import (
@@ -16,6 +16,7 @@ from xdsl.irdl import (
     prop_def,
     result_def,
     traits_def,
+    var_operand_def,
 )
 from xdsl.parser import Parser
 from xdsl.printer import Printer
@@ -24,11 +25,13 @@ from xdsl.utils.exceptions import VerifyException
 
 from tenfold.dialect import syntax
 from tenfold.dialect.layout import Layout
+from tenfold.dialect.sizes import filled, operands_for
 from tenfold.dialect.types import (
     Shape,
     attribute_number,
     dtype_of,
     element_type,
+    extents_of,
     kind_of,
     number_attribute,
     shape_of,
@@ -90,13 +93,15 @@ class RetypingOp(IRDLOperation, HasFolderInterface):
         return [self.input] if self.input.type == self.result.type else None
 
     def print(self, printer: Printer) -> None:
-        syntax.print_operands(printer, self.operands)
+        syntax.print_operands(printer, [self.input])
+        syntax.print_sizes(printer, self.operands[1:])
         syntax.print_types(printer, self.input.type, self.result.type)
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
-        input = syntax.parse_type_of(parser, parser.parse_unresolved_operand())
-        return cls.create(operands=[input], result_types=[syntax.parse_result_type(parser)])
+        name, sizes = parser.parse_unresolved_operand(), syntax.parse_sizes(parser)
+        operands = [syntax.parse_type_of(parser, name), *sizes]
+        return cls.create(operands=operands, result_types=[syntax.parse_result_type(parser)])
 
 
 @irdl_op_definition
@@ -104,10 +109,16 @@ class BroadcastOp(RetypingOp):
     """Repeat a scalar or a tensor to a larger shape, as `np.broadcast_to` does."""
 
     name = "tenfold.broadcast"
+    sizes = var_operand_def(IndexType)
 
     @classmethod
     def of(cls, input: SSAValue, shape: Shape) -> Self:
-        return cls.create(operands=[input], result_types=[tensor_type(dtype_of(input.type), shape)])
+        type = tensor_type(dtype_of(input.type), shape)
+        return cls.create(operands=[input, *operands_for(shape)], result_types=[type])
+
+    @property
+    def shape(self) -> Shape:
+        return filled(shape_of(self.result.type), self.operands[1:])
 
     def verify_(self) -> None:
         source, target = shape_of(self.input.type), shape_of(self.result.type)
@@ -116,8 +127,8 @@ class BroadcastOp(RetypingOp):
         )
         if not isinstance(self.input.type, TensorType):
             syntax.expect_type("the input", self.input, element_type(dtype_of(self.input.type)))
-        if any(extent < 0 for extent in target):
-            raise VerifyException(f"{self.result.type} must have a static shape")
+        if any(isinstance(extent, int) and extent < 0 for extent in self.shape):
+            raise VerifyException(f"{self.result.type} has a negative extent")
         aligned = zip(reversed(source), reversed(target), strict=False)
         if len(source) > len(target) or any(have not in (1, want) for have, want in aligned):
             raise VerifyException(f"shape {source} does not broadcast to {target}")
@@ -125,10 +136,35 @@ class BroadcastOp(RetypingOp):
     @property
     def layout(self) -> Layout:
         """Of the result, as a view of an input that lies in memory in C order."""
-        return Layout.dense(shape_of(self.input.type)).broadcast_to(shape_of(self.result.type))
+        return Layout.dense(extents_of(self.input)).broadcast_to(self.shape)
 
     def pull_back(self, cotangent: Masked, tape: Tape) -> None:
         tape.add(self.input, cotangent, through=self.layout)
+
+
+@irdl_op_definition
+class ItemOp(RetypingOp):
+    """The element of a tensor with no axes, as a scalar, which can steer a loop or a branch."""
+
+    name = "tenfold.item"
+
+    @classmethod
+    def of(cls, input: SSAValue) -> Self:
+        return cls.create(operands=[input], result_types=[element_type(dtype_of(input.type))])
+
+    def verify_(self) -> None:
+        dtype = dtype_of(self.input.type)
+        syntax.expect_type("the input", self.input, tensor_type(dtype, ()))
+        syntax.expect_type("the result", self.result, element_type(dtype))
+
+    def fold(self) -> Sequence[SSAValue] | None:
+        op = self.input.owner
+        if isinstance(op, BroadcastOp) and op.input.type == self.result.type:
+            return [op.input]
+        return None
+
+    def pull_back(self, cotangent: Masked, tape: Tape) -> None:
+        tape.add(self.input, cotangent)
 
 
 class CastOp(RetypingOp):

@@ -1,7 +1,8 @@
 """The memory behind traced arrays. An array and its views share one `Storage`.
 
 A storage stays out of memory for as long as it can. A constant is a NumPy buffer until the IR
-needs it, and a computed array is a pure value; either becomes a reference when it is written.
+needs it, and a computed array is a pure value; either becomes a reference when it is written, or
+used in a loop or a branch, where a write might come before the read that is traced first.
 Memory is real: `pieces.py` puts complex numbers on top of a storage `of_parts`.
 """
 
@@ -14,9 +15,10 @@ from typing import Any
 import numpy as np
 from xdsl.ir import SSAValue
 
+from tenfold.dialect.accesses import Address, LoadOp, StoreOp
 from tenfold.dialect.indexed import GatherOp, ScatterOp
 from tenfold.dialect.layout import Layout
-from tenfold.dialect.references import AllocOp, DataOp, ReadOp, ViewOp, WriteOp, layout_of, root_of
+from tenfold.dialect.references import DataOp, ReadOp, ViewOp, WriteOp, layout_of, root_of
 from tenfold.dialect.types import part_dtype
 from tenfold.frontend.structure import flattened, viewed
 from tenfold.frontend.terms import ComplexTerm, Term, constant
@@ -36,6 +38,14 @@ class Storage:
         self.dtype, self.layout, self._value = dtype, layout, value
         self._reference: SSAValue | None = None
         self.trace, self.uses = current(), Uses()
+        self.scope = self.trace.scope
+
+    @staticmethod
+    def behind(handle: SSAValue, dtype: np.dtype, layout: Layout) -> Storage:
+        """The memory that a loop or a branch hands on."""
+        storage = Storage(dtype, layout)
+        storage._reference = handle
+        return storage
 
     @property
     def is_constant(self) -> bool:
@@ -51,17 +61,32 @@ class Storage:
         return Storage(part_dtype(self.dtype), _with_parts(self.layout), self._value)
 
     def read(self, layout: Layout) -> Term:
+        self._enter_scope()
         term = None if self._value is None else _seen(self._value, self.layout, layout)
-        if term is None and type(self._value) is Term and self._reference is None:
+        is_static = self.layout.is_static and layout.is_static
+        if term is None and type(self._value) is Term and self._reference is None and is_static:
             flat = flattened(self._value, self._read_flat)
             term = None if flat is None else viewed(flat, Layout.dense(flat.shape), layout)
+        if term is None and self._is_element(layout):
+            return _load(self.buffer(), layout)
         return _read(self.reference(layout)) if term is None else term
+
+    def _is_element(self, layout: Layout) -> bool:
+        """Whether to reach it as a scalar, and not in a kernel."""
+        return not layout.shape and (self.trace.is_in_flow or not layout.is_static)
+
+    def _enter_scope(self) -> None:
+        if self.scope is not self.trace.scope:
+            self.shared_buffer()
 
     def _read_flat(self, read: ReadOp) -> Term | None:
         """Read again over one axis, if the array is laid out like this one and is unchanged."""
         source = layout_of(read.reference)
         is_alike = Layout(source.shape, source.strides).same_elements(self.layout)
-        if not is_alike or self.trace.reads.get(read.reference) is not read.result:
+        if (
+            not (is_alike and source.is_static)
+            or self.trace.scope.reads.get(read.reference) is not read.result
+        ):
             return None
         return _read(_view(root_of(read.reference), Layout((source.size,), (1,), source.offset)))
 
@@ -90,26 +115,44 @@ class Storage:
     def write(self, layout: Layout, value: Term) -> None:
         if layout.same_elements(self.layout):
             self.discard()
-        reference = self.reference(layout)
-        self._value = None
-        _write(value.broadcast(layout.shape), reference)
+        buffer, self._value = self.buffer(), None
+        if self._is_element(layout) and not value.shape:
+            _store(StoreOp.of(value.scalar().value, buffer, _address(layout)))
+        else:
+            _write(value.broadcast(layout.shape), _view(buffer, layout))
 
     def discard(self) -> None:
-        """Forget contents that are about to be overwritten."""
+        """Forget contents that are about to be overwritten, unless that may not happen."""
+        if self.scope is self.trace.scope:
+            self._forget()
+
+    def _forget(self) -> None:
         self._value = None
 
     def reference(self, layout: Layout) -> SSAValue:
-        """Put the storage in memory if it is not there yet, and give a view of it."""
-        if self._reference is None:
-            contents = self._contents()
-            self._reference = self.trace.cursor.value(AllocOp.of(self.dtype, self.layout))
-            if isinstance(contents, ComplexTerm):
-                for number, part in enumerate(contents.parts):
-                    place = Layout(self.layout.shape[:-1], self.layout.strides[:-1], number)
-                    _write(part.broadcast(place.shape), _view(self._reference, place))
-            elif contents is not None:
-                _write(contents.broadcast(self.layout.shape), self._reference)
-        return _view(self._reference, layout)
+        return _view(self.buffer(), layout)
+
+    def buffer(self) -> SSAValue:
+        """Put the storage in memory if it is not there yet, in the scope that made it."""
+        if self._reference is not None and self.scope is self.trace.scope:
+            return self._reference
+        with self.trace.within(self.trace.scope.around(self.scope.block)):
+            if self._reference is None:
+                contents, layout = self._contents(), self.layout
+                whole = self.trace.cursor.allocate(self.dtype, layout)
+                self._reference = buffer = root_of(whole)
+                if isinstance(contents, ComplexTerm):
+                    for number, part in enumerate(contents.parts):
+                        place = Layout(layout.shape[:-1], layout.strides[:-1], number)
+                        _write(part.broadcast(place.shape), _view(buffer, place))
+                elif contents is not None:
+                    _write(contents.broadcast(layout.shape), whole)
+        return self._reference
+
+    def shared_buffer(self) -> SSAValue:
+        """For code whose writes this storage will not see in order."""
+        buffer, self._value = self.buffer(), None
+        return buffer
 
     def _contents(self) -> Term | None:
         return self._value
@@ -128,7 +171,7 @@ class ConstantStorage(Storage):
 
     @property
     def is_constant(self) -> bool:
-        return self._reference is None
+        return self._reference is None and self.scope is self.trace.scope
 
     @property
     def data(self) -> np.ndarray:
@@ -149,7 +192,7 @@ class ConstantStorage(Storage):
     def read(self, layout: Layout) -> Term:
         return self._read_constant(layout) if self.is_constant else super().read(layout)
 
-    def discard(self) -> None:
+    def _forget(self) -> None:
         self._data = self._fill = None
 
     def _contents(self) -> Term | None:
@@ -158,11 +201,13 @@ class ConstantStorage(Storage):
         return None if self._fill is None else constant(self._fill, self._fill.dtype)
 
     def _read_constant(self, layout: Layout) -> Term:
+        if not layout.is_static and self._data is None:
+            return super().read(layout)
         if self._data is None or layout.size == 0:
             number = self.dtype.type(0) if self._fill is None else self._fill
             if (term := _seen(constant(number, number.dtype), self.layout, layout)) is not None:
                 return term.broadcast(layout.shape) if layout.shape else term
-        if layout.size == 1:
+        if layout.size == 1 and layout.is_static:
             term = constant(self.data[layout.offset], self.dtype)
             return term.broadcast(layout.shape) if layout.shape else term
         return _read(self._source(layout))
@@ -181,7 +226,7 @@ class InputStorage(Storage):
 
     def __init__(self, dtype: np.dtype, layout: Layout, input: Input) -> None:
         super().__init__(dtype, layout)
-        self.input, self._reference = input, input.value
+        self.input, self._reference, self.scope = input, input.value, self.trace.outermost
 
     def write(self, layout: Layout, value: Term) -> None:
         self.input.is_written = True
@@ -207,6 +252,8 @@ def _with_parts(layout: Layout) -> Layout:
 def _seen(value: Term, whole: Layout, view: Layout) -> Term | None:
     """What a view reads from a buffer that holds `value`, or None if that needs the buffer."""
     if isinstance(value, ComplexTerm):
+        if not (whole.is_static and view.is_static):
+            return _seen_part(value, whole, view)
         if any(stride % 2 for stride in view.canonical.strides):
             return None
         value = value.parts[view.offset % 2]
@@ -217,30 +264,53 @@ def _seen(value: Term, whole: Layout, view: Layout) -> Term | None:
     return viewed(value, whole, view)
 
 
+def _seen_part(value: ComplexTerm, whole: Layout, view: Layout) -> Term | None:
+    """With run-time sizes, a view must start at the first number."""
+    if view.offset not in (0, 1):
+        return None
+    return _seen(
+        value.parts[view.offset],
+        whole.keeping(range(len(whole.shape) - 1)),
+        view.moved(-view.offset),
+    )
+
+
 def _view(root: SSAValue, layout: Layout) -> SSAValue:
-    trace = current()
-    if (root, layout) not in trace.views:
-        trace.views[root, layout] = trace.cursor.folded(ViewOp.of(root, layout))
-    return trace.views[root, layout]
+    scope = current().scope
+    if (root, layout) not in scope.views:
+        scope.views[root, layout] = scope.cursor.folded(ViewOp.of(root, layout))
+    return scope.views[root, layout]
 
 
 def _read(reference: SSAValue) -> Term:
-    trace = current()
-    if reference not in trace.reads:
-        trace.reads[reference] = trace.cursor.value(ReadOp.of(reference))
-    return Term(trace.reads[reference])
+    scope = current().scope
+    if reference not in scope.reads:
+        scope.reads[reference] = scope.cursor.value(ReadOp.of(reference))
+    return Term(scope.reads[reference])
+
+
+def _address(element: Layout) -> Address:
+    return Address((), element.offset).settled(current().cursor.size)
+
+
+def _load(buffer: SSAValue, element: Layout) -> Term:
+    scope = current().scope
+    if (buffer, element) not in scope.reads:
+        scope.reads[buffer, element] = scope.cursor.value(LoadOp.of(buffer, _address(element)))
+    return Term(scope.reads[buffer, element])
 
 
 def _write(value: Term, reference: SSAValue) -> None:
     _store(WriteOp.of(value.value, reference))
 
 
-def _store(op: WriteOp | ScatterOp) -> None:
+def _store(op: WriteOp | ScatterOp | StoreOp) -> None:
     trace = current()
-    if layout_of(op.reference).may_repeat_elements():
+    if not isinstance(op, StoreOp) and layout_of(op.reference).may_repeat_elements():
         refuse(
             "this writes to an array whose elements share memory with each other",
             "Write to a copy of it.",
         )
     trace.cursor.insert(op)
-    trace.reads.clear()
+    trace.operations += 1
+    trace.scope.reads.clear()

@@ -11,7 +11,6 @@ from tenfold.dialect.elementwise import ElementwiseOp
 from tenfold.dialect.layout import Layout
 from tenfold.dialect.references import ReadOp
 from tenfold.dialect.structure import (
-    INT64,
     IotaOp,
     MatmulOp,
     ReduceOp,
@@ -26,7 +25,7 @@ from tenfold.frontend.terms import ComplexTerm, Term, common_shape, emit
 
 def iota(shape: Shape, axis: int) -> Term:
     """Each element's index along `axis`, as int64."""
-    return emit(IotaOp.of(tensor_type(INT64, shape), axis))
+    return emit(IotaOp.over(shape, axis))
 
 
 def reduce(combiner: str, term: Term, axes: Sequence[int]) -> Term:

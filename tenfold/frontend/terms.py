@@ -17,16 +17,24 @@ from xdsl.ir import Operation, SSAValue
 from tenfold.dialect.elementwise import ELEMENTWISE_OPS
 from tenfold.dialect.gradients import SurrogateOp
 from tenfold.dialect.references import CheckOp
+from tenfold.dialect.sizes import Size, is_static
 from tenfold.dialect.types import (
     BOOL,
     Shape,
     dtype_of,
+    extents_of,
     kind_of,
     number_attribute,
     part_dtype,
-    shape_of,
 )
-from tenfold.dialect.values import BitcastOp, BroadcastOp, ConstantOp, ConvertOp, constant_value
+from tenfold.dialect.values import (
+    BitcastOp,
+    BroadcastOp,
+    ConstantOp,
+    ConvertOp,
+    ItemOp,
+    constant_value,
+)
 from tenfold.frontend.trace import current, printable, refuse
 
 
@@ -38,7 +46,7 @@ class Term:
     __slots__ = ("dtype", "shape", "value")
 
     def __init__(self, value: SSAValue) -> None:
-        self.value, self.dtype, self.shape = value, dtype_of(value.type), shape_of(value.type)
+        self.value, self.dtype, self.shape = value, dtype_of(value.type), extents_of(value)
 
     @property
     def kind(self) -> str:
@@ -57,7 +65,15 @@ class Term:
         dtype = np.dtype(dtype)
         if dtype.kind == "c":
             return ComplexTerm(self.astype(part_dtype(dtype)), 0)
-        return self if dtype == self.dtype else emit(ConvertOp.of(self.value, dtype))
+        return self if dtype == self.dtype else emit(ConvertOp.of(_local(self).value, dtype))
+
+    def scalar(self) -> Term:
+        """Of a term with no axes. A tensor is taken out of its kernel, where it was computed."""
+        if not self.is_tensor:
+            return self
+        trace = current()
+        with trace.within(trace.scope.home_of(self.value)):
+            return emit(ItemOp.of(self.value))
 
     def bitcast(self, dtype: Any) -> Term:
         return emit(BitcastOp.of(self.value, np.dtype(dtype)))
@@ -66,7 +82,12 @@ class Term:
         """A tensor of this shape, even from a scalar."""
         if self.is_tensor and self.shape == shape:
             return self
-        return emit(BroadcastOp.of(self.value, shape))
+        source = _local(self)
+        if source.shape and not is_static(source.shape + shape):
+            from tenfold.frontend.shapes import stretched  # it is built on terms
+
+            source = stretched(source, shape)
+        return emit(BroadcastOp.of(source.value, shape))
 
     def like(self, other: Term | complex) -> Term:
         return other if isinstance(other, Term) else constant(other, self.dtype)
@@ -126,6 +147,9 @@ class ComplexTerm(Term):
             return self.map(lambda part: part.astype(part_dtype(dtype)))
         return self != 0 if dtype == BOOL else self.real.astype(dtype)
 
+    def scalar(self) -> ComplexTerm:
+        return self.map(Term.scalar)
+
     def bitcast(self, dtype: Any) -> Term:
         refuse("the bits of a complex number cannot be read here", "Use `.real` and `.imag`.")
 
@@ -136,12 +160,20 @@ class ComplexTerm(Term):
 def emit(op: Operation) -> Term:
     """Add a pure op to the trace, unless it is there already."""
     trace = current()
+    scope = trace.scope
+    scope.cursor.settle(op)
     key = (op.name, id(op.results[0].type), *op.operands, *op.properties.values())
-    if key in trace.computed:
-        op.drop_all_references()
+    if (value := scope.recall(key)) is None:
+        trace.operations += 1
+        scope.computed[key] = (op.results[0].type, value := scope.cursor.folded(op))
     else:
-        trace.computed[key] = (op.results[0].type, trace.cursor.folded(op))
-    return Term(trace.computed[key][1])
+        op.drop_all_references()
+    return Term(value)
+
+
+def _local(term: Term) -> Term:
+    """In a loop or a branch, single numbers are scalars, which need no kernel."""
+    return term.scalar() if not term.shape and current().is_in_flow else term
 
 
 def constant(number: Any, dtype: np.dtype) -> Term:
@@ -150,6 +182,10 @@ def constant(number: Any, dtype: np.dtype) -> Term:
     One literal gives one op, so that repeated expressions are found. Numbers that are merely
     equal do not: they may be sizes, and sharing them would tie the code to those sizes.
     """
+    if type(number) is Size:
+        from tenfold.frontend.bounds import term_of  # it is built on terms
+
+        return term_of(number).astype(dtype)
     if dtype.kind == "c":
         with np.errstate(all="ignore"):
             number = np.array(number, dtype).flat[0]
@@ -157,12 +193,12 @@ def constant(number: Any, dtype: np.dtype) -> Term:
     trace = current()
     is_literal = type(number) is float or (type(number) is int and -4 <= number <= 4)
     key = (id(number), dtype)
-    if is_literal and key in trace.computed:
-        return Term(trace.computed[key][1])
+    if is_literal and (known := trace.scope.recall(key)) is not None:
+        return Term(known)
     with np.errstate(all="ignore"):
         value = trace.cursor.value(ConstantOp.of(number_attribute(np.array(number, dtype).flat[0])))
     if is_literal:
-        trace.computed[key] = (number, value)
+        trace.scope.computed[key] = (number, value)
     return Term(value)
 
 
@@ -171,7 +207,11 @@ def common_shape(*shapes: Shape) -> Shape:
     if len(distinct) <= 1:
         return next(iter(distinct), ())
     try:
-        return np.broadcast_shapes(*shapes)
+        if all(map(is_static, distinct)):
+            return np.broadcast_shapes(*shapes)
+        from tenfold.frontend.shapes import broadcast_shapes  # it is built on terms
+
+        return broadcast_shapes(*shapes)
     except ValueError:
         listed = " ".join(str(shape).replace(" ", "") for shape in shapes)
         raise ValueError(f"operands could not be broadcast together with shapes {listed}") from None
@@ -182,6 +222,8 @@ def _aligned(terms: list[Term]) -> list[Term]:
     if not any(term.is_tensor for term in terms):
         return terms
     shape = common_shape(*(term.shape for term in terms))
+    if not shape and current().is_in_flow:
+        return [term.scalar() for term in terms]
     return [term.broadcast(shape) for term in terms]
 
 
@@ -229,7 +271,7 @@ def check(condition: Term, error: type[Exception], message: str, *details: Term)
         trace.may_raise = True
         for write_back in reversed(trace.open_gradients):  # earlier writes must outlast an error
             write_back()
-        terms = [condition, *details]
+        terms = [_local(term) for term in (condition, *details)]
         if any(term.is_tensor for term in terms):
             terms = [term.broadcast(condition.shape) for term in terms]
         first, *rest = (term.value for term in terms)

@@ -13,13 +13,14 @@ from typing import Any, NoReturn
 
 from xdsl.dialects.builtin import FileLineColLoc, IntAttr, ModuleOp, StringAttr
 from xdsl.dialects.func import FuncOp, ReturnOp
-from xdsl.ir import Attribute, Block, Region, SSAValue
+from xdsl.ir import Attribute, Region, SSAValue
 
 from tenfold.dialect.cursor import Cursor
 from tenfold.dialect.program import new_module, set_overlaps
 from tenfold.errors import DeviceError, TenfoldError, TraceError
 from tenfold.frontend.guards import Guards, Path
 from tenfold.frontend.placement import Placement
+from tenfold.frontend.scope import Scope
 from tenfold.frontend.source import Place, user_place
 from tenfold.frontend.tensors.memory import Memory, may_overlap
 from tenfold.jit.cuda.arrays import DeviceArray
@@ -55,12 +56,13 @@ class Trace:
         self.name, self._start, self._caller = name, start, caller
         self.guards = Guards()
         self.placement = Placement(device)
-        self.cursor = Cursor(Block())
+        self.scope = self.outermost = Scope()
         self.inputs: list[Input] = []
-        # Asking again gives the same value; for a read, until the next write.
-        self.views: dict[object, SSAValue] = {}
-        self.reads: dict[object, SSAValue] = {}
-        self.computed: dict[object, tuple[object, SSAValue]] = {}
+        self.operations = 0
+        # For `bounds.py`: integers as polynomials, and the bounds of their symbols.
+        self.sizes: dict[SSAValue, Any] = {}
+        self.bounds: dict[SSAValue, tuple[list[Any], list[Any]]] = {}
+        self.ranges: dict[SSAValue, tuple[int, int]] = {}
         self.may_raise = False
         # For each call of `grad` that is running, what brings its arguments up to date.
         self.open_gradients: list[Callable[[], None]] = []
@@ -76,12 +78,37 @@ class Trace:
             _ACTIVE.trace, self._caller = outer, None
 
     @property
+    def cursor(self) -> Cursor:
+        return self.scope.cursor
+
+    @property
+    def is_in_flow(self) -> bool:
+        """Whether this is the body of a compiled loop or branch."""
+        return self.scope is not self.outermost
+
+    @contextmanager
+    def within(self, scope: Scope | None) -> Iterator[None]:
+        """Add ops to another scope for a while. None is one that has ended."""
+        if scope is None:
+            self.refuse(
+                "this value comes out of a compiled loop or branch in a way that tenfold cannot "
+                "follow",
+                "Assign it to a variable there.",
+            )
+        scope.cursor.location = self.cursor.location
+        outer, self.scope = self.scope, scope
+        try:
+            yield
+        finally:
+            self.scope = outer
+
+    @property
     def place(self) -> Place:
         return user_place(self._caller) or self._start
 
     def locate(self) -> None:
         """Give the ops that follow the user's current line."""
-        if len(self.computed) > MAX_OPERATIONS:
+        if self.operations > MAX_OPERATIONS:
             self.refuse(
                 f"the function has more than {MAX_OPERATIONS:,} operations, with loops unrolled",
                 "Compile the body of the loop, and run the loop itself in Python.",
@@ -106,7 +133,7 @@ class Trace:
             raise
 
     def add_input(self, path: Path, sample: Any, type: Attribute) -> Input:
-        block = self.cursor.block
+        block = self.outermost.block
         value = block.insert_arg(type, len(block.args))
         value.name_hint = _identifier(path.label)
         self.inputs.append(Input(path, sample, value))

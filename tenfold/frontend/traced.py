@@ -210,7 +210,7 @@ class ArrayLike(Traced):
 class TracedArray(ArrayLike):
     """An ndarray or, if `is_scalar`, a NumPy scalar."""
 
-    __slots__ = ("dtype", "is_scalar", "layout", "storage", "writeable")
+    __slots__ = ("dtype", "is_scalar", "layout", "number", "storage", "writeable")
 
     def __new__(cls, *args: Any, is_scalar: bool = False, **kwargs: Any) -> TracedArray:
         return object.__new__(_TracedScalar if is_scalar else cls)
@@ -229,6 +229,8 @@ class TracedArray(ArrayLike):
             storage, layout = storage_as(dtype, storage.of_parts()), in_parts(layout)
         self.storage, self.layout, self.dtype = storage, layout, dtype
         self.is_scalar, self.writeable = is_scalar, writeable and not is_scalar
+        self.number: Term | None = None
+        """What a NumPy scalar holds. It never changes, so it needs no memory in any scope."""
 
     @staticmethod
     def of(term: Term, layout: Layout | None = None, *, is_scalar: bool = False) -> TracedArray:
@@ -237,7 +239,9 @@ class TracedArray(ArrayLike):
         storage = Storage(
             term.dtype, layout, term.broadcast(layout.shape) if layout.shape else term
         )
-        return TracedArray(storage, layout, term.dtype, is_scalar=is_scalar)
+        array = TracedArray(storage, layout, term.dtype, is_scalar=is_scalar)
+        array.number = term if is_scalar else None
+        return array
 
     @staticmethod
     def empty(dtype: np.dtype, layout: Layout) -> TracedArray:
@@ -257,7 +261,7 @@ class TracedArray(ArrayLike):
     def term(self) -> Term:
         """The values that the array holds now."""
         self._begin_read()
-        return self.storage.read(self.layout)
+        return self.storage.read(self.layout) if self.number is None else self.number
 
     def readable(self) -> SSAValue:
         """A reference into the memory behind it, for an op that reads that."""

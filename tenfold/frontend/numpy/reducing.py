@@ -10,8 +10,10 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from tenfold.dialect.layout import Layout
+from tenfold.dialect.sizes import Size
 from tenfold.dialect.structure import identity_of
 from tenfold.dialect.types import BOOL, kind_of, part_dtype
+from tenfold.frontend.bounds import is_at_most
 from tenfold.frontend.numpy.operands import as_array, result_layout, supported
 from tenfold.frontend.numpy.ufuncs import as_mask, as_target
 from tenfold.frontend.numpy.views import plain
@@ -114,17 +116,20 @@ class Reduction:
         # One constant for each array, so that its mean and its variance can share their work, but
         # never for two lengths that merely happen to be equal.
         computed, key = (
-            current().computed,
+            current().scope.computed,
             (self.array.storage, self.array.layout, self.axes, dtype),
         )
         if key not in computed:
-            computed[key] = (None, constant(np.int64(self.length), dtype).value)
+            length = constant(
+                self.length if type(self.length) is Size else np.int64(self.length), dtype
+            )
+            computed[key] = (None, length.value)
         return Term(computed[key][1])
 
     @property
     def index_dtype(self) -> np.dtype:
         """Enough to count the elements. Twice as many int32 as int64 fit in a vector."""
-        return np.dtype(np.int32 if self.length < 2**31 else np.int64)
+        return np.dtype(np.int32 if is_at_most(self.length, 2**31 - 1) else np.int64)
 
     def spread(self, reduced: Term) -> Term:
         """With the reduced axes back at extent 1, so that it broadcasts against the array."""
