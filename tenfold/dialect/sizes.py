@@ -39,9 +39,7 @@ class NotStatic(VerifyException):
     """A number was needed, where there is only a `Size`."""
 
     def __init__(self, size: Size) -> None:
-        super().__init__(
-            "this needs an extent, a stride or an offset that is known at compile time"
-        )
+        super().__init__("this needs an extent, a stride or an offset that is static")
         self.size = size
 
 

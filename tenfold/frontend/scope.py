@@ -9,7 +9,7 @@ from tenfold.dialect.cursor import Cursor
 
 
 class Scope:
-    """An op with regions goes into its block last, so an outer scope can still get ops before it."""
+    """An op with regions is inserted last, so an outer scope can still get ops before it."""
 
     def __init__(self, parent: Scope | None = None) -> None:
         self.parent, self.block = parent, Block()

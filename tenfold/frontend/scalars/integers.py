@@ -6,9 +6,9 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+from tenfold.frontend.bounds import assume, interval
 from tenfold.frontend.scalars.errors import Errors
 from tenfold.frontend.scalars.kinds import FLOAT, MAX_INT, MIN_INT
-from tenfold.frontend.scalars.ranges import assume, interval
 from tenfold.frontend.terms import Term, apply, select
 
 

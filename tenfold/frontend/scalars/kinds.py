@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tenfold.dialect.types import BOOL, kind_of
-from tenfold.frontend.scalars.ranges import assume, interval
+from tenfold.frontend.bounds import assume, interval
 from tenfold.frontend.terms import Term, constant
 from tenfold.frontend.traced import (
     TracedArray,
