@@ -13,6 +13,7 @@ import numpy as np
 from tenfold.dialect.library import LibraryOp
 from tenfold.dialect.library_functions import FUNCTIONS, Arguments, Slot
 from tenfold.errors import TenfoldError
+from tenfold.jit.library_shortcuts import shortcut_for
 
 Arrays = Sequence[np.ndarray]
 
@@ -21,7 +22,6 @@ _TAKES_OUT = {f"numpy.fft.{name}" for name in ("fft", "ifft", "rfft", "irfft", "
 _TAKES_OUT_UNLESS_RESIZED = {f"numpy.fft.{name}" for name in ("fft2", "fftn", "ifftn")}
 # NumPy chooses their dtype from the answer. In the IR it is complex.
 _REAL_OR_COMPLEX = ("numpy.linalg.eig", "numpy.linalg.eigvals")
-_IN_PLACE = {"numpy.sort": np.ndarray.sort, "numpy.partition": np.ndarray.partition}
 
 
 def function_named(name: str) -> Callable[..., Any]:
@@ -62,9 +62,16 @@ def library_call(op: LibraryOp) -> Callable[..., None]:
     name, count = op.function.data, op.input_count.data
     run = _storing(name, _computing(op), count, [array.partial_axis for array in op.outs])
     note = f"in {name}, called at {op.place.data}" if op.place.data else f"in {name}"
+    shortcut = shortcut_for(op)
 
     def call(*arrays: np.ndarray) -> None:
         try:
+            if shortcut is not None:
+                try:
+                    shortcut(*arrays)
+                    return
+                except (ArithmeticError, LookupError, TypeError, ValueError):
+                    pass
             run(arrays)
         except BaseException as error:
             del arrays
@@ -94,8 +101,6 @@ def _computing(op: LibraryOp) -> Callable[[Arrays], Any]:
     name, arguments, count = op.function.data, op.arguments, op.input_count.data
     function, named = function_named(name), arguments.named
     takes_out = name in _TAKES_OUT or (name in _TAKES_OUT_UNLESS_RESIZED and "s" not in named)
-    if name in _IN_PLACE and named.get("axis", -1) is not None:
-        function, takes_out = partial(_on_copy, _IN_PLACE[name]), True
 
     if arguments.positional == tuple(arguments.slots) == tuple(map(Slot, range(count))):
         bound = partial(function, **named) if named else function
@@ -127,14 +132,6 @@ def _builder(value: Any) -> Callable[[Arrays], Any]:
         kind, parts = type(value), list(map(_builder, value))
         return lambda arrays: kind([build(arrays) for build in parts])
     return lambda arrays: value
-
-
-def _on_copy(method: Any, a: np.ndarray, *args: Any, out: np.ndarray, **kwargs: Any) -> Any:
-    if a.shape != out.shape or a.dtype != out.dtype:
-        return a  # to be reported
-    out[...] = a
-    method(out, *args, **kwargs)
-    return out
 
 
 def _storing(

@@ -47,6 +47,14 @@ CASES = {
         ],
         *(POSITIVE, TALL),
     ),
+    "without options": (
+        lambda p, z: [
+            *(f(x) for f in (la.cholesky, la.eigh, la.eigvalsh) for x in (p, p + 0j)),
+            *(f(x) for f in (la.inv, la.det, la.slogdet, la.svdvals) for x in (p, z)),
+            *(la.solve(z, z[0]), la.solve(z, p)),
+        ],
+        *(POSITIVE, COMPLEX.astype(complex)),
+    ),
     "complex": (lambda z: (la.eig(z), la.eigvals(z), la.svd(z[::-2]), np.sort(z)), COMPLEX),
     "tensors": (
         lambda t: (la.tensorinv(t.reshape(4, 2, 2), 1), la.tensorsolve(t.reshape(4, 2, 2), t[0])),
@@ -168,6 +176,18 @@ def test_norms_and_powers_that_need_the_library():
     )
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_the_median_s_shortcut(dtype):
+    median = tenfold.compile(lambda x: np.median(x))
+    for size in (1, 2, 7, 300, 301):
+        for special in (0.5, -0.0, np.nan, np.inf, np.finfo(dtype).max):
+            for share in (size // 9, size * 2 // 3, size):
+                x = normal(size, dtype)
+                x[:share] = special
+                with np.errstate(all="ignore"):
+                    assert_same(median(x), np.median(x))
+
+
 def test_the_spectrum_of_a_real_matrix():
     def function(a):
         values, vectors = both = la.eig(a)
@@ -266,7 +286,7 @@ def test_an_interrupt_frees_the_buffers(monkeypatch):
 
     monkeypatch.setattr(np.linalg._linalg, "_commonType", interrupt)
     with pytest.raises(KeyboardInterrupt):
-        compiled(a, np.zeros(2))
+        compiled(a * 0, np.zeros(2))
     assert runtime().idle_bytes == idle
 
 
