@@ -7,12 +7,14 @@ import os
 import sys
 import types
 from collections import OrderedDict
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, overload
 
 import numpy as np
 
+from tenfold.errors import TraceError
 from tenfold.frontend.guards import MISS
+from tenfold.frontend.history import History
 from tenfold.jit.devices import backend_for, backend_to_show, canonical_device
 from tenfold.jit.lock import COMPILING
 
@@ -39,18 +41,23 @@ def _always_miss(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     return MISS
 
 
-def _signature(value: Any, depth: int = 3) -> Any:
+def _signature(value: Any, with_ints: bool, depth: int = 3) -> Any:
     """A cheap key that narrows down the traces to try. Their own guards decide."""
     kind = type(value)
     if issubclass(kind, np.ndarray):
         return value.shape, value.strides, value.dtype.num
-    if kind in (int, bool, str):
+    if kind in (bool, str) or (kind is int and with_ints):
         return value
     if depth and kind in (tuple, list, dict) and len(value) <= 16:
-        return tuple(_signature(v, depth - 1) for v in (value.values() if kind is dict else value))
+        items = value.values() if kind is dict else value
+        return tuple(_signature(item, with_ints, depth - 1) for item in items)
     if kind is not float and hasattr(kind, "__dlpack__"):  # a Tensor, or another library's array
         return _tensor_signature(value)
     return kind
+
+
+def _key(args: tuple[Any, ...], kwargs: dict[str, Any], *, with_ints: bool) -> Hashable:
+    return tuple([_signature(value, with_ints) for value in (*args, *kwargs.values())])
 
 
 def _tensor_signature(tensor: Any) -> Any:
@@ -81,7 +88,7 @@ class CompiledFunction:
         self._latest: Entry = _always_miss
         self._entries: OrderedDict[Hashable, tuple[Entry, ...]] = OrderedDict()
         self._code_by_device: dict[str, CodeCache] = {}
-        self._floats_seen: dict[str, Any] = {}
+        self._history = History()
         self._hits = self._traces = 0
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -116,21 +123,19 @@ class CompiledFunction:
         self, /, *args: Any, target: str | None = None, arch: str | None = None, **kwargs: Any
     ) -> Lowered:
         """Trace the function for these arguments, without running it, to look at its IR."""
-        from tenfold.frontend.tracing import trace_call
         from tenfold.jit.compiler import Lowered
 
         device = None if target else self._device  # any Tensor can stand for a target's own
         with COMPILING:
-            traced = trace_call(self.__wrapped__, args, kwargs, dict(self._floats_seen), device)
+            traced, _ = self._trace(args, kwargs, self._history.copy(), device)
         if traced.error is not None:
             raise traced.described_error()
         return Lowered(traced.module, backend_to_show(target or traced.device, arch))
 
     def _call_another(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        key = tuple(map(_signature, (*args, *kwargs.values())))
         tried: list[Entry] = [self._latest]
         while True:
-            for entry in self._entries.get(key, ()):
+            for entry in self._candidates(args, kwargs):
                 if entry not in tried:
                     if (result := entry(args, kwargs)) is not MISS:
                         self._latest, self._hits = entry, self._hits + 1
@@ -140,10 +145,31 @@ class CompiledFunction:
                 return self._call_plain_python(args, kwargs)
             with COMPILING:
                 # Another thread may have compiled this signature while this one waited.
-                if all(entry in tried for entry in self._entries.get(key, ())):
-                    entry = self._compile(key, args, kwargs)
+                if all(entry in tried for entry in self._candidates(args, kwargs)):
+                    entry = self._compile(args, kwargs)
                     break
         return entry(args, kwargs)
+
+    def _candidates(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Iterator[Entry]:
+        yield from self._entries.get(_key(args, kwargs, with_ints=True), ())
+        yield from self._entries.get(_key(args, kwargs, with_ints=False), ())
+
+    def _trace(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any], history: History, device: str | None
+    ) -> tuple[TracedCall, History]:
+        """Numbers stay constants for good, if the function fails only when they are not."""
+        from tenfold.frontend.tracing import trace_call
+
+        try:
+            traced = trace_call(self.__wrapped__, args, kwargs, history, device)
+            if traced.error is None or not history.is_hopeful:
+                return traced, history
+        except (TraceError, RecursionError):
+            if not history.is_hopeful:
+                raise
+        cautious = history.cautious()
+        traced = trace_call(self.__wrapped__, args, kwargs, cautious, device)
+        return traced, cautious if traced.error is None else history
 
     def _call_plain_python(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         from tenfold.frontend.tensors.tensor import adopted  # it is built on this class
@@ -151,24 +177,26 @@ class CompiledFunction:
         named = {name: adopted(value) for name, value in kwargs.items()}
         return self.__wrapped__(*map(adopted, args), **named)
 
-    def _compile(self, key: Hashable, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Entry:
+    def _compile(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Entry:
         # Imported here, because xDSL and LLVM take most of a second to load.
         from tenfold.frontend.python.calls import active_callee
         from tenfold.frontend.trace import is_tracing
-        from tenfold.frontend.tracing import trace_call
         from tenfold.jit.compiler import CodeCache
 
         if self.has_plain_python and is_tracing():  # called back by a library function
             return lambda args, kwargs: active_callee(self.__wrapped__)(*args, **kwargs)
         self._traces += 1
-        traced = trace_call(self.__wrapped__, args, kwargs, self._floats_seen, self._device)
+        traced, self._history = self._trace(args, kwargs, self._history, self._device)
         if (code := self._code_by_device.get(traced.device)) is None:
             code = self._code_by_device[traced.device] = CodeCache(backend_for(traced.device))
         if traced.error is not None:
             raise traced.run_until_error(code, args, kwargs)
         self._latest = entry = traced.compile(code)
-        self._entries[key] = (entry, *self._entries.pop(key, ()))[:MAX_TRACES_PER_SIGNATURE]
-        if len(self._entries) > MAX_SIGNATURES:
+        # A trace that asks for the value of a changing int is still found by that value.
+        kinds = (True, False) if self._history.changing_ints else (True,)
+        for key in {_key(args, kwargs, with_ints=with_ints) for with_ints in kinds}:
+            self._entries[key] = (entry, *self._entries.pop(key, ()))[:MAX_TRACES_PER_SIGNATURE]
+        while len(self._entries) > MAX_SIGNATURES:
             self._entries.popitem(last=False)
         return functools.partial(_first_call, entry, traced)
 

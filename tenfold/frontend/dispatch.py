@@ -23,6 +23,7 @@ from tenfold.frontend.numpy import find
 from tenfold.frontend.numpy.library.spectra import RealOrComplex
 from tenfold.frontend.numpy.masks import Selection
 from tenfold.frontend.numpy.selections import call_on_selection
+from tenfold.frontend.scalars.asking import is_changing_int, takes_run_time_ints, with_plain_ints
 from tenfold.frontend.trace import current, refuse
 from tenfold.frontend.traced import Known, Method, Property, Traced, TracedArray
 
@@ -34,7 +35,7 @@ _ASKS_FOR_VALUES: dict[object, str] = {
     round: "`round()` without digits",
     Method("item"): "`item()`",
     Method("tolist"): "`tolist()`",
-    Method("__float__"): "a function from `math`",
+    Method("__float__"): "passing it to a function that needs a plain float",
     **{function: f"`{function.__name__}()`" for function in (int, float, complex)},
 }
 
@@ -67,6 +68,9 @@ def call(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, 
         return selections[0].refuse(name_of(function)) if result is NotImplemented else result
     varying = [value for value in traced if not _is_constant(value)]
     implementation = find(function, on_constants=not varying)
+    is_asked = implementation is not None and any(map(is_changing_int, traced))
+    if is_asked and not takes_run_time_ints(function):
+        return call(function, *with_plain_ints((args, kwargs)))
     result = NotImplemented if implementation is None else implementation(*args, **kwargs)
     is_known = all(value.known is not None for value in varying)
     if result is not NotImplemented:
@@ -132,7 +136,7 @@ def keep_gradient(known: Known, answer: Any, purpose: str) -> None:
     if known.is_variable and current().open_gradients and np.asarray(answer).dtype.kind in "fcV":
         refuse(
             f"{purpose} would compute in Python with a number whose gradient is asked for",
-            "Use NumPy's function instead, as in np.sin for `math.sin` or np.round for `round`.",
+            "Use a NumPy function instead, such as np.round for `round`.",
         )
 
 
@@ -191,8 +195,8 @@ def _refuse_values(operand: Traced, purpose: str) -> NoReturn:
     refuse(
         f"{purpose} needs the values in {what} ({operand.description}), but only its shape and "
         "dtype are known while compiling",
-        "Keep it a NumPy value, with np.where(condition, a, b) for `if`, np.maximum for `max` and "
-        "np.sqrt for `math.sqrt`, or move this step out of the compiled function.",
+        "Keep it a run-time value, as with np.where(condition, a, b) or an array in place of a "
+        "list or a dict, or move this step out of the compiled function.",
     )
 
 

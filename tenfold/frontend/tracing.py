@@ -12,6 +12,7 @@ from xdsl.dialects.builtin import ModuleOp
 
 from tenfold.dialect.program import entry_of
 from tenfold.frontend.guards import MISS, Path
+from tenfold.frontend.history import History
 from tenfold.frontend.python.calls import Calls
 from tenfold.frontend.python.outside import Outside
 from tenfold.frontend.raised import replace_traced_values, traced_values_in
@@ -82,7 +83,7 @@ def trace_call(
     function: Callable[..., Any],
     args: tuple[Any, ...],
     kwargs: Mapping[str, Any],
-    floats_seen: dict[str, Any],
+    history: History,
     device: str | None = None,
 ) -> TracedCall:
     """With no `device`, the call is for that of its Tensors, or else for the CPU."""
@@ -90,7 +91,7 @@ def trace_call(
     start = Place.of(code) if code else user_place(None) or Place("<unknown>", 0, "")
     name = getattr(function, "__name__", type(function).__name__)
     trace = Trace(name, start, sys._getframe(), device)
-    calls = Calls(trace, floats_seen)
+    calls = Calls(trace, history)
     outside = calls.outside
     value = error = None
     with trace.active():

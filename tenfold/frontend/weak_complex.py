@@ -10,3 +10,6 @@ class TracedComplex(TracedNumber):
     __slots__ = ()
     TYPE = complex
     term: ComplexTerm
+
+    def __float__(self) -> float:
+        raise TypeError("must be real number, not complex")

@@ -1,12 +1,20 @@
 """Python's own numbers as run-time values. Plain Python is the oracle, errors included."""
 
+import cmath
+import decimal
+import enum
+import fractions
+import functools
 import itertools
 import math
 import operator
+import types
 
 import numpy as np
 import pytest
-from comparing import assert_same, compile_for_device
+from comparing import assert_same, check, compile_for_device, normal, refusal, sample
+
+import tenfold
 
 MIN, MAX = -(2**63), 2**63 - 1
 INTS = [0, 1, -1, 2, -3, 7, 63, 64, 2**31, 3037000500, -(2**32), 2**53 + 1, MAX - 1, MAX, MIN]
@@ -136,3 +144,252 @@ def test_an_int_is_weak(dtype):
     agree(lambda n: (x < n, np.equal(n, x), np.less(n, 3), x / (n | 1), x * (n > 0)), numbers)
     agree(lambda n: np.where(x > 0, x, n), numbers)
     agree(lambda n: np.clip(x, -n, n), [0, 50, 1000])
+
+
+def stored(n):
+    a = np.zeros(2, np.int8)
+    a[0] = n
+    return a
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        stored,
+        np.uint8,
+        lambda n: np.array([n, 1], np.int8),
+        lambda n: np.full(3, n, np.uint8),
+        lambda n: (np.float32(n), np.array([n, n > 0]), np.sqrt(n), np.full(3, n), np.isscalar(n)),
+    ],
+)
+def test_an_int_becomes_an_array_if_it_fits(function):
+    with np.errstate(invalid="ignore"):
+        agree(function, [0, -1, 127, 128, 256])
+
+
+@pytest.mark.parametrize("function", [int, round, math.floor, math.ceil, math.trunc])
+def test_a_float_becomes_an_int(function):
+    agree(function, [*FLOATS, 1.5, -2.5])
+
+
+def test_conversions():
+    def convert(n):
+        return bool(n), float(n), complex(n), complex(n, 2), type(n), bool(n) is True, n.real
+
+    for numbers in (INTS, FLOATS, BOOLS):
+        agree(convert, numbers)
+    agree(lambda x, n: (x.is_integer(), n.bit_count(), pow(n, 13, 1009)), FLOATS, [0, -5, MIN])
+
+
+@pytest.mark.parametrize("dtype", [bool, np.int8, np.uint64, np.float16, np.float32])
+def test_elements_become_python_numbers(dtype):
+    def convert(x):
+        first = x[0, 1]
+        items = x.item(2), x.item(1, 1), x[:1, :1].item()
+        return items, int(first), float(first), bool(first), math.sqrt(first), math.ceil(first)
+
+    check(convert, np.array([[0, 3], [1, 100]], dtype))
+
+
+def test_a_large_unsigned_element_overflows():
+    with pytest.raises(OverflowError, match="test_scalars"):
+        compile_for_device(lambda x: int(x[0]))(np.array([2**63], np.uint64))
+
+
+def test_rounding_to_digits_is_exact():
+    ties = [0.125, 2.675, 1.005, 0.285, 1.115, -0.005, 250.0, 350.0, 250.00000000000003, 5e15 + 50]
+    numbers = [*FLOATS, *ties, *(normal(30) * 10.0 ** np.arange(-10, 20)).tolist()]
+    agree(lambda x: [round(x, digits) for digits in (0, 2, 15, 22, -2, -22)], numbers)
+    agree(lambda n: (round(n), round(n, 1), round(n, -1)), [*INTS, 15, 25, -15, -25])
+
+
+def test_min_and_max_keep_the_first_of_ties_and_nan():
+    numbers = [0.0, -0.0, 1.0, math.nan]
+    agree(lambda a, b, c: (min(a, b, c), max([a, b, c]), max(a, 0.5)), numbers, numbers, numbers)
+    agree(
+        lambda a, b: (min(a, b), max(n for n in (a, b, 3)), max(a, b, key=abs)), INTS[:9], INTS[:9]
+    )
+
+
+@pytest.mark.parametrize(
+    ("function", "want"),
+    [
+        (lambda x: max(int(x[0]), 0.5), 3.0),
+        (lambda x: min(x[0], 0), np.int8(0)),
+        (lambda x: min(x[0], 1000), np.int64(3)),
+        (lambda x: max(x[0], int(x[1]) * 100), np.int64(500)),
+        (lambda x: max(x.astype("f4")[0], 0.5), np.float32(3)),
+        (lambda x: max(x.astype("f4")[0], 1e300), np.float64(1e300)),
+        (lambda x: max(range(2), key=lambda n: x[n]), 1),
+    ],
+)
+def test_min_and_max_give_a_kind_that_holds_every_operand(function, want):
+    assert_same(compile_for_device(function)(np.array([3, 5], np.int8)), want)
+
+
+@pytest.mark.parametrize("length", [3, 1000])
+def test_built_in_reductions(length):
+    def reduced(x):
+        return sum(x), sum(x, 0.5), min(x), max(x, default=0), any(x), all(x), 7 in x, 77 not in x
+
+    for dtype in (bool, np.int8):
+        check(reduced, sample(length, dtype))
+    for place in (0, 1):
+        x = sample(length)
+        x[place] = np.nan
+        check(lambda x: (min(x), max(x)), x)
+    check(lambda x: (sum(x), sum(x[x > 0])), sample((length, 2)))
+
+
+def test_a_built_in_reduction_is_not_unrolled():
+    lowered = tenfold.compile(lambda x: sum(x) + max(x) + any(x)).lower(np.ones(10**5))
+    assert len(lowered.ir("tensor").splitlines()) < 60
+
+
+def test_any_all_and_in():
+    def asked(a, b):
+        found = any([a > 0, b > 0]), all(n for n in (a, b, 1)), any([a, True]), sum([a, b])
+        ranges = range(3), range(9, -9, -3), range(0)
+        return found, a in (1, 2, "a"), a not in {0, 7}, 2 in [a, b], [a in r for r in ranges]
+
+    agree(asked, [0, 1, 2, -3, 7], [0, 2])
+    agree(asked, [0.0, 2.0, 2.5, math.inf, math.nan], [1.0])
+    assert "later one may raise" in refusal(lambda x: all(1 / float(n) for n in x), np.ones(3))
+
+
+REAL_FUNCTIONS = "sqrt exp exp2 expm1 log log2 log10 log1p cbrt fabs radians degrees erf erfc modf"
+REAL_FUNCTIONS += " sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh frexp"
+
+
+@pytest.mark.parametrize("name", [*REAL_FUNCTIONS.split(), "isnan", "isinf", "isfinite"])
+def test_math_of_one_float(name):
+    agree(getattr(math, name), [*FLOATS, 1.0, 709.0, 711.0], ulps=3)
+
+
+@pytest.mark.parametrize(
+    "name", ["atan2", "copysign", "fmod", "hypot", "isclose", "log", "nextafter", "pow"]
+)
+def test_math_of_two_floats(name):
+    agree(getattr(math, name), [*FLOATS, 1.0], [*FLOATS, 1.0], ulps=3)
+
+
+def test_math_of_ints():
+    agree(math.gcd, INTS, INTS)
+    agree(math.lcm, INTS, INTS)
+    agree(math.isqrt, [*INTS, 3037000499**2, 3037000499**2 - 1, (2**26 + 1) ** 2 - 1])
+    agree(math.ldexp, FLOATS, INTS)
+    agree(lambda n: (math.log2(n), math.log10(n), math.floor(n)), [1, 1024, 1000, 10**15], ulps=1)
+
+
+def test_math_with_several_operands_and_keywords():
+    def measured(a, b):
+        lengths = math.hypot(a, b, 1), math.dist((a, 1), (2, b)), math.prod([a, b])
+        return lengths, math.isclose(a, b, abs_tol=0.5), math.isclose(a, 3, rel_tol=b)
+
+    agree(measured, [0.25, 2.9], [0.5, -1.0], ulps=2)
+    agree(lambda x: math.sqrt(x, x), [1.0])
+
+
+@pytest.mark.parametrize("name", ["sqrt", "exp", "log", "sin", "atanh", "phase", "polar", "isnan"])
+def test_cmath(name):
+    agree(getattr(cmath, name), [0j, 1 + 0j, -4 + 0j, 0.5 - 2j, 800 + 1j], ulps=4)
+
+
+def test_cmath_of_reals():
+    agree(lambda r, a: (cmath.rect(r, a), cmath.sqrt(r)), [2.0, -1.0], [0.0, 1.0], ulps=4)
+
+
+def test_math_of_a_float_argument_costs_no_trace_and_keeps_its_errors():
+    def scaled(x, rate):
+        try:
+            return x * math.sqrt(rate), np.zeros(int(math.exp(rate) / 100))
+        except ValueError:
+            return x
+
+    compiled, x = compile_for_device(scaled), sample(3)
+    for rate in (0.5, 1.5, -1.0, 2.5, 3.0):
+        assert_same(compiled(x, rate), scaled(x, rate))
+    assert compiled.cache_info().traces == 2
+
+
+def test_math_of_a_float_argument_is_a_constant_where_it_must_be():
+    traces_for(lambda x, t: np.array([math.cos(t), 1.0]).tolist(), [0.5, 1.5])
+
+
+def traces_for(function, numbers, **tolerance):
+    compiled, x = compile_for_device(function), sample((4, 6))
+    for number in numbers:
+        assert_same(outcome(compiled, x, number), outcome(function, x, number), **tolerance)
+    return compiled.cache_info().traces
+
+
+def test_an_int_that_keeps_changing_costs_no_more_traces():
+    def step(x, t):
+        rate = math.cos(t / 100) / (1 - 0.9**t)
+        return x * rate + t * t % 7, t // 2, isinstance(t, int), type(t), t
+
+    assert traces_for(step, [*range(1, 50), -3, 1, 2], ulps=8) == 3
+    assert traces_for(lambda x, t: x + t if t % 2 else x - t, range(50)) == 4
+
+
+def test_a_changing_int_is_found_among_other_signatures():
+    compiled = compile_for_device(lambda x, options: x * options["n"])
+    for n, size in itertools.product(range(40), (2, 3)):
+        assert_same(compiled(np.ones(size), {"n": n}), np.full(size, float(n)))
+    assert compiled.cache_info().traces == 6
+
+
+def test_an_attribute_or_a_closure_may_keep_changing():
+    state, offset = types.SimpleNamespace(count=0), 0
+    compiled = compile_for_device(lambda x: x * state.count + offset)
+    for offset in range(10):
+        state.count += 2
+        assert_same(compiled(np.ones(2)), np.full(2, state.count + offset, float))
+    assert compiled.cache_info().traces == 3
+
+
+def test_an_int_that_is_always_asked_for_is_traced_once_for_each_value():
+    assert traces_for(lambda x, n: f"{n}", [*range(40)] * 2) == 40
+
+
+class Level(enum.IntEnum):
+    A, B, C, D, E = range(5)
+
+
+TABLE = dict(enumerate("abcde"))
+
+
+@functools.cache
+def squared(n):
+    return n * n
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, n: (x.sum(axis=n % 2), x[:n], x[n % 4], x[[n % 4, 0]], np.roll(x, n), x**n),
+        lambda x, n: (np.zeros((n, 2)), np.arange(n), np.r_[0:n], x.round(n), (x > 0) ** n),
+        lambda x, n: ([x] * n, "ab" * n, "abcde"[n], TABLE[n], {n: 1}[n], n in TABLE, range(n)),
+        lambda x, n: (f"{n:03d}", "%d" % n, Level(n), n * Level.C, n.bit_length(), squared(n)),  # noqa: UP031
+        lambda x, n: (fractions.Fraction(n, 3) * n, decimal.Decimal(n) + n, math.factorial(n)),
+        lambda x, n: (
+            n**40,
+            1 << 20 * n,
+            n * 10**30,
+            2**-n,
+            pow(3, n, 7),
+            max(n, 2),
+            round(0.55, n),
+        ),
+        lambda x, n: (np.zeros(np.array([n, 1]).sum()), (np.arange(3) * n).tolist(), slice(n)),
+        lambda x, n: tenfold.grad(lambda a, b: (a * b * n).sum(), argnums=n % 2)(x, x + 1),
+        lambda x, n: (x.astype(np.int8) + 40 * n, 12 // (n - 3)),
+    ],
+)
+def test_a_changing_int_still_works_as_a_plain_one(function):
+    traces_for(function, range(5), ulps=2)
+
+
+def test_a_changing_int_may_be_large_or_change_its_type():
+    numbers = [0, 1, 2, 2**31, MAX, MIN, 2**64, -(10**30), True, 2.5, np.int8(3), 5]
+    traces_for(lambda x, n: (x * n, n + 1, n * n), numbers)

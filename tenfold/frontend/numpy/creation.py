@@ -12,6 +12,7 @@ from tenfold.dialect.layout import Layout
 from tenfold.dialect.types import Shape, is_supported
 from tenfold.frontend.numpy.operands import (
     as_array,
+    check_ints_fit,
     holds_traced,
     layout_like,
     ordered_layout,
@@ -41,6 +42,7 @@ def _filled(layout: Layout, dtype: np.dtype, fill: Any) -> Any:
     if not is_supported(dtype):
         return NotImplemented
     if holds_traced(fill) or np.ndim(fill):
+        check_ints_fit(fill, dtype)
         value = as_array(fill)
         if common_shape(value.shape, layout.shape) != layout.shape:
             raise ValueError(f"could not broadcast shape {value.shape} into shape {layout.shape}")
@@ -138,6 +140,7 @@ def array(
     subok: bool = False,
     ndmin: int = 0,
 ) -> TracedArray:
+    check_ints_fit(object, dtype)
     source = as_array(object)
     if source.is_scalar:
         source = TracedArray.of(source.term)
@@ -180,6 +183,7 @@ def construct_scalar(kind: type[np.generic], value: Any) -> Any:
     """`np.float32(x)` and its like."""
     if not is_supported(np.dtype(kind)):
         return NotImplemented
+    check_ints_fit(value, kind)
     source = as_array(value)
     converted = source.term.astype(kind)
     return TracedArray.of(converted, layout_like(source, "K"), is_scalar=not source.shape)

@@ -10,6 +10,7 @@ import numpy as np
 from tenfold.dialect.layout import Layout
 from tenfold.dialect.types import Shape, is_supported
 from tenfold.frontend.constants import constant_array
+from tenfold.frontend.leaves import leaves_of
 from tenfold.frontend.scalars.kinds import fits
 from tenfold.frontend.terms import Term, check, constant
 from tenfold.frontend.trace import refuse
@@ -102,6 +103,14 @@ def term_in(operand: Operand, dtype: np.dtype) -> Term:
     if isinstance(operand, TracedArray | TracedNumber):
         return operand.term.astype(dtype)
     return constant(operand, dtype)
+
+
+def check_ints_fit(value: Any, dtype: Any) -> None:
+    """NumPy casts an array, but a Python int, even in a list, must fit."""
+    if dtype is not None and np.dtype(dtype).kind in "iu":
+        for leaf in leaves_of(value):
+            if type(leaf) is TracedInt:
+                _int_in(leaf, supported(dtype))
 
 
 def _int_in(number: Any, dtype: np.dtype) -> Term:

@@ -9,13 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from tenfold.dialect.types import kind_of
 from tenfold.frontend.numpy.registry import implements
 from tenfold.frontend.numpy.ufuncs import call_ufunc
 from tenfold.frontend.scalars.arithmetic import operate
-from tenfold.frontend.scalars.kinds import is_python_number, python_number
-from tenfold.frontend.terms import ComplexTerm
-from tenfold.frontend.traced import Method, Traced, TracedArray, TracedFloat
+from tenfold.frontend.scalars.asking import is_changing_int
+from tenfold.frontend.scalars.conversions import as_int, as_python_number, is_scalar
+from tenfold.frontend.scalars.kinds import is_python_number
+from tenfold.frontend.terms import ComplexTerm, apply
+from tenfold.frontend.traced import Method, Traced, TracedArray, TracedBool, TracedInt
 from tenfold.frontend.weak_complex import TracedComplex
 
 _UFUNC_OF = {
@@ -40,6 +41,8 @@ def _operate(function: Callable[..., Any], ufunc: np.ufunc, *operands: Any, out:
     if ufunc is np.power and isinstance(operands[0], np.ndarray):
         # `**` calls other ufuncs for some exponents, and their dtypes and special values differ.
         base, exponent = operands
+        if base.dtype == bool and is_changing_int(exponent):
+            exponent = operator.index(exponent)
         if type(exponent) is int and exponent == 2:
             return call_ufunc(np.square, base, out=out)
         if type(exponent) is float and exponent == 0.5 and base.dtype.kind in "fc":
@@ -49,25 +52,29 @@ def _operate(function: Callable[..., Any], ufunc: np.ufunc, *operands: Any, out:
     return call_ufunc(ufunc, *operands, out=out)
 
 
-@implements(float)
-def as_float(value: Any) -> Any:
-    if type(value) is TracedFloat:
-        return value
-    is_real_scalar = isinstance(value, TracedArray) and not value.ndim and value.dtype.kind != "c"
-    return TracedFloat(value.term.astype(float)) if is_real_scalar else NotImplemented
-
-
 @implements(Method("item"))
 def item(value: Any, *index: Any) -> Any:
-    if (
-        index
-        or value.size != 1
-        or (value.known and value.dtype.kind != "f")
-        or value.dtype == np.uint64
-    ):
+    if value.known and not is_scalar(value, "f"):
+        return NotImplemented  # its answer is guarded
+    if len(index) == 1 and isinstance(index[0], tuple):
+        index = index[0]
+    if not index and value.size != 1:
+        raise ValueError("can only convert an array of size 1 to a Python scalar")
+    if value.ndim:
+        value = value[index] if len(index) > 1 else value.reshape(-1)[index or 0]
+    return NotImplemented if np.ndim(value) else as_python_number(value)
+
+
+@implements(Method("is_integer"))
+def is_integer(value: Any) -> Any:
+    if value.has_value or not is_scalar(value, "f"):
         return NotImplemented
-    wide = {"b": bool, "f": float, "c": complex}.get(kind_of(value.dtype), int)
-    return python_number(value.reshape(()).term.astype(wide))
+    return TracedBool(value.term - apply("floor", value.term) == 0)
+
+
+@implements(Method("bit_count"))
+def bit_count(value: Any) -> Any:
+    return TracedInt(apply("bitwise_count", as_int(value).term).astype(int))
 
 
 def _update(function: Callable[..., Any], ufunc: np.ufunc, target: TracedArray, other: Any) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from functools import partial
 from typing import Any
 
@@ -11,7 +12,7 @@ from tenfold.dialect.types import part_dtype
 from tenfold.frontend.numpy.operands import as_array, as_operand, holds_traced
 from tenfold.frontend.numpy.registry import implements
 from tenfold.frontend.pieces import ComplexStorage
-from tenfold.frontend.traced import Property, TracedArray, TracedFloat
+from tenfold.frontend.traced import Property, TracedArray, TracedBool, TracedFloat
 from tenfold.frontend.weak_complex import TracedComplex
 
 REAL, IMAG = 0, 1
@@ -22,6 +23,8 @@ def part(number: int, val: Any) -> Any:
         return NotImplemented
     if isinstance(val, TracedComplex):
         return TracedFloat(val.term.parts[number])
+    if isinstance(val, TracedBool):
+        return operator.pos(val) if number == REAL else 0
     if not isinstance(array := as_operand(val), TracedArray):
         return val if number == REAL else val.__class__(0)
     if isinstance(array.storage, ComplexStorage):

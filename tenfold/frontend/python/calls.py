@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from tenfold.frontend.history import History
 from tenfold.frontend.nesting import ACTIVE
 from tenfold.frontend.numpy.library.calls import library_name
 from tenfold.frontend.python.kinds import MEMOISED, is_function_wrapper
@@ -24,6 +25,7 @@ from tenfold.frontend.python.stand_ins import Opaque
 from tenfold.frontend.python.state import State
 from tenfold.frontend.python.stores import Stores
 from tenfold.frontend.python.watchdog import Watchdog
+from tenfold.frontend.scalars.functions import contains
 from tenfold.frontend.source import is_user_class
 from tenfold.frontend.trace import Trace, current
 
@@ -32,10 +34,10 @@ _HARMLESS_DECORATORS = ("contextlib", "dataclasses", "reprlib", "numpy._core._uf
 
 
 class Calls:
-    def __init__(self, trace: Trace, floats_seen: dict[str, Any]) -> None:
+    def __init__(self, trace: Trace, history: History) -> None:
         self._guards = trace.guards
         self.watchdog = Watchdog(trace, _REWRITER.is_hooked)
-        self.outside = Outside(trace, self.watchdog, floats_seen)
+        self.outside = Outside(trace, self.watchdog, history)
         self.queries = Queries(trace.guards, self.outside, self.watchdog)
         self.state: State = State(trace.guards, self.outside, self.watchdog, self.callee)
         self.stores: Stores = Stores(self)
@@ -185,5 +187,6 @@ _REWRITER = Rewriter(
         operand=lambda value, use: active_calls().operands.prepare(value, use),
         match_class=lambda *parts: active_calls().records.match_class(*parts),
         identical=lambda a, b: active_calls().state.identical(a, b),
+        contains=contains,
     )
 )

@@ -43,6 +43,8 @@ PURE_MODULES = frozenset(
         "tenfold",
     ]
 )
+# These look at the real type of a number.
+NEED_PLAIN_INTS = frozenset({"fractions", "decimal", "statistics", "enum", "re"})
 # These run while tracing, and on no later call.
 REPORTING_MODULES = frozenset({"logging", "warnings", "pprint"})
 IMPURE_BUILTINS = (open, input, exec, eval, compile, globals, breakpoint, id, dir, __import__)

@@ -14,13 +14,16 @@ from tenfold.dialect.layout import Layout
 from tenfold.dialect.types import element_type, part_dtype
 from tenfold.frontend.guards import Path
 from tenfold.frontend.pieces import storage_as
+from tenfold.frontend.scalars.integers import between
+from tenfold.frontend.scalars.kinds import MAX_INT, MIN_INT, is_python_number, python_number
 from tenfold.frontend.storage import InputStorage
 from tenfold.frontend.tensors.memory import Memory, is_contiguous, is_writeable
 from tenfold.frontend.tensors.tensor import Tensor, as_tensor
 from tenfold.frontend.terms import ComplexTerm, Term
 from tenfold.frontend.trace import current
-from tenfold.frontend.traced import Known, Traced, TracedArray, TracedFloat
-from tenfold.frontend.weak_complex import TracedComplex
+from tenfold.frontend.traced import Known, Traced, TracedArray
+
+_SMALL_INTS = (-(2**31), 2**31 - 1)
 
 
 def array_input(array: np.ndarray, path: Path) -> TracedArray:
@@ -74,11 +77,20 @@ def _memory_input(array: Memory, path: Path, fetched: Path, *, is_tensor: bool) 
 
 
 def scalar_input(scalar: Any, path: Path) -> Traced:
-    term = _scalar_term(scalar, path)
-    weak = {float: TracedFloat, complex: TracedComplex}.get(type(scalar))
-    traced = weak(term) if weak else TracedArray.of(term, is_scalar=True)
+    term = _int_term(scalar, path) if type(scalar) is int else _scalar_term(scalar, path)
+    is_weak = is_python_number(scalar)
+    traced = python_number(term) if is_weak else TracedArray.of(term, is_scalar=True)
     traced.known, traced.path = Known(lambda: scalar, lambda: path.variable), path
     return traced
+
+
+def _int_term(number: int, path: Path) -> Term:
+    """Sums and products of small ints cannot overflow, so a large one gets a trace of its own."""
+    guards, name = current().guards, path.variable
+    low, high = _SMALL_INTS if _SMALL_INTS[0] <= number <= _SMALL_INTS[1] else (MIN_INT, MAX_INT)
+    guards.require(f"type({name}) is int and {low} <= {name} <= {high}")
+    passed = guards.follow(path, f"{guards.constant(np.int64)}({{}})")
+    return between(_scalar_term(np.int64(number), passed), low, high)
 
 
 def _scalar_term(scalar: Any, path: Path) -> Term:

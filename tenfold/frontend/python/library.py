@@ -7,7 +7,6 @@ import contextlib
 import copy
 import dataclasses
 import functools
-import math
 import operator
 import types
 from collections.abc import Callable
@@ -22,6 +21,7 @@ from tenfold.frontend.python import tensors
 from tenfold.frontend.python.catalogue import (
     IMPURE_BUILTINS,
     IMPURE_NUMPY,
+    NEED_PLAIN_INTS,
     PURE_MODULES,
     QUERIES,
     REPORTING_MODULES,
@@ -35,14 +35,14 @@ from tenfold.frontend.python.kinds import MEMOISED, RANDOM_DRAWS, is_random
 from tenfold.frontend.python.opcodes import Use
 from tenfold.frontend.python.operands import without_proxies, without_proxy
 from tenfold.frontend.python.stand_ins import Opaque, StandIn
+from tenfold.frontend.scalars.asking import with_plain_ints
+from tenfold.frontend.scalars.functions import call_on_scalars
 from tenfold.frontend.tensors import Tensor
 from tenfold.frontend.trace import refuse
 from tenfold.frontend.traced import Method, Traced, dispatch
 
 if TYPE_CHECKING:
     from tenfold.frontend.python.calls import Calls
-
-_TESTS_OF_A_FLOAT = (math.isnan, math.isinf, math.isfinite)
 
 
 class Library:
@@ -53,9 +53,7 @@ class Library:
             id(locals): locals,
             id(type): _type,
             id(isinstance): _isinstance,
-            id(float): self._float,
             id(trace_gradient): trace_gradient,  # it reads objects through the hooks itself
-            **{id(test): functools.partial(self._test, test) for test in _TESTS_OF_A_FLOAT},
             id(getattr): self._getattr,
             id(hasattr): lambda owner, name: self._getattr(owner, name, self) is not self,
             id(setattr): lambda owner, name, value: calls.stores.store(owner, name, value),
@@ -135,7 +133,11 @@ class Library:
         if use is Use.TEXT:
             kwargs = {key: self._calls.operands.prepare(arg, use) for key, arg in kwargs.items()}
         self._refuse_looking_inside(function, package, (*args, *kwargs.values()))
-        result = function(*args, **kwargs)
+        if package in NEED_PLAIN_INTS:
+            args, kwargs = with_plain_ints((args, kwargs))
+        result = call_on_scalars(function, args, kwargs, self._calls.outside.history)
+        if result is NotImplemented:
+            result = function(*args, **kwargs)
         return without_proxies(result) if use is Use.COMPARISON else without_proxy(result)
 
     def _refuse_looking_inside(self, function: Any, package: str, args: tuple[Any, ...]) -> None:
@@ -153,16 +155,6 @@ class Library:
                 "way that tenfold cannot follow",
                 "Read the object's attributes directly, or make this call outside.",
             )
-
-    def _float(self, *args: Any) -> Any:
-        if len(args) == 1 and isinstance(args[0], Traced):
-            return dispatch(float, *args)
-        return self._pure(float, "builtins", *args)
-
-    def _test(self, function: Any, number: Any, /) -> Any:
-        """Guard the answer, where `math` would ask for the number itself."""
-        is_known = isinstance(number, Traced) and number.known is not None
-        return dispatch(function, number) if is_known else self._pure(function, "math", number)
 
     def _hooked_if_callable(self, value: Any) -> Any:
         return value if hasattr(type(value), "__iter__") else self._calls.callee(value)

@@ -70,7 +70,9 @@ class Hooks:
     operand: Callable[[Any, Use], Any]
     """Gives the object to operate on."""
     match_class: Callable[[Any, Any, int, tuple[str, ...]], tuple[Any, ...] | None]
-    identical: Callable[[Any, Any], bool]
+    identical: Callable[[Any, Any], Any]
+    contains: Callable[[Any, Any], Any]
+    """Gets the container and the item. Like `identical`, it may give a traced bool."""
 
 
 class _Apply:
@@ -178,7 +180,8 @@ class Rewriter:
                 jump = (f"POP_JUMP_FORWARD_IF_{opcode.split('_')[2]}", arg)
                 return [("COPY", 1), *self._operands(Use.TRUTH), jump, ("POP_TOP",)]
             case "CONTAINS_OP":
-                return [*_on_pair(self._membership), instr]
+                test = _on_top(lambda pair: self._membership(*pair) != bool(arg))
+                return [("BUILD_TUPLE", 2), *test]
             case "BINARY_OP" if arg in (BinaryOp.REMAINDER, BinaryOp.INPLACE_REMAINDER):
                 return [*_on_pair(self._remainder), instr]
             case "BINARY_OP" if arg == getattr(BinaryOp, "SUBSCR", None):
@@ -196,11 +199,12 @@ class Rewriter:
         places = [(depth, use) for depth, use in enumerate(uses, 1) if use]
         return [step for depth, use in places for step in _at_depth(depth, prepare(use))]
 
-    def _membership(self, item: Any, container: Any) -> tuple[Any, Any]:
+    def _membership(self, item: Any, container: Any) -> Any:
         operand = self._hooks.operand
         container = operand(container, Use.CONTAINER | Use.COMPARISON)
         is_searched = not isinstance(container, Mapping | Set | str)  # these use no `==`
-        return operand(item, Use.COMPARISON) if is_searched else item, container
+        item = operand(item, Use.COMPARISON) if is_searched else item
+        return self._hooks.contains(container, item)
 
     def _remainder(self, left: Any, right: Any) -> tuple[Any, Any]:
         operand = self._hooks.operand

@@ -6,15 +6,18 @@ import collections
 import contextlib
 import functools
 import types
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from typing import Any
 
 import numpy as np
 
 from tenfold.dialect.types import is_supported
 from tenfold.errors import DeviceError
-from tenfold.frontend.guards import Path, same
+from tenfold.frontend.dispatch import concrete
+from tenfold.frontend.guards import Path
+from tenfold.frontend.history import History
 from tenfold.frontend.leaves import map_leaves
+from tenfold.frontend.numpy.operands import holds_traced
 from tenfold.frontend.python.inputs import array_input, scalar_input, tensor_input
 from tenfold.frontend.python.kinds import (
     MAPPINGS,
@@ -28,6 +31,7 @@ from tenfold.frontend.python.kinds import (
 from tenfold.frontend.python.members import is_user_function
 from tenfold.frontend.python.stand_ins import LazyMapping, Opaque, StandIn, read_only
 from tenfold.frontend.python.watchdog import Watchdog
+from tenfold.frontend.scalars.kinds import is_huge
 from tenfold.frontend.source import is_user_class
 from tenfold.frontend.tensors.foreign import changes_arithmetic, is_tensor_like
 from tenfold.frontend.tensors.tensor import as_tensor
@@ -39,9 +43,13 @@ MAX_SCALARS_IN_SEQUENCE = 64
 
 
 class Outside:
-    def __init__(self, trace: Trace, watchdog: Watchdog, floats_seen: dict[str, Any]) -> None:
-        """`floats_seen` lasts from trace to trace, to notice a global float that changes."""
-        self._guards, self._watchdog, self._floats_seen = trace.guards, watchdog, floats_seen
+    def __init__(
+        self, trace: Trace, watchdog: Watchdog, history: History, static_ints: Container[str] = ()
+    ) -> None:
+        self._guards, self._watchdog, self.history = trace.guards, watchdog, history
+        self.static_ints = static_ints
+        """The labels of the ints that stay constants in this trace, however often they change."""
+        self._int_changes: dict[str, bool] = {}
         self._brought: dict[str, Any] = {}
         self._objects: dict[int, tuple[Any, Path]] = {}
         self._subclassed: dict[int, tuple[Any, Path]] = {}
@@ -97,7 +105,7 @@ class Outside:
         if self.is_object(key):
             return self._objects[id(key)][1].variable
         map_leaves(self.pin, key)
-        return self._guards.constant(key)
+        return self._guards.constant(map_leaves(_plain, key) if holds_traced(key) else key)
 
     def looking_up(self, mapping: Any) -> contextlib.AbstractContextManager[None]:
         """The guards repeat each lookup, so a key's `__hash__` and `__eq__` need no hooks."""
@@ -156,16 +164,17 @@ class Outside:
         return Opaque(value, path, *why_not_followed(value))
 
     def _is_run_time_scalar(self, value: Any, path: Path) -> bool:
+        if type(value) is int:
+            if path.label not in self._int_changes:  # two closures may give one label two values
+                self._int_changes[path.label] = self.history.int_changes(path.label, value)
+            is_static = path.label in self.static_ints or is_huge(value)
+            return self._int_changes[path.label] and not is_static
         if type(value) not in (float, complex) and not (
             isinstance(value, np.generic) and is_supported(value.dtype)
         ):
             return False
-        if path.from_argument:
-            return True
         # A global number is built in, until it is seen to change.
-        if not same(self._floats_seen.setdefault(path.label, value), value):
-            self._floats_seen[path.label] = None
-        return self._floats_seen[path.label] is None
+        return path.from_argument or self.history.float_changes(path.label, value)
 
     def _array(self, array: np.ndarray, path: Path) -> Any:
         kind = type(array)
@@ -237,6 +246,10 @@ class Outside:
         if type(value) is functools.partial:
             return functools.partial(part("func"), *part("args"), **part("keywords"))
         return None
+
+
+def _plain(value: Any) -> Any:
+    return concrete(value, "using it as a key") if isinstance(value, Traced) else value
 
 
 def _as_stand_in(stand_in: StandIn, original: Any, path: Path) -> Any:

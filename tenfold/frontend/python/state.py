@@ -18,7 +18,7 @@ from tenfold.frontend.python.outside import Outside
 from tenfold.frontend.python.stand_ins import Opaque, StandIn, refuse_store
 from tenfold.frontend.python.watchdog import Watchdog
 from tenfold.frontend.source import is_user_class
-from tenfold.frontend.traced import Traced
+from tenfold.frontend.traced import Traced, TracedBool, TracedInt
 
 _ABSENT = object()
 
@@ -174,8 +174,10 @@ class State:
                 return self._from_class(proxy.__self__, base, name)
         return getattr(proxy, name)
 
-    def identical(self, a: Any, b: Any) -> bool:
+    def identical(self, a: Any, b: Any) -> Any:
         """`a is b`. One outside value reached in two ways has two stand-ins."""
+        if {type(a), type(b)} & {TracedBool, TracedInt} and a.__class__ is b.__class__:
+            return a == b  # as in `found is True`
         first, second = self._outside.path_of(a), self._outside.path_of(b)
         if a is b or first is None or second is None:
             return a is b

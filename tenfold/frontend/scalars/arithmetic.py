@@ -15,9 +15,9 @@ from tenfold.frontend.scalars.kinds import (
     FLOAT,
     INT,
     MAX_INT,
-    MIN_INT,
     common_kind,
     dtype_of_kind,
+    is_huge,
     python_number,
     range_of,
     scalar_term,
@@ -37,16 +37,12 @@ def operate(function: Callable[..., Any], operands: tuple[Any, ...]) -> Any:
     if function is divmod:
         parts = operate(operator.floordiv, operands), operate(operator.mod, operands)
         return NotImplemented if any(part is NotImplemented for part in parts) else parts
-    is_huge = common_kind(operands) is int and any(map(_is_huge, operands))
-    if is_huge and function is not operator.truediv and are_known(operands):
+    has_huge = common_kind(operands) is int and any(map(is_huge, operands))
+    if has_huge and function is not operator.truediv and are_known(operands):
         return NotImplemented
     return computed(
         function, operands, lambda errors: python_number(_formula(errors, function, operands))
     )
-
-
-def _is_huge(number: Any) -> bool:
-    return type(number) is int and not MIN_INT <= number <= MAX_INT
 
 
 def _formula(errors: Errors, function: Callable[..., Any], operands: tuple[Any, ...]) -> Term:
@@ -57,24 +53,24 @@ def _formula(errors: Errors, function: Callable[..., Any], operands: tuple[Any, 
         terms = (scalar_term(operand, dtype_of_kind(kind)) for operand in operands)
         return (FLOAT_FORMULAS if kind is float else COMPLEX_FORMULAS)[function](errors, *terms)
     if function is operator.truediv:
-        if not _is_huge(last):
+        if not is_huge(last):
             require_divisor(errors, scalar_term(last, INT), "division by zero")
         return scalar_term(operands[0], FLOAT) / scalar_term(last, FLOAT)
-    if function is operator.pow and range_of(last)[1] < 0:
+    if function is operator.pow and range_of(last)[0] < 0 and range_of(last)[1] <= 0:
         return FLOAT_FORMULAS[function](errors, *(scalar_term(o, FLOAT) for o in operands))
-    if any(map(_is_huge, operands)):
+    if any(map(is_huge, operands)):
         return _with_huge_constant(errors, function, *operands)
     return INTEGER_FORMULAS[function](errors, *(scalar_term(o, INT) for o in operands))
 
 
 def _with_huge_constant(errors: Errors, function: Callable[..., Any], a: Any, b: Any) -> Term:
     """`n % 2**64` and `n & (2**64 - 1)` fit, unless `n` is negative."""
-    if function is operator.and_ and _is_huge(a):
+    if function is operator.and_ and is_huge(a):
         a, b = b, a
-    if function not in (operator.mod, operator.and_) or not _is_huge(b) or b < 0:
+    if function not in (operator.mod, operator.and_) or not is_huge(b) or b < 0:
         refuse(
             f"an int that is only known when the function runs has 64 bits, but this one meets "
-            f"one of {(a if _is_huge(a) else b).bit_length() + 1}",
+            f"one of {(a if is_huge(a) else b).bit_length() + 1}",
             "Use a float, or np.uint64 for arithmetic that wraps around.",
         )
     term = scalar_term(a, INT)

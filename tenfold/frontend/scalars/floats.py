@@ -21,10 +21,11 @@ def require_finite(errors: Errors, result: Term, *operands: Term) -> Term:
     """Finite operands must give a finite result."""
 
     def holds() -> Term:
-        excused = is_finite(result)
+        is_real = result.kind != "c" and operands[0].kind != "c"
+        excused = abs(result) != math.inf if is_real else is_finite(result)
         for operand in operands:
             if operand.constant is None or not math.isfinite(abs(operand.constant)):
-                excused |= ~is_finite(operand)
+                excused |= abs(operand) == math.inf if is_real else ~is_finite(operand)
         return excused
 
     errors.unless(holds, OverflowError, "result too large")
@@ -98,7 +99,7 @@ FLOAT_FORMULAS: dict[Callable[..., Any], Callable[..., Term]] = {
     operator.pos: lambda errors, a: a,
     operator.abs: _plain("absolute"),
 }
-COMPLEX_FORMULAS = FLOAT_FORMULAS | {
+COMPLEX_FORMULAS: dict[Callable[..., Any], Callable[..., Term]] = FLOAT_FORMULAS | {
     operator.pow: _complex_power,
     operator.abs: lambda errors, a: require_finite(errors, abs(a), a),
 }

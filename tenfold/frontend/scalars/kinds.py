@@ -33,6 +33,10 @@ def is_python_number(value: Any) -> bool:
     return type(value) in DTYPES or isinstance(value, TracedNumber)
 
 
+def is_huge(value: Any) -> bool:
+    return type(value) is int and not MIN_INT <= value <= MAX_INT
+
+
 def python_number(term: Term) -> TracedNumber:
     """The Python number that a bool, int64, float64 or complex128 term holds."""
     return _CLASSES[term.kind](term)

@@ -1,0 +1,148 @@
+"""Built-in `min`, `max`, `sum`, `any`, `all` and `in`, over run-time scalars or an array."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from tenfold.dialect.references import CheckOp
+from tenfold.dialect.types import kind_of
+from tenfold.frontend.scalars.conversions import as_bool, is_scalar
+from tenfold.frontend.scalars.integers import between
+from tenfold.frontend.scalars.kinds import (
+    INT,
+    common_kind,
+    dtype_of_kind,
+    is_huge,
+    is_python_number,
+    range_of,
+    scalar_of,
+    scalar_term,
+)
+from tenfold.frontend.terms import Term, apply, select
+from tenfold.frontend.trace import current, refuse
+from tenfold.frontend.traced import Traced, TracedArray, dispatch
+
+# An array of up to this many elements is taken apart, as Python does. A longer one is reduced.
+_SHORT = 4
+
+
+def _is_unknown(value: Any) -> bool:
+    return isinstance(value, Traced) and not value.has_value
+
+
+def _is_reduced(value: Any) -> bool:
+    if not (_is_unknown(value) and isinstance(value, np.ndarray) and value.ndim):
+        return False
+    length = value.shape[0] if isinstance(value, TracedArray) else None
+    return type(length) is not int or length > _SHORT
+
+
+def extreme(function: Any, /, *args: Any, key: Any = None, **options: Any) -> Any:
+    """`min` or `max`. An item wins only if it beats all before it, so a NaN wins only if first."""
+    if not args or (options and (len(args) > 1 or options.keys() != {"default"})):
+        return NotImplemented
+    if len(args) == 1 and key is None and _is_reduced(args[0]) and args[0].ndim == 1:
+        return _extreme_of_array(function, args[0], **options)
+    if not (items := list(args[0] if len(args) == 1 else args)):
+        return function(items, **options)
+    keys = items if key is None else list(map(key, items))
+    are_scalars = all(map(is_scalar, keys)) and all(is_scalar(item, "biufc") for item in items)
+    if not are_scalars or not any(map(_is_unknown, keys)) or any(map(is_huge, (*items, *keys))):
+        return items[function(range(len(items)), key=keys.__getitem__)]
+
+    kind, beats = common_kind(items), operator.gt if function is max else operator.lt
+    terms = [scalar_term(item, dtype_of_kind(kind)) for item in items]
+    if key is None and terms[0].kind in "iu":
+        return scalar_of(_extreme_of_ints(function, terms), kind)
+    dtype = dtype_of_kind(common_kind(keys))
+    ranks = terms if key is None else [scalar_term(rank, dtype) for rank in keys]
+    best, best_rank = terms[0], ranks[0]
+    for term, rank in zip(terms[1:], ranks[1:], strict=True):
+        wins = beats(rank, best_rank)
+        best, best_rank = select(wins, term, best), select(wins, rank, best_rank)
+    return scalar_of(best, kind)
+
+
+def _extreme_of_ints(function: Any, terms: list[Term]) -> Term:
+    best = functools.reduce(functools.partial(apply, f"{function.__name__}imum"), terms)
+    if best.dtype != INT:
+        return best
+    lows, highs = zip(*(range_of(scalar_of(term, int)) for term in terms), strict=True)
+    return between(best, function(lows), function(highs))
+
+
+def _extreme_of_array(function: Any, array: Any, **options: Any) -> Any:
+    if options and not len(array):
+        return options["default"]
+    if kind_of(array.dtype) != "f":
+        return (np.max if function is max else np.min)(array)
+    rest = (np.nanmax if function is max else np.nanmin)(array)
+    return np.where(np.isnan(array[0]), array[0], rest)[()]
+
+
+def total(values: Any, /, start: Any = 0) -> Any:
+    if not _is_reduced(values) or not is_scalar(start, "biufc"):
+        return NotImplemented
+    return start + np.sum(values, 0, dtype=np.result_type(values.dtype, start))
+
+
+def quantify(function: Any, values: Any, /) -> Any:
+    """`any` or `all`."""
+    if _is_reduced(values) and values.ndim == 1:
+        return as_bool((np.any if function is any else np.all)(values))
+    deciding, combine = (True, operator.or_) if function is any else (False, operator.and_)
+    answer: Any = not deciding
+    is_lazy = isinstance(values, Iterator)
+    last = None
+    for value in values:
+        if is_lazy and last is not None:
+            _refuse_checks_after(last, function)
+        if not _is_unknown(value) or (truth := as_bool(value)) is NotImplemented:
+            if bool(value) is deciding:
+                return deciding
+        else:
+            answer = combine(answer, truth) if isinstance(answer, Traced) else truth
+            last = current().cursor.block.last_op
+    return answer
+
+
+def _refuse_checks_after(op: Any, function: Any) -> None:
+    """Every item is computed, so none that Python might have skipped may raise."""
+    while (op := op.next_op) is not None:
+        if any(isinstance(inner, CheckOp) for inner in op.walk()):
+            refuse(
+                f"`{function.__name__}` would stop at an item that is only known when the function "
+                "runs, and a later one may raise an error",
+                "Pass it a list, or write a loop with `break`.",
+            )
+
+
+def contains(container: Any, item: Any, /) -> Any:
+    if isinstance(container, np.ndarray):
+        is_traced = _is_unknown(container) or _is_unknown(item)
+        if not is_traced or not (is_scalar(item, "biufc") or isinstance(item, np.ndarray)):
+            return NotImplemented
+        return as_bool(dispatch(np.any, container == item))
+    if not is_scalar(item, "biufc"):
+        return NotImplemented
+    if type(container) is range and _is_unknown(item) and is_scalar(item):
+        return _in_range(container, item if is_python_number(item) else item.item())
+    if not issubclass(type(container), tuple | list | set | frozenset):
+        return NotImplemented
+    others = container if isinstance(container, tuple | list) else ()  # a set holds none
+    if not _is_unknown(item) and not any(map(_is_unknown, others)):
+        return NotImplemented
+    return quantify(any, [other is item or other == item for other in container])
+
+
+def _in_range(numbers: range, item: Any) -> Any:
+    if not numbers:
+        return False
+    low, high = sorted((numbers[0], numbers[-1]))
+    inside, step = (item >= low) & (item <= high), abs(numbers.step)
+    return inside if step == 1 and isinstance(item, int) else inside & (item % step == low % step)

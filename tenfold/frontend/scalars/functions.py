@@ -1,0 +1,99 @@
+"""Which of Python's own functions take run-time scalars without asking for their values."""
+
+from __future__ import annotations
+
+import inspect
+import math
+import operator
+from collections.abc import Callable
+from functools import cache, partial
+from typing import Any
+
+from tenfold.frontend.dispatch import evaluate
+from tenfold.frontend.history import History
+from tenfold.frontend.scalars import aggregates, conversions
+from tenfold.frontend.scalars.errors import are_known
+from tenfold.frontend.scalars.mathematics import MATH_FUNCTIONS
+from tenfold.frontend.trace import current
+from tenfold.frontend.traced import Traced, TracedArray, TracedInt
+
+
+def _power(base: Any, exp: Any, mod: Any = None) -> Any:
+    if mod is None:
+        return NotImplemented
+    if are_known((base, exp, mod)):
+        return evaluate(pow, (base, exp, mod), {})
+    if not all(isinstance(number, int) for number in (base, exp, mod)):
+        raise TypeError("pow() 3rd argument not allowed unless all arguments are integers")
+    if (count := operator.index(exp)) < 0:  # an inverse, which needs the values
+        return pow(operator.index(base), count, operator.index(mod))
+    result, base = 1 % mod, base % mod
+    for bit in f"{count:b}":
+        result = result * result % mod
+        result = result * base % mod if bit == "1" else result
+    return result
+
+
+def _index(value: Any, /) -> Any:
+    is_unknown_integer = conversions.is_scalar(value, "iu") and not are_known([value])
+    return (
+        conversions.as_int(value)
+        if is_unknown_integer or type(value) is TracedInt
+        else NotImplemented
+    )
+
+
+_OF_SCALARS: dict[Any, Callable[..., Any]] = {
+    bool: conversions.as_bool,
+    operator.truth: conversions.as_bool,
+    int: lambda value: conversions.as_int(value),  # with no base
+    float: conversions.as_float,
+    complex: conversions.as_complex,
+    round: conversions.rounded,
+    pow: _power,
+    operator.index: _index,
+    **MATH_FUNCTIONS,
+}
+# What is traced may be anywhere inside the operands of these.
+_OF_CONTAINERS: dict[Any, Callable[..., Any]] = {
+    **{function: partial(aggregates.extreme, function) for function in (min, max)},
+    **{function: partial(aggregates.quantify, function) for function in (any, all)},
+    sum: aggregates.total,
+    operator.contains: aggregates.contains,
+    math.dist: MATH_FUNCTIONS[math.dist],
+}
+_BY_ID = {id(key): value for key, value in (_OF_SCALARS | _OF_CONTAINERS).items()}
+_signature = cache(inspect.signature)
+
+
+def call_on_scalars(
+    function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], history: History
+) -> Any:
+    """`function(*args, **kwargs)`, or NotImplemented if Python's own should run."""
+    if (implementation := _BY_ID.get(id(function))) is None:
+        return NotImplemented
+    if function not in _OF_CONTAINERS:
+        args = tuple(map(_without_constant_array, args))
+        if not any(isinstance(arg, Traced) for arg in (*args, *kwargs.values())):
+            return NotImplemented
+    try:
+        _signature(implementation).bind(*args, **kwargs)
+    except TypeError:  # Python has its own words for this
+        return NotImplemented
+    current().locate()
+    result = implementation(*args, **kwargs)
+    known = result.known if isinstance(result, Traced) else None
+    # Python could give this answer instead, as an array that is made from it may need.
+    is_optional = known and not known.is_variable and function not in (float, *_OF_CONTAINERS)
+    return NotImplemented if is_optional and not history.traces_known_call() else result
+
+
+def contains(container: Any, item: Any) -> Any:
+    """`item in container`, which Python would turn into a plain bool."""
+    answer = aggregates.contains(container, item)
+    return item in container if answer is NotImplemented else answer
+
+
+def _without_constant_array(value: Any) -> Any:
+    is_constant = isinstance(value, TracedArray) and value.has_value and value.known is None
+    return value.constant_view() if is_constant and not value.ndim else value
