@@ -1,6 +1,6 @@
 """Rewrites bytecode so that a function's calls, loads and stores go through hooks.
 
-This is the only file that knows opcodes. A hook is reached as `hook @ value`, because a binary
+This is the only file that emits opcodes. A hook is reached as `hook @ value`, because a binary
 operator has the same stack effect in every version of Python, and a call does not.
 """
 

@@ -67,7 +67,7 @@ class Builder:
         self._runtime = self.constant(runtime).value
 
     def fresh(self, role: str) -> str:
-        return f"{RESERVED}{role}{next(self._numbers)}"
+        return f"{RESERVED}{role}_{next(self._numbers)}"
 
     def constant(self, value: object) -> ast.Constant:
         """Only literals can be compiled, so a string stands in for the object until `link`."""

@@ -10,7 +10,13 @@ from typing import Any
 
 from tenfold.frontend.flow.sites import RESERVED
 from tenfold.frontend.flow.syntax.building import at, deferred, load
-from tenfold.frontend.flow.syntax.names import Comprehension, Names, lists_locals, names_in
+from tenfold.frontend.flow.syntax.names import (
+    Comprehension,
+    Names,
+    lists_locals,
+    names_in,
+    parameters,
+)
 from tenfold.frontend.flow.syntax.reductions import as_reduction
 from tenfold.frontend.flow.syntax.scopes import Scope
 
@@ -125,6 +131,11 @@ class Expressions(ast.NodeTransformer):
         return node
 
     def _visit_nested(self, node: Comprehension) -> Any:
+        # From 3.12, Python inlines a comprehension, and then confuses its variables with free
+        # variables of the same name. In a closure, nearly all variables are free.
+        if not names_in(node).looks_at_frame:
+            for name in sorted(names_in(*(part.target for part in node.generators)).bound):
+                _rename(node, name, self._scope.builder.fresh(name))
         with self._nested():
             return self.generic_visit(node)
 
@@ -170,6 +181,19 @@ class Expressions(ast.NodeTransformer):
             else:
                 arguments.append(deferred((), value))
         return at(self._call(method, *arguments), node)
+
+
+def _rename(comprehension: Comprehension, old: str, new: str) -> None:
+    outside = comprehension.generators[0].iter
+    pending: list[ast.AST] = [comprehension]
+    while pending:
+        node = pending.pop()
+        if isinstance(node, ast.Name) and node.id == old:
+            node.id = new
+        elif isinstance(node, ast.Lambda) and old in (p.arg for p in parameters(node.args)):
+            pending.append(node.args)
+        else:
+            pending += (part for part in ast.iter_child_nodes(node) if part is not outside)
 
 
 def _without_reserved(variables: ast.expr) -> ast.expr:

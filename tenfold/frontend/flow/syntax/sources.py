@@ -152,13 +152,14 @@ def _with_pytest_asserts(
 
 def _compiles_to(definition: Definition, code: CodeType) -> bool:
     # `a.f()` compiles differently if the module, or the notebook's statement, imports `a`.
+    # So does `super().f`, if the module mentions `super` at its top level.
     owners = {
         node.value.id
         for node in ast.walk(definition)
         if isinstance(node, ast.Attribute) and isinstance(node.value, ast.Name)
     }
     try:
-        compiled = compile_like(code, definition, owners - set(_method_owners(code)))
+        compiled = compile_like(code, definition, {*owners, "super"} - set(_method_owners(code)))
     except SyntaxError:
         return False
     return _essence(compiled) == _essence(code)
@@ -177,6 +178,8 @@ def _method_owners(code: CodeType) -> Iterator[str]:
             is_method = name == "LOAD_METHOD"
         if is_method and variable:
             yield variable
+        if name == "LOAD_SUPER_ATTR":
+            yield "super"
         if any(load in name for load in _VARIABLE_LOADS):
             variable = value[-1] if type(value) is tuple else value
         elif name not in ("EXTENDED_ARG", "NOP"):
