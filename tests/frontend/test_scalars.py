@@ -277,6 +277,7 @@ def test_math_of_ints():
     agree(math.gcd, INTS, INTS)
     agree(math.lcm, INTS, INTS)
     agree(math.isqrt, [*INTS, 3037000499**2, 3037000499**2 - 1, (2**26 + 1) ** 2 - 1])
+    agree(lambda n: int(math.log(n, 2)), [2**bits for bits in range(63)])
     agree(math.ldexp, FLOATS, INTS)
     agree(lambda n: (math.log2(n), math.log10(n), math.floor(n)), [1, 1024, 1000, 10**15], ulps=1)
 

@@ -11,15 +11,14 @@ import numpy as np
 
 from tenfold.dialect.references import CheckOp
 from tenfold.dialect.types import kind_of
+from tenfold.frontend.bounds import larger, size_of, smaller, term_of
 from tenfold.frontend.scalars.conversions import as_bool, is_scalar
-from tenfold.frontend.scalars.integers import between
 from tenfold.frontend.scalars.kinds import (
     INT,
     common_kind,
     dtype_of_kind,
     is_huge,
     is_python_number,
-    range_of,
     scalar_of,
     scalar_term,
 )
@@ -69,11 +68,10 @@ def extreme(function: Any, /, *args: Any, key: Any = None, **options: Any) -> An
 
 
 def _extreme_of_ints(function: Any, terms: list[Term]) -> Term:
-    best = functools.reduce(functools.partial(apply, f"{function.__name__}imum"), terms)
-    if best.dtype != INT:
-        return best
-    lows, highs = zip(*(range_of(scalar_of(term, int)) for term in terms), strict=True)
-    return between(best, function(lows), function(highs))
+    if terms[0].dtype != INT or any(term.is_tensor for term in terms):
+        return functools.reduce(functools.partial(apply, f"{function.__name__}imum"), terms)
+    # As sizes, so that `a[min(i + 1, n - 1)]` is known to be in bounds.
+    return term_of(functools.reduce(larger if function is max else smaller, map(size_of, terms)))
 
 
 def _extreme_of_array(function: Any, array: Any, **options: Any) -> Any:

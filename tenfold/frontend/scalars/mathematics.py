@@ -62,6 +62,8 @@ def _logarithm(is_outside: Callable[[Term], Term]) -> Formula:
     def formula(errors: Errors, x: Term, base: Term | None = None) -> Any:
         if base is None:
             return log(errors, x)
+        if base.kind == "f" and base.constant == 2:  # exact at powers, for `int(math.log(n, 2))`
+            return _defined_unless(is_outside, "log2")(errors, x)
         return floats.FLOAT_FORMULAS[operator.truediv](errors, log(errors, x), log(errors, base))
 
     return formula
