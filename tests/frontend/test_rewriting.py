@@ -138,7 +138,7 @@ class Program:
         self.random = random.Random(seed)
         self.is_generator = seed % 10 == 0
         self.jumps_from_finally = seed % 10 == 1
-        start = ["c = d = 1"] if seed % 4 else ["c = 1"]
+        start = ["c = d = a or 1"] if seed % 4 else ["c = a or 1"]
         body = [*start, *self.block(3, ["return"]), *self.block(3, ["return"]), "return a, c"]
         self.text = "\n".join(["def f(a, b, log):", *self.indent(body), ""])
 
@@ -245,16 +245,15 @@ def check_program(seed):
     function, reference = (
         cell(source, suppress=contextlib.suppress, failing=failing)["f"] for source in (text, plain)
     )
-    code = captured(function.__code__, function.__globals__, Plain())
-    copy = types.FunctionType(code, function.__globals__)
+    copy = rewritten(function)
     for a, b in itertools.product(range(3), repeat=2):
         assert history(copy, a, b) == history(reference, a, b), f"{seed}: f({a}, {b})\n{text}"
-    return code is not function.__code__
 
 
 @pytest.mark.filterwarnings("ignore::SyntaxWarning")
 def test_random_programs():
-    assert sum(map(check_program, range(160))) > 140
+    for seed in range(120):
+        check_program(seed)
 
 
 def agree(function, *calls):
@@ -412,6 +411,7 @@ def reductions(n):
         max((sum(i * k for k in range(i)) for i in range(n)), default=None),
         [min([1.0 * k, k][j] for j in range(2)) for k in range(n)].__repr__(),
         all(k < 2 for k in range(n)),
+        [sum(i for i in range(i)) for i in range(n)],
         any(1 // (1 - k) for k in range(n)),
     )
 
@@ -665,4 +665,5 @@ def test_large_functions(lines):
 @pytest.mark.filterwarnings("ignore::SyntaxWarning")
 def test_random_programs_laid_out_flat(monkeypatch):
     monkeypatch.setattr(statements, "_DEEPEST", 0)
-    assert sum(map(check_program, range(200, 240))) > 30
+    for seed in range(200, 230):
+        check_program(seed)

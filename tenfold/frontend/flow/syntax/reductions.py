@@ -106,7 +106,7 @@ def _clauses(items: ast.GeneratorExp | ast.ListComp, is_test: bool) -> tuple[lis
 
     def target(node: ast.expr) -> str:
         if isinstance(node, ast.Name):
-            return variables.setdefault(node.id, f"{node.id}_")
+            return variables.setdefault(node.id, f"x{len(variables)}")
         if isinstance(node, ast.Starred):
             return f"*{target(node.value)}"
         assert isinstance(node, ast.Tuple | ast.List)
