@@ -60,7 +60,7 @@ def is_handle(value: SSAValue) -> bool:
     return isinstance(value.type, MemRefType) and isinstance(owner, Operation) and is_flow(owner)
 
 
-def _handed_on(block: Block) -> Sequence[SSAValue]:
+def handed_on(block: Block) -> Sequence[SSAValue]:
     assert block.last_op is not None
     return block.last_op.operands[isinstance(block.last_op, scf.ConditionOp) :]
 
@@ -70,7 +70,7 @@ def incoming(value: SSAValue) -> list[SSAValue]:
     op = value.block.parent_op() if isinstance(value, BlockArgument) else value.owner
     number: int = value.index  # type: ignore[attr-defined]
     assert isinstance(op, Operation)
-    ends = [_handed_on(block) for block in blocks_in(op)]
+    ends = [handed_on(block) for block in blocks_in(op)]
     if isinstance(op, scf.ForOp):
         number -= isinstance(value, BlockArgument)
         ends.insert(0, op.iter_args)

@@ -44,6 +44,8 @@ from tenfold.dialect.types import INDEX
 # Marks on a fold that may run ahead of its kernel. It is the inner product of a matrix
 # multiplication that is large enough to pack; or it is worth cutting into blocks for threads.
 MATMUL, SPLIT = "tenfold.matmul", "tenfold.split"
+# On a kernel in a loop: it is too small to be worth a call to the threads.
+SERIAL = "tenfold.serial"
 
 
 @irdl_op_definition

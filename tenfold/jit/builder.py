@@ -12,11 +12,14 @@ from dataclasses import dataclass
 
 from tenfold.jit.values import BOOL, I8, I64, POINTER, Operand, Type, Value
 
+# The first line of a module that has loops which no pass of ours has vectorised or unrolled.
+SCALAR_LOOPS = "; with scalar loops"
+
 
 class Module:
     def __init__(self, *, aligned: bool = False) -> None:
         """`aligned` promises that every element lies at a multiple of its size."""
-        self.aligned = aligned
+        self.aligned, self.has_scalar_loops = aligned, False
         self.functions: dict[str, Function] = {}
         self._globals: dict[str, str] = {}
         self._names_by_text: dict[str, str] = {}
@@ -51,7 +54,13 @@ class Module:
 
     def __str__(self) -> str:
         declarations = [text for name, text in self._globals.items() if name not in self.functions]
-        return "\n".join([*declarations, *map(str, self.functions.values())])
+        return "\n".join(
+            [
+                *[SCALAR_LOOPS] * self.has_scalar_loops,
+                *declarations,
+                *map(str, self.functions.values()),
+            ]
+        )
 
 
 @dataclass(frozen=True)
@@ -217,10 +226,16 @@ class Function:
         self._start(after)
 
     def branch(
-        self, condition: Value, usual: Callable[[], None], otherwise: Callable[[], None]
+        self,
+        condition: Value,
+        usual: Callable[[], None],
+        otherwise: Callable[[], None],
+        *,
+        is_usual: bool = True,
     ) -> None:
         """An `if` with an `else`, laid out for a condition that usually holds."""
-        condition = self.call("llvm.expect.i1", BOOL, condition, self.constant(BOOL, 1))
+        if is_usual:
+            condition = self.call("llvm.expect.i1", BOOL, condition, self.constant(BOOL, 1))
         then, other, after = self._fresh("then"), self._fresh("else"), self._fresh("after")
         self.statement(f"br {condition}, label %{then}, label %{other}")
         for label, emit in ((then, usual), (other, otherwise)):

@@ -10,6 +10,7 @@ from pathlib import Path
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
+from tenfold.dialect.flow import host_ops
 from tenfold.dialect.kernels import KernelOp
 from tenfold.dialect.program import entry_of, new_context, to_text
 from tenfold.errors import TenfoldError
@@ -89,7 +90,7 @@ class Lowered:
     @property
     def kernel_count(self) -> int:
         """The outermost kernels of the fused stage."""
-        return sum(isinstance(op, KernelOp) for op in entry_of(self._at("fused")).body.block.ops)
+        return sum(isinstance(op, KernelOp) for op in host_ops(entry_of(self._at("fused"))))
 
 
 class CodeCache:

@@ -24,6 +24,7 @@ from tenfold.dialect.indexed import GatherOp
 from tenfold.dialect.layout import Index
 from tenfold.dialect.primitives import PRIMITIVES
 from tenfold.dialect.references import CheckOp
+from tenfold.dialect.sizes import SizeOp
 from tenfold.dialect.structure import IotaOp, ReduceOp
 from tenfold.dialect.types import Shape, attribute_number, dtype_of, shape_of
 from tenfold.dialect.values import BitcastOp, ConstantOp, ConvertOp
@@ -32,6 +33,7 @@ from tenfold.jit.builder import Function
 from tenfold.jit.conversions import is_half, register_type
 from tenfold.jit.elementwise import Elementwise
 from tenfold.jit.failures import Report
+from tenfold.jit.flow import Flow
 from tenfold.jit.memory import Count, Counts, Lanes, View, lanes_below, register_lanes
 from tenfold.jit.values import I64, POINTER, U64, Type, Value, fma, larger, select, smaller
 from tenfold.lowering.loops import layout_of_view
@@ -73,6 +75,11 @@ class Emitter(ABC):
     def __init__(self, function: Function, elementwise: Elementwise) -> None:
         self.function, self.elementwise = function, elementwise
         self.values: dict[SSAValue, Value] = {}
+        self.flow = Flow(self)
+
+    @staticmethod
+    def type_of(value: SSAValue) -> Type:
+        return llvm_type(value.type)
 
     @abstractmethod
     def lanes_at(
@@ -130,20 +137,22 @@ class Emitter(ABC):
 
     @emit.register
     def _for(self, op: scf.ForOp) -> list[Value]:
-        index, *arguments = op.body.block.args
-        carried = [self.function.variable(value) for value in self.all(op.iter_args)]
-        with self.function.count(*self.all([op.lb, op.ub, op.step])) as self.values[index]:
-            self.values.update(zip(arguments, [cell.get() for cell in carried], strict=True))
-            for cell, value in zip(carried, self.emit_block(op.body.block), strict=True):
-                cell.set(value)
-        return [cell.get() for cell in carried]
+        return self.flow.emit_for(op)
 
     @emit.register
-    def _if(self, op: scf.IfOp) -> None:
-        if op.results or op.false_region.blocks:
-            raise TenfoldError("tenfold cannot generate code for an scf.if with an else")
-        with self.function.when(self[op.cond]):
-            self.emit_block(op.true_region.block)
+    def _while(self, op: scf.WhileOp) -> list[Value]:
+        return self.flow.emit_while(op)
+
+    @emit.register
+    def _if(self, op: scf.IfOp) -> list[Value]:
+        return self.flow.emit_if(op)
+
+    @emit.register
+    def _size(self, op: SizeOp) -> Value:
+        total = self.function.constant(I64, 0)
+        for product, factor in op.terms:
+            total += reduce(operator.mul, self.all(product), total.like(factor))
+        return total
 
     @emit.register
     def _compare(self, op: arith.CmpiOp) -> Value:

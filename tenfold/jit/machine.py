@@ -10,6 +10,7 @@ from llvmlite import binding as llvm
 from llvmlite.binding.newpassmanagers import NewPassManager
 
 from tenfold.errors import TenfoldError
+from tenfold.jit.builder import SCALAR_LOOPS
 from tenfold.jit.lock import COMPILING
 
 
@@ -42,9 +43,11 @@ class Machine(ABC):
         except RuntimeError as error:
             raise TenfoldError(f"LLVM rejects the generated code: {error}") from None
         module.triple, module.data_layout = self.target.triple, str(self.target.target_data)
-        options = llvm.create_pipeline_tuning_options(speed_level=1)
-        # The passes have already chosen the vectors.
-        options.loop_vectorization = options.slp_vectorization = options.loop_unrolling = False
+        # In a kernel, the passes have already chosen the vectors.
+        has_scalar_loops = text.startswith(SCALAR_LOOPS)
+        options = llvm.create_pipeline_tuning_options(speed_level=1 + has_scalar_loops)
+        options.loop_vectorization = options.loop_unrolling = has_scalar_loops
+        options.slp_vectorization = False
         builder = llvm.create_pass_builder(self.target, options)
         passes = builder.getModulePassManager()
         passes.run(module, builder)

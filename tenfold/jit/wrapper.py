@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import IntEnum
@@ -9,15 +10,18 @@ from typing import Any
 
 import numpy as np
 from xdsl.dialects import arith
-from xdsl.dialects.builtin import IntegerAttr, MemRefType, ModuleOp
+from xdsl.dialects.builtin import DYNAMIC_INDEX, IntegerAttr, MemRefType, ModuleOp
 from xdsl.dialects.func import CallOp, FuncOp, ReturnOp
 from xdsl.ir import BlockArgument, OpResult, SSAValue
 
+from tenfold.dialect.layout import Layout
 from tenfold.dialect.program import entry_of, functions_of, overlaps_of
-from tenfold.dialect.references import DataOp, layout_of, root_of
+from tenfold.dialect.references import DataOp, ViewOp, layout_of, root_of
+from tenfold.dialect.sizes import marked
 from tenfold.dialect.types import attribute_number, dtype_of
 from tenfold.dialect.values import ConstantOp
 from tenfold.errors import TenfoldError
+from tenfold.lowering.tensors import likely_size
 
 
 @dataclass(frozen=True)
@@ -50,6 +54,8 @@ class Memory(IntEnum):
     RESULT = 0
     ARGUMENT = 1
     OUTPUT = 2
+    WORD = 3
+    """No array: one of the body's results, as an int."""
 
 
 @dataclass(frozen=True)
@@ -62,6 +68,30 @@ class Output:
     shape: tuple[int, ...]
     strides: tuple[int, ...]
     offset: int = 0
+
+
+@dataclass(frozen=True)
+class LateOutput:
+    """A view of an argument or an output, with a layout that the body computes."""
+
+    memory: Memory
+    number: int
+    dtype: np.dtype
+    unit: int
+    numbers: tuple[int, ...]
+    """The shape, the strides and the offset, with a marker for each run-time one."""
+    words: tuple[int, ...]
+    """The outputs that fill the markers."""
+
+    def layout(self, outputs: Sequence[Any]) -> tuple[tuple[int, ...], tuple[int, ...], int]:
+        """The shape; and the strides and the offset, in bytes from the start of the buffer."""
+        words = iter(self.words)
+        layout = Layout.from_numbers(
+            [outputs[next(words)] if n == DYNAMIC_INDEX else n for n in self.numbers]
+        )
+        rank = len(layout.shape) - (self.dtype.kind == "c")
+        strides = tuple(stride * self.unit for stride in layout.strides[:rank])
+        return layout.shape[:rank], strides, layout.offset * self.unit
 
 
 class Wiring:
@@ -101,9 +131,11 @@ class Wiring:
             unit = dtype_of(argument.type).itemsize
             self.inputs.append(Input(sample, slot, *extent, unit, argument.index in written))
         self.overlaps = _overlaps(wrapper, self.inputs)
-        self.outputs, self.positions = _outputs(returned.operands, result_dtypes)
+        outputs = _Outputs(returned.operands, result_dtypes)
+        self.outputs, self.late_outputs = outputs.made, outputs.late
+        self.positions = outputs.positions
         values = (*wrapper.args, *returned.operands)
-        self.elements = sum(layout_of(v).size for v in values if isinstance(v.type, MemRefType))
+        self.elements = sum(likely_size(v) for v in values if isinstance(v.type, MemRefType))
 
 
 def call_in(wrapper: FuncOp) -> CallOp:
@@ -157,32 +189,60 @@ def _overlaps(wrapper: FuncOp, inputs: Sequence[Input]) -> list[Overlap]:
     ]
 
 
-def _outputs(
-    results: Sequence[SSAValue], dtypes: Sequence[np.dtype] | None
-) -> tuple[list[Output], list[int]]:
-    outputs: list[Output] = []
-    positions = []
-    owners: dict[SSAValue, int] = {}
-    roots = [root_of(result) for result in results]
-    for number, (result, root) in enumerate(zip(results, roots, strict=True)):
-        layout, unit = layout_of(result), dtype_of(result.type)
-        offset = layout.offset * unit.itemsize
+class _Outputs:
+    """The call gives the outputs that are `made`, and after them the `late` ones."""
+
+    def __init__(self, results: Sequence[SSAValue], dtypes: Sequence[np.dtype] | None) -> None:
+        self.made: list[Output] = []
+        self.late: list[LateOutput] = []
+        self._owners: dict[SSAValue, int] = {}
+        self._layouts: dict[SSAValue, list[Layout]] = defaultdict(list)
+        for result in results:
+            self._layouts[root_of(result)].append(layout_of(result))
+        dtypes = [dtype_of(result.type) for result in results] if dtypes is None else dtypes
+        places = [self._add(*pair) for pair in zip(results, dtypes, strict=True)]
+        self.positions = [place + len(self.made) * is_late for place, is_late in places]
+
+    def _append(self, output: Output) -> int:
+        self.made.append(output)
+        return len(self.made) - 1
+
+    def _add(self, result: SSAValue, dtype: np.dtype) -> tuple[int, bool]:
+        root, layout, unit = root_of(result), layout_of(result), dtype_of(result.type)
         if isinstance(root, BlockArgument):
-            memory, source, offset = Memory.ARGUMENT, root.index, offset + _buffer_start(root)
+            memory, source = Memory.ARGUMENT, root.index
         elif not (isinstance(root, OpResult) and isinstance(root.op, CallOp)):
             raise TenfoldError("a result must be an argument, an allocation or a view of one")
-        elif roots.count(root) == 1 and offset == 0 and layout.span == range(layout.size):
+        elif len(self._layouts[root]) == 1 and layout.is_static and _fills_buffer(layout):
             memory, source = Memory.RESULT, root.index
         else:
-            if root not in owners:
-                owners[root] = len(outputs)
-                views = (v for v, other in zip(results, roots, strict=True) if other is root)
-                size = max(layout_of(view).span.stop for view in views)
-                outputs.append(Output(Memory.RESULT, root.index, unit, (size,), (unit.itemsize,)))
-            memory, source = Memory.OUTPUT, owners[root]
+            memory, source = Memory.OUTPUT, self._owner(root, unit)
+        if not layout.is_static:
+            assert isinstance(result.owner, ViewOp)
+            words = tuple(map(self._word, result.owner.sizes))
+            numbers = marked(layout.numbers)
+            self.late.append(LateOutput(memory, source, dtype, unit.itemsize, numbers, words))
+            return len(self.late) - 1, True
+        offset = layout.offset * unit.itemsize + (memory == Memory.ARGUMENT and _buffer_start(root))
         strides = tuple(stride * unit.itemsize for stride in layout.strides)
-        dtype = unit if dtypes is None else dtypes[number]
         rank = len(strides) - (dtype.kind == "c")  # the last axis holds the two parts
-        positions.append(len(outputs))
-        outputs.append(Output(memory, source, dtype, layout.shape[:rank], strides[:rank], offset))
-    return outputs, positions
+        shape, strides = layout.shape[:rank], strides[:rank]
+        return self._append(Output(memory, source, dtype, shape, strides, offset)), False
+
+    def _owner(self, root: OpResult, unit: np.dtype) -> int:
+        if root not in self._owners:
+            size = max(
+                layout.span.stop if layout.is_static else 0 for layout in self._layouts[root]
+            )
+            owner = Output(Memory.RESULT, root.index, unit, (size,), (unit.itemsize,))
+            self._owners[root] = self._append(owner)
+        return self._owners[root]
+
+    def _word(self, size: SSAValue) -> int:
+        if not (isinstance(size, OpResult) and isinstance(size.op, CallOp)):
+            raise TenfoldError("the run-time sizes of a result must come from the body")
+        return self._append(Output(Memory.WORD, size.index, np.dtype(np.int64), (), ()))
+
+
+def _fills_buffer(layout: Layout) -> bool:
+    return layout.offset == 0 and layout.span == range(layout.size)

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
+from xdsl.dialects.builtin import MemRefType
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import BlockArgument, Operation, SSAValue
 
-from tenfold.dialect.accesses import AccessOp, extent_of
+from tenfold.dialect.accesses import AccessOp, StoreOp, extent_of
+from tenfold.dialect.flow import incoming, is_flow, is_handle
 from tenfold.dialect.indexed import ScatterOp
 from tenfold.dialect.kernels import KernelOp
 from tenfold.dialect.layout import Layout
@@ -24,19 +26,68 @@ Step = tuple[int, int]
 class Aliasing:
     def __init__(self, function: FuncOp) -> None:
         self._overlaps = overlaps_of(function)
+        self._near: dict[SSAValue, list[SSAValue]] = {}
+        self._age: dict[SSAValue, int] = {}
+        if any(map(is_flow, function.body.block.ops)):
+            self._age = {value: age for age, value in enumerate(_references_in(function))}
+        self._handles = list(filter(is_handle, self._age))
+        sources = (root_of(source) for handle in self._handles for source in incoming(handle))
+        self._handed_on = dict.fromkeys([*self._handles, *sources, *self._overlaps])
 
     def roots_near(self, root: SSAValue) -> list[SSAValue]:
         """The roots whose memory `root` may share, itself included."""
-        return [root, *self._overlaps.get(root, ())]
+        if root not in self._handed_on:
+            return [root]
+        if root not in self._near:
+            others = (other for other in self._handed_on if other is not root)
+            self._near[root] = [root, *(other for other in others if self._may_alias(root, other))]
+        return self._near[root]
 
-    def writes_near(self, ops: Iterable[Operation]) -> dict[SSAValue, list[WriteOp | ScatterOp]]:
+    def _may_alias(self, first: SSAValue, second: SSAValue) -> bool:
+        """Follow the later root back to what it came from.
+
+        Two handles of one loop go back together, so that buffers which swap stay apart.
+        """
+        pairs, seen = [(first, second)], {(first, second)}
+        for a, b in pairs:
+            if a is b or b in self._overlaps.get(a, ()):
+                return True
+            if self._age.get(a, 0) < self._age.get(b, 0):
+                a, b = b, a
+            if not is_handle(a):
+                continue  # new memory, or two arguments that are apart
+            mine = incoming(a)
+            theirs = incoming(b) if b.owner is a.owner else [b] * len(mine)
+            for pair in zip(map(root_of, mine), map(root_of, theirs), strict=True):
+                if pair not in seen:
+                    seen.add(pair)
+                    pairs.append(pair)
+        return False
+
+    def writes_near(self, ops: Iterable[Operation]) -> dict[SSAValue, list[Operation]]:
         """For each root, those of the ops that may change its memory, in order."""
-        writes: dict[SSAValue, list[WriteOp | ScatterOp]] = defaultdict(list)
+        writes: dict[SSAValue, list[Operation]] = defaultdict(list)
         for op in ops:
-            if isinstance(op, WriteOp | ScatterOp):
-                for root in self.roots_near(root_of(op.reference)):
-                    writes[root].append(op)
+            near = (root for written in roots_written_by(op) for root in self.roots_near(written))
+            for root in dict.fromkeys(near):
+                writes[root].append(op)
         return writes
+
+
+def roots_written_by(op: Operation) -> Iterator[SSAValue]:
+    """By the op itself, or in its regions. A library call only fills what nothing has read yet."""
+    for inner in op.walk() if op.regions else (op,):
+        if isinstance(inner, WriteOp | ScatterOp | StoreOp):
+            yield root_of(inner.operands[1])
+
+
+def _references_in(parent: Operation) -> Iterator[SSAValue]:
+    """In the order in which they are defined."""
+    for block in (block for region in parent.regions for block in region.blocks):
+        yield from (value for value in block.args if isinstance(value.type, MemRefType))
+        for op in block.ops:
+            yield from _references_in(op) if op.regions else ()
+            yield from (value for value in op.results if isinstance(value.type, MemRefType))
 
 
 def _layout(steps: Sequence[Step], offset: int) -> Layout:

@@ -6,10 +6,11 @@ from dataclasses import dataclass
 
 from xdsl.dialects import memref
 from xdsl.dialects.builtin import MemRefType
-from xdsl.dialects.func import FuncOp, ReturnOp
+from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, Operation, SSAValue
 
 from tenfold.dialect.cursor import Cursor, erase
+from tenfold.dialect.flow import blocks_of, is_handle
 from tenfold.dialect.references import AllocOp
 from tenfold.lowering.function_pass import FunctionPass
 
@@ -29,9 +30,28 @@ class AssignBuffersPass(FunctionPass):
                 alloc = memref.AllocOp(op.sizes, [], op.result.type)
                 buffer = Cursor.before(users[0]).value(alloc, op.result.name_hint)
                 op.result.replace_all_uses_with(buffer)
-                if not isinstance(users[-1], ReturnOp):
-                    block.insert_op_after(memref.DeallocOp.get(buffer), users[-1])
+                _free_after(users[-1], buffer)
             erase(op)
+        for block in blocks_of(function):
+            values = (*block.args, *(value for op in block.ops for value in op.results))
+            for handle in filter(is_handle, values):
+                _free_handle(handle, block)
+
+
+def _free_after(user: Operation, buffer: SSAValue) -> None:
+    """What a block returns or hands on is let go as it ends."""
+    if user.next_op is not None:
+        Cursor.before(user.next_op).insert(memref.DeallocOp.get(buffer))
+
+
+def _free_handle(handle: SSAValue, block: Block) -> None:
+    users = _users(handle, block)
+    if any(isinstance(user, memref.DeallocOp) for user in users):
+        return
+    if last := next((op for op in reversed(block.ops) if op in users or op is handle.owner), None):
+        _free_after(last, handle)
+    else:
+        Cursor(block, block.first_op).insert(memref.DeallocOp.get(handle))
 
 
 def _users(buffer: SSAValue, block: Block) -> set[Operation]:
@@ -42,6 +62,6 @@ def _users(buffer: SSAValue, block: Block) -> set[Operation]:
         if (outermost := block.find_ancestor_op_in_block(op)) is not None:
             users.add(outermost)
         for result in op.results:
-            if isinstance(result.type, MemRefType):
+            if isinstance(result.type, MemRefType) and not op.regions:
                 users |= _users(result, block)
     return users

@@ -8,6 +8,7 @@ from xdsl.dialects.func import FuncOp
 
 from tenfold.dialect.accesses import AccessOp, Address
 from tenfold.dialect.cursor import Cursor, erase
+from tenfold.dialect.flow import host_ops
 from tenfold.dialect.kernels import KernelOp, kernels_around
 from tenfold.dialect.layout import Layout
 from tenfold.dialect.references import AllocOp
@@ -25,14 +26,14 @@ class ContractBuffersPass(FunctionPass):
     name = "tenfold-contract-buffers"
 
     def rewrite(self, function: FuncOp) -> None:
-        for op in list(function.body.block.ops):
+        for op in host_ops(function):
             if isinstance(op, AllocOp) and not op.sizes:
                 _contract(op)
 
 
 def _contract(alloc: AllocOp) -> None:
     users = [use.operation for use in alloc.result.uses]
-    accesses = [op for op in users if isinstance(op, AccessOp)]
+    accesses = [op for op in users if isinstance(op, AccessOp) and kernels_around(op)]
     kernels = {kernels_around(access)[-1] for access in accesses}
     if len(accesses) != len(users) or len(kernels) != 1:
         return

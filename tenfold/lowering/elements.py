@@ -21,12 +21,23 @@ from tenfold.dialect.cursor import Cursor
 from tenfold.dialect.elementwise import ELEMENTWISE_OPS, ElementwiseOp
 from tenfold.dialect.indexed import GatherOp, ScatterOp
 from tenfold.dialect.kernels import MATMUL, KernelOp, YieldOp
+from tenfold.dialect.layout import Index
 from tenfold.dialect.references import ReadOp, layout_of, root_of
+from tenfold.dialect.sizes import is_static
 from tenfold.dialect.structure import IotaOp, MatmulOp, ReduceOp, ReindexOp, identity_of
-from tenfold.dialect.types import BOOL, INDEX, Shape, dtype_of, element_of, kind_of, shape_of
+from tenfold.dialect.types import (
+    BOOL,
+    INDEX,
+    Shape,
+    dtype_of,
+    element_of,
+    extents_of,
+    kind_of,
+    shape_of,
+)
 from tenfold.dialect.values import CastOp, ConvertOp
 from tenfold.lowering.loops import is_tiny
-from tenfold.lowering.tensors import View, is_tensor
+from tenfold.lowering.tensors import View, is_tensor, likely_shape
 
 T = TypeVar("T")
 Point = tuple[Address, ...]
@@ -43,7 +54,9 @@ MAX_COPIES = 16
 MAX_UNPACKED_PRODUCT = 16**3
 
 
-def new_space(shape: Shape, keep: int | None = None) -> tuple[list[int], Block, Point]:
+def new_space(
+    shape: Shape, outside: Cursor, keep: int | None = None
+) -> tuple[list[Index], Block, Point]:
     """The extents and the block of a kernel over `shape`, and the point that it is at.
 
     An extent of 1 gets no axis, unless it is the one to `keep`.
@@ -52,14 +65,7 @@ def new_space(shape: Shape, keep: int | None = None) -> tuple[list[int], Block, 
     block = Block(arg_types=[INDEX] * len(kept))
     axes = dict(zip(kept, block.args, strict=True))
     point = (Address(((1, axes[a]),)) if a in axes else Address() for a in range(len(shape)))
-    return [shape[axis] for axis in kept], block, tuple(point)
-
-
-def address_in(reference: SSAValue, point: Sequence[Address]) -> Address:
-    layout = layout_of(reference)
-    # Any stride serves an axis of one element; 1 gives the code that longer axes have.
-    strides = (1 if n == 1 else s for n, s in zip(layout.shape, layout.strides, strict=True))
-    return Address.sum(zip(strides, point, strict=True), layout.offset)
+    return [outside.size(shape[axis]) for axis in kept], block, tuple(point)
 
 
 def _beneath_views(value: SSAValue, point: Point) -> tuple[SSAValue, Point]:
@@ -78,6 +84,10 @@ def _beneath(view: View, point: Point) -> Point:
     )
 
 
+def _is_within(count: int, extent: int) -> bool:
+    return count == extent or (is_static((count, extent)) and count < extent)
+
+
 class Body:
     """One kernel's block, and the elements that it has computed."""
 
@@ -88,6 +98,13 @@ class Body:
 
     def element(self, value: SSAValue, point: Point) -> SSAValue:
         return self._finish(self._element(value, point))
+
+    def address_in(self, reference: SSAValue, point: Sequence[Address]) -> Address:
+        layout = layout_of(reference)
+        # Any stride serves an axis of one element; 1 gives the code that longer axes have.
+        strides = (1 if n == 1 else s for n, s in zip(layout.shape, layout.strides, strict=True))
+        address = Address.sum(zip(strides, point, strict=True), layout.offset)
+        return address.settled(self._constants.size)
 
     def place(self, op: GatherOp | ScatterOp, point: Point) -> Address:
         return self._finish(self._place(op, point))
@@ -122,9 +139,10 @@ class Body:
     def _compute(self, value: SSAValue, point: Point) -> Steps:
         op = value.owner
         if isinstance(op, ReadOp):
-            return self._emit(op, LoadOp.of(root_of(op.reference), address_in(op.reference, point)))
+            address = self.address_in(op.reference, point)
+            return self._emit(op, LoadOp.of(root_of(op.reference), address))
         if isinstance(op, IotaOp):
-            return self._emit(op, PositionOp.of(point[op.axis.data]))
+            return self._emit(op, PositionOp.of(point[op.axis.data].settled(self._constants.size)))
         if isinstance(op, GatherOp):
             address = yield from self._place(op, point)
             return self._emit(op, LoadOp.of(root_of(op.reference), address))
@@ -145,18 +163,19 @@ class Body:
     ) -> Generator[Request, SSAValue, Address]:
         """An iota that stays in range is linear, and so needs no load of its own per lane."""
         found = []
-        for index, extent in zip(op.indices, shape_of(op.reference.type), strict=True):
+        for index, extent in zip(op.indices, layout_of(op.reference).shape, strict=True):
             source, at = _beneath_views(index, point)
             iota = source.owner
-            if isinstance(iota, IotaOp) and shape_of(source.type)[iota.axis.data] <= extent:
+            if isinstance(iota, IotaOp) and _is_within(iota.shape[iota.axis.data], extent):
                 found.append(at[iota.axis.data])
             else:
-                clamped = self._emit(op, ClampOp.of((yield self, index, point), extent))
+                limit = self._constants.size(extent)
+                clamped = self._emit(op, ClampOp.of((yield self, index, point), limit))
                 found.append(Address(((1, clamped),)))
-        return address_in(op.reference, found)
+        return self.address_in(op.reference, found)
 
     def _reduce(self, op: ReduceOp, point: Point) -> Steps:
-        shape, axes = shape_of(op.input.type), op.axes.get_values()
+        shape, axes = extents_of(op.input), op.axes.get_values()
 
         def term(body: Body, reduced: Point) -> Steps:
             inner, outer = iter(reduced), iter(point)
@@ -167,15 +186,15 @@ class Body:
 
     def _matmul(self, op: MatmulOp, point: Point) -> Steps:
         *batch, row, column = point
-        *batches, rows, depth = shape_of(op.left.type)
-        columns = shape_of(op.right.type)[-1]
+        *batches, rows, depth = likely_shape(op.left)
+        columns = likely_shape(op.right)[-1]
 
         def term(body: Body, reduced: Point) -> Steps:
             left = yield body, op.left, (*batch, row, *reduced)
             right = yield body, op.right, (*batch, *reduced, column)
             return body._emit(op, ELEMENTWISE_OPS["multiply"].of(left, right))
 
-        total = yield from self._fold(op, "add", (depth,), term)
+        total = yield from self._fold(op, "add", extents_of(op.left)[-1:], term)
         is_small = math.prod(batches) > 1 and rows * depth * columns <= MAX_UNPACKED_PRODUCT
         if isinstance(total.owner, KernelOp) and min(rows, columns) > 1 and not is_small:
             total.owner.attributes[MATMUL] = UnitAttr()
@@ -183,12 +202,12 @@ class Body:
 
     def _fold(self, op: Operation, combiner: str, shape: Shape, term: Term) -> Steps:
         size = math.prod(shape)
-        if size <= 1 or (is_tiny(size) and self._copies * size <= MAX_COPIES):
+        if size in (0, 1) or (is_tiny(size) and self._copies * size <= MAX_COPIES):
             return self._written_out(op, combiner, shape, term)
         return self._loop(op, combiner, shape, term)
 
     def _written_out(self, op: Operation, combiner: str, shape: Shape, term: Term) -> Steps:
-        dtype, points = dtype_of(op.results[0].type), list(np.ndindex(shape)) if all(shape) else []
+        dtype, points = dtype_of(op.results[0].type), [] if 0 in shape else list(np.ndindex(shape))
         # Starting from +0.0 makes a sum of -0.0s NumPy's +0.0.
         starts = not points or (combiner == "add" and kind_of(dtype) == "f")
         values = [self._constants.constant(identity_of(combiner, dtype))] if starts else []
@@ -199,7 +218,7 @@ class Body:
         return reduce(lambda a, b: self._emit(op, ELEMENTWISE_OPS[combiner].of(a, b)), values)
 
     def _loop(self, op: Operation, combiner: str, shape: Shape, term: Term) -> Steps:
-        extents, block, reduced = new_space(shape)
+        extents, block, reduced = new_space(shape, self._constants)
         body = Body(block, self._constants, self._copies)
         value = yield from term(body, reduced)
         # Bools go as bytes: LLVM carries a long vector of bits around a loop one by one.

@@ -6,6 +6,7 @@ This moves reads down to their sinks, which is only right after `tenfold-store-v
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from xdsl.dialects.func import FuncOp
@@ -13,16 +14,19 @@ from xdsl.ir import Operation, SSAValue
 from xdsl.utils.exceptions import VerifyException
 
 from tenfold.dialect.accesses import Address, ClampOp, LoadOp, StoreOp
-from tenfold.dialect.cursor import Cursor, erase
+from tenfold.dialect.cursor import Cursor, erase, index_constant
 from tenfold.dialect.elementwise import ELEMENTWISE_OPS
+from tenfold.dialect.flow import blocks_of, is_flow
 from tenfold.dialect.indexed import ScatterOp
 from tenfold.dialect.kernels import KernelOp, RunningOp
 from tenfold.dialect.layout import Layout
 from tenfold.dialect.library import LibraryOp
 from tenfold.dialect.references import CheckOp, ViewOp, WriteOp, root_of
+from tenfold.dialect.sizes import Size
 from tenfold.dialect.structure import ScanOp
-from tenfold.dialect.types import shape_of
-from tenfold.lowering.elements import Body, address_in, new_space
+from tenfold.dialect.types import extents_of
+from tenfold.lowering.aliasing import Aliasing, roots_written_by
+from tenfold.lowering.elements import Body, new_space
 from tenfold.lowering.function_pass import FunctionPass
 from tenfold.lowering.loops import dependents
 from tenfold.lowering.nesting import with_outer_axes
@@ -38,36 +42,72 @@ class FormKernelsPass(FunctionPass):
     name = "tenfold-form-kernels"
 
     def rewrite(self, function: FuncOp) -> None:
-        block = function.body.block
-        ops = list(block.ops)
-        if not any(isinstance(op, Sink) or any(map(is_tensor, op.results)) for op in ops):
-            return
-        if any(op.regions and not isinstance(op, KernelOp) for op in ops):
-            raise VerifyException("tensor ops cannot be mixed with control flow")
-        # Kernels gather at the end, below all scalars and allocations, so that they can merge.
-        start, end = Cursor(block, ops[0]), Cursor(block, ops[-1])
-        for op in ops:
-            end.location = op.location
-            if isinstance(op, Sink):
-                _form(op, start, end)
-            elif isinstance(op, KernelOp | LibraryOp):
-                op.detach()
-                end.insert(op)
-        for op in reversed(ops):
-            if isinstance(op, Sink | ViewOp) or any(map(is_tensor, op.results)):
-                if all(result.first_use is None for result in op.results):
-                    erase(op)
-                elif not isinstance(op, ViewOp):
-                    raise VerifyException(f"the tensor from {op.name} is never written")
+        aliasing = Aliasing(function)
+        for block in reversed(blocks_of(function)):
+            ops = list(block.ops)
+            if not any(_is_sink(op) or any(map(is_tensor, op.results)) for op in ops):
+                continue
+            if any(op.regions and not (isinstance(op, KernelOp) or is_flow(op)) for op in ops):
+                raise VerifyException("tensor ops can only be mixed with loops that count in i64")
+            scalars = Cursor(block)
+            for sinks, barrier in _stretches(ops, aliasing):
+                _form_before(barrier, sinks, scalars)
+            _remove_tensors(ops)
+
+
+def _is_sink(op: Operation) -> bool:
+    return isinstance(op, Sink) and is_tensor(op.operands[0])
+
+
+def _stretches(
+    ops: list[Operation], aliasing: Aliasing
+) -> Iterator[tuple[list[Operation], Operation]]:
+    """The sinks that may run together, and the op that must wait for them."""
+    sinks: list[Operation] = []
+    written: set[SSAValue] = set()
+    for op in ops:
+        if _is_sink(op) or isinstance(op, KernelOp):
+            sinks.append(op)
+            written.update(*map(aliasing.roots_near, roots_written_by(op)))
+        elif sinks and (
+            root_of(op.buffer) in written
+            if isinstance(op, LoadOp)
+            else op.regions or op is ops[-1] or isinstance(op, StoreOp | CheckOp | LibraryOp)
+        ):
+            yield sinks, op
+            sinks, written = [], set()
+
+
+def _form_before(barrier: Operation, sinks: list[Operation], scalars: Cursor) -> None:
+    """Kernels gather below all scalars and allocations, so that they can merge."""
+    end = Cursor.before(barrier)
+    scalars.next_op = mark = end.insert(index_constant(0))
+    for op in sinks:
+        end.location = op.location
+        if isinstance(op, Sink):
+            _form(op, scalars, end)
+        else:
+            op.detach()
+            end.insert(op)
+    erase(mark)
+
+
+def _remove_tensors(ops: list[Operation]) -> None:
+    for op in reversed(ops):
+        if _is_sink(op) or isinstance(op, ViewOp) or any(map(is_tensor, op.results)):
+            if all(result.first_use is None for result in op.results):
+                erase(op)
+            elif not isinstance(op, ViewOp):
+                raise VerifyException(f"the tensor from {op.name} is never written")
 
 
 def _form(sink: Sink, constants: Cursor, end: Cursor) -> None:
     tensor = sink.operands[0]
     scan = tensor.owner if isinstance(tensor.owner, ScanOp) and isinstance(sink, WriteOp) else None
-    shape = shape_of(tensor.type)
+    shape = extents_of(tensor)
     # A lone element keeps an axis, and so shares its machine code with longer arrays.
     keep = scan.axes.get_values()[0] if scan else len(shape) - 1 if math.prod(shape) == 1 else None
-    extents, block, point = new_space(shape, keep)
+    extents, block, point = new_space(shape, constants, keep)
     in_order = scan is not None or isinstance(sink, ScatterOp)
     kernel = end.insert(KernelOp.of(extents, block, sequential=in_order))
     body = Body(block, constants)
@@ -91,7 +131,7 @@ def _form(sink: Sink, constants: Cursor, end: Cursor) -> None:
         value = body.element(scan.input if scan else tensor, point)
         if scan is not None and keep is not None:
             (value,) = emit(RunningOp.of(scan.combiner.data, value)).results
-        emit(StoreOp.of(value, root_of(sink.reference), address_in(sink.reference, point)))
+        emit(StoreOp.of(value, root_of(sink.reference), body.address_in(sink.reference, point)))
         if scan is not None and keep is not None:
             _free_axes(kernel, [axis for axis in kernel.axes if not point[keep].stride_of(axis)])
 
@@ -111,7 +151,7 @@ def _axes_that_never_collide(kernel: KernelOp, address: Address) -> list[SSAValu
     stepping = {
         a: n for a, n in zip(kernel.axes, kernel.extents, strict=True) if address.stride_of(a)
     }
-    shape = tuple(extent for extent in stepping.values() if isinstance(extent, int))
+    shape = tuple(map(Size.of, stepping.values()))
     if Layout(shape, tuple(map(address.stride_of, stepping))).may_repeat_elements():
         return []
     return [axis for axis in stepping if clamped.isdisjoint(dependents(ops, axis))]

@@ -6,9 +6,10 @@ from bisect import bisect
 from dataclasses import dataclass
 
 from xdsl.dialects.func import FuncOp
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import Block, Operation, SSAValue
 
 from tenfold.dialect.cursor import Cursor, erase
+from tenfold.dialect.flow import blocks_of
 from tenfold.dialect.indexed import GatherOp
 from tenfold.dialect.layout import Layout
 from tenfold.dialect.references import AllocOp, ReadOp, ViewOp, WriteOp, layout_of, root_of
@@ -23,10 +24,13 @@ class ForwardCopiesPass(FunctionPass):
     name = "tenfold-forward-copies"
 
     def rewrite(self, function: FuncOp) -> None:
-        position = {op: number for number, op in enumerate(function.body.block.ops)}
-        if any(op.regions for op in position):
-            return  # the writes inside are not listed
-        writes = Aliasing(function).writes_near(position)
+        aliasing = Aliasing(function)
+        for block in blocks_of(function):
+            self._forward_in(block, aliasing)
+
+    def _forward_in(self, block: Block, aliasing: Aliasing) -> None:
+        position = {op: number for number, op in enumerate(block.ops)}
+        writes = aliasing.writes_near(position)
         for op in position:
             if not (isinstance(op, WriteOp) and (read := _copied_by(op))):
                 continue
@@ -48,19 +52,21 @@ def _copied_by(write: WriteOp) -> ReadOp | None:
     read = write.value.owner
     if not (isinstance(read, ReadOp) and isinstance(write.reference.owner, AllocOp)):
         return None
+    if write.reference.owner.parent is not write.parent:
+        return None
     source = layout_of(read.reference)
     is_alike = Layout(source.shape, source.strides).same_elements(layout_of(write.reference))
     return read if is_alike else None
 
 
 def _only_readers(write: WriteOp) -> list[Operation]:
-    """Empty if anything else writes to the copy, or returns it."""
+    """Empty if anything else writes to the copy, returns it, or reads it in a region."""
     references, readers = [write.reference], list[Operation]()
     for reference in references:
         for user in (use.operation for use in reference.uses):
             if isinstance(user, ViewOp):
                 references.append(user.result)
-            elif isinstance(user, ReadOp | GatherOp):
+            elif isinstance(user, ReadOp | GatherOp) and user.parent is write.parent:
                 readers.append(user)
             elif user is not write:
                 return []

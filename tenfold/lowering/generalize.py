@@ -7,10 +7,13 @@ gets a parameter of its own: two extents that happen to be equal must not share 
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
+import numpy as np
 from xdsl.context import Context
-from xdsl.dialects.builtin import MemRefType, ModuleOp
+from xdsl.dialects.builtin import DYNAMIC_INDEX, MemRefType, ModuleOp
 from xdsl.dialects.func import CallOp, FuncOp, ReturnOp
 from xdsl.ir import Attribute, Block, BlockArgument, Operation, Region, SSAValue
 from xdsl.passes import ModulePass
@@ -20,11 +23,13 @@ from xdsl.utils.exceptions import VerifyException
 from tenfold.dialect.accesses import Address, AddressedOp, ClampOp
 from tenfold.dialect.cursor import Cursor, erase, index_constant
 from tenfold.dialect.elementwise import primitive_of
-from tenfold.dialect.kernels import KernelOp, kernels_around
-from tenfold.dialect.layout import buffer_type
+from tenfold.dialect.flow import escapes, is_flow, is_handle, origins_of
+from tenfold.dialect.kernels import SERIAL, KernelOp, kernels_around
+from tenfold.dialect.layout import Index, buffer_type, memref_type
 from tenfold.dialect.library import LibraryOp
 from tenfold.dialect.program import functions_of
 from tenfold.dialect.references import AllocOp, DataOp, ViewOp, is_buffer, layout_of, root_of
+from tenfold.dialect.sizes import SizeOp
 from tenfold.dialect.types import dtype_of, kind_of
 from tenfold.dialect.values import ConstantOp, constant_value
 from tenfold.lowering.loops import is_tiny
@@ -43,6 +48,26 @@ class GeneralizePass(ModulePass):
                 op.body.block.insert_op_after(_Split(function).body, function)
 
 
+class _Result(NamedTuple):
+    """The body returns the root, unless the wrapper has it, and what fills the type's `?`s."""
+
+    root: SSAValue
+    type: Attribute
+    sizes: Sequence[Index]
+
+    @staticmethod
+    def of(reference: SSAValue) -> _Result:
+        root, layout, view = root_of(reference), layout_of(reference), reference.owner
+        if not layout.is_static:
+            assert isinstance(view, ViewOp | AllocOp)
+            return _Result(root, layout.memref(dtype_of(root.type)), list(view.sizes))
+        if is_handle(root) and any(isinstance(o, BlockArgument) for o in origins_of(root)):
+            # It may be an argument. A run-time offset has the runtime find out.
+            type = memref_type(dtype_of(root.type), layout.shape, layout.strides, DYNAMIC_INDEX)
+            return _Result(root, type, [layout.offset])
+        return _Result(root, reference.type, [])
+
+
 class _Split:
     def __init__(self, function: FuncOp) -> None:
         self._block = block = function.body.detach_block(0)
@@ -57,29 +82,37 @@ class _Split:
             raise VerifyException(f"@{function.sym_name.data} must end in func.return")
         if any(not isinstance(value.type, MemRefType) for value in returned.operands):
             raise VerifyException(f"@{function.sym_name.data} must return tensors or memrefs")
-        results = [(root_of(value), value.type) for value in returned.operands]
-        erase(returned)
-        for op in reversed(list(block.ops)):
+        results = [_Result.of(value) for value in returned.operands]
+        cursor = Cursor.before(returned)
+        returned.operands = [cursor.index(n) for result in results for n in result.sizes]
+        for op in reversed(list(block.walk())):
             if isinstance(op, ViewOp):
                 op.result.replace_all_uses_with(op.source)
                 erase(op)
 
+        self._has_flow = any(map(is_flow, block.ops))
+        self._returned = {result.root for result in results}
+        self._factors: dict[int, SSAValue] = {}
         self._pass_arguments(function)
         flattened = self._lift_all()
-        roots = (root for root, _ in results if root not in self._outside)
+        roots = (result.root for result in results if result.root not in self._outside)
         allocations = list(dict.fromkeys(roots))
-        buffers = [flattened.get(root, root) for root in allocations]
-        block.add_op(ReturnOp(*buffers))
+        returned.operands = [*(flattened.get(r, r) for r in allocations), *returned.operands]
 
-        name, types = f"{function.sym_name.data}.body", [buffer.type for buffer in buffers]
+        name, types = f"{function.sym_name.data}.body", list(returned.operand_types)
         self.body = FuncOp(name, (block.arg_types, types), Region(block), "private")
         call = self._wrapper.insert(CallOp(name, self._operands, types))
-        self._outside.update(zip(allocations, call.results, strict=True))
-        views = [self._view(self._outside[root], type) for root, type in results]
+        self._outside.update(zip(allocations, call.results, strict=False))
+        sizes = iter(call.results[len(allocations) :])
+        views = [
+            self._view(self._outside[r.root], r.type, [next(sizes) for _ in r.sizes])
+            for r in results
+        ]
         self._wrapper.insert(ReturnOp(*views))
+        function.update_function_type()
 
-    def _view(self, source: SSAValue, type: Attribute) -> SSAValue:
-        return self._wrapper.folded(ViewOp.create(operands=[source], result_types=[type]))
+    def _view(self, source: SSAValue, type: Attribute, sizes: Sequence[SSAValue] = ()) -> SSAValue:
+        return self._wrapper.folded(ViewOp.create(operands=[source, *sizes], result_types=[type]))
 
     def _parameter(self, value: SSAValue, name: str | None) -> BlockArgument:
         """Pass a value of the wrapper to the body; a reference goes as its whole buffer."""
@@ -112,7 +145,9 @@ class _Split:
                 op.lift_numbers(self._number)
             elif isinstance(op, ClampOp) and isinstance(op.extent, int):
                 op.extent = self._number(op.extent, "n")
-            elif isinstance(op, AllocOp) and not op.sizes:
+            elif isinstance(op, SizeOp):
+                self._lift_factors(op)
+            elif isinstance(op, AllocOp) and not op.sizes and not self._fits_registers(op):
                 size = self._number(layout_of(op.result).size, "size")
                 type = buffer_type(dtype_of(op.result.type))
                 flat = AllocOp.create(operands=[size], result_types=[type], location=op.location)
@@ -123,6 +158,25 @@ class _Split:
             ):
                 self._lift_op(op)
         return buffers
+
+    def _fits_registers(self, alloc: AllocOp) -> bool:
+        """In a program with loops, a tiny temporary keeps its size, and goes on the stack."""
+        is_kept = alloc.result in self._returned or escapes(alloc.result)
+        return self._has_flow and not is_kept and is_tiny(layout_of(alloc.result).size)
+
+    def _lift_factors(self, op: SizeOp) -> None:
+        """Equal factors do share a parameter, so that LLVM can share the arithmetic."""
+        terms = []
+        for product, factor in op.terms:
+            if not is_tiny(abs(factor)):
+                if factor not in self._factors:
+                    number = self._wrapper.constant(np.int64(factor), "factor")
+                    self._factors[factor] = self._parameter(number, "factor")
+                product, factor = (self._factors[factor], *product), 1
+            terms.append((product, factor))
+        lifted = SizeOp.of_terms(terms)
+        lifted.location = op.location
+        Rewriter.replace_op(op, lifted)
 
     def _references(self) -> list[SSAValue]:
         allocations = (op.result for op in self._block.ops if isinstance(op, AllocOp))
@@ -140,8 +194,10 @@ class _Split:
     def _lift_extents(self, kernel: KernelOp) -> None:
         extents = varying = kernel.extents
         # Tiny innermost extents stay, where there is an axis around them to vectorise instead.
-        fewest = 0 if kernels_around(kernel) else 1
-        while len(varying) > fewest and is_tiny(varying[-1]) and not kernel.inner_kernels:
+        is_serial = SERIAL in [kernel, *kernels_around(kernel)][-1].attributes
+        fewest = 0 if is_serial or kernels_around(kernel) else 1
+        may_stay = is_serial or not kernel.inner_kernels
+        while len(varying) > fewest and is_tiny(varying[-1]) and may_stay:
             varying = varying[:-1]
         lifted = [self._number(n, "n") if isinstance(n, int) else n for n in varying]
         kernel.extents = [*lifted, *extents[len(varying) :]]
@@ -152,9 +208,11 @@ class _Split:
             (self._number(s, "stride") if isinstance(s, int) and not is_tiny(abs(s)) else s, index)
             for s, index in address.terms
         ]
-        if address.constant:
-            terms.append((1, self._number(address.constant, "offset")))
-        op.address = Address(tuple(terms))
+        constant = address.constant
+        # In a loop, LLVM gains from knowing that two elements are neighbours.
+        if constant and not (self._has_flow and is_tiny(abs(constant))):
+            terms, constant = [*terms, (1, self._number(constant, "offset"))], 0
+        op.address = Address(tuple(terms), constant)
 
 
 def _is_built_in(op: ConstantOp, sizes: set[int]) -> bool:

@@ -9,6 +9,7 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation, SSAValue
 from xdsl.traits import is_side_effect_free
 
+from tenfold.dialect.flow import host_ops
 from tenfold.lowering.function_pass import FunctionPass
 from tenfold.lowering.loops import Load, body_of, buffer_of, buffers_touched
 
@@ -24,7 +25,7 @@ class HoistPass(FunctionPass):
     name = "tenfold-hoist"
 
     def rewrite(self, function: FuncOp) -> None:
-        for op in function.body.block.ops:
+        for op in host_ops(function):
             if isinstance(op, scf.ParallelOp):
                 _hoist_within(op)
 

@@ -10,6 +10,7 @@ from xdsl.traits import Pure
 
 from tenfold.dialect.accesses import AccessOp, StoreOp
 from tenfold.dialect.cursor import erase
+from tenfold.dialect.flow import is_handle
 from tenfold.dialect.kernels import MATMUL, KernelOp
 from tenfold.dialect.references import CheckOp
 from tenfold.lowering.aliasing import Aliasing, Footprint
@@ -38,7 +39,7 @@ class Summary:
 
     @property
     def writes_arguments(self) -> bool:
-        return any(isinstance(root, BlockArgument) for root in self.stores)
+        return any(isinstance(root, BlockArgument) or is_handle(root) for root in self.stores)
 
     def conflicts_with(self, later: Summary) -> list[tuple[Footprint, Footprint]]:
         """The pairs that may reach one element, and of which one at least is a store."""

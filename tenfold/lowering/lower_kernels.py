@@ -16,10 +16,11 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation, SSAValue
 from xdsl.utils.exceptions import VerifyException
 
-from tenfold.dialect.accesses import AccessOp, Address, PositionOp, StoreOp, extent_of
+from tenfold.dialect.accesses import AccessOp, Address, LoadOp, PositionOp, StoreOp, extent_of
 from tenfold.dialect.cursor import Cursor, erase
 from tenfold.dialect.elementwise import ElementwiseOp
-from tenfold.dialect.kernels import KernelOp, RunningOp, YieldOp
+from tenfold.dialect.flow import host_ops
+from tenfold.dialect.kernels import SERIAL, KernelOp, RunningOp, YieldOp
 from tenfold.dialect.layout import Index
 from tenfold.dialect.structure import INT64, identity_of
 from tenfold.dialect.types import dtype_of, kind_of
@@ -34,13 +35,26 @@ class LowerKernelsPass(FunctionPass):
     name = "tenfold-lower-kernels"
 
     def rewrite(self, function: FuncOp) -> None:
-        for op in list(function.body.block.ops):
+        for op in host_ops(function):
             if isinstance(op, KernelOp):
                 cursor = Cursor.before(op)
                 results = _Nest(op, cursor).lower(op, cursor)
                 for old, new in zip(op.results, results, strict=True):
                     old.replace_all_uses_with(new)
                 erase(op)
+            elif isinstance(op, LoadOp | StoreOp):
+                _lower_element(op)
+
+
+def _lower_element(access: LoadOp | StoreOp) -> None:
+    cursor = Cursor.before(access)
+    view = _view(cursor, access.buffer, access.address)
+    indices = list(_dimensions(access.address))
+    if isinstance(access, StoreOp):
+        loops.store(cursor, access.value, view, indices)
+    else:
+        access.result.replace_all_uses_with(loops.load(cursor, view, indices))
+    erase(access)
 
 
 class _Nest:
@@ -89,6 +103,8 @@ class _Nest:
         terms = self.lower(kernel, inside, axis + 1)
         if not kernel.results:
             loops.end_of(loop).operands = self._mapped([op.result for op in running])
+            if axis == 0 and SERIAL in kernel.attributes:
+                loop.attributes[SERIAL] = UnitAttr()
             return ()
         loops.finish_fold(loop, terms)
         if axis == 0:
@@ -122,19 +138,11 @@ class _Nest:
         return cursor.insert(op.clone(self._values)).results
 
     def _view(self, cursor: Cursor, access: AccessOp) -> SSAValue:
-        address, dimensions = access.address, _dimensions(access.address)
-        strides: dict[SSAValue, Index] = dict.fromkeys(dimensions, 0)
-        offset: Index = address.constant
-        for stride, index in address.terms:
-            if index in strides:
-                strides[index] = cursor.add(strides[index], self._fixed(stride))
-            else:
-                offset = cursor.add(
-                    offset, cursor.multiply(self._fixed(stride), self._fixed(index))
-                )
-        (buffer,) = self._mapped([access.buffer])
-        sizes = [self._fixed(extent) for extent in dimensions.values()]
-        return loops.new_view(cursor, buffer, sizes, list(strides.values()), offset)
+        dimensions = _dimensions(access.address)
+        for stride, index in access.address.terms:
+            self._fixed(stride)
+            self._fixed(dimensions.get(index, index))
+        return _view(cursor, self._values.get(access.buffer, access.buffer), access.address)
 
     def _position(self, address: Address, cursor: Cursor) -> SSAValue:
         """In i64, which vectors can hold."""
@@ -149,6 +157,18 @@ class _Nest:
             term = loops.compute(cursor, "multiply", number(index), number(stride))
             total = loops.compute(cursor, "add", total, term)
         return total
+
+
+def _view(cursor: Cursor, buffer: SSAValue, address: Address) -> SSAValue:
+    dimensions = _dimensions(address)
+    strides: dict[SSAValue, Index] = dict.fromkeys(dimensions, 0)
+    offset: Index = address.constant
+    for stride, index in address.terms:
+        if index in strides:
+            strides[index] = cursor.add(strides[index], stride)
+        else:
+            offset = cursor.add(offset, cursor.multiply(stride, index))
+    return loops.new_view(cursor, buffer, list(dimensions.values()), list(strides.values()), offset)
 
 
 def _dimensions(address: Address) -> dict[SSAValue, Index]:

@@ -9,11 +9,13 @@ from xdsl.dialects.builtin import StringAttr
 from xdsl.dialects.func import FuncOp
 
 from tenfold.dialect.accesses import Address, LoadOp, StoreOp
-from tenfold.dialect.kernels import MATMUL, SPLIT, KernelOp
+from tenfold.dialect.flow import host_ops
+from tenfold.dialect.kernels import MATMUL, SERIAL, SPLIT, KernelOp
 from tenfold.dialect.references import CheckOp
 from tenfold.lowering.function_pass import FunctionPass
 from tenfold.lowering.merge_kernels import MAX_ROW_ELEMENTS
 from tenfold.lowering.split_folds import COLUMN_BLOCK_ROWS, MAX_PARTIALS
+from tenfold.lowering.tensors import LIKELY_EXTENT
 
 # This many long rows keep the threads busy as they are.
 ENOUGH_ROWS = 64
@@ -31,11 +33,11 @@ class MarkSplitsPass(FunctionPass):
     name = "tenfold-mark-splits"
 
     def rewrite(self, function: FuncOp) -> None:
-        for kernel in function.body.block.ops:
-            if not isinstance(kernel, KernelOp) or any(
-                op.operands for op in kernel.walk() if isinstance(op, KernelOp)
-            ):
-                continue  # its sizes are no longer known
+        if function.sym_visibility is not None:
+            return  # its sizes are no longer known
+        for kernel in host_ops(function):
+            if not isinstance(kernel, KernelOp) or SERIAL in kernel.attributes:
+                continue
             works_by_rows = self.works_by_rows(kernel)
             for fold in kernel.inner_kernels:
                 if kernel.sequential or works_by_rows or not may_run_ahead(fold, kernel):
@@ -77,7 +79,7 @@ def may_run_ahead(fold: KernelOp, kernel: KernelOp) -> bool:
 
 
 def points_of(kernel: KernelOp) -> int:
-    return math.prod(extent for extent in kernel.extents if isinstance(extent, int))
+    return math.prod(n if isinstance(n, int) else LIKELY_EXTENT for n in kernel.extents)
 
 
 def is_streamed(address: Address, fold: KernelOp, kernel: KernelOp) -> bool:

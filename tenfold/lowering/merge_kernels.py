@@ -15,6 +15,7 @@ from xdsl.traits import Pure
 
 from tenfold.dialect.accesses import LoadOp, StoreOp
 from tenfold.dialect.cursor import erase
+from tenfold.dialect.flow import blocks_of
 from tenfold.dialect.kernels import MATMUL, KernelOp, YieldOp
 from tenfold.dialect.references import AllocOp, CheckOp
 from tenfold.lowering.aliasing import Aliasing, Footprint, stay_apart
@@ -38,7 +39,7 @@ class MergeKernelsPass(FunctionPass):
     name = "tenfold-merge-kernels"
 
     def rewrite(self, function: FuncOp) -> None:
-        aliasing, blocks = Aliasing(function), [function.body.block]
+        aliasing, blocks = Aliasing(function), blocks_of(function)
         while blocks:
             for block in blocks:
                 _merge_in(block, aliasing)

@@ -12,6 +12,7 @@ from xdsl.passes import ModulePass
 from tenfold.lowering.assign_buffers import AssignBuffersPass
 from tenfold.lowering.block_sums import BlockSumsPass
 from tenfold.lowering.contract_buffers import ContractBuffersPass
+from tenfold.lowering.cpu.mark_serial import MarkSerialPass
 from tenfold.lowering.cpu.matmul import MatmulPass
 from tenfold.lowering.cpu.tile import TilePass
 from tenfold.lowering.cuda.map_threads import MapThreadsPass
@@ -28,6 +29,8 @@ from tenfold.lowering.forward_copies import ForwardCopiesPass
 from tenfold.lowering.generalize import GeneralizePass
 from tenfold.lowering.grad import GradPass
 from tenfold.lowering.hoist import HoistPass
+from tenfold.lowering.hoist_buffers import HoistBuffersPass
+from tenfold.lowering.localize import LocalizePass
 from tenfold.lowering.lower_kernels import LowerKernelsPass
 from tenfold.lowering.mark_splits import MarkSplitsPass
 from tenfold.lowering.merge_kernels import MergeKernelsPass
@@ -38,12 +41,14 @@ from tenfold.lowering.vectorize import CpuVectorizePass, CudaVectorizePass
 
 FUSE: list[ModulePass] = [
     GradPass(),
+    LocalizePass(),
     ForwardCopiesPass(),
     StoreValuesPass(),
     FormKernelsPass(),
     MergeKernelsPass(),
     ContractBuffersPass(),
     OrderAxesPass(),
+    HoistBuffersPass(),
 ]
 
 
@@ -59,7 +64,7 @@ class Pipeline:
 
 def cpu_pipeline(vector_bits: int = 256) -> Pipeline:
     return Pipeline(
-        generalize=[MarkSplitsPass(), GeneralizePass()],
+        generalize=[MarkSerialPass(), MarkSplitsPass(), GeneralizePass()],
         lower=[LowerKernelsPass(), SplitFoldsPass(), AssignBuffersPass()],
         target=[
             MatmulPass(vector_bits),

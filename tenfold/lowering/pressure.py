@@ -6,16 +6,14 @@ have computed it on the spot, and freed them.
 
 from __future__ import annotations
 
-import math
 from bisect import bisect_right
 
 from xdsl.ir import Operation, SSAValue
 
 from tenfold.dialect.indexed import GatherOp
-from tenfold.dialect.references import AllocOp, ReadOp, layout_of, root_of
+from tenfold.dialect.references import AllocOp, ReadOp, root_of
 from tenfold.dialect.structure import MatmulOp, ReduceOp
-from tenfold.dialect.types import shape_of
-from tenfold.lowering.tensors import View, is_tensor, users_of
+from tenfold.lowering.tensors import View, is_tensor, likely_size, users_of
 
 # Each loop in a kernel has its own code, and a product its own buffers too.
 MAX_LOOPS_IN_EXPRESSION = 4
@@ -42,13 +40,13 @@ def holding_too_much(ops: list[Operation], stored: set[Operation]) -> set[Operat
     loops: dict[SSAValue, set[Operation]] = {}
     for op in producers:
         (value,) = op.results
-        size = math.prod(shape_of(value.type))
+        size = likely_size(value)
         held[value] = {k: n for operand in op.operands for k, n in held.get(operand, {}).items()}
         loops[value] = set().union(*(loops.get(operand, ()) for operand in op.operands))
         if isinstance(op, ReadOp | GatherOp) and isinstance(
             (root := root_of(op.reference)).owner, AllocOp
         ):
-            held[value][root] = layout_of(root).size
+            held[value][root] = likely_size(root)
         elif isinstance(op, ReduceOp | MatmulOp):
             loops[value].add(op)
 

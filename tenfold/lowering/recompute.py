@@ -6,16 +6,13 @@ in a few instructions, only that array needs to go through memory.
 
 from __future__ import annotations
 
-import math
-
 from xdsl.ir import Operation
 
 from tenfold.dialect.elementwise import ElementwiseOp
 from tenfold.dialect.references import ReadOp
-from tenfold.dialect.types import shape_of
 from tenfold.dialect.values import CastOp
 from tenfold.lowering.loops import cost_of
-from tenfold.lowering.tensors import View, is_tensor
+from tenfold.lowering.tensors import View, is_tensor, likely_size
 
 # About the instructions that a store and a later load cost, once the array has left the cache.
 MAX_COST = 10
@@ -23,11 +20,11 @@ MAX_COST = 10
 
 def is_cheap_to_repeat(root: Operation, stored: set[Operation]) -> bool:
     """Whether it takes few instructions, and loads no more than its own copy would."""
-    size = math.prod(shape_of(root.results[0].type))
+    size = likely_size(root.results[0])
     ops, streams, cost = [root], 0, 0
     for op in ops:
         if isinstance(op, ReadOp) or (op in stored and op is not root):
-            streams += math.prod(shape_of(op.results[0].type)) >= size
+            streams += likely_size(op.results[0]) >= size
             continue
         if not isinstance(op, ElementwiseOp | CastOp | View):
             return False

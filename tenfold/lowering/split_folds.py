@@ -14,6 +14,7 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Attribute, Operation, SSAValue
 
 from tenfold.dialect.cursor import Cursor, erase
+from tenfold.dialect.flow import host_ops
 from tenfold.dialect.kernels import SPLIT
 from tenfold.dialect.layout import Index
 from tenfold.dialect.types import dtype_of
@@ -37,7 +38,7 @@ class SplitFoldsPass(FunctionPass):
     name = "tenfold-split-folds"
 
     def rewrite(self, function: FuncOp) -> None:
-        for op in list(function.body.block.ops):
+        for op in host_ops(function):
             nest = loops.parallel_nest(op)
             for fold in loops.body_of(nest[-1]) if nest else [op]:
                 if isinstance(fold, scf.ForOp) and SPLIT in fold.attributes:

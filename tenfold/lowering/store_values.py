@@ -14,15 +14,16 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from xdsl.dialects.func import FuncOp, ReturnOp
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import Block, Operation, SSAValue
 
 from tenfold.dialect.cursor import Cursor, erase
 from tenfold.dialect.elementwise import ElementwiseOp
+from tenfold.dialect.flow import blocks_of
 from tenfold.dialect.indexed import GatherOp, ScatterOp
 from tenfold.dialect.layout import Layout
 from tenfold.dialect.references import AllocOp, ReadOp, WriteOp, layout_of, root_of
 from tenfold.dialect.structure import MatmulOp, ReduceOp, ReindexOp, ScanOp
-from tenfold.dialect.types import dtype_of, shape_of
+from tenfold.dialect.types import dtype_of, extents_of
 from tenfold.dialect.values import CastOp
 from tenfold.lowering.aliasing import Aliasing
 from tenfold.lowering.function_pass import FunctionPass
@@ -49,17 +50,21 @@ class StoreValuesPass(FunctionPass):
     name = "tenfold-store-values"
 
     def rewrite(self, function: FuncOp) -> None:
-        block = function.body.block
         _return_references(function)
-        for op in reversed(list(block.ops)):
-            if op.results and is_tensor(op.results[0]) and op.results[0].first_use is None:
-                erase(op)
-        choice = _Choice(list(block.ops), Aliasing(function))
-        orders = memory_orders(choice.producers)
-        for op in choice.producers:
-            if op in choice.stored:
-                value = op.results[0]
-                _store(value, choice.final_write(op) or _new_write(value, orders.get(value)))
+        aliasing = Aliasing(function)
+        for block in blocks_of(function):
+            _store_in(block, aliasing)
+
+
+def _store_in(block: Block, aliasing: Aliasing) -> None:
+    for op in reversed(list(block.ops)):
+        if op.results and is_tensor(op.results[0]) and op.results[0].first_use is None:
+            erase(op)
+    choice = _Choice(list(block.ops), aliasing)
+    orders = memory_orders(choice.producers)
+    for op in choice.producers:
+        if op in choice.stored:
+            _store(op, choice.final_write(op), orders.get(op.results[0]))
 
 
 def _return_references(function: FuncOp) -> None:
@@ -70,8 +75,7 @@ def _return_references(function: FuncOp) -> None:
     cursor = Cursor.before(returned)
     for number, value in enumerate(returned.operands):
         if is_tensor(value):
-            layout = Layout.dense(shape_of(value.type))
-            buffer = cursor.value(AllocOp.of(dtype_of(value.type), layout), "out")
+            buffer = cursor.allocate(dtype_of(value.type), Layout.dense(extents_of(value)), "out")
             cursor.insert(WriteOp.of(value, buffer))
             returned.operands[number] = buffer
     function.update_function_type()
@@ -123,7 +127,9 @@ class _Choice:
         for user in users_of(op):
             if (
                 isinstance(user, WriteOp)
-                and isinstance(user.reference.owner, AllocOp)
+                and isinstance(alloc := user.reference.owner, AllocOp)
+                and alloc.parent is op.parent
+                and not alloc.sizes
                 and len(self._writes[user.reference]) == 1
                 and not any(hasattr(use.operation, "written") for use in user.reference.uses)
             ):
@@ -167,6 +173,8 @@ class _Choice:
         writes = self._writes[root]
         first = bisect_right(writes, self._position[read], key=self._position.__getitem__)
         for count, write in enumerate(writes[first : first + MAX_WRITES_COMPARED + 1]):
+            if not isinstance(write, WriteOp | ScatterOp):
+                return _Deadline(self._position[write])
             same_root, written = root_of(write.reference) is root, layout_of(write.reference)
             if same_root and isinstance(write, WriteOp) and layout.same_elements(written):
                 return _Deadline(self._position[write], aligned=True)
@@ -237,35 +245,30 @@ def _is_cut_up(product: MatmulOp) -> bool:
     for op in pending:
         for user in users_of(op):
             if isinstance(user, ReindexOp):
-                if any(sum(map(bool, row[:-1])) > 1 for row in user.rows[-2:]):
+                if any(sum(n != 0 for n in row[:-1]) > 1 for row in user.rows[-2:]):
                     return True
             elif isinstance(user, ElementwiseOp | CastOp) and user not in pending:
                 pending.append(user)
     return False
 
 
-def _new_write(value: SSAValue, order: tuple[int, ...] | None) -> WriteOp:
-    buffer = AllocOp.of(dtype_of(value.type), Layout.dense(shape_of(value.type), order)).result
-    buffer.name_hint = "tmp"
-    return WriteOp.of(value, buffer)
-
-
-def _store(value: SSAValue, write: WriteOp) -> None:
-    """Make the write as soon as the value is known, and let every other user read it back."""
-    assert isinstance(value.owner, Operation) and isinstance(write.reference.owner, AllocOp)
-    alloc, block = write.reference.owner, value.owner.parent
-    if write.parent is not None:  # its buffer may have views already, which must stay below it
-        assert block is not None and block.first_op is not None
+def _store(op: Operation, write: WriteOp | None, order: tuple[int, ...] | None) -> None:
+    """Write the value as soon as it is known, and let every other user read it back."""
+    (value,), block = op.results, op.parent
+    assert op.next_op is not None and block is not None and block.first_op is not None
+    if write is not None:  # its buffer may have views already, which must stay below it
+        alloc = write.reference.owner
+        assert isinstance(alloc, AllocOp)
         write.detach()
         if alloc is not block.first_op:
             alloc.detach()
             block.insert_op_before(alloc, block.first_op)
-    assert value.owner.next_op is not None
-    cursor = Cursor.before(value.owner.next_op)
-    cursor.location = value.owner.location
+    cursor = Cursor.before(op.next_op)
+    cursor.location = op.location
+    if write is None:
+        layout = Layout.dense(extents_of(value), order)
+        write = WriteOp.of(value, cursor.allocate(dtype_of(value.type), layout, "tmp"))
     read = ReadOp.of(write.reference)
     value.replace_uses_with_if(read.result, lambda use: use.operation is not write)
-    if alloc.parent is None:
-        cursor.insert(alloc)
     cursor.insert(write)
     cursor.insert(read)

@@ -4,17 +4,28 @@ from __future__ import annotations
 
 import math
 
-from xdsl.dialects.builtin import TensorType
+from xdsl.dialects.builtin import DYNAMIC_INDEX, TensorType
 from xdsl.ir import Operation, SSAValue
 
-from tenfold.dialect.layout import Layout
+from tenfold.dialect.layout import Layout, reach_of
 from tenfold.dialect.references import ReadOp, layout_of
 from tenfold.dialect.structure import MatmulOp, ReduceOp, ReindexOp
-from tenfold.dialect.types import shape_of
+from tenfold.dialect.types import Shape, shape_of
 from tenfold.dialect.values import BroadcastOp
 
 # These only change which element is taken: they cost nothing, and are never stored.
 View = BroadcastOp | ReindexOp
+
+# What a run-time extent is taken to be, where only speed depends on it.
+LIKELY_EXTENT = 1000
+
+
+def likely_shape(value: SSAValue) -> Shape:
+    return tuple(LIKELY_EXTENT if n == DYNAMIC_INDEX else n for n in shape_of(value.type))
+
+
+def likely_size(value: SSAValue) -> int:
+    return math.prod(likely_shape(value))
 
 
 def is_tensor(value: SSAValue) -> bool:
@@ -28,7 +39,7 @@ def users_of(op: Operation) -> list[Operation]:
 def repeats_operand(op: Operation) -> bool:
     """Whether the op takes some element of its operands more than once."""
     if isinstance(op, View):
-        return math.prod(shape_of(op.result.type)) > math.prod(shape_of(op.input.type))
+        return likely_size(op.result) > likely_size(op.input)
     return isinstance(op, MatmulOp)
 
 
@@ -36,14 +47,17 @@ def memory_orders(producers: list[Operation]) -> dict[SSAValue, tuple[int, ...]]
     """For each value that follows an array in memory, that array's order of axes."""
     steps: dict[SSAValue, tuple[int, ...]] = {}
     for op in producers:
-        shape = shape_of(op.results[0].type)
+        shape = likely_shape(op.results[0])
         known = [steps[operand] for operand in op.operands if operand in steps]
         if isinstance(op, ReadOp):
-            found = layout_of(op.reference).strides
+            found = tuple(
+                s if isinstance(s, int) else reach_of(s) for s in layout_of(op.reference).strides
+            )
         elif not known or repeats_operand(op):
             continue
         elif isinstance(op, ReindexOp):
-            columns = list(zip(*op.rows, strict=True))[:-1] or [()] * len(shape)
+            rows = [[n if isinstance(n, int) else 1 for n in row] for row in op.rows]
+            columns = list(zip(*rows, strict=True))[:-1] or [()] * len(shape)
             found = tuple(sum(f * s for f, s in zip(c, known[0], strict=True)) for c in columns)
         elif isinstance(op, ReduceOp):
             found = tuple(s for axis, s in enumerate(known[0]) if axis not in op.axes.get_values())
@@ -51,4 +65,4 @@ def memory_orders(producers: list[Operation]) -> dict[SSAValue, tuple[int, ...]]
             found = (0,) * (len(shape) - len(known[0])) + known[0]
         if len(found) == len(shape) and all(s or n <= 1 for s, n in zip(found, shape, strict=True)):
             steps[op.results[0]] = found
-    return {value: Layout(shape_of(value.type), found).order for value, found in steps.items()}
+    return {value: Layout(likely_shape(value), found).order for value, found in steps.items()}

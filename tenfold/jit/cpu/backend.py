@@ -12,6 +12,7 @@ from tenfold.jit.cpu.emitter import BODY, emit_host
 from tenfold.jit.cpu.entry import pack_plan, read_failure
 from tenfold.jit.cpu.machine import CpuMachine, Library
 from tenfold.jit.cpu.runtime import runtime
+from tenfold.jit.cpu.views import with_late_outputs
 from tenfold.jit.wrapper import Wiring
 from tenfold.lowering.pipelines import cpu_pipeline
 
@@ -35,6 +36,7 @@ class _CpuCode(Code):
     def __init__(self, body: FuncOp, machine: CpuMachine, services: Mapping[str, int]) -> None:
         emitted = emit_host(body, machine)
         self._failures, self._library_calls = emitted.failures, emitted.library
+        self._has_loops = emitted.module.has_scalar_loops
         services = {**services, **emitted.library.link()}
         self._library = Library(machine.object_code(str(emitted.module)), [BODY], services)
 
@@ -42,8 +44,10 @@ class _CpuCode(Code):
         raise self._failures.exception(*read_failure(address))
 
     def _caller(self, wiring: Wiring, results_on_host: bool) -> Callable[..., Any]:
-        plan = pack_plan(wiring, self._library[BODY], runtime().memory_handler)
+        plan = pack_plan(
+            wiring, self._library[BODY], runtime().memory_handler, has_loops=self._has_loops
+        )
         # The plan holds bare addresses, so the function must keep their objects alive.
         types = [type(input.sample) for input in wiring.inputs]
         alive = (wiring.data, types, [output.dtype for output in wiring.outputs])
-        return runtime().new_entry((plan, self._raise_failure, alive))
+        return with_late_outputs(runtime().new_entry((plan, self._raise_failure, alive)), wiring)

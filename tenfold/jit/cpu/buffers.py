@@ -1,8 +1,8 @@
 """The buffer pool, generated as LLVM IR.
 
 Touching fresh pages can cost as much as the kernel that fills them, so large buffers are kept
-for reuse when they are released. A buffer is preceded by two words: the address that malloc
-gave, and the capacity.
+for reuse when they are released. A buffer is preceded by three words: how many holders it has
+beyond the first, the address that malloc gave, and the capacity.
 """
 
 from __future__ import annotations
@@ -22,6 +22,7 @@ MIN_HUGE_BYTES = 4 << 20  # from here on ask for huge pages, as NumPy does
 ALIGNMENT = 64
 
 _MUTEX_WORDS = 16
+_HEADER_BYTES = 24
 
 
 def capacity_of(buffer: Value) -> Cell:
@@ -30,6 +31,16 @@ def capacity_of(buffer: Value) -> Cell:
 
 def _block_of(buffer: Value) -> Cell:
     return item(buffer, -2, POINTER)
+
+
+def _other_holders(buffer: Value) -> Cell:
+    return item(buffer, -3)
+
+
+def retain(buffer: Value) -> None:
+    """It then takes one more release. Only the host's thread, or the GIL's, counts holders."""
+    with buffer.function.when(buffer != 0):
+        _other_holders(buffer).set(_other_holders(buffer).get() + 1)
 
 
 class _Pool:
@@ -94,15 +105,17 @@ def _add_allocate(function: Function) -> None:
                 function.leave(buffer)
         pool.unlock()
 
-    block = function.call("malloc", POINTER, size + ALIGNMENT + 16)
+    block = function.call("malloc", POINTER, size + ALIGNMENT + _HEADER_BYTES)
     with function.when(block == 0):
         function.leave(0)
-    buffer = advance(block, (-(block.to(I64) + 16) & (ALIGNMENT - 1)) + 16)
+    gap = -(block.to(I64) + _HEADER_BYTES) & (ALIGNMENT - 1)
+    buffer = advance(block, gap + _HEADER_BYTES)
     if hasattr(mmap, "MADV_HUGEPAGE"):
         with function.when(size >= MIN_HUGE_BYTES):
             skipped = -buffer.to(I64) & (mmap.PAGESIZE - 1)
             advice = function.constant(I32, mmap.MADV_HUGEPAGE)
             function.call("madvise", I32, advance(buffer, skipped), size - skipped, advice)
+    _other_holders(buffer).set(0)
     _block_of(buffer).set(block)
     capacity_of(buffer).set(size)
     function.leave(buffer)
@@ -111,6 +124,9 @@ def _add_allocate(function: Function) -> None:
 def _add_release(function: Function) -> None:
     pool, (buffer,) = _Pool(function), function.parameters
     with function.when(buffer == 0):
+        function.leave()
+    with function.when((others := _other_holders(buffer).get()) > 0):
+        _other_holders(buffer).set(others - 1)
         function.leave()
     size = capacity_of(buffer).get()
     with function.when((size < MIN_POOLED_BYTES) | (size > MAX_IDLE_BYTES)):

@@ -3,7 +3,8 @@
     i32 tenfold_body(ptr arguments, ptr results)
 
 Arguments and results are blocks of 8-byte slots. The status is 0, or one more than the number
-of the `Failure` that happened; the first result slots then hold the numbers for its message.
+of the `Failure` that happened; the first result slots then hold the numbers for its message. A
+result that stands for an argument's memory is the negative of its address.
 """
 
 from __future__ import annotations
@@ -16,6 +17,16 @@ from xdsl.dialects import arith, memref, scf
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, Operation, SSAValue
 
+from tenfold.dialect.cursor import known_index
+from tenfold.dialect.flow import (
+    blocks_in,
+    blocks_of,
+    escapes,
+    handed_on,
+    is_flow,
+    is_handle,
+    is_in_loop,
+)
 from tenfold.dialect.layout import join_indices
 from tenfold.dialect.library import LibraryOp
 from tenfold.dialect.references import CheckOp
@@ -23,7 +34,9 @@ from tenfold.dialect.types import Shape, dtype_of
 from tenfold.dialect.values import ConstantOp
 from tenfold.errors import TenfoldError
 from tenfold.jit.builder import Cell, Function, Module, advance, item
+from tenfold.jit.conversions import register_type
 from tenfold.jit.cpu.buffers import ALLOCATE, RELEASE
+from tenfold.jit.cpu.flow import HostFlow
 from tenfold.jit.cpu.lanes import CpuLanes
 from tenfold.jit.cpu.library import RAISED, LibraryCalls
 from tenfold.jit.cpu.machine import CpuMachine
@@ -32,7 +45,8 @@ from tenfold.jit.elementwise import Elementwise
 from tenfold.jit.emitter import Emitter, llvm_type
 from tenfold.jit.failures import Failure, Failures, Report
 from tenfold.jit.memory import Counts
-from tenfold.jit.values import BOOL, I32, I64, POINTER, U8, U32, U64, Type, Value, larger
+from tenfold.jit.values import BOOL, I32, I64, POINTER, U8, U32, U64, Type, Value, larger, select
+from tenfold.lowering.loops import TINY_EXTENT
 
 BODY = "tenfold_body"
 
@@ -50,7 +64,7 @@ class HostCode:
 def emit_host(body: FuncOp, machine: CpuMachine) -> HostCode:
     code = HostCode()
     function = code.module.define(BODY, I32, [POINTER, POINTER], exported=True)
-    _HostEmitter(function, machine, Elementwise(machine), code).emit_function(body)
+    HostEmitter(function, machine, Elementwise(machine), code).emit_function(body)
     return code
 
 
@@ -63,7 +77,7 @@ class _TileEmitter(Emitter):
 
     abandon_if: Callable[[Value], None]
     """Frees what is allocated and leaves the function, if a condition holds."""
-    _live: dict[SSAValue, Cell]
+    live: dict[SSAValue, Cell]
 
     def __init__(
         self, function: Function, machine: CpuMachine, elementwise: Elementwise, code: HostCode
@@ -83,7 +97,7 @@ class _TileEmitter(Emitter):
         allocations = list(_own_allocations(block))
         # As one array, this costs LLVM no phi for each exit.
         live = function.stack_array(POINTER, len(allocations))
-        self._live = {buffer: item(live, n, POINTER) for n, buffer in enumerate(allocations)}
+        self.live = {buffer: item(live, n, POINTER) for n, buffer in enumerate(allocations)}
         with function.count(0, len(allocations)) as number:
             item(live, number, POINTER).set(0)
         with function.loop() as self.abandon_if:
@@ -94,35 +108,56 @@ class _TileEmitter(Emitter):
     def emit_op(self, op: Operation) -> None:
         if isinstance(op, memref.AllocOp):
             self._allocate(op)
-        elif isinstance(op, memref.DeallocOp) and op.memref in self._live:
-            self.function.call_void(RELEASE, self._live[op.memref].get())
-            self._live[op.memref].set(0)
+        elif isinstance(op, memref.DeallocOp) and op.memref in self.values:
+            self.release(op.memref)
         else:
             super().emit_op(op)
 
+    def owner_of(self, buffer: SSAValue) -> Value:
+        """Null for memory that the program does not own."""
+        return self.live[buffer].get() if buffer in self.live else self[buffer].like(0)
+
+    def release(self, buffer: SSAValue) -> None:
+        if buffer in self.live:
+            self.function.call_void(RELEASE, self.live[buffer].get())
+            self.live[buffer].set(0)
+
     def _allocate(self, op: memref.AllocOp) -> None:
+        if _is_on_stack(op):
+            element, size = register_type(dtype_of(op.memref.type)), op.memref.type.element_count()
+            self.values[op.memref] = self.function.stack_array(
+                U8 if element == BOOL else element, size
+            )
+            return
         count = self.function.constant(I64, 1)
         for extent in join_indices(op.memref.type.get_shape(), op.dynamic_sizes):
             count *= self._count(extent)
         buffer = self.function.call(ALLOCATE, POINTER, count, dtype_of(op.memref.type).itemsize)
-        self._live[op.memref].set(buffer)
+        self.live[op.memref].set(buffer)
         self.values[op.memref] = buffer
         with self.function.when(buffer == 0, rarely=True):
             self.report.fail(OUT_OF_MEMORY)
         self.abandon_if(buffer == 0)
 
 
+def _is_on_stack(op: memref.AllocOp) -> bool:
+    is_tiny = not op.dynamic_sizes and 0 < op.memref.type.element_count() <= TINY_EXTENT
+    return is_tiny and not escapes(op.memref)
+
+
 def _own_allocations(block: Block) -> Iterator[SSAValue]:
-    """Those that are not left to the tasks of a parallel loop."""
+    """Those that are not left to the tasks of a parallel loop, and the handles."""
+    yield from filter(is_handle, block.args)
     for op in block.ops:
-        if isinstance(op, memref.AllocOp):
+        if isinstance(op, memref.AllocOp) and not _is_on_stack(op):
             yield op.memref
-        elif not isinstance(op, scf.ParallelOp):
-            for inner in (inner for region in op.regions for inner in region.blocks):
+        elif op.regions and (HostEmitter.runs_in_line(op) or not isinstance(op, scf.ParallelOp)):
+            yield from filter(is_handle, op.results)
+            for inner in blocks_in(op):
                 yield from _own_allocations(inner)
 
 
-class _HostEmitter(_TileEmitter):
+class HostEmitter(_TileEmitter):
     def emit_function(self, body: FuncOp) -> None:
         function = self.function
         arguments, results = function.parameters
@@ -132,14 +167,24 @@ class _HostEmitter(_TileEmitter):
 
         status = function.variable(function.constant(U32, 0))
         self.report = Report(self.code.failures, status, results)
+        self.flow, self._host_blocks = HostFlow(self), set(blocks_of(body))
+        function.module.has_scalar_loops = any(map(is_in_loop, self._host_blocks))
         with self.freeing_on_failure(body.body.block):
-            for position, buffer in enumerate(self.emit_block(body.body.block)):
-                item(results, position, POINTER).set(buffer)
+            self.emit_block(body.body.block)
+            for position, value in enumerate(handed_on(body.body.block)):
+                word = self[value].to(I64)
+                if is_handle(value):
+                    word = select(self.owner_of(value) == 0, -word, word)
+                item(results, position).set(word)
             function.leave(0)
         function.leave((-status.get()).to(I32))
 
     def emit_op(self, op: Operation) -> None:
-        if isinstance(op, scf.ParallelOp):
+        if self.runs_in_line(op):
+            assert isinstance(op, scf.ParallelOp)
+            self.values.update(zip(op.body.block.args, self.all(op.lowerBound), strict=True))
+            self.emit_block(op.body.block)
+        elif isinstance(op, scf.ParallelOp):
             self._run_in_parallel(op)
         elif isinstance(op, LibraryOp):
             with self.function.when(raised := self.code.library.emit(op, self), rarely=True):
@@ -147,9 +192,23 @@ class _HostEmitter(_TileEmitter):
             self.abandon_if(raised)
         else:
             super().emit_op(op)
-        is_outermost = isinstance(op.parent_op(), FuncOp) and not isinstance(op, memref.AllocOp)
-        if is_outermost and any(isinstance(i, CheckOp | memref.AllocOp) for i in op.walk()):
+        if op.parent not in self._host_blocks:
+            return
+        if isinstance(op, CheckOp):
+            self.abandon_if(~self[op.condition])
+        elif (
+            op.regions
+            and not is_flow(op)
+            and any(isinstance(i, CheckOp | memref.AllocOp) for i in op.walk())
+        ):
             self.abandon_if(self.report.status.get() != 0)
+
+    @staticmethod
+    def runs_in_line(op: Operation) -> bool:
+        """Whether this is a parallel loop that is known to have one tile."""
+        if not isinstance(op, scf.ParallelOp) or len(op.lowerBound) != 1 or op.initVals:
+            return False
+        return list(map(known_index, op.operands)) == [0, 1, 1]
 
     def _run_in_parallel(self, op: scf.ParallelOp) -> None:
         """Outline the body as `void task(ptr captured, i64 tile)`, and hand it to the pool."""

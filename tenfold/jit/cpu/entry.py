@@ -102,29 +102,38 @@ def _make_output(
 ) -> Object:
     function, (ndarray, handler) = plan.function, context
     memory, number, offset = plan.word(), plan.word(), plan.word()
-    owns = memory == Memory.RESULT
-    source = function.variable(select(owns, results, arguments))
+    dtype, ndim = plan.object(), plan.word()
+    shape, strides = plan.skip(ndim), plan.skip(ndim)
+    owns, is_word = memory == Memory.RESULT, memory == Memory.WORD
+    source = function.variable(select(owns | is_word, results, arguments))
     with function.when(memory != Memory.OUTPUT):
         source.set(item(source.get(), number, POINTER).get())
     with function.when(memory == Memory.OUTPUT):
         source.set(outputs.tuple_item(number).pointer)
+    base, made = Object(source.get()), function.variable(results)
+    word = base.pointer.to(I64)
 
-    base = Object(source.get())
-    data, flags = function.variable(base.pointer), function.variable(offset.like(WRITEABLE))
-    with function.when(~owns):
-        data.set(advance(base.data, offset))
-        flags.set(base.flags & WRITEABLE)
-    dtype, ndim = plan.object(), plan.word()
-    shape, strides = plan.skip(ndim), plan.skip(ndim)
-    array = python_api.new_array(ndarray, dtype, ndim, shape, strides, data.get(), flags.get())
-    with function.when(array.pointer == 0, rarely=True):
+    def make_array() -> None:
+        data, flags = function.variable(base.pointer), function.variable(offset.like(WRITEABLE))
+        with function.when(~owns):
+            data.set(advance(base.data, offset))
+            flags.set(base.flags & WRITEABLE)
+        array = python_api.new_array(ndarray, dtype, ndim, shape, strides, data.get(), flags.get())
+        with function.when(array.pointer != 0):
+            function.branch(owns, lambda: array.own_data(handler), lambda: array.keep_alive(base))
+        made.set(array.pointer)
+
+    def make_int() -> None:
+        made.set(python_api.new_int(select(is_word, word, -word)).pointer)
+
+    function.branch(~is_word & (word >= 0), make_array, make_int)
+    with function.when(made.get() == 0, rarely=True):
         outputs.drop()
         function.leave(0)
-    function.branch(owns, lambda: array.own_data(handler), lambda: array.keep_alive(base))
-    return array
+    return Object(made.get())
 
 
-def pack_plan(wiring: Wiring, body: int, memory_handler: int) -> bytes:
+def pack_plan(wiring: Wiring, body: int, memory_handler: int, *, has_loops: bool) -> bytes:
     """`body` is the address of the program's host function."""
 
     def listed(words_of: Callable[[Any], list[int]], records: Sequence[Any]) -> list[int]:
@@ -135,7 +144,7 @@ def pack_plan(wiring: Wiring, body: int, memory_handler: int) -> bytes:
         slots[slot] = np.frombuffer(content, np.uint8).ctypes.data
     words = [id(NotImplemented), len(slots), *slots]
     words += [*listed(_input_words, wiring.inputs), *listed(_overlap_words, wiring.overlaps)]
-    words += [wiring.result_count, wiring.elements >= MIN_ELEMENTS_WITHOUT_GIL, body]
+    words += [wiring.result_count, has_loops or wiring.elements >= MIN_ELEMENTS_WITHOUT_GIL, body]
     words += [id(np.ndarray), memory_handler, *listed(_output_words, wiring.outputs)]
     return np.array(words, np.int64).tobytes()
 

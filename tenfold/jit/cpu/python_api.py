@@ -33,7 +33,7 @@ _NUMPY_FUNCTIONS = {"PyArray_NewFromDescr": 94, "PyArray_SetBaseObject": 282}
 _PYTHON_FUNCTIONS = (
     *("Py_IncRef", "Py_DecRef", "PyTuple_New", "PyTuple_GetItem", "PyTuple_SetItem"),
     *("PyBytes_AsString", "PyLong_FromLongLong", "PyObject_CallOneArg"),
-    *("PyEval_SaveThread", "PyEval_RestoreThread"),
+    *("PyErr_CheckSignals", "PyEval_SaveThread", "PyEval_RestoreThread"),
     *("PyGILState_Ensure", "PyGILState_Release", "PyObject_Call", "PyErr_Occurred"),
 )
 ALLOCATOR_FUNCTIONS = ("numpy_malloc", "numpy_calloc", "numpy_realloc", "numpy_free")
@@ -182,7 +182,7 @@ class Object:
         return self._function.call("PyBytes_AsString", POINTER, self.pointer)
 
     def call_with_int(self, number: Value) -> Value:
-        argument = Object(self._function.call("PyLong_FromLongLong", POINTER, number.to(I64)))
+        argument = new_int(number)
         result = self._function.call("PyObject_CallOneArg", POINTER, self.pointer, argument.pointer)
         argument.drop()
         return result
@@ -227,6 +227,15 @@ def ensure_gil(function: Function) -> Value:
 
 def restore_gil(state: Value) -> None:
     state.function.call_void("PyGILState_Release", state)
+
+
+def run_signal_handlers(function: Function) -> Value:
+    """Not 0 if one of them raises. It needs the GIL, and does nothing off the main thread."""
+    return function.call("PyErr_CheckSignals", I32)
+
+
+def new_int(number: Value) -> Object:
+    return Object(number.function.call("PyLong_FromLongLong", POINTER, number.to(I64)))
 
 
 def has_raised(function: Function) -> Value:

@@ -7,7 +7,7 @@ import os
 
 from tenfold.errors import TenfoldError
 from tenfold.jit.builder import Module
-from tenfold.jit.cpu import buffers, entry, python_api, threads
+from tenfold.jit.cpu import buffers, entry, interrupts, python_api, threads
 from tenfold.jit.cpu.machine import Library, host
 from tenfold.jit.lock import COMPILING
 
@@ -30,6 +30,7 @@ class Runtime:
         threads.add_thread_pool(module, host())
         buffers.add_buffer_pool(module)
         python_api.add_allocator(module)
+        interrupts.add_poll(module)
         entry.add_entry(module)
         exports = [name for name, function in module.functions.items() if function.exported]
         self._library = Library(host().object_code(str(module)), exports, python_api.imports())
@@ -41,7 +42,7 @@ class Runtime:
         # What a program's host function may call.
         self.services = {
             name: self._library[name]
-            for name in (threads.RUN_TILES, buffers.ALLOCATE, buffers.RELEASE)
+            for name in (threads.RUN_TILES, buffers.ALLOCATE, buffers.RELEASE, interrupts.POLL)
         }
         self._reset()
         os.register_at_fork(after_in_child=self._reset)

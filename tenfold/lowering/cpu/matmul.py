@@ -20,6 +20,7 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import SSAValue
 
 from tenfold.dialect.cursor import Cursor, erase
+from tenfold.dialect.flow import host_ops
 from tenfold.dialect.types import dtype_of, kind_of, vector_type
 from tenfold.lowering import loops
 from tenfold.lowering.cpu.packing import Block, Buffer, Indices, pack
@@ -47,7 +48,7 @@ class MatmulPass(FunctionPass):
     vector_bits: int = 256
 
     def rewrite(self, function: FuncOp) -> None:
-        for op in list(function.body.block.ops):
+        for op in host_ops(function):
             nest = loops.parallel_nest(op)
             if products := products_in(nest):
                 _Tiling(nest, products[0].rows, self.vector_bits).generate(products)

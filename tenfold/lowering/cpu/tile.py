@@ -7,7 +7,9 @@ from dataclasses import dataclass
 from xdsl.dialects import scf
 from xdsl.dialects.func import FuncOp
 
-from tenfold.dialect.cursor import Cursor, erase
+from tenfold.dialect.cursor import Cursor, erase, known_index
+from tenfold.dialect.flow import host_ops, is_flow
+from tenfold.dialect.kernels import SERIAL
 from tenfold.dialect.layout import Index
 from tenfold.lowering import loops
 from tenfold.lowering.cpu.schedule import (
@@ -36,16 +38,20 @@ class TilePass(FunctionPass):
     vector_bits: int = 256
 
     def rewrite(self, function: FuncOp) -> None:
-        for op in list(function.body.block.ops):
-            if not isinstance(op, scf.ForOp):
+        for op in host_ops(function):
+            if not isinstance(op, scf.ForOp) or is_flow(op):
                 continue
+            is_serial = op.attributes.pop(SERIAL, None) is not None
             nest = loops.parallel_nest(op)
             chosen = (
                 schedule(nest, self.vector_bits) if nest else inner_schedule([op], self.vector_bits)
             )
             for loop, width in chosen.widths.items():
-                width.mark(loop)
-            if nest:
+                if not (is_serial and _is_tiny(op)):
+                    width.mark(loop)
+            if is_serial and nest:
+                loops.move([op], loops.new_tiles(Cursor.before(op), [1], [1])[1])
+            elif nest:
                 self._tile(nest, chosen)
 
     def _tile(self, nest: list[scf.ForOp], chosen: Schedule) -> None:
@@ -86,6 +92,11 @@ class TilePass(FunctionPass):
             cursor.times_within(TILE_COST * per_register // chosen.block_rows // granule, work),
             granule,
         )
+
+
+def _is_tiny(nest: scf.ForOp) -> bool:
+    """LLVM unrolls such a nest, and keeps its temporaries in registers."""
+    return all(loops.is_tiny(known_index(loop.ub)) for loop in loops_in([nest]))
 
 
 def _tile_sizes(

@@ -1,0 +1,36 @@
+"""Allocate a loop's temporaries once, before it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from xdsl.dialects.func import FuncOp
+
+from tenfold.dialect.cursor import Cursor
+from tenfold.dialect.flow import blocks_of, escapes, loops_around
+from tenfold.dialect.references import AllocOp, layout_of
+from tenfold.dialect.types import dtype_of
+from tenfold.lowering.function_pass import FunctionPass
+from tenfold.lowering.loops import move
+
+# Larger ones stay with the pool. It costs them next to nothing, and lets them share memory.
+MAX_HOISTED_BYTES = 1 << 20
+
+
+@dataclass(frozen=True)
+class HoistBuffersPass(FunctionPass):
+    """Those of a static size move, unless an iteration hands them on."""
+
+    name = "tenfold-hoist-buffers"
+
+    def rewrite(self, function: FuncOp) -> None:
+        for block in blocks_of(function):
+            if loops := list(loops_around(block)):
+                allocations = [op for op in block.ops if isinstance(op, AllocOp)]
+                move([op for op in allocations if _may_hoist(op)], Cursor.before(loops[-1]))
+
+
+def _may_hoist(alloc: AllocOp) -> bool:
+    if alloc.sizes or escapes(alloc.result):
+        return False
+    return layout_of(alloc.result).size * dtype_of(alloc.result.type).itemsize <= MAX_HOISTED_BYTES
