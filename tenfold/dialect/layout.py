@@ -181,7 +181,8 @@ class Layout:
 
     def phantom(self, origin: int, typestr: str) -> np.ndarray:
         """An ndarray with this layout in bytes from `origin`, over memory that is not there."""
-        return np.asarray(_Described(self.shape, self.strides, origin + self.offset, typestr))
+        shape, strides = (tuple(map(int, part)) for part in (self.shape, self.strides))
+        return np.asarray(_Described(shape, strides, origin + int(self.offset), typestr))
 
 
 def reach_of(stride: int | Size) -> int:

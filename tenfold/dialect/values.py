@@ -109,6 +109,7 @@ class BroadcastOp(RetypingOp):
     """Repeat a scalar or a tensor to a larger shape, as `np.broadcast_to` does."""
 
     name = "tenfold.broadcast"
+    input = operand_def()  # again, since a subclass's operands come first
     sizes = var_operand_def(IndexType)
 
     @classmethod

@@ -180,7 +180,7 @@ def _extreme(name: str, a: Any, b: Any) -> Any:
             current().bounds[term.value] = exact or [LOWEST], [max(a_high, b_high)]
         return term
 
-    return _symbol((name, frozenset((a, b))), make)
+    return symbol_for((name, frozenset((a, b))), make)
 
 
 def divided_up(count: Any, step: Any) -> Any:
@@ -196,10 +196,10 @@ def divided_up(count: Any, step: Any) -> Any:
         assume(term, 0, -(-size_interval(count)[1] // max(least(step), 1)))
         return term
 
-    return _symbol(("divided", count, step), make)
+    return symbol_for(("divided", count, step), make)
 
 
-def _symbol(key: tuple[Any, ...], make: Any) -> Any:
+def symbol_for(key: tuple[Any, ...], make: Callable[[], Term]) -> Any:
     """The same symbol for the same question, so that equal slices have equal extents."""
     scope = current().scope
     if (value := scope.recall(key)) is None:

@@ -17,11 +17,13 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from tenfold.dialect.sizes import NotStatic, Size
 from tenfold.frontend.constants import ConstantCall
 from tenfold.frontend.leaves import leaves_of, map_leaves
 from tenfold.frontend.numpy import find
 from tenfold.frontend.numpy.library.spectra import RealOrComplex
 from tenfold.frontend.numpy.masks import Selection
+from tenfold.frontend.numpy.run_time_extents import takes_run_time_extents
 from tenfold.frontend.numpy.selections import call_on_selection
 from tenfold.frontend.scalars.asking import is_changing_int, takes_run_time_ints, with_plain_ints
 from tenfold.frontend.trace import current, refuse
@@ -71,7 +73,23 @@ def call(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, 
     is_asked = implementation is not None and any(map(is_changing_int, traced))
     if is_asked and not takes_run_time_ints(function):
         return call(function, *with_plain_ints((args, kwargs)))
-    result = NotImplemented if implementation is None else implementation(*args, **kwargs)
+    layouts = [value.layout for value in varying if isinstance(value, TracedArray)]
+    try:
+        if implementation is None:
+            result = NotImplemented
+        elif all(layout.is_rigid for layout in layouts) or takes_run_time_extents(function):
+            result = implementation(*args, **kwargs)
+        else:
+            sizes: Any = (n for layout in layouts for n in layout.numbers if type(n) is Size)
+            raise NotStatic(next(sizes))
+    except NotStatic as error:
+        current().wanted = error.size.symbols
+        refuse(
+            f"{name_of(function)} is not supported here, where the size of an array is only known "
+            "when the function runs",
+            "Keep the size fixed, as with a mask or np.where, or move this step out of the "
+            "compiled function.",
+        )
     is_known = all(value.known is not None for value in varying)
     if result is not NotImplemented:
         if is_known and len(varying) == len(traced) and not kwargs:
@@ -176,6 +194,7 @@ def evaluate(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[s
 def _refuse(function: Callable[..., Any], operand: Traced) -> NoReturn:
     if function in _ASKS_FOR_VALUES:
         _refuse_values(operand, _ASKS_FOR_VALUES[function])
+    current().wanted = operand.sources
     if function in _FINDS_ELEMENTS:
         refuse(
             f"{name_of(function)} gives an array whose length depends on values that are only "
@@ -190,11 +209,14 @@ def _refuse(function: Callable[..., Any], operand: Traced) -> NoReturn:
 
 
 def _refuse_values(operand: Traced, purpose: str) -> NoReturn:
+    current().wanted = operand.sources
     origin = operand.origin if isinstance(operand, TracedArray) else None
     what = f"`{origin}`" if origin else "an array"
+    needs = f"the values in {what} ({operand.description}), but only its shape and dtype are known"
+    if not isinstance(operand, np.ndarray) and not origin:
+        needs = f"the value of a number ({operand.description}), but that is not known"
     refuse(
-        f"{purpose} needs the values in {what} ({operand.description}), but only its shape and "
-        "dtype are known while compiling",
+        f"{purpose} needs {needs} while compiling",
         "Keep it a run-time value, as with np.where(condition, a, b) or an array in place of a "
         "list or a dict, or move this step out of the compiled function.",
     )

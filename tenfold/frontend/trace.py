@@ -64,6 +64,8 @@ class Trace:
         self.bounds: dict[SSAValue, tuple[list[Any], list[Any]]] = {}
         self.ranges: dict[SSAValue, tuple[int, int]] = {}
         self.may_raise = False
+        self.wanted: Sequence[SSAValue] | None = None
+        """The run-time values that a refusal would have needed while tracing."""
         # For each call of `grad` that is running, what brings its arguments up to date.
         self.open_gradients: list[Callable[[], None]] = []
         self.refusal: TenfoldError | None = None

@@ -17,7 +17,9 @@ import numpy as np
 from xdsl.ir import SSAValue
 
 from tenfold.dialect.layout import Layout
+from tenfold.dialect.sizes import Size
 from tenfold.dialect.types import Shape
+from tenfold.frontend.bounds import term_of
 from tenfold.frontend.guards import Path
 from tenfold.frontend.pieces import storage_as
 from tenfold.frontend.storage import ConstantStorage, InputStorage, Storage, in_parts
@@ -104,6 +106,12 @@ class Traced:
     @property
     def description(self) -> str:
         raise NotImplementedError
+
+    @property
+    def sources(self) -> list[SSAValue]:
+        """What it is in the IR."""
+        term = getattr(self, "term", None)
+        return [part.value for part in getattr(term, "parts", [term]) if part is not None]
 
     def __repr__(self) -> str:
         return dispatch(repr, self) if self.has_value else f"{UNKNOWN_TEXT}{self.description}>"
@@ -364,12 +372,12 @@ class TracedArray(ArrayLike):
     def __len__(self) -> int:
         if not self.shape:
             raise TypeError("len() of unsized object")
-        return self.shape[0]
+        return operator.index(as_number(self.shape[0]))
 
     def __iter__(self) -> Iterator[Any]:
         if not self.shape:
             raise TypeError("iteration over a 0-d array")
-        return (dispatch(operator.getitem, self, row) for row in range(self.shape[0]))
+        return (dispatch(operator.getitem, self, row) for row in range(len(self)))
 
 
 class _TracedScalar(TracedArray):
@@ -385,6 +393,11 @@ class _TracedScalar(TracedArray):
 
     def __hash__(self) -> Any:  # type: ignore[override]
         return dispatch(hash, self)
+
+
+def as_number(size: Any) -> Any:
+    """A `Size` as the function sees it; anything else as it is."""
+    return TracedInt(term_of(size)) if type(size) is Size else size
 
 
 def _together(indices: Sequence[Term]) -> list[Term]:

@@ -7,11 +7,15 @@ from typing import Any
 
 import numpy as np
 
+from tenfold.dialect.sizes import Size, is_static
 from tenfold.dialect.types import BOOL
+from tenfold.frontend.bounds import size_of
+from tenfold.frontend.leaves import leaves_of, map_leaves
 from tenfold.frontend.numpy.operands import as_array, holds_traced
+from tenfold.frontend.numpy.slicing import sliced
 from tenfold.frontend.numpy.views import phantom_of, plain, view_from
-from tenfold.frontend.trace import refuse
-from tenfold.frontend.traced import TracedArray
+from tenfold.frontend.trace import current, refuse
+from tenfold.frontend.traced import TracedArray, TracedBool, TracedInt
 
 
 class Key:
@@ -30,7 +34,7 @@ class Key:
         """Where in the result the axes of the indices, or of the mask, go."""
 
         # Among index arrays an int counts as one. If they are not side by side, they go first.
-        advanced = [n for n, part in enumerate(parts) if isinstance(part, int | TracedArray)]
+        advanced = [n for n, part in enumerate(parts) if isinstance(part, int | Size | TracedArray)]
         are_adjacent = bool(advanced) and advanced[-1] - advanced[0] == len(advanced) - 1
         skipped = _axes_left(array, parts)
         basic: list[Any] = []
@@ -47,11 +51,14 @@ class Key:
                 stand_ins = [slice(None)] * used if part is ... else [part]
             basic += stand_ins
             source += used
-            axis += 0 if isinstance(part, int) else len(stand_ins)
+            axis += 0 if isinstance(part, int | Size) else len(stand_ins)
         if self.mask is not None and self.indices:
             _refuse_mixture()
-        # With an ellipsis, even a single element comes as a view.
-        self.view = view_from(array, phantom_of(array)[(*basic, ...)])
+        if array.layout.is_rigid and is_static(leaves_of(basic)):
+            # With an ellipsis, even a single element comes as a view.
+            self.view = view_from(array, phantom_of(array)[(*basic, ...)])
+        else:
+            self.view = array.with_layout(sliced(array.layout, basic))
 
     def _add(self, part: TracedArray, extents: tuple[int, ...], source: int, axis: int) -> None:
         indices = [part]
@@ -89,8 +96,14 @@ def _part(part: Any) -> Any:
     if part is None or part is ...:
         return part
     if type(part) is slice:
-        return plain(part, "using it as the bound of a slice")
-    if isinstance(part, TracedArray | np.ndarray | list | tuple | range | bool | np.bool_):
+        return map_leaves(_bound, part)
+    is_element = isinstance(part, TracedArray) and part.is_scalar and part.dtype.kind in "iu"
+    # Outside loops a computed index is gathered, so that a GPU need not wait for it.
+    if type(part) in (Size, TracedInt) or (is_element and current().is_in_flow):
+        return _bound(part)
+    if isinstance(
+        part, TracedArray | TracedBool | np.ndarray | list | tuple | range | bool | np.bool_
+    ):
         if not holds_traced(part) and not isinstance(part, np.ndarray) and not np.size(part):
             part = np.asarray(part, np.intp)  # an empty list is not float here
         if (array := as_array(part)).dtype.kind in "biu":
@@ -101,6 +114,18 @@ def _part(part: Any) -> Any:
         "only integers, slices (`:`), ellipsis (`...`), numpy.newaxis (`None`) and integer or "
         "boolean arrays are valid indices"
     )
+
+
+def _bound(bound: Any) -> Any:
+    """As None, an int or a `Size`."""
+    if bound is None or type(bound) is Size:
+        return bound
+    is_computed = isinstance(bound, TracedArray) and not bound.shape and bound.dtype.kind in "iu"
+    if type(bound) is TracedInt or (is_computed and (current().is_in_flow or not bound.has_value)):
+        return size_of(bound.term)
+    if not hasattr(bound.__class__, "__index__"):
+        raise TypeError("slice indices must be integers or None or have an __index__ method")
+    return operator.index(bound)
 
 
 def _axes_used(part: Any) -> int:

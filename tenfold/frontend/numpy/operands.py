@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tenfold.dialect.layout import Layout
+from tenfold.dialect.layout import Layout, reach_of
 from tenfold.dialect.types import Shape, is_supported
 from tenfold.frontend.constants import constant_array
 from tenfold.frontend.leaves import leaves_of
@@ -160,7 +160,10 @@ def result_layout(operands: Sequence[Operand], shape: Shape, order: str | None =
 
     steps = [
         (0,) * (len(shape) - array.ndim)
-        + tuple(abs(s) * (n > 1) for n, s in zip(array.shape, array.layout.strides, strict=True))
+        + tuple(
+            reach_of(s) * (n not in (0, 1))
+            for n, s in zip(array.shape, array.layout.strides, strict=True)
+        )
         for array in arrays
     ]
     # An axis moves inside another only if every operand that steps along both agrees.

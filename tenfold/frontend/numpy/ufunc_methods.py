@@ -20,6 +20,7 @@ from tenfold.frontend.numpy.reducing import (
 )
 from tenfold.frontend.numpy.registry import implements
 from tenfold.frontend.numpy.ufuncs import UFUNCS, call_ufunc
+from tenfold.frontend.shapes import require_elements
 from tenfold.frontend.structure import scan
 from tenfold.frontend.terms import Term, apply, select
 from tenfold.frontend.traced import TracedArray
@@ -78,8 +79,7 @@ def reduce_by(
         operation = f"reduction operation {ufunc.__name__}"
         if where is not True:
             raise ValueError(f"{operation} has no identity, so `where` needs `initial`")
-        if not reduction.length:
-            raise ValueError(f"zero-size array to {operation} which has no identity")
+        require_elements(reduction.length, f"zero-size array to {operation} which has no identity")
 
     term = reduction.array.term.astype(loop)
     if ufunc is np.logaddexp:

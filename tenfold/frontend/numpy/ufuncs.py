@@ -25,6 +25,7 @@ from tenfold.frontend.numpy.operands import (
 )
 from tenfold.frontend.numpy.registry import SCIPY_UFUNCS, implements
 from tenfold.frontend.scalars.kinds import fits
+from tenfold.frontend.shapes import require_equal
 from tenfold.frontend.terms import Term, apply, common_shape, constant, select
 from tenfold.frontend.trace import current, refuse
 from tenfold.frontend.traced import Method, TracedArray, TracedInt
@@ -101,7 +102,7 @@ def as_target(out: Any) -> TracedArray:
 
 
 def _check_fits(target: TracedArray, shape: Shape) -> None:
-    if target.shape != shape:
+    if not require_equal(target.shape, shape, "an output has {} elements along an axis, not {}"):
         raise ValueError(
             f"non-broadcastable output operand with shape {target.shape} doesn't match the "
             f"broadcast shape {shape}"

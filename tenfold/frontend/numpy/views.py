@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from tenfold.dialect.layout import Layout
+from tenfold.dialect.sizes import is_static
 from tenfold.dialect.types import Shape
 from tenfold.frontend.leaves import map_leaves
 from tenfold.frontend.numpy.creation import astype
@@ -25,11 +26,11 @@ _ORIGIN = 1 << 62
 
 def phantom_of(array: TracedArray) -> np.ndarray:
     """The array's layout on items of no size, so nothing is ever read, and strides count items."""
-    return array.layout.phantom(_ORIGIN, "|V0")
+    return Layout(array.shape, array.layout.strides).phantom(_ORIGIN, "|V0")
 
 
 def view_from(array: TracedArray, phantom: np.ndarray) -> TracedArray:
-    offset = phantom.ctypes.data - _ORIGIN if phantom.size else 0
+    offset = array.layout.offset + (phantom.ctypes.data - _ORIGIN) if phantom.size else 0
     layout = Layout(phantom.shape, phantom.strides, offset)
     return array.with_layout(layout, writeable=phantom.flags.writeable)
 
@@ -142,7 +143,9 @@ def fitted(value: Any, shape: Shape, dtype: np.dtype) -> Term:
     if extra > 0 and set(given[:extra]) == {1}:
         operand = reshape(operand, given[extra:])
     aligned = zip(reversed(shape_of(operand)), reversed(shape), strict=False)
-    if len(shape_of(operand)) > len(shape) or any(n not in (1, m) for n, m in aligned):
+    if len(shape_of(operand)) > len(shape) or any(
+        is_static((n, m)) and n not in (1, m) for n, m in aligned
+    ):
         raise ValueError(f"could not broadcast input array from shape {given} into shape {shape}")
     return term_in(operand, dtype)
 

@@ -39,7 +39,7 @@ from tenfold.frontend.scalars.asking import with_plain_ints
 from tenfold.frontend.scalars.functions import call_on_scalars
 from tenfold.frontend.tensors import Tensor
 from tenfold.frontend.trace import refuse
-from tenfold.frontend.traced import Method, Traced, dispatch
+from tenfold.frontend.traced import Method, Traced, as_number, dispatch
 
 if TYPE_CHECKING:
     from tenfold.frontend.python.calls import Calls
@@ -52,6 +52,7 @@ class Library:
             id(super): super,  # it looks at its caller's frame
             id(locals): locals,
             id(type): _type,
+            id(len): self._len,
             id(isinstance): _isinstance,
             id(trace_gradient): trace_gradient,  # it reads objects through the hooks itself
             id(getattr): self._getattr,
@@ -155,6 +156,11 @@ class Library:
                 "way that tenfold cannot follow",
                 "Read the object's attributes directly, or make this call outside.",
             )
+
+    def _len(self, value: Any, /) -> Any:
+        if isinstance(value, Traced) and (shape := getattr(value, "shape", ())):
+            return as_number(shape[0])
+        return self._pure(len, "builtins", value)
 
     def _hooked_if_callable(self, value: Any) -> Any:
         return value if hasattr(type(value), "__iter__") else self._calls.callee(value)

@@ -11,6 +11,7 @@ from collections.abc import Callable
 from typing import Any
 
 from tenfold.frontend.guards import Guards, Path
+from tenfold.frontend.leaves import map_leaves
 from tenfold.frontend.python import tensors
 from tenfold.frontend.python.kinds import SINGLETONS, is_function_wrapper
 from tenfold.frontend.python.members import class_member, user_method
@@ -18,9 +19,10 @@ from tenfold.frontend.python.outside import Outside
 from tenfold.frontend.python.stand_ins import Opaque, StandIn, refuse_store
 from tenfold.frontend.python.watchdog import Watchdog
 from tenfold.frontend.source import is_user_class
-from tenfold.frontend.traced import Traced, TracedBool, TracedInt
+from tenfold.frontend.traced import Traced, TracedBool, TracedInt, as_number
 
 _ABSENT = object()
+_SIZES = ("shape", "size", "strides", "nbytes")
 
 
 class State:
@@ -92,7 +94,8 @@ class State:
             # One traced class serves for arrays and scalars, and has members of its own.
             raise AttributeError(f"'{owner.__class__.__name__}' object has no attribute '{name}'")
         if isinstance(owner, Traced | Opaque):
-            return getattr(owner, name)
+            value = getattr(owner, name)
+            return map_leaves(as_number, value) if name in _SIZES else value
         if type(owner) is super:
             return self._inherited(owner, name)
         return self._attribute(owner, self.path_to(owner), name)

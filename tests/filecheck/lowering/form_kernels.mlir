@@ -19,8 +19,8 @@ func.func @broadcasts_and_views_become_addresses(%x: memref<16xf32>, %s: f32, %y
 
 // CHECK-LABEL: @a_check_stays_after_an_earlier_write
 // CHECK:       tenfold.store
-// CHECK:       tenfold.kernel () in () {
-// CHECK-NEXT:    tenfold.check %ok else ValueError "bad" : i1
+// CHECK-NEXT:  }
+// CHECK-NEXT:  tenfold.check %ok else ValueError "bad" : i1
 func.func @a_check_stays_after_an_earlier_write(%x: memref<8xf32>, %s: f32, %ok: i1) {
   %a = tenfold.broadcast %s : f32 -> tensor<8xf32>
   tenfold.write %a, %x : memref<8xf32>
