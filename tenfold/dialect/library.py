@@ -20,6 +20,7 @@ from tenfold.dialect.kernels import kernels_around
 from tenfold.dialect.layout import Index, Layout, join_indices, split_indices
 from tenfold.dialect.library_functions import FUNCTIONS, Arguments, parse_arguments
 from tenfold.dialect.references import root_of, verify_inside, verify_writable
+from tenfold.dialect.sizes import Size, marked, operands_for
 from tenfold.dialect.types import INDEX, dtype_of
 
 _NO_AXIS = -1
@@ -45,13 +46,14 @@ class Array:
         is_complex: bool = False,
         partial_axis: int | None = None,
     ) -> Array:
-        numbers = layout.offset, layout.shape, layout.strides
-        return Array(root_of(reference), *numbers, is_complex, partial_axis)
+        """A `Cursor` inserts the ops for its run-time sizes along with the call."""
+        *rest, offset = join_indices(marked(layout.numbers), operands_for(layout.numbers))
+        shape, strides = tuple(rest[: len(layout.shape)]), tuple(rest[len(layout.shape) :])
+        return Array(root_of(reference), offset, shape, strides, is_complex, partial_axis)
 
     @property
     def layout(self) -> Layout:
-        offset, *rest = (n for n in self.indices if isinstance(n, int))
-        return Layout(tuple(rest[: len(self.shape)]), tuple(rest[len(self.shape) :]), offset)
+        return Layout.from_numbers([Size.of(n) for n in (*self.shape, *self.strides, self.offset)])
 
     @property
     def dtype(self) -> np.dtype:
@@ -70,11 +72,10 @@ class Array:
             raise VerifyException(f"the array has no axis {self.partial_axis}")
         if any(isinstance(extent, int) and extent < 0 for extent in self.shape):
             raise VerifyException("an extent cannot be negative")
-        numbers = [n for n in self.indices if isinstance(n, int)]
-        if len(numbers) == len(self.indices):
-            (offset, *rest), rank = numbers, len(self.shape)
-            layout = Layout((*rest[:rank], 1 + self.is_complex), (*rest[rank:], 1), offset)
-            verify_inside(self.buffer, layout.span)
+        if all(isinstance(index, int) for index in self.indices):
+            real = self.layout
+            parts = Layout((*real.shape, 1 + self.is_complex), (*real.strides, 1), real.offset)
+            verify_inside(self.buffer, parts.span)
 
     def print(self, printer: Printer) -> None:
         printer.print_ssa_value(self.buffer)

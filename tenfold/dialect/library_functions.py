@@ -28,7 +28,7 @@ _NAMES = {
         solve solve_triangular solve_banded solveh_banded solve_toeplitz solve_circulant
         cholesky cho_factor cho_solve cholesky_banded cho_solve_banded lu lu_factor lu_solve
         inv pinv pinvh det norm qr rq svd svdvals polar hessenberg expm
-        eigvals eigh eigvalsh eigh_tridiagonal eigvalsh_tridiagonal
+        lstsq eig eigvals eigh eigvalsh eigh_tridiagonal eigvalsh_tridiagonal
         solve_sylvester solve_continuous_lyapunov solve_discrete_lyapunov""",
     "scipy.fft": f"{_FOURIER} dct idct dst idst dctn idctn dstn idstn",
 }

@@ -11,7 +11,7 @@ from tenfold.dialect.formula import Formula
 from tenfold.dialect.layout import Layout
 from tenfold.dialect.library import Array, LibraryOp
 from tenfold.dialect.library_functions import Arguments, Slot
-from tenfold.dialect.references import AllocOp, ReadOp, ViewOp, root_of
+from tenfold.dialect.references import ReadOp, ViewOp, root_of
 from tenfold.dialect.structure import INT64, IotaOp
 from tenfold.dialect.tape import Tape
 from tenfold.dialect.types import kind_of, tensor_type
@@ -43,7 +43,7 @@ class _Backwards:
         ins = [
             Array.of(o.stored(layout), layout) for o, layout in zip(operands, layouts, strict=True)
         ]
-        out = self.cursor.value(AllocOp.of(operands[-1].dtype, layouts[-1]))
+        out = self.cursor.allocate(operands[-1].dtype, layouts[-1])
         arguments = Arguments(tuple(map(Slot, range(len(ins)))), {})
         place, outs = self._op.place.data, [Array.of(out, layouts[-1])]
         self.cursor.insert(LibraryOp.of(name, arguments, place, ins, outs))
@@ -107,12 +107,13 @@ def float_outputs(op: LibraryOp) -> list[Array]:
 
 
 def _has_rule(op: LibraryOp) -> bool:
-    """Only on floats of one dtype, with no options; and `solve` with no broadcasting."""
+    """Only on floats of one dtype and of static shapes, with no options and no broadcasting."""
     arguments, (first, *others) = op.arguments, op.ins
     return (
         op.function.data in _RULES
         and arguments == Arguments(tuple(map(Slot, range(len(op.ins)))), {})
         and all(array.dtype == first.dtype and not array.is_complex for array in op.arrays)
+        and all(array.layout.is_rigid for array in op.arrays)
         and all(len(array.shape) == len(first.shape) for array in others)
         and all(array.layout.shape[:-2] == first.layout.shape[:-2] for array in others)
     )

@@ -21,7 +21,7 @@ from tenfold.dialect.sizes import NotStatic, Size
 from tenfold.frontend.constants import ConstantCall
 from tenfold.frontend.leaves import leaves_of, map_leaves
 from tenfold.frontend.numpy import find
-from tenfold.frontend.numpy.library.spectra import RealOrComplex
+from tenfold.frontend.numpy.library.undecided import Undecided
 from tenfold.frontend.numpy.masks import Selection
 from tenfold.frontend.numpy.run_time_extents import takes_run_time_extents
 from tenfold.frontend.numpy.selections import call_on_selection
@@ -61,7 +61,7 @@ def call(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, 
         kwargs = {name: value for name, value in kwargs.items() if name != "like"}
     traced = [leaf for leaf in leaves_of((args, kwargs)) if isinstance(leaf, Traced)]
     for value in traced:
-        if type(value) is RealOrComplex:
+        if isinstance(value, Undecided):
             return value.call(function, args, kwargs)
     selections = [value for value in traced if type(value) is Selection]
     is_stored = function is operator.setitem and len(selections) == 1 and selections[0] is args[-1]

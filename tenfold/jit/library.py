@@ -20,8 +20,6 @@ Arrays = Sequence[np.ndarray]
 # These can write to their output, which saves a copy.
 _TAKES_OUT = {f"numpy.fft.{name}" for name in ("fft", "ifft", "rfft", "irfft", "ihfft")}
 _TAKES_OUT_UNLESS_RESIZED = {f"numpy.fft.{name}" for name in ("fft2", "fftn", "ifftn")}
-# NumPy chooses their dtype from the answer. In the IR it is complex.
-_REAL_OR_COMPLEX = ("numpy.linalg.eig", "numpy.linalg.eigvals")
 
 
 def function_named(name: str) -> Callable[..., Any]:
@@ -32,20 +30,28 @@ def function_named(name: str) -> Callable[..., Any]:
         function = getattr(importlib.import_module(module), member)
     except (ImportError, AttributeError) as error:
         raise TenfoldError(f"the program calls {name}: install SciPy 1.15 or later") from error
-    return _always_complex(function) if name in _REAL_OR_COMPLEX else function
+    if name not in _SETTLED:
+        return function
+    settle = _SETTLED[name]
+    return wraps(function)(lambda *args, **kwargs: settle(function(*args, **kwargs)))
 
 
-def _always_complex(function: Callable[..., Any]) -> Callable[..., Any]:
-    @wraps(function)
-    def widened(a: Any) -> Any:
-        def complex_of(array: np.ndarray) -> np.ndarray:
-            return array.astype(np.result_type(array, 1j), copy=False)
+def _as_complex(result: Any) -> Any:
+    if isinstance(result, tuple):
+        return tuple.__new__(type(result), map(_as_complex, result))
+    return result.astype(np.result_type(result, 1j), copy=False)
 
-        result = function(a)
-        is_pair = isinstance(result, tuple)
-        return type(result)(*map(complex_of, result)) if is_pair else complex_of(result)
 
-    return widened
+def _with_row_of_residues(result: Any) -> Any:
+    solution, residues, *rest = result
+    return solution, np.atleast_1d(residues.real), *rest
+
+
+# These choose a dtype or a rank by looking at the answer. The IR has one form that holds either.
+_SETTLED = {
+    **dict.fromkeys(("numpy.linalg.eig", "numpy.linalg.eigvals", "scipy.linalg.eig"), _as_complex),
+    "scipy.linalg.lstsq": _with_row_of_residues,
+}
 
 
 def results_in(value: Any) -> Iterator[Any]:

@@ -146,6 +146,7 @@ CASES = {
             *(sla.qr(t), sla.qr(t, mode="economic", pivoting=True), sla.rq(t), sla.lu(t)),
             *(sla.svd(t), sla.svdvals(t), sla.polar(t), sla.hessenberg(p, True)),
             *(sla.norm(p[0]), sla.norm(t, 1, 0, True), sla.inv(np.eye(2) * 2)),
+            *(sla.lstsq(t.T, t[0]), sla.lstsq(t, t[:, 0], lapack_driver="gelsy")),
         ],
         *(POSITIVE, TALL),
     ),
@@ -192,7 +193,8 @@ def test_the_spectrum_of_a_real_matrix():
     def function(a):
         values, vectors = both = la.eig(a)
         order = np.argsort(values)
-        return both, vectors[:, order].real, values[order], np.abs(la.eigvals(a)).max()
+        largest = np.abs(la.eigvals(a)).max(), values.max(), np.all(values > 0)
+        return both, vectors[:, order].real, np.sort(values), largest, sla.eig(a, left=True)
 
     compiled = check(function, SQUARE, ulps=4)
     assert_same(compiled(POSITIVE), function(POSITIVE))

@@ -3,6 +3,7 @@
 from tenfold.frontend.numpy import (
     conveniences,
     convolution,
+    counting,
     creation,
     einsum,
     indexing,
@@ -29,6 +30,7 @@ from tenfold.frontend.numpy.registry import find
 __all__ = [
     "conveniences",
     "convolution",
+    "counting",
     "creation",
     "einsum",
     "find",

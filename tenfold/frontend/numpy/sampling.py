@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
+from tenfold.dialect.sizes import is_static
 from tenfold.dialect.structure import INT64
 from tenfold.frontend.numpy.library.calls import call_library
 from tenfold.frontend.numpy.operands import (
@@ -103,7 +104,7 @@ def searchsorted(a: Any, v: Any, side: str = "left", sorter: Any = None) -> Any:
     if table.ndim != 1 or side not in ("left", "right"):
         raise ValueError("searchsorted takes a 1-d array, and the side 'left' or 'right'")
     dtype = result_type(table, values)
-    if sorter is not None or dtype.kind == "c":
+    if sorter is not None or dtype.kind == "c" or not is_static(table.layout.shape):
         return call_library("numpy.searchsorted", table, values, side, sorter)
     if not table.size:
         return dispatch(np.zeros, values.shape, np.intp)[()]

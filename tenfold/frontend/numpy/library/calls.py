@@ -21,15 +21,17 @@ from tenfold.frontend.numpy.library import samples
 from tenfold.frontend.numpy.library.extents import extent_in
 from tenfold.frontend.numpy.library.rules import RULES, Call, Extents, UpTo, replaced
 from tenfold.frontend.numpy.operands import as_array, holds_traced, supported
+from tenfold.frontend.numpy.ufuncs import as_target
 from tenfold.frontend.numpy.views import plain
+from tenfold.frontend.shapes import require_equal
 from tenfold.frontend.trace import current, printable, refuse
-from tenfold.frontend.traced import Traced, TracedArray, TracedFloat, TracedInt, dispatch
+from tenfold.frontend.traced import Traced, TracedArray, TracedFloat, TracedInt
 from tenfold.jit.library import function_named, results_in
 
 # The parameters whose values may come with each call. All others are options, built into the IR.
 _DATA = frozenset(
     """a A ab ar b c d e q v w x y keys sample element test_elements sorter kth bins range weights
-    rcond tol atol rtol c_and_lower cb_and_lower lu_and_piv c_or_cr""".split()  # noqa: SIM905
+    cond rcond tol atol rtol c_and_lower cb_and_lower lu_and_piv c_or_cr""".split()  # noqa: SIM905
 )
 # Ints here tend to follow the sizes of arrays, and so are kept out of the machine code's key.
 _SIZES = ("n", "s", "kth", "bins")
@@ -42,7 +44,8 @@ def library_name(function: Any) -> str | None:
         return None
     for module in ("scipy.linalg", "scipy.fft"):
         name = f"{module}.{function.__name__}"
-        if name in FUNCTIONS and module in sys.modules and function_named(name) is function:
+        members = vars(sys.modules[module]) if name in FUNCTIONS and module in sys.modules else {}
+        if members.get(function.__name__) is function:
             return name
     return None
 
@@ -70,9 +73,11 @@ def call_library(name: str, /, *args: Any, **kwargs: Any) -> Any:
     value = map_leaves(lambda leaf: None if leaf is None else next(values), model)
     if target is None:
         return value
-    if np.shape(target) != np.shape(value):
-        raise ValueError("output array has wrong shape.")
-    dispatch(np.copyto, target, value)
+    message, out = "output array has wrong shape.", as_target(target)
+    if not require_equal(out.shape, value.shape, message):
+        raise ValueError(message)
+    np.empty(0, value.dtype).astype(out.dtype, casting="same_kind")  # raises as NumPy does
+    out.assign(value.term)
     return target
 
 
@@ -92,11 +97,14 @@ def _prepared(function: str, name: str, value: Any) -> Any:
         return leaf
 
     def size(leaf: Any) -> Any:
-        is_unknown = isinstance(leaf, Traced) and not leaf.has_value
-        return dispatch(int, leaf) if is_unknown else literal(leaf)
+        if isinstance(leaf, Traced) and not leaf.has_value:
+            number = as_array(leaf)
+            if not number.ndim and number.dtype.kind in "iu":
+                return TracedInt(number.term.scalar().astype(np.int64))
+        return literal(leaf)
 
     def data(leaf: Any) -> Any:
-        if leaf.__class__ is bool or (name == "bins" and not np.ndim(leaf)):
+        if leaf.__class__ is bool or (name == "bins" and not _has_axes(leaf)):
             return literal(leaf)
         if leaf.__class__ in (int, float, complex):
             return leaf
@@ -112,7 +120,7 @@ def _prepared(function: str, name: str, value: Any) -> Any:
 
 
 def _has_axes(value: Any) -> bool:
-    return isinstance(value, tuple | list) or bool(getattr(value, "ndim", 0))
+    return isinstance(value, tuple | list | range) or bool(getattr(value, "ndim", 0))
 
 
 def _in_plain_containers(value: Any) -> Any:
@@ -197,7 +205,7 @@ class _Result:
         if kind is bool:  # an option that is handed back
             return self._model
         if kind in (int, float):
-            return (TracedInt if kind is int else TracedFloat)(array[()].term)
+            return (TracedInt if kind is int else TracedFloat)(array.term.scalar())
         return array if kind is np.ndarray else array[()]
 
 

@@ -11,10 +11,18 @@ import numpy as np
 from tenfold.dialect.library_functions import FUNCTIONS
 from tenfold.dialect.types import kind_of
 from tenfold.frontend.numpy.library.calls import call_library, library_name
+from tenfold.frontend.numpy.library.undecided import scipy_eig, scipy_lstsq
 from tenfold.frontend.numpy.operands import as_array
 from tenfold.frontend.numpy.registry import FINDERS, IMPLEMENTATIONS, Implementation, implements
+from tenfold.frontend.numpy.run_time_extents import TAKE_RUN_TIME_EXTENTS
+from tenfold.frontend.scalars.asking import TAKE_RUN_TIME_INTS
 from tenfold.frontend.trace import current
 from tenfold.frontend.traced import Method, TracedArray, dispatch
+
+_AROUND_SCIPY: dict[str, Implementation] = {
+    "scipy.linalg.eig": scipy_eig,
+    "scipy.linalg.lstsq": scipy_lstsq,
+}
 
 
 def _register_numpy() -> None:
@@ -22,12 +30,16 @@ def _register_numpy() -> None:
         if name.startswith("numpy."):
             function = operator.attrgetter(name.removeprefix("numpy."))(np)
             IMPLEMENTATIONS.setdefault(function, partial(call_library, name))
+            TAKE_RUN_TIME_EXTENTS.add(function)
+            TAKE_RUN_TIME_INTS.add(function)
 
 
 @FINDERS.append
 def _from_scipy(function: object) -> Implementation | None:
-    name = library_name(function)
-    return None if name is None else partial(call_library, name)
+    if (name := library_name(function)) is None:
+        return None
+    TAKE_RUN_TIME_EXTENTS.add(function)
+    return _AROUND_SCIPY.get(name, partial(call_library, name))
 
 
 def _in_place(function: Any, a: TracedArray, /, *args: Any, **kwargs: Any) -> None:
@@ -40,6 +52,7 @@ def _in_place(function: Any, a: TracedArray, /, *args: Any, **kwargs: Any) -> No
 for _name in ("sort", "partition"):
     implements(Method(_name))(partial(_in_place, getattr(np, _name)))
     implements(Method(f"arg{_name}"))(partial(dispatch, getattr(np, f"arg{_name}")))
+    TAKE_RUN_TIME_EXTENTS.update((Method(_name), Method(f"arg{_name}")))
 
 
 @implements(np.sort)
@@ -84,4 +97,5 @@ def _unique_with(function: Any, x: Any) -> Any:
 for _function in (np.unique_all, np.unique_counts, np.unique_inverse):
     implements(_function)(partial(_unique_with, _function))
 
+TAKE_RUN_TIME_EXTENTS.update((np.unique_values, np.unique_all, np.unique_counts, np.unique_inverse))
 _register_numpy()

@@ -1,32 +1,26 @@
-"""Arithmetic on the extents of results, beyond sums and products."""
+"""The extents of results, each an int or a `Size`, where sums and products are not enough."""
 
 from __future__ import annotations
 
 from typing import Any
 
-from tenfold.frontend.numpy.views import plain
-from tenfold.frontend.trace import refuse
-from tenfold.frontend.traced import TracedArray
+from tenfold.frontend import bounds
+from tenfold.frontend.traced import TracedArray, TracedInt
 
 Extent = Any
 
 
-def smaller(a: Extent, b: Extent) -> Extent:
-    return min(a, b)
-
-
-def larger(a: Extent, b: Extent) -> Extent:
-    return max(a, b)
-
-
 def half(extent: Extent) -> Extent:
-    return extent // 2
+    return bounds.divided_up(extent + 1, 2) - 1
 
 
-def extent_from(number: Any) -> Extent:
-    """Of an int that the user passed."""
-    return int(plain(number, "using it as a size"))
+def extent_from(number: int | TracedInt) -> Extent:
+    """The function will refuse a negative one, but the memory for its result comes first."""
+    size = bounds.size_of(number.term) if isinstance(number, TracedInt) else int(number)
+    return bounds.larger(size, 0)
 
 
 def extent_in(length: TracedArray, bound: Extent) -> Extent:
-    refuse("the length of this result depends on the data", "Compute it outside.")
+    term = length.term.scalar()
+    bounds.assume(term, 0, bound)
+    return bounds.size_of(term)

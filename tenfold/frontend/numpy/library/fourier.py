@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from tenfold.frontend.numpy.library.extents import Extent, extent_from, half, larger
+from tenfold.dialect.layout import Layout
+from tenfold.frontend.bounds import larger
+from tenfold.frontend.numpy.library.extents import Extent, extent_from, half
 from tenfold.frontend.numpy.library.rules import Call, Extents, Samples, replaced, rule
-from tenfold.frontend.numpy.operands import as_array
+from tenfold.frontend.numpy.operands import as_array, supported
 from tenfold.frontend.numpy.registry import implements
+from tenfold.frontend.numpy.run_time_extents import TAKE_RUN_TIME_EXTENTS
 from tenfold.frontend.numpy.views import plain
-from tenfold.frontend.traced import Traced, dispatch
+from tenfold.frontend.traced import Traced, TracedArray, dispatch
 
 BOTH = "numpy.fft scipy.fft"
 
@@ -52,7 +56,7 @@ def _transformed(form: str, call: Call) -> list[Extents] | None:
         if given is None:
             extent = larger(2 * extent - 2, 0) if form == "to real" and is_last else extent
         elif "n" in call.arguments or type(given) is not int or given != -1:
-            extent = larger(extent_from(given), 0)
+            extent = extent_from(given)
         shape = replaced(shape, axis, half(extent) + 1 if form == "real" and is_last else extent)
     return [shape]
 
@@ -69,11 +73,29 @@ for _module, _names, _form in (
 def _shifted(sign: int, x: Any, axes: Any = None) -> Any:
     array, axes = as_array(x), plain(axes, "using it as an axis")
     axes = range(array.ndim) if axes is None else normalize_axis_tuple(axes, array.ndim, None, True)
-    return dispatch(np.roll, array, [sign * (array.shape[axis] // 2) for axis in axes], tuple(axes))
+    if array.layout.is_rigid:
+        return dispatch(np.roll, array, [sign * half(array.shape[a]) for a in axes], tuple(axes))
+    for axis in axes:
+        extent = array.shape[axis]
+        array = _rolled(array, axis, half(extent) if sign > 0 else extent - half(extent))
+    return array if axes else array.copy()
+
+
+def _rolled(array: TracedArray, axis: int, shift: Extent) -> TracedArray:
+    def part(whole: TracedArray, start: Extent, count: Extent) -> TracedArray:
+        layout = whole.layout.moved(start * whole.layout.strides[axis])
+        return whole.with_layout(replace(layout, shape=replaced(layout.shape, axis, count)))
+
+    rest = array.shape[axis] - shift
+    result = TracedArray.empty(supported(array.dtype), Layout.dense(array.shape))
+    part(result, shift, rest).assign(part(array, 0, rest).term)
+    part(result, 0, shift).assign(part(array, rest, shift).term)
+    return result
 
 
 implements(np.fft.fftshift)(partial(_shifted, 1))
 implements(np.fft.ifftshift)(partial(_shifted, -1))
+TAKE_RUN_TIME_EXTENTS.update((np.fft.fftshift, np.fft.ifftshift))
 
 
 def _frequencies(is_real: bool, n: Any, d: Any = 1.0, device: Any = None) -> Any:

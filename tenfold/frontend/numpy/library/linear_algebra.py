@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tenfold.frontend.numpy.library.extents import smaller
+from tenfold.frontend.bounds import smaller
 from tenfold.frontend.numpy.library.rules import Call, Extents, Samples, UpTo, rule, shape_of
 from tenfold.frontend.numpy.reducing import as_axes
 from tenfold.frontend.terms import common_shape
@@ -130,14 +130,13 @@ def _refuse_selection_by_value() -> None:
     )
 
 
-@rule(BOTH, "eigh eigvalsh eigvals")
-@rule(NUMPY, "eig")
+@rule(BOTH, "eigh eigvalsh eig eigvals")
 def _spectrum(call: Call) -> list[Extents] | None:
     if call["subset_by_value"] is not None:
         _refuse_selection_by_value()
     if call["subset_by_index"] is not None or call["homogeneous_eigvals"] or call.shape("b")[:-2]:
         return None
-    return [call.shape()[:-1], call.shape()][: len(call.sampled)]
+    return [call.shape()[:-1], call.shape(), call.shape()][: len(call.sampled)]
 
 
 @rule(SCIPY, "eigh_tridiagonal eigvalsh_tridiagonal", lambda s: {"e": np.asarray(s["d"])[..., 1:]})
@@ -164,9 +163,13 @@ def _residuals(rows: Any, columns: Any, sides: Extents) -> Extents:
     return (UpTo(sides[0] if sides else 1),)
 
 
-@rule(NUMPY, "lstsq")
+@rule(BOTH, "lstsq")
 def _least_squares(call: Call) -> list[Extents]:
+    if len(call.shape()) != 2 or len(call.shape("b")) > 2:
+        refuse("`lstsq` is not supported on a batch of matrices", "Loop over them.")
     (m, n), sides = call.shape(), call.shape("b")[1:]
+    if call["lapack_driver"] == "gelsy":
+        return [(n, *sides), (0,), ()]
     return [(n, *sides), _residuals(m, n, sides), (), (smaller(m, n),)]
 
 

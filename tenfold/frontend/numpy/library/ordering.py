@@ -42,7 +42,8 @@ def _reduced(call: Call) -> list[Extents] | None:
     shape, quantiles = call.shape(), call.shape("q")
     if 0 in shape or len(quantiles) > 1:  # here the nan forms have shapes of their own
         return None
-    axes, keeps = as_axes(call["axis"], len(shape)), len(call.sampled[0]) - len(quantiles)
+    axis = tuple(call["axis"]) if type(call["axis"]) is list else call["axis"]
+    axes, keeps = as_axes(axis, len(shape)), len(call.sampled[0]) - len(quantiles)
     if keeps == len(shape):
         return [(*quantiles, *(1 if axis in axes else n for axis, n in enumerate(shape)))]
     return [(*quantiles, *(n for axis, n in enumerate(shape) if axis not in axes))]

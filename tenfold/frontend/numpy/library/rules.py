@@ -6,8 +6,9 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
 from tenfold.frontend.numpy.library.extents import Extent
-from tenfold.frontend.traced import TracedArray
 
 Extents = tuple[Extent, ...]
 
@@ -21,8 +22,8 @@ class UpTo:
 
 def shape_of(value: Any) -> Extents:
     """Of an array, a number or nested lists."""
-    if isinstance(value, TracedArray):
-        return tuple(value.layout.shape)
+    if isinstance(value, np.ndarray):
+        return value.shape
     if type(value) in (tuple, list):
         return (len(value), *(shape_of(value[0]) if value else ()))
     return ()

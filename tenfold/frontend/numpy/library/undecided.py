@@ -1,0 +1,149 @@
+"""Results whose dtype or rank the library chooses by looking at the answer.
+
+The program computes them in one form that holds either. They allow the steps that mean the same
+both ways, and get their true form when they are returned.
+"""
+
+from __future__ import annotations
+
+import operator
+from functools import partial
+from typing import Any, ClassVar, NoReturn
+
+import numpy as np
+
+from tenfold.frontend.leaves import map_leaves
+from tenfold.frontend.numpy.library.calls import call_library
+from tenfold.frontend.numpy.library.rules import shape_of
+from tenfold.frontend.numpy.operands import as_array
+from tenfold.frontend.numpy.registry import implements
+from tenfold.frontend.trace import refuse
+from tenfold.frontend.traced import (
+    COMPARISONS,
+    ArrayLike,
+    Method,
+    Property,
+    TracedArray,
+    dispatch,
+)
+
+
+def _forms(*names: str) -> list[Any]:
+    return [form for name in names for form in (getattr(np, name), Method(name))]
+
+
+class Undecided(ArrayLike):
+    __slots__ = ("values",)
+
+    WHY: ClassVar[tuple[str, str]]
+    """The cause of a refusal, and the way out."""
+    EITHER_WAY: ClassVar[tuple[Any, ...]] = ()
+    """Functions that give the same for both forms."""
+
+    def __init__(self, values: TracedArray) -> None:
+        super().__init__()
+        self.values = values
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return self.values.__class__
+
+    @property
+    def description(self) -> str:
+        return self.values.description
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NoReturn:
+        refuse(*self.WHY)
+
+    def call(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """For any call that has it among its operands."""
+        if not (args and args[0] is self and function in self.EITHER_WAY):
+            refuse(*self.WHY)
+        return dispatch(function, self.values, *args[1:], **kwargs)
+
+
+class RealOrComplex(Undecided):
+    __slots__ = ("is_complex",)
+
+    WHY = (
+        "the eigenvalues and eigenvectors of a real matrix are real or complex, depending on the "
+        "data, and this step needs to know which",
+        "Take `.real` or `abs()` of them first, pass the matrix as `a.astype(complex)`, or use "
+        "eigh or eigvalsh if it is symmetric.",
+    )
+    EITHER_WAY = (
+        *(np.absolute, operator.abs, np.real, np.imag, np.isreal, np.iscomplex, np.shape, np.ndim),
+        *map(Property, ("real", "imag", "shape", "ndim", "size")),
+        *(getattr(operator, name) for name in COMPARISONS),
+        *(*_forms("argsort", "argmax", "argmin"), Method("astype")),
+    )
+    _SELECTING = (operator.getitem, np.sort, Property("T"), *_forms("max", "min", "copy"))
+
+    def __init__(self, values: TracedArray, is_complex: TracedArray) -> None:
+        super().__init__(values)
+        self.is_complex = is_complex
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def __iter__(self) -> Any:
+        return (self[row] for row in range(len(self)))
+
+    def call(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if args and args[0] is self and function in self._SELECTING and "out" not in kwargs:
+            values = dispatch(function, self.values, *args[1:], **kwargs)
+            return RealOrComplex(values, self.is_complex)
+        return super().call(function, args, kwargs)
+
+    def as_result(self) -> tuple[str, list[TracedArray]]:
+        return "({0} if {1} else {0}.real.copy())", [self.values, self.is_complex]
+
+
+class ScalarOrEmpty(Undecided):
+    """Held as an array of at most one element."""
+
+    __slots__ = ()
+
+    WHY = (
+        "the residue is a scalar or an empty array, depending on the rank of the matrix",
+        "Compute it as ((a @ x - b) ** 2).sum(), or use np.linalg.lstsq.",
+    )
+    EITHER_WAY = (*_forms("sum"), np.size, Property("size"))
+
+    def as_result(self) -> tuple[str, list[TracedArray]]:
+        return "({0}[0] if len({0}) else {0})", [self.values]
+
+
+def _undecided(values: Any, results: Any) -> Any:
+    is_complex = (values.imag != 0).any()
+    return map_leaves(lambda array: RealOrComplex(array, is_complex), results)
+
+
+def _spectrum(name: str, a: Any) -> Any:
+    matrix = as_array(a)
+    results = call_library(name, matrix)
+    if np.linalg.eigvals(np.eye(1, dtype=matrix.dtype)).dtype.kind == "c":
+        return results
+    return _undecided(results[0] if isinstance(results, tuple) else results, results)
+
+
+implements(np.linalg.eig)(partial(_spectrum, "numpy.linalg.eig"))
+implements(np.linalg.eigvals)(partial(_spectrum, "numpy.linalg.eigvals"))
+
+
+def scipy_eig(a: Any, b: Any = None, *args: Any, **kwargs: Any) -> Any:
+    """SciPy's eigenvalues are always complex."""
+    results = call_library("scipy.linalg.eig", a, b, *args, **kwargs)
+    if (
+        not isinstance(results, tuple)
+        or np.iscomplexobj(a)
+        or (b is not None and np.iscomplexobj(b))
+    ):
+        return results
+    return (results[0], *_undecided(results[0], results[1:]))
+
+
+def scipy_lstsq(a: Any, b: Any, *args: Any, **kwargs: Any) -> Any:
+    solution, residues, *rest = call_library("scipy.linalg.lstsq", a, b, *args, **kwargs)
+    may_be_scalar = len(shape_of(b)) == 1 and residues.layout.shape != (0,)
+    return solution, ScalarOrEmpty(residues) if may_be_scalar else residues, *rest
