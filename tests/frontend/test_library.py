@@ -370,6 +370,7 @@ def test_ir_that_does_not_suit_its_function_is_an_error():
 def test_on_a_gpu(gpu):
     check(ridge, sample((7, 4)), sample(7), COMPLEX[::-1, ::2], ulps=256)
     check_copies(lambda x: x[::-1].sort(0), WHOLE)
+    check(lambda t: la.lstsq(t, t[:, 0])[0], TALL)
     test_an_error_is_the_library_s_own(gpu)
 
 

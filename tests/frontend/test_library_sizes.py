@@ -5,6 +5,9 @@ import pytest
 import scipy.linalg
 from comparing import assert_same, check, check_copies, normal, sample
 
+from tenfold.cli.run import run_module
+from tenfold.dialect.program import parse_module
+
 la, fft = np.linalg, np.fft
 
 MATRIX, VECTOR = normal((9, 9)) + 4 * np.eye(9), normal(9, seed=1)
@@ -105,3 +108,33 @@ def test_errors(function):
     with pytest.raises((TypeError, ValueError)):
         function(LABELS)
     check_copies(function, LABELS)
+
+
+PIVOTS = """
+func.func @pivots(%a: memref<9x9xf64>, %out: memref<9xf64>) -> memref<9xf64> {
+  %one = tenfold.constant 1 : i64
+  %stop = tenfold.constant 10 : i64
+  scf.for %k = %one to %stop step %one : i64 {
+    %n = tenfold.size [%k]
+    %last = tenfold.size [%k + -1]
+    %corner = tenfold.size [%k * %k + -1]
+    %room = tenfold.size [%k * %k]
+    %factor = tenfold.alloc(%room) : memref<?xf64>
+    tenfold.library "numpy.linalg.cholesky" "in0"
+      ins(%a[0][%n, %n][9, 1] : memref<9x9xf64>) outs(%factor[0][%n, %n][%n, 1] : memref<?xf64>)
+    %pivot = tenfold.load %factor[%corner] : memref<?xf64>
+    tenfold.store %pivot, %out[%last] : memref<9xf64>
+  }
+  return %out : memref<9xf64>
+}
+"""
+
+
+def test_a_loop_written_as_ir():
+    def run(a):
+        return run_module(parse_module(PIVOTS), [("a", a), ("out", np.zeros(9))])[0]
+
+    positive = MATRIX @ MATRIX.T
+    np.testing.assert_allclose(run(positive), la.cholesky(positive).diagonal(), rtol=1e-12)
+    with pytest.raises(la.LinAlgError, match="not positive definite"):
+        run(np.diag([1.0] * 5 + [-1.0] * 4))
