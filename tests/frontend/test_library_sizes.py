@@ -48,6 +48,7 @@ def test_in_loops():
     "function",
     [
         lambda a, b, k: (la.solve(a[:k, :k], b[:k]), la.svd(a[:k, :4], False), la.qr(a[k:])),
+        lambda a, b, k: la.eig(a[k:, k:]),
         lambda a, b, k: (np.sort(a[k:], None), np.median(a[:, :k], 0), np.histogram(b[k:], 3)),
         lambda a, b, k: (fft.irfft(fft.rfft(b[:k], k + 3)), fft.ifftshift(fft.fft2(a[k:, :k]))),
         lambda a, b, k: (np.partition(b, k), np.searchsorted(np.sort(b[:k]), b), a[k:].argsort()),

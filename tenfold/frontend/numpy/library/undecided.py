@@ -17,6 +17,7 @@ from tenfold.frontend.numpy.library.calls import call_library
 from tenfold.frontend.numpy.library.rules import shape_of
 from tenfold.frontend.numpy.operands import as_array
 from tenfold.frontend.numpy.registry import implements
+from tenfold.frontend.structure import reduce
 from tenfold.frontend.trace import refuse
 from tenfold.frontend.traced import (
     COMPARISONS,
@@ -115,7 +116,7 @@ class ScalarOrEmpty(Undecided):
 
 
 def _undecided(values: Any, results: Any) -> Any:
-    is_complex = (values.imag != 0).any()
+    is_complex = TracedArray.of(reduce("bitwise_or", values.term.imag != 0, range(values.ndim)))
     return map_leaves(lambda array: RealOrComplex(array, is_complex), results)
 
 
