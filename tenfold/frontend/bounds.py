@@ -199,6 +199,28 @@ def divided_up(count: Any, step: Any) -> Any:
     return symbol_for(("divided", count, step), make)
 
 
+def symbol_between(size: Size, low: Any, high: Any) -> Any:
+    """The same number as one symbol, of which more is known than its polynomial shows."""
+    term = term_of(size)
+    if current().scope.home_of(term.value) is not current().scope or size == Size.of(term.value):
+        term = apply("maximum", term, LOWEST)  # a value of its own, for facts that hold only here
+    current().sizes[term.value] = Size.of(term.value)
+    exact = (size_interval(bound) != (LOWEST, HIGHEST) for bound in (low, high))
+    assume(
+        term,
+        *(n if e else end for n, e, end in zip((low, high), exact, (LOWEST, HIGHEST), strict=True)),
+    )
+    return Size.of(term.value)
+
+
+def quotient_and_rest(count: Any, divisor: Any) -> tuple[Any, Any]:
+    """Of a count that is not negative, by a positive divisor."""
+    if is_static((count, divisor)):
+        return divmod(count, divisor)
+    quotient = size_of(term_of(count) // term_of(divisor))
+    return quotient, symbol_between(count - quotient * divisor, 0, divisor - 1)
+
+
 def symbol_for(key: tuple[Any, ...], make: Callable[[], Term]) -> Any:
     """The same symbol for the same question, so that equal slices have equal extents."""
     scope = current().scope

@@ -16,9 +16,8 @@ from tenfold.frontend.guards import Guards, Path
 from tenfold.frontend.numpy.operands import as_array
 from tenfold.frontend.python.calls import active_calls
 from tenfold.frontend.python.kinds import is_unique, keeps_state_in_attributes
-from tenfold.frontend.python.members import class_member, slot_names
+from tenfold.frontend.python.members import class_member, instance_of, slot_names
 from tenfold.frontend.python.stand_ins import refuse_store
-from tenfold.frontend.results import instance_of
 from tenfold.frontend.terms import Term, constant
 from tenfold.frontend.trace import current
 from tenfold.frontend.traced import Traced, TracedArray, TracedInt, TracedNumber

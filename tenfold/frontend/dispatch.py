@@ -19,10 +19,12 @@ import numpy as np
 
 from tenfold.dialect.sizes import NotStatic, Size
 from tenfold.frontend.constants import ConstantCall
+from tenfold.frontend.flow.choices import OneOf, narrowed
 from tenfold.frontend.leaves import leaves_of, map_leaves
 from tenfold.frontend.numpy import find
 from tenfold.frontend.numpy.library.undecided import Undecided
 from tenfold.frontend.numpy.masks import Selection
+from tenfold.frontend.numpy.operands import holds_traced
 from tenfold.frontend.numpy.run_time_extents import takes_run_time_extents
 from tenfold.frontend.numpy.selections import call_on_selection
 from tenfold.frontend.scalars.asking import is_changing_int, takes_run_time_ints, with_plain_ints
@@ -61,6 +63,8 @@ def call(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, 
         kwargs = {name: value for name, value in kwargs.items() if name != "like"}
     traced = [leaf for leaf in leaves_of((args, kwargs)) if isinstance(leaf, Traced)]
     for value in traced:
+        if type(value) is OneOf:
+            return _call_on_choice(value, function, args, kwargs)
         if isinstance(value, Undecided):
             return value.call(function, args, kwargs)
     selections = [value for value in traced if type(value) is Selection]
@@ -83,13 +87,7 @@ def call(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, 
             sizes: Any = (n for layout in layouts for n in layout.numbers if type(n) is Size)
             raise NotStatic(next(sizes))
     except NotStatic as error:
-        current().wanted = error.size.symbols
-        refuse(
-            f"{name_of(function)} is not supported here, where the size of an array is only known "
-            "when the function runs",
-            "Keep the size fixed, as with a mask or np.where, or move this step out of the "
-            "compiled function.",
-        )
+        current().refuse_size(error, name_of(function))
     is_known = all(value.known is not None for value in varying)
     if result is not NotImplemented:
         if is_known and len(varying) == len(traced) and not kwargs:
@@ -98,6 +96,16 @@ def call(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, 
     if is_known:
         return evaluate(function, args, kwargs)
     _refuse(function, next(value for value in varying if value.known is None))
+
+
+def _call_on_choice(choice: OneOf, function: Any, args: tuple[Any, ...], kwargs: Any) -> Any:
+    other = args[-1] if args and args[0] is choice else None
+    if function in (operator.eq, operator.ne) and (other is None or type(other) is str):
+        return choice.answer(
+            lambda option: function(option if type(option) is type(other) else 0, other)
+        )
+    args, kwargs = map_leaves(narrowed, (args, kwargs))
+    return function(*args, **kwargs) if not holds_traced(args) else call(function, args, kwargs)
 
 
 def _is_constant(value: Traced) -> bool:

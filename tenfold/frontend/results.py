@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 from xdsl.ir import SSAValue
 
+from tenfold.frontend.flow.choices import OneOf
 from tenfold.frontend.python.kinds import is_immutable, is_unique
-from tenfold.frontend.python.members import slot_names
+from tenfold.frontend.python.members import attributes_of, instance_of
 from tenfold.frontend.python.outside import Outside
 from tenfold.frontend.source import is_user_class
 from tenfold.frontend.tensors.creation import tensor
@@ -18,13 +19,6 @@ from tenfold.frontend.tensors.memory import is_element_type, read_only
 from tenfold.frontend.tensors.tensor import as_tensor, wrap
 from tenfold.frontend.trace import Trace
 from tenfold.frontend.traced import UNKNOWN_TEXT, Traced, TracedArray, TracedNumber
-
-
-def instance_of(cls: Any, attributes: dict[str, Any]) -> Any:
-    instance = cls.__new__(cls)
-    for name, value in attributes.items():
-        object.__setattr__(instance, name, value)
-    return instance
 
 
 def _read_only(array: np.ndarray) -> np.ndarray:
@@ -87,6 +81,9 @@ class Results:
 
     def _expression(self, value: Any) -> str:
         kind, constant = type(value), self._constant
+        if kind is OneOf:
+            options = "".join(f"{self._name(option)}, " for option in value.options)
+            return f"({options})[{self._array(TracedArray.of(value.term))}.item()]"
         if issubclass(kind, Traced) and hasattr(kind, "as_result"):
             template, arrays = value.as_result()
             return str(template.format(*map(self._array, arrays)))
@@ -125,7 +122,9 @@ class Results:
             return items if kind is tuple else f"tuple.__new__({constant(kind)}, {items})"
         is_record = is_user_class(kind) and kind.__new__ is object.__new__
         if is_record or kind is types.SimpleNamespace:
-            return f"{constant(instance_of)}({constant(kind)}, {self._entries(_attributes(value))})"
+            return (
+                f"{constant(instance_of)}({constant(kind)}, {self._entries(attributes_of(value))})"
+            )
         self._trace.refuse(
             f"a {kind.__name__} cannot be returned from a compiled function",
             "Return arrays and scalars, inside tuples, lists, dicts or dataclasses if you like.",
@@ -134,8 +133,3 @@ class Results:
     @staticmethod
     def _is_local_function(value: Any) -> bool:
         return type(value) is types.FunctionType and "<locals>" in value.__code__.co_qualname
-
-
-def _attributes(instance: Any) -> list[tuple[str, Any]]:
-    names = [name for name in slot_names(type(instance)) if hasattr(instance, name)]
-    return [*getattr(instance, "__dict__", {}).items(), *((n, getattr(instance, n)) for n in names)]

@@ -16,6 +16,7 @@ import numpy as np
 from xdsl.ir import SSAValue
 
 from tenfold.dialect.accesses import Address, LoadOp, StoreOp
+from tenfold.dialect.flow import is_handle
 from tenfold.dialect.indexed import GatherOp, ScatterOp
 from tenfold.dialect.layout import Layout
 from tenfold.dialect.references import DataOp, ReadOp, ViewOp, WriteOp, layout_of, root_of
@@ -50,6 +51,10 @@ class Storage:
     @property
     def is_constant(self) -> bool:
         return False
+
+    @property
+    def is_handed_on(self) -> bool:
+        return self._reference is not None and is_handle(self._reference)
 
     @property
     def memory(self) -> Storage:

@@ -35,6 +35,7 @@ from tenfold.dialect.values import (
     ItemOp,
     constant_value,
 )
+from tenfold.frontend.source import Place
 from tenfold.frontend.trace import current, printable, refuse
 
 
@@ -260,7 +261,13 @@ def _surrogate(term: Term, smooth: Term) -> Term:
     return emit(SurrogateOp.of(*(operand.value for operand in _aligned([term, smooth]))))
 
 
-def check(condition: Term, error: type[Exception], message: str, *details: Term) -> None:
+def check(
+    condition: Term,
+    error: type[Exception],
+    message: str,
+    *details: Term,
+    place: Place | None = None,
+) -> None:
     """Make the call raise unless the condition holds everywhere.
 
     Up to two int64 details fill the `{}`s of the message. Put sizes there and not in the text,
@@ -275,5 +282,5 @@ def check(condition: Term, error: type[Exception], message: str, *details: Term)
         if any(term.is_tensor for term in terms):
             terms = [term.broadcast(condition.shape) for term in terms]
         first, *rest = (term.value for term in terms)
-        text = printable(f"{message} ({trace.place})")
+        text = printable(f"{message} ({place or trace.place})")
         trace.cursor.insert(CheckOp.of(first, error.__name__, text, rest))

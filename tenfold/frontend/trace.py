@@ -17,6 +17,7 @@ from xdsl.ir import Attribute, Region, SSAValue
 
 from tenfold.dialect.cursor import Cursor
 from tenfold.dialect.program import new_module, set_overlaps
+from tenfold.dialect.sizes import NotStatic
 from tenfold.errors import DeviceError, TenfoldError, TraceError
 from tenfold.frontend.guards import Guards, Path
 from tenfold.frontend.placement import Placement
@@ -29,6 +30,10 @@ _ACTIVE = threading.local()
 
 # Beyond this, compiling would take many minutes.
 MAX_OPERATIONS = 50_000
+
+
+class TooLarge(TraceError):
+    """With its loops unrolled."""
 
 
 @dataclass(eq=False)
@@ -53,7 +58,7 @@ class Trace:
     def __init__(
         self, name: str, start: Place, caller: FrameType | None, device: str | None = None
     ) -> None:
-        self.name, self._start, self._caller = name, start, caller
+        self.name, self._start, self.caller = name, start, caller
         self.guards = Guards()
         self.placement = Placement(device)
         self.scope = self.outermost = Scope()
@@ -64,6 +69,12 @@ class Trace:
         self.bounds: dict[SSAValue, tuple[list[Any], list[Any]]] = {}
         self.ranges: dict[SSAValue, tuple[int, int]] = {}
         self.may_raise = False
+        self.raised: dict[tuple[type, str], BaseException] = {}
+        """The exceptions that checks stand for, by the built-in type and message of each."""
+        self.shown: list[SSAValue] = []
+        """Run-time numbers that were made into text, which only reports and errors may use."""
+        self.frozen: list[tuple[Any, Any]] = []
+        self.blames_all_loops = False
         self.wanted: Sequence[SSAValue] | None = None
         """The run-time values that a refusal would have needed while tracing."""
         # For each call of `grad` that is running, what brings its arguments up to date.
@@ -77,7 +88,7 @@ class Trace:
         try:
             yield
         finally:
-            _ACTIVE.trace, self._caller = outer, None
+            _ACTIVE.trace, self.caller = outer, None
 
     @property
     def cursor(self) -> Cursor:
@@ -92,11 +103,7 @@ class Trace:
     def within(self, scope: Scope | None) -> Iterator[None]:
         """Add ops to another scope for a while. None is one that has ended."""
         if scope is None:
-            self.refuse(
-                "this value comes out of a compiled loop or branch in a way that tenfold cannot "
-                "follow",
-                "Assign it to a variable there.",
-            )
+            self.refuse_leak()
         scope.cursor.location = self.cursor.location
         outer, self.scope = self.scope, scope
         try:
@@ -106,15 +113,12 @@ class Trace:
 
     @property
     def place(self) -> Place:
-        return user_place(self._caller) or self._start
+        return user_place(self.caller) or self._start
 
     def locate(self) -> None:
         """Give the ops that follow the user's current line."""
         if self.operations > MAX_OPERATIONS:
-            self.refuse(
-                f"the function has more than {MAX_OPERATIONS:,} operations, with loops unrolled",
-                "Compile the body of the loop, and run the loop itself in Python.",
-            )
+            self.refuse_too_large()
         place = self.place
         self.cursor.location = _location(place.file, place.line)
 
@@ -125,6 +129,32 @@ class Trace:
         error = kind(f"{place}: {cause}. {way_out}{quoted}")
         self.refusal = self.refusal or error
         raise error
+
+    def needs_unrolling(self, cause: str) -> NoReturn:
+        self.blames_all_loops = True
+        self.refuse(cause, "Keep it in a variable that the loop or the branch itself assigns.")
+
+    def refuse_leak(self) -> NoReturn:
+        self.needs_unrolling(
+            "a value comes out of a compiled loop or branch in a way that tenfold cannot follow"
+        )
+
+    def refuse_size(self, error: NotStatic, what: str = "this") -> NoReturn:
+        self.wanted = error.size.symbols
+        self.refuse(
+            f"{what} is not supported where the size of an array is only known when the "
+            "function runs",
+            "Keep the size fixed, as with a mask or np.where, or move this step out of the "
+            "compiled function.",
+        )
+
+    def refuse_too_large(self) -> NoReturn:
+        self.refuse(
+            f"the function would have more than {MAX_OPERATIONS:,} operations. A loop is unrolled "
+            "if it runs over Python objects, such as a list, or if its function has no source",
+            "Loop over a range or an array, or compile the body and run the loop in Python.",
+            TooLarge,
+        )
 
     def place_tensor(self, device: str, name: str) -> None:
         """A conflict of devices is remembered, as a refusal is."""

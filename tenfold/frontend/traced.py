@@ -24,7 +24,7 @@ from tenfold.frontend.guards import Path
 from tenfold.frontend.pieces import storage_as
 from tenfold.frontend.storage import ConstantStorage, InputStorage, Storage, in_parts
 from tenfold.frontend.terms import Term, common_shape
-from tenfold.frontend.trace import Input, current
+from tenfold.frontend.trace import Input, current, is_tracing
 
 # Starts the text of a value that is not known, so that such text can be kept out of results.
 UNKNOWN_TEXT = "<traced "
@@ -114,7 +114,13 @@ class Traced:
         return [part.value for part in getattr(term, "parts", [term]) if part is not None]
 
     def __repr__(self) -> str:
-        return dispatch(repr, self) if self.has_value else f"{UNKNOWN_TEXT}{self.description}>"
+        if self.has_value:
+            return dispatch(repr, self)
+        if is_tracing() and (
+            isinstance(self, TracedNumber) or getattr(self, "number", None) is not None
+        ):
+            current().shown += self.sources
+        return f"{UNKNOWN_TEXT}{self.description}>"
 
     def __str__(self) -> str:
         return dispatch(str, self) if self.has_value else repr(self)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 import sys
 from collections.abc import Callable, Mapping
@@ -11,6 +12,13 @@ from typing import Any
 from xdsl.dialects.builtin import ModuleOp
 
 from tenfold.dialect.program import entry_of
+from tenfold.dialect.sizes import NotStatic
+from tenfold.errors import TraceError
+from tenfold.frontend.flow.groups import refuse_changes_to_frozen
+from tenfold.frontend.flow.passes import follow_regions, revise_after_refusal, revise_after_success
+from tenfold.frontend.flow.plan import Plan
+from tenfold.frontend.flow.raising import as_raised
+from tenfold.frontend.flow.unrolling import explained
 from tenfold.frontend.guards import MISS, Path
 from tenfold.frontend.history import History
 from tenfold.frontend.python.calls import Calls
@@ -53,6 +61,9 @@ class TracedCall:
             input.sample = None
         arguments = ", ".join(input.path.variable for input in inputs)
         lines = [f"r = {trace.guards.constant(executable.call)}({arguments})"]
+        if trace.raised:
+            meant = trace.guards.constant(functools.partial(as_raised, raised=trace.raised))
+            lines = [f"try: {lines[0]}", f"except Exception as e: raise {meant}(e) from None"]
         lines += ["if r is NotImplemented: return MISS"]
         lines += [f"r{n} = r[{position}]" for n, position in enumerate(executable.positions)]
         return trace.guards.function(trace.name, lines + self.results.lines)
@@ -87,28 +98,66 @@ def trace_call(
     device: str | None = None,
 ) -> TracedCall:
     """With no `device`, the call is for that of its Tensors, or else for the CPU."""
+    plan = Plan()
+    while True:
+        plan.begin_pass()
+        traced = _trace_once(function, args, kwargs, history, device, plan)
+        if traced is not None:
+            return traced
+
+
+def _trace_once(
+    function: Callable[..., Any],
+    args: tuple[Any, ...],
+    kwargs: Mapping[str, Any],
+    history: History,
+    device: str | None,
+    plan: Plan,
+) -> TracedCall | None:
+    """None if the plan has changed, so that another pass is due."""
     code = getattr(inspect.unwrap(function), "__code__", None)
     start = Place.of(code) if code else user_place(None) or Place("<unknown>", 0, "")
     name = getattr(function, "__name__", type(function).__name__)
     trace = Trace(name, start, sys._getframe(), device)
-    calls = Calls(trace, history)
+    calls = Calls(trace, history, plan)
     outside = calls.outside
-    value = error = None
     with trace.active():
         args, kwargs = _bring_in_arguments(function, args, kwargs, trace, outside)
         root = outside.bring_in(function, trace.guards.root(function, trace.name))
-        with calls.hooking():
-            try:
-                value = calls.callee(root)(*args, **kwargs)
-            except Exception as raised:
-                error = raised
-        if trace.refusal is not None:
-            raise trace.refusal
-        raised_values = [] if error is None else traced_values_in(error)
-        results = Results(trace, outside, value if error is None else raised_values)
+        try:
+            value, error = _run(calls, root, args, kwargs)
+            revise_after_success(calls.flow, error)
+            if plan.has_changed:
+                return None
+            raised_values = [] if error is None else traced_values_in(error)
+            results = Results(trace, outside, value if error is None else raised_values)
+            follow_regions(trace, results.references)
+        except TraceError as refusal:
+            revise_after_refusal(calls.flow)
+            if plan.has_changed:
+                return None
+            raise explained(refusal, plan.reason) from None
         outside.guard_distinct_objects()
         outside.forget()
         return TracedCall(trace, trace.finish(results.references), results, error, raised_values)
+
+
+def _run(
+    calls: Calls, function: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any]
+) -> tuple[Any, Exception | None]:
+    """What the function returns, or else what it raises."""
+    trace, value, error = calls.flow.trace, None, None
+    with calls.hooking():
+        try:
+            value = calls.callee(function)(*args, **kwargs)
+        except Exception as raised:
+            error = raised
+        if trace.refusal is not None:
+            raise trace.refusal
+        if isinstance(error, NotStatic):
+            trace.refuse_size(error)
+        refuse_changes_to_frozen()
+    return value, error
 
 
 def _bring_in_arguments(

@@ -10,6 +10,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from tenfold.frontend.flow.choices import OneOf
+from tenfold.frontend.flow.plan import Plan
+from tenfold.frontend.flow.rewriting import captured
+from tenfold.frontend.flow.runtime import Flow
 from tenfold.frontend.history import History
 from tenfold.frontend.nesting import ACTIVE
 from tenfold.frontend.numpy.library.calls import library_name
@@ -34,7 +38,7 @@ _HARMLESS_DECORATORS = ("contextlib", "dataclasses", "reprlib", "numpy._core._uf
 
 
 class Calls:
-    def __init__(self, trace: Trace, history: History) -> None:
+    def __init__(self, trace: Trace, history: History, plan: Plan) -> None:
         self._guards = trace.guards
         self.watchdog = Watchdog(trace, _REWRITER.is_hooked)
         self.outside = Outside(trace, self.watchdog, history)
@@ -43,6 +47,7 @@ class Calls:
         self.stores: Stores = Stores(self)
         self.operands: Operands = Operands(self)
         self.records: Records = Records(self)
+        self.flow: Flow = Flow(self, trace, plan)
         self._library = Library(self)
         self._copies: dict[types.FunctionType, types.FunctionType] = {}
 
@@ -54,6 +59,10 @@ class Calls:
                 yield
         finally:
             ACTIVE.hooks = outer
+
+    @staticmethod
+    def is_hooked(code: types.CodeType) -> bool:
+        return _REWRITER.is_hooked(code)
 
     def is_user_function(self, value: Any) -> bool:
         """Or a method or a library's wrapper that leads to one."""
@@ -69,7 +78,10 @@ class Calls:
         kind = type(function)
         if kind is types.FunctionType and _REWRITER.is_hooked(function.__code__):
             return function
-        if not callable(function) or kind is Opaque:
+        if kind is OneOf:
+            return self.callee(function.narrowed())
+        is_flow = kind is types.MethodType and function.__self__ is self.flow
+        if is_flow or not callable(function) or kind is Opaque:
             return function
         if library_name(function) is not None:
             return functools.partial(self._library.scipy, function)
@@ -131,7 +143,7 @@ class Calls:
                 scope = self._guards.attribute(path, "__globals__")
                 self._guards.require_identical(scope.variable, function.__globals__)
             with self.watchdog.paused():
-                code = _REWRITER.hooked(function.__code__)
+                code = _REWRITER.hooked(captured(function.__code__, function.__globals__, _FLOW))
             closure = self.state.copy_closure(function, path)
             copy = types.FunctionType(code, function.__globals__, function.__name__, None, closure)
             if function.__defaults__:
@@ -174,6 +186,13 @@ def _hooked_frame() -> types.FrameType:
     return frame
 
 
+def _attribute(owner: Any, name: str) -> Any:
+    calls = active_calls()
+    return getattr(calls.flow, name) if owner is _FLOW else calls.state.attribute(owner, name)
+
+
+# Rewritten code calls on this, which stands for the `Flow` of whichever trace is running.
+_FLOW = object()
 _REWRITER = Rewriter(
     Hooks(
         load_global=lambda name: active_calls().state.load_global(_hooked_frame(), name),
@@ -181,7 +200,8 @@ _REWRITER = Rewriter(
             _hooked_frame(), name, value
         ),
         stored_nonlocal=lambda name: active_calls().state.stored_nonlocal(name),
-        attribute=lambda owner, name: active_calls().state.attribute(owner, name),
+        loaded_cell=lambda value, name: value.bound(name) if type(value) is OneOf else value,
+        attribute=_attribute,
         attribute_target=lambda owner: active_calls().stores.target(owner),
         callee=lambda function: active_calls().callee(function),
         operand=lambda value, use: active_calls().operands.prepare(value, use),

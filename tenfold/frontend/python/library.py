@@ -14,7 +14,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from tenfold.frontend.bounds import larger
 from tenfold.frontend.dispatch import name_of
+from tenfold.frontend.flow.choices import OneOf, narrowed
+from tenfold.frontend.flow.walks import WALKING, TracedRange, walk_of
 from tenfold.frontend.gradients import trace_gradient
 from tenfold.frontend.leaves import map_leaves
 from tenfold.frontend.python import tensors
@@ -75,6 +78,15 @@ class Library:
     def callee(self, function: Any) -> Callable[..., Any]:
         if id(function) in self._replacements:
             return self._replacements[id(function)]
+        if id(function) in WALKING:
+            return functools.partial(self._walk, function)
+        return self._as_it_is(function)
+
+    def _walk(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        walk = WALKING[id(function)](*map(narrowed, args), **kwargs)
+        return self._as_it_is(function)(*args, **kwargs) if walk is NotImplemented else walk
+
+    def _as_it_is(self, function: Any) -> Callable[..., Any]:
         if type(function) is operator.attrgetter:
             return functools.partial(self._calls.records.get_attributes, function)
         member = unbound(function)
@@ -158,6 +170,8 @@ class Library:
             )
 
     def _len(self, value: Any, /) -> Any:
+        if type(value := narrowed(value)) is TracedRange and (walk := walk_of(value)):
+            return as_number(larger(walk.length, 0))
         if isinstance(value, Traced) and (shape := getattr(value, "shape", ())):
             return as_number(shape[0])
         return self._pure(len, "builtins", value)
@@ -175,8 +189,13 @@ class Library:
             return value.known.value() if value.known else _Shown(value)
 
         args, kwargs = map_leaves(shown, (args, kwargs))
-        with self._calls.watchdog.paused():
-            return function(*args, **kwargs)
+        flow = self._calls.flow
+        flow.trace.shown.clear()
+        key = flow.key_for(getattr(function, "__name__", None))
+        if flow.plan.reports.get(key, self) is not None:  # an earlier pass has not shown it
+            with self._calls.watchdog.paused():
+                flow.plan.reports[key] = function(*args, **kwargs)
+        return flow.plan.reports[key]
 
     def _getattr(self, owner: Any, name: str, *default: Any) -> Any:
         try:
@@ -201,12 +220,16 @@ class _Shown:
 
 
 def _type(*args: Any) -> Any:
-    is_disguised = len(args) == 1 and isinstance(args[0], Traced | StandIn | Opaque)
+    if len(args) == 1 and type(args[0]) is OneOf:
+        args[0].refuse()
+    is_disguised = len(args) == 1 and isinstance(args[0], Traced | StandIn | Opaque | TracedRange)
     return args[0].__class__ if is_disguised else type(*args)
 
 
-def _isinstance(value: Any, kinds: Any, /) -> bool:
+def _isinstance(value: Any, kinds: Any, /) -> Any:
     """An abstract class would also ask the traced class, which has an array's methods."""
+    if type(value) is OneOf:
+        return value.answer(lambda option: _isinstance(option, kinds))
     if isinstance(value, Traced):
         with contextlib.suppress(TypeError):  # from a protocol that needs an instance
             is_tensor = tensors.stands_for_tensor(value) and issubclass(Tensor, kinds)

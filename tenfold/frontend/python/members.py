@@ -33,3 +33,15 @@ def user_method(cls: type, name: str) -> Any:
 def slot_names(cls: type) -> list[str]:
     slots = inspect.getmembers_static(cls, inspect.ismemberdescriptor)
     return [name for name, _ in slots if name != "__dict__"]
+
+
+def attributes_of(instance: Any) -> list[tuple[str, Any]]:
+    names = [name for name in slot_names(type(instance)) if hasattr(instance, name)]
+    return [*getattr(instance, "__dict__", {}).items(), *((n, getattr(instance, n)) for n in names)]
+
+
+def instance_of(cls: Any, attributes: dict[str, Any]) -> Any:
+    instance = cls.__new__(cls)
+    for name, value in attributes.items():
+        object.__setattr__(instance, name, value)
+    return instance

@@ -6,6 +6,7 @@ operator has the same stack effect in every version of Python, and a call does n
 
 from __future__ import annotations
 
+import dis
 import enum
 import inspect
 import sys
@@ -63,6 +64,8 @@ class Hooks:
     store_global: Callable[[str, Any], None]
     """Gets the name and the value; for `del`, the name twice."""
     stored_nonlocal: Callable[[str], None]
+    loaded_cell: Callable[[Any, str], Any]
+    """Gets a variable's value and name, and gives the value to use."""
     attribute: Callable[[Any, str], Any]
     attribute_target: Callable[[Any], Any]
     """Gives the object on which to set or delete an attribute."""
@@ -168,6 +171,8 @@ class Rewriter:
                     *_on_top(hooks.stored_nonlocal),
                     ("POP_TOP",),
                 ]
+            case "LOAD_DEREF":
+                return [instr, *_on_top(lambda value: hooks.loaded_cell(value, arg.name))]
             case "STORE_ATTR" | "DELETE_ATTR":
                 return [*_on_top(hooks.attribute_target), instr]
             case "IS_OP":
@@ -210,6 +215,10 @@ class Rewriter:
         operand = self._hooks.operand
         right_use = Use.TEXT if isinstance(left, str) else Use.REFLECTED
         return operand(left, Use.ARITHMETIC), operand(right, right_use)
+
+
+def is_raise(code: CodeType, offset: int) -> bool:
+    return dis.opname[code.co_code[offset]] in ("RAISE_VARARGS", "RERAISE")
 
 
 def _callable_depth(items: list[Any], number: int) -> int | None:

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from tenfold.frontend.flow.choices import OneOf
 from tenfold.frontend.leaves import leaves_of, map_leaves
 from tenfold.frontend.python.kinds import NAMESPACES
 from tenfold.frontend.python.members import class_member, user_method
@@ -95,6 +96,10 @@ class Operands:
     def prepare(self, value: Any, use: Use) -> Any:
         """What to operate on in place of `value`."""
         kind = type(value)
+        if kind is OneOf and use & Use.PATTERN:
+            value.refuse()
+        if kind is OneOf and use & (Use.CONTAINER | Use.NUMBER):
+            return self.prepare(value.narrowed(), use)
         if use & Use.PATTERN and kind is Opaque and hasattr(value.__class__, "__getitem__"):
             value.refuse()
         if use & Use.CONTAINER and any(value is builder for builder in _ARRAY_BUILDERS):

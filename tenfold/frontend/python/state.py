@@ -10,6 +10,7 @@ import types
 from collections.abc import Callable
 from typing import Any
 
+from tenfold.frontend.flow.choices import OneOf, narrowed
 from tenfold.frontend.guards import Guards, Path
 from tenfold.frontend.leaves import map_leaves
 from tenfold.frontend.python import tensors
@@ -19,7 +20,8 @@ from tenfold.frontend.python.outside import Outside
 from tenfold.frontend.python.stand_ins import Opaque, StandIn, refuse_store
 from tenfold.frontend.python.watchdog import Watchdog
 from tenfold.frontend.source import is_user_class
-from tenfold.frontend.traced import Traced, TracedBool, TracedInt, as_number
+from tenfold.frontend.trace import current
+from tenfold.frontend.traced import Traced, TracedArray, TracedBool, TracedInt, as_number
 
 _ABSENT = object()
 _SIZES = ("shape", "size", "strides", "nbytes")
@@ -81,6 +83,7 @@ class State:
         return self._outside.bring_in(vars(base)[name], path)
 
     def attribute(self, owner: Any, name: str) -> Any:
+        owner = narrowed(owner)
         subclassed = self._outside.subclass_behind(owner)
         if subclassed is not None and subclassed[0] is not owner:
             # A traced array or a rebuilt tuple lacks what the subclass adds.
@@ -179,6 +182,13 @@ class State:
 
     def identical(self, a: Any, b: Any) -> Any:
         """`a is b`. One outside value reached in two ways has two stand-ins."""
+        for choice, other in ((a, b), (b, a)):
+            if type(choice) is OneOf and a is not b:
+                return choice.answer(functools.partial(self.identical, other))
+        if a is not b and _may_be_one_array(a, b):
+            current().needs_unrolling(
+                "`is` cannot tell what a compiled loop or branch has handed on"
+            )
         if {type(a), type(b)} & {TracedBool, TracedInt} and a.__class__ is b.__class__:
             return a == b  # as in `found is True`
         first, second = self._outside.path_of(a), self._outside.path_of(b)
@@ -187,6 +197,11 @@ class State:
         answer = self._outside.original(a) is self._outside.original(b)
         self._guards.require(f"({first.variable} is {second.variable}) is {answer}")
         return answer
+
+
+def _may_be_one_array(*values: Any) -> bool:
+    arrays = [v for v in values if isinstance(v, TracedArray) and not v.is_scalar]
+    return len(arrays) == 2 and any(array.storage.memory.is_handed_on for array in arrays)
 
 
 def _load_once(owner: Any, name: str) -> None:

@@ -1,0 +1,90 @@
+"""Traces both arms of a branch, and merges what they have done to Python's state."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from xdsl.dialects import scf
+from xdsl.ir import Region
+
+from tenfold.dialect.types import BOOL
+from tenfold.frontend.flow import forms
+from tenfold.frontend.flow.places import Places
+from tenfold.frontend.flow.raising import raise_unless
+from tenfold.frontend.scope import Scope
+from tenfold.frontend.terms import Term, constant
+
+if TYPE_CHECKING:
+    from tenfold.frontend.flow.runtime import Flow
+
+Arm = Callable[[], Any]
+
+
+@dataclass
+class _Outcome:
+    scope: Scope
+    values: list[Any]
+    """Of each place, and then what the arm gave."""
+    error: Exception | None
+
+
+def branch(flow: Flow, condition: Term, arms: Sequence[Arm], places: Places, tidy: Arm) -> Any:
+    """`tidy` forgets the variables that are dead afterwards."""
+    before = places.values()
+
+    def run(arm: Arm) -> _Outcome:
+        scope = Scope(flow.trace.scope)
+        with flow.trace.within(scope):
+            value, error = flow.attempt(arm)
+        tidy()
+        outcome = _Outcome(scope, [*places.values(), value], error)
+        places.assign(before)
+        return outcome
+
+    first = run(arms[0])
+    if first.error is not None:  # what follows is only reached the other way
+        _raise_if(flow, condition, first)
+        return arms[1]()
+    second = run(arms[1])
+    merged = list(_forms(first, second, before))
+    with flow.trace.within(second.scope):
+        if second.error is not None:
+            raise_unless(constant(False, BOOL), second.error)
+    for outcome in (first, second):
+        with flow.trace.within(outcome.scope):
+            handed = [
+                forms.flattened(*pair) if outcome.error is None else forms.placeholders(pair[0])
+                for pair in zip(merged, outcome.values, strict=True)
+            ]
+            end = flow.trace.cursor.insert(scf.YieldOp(*itertools.chain(*handed)))
+    regions = [Region(outcome.scope.block) for outcome in (first, second)]
+    op = scf.IfOp.create(
+        operands=[condition.value], result_types=end.operand_types, regions=regions
+    )
+    results = iter(flow.insert(op).results)
+    *values, value = (forms.rebuilt(form, results) for form in merged)
+    places.assign(values)
+    return value
+
+
+def _forms(first: _Outcome, second: _Outcome, before: list[Any]) -> Iterable[forms.Form]:
+    for mine, theirs, old in zip(first.values, second.values, [*before, None], strict=True):
+        if second.error is None:
+            yield forms.joined(forms.Fixed(mine), forms.Fixed(theirs))
+        else:
+            yield forms.Fixed(old) if mine is old else forms.exported(forms.Fixed(mine))
+
+
+def _raise_if(flow: Flow, condition: Term, outcome: _Outcome) -> None:
+    assert outcome.error is not None
+    if outcome.scope.block.first_op is None:
+        raise_unless(~condition, outcome.error)
+        return
+    with flow.trace.within(outcome.scope):
+        raise_unless(constant(False, BOOL), outcome.error)
+        flow.trace.cursor.insert(scf.YieldOp())
+    regions = [Region(outcome.scope.block), Region()]
+    flow.insert(scf.IfOp.create(operands=[condition.value], regions=regions))

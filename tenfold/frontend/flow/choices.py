@@ -1,0 +1,88 @@
+"""A variable whose very type depends on the way that the program has taken."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn
+
+from tenfold.dialect.types import BOOL
+from tenfold.frontend.flow.sites import is_reserved
+from tenfold.frontend.terms import Term, check, constant, select
+from tenfold.frontend.trace import current, refuse
+from tenfold.frontend.traced import Traced, TracedBool
+
+# What a variable holds before it is first assigned.
+UNBOUND: Any = object()
+
+
+class OneOf(Traced):
+    """It can be returned and compared. For more, all options but one must be None or unbound."""
+
+    __slots__ = ("options", "term")
+
+    def __init__(self, term: Term, options: Sequence[Any]) -> None:
+        """The int64 `term` says which option holds."""
+        super().__init__()
+        self.term, self.options = term, options
+
+    @property
+    def description(self) -> str:
+        return " or ".join(map(_described, self.options))
+
+    def without(self, absent: Any) -> Any:
+        kept = [number for number, option in enumerate(self.options) if option is not absent]
+        if len(kept) == 1:
+            return self.options[kept[0]]
+        gap = next(number for number in range(len(self.options)) if number not in kept)
+        tag = select(self.term > gap, self.term - 1, self.term)
+        return OneOf(tag, [self.options[number] for number in kept])
+
+    def _require_not(self, absent: Any, error: type[Exception], message: str) -> None:
+        number = next(n for n, option in enumerate(self.options) if option is absent)
+        check(self.term != number, error, message)
+
+    def bound(self, name: str) -> Any:
+        """The value, as its variable is read."""
+        if not any(option is UNBOUND for option in self.options):
+            return self
+        current().locate()
+        if not is_reserved(name):
+            message = (
+                f"cannot access local variable '{name}' where it is not associated with a value"
+            )
+            self._require_not(UNBOUND, UnboundLocalError, message)
+        return self.without(UNBOUND)
+
+    def narrowed(self) -> Any:
+        if sum(option is not None for option in self.options) > 1:
+            self.refuse()
+        current().locate()
+        self._require_not(None, TypeError, "the value is None, which cannot be used like this")
+        return self.without(None)
+
+    def refuse(self) -> NoReturn:
+        current().wanted = [self.term.value]
+        refuse(
+            f"the type of this value ({self.description}) depends on the way that the function "
+            "takes when it runs",
+            "Give it one dtype and one number of axes, before the loop and on each branch.",
+        )
+
+    def answer(self, question: Callable[[Any], Any]) -> TracedBool:
+        """`question` gives a bool, or a run-time one, for each option."""
+        truth = constant(False, BOOL)
+        for number, option in enumerate(self.options):
+            if (holds := question(option)) is not False:
+                is_chosen = self.term == number
+                truth |= is_chosen if holds is True else is_chosen & holds.term
+        return TracedBool(truth)
+
+
+def _described(option: Any) -> str:
+    if isinstance(option, Traced):
+        return option.description
+    return "None" if option is None else type(option).__name__
+
+
+def narrowed(value: Any) -> Any:
+    return value.narrowed() if type(value) is OneOf else value

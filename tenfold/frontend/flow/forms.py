@@ -1,0 +1,296 @@
+"""The form of a variable: which of it is fixed while tracing, and which the program carries.
+
+`joined` finds the form that fits two values. `flattened` takes a value apart into the scalars and
+buffers of that form, and `rebuilt` puts them together again.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from xdsl.ir import SSAValue
+
+from tenfold.dialect.layout import Layout
+from tenfold.dialect.references import AllocOp, ViewOp
+from tenfold.dialect.structure import INT64
+from tenfold.dialect.types import part_dtype
+from tenfold.frontend.bounds import HIGHEST, assume, size_of, term_of
+from tenfold.frontend.flow import groups
+from tenfold.frontend.flow.choices import OneOf
+from tenfold.frontend.guards import same
+from tenfold.frontend.numpy.masks import Selection
+from tenfold.frontend.numpy.operands import as_array
+from tenfold.frontend.pieces import storage_as
+from tenfold.frontend.scalars import kinds
+from tenfold.frontend.storage import ConstantStorage, InputStorage, Storage
+from tenfold.frontend.terms import ComplexTerm, Term, constant, select
+from tenfold.frontend.trace import current, refuse
+from tenfold.frontend.traced import Traced, TracedArray, TracedInt
+
+# More than any array has, which leaves room for arithmetic that cannot overflow.
+MAX_ELEMENTS = 2**56
+
+_COMPARABLE = (bool, int, float, complex, str, bytes, range, np.generic, np.dtype)
+
+
+@dataclass(frozen=True, eq=False)
+class Fixed:
+    value: Any
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Fixed):
+            return False
+        is_comparable = issubclass(type(self.value), _COMPARABLE)
+        return self.value is other.value or (is_comparable and same(self.value, other.value))
+
+
+@dataclass(frozen=True)
+class Number:
+    dtype: np.dtype
+    is_numpy: bool
+
+
+@dataclass(frozen=True)
+class Array:
+    dtype: np.dtype
+    numbers: tuple[Any, ...]
+    """Those of its layout, with None for each that is carried."""
+    writeable: bool
+
+
+@dataclass(frozen=True)
+class Group:
+    maker: groups.Maker
+    items: tuple[Form, ...]
+
+
+@dataclass(frozen=True)
+class Choice:
+    options: tuple[Form, ...]
+
+
+Form = Fixed | Number | Array | Group | Choice
+
+
+def opened(form: Form) -> Form:
+    """A fixed value as one of its kind, if the program can carry that kind."""
+    if not isinstance(form, Fixed):
+        return form
+    value = _plain(form.value)
+    if isinstance(value, TracedArray) and not value.is_scalar:
+        return Array(value.dtype, value.layout.numbers, value.writeable)
+    if type(value) is OneOf:
+        return Choice(tuple(map(Fixed, value.options)))
+    if (kind := kinds.kind_of_scalar(value)) is not None and not kinds.is_huge(value):
+        return Number(kinds.dtype_of_kind(kind), isinstance(kind, np.dtype))
+    if (parts := groups.taken_apart(value)) is not None:
+        return Group(parts[0], tuple(map(Fixed, parts[1])))
+    return form
+
+
+def _plain(value: Any) -> Any:
+    if type(value) is Selection:
+        return value.compacted()
+    return as_array(value) if type(value) is np.ndarray else value
+
+
+def exported(form: Form) -> Form:
+    """With nothing fixed that belongs to one scope."""
+    if isinstance(form, Fixed) and issubclass(type(form.value), _COMPARABLE):
+        return form
+    match form := opened(form):
+        case Array():
+            return replace(form, numbers=tuple(n if type(n) is int else None for n in form.numbers))
+        case Group():
+            return Group(form.maker, tuple(map(exported, form.items)))
+        case Choice():
+            return Choice(tuple(map(exported, form.options)))
+    return form
+
+
+def joined(a: Form, b: Form) -> Form:
+    if a == b:
+        return a
+    options = list(_options(a))
+    for new in _options(b):
+        if (number := option_for(options, new)) is None:
+            options.append(new)
+        else:
+            options[number] = _merged(options[number], new) or new
+    return options[0] if len(options) == 1 else Choice(tuple(map(exported, options)))
+
+
+def _options(form: Form) -> tuple[Form, ...]:
+    form = opened(form) if isinstance(form, Fixed) and type(form.value) is OneOf else form
+    return form.options if isinstance(form, Choice) else (form,)
+
+
+def option_for(options: list[Form] | tuple[Form, ...], form: Form) -> int | None:
+    return next((n for n, old in enumerate(options) if _merged(old, form) is not None), None)
+
+
+def _merged(first: Form, second: Form) -> Form | None:
+    """None if only a choice fits both."""
+    if first == second:
+        return first
+    match opened(first), opened(second):
+        case Array() as a, Array() as b if a.dtype == b.dtype and len(a.numbers) == len(b.numbers):
+            numbers = tuple(
+                m if m == n else None for m, n in zip(a.numbers, b.numbers, strict=True)
+            )
+            return Array(a.dtype, numbers, a.writeable and b.writeable)
+        case Group() as a, Group() as b if a.maker == b.maker:
+            return Group(a.maker, tuple(map(joined, a.items, b.items)))
+        case (Number() | Array(numbers=[_]), Number() | Array(numbers=[_])):
+            kind = kinds.common_kind([*_samples(first), *_samples(second)])
+            return Number(kinds.dtype_of_kind(kind), isinstance(kind, np.dtype))
+    return None
+
+
+def _samples(form: Form) -> list[Any]:
+    """Constants that promote as the form does. A Python float takes on a NumPy one's dtype."""
+    if isinstance(form, Fixed) and not isinstance(form.value, Traced):
+        return [form.value]
+    if isinstance(form, Fixed) and type(form.value) is TracedInt:
+        return list(kinds.range_of(form.value))
+    form = opened(form)
+    assert isinstance(form, Number | Array)
+    if isinstance(form, Array) or form.is_numpy:
+        return [form.dtype.type(0)]
+    return [HIGHEST if form.dtype == INT64 else form.dtype.type(0).item()]
+
+
+def widened(value: Any, earlier: Form | None) -> Form:
+    """The form for a loop's first value, given the one that an earlier pass found."""
+    form = Fixed(value)
+    if earlier is None or isinstance(earlier, Fixed):
+        return form
+    match opened(form), earlier:
+        case Array() as own, Array() if len(own.numbers) == len(earlier.numbers):
+            pairs = zip(own.numbers, earlier.numbers, strict=True)
+            numbers = tuple(None if old is None else n for n, old in pairs)
+            return Array(own.dtype, numbers, own.writeable and earlier.writeable)
+        case Group() as own, Group() if own.maker == earlier.maker:
+            values = (item.value for item in own.items if isinstance(item, Fixed))
+            return Group(own.maker, tuple(map(widened, values, earlier.items)))
+        case _, Number() | Choice():
+            return joined(earlier, form)
+    return form
+
+
+def flattened(form: Form, value: Any) -> list[SSAValue]:
+    match form:
+        case Number():
+            return _parts(kinds.scalar_term(value, form.dtype).scalar())
+        case Array():
+            array = _plain(value)
+            pairs = zip(form.numbers, array.layout.numbers, strict=True)
+            return [_buffer_of(array), *(term_of(n).value for own, n in pairs if own is None)]
+        case Group():
+            parts = groups.taken_apart(value)
+            assert parts is not None
+            groups.freeze(value)
+            return [v for pair in zip(form.items, parts[1], strict=True) for v in flattened(*pair)]
+        case Choice():
+            return _flattened_choice(form, value)
+    return []
+
+
+def _parts(term: Term) -> list[SSAValue]:
+    return [part.value for part in (term.parts if isinstance(term, ComplexTerm) else [term])]
+
+
+def _buffer_of(array: TracedArray) -> SSAValue:
+    memory = array.storage.memory
+    is_plain = type(memory) in (Storage, ConstantStorage, InputStorage)
+    if not is_plain or memory.dtype != part_dtype(array.dtype):
+        refuse(
+            "a loop or a branch cannot hand on this array, whose elements are byte-swapped, "
+            "misaligned or seen through another dtype",
+            "Use a copy of it.",
+        )
+    return current().cursor.folded(ViewOp.of_buffer(memory.shared_buffer()))
+
+
+def _flattened_choice(form: Choice, value: Any) -> list[SSAValue]:
+    options = value.options if type(value) is OneOf else [value]
+    numbers = [option_for(form.options, Fixed(option)) for option in options]
+    tag = constant(numbers[0], INT64)
+    for old, new in enumerate(numbers[1:], 1):
+        tag = select(value.term == old, new or 0, tag)
+    given = dict(zip(numbers, options, strict=True))
+    if len(given) < len(options):
+        value.refuse()
+    parts = (
+        flattened(option, given[number]) if number in given else placeholders(option)
+        for number, option in enumerate(form.options)
+    )
+    return [tag.value, *(part for listed in parts for part in listed)]
+
+
+def placeholders(form: Form) -> list[SSAValue]:
+    """What a way that gives no value hands on."""
+    match form:
+        case Number():
+            return _parts(constant(0, form.dtype))
+        case Array():
+            layout = Layout.from_numbers([n or 0 for n in form.numbers])
+            whole = Layout.dense((layout.span.stop + (form.dtype.kind == "c"),))
+            cursor = current().cursor
+            buffer = ViewOp.of_buffer(cursor.value(AllocOp.of(part_dtype(form.dtype), whole)))
+            return [cursor.value(buffer), *(term_of(0).value for n in form.numbers if n is None)]
+        case Group():
+            return [part for item in form.items for part in placeholders(item)]
+        case Choice():
+            return [term_of(0).value, *(p for option in form.options for p in placeholders(option))]
+    return []
+
+
+def rebuilt(form: Form, values: Iterator[SSAValue]) -> Any:
+    match form:
+        case Number():
+            term = Term(next(values))
+            term = ComplexTerm(term, Term(next(values))) if form.dtype.kind == "c" else term
+            return (
+                TracedArray.of(term, is_scalar=True) if form.is_numpy else kinds.python_number(term)
+            )
+        case Array():
+            return _rebuilt_array(form, values)
+        case Group():
+            return groups.freeze(form.maker.make([rebuilt(item, values) for item in form.items]))
+        case Choice():
+            return OneOf(Term(next(values)), [rebuilt(option, values) for option in form.options])
+    return form.value
+
+
+def _rebuilt_array(form: Array, values: Iterator[SSAValue]) -> TracedArray:
+    handle, numbers = next(values), list(form.numbers)
+    for position in (position for position, n in enumerate(numbers) if n is None):
+        term = Term(next(values))
+        is_extent = position < len(numbers) // 2
+        assume(term, 0 if is_extent else -MAX_ELEMENTS, MAX_ELEMENTS)
+        numbers[position] = size_of(term)
+    layout = Layout.from_numbers(numbers)
+    storage = storage_as(form.dtype, Storage.behind(handle, part_dtype(form.dtype), layout))
+    return TracedArray(storage, layout, form.dtype, writeable=form.writeable)
+
+
+def changes_kind(start: Form, end: Form) -> bool:
+    """Whether an iteration has changed a value so much that the next should be traced anew."""
+    if start == end:
+        return False
+    match opened(start), opened(end):
+        case (Choice(), _) | (_, Choice()):
+            return False
+        case Number() as a, Number() as b:
+            return a.is_numpy and a != b
+        case Array() as a, Array() as b if _merged(a, b) is not None:
+            mine, theirs = Layout.from_numbers(a.numbers), Layout.from_numbers(b.numbers)
+            is_rearranged = mine.shape == theirs.shape and mine.strides != theirs.strides
+            return is_rearranged or a.writeable != b.writeable
+        case Group() as a, Group() as b if a.maker == b.maker:
+            return any(map(changes_kind, a.items, b.items))
+    return _merged(start, end) is None

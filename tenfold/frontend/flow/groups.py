@@ -1,0 +1,86 @@
+"""Tuples, lists, dicts and records that a loop or a branch replaces: it carries their items."""
+
+from __future__ import annotations
+
+import collections
+import operator
+import types
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from tenfold.frontend.flow.places import is_record
+from tenfold.frontend.python.kinds import is_unique
+from tenfold.frontend.python.members import attributes_of, instance_of
+from tenfold.frontend.python.stand_ins import Opaque
+from tenfold.frontend.trace import current, refuse
+from tenfold.frontend.traced import Traced
+
+_MAPPINGS = (dict, collections.OrderedDict)
+
+
+@dataclass(frozen=True)
+class Maker:
+    kind: type
+    keys: tuple[Any, ...]
+
+    def make(self, items: Sequence[Any]) -> Any:
+        if self.kind is slice:
+            return slice(*items)
+        if issubclass(self.kind, tuple):
+            return tuple.__new__(self.kind, items)
+        if self.kind is list:
+            return list(items)
+        named = dict(zip(self.keys, items, strict=True))
+        return self.kind(named) if self.kind in _MAPPINGS else instance_of(self.kind, named)
+
+
+def taken_apart(value: Any) -> tuple[Maker, list[Any]] | None:
+    if isinstance(value, Traced | Opaque):
+        return None
+    kind = value.__class__
+    named: Mapping[Any, Any]
+    if kind is slice:
+        named = dict(enumerate((value.start, value.stop, value.step)))
+    elif kind is list or issubclass(kind, tuple):
+        named = dict(enumerate(tuple.__iter__(value) if kind is not list else value))
+    elif kind in _MAPPINGS:
+        named = dict(value)
+    elif (
+        is_record(value)
+        and kind.__new__ in (object.__new__, types.SimpleNamespace.__new__)
+        and not is_unique(value)
+    ):
+        named = _attributes(value)
+    else:
+        return None
+    return Maker(kind, tuple(named)), list(named.values())
+
+
+def _attributes(record: Any) -> dict[str, Any]:
+    """Those of an outside object are read through the hooks."""
+    from tenfold.frontend.python.calls import active_calls  # it is built on this package
+
+    calls = active_calls()
+    if not calls.outside.is_object(record):
+        return dict(attributes_of(record))
+    return {name: calls.state.attribute(record, name) for name, _ in attributes_of(record)}
+
+
+def freeze(container: Any) -> Any:
+    """The program may mean the original by a copy, so a change to either would go astray."""
+    if not isinstance(container, tuple | slice):
+        current().frozen.append((container, taken_apart(container)))
+    return container
+
+
+def refuse_changes_to_frozen() -> None:
+    for container, (maker, items) in current().frozen:
+        now = taken_apart(container)
+        if now is None or now[0] != maker or not all(map(operator.is_, now[1], items)):
+            current().blames_all_loops = True
+            refuse(
+                f"the function changes a {maker.kind.__name__} that a compiled loop or branch "
+                "has replaced, or may have",
+                "Make a new one, or keep the values in an array.",
+            )

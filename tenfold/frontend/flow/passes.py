@@ -1,0 +1,68 @@
+"""Decides, at the end of a pass over a function, whether another one could do better."""
+
+from __future__ import annotations
+
+from xdsl.ir import Block, SSAValue
+
+from tenfold.dialect.flow import is_flow, origins_of
+from tenfold.frontend.flow.loops import LARGE_BUDGET
+from tenfold.frontend.flow.raising import is_deliberate
+from tenfold.frontend.flow.runtime import Flow
+from tenfold.frontend.trace import Trace
+from tenfold.lowering.aliasing import roots_written_by
+
+# What Python raises when it meets a stand-in where it wanted an int or a string.
+_SUSPICIOUS = (TypeError, AttributeError, LookupError)
+
+
+def revise_after_refusal(flow: Flow) -> None:
+    plan, trace = flow.plan, flow.trace
+    if plan.has_changed:
+        return
+    if any(plan.budgets.values()):
+        plan.give_up_unrolling(plan.budgets)
+        return
+    plan.unroll(flow.blame.loops_behind(trace.wanted or trace.shown), trace.refusal)
+    if not plan.has_changed and flow.refused_in is not None:
+        plan.unroll([flow.refused_in], trace.refusal)
+    if not plan.has_changed and trace.blames_all_loops:
+        plan.unroll((loop.site for loop in flow.blame.loops.values()), trace.refusal)
+
+
+def revise_after_success(flow: Flow, error: Exception | None) -> None:
+    """`error` is what the function itself has raised."""
+    plan = flow.plan
+    if plan.has_changed:
+        return
+    if error is None:  # such text may be a key, which no lookup would find
+        plan.unroll(flow.blame.loops_behind(flow.trace.shown))
+    elif isinstance(error, _SUSPICIOUS) and not is_deliberate(error):
+        for loop in flow.blame.loops.values():
+            flow.suspect(loop.site, LARGE_BUDGET)
+    for site, budget in flow.suspects.items():
+        plan.try_unrolling(site, budget)
+
+
+def follow_regions(trace: Trace, results: list[SSAValue]) -> None:
+    """Note the arguments that are written through handles, and refuse what has leaked out."""
+    block = trace.outermost.block
+    if not any(map(is_flow, block.ops)):
+        return
+    written = {root for op in block.ops for root in roots_written_by(op)}
+    origins = set().union(*map(origins_of, written))
+    for input in trace.inputs:
+        input.is_written |= input.value in origins
+    _check_scopes(trace, block, set())
+    if any(trace.outermost.home_of(result) is None for result in results):
+        trace.refuse_leak()
+
+
+def _check_scopes(trace: Trace, block: Block, visible: set[SSAValue]) -> None:
+    visible = visible | set(block.args)
+    for op in block.ops:
+        if not visible.issuperset(op.operands):
+            trace.refuse_leak()
+        for region in op.regions:
+            for inner in region.blocks:
+                _check_scopes(trace, inner, visible)
+        visible.update(op.results)

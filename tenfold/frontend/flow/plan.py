@@ -1,0 +1,65 @@
+"""What one pass over a function has learnt about its loops, for the next pass."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Hashable, Iterable
+from typing import TYPE_CHECKING, Any
+
+from tenfold.errors import TenfoldError
+from tenfold.frontend.flow.sites import Site
+
+if TYPE_CHECKING:
+    from tenfold.frontend.flow.forms import Form
+
+
+class Plan:
+    """Every change is one way, so the passes come to an end."""
+
+    def __init__(self) -> None:
+        self.forms: dict[Hashable, dict[Hashable, Form]] = {}
+        """For each loop as it is reached, what each of its variables has turned out to need."""
+        self.widenings: Counter[Hashable] = Counter()
+        self.peels: Counter[Site] = Counter()
+        """How many first iterations are traced by themselves, for types to settle."""
+        self.assigned_by_test: dict[Site, frozenset[str]] = {}
+        self.unrolled: set[Site] = set()
+        """The loops that need Python values."""
+        self.reason: TenfoldError | None = None
+        """The refusal that first showed that."""
+        self.budgets: dict[Site, int] = {}
+        """The loops that had better be unrolled, if that takes at most so many operations."""
+        self.reports: dict[Hashable, Any] = {}
+        """What the calls of `print` and its like gave, which a later pass does not repeat."""
+        self.has_changed = False
+        self._is_restructured = False
+
+    def begin_pass(self) -> None:
+        if self._is_restructured:
+            self.forms.clear()
+            self.widenings.clear()
+        self.has_changed = self._is_restructured = False
+
+    def _restructure(self) -> None:
+        self.has_changed = self._is_restructured = True
+
+    def peel(self, site: Site, count: int) -> None:
+        self.peels[site] = count
+        self._restructure()
+
+    def unroll(self, sites: Iterable[Site], reason: TenfoldError | None = None) -> None:
+        if new := set(sites) - self.unrolled:
+            self.unrolled |= new
+            self.reason = self.reason or reason
+            self._restructure()
+
+    def try_unrolling(self, site: Site, budget: int) -> None:
+        if site not in self.budgets and site not in self.unrolled:
+            self.budgets[site] = budget
+            self._restructure()
+
+    def give_up_unrolling(self, sites: Iterable[Site]) -> None:
+        for site in list(sites):
+            if self.budgets[site]:
+                self.budgets[site] = 0
+                self._restructure()

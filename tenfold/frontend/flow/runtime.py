@@ -1,0 +1,323 @@
+"""What rewritten control flow calls. It runs as Python would, until it meets a run-time value."""
+
+from __future__ import annotations
+
+import itertools
+import operator
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from xdsl.ir import Operation
+
+from tenfold.dialect.sizes import NotStatic, Size
+from tenfold.dialect.types import BOOL
+from tenfold.errors import TenfoldError
+from tenfold.frontend import bounds
+from tenfold.frontend.flow import branches
+from tenfold.frontend.flow.blame import Blame
+from tenfold.frontend.flow.choices import UNBOUND, OneOf, narrowed
+from tenfold.frontend.flow.loops import LARGE_BUDGET, CapturedLoop
+from tenfold.frontend.flow.places import Place, Places, contents_of, variables_of
+from tenfold.frontend.flow.plan import Plan
+from tenfold.frontend.flow.raising import is_deliberate
+from tenfold.frontend.flow.sites import Site
+from tenfold.frontend.flow.unrolling import Unrolling
+from tenfold.frontend.flow.walks import Walk, Walker, walk_of
+from tenfold.frontend.python.opcodes import Use
+from tenfold.frontend.scalars.conversions import as_bool
+from tenfold.frontend.source import frames
+from tenfold.frontend.terms import Term, constant
+from tenfold.frontend.trace import Trace, refuse
+from tenfold.frontend.traced import Traced, TracedBool
+
+if TYPE_CHECKING:
+    from tenfold.frontend.python.calls import Calls
+
+Op = TypeVar("Op", bound=Operation)
+Body = Callable[..., Any]
+
+# A loop this short is unrolled, so that its iterations fuse, while nested ones stay this few.
+MAX_SHORT_TRIPS, MAX_COPIES = 4, 16
+
+
+class Flow:
+    """One pass's loops and branches."""
+
+    def __init__(self, calls: Calls, trace: Trace, plan: Plan) -> None:
+        self._calls, self.trace, self.plan = calls, trace, plan
+        self.blame = Blame(trace.outermost.block)
+        self.suspects: dict[Site, int] = {}
+        """Loops that may do better unrolled, each with a budget of operations."""
+        self.refused_in: Site | None = None
+        self.spent: Counter[Site] = Counter()
+        self._open: list[Site] = []
+        self._arrivals: Counter[Hashable] = Counter()
+        self._copies, self._tries = 1, 0
+
+    # What the rewritten code calls
+
+    def truth(self, value: Any) -> bool | TracedBool:
+        if type(value) is bool:
+            return value
+        if type(value) is OneOf:
+            return value.answer(self.truth)
+        if isinstance(value, Traced) and not value.has_value:
+            self.trace.locate()
+            if (truth := as_bool(value)) is not NotImplemented:
+                return truth if truth.term.constant is None else bool(truth.term.constant)
+            if isinstance(size := getattr(value, "size", 1), int) and size != 1:
+                raise ValueError(
+                    "The truth value of an array with more than one element, or none, is "
+                    "ambiguous. Use a.any() or a.all()"
+                )
+        return bool(self._calls.operands.prepare(value, Use.TRUTH))
+
+    def negate(self, value: Any) -> bool | TracedBool:
+        truth = self.truth(value)
+        return not truth if type(truth) is bool else TracedBool(~truth.term)
+
+    def branch(self, site: Site, condition: Any, then: Body, otherwise: Body | None) -> None:
+        self.choose(site, condition, then, otherwise or _nothing)
+
+    def choose(self, site: Site, condition: Any, then: Body, otherwise: Body) -> Any:
+        return self._choose(condition, then, otherwise, [then, otherwise], self._tidier(site, then))
+
+    def both(self, site: Site, first: Any, second: Body) -> Any:
+        kept = False if type(first) is TracedBool else first
+        return self._choose(first, second, lambda: kept, [second], _nothing)
+
+    def either(self, site: Site, first: Any, second: Body) -> Any:
+        kept = True if type(first) is TracedBool else first
+        return self._choose(first, lambda: _not_none(kept), second, [second], _nothing)
+
+    @contextmanager
+    def trying(self) -> Iterator[None]:
+        self._tries += 1
+        try:
+            yield
+        finally:
+            self._tries -= 1
+
+    def loop_over(self, site: Site, iterable: Any, body: Body) -> None:
+        self.trace.locate()
+        iterable = narrowed(iterable)
+        walk = walk_of(iterable)
+        if walk is not None and not self._is_unrolled(site, walk.length):
+            if type(iterable) is Walker:
+                iterable.hand_over()
+            self._counted(site, walk, body, self.plan.peels[site])
+            return
+        length = walk.length if walk and isinstance(walk.length, int) else None
+        if walk is None or type(iterable) is Walker:
+            items = iter(self._calls.operands.prepare(iterable, Use.CONTAINER))
+        else:
+            items = map(walk.item, range(walk.length))
+        unrolling = Unrolling(self, site, length or operator.length_hint(items) or None)
+        copies, self._copies = self._copies, self._copies * (unrolling.length or 1)
+        try:
+            for item in items:
+                self._unless_stopped(site, body, lambda item=item: body(item))
+                if self._stop_of(site, body) is True:
+                    break
+                unrolling.count_trip()
+        finally:
+            self._copies = copies
+
+    def loop_while(self, site: Site, test: Body, body: Body) -> None:
+        self.trace.locate()
+        condition = self._tested(site, test)
+        if self._is_unrolled(site, None):
+            unrolling = Unrolling(self, site, None)
+            while condition is True:
+                body()
+                condition = self._again(site, test, body)
+                unrolling.count_trip()
+            if condition is not False:
+                unrolling.give_up()
+        else:
+            self._conditional(site, condition, test, body, self.plan.peels[site])
+
+    # Branches
+
+    def _choose(
+        self, condition: Any, then: Body, otherwise: Body, bodies: list[Body], tidy: Body
+    ) -> Any:
+        truth = self.truth(condition)
+        if type(truth) is bool:
+            return then() if truth else otherwise()
+        self.trace.locate()
+        return branches.branch(
+            self, truth.term.scalar(), (then, otherwise), self._places(bodies), tidy
+        )
+
+    def _places(self, bodies: list[Body]) -> Places:
+        with self._calls.watchdog.paused():
+            return Places(bodies, self._is_outside)
+
+    def _is_outside(self, value: Any) -> bool:
+        is_foreign = type(value) is type(_nothing) and not self._calls.watchdog.is_local(value)
+        return is_foreign or self._calls.state.path_to(value) is not None
+
+    def _tidier(self, site: Site, body: Body) -> Body:
+        def forget_dead_variables() -> None:
+            cells = variables_of(body)
+            for name in (
+                site.assigned - site.live - self.plan.assigned_by_test.get(site, frozenset())
+            ):
+                Place((), cells[name]).set(UNBOUND)
+
+        return forget_dead_variables
+
+    # Loops
+
+    def _is_unrolled(self, site: Site, length: Any) -> bool:
+        if isinstance(length, Size):
+            return False
+        if site in self.plan.unrolled or self.plan.budgets.get(site) or self.trace.open_gradients:
+            return True
+        if length is None:
+            return False
+        return length <= 1 or (length <= MAX_SHORT_TRIPS and self._copies * length <= MAX_COPIES)
+
+    def _stop_of(self, site: Site, body: Body) -> Any:
+        return site.stop is not None and contents_of(variables_of(body)[site.stop])
+
+    def _unless_stopped(self, site: Site, body: Body, rest: Body, *others: Body) -> None:
+        goes_on = self.negate(self._stop_of(site, body))
+        self._choose(goes_on, rest, _nothing, [body, *others], self._tidier(site, body))
+
+    def _counted(self, site: Site, walk: Walk, body: Body, peels: int) -> None:
+        length, tidy = walk.length, self._tidier(site, body)
+        if bounds.is_at_most(length, 0):
+            return
+        if peels or site.stop is not None:
+            runs = bounds.is_at_most(1, length) or TracedBool(bounds.term_of(length) > 0)
+        if peels:
+
+            def first_and_rest() -> None:
+                body(walk.item(0))
+                rest = walk.after(1)
+                self._unless_stopped(site, body, lambda: self._counted(site, rest, body, peels - 1))
+
+            self._choose(runs, first_and_rest, _nothing, [body], tidy)
+            return
+
+        def trip(counter: Any) -> Term | None:
+            body(walk.item(counter))
+            if site.stop is None:
+                return None
+            has_more = bounds.term_of(counter + 1) < bounds.term_of(length)
+            return has_more & _term_of(self.negate(self._stop_of(site, body)))
+
+        tidy()
+        self.trace.locate()
+        condition = None if site.stop is None else _term_of(runs)
+        CapturedLoop(self, site, self._places([body]), length, condition).run(trip, tidy)
+
+    def _conditional(self, site: Site, condition: Any, test: Body, body: Body, peels: int) -> None:
+        """The test is traced twice, before the loop and at the end of its body."""
+        tidy = self._tidier(site, body)
+        if condition is False:
+            return
+
+        def trip(counter: Any = None) -> Any:
+            body()
+            return self._again(site, test, body)
+
+        if peels:
+
+            def first_and_rest() -> None:
+                self._conditional(site, trip(), test, body, peels - 1)
+
+            self._choose(condition, first_and_rest, _nothing, [body, test], tidy)
+            return
+        tidy()
+        loop = CapturedLoop(self, site, self._places([body, test]), None, _term_of(condition))
+        loop.run(lambda counter: _term_of(trip()), tidy)
+
+    def _again(self, site: Site, test: Body, body: Body) -> Any:
+        goes_on = self.negate(self._stop_of(site, body))
+        again = self._choose(goes_on, lambda: self._tested(site, test), bool, [test], _nothing)
+        return self.truth(again)
+
+    def _tested(self, site: Site, test: Body) -> Any:
+        """What a walrus in the test assigns must be carried from there into the body."""
+        cells = variables_of(test)
+        before = {name: contents_of(cells[name]) for name in site.assigned}
+        truth = self.truth(test())
+        known = self.plan.assigned_by_test.get(site, frozenset())
+        assigned = known | {n for n, old in before.items() if contents_of(cells[n]) is not old}
+        if assigned != known:
+            self.plan.assigned_by_test[site] = assigned
+            self.plan.has_changed |= site in self._open
+        return truth
+
+    # For the loops and the branches
+
+    @property
+    def is_trying(self) -> bool:
+        return self._tries > 0
+
+    def key_for(self, site: Hashable) -> Hashable:
+        """The same on each pass, for the same arrival at a site."""
+        calls = itertools.takewhile(lambda frame: frame is not self.trace.caller, frames())
+        is_hooked = self._calls.is_hooked
+        path = site, *((id(f.f_code), f.f_lasti) for f in calls if is_hooked(f.f_code))
+        self._arrivals[path] += 1
+        return path, self._arrivals[path]
+
+    @contextmanager
+    def inside(self, site: Site) -> Iterator[None]:
+        self._open.append(site)
+        try:
+            yield
+        except TenfoldError:
+            if self.refused_in is None and site not in self.plan.unrolled:
+                self.refused_in = site
+            raise
+        finally:
+            self._open.pop()
+
+    def attempt(self, body: Body) -> tuple[Any, Exception | None]:
+        """Give what a region's body returns, or else what the program is to raise there."""
+        try:
+            return body(), None
+        except TenfoldError:
+            raise
+        except NotStatic as error:
+            self.trace.refuse_size(error)
+        except Exception as error:
+            if self.is_trying:
+                refuse(
+                    f"a {type(error).__name__} would be raised under a run-time condition, where "
+                    "the `try` around it cannot catch it",
+                    "Test the condition with `if`, or catch the error outside the function.",
+                )
+            if self._open and not is_deliberate(error):  # it may be for want of a Python value
+                self.suspect(self._open[-1], LARGE_BUDGET)
+            return None, error
+
+    def suspect(self, site: Site, budget: int) -> None:
+        self.suspects.setdefault(site, budget)
+
+    def insert(self, op: Op) -> Op:
+        self.trace.locate()
+        self.trace.operations += 1
+        self.trace.scope.reads.clear()
+        return self.trace.cursor.insert(op)
+
+
+def _nothing() -> None:
+    pass
+
+
+def _term_of(truth: Any) -> Term:
+    return constant(truth, BOOL) if type(truth) is bool else truth.term.scalar()
+
+
+def _not_none(value: Any) -> Any:
+    """What `value or ...` gives, where it is true."""
+    is_optional = type(value) is OneOf and any(option is None for option in value.options)
+    return value.without(None) if is_optional else value
