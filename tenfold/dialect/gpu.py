@@ -29,11 +29,11 @@ from xdsl.irdl import (
 )
 from xdsl.parser import Parser
 from xdsl.printer import Printer
-from xdsl.traits import HasAncestor, HasParent, NoTerminator
+from xdsl.traits import HasAncestor, HasParent, NoTerminator, Pure
 from xdsl.utils.exceptions import VerifyException
 
 from tenfold.dialect import syntax
-from tenfold.dialect.layout import Index, join_indices, memref_type, split_indices
+from tenfold.dialect.layout import Index, buffer_type, join_indices, memref_type, split_indices
 from tenfold.dialect.types import INDEX, dtype_of, element_type, shape_of
 
 WARP = 32
@@ -50,7 +50,10 @@ SHARED_BYTES = 48 * 1024 - 4 * EXCHANGED_WORDS * THREADS
 
 @irdl_op_definition
 class LaunchOp(IRDLOperation):
-    """Run the body on each thread of each block. With no blocks, nothing runs."""
+    """Run the body on each thread of each block. With no blocks, nothing runs.
+
+    A launch of one thread runs scalar code, and stops at a check that fails.
+    """
 
     name = "tenfold.gpu.launch"
     blocks = operand_def(IndexType)
@@ -81,9 +84,10 @@ class LaunchOp(IRDLOperation):
     def verify_(self) -> None:
         if tuple(self.body.block.arg_types) != (INDEX, INDEX):
             raise VerifyException("the body must take the number of its block and of its thread")
-        if not WARP <= self.threads <= MAX_THREADS or self.threads.bit_count() != 1:
+        is_whole_warps = WARP <= self.threads <= MAX_THREADS and self.threads.bit_count() == 1
+        if not is_whole_warps and self.threads != 1:
             raise VerifyException(
-                f"a block has a power of two of threads, from {WARP} to {MAX_THREADS}, "
+                f"a block has one thread, or a power of two from {WARP} to {MAX_THREADS}, "
                 f"but not {self.threads}"
             )
 
@@ -186,4 +190,34 @@ class ExchangeOp(IRDLOperation):
         return cls.of(syntax.parse_type_of(parser, name), distance)
 
 
-GPU_OPS: list[type[Operation]] = [LaunchOp, SharedOp, BarrierOp, ExchangeOp]
+@irdl_op_definition
+class ScalarOp(IRDLOperation):
+    """The first element of a buffer that an earlier launch wrote, and that is not written again.
+
+    It stands outside any launch. Each kernel that uses the value loads it, and the host downloads
+    it only if it needs it itself.
+    """
+
+    name = "tenfold.gpu.scalar"
+    cell = operand_def(MemRefType)
+    result = result_def()
+    traits = traits_def(Pure())
+
+    @classmethod
+    def of(cls, cell: SSAValue) -> Self:
+        return cls.create(operands=[cell], result_types=[element_type(dtype_of(cell.type))])
+
+    def verify_(self) -> None:
+        syntax.expect_type("the cell", self.cell, buffer_type(dtype_of(self.cell.type)))
+        syntax.expect_type("the result", self.result, element_type(dtype_of(self.cell.type)))
+
+    def print(self, printer: Printer) -> None:
+        syntax.print_operands(printer, self.operands)
+        syntax.print_types(printer, self.cell.type)
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        return cls.of(syntax.parse_type_of(parser, parser.parse_unresolved_operand()))
+
+
+GPU_OPS: list[type[Operation]] = [LaunchOp, ScalarOp, SharedOp, BarrierOp, ExchangeOp]

@@ -11,8 +11,10 @@ from xdsl.ir import Block, Operation, SSAValue
 
 from tenfold.dialect.cursor import Cursor, erase
 from tenfold.dialect.flow import blocks_of, is_handle
+from tenfold.dialect.gpu import ScalarOp
 from tenfold.dialect.references import AllocOp
 from tenfold.lowering.function_pass import FunctionPass
+from tenfold.lowering.loops import is_arithmetic
 
 
 @dataclass(frozen=True)
@@ -56,12 +58,19 @@ def _free_handle(handle: SSAValue, block: Block) -> None:
 
 def _users(buffer: SSAValue, block: Block) -> set[Operation]:
     """The ops of `block` that use the buffer or a view of it, themselves or in their regions."""
-    users = set()
-    for use in buffer.uses:
-        op = use.operation
-        if (outermost := block.find_ancestor_op_in_block(op)) is not None:
-            users.add(outermost)
-        for result in op.results:
-            if isinstance(result.type, MemRefType) and not op.regions:
-                users |= _users(result, block)
+    users, values = set(), [buffer]
+    for value in values:
+        for use in value.uses:
+            op = use.operation
+            if (outermost := block.find_ancestor_op_in_block(op)) is not None:
+                users.add(outermost)
+            if not op.regions and _passes_on(op, value):
+                values += [result for result in op.results if result not in values]
     return users
+
+
+def _passes_on(op: Operation, value: SSAValue) -> bool:
+    """A view does. So does a GPU's scalar, since kernels load it and repeat arithmetic on it."""
+    if isinstance(value.type, MemRefType):
+        return isinstance(op, ScalarOp) or any(isinstance(t, MemRefType) for t in op.result_types)
+    return is_arithmetic(op)

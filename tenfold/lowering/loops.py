@@ -8,7 +8,8 @@ from typing import NamedTuple
 import numpy as np
 from xdsl.dialects import arith, memref, scf, vector
 from xdsl.dialects.builtin import DYNAMIC_INDEX, ArrayAttr, IntegerAttr, StringAttr, UnitAttr, i64
-from xdsl.ir import Block, BlockArgument, Operation, Region, SSAValue
+from xdsl.ir import Block, Operation, Region, SSAValue
+from xdsl.traits import is_side_effect_free
 from xdsl.utils.exceptions import VerifyException
 
 from tenfold.dialect.atomic import AtomicOp
@@ -250,8 +251,10 @@ def buffers_touched(parent: Operation) -> tuple[set[SSAValue], set[SSAValue]]:
     return loaded, stored
 
 
-def writes_arguments(op: Operation) -> bool:
-    return any(isinstance(buffer, BlockArgument) for buffer in buffers_touched(op)[1])
+def is_arithmetic(op: Operation) -> bool:
+    """Whether it only computes a number or a view, and so may run wherever that is used."""
+    is_pure = isinstance(op, memref.ReinterpretCastOp) or is_side_effect_free(op)
+    return is_pure and bool(op.results) and not op.regions
 
 
 def stride_along(access: memref.LoadOp | memref.StoreOp, index: SSAValue) -> int:

@@ -16,12 +16,14 @@ from tenfold.lowering.cpu.mark_serial import MarkSerialPass
 from tenfold.lowering.cpu.matmul import MatmulPass
 from tenfold.lowering.cpu.tile import TilePass
 from tenfold.lowering.cuda.map_threads import MapThreadsPass
+from tenfold.lowering.cuda.mark_serial import CudaMarkSerialPass
 from tenfold.lowering.cuda.matmul import CudaMatmulPass
 from tenfold.lowering.cuda.scatters import ScattersPass
 from tenfold.lowering.cuda.schedule import SchedulePass
 from tenfold.lowering.cuda.split_scans import SplitScansPass
 from tenfold.lowering.cuda.splits import CudaMarkSplitsPass, CudaSplitFoldsPass
 from tenfold.lowering.cuda.stage_transposes import StageTransposesPass
+from tenfold.lowering.cuda.stretch_loops import StretchLoopsPass
 from tenfold.lowering.cuda.unmerge_rows import UnmergeRowsPass
 from tenfold.lowering.cuda.wrap_scalars import WrapScalarsPass
 from tenfold.lowering.form_kernels import FormKernelsPass
@@ -79,9 +81,16 @@ def cpu_pipeline(vector_bits: int = 256) -> Pipeline:
 def cuda_pipeline(sm: int = 80) -> Pipeline:
     """`sm` is the GPU's compute capability, times ten."""
     return Pipeline(
-        generalize=[UnmergeRowsPass(), ScattersPass(), CudaMarkSplitsPass(), GeneralizePass()],
+        generalize=[
+            UnmergeRowsPass(),
+            ScattersPass(),
+            CudaMarkSerialPass(),
+            CudaMarkSplitsPass(),
+            GeneralizePass(),
+        ],
         lower=[LowerKernelsPass(), CudaSplitFoldsPass(), SplitScansPass(), AssignBuffersPass()],
         target=[
+            StretchLoopsPass(),
             WrapScalarsPass(),
             CudaMatmulPass(sm),
             StageTransposesPass(),

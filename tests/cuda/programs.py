@@ -120,5 +120,5 @@ PROGRAMS = {
     "gathered rows": Program(lambda x, i: x[i], (sample((9, 37)), PLACES), "tenfold.clamp"),
     "scatter": Program(put, (sample(9), PLACES, sample(300, seed=1)), "tenfold.clamp"),
     "scattered sums": Program(add_at, (sample(9), PLACES, sample(300, seed=1)), "tenfold.clamp"),
-    "scalars": Program(through_scalars, (sample(70), sample(90), 0.5), "%scalar.* = memref.alloc"),
+    "scalars": Program(through_scalars, (sample(70), sample(90), 0.5), "tenfold.gpu.scalar"),
 }

@@ -16,7 +16,7 @@ from tenfold.dialect.primitives import PRIMITIVES
 from tenfold.dialect.program import parse_module
 from tenfold.dialect.types import element_type, kind_of
 from tenfold.jit.compiler import Lowered
-from tenfold.jit.cuda import emitter
+from tenfold.jit.cuda import plan
 from tenfold.jit.devices import backend_to_show
 
 WORKLOADS = {
@@ -76,7 +76,7 @@ def test_products_and_sums_are_not_contracted():
 
 
 def test_too_many_parameters_go_through_memory(monkeypatch):
-    monkeypatch.setattr(emitter, "MAX_PARAMETERS", 3)
+    monkeypatch.setattr(plan, "MAX_PARAMETERS", 3)
     ptx = PROGRAMS["broadcasts"].lower().ir("ptx")
     assert set(re.findall(r"kernel0_param_\d+", ptx)) == {"kernel0_param_0"}
 

@@ -13,6 +13,7 @@ from tenfold.jit.cuda.device import Gpu, gpu
 from tenfold.jit.cuda.emitter import emit_kernels
 from tenfold.jit.cuda.host import HostProgram
 from tenfold.jit.cuda.machine import GpuMachine
+from tenfold.jit.cuda.plan import Plan
 from tenfold.jit.wrapper import Wiring
 from tenfold.lowering.pipelines import cuda_pipeline
 
@@ -31,7 +32,7 @@ class CudaBackend(Backend):
         self.pipeline = cuda_pipeline(self.machine.sm)
 
     def llvm_ir(self, body: FuncOp) -> str:
-        return str(emit_kernels(body, self.machine).module)
+        return str(emit_kernels(Plan(body), self.machine).module)
 
     def load(self, body: FuncOp) -> Code:
         return _CudaCode(body, self.machine, gpu(self._ordinal))
@@ -39,10 +40,11 @@ class CudaBackend(Backend):
 
 class _CudaCode(Code):
     def __init__(self, body: FuncOp, machine: GpuMachine, device: Gpu) -> None:
-        emitted = emit_kernels(body, machine)
-        host = HostProgram(body, emitted.kernels)
+        plan = Plan(body)
+        host, emitted = HostProgram(plan), emit_kernels(plan, machine)
         module = device.load(machine.assembly(str(emitted.module)))
-        self._device, self._program = device, host.link(device, module, emitted.failures)
+        self._device = device
+        self._program = host.link(device, lambda op: module.kernel(emitted.names[op]), module)
 
     def _caller(self, wiring: Wiring, results_on_host: bool) -> Callable[..., Any]:
         return Call(self._device, self._program, wiring, results_on_host)

@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 
 from tenfold.errors import DeviceError
-from tenfold.jit.cuda.arrays import DeviceArray, address_of, described
+from tenfold.jit.cuda.arrays import DeviceArray, address_of
 from tenfold.jit.cuda.device import Gpu
-from tenfold.jit.cuda.pool import Buffer
+from tenfold.jit.cuda.results import Results
 from tenfold.jit.cuda.staging import Staging
-from tenfold.jit.wrapper import Input, Memory, Output, Wiring
+from tenfold.jit.wrapper import Input, Wiring
 
-Program = Callable[..., Sequence[Buffer]]
+Program = Callable[..., Sequence[Any]]
 
 
 def _likeness(argument: Any) -> Any:
@@ -33,14 +33,15 @@ class Call:
     def __init__(
         self, device: Gpu, program: Program, wiring: Wiring, results_on_host: bool
     ) -> None:
-        self._device, self._program, self._results_on_host = device, program, results_on_host
+        self._device, self._program = device, program
         self._likenesses = [_likeness(input.sample) for input in wiring.inputs]
         self._inputs = [replace(input, sample=None) for input in wiring.inputs]
         self._overlaps = [
             (replace(o.first, sample=None), replace(o.second, sample=None), o.expected)
             for o in wiring.overlaps
         ]
-        self._outputs, self._parameter_count = wiring.outputs, wiring.parameter_count
+        self._parameter_count = wiring.parameter_count
+        self._results = Results(device, wiring, self._inputs, results_on_host)
         self._data = {slot: device.holding(content) for slot, content in wiring.data.items()}
         self._slots = list(wiring.slots)
         for slot, buffer in self._data.items():
@@ -74,19 +75,7 @@ class Call:
                     buffers = self._program(*slots[: self._parameter_count])
             else:
                 buffers = self._program(*slots[: self._parameter_count])
-        arrays: list[Any] = []
-        for output in self._outputs:
-            if output.memory == Memory.RESULT:
-                arrays.append(self._result(output, buffers[output.number]))
-            else:
-                bases = arguments if output.memory == Memory.ARGUMENT else arrays
-                arrays.append(_view(output, bases[output.number]))
-        return tuple(arrays)
-
-    def _result(self, output: Output, buffer: Buffer) -> DeviceArray | np.ndarray:
-        layout = output.shape, output.strides, output.dtype
-        array = DeviceArray(self._device.ordinal, buffer.address, *layout, buffer)
-        return array.to_host() if self._results_on_host else array
+        return self._results.of(buffers, arguments, slots)
 
 
 def _aligned(address: int, input: Input) -> int:
@@ -100,12 +89,3 @@ def _aligned(address: int, input: Input) -> int:
 
 def _bits(scalar: Any) -> int:
     return int.from_bytes(np.asarray(scalar).tobytes(), "little", signed=True)
-
-
-def _view(output: Output, base: DeviceArray | np.ndarray) -> DeviceArray | np.ndarray:
-    layout = output.shape, output.strides, output.dtype
-    if isinstance(base, DeviceArray):
-        address = base.address + output.offset
-        return DeviceArray(base.ordinal, address, *layout, base.owner, base.writeable)
-    address = address_of(base) + output.offset
-    return described(address, *layout, writeable=base.flags.writeable, owner=base)

@@ -2,32 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Container
 from dataclasses import dataclass, field
 
-from xdsl.dialects import arith, memref
-from xdsl.dialects.func import FuncOp
-from xdsl.ir import Operation, SSAValue
+from xdsl.dialects import memref
+from xdsl.ir import Operation
 
 from tenfold.dialect.atomic import AtomicOp
 from tenfold.dialect.fragments import FragmentOp
-from tenfold.dialect.gpu import ACCESS_BYTES, BarrierOp, ExchangeOp, LaunchOp, SharedOp
+from tenfold.dialect.gpu import ACCESS_BYTES, BarrierOp, ExchangeOp, LaunchOp, ScalarOp, SharedOp
 from tenfold.dialect.references import CheckOp
 from tenfold.dialect.types import Shape, dtype_of
 from tenfold.errors import TenfoldError
 from tenfold.jit.builder import Cell, Function, Module, advance, item
 from tenfold.jit.cuda import atomics, cooperation, fragments
-from tenfold.jit.cuda.host import Kernel, values_on_host
 from tenfold.jit.cuda.lanes import GpuLanes
 from tenfold.jit.cuda.machine import GpuMachine
+from tenfold.jit.cuda.plan import Kernel, Plan
+from tenfold.jit.cuda.report import DETAILS, STATUS, TURN
 from tenfold.jit.elementwise import MAX_INLINED_CALLS, Elementwise
 from tenfold.jit.emitter import Emitter, llvm_type
 from tenfold.jit.failures import Failures, Report
 from tenfold.jit.memory import Counts
-from tenfold.jit.values import I64, POINTER, U32, U64, Type, Value
+from tenfold.jit.values import BOOL, I64, POINTER, U8, U32, U64, Type, Value
 
-# A kernel's parameters may take 4 kB. More than that go through global memory.
-MAX_PARAMETERS = 500
 # A thread computes several lanes, and each makes its own call.
 _CALLS_PER_VECTOR = 8
 
@@ -35,75 +32,43 @@ _CALLS_PER_VECTOR = 8
 @dataclass
 class DeviceCode:
     module: Module = field(default_factory=lambda: Module(aligned=True))
-    kernels: dict[LaunchOp, Kernel] = field(default_factory=dict)
-    failures: Failures = field(default_factory=Failures)
+    names: dict[LaunchOp, str] = field(default_factory=dict)
 
 
-def emit_kernels(body: FuncOp, machine: GpuMachine) -> DeviceCode:
-    fragments.check_supported(body, machine)
-    code, on_host = DeviceCode(), values_on_host(body)
-    elementwise = Elementwise(machine, _CALLS_PER_VECTOR * MAX_INLINED_CALLS)
-    position = {op: number for number, op in enumerate(body.walk())}
-    for launch in position:
-        if isinstance(launch, LaunchOp):
-            passed, repeated = _needs_of(launch, on_host)
-            repeated.sort(key=position.__getitem__)
-            code.kernels[launch] = _emit_kernel(launch, passed, repeated, code, elementwise)
+def emit_kernels(plan: Plan, machine: GpuMachine) -> DeviceCode:
+    fragments.check_supported(plan.body, machine)
+    code, elementwise = DeviceCode(), Elementwise(machine, _CALLS_PER_VECTOR * MAX_INLINED_CALLS)
+    for launch, kernel in plan.kernels.items():
+        code.names[launch] = _emit_kernel(launch, kernel, plan.failures, code, elementwise)
     return code
 
 
-def _needs_of(
-    launch: LaunchOp, on_host: Container[SSAValue]
-) -> tuple[list[SSAValue], list[Operation]]:
-    """The values that the host must pass, and the ops before the launch that it must repeat."""
-    passed, repeated = [], []
-    seen: set[SSAValue] = set()
-    pending = [value for op in launch.body.walk() for value in op.operands]
-    for value in pending:
-        if value in seen or launch.is_ancestor(value.owner):
-            continue
-        seen.add(value)
-        if value in on_host and not isinstance(value.owner, arith.ConstantOp):
-            passed.append(value)
-        elif isinstance(value.owner, Operation):
-            repeated.append(value.owner)
-            pending += value.owner.operands
-    return passed, repeated
-
-
 def _emit_kernel(
-    launch: LaunchOp,
-    passed: list[SSAValue],
-    repeated: list[Operation],
-    code: DeviceCode,
-    elementwise: Elementwise,
-) -> Kernel:
-    reports = any(isinstance(op, CheckOp) for op in launch.walk())
-    types = [POINTER if llvm_type(value.type) == POINTER else U64 for value in passed]
-    types += [POINTER] * reports
-    is_indirect = len(types) > MAX_PARAMETERS
+    launch: LaunchOp, kernel: Kernel, failures: Failures, code: DeviceCode, elementwise: Elementwise
+) -> str:
+    types = [POINTER if llvm_type(value.type) == POINTER else U64 for value in kernel.parameters]
+    types += [POINTER, U64] * kernel.takes_report
     function = code.module.define(
-        f"kernel{len(code.kernels)}",
+        f"kernel{len(code.names)}",
         None,
-        [POINTER] if is_indirect else types,
+        [POINTER] if kernel.is_indirect else types,
         exported=True,
         attributes=f'"nvvm.maxntid"="{launch.threads}"',
     )
     function.convention = "ptx_kernel"
     words = function.parameters
-    if is_indirect:
+    if kernel.is_indirect:
         words = [item(words[0], number, type).get() for number, type in enumerate(types)]
 
     emitter = KernelEmitter(function, elementwise, launch)
-    for value, word in zip(passed, words, strict=False):
+    for value, word in zip(kernel.parameters, words, strict=False):
         type = llvm_type(value.type)
         emitter.values[value] = word if type == POINTER else cooperation.from_bits(word, type)
-    if reports:
-        status, details = Cell(words[-1], U32), advance(words[-1], 1, I64)
-        emitter.report = Report(code.failures, status, details, CheckOp.MAX_DETAILS)
-    for op in (*repeated, *launch.body.block.ops):
+    if kernel.takes_report:
+        emitter.use_report(failures, words[-2], words[-1], kernel.is_guarded)
+    for op in (*kernel.repeated, *launch.body.block.ops):
         emitter.emit_op(op)
-    return Kernel(code.module.unique(function), passed, reports, is_indirect)
+    return code.module.unique(function)
 
 
 class KernelEmitter(Emitter):
@@ -114,6 +79,16 @@ class KernelEmitter(Emitter):
         for index, register in ((launch.block, "ctaid"), (launch.thread, "tid")):
             self.values[index] = function.call(f"llvm.nvvm.read.ptx.sreg.{register}.x", U32).to(I64)
 
+    def use_report(self, failures: Failures, words: Value, turn: Value, is_guarded: bool) -> None:
+        """Whether this launch fails changes nothing here, so all threads leave, or none."""
+        status, details = Cell(advance(words, STATUS, I64), U32), advance(words, DETAILS, I64)
+        self.report = Report(failures, status, details, CheckOp.MAX_DETAILS)
+        self._turn, self._failed_turn = turn, item(words, TURN, U64)
+        if is_guarded:
+            failed = self._failed_turn.get()
+            with self.function.when((failed != 0) & (failed != turn), rarely=True):
+                self.function.leave()
+
     def lanes_at(
         self, first: Value, element: Type, shape: Shape, strides: Counts, rows: Value | None
     ) -> GpuLanes:
@@ -123,6 +98,16 @@ class KernelEmitter(Emitter):
         match op:
             case SharedOp():
                 self.values[op.result] = self._shared(op)
+            case ScalarOp():
+                type = llvm_type(op.result.type)
+                stored = Cell(self[op.cell], U8 if type == BOOL else type).get()
+                self.values[op.result] = stored.to(type)
+            case CheckOp():
+                super().emit_op(op)
+                with self.function.when((~self[op.condition]).any(), rarely=True):
+                    self._failed_turn.set(self._turn)
+                    if self._launch.threads == 1:
+                        self.function.leave()
             case BarrierOp():
                 cooperation.barrier(self.function)
             case ExchangeOp():

@@ -1,195 +1,303 @@
-"""The host's side of a GPU program, as generated Python: sizes, allocations and launches.
+"""The host's side of a GPU program, as generated Python: loops, sizes, allocations and launches.
 
-Every value is an integer: an index, an address, or the bits of a scalar that is only passed on.
+A buffer is an object with an address, so Python's reference counts own those that loops carry.
 """
 
 from __future__ import annotations
 
 import struct
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
-from xdsl.dialects import arith, math, memref, scf
-from xdsl.dialects.builtin import IntegerAttr
-from xdsl.dialects.func import FuncOp, ReturnOp
-from xdsl.ir import Operation, SSAValue
-from xdsl.traits import is_side_effect_free
+from xdsl.dialects import arith, memref, scf
+from xdsl.dialects.builtin import MemRefType
+from xdsl.dialects.func import ReturnOp
+from xdsl.ir import Block, Operation, SSAValue
 
-from tenfold.dialect.cursor import INDEX_OPS, comparison_of
-from tenfold.dialect.gpu import ACCESS_BYTES, LaunchOp, SharedOp
+from tenfold.dialect.flow import blocks_in, handed_on, is_flow
+from tenfold.dialect.gpu import ACCESS_BYTES, LaunchOp, ScalarOp, SharedOp
 from tenfold.dialect.layout import join_indices
 from tenfold.dialect.library import LibraryOp
 from tenfold.dialect.references import CheckOp
-from tenfold.dialect.types import INDEX, dtype_of
-from tenfold.errors import TenfoldError
-from tenfold.jit.cuda.device import Gpu, LoadedModule
+from tenfold.dialect.types import dtype_of
+from tenfold.dialect.values import ConstantOp
+from tenfold.errors import TenfoldError, TraceError
+from tenfold.jit.cuda import host_arithmetic as arithmetic
+from tenfold.jit.cuda.device import Gpu
 from tenfold.jit.cuda.library import call_on_host, words_of
-from tenfold.jit.cuda.pool import Buffer
+from tenfold.jit.cuda.plan import Plan, failure_of
+from tenfold.jit.cuda.report import DeviceReport
 from tenfold.jit.failures import Failures
-from tenfold.lowering.loops import body_of, index_of, writes_arguments
+from tenfold.lowering.cuda.placement import STRETCHES
+from tenfold.lowering.loops import is_arithmetic
+
+Launcher = Callable[..., None]
+"""`launch(grid, block, packed_parameters, shared_bytes, stream)`"""
 
 
-@dataclass(frozen=True)
-class Kernel:
-    name: str
-    parameters: Sequence[SSAValue]
-    reports: bool
-    """Whether one more parameter follows: the address at which to note a failed check."""
-    is_indirect: bool
-    """Whether it takes the address of its parameters, rather than the parameters."""
+class Borrowed(NamedTuple):
+    """What a loop carries, or the program returns, for the memory of an argument."""
+
+    address: int
 
 
-def _meaning_of(op: Operation) -> Callable[..., int] | None:
-    """What the op does to Python ints, if the host computes it."""
-    if isinstance(op, arith.CmpiOp):
-        return comparison_of(op)
-    if tuple(op.result_types) != (INDEX,):
-        return None
-    if isinstance(op, arith.SelectOp):
-        return lambda condition, a, b: a if condition else b
-    if isinstance(op, math.CountLeadingZerosOp):
-        return lambda number: 64 - number.bit_length()
-    return INDEX_OPS[type(op)][0] if type(op) in INDEX_OPS else None
+def _download(dtype: np.dtype, device: Gpu, address: int) -> Any:
+    number = np.empty(1, dtype)
+    device.download(number.view(np.uint8), address)
+    return arithmetic.on_host(number[0])
 
 
-def _index_constant(op: Operation) -> int | None:
-    if isinstance(op, arith.ConstantOp) and isinstance(op.value, IntegerAttr):
-        return op.value.value.data if op.result.type == INDEX else None
-    return None
-
-
-def values_on_host(body: FuncOp) -> set[SSAValue]:
-    known: set[SSAValue] = set(body.args)
-
-    def visit(ops: Iterable[Operation]) -> None:
-        for op in ops:
-            is_computed = _meaning_of(op) is not None or _index_constant(op) is not None
-            if (is_computed or isinstance(op, memref.AllocOp)) and known.issuperset(op.operands):
-                known.update(op.results)
-            elif isinstance(op, scf.ForOp):
-                known.add(index_of(op))
-                visit(body_of(op))
-
-    visit(body.body.block.ops)
-    return known
+def _is_buffer(value: SSAValue) -> bool:
+    return isinstance(value.type, MemRefType)
 
 
 class HostProgram:
-    """`source` defines `program(*words)`, which gives the buffers that the body returns."""
+    """`source` defines `program(*words)`, which gives the body's buffers and indices."""
 
-    def __init__(self, body: FuncOp, kernels: Mapping[LaunchOp, Kernel]) -> None:
-        self._kernels, self._on_host = kernels, values_on_host(body)
-        self._names: dict[SSAValue, str] = {a: f"a{a.index}" for a in body.args}
+    def __init__(self, plan: Plan) -> None:
+        self._plan, body = plan, plan.body
+        self._names: dict[SSAValue, str] = {}
         self._scope: dict[str, Any] = {}
-        self._lines = [f"def program({', '.join(self._names.values())}):"]
+        self._launches: dict[LaunchOp, str] = {}
+        self._lines = [f"def program({', '.join(f'a{a.index}' for a in body.args)}):"]
         self._indent, self._may_have_failed = " ", False
-        if any(kernel.reports for kernel in kernels.values()):
-            self._line("report = new_report()")
-        for op in body.body.block.ops:
-            # Kernels after a failed check are safe to run, while nobody sees what they write.
-            if writes_arguments(op):
-                self._raise_any_failure()
-            self._add(op)
+        if not len(plan.failures):
+            self._block(body.body.block)
+        else:
+            self._line("report, turn = new_report(), 0")
+            with self._nested("try:"):
+                self._block(body.body.block)
+            with self._nested("except Exception:"):  # a kernel's failure came first
+                self._line("report.check()")
+                self._line("raise")
         self.source = "\n".join(self._lines)
+
+    def link(
+        self, device: Gpu, launcher: Callable[[LaunchOp], Launcher], module: Any = None
+    ) -> Callable[..., Any]:
+        scope: dict[str, Any] = self._scope | {
+            "allocate": device.allocate,
+            "Borrowed": Borrowed,
+            "device": device,
+            "module": module,  # to keep it loaded
+            "new_report": partial(DeviceReport, device, self._plan.failures),
+            "upload": lambda words: device.holding(np.array(words, np.int64).tobytes()),
+        }
+        for op, name in self._launches.items():
+            kernel = self._plan.kernels[op]
+            scope[name] = launcher(op)
+            count = 1 if kernel.is_indirect else kernel.word_count
+            scope[f"pack_{name}"] = struct.Struct(f"{count}q").pack
+        try:
+            code = compile(self.source, "<tenfold host program>", "exec")
+        except SyntaxError as error:  # Python allows 20 loops, and 100 blocks, in each other
+            raise TraceError(
+                f"loops and branches are nested too deeply for a GPU ({error.msg}): split the "
+                "function, or use device='cpu'"
+            ) from None
+        exec(code, scope)
+        return scope.pop("program")
 
     def _line(self, text: str) -> None:
         self._lines.append(self._indent + text)
 
-    def _name(self, value: SSAValue | int) -> str:
-        if not isinstance(value, int) and value not in self._names:
+    @contextmanager
+    def _nested(self, head: str) -> Iterator[None]:
+        self._line(head)
+        self._indent, count = self._indent + " ", len(self._lines)
+        yield
+        if len(self._lines) == count:
+            self._line("pass")
+        self._indent = self._indent[1:]
+
+    def _global(self, anything: Any) -> str:
+        self._scope[name := f"g{len(self._scope)}"] = anything
+        return name
+
+    def _variable(self, value: SSAValue) -> str:
+        return self._names.setdefault(value, f"v{len(self._names)}")
+
+    def _is_argument(self, value: SSAValue) -> bool:
+        return value.owner is self._plan.body.body.block
+
+    def _value(self, value: SSAValue) -> str:
+        """A scalar as `host_arithmetic` has it, and a buffer as an object."""
+        if self._is_argument(value):
+            word = self._word(value)
+            if _is_buffer(value):
+                return f"Borrowed({word})"
+            if arithmetic.is_word(value.type):
+                return word
+            return f"{self._global(arithmetic.from_word(dtype_of(value.type)))}({word})"
+        if value not in self._names:
             raise TenfoldError(f"the host cannot compute %{value.name_hint or 'a size'} for a GPU")
-        return str(value) if isinstance(value, int) else self._names[value]
+        return self._names[value]
+
+    def _word(self, value: SSAValue | int) -> str:
+        """An address, an index, or the bits of a scalar."""
+        if isinstance(value, int):
+            return str(value)
+        if self._is_argument(value):
+            return f"a{value.index}"  # type: ignore[attr-defined]
+        if _is_buffer(value):
+            return f"{self._value(value)}.address"
+        if arithmetic.is_word(value.type):
+            return self._value(value)
+        return f"{self._global(arithmetic.to_word(dtype_of(value.type)))}({self._value(value)})"
+
+    def _values(self, values: Iterable[SSAValue]) -> str:
+        return ", ".join(map(self._value, values))
+
+    def _assign(self, targets: Sequence[SSAValue], values: Sequence[SSAValue]) -> None:
+        if targets:
+            self._line(f"{', '.join(map(self._variable, targets))} = {self._values(values)}")
+
+    def _block(self, block: Block, targets: Sequence[SSAValue] = ()) -> None:
+        """The block's own buffers, once handed on to `targets`, are held only by those."""
+        for op in block.ops:
+            if not isinstance(op, scf.YieldOp | scf.ConditionOp):
+                self._add(op)
+        if targets:
+            self._assign(targets, values := handed_on(block))
+            for value in dict.fromkeys(filter(_is_buffer, values)):
+                if block in (value.owner, value.owner.parent):
+                    self._line(f"{self._value(value)} = None")
 
     def _add(self, op: Operation) -> None:
-        name = f"v{len(self._names)}"
-        if isinstance(op, LaunchOp):
+        if is_arithmetic(op):
+            if op.results[0] in self._plan.on_host:
+                self._compute(op, op.results[0])
+        elif isinstance(op, LaunchOp):
+            self._begin_turn(op)
             self._launch(op)
+        elif isinstance(op, scf.ForOp):
+            self._for(op)
+        elif isinstance(op, scf.WhileOp):
+            self._while(op)
+        elif isinstance(op, scf.IfOp):
+            self._if(op)
+        elif isinstance(op, CheckOp):
+            raised = self._global(partial(Failures(failure_of(op)).exception, 1))
+            details = self._values(op.details)
+            self._line(f"if not {self._value(op.condition)}: raise {raised}([{details}])")
         elif isinstance(op, LibraryOp):
             self._raise_any_failure()
-            self._scope[name := f"library{len(self._scope)}"] = call_on_host(op)
-            self._line(f"{name}(device, {', '.join(map(self._name, words_of(op)))})")
-        elif isinstance(op, scf.ForOp) and not op.results:
-            self._line(f"for {name} in range({', '.join(map(self._name, op.operands))}):")
-            self._names[index_of(op)], self._indent = name, self._indent + " "
-            self._line("pass")
-            for inner in body_of(op):
-                self._add(inner)
-            self._indent = self._indent[1:]
+            words = ", ".join(map(self._word, words_of(op)))
+            self._line(f"{self._global(call_on_host(op))}(device, {words})")
         elif isinstance(op, memref.AllocOp):
             extents = join_indices(op.memref.type.get_shape(), op.dynamic_sizes)
-            size = " * ".join(map(self._name, (*extents, dtype_of(op.memref.type).itemsize)))
-            self._line(f"{name} = allocate({size})")
-            self._names[op.memref] = f"{name}.address"
+            size = " * ".join(map(self._word, (*extents, dtype_of(op.memref.type).itemsize)))
+            self._line(f"{self._variable(op.memref)} = allocate({size})")
         elif isinstance(op, memref.DeallocOp):
-            self._line(f"del {self._buffer(op.memref)}")
+            if self._is_argument(op.memref):
+                raise TenfoldError("a body can only free a buffer that it has allocated")
+            self._line(f"{self._value(op.memref)} = None")
         elif isinstance(op, ReturnOp):
             self._raise_any_failure()
-            self._line(f"return [{', '.join(map(self._buffer, op.operands))}]")
-        elif (number := _index_constant(op)) is not None:
-            self._names[op.results[0]] = str(number)
-        elif (meaning := _meaning_of(op)) is not None and op.results[0] in self._on_host:
-            self._scope[f"f{name}"], self._names[op.results[0]] = meaning, name
-            self._line(f"{name} = f{name}({', '.join(map(self._name, op.operands))})")
-        elif op.regions or not (
-            is_side_effect_free(op) or isinstance(op, memref.ReinterpretCastOp)
-        ):
+            self._line(f"return [{self._values(op.operands)}]")
+        else:
             raise TenfoldError(
                 f"on a GPU, {op.name} must be inside a tenfold.gpu.launch; is this IR for the CPU?"
             )
 
-    def _buffer(self, value: SSAValue) -> str:
-        if not isinstance(value.owner, memref.AllocOp):
-            raise TenfoldError("a body can only free or return a buffer that it has allocated")
-        return self._names[value].removesuffix(".address")
+    def _compute(self, op: Operation, result: SSAValue) -> None:
+        if isinstance(op, ConstantOp | arith.ConstantOp):
+            self._names[result] = arithmetic.literal_of(op, self._global)
+            return
+        if isinstance(op, ScalarOp):
+            self._raise_any_failure()
+            download = self._global(partial(_download, dtype_of(result.type)))
+            expression = f"{download}(device, {self._word(op.cell)})"
+        else:
+            operands = list(map(self._value, op.operands))
+            expression = arithmetic.expression_of(op, operands, self._global)
+        self._line(f"{self._variable(result)} = {expression}")
+
+    def _for(self, loop: scf.ForOp) -> None:
+        counter, *carried = loop.body.block.args
+        if not is_flow(loop):  # the launches of one nest
+            self._begin_turn(loop)
+        self._assign(loop.results, loop.iter_args)
+        bounds = self._values(loop.operands[:3])
+        with self._nested(f"for {self._variable(counter)} in range({bounds}):"):
+            if STRETCHES in loop.attributes:  # or Ctrl-C would wait for a whole queue of them
+                self._line(
+                    f"if {self._value(counter)} != {self._value(loop.lb)}: device.synchronize()"
+                )
+            may_have_failed = self._begin_trip(loop)
+            self._take(carried, loop.results)
+            self._block(loop.body.block, loop.results)
+        self._may_have_failed |= may_have_failed
+
+    def _while(self, loop: scf.WhileOp) -> None:
+        test, body = blocks_in(loop)
+        assert test.last_op is not None
+        self._assign(test.args, loop.operands)
+        with self._nested("while True:"):
+            self._begin_trip(loop)
+            self._block(test, loop.results)
+            self._line(f"if not {self._value(test.last_op.operands[0])}: break")
+            may_have_failed = self._may_have_failed
+            self._take(body.args, loop.results)
+            self._block(body, test.args)
+        self._may_have_failed = may_have_failed
+
+    def _take(self, targets: Sequence[SSAValue], results: Sequence[SSAValue]) -> None:
+        """Between blocks, what a loop carries waits under the names of its results."""
+        self._assign(targets, results)
+        for result in filter(_is_buffer, results):
+            self._line(f"{self._value(result)} = None")
+
+    def _if(self, branch: scf.IfOp) -> None:
+        before, after = self._may_have_failed, []
+        heads = f"if {self._value(branch.cond)}:", "else:"
+        for head, region in zip(heads, branch.regions, strict=True):
+            self._may_have_failed = before
+            for block in region.blocks:
+                with self._nested(head):
+                    self._block(block, branch.results)
+            after.append(self._may_have_failed)
+        self._may_have_failed = any(after)
+
+    def _reports(self, parent: Operation) -> bool:
+        kernels = self._plan.kernels
+        return any(kernels[op].reports for op in parent.walk() if isinstance(op, LaunchOp))
+
+    def _begin_trip(self, loop: Operation) -> bool:
+        self._may_have_failed |= self._reports(loop)
+        if self._may_have_failed and is_flow(loop):
+            self._line("report.poll()")
+        return self._may_have_failed
+
+    def _begin_turn(self, op: Operation) -> None:
+        """The launches of one nest share a turn, so a failure in one lets the others finish."""
+        parent = op.parent_op()
+        if (not isinstance(parent, scf.ForOp) or is_flow(parent)) and self._reports(op):
+            self._line("turn += 1")
 
     def _launch(self, op: LaunchOp) -> None:
-        kernel = self._kernels[op]
-        words = "".join(f"{self._name(value)}, " for value in kernel.parameters)
-        words += "report.address, " * kernel.reports
+        kernel, name = self._plan.kernels[op], f"kernel{len(self._launches)}"
+        self._launches[op] = name
+        words = "".join(f"{self._word(value)}, " for value in kernel.parameters)
+        words += f"report.address, {'turn' if kernel.reports else 0}, " * kernel.takes_report
         if kernel.is_indirect:
             self._line(f"parameters = upload(({words}))")
             words = "parameters.address, "
         shared = " + ".join(
-            f"({self._name(buffer.size)} * {dtype_of(buffer.result.type).itemsize} "
+            f"({self._word(buffer.size)} * {dtype_of(buffer.result.type).itemsize} "
             f"+ {ACCESS_BYTES - 1} & -{ACCESS_BYTES})"
             for buffer in op.body.block.ops
             if isinstance(buffer, SharedOp) and buffer.sizes
         )
-        blocks = self._name(op.blocks)
+        blocks = self._word(op.blocks)
         shape = f"({blocks}, 1, 1), ({op.threads}, 1, 1)"
-        packed = f"pack_{kernel.name}({words})"
-        self._line(f"if {blocks} > 0: {kernel.name}({shape}, {packed}, {shared or 0}, None)")
+        self._line(f"if {blocks} > 0: {name}({shape}, pack_{name}({words}), {shared or 0}, None)")
         self._may_have_failed |= kernel.reports
 
     def _raise_any_failure(self) -> None:
-        """The only place where the host waits."""
         if self._may_have_failed:
-            self._line("check(report)")
+            self._line("report.check()")
         self._may_have_failed = False
-
-    def link(self, device: Gpu, module: LoadedModule, failures: Failures) -> Callable[..., Any]:
-        report_words = 1 + CheckOp.MAX_DETAILS * len(failures)
-
-        def check(report: Buffer) -> None:
-            words = np.empty(report_words, np.int64)
-            device.download(words.view(np.uint8), report.address)
-            if status := -int(words.view(np.int32)[0]):
-                details = words[1:].reshape(len(failures), -1)[status - 1]
-                raise failures.exception(status, details.tolist())
-
-        scope: dict[str, Any] = self._scope | {
-            "allocate": device.allocate,
-            "check": check,
-            "device": device,
-            "new_report": lambda: device.zeros(8 * report_words),
-            "upload": lambda words: device.holding(np.array(words, np.int64).tobytes()),
-            "module": module,  # to keep it loaded
-        }
-        for kernel in self._kernels.values():
-            count = 1 if kernel.is_indirect else len(kernel.parameters) + kernel.reports
-            scope[kernel.name] = module.kernel(kernel.name)
-            scope[f"pack_{kernel.name}"] = struct.Struct(f"{count}q").pack
-        exec(compile(self.source, "<tenfold host program>", "exec"), scope)
-        return scope.pop("program")

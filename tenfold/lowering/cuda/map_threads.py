@@ -15,6 +15,7 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation, SSAValue
 
 from tenfold.dialect.cursor import Cursor, erase, known_index
+from tenfold.dialect.flow import host_ops, is_flow
 from tenfold.dialect.gpu import SHARED_BYTES, THREADS, BarrierOp
 from tenfold.dialect.layout import Index
 from tenfold.dialect.references import CheckOp
@@ -53,10 +54,14 @@ class MapThreadsPass(FunctionPass):
     name = "tenfold-cuda-map-threads"
 
     def rewrite(self, function: FuncOp) -> None:
-        for op in list(function.body.block.ops):
+        for op in host_ops(function):
             if isinstance(op, scf.ForOp) and TEAM in op.attributes:
                 hoist_indices(op)
                 hoist_indices(_Mapping(op).launches())
+        # Most sizes are the same on every trip, and the host is slow at working them out.
+        for op in reversed(host_ops(function)):
+            if is_flow(op) and not isinstance(op, scf.IfOp):
+                hoist_indices(op)
 
 
 def _axes_from(loop: scf.ForOp) -> list[scf.ForOp]:

@@ -7,6 +7,7 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation, SSAValue
 
 from tenfold.dialect.cursor import INDEX_OPS, Cursor
+from tenfold.dialect.flow import host_ops
 from tenfold.dialect.gpu import LaunchOp
 from tenfold.dialect.layout import Index
 from tenfold.dialect.values import ConstantOp
@@ -28,7 +29,7 @@ _ARITHMETIC: tuple[type[Operation], ...] = (
 
 
 def unscheduled_nests(function: FuncOp) -> list[list[scf.ForOp]]:
-    nests = (loops.parallel_nest(op) for op in function.body.block.ops if TEAM not in op.attributes)
+    nests = (loops.parallel_nest(op) for op in host_ops(function) if TEAM not in op.attributes)
     return [nest for nest in nests if nest]
 
 

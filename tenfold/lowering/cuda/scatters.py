@@ -14,6 +14,7 @@ from xdsl.ir import SSAValue
 from tenfold.dialect.accesses import Address, ClampOp, LoadOp, PositionOp
 from tenfold.dialect.atomic import combines_atomically
 from tenfold.dialect.cursor import Cursor, erase
+from tenfold.dialect.flow import host_ops
 from tenfold.dialect.kernels import KernelOp
 from tenfold.dialect.structure import INT64, identity_of
 from tenfold.dialect.types import dtype_of, kind_of
@@ -46,7 +47,7 @@ class ScattersPass(FunctionPass):
 
     def rewrite(self, function: FuncOp) -> None:
         aliasing, has_changed = Aliasing(function), False
-        for op in list(function.body.block.ops):
+        for op in host_ops(function):
             scatter = Scatter.find(op, aliasing) if isinstance(op, KernelOp) else None
             if scatter is not None and _replace(scatter):
                 erase(op)

@@ -16,6 +16,8 @@ from xdsl.ir import Operation, SSAValue
 
 from tenfold.dialect.cursor import Cursor, erase, known_index
 from tenfold.dialect.elementwise import primitive_of
+from tenfold.dialect.flow import host_ops, is_flow
+from tenfold.dialect.kernels import SERIAL
 from tenfold.dialect.layout import Index
 from tenfold.dialect.references import CheckOp
 from tenfold.dialect.types import dtype_of, kind_of
@@ -36,11 +38,12 @@ class SplitScansPass(FunctionPass):
     name = "tenfold-cuda-split-scans"
 
     def rewrite(self, function: FuncOp) -> None:
-        for op in list(function.body.block.ops):
+        for op in host_ops(function):
             nest = loops.parallel_nest(op)
             *starts, scan = (loops.body_of(nest[-1]) if nest else []) or [op]
             if (
                 isinstance(scan, scf.ForOp)
+                and not (is_flow(scan) or SERIAL in op.attributes)
                 and not loops.combiners_of(scan)
                 and len(running_totals(scan)) == 1
                 and all(isinstance(start, ConstantOp) for start in starts)

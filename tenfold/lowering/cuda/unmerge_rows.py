@@ -13,6 +13,7 @@ from xdsl.ir import Block, Operation, SSAValue
 
 from tenfold.dialect.accesses import AccessOp, Address, LoadOp, StoreOp
 from tenfold.dialect.cursor import Cursor, erase
+from tenfold.dialect.flow import host_ops
 from tenfold.dialect.kernels import MATMUL, KernelOp
 from tenfold.dialect.layout import Layout
 from tenfold.dialect.references import AllocOp, layout_of
@@ -44,7 +45,7 @@ class UnmergeRowsPass(FunctionPass):
     name = "tenfold-cuda-unmerge-rows"
 
     def rewrite(self, function: FuncOp) -> None:
-        kernels = [op for op in function.body.block.ops if isinstance(op, KernelOp)]
+        kernels = [op for op in host_ops(function) if isinstance(op, KernelOp)]
         chosen = [kernel for kernel in kernels if _may_unmerge(kernel) and _should_unmerge(kernel)]
         for kernel in chosen:
             _Unmerging(kernel).run()

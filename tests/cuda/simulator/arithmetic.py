@@ -1,5 +1,7 @@
 """The meaning of each op that only computes. NumPy is the specification, so it does the work."""
 
+from functools import reduce
+
 import numpy as np
 import scipy.special
 from xdsl.dialects import arith, math, vector
@@ -10,6 +12,7 @@ from tenfold.dialect.accesses import ClampOp
 from tenfold.dialect.cursor import comparison_of
 from tenfold.dialect.elementwise import ELEMENTWISE_OPS, primitive_of
 from tenfold.dialect.primitives import PRIMITIVES
+from tenfold.dialect.sizes import SizeOp
 from tenfold.dialect.structure import IotaOp, ReduceOp
 from tenfold.dialect.types import INDEX, attribute_number, kind_of, shape_of
 from tenfold.dialect.values import BitcastOp, ConstantOp, ConvertOp
@@ -119,6 +122,14 @@ def _select(threads, op, condition, yes, no):
 def _clamp(threads, op, value, extent=None):
     last = (extent or uniform(op.extent)).data - 1
     return derived(np.where((value.data < 0) | (value.data > last), last, value.data), value)
+
+
+@meaning(SizeOp)
+def _size(threads, op, *symbols):
+    total = np.zeros(1, np.int64)
+    for product, factor in op.terms:
+        total = total + reduce(np.multiply, (threads.values[v].data for v in product), factor)
+    return derived(total, *symbols)
 
 
 @meaning(IotaOp)

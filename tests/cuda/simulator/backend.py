@@ -1,4 +1,6 @@
-"""Makes the simulator a CUDA device. Its passes are the real ones, and so are calls and copies."""
+"""Makes the simulator a CUDA device. Its passes, host programs, calls and copies are real."""
+
+from functools import partial
 
 import numpy as np
 from xdsl.dialects.builtin import MemRefType
@@ -6,15 +8,15 @@ from xdsl.dialects.builtin import MemRefType
 import tenfold.jit.cuda.backend
 import tenfold.jit.cuda.device
 from simulator.memory import SimulatedGpu
-from simulator.threads import Threads
+from simulator.threads import Launch, Threads
 from simulator.values import Value, dtype_in
-from tenfold.dialect.library import LibraryOp
 from tenfold.jit.backend import Code
 from tenfold.jit.cuda.backend import CudaBackend
 from tenfold.jit.cuda.call import Call
+from tenfold.jit.cuda.host import HostProgram
+from tenfold.jit.cuda.plan import Plan, failure_of
+from tenfold.jit.cuda.report import DETAILS, STATUS, TURN
 from tenfold.jit.devices import cuda_device
-from tenfold.jit.failures import Failure, Failures
-from tenfold.lowering.loops import writes_arguments
 
 # No machine has this many GPUs, so the real ones keep their names.
 _ORDINAL = 9999
@@ -39,29 +41,35 @@ class SimulatorBackend(CudaBackend):
 
 class _SimulatedCode(Code):
     def __init__(self, body):
-        self._body = body
+        self._plan = Plan(body)
+        self._program = HostProgram(self._plan).link(_GPU, lambda op: partial(self._launch, op))
 
     def _caller(self, wiring, results_on_host):
-        return Call(_GPU, self._run, wiring, results_on_host)
+        return Call(_GPU, self._program, wiring, results_on_host)
 
-    def _run(self, *words):
-        pairs = zip(self._body.args, words, strict=True)
-        host = Threads(_GPU, {a: _argument(a.type, word) for a, word in pairs}, failures={})
-        *ops, returned = self._body.body.block.ops
+    def _launch(self, op, grid, block, packed, shared_bytes, stream):
+        kernel, words = self._plan.kernels[op], np.frombuffer(packed, np.int64)
+        if kernel.is_indirect:
+            words = _words_at(words[0])
+        report, turn = (_words_at(words[-2]), words[-1]) if kernel.takes_report else (None, 0)
+        if kernel.is_guarded and report[TURN] not in (0, turn):
+            return
+        pairs = zip(kernel.parameters, words.tolist(), strict=False)
+        start = Threads(_GPU, {v: _argument(v.type, word) for v, word in pairs}, failures={})
         with np.errstate(all="ignore"):
-            for op in ops:
-                # As on a device, kernels go on after a failed check until a caller could tell.
-                if writes_arguments(op) or isinstance(op, LibraryOp):
-                    self._raise_first(host.failures)
-                host.run(op)
-        self._raise_first(host.failures)
-        return [host.values[value].allocation for value in returned.operands]
+            for inner in kernel.repeated:
+                start.run(inner)
+            Launch.execute(start, op, grid[0])
+        for check, details in start.failures.items():
+            status, noted = self._plan.failures.status_of(failure_of(check)), report.view(np.int32)
+            if not 0 < -noted[STATUS] <= status:
+                first = DETAILS + (status - 1) * check.MAX_DETAILS
+                report[first : first + len(details)] = details
+                noted[STATUS], report[TURN] = -status, turn
 
-    def _raise_first(self, failures):
-        if failures:
-            check = next(op for op in self._body.walk() if op in failures)
-            failure = Failure(check.error.data, check.message.data, len(check.details))
-            raise Failures(failure).exception(1, failures[check])
+
+def _words_at(address):
+    return _GPU.buffer_at(int(address), np.dtype(np.int64)).elements
 
 
 def _argument(type, word):

@@ -1,21 +1,16 @@
 """The meaning of control flow, memory accesses, checks and the GPU's own ops."""
 
-import math
-
 import numpy as np
 from xdsl.dialects import memref, scf, vector
 from xdsl.ir.affine import AffineDimExpr
 
-from simulator.memory import Buffer, View
-from simulator.threads import Launch, meaning
-from simulator.values import Fault, Value, chosen, derived
-from tenfold.dialect.gpu import BarrierOp, ExchangeOp, LaunchOp, SharedOp
+from simulator.memory import View
+from simulator.threads import Stopped, meaning
+from simulator.values import UNWRITTEN, Fault, Value, chosen, derived, poison_for
+from tenfold.dialect.gpu import BarrierOp, ExchangeOp, ScalarOp, SharedOp
 from tenfold.dialect.indexed import GatherOp
-from tenfold.dialect.layout import join_indices
-from tenfold.dialect.library import LibraryOp
 from tenfold.dialect.references import CheckOp
 from tenfold.dialect.types import dtype_of, shape_of
-from tenfold.jit.cuda.library import call_on_host, words_of
 from tenfold.lowering.loops import layout_of_view
 
 
@@ -31,11 +26,26 @@ def _for(threads, op, *operands):
     return list(carried)
 
 
+@meaning(scf.WhileOp)
+def _while(threads, op, *carried):
+    """Only a launch of one thread has these."""
+    while True:
+        goes_on, *values = threads.run_block(op.before_region.block, *carried)
+        if not goes_on.trusted(threads.active, "a loop").item():
+            return values
+        carried = threads.run_block(op.after_region.block, *values)
+
+
 @meaning(scf.IfOp)
 def _if(threads, op, condition):
-    with threads.only(condition.trusted(threads.active, "a branch")):
-        if threads.active.any():
-            threads.run_block(op.true_region.block)
+    mask, ends = condition.trusted(threads.active, "a branch"), []
+    for region, takes_it in zip(op.regions, (mask, ~mask), strict=True):
+        with threads.only(takes_it):
+            if region.blocks and threads.active.any():
+                ends.append(threads.run_block(region.block))
+    if len(ends) == 2:
+        return [chosen(condition, *pair) for pair in zip(*ends, strict=True)]
+    return ends[0] if ends else []
 
 
 @meaning(CheckOp)
@@ -44,25 +54,18 @@ def _check(threads, op, condition, *details):
     if failed.any():
         numbers = [np.broadcast_to(detail.data, failed.shape)[failed][0] for detail in details]
         threads.failures.setdefault(op, numbers)
+        if len(threads.active) == 1:
+            raise Stopped
 
 
-@meaning(LaunchOp)
-def _launch(host, op, blocks):
-    if blocks.data.item() > 0:
-        Launch.execute(host, op, blocks.data.item())
-
-
-@meaning(LibraryOp)
-def _library(host, op, *_):
-    def number(word):
-        value = word if isinstance(word, int) else host.values[word]
-        if isinstance(value, Buffer):
-            if value.allocation.is_freed:
-                raise Fault(f"a buffer of {op.name} is used after it is freed")
-            return value.address
-        return value if isinstance(value, int) else value.data.item()
-
-    call_on_host(op)(host.device, *map(number, words_of(op)))
+@meaning(ScalarOp)
+def _scalar(threads, op, cell):
+    if not cell.length:
+        raise Fault(f"the buffer of a {op.name} is used after it is freed")
+    poison = cell.poison[:1, 0].copy()
+    if poison[0] == UNWRITTEN:
+        poison[0] = poison_for(f"a {op.name} that was never written")
+    return Value(cell.elements[:1].astype(cell.dtype), poison)
 
 
 @meaning(SharedOp)
@@ -84,18 +87,6 @@ def _exchange(launch, op, value, distance):
         raise Fault(f"a {op.name} reaches outside its block")
     partners = launch.numbers ^ distances
     return value.rearranged(lambda array: array.take(partners, axis=-1, mode="clip"))
-
-
-@meaning(memref.AllocOp)
-def _allocate(host, op, *sizes):
-    extents = join_indices(op.memref.type.get_shape(), [size.data.item() for size in sizes])
-    dtype = dtype_of(op.memref.type)
-    return Buffer(host.device.allocate(math.prod(extents) * dtype.itemsize), dtype)
-
-
-@meaning(memref.DeallocOp)
-def _free(host, op, buffer):
-    buffer.allocation.is_freed = True
 
 
 @meaning(memref.ReinterpretCastOp)

@@ -18,7 +18,6 @@ class Allocation:
         spare = np.full(size + 1, _GARBAGE, np.uint8)
         self.address, self.bytes = address_of(spare), spare[:size]
         self.poison = np.full(size, UNWRITTEN, POISON)
-        self.is_freed = False
 
 
 class Buffer:
@@ -57,8 +56,6 @@ class View:
             _require_below(index, size, where, f"axis {axis} of {self.name}")
             position = position + index * stride
         _require_below(position, self.buffer.length, where, f"the buffer of {self.name}")
-        if self.buffer.allocation.is_freed and where.any():
-            raise Fault(f"{self.name} is used after its buffer is freed")
         return position + self.buffer.starts
 
 
@@ -96,7 +93,7 @@ class SimulatedGpu(Gpu):
         return self.holding(bytes(size))
 
     def buffer_at(self, address, dtype):
-        """An address that is not on the device, as an empty array may have, holds no elements."""
+        """An address that is not on the device, such as a freed one, holds no elements."""
         for allocation in self._allocations.values():
             if 0 <= (first_byte := address - allocation.address) <= len(allocation.bytes):
                 return Buffer(allocation, dtype, first_byte)

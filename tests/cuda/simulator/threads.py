@@ -1,6 +1,6 @@
-"""The interpreter: the host, or all the threads of a launch, stepping through ops together."""
+"""The interpreter: all the threads of a launch, stepping through ops together."""
 
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import numpy as np
 
@@ -24,8 +24,12 @@ def meaning(*op_types):
     return register
 
 
+class Stopped(Exception):
+    """A check has failed in a launch of one thread."""
+
+
 class Threads:
-    """On its own this is the host: one thread, which cannot reach the device's memory."""
+    """On its own this computes what all threads have in common, and cannot load or store."""
 
     def __init__(self, device, values, failures, count=1):
         self.device, self.values = device, values
@@ -71,8 +75,9 @@ class Launch(Threads):
     def execute(cls, host, op, blocks):
         """A load may race with a store that comes later, so a launch with races runs again."""
         first = cls(host, op, blocks, racing_loads={})
-        for inner in op.body.block.ops:
-            first.run(inner)
+        with suppress(Stopped):
+            for inner in op.body.block.ops:
+                first.run(inner)
         if racing_loads := first._log.racing_loads():
             for allocation, (data, poison) in first._originals.items():
                 allocation.bytes[:], allocation.poison[:] = data, poison
@@ -102,7 +107,7 @@ class Launch(Threads):
         where = self.active & where
         positions, where = np.broadcast_arrays(view.locate([i.data for i in indices], where), where)
         positions = positions[where]
-        if len(positions):
+        if len(positions) and len(self.numbers) > 1:
             threads = np.broadcast_to(self.numbers, where.shape)[where]
             addresses = view.buffer.address + positions * view.buffer.dtype.itemsize
             self._log.add(kind, view, races.Touches(addresses, threads, self._barriers[threads]))

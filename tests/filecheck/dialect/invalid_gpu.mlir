@@ -1,6 +1,6 @@
 // RUN: tenfold-opt %s --split-input-file --verify-diagnostics | filecheck %s
 
-// CHECK: a block has a power of two of threads, from 32 to 1024, but not 100
+// CHECK: a block has one thread, or a power of two from 32 to 1024, but not 100
 func.func @odd_block(%n: index) {
   tenfold.gpu.launch (%block, %thread) in (%n, 100) {
     tenfold.gpu.barrier

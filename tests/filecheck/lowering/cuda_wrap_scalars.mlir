@@ -2,14 +2,14 @@
 
 // The loaded value crosses to the next nest in memory. The product of arguments needs no kernel.
 // CHECK:      %square = arith.mulf %s, %s
-// CHECK:      %scalar = tenfold.alloc
-// CHECK:      scf.for %once =
+// CHECK:      %cell = tenfold.alloc
+// CHECK:      tenfold.gpu.launch {{.*}}, 1) {
 // CHECK-NEXT:   %a = memref.load %first[]
 // CHECK-NEXT:   %b = arith.addf %a, %square
-// CHECK-NEXT:   memref.store %b, %scalar_view[]
-// CHECK-NEXT: } {tenfold.parallel}
+// CHECK-NEXT:   memref.store %b, %cell_view[]
+// CHECK-NEXT: }
+// CHECK-NEXT: %[[B:\w+]] = tenfold.gpu.scalar %cell
 // CHECK:      scf.for %i =
-// CHECK-NEXT:   %[[B:\w+]] = memref.load %scalar_view[]
 // CHECK-NEXT:   memref.store %[[B]], %y_view[%i]
 func.func @fill(%x: memref<?xf32>, %y: memref<?xf32>, %s: f32, %n: index) {
   %square = arith.mulf %s, %s : f32
