@@ -1,9 +1,9 @@
-"""Library calls in loops, and with extents that are only known at run time."""
+"""Library calls in loops and branches, and with extents that are only known at run time."""
 
 import numpy as np
 import pytest
 import scipy.linalg
-from comparing import assert_same, check, check_copies, normal, sample
+from comparing import assert_same, check, check_copies, compile_for_device, normal, sample
 
 from tenfold.cli.run import run_module
 from tenfold.dialect.program import parse_module
@@ -32,6 +32,22 @@ def running_statistics(x):
     return out
 
 
+def newton(x):
+    steps = 0
+    while np.abs(residual := x**3 + x.sum() - 1).max() > 1e-12:
+        x = x - la.solve(np.diag(3 * x**2) + 1, residual)
+        steps += 1
+    return x, steps
+
+
+def either(a, b):
+    if a[0, 0] > 0:
+        b = scipy.linalg.lu_solve(scipy.linalg.lu_factor(a), b)
+    else:
+        b.sort()
+    return b
+
+
 def swapped(a, b):
     for _ in range(len(a) * 3):
         a, b = np.sort(b * a)[::-1] / np.median(abs(a)), np.sort(a)
@@ -41,6 +57,7 @@ def swapped(a, b):
 def test_in_loops():
     check(leading_systems, MATRIX, VECTOR, ulps=4)
     check(running_statistics, VECTOR, ulps=4)
+    check(newton, np.linspace(0.5, 1, 4), ulps=64)
     check(swapped, VECTOR[:3], VECTOR[3:6])
 
 
@@ -63,6 +80,13 @@ def test_run_time_extents(function):
     compiled = check(at_index, MATRIX, VECTOR, np.array([5]))
     for index in (np.array([1]), np.array([8])):
         assert_same(compiled(MATRIX, VECTOR, index), at_index(MATRIX, VECTOR, index))
+    assert compiled.cache_info().traces == 1
+
+
+def test_in_branches():
+    compiled = compile_for_device(either)
+    for sign in (1, -1):
+        assert_same(compiled(sign * MATRIX, VECTOR.copy()), either(sign * MATRIX, VECTOR.copy()))
     assert compiled.cache_info().traces == 1
 
 
