@@ -32,7 +32,8 @@ from tenfold.frontend.trace import current, refuse
 from tenfold.frontend.traced import Known, Method, Property, Traced, TracedArray
 
 _ASKS_FOR_VALUES: dict[object, str] = {
-    bool: "testing its truth (`if`, `and`, `or`, `not`, `min`, `max`)",
+    bool: "testing its truth in a comprehension's filter, in a generator, in a library function or "
+    "in code whose source is missing or out of date",
     operator.index: "using it as an index or a size",
     operator.contains: "`in`",
     hash: "using it as a key, or putting it in a set,",

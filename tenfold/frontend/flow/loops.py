@@ -67,7 +67,7 @@ class CapturedLoop:
         self._flow.blame.loops[scope.block] = Loop(
             self._site, limit + steering[len(limit) :] + inputs
         )
-        with trace.within(scope), self._flow.inside(self._site):
+        with trace.within(scope):
             counter = None if length is None else _counter(arguments[0], length)
             carried = iter(arguments[len(steering) :])
             entries = [forms.rebuilt(form, carried) for form in self._forms]
@@ -131,11 +131,10 @@ class CapturedLoop:
             return
         plan.widenings[self._key] += 1
         if plan.widenings[self._key] > MAX_WIDENINGS:
-            with self._flow.inside(site):
-                refuse(
-                    f"{described(changed[0][0])} takes another type in each iteration of this loop",
-                    "Give it one type, such as an array of a fixed number of axes.",
-                )
+            refuse(
+                f"{described(changed[0][0])} takes another type in each iteration of this loop",
+                "Give it one type, such as an array of a fixed number of axes.",
+            )
         if not is_new_kind or plan.peels[site] >= MAX_PEELS:
             plan.forms.setdefault(self._key, {}).update({label: new for label, new, *_ in changed})
         plan.has_changed = True

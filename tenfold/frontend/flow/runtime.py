@@ -214,7 +214,8 @@ class Flow:
         tidy()
         self.trace.locate()
         condition = None if site.stop is None else _term_of(runs)
-        CapturedLoop(self, site, self._places([body]), length, condition).run(trip, tidy)
+        with self._inside(site):
+            CapturedLoop(self, site, self._places([body]), length, condition).run(trip, tidy)
 
     def _conditional(self, site: Site, condition: Any, test: Body, body: Body, peels: int) -> None:
         """The test is traced twice, before the loop and at the end of its body."""
@@ -234,8 +235,9 @@ class Flow:
             self._choose(condition, first_and_rest, _nothing, [body, test], tidy)
             return
         tidy()
-        loop = CapturedLoop(self, site, self._places([body, test]), None, _term_of(condition))
-        loop.run(lambda counter: _term_of(trip()), tidy)
+        with self._inside(site):
+            loop = CapturedLoop(self, site, self._places([body, test]), None, _term_of(condition))
+            loop.run(lambda counter: _term_of(trip()), tidy)
 
     def _again(self, site: Site, test: Body, body: Body) -> Any:
         goes_on = self.negate(self._stop_of(site, body))
@@ -269,7 +271,7 @@ class Flow:
         return path, self._arrivals[path]
 
     @contextmanager
-    def inside(self, site: Site) -> Iterator[None]:
+    def _inside(self, site: Site) -> Iterator[None]:
         self._open.append(site)
         try:
             yield

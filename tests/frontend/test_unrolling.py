@@ -1,0 +1,276 @@
+"""Loops that need Python values, and errors that only a run can reach."""
+
+import math
+import signal
+import subprocess
+import sys
+import textwrap
+
+import numpy as np
+import pytest
+from comparing import check_copies, compile_for_device, refusal, sample
+
+import tenfold
+
+X = sample(12)
+
+
+def appending(x):
+    rows = []
+    for i in range(7):
+        rows.append(x * i)
+    return np.stack(rows)
+
+
+def indexing_a_list(x):
+    for i in range(6):
+        x = x + [1, 2, 3, 5, 8, 13][i]
+    return x
+
+
+def keys_made_of_the_counter(x):
+    weights = {"w2": 3.0, "w5": 7.0}
+    for i in range(8):
+        x = x * weights.get(f"w{i}", 1.0)
+    return x
+
+
+def an_axis_from_a_loop(x):
+    axis = 0
+    for _ in range(5):
+        x = x + 1
+        axis = 1 - axis
+    return x.reshape(3, 4).sum(axis)
+
+
+def a_size_from_pure_python(x):
+    size = 1
+    while size < len(x):
+        size *= 2
+    return np.pad(x, (0, size - len(x)), "reflect")
+
+
+def big_ints(x):
+    factorial = 1
+    for k in range(1, 30):
+        factorial *= k
+        x = x + 1 / factorial + 1 / math.factorial(k) + 10 ** (3 - k)
+    return x
+
+
+def a_factorial_by_hand(x):
+    factorial = 1
+    for k in range(1, 30):
+        factorial *= k
+        x = x + 1 / factorial
+    return x
+
+
+def catching_an_index_error(x):
+    total = 0.0
+    try:
+        for i in range(20):
+            total += x[i]
+    except IndexError:
+        total = -total
+    return total
+
+
+def an_iterator_in_the_body(x):
+    steps = iter([3, 1, 4, 1, 5, 9, 2, 6])
+    for _ in range(6):
+        x = x + next(steps)
+    return x, next(steps)
+
+
+def an_iterator_used_again(x):
+    pairs = enumerate(x)
+    for i, _ in pairs:
+        if i == 6:
+            break
+    return next(pairs)
+
+
+def a_constant_table_filled_by_a_loop(x):
+    shape = np.zeros(6, int)
+    for i in range(6):
+        shape[i] = i
+    return x.reshape(shape[3], shape[4])
+
+
+def swapped_lists(x):
+    now, other = [x[0], x[1]], [0.0, 0.0]
+    kept = now
+    for i in range(6):
+        other[0], other[1] = now[1], now[0] + x[i]
+        now, other = other, now
+    return kept
+
+
+def more_axes_each_time(x):
+    for _ in range(6):
+        x = x[None]
+    return x
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        *(appending, indexing_a_list, keys_made_of_the_counter, an_axis_from_a_loop),
+        *(a_size_from_pure_python, big_ints, a_factorial_by_hand, catching_an_index_error),
+        *(an_iterator_in_the_body, an_iterator_used_again, a_constant_table_filled_by_a_loop),
+        *(swapped_lists, more_axes_each_time),
+    ],
+)
+def test_unrolled(function):
+    check_copies(function, X)
+
+
+def test_only_the_loop_that_needs_it_is_unrolled():
+    def history(x):
+        sums = []
+        for _ in range(6):
+            for i in range(1, len(x)):
+                x[i] += x[i - 1] % 3
+            sums.append(x.sum())
+        return sums
+
+    assert check_copies(history, X).lower(X).ir().count("scf.for") == 6
+
+
+def test_past_the_limit_the_error_says_why():
+    def history(x):
+        sums = []
+        for _ in range(10**7):
+            x = x / 2
+            sums.append(x.sum())
+
+    message = refusal(history, X)
+    assert "adds to `sums`" in message
+    assert "more than 50,000 operations" in message
+
+
+def test_a_long_list_is_refused_early():
+    def over_a_list(x):
+        for step in [1.5] * 10**5:
+            x = x + step
+
+    assert "runs over Python objects" in refusal(over_a_list, X)
+
+
+def test_a_list_cannot_grow_under_a_run_time_condition():
+    def positives(x):
+        found = []
+        for value in x:
+            if value > 0:
+                found.append(value)
+        return found
+
+    assert "adds to `found`" in refusal(positives, X)
+
+
+def test_two_types_cannot_be_used_as_one():
+    def mixed(x):
+        y = x.astype(np.float32) if x[0] > 0 else x
+        return y + 1
+
+    assert "float32[12] or float64[12]" in refusal(mixed, X)
+
+
+def test_a_function_with_no_source_is_unrolled():
+    text = "def f(x):\n for i in range(9):\n  x = x + i\n return x"
+    exec(text, scope := {})
+    assert "scf" not in check_copies(scope["f"], X).lower(X).ir()
+    exec("def g(x):\n return x if x[0] else -x", scope)
+    assert "source" in refusal(scope["g"], X)
+
+
+def test_prints_come_once(capsys):
+    def chatty(x):
+        print("start")
+        total = 0
+        for i in range(9):
+            print(f"step {i}")
+            total += x[i]
+        return total
+
+    assert "scf.for" in tenfold.compile(chatty).lower(X).ir()
+    assert capsys.readouterr().out == "start\nstep <traced int>\n"
+
+
+class Diverged(ArithmeticError):
+    def __init__(self, step, note):
+        super().__init__(note)
+        self.note = note
+
+
+def guarded(x, limit):
+    for i in range(len(x)):
+        x[i] += 100
+        assert x[i] != limit, f"element {i} is at the limit"
+        if x[i] == -limit:
+            raise Diverged(i, "too low")
+    return x[int(limit)]
+
+
+def test_errors_fire_only_when_reached():
+    compiled, line = compile_for_device(guarded), guarded.__code__.co_firstlineno
+    assert compiled(x := np.arange(8.0), 2.0) == 102
+    with pytest.raises(AssertionError, match=rf"element 3 is at .*test_unrolling.py:{line + 3}"):
+        compiled(x := np.arange(8.0), 103.0)
+    assert x.tolist() == [100, 101, 102, 103, 4, 5, 6, 7]
+    with pytest.raises(Diverged, match="too low") as caught:
+        compiled(np.arange(8.0), -105.0)
+    assert caught.value.note == "too low"
+    assert f"test_unrolling.py:{line + 5}" in caught.value.__notes__[0]
+
+
+def test_a_bad_index_in_a_loop_keeps_the_earlier_writes():
+    def shift(x):
+        for i in range(len(x)):
+            x[i] = x[i + 1]
+
+    check_copies(shift, X)
+    with pytest.raises(IndexError, match=r"index 12 .* size 12 .*in shift"):
+        compile_for_device(shift)(X.copy())
+
+
+def test_an_error_in_a_branch_that_is_not_taken():
+    def rarely_wrong(x):
+        return x + x[:5] if x[0] > 0 else x
+
+    check_copies(rarely_wrong, abs(X) + 1)
+    check_copies(rarely_wrong, -abs(X))
+
+
+def test_a_try_cannot_catch_a_run_time_raise():
+    def caught(x):
+        try:
+            if x[0] > 0:
+                raise ValueError
+        except ValueError:
+            return 0
+        return 1
+
+    assert "cannot catch" in refusal(caught, X)
+
+
+@pytest.mark.parametrize(
+    "loop",
+    ["for i in range(10**15): x[0] = x[0] * 0.5 + i", "while x[0] < 1: x = np.sin(x) / 2"],
+)
+def test_ctrl_c_stops_a_loop(loop, tmp_path):
+    program = f"""
+        import os, signal, threading, numpy as np, tenfold
+        @tenfold.compile
+        def spin(x):
+            if x[1] > 0: return
+            {loop}
+        spin(np.ones(100_000))
+        threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT)).start()
+        spin(np.zeros(100_000))
+    """
+    (script := tmp_path / "spin.py").write_text(textwrap.dedent(program))
+    done = subprocess.run([sys.executable, script], capture_output=True, text=True, timeout=120)
+    assert done.returncode == -signal.SIGINT
+    assert "KeyboardInterrupt" in done.stderr
