@@ -217,7 +217,9 @@ def quotient_and_rest(count: Any, divisor: Any) -> tuple[Any, Any]:
     """Of a count that is not negative, by a positive divisor."""
     if is_static((count, divisor)):
         return divmod(count, divisor)
-    quotient = size_of(term_of(count) // term_of(divisor))
+    term = term_of(count) // term_of(divisor)
+    assume(term, 0, size_interval(count)[1] // max(least(divisor), 1))
+    quotient = size_of(term)
     return quotient, symbol_between(count - quotient * divisor, 0, divisor - 1)
 
 
