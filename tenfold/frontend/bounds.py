@@ -14,7 +14,7 @@ import numpy as np
 from xdsl.ir import SSAValue
 
 from tenfold.dialect.elementwise import ElementwiseOp
-from tenfold.dialect.sizes import Size, age_of, is_static
+from tenfold.dialect.sizes import Size, age_of, exact_quotient, is_static
 from tenfold.dialect.structure import INT64
 from tenfold.dialect.types import dtype_of
 from tenfold.dialect.values import ConvertOp, constant_value
@@ -221,6 +221,22 @@ def quotient_and_rest(count: Any, divisor: Any) -> tuple[Any, Any]:
     assume(term, 0, size_interval(count)[1] // max(least(divisor), 1))
     quotient = size_of(term)
     return quotient, symbol_between(count - quotient * divisor, 0, divisor - 1)
+
+
+def divided_down(count: Any, step: Any) -> Any:
+    """How many whole steps fit in a count. It is not negative, and the step is positive."""
+    if (exact := exact_quotient(count, step)) is not None:
+        return exact
+    if is_static((count, step)):
+        return count // step
+
+    def make() -> Term:
+        term = apply("maximum", term_of(count) // term_of(step), 0)  # a symbol of its own
+        most = size_interval(count)[1] // max(least(step), 1)
+        current().bounds[term.value] = [0], [most, count]
+        return term
+
+    return symbol_for(("whole steps", count, step), make)
 
 
 def symbol_for(key: tuple[Any, ...], make: Callable[[], Term]) -> Any:

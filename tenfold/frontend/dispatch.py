@@ -45,15 +45,9 @@ _ASKS_FOR_VALUES: dict[object, str] = {
 }
 
 
-# The result's shape, and not only its elements, would depend on the values.
-_FINDS_ELEMENTS = (
-    *(np.where, np.nonzero, np.flatnonzero, np.argwhere, np.extract, np.compress, np.unique),
-    *(Method("nonzero"), Method("compress")),
-)
 _FORMS: dict[object, str] = {
     operator.getitem: "this form of indexing",
     operator.setitem: "this form of assignment to elements",
-    np.where: "`numpy.where` with one argument",
     Method("view"): "`ndarray.view` with another item size, byte order or class",
 }
 
@@ -68,11 +62,15 @@ def call(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, 
             return _call_on_choice(value, function, args, kwargs)
         if isinstance(value, Undecided):
             return value.call(function, args, kwargs)
-    selections = [value for value in traced if type(value) is Selection]
-    is_stored = function is operator.setitem and len(selections) == 1 and selections[0] is args[-1]
-    if selections and not is_stored:
-        result = call_on_selection(selections[0], function, args, kwargs)
-        return selections[0].refuse(name_of(function)) if result is NotImplemented else result
+    if selections := [value for value in traced if type(value) is Selection]:
+        are_lazy = all(selection.is_lazy for selection in selections)
+        is_stored = function is operator.setitem and selections[0] is args[-1]
+        if not (are_lazy and is_stored and len(selections) == 1):
+            if are_lazy:
+                result = call_on_selection(selections[0], function, args, kwargs)
+                if result is not NotImplemented:
+                    return result
+            return call(function, *map_leaves(_compacted, (args, kwargs)))
     varying = [value for value in traced if not _is_constant(value)]
     implementation = find(function, on_constants=not varying)
     is_asked = implementation is not None and any(map(is_changing_int, traced))
@@ -109,8 +107,12 @@ def _call_on_choice(choice: OneOf, function: Any, args: tuple[Any, ...], kwargs:
     return function(*args, **kwargs) if not holds_traced(args) else call(function, args, kwargs)
 
 
+def _compacted(value: Any) -> Any:
+    return value.compacted() if type(value) is Selection else value
+
+
 def _is_constant(value: Traced) -> bool:
-    return isinstance(value, TracedArray) and value.storage.is_constant
+    return isinstance(value, TracedArray) and value.is_constant
 
 
 def _is_flat(args: tuple[Any, ...]) -> bool:
@@ -153,7 +155,7 @@ def concrete(value: Traced, purpose: str) -> Any:
         keep_gradient(value.known, value.known.value(), purpose)
         current().guards.require_same(value.known.variable(), value.known.value())
         return value.known.value()
-    if isinstance(value, TracedArray) and value.storage.is_constant:
+    if isinstance(value, TracedArray) and value.is_constant:
         return value.constant_view()
     _refuse_values(value, purpose)
 
@@ -204,12 +206,6 @@ def _refuse(function: Callable[..., Any], operand: Traced) -> NoReturn:
     if function in _ASKS_FOR_VALUES:
         _refuse_values(operand, _ASKS_FOR_VALUES[function])
     current().wanted = operand.sources
-    if function in _FINDS_ELEMENTS:
-        refuse(
-            f"{name_of(function)} gives an array whose length depends on values that are only "
-            f"known when the function runs ({operand.description})",
-            "Index with the mask itself, as in `x[mask] = 0`, or use np.where(mask, a, b).",
-        )
     refuse(
         f"{name_of(function)} is not supported here, on a value that is only known when the "
         f"function runs ({operand.description})",

@@ -2,19 +2,26 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
 
-from tenfold.dialect.sizes import Size, is_static
+from tenfold.dialect.sizes import Size, age_of, is_static
 from tenfold.dialect.structure import INT64, ReindexOp
 from tenfold.dialect.types import Shape
 from tenfold.frontend import bounds
 from tenfold.frontend.bounds import term_of
-from tenfold.frontend.terms import Term, check, emit, select
+from tenfold.frontend.terms import Term, apply, check, emit, select
 from tenfold.frontend.trace import current
 
 _MISMATCH = "operands could not be broadcast together: an axis has {} elements, and another {}"
+_TOO_LARGE = "Unable to allocate an array of this many elements"
+
+# No memory holds more elements, and sums and small multiples of such extents cannot overflow.
+MAX_ELEMENTS = 2**48
+# What a run-time extent counts as, at most, in choosing between two ways to compute something.
+_TYPICAL_EXTENT = 1024
 
 
 def may_be(extent: Any, number: int) -> bool:
@@ -22,24 +29,89 @@ def may_be(extent: Any, number: int) -> bool:
     return low <= number <= high
 
 
+def estimate(extent: Any) -> int:
+    return extent if is_static([extent]) else min(bounds.size_interval(extent)[1], _TYPICAL_EXTENT)
+
+
+def known_as(extent: Any) -> Any:
+    """One extent for all that the program has checked to be equal by now."""
+    while type(extent) is Size and (other := current().scope.recall(("equals", extent))):
+        extent = bounds.size_of(Term(other))
+    return extent
+
+
+def are_equal(a: Any, b: Any) -> bool:
+    """Whether that is sure."""
+    a, b = known_as(a), known_as(b)
+    return bool(a == b) or (bounds.is_at_most(a, b) and bounds.is_at_most(b, a))
+
+
+def are_different(a: Shape, b: Shape) -> bool:
+    """Whether their ranks or their static extents differ."""
+    pairs = zip(a, b, strict=False)
+    return len(a) != len(b) or any(is_static(pair) and pair[0] != pair[1] for pair in pairs)
+
+
 def require_equal(a: Shape, b: Shape, message: str, error: type[Exception] = ValueError) -> bool:
     """False if the shapes are sure to differ. The message may show two extents, as `{}`."""
-    if len(a) != len(b) or any(
-        is_static(pair) and pair[0] != pair[1] for pair in zip(a, b, strict=True)
-    ):
+    if are_different(a, b):
         return False
-    for mine, theirs in zip(a, b, strict=True):
-        if mine != theirs:
-            terms = term_of(mine), term_of(theirs)
-            check(terms[0] == terms[1], error, message, *terms)
+    for pair in zip(a, b, strict=True):
+        if not are_equal(*pair):
+            mine, theirs = map(term_of, pair)
+            check(mine == theirs, error, message, *(mine, theirs)[: message.count("{}")])
+            kept, replaced = sorted(map(known_as, pair), key=_age)
+            if type(replaced) is Size:
+                current().scope.computed["equals", replaced] = (None, term_of(kept).value)
     return True
 
 
-def require_elements(count: Any, message: str, error: type[Exception] = ValueError) -> None:
-    if count == 0:
+def _age(extent: Any) -> int:
+    return max(map(age_of, extent.symbols)) if type(extent) is Size else -1
+
+
+def require_at_most(a: Any, b: Any, message: str, error: type[Exception] = ValueError) -> None:
+    if is_static((a, b)) and a > b:
         raise error(message)
-    if isinstance(count, Size) and not bounds.is_at_most(1, count):
-        check(term_of(count) > 0, error, message)
+    if not bounds.is_at_most(a, b):
+        check(term_of(a) <= term_of(b), error, message)
+
+
+def checked_extent(size: Any, message: str = "negative dimensions are not allowed") -> Any:
+    """A number that the function gives as an extent, as one whose bounds are known."""
+    require_at_most(0, size, message)
+    size = bounds.larger(size, 0)
+    if type(size) is not Size or bounds.is_at_most(size, MAX_ELEMENTS):
+        return size
+
+    def make() -> Term:
+        require_at_most(size, MAX_ELEMENTS, _TOO_LARGE, MemoryError)
+        term = apply("minimum", term_of(size), MAX_ELEMENTS)
+        current().bounds[term.value] = [0, size], [MAX_ELEMENTS, size]
+        return term
+
+    return bounds.symbol_for(("extent", size), make)
+
+
+def require_room(shape: Shape) -> None:
+    """A product of run-time extents must not overflow. Floats cannot."""
+    extents = [extent for extent in shape if extent != 1]
+    if is_static(extents) or math.prod(bounds.size_interval(n)[1] for n in extents) <= 2**56:
+        return
+    first, *others = (term_of(extent).astype(np.float64) for extent in extents)
+    check(math.prod(others, start=first) <= float(MAX_ELEMENTS), MemoryError, _TOO_LARGE)
+
+
+def require_elements(count: Any, message: str, error: type[Exception] = ValueError) -> None:
+    require_at_most(1, count, message, error)
+
+
+def may_broadcast(shape: Shape, target: Shape) -> bool:
+    """False if it is sure not to. The program checks the rest as a term is `stretched`."""
+    pairs = zip(reversed(shape), reversed(target), strict=False)
+    return len(shape) <= len(target) and not any(
+        is_static((have, want)) and have not in (1, want) for have, want in pairs
+    )
 
 
 def broadcast_shapes(*shapes: Shape) -> Shape:
@@ -56,7 +128,7 @@ def broadcast_shapes(*shapes: Shape) -> Shape:
 
 
 def _either(a: Any, b: Any) -> Any:
-    if b == 1 or not may_be(a, 1):
+    if b == 1 or not may_be(a, 1) or are_equal(a, b):
         return a
     if not may_be(b, 1):
         return b
@@ -65,18 +137,21 @@ def _either(a: Any, b: Any) -> Any:
     return bounds.size_of(extent)
 
 
-def step_to(have: Any, want: Any) -> Any:
+def step_to(have: Any, want: Any, error: type[Exception] = ValueError) -> Any:
     """How far an axis moves for each step of the one that it is broadcast to: 1 or 0."""
-    if have == want or have == 1:
-        return int(have == want)
-    if is_static((have, want)):
-        raise ValueError(_MISMATCH.format(have, want))
-    mine, theirs = term_of(have), term_of(want)
+    if are_equal(have, want) or have == 1:
+        return int(are_equal(have, want))
     if not may_be(have, 1):
-        check(mine == theirs, ValueError, _MISMATCH, mine, theirs)
+        if not require_equal((have,), (want,), _MISMATCH, error):
+            raise error(_MISMATCH.format(have, want))
         return 1
-    check((mine == theirs) | (mine == 1), ValueError, _MISMATCH, mine, theirs)
-    return bounds.size_of((mine != 1).astype(INT64))
+
+    def make() -> Term:
+        mine, theirs = term_of(have), term_of(want)
+        check((mine == theirs) | (mine == 1), error, _MISMATCH, mine, theirs)
+        return (mine != 1).astype(INT64)
+
+    return bounds.symbol_for(("step", have, want), make)
 
 
 def stretched(term: Term, shape: Shape) -> Term:

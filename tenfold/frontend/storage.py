@@ -35,6 +35,9 @@ class Uses:
 class Storage:
     """Computed values, in a buffer of `dtype` whose own layout is `layout`."""
 
+    may_be_view = False
+    """Whether it is a copy where NumPy, at some run-time extents, gives a view."""
+
     def __init__(self, dtype: np.dtype, layout: Layout, value: Term | None = None) -> None:
         self.dtype, self.layout, self._value = dtype, layout, value
         self._reference: SSAValue | None = None

@@ -305,6 +305,12 @@ class TracedArray(ArrayLike):
         self._check_trace()
         if not self.writeable:
             raise ValueError("assignment destination is read-only")
+        if self.storage.memory.may_be_view:
+            current().refuse(
+                "this writes to a reshaped array, which is a view at some run-time sizes and a "
+                "copy at others",
+                "Pass `copy=True` to `reshape`, or write to the original array.",
+            )
         self.storage.memory.uses.writes += 1
 
     def _check_trace(self) -> None:
@@ -316,7 +322,12 @@ class TracedArray(ArrayLike):
 
     @property
     def has_value(self) -> bool:
-        return self.known is not None or self.storage.is_constant
+        return self.known is not None or self.is_constant
+
+    @property
+    def is_constant(self) -> bool:
+        """A view of constants is not, if its place or its extents are run-time values."""
+        return self.storage.is_constant and self.layout.is_static
 
     def constant_view(self) -> np.ndarray:
         memory = self.storage.memory

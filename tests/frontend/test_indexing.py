@@ -9,7 +9,6 @@ from comparing import (
     compile_for_device,
     kernel_count,
     normal,
-    refusal,
     sample,
 )
 
@@ -206,24 +205,18 @@ def changed_mask(x, m):
 
 
 @pytest.mark.parametrize(
-    ("function", "words"),
+    "function",
     [
-        (lambda x, m: x[m], "length"),
-        (lambda x, m: len(x[m]), "length"),
-        (lambda x, m: x[m].shape, "length"),
-        (lambda x, m: x[m][0], "length"),
-        (lambda x, m: x[m] + x, "length"),
-        (lambda x, m: x[m] * list(range(9)), "length"),
-        (lambda x, m: np.concatenate([x[m], x]), "length"),
-        (lambda x, m: x[m] + x[~m], "masks"),
-        (lambda x, m: x.__setitem__(slice(None), x[m]), "length"),
-        (changed_mask, "masks"),
-        (lambda x, m: np.where(m), "`numpy.where` with one argument"),
-        (lambda x, m: x[None][[0], m], "index arrays"),
+        lambda x, m: (x[m], len(x[m]), x[m].shape, x[m][0], np.where(m), x[None][[0], m]),
+        lambda x, m: x[m] + x,
+        lambda x, m: x[m] * list(range(9)),
+        lambda x, m: x[m] + x[~m],
+        lambda x, m: x.__setitem__(slice(None), x[m]),
+        changed_mask,
     ],
 )
-def test_refusals(function, words):
-    assert words in refusal(function, V.copy(), V > 0)
+def test_uses_of_a_selection_that_need_its_length(function):
+    check_copies(function, V, V > 0)
 
 
 @pytest.mark.parametrize(

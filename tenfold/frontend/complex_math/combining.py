@@ -7,7 +7,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from tenfold.dialect.layout import Layout
+from tenfold.dialect.sizes import is_static
 from tenfold.dialect.structure import identity_of
+from tenfold.frontend.bounds import is_at_most, larger
+from tenfold.frontend.shapes import MAX_ELEMENTS
 from tenfold.frontend.structure import reduce, viewed
 from tenfold.frontend.terms import ComplexTerm, Term, apply, select
 from tenfold.frontend.traced import TracedArray
@@ -39,19 +42,26 @@ def product(z: ComplexTerm, axes: Sequence[int]) -> Term:
         return z.like(1).broadcast(shape)
     array = TracedArray.of(z)
     for axis in axes:
+        if not is_static([count := array.shape[axis]]):  # the last of the running products, after 1
+            ones = Layout.dense((*array.shape[:axis], count + 1, *array.shape[axis + 1 :]))
+            padded = TracedArray.of(z.like(1), ones)
+            _slice(padded, axis, 1, count + 1).assign(array.term)
+            array = _slice(
+                TracedArray.of(running("multiply", padded.term, axis)), axis, count, count + 1
+            )
         while half := (count := array.shape[axis]) // 2:
             first = _slice(array, axis, 0, half)
             first.assign(first.term * _slice(array, axis, count - half, count).term)
             array = _slice(array, axis, 0, count - half)
-    return array.with_layout(Layout(shape, tuple(array.layout.strides[a] for a in kept))).term
+    return array.with_layout(array.layout.keeping(kept)).term
 
 
-def running(combiner: str, z: ComplexTerm, axis: int) -> Term:
+def running(combiner: str, z: Term, axis: int) -> Term:
     """Each step doubles the number of elements that a result covers."""
     array, count, covered = TracedArray.of(z), z.shape[axis], 1
-    while covered < count:
-        earlier = _slice(array, axis, 0, count - covered)
-        later = _slice(array, axis, covered, count)
+    while not is_at_most(count, covered) and covered < MAX_ELEMENTS:
+        left = larger(count - covered, 0)
+        earlier, later = _slice(array, axis, 0, left), _slice(array, axis, count - left, count)
         later.assign(apply(combiner, earlier.term, later.term))
         covered *= 2
     return array.term

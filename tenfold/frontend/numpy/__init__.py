@@ -1,6 +1,7 @@
 """NumPy's functions on traced arrays. Importing a module here registers its functions."""
 
 from tenfold.frontend.numpy import (
+    compaction,
     conveniences,
     convolution,
     counting,
@@ -15,6 +16,7 @@ from tenfold.frontend.numpy import (
     padding,
     parts,
     products,
+    ranges,
     rearranging,
     reductions,
     sampling,
@@ -28,6 +30,7 @@ from tenfold.frontend.numpy import (
 from tenfold.frontend.numpy.registry import find
 
 __all__ = [
+    "compaction",
     "conveniences",
     "convolution",
     "counting",
@@ -43,6 +46,7 @@ __all__ = [
     "padding",
     "parts",
     "products",
+    "ranges",
     "rearranging",
     "reductions",
     "sampling",

@@ -63,7 +63,7 @@ def view_at_run_time(key: Key) -> TracedArray:
     axes, view = list(key.indices), key.view
     indices = [in_bounds(key.indices[n], view.shape[n], key.source_axes[n]) for n in axes]
     base = view_by(np.moveaxis, view, axes, range(len(axes)))
-    first = base[(*[0] * len(axes), ...)]
+    first = base.layout.keeping(range(len(axes), base.ndim))
     memory = view.storage.memory
     if view.itemsize != memory.dtype.itemsize * (2 if view.dtype.kind == "c" else 1):
         refuse(
@@ -72,7 +72,7 @@ def view_at_run_time(key: Key) -> TracedArray:
         )
     rows = _Rows(TracedArray(memory, base.layout, memory.dtype), indices)
     storage = storage_as(view.dtype, rows)
-    return TracedArray(storage, first.layout, view.dtype, writeable=view.writeable)
+    return TracedArray(storage, first, view.dtype, writeable=view.writeable)
 
 
 class _Reinterpreted(Storage):

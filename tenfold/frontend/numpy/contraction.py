@@ -11,10 +11,12 @@ import numpy as np
 
 from tenfold.dialect.layout import Layout
 from tenfold.dialect.types import BOOL
+from tenfold.frontend.numpy.operands import layout_like
 from tenfold.frontend.numpy.reducing import accumulator, combiner_for
 from tenfold.frontend.numpy.views import reshape
+from tenfold.frontend.shapes import estimate
 from tenfold.frontend.structure import matmul, reduce
-from tenfold.frontend.terms import Term
+from tenfold.frontend.terms import Term, common_shape
 from tenfold.frontend.traced import TracedArray
 
 Labels = Sequence[Hashable]
@@ -49,13 +51,13 @@ class Factor:
 def common_extents(factors: Sequence[Factor]) -> dict[Hashable, int]:
     """Each label's extent. An extent of 1 broadcasts."""
     extents: dict[Hashable, int] = {}
-    for factor in factors:
-        for label, extent in factor.extents.items():
-            if extents.setdefault(label, extent) == 1:
-                extents[label] = extent
-            elif extent not in (1, extents[label]):
-                shapes = " ".join(str(factor.array.shape) for factor in factors)
-                raise ValueError(f"operands could not be broadcast together with shapes {shapes}")
+    try:
+        for factor in factors:
+            for label, extent in factor.extents.items():
+                (extents[label],) = common_shape((extents.get(label, extent),), (extent,))
+    except ValueError:
+        shapes = " ".join(str(factor.array.shape) for factor in factors)
+        raise ValueError(f"operands could not be broadcast together with shapes {shapes}") from None
     return extents
 
 
@@ -77,7 +79,10 @@ def contract(factors: Sequence[Factor], output: Labels, dtype: np.dtype) -> Term
 
 def _prepared(factor: Factor, extents: dict[Hashable, int], dtype: np.dtype) -> Factor:
     """With diagonals taken and broadcast axes dropped, and with values that `dtype` can hold."""
-    factor = factor.only([label for label, n in factor.extents.items() if n == extents[label]])
+    factor = factor.only([own for own, n in factor.extents.items() if n != 1 or extents[own] == 1])
+    array, shape = factor.array, tuple(extents[label] for label in factor.labels)
+    if array.shape != shape:  # run-time extents, which the program checks
+        factor = Factor(TracedArray.of(array.term, layout_like(array, "K", shape)), factor.labels)
     if np.can_cast(factor.array.dtype, dtype):
         return factor  # converted when it is read, so that it stays a view until then
     return Factor(TracedArray.of(factor.array.term.astype(dtype)), factor.labels)
@@ -96,9 +101,9 @@ def _needed(pair: Sequence[Factor], pending: Sequence[Factor], output: Labels) -
 def _cost(pair: Sequence[Factor], kept: Labels, extents: dict[Hashable, int]) -> tuple[int, int]:
     """Take first the pair that leaves the least behind, and then the one with the least work."""
     size, work = (
-        math.prod(extents[label] for label in group) for group in (kept, _labels_of(pair))
+        math.prod(estimate(extents[label]) for label in group) for group in (kept, _labels_of(pair))
     )
-    return size - sum(factor.array.size for factor in pair), work
+    return size - sum(math.prod(map(estimate, factor.array.shape)) for factor in pair), work
 
 
 def _product(factors: Sequence[Factor], output: Labels, dtype: np.dtype) -> Term:
@@ -127,8 +132,8 @@ def _summed_alone(factor: Factor, needed: Collection[Hashable], dtype: np.dtype)
 def _matrix_product(left: Factor, right: Factor, output: Labels, dtype: np.dtype) -> Factor | None:
     """None unless this multiplies matrices, in which each element is used many times."""
     extents = left.extents | right.extents
-    rows = [label for label in output if label not in right.labels and extents[label] > 1]
-    columns = [label for label in output if label not in left.labels and extents[label] > 1]
+    rows = [label for label in output if label not in right.labels and extents[label] != 1]
+    columns = [label for label in output if label not in left.labels and extents[label] != 1]
     summed = [left.labels[a] for a in left.array.layout.order if left.labels[a] not in output]
     if not (rows and columns and summed) or 0 in extents.values():
         return None
@@ -140,7 +145,7 @@ def _matrix_product(left: Factor, right: Factor, output: Labels, dtype: np.dtype
 
     if len(summed) == 1:  # joining axes may take a copy, and batch axes take none
         rows, columns = rows[-1:], columns[-1:]
-    elif min(size(rows), size(columns)) <= _THIN:
+    elif min(estimate(size(rows)), estimate(size(columns))) <= _THIN:
         return None
     batch = [label for label in output if label not in (*rows, *columns)]
 

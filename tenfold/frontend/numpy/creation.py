@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tenfold.dialect.layout import Layout
-from tenfold.dialect.types import Shape, is_supported
+from tenfold.dialect.types import is_supported
 from tenfold.frontend.numpy.operands import (
     as_array,
     check_ints_fit,
@@ -19,16 +19,12 @@ from tenfold.frontend.numpy.operands import (
     supported,
 )
 from tenfold.frontend.numpy.registry import implements
+from tenfold.frontend.numpy.sizing import as_shape
+from tenfold.frontend.shapes import may_broadcast
 from tenfold.frontend.storage import ConstantStorage
-from tenfold.frontend.terms import common_shape
+from tenfold.frontend.terms import constant
 from tenfold.frontend.trace import refuse
 from tenfold.frontend.traced import Method, TracedArray
-
-
-def as_shape(shape: Any) -> Shape:
-    extents = shape if isinstance(shape, tuple | list) or np.ndim(shape) else (shape,)
-    # NumPy checks the extents, on an array that takes no memory.
-    return np.broadcast_to(False, tuple(map(operator.index, extents))).shape
 
 
 def _native(dtype: Any) -> np.dtype:
@@ -44,14 +40,18 @@ def _filled(layout: Layout, dtype: np.dtype, fill: Any) -> Any:
     if holds_traced(fill) or np.ndim(fill):
         check_ints_fit(fill, dtype)
         value = as_array(fill)
-        if common_shape(value.shape, layout.shape) != layout.shape:
+        if not may_broadcast(value.shape, layout.shape):
             raise ValueError(f"could not broadcast shape {value.shape} into shape {layout.shape}")
-        if value.storage.is_constant:
+        if value.is_constant and layout.is_static:
             return NotImplemented
         return TracedArray.of(value.term.astype(dtype), layout)
     with np.errstate(all="ignore"):
         number = None if fill is None else np.full((), fill, dtype)[()]
-    return TracedArray(ConstantStorage(dtype, layout, fill=number), layout, dtype)
+    if layout.is_static:
+        return TracedArray(ConstantStorage(dtype, layout, fill=number), layout, dtype)
+    if number is None:
+        return TracedArray.empty(dtype, layout)
+    return TracedArray.of(constant(number, dtype), layout)
 
 
 def _new(fill: Any, shape: Any, dtype: Any = None, order: str = "C", *, device: Any = None) -> Any:

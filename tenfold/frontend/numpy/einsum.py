@@ -14,6 +14,7 @@ from tenfold.frontend.numpy.contraction import Factor, Labels, common_extents, c
 from tenfold.frontend.numpy.operands import as_array, result_layout, result_type, supported
 from tenfold.frontend.numpy.reducing import as_out, deliver
 from tenfold.frontend.numpy.registry import implements
+from tenfold.frontend.shapes import require_equal
 from tenfold.frontend.traced import TracedArray
 
 _LETTERS = string.ascii_uppercase + string.ascii_lowercase
@@ -49,7 +50,8 @@ def _labelled(array: TracedArray, subscripts: str) -> Factor:
     if unnamed < 0 or (unnamed and not has_ellipsis):
         raise ValueError(f"einstein sum subscripts '{subscripts}' do not fit shape {array.shape}")
     factor = Factor(array, [*before, *range(-unnamed, 0), *after])
-    if tuple(factor.extents[label] for label in factor.labels) != array.shape:
+    extents = tuple(factor.extents[label] for label in factor.labels)
+    if not require_equal(extents, array.shape, "a repeated subscript has the extents {} and {}"):
         raise ValueError(
             f"a repeated subscript in '{subscripts}' has unequal extents {array.shape}"
         )

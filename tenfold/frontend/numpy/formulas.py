@@ -81,7 +81,7 @@ _EXACT_POWERS: dict[float, Callable[[Term], Term]] = {
 
 
 def _real_power(base: Term, exponent: Term) -> Term:
-    if base.dtype.itemsize < 4 or any(extent > 1 for extent in exponent.shape):
+    if base.dtype.itemsize < 4 or any(extent not in (0, 1) for extent in exponent.shape):
         return apply("power", base, exponent)
     if (number := exponent.constant) is not None:
         if number in (0, 1, 3, 4):  # longer products would pass 2 ULP

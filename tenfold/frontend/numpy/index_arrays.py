@@ -7,11 +7,14 @@ import math
 import numpy as np
 
 from tenfold.dialect.layout import Layout
+from tenfold.dialect.sizes import is_static
 from tenfold.dialect.structure import INT64
+from tenfold.frontend.bounds import is_at_most, term_of
 from tenfold.frontend.numpy.keys import Key
 from tenfold.frontend.numpy.operands import as_array, result_layout, supported
+from tenfold.frontend.shapes import step_to
 from tenfold.frontend.structure import iota
-from tenfold.frontend.terms import Term, check, constant, select
+from tenfold.frontend.terms import Term, check, common_shape, constant, select
 from tenfold.frontend.traced import TracedArray
 
 
@@ -20,12 +23,15 @@ class Places:
         self._key, view = key, key.view
         shapes = [index.shape for index in key.indices.values()]
         try:
-            self._block = np.broadcast_shapes(*shapes)
+            self._block = common_shape(*shapes)
         except ValueError:
             raise IndexError(
                 "shape mismatch: indexing arrays could not be broadcast together with shapes "
                 + " ".join(map(str, shapes))
             ) from None
+        for shape in shapes:
+            for have, want in zip(shape[::-1], self._block[::-1], strict=False):
+                step_to(have, want, IndexError)
         # For each axis of the view that is only sliced, its axis in the result.
         sliced = [axis for axis in range(view.ndim) if axis not in key.indices]
         self._sliced = {
@@ -64,7 +70,7 @@ class Places:
             axis: in_bounds(index, key.view.shape[axis], key.source_axes[axis], inner)
             for axis, index in key.indices.items()
         }
-        if 0 in self.shape:
+        if 0 in self.shape or 0 in key.view.shape:
             return None
         terms |= {axis: iota(self.shape, placed) for axis, placed in self._sliced.items()}
         return [terms[axis].broadcast(self.shape) for axis in sorted(terms)]
@@ -73,11 +79,14 @@ class Places:
 def in_bounds(index: TracedArray, size: int, axis: int, new_axes: int = 0) -> Term:
     """The index as int64 from 0 to `size`, with new axes after its own; or an IndexError."""
     message = f"index {{}} is out of bounds for axis {axis} with size {{}}"
-    if not size:
-        raise IndexError(f"every index is out of bounds for axis {axis} with size 0")
+    if not is_at_most(1, size):  # a gather moves each index into range, so there must be a range
+        none = f"every index is out of bounds for axis {axis} with size 0"
+        if size == 0 and is_static(index.shape):
+            raise IndexError(none)
+        check((term_of(size) > 0) | (term_of(index.size) == 0), IndexError, none)
     if index.ndim and new_axes:
         index = index[(..., *[None] * new_axes)]
-    if index.storage.is_constant:
+    if index.is_constant and is_static([size]):
         numbers = index.constant_view().astype(INT64)
         if (outside := numbers[(numbers < -size) | (numbers >= size)]).size:
             raise IndexError(message.format(outside[0], size))

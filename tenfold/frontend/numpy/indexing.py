@@ -55,8 +55,8 @@ def setitem(array: Any, given: Any, value: Any) -> None:
     if key.mask is not None:
         write_masked(key, value)
     elif type(value) is Selection:
-        value.refuse("storing it without its mask")
-    elif getattr(given, "dtype", None) == BOOL and given.size and not np.ndim(value):
+        setitem(array, given, value.compacted())
+    elif getattr(given, "dtype", None) == BOOL and given.size != 0 and not np.ndim(value):
         # A constant mask: a select fuses with its neighbours, and a scatter does not.
         where = as_array(given)[(..., *[None] * (array.ndim - given.ndim))]
         array.assign(select(where.term, fitted(value, (), supported(array.dtype)), array.term))

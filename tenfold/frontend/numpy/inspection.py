@@ -2,23 +2,33 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
 
-from tenfold.frontend.leaves import map_leaves
+from tenfold.dialect.sizes import is_static
+from tenfold.frontend.leaves import leaves_of, map_leaves
+from tenfold.frontend.numpy.operands import as_array
 from tenfold.frontend.numpy.registry import implements
+from tenfold.frontend.numpy.sizing import as_numbers
+from tenfold.frontend.numpy.views import plain
 from tenfold.frontend.tensors.memory import is_writeable
 from tenfold.frontend.trace import current, refuse
 from tenfold.frontend.traced import Method, Property, TracedArray, TracedNumber
 
 
+def _sample_shape(array: TracedArray) -> tuple[int, ...]:
+    return tuple(extent if is_static([extent]) else 2 for extent in array.shape)
+
+
 def _stand_in(value: Any) -> Any:
     if isinstance(value, TracedArray):
         zero = np.zeros((), value.dtype)
-        return zero[()] if value.is_scalar else np.broadcast_to(zero, value.shape)
+        return zero[()] if value.is_scalar else np.broadcast_to(zero, _sample_shape(value))
     return value.__class__(0) if isinstance(value, TracedNumber) else value
 
 
@@ -28,10 +38,30 @@ def _ask(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
 
 
 for _function in (
-    *(np.shape, np.ndim, np.size, np.isscalar, np.iterable, np.iscomplexobj, np.isrealobj),
+    *(np.ndim, np.isscalar, np.iterable, np.iscomplexobj, np.isrealobj),
     *(np.result_type, np.can_cast, np.common_type, np.finfo, np.iinfo, Property("device")),
 ):
     implements(_function, even_on_constants=True)(partial(_ask, _function))
+
+
+@implements(np.shape, even_on_constants=True)
+def shape(a: Any) -> Any:
+    return as_numbers(as_array(a).shape) if _has_extents(a) else _ask(np.shape, a)
+
+
+@implements(np.size, even_on_constants=True)
+def size(a: Any, axis: Any = None) -> Any:
+    if not _has_extents(a):
+        return _ask(np.size, a, plain(axis, "using it as an axis"))
+    extents = as_array(a).shape
+    axes = range(len(extents)) if axis is None else normalize_axis_tuple(axis, len(extents))
+    return as_numbers(math.prod(extents[own] for own in axes))
+
+
+def _has_extents(value: Any) -> bool:
+    """Whether it holds an array with run-time ones."""
+    arrays = (leaf for leaf in leaves_of(value) if isinstance(leaf, TracedArray))
+    return not all(is_static(array.shape) for array in arrays)
 
 
 class Flags:
@@ -46,7 +76,13 @@ class Flags:
     def __getattr__(self, name: str) -> bool:
         array = self._array
         if name in ("c_contiguous", "contiguous", "c", "f_contiguous", "fortran", "f"):
-            return array.is_contiguous(name[0].upper())
+            is_contiguous = array.is_contiguous(name[0].upper())
+            if not (is_contiguous or array.layout.is_rigid):  # at some extents it may be
+                current().wanted = [
+                    s for n in array.layout.numbers for s in getattr(n, "symbols", ())
+                ]
+                refuse(f"`flags.{name}` depends on a run-time size", "Use np.ascontiguousarray.")
+            return is_contiguous
         if name != "writeable":
             refuse(f"`flags.{name}` is not known while compiling", "Test it before the call.")
         _guard_writeable(array)

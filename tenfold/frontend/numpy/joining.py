@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from tenfold.dialect.layout import Layout
+from tenfold.dialect.layout import Layout, reach_of
 from tenfold.frontend.numpy.operands import (
     as_array,
     as_operand,
@@ -18,9 +18,14 @@ from tenfold.frontend.numpy.operands import (
     supported,
 )
 from tenfold.frontend.numpy.registry import implements
+from tenfold.frontend.numpy.sizing import is_run_time, section
 from tenfold.frontend.numpy.ufuncs import as_target
-from tenfold.frontend.numpy.views import along, plain, ravel, view_by
+from tenfold.frontend.numpy.views import plain, ravel, view_by
+from tenfold.frontend.shapes import known_as, require_equal
 from tenfold.frontend.traced import TracedArray, dispatch
+
+_WRONG_OUTPUT = "Output array is the wrong shape"
+_UNEQUAL = "all the input array dimensions except for the concatenation axis must match exactly"
 
 
 @implements(np.concatenate)
@@ -45,8 +50,8 @@ def concatenate(
         result = TracedArray.empty(dtype, Layout.dense(shape, _memory_order(parts)))
     elif dtype is not None:
         raise TypeError("concatenate() only takes `out` or `dtype`, but both were provided.")
-    elif (result := as_target(out)).shape != shape:
-        raise ValueError("Output array is the wrong shape")
+    elif not require_equal((result := as_target(out)).shape, shape, _WRONG_OUTPUT):
+        raise ValueError(_WRONG_OUTPUT)
     for operand, part in zip(operands, parts, strict=True):
         if not is_weak(operand) and not np.can_cast(part.dtype, result.dtype, casting):
             raise TypeError(
@@ -56,9 +61,8 @@ def concatenate(
 
     start = 0
     for part in parts:
-        stop = start + part.shape[axis]
-        along(result, axis, slice(start, stop)).assign(part.term)
-        start = stop
+        section(result, axis, start, part.shape[axis]).assign(part.term)
+        start += part.shape[axis]
     return result
 
 
@@ -73,13 +77,13 @@ def _listed(arrays: Iterable[Any]) -> list[Any]:
 def _joined_shape(parts: list[TracedArray], axis: int) -> tuple[int, ...]:
     before, after = parts[0].shape[:axis], parts[0].shape[axis + 1 :]
     for part in parts:
-        others = (part.shape[:axis], part.shape[axis + 1 :])
-        if part.ndim != parts[0].ndim or others != (before, after):
+        others = part.shape[:axis] + part.shape[axis + 1 :]
+        if part.ndim != parts[0].ndim or not require_equal(others, before + after, _UNEQUAL):
             raise ValueError(
-                "all the input array dimensions except for the concatenation axis must match "
-                f"exactly, but two have the shapes {parts[0].shape} and {part.shape}"
+                f"{_UNEQUAL}, but two have the shapes {parts[0].shape} and {part.shape}"
             )
-    return (*before, sum(part.shape[axis] for part in parts), *after)
+    length = sum(part.shape[axis] for part in parts)
+    return (*map(known_as, before), length, *map(known_as, after))
 
 
 def _memory_order(parts: list[TracedArray]) -> list[int]:
@@ -89,7 +93,9 @@ def _memory_order(parts: list[TracedArray]) -> list[int]:
         place = len(order)
         for position, other in reversed(list(enumerate(order))):
             voters = (part for part in parts if 1 not in (part.shape[axis], part.shape[other]))
-            votes = [abs(part.strides[axis]) > abs(part.strides[other]) for part in voters]
+            votes = [
+                reach_of(part.strides[axis]) > reach_of(part.strides[other]) for part in voters
+            ]
             if not all(votes):
                 break
             place = position if votes else place
@@ -100,8 +106,9 @@ def _memory_order(parts: list[TracedArray]) -> list[int]:
 @implements(np.stack)
 def stack(arrays: Iterable[Any], axis: int = 0, out: Any = None, **options: Any) -> TracedArray:
     parts = [as_array(array) for array in _listed(arrays)]
-    if len({part.shape for part in parts}) > 1:
-        raise ValueError("all input arrays must have the same shape")
+    message = "all input arrays must have the same shape"
+    if not all(require_equal(part.shape, parts[0].shape, message) for part in parts):
+        raise ValueError(message)
     return concatenate([view_by(np.expand_dims, p, axis) for p in parts], axis, out, **options)
 
 
@@ -149,12 +156,18 @@ def block(arrays: Any) -> Any:
     return joined(arrays, depth)
 
 
+def _range_of(span: slice) -> Any:
+    if not is_run_time(span) or isinstance(span.step, complex):
+        return np.r_[plain(span, "using it in a range")]
+    return dispatch(np.arange, 0 if span.start is None else span.start, span.stop, span.step)
+
+
 def join_items(helper: Any, key: Any) -> Any:
     """`np.r_[key]` and `np.c_[key]`."""
     items = key if type(key) is tuple else (key,)
     if any(type(item) is str for item in items):
         return NotImplemented
-    ranges = (np.r_[plain(i, "using it in a range")] if type(i) is slice else i for i in items)
+    ranges = (_range_of(item) if type(item) is slice else item for item in items)
     operands = [as_operand(item) for item in ranges]
     dtype = result_type(*operands)
     widen, axis = (np.atleast_1d, 0) if helper is np.r_ else (_as_columns, -1)

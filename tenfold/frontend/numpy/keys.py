@@ -11,10 +11,13 @@ from tenfold.dialect.sizes import Size, is_static
 from tenfold.dialect.types import BOOL
 from tenfold.frontend.bounds import size_of
 from tenfold.frontend.leaves import leaves_of, map_leaves
+from tenfold.frontend.numpy.compaction import nonzero
 from tenfold.frontend.numpy.operands import as_array, holds_traced
+from tenfold.frontend.numpy.sizing import section
 from tenfold.frontend.numpy.slicing import sliced
-from tenfold.frontend.numpy.views import phantom_of, plain, view_from
-from tenfold.frontend.trace import current, refuse
+from tenfold.frontend.numpy.views import phantom_of, plain, view_by, view_from
+from tenfold.frontend.shapes import require_equal
+from tenfold.frontend.trace import current
 from tenfold.frontend.traced import TracedArray, TracedBool, TracedInt
 
 
@@ -36,6 +39,7 @@ class Key:
         # Among index arrays an int counts as one. If they are not side by side, they go first.
         advanced = [n for n, part in enumerate(parts) if isinstance(part, int | Size | TracedArray)]
         are_adjacent = bool(advanced) and advanced[-1] - advanced[0] == len(advanced) - 1
+        self._has_one_array = sum(isinstance(part, TracedArray) for part in parts) == 1
         skipped = _axes_left(array, parts)
         basic: list[Any] = []
         stand_ins: list[Any]
@@ -52,29 +56,34 @@ class Key:
             basic += stand_ins
             source += used
             axis += 0 if isinstance(part, int | Size) else len(stand_ins)
-        if self.mask is not None and self.indices:
-            _refuse_mixture()
         if array.layout.is_rigid and is_static(leaves_of(basic)):
             # With an ellipsis, even a single element comes as a view.
             self.view = view_from(array, phantom_of(array)[(*basic, ...)])
         else:
             self.view = array.with_layout(sliced(array.layout, basic))
+        for axis, extent in zip(self.mask_axes, getattr(self.mask, "shape", ()), strict=True):
+            if extent != self.view.shape[axis]:  # they were checked to be equal
+                self.view = section(self.view, axis, 0, extent)
 
     def _add(self, part: TracedArray, extents: tuple[int, ...], source: int, axis: int) -> None:
         indices = [part]
         if part.dtype == BOOL:
-            if any(n not in (0, m) for n, m in zip(part.shape, extents, strict=True)):
+            expected = tuple(n if n == 0 else m for n, m in zip(part.shape, extents, strict=True))
+            message = "boolean index did not match indexed array: an axis has {} elements, not {}"
+            if not require_equal(part.shape, expected, message, IndexError):
                 raise IndexError(
                     f"boolean index did not match indexed array: its shape is {part.shape}, but "
                     f"the axes from {source} on have the sizes {extents}"
                 )
-            if not part.has_value and part.size:
-                if self.mask is not None:
-                    _refuse_mixture()
+            if part.has_value or part.size == 0:
+                known = part.size != 0
+                mask = plain(part, "using it as a mask") if known else np.zeros((0,) * part.ndim)
+                indices = [as_array(index) for index in np.nonzero(np.atleast_1d(mask))]
+            elif self._has_one_array:
                 self.mask, self.mask_axes = part, range(axis, axis + part.ndim)
                 return
-            mask = plain(part, "using it as a mask") if part.size else np.zeros(part.shape)
-            indices = [as_array(index) for index in np.nonzero(np.atleast_1d(mask))]
+            else:
+                indices = list(nonzero(view_by(np.atleast_1d, part)))
         for number, index in enumerate(indices):
             self.indices[axis + number], self.source_axes[axis + number] = index, source + number
 
@@ -82,14 +91,6 @@ class Key:
     def has_index_arrays(self) -> bool:
         """If not, NumPy gives a view or a scalar."""
         return not all(index.is_scalar for index in self.indices.values())
-
-
-def _refuse_mixture() -> None:
-    refuse(
-        "a mask whose values are not known while compiling cannot share a key with index arrays, "
-        "run-time indices or another mask",
-        "Index in two steps, or combine the masks with `&`.",
-    )
 
 
 def _part(part: Any) -> Any:

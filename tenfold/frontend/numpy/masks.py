@@ -1,40 +1,115 @@
 """Indexing by a mask whose values are only known when the function runs.
 
-`x[mask]` has no known length, so nothing is picked out: a `Selection` keeps every element, beside
-the mask. Storing it under the same mask is then a `select`.
+Picking the elements out takes a scan and a scatter, and ends a kernel. So at first a `Selection`
+keeps every element, beside the mask, and storing it under the same mask is a `select`. It is
+compacted into a real array when some use needs that.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import itertools
+import math
+from collections.abc import Callable, Iterator
 from functools import cache
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 from xdsl.ir import BlockArgument, Operation, SSAValue
+from xdsl.traits import Pure
 
-from tenfold.dialect.indexed import GatherOp, ScatterOp
-from tenfold.dialect.references import ReadOp, WriteOp, root_of
+from tenfold.dialect.accesses import LoadOp
+from tenfold.dialect.flow import is_handle
+from tenfold.dialect.indexed import GatherOp
+from tenfold.dialect.layout import Layout
+from tenfold.dialect.references import ReadOp, root_of
+from tenfold.dialect.sizes import is_static
 from tenfold.dialect.structure import INT64
+from tenfold.dialect.types import Shape
+from tenfold.frontend.numpy.compaction import count_of, nonzero, true_places
 from tenfold.frontend.numpy.creation import copy_method
 from tenfold.frontend.numpy.keys import Key
 from tenfold.frontend.numpy.operands import as_array, as_operand, shape_of, supported
 from tenfold.frontend.numpy.views import fitted, ravel, reshape, view_by
-from tenfold.frontend.structure import reduce, scan
+from tenfold.frontend.structure import iota, reduce, scan
 from tenfold.frontend.tensors.memory import may_overlap
 from tenfold.frontend.terms import check, constant, select
-from tenfold.frontend.trace import current, refuse
+from tenfold.frontend.trace import current
 from tenfold.frontend.traced import ArrayLike, TracedArray, dispatch
+from tenfold.lowering.aliasing import roots_written_by
 
 
 class Selection(ArrayLike):
     """Its axis number `axis` has no known length. In `values`, the mask's axes are in its place."""
 
-    __slots__ = ("axis", "mask", "values")
+    __slots__ = ("_array", "_origin", "_scope", "axis", "mask", "values")
 
-    def __init__(self, values: TracedArray, mask: TracedArray, axis: int) -> None:
+    def __init__(
+        self,
+        values: TracedArray,
+        mask: TracedArray,
+        axis: int,
+        origin: tuple[Selection, Callable[[TracedArray], TracedArray]] | None = None,
+    ) -> None:
+        """A view has an `origin`: its base, and how to take the same view of that as an array."""
         super().__init__()
-        self.values, self.mask, self.axis = values, mask, axis
+        self.values, self.mask, self.axis, self._origin = values, mask, axis, origin
+        self._scope = current().scope
+        self._array: TracedArray | None = None
+
+    @property
+    def is_lazy(self) -> bool:
+        """Whether `values` may be used here. In a loop or a branch they could not be compacted."""
+        is_own = self._array is None and self._scope is current().scope
+        return is_own and (self._origin is None or self._origin[0].is_lazy)
+
+    def compacted(self) -> TracedArray:
+        """The array that it stands for from now on."""
+        if self._array is None:
+            trace = current()
+            with trace.within(trace.scope.around(self._scope.block)):
+                origin = self._origin
+                self._array = origin[1](origin[0].compacted()) if origin else self._picked()
+        return self._array
+
+    def _picked(self) -> TracedArray:
+        places, axis = true_places(self.mask), self.axis
+        shape = self._shape_with(places.shape[0])
+        source = reshape(self.values, self._shape_with(self.mask.size))
+        # As with index arrays, the picked axis is outermost in memory.
+        layout = Layout.dense(shape, [axis, *(n for n in source.layout.order if n != axis)])
+        if 0 in source.shape:
+            return TracedArray.empty(self.dtype, layout)
+        index = TracedArray.of(places)[(..., *[None] * self.inner_axes)].term
+        indices = [index if n == axis else iota(shape, n) for n in range(self.ndim)]
+        return TracedArray.of(source.gather(indices), layout)
+
+    def _shape_with(self, length: Any) -> Shape:
+        shape = self.values.shape
+        return (*shape[: self.axis], length, *shape[self.axis + self.mask.ndim :])
+
+    @property
+    def shape(self) -> Shape:
+        return self._shape_with(count_of(self.mask)) if self.is_lazy else self.compacted().shape
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def itemsize(self) -> int:
+        return self.dtype.itemsize
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.itemsize
+
+    @property
+    def strides(self) -> Shape:
+        return self.compacted().strides
+
+    @property
+    def sources(self) -> list[SSAValue]:
+        return self.compacted().sources
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
@@ -55,9 +130,7 @@ class Selection(ArrayLike):
 
     @property
     def description(self) -> str:
-        shape = self.values.shape
-        extents = (*shape[: self.axis], "?", *shape[self.axis + self.mask.ndim :])
-        return f"{self.dtype}[{', '.join(map(str, extents))}]"
+        return f"{self.dtype}[{', '.join(map(str, self._shape_with('?')))}]"
 
     @property
     def aligned_mask(self) -> Any:
@@ -67,14 +140,11 @@ class Selection(ArrayLike):
     def aligned(self, operand: Any) -> Any:
         """What stands for `operand` beside `values`; None if that depends on the length."""
         if type(operand) is Selection:
-            is_alike = operand.inner_axes == self.inner_axes
-            if is_alike and _are_same(operand.mask.term.value, self.mask.term.value):
-                return operand.values
-            refuse(
-                "this combines selections whose masks, or whose masked axes, are not known to be "
-                "the same",
-                "Index each array with one mask, or use np.where(mask, a, b).",
+            is_alike = (
+                operand.inner_axes == self.inner_axes and operand.mask.shape == self.mask.shape
             )
+            is_alike = is_alike and _are_same(operand.mask.term.value, self.mask.term.value)
+            return operand.values if is_alike else None
         shape = shape_of(operand)
         if (axis := len(shape) - self.inner_axes - 1) < 0:
             return operand
@@ -82,23 +152,14 @@ class Selection(ArrayLike):
             return None
         return reshape(operand, (*shape[:axis], *[1] * self.mask.ndim, *shape[axis + 1 :]))
 
-    def refuse(self, purpose: str) -> NoReturn:
-        refuse(
-            f"{purpose} needs the length of an array that was selected by a mask "
-            f"({self.description}), but that is only known when the function runs",
-            "Keep the full shape with np.where(mask, a, b), or count with mask.sum().",
-        )
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return self.compacted().__array__(dtype, copy)
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NoReturn:
-        self.refuse("using it as a whole array")
-
-    def as_result(self) -> NoReturn:
-        self.refuse("returning it")
+    def as_result(self) -> tuple[str, list[TracedArray]]:
+        return "{}", [self.compacted()]
 
     def __len__(self) -> int:
-        if not self.axis:
-            self.refuse("`len()`")
-        return len(self.values)
+        return len(self.values if self.axis else self.compacted())
 
     def __iter__(self) -> Iterator[Any]:
         return (self[row] for row in range(len(self)))
@@ -125,7 +186,13 @@ def write_masked(key: Key, value: Any) -> None:
     if target.ndim == 1 and not key.has_ellipsis and getattr(operand, "ndim", 0) > 1:
         raise TypeError("NumPy boolean array indexing assignment requires a 0 or 1-d input")
     if (source := target.aligned(operand)) is None:
-        source = _handed_out(as_array(operand), target)
+        values = operand.compacted() if type(operand) is Selection else as_array(operand)
+        if not is_static(values.shape):
+            mask = target.mask if target.mask.ndim else target.mask[None]
+            view = view if target.mask.ndim else view_by(np.expand_dims, view, target.axis)
+            view[(*[slice(None)] * target.axis, *nonzero(mask))] = values
+            return
+        source = _handed_out(values, target)
     stored = fitted(source, view.shape, supported(view.dtype))
     view.assign(select(target.aligned_mask.term, stored, view.term))
 
@@ -156,25 +223,39 @@ def _are_same(first: SSAValue, second: SSAValue) -> bool:
             return a is b
         if (one.name, one.properties, a.type) != (other.name, other.properties, b.type):
             return False
-        if isinstance(one, ReadOp | GatherOp):
+        if isinstance(one, ReadOp | GatherOp | LoadOp):
             root = root_of(one.operands[0])
             if root is not root_of(other.operands[0]) or _is_written_between(root, one, other):
                 return False
-        return all(map(same, one.operands, other.operands))
+        elif one.regions or len(one.results) > 1 or not one.has_trait(Pure):
+            return False
+        return len(one.operands) == len(other.operands) and all(
+            map(same, one.operands, other.operands)
+        )
 
     return same(first, second)
 
 
 def _is_written_between(root: SSAValue, one: Operation, other: Operation) -> bool:
-    ops = list(current().cursor.block.ops)
+    block = current().cursor.block
+    if one.parent is not block or other.parent is not block:
+        return True
+    ops = list(block.ops)
     start, stop = sorted((ops.index(one), ops.index(other)))
-    writes = (op for op in ops[start:stop] if isinstance(op, WriteOp | ScatterOp))
-    return any(_may_overlap(root, root_of(write.reference)) for write in writes)
+    written = itertools.chain.from_iterable(map(roots_written_by, ops[start:stop]))
+    return any(_may_overlap(root, target) for target in written)
 
 
 def _may_overlap(a: SSAValue, b: SSAValue) -> bool:
     """Which inputs a written one overlaps is part of the signature."""
-    if a is b or not (isinstance(a, BlockArgument) and isinstance(b, BlockArgument)):
-        return a is b
-    inputs = current().inputs
-    return may_overlap(inputs[a.index].sample, inputs[b.index].sample)
+    inputs = {input.value: input.sample for input in current().inputs}
+    if a is not b and a in inputs and b in inputs:
+        return may_overlap(inputs[a], inputs[b])
+    return a is b or _is_handed_on(a) or _is_handed_on(b)
+
+
+def _is_handed_on(root: SSAValue) -> bool:
+    """By a loop or a branch, so that it may be any memory. An open body has no op around it yet."""
+    if isinstance(root, BlockArgument):
+        return root.block is not current().outermost.block
+    return is_handle(root)

@@ -12,6 +12,7 @@ from tenfold.dialect.types import Shape, is_supported
 from tenfold.frontend.constants import constant_array
 from tenfold.frontend.leaves import leaves_of
 from tenfold.frontend.scalars.kinds import fits
+from tenfold.frontend.shapes import require_equal
 from tenfold.frontend.terms import Term, check, constant
 from tenfold.frontend.trace import refuse
 from tenfold.frontend.traced import Traced, TracedArray, TracedFloat, TracedInt, TracedNumber
@@ -71,13 +72,14 @@ def holds_traced(value: Any) -> bool:
 
 
 def _from_sequence(items: list[TracedArray]) -> TracedArray:
-    if len({item.shape for item in items}) > 1:
-        raise ValueError("setting an array element with a sequence of unequal shapes")
+    message, shape = "setting an array element with a sequence of unequal shapes", items[0].shape
+    if not all(require_equal(item.shape, shape, message) for item in items):
+        raise ValueError(message)
     dtype = supported(np.result_type(*(item.dtype for item in items)))
-    whole = TracedArray.empty(dtype, Layout.dense((len(items), *items[0].shape)))
+    whole = TracedArray.empty(dtype, Layout.dense((len(items), *shape)))
     step, *strides = whole.layout.strides
     for row, item in enumerate(items):
-        whole.with_layout(Layout(item.shape, tuple(strides), row * step)).assign(item.term)
+        whole.with_layout(Layout(shape, tuple(strides), row * step)).assign(item.term)
     return whole
 
 

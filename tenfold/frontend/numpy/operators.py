@@ -15,6 +15,7 @@ from tenfold.frontend.scalars.arithmetic import operate
 from tenfold.frontend.scalars.asking import is_changing_int
 from tenfold.frontend.scalars.conversions import as_int, as_python_number, is_scalar
 from tenfold.frontend.scalars.kinds import is_python_number
+from tenfold.frontend.shapes import require_equal
 from tenfold.frontend.terms import ComplexTerm, apply
 from tenfold.frontend.traced import Method, Traced, TracedArray, TracedBool, TracedInt
 from tenfold.frontend.weak_complex import TracedComplex
@@ -58,8 +59,9 @@ def item(value: Any, *index: Any) -> Any:
         return NotImplemented  # its answer is guarded
     if len(index) == 1 and isinstance(index[0], tuple):
         index = index[0]
-    if not index and value.size != 1:
-        raise ValueError("can only convert an array of size 1 to a Python scalar")
+    message = "can only convert an array of size 1 to a Python scalar"
+    if not index and not require_equal((value.size,), (1,), message):
+        raise ValueError(message)
     if value.ndim:
         value = value[index] if len(index) > 1 else value.reshape(-1)[index or 0]
     return NotImplemented if np.ndim(value) else as_python_number(value)

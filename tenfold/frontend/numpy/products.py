@@ -22,9 +22,11 @@ from tenfold.frontend.numpy.operands import (
 )
 from tenfold.frontend.numpy.reducing import as_out, deliver
 from tenfold.frontend.numpy.registry import implements
+from tenfold.frontend.numpy.sizing import as_numbers
 from tenfold.frontend.numpy.views import plain, reshape
+from tenfold.frontend.shapes import require_equal
 from tenfold.frontend.terms import common_shape
-from tenfold.frontend.traced import Method, TracedArray
+from tenfold.frontend.traced import Method, TracedArray, dispatch
 
 # The last axes of each operand. `k` is summed, and the axes before these broadcast.
 _CORES: dict[np.ufunc, tuple[str, str]] = {
@@ -33,6 +35,7 @@ _CORES: dict[np.ufunc, tuple[str, str]] = {
     np.vecmat: ("k", "kn"),
     np.vecdot: ("k", "k"),
 }
+_NOT_ALIGNED = "shapes not aligned: {} != {}"
 
 
 def conjugated(array: TracedArray) -> TracedArray:
@@ -70,7 +73,8 @@ def _batched_product(
         Factor(array, [*range(len(core) - array.ndim, 0), *core])
         for array, core in zip(arrays, cores, strict=True)
     )
-    if left.extents["k"] != right.extents["k"]:
+    message = f"{ufunc.__name__}: mismatch in the core dimension (size {{}} is different from {{}})"
+    if not require_equal((right.extents["k"],), (left.extents["k"],), message):
         raise ValueError(
             f"{ufunc.__name__}: shapes {left.array.shape} and {right.array.shape} have a mismatch "
             f"in their core dimension (size {right.extents['k']} is different from "
@@ -112,7 +116,8 @@ def _over_axes(
     left: TracedArray, right: TracedArray, left_axes: Sequence[int], right_axes: Sequence[int]
 ) -> TracedArray:
     """Sum over pairs of axes. The result has the others, first the left operand's."""
-    if [left.shape[axis] for axis in left_axes] != [right.shape[axis] for axis in right_axes]:
+    summed = left.layout.keeping(left_axes).shape, right.layout.keeping(right_axes).shape
+    if not require_equal(*summed, _NOT_ALIGNED):
         raise ValueError(
             f"shapes {left.shape} and {right.shape} not aligned on axes {tuple(left_axes)} and "
             f"{tuple(right_axes)}"
@@ -223,8 +228,9 @@ def cross(
 
 @implements(np.linalg.cross)
 def cross_in_space(x1: Any, x2: Any, /, *, axis: Any = -1) -> Any:
-    if as_array(x1).shape[axis] != 3 or as_array(x2).shape[axis] != 3:
-        raise ValueError("Both input arrays must be (arrays of) 3-dimensional vectors")
+    message = "Both input arrays must be (arrays of) 3-dimensional vectors"
+    if not require_equal((as_array(x1).shape[axis], as_array(x2).shape[axis]), (3, 3), message):
+        raise ValueError(message)
     return cross(x1, x2, axis=axis)
 
 
@@ -239,7 +245,8 @@ def multi_dot(arrays: Any, *, out: Any = None) -> Any:
     labels[0], labels[-1] = labels[0][chain[0].ndim == 1 :], labels[-1][: chain[-1].ndim]
     if any(array.ndim != len(own) or not own for array, own in zip(chain, labels, strict=True)):
         raise np.linalg.LinAlgError("All arrays but the first and last must be two-dimensional")
-    if [array.shape[-1] for array in chain[:-1]] != [array.shape[0] for array in chain[1:]]:
+    columns, rows = (a.shape[-1] for a in chain[:-1]), (a.shape[0] for a in chain[1:])
+    if not require_equal(tuple(columns), tuple(rows), _NOT_ALIGNED):
         raise ValueError(f"shapes {' '.join(str(array.shape) for array in chain)} not aligned")
     output = [*labels[0][:-1], *labels[-1][1:]]
     return deliver(contract(list(map(Factor, chain, labels)), output, result_type(*chain)), out)
@@ -248,13 +255,14 @@ def multi_dot(arrays: Any, *, out: Any = None) -> Any:
 @implements(np.linalg.matrix_power)
 def matrix_power(a: Any, n: Any) -> Any:
     matrix, count = as_array(a), operator.index(n)
-    if matrix.ndim < 2 or matrix.shape[-1] != matrix.shape[-2]:
-        raise np.linalg.LinAlgError("Last 2 dimensions of the array must be square")
+    message = "Last 2 dimensions of the array must be square"
+    if matrix.ndim < 2 or not require_equal(matrix.shape[-1:], matrix.shape[-2:-1], message):
+        raise np.linalg.LinAlgError(message)
     if count < 0:
         return matrix_power(np.linalg.inv(matrix), -count)
     if count == 0:
         identity = np.empty_like(matrix)
-        identity[...] = np.eye(matrix.shape[-1], dtype=matrix.dtype)
+        identity[...] = dispatch(np.eye, as_numbers(matrix.shape[-1]), dtype=matrix.dtype)
         return identity
     if count == 1:
         return matrix

@@ -17,8 +17,9 @@ from tenfold.frontend.bounds import is_at_most
 from tenfold.frontend.numpy.operands import as_array, result_layout, supported
 from tenfold.frontend.numpy.ufuncs import as_mask, as_target
 from tenfold.frontend.numpy.views import plain
+from tenfold.frontend.shapes import may_broadcast, require_equal, stretched
 from tenfold.frontend.structure import reduce
-from tenfold.frontend.terms import ComplexTerm, Term, common_shape, constant, select
+from tenfold.frontend.terms import ComplexTerm, Term, constant, select
 from tenfold.frontend.trace import current
 from tenfold.frontend.traced import TracedArray
 
@@ -66,7 +67,7 @@ def deliver(term: Term, out: Any = None, order: Sequence[int] | None = None) -> 
     if (target := as_out(out)) is None:
         layout = Layout.dense(term.shape, order)
         return TracedArray.of(term, layout, is_scalar=not term.shape and out is not ...)
-    if target.shape != term.shape:
+    if not require_equal(target.shape, term.shape, "`out` has {} elements along an axis, not {}"):
         raise ValueError(f"`out` has shape {target.shape}, but the result has shape {term.shape}")
     target.assign(term)
     return target
@@ -82,12 +83,12 @@ class Reduction:
         self._kept = [axis for axis in range(self.array.ndim) if axis not in self.axes]
         self._keepdims = bool(keepdims)
         masks = [] if where is True else [self._as_mask(where)]
-        self.mask = masks[0].term.astype(BOOL) if masks else None
+        self.mask = stretched(masks[0].term.astype(BOOL), self.shape) if masks else None
         self.order = result_layout([self.array, *masks], self.shape).order
 
     def _as_mask(self, where: Any) -> TracedArray:
         mask = as_mask(where)
-        if common_shape(mask.shape, self.shape) != self.shape:
+        if not may_broadcast(mask.shape, self.shape):
             raise ValueError(f"`where` of shape {mask.shape} does not broadcast to {self.shape}")
         return mask
 

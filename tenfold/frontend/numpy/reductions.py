@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 from collections.abc import Callable
 from functools import partial
@@ -10,12 +11,16 @@ from typing import Any
 import numpy as np
 
 from tenfold.dialect.layout import Layout
+from tenfold.dialect.sizes import Size
 from tenfold.dialect.types import BOOL, kind_of
+from tenfold.frontend.bounds import smaller
 from tenfold.frontend.numpy.operands import as_array, supported
 from tenfold.frontend.numpy.reducing import Reduction, as_axes, as_out, deliver
 from tenfold.frontend.numpy.registry import implements
+from tenfold.frontend.numpy.sizing import as_numbers, section
 from tenfold.frontend.numpy.ufunc_methods import accumulate_by, reduce_by
 from tenfold.frontend.numpy.views import reshape
+from tenfold.frontend.shapes import are_different, require_elements
 from tenfold.frontend.structure import iota
 from tenfold.frontend.terms import Term, check, constant, select
 from tenfold.frontend.traced import Method, TracedArray
@@ -64,7 +69,9 @@ def _cumulative(
     running = _running(ufunc, x, axis, dtype)
     (along,) = as_axes(axis, running.ndim)
     shape = [1 if other == along else n for other, n in enumerate(running.shape)]
-    return np.concatenate([np.full_like(running, ufunc.identity, shape=shape), running], along)
+    return np.concatenate(
+        [np.full_like(running, ufunc.identity, shape=as_numbers(shape)), running], along
+    )
 
 
 def _nan_as(
@@ -83,8 +90,13 @@ def _flat_index(reduction: Reduction) -> Term:
         return constant(0, dtype)
     *outer, inner = reduction.axes
     index = iota(shape, inner).astype(dtype)
+    strides = (
+        [n if type(n) is Size else dtype.type(n) for n in Layout.dense(shape).strides]
+        if outer
+        else []
+    )
     for axis in outer:  # there are none unless every axis is reduced
-        index += iota(shape, axis).astype(dtype) * dtype.type(Layout.dense(shape).strides[axis])
+        index += iota(shape, axis).astype(dtype) * constant(strides[axis], dtype)
     return index
 
 
@@ -93,8 +105,7 @@ def _position(
 ) -> Any:
     """The first place that holds the extreme, or a NaN."""
     reduction = Reduction(a, None if axis is None else operator.index(axis), keepdims)
-    if not reduction.length:
-        raise ValueError(f"attempt to get arg{name[:3]} of an empty sequence")
+    require_elements(reduction.length, f"attempt to get arg{name[:3]} of an empty sequence")
     if (target := as_out(out)) is not None and not np.can_cast(target.dtype, np.intp):
         raise TypeError(f"Cannot cast array data from {target.dtype!r} to {np.dtype(np.intp)!r}")
     term = reduction.array.term
@@ -108,7 +119,7 @@ def _position(
 
 def _nan_position(name: str, /, a: Any, axis: Any = None, *args: Any, **options: Any) -> Any:
     reduction = Reduction(a, axis)
-    if kind_of(reduction.dtype) in "fc" and reduction.array.size:
+    if kind_of(reduction.dtype) in "fc" and reduction.array.size != 0:
         term = reduction.array.term
         check(
             reduction.combine("bitwise_or", term == term), ValueError, "All-NaN slice encountered"
@@ -161,8 +172,12 @@ def allclose(*args: Any, **options: Any) -> Any:
 @implements(np.array_equal)
 def array_equal(a1: Any, a2: Any, equal_nan: Any = False) -> Any:
     left, right = as_array(a1), as_array(a2)
-    if left.shape != right.shape:
+    if are_different(left.shape, right.shape):
         return False
-    return np.all(
-        (left == right) | (left != left) & (right != right) if equal_nan else left == right
-    )
+    are_alike = []
+    for axis, (mine, theirs) in enumerate(zip(left.shape, right.shape, strict=True)):
+        if mine != theirs:  # compare what both have
+            are_alike.append(as_numbers(mine) == as_numbers(theirs))
+            left, right = (section(x, axis, 0, smaller(mine, theirs)) for x in (left, right))
+    same = (left == right) | (left != left) & (right != right) if equal_nan else left == right
+    return functools.reduce(operator.and_, are_alike, np.all(same))

@@ -11,17 +11,23 @@ from typing import Any
 
 import numpy as np
 
-from tenfold.frontend.traced import ARITHMETIC, COMPARISONS, Method, Property
+from tenfold.frontend.numpy.registry import find
+from tenfold.frontend.traced import ARITHMETIC, COMPARISONS
 
 _OPERATORS = (
     *(f"{prefix}{name}" for name in ARITHMETIC for prefix in ("", "i")),
     *(*COMPARISONS, "neg", "pos", "abs", "invert", "getitem", "setitem"),
 )
+_MODULES = """conveniences convolution padding rearranging sampling taking
+aliases compaction creation einsum indexing inspection joining norms operators
+parts products ranges reductions statistics ufunc_at ufunc_methods ufuncs views""".split()  # noqa: SIM905
 TAKE_RUN_TIME_EXTENTS: set[object] = {
     *(getattr(operator, f"__{name}__") for name in _OPERATORS),
-    *(np.sum, Method("sum"), Method("copy"), Property("T")),
+    *(np.linspace, np.logspace, np.take, np.isclose, np.round, np.select, np.nan_to_num),
 }
 
 
 def takes_run_time_extents(function: Any) -> bool:
-    return isinstance(function, np.ufunc) or function in TAKE_RUN_TIME_EXTENTS
+    implementation: Any = find(function)
+    module = getattr(implementation, "func", implementation).__module__.rpartition(".")[2]
+    return module in _MODULES or function in TAKE_RUN_TIME_EXTENTS

@@ -5,7 +5,6 @@ Each follows NumPy's order of operations, so that the results are the same to th
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -15,6 +14,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from tenfold.dialect.sizes import is_static
 from tenfold.dialect.structure import INT64
+from tenfold.frontend.bounds import is_at_most, term_of
 from tenfold.frontend.numpy.library.calls import call_library
 from tenfold.frontend.numpy.operands import (
     as_array,
@@ -24,12 +24,14 @@ from tenfold.frontend.numpy.operands import (
     supported,
     term_in,
 )
-from tenfold.frontend.numpy.rearranging import positions
+from tenfold.frontend.numpy.ranges import positions
 from tenfold.frontend.numpy.registry import implements
+from tenfold.frontend.numpy.sizing import as_numbers, as_size
 from tenfold.frontend.numpy.views import plain
+from tenfold.frontend.shapes import checked_extent, require_at_most, require_elements, require_equal
 from tenfold.frontend.structure import reduce
 from tenfold.frontend.terms import Term, apply, constant, select, with_slope_of
-from tenfold.frontend.traced import Method, TracedArray, dispatch
+from tenfold.frontend.traced import Method, TracedArray, as_number, dispatch
 
 FLOAT64 = np.dtype(np.float64)
 
@@ -51,21 +53,27 @@ def linspace(
     *,
     device: Any = None,
 ) -> Any:
-    if (count := operator.index(num)) < 0:
-        raise ValueError(f"Number of samples, {count}, must be non-negative.")
+    count = checked_extent(as_size(num), "Number of samples must be non-negative.")
     start, stop = as_operand(start), as_operand(stop)
     working = result_type(start, stop, 1.0)
     span = dispatch(np.subtract, stop, start, dtype=working)
     numbers = positions((count, *[1] * np.ndim(span)))
-    intervals = count - 1 if endpoint else count
+    intervals = as_number(count - 1 if endpoint else count)
     step, samples = np.nan, numbers.astype(working) * span
-    if intervals > 0:
+    if (has_steps := intervals > 0) is not False:
         step = span / intervals
         for_tiny_steps = numbers.astype(working) / intervals * span
-        samples = np.where(_anywhere(step == 0), for_tiny_steps, numbers.astype(working) * step)
+        stepped = np.where(_anywhere(step == 0), for_tiny_steps, numbers.astype(working) * step)
+        if has_steps is not True:
+            stepped, step = (
+                np.where(has_steps, stepped, samples),
+                dispatch(np.where, has_steps, step, np.nan)[()],
+            )
+        samples = stepped
     samples = samples + start
-    if endpoint and count > 1:
-        samples = np.where(numbers == intervals, stop, samples)
+    if endpoint and has_steps is not False:
+        is_last = numbers == intervals
+        samples = np.where(is_last if has_steps is True else is_last & has_steps, stop, samples)
     samples = np.moveaxis(samples, 0, axis)
     if dtype is not None:
         samples = (np.floor(samples) if np.dtype(dtype).kind in "iu" else samples).astype(dtype)
@@ -107,7 +115,7 @@ def searchsorted(a: Any, v: Any, side: str = "left", sorter: Any = None) -> Any:
     if sorter is not None or dtype.kind == "c" or not is_static(table.layout.shape):
         return call_library("numpy.searchsorted", table, values, side, sorter)
     if not table.size:
-        return dispatch(np.zeros, values.shape, np.intp)[()]
+        return dispatch(np.zeros, as_numbers(values.shape), np.intp)[()]
     wanted = values.term.astype(dtype)
 
     def is_before(element: Term) -> Term:
@@ -129,13 +137,19 @@ def interp(
         raise TypeError("x and xp must be real")
     if values.dtype.kind == "c":
         return NotImplemented
-    if grid.ndim != 1 or grid.shape != values.shape or not grid.size:
-        raise ValueError("fp and xp must be 1-d, of the same length, and not empty")
+    message = "fp and xp must be 1-d, of the same length, and not empty"
+    if grid.ndim != 1 or not require_equal(grid.shape, values.shape, message):
+        raise ValueError(message)
+    require_elements(grid.size, message)
     if period is not None:
         return _periodic(points, grid, values, abs(plain(period, "using it as a period")))
 
     at = points.term.astype(FLOAT64)
-    low = _last_where(lambda element: element.astype(FLOAT64) <= at, grid, points.shape)
+    if is_static(grid.shape):
+        low = _last_where(lambda element: element.astype(FLOAT64) <= at, grid, points.shape)
+    else:
+        above = searchsorted(grid.astype(FLOAT64), TracedArray.of(at), "right")
+        low = apply("maximum", as_array(above).term - 1, 0)
     high = apply("minimum", low + 1, constant(grid.size - 1, INT64))
     x0, x1, y0, y1 = (a.gather([i]).astype(FLOAT64) for a in (grid, values) for i in (low, high))
     slope = (y1 - y0) / (x1 - x0)
@@ -149,7 +163,8 @@ def interp(
         result = select(
             is_outside, y0 if given is None else term_in(as_operand(given), FLOAT64), result
         )
-    return TracedArray.of(select(at != at, at, result) if grid.size > 1 else result)[()]
+    is_nan = at != at if is_at_most(2, grid.size) else (at != at) & (term_of(grid.size) > 1)
+    return TracedArray.of(select(is_nan, at, result))[()]
 
 
 def _periodic(points: Any, grid: TracedArray, values: TracedArray, period: float) -> Any:
@@ -178,11 +193,8 @@ def gradient(f: Any, *varargs: Any, axis: Any = None, edge_order: int = 1) -> An
 
 
 def _derivative(array: TracedArray, axis: int, spacing: Any, edge_order: int) -> TracedArray:
-    if array.shape[axis] < edge_order + 1:
-        raise ValueError(
-            "Shape of array too small to calculate a numerical gradient, at least "
-            "(edge_order + 1) elements are required."
-        )
+    message = "a numerical gradient needs at least (edge_order + 1) elements along each axis"
+    require_at_most(edge_order + 1, array.shape[axis], message)
     dtype = supported(array.dtype) if array.dtype.kind in "fc" else FLOAT64
     result = TracedArray.empty(dtype, layout_like(array, "K"))
     # With the axis last, the steps of an uneven grid broadcast along it.
@@ -228,10 +240,11 @@ def _on_uneven_grid(f: Any, steps: Any, edge_order: int) -> tuple[Any, Any, Any]
 
 def _on_coordinates(f: Any, coordinates: Any, edge_order: int) -> tuple[Any, ...]:
     """NumPy uses the simpler formulas if the steps turn out to be equal."""
-    if coordinates.shape != f.shape[-1:]:
-        raise ValueError("distances must be scalars, or 1-d and as long as the axis")
+    message = "distances must be scalars, or 1-d and as long as the axis"
+    if not require_equal(coordinates.shape, f.shape[-1:], message):
+        raise ValueError(message)
     steps = np.diff(coordinates.astype(FLOAT64) if coordinates.dtype.kind in "iu" else coordinates)
     uneven, even = _on_uneven_grid(f, steps, edge_order), _on_even_grid(f, steps[0], edge_order)
-    if steps.storage.is_constant:
+    if steps.is_constant:
         return uneven if (steps != steps[0]).any() else even
     return tuple(map(partial(np.where, _anywhere(steps != steps[0])), uneven, even))

@@ -10,8 +10,11 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from tenfold.dialect.structure import identity_of
+from tenfold.frontend.bounds import is_at_most
+from tenfold.frontend.leaves import leaves_of
 from tenfold.frontend.numpy.masks import Selection
 from tenfold.frontend.numpy.operands import as_array
+from tenfold.frontend.numpy.sizing import as_numbers
 from tenfold.frontend.terms import check
 from tenfold.frontend.traced import ARITHMETIC, COMPARISONS, Method, Property, TracedArray, dispatch
 
@@ -19,11 +22,12 @@ _OPERATORS = (
     *(f"{prefix}{name}" for name in ARITHMETIC if name != "matmul" for prefix in ("", "i")),
     *(*COMPARISONS, "neg", "pos", "abs", "invert"),
 )
+_MAKE_ALIKE = (np.zeros_like, np.ones_like, np.empty_like, np.full_like)
 _ELEMENTWISE = {
     *(getattr(operator, f"__{name}__") for name in _OPERATORS),
     *(divmod, np.where, np.clip, np.round, np.around, np.fix, np.nan_to_num, np.isclose, np.sinc),
     *(np.real, np.imag, np.angle, np.isposinf, np.isneginf, np.astype, np.copy, np.asarray),
-    *(np.zeros_like, np.ones_like, np.empty_like, np.full_like, np.float32, np.float64),
+    *(*_MAKE_ALIKE, np.float32, np.float64),
     *map(Method, ("astype", "clip", "conj", "conjugate", "copy", "round")),
     *map(Property, ("real", "imag")),
 }
@@ -45,6 +49,8 @@ def call_on_selection(
         return _reduce(_REDUCTIONS[function], *args, **kwargs)
     if function is np.count_nonzero and args and args[0] is selection:
         return _reduce("sum", selection.astype(bool), *args[1:], **kwargs)
+    if function in (np.shape, np.size) and len(args) == 1 and args[0] is selection and not kwargs:
+        return as_numbers(getattr(selection, function.__name__))
     if function is operator.getitem:
         return (_index if args[0] is selection else _look_up)(*args)
     return NotImplemented
@@ -62,27 +68,26 @@ def _elementwise(
             operand = as_array(operand)
         else:
             return operand
-        if (aligned := model.aligned(operand)) is None:
-            model.refuse(f"combining it with an array of the shape {operand.shape}")
-        return aligned
+        aligned = model.aligned(operand)
+        return NotImplemented if aligned is None else aligned
 
     def selected(result: Any) -> Selection:
+        if id(result) in selections:
+            return selections[id(result)]
         axis = result.ndim - model.inner_axes - model.mask.ndim
-        if axis < 0 or result.shape[axis : axis + model.mask.ndim] != model.mask.shape:
-            model.refuse("giving it another shape")
-        return (
-            selections[id(result)]
-            if id(result) in selections
-            else Selection(result, model.mask, axis)
-        )
+        is_view = result.storage.memory is model.values.storage.memory  # as `.real` gives
+        return Selection(result, model.mask, axis, (model, function) if is_view else None)
 
-    if function is np.where and len(args) == 1:
+    is_reshaped = "shape" in kwargs or (function in _MAKE_ALIKE and len(args) > 4)
+    if is_reshaped or (function is np.where and len(args) == 1):
         return NotImplemented
     operands = [full(arg) for arg in args]
     options = {
         name: tuple(map(full, value)) if name == "out" and type(value) is tuple else full(value)
         for name, value in kwargs.items()
     }
+    if any(leaf is NotImplemented for leaf in leaves_of((operands, options))):
+        return NotImplemented
     exponent = operands[-1] if len(operands) < 2 else operands[1]
     if function in _POWERS and isinstance(exponent, TracedArray) and exponent.dtype.kind == "i":
         operands[1] = np.where(model.aligned_mask, exponent, 0)  # the others must not raise
@@ -116,7 +121,9 @@ def _reduce(name: str, selection: Selection, axis: Any = None, **options: Any) -
 def _index(selection: Selection, key: Any) -> Any:
     """A view, by a key that leaves the axis of unknown length whole."""
     parts = list(key) if type(key) is tuple else [key]
-    if not all(part is None or part is ... or type(part) in (int, slice) for part in parts):
+    if not all(leaf is None or leaf is ... or type(leaf) is int for leaf in leaves_of(parts)):
+        return NotImplemented
+    if any(type(part) in (list, tuple) for part in parts):
         return NotImplemented
     left = selection.ndim - sum(part is not None and part is not ... for part in parts)
     if left < 0 or parts.count(...) > 1:
@@ -128,15 +135,19 @@ def _index(selection: Selection, key: Any) -> Any:
         return NotImplemented
     parts[place : place + 1] = [slice(None)] * selection.mask.ndim
     axis = sum(type(part) is not int for part in parts[:place])
-    return Selection(selection.values[(*parts, ...)], selection.mask, axis)
+    origin = selection, operator.itemgetter(key)
+    return Selection(selection.values[(*parts, ...)], selection.mask, axis, origin)
 
 
 def _look_up(table: Any, key: Any) -> Any:
     """`table[i[mask]]`. Where the mask is false, the index may be out of range, so 0 is used."""
     parts = key if type(key) is tuple else (key,)
-    if not isinstance(table, TracedArray) or not table.size:
+    if not isinstance(table, TracedArray) or not is_at_most(1, table.size):
         return NotImplemented
     if not all(type(part) is Selection and part.dtype != bool for part in parts):
         return NotImplemented
-    indices = [np.where(parts[0].aligned_mask, parts[0].aligned(part), 0) for part in parts]
+    full = [parts[0].aligned(part) for part in parts]
+    if any(index is None for index in full):
+        return NotImplemented
+    indices = [np.where(parts[0].aligned_mask, index, 0) for index in full]
     return Selection(table[tuple(indices)], parts[0].mask, max(part.axis for part in parts))

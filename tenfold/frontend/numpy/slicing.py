@@ -102,4 +102,8 @@ def _stepping(part: slice, extent: Any, step: Any, *, is_forward: bool) -> tuple
     start = clamped(part.start, low if is_forward else high)
     stop = clamped(part.stop, high if is_forward else low)
     distance, pace = (stop - start, step) if is_forward else (start - stop, -step)
+    if is_forward and is_static((part.start, part.stop)) and part.stop != 0:
+        first, last = part.start or 0, part.stop or 0
+        if first >= 0 >= last:  # so that `x[1:]` and `x[:-1]` have one extent
+            distance = extent - first + last
     return start, divided_up(larger(distance, 0), pace)

@@ -13,9 +13,11 @@ from tenfold.frontend.numpy.formulas import length_from
 from tenfold.frontend.numpy.operands import as_array, as_operand, result_type, supported, term_in
 from tenfold.frontend.numpy.reducing import Reduction, accumulator, as_out, widened
 from tenfold.frontend.numpy.registry import implements
+from tenfold.frontend.numpy.sizing import as_numbers
 from tenfold.frontend.numpy.views import plain
+from tenfold.frontend.shapes import require_equal
 from tenfold.frontend.terms import Term, check, select
-from tenfold.frontend.traced import Method, TracedArray
+from tenfold.frontend.traced import Method, TracedArray, dispatch
 
 _FLOAT64 = np.dtype(np.float64)
 
@@ -132,14 +134,15 @@ def _require(condition: Any, error: type[Exception], message: str) -> None:
 
 def _aligned_weights(weights: Any, array: TracedArray, axis: Any) -> Any:
     """Weights for some axes of the array, made to broadcast against it."""
-    if weights.shape == array.shape:
+    message = "Shape of weights must be consistent with shape of a along specified axis."
+    if require_equal(
+        weights.shape, array.shape, message, TypeError if axis is None else ValueError
+    ):
         return weights
     if axis is None:
         raise TypeError("Axis must be specified when shapes of a and weights differ.")
-    if weights.shape != tuple(array.shape[along] for along in axis):
-        raise ValueError(
-            "Shape of weights must be consistent with shape of a along specified axis."
-        )
+    if not require_equal(weights.shape, tuple(array.shape[along] for along in axis), message):
+        raise ValueError(message)
     padded = weights[(..., *(None,) * (array.ndim - len(axis)))]
     return np.moveaxis(padded, range(len(axis)), axis)
 
@@ -153,7 +156,7 @@ def average(
         axis = normalize_axis_tuple(plain(axis, "using it as an axis"), array.ndim)
     if weights is None:
         result = _mean(False, array, axis, keepdims=keepdims)
-        scale: Any = result.dtype.type(array.size / result.size)
+        scale: Any = dispatch(result.dtype.type, np.size(array) / np.size(result))
     else:
         weights = _aligned_weights(as_array(weights), array, axis)
         least = [] if kind_of(array.dtype) in "fc" else [_FLOAT64]
@@ -180,8 +183,9 @@ def _observation_weights(name: str, given: Any, count: int) -> Any:
     weights: Any = as_array(given).astype(float)
     if name == "fweights":
         _require(weights == np.rint(weights), TypeError, "fweights must be integer")
-    if weights.shape != (count,):
-        raise RuntimeError(f"{name} must have one element for each of the {count} observations")
+    message = f"{name} must have one element for each observation"
+    if not require_equal(weights.shape, (count,), message, RuntimeError):
+        raise RuntimeError(message)
     _require(~(weights < 0), ValueError, f"{name} cannot be negative")
     return weights
 
@@ -205,16 +209,16 @@ def cov(
     if dtype is None:
         dtype = np.result_type(first.dtype, *(other.dtype for other in others), _FLOAT64)
     table = _variables(first, dtype, rowvar or first.ndim == 1)
-    if not len(table):
+    if table.shape[0] == 0:
         return np.empty_like(table, float, shape=(0, 0))
     for other in others:
-        is_row = other.ndim < 2 or len(other) == 1
+        is_row = other.ndim < 2 or (not rowvar and len(other) == 1)
         table = np.concatenate([table, _variables(other, dtype, rowvar or is_row)])
 
     given = {"fweights": fweights, "aweights": aweights}
     count = table.shape[1]
     factors = {k: _observation_weights(k, w, count) for k, w in given.items() if w is not None}
-    weights, freedom = None, np.float64(count - ddof)
+    weights, freedom = None, dispatch(np.float64, as_numbers(count - ddof))
     if factors:
         weights = factors.get("fweights", 1) * factors.get("aweights", 1)
         total = weights.sum()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
@@ -9,15 +10,23 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
+from tenfold.dialect.layout import Layout
+from tenfold.dialect.sizes import is_static
 from tenfold.dialect.structure import INT64
 from tenfold.dialect.types import BOOL
-from tenfold.frontend.numpy.creation import as_shape, astype
+from tenfold.frontend.bounds import is_at_most, term_of
+from tenfold.frontend.numpy.creation import astype
+from tenfold.frontend.numpy.joining import concatenate
 from tenfold.frontend.numpy.masks import ranks
-from tenfold.frontend.numpy.operands import as_array, ordered_layout
-from tenfold.frontend.numpy.rearranging import resize
+from tenfold.frontend.numpy.operands import as_array, ordered_layout, supported
+from tenfold.frontend.numpy.ranges import positions
+from tenfold.frontend.numpy.rearranging import cycled, to_store
 from tenfold.frontend.numpy.registry import implements
+from tenfold.frontend.numpy.sizing import as_numbers, as_shape, as_size, is_run_time, section
+from tenfold.frontend.numpy.slicing import sliced
 from tenfold.frontend.numpy.ufuncs import as_target
 from tenfold.frontend.numpy.views import along, plain, ravel, reshape, view_by
+from tenfold.frontend.shapes import require_at_most, require_equal
 from tenfold.frontend.terms import check, constant
 from tenfold.frontend.traced import Method, Property, TracedArray, dispatch
 
@@ -28,16 +37,19 @@ def index_in_mode(indices: Any, size: int, mode: str | None) -> Any:
         raise ValueError(f"clipmode must be one of 'clip', 'raise', or 'wrap' (got {mode!r})")
     casting = "same_kind" if isinstance(indices, np.ndarray) else "unsafe"
     index: Any = astype(as_array(indices), np.intp, casting=casting, copy=False)
-    if mode in ("raise", None) or not size:
+    if mode in ("raise", None) or size == 0:
         return index
-    return index % size if mode == "wrap" else np.minimum(np.maximum(index, 0), size - 1)
+    if mode == "wrap":
+        return index % as_numbers(size)
+    return np.minimum(np.maximum(index, 0), as_numbers(size - 1))
 
 
 def deliver(result: Any, out: Any) -> Any:
     """Give the result, or copy it into `out`."""
     if out is None:
         return result
-    if (target := as_target(out)).shape != result.shape:
+    target = as_target(out)
+    if not require_equal(target.shape, result.shape, "`out` has {} elements along an axis, not {}"):
         raise ValueError(f"output array has the shape {target.shape}, not {result.shape}")
     target[...] = result
     return target
@@ -58,7 +70,8 @@ def _key_along(array: TracedArray, indices: Any, axis: int) -> tuple[Any, ...]:
         raise IndexError("`indices` must be an integer array")
     if index.ndim != array.ndim:
         raise ValueError("`indices` and `arr` must have the same number of dimensions")
-    grid = np.indices([1 if n == axis else size for n, size in enumerate(array.shape)], sparse=True)
+    shape = [1 if n == axis else size for n, size in enumerate(array.shape)]
+    grid = dispatch(np.indices, as_numbers(shape), sparse=True)
     return (*grid[:axis], index, *grid[axis + 1 :])
 
 
@@ -93,23 +106,97 @@ def unravel_index(indices: Any, shape: Any, order: str = "C") -> tuple[Any, ...]
     size, term = constant(layout.size, INT64), index.term
     message = "index {} is out of bounds for array with size {}"
     check((term >= 0) & (term < size), ValueError, message, term, size)
-    return tuple(index // step % n for n, step in zip(layout.shape, layout.strides, strict=True))
+    steps = zip(as_numbers(layout.shape), as_numbers(layout.strides), strict=True)
+    return tuple(index // step % extent for extent, step in steps)
 
 
-def _indices_from(function: Callable[..., Any], arr: Any, *args: Any, **kwargs: Any) -> Any:
-    return dispatch(function, np.broadcast_to(False, arr.shape), *args, **kwargs)
+@implements(np.diag_indices_from)
+def diag_indices_from(arr: Any) -> Any:
+    message = "input array must be at least 2-d, with all dimensions of equal length"
+    if arr.ndim < 2 or not require_equal(arr.shape[1:], arr.shape[:-1], message):
+        raise ValueError(message)
+    return dispatch(np.diag_indices, as_numbers(arr.shape[0]), arr.ndim)
 
 
-for _function in (np.diag_indices_from, np.tril_indices_from, np.triu_indices_from):
-    implements(_function)(partial(_indices_from, _function))
+def _triangle_indices_from(function: Callable[..., Any], arr: Any, k: Any = 0) -> Any:
+    if arr.ndim != 2:
+        raise ValueError("input array must be 2-d")
+    rows, columns = as_numbers(arr.shape)
+    return dispatch(function, rows, k, columns)
+
+
+implements(np.tril_indices_from)(partial(_triangle_indices_from, np.tril_indices))
+implements(np.triu_indices_from)(partial(_triangle_indices_from, np.triu_indices))
+
+
+def _is_one_index(obj: Any) -> bool:
+    return type(obj) is not slice and not np.ndim(obj) and as_array(obj).dtype.kind in "iu"
+
+
+def _split_at(array: TracedArray, axis: int, index: Any, gap: int) -> list[TracedArray]:
+    """What comes before an index, and what comes from `gap` elements after it."""
+    extent, message = array.shape[axis], f"the index is out of bounds for axis {axis}"
+    require_at_most(-extent, index := as_size(index), message, IndexError)
+    require_at_most(index, extent - gap, message, IndexError)
+    (before,) = sliced(array.layout.keeping([axis]), [slice(index)]).shape
+    after = extent - before - gap
+    return [section(array, axis, 0, before), section(array, axis, before + gap, after)]
 
 
 @implements(np.delete)
 def delete(arr: Any, obj: Any, axis: int | None = None) -> Any:
     array = ravel(arr) if axis is None else as_array(arr)
     axis = normalize_axis_index(axis or 0, array.ndim)
-    kept = np.delete(np.arange(array.shape[axis]), plain(obj, "choosing what to delete"))
-    return take(array, kept, axis)
+    extent = array.shape[axis]
+    if is_static([extent]) and not is_run_time(obj):
+        return take(
+            array, np.delete(np.arange(extent), plain(obj, "choosing what to delete")), axis
+        )
+    if _is_one_index(obj):
+        return concatenate(_split_at(array, axis, obj, 1), axis)
+    is_kept = dispatch(np.ones, as_numbers(extent), BOOL)
+    if type(obj) is not slice and as_array(obj).dtype == BOOL:
+        message = "a boolean `obj` for delete must be a vector as long as the axis"
+        if not require_equal(as_array(obj).shape, (extent,), message):
+            raise ValueError(message)
+    is_kept[obj] = False
+    return dispatch(np.compress, is_kept, array, axis)
+
+
+@implements(np.insert)
+def insert(arr: Any, obj: Any, values: Any, axis: int | None = None) -> Any:
+    array = ravel(arr) if axis is None else as_array(arr)
+    axis, dtype = normalize_axis_index(axis or 0, array.ndim), supported(array.dtype)
+    shape, extent = array.shape, array.shape[axis]
+    if type(obj) is slice:
+        obj = positions((extent,))[obj]
+    elif (given := as_array(obj)).dtype == BOOL and given.ndim == 1:
+        obj = dispatch(np.flatnonzero, given)
+    if np.ndim(obj) > 1:
+        raise ValueError("index array argument obj to insert must be one dimensional or scalar")
+    if as_array(obj).size == 1:
+        new = dispatch(np.array, values, dtype, ndmin=array.ndim)
+        new = new if np.ndim(obj) else view_by(np.moveaxis, new, 0, axis)
+        block = TracedArray.empty(
+            dtype, Layout.dense((*shape[:axis], new.shape[axis], *shape[axis + 1 :]))
+        )
+        block[...] = new
+        before, after = _split_at(array, axis, obj[0] if np.ndim(obj) else obj, 0)
+        return concatenate([before, block, after], axis)
+
+    places: Any = astype(
+        as_array(obj), np.intp, casting="unsafe" if as_array(obj).size == 0 else "same_kind"
+    )
+    places = dispatch(np.where, places < 0, places + as_numbers(extent), places)
+    # Each new element moves up by the number of those that go in before it.
+    places[dispatch(np.argsort, places, kind="stable")] += positions(places.shape)
+    total = extent + places.size
+    result = TracedArray.empty(dtype, Layout.dense((*shape[:axis], total, *shape[axis + 1 :])))
+    is_old, leading = dispatch(np.ones, as_numbers(total), BOOL), [slice(None)] * axis
+    is_old[places] = False
+    result[(*leading, places)] = values
+    result[(*leading, dispatch(np.flatnonzero, is_old))] = array
+    return result
 
 
 class FlatIterator:
@@ -119,10 +206,11 @@ class FlatIterator:
         self._array = array
 
     def __len__(self) -> int:
-        return self._array.size
+        return operator.index(as_numbers(self._array.size))
 
     def __iter__(self) -> Iterator[Any]:
-        return (self._array[index] for index in np.ndindex(self._array.shape))
+        shape = plain(as_numbers(self._array.shape), "going over its elements")
+        return (self._array[index] for index in np.ndindex(shape))
 
     def copy(self) -> Any:
         return self._array.flatten()
@@ -132,10 +220,9 @@ class FlatIterator:
 
     def __setitem__(self, key: Any, value: Any) -> None:
         flat = self._array.reshape(-1)
-        if np.size(value):  # too few values are used again, and too many are not an error
-            flat[key] = resize(value, flat[key].shape) if np.ndim(value) else value
+        flat[key] = to_store(value, flat[key]) if np.ndim(value) else value
         if flat.storage is not self._array.storage:
-            self._array[...] = flat.reshape(self._array.shape)
+            self._array[...] = flat.reshape(as_numbers(self._array.shape))
 
     def __eq__(self, other: object) -> Any:
         return self.copy() == other
@@ -154,8 +241,9 @@ def put(a: Any, ind: Any, v: Any, mode: str = "raise") -> None:
 
 
 def _whole_mask(mask: Any, target: TracedArray) -> TracedArray:
-    if (given := as_array(mask)).size != target.size:
-        raise ValueError("mask and data must be the same size")
+    given, message = as_array(mask), "mask and data must be the same size"
+    if not require_equal((given.size,), (target.size,), message):
+        raise ValueError(message)
     return reshape(astype(given, BOOL, copy=False), target.shape)
 
 
@@ -166,17 +254,16 @@ def putmask(a: Any, /, mask: Any, values: Any) -> None:
         _whole_mask(mask, target),
         "safe" if isinstance(values, np.ndarray) else "unsafe",
     )
-    if np.size(values):
-        source = resize(values, target.shape) if np.ndim(values) else values
-        dispatch(np.copyto, target, source, casting, where)
+    dispatch(np.copyto, target, to_store(values, target), casting, where)
 
 
 @implements(np.place)
 def place(arr: Any, mask: Any, vals: Any) -> Any:
     target = as_target(arr)
     where, values = _whole_mask(mask, target), ravel(vals)
-    if not values.size:
-        return NotImplemented
-    source = values[0] if values.size == 1 else take(values, ranks(where), mode="wrap")
+    if not is_at_most(1, values.size):
+        is_fine = (term_of(values.size) > 0) | ~where.term
+        check(is_fine, ValueError, "Cannot insert from an empty array!")
+    source = values[0] if values.size == 1 else cycled(values, ranks(where))
     dispatch(np.copyto, target, source, "safe" if isinstance(vals, np.ndarray) else "unsafe", where)
     return None

@@ -28,7 +28,7 @@ from tenfold.frontend.scalars.kinds import fits
 from tenfold.frontend.shapes import require_equal
 from tenfold.frontend.terms import Term, apply, common_shape, constant, select
 from tenfold.frontend.trace import current, refuse
-from tenfold.frontend.traced import Method, TracedArray, TracedInt
+from tenfold.frontend.traced import Method, TracedArray, TracedInt, dispatch
 
 UFUNCS = {
     ufunc.__name__: ufunc
@@ -149,7 +149,7 @@ implements(SCIPY_UFUNCS)(call_ufunc)
 @implements(np.where)
 def where(condition: Any, /, *choices: Any) -> Any:
     if not choices:
-        return NotImplemented
+        return dispatch(np.nonzero, condition)
     if len(choices) != 2:
         raise ValueError("either both or neither of x and y should be given")
     operands = [as_operand(operand) for operand in (condition, *choices)]

@@ -10,13 +10,15 @@ from typing import Any
 import numpy as np
 
 from tenfold.dialect.layout import Layout
-from tenfold.dialect.sizes import is_static
 from tenfold.dialect.types import Shape
 from tenfold.frontend.leaves import map_leaves
 from tenfold.frontend.numpy.creation import astype
 from tenfold.frontend.numpy.operands import as_array, as_operand, layout_like, shape_of, term_in
 from tenfold.frontend.numpy.registry import implements
-from tenfold.frontend.terms import Term
+from tenfold.frontend.numpy.sizing import as_sizes, is_run_time
+from tenfold.frontend.numpy.view_rules import VIEW_RULES, reshaped, resolved_shape, with_axes_moved
+from tenfold.frontend.shapes import may_broadcast, require_equal
+from tenfold.frontend.terms import Term, common_shape
 from tenfold.frontend.traced import Method, Property, Traced, TracedArray
 from tenfold.frontend.view_functions import VIEW_FUNCTIONS, VIEW_METHODS
 
@@ -44,7 +46,11 @@ def plain(value: Any, purpose: str) -> Any:
 
 def view_by(function: Callable[..., Any], a: Any, /, *args: Any, **kwargs: Any) -> Any:
     array = as_array(a)
+    if function in VIEW_RULES and (not array.layout.is_rigid or is_run_time((args, kwargs))):
+        return VIEW_RULES[function](array, *args, **kwargs)
     args, kwargs = plain((args, kwargs), "using it as an axis, a shape or a position")
+    if not array.layout.is_rigid:
+        return with_axes_moved(array, lambda probe: function(probe, *args, **kwargs))
     phantom = phantom_of(array)
     views = function(phantom, *args, **kwargs)
     if views is phantom and (not array.is_scalar or function is not np.broadcast_to):
@@ -71,18 +77,41 @@ for _function in (*VIEW_FUNCTIONS, *_VIEW_MEMBERS):
 
 @implements(np.reshape)
 def reshape(a: Any, /, shape: Any, order: str = "C", *, copy: bool | None = None) -> TracedArray:
-    array, shape = as_array(a), plain(shape, "using it as a shape")
+    array = as_array(a)
     if order == "A":
         order = "F" if array.is_contiguous("F") and not array.is_contiguous("C") else "C"
-    reshaped = partial(np.reshape, shape=shape, order=order, copy=False)
-    shape = reshaped(np.broadcast_to(False, array.shape)).shape
+    if not array.layout.is_rigid or is_run_time(shape):
+        return _reshape_at_run_time(array, as_sizes(shape), order, copy)
+    shape = plain(shape, "using it as a shape")
+    as_view = partial(np.reshape, shape=shape, order=order, copy=False)
+    as_view(np.broadcast_to(False, array.shape))  # NumPy checks the shape
     if not copy:
         try:
-            return view_by(reshaped, array)
+            return view_by(as_view, array)
         except ValueError:
             if copy is False:
                 raise
-    return view_by(reshaped, astype(array, array.dtype, order))
+    return view_by(as_view, astype(array, array.dtype, order))
+
+
+def _reshape_at_run_time(array: TracedArray, shape: Shape, order: str, copy: bool | None) -> Any:
+    np.reshape(0, (), order)  # type: ignore[call-overload]  # NumPy checks the order
+    if order in ("F", "f"):
+        flipped = _reshape_at_run_time(view_by(np.transpose, array), shape[::-1], "C", copy)
+        return view_by(np.transpose, flipped)
+    shape = resolved_shape(array.size, shape)
+    if copy or reshaped(array.layout, shape) is None:
+        if copy is False:
+            raise ValueError("Unable to avoid creating a copy while reshaping.")
+        # Splitting axes gives a view if the extents turn out to fit. Joining them seldom does.
+        is_split = sum(n != 1 for n in shape) >= sum(n != 1 for n in array.shape)
+        array = astype(array, array.dtype, "C")
+        array.storage.memory.may_be_view = is_split and not copy
+    if 0 in array.shape:
+        return TracedArray.empty(array.dtype, Layout.dense(shape))
+    layout = reshaped(array.layout, shape)
+    assert layout is not None
+    return array.with_layout(layout)
 
 
 @implements(Method("reshape"))
@@ -103,7 +132,7 @@ def flatten(a: TracedArray, order: str | None = "C") -> TracedArray:
 def _flattened(array: TracedArray, order: str | None, *, copy: bool) -> TracedArray:
     """Unlike `reshape(-1)`, always contiguous."""
     in_order = view_by(np.transpose, array, layout_like(array, order or "C").order)
-    return reshape(astype(in_order, array.dtype, "C", copy=copy), array.size)
+    return reshape(astype(in_order, array.dtype, "C", copy=copy), -1)
 
 
 @implements(np.flip)
@@ -131,7 +160,7 @@ for _function in (np.atleast_1d, np.atleast_2d, np.atleast_3d):
 @implements(np.broadcast_arrays)
 def broadcast_arrays(*args: Any, subok: bool = False) -> tuple[TracedArray, ...]:
     arrays = [view_by(np.asarray, arg) for arg in args]
-    shape = np.broadcast_shapes(*(array.shape for array in arrays))
+    shape = common_shape(*(array.shape for array in arrays))
     return tuple(a if a.shape == shape else view_by(np.broadcast_to, a, shape) for a in arrays)
 
 
@@ -140,12 +169,10 @@ def fitted(value: Any, shape: Shape, dtype: np.dtype) -> Term:
     operand = as_operand(value)
     given = shape_of(operand)
     extra = len(given) - len(shape)
-    if extra > 0 and set(given[:extra]) == {1}:
-        operand = reshape(operand, given[extra:])
-    aligned = zip(reversed(shape_of(operand)), reversed(shape), strict=False)
-    if len(shape_of(operand)) > len(shape) or any(
-        is_static((n, m)) and n not in (1, m) for n, m in aligned
-    ):
+    message = "could not broadcast an input array that has more axes than its target"
+    if extra > 0 and require_equal(given[:extra], (1,) * extra, message):
+        operand = view_by(np.squeeze, operand, tuple(range(extra)))
+    if not may_broadcast(shape_of(operand), shape):
         raise ValueError(f"could not broadcast input array from shape {given} into shape {shape}")
     return term_in(operand, dtype)
 

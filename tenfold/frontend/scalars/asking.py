@@ -19,6 +19,10 @@ TAKE_RUN_TIME_INTS: set[object] = {
     *(getattr(operator, f"__{name}__") for name in _OPERATORS),
     *(divmod, np.where, np.clip, np.full, np.full_like, np.array, np.asarray, np.copyto),
     *(np.isscalar, np.ndim, np.shape, np.result_type, np.isclose, np.allclose),
+    *(np.zeros, np.ones, np.empty, np.zeros_like, np.ones_like, np.empty_like, np.broadcast_to),
+    *(np.arange, np.linspace, np.logspace, np.eye, np.identity, np.tri),
+    *(np.roll, np.tril, np.triu, np.take, np.delete, np.insert, np.pad, np.tile, np.repeat),
+    *(np.diag, np.diagonal, np.trace, np.append, np.put, np.searchsorted, np.interp),
     *map(Method, ("clip", "fill", "conjugate")),
     *map(Property, ("real", "imag")),
 }

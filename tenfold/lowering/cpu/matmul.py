@@ -113,7 +113,11 @@ class _Tiling:
             ops = ops_behind(factor, loops.body_of(fold))
             return pack(cursor, (factor, ops), buffer, (blocks[0], blocks[1]), self._batch, lanes)
 
-        slab, inside = Block(fold, 0, fold.ub).in_pieces(cursor, SLAB_DEPTH, "slab")
+        # With no depth there is still one slab, which stores zeros as the sums.
+        at_least_one = cursor.compute(arith.MaxSIOp, fold.ub, 1)
+        slabs, inside = loops.new_loop(cursor, 0, at_least_one, SLAB_DEPTH, "slab")
+        start = loops.index_of(slabs)
+        slab = Block(fold, start, inside.block_end(start, SLAB_DEPTH, fold.ub))
         if left is not None:
             left_at = partial(_element, packed(inside, product.left, left, rows, slab))
         assert left_at is not None

@@ -1,0 +1,93 @@
+"""Picks out the places where a mask is true. How many there are is a run-time extent."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
+
+from tenfold.dialect.layout import Layout
+from tenfold.dialect.structure import INT64
+from tenfold.dialect.types import BOOL
+from tenfold.frontend import bounds
+from tenfold.frontend.numpy.operands import as_array
+from tenfold.frontend.numpy.registry import implements
+from tenfold.frontend.numpy.sizing import section
+from tenfold.frontend.numpy.views import ravel, reshape, view_by
+from tenfold.frontend.structure import iota, reduce, scan
+from tenfold.frontend.terms import Term
+from tenfold.frontend.trace import current
+from tenfold.frontend.traced import Method, TracedArray, dispatch
+
+
+def count_of(mask: TracedArray) -> Any:
+    """How many elements are true, as a `Size`."""
+    if mask.size == 0:
+        return 0
+    # Twice as many int32 as int64 fit in a vector.
+    dtype = np.int32 if bounds.is_at_most(mask.size, 2**31 - 1) else INT64
+    total = reduce("add", mask.term.astype(BOOL).astype(dtype), range(mask.ndim))
+    count = total.scalar().astype(INT64)
+    bounds.assume(count, 0, mask.size)
+    return bounds.size_of(count)
+
+
+def true_places(mask: TracedArray) -> Term:
+    """The positions, in C order, of the true elements. One mask is only searched once."""
+    computed, key = current().scope.computed, ("places", mask.term.astype(BOOL).value)
+    if key not in computed:
+        computed[key] = (None, _search(mask).value)
+    return Term(computed[key][1])
+
+
+def _search(mask: TracedArray) -> Term:
+    count, ones = count_of(mask), reshape(mask, -1).term.astype(BOOL).astype(INT64)
+    # Each element goes where the next true one belongs, which then replaces it.
+    places = TracedArray.empty(INT64, Layout.dense((mask.size + 1,)))
+    places.scatter([scan("add", ones, 0) - ones], iota(ones.shape, 0))
+    return section(places, 0, 0, count).term
+
+
+@implements(np.flatnonzero)
+def flatnonzero(a: Any) -> Any:
+    array = as_array(a)
+    return NotImplemented if array.has_value else TracedArray.of(true_places(array))
+
+
+@implements(np.nonzero, Method("nonzero"))
+def nonzero(a: Any) -> tuple[TracedArray, ...]:
+    if not (mask := as_array(a)).ndim:
+        raise ValueError("Calling nonzero on 0d arrays is not allowed.")
+    rest, indices = true_places(mask), []
+    for extent in map(bounds.term_of, mask.shape[:0:-1]):
+        outer = rest // extent
+        indices.append(rest - outer * extent)
+        rest = outer
+    return tuple(map(TracedArray.of, [rest, *indices[::-1]]))
+
+
+@implements(np.argwhere)
+def argwhere(a: Any) -> Any:
+    if not (array := as_array(a)).ndim:
+        return argwhere(array[None])[:, :0]
+    return np.stack(nonzero(array), 1)
+
+
+@implements(np.compress)
+def compress(condition: Any, a: Any, axis: Any = None, out: Any = None) -> Any:
+    if (mask := as_array(condition)).ndim != 1:
+        raise ValueError("condition must be a 1-d array")
+    array = ravel(a) if axis is None else view_by(np.atleast_1d, a)
+    axis = normalize_axis_index(0 if axis is None else axis, array.ndim)
+    return dispatch(np.take, array, dispatch(np.flatnonzero, mask), axis, out)
+
+
+@implements(Method("compress"))
+def compress_method(a: TracedArray, condition: Any, *args: Any, **kwargs: Any) -> Any:
+    return compress(condition, a, *args, **kwargs)
+
+
+@implements(np.extract)
+def extract(condition: Any, arr: Any) -> Any:
+    return compress(ravel(condition), arr)

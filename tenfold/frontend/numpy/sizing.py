@@ -1,0 +1,60 @@
+"""Extents, counts and positions that a function passes to NumPy, as ints or `Size`s."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any
+
+import numpy as np
+
+from tenfold.dialect.layout import Layout
+from tenfold.dialect.sizes import Size, is_static
+from tenfold.dialect.types import Shape
+from tenfold.frontend.bounds import size_of
+from tenfold.frontend.leaves import leaves_of, map_leaves
+from tenfold.frontend.shapes import checked_extent, require_room
+from tenfold.frontend.traced import Traced, TracedArray, TracedInt, as_number
+
+
+def is_run_time(value: Any) -> bool:
+    """Whether it holds a number whose value cannot be asked for, or an int that keeps changing."""
+    return any(
+        type(leaf) in (Size, TracedInt) or (isinstance(leaf, Traced) and not leaf.has_value)
+        for leaf in leaves_of(value)
+    )
+
+
+def as_size(value: Any) -> Any:
+    """What `operator.index` gives, but a run-time integer stays one."""
+    if type(value) is Size:
+        return value
+    is_integer = isinstance(value, TracedArray) and not value.ndim and value.dtype.kind in "iu"
+    if type(value) is TracedInt or (is_integer and not value.has_value):
+        return size_of(value.term)
+    return operator.index(value)
+
+
+def as_sizes(value: Any) -> Shape:
+    """Of one integer, or of a sequence of them."""
+    is_sequence = isinstance(value, tuple | list) or (type(value) is not Size and np.ndim(value))
+    return tuple(map(as_size, value if is_sequence else (value,)))
+
+
+def as_shape(value: Any) -> Shape:
+    if is_static(sizes := as_sizes(value)):
+        return np.broadcast_to(False, sizes).shape  # NumPy checks them, and takes no memory
+    shape = tuple(map(checked_extent, sizes))
+    require_room(shape)
+    return shape
+
+
+def as_numbers(value: Any) -> Any:
+    """With each `Size` in it as the function would see it, and as NumPy's functions take it."""
+    return map_leaves(as_number, value)
+
+
+def section(array: TracedArray, axis: int, start: Any, count: Any) -> TracedArray:
+    """A slice that is known to lie inside the axis, and so keeps the extent that it is given."""
+    shape, strides, offset = array.shape, array.layout.strides, array.layout.offset
+    shape = (*shape[:axis], count, *shape[axis + 1 :])
+    return array.with_layout(Layout(shape, strides, offset + start * strides[axis]))
