@@ -52,7 +52,7 @@ class Rows:
         """Allocate what is needed of global memory. Gives the most blocks for one launch."""
         host, self._teams = self._host, teams
         self._fit: SSAValue | None = None
-        needed = host.multiply(self.bytes, teams)
+        needed = host.multiply(self.bytes, teams) if self else 0
         if isinstance(needed, int) and needed <= SHARED_BYTES:
             return MAX_BLOCKS
         self._fit = host.compare(needed, "sle", SHARED_BYTES, "fit")

@@ -42,7 +42,7 @@ class WrapScalarsPass(FunctionPass):
                 placement.on_device.add(cells.carry(value))
         for op in flow:
             cells.hand_over(op)
-        runs = [run for block in blocks for run in _runs_in(block, placement, set(flow))]
+        runs = [run for block in blocks for run in _runs_in(block, placement, cells.stores)]
         for wrapper in [run.wrap() for run in runs]:
             cells.hand_on(wrapper)
 
@@ -96,15 +96,16 @@ def _is_layout(value: SSAValue) -> bool:
     return value.type == INDEX or isinstance(value.type, MemRefType)
 
 
-def _runs_in(block: Block, placement: Placement, flow: set[Operation]) -> list[_Run]:
+def _runs_in(block: Block, placement: Placement, cell_stores: set[Operation]) -> list[_Run]:
+    """A store to a cell stays with the op before it, since it is harmless after a failed check."""
     runs = [_Run()]
     for op in block.ops:
         is_dependent = not runs[-1].values.isdisjoint(op.operands)
         if loops.is_arithmetic(op):
             if is_dependent:
                 runs[-1].add(op)
-        elif op not in flow and _is_scalar_code(op, placement):
-            if not runs[-1].takes(op):
+        elif not placement.is_on_host(op) and _is_scalar_code(op, placement):
+            if op not in cell_stores and not runs[-1].takes(op):
                 runs.append(_Run())
             runs[-1].add(op)
         elif is_dependent or not isinstance(op, AllocOp | memref.AllocOp | memref.DeallocOp):
@@ -124,6 +125,7 @@ def _is_scalar_code(op: Operation, placement: Placement) -> bool:
 class _Cells:
     def __init__(self) -> None:
         self._holding: dict[SSAValue, SSAValue] = {}
+        self.stores: set[Operation] = set()
 
     def carry(self, value: SSAValue) -> SSAValue:
         """Make a cell of a block argument or a result, and give the scalar in it."""
@@ -156,6 +158,8 @@ class _Cells:
         assert place is not None
         cursor = Cursor.before(place)
         cell = _stored(value, cursor, cursor)
+        assert place.prev_op is not None
+        self.stores.add(place.prev_op)
         if is_near:
             self._holding[value] = cell
         return cell
