@@ -13,6 +13,7 @@ from xdsl.dialects import scf
 from xdsl.dialects.builtin import IndexType, MemRefType
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, BlockArgument, Operation, SSAValue
+from xdsl.traits import IsTerminator
 
 from tenfold.dialect.references import ViewOp, root_of
 
@@ -96,6 +97,6 @@ def escapes(buffer: SSAValue) -> bool:
         if isinstance(user, ViewOp):
             if escapes(user.result):
                 return True
-        elif user.regions or user.next_op is None:
+        elif user.regions or user.has_trait(IsTerminator):
             return True
     return False

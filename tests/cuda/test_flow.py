@@ -82,6 +82,7 @@ def test_data_steers_the_host():
                 x = x / 2
             else:
                 x = x - 1
+                total -= 1
             total += x[0]
             steps += 1
         return x, steps, total
@@ -120,7 +121,7 @@ def test_tiny_kernels_join_their_loop(counts):
 
 def test_long_loops_run_in_stretches(monkeypatch, counts):
     def walk(x):
-        total, n, steps = 0.0, 27, 0
+        total, n, steps = 0.0, int(x[0]), 0
         for i in range(len(x) - 1, 0, -2):
             total = total / 2 + x[i]
         while n != 1 and steps < len(x):
@@ -130,7 +131,7 @@ def test_long_loops_run_in_stretches(monkeypatch, counts):
         return total, n, steps
 
     monkeypatch.setattr(stretch_loops, "TRIPS_PER_LAUNCH", 4)
-    check_copies(walk, sample(23))
+    check_copies(walk, np.arange(27.0, 50))
     assert counts["launches"] > 2 * (11 // 4 + 23 // 5)
 
 

@@ -21,3 +21,41 @@ func.func @fill(%x: memref<?xf32>, %y: memref<?xf32>, %s: f32, %n: index) {
   }
   return
 }
+
+// The host drives a loop with a kernel. It carries the count itself, and the total in a cell.
+// CHECK-LABEL: @accumulate
+// CHECK:      scf.for %t = {{.*}} -> (i64, memref<?xf32>)
+// CHECK-NEXT:   tenfold.gpu.scalar %total
+// CHECK:        scf.for %i =
+// CHECK:        %more = tenfold.add %count, %step
+// CHECK:        tenfold.gpu.launch
+// CHECK-NEXT:     %a = memref.load
+// CHECK-NEXT:     %sum = tenfold.add
+// CHECK-NEXT:     memref.store %sum
+// CHECK:        scf.yield %more, %cell
+func.func @accumulate(%x: memref<?xf32>, %s: f32, %n: index, %start: i64, %stop: i64, %step: i64) {
+  %r:2 = scf.for %t = %start to %stop step %step iter_args(%count = %start, %total = %s) -> (i64, f32) : i64 {
+    tenfold.kernel (%i) in (%n) {
+      tenfold.store %total, %x[%i] : memref<?xf32>
+    }
+    %more = tenfold.add %count, %step : i64
+    %a = tenfold.load %x[0] : memref<?xf32>
+    %sum = tenfold.add %total, %a : f32
+    scf.yield %more, %sum : i64, f32
+  }
+  return
+}
+
+// A loop with no kernel goes into the launch. The host makes a check of its own values itself.
+// CHECK-LABEL: @elements
+// CHECK-NEXT: tenfold.check %ok
+// CHECK:      tenfold.gpu.launch {{.*}}, 1) {
+// CHECK-NEXT:   scf.for %t =
+func.func @elements(%x: memref<?xf32>, %s: f32, %ok: i1, %start: i64, %stop: i64, %step: i64) {
+  tenfold.check %ok else ValueError "bad" : i1
+  scf.for %t = %start to %stop step %step : i64 {
+    %at = tenfold.size [%t]
+    tenfold.store %s, %x[%at] : memref<?xf32>
+  }
+  return
+}
