@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from xdsl.dialects.builtin import DenseArrayBase, IndexType, MemRefType, VectorType, i64
 from xdsl.ir import BlockArgument, SSAValue
@@ -33,6 +33,10 @@ from tenfold.dialect.references import verify_inside, verify_writable
 from tenfold.dialect.sizes import Size, constant_part
 from tenfold.dialect.structure import INT64
 from tenfold.dialect.types import INDEX, element_of, with_dtype
+
+if TYPE_CHECKING:
+    from tenfold.dialect.formula import Masked
+    from tenfold.dialect.tape import Tape
 
 
 @dataclass(frozen=True)
@@ -269,6 +273,9 @@ class LoadOp(AccessOp):
     def verify_(self) -> None:
         self._verify_access(self.result)
 
+    def pull_back(self, cotangent: Masked, tape: Tape) -> None:
+        tape.shadow(self.buffer).add(self.place, cotangent)
+
     @classmethod
     def parse(cls, parser: Parser) -> Self:
         name, address = parser.parse_unresolved_operand(), Address.parse(parser)
@@ -304,6 +311,9 @@ class StoreOp(AccessOp):
                 strides = tuple(map(address.stride_of, kernel.axes))
                 if Layout(shape, strides).may_repeat_elements():
                     raise VerifyException("two iterations store to the same element")
+
+    def pull_back_effect(self, tape: Tape) -> None:
+        tape.overwritten(self.buffer, self.place, self.value)
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:

@@ -100,3 +100,8 @@ def escapes(buffer: SSAValue) -> bool:
         elif user.regions or user.has_trait(IsTerminator):
             return True
     return False
+
+
+def block_of(value: SSAValue) -> Block | None:
+    owner = value.owner
+    return owner if isinstance(owner, Block) else owner.parent

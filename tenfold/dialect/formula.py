@@ -7,8 +7,10 @@ the other operand. Any primitive is a method: `x.cos()`, `a.power(b)`, `conditio
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -19,10 +21,19 @@ from tenfold.dialect.cursor import Cursor
 from tenfold.dialect.elementwise import ELEMENTWISE_OPS
 from tenfold.dialect.indexed import ScatterOp
 from tenfold.dialect.layout import Layout
-from tenfold.dialect.references import AllocOp, ReadOp, ViewOp, WriteOp
-from tenfold.dialect.structure import MatmulOp, ReduceOp, ReindexOp, ScanOp, identity_of
-from tenfold.dialect.types import Shape, dtype_of, kind_of, shape_of
-from tenfold.dialect.values import BroadcastOp, ConvertOp
+from tenfold.dialect.references import ReadOp, ViewOp, WriteOp, layout_of
+from tenfold.dialect.sizes import Size
+from tenfold.dialect.structure import (
+    INT64,
+    MatmulOp,
+    ReduceOp,
+    ReindexOp,
+    ScanOp,
+    identity_of,
+    same_place,
+)
+from tenfold.dialect.types import Shape, dtype_of, extents_of, kind_of
+from tenfold.dialect.values import BroadcastOp, ConvertOp, ItemOp
 
 
 def _operator(name: str, *, reflected: bool = False) -> Callable[..., Formula]:
@@ -32,7 +43,23 @@ def _operator(name: str, *, reflected: bool = False) -> Callable[..., Formula]:
 class Formula:
     def __init__(self, cursor: Cursor, value: SSAValue) -> None:
         self.cursor, self.value = cursor, value
-        self.dtype, self.shape = dtype_of(value.type), shape_of(value.type)
+        self.dtype, self.shape = dtype_of(value.type), extents_of(value)
+
+    @staticmethod
+    def constant(cursor: Cursor, number: np.generic) -> Formula:
+        return Formula(cursor, cursor.constant(number))
+
+    @staticmethod
+    def of_size(cursor: Cursor, size: Any) -> Formula:
+        """An int or a `Size` as an int64 scalar."""
+        if not isinstance(size, Size):
+            return Formula.constant(cursor, INT64.type(size))
+        terms = []
+        for product, factor in size.terms.items():
+            factors = [Formula(cursor, symbol) for symbol in product]
+            factors += [Formula.of_size(cursor, factor)] if factor != 1 or not product else []
+            terms.append(reduce(operator.mul, factors))
+        return reduce(operator.add, terms)
 
     @property
     def is_tensor(self) -> bool:
@@ -44,7 +71,13 @@ class Formula:
     def like(self, number: Any) -> Formula:
         if isinstance(number, Formula):
             return number
-        return Formula(self.cursor, self.cursor.constant(self.dtype.type(number)))
+        if isinstance(number, Size):
+            return Formula.of_size(self.cursor, number).astype(self.dtype)
+        return Formula.constant(self.cursor, self.dtype.type(number))
+
+    def item(self) -> Formula:
+        """As a scalar, if it has no axes."""
+        return self._emit(ItemOp.of(self.value)) if self.is_tensor else self
 
     def _apply(self, name: str, *operands: Any) -> Formula:
         op = ELEMENTWISE_OPS[name]
@@ -119,9 +152,9 @@ class Formula:
     def flipped(self, axis: int) -> Formula:
         if not self.is_tensor:
             return self
-        rows = np.eye(len(self.shape), len(self.shape) + 1, dtype=int)
-        rows[axis, axis], rows[axis, -1] = -1, self.shape[axis] - 1
-        return self.reindexed(self.shape, rows.tolist())
+        rows = same_place(len(self.shape))
+        rows[axis][axis], rows[axis][-1] = -1, self.shape[axis] - 1
+        return self.reindexed(self.shape, rows)
 
     def reduce(self, combiner: str, axes: Sequence[int]) -> Formula:
         return self._emit(ReduceOp.of(combiner, self.value, axes))
@@ -140,18 +173,19 @@ class Formula:
         return self._emit(ReadOp.of(reference))
 
     def write(self, reference: SSAValue) -> None:
-        self.cursor.insert(WriteOp.of(self.broadcast(shape_of(reference.type)).value, reference))
+        value = self.broadcast(layout_of(reference).shape).value
+        self.cursor.insert(WriteOp.of(value, reference))
 
     def stored(self, layout: Layout) -> SSAValue:
         """A new buffer that holds it."""
-        reference = self.cursor.value(AllocOp.of(self.dtype, layout))
+        reference = self.cursor.allocate(self.dtype, layout)
         self.write(reference)
         return reference
 
     def scatter(
         self, reference: SSAValue, indices: Sequence[SSAValue], combiner: str | None = None
     ) -> None:
-        value = self.broadcast(shape_of(indices[0].type)).value
+        value = self.broadcast(extents_of(indices[0])).value
         self.cursor.insert(ScatterOp.of(value, reference, indices, combiner))
 
     def scattered(
@@ -159,7 +193,7 @@ class Formula:
     ) -> SSAValue:
         """A new buffer that it is scattered into. With no combiner, the rest is uninitialised."""
         if combiner is None:
-            reference = self.cursor.value(AllocOp.of(self.dtype, Layout.dense(shape)))
+            reference = self.cursor.allocate(self.dtype, Layout.dense(shape))
         else:
             reference = self.like(identity_of(combiner, self.dtype)).stored(Layout.dense(shape))
         self.scatter(reference, indices, combiner)

@@ -100,7 +100,8 @@ class SurrogateOp(PassingOp):
 class GradOp(IRDLOperation):
     """The gradient of one number, as a tensor for each of some earlier values.
 
-    It follows the ops between, through memory too.
+    It follows the ops between, through memory, loops and branches too. The variables are values
+    of its own block.
     """
 
     name = "tenfold.grad"
@@ -115,6 +116,10 @@ class GradOp(IRDLOperation):
     @classmethod
     def of(cls, output: SSAValue, variables: Sequence[SSAValue]) -> Self:
         return cls.create(operands=[output, *variables], result_types=cls._types(variables))
+
+    def model_of(self, gradient: SSAValue) -> SSAValue:
+        """The variable whose extents a result has."""
+        return self.variables[self.results.index(gradient)]
 
     def verify_(self) -> None:
         _verify_floats("the output", self.output)

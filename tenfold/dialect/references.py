@@ -257,11 +257,7 @@ class WriteOp(IRDLOperation):
             raise VerifyException(f"{self.reference.type} would write an element twice")
 
     def pull_back_effect(self, tape: Tape) -> None:
-        """What was there before had no effect on anything after."""
-        shadow, layout = tape.shadow(self.reference), layout_of(self.reference)
-        if tape.wants(self.value) and (cotangent := shadow.get(layout)) is not None:
-            tape.add(self.value, cotangent)
-        shadow.clear(layout)
+        tape.overwritten(self.reference, layout_of(self.reference), self.value)
 
     def print(self, printer: Printer) -> None:
         syntax.print_operands(printer, self.operands)

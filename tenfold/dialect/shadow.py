@@ -8,17 +8,22 @@ from __future__ import annotations
 
 import itertools
 import math
+from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 from xdsl.ir import SSAValue
 
+from tenfold.dialect.accesses import Address, LoadOp, StoreOp
 from tenfold.dialect.cursor import Cursor
 from tenfold.dialect.formula import Formula, Masked
-from tenfold.dialect.layout import Layout
-from tenfold.dialect.references import AllocOp
-from tenfold.dialect.structure import INT64, IotaOp, rows_between
-from tenfold.dialect.types import tensor_type
+from tenfold.dialect.layout import Layout, reach_of
+from tenfold.dialect.references import root_of
+from tenfold.dialect.sizes import Size, is_static
+from tenfold.dialect.structure import IotaOp, rows_between
+from tenfold.dialect.types import BOOL, dtype_of
+from tenfold.dialect.values import ConvertOp
 
 # A window of up to this many elements is added one shifted slice at a time, and a larger one by
 # a scatter.
@@ -30,23 +35,36 @@ MAX_PENDING_CLEARS = 64
 class Shadow:
     """It stands for `_value` plus `_memory`, with zeros at `_cleared` whatever those two hold."""
 
-    def __init__(self, zero: Formula, layout: Layout) -> None:
-        self._zero, self._layout = zero, layout
+    def __init__(
+        self,
+        zero: Formula,
+        layout: Layout,
+        *,
+        by_element: bool = False,
+        home: SSAValue | None = None,
+    ) -> None:
+        """`by_element` reaches single elements as scalars. `home` is what an outer one `lent`."""
+        self._zero, self._layout, self._by_element = zero, layout, by_element
         self._is_dense = _is_dense(layout)
         self._value: Masked | None = None
-        self._memory: SSAValue | None = None
+        self._memory = self._home = home
         self._cleared: list[Layout] = []
+        self.is_used: Formula | bool = False
+        """Whether anything has been added in this block. A branch decides that at run time."""
 
     def _is_whole(self, view: Layout) -> bool:
+        if not (view.is_static and self._layout.is_static):
+            return self._is_dense and view.size == self._layout.size and _is_dense(view)
         return self._is_dense and view.span == self._layout.span and _fills_its_span(view)
 
     def add(self, view: Layout, cotangent: Formula | Masked) -> None:
         """To the value if the view covers it; else as the first contents of memory, or to them."""
-        if not view.size:
+        if view.size == 0:
             return
+        self.is_used = True
         view, part = _without_broadcasts(view, cotangent.only_where(None))
         part = Masked(part.value.astype(self._zero.dtype), part.mask)
-        if self._zero.dtype.itemsize == 2 and view.may_repeat_elements():
+        if self._zero.dtype.itemsize == 2 and _may_repeat(view):
             wide = Shadow(self._zero.widened(), self._layout)  # so that the sums round once
             wide.add(view, part)
             self.add(self._layout, part.value.read(wide.in_memory(self._layout)))
@@ -60,60 +78,102 @@ class Shadow:
                 self._value = part if self._value is None else self._value + part
                 return
             if self._memory is None:
-                self._memory = self._zero.cursor.value(AllocOp.of(self._zero.dtype, self._layout))
-                part.filled().write(self._view(view))
+                self._fill(view, part.filled())
                 return
         self._add_in_memory(view, part.filled())
 
     def get(self, view: Layout) -> Masked | None:
         """None if it is all zero."""
-        if not view.size or any(view.same_elements(cleared) for cleared in self._cleared):
+        if view.size == 0 or any(view.same_elements(cleared) for cleared in self._cleared):
             return None
         self._settle(view)
         total = self._value
         if total is not None and view != self._layout:
             if (rows := rows_between(self._layout, view)) is None:
-                return Masked(self._zero.read(self.in_memory(view)))
+                self._flush()
+                return Masked(self._read(view))
             total = total.map(lambda formula: formula.reindexed(view.shape, rows))
         if self._memory is None:
             return total
-        stored = Masked(self._zero.read(self._view(view)))
+        is_masked = isinstance(self.is_used, Formula) and self._home is None
+        stored = Masked(self._read(view), self.is_used if is_masked else None)  # type: ignore[arg-type]
         return stored if total is None else total + stored
 
     def clear(self, view: Layout) -> None:
         """This takes effect only if the elements are used again, which they rarely are."""
         if self._is_whole(view):
             self._value, self._memory, self._cleared = None, None, []
-        elif self._value is not None or self._memory is not None:
+            if self._home is None:
+                self.is_used = False
+        elif (self._value is not None or self._memory is not None) and view not in self._cleared:
             self._cleared.append(view)
 
     def in_memory(self, view: Layout) -> SSAValue:
         """A view of the shadow reference, once that holds everything."""
+        self.is_used = True
+        return self._zero.view(self.lent(), view)
+
+    def lent(self) -> SSAValue:
+        """The memory, holding everything, for a loop or a branch to work on or to give back."""
+        self._flush()
+        return self._buffer()
+
+    def note_use(self, is_used: Formula | bool) -> None:
+        """By the loop or the branch that it was lent to."""
+        if is_used is True or self.is_used is False:
+            self.is_used = is_used
+        elif isinstance(is_used, Formula) and isinstance(self.is_used, Formula):
+            self.is_used = self.is_used | is_used
+
+    def _flush(self) -> None:
         if self._value is not None:
             total, self._value = self._value.filled(), None
             if self._memory is None:
-                self._memory = total.stored(self._layout)
+                self._fill(self._layout, total)
             else:
-                (total + total.read(self._memory)).write(self._memory)
+                self._write(self._layout, total + self._read(self._layout))
         cleared, self._cleared = self._cleared, []
         for layout in cleared:
-            self._zero.write(self._view(layout))
-        return self._view(view)
+            self._write(layout, self._zero)
 
     def _settle(self, view: Layout) -> None:
         if len(self._cleared) > MAX_PENDING_CLEARS or any(map(view.may_intersect, self._cleared)):
-            self.in_memory(view)
+            self._flush()
 
-    def _view(self, view: Layout) -> SSAValue:
+    @property
+    def _whole(self) -> Layout:
+        return self._layout if self._is_dense else Layout.dense((self._layout.span.stop,))
+
+    def _fill(self, view: Layout, contents: Formula) -> None:
+        """Give the memory its first contents, through a view that covers it."""
+        self._memory = self._home or root_of(
+            self._zero.cursor.allocate(self._zero.dtype, self._whole)
+        )
+        self._write(view, contents)
+
+    def _buffer(self) -> SSAValue:
         if self._memory is None:
-            whole = self._layout if self._is_dense else Layout.dense((self._layout.span.stop,))
-            self._memory = self._zero.stored(whole)
-        return self._zero.view(self._memory, view)
+            self._fill(self._whole, self._zero)
+        assert self._memory is not None
+        return self._memory
+
+    def _is_element(self, view: Layout) -> bool:
+        return not view.shape and (self._by_element or not view.is_static)
+
+    def _read(self, view: Layout) -> Formula:
+        if self._is_element(view):
+            return load(self._zero.cursor, self._buffer(), view.offset)
+        return self._zero.read(self._zero.view(self._buffer(), view))
+
+    def _write(self, view: Layout, value: Formula) -> None:
+        if self._is_element(view):
+            store(value.item(), self._buffer(), view.offset)
+        else:
+            value.write(self._zero.view(self._buffer(), view))
 
     def _add_in_memory(self, view: Layout, part: Formula) -> None:
-        window = _window_axes(view)
-        if math.prod(view.shape[axis] for axis in window) > MAX_UNROLLED_WINDOW:
-            flat = self._view(Layout.dense((self._layout.span.stop,)))
+        if (window := _window_axes(view)) is None:
+            flat = self._zero.view(self._buffer(), Layout.dense((self._whole.size,)))
             part.scatter(flat, [positions(part.cursor, view).value], "add")
             return
         rank = len(view.shape)
@@ -122,17 +182,46 @@ class Shadow:
             rows = np.eye(rank, rank + 1, dtype=int)[:, [*kept, rank]]
             rows[list(window), -1] = index
             shift = sum(n * view.strides[axis] for n, axis in zip(index, window, strict=True))
-            place = view.keeping(kept)
-            target = self._view(Layout(place.shape, place.strides, place.offset + shift))
-            (part.read(target) + part.reindexed(place.shape, rows.tolist())).write(target)
+            place = view.keeping(kept).moved(shift)
+            old, new = self._read(place), part.reindexed(place.shape, rows.tolist())
+            self._write(place, old + (new if old.is_tensor else new.item()))
+
+
+@dataclass(frozen=True)
+class Section:
+    """One buffer's part of a shadow that several share."""
+
+    shadow: Shadow
+    start: Any
+
+    def add(self, view: Layout, cotangent: Formula | Masked) -> None:
+        self.shadow.add(view.moved(self.start), cotangent)
+
+    def get(self, view: Layout) -> Masked | None:
+        return self.shadow.get(view.moved(self.start))
+
+    def clear(self, view: Layout) -> None:
+        self.shadow.clear(view.moved(self.start))
+
+    def in_memory(self, view: Layout) -> SSAValue:
+        return self.shadow.in_memory(view.moved(self.start))
+
+
+def load(cursor: Cursor, buffer: SSAValue, offset: Any) -> Formula:
+    address = Address((), offset).settled(cursor.size)
+    return Formula(cursor, cursor.value(LoadOp.of(buffer, address)))
+
+
+def store(scalar: Formula, buffer: SSAValue, offset: Any) -> None:
+    address = Address((), offset).settled(scalar.cursor.size)
+    scalar.cursor.insert(StoreOp.of(scalar.value, buffer, address))
 
 
 def positions(cursor: Cursor, layout: Layout) -> Formula:
     """Where in its buffer each element of the layout lies."""
-    type = tensor_type(INT64, layout.shape)
-    total = Formula(cursor, cursor.constant(INT64.type(layout.offset))).broadcast(layout.shape)
+    total = Formula.of_size(cursor, layout.offset).broadcast(layout.shape)
     for axis, stride in enumerate(layout.strides):
-        total = total + Formula(cursor, cursor.value(IotaOp.of(type, axis))) * stride
+        total = total + Formula(cursor, cursor.value(IotaOp.over(layout.shape, axis))) * stride
     return total
 
 
@@ -141,12 +230,15 @@ def _fills_its_span(layout: Layout) -> bool:
 
 
 def _is_dense(layout: Layout) -> bool:
+    if not layout.is_static:
+        orders = (None, layout.order)
+        return any(Layout.dense(layout.shape, order).same_elements(layout) for order in orders)
     return layout.offset == 0 and _fills_its_span(layout)
 
 
 def _without_broadcasts(view: Layout, part: Masked) -> tuple[Layout, Masked]:
     """Sum along the axes that repeat one element."""
-    repeating = [a for a, s in enumerate(view.strides) if s == 0 and view.shape[a] > 1]
+    repeating = [a for a, s in enumerate(view.strides) if s == 0 and view.shape[a] != 1]
     if not repeating:
         return view, part
     total = part.filled().widened().broadcast(view.shape).reduce("add", repeating)
@@ -159,19 +251,48 @@ def _without_broadcasts(view: Layout, part: Masked) -> tuple[Layout, Masked]:
 
 def _forwards(view: Layout, part: Masked) -> tuple[Layout, Masked]:
     """The same contribution, through a view with no negative stride."""
+    if not view.is_static:
+        return view, part
     for axis, stride in enumerate(view.canonical.strides):
         if stride < 0:
             part = part.map(partial(Formula.flipped, axis=axis))
     return Layout(view.shape, tuple(map(abs, view.strides)), view.span.start), part
 
 
-def _window_axes(view: Layout) -> tuple[int, ...]:
-    """Few and short axes without which the view has no element twice."""
-    if not view.may_repeat_elements():
+def _may_repeat(view: Layout) -> bool:
+    """Unlike a view that is written, one that is read may be broadcast or a window at run time."""
+    if view.is_rigid:
+        return view.may_repeat_elements()
+    strides = [stride for stride in view.canonical.strides if stride != 0]
+    symbols = (symbol for s in strides if isinstance(s, Size) for symbol in s.symbols)
+    if any(map(_is_a_truth, symbols)) or view.may_repeat_elements():
+        return True
+    if not is_static(strides):
+        return False
+    # A run-time extent is taken to be short enough for the next axis, if that leaves it room.
+    shape = tuple(2 if isinstance(extent, Size) else extent for extent in view.shape)
+    steps = tuple(map(reach_of, view.canonical.strides))
+    return Layout(shape, steps).may_repeat_elements()
+
+
+def _is_a_truth(symbol: SSAValue) -> bool:
+    """An axis that may be broadcast has such a factor in its stride."""
+    return isinstance(symbol.owner, ConvertOp) and dtype_of(symbol.owner.input.type) == BOOL
+
+
+def _window_axes(view: Layout) -> tuple[int, ...] | None:
+    """Few and short axes without which the view has no element twice, if there are any."""
+    if not _may_repeat(view):
         return ()
+    if not view.is_rigid:
+        return None
     axes = [axis for axis, extent in enumerate(view.shape) if extent > 1]
+
+    def size(window: tuple[int, ...]) -> int:
+        return math.prod(view.shape[axis] for axis in window)
+
     choices = (window for count in (1, 2, 3) for window in itertools.combinations(axes, count))
-    for window in sorted(choices, key=lambda window: math.prod(view.shape[a] for a in window)):
+    for window in (*sorted(choices, key=size), tuple(axes)):
         if not view.keeping([axis for axis in axes if axis not in window]).may_repeat_elements():
-            return window
-    return tuple(axes)
+            break
+    return window if size(window) <= MAX_UNROLLED_WINDOW else None

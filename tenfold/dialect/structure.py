@@ -447,7 +447,7 @@ class MatmulOp(IRDLOperation):
         syntax.expect_type("the result", self.result, tensor_type(dtype_of(wanted), shape))
 
     def pull_back(self, cotangent: Masked, tape: Tape) -> None:
-        g = cotangent.filled().broadcast(shape_of(self.result.type))
+        g = cotangent.filled().broadcast(self.shape)
         left, right = (tape.forward(operand, as_tensor=True) for operand in self.operands)
         if tape.wants(self.left):
             _add_product(tape, self.left, g.transposed(), right.transposed())
@@ -460,8 +460,8 @@ def _add_product(tape: Tape, operand: SSAValue, first: Formula, second: Formula)
     view, rank = operand.owner, len(first.shape)
     if (
         isinstance(view, BroadcastOp | ReindexOp)
-        and math.prod(first.shape[:-2]) > 1
-        and not any(view.layout.canonical.strides[:-2])
+        and math.prod(first.shape[:-2]) not in (0, 1)
+        and all(stride == 0 for stride in view.layout.canonical.strides[:-2])
     ):
         product = first.stacked().transposed() @ second.stacked()
         tape.add(view.input, product, through=view.layout.keeping([rank - 2, rank - 1]))

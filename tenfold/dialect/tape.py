@@ -2,69 +2,123 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Sequence
+from collections.abc import Container, Hashable, Sequence
+from typing import Any, Protocol
 
-from xdsl.dialects.builtin import TensorType
-from xdsl.ir import Operation, SSAValue
+import numpy as np
+from xdsl.dialects.builtin import MemRefType, TensorType
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import Block, Operation, SSAValue
 
 from tenfold.dialect.cursor import Cursor
+from tenfold.dialect.flow import block_of
 from tenfold.dialect.formula import Formula, Masked
 from tenfold.dialect.indexed import GatherOp
 from tenfold.dialect.layout import Layout
-from tenfold.dialect.references import layout_of, root_of
-from tenfold.dialect.shadow import Shadow, positions
-from tenfold.dialect.types import Shape, shape_of
+from tenfold.dialect.references import root_of
+from tenfold.dialect.shadow import Section, Shadow, positions
+from tenfold.dialect.types import Shape, extents_of
 from tenfold.dialect.values import BroadcastOp
 
 
-class Tape:
-    """Tensors are pure values, so nothing needs saving: a rule simply uses the forward ones."""
+class Owners(Protocol):
+    """A shadow belongs to a value, to a buffer, or to the buffers that one handle may stand for."""
 
-    def __init__(self, cursor: Cursor, active: Container[SSAValue]) -> None:
-        """`active` holds the values and the buffers that depend on a variable."""
-        self._cursor, self._active = cursor, active
-        self._shadows: dict[SSAValue, Shadow] = {}
+    def owner_of(self, value: SSAValue) -> Hashable: ...
+
+    def describe(self, owner: Any) -> tuple[np.dtype, Layout]:
+        """Its shadow."""
+
+    def start_of(self, root: SSAValue) -> Any:
+        """Where a buffer begins in a shadow that it shares; None if it has its own."""
+
+
+def is_scalar(owner: Hashable) -> bool:
+    return isinstance(owner, SSAValue) and not isinstance(owner.type, TensorType | MemRefType)
+
+
+class Tape:
+    """For one forward block. A rule simply uses forward values, wherever they are defined."""
+
+    def __init__(
+        self,
+        block: Block,
+        cursor: Cursor,
+        active: Container[Hashable],
+        owners: Owners,
+        outer: Tape | None = None,
+    ) -> None:
+        """`active` holds the owners that depend on a variable."""
+        self.block, self.cursor, self.shadows = block, cursor, dict[Hashable, Shadow]()
+        self._active, self._owners, self._outer = active, owners, outer
+        self._is_in_flow = not isinstance(block.parent_op(), FuncOp)
 
     def wants(self, value: SSAValue) -> bool:
-        return value in self._active
+        return self._owners.owner_of(value) in self._active
 
     def forward(self, value: SSAValue, *, as_tensor: bool = False) -> Formula:
         """A repeated scalar is given as the scalar, so that work on it is done once."""
         op = value.owner
         if isinstance(op, BroadcastOp) and not (as_tensor or isinstance(op.input.type, TensorType)):
             value = op.input
-        return Formula(self._cursor, value)
+        return Formula(self.cursor, value)
 
-    def shadow(self, reference: SSAValue) -> Shadow:
-        root = root_of(reference)
-        return self._shadow(root, layout_of(root))
+    def shadow(self, reference: SSAValue) -> Shadow | Section:
+        shadow = self.shadow_of(self._owners.owner_of(reference))
+        start = self._owners.start_of(root_of(reference))
+        return shadow if start is None else Section(shadow, start)
 
-    def _shadow(self, owner: SSAValue, layout: Layout) -> Shadow:
-        if owner not in self._shadows:
-            self._shadows[owner] = Shadow(Formula(self._cursor, owner).like(0), layout)
-        return self._shadows[owner]
+    def is_outside(self, owner: Hashable) -> bool:
+        """Whether its cotangent outlasts this block."""
+        is_own = isinstance(owner, SSAValue) and block_of(owner) is self.block
+        return self._outer is not None and not is_own
 
-    def has_reached(self, owner: SSAValue) -> bool:
-        return owner in self._shadows
+    def _borrows(self, owner: Hashable) -> bool:
+        """The cotangent of an outer scalar is handed on as a value, and any other in memory."""
+        return self.is_outside(owner) and not is_scalar(owner)
+
+    def shadow_of(self, owner: Hashable) -> Shadow:
+        if owner not in self.shadows:
+            dtype, layout = self._owners.describe(owner)
+            home = None
+            if self._outer is not None and self._borrows(owner):
+                home = self._outer.shadow_of(owner).lent()
+            zero = Formula.constant(self.cursor, dtype.type(0))
+            self.shadows[owner] = Shadow(zero, layout, by_element=self._is_in_flow, home=home)
+        return self.shadows[owner]
+
+    def has_reached(self, root: SSAValue) -> bool:
+        """Outer memory may have been, by a later iteration."""
+        owner = self._owners.owner_of(root)
+        return owner in self.shadows or (self._borrows(owner) and owner in self._active)
 
     def add(self, value: SSAValue, part: Formula | Masked, through: Layout | None = None) -> None:
         """`through` is a view of the value, as if that lay in memory in C order."""
         if self.wants(value):
-            whole = Layout.dense(shape_of(value.type))
-            self._shadow(value, whole).add(through or whole, part)
+            self.shadow_of(value).add(through or Layout.dense(extents_of(value)), part)
 
     def cotangent(self, value: SSAValue) -> Masked | None:
-        if value not in self._shadows:
+        if value not in self.shadows:
             return None
-        return self._shadows[value].get(Layout.dense(shape_of(value.type)))
+        total = self.shadows[value].get(Layout.dense(extents_of(value)))
+        if total is not None and self._is_in_flow and is_scalar(value):
+            return total.map(Formula.item)  # so that the rules which follow need no kernel
+        return total
+
+    def overwritten(self, reference: SSAValue, layout: Layout, value: SSAValue) -> None:
+        """What was there before had no effect on anything after."""
+        shadow = self.shadow(reference)
+        if self.wants(value) and (cotangent := shadow.get(layout)) is not None:
+            self.add(value, cotangent)
+        shadow.clear(layout)
 
     def gather(
         self, reference: SSAValue, indices: Sequence[SSAValue], before: Operation | None = None
     ) -> Formula:
         """Now, or at an earlier point of the program."""
-        cursor = self._cursor if before is None else Cursor.before(before)
-        return Formula(self._cursor, cursor.value(GatherOp.of(reference, indices)))
+        cursor = self.cursor if before is None else Cursor.before(before)
+        return Formula(self.cursor, cursor.value(GatherOp.of(reference, indices)))
 
     def positions(self, shape: Shape) -> Formula:
         """Each element's number in C order."""
-        return positions(self._cursor, Layout.dense(shape))
+        return positions(self.cursor, Layout.dense(shape))

@@ -103,7 +103,7 @@ def extents_of(value: SSAValue) -> Shape:
             raise VerifyException(f"{value.type} must come from an op that gives its extents")
         if hasattr(op, "shape"):
             return op.shape
-        value = op.operands[0]
+        value = op.model_of(value) if hasattr(op, "model_of") else op.operands[0]
     return shape
 
 

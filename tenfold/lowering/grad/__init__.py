@@ -1,0 +1,44 @@
+"""Reverse mode: replace each `tenfold.grad` with the ops that compute it.
+
+Those are ordinary ops, so they fuse like any others, and a later `tenfold.grad` can go back
+through them in turn.
+
+| Module | Job |
+|---|---|
+| `activity` | Finds the ops that lie between the variables and the output. |
+| `reverse` | Walks back through them, and mirrors each loop and branch. |
+| `recall`, `records` | Bring the values of a forward iteration to its mirror image. |
+| `slots` | Finds the shadow of a handle. |
+| `carrying` | Makes loops and branches carry more values. |
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from xdsl.dialects.func import FuncOp
+
+from tenfold.dialect.cursor import erase
+from tenfold.dialect.flow import host_ops
+from tenfold.dialect.gradients import GradOp, PassingOp
+from tenfold.lowering.function_pass import FunctionPass
+from tenfold.lowering.grad.recall import erase_unused
+from tenfold.lowering.grad.reverse import differentiate
+
+
+@dataclass(frozen=True)
+class GradPass(FunctionPass):
+    """Walk back from the output, and let each op hand its result's cotangent to its operands."""
+
+    name = "tenfold-grad"
+
+    def rewrite(self, function: FuncOp) -> None:
+        if not any(isinstance(op, GradOp | PassingOp) for op in host_ops(function)):
+            return
+        for request in [op for op in function.walk() if isinstance(op, GradOp)]:
+            differentiate(request, function)
+        for op in host_ops(function):
+            if isinstance(op, PassingOp):
+                op.result.replace_all_uses_with(op.inputs[0])
+                erase(op)
+        erase_unused(function)
