@@ -106,6 +106,10 @@ def float_outputs(op: LibraryOp) -> list[Array]:
     return [array for array in op.outs if kind_of(array.dtype) in "fc"]
 
 
+def needs_static_extents(op: LibraryOp) -> bool:
+    return op.function.data in _RULES
+
+
 def _has_rule(op: LibraryOp) -> bool:
     """Only on floats of one dtype and of static shapes, with no options and no broadcasting."""
     arguments, (first, *others) = op.arguments, op.ins

@@ -20,7 +20,7 @@ from tenfold.dialect.cursor import Cursor
 from tenfold.dialect.formula import Formula, Masked
 from tenfold.dialect.layout import Layout, reach_of
 from tenfold.dialect.references import root_of
-from tenfold.dialect.sizes import Size, is_static
+from tenfold.dialect.sizes import Size
 from tenfold.dialect.structure import IotaOp, rows_between
 from tenfold.dialect.types import BOOL, dtype_of
 from tenfold.dialect.values import ConvertOp
@@ -64,7 +64,7 @@ class Shadow:
         self.is_used = True
         view, part = _without_broadcasts(view, cotangent.only_where(None))
         part = Masked(part.value.astype(self._zero.dtype), part.mask)
-        if self._zero.dtype.itemsize == 2 and _may_repeat(view):
+        if self._zero.dtype.itemsize == 2 and may_repeat_when_read(view):
             wide = Shadow(self._zero.widened(), self._layout)  # so that the sums round once
             wide.add(view, part)
             self.add(self._layout, part.value.read(wide.in_memory(self._layout)))
@@ -259,20 +259,17 @@ def _forwards(view: Layout, part: Masked) -> tuple[Layout, Masked]:
     return Layout(view.shape, tuple(map(abs, view.strides)), view.span.start), part
 
 
-def _may_repeat(view: Layout) -> bool:
+def may_repeat_when_read(view: Layout) -> bool:
     """Unlike a view that is written, one that is read may be broadcast or a window at run time."""
     if view.is_rigid:
         return view.may_repeat_elements()
-    strides = [stride for stride in view.canonical.strides if stride != 0]
+    strides: tuple[Any, ...] = view.canonical.strides
     symbols = (symbol for s in strides if isinstance(s, Size) for symbol in s.symbols)
     if any(map(_is_a_truth, symbols)) or view.may_repeat_elements():
         return True
-    if not is_static(strides):
-        return False
     # A run-time extent is taken to be short enough for the next axis, if that leaves it room.
     shape = tuple(2 if isinstance(extent, Size) else extent for extent in view.shape)
-    steps = tuple(map(reach_of, view.canonical.strides))
-    return Layout(shape, steps).may_repeat_elements()
+    return Layout(shape, tuple(map(reach_of, strides))).may_repeat_elements()
 
 
 def _is_a_truth(symbol: SSAValue) -> bool:
@@ -282,7 +279,7 @@ def _is_a_truth(symbol: SSAValue) -> bool:
 
 def _window_axes(view: Layout) -> tuple[int, ...] | None:
     """Few and short axes without which the view has no element twice, if there are any."""
-    if not _may_repeat(view):
+    if not may_repeat_when_read(view):
         return ()
     if not view.is_rigid:
         return None

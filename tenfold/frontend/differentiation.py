@@ -10,8 +10,12 @@ from typing import Any
 
 import numpy as np
 
+from tenfold.dialect import library_gradients
 from tenfold.dialect.gradients import GradOp
-from tenfold.dialect.types import kind_of
+from tenfold.dialect.library import LibraryOp
+from tenfold.dialect.sizes import NotStatic, Size
+from tenfold.dialect.structure import ScanOp
+from tenfold.dialect.types import extents_of, kind_of
 from tenfold.frontend.guards import Guards, Path
 from tenfold.frontend.numpy.operands import as_array
 from tenfold.frontend.python.calls import active_calls
@@ -22,6 +26,7 @@ from tenfold.frontend.terms import Term, constant
 from tenfold.frontend.trace import current
 from tenfold.frontend.traced import Traced, TracedArray, TracedInt, TracedNumber
 from tenfold.frontend.variables import Variable, describe, refuse_type
+from tenfold.lowering.grad.activity import Activity, Families
 
 
 def differentiate(
@@ -52,7 +57,9 @@ def differentiate(
         value = active_calls().callee(function)(*varied, **kwargs)
         trace.locate()
         parts = [part.value for variable in variables.values() for part in variable.parts]
-        results = map(Term, trace.cursor.insert(GradOp.of(_output(value).value, parts)).results)
+        request = trace.cursor.insert(GradOp.of(_output(value).value, parts))
+        _refuse_run_time_extents(request)
+        results = map(Term, request.results)
     finally:
         trace.open_gradients.pop()
         write_back()
@@ -69,6 +76,23 @@ def differentiate(
 
     built = tuple(_rebuilt(varied[number], labels[number], gradient) for number in numbers)
     return value, built if isinstance(argnums, tuple) else built[0]
+
+
+def _refuse_run_time_extents(request: GradOp) -> None:
+    """For the few rules that need static ones. Said now, it lets loops be unrolled instead."""
+    assert request.parent is not None
+    for op in Activity(request, Families(request.parent.ops)).varied_ops():
+        if isinstance(op, ScanOp) and op.combiner.data != "add":
+            what = f"`np.{op.combiner.data}.accumulate`"
+            sizes = [extents_of(op.input)[axis] for axis in op.axes.get_values()]
+        elif isinstance(op, LibraryOp) and library_gradients.needs_static_extents(op):
+            what = f"`{op.function.data}`"
+            sizes = [n for array in op.arrays for n in array.layout.numbers[:-1]]
+        else:
+            continue
+        for size in sizes:
+            if isinstance(size, Size):
+                current().refuse_size(NotStatic(size), f"a gradient through {what}")
 
 
 def _positions(numbers: tuple[int, ...], count: int) -> list[int]:

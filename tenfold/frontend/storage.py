@@ -56,6 +56,10 @@ class Storage:
         return False
 
     @property
+    def buffer_so_far(self) -> SSAValue | None:
+        return self._reference
+
+    @property
     def is_handed_on(self) -> bool:
         return self._reference is not None and is_handle(self._reference)
 

@@ -11,6 +11,7 @@ import numpy as np
 from tenfold.dialect.gradients import VariableOp
 from tenfold.dialect.layout import Layout
 from tenfold.errors import TraceError
+from tenfold.frontend.handle_uses import HandleUses
 from tenfold.frontend.numpy.operands import as_array, layout_like
 from tenfold.frontend.python.stand_ins import Opaque
 from tenfold.frontend.storage import Storage, Uses
@@ -41,7 +42,7 @@ class Variable:
     def __init__(self, original: Any, label: str) -> None:
         self._original = original = _as_traced(original, label)
         self._label, self._writes_passed_on, self._uses_before = label, 0, Uses()
-        term, cursor = original.term, current().cursor
+        self._scope, term, cursor = current().scope, original.term, current().cursor
         parts = term.parts if isinstance(term, ComplexTerm) else (term,)
         self.parts = [Term(cursor.value(VariableOp.of(part.value))) for part in parts]
         self.argument = self.holding(self.parts)
@@ -49,6 +50,9 @@ class Variable:
             if (layout := _with_the_same_gaps(original)) is not None:
                 self.argument = _placed(self.argument.term, layout)
             self.argument.writeable = original.writeable
+        start: Any = self.parts[0].value.owner
+        arrays = (a for a in (original, self.argument) if isinstance(a, TracedArray))
+        self._handle_uses = [HandleUses(array.storage, start) for array in arrays]
         if original.known is not None:
             self.argument.known = dataclasses.replace(original.known, is_variable=True)
 
@@ -66,6 +70,10 @@ class Variable:
     def write_back(self) -> None:
         """Pass on to the original what has been written to the copy."""
         original, own = self._original, self.argument
+        if current().scope is not self._scope:  # a loop would copy the whole array on each trip
+            return
+        for uses in self._handle_uses:
+            uses.count()
         if isinstance(own, TracedArray) and own.storage.memory.uses.writes > self._writes_passed_on:
             assert isinstance(original, TracedArray)
             self.refuse_other_uses()
@@ -125,6 +133,8 @@ def _as_traced(value: Any, label: str) -> TracedArray | TracedNumber:
 
 def _with_the_same_gaps(array: TracedArray) -> Layout | None:
     """A small layout of which NumPy makes the same views and copies; None if a dense one serves."""
+    if not array.layout.is_rigid:
+        return None
     strides, step, expected = [0] * array.ndim, 1, array.itemsize
     for axis in reversed(array.layout.order):
         if (extent := array.shape[axis]) > 1:

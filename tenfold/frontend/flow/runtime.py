@@ -175,7 +175,7 @@ class Flow:
     def _is_unrolled(self, site: Site, length: Any) -> bool:
         if isinstance(length, Size):
             return False
-        if site in self.plan.unrolled or self.plan.budgets.get(site) or self.trace.open_gradients:
+        if site in self.plan.unrolled or self.plan.budgets.get(site):
             return True
         if length is None:
             return False

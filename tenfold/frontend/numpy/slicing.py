@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from tenfold.dialect.layout import Layout
-from tenfold.dialect.sizes import is_static
+from tenfold.dialect.shadow import may_repeat_when_read
+from tenfold.dialect.sizes import NotStatic, Size, is_static
 from tenfold.frontend.bounds import (
     assume,
     divided_up,
@@ -20,6 +21,7 @@ from tenfold.frontend.bounds import (
     term_of,
 )
 from tenfold.frontend.terms import Term, check, select
+from tenfold.frontend.trace import current
 
 
 def sliced(layout: Layout, parts: Sequence[Any]) -> Layout:
@@ -38,7 +40,21 @@ def sliced(layout: Layout, parts: Sequence[Any]) -> Layout:
         else:
             start = _position(part, extent, axis)
         offset, axis = offset + start * stride, axis + 1
-    return Layout((*shape, *layout.shape[axis:]), (*strides, *layout.strides[axis:]), offset)
+    view = Layout((*shape, *layout.shape[axis:]), (*strides, *layout.strides[axis:]), offset)
+    if current().open_gradients and _hides_overlap(layout, view):
+        sizes: Any = (n for n in view.numbers if isinstance(n, Size))
+        raise NotStatic(next(sizes))
+    return view
+
+
+def _hides_overlap(source: Layout, view: Layout) -> bool:
+    """Whether windows that overlap no longer show it. A gradient must add up what they share."""
+    source, view = (
+        layout.keeping([axis for axis, step in enumerate(layout.canonical.strides) if step != 0])
+        for layout in (source, view)
+    )
+    is_plain = view.is_rigid or len(view.shape) < 2
+    return not is_plain and may_repeat_when_read(source) and not may_repeat_when_read(view)
 
 
 def _position(index: Any, extent: Any, axis: int) -> Any:

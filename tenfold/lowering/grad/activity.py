@@ -16,15 +16,16 @@ from xdsl.ir import Operation, SSAValue
 from xdsl.utils.exceptions import VerifyException
 
 from tenfold.dialect import library_gradients
-from tenfold.dialect.accesses import StoreOp
+from tenfold.dialect.accesses import LoadOp, StoreOp
 from tenfold.dialect.flow import block_of, blocks_in, incoming, is_flow
 from tenfold.dialect.gradients import GradOp
-from tenfold.dialect.indexed import ScatterOp
+from tenfold.dialect.indexed import GatherOp, ScatterOp
 from tenfold.dialect.library import LibraryOp
-from tenfold.dialect.references import ViewOp, WriteOp, root_of
+from tenfold.dialect.references import ReadOp, ViewOp, WriteOp, root_of
 from tenfold.dialect.types import dtype_of, kind_of
 from tenfold.dialect.values import BitcastOp
 
+Read = ReadOp | GatherOp | LoadOp
 Store = WriteOp | ScatterOp | StoreOp
 # What flows in, and what that changes.
 Edge = tuple[list[Hashable], list[Hashable]]

@@ -13,26 +13,22 @@ from xdsl.dialects.builtin import IndexType, MemRefType, TensorType
 from xdsl.ir import Block, Operation, SSAValue
 from xdsl.traits import is_side_effect_free
 
-from tenfold.dialect.accesses import LoadOp
 from tenfold.dialect.cursor import Cursor, erase
 from tenfold.dialect.flow import block_of, blocks_of
 from tenfold.dialect.formula import Formula
 from tenfold.dialect.gradients import PassingOp
-from tenfold.dialect.indexed import GatherOp
-from tenfold.dialect.references import ReadOp
 from tenfold.dialect.structure import MatmulOp, ReduceOp, ReindexOp, ScanOp
 from tenfold.dialect.values import BroadcastOp, ConvertOp
+from tenfold.lowering.grad.activity import Read
 from tenfold.lowering.grad.carrying import at_start, op_around
 from tenfold.lowering.grad.records import record
-
-_Read = ReadOp | GatherOp | LoadOp
 
 
 def erase_unused(parent: Operation) -> None:
     for block in reversed(blocks_of(parent)):
         for op in reversed(list(block.ops)):
             is_unused = op.results and all(result.first_use is None for result in op.results)
-            if is_unused and not op.regions and (isinstance(op, _Read) or is_side_effect_free(op)):
+            if is_unused and not op.regions and (isinstance(op, Read) or is_side_effect_free(op)):
                 erase(op)
 
 
@@ -89,7 +85,7 @@ class _Recall:
         op = value.owner
         if isinstance(op, Block) or op.regions or isinstance(op, MatmulOp | ReduceOp | ScanOp):
             return False
-        if isinstance(op, _Read):
+        if isinstance(op, Read):
             return self._is_unchanged(op.operands[0])
         return isinstance(op, PassingOp) or is_side_effect_free(op)
 

@@ -40,7 +40,7 @@ def record(value: SSAValue, top: Block, mirrors: Mapping[Block, Block], reader: 
     """Store a value where it is defined, and give it as `reader` loads it in the mirror image."""
     block, dtype, layout = block_of(value), dtype_of(value.type), Layout.dense(extents_of(value))
     assert block is not None
-    after = block.first_op if value.owner is block else value.owner.next_op
+    after = block.first_op if isinstance(value.owner, Block) else value.owner.next_op
     assert after is not None
     writer, path = Cursor.before(after), blocks_down_to(block, top)
     depth = _depth_of_chunks(path, layout.size)

@@ -147,8 +147,10 @@ class _Mirror:
                     _receive(tape, [value], _flat(outer.cursor, value, cotangent))
             self._walk_back(tape)
             tape.cursor.insert(scf.YieldOp())
-        regions = [Region(tape.cursor.block) for tape in tapes]
-        return outer.cursor.insert(scf.IfOp(branch.operands[0], [], *regions))
+        then, *otherwise = (tape.cursor.block for tape in tapes)
+        return outer.cursor.insert(
+            scf.IfOp(branch.operands[0], [], Region(then), Region(otherwise))
+        )
 
     def _reverse_for(self, loop: scf.ForOp, outer: Tape, body: Tape) -> Operation:
         if (constant_value(loop.lb), constant_value(loop.step)) != (0, 1):

@@ -6,6 +6,7 @@ carries a handle's slot along with it. So shadows alias exactly where their buff
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Hashable, Iterator
 from functools import reduce
 from typing import Any
@@ -110,7 +111,7 @@ class Slots(Families):
         held = [Formula.of_size(cursor, Size.of(self._slots[handle])) for handle in rivals]
         slot = Formula.of_size(cursor, first)
         for _ in held:
-            slot = reduce(Formula.__or__, (slot == other for other in held)).select(slot + 1, slot)
+            slot = reduce(operator.or_, (slot == other for other in held)).select(slot + 1, slot)
         self._slots[origin] = slot.value if held else first
         return len(held) + 1
 
