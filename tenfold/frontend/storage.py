@@ -25,6 +25,8 @@ from tenfold.frontend.structure import flattened, viewed
 from tenfold.frontend.terms import ComplexTerm, Term, constant
 from tenfold.frontend.trace import Input, current, refuse
 
+MIN_PATCHED_ELEMENTS = 1 << 12
+
 
 @dataclass
 class Uses:
@@ -150,16 +152,19 @@ class Storage:
             return self._reference
         with self.trace.within(self.trace.scope.around(self.scope.block)):
             if self._reference is None:
-                contents, layout = self._contents(), self.layout
-                whole = self.trace.cursor.allocate(self.dtype, layout)
-                self._reference = buffer = root_of(whole)
-                if isinstance(contents, ComplexTerm):
-                    for number, part in enumerate(contents.parts):
-                        place = Layout(layout.shape[:-1], layout.strides[:-1], number)
-                        _write(part.broadcast(place.shape), _view(buffer, place))
-                elif contents is not None:
-                    _write(contents.broadcast(layout.shape), whole)
+                self._reference = root_of(self._filled_memory())
         return self._reference
+
+    def _filled_memory(self) -> SSAValue:
+        contents, layout = self._contents(), self.layout
+        whole = self.trace.cursor.allocate(self.dtype, layout)
+        if isinstance(contents, ComplexTerm):
+            for number, part in enumerate(contents.parts):
+                place = Layout(layout.shape[:-1], layout.strides[:-1], number)
+                _write(part.broadcast(place.shape), _view(root_of(whole), place))
+        elif contents is not None:
+            _write(contents.broadcast(layout.shape), whole)
+        return whole
 
     def shared_buffer(self) -> SSAValue:
         """For code whose writes this storage will not see in order."""
@@ -211,6 +216,23 @@ class ConstantStorage(Storage):
         if self._data is not None:
             return self._read_constant(self.layout)
         return None if self._fill is None else constant(self._fill, self._fill.dtype)
+
+    def _filled_memory(self) -> SSAValue:
+        """A large table with only its border set is filled and patched, and not copied."""
+        if self._data is None or self._data.size < MIN_PATCHED_ELEMENTS:
+            return super()._filled_memory()
+        bits = self._data.view(f"u{self.dtype.itemsize}")
+        usual = np.sort(bits[np.arange(1, 16) ** 3 * 7919 % bits.size])[7]
+        if np.count_nonzero(is_other := bits != usual) > bits.size // 8:
+            return super()._filled_memory()
+        cursor, places = self.trace.cursor, np.flatnonzero(is_other)
+        whole = cursor.allocate(self.dtype, self.layout)
+        _write(constant(usual.view(self.dtype), self.dtype).broadcast(self.layout.shape), whole)
+        if places.size:
+            tables = (DataOp.of(a, Layout.dense(a.shape)) for a in (self._data[places], places))
+            values, indices = (_read(cursor.value(table)).value for table in tables)
+            _store(ScatterOp.of(values, _view(whole, Layout.dense(bits.shape)), [indices], None))
+        return whole
 
     def _read_constant(self, layout: Layout) -> Term:
         if not layout.is_static and self._data is None:

@@ -14,6 +14,7 @@ from tenfold.jit.values import BOOL, I8, I64, POINTER, Operand, Type, Value
 
 # The first line of a module that has loops which no pass of ours has vectorised or unrolled.
 SCALAR_LOOPS = "; with scalar loops"
+_FINAL_LOOP = '!0 = distinct !{!0, !{!"llvm.loop.disable_nonforced"}}'
 
 
 class Module:
@@ -50,7 +51,10 @@ class Module:
             self._globals[name] = f"declare {result or 'void'} @{name}({signature}) nounwind"
 
     def add_global(self, name: str, definition: str) -> None:
-        self._globals[name] = f"@{name} = {definition}"
+        self.add_text(name, f"@{name} = {definition}")
+
+    def add_text(self, name: str, text: str) -> None:
+        self._globals[name] = text
 
     def __str__(self) -> str:
         declarations = [text for name, text in self._globals.items() if name not in self.functions]
@@ -245,8 +249,11 @@ class Function:
         self._start(after)
 
     @contextmanager
-    def loop(self) -> Iterator[Callable[[Value], None]]:
-        """Repeat the `with` block. It gets a function that leaves the loop on a condition."""
+    def loop(self, *, is_open: bool = False) -> Iterator[Callable[[Value], None]]:
+        """Repeat the `with` block. It gets a function that leaves the loop on a condition.
+
+        LLVM may unroll or vectorise only a loop that `is_open`.
+        """
         head, after = self._fresh("loop"), self._fresh("done")
 
         def exit_if(condition: Value) -> None:
@@ -257,14 +264,19 @@ class Function:
         self._jump(head)
         self._start(head)
         yield exit_if
-        self._jump(head)
+        is_final = self.module.has_scalar_loops and not is_open
+        self.statement(f"br label %{head}{', !llvm.loop !0' * is_final}")
+        if is_final:
+            self.module.add_text("!0", _FINAL_LOOP)
         self._start(after)
 
     @contextmanager
-    def count(self, start: Operand, stop: Operand, step: Operand = 1) -> Iterator[Value]:
+    def count(
+        self, start: Operand, stop: Operand, step: Operand = 1, *, is_open: bool = False
+    ) -> Iterator[Value]:
         """`for index in range(start, stop, step)` on 64-bit integers, with a positive step."""
         counter = self.variable(self.constant(I64, 0).like(start))
-        with self.loop() as exit_if:
+        with self.loop(is_open=is_open) as exit_if:
             index = counter.get()
             exit_if(index >= stop)
             yield index

@@ -9,9 +9,11 @@ from typing import TYPE_CHECKING
 from xdsl.dialects import scf
 from xdsl.ir import Block, Operation, SSAValue
 
-from tenfold.dialect.flow import handed_on
+from tenfold.dialect.cursor import known_index
+from tenfold.dialect.flow import handed_on, is_flow
 from tenfold.jit.builder import Cell
 from tenfold.jit.values import Type, Value
+from tenfold.lowering.loops import is_tiny
 
 if TYPE_CHECKING:
     from tenfold.jit.emitter import Emitter
@@ -49,7 +51,9 @@ class Flow:
 
     @contextmanager
     def counting(self, loop: scf.ForOp) -> Iterator[Value]:
-        with self.function.count(*self.emitter.all([loop.lb, loop.ub, loop.step])) as index:
+        is_open = is_flow(loop) or is_tiny(known_index(loop.ub))
+        start, stop, step = self.emitter.all([loop.lb, loop.ub, loop.step])
+        with self.function.count(start, stop, step, is_open=is_open) as index:
             yield index
 
     def begin_trip(self, loop: Operation) -> None:
@@ -69,7 +73,7 @@ class Flow:
         test, body = loop.before_region.block, loop.after_region.block
         to_test, to_body = self.carrier(test.args), self.carrier(body.args)
         to_test.put(loop.operands)
-        with self.function.loop() as exit_if:
+        with self.function.loop(is_open=True) as exit_if:
             to_test.take(test.args)
             self.run_block(test, to_body)
             assert test.last_op is not None

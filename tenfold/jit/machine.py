@@ -45,7 +45,7 @@ class Machine(ABC):
         module.triple, module.data_layout = self.target.triple, str(self.target.target_data)
         # In a kernel, the passes have already chosen the vectors.
         has_scalar_loops = text.startswith(SCALAR_LOOPS)
-        options = llvm.create_pipeline_tuning_options(speed_level=1 + has_scalar_loops)
+        options = llvm.create_pipeline_tuning_options(speed_level=1)
         options.loop_vectorization = options.loop_unrolling = has_scalar_loops
         options.slp_vectorization = False
         builder = llvm.create_pass_builder(self.target, options)

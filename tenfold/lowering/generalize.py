@@ -20,7 +20,7 @@ from xdsl.passes import ModulePass
 from xdsl.rewriter import Rewriter
 from xdsl.utils.exceptions import VerifyException
 
-from tenfold.dialect.accesses import Address, AddressedOp, ClampOp
+from tenfold.dialect.accesses import AccessOp, Address, AddressedOp, ClampOp
 from tenfold.dialect.cursor import Cursor, erase, index_constant
 from tenfold.dialect.elementwise import primitive_of
 from tenfold.dialect.flow import escapes, is_flow, is_handle, origins_of
@@ -32,7 +32,9 @@ from tenfold.dialect.references import AllocOp, DataOp, ViewOp, is_buffer, layou
 from tenfold.dialect.sizes import SizeOp
 from tenfold.dialect.types import dtype_of, kind_of
 from tenfold.dialect.values import ConstantOp, constant_value
-from tenfold.lowering.loops import is_tiny
+from tenfold.lowering.loops import TINY_EXTENT, is_tiny
+
+Terms = list[tuple[Index, SSAValue]]
 
 
 @dataclass(frozen=True)
@@ -92,6 +94,7 @@ class _Split:
 
         self._has_flow = any(map(is_flow, block.ops))
         self._returned = {result.root for result in results}
+        self._starts: dict[SSAValue, dict[int, Terms]] = {}
         self._factors: dict[int, SSAValue] = {}
         self._pass_arguments(function)
         flattened = self._lift_all()
@@ -209,10 +212,20 @@ class _Split:
             for s, index in address.terms
         ]
         constant = address.constant
-        # In a loop, LLVM gains from knowing that two elements are neighbours.
-        if constant and not (self._has_flow and is_tiny(abs(constant))):
+        if self._has_flow and isinstance(op, AccessOp):
+            terms, constant = self._from_neighbour(op, terms)
+        elif constant:
             terms, constant = [*terms, (1, self._number(constant, "offset"))], 0
         op.address = Address(tuple(terms), constant)
+
+    def _from_neighbour(self, access: AccessOp, terms: Terms) -> tuple[Terms, int]:
+        """In a loop, LLVM gains from knowing that two elements lie a few places apart."""
+        constant = access.address.constant
+        starts = self._starts.setdefault(access.buffer, {0: []})
+        near = (start for start in starts if abs(constant - start) <= TINY_EXTENT)
+        if (start := next(near, constant)) not in starts:
+            starts[start] = [(1, self._number(start, "offset"))]
+        return [*terms, *starts[start]], constant - start
 
 
 def _is_built_in(op: ConstantOp, sizes: set[int]) -> bool:

@@ -68,8 +68,10 @@ def _position(index: Any, extent: Any, axis: int) -> Any:
 
     def checked() -> Term:
         given, limit = term_of(index), term_of(extent)
-        place = term_of(_wrapped(index, extent))
-        check(place.astype(np.uint64) < limit.astype(np.uint64), IndexError, message, given, limit)
+        place = given if is_at_most(0, index) else select(given < 0, given + limit, given)
+        check(
+            place.bitcast(np.uint64) < limit.bitcast(np.uint64), IndexError, message, given, limit
+        )
         return place
 
     return symbol_for(("position", index, extent), checked)

@@ -81,7 +81,7 @@ class HostFlow(Flow):
         with self.function.count(start, stop, step * TRIPS_PER_POLL) as first:
             last = first + smaller(stop - first, step * TRIPS_PER_POLL)
             self._spend(last - first)
-            with self.function.count(first, last, step) as index:
+            with self.function.count(first, last, step, is_open=True) as index:
                 yield index
 
     def begin_trip(self, loop: Operation) -> None:
