@@ -222,6 +222,30 @@ def test_results_with_run_time_layouts(as_tensors, gpu):
             assert (given[4, 4].item(), results[2][0].item()) == (50, 60)
 
 
+def test_results_that_turn_out_to_be_one_array():
+    def grow(x, k):
+        first = last = x * 2
+        for _ in range(k[0]):
+            last = last + 1
+        return first, last
+
+    compiled = check_copies(grow, sample(40), np.array([2]))
+    assert np.shares_memory(*compiled(sample(40), np.array([0])))
+
+
+def test_scatters_of_a_run_time_length_are_parallel():
+    def scatter(table, counts, targets, values):
+        for t in range(len(counts)):
+            some, terms = targets[: counts[t]], values[: counts[t]]
+            np.add.at(table[t], some, terms)
+            table[t + 1, some] = terms + t
+            np.maximum.at(table[t + 2], some, terms)
+
+    arguments = sample((7, 20)), np.array([3, 0, 150, 1, 80]), sample(150, int), sample(150, seed=1)
+    compiled = check_copies(scatter, *arguments, zero_signs=False)
+    assert compiled.lower(*arguments).ir("target").count("tenfold.atomic") > 5
+
+
 def edge_values(dtype):
     if kind_of(dtype) == "f":
         return np.array([0.0, -0.0, 0.3, 0.5, -1.5, 7.0, np.inf, np.nan]).astype(dtype)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -17,6 +19,8 @@ from tenfold.jit.wrapper import Input, Memory, Output, Wiring
 
 Array = DeviceArray | np.ndarray
 
+_BYTE = np.dtype(np.uint8)
+
 
 class Results:
     def __init__(self, device: Gpu, wiring: Wiring, inputs: Sequence[Input], on_host: bool) -> None:
@@ -26,9 +30,12 @@ class Results:
     def of(self, returned: Sequence[Any], arguments: Sequence[Any], slots: list[int]) -> Any:
         """`slots` has the addresses at which the program saw its arguments."""
         outputs = self._settled(returned, arguments, slots) if self._late else self._outputs
+        shared = self._shared(outputs, returned) if self._on_host else {}
         arrays: list[Any] = []
         for output in outputs:
-            if output.memory == Memory.RESULT:
+            if output.memory == Memory.RESULT and returned[output.number] in shared:
+                arrays.append(_view(output, shared[returned[output.number]]))
+            elif output.memory == Memory.RESULT:
                 arrays.append(self._result(output, returned[output.number]))
             elif output.memory == Memory.WORD:
                 arrays.append(returned[output.number])
@@ -41,6 +48,20 @@ class Results:
         layout = output.shape, output.strides, output.dtype
         array = DeviceArray(self._device.ordinal, buffer.address, *layout, buffer)
         return array.to_host() if self._on_host else array
+
+    def _shared(self, outputs: Sequence[Output], returned: Sequence[Any]) -> dict[Any, Array]:
+        """One copy of each buffer that several results turn out to be."""
+        sizes = defaultdict(list)
+        for output in outputs:
+            if output.memory == Memory.RESULT:
+                sizes[returned[output.number]].append(
+                    math.prod(output.shape) * output.dtype.itemsize
+                )
+        return {
+            buffer: self._result(Output(Memory.RESULT, 0, _BYTE, (max(each),), (1,)), buffer)
+            for buffer, each in sizes.items()
+            if len(each) > 1
+        }
 
     def _settled(
         self, returned: Sequence[Any], arguments: Sequence[Any], slots: list[int]

@@ -20,7 +20,7 @@ _FLOAT64 = np.dtype(np.float64)
 
 
 def add_in_fixed_point(scatter: Scatter) -> None:
-    dtype, carry_bits = scatter.dtype, scatter.trips.bit_length()
+    dtype, carry_bits = scatter.dtype, scatter.most_trips.bit_length()
     digit_bits = 63 - carry_bits
     # All the terms together lose less than half of the largest one's last place.
     count = math.ceil((np.finfo(dtype).nmant + 1 + carry_bits) / digit_bits)

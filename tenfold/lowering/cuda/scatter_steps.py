@@ -6,7 +6,6 @@ step, runs over the one or the other. Between steps, values wait in *slots*, one
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -19,13 +18,17 @@ from tenfold.dialect.atomic import AtomicOp
 from tenfold.dialect.cursor import Cursor
 from tenfold.dialect.elementwise import ELEMENTWISE_OPS, ElementwiseOp
 from tenfold.dialect.kernels import KernelOp, RunningOp
-from tenfold.dialect.layout import Layout
+from tenfold.dialect.layout import Index, Layout
 from tenfold.dialect.references import AllocOp, CheckOp, root_of
 from tenfold.dialect.structure import COMBINERS
 from tenfold.dialect.types import dtype_of
 from tenfold.dialect.values import BitcastOp, ConvertOp
 from tenfold.lowering.aliasing import Aliasing
 from tenfold.lowering.loops import dependents
+from tenfold.lowering.mark_splits import points_of
+
+# A number of updates that is only known at run time is below this: no GPU has room for as many.
+MOST_UPDATES = (1 << 40) - 1
 
 
 class Place(NamedTuple):
@@ -39,9 +42,15 @@ def extents_of(indices: Sequence[SSAValue]) -> tuple[int, ...]:
     return tuple(n for n in map(extent_of, indices) if isinstance(n, int))
 
 
+def sizes_of(indices: Sequence[SSAValue]) -> list[Index]:
+    """Their extents, those of run time included."""
+    return [n for n in map(extent_of, indices) if n is not None]
+
+
 def numbering(indices: Sequence[SSAValue]) -> Address:
-    """Counts the values of these indices, in C order."""
-    return Address(tuple(zip(Layout.dense(extents_of(indices)).strides, indices, strict=True)))
+    """Counts the values of these indices, in C order. Only the first may have a run-time extent."""
+    strides = Layout.dense((1, *extents_of(indices[1:]))).strides[: len(indices)]
+    return Address(tuple(zip(strides, indices, strict=True)))
 
 
 @dataclass(frozen=True)
@@ -80,15 +89,28 @@ class Scatter:
         return scatter if scatter._is_plain() else None
 
     def _is_plain(self) -> bool:
-        """Whether sizes are known, and two updates meet only where all their indices are equal."""
-        layout, body = self.target.address.layout, list(self.ordered.body.block.ops)
+        """Whether sizes are known, and two updates meet only where all their indices are equal.
+
+        The target's offset may be a run-time value, and so may the length of a row of updates.
+        """
+        terms = self.target.address.terms
+        moving = Address(tuple(term for term in terms if not self._is_offset(term[1])))
+        layout, body = moving.layout, list(self.ordered.body.block.ops)
         from_data = {index for index in self.indices if isinstance(index.owner, ClampOp)}
         return (
-            not (self.outermost.operands or self.ordered.operands)
+            (self.outermost is self.ordered or not self.outermost.operands)
+            and (len(self.ordered.axes) == 1 or self.is_static)
             and layout is not None
             and not layout.may_repeat_elements()
             and all(from_data.isdisjoint(dependents(body, axis)) for axis in self.free_axes)
         )
+
+    def _is_offset(self, index: SSAValue) -> bool:
+        return extent_of(index) is None and not self.outermost.is_ancestor(index.owner)
+
+    @property
+    def is_static(self) -> bool:
+        return not self.ordered.operands
 
     @property
     def dtype(self) -> np.dtype:
@@ -100,14 +122,19 @@ class Scatter:
 
     @property
     def trips(self) -> int:
-        """How many updates may reach one target."""
-        return math.prod(extents_of(self.ordered.axes))
+        """How many updates may reach one target; a guess, unless it is static."""
+        return points_of(self.ordered)
+
+    @property
+    def most_trips(self) -> int:
+        return self.trips if self.is_static else MOST_UPDATES
 
     @property
     def indices(self) -> list[SSAValue]:
         """Those that name a target, in memory order."""
         address = self.target.address
-        return sorted((i for _, i in address.terms), key=lambda i: -abs(address.stride_of(i)))
+        indices = (index for _, index in address.terms if not self._is_offset(index))
+        return sorted(indices, key=lambda i: -abs(address.stride_of(i)))
 
     @property
     def update_axes(self) -> list[SSAValue]:
@@ -123,7 +150,7 @@ class Scatter:
 
     def step(self, indices: Sequence[SSAValue]) -> Step:
         """A new kernel, with an axis for each of these indices."""
-        kernel = Cursor.before(self.outermost).insert(KernelOp.of(extents_of(indices)))
+        kernel = Cursor.before(self.outermost).insert(KernelOp.of(sizes_of(indices)))
         cursor = Cursor(kernel.body.block)
         cursor.location = self.outermost.location
         return Step(self, cursor, dict(zip(indices, kernel.axes, strict=True)))

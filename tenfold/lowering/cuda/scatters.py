@@ -21,7 +21,14 @@ from tenfold.dialect.types import dtype_of, kind_of
 from tenfold.dialect.values import ConvertOp
 from tenfold.lowering.aliasing import Aliasing
 from tenfold.lowering.cuda.fixed_point import add_in_fixed_point
-from tenfold.lowering.cuda.scatter_steps import Place, Scatter, Step, extents_of, numbering
+from tenfold.lowering.cuda.scatter_steps import (
+    Place,
+    Scatter,
+    Step,
+    extents_of,
+    numbering,
+    sizes_of,
+)
 from tenfold.lowering.function_pass import FunctionPass
 from tenfold.lowering.order_axes import OrderAxesPass
 
@@ -76,7 +83,7 @@ def _replace(scatter: Scatter) -> bool:
         _assign(scatter, chosen)
         return True
     combine = add_in_fixed_point if is_float_sum else partial(_combine_as_words, combiner=combiner)
-    if _is_sparse(scatter, chosen):
+    if scatter.is_static and _is_sparse(scatter, chosen):
         _combine_in_a_copy(scatter, chosen, combine)
     else:
         combine(scatter)
@@ -89,7 +96,7 @@ def _is_sparse(scatter: Scatter, indices: list[SSAValue]) -> bool:
 
 def _last_updates(scatter: Scatter, indices: list[SSAValue]) -> Place:
     """For each target that has updates, the number of the last one."""
-    axes, dtype = scatter.ordered.axes, _INT32 if scatter.trips <= 2**31 else INT64
+    axes, dtype = scatter.ordered.axes, _INT32 if scatter.most_trips <= 2**31 else INT64
     last = scatter.slots(dtype, indices, "last")
     if _is_sparse(scatter, indices):
         step = scatter.step(axes)
@@ -133,9 +140,10 @@ def _assign(scatter: Scatter, indices: list[SSAValue]) -> None:
     step = scatter.each_update()
     position = step.convert(step.load(last), INT64)
     winner = Step(scatter, step.cursor, {axis: step.copy(axis) for axis in scatter.free_axes})
-    for axis, extent in reversed(list(zip(axes, extents_of(axes), strict=True))):
+    for axis, extent in reversed(list(zip(axes, sizes_of(axes), strict=True))):
         along = position
         if axis is not axes[0]:
+            assert isinstance(extent, int)
             along = step.compute("remainder", position, extent)
             position = step.compute("floor_divide", position, extent)
         winner.values[axis] = step.cursor.value(ClampOp.of(along, extent))
