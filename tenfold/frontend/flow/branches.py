@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING, Any
 from xdsl.dialects import scf
 from xdsl.ir import Region
 
+from tenfold.dialect.flow import incoming
 from tenfold.dialect.types import BOOL
-from tenfold.frontend.flow import forms
+from tenfold.frontend.flow import counters, forms
 from tenfold.frontend.flow.places import Places
 from tenfold.frontend.flow.raising import raise_unless
 from tenfold.frontend.scope import Scope
@@ -64,6 +65,8 @@ def branch(flow: Flow, condition: Term, arms: Sequence[Arm], places: Places, tid
     op = scf.IfOp.create(
         operands=[condition.value], result_types=end.operand_types, regions=regions
     )
+    for result in op.results:
+        counters.assume_either(result, incoming(result))
     results = iter(flow.insert(op).results)
     *values, value = (forms.rebuilt(form, results) for form in merged)
     places.assign(values)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from xdsl.dialects import scf
@@ -17,10 +17,10 @@ from tenfold.dialect.structure import INT64
 from tenfold.dialect.types import BOOL
 from tenfold.dialect.values import ConstantOp
 from tenfold.frontend import bounds
-from tenfold.frontend.flow import forms
+from tenfold.frontend.flow import counters, forms
 from tenfold.frontend.flow.blame import Loop
 from tenfold.frontend.flow.choices import UNBOUND, OneOf
-from tenfold.frontend.flow.forms import Choice, Fixed, Form
+from tenfold.frontend.flow.forms import Choice, Fixed, Form, Number
 from tenfold.frontend.flow.places import Places, described
 from tenfold.frontend.flow.raising import raise_unless
 from tenfold.frontend.flow.sites import Site
@@ -71,6 +71,7 @@ class CapturedLoop:
             counter = None if length is None else _counter(arguments[0], length)
             carried = iter(arguments[len(steering) :])
             entries = [forms.rebuilt(form, carried) for form in self._forms]
+            self._assume_steps(self._forms, entries)
             self._places.assign(entries)
             again, error = self._flow.attempt(lambda: trip(counter))
             tidy()
@@ -81,6 +82,7 @@ class CapturedLoop:
             settled = [
                 forms.joined(f, Fixed(end)) for f, end in zip(self._forms, ends, strict=True)
             ]
+            self._measure_steps(settled, entries, ends)
             onward = [] if self._condition is None else [again.value]
             if onward and counter is not None:
                 onward.insert(0, bounds.term_of(counter + 1).value)
@@ -92,7 +94,25 @@ class CapturedLoop:
             self._consider_unrolling(scope.block, [*limit, *steering, *inputs])
         results = self._insert(scope.block, limit, steering, inputs)
         values = [forms.rebuilt(form, results) for form in settled]
+        self._assume_steps(settled, values)
         self._places.assign(list(map(self._narrowed, values, settled, ends)))
+
+    def _integers(self, listed: list[Form]) -> Iterator[tuple[int, Hashable]]:
+        for number, (place, form) in enumerate(zip(self._places.places, listed, strict=True)):
+            if isinstance(form, Number) and form.dtype == INT64:
+                yield number, (self._key, place.label)
+
+    def _assume_steps(self, listed: list[Form], values: list[Any]) -> None:
+        for number, key in self._integers(listed):
+            steps = self._plan.steps.get(key)
+            counters.assume_steps(values[number], self._starts[number], steps, self._length)
+
+    def _measure_steps(self, settled: list[Form], entries: list[Any], ends: list[Any]) -> None:
+        """The first sight of a step is a guess. If a later pass finds more, nothing is assumed."""
+        for number, key in self._integers(settled):
+            found = counters.steps_between(entries[number], ends[number])
+            if not counters.covers(self._plan.steps.setdefault(key, found), found):
+                self._plan.steps[key], self._plan.has_changed = None, True
 
     def _insert(
         self, body: Block, limit: list[SSAValue], steering: list[SSAValue], inputs: list[SSAValue]

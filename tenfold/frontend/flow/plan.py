@@ -19,6 +19,8 @@ class Plan:
     def __init__(self) -> None:
         self.forms: dict[Hashable, dict[Hashable, Form]] = {}
         """For each loop as it is reached, what each of its variables has turned out to need."""
+        self.steps: dict[Hashable, tuple[int, int] | None] = {}
+        """For each integer variable of those, how far one trip has been seen to move it."""
         self.widenings: Counter[Hashable] = Counter()
         self.peels: Counter[Site] = Counter()
         """How many first iterations are traced by themselves, for types to settle."""
@@ -38,6 +40,7 @@ class Plan:
         if self._is_restructured:
             self.forms.clear()
             self.widenings.clear()
+            self.steps.clear()
         self.has_changed = self._is_restructured = False
 
     def _restructure(self) -> None:
