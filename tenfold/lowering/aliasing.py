@@ -6,6 +6,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from xdsl.dialects.builtin import MemRefType
 from xdsl.dialects.func import FuncOp
@@ -15,11 +16,13 @@ from tenfold.dialect.accesses import AccessOp, StoreOp, extent_of
 from tenfold.dialect.flow import incoming, is_flow, is_handle
 from tenfold.dialect.indexed import ScatterOp
 from tenfold.dialect.kernels import KernelOp
-from tenfold.dialect.layout import Layout
+from tenfold.dialect.layout import Index, Layout, reach_of
 from tenfold.dialect.program import overlaps_of
 from tenfold.dialect.references import WriteOp, root_of
+from tenfold.dialect.sizes import Size, SizeOp, is_static
+from tenfold.lowering.tensors import LIKELY_EXTENT
 
-# An axis of an access: its extent and its stride.
+# An axis of an access: its extent and its stride, each an int or a `Size`.
 Step = tuple[int, int]
 
 
@@ -90,6 +93,10 @@ def _references_in(parent: Operation) -> Iterator[SSAValue]:
             yield from (value for value in op.results if isinstance(value.type, MemRefType))
 
 
+def _sorted(steps: Iterable[Step]) -> list[Step]:
+    return sorted(steps, key=lambda step: [n if is_static([n]) else reach_of(n) for n in step])
+
+
 def _layout(steps: Sequence[Step], offset: int) -> Layout:
     return Layout(tuple(n for n, _ in steps), tuple(s for _, s in steps), offset)
 
@@ -107,31 +114,34 @@ class Footprint:
     outer: frozenset[object] = frozenset()
     """The terms that are fixed while the kernel runs."""
     is_exact: bool = True
-    """False where the elements depend on data, or on sizes that are not known yet."""
+    """False where the elements depend on data, or on indices that are no polynomials."""
 
     @staticmethod
     def of(access: AccessOp, kernel: KernelOp) -> Footprint:
         address, root = access.address, root_of(access.buffer)
-        extents = [extent for extent in kernel.extents if isinstance(extent, int)]
-        if len(extents) != len(kernel.axes):
+
+        def fixed(number: Index | None) -> Any:
+            """None unless it is the same all through the kernel."""
+            if number is None or isinstance(number, int):
+                return number
+            is_size = isinstance(number.owner, SizeOp) and not kernel.is_ancestor(number.owner)
+            return Size.of(number) if is_size else None
+
+        if None in (extents := list(map(fixed, kernel.extents))):
             return Footprint(root, is_exact=False)
         strides, inner, outer = [0] * len(extents), [], []
         for stride, index in address.terms:
-            extent = extent_of(index)
+            extent, step = fixed(extent_of(index)), fixed(stride)
             if not kernel.is_ancestor(index.owner):
                 outer.append((stride, index))
-            elif not (
-                isinstance(index, BlockArgument)
-                and isinstance(stride, int)
-                and isinstance(extent, int)
-            ):
+            elif not isinstance(index, BlockArgument) or None in (extent, step):
                 return Footprint(root, is_exact=False)
             elif index.block is kernel.body.block:
-                strides[index.index] += stride * (extent != 1)
+                strides[index.index] += step * (extent != 1)
             else:
-                inner.append((extent, stride))
+                inner.append((extent, step))
         steps = tuple(zip(extents, strides, strict=True))
-        return Footprint(root, steps, tuple(sorted(inner)), address.constant, frozenset(outer))
+        return Footprint(root, steps, tuple(_sorted(inner)), address.constant, frozenset(outer))
 
     def is_comparable(self, other: Footprint) -> bool:
         same_base = self.root is other.root and self.outer == other.outer
@@ -147,10 +157,10 @@ class Footprint:
     def row(self, shared: Sequence[int]) -> list[Step]:
         """The steps within one iteration of the `shared` axes."""
         own = (step for axis, step in enumerate(self.steps) if axis not in shared)
-        return sorted(step for step in (*own, *self.inner) if step[1])
+        return _sorted(step for step in (*own, *self.inner) if step[1] != 0)
 
     def row_size(self, shared: Sequence[int]) -> int:
-        return math.prod(extent for extent, _ in self.row(shared))
+        return math.prod(n if is_static([n]) else LIKELY_EXTENT for n, _ in self.row(shared))
 
 
 def stay_apart(a: Footprint, a_axes: Sequence[int], b: Footprint, b_axes: Sequence[int]) -> bool:
@@ -163,6 +173,8 @@ def stay_apart(a: Footprint, a_axes: Sequence[int], b: Footprint, b_axes: Sequen
     rows = (a.row(a_axes), a.offset), (b.row(b_axes), b.offset)
     if rows[0] == rows[1]:
         return True
+    if not all(map(is_static, (*shared, *rows[0][0], *rows[1][0]))):
+        return False
     spans = [_layout(*row).span for row in rows]
     width = max(span.stop for span in spans) - min(span.start for span in spans)
     return not _layout([*shared, (width, 1)], 0).may_repeat_elements()

@@ -17,6 +17,7 @@ from tenfold.dialect.accesses import LoadOp, StoreOp
 from tenfold.dialect.cursor import erase
 from tenfold.dialect.flow import blocks_of
 from tenfold.dialect.kernels import MATMUL, KernelOp, YieldOp
+from tenfold.dialect.layout import reach_of
 from tenfold.dialect.references import AllocOp, CheckOp
 from tenfold.lowering.aliasing import Aliasing, Footprint, stay_apart
 from tenfold.lowering.function_pass import FunctionPass
@@ -107,7 +108,8 @@ class _Pair:
             for mine in range(len(first.axes))
             for theirs in range(len(second.axes))
             if all(
-                a.steps[mine] == b.steps[theirs] and a.steps[mine][1] for a, b in self._conflicts
+                a.steps[mine] == b.steps[theirs] and a.steps[mine][1] != 0
+                for a, b in self._conflicts
             )
         ]
         return [mine for mine, _ in pairs], [theirs for _, theirs in pairs]
@@ -187,8 +189,8 @@ def _is_cached_row(footprint: Footprint, shared: list[int]) -> bool:
     """Whether one iteration of the shared axes reaches few elements, lying side by side."""
     if not footprint.is_exact:
         return True
-    within = [abs(stride) for _, stride in footprint.row(shared)]
-    between = [abs(stride) for axis in shared if (stride := footprint.steps[axis][1])]
+    within = [reach_of(stride) for _, stride in footprint.row(shared)]
+    between = [reach_of(stride) for axis in shared if (stride := footprint.steps[axis][1]) != 0]
     is_column = bool(within and between) and min(within) > min(between)
     return not is_column and footprint.row_size(shared) <= MAX_ROW_ELEMENTS
 

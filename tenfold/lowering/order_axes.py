@@ -6,11 +6,15 @@ import math
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 from xdsl.dialects.func import FuncOp
 
 from tenfold.dialect.accesses import Address, AddressedOp, LoadOp, StoreOp
+from tenfold.dialect.cursor import Cursor
 from tenfold.dialect.kernels import KernelOp, kernels_around
+from tenfold.dialect.layout import Index, reach_of
+from tenfold.dialect.sizes import Size, SizeOp, is_static
 from tenfold.dialect.types import INDEX
 from tenfold.lowering.function_pass import FunctionPass
 
@@ -34,6 +38,8 @@ class OrderAxesPass(FunctionPass):
 
 @dataclass(frozen=True)
 class _Axis:
+    """A `Size` may stand for any of the numbers."""
+
     extent: int
     strides: tuple[int, ...]
     """One for each address."""
@@ -46,6 +52,8 @@ def join_axes_like(kernel: KernelOp, access: AddressedOp, strides: Collection[in
     """Merge axes until `access` has just these strides, if the other accesses allow that."""
 
     def joined(axes: list[_Axis]) -> list[_Axis] | None:
+        if not all(is_static((axis.extent, *axis.strides)) for axis in axes):
+            return None
         outer, *inner = sorted(axes, key=lambda axis: -axis.strides[0])
         merged = [outer]
         for axis in inner:
@@ -70,40 +78,50 @@ def _change_axes(
         key=lambda op: (op is not first, not isinstance(op, StoreOp), not isinstance(op, LoadOp))
     )
     addresses = [op.address for op in ops]
-    extents = [extent for extent in kernel.extents if isinstance(extent, int)]
-    is_static = all(isinstance(s, int) for address in addresses for s, _ in address.terms)
-    if len(ops) != len(users) or len(extents) != len(kernel.axes) or not is_static:
+    old, top = tuple(kernel.axes), (kernel, *kernels_around(kernel))[-1]
+    given = [*kernel.extents, *(s for a in addresses for s, index in a.terms if index in old)]
+    values = [number for number in given if not isinstance(number, int)]
+    if len(ops) != len(users) or not all(
+        isinstance(value.owner, SizeOp) and not top.is_ancestor(value.owner) for value in values
+    ):
         return False
 
-    old = tuple(kernel.axes)
+    known, cursor = {Size.of(value): value for value in values}, Cursor.before(top)
+
+    def index_for(size: Any) -> Index:
+        return known.get(size) or cursor.size(size)
+
     before = [
-        _Axis(extent, tuple(address.stride_of(axis) for address in addresses))
-        for extent, axis in zip(extents, old, strict=True)
+        _Axis(
+            Size.of(extent),
+            tuple(sum(Size.of(s) for s, index in a.terms if index is axis) for a in addresses),
+        )
+        for extent, axis in zip(kernel.extents, old, strict=True)
     ]
     if (axes := change(before)) is None:
         return False
     block = kernel.body.block
     new = [block.insert_arg(INDEX, len(block.args)) for _ in axes]
     for number, (op, address) in enumerate(zip(ops, addresses, strict=True)):
-        own = [(a.strides[number], index) for a, index in zip(axes, new, strict=True)]
-        terms = [term for term in (*address.terms, *own) if term[0] and term[1] not in old]
+        own = [(index_for(a.strides[number]), index) for a, index in zip(axes, new, strict=True)]
+        terms = [term for term in (*address.terms, *own) if term[0] != 0 and term[1] not in old]
         op.address = Address(tuple(terms), address.constant)
     for axis in old:
         block.erase_arg(axis)
-    kernel.extents = [axis.extent for axis in axes]
+    kernel.extents = [index_for(axis.extent) for axis in axes]
     return True
 
 
 def _merged(axes: list[_Axis], *, may_sort: bool) -> list[_Axis]:
-    if (size := math.prod(axis.extent for axis in axes)) <= 1:
+    if (size := math.prod(axis.extent for axis in axes)) in (0, 1):
         # Any strides would do, and these give the code that larger sizes have.
         return [_Axis(size, (1,) * len(axes[0].strides))]
-    axes = [axis for axis in axes if axis.extent > 1]
+    axes = [axis for axis in axes if axis.extent != 1]
     if may_sort:
         # The first address that moves along every axis decides.
         count = len(axes[0].strides)
-        full = [n for n in range(count) if all(axis.strides[n] for axis in axes)]
-        axes.sort(key=lambda axis: [-abs(axis.strides[n]) for n in full])
+        full = [n for n in range(count) if all(axis.strides[n] != 0 for axis in axes)]
+        axes.sort(key=lambda axis: [-reach_of(axis.strides[n]) for n in full])
     merged = axes[:1]
     for axis in axes[1:]:
         if merged[-1].continues(axis):

@@ -8,7 +8,7 @@ import warnings
 
 import numpy as np
 import pytest
-from comparing import assert_same, assert_values, sample
+from comparing import assert_same, assert_values, compile_for_device, kernel_count, refusal, sample
 from numpy.lib.stride_tricks import sliding_window_view
 
 import tenfold
@@ -45,7 +45,7 @@ def arguments_for(seed, counts):
 
 def check_case(case):
     function = function_of(case)
-    compiled, successes = tenfold.compile(function), 0
+    compiled, successes = compile_for_device(function), 0
     for seed, counts in enumerate(COUNTS):
         given, expected = arguments_for(seed, counts), arguments_for(seed, counts)
         with warnings.catch_warnings():
@@ -167,9 +167,53 @@ np.place(x, x > 0, y); np.unravel_index(np.arange(m), (n, 2))
 np.select([x > 0], [x], 1), np.choose(x > 0, [x, -x]), np.polyval([1, 2], x), np.nan_to_num(x), np.sinc(x * 0)
 z.prod(), z.cumprod(), np.outer(z, y).prod(0), z.max(initial=0), np.round(z), z.view(), np.block([[b, a]])
 """
-GROUPS = (VIEWS, CREATION, REDUCTIONS, PRODUCTS, INDEXING, MASKS, REARRANGING)
+FUSED = """
+e = np.exp(b - b.max(1, keepdims=True)); e / e.sum(1, keepdims=True)
+e = np.exp(x / 9); x[1:] += x[:-1]; b *= 2; b += b.sum(1)[:, None]; b.T[::-1] -= 1; e + 1, e.sum(), a.T * 2
+"""
+GROUPS = (FUSED, VIEWS, CREATION, REDUCTIONS, PRODUCTS, INDEXING, MASKS, REARRANGING)
 
 
 @pytest.mark.parametrize("case", [case for group in GROUPS for case in group.strip().splitlines()])
 def test_against_numpy(case):
     check_case(case)
+
+
+def test_rows_of_a_run_time_length_are_merged():
+    softmax, doubled = map(function_of, (FUSED.strip().splitlines()[0], "b * 2"))
+    arguments = arguments_for(0, (3, 3))
+    assert kernel_count(softmax, *arguments) == kernel_count(doubled, *arguments)
+
+
+def test_run_time_axes_are_sorted_and_joined():
+    text = tenfold.compile(function_of("a.T * 2")).lower(*arguments_for(0, (3, 3))).ir("fused")
+    assert "tenfold.kernel (%i) in (%" in text
+
+
+@pytest.mark.parametrize(
+    ("case", "words"),
+    [
+        ("np.squeeze(b)", "size of an array is only known"),
+        ("b.flags.c_contiguous", "run-time size"),
+        ("b.reshape(n, m, 1)[0] = 1; n", "a view at some run-time sizes"),
+    ],
+)
+def test_refusals(case, words):
+    assert words in refusal(function_of(case), *arguments_for(0, (3, 3)))
+
+
+@pytest.mark.parametrize("counts", [(2**50, 1), (2**40, 2**40)])
+def test_extents_that_no_memory_holds(counts):
+    compiled = tenfold.compile(function_of("np.ones((n, m))"))
+    with pytest.raises(MemoryError):
+        compiled(*arguments_for(0, counts))
+
+
+def test_changing_ints_give_extents():
+    def function(v, n):
+        return np.zeros(n), np.arange(n), np.roll(v, n), np.pad(v, n), np.eye(n), np.tile(v, n)
+
+    compiled, v = compile_for_device(function), sample(5)
+    for n in (2, 3, 4, 0, 1, 9):
+        assert_same(compiled(v, n), function(v, n))
+    assert compiled.cache_info().traces == 3
