@@ -58,3 +58,53 @@ func.func @a_branch_not_taken_adds_nothing(%x: f64, %c: i1, %other: f64) -> tens
   %g = tenfold.grad %y (%x) : f64 (f64)
   return %g : tensor<f64>
 }
+
+// The loop records its carried value, and its mirror image counts down and loads it.
+// CHECK-LABEL: @a_loop_is_reversed
+// CHECK:       %tape = tenfold.alloc : memref<100xf64>
+// CHECK:       scf.for
+// CHECK:       tenfold.store %y, %tape
+// CHECK:       scf.for
+// CHECK:       %[[Y:\w+]] = tenfold.load %tape
+// CHECK-NEXT:  tenfold.cos %[[Y]]
+func.func @a_loop_is_reversed(%x: f64) -> tensor<f64> {
+  %zero = tenfold.constant 0 : i64
+  %one = tenfold.constant 1 : i64
+  %n = tenfold.constant 100 : i64
+  %last = scf.for %i = %zero to %n step %one iter_args(%y = %x) -> (f64) : i64 {
+    %s = tenfold.sin %y : f64
+    scf.yield %s : f64
+  }
+  %g = tenfold.grad %last (%x) : f64 (f64)
+  return %g : tensor<f64>
+}
+
+// CHECK-LABEL: @a_linear_loop_records_nothing
+// CHECK-NOT:   tenfold.alloc
+// CHECK:       return
+func.func @a_linear_loop_records_nothing(%x: f64, %rate: f64, %n: i64) -> tensor<f64> {
+  %zero = tenfold.constant 0 : i64
+  %one = tenfold.constant 1 : i64
+  %last = scf.for %i = %zero to %n step %one iter_args(%y = %x) -> (f64) : i64 {
+    %s = tenfold.multiply %y, %rate : f64
+    scf.yield %s : f64
+  }
+  %g = tenfold.grad %last (%x) : f64 (f64)
+  return %g : tensor<f64>
+}
+
+// The mirror image gives a mask too, so the slope of %l counts only if the branch is taken.
+// CHECK-LABEL: @a_branch_hands_out_a_mask
+// CHECK:       %[[G:\w+]], %[[MASK:\w+]] = scf.if %c -> (f64, i1)
+// CHECK:       %[[SLOPE:\w+]] = tenfold.divide %[[G]], %x
+// CHECK:       tenfold.select %[[MASK]], %[[SLOPE]]
+func.func @a_branch_hands_out_a_mask(%x: f64, %c: i1, %other: f64) -> tensor<f64> {
+  %l = tenfold.log %x : f64
+  %y = scf.if %c -> (f64) {
+    scf.yield %l : f64
+  } else {
+    scf.yield %other : f64
+  }
+  %g = tenfold.grad %y (%x) : f64 (f64)
+  return %g : tensor<f64>
+}
