@@ -17,7 +17,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from tenfold.dialect.sizes import NotStatic, Size
+from tenfold.dialect.sizes import NotStatic
 from tenfold.frontend.constants import ConstantCall
 from tenfold.frontend.flow.choices import OneOf, narrowed
 from tenfold.frontend.leaves import leaves_of, map_leaves
@@ -25,7 +25,6 @@ from tenfold.frontend.numpy import find
 from tenfold.frontend.numpy.library.undecided import Undecided
 from tenfold.frontend.numpy.masks import Selection
 from tenfold.frontend.numpy.operands import holds_traced
-from tenfold.frontend.numpy.run_time_extents import takes_run_time_extents
 from tenfold.frontend.numpy.selections import call_on_selection
 from tenfold.frontend.scalars.asking import is_changing_int, takes_run_time_ints, with_plain_ints
 from tenfold.frontend.trace import current, refuse
@@ -76,15 +75,8 @@ def call(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, 
     is_asked = implementation is not None and any(map(is_changing_int, traced))
     if is_asked and not takes_run_time_ints(function):
         return call(function, *with_plain_ints((args, kwargs)))
-    layouts = [value.layout for value in varying if isinstance(value, TracedArray)]
     try:
-        if implementation is None:
-            result = NotImplemented
-        elif all(layout.is_rigid for layout in layouts) or takes_run_time_extents(function):
-            result = implementation(*args, **kwargs)
-        else:
-            sizes: Any = (n for layout in layouts for n in layout.numbers if type(n) is Size)
-            raise NotStatic(next(sizes))
+        result = NotImplemented if implementation is None else implementation(*args, **kwargs)
     except NotStatic as error:
         current().refuse_size(error, name_of(function))
     is_known = all(value.known is not None for value in varying)

@@ -4,6 +4,8 @@ Each case is compiled once, and compared with NumPy at several extents, 0 and 1 
 """
 # ruff: noqa: E501
 
+import re
+import types
 import warnings
 
 import numpy as np
@@ -12,6 +14,8 @@ from comparing import assert_same, assert_values, compile_for_device, kernel_cou
 from numpy.lib.stride_tricks import sliding_window_view
 
 import tenfold
+from tenfold.frontend.numpy.registry import IMPLEMENTATIONS
+from tenfold.frontend.traced import Method, Property
 
 # `n` and `m` come from an array. The other extents and the data follow from them.
 COUNTS = [(3, 3), (0, 0), (1, 1), (6, 6), (4, 2), (1, 5), (0, 3), (2, 0), (5, 1)]
@@ -109,7 +113,7 @@ np.array_equal(x, v[:m]) * 1.0 + v[0], np.allclose(x, x) + v[0], np.isclose(x, 2
 PRODUCTS = """
 b @ c, b @ y, x @ b, x @ x, a.T @ a, b @ b.T
 x @ y
-np.dot(b, c), np.vdot(b, c.T), np.outer(x, y), np.inner(b, b), np.kron(x, b), np.tensordot(b, c, 1)
+np.linalg.matmul(b, y), np.dot(b, c), np.vdot(b, c.T), np.outer(x, y), np.inner(b, b), np.kron(x, b), np.tensordot(b, c, 1)
 np.einsum("ij,jk,k->i", b, c, x), np.einsum("ii", b @ c), np.linalg.multi_dot([b, c, x])
 np.einsum("i,i->i", x, y)
 b[:, None] @ c[None], np.linalg.matrix_power(q[:n, :n], 3), np.cross(a[:, :3], a[:, 1:])
@@ -171,12 +175,34 @@ FUSED = """
 e = np.exp(b - b.max(1, keepdims=True)); e / e.sum(1, keepdims=True)
 e = np.exp(x / 9); x[1:] += x[:-1]; b *= 2; b += b.sum(1)[:, None]; b.T[::-1] -= 1; e + 1, e.sum(), a.T * 2
 """
-GROUPS = (FUSED, VIEWS, CREATION, REDUCTIONS, PRODUCTS, INDEXING, MASKS, REARRANGING)
+OTHER_NAMES = """
+np.transpose(b), np.rollaxis(b, 1), np.flipud(b), np.matrix_transpose(b), np.vsplit(b, [1]), np.dsplit(b[..., None], 1), np.unstack(a, axis=1), np.atleast_1d(x), np.dstack([x, x])
+np.asarray(x, int), np.asanyarray(x), np.asfortranarray(b), np.empty_like(x).shape, np.ndarray((n, 2)).shape, np.tril_indices_from(b)
+np.amax(x), np.amin(x), np.nanmax(x), np.nanmin(x), np.nanargmin(x), x.min(), x[:1].item(), np.fix(x), np.around(x)
+np.nansum(b), np.nanprod(x), np.nancumsum(x), np.nancumprod(x), np.nanstd(x), np.nanvar(x), np.cumulative_prod(x), np.corrcoef(x, x)
+np.linalg.matrix_norm(b), np.linalg.vector_norm(b), np.isposinf(x), np.isneginf(x), np.iscomplex(z), np.isreal(z), z.conjugate(), np.matvec(b, y), np.vecmat(x, b), np.vecdot(b, b)
+np.copyto(x, 2, where=x > 0); y.fill(n); np.put_along_axis(a, a.argmin(1)[:, None], 0, 1); np.isscalar(x), np.iterable(x), np.iscomplexobj(z), np.isrealobj(x), np.can_cast(x.dtype, int)
+"""
+GROUPS = (FUSED, OTHER_NAMES, VIEWS, CREATION, REDUCTIONS, PRODUCTS, INDEXING, MASKS, REARRANGING)
+NO_EXTENTS = {"bit_count", "is_integer", "device", "flags", "setflags", "common_type"}
+IN_OTHER_FILES = {"bincount", "argsort", "argpartition"}
 
 
 @pytest.mark.parametrize("case", [case for group in GROUPS for case in group.strip().splitlines()])
 def test_against_numpy(case):
     check_case(case)
+
+
+def test_every_function_has_a_case():
+    """A function that was written for static extents could go wrong silently with others."""
+    names = set(re.findall(r"\w+", "".join(GROUPS)))
+    untested = {
+        getattr(function, "name", None) or function.__name__
+        for function, implementation in IMPLEMENTATIONS.items()
+        if isinstance(function, Method | Property | type(np.sum) | types.FunctionType)
+        and ".library" not in getattr(implementation, "func", implementation).__module__
+    }
+    assert untested - names <= NO_EXTENTS | IN_OTHER_FILES
 
 
 def test_rows_of_a_run_time_length_are_merged():

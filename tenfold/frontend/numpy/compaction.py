@@ -51,8 +51,7 @@ def _search(mask: TracedArray) -> Term:
 
 @implements(np.flatnonzero)
 def flatnonzero(a: Any) -> Any:
-    array = as_array(a)
-    return NotImplemented if array.has_value else TracedArray.of(true_places(array))
+    return TracedArray.of(true_places(as_array(a)))
 
 
 @implements(np.nonzero, Method("nonzero"))

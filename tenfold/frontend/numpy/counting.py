@@ -12,15 +12,12 @@ from tenfold.dialect.structure import INT64
 from tenfold.frontend import bounds
 from tenfold.frontend.numpy.operands import as_array
 from tenfold.frontend.numpy.registry import implements
-from tenfold.frontend.numpy.run_time_extents import TAKE_RUN_TIME_EXTENTS
 from tenfold.frontend.shapes import require_equal
 from tenfold.frontend.structure import reduce
 from tenfold.frontend.terms import apply, check, constant
 from tenfold.frontend.traced import Traced, TracedArray
 
 _MAX_LENGTH = 2**56
-
-TAKE_RUN_TIME_EXTENTS.add(np.bincount)
 
 
 @implements(np.bincount)

@@ -23,6 +23,9 @@ SCIPY_UFUNCS = ("erf", "erfc", "expit", "logit")
 def implements(*functions: object, even_on_constants: bool = False) -> Callable[[F], F]:
     """Register an implementation. It may return NotImplemented for operands that it cannot take.
 
+    An operand's extents may be `Size`s, for which `!=` does not mean that they differ: compare
+    them through `shapes.py`.
+
     NumPy itself runs a call whose operands are all constants, unless `even_on_constants`.
     """
 

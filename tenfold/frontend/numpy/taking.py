@@ -19,7 +19,6 @@ from tenfold.frontend.numpy.creation import astype
 from tenfold.frontend.numpy.joining import concatenate
 from tenfold.frontend.numpy.masks import ranks
 from tenfold.frontend.numpy.operands import as_array, ordered_layout, supported
-from tenfold.frontend.numpy.ranges import positions
 from tenfold.frontend.numpy.rearranging import cycled, to_store
 from tenfold.frontend.numpy.registry import implements
 from tenfold.frontend.numpy.sizing import as_numbers, as_shape, as_size, is_run_time, section
@@ -169,7 +168,7 @@ def insert(arr: Any, obj: Any, values: Any, axis: int | None = None) -> Any:
     axis, dtype = normalize_axis_index(axis or 0, array.ndim), supported(array.dtype)
     shape, extent = array.shape, array.shape[axis]
     if type(obj) is slice:
-        obj = positions((extent,))[obj]
+        obj = dispatch(np.arange, as_numbers(extent))[obj]
     elif (given := as_array(obj)).dtype == BOOL and given.ndim == 1:
         obj = dispatch(np.flatnonzero, given)
     if np.ndim(obj) > 1:
@@ -189,7 +188,9 @@ def insert(arr: Any, obj: Any, values: Any, axis: int | None = None) -> Any:
     )
     places = dispatch(np.where, places < 0, places + as_numbers(extent), places)
     # Each new element moves up by the number of those that go in before it.
-    places[dispatch(np.argsort, places, kind="stable")] += positions(places.shape)
+    places[dispatch(np.argsort, places, kind="stable")] += dispatch(
+        np.arange, as_numbers(places.size)
+    )
     total = extent + places.size
     result = TracedArray.empty(dtype, Layout.dense((*shape[:axis], total, *shape[axis + 1 :])))
     is_old, leading = dispatch(np.ones, as_numbers(total), BOOL), [slice(None)] * axis

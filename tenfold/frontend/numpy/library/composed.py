@@ -14,7 +14,6 @@ from tenfold.frontend.numpy.library.calls import call_library, library_name
 from tenfold.frontend.numpy.library.undecided import scipy_eig, scipy_lstsq
 from tenfold.frontend.numpy.operands import as_array
 from tenfold.frontend.numpy.registry import FINDERS, IMPLEMENTATIONS, Implementation, implements
-from tenfold.frontend.numpy.run_time_extents import TAKE_RUN_TIME_EXTENTS
 from tenfold.frontend.scalars.asking import TAKE_RUN_TIME_INTS
 from tenfold.frontend.trace import current
 from tenfold.frontend.traced import Method, TracedArray, dispatch
@@ -30,7 +29,6 @@ def _register_numpy() -> None:
         if name.startswith("numpy."):
             function = operator.attrgetter(name.removeprefix("numpy."))(np)
             IMPLEMENTATIONS.setdefault(function, partial(call_library, name))
-            TAKE_RUN_TIME_EXTENTS.add(function)
             TAKE_RUN_TIME_INTS.add(function)
 
 
@@ -38,7 +36,6 @@ def _register_numpy() -> None:
 def _from_scipy(function: object) -> Implementation | None:
     if (name := library_name(function)) is None:
         return None
-    TAKE_RUN_TIME_EXTENTS.add(function)
     return _AROUND_SCIPY.get(name, partial(call_library, name))
 
 
@@ -52,7 +49,6 @@ def _in_place(function: Any, a: TracedArray, /, *args: Any, **kwargs: Any) -> No
 for _name in ("sort", "partition"):
     implements(Method(_name))(partial(_in_place, getattr(np, _name)))
     implements(Method(f"arg{_name}"))(partial(dispatch, getattr(np, f"arg{_name}")))
-    TAKE_RUN_TIME_EXTENTS.update((Method(_name), Method(f"arg{_name}")))
 
 
 @implements(np.sort)
@@ -97,5 +93,4 @@ def _unique_with(function: Any, x: Any) -> Any:
 for _function in (np.unique_all, np.unique_counts, np.unique_inverse):
     implements(_function)(partial(_unique_with, _function))
 
-TAKE_RUN_TIME_EXTENTS.update((np.unique_values, np.unique_all, np.unique_counts, np.unique_inverse))
 _register_numpy()

@@ -15,7 +15,6 @@ from tenfold.frontend.numpy.library.extents import Extent, extent_from, half
 from tenfold.frontend.numpy.library.rules import Call, Extents, Samples, replaced, rule
 from tenfold.frontend.numpy.operands import as_array, supported
 from tenfold.frontend.numpy.registry import implements
-from tenfold.frontend.numpy.run_time_extents import TAKE_RUN_TIME_EXTENTS
 from tenfold.frontend.numpy.views import plain
 from tenfold.frontend.traced import Traced, TracedArray, dispatch
 
@@ -95,7 +94,6 @@ def _rolled(array: TracedArray, axis: int, shift: Extent) -> TracedArray:
 
 implements(np.fft.fftshift)(partial(_shifted, 1))
 implements(np.fft.ifftshift)(partial(_shifted, -1))
-TAKE_RUN_TIME_EXTENTS.update((np.fft.fftshift, np.fft.ifftshift))
 
 
 def _frequencies(is_real: bool, n: Any, d: Any = 1.0, device: Any = None) -> Any:
