@@ -5,7 +5,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from xdsl.dialects.builtin import i64
@@ -58,7 +58,7 @@ def assume_either(result: SSAValue, values: Sequence[SSAValue]) -> None:
     if result.type != i64:
         return
     sizes, scope = list(map(_size, values)), current().scope
-    anchors = (
+    anchors: Iterable[Any] = (
         size for size in sizes if isinstance(size, Size) and all(map(scope.home_of, size.symbols))
     )
     lows, highs = [], []
