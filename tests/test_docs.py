@@ -22,6 +22,13 @@ def test_gradients_example(capsys):
     assert capsys.readouterr().out.endswith("12.0\n")
 
 
+def test_loops_example(capsys, tmp_path):
+    page = (ROOT / "docs" / "loops.md").read_text()
+    (script := tmp_path / "solve.py").write_text(re.search(r"```python\n(.*?)```", page, re.S)[1])
+    runpy.run_path(str(script))
+    assert capsys.readouterr().out == "True\n"
+
+
 def test_the_list_of_functions_is_current():
     script = runpy.run_path(str(ROOT / "scripts" / "list_supported.py"))
     page = script["PAGE"].read_text()
