@@ -61,7 +61,7 @@ class Shadow:
         """To the value if the view covers it; else as the first contents of memory, or to them."""
         if view.size == 0:
             return
-        self.is_used = True
+        self.note_use(_counts(cotangent))
         view, part = _without_broadcasts(view, cotangent.only_where(None))
         part = Masked(part.value.astype(self._zero.dtype), part.mask)
         if self._zero.dtype.itemsize == 2 and may_repeat_when_read(view):
@@ -119,7 +119,7 @@ class Shadow:
         return self._buffer()
 
     def note_use(self, is_used: Formula | bool) -> None:
-        """By the loop or the branch that it was lent to."""
+        """By a rule, or by the loop or the branch that it was lent to."""
         if is_used is True or self.is_used is False:
             self.is_used = is_used
         elif isinstance(is_used, Formula) and isinstance(self.is_used, Formula):
@@ -188,23 +188,58 @@ class Shadow:
 
 
 @dataclass(frozen=True)
-class Section:
+class Slot:
     """One buffer's part of a shadow that several share."""
 
-    shadow: Shadow
+    number: Any
     start: Any
+    uses: SSAValue
+    """For each slot, whether anything has been added to it."""
+
+
+@dataclass(frozen=True)
+class Section:
+    """A slot, used as a shadow. An array that a loop hands on in vain gets no cotangent."""
+
+    shadow: Shadow
+    slot: Slot
+    cursor: Cursor
+
+    def _is_used(self) -> Formula:
+        return load(self.cursor, self.slot.uses, self.slot.number)
+
+    def _note_use(self, is_used: Formula | bool) -> None:
+        if isinstance(is_used, bool):
+            truth = Formula.constant(self.cursor, np.bool_(is_used))
+        else:
+            truth = self._is_used() | is_used
+        store(truth, self.slot.uses, self.slot.number)
 
     def add(self, view: Layout, cotangent: Formula | Masked) -> None:
-        self.shadow.add(view.moved(self.start), cotangent)
+        self.shadow.add(view.moved(self.slot.start), cotangent)
+        self._note_use(_counts(cotangent))
 
     def get(self, view: Layout) -> Masked | None:
-        return self.shadow.get(view.moved(self.start))
+        cotangent = self.shadow.get(view.moved(self.slot.start))
+        return None if cotangent is None else cotangent.only_where(self._is_used())
 
     def clear(self, view: Layout) -> None:
-        self.shadow.clear(view.moved(self.start))
+        self.shadow.clear(view.moved(self.slot.start))
+
+    def vacate(self, whole: Layout) -> None:
+        """For an earlier buffer that had the same slot."""
+        self.clear(whole)
+        self._note_use(False)
 
     def in_memory(self, view: Layout) -> SSAValue:
-        return self.shadow.in_memory(view.moved(self.start))
+        self._note_use(True)
+        return self.shadow.in_memory(view.moved(self.slot.start))
+
+
+def _counts(cotangent: Formula | Masked) -> Formula | bool:
+    """Its mask, if that is one truth for all the elements."""
+    mask = cotangent.only_where(None).mask
+    return True if mask is None or mask.is_tensor else mask
 
 
 def load(cursor: Cursor, buffer: SSAValue, offset: Any) -> Formula:

@@ -16,7 +16,7 @@ from tenfold.dialect.formula import Formula, Masked
 from tenfold.dialect.indexed import GatherOp
 from tenfold.dialect.layout import Layout
 from tenfold.dialect.references import root_of
-from tenfold.dialect.shadow import Section, Shadow, positions
+from tenfold.dialect.shadow import Section, Shadow, Slot, positions
 from tenfold.dialect.types import Shape, extents_of
 from tenfold.dialect.values import BroadcastOp
 
@@ -29,8 +29,8 @@ class Owners(Protocol):
     def describe(self, owner: Any) -> tuple[np.dtype, Layout]:
         """Its shadow."""
 
-    def start_of(self, root: SSAValue) -> Any:
-        """Where a buffer begins in a shadow that it shares; None if it has its own."""
+    def slot_of(self, root: SSAValue) -> Slot | None:
+        """None for a buffer that has a shadow of its own."""
 
 
 def is_scalar(owner: Hashable) -> bool:
@@ -65,8 +65,8 @@ class Tape:
 
     def shadow(self, reference: SSAValue) -> Shadow | Section:
         shadow = self.shadow_of(self._owners.owner_of(reference))
-        start = self._owners.start_of(root_of(reference))
-        return shadow if start is None else Section(shadow, start)
+        slot = self._owners.slot_of(root_of(reference))
+        return shadow if slot is None else Section(shadow, slot, self.cursor)
 
     def is_outside(self, owner: Hashable) -> bool:
         """Whether its cotangent outlasts this block."""

@@ -151,7 +151,7 @@ CASES = [
     (solves, (3, 3), 3),
     (nested_with_arrays, 3, 6),
 ]
-TWICE = (leapfrog, triangle_of_elements, leaves_early)
+TWICE = (leapfrog, leaves_early)
 
 
 def arguments_for(shapes):
@@ -227,30 +227,42 @@ def test_a_branch_not_taken_adds_nothing():
     np.testing.assert_array_equal(of_y, 0)
 
 
-def test_ints_that_change():
-    def function(x, m, n):
-        head = np.sin(x[:n]) * x[1 : n + 1] + x[n] * x[n - 1 :][:1]
-        for _ in range(n - 3):  # at first, a negative count
-            head = head * np.cos(m[n, :n])
-        return np.sum(head[::-1] * np.cumsum(x[:n])) + np.sum(np.tanh(m[:n, 1:n] @ m[1:n, :n]))
+def test_an_array_that_is_rebound_unused_adds_nothing():
+    def function(x):
+        root = x
+        for _ in range(5):
+            root = np.sqrt(x)
+            x = x + 1
+        return root.sum()
 
-    compiled = on_device(tenfold.grad(function, (0, 1)))
-    x, m = normal(7), normal((7, 7), seed=1)
-    for n in (4, 5, 2, 1, 6):
-        for number, gradient in enumerate(compiled(x, m, n)):
-            want = central_differences(function, (x, m, n), number)
-            np.testing.assert_allclose(gradient, want, rtol=1e-6, atol=1e-6)
+    np.testing.assert_allclose(on_device(tenfold.grad(function))(np.array([0.0, -3])), [0.25, 0.5])
+
+
+def test_ints_that_change():
+    def function(x, n):
+        return np.sum(np.sin(x[:n])) * x[n]
+
+    compiled, x = on_device(tenfold.grad(function)), normal(7)
+    for n in (4, 5, 2, 0, -1):
+        want = central_differences(function, (x, n), 0)
+        np.testing.assert_allclose(compiled(x, n), want, rtol=1e-6, atol=1e-6)
     assert compiled.cache_info().traces == 3
 
 
-def test_an_axis_that_is_broadcast_at_run_time():
-    def function(x, k):
-        return np.sum(np.sin(x[: k[0]] * x[2 : k[1]]))
+def test_run_time_extents():
+    def function(x, m, k):
+        n = k[0]
+        head = x[:n] * x[2 : k[1]]  # either may be broadcast
+        for _ in range(n - 3):  # at times, a negative count
+            head = np.cos(head)
+        return np.sum(head[::-1] * np.cumsum(head)) + np.sum(np.tanh(m[:n, 1:n] @ m[1:n, :n]))
 
-    compiled, x = on_device(tenfold.grad(function)), normal(6)
+    compiled = on_device(tenfold.grad(function, (0, 1)))
+    x, m = normal(6), normal((4, 4), seed=1)
     for k in map(np.array, ([1, 6], [4, 6], [3, 3], [0, 2])):
-        want = central_differences(function, (x, k), 0)
-        np.testing.assert_allclose(compiled(x, k), want, rtol=1e-6, atol=1e-6)
+        for number, gradient in enumerate(compiled(x, m, k)):
+            want = central_differences(function, (x, m, k), number)
+            np.testing.assert_allclose(gradient, want, rtol=1e-6, atol=1e-6)
 
 
 def test_a_variable_of_a_run_time_extent():

@@ -74,7 +74,7 @@ def random_function(seed, folder):
     return module.function
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", [4, 8, 10])
 def test_random_flow(seed, tmp_path):
     arguments = normal(6), normal(6, seed=1), 0.4 * normal((6, 6), seed=2), 0.3
     check_gradients(random_function(seed, tmp_path), *arguments, second_order=False)

@@ -23,6 +23,7 @@ from tenfold.dialect.gradients import GradOp
 from tenfold.dialect.library import LibraryOp
 from tenfold.dialect.program import overlaps_of
 from tenfold.dialect.references import AllocOp, layout_of, root_of
+from tenfold.dialect.shadow import Section
 from tenfold.dialect.tape import Tape, is_scalar
 from tenfold.dialect.types import dtype_of, extents_of
 from tenfold.dialect.values import constant_value
@@ -215,9 +216,10 @@ class _Mirror:
                 shadow.lent()
 
     def _vacate(self, buffer: SSAValue, tape: Tape) -> None:
-        """An earlier buffer may have had the same slot."""
         if isinstance(self._slots.owner_of(buffer), Family) and tape.wants(buffer):
-            tape.shadow(buffer).clear(layout_of(buffer))
+            section = tape.shadow(buffer)
+            assert isinstance(section, Section)
+            section.vacate(layout_of(buffer))
 
 
 def _function_around(op: Operation) -> FuncOp:

@@ -22,7 +22,7 @@ from tenfold.dialect.flow import blocks_in, handed_on, is_handle, is_in_loop, or
 from tenfold.dialect.formula import Formula
 from tenfold.dialect.layout import Layout
 from tenfold.dialect.references import AllocOp, layout_of, root_of
-from tenfold.dialect.shadow import load, store
+from tenfold.dialect.shadow import Slot, load, store
 from tenfold.dialect.sizes import Size
 from tenfold.dialect.structure import INT64
 from tenfold.dialect.types import dtype_of, extents_of
@@ -46,6 +46,7 @@ class Slots(Families):
         self._body, self._cursor = function.body.block, cursor
         self._slots: dict[SSAValue, SSAValue | int] = {}
         self._sizes: dict[Family, tuple[int, Any]] = {}
+        self._uses: dict[Family, SSAValue] = {}
 
     def describe(self, owner: Any) -> tuple[np.dtype, Layout]:
         if isinstance(owner, Family):
@@ -56,12 +57,17 @@ class Slots(Families):
             extents_of(owner)
         )
 
-    def start_of(self, root: SSAValue) -> Any:
+    def slot_of(self, root: SSAValue) -> Slot | None:
         owner: Hashable = self.owner_of(root)
         if not isinstance(owner, Family):
             return None
-        width = self._size_of(owner)[1]
-        return Size.of(self._slots[root]) * width
+        count, width = self._size_of(owner)
+        if owner not in self._uses:
+            self._uses[owner] = Formula.constant(self._cursor, np.False_).stored(
+                Layout.dense((count,))
+            )
+        number = Size.of(self._slots[root])
+        return Slot(number, number * width, self._uses[owner])
 
     def _size_of(self, family: Family) -> tuple[int, Any]:
         """How many slots it has, and how wide each is."""
