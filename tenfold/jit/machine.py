@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cached_property
 
 from llvmlite import binding as llvm
@@ -28,9 +29,18 @@ class Machine(ABC):
     @abstractmethod
     def _create_target(self) -> llvm.TargetMachine: ...
 
-    def _generating(self) -> AbstractContextManager[None]:
-        """Holds the options of LLVM's code generator."""
-        return nullcontext()
+    @contextmanager
+    def _generating(self) -> Iterator[None]:
+        """Keep the order of instructions. LLVM's scheduler would run a CPU's interleaved chains
+        one after another, and make a GPU's matrix products spill registers.
+
+        The option is global, and Numba shares this LLVM, so it is put back afterwards.
+        """
+        llvm.set_option("tenfold", "-enable-misched=false")
+        try:
+            yield
+        finally:
+            llvm.set_option("tenfold", "-enable-misched=true")
 
     @cached_property
     def target(self) -> llvm.TargetMachine:

@@ -126,6 +126,7 @@ def test_assembles(name, arch, tmp_path):
 @needs_ptxas
 @pytest.mark.parametrize("name", WORKLOADS)
 def test_the_benchmarks_do_not_spill(name, tmp_path):
+    tenfold.compile(lambda x: -x)(np.ones(2))  # the CPU's options for LLVM must not linger
     function, arguments, *_ = WORKLOADS[name]()
     for arch in ("sm_80", "sm_90"):
         report = assembled(ptx_of(function, *arguments, arch=arch), arch, tmp_path)

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cache
 
@@ -53,18 +52,6 @@ class CpuMachine(Machine):
         return llvm.Target.from_triple(self.triple).create_target_machine(
             cpu=self.cpu, features=features, opt=2, reloc="pic", codemodel="small"
         )
-
-    @contextmanager
-    def _generating(self) -> Iterator[None]:
-        """Keep interleaved chains interleaved: LLVM's scheduler would run them one after another.
-
-        The option is global, and Numba shares this LLVM, so it is put back afterwards.
-        """
-        llvm.set_option("tenfold", "-enable-misched=false")
-        try:
-            yield
-        finally:
-            llvm.set_option("tenfold", "-enable-misched=true")
 
 
 @cache
