@@ -172,7 +172,7 @@ def to_store(values: Any, old: Any) -> Any:
     filled = resize(flat, old.shape)
     if is_at_most(1, flat.size):
         return filled
-    return np.where(as_numbers(flat.size) > 0, filled.astype(old.dtype), old)
+    return np.where(as_numbers(flat.size) > 0, filled.astype(supported(old.dtype)), old)
 
 
 @implements(np.meshgrid)

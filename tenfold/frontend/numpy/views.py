@@ -13,7 +13,14 @@ from tenfold.dialect.layout import Layout
 from tenfold.dialect.types import Shape
 from tenfold.frontend.leaves import map_leaves
 from tenfold.frontend.numpy.creation import astype
-from tenfold.frontend.numpy.operands import as_array, as_operand, layout_like, shape_of, term_in
+from tenfold.frontend.numpy.operands import (
+    as_array,
+    as_operand,
+    layout_like,
+    shape_of,
+    supported,
+    term_in,
+)
 from tenfold.frontend.numpy.registry import implements
 from tenfold.frontend.numpy.sizing import as_sizes, is_run_time
 from tenfold.frontend.numpy.view_rules import VIEW_RULES, reshaped, resolved_shape, with_axes_moved
@@ -108,7 +115,7 @@ def _reshape_at_run_time(array: TracedArray, shape: Shape, order: str, copy: boo
         array = astype(array, array.dtype, "C")
         array.storage.memory.may_be_view = is_split and not copy
     if 0 in array.shape:
-        return TracedArray.empty(array.dtype, Layout.dense(shape))
+        return TracedArray.empty(supported(array.dtype), Layout.dense(shape))
     layout = reshaped(array.layout, shape)
     assert layout is not None
     return array.with_layout(layout)
