@@ -21,6 +21,7 @@ from xdsl.ir import SSAValue
 
 from tenfold.dialect.cursor import Cursor, erase
 from tenfold.dialect.flow import host_ops
+from tenfold.dialect.layout import Index
 from tenfold.dialect.types import dtype_of, kind_of, vector_type
 from tenfold.lowering import loops
 from tenfold.lowering.cpu.packing import Block, Buffer, Indices, pack
@@ -67,11 +68,7 @@ class _Tiling:
         cursor = Cursor.before(self._nest[0])
         widest = max(dtype_of(product.left.type).itemsize for product in products)
         self._tile_columns = TILE_ROW_BYTES // max(widest, 4)
-        # An even number of equal tiles, so that a small product still keeps two threads busy.
-        pairs = cursor.compute(arith.MaxSIOp, cursor.divide_up(self._rows.ub, 2 * TILE_ROWS), 1)
-        panels = cursor.divide_up(self._rows.ub, cursor.multiply(pairs, 2 * self._micro_rows))
-        height = cursor.multiply(cursor.compute(arith.MaxSIOp, panels, 8), self._micro_rows)
-        sizes = {self._rows: height, self._columns: self._tile_columns}
+        sizes = self._tile_sizes(cursor, GROUP_BYTES // max(widest, 4))
         bounds, cursor = loops.new_tiles(
             cursor, [axis.ub for axis in self._nest], [sizes.get(axis, 1) for axis in self._nest]
         )
@@ -87,6 +84,26 @@ class _Tiling:
         for buffer in self._buffers:
             cursor.insert(memref.DeallocOp.get(buffer))
         erase(self._nest[0])
+
+    def _tile_sizes(self, cursor: Cursor, group: int) -> dict[scf.ForOp, Index]:
+        """An even number of equal tiles, so that a small product still keeps two threads busy.
+
+        Each tile packs its columns, so a product with few rows is cut across the columns.
+        """
+        rows, columns = self._rows.ub, self._columns.ub
+
+        def even(extent: SSAValue, most: int, unit: int) -> Index:
+            pairs = cursor.larger(cursor.divide_up(extent, 2 * most), 1)
+            return cursor.multiply(cursor.divide_up(extent, cursor.multiply(pairs, 2 * unit)), unit)
+
+        height = cursor.larger(even(rows, TILE_ROWS, self._micro_rows), 8 * self._micro_rows)
+        width = cursor.larger(even(columns, self._tile_columns, group), group)
+        limit = cursor.choose(cursor.compare(columns, "sge", 2 * group), TILE_ROWS, 0)
+        is_flat = cursor.compare(rows, "sle", limit)
+        return {
+            self._rows: cursor.choose(is_flat, TILE_ROWS, height),
+            self._columns: cursor.choose(is_flat, width, self._tile_columns),
+        }
 
     def _allocate(
         self, cursor: Cursor, dtype: np.dtype, rows: int, columns: int, name: str
