@@ -20,6 +20,7 @@ import numpy as np
 from tenfold.dialect.sizes import NotStatic
 from tenfold.frontend.constants import ConstantCall
 from tenfold.frontend.flow.choices import OneOf, narrowed
+from tenfold.frontend.flow.lists import GrowingList
 from tenfold.frontend.leaves import leaves_of, map_leaves
 from tenfold.frontend.numpy import find
 from tenfold.frontend.numpy.library.undecided import Undecided
@@ -59,7 +60,7 @@ def call(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, 
     for value in traced:
         if type(value) is OneOf:
             return _call_on_choice(value, function, args, kwargs)
-        if isinstance(value, Undecided):
+        if isinstance(value, Undecided | GrowingList):
             return value.call(function, args, kwargs)
     if selections := [value for value in traced if type(value) is Selection]:
         are_lazy = all(selection.is_lazy for selection in selections)

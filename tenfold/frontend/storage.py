@@ -62,6 +62,11 @@ class Storage:
         return self._reference
 
     @property
+    def root(self) -> SSAValue | None:
+        """The buffer, if it is in memory."""
+        return self._reference
+
+    @property
     def is_handed_on(self) -> bool:
         return self._reference is not None and is_handle(self._reference)
 

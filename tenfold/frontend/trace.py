@@ -74,6 +74,8 @@ class Trace:
         self.shown: list[SSAValue] = []
         """Run-time numbers that were made into text, which only reports and errors may use."""
         self.frozen: list[tuple[Any, Any]] = []
+        self.resized: object = None
+        """The container for whose new length a loop or a branch was refused."""
         self.blames_all_loops = False
         self.wanted: Sequence[SSAValue] | None = None
         """The run-time values that a refusal would have needed while tracing."""

@@ -75,6 +75,8 @@ def dispatch(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
 
 class Traced:
     __slots__ = ("known", "path")
+    PLACES: ClassVar[tuple[str, ...]] = ()
+    """Its attributes that a loop or a branch may change."""
 
     def __init__(self) -> None:
         self.known: Known | None = None

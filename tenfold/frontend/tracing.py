@@ -136,7 +136,7 @@ def _trace_once(
             revise_after_refusal(calls.flow)
             if plan.has_changed:
                 return None
-            raise explained(refusal, plan.reason) from None
+            raise plan.hidden or explained(refusal, plan.reason) from None
         outside.guard_distinct_objects()
         outside.forget()
         return TracedCall(trace, trace.finish(results.references), results, error, raised_values)

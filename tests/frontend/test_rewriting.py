@@ -81,6 +81,9 @@ class Plain:
     def either(self, site, first, second):
         return first or self._run(site, second)
 
+    def new_list(self, items):
+        return items
+
     def negate(self, value):
         return not value
 

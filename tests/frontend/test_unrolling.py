@@ -143,7 +143,7 @@ def test_past_the_limit_the_error_says_why():
         sums = []
         for _ in range(10**7):
             x = x / 2
-            sums.append(x.sum())
+            sums.append((x.sum(), "step"))
 
     message = refusal(history, X)
     assert "adds to `sums`" in message
@@ -158,12 +158,12 @@ def test_a_long_list_is_refused_early():
     assert "runs over Python objects" in refusal(over_a_list, X)
 
 
-def test_a_list_cannot_grow_under_a_run_time_condition():
+def test_a_list_of_objects_cannot_grow_under_a_run_time_condition():
     def positives(x):
         found = []
         for value in x:
             if value > 0:
-                found.append(value)
+                found.append((value, "positive"))
         return found
 
     assert "adds to `found`" in refusal(positives, X)

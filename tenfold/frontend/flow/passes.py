@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+from xdsl.dialects.builtin import i64
 from xdsl.ir import Block, SSAValue
 
 from tenfold.dialect.flow import is_flow, origins_of
+from tenfold.dialect.values import constant_value
+from tenfold.frontend.flow.copies import lists_gone_stale
+from tenfold.frontend.flow.lists import item_form
 from tenfold.frontend.flow.loops import LARGE_BUDGET
 from tenfold.frontend.flow.raising import is_deliberate
 from tenfold.frontend.flow.runtime import Flow
@@ -13,11 +17,14 @@ from tenfold.lowering.aliasing import roots_written_by
 
 # What Python raises when it meets a stand-in where it wanted an int or a string.
 _SUSPICIOUS = (TypeError, AttributeError, LookupError)
+MAX_TRIPS_WITH_PYTHON_LIST = 16
 
 
 def revise_after_refusal(flow: Flow) -> None:
     plan, trace = flow.plan, flow.trace
     if plan.has_changed:
+        return
+    if _may_grow(flow):
         return
     if any(plan.budgets.values()):
         plan.give_up_unrolling(plan.budgets)
@@ -27,6 +34,23 @@ def revise_after_refusal(flow: Flow) -> None:
         plan.unroll([flow.refused_in], trace.refusal)
     if not plan.has_changed and trace.blames_all_loops:
         plan.unroll((loop.site for loop in flow.blame.loops.values()), trace.refusal)
+    if not plan.has_changed and any(plan.lists.values()):
+        plan.hidden = trace.refusal
+        plan.keep_in_python(plan.lists)
+
+
+def _may_grow(flow: Flow) -> bool:
+    """Let the program fill the list that was resized, unless its loop is short."""
+    if (known := flow.lists.get(id(flow.trace.resized))) is None or known[0] in flow.plan.lists:
+        return False
+    key, now, at_first = known
+    loop = next((loop for loop in flow.blame.loops.values() if loop.site is flow.refused_in), None)
+    trips = constant_value(loop.inputs[0]) if loop and loop.inputs[0].type == i64 else None
+    if trips is not None and trips <= MAX_TRIPS_WITH_PYTHON_LIST:
+        return False
+    if (item := item_form(at_first + now)) is not None:
+        flow.plan.grow_in_program(key, item)
+    return item is not None
 
 
 def revise_after_success(flow: Flow, error: Exception | None) -> None:
@@ -39,6 +63,8 @@ def revise_after_success(flow: Flow, error: Exception | None) -> None:
     elif isinstance(error, _SUSPICIOUS) and not is_deliberate(error):
         for loop in flow.blame.loops.values():
             flow.suspect(loop.site, LARGE_BUDGET)
+    if flow.copies:
+        plan.keep_in_python(lists_gone_stale(flow.copies, flow.trace.outermost.block))
     for site, budget in flow.suspects.items():
         plan.try_unrolling(site, budget)
 

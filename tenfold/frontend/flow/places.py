@@ -15,7 +15,7 @@ from tenfold.frontend.flow.sites import is_reserved
 from tenfold.frontend.python.members import slot_names
 from tenfold.frontend.python.stand_ins import Opaque, StandIn
 from tenfold.frontend.source import is_user_class
-from tenfold.frontend.trace import refuse
+from tenfold.frontend.trace import current, refuse
 from tenfold.frontend.traced import Traced
 
 Label = tuple[str | int, ...]
@@ -32,7 +32,7 @@ class Place:
         container = self.container
         if type(container) is types.CellType:
             return contents_of(container)
-        if isinstance(container, list | dict):
+        if issubclass(type(container), list | dict):
             return _base_of(container).__getitem__(container, self.key)
         return getattr(container, self.key, UNBOUND)
 
@@ -40,7 +40,7 @@ class Place:
         container = self.container
         if value is self.get():
             return
-        if isinstance(container, list | dict):
+        if issubclass(type(container), list | dict):
             _base_of(container).__setitem__(container, self.key, value)
             return
         name = "cell_contents" if type(container) is types.CellType else self.key
@@ -101,6 +101,8 @@ class Places:
         kind = type(value)
         if kind is OneOf:
             yield label, tuple(value.options)
+        for name in kind.PLACES if issubclass(kind, Traced) else ():
+            yield self._add(Place((*label, name), value, name))
         if issubclass(kind, Traced | StandIn | Opaque | type) or self._is_outside(value):
             return
         if kind is types.FunctionType:
@@ -140,6 +142,7 @@ class Places:
         for label, container, before in self._structures:
             now = structure_of(container)
             if len(now) != len(before) or not all(map(operator.is_, now, before)):
+                current().resized = container
                 _refuse(f"adds to {described(label[:1])}, or takes from it, which only Python can")
         return [place.get() for place in self.places]
 

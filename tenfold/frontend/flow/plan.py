@@ -11,6 +11,7 @@ from tenfold.frontend.flow.sites import Site
 
 if TYPE_CHECKING:
     from tenfold.frontend.flow.forms import Form
+    from tenfold.frontend.flow.lists import Item
 
 
 class Plan:
@@ -31,6 +32,10 @@ class Plan:
         """The refusal that first showed that."""
         self.budgets: dict[Site, int] = {}
         """The loops that had better be unrolled, if that takes at most so many operations."""
+        self.lists: dict[Hashable, Item | None] = {}
+        """The form of the items of each list that grows in the program; None if it cannot."""
+        self.hidden: TenfoldError | None = None
+        """The refusal for which those lists were given up, although it did not name one."""
         self.reports: dict[Hashable, Any] = {}
         """What the calls of `print` and its like gave, which a later pass does not repeat."""
         self.has_changed = False
@@ -55,6 +60,16 @@ class Plan:
             self.unrolled |= new
             self.reason = self.reason or reason
             self._restructure()
+
+    def grow_in_program(self, key: Hashable, item: Item) -> None:
+        self.lists[key] = item
+        self._restructure()
+
+    def keep_in_python(self, keys: Iterable[Hashable]) -> None:
+        for key in list(keys):
+            if self.lists[key] is not None:
+                self.lists[key] = None
+                self._restructure()
 
     def try_unrolling(self, site: Site, budget: int) -> None:
         if site not in self.budgets and site not in self.unrolled:

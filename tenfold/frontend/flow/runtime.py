@@ -18,6 +18,8 @@ from tenfold.frontend import bounds
 from tenfold.frontend.flow import branches
 from tenfold.frontend.flow.blame import Blame
 from tenfold.frontend.flow.choices import UNBOUND, OneOf, narrowed
+from tenfold.frontend.flow.copies import Copy
+from tenfold.frontend.flow.lists import GrowingList
 from tenfold.frontend.flow.loops import LARGE_BUDGET, CapturedLoop
 from tenfold.frontend.flow.places import Place, Places, contents_of, variables_of
 from tenfold.frontend.flow.plan import Plan
@@ -52,6 +54,9 @@ class Flow:
         """Loops that may do better unrolled, each with a budget of operations."""
         self.refused_in: Site | None = None
         self.spent: Counter[Site] = Counter()
+        self.lists: dict[int, tuple[Hashable, list[Any], list[Any]]] = {}
+        """By its id, each short list that the function has made, with its key and first items."""
+        self.copies: list[Copy] = []
         self._open: list[Site] = []
         self._arrivals: Counter[Hashable] = Counter()
         self._copies, self._tries = 1, 0
@@ -63,6 +68,8 @@ class Flow:
             return value
         if type(value) is OneOf:
             return value.answer(self.truth)
+        if type(value) is GrowingList:
+            return self.truth(value.stop > value.start)
         if isinstance(value, Traced) and not value.has_value:
             self.trace.locate()
             if (truth := as_bool(value)) is not NotImplemented:
@@ -91,6 +98,12 @@ class Flow:
     def either(self, site: Site, first: Any, second: Body) -> Any:
         kept = True if type(first) is TracedBool else first
         return self._choose(first, lambda: _not_none(kept), second, [second], _nothing)
+
+    def new_list(self, items: list[Any]) -> Any:
+        if (item := self.plan.lists.get(key := self.key_for(list))) is not None:
+            return GrowingList(self, key, item, items)
+        self.lists[id(items)] = key, items, list(items)
+        return items
 
     @contextmanager
     def trying(self) -> Iterator[None]:
@@ -140,6 +153,10 @@ class Flow:
             self._conditional(site, condition, test, body, self.plan.peels[site])
 
     # Branches
+
+    def when(self, condition: Any, then: Body, state: Any) -> None:
+        """A branch of tenfold's own, which may change that state."""
+        self._choose(condition, then, _nothing, [state], _nothing)
 
     def _choose(
         self, condition: Any, then: Body, otherwise: Body, bodies: list[Body], tidy: Body

@@ -17,6 +17,7 @@ import numpy as np
 from tenfold.frontend.bounds import larger
 from tenfold.frontend.dispatch import name_of
 from tenfold.frontend.flow.choices import OneOf, narrowed
+from tenfold.frontend.flow.lists import GrowingList
 from tenfold.frontend.flow.walks import WALKING, TracedRange, walk_of
 from tenfold.frontend.gradients import trace_gradient
 from tenfold.frontend.leaves import map_leaves
@@ -138,6 +139,8 @@ class Library:
             args = tuple(map(self._hooked_if_callable, args))
         if "key" in kwargs and package == "builtins" and function is not dict:
             kwargs["key"] = self._hooked_if_callable(kwargs["key"])
+        if is_among(function, (sum, min, max)) and len(args) == 1 and type(args[0]) is GrowingList:
+            return args[0].combined(function, **kwargs)
         use = Use.NUMBER if package in ("math", "cmath") else USES.get(id(unbound(function)))
         if is_among(function, (min, max, sorted)) and kwargs.get("key") is None:
             use = Use.COMPARISON

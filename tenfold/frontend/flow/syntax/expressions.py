@@ -21,6 +21,8 @@ from tenfold.frontend.flow.syntax.reductions import as_reduction
 from tenfold.frontend.flow.syntax.scopes import Scope
 
 _LONGEST_CHAIN = 8
+# A list that is written with more items is a table, and not the start of a history.
+_LONGEST_GROWING_LIST = 3
 
 
 def _first_parameter(arguments: ast.arguments) -> str | None:
@@ -56,6 +58,11 @@ class Expressions(ast.NodeTransformer):
 
     def visit_Constant(self, node: ast.Constant) -> ast.expr:
         return node
+
+    def visit_List(self, node: ast.List) -> Any:
+        self.generic_visit(node)
+        is_made = isinstance(node.ctx, ast.Load) and len(node.elts) <= _LONGEST_GROWING_LIST
+        return at(self._call("new_list", node), node) if is_made else node
 
     def visit_UnaryOp(self, node: ast.UnaryOp) -> Any:
         if isinstance(node.op, ast.Not):
