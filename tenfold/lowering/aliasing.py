@@ -13,7 +13,7 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import BlockArgument, Operation, SSAValue
 
 from tenfold.dialect.accesses import AccessOp, StoreOp, extent_of
-from tenfold.dialect.flow import incoming, is_flow, is_handle
+from tenfold.dialect.flow import incoming, is_flow, is_handle, origins_of
 from tenfold.dialect.indexed import ScatterOp
 from tenfold.dialect.kernels import KernelOp
 from tenfold.dialect.layout import Index, Layout, reach_of
@@ -31,18 +31,24 @@ class Aliasing:
         self._overlaps = overlaps_of(function)
         self._near: dict[SSAValue, list[SSAValue]] = {}
         self._age: dict[SSAValue, int] = {}
+        self._answers: dict[tuple[SSAValue, SSAValue], bool] = {}
         if any(map(is_flow, function.body.block.ops)):
             self._age = {value: age for age, value in enumerate(_references_in(function))}
-        self._handles = list(filter(is_handle, self._age))
-        sources = (root_of(source) for handle in self._handles for source in incoming(handle))
-        self._handed_on = dict.fromkeys([*self._handles, *sources, *self._overlaps])
+        handles = list(filter(is_handle, self._age))
+        sources = (root_of(source) for handle in handles for source in incoming(handle))
+        self._origins = {root: origins_of(root) for root in (*handles, *sources, *self._overlaps)}
 
     def roots_near(self, root: SSAValue) -> list[SSAValue]:
         """The roots whose memory `root` may share, itself included."""
-        if root not in self._handed_on:
+        if root not in self._origins:
             return [root]
         if root not in self._near:
-            others = (other for other in self._handed_on if other is not root)
+            reach = self._origins[root].union(
+                *(self._overlaps.get(o, ()) for o in self._origins[root])
+            )
+            others = (
+                o for o, own in self._origins.items() if o is not root and not reach.isdisjoint(own)
+            )
             self._near[root] = [root, *(other for other in others if self._may_alias(root, other))]
         return self._near[root]
 
@@ -53,7 +59,10 @@ class Aliasing:
         """
         pairs, seen = [(first, second)], {(first, second)}
         for a, b in pairs:
-            if a is b or b in self._overlaps.get(a, ()):
+            if (known := self._answers.get((a, b))) is False:
+                continue
+            if known or a is b or b in self._overlaps.get(a, ()):
+                self._answers[first, second] = self._answers[second, first] = True
                 return True
             if self._age.get(a, 0) < self._age.get(b, 0):
                 a, b = b, a
@@ -65,6 +74,7 @@ class Aliasing:
                 if pair not in seen:
                     seen.add(pair)
                     pairs.append(pair)
+        self._answers |= dict.fromkeys(seen, False)
         return False
 
     def writes_near(self, ops: Iterable[Operation]) -> dict[SSAValue, list[Operation]]:

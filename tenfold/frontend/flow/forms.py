@@ -290,6 +290,7 @@ def changes_kind(start: Form, end: Form) -> bool:
         case Array() as a, Array() as b if _merged(a, b) is not None:
             mine, theirs = Layout.from_numbers(a.numbers), Layout.from_numbers(b.numbers)
             is_rearranged = mine.shape == theirs.shape and mine.strides != theirs.strides
+            is_rearranged &= theirs.strides == Layout.dense(theirs.shape).strides
             return is_rearranged or a.writeable != b.writeable
         case Group() as a, Group() as b if a.maker == b.maker:
             return any(map(changes_kind, a.items, b.items))

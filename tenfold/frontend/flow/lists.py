@@ -17,7 +17,6 @@ from tenfold.frontend.flow.choices import narrowed
 from tenfold.frontend.flow.copies import Copy
 from tenfold.frontend.flow.forms import Array, Fixed, Form, Number
 from tenfold.frontend.leaves import map_leaves
-from tenfold.frontend.numpy.operands import as_array
 from tenfold.frontend.scalars.aggregates import extreme, total
 from tenfold.frontend.scalars.conversions import is_scalar
 from tenfold.frontend.scalars.kinds import python_number
@@ -133,7 +132,7 @@ class GrowingList(Traced):
             self.refuse("this index")
         value = self._filled[key]
         if isinstance(self._item, Number):
-            return value if self._item.is_numpy else python_number(value.term)
+            return self._as_given(value)
         self._note_copy(value := value.copy())
         return value
 
@@ -158,7 +157,12 @@ class GrowingList(Traced):
         result = total(self._filled) if function is sum else extreme(function, self._filled)
         if result is NotImplemented:
             result = function(self._filled)
-        return result if self._item.is_numpy else python_number(as_array(result).term)
+        return self._as_given(result)
+
+    def _as_given(self, number: Any) -> Any:
+        if isinstance(self._item, Array) or self._item.is_numpy:
+            return number
+        return python_number(number.term) if isinstance(number, Traced) else number.item()
 
     def call(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """NumPy takes a list as the array that it would make of it."""

@@ -46,7 +46,7 @@ def _may_grow(flow: Flow) -> bool:
     key, now, at_first = known
     loop = next((loop for loop in flow.blame.loops.values() if loop.site is flow.refused_in), None)
     trips = constant_value(loop.inputs[0]) if loop and loop.inputs[0].type == i64 else None
-    if trips is not None and trips <= MAX_TRIPS_WITH_PYTHON_LIST:
+    if trips is not None and int(trips) <= MAX_TRIPS_WITH_PYTHON_LIST:
         return False
     if (item := item_form(at_first + now)) is not None:
         flow.plan.grow_in_program(key, item)
