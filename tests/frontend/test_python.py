@@ -150,13 +150,11 @@ def test_updating_outside_arrays_in_place():
 
 def test_error_gives_place_cause_and_way_out():
     def shrink(x):
-        if x[0] > 1:
-            return x / 2
-        return x
+        return x / {1.0: 2}[x[0]]
 
     message = refusal(lambda x: shrink(x), X)
     assert f"{__file__}:{shrink.__code__.co_firstlineno + 1}, in shrink" in message
-    assert "needs the values" in message and "np.where" in message and "if x[0] > 1:" in message
+    assert "needs the value" in message and "np.where" in message and "x / {1.0: 2}" in message
 
 
 def store_global(x):
@@ -436,13 +434,17 @@ def test_above_staticmethod_and_classmethod():
     assert_same([Layer().negated(X), Layer.scaled(X)], [-X, X * 2])
 
 
-def test_an_endless_loop_is_refused(monkeypatch):
+def test_an_endless_loop_is_refused():
     def function(x):
         while True:
             x = x + 1
 
+    assert "never ends" in refusal(function, X)
+
+
+def test_too_many_operations_are_refused(monkeypatch):
     monkeypatch.setattr("tenfold.frontend.trace.MAX_OPERATIONS", 100)
-    assert "more than 100 operations" in refusal(function, X)
+    assert "more than 100 operations" in refusal(lambda x: [x + n for n in range(200)], X)
 
 
 def test_devices():

@@ -151,7 +151,7 @@ def test_rows_replace_whole_temporaries():
 def test_live_temporaries_do_not_pile_up(step):
     def function(x, weights):
         total = 0
-        for w in weights:
+        for w in list(weights):
             total = step(total, x @ w)
         return total
 
@@ -197,7 +197,7 @@ def test_sums_are_as_accurate_as_pairwise(dtype, shape, axis):
 def test_a_shared_input_does_not_gather_every_step_s_temporary():
     def function(x):
         out = np.zeros_like(x)
-        for k in range(12):
+        for k in list(range(12)):
             t = np.exp(x * (k + 3))
             out += t / t.sum()
         return out

@@ -11,11 +11,13 @@ from xdsl.dialects.builtin import MemRefType, TensorType
 from xdsl.ir import Block, Operation, Region, SSAValue
 
 from tenfold.dialect.elementwise import ElementwiseOp
+from tenfold.dialect.library import LibraryOp
 from tenfold.dialect.references import CheckOp
 from tenfold.dialect.sizes import Size
 from tenfold.dialect.structure import INT64
 from tenfold.dialect.types import BOOL
 from tenfold.dialect.values import ConstantOp
+from tenfold.errors import TraceError
 from tenfold.frontend import bounds
 from tenfold.frontend.flow import counters, forms
 from tenfold.frontend.flow.blame import Loop
@@ -37,6 +39,10 @@ MAX_PEELS, MAX_WIDENINGS = 3, 12
 SMALL_BUDGET, LARGE_BUDGET = 1000, 5000
 
 _GROWING = ("multiply", "power", "left_shift")
+
+
+class Endless(TraceError):
+    """Unrolling cannot help."""
 
 
 class CapturedLoop:
@@ -91,6 +97,12 @@ class CapturedLoop:
             self._widen(settled, ends)
             inputs = _flattened(settled, self._starts)
         elif not self._plan.has_changed:
+            if (
+                again is not None
+                and again.constant
+                and not any(map(_may_raise, scope.block.walk()))
+            ):
+                trace.refuse("this loop never ends", "Give it a condition or a `break`.", Endless)
             self._consider_unrolling(scope.block, [*limit, *steering, *inputs])
         results = self._insert(scope.block, limit, steering, inputs)
         values = [forms.rebuilt(form, results) for form in settled]
@@ -178,6 +190,13 @@ class CapturedLoop:
         low, high = bounds.size_interval(bounds.size_of(term))
         is_unbounded = low == bounds.LOWEST or high == bounds.HIGHEST
         return is_unbounded and self._site in self._flow.blame.loops_behind([op.result])
+
+
+def _may_raise(op: Operation) -> bool:
+    """But not just after some centuries."""
+    return isinstance(op, LibraryOp) or (
+        isinstance(op, CheckOp) and op.error.data != "OverflowError"
+    )
 
 
 def _flattened(listed: Sequence[Form], values: Sequence[Any]) -> list[SSAValue]:

@@ -9,7 +9,7 @@ from tenfold.dialect.flow import is_flow, origins_of
 from tenfold.dialect.values import constant_value
 from tenfold.frontend.flow.copies import lists_gone_stale
 from tenfold.frontend.flow.lists import item_form
-from tenfold.frontend.flow.loops import LARGE_BUDGET
+from tenfold.frontend.flow.loops import LARGE_BUDGET, Endless
 from tenfold.frontend.flow.raising import is_deliberate
 from tenfold.frontend.flow.runtime import Flow
 from tenfold.frontend.trace import Trace
@@ -22,9 +22,7 @@ MAX_TRIPS_WITH_PYTHON_LIST = 16
 
 def revise_after_refusal(flow: Flow) -> None:
     plan, trace = flow.plan, flow.trace
-    if plan.has_changed:
-        return
-    if _may_grow(flow):
+    if plan.has_changed or isinstance(trace.refusal, Endless) or _may_grow(flow):
         return
     if any(plan.budgets.values()):
         plan.give_up_unrolling(plan.budgets)

@@ -1,6 +1,7 @@
 """NumPy's functions on traced arrays. Importing a module here registers its functions."""
 
 from tenfold.frontend.numpy import (
+    aliases,
     compaction,
     conveniences,
     convolution,
@@ -30,6 +31,7 @@ from tenfold.frontend.numpy import (
 from tenfold.frontend.numpy.registry import find
 
 __all__ = [
+    "aliases",
     "compaction",
     "conveniences",
     "convolution",

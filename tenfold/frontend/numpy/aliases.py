@@ -1,4 +1,4 @@
-"""Views that a layout cannot describe. Each has a storage that passes reads and writes on."""
+"""`ndarray.view` with another dtype, through a storage that passes reads and writes on."""
 
 from __future__ import annotations
 
@@ -10,69 +10,10 @@ from xdsl.ir import SSAValue
 
 from tenfold.dialect.layout import Layout
 from tenfold.dialect.types import BOOL, is_supported
-from tenfold.frontend.numpy.index_arrays import in_bounds
-from tenfold.frontend.numpy.keys import Key
 from tenfold.frontend.numpy.registry import implements
-from tenfold.frontend.numpy.views import view_by
-from tenfold.frontend.pieces import storage_as
 from tenfold.frontend.storage import Storage
-from tenfold.frontend.structure import iota
 from tenfold.frontend.terms import Term
-from tenfold.frontend.trace import refuse
 from tenfold.frontend.traced import Method, TracedArray
-
-
-class _Rows(Storage):
-    """Part of `base`, at run-time indices into its first axes. Layouts are those at index 0."""
-
-    def __init__(self, base: TracedArray, indices: list[Term]) -> None:
-        super().__init__(base.dtype, base.layout)
-        self._base, self._indices = base, indices
-
-    def _all_rows(self, layout: Layout) -> TracedArray:
-        count, base = len(self._indices), self._base.layout
-        shape, strides = base.shape[:count] + layout.shape, base.strides[:count] + layout.strides
-        return self._base.with_layout(Layout(shape, strides, layout.offset))
-
-    def gather(self, layout: Layout, indices: Sequence[Term]) -> Term:
-        return self._all_rows(layout).gather([*self._indices, *indices])
-
-    def scatter(
-        self, layout: Layout, indices: Sequence[Term], value: Term, combiner: str | None = None
-    ) -> None:
-        self._all_rows(layout).scatter([*self._indices, *indices], value, combiner)
-
-    def read(self, layout: Layout) -> Term:
-        return self.gather(layout, _every_index(layout))
-
-    def write(self, layout: Layout, value: Term) -> None:
-        self.scatter(layout, _every_index(layout), value)
-
-    def reference(self, layout: Layout) -> SSAValue:
-        """A result's place in memory is fixed while compiling, so this is returned as a copy."""
-        copy = TracedArray.of(self.read(layout))
-        return copy.storage.reference(copy.layout)
-
-
-def _every_index(layout: Layout) -> list[Term]:
-    return [iota(layout.shape, axis) for axis in range(len(layout.shape))]
-
-
-def view_at_run_time(key: Key) -> TracedArray:
-    """`x[np.argmax(y)]`, which can be written through like any view."""
-    axes, view = list(key.indices), key.view
-    indices = [in_bounds(key.indices[n], view.shape[n], key.source_axes[n]) for n in axes]
-    base = view_by(np.moveaxis, view, axes, range(len(axes)))
-    first = base.layout.keeping(range(len(axes), base.ndim))
-    memory = view.storage.memory
-    if view.itemsize != memory.dtype.itemsize * (2 if view.dtype.kind == "c" else 1):
-        refuse(
-            "a run-time index cannot take a view of an array whose strides split its items",
-            "Index a copy of it.",
-        )
-    rows = _Rows(TracedArray(memory, base.layout, memory.dtype), indices)
-    storage = storage_as(view.dtype, rows)
-    return TracedArray(storage, first, view.dtype, writeable=view.writeable)
 
 
 class _Reinterpreted(Storage):

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tenfold.dialect.types import BOOL
-from tenfold.frontend.numpy.aliases import view_at_run_time
+from tenfold.frontend.leaves import map_leaves
 from tenfold.frontend.numpy.index_arrays import Places
 from tenfold.frontend.numpy.joining import join_items
 from tenfold.frontend.numpy.keys import Key
@@ -16,9 +16,9 @@ from tenfold.frontend.numpy.masks import Selection, read_masked, write_masked
 from tenfold.frontend.numpy.operands import as_array, as_operand, supported, term_in
 from tenfold.frontend.numpy.registry import implements
 from tenfold.frontend.numpy.ufuncs import as_target
-from tenfold.frontend.numpy.views import fitted, plain
+from tenfold.frontend.numpy.views import fitted
 from tenfold.frontend.terms import Term, apply, check, select
-from tenfold.frontend.traced import Method, TracedArray, TracedFloat
+from tenfold.frontend.traced import Method, TracedArray, TracedFloat, TracedInt
 
 
 @implements(operator.getitem)
@@ -37,10 +37,14 @@ def getitem(array: Any, given: Any) -> Any:
     if key.has_index_arrays or is_element:
         elements = Places(key).read()
         return elements[...] if key.has_ellipsis and not elements.ndim else elements
-    if all(index.has_value for index in key.indices.values()):
-        # A view that is returned must share memory, so its place joins the signature.
-        return getitem(array, plain(given, "using it as an index"))
-    return view_at_run_time(key)
+    return getitem(array, map_leaves(_as_place, given))
+
+
+def _as_place(part: Any) -> Any:
+    """A NumPy integer as Python's, so that it gives a view, as in `x[np.argmax(y)]`."""
+    if not (isinstance(part, TracedArray) and part.is_scalar):
+        return part
+    return TracedInt(part.term.astype(np.int64))
 
 
 @implements(operator.setitem)
