@@ -153,6 +153,11 @@ def size_interval(size: Any) -> tuple[int, int]:
     return (low, high) if low >= LOWEST and high <= HIGHEST else (LOWEST, HIGHEST)  # it may wrap
 
 
+def is_bounded(size: Any) -> bool:
+    """Whether anything is known of it. If not, its arithmetic may also have wrapped around."""
+    return size_interval(size) != (LOWEST, HIGHEST)
+
+
 def is_at_most(a: Any, b: Any) -> bool:
     """Whether that is sure."""
     if is_static((a, b)):
@@ -172,8 +177,8 @@ def larger(a: Any, b: Any) -> Any:
 def _extreme(name: str, a: Any, b: Any) -> Any:
     def make() -> Term:
         term = apply(name, term_of(a), term_of(b))
-        (a_low, a_high), (b_low, b_high) = intervals = size_interval(a), size_interval(b)
-        exact = [n for n, ends in zip((a, b), intervals, strict=True) if ends != (LOWEST, HIGHEST)]
+        (a_low, a_high), (b_low, b_high) = size_interval(a), size_interval(b)
+        exact = list(filter(is_bounded, (a, b)))
         if name == "minimum":
             current().bounds[term.value] = [min(a_low, b_low)], exact or [HIGHEST]
         else:
@@ -205,11 +210,7 @@ def symbol_between(size: Size, low: Any, high: Any) -> Any:
     if current().scope.home_of(term.value) is not current().scope or size == Size.of(term.value):
         term = apply("maximum", term, LOWEST)  # a value of its own, for facts that hold only here
     current().sizes[term.value] = Size.of(term.value)
-    exact = (size_interval(bound) != (LOWEST, HIGHEST) for bound in (low, high))
-    assume(
-        term,
-        *(n if e else end for n, e, end in zip((low, high), exact, (LOWEST, HIGHEST), strict=True)),
-    )
+    assume(term, low if is_bounded(low) else LOWEST, high if is_bounded(high) else HIGHEST)
     return Size.of(term.value)
 
 

@@ -12,29 +12,28 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from typing import Any, NoReturn
 
 import numpy as np
 
 from tenfold.dialect.sizes import NotStatic
 from tenfold.frontend.constants import ConstantCall
-from tenfold.frontend.flow.choices import OneOf, narrowed
+from tenfold.frontend.flow.choices import OneOf
 from tenfold.frontend.flow.lists import GrowingList
 from tenfold.frontend.leaves import leaves_of, map_leaves
 from tenfold.frontend.numpy import find
 from tenfold.frontend.numpy.library.undecided import Undecided
 from tenfold.frontend.numpy.masks import Selection
-from tenfold.frontend.numpy.operands import holds_traced
 from tenfold.frontend.numpy.selections import call_on_selection
 from tenfold.frontend.scalars.asking import is_changing_int, takes_run_time_ints, with_plain_ints
 from tenfold.frontend.trace import current, refuse
-from tenfold.frontend.traced import Known, Method, Property, Traced, TracedArray
+from tenfold.frontend.traced import Known, Method, Property, Traced, TracedArray, dispatch
 
 _ASKS_FOR_VALUES: dict[object, str] = {
-    bool: "testing its truth in a comprehension's filter, in a generator, in a library function or "
-    "in code whose source is missing or out of date",
-    operator.index: "using it as an index or a size",
+    bool: "testing its truth in a `match`, a generator, a comprehension's filter or a library, "
+    "or in code with no source,",
+    operator.index: "using a run-time int as an index of a list, an axis or a count",
     operator.contains: "`in`",
     hash: "using it as a key, or putting it in a set,",
     round: "`round()` without digits",
@@ -91,13 +90,14 @@ def call(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, 
 
 
 def _call_on_choice(choice: OneOf, function: Any, args: tuple[Any, ...], kwargs: Any) -> Any:
-    other = args[-1] if args and args[0] is choice else None
-    if function in (operator.eq, operator.ne) and (other is None or type(other) is str):
-        return choice.answer(
-            lambda option: function(option if type(option) is type(other) else 0, other)
-        )
-    args, kwargs = map_leaves(narrowed, (args, kwargs))
-    return function(*args, **kwargs) if not holds_traced(args) else call(function, args, kwargs)
+    is_none_test = function in (operator.eq, operator.ne) and any(arg is None for arg in args)
+    if is_none_test:
+        return choice.answer(lambda option: function(option is None, True))
+    if function in _ASKS_FOR_VALUES and function is not operator.contains:
+        return choice.refuse() if not choice.is_optional else choice.into(function, args, kwargs)
+    if getattr(function, "__module__", None) != "_operator":
+        function = partial(dispatch, function)
+    return choice.into(function, args, kwargs)
 
 
 def _compacted(value: Any) -> Any:
@@ -215,8 +215,8 @@ def _refuse_values(operand: Traced, purpose: str) -> NoReturn:
         needs = f"the value of a number ({operand.description}), but that is not known"
     refuse(
         f"{purpose} needs {needs} while compiling",
-        "Keep it a run-time value, as with np.where(condition, a, b) or an array in place of a "
-        "list or a dict, or move this step out of the compiled function.",
+        "Keep it a run-time value, with an array in place of a list or a dict, a plain `if` or "
+        "np.where, or move this step out of the compiled function.",
     )
 
 

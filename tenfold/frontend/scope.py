@@ -13,6 +13,7 @@ class Scope:
 
     def __init__(self, parent: Scope | None = None) -> None:
         self.parent, self.block = parent, Block()
+        self.depth: int = 0 if parent is None else parent.depth + 1
         self.cursor: Cursor = (
             Cursor(self.block) if parent is None else parent.cursor.inside(self.block)
         )

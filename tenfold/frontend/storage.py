@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from xdsl.ir import SSAValue
+from xdsl.ir import BlockArgument, SSAValue
 
 from tenfold.dialect.accesses import Address, LoadOp, StoreOp
 from tenfold.dialect.flow import is_handle
@@ -68,7 +68,7 @@ class Storage:
 
     @property
     def is_handed_on(self) -> bool:
-        return self._reference is not None and is_handle(self._reference)
+        return self._reference is not None and is_handed_on(self._reference)
 
     @property
     def memory(self) -> Storage:
@@ -276,6 +276,13 @@ class InputStorage(Storage):
     ) -> None:
         self.input.is_written = True
         super().scatter(layout, indices, value, combiner)
+
+
+def is_handed_on(root: SSAValue) -> bool:
+    """By a loop or a branch, so that it may be any memory. An open body has no op around it yet."""
+    if isinstance(root, BlockArgument):
+        return root.block is not current().outermost.block
+    return is_handle(root)
 
 
 def in_parts(layout: Layout) -> Layout:

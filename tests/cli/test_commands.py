@@ -17,7 +17,7 @@ print("loading")
 def scale(x, s, n=1):
     return x * s + n, x > 0
 def branch(x):
-    return 1 if x else 2
+    return x.tolist()
 """
 
 

@@ -304,6 +304,55 @@ def a_list_with_a_run_time_break(x):
     return x, scale
 
 
+BYTES = np.array([5, 3, 250, 1, 7, 2, 90, 201], np.uint8)
+
+
+@case((BYTES,), (BYTES // 8,))
+def python_ints_beside_bytes(a):
+    out, previous, total = np.zeros((3, 8), np.int64), -1, 0
+    for i, byte in enumerate(a):
+        out[0, i] = previous * 100
+        previous = byte
+        out[1, i] = (byte if byte < 4 else 255) + 1
+        out[2, i] = min(byte, 200) * 2
+        total += byte if byte > 240 else 100
+    return out, total, isinstance(total, int)
+
+
+@case((X.astype(np.float32),), (-abs(X).astype(np.float32),))
+def a_python_float_beside_float32(x):
+    time, out = 0.1, np.zeros(12)
+    for i in range(12):
+        out[i] = time * 3
+        time += x[i] if x[i] > 6 else 0.001
+    return out, time
+
+
+@case((np.array([9, 4, 2**62 + 1, 3, 8, 7]),))
+def infinity_as_a_first_extreme(a):
+    least, most = math.inf, -math.inf
+    for value in a:
+        least = min(least, value)
+        if value > most:
+            most = value
+    return a[least], most
+
+
+@case((X, np.int64(2**63 - 1), np.int64(1 - 2**63)), (X, np.int64(-5), np.int64(2**63 - 1)))
+def ranges_between_sentinels(x, low, high):
+    for i in range(low, high):
+        x[0] += 1
+        if i > 3:
+            break
+
+
+@case((X,), (-abs(X) - 1,))
+def an_update_of_what_may_be_none(x):
+    part = x[:3] if x[0] > 0 else None
+    if part is not None:
+        part += 1
+
+
 @pytest.mark.parametrize("name", CASES)
 def test_against_python(name):
     function, argument_lists = CASES[name]
@@ -334,17 +383,20 @@ def test_the_ir_does_not_grow_with_the_trip_count():
     assert len(sizes) == 1
 
 
-def test_the_ir_is_not_exponential_in_nesting(tmp_path):
-    depth = 10
-    lines = ["def nest(x):", " t0 = 0"]
+@pytest.mark.parametrize(
+    ("start", "update"), [("0", "{0} + {1}"), ("None", "{1} if {0} is None else {0} + {1}")]
+)
+def test_the_ir_is_not_exponential_in_nesting(start, update, tmp_path):
+    depth, lines = 8, ["def nest(x):"]
     for level in range(1, depth + 1):
         pad = " " * level
-        lines += [f"{pad}for i{level} in range(3 + {level} % 2 * 2):", f"{pad} t{level} = 0"]
-    lines += [f"{' ' * depth} t{depth} += x[i{depth}]"]
-    lines += [f"{' ' * level} t{level - 1} += t{level}" for level in range(depth, 0, -1)]
-    (source := tmp_path / "nest.py").write_text("\n".join([*lines, " return t0\n"]))
+        lines += [f"{pad}t{level} = {start}", f"{pad}for i{level} in range(3 + {level} % 2 * 2):"]
+    lines += [f"{' ' * (depth + 1)}t{depth + 1} = x[i{depth}]"]
+    for level in range(depth, 0, -1):
+        lines += [f"{' ' * (level + 1)}t{level} = {update.format(f't{level}', f't{level + 1}')}"]
+    (source := tmp_path / "nest.py").write_text("\n".join([*lines, " return t1\n"]))
     exec(compile(source.read_text(), str(source), "exec"), scope := {})
-    assert tenfold.compile(scope["nest"]).lower(X).ir().count("scf.for") <= 9 * depth
+    assert tenfold.compile(scope["nest"]).lower(X).ir().count("scf.for") <= 8 * depth
 
 
 def test_an_int_that_keeps_changing_is_a_trip_count():

@@ -212,19 +212,17 @@ def test_min_and_max_keep_the_first_of_ties_and_nan():
 
 
 @pytest.mark.parametrize(
-    ("function", "want"),
+    "function",
     [
-        (lambda x: max(int(x[0]), 0.5), 3.0),
-        (lambda x: min(x[0], 0), np.int8(0)),
-        (lambda x: min(x[0], 1000), np.int64(3)),
-        (lambda x: max(x[0], int(x[1]) * 100), np.int64(500)),
-        (lambda x: max(x.astype("f4")[0], 0.5), np.float32(3)),
-        (lambda x: max(x.astype("f4")[0], 1e300), np.float64(1e300)),
-        (lambda x: max(range(2), key=lambda n: x[n]), 1),
+        lambda x: (max(int(x[0]), 0.5), min(x[0], 0), min(x[0], 1000) * 100),
+        lambda x: (max(x[0], int(x[1]) * 100), max(range(2), key=lambda n: x[n])),
+        lambda x: (max(x.astype("f4")[0], 0.5), max(x.astype("f4")[0], 1e300)),
     ],
 )
-def test_min_and_max_give_a_kind_that_holds_every_operand(function, want):
-    assert_same(compile_for_device(function)(np.array([3, 5], np.int8)), want)
+def test_min_and_max_keep_the_type_of_what_they_choose(function):
+    x = np.array([3, 5], np.int8)
+    with np.errstate(over="ignore"):
+        assert_same(compile_for_device(function)(x), function(x))
 
 
 @pytest.mark.parametrize("length", [3, 1000])

@@ -1,5 +1,6 @@
 """Loops that need Python values, and errors that only a run can reach."""
 
+import collections
 import math
 import signal
 import subprocess
@@ -107,6 +108,51 @@ def swapped_lists(x):
     return kept
 
 
+def which_array_it_is(x):
+    y = x
+    for _ in range(7):
+        if y is x:
+            y = y.copy()
+        y += 1
+    return y
+
+
+def state_in_odd_places(x):
+    def scale(v):
+        scale.calls += 1
+        return v * scale.calls
+
+    scale.calls, queue = 0, collections.OrderedDict(a=2, b=3, c=5)
+    for _ in range(7):
+        x = scale(x)
+    for _ in range(7):
+        queue.move_to_end(next(iter(queue)))
+        x = x + next(iter(queue.values()))
+    return x
+
+
+def catching_inside_the_loop(x):
+    for i in range(10):
+        try:
+            x = x + 1 / (i - 5)
+        except ZeroDivisionError:
+            x = -x
+    return x
+
+
+def negative_powers(x):
+    for k in range(7):
+        x = x + 2 ** (3 - k)
+    return x
+
+
+def fibonacci(x):
+    a, b = 0, 1
+    for i in range(100):
+        x[i % 12] = a
+        a, b = b, a + b
+
+
 def more_axes_each_time(x):
     for _ in range(6):
         x = x[None]
@@ -119,7 +165,8 @@ def more_axes_each_time(x):
         *(appending, indexing_a_list, keys_made_of_the_counter, an_axis_from_a_loop),
         *(a_size_from_pure_python, big_ints, a_factorial_by_hand, catching_an_index_error),
         *(an_iterator_in_the_body, an_iterator_used_again, a_constant_table_filled_by_a_loop),
-        *(swapped_lists, more_axes_each_time),
+        *(swapped_lists, more_axes_each_time, which_array_it_is, state_in_odd_places),
+        *(catching_inside_the_loop, fibonacci, negative_powers),
     ],
 )
 def test_unrolled(function):
@@ -169,12 +216,20 @@ def test_a_list_of_objects_cannot_grow_under_a_run_time_condition():
     assert "adds to `found`" in refusal(positives, X)
 
 
-def test_two_types_cannot_be_used_as_one():
+def test_two_types_have_no_common_attributes():
     def mixed(x):
         y = x.astype(np.float32) if x[0] > 0 else x
-        return y + 1
+        return y.dtype
 
     assert "float32[12] or float64[12]" in refusal(mixed, X)
+
+
+def halvings(value):
+    return 0 if value < 1 else 1 + halvings(value / 2)
+
+
+def test_a_recursion_on_data_is_refused():
+    assert "recursion" in refusal(lambda x: halvings(x[0]), X)
 
 
 def test_a_function_with_no_source_is_unrolled():

@@ -7,16 +7,18 @@ from typing import Any, NoReturn
 
 from tenfold.dialect.types import BOOL
 from tenfold.frontend.flow.sites import is_reserved
+from tenfold.frontend.leaves import map_leaves
+from tenfold.frontend.nesting import following_hooks
 from tenfold.frontend.terms import Term, check, constant, select
 from tenfold.frontend.trace import current, refuse
-from tenfold.frontend.traced import Traced, TracedBool
+from tenfold.frontend.traced import ArrayLike, Traced, TracedBool
 
 # What a variable holds before it is first assigned.
 UNBOUND: Any = object()
 
 
-class OneOf(Traced):
-    """It can be returned and compared. For more, all options but one must be None or unbound."""
+class OneOf(ArrayLike):
+    """An operation on it is a branch, with an arm for each option."""
 
     __slots__ = ("options", "term")
 
@@ -53,8 +55,37 @@ class OneOf(Traced):
             self._require_not(UNBOUND, UnboundLocalError, message)
         return self.without(UNBOUND)
 
+    @property
+    def is_optional(self) -> bool:
+        return sum(option is not None for option in self.options) == 1
+
+    def each(self, use: Callable[[Any], Any], state: Any = None) -> Any:
+        """What `use` gives for the option that holds. It may change the Python `state`."""
+        if self.is_optional:
+            return use(self.narrowed())
+        flow = following_hooks().flow  # type: ignore[union-attr]
+
+        def from_option(number: int) -> Any:
+            if number == len(self.options) - 1:
+                return use(self.options[number])
+            holds = TracedBool(self.term == number)
+            return flow.when(
+                holds, lambda: use(self.options[number]), lambda: from_option(number + 1), state
+            )
+
+        return from_option(0)
+
+    def into(self, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+        """Call a function that has this among its arguments."""
+
+        def call(option: Any) -> Any:
+            given, named = map_leaves(lambda leaf: option if leaf is self else leaf, (args, kwargs))
+            return function(*given, **named)
+
+        return self.each(call)
+
     def narrowed(self) -> Any:
-        if sum(option is not None for option in self.options) > 1:
+        if not self.is_optional:
             self.refuse()
         current().locate()
         self._require_not(None, TypeError, "the value is None, which cannot be used like this")

@@ -6,20 +6,17 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from xdsl.dialects.builtin import i64
 from xdsl.ir import SSAValue
 
 from tenfold.dialect.sizes import Size
 from tenfold.dialect.structure import INT64
-from tenfold.frontend.bounds import HIGHEST, LOWEST, assume, size_interval, size_of
+from tenfold.frontend.bounds import assume, is_bounded, size_interval, size_of
 from tenfold.frontend.scalars.kinds import scalar_term
 from tenfold.frontend.terms import Term
 from tenfold.frontend.trace import current
-
-# The least and the most that one trip adds to a variable; None if that is not known.
-Steps = tuple[int, int] | None
 
 # No loop lives to make more trips: at one a nanosecond, these take seven weeks.
 MAX_TRIPS = 2**52
@@ -33,24 +30,44 @@ def _size_held(number: Any) -> Any:
     return size_of(scalar_term(number, INT64))
 
 
-def steps_between(first: Any, last: Any) -> Steps:
-    low, high = size_interval(_size_held(last) - _size_held(first))
-    return None if (low, high) == (LOWEST, HIGHEST) else (min(low, 0), max(high, 0))
+class Guess(NamedTuple):
+    """The least and the most that a variable is; or, `per_trip`, that one trip adds to it."""
+
+    low: int
+    high: int
+    per_trip: bool
 
 
-def covers(assumed: Steps, found: Steps) -> bool:
-    return assumed is None or (
-        found is not None and assumed[0] <= found[0] and found[1] <= assumed[1]
-    )
+def _guess(sizes: Sequence[Any], *, per_trip: bool) -> Guess | None:
+    lows, highs = zip(*map(size_interval, sizes), strict=True)
+    return Guess(min(lows), max(highs), per_trip) if all(map(is_bounded, sizes)) else None
 
 
-def assume_steps(number: Any, start: Any, steps: Steps, length: Any) -> None:
+def first_guess(entry: Any, end: Any) -> Guess | None:
+    return _guess([0, _size_held(end) - _size_held(entry)], per_trip=True)
+
+
+def next_guess(guess: Guess | None, start: Any, entry: Any, end: Any) -> Guess | None:
+    """The same one if a trip keeps to it. A range comes after a step, and nothing after that."""
+    if guess is None:
+        return None
+    in_range = _guess([_size_held(start), _size_held(end)], per_trip=False)
+    found = first_guess(entry, end) if guess.per_trip else in_range
+    if found is not None and guess.low <= found.low and found.high <= guess.high:
+        return guess
+    return in_range if guess.per_trip else None
+
+
+def assume_guess(number: Any, start: Any, guess: Guess | None, length: Any) -> None:
     """For a variable on any trip of a loop, or after it."""
-    trips = MAX_TRIPS if length is None else min(max(size_interval(length)[1], 0), MAX_TRIPS)
-    if steps is not None:
-        low, high = (_size_held(start) + step * trips for step in steps)
-        if all(size_interval(end) != (LOWEST, HIGHEST) for end in (low, high)):
-            assume(number.term, low, high)
+    if guess is None:
+        return
+    low, high, per_trip = guess
+    if per_trip:
+        trips = MAX_TRIPS if length is None else min(max(size_interval(length)[1], 0), MAX_TRIPS)
+        low, high = (_size_held(start) + step * trips for step in (low, high))
+    if is_bounded(low) and is_bounded(high):
+        assume(number.term, low, high)
 
 
 def assume_either(result: SSAValue, values: Sequence[SSAValue]) -> None:
@@ -64,7 +81,7 @@ def assume_either(result: SSAValue, values: Sequence[SSAValue]) -> None:
     lows, highs = [], []
     for anchor in (0, *anchors):
         ends = [size_interval(size - anchor) for size in sizes]
-        if (LOWEST, HIGHEST) not in (*ends, size_interval(anchor), *map(size_interval, sizes)):
+        if all(map(is_bounded, (anchor, *sizes, *(size - anchor for size in sizes)))):
             lows.append(anchor + min(low for low, _ in ends))
             highs.append(anchor + max(high for _, high in ends))
     if lows:

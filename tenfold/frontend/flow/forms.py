@@ -6,7 +6,7 @@ buffers of that form, and `rebuilt` puts them together again.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -25,13 +25,11 @@ from tenfold.frontend.numpy.masks import Selection
 from tenfold.frontend.numpy.operands import as_array
 from tenfold.frontend.pieces import storage_as
 from tenfold.frontend.scalars import kinds
+from tenfold.frontend.shapes import MAX_ELEMENTS
 from tenfold.frontend.storage import ConstantStorage, InputStorage, Storage
 from tenfold.frontend.terms import ComplexTerm, Term, constant, select
 from tenfold.frontend.trace import current, refuse
 from tenfold.frontend.traced import Traced, TracedArray, TracedInt
-
-# More than any array has, which leaves room for arithmetic that cannot overflow.
-MAX_ELEMENTS = 2**56
 
 _COMPARABLE = (bool, int, float, complex, str, bytes, range, np.generic, np.dtype)
 
@@ -145,9 +143,36 @@ def _merged(first: Form, second: Form) -> Form | None:
         case Group() as a, Group() as b if a.maker == b.maker:
             return Group(a.maker, tuple(map(joined, a.items, b.items)))
         case (Number() | Array(numbers=[_]), Number() | Array(numbers=[_])):
-            kind = kinds.common_kind([*_samples(first), *_samples(second)])
-            return Number(kinds.dtype_of_kind(kind), isinstance(kind, np.dtype))
+            are_alike = _computes_like(first, second) and _computes_like(second, first)
+            return one_number([first, second]) if are_alike else None
     return None
+
+
+def one_number(options: Sequence[Form]) -> Number | None:
+    """The type that NumPy would give an array of them."""
+    if not all(_is_number(opened(option)) for option in options):
+        return None
+    kind = kinds.common_kind([sample for option in options for sample in _samples(option)])
+    return Number(kinds.dtype_of_kind(kind), isinstance(kind, np.dtype))
+
+
+def _is_number(form: Form) -> bool:
+    return isinstance(form, Number) or (isinstance(form, Array) and len(form.numbers) == 1)
+
+
+def _computes_like(form: Form, other: Form) -> bool:
+    """Whether a number gives the same results in the type that it shares with another."""
+    own, common = opened(form), one_number([form, other])
+    assert isinstance(own, Number | Array) and common is not None
+    if own.dtype == common.dtype or own.dtype == bool:
+        return True
+    if isinstance(own, Array) or own.is_numpy:
+        return own.dtype == np.int32 and common.dtype == INT64
+    is_constant = isinstance(form, Fixed) and not isinstance(form.value, Traced)
+    if common.dtype.kind in "iu":  # a narrow or an unsigned one soon wraps around
+        return common.dtype == np.int32
+    with np.errstate(all="ignore"):
+        return is_constant and _samples(form)[0] == np.array(_samples(form)[0], common.dtype).item()
 
 
 def _samples(form: Form) -> list[Any]:
@@ -278,6 +303,15 @@ def _rebuilt_array(form: Array, values: Iterator[SSAValue]) -> TracedArray:
     return TracedArray(storage, layout, form.dtype, writeable=form.writeable)
 
 
+def converts_harmlessly(number: Any, form: Number) -> bool:
+    """Whether a loop's first value may take on its later type at once, as in `total = 0`."""
+    if not kinds.is_python_number(number):
+        return True
+    is_zero = not isinstance(number, Traced | bool) and number == 0
+    is_as_wide = kinds.dtype_of_kind(number.__class__) == form.dtype
+    return is_zero or (is_as_wide and not (form.is_numpy and isinstance(number, bool)))
+
+
 def changes_kind(start: Form, end: Form) -> bool:
     """Whether an iteration has changed a value so much that the next should be traced anew."""
     if start == end:
@@ -285,8 +319,8 @@ def changes_kind(start: Form, end: Form) -> bool:
     match opened(start), opened(end):
         case (Choice(), _) | (_, Choice()):
             return False
-        case Number() as a, Number() as b:
-            return a.is_numpy and a != b
+        case Number() as a, Number() as b if a.is_numpy:
+            return a != b
         case Array() as a, Array() as b if _merged(a, b) is not None:
             mine, theirs = Layout.from_numbers(a.numbers), Layout.from_numbers(b.numbers)
             is_rearranged = mine.shape == theirs.shape and mine.strides != theirs.strides

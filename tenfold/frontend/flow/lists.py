@@ -13,9 +13,9 @@ import numpy as np
 
 from tenfold.dialect.sizes import is_static
 from tenfold.frontend.flow import forms
-from tenfold.frontend.flow.choices import narrowed
+from tenfold.frontend.flow.choices import OneOf
 from tenfold.frontend.flow.copies import Copy
-from tenfold.frontend.flow.forms import Array, Fixed, Form, Number
+from tenfold.frontend.flow.forms import Array, Choice, Fixed, Form, Number
 from tenfold.frontend.leaves import map_leaves
 from tenfold.frontend.scalars.aggregates import extreme, total
 from tenfold.frontend.scalars.conversions import is_scalar
@@ -37,6 +37,8 @@ def item_form(values: Iterable[Any], earlier: Item | None = None) -> Item | None
     """None unless they are all numbers, or all arrays of one dtype and one static shape."""
     listed: list[Form] = [*([earlier] if earlier else []), *map(Fixed, values)]
     form = forms.opened(reduce(forms.joined, listed)) if listed else None
+    if isinstance(form, Choice):
+        form = forms.one_number(form.options)
     if not isinstance(form, Array):
         return form if isinstance(form, Number) else None
     shape = form.numbers[: len(form.numbers) // 2]
@@ -86,13 +88,15 @@ class GrowingList(Traced):
         )
 
     def append(self, value: Any) -> None:
-        value, plan = narrowed(value), self._flow.plan
+        if type(value) is OneOf:
+            return value.each(self.append, self)
+        plan = self._flow.plan
         if (item := item_form([value], self._item)) is None:
             self.refuse("an item of another type or shape")
         if item != self._item:
-            plan.lists[self._key], plan.has_changed = item, True
+            plan.lists[self._key], plan.has_widened = item, True
             self._flow.trace.refuse("the items need a wider type", "The next pass has that.")
-        self._flow.when(self.stop == as_number(self.rows.shape[0]), self._grow, self)
+        self._flow.when(self.stop == as_number(self.rows.shape[0]), self._grow, lambda: None, self)
         self.rows[self.stop] = value
         self._note_copy(value)
         self.stop = self.stop + 1

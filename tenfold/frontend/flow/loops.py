@@ -7,22 +7,24 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from xdsl.dialects import scf
-from xdsl.dialects.builtin import MemRefType, TensorType
-from xdsl.ir import Block, Operation, Region, SSAValue
+from xdsl.ir import Block, Region, SSAValue
 
-from tenfold.dialect.elementwise import ElementwiseOp
-from tenfold.dialect.library import LibraryOp
-from tenfold.dialect.references import CheckOp
 from tenfold.dialect.sizes import Size
 from tenfold.dialect.structure import INT64
 from tenfold.dialect.types import BOOL
-from tenfold.dialect.values import ConstantOp
 from tenfold.errors import TraceError
 from tenfold.frontend import bounds
 from tenfold.frontend.flow import counters, forms
 from tenfold.frontend.flow.blame import Loop
 from tenfold.frontend.flow.choices import UNBOUND, OneOf
 from tenfold.frontend.flow.forms import Choice, Fixed, Form, Number
+from tenfold.frontend.flow.inspection import (
+    checks_in,
+    is_computed_with,
+    is_for_overflow,
+    may_raise,
+    needs_no_data,
+)
 from tenfold.frontend.flow.places import Places, described
 from tenfold.frontend.flow.raising import raise_unless
 from tenfold.frontend.flow.sites import Site
@@ -36,9 +38,7 @@ if TYPE_CHECKING:
 # The first iterations that may be traced by themselves, and the passes that one loop may ask for.
 MAX_PEELS, MAX_WIDENINGS = 3, 12
 # The operations that unrolling may take, where it is only likely to be better.
-SMALL_BUDGET, LARGE_BUDGET = 1000, 5000
-
-_GROWING = ("multiply", "power", "left_shift")
+SMALL_BUDGET, LARGE_BUDGET = 1000, 4000
 
 
 class Endless(TraceError):
@@ -51,6 +51,8 @@ class CapturedLoop:
     def __init__(
         self, flow: Flow, site: Site, places: Places, length: Any, condition: Term | None
     ) -> None:
+        self._peels = flow.peels_of(site)
+        self._may_peel = self._peels < MAX_PEELS and flow.has_room_to_peel(site)
         self._flow, self._site, self._places = flow, site, places
         self._length, self._condition = length, condition
         self._trace, self._plan, self._key = flow.trace, flow.plan, flow.key_for(site)
@@ -77,18 +79,18 @@ class CapturedLoop:
             counter = None if length is None else _counter(arguments[0], length)
             carried = iter(arguments[len(steering) :])
             entries = [forms.rebuilt(form, carried) for form in self._forms]
-            self._assume_steps(self._forms, entries)
+            self._assume_guesses(self._forms, entries)
             self._places.assign(entries)
             again, error = self._flow.attempt(lambda: trip(counter))
             tidy()
-            ends = entries if error else self._places.values()
+            ends = self._places.values()
             if error is not None:
-                self._places.values()
+                ends = entries
                 raise_unless(again := constant(False, BOOL), error)
             settled = [
                 forms.joined(f, Fixed(end)) for f, end in zip(self._forms, ends, strict=True)
             ]
-            self._measure_steps(settled, entries, ends)
+            self._check_guesses(settled, entries, ends)
             onward = [] if self._condition is None else [again.value]
             if onward and counter is not None:
                 onward.insert(0, bounds.term_of(counter + 1).value)
@@ -96,17 +98,14 @@ class CapturedLoop:
         if settled != self._forms:
             self._widen(settled, ends)
             inputs = _flattened(settled, self._starts)
-        elif not self._plan.has_changed:
-            if (
-                again is not None
-                and again.constant
-                and not any(map(_may_raise, scope.block.walk()))
-            ):
+        elif not self._plan.has_widened:
+            if again is not None and again.constant and not may_raise(scope.block):
                 trace.refuse("this loop never ends", "Give it a condition or a `break`.", Endless)
+            self._consider_peeling(entries)
             self._consider_unrolling(scope.block, [*limit, *steering, *inputs])
         results = self._insert(scope.block, limit, steering, inputs)
         values = [forms.rebuilt(form, results) for form in settled]
-        self._assume_steps(settled, values)
+        self._assume_guesses(settled, values)
         self._places.assign(list(map(self._narrowed, values, settled, ends)))
 
     def _integers(self, listed: list[Form]) -> Iterator[tuple[int, Hashable]]:
@@ -114,17 +113,19 @@ class CapturedLoop:
             if isinstance(form, Number) and form.dtype == INT64:
                 yield number, (self._key, place.label)
 
-    def _assume_steps(self, listed: list[Form], values: list[Any]) -> None:
+    def _assume_guesses(self, listed: list[Form], values: list[Any]) -> None:
         for number, key in self._integers(listed):
-            steps = self._plan.steps.get(key)
-            counters.assume_steps(values[number], self._starts[number], steps, self._length)
+            guess = self._plan.guesses.get(key)
+            counters.assume_guess(values[number], self._starts[number], guess, self._length)
 
-    def _measure_steps(self, settled: list[Form], entries: list[Any], ends: list[Any]) -> None:
-        """The first sight of a step is a guess. If a later pass finds more, nothing is assumed."""
-        for number, key in self._integers(settled):
-            found = counters.steps_between(entries[number], ends[number])
-            if not counters.covers(self._plan.steps.setdefault(key, found), found):
-                self._plan.steps[key], self._plan.has_changed = None, True
+    def _check_guesses(self, settled: list[Form], entries: list[Any], ends: list[Any]) -> None:
+        guesses = self._plan.guesses
+        for n, key in self._integers(settled):
+            if key not in guesses:
+                guesses[key] = counters.first_guess(entries[n], ends[n])
+            guess = counters.next_guess(guesses[key], self._starts[n], entries[n], ends[n])
+            if guess != guesses[key]:
+                guesses[key], self._plan.has_widened = guess, True
 
     def _insert(
         self, body: Block, limit: list[SSAValue], steering: list[SSAValue], inputs: list[SSAValue]
@@ -158,8 +159,9 @@ class CapturedLoop:
             start is not UNBOUND and forms.changes_kind(Fixed(start), Fixed(end))
             for *_, start, end in changed
         )
-        if is_new_kind and not plan.has_changed and plan.peels[site] < MAX_PEELS:
-            plan.peel(site, plan.peels[site] + 1)
+        if is_new_kind and self._may_peel:
+            if not plan.has_widened:  # or else what this pass has seen may not last
+                plan.peel(site, self._peels + 1)
             return
         plan.widenings[self._key] += 1
         if plan.widenings[self._key] > MAX_WIDENINGS:
@@ -167,36 +169,28 @@ class CapturedLoop:
                 f"{described(changed[0][0])} takes another type in each iteration of this loop",
                 "Give it one type, such as an array of a fixed number of axes.",
             )
-        if not is_new_kind or plan.peels[site] >= MAX_PEELS:
-            plan.forms.setdefault(self._key, {}).update({label: new for label, new, *_ in changed})
-        plan.has_changed = True
+        plan.forms.setdefault(self._key, {}).update({label: new for label, new, *_ in changed})
+        plan.has_widened = True
+
+    def _consider_peeling(self, entries: list[Any]) -> None:
+        """A Python number computes in its own way, until the loop has replaced it."""
+        if self._may_peel and any(
+            isinstance(form, Number)
+            and not forms.converts_harmlessly(start, form)
+            and any(map(is_computed_with, entry.sources))
+            for form, start, entry in zip(self._forms, self._starts, entries, strict=True)
+        ):
+            self._plan.peel(self._site, self._peels + 1)
 
     def _consider_unrolling(self, body: Block, inputs: Sequence[SSAValue]) -> None:
-        """Python does some things better: constants, big ints, and catching an exception."""
+        """Python does better with constants, and with ints that may outgrow 64 bits."""
         if isinstance(self._length, Size) or (self._length or 0) > LARGE_BUDGET:
             return
-        ops = list(body.walk())
-        if _needs_no_data(ops, body, inputs) or any(map(self._may_outgrow_64_bits, ops)):
+        overflows = (op.condition for op in checks_in(body.ops) if is_for_overflow(op))
+        if needs_no_data(body, inputs):
             self._flow.suspect(self._site, SMALL_BUDGET)
-        elif self._flow.is_trying and any(isinstance(op, CheckOp) for op in ops):
+        elif any(self._site in self._flow.blame.loops_behind([ok]) for ok in overflows):
             self._flow.suspect(self._site, LARGE_BUDGET)
-
-    def _may_outgrow_64_bits(self, op: Operation) -> bool:
-        if not isinstance(op, ElementwiseOp) or op.PRIMITIVE.name not in _GROWING:
-            return False
-        term = Term(op.result)
-        if term.is_tensor or term.dtype != INT64:
-            return False
-        low, high = bounds.size_interval(bounds.size_of(term))
-        is_unbounded = low == bounds.LOWEST or high == bounds.HIGHEST
-        return is_unbounded and self._site in self._flow.blame.loops_behind([op.result])
-
-
-def _may_raise(op: Operation) -> bool:
-    """But not just after some centuries."""
-    return isinstance(op, LibraryOp) or (
-        isinstance(op, CheckOp) and op.error.data != "OverflowError"
-    )
 
 
 def _flattened(listed: Sequence[Form], values: Sequence[Any]) -> list[SSAValue]:
@@ -205,17 +199,6 @@ def _flattened(listed: Sequence[Form], values: Sequence[Any]) -> list[SSAValue]:
 
 def _counter(value: SSAValue, length: Any) -> Any:
     value.name_hint = "trip"
-    last = length - 1
-    is_exact = bounds.size_interval(last) != (bounds.LOWEST, bounds.HIGHEST)
-    bounds.assume(Term(value), 0, last if is_exact else bounds.HIGHEST - 1)
+    last = length - 1 if bounds.is_bounded(length - 1) else bounds.HIGHEST - 1
+    bounds.assume(Term(value), 0, last)
     return bounds.size_of(Term(value))
-
-
-def _needs_no_data(ops: list[Operation], body: Block, inputs: Sequence[SSAValue]) -> bool:
-    inside = {body, *ops, *(block for op in ops for r in op.regions for block in r.blocks)}
-    used = [*inputs, *(value for op in ops for value in op.operands)]
-    return not any(
-        isinstance(value.type, MemRefType | TensorType)
-        or not (value.owner in inside or isinstance(value.owner, ConstantOp))
-        for value in used
-    )

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import collections
-import functools
+import gc
 import operator
 import types
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NoReturn
+
+import numpy as np
 
 from tenfold.frontend.flow.choices import UNBOUND, OneOf
 from tenfold.frontend.flow.sites import is_reserved
@@ -74,7 +76,10 @@ def structure_of(container: Any) -> tuple[Any, ...]:
     """What must stay as it is, whatever is stored at its places."""
     if isinstance(container, list):
         return (None,) * list.__len__(container)
-    return tuple(dict.keys(container) if isinstance(container, dict) else container)
+    if isinstance(container, dict):
+        is_ordered = isinstance(container, collections.OrderedDict)
+        return tuple((collections.OrderedDict if is_ordered else dict).keys(container))
+    return tuple(container)
 
 
 def is_record(value: Any) -> bool:
@@ -110,13 +115,10 @@ class Places:
                 if id(cell) not in self._seen:
                     self._seen[id(cell)] = cell
                     yield self._add(Place((*label, name), cell))
-            yield label, value.__defaults__
-        elif kind in (types.MethodType, types.BuiltinMethodType, types.MethodWrapperType):
-            yield from ((label, part) for part in (value.__self__, getattr(value, "__func__", 0)))
-        elif kind is functools.partial:
-            yield label, (value.func, value.args, *value.keywords.values())
+            yield label, (value.__defaults__, value.__kwdefaults__, value.__dict__)
         elif issubclass(kind, list | dict):
             self._structures.append((label, value, keys := structure_of(value)))
+            yield label, keys if isinstance(value, dict) else None
             for number, key in enumerate(keys):
                 yield self._add(
                     Place((*label, number), value, key if isinstance(value, dict) else number)
@@ -128,6 +130,10 @@ class Places:
             yield label, items
         elif hasattr(kind, "__next__") and not is_user_class(kind):
             _refuse(f"uses {described(label)}, an iterator, whose place is only known to Python")
+        elif kind is np.ndarray:
+            _refuse(f"uses {described(label)}, which holds an array that only NumPy follows")
+        elif not is_record(value):  # a method, a view of a dict, or some library's object
+            yield label, tuple(gc.get_referents(value))
         if is_record(value):
             if kind.__dictoffset__:
                 yield label, object.__getattribute__(value, "__dict__")
@@ -151,7 +157,7 @@ class Places:
             place.set(value)
 
 
-_PLAIN = frozenset({int, float, bool, complex, str, range, type(None), types.ModuleType})
+_PLAIN = frozenset({int, float, bool, complex, str, range, type(None), types.ModuleType, np.ufunc})
 
 
 def _refuse(cause: str) -> NoReturn:

@@ -10,24 +10,27 @@ from tenfold.errors import TenfoldError
 from tenfold.frontend.flow.sites import Site
 
 if TYPE_CHECKING:
+    from tenfold.frontend.flow.counters import Guess
     from tenfold.frontend.flow.forms import Form
     from tenfold.frontend.flow.lists import Item
 
 
 class Plan:
-    """Every change is one way, so the passes come to an end."""
+    """The passes end: forms only widen, and start afresh only after a decision that is final."""
 
     def __init__(self) -> None:
         self.forms: dict[Hashable, dict[Hashable, Form]] = {}
         """For each loop as it is reached, what each of its variables has turned out to need."""
-        self.steps: dict[Hashable, tuple[int, int] | None] = {}
-        """For each integer variable of those, how far one trip has been seen to move it."""
+        self.guesses: dict[Hashable, Guess | None] = {}
+        """For each integer variable of those, the bounds that no pass has refuted yet."""
         self.widenings: Counter[Hashable] = Counter()
         self.peels: Counter[Site] = Counter()
         """How many first iterations are traced by themselves, for types to settle."""
         self.assigned_by_test: dict[Site, frozenset[str]] = {}
         self.unrolled: set[Site] = set()
         """The loops that need Python values."""
+        self.rolled: set[Site] = set()
+        """The short loops that are compiled all the same."""
         self.reason: TenfoldError | None = None
         """The refusal that first showed that."""
         self.budgets: dict[Site, int] = {}
@@ -38,18 +41,21 @@ class Plan:
         """The refusal for which those lists were given up, although it did not name one."""
         self.reports: dict[Hashable, Any] = {}
         """What the calls of `print` and its like gave, which a later pass does not repeat."""
-        self.has_changed = False
-        self._is_restructured = False
+        self.has_widened = self._is_restructured = False
+
+    @property
+    def has_changed(self) -> bool:
+        return self.has_widened or self._is_restructured
 
     def begin_pass(self) -> None:
         if self._is_restructured:
             self.forms.clear()
             self.widenings.clear()
-            self.steps.clear()
-        self.has_changed = self._is_restructured = False
+            self.guesses.clear()
+        self.has_widened = self._is_restructured = False
 
     def _restructure(self) -> None:
-        self.has_changed = self._is_restructured = True
+        self._is_restructured = True
 
     def peel(self, site: Site, count: int) -> None:
         self.peels[site] = count
@@ -59,6 +65,11 @@ class Plan:
         if new := set(sites) - self.unrolled:
             self.unrolled |= new
             self.reason = self.reason or reason
+            self._restructure()
+
+    def roll(self, sites: Iterable[Site]) -> None:
+        if new := set(sites) - self.rolled:
+            self.rolled |= new
             self._restructure()
 
     def grow_in_program(self, key: Hashable, item: Item) -> None:

@@ -7,7 +7,7 @@ import operator
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 from xdsl.ir import Operation
 
@@ -19,6 +19,7 @@ from tenfold.frontend.flow import branches
 from tenfold.frontend.flow.blame import Blame
 from tenfold.frontend.flow.choices import UNBOUND, OneOf, narrowed
 from tenfold.frontend.flow.copies import Copy
+from tenfold.frontend.flow.inspection import checks_in, is_for_overflow
 from tenfold.frontend.flow.lists import GrowingList
 from tenfold.frontend.flow.loops import LARGE_BUDGET, CapturedLoop
 from tenfold.frontend.flow.places import Place, Places, contents_of, variables_of
@@ -31,7 +32,7 @@ from tenfold.frontend.python.opcodes import Use
 from tenfold.frontend.scalars.conversions import as_bool
 from tenfold.frontend.source import frames
 from tenfold.frontend.terms import Term, constant
-from tenfold.frontend.trace import Trace, refuse
+from tenfold.frontend.trace import MAX_OPERATIONS, Trace, refuse
 from tenfold.frontend.traced import Traced, TracedBool
 
 if TYPE_CHECKING:
@@ -42,6 +43,9 @@ Body = Callable[..., Any]
 
 # A loop this short is unrolled, so that its iterations fuse, while nested ones stay this few.
 MAX_SHORT_TRIPS, MAX_COPIES = 4, 16
+# Each peeled loop copies those inside it, so only this many may be nested.
+MAX_NESTED_PEELS = 3
+MAX_NESTING = 40
 
 
 class Flow:
@@ -58,6 +62,9 @@ class Flow:
         """By its id, each short list that the function has made, with its key and first items."""
         self.copies: list[Copy] = []
         self._open: list[Site] = []
+        self._unrolling: list[Site | None] = []
+        """The loops around here that run in Python; None for those that must."""
+        self._peeled: list[Site] = []
         self._arrivals: Counter[Hashable] = Counter()
         self._copies, self._tries = 1, 0
 
@@ -107,11 +114,18 @@ class Flow:
 
     @contextmanager
     def trying(self) -> Iterator[None]:
+        """A handler cannot catch a failed check, but Python raises for an unrolled loop."""
+        block = self.trace.cursor.block
+        last_before = block.last_op
         self._tries += 1
         try:
             yield
         finally:
             self._tries -= 1
+        added = itertools.takewhile(lambda op: op is not last_before, reversed(block.ops))
+        for check in itertools.filterfalse(is_for_overflow, checks_in(added)):
+            for site in self.blame.loops_behind([check.condition]):
+                self.suspect(site, MAX_OPERATIONS)
 
     def loop_over(self, site: Site, iterable: Any, body: Body) -> None:
         self.trace.locate()
@@ -120,7 +134,8 @@ class Flow:
         if walk is not None and not self._is_unrolled(site, walk.length):
             if type(iterable) is Walker:
                 iterable.hand_over()
-            self._counted(site, walk, body, self.plan.peels[site])
+            with self._peeling(site) as peels:
+                self._counted(site, walk, body, peels)
             return
         length = walk.length if walk and isinstance(walk.length, int) else None
         if walk is None or type(iterable) is Walker:
@@ -129,6 +144,8 @@ class Flow:
             items = map(walk.item, range(walk.length))
         unrolling = Unrolling(self, site, length or operator.length_hint(items) or None)
         copies, self._copies = self._copies, self._copies * (unrolling.length or 1)
+        is_short = length is not None and 1 < length <= MAX_SHORT_TRIPS
+        self._unrolling.append(site if is_short and site not in self.plan.unrolled else None)
         try:
             for item in items:
                 self._unless_stopped(site, body, lambda item=item: body(item))
@@ -137,6 +154,7 @@ class Flow:
                 unrolling.count_trip()
         finally:
             self._copies = copies
+            self._unrolling.pop()
 
     def loop_while(self, site: Site, test: Body, body: Body) -> None:
         self.trace.locate()
@@ -150,13 +168,14 @@ class Flow:
             if condition is not False:
                 unrolling.give_up()
         else:
-            self._conditional(site, condition, test, body, self.plan.peels[site])
+            with self._peeling(site) as peels:
+                self._conditional(site, condition, test, body, peels)
 
     # Branches
 
-    def when(self, condition: Any, then: Body, state: Any) -> None:
+    def when(self, condition: Any, then: Body, otherwise: Body, state: Any = None) -> Any:
         """A branch of tenfold's own, which may change that state."""
-        self._choose(condition, then, _nothing, [state], _nothing)
+        return self._choose(condition, then, otherwise, [state], _nothing)
 
     def _choose(
         self, condition: Any, then: Body, otherwise: Body, bodies: list[Body], tidy: Body
@@ -165,6 +184,8 @@ class Flow:
         if type(truth) is bool:
             return then() if truth else otherwise()
         self.trace.locate()
+        if self.trace.scope.depth >= MAX_NESTING:
+            self._refuse_recursion()
         return branches.branch(
             self, truth.term.scalar(), (then, otherwise), self._places(bodies), tidy
         )
@@ -194,9 +215,30 @@ class Flow:
             return False
         if site in self.plan.unrolled or self.plan.budgets.get(site):
             return True
-        if length is None:
-            return False
-        return length <= 1 or (length <= MAX_SHORT_TRIPS and self._copies * length <= MAX_COPIES)
+        if length is not None and length <= 1:
+            return True
+        is_short = length is not None and length <= MAX_SHORT_TRIPS and site not in self.plan.rolled
+        if is_short and self._copies * length <= MAX_COPIES:
+            return True
+        if self._copies > MAX_SHORT_TRIPS:  # nothing fuses across this loop
+            self.plan.roll(filter(None, self._unrolling))
+        return False
+
+    @contextmanager
+    def _peeling(self, site: Site) -> Iterator[int]:
+        outer = self._peeled
+        if self.plan.peels[site] and len(outer) < MAX_NESTED_PEELS:
+            self._peeled = [*outer, site]
+        try:
+            yield self.peels_of(site)
+        finally:
+            self._peeled = outer
+
+    def peels_of(self, site: Site) -> int:
+        return self.plan.peels[site] if self._peeled[-1:] == [site] else 0
+
+    def has_room_to_peel(self, site: Site) -> bool:
+        return self._peeled[-1:] == [site] or len(self._peeled) < MAX_NESTED_PEELS
 
     def _stop_of(self, site: Site, body: Body) -> Any:
         return site.stop is not None and contents_of(variables_of(body)[site.stop])
@@ -258,7 +300,9 @@ class Flow:
 
     def _again(self, site: Site, test: Body, body: Body) -> Any:
         goes_on = self.negate(self._stop_of(site, body))
-        again = self._choose(goes_on, lambda: self._tested(site, test), bool, [test], _nothing)
+        again = self._choose(
+            goes_on, lambda: self._tested(site, test), lambda: False, [test], _nothing
+        )
         return self.truth(again)
 
     def _tested(self, site: Site, test: Body) -> Any:
@@ -270,14 +314,10 @@ class Flow:
         assigned = known | {n for n, old in before.items() if contents_of(cells[n]) is not old}
         if assigned != known:
             self.plan.assigned_by_test[site] = assigned
-            self.plan.has_changed |= site in self._open
+            self.plan.has_widened |= site in self._open
         return truth
 
     # For the loops and the branches
-
-    @property
-    def is_trying(self) -> bool:
-        return self._tries > 0
 
     def key_for(self, site: Hashable) -> Hashable:
         """The same on each pass, for the same arrival at a site."""
@@ -305,10 +345,12 @@ class Flow:
             return body(), None
         except TenfoldError:
             raise
+        except RecursionError:
+            self._refuse_recursion()
         except NotStatic as error:
             self.trace.refuse_size(error)
         except Exception as error:
-            if self.is_trying:
+            if self._tries:
                 refuse(
                     f"a {type(error).__name__} would be raised under a run-time condition, where "
                     "the `try` around it cannot catch it",
@@ -317,6 +359,13 @@ class Flow:
             if self._open and not is_deliberate(error):  # it may be for want of a Python value
                 self.suspect(self._open[-1], LARGE_BUDGET)
             return None, error
+
+    def _refuse_recursion(self) -> NoReturn:
+        self.trace.refuse(
+            f"loops and branches are nested more than {MAX_NESTING} deep here, as they are in a "
+            "recursion that ends on a run-time condition",
+            "Write it as a loop, with a list or an array as its stack.",
+        )
 
     def suspect(self, site: Site, budget: int) -> None:
         self.suspects.setdefault(site, budget)

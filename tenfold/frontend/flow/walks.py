@@ -149,16 +149,25 @@ def _range_walk(start: Any, stop: Any, step: Any) -> Walk:
     if step == 0:
         raise ValueError("range() arg 3 must not be zero")
     if step in (1, -1):
-        return Walk((stop - start) * step, lambda number: as_number(start + step * number))
+        return Walk(
+            _distance(start, stop) if step == 1 else _distance(stop, start),
+            lambda number: as_number(start + step * number),
+        )
     limits: tuple[Any, Any] | None = None
     if is_at_most(1, step):
-        length, limits = bounds.divided_up(larger(stop - start, 0), step), (start, stop - 1)
+        length, limits = (
+            bounds.divided_up(larger(_distance(start, stop), 0), step),
+            (start, stop - 1),
+        )
     elif is_at_most(step, -1):
-        length, limits = bounds.divided_up(larger(start - stop, 0), -step), (stop + 1, start)
+        length, limits = (
+            bounds.divided_up(larger(_distance(stop, start), 0), -step),
+            (stop + 1, start),
+        )
     else:
-        pace, distance = term_of(step), term_of(stop - start)
+        pace, distance = term_of(step), term_of(_distance(start, stop))
         check(pace != 0, ValueError, "range() arg 3 must not be zero")
-        ahead = larger(size_of(select(pace < 0, -distance, distance)), 0)
+        ahead = larger(size_of(select(pace < 0, term_of(_distance(stop, start)), distance)), 0)
         length = bounds.divided_up(ahead, size_of(abs(pace)))
 
     def item(number: Any) -> Any:
@@ -168,6 +177,17 @@ def _range_walk(start: Any, stop: Any, step: Any) -> Walk:
         return as_number(bounds.symbol_between(place, *limits))
 
     return Walk(length, item)
+
+
+def _distance(low: Any, high: Any) -> Any:
+    """`high - low`, but with the right sign even between bounds such as `sys.maxsize`."""
+    distance = high - low
+    if is_static([distance]):
+        return max(min(distance, _ENDLESS), -1)
+    if low == 0 or bounds.is_bounded(distance):
+        return distance
+    exact = term_of(distance)
+    return size_of(select(term_of(low) < term_of(high), select(exact < 0, _ENDLESS, exact), 0))
 
 
 def _walks_of(iterables: Sequence[Any]) -> list[Walk] | None:

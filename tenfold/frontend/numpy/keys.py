@@ -9,7 +9,7 @@ import numpy as np
 
 from tenfold.dialect.sizes import Size, is_static
 from tenfold.dialect.types import BOOL
-from tenfold.frontend.bounds import size_of
+from tenfold.frontend.bounds import HIGHEST, size_of
 from tenfold.frontend.leaves import leaves_of, map_leaves
 from tenfold.frontend.numpy.compaction import nonzero
 from tenfold.frontend.numpy.operands import as_array, holds_traced
@@ -17,6 +17,7 @@ from tenfold.frontend.numpy.sizing import section
 from tenfold.frontend.numpy.slicing import sliced
 from tenfold.frontend.numpy.views import phantom_of, plain, view_by, view_from
 from tenfold.frontend.shapes import require_equal
+from tenfold.frontend.terms import apply
 from tenfold.frontend.trace import current
 from tenfold.frontend.traced import TracedArray, TracedBool, TracedInt
 
@@ -123,7 +124,8 @@ def _bound(bound: Any) -> Any:
         return bound
     is_computed = isinstance(bound, TracedArray) and not bound.shape and bound.dtype.kind in "iu"
     if type(bound) is TracedInt or (is_computed and (current().is_in_flow or not bound.has_value)):
-        return size_of(bound.term)
+        term = bound.term
+        return size_of(apply("minimum", term, HIGHEST) if term.dtype == np.uint64 else term)
     if not hasattr(bound.__class__, "__index__"):
         raise TypeError("slice indices must be integers or None or have an __index__ method")
     return operator.index(bound)

@@ -14,11 +14,10 @@ from functools import cache
 from typing import Any
 
 import numpy as np
-from xdsl.ir import BlockArgument, Operation, SSAValue
+from xdsl.ir import Operation, SSAValue
 from xdsl.traits import Pure
 
 from tenfold.dialect.accesses import LoadOp
-from tenfold.dialect.flow import is_handle
 from tenfold.dialect.indexed import GatherOp
 from tenfold.dialect.layout import Layout
 from tenfold.dialect.references import ReadOp, root_of
@@ -30,6 +29,7 @@ from tenfold.frontend.numpy.creation import copy_method
 from tenfold.frontend.numpy.keys import Key
 from tenfold.frontend.numpy.operands import as_array, as_operand, shape_of, supported
 from tenfold.frontend.numpy.views import fitted, ravel, reshape, view_by
+from tenfold.frontend.storage import is_handed_on
 from tenfold.frontend.structure import iota, reduce, scan
 from tenfold.frontend.tensors.memory import may_overlap
 from tenfold.frontend.terms import check, constant, select
@@ -251,11 +251,4 @@ def _may_overlap(a: SSAValue, b: SSAValue) -> bool:
     inputs = {input.value: input.sample for input in current().inputs}
     if a is not b and a in inputs and b in inputs:
         return may_overlap(inputs[a], inputs[b])
-    return a is b or _is_handed_on(a) or _is_handed_on(b)
-
-
-def _is_handed_on(root: SSAValue) -> bool:
-    """By a loop or a branch, so that it may be any memory. An open body has no op around it yet."""
-    if isinstance(root, BlockArgument):
-        return root.block is not current().outermost.block
-    return is_handle(root)
+    return a is b or is_handed_on(a) or is_handed_on(b)

@@ -110,10 +110,8 @@ def _reshape_at_run_time(array: TracedArray, shape: Shape, order: str, copy: boo
     if copy or reshaped(array.layout, shape) is None:
         if copy is False:
             raise ValueError("Unable to avoid creating a copy while reshaping.")
-        # Splitting axes gives a view if the extents turn out to fit. Joining them seldom does.
-        is_split = sum(n != 1 for n in shape) >= sum(n != 1 for n in array.shape)
         array = astype(array, array.dtype, "C")
-        array.storage.memory.may_be_view = is_split and not copy
+        array.storage.memory.may_be_view = not copy  # in NumPy, if the extents turn out to fit
     if 0 in array.shape:
         return TracedArray.empty(supported(array.dtype), Layout.dense(shape))
     layout = reshaped(array.layout, shape)
@@ -139,7 +137,10 @@ def flatten(a: TracedArray, order: str | None = "C") -> TracedArray:
 def _flattened(array: TracedArray, order: str | None, *, copy: bool) -> TracedArray:
     """Unlike `reshape(-1)`, always contiguous."""
     in_order = view_by(np.transpose, array, layout_like(array, order or "C").order)
-    return reshape(astype(in_order, array.dtype, "C", copy=copy), -1)
+    contiguous = astype(in_order, array.dtype, "C", copy=copy)
+    if contiguous is not in_order and not (copy or array.layout.is_rigid):
+        contiguous.storage.memory.may_be_view = True
+    return reshape(contiguous, -1)
 
 
 @implements(np.flip)

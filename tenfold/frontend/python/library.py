@@ -17,6 +17,7 @@ import numpy as np
 from tenfold.frontend.bounds import larger
 from tenfold.frontend.dispatch import name_of
 from tenfold.frontend.flow.choices import OneOf, narrowed
+from tenfold.frontend.flow.extremes import extreme_by_branches, keep_their_types
 from tenfold.frontend.flow.lists import GrowingList
 from tenfold.frontend.flow.walks import WALKING, TracedRange, walk_of
 from tenfold.frontend.gradients import trace_gradient
@@ -84,6 +85,10 @@ class Library:
         return self._as_it_is(function)
 
     def _walk(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if function is range:
+            args = tuple(
+                a.each(self._as_it_is(operator.index)) if type(a) is OneOf else a for a in args
+            )
         walk = WALKING[id(function)](*map(narrowed, args), **kwargs)
         return self._as_it_is(function)(*args, **kwargs) if walk is NotImplemented else walk
 
@@ -139,6 +144,12 @@ class Library:
             args = tuple(map(self._hooked_if_callable, args))
         if "key" in kwargs and package == "builtins" and function is not dict:
             kwargs["key"] = self._hooked_if_callable(kwargs["key"])
+        is_extreme = is_among(function, (min, max)) and len(args) > 1 and not kwargs
+        if is_extreme and keep_their_types(args):
+            return extreme_by_branches(self._calls.flow, function, args)
+        choice = next((arg for arg in args if type(arg) is OneOf), None)
+        if choice is not None and (package in ("math", "cmath") or id(function) in USES):
+            return choice.into(functools.partial(self._pure, function, package), args, kwargs)
         if is_among(function, (sum, min, max)) and len(args) == 1 and type(args[0]) is GrowingList:
             return args[0].combined(function, **kwargs)
         use = Use.NUMBER if package in ("math", "cmath") else USES.get(id(unbound(function)))
@@ -180,7 +191,8 @@ class Library:
         return self._pure(len, "builtins", value)
 
     def _hooked_if_callable(self, value: Any) -> Any:
-        return value if hasattr(type(value), "__iter__") else self._calls.callee(value)
+        is_data = hasattr(type(value), "__iter__") or type(value) is OneOf
+        return value if is_data else self._calls.callee(value)
 
     def _report(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         def shown(value: Any) -> Any:

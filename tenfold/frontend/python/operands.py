@@ -98,7 +98,7 @@ class Operands:
         kind = type(value)
         if kind is OneOf and use & Use.PATTERN:
             value.refuse()
-        if kind is OneOf and use & (Use.CONTAINER | Use.NUMBER):
+        if kind is OneOf and use & Use.CONTAINER:
             return self.prepare(value.narrowed(), use)
         if use & Use.PATTERN and kind is Opaque and hasattr(value.__class__, "__getitem__"):
             value.refuse()

@@ -11,6 +11,8 @@ from tenfold.frontend.scalars.errors import Errors
 from tenfold.frontend.scalars.kinds import FLOAT, MAX_INT, MIN_INT
 from tenfold.frontend.terms import Term, apply, select
 
+NEGATIVE_POWER = "an int to a negative power is a float: write the base as one, as in `2.0 ** n`"
+
 
 def _fit(*numbers: int) -> bool:
     return all(MIN_INT <= number <= MAX_INT for number in numbers)
@@ -133,8 +135,7 @@ def power(errors: Errors, a: Term, b: Term) -> Term:
             high = _largest_base(count, MAX_INT)
             require_range(errors, a, -_largest_base(count, -MIN_INT) if count % 2 else -high, high)
         return _repeated_product(a, count)
-    message = "an int to a negative power is a float: write the base as one, as in `2.0 ** n`"
-    require_range(errors, b, 0, MAX_INT, ValueError, message)
+    require_range(errors, b, 0, MAX_INT, ValueError, NEGATIVE_POWER)
     if a.constant is None:
         result = apply("power", a, b)
         errors.overflow_unless(

@@ -1,0 +1,46 @@
+"""Questions about the ops of a traced body."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+
+from xdsl.dialects import scf
+from xdsl.dialects.builtin import MemRefType, TensorType
+from xdsl.ir import Block, Operation, SSAValue
+
+from tenfold.dialect.flow import blocks_in
+from tenfold.dialect.library import LibraryOp
+from tenfold.dialect.references import CheckOp
+from tenfold.dialect.values import ConstantOp
+from tenfold.frontend.scalars.integers import NEGATIVE_POWER
+
+
+def checks_in(ops: Iterable[Operation]) -> Iterator[CheckOp]:
+    return (inner for op in ops for inner in op.walk() if isinstance(inner, CheckOp))
+
+
+def is_for_overflow(check: CheckOp) -> bool:
+    """Whether it fails where an int leaves what 64 bits can hold."""
+    return check.error.data == "OverflowError" or check.message.data.startswith(NEGATIVE_POWER)
+
+
+def may_raise(body: Block) -> bool:
+    """Other than for an overflow, which a counter takes centuries to reach."""
+    has_call = any(isinstance(op, LibraryOp) for op in body.walk())
+    return has_call or not all(map(is_for_overflow, checks_in(body.ops)))
+
+
+def needs_no_data(body: Block, inputs: Sequence[SSAValue]) -> bool:
+    ops = list(body.walk())
+    inside = {body, *ops, *(block for op in ops for block in blocks_in(op))}
+    used = [*inputs, *(value for op in ops for value in op.operands)]
+    return not any(
+        isinstance(value.type, MemRefType | TensorType)
+        or not (value.owner in inside or isinstance(value.owner, ConstantOp))
+        for value in used
+    )
+
+
+def is_computed_with(value: SSAValue) -> bool:
+    """And not merely handed on."""
+    return any(not isinstance(use.operation, scf.YieldOp) for use in value.uses)
