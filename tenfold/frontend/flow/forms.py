@@ -113,7 +113,7 @@ def joined(a: Form, b: Form) -> Form:
     if a == b:
         return a
     options = list(_options(a))
-    for new in _options(b):
+    for new in sorted(_options(b), key=lambda new: not any(_is_same_type(o, new) for o in options)):
         if (number := option_for(options, new)) is None:
             options.append(new)
         else:
@@ -126,8 +126,13 @@ def _options(form: Form) -> tuple[Form, ...]:
     return form.options if isinstance(form, Choice) else (form,)
 
 
-def option_for(options: list[Form] | tuple[Form, ...], form: Form) -> int | None:
-    return next((n for n, old in enumerate(options) if _merged(old, form) is not None), None)
+def option_for(options: Sequence[Form], form: Form) -> int | None:
+    fitting = (n for n, old in enumerate(options) if _merged(old, form) is not None)
+    return max(fitting, key=lambda n: _is_same_type(options[n], form), default=None)
+
+
+def _is_same_type(a: Form, b: Form) -> bool:
+    return isinstance(number := opened(a), Number) and number == opened(b)
 
 
 def _merged(first: Form, second: Form) -> Form | None:
@@ -168,11 +173,12 @@ def _computes_like(form: Form, other: Form) -> bool:
         return True
     if isinstance(own, Array) or own.is_numpy:
         return own.dtype == np.int32 and common.dtype == INT64
-    is_constant = isinstance(form, Fixed) and not isinstance(form.value, Traced)
     if common.dtype.kind in "iu":  # a narrow or an unsigned one soon wraps around
         return common.dtype == np.int32
-    with np.errstate(all="ignore"):
-        return is_constant and _samples(form)[0] == np.array(_samples(form)[0], common.dtype).item()
+    if common.dtype not in (np.float64, np.complex128):
+        return False
+    is_constant = isinstance(form, Fixed) and not isinstance(form.value, Traced)
+    return own.dtype != INT64 or (is_constant and abs(_samples(form)[0]) <= 2**53)
 
 
 def _samples(form: Form) -> list[Any]:

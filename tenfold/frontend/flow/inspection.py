@@ -12,6 +12,7 @@ from tenfold.dialect.flow import blocks_in
 from tenfold.dialect.library import LibraryOp
 from tenfold.dialect.references import CheckOp
 from tenfold.dialect.values import ConstantOp
+from tenfold.frontend.scalars.errors import TOO_LONG
 from tenfold.frontend.scalars.integers import NEGATIVE_POWER
 
 
@@ -21,7 +22,7 @@ def checks_in(ops: Iterable[Operation]) -> Iterator[CheckOp]:
 
 def is_for_overflow(check: CheckOp) -> bool:
     """Whether it fails where an int leaves what 64 bits can hold."""
-    return check.error.data == "OverflowError" or check.message.data.startswith(NEGATIVE_POWER)
+    return check.message.data.startswith((TOO_LONG, NEGATIVE_POWER))
 
 
 def may_raise(body: Block) -> bool:

@@ -82,7 +82,8 @@ def as_int(value: Any, rounding: str | None = None) -> Any:
         return NotImplemented
     x, errors = scalar_term(value, FLOAT), Errors()
     errors.unless(lambda: x == x, ValueError, "cannot convert float NaN to integer")
-    errors.overflow_unless(lambda: (x >= -(2.0**63)) & (x < 2.0**63))
+    message = "the float does not fit in a 64-bit integer"
+    errors.unless(lambda: (x >= -(2.0**63)) & (x < 2.0**63), OverflowError, message)
     return TracedInt((apply(rounding, x) if rounding else x).astype(INT))
 
 

@@ -10,6 +10,8 @@ from tenfold.frontend.terms import Term, check
 from tenfold.frontend.trace import current
 from tenfold.frontend.traced import Known, Traced
 
+TOO_LONG = "the result does not fit in a 64-bit integer"
+
 
 class Errors:
     """A formula states through this what its operands must satisfy."""
@@ -24,7 +26,7 @@ class Errors:
             check(holds(), error, message)
 
     def overflow_unless(self, holds: Callable[[], Term]) -> None:
-        self.unless(holds, OverflowError, "the result does not fit in a 64-bit integer")
+        self.unless(holds, OverflowError, TOO_LONG)
 
 
 def are_known(operands: Sequence[Any]) -> bool:
