@@ -10,17 +10,22 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from tenfold.jit.values import BOOL, I8, I64, POINTER, Operand, Type, Value
+from tenfold.jit.values import I8, I64, POINTER, Operand, Type, Value
 
-# The first line of a module that has loops which no pass of ours has vectorised or unrolled.
-SCALAR_LOOPS = "; with scalar loops"
+# A module's first line says what it needs from LLVM's optimiser, beyond tidying: to hoist the part
+# of a function that depends on one argument, or also to unroll and vectorise some loops.
+HOISTING, SCALAR_LOOPS = "; with work to hoist", "; with scalar loops"
+_USUALLY, _RARELY = (
+    f', !prof !{{!"branch_weights", i32 {a}, i32 {b}}}' for a, b in ((2000, 1), (1, 2000))
+)
 _FINAL_LOOP = '!0 = distinct !{!0, !{!"llvm.loop.disable_nonforced"}}'
 
 
 class Module:
     def __init__(self, *, aligned: bool = False) -> None:
         """`aligned` promises that every element lies at a multiple of its size."""
-        self.aligned, self.has_scalar_loops = aligned, False
+        self.aligned = aligned
+        self.has_scalar_loops = self.has_work_to_hoist = False
         self.functions: dict[str, Function] = {}
         self._globals: dict[str, str] = {}
         self._names_by_text: dict[str, str] = {}
@@ -61,6 +66,7 @@ class Module:
         return "\n".join(
             [
                 *[SCALAR_LOOPS] * self.has_scalar_loops,
+                *[HOISTING] * self.has_work_to_hoist,
                 *declarations,
                 *map(str, self.functions.values()),
             ]
@@ -220,10 +226,8 @@ class Function:
     @contextmanager
     def when(self, condition: Value, *, rarely: bool = False) -> Iterator[None]:
         """Run the `with` block if a scalar condition holds."""
-        if rarely:
-            condition = self.call("llvm.expect.i1", BOOL, condition, self.constant(BOOL, 0))
         then, after = self._fresh("then"), self._fresh("after")
-        self.statement(f"br {condition}, label %{then}, label %{after}")
+        self.statement(f"br {condition}, label %{then}, label %{after}{_RARELY * rarely}")
         self._start(then)
         yield
         self._jump(after)
@@ -238,10 +242,8 @@ class Function:
         is_usual: bool = True,
     ) -> None:
         """An `if` with an `else`, laid out for a condition that usually holds."""
-        if is_usual:
-            condition = self.call("llvm.expect.i1", BOOL, condition, self.constant(BOOL, 1))
         then, other, after = self._fresh("then"), self._fresh("else"), self._fresh("after")
-        self.statement(f"br {condition}, label %{then}, label %{other}")
+        self.statement(f"br {condition}, label %{then}, label %{other}{_USUALLY * is_usual}")
         for label, emit in ((then, usual), (other, otherwise)):
             self._start(label)
             emit()

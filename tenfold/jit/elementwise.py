@@ -107,6 +107,7 @@ class Elementwise:
             function = caller.module.define(symbol, result, types, attributes="alwaysinline")
             function.leave(math.FUNCTIONS[name](*function.parameters))
         self._calls[symbol] += 1
+        caller.module.has_work_to_hoist |= len(operands) > 1
         if self._calls.total() > self._max_inlined_calls:
             for called, count in self._calls.items():
                 if count > 1:

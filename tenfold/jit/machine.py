@@ -11,8 +11,19 @@ from llvmlite import binding as llvm
 from llvmlite.binding.newpassmanagers import NewPassManager
 
 from tenfold.errors import TenfoldError
-from tenfold.jit.builder import SCALAR_LOOPS
+from tenfold.jit.builder import HOISTING, SCALAR_LOOPS
 from tenfold.jit.lock import COMPILING
+
+
+def _tidying() -> llvm.ModulePassManager:
+    """All that most kernels need. LLVM's lowest standard level takes five times as long."""
+    passes = llvm.create_new_module_pass_manager()
+    passes.add_always_inliner_pass()
+    passes.add_sroa_pass()
+    passes.add_simplify_cfg_pass()
+    passes.add_loop_rotate_pass()
+    passes.add_instruction_combine_pass()
+    return passes
 
 
 class Machine(ABC):
@@ -42,6 +53,9 @@ class Machine(ABC):
         finally:
             llvm.set_option("tenfold", "-enable-misched=true")
 
+    def _needs_effort(self, text: str) -> bool:
+        return text.startswith((SCALAR_LOOPS, HOISTING))
+
     @cached_property
     def target(self) -> llvm.TargetMachine:
         return self._create_target()
@@ -59,7 +73,7 @@ class Machine(ABC):
         options.loop_vectorization = options.loop_unrolling = has_scalar_loops
         options.slp_vectorization = False
         builder = llvm.create_pass_builder(self.target, options)
-        passes = builder.getModulePassManager()
+        passes = builder.getModulePassManager() if self._needs_effort(text) else _tidying()
         passes.run(module, builder)
         NewPassManager._dispose(passes)  # llvmlite's own clean-up misses this, and leaks it
         passes.detach()

@@ -98,12 +98,13 @@ class _TileEmitter(Emitter):
         # As one array, this costs LLVM no phi for each exit.
         live = function.stack_array(POINTER, len(allocations))
         self.live = {buffer: item(live, n, POINTER) for n, buffer in enumerate(allocations)}
-        with function.count(0, len(allocations)) as number:
-            item(live, number, POINTER).set(0)
+        for cell in self.live.values():
+            cell.set(0)
         with function.loop() as self.abandon_if:
             yield
-        with function.count(0, len(allocations)) as number:
-            function.call_void(RELEASE, item(live, number, POINTER).get())
+        if allocations:
+            with function.count(0, len(allocations)) as number:
+                function.call_void(RELEASE, item(live, number, POINTER).get())
 
     def emit_op(self, op: Operation) -> None:
         if isinstance(op, memref.AllocOp):

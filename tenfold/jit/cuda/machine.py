@@ -44,6 +44,9 @@ class GpuMachine(Machine):
     def has_vector_arithmetic(self) -> bool:
         return False
 
+    def _needs_effort(self, text: str) -> bool:
+        return True  # a thread's index arithmetic is a large part of its work
+
     def _create_target(self) -> llvm.TargetMachine:
         llvm.initialize_all_targets()
         llvm.initialize_all_asmprinters()
