@@ -37,7 +37,7 @@ from tenfold.dialect.types import (
 )
 from tenfold.dialect.values import CastOp, ConvertOp
 from tenfold.lowering.loops import is_tiny
-from tenfold.lowering.tensors import View, is_tensor, likely_shape
+from tenfold.lowering.tensors import View, is_tensor, likely_extent
 
 T = TypeVar("T")
 Point = tuple[Address, ...]
@@ -186,8 +186,8 @@ class Body:
 
     def _matmul(self, op: MatmulOp, point: Point) -> Steps:
         *batch, row, column = point
-        *batches, rows, depth = likely_shape(op.left)
-        columns = likely_shape(op.right)[-1]
+        *batches, rows, depth = map(likely_extent, extents_of(op.left))
+        columns = likely_extent(extents_of(op.right)[-1])
 
         def term(body: Body, reduced: Point) -> Steps:
             left = yield body, op.left, (*batch, row, *reduced)

@@ -285,7 +285,7 @@ def work_of(cursor: Cursor, ops: Iterable[Operation]) -> Index:
     flat, looped = 0, []
     for op in ops:
         if isinstance(op, scf.ForOp):
-            trips = cursor.divide_up(most_trips(op), lanes_of(op) or 1)
+            trips = cursor.divide_up(most_trips(op), lanes_of(op) or known_index(op.step))
             looped.append(cursor.multiply(trips, work_of(cursor, body_of(op))))
         else:
             flat += cost_of(op)

@@ -7,18 +7,22 @@ from dataclasses import dataclass
 
 from xdsl.dialects.builtin import StringAttr
 from xdsl.dialects.func import FuncOp
+from xdsl.ir import SSAValue
 
 from tenfold.dialect.accesses import Address, LoadOp, StoreOp
 from tenfold.dialect.flow import host_ops
 from tenfold.dialect.kernels import MATMUL, SERIAL, SPLIT, KernelOp
+from tenfold.dialect.layout import reach_of
 from tenfold.dialect.references import CheckOp
+from tenfold.dialect.sizes import Size
 from tenfold.lowering.function_pass import FunctionPass
 from tenfold.lowering.merge_kernels import MAX_ROW_ELEMENTS
-from tenfold.lowering.split_folds import COLUMN_BLOCK_ROWS, MAX_PARTIALS
-from tenfold.lowering.tensors import LIKELY_EXTENT
+from tenfold.lowering.tensors import likely_extent
 
 # This many long rows keep the threads busy as they are.
 ENOUGH_ROWS = 64
+# A prefetcher can follow this many rows at once.
+FEW_ROWS = 16
 
 
 @dataclass(frozen=True)
@@ -26,8 +30,7 @@ class MarkSplitsPass(FunctionPass):
     """Mark folds for `tenfold-split-folds`, and unmark products that cannot be packed.
 
     `rows`: there is too little else for threads to share. `columns`: the fold strides across
-    memory, so it should finish a few whole rows before it goes on to the next. `many columns`:
-    the same, in taller blocks, so that the partial results stay small.
+    memory, so it should finish a few whole rows before it goes on to the next.
     """
 
     name = "tenfold-mark-splits"
@@ -58,11 +61,8 @@ class MarkSplitsPass(FunctionPass):
             return "rows"
         if not runs_down_columns(fold, kernel):
             return "rows" if results < ENOUGH_ROWS and terms > MAX_ROW_ELEMENTS else None
-        if results > MAX_ROW_ELEMENTS and (
-            terms <= COLUMN_BLOCK_ROWS or 2 * results > MAX_PARTIALS
-        ):
-            return None  # one block would only copy the results
-        return "many columns" if results * terms > COLUMN_BLOCK_ROWS * MAX_PARTIALS else "columns"
+        # With few rows, the one block would only copy the results.
+        return None if results > MAX_ROW_ELEMENTS and terms <= FEW_ROWS else "columns"
 
 
 def may_run_ahead(fold: KernelOp, kernel: KernelOp) -> bool:
@@ -79,13 +79,20 @@ def may_run_ahead(fold: KernelOp, kernel: KernelOp) -> bool:
 
 
 def points_of(kernel: KernelOp) -> int:
-    return math.prod(n if isinstance(n, int) else LIKELY_EXTENT for n in kernel.extents)
+    return math.prod(likely_extent(Size.of(extent)) for extent in kernel.extents)
+
+
+def _step(address: Address, axis: SSAValue) -> int:
+    return sum(reach_of(Size.of(stride)) for stride, index in address.terms if index is axis)
 
 
 def is_streamed(address: Address, fold: KernelOp, kernel: KernelOp) -> bool:
     """Whether each iteration loads an element of its own; a sliding window's do not."""
-    moves = all(map(address.stride_of, (*kernel.axes, *fold.axes)))
-    return moves and (layout := address.layout) is not None and layout.size <= len(layout.span)
+    axes = zip((*kernel.axes, *fold.axes), (*kernel.extents, *fold.extents), strict=True)
+    steps = [_step(address, axis) for axis, extent in axes if likely_extent(Size.of(extent)) != 1]
+    if (layout := address.layout) is None:
+        return all(steps) and len(set(steps)) == len(steps)
+    return all(steps) and layout.size <= len(layout.span)
 
 
 def runs_down_columns(fold: KernelOp, kernel: KernelOp) -> bool:
@@ -93,6 +100,5 @@ def runs_down_columns(fold: KernelOp, kernel: KernelOp) -> bool:
     addresses = (op.address for op in fold.walk() if isinstance(op, LoadOp))
     streamed = [address for address in addresses if is_streamed(address, fold, kernel)]
     return bool(streamed) and all(
-        abs(address.stride_of(kernel.axes[-1])) < abs(address.stride_of(fold.axes[-1]))
-        for address in streamed
+        0 < _step(address, kernel.axes[-1]) < _step(address, fold.axes[-1]) for address in streamed
     )

@@ -6,27 +6,23 @@ The blocks depend on the sizes alone, so no result depends on the number of thre
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import reduce
 
 from xdsl.dialects import scf
 from xdsl.dialects.builtin import StringAttr
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Attribute, Operation, SSAValue
 
-from tenfold.dialect.cursor import Cursor, erase
+from tenfold.dialect.cursor import Cursor
 from tenfold.dialect.flow import host_ops
 from tenfold.dialect.kernels import SPLIT
 from tenfold.dialect.layout import Index
-from tenfold.dialect.types import dtype_of
 from tenfold.lowering import loops
+from tenfold.lowering.column_folds import split_columns
 from tenfold.lowering.function_pass import FunctionPass
+from tenfold.lowering.partials import dense_buffer, fold_partials
 
 # Scalar instructions in a block of a row: enough to hide the cost of finishing it.
 ROW_BLOCK_WORK = 1 << 16
-# Rows in a block of columns: few enough for the prefetcher to follow them all.
-COLUMN_BLOCK_ROWS = 16
-# The partial results of a column fold, at most.
-MAX_PARTIALS = 1 << 20
 # A multiple of any vector's lanes.
 GRANULE = 256
 
@@ -47,18 +43,14 @@ class SplitFoldsPass(FunctionPass):
     def split(
         self, fold: scf.ForOp, kind: Attribute, nest: list[scf.ForOp], cursor: Cursor
     ) -> None:
-        size = _block_size(fold, kind, nest, cursor)
-        split_fold(fold, nest, cursor, size, by_columns=kind != StringAttr("rows"))
+        if kind == StringAttr("columns") and nest:
+            split_columns(fold, nest, cursor)
+        else:
+            split_fold(fold, nest, cursor, _block_size(fold, cursor), by_columns=False)
 
 
-def _block_size(fold: scf.ForOp, kind: Attribute, nest: list[scf.ForOp], cursor: Cursor) -> Index:
+def _block_size(fold: scf.ForOp, cursor: Cursor) -> Index:
     body = loops.body_of(fold)
-    if kind == StringAttr("columns"):
-        return COLUMN_BLOCK_ROWS
-    if kind == StringAttr("many columns"):
-        extents: list[Index] = [1, *(axis.ub for axis in nest)]
-        results = reduce(cursor.multiply, extents)
-        return cursor.divide_up(fold.ub, cursor.times_within(MAX_PARTIALS, results))
     granule = 1 if any(isinstance(op, scf.ForOp) for op in body) else GRANULE
     count = cursor.times_within(ROW_BLOCK_WORK // granule, loops.work_of(cursor, body))
     return cursor.multiply(count, granule)
@@ -94,20 +86,4 @@ def split_fold(
     for result, partial in zip(part.results, partials, strict=True):
         loops.store(cursor, result, partial, indices)
 
-    total, inside = loops.new_fold(
-        Cursor.before(fold), blocks, "block", loops.combiners_of(fold), fold.results
-    )
-    indices = [loops.index_of(axis or total) for axis in axes]
-    loops.finish_fold(total, [loops.load(inside, partial, indices) for partial in partials])
-    for old, new in zip(fold.results, total.results, strict=True):
-        old.replace_all_uses_with(new)
-    erase(fold)
-    return part, total
-
-
-def dense_buffer(cursor: Cursor, like: SSAValue, extents: list[Index]) -> SSAValue:
-    strides: list[Index] = [1]
-    for extent in reversed(extents):
-        strides.insert(0, cursor.multiply(extent, strides[0]))
-    buffer = loops.new_buffer(cursor, dtype_of(like.type), strides[0], "partial")
-    return loops.new_view(cursor, buffer, extents, strides[1:])
+    return part, fold_partials(fold, blocks, partials, axes)

@@ -7,17 +7,30 @@ import math
 from xdsl.dialects.builtin import DYNAMIC_INDEX, TensorType
 from xdsl.ir import Operation, SSAValue
 
+from tenfold.dialect.elementwise import ELEMENTWISE_OPS
 from tenfold.dialect.layout import Layout, reach_of
 from tenfold.dialect.references import ReadOp, layout_of
+from tenfold.dialect.sizes import Size
 from tenfold.dialect.structure import MatmulOp, ReduceOp, ReindexOp
 from tenfold.dialect.types import Shape, shape_of
-from tenfold.dialect.values import BroadcastOp
+from tenfold.dialect.values import BroadcastOp, constant_value
 
 # These only change which element is taken: they cost nothing, and are never stored.
 View = BroadcastOp | ReindexOp
 
 # What a run-time extent is taken to be, where only speed depends on it.
 LIKELY_EXTENT = 1000
+
+
+def likely_extent(extent: int | Size) -> int:
+    """A run-time extent may show its limit, as that of `a[i : i + 1]` does: `min(n, 1)`."""
+    if not isinstance(extent, Size):
+        return extent
+    op = (symbol := extent.symbols[0]).owner
+    if isinstance(op, ELEMENTWISE_OPS["minimum"]) and extent == Size.of(symbol):
+        limits = [int(n) for n in map(constant_value, op.operands) if n is not None]
+        return min([*limits, LIKELY_EXTENT])
+    return LIKELY_EXTENT
 
 
 def likely_shape(value: SSAValue) -> Shape:

@@ -20,6 +20,9 @@ from tenfold.lowering.loops import (
     stride_along,
 )
 
+# On a loop across the columns of a fold: it is the one to vectorise, not the loops inside it.
+COLUMNS = "tenfold.columns"
+
 
 def loops_in(ops: Iterable[Operation]) -> list[scf.ForOp]:
     return [inner for op in ops for inner in op.walk() if isinstance(inner, scf.ForOp)]
@@ -39,6 +42,17 @@ def innermost_loops(ops: Iterable[Operation]) -> list[scf.ForOp]:
 
 def is_free(loop: scf.ForOp) -> bool:
     return PARALLEL in loop.attributes or FOLD in loop.attributes
+
+
+def inner_vector_loops(ops: Iterable[Operation]) -> list[scf.ForOp]:
+    """The loops across columns, and elsewhere every innermost loop whose order is free."""
+    found = []
+    for loop in (op for op in ops if isinstance(op, scf.ForOp)):
+        if COLUMNS in loop.attributes or (is_free(loop) and not loops_in(body_of(loop))):
+            found.append(loop)
+        else:
+            found += inner_vector_loops(body_of(loop))
+    return found
 
 
 def is_scattered(op: Operation, axis: scf.ForOp) -> bool:

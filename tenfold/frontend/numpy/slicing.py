@@ -124,4 +124,9 @@ def _stepping(part: slice, extent: Any, step: Any, *, is_forward: bool) -> tuple
         first, last = part.start or 0, part.stop or 0
         if first >= 0 >= last:  # so that `x[1:]` and `x[:-1]` have one extent
             distance = extent - first + last
-    return start, divided_up(larger(distance, 0), pace)
+    distance = larger(distance, 0)
+    if is_forward and part.start is not None and part.stop is not None:
+        width = part.stop - part.start
+        if is_static([width]) and width > 0 and not is_static([part.start]):
+            distance = smaller(distance, width)  # changes nothing, but shows the passes a limit
+    return start, divided_up(distance, pace)

@@ -19,8 +19,8 @@ from tenfold.lowering.loops import (
     is_tiny,
 )
 from tenfold.lowering.vector_axes import (
-    innermost_loops,
-    is_free,
+    COLUMNS,
+    inner_vector_loops,
     is_scattered,
     lanes_per_register,
     loops_in,
@@ -52,16 +52,15 @@ class Schedule:
 def width_of(loop: scf.ForOp, vector_bits: int) -> Width:
     """The tail takes one register at a time, since a short row is all tail."""
     is_latency_bound = any(
-        FOLD in op.attributes or cost_of(op) > LATENCY_BOUND_COST for op in loop.walk()
+        FOLD in op.attributes or COLUMNS in op.attributes or cost_of(op) > LATENCY_BOUND_COST
+        for op in loop.walk()
     )
     lanes = lanes_per_register(loop, vector_bits)
     return Width(lanes * (4 if is_latency_bound else 2), lanes)
 
 
 def inner_schedule(ops: Iterable[Operation], vector_bits: int) -> Schedule:
-    """Vectorise every innermost loop whose order is free."""
-    free = (loop for loop in innermost_loops(ops) if is_free(loop))
-    return Schedule({loop: width_of(loop, vector_bits) for loop in free})
+    return Schedule({loop: width_of(loop, vector_bits) for loop in inner_vector_loops(ops)})
 
 
 def schedule(nest: list[scf.ForOp], vector_bits: int) -> Schedule:

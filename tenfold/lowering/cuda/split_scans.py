@@ -28,7 +28,7 @@ from tenfold.lowering.cuda.schedule import goes_down_columns
 from tenfold.lowering.cuda.splits import piece_size
 from tenfold.lowering.cuda.teams import running_totals
 from tenfold.lowering.function_pass import FunctionPass
-from tenfold.lowering.split_folds import dense_buffer
+from tenfold.lowering.partials import dense_buffer
 
 
 @dataclass(frozen=True)

@@ -51,3 +51,20 @@ func.func @short_rows(%x: memref<72xf32>, %y: memref<9xf32>) {
   }
   return
 }
+
+// The outer axis has at most one point, so each element of the matrix is still read once.
+// CHECK-LABEL: @at_most_one_row_times_a_matrix
+// CHECK:       } {tenfold.split = "columns"}
+func.func @at_most_one_row_times_a_matrix(%x: memref<72xf32>, %y: memref<8xf32>, %count: i64) {
+  %one = tenfold.constant 1 : i64
+  %limited = tenfold.minimum %count, %one : i64
+  %rows = tenfold.size [%limited]
+  tenfold.kernel (%r, %i) in (%rows, 8) {
+    %s = tenfold.kernel add (%j) in (9) {
+      %a = tenfold.load %x[%i + 8 * %j] : memref<72xf32>
+      tenfold.yield %a : f32
+    }
+    tenfold.store %s, %y[8 * %r + %i] : memref<8xf32>
+  }
+  return
+}

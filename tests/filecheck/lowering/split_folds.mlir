@@ -1,11 +1,17 @@
 // RUN: tenfold-opt %s -p tenfold-lower-kernels,tenfold-split-folds | filecheck %s
 
+// CHECK-LABEL: @column_sums
 // CHECK:      %partial = tenfold.alloc
 // CHECK:      scf.for %block = %{{\w+}} to %[[BLOCKS:\w+]] step
-// CHECK-NEXT:   scf.for %[[I:\w+]] = %{{\w+}} to %n step
-// CHECK:          %[[FIRST:\w+]] = arith.muli %block, %c16
-// CHECK:          %[[PART:\w+]] = scf.for %j = %[[FIRST]] to %stop
-// CHECK:          memref.store %[[PART]], %partial_view[%block, %[[I]]]
+// CHECK-NEXT:   scf.for %chunk =
+// CHECK:          scf.for %sweep =
+// CHECK:            scf.for %[[I:\w+]] =
+// CHECK-NEXT:         %[[PART:\w+]] = scf.for %j = %sweep to %m step
+// CHECK:              %[[OLD:\w+]] = memref.load %partial_view[%block, %[[I]]]
+// CHECK-NEXT:         %[[SO_FAR:\w+]] = tenfold.select %is_first, %{{\w+}}, %[[OLD]]
+// CHECK-NEXT:         %[[NEW:\w+]] = arith.addf %[[SO_FAR]], %[[PART]]
+// CHECK-NEXT:         memref.store %[[NEW]], %partial_view[%block, %[[I]]]
+// CHECK-NEXT:       } {tenfold.columns}
 // CHECK:      scf.for %[[B:block_\w+]] = %{{\w+}} to %[[BLOCKS]]
 // CHECK-NEXT:   memref.load %partial_view[%[[B]],
 func.func @column_sums(%x: memref<?xf32>, %y: memref<?xf32>, %n: index, %m: index) {
@@ -15,6 +21,24 @@ func.func @column_sums(%x: memref<?xf32>, %y: memref<?xf32>, %n: index, %m: inde
       tenfold.yield %a : f32
     } {tenfold.split = "columns"}
     tenfold.store %s, %y[%i] : memref<?xf32>
+  }
+  return
+}
+
+// CHECK-LABEL: @a_full_sum
+// CHECK:      scf.for %block = %{{\w+}} to %[[BLOCKS:\w+]] step
+// CHECK:        %[[FIRST:\w+]] = arith.muli %block,
+// CHECK:        %[[PART:\w+]] = scf.for %j = %[[FIRST]] to %stop
+// CHECK:        memref.store %[[PART]], %partial_view[%block]
+// CHECK:      scf.for %[[B:block_\w+]] = %{{\w+}} to %[[BLOCKS]]
+// CHECK-NEXT:   memref.load %partial_view[%[[B]]]
+func.func @a_full_sum(%x: memref<?xf32>, %y: memref<?xf32>, %n: index) {
+  tenfold.kernel () in () {
+    %s = tenfold.kernel add (%j) in (%n) {
+      %a = tenfold.load %x[%j] : memref<?xf32>
+      tenfold.yield %a : f32
+    } {tenfold.split = "rows"}
+    tenfold.store %s, %y[0] : memref<?xf32>
   }
   return
 }
