@@ -16,7 +16,7 @@ from tenfold.errors import TraceError
 from tenfold.frontend.guards import MISS
 from tenfold.frontend.history import History
 from tenfold.jit.devices import backend_for, backend_to_show, canonical_device
-from tenfold.jit.lock import COMPILING
+from tenfold.jit.lock import compiling
 
 if TYPE_CHECKING:
     from tenfold.frontend.tracing import TracedCall
@@ -126,7 +126,7 @@ class CompiledFunction:
         from tenfold.jit.compiler import Lowered
 
         device = None if target else self._device  # any Tensor can stand for a target's own
-        with COMPILING:
+        with compiling():
             traced, _ = self._trace(args, kwargs, self._history.copy(), device)
         if traced.error is not None:
             raise traced.described_error()
@@ -143,7 +143,7 @@ class CompiledFunction:
                     tried.append(entry)
             if self.has_plain_python and self.can_be_disabled and is_disabled():
                 return self._call_plain_python(args, kwargs)
-            with COMPILING:
+            with compiling():
                 # Another thread may have compiled this signature while this one waited.
                 if all(entry in tried for entry in self._candidates(args, kwargs)):
                     entry = self._compile(args, kwargs)

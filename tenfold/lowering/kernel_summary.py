@@ -25,6 +25,7 @@ class Summary:
         self.kernel, self._aliasing = kernel, aliasing
         self.accesses: Footprints = defaultdict(dict)
         self.stores: Footprints = defaultdict(dict)
+        self.length = 0
         self.has_check = self.has_loops = self.has_matmul = False
         self.is_sequential = kernel.sequential is not None
         self._values: dict[SSAValue, dict[Footprint, SSAValue]] = defaultdict(dict)
@@ -55,6 +56,7 @@ class Summary:
     def add(self, op: Operation) -> None:
         """Take in an op that is now the last of the body."""
         for inner in list(op.walk()):
+            self.length += 1
             if isinstance(inner, AccessOp):
                 self._add_access(inner, is_direct=inner is op and not self.is_sequential)
             elif isinstance(inner, CheckOp):

@@ -2,13 +2,24 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterable, Sequence
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 from xdsl.dialects import arith, memref, scf, vector
-from xdsl.dialects.builtin import DYNAMIC_INDEX, ArrayAttr, IntegerAttr, StringAttr, UnitAttr, i64
-from xdsl.ir import Block, Operation, Region, SSAValue
+from xdsl.dialects.builtin import (
+    DYNAMIC_INDEX,
+    ArrayAttr,
+    DenseArrayBase,
+    IntegerAttr,
+    StringAttr,
+    UnitAttr,
+    i32,
+    i64,
+)
+from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 from xdsl.traits import is_side_effect_free
 from xdsl.utils.exceptions import VerifyException
 
@@ -20,7 +31,7 @@ from tenfold.dialect.layout import Index, buffer_type, join_indices, memref_type
 from tenfold.dialect.primitives import PRIMITIVES
 from tenfold.dialect.references import AllocOp
 from tenfold.dialect.structure import identity_of
-from tenfold.dialect.syntax import memref_of
+from tenfold.dialect.syntax import memref_of, numbers
 from tenfold.dialect.types import INDEX, dtype_of, kind_of
 
 # On an `scf.for`: its iterations may run in any order, or at once.
@@ -138,10 +149,26 @@ def new_view(
     strides: Sequence[Index],
     offset: Index = 0,
 ) -> SSAValue:
-    shape, steps, (start,) = (split_indices(part)[0] for part in (sizes, strides, [offset]))
-    type = memref_type(dtype_of(buffer.type), tuple(shape), tuple(steps), start)
-    cast = memref.ReinterpretCastOp.from_dynamic(buffer, [offset], sizes, strides, type)
+    (starts, shape, steps), dynamic = zip(
+        *map(split_indices, ([offset], sizes, strides)), strict=True
+    )
+    # xDSL's own constructor takes three times as long, and a view is the commonest op.
+    cast = memref.ReinterpretCastOp.create(
+        operands=[buffer, *itertools.chain(*dynamic)],
+        result_types=[memref_type(dtype_of(buffer.type), tuple(shape), tuple(steps), *starts)],
+        properties={
+            "static_offsets": numbers(starts),
+            "static_sizes": numbers(shape),
+            "static_strides": numbers(steps),
+            "operandSegmentSizes": _segments(1, *map(len, dynamic)),
+        },
+    )
     return cursor.value(cast, f"{buffer.name_hint or 'buffer'}_view")
+
+
+@cache
+def _segments(*counts: int) -> Attribute:
+    return DenseArrayBase.from_list(i32, counts)
 
 
 def load(cursor: Cursor, view: SSAValue, indices: Sequence[Index]) -> SSAValue:

@@ -29,6 +29,8 @@ from tenfold.lowering.order_axes import join_axes_like
 MAX_KERNELS_PASSED = 32
 # More streams than this gain nothing, and comparing them all takes quadratic time.
 MAX_ACCESSES = 64
+# A longer body gains nothing either, and LLVM's time grows with its square.
+MAX_LENGTH = 512
 # A longer row would not stay in cache, and is better spread over the threads.
 MAX_ROW_ELEMENTS = 1 << 17
 
@@ -149,6 +151,8 @@ class _Pair:
         if not (self._conflicts or (loads_the_same and is_next)):
             return False
         if sum(1 for _ in (*first.footprints, *second.footprints)) > MAX_ACCESSES:
+            return False
+        if first.length + second.length > MAX_LENGTH:
             return False
         if MATMUL in first.kernel.attributes or MATMUL in second.kernel.attributes:
             return False

@@ -35,6 +35,9 @@ from tenfold.lowering.tensors import View, is_tensor, memory_orders, repeats_ope
 # A read is taken to conflict with the write after this many that it does not, to stay linear.
 MAX_WRITES_COMPARED = 64
 
+# A longer chain of ops is cut: LLVM's time grows with the square of a kernel's length.
+MAX_DEPTH = 256
+
 # The weight of a value is the instructions that one element takes, from memory up.
 LOADED = 2  # a load, and perhaps a conversion
 CHEAP = 6  # quicker to compute again than to store and load
@@ -103,6 +106,7 @@ class _Choice:
         self._last_sink: dict[Operation, int] = {}
         self._in_loop: set[Operation] = set()
         self._weight: dict[SSAValue, int] = {}
+        self._depth: dict[SSAValue, int] = {}
         self._deadline: dict[SSAValue, _Deadline] = {}
         # What is worth storing anyway is computed on the spot, and so reads before later writes.
         self._choose_all(minds_writes=False)
@@ -144,13 +148,17 @@ class _Choice:
             self._in_loop.add(op)
 
     def _choose(self, op: Operation, deadline: _Deadline) -> None:
-        weight = self._weight_of(op)
+        (value,), weight = op.results, self._weight_of(op)
+        depth = 1 + max((self._depth.get(operand, 0) for operand in op.operands), default=0)
         if not isinstance(op, View) and (
-            op in self.stored or self._must_store(op, deadline) or self._repeats(op, weight)
+            op in self.stored
+            or depth > MAX_DEPTH
+            or self._must_store(op, deadline)
+            or self._repeats(op, weight)
         ):
             self.stored.add(op)
-            weight, deadline = 1, _Deadline()
-        self._weight[op.results[0]], self._deadline[op.results[0]] = weight, deadline
+            weight, depth, deadline = 1, 0, _Deadline()
+        self._weight[value], self._depth[value], self._deadline[value] = weight, depth, deadline
 
     def _weight_of(self, op: Operation) -> int:
         below = [self._weight.get(operand, 0) for operand in op.operands]

@@ -142,7 +142,7 @@ class Calls:
             if path.variable != self._guards.constant(function):
                 scope = self._guards.attribute(path, "__globals__")
                 self._guards.require_identical(scope.variable, function.__globals__)
-            with self.watchdog.paused():
+            with self.watchdog.paused(), self.watchdog.away():
                 code = _REWRITER.hooked(captured(function.__code__, function.__globals__, _FLOW))
             closure = self.state.copy_closure(function, path)
             copy = types.FunctionType(code, function.__globals__, function.__name__, None, closure)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -22,15 +21,22 @@ class Watchdog:
 
     @contextmanager
     def watching(self) -> Iterator[None]:
-        self._debugger, was_collecting = sys.gettrace(), gc.isenabled()
-        gc.disable()  # a collection could run anybody's finalisers in the middle of the trace
+        self._debugger = sys.gettrace()
         sys.settrace(self._on_call)
         try:
             yield
         finally:
             sys.settrace(self._debugger)
-            if was_collecting:
-                gc.enable()
+
+    @contextmanager
+    def away(self) -> Iterator[None]:
+        """For long work of tenfold's own, which runs three times as fast unwatched."""
+        watcher = sys.gettrace()
+        sys.settrace(self._debugger)
+        try:
+            yield
+        finally:
+            sys.settrace(watcher)
 
     @contextmanager
     def paused(self) -> Iterator[None]:

@@ -20,7 +20,7 @@ from tenfold.jit.cpu.backend import CpuBackend
 from tenfold.jit.cpu.machine import host
 from tenfold.jit.cpu.runtime import runtime
 from tenfold.jit.devices import backend_for, canonical_device
-from tenfold.jit.lock import COMPILING
+from tenfold.jit.lock import compiling
 
 
 @cache
@@ -64,7 +64,7 @@ class Region:
     def _compile(
         self, key: Hashable, arguments: Sequence[Any], tensors: list[torch.Tensor]
     ) -> _Program:
-        with COMPILING:
+        with compiling():
             given = dict(zip(self.inputs, arguments, strict=True))
             program = _Program(
                 trace_region(self._nodes, given, self.outputs), tensors, self._device

@@ -15,7 +15,7 @@ from dataclasses import dataclass, field
 
 from xdsl.dialects import arith, memref, scf
 from xdsl.dialects.func import FuncOp
-from xdsl.ir import Block, Operation, SSAValue
+from xdsl.ir import Block, BlockArgument, Operation, SSAValue
 
 from tenfold.dialect.cursor import known_index
 from tenfold.dialect.flow import (
@@ -161,11 +161,9 @@ def _own_allocations(block: Block) -> Iterator[SSAValue]:
 class HostEmitter(_TileEmitter):
     def emit_function(self, body: FuncOp) -> None:
         function = self.function
-        arguments, results = function.parameters
-        for argument in body.args:
-            type = llvm_type(argument.type)
-            self.values[argument] = _slot(arguments, argument.index, type).get().to(type)
-
+        results = function.parameters[1]
+        self._parameters = body.body.block
+        self.values.update((value, self._load_parameter(value)) for value in body.args)
         status = function.variable(function.constant(U32, 0))
         self.report = Report(self.code.failures, status, results)
         self.flow, self._host_blocks = HostFlow(self), set(blocks_of(body))
@@ -179,6 +177,17 @@ class HostEmitter(_TileEmitter):
                 item(results, position).set(word)
             function.leave(0)
         function.leave((-status.get()).to(I32))
+
+    def _load_parameter(self, parameter: BlockArgument) -> Value:
+        type = llvm_type(parameter.type)
+        return _slot(self.function.parameters[0], parameter.index, type).get().to(type)
+
+    def __getitem__(self, value: SSAValue) -> Value:
+        """Outside loops, load a parameter at each use: holding them all takes LLVM very long."""
+        has_loops = self.function.module.has_scalar_loops
+        if not has_loops and isinstance(value, BlockArgument) and value.block is self._parameters:
+            return self._load_parameter(value)
+        return super().__getitem__(value)
 
     def emit_op(self, op: Operation) -> None:
         if self.runs_in_line(op):
@@ -234,7 +243,7 @@ class HostEmitter(_TileEmitter):
                 for operand in value.owner.operands:
                     bring_in(operand)
                 task.emit_op(value.owner)
-            elif self[value].type.lanes is None:
+            elif self.values[value].type.lanes is None:
                 task.values[value] = capture(self[value])
 
         for inner in op.walk():
