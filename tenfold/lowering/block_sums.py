@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import itertools
 from dataclasses import dataclass
 
 import numpy as np
 from xdsl.dialects import scf, vector
 from xdsl.dialects.builtin import VectorType
 from xdsl.dialects.func import FuncOp
-from xdsl.ir import Attribute, SSAValue
+from xdsl.ir import Attribute, Operation, SSAValue
 
 from tenfold.dialect.cursor import Cursor, known_index
+from tenfold.dialect.elementwise import primitive_of
 from tenfold.dialect.types import dtype_of, kind_of
 from tenfold.lowering import loops
 from tenfold.lowering.function_pass import FunctionPass
@@ -52,28 +54,41 @@ def _constant(cursor: Cursor, number: float, type: Attribute) -> SSAValue:
 
 def _block(loop: scf.ForOp, sums: list[int]) -> None:
     before, count = Cursor.before(loop), len(loop.results)
-    zeros = [_constant(before, 0, loop.results[number].type) for number in sums]
+    # Each block is narrowed before it joins the total, which then takes fewer registers.
+    narrowing = [_halvings(value) if n in sums else [] for n, value in enumerate(loop.results)]
+    blocks: list[SSAValue] = [
+        ops[-1].results[0] if ops else r for ops, r in zip(narrowing, loop.results, strict=True)
+    ]
+    zeros = [_constant(before, 0, blocks[number].type) for number in sums]
+    starts = [zeros[sums.index(n)] if n in sums else s for n, s in enumerate(loop.iter_args)]
     size = before.multiply(loop.step, BLOCK_TERMS)
-    outer, cursor = loops.new_loop(
-        before, loop.lb, loop.ub, size, "block", [*loop.iter_args, *zeros]
-    )
+    outer, cursor = loops.new_loop(before, loop.lb, loop.ub, size, "block", [*starts, *zeros])
     results: list[SSAValue] = list(outer.results[:count])
     for number, error in zip(sums, outer.results[count:], strict=True):
         results[number] = _corrected(before, results[number], error)
-    for old, new in zip(loop.results, results, strict=True):
+    for old, new in zip(blocks, results, strict=True):
         old.replace_all_uses_with(new)
 
     totals, errors = list(loops.carried_by(outer)[:count]), list(loops.carried_by(outer)[count:])
-    starts = [zeros[sums.index(n)] if n in sums else total for n, total in enumerate(totals)]
+    starts = [loop.iter_args[n] if n in sums else total for n, total in enumerate(totals)]
     stop = cursor.index(cursor.block_end(loops.index_of(outer), size, loop.ub))
-    loop.detach()
     loop.operands = [loops.index_of(outer), stop, loop.step, *starts]
-    cursor.insert(loop)
-    carried: list[SSAValue] = list(loop.results)
+    loops.move([loop, *itertools.chain(*narrowing)], cursor)
     for place, number in enumerate(sums):
-        carried[number], lost = _two_sum(cursor, totals[number], loop.results[number])
+        blocks[number], lost = _two_sum(cursor, totals[number], blocks[number])
         errors[place] = loops.compute(cursor, "add", errors[place], lost)
-    loops.end_of(outer).operands = [*carried, *errors]
+    loops.end_of(outer).operands = [*blocks, *errors]
+
+
+def _halvings(total: SSAValue) -> list[Operation]:
+    """The ops that add the halves of a vector, again and again, if nothing else uses it."""
+    halves = list(dict.fromkeys(use.operation for use in total.uses))
+    if len(halves) != 2 or not all(isinstance(op, vector.ShuffleOp) for op in halves):
+        return []
+    add, *others = {use.operation for op in halves for use in op.results[0].uses}
+    if others or (primitive := primitive_of(add)) is None or primitive.name != "add":
+        return []
+    return [*halves, add, *_halvings(add.results[0])]
 
 
 def _two_sum(cursor: Cursor, a: SSAValue, b: SSAValue) -> tuple[SSAValue, SSAValue]:

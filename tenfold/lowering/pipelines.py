@@ -12,6 +12,7 @@ from xdsl.passes import ModulePass
 from tenfold.lowering.assign_buffers import AssignBuffersPass
 from tenfold.lowering.block_sums import BlockSumsPass
 from tenfold.lowering.contract_buffers import ContractBuffersPass
+from tenfold.lowering.cpu.jam_rows import JamRowsPass
 from tenfold.lowering.cpu.mark_serial import MarkSerialPass
 from tenfold.lowering.cpu.matmul import MatmulPass
 from tenfold.lowering.cpu.tile import TilePass
@@ -70,6 +71,7 @@ def cpu_pipeline(vector_bits: int = 256) -> Pipeline:
         lower=[LowerKernelsPass(), SplitFoldsPass(), AssignBuffersPass()],
         target=[
             MatmulPass(vector_bits),
+            JamRowsPass(),
             TilePass(vector_bits),
             CpuVectorizePass(),
             BlockSumsPass(),

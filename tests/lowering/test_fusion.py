@@ -131,6 +131,15 @@ def test_column_folds_reach_every_band_and_chunk(shape):
     check(lambda x: (x.sum(-2), x.max(-2), x[..., ::2].min(-2)), sample(shape, np.int32))
 
 
+@pytest.mark.parametrize("shape", [(5, 9), (6, 33), (7, 140_001), (1031, 7), (3, 13, 70)])
+def test_rows_that_share_a_vector_are_each_finished_once(shape):
+    def function(a, v, y):
+        y += a @ v
+        return (a - v).max(-1)
+
+    check(function, *(sample(part, np.int32) for part in (shape, shape[-1:], shape[:-1])))
+
+
 def test_a_product_with_at_most_one_row_is_not_packed():
     compiled = tenfold.compile(lambda x, a, start: x[start : start + 1] @ a)
     x, a = sample((9, 70), np.int32), sample((70, 80), np.int32)

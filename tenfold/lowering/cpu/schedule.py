@@ -56,7 +56,7 @@ def width_of(loop: scf.ForOp, vector_bits: int) -> Width:
         for op in loop.walk()
     )
     lanes = lanes_per_register(loop, vector_bits)
-    return Width(lanes * (4 if is_latency_bound else 2), lanes)
+    return Width(lanes * (4 if is_latency_bound and len(loop.results) < 4 else 2), lanes)
 
 
 def inner_schedule(ops: Iterable[Operation], vector_bits: int) -> Schedule:
