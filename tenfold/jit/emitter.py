@@ -9,7 +9,7 @@ from __future__ import annotations
 import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from functools import reduce, singledispatchmethod
+from functools import cache, reduce, singledispatchmethod
 
 import numpy as np
 from xdsl.dialects import arith, memref, scf, vector
@@ -76,6 +76,8 @@ class Emitter(ABC):
         self.function, self.elementwise = function, elementwise
         self.values: dict[SSAValue, Value] = {}
         self.flow = Flow(self)
+        self._emit = self.emit  # each look-up of such a method builds it anew
+        self._layout_of = cache(layout_of_view)
 
     @staticmethod
     def type_of(value: SSAValue) -> Type:
@@ -102,7 +104,7 @@ class Emitter(ABC):
         return self.all(terminator.operands)
 
     def emit_op(self, op: Operation) -> None:
-        results = self.emit(op)
+        results = self._emit(op)
         results = [results] if isinstance(results, Value) else results or []
         self.values.update(zip(op.results, results, strict=True))
 
@@ -177,7 +179,7 @@ class Emitter(ABC):
         op = reference.owner
         if not isinstance(op, memref.ReinterpretCastOp):
             raise TenfoldError("a load or store must go through a memref.reinterpret_cast")
-        start, extents, steps = layout_of_view(op)
+        start, extents, steps = self._layout_of(op)
         (offset,), sizes, strides = (list(map(self._count, p)) for p in ([start], extents, steps))
         element = register_type(dtype_of(reference.type))
         return View(self[reference], element, offset, sizes, strides)

@@ -15,6 +15,11 @@ from tenfold.jit.builder import HOISTING, SCALAR_LOOPS
 from tenfold.jit.lock import COMPILING
 
 
+def _set_scheduling(is_on: bool) -> None:
+    llvm.set_option("tenfold", f"-enable-misched={is_on:d}")
+    llvm.set_option("tenfold", f"-disable-post-ra={not is_on:d}")
+
+
 def _tidying() -> llvm.ModulePassManager:
     """All that most kernels need. LLVM's lowest standard level takes five times as long."""
     passes = llvm.create_new_module_pass_manager()
@@ -42,16 +47,16 @@ class Machine(ABC):
 
     @contextmanager
     def _generating(self) -> Iterator[None]:
-        """Keep the order of instructions. LLVM's scheduler would run a CPU's interleaved chains
-        one after another, and make a GPU's matrix products spill registers.
+        """Keep the order of instructions. LLVM's schedulers take time, would run a CPU's
+        interleaved chains one after another, and would make a GPU's products spill registers.
 
-        The option is global, and Numba shares this LLVM, so it is put back afterwards.
+        The options are global, and Numba shares this LLVM, so they are put back afterwards.
         """
-        llvm.set_option("tenfold", "-enable-misched=false")
+        _set_scheduling(False)
         try:
             yield
         finally:
-            llvm.set_option("tenfold", "-enable-misched=true")
+            _set_scheduling(True)
 
     def _needs_effort(self, text: str) -> bool:
         return text.startswith((SCALAR_LOOPS, HOISTING))

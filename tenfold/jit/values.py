@@ -10,7 +10,7 @@ from __future__ import annotations
 import struct
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from typing import TYPE_CHECKING, Literal
 
 if TYPE_CHECKING:
@@ -28,7 +28,7 @@ class Type:
     lanes: int | None = None
 
     def with_lanes(self, lanes: int | None) -> Type:
-        return Type(self.kind, self.bits, lanes)
+        return _type(self.kind, self.bits, lanes)
 
     @property
     def element(self) -> Type:
@@ -67,6 +67,8 @@ class Type:
         return self.text
 
 
+_type = cache(Type)  # so that each one's text is made once
+
 BOOL, POINTER = Type("bool", 1), Type("pointer", 64)
 I8, I16, I32, I64 = (Type("int", bits) for bits in (8, 16, 32, 64))
 U8, U16, U32, U64 = (Type("uint", bits) for bits in (8, 16, 32, 64))
@@ -95,7 +97,7 @@ class Value:
             return self.function.constant(self.type, other)
         if other.type.lanes is None and self.type.lanes is not None:
             other = other.splat(self.type.lanes)
-        if other.type != self.type:
+        if other.type is not self.type and other.type != self.type:
             raise TypeError(f"operands differ in type: {self.type!r} and {other.type!r}")
         return other
 

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cache, partial
 
 from xdsl.dialects import memref, scf, vector
 from xdsl.dialects.func import FuncOp
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import Operation
 from xdsl.traits import is_side_effect_free
 
 from tenfold.dialect.flow import host_ops
@@ -36,21 +37,21 @@ def _hoist_within(parent: scf.ParallelOp | scf.ForOp) -> None:
             continue
         _hoist_within(loop)
         block, outside = loop.body.block, parent.body.block
-        _, written = buffers_touched(loop)
+        touched = cache(partial(buffers_touched, loop))  # few loops have a load to hoist
         for op in body_of(loop):
             if any(value.owner is block or value.owner.parent is block for value in op.operands):
+                continue
+            if isinstance(op, Load) and buffer_of(op.operands[0]) in touched()[1]:
                 continue
             if isinstance(op, memref.DeallocOp):
                 op.detach()
                 outside.insert_op_after(op, loop)
-            elif _is_movable(op, written):
+            elif _is_movable(op):
                 op.detach()
                 outside.insert_op_before(op, loop)
 
 
-def _is_movable(op: Operation, written: set[SSAValue]) -> bool:
-    if isinstance(op, Load):
-        return buffer_of(op.operands[0]) not in written
-    if isinstance(op, memref.AllocOp | vector.CreateMaskOp):
+def _is_movable(op: Operation) -> bool:
+    if isinstance(op, Load | memref.AllocOp | vector.CreateMaskOp):
         return True
     return not op.regions and is_side_effect_free(op)

@@ -56,6 +56,8 @@ _USES: dict[str, tuple[Use | None, ...]] = {
     for opcode in opcodes.split()
 }
 _HAS_FORMAT_SPEC = 4
+# No replacement of an instruction pushes more than this beyond what the instruction itself does.
+_MAX_EXTRA_DEPTH = 4
 
 
 @dataclass(frozen=True)
@@ -127,7 +129,7 @@ class Rewriter:
         if id(code) not in self._rewritten:
             bytecode = Bytecode.from_code(code)
             bytecode[:] = self._rewrite(list(bytecode), code)
-            self._rewritten[id(code)] = hooked = bytecode.to_code()
+            self._rewritten[id(code)] = hooked = _assembled(bytecode, code)
             self._hooked[id(hooked)] = hooked
             weakref.finalize(code, self._rewritten.pop, id(code), None)
         return self._rewritten[id(code)]
@@ -215,6 +217,14 @@ class Rewriter:
         operand = self._hooks.operand
         right_use = Use.TEXT if isinstance(left, str) else Use.REFLECTED
         return operand(left, Use.ARITHMETIC), operand(right, right_use)
+
+
+def _assembled(bytecode: Bytecode, original: CodeType) -> CodeType:
+    """Following the stack's depth takes half of the time, and only handlers need it exactly."""
+    if original.co_exceptiontable:
+        return bytecode.to_code()
+    depth = original.co_stacksize + _MAX_EXTRA_DEPTH
+    return bytecode.to_code(stacksize=depth, compute_exception_stack_depths=False)
 
 
 def is_raise(code: CodeType, offset: int) -> bool:

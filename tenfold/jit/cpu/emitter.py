@@ -63,9 +63,16 @@ class HostCode:
 
 def emit_host(body: FuncOp, machine: CpuMachine) -> HostCode:
     code = HostCode()
-    function = code.module.define(BODY, I32, [POINTER, POINTER], exported=True)
+    # Code that only allocates and hands out tiles is not worth a millisecond of LLVM's time.
+    has_work = any(op.regions and not _is_for_pool(op) for op in body.body.block.ops)
+    effort = "" if has_work else "noinline optnone"
+    function = code.module.define(BODY, I32, [POINTER, POINTER], exported=True, attributes=effort)
     HostEmitter(function, machine, Elementwise(machine), code).emit_function(body)
     return code
+
+
+def _is_for_pool(op: Operation) -> bool:
+    return isinstance(op, scf.ParallelOp) and not HostEmitter.runs_in_line(op)
 
 
 def _slot(block: Value, number: int, type: Type) -> Cell:
@@ -152,7 +159,7 @@ def _own_allocations(block: Block) -> Iterator[SSAValue]:
     for op in block.ops:
         if isinstance(op, memref.AllocOp) and not _is_on_stack(op):
             yield op.memref
-        elif op.regions and (HostEmitter.runs_in_line(op) or not isinstance(op, scf.ParallelOp)):
+        elif op.regions and not _is_for_pool(op):
             yield from filter(is_handle, op.results)
             for inner in blocks_in(op):
                 yield from _own_allocations(inner)
