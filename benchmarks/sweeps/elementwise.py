@@ -21,16 +21,16 @@ def _pair(*shape: int, dtype: str = "f4") -> tuple[np.ndarray, np.ndarray]:
     return _array(*shape, dtype=dtype), _array(*shape, dtype=dtype, low=2, high=50)
 
 
-def _add(a, b):
+def _add(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     return a + b
 
 
-def _add_in_place(a, b):
+def _add_in_place(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     a += b
     return a
 
 
-def _fill_every_other(a, b):
+def _fill_every_other(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     a[::2] = b
     return a
 

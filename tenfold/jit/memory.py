@@ -81,7 +81,7 @@ def register_lanes(shape: Sequence[int]) -> list[int]:
     return [*range(count), *range(count - spare, count)]
 
 
-def _picked(vector: Value, lanes: Sequence[int]) -> Value:
+def picked(vector: Value, lanes: Sequence[int]) -> Value:
     return vector if list(lanes) == list(range(vector.type.lanes or 0)) else vector.shuffle(lanes)
 
 
@@ -113,21 +113,23 @@ class Lanes(ABC):
         distinct = replace(self, shape=shape, strides=strides, rows=rows)
         order = {point: lane for lane, point in enumerate(distinct._points)}
         sources = [order[tuple(point[axis] for axis in kept)] for point in self._points]
-        picks = [sources[lane] for lane in register_lanes(self.shape)]
-        if (is_usual := distinct._usual_case()) is None:
-            return _picked(distinct._read_usual(), picks)
+        return distinct._read(padding, [sources[lane] for lane in register_lanes(self.shape)])
+
+    def _read(self, padding: Value, picks: Sequence[int]) -> Value:
+        if (is_usual := self._usual_case()) is None:
+            return picked(self._read_usual(), picks)
         function, type = self.first.function, self.element.with_lanes(len(picks))
         result = Cell(function.stack_array(type, 1), type)
         function.branch(
             is_usual,
-            lambda: result.set(_picked(distinct._read_usual(), picks)),
-            lambda: result.set(_picked(distinct._read_rest(padding), picks)),
+            lambda: result.set(picked(self._read_usual(), picks)),
+            lambda: result.set(picked(self._read_rest(padding), picks)),
         )
         return result.get()
 
     def write(self, register: Value) -> None:
         def vector() -> Value:
-            return _picked(register, range(len(self._points)))
+            return picked(register, range(len(self._points)))
 
         if (is_usual := self._usual_case()) is None:
             self._write_usual(vector())

@@ -14,6 +14,7 @@ from tenfold.lowering.block_sums import BlockSumsPass
 from tenfold.lowering.contract_buffers import ContractBuffersPass
 from tenfold.lowering.cpu.jam_rows import JamRowsPass
 from tenfold.lowering.cpu.mark_serial import MarkSerialPass
+from tenfold.lowering.cpu.mark_streams import MarkStreamsPass
 from tenfold.lowering.cpu.matmul import MatmulPass
 from tenfold.lowering.cpu.tile import TilePass
 from tenfold.lowering.cuda.map_threads import MapThreadsPass
@@ -76,6 +77,7 @@ def cpu_pipeline(vector_bits: int = 256) -> Pipeline:
             CpuVectorizePass(),
             BlockSumsPass(),
             HoistPass(),
+            MarkStreamsPass(),
         ],
     )
 

@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from xdsl.dialects import arith, memref, scf
+from xdsl.dialects import arith, memref, scf, vector
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, BlockArgument, Operation, SSAValue
 
@@ -40,6 +40,7 @@ from tenfold.jit.cpu.flow import HostFlow
 from tenfold.jit.cpu.lanes import CpuLanes
 from tenfold.jit.cpu.library import RAISED, LibraryCalls
 from tenfold.jit.cpu.machine import CpuMachine
+from tenfold.jit.cpu.streams import Stream, mark_of, reads_before
 from tenfold.jit.cpu.threads import RUN_TILES
 from tenfold.jit.elementwise import Elementwise
 from tenfold.jit.emitter import Emitter, llvm_type
@@ -91,6 +92,7 @@ class _TileEmitter(Emitter):
     ) -> None:
         super().__init__(function, elementwise)
         self.machine, self.code = machine, code
+        self.streams: dict[Operation, Stream] = {}
 
     def lanes_at(
         self, first: Value, element: Type, shape: Shape, strides: Counts, rows: Value | None
@@ -118,6 +120,11 @@ class _TileEmitter(Emitter):
             self._allocate(op)
         elif isinstance(op, memref.DeallocOp) and op.memref in self.values:
             self.release(op.memref)
+        elif isinstance(op, vector.TransferWriteOp) and op in self.streams:
+            lanes = self._lanes(op, op.vector.type)
+            assert isinstance(lanes, CpuLanes)
+            reads = (self._lanes(read, read.result.type) for read in reads_before(op))
+            self.streams[op].write(lanes, self[op.vector].to(lanes.element), reads)
         else:
             super().emit_op(op)
 
@@ -256,6 +263,12 @@ class HostEmitter(_TileEmitter):
         for inner in op.walk():
             for operand in inner.operands:
                 bring_in(operand)
+            if (
+                isinstance(inner, vector.TransferWriteOp)
+                and mark_of(inner) is not None
+                and inner.source in task.values
+            ):
+                task.streams[inner] = Stream(inner, task._view(inner.source))
 
         tiles = self.function.constant(I64, 1)
         axes = zip(op.body.block.args, op.lowerBound, op.upperBound, op.step, strict=True)

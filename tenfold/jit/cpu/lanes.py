@@ -4,14 +4,23 @@ from __future__ import annotations
 
 import itertools
 import math
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 from tenfold.jit.builder import Cell, advance, item
 from tenfold.jit.cpu.machine import CpuMachine
-from tenfold.jit.memory import Lanes, lanes_below
-from tenfold.jit.values import I64, Value, vector_of
+from tenfold.jit.memory import Lanes, lanes_below, picked
+from tenfold.jit.values import I32, I64, Type, Value, smaller, vector_of
 
-_MAX_SHUFFLED_STRIDE = 4
+_MAX_SHUFFLED_STRIDE, _MAX_SHIFTED_BITS = 4, 128
+# Squares read only a short piece of each line, which the CPU's own prefetcher cannot follow.
+_LINES_AHEAD = 16
+
+
+def prefetch(address: Value) -> None:
+    """A hint that reads nothing, so the address may lie anywhere."""
+    for_reading, to_keep, data = (address.function.constant(I32, n) for n in (0, 3, 1))
+    address.function.call_void("llvm.prefetch.p0", address, for_reading, to_keep, data)
 
 
 @dataclass(frozen=True)
@@ -20,6 +29,17 @@ class CpuLanes(Lanes):
 
     def _usual_case(self) -> Value | None:
         return None if self.rows is None else self.rows >= self.shape[0]
+
+    def _read(self, padding: Value, picks: Sequence[int]) -> Value:
+        """A masked load of one register is about as quick as any, and needs no branch."""
+        fits = len(self._points) * self.element.bits <= self.machine.vector_bits
+        if self.rows is not None and fits and self._has_masked_load:
+            return picked(self._read_rest(padding), picks)
+        return super()._read(padding, picks)
+
+    @property
+    def _has_masked_load(self) -> bool:
+        return self._is_dense(1) and self.machine.masks_loads(self.element.bits)
 
     def _reversed_cell(self) -> Cell:
         return Cell(advance(self.first, 1 - len(self._points), self.element), self._type)
@@ -36,7 +56,19 @@ class CpuLanes(Lanes):
             and 1 < stride <= min(count, _MAX_SHUFFLED_STRIDE)
         ):
             return self._read_interleaved(stride, count)
+        if (
+            others
+            and isinstance(others[-1], int)
+            and others == [-1]
+            and count == self.shape[1] ** 2
+        ):
+            side = self.shape[1]
+            start = advance(self.first, 1 - side, self.element)
+            mirrored = replace(self, first=start, strides=(stride, 1))._read_usual()
+            return mirrored.shuffle([row * side + side - 1 - lane for row, lane in self._points])
         if lines := self._lines(along=1):
+            for line in lines if isinstance(stride, Value) else ():
+                prefetch(advance(line.address, stride * _LINES_AHEAD, self.element))
             return _joined([line.get() for line in lines])
         return vector_of([self._cell(point).get() for point in self._points])
 
@@ -74,27 +106,61 @@ class CpuLanes(Lanes):
             for lane, point in enumerate(self._points):
                 self._cell(point).set(vector.lane(lane))
 
-    def _mask(self) -> Value | None:
-        """The lanes inside the array, if one masked instruction can reach them."""
+    def write_past_cache(self, register: Value, alignment: int) -> None:
+        """The first lane must have this alignment, in bytes."""
+        function, count, size = self.first.function, len(self._points), self.element.bits // 8
+
+        def store(value: Value, address: Value, alignment: int) -> None:
+            hint = "!nontemporal !{i32 1}"
+            function.statement(f"store {value}, {address}, align {alignment}, {hint}")
+
+        if not self._is_dense(1) or count * size % alignment:
+            self.write(register)
+        elif self.rows is None:
+            store(register.shuffle(range(count)), self.first, alignment)
+        else:
+            staged = function.variable(register)
+            with function.count(0, smaller(self._inside, count)) as lane:
+                element = item(staged.address, lane, self.element).get()
+                store(element, advance(self.first, lane, self.element), size)
+
+    @property
+    def _inside(self) -> Value:
+        """How many lanes lie inside the array."""
         assert self.rows is not None
-        if not (self._is_dense(1) and self.machine.masks_memory(self.element.bits)):
-            return None
-        return lanes_below(self.rows * math.prod(self.shape[1:]), len(self._points))
+        return self.rows * math.prod(self.shape[1:])
 
     def _read_rest(self, padding: Value) -> Value:
-        function, padding = self.first.function, padding.splat(self._type.lanes)
-        if (mask := self._mask()) is not None:
-            name = f"llvm.masked.load.{self._type.suffix}.p0"
-            return function.call(name, self._type, self.first, mask, padding)
-        staged = function.variable(padding)
+        function, count = self.first.function, len(self._points)
+        if self._has_masked_load:
+            name, mask = (
+                f"llvm.masked.load.{self._type.suffix}.p0",
+                lanes_below(self._inside, count),
+            )
+            return function.call(name, self._type, self.first, mask, padding.splat(count))
+        if self._is_dense(1) and count > 1 and count * self.element.bits <= _MAX_SHIFTED_BITS:
+            return self._shifted_in(padding.splat(count))
+        staged = function.variable(padding.splat(count))
         self._copy_part(staged, to_memory=False)
         return staged.get()
 
+    def _shifted_in(self, padding: Value) -> Value:
+        """Through one integer, last lane first. A load from the stack would wait for its stores."""
+        function, bits = self.first.function, self.element.bits
+        packed, last = Type("uint", len(self._points) * bits), self._inside - 1
+        word = function.variable(function.instruction(packed, f"bitcast {padding} to {packed}"))
+        with function.count(0, self._inside) as step:
+            lane = item(self.first, last - step, Type("uint", bits)).get()
+            word.set(word.get() << bits | lane.to(packed))
+        return function.instruction(self._type, f"bitcast {word.get()} to {self._type}")
+
     def _write_rest(self, vector: Value) -> None:
         function = self.first.function
-        if (mask := self._mask()) is not None:
-            name = f"llvm.masked.store.{self._type.suffix}.p0"
-            function.call_void(name, vector, self.first, mask)
+        if self._is_dense(1) and self.machine.masks_stores:
+            mask = lanes_below(self._inside, len(self._points))
+            function.call_void(
+                f"llvm.masked.store.{self._type.suffix}.p0", vector, self.first, mask
+            )
         else:
             self._copy_part(function.variable(vector), to_memory=True)
 

@@ -39,8 +39,13 @@ class CpuMachine(Machine):
     def has_vector_arithmetic(self) -> bool:
         return True
 
-    def masks_memory(self, element_bits: int) -> bool:
-        """Whether a load or store can leave out some lanes."""
+    @property
+    def masks_stores(self) -> bool:
+        """AVX2 has such a store too, but on AMD's CPUs it is slower than a few plain ones."""
+        return "avx512bw" in self.features
+
+    def masks_loads(self, element_bits: int) -> bool:
+        """Whether a load can leave out some lanes."""
         return "avx512bw" in self.features or ("avx2" in self.features and element_bits >= 32)
 
     def _create_target(self) -> llvm.TargetMachine:

@@ -71,7 +71,7 @@ def add_thread_pool(module: Module, machine: CpuMachine) -> None:
         "thread_pool", f"internal global [{size} x i8] zeroinitializer, align {_LINE}"
     )
     _add_reset(module.define(RESET_THREADS, None, [I64], exported=True), size)
-    _add_work(module.define("work", None, [I64], attributes="noinline"))
+    _add_work(module.define("work", None, [I64], attributes="noinline"), machine)
     _add_worker(module.define("worker", POINTER, [POINTER]), machine)
     job = [POINTER, POINTER, I64]
     _add_run(module.define(RUN_TILES, None, job, exported=True), machine)
@@ -85,6 +85,12 @@ def _pause(function: Function, machine: CpuMachine) -> None:
         function.call_void("llvm.aarch64.hint", function.constant(I32, 1))  # yield
 
 
+def _finish_stores(function: Function, machine: CpuMachine) -> None:
+    """On x86, stores that bypass the cache are ordered by nothing else."""
+    if machine.architecture == "x86_64":
+        function.call_void("llvm.x86.sse.sfence")
+
+
 def _add_reset(function: Function, size: int) -> None:
     """Start with no workers: once at first, and again in a forked child, which has none."""
     pool, null = _Pool(function), function.constant(POINTER, 0)
@@ -96,7 +102,7 @@ def _add_reset(function: Function, size: int) -> None:
     pool.threads.set(function.parameters[0])
 
 
-def _add_work(function: Function) -> None:
+def _add_work(function: Function, machine: CpuMachine) -> None:
     pool, (me,) = _Pool(function), function.parameters
     threads = pool.threads.get()
     finished = function.variable(function.constant(I64, 0))
@@ -110,6 +116,7 @@ def _add_work(function: Function) -> None:
             function.call_void(pool.task.get(), pool.captured.get(), end.get() - ticket)
             finished.set(finished.get() + 1)
     with function.when(finished.get() > 0):
+        _finish_stores(function, machine)
         pool.done.atomic_update("add", finished.get())
 
 
@@ -137,7 +144,7 @@ def _sleep_through(pool: _Pool, epoch: Value) -> None:
     pool.libc("pthread_mutex_unlock", pool.mutex)
 
 
-def _share_out(function: Function) -> _Pool:
+def _share_out(function: Function, machine: CpuMachine) -> _Pool:
     """Take the pool, and give each thread its share; or else run the job here, and leave."""
     pool, (task, captured, tiles) = _Pool(function), function.parameters
     threads = pool.threads.get()
@@ -147,6 +154,8 @@ def _share_out(function: Function) -> _Pool:
     with function.when(alone.get()):
         with function.count(0, tiles) as tile:
             function.call_void(task, captured, tile)
+        with function.when(tiles > 1):  # one tile is too small for such stores
+            _finish_stores(function, machine)
         function.leave()
 
     pool.task.set(task)
@@ -161,7 +170,7 @@ def _share_out(function: Function) -> _Pool:
 
 
 def _add_run(function: Function, machine: CpuMachine) -> None:
-    pool, tiles = _share_out(function), function.parameters[-1]
+    pool, tiles = _share_out(function, machine), function.parameters[-1]
     pool.epoch.atomic_update("add", 1)
     _start_workers(pool)
     with function.when(pool.sleepers.atomic_get() > 0):
@@ -201,7 +210,7 @@ def _add_openmp(module: Module, function: Function, machine: CpuMachine) -> None
     with function.when(run_team == 0):  # as in a forked child, where OpenMP would hang
         function.call_void(RUN_TILES, *function.parameters)
         function.leave()
-    pool, default = _share_out(function), function.constant(I32, 0)
+    pool, default = _share_out(function, machine), function.constant(I32, 0)
     function.call_void(run_team, function.symbol("team_member"), run_team.like(0), default, default)
     _await_tiles(pool, function.parameters[-1], machine)
 

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from xdsl.dialects import math, scf
+from xdsl.dialects import math, memref, scf
 from xdsl.ir import Operation
 
 from tenfold.dialect.cursor import known_index
+from tenfold.lowering.cpu.transposes import STAGED_ROWS, transposed_loads
 from tenfold.lowering.loops import (
     FOLD,
     Width,
@@ -30,6 +31,8 @@ from tenfold.lowering.vector_axes import (
 # A vector op spans two registers, or four in a fold or beside an op that costs more than this.
 # Their chains of instructions are independent, which hides latency.
 LATENCY_BOUND_COST = 12
+# Below 512 bits there are no masks for narrow types, and a partial vector moves lane by lane.
+MAX_TAIL_LANES = 8
 # A costlier body over one axis is not compiled again for its tail, which runs once in a call.
 MAX_COPIED_COST = 24
 # The least work that is worth blocking rows for, to do it once for all of them.
@@ -47,6 +50,8 @@ class Schedule:
     """An outer axis that is moved inside the vector axis, `STRIP_ROWS` at a time."""
     block_rows: int = 1
     """The fewest rows of that axis in a tile."""
+    staged: Sequence[memref.LoadOp] = ()
+    """Transposed operands that go through a buffer. If there are any, the axis stays outside."""
 
 
 def width_of(loop: scf.ForOp, vector_bits: int) -> Width:
@@ -76,6 +81,11 @@ def schedule(nest: list[scf.ForOp], vector_bits: int) -> Schedule:
         width = width_of(last, vector_bits)
         if len(nest) == 1 and sum(map(cost_of, body)) > MAX_COPIED_COST:
             width = Width(width.lanes)
+        elif vector_bits < 512:
+            width = Width(width.lanes, min(lanes, MAX_TAIL_LANES))
+        for outer in reversed(nest[:-1]):
+            if staged := transposed_loads(nest, outer):
+                return Schedule({last: width}, outer, STAGED_ROWS, staged)
         return Schedule({last: width}, *_axis_to_block(nest, body))
     if axis is nest[-2] and isinstance(extent, int):
         rows = lanes if extent % 2 else max(2 * lanes // extent, 1)
@@ -87,7 +97,7 @@ def _axis_to_block(nest: list[scf.ForOp], body: list[Operation]) -> tuple[scf.Fo
     """The outer axis whose rows gain from being walked together, if any, and a tile's rows."""
     scattered = [op for op in body if is_scattered(op, nest[-1])]
     for axis in reversed(nest[:-1]):
-        # A transposed operand: the next row uses the cache lines that this one fetched.
+        # A transposed access that is not staged: the next row uses this one's cache lines.
         if any(not is_scattered(op, axis) and index_of(axis) in op.operands for op in scattered):
             return axis, TRANSPOSED_ROWS
     savings = {axis: _shared_cost(body, axis, nest[-1]) for axis in reversed(nest[:-1])}

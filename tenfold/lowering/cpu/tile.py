@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from xdsl.dialects import scf
@@ -18,6 +19,7 @@ from tenfold.lowering.cpu.schedule import (
     inner_schedule,
     schedule,
 )
+from tenfold.lowering.cpu.transposes import staged, staged_columns
 from tenfold.lowering.function_pass import FunctionPass
 from tenfold.lowering.vector_axes import is_scattered, lanes_per_register, loops_in
 
@@ -63,19 +65,33 @@ class TilePass(FunctionPass):
         tile, cursor = loops.new_tiles(cursor, [axis.ub for axis in axes], [sizes[a] for a in axes])
         bounds = dict(zip(axes, tile, strict=True))
 
-        if (rows := chosen.blocked_axis) is not None:
-            strips, cursor = loops.new_loop(cursor, *bounds[rows], STRIP_ROWS, "strip")
+        rows, last = chosen.blocked_axis, nest[-1]
+
+        def loop_over(order: Iterable[scf.ForOp], cursor: Cursor) -> Cursor:
+            for axis in order:
+                start, stop = bounds.get(axis, (axis.lb, axis.ub))
+                loop, cursor = loops.new_loop(
+                    cursor, start, stop, axis.step, loops.index_of(axis).name_hint
+                )
+                loops.index_of(axis).replace_all_uses_with(loops.index_of(loop))
+                if axis in chosen.widths:
+                    chosen.widths[axis].mark(loop)
+            return cursor
+
+        if rows is None:
+            cursor = loop_over(nest, cursor)
+        else:
+            height = chosen.block_rows if chosen.staged else STRIP_ROWS
+            strips, cursor = loops.new_loop(cursor, *bounds[rows], height, "strip")
             first = loops.index_of(strips)
-            bounds[rows] = first, cursor.block_end(first, STRIP_ROWS, bounds[rows][1])
-        for axis in sorted(nest, key=lambda axis: axis is chosen.blocked_axis):
-            start, stop = bounds.get(axis, (axis.lb, axis.ub))
-            loop, cursor = loops.new_loop(
-                cursor, start, stop, axis.step, loops.index_of(axis).name_hint
-            )
-            loops.index_of(axis).replace_all_uses_with(loops.index_of(loop))
-            if axis in chosen.widths:
-                chosen.widths[axis].mark(loop)
-        loops.move(loops.body_of(nest[-1]), cursor)
+            bounds[rows] = first, cursor.block_end(first, height, bounds[rows][1])
+            cursor = loop_over((axis for axis in nest[:-1] if axis is not rows), cursor)
+            if chosen.staged:
+                with staged(cursor, chosen.staged, {rows: bounds[rows], last: bounds[last]}):
+                    cursor = loop_over([rows, last], cursor)
+            else:
+                cursor = loop_over([last, rows], cursor)
+        loops.move(loops.body_of(last), cursor)
         erase(nest[0])
 
     def _innermost_size(self, cursor: Cursor, axis: scf.ForOp, chosen: Schedule) -> Index:
@@ -86,12 +102,12 @@ class TilePass(FunctionPass):
         work = loops.work_of(cursor, body)
         if (inner := loops_in(body)) and inner[0] in chosen.widths:
             work = cursor.multiply(work, chosen.widths[inner[0]].lanes)
-        work = cursor.add(work, per_register * sum(is_scattered(op, axis) for op in body))
+        scattered = sum(is_scattered(op, axis) for op in body) - len(chosen.staged)
+        work = cursor.add(work, per_register * scattered)
         granule = max(chosen.widths[axis].lanes, _GRANULE)
-        return cursor.multiply(
-            cursor.times_within(TILE_COST * per_register // chosen.block_rows // granule, work),
-            granule,
-        )
+        budget = TILE_COST * per_register * (2 if chosen.staged else 1) // chosen.block_rows
+        size = cursor.multiply(cursor.times_within(budget // granule, work), granule)
+        return cursor.smaller(size, staged_columns(chosen.staged)) if chosen.staged else size
 
 
 def _is_tiny(nest: scf.ForOp) -> bool:

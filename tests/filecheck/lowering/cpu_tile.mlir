@@ -23,10 +23,30 @@ func.func @a_tiny_axis_joins_the_next(%x: memref<?xf32>, %y: memref<?xf32>, %n: 
   return
 }
 
-// CHECK-LABEL: @rows_move_inside_for_a_transposed_operand
+// CHECK-LABEL: @rows_move_inside_for_a_transposed_operand_that_is_written
 // CHECK:       scf.for %j
 // CHECK-NEXT:    scf.for %i
-func.func @rows_move_inside_for_a_transposed_operand(%x: memref<?xf32>, %y: memref<?xf32>, %n: index) {
+func.func @rows_move_inside_for_a_transposed_operand_that_is_written(%x: memref<?xf32>, %y: memref<?xf32>, %n: index) {
+  tenfold.kernel (%i, %j) in (%n, %n) {
+    %a = tenfold.load %x[%i + %n * %j] : memref<?xf32>
+    tenfold.store %a, %y[%n * %i + %j] : memref<?xf32>
+    %b = tenfold.negative %a : f32
+    tenfold.store %b, %x[%i + %n * %j] : memref<?xf32>
+  }
+  return
+}
+
+// CHECK-LABEL: @a_transposed_operand_goes_through_a_buffer
+// CHECK:       %staged = memref.alloc()
+// CHECK:       %[[SQUARE:\w+]] = vector.transfer_read %x_view{{.*}} vector<4x4xf32>
+// CHECK-NEXT:  vector.transfer_write %[[SQUARE]], %staged_view
+// CHECK:       %[[EDGE:\w+]] = memref.load %x_view
+// CHECK-NEXT:  memref.store %[[EDGE]], %staged_view
+// CHECK:       scf.for %i
+// CHECK-NEXT:    scf.for %j
+// CHECK-NEXT:      memref.load %staged_view[%i, %j]
+// CHECK:       memref.dealloc %staged
+func.func @a_transposed_operand_goes_through_a_buffer(%x: memref<?xf32>, %y: memref<?xf32>, %n: index) {
   tenfold.kernel (%i, %j) in (%n, %n) {
     %a = tenfold.load %x[%i + %n * %j] : memref<?xf32>
     tenfold.store %a, %y[%n * %i + %j] : memref<?xf32>
