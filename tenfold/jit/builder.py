@@ -143,6 +143,9 @@ class Function:
         self._stack_slots: list[str] = []
         self._lines: list[str] = []
         self._names = 0
+        # For each loop that is being written, the line above it; and how many each value is in.
+        self._above_loops: list[int] = []
+        self._depths: dict[str, int] = {}
 
     def __str__(self) -> str:
         linkage = "" if self.exported else "internal "
@@ -164,7 +167,24 @@ class Function:
     def instruction(self, type: Type, text: str) -> Value:
         name = self._fresh("%v")
         self._lines.append(f"  {name} = {text}")
+        self._depths[name] = len(self._above_loops)
         return Value(self, type, name)
+
+    def depth_of(self, *values: Value | int) -> int:
+        """The number of loops around the innermost of these values."""
+        return max(self._depths.get(v.name, 0) if isinstance(v, Value) else 0 for v in values)
+
+    @contextmanager
+    def hoisted(self, *operands: Value | int) -> Iterator[None]:
+        """Put the `with` block's arithmetic above the loops in which `operands` do not change."""
+        lines, loops, depth = self._lines, self._above_loops, self.depth_of(*operands)
+        if depth >= len(loops):
+            yield
+            return
+        self._lines, self._above_loops = [lines[loops[depth]]], loops[:depth]
+        yield
+        lines[loops[depth]] = "\n".join(self._lines)
+        self._lines, self._above_loops = lines, loops
 
     def constant(self, type: Type, number: float) -> Value:
         return Value(self, type, type.literal(number))
@@ -263,9 +283,12 @@ class Function:
             self.statement(f"br {condition}, label %{after}, label %{stay}")
             self._start(stay)
 
+        self._above_loops.append(len(self._lines))
+        self._lines.append("")
         self._jump(head)
         self._start(head)
         yield exit_if
+        self._above_loops.pop()
         is_final = self.module.has_scalar_loops and not is_open
         self.statement(f"br label %{head}{', !llvm.loop !0' * is_final}")
         if is_final:

@@ -50,9 +50,13 @@ class View:
         return U8 if self.element == BOOL else self.element
 
     def address(self, indices: Sequence[Value]) -> Value:
-        pointer = advance(self.buffer, self.offset, self.stored)
-        for index, stride in zip(indices, self.strides, strict=True):
-            pointer = advance(pointer, times(index, stride), self.stored)
+        """Each term is added outside the loops in which it is fixed, which LLVM may not do."""
+        function, pointer = self.buffer.function, self.buffer
+        terms: list[tuple[Count, Count]] = [*zip(indices, self.strides, strict=True)]
+        terms.sort(key=lambda term: function.depth_of(*term))
+        for index, stride in ((self.offset, 1), *terms):
+            with function.hoisted(pointer, index, stride):
+                pointer = advance(pointer, times(index, stride), self.stored)
         return pointer
 
     def load(self, indices: Sequence[Value]) -> Value:
