@@ -444,7 +444,7 @@ def test_an_endless_loop_is_refused():
 
 def test_too_many_operations_are_refused(monkeypatch):
     monkeypatch.setattr("tenfold.frontend.trace.MAX_OPERATIONS", 100)
-    assert "more than 100 operations" in refusal(lambda x: [x + n for n in range(200)], X)
+    assert "more than 100 operations" in refusal(lambda x: [x + n for n in [*range(200)]], X)
 
 
 def test_devices():

@@ -81,6 +81,15 @@ class Plain:
     def either(self, site, first, second):
         return first or self._run(site, second)
 
+    def is_short(self, items):
+        return type(items) is not range or len(items) < 2
+
+    def list_for(self, items):
+        return []
+
+    def put(self, items, number, value, is_new_list):
+        items.insert(number, value)
+
     def new_list(self, items):
         return items
 

@@ -21,6 +21,7 @@ from tenfold.frontend.scalars.aggregates import extreme, total
 from tenfold.frontend.scalars.conversions import is_scalar
 from tenfold.frontend.scalars.kinds import python_number
 from tenfold.frontend.shapes import require_elements
+from tenfold.frontend.storage import InputStorage
 from tenfold.frontend.traced import Traced, TracedArray, as_number, dispatch
 
 if TYPE_CHECKING:
@@ -48,16 +49,22 @@ def item_form(values: Iterable[Any], earlier: Item | None = None) -> Item | None
 
 
 class GrowingList(Traced):
-    __slots__ = ("_flow", "_item", "_key", "rows", "start", "stop")
+    __slots__ = ("_flow", "_item", "_key", "_shares_memory", "has_lists", "rows", "start", "stop")
     PLACES = ("rows", "start", "stop")
 
     def __init__(self, flow: Flow, key: Hashable, item: Item, values: list[Any]) -> None:
         super().__init__()
         self._flow, self._key, self._item = flow, key, item
         self.rows: Any = self._new_rows(max(len(values), _FIRST_CAPACITY))
+        self._shares_memory = self.has_lists = False
+        """Whether the rows stand for lists, which only NumPy may then see."""
         self.start: Any = 0
         self.stop: Any = 0
         self.extend(values)
+
+    def reserve(self, length: Any) -> None:
+        """Give an empty list that many items, each of which is yet to be `put`."""
+        self.rows, self.stop = self._new_rows(length), as_number(length)
 
     def _new_rows(self, capacity: Any) -> Any:
         item = self._item
@@ -88,18 +95,25 @@ class GrowingList(Traced):
         )
 
     def append(self, value: Any) -> None:
+        if self.has_lists:
+            self.refuse("adding to a list of lists")
+        self._flow.when(self.stop == as_number(self.rows.shape[0]), self._grow, lambda: None, self)
+        self.put(self.stop, value, [value])
+        self.stop = self.stop + 1
+
+    def put(self, number: Any, value: Any, sources: list[Any]) -> None:
+        """`sources` are what a Python list would hold on to."""
         if type(value) is OneOf:
-            return value.each(self.append, self)
+            return value.each(lambda option: self.put(number, option, [option]), self)
         plan = self._flow.plan
         if (item := item_form([value], self._item)) is None:
             self.refuse("an item of another type or shape")
         if item != self._item:
             plan.lists[self._key], plan.has_widened = item, True
             self._flow.trace.refuse("the items need a wider type", "The next pass has that.")
-        self._flow.when(self.stop == as_number(self.rows.shape[0]), self._grow, lambda: None, self)
-        self.rows[self.stop] = value
-        self._note_copy(value)
-        self.stop = self.stop + 1
+        self.rows[number] = value
+        for source in sources:
+            self._note_copy(source)
 
     def _grow(self) -> None:
         count = self.stop - self.start
@@ -125,8 +139,11 @@ class GrowingList(Traced):
     def _note_copy(self, value: Any) -> None:
         if isinstance(value, TracedArray) and not value.is_scalar:
             self._flow.copies.append(Copy.of(value, self._key))
+            self._shares_memory |= isinstance(value.storage.memory, InputStorage)
 
     def __getitem__(self, key: Any) -> Any:
+        if self.has_lists:
+            self.refuse("taking an item that is a list")
         if type(key) is slice:
             part = GrowingList(self._flow, self._key, self._item, [])
             part.rows = self._filled[key].copy()
@@ -182,6 +199,8 @@ class GrowingList(Traced):
         return dispatch(function, *args, **kwargs)
 
     def as_result(self) -> tuple[str, list[TracedArray]]:
+        if self.has_lists or self._shares_memory:
+            self.refuse("returning lists, or views of an argument,")
         is_python = isinstance(self._item, Number) and not self._item.is_numpy
         return "{}.tolist()" if is_python else "list({})", [self.as_array()]
 

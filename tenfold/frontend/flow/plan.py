@@ -72,7 +72,7 @@ class Plan:
             self.rolled |= new
             self._restructure()
 
-    def grow_in_program(self, key: Hashable, item: Item) -> None:
+    def grow_in_program(self, key: Hashable, item: Item | None) -> None:
         self.lists[key] = item
         self._restructure()
 

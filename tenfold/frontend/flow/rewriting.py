@@ -10,6 +10,7 @@ can read and write those variables through the closure's cells.
     a and b, a or b         runtime.both(site, a, lambda: b), runtime.either(site, a, lambda: b)
     not a                   runtime.negate(a)
     [a]                     runtime.new_list([a])
+    [a for x in xs]         a loop that appends, unless runtime.is_short(xs)
     try: ... except: ...    try: with runtime.trying(): ...
 
 Where only the truth of `and`, `or` or a conditional matters, its operands pass `runtime.truth`.

@@ -15,7 +15,7 @@ from tenfold.dialect.sizes import NotStatic, Size
 from tenfold.dialect.types import BOOL
 from tenfold.errors import TenfoldError
 from tenfold.frontend import bounds
-from tenfold.frontend.flow import branches
+from tenfold.frontend.flow import branches, comprehensions
 from tenfold.frontend.flow.blame import Blame
 from tenfold.frontend.flow.choices import UNBOUND, OneOf, narrowed
 from tenfold.frontend.flow.copies import Copy
@@ -111,6 +111,20 @@ class Flow:
             return GrowingList(self, key, item, items)
         self.lists[id(items)] = key, items, list(items)
         return items
+
+    def is_short(self, iterable: Any) -> bool:
+        """Whether a list comprehension over it had better be unrolled."""
+        walk = walk_of(narrowed(iterable))
+        most = comprehensions.MAX_UNROLLED_ITEMS
+        return walk is None or (type(walk.length) is int and walk.length <= most)
+
+    def list_for(self, iterable: Any) -> Any:
+        walk = walk_of(narrowed(iterable))
+        assert walk is not None
+        return comprehensions.new_list(self, walk.length)
+
+    def put(self, items: Any, number: Any, value: Any, is_new_list: bool) -> None:
+        comprehensions.put(self, items, number, value, is_new_list)
 
     @contextmanager
     def trying(self) -> Iterator[None]:
@@ -318,6 +332,10 @@ class Flow:
         return truth
 
     # For the loops and the branches
+
+    @property
+    def innermost_loop(self) -> Site:
+        return self._open[-1]
 
     def key_for(self, site: Hashable) -> Hashable:
         """The same on each pass, for the same arrival at a site."""

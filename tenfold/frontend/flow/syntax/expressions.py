@@ -17,7 +17,7 @@ from tenfold.frontend.flow.syntax.names import (
     names_in,
     parameters,
 )
-from tenfold.frontend.flow.syntax.reductions import as_reduction
+from tenfold.frontend.flow.syntax.reductions import Reduction, as_appending, as_reduction
 from tenfold.frontend.flow.syntax.scopes import Scope
 
 _LONGEST_CHAIN = 8
@@ -111,8 +111,13 @@ class Expressions(ast.NodeTransformer):
                 # Without arguments, it would look for the instance in the closure's frame.
                 node.args = [at(load(name), node) for name in ("__class__", self._instance)]
         reduction = as_reduction(node, self._scope.builder)
-        if reduction is None:
-            return self.generic_visit(node)
+        return self.generic_visit(node) if reduction is None else self._as_loop(node, reduction)
+
+    def visit_ListComp(self, node: ast.ListComp) -> Any:
+        reduction = as_appending(node, self._scope.builder)
+        return self._visit_nested(node) if reduction is None else self._as_loop(node, reduction)
+
+    def _as_loop(self, node: ast.expr, reduction: Reduction) -> ast.expr:
         self._rewrite_function(reduction.function)
         self.hoisted.append(reduction.function)
         arguments = [self.visit(argument) for argument in reduction.arguments]
@@ -146,7 +151,7 @@ class Expressions(ast.NodeTransformer):
         with self._nested():
             return self.generic_visit(node)
 
-    visit_ListComp = visit_SetComp = visit_DictComp = visit_GeneratorExp = _visit_nested
+    visit_SetComp = visit_DictComp = visit_GeneratorExp = _visit_nested
 
     @contextmanager
     def _nested(self) -> Iterator[None]:

@@ -1,8 +1,9 @@
-"""Spells out `sum`, `min`, `max`, `any`, `all` and `math.prod` of a comprehension as loops.
+"""Spells out as loops a list comprehension, and `sum`, `min`, `max`, `any`, `all` and `math.prod`
+of any comprehension.
 
 An expression has no room for a loop, so the loop goes into a function of its own, which gets the
-parts of the comprehension as lambdas. If the callee is not the built-in after all, that function
-makes the comprehension from the same lambdas, so no part is ever copied.
+parts of the comprehension as lambdas. If the callee is not the built-in after all, or the list is
+short, that function makes the comprehension from the same lambdas, so no part is ever copied.
 """
 
 from __future__ import annotations
@@ -19,6 +20,7 @@ from tenfold.frontend.flow.syntax.names import callee_name, names_in
 _BUILT_INS: dict[str, Callable[..., Any]] = {
     function.__name__: function for function in (sum, min, max, any, all, math.prod)
 }
+_FROM_TEMPLATE = "is_from_template"
 _KEYWORDS = {"sum": "start", "prod": "start", "min": "default", "max": "default"}
 
 
@@ -34,7 +36,7 @@ class Part:
 @dataclass(frozen=True)
 class Reduction:
     function: ast.FunctionDef
-    """Takes the callee, the first iterable, the start or default if any, and then the parts."""
+    """Takes the arguments, and then the parts."""
     arguments: list[ast.expr]
     parts: list[Part]
 
@@ -55,35 +57,72 @@ def as_reduction(call: ast.Call, builder: Builder) -> Reduction | None:
         case _:
             return None
     is_list = isinstance(items, ast.ListComp)
-    if not _can_take_apart(items) or any(isinstance(value, ast.Starred) for value in extra):
+    if any(isinstance(value, ast.Starred) for value in extra):
         return None
     if is_list and names_in(*extra).calls:  # it would have to run after the whole list is made
         return None
-
-    clauses, parts = _clauses(items, is_test=name in ("any", "all"))
-    variables = set(parts[-1].variables)
-    if any(names_in(part.value).read & variables - set(part.variables) for part in parts):
-        return None  # it reads what a later `for` has left from the round before
-    element = clauses.pop()
+    if (apart := _taken_apart(items, is_test=name in ("any", "all"))) is None:
+        return None
+    clauses, element, parts = apart
     inside = " ".join([element, *clauses])
     before, step, after = _steps(name, bool(extra))
     lines = [
         "if callee is not BUILT_IN:",
         f" return callee({f'[{inside}]' if is_list else f'({inside})'}{passed})",
         before,
-        *(f"{' ' * depth}{clause}:" for depth, clause in enumerate(clauses)),
-        *(" " * len(clauses) + line for line in [f"item = {element}", *step]),
+        *_nested(clauses, [f"item = {element}", *step]),
     ]
     if name in ("any", "all") and not is_list:
         loops = [depth for depth, clause in enumerate(clauses) if clause.startswith("for")]
         lines.append(" " * len(clauses) + " break")
         lines += [" " * (depth + 1) + "if found: break" for depth in reversed(loops[:-1])]
     parameters = ["callee", "items", *["start"] * len(extra)]
-    parameters += [f"part{number}" for number in range(len(parts))]
     constants: dict[str, object] = {"BUILT_IN": _BUILT_INS[name], "ValueError": ValueError}
-    body = _Template(builder, constants).visit(ast.parse("\n".join([*lines, *after]))).body
-    function = at(define(builder.fresh(name), parameters, body), call)
-    return Reduction(function, [call.func, items.generators[0].iter, *extra], parts)
+    function = _define(name, parameters, parts, [*lines, *after], _Template(builder, constants))
+    return Reduction(at(function, call), [call.func, items.generators[0].iter, *extra], parts)
+
+
+def as_appending(items: ast.ListComp, builder: Builder) -> Reduction | None:
+    if hasattr(items, _FROM_TEMPLATE) or (apart := _taken_apart(items, is_test=False)) is None:
+        return None
+    clauses, element, parts = apart
+    lines = [f"if runtime.is_short(items): return [{' '.join([element, *clauses])}]"]
+    if len(clauses) == 1:
+        target = clauses[0].removeprefix("for ").removesuffix(" in items")
+        is_new_list = isinstance(items.elt, ast.List | ast.Tuple | ast.ListComp)
+        lines += ["total = runtime.list_for(items)", f"for number, {target} in enumerate(items):"]
+        lines += [f" runtime.put(total, number, {element}, {is_new_list})"]
+    else:
+        lines += ["total = []", *_nested(clauses, [f"total.append({element})"])]
+    template = _Template(builder, {"enumerate": enumerate})
+    function = _define("list", ["items"], parts, [*lines, "return total"], template)
+    return Reduction(at(function, items), [items.generators[0].iter], parts)
+
+
+def _nested(clauses: list[str], body: list[str]) -> list[str]:
+    heads = [f"{' ' * depth}{clause}:" for depth, clause in enumerate(clauses)]
+    return [*heads, *(" " * len(clauses) + line for line in body)]
+
+
+def _define(
+    name: str, parameters: list[str], parts: list[Part], lines: list[str], template: _Template
+) -> ast.FunctionDef:
+    parameters = [*parameters, *(f"part{number}" for number in range(len(parts)))]
+    body = template.visit(ast.parse("\n".join(lines))).body
+    return define(template.builder.fresh(name), parameters, body)
+
+
+def _taken_apart(
+    items: ast.GeneratorExp | ast.ListComp, is_test: bool
+) -> tuple[list[str], str, list[Part]] | None:
+    """The text of the clauses and of the element, and the parts that those call."""
+    if not _can_take_apart(items):
+        return None
+    (*clauses, element), parts = _clauses(items, is_test)
+    variables = set(parts[-1].variables)
+    if any(names_in(part.value).read & variables - set(part.variables) for part in parts):
+        return None  # it reads what a later `for` has left from the round before
+    return clauses, element, parts
 
 
 def _can_take_apart(items: ast.GeneratorExp | ast.ListComp) -> bool:
@@ -150,10 +189,15 @@ class _Template(ast.NodeTransformer):
     """Puts objects in place of names, and drops positions, so that the user's line is given."""
 
     def __init__(self, builder: Builder, constants: dict[str, object]) -> None:
-        self._builder, self._constants = builder, constants
+        self.builder, self._constants = builder, constants
 
     def visit(self, node: ast.AST) -> Any:
         if isinstance(node, ast.Name) and node.id in self._constants:
-            return self._builder.constant(self._constants[node.id])
+            return self.builder.constant(self._constants[node.id])
+        match node:
+            case ast.Call(ast.Attribute(ast.Name("runtime"), method), arguments):
+                return self.builder.call(method, *map(self.visit, arguments))
+        if isinstance(node, ast.ListComp):
+            setattr(node, _FROM_TEMPLATE, True)
         vars(node).pop("lineno", None)
         return self.generic_visit(node)
