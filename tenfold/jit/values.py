@@ -227,7 +227,11 @@ class Value:
         """Whether any lane of a mask is set, as a scalar."""
         if self.type.lanes is None:
             return self
-        return self._cast("bitcast", Type("uint", self.type.lanes)) != 0
+        return self.as_bits() != 0
+
+    def as_bits(self) -> Value:
+        """A mask as one integer, with the first lane in its lowest bit."""
+        return self._cast("bitcast", Type("uint", self.type.lanes or 1))
 
     def lane(self, index: Value | int) -> Value:
         position = index if isinstance(index, Value) else f"i32 {index}"

@@ -17,6 +17,7 @@ from tenfold.dialect.references import CheckOp
 from tenfold.dialect.sizes import Size
 from tenfold.lowering.function_pass import FunctionPass
 from tenfold.lowering.merge_kernels import MAX_ROW_ELEMENTS
+from tenfold.lowering.searches import is_search
 from tenfold.lowering.tensors import likely_extent
 
 # This many long rows keep the threads busy as they are.
@@ -30,7 +31,8 @@ class MarkSplitsPass(FunctionPass):
     """Mark folds for `tenfold-split-folds`, and unmark products that cannot be packed.
 
     `rows`: there is too little else for threads to share. `columns`: the fold strides across
-    memory, so it should finish a few whole rows before it goes on to the next.
+    memory, so it should finish a few whole rows before it goes on to the next. `search`: as for
+    rows, but it may end early.
     """
 
     name = "tenfold-mark-splits"
@@ -58,7 +60,7 @@ class MarkSplitsPass(FunctionPass):
         if MATMUL in fold.attributes:
             return None
         if results <= 1:
-            return "rows"
+            return "search" if not kernel.axes and is_search(fold) else "rows"
         if not runs_down_columns(fold, kernel):
             return "rows" if results < ENOUGH_ROWS and terms > MAX_ROW_ELEMENTS else None
         # With few rows, the one block would only copy the results.

@@ -13,9 +13,11 @@ from tenfold.lowering.assign_buffers import AssignBuffersPass
 from tenfold.lowering.block_sums import BlockSumsPass
 from tenfold.lowering.contract_buffers import ContractBuffersPass
 from tenfold.lowering.cpu.jam_rows import JamRowsPass
+from tenfold.lowering.cpu.list_places import ListPlacesPass
 from tenfold.lowering.cpu.mark_serial import MarkSerialPass
 from tenfold.lowering.cpu.mark_streams import MarkStreamsPass
 from tenfold.lowering.cpu.matmul import MatmulPass
+from tenfold.lowering.cpu.narrow_counts import NarrowCountsPass
 from tenfold.lowering.cpu.tile import TilePass
 from tenfold.lowering.cuda.map_threads import MapThreadsPass
 from tenfold.lowering.cuda.mark_serial import CudaMarkSerialPass
@@ -68,13 +70,14 @@ class Pipeline:
 
 def cpu_pipeline(vector_bits: int = 256) -> Pipeline:
     return Pipeline(
-        generalize=[MarkSerialPass(), MarkSplitsPass(), GeneralizePass()],
+        generalize=[ListPlacesPass(), MarkSerialPass(), MarkSplitsPass(), GeneralizePass()],
         lower=[LowerKernelsPass(), SplitFoldsPass(), AssignBuffersPass()],
         target=[
             MatmulPass(vector_bits),
             JamRowsPass(),
             TilePass(vector_bits),
             CpuVectorizePass(),
+            NarrowCountsPass(),
             BlockSumsPass(),
             HoistPass(),
             MarkStreamsPass(),

@@ -20,6 +20,7 @@ from tenfold.lowering import loops
 from tenfold.lowering.column_folds import split_columns
 from tenfold.lowering.function_pass import FunctionPass
 from tenfold.lowering.partials import dense_buffer, fold_partials
+from tenfold.lowering.searches import skip_after_a_find
 
 # Scalar instructions in a block of a row: enough to hide the cost of finishing it.
 ROW_BLOCK_WORK = 1 << 16
@@ -45,8 +46,10 @@ class SplitFoldsPass(FunctionPass):
     ) -> None:
         if kind == StringAttr("columns") and nest:
             split_columns(fold, nest, cursor)
-        else:
-            split_fold(fold, nest, cursor, _block_size(fold, cursor), by_columns=False)
+            return
+        part, _ = split_fold(fold, nest, cursor, _block_size(fold, cursor), by_columns=False)
+        if kind == StringAttr("search") and not nest:
+            skip_after_a_find(part)
 
 
 def _block_size(fold: scf.ForOp, cursor: Cursor) -> Index:

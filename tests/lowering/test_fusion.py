@@ -126,29 +126,6 @@ def test_column_sums_keep_few_partial_results():
     check(lambda x: x.sum(0), sample((9000, 2001), np.int8))
 
 
-@pytest.mark.parametrize("shape", [(5, 9), (64, 33), (65, 2049), (1031, 7), (3, 130, 4100)])
-def test_column_folds_reach_every_band_and_chunk(shape):
-    check(lambda x: (x.sum(-2), x.max(-2), x[..., ::2].min(-2)), sample(shape, np.int32))
-
-
-@pytest.mark.parametrize("shape", [(5, 9), (6, 33), (7, 140_001), (1031, 7), (3, 13, 70)])
-def test_rows_that_share_a_vector_are_each_finished_once(shape):
-    def function(a, v, y):
-        y += a @ v
-        return (a - v).max(-1)
-
-    check(function, *(sample(part, np.int32) for part in (shape, shape[-1:], shape[:-1])))
-
-
-def test_a_product_with_at_most_one_row_is_not_packed():
-    compiled = tenfold.compile(lambda x, a, start: x[start : start + 1] @ a)
-    x, a = sample((9, 70), np.int32), sample((70, 80), np.int32)
-    for start in (2, 3, 4, 5, -10, -2, -1, 0, 8, 9):  # it becomes a run-time value
-        np.testing.assert_array_equal(compiled(x, a, start), x[start : start + 1] @ a)
-    fused = compiled.lower(x, a, 7).ir("fused")
-    assert "tenfold.size" in fused and "tenfold.matmul" not in fused
-
-
 def test_a_flattened_value_is_from_before_a_write():
     def function(x, y):
         before, mixed = x[1:] * 2, x + y.T

@@ -34,24 +34,28 @@ def count_of(mask: TracedArray) -> Any:
 
 
 def true_places(mask: TracedArray) -> Term:
-    """The positions, in C order, of the true elements. One mask is only searched once."""
-    computed, key = current().scope.computed, ("places", mask.term.astype(BOOL).value)
-    if key not in computed:
-        computed[key] = (None, _search(mask).value)
-    return Term(computed[key][1])
-
-
-def _search(mask: TracedArray) -> Term:
-    count, ones = count_of(mask), reshape(mask, -1).term.astype(BOOL).astype(INT64)
-    # Each element goes where the next true one belongs, which then replaces it.
-    places = TracedArray.empty(INT64, Layout.dense((mask.size + 1,)))
-    places.scatter([scan("add", ones, 0) - ones], iota(ones.shape, 0))
-    return section(places, 0, 0, count).term
+    """The positions, in C order, of the true elements."""
+    return flatnonzero(mask).term
 
 
 @implements(np.flatnonzero)
-def flatnonzero(a: Any) -> Any:
-    return TracedArray.of(true_places(as_array(a)))
+def flatnonzero(a: Any) -> TracedArray:
+    """One mask is only searched once."""
+    mask = as_array(a)
+    computed, key = current().scope.computed, ("places", mask.term.astype(BOOL).value)
+    if key in computed:
+        return TracedArray.of(Term(computed[key][1]))
+    places = _search(mask)
+    computed[key] = (None, places.term.value)
+    return places
+
+
+def _search(mask: TracedArray) -> TracedArray:
+    count, ones = count_of(mask), reshape(mask, -1).term.astype(BOOL).astype(INT64)
+    # Each element goes where the next true one belongs, which then replaces it.
+    places = TracedArray.empty(INT64, Layout.dense((count + 1,)))
+    places.scatter([scan("add", ones, 0) - ones], iota(ones.shape, 0))
+    return section(places, 0, 0, count)
 
 
 @implements(np.nonzero, Method("nonzero"))

@@ -29,6 +29,7 @@ from tenfold.dialect.flow import (
 )
 from tenfold.dialect.layout import join_indices
 from tenfold.dialect.library import LibraryOp
+from tenfold.dialect.listing import ListPlacesOp
 from tenfold.dialect.references import CheckOp
 from tenfold.dialect.types import Shape, dtype_of
 from tenfold.dialect.values import ConstantOp
@@ -39,6 +40,7 @@ from tenfold.jit.cpu.buffers import ALLOCATE, RELEASE
 from tenfold.jit.cpu.flow import HostFlow
 from tenfold.jit.cpu.lanes import CpuLanes
 from tenfold.jit.cpu.library import RAISED, LibraryCalls
+from tenfold.jit.cpu.listing import list_places
 from tenfold.jit.cpu.machine import CpuMachine
 from tenfold.jit.cpu.streams import Stream, mark_of, reads_before
 from tenfold.jit.cpu.threads import RUN_TILES
@@ -210,6 +212,8 @@ class HostEmitter(_TileEmitter):
             self.emit_block(op.body.block)
         elif isinstance(op, scf.ParallelOp):
             self._run_in_parallel(op)
+        elif isinstance(op, ListPlacesOp):
+            list_places(*self.all(op.operands))
         elif isinstance(op, LibraryOp):
             with self.function.when(raised := self.code.library.emit(op, self), rarely=True):
                 self.report.fail(RAISED)

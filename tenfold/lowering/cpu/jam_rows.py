@@ -75,6 +75,7 @@ def _jam(fold: scf.ForOp, rows: scf.ForOp, body: list[Operation], outside: Curso
     index, count = index_of(rows), rows.ub
     band, last = outside.index(outside.divide_up(count, ROWS)), outside.subtract(count, 1)
     rows.operands[1] = band
+    step = outside.larger(band, 1)  # a step is positive even if there are no rows
 
     # What uses the row, or comes after the fold, runs once for each row when the fold is done.
     position, by_row = body.index(fold), dependents(body, index)
@@ -87,7 +88,7 @@ def _jam(fold: scf.ForOp, rows: scf.ForOp, body: list[Operation], outside: Curso
     indices = [index, *(cursor.index(cursor.smaller(other, last)) for other in others)]
     totals = _fold_of_rows(fold, index, indices, cursor).results
 
-    finish, inside = loops.new_loop(cursor, index, count, band, "row", totals)
+    finish, inside = loops.new_loop(cursor, index, count, step, "row", totals)
     total, *waiting = loops.carried_by(finish)
     loops.end_of(finish).operands = [*waiting, total]
     loops.move(rest, inside)

@@ -8,7 +8,7 @@
 // CHECK-NEXT:        memref.load %v_view
 // CHECK-COUNT-4:     arith.mulf
 // CHECK:           } {tenfold.fold = ["add", "add", "add", "add"]}
-// CHECK-NEXT:      scf.for %row = %i to %n step %[[BAND]] iter_args(%[[TOTAL:\w+]] =
+// CHECK-NEXT:      scf.for %row = %i to %n step %{{\w+}} iter_args(%[[TOTAL:\w+]] =
 // CHECK-NEXT:        %[[OLD:\w+]] = memref.load %y_view{{\w*}}[%row]
 // CHECK-NEXT:        arith.addf %[[OLD]], %[[TOTAL]]
 func.func @matrix_times_vector(%a: memref<?xf32>, %v: memref<?xf32>, %y: memref<?xf32>, %n: index, %m: index) {

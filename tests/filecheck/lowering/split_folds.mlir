@@ -42,3 +42,23 @@ func.func @a_full_sum(%x: memref<?xf32>, %y: memref<?xf32>, %n: index) {
   }
   return
 }
+
+// CHECK-LABEL: @any
+// CHECK:      scf.for %block =
+// CHECK:        %[[FIRST:\w+]] = arith.muli %block,
+// CHECK:        memref.load %found_view[]
+// CHECK:        %[[IS_LATE:\w+]] = arith.cmpi sgt, %block, %found
+// CHECK-NEXT:   arith.select %[[IS_LATE]], %[[FIRST]], %n
+// CHECK:        scf.if
+// CHECK:          memref.store %{{\w+}}, %found_view[]
+func.func @any(%x: memref<?xi1>, %y: memref<?xui8>, %n: index) {
+  tenfold.kernel () in () {
+    %s = tenfold.kernel bitwise_or (%j) in (%n) {
+      %a = tenfold.load %x[%j] : memref<?xi1>
+      %byte = tenfold.convert %a : i1 -> ui8
+      tenfold.yield %byte : ui8
+    } {tenfold.split = "search"}
+    tenfold.store %s, %y[0] : memref<?xui8>
+  }
+  return
+}
