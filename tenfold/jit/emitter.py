@@ -203,7 +203,8 @@ class Emitter(ABC):
         ]
         rows = None
         if not first_inside and (first := dimensions[0]) is not None:
-            rows = indices[first].like(view.sizes[first]) - indices[first]
+            with self.function.hoisted(indices[first], view.sizes[first]):
+                rows = indices[first].like(view.sizes[first]) - indices[first]
         strides = tuple(0 if d is None else view.strides[d] for d in dimensions)
         address = view.address(indices)
         return self.lanes_at(address, view.stored, shape_of(type), strides, rows)

@@ -13,6 +13,7 @@ from xdsl.ir import Attribute, Operation, SSAValue
 
 from tenfold.dialect.cursor import Cursor, known_index
 from tenfold.dialect.elementwise import primitive_of
+from tenfold.dialect.kernels import SHORT
 from tenfold.dialect.types import dtype_of, kind_of
 from tenfold.lowering import loops
 from tenfold.lowering.function_pass import FunctionPass
@@ -38,7 +39,7 @@ class BlockSumsPass(FunctionPass):
                 if name == "add" and kind_of(dtype_of(result.type)) == "f"
             ]
             trips, step = loops.most_trips(op), known_index(op.step)
-            is_short = (
+            is_short = op.attributes.pop(SHORT, None) is not None or (
                 isinstance(trips, int) and isinstance(step, int) and trips <= step * BLOCK_TERMS
             )
             if sums and not is_short:

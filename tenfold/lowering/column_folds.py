@@ -11,16 +11,16 @@ and each sweep takes the next row of every band, from left to right:
 
 from __future__ import annotations
 
-from xdsl.dialects import scf
+from xdsl.dialects import arith, scf
 from xdsl.dialects.builtin import UnitAttr
 from xdsl.ir import Operation, SSAValue
 
 from tenfold.dialect.cursor import Cursor
+from tenfold.dialect.kernels import ACROSS
 from tenfold.dialect.layout import Index
 from tenfold.dialect.types import dtype_of
 from tenfold.lowering import loops
 from tenfold.lowering.partials import dense_buffer, fold_partials
-from tenfold.lowering.vector_axes import COLUMNS
 
 # A term goes through at most STREAMS + SWEEPS plain additions, as in a pairwise sum.
 STREAMS, SWEEPS = 8, 8
@@ -59,7 +59,7 @@ def split_columns(fold: scf.ForOp, nest: list[scf.ForOp], cursor: Cursor) -> Non
     sweeps, cursor = loops.new_loop(cursor, top, cursor.block_end(top, SWEEPS, band), 1, "sweep")
     is_first = cursor.compare(loops.index_of(sweeps), "eq", top, "is_first")
     across, cursor = loops.new_loop(cursor, left, right, 1, loops.index_of(columns).name_hint)
-    across.attributes[COLUMNS] = UnitAttr()
+    across.attributes[ACROSS] = UnitAttr()
     values[loops.index_of(columns)] = loops.index_of(across)
 
     part = cursor.insert(fold.clone(values))
@@ -70,7 +70,7 @@ def split_columns(fold: scf.ForOp, nest: list[scf.ForOp], cursor: Cursor) -> Non
         loops.combiners_of(fold), partials, part.iter_args, part.results, strict=True
     ):
         stored = loops.load(cursor, partial, indices)
-        so_far = loops.compute(cursor, "select", is_first, identity, stored)
+        so_far = cursor.value(arith.SelectOp(is_first, identity, stored))
         loops.store(cursor, loops.compute(cursor, combiner, so_far, result), partial, indices)
     fold_partials(fold, blocks, partials, [None, *nest])
 

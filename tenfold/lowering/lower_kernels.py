@@ -20,7 +20,7 @@ from tenfold.dialect.accesses import AccessOp, Address, LoadOp, PositionOp, Stor
 from tenfold.dialect.cursor import Cursor, erase
 from tenfold.dialect.elementwise import ElementwiseOp
 from tenfold.dialect.flow import host_ops
-from tenfold.dialect.kernels import SERIAL, KernelOp, RunningOp, YieldOp
+from tenfold.dialect.kernels import ACROSS, SERIAL, KernelOp, RunningOp, YieldOp
 from tenfold.dialect.layout import Index
 from tenfold.dialect.structure import INT64, identity_of
 from tenfold.dialect.types import dtype_of, kind_of
@@ -95,6 +95,8 @@ class _Nest:
             loop, inside = loops.new_loop(cursor, 0, extent, 1, index.name_hint, starts)
             if not kernel.sequential:
                 loop.attributes[loops.PARALLEL] = UnitAttr()
+        if ACROSS in kernel.attributes and index is kernel.axes[-1]:
+            loop.attributes[ACROSS] = kernel.attributes.pop(ACROSS)
         self._values[index] = loops.index_of(loop)
         self._values.update(
             zip((op.result for op in running), loops.carried_by(loop), strict=False)

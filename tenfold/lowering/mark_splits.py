@@ -11,11 +11,12 @@ from xdsl.ir import SSAValue
 
 from tenfold.dialect.accesses import Address, LoadOp, StoreOp
 from tenfold.dialect.flow import host_ops
-from tenfold.dialect.kernels import MATMUL, SERIAL, SPLIT, KernelOp
+from tenfold.dialect.kernels import MATMUL, SERIAL, SHORT, SPLIT, KernelOp
 from tenfold.dialect.layout import reach_of
 from tenfold.dialect.references import CheckOp
 from tenfold.dialect.sizes import Size
 from tenfold.lowering.function_pass import FunctionPass
+from tenfold.lowering.loops import TINY_EXTENT
 from tenfold.lowering.merge_kernels import MAX_ROW_ELEMENTS
 from tenfold.lowering.searches import is_search
 from tenfold.lowering.tensors import likely_extent
@@ -24,6 +25,8 @@ from tenfold.lowering.tensors import likely_extent
 ENOUGH_ROWS = 64
 # A prefetcher can follow this many rows at once.
 FEW_ROWS = 16
+# In a batch, shorter columns would spend their time combining lanes.
+MIN_INTERLEAVED_ROWS = 64
 
 
 @dataclass(frozen=True)
@@ -31,8 +34,9 @@ class MarkSplitsPass(FunctionPass):
     """Mark folds for `tenfold-split-folds`, and unmark products that cannot be packed.
 
     `rows`: there is too little else for threads to share. `columns`: the fold strides across
-    memory, so it should finish a few whole rows before it goes on to the next. `search`: as for
-    rows, but it may end early.
+    memory, so it should finish a few whole rows before it goes on to the next. `interleaved`: the
+    columns are too few for a vector, so each is folded by itself. `search`: as for rows, but it
+    may end early.
     """
 
     name = "tenfold-mark-splits"
@@ -57,14 +61,23 @@ class MarkSplitsPass(FunctionPass):
 
     def kind_of_split(self, fold: KernelOp, kernel: KernelOp) -> str | None:
         results, terms = points_of(kernel), points_of(fold)
-        if MATMUL in fold.attributes:
+        if MATMUL in fold.attributes or SHORT in fold.attributes:
             return None
         if results <= 1:
             return "search" if not kernel.axes and is_search(fold) else "rows"
         if not runs_down_columns(fold, kernel):
             return "rows" if results < ENOUGH_ROWS and terms > MAX_ROW_ELEMENTS else None
+        if is_interleaved(fold, kernel):
+            return "interleaved"
         # With few rows, the one block would only copy the results.
         return None if results > MAX_ROW_ELEMENTS and terms <= FEW_ROWS else "columns"
+
+
+def is_interleaved(fold: KernelOp, kernel: KernelOp) -> bool:
+    """Whether a few columns lie so close that shuffles pick each out, as an image's channels do."""
+    addresses = (op.address for op in fold.walk() if isinstance(op, LoadOp))
+    is_long = len(kernel.axes) == 1 or points_of(fold) >= MIN_INTERLEAVED_ROWS
+    return is_long and all(_step(a, fold.axes[-1]) <= TINY_EXTENT for a in addresses)
 
 
 def may_run_ahead(fold: KernelOp, kernel: KernelOp) -> bool:

@@ -15,6 +15,7 @@ from tenfold.lowering.contract_buffers import ContractBuffersPass
 from tenfold.lowering.cpu.jam_rows import JamRowsPass
 from tenfold.lowering.cpu.list_places import ListPlacesPass
 from tenfold.lowering.cpu.mark_serial import MarkSerialPass
+from tenfold.lowering.cpu.mark_short_folds import MarkShortFoldsPass
 from tenfold.lowering.cpu.mark_streams import MarkStreamsPass
 from tenfold.lowering.cpu.matmul import MatmulPass
 from tenfold.lowering.cpu.narrow_counts import NarrowCountsPass
@@ -70,7 +71,13 @@ class Pipeline:
 
 def cpu_pipeline(vector_bits: int = 256) -> Pipeline:
     return Pipeline(
-        generalize=[ListPlacesPass(), MarkSerialPass(), MarkSplitsPass(), GeneralizePass()],
+        generalize=[
+            ListPlacesPass(),
+            MarkSerialPass(),
+            MarkShortFoldsPass(),
+            MarkSplitsPass(),
+            GeneralizePass(),
+        ],
         lower=[LowerKernelsPass(), SplitFoldsPass(), AssignBuffersPass()],
         target=[
             MatmulPass(vector_bits),

@@ -41,11 +41,10 @@ def _is_own_position(value: SSAValue, fold: KernelOp) -> bool:
     return isinstance(op, PositionOp) and op.address == Address(((1, fold.axes[0]),))
 
 
-def skip_after_a_find(part: scf.ForOp) -> None:
-    """`part` folds one block, in the parallel loop over the blocks."""
-    blocks, end = part.parent_op(), part.ub.owner
-    assert isinstance(blocks, scf.ForOp) and isinstance(end, arith.MinSIOp)
-    host = Cursor.before(blocks)
+def skip_after_a_find(part: scf.ForOp, blocks: scf.ForOp) -> None:
+    """`part` folds one block, in the parallel loop over the `blocks`."""
+    host, end = Cursor.before(blocks), part.ub.owner
+    assert isinstance(end, arith.MinSIOp)
     cell = loops.new_view(host, loops.new_buffer(host, INT64, 1, "found"), [], [])
     loops.store(host, host.value(arith.IndexCastOp(blocks.ub, i64)), cell, [])
 

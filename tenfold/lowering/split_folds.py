@@ -47,9 +47,21 @@ class SplitFoldsPass(FunctionPass):
         if kind == StringAttr("columns") and nest:
             split_columns(fold, nest, cursor)
             return
-        part, _ = split_fold(fold, nest, cursor, _block_size(fold, cursor), by_columns=False)
+        size, place = _block_size(fold, cursor), len(nest)
+        if kind == StringAttr("interleaved") and nest:
+            # A block stays in the cache while one thread folds its columns in turn.
+            part, _ = split_fold(fold, nest, cursor, size, place - 1)
+            del _loop_around(part).attributes[loops.PARALLEL]
+            return
+        part, _ = split_fold(fold, nest, cursor, size, place)
         if kind == StringAttr("search") and not nest:
-            skip_after_a_find(part)
+            skip_after_a_find(part, _loop_around(part))
+
+
+def _loop_around(part: scf.ForOp) -> scf.ForOp:
+    loop = part.parent_op()
+    assert isinstance(loop, scf.ForOp)
+    return loop
 
 
 def _block_size(fold: scf.ForOp, cursor: Cursor) -> Index:
@@ -60,12 +72,14 @@ def _block_size(fold: scf.ForOp, cursor: Cursor) -> Index:
 
 
 def split_fold(
-    fold: scf.ForOp, nest: list[scf.ForOp], cursor: Cursor, size: Index, *, by_columns: bool
+    fold: scf.ForOp, nest: list[scf.ForOp], cursor: Cursor, size: Index, place: int
 ) -> tuple[scf.ForOp, scf.ForOp]:
-    """Give the fold over one block, and the fold over the blocks."""
+    """Give the fold over one block, and the fold over the blocks.
+
+    The axis of the blocks goes at this `place` among those of the nest.
+    """
     blocks = cursor.divide_up(fold.ub, size)
-    # The axis of the blocks, here None, is outermost for columns and innermost for rows.
-    axes: list[scf.ForOp | None] = [None, *nest] if by_columns else [*nest, None]
+    axes: list[scf.ForOp | None] = [*nest[:place], None, *nest[place:]]
     extents = [blocks if axis is None else axis.ub for axis in axes]
     partials = [dense_buffer(cursor, result, extents) for result in fold.results]
 
@@ -82,7 +96,7 @@ def split_fold(
     for start in fold.iter_args:
         assert isinstance(start.owner, Operation)
         cursor.insert(start.owner.clone(values))
-    first = cursor.index(cursor.multiply(indices[axes.index(None)], size))
+    first = cursor.index(cursor.multiply(indices[place], size))
     stop = cursor.index(cursor.block_end(first, size, fold.ub))
     part = cursor.insert(fold.clone(values))
     part.operands[0], part.operands[1] = first, stop

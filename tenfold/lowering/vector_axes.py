@@ -9,6 +9,7 @@ from xdsl.dialects.builtin import IndexType, MemRefType
 from xdsl.ir import Operation
 
 from tenfold.dialect.cursor import known_index
+from tenfold.dialect.kernels import ACROSS
 from tenfold.dialect.types import dtype_of, kind_of
 from tenfold.lowering.loops import (
     FOLD,
@@ -19,9 +20,6 @@ from tenfold.lowering.loops import (
     is_tiny,
     stride_along,
 )
-
-# On a loop across the columns of a fold: it is the one to vectorise, not the loops inside it.
-COLUMNS = "tenfold.columns"
 
 
 def loops_in(ops: Iterable[Operation]) -> list[scf.ForOp]:
@@ -45,10 +43,10 @@ def is_free(loop: scf.ForOp) -> bool:
 
 
 def inner_vector_loops(ops: Iterable[Operation]) -> list[scf.ForOp]:
-    """The loops across columns, and elsewhere every innermost loop whose order is free."""
+    """The loops marked `tenfold.across`, and elsewhere every innermost loop whose order is free."""
     found = []
     for loop in (op for op in ops if isinstance(op, scf.ForOp)):
-        if COLUMNS in loop.attributes or (is_free(loop) and not loops_in(body_of(loop))):
+        if ACROSS in loop.attributes or (is_free(loop) and not loops_in(body_of(loop))):
             found.append(loop)
         else:
             found += inner_vector_loops(body_of(loop))
@@ -64,11 +62,11 @@ def is_scattered(op: Operation, axis: scf.ForOp) -> bool:
 
 def vectorises_better_outside(axis: scf.ForOp) -> bool:
     """Count the accesses in the innermost loops that each choice would make lane by lane."""
-    along = dependents(body_of(axis), index_of(axis))
+    along = dependents((op for op in axis.body.walk() if not op.regions), index_of(axis))
     if any(loop.lb in along for loop in loops_in(body_of(axis))):
         return False  # the blocks of a split fold; lanes cannot run loops of their own
     innermost = innermost_loops(body_of(axis))
-    if all(is_tiny(known_index(loop.ub)) for loop in innermost):
+    if all(is_tiny(known_index(loop.ub)) for loop in innermost) or ACROSS in axis.attributes:
         return True
     inside = outside = 0
     for loop in innermost:

@@ -29,6 +29,7 @@ from tenfold.dialect.accesses import ClampOp
 from tenfold.dialect.cursor import Cursor, erase
 from tenfold.dialect.elementwise import primitive_of
 from tenfold.dialect.indexed import GatherOp
+from tenfold.dialect.kernels import ACROSS
 from tenfold.dialect.layout import Index, buffer_type, join_indices
 from tenfold.dialect.references import CheckOp
 from tenfold.dialect.structure import INT64, IotaOp, ReduceOp
@@ -95,7 +96,7 @@ def _vectorize(loop: scf.ForOp) -> None:
 
 
 def _copy_marks(loop: scf.ForOp, copy: scf.ForOp) -> None:
-    done = (loops.LANES, loops.TAIL_LANES)
+    done = (loops.LANES, loops.TAIL_LANES, ACROSS)
     copy.attributes |= {name: mark for name, mark in loop.attributes.items() if name not in done}
 
 
@@ -207,6 +208,9 @@ class _VectorBody:
             return self._transfer(op, cursor)
         if isinstance(op, ClampOp):
             return ClampOp.of(self._vector(op.input, cursor), op.extent)
+        if isinstance(op, arith.SelectOp) and not self._is_vector(op.cond):
+            choices = (self._vector(value, cursor) for value in (op.lhs, op.rhs))
+            return arith.SelectOp(self._mapped(op.cond), *choices)
         operands = [self._vector(operand, cursor) for operand in op.operands]
         if isinstance(op, CheckOp):
             if not self._whole:

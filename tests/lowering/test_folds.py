@@ -66,3 +66,22 @@ def test_a_product_with_at_most_one_row_is_not_packed():
         np.testing.assert_array_equal(compiled(x, a, start), x[start : start + 1] @ a)
     fused = compiled.lower(x, a, 7).ir("fused")
     assert "tenfold.size" in fused and "tenfold.matmul" not in fused
+
+
+@pytest.mark.parametrize("shape", [(50_001, 3), (2, 70, 2), (5, 4)])
+def test_interleaved_columns(shape):
+    check(lambda x: (x.sum(-2), x.argmax(-2)), sample(shape, np.uint8))
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: (x.sum(1), x.argmin(1)),
+        lambda x: x.T.copy().max(0),
+        lambda x: (lambda shifted: shifted - shifted.sum(1, keepdims=True))(x * x // 3),
+        lambda x: ((x[:500, None] - x[:19]) ** 2).sum(-1).argmin(1),
+        lambda x: x.max(1).sum(),
+    ],
+)
+def test_each_lane_takes_a_short_row(function):
+    check(function, sample((8195, 7), np.int32))

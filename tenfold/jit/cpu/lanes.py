@@ -133,10 +133,10 @@ class CpuLanes(Lanes):
     def _read_rest(self, padding: Value) -> Value:
         function, count = self.first.function, len(self._points)
         if self._has_masked_load:
-            name, mask = (
-                f"llvm.masked.load.{self._type.suffix}.p0",
-                lanes_below(self._inside, count),
-            )
+            assert self.rows is not None
+            with function.hoisted(self.rows):
+                mask = lanes_below(self._inside, count)
+            name = f"llvm.masked.load.{self._type.suffix}.p0"
             return function.call(name, self._type, self.first, mask, padding.splat(count))
         if self._is_dense(1) and count > 1 and count * self.element.bits <= _MAX_SHIFTED_BITS:
             return self._shifted_in(padding.splat(count))

@@ -9,6 +9,7 @@ from xdsl.dialects import math, memref, scf
 from xdsl.ir import Operation
 
 from tenfold.dialect.cursor import known_index
+from tenfold.dialect.kernels import ACROSS
 from tenfold.lowering.cpu.transposes import STAGED_ROWS, transposed_loads
 from tenfold.lowering.loops import (
     FOLD,
@@ -20,7 +21,6 @@ from tenfold.lowering.loops import (
     is_tiny,
 )
 from tenfold.lowering.vector_axes import (
-    COLUMNS,
     inner_vector_loops,
     is_scattered,
     lanes_per_register,
@@ -57,10 +57,12 @@ class Schedule:
 def width_of(loop: scf.ForOp, vector_bits: int) -> Width:
     """The tail takes one register at a time, since a short row is all tail."""
     is_latency_bound = any(
-        FOLD in op.attributes or COLUMNS in op.attributes or cost_of(op) > LATENCY_BOUND_COST
+        FOLD in op.attributes or ACROSS in op.attributes or cost_of(op) > LATENCY_BOUND_COST
         for op in loop.walk()
     )
     lanes = lanes_per_register(loop, vector_bits)
+    if ACROSS in loop.attributes and any(is_scattered(op, loop) for op in loop.walk()):
+        return Width(lanes)  # loads go lane by lane, so more lanes would only be more code
     return Width(lanes * (4 if is_latency_bound and len(loop.results) < 4 else 2), lanes)
 
 

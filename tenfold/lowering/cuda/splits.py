@@ -93,13 +93,13 @@ class CudaSplitFoldsPass(SplitFoldsPass):
     ) -> None:
         if kind == StringAttr("terms"):
             # The new nest goes before `nest`, or else before the fold over the terms.
-            term, fold = split_fold(fold, nest, cursor, 1, by_columns=False)
+            term, fold = split_fold(fold, nest, cursor, 1, len(nest))
             _inline_only_iteration(term)
             cursor = Cursor.before(nest[0] if nest else fold)
             fold.operands[2] = cursor.index(1)  # its copy cannot reach a step inside `nest`
         name = next((name for name in _SIZES if kind == StringAttr(name)), "rows")
         size = piece_size(cursor, fold, nest, name)
-        piece, _ = split_fold(fold, nest, cursor, size, by_columns=name != "rows")
+        piece, _ = split_fold(fold, nest, cursor, size, len(nest) if name == "rows" else 0)
         if name == "product":
             piece.attributes[MATMUL] = UnitAttr()
 

@@ -82,3 +82,16 @@ func.func @any(%x: memref<72xi1>, %y: memref<1xui8>) {
   }
   return
 }
+
+// CHECK-LABEL: @channel_sums
+// CHECK:       } {tenfold.split = "interleaved"}
+func.func @channel_sums(%x: memref<72xf32>, %y: memref<3xf32>) {
+  tenfold.kernel (%i) in (3) {
+    %s = tenfold.kernel add (%j) in (24) {
+      %a = tenfold.load %x[%i + 3 * %j] : memref<72xf32>
+      tenfold.yield %a : f32
+    }
+    tenfold.store %s, %y[%i] : memref<3xf32>
+  }
+  return
+}

@@ -8,10 +8,10 @@
 // CHECK:            scf.for %[[I:\w+]] =
 // CHECK-NEXT:         %[[PART:\w+]] = scf.for %j = %sweep to %m step
 // CHECK:              %[[OLD:\w+]] = memref.load %partial_view[%block, %[[I]]]
-// CHECK-NEXT:         %[[SO_FAR:\w+]] = tenfold.select %is_first, %{{\w+}}, %[[OLD]]
+// CHECK-NEXT:         %[[SO_FAR:\w+]] = arith.select %is_first, %{{\w+}}, %[[OLD]]
 // CHECK-NEXT:         %[[NEW:\w+]] = arith.addf %[[SO_FAR]], %[[PART]]
 // CHECK-NEXT:         memref.store %[[NEW]], %partial_view[%block, %[[I]]]
-// CHECK-NEXT:       } {tenfold.columns}
+// CHECK-NEXT:       } {tenfold.across}
 // CHECK:      scf.for %[[B:block_\w+]] = %{{\w+}} to %[[BLOCKS]]
 // CHECK-NEXT:   memref.load %partial_view[%[[B]],
 func.func @column_sums(%x: memref<?xf32>, %y: memref<?xf32>, %n: index, %m: index) {
@@ -59,6 +59,24 @@ func.func @any(%x: memref<?xi1>, %y: memref<?xui8>, %n: index) {
       tenfold.yield %byte : ui8
     } {tenfold.split = "search"}
     tenfold.store %s, %y[0] : memref<?xui8>
+  }
+  return
+}
+
+// One thread folds all the columns of a block.
+// CHECK-LABEL: @channel_sums
+// CHECK:      scf.for %block =
+// CHECK-NEXT:   scf.for %[[I:\w+]] = %{{\w+}} to %n step
+// CHECK:          memref.store %{{\w+}}, %partial_view[%block, %[[I]]]
+// CHECK-NEXT:   }{{$}}
+// CHECK-NEXT: } {tenfold.parallel}
+func.func @channel_sums(%x: memref<?xf32>, %y: memref<?xf32>, %n: index, %m: index) {
+  tenfold.kernel (%i) in (%n) {
+    %s = tenfold.kernel add (%j) in (%m) {
+      %a = tenfold.load %x[%i + 3 * %j] : memref<?xf32>
+      tenfold.yield %a : f32
+    } {tenfold.split = "interleaved"}
+    tenfold.store %s, %y[%i] : memref<?xf32>
   }
   return
 }

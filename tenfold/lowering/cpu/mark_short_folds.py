@@ -1,0 +1,68 @@
+"""Decide, while sizes are still known, which folds are too short to be worth a vector."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from xdsl.dialects.builtin import UnitAttr
+from xdsl.dialects.func import FuncOp
+
+from tenfold.dialect.accesses import ClampOp
+from tenfold.dialect.flow import host_ops
+from tenfold.dialect.kernels import ACROSS, MATMUL, SERIAL, SHORT, KernelOp
+from tenfold.dialect.sizes import Size
+from tenfold.lowering.function_pass import FunctionPass
+from tenfold.lowering.mark_splits import points_of
+from tenfold.lowering.tensors import likely_extent
+
+# Loading this many terms lane by lane takes about as long as combining the lanes of one vector.
+MAX_SHORT_TERMS = 12
+# Fewer folds would not repay machine code of their own.
+MIN_FOLDS = 8192
+# The axis around the folds must fill a few vectors.
+MIN_LANES = 16
+
+
+@dataclass(frozen=True)
+class MarkShortFoldsPass(FunctionPass):
+    """Mark the folds, and the kernel around them whose last axis is to be the vector instead."""
+
+    name = "tenfold-cpu-mark-short-folds"
+
+    def rewrite(self, function: FuncOp) -> None:
+        if function.sym_visibility is not None:
+            return  # its sizes are no longer known
+        for kernel in host_ops(function):
+            if isinstance(kernel, KernelOp) and SERIAL not in kernel.attributes:
+                _mark(kernel, 1)
+
+
+def _mark(kernel: KernelOp, repeats: int) -> bool:
+    """Choose the innermost kernels that will do, and say whether there were any."""
+    repeats *= points_of(kernel)
+    marked = [_mark(inner, repeats) for inner in kernel.inner_kernels]
+    if not marked or any(marked) or repeats < MIN_FOLDS:
+        return any(marked)
+    inner = (op for op in kernel.body.walk() if isinstance(op, KernelOp))
+    innermost = [op for op in inner if not op.inner_kernels]
+    if not (all(map(_is_short, innermost)) and _suits_lanes(kernel)):
+        return False
+    kernel.attributes[ACROSS] = UnitAttr()
+    for fold in (op for op in innermost if op.results):
+        fold.attributes[SHORT] = UnitAttr()
+    return True
+
+
+def _is_short(kernel: KernelOp) -> bool:
+    return len(kernel.axes) == 1 and not kernel.operands and points_of(kernel) <= MAX_SHORT_TERMS
+
+
+def _suits_lanes(kernel: KernelOp) -> bool:
+    """They cannot index by data, run in order, or take part in a packed product."""
+    if not kernel.axes or likely_extent(Size.of(kernel.extents[-1])) < MIN_LANES:
+        return False
+    return not any(
+        isinstance(op, ClampOp)
+        or (isinstance(op, KernelOp) and (op.sequential is not None or MATMUL in op.attributes))
+        for op in kernel.walk()
+    )
