@@ -8,6 +8,7 @@ import os
 from tenfold.errors import TenfoldError
 from tenfold.jit.builder import Module
 from tenfold.jit.cpu import buffers, entry, interrupts, python_api, threads
+from tenfold.jit.cpu.cores import usable_cores
 from tenfold.jit.cpu.machine import Library, host
 from tenfold.jit.lock import COMPILING
 
@@ -15,8 +16,7 @@ from tenfold.jit.lock import COMPILING
 def thread_count() -> int:
     setting = os.environ.get("TENFOLD_NUM_THREADS", "").strip()
     if not setting:
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-        return min(cores or 1, threads.MAX_THREADS)
+        return min(usable_cores(), threads.MAX_THREADS)
     if not setting.isdecimal() or int(setting) < 1:
         raise TenfoldError(f"TENFOLD_NUM_THREADS must be a positive integer, not {setting!r}")
     return min(int(setting), threads.MAX_THREADS)

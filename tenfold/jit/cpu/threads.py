@@ -22,7 +22,7 @@ OPENMP_FUNCTIONS = ("GOMP_parallel", "omp_get_thread_num")
 
 MAX_THREADS = 256
 # Pauses before a waiting thread gives up its core: a few hundred microseconds.
-SPINS = 8192
+SPINS, SPINS_PER_YIELD = 8192, 64
 
 _LINE = 128  # bytes; room for a pthread mutex or condition, and no two fields share a cache line
 _FIELDS = (
@@ -130,6 +130,9 @@ def _add_worker(function: Function, machine: CpuMachine) -> None:
             exit_if(pool.epoch.atomic_get() != seen)
             _pause(function, machine)
             spins.set(spins.get() + 1)
+            # On a core that another thread wants, leave it here and not in the middle of a tile.
+            with function.when(spins.get() % SPINS_PER_YIELD == 0):
+                pool.libc("sched_yield")
             with function.when(spins.get() > SPINS):
                 _sleep_through(pool, seen)
 

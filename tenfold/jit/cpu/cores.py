@@ -1,0 +1,51 @@
+"""How many cores this process may use, given its CPU affinity and its container's quota."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Iterator
+from pathlib import Path, PurePosixPath
+
+
+def usable_cores(root: Path = Path("/")) -> int:
+    """`root` is where /proc and the cgroup mounts are found. Part of a core counts as one."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return max(math.ceil(min([cores or 1, *map(_quota, _groups(root))])), 1)
+
+
+def _lines(file: Path) -> list[str]:
+    try:
+        return file.read_text(errors="surrogateescape").splitlines()
+    except OSError:
+        return []
+
+
+def _groups(root: Path) -> Iterator[Path]:
+    """The folders of the process's groups, and of their parents, as far as they are mounted."""
+    members = [line.split(":", 2) for line in _lines(root / "proc/self/cgroup")]
+    # Version 2 has one hierarchy, with no names. Version 1 has one for each set of controllers.
+    paths = {name: m[2] for m in members if len(m) == 3 for name in m[1].split(",")}
+    for line in _lines(root / "proc/self/mountinfo"):
+        match [part.split() for part in line.split(" - ")]:
+            case [[_, _, _, top, mount, *_], ["cgroup2", *_]]:
+                path = paths.get("")
+            case [[_, _, _, top, mount, *_], ["cgroup", _, names]] if "cpu" in names.split(","):
+                path = paths.get("cpu")
+            case _:
+                continue
+        # A container may see only its own group mounted, under a path that names the host's.
+        group = PurePosixPath(path or top)
+        inside = group.is_relative_to(top) and ".." not in group.parts
+        below = group.relative_to(top) if inside else PurePosixPath()
+        yield from (root / mount.lstrip("/") / part for part in (below, *below.parents))
+
+
+def _quota(group: Path) -> float:
+    """In cores. Where there is none, version 2 says "max" and version 1 says -1."""
+    files = ("cpu.max", "cpu.cfs_quota_us", "cpu.cfs_period_us")
+    match [word for name in files for line in _lines(group / name) for word in line.split()]:
+        case [time, period] if time.isdecimal() and period.isdecimal() and int(period):
+            return int(time) / int(period)
+        case _:
+            return math.inf
