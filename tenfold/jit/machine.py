@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
 
@@ -14,10 +14,16 @@ from tenfold.errors import TenfoldError
 from tenfold.jit.builder import HOISTING, SCALAR_LOOPS
 from tenfold.jit.lock import COMPILING
 
+# LLVM's schedulers would run a CPU's interleaved chains one after another, and would make a GPU's
+# matrix products spill registers.
+_SCHEDULING = ("enable-misched", "disable-post-ra")
+# It takes a fifth of the time, and a vector loop has too little index arithmetic to gain from it.
+_STRENGTH_REDUCTION = "disable-lsr"
 
-def _set_scheduling(is_on: bool) -> None:
-    llvm.set_option("tenfold", f"-enable-misched={is_on:d}")
-    llvm.set_option("tenfold", f"-disable-post-ra={not is_on:d}")
+
+def _switch(options: Iterable[str], *, off: bool) -> None:
+    for option in options:
+        llvm.set_option("tenfold", f"-{option}={off == option.startswith('disable'):d}")
 
 
 def _tidying() -> llvm.ModulePassManager:
@@ -46,17 +52,14 @@ class Machine(ABC):
     def _create_target(self) -> llvm.TargetMachine: ...
 
     @contextmanager
-    def _generating(self) -> Iterator[None]:
-        """Keep the order of instructions. LLVM's schedulers take time, would run a CPU's
-        interleaved chains one after another, and would make a GPU's products spill registers.
-
-        The options are global, and Numba shares this LLVM, so they are put back afterwards.
-        """
-        _set_scheduling(False)
+    def _generating(self, text: str) -> Iterator[None]:
+        """The options are global, and Numba shares this LLVM, so they are put back afterwards."""
+        options = _SCHEDULING if self._needs_effort(text) else (*_SCHEDULING, _STRENGTH_REDUCTION)
+        _switch(options, off=True)
         try:
             yield
         finally:
-            _set_scheduling(True)
+            _switch(options, off=False)
 
     def _needs_effort(self, text: str) -> bool:
         return text.startswith((SCALAR_LOOPS, HOISTING))
@@ -89,9 +92,9 @@ class Machine(ABC):
             return str(module)
 
     def assembly(self, text: str) -> str:
-        with COMPILING, self._optimized(text) as module, self._generating():
+        with COMPILING, self._optimized(text) as module, self._generating(text):
             return str(self.target.emit_assembly(module))
 
     def object_code(self, text: str) -> bytes:
-        with COMPILING, self._optimized(text) as module, self._generating():
+        with COMPILING, self._optimized(text) as module, self._generating(text):
             return bytes(self.target.emit_object(module))
