@@ -13,6 +13,7 @@ from tenfold.dialect.indexed import GatherOp, ScatterOp
 from tenfold.dialect.kernels import KernelOp, RunningOp, YieldOp
 from tenfold.dialect.library import LibraryOp
 from tenfold.dialect.listing import ListPlacesOp
+from tenfold.dialect.prefetch import PrefetchOp
 from tenfold.dialect.references import AllocOp, CheckOp, DataOp, ReadOp, ViewOp, WriteOp
 from tenfold.dialect.sizes import SizeOp
 from tenfold.dialect.structure import IotaOp, MatmulOp, ReduceOp, ReindexOp, ScanOp
@@ -33,7 +34,7 @@ Tenfold = Dialect(
         *(AllocOp, DataOp, ViewOp, ReadOp, WriteOp, GatherOp, ScatterOp, CheckOp),
         *(VariableOp, SurrogateOp, GradOp),
         *(KernelOp, YieldOp, RunningOp, LoadOp, StoreOp, AtomicOp, PositionOp, ClampOp),
-        *(LibraryOp, ListPlacesOp),
+        *(LibraryOp, ListPlacesOp, PrefetchOp),
         *GPU_OPS,
         *FRAGMENT_OPS,
     ],

@@ -30,8 +30,8 @@ CHUNK_COLUMNS = 2048
 PADDED_BYTES = 32
 
 
-def split_columns(fold: scf.ForOp, nest: list[scf.ForOp], cursor: Cursor) -> None:
-    """The columns are the last axis of the nest."""
+def split_columns(fold: scf.ForOp, nest: list[scf.ForOp], cursor: Cursor) -> scf.ForOp:
+    """The columns are the last axis of the nest. Give the fold over the blocks."""
     *outer, columns = nest
     band = cursor.index(cursor.larger(cursor.divide_up(fold.ub, STREAMS), 1))
     blocks = cursor.divide_up(band, SWEEPS)
@@ -72,7 +72,7 @@ def split_columns(fold: scf.ForOp, nest: list[scf.ForOp], cursor: Cursor) -> Non
         stored = loops.load(cursor, partial, indices)
         so_far = cursor.value(arith.SelectOp(is_first, identity, stored))
         loops.store(cursor, loops.compute(cursor, combiner, so_far, result), partial, indices)
-    fold_partials(fold, blocks, partials, [None, *nest])
+    return fold_partials(fold, blocks, partials, [None, *nest])
 
 
 def _padded(cursor: Cursor, columns: Index, like: SSAValue) -> Index:

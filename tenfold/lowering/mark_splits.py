@@ -27,6 +27,8 @@ ENOUGH_ROWS = 64
 FEW_ROWS = 16
 # In a batch, shorter columns would spend their time combining lanes.
 MIN_INTERLEAVED_ROWS = 64
+# Tiles of so small a result would each read most of both factors, which at this depth are large.
+FEW_PRODUCT_RESULTS, DEEP_PRODUCT = 1 << 14, 1 << 13
 
 
 @dataclass(frozen=True)
@@ -36,7 +38,8 @@ class MarkSplitsPass(FunctionPass):
     `rows`: there is too little else for threads to share. `columns`: the fold strides across
     memory, so it should finish a few whole rows before it goes on to the next. `interleaved`: the
     columns are too few for a vector, so each is folded by itself. `search`: as for rows, but it
-    may end early.
+    may end early. `product`: the pieces of a deep matrix product are a batch of products, which
+    are still packed.
     """
 
     name = "tenfold-mark-splits"
@@ -61,7 +64,9 @@ class MarkSplitsPass(FunctionPass):
 
     def kind_of_split(self, fold: KernelOp, kernel: KernelOp) -> str | None:
         results, terms = points_of(kernel), points_of(fold)
-        if MATMUL in fold.attributes or SHORT in fold.attributes:
+        if MATMUL in fold.attributes:
+            return "product" if results <= FEW_PRODUCT_RESULTS and terms >= DEEP_PRODUCT else None
+        if SHORT in fold.attributes:
             return None
         if results <= 1:
             return "search" if not kernel.axes and is_search(fold) else "rows"

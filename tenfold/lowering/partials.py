@@ -12,6 +12,9 @@ from tenfold.dialect.layout import Index
 from tenfold.dialect.types import dtype_of
 from tenfold.lowering import loops
 
+# On the fold over the blocks. It is a small part of the work, so its code should be small too.
+OVER_BLOCKS = "tenfold.over_blocks"
+
 
 def dense_buffer(cursor: Cursor, like: SSAValue, extents: list[Index]) -> SSAValue:
     strides: list[Index] = [1]

@@ -8,24 +8,26 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from xdsl.dialects import scf
-from xdsl.dialects.builtin import StringAttr
+from xdsl.dialects.builtin import StringAttr, UnitAttr
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Attribute, Operation, SSAValue
 
 from tenfold.dialect.cursor import Cursor
 from tenfold.dialect.flow import host_ops
-from tenfold.dialect.kernels import SPLIT
+from tenfold.dialect.kernels import MATMUL, SPLIT
 from tenfold.dialect.layout import Index
 from tenfold.lowering import loops
 from tenfold.lowering.column_folds import split_columns
 from tenfold.lowering.function_pass import FunctionPass
-from tenfold.lowering.partials import dense_buffer, fold_partials
+from tenfold.lowering.partials import OVER_BLOCKS, dense_buffer, fold_partials
 from tenfold.lowering.searches import skip_after_a_find
 
 # Scalar instructions in a block of a row: enough to hide the cost of finishing it.
 ROW_BLOCK_WORK = 1 << 16
 # A multiple of any vector's lanes.
 GRANULE = 256
+# The most pieces of a deep matrix product.
+PRODUCT_PIECES = 16
 
 
 @dataclass(frozen=True)
@@ -45,17 +47,20 @@ class SplitFoldsPass(FunctionPass):
         self, fold: scf.ForOp, kind: Attribute, nest: list[scf.ForOp], cursor: Cursor
     ) -> None:
         if kind == StringAttr("columns") and nest:
-            split_columns(fold, nest, cursor)
-            return
-        size, place = _block_size(fold, cursor), len(nest)
-        if kind == StringAttr("interleaved") and nest:
+            total = split_columns(fold, nest, cursor)
+        elif kind == StringAttr("product"):
+            size = cursor.multiply(cursor.divide_up(fold.ub, PRODUCT_PIECES * GRANULE), GRANULE)
+            part, total = split_fold(fold, nest, cursor, cursor.larger(size, 1), 0)
+            part.attributes[MATMUL] = UnitAttr()
+        elif kind == StringAttr("interleaved") and nest:
             # A block stays in the cache while one thread folds its columns in turn.
-            part, _ = split_fold(fold, nest, cursor, size, place - 1)
+            part, total = split_fold(fold, nest, cursor, _block_size(fold, cursor), len(nest) - 1)
             del _loop_around(part).attributes[loops.PARALLEL]
-            return
-        part, _ = split_fold(fold, nest, cursor, size, place)
-        if kind == StringAttr("search") and not nest:
-            skip_after_a_find(part, _loop_around(part))
+        else:
+            part, total = split_fold(fold, nest, cursor, _block_size(fold, cursor), len(nest))
+            if kind == StringAttr("search") and not nest:
+                skip_after_a_find(part, _loop_around(part))
+        total.attributes[OVER_BLOCKS] = UnitAttr()
 
 
 def _loop_around(part: scf.ForOp) -> scf.ForOp:

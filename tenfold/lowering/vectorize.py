@@ -38,6 +38,7 @@ from tenfold.dialect.values import CastOp
 from tenfold.lowering import loops
 from tenfold.lowering.function_pass import FunctionPass
 from tenfold.lowering.loops import body_of, index_of, lanes_of
+from tenfold.lowering.partials import OVER_BLOCKS
 
 
 class VectorizePass(FunctionPass):
@@ -96,7 +97,7 @@ def _vectorize(loop: scf.ForOp) -> None:
 
 
 def _copy_marks(loop: scf.ForOp, copy: scf.ForOp) -> None:
-    done = (loops.LANES, loops.TAIL_LANES, ACROSS)
+    done = (loops.LANES, loops.TAIL_LANES, ACROSS, OVER_BLOCKS)
     copy.attributes |= {name: mark for name, mark in loop.attributes.items() if name not in done}
 
 
@@ -255,7 +256,7 @@ class _VectorBody:
             dimensions = [len(indices) + number for number in range(len(self._axes))]
             indices += [cursor.index(0)] * len(self._axes)
         flags, permutation = (
-            _flags(tuple(in_bounds)),
+            in_bounds_of(tuple(in_bounds)),
             permutation_of(len(indices), tuple(dimensions)),
         )
         if isinstance(op, memref.StoreOp):
@@ -275,7 +276,7 @@ class _VectorBody:
 
 
 @cache
-def _flags(flags: tuple[bool, ...]) -> ArrayAttr[BoolAttr]:
+def in_bounds_of(flags: tuple[bool, ...]) -> ArrayAttr[BoolAttr]:
     return ArrayAttr(map(BoolAttr.from_bool, flags))
 
 
@@ -287,4 +288,4 @@ def permutation_of(rank: int, dimensions: tuple[int | None, ...]) -> AffineMapAt
 
 def whole_vectors(rank: int) -> tuple[ArrayAttr[BoolAttr], AffineMapAttr]:
     """The attributes of a transfer that runs along a view's last dimension, and stays inside."""
-    return _flags((True,)), permutation_of(rank, (rank - 1,))
+    return in_bounds_of((True,)), permutation_of(rank, (rank - 1,))

@@ -30,6 +30,7 @@ from tenfold.dialect.flow import (
 from tenfold.dialect.layout import join_indices
 from tenfold.dialect.library import LibraryOp
 from tenfold.dialect.listing import ListPlacesOp
+from tenfold.dialect.prefetch import PrefetchOp
 from tenfold.dialect.references import CheckOp
 from tenfold.dialect.types import Shape, dtype_of
 from tenfold.dialect.values import ConstantOp
@@ -38,7 +39,7 @@ from tenfold.jit.builder import Cell, Function, Module, advance, item
 from tenfold.jit.conversions import register_type
 from tenfold.jit.cpu.buffers import ALLOCATE, RELEASE
 from tenfold.jit.cpu.flow import HostFlow
-from tenfold.jit.cpu.lanes import CpuLanes
+from tenfold.jit.cpu.lanes import CpuLanes, prefetch
 from tenfold.jit.cpu.library import RAISED, LibraryCalls
 from tenfold.jit.cpu.listing import list_places
 from tenfold.jit.cpu.machine import CpuMachine
@@ -127,6 +128,8 @@ class _TileEmitter(Emitter):
             assert isinstance(lanes, CpuLanes)
             reads = (self._lanes(read, read.result.type) for read in reads_before(op))
             self.streams[op].write(lanes, self[op.vector].to(lanes.element), reads)
+        elif isinstance(op, PrefetchOp):
+            prefetch(self._view(op.view).address(self.all(op.indices)))
         else:
             super().emit_op(op)
 

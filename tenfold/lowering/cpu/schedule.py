@@ -20,8 +20,10 @@ from tenfold.lowering.loops import (
     index_of,
     is_tiny,
 )
+from tenfold.lowering.partials import OVER_BLOCKS
 from tenfold.lowering.vector_axes import (
     inner_vector_loops,
+    innermost_loops,
     is_scattered,
     lanes_per_register,
     loops_in,
@@ -61,6 +63,8 @@ def width_of(loop: scf.ForOp, vector_bits: int) -> Width:
         for op in loop.walk()
     )
     lanes = lanes_per_register(loop, vector_bits)
+    if all(OVER_BLOCKS in op.attributes for op in innermost_loops([loop])):
+        return Width(lanes)
     if ACROSS in loop.attributes and any(is_scattered(op, loop) for op in loop.walk()):
         return Width(lanes)  # loads go lane by lane, so more lanes would only be more code
     return Width(lanes * (4 if is_latency_bound and len(loop.results) < 4 else 2), lanes)

@@ -95,3 +95,18 @@ func.func @channel_sums(%x: memref<72xf32>, %y: memref<3xf32>) {
   }
   return
 }
+
+// CHECK-LABEL: @a_deep_product
+// CHECK:       } {tenfold.split = "product"}
+func.func @a_deep_product(%a: memref<8x9000xf32>, %b: memref<9000x8xf32>, %c: memref<8x8xf32>) {
+  tenfold.kernel (%i, %j) in (8, 8) {
+    %s = tenfold.kernel add (%k) in (9000) {
+      %x = tenfold.load %a[9000 * %i + %k] : memref<8x9000xf32>
+      %y = tenfold.load %b[8 * %k + %j] : memref<9000x8xf32>
+      %p = tenfold.multiply %x, %y : f32
+      tenfold.yield %p : f32
+    } {tenfold.matmul}
+    tenfold.store %s, %c[8 * %i + %j] : memref<8x8xf32>
+  }
+  return
+}

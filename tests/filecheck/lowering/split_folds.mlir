@@ -32,6 +32,7 @@ func.func @column_sums(%x: memref<?xf32>, %y: memref<?xf32>, %n: index, %m: inde
 // CHECK:        memref.store %[[PART]], %partial_view[%block]
 // CHECK:      scf.for %[[B:block_\w+]] = %{{\w+}} to %[[BLOCKS]]
 // CHECK-NEXT:   memref.load %partial_view[%[[B]]]
+// CHECK:      tenfold.over_blocks
 func.func @a_full_sum(%x: memref<?xf32>, %y: memref<?xf32>, %n: index) {
   tenfold.kernel () in () {
     %s = tenfold.kernel add (%j) in (%n) {
@@ -77,6 +78,24 @@ func.func @channel_sums(%x: memref<?xf32>, %y: memref<?xf32>, %n: index, %m: ind
       tenfold.yield %a : f32
     } {tenfold.split = "interleaved"}
     tenfold.store %s, %y[%i] : memref<?xf32>
+  }
+  return
+}
+
+// The pieces of a product are a batch of products.
+// CHECK-LABEL: @a_deep_product
+// CHECK:       scf.for %block
+// CHECK:             } {{.*}}tenfold.matmul
+// CHECK-NEXT:        memref.store %{{\w+}}, %partial_view
+func.func @a_deep_product(%a: memref<?xf32>, %c: memref<?xf32>, %n: index, %depth: index) {
+  tenfold.kernel (%i, %j) in (%n, %n) {
+    %s = tenfold.kernel add (%k) in (%depth) {
+      %x = tenfold.load %a[%depth * %i + %k] : memref<?xf32>
+      %y = tenfold.load %a[%n * %k + %j] : memref<?xf32>
+      %p = tenfold.multiply %x, %y : f32
+      tenfold.yield %p : f32
+    } {tenfold.split = "product"}
+    tenfold.store %s, %c[%n * %i + %j] : memref<?xf32>
   }
   return
 }

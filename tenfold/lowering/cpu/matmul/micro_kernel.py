@@ -1,0 +1,86 @@
+"""The innermost loop of a matrix product, which keeps a few rows of sums in registers."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from xdsl.dialects import scf, vector
+from xdsl.ir import Block as Body
+from xdsl.ir import Region, SSAValue
+
+from tenfold.dialect.cursor import Cursor
+from tenfold.dialect.layout import Index
+from tenfold.dialect.types import dtype_of, kind_of, vector_type
+from tenfold.lowering import loops
+from tenfold.lowering.cpu.matmul.blocks import Block
+from tenfold.lowering.vectorize import whole_vectors
+
+# The terms that are added in one chain. So much of a strip also fits in L1.
+CHAIN_TERMS = 256
+
+# Loads one of a strip's rows, by its number, at a place along the inner dimension.
+Strip = Callable[[Cursor, int, SSAValue], SSAValue]
+# A view, and where one panel starts in its first dimension.
+Panel = tuple[SSAValue, SSAValue]
+
+
+class MicroTile(NamedTuple):
+    rows: int
+    columns: int
+
+    @staticmethod
+    def for_registers(vector_bits: int, itemsize: int) -> MicroTile:
+        """Two registers of sums in each row, which leaves a few for the operands."""
+        return MicroTile(12 if vector_bits == 512 else 6, 2 * vector_bits // (8 * itemsize))
+
+    @property
+    def size(self) -> int:
+        return self.rows * self.columns
+
+
+def micro_kernel(
+    cursor: Cursor,
+    shape: MicroTile,
+    left: Strip,
+    right: Panel,
+    terms: Block,
+    sums: SSAValue,
+    is_later: SSAValue,
+) -> None:
+    """Store one chain's total in `sums`, or add it if the chain `is_later` than the first."""
+    dtype, rows = dtype_of(sums.type), range(shape.rows)
+    type, zero = vector_type(dtype, (shape.columns,)), cursor.constant(dtype.type(0))
+    places = [[cursor.index(row), cursor.index(0)] for row in rows]
+
+    def read(cursor: Cursor, view: SSAValue, place: Sequence[Index]) -> SSAValue:
+        indices = list(map(cursor.index, place))
+        return cursor.value(
+            vector.TransferReadOp(view, indices, zero, type, *whole_vectors(len(place)))
+        )
+
+    zeros = cursor.value(vector.BroadcastOp(zero, type))
+    loop, inside = loops.new_loop(cursor, terms.start, terms.stop, 1, "k", [zeros] * shape.rows)
+    (panels, panel), k, totals = right, loops.index_of(loop), []
+    across = read(inside, panels, [panel, k, 0])
+    for row, total in enumerate(loops.carried_by(loop)):
+        factor = inside.value(vector.BroadcastOp(left(inside, row, k), type))
+        totals.append(_multiply_add(inside, factor, across, total))
+    loops.end_of(loop).operands = totals
+
+    # Short chains that each start from zero lose less to rounding than one long chain.
+    adding, keeping = Body(), Body([scf.YieldOp(*loop.results)])
+    inside = cursor.inside(adding)
+    pairs = zip(places, loop.results, strict=True)
+    added = [loops.compute(inside, "add", read(inside, sums, place), new) for place, new in pairs]
+    inside.insert(scf.YieldOp(*added))
+    branch = cursor.insert(scf.IfOp(is_later, loop.result_types, Region(adding), Region(keeping)))
+    in_bounds, along_rows = whole_vectors(2)
+    for place, total in zip(places, branch.results, strict=True):
+        cursor.insert(vector.TransferWriteOp(total, sums, place, in_bounds, None, along_rows))
+
+
+def _multiply_add(cursor: Cursor, a: SSAValue, b: SSAValue, total: SSAValue) -> SSAValue:
+    if kind_of(dtype := dtype_of(total.type)) == "f" and dtype.itemsize >= 4:
+        return cursor.value(vector.FMAOp(a, b, total))
+    return loops.compute(cursor, "add", total, loops.compute(cursor, "multiply", a, b))

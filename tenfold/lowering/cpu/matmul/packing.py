@@ -1,0 +1,128 @@
+"""Copies a block of a product's factor into a small buffer, converted and free of strides."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from xdsl.dialects import arith, memref, vector
+from xdsl.ir import SSAValue
+
+from tenfold.dialect.cursor import Cursor
+from tenfold.dialect.layout import Index, buffer_type
+from tenfold.dialect.types import dtype_of, shape_of, vector_type
+from tenfold.lowering import loops
+from tenfold.lowering.cpu.matmul.blocks import Block, Factor, Indices
+from tenfold.lowering.loops import index_of
+from tenfold.lowering.vectorize import in_bounds_of, permutation_of
+
+# The pieces of rows that are packed are too short for the CPU to fetch ahead by itself.
+ROWS_AHEAD = 8
+
+
+def allocate(cursor: Cursor, like: SSAValue, size: Index, name: str) -> SSAValue:
+    alloc = memref.AllocOp([cursor.index(size)], [], buffer_type(dtype_of(like.type)))
+    return cursor.value(alloc, name)
+
+
+def write(
+    cursor: Cursor, value: SSAValue, view: SSAValue, place: list[Index], *dimensions: int
+) -> None:
+    """Store a whole vector, whose axes run along these dimensions of the view."""
+    in_bounds = in_bounds_of((True,) * len(shape_of(value.type)))
+    indices, along = list(map(cursor.index, place)), permutation_of(len(place), dimensions)
+    cursor.insert(vector.TransferWriteOp(value, view, indices, in_bounds, None, along))
+
+
+@dataclass(frozen=True)
+class Panels:
+    """A panel has a few rows or columns side by side, for each term of a slab in turn.
+
+    What the last panel has to spare is filled too: old bytes may be subnormal, and so slow.
+    """
+
+    view: SSAValue
+    """It takes the index at which a panel starts, the term, and a place within the panel."""
+    width: int
+    across: Block
+    slab: Block
+
+    @staticmethod
+    def holding(
+        cursor: Cursor, memory: SSAValue, width: int, pitch: Index, across: Block, slab: Block
+    ) -> Panels:
+        """Each panel has room for `pitch` terms, which must be more than the slab has."""
+        before = cursor.multiply(across.start, pitch), cursor.multiply(slab.start, width)
+        offset = cursor.subtract(0, cursor.add(*before))
+        sizes = [across.stop, cursor.add(slab.stop, 1), _whole_vector(width)]
+        view = loops.new_view(cursor, memory, sizes, [pitch, width, 1], offset)
+        return Panels(view, width, across, slab)
+
+    def pack(self, cursor: Cursor, factor: Factor, batch: Indices) -> None:
+        if factor.runs_along(self.across.axis):
+            self._copy_vectors(cursor, factor, batch)
+            return
+        panel, cursor = self.across.in_pieces(cursor, self.width, "panel")
+        self._clear_if_partial(cursor, panel)
+        done = panel.start, self.slab.start
+        if factor.runs_along(self.slab.axis):
+            done = self._copy_squares(cursor, factor, batch, panel)
+        self._copy_elements(cursor, factor, batch, panel, done)
+
+    def _at(self, batch: Indices, across: SSAValue, k: SSAValue) -> Indices:
+        return batch | {index_of(self.across.axis): across, index_of(self.slab.axis): k}
+
+    def _copy_vectors(self, cursor: Cursor, factor: Factor, batch: Indices) -> None:
+        """Lanes beyond a panel's width fall on the next term, which then overwrites them."""
+        k, cursor = self.slab.starts(cursor, 1, "k")
+        ahead = cursor.index(cursor.add(k, ROWS_AHEAD))
+        start, cursor = self.across.starts(cursor, self.width, "panel")
+        factor.prefetch(cursor, self._at(batch, start, ahead))
+        lanes = {self.across.axis: _whole_vector(self.width)}
+        value = factor.vector_at(cursor, self._at(batch, start, k), lanes, is_whole=False)
+        write(cursor, value, self.view, [start, k, 0], 2)
+
+    def _clear_if_partial(self, cursor: Cursor, panel: Block) -> None:
+        is_whole = cursor.compare(cursor.subtract(panel.stop, panel.start), "eq", self.width)
+        stop = cursor.choose(is_whole, self.slab.start, self.slab.stop)
+        k, cursor = self.slab._replace(stop=stop).starts(cursor, 1, "k")
+        dtype = dtype_of(self.view.type)
+        type = vector_type(dtype, (self.width,))
+        zeros = cursor.value(vector.BroadcastOp(cursor.constant(dtype.type(0)), type))
+        write(cursor, zeros, self.view, [panel.start, k, 0], 2)
+
+    def _copy_squares(
+        self, cursor: Cursor, factor: Factor, batch: Indices, panel: Block
+    ) -> tuple[SSAValue, SSAValue]:
+        """Turn a transposed factor's squares in registers. Give where the whole ones end."""
+        side = self.width // 2
+
+        def end_of_whole(block: Block) -> SSAValue:
+            extra = cursor.compute(arith.RemUIOp, cursor.subtract(block.stop, block.start), side)
+            return cursor.index(cursor.subtract(block.stop, extra))
+
+        ends = end_of_whole(panel), end_of_whole(self.slab)
+        start, inside = panel._replace(stop=ends[0]).starts(cursor, side, "half")
+        k, inside = self.slab._replace(stop=ends[1]).starts(inside, side, "square")
+        lanes = {panel.axis: side, self.slab.axis: side}
+        value = factor.vector_at(inside, self._at(batch, start, k), lanes, is_whole=True)
+        write(inside, value, self.view, [panel.start, k, inside.subtract(start, panel.start)], 2, 1)
+        return ends
+
+    def _copy_elements(
+        self,
+        cursor: Cursor,
+        factor: Factor,
+        batch: Indices,
+        panel: Block,
+        done: tuple[SSAValue, SSAValue],
+    ) -> None:
+        """All but those that come before `done` on both axes."""
+        index, cursor = panel.starts(cursor, 1, index_of(panel.axis).name_hint)
+        first = cursor.choose(cursor.compare(index, "slt", done[0]), done[1], self.slab.start)
+        k, cursor = self.slab._replace(start=first).starts(cursor, 1, "k")
+        value = factor.at(cursor, self._at(batch, index, k))
+        loops.store(cursor, value, self.view, [panel.start, k, cursor.subtract(index, panel.start)])
+
+
+def _whole_vector(width: int) -> int:
+    return 1 << (width - 1).bit_length()

@@ -1,0 +1,74 @@
+"""How large a tile of a matrix product is. The program works that out from its extents."""
+
+from __future__ import annotations
+
+from functools import reduce
+
+from xdsl.dialects import arith, scf
+
+from tenfold.dialect.cursor import Cursor
+from tenfold.dialect.layout import Index
+from tenfold.lowering.cpu.matmul.micro_kernel import CHAIN_TERMS, MicroTile
+
+# A tile's panels of one slab take at most this, about half of L2.
+PANEL_BYTES = 256 << 10
+# A shallow product's tile is wider, up to what this depth allows.
+SHALLOW_DEPTH = 32
+# Enough to repay packing the panels.
+TILE_ROWS = 528
+
+# Work is counted in steps: trips of a micro-kernel's loop. What follows the loop takes this many.
+FINISHING_STEPS = 8
+# With less than this, a few microseconds, a tile does not repay another thread's time to start.
+MIN_STEPS = 1024
+# Small matrices and short rows are taken together up to this, to share a tile's fixed costs.
+AMPLE_STEPS = 8192
+
+
+def tile_sizes(
+    cursor: Cursor,
+    axes: tuple[list[scf.ForOp], scf.ForOp, scf.ForOp],
+    depth: Index,
+    micro: MicroTile,
+    itemsize: int,
+) -> dict[scf.ForOp, Index]:
+    """`axes` are those of the batch, the rows and the columns."""
+    batch, rows, columns = axes
+    strips = cursor.larger(cursor.divide_up(rows.ub, micro.rows), 1)
+    panels = cursor.larger(cursor.divide_up(columns.ub, micro.columns), 1)
+    strip_steps = cursor.multiply(panels, cursor.add(depth, FINISHING_STEPS))
+    steps = cursor.multiply(strips, strip_steps)
+
+    def divided(a: Index, b: Index) -> Index:
+        return cursor.compute(arith.DivUIOp, a, b)
+
+    one: Index = 1
+    matrices = reduce(cursor.multiply, (axis.ub for axis in batch), one)
+    wanted = cursor.smaller(cursor.times_within(4, matrices), cursor.times_within(steps, MIN_STEPS))
+    halves = cursor.smaller(wanted, 2)
+    pieces = cursor.choose(cursor.compare(wanted, "eq", 4), 4, halves)
+    # Each tile reads its own rows and columns of the factors, so square ones read the least.
+    is_wide = cursor.compare(columns.ub, "sgt", cursor.multiply(rows.ub, 2))
+    is_tall = cursor.compare(rows.ub, "sgt", cursor.multiply(columns.ub, 2))
+    across = cursor.choose(is_wide, pieces, cursor.choose(is_tall, 1, halves))
+
+    def share(count: Index, most: Index, group: Index) -> Index:
+        groups = cursor.divide_up(count, cursor.multiply(most, group))
+        return cursor.divide_up(count, cursor.multiply(groups, group))
+
+    slab = cursor.smaller(cursor.larger(depth, SHALLOW_DEPTH), CHAIN_TERMS)
+    most_panels = divided(max(PANEL_BYTES // (itemsize * micro.columns), CHAIN_TERMS), slab)
+    most_strips = cursor.larger(divided(AMPLE_STEPS, strip_steps), TILE_ROWS // micro.rows)
+    down = divided(pieces, across)
+    sizes = dict.fromkeys(batch, one)
+    for axis in batch[-1:]:
+        sizes[axis] = cursor.times_within(AMPLE_STEPS, steps)
+    sizes[rows] = cursor.multiply(share(strips, most_strips, down), micro.rows)
+    sizes[columns] = cursor.multiply(share(panels, most_panels, across), micro.columns)
+    return sizes
+
+
+def deepest_slab(cursor: Cursor, width: Index, itemsize: int) -> Index:
+    """A narrow tile has room for several chains, so its strips stream further along their rows."""
+    chains = cursor.times_within(PANEL_BYTES // (itemsize * CHAIN_TERMS), width)
+    return cursor.multiply(chains, CHAIN_TERMS)
