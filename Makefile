@@ -1,6 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+RESULTS ?= build/bench
 GPU_TESTS ?= tests/cuda tests/frontend tests/gradients tests/lowering tests/jit/test_math.py
 
 .PHONY: demo test test-gpu test-torch lint bench docs clean
@@ -27,12 +28,18 @@ lint: $(VENV)/installed
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# Progress goes to the terminal, and the tables and the plot to $(RESULTS).
 bench: $(VENV)/installed
 	$(BIN)/python -m pip install --quiet --editable '.[bench,gpt2]'
-	$(BIN)/python benchmarks/compare.py
-	$(BIN)/python benchmarks/compare_training.py
-	$(BIN)/python benchmarks/compare_programs.py
-	$(BIN)/python benchmarks/compare_gpt2.py
+	mkdir -p $(RESULTS)
+	$(BIN)/python benchmarks/compare.py --plot $(RESULTS)/workloads.png > $(RESULTS)/workloads.md
+	$(BIN)/python benchmarks/compile_time.py > $(RESULTS)/compile_time.md
+	$(BIN)/python benchmarks/sweep.py > $(RESULTS)/sweeps.md
+	$(BIN)/python benchmarks/compare_programs.py > $(RESULTS)/programs.md
+	$(BIN)/python benchmarks/compare_gpt2.py > $(RESULTS)/gpt2.md
+	$(BIN)/python benchmarks/compare_training.py > $(RESULTS)/training.md
+	@cat $(RESULTS)/workloads.md
+	@echo "All the tables, and the plot, are in $(RESULTS)."
 
 docs: $(VENV)/installed
 	$(BIN)/python scripts/list_supported.py

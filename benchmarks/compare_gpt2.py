@@ -52,7 +52,7 @@ def main() -> None:
     if options.worker:
         return measure(options.worker, options.model, options.tokens)
 
-    rows = collect(SYSTEMS, options.rounds, progress=True)
+    rows = collect(SYSTEMS, options.rounds)
     if missing := [system for system in SYSTEMS if not rows[system]]:
         sys.exit(f"no result from {missing[0]}; --worker {missing[0]} shows why")
     lines = []

@@ -155,7 +155,7 @@ def main() -> None:
     if options.worker:
         return measure(options.worker, programs)
 
-    rows = collect(systems, options.rounds, progress=True)
+    rows = collect(systems, options.rounds)
     if names:
         report_programs(rows, names)
     if UPDATES in chosen:

@@ -55,7 +55,7 @@ def measure(system: str) -> None:
 
 
 def report_workloads(systems: list[str], rounds: int) -> None:
-    rows, lines = collect(systems, rounds, progress=True), []
+    rows, lines = collect(systems, rounds), []
     for kind in "first call", "new size":
         for summary in statistics.median, max:
             times = ([r["run"] for n, r in rows[s].items() if n.endswith(kind)] for s in systems)

@@ -20,7 +20,7 @@ from typing import Any
 
 import numpy as np
 import sweeps
-from compare import median_seconds
+from compare import markdown_table, median_seconds
 
 import tenfold
 
@@ -65,15 +65,17 @@ def one_core_busy() -> Iterator[None]:
 
 
 def sweep(group: str, only: str) -> None:
-    print(f"| {group} | NumPy, µs | tenfold, µs | NumPy / tenfold |\n|---|--:|--:|--:|")
-    ratios = {}
+    ratios, lines = {}, []
     for label, function, args in importlib.import_module(f"sweeps.{group}").cases():
         if only in label:
-            print(f"| {label} |", end=" ", flush=True)
+            print(f"{label}:", end=" ", file=sys.stderr, flush=True)
             theirs, ours = times_of(function, args)
             ratios[label] = theirs / ours
-            print(f"{theirs * 1e6:,.1f} | {ours * 1e6:,.1f} | {theirs / ours:.2f} |", flush=True)
+            times = f"{theirs * 1e6:,.1f}", f"{ours * 1e6:,.1f}"
+            lines.append([label, *times, f"{theirs / ours:.2f}"])
+            print(f"{times[1]} µs, {theirs / ours:.2f}x NumPy", file=sys.stderr)
     if ratios:
+        print(markdown_table([group, "NumPy, µs", "tenfold, µs", "NumPy / tenfold"], lines))
         slower = [f"{label} {ratio:.2f}" for label, ratio in ratios.items() if ratio < 1]
         print(
             f"\n{len(ratios)} cases, {statistics.geometric_mean(ratios.values()):.2f}x NumPy"
