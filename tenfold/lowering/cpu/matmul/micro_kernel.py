@@ -31,8 +31,11 @@ class MicroTile(NamedTuple):
 
     @staticmethod
     def for_registers(vector_bits: int, itemsize: int) -> MicroTile:
-        """Two registers of sums in each row, which leaves a few for the operands."""
-        return MicroTile(12 if vector_bits == 512 else 6, 2 * vector_bits // (8 * itemsize))
+        """Two registers of sums in each row, which leaves a few of 16 for the operands.
+
+        More rows, where there are more registers, would compete for one set of the L1 cache.
+        """
+        return MicroTile(6, 2 * vector_bits // (8 * itemsize))
 
     @property
     def size(self) -> int:
