@@ -165,6 +165,11 @@ class Cursor:
     def divide_up(self, a: Index, b: Index) -> Index:
         return self.compute(arith.DivUIOp, self.add(a, self.subtract(b, 1)), b)
 
+    def end_of_whole(self, start: Index, stop: Index, unit: int) -> Index:
+        """Where the last whole unit ends, counting from `start`."""
+        extra = self.compute(arith.RemUIOp, self.subtract(stop, start), unit)
+        return self.compute(arith.SubiOp, stop, extra, "whole")
+
     def times_within(self, total: Index, each: Index) -> Index:
         """How many of `each` fit in `total`, but at least one, even if `each` is 0."""
         count = self.compute(arith.DivUIOp, total, self.larger(each, 1))

@@ -50,6 +50,8 @@ SHORT = "tenfold.short"
 ACROSS = "tenfold.across"
 # On such an inner product: swapping its kernel's last two axes leaves it the same.
 SYMMETRIC = "tenfold.symmetric"
+# On such an inner product: a power of two that its columns are unlikely to exceed.
+THIN = "tenfold.thin"
 # On a kernel in a loop: it is too small to be worth a call to the threads.
 SERIAL = "tenfold.serial"
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
 
@@ -16,14 +16,14 @@ from tenfold.jit.lock import COMPILING
 
 # LLVM's schedulers would run a CPU's interleaved chains one after another, and would make a GPU's
 # matrix products spill registers.
-_SCHEDULING = ("enable-misched", "disable-post-ra")
+_NO_SCHEDULING = {"enable-misched": False, "disable-post-ra": True}
 # It takes a fifth of the time, and a vector loop has too little index arithmetic to gain from it.
-_STRENGTH_REDUCTION = "disable-lsr"
+_NO_STRENGTH_REDUCTION = {"disable-lsr": True}
 
 
-def _switch(options: Iterable[str], *, off: bool) -> None:
-    for option in options:
-        llvm.set_option("tenfold", f"-{option}={off == option.startswith('disable'):d}")
+def _set_options(options: dict[str, bool]) -> None:
+    for option, value in options.items():
+        llvm.set_option("tenfold", f"-{option}={value:d}")
 
 
 def _tidying() -> llvm.ModulePassManager:
@@ -54,12 +54,12 @@ class Machine(ABC):
     @contextmanager
     def _generating(self, text: str) -> Iterator[None]:
         """The options are global, and Numba shares this LLVM, so they are put back afterwards."""
-        options = _SCHEDULING if self._needs_effort(text) else (*_SCHEDULING, _STRENGTH_REDUCTION)
-        _switch(options, off=True)
+        options = _NO_SCHEDULING | ({} if self._needs_effort(text) else _NO_STRENGTH_REDUCTION)
+        _set_options(options)
         try:
             yield
         finally:
-            _switch(options, off=False)
+            _set_options({option: not value for option, value in options.items()})
 
     def _needs_effort(self, text: str) -> bool:
         return text.startswith((SCALAR_LOOPS, HOISTING))

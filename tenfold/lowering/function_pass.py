@@ -19,3 +19,12 @@ class FunctionPass(ModulePass):
 
     @abstractmethod
     def rewrite(self, function: FuncOp) -> None: ...
+
+
+class SizedPass(FunctionPass):
+    """Decides by sizes, so it leaves alone the bodies that `tenfold-generalize` has made."""
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        for function in functions_of(op):
+            if function.sym_visibility is None:
+                self.rewrite(function)

@@ -15,7 +15,7 @@ from tenfold.dialect.kernels import MATMUL, SERIAL, SHORT, SPLIT, KernelOp
 from tenfold.dialect.layout import reach_of
 from tenfold.dialect.references import CheckOp
 from tenfold.dialect.sizes import Size
-from tenfold.lowering.function_pass import FunctionPass
+from tenfold.lowering.function_pass import SizedPass
 from tenfold.lowering.loops import TINY_EXTENT
 from tenfold.lowering.merge_kernels import MAX_ROW_ELEMENTS
 from tenfold.lowering.searches import is_search
@@ -32,7 +32,7 @@ FEW_PRODUCT_RESULTS, DEEP_PRODUCT = 1 << 14, 1 << 13
 
 
 @dataclass(frozen=True)
-class MarkSplitsPass(FunctionPass):
+class MarkSplitsPass(SizedPass):
     """Mark folds for `tenfold-split-folds`, and unmark products that cannot be packed.
 
     `rows`: there is too little else for threads to share. `columns`: the fold strides across
@@ -45,8 +45,6 @@ class MarkSplitsPass(FunctionPass):
     name = "tenfold-mark-splits"
 
     def rewrite(self, function: FuncOp) -> None:
-        if function.sym_visibility is not None:
-            return  # its sizes are no longer known
         for kernel in host_ops(function):
             if not isinstance(kernel, KernelOp) or SERIAL in kernel.attributes:
                 continue

@@ -12,18 +12,22 @@ from xdsl.dialects.func import FuncOp
 
 from tenfold.dialect.accesses import Address, AddressedOp, LoadOp, StoreOp
 from tenfold.dialect.cursor import Cursor
-from tenfold.dialect.kernels import KernelOp, kernels_around
+from tenfold.dialect.kernels import MATMUL, KernelOp, kernels_around
 from tenfold.dialect.layout import Index, reach_of
 from tenfold.dialect.sizes import Size, SizeOp, is_static
 from tenfold.dialect.types import INDEX
 from tenfold.lowering.function_pass import FunctionPass
+from tenfold.lowering.products import column_axes
 
 _NAMES = "ijklmnpq"
 
 
 @dataclass(frozen=True)
 class OrderAxesPass(FunctionPass):
-    """Sort axes by the strides of the stores, and merge those that every access runs across."""
+    """Sort axes by the strides of the stores, and merge those that every access runs across.
+
+    A matrix product needs its columns innermost. One with no rows or no columns is a plain fold.
+    """
 
     name = "tenfold-order-axes"
 
@@ -31,9 +35,19 @@ class OrderAxesPass(FunctionPass):
         for op in list(function.walk()):
             if isinstance(op, KernelOp) and op.axes:
                 _change_axes(op, partial(_merged, may_sort=op.sequential is None))
+                for fold in op.inner_kernels:
+                    if MATMUL in fold.attributes:
+                        _put_columns_last(fold, op)
                 depth = sum(len(outer.axes) for outer in kernels_around(op))
                 for axis, name in zip(op.axes, _NAMES[depth:], strict=False):
                     axis.name_hint = name
+
+
+def _put_columns_last(fold: KernelOp, kernel: KernelOp) -> None:
+    if not (candidates := column_axes(fold, kernel)):
+        del fold.attributes[MATMUL]
+    elif (n := candidates[-1]) < len(kernel.axes) - 1 and kernel.sequential is None:
+        _change_axes(kernel, lambda axes: [*axes[:n], *axes[n + 1 :], axes[n]])
 
 
 @dataclass(frozen=True)

@@ -14,10 +14,10 @@ from tenfold.lowering.block_sums import BlockSumsPass
 from tenfold.lowering.contract_buffers import ContractBuffersPass
 from tenfold.lowering.cpu.jam_rows import JamRowsPass
 from tenfold.lowering.cpu.list_places import ListPlacesPass
+from tenfold.lowering.cpu.mark_products import MarkProductsPass
 from tenfold.lowering.cpu.mark_serial import MarkSerialPass
 from tenfold.lowering.cpu.mark_short_folds import MarkShortFoldsPass
 from tenfold.lowering.cpu.mark_streams import MarkStreamsPass
-from tenfold.lowering.cpu.mark_symmetric import MarkSymmetricPass
 from tenfold.lowering.cpu.matmul import MatmulPass
 from tenfold.lowering.cpu.narrow_counts import NarrowCountsPass
 from tenfold.lowering.cpu.tile import TilePass
@@ -76,7 +76,7 @@ def cpu_pipeline(vector_bits: int = 256) -> Pipeline:
             ListPlacesPass(),
             MarkSerialPass(),
             MarkShortFoldsPass(),
-            MarkSymmetricPass(),
+            MarkProductsPass(),
             MarkSplitsPass(),
             GeneralizePass(),
         ],

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import permutations
 
 from xdsl.dialects import scf
 from xdsl.ir import Operation, SSAValue
 
-from tenfold.dialect.elementwise import primitive_of
-from tenfold.dialect.kernels import MATMUL
+from tenfold.dialect.elementwise import ELEMENTWISE_OPS, primitive_of
+from tenfold.dialect.kernels import MATMUL, KernelOp
 from tenfold.lowering import loops
 
 
@@ -51,11 +52,30 @@ def _recognise(fold: Operation, rows: scf.ForOp, columns: scf.ForOp) -> Product 
     around = columns.body.block
     if any(op.regions or any(v.owner.parent is around for v in op.operands) for op in body):
         return None
+    if fold.lb in loops.dependents(loops.body_of(columns), loops.index_of(rows)):
+        return None  # that axis counts the pieces of a split fold
     by_row, by_column = (loops.dependents(body, loops.index_of(a)) for a in (rows, columns))
     for left, right in (body[-2].operands, body[-2].operands[::-1]):
         if left not in by_column and right not in by_row:
             return Product(fold, rows, columns, left, right)
     return None
+
+
+def column_axes(fold: KernelOp, kernel: KernelOp) -> list[int]:
+    """Those of the kernel's axes that could be a product's columns, with another as its rows."""
+    *body, end = fold.body.ops
+    factors = end.operands[0].owner
+    if not isinstance(factors, ELEMENTWISE_OPS["multiply"]):
+        return []
+    moving = [loops.dependents(body, axis) for axis in kernel.axes]
+    return sorted(
+        {
+            column
+            for row, column in permutations(range(len(moving)), 2)
+            for left, right in permutations(factors.operands)
+            if left not in moving[column] and right not in moving[row]
+        }
+    )
 
 
 def ops_behind(value: SSAValue, ops: Sequence[Operation]) -> list[Operation]:

@@ -80,8 +80,7 @@ def _vectorize(loop: scf.ForOp) -> None:
         raise VerifyException(f"a loop with {loops.LANES} may only carry the values of a fold")
     ranges: list[tuple[Index, Index, int, bool]] = [(loop.lb, loop.ub, lanes, False)]
     if (tail_lanes := lanes_of(loop, loops.TAIL_LANES)) is not None:
-        extra = cursor.compute(arith.RemUIOp, cursor.subtract(loop.ub, loop.lb), lanes)
-        middle = cursor.compute(arith.SubiOp, loop.ub, extra, "whole")
+        middle = cursor.end_of_whole(loop.lb, loop.ub, lanes)
         ranges = [(loop.lb, middle, lanes, True), (middle, loop.ub, tail_lanes, False)]
 
     carried = [_splat(cursor, start, (lanes,)) for start in loop.iter_args]

@@ -179,3 +179,13 @@ def test_results_have_numpys_memory_order():
     x = X.transpose(2, 0, 1)
     for got, want in zip(check(reduced, x, ulps=4)(x), reduced(x), strict=True):
         assert got.squeeze().strides == want.squeeze().strides
+
+
+@pytest.mark.parametrize("axis", [None, 0, 1])
+def test_the_first_true_or_false_place(axis):
+    def function(mask):
+        return mask.argmax(axis), mask.argmin(axis, keepdims=True)
+
+    compiled, sparse = tenfold.compile(function), np.eye(70, 90, 40, dtype=bool)
+    for mask in (sparse, ~sparse, np.zeros_like(sparse), np.ones_like(sparse)):
+        assert_same(compiled(mask), function(mask))

@@ -54,6 +54,18 @@ def test_fork_after_the_workers_have_started():
     assert run_python(program, TENFOLD_NUM_THREADS="3").stdout == "0 2000000.0\n"
 
 
+def test_a_forked_child_that_pins_itself_starts_no_workers():
+    program = """
+        f, x = tenfold.compile(lambda x: x + 1), np.zeros(1_000_000)
+        f(x)
+        if os.fork() == 0:
+            os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+            os._exit(len(os.listdir("/proc/self/task")) if (f(x) == 1).all() else 0)
+        print(os.waitstatus_to_exitcode(os.wait()[1]))
+    """
+    assert run_python(program, TENFOLD_NUM_THREADS="").stdout == "1\n"
+
+
 def test_many_callers_at_once():
     function = tenfold.compile(lambda x, s: x * s + 1)
 

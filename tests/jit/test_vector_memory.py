@@ -68,3 +68,9 @@ def test_rows_of_every_length(dtype):
     for length in (*range(5, 18), 2051):
         a, row = sample((17, length), dtype), sample(length, dtype, seed=1)
         assert_writes_just_its_window(run, function, a.shape, dtype, a, row)
+
+
+def test_a_result_beyond_the_cache_is_streamed():
+    compiled, x = tenfold.compile(lambda x: x + 1), np.arange(8_000_003, dtype=np.float32)
+    assert np.array_equal(compiled(x), x + 1)
+    assert "!nontemporal" in compiled.lower(x).ir("llvm")

@@ -1,5 +1,7 @@
 """The CPU's packed products, at the edges of their panels, strips, chains, slabs and tiles."""
 
+import itertools
+
 import numpy as np
 import pytest
 from comparing import assert_same, normal, sample
@@ -65,6 +67,51 @@ def test_a_deep_product_is_split():
         a, b = sample((9, depth)), sample((21, depth), seed=1)
         assert_same(compiled(a, b), a @ b.T + 1, zero_signs=False)
     assert compiled.cache_info().compiles == 1 and "%partial" in compiled.lower(a, b).ir("loops")
+
+
+@pytest.mark.parametrize(
+    "part",
+    [
+        lambda c: c[0, 3] + 1,
+        lambda c: c[1, :, 0] * 2,
+        lambda c: c[:, -1].copy(),
+        lambda c: c[:, 2, 3].copy(),
+        lambda c: np.diagonal(c, axis1=1, axis2=2).copy(),
+    ],
+)
+def test_lines_of_a_deep_product(part):
+    a, b = sample((2, 20, 8200), np.int32), sample((2, 8200, 20), np.int32, seed=1)
+    assert_same(tenfold.compile(lambda a, b: part(a @ b))(a, b), part(a @ b))
+
+
+def test_a_deep_product_of_broadcast_factors():
+    def function(v):
+        return np.broadcast_to(v, (20, 8200)) @ np.broadcast_to(v[:, None], (8200, 30))
+
+    v = sample(8200, np.int64)
+    assert_same(tenfold.compile(function)(v), function(v))
+
+
+@pytest.mark.parametrize("axes", list(itertools.permutations(range(3))))
+def test_a_batch_is_packed_in_any_order_of_the_result(axes):
+    def function(a, b):
+        return (a @ b).transpose(axes).copy()
+
+    a, b = sample((5, 37, 40)), sample((5, 40, 43), seed=1)
+    compiled = tenfold.compile(function)
+    assert_same(compiled(a, b), function(a, b), zero_signs=False)
+    assert "vector.fma" in compiled.lower(a, b).ir("target")
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8", "i2"])
+@pytest.mark.parametrize(("columns", "orders"), [(2, "CC"), (3, "FF"), (7, "CF"), (10, "FC")])
+def test_thin_products(dtype, columns, orders):
+    compiled = tenfold.compile(lambda a, b: a @ b + 1)
+    for rows, depth in ((1801, 301), (61, 9001)):
+        a = sample((rows, depth), dtype).copy(orders[0])
+        b = sample((depth, columns), dtype, seed=1).copy(orders[1])
+        assert_same(compiled(a, b), a @ b + 1, zero_signs=False)
+        assert "tenfold.thin" in compiled.lower(a, b).ir("loops")
 
 
 @pytest.mark.parametrize("order", "CF")

@@ -108,12 +108,15 @@ def _position(
     require_elements(reduction.length, f"attempt to get arg{name[:3]} of an empty sequence")
     if (target := as_out(out)) is not None and not np.can_cast(target.dtype, np.intp):
         raise TypeError(f"Cannot cast array data from {target.dtype!r} to {np.dtype(np.intp)!r}")
-    term = reduction.array.term
-    is_extreme = term == reduction.spread(reduction.combine(name, term))
+    term, nowhere = reduction.array.term, np.iinfo(reduction.index_dtype).max
+    if term.kind == "b":  # no pass is needed to learn what to look for, but it may be missing
+        is_extreme = term if name == "maximum" else ~term
+    else:
+        is_extreme = term == reduction.spread(reduction.combine(name, term))
     if term.kind in "fc":
         is_extreme |= term != term
-    places = select(is_extreme, _flat_index(reduction), np.iinfo(reduction.index_dtype).max)
-    first = reduction.combine("minimum", places).astype(np.intp)
+    first = reduction.combine("minimum", select(is_extreme, _flat_index(reduction), nowhere))
+    first = (select(first == nowhere, 0, first) if term.kind == "b" else first).astype(np.intp)
     return deliver(reduction.spread(first) if keepdims else first, out)
 
 

@@ -13,9 +13,12 @@ from tenfold.jit.cpu.machine import Library, host
 from tenfold.jit.lock import COMPILING
 
 
+def _thread_setting() -> str:
+    return os.environ.get("TENFOLD_NUM_THREADS", "").strip()
+
+
 def thread_count() -> int:
-    setting = os.environ.get("TENFOLD_NUM_THREADS", "").strip()
-    if not setting:
+    if not (setting := _thread_setting()):
         return min(usable_cores(), threads.MAX_THREADS)
     if not setting.isdecimal() or int(setting) < 1:
         raise TenfoldError(f"TENFOLD_NUM_THREADS must be a positive integer, not {setting!r}")
@@ -24,7 +27,7 @@ def thread_count() -> int:
 
 class Runtime:
     def __init__(self) -> None:
-        self.threads = thread_count()
+        self.threads, self._follows_affinity = thread_count(), not _thread_setting()
         python_api.check_layouts()
         module = Module()
         threads.add_thread_pool(module, host())
@@ -48,7 +51,8 @@ class Runtime:
         os.register_at_fork(after_in_child=self._reset)
 
     def _reset(self) -> None:
-        ctypes.CFUNCTYPE(None, ctypes.c_int64)(self._library[threads.RESET_THREADS])(self.threads)
+        reset_threads = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64)
+        reset_threads(self._library[threads.RESET_THREADS])(self.threads, self._follows_affinity)
         ctypes.CFUNCTYPE(None)(self._library[buffers.RESET_BUFFERS])()
 
     def services_on_openmp(self, library: ctypes.CDLL) -> dict[str, int]:

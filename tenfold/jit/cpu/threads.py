@@ -11,6 +11,8 @@ program that runs there has those threads do the work, in place of the pool's ow
 
 from __future__ import annotations
 
+import sys
+
 from tenfold.jit.builder import Cell, Function, Module, advance, item
 from tenfold.jit.cpu.machine import CpuMachine
 from tenfold.jit.values import I32, I64, POINTER, Type, Value
@@ -24,9 +26,11 @@ MAX_THREADS = 256
 # Pauses before a waiting thread gives up its core: a few hundred microseconds.
 SPINS, SPINS_PER_YIELD = 8192, 64
 
+_AFFINITY_BYTES = 128  # of a cpu_set_t
 _LINE = 128  # bytes; room for a pthread mutex or condition, and no two fields share a cache line
 _FIELDS = (
     "threads",
+    "follows_affinity",
     "started",
     "busy",
     "job",
@@ -45,6 +49,7 @@ class _Pool:
     def __init__(self, function: Function) -> None:
         self.function, self._state = function, function.symbol("thread_pool")
         self.threads, self.started = self._field("threads"), self._field("started")
+        self.follows_affinity = self._field("follows_affinity")
         self.busy, self.done = self._field("busy"), self._field("done")
         self.epoch, self.sleepers = self._field("epoch"), self._field("sleepers")
         self.mutex, self.wake = self._field("mutex").address, self._field("wake").address
@@ -70,7 +75,7 @@ def add_thread_pool(module: Module, machine: CpuMachine) -> None:
     module.add_global(
         "thread_pool", f"internal global [{size} x i8] zeroinitializer, align {_LINE}"
     )
-    _add_reset(module.define(RESET_THREADS, None, [I64], exported=True), size)
+    _add_reset(module.define(RESET_THREADS, None, [I64, I64], exported=True), size)
     _add_work(module.define("work", None, [I64], attributes="noinline"), machine)
     _add_worker(module.define("worker", POINTER, [POINTER]), machine)
     job = [POINTER, POINTER, I64]
@@ -100,6 +105,19 @@ def _add_reset(function: Function, size: int) -> None:
     pool.libc("pthread_mutex_init", pool.mutex, null)
     pool.libc("pthread_cond_init", pool.wake, null)
     pool.threads.set(function.parameters[0])
+    pool.follows_affinity.set(function.parameters[1])
+
+
+def _fit_affinity(pool: _Pool) -> None:
+    """This waits for the first job, because a forked worker pins itself only after the fork."""
+    function, mask = pool.function, pool.function.stack_array(I64, _AFFINITY_BYTES // 8)
+    with function.when(pool.follows_affinity.get() != 0):
+        pool.follows_affinity.set(0)
+        this_thread = function.constant(I32, 0)
+        with function.when(pool.libc("sched_getaffinity", this_thread, _AFFINITY_BYTES, mask) == 0):
+            cores = pool.libc("__sched_cpucount", _AFFINITY_BYTES, mask).to(I64)
+            with function.when(cores < pool.threads.get()):
+                pool.threads.set(cores)
 
 
 def _add_work(function: Function, machine: CpuMachine) -> None:
@@ -150,8 +168,7 @@ def _sleep_through(pool: _Pool, epoch: Value) -> None:
 def _share_out(function: Function, machine: CpuMachine) -> _Pool:
     """Take the pool, and give each thread its share; or else run the job here, and leave."""
     pool, (task, captured, tiles) = _Pool(function), function.parameters
-    threads = pool.threads.get()
-    alone = function.variable((tiles < 2) | (threads == 1))
+    alone = function.variable((tiles < 2) | (pool.threads.get() == 1))
     with function.when(~alone.get()):  # the pool runs one job; a second caller does its own
         alone.set(pool.busy.atomic_update("xchg", 1) != 0)
     with function.when(alone.get()):
@@ -161,6 +178,9 @@ def _share_out(function: Function, machine: CpuMachine) -> _Pool:
             _finish_stores(function, machine)
         function.leave()
 
+    if sys.platform == "linux":
+        _fit_affinity(pool)
+    threads = pool.threads.get()
     pool.task.set(task)
     pool.captured.set(captured)
     pool.done.atomic_set(0)

@@ -27,18 +27,16 @@ from tenfold.dialect.sizes import Size
 from tenfold.dialect.structure import INT64
 from tenfold.dialect.types import BOOL, dtype_of
 from tenfold.dialect.values import ConvertOp
-from tenfold.lowering.function_pass import FunctionPass
+from tenfold.lowering.function_pass import SizedPass
 
 
 @dataclass(frozen=True)
-class ListPlacesPass(FunctionPass):
+class ListPlacesPass(SizedPass):
     """Any other scan or scatter stays as it is."""
 
     name = "tenfold-cpu-list-places"
 
     def rewrite(self, function: FuncOp) -> None:
-        if function.sym_visibility is not None:
-            return  # its sizes are no longer known
         for scan in host_ops(function):
             if _is_sequential(scan) and _is_sequential(scatter := scan.next_op):
                 assert isinstance(scan, KernelOp) and isinstance(scatter, KernelOp)

@@ -10,14 +10,14 @@ from xdsl.dialects.func import FuncOp
 
 from tenfold.dialect.flow import blocks_of, is_in_loop
 from tenfold.dialect.kernels import MATMUL, SERIAL, KernelOp
-from tenfold.lowering.function_pass import FunctionPass
+from tenfold.lowering.function_pass import SizedPass
 
 # With no more points than this, a kernel would be one tile anyway.
 MAX_SERIAL_POINTS = 4096
 
 
 @dataclass(frozen=True)
-class MarkSerialPass(FunctionPass):
+class MarkSerialPass(SizedPass):
     """A marked kernel runs in line, with no call to the pool, and is neither split nor packed.
 
     So does a single fold of run-time length, such as the dot product in a triangular solve.
@@ -26,8 +26,6 @@ class MarkSerialPass(FunctionPass):
     name = "tenfold-cpu-mark-serial"
 
     def rewrite(self, function: FuncOp) -> None:
-        if function.sym_visibility is not None:
-            return  # its sizes are no longer known
         for block in filter(is_in_loop, blocks_of(function)):
             for kernel in block.ops:
                 if isinstance(kernel, KernelOp) and _is_small(kernel):

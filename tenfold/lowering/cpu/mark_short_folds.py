@@ -11,7 +11,7 @@ from tenfold.dialect.accesses import ClampOp
 from tenfold.dialect.flow import host_ops
 from tenfold.dialect.kernels import ACROSS, MATMUL, SERIAL, SHORT, KernelOp
 from tenfold.dialect.sizes import Size
-from tenfold.lowering.function_pass import FunctionPass
+from tenfold.lowering.function_pass import SizedPass
 from tenfold.lowering.mark_splits import points_of
 from tenfold.lowering.tensors import likely_extent
 
@@ -24,14 +24,12 @@ MIN_LANES = 16
 
 
 @dataclass(frozen=True)
-class MarkShortFoldsPass(FunctionPass):
+class MarkShortFoldsPass(SizedPass):
     """Mark the folds, and the kernel around them whose last axis is to be the vector instead."""
 
     name = "tenfold-cpu-mark-short-folds"
 
     def rewrite(self, function: FuncOp) -> None:
-        if function.sym_visibility is not None:
-            return  # its sizes are no longer known
         for kernel in host_ops(function):
             if isinstance(kernel, KernelOp) and SERIAL not in kernel.attributes:
                 _mark(kernel, 1)

@@ -16,7 +16,7 @@ from tenfold.lowering import loops
 from tenfold.lowering.function_pass import FunctionPass
 
 # For each dtype of a term, one in which this many of them cannot overflow.
-BLOCK_TERMS = 128
+NARROW_TERMS = 128
 _NARROW = {np.dtype(a): np.dtype(b) for a, b in (("?", "u1"), ("u1", "u2"), ("i1", "i2"))}
 
 
@@ -50,7 +50,7 @@ def _narrow(loop: scf.ForOp, term: ConvertOp) -> None:
     before, narrow = Cursor.before(loop), _NARROW[dtype_of(term.input.type)]
     type = vector_type(narrow, shape_of(term.result.type))
     zeros = before.value(vector.BroadcastOp(before.constant(narrow.type(0)), type))
-    size = before.multiply(loop.step, BLOCK_TERMS)
+    size = before.multiply(loop.step, NARROW_TERMS)
     outer, cursor = loops.new_loop(before, loop.lb, loop.ub, size, "block", loop.iter_args)
     start = loops.index_of(outer)
     stop, name = cursor.block_end(start, size, loop.ub), loops.index_of(loop).name_hint

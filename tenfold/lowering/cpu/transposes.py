@@ -8,8 +8,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from xdsl.dialects import arith, memref, scf, vector
-from xdsl.dialects.builtin import DYNAMIC_INDEX, ArrayAttr, BoolAttr
+from xdsl.dialects import memref, scf, vector
+from xdsl.dialects.builtin import DYNAMIC_INDEX
 from xdsl.ir import SSAValue
 
 from tenfold.dialect.cursor import Cursor, erase
@@ -17,13 +17,13 @@ from tenfold.dialect.layout import Index, memref_type
 from tenfold.dialect.types import dtype_of, vector_type
 from tenfold.lowering import loops
 from tenfold.lowering.loops import index_of, stride_along
-from tenfold.lowering.vectorize import permutation_of
+from tenfold.lowering.vectorize import in_bounds_of, permutation_of
 
 # Of one block. Its rows are long, so that the other operands still stream from memory.
 STAGED_ROWS, _STAGED_BYTES = 64, 256 << 10
 MAX_STAGED = 4
 _LINE_BYTES = 64
-_INSIDE = ArrayAttr([BoolAttr.from_bool(True)] * 2)
+_INSIDE = in_bounds_of((True, True))
 
 Bounds = tuple[Index, Index]
 
@@ -87,15 +87,11 @@ def _copy(
     # Wider squares are no quicker, and cost LLVM more.
     side = 4 if any(dtype_of(load.res.type).itemsize >= 4 for load in views) else 8
 
-    def whole(start: Index, stop: Index) -> Index:
-        extra = cursor.compute(arith.RemUIOp, cursor.subtract(stop, start), side)
-        return cursor.subtract(stop, extra)
-
     def indices(load: memref.LoadOp, *loop_of_each_axis: scf.ForOp) -> list[SSAValue]:
         own = dict(zip(place, map(index_of, loop_of_each_axis), strict=True))
         return [own.get(index, index) for index in load.indices]
 
-    bottom, right = whole(*rows), whole(*columns)
+    bottom, right = cursor.end_of_whole(*rows, side), cursor.end_of_whole(*columns, side)
     across, inside = loops.new_loop(cursor, columns[0], right, side, "column")
     down, inside = loops.new_loop(inside, rows[0], bottom, side, "row")
     for load, view in views.items():

@@ -11,7 +11,7 @@ from tenfold.dialect.accesses import StoreOp
 from tenfold.dialect.flow import blocks_of, is_in_loop
 from tenfold.dialect.kernels import SERIAL, KernelOp
 from tenfold.dialect.references import AllocOp, CheckOp
-from tenfold.lowering.function_pass import FunctionPass
+from tenfold.lowering.function_pass import SizedPass
 from tenfold.lowering.mark_splits import points_of
 
 # One thread gets through this many points in about the time that a launch takes.
@@ -19,14 +19,12 @@ MAX_SERIAL_POINTS = 32
 
 
 @dataclass(frozen=True)
-class CudaMarkSerialPass(FunctionPass):
+class CudaMarkSerialPass(SizedPass):
     """A marked kernel counts as scalar code, so a loop of such kernels is one launch."""
 
     name = "tenfold-cuda-mark-serial"
 
     def rewrite(self, function: FuncOp) -> None:
-        if function.sym_visibility is not None:
-            return  # its sizes are no longer known
         for block in filter(is_in_loop, blocks_of(function)):
             for kernel in block.ops:
                 if isinstance(kernel, KernelOp) and _suits_one_thread(kernel):

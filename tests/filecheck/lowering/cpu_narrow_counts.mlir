@@ -15,3 +15,32 @@ func.func @count(%x: memref<?xi1>, %y: memref<?xi32>, %m: index) {
   }
   return
 }
+
+// CHECK-LABEL: @bytes
+// CHECK:       tenfold.convert %{{\w+}} : vector<[[N:\d+]]xui8> -> vector<[[N]]xui16>
+// CHECK:       tenfold.convert %{{\w+}} : vector<[[N]]xui16> -> vector<[[N]]xi32>
+func.func @bytes(%x: memref<?xui8>, %y: memref<?xi32>, %m: index) {
+  tenfold.kernel () in () {
+    %s = tenfold.kernel add (%j) in (%m) {
+      %a = tenfold.load %x[%j] : memref<?xui8>
+      %wide = tenfold.convert %a : ui8 -> i32
+      tenfold.yield %wide : i32
+    }
+    tenfold.store %s, %y[0] : memref<?xi32>
+  }
+  return
+}
+
+// CHECK-LABEL: @wider_terms_could_overflow
+// CHECK-NOT:   %block
+func.func @wider_terms_could_overflow(%x: memref<?xi16>, %y: memref<?xi32>, %m: index) {
+  tenfold.kernel () in () {
+    %s = tenfold.kernel add (%j) in (%m) {
+      %a = tenfold.load %x[%j] : memref<?xi16>
+      %wide = tenfold.convert %a : i16 -> i32
+      tenfold.yield %wide : i32
+    }
+    tenfold.store %s, %y[0] : memref<?xi32>
+  }
+  return
+}

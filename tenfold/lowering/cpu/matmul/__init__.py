@@ -18,15 +18,16 @@ from dataclasses import dataclass
 from functools import reduce
 
 from xdsl.dialects import memref, scf
+from xdsl.dialects.builtin import IntegerAttr
 from xdsl.dialects.func import FuncOp
 
 from tenfold.dialect.cursor import Cursor, erase
 from tenfold.dialect.flow import host_ops
-from tenfold.dialect.kernels import SYMMETRIC
+from tenfold.dialect.kernels import SYMMETRIC, THIN
 from tenfold.dialect.layout import Index
 from tenfold.dialect.types import dtype_of
 from tenfold.lowering import loops
-from tenfold.lowering.cpu.matmul.blocks import Block, Indices
+from tenfold.lowering.cpu.matmul.blocks import Indices, Span
 from tenfold.lowering.cpu.matmul.epilogue import Epilogue
 from tenfold.lowering.cpu.matmul.factors import PACKED_STRIPS, Factors
 from tenfold.lowering.cpu.matmul.micro_kernel import CHAIN_TERMS, MicroTile, micro_kernel
@@ -62,7 +63,9 @@ class _Tiling:
         self._rows, self._columns = products[0].rows, products[0].columns
         self._batch_axes = [axis for axis in nest if axis not in (self._rows, self._columns)]
         self._itemsizes = [max(dtype_of(p.left.type).itemsize, 4) for p in products]
-        self._micro = MicroTile.for_registers(vector_bits, max(self._itemsizes))
+        thin = products[0].fold.attributes.get(THIN)
+        most_columns = thin.value.data if isinstance(thin, IntegerAttr) else None
+        self._micro = MicroTile.for_registers(vector_bits, max(self._itemsizes), most_columns)
         self._factors = [Factors(product, self._micro) for product in products]
         self._packs_left = any(factors.packs_left for factors in self._factors)
         self._is_symmetric = all(SYMMETRIC in product.fold.attributes for product in products)
@@ -85,7 +88,7 @@ class _Tiling:
         kept = cursor.multiply(cursor.choose(has_slabs, height, micro.rows), width)
 
         bounds, cursor = loops.new_tiles(cursor, [a.ub for a in nest], [sizes[a] for a in nest])
-        self._tile = {axis: Block(axis, *pair) for axis, pair in zip(nest, bounds, strict=True)}
+        self._tile = {axis: Span(axis, *pair) for axis, pair in zip(nest, bounds, strict=True)}
         packed = [b for f in self._factors for b in f.allocate(cursor, self._slab_depth, width)]
         self._sums = {p.fold: allocate(cursor, p.left, kept, "sums") for p in self._products}
         self._slabs(cursor)
@@ -104,7 +107,7 @@ class _Tiling:
         self._terms = [self._terms_of(cursor, product.fold) for product in self._products]
 
         # Slabs and chains count terms from the start of each fold.
-        depth = Block(self._products[0].fold, cursor.index(0), self._depth)
+        depth = Span(self._products[0].fold, cursor.index(0), self._depth)
         slab, cursor = depth.in_pieces(cursor, self._slab_depth, "slab")
         for factors, terms in zip(self._factors, self._terms, strict=True):
             factors.pack_right(cursor, self._batch, terms.part(cursor, slab), columns)
@@ -117,14 +120,14 @@ class _Tiling:
             columns = self._half.columns(cursor, columns, strip)
         self._strip(cursor, strip, slab, columns)
 
-    def _terms_of(self, cursor: Cursor, fold: scf.ForOp) -> Block:
+    def _terms_of(self, cursor: Cursor, fold: scf.ForOp) -> Span:
         """The bounds of a fold that was split depend on the batch, which counts its pieces."""
         values = dict(self._batch)
         for op in ops_behind(fold.ub, loops.body_of(self._columns)):
             cursor.insert(op.clone(values))
-        return Block(fold, values.get(fold.lb, fold.lb), values.get(fold.ub, fold.ub))
+        return Span(fold, values.get(fold.lb, fold.lb), values.get(fold.ub, fold.ub))
 
-    def _strip(self, cursor: Cursor, strip: Block, slab: Block, columns: Block) -> None:
+    def _strip(self, cursor: Cursor, strip: Span, slab: Span, columns: Span) -> None:
         micro, lefts = self._micro, [factors.strip(cursor, strip) for factors in self._factors]
         chain, cursor = slab.in_pieces(cursor, CHAIN_TERMS, "chain")
         is_later = cursor.compare(chain.start, "sgt", 0, "is_later")

@@ -22,7 +22,7 @@ from tenfold.lowering.vectorize import in_bounds_of, permutation_of
 Indices = dict[SSAValue, SSAValue]
 
 
-class Block(NamedTuple):
+class Span(NamedTuple):
     """The part of one of the product's axes that is being worked on."""
 
     axis: scf.ForOp
@@ -34,14 +34,14 @@ class Block(NamedTuple):
         loop, inside = loops.new_loop(cursor, self.start, self.stop, step, name)
         return index_of(loop), inside
 
-    def in_pieces(self, cursor: Cursor, size: Index, name: str) -> tuple[Block, Cursor]:
+    def in_pieces(self, cursor: Cursor, size: Index, name: str) -> tuple[Span, Cursor]:
         start, inside = self.starts(cursor, size, name)
-        return Block(self.axis, start, inside.block_end(start, size, self.stop)), inside
+        return Span(self.axis, start, inside.block_end(start, size, self.stop)), inside
 
-    def part(self, cursor: Cursor, within: Block) -> Block:
+    def part(self, cursor: Cursor, within: Span) -> Span:
         """What it has of a block that is counted from its own start."""
         start, stop = (cursor.smaller(cursor.add(self.start, n), self.stop) for n in within[1:])
-        return Block(self.axis, cursor.index(start), stop)
+        return Span(self.axis, cursor.index(start), stop)
 
     def loop(self, cursor: Cursor, indices: Indices, width: Width | None = None) -> Cursor:
         """A loop over its elements, whose index then stands for the axis's in `indices`."""

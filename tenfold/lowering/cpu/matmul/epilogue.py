@@ -11,7 +11,7 @@ from xdsl.ir import SSAValue
 from tenfold.dialect.cursor import Cursor
 from tenfold.dialect.layout import Index
 from tenfold.lowering import loops
-from tenfold.lowering.cpu.matmul.blocks import Block, Indices
+from tenfold.lowering.cpu.matmul.blocks import Indices, Span
 from tenfold.lowering.cpu.matmul.micro_kernel import MicroTile
 from tenfold.lowering.cpu.matmul.symmetry import Half
 from tenfold.lowering.loops import Width, index_of
@@ -25,8 +25,8 @@ class Epilogue:
         self,
         cursor: Cursor,
         micro: MicroTile,
-        strip: Block,
-        panel: Block,
+        strip: Span,
+        panel: Span,
         sums: dict[scf.ForOp, SSAValue],
         place: Index,
     ) -> None:

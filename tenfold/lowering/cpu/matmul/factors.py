@@ -7,7 +7,7 @@ from xdsl.ir import SSAValue
 from tenfold.dialect.cursor import Cursor
 from tenfold.dialect.layout import Index
 from tenfold.lowering import loops
-from tenfold.lowering.cpu.matmul.blocks import Block, Factor, Indices
+from tenfold.lowering.cpu.matmul.blocks import Factor, Indices, Span
 from tenfold.lowering.cpu.matmul.micro_kernel import CHAIN_TERMS, MicroTile, Strip
 from tenfold.lowering.cpu.matmul.packing import Panels, allocate
 from tenfold.lowering.loops import Width, index_of
@@ -46,13 +46,13 @@ class Factors:
             self._buffers.append(allocate(cursor, self._product.left, size, "left"))
         return self._buffers
 
-    def pack_right(self, cursor: Cursor, batch: Indices, slab: Block, columns: Block) -> None:
+    def pack_right(self, cursor: Cursor, batch: Indices, slab: Span, columns: Span) -> None:
         width, self._batch, self._slab = self._micro.columns, batch, slab
         panels = Panels.holding(cursor, self._buffers[0], width, self._pitch, columns, slab)
         panels.pack(cursor, self._right, batch)
         self.panels = panels.view
 
-    def pack_left(self, cursor: Cursor, rows: Block) -> None:
+    def pack_left(self, cursor: Cursor, rows: Span) -> None:
         if not self.packs_left:
             return
         memory, slab = self._buffers[1], self._slab
@@ -68,7 +68,7 @@ class Factors:
         value = self._left.at(cursor, indices)
         loops.store(cursor, value, self._packed, [indices[index_of(b.axis)] for b in (rows, slab)])
 
-    def strip(self, cursor: Cursor, strip: Block) -> Strip:
+    def strip(self, cursor: Cursor, strip: Span) -> Strip:
         if self._is_transposed:
             return lambda cursor, row, k: loops.load(cursor, self._packed, [strip.start, k, row])
         # A strip that reaches past the end repeats the last row.
@@ -83,7 +83,7 @@ class Factors:
 
         return load
 
-    def prefetch_next_strip(self, cursor: Cursor, strip: Block, terms: Block, part: Index) -> None:
+    def prefetch_next_strip(self, cursor: Cursor, strip: Span, terms: Span, part: Index) -> None:
         """Each panel asks for another `part` of its rows, so that the wait is spread out."""
         if self.packs_left:
             return

@@ -6,14 +6,13 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from xdsl.dialects import scf, vector
-from xdsl.ir import Block as Body
-from xdsl.ir import Region, SSAValue
+from xdsl.ir import Block, Region, SSAValue
 
 from tenfold.dialect.cursor import Cursor
 from tenfold.dialect.layout import Index
 from tenfold.dialect.types import dtype_of, kind_of, vector_type
 from tenfold.lowering import loops
-from tenfold.lowering.cpu.matmul.blocks import Block
+from tenfold.lowering.cpu.matmul.blocks import Span
 from tenfold.lowering.vectorize import whole_vectors
 
 # The terms that are added in one chain. So much of a strip also fits in L1.
@@ -30,16 +29,16 @@ class MicroTile(NamedTuple):
     columns: int
 
     @staticmethod
-    def for_registers(vector_bits: int, itemsize: int) -> MicroTile:
+    def for_registers(vector_bits: int, itemsize: int, most_columns: int | None) -> MicroTile:
         """Two registers of sums in each row, which leaves a few of 16 for the operands.
 
         More rows, where there are more registers, would compete for one set of the L1 cache.
+        A thin product has one register in each row, and so needs more rows to hide the latency.
         """
-        return MicroTile(6, 2 * vector_bits // (8 * itemsize))
-
-    @property
-    def size(self) -> int:
-        return self.rows * self.columns
+        lanes = vector_bits // (8 * itemsize)
+        if most_columns is not None and most_columns <= lanes:
+            return MicroTile(8, most_columns)
+        return MicroTile(6, 2 * lanes)
 
 
 def micro_kernel(
@@ -47,7 +46,7 @@ def micro_kernel(
     shape: MicroTile,
     left: Strip,
     right: Panel,
-    terms: Block,
+    terms: Span,
     sums: SSAValue,
     is_later: SSAValue,
 ) -> None:
@@ -72,7 +71,7 @@ def micro_kernel(
     loops.end_of(loop).operands = totals
 
     # Short chains that each start from zero lose less to rounding than one long chain.
-    adding, keeping = Body(), Body([scf.YieldOp(*loop.results)])
+    adding, keeping = Block(), Block([scf.YieldOp(*loop.results)])
     inside = cursor.inside(adding)
     pairs = zip(places, loop.results, strict=True)
     added = [loops.compute(inside, "add", read(inside, sums, place), new) for place, new in pairs]

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from xdsl.dialects import arith, memref, vector
+from xdsl.dialects import memref, vector
 from xdsl.ir import SSAValue
 
 from tenfold.dialect.cursor import Cursor
 from tenfold.dialect.layout import Index, buffer_type
 from tenfold.dialect.types import dtype_of, shape_of, vector_type
 from tenfold.lowering import loops
-from tenfold.lowering.cpu.matmul.blocks import Block, Factor, Indices
+from tenfold.lowering.cpu.matmul.blocks import Factor, Indices, Span
 from tenfold.lowering.loops import index_of
 from tenfold.lowering.vectorize import in_bounds_of, permutation_of
 
@@ -43,12 +43,12 @@ class Panels:
     view: SSAValue
     """It takes the index at which a panel starts, the term, and a place within the panel."""
     width: int
-    across: Block
-    slab: Block
+    across: Span
+    slab: Span
 
     @staticmethod
     def holding(
-        cursor: Cursor, memory: SSAValue, width: int, pitch: Index, across: Block, slab: Block
+        cursor: Cursor, memory: SSAValue, width: int, pitch: Index, across: Span, slab: Span
     ) -> Panels:
         """Each panel has room for `pitch` terms, which must be more than the slab has."""
         before = cursor.multiply(across.start, pitch), cursor.multiply(slab.start, width)
@@ -81,7 +81,7 @@ class Panels:
         value = factor.vector_at(cursor, self._at(batch, start, k), lanes, is_whole=False)
         write(cursor, value, self.view, [start, k, 0], 2)
 
-    def _clear_if_partial(self, cursor: Cursor, panel: Block) -> None:
+    def _clear_if_partial(self, cursor: Cursor, panel: Span) -> None:
         is_whole = cursor.compare(cursor.subtract(panel.stop, panel.start), "eq", self.width)
         stop = cursor.choose(is_whole, self.slab.start, self.slab.stop)
         k, cursor = self.slab._replace(stop=stop).starts(cursor, 1, "k")
@@ -91,16 +91,12 @@ class Panels:
         write(cursor, zeros, self.view, [panel.start, k, 0], 2)
 
     def _copy_squares(
-        self, cursor: Cursor, factor: Factor, batch: Indices, panel: Block
+        self, cursor: Cursor, factor: Factor, batch: Indices, panel: Span
     ) -> tuple[SSAValue, SSAValue]:
         """Turn a transposed factor's squares in registers. Give where the whole ones end."""
         side = self.width // 2
-
-        def end_of_whole(block: Block) -> SSAValue:
-            extra = cursor.compute(arith.RemUIOp, cursor.subtract(block.stop, block.start), side)
-            return cursor.index(cursor.subtract(block.stop, extra))
-
-        ends = end_of_whole(panel), end_of_whole(self.slab)
+        across, down = (cursor.end_of_whole(s.start, s.stop, side) for s in (panel, self.slab))
+        ends = cursor.index(across), cursor.index(down)
         start, inside = panel._replace(stop=ends[0]).starts(cursor, side, "half")
         k, inside = self.slab._replace(stop=ends[1]).starts(inside, side, "square")
         lanes = {panel.axis: side, self.slab.axis: side}
@@ -113,7 +109,7 @@ class Panels:
         cursor: Cursor,
         factor: Factor,
         batch: Indices,
-        panel: Block,
+        panel: Span,
         done: tuple[SSAValue, SSAValue],
     ) -> None:
         """All but those that come before `done` on both axes."""

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from xdsl.dialects import arith, scf
+from xdsl.dialects import scf
 from xdsl.ir import SSAValue
 
 from tenfold.dialect.cursor import Cursor
 from tenfold.dialect.layout import Index
 from tenfold.lowering import loops
-from tenfold.lowering.cpu.matmul.blocks import Block
+from tenfold.lowering.cpu.matmul.blocks import Span
 from tenfold.lowering.cpu.matmul.micro_kernel import MicroTile
 
 # The mirrored half's epilogue is scalar code. Each op of it takes as long as this many terms.
@@ -29,18 +29,14 @@ class Half(NamedTuple):
         return Half(cursor.compare(depth, "sge", TERMS_PER_OP * epilogue, "is_halved"), micro)
 
     def first_column(self, cursor: Cursor, row: Index) -> Index:
-        strip = _rounded_down(cursor, row, self.micro.rows)
-        return cursor.choose(self.applies, _rounded_down(cursor, strip, self.micro.columns), 0)
+        strip = cursor.end_of_whole(0, row, self.micro.rows)
+        return cursor.choose(self.applies, cursor.end_of_whole(0, strip, self.micro.columns), 0)
 
-    def columns(self, cursor: Cursor, columns: Block, rows: Block) -> Block:
+    def columns(self, cursor: Cursor, columns: Span, rows: Span) -> Span:
         start = cursor.larger(columns.start, self.first_column(cursor, rows.start))
         return columns._replace(start=cursor.index(start))
 
-    def rows(self, cursor: Cursor, rows: Block, columns: Block) -> Block:
+    def rows(self, cursor: Cursor, rows: Span, columns: Span) -> Span:
         last = cursor.multiply(cursor.divide_up(columns.stop, self.micro.rows), self.micro.rows)
         stop = cursor.choose(self.applies, cursor.smaller(rows.stop, last), rows.stop)
         return rows._replace(stop=stop)
-
-
-def _rounded_down(cursor: Cursor, index: Index, unit: int) -> Index:
-    return cursor.subtract(index, cursor.compute(arith.RemUIOp, index, unit))

@@ -1,4 +1,4 @@
-// RUN: tenfold-opt %s -p tenfold-cpu-mark-symmetric --split-input-file | filecheck %s
+// RUN: tenfold-opt %s -p tenfold-cpu-mark-products --split-input-file | filecheck %s
 
 // CHECK-LABEL: @gram
 // CHECK:       } {tenfold.matmul, tenfold.symmetric}
@@ -47,6 +47,23 @@ func.func @squared(%a: memref<200x200xf32>, %c: memref<200x200xf32>) {
       tenfold.yield %p : f32
     } {tenfold.matmul}
     tenfold.store %s, %c[200 * %i + %j] : memref<200x200xf32>
+  }
+  return
+}
+
+// -----
+
+// CHECK-LABEL: @thin
+// CHECK:       } {tenfold.matmul, tenfold.thin = 8 : i64}
+func.func @thin(%a: memref<4000x200xf32>, %b: memref<200x5xf32>, %c: memref<4000x5xf32>) {
+  tenfold.kernel (%i, %j) in (4000, 5) {
+    %s = tenfold.kernel add (%k) in (200) {
+      %x = tenfold.load %a[200 * %i + %k] : memref<4000x200xf32>
+      %y = tenfold.load %b[5 * %k + %j] : memref<200x5xf32>
+      %p = tenfold.multiply %x, %y : f32
+      tenfold.yield %p : f32
+    } {tenfold.matmul}
+    tenfold.store %s, %c[5 * %i + %j] : memref<4000x5xf32>
   }
   return
 }

@@ -1,40 +1,48 @@
-"""Find the products of a matrix with its own transpose, while their sizes are still known."""
+"""Find the matrix products that are thin or symmetric, while their sizes are still known."""
 
 from __future__ import annotations
 
 from collections.abc import Hashable
 from dataclasses import dataclass
 
-from xdsl.dialects.builtin import UnitAttr
+from xdsl.dialects.builtin import IntegerAttr, UnitAttr, i64
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import SSAValue
 
 from tenfold.dialect.accesses import LoadOp
 from tenfold.dialect.flow import host_ops
-from tenfold.dialect.kernels import MATMUL, SYMMETRIC, KernelOp
+from tenfold.dialect.kernels import MATMUL, SYMMETRIC, THIN, KernelOp
+from tenfold.dialect.sizes import Size
 from tenfold.dialect.values import ConvertOp
-from tenfold.lowering.function_pass import FunctionPass
+from tenfold.lowering.function_pass import SizedPass
+from tenfold.lowering.mark_splits import points_of
+from tenfold.lowering.tensors import likely_extent
+
+THIN_COLUMNS = (4, 8, 16)
+# Fewer multiplications do not repay code of their own.
+MIN_THIN_WORK = 1 << 20
 
 
 @dataclass(frozen=True)
-class MarkSymmetricPass(FunctionPass):
-    """`tenfold-cpu-matmul` then computes only one half of the sums, if they are deep."""
+class MarkProductsPass(SizedPass):
+    """`tenfold-cpu-matmul` then takes narrower vectors, or computes only half of the sums."""
 
-    name = "tenfold-cpu-mark-symmetric"
+    name = "tenfold-cpu-mark-products"
 
     def rewrite(self, function: FuncOp) -> None:
-        if function.sym_visibility is not None:
-            return  # its sizes are no longer known
         for kernel in host_ops(function):
             if isinstance(kernel, KernelOp) and len(kernel.inner_kernels) == 1:
                 (fold,) = kernel.inner_kernels
-                if _is_square_product(fold, kernel) and _is_symmetric(fold, kernel):
-                    fold.attributes[SYMMETRIC] = UnitAttr()
+                if MATMUL in fold.attributes and len(kernel.axes) >= 2:
+                    _mark(fold, kernel)
 
 
-def _is_square_product(fold: KernelOp, kernel: KernelOp) -> bool:
-    is_product = MATMUL in fold.attributes and len(kernel.axes) >= 2
-    return is_product and kernel.extents[-2] == kernel.extents[-1]
+def _mark(fold: KernelOp, kernel: KernelOp) -> None:
+    columns = likely_extent(Size.of(kernel.extents[-1]))
+    if columns <= THIN_COLUMNS[-1] and points_of(kernel) * points_of(fold) >= MIN_THIN_WORK:
+        fold.attributes[THIN] = IntegerAttr(min(n for n in THIN_COLUMNS if n >= columns), i64)
+    elif kernel.extents[-2] == kernel.extents[-1] and _is_symmetric(fold, kernel):
+        fold.attributes[SYMMETRIC] = UnitAttr()
 
 
 def _is_symmetric(fold: KernelOp, kernel: KernelOp) -> bool:
