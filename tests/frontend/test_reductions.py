@@ -186,6 +186,6 @@ def test_the_first_true_or_false_place(axis):
     def function(mask):
         return mask.argmax(axis), mask.argmin(axis, keepdims=True)
 
-    compiled, sparse = tenfold.compile(function), np.eye(70, 90, 40, dtype=bool)
+    sparse = np.eye(70, 90, 40, dtype=bool)
     for mask in (sparse, ~sparse, np.zeros_like(sparse), np.ones_like(sparse)):
-        assert_same(compiled(mask), function(mask))
+        check(function, mask)
