@@ -28,6 +28,12 @@ def iota(shape: Shape, axis: int) -> Term:
     return emit(IotaOp.over(shape, axis))
 
 
+def positions(shape: Shape) -> Term:
+    """Each element's index in C order. As one linear index, it lets contiguous axes merge."""
+    rows = [[*Layout.dense(shape).strides, 0]]
+    return emit(ReindexOp.of(iota((math.prod(shape),), 0).value, shape, rows))
+
+
 def reduce(combiner: str, term: Term, axes: Sequence[int]) -> Term:
     """Combine along the axes, in the term's own dtype. No elements give the identity."""
     if not axes:

@@ -20,6 +20,7 @@ from tenfold.dialect.layout import Index, Layout, reach_of
 from tenfold.dialect.program import overlaps_of
 from tenfold.dialect.references import WriteOp, root_of
 from tenfold.dialect.sizes import Size, SizeOp, is_static
+from tenfold.lowering.loops import TINY_EXTENT
 from tenfold.lowering.tensors import LIKELY_EXTENT
 
 # An axis of an access: its extent and its stride, each an int or a `Size`.
@@ -163,6 +164,13 @@ class Footprint:
             return True
         mine, theirs = (_layout(f.steps + f.inner, f.offset) for f in (self, other))
         return mine == theirs or mine.may_intersect(theirs)
+
+    def shares_lines_with(self, other: Footprint) -> bool:
+        """Whether it reaches the same elements, or those in between, as of a complex array."""
+        if not self.is_comparable(other) or (self.steps, self.inner) != (other.steps, other.inner):
+            return False
+        gap = min((reach_of(stride) for _, stride in self.row(())), default=1)
+        return abs(self.offset - other.offset) < min(gap, TINY_EXTENT)
 
     def row(self, shared: Sequence[int]) -> list[Step]:
         """The steps within one iteration of the `shared` axes."""

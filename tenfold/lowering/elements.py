@@ -196,6 +196,7 @@ class Body:
 
         total = yield from self._fold(op, "add", extents_of(op.left)[-1:], term)
         is_small = math.prod(batches) > 1 and rows * depth * columns <= MAX_UNPACKED_PRODUCT
+        is_small |= is_tiny(rows) and is_tiny(columns)
         if isinstance(total.owner, KernelOp) and min(rows, columns) > 1 and not is_small:
             total.owner.attributes[MATMUL] = UnitAttr()
         return total

@@ -143,12 +143,13 @@ class _Pair:
     def should_fuse(self, *, is_next: bool) -> bool:
         """Only where memory traffic is saved, so that merely equal sizes change no code."""
         first, second = self._first, self._second
-        loads_the_same = any(
-            footprint.is_exact and footprint in first.accesses.get(footprint.root, ())
-            for footprint in second.footprints
+        shares_lines = any(
+            theirs.shares_lines_with(mine)
+            for theirs in second.footprints
+            for mine in first.accesses.get(theirs.root, ())
         )
         # Jumping ahead only to share a load would keep the second kernel's temporary alive longer.
-        if not (self._conflicts or (loads_the_same and is_next)):
+        if not (self._conflicts or (shares_lines and is_next)):
             return False
         if sum(1 for _ in (*first.footprints, *second.footprints)) > MAX_ACCESSES:
             return False

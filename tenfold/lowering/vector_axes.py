@@ -14,12 +14,16 @@ from tenfold.dialect.types import dtype_of, kind_of
 from tenfold.lowering.loops import (
     FOLD,
     PARALLEL,
+    TINY_EXTENT,
     body_of,
     dependents,
     index_of,
     is_tiny,
     stride_along,
 )
+
+# The cost of an access whose lanes lie a few elements apart, and of one where they lie further.
+_SHUFFLED, _LANE_BY_LANE = 1, 4
 
 
 def loops_in(ops: Iterable[Operation]) -> list[scf.ForOp]:
@@ -43,10 +47,14 @@ def is_free(loop: scf.ForOp) -> bool:
 
 
 def inner_vector_loops(ops: Iterable[Operation]) -> list[scf.ForOp]:
-    """The loops marked `tenfold.across`, and elsewhere every innermost loop whose order is free."""
+    """Every innermost loop whose order is free, unless a loop around it makes a better vector."""
     found = []
     for loop in (op for op in ops if isinstance(op, scf.ForOp)):
-        if ACROSS in loop.attributes or (is_free(loop) and not loops_in(body_of(loop))):
+        if loops_in(body_of(loop)):
+            is_vector = PARALLEL in loop.attributes and vectorises_better_outside(loop)
+        else:
+            is_vector = is_free(loop)
+        if is_vector or ACROSS in loop.attributes:
             found.append(loop)
         else:
             found += inner_vector_loops(body_of(loop))
@@ -60,22 +68,29 @@ def is_scattered(op: Operation, axis: scf.ForOp) -> bool:
     )
 
 
+def _spread(access: memref.LoadOp | memref.StoreOp, axis: scf.ForOp) -> int:
+    stride = abs(stride_along(access, index_of(axis)))
+    return 0 if stride <= 1 else _SHUFFLED if stride <= TINY_EXTENT else _LANE_BY_LANE
+
+
 def vectorises_better_outside(axis: scf.ForOp) -> bool:
-    """Count the accesses in the innermost loops that each choice would make lane by lane."""
+    """Weigh the accesses in the innermost loops whose lanes each choice would spread out."""
     along = dependents((op for op in axis.body.walk() if not op.regions), index_of(axis))
     if any(loop.lb in along for loop in loops_in(body_of(axis))):
         return False  # the blocks of a split fold; lanes cannot run loops of their own
     innermost = innermost_loops(body_of(axis))
     if all(is_tiny(known_index(loop.ub)) for loop in innermost) or ACROSS in axis.attributes:
         return True
+    if any(isinstance(op, memref.AllocOp) for op in axis.walk()):
+        return False  # each lane would need a buffer of its own
     inside = outside = 0
     for loop in innermost:
         varying = dependents(body_of(loop), index_of(loop))
         for op in body_of(loop):
             if isinstance(op, memref.LoadOp | memref.StoreOp):
-                varies = not varying.isdisjoint(op.indices)
-                inside += varies and (is_scattered(op, loop) or not is_free(loop))
-                outside += varies and is_scattered(op, axis)
+                if not varying.isdisjoint(op.indices):
+                    inside += _spread(op, loop) if is_free(loop) else _LANE_BY_LANE
+                    outside += _spread(op, axis)
                 # A sliding window suits both, and this way needs no sum across the lanes.
                 inside += (
                     stride_along(op, index_of(axis)) == 1 == abs(stride_along(op, index_of(loop)))

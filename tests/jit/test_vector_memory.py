@@ -74,3 +74,15 @@ def test_a_result_beyond_the_cache_is_streamed():
     compiled, x = tenfold.compile(lambda x: x + 1), np.arange(8_000_003, dtype=np.float32)
     assert np.array_equal(compiled(x), x + 1)
     assert "!nontemporal" in compiled.lower(x).ir("llvm")
+
+
+@pytest.mark.parametrize("dtype", ["u1", "f4", "f8"])
+@pytest.mark.parametrize("step", [2, 3, 4, 5, -1, -2])
+def test_strided_rows_leave_the_gaps_alone(dtype, step):
+    def function(a, out):
+        out[:, ::step] = a[:, ::step] + 1
+
+    run = eagerly_streaming(function, host().vector_bits)
+    for length in (26, 31, 64, 65, 129, 700):
+        a = sample((6, length), dtype)
+        assert_writes_just_its_window(run, function, a.shape, dtype, a)

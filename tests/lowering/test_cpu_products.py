@@ -144,3 +144,14 @@ def test_other_vector_widths(bits, monkeypatch):
     module = parse_module(tenfold.compile(function).lower(a, b).ir())
     code = CodeCache(CpuBackend(host())).code_for(module)
     assert_same(code.bind(entry_of(module), [a, b]).call(a, b), function(a, b), zero_signs=False)
+
+
+def test_attention_for_one_query_is_one_kernel():
+    def attend(q, k, v):
+        weights = np.exp(q @ k.mT / 8)
+        return weights / weights.sum(-1, keepdims=True) @ v
+
+    q, k, v = normal((5, 1, 70)), normal((5, 33, 70)), normal((5, 33, 37))
+    compiled = tenfold.compile(attend)
+    np.testing.assert_allclose(compiled(q, k, v), attend(q, k, v), rtol=1e-4, atol=1e-5)
+    assert compiled.lower(q, k, v).kernel_count == 1

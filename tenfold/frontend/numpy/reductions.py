@@ -10,8 +10,6 @@ from typing import Any
 
 import numpy as np
 
-from tenfold.dialect.layout import Layout
-from tenfold.dialect.sizes import Size
 from tenfold.dialect.types import BOOL, kind_of
 from tenfold.frontend.bounds import smaller
 from tenfold.frontend.numpy.operands import as_array, supported
@@ -21,7 +19,7 @@ from tenfold.frontend.numpy.sizing import as_numbers, section
 from tenfold.frontend.numpy.ufunc_methods import accumulate_by, reduce_by
 from tenfold.frontend.numpy.views import reshape
 from tenfold.frontend.shapes import are_different, require_elements
-from tenfold.frontend.structure import iota
+from tenfold.frontend.structure import iota, positions
 from tenfold.frontend.terms import Term, check, constant, select
 from tenfold.frontend.traced import Method, TracedArray
 
@@ -88,16 +86,8 @@ def _flat_index(reduction: Reduction) -> Term:
     dtype, shape = reduction.index_dtype, reduction.shape
     if not reduction.axes:
         return constant(0, dtype)
-    *outer, inner = reduction.axes
-    index = iota(shape, inner).astype(dtype)
-    strides = (
-        [n if type(n) is Size else dtype.type(n) for n in Layout.dense(shape).strides]
-        if outer
-        else []
-    )
-    for axis in outer:  # there are none unless every axis is reduced
-        index += iota(shape, axis).astype(dtype) * constant(strides[axis], dtype)
-    return index
+    *outer, inner = reduction.axes  # there are no outer ones unless every axis is reduced
+    return (positions(shape) if outer else iota(shape, inner)).astype(dtype)
 
 
 def _position(

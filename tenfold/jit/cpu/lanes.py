@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from tenfold.jit.builder import Cell, advance, item
 from tenfold.jit.cpu.machine import CpuMachine
 from tenfold.jit.memory import Lanes, lanes_below, picked
-from tenfold.jit.values import I32, I64, Type, Value, smaller, vector_of
+from tenfold.jit.values import I32, I64, Type, Value, select, smaller, vector_of
 
 _MAX_SHUFFLED_STRIDE, _MAX_SHIFTED_BITS = 4, 128
 # Squares read only a short piece of each line, which the CPU's own prefetcher cannot follow.
@@ -39,7 +39,8 @@ class CpuLanes(Lanes):
 
     @property
     def _has_masked_load(self) -> bool:
-        return self._is_dense(1) and self.machine.masks_loads(self.element.bits)
+        is_close = self._is_dense(1) or self._interleaving > 0
+        return is_close and self.machine.masks_loads(self.element.bits)
 
     def _reversed_cell(self) -> Cell:
         return Cell(advance(self.first, 1 - len(self._points), self.element), self._type)
@@ -50,12 +51,8 @@ class CpuLanes(Lanes):
         if self._is_dense(-1):
             return self._reversed_cell().get().shuffle(range(len(self._points))[::-1])
         (stride, *others), count = self.strides, len(self._points)
-        if (
-            not others
-            and isinstance(stride, int)
-            and 1 < stride <= min(count, _MAX_SHUFFLED_STRIDE)
-        ):
-            return self._read_interleaved(stride, count)
+        if self._interleaving:
+            return self._read_interleaved(lambda start: self._vector_at(start).get())
         if (
             others
             and isinstance(others[-1], int)
@@ -81,16 +78,45 @@ class CpuLanes(Lanes):
         starts = ((line, 0) if along else (0, line) for line in range(side))
         return [Cell(self._cell(start).address, self.element.with_lanes(side)) for start in starts]
 
-    def _read_interleaved(self, stride: int, count: int) -> Value:
+    @property
+    def _interleaving(self) -> int:
+        """The stride, if it is so short that a few whole vectors cover all the lanes; or else 0."""
+        stride, *others = self.strides
+        most = min(len(self._points), _MAX_SHUFFLED_STRIDE)
+        return stride if not others and isinstance(stride, int) and 1 < stride <= most else 0
+
+    def _vector_at(self, start: int) -> Cell:
+        return Cell(advance(self.first, start, self.element), self._type)
+
+    def _within_reach(self, start: int) -> Value:
+        """A mask of those elements, from `start` on, that come no later than the last lane."""
+        assert self.rows is not None
+        with self.first.function.hoisted(self.rows):
+            reach = (self._inside - 1) * (self._interleaving or 1) + 1
+            return lanes_below(reach - start, len(self._points))
+
+    def _read_interleaved(self, load: Callable[[int], Value]) -> Value:
         """Load whole vectors, the last of which ends at the last lane, and pick lanes from them."""
-        starts = [min(n * count, (count - 1) * (stride - 1)) for n in range(stride)]
+        stride, count = self._interleaving, len(self._points)
         vector = Value(self.first.function, self._type, "poison")
-        for start in starts:
-            part = Cell(advance(self.first, start, self.element), self._type).get()
+        for start in (min(n * count, (count - 1) * (stride - 1)) for n in range(stride)):
             places = [lane * stride - start for lane in range(count)]
             picks = [count + p if 0 <= p < count else lane for lane, p in enumerate(places)]
-            vector = vector.shuffle(picks, part)
+            vector = vector.shuffle(picks, load(start))
         return vector
+
+    def _write_interleaved(self, vector: Value, *, is_whole: bool) -> None:
+        """The masks leave the elements in between alone: another thread may be writing those."""
+        stride, count = self._interleaving, len(self._points)
+        for start in range(0, count * stride, count):
+            places = range(start, start + count)
+            mask = self.first.function.constants(I32, [p % stride for p in places]) == 0
+            mask = mask if is_whole else mask & self._within_reach(start)
+            self._store_masked(vector.shuffle([p // stride for p in places]), start, mask)
+
+    def _store_masked(self, vector: Value, start: int, mask: Value) -> None:
+        name = f"llvm.masked.store.{self._type.suffix}.p0"
+        self.first.function.call_void(name, vector, self._vector_at(start).address, mask)
 
     def _write_usual(self, vector: Value) -> None:
         if self._is_dense(1):
@@ -102,6 +128,8 @@ class CpuLanes(Lanes):
             rows = [vector.shuffle(range(row * side, (row + 1) * side)) for row in range(side)]
             for line, column in zip(lines, _transposed(rows), strict=True):
                 line.set(column)
+        elif self._interleaving and self.machine.masks_stores:
+            self._write_interleaved(vector, is_whole=True)
         else:
             for lane, point in enumerate(self._points):
                 self._cell(point).set(vector.lane(lane))
@@ -132,16 +160,24 @@ class CpuLanes(Lanes):
 
     def _read_rest(self, padding: Value) -> Value:
         function, count = self.first.function, len(self._points)
-        if self._has_masked_load:
-            assert self.rows is not None
-            with function.hoisted(self.rows):
-                mask = lanes_below(self._inside, count)
+
+        def masked(start: int) -> Value:
+            address, mask = self._vector_at(start).address, self._within_reach(start)
             name = f"llvm.masked.load.{self._type.suffix}.p0"
-            return function.call(name, self._type, self.first, mask, padding.splat(count))
+            return function.call(name, self._type, address, mask, padding.splat(count))
+
+        if self._has_masked_load:
+            return self._read_interleaved(masked) if self._interleaving else masked(0)
         if self._is_dense(1) and count > 1 and count * self.element.bits <= _MAX_SHIFTED_BITS:
             return self._shifted_in(padding.splat(count))
         staged = function.variable(padding.splat(count))
-        self._copy_part(staged, to_memory=False)
+        if len(self.shape) == 1:  # a load from the stack would wait for its stores
+            with function.count(0, self._inside) as lane:
+                is_its_turn = function.constants(I32, range(count)) == lane.to(I32)
+                element = self._cell([lane]).get().splat(count)
+                staged.set(select(is_its_turn, element, staged.get()))
+        else:
+            self._copy_part(staged, to_memory=False)
         return staged.get()
 
     def _shifted_in(self, padding: Value) -> Value:
@@ -155,14 +191,12 @@ class CpuLanes(Lanes):
         return function.instruction(self._type, f"bitcast {word.get()} to {self._type}")
 
     def _write_rest(self, vector: Value) -> None:
-        function = self.first.function
         if self._is_dense(1) and self.machine.masks_stores:
-            mask = lanes_below(self._inside, len(self._points))
-            function.call_void(
-                f"llvm.masked.store.{self._type.suffix}.p0", vector, self.first, mask
-            )
+            self._store_masked(vector, 0, self._within_reach(0))
+        elif self._interleaving and self.machine.masks_stores:
+            self._write_interleaved(vector, is_whole=False)
         else:
-            self._copy_part(function.variable(vector), to_memory=True)
+            self._copy_part(self.first.function.variable(vector), to_memory=True)
 
     def _copy_part(self, staged: Cell, *, to_memory: bool) -> None:
         """Copy the rows inside the array to or from a vector on the stack."""

@@ -80,3 +80,20 @@ func.func @a_column_s_fold_is_not(%x: memref<?xf32>, %y: memref<?xf32>, %n: inde
   }
   return
 }
+
+// CHECK-LABEL: @an_inner_fold_down_columns
+// CHECK:         } {tenfold.fold = ["add"]}
+// CHECK-NEXT:    memref.store
+// CHECK-NEXT:  } {{.*}}tenfold.lanes
+func.func @an_inner_fold_down_columns(%v: memref<?xf32>, %y: memref<?xf32>) {
+  tenfold.kernel (%i) in (12) {
+    tenfold.kernel (%j) in (64) {
+      %s = tenfold.kernel add (%k) in (100) {
+        %a = tenfold.load %v[6400 * %i + %j + 64 * %k] : memref<?xf32>
+        tenfold.yield %a : f32
+      }
+      tenfold.store %s, %y[64 * %i + %j] : memref<?xf32>
+    }
+  }
+  return
+}

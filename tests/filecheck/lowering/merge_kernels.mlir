@@ -105,3 +105,17 @@ func.func @columns_stay_apart(%x: memref<72xf32>) {
   }
   return
 }
+
+// CHECK-LABEL: @interleaved_stores
+// CHECK:       tenfold.kernel
+// CHECK-NEXT:    tenfold.store
+// CHECK-NEXT:    tenfold.store
+func.func @interleaved_stores(%z: memref<16xf32>, %real: f32, %imag: f32) {
+  tenfold.kernel (%i) in (8) {
+    tenfold.store %real, %z[2 * %i] : memref<16xf32>
+  }
+  tenfold.kernel (%i) in (8) {
+    tenfold.store %imag, %z[2 * %i + 1] : memref<16xf32>
+  }
+  return
+}
