@@ -59,6 +59,8 @@ def cases() -> Iterator[tuple[str, Callable, tuple]]:
         yield case("A.T @ B", type, left_transposed, (20_000, 256), (20_000, 10))
         yield case("A @ B.T", type, right_transposed, (768, 768), (768, 768))
         yield case("A @ B.T", type, right_transposed, (8, 1024), (2048, 1024))
+        yield case("A @ B.T", type, right_transposed, (3, 100_001), (3, 100_001))
+        yield case("A.T @ B", type, left_transposed, (100_001, 3), (100_001, 3))
         yield case("A.T @ A", type, gram, (1000, 1000))
         yield case("A.T @ A", type, gram, (50_000, 64))
         yield case("Fortran", type, product, (500, 500), (500, 500), order="F")
@@ -66,3 +68,6 @@ def cases() -> Iterator[tuple[str, Callable, tuple]]:
     for type in ("c64", "c128"):
         for side in (32, 512):
             yield case("complex", type, product, (side, side), (side, side))
+        yield case("complex", type, product, (1001, 1003), (1003,))
+        yield case("complex", type, product, (1001,), (1001, 1003))
+        yield case("complex", type, product, (2001, 8, 8), (2001, 8, 8))

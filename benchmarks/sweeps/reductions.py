@@ -46,6 +46,7 @@ REDUCTIONS = [
     *(("argmin", dtype, (1_000_003,), None) for dtype in ("f64", "i32", "u8")),
     *(("argmax", "f32", (2001, 2003), axis) for axis in (None, 0, 1)),
     *(("argmin", "f64", (3_000_000 // n, n), 1) for n in (7, 50)),
+    ("argmax", "f32", (100_001, 5), None),
     ("argmax", "bool", (4_000_037,), None),
     *((name, "bool", (4_000_037,), None) for name in ("any", "all")),
     *(("any", "bool", (2001, 2003), axis) for axis in (0, 1)),

@@ -81,8 +81,6 @@ def vectorises_better_outside(axis: scf.ForOp) -> bool:
     innermost = innermost_loops(body_of(axis))
     if all(is_tiny(known_index(loop.ub)) for loop in innermost) or ACROSS in axis.attributes:
         return True
-    if any(isinstance(op, memref.AllocOp) for op in axis.walk()):
-        return False  # each lane would need a buffer of its own
     inside = outside = 0
     for loop in innermost:
         varying = dependents(body_of(loop), index_of(loop))

@@ -97,3 +97,19 @@ func.func @an_inner_fold_down_columns(%v: memref<?xf32>, %y: memref<?xf32>) {
   }
   return
 }
+
+// CHECK-LABEL: @each_lane_may_have_a_row_of_its_own
+// CHECK:         } {tenfold.fold = ["minimum"]}
+// CHECK:       } {{.*}}tenfold.lanes
+func.func @each_lane_may_have_a_row_of_its_own(%c: memref<?xf32>, %y: memref<?xf32>, %n: index) {
+  tenfold.kernel (%i) in (%n) {
+    %row = tenfold.alloc : memref<64xf32>
+    %s = tenfold.kernel minimum (%j) in (64) {
+      %a = tenfold.load %c[3 * %j] : memref<?xf32>
+      tenfold.store %a, %row[%j] : memref<64xf32>
+      tenfold.yield %a : f32
+    }
+    tenfold.store %s, %y[%i] : memref<?xf32>
+  }
+  return
+}
