@@ -141,7 +141,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--systems", default=",".join(LABELS))
     parser.add_argument("--only", default=",".join([*PROGRAMS, UPDATES]), metavar="NAME,...")
-    parser.add_argument("--rounds", type=int, default=1)
+    parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--worker", help=argparse.SUPPRESS)
     options = parser.parse_args()
     systems, chosen = options.systems.split(","), options.only.split(",")
