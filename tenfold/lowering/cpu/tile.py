@@ -61,7 +61,7 @@ class TilePass(FunctionPass):
         count = next((n + 1 for n, axis in enumerate(nest) if axis in chosen.widths), len(nest))
         axes = nest[:count]
         cursor = Cursor.before(nest[0])
-        sizes = _tile_sizes(cursor, axes, self._innermost_size(cursor, axes[-1], chosen), chosen)
+        sizes = _tile_sizes(cursor, axes, self._innermost_size(cursor, axes, chosen), chosen)
         tile, cursor = loops.new_tiles(cursor, [axis.ub for axis in axes], [sizes[a] for a in axes])
         bounds = dict(zip(axes, tile, strict=True))
 
@@ -94,7 +94,8 @@ class TilePass(FunctionPass):
         loops.move(loops.body_of(last), cursor)
         erase(nest[0])
 
-    def _innermost_size(self, cursor: Cursor, axis: scf.ForOp, chosen: Schedule) -> Index:
+    def _innermost_size(self, cursor: Cursor, axes: list[scf.ForOp], chosen: Schedule) -> Index:
+        axis, is_alone = axes[-1], len(axes) == 1
         body = loops.body_of(axis)
         if axis not in chosen.widths:  # the vectors inside span several registers
             return cursor.times_within(TILE_COST // 4, loops.work_of(cursor, body))
@@ -107,7 +108,16 @@ class TilePass(FunctionPass):
         granule = max(chosen.widths[axis].lanes, _GRANULE)
         budget = TILE_COST * per_register * (2 if chosen.staged else 1) // chosen.block_rows
         size = cursor.multiply(cursor.times_within(budget // granule, work), granule)
-        return cursor.smaller(size, staged_columns(chosen.staged)) if chosen.staged else size
+        if chosen.staged:
+            return cursor.smaller(size, staged_columns(chosen.staged))
+        return _evened(cursor, size, axis.ub, granule) if is_alone else size
+
+
+def _evened(cursor: Cursor, size: Index, extent: Index, granule: int) -> Index:
+    """Make pairs of equal tiles. Uneven shares get stolen, and their data then changes cores."""
+    tiles = cursor.multiply(cursor.times_within(extent, cursor.multiply(size, 2)), 2)
+    even = cursor.multiply(cursor.divide_up(extent, cursor.multiply(tiles, granule)), granule)
+    return cursor.choose(cursor.compare(extent, "sgt", size), even, size)
 
 
 def _is_tiny(nest: scf.ForOp) -> bool:
