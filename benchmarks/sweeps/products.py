@@ -18,19 +18,19 @@ SHAPES = {
 }
 
 
-def product(a, b):
+def product(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     return a @ b
 
 
-def left_transposed(a, b):
+def left_transposed(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     return a.T @ b
 
 
-def right_transposed(a, b):
+def right_transposed(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     return a @ b.T
 
 
-def gram(a):
+def gram(a: np.ndarray) -> np.ndarray:
     return a.T @ a
 
 

@@ -48,9 +48,9 @@ MATMUL, SPLIT = "tenfold.matmul", "tenfold.split"
 SHORT = "tenfold.short"
 # On a kernel or a loop: its last axis is the one to vectorise, and not the loops inside it.
 ACROSS = "tenfold.across"
-# On such an inner product: swapping its kernel's last two axes leaves it the same.
+# On a `MATMUL` fold: swapping its kernel's last two axes leaves it the same.
 SYMMETRIC = "tenfold.symmetric"
-# On such an inner product: a power of two that its columns are unlikely to exceed.
+# On a `MATMUL` fold: a power of two that its columns are unlikely to exceed.
 THIN = "tenfold.thin"
 # On a kernel in a loop: it is too small to be worth a call to the threads.
 SERIAL = "tenfold.serial"

@@ -140,18 +140,20 @@ class _Pair:
             and all(stay_apart(a, axes[0], b, axes[1]) for a, b in self._conflicts)
         )
 
+    def _shares_lines(self) -> bool:
+        return any(
+            theirs.shares_lines_with(mine)
+            for theirs in self._second.footprints
+            for mine in self._first.accesses.get(theirs.root, ())
+        )
+
     def should_fuse(self, *, is_next: bool) -> bool:
         """Only where memory traffic is saved, so that merely equal sizes change no code."""
         first, second = self._first, self._second
-        shares_lines = any(
-            theirs.shares_lines_with(mine)
-            for theirs in second.footprints
-            for mine in first.accesses.get(theirs.root, ())
-        )
-        # Jumping ahead only to share a load would keep the second kernel's temporary alive longer.
-        if not (self._conflicts or (shares_lines and is_next)):
-            return False
         if sum(1 for _ in (*first.footprints, *second.footprints)) > MAX_ACCESSES:
+            return False
+        # Jumping ahead only to share a load would keep the second kernel's temporary alive longer.
+        if not (self._conflicts or (is_next and self._shares_lines())):
             return False
         if first.length + second.length > MAX_LENGTH:
             return False
