@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import argparse
 import ast
 import contextlib
 import importlib.machinery
@@ -19,6 +20,7 @@ from tenfold.dialect.layout import Layout
 from tenfold.dialect.types import NUMPY_DTYPES, bfloat16, element_type
 from tenfold.errors import TenfoldError
 from tenfold.frontend.compiled import CompiledFunction
+from tenfold.jit.lowered import IR_STAGES
 
 _DTYPES_BY_NAME = {
     name: dtype
@@ -100,3 +102,21 @@ def dump(
     with contextlib.redirect_stdout(sys.stderr):  # what the file prints is not part of the IR
         lowered = load_function(reference).lower(*samples, target=target, arch=arch)
     sys.stdout.write(lowered.ir(stage, locations=locations))
+
+
+def add_command(commands: argparse._SubParsersAction) -> None:
+    command = commands.add_parser("dump", help="print one stage of a Python function")
+    command.add_argument("function", metavar="FILE.py:FUNCTION")
+    command.add_argument(
+        "arguments",
+        nargs="*",
+        metavar="ARGUMENT",
+        help="an array such as 'f32[4,8]', a NumPy scalar such as f32, or a Python literal",
+    )
+    command.add_argument("--stage", choices=[*IR_STAGES, "llvm", "asm", "ptx"], default="tensor")
+    command.add_argument("--target", choices=["cpu", "cuda"], help="default: the function's device")
+    command.add_argument("--arch", help="the GPU architecture; default: sm_80")
+    command.add_argument("--locations", action="store_true", help="add each op's source line")
+    command.set_defaults(
+        start=lambda o: dump(o.function, o.arguments, o.stage, o.target, o.arch, o.locations)
+    )

@@ -11,12 +11,10 @@ from importlib.metadata import version
 
 from llvmlite.binding import llvm_version_info
 
-from tenfold.cli.dump import dump
+from tenfold.cli import dump, run
 from tenfold.cli.reporting import report_errors
-from tenfold.cli.run import run
 from tenfold.dialect.program import FORMAT_VERSION
 from tenfold.errors import DeviceError
-from tenfold.jit.compiler import IR_STAGES
 from tenfold.jit.cpu.machine import host
 from tenfold.jit.cpu.runtime import thread_count
 from tenfold.jit.cuda.device import gpu
@@ -52,28 +50,8 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser("tenfold", description="A compiler for NumPy functions.")
     commands = parser.add_subparsers(dest="command", required=True)
 
-    command = commands.add_parser("dump", help="print one stage of a Python function")
-    command.add_argument("function", metavar="FILE.py:FUNCTION")
-    command.add_argument(
-        "arguments",
-        nargs="*",
-        metavar="ARGUMENT",
-        help="an array such as 'f32[4,8]', a NumPy scalar such as f32, or a Python literal",
-    )
-    command.add_argument("--stage", choices=[*IR_STAGES, "llvm", "asm", "ptx"], default="tensor")
-    command.add_argument("--target", choices=["cpu", "cuda"], help="default: the function's device")
-    command.add_argument("--arch", help="the GPU architecture; default: sm_80")
-    command.add_argument("--locations", action="store_true", help="add each op's source line")
-    command.set_defaults(
-        start=lambda o: dump(o.function, o.arguments, o.stage, o.target, o.arch, o.locations)
-    )
-
-    command = commands.add_parser("run", help="run saved IR of any stage")
-    command.add_argument("file", metavar="FILE.mlir")
-    command.add_argument("inputs", nargs="*", metavar="A.npy", help="one for each argument")
-    command.add_argument("-o", "--output", required=True, metavar="OUT.npz")
-    command.add_argument("--device", default="cpu", help="cpu, cuda or cuda:N")
-    command.set_defaults(start=lambda o: run(o.file, o.inputs, o.output, o.device))
+    dump.add_command(commands)
+    run.add_command(commands)
 
     command = commands.add_parser("info", help="show versions, the CPU and the GPU")
     command.set_defaults(start=lambda o: info())

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import argparse
 import io
 import os
 import re
@@ -21,8 +22,9 @@ from tenfold.dialect.program import entry_of, parse_module
 from tenfold.dialect.references import layout_of
 from tenfold.dialect.types import dtype_of, is_bfloat16, shape_of
 from tenfold.errors import TenfoldError
-from tenfold.jit.compiler import IR_STAGES, CodeCache
+from tenfold.jit.compiler import CodeCache
 from tenfold.jit.devices import backend_for
+from tenfold.jit.lowered import IR_STAGES
 
 
 def run(file: str, inputs: Sequence[str], output: str, device: str) -> int:
@@ -106,3 +108,12 @@ def _as_argument(name: str, array: np.ndarray, parameter: BlockArgument) -> Any:
     if layout.may_repeat_elements() and placed.tobytes() != array.astype(dtype).tobytes():
         raise TenfoldError(f"{name} does not repeat its elements as {parameter.type} does")
     return placed
+
+
+def add_command(commands: argparse._SubParsersAction) -> None:
+    command = commands.add_parser("run", help="run saved IR of any stage")
+    command.add_argument("file", metavar="FILE.mlir")
+    command.add_argument("inputs", nargs="*", metavar="A.npy", help="one for each argument")
+    command.add_argument("-o", "--output", required=True, metavar="OUT.npz")
+    command.add_argument("--device", default="cpu", help="cpu, cuda or cuda:N")
+    command.set_defaults(start=lambda o: run(o.file, o.inputs, o.output, o.device))

@@ -20,7 +20,8 @@ from tenfold.jit.lock import compiling
 
 if TYPE_CHECKING:
     from tenfold.frontend.tracing import TracedCall
-    from tenfold.jit.compiler import CodeCache, Lowered
+    from tenfold.jit.compiler import CodeCache
+    from tenfold.jit.lowered import Lowered
 
 # The traces that a function keeps, in all and for one set of shapes. Its machine code stays.
 MAX_SIGNATURES = 1024
@@ -123,7 +124,7 @@ class CompiledFunction:
         self, /, *args: Any, target: str | None = None, arch: str | None = None, **kwargs: Any
     ) -> Lowered:
         """Trace the function for these arguments, without running it, to look at its IR."""
-        from tenfold.jit.compiler import Lowered
+        from tenfold.jit.lowered import Lowered
 
         device = None if target else self._device  # any Tensor can stand for a target's own
         with compiling():

@@ -19,8 +19,8 @@ import tenfold
 from tenfold.cli.run import run_module
 from tenfold.dialect.gpu import SHARED_BYTES
 from tenfold.dialect.program import parse_module, to_text
-from tenfold.jit.compiler import IR_STAGES
 from tenfold.jit.cuda.plan import MAX_PARAMETERS
+from tenfold.jit.lowered import IR_STAGES
 from tenfold.lowering.cuda import rows, unmerge_rows
 
 pytestmark = pytest.mark.usefixtures("gpu")

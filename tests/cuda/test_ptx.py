@@ -15,9 +15,9 @@ import tenfold
 from tenfold.dialect.primitives import PRIMITIVES
 from tenfold.dialect.program import parse_module
 from tenfold.dialect.types import element_type, kind_of
-from tenfold.jit.compiler import Lowered
 from tenfold.jit.cuda import plan
 from tenfold.jit.devices import backend_to_show
+from tenfold.jit.lowered import Lowered
 
 WORKLOADS = {
     name.removeprefix("bench_"): make

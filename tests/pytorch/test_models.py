@@ -9,8 +9,8 @@ from torch.nn import functional
 from torch_helpers import assert_close, check_gradients, compiled, values
 
 from tenfold.frontend.torch.region import code_cache
-from tenfold.jit.compiler import Lowered
 from tenfold.jit.devices import backend_for
+from tenfold.jit.lowered import Lowered
 
 
 class Classifier(nn.Module):
