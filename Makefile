@@ -3,8 +3,9 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 RESULTS ?= build/bench
 GPU_TESTS ?= tests/cuda tests/frontend tests/gradients tests/lowering tests/jit/test_math.py
+TENFOLD_FUZZ_EXAMPLES ?= 20000
 
-.PHONY: demo test test-gpu test-torch lint bench docs clean
+.PHONY: demo test test-gpu test-torch test-integration fuzz lint bench docs clean
 
 demo: $(VENV)/installed
 	$(BIN)/python examples/demo.py
@@ -21,6 +22,14 @@ test-gpu: $(VENV)/installed
 test-torch: $(VENV)/installed
 	$(BIN)/python -m pip install --quiet --editable '.[test-torch,gpt2]'
 	$(BIN)/python -m pytest -n auto --maxprocesses 4 -q tests/pytorch
+
+# The tests of the HTML page need chromium and chromedriver on the path.
+test-integration: $(VENV)/installed
+	$(BIN)/python -m pip install --quiet --editable '.[test-integration]'
+	$(BIN)/python -m pytest -n auto --maxprocesses 4 -q tests/integration
+
+fuzz: $(VENV)/installed
+	TENFOLD_FUZZ_EXAMPLES=$(TENFOLD_FUZZ_EXAMPLES) $(BIN)/python -m pytest -n auto -q tests/fuzz tests/fuzz_ir
 
 lint: $(VENV)/installed
 	$(BIN)/ruff check .
