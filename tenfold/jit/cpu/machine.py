@@ -3,16 +3,26 @@
 from __future__ import annotations
 
 import itertools
+import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cache
 
 from llvmlite import binding as llvm
 
+from tenfold.errors import TenfoldError
 from tenfold.jit.lock import COMPILING
 from tenfold.jit.machine import Machine
 
 _LIBRARY_NUMBERS = itertools.count()
+
+# The levels of the x86-64 ABI, with the features that each adds to the one before.
+_X86_LEVELS = {
+    "x86-64": "cmov cx8 fxsr mmx sse sse2",
+    "x86-64-v2": "cx16 popcnt sahf sse3 sse4.1 sse4.2 ssse3",
+    "x86-64-v3": "avx avx2 bmi bmi2 f16c fma lzcnt movbe xsave",
+    "x86-64-v4": "avx512bw avx512cd avx512dq avx512f avx512vl",
+}
 
 
 @dataclass(frozen=True)
@@ -52,17 +62,46 @@ class CpuMachine(Machine):
         llvm.initialize_native_target()
         llvm.initialize_native_asmprinter()
         features = ",".join(f"+{feature}" for feature in sorted(self.features))
-        if self == host():  # the CPU's name may imply features that this machine has turned off
-            features = llvm.get_host_cpu_features().flatten()
+        if self == _native():  # the CPU's name may imply features that this machine has turned off
+            features = _native_features().flatten()
         return llvm.Target.from_triple(self.triple).create_target_machine(
             cpu=self.cpu, features=features, opt=2, reloc="pic", codemodel="small"
         )
 
 
+def _native_features() -> llvm.FeatureMap:
+    try:
+        return llvm.get_host_cpu_features()
+    except RuntimeError:  # on Arm, LLVM needs /proc/cpuinfo to list them
+        return llvm.FeatureMap()
+
+
+@cache
+def _native() -> CpuMachine:
+    features = frozenset(name for name, on in _native_features().items() if on)
+    return CpuMachine(llvm.get_process_triple(), llvm.get_host_cpu_name(), features)
+
+
+def restricted(machine: CpuMachine, level: str) -> CpuMachine:
+    """The machine with only the instructions of one level of x86-64, all of which it must have."""
+    levels = _X86_LEVELS if machine.architecture == "x86_64" else {}
+    features: set[str] = set()
+    for name, added in levels.items():
+        features.update(added.split())
+        if name != level:
+            continue
+        if missing := ", ".join(sorted(features - machine.features)):
+            raise TenfoldError(f"TENFOLD_CPU={level} needs {missing}, which this CPU lacks")
+        return CpuMachine(machine.triple, level, frozenset(features))
+    choices = ", ".join(["native", *levels])
+    raise TenfoldError(f"TENFOLD_CPU is {level!r}, but the choices on this CPU are: {choices}")
+
+
 @cache
 def host() -> CpuMachine:
-    features = frozenset(name for name, on in llvm.get_host_cpu_features().items() if on)
-    return CpuMachine(llvm.get_process_triple(), llvm.get_host_cpu_name(), features)
+    """What this process generates code for: its own CPU, or the part that TENFOLD_CPU names."""
+    level = os.environ.get("TENFOLD_CPU", "").strip() or "native"
+    return _native() if level == "native" else restricted(_native(), level)
 
 
 @cache
