@@ -1,8 +1,10 @@
-"""Rewritten bytecode gets a stack whose size is estimated. Too small a one would corrupt memory."""
+"""What the rewriting of bytecode must get right in each version of Python."""
 
 import types
 
 import numpy as np
+import pytest
+from comparing import check, refusal
 
 import tenfold
 from tenfold.frontend.python import opcodes
@@ -11,6 +13,7 @@ OFFSET = 1
 
 
 def test_the_estimated_stack_is_deep_enough(monkeypatch):
+    """Too small a one would corrupt memory."""
     assemble, spare = opcodes._assembled, []
 
     def measured(bytecode, original):
@@ -40,3 +43,29 @@ def test_the_estimated_stack_is_deep_enough(monkeypatch):
     arguments = np.arange(4.0), types.SimpleNamespace(scale=2)
     assert np.array_equal(tenfold.compile(program)(*arguments), program(*arguments))
     assert len(spare) >= 5 and min(spare) >= 0
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "x if x[1] in (1.0, 2.0) else -x",
+        "x if x[1] not in (1.0, 2.0) else -x",
+        "[v for v in x if v in (1.0, 2.0)]",
+        "{n for n in range(3) if x[n] in (1.0, 2.0)}",
+        "x[1] in (1.0, 2.0) and x",
+    ],
+)
+def test_a_jump_does_not_guess_at_a_traced_bool(text):
+    assert "no source" in refusal(eval(f"lambda x: {text}"), np.arange(3.0))
+
+
+@pytest.mark.parametrize("name", ["any", "all", "tuple", "list"])
+def test_a_built_in_function_of_a_generator_is_a_call(name):
+    check(eval(f"lambda x: {name}(v > 1 for v in x)"), np.arange(3.0))
+
+
+def test_a_parameter_that_is_a_cell():
+    def function(x, scale):
+        return (lambda: x * scale)() + x
+
+    check(function, np.arange(3.0), 2.0)

@@ -19,6 +19,11 @@ from typing import Any
 from bytecode import BinaryOp, Bytecode, Instr
 
 _NULL_FOLLOWS_CALLABLE = sys.version_info >= (3, 13)
+# From Python 3.13 these compare with True and False by identity. The compiler converts their
+# operand first, but not the answer of `is` or `in`, which our hooks may give as a traced bool.
+_NEED_EXACT_BOOL = (
+    ("POP_JUMP_IF_TRUE", "POP_JUMP_IF_FALSE", "UNARY_NOT") if "TO_BOOL" in dis.opmap else ()
+)
 
 
 class Use(enum.Flag):
@@ -154,6 +159,10 @@ class Rewriter:
         match opcode:
             case "LOAD_CONST" if type(arg) is CodeType and arg.co_flags & inspect.CO_OPTIMIZED:
                 return [(opcode, self.hooked(arg))]
+            case "LOAD_COMMON_CONSTANT" if arg.name.startswith("BUILTIN_"):
+                # Python 3.14 runs `any(v for v in x)` in line, with no call to hook, if the name
+                # stands for this constant.
+                return [("LOAD_CONST", object())]
             case "LOAD_GLOBAL":
                 return prepared([("LOAD_CONST", name), *_on_top(hooks.load_global)])
             case "LOAD_ATTR" | "LOAD_METHOD":
@@ -174,7 +183,8 @@ class Rewriter:
                     ("POP_TOP",),
                 ]
             case "LOAD_DEREF":
-                return [instr, *_on_top(lambda value: hooks.loaded_cell(value, arg.name))]
+                name = getattr(arg, "name", arg)  # from Python 3.14, a parameter has only its name
+                return [instr, *_on_top(lambda value: hooks.loaded_cell(value, name))]
             case "STORE_ATTR" | "DELETE_ATTR":
                 return [*_on_top(hooks.attribute_target), instr]
             case "IS_OP":
@@ -189,6 +199,8 @@ class Rewriter:
             case "CONTAINS_OP":
                 test = _on_top(lambda pair: self._membership(*pair) != bool(arg))
                 return [("BUILD_TUPLE", 2), *test]
+            case _ if opcode in _NEED_EXACT_BOOL:
+                return [*self._operands(Use.TRUTH), ("TO_BOOL",), instr]
             case "BINARY_OP" if arg in (BinaryOp.REMAINDER, BinaryOp.INPLACE_REMAINDER):
                 return [*_on_pair(self._remainder), instr]
             case "BINARY_OP" if arg == getattr(BinaryOp, "SUBSCR", None):
