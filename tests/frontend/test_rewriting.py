@@ -2,145 +2,19 @@
 
 import asyncio
 import contextlib
-import doctest
 import functools
-import gc
 import inspect
 import itertools
-import linecache
 import math
 import random
 import traceback
 import types
-import weakref
 
 import pytest
+from plain_runtime import agree, cell, outcome, rewritten
 
-from tenfold.frontend.flow.rewriting import captured
 from tenfold.frontend.flow.sites import is_reserved
 from tenfold.frontend.flow.syntax import statements
-
-
-class Plain:
-    """It also forgets whatever a site calls dead, so that a mistake in liveness shows."""
-
-    def __init__(self):
-        self.sites = []
-        self.tries = 0
-
-    def _cells(self, site, function):
-        if site not in self.sites[-8:]:
-            self.sites.append(site)
-        cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
-        assert site.assigned <= cells.keys()
-        return cells
-
-    def _forget(self, site, function):
-        cells = self._cells(site, function)
-        for name in site.assigned - site.live:
-            del cells[name].cell_contents
-
-    def _run(self, site, function, *args):
-        cells = self._cells(site, function)
-        before = {name: contents(cell) for name, cell in cells.items()}
-        result = function(*args)
-        changed = {name for name, cell in cells.items() if contents(cell) is not before[name]}
-        assert changed <= site.assigned
-        return result
-
-    def _stops(self, site, body):
-        return site.stop is not None and self._cells(site, body)[site.stop].cell_contents
-
-    def branch(self, site, condition, then, otherwise):
-        if arm := then if condition else otherwise:
-            assert self._run(site, arm) is None
-        self._forget(site, then)
-
-    def loop_over(self, site, items, body):
-        assert self._stops(site, body) is False
-        self._forget(site, body)
-        for item in items:
-            self._run(site, body, item)
-            self._forget(site, body)
-            if self._stops(site, body):
-                break
-
-    def loop_while(self, site, test, body):
-        assert self._stops(site, body) is False
-        self._forget(site, body)
-        while not self._stops(site, body) and self._run(site, test):
-            self._run(site, body)
-            self._forget(site, body)
-
-    def choose(self, site, condition, then, otherwise):
-        return self._run(site, then if condition else otherwise)
-
-    def both(self, site, first, second):
-        return first and self._run(site, second)
-
-    def either(self, site, first, second):
-        return first or self._run(site, second)
-
-    def is_short(self, items):
-        return type(items) is not range or len(items) < 2
-
-    def list_for(self, items):
-        return []
-
-    def put(self, items, number, value, is_new_list):
-        items.insert(number, value)
-
-    def new_list(self, items):
-        return items
-
-    def negate(self, value):
-        return not value
-
-    def truth(self, value):
-        return bool(value)
-
-    @contextlib.contextmanager
-    def trying(self):
-        self.tries += 1
-        yield
-
-
-def contents(cell):
-    try:
-        return cell.cell_contents
-    except ValueError:
-        return contents
-
-
-def rewritten(function, runtime=None):
-    code = captured(function.__code__, function.__globals__, runtime or Plain())
-    assert code is not function.__code__
-    copy = types.FunctionType(
-        code, function.__globals__, None, function.__defaults__, function.__closure__
-    )
-    copy.__kwdefaults__ = function.__kwdefaults__
-    return copy
-
-
-CELLS = itertools.count()
-
-
-def cell(text, **scope):
-    """Run text as a notebook does: its lines are only in linecache."""
-    name = f"<cell {next(CELLS)}>"
-    linecache.cache[name] = (len(text), None, text.splitlines(keepends=True), name)
-    exec(compile(text, name, "exec"), scope)
-    return scope
-
-
-def outcome(function, *args):
-    try:
-        result = function(*args)
-        return list(result) if isinstance(result, types.GeneratorType) else result
-    except NameError:  # in a closure, an unbound variable is not an UnboundLocalError
-        return NameError
-    except Exception as error:
-        return type(error), error.args
 
 
 class Program:
@@ -268,24 +142,12 @@ def test_random_programs():
         check_program(seed)
 
 
-def agree(function, *calls):
-    runtime = Plain()
-    copy = rewritten(function, runtime)
-    for args in calls:
-        assert outcome(copy, *args) == outcome(function, *args)
-    return runtime
-
-
 def sites(function, *args):
     return agree(function, args).sites
 
 
 def users(names):
     return {name for name in names if not is_reserved(name)}
-
-
-def is_captured(function):
-    return captured(function.__code__, function.__globals__, Plain()) is not function.__code__
 
 
 EFFECT = 0
@@ -591,56 +453,6 @@ def test_asserts_are_dropped_under_optimisation(monkeypatch):
     flags = types.SimpleNamespace(optimize=1)
     monkeypatch.setattr(statements, "sys", types.SimpleNamespace(flags=flags))
     assert rewritten(function)(0) is True
-
-
-def test_lambdas_on_one_line():
-    for function in (lambda n: n or 1), (lambda n: n or 1.0), (lambda n: lambda m: m or n)(2):
-        assert repr(rewritten(function)(0)) == repr(function(0))
-
-
-SIGN = "def sign(x):\n    return math.copysign(1, x) if x else 0.0\n"
-
-
-@pytest.mark.parametrize("first", ["", "import math\n", "from __future__ import annotations\n"])
-def test_notebook_cells(first):
-    agree(cell(first + SIGN, math=math)["sign"], (0,), (-2,))
-
-
-def test_doctests():
-    text = ">>> def f(x):\n...     return x or 1\n>>> rewritten(f)(0)\n1\n"
-    test = doctest.DocTestParser().get_doctest(text, {"rewritten": rewritten}, "f", None, 0)
-    assert doctest.DocTestRunner().run(test) == (0, 2)
-
-
-@pytest.mark.parametrize(
-    "edited", [SIGN.replace("0.0", "-0.0"), SIGN.replace("if x", "if not x"), "def sign(x:", ""]
-)
-def test_source_that_does_not_match_is_not_used(tmp_path, edited):
-    (path := tmp_path / "edited.py").write_text(edited)
-    exec(compile(SIGN, str(path), "exec"), scope := {})
-    assert not is_captured(scope["sign"])
-
-
-def test_an_edited_module_is_read_again(tmp_path):
-    for text in SIGN, SIGN.replace("0.0", "None"):
-        (path := tmp_path / "edited.py").write_text(text)
-        exec(compile(text, str(path), "exec"), scope := {"math": math})
-        agree(scope["sign"], (0,))
-
-
-def test_straight_code_is_not_looked_up(monkeypatch):
-    with monkeypatch.context() as patch:
-        patch.delattr(linecache, "getlines")
-        result = is_captured(lambda x: x + 1)
-    assert not result
-
-
-def test_the_cache_does_not_keep_code_alive():
-    runtime, code = Plain(), cell(SIGN)["sign"].__code__
-    assert captured(code, {}, runtime) is captured(code, {}, runtime)
-    reference, code = weakref.ref(code), None
-    gc.collect()
-    assert reference() is None
 
 
 def nested_loops():
