@@ -7,5 +7,6 @@ repeats.py          cuts a region between a model's layers, so that they share c
 region.py           compiles a region for the sizes that it is called with, and runs it
 interpreter.py      walks a region's nodes, and builds the tensor stage
 aten/               the table that gives each op its meaning, in terms of values.py
+dtypes.py           names PyTorch's dtypes as NumPy's
 memory.py           passes tensors in and out, with no copies
 """

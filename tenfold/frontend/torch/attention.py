@@ -8,6 +8,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from tenfold.frontend.torch.memory import memory_order
+
 # The fast path's `mask_type` for a mask of shape (batch, keys).
 _KEY_PADDING = 1
 
@@ -64,8 +66,7 @@ def forward(
     """All have the axes (batch, head, position, feature). This kernel never has dropout."""
     weights, logsumexp = _weights(query, key, is_causal, attn_mask, scale)
     result = (weights @ _for_each_head(value, query)).to(query.dtype)
-    order = torch._prims_common.compute_elementwise_output_logical_to_physical_perm(query)[0]
-    return _in_order(result, order), _in_order(logsumexp, [0, 2, 1])
+    return _in_order(result, memory_order(query)), _in_order(logsumexp, [0, 2, 1])
 
 
 def backward(

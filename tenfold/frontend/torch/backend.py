@@ -73,7 +73,7 @@ def _model_behind(module: GraphModule, inputs: Sequence[Any]) -> object:
 def _compile(module: GraphModule, inputs: Sequence[Any]) -> Callable[[list[Any]], Any]:
     forward = partitioned(module).forward
 
-    def run(arguments: list[Any]) -> Any:
+    def run(arguments: list[Any]) -> Any:  # a bound method could not take the mark below
         return forward(arguments)
 
     # AOTAutograd then hands over a list for us to empty, so that saved tensors die when used.

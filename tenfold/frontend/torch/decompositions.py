@@ -16,6 +16,7 @@ from torch._inductor import inductor_prims
 
 from tenfold.frontend.torch import attention
 from tenfold.frontend.torch.aten import rule_for
+from tenfold.frontend.torch.memory import memory_order
 
 aten = torch.ops.aten
 
@@ -36,6 +37,10 @@ _KEPT_WHOLE = (
 _NONE, _MEAN = 0, 1  # a loss's `reduction`
 
 
+def _class_axis(scores: Tensor) -> int:
+    return min(scores.ndim - 1, 1)
+
+
 def _picked(
     scores: Tensor, target: Tensor, weight: Tensor | None, ignored: int
 ) -> tuple[Tensor, Tensor]:
@@ -43,7 +48,7 @@ def _picked(
 
     Comparing where PyTorch gathers and scatters lets a loss fuse with the softmax before it.
     """
-    axis = min(scores.ndim - 1, 1)
+    axis = _class_axis(scores)
     count, is_kept = scores.shape[axis], target != ignored
     weights = scores.new_ones(count) if weight is None else weight
     # This lookup also raises the IndexError for a target that is no class.
@@ -59,7 +64,7 @@ def nll_loss_forward(
     if scores.ndim == 1:
         target = target.reshape(())
     is_target, weights = _picked(scores, target, weight, ignore_index)
-    losses = torch.where(is_target, -scores, 0).sum(min(scores.ndim - 1, 1)) * weights
+    losses = torch.where(is_target, -scores, 0).sum(_class_axis(scores)) * weights
     if reduction == _NONE and scores.ndim > 1:
         return losses, scores.new_zeros(())
     total = weights.sum()
@@ -79,15 +84,14 @@ def nll_loss_backward(
         target = target.reshape(())
     is_target, weights = _picked(scores, target, weight, ignore_index)
     slopes = -weights * (grad / total_weight if reduction == _MEAN else grad)
-    return torch.where(is_target, slopes.unsqueeze(min(scores.ndim - 1, 1)), 0)
+    return torch.where(is_target, slopes.unsqueeze(_class_axis(scores)), 0)
 
 
 def native_dropout(x: Tensor, p: float, train: bool | None) -> tuple[Tensor, Tensor]:
     """PyTorch draws the mask, which depends on no values and so does not end a region."""
     if train is False or p == 0:
         return x.clone(), torch.ones_like(x, dtype=torch.bool)
-    order = torch._prims_common.compute_elementwise_output_logical_to_physical_perm(x)[0]
-    blank = torch.empty_permuted(x.shape, order, dtype=torch.bool, device=x.device)
+    blank = torch.empty_permuted(x.shape, memory_order(x), dtype=torch.bool, device=x.device)
     mask = aten.bernoulli.p(blank, 1 - p)
     return x * mask * (0 if p == 1 else 1 / (1 - p)), mask
 
@@ -99,11 +103,12 @@ def _for_each(function: Callable[..., Tensor], /, *args: Any, **kwargs: Any) -> 
     return [function(*operands, **kwargs) for operands in zip(*lists, strict=True)]
 
 
+_SAME_NAME = (
+    *("add", "sub", "mul", "div", "pow", "lerp"),
+    *("neg", "abs", "sign", "sqrt", "rsqrt", "reciprocal"),
+)
 _FOR_EACH: dict[str, Callable[..., Tensor]] = {
-    **{name: getattr(torch, name) for name in ("add", "sub", "mul", "div", "pow", "lerp")},
-    **{
-        name: getattr(torch, name) for name in ("neg", "abs", "sign", "sqrt", "rsqrt", "reciprocal")
-    },
+    **{name: getattr(torch, name) for name in _SAME_NAME},
     **dict.fromkeys(("maximum", "clamp_min"), torch.clamp_min),
     **dict.fromkeys(("minimum", "clamp_max"), torch.clamp_max),
     "addcmul": lambda x, a, b, value=1: torch.addcmul(x, a, b, value=value),

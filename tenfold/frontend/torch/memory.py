@@ -42,6 +42,11 @@ def memory_of(tensor: torch.Tensor) -> Memory:
     return describer(tensor)(tensor.data_ptr())
 
 
+def memory_order(tensor: torch.Tensor) -> list[int]:
+    """Its axes from the outermost in memory, as PyTorch would lay out a result like it."""
+    return torch._prims_common.compute_elementwise_output_logical_to_physical_perm(tensor)[0]
+
+
 def tensor_of(memory: Memory) -> torch.Tensor:
     """A tensor that keeps the memory alive."""
     if type(memory) is not np.ndarray:

@@ -11,12 +11,14 @@ from torch.fx import Node
 from torch.utils._pytree import tree_leaves
 
 from tenfold.frontend.torch.aten import rule_for
+from tenfold.frontend.torch.aten.table import packet_of
 from tenfold.frontend.torch.dtypes import NUMPY_DTYPES
 
 aten = torch.ops.aten
 
 _NUMBERS = (int, float, torch.SymInt, torch.SymFloat, torch.SymBool)
 _SIZES = (aten.sym_size.int, aten.sym_stride.int, aten.sym_numel.default)
+_LAYOUT_QUERIES = (*_SIZES, aten.sym_storage_offset.default, aten._assert_tensor_metadata.default)
 _ALLOCATIONS = (aten.empty, aten.empty_strided, aten.empty_permuted)
 _WHOLE_COPIES = (aten.copy, aten.slice_scatter, aten.select_scatter, aten.diagonal_scatter)
 _AS_STRIDED = (aten.as_strided, aten.as_strided_scatter)
@@ -51,14 +53,9 @@ def is_mutation(node: Node) -> bool:
 def computes(node: Node) -> bool:
     """False for what touches no elements: views, allocations, sizes, and assertions on them."""
     op = node.target
-    if op is operator.getitem or is_view(op) or getattr(op, "overloadpacket", op) in _ALLOCATIONS:
+    if op is operator.getitem or is_view(op) or packet_of(op) in _ALLOCATIONS:
         return False
-    asks_layout = op in (
-        *_SIZES,
-        aten.sym_storage_offset.default,
-        aten._assert_tensor_metadata.default,
-    )
-    return not asks_layout and bool(_tensors_of(node, *node.all_input_nodes))
+    return op not in _LAYOUT_QUERIES and bool(_tensors_of(node, *node.all_input_nodes))
 
 
 def obstacle(node: Node) -> str | None:
@@ -71,24 +68,24 @@ def obstacle(node: Node) -> str | None:
     for tensor in _tensors_of(node, *node.all_input_nodes):
         if reason := _unusable(tensor, device_of(node)):
             return f"{name} ({reason})"
-    if _keeps_storage(node) and _reaches_as_strided(node):
+    if _copies_storage(node) and _reaches_as_strided(node):
         return f"{name} (before as_strided)"
     return None if rule.takes(node) else f"{name} (with these arguments)"
 
 
-def _keeps_storage(node: Node) -> bool:
+def _copies_storage(node: Node) -> bool:
     """Whether PyTorch copies the input's whole storage, of which we keep only the elements."""
-    return getattr(node.target, "overloadpacket", None) in _WHOLE_COPIES
+    return packet_of(node.target) in _WHOLE_COPIES
 
 
 def _reaches_as_strided(node: Node) -> bool:
     nodes = [node]
     for source in nodes:
         for user in source.users:
-            if getattr(user.target, "overloadpacket", None) in _AS_STRIDED:
+            if packet_of(user.target) in _AS_STRIDED:
                 return True
             passes_on = (
-                _keeps_storage(user) or is_view(user.target) or user.target is operator.getitem
+                _copies_storage(user) or is_view(user.target) or user.target is operator.getitem
             )
             if passes_on and user.args[0] is source:
                 nodes.append(user)

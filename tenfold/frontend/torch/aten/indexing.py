@@ -25,6 +25,10 @@ def _with_an_axis(x: Value) -> Value:
     return x if x.ndim else x.view(x.fake.unsqueeze(0))
 
 
+def _with_trailing_axes(x: Value, count: int) -> Value:
+    return x.view(x.fake[(..., *[None] * count)])
+
+
 def _checked(index: Value, size: int, error: type[Exception] = IndexError) -> Term:
     """To all ops but `x[index]` and `index_fill`, a negative index is an error."""
     term, extent = term_in(index, INT64), constant(size, INT64)
@@ -60,7 +64,7 @@ def _whole_slices(x: Value, dim: int, index: Value) -> list[Term]:
     axis = x.axis(dim)
     before, after = x.shape[:axis], x.shape[axis + 1 :]
     shape = (*before, *index.shape, *after)
-    spread = index.view(index.fake[(..., *[None] * len(after))])
+    spread = _with_trailing_axes(index, len(after))
     return [
         *(iota(shape, n) for n in range(axis)),
         _checked(spread, x.shape[axis]).broadcast(shape),
@@ -194,7 +198,7 @@ def index_put(
 def _put_where(x: Value, axis: int, mask: Value, value: Term, accumulate: bool) -> Term:
     if mask.shape != x.shape[axis : axis + mask.ndim]:
         raise IndexError(f"a mask of shape {mask.shape} cannot index a tensor of shape {x.shape}")
-    spread = mask.view(mask.fake[(..., *[None] * (x.ndim - axis - mask.ndim))])
+    spread = _with_trailing_axes(mask, x.ndim - axis - mask.ndim)
     if accumulate:
         value = apply(combiner_for("add", x.dtype), x.term, value)
     return select(term_in(spread, BOOL), value, x.term)

@@ -61,5 +61,10 @@ def rule(*ops: Any, when: Callable[[Node], bool] | None = None) -> Callable[[F],
     return register
 
 
+def packet_of(op: Any) -> Any:
+    """`aten.add` for `aten.add.Tensor`. Anything that is no overload stands for itself."""
+    return getattr(op, "overloadpacket", op)
+
+
 def rule_for(op: Any) -> Rule | None:
-    return RULES.get(op) or RULES.get(getattr(op, "overloadpacket", None))
+    return RULES.get(op) or RULES.get(packet_of(op))
