@@ -7,15 +7,13 @@ from dataclasses import dataclass
 
 import numpy as np
 from xdsl.dialects import scf, vector
-from xdsl.dialects.builtin import VectorType
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Attribute, Operation, SSAValue
 
 from tenfold.dialect.cursor import Cursor, known_index
-from tenfold.dialect.elementwise import primitive_of
 from tenfold.dialect.kernels import SHORT
 from tenfold.dialect.types import dtype_of, kind_of
-from tenfold.lowering import loops
+from tenfold.lowering import loops, vectors
 from tenfold.lowering.function_pass import FunctionPass
 
 # Terms that are added plainly, as many as NumPy's pairwise sum adds into each accumulator.
@@ -47,10 +45,7 @@ class BlockSumsPass(FunctionPass):
 
 
 def _constant(cursor: Cursor, number: float, type: Attribute) -> SSAValue:
-    scalar = cursor.constant(dtype_of(type).type(number))
-    return (
-        cursor.value(vector.BroadcastOp(scalar, type)) if isinstance(type, VectorType) else scalar
-    )
+    return vectors.splat_like(cursor, cursor.constant(dtype_of(type).type(number)), type)
 
 
 def _block(loop: scf.ForOp, sums: list[int]) -> None:
@@ -87,7 +82,7 @@ def _halvings(total: SSAValue) -> list[Operation]:
     if len(halves) != 2 or not all(isinstance(op, vector.ShuffleOp) for op in halves):
         return []
     add, *others = {use.operation for op in halves for use in op.results[0].uses}
-    if others or (primitive := primitive_of(add)) is None or primitive.name != "add":
+    if others or not loops.computes(add, "add"):
         return []
     return [*halves, add, *_halvings(add.results[0])]
 

@@ -13,14 +13,14 @@ from __future__ import annotations
 
 from xdsl.dialects import arith, scf
 from xdsl.dialects.builtin import UnitAttr
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import SSAValue
 
 from tenfold.dialect.cursor import Cursor
 from tenfold.dialect.kernels import ACROSS
 from tenfold.dialect.layout import Index
 from tenfold.dialect.types import dtype_of
 from tenfold.lowering import loops
-from tenfold.lowering.partials import dense_buffer, fold_partials
+from tenfold.lowering.partials import copy_starts, dense_buffer, fold_partials
 
 # A term goes through at most STREAMS + SWEEPS plain additions, as in a pairwise sum.
 STREAMS, SWEEPS = 8, 8
@@ -43,17 +43,14 @@ def split_columns(fold: scf.ForOp, nest: list[scf.ForOp], cursor: Cursor) -> scf
         for result in fold.results
     ]
 
-    for number in (0, 1, width):
-        cursor.index(number)
+    loops.define_bounds(cursor, width)
     values: dict[SSAValue, SSAValue] = {}
     block, cursor = loops.new_parallel_loop(cursor, blocks, "block")
     for axis in outer:
         index = loops.index_of(axis)
         values[index], cursor = loops.new_parallel_loop(cursor, axis.ub, index.name_hint)
     chunk, cursor = loops.new_parallel_loop(cursor, chunks, "chunk")
-    for start in fold.iter_args:
-        assert isinstance(start.owner, Operation)
-        cursor.insert(start.owner.clone(values))
+    copy_starts(fold, cursor, values)
     top, left = cursor.multiply(block, SWEEPS), cursor.multiply(chunk, width)
     right = cursor.block_end(left, width, columns.ub)
     sweeps, cursor = loops.new_loop(cursor, top, cursor.block_end(top, SWEEPS, band), 1, "sweep")

@@ -81,6 +81,7 @@ def _stretches(
 def _form_before(barrier: Operation, sinks: list[Operation], scalars: Cursor) -> None:
     """Kernels gather below all scalars and allocations, so that they can merge."""
     end = Cursor.before(barrier)
+    # A placeholder, above which the sizes and constants of all these kernels go.
     scalars.next_op = mark = end.insert(index_constant(0))
     for op in sinks:
         end.location = op.location

@@ -36,14 +36,13 @@ class ForwardCopiesPass(FunctionPass):
                 continue
             if readers := _only_readers(op):
                 changes = writes[root_of(read.reference)]
-                first, last = (
-                    min(map(position.__getitem__, readers)),
-                    max(map(position.__getitem__, readers)),
-                )
+                places = [position[reader] for reader in readers]
+                # How many writes come before the copy's read, and before its last use.
                 before, by_then = (
-                    bisect(changes, n, key=position.__getitem__) for n in (position[read], last)
+                    bisect(changes, n, key=position.__getitem__)
+                    for n in (position[read], max(places))
                 )
-                if position[op] < first and before == by_then:
+                if position[op] < min(places) and before == by_then:
                     _forward(op, read.reference, readers)
 
 

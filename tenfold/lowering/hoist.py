@@ -7,7 +7,7 @@ from functools import cache, partial
 
 from xdsl.dialects import memref, scf, vector
 from xdsl.dialects.func import FuncOp
-from xdsl.ir import Operation
+from xdsl.ir import Operation, SSAValue
 from xdsl.traits import is_side_effect_free
 
 from tenfold.dialect.flow import host_ops
@@ -37,11 +37,11 @@ def _hoist_within(parent: scf.ParallelOp | scf.ForOp) -> None:
             continue
         _hoist_within(loop)
         block, outside = loop.body.block, parent.body.block
-        touched = cache(partial(buffers_touched, loop))  # few loops have a load to hoist
+        stored = cache(partial(_buffers_stored, loop))  # few loops have a load to hoist
         for op in body_of(loop):
             if any(value.owner is block or value.owner.parent is block for value in op.operands):
                 continue
-            if isinstance(op, Load) and buffer_of(op.operands[0]) in touched()[1]:
+            if isinstance(op, Load) and buffer_of(op.operands[0]) in stored():
                 continue
             if isinstance(op, memref.DeallocOp):
                 op.detach()
@@ -49,6 +49,11 @@ def _hoist_within(parent: scf.ParallelOp | scf.ForOp) -> None:
             elif _is_movable(op):
                 op.detach()
                 outside.insert_op_before(op, loop)
+
+
+def _buffers_stored(loop: scf.ForOp) -> set[SSAValue]:
+    _, stored = buffers_touched(loop)
+    return stored
 
 
 def _is_movable(op: Operation) -> bool:

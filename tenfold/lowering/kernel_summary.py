@@ -13,7 +13,8 @@ from tenfold.dialect.cursor import erase
 from tenfold.dialect.flow import is_handle
 from tenfold.dialect.kernels import MATMUL, KernelOp
 from tenfold.dialect.references import CheckOp
-from tenfold.lowering.aliasing import Aliasing, Footprint
+from tenfold.lowering.aliasing import Aliasing
+from tenfold.lowering.footprints import Footprint
 
 Footprints = dict[SSAValue, dict[Footprint, None]]
 

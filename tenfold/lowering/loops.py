@@ -49,6 +49,7 @@ TAIL_LANES = "tenfold.tail_lanes"
 # An extent or a stride up to this is built into the code: it is too short for a vector.
 TINY_EXTENT = 4
 
+Access = memref.LoadOp | memref.StoreOp
 Load = memref.LoadOp | vector.TransferReadOp | GatherOp
 Store = memref.StoreOp | vector.TransferWriteOp | AtomicOp
 
@@ -72,6 +73,12 @@ def new_loop(
     operands = [*map(cursor.index, (start, stop, step)), *carried]
     loop = scf.ForOp.create(operands=operands, result_types=types, regions=[Region(block)])
     return cursor.insert(loop), cursor.inside(block, end)
+
+
+def define_bounds(cursor: Cursor, *bounds: Index) -> None:
+    """Before a nest is built. A constant between two of its loops would end the `parallel_nest`."""
+    for number in (0, 1, *bounds):
+        cursor.index(number)
 
 
 def new_parallel_loop(
@@ -101,6 +108,13 @@ def finish_fold(loop: scf.ForOp, terms: Iterable[SSAValue]) -> None:
     cursor = Cursor.before(end_of(loop))
     steps = zip(combiners_of(loop), carried_by(loop), terms, strict=True)
     end_of(loop).operands = [compute(cursor, name, total, term) for name, total, term in steps]
+
+
+def running_start(combiner: str, dtype: np.dtype) -> np.generic:
+    """A running sum starts at -0.0, which keeps the sign of a total that is zero."""
+    is_float_sum = combiner == "add" and kind_of(dtype) == "f"
+    start: np.generic = dtype.type(-0.0) if is_float_sum else identity_of(combiner, dtype)
+    return start
 
 
 def new_tiles(
@@ -186,6 +200,11 @@ def compute(cursor: Cursor, name: str, *operands: SSAValue) -> SSAValue:
     if upstream is not None and kind_of(dtype_of(type)) == "f":
         return cursor.value(upstream.create(operands=operands, result_types=[type]))
     return cursor.value(ELEMENTWISE_OPS[name].of(*operands))
+
+
+def computes(op: Operation, name: str) -> bool:
+    """Whether it is this primitive, in either spelling."""
+    return primitive_of(op) is PRIMITIVES[name]
 
 
 def index_of(loop: scf.ForOp) -> SSAValue:
@@ -284,7 +303,7 @@ def is_arithmetic(op: Operation) -> bool:
     return is_pure and bool(op.results) and not op.regions
 
 
-def stride_along(access: memref.LoadOp | memref.StoreOp, index: SSAValue) -> int:
+def stride_along(access: Access, index: SSAValue) -> int:
     """Elements moved when `index` grows by one; DYNAMIC_INDEX if only known at run time."""
     strides = memref_of(access.memref).get_strides() or ()
     for stride, used in zip(strides, access.indices, strict=False):

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from xdsl.dialects import arith
 from xdsl.dialects.builtin import UnitAttr, i64
@@ -22,8 +21,8 @@ from tenfold.dialect.elementwise import ElementwiseOp
 from tenfold.dialect.flow import host_ops
 from tenfold.dialect.kernels import ACROSS, SERIAL, KernelOp, RunningOp, YieldOp
 from tenfold.dialect.layout import Index
-from tenfold.dialect.structure import INT64, identity_of
-from tenfold.dialect.types import dtype_of, kind_of
+from tenfold.dialect.structure import INT64
+from tenfold.dialect.types import dtype_of
 from tenfold.lowering import loops
 from tenfold.lowering.function_pass import FunctionPass
 
@@ -91,7 +90,10 @@ class _Nest:
                 cursor, extent, index.name_hint, kernel.combiners, kernel.results
             )
         else:
-            starts = [cursor.constant(_start_of(op)) for op in running]
+            firsts = (
+                loops.running_start(op.combiner.data, dtype_of(op.result.type)) for op in running
+            )
+            starts = list(map(cursor.constant, firsts))
             loop, inside = loops.new_loop(cursor, 0, extent, 1, index.name_hint, starts)
             if not kernel.sequential:
                 loop.attributes[loops.PARALLEL] = UnitAttr()
@@ -177,10 +179,3 @@ def _dimensions(address: Address) -> dict[SSAValue, Index]:
     """The indices that vary inside the kernel, with their extents."""
     extents = ((index, extent_of(index)) for _, index in address.terms)
     return {index: extent for index, extent in extents if extent is not None}
-
-
-def _start_of(op: RunningOp) -> Any:
-    """A running sum starts at -0.0, which keeps the sign of a first element that is zero."""
-    dtype = dtype_of(op.result.type)
-    start = identity_of(op.combiner.data, dtype)
-    return -start if op.combiner.data == "add" and kind_of(dtype) == "f" else start

@@ -2,24 +2,19 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass
 
 from xdsl.dialects.builtin import StringAttr
 from xdsl.dialects.func import FuncOp
-from xdsl.ir import SSAValue
 
-from tenfold.dialect.accesses import Address, LoadOp, StoreOp
+from tenfold.dialect.accesses import LoadOp, StoreOp
 from tenfold.dialect.flow import host_ops
 from tenfold.dialect.kernels import MATMUL, SERIAL, SHORT, SPLIT, KernelOp
-from tenfold.dialect.layout import reach_of
-from tenfold.dialect.references import CheckOp
-from tenfold.dialect.sizes import Size
 from tenfold.lowering.function_pass import SizedPass
+from tenfold.lowering.kernel_facts import may_run_ahead, points_of, runs_down_columns, step_along
 from tenfold.lowering.loops import TINY_EXTENT
 from tenfold.lowering.merge_kernels import MAX_ROW_ELEMENTS
 from tenfold.lowering.searches import is_search
-from tenfold.lowering.tensors import likely_extent
 
 # This many long rows keep the threads busy as they are.
 ENOUGH_ROWS = 64
@@ -80,43 +75,4 @@ def is_interleaved(fold: KernelOp, kernel: KernelOp) -> bool:
     """Whether a few columns lie so close that shuffles pick each out, as an image's channels do."""
     addresses = (op.address for op in fold.walk() if isinstance(op, LoadOp))
     is_long = len(kernel.axes) == 1 or points_of(fold) >= MIN_INTERLEAVED_ROWS
-    return is_long and all(_step(a, fold.axes[-1]) <= TINY_EXTENT for a in addresses)
-
-
-def may_run_ahead(fold: KernelOp, kernel: KernelOp) -> bool:
-    """Whether the fold takes nothing from its kernel but the axes: no value, and no stored one."""
-    stored, earlier = set(), fold.prev_op
-    while earlier is not None:
-        stored |= {earlier.buffer} if isinstance(earlier, StoreOp) else set()
-        earlier = earlier.prev_op
-    return not any(
-        isinstance(op, CheckOp)
-        or any(value in stored or value.owner.parent is kernel.body.block for value in op.operands)
-        for op in fold.body.walk()
-    )
-
-
-def points_of(kernel: KernelOp) -> int:
-    return math.prod(likely_extent(Size.of(extent)) for extent in kernel.extents)
-
-
-def _step(address: Address, axis: SSAValue) -> int:
-    return sum(reach_of(Size.of(stride)) for stride, index in address.terms if index is axis)
-
-
-def is_streamed(address: Address, fold: KernelOp, kernel: KernelOp) -> bool:
-    """Whether each iteration loads an element of its own; a sliding window's do not."""
-    axes = zip((*kernel.axes, *fold.axes), (*kernel.extents, *fold.extents), strict=True)
-    steps = [_step(address, axis) for axis, extent in axes if likely_extent(Size.of(extent)) != 1]
-    if (layout := address.layout) is None:
-        return all(steps) and len(set(steps)) == len(steps)
-    return all(steps) and layout.size <= len(layout.span)
-
-
-def runs_down_columns(fold: KernelOp, kernel: KernelOp) -> bool:
-    """Whether neighbours in memory belong to different results."""
-    addresses = (op.address for op in fold.walk() if isinstance(op, LoadOp))
-    streamed = [address for address in addresses if is_streamed(address, fold, kernel)]
-    return bool(streamed) and all(
-        0 < _step(address, kernel.axes[-1]) < _step(address, fold.axes[-1]) for address in streamed
-    )
+    return is_long and all(step_along(a, fold.axes[-1]) <= TINY_EXTENT for a in addresses)

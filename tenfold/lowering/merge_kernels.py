@@ -19,7 +19,8 @@ from tenfold.dialect.flow import blocks_of
 from tenfold.dialect.kernels import MATMUL, KernelOp, YieldOp
 from tenfold.dialect.layout import reach_of
 from tenfold.dialect.references import AllocOp, CheckOp
-from tenfold.lowering.aliasing import Aliasing, Footprint, stay_apart
+from tenfold.lowering.aliasing import Aliasing
+from tenfold.lowering.footprints import Footprint, stay_apart
 from tenfold.lowering.function_pass import FunctionPass
 from tenfold.lowering.kernel_summary import Summary
 from tenfold.lowering.nesting import with_outer_axes

@@ -19,7 +19,7 @@ from tenfold.dialect.types import INDEX
 from tenfold.lowering.function_pass import FunctionPass
 from tenfold.lowering.products import column_axes
 
-_NAMES = "ijklmnpq"
+_AXIS_NAMES = "ijklmnpq"
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class OrderAxesPass(FunctionPass):
                     if MATMUL in fold.attributes:
                         _put_columns_last(fold, op)
                 depth = sum(len(outer.axes) for outer in kernels_around(op))
-                for axis, name in zip(op.axes, _NAMES[depth:], strict=False):
+                for axis, name in zip(op.axes, _AXIS_NAMES[depth:], strict=False):
                     axis.name_hint = name
 
 

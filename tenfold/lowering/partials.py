@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from xdsl.dialects import scf
-from xdsl.ir import SSAValue
+from xdsl.ir import Operation, SSAValue
 
 from tenfold.dialect.cursor import Cursor, erase
 from tenfold.dialect.layout import Index
@@ -22,6 +22,13 @@ def dense_buffer(cursor: Cursor, like: SSAValue, extents: list[Index]) -> SSAVal
         strides.insert(0, cursor.multiply(extent, strides[0]))
     buffer = loops.new_buffer(cursor, dtype_of(like.type), strides[0], "partial")
     return loops.new_view(cursor, buffer, extents, strides[1:])
+
+
+def copy_starts(fold: scf.ForOp, cursor: Cursor, values: dict[SSAValue, SSAValue]) -> None:
+    """The fold's identities are constants in its own nest, which a copy elsewhere cannot reach."""
+    for start in fold.iter_args:
+        assert isinstance(start.owner, Operation)
+        cursor.insert(start.owner.clone(values))
 
 
 def fold_partials(

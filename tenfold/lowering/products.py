@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import permutations
 
 from xdsl.dialects import scf
 from xdsl.ir import Operation, SSAValue
 
-from tenfold.dialect.elementwise import ELEMENTWISE_OPS, primitive_of
+from tenfold.dialect.cursor import Cursor
+from tenfold.dialect.elementwise import ELEMENTWISE_OPS
 from tenfold.dialect.kernels import MATMUL, KernelOp
 from tenfold.lowering import loops
 
@@ -25,6 +26,15 @@ class Product:
     """The factor that is the same for every column."""
     right: SSAValue
     """The factor that is the same for every row."""
+
+    def bounds_at(
+        self, cursor: Cursor, indices: Mapping[SSAValue, SSAValue]
+    ) -> tuple[SSAValue, SSAValue]:
+        """Those of a fold that was split depend on the batch, which counts its pieces."""
+        fold, values = self.fold, dict(indices)
+        for op in ops_behind(fold.ub, loops.body_of(self.columns)):
+            cursor.insert(op.clone(values))
+        return values.get(fold.lb, fold.lb), values.get(fold.ub, fold.ub)
 
 
 def products_in(nest: list[scf.ForOp]) -> list[Product]:
@@ -43,11 +53,7 @@ def _recognise(fold: Operation, rows: scf.ForOp, columns: scf.ForOp) -> Product 
     if not isinstance(fold, scf.ForOp) or loops.combiners_of(fold) != ["add"]:
         return None
     body = loops.body_of(fold)
-    if (
-        len(body) < 2
-        or (primitive := primitive_of(body[-2])) is None
-        or primitive.name != "multiply"
-    ):
+    if len(body) < 2 or not loops.computes(body[-2], "multiply"):
         return None
     around = columns.body.block
     if any(op.regions or any(v.owner.parent is around for v in op.operands) for op in body):

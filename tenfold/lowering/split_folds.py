@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from xdsl.dialects import scf
 from xdsl.dialects.builtin import StringAttr, UnitAttr
 from xdsl.dialects.func import FuncOp
-from xdsl.ir import Attribute, Operation, SSAValue
+from xdsl.ir import Attribute, SSAValue
 
 from tenfold.dialect.cursor import Cursor
 from tenfold.dialect.flow import host_ops
@@ -19,7 +19,7 @@ from tenfold.dialect.layout import Index
 from tenfold.lowering import loops
 from tenfold.lowering.column_folds import split_columns
 from tenfold.lowering.function_pass import FunctionPass
-from tenfold.lowering.partials import OVER_BLOCKS, dense_buffer, fold_partials
+from tenfold.lowering.partials import OVER_BLOCKS, copy_starts, dense_buffer, fold_partials
 from tenfold.lowering.searches import skip_after_a_find
 
 # Scalar instructions in a block of a row: enough to hide the cost of finishing it.
@@ -89,8 +89,7 @@ def split_fold(
     partials = [dense_buffer(cursor, result, extents) for result in fold.results]
 
     values: dict[SSAValue, SSAValue] = {}
-    for number in (0, 1, size):
-        cursor.index(number)
+    loops.define_bounds(cursor, size)
     indices = []
     for axis, extent in zip(axes, extents, strict=True):
         name = "block" if axis is None else loops.index_of(axis).name_hint
@@ -98,9 +97,7 @@ def split_fold(
         indices.append(index)
         if axis is not None:
             values[loops.index_of(axis)] = index
-    for start in fold.iter_args:
-        assert isinstance(start.owner, Operation)
-        cursor.insert(start.owner.clone(values))
+    copy_starts(fold, cursor, values)
     first = cursor.index(cursor.multiply(indices[place], size))
     stop = cursor.index(cursor.block_end(first, size, fold.ub))
     part = cursor.insert(fold.clone(values))

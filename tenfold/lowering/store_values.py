@@ -21,6 +21,7 @@ from tenfold.dialect.elementwise import ElementwiseOp
 from tenfold.dialect.flow import blocks_of
 from tenfold.dialect.indexed import GatherOp, ScatterOp
 from tenfold.dialect.layout import Layout
+from tenfold.dialect.library import LibraryOp
 from tenfold.dialect.references import AllocOp, ReadOp, WriteOp, layout_of, root_of
 from tenfold.dialect.structure import MatmulOp, ReduceOp, ReindexOp, ScanOp
 from tenfold.dialect.types import dtype_of, extents_of
@@ -135,7 +136,7 @@ class _Choice:
                 and alloc.parent is op.parent
                 and not alloc.sizes
                 and len(self._writes[user.reference]) == 1
-                and not any(hasattr(use.operation, "written") for use in user.reference.uses)
+                and not any(isinstance(use.operation, LibraryOp) for use in user.reference.uses)
             ):
                 return user
         return None

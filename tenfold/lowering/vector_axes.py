@@ -15,7 +15,9 @@ from tenfold.lowering.loops import (
     FOLD,
     PARALLEL,
     TINY_EXTENT,
+    Access,
     body_of,
+    buffer_of,
     dependents,
     index_of,
     is_tiny,
@@ -63,12 +65,26 @@ def inner_vector_loops(ops: Iterable[Operation]) -> list[scf.ForOp]:
 
 def is_scattered(op: Operation, axis: scf.ForOp) -> bool:
     """Whether the op is an access whose lanes along `axis` would not lie side by side."""
-    return (
-        isinstance(op, memref.LoadOp | memref.StoreOp) and abs(stride_along(op, index_of(axis))) > 1
-    )
+    return isinstance(op, Access) and abs(stride_along(op, index_of(axis))) > 1
 
 
-def _spread(access: memref.LoadOp | memref.StoreOp, axis: scf.ForOp) -> int:
+def transposed_loads(nest: list[scf.ForOp], rows: scf.ForOp) -> list[memref.LoadOp]:
+    """Those that run along `rows` in memory, and could be made before any store of the nest."""
+    body, axes = body_of(nest[-1]), set(map(index_of, nest))
+    stored = {buffer_of(op.memref) for op in body if isinstance(op, memref.StoreOp)}
+    return [
+        op
+        for op in body
+        if isinstance(op, memref.LoadOp)
+        and abs(stride_along(op, index_of(rows))) == 1
+        and is_scattered(op, nest[-1])
+        and axes.issuperset(op.indices)
+        and not nest[0].is_ancestor(op.memref.owner)
+        and buffer_of(op.memref) not in stored
+    ]
+
+
+def _spread(access: Access, axis: scf.ForOp) -> int:
     stride = abs(stride_along(access, index_of(axis)))
     return 0 if stride <= 1 else _SHUFFLED if stride <= TINY_EXTENT else _LANE_BY_LANE
 
@@ -85,7 +101,7 @@ def vectorises_better_outside(axis: scf.ForOp) -> bool:
     for loop in innermost:
         varying = dependents(body_of(loop), index_of(loop))
         for op in body_of(loop):
-            if isinstance(op, memref.LoadOp | memref.StoreOp):
+            if isinstance(op, Access):
                 if not varying.isdisjoint(op.indices):
                     inside += _spread(op, loop) if is_free(loop) else _LANE_BY_LANE
                     outside += _spread(op, axis)

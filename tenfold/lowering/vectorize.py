@@ -8,21 +8,15 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
 
 import numpy as np
 from xdsl.dialects import arith, memref, scf, vector
 from xdsl.dialects.builtin import (
-    AffineMapAttr,
-    ArrayAttr,
-    BoolAttr,
-    DenseArrayBase,
     VectorType,
     i64,
 )
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation, SSAValue
-from xdsl.ir.affine import AffineExpr, AffineMap
 from xdsl.utils.exceptions import VerifyException
 
 from tenfold.dialect.accesses import ClampOp
@@ -35,9 +29,9 @@ from tenfold.dialect.references import CheckOp
 from tenfold.dialect.structure import INT64, IotaOp, ReduceOp
 from tenfold.dialect.types import BOOL, INDEX, dtype_of, shape_of, vector_type
 from tenfold.dialect.values import CastOp
-from tenfold.lowering import loops
+from tenfold.lowering import loops, vectors
 from tenfold.lowering.function_pass import FunctionPass
-from tenfold.lowering.loops import body_of, index_of, lanes_of
+from tenfold.lowering.loops import Access, body_of, index_of, lanes_of
 from tenfold.lowering.partials import OVER_BLOCKS
 
 
@@ -83,7 +77,7 @@ def _vectorize(loop: scf.ForOp) -> None:
         middle = cursor.end_of_whole(loop.lb, loop.ub, lanes)
         ranges = [(loop.lb, middle, lanes, True), (middle, loop.ub, tail_lanes, False)]
 
-    carried = [_splat(cursor, start, (lanes,)) for start in loop.iter_args]
+    carried = [vectors.splat(cursor, start, (lanes,)) for start in loop.iter_args]
     for number, (start, stop, step, whole) in enumerate(ranges):
         carried = [_narrowed(cursor, *pair, step) for pair in zip(combiners, carried, strict=True)]
         copy, inside = loops.new_loop(cursor, start, stop, step, index_of(loop).name_hint, carried)
@@ -103,20 +97,10 @@ def _copy_marks(loop: scf.ForOp, copy: scf.ForOp) -> None:
 def _narrowed(cursor: Cursor, combiner: str, totals: SSAValue, lanes: int) -> SSAValue:
     """Combine the halves of a fold's vector until it has this many lanes."""
     while (count := shape_of(totals.type)[0]) > lanes:
-        type = vector_type(dtype_of(totals.type), (count // 2,))
-        picks = (
-            DenseArrayBase.from_list(i64, part.tolist()) for part in np.split(np.arange(count), 2)
-        )
-        halves = [
-            cursor.value(vector.ShuffleOp(totals, totals, p, result_type=type)) for p in picks
-        ]
+        parts = range(count // 2), range(count // 2, count)
+        halves = [vectors.pick(cursor, [totals], part) for part in parts]
         totals = loops.compute(cursor, combiner, *halves)
     return totals
-
-
-def _splat(cursor: Cursor, value: SSAValue, shape: tuple[int, ...]) -> SSAValue:
-    type = vector_type(dtype_of(value.type), shape)
-    return cursor.value(vector.BroadcastOp.create(operands=[value], result_types=[type]))
 
 
 class _VectorBody:
@@ -175,7 +159,7 @@ class _VectorBody:
             scalar = self._mapped(value)
             if scalar.type == INDEX:
                 scalar = cursor.value(arith.IndexCastOp(scalar, i64))
-            result = _splat(cursor, scalar, self._shape)
+            result = vectors.splat(cursor, scalar, self._shape)
             if value in self._axes:
                 steps = IotaOp.of(vector_type(INT64, self._shape), self._axes.index(value))
                 result = loops.compute(cursor, "add", result, cursor.value(steps))
@@ -197,15 +181,13 @@ class _VectorBody:
             return cursor.insert(op.clone(self._values)).results
         if isinstance(op, arith.IndexCastOp) and op.result.type == i64:
             return [self._vector(op.input, cursor)]
+        if isinstance(op, Access) and not any(map(self._is_vector, op.indices)):
+            return self._transfer(op, cursor)
         return cursor.insert(self._lanewise(op, cursor)).results
 
     def _lanewise(self, op: Operation, cursor: Cursor) -> Operation:
-        if isinstance(op, memref.LoadOp) and any(map(self._is_vector, op.indices)):
+        if isinstance(op, memref.LoadOp):
             return self._gather(op, cursor)
-        if isinstance(op, memref.LoadOp | memref.StoreOp) and not any(
-            map(self._is_vector, op.indices)
-        ):
-            return self._transfer(op, cursor)
         if isinstance(op, ClampOp):
             return ClampOp.of(self._vector(op.input, cursor), op.extent)
         if isinstance(op, arith.SelectOp) and not self._is_vector(op.cond):
@@ -246,45 +228,26 @@ class _VectorBody:
             indices[position] = cursor.value(ClampOp.of(indices[position], self._loop.ub))
         return GatherOp.of(self._mapped(op.memref), indices)
 
-    def _transfer(self, op: memref.LoadOp | memref.StoreOp, cursor: Cursor) -> Operation:
+    def _transfer(self, op: Access, cursor: Cursor) -> Sequence[SSAValue]:
         view, indices = self._mapped(op.memref), list(map(self._mapped, op.indices))
         dimensions = [op.indices.index(a) if a in op.indices else None for a in self._axes]
         # A broadcast dimension reads nothing of its own, so it is never out of bounds.
-        in_bounds = [self._whole or n > 0 or d is None for n, d in enumerate(dimensions)]
+        are_inside = [self._whole or n > 0 or d is None for n, d in enumerate(dimensions)]
         if op.memref in self._private:
             dimensions = [len(indices) + number for number in range(len(self._axes))]
             indices += [cursor.index(0)] * len(self._axes)
-        flags, permutation = (
-            in_bounds_of(tuple(in_bounds)),
-            permutation_of(len(indices), tuple(dimensions)),
-        )
         if isinstance(op, memref.StoreOp):
             value = self._vector(op.value, cursor)
-            return vector.TransferWriteOp(value, view, indices, flags, None, permutation)
+            vectors.write(cursor, value, view, indices, dimensions, are_inside=are_inside)
+            return []
         dtype = dtype_of(view.type)
         # Unused lanes hold 1, which keeps every function off its slow path.
         if dtype not in self._ones:
             self._ones[dtype] = Cursor.before(self._loop).constant(dtype.type(1), "one")
-        type = vector_type(dtype, self._shape)
-        return vector.TransferReadOp(view, indices, self._ones[dtype], type, flags, permutation)
+        place, one = (view, indices, self._shape, dimensions), self._ones[dtype]
+        return [vectors.read(cursor, *place, are_inside=are_inside, padding=one)]
 
     def _used_lanes(self, cursor: Cursor) -> SSAValue:
         left = cursor.subtract(self._loop.ub, index_of(self._loop))
         counts: list[SSAValue | Operation] = [*map(cursor.index, (left, *self._shape[1:]))]
         return cursor.value(vector.CreateMaskOp(counts, vector_type(BOOL, self._shape)))
-
-
-@cache
-def in_bounds_of(flags: tuple[bool, ...]) -> ArrayAttr[BoolAttr]:
-    return ArrayAttr(map(BoolAttr.from_bool, flags))
-
-
-@cache
-def permutation_of(rank: int, dimensions: tuple[int | None, ...]) -> AffineMapAttr:
-    results = (AffineExpr.constant(0) if d is None else AffineExpr.dimension(d) for d in dimensions)
-    return AffineMapAttr(AffineMap(rank, 0, tuple(results)))
-
-
-def whole_vectors(rank: int) -> tuple[ArrayAttr[BoolAttr], AffineMapAttr]:
-    """The attributes of a transfer that runs along a view's last dimension, and stays inside."""
-    return in_bounds_of((True,)), permutation_of(rank, (rank - 1,))

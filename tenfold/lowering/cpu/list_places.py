@@ -6,6 +6,9 @@
 Each element goes where the next true one belongs, so only the stores of true elements remain, and
 that of the last. The two sequential kernels become a parallel one that writes the mask, and a
 `tenfold.list_places`.
+
+The frontend writes those two lines (`frontend/numpy/compaction.py`), since every device can run
+them. The match is op for op: if it fails, the program is still right, but slow.
 """
 
 from __future__ import annotations

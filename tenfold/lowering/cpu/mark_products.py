@@ -15,7 +15,7 @@ from tenfold.dialect.kernels import MATMUL, SYMMETRIC, THIN, KernelOp
 from tenfold.dialect.sizes import Size
 from tenfold.dialect.values import ConvertOp
 from tenfold.lowering.function_pass import SizedPass
-from tenfold.lowering.mark_splits import points_of
+from tenfold.lowering.kernel_facts import points_of
 from tenfold.lowering.tensors import likely_extent
 
 THIN_COLUMNS = (4, 8, 16)

@@ -12,7 +12,7 @@ from tenfold.dialect.flow import host_ops
 from tenfold.dialect.kernels import ACROSS, MATMUL, SERIAL, SHORT, KernelOp
 from tenfold.dialect.sizes import Size
 from tenfold.lowering.function_pass import SizedPass
-from tenfold.lowering.mark_splits import points_of
+from tenfold.lowering.kernel_facts import points_of
 from tenfold.lowering.tensors import likely_extent
 
 # Loading this many terms lane by lane takes about as long as combining the lanes of one vector.

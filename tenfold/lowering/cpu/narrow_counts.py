@@ -5,14 +5,14 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
-from xdsl.dialects import scf, vector
+from xdsl.dialects import scf
 from xdsl.dialects.builtin import VectorType
 from xdsl.dialects.func import FuncOp
 
 from tenfold.dialect.cursor import Cursor, erase
-from tenfold.dialect.types import dtype_of, kind_of, shape_of, vector_type
+from tenfold.dialect.types import dtype_of, kind_of, shape_of
 from tenfold.dialect.values import ConvertOp
-from tenfold.lowering import loops
+from tenfold.lowering import loops, vectors
 from tenfold.lowering.function_pass import FunctionPass
 
 # For each dtype of a term, one in which this many of them cannot overflow.
@@ -48,8 +48,7 @@ def _widened_term(loop: scf.ForOp) -> ConvertOp | None:
 
 def _narrow(loop: scf.ForOp, term: ConvertOp) -> None:
     before, narrow = Cursor.before(loop), _NARROW[dtype_of(term.input.type)]
-    type = vector_type(narrow, shape_of(term.result.type))
-    zeros = before.value(vector.BroadcastOp(before.constant(narrow.type(0)), type))
+    zeros = vectors.zeros(before, narrow, *shape_of(term.result.type))
     size = before.multiply(loop.step, NARROW_TERMS)
     outer, cursor = loops.new_loop(before, loop.lb, loop.ub, size, "block", loop.iter_args)
     start = loops.index_of(outer)

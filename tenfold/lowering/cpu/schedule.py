@@ -10,7 +10,7 @@ from xdsl.ir import Operation
 
 from tenfold.dialect.cursor import known_index
 from tenfold.dialect.kernels import ACROSS
-from tenfold.lowering.cpu.transposes import STAGED_ROWS, transposed_loads
+from tenfold.lowering.cpu.transposes import STAGED_ROWS, loads_to_stage
 from tenfold.lowering.loops import (
     FOLD,
     Width,
@@ -90,7 +90,7 @@ def schedule(nest: list[scf.ForOp], vector_bits: int) -> Schedule:
         elif vector_bits < 512:
             width = Width(width.lanes, min(lanes, MAX_TAIL_LANES))
         for outer in reversed(nest[:-1]):
-            if staged := transposed_loads(nest, outer):
+            if staged := loads_to_stage(nest, outer):
                 return Schedule({last: width}, outer, STAGED_ROWS, staged)
         return Schedule({last: width}, *_axis_to_block(nest, body))
     if axis is nest[-2] and isinstance(extent, int):

@@ -8,40 +8,29 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from xdsl.dialects import memref, scf, vector
+from xdsl.dialects import memref, scf
 from xdsl.dialects.builtin import DYNAMIC_INDEX
 from xdsl.ir import SSAValue
 
 from tenfold.dialect.cursor import Cursor, erase
 from tenfold.dialect.layout import Index, memref_type
-from tenfold.dialect.types import dtype_of, vector_type
-from tenfold.lowering import loops
+from tenfold.dialect.types import dtype_of
+from tenfold.lowering import loops, vectors
 from tenfold.lowering.loops import index_of, stride_along
-from tenfold.lowering.vectorize import in_bounds_of, permutation_of
+from tenfold.lowering.vector_axes import transposed_loads
 
 # Of one block. Its rows are long, so that the other operands still stream from memory.
 STAGED_ROWS, _STAGED_BYTES = 64, 256 << 10
 MAX_STAGED = 4
 _LINE_BYTES = 64
-_INSIDE = in_bounds_of((True, True))
 
 Bounds = tuple[Index, Index]
 
 
-def transposed_loads(nest: list[scf.ForOp], rows: scf.ForOp) -> list[memref.LoadOp]:
-    """Those that run along `rows` in memory, and could be made before any store of the nest."""
-    body, axes = loops.body_of(nest[-1]), set(map(index_of, nest))
-    stored = {loops.buffer_of(op.memref) for op in body if isinstance(op, memref.StoreOp)}
-    return [
-        op
-        for op in body
-        if isinstance(op, memref.LoadOp)
-        and abs(stride_along(op, index_of(rows))) == 1
-        and stride_along(op, index_of(nest[-1])) == DYNAMIC_INDEX
-        and axes.issuperset(op.indices)
-        and not nest[0].is_ancestor(op.memref.owner)
-        and loops.buffer_of(op.memref) not in stored
-    ][:MAX_STAGED]
+def loads_to_stage(nest: list[scf.ForOp], rows: scf.ForOp) -> list[memref.LoadOp]:
+    """A stride that is built into the code is tiny, and shuffles serve it without a buffer."""
+    columns, loads = index_of(nest[-1]), transposed_loads(nest, rows)
+    return [op for op in loads if stride_along(op, columns) == DYNAMIC_INDEX][:MAX_STAGED]
 
 
 def staged_columns(loads: Sequence[memref.LoadOp]) -> int:
@@ -95,19 +84,10 @@ def _copy(
     across, inside = loops.new_loop(cursor, columns[0], right, side, "column")
     down, inside = loops.new_loop(inside, rows[0], bottom, side, "row")
     for load, view in views.items():
-        dtype, turned = dtype_of(load.res.type), tuple(map(load.indices.index, reversed(place)))
-        read = vector.TransferReadOp(
-            load.memref,
-            indices(load, down, across),
-            inside.constant(dtype.type(0)),
-            vector_type(dtype, (side, side)),
-            _INSIDE,
-            permutation_of(len(load.indices), turned),
-        )
-        corner, order = [index_of(down), index_of(across)], permutation_of(2, (1, 0))
-        inside.insert(
-            vector.TransferWriteOp(inside.value(read), view, corner, _INSIDE, None, order)
-        )
+        turned = list(map(load.indices.index, reversed(place)))
+        corner = indices(load, down, across)
+        square = vectors.read(inside, load.memref, corner, (side, side), turned)
+        vectors.write(inside, square, view, [index_of(down), index_of(across)], (1, 0))
 
     start = cursor.choose(cursor.compare(bottom, "slt", rows[1]), columns[0], right)
     across, inside = loops.new_loop(cursor, start, columns[1], name="column")

@@ -12,7 +12,7 @@ from tenfold.dialect.flow import blocks_of, is_in_loop
 from tenfold.dialect.kernels import SERIAL, KernelOp
 from tenfold.dialect.references import AllocOp, CheckOp
 from tenfold.lowering.function_pass import SizedPass
-from tenfold.lowering.mark_splits import points_of
+from tenfold.lowering.kernel_facts import points_of
 
 # One thread gets through this many points in about the time that a launch takes.
 MAX_SERIAL_POINTS = 32

@@ -12,6 +12,7 @@ from tenfold.dialect.gpu import ScalarOp
 from tenfold.dialect.kernels import SERIAL
 from tenfold.dialect.library import LibraryOp
 from tenfold.dialect.references import AllocOp
+from tenfold.lowering.carrying import carried_by
 
 # On a loop of the host: each trip launches one thread on a stretch of the program's own loop.
 STRETCHES = "tenfold.stretches"
@@ -23,18 +24,12 @@ def needs_host(op: Operation) -> bool:
         if isinstance(inner, LibraryOp | AllocOp | memref.AllocOp | memref.DeallocOp):
             return True
         if is_flow(inner):
-            carries_buffers = any(isinstance(v.type, MemRefType) for v in carried_values(inner))
+            carries_buffers = any(isinstance(v.type, MemRefType) for v in carried_by(inner))
             if carries_buffers or STRETCHES in inner.attributes:
                 return True
         elif inner.regions and SERIAL not in inner.attributes:
             return True
     return False
-
-
-def carried_values(op: Operation) -> list[SSAValue]:
-    """The block arguments and results of a loop or a branch, less a loop's counter."""
-    arguments = [argument for block in blocks_in(op) for argument in block.args]
-    return [*arguments[isinstance(op, scf.ForOp) :], *op.results]
 
 
 def _steering(op: Operation) -> list[SSAValue]:
@@ -53,7 +48,8 @@ class Placement:
         self._downloaded = {value for op in self._driven for value in _steering(op)}
         self.on_device: set[SSAValue] = set()
         count = -1
-        while count != (count := len(self.on_device)):
+        while count != len(self.on_device):  # what one trip puts there, the next one carries in
+            count = len(self.on_device)
             self._visit(function.body.block)
 
     def is_known(self, value: SSAValue) -> bool:
@@ -76,7 +72,7 @@ class Placement:
             if self.is_on_host(op):
                 for inner in blocks_in(op):
                     self._visit(inner)
-                for value in carried_values(op):
+                for value in carried_by(op):
                     is_scalar = not isinstance(value.type, MemRefType)
                     if is_scalar and not all(map(self.is_known, incoming(value))):
                         self.on_device.add(value)

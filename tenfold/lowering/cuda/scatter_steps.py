@@ -24,8 +24,8 @@ from tenfold.dialect.structure import COMBINERS
 from tenfold.dialect.types import dtype_of
 from tenfold.dialect.values import BitcastOp, ConvertOp
 from tenfold.lowering.aliasing import Aliasing
+from tenfold.lowering.kernel_facts import numbering, points_of, static_extents
 from tenfold.lowering.loops import dependents
-from tenfold.lowering.mark_splits import points_of
 
 # A number of updates that is only known at run time is below this: no GPU has room for as many.
 MOST_UPDATES = (1 << 40) - 1
@@ -38,19 +38,9 @@ class Place(NamedTuple):
     address: Address
 
 
-def extents_of(indices: Sequence[SSAValue]) -> tuple[int, ...]:
-    return tuple(n for n in map(extent_of, indices) if isinstance(n, int))
-
-
 def sizes_of(indices: Sequence[SSAValue]) -> list[Index]:
-    """Their extents, those of run time included."""
+    """Their extents, static or not."""
     return [n for n in map(extent_of, indices) if n is not None]
-
-
-def numbering(indices: Sequence[SSAValue]) -> Address:
-    """Counts the values of these indices, in C order. Only the first may have a run-time extent."""
-    strides = Layout.dense((1, *extents_of(indices[1:]))).strides[: len(indices)]
-    return Address(tuple(zip(strides, indices, strict=True)))
 
 
 @dataclass(frozen=True)
@@ -145,7 +135,7 @@ class Scatter:
         return [*free[:outer], *self.ordered.axes, *free[outer:]]
 
     def slots(self, dtype: np.dtype, indices: Sequence[SSAValue], name: str) -> Place:
-        alloc = AllocOp.of(dtype, Layout.dense(extents_of(indices)))
+        alloc = AllocOp.of(dtype, Layout.dense(static_extents(indices)))
         return Place(Cursor.before(self.outermost).value(alloc, name), numbering(indices))
 
     def step(self, indices: Sequence[SSAValue]) -> Step:

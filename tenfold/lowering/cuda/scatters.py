@@ -21,15 +21,9 @@ from tenfold.dialect.types import dtype_of, kind_of
 from tenfold.dialect.values import ConvertOp
 from tenfold.lowering.aliasing import Aliasing
 from tenfold.lowering.cuda.fixed_point import add_in_fixed_point
-from tenfold.lowering.cuda.scatter_steps import (
-    Place,
-    Scatter,
-    Step,
-    extents_of,
-    numbering,
-    sizes_of,
-)
+from tenfold.lowering.cuda.scatter_steps import Place, Scatter, Step, sizes_of
 from tenfold.lowering.function_pass import FunctionPass
+from tenfold.lowering.kernel_facts import numbering, static_extents
 from tenfold.lowering.order_axes import OrderAxesPass
 
 # One thread gets through this many updates in the time that a few more launches take.
@@ -74,7 +68,7 @@ def _replace(scatter: Scatter) -> bool:
     indices = chosen if combiner is None else scatter.indices
     is_float_sum = combiner == "add" and kind_of(dtype) == "f"
     if (
-        scatter.trips < max(MIN_TRIPS, math.prod(extents_of(indices)) // SLOTS_PER_TRIP)
+        scatter.trips < max(MIN_TRIPS, math.prod(static_extents(indices)) // SLOTS_PER_TRIP)
         or combiner == "multiply"
         or (is_float_sum and dtype.itemsize < 4)
     ):
@@ -91,7 +85,7 @@ def _replace(scatter: Scatter) -> bool:
 
 
 def _is_sparse(scatter: Scatter, indices: list[SSAValue]) -> bool:
-    return math.prod(extents_of(indices)) >= SPARSE_TARGETS_PER_TRIP * scatter.trips
+    return math.prod(static_extents(indices)) >= SPARSE_TARGETS_PER_TRIP * scatter.trips
 
 
 def _last_updates(scatter: Scatter, indices: list[SSAValue]) -> Place:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
-from xdsl.dialects import memref, scf
+from xdsl.dialects import scf
 from xdsl.dialects.builtin import StringAttr
 from xdsl.dialects.func import FuncOp
 
@@ -16,7 +16,16 @@ from tenfold.dialect.types import dtype_of
 from tenfold.lowering.cuda.nests import ADJACENT, ALONE, INTERLEAVED, TEAM, unscheduled_nests
 from tenfold.lowering.cuda.teams import can_share, running_totals
 from tenfold.lowering.function_pass import FunctionPass
-from tenfold.lowering.loops import Store, Width, body_of, cost_of, index_of, is_tiny, stride_along
+from tenfold.lowering.loops import (
+    Access,
+    Store,
+    Width,
+    body_of,
+    cost_of,
+    index_of,
+    is_tiny,
+    stride_along,
+)
 from tenfold.lowering.vector_axes import (
     innermost_loops,
     is_free,
@@ -27,6 +36,7 @@ from tenfold.lowering.vector_axes import (
 
 # The most that one value of a thread may take in registers.
 VALUE_BITS = 256
+# A loop with no more work than this mostly waits for its loads.
 CHEAP_COST = 16
 
 
@@ -81,8 +91,7 @@ def _lanes(loop: scf.ForOp, stride: int = 1, accesses: int = 1) -> int:
     sizes = [
         dtype_of(op.memref.type).itemsize
         for op in loop.walk()
-        if isinstance(op, memref.LoadOp | memref.StoreOp)
-        and stride_along(op, index_of(loop)) == stride
+        if isinstance(op, Access) and stride_along(op, index_of(loop)) == stride
     ]
     if not sizes:
         return 1

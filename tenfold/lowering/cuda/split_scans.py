@@ -15,7 +15,6 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation, SSAValue
 
 from tenfold.dialect.cursor import Cursor, erase, known_index
-from tenfold.dialect.elementwise import primitive_of
 from tenfold.dialect.flow import host_ops, is_flow
 from tenfold.dialect.kernels import SERIAL
 from tenfold.dialect.layout import Index
@@ -26,7 +25,7 @@ from tenfold.lowering import loops
 from tenfold.lowering.cuda.nests import is_outside
 from tenfold.lowering.cuda.schedule import goes_down_columns
 from tenfold.lowering.cuda.splits import piece_size
-from tenfold.lowering.cuda.teams import running_totals
+from tenfold.lowering.cuda.teams import combiner_of, running_totals
 from tenfold.lowering.function_pass import FunctionPass
 from tenfold.lowering.partials import dense_buffer
 
@@ -59,9 +58,7 @@ class _Pieces:
     def __init__(self, scan: scf.ForOp, nest: list[scf.ForOp], starts: list[Operation]) -> None:
         self._scan, self._starts = scan, starts
         (self._update,) = running_totals(scan)
-        primitive = primitive_of(self._update)
-        assert primitive is not None
-        self._combiner = primitive.name
+        self._combiner = combiner_of(self._update)
         self._host = host = Cursor.before(nest[0] if nest else scan)
         by_columns = bool(nest) and goes_down_columns(nest[-1])
         # The axis of the pieces, here None, is outermost for columns and innermost for rows.
@@ -107,8 +104,7 @@ class _Pieces:
     def _new_nest(self, pieces: Index) -> tuple[Cursor, SSAValue, dict[SSAValue, SSAValue]]:
         """Gives its inside, the piece, and what stands there for each value of the old nest."""
         cursor, values = self._host, dict[SSAValue, SSAValue]()
-        for number in (0, 1, pieces):
-            cursor.index(number)
+        loops.define_bounds(cursor, pieces)
         for axis in self._axes:
             if axis is None:
                 piece, cursor = loops.new_parallel_loop(cursor, pieces, "piece")

@@ -14,7 +14,8 @@ from tenfold.dialect.cursor import Cursor, erase
 from tenfold.dialect.kernels import MATMUL, KernelOp
 from tenfold.dialect.layout import Index
 from tenfold.lowering import loops
-from tenfold.lowering.mark_splits import MarkSplitsPass, is_streamed, points_of, runs_down_columns
+from tenfold.lowering.kernel_facts import is_streamed, points_of, runs_down_columns
+from tenfold.lowering.mark_splits import MarkSplitsPass
 from tenfold.lowering.split_folds import GRANULE, SplitFoldsPass, split_fold
 
 # A block of threads takes a row, or a piece of one. This many keep a large GPU busy.

@@ -12,9 +12,9 @@ from tenfold.dialect.cursor import Cursor, erase, known_index
 from tenfold.dialect.layout import Index, memref_type
 from tenfold.dialect.types import dtype_of
 from tenfold.lowering import loops
-from tenfold.lowering.cuda.nests import is_outside, unscheduled_nests
+from tenfold.lowering.cuda.nests import unscheduled_nests
 from tenfold.lowering.function_pass import FunctionPass
-from tenfold.lowering.vector_axes import is_scattered, loops_in
+from tenfold.lowering.vector_axes import loops_in, transposed_loads
 
 # Of a tile's side: a whole cache line, and no less than a warp.
 SIDE_BYTES, MIN_SIDE = 128, 32
@@ -35,32 +35,16 @@ class StageTransposesPass(FunctionPass):
             if loops_in(loops.body_of(nest[-1])) or loops.is_tiny(known_index(nest[-1].ub)):
                 continue
             for rows in reversed(nest[:-1]):
-                if staged := _transposed_loads(nest, rows):
+                if staged := transposed_loads(nest, rows):
                     _tile(nest, rows, staged[:MAX_STAGED])
                     break
-
-
-def _transposed_loads(nest: list[scf.ForOp], rows: scf.ForOp) -> list[memref.LoadOp]:
-    body, axes = loops.body_of(nest[-1]), set(map(loops.index_of, nest))
-    stored = {loops.buffer_of(op.memref) for op in body if isinstance(op, memref.StoreOp)}
-    return [
-        op
-        for op in body
-        if isinstance(op, memref.LoadOp)
-        and abs(loops.stride_along(op, loops.index_of(rows))) == 1
-        and is_scattered(op, nest[-1])
-        and axes.issuperset(op.indices)
-        and is_outside(op.memref, nest[0])
-        and loops.buffer_of(op.memref) not in stored
-    ]
 
 
 def _tile(nest: list[scf.ForOp], rows: scf.ForOp, staged: list[memref.LoadOp]) -> None:
     columns, cursor = nest[-1], Cursor.before(nest[0])
     side = max(SIDE_BYTES // max(2, *(dtype_of(op.res.type).itemsize for op in staged)), MIN_SIDE)
     counts = [cursor.divide_up(a.ub, side) if a in (rows, columns) else a.ub for a in nest]
-    for number in (0, 1, *counts):
-        cursor.index(number)
+    loops.define_bounds(cursor, *counts)
     values: dict[SSAValue, SSAValue] = {}
     for axis, count in zip(nest, counts, strict=True):
         name = "tile" if axis in (rows, columns) else loops.index_of(axis).name_hint

@@ -10,7 +10,7 @@ from xdsl.dialects.builtin import UnitAttr, i1, i64
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, Operation, Region, SSAValue
 
-from tenfold.dialect.cursor import Cursor
+from tenfold.dialect.cursor import Cursor, erase
 from tenfold.dialect.flow import blocks_of, host_ops, is_flow, is_in_loop, loops_around
 from tenfold.lowering import loops
 from tenfold.lowering.cuda.placement import STRETCHES, needs_host
@@ -85,6 +85,5 @@ def _repeat(loop: scf.WhileOp, trips: SSAValue) -> Operation:
     inside.insert(scf.ConditionOp(is_unfinished, *results))
     for old, new in zip(loop.results, outer.results, strict=True):
         old.replace_all_uses_with(new)
-    loop.detach()
-    loop.erase()
+    erase(loop)
     return outer

@@ -12,9 +12,7 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import accumulate
 
-import numpy as np
-from xdsl.dialects import arith, scf, vector
-from xdsl.dialects.builtin import VectorType
+from xdsl.dialects import arith, scf
 from xdsl.ir import Operation, SSAValue
 from xdsl.traits import is_side_effect_free
 
@@ -23,8 +21,8 @@ from tenfold.dialect.elementwise import primitive_of
 from tenfold.dialect.gpu import ExchangeOp
 from tenfold.dialect.layout import Index
 from tenfold.dialect.references import CheckOp
-from tenfold.dialect.structure import COMBINERS, ReduceOp, identity_of
-from tenfold.dialect.types import dtype_of, kind_of, vector_type
+from tenfold.dialect.structure import COMBINERS, ReduceOp
+from tenfold.dialect.types import dtype_of, kind_of
 from tenfold.lowering import loops
 from tenfold.lowering.cuda.nests import is_outside
 from tenfold.lowering.loops import (
@@ -38,6 +36,7 @@ from tenfold.lowering.loops import (
     index_of,
 )
 from tenfold.lowering.vector_axes import is_free
+from tenfold.lowering.vectors import splat_like
 
 # Adjacent elements of a row that a member scans by itself, between exchanges with the others.
 SCAN_RUN = 4
@@ -217,35 +216,28 @@ class Team:
         def combined(cursor: Cursor, first: SSAValue, second: SSAValue) -> SSAValue:
             return cursor.value(update.create(operands=[first, second], result_types=[type]))
 
-        def spread(cursor: Cursor, scalar: SSAValue) -> SSAValue:
-            if not isinstance(type, VectorType):
-                return scalar
-            lanes = vector_type(dtype_of(scalar.type), type.get_shape())
-            return cursor.value(vector.BroadcastOp(scalar, lanes))
-
         def step(cursor: Cursor, distance: SSAValue, mine: Sequence[SSAValue]) -> list[SSAValue]:
             before, half = mine
             other = cursor.value(ExchangeOp.of(half, distance))
             own_bit = cursor.compute(arith.ShRUIOp, distance, self.lowest_bit)
             is_upper = cursor.compare(cursor.compute(arith.AndIOp, self.member, own_bit), "ne", 0)
             more = combined(cursor, other, before)
-            before = compute(cursor, "select", spread(cursor, is_upper), more, before)
+            before = compute(cursor, "select", splat_like(cursor, is_upper, type), more, before)
             return [before, combined(cursor, half, other)]
 
         own = list(accumulate(terms, partial(combined, cursor)))
-        nothing = spread(cursor, cursor.constant(_identity_of(update)))
+        start = loops.running_start(combiner_of(update), dtype_of(type))
+        nothing = splat_like(cursor, cursor.constant(start), type)
         before, whole = self._across_bits(cursor, [nothing, own[-1]], step)
         totals = [*(combined(cursor, before, total) for total in own), whole]
         return [combined(cursor, earlier, total) for total in totals]
 
 
-def _identity_of(update: Operation) -> np.generic:
-    """For a sum of floats it is -0.0, which keeps the sign of a total that is zero."""
-    primitive, dtype = primitive_of(update), dtype_of(update.results[0].type)
+def combiner_of(update: Operation) -> str:
+    """Of one of the `running_totals`."""
+    primitive = primitive_of(update)
     assert primitive is not None
-    is_float_sum = primitive.name == "add" and kind_of(dtype) == "f"
-    identity: np.generic = dtype.type(-0.0) if is_float_sum else identity_of(primitive.name, dtype)
-    return identity
+    return primitive.name
 
 
 def low_bits(cursor: Cursor, number: Index, bits: Index) -> Index:

@@ -21,10 +21,9 @@ from tenfold.dialect.types import INDEX, dtype_of
 from tenfold.dialect.values import ConstantOp
 from tenfold.lowering.contract_buffers import ContractBuffersPass
 from tenfold.lowering.cuda.rows import MAX_BLOCKS_WITH_GLOBAL_ROWS
-from tenfold.lowering.cuda.scatter_steps import numbering
 from tenfold.lowering.cuda.splits import MIN_PIECES, MIN_ROW_PIECE, CudaMarkSplitsPass
 from tenfold.lowering.function_pass import FunctionPass
-from tenfold.lowering.mark_splits import may_run_ahead, points_of
+from tenfold.lowering.kernel_facts import may_run_ahead, numbering, points_of
 from tenfold.lowering.order_axes import OrderAxesPass
 
 # No more than one block for each multiprocessor.

@@ -18,7 +18,8 @@ from tenfold.dialect.layout import buffer_type
 from tenfold.dialect.references import AllocOp, CheckOp
 from tenfold.dialect.types import INDEX, dtype_of
 from tenfold.lowering import loops
-from tenfold.lowering.cuda.placement import Placement, carried_values
+from tenfold.lowering.carrying import carried_by
+from tenfold.lowering.cuda.placement import Placement
 from tenfold.lowering.function_pass import FunctionPass
 
 
@@ -37,7 +38,7 @@ class WrapScalarsPass(FunctionPass):
         placement, cells = Placement(function), _Cells()
         blocks = placement.blocks()
         flow = [op for block in blocks for op in block.ops if placement.is_on_host(op)]
-        for value in (value for op in flow for value in carried_values(op)):
+        for value in (value for op in flow for value in carried_by(op)):
             if value in placement.on_device:
                 placement.on_device.add(cells.carry(value))
         for op in flow:

@@ -9,7 +9,6 @@ through them in turn.
 | `reverse` | Walks back through them, and mirrors each loop and branch. |
 | `recall`, `records` | Bring the values of a forward iteration to its mirror image. |
 | `slots` | Finds the shadow of a handle. |
-| `carrying` | Makes loops and branches carry more values. |
 """
 
 from __future__ import annotations

@@ -10,20 +10,20 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
-from xdsl.dialects import scf
 from xdsl.dialects.builtin import IndexType, MemRefType
 from xdsl.ir import Operation, SSAValue
 from xdsl.utils.exceptions import VerifyException
 
 from tenfold.dialect import library_gradients
 from tenfold.dialect.accesses import LoadOp, StoreOp
-from tenfold.dialect.flow import block_of, blocks_in, incoming, is_flow
+from tenfold.dialect.flow import block_of, incoming, is_flow
 from tenfold.dialect.gradients import GradOp
 from tenfold.dialect.indexed import GatherOp, ScatterOp
 from tenfold.dialect.library import LibraryOp
 from tenfold.dialect.references import ReadOp, ViewOp, WriteOp, root_of
 from tenfold.dialect.types import dtype_of, kind_of
 from tenfold.dialect.values import BitcastOp
+from tenfold.lowering.carrying import carried_by
 
 Read = ReadOp | GatherOp | LoadOp
 Store = WriteOp | ScatterOp | StoreOp
@@ -36,12 +36,6 @@ class Family:
     """Handles, and the buffers that they may stand for."""
 
     roots: list[SSAValue] = field(default_factory=list)
-
-
-def carried_by(op: Operation) -> list[SSAValue]:
-    """The block arguments and the results of a loop or a branch, but not a counter."""
-    arguments = [argument for block in blocks_in(op) for argument in block.args]
-    return [*arguments[isinstance(op, scf.ForOp) :], *op.results]
 
 
 class Families:

@@ -19,8 +19,8 @@ from tenfold.dialect.formula import Formula
 from tenfold.dialect.gradients import PassingOp
 from tenfold.dialect.structure import MatmulOp, ReduceOp, ReindexOp, ScanOp
 from tenfold.dialect.values import BroadcastOp, ConvertOp
+from tenfold.lowering.carrying import at_start, op_around
 from tenfold.lowering.grad.activity import Read
-from tenfold.lowering.grad.carrying import at_start, op_around
 from tenfold.lowering.grad.records import record
 
 

@@ -24,7 +24,7 @@ from tenfold.dialect.shadow import load, store
 from tenfold.dialect.sizes import Size
 from tenfold.dialect.types import dtype_of, extents_of
 from tenfold.dialect.values import constant_value
-from tenfold.lowering.grad.carrying import (
+from tenfold.lowering.carrying import (
     Values,
     at_start,
     blocks_down_to,

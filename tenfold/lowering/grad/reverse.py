@@ -28,14 +28,14 @@ from tenfold.dialect.tape import Tape, is_scalar
 from tenfold.dialect.types import dtype_of, extents_of
 from tenfold.dialect.values import constant_value
 from tenfold.errors import TraceError
-from tenfold.lowering.grad.activity import Activity, Family, Store, written_by
-from tenfold.lowering.grad.carrying import (
+from tenfold.lowering.carrying import (
     Values,
     add_arguments,
     at_end,
     op_around,
     threaded,
 )
+from tenfold.lowering.grad.activity import Activity, Family, Store, written_by
 from tenfold.lowering.grad.recall import erase_unused, recall
 from tenfold.lowering.grad.slots import Slots
 
@@ -210,7 +210,8 @@ class _Mirror:
             if isinstance(op, AllocOp):
                 self._vacate(op.result, tape)
             elif self._activity.changes(op, self._active):
-                self._reverse(op, tape) if op.regions else _pull_back(op, tape)
+                step_back = self._reverse if op.regions else _pull_back
+                step_back(op, tape)
         for owner, shadow in tape.shadows.items():
             if tape.is_outside(owner) and not is_scalar(owner):
                 shadow.lent()

@@ -26,8 +26,7 @@ from tenfold.dialect.shadow import Slot, load, store
 from tenfold.dialect.sizes import Size
 from tenfold.dialect.structure import INT64
 from tenfold.dialect.types import dtype_of, extents_of
-from tenfold.lowering.grad.activity import Families, Family
-from tenfold.lowering.grad.carrying import (
+from tenfold.lowering.carrying import (
     Values,
     add_arguments,
     add_operands,
@@ -36,6 +35,7 @@ from tenfold.lowering.grad.carrying import (
     at_start,
     op_around,
 )
+from tenfold.lowering.grad.activity import Families, Family
 
 
 class Slots(Families):
@@ -53,9 +53,8 @@ class Slots(Families):
             count, width = self._size_of(owner)
             return dtype_of(owner.roots[0].type), Layout.dense((count * width,))
         is_root = isinstance(owner.type, MemRefType)
-        return dtype_of(owner.type), layout_of(owner) if is_root else Layout.dense(
-            extents_of(owner)
-        )
+        layout = layout_of(owner) if is_root else Layout.dense(extents_of(owner))
+        return dtype_of(owner.type), layout
 
     def slot_of(self, root: SSAValue) -> Slot | None:
         owner: Hashable = self.owner_of(root)

@@ -20,6 +20,7 @@ from functools import reduce
 from xdsl.dialects import memref, scf
 from xdsl.dialects.builtin import IntegerAttr
 from xdsl.dialects.func import FuncOp
+from xdsl.ir import SSAValue
 
 from tenfold.dialect.cursor import Cursor, erase
 from tenfold.dialect.flow import host_ops
@@ -27,16 +28,16 @@ from tenfold.dialect.kernels import SYMMETRIC, THIN
 from tenfold.dialect.layout import Index
 from tenfold.dialect.types import dtype_of
 from tenfold.lowering import loops
-from tenfold.lowering.cpu.matmul.blocks import Indices, Span
 from tenfold.lowering.cpu.matmul.epilogue import Epilogue
-from tenfold.lowering.cpu.matmul.factors import PACKED_STRIPS, Factors
+from tenfold.lowering.cpu.matmul.factors import PACKED_STRIPS, Buffers, Factors, LeftRows
 from tenfold.lowering.cpu.matmul.micro_kernel import CHAIN_TERMS, MicroTile, micro_kernel
 from tenfold.lowering.cpu.matmul.packing import allocate
+from tenfold.lowering.cpu.matmul.spans import Indices, Span
 from tenfold.lowering.cpu.matmul.symmetry import Half
 from tenfold.lowering.cpu.matmul.tiles import deepest_slab, tile_sizes
 from tenfold.lowering.function_pass import FunctionPass
 from tenfold.lowering.loops import index_of
-from tenfold.lowering.products import Product, ops_behind, products_in
+from tenfold.lowering.products import Product, products_in
 
 
 @dataclass(frozen=True)
@@ -89,13 +90,14 @@ class _Tiling:
 
         bounds, cursor = loops.new_tiles(cursor, [a.ub for a in nest], [sizes[a] for a in nest])
         self._tile = {axis: Span(axis, *pair) for axis, pair in zip(nest, bounds, strict=True)}
-        packed = [b for f in self._factors for b in f.allocate(cursor, self._slab_depth, width)]
+        buffers = [factors.allocate(cursor, self._slab_depth, width) for factors in self._factors]
         self._sums = {p.fold: allocate(cursor, p.left, kept, "sums") for p in self._products}
-        self._slabs(cursor)
+        self._slabs(cursor, buffers)
+        packed = [memory for own in buffers for memory in (own.right, own.left) if memory]
         for buffer in (*packed, *self._sums.values()):
             cursor.insert(memref.DeallocOp.get(buffer))
 
-    def _slabs(self, cursor: Cursor) -> None:
+    def _slabs(self, cursor: Cursor, buffers: list[Buffers]) -> None:
         rows, columns, micro = self._tile[self._rows], self._tile[self._columns], self._micro
         if self._is_symmetric:
             self._half = Half.if_deep(cursor, self._depth, self._columns, micro)
@@ -104,31 +106,34 @@ class _Tiling:
         self._batch: Indices = {index_of(a): self._tile[a].start for a in self._batch_axes}
         for axis in self._batch_axes[-1:]:
             cursor = self._tile[axis].loop(cursor, self._batch)
-        self._terms = [self._terms_of(cursor, product.fold) for product in self._products]
+        self._terms = [Span(p.fold, *p.bounds_at(cursor, self._batch)) for p in self._products]
 
         # Slabs and chains count terms from the start of each fold.
         depth = Span(self._products[0].fold, cursor.index(0), self._depth)
         slab, cursor = depth.in_pieces(cursor, self._slab_depth, "slab")
-        for factors, terms in zip(self._factors, self._terms, strict=True):
-            factors.pack_right(cursor, self._batch, terms.part(cursor, slab), columns)
+        parts, rights = [], []
+        for own, terms in zip(buffers, self._terms, strict=True):
+            parts.append(terms.part(cursor, slab))
+            rights.append(own.pack_right(cursor, self._batch, parts[-1], columns))
         if self._packs_left:
             rows, cursor = rows.in_pieces(cursor, PACKED_STRIPS * micro.rows, "strips")
-            for factors in self._factors:
-                factors.pack_left(cursor, rows)
+        pairs = zip(buffers, parts, strict=True)
+        lefts = [own.pack_left(cursor, self._batch, part, rows) for own, part in pairs]
         strip, cursor = rows.in_pieces(cursor, micro.rows, "strip")
         if self._is_symmetric:
             columns = self._half.columns(cursor, columns, strip)
-        self._strip(cursor, strip, slab, columns)
+        self._strip(cursor, strip, slab, columns, lefts, rights)
 
-    def _terms_of(self, cursor: Cursor, fold: scf.ForOp) -> Span:
-        """The bounds of a fold that was split depend on the batch, which counts its pieces."""
-        values = dict(self._batch)
-        for op in ops_behind(fold.ub, loops.body_of(self._columns)):
-            cursor.insert(op.clone(values))
-        return Span(fold, values.get(fold.lb, fold.lb), values.get(fold.ub, fold.ub))
-
-    def _strip(self, cursor: Cursor, strip: Span, slab: Span, columns: Span) -> None:
-        micro, lefts = self._micro, [factors.strip(cursor, strip) for factors in self._factors]
+    def _strip(
+        self,
+        cursor: Cursor,
+        strip: Span,
+        slab: Span,
+        columns: Span,
+        lefts: list[LeftRows],
+        rights: list[SSAValue],
+    ) -> None:
+        micro, strips = self._micro, [left.strip(cursor, strip) for left in lefts]
         chain, cursor = slab.in_pieces(cursor, CHAIN_TERMS, "chain")
         is_later = cursor.compare(chain.start, "sgt", 0, "is_later")
         is_last = cursor.compare(chain.stop, "eq", self._depth, "is_last")
@@ -138,10 +143,10 @@ class _Tiling:
         down, across = (cursor.subtract(b.start, self._tile[b.axis].start) for b in (strip, panel))
         # Micro-tiles of sums lie one after another, in the order in which they are visited.
         place: Index = cursor.add(*map(cursor.multiply, (down, across), self._steps))
-        for factors, left, terms in zip(self._factors, lefts, chains, strict=True):
-            factors.prefetch_next_strip(cursor, strip, terms, across)
+        for left, rows, right, terms in zip(lefts, strips, rights, chains, strict=True):
+            left.prefetch_next_strip(cursor, strip, terms, across)
             sums = loops.new_view(cursor, self._sums[terms.axis], micro, [micro.columns, 1], place)
-            micro_kernel(cursor, micro, left, (factors.panels, panel.start), terms, sums, is_later)
+            micro_kernel(cursor, micro, rows, (right, panel.start), terms, sums, is_later)
 
         finished = panel._replace(stop=cursor.choose(is_last, panel.stop, panel.start))
         epilogue = Epilogue(cursor, micro, strip, finished, self._sums, place)

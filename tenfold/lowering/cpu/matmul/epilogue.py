@@ -11,8 +11,8 @@ from xdsl.ir import SSAValue
 from tenfold.dialect.cursor import Cursor
 from tenfold.dialect.layout import Index
 from tenfold.lowering import loops
-from tenfold.lowering.cpu.matmul.blocks import Indices, Span
 from tenfold.lowering.cpu.matmul.micro_kernel import MicroTile
+from tenfold.lowering.cpu.matmul.spans import Indices, Span
 from tenfold.lowering.cpu.matmul.symmetry import Half
 from tenfold.lowering.loops import Width, index_of
 

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 from xdsl.ir import SSAValue
 
 from tenfold.dialect.cursor import Cursor
 from tenfold.dialect.layout import Index
 from tenfold.lowering import loops
-from tenfold.lowering.cpu.matmul.blocks import Factor, Indices, Span
 from tenfold.lowering.cpu.matmul.micro_kernel import CHAIN_TERMS, MicroTile, Strip
-from tenfold.lowering.cpu.matmul.packing import Panels, allocate
+from tenfold.lowering.cpu.matmul.packing import Factor, Panels, allocate
+from tenfold.lowering.cpu.matmul.spans import Indices, Span
 from tenfold.lowering.loops import Width, index_of
 from tenfold.lowering.products import Product, ops_behind
 
@@ -20,76 +22,91 @@ _ROW_PITCH = CHAIN_TERMS + 16
 
 
 class Factors:
-    """Call the methods in their order here, each inside the loops of the last.
-
-    The right factor is always packed into panels. So is a transposed left one. Any other left one
-    is read in place if it is a plain load, and otherwise computed once into rows.
+    """The right factor is always packed into panels. So is a transposed left one. Any other left
+    one is read in place if it is a plain load, and otherwise computed once into rows.
     """
 
     def __init__(self, product: Product, micro: MicroTile) -> None:
-        self._product, self._micro, body = product, micro, loops.body_of(product.fold)
-        self._left = left = Factor(product.left, ops_behind(product.left, body))
-        self._right = Factor(product.right, ops_behind(product.right, body))
-        self._is_transposed = left.runs_along(product.rows) and not left.runs_along(product.fold)
+        self.product, self.micro, body = product, micro, loops.body_of(product.fold)
+        self.left = left = Factor(product.left, ops_behind(product.left, body))
+        self.right = Factor(product.right, ops_behind(product.right, body))
+        self.is_transposed = left.runs_along(product.rows) and not left.runs_along(product.fold)
         is_plain = len(left.ops) == 1 and left.ops == left.loads
-        self.packs_left = self._is_transposed or not is_plain
+        self.packs_left = self.is_transposed or not is_plain
 
-    def allocate(self, cursor: Cursor, depth: Index, columns: Index) -> list[SSAValue]:
+    def allocate(self, cursor: Cursor, depth: Index, columns: Index) -> Buffers:
         """If it `packs_left`, a slab must be no deeper than `CHAIN_TERMS`."""
         # The extra term keeps panels from competing for the same cache sets.
-        self._pitch = cursor.add(depth, 1)
-        size = cursor.multiply(columns, self._pitch)
-        self._buffers = [allocate(cursor, self._product.right, size, "right")]
-        if self.packs_left:
-            pitch = self._pitch if self._is_transposed else _ROW_PITCH
-            size = cursor.multiply(pitch, PACKED_STRIPS * self._micro.rows)
-            self._buffers.append(allocate(cursor, self._product.left, size, "left"))
-        return self._buffers
-
-    def pack_right(self, cursor: Cursor, batch: Indices, slab: Span, columns: Span) -> None:
-        width, self._batch, self._slab = self._micro.columns, batch, slab
-        panels = Panels.holding(cursor, self._buffers[0], width, self._pitch, columns, slab)
-        panels.pack(cursor, self._right, batch)
-        self.panels = panels.view
-
-    def pack_left(self, cursor: Cursor, rows: Span) -> None:
+        pitch = cursor.add(depth, 1)
+        right = allocate(cursor, self.product.right, cursor.multiply(columns, pitch), "right")
         if not self.packs_left:
-            return
-        memory, slab = self._buffers[1], self._slab
-        if self._is_transposed:
-            panels = Panels.holding(cursor, memory, self._micro.rows, self._pitch, rows, slab)
-            panels.pack(cursor, self._left, self._batch)
-            self._packed = panels.view
-            return
+            return Buffers(self, pitch, right, None)
+        rows = PACKED_STRIPS * self.micro.rows
+        size = cursor.multiply(pitch if self.is_transposed else _ROW_PITCH, rows)
+        return Buffers(self, pitch, right, allocate(cursor, self.product.left, size, "left"))
+
+
+class Buffers(NamedTuple):
+    """A tile's room for one slab of each factor that is packed."""
+
+    factors: Factors
+    pitch: Index
+    right: SSAValue
+    left: SSAValue | None
+
+    def pack_right(self, cursor: Cursor, batch: Indices, slab: Span, columns: Span) -> SSAValue:
+        """Gives the view of its panels."""
+        width = self.factors.micro.columns
+        panels = Panels.holding(cursor, self.right, width, self.pitch, columns, slab)
+        panels.pack(cursor, self.factors.right, batch)
+        return panels.view
+
+    def pack_left(self, cursor: Cursor, batch: Indices, slab: Span, rows: Span) -> LeftRows:
+        factors, micro = self.factors, self.factors.micro
+        if self.left is None:
+            return LeftRows(factors, batch, None)
+        if factors.is_transposed:
+            panels = Panels.holding(cursor, self.left, micro.rows, self.pitch, rows, slab)
+            panels.pack(cursor, factors.left, batch)
+            return LeftRows(factors, batch, panels.view)
         offset = cursor.subtract(0, cursor.add(cursor.multiply(rows.start, _ROW_PITCH), slab.start))
-        sizes, indices = [rows.stop, slab.stop], dict(self._batch)
-        self._packed = loops.new_view(cursor, memory, sizes, [_ROW_PITCH, 1], offset)
-        cursor = slab.loop(rows.loop(cursor, indices), indices, Width(self._micro.columns))
-        value = self._left.at(cursor, indices)
-        loops.store(cursor, value, self._packed, [indices[index_of(b.axis)] for b in (rows, slab)])
+        sizes, indices = [rows.stop, slab.stop], dict(batch)
+        view = loops.new_view(cursor, self.left, sizes, [_ROW_PITCH, 1], offset)
+        cursor = slab.loop(rows.loop(cursor, indices), indices, Width(micro.columns))
+        value = factors.left.at(cursor, indices)
+        loops.store(cursor, value, view, [indices[index_of(span.axis)] for span in (rows, slab)])
+        return LeftRows(factors, batch, view)
+
+
+class LeftRows(NamedTuple):
+    """Some strips of the left factor, ready for the micro-kernel."""
+
+    factors: Factors
+    batch: Indices
+    packed: SSAValue | None
+    """None if they are read in place."""
 
     def strip(self, cursor: Cursor, strip: Span) -> Strip:
-        if self._is_transposed:
-            return lambda cursor, row, k: loops.load(cursor, self._packed, [strip.start, k, row])
+        packed = self.packed
+        if packed is not None and self.factors.is_transposed:
+            return lambda cursor, row, k: loops.load(cursor, packed, [strip.start, k, row])
         # A strip that reaches past the end repeats the last row.
         last = cursor.subtract(strip.stop, 1)
-        later = (cursor.add(strip.start, row) for row in range(1, self._micro.rows))
+        later = (cursor.add(strip.start, row) for row in range(1, self.factors.micro.rows))
         rows = [strip.start, *(cursor.index(cursor.smaller(row, last)) for row in later)]
-
-        def load(cursor: Cursor, row: int, k: SSAValue) -> SSAValue:
-            if self.packs_left:
-                return loops.load(cursor, self._packed, [rows[row], k])
-            return self._left.at(cursor, self._at(rows[row], k))
-
-        return load
+        if packed is not None:
+            return lambda cursor, row, k: loops.load(cursor, packed, [rows[row], k])
+        return lambda cursor, row, k: self.factors.left.at(cursor, self._at(rows[row], k))
 
     def prefetch_next_strip(self, cursor: Cursor, strip: Span, terms: Span, part: Index) -> None:
         """Each panel asks for another `part` of its rows, so that the wait is spread out."""
-        if self.packs_left:
+        if self.packed is not None:
             return
         k = cursor.index(cursor.add(terms.start, part))
-        for row in range(self._micro.rows):
-            self._left.prefetch(cursor, self._at(cursor.index(cursor.add(strip.stop, row)), k))
+        for number in range(self.factors.micro.rows):
+            row = cursor.index(cursor.add(strip.stop, number))
+            self.factors.left.prefetch(cursor, self._at(row, k))
 
     def _at(self, row: SSAValue, k: SSAValue) -> Indices:
-        return self._batch | {index_of(self._product.rows): row, index_of(self._product.fold): k}
+        product = self.factors.product
+        return self.batch | {index_of(product.rows): row, index_of(product.fold): k}

@@ -10,10 +10,9 @@ from xdsl.ir import Block, Region, SSAValue
 
 from tenfold.dialect.cursor import Cursor
 from tenfold.dialect.layout import Index
-from tenfold.dialect.types import dtype_of, kind_of, vector_type
-from tenfold.lowering import loops
-from tenfold.lowering.cpu.matmul.blocks import Span
-from tenfold.lowering.vectorize import whole_vectors
+from tenfold.dialect.types import dtype_of, kind_of
+from tenfold.lowering import loops, vectors
+from tenfold.lowering.cpu.matmul.spans import Span
 
 # The terms that are added in one chain. So much of a strip also fits in L1.
 CHAIN_TERMS = 256
@@ -52,21 +51,18 @@ def micro_kernel(
 ) -> None:
     """Store one chain's total in `sums`, or add it if the chain `is_later` than the first."""
     dtype, rows = dtype_of(sums.type), range(shape.rows)
-    type, zero = vector_type(dtype, (shape.columns,)), cursor.constant(dtype.type(0))
+    lanes, zero = (shape.columns,), cursor.constant(dtype.type(0))
     places = [[cursor.index(row), cursor.index(0)] for row in rows]
 
     def read(cursor: Cursor, view: SSAValue, place: Sequence[Index]) -> SSAValue:
-        indices = list(map(cursor.index, place))
-        return cursor.value(
-            vector.TransferReadOp(view, indices, zero, type, *whole_vectors(len(place)))
-        )
+        return vectors.read(cursor, view, place, lanes, [len(place) - 1], padding=zero)
 
-    zeros = cursor.value(vector.BroadcastOp(zero, type))
+    zeros = vectors.splat(cursor, zero, lanes)
     loop, inside = loops.new_loop(cursor, terms.start, terms.stop, 1, "k", [zeros] * shape.rows)
     (panels, panel), k, totals = right, loops.index_of(loop), []
     across = read(inside, panels, [panel, k, 0])
     for row, total in enumerate(loops.carried_by(loop)):
-        factor = inside.value(vector.BroadcastOp(left(inside, row, k), type))
+        factor = vectors.splat(inside, left(inside, row, k), lanes)
         totals.append(_multiply_add(inside, factor, across, total))
     loops.end_of(loop).operands = totals
 
@@ -77,9 +73,8 @@ def micro_kernel(
     added = [loops.compute(inside, "add", read(inside, sums, place), new) for place, new in pairs]
     inside.insert(scf.YieldOp(*added))
     branch = cursor.insert(scf.IfOp(is_later, loop.result_types, Region(adding), Region(keeping)))
-    in_bounds, along_rows = whole_vectors(2)
     for place, total in zip(places, branch.results, strict=True):
-        cursor.insert(vector.TransferWriteOp(total, sums, place, in_bounds, None, along_rows))
+        vectors.write(cursor, total, sums, place, [1])
 
 
 def _multiply_add(cursor: Cursor, a: SSAValue, b: SSAValue, total: SSAValue) -> SSAValue:

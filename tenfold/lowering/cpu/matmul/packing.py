@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
-from xdsl.dialects import memref, vector
-from xdsl.ir import SSAValue
+from xdsl.dialects import memref, scf
+from xdsl.ir import Operation, SSAValue
 
 from tenfold.dialect.cursor import Cursor
+from tenfold.dialect.elementwise import primitive_of
 from tenfold.dialect.layout import Index, buffer_type
-from tenfold.dialect.types import dtype_of, shape_of, vector_type
-from tenfold.lowering import loops
-from tenfold.lowering.cpu.matmul.blocks import Factor, Indices, Span
-from tenfold.lowering.loops import index_of
-from tenfold.lowering.vectorize import in_bounds_of, permutation_of
+from tenfold.dialect.prefetch import PrefetchOp
+from tenfold.dialect.types import dtype_of, vector_type
+from tenfold.dialect.values import CastOp
+from tenfold.lowering import loops, vectors
+from tenfold.lowering.cpu.matmul.spans import Indices, Span
+from tenfold.lowering.loops import TINY_EXTENT, index_of
 
 # The pieces of rows that are packed are too short for the CPU to fetch ahead by itself.
 ROWS_AHEAD = 8
@@ -24,13 +28,55 @@ def allocate(cursor: Cursor, like: SSAValue, size: Index, name: str) -> SSAValue
     return cursor.value(alloc, name)
 
 
-def write(
-    cursor: Cursor, value: SSAValue, view: SSAValue, place: list[Index], *dimensions: int
-) -> None:
-    """Store a whole vector, whose axes run along these dimensions of the view."""
-    in_bounds = in_bounds_of((True,) * len(shape_of(value.type)))
-    indices, along = list(map(cursor.index, place)), permutation_of(len(place), dimensions)
-    cursor.insert(vector.TransferWriteOp(value, view, indices, in_bounds, None, along))
+class Factor(NamedTuple):
+    value: SSAValue
+    ops: Sequence[Operation]
+    """Those that compute it from the indices."""
+
+    @property
+    def loads(self) -> list[memref.LoadOp]:
+        return [op for op in self.ops if isinstance(op, memref.LoadOp)]
+
+    def runs_along(self, axis: scf.ForOp) -> bool:
+        """Whether its neighbours on this axis share cache lines, and can be read as a vector."""
+        return bool(self.ops) and all(
+            abs(loops.stride_along(op, index_of(axis))) <= TINY_EXTENT
+            if isinstance(op, memref.LoadOp)
+            else isinstance(op, CastOp) or primitive_of(op) is not None
+            for op in self.ops
+        )
+
+    def at(self, cursor: Cursor, indices: Indices) -> SSAValue:
+        for op in self.ops:
+            cursor.insert(op.clone(indices))
+        return indices.get(self.value, self.value)
+
+    def vector_at(
+        self, cursor: Cursor, indices: Indices, lanes: dict[scf.ForOp, int], *, is_whole: bool
+    ) -> SSAValue:
+        """Unless the vector `is_whole`, it may reach past the factor's end, and is filled up.
+
+        `tenfold-cpu-vectorize` would not do, since a vector here may be wider than its loop's step.
+        """
+        shape, copies = tuple(lanes.values()), Indices()
+        for op in self.ops:
+            (result,) = op.results
+            if isinstance(op, memref.LoadOp):
+                axes = map(index_of, lanes)
+                along = [op.indices.index(a) if a in op.indices else None for a in axes]
+                place = [indices.get(index, index) for index in op.indices]
+                inside = [is_whole or dimension is None for dimension in along]
+                copy = vectors.read(cursor, op.memref, place, shape, along, are_inside=inside)
+            else:
+                operands = [copies.get(v) or vectors.splat(cursor, v, shape) for v in op.operands]
+                type = vector_type(dtype_of(result.type), shape)
+                copy = cursor.value(op.create(operands=operands, result_types=[type]))
+            copies[result] = copy
+        return copies[self.value]
+
+    def prefetch(self, cursor: Cursor, indices: Indices) -> None:
+        for load in self.loads:
+            cursor.insert(PrefetchOp.create(operands=[indices.get(v, v) for v in load.operands]))
 
 
 @dataclass(frozen=True)
@@ -79,16 +125,14 @@ class Panels:
         factor.prefetch(cursor, self._at(batch, start, ahead))
         lanes = {self.across.axis: _whole_vector(self.width)}
         value = factor.vector_at(cursor, self._at(batch, start, k), lanes, is_whole=False)
-        write(cursor, value, self.view, [start, k, 0], 2)
+        vectors.write(cursor, value, self.view, [start, k, 0], [2])
 
     def _clear_if_partial(self, cursor: Cursor, panel: Span) -> None:
         is_whole = cursor.compare(cursor.subtract(panel.stop, panel.start), "eq", self.width)
         stop = cursor.choose(is_whole, self.slab.start, self.slab.stop)
         k, cursor = self.slab._replace(stop=stop).starts(cursor, 1, "k")
-        dtype = dtype_of(self.view.type)
-        type = vector_type(dtype, (self.width,))
-        zeros = cursor.value(vector.BroadcastOp(cursor.constant(dtype.type(0)), type))
-        write(cursor, zeros, self.view, [panel.start, k, 0], 2)
+        zeros = vectors.zeros(cursor, dtype_of(self.view.type), self.width)
+        vectors.write(cursor, zeros, self.view, [panel.start, k, 0], [2])
 
     def _copy_squares(
         self, cursor: Cursor, factor: Factor, batch: Indices, panel: Span
@@ -101,7 +145,8 @@ class Panels:
         k, inside = self.slab._replace(stop=ends[1]).starts(inside, side, "square")
         lanes = {panel.axis: side, self.slab.axis: side}
         value = factor.vector_at(inside, self._at(batch, start, k), lanes, is_whole=True)
-        write(inside, value, self.view, [panel.start, k, inside.subtract(start, panel.start)], 2, 1)
+        place = [panel.start, k, inside.subtract(start, panel.start)]
+        vectors.write(inside, value, self.view, place, [2, 1])
         return ends
 
     def _copy_elements(

@@ -42,6 +42,7 @@ def tile_sizes(
     def divided(a: Index, b: Index) -> Index:
         return cursor.compute(arith.DivUIOp, a, b)
 
+    # So that threads have tiles to share, a lone matrix is cut into 1, 2 or 4 pieces.
     one: Index = 1
     matrices = reduce(cursor.multiply, (axis.ub for axis in batch), one)
     wanted = cursor.smaller(cursor.times_within(4, matrices), cursor.times_within(steps, MIN_STEPS))

@@ -51,7 +51,7 @@ class CudaMatmulPass(FunctionPass):
                 self._rewrite_nest(nest)
 
     def _rewrite_nest(self, nest: list[scf.ForOp]) -> None:
-        if not (products := list(filter(_can_tile, products_in(nest)))):
+        if not (products := [p for p in products_in(nest) if dtype_of(p.left.type) != BOOL]):
             return
         # One product's sums fill the registers, so the others get launches of their own.
         *others, last = products
@@ -77,9 +77,3 @@ class CudaMatmulPass(FunctionPass):
         if self.sm >= MMA_SM and is_mma_dtype(narrow) and right.narrow_dtype == narrow:
             return TensorCores
         return PlainCores
-
-
-def _can_tile(product: Product) -> bool:
-    """The pieces of a deep product are a batch. They cannot be its rows, which share each slab."""
-    by_row = loops.dependents(loops.body_of(product.columns), loops.index_of(product.rows))
-    return dtype_of(product.left.type) != BOOL and product.fold.lb not in by_row

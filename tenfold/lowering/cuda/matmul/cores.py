@@ -8,14 +8,13 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from xdsl.dialects import arith, vector
-from xdsl.dialects.builtin import DenseArrayBase, i64
+from xdsl.dialects import arith
 from xdsl.ir import SSAValue
 
 from tenfold.dialect.cursor import Cursor
 from tenfold.dialect.gpu import ACCESS_BYTES
 from tenfold.dialect.layout import Index
-from tenfold.dialect.types import dtype_of, vector_type
+from tenfold.dialect.types import dtype_of
 from tenfold.dialect.values import ConvertOp
 from tenfold.lowering.cuda.matmul.factors import Factor
 from tenfold.lowering.cuda.matmul.tilings import Tiling
@@ -109,18 +108,6 @@ def digits(cursor: Cursor, number: Index, *bases: Index) -> list[Index]:
 
 def scaled(cursor: Cursor, start: Index, count: Index, step: Index) -> Index:
     return cursor.add(start, cursor.multiply(count, step))
-
-
-def pick(cursor: Cursor, vectors: Sequence[SSAValue], lanes: Sequence[int]) -> SSAValue:
-    """Lanes of one vector, or of two that are numbered as one. This only renames registers."""
-    type = vector_type(dtype_of(vectors[0].type), (len(lanes),))
-    mask = DenseArrayBase.from_list(i64, list(lanes))
-    return cursor.value(vector.ShuffleOp(vectors[0], vectors[-1], mask, result_type=type))
-
-
-def zeros(cursor: Cursor, dtype: np.dtype, lanes: int) -> SSAValue:
-    zero = cursor.constant(dtype.type(0))
-    return cursor.value(vector.BroadcastOp(zero, vector_type(dtype, (lanes,))))
 
 
 def converted(cursor: Cursor, value: SSAValue, dtype: np.dtype) -> SSAValue:

@@ -84,8 +84,7 @@ def store_first(
     buffer = loops.new_buffer(cursor, dtype_of(value.type), strides[0], "stored")
     view = loops.new_view(cursor, buffer, extents, strides[1:])
 
-    for number in (0, 1):  # the bounds must not come between the loops
-        cursor.index(number)
+    loops.define_bounds(cursor)
     indices = [loops.index_of(axis) for axis in axes]
     values: dict[SSAValue, SSAValue] = {}
     for index, extent in zip(indices, extents, strict=True):

@@ -21,7 +21,7 @@ from tenfold.lowering.cuda.matmul.epilogue import Epilogue
 from tenfold.lowering.cuda.matmul.slabs import SlabCopy
 from tenfold.lowering.cuda.matmul.tilings import tile_counts
 from tenfold.lowering.cuda.nests import new_launches
-from tenfold.lowering.products import Product, ops_behind
+from tenfold.lowering.products import Product
 
 
 def launch_tiles(
@@ -40,7 +40,7 @@ def launch_tiles(
     memory = cursor.value(SharedOp.of(cores.sum_dtype, max(stages, epilogue.size)), "shared")
     copies = [SlabCopy(cursor, cores, factor, thread, corner) for factor in cores.factors]
     seat = cores.seat(cursor, thread)
-    sums = _sum_slabs(cursor, cores, memory, copies, seat, *_bounds_of(cursor, product, corner))
+    sums = _sum_slabs(cursor, cores, memory, copies, seat, *product.bounds_at(cursor, corner))
     epilogue.generate(cursor, memory, thread, seat, corner, sums)
 
 
@@ -56,16 +56,6 @@ def _corner_of(
     return corner
 
 
-def _bounds_of(
-    cursor: Cursor, product: Product, corner: dict[SSAValue, SSAValue]
-) -> tuple[SSAValue, SSAValue]:
-    """The part of the inner dimension that a block takes. A piece starts where a slab does."""
-    fold, values = product.fold, dict(corner)
-    for op in ops_behind(fold.ub, loops.body_of(product.columns)):
-        cursor.insert(op.clone(values))
-    return values.get(fold.lb, fold.lb), values.get(fold.ub, fold.ub)
-
-
 def _stage_size(cores: Cores) -> int:
     return sum(map(cores.slab_size, cores.factors))
 
@@ -79,7 +69,10 @@ def _sum_slabs(
     first: SSAValue,
     stop: SSAValue,
 ) -> Sequence[SSAValue]:
-    """The last slab goes first. Only it can be partial, so the loop never tests a `k`."""
+    """The last slab goes first. Only it can be partial, so the loop never tests a `k`.
+
+    A piece of a deep product starts where a slab does.
+    """
     depth, size, slabs = cores.tiling.depth, _stage_size(cores), (0, cores.slab_size(cores.left))
 
     def put(cursor: Cursor, fetched: list[list[SSAValue]], stage: Index) -> None:

@@ -19,9 +19,10 @@ from tenfold.dialect.gpu import THREADS
 from tenfold.dialect.layout import Index
 from tenfold.dialect.types import kind_of, vector_type
 from tenfold.lowering import loops
-from tenfold.lowering.cuda.matmul.cores import Cores, Run, Seat, digits, pick, scaled, zeros
+from tenfold.lowering.cuda.matmul.cores import Cores, Run, Seat, digits, scaled
 from tenfold.lowering.cuda.matmul.factors import Factor
 from tenfold.lowering.cuda.matmul.tilings import Tiling
+from tenfold.lowering.vectors import pick, zeros
 
 # A thread's square is 8x8 in the first two, and 4x4 in all others.
 _TILINGS_OF_32_BITS = (

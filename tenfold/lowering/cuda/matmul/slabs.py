@@ -10,20 +10,18 @@ from __future__ import annotations
 import itertools
 from collections.abc import Mapping, Sequence
 
-from xdsl.dialects import arith, scf, vector
-from xdsl.dialects.builtin import ArrayAttr, BoolAttr
+from xdsl.dialects import arith, scf
 from xdsl.ir import SSAValue
 
 from tenfold.dialect.cursor import Cursor
 from tenfold.dialect.fragments import StoreSharedOp
 from tenfold.dialect.gpu import THREADS
 from tenfold.dialect.layout import Index
-from tenfold.dialect.types import BOOL, vector_type
 from tenfold.lowering import loops
 from tenfold.lowering.cuda.map_threads import THREADS_PER_LINE
-from tenfold.lowering.cuda.matmul.cores import Cores, converted, digits, pick, zeros
+from tenfold.lowering.cuda.matmul.cores import Cores, converted, digits
 from tenfold.lowering.cuda.matmul.factors import Factor, whole_extent
-from tenfold.lowering.vectorize import permutation_of
+from tenfold.lowering.vectors import pick, read, splat, zeros
 
 
 class SlabCopy:
@@ -78,31 +76,28 @@ class SlabCopy:
             if is_whole:
                 fetched.append(self._read(cursor, position, k, is_inside=self._along is fold))
                 continue
-            read = self._read(cursor, position, self._kept_inside(cursor, k, fold), is_inside=False)
+            loaded = self._read(
+                cursor, position, self._kept_inside(cursor, k, fold), is_inside=False
+            )
             is_real = cursor.compare(k, "slt", whole_extent(fold), "is_real")
-            mask = cursor.value(vector.BroadcastOp(is_real, vector_type(BOOL, (lanes,))))
+            mask = splat(cursor, is_real, (lanes,))
             nothing = zeros(cursor, self._factor.dtypes[0], lanes)
-            fetched.append(loops.compute(cursor, "select", mask, read, nothing))
+            fetched.append(loops.compute(cursor, "select", mask, loaded, nothing))
         return fetched
 
     def _read(self, cursor: Cursor, position: Index, k: Index, *, is_inside: bool) -> SSAValue:
         """Lanes that are not inside the array are zero."""
-        factor, dtype = self._factor, self._factor.dtypes[0]
+        factor = self._factor
         values = {
             **self._corner,
             loops.index_of(factor.axis): cursor.index(position),
             loops.index_of(factor.fold): cursor.index(k),
         }
-        indices = list(factor.load.indices)
-        read = vector.TransferReadOp(
-            factor.load.memref,
-            [values[index] for index in indices],
-            cursor.constant(dtype.type(0)),
-            vector_type(dtype, (self._cores.lanes,)),
-            ArrayAttr([BoolAttr.from_bool(is_inside)]),
-            permutation_of(len(indices), (indices.index(loops.index_of(self._along)),)),
-        )
-        return cursor.value(read, "fetched")
+        place = [values[index] for index in factor.load.indices]
+        along, lanes = [factor.load.indices.index(loops.index_of(self._along))], self._cores.lanes
+        fetched = read(cursor, factor.load.memref, place, (lanes,), along, are_inside=[is_inside])
+        fetched.name_hint = "fetched"
+        return fetched
 
     def put(
         self, cursor: Cursor, fetched: Sequence[SSAValue], memory: SSAValue, slab: Index

@@ -16,9 +16,10 @@ from tenfold.dialect.cursor import Cursor
 from tenfold.dialect.fragments import FLOAT32, LoadMatricesOp, MmaOp
 from tenfold.dialect.gpu import THREADS, WARP
 from tenfold.dialect.layout import Index
-from tenfold.lowering.cuda.matmul.cores import Cores, Run, Seat, digits, pick, scaled, zeros
+from tenfold.lowering.cuda.matmul.cores import Cores, Run, Seat, digits, scaled
 from tenfold.lowering.cuda.matmul.factors import Factor
 from tenfold.lowering.cuda.matmul.tilings import Tiling
+from tenfold.lowering.vectors import pick, zeros
 
 # A warp has 64x32 sums in the first, 32x32 in the second and 16x32 in the third.
 _TILINGS = Tiling(128, 32, 1, cost=10), Tiling(64, 64, 2, cost=18), Tiling(32, 64, 4, cost=40)

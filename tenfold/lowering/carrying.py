@@ -1,4 +1,4 @@
-"""Make a loop or a branch carry more values. The op stays the same object."""
+"""What a loop or a branch carries, and making it carry more. The op stays the same object."""
 
 from __future__ import annotations
 
@@ -11,6 +11,12 @@ from tenfold.dialect.cursor import Cursor
 from tenfold.dialect.flow import blocks_in
 
 Values = Sequence[SSAValue]
+
+
+def carried_by(op: Operation) -> list[SSAValue]:
+    """The block arguments and results of a loop or a branch, less a loop's counter."""
+    arguments = [argument for block in blocks_in(op) for argument in block.args]
+    return [*arguments[isinstance(op, scf.ForOp) :], *op.results]
 
 
 def op_around(block: Block) -> Operation:
