@@ -254,6 +254,12 @@ def test_a_remainder_of_16_bit_floats_rounds_its_number():
     check(lambda x: (x % 6.283, x.fmod(0.1)), torch.tensor([10.0, 300, 1000]).bfloat16())
 
 
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32, torch.float64])
+def test_a_remainder_of_zero_has_the_dividend_s_sign(dtype):
+    x = torch.tensor([-4.0, -0.0, 0.0, 4.0, 3.0] * 9, dtype=dtype)
+    check(lambda x: (1 / (x % 2), 1 / (x % -2), 1 / (4 % x)), x)
+
+
 @pytest.mark.parametrize("size", [3, 8])
 def test_a_product_of_two_dtypes_is_an_error(size):
     with pytest.raises(RuntimeError, match="same dtype"):

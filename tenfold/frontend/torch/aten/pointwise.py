@@ -93,7 +93,11 @@ def _remainder(name: str, out: Fake, a: Operand, b: Operand) -> Term:
     dtype = dtype_of(out)
     if not out.numel():
         return term_in(0, dtype)
-    return apply(name, term_in(a, dtype), _nonzero(term_in(b, dtype)))
+    dividend = term_in(a, dtype)
+    rest = apply(name, dividend, _nonzero(term_in(b, dtype)))
+    if name == "remainder" and rest.kind == "f":  # NumPy gives a zero the divisor's sign
+        return select(rest == 0, apply("copysign", rest, dividend), rest)
+    return rest
 
 
 for _name in ("remainder", "fmod"):
