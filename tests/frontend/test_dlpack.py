@@ -1,5 +1,6 @@
 """Sharing memory with other libraries, by DLPack and the CUDA array interface."""
 
+import ctypes
 import gc
 import subprocess
 import sys
@@ -68,6 +69,28 @@ def test_empty_and_0_d(device, shape):
     for producer in (Producer, LegacyProducer):
         shared = from_dlpack(producer(tensor(np.ones(shape), device=device)))
         assert_tensor(shared, np.ones(shape), device)
+
+
+def test_only_an_empty_array_has_a_null_pointer(device):
+    capsule = tensor(np.ones((2, 0)), device=device).__dlpack__()
+    assert dlpack._open(capsule)[0].data is None
+    capsule = tensor(np.ones(2), device=device).__dlpack__()
+    dlpack._open(capsule)[0].data = None
+    with pytest.raises(BufferError, match="no memory"):
+        from_dlpack(capsule)
+
+
+def test_an_offset_and_missing_strides():
+    """DLPack allows both, though the usual producers use neither."""
+
+    class Whole(dlpack._DLTensor):
+        _fields_ = tuple((name, ctypes.c_uint64) for name in ("shape", "strides", "byte_offset"))
+
+    values = np.arange(8.0)
+    capsule = values[:6].reshape(2, 3).__dlpack__(max_version=(1, 0))
+    fields = Whole.from_address(ctypes.addressof(dlpack._open(capsule)[0]))
+    fields.strides, fields.byte_offset = 0, 16
+    assert_tensor(from_dlpack(capsule), values[2:].reshape(2, 3), "cpu")
 
 
 def test_read_only_memory_stays_so(device):
@@ -199,6 +222,11 @@ def test_what_pytorch_cannot_share(torch):
     for source in (torch.ones(2).to(torch.float8_e5m2), torch.tensor([1j]).conj().imag):
         with pytest.raises(BufferError):
             from_dlpack(source)
+
+
+def test_empty_arrays_pass_to_pytorch_and_back(torch):
+    back = torch.from_dlpack(from_dlpack(torch.ones(2, 0, dtype=torch.float64)))
+    assert_tensor(from_dlpack(back), np.ones((2, 0)), "cpu")
 
 
 def test_jax():

@@ -106,6 +106,8 @@ def export_capsule(
     capsule = ask_numpy(capsule_of, memory)
     tensor, header = _open(capsule)
     tensor.device_type, tensor.device_id = dlpack_device(memory)
+    if not memory.size:
+        tensor.data = None  # as DLPack asks, so that nobody looks the address up
     if is_bfloat16:
         tensor.dtype_code = BFLOAT
     if header is not None and is_copy:
@@ -154,6 +156,8 @@ def import_memory(source: Any) -> Memory:
     unlock = header is None and package not in _IMMUTABLE_PRODUCERS
 
     array = _consume(capsule, tensor, UINT if is_bfloat16 else tensor.dtype_code)
+    if array.size and not tensor.data:  # NumPy has made up for it with uninitialised memory
+        raise BufferError("this array has elements, but no memory: make a copy of it first")
     if kind in (CPU, CUDA_HOST) and not unlock:
         return array if bfloat16 is None else array.view(bfloat16)
     layout = address_of(array), array.shape, array.strides, bfloat16 or array.dtype
