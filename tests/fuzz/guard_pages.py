@@ -1,0 +1,92 @@
+"""Memory between pages that cannot be touched, so that an overrun ends the process at once."""
+
+import ctypes
+import mmap
+import weakref
+
+import numpy as np
+
+from tenfold.jit.cpu import buffers
+
+PAGE = mmap.PAGESIZE
+POISON = 0xA5
+_HEADER_WORDS = 3
+
+_mprotect = ctypes.CDLL(None).mprotect
+_mprotect.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
+
+
+def _forbid(memory):
+    assert _mprotect(memory.ctypes.data, memory.size, 0) == 0
+
+
+def guarded_pages(size):
+    """Whole pages of poison that hold at least `size` bytes."""
+    pages = np.frombuffer(mmap.mmap(-1, (-(-size // PAGE) + 2) * PAGE), np.uint8)
+    _forbid(pages[:PAGE])
+    _forbid(pages[-PAGE:])
+    pages[PAGE:-PAGE] = POISON
+    return pages[PAGE:-PAGE]
+
+
+class GuardedHeap:
+    """Stands in for the buffer pool. A buffer ends at a guard page, and is one once released."""
+
+    def __init__(self):
+        self._live, self._released, self._results, self._faults = {}, [], [], []
+        word, pointer = ctypes.c_int64, ctypes.c_void_p
+        self._callbacks = {
+            buffers.ALLOCATE: ctypes.CFUNCTYPE(pointer, word, word)(self._allocate),
+            buffers.RELEASE: ctypes.CFUNCTYPE(None, pointer)(self._release),
+        }
+        self.services = {n: ctypes.cast(f, pointer).value for n, f in self._callbacks.items()}
+
+    def _allocate(self, count, itemsize):
+        if not 0 <= (size := count * itemsize) < 1 << 32:
+            return None
+        padded = -(-size // buffers.ALIGNMENT) * buffers.ALIGNMENT
+        pages = guarded_pages(padded + buffers.ALIGNMENT)
+        start = pages.size - padded
+        # With a header of zeros, the real pool does nothing when NumPy hands a result back.
+        header = pages[:start].view(np.int64)[-_HEADER_WORDS:]
+        header[:] = 0
+        self._live[pages.ctypes.data + start] = pages, header, pages[start + size :]
+        return pages.ctypes.data + start
+
+    def _release(self, address):
+        if address is None:
+            return
+        if address not in self._live:
+            self._faults.append("a buffer was released twice")
+            return
+        pages, header, padding = self._live[address]
+        if header[0]:  # the other holders
+            header[0] -= 1
+            return
+        self._check(padding)
+        _forbid(pages)
+        self._released.append(self._live.pop(address))
+
+    def _check(self, padding):
+        if (padding != POISON).any():
+            self._faults.append("a buffer was written beyond its end")
+
+    def settle(self, results):
+        """The faults of one call, after which only its results may hold buffers."""
+        arrays = [_owner(result) for result in results if isinstance(result, np.ndarray)]
+        owners = {array.ctypes.data: array for array in arrays}
+        self._results = [entry for entry in self._results if entry[0]() is not None]
+        for address, (pages, _, padding) in self._live.items():
+            self._check(padding)
+            if address in owners:
+                self._results.append((weakref.ref(owners[address]), pages))
+        if len(self._live.keys() - owners) > len(results) - len(arrays):  # a scalar had one too
+            self._faults.append("a buffer leaked")
+        faults, self._live, self._released, self._faults = self._faults, {}, [], []
+        return faults
+
+
+def _owner(array):
+    """A view whose layout was found at run time holds its buffer through an `owner`."""
+    base = getattr(array, "base", getattr(array, "owner", None))
+    return array if base is None else _owner(base)
