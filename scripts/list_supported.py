@@ -10,7 +10,8 @@ from pathlib import Path
 import numpy as np
 
 from tenfold.dialect.library_functions import FUNCTIONS
-from tenfold.frontend.numpy.registry import IMPLEMENTATIONS, SCIPY_UFUNCS
+from tenfold.dialect.primitives import SCIPY_UFUNCS
+from tenfold.frontend.numpy.registry import IMPLEMENTATIONS
 from tenfold.frontend.traced import Method, Property
 
 PAGE = Path(__file__).parent.parent / "docs" / "supported.md"

@@ -182,9 +182,13 @@ _TABLE = (
         lambda g, x, y: g / ((x - 1).sqrt() * (x + 1).sqrt()),
     ),
     Primitive("arctanh", UNARY, "f", 45, math.AtanhOp, lambda g, x, y: g / _one_less_square(x)),
+)
+# The ufuncs of `scipy.special`.
+_SPECIAL = (
     Primitive("erf", UNARY, "f", 26, math.ErfOp, lambda g, x, y: g * _bell(x)),
     Primitive("erfc", UNARY, "f", 65, rule=lambda g, x, y: -g * _bell(x)),
     Primitive("expit", UNARY, "f", 34, rule=lambda g, x, y: g * y * (1 - y)),
     Primitive("logit", UNARY, "f", 45, rule=lambda g, x, y: g / (x * (1 - x))),
 )
-PRIMITIVES = {primitive.name: primitive for primitive in _TABLE}
+PRIMITIVES = {primitive.name: primitive for primitive in (*_TABLE, *_SPECIAL)}
+SCIPY_UFUNCS = tuple(primitive.name for primitive in _SPECIAL)

@@ -9,9 +9,9 @@ from numpy.lib.stride_tricks import sliding_window_view
 from op_table import OPS, Op
 
 import tenfold
-from tenfold.dialect.primitives import PRIMITIVES
+from tenfold.dialect.primitives import PRIMITIVES, SCIPY_UFUNCS
 
-SPECIAL = [Op(getattr(scipy.special, name)) for name in ("erf", "erfc", "expit", "logit")]
+SPECIAL = [Op(getattr(scipy.special, name)) for name in SCIPY_UFUNCS]
 DIFFERENTIABLE = [op for op in OPS + SPECIAL if op.is_differentiable]
 
 

@@ -9,6 +9,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from tenfold.dialect.primitives import SCIPY_UFUNCS
+
 Implementation = Callable[..., Any]
 F = TypeVar("F", bound=Implementation)
 
@@ -16,8 +18,6 @@ IMPLEMENTATIONS: dict[object, Implementation] = {}
 _EVEN_ON_CONSTANTS: set[object] = set()
 # For functions that cannot be listed, since their package may not be imported.
 FINDERS: list[Callable[[object], Implementation | None]] = []
-
-SCIPY_UFUNCS = ("erf", "erfc", "expit", "logit")
 
 
 def implements(*functions: object, even_on_constants: bool = False) -> Callable[[F], F]:

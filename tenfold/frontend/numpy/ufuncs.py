@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy._core.umath import clip as clip_ufunc  # type: ignore[attr-defined]
 
+from tenfold.dialect.primitives import SCIPY_UFUNCS
 from tenfold.dialect.types import BOOL, Shape, kind_of
 from tenfold.frontend.numpy.formulas import FORMULAS
 from tenfold.frontend.numpy.operands import (
@@ -23,7 +24,7 @@ from tenfold.frontend.numpy.operands import (
     supported,
     term_in,
 )
-from tenfold.frontend.numpy.registry import SCIPY_UFUNCS, implements
+from tenfold.frontend.numpy.registry import implements
 from tenfold.frontend.scalars.kinds import fits
 from tenfold.frontend.shapes import require_equal
 from tenfold.frontend.terms import Term, apply, common_shape, constant, select

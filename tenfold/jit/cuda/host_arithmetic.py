@@ -6,6 +6,7 @@ common ops on i64, are written out. All others call the ufunc whose meaning they
 
 from __future__ import annotations
 
+import importlib
 import math
 from collections.abc import Callable, Sequence
 from functools import cache
@@ -19,6 +20,7 @@ from xdsl.ir import Attribute, Operation
 from tenfold.dialect.accesses import ClampOp
 from tenfold.dialect.cursor import comparison_of, known_index
 from tenfold.dialect.elementwise import primitive_of
+from tenfold.dialect.primitives import SCIPY_UFUNCS
 from tenfold.dialect.sizes import SizeOp
 from tenfold.dialect.structure import INT64
 from tenfold.dialect.types import INDEX, attribute_number, dtype_of, kind_of
@@ -150,6 +152,12 @@ def _template_of(op: Operation) -> str | None:
     return None if kind_of(dtype) == "f" else _ON_ANY_INTEGERS.get(primitive.name)
 
 
+def _function_named(name: str) -> Callable[..., Any]:
+    if name in _UNLIKE_A_UFUNC:
+        return _UNLIKE_A_UFUNC[name]
+    return getattr(importlib.import_module("scipy.special") if name in SCIPY_UFUNCS else np, name)
+
+
 def _through_numpy(op: Operation) -> Callable[..., Any]:
     primitive = primitive_of(op)
     if primitive is None and not isinstance(op, ConvertOp | BitcastOp | arith.IndexCastOp):
@@ -159,7 +167,7 @@ def _through_numpy(op: Operation) -> Callable[..., Any]:
         return lambda value: on_host(np.array(value, sources[0]).view(target)[()])
     function: Callable[..., Any] = np.asarray
     if primitive is not None:
-        function = _UNLIKE_A_UFUNC.get(primitive.name) or getattr(np, primitive.name)
+        function = _function_named(primitive.name)
     # As in a kernel, 16-bit floats are widened, and the result is rounded back.
     types = [np.float32 if kind_of(d) == "f" and d.itemsize == 2 else d.type for d in sources]
 
