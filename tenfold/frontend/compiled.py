@@ -4,21 +4,22 @@ from __future__ import annotations
 
 import functools
 import os
-import sys
 import types
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterator
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, overload
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, SupportsIndex, overload
 
 import numpy as np
 
 from tenfold.errors import TraceError
+from tenfold.frontend import pickling
 from tenfold.frontend.guards import MISS
 from tenfold.frontend.history import History
 from tenfold.jit.devices import backend_for, backend_to_show, canonical_device
-from tenfold.jit.lock import compiling
+from tenfold.jit.lock import COMPILING, compiling
 
 if TYPE_CHECKING:
+    from tenfold.frontend.retraces import Log, Record
     from tenfold.frontend.tracing import TracedCall
     from tenfold.jit.compiler import CodeCache
     from tenfold.jit.lowered import Lowered
@@ -26,8 +27,11 @@ if TYPE_CHECKING:
 # The traces that a function keeps, in all and for one set of shapes. Its machine code stays.
 MAX_SIGNATURES = 1024
 MAX_TRACES_PER_SIGNATURE = 32
+# The functions whose unpickled copies share traces, which are kept while no copy exists.
+MAX_UNPICKLED = 64
 
-Entry = Callable[[tuple[Any, ...], dict[str, Any]], Any]
+# Takes the arguments, the keyword arguments and the plain function.
+Entry = Callable[[tuple[Any, ...], dict[str, Any], Any], Any]
 
 
 class CacheInfo(NamedTuple):
@@ -38,7 +42,7 @@ class CacheInfo(NamedTuple):
     """Runs of LLVM."""
 
 
-def _always_miss(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def _always_miss(args: tuple[Any, ...], kwargs: dict[str, Any], function: Any) -> Any:
     return MISS
 
 
@@ -70,9 +74,55 @@ def is_disabled() -> bool:
     return os.environ.get("TENFOLD_DISABLE", "").lower() not in ("", "0", "false", "no")
 
 
+class _Traces:
+    """Their guards cover the function too, so any copy of it may use them."""
+
+    def __init__(self) -> None:
+        self.code_by_device: dict[str, CodeCache] = {}
+        self.history = History()
+        self.log: Log | None = None
+        self._by_key: OrderedDict[Hashable, dict[Entry, Record]] = OrderedDict()
+
+    def candidates(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Iterator[Entry]:
+        yield from self._by_key.get(_key(args, kwargs, with_ints=True), ())
+        yield from self._by_key.get(_key(args, kwargs, with_ints=False), ())
+
+    def records(self) -> Iterator[Record]:
+        """The latest comes first."""
+        for traces in reversed(self._by_key.values()):
+            yield from traces.values()
+
+    def add(
+        self, entry: Entry, record: Record, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> list[Record]:
+        """Gives those that had to make room."""
+        evicted = []
+        # A trace that asks for the value of a changing int is still found by that value.
+        kinds = (True, False) if self.history.changing_ints else (True,)
+        for key in {_key(args, kwargs, with_ints=with_ints) for with_ints in kinds}:
+            traces = {entry: record, **self._by_key.pop(key, {})}  # other threads read the old one
+            if len(traces) > MAX_TRACES_PER_SIGNATURE:
+                evicted.append(traces.popitem()[1])
+            self._by_key[key] = traces
+        while len(self._by_key) > MAX_SIGNATURES:
+            evicted += self._by_key.popitem(last=False)[1].values()
+        return evicted
+
+
+@functools.lru_cache(maxsize=MAX_UNPICKLED)
+def _traces_of_copies(lineage: Hashable, device: str | None) -> _Traces:
+    """A worker may unpickle a function for every task, and should trace it only once."""
+    return _Traces()
+
+
 class CompiledFunction:
     """A function under `tenfold.compile`."""
 
+    # Slots, so that `functools.wraps` does not copy them to another function.
+    __slots__ = (
+        *("__dict__", "__weakref__", "_compiles", "_device", "_hits"),
+        *("_kept", "_latest", "_made_namesakes", "_traces"),
+    )
     __wrapped__: Callable[..., Any]
     has_plain_python: ClassVar[bool] = True
     """Whether the function can also be called as it is, without the compiler."""
@@ -85,15 +135,16 @@ class CompiledFunction:
         # The attributes of a callable object are its state, and must not be copied.
         is_function = type(function) is types.FunctionType
         functools.update_wrapper(self, function, updated=("__dict__",) if is_function else ())
-        self._device = device
+        self._start(device, _Traces())
+
+    def _start(self, device: str | None, kept: _Traces) -> None:
+        self._device, self._kept = device, kept
         self._latest: Entry = _always_miss
-        self._entries: OrderedDict[Hashable, tuple[Entry, ...]] = OrderedDict()
-        self._code_by_device: dict[str, CodeCache] = {}
-        self._history = History()
-        self._hits = self._traces = 0
+        self._made_namesakes: pickling.Namesakes | None = None
+        self._hits = self._traces = self._compiles = 0
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        result = self._latest(args, kwargs)
+        result = self._latest(args, kwargs, self.__wrapped__)
         if result is MISS:
             return self._call_another(args, kwargs)
         self._hits += 1
@@ -102,43 +153,61 @@ class CompiledFunction:
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
 
+    def __reduce_ex__(self, protocol: SupportsIndex) -> str | tuple[Any, ...]:
+        return pickling.reduced(self, int(protocol))
+
     def __reduce__(self) -> str | tuple[Any, ...]:
-        """Pickled and copied by name, as a function is, or else made again with no traces."""
-        name: str = getattr(self, "__qualname__", "")
-        found: Any = sys.modules.get(self.__module__)
-        for part in name.split("."):
-            found = getattr(found, part, None)
-        if found is self:
-            return name
-        attributes = {key: item for key, item in vars(self).items() if key not in _OWN_ATTRIBUTES}
-        return CompiledFunction, (self.__wrapped__, self._device), attributes
+        return self.__reduce_ex__(0)
+
+    def __setstate__(self, state: Any) -> None:
+        if type(state) is dict:  # as tenfold 0.1 pickled it
+            vars(self).update(state)
+        elif not hasattr(self, "_kept"):  # or else it was found by its name
+            device, attributes = state() if callable(state) else state
+            vars(self).update(attributes)
+            self._start(device, _traces_of_copies(pickling.lineage(self.__wrapped__), device))
+
+    @property
+    def _namesakes(self) -> pickling.Namesakes:
+        if self._made_namesakes is None:
+            with COMPILING:  # they are known by identity, so two threads must not both make them
+                self._made_namesakes = self._made_namesakes or pickling.namesakes_of(self)
+        return self._made_namesakes
+
+    @property
+    def __code__(self) -> types.CodeType:
+        """By this `joblib.Memory` recognises a function in another process, and sees edits."""
+        if type(self.__wrapped__) is not types.FunctionType:  # its code would not tell all
+            raise AttributeError("only a compiled plain function has a __code__")
+        return self.__wrapped__.__code__
 
     def __repr__(self) -> str:
         return f"tenfold.compile({self.__wrapped__!r})"
 
     def cache_info(self) -> CacheInfo:
-        compiles = sum(code.compiles for code in list(self._code_by_device.values()))
-        return CacheInfo(self._hits, self._traces, compiles)
+        return CacheInfo(self._hits, self._traces, self._compiles)
 
     def lower(
         self, /, *args: Any, target: str | None = None, arch: str | None = None, **kwargs: Any
     ) -> Lowered:
         """Trace the function for these arguments, without running it, to look at its IR."""
+        from tenfold.frontend.flow.syntax.sources import excerpts_of
         from tenfold.jit.lowered import Lowered
 
         device = None if target else self._device  # any Tensor can stand for a target's own
         with compiling():
-            traced, _ = self._trace(args, kwargs, self._history.copy(), device)
+            traced, _ = self._trace(args, kwargs, self._kept.history.copy(), device)
         if traced.error is not None:
             raise traced.described_error()
-        return Lowered(traced.module, backend_to_show(target or traced.device, arch))
+        backend = backend_to_show(target or traced.device, arch)
+        return Lowered(traced.module, backend, excerpts_of(traced.trace.guards.functions))
 
     def _call_another(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        tried: list[Entry] = [self._latest]
+        function, tried = self.__wrapped__, [self._latest]
         while True:
-            for entry in self._candidates(args, kwargs):
+            for entry in self._kept.candidates(args, kwargs):
                 if entry not in tried:
-                    if (result := entry(args, kwargs)) is not MISS:
+                    if (result := entry(args, kwargs, function)) is not MISS:
                         self._latest, self._hits = entry, self._hits + 1
                         return result
                     tried.append(entry)
@@ -146,14 +215,10 @@ class CompiledFunction:
                 return self._call_plain_python(args, kwargs)
             with compiling():
                 # Another thread may have compiled this signature while this one waited.
-                if all(entry in tried for entry in self._candidates(args, kwargs)):
+                if all(entry in tried for entry in self._kept.candidates(args, kwargs)):
                     entry = self._compile(args, kwargs)
                     break
-        return entry(args, kwargs)
-
-    def _candidates(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Iterator[Entry]:
-        yield from self._entries.get(_key(args, kwargs, with_ints=True), ())
-        yield from self._entries.get(_key(args, kwargs, with_ints=False), ())
+        return entry(args, kwargs, function)
 
     def _trace(
         self, args: tuple[Any, ...], kwargs: dict[str, Any], history: History, device: str | None
@@ -181,28 +246,30 @@ class CompiledFunction:
     def _compile(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Entry:
         # Imported here, because xDSL and LLVM take most of a second to load.
         from tenfold.frontend.python.calls import active_callee
+        from tenfold.frontend.retraces import Log, Record
         from tenfold.frontend.trace import is_tracing
         from tenfold.jit.compiler import CodeCache
 
         if self.has_plain_python and is_tracing():  # called back by a library function
-            return lambda args, kwargs: active_callee(self.__wrapped__)(*args, **kwargs)
+            return lambda args, kwargs, function: active_callee(function)(*args, **kwargs)
         self._traces += 1
-        traced, self._history = self._trace(args, kwargs, self._history, self._device)
-        if (code := self._code_by_device.get(traced.device)) is None:
-            code = self._code_by_device[traced.device] = CodeCache(backend_for(traced.device))
-        if traced.error is not None:
-            raise traced.run_until_error(code, args, kwargs)
-        self._latest = entry = traced.compile(code)
-        # A trace that asks for the value of a changing int is still found by that value.
-        kinds = (True, False) if self._history.changing_ints else (True,)
-        for key in {_key(args, kwargs, with_ints=with_ints) for with_ints in kinds}:
-            self._entries[key] = (entry, *self._entries.pop(key, ()))[:MAX_TRACES_PER_SIGNATURE]
-        while len(self._entries) > MAX_SIGNATURES:
-            self._entries.popitem(last=False)
+        kept = self._kept
+        traced, kept.history = self._trace(args, kwargs, kept.history, self._device)
+        if (code := kept.code_by_device.get(traced.device)) is None:
+            code = kept.code_by_device[traced.device] = CodeCache(backend_for(traced.device))
+        log = kept.log = kept.log or Log(self.__wrapped__, is_users=self.has_plain_python)
+        record, compiles_before = Record(traced), code.compiles
+        try:
+            if traced.error is not None:
+                log.report(record, kept.records(), ran_llvm=False)
+                raise traced.run_until_error(code, args, kwargs)
+            traced.trace.guards.pass_in(self.__wrapped__)
+            self._latest = entry = traced.compile(code)
+        finally:
+            self._compiles += code.compiles - compiles_before
+        log.report(record, kept.records(), ran_llvm=code.compiles > compiles_before)
+        log.note_evicted(kept.add(entry, record, args, kwargs))
         return functools.partial(_first_call, entry, traced)
-
-
-_OWN_ATTRIBUTES = frozenset(vars(CompiledFunction(_always_miss)))
 
 
 def _compiled(function: Any, device: str | None) -> Any:
@@ -212,9 +279,9 @@ def _compiled(function: Any, device: str | None) -> Any:
 
 
 def _first_call(
-    entry: Entry, traced: TracedCall, args: tuple[Any, ...], kwargs: dict[str, Any]
+    entry: Entry, traced: TracedCall, args: tuple[Any, ...], kwargs: dict[str, Any], function: Any
 ) -> Any:
-    if (result := entry(args, kwargs)) is MISS:
+    if (result := entry(args, kwargs, function)) is MISS:
         traced.trace.refuse(
             "a value that the function reads from outside changes each time that it is read",
             "Read it outside the compiled function, and pass it in as an argument.",

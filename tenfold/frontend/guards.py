@@ -7,18 +7,21 @@ program enter it as constants, never as source text.
 from __future__ import annotations
 
 import keyword
+import re
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from datetime import datetime, time
 from decimal import Decimal
 from operator import is_
-from types import NoneType
-from typing import Any
+from types import CodeType, FunctionType, NoneType
+from typing import Any, NamedTuple
 
 import numpy as np
 
 # What a generated function returns when its trace does not apply. Nothing has run by then.
 MISS = object()
+# The names in that code: of a constant, of a root from which paths start, and of a variable.
+NAME = re.compile(r"(?<![\w.])[cov]\d+\b")
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,18 @@ class Path:
     label: str
     """Its name for people, such as `self.scale`."""
     from_argument: bool = False
+    role: str = ""
+    """What kind of name the label is, such as "global"."""
+
+
+class Assumptions(NamedTuple):
+    """What a trace relies on, kept in order to say why a later call needs another."""
+
+    steps: list[tuple[str, dict[str, Any] | None]]
+    """In order: a variable and some aspects of its value, or else a condition and None."""
+    paths: dict[str, Path]
+    expressions: dict[str, str]
+    constants: dict[str, Any]
 
 
 def same(a: Any, b: Any) -> bool:
@@ -42,6 +57,8 @@ def same(a: Any, b: Any) -> bool:
         return np.asarray(a).tobytes() == np.asarray(b).tobytes()
     if isinstance(a, (tuple, list, frozenset)):
         return same_items(a, b)
+    if isinstance(a, CodeType):  # as in two unpickled copies of a function
+        return a == b and a.co_filename == b.co_filename
     if isinstance(a, (slice, range)):
         return same_items((a.start, a.stop, a.step), (b.start, b.stop, b.step))
     # Equal values of these kinds may still differ in their digits or their time zone.
@@ -55,9 +72,15 @@ def same_items(a: Collection[Any], b: Collection[Any]) -> bool:
 class Guards:
     def __init__(self) -> None:
         self._lines: dict[str, None] = {}
-        self._scope: dict[str, Any] = {"MISS": MISS, "same": same, "same_items": same_items}
+        self._scope: dict[str, Any] = {}
         self._constants: dict[int, str] = {}
+        self._roots: dict[int, str] = {}
         self._variables: dict[str, str] = {}
+        self._paths: dict[str, Path] = {}
+        self._steps: list[tuple[str, dict[str, Any] | None]] = []
+        self._parameter = "function"
+        self.functions: list[FunctionType] = []
+        """Those of the user's that the trace has reached."""
 
     def constant(self, value: object) -> str:
         """The name under which the generated code finds this very object."""
@@ -67,7 +90,16 @@ class Guards:
         return self._constants[id(value)]
 
     def root(self, value: object, label: str) -> Path:
-        return Path(self.constant(value), label)
+        """Its name is not that of the constant, because `pass_in` may give it other values."""
+        variable = self._roots.setdefault(id(value), f"o{len(self._roots)}")
+        if variable.startswith("o"):
+            self._scope[variable] = value
+        self._paths.setdefault(variable, path := Path(variable, label))
+        return path
+
+    def pass_in(self, function: object) -> None:
+        """Let each call name the traced function, so that its copies can share the trace."""
+        self._parameter = self._roots[id(function)]
 
     def evaluate(self, expression: str) -> str:
         """Compute an expression once on each call. If it raises, the trace does not apply."""
@@ -76,43 +108,82 @@ class Guards:
             self._lines[f"{variable} = {expression}"] = None
         return self._variables[expression]
 
-    def follow(self, path: Path, template: str, label: str | None = None) -> Path:
+    def follow(self, path: Path, template: str, label: str | None = None, role: str = "") -> Path:
         """One step further; `template` has `{}` for the value at `path`."""
         variable = self.evaluate(template.format(path.variable))
-        return Path(variable, label or path.label, path.from_argument)
+        step = Path(variable, label or path.label, path.from_argument, role)
+        self._paths.setdefault(variable, step)
+        return step
 
     def attribute(self, path: Path, name: str) -> Path:
         is_plain = name.isascii() and name.isidentifier() and not keyword.iskeyword(name)
         template = f"{{}}.{name}" if is_plain else f"getattr({{}}, {self.constant(name)})"
         return self.follow(path, template, f"{path.label}.{name}")
 
-    def item(self, path: Path, key: object, label: str | None = None) -> Path:
+    def item(self, path: Path, key: object, label: str | None = None, role: str = "") -> Path:
         index = str(key) if type(key) is int else self.constant(key)
-        return self.follow(path, f"{{}}[{index}]", label or self.item_label(path, key))
+        role = "argument" if path.variable in ("args", "kwargs") else role
+        return self.follow(path, f"{{}}[{index}]", label or self.item_label(path, key), role)
 
     @staticmethod
     def item_label(path: Path, key: object) -> str:
         is_plain = type(key) in (int, str)  # the text of another key may come from user code
         return f"{path.label}[{repr(key) if is_plain else '...'}]"
 
+    def note(self, path: Path, **aspects: Any) -> None:
+        """Describe the value at `path`, for explanations. This checks nothing."""
+        self._paths.setdefault(path.variable, path)
+        self._steps.append((path.variable, aspects))
+
     def require(self, condition: str) -> None:
+        self._check(condition)
+        self._steps.append((condition, None))
+
+    def _check(self, condition: str) -> None:
         self._lines[f"if not ({condition}): return MISS"] = None
+
+    def _check_same(self, variable: str, value: object) -> None:
+        name = self.constant(value)
+        self._check(f"{variable} is {name} or same({variable}, {name})")
 
     def require_identical(self, variable: str, value: object) -> None:
         if variable != self.constant(value):
             self.require(f"{variable} is {self.constant(value)}")
 
     def require_same(self, variable: str, value: object) -> None:
-        name = self.constant(value)
-        self.require(f"{variable} is {name} or same({variable}, {name})")
+        self._check_same(variable, value)
+        self._steps.append((variable, {"value": value}))
+
+    def require_function(self, path: Path, function: FunctionType) -> None:
+        """Any function with this code will do, since its globals are then reached through it."""
+        self.functions.append(function)
+        self._check_same(self.attribute(path, "__code__").variable, function.__code__)
+        scope = function.__globals__
+        variable = self.attribute(path, "__globals__").variable
+        if id(scope) not in self._constants and id(scope) not in self._roots:
+            self._constants[id(scope)] = self._roots[id(scope)] = variable
+        self.require_identical(variable, scope)
 
     def require_type(self, variable: str, value: object) -> None:
         self.require(f"type({variable}) is {self.constant(type(value))}")
 
     def function(self, name: str, then: Sequence[str]) -> Callable[..., Any]:
-        """`name(args, kwargs)`, which runs the lines of `then` if every guard holds."""
-        lines = ["def call(args, kwargs):", " try:", *(f"  {line}" for line in self._lines)]
+        """`name(args, kwargs, function)`, which runs the lines of `then` if every guard holds.
+
+        The last parameter is needed only after `pass_in`.
+        """
+        lines = [f"def call(args, kwargs, {self._parameter}=None):", " try:"]
+        lines += [f"  {line}" for line in self._lines]
         lines += [" except Exception:", "  return MISS", *(f" {line}" for line in then)]
-        scope = dict(self._scope)
+        scope = {"MISS": MISS, "same": same, "same_items": same_items, **self._used_in(lines)}
         exec(compile("\n".join(lines), f"<tenfold guards of {name}>", "exec"), scope)
         return scope.pop("call")  # popped, so that the function is in no reference cycle
+
+    def assumptions(self) -> Assumptions:
+        expressions = {variable: expression for expression, variable in self._variables.items()}
+        constants = {n: c for n, c in self._used_in(self._lines).items() if n not in self._paths}
+        return Assumptions(self._steps, self._paths, expressions, constants)
+
+    def _used_in(self, lines: Collection[str]) -> dict[str, Any]:
+        names = set(NAME.findall("\n".join(lines))) - {self._parameter}
+        return {name: self._scope[name] for name in names & self._scope.keys()}

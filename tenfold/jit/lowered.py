@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+from collections.abc import Sequence
 
 from xdsl.dialects.builtin import ModuleOp
 
@@ -10,6 +11,7 @@ from tenfold.dialect.flow import host_ops
 from tenfold.dialect.kernels import KernelOp
 from tenfold.dialect.program import entry_of, to_text
 from tenfold.jit.backend import Backend
+from tenfold.jit.excerpt import Excerpt
 from tenfold.jit.pass_run import PassRun
 from tenfold.jit.wrapper import body_of
 from tenfold.lowering.pipelines import FUSE
@@ -25,8 +27,8 @@ def machine_text(module: ModuleOp, stage: str, backend: Backend) -> str:
 class Lowered:
     """A function for one signature, at every stage of compilation."""
 
-    def __init__(self, module: ModuleOp, backend: Backend) -> None:
-        self._module, self._backend = module, backend
+    def __init__(self, module: ModuleOp, backend: Backend, source: Sequence[Excerpt] = ()) -> None:
+        self._module, self._backend, self._source = module, backend, source
 
     def _at(self, stage: str) -> ModuleOp:
         pipeline = self._backend.pipeline

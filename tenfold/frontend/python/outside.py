@@ -13,6 +13,7 @@ import numpy as np
 
 from tenfold.dialect.types import is_supported
 from tenfold.errors import DeviceError
+from tenfold.frontend.aspects import array_aspects, aspects_of
 from tenfold.frontend.dispatch import concrete
 from tenfold.frontend.guards import Path
 from tenfold.frontend.history import History
@@ -132,12 +133,14 @@ class Outside:
 
     def _stand_in(self, value: Any, path: Path) -> Any:
         kind, guards = type(value), self._guards
+        is_run_time_scalar = self._is_run_time_scalar(value, path)
+        guards.note(path, **aspects_of(value, is_run_time_scalar))
         if issubclass(kind, np.ndarray):
             return self._array(value, path)
-        if self._is_run_time_scalar(value, path):
+        if is_run_time_scalar:
             return scalar_input(value, path)
         if is_user_function(value):
-            guards.require_identical(guards.attribute(path, "__code__").variable, value.__code__)
+            guards.require_function(path, value)
             return self._object(value, path)
         if is_unique(value) or is_plain_builtin(value):
             guards.require_identical(path.variable, value)
@@ -170,7 +173,7 @@ class Outside:
             is_static = path.label in self.static_ints or is_huge(value)
             return self._int_changes[path.label] and not is_static
         if type(value) not in (float, complex) and not (
-            isinstance(value, np.generic) and is_supported(value.dtype)
+            issubclass(type(value), np.generic) and is_supported(value.dtype)
         ):
             return False
         # A global number is built in, until it is seen to change.
@@ -203,6 +206,7 @@ class Outside:
         except Exception as error:  # each library has its own kinds, and it may go unused
             cause = f"cannot share its memory ({str(error).rstrip('.')})"
             return Opaque(value, path, cause, "Convert it before the call.")
+        self._guards.note(path, device=tensor.device, **array_aspects(tensor._memory))
         traced = tensor_input(tensor, path, is_foreign=tensor is not value)
         self._tensors[id(traced)] = value
         return traced

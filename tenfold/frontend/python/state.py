@@ -39,7 +39,8 @@ class State:
         for scope in (frame.f_globals, frame.f_builtins):
             path = self._guards.root(scope, name)
             if name in scope:
-                return self._outside.bring_in(scope[name], self._guards.item(path, name, name))
+                path = self._guards.item(path, name, name, "global")
+                return self._outside.bring_in(scope[name], path)
             self._guards.require(f"{self._guards.constant(name)} not in {path.variable}")
         raise NameError(f"name {name!r} is not defined", name=name)
 
@@ -55,7 +56,8 @@ class State:
             assert function.__closure__ is not None
             cells.append(cell := types.CellType())
             if (value := _contents(function.__closure__[number])) is not _ABSENT:
-                step = self._guards.follow(path, f"{{}}.__closure__[{number}].cell_contents", name)
+                template = f"{{}}.__closure__[{number}].cell_contents"
+                step = self._guards.follow(path, template, name, "closure variable")
                 cell.cell_contents = value = self._outside.bring_in(value, step)
             self._cells.append((cell, value))
         return tuple(cells)

@@ -320,9 +320,11 @@ class Tensor:
         return self.copy("K")
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.numpy(),), self._device
+        state = (self._device, True) if self._is_scalar else self._device
+        return type(self), (self.numpy(),), state
 
-    def __setstate__(self, device: str) -> None:
+    def __setstate__(self, state: str | tuple[str, bool]) -> None:
+        device, self._is_scalar = (state, False) if isinstance(state, str) else state
         self._memory, self._device = moved(self._memory, device), device
 
 

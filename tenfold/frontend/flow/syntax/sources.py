@@ -7,17 +7,21 @@ import ast
 import copy
 import dis
 import inspect
+import io
 import itertools
 import linecache
 import sys
 import tokenize
+import warnings
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache, partial
-from types import CodeType
+from types import CodeType, FunctionType
 from typing import Any
 
 from tenfold.frontend.flow.syntax.building import at, define
 from tenfold.frontend.flow.syntax.names import parameters
+from tenfold.jit.excerpt import Excerpt
 
 Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 
@@ -27,17 +31,53 @@ _INCIDENTAL_FLAGS = inspect.CO_NESTED | inspect.CO_ITERABLE_COROUTINE | _CO_METH
 _VARIABLE_LOADS = ("LOAD_FAST", "LOAD_GLOBAL", "LOAD_DEREF", "LOAD_NAME", "LOAD_FROM_DICT")
 
 
+# From the processes that sent functions here, whose notebook cells or files this one may lack.
+_RECEIVED: deque[Excerpt] = deque(maxlen=4096)
+
+
+def receive(excerpts: Iterable[Excerpt]) -> None:
+    _RECEIVED.extend([excerpt for excerpt in excerpts if excerpt not in _RECEIVED])
+
+
 def find_definition(code: CodeType, scope: dict[str, Any]) -> Definition | None:
     """A tree of the caller's own, without what runs when the function is defined."""
+    found = _find(code, scope)
+    return found[0] if found else None
+
+
+def excerpts_of(functions: Iterable[FunctionType]) -> list[Excerpt]:
+    """Of those that have a source. A lambda comes without what is around it."""
+    scopes = {id(function.__code__): function for function in functions}.values()
+    return [*filter(None, (_excerpt(each.__code__, each.__globals__) for each in scopes))]
+
+
+def _excerpt(code: CodeType, scope: dict[str, Any]) -> Excerpt | None:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # Python has said all that when it first compiled
+        try:
+            found = _find(code, scope)
+        except RecursionError:  # nested too deeply to compile from a tree
+            return None
+    if found is None:
+        return None
+    definition, lines = found
+    text = "".join(lines[definition.lineno - 1 : definition.end_lineno])
+    if isinstance(definition, ast.Lambda):
+        text = ast.get_source_segment("".join(lines), definition) or ""
+        text = f"({text})" if "\n" in text else text
+    return Excerpt(code.co_filename, definition.lineno, text)
+
+
+def _find(code: CodeType, scope: dict[str, Any]) -> tuple[Definition, list[str]] | None:
     for lines in _versions(code, scope):
         for parse in _candidates(code, lines):
             definition = _bare(parse(), code)
             if _compiles_to(definition, code):
-                return definition
+                return definition, lines
             if "@pytest_ar" in scope:
                 tested = _with_pytest_asserts(_bare(parse(), code), lines, scope)
                 if tested is not None and _compiles_to(tested, code):
-                    return definition
+                    return definition, lines
     return None
 
 
@@ -90,6 +130,9 @@ def _versions(code: CodeType, scope: dict[str, Any]) -> Iterator[list[str]]:
         yield current
     if typed_in := getattr(linecache, "_getlines_from_code", None):  # the REPL, from Python 3.13
         yield typed_in(code)
+    for file, first, text in list(_RECEIVED):
+        if (file, first) == (code.co_filename, code.co_firstlineno):
+            yield ["\n"] * (first - 1) + io.StringIO(text).readlines()
 
 
 def _candidates(code: CodeType, lines: list[str]) -> list[Callable[[], Definition]]:
