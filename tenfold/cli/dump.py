@@ -1,4 +1,4 @@
-"""`tenfold dump`: print one stage of a Python function, for arguments given by their types."""
+"""`tenfold dump`: show the stages of a Python function, for arguments given by their types."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ import ast
 import contextlib
 import importlib.machinery
 import importlib.util
+import linecache
 import math
 import re
 import sys
@@ -20,7 +21,7 @@ from tenfold.dialect.layout import Layout
 from tenfold.dialect.types import NUMPY_DTYPES, bfloat16, element_type
 from tenfold.errors import TenfoldError
 from tenfold.frontend.compiled import CompiledFunction
-from tenfold.jit.lowered import IR_STAGES
+from tenfold.jit.lowered import IR_STAGES, Lowered, whole_page
 
 _DTYPES_BY_NAME = {
     name: dtype
@@ -77,6 +78,7 @@ def load_function(reference: str) -> CompiledFunction:
     assert spec is not None
     found: Any = sys.modules.setdefault(loader.name, importlib.util.module_from_spec(spec))
     sys.path.insert(0, str(Path(file).resolve().parent))  # as `python FILE.py` does
+    linecache.getlines(file)  # loops are compiled from the source, and it may change the folder
     try:
         exec(_code_of(loader), vars(found))
     finally:
@@ -88,24 +90,32 @@ def load_function(reference: str) -> CompiledFunction:
     return found if isinstance(found, CompiledFunction) else CompiledFunction(found)
 
 
-def dump(
-    reference: str,
-    arguments: list[str],
-    stage: str,
-    target: str | None,
-    arch: str | None,
-    locations: bool,
-) -> None:
+def _lowered(reference: str, arguments: list[str], target: str | None, arch: str | None) -> Lowered:
     samples = [parse_argument(text, position) for position, text in enumerate(arguments)]
-    if target is None and (stage == "ptx" or arch is not None):
-        target = "cuda"
     with contextlib.redirect_stdout(sys.stderr):  # what the file prints is not part of the IR
-        lowered = load_function(reference).lower(*samples, target=target, arch=arch)
-    sys.stdout.write(lowered.ir(stage, locations=locations))
+        return load_function(reference).lower(*samples, target=target, arch=arch)
+
+
+def dump(options: argparse.Namespace) -> None:
+    words, html = [options.function, *options.arguments], options.html
+    if html is not None and re.search(r"\.py:[\w.]+$", html):  # as in `dump --html FILE.py:F`
+        words, html = [html, *words], "-"
+    if html not in (None, "-") and not html.lower().endswith((".html", ".htm")):
+        raise TenfoldError(f"--html takes a file such as page.html, or comes last; got {html!r}")
+    page = None if html in (None, "-") else Path(html).absolute()  # before the file can chdir
+    is_for_gpu = options.stage == "ptx" or options.arch is not None
+    target = options.target or ("cuda" if is_for_gpu else None)
+    lowered = _lowered(words[0], words[1:], target, options.arch)
+    if html is None:
+        sys.stdout.write(lowered.ir(options.stage, locations=options.locations))
+    elif page is None:
+        sys.stdout.buffer.write(whole_page(lowered).encode())
+    else:
+        page.write_bytes(whole_page(lowered).encode())
 
 
 def add_command(commands: argparse._SubParsersAction) -> None:
-    command = commands.add_parser("dump", help="print one stage of a Python function")
+    command = commands.add_parser("dump", help="print the stages of a Python function")
     command.add_argument("function", metavar="FILE.py:FUNCTION")
     command.add_argument(
         "arguments",
@@ -117,6 +127,11 @@ def add_command(commands: argparse._SubParsersAction) -> None:
     command.add_argument("--target", choices=["cpu", "cuda"], help="default: the function's device")
     command.add_argument("--arch", help="the GPU architecture; default: sm_80")
     command.add_argument("--locations", action="store_true", help="add each op's source line")
-    command.set_defaults(
-        start=lambda o: dump(o.function, o.arguments, o.stage, o.target, o.arch, o.locations)
+    command.add_argument(
+        "--html",
+        nargs="?",
+        const="-",
+        metavar="PAGE.html",
+        help="write a page with the source beside every stage; default: to standard output",
     )
+    command.set_defaults(start=dump)

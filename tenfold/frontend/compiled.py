@@ -200,7 +200,8 @@ class CompiledFunction:
         if traced.error is not None:
             raise traced.described_error()
         backend = backend_to_show(target or traced.device, arch)
-        return Lowered(traced.module, backend, excerpts_of(traced.trace.guards.functions))
+        source = excerpts_of(traced.trace.guards.functions)
+        return Lowered(traced.module, backend, source, traced.trace.name)
 
     def _call_another(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         function, tried = self.__wrapped__, [self._latest]

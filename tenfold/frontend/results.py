@@ -26,6 +26,13 @@ def _read_only(array: np.ndarray) -> np.ndarray:
     return array
 
 
+def _as_memory_map(view: np.ndarray, whole: np.memmap) -> np.memmap:
+    """As in NumPy, a view of a memory map knows its file, and can be flushed."""
+    mapped = view.view(np.memmap)
+    mapped.__array_finalize__(whole)
+    return mapped
+
+
 def _is_in_tensor(array: TracedArray) -> bool:
     """A view of a Tensor is one too, even where the other results are ndarrays."""
     return array.input is not None and array.input.is_tensor
@@ -74,6 +81,8 @@ class Results:
             return f"{constant(wrap)}({memory}, {array.is_scalar})"
         if array.is_scalar:
             return f"{name}[()]"
+        if (whole := self._outside.memory_maps.get(array.input)) is not None:
+            name = f"{constant(_as_memory_map)}({name}, {whole.variable})"
         return f"{constant(_read_only)}({name})" if is_locked else name
 
     def _entries(self, entries: Any) -> str:

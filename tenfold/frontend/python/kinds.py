@@ -6,6 +6,7 @@ import argparse
 import datetime
 import enum
 import functools
+import inspect
 import logging
 import numbers
 import operator
@@ -38,6 +39,21 @@ NAMESPACES = (types.SimpleNamespace, argparse.Namespace)
 MEMOISED = type(functools.cache(len))
 
 _ARRAY_PROTOCOLS = ("__array__", "__array_ufunc__", "__array_function__", "__array_priority__")
+_CONVERSIONS = {
+    "pandas": "Pass its .to_numpy(), or call the function with df.apply(..., raw=True).",
+    "xarray": "Pass its .to_numpy(), or call the function with xr.apply_ufunc.",
+    "dask": "Pass its .compute(), or call the function with dask.array.map_blocks.",
+    "scipy": "Pass its .toarray(), or its .data, .indices and .indptr.",
+}
+# A subclass of ndarray may replace these, and still give the same numbers.
+_BOOKKEEPING = frozenset(
+    f"__{name}__"
+    for name in (
+        *("new", "init", "doc", "hash", "repr", "str", "format", "dir", "setattr", "delattr"),
+        *("array_finalize", "array_priority", "class_getitem", "init_subclass", "sizeof"),
+        *("reduce", "reduce_ex", "getstate", "setstate", "module"),
+    )
+)
 _RANDOM_MODULES = ("random.", "_random.", "secrets.", "numpy.random.")
 RANDOM_DRAWS = (
     "draws random numbers, which would be drawn only once, while compiling, and be the same on "
@@ -90,6 +106,19 @@ def keeps_state_in_attributes(cls: type) -> bool:
     )
 
 
+def replaced_member(cls: type[np.ndarray]) -> str | None:
+    """One of ndarray's that a subclass defines anew. A traced array would not call it."""
+    bases = cls.__mro__[: cls.__mro__.index(np.ndarray)]
+    names = (name for base in bases if base not in (np.memmap, np.recarray) for name in vars(base))
+    return next((n for n in names if n not in _BOOKKEEPING and n in vars(np.ndarray)), None)
+
+
+def is_foreign_array(value: Any) -> bool:
+    """NumPy reads an `__array_interface__` with no call that the hooks could see."""
+    interface = inspect.getattr_static(value, "__array_interface__", None)
+    return type(interface) is dict or _is_foreign_array(type(value))
+
+
 def _is_foreign_array(cls: type) -> bool:
     """From pandas, xarray or the like. Following it would fail somewhere deep in its package."""
     return any(
@@ -106,10 +135,12 @@ def why_not_followed(value: Any) -> tuple[str, str]:
     is_cython = kind.__name__ == "cython_function_or_method"
     if is_random(str(value.__module__) if is_cython else type(owner).__module__):
         return RANDOM_DRAWS
-    if _is_foreign_array(kind):
+    if is_foreign_array(value):
+        packages = [base.__module__.partition(".")[0] for base in kind.__mro__]
+        ways_out = (_CONVERSIONS[package] for package in packages if package in _CONVERSIONS)
         return (
-            f"is a {kind.__module__.partition('.')[0]}.{kind.__qualname__}, not a NumPy array",
-            "Convert it before the call, as with np.asarray(...) or .to_numpy().",
+            f"is a {packages[0]}.{kind.__qualname__}, not a NumPy array",
+            next(ways_out, "Convert it before the call, as with np.asarray(...)."),
         )
     return (
         f"is a {kind.__module__}.{kind.__qualname__}, whose state tenfold cannot follow from "

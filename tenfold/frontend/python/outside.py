@@ -22,11 +22,13 @@ from tenfold.frontend.numpy.operands import holds_traced
 from tenfold.frontend.python.inputs import array_input, scalar_input, tensor_input
 from tenfold.frontend.python.kinds import (
     MAPPINGS,
+    is_foreign_array,
     is_function_wrapper,
     is_immutable,
     is_plain_builtin,
     is_unique,
     keeps_state_in_attributes,
+    replaced_member,
     why_not_followed,
 )
 from tenfold.frontend.python.members import is_user_function
@@ -36,7 +38,7 @@ from tenfold.frontend.scalars.kinds import is_huge
 from tenfold.frontend.source import is_user_class
 from tenfold.frontend.tensors.foreign import changes_arithmetic, is_tensor_like
 from tenfold.frontend.tensors.tensor import as_tensor
-from tenfold.frontend.trace import Trace
+from tenfold.frontend.trace import Input, Trace
 from tenfold.frontend.traced import Traced
 
 # A longer sequence of plain numbers is a constant, rather than that many run-time scalars.
@@ -56,6 +58,7 @@ class Outside:
         self._subclassed: dict[int, tuple[Any, Path]] = {}
         self._tensors: dict[int, Any] = {}
         self._open: set[int] = set()
+        self.memory_maps: dict[Input | None, Path] = {}
 
     def forget(self) -> None:
         """Let go of the caller's objects, once the trace has ended."""
@@ -156,6 +159,8 @@ class Outside:
         guards.require_type(path.variable, value)
         if is_tensor_like(value):
             return self._tensor(value, path)
+        if is_foreign_array(value):  # first, since a sparse matrix may also be a dict
+            return Opaque(value, path, *why_not_followed(value))
         if issubclass(kind, MAPPINGS):
             return _as_stand_in(LazyMapping(self), value, path)
         if issubclass(kind, list | tuple | set | collections.deque) and id(value) not in self._open:
@@ -184,6 +189,9 @@ class Outside:
         if changes_arithmetic(kind):
             cause = f"is a {kind.__name__}, which changes what arithmetic means"
             way_out = "Pass a plain ndarray, from np.asarray(...) or .filled(...)."
+        elif (member := replaced_member(kind)) is not None:
+            cause = f"is a {kind.__name__}, whose own `{member}` may change what NumPy computes"
+            way_out = "Pass a plain ndarray, from np.asarray(...)."
         elif not is_supported(array.dtype if array.dtype.isnative else array.dtype.newbyteorder()):
             cause = f"has the dtype {array.dtype}, which is not supported"
             way_out = "Convert it with astype before the call."
@@ -191,6 +199,8 @@ class Outside:
             traced = array_input(array, path)
             if kind is not np.ndarray:
                 self._subclassed[id(traced)] = (array, path)
+            if kind is np.memmap:
+                self.memory_maps[traced.input] = path
             return traced
         self._guards.require_type(path.variable, array)
         self.attribute(array, path, "dtype")

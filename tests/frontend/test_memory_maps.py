@@ -1,0 +1,113 @@
+"""Memory maps, other subclasses of ndarray, and objects that only pose as arrays."""
+
+import types
+
+import numpy as np
+import pytest
+from comparing import assert_same, assert_values, check, compile_for_device, refusal, sample
+
+import tenfold
+
+X = sample((6, 70))
+MAPPED = None
+
+
+@pytest.fixture
+def mapped(tmp_path):
+    def mapped(mode, offset=0, dtype="f8", order="C"):
+        file = tmp_path / f"{len(list(tmp_path.iterdir()))}.bin"
+        file.write_bytes(bytes(offset) + X.astype(dtype).tobytes(order))
+        return np.memmap(file, dtype, mode, offset, X.shape, order)
+
+    return mapped
+
+
+def on_disk(array):
+    return np.fromfile(array.filename, array.dtype, offset=array.offset).reshape(array.shape)
+
+
+def summary(a):
+    return a * 2, a.sum(axis=0), a.max(), a[1, 2]
+
+
+def accumulate(a):
+    a[1:] += a[:-1]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [("r",), ("r+",), ("c",), ("r", 3), ("r", 4097, ">f4"), ("r", 0, "f8", "F")],
+    ids=str,
+)
+def test_reading(mapped, options):
+    check(summary, mapped(*options))
+
+
+@pytest.mark.parametrize("offset", [0, 3])
+def test_writing(mapped, offset):
+    want = X.copy()
+    accumulate(want)
+    function = compile_for_device(accumulate)
+    shared, private, locked = (mapped(mode, offset) for mode in ("r+", "c", "r"))
+    function(shared), function(private)
+    with pytest.raises(ValueError, match="read-only"):
+        function(locked)
+    assert_same([on_disk(shared), np.asarray(private)], [want, want])
+    assert_same([on_disk(private), on_disk(locked)], [X, X])
+
+
+def test_a_returned_view_is_still_a_memory_map(mapped):
+    function = tenfold.compile(lambda a: (a, a[2:].T))
+    for array in (mapped("r+"), mapped("r+"), mapped("r")):
+        whole, view = function(array)
+        assert whole is array and type(view) is np.memmap and view.filename == array.filename
+        assert view.flags.writeable == array.flags.writeable and np.shares_memory(view, array)
+        assert_values(view, X[2:].T)
+    assert type(function(X)[1]) is np.ndarray
+
+
+def test_as_a_global_and_an_attribute(mapped, monkeypatch):
+    monkeypatch.setitem(globals(), "MAPPED", mapped("r"))
+    store = types.SimpleNamespace(table=mapped("r+", 5))
+    function = compile_for_device(lambda: MAPPED + store.table + store.table.offset)
+    assert_same(function(), X + X + 5)
+    with open(MAPPED.filename, "r+b") as file:  # as another process might
+        file.write((X * 3).tobytes())
+    assert_same(function(), X * 3 + X + 5)
+
+
+def test_a_saved_array_and_a_tensor(tmp_path):
+    np.save(tmp_path / "x.npy", X)
+    array = np.load(tmp_path / "x.npy", mmap_mode="r")
+    check(summary, array[::2, 1:])
+    assert_values((tenfold.Tensor(array) + 1).numpy(), X + 1)
+
+
+def test_flushing_inside_is_refused(mapped):
+    assert "flush" in refusal(lambda a: a.flush(), mapped("r+"))
+
+
+@pytest.mark.parametrize("member", ["sum", "__sub__", "__getitem__", "__array_wrap__", "T"])
+def test_a_subclass_that_replaces_a_member_is_refused(member):
+    special = X.view(type("Special", (np.ndarray,), {member: lambda *args, **kwargs: 42}))
+    message = refusal(lambda a: (a + 1).sum(), special)
+    assert f"`a` is a Special, whose own `{member}`" in message and "np.asarray" in message
+
+
+def test_a_subclass_that_only_adds_to_ndarray_works():
+    class Labelled(np.ndarray):
+        """As NumPy's guide has it."""
+
+        def __array_finalize__(self, source):
+            self.gain = getattr(source, "gain", 3.0)
+
+        def __repr__(self):
+            return "labelled"
+
+    assert_same(compile_for_device(lambda a: a * a.gain)(X.view(Labelled)), X * 3)
+
+
+def test_an_array_interface_is_not_taken_for_a_constant():
+    posing = types.SimpleNamespace(__array_interface__=X.__array_interface__)
+    message = refusal(lambda a, b: a + b, X, posing)
+    assert "`b` is a types.SimpleNamespace, not a NumPy array" in message
