@@ -17,7 +17,6 @@ from types import CellType, CodeType, FunctionType, MethodType, SimpleNamespace
 from typing import Any, NamedTuple
 
 from tenfold.frontend.source import is_user_scope
-from tenfold.jit.excerpt import Excerpt
 
 # Older protocols spell `f.member` as an attribute of the pickled `f`, which would never end.
 _FIRST_PROTOCOL_WITH_DOTTED_NAMES = 4
@@ -38,13 +37,14 @@ class _Parts:
 
         # Without its source, which a notebook's workers lack, a loop would not be compiled.
         excerpts = excerpts_of(_sent_by_value(self._attributes["__wrapped__"]))
-        return _arrived, (self._device, dict(self._attributes), [*map(tuple, excerpts)])
+        sources = [(excerpt.first_line, excerpt.text) for excerpt in excerpts]
+        return _arrived, (self._device, dict(self._attributes), sources)
 
 
-def _arrived(device: str | None, attributes: dict[str, Any], excerpts: list[Any]) -> Any:
+def _arrived(device: str | None, attributes: dict[str, Any], sources: list[Any]) -> Any:
     from tenfold.frontend.flow.syntax.sources import receive
 
-    receive(map(Excerpt._make, excerpts))
+    receive(sources)
     return device, attributes
 
 

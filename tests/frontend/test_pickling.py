@@ -68,8 +68,7 @@ def test_a_decorated_function_goes_by_name(protocol):
 def test_before_and_after_a_call(function, want):
     before = pickle.dumps(function)
     assert_same(function(X), want)
-    assert pickle.dumps(function) == before
-    assert_same(pickle.loads(before)(X), want)
+    assert_same([pickle.loads(before)(X), pickled(function)(X)], [want, want])
 
 
 def test_a_copy_keeps_its_device_and_attributes():

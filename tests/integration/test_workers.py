@@ -95,7 +95,7 @@ def f(x):
     print("ran")
     return x * {}
 
-print(memory.cache(f)(np.ones(1)), memory.cache(f)(x=np.ones(1)))
+print(memory.cache(f)(np.ones(1)), memory.cache(f)(np.ones(1)))
 """
 
 

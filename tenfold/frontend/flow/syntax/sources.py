@@ -32,11 +32,12 @@ _VARIABLE_LOADS = ("LOAD_FAST", "LOAD_GLOBAL", "LOAD_DEREF", "LOAD_NAME", "LOAD_
 
 
 # From the processes that sent functions here, whose notebook cells or files this one may lack.
-_RECEIVED: deque[Excerpt] = deque(maxlen=4096)
+# Each is a first line and a text. There is no file name, since cloudpickle drops the code's.
+_RECEIVED: deque[tuple[int, str]] = deque(maxlen=4096)
 
 
-def receive(excerpts: Iterable[Excerpt]) -> None:
-    _RECEIVED.extend([excerpt for excerpt in excerpts if excerpt not in _RECEIVED])
+def receive(sources: Iterable[tuple[int, str]]) -> None:
+    _RECEIVED.extend([source for source in sources if source not in _RECEIVED])
 
 
 def find_definition(code: CodeType, scope: dict[str, Any]) -> Definition | None:
@@ -130,8 +131,8 @@ def _versions(code: CodeType, scope: dict[str, Any]) -> Iterator[list[str]]:
         yield current
     if typed_in := getattr(linecache, "_getlines_from_code", None):  # the REPL, from Python 3.13
         yield typed_in(code)
-    for file, first, text in list(_RECEIVED):
-        if (file, first) == (code.co_filename, code.co_firstlineno):
+    for first, text in list(_RECEIVED):
+        if first == code.co_firstlineno:
             yield ["\n"] * (first - 1) + io.StringIO(text).readlines()
 
 
