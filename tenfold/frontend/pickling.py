@@ -12,7 +12,7 @@ import gc
 import inspect
 import pkgutil
 import sys
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from types import CellType, CodeType, FunctionType, MethodType, SimpleNamespace
 from typing import Any, NamedTuple
 
@@ -102,7 +102,7 @@ def _found_or_blank(kind: type, tag: Any) -> Any:
     return object.__new__(kind)
 
 
-def lineage(function: Any) -> Hashable:
+def lineage(function: Any) -> Any:
     """Equal for the copies of a function. It only groups traces, and their guards decide."""
     kind = type(function)
     if kind is FunctionType:

@@ -113,7 +113,7 @@ def fragment(
     origins = dict.fromkeys(origin for stage in stages for origin in stage.origins if origin)
     numbers = {origin: number for number, origin in enumerate(origins)}
     python = list(_source_lines(source, list(origins)))
-    parts = []
+    parts: list[str] = []
     for stage in stages:
         lines, places = stage.lines[:max_lines], stage.origins[:max_lines]
         linked = {origin: numbers[origin] for origin in places if origin}

@@ -211,7 +211,7 @@ def _join_folds(first: KernelOp, second: KernelOp) -> KernelOp:
     for op in yields:
         erase(op)
     joined = KernelOp.of(first.extents, block, first.combiners + second.combiners)
-    joined.location = first.location
+    joined.location = (first if first.results else second).location  # that of a reduction
     for old, new in zip((*first.results, *second.results), joined.results, strict=True):
         old.replace_all_uses_with(new)
     Rewriter.replace_op(first, joined, joined.results[: len(first.results)])

@@ -111,3 +111,9 @@ def test_an_array_interface_is_not_taken_for_a_constant():
     posing = types.SimpleNamespace(__array_interface__=X.__array_interface__)
     message = refusal(lambda a, b: a + b, X, posing)
     assert "`b` is a types.SimpleNamespace, not a NumPy array" in message
+
+
+@pytest.mark.parametrize("hook", ["__array_ufunc__", "__array_function__", "__array_priority__"])
+def test_an_object_that_takes_over_from_numpy_is_refused(hook):
+    custom = type("Custom", (), {hook: 9.0 if "priority" in hook else lambda *args, **named: 42})
+    assert "its own meaning for NumPy's functions" in refusal(lambda a, b: a + b, X, custom())

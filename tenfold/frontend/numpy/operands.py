@@ -13,6 +13,7 @@ from tenfold.frontend.constants import constant_array
 from tenfold.frontend.leaves import leaves_of
 from tenfold.frontend.scalars.kinds import fits
 from tenfold.frontend.shapes import require_equal
+from tenfold.frontend.source import is_user_class
 from tenfold.frontend.terms import Term, check, constant
 from tenfold.frontend.trace import refuse
 from tenfold.frontend.traced import Traced, TracedArray, TracedFloat, TracedInt, TracedNumber
@@ -58,11 +59,22 @@ def as_array(value: Any) -> TracedArray:
         and not isinstance(value, Traced)
     ):
         refuse(f"a {type(value).__name__} is not supported", "Use a plain ndarray.")
+    if not isinstance(value, np.ndarray | np.generic | Traced) and _overrides_numpy(type(value)):
+        refuse(
+            f"a {type(value).__name__} has its own meaning for NumPy's functions",
+            "Pass the ndarray inside it, or use it outside the compiled function.",
+        )
     array = np.asarray(value)
     if array.dtype.kind in "OSU" and array.ndim == 0 and type(value) is not int:
         raise TypeError(f"unsupported operand of type '{type(value).__name__}'")
     supported(array.dtype)
     return constant_array(array)
+
+
+def _overrides_numpy(kind: type) -> bool:
+    """Only users' classes: a Tensor converts, and a stand-in has a better refusal of its own."""
+    hooks = (getattr(kind, f"__array_{name}__", None) for name in ("ufunc", "function", "priority"))
+    return any(hook is not None for hook in hooks) and is_user_class(kind)
 
 
 def holds_traced(value: Any) -> bool:
