@@ -2,7 +2,6 @@
 
 import ctypes
 import mmap
-import weakref
 
 import numpy as np
 
@@ -30,7 +29,11 @@ def guarded_pages(size):
 
 
 class GuardedHeap:
-    """Stands in for the buffer pool. A buffer ends at a guard page, and is one once released."""
+    """Stands in for the buffer pool. A buffer ends at a guard page, and is one once released.
+
+    NumPy hands a result back to the real pool. So each buffer has that pool's header, with one
+    holder too many: the pool then only counts down, and the count shows that it has.
+    """
 
     def __init__(self):
         self._live, self._released, self._results, self._faults = {}, [], [], []
@@ -47,10 +50,9 @@ class GuardedHeap:
         padded = -(-size // buffers.ALIGNMENT) * buffers.ALIGNMENT
         pages = guarded_pages(padded + buffers.ALIGNMENT)
         start = pages.size - padded
-        # With a header of zeros, the real pool does nothing when NumPy hands a result back.
-        header = pages[:start].view(np.int64)[-_HEADER_WORDS:]
-        header[:] = 0
-        self._live[pages.ctypes.data + start] = pages, header, pages[start + size :]
+        holders = pages[:start].view(np.int64)[-_HEADER_WORDS:][:1]
+        holders[0] = 1
+        self._live[pages.ctypes.data + start] = pages, holders, pages[start + size :]
         return pages.ctypes.data + start
 
     def _release(self, address):
@@ -59,13 +61,12 @@ class GuardedHeap:
         if address not in self._live:
             self._faults.append("a buffer was released twice")
             return
-        pages, header, padding = self._live[address]
-        if header[0]:  # the other holders
-            header[0] -= 1
-            return
-        self._check(padding)
-        _forbid(pages)
-        self._released.append(self._live.pop(address))
+        pages, holders, padding = self._live[address]
+        holders[0] -= 1
+        if not holders[0]:
+            self._check(padding)
+            _forbid(pages)
+            self._released.append(self._live.pop(address))
 
     def _check(self, padding):
         if (padding != POISON).any():
@@ -73,20 +74,17 @@ class GuardedHeap:
 
     def settle(self, results):
         """The faults of one call, after which only its results may hold buffers."""
-        arrays = [_owner(result) for result in results if isinstance(result, np.ndarray)]
-        owners = {array.ctypes.data: array for array in arrays}
-        self._results = [entry for entry in self._results if entry[0]() is not None]
-        for address, (pages, _, padding) in self._live.items():
+        owned = {_owner(result).ctypes.data for result in results if isinstance(result, np.ndarray)}
+        for address, (_, holders, padding) in self._live.items():
             self._check(padding)
-            if address in owners:
-                self._results.append((weakref.ref(owners[address]), pages))
-        if len(self._live.keys() - owners) > len(results) - len(arrays):  # a scalar had one too
-            self._faults.append("a buffer leaked")
+            if holders[0] and address not in owned:
+                self._faults.append("a buffer leaked")
+        self._results = [entry for entry in (*self._results, *self._live.values()) if entry[1][0]]
         faults, self._live, self._released, self._faults = self._faults, {}, [], []
         return faults
 
 
 def _owner(array):
     """A view whose layout was found at run time holds its buffer through an `owner`."""
-    base = getattr(array, "base", getattr(array, "owner", None))
-    return array if base is None else _owner(base)
+    base = getattr(array.base, "owner", array.base)
+    return _owner(base) if isinstance(base, np.ndarray) else array
