@@ -5,7 +5,7 @@ RESULTS ?= build/bench
 GPU_TESTS ?= tests/cuda tests/frontend tests/gradients tests/lowering tests/jit/test_math.py
 TENFOLD_FUZZ_EXAMPLES ?= 20000
 
-.PHONY: demo test test-gpu test-torch test-integration fuzz lint bench docs clean
+.PHONY: demo test test-gpu test-torch test-integration test-portable fuzz lint bench docs clean
 
 demo: $(VENV)/installed
 	$(BIN)/python examples/demo.py
@@ -27,6 +27,10 @@ test-torch: $(VENV)/installed
 test-integration: $(VENV)/installed
 	$(BIN)/python -m pip install --quiet --editable '.[test-integration]'
 	$(BIN)/python -m pytest -n auto --maxprocesses 4 -q tests/integration
+
+# Other Pythons, older dependencies and other CPUs. With PORTABLE=--full it runs far more tests.
+test-portable: $(VENV)/installed
+	$(BIN)/python scripts/run_portable_tests.py $(PORTABLE)
 
 fuzz: $(VENV)/installed
 	TENFOLD_FUZZ_EXAMPLES=$(TENFOLD_FUZZ_EXAMPLES) $(BIN)/python -m pytest -n auto -q tests/fuzz tests/fuzz_ir

@@ -317,6 +317,7 @@ def test_a_try_cannot_catch_a_run_time_raise():
 def test_ctrl_c_stops_a_loop(loop, tmp_path):
     program = f"""
         import os, signal, threading, numpy as np, tenfold
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
         @tenfold.compile
         def spin(x):
             if x[1] > 0: return
