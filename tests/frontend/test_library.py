@@ -198,7 +198,10 @@ def test_the_spectrum_of_a_real_matrix():
 
     compiled = check(function, SQUARE, ulps=4)
     assert_same(compiled(POSITIVE), function(POSITIVE))
-    assert "real or complex" in refusal(lambda a: la.eigvals(a) * 2, SQUARE)
+    if np.iscomplexobj(la.eigvals(POSITIVE)):  # from NumPy 2.5, whatever the data
+        check(lambda a: la.eigvals(a) * 2, SQUARE)
+    else:
+        assert "real or complex" in refusal(lambda a: la.eigvals(a) * 2, SQUARE)
 
 
 @pytest.mark.parametrize(
