@@ -104,7 +104,8 @@ def check_layouts() -> None:
     if not matches:
         raise TenfoldError(
             f"Python {sys.version.split()[0]} with NumPy {np.__version__} does not lay out its "
-            "objects as tenfold expects; use a standard 64-bit build of CPython"
+            "objects as tenfold expects; use a standard 64-bit build of CPython, not a "
+            "free-threaded one"
         )
 
 
