@@ -14,7 +14,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from tenfold.dialect.sizes import is_static
 from tenfold.dialect.structure import INT64
-from tenfold.frontend.bounds import is_at_most, term_of
+from tenfold.frontend.bounds import is_at_most, smaller, term_of
 from tenfold.frontend.numpy.library.calls import call_library
 from tenfold.frontend.numpy.operands import (
     as_array,
@@ -28,7 +28,7 @@ from tenfold.frontend.numpy.ranges import positions
 from tenfold.frontend.numpy.registry import implements
 from tenfold.frontend.numpy.sizing import as_numbers, as_size
 from tenfold.frontend.numpy.views import plain
-from tenfold.frontend.shapes import checked_extent, require_at_most, require_elements, require_equal
+from tenfold.frontend.shapes import checked_extent, require_at_most, require_equal
 from tenfold.frontend.structure import reduce
 from tenfold.frontend.terms import Term, apply, constant, select, with_slope_of
 from tenfold.frontend.traced import Method, TracedArray, as_number, dispatch
@@ -140,7 +140,10 @@ def interp(
     message = "fp and xp must be 1-d, of the same length, and not empty"
     if grid.ndim != 1 or not require_equal(grid.shape, values.shape, message):
         raise ValueError(message)
-    require_elements(grid.size, message)
+    needs_samples = np.lib.NumpyVersion(np.__version__) < "2.5.0"  # even for no points
+    require_at_most(1 if needs_samples else smaller(points.size, 1), grid.size, message)
+    if is_at_most(grid.size, 0):
+        return dispatch(np.zeros, as_numbers(points.shape))
     if period is not None:
         return _periodic(points, grid, values, abs(plain(period, "using it as a period")))
 

@@ -7,6 +7,7 @@ both ways, and get their true form when they are returned.
 from __future__ import annotations
 
 import operator
+import sys
 from functools import partial
 from typing import Any, ClassVar, NoReturn
 
@@ -112,7 +113,9 @@ class ScalarOrEmpty(Undecided):
     EITHER_WAY = (*_forms("sum"), np.size, Property("size"))
 
     def as_result(self) -> tuple[str, list[TracedArray]]:
-        return "({0}[0] if len({0}) else {0})", [self.values]
+        is_array = np.lib.NumpyVersion(sys.modules["scipy"].__version__) >= "1.18.0"
+        only = "{0}[0, ...]" if is_array else "{0}[0]"
+        return f"({only} if len({{0}}) else {{0}})", [self.values]
 
 
 def _undecided(values: Any, results: Any) -> Any:
