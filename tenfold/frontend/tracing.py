@@ -147,7 +147,7 @@ def _run(
 ) -> tuple[Any, Exception | None]:
     """What the function returns, or else what it raises."""
     trace, value, error = calls.flow.trace, None, None
-    with calls.hooking():
+    with calls.hooking(), calls.watchdog:
         try:
             value = calls.callee(function)(*args, **kwargs)
         except Exception as raised:

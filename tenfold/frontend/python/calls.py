@@ -55,8 +55,7 @@ class Calls:
     def hooking(self) -> Iterator[None]:
         outer, ACTIVE.hooks = ACTIVE.hooks, self
         try:
-            with self.watchdog.watching():
-                yield
+            yield
         finally:
             ACTIVE.hooks = outer
 

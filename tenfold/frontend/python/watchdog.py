@@ -19,20 +19,26 @@ class Watchdog:
         self._debugger: Any = None
         self._library_scopes: dict[int, object] = {}
 
-    @contextmanager
-    def watching(self) -> Iterator[None]:
+    def __enter__(self) -> None:
+        """Not a generator: coverage.py would see that return without having seen it resume."""
         self._debugger = sys.gettrace()
         sys.settrace(self._on_call)
-        try:
-            yield
-        finally:
-            sys.settrace(self._debugger)
+        self._allow_one_call_if_blind()
+
+    def __exit__(self, *error: object) -> None:
+        sys.settrace(self._debugger)
+
+    def _allow_one_call_if_blind(self) -> None:
+        """At a debugger's prompt Python reports no calls, not even this one."""
+        if id(globals()) not in self._library_scopes:
+            guards = self._trace.guards
+            guards.require(f"next({guards.constant(iter([True]))}, False)")
 
     @contextmanager
     def away(self) -> Iterator[None]:
         """For long work of tenfold's own, which runs three times as fast unwatched."""
         watcher = sys.gettrace()
-        sys.settrace(self._debugger)
+        sys.settrace(None)
         try:
             yield
         finally:
