@@ -1,5 +1,7 @@
 """`--device` says where the helpers in `comparing.py`, and tests that take a `device`, run."""
 
+import os
+
 import comparing
 import pytest
 import simulator
@@ -18,6 +20,8 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    # Tests count runs of LLVM, in child processes too, and must leave the user's cache alone.
+    os.environ["TENFOLD_CACHE_MB"] = "0"
     if config.getoption("--device") == "cuda":
         try:
             tenfold.jit.cuda.device.gpu()

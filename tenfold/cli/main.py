@@ -11,7 +11,7 @@ from importlib.metadata import version
 
 from llvmlite.binding import llvm_version_info
 
-from tenfold.cli import dump, run
+from tenfold.cli import cache, dump, run
 from tenfold.cli.reporting import report_errors
 from tenfold.dialect.program import FORMAT_VERSION
 from tenfold.errors import DeviceError
@@ -52,6 +52,7 @@ def _parser() -> argparse.ArgumentParser:
 
     dump.add_command(commands)
     run.add_command(commands)
+    cache.add_command(commands)
 
     command = commands.add_parser("info", help="show versions, the CPU and the GPU")
     command.set_defaults(start=lambda o: info())

@@ -10,6 +10,7 @@ from typing import Any, ClassVar
 import numpy as np
 from xdsl.dialects.func import FuncOp
 
+from tenfold.jit.disk_cache import Artifact
 from tenfold.jit.machine import Machine
 from tenfold.jit.wrapper import Wiring
 from tenfold.lowering.pipelines import Pipeline
@@ -25,6 +26,9 @@ class Executable:
 
 class Code(ABC):
     """One body as machine code. It serves every wrapper that calls the same text."""
+
+    artifact: Artifact | None = None
+    """What another process would need, if this one has compiled the code."""
 
     def bind(
         self,
@@ -52,4 +56,12 @@ class Backend(ABC):
         """Of a body at the target stage, before LLVM's optimiser."""
 
     @abstractmethod
-    def load(self, body: FuncOp) -> Code: ...
+    def compile(self, body: FuncOp) -> Artifact: ...
+
+    @abstractmethod
+    def link(self, artifact: Artifact) -> Code: ...
+
+    def load(self, body: FuncOp) -> Code:
+        code = self.link(artifact := self.compile(body))
+        code.artifact = artifact
+        return code

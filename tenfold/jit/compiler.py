@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from xdsl.dialects.builtin import ModuleOp
 
-from tenfold.dialect.program import to_text
+from tenfold.dialect.program import entry_of, to_text
 from tenfold.jit.backend import Backend, Code
+from tenfold.jit.disk_cache import DiskCache
+from tenfold.jit.fingerprint import key_for
 from tenfold.jit.lowered import machine_text
 from tenfold.jit.pass_run import PassRun
 from tenfold.jit.wrapper import body_of
@@ -19,17 +21,29 @@ class CodeCache:
         self._backend, self._verify = backend, verify
         self._code: dict[str, Code] = {}
         self.compiles = 0
+        """Runs of LLVM. Code from the disk cache needs none."""
 
     def code_for(self, module: ModuleOp) -> Code:
         """Lower `module` in place, at least until it has a wrapper to bind the code to."""
         backend, run = self._backend, PassRun(module, verify=self._verify)
         run.apply(FUSE + backend.pipeline.generalize)
-        key = to_text(body_of(module))
+        text = to_text(body_of(module))
+        key = key_for(backend.machine, type(backend).__name__, repr(backend.pipeline), text)
         if key not in self._code:
-            run.apply(backend.pipeline.lower + backend.pipeline.target)
-            if run.dumps:
-                run.dump("llvm.ll", machine_text(module, "llvm", backend))
-                run.dump("asm.s", machine_text(module, "asm", backend))
-            self._code[key] = backend.load(body_of(module))
-            self.compiles += 1
+            self._code[key] = self._from_disk_or_anew(run, key)
         return self._code[key]
+
+    def _from_disk_or_anew(self, run: PassRun, key: str) -> Code:
+        backend, module, disk = self._backend, run.module, DiskCache.from_environment()
+        name = entry_of(module).sym_name.data
+        if not run.dumps and (artifact := disk.get(key, name)) is not None:
+            return backend.link(artifact)
+        run.apply(backend.pipeline.lower + backend.pipeline.target)
+        if run.dumps:
+            run.dump("llvm.ll", machine_text(module, "llvm", backend))
+            run.dump("asm.s", machine_text(module, "asm", backend))
+        code = backend.load(body_of(module))
+        self.compiles += 1
+        if code.artifact is not None:
+            disk.put(key, name, code.artifact)
+        return code

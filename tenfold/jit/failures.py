@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import builtins
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import astuple, dataclass
+from typing import Any
 
 from tenfold.dialect.references import CheckOp
 from tenfold.jit.builder import Cell, item
@@ -27,6 +28,13 @@ class Failures:
 
     def __len__(self) -> int:
         return len(self._listed)
+
+    def as_rows(self) -> list[tuple[str, str, int]]:
+        return list(map(astuple, self._listed))
+
+    @staticmethod
+    def from_rows(rows: Iterable[Sequence[Any]]) -> Failures:
+        return Failures(*(Failure(*row) for row in rows))
 
     def status_of(self, failure: Failure) -> int:
         if failure not in self._listed:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import asdict, dataclass
 from functools import cached_property
 
 from llvmlite import binding as llvm
@@ -37,7 +38,12 @@ def _tidying() -> llvm.ModulePassManager:
     return passes
 
 
+@dataclass(frozen=True)
 class Machine(ABC):
+    @property
+    def identity(self) -> dict[str, object]:
+        return asdict(self)
+
     @property
     @abstractmethod
     def converts_halves(self) -> bool:

@@ -10,9 +10,13 @@ from xdsl.dialects.func import FuncOp
 from tenfold.jit.backend import Backend, Code
 from tenfold.jit.cpu.emitter import BODY, emit_host
 from tenfold.jit.cpu.entry import pack_plan, read_failure
+from tenfold.jit.cpu.library import LibraryCalls
 from tenfold.jit.cpu.machine import CpuMachine, Library
 from tenfold.jit.cpu.runtime import runtime
 from tenfold.jit.cpu.views import with_late_outputs
+from tenfold.jit.disk_cache import Artifact
+from tenfold.jit.failures import Failures
+from tenfold.jit.library_forms import form_of, op_with_form
 from tenfold.jit.wrapper import Wiring
 from tenfold.lowering.pipelines import cpu_pipeline
 
@@ -28,17 +32,25 @@ class CpuBackend(Backend):
     def llvm_ir(self, body: FuncOp) -> str:
         return str(emit_host(body, self.machine).module)
 
-    def load(self, body: FuncOp) -> Code:
-        return _CpuCode(body, self.machine, self._services or runtime().services)
+    def compile(self, body: FuncOp) -> Artifact:
+        emitted = emit_host(body, self.machine)
+        facts = {
+            "failures": emitted.failures.as_rows(),
+            "library_calls": list(map(form_of, emitted.library.ops)),
+            "has_loops": emitted.module.has_scalar_loops,
+        }
+        return Artifact(self.machine.object_code(str(emitted.module)), facts)
+
+    def link(self, artifact: Artifact) -> Code:
+        return _CpuCode(artifact, self._services or runtime().services)
 
 
 class _CpuCode(Code):
-    def __init__(self, body: FuncOp, machine: CpuMachine, services: Mapping[str, int]) -> None:
-        emitted = emit_host(body, machine)
-        self._failures, self._library_calls = emitted.failures, emitted.library
-        self._has_loops = emitted.module.has_scalar_loops
-        services = {**services, **emitted.library.link()}
-        self._library = Library(machine.object_code(str(emitted.module)), [BODY], services)
+    def __init__(self, artifact: Artifact, services: Mapping[str, int]) -> None:
+        facts = artifact.facts
+        self._failures, self._has_loops = Failures.from_rows(facts["failures"]), facts["has_loops"]
+        self._library_calls = LibraryCalls(map(op_with_form, facts["library_calls"]))
+        self._library = Library(artifact.code, [BODY], {**services, **self._library_calls.link()})
 
     def _raise_failure(self, address: int) -> NoReturn:
         raise self._failures.exception(*read_failure(address))

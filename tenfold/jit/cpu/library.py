@@ -6,7 +6,7 @@ set on the thread while the body frees its buffers, and the entry then raises it
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -28,8 +28,8 @@ _CALL = "call_library"
 class LibraryCalls:
     """Those of one body. Its code finds each through a symbol, and so holds no address."""
 
-    def __init__(self) -> None:
-        self._ops: list[LibraryOp] = []
+    def __init__(self, ops: Iterable[LibraryOp] = ()) -> None:
+        self.ops = list(ops)
         self._sites: list[tuple[Any, ...]] = []
 
     def emit(self, op: LibraryOp, emitter: Emitter) -> Value:
@@ -37,9 +37,9 @@ class LibraryCalls:
         function, module = emitter.function, emitter.function.module
         if _CALL not in module.functions:
             _add_call(module.define(_CALL, BOOL, [POINTER, POINTER], attributes="noinline"))
-        site = f"library_site{len(self._ops)}"
+        site = f"library_site{len(self.ops)}"
         module.add_global(site, "external global i8")
-        self._ops.append(op)
+        self.ops.append(op)
 
         words: list[Value] = []
         for array in op.arrays:
@@ -57,7 +57,7 @@ class LibraryCalls:
 
     def link(self) -> dict[str, int]:
         """What the code imports. This object must live as long as the code does."""
-        self._sites, self._ops = list(map(_site, self._ops)), []
+        self._sites, self.ops = list(map(_site, self.ops)), []
         sites = {f"library_site{number}": id(site) for number, site in enumerate(self._sites)}
         return sites | python_api.imports() if sites else {}
 

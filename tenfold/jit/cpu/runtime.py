@@ -1,4 +1,4 @@
-"""The native runtime, built and loaded once in a process: the two pools and the entry."""
+"""The native runtime, loaded once in a process: the two pools and the entry."""
 
 from __future__ import annotations
 
@@ -10,6 +10,8 @@ from tenfold.jit.builder import Module
 from tenfold.jit.cpu import buffers, entry, interrupts, python_api, threads
 from tenfold.jit.cpu.cores import usable_cores
 from tenfold.jit.cpu.machine import Library, host
+from tenfold.jit.disk_cache import Artifact, DiskCache
+from tenfold.jit.fingerprint import key_for
 from tenfold.jit.lock import COMPILING
 
 
@@ -25,18 +27,30 @@ def thread_count() -> int:
     return min(int(setting), threads.MAX_THREADS)
 
 
+def _compile_runtime() -> Artifact:
+    module = Module()
+    threads.add_thread_pool(module, host())
+    buffers.add_buffer_pool(module)
+    python_api.add_allocator(module)
+    interrupts.add_poll(module)
+    entry.add_entry(module)
+    exports = [name for name, function in module.functions.items() if function.exported]
+    return Artifact(host().object_code(str(module)), {"exports": exports})
+
+
+def _runtime_code() -> Artifact:
+    disk, name = DiskCache.from_environment(), "the runtime"
+    if (artifact := disk.get(key := key_for(host(), name), name)) is None:
+        disk.put(key, name, artifact := _compile_runtime())
+    return artifact
+
+
 class Runtime:
     def __init__(self) -> None:
         self.threads, self._follows_affinity = thread_count(), not _thread_setting()
         python_api.check_layouts()
-        module = Module()
-        threads.add_thread_pool(module, host())
-        buffers.add_buffer_pool(module)
-        python_api.add_allocator(module)
-        interrupts.add_poll(module)
-        entry.add_entry(module)
-        exports = [name for name, function in module.functions.items() if function.exported]
-        self._library = Library(host().object_code(str(module)), exports, python_api.imports())
+        artifact = _runtime_code()
+        self._library = Library(artifact.code, artifact.facts["exports"], python_api.imports())
         self._library.keep_forever()
 
         allocator = [self._library[name] for name in python_api.ALLOCATOR_FUNCTIONS]

@@ -14,6 +14,7 @@ from tenfold.jit.cuda.emitter import emit_kernels
 from tenfold.jit.cuda.host import HostProgram
 from tenfold.jit.cuda.machine import GpuMachine
 from tenfold.jit.cuda.plan import Plan
+from tenfold.jit.disk_cache import Artifact
 from tenfold.jit.wrapper import Wiring
 from tenfold.lowering.pipelines import cuda_pipeline
 
@@ -34,17 +35,21 @@ class CudaBackend(Backend):
     def llvm_ir(self, body: FuncOp) -> str:
         return str(emit_kernels(Plan(body), self.machine).module)
 
-    def load(self, body: FuncOp) -> Code:
-        return _CudaCode(body, self.machine, gpu(self._ordinal))
+    def compile(self, body: FuncOp) -> Artifact:
+        plan = Plan(body)
+        host, emitted = HostProgram(plan), emit_kernels(plan, self.machine)
+        facts = {"host": host.source, "kernels": [emitted.names[op] for op in host.launches]}
+        return Artifact(self.machine.assembly(str(emitted.module)).encode(), facts)
+
+    def link(self, artifact: Artifact) -> Code:
+        return _CudaCode(artifact, gpu(self._ordinal))
 
 
 class _CudaCode(Code):
-    def __init__(self, body: FuncOp, machine: GpuMachine, device: Gpu) -> None:
-        plan = Plan(body)
-        host, emitted = HostProgram(plan), emit_kernels(plan, machine)
-        module = device.load(machine.assembly(str(emitted.module)))
-        self._device = device
-        self._program = host.link(device, lambda op: module.kernel(emitted.names[op]), module)
+    def __init__(self, artifact: Artifact, device: Gpu) -> None:
+        host = HostProgram.from_source(artifact.facts["host"], artifact.facts["kernels"])
+        module = device.load(artifact.code.decode())
+        self._device, self._program = device, host.link(device, module.kernel, module)
 
     def _caller(self, wiring: Wiring, results_on_host: bool) -> Callable[..., Any]:
         return Call(self._device, self._program, wiring, results_on_host)

@@ -8,6 +8,7 @@ from __future__ import annotations
 import struct
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import astuple
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -31,6 +32,7 @@ from tenfold.jit.cuda.library import call_on_host, words_of
 from tenfold.jit.cuda.plan import Plan, failure_of
 from tenfold.jit.cuda.report import DeviceReport
 from tenfold.jit.failures import Failures
+from tenfold.jit.library_forms import dtype_named, form_of, op_with_form
 from tenfold.lowering.cuda.placement import STRETCHES
 from tenfold.lowering.loops import is_arithmetic
 
@@ -44,10 +46,34 @@ class Borrowed(NamedTuple):
     address: int
 
 
-def _download(dtype: np.dtype, device: Gpu, address: int) -> Any:
-    number = np.empty(1, dtype)
-    device.download(number.view(np.uint8), address)
-    return arithmetic.on_host(number[0])
+def _downloader(dtype_name: str) -> Callable[[Gpu, int], Any]:
+    dtype = dtype_named(dtype_name)
+
+    def download(device: Gpu, address: int) -> Any:
+        number = np.empty(1, dtype)
+        device.download(number.view(np.uint8), address)
+        return arithmetic.on_host(number[0])
+
+    return download
+
+
+def _raiser(row: Sequence[Any]) -> Callable[[Sequence[int]], Exception]:
+    return partial(Failures.from_rows([row]).exception, 1)
+
+
+def _packer(word_count: int) -> Callable[..., bytes]:
+    return struct.Struct(f"{word_count}q").pack
+
+
+def _library_caller(form: list[Any]) -> Callable[..., None]:
+    return call_on_host(op_with_form(form))
+
+
+# A program's source starts by calling these, on literals, for the objects that it uses.
+_MAKERS = {
+    maker.__name__: maker
+    for maker in (_downloader, _raiser, _packer, _library_caller, *arithmetic.MAKERS)
+}
 
 
 def _is_buffer(value: SSAValue) -> bool:
@@ -60,8 +86,9 @@ class HostProgram:
     def __init__(self, plan: Plan) -> None:
         self._plan, body = plan, plan.body
         self._names: dict[SSAValue, str] = {}
-        self._scope: dict[str, Any] = {}
-        self._launches: dict[LaunchOp, str] = {}
+        self._globals: dict[str, str] = {}
+        self.launches: list[Any] = []
+        """What stands for each kernel that the source launches: its op, or else its name."""
         self._lines = [f"def program({', '.join(f'a{a.index}' for a in body.args)}):"]
         self._indent, self._may_have_failed = " ", False
         if not len(plan.failures):
@@ -73,24 +100,28 @@ class HostProgram:
             with self._nested("except Exception:"):  # a kernel's failure came first
                 self._line("report.check()")
                 self._line("raise")
-        self.source = "\n".join(self._lines)
+        start = [f"{name} = {call}" for call, name in self._globals.items()]
+        start.append(f"new_report = reporter({plan.failures.as_rows()!a})")
+        self.source = "\n".join(start + self._lines)
+
+    @classmethod
+    def from_source(cls, source: str, launches: list[Any]) -> HostProgram:
+        program = cls.__new__(cls)
+        program.source, program.launches = source, launches
+        return program
 
     def link(
-        self, device: Gpu, launcher: Callable[[LaunchOp], Launcher], module: Any = None
+        self, device: Gpu, launcher: Callable[[Any], Launcher], module: Any = None
     ) -> Callable[..., Any]:
-        scope: dict[str, Any] = self._scope | {
+        scope: dict[str, Any] = _MAKERS | {
             "allocate": device.allocate,
             "Borrowed": Borrowed,
             "device": device,
             "module": module,  # to keep it loaded
-            "new_report": partial(DeviceReport, device, self._plan.failures),
+            "reporter": lambda rows: partial(DeviceReport, device, Failures.from_rows(rows)),
             "upload": lambda words: device.holding(np.array(words, np.int64).tobytes()),
         }
-        for op, name in self._launches.items():
-            kernel = self._plan.kernels[op]
-            scope[name] = launcher(op)
-            count = 1 if kernel.is_indirect else kernel.word_count
-            scope[f"pack_{name}"] = struct.Struct(f"{count}q").pack
+        scope |= {f"kernel{n}": launcher(launch) for n, launch in enumerate(self.launches)}
         try:
             code = compile(self.source, "<tenfold host program>", "exec")
         except SyntaxError as error:  # Python allows 20 loops, and 100 blocks, in each other
@@ -113,9 +144,10 @@ class HostProgram:
             self._line("pass")
         self._indent = self._indent[1:]
 
-    def _global(self, anything: Any) -> str:
-        self._scope[name := f"g{len(self._scope)}"] = anything
-        return name
+    def _global(self, maker: Callable[..., Any], *literals: Any) -> str:
+        """The name of what `maker(*literals)` gives, once, when the program is linked."""
+        call = f"{maker.__name__}({', '.join(map(ascii, literals))})"
+        return self._globals.setdefault(call, f"g{len(self._globals)}")
 
     def _variable(self, value: SSAValue) -> str:
         return self._names.setdefault(value, f"v{len(self._names)}")
@@ -131,7 +163,7 @@ class HostProgram:
                 return f"Borrowed({word})"
             if arithmetic.is_word(value.type):
                 return word
-            return f"{self._global(arithmetic.from_word(dtype_of(value.type)))}({word})"
+            return f"{self._global(arithmetic.from_word, dtype_of(value.type).name)}({word})"
         if value not in self._names:
             raise TenfoldError(f"the host cannot compute %{value.name_hint or 'a size'} for a GPU")
         return self._names[value]
@@ -146,7 +178,9 @@ class HostProgram:
             return f"{self._value(value)}.address"
         if arithmetic.is_word(value.type):
             return self._value(value)
-        return f"{self._global(arithmetic.to_word(dtype_of(value.type)))}({self._value(value)})"
+        return (
+            f"{self._global(arithmetic.to_word, dtype_of(value.type).name)}({self._value(value)})"
+        )
 
     def _values(self, values: Iterable[SSAValue]) -> str:
         return ", ".join(map(self._value, values))
@@ -180,13 +214,13 @@ class HostProgram:
         elif isinstance(op, scf.IfOp):
             self._if(op)
         elif isinstance(op, CheckOp):
-            raised = self._global(partial(Failures(failure_of(op)).exception, 1))
+            raised = self._global(_raiser, astuple(failure_of(op)))
             details = self._values(op.details)
             self._line(f"if not {self._value(op.condition)}: raise {raised}([{details}])")
         elif isinstance(op, LibraryOp):
             self._raise_any_failure()
             words = ", ".join(map(self._word, words_of(op)))
-            self._line(f"{self._global(call_on_host(op))}(device, {words})")
+            self._line(f"{self._global(_library_caller, form_of(op))}(device, {words})")
         elif isinstance(op, memref.AllocOp):
             extents = join_indices(op.memref.type.get_shape(), op.dynamic_sizes)
             size = " * ".join(map(self._word, (*extents, dtype_of(op.memref.type).itemsize)))
@@ -209,7 +243,7 @@ class HostProgram:
             return
         if isinstance(op, ScalarOp):
             self._raise_any_failure()
-            download = self._global(partial(_download, dtype_of(result.type)))
+            download = self._global(_downloader, dtype_of(result.type).name)
             expression = f"{download}(device, {self._word(op.cell)})"
         else:
             operands = list(map(self._value, op.operands))
@@ -279,8 +313,9 @@ class HostProgram:
             self._line("turn += 1")
 
     def _launch(self, op: LaunchOp) -> None:
-        kernel, name = self._plan.kernels[op], f"kernel{len(self._launches)}"
-        self._launches[op] = name
+        kernel, name = self._plan.kernels[op], f"kernel{len(self.launches)}"
+        self.launches.append(op)
+        pack = self._global(_packer, 1 if kernel.is_indirect else kernel.word_count)
         words = "".join(f"{self._word(value)}, " for value in kernel.parameters)
         words += f"report.address, {'turn' if kernel.reports else 0}, " * kernel.takes_report
         if kernel.is_indirect:
@@ -294,7 +329,7 @@ class HostProgram:
         )
         blocks = self._word(op.blocks)
         shape = f"({blocks}, 1, 1), ({op.threads}, 1, 1)"
-        self._line(f"if {blocks} > 0: {name}({shape}, pack_{name}({words}), {shared or 0}, None)")
+        self._line(f"if {blocks} > 0: {name}({shape}, {pack}({words}), {shared or 0}, None)")
         self._may_have_failed |= kernel.reports
 
     def _raise_any_failure(self) -> None:

@@ -8,8 +8,8 @@ from __future__ import annotations
 
 import importlib
 import math
+import operator
 from collections.abc import Callable, Sequence
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -26,9 +26,10 @@ from tenfold.dialect.structure import INT64
 from tenfold.dialect.types import INDEX, attribute_number, dtype_of, kind_of
 from tenfold.dialect.values import BitcastOp, ConstantOp, ConvertOp
 from tenfold.errors import TenfoldError
+from tenfold.jit.library_forms import dtype_named
 
-Name = Callable[[Any], str]
-"""Gives the name by which the generated code can reach an object."""
+Name = Callable[..., str]
+"""Takes one of `MAKERS` and literals for it. Gives the generated code's name for what it makes."""
 
 _ON_INDICES: dict[type[Operation], str] = {
     arith.AddiOp: "{0} + {1}",
@@ -105,26 +106,38 @@ def on_host(number: Any) -> Any:
     return number if kind_of(number.dtype) == "f" else number.item()
 
 
-@cache
-def from_word(dtype: np.dtype) -> Callable[[int], Any]:
+def from_word(dtype_name: str) -> Callable[[int], Any]:
+    dtype = dtype_named(dtype_name)
     return lambda word: on_host(np.array([word], np.int64).view(dtype)[0])
 
 
-@cache
-def to_word(dtype: np.dtype) -> Callable[[Any], int]:
-    return lambda value: int.from_bytes(dtype.type(value).tobytes(), "little", signed=True)
+def to_word(dtype_name: str) -> Callable[[Any], int]:
+    scalar = dtype_named(dtype_name).type
+    return lambda value: int.from_bytes(scalar(value).tobytes(), "little", signed=True)
+
+
+def _float(dtype_name: str, bits: bytes) -> Any:
+    return np.frombuffer(bits, dtype_named(dtype_name))[0]
+
+
+def _operator(name: str) -> Any:
+    return getattr(operator, name)
 
 
 def literal_of(op: ConstantOp | arith.ConstantOp, name: Name) -> str:
     if op.result.type == INDEX:
         return f"({known_index(op.result)})"
     number = on_host(attribute_number(op.value))
-    return f"({number})" if isinstance(number, int) else name(number)
+    return (
+        f"({number})"
+        if isinstance(number, int)
+        else name(_float, number.dtype.name, number.tobytes())
+    )
 
 
 def expression_of(op: Operation, operands: Sequence[str], name: Name) -> str:
     if isinstance(op, arith.CmpiOp):
-        return f"{name(comparison_of(op))}({', '.join(operands)})"
+        return f"{name(_operator, comparison_of(op).__name__)}({', '.join(operands)})"
     if is_index_arithmetic(op):
         return _ON_INDICES[type(op)].format(*operands)
     if isinstance(op, SizeOp):
@@ -136,7 +149,7 @@ def expression_of(op: Operation, operands: Sequence[str], name: Name) -> str:
         return f"{operands[0]} if 0 <= {operands[0]} < {extent} else {extent} - 1"
     if (template := _template_of(op)) is not None:
         return template.format(*operands)
-    return f"{name(_through_numpy(op))}({', '.join(operands)})"
+    return f"{_through_numpy(op, name)}({', '.join(operands)})"
 
 
 def _template_of(op: Operation) -> str | None:
@@ -158,16 +171,24 @@ def _function_named(name: str) -> Callable[..., Any]:
     return getattr(importlib.import_module("scipy.special") if name in SCIPY_UFUNCS else np, name)
 
 
-def _through_numpy(op: Operation) -> Callable[..., Any]:
+def _through_numpy(op: Operation, name: Name) -> str:
     primitive = primitive_of(op)
     if primitive is None and not isinstance(op, ConvertOp | BitcastOp | arith.IndexCastOp):
         raise TenfoldError(f"the host cannot compute {op.name} for a GPU")
-    sources, target = list(map(scalar_dtype, op.operand_types)), scalar_dtype(op.results[0].type)
+    dtypes = [scalar_dtype(type).name for type in (op.results[0].type, *op.operand_types)]
     if isinstance(op, BitcastOp):
-        return lambda value: on_host(np.array(value, sources[0]).view(target)[()])
-    function: Callable[..., Any] = np.asarray
-    if primitive is not None:
-        function = _function_named(primitive.name)
+        return name(_bitcast, *dtypes)
+    return name(_numpy_function, "asarray" if primitive is None else primitive.name, *dtypes)
+
+
+def _bitcast(*dtype_names: str) -> Callable[[Any], Any]:
+    target, source = map(dtype_named, dtype_names)
+    return lambda value: on_host(np.array(value, source).view(target)[()])
+
+
+def _numpy_function(name: str, *dtype_names: str) -> Callable[..., Any]:
+    target, *sources = map(dtype_named, dtype_names)
+    function = _function_named(name)
     # As in a kernel, 16-bit floats are widened, and the result is rounded back.
     types = [np.float32 if kind_of(d) == "f" and d.itemsize == 2 else d.type for d in sources]
 
@@ -177,3 +198,13 @@ def _through_numpy(op: Operation) -> Callable[..., Any]:
         return on_host(np.asarray(result).astype(target)[()])
 
     return compute
+
+
+MAKERS: tuple[Callable[..., Any], ...] = (
+    from_word,
+    to_word,
+    _float,
+    _operator,
+    _bitcast,
+    _numpy_function,
+)
