@@ -1,0 +1,177 @@
+"""What random programs are made of. `operands.py` says what each field stands for.
+
+Everything but `APPROXIMATE` has exactly one right answer, so its results can go on into
+comparisons, indices and conditions. Adding 0 hides which zero a maximum has chosen.
+"""
+
+ELEMENTWISE = (
+    *("{a} {any:+|-} {b}", "{b} {any:+|-} {a}", "{a.real} {any:*|/} {b.real}") * 2,
+    "{b.real} {any:*|/|//|%} {a.real}",
+    "{a.real} {any://|%} {b.real}",
+    "{a.integer} {any:&|^|<<|>>|//|%|*} {b.integer}",
+    "{a} {any:<|<=|==|!=|>|>=} {b}",
+    "np.{any:maximum|minimum|fmax|fmin}({a.real}, {b.real}) + 0",
+    "np.{any:maximum|minimum|gcd|lcm|bitwise_or}({a.integer}, {b.integer})",
+    "np.{any:fmod|heaviside|logical_and|logical_or|logical_xor}({a.real}, {b.real})",
+    "np.{any:copysign|nextafter}({a.real}, {b.number})",
+    "np.divmod({a.real}, {b.real})[{any:0|1}]",
+    "np.{any:abs|sign|square|sqrt|floor|ceil|rint|trunc|fabs}({a.real})",
+    "np.{any:negative|positive|conj|isnan|isinf|isfinite|logical_not|real|imag}({a})",
+    "np.{any:signbit|spacing}({a.number})",
+    "np.{any:modf|frexp}({a.finite})[{any:0|1}]",
+    "np.ldexp({a.real}, {any:1|-3|p|200})",
+    "np.{any:invert|bitwise_count}({a.integer})",
+    "{a.real} ** 2",
+    "{a.integer} ** ({b.integer} & 3)",
+    "np.where({a.mask}, {b}, {c})",
+    "np.where({mask}, {a}, {b})",
+    "np.select([{mask}, {a.mask}], [{a}, {b}], 1)",
+    "np.clip({a.real}, {any:0|1|None}, {any:5|2.5|p + 1}) + 0",
+    "np.nan_to_num({a.real})",
+    "{a.converted}",
+    "{a.converted}",
+    "{a}.copy({any:|'F'|'K'})",
+    "np.{any:zeros_like|ones_like|ascontiguousarray|asfortranarray|array}({a})",
+    "np.full({a}.shape, {literal})",
+)
+
+VIEWS = (
+    "{a}[{key}]",
+    "{a}[{key}]",
+    "{a}.transpose({order})",
+    "np.{any:flip|expand_dims}({a}, {axis})",
+    "np.{any:swapaxes|moveaxis}({a}, {axis}, {other_axis})",
+    "{fixed}.reshape({any:-1|-1, 1|2, -1|-1, 3|1, -1})",
+    "{fixed}.reshape({fixed}.shape[::-1])",
+    "{fixed}.{any:ravel|flatten|squeeze}()",
+    "np.broadcast_to({a}, (2, *{a}.shape))",
+    "{a}.diagonal({any:0|1|-2})",
+    "np.lib.stride_tricks.sliding_window_view({a}, {any:2|3}, axis={axis})",
+    "np.array_split({a}, {any:2|3}, axis={axis})[{any:0|1|-1}]",
+    "np.rot90({a}, {any:1|2|3})",
+    "{a}.{any:real|imag}",
+)
+
+REDUCTIONS = (
+    *("{a.whole}.sum(axis={axes}, keepdims={flag})",) * 2,
+    "{a.real}.{any:max|min}(axis={axes}, keepdims={flag}) + 0",
+    "{a} - {a.whole}.{any:sum|max}(axis={axis}, keepdims=True)",
+    "{a.real} * {a.whole}.sum(axis={axis}, keepdims=True)",
+    "{a}.{any:any|all}(axis={axes}, keepdims={flag})",
+    "{a.real}.{any:argmax|argmin}(axis={axis_or_none}, keepdims={flag})",
+    "{a.integer}.prod(axis={axes})",
+    "{a.whole}.sum(axis={axes}, where={mask}, initial={any:0|2})",
+    "{a.integer}.{any:max|min}(axis={axes}, where={mask}, initial=1)",
+    "np.{any:bitwise_xor|bitwise_and|maximum|add}.reduce({a.integer}, axis={axes})",
+    "np.{any:nanmax|nanmin|ptp}({a.real}, axis={axes}) + 0",
+    "np.count_nonzero({a}, axis={axis})",
+    "np.trace({a.whole}, {any:0|1|-1})",
+    "np.{any:cumsum|cumsum|cumprod}({a.real}, axis={axis_or_none})",
+    "np.{any:maximum|minimum|bitwise_xor|add}.accumulate({a.integer}, axis={axis})",
+    "np.diff({a}, {any:1|2}, axis={axis})",
+)
+
+PRODUCTS = (
+    *("{a.whole} @ {right.whole} + 0",) * 3,
+    "{a.integer} @ {right.integer}",
+    "np.dot({a.whole}, {right.whole}) + 0",
+    "np.tensordot({a.whole}, {right.whole}, 1) + 0",
+    "np.vecdot({a.whole}, {twin.whole}, axis={axis}) + 0",
+    "np.einsum('{any:...i,...i->...|i...,i...->...|ij,ij->j|ij,kj->ki}', {a.whole}, {twin.whole})"
+    ".copy() + 0",
+    "np.{any:outer|add.outer}({a.real}, np.arange(5))",
+    "np.{any:convolve|correlate}({a.whole}, np.arange({any:2|5|9}), '{any:full|same|valid}') + 0",
+)
+
+INDEXING = (
+    "{a}[{along}{indices}]",
+    "{a}[{along}{indices}]",
+    "{a}[{pair}]",
+    "np.take({a}, {free.integer} % 50, axis={axis}, mode='{any:wrap|clip}')",
+    "np.take_along_axis({a}, {places}, axis={axis})",
+    "{a}[{mask}]",
+    "{a}[{along}{line_mask}]",
+    "{a.whole}[{mask}].sum()",
+    "np.{any:flatnonzero|argwhere}({a})",
+    "np.bincount({a.integer}.flatten().astype(np.int64) % 7, minlength={any:0|9})",
+    "np.searchsorted(np.arange(-4, 9, 2), {a.real}, '{any:left|right}')",
+    "np.{any:sort|argsort}({a.real}, axis={axis}, kind='stable')",
+    "np.unique({a.integer})",
+)
+
+JOINING = (
+    "np.{any:concatenate|stack}([{a}, {twin}], axis={axis})",
+    "np.concatenate([{a}[{along}{span}], {twin}, {a}], axis={axis})",
+    "np.roll({a}, {number}, axis={axis_or_none})",
+    "np.pad({a}, {any:1|(0, 2)|(3, 1)}, '{any:constant|edge|wrap|reflect|symmetric}')",
+    "np.repeat({a}, {any:2|3|p}, axis={axis_or_none})",
+    "np.tile({a}, {any:2|(2, 1)})",
+    "np.{any:tril|triu}({a}, {number})",
+    "np.delete({a}, {index}, axis={axis})",
+    "{a}[{along}1:] {any:+|-} {a}[{along}:-1]",
+    "np.arange({a}.shape[{axis}]{any:| + p|, 0, -2})",
+)
+
+EXPRESSIONS = (*[ELEMENTWISE] * 4, VIEWS, *[REDUCTIONS] * 2, PRODUCTS, INDEXING, JOINING)
+
+WRITES = (
+    *("{a}[...] = read_first({b.stored})",) * 2,
+    *("{a}[...] {any:+=|-=} {b.stored}",) * 2,
+    "{a}[...] {any:+=|-=} {b}",
+    "{real}[...] {any:*=|//=|%=} {b.real.stored}",
+    "{a}[{key}] = {scalar.stored}",
+    "{a}[{element}] {any:=|+=} {scalar.stored}",
+    "{a}[{along}1:] {any:=|+=} read_first({twin.stored}[{along}:-1])",
+    "{a}[{along}{span}] {any:+=|-=} {twin.stored}[{along}{span}]",
+    "{a}[{mask}] {any:=|+=} {scalar.stored}",
+    "{a}[{mask}] {any:=|-=} {twin.stored}[{mask}]",
+    "{a}[{along}{indices}] {any:=|+=} {scalar.stored}",
+    "{a}[{along}{indices}] = {twin.stored}[{along}{indices}]",
+    "{a}[{pair}] = {scalar.stored}",
+    "np.{any:add|subtract}({b.stored}, {c.stored}, out={a}, where={any_mask})",
+    "np.copyto({a}, read_first({b.stored}), where={any_mask})",
+    "np.cumsum({twin.stored}, axis={axis}, out={real})",
+    "np.{any:add|subtract|maximum}.at({integer}, {rows}, {scalar.stored})",
+    "np.add.at({real}, {rows}, {twin.stored}[{rows}])",
+    "np.put_along_axis({a}, {places}, read_first({twin.stored}), axis={axis})",
+    "np.fill_diagonal({a}, {scalar.stored})",
+    "{a}.fill({scalar.stored})",
+    "{integer}.sort(axis={axis})",
+)
+
+# These keep a variable's dtype and rank, which loops and branches need.
+REBINDINGS = (
+    "{name} = ({name} {any:+|-} {b.stored}).astype({dtype})",
+    "{name} {any:+=|-=} {b.stored}",
+    "{name} = {twin.stored}",
+    "{name} = {name}[{along}{any:::-1|1:|::2}]",
+    "{name} = {name} if {condition} else {twin.stored}",
+    "{name}, {peer} = {peer}, {name}",
+    "p = (p * 3 + int({scalar.integer}) % 5) % 7",
+    "q = q * 0.5 + float({scalar.real})",
+)
+
+CONDITIONS = (
+    "{scalar.real} {any:>|<|!=|>=} {any:0|1|q}",
+    "{number} {any:>|==|<} {any:1|2}",
+    "{a.mask}.{any:any|all}()",
+    "{scalar.mask} {any:and|or} {number} % 2",
+)
+
+# A formula in x and y, what its error is relative to, and how many ULP of that it may have.
+_FUNCTIONS = "exp|exp2|expm1|log|log2|log10|log1p|cbrt|sin|cos|tan|arcsin|arctan|sinh|cosh|tanh"
+APPROXIMATE = (
+    (f"np.{{any:{_FUNCTIONS}|arccos|arcsinh|arccosh|arctanh}}(x)", None, 2),
+    ("np.{any:hypot|arctan2|power}(x, y)", None, 2),
+    ("x.sum(axis={axes})", "abs(x).sum(axis={axes})", 20),
+    (
+        "x.mean(axis={axes}, keepdims=True) - y",
+        "abs(x).sum(axis={axes}, keepdims=True) + abs(y)",
+        20,
+    ),
+    ("(np.tanh(x) * y).sum(axis={axes})", "abs(np.tanh(x) * y).sum(axis={axes})", 24),
+    ("x.var(axis={axes})", "4 * (x * x).sum(axis={axes})", 24),
+    ("x @ y.mT", "abs(x) @ abs(y).mT", 40),
+    ("np.maximum(x.mT @ y - 1, 0)", "abs(x).mT @ abs(y) + 1", 40),
+    ("(e := np.exp(np.tanh(x))) / e.sum(axis={axis}, keepdims=True)", None, 32),
+)
