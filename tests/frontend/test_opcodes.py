@@ -1,6 +1,7 @@
 """What the rewriting of bytecode must get right in each version of Python."""
 
 import types
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -69,3 +70,15 @@ def test_a_parameter_that_is_a_cell():
         return (lambda: x * scale)() + x
 
     check(function, np.arange(3.0), 2.0)
+
+
+@pytest.mark.parametrize("width", [100, 130, 250, 300])
+def test_long_lines_keep_their_numbers(width):
+    """A line table that outruns its code corrupts memory."""
+    indent, scope = " " * width, {}
+    exec(f"def f(x):\n{indent}y = x + 1\n{indent}y = y * x\n{indent}return -y", scope)
+    code = scope["f"].__code__
+    hooked = opcodes.Rewriter(mock.Mock()).hooked(code)
+    assert {line for *_, line in hooked.co_lines()} == {line for *_, line in code.co_lines()}
+    assert list(hooked.co_lines())[-1][1] == len(hooked.co_code)
+    check(scope["f"], np.arange(3))

@@ -17,6 +17,7 @@ from types import CodeType
 from typing import Any
 
 from bytecode import BinaryOp, Bytecode, Instr
+from bytecode.instr import InstrLocation
 
 _NULL_FOLLOWS_CALLABLE = sys.version_info >= (3, 13)
 # From Python 3.13 these compare with True and False by identity. The compiler converts their
@@ -63,6 +64,7 @@ _USES: dict[str, tuple[Use | None, ...]] = {
 _HAS_FORMAT_SPEC = 4
 # No replacement of an instruction pushes more than this beyond what the instruction itself does.
 _MAX_EXTRA_DEPTH = 4
+_MAX_COLUMN = 127
 
 
 @dataclass(frozen=True)
@@ -144,6 +146,7 @@ class Rewriter:
             if not isinstance(item, Instr):
                 yield item
                 continue
+            item.location = _encodable(item.location)
             steps: list[Any] = self._replace(item, code)
             if (depth := _callable_depth(items, number)) is not None:
                 steps = [*_at_depth(depth, self._hooks.callee), *steps]
@@ -229,6 +232,15 @@ class Rewriter:
         operand = self._hooks.operand
         right_use = Use.TEXT if isinstance(left, str) else Use.REFLECTED
         return operand(left, Use.ARITHMETIC), operand(right, right_use)
+
+
+def _encodable(place: InstrLocation | None) -> InstrLocation | None:
+    """`bytecode` puts columns up to 255 into one byte of the line table, where the top bit starts
+    an entry. CPython then finds wrong lines, and 3.11 writes past the end of a buffer.
+    """
+    if place is None or max(place.col_offset or 0, place.end_col_offset or 0) <= _MAX_COLUMN:
+        return place
+    return InstrLocation(place.lineno, place.lineno, None, None)
 
 
 def _assembled(bytecode: Bytecode, original: CodeType) -> CodeType:
