@@ -240,3 +240,9 @@ def test_uses_of_a_selection_that_need_its_length(function):
 )
 def test_errors(function):
     check_copies(function, X, I)
+
+
+@pytest.mark.parametrize("name", ["min", "sum"])
+@pytest.mark.parametrize("limit", [2, 99])
+def test_a_selection_reduced_from_its_first_element(name, limit):
+    check_copies(lambda x: getattr(x[x > limit], name)(initial=None), np.arange(9))

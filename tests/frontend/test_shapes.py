@@ -207,3 +207,20 @@ def test_r_and_c():
 
 def test_array_namespace():
     check(lambda x: x.__array_namespace__().concat([x, x]), X)
+
+
+@pytest.mark.parametrize("shift", [np.uint64(2**64 - 3), np.int8(-100), np.int64(2 - 2**63)])
+def test_roll_by_an_element_of_any_integer_dtype(shift):
+    check(lambda x, shifts: np.roll(x, shifts[0]), np.arange(300), np.array([shift]))
+
+
+def test_a_scatter_through_a_view_of_bools_leaves_other_bytes_alone():
+    def mark(x, places):
+        x.view(bool)[places] = True
+        np.logical_xor.at(x.view(bool), places + 1, True)
+
+    check_copies(mark, np.arange(9, dtype=np.uint8), np.array([0, 4, 4]))
+
+
+def test_filling_a_scalar_changes_nothing():
+    check_copies(lambda x: x[0].fill(7), np.arange(3))

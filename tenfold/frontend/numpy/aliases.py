@@ -35,9 +35,11 @@ class _Reinterpreted(Storage):
     def scatter(
         self, layout: Layout, indices: Sequence[Term], value: Term, combiner: str | None = None
     ) -> None:
-        copy = TracedArray.of(self.read(layout))  # values combine only in their own dtype
-        copy.scatter(indices, value, combiner)
-        self.write(layout, copy.term)
+        if combiner is not None:  # values combine only in their own dtype
+            copy = TracedArray.of(self.read(layout))
+            copy.scatter(indices, value, combiner)
+            value = copy.gather(indices)
+        self._base.with_layout(layout).scatter(indices, _same_bits(value, self._base.dtype))
 
     def reference(self, layout: Layout) -> SSAValue:
         return self._base.storage.reference(layout)

@@ -95,7 +95,7 @@ def assign(target: TracedArray, value: Any) -> None:
 
 @implements(Method("fill"))
 def fill(array: TracedArray, value: Any) -> None:
-    assign(array, value)
+    assign(array[...] if array.is_scalar else array, value)  # a scalar fills a copy of itself
 
 
 @implements(np.copyto)

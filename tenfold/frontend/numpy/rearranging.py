@@ -46,9 +46,11 @@ def roll(a: Any, shift: Any, axis: Any = None) -> Any:
     axes = normalize_axis_tuple(plain(axis, "using it as an axis"), array.ndim, "axis", True)
     is_computed = isinstance(shift, TracedArray) and not shift.has_value and not shift.ndim
     if is_computed and array.layout.is_rigid and not current().is_in_flow:
+        wide = shift.astype(np.uint64 if shift.dtype.kind == "u" else np.int64)
         for rolled in axes:  # by a gather, so that a GPU need not wait for the shift
             size = array.shape[rolled]
-            array = dispatch(np.take, array, positions((size,)) - shift, rolled, mode="wrap")
+            steps = (wide % max(size, 1)).astype(np.int64)
+            array = dispatch(np.take, array, positions((size,)) - steps, rolled, mode="wrap")
         return array
 
     amounts = as_sizes(shift) if is_run_time(shift) else plain(shift, "using it as a shift")

@@ -98,6 +98,8 @@ def _elementwise(
 def _reduce(name: str, selection: Selection, axis: Any = None, **options: Any) -> Any:
     if "where" in options or "mean" in options or options.get("out") is not None:
         return NotImplemented
+    if options.get("initial", 0) is None:  # the first element starts it, which `where` cannot say
+        return NotImplemented
     mask, masked, function = selection.mask, selection.axis, getattr(np, name)
     axes = range(selection.ndim) if axis is None else normalize_axis_tuple(axis, selection.ndim)
     others = tuple(a if a < masked else a + mask.ndim - 1 for a in axes if a != masked)
