@@ -135,7 +135,11 @@ class Fields:
 
     @cached_property
     def name(self):
-        return Operand(self, self._pick(self._writer.assignable))
+        """Not a 0-d array: a branch that may make a scalar of it gives one on every path."""
+        found = Operand(self, self._pick(self._writer.assignable))
+        if isinstance(found.value, np.ndarray) and not found.shape:
+            raise UnsuitableError
+        return found
 
     @property
     def dtype(self):

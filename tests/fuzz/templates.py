@@ -143,9 +143,9 @@ WRITES = (
 REBINDINGS = (
     "{name} = ({name} {any:+|-} {b.stored}).astype({dtype})",
     "{name} {any:+=|-=} {b.stored}",
-    "{name} = {twin.stored}",
+    "{name} = {twin.stored}[()]",
     "{name} = {name}[{along}{any:::-1|1:|::2}]",
-    "{name} = {name} if {condition} else {twin.stored}",
+    "{name} = {name} if {condition} else {twin.stored}[()]",
     "{name}, {peer} = {peer}, {name}",
     "p = (p * 3 + int({scalar.integer}) % 5) % 7",
     "q = q * 0.5 + float({scalar.real})",

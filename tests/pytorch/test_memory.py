@@ -11,7 +11,8 @@ import torch
 from torch_helpers import assert_close, check, check_gradients, compiled, values
 
 from tenfold.frontend.torch import memory, region
-from tenfold.jit.cuda.arrays import DeviceArray, address_of
+from tenfold.jit.addresses import address_of
+from tenfold.jit.cuda.arrays import DeviceArray
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.bool], ids=str)

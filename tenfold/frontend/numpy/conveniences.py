@@ -20,7 +20,7 @@ from tenfold.frontend.numpy.operands import (
     shape_of,
 )
 from tenfold.frontend.numpy.registry import implements
-from tenfold.frontend.numpy.taking import deliver, index_in_mode
+from tenfold.frontend.numpy.taking import copied_to, index_in_mode
 from tenfold.frontend.numpy.ufuncs import call_ufunc
 from tenfold.frontend.numpy.views import fitted
 from tenfold.frontend.terms import check, common_shape, select
@@ -40,7 +40,7 @@ def around(a: Any, decimals: int = 0, out: Any = None) -> Any:
     array: Any = as_array(a)
     decimals, is_integer = operator.index(decimals), array.dtype.kind in "iu"
     if is_integer and decimals >= 0:
-        return deliver(array.copy("K")[()], out)
+        return copied_to(array.copy("K")[()], out)
     if not decimals:
         return call_ufunc(np.rint, array, out=out)
     if array.dtype == BOOL:
@@ -51,7 +51,7 @@ def around(a: Any, decimals: int = 0, out: Any = None) -> Any:
     there, back = (np.multiply, np.divide) if decimals > 0 else (np.divide, np.multiply)
     order: Any = "F" if array.is_contiguous("F") else "C"
     rounded = _on_each_part(lambda x: back(np.rint(there(x, scale)), scale, order=order), array)
-    return deliver(rounded.astype(array.dtype) if is_integer else rounded, out)
+    return copied_to(rounded.astype(array.dtype) if is_integer else rounded, out)
 
 
 @implements(round)
@@ -89,7 +89,7 @@ def nan_to_num(
     elif copy:
         result = _on_each_part(cleaned, array)
     else:
-        result = deliver(_on_each_part(cleaned, array), array)
+        result = copied_to(_on_each_part(cleaned, array), array)
     return result if result.ndim else result[()]
 
 
@@ -146,7 +146,7 @@ def choose(a: Any, choices: Any, out: Any = None, mode: str = "raise") -> Any:
         is_valid = as_array((index >= 0) & (index < len(options)))
         check(is_valid.term, ValueError, "invalid entry in choice array")
     conditions = [as_array(index == number) for number in range(len(options))]
-    return deliver(_first_that_holds(conditions, [*options, options[-1]])[()], out)
+    return copied_to(_first_that_holds(conditions, [*options, options[-1]])[()], out)
 
 
 @implements(np.polyval)

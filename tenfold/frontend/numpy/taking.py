@@ -43,7 +43,7 @@ def index_in_mode(indices: Any, size: int, mode: str | None) -> Any:
     return np.minimum(np.maximum(index, 0), as_numbers(size - 1))
 
 
-def deliver(result: Any, out: Any) -> Any:
+def copied_to(result: Any, out: Any) -> Any:
     """Give the result, or copy it into `out`."""
     if out is None:
         return result
@@ -60,7 +60,7 @@ def take(a: Any, indices: Any, axis: Any = None, out: Any = None, mode: str = "r
     axis = normalize_axis_index(0 if axis is None else axis, array.ndim)
     index = as_array(index_in_mode(indices, array.shape[axis], mode))
     taken = along(array, axis, index[...])  # as an array, since a scalar would give a view
-    return deliver(taken.copy() if taken.ndim else taken, out)
+    return copied_to(taken.copy() if taken.ndim else taken, out)
 
 
 def _key_along(array: TracedArray, indices: Any, axis: int) -> tuple[Any, ...]:

@@ -15,7 +15,8 @@ import numpy as np
 
 from tenfold.errors import DeviceError
 from tenfold.frontend.tensors.memory import Memory, as_dtype, ask_numpy, device_of, moved
-from tenfold.jit.cuda.arrays import DeviceArray, address_of, described
+from tenfold.jit.addresses import address_of, described
+from tenfold.jit.cuda.arrays import DeviceArray
 from tenfold.jit.cuda.device import AcrossStreams, gpu
 
 VERSION = (1, 0)

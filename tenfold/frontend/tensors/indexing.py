@@ -12,7 +12,7 @@ from tenfold.frontend.tensors import eager
 from tenfold.frontend.tensors.foreign import is_tensor_like
 from tenfold.frontend.tensors.memory import ask_numpy, is_writeable, views_of
 from tenfold.frontend.tensors.tensor import Tensor, adopted, as_tensor, wrap
-from tenfold.jit.cuda.arrays import address_of
+from tenfold.jit.addresses import address_of
 
 Key = tuple[Any, ...]
 

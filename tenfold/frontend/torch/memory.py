@@ -13,7 +13,8 @@ import torch
 from tenfold.frontend.tensors.dlpack import export_capsule
 from tenfold.frontend.tensors.memory import Memory
 from tenfold.frontend.torch.dtypes import NUMPY_DTYPES
-from tenfold.jit.cuda.arrays import DeviceArray, described
+from tenfold.jit.addresses import described
+from tenfold.jit.cuda.arrays import DeviceArray
 
 # Parameters stay where they are, and allocators put other tensors at the same few addresses.
 _ADDRESSES_KEPT = 16

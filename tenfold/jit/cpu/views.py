@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tenfold.errors import TenfoldError
-from tenfold.jit.cuda.arrays import address_of, described
+from tenfold.jit.addresses import address_of, described
 from tenfold.jit.wrapper import LateOutput, Memory, Wiring
 
 

@@ -4,43 +4,15 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, field, replace
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
+from tenfold.jit.addresses import address_of, described, host_bytes
 from tenfold.jit.cuda.device import gpu
 
 # Bytes that cross the bus in the time that it takes to start another copy.
 _WIDE_GAP = 1 << 17
-
-
-def described(
-    address: int,
-    shape: tuple[int, ...],
-    strides: tuple[int, ...],
-    dtype: np.dtype,
-    *,
-    writeable: bool = True,
-    owner: Any = None,
-) -> np.ndarray:
-    """An ndarray over any address. It keeps `owner` alive."""
-    interface = {
-        "version": 3,
-        "shape": shape,
-        "strides": strides,
-        "typestr": f"|V{dtype.itemsize}",
-        "data": (address or 1, not writeable),  # NumPy takes 0 to mean "allocate"
-    }
-    return np.asarray(SimpleNamespace(__array_interface__=interface, owner=owner)).view(dtype)
-
-
-def address_of(array: np.ndarray) -> int:
-    return array.__array_interface__["data"][0]
-
-
-def host_bytes(address: int, size: int) -> np.ndarray:
-    return described(address, (size,), (1,), np.dtype(np.uint8))
 
 
 @dataclass(eq=False, slots=True)

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from tenfold.errors import DeviceError
-from tenfold.jit.cuda.arrays import DeviceArray, address_of
+from tenfold.jit.addresses import address_of
+from tenfold.jit.cuda.arrays import DeviceArray
 from tenfold.jit.cuda.device import Gpu
 from tenfold.jit.cuda.results import Results
 from tenfold.jit.cuda.staging import Staging

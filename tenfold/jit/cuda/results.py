@@ -12,7 +12,8 @@ import numpy as np
 
 from tenfold.dialect.layout import Layout
 from tenfold.errors import TenfoldError
-from tenfold.jit.cuda.arrays import DeviceArray, address_of, described
+from tenfold.jit.addresses import address_of, described
+from tenfold.jit.cuda.arrays import DeviceArray
 from tenfold.jit.cuda.device import Gpu
 from tenfold.jit.cuda.host import Borrowed
 from tenfold.jit.wrapper import Input, Memory, Output, Wiring

@@ -8,7 +8,8 @@ from types import TracebackType
 import numpy as np
 
 from tenfold.errors import DeviceError
-from tenfold.jit.cuda.arrays import DeviceArray, host_bytes
+from tenfold.jit.addresses import host_bytes
+from tenfold.jit.cuda.arrays import DeviceArray
 from tenfold.jit.cuda.device import Gpu
 from tenfold.jit.cuda.pool import Buffer
 from tenfold.jit.wrapper import Input

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from simulator.values import CLEAN, POISON, UNWRITTEN, Fault, refuse_poison
-from tenfold.jit.cuda.arrays import address_of
+from tenfold.jit.addresses import address_of
 from tenfold.jit.cuda.device import Gpu
 
 _GARBAGE = 0xA5

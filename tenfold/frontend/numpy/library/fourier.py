@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -15,6 +14,7 @@ from tenfold.frontend.numpy.library.extents import Extent, extent_from, half
 from tenfold.frontend.numpy.library.rules import Call, Extents, Samples, replaced, rule
 from tenfold.frontend.numpy.operands import as_array, supported
 from tenfold.frontend.numpy.registry import implements
+from tenfold.frontend.numpy.sizing import section
 from tenfold.frontend.numpy.views import plain
 from tenfold.frontend.traced import Traced, TracedArray, dispatch
 
@@ -81,14 +81,10 @@ def _shifted(sign: int, x: Any, axes: Any = None) -> Any:
 
 
 def _rolled(array: TracedArray, axis: int, shift: Extent) -> TracedArray:
-    def part(whole: TracedArray, start: Extent, count: Extent) -> TracedArray:
-        layout = whole.layout.moved(start * whole.layout.strides[axis])
-        return whole.with_layout(replace(layout, shape=replaced(layout.shape, axis, count)))
-
     rest = array.shape[axis] - shift
     result = TracedArray.empty(supported(array.dtype), Layout.dense(array.shape))
-    part(result, shift, rest).assign(part(array, 0, rest).term)
-    part(result, 0, shift).assign(part(array, rest, shift).term)
+    section(result, axis, shift, rest).assign(section(array, axis, 0, rest).term)
+    section(result, axis, 0, shift).assign(section(array, axis, rest, shift).term)
     return result
 
 

@@ -1,0 +1,36 @@
+"""From an address to an ndarray, and back."""
+
+from __future__ import annotations
+
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+
+def described(
+    address: int,
+    shape: tuple[int, ...],
+    strides: tuple[int, ...],
+    dtype: np.dtype,
+    *,
+    writeable: bool = True,
+    owner: Any = None,
+) -> np.ndarray:
+    """An ndarray over any address. It keeps `owner` alive."""
+    interface = {
+        "version": 3,
+        "shape": shape,
+        "strides": strides,
+        "typestr": f"|V{dtype.itemsize}",
+        "data": (address or 1, not writeable),  # NumPy takes 0 to mean "allocate"
+    }
+    return np.asarray(SimpleNamespace(__array_interface__=interface, owner=owner)).view(dtype)
+
+
+def address_of(array: np.ndarray) -> int:
+    return array.__array_interface__["data"][0]
+
+
+def host_bytes(address: int, size: int) -> np.ndarray:
+    return described(address, (size,), (1,), np.dtype(np.uint8))
