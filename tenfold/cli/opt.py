@@ -5,18 +5,19 @@ from __future__ import annotations
 import io
 import sys
 from collections.abc import Sequence
-from pathlib import Path
 from typing import IO
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.xdsl_opt_main import xDSLOptMain
 
-from tenfold.cli.reporting import decoded, report_errors
-from tenfold.dialect.program import check_parsed
+from tenfold.cli.files import read_text, replacing
+from tenfold.cli.reporting import report_errors
+from tenfold.dialect.parsing import parse
+from tenfold.dialect.program import verify_parsed
 
 
-class _FileOnceComplete(io.StringIO):
-    """Holds the output back, so that an error leaves the file as it was."""
+class _HeldBack(io.StringIO):
+    """xDSL closes its output, even after an error."""
 
     def close(self) -> None:
         pass
@@ -25,24 +26,32 @@ class _FileOnceComplete(io.StringIO):
 class TenfoldOpt(xDSLOptMain):
     def get_input_stream(self) -> tuple[IO[bytes], str]:
         path = self.args.input_file
-        if path in (None, "-"):
-            text = decoded(sys.stdin.buffer.read(), "the standard input")
-        else:
-            text = decoded(Path(path).read_bytes(), path)
-        return io.BytesIO(text.encode()), "mlir"
+        return io.BytesIO(read_text(None if path == "-" else path).encode()), "mlir"
+
+    def parse_chunk(
+        self, chunk: IO[bytes], file_extension: str, start_offset: int = 0
+    ) -> ModuleOp | None:
+        if self.args.frontend not in (None, "mlir"):
+            return super().parse_chunk(chunk, file_extension, start_offset)
+        text, name = chunk.read().decode(), self.get_input_name()
+        return parse(self.ctx, text, name, needs_module=self.args.no_implicit_module)
 
     def apply_passes(self, prog: ModuleOp) -> None:
-        check_parsed(prog)
+        if not self.args.disable_verify:
+            verify_parsed(prog)
         super().apply_passes(prog)
 
     def prepare_output(self) -> IO[str]:
         return sys.stdout if self.args.output_file is None else self._output
 
     def run(self) -> None:
-        self._output = _FileOnceComplete()
-        super().run()
-        if self.args.output_file is not None:
-            Path(self.args.output_file).write_text(self._output.getvalue(), encoding="utf-8")
+        if self.args.output_file is None:
+            super().run()
+            return
+        with replacing(self.args.output_file) as file:
+            self._output = _HeldBack()
+            super().run()
+            file.write(self._output.getvalue().encode())
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -10,16 +10,12 @@ from xdsl.utils.exceptions import ArgSpecParseError, DiagnosticException, ParseE
 
 from tenfold.errors import TenfoldError
 
+# A line of IR may hold megabytes of data. A message shows this many characters of it.
+_WIDTH = 300
 
-def decoded(content: bytes, name: str) -> str:
-    """The text of a file, which may start with a byte-order mark."""
-    try:
-        text = content.decode("utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise TenfoldError(f"{name} is not UTF-8 text: see byte {error.start}") from None
-    if not text.strip():
-        raise TenfoldError(f"{name} is empty")
-    return text
+
+class Reported(Exception):
+    """The command has failed, and has already said why."""
 
 
 def _describe(error: BaseException) -> str:
@@ -27,20 +23,34 @@ def _describe(error: BaseException) -> str:
         return f"{error.filename}: {error.strerror}"
     if isinstance(error, UnicodeDecodeError):
         return f"the input is not UTF-8 text: see byte {error.start}"
+    if isinstance(error, TenfoldError | ArgSpecParseError):
+        return str(error).strip()
     if isinstance(error, RecursionError):
         return "the input is nested too deeply"
     if isinstance(error, DiagnosticException):
         return "\n".join([str(error), *_marked_op(error)])
-    if isinstance(error, TenfoldError | ParseError | ArgSpecParseError):
-        return str(error).strip()
+    if isinstance(error, ParseError):
+        return _marked_text(error)
     return f"{type(error).__name__}: {error}"
+
+
+def _marked_text(error: ParseError) -> str:
+    span = error.span
+    line_start, line_end = (
+        span.input.get_start_of_line(span.start),
+        span.input.get_end_of_line(span.start),
+    )
+    first = max(line_start, span.start - _WIDTH // 2)
+    line = span.input.content[first : min(line_end, first + _WIDTH)]
+    marks = " " * (span.start - first) + "^" * max(min(span.len, len(line) + first - span.start), 1)
+    return f"{span.get_location()}: {error.msg[: 2 * _WIDTH]}\n{line!s}\n{marks}"
 
 
 def _marked_op(error: BaseException) -> list[str]:
     """xDSL attaches the whole module with one op underlined; keep that op's line."""
     lines = "\n".join(getattr(error, "__notes__", ())).splitlines()
     marks = [number for number, line in enumerate(lines) if line.lstrip().startswith("^^")]
-    return [f"  in: {lines[mark - 1].strip()[:300]}" for mark in marks[:1]]
+    return [f"  in: {lines[mark - 1].strip()[:_WIDTH]}" for mark in marks[:1]]
 
 
 def report_errors(program: str, command: Callable[[], int | None]) -> int:
@@ -52,6 +62,8 @@ def report_errors(program: str, command: Callable[[], int | None]) -> int:
         return 1
     except KeyboardInterrupt:
         return 130
+    except Reported:
+        return 1
     except (Exception, ArgSpecParseError) as error:  # xDSL's is a BaseException
         print(f"{program}: error: {_describe(error)}", file=sys.stderr)
         return 1

@@ -14,6 +14,7 @@ from xdsl.dialects.builtin import IndexType, MemRefType
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, BlockArgument, Operation, SSAValue
 from xdsl.traits import IsTerminator
+from xdsl.utils.exceptions import VerifyException
 
 from tenfold.dialect.references import ViewOp, root_of
 
@@ -66,6 +67,28 @@ def handed_on(block: Block) -> Sequence[SSAValue]:
     return block.last_op.operands[isinstance(block.last_op, scf.ConditionOp) :]
 
 
+def verify_flow(op: scf.ForOp | scf.IfOp | scf.WhileOp) -> None:
+    """xDSL checks little of what a loop or a branch hands from one block to the next."""
+    blocks, results = blocks_in(op), tuple(op.result_types)
+    ends: list[type[Operation]] = [scf.YieldOp] * len(op.regions)
+    if isinstance(op, scf.WhileOp):
+        ends[:1] = [scf.ConditionOp]
+    elif isinstance(op, scf.IfOp) and not results and not op.regions[-1].blocks:
+        ends.pop()
+    if [type(block.last_op) for block in blocks] != ends:
+        names = " and ".join(end.name for end in ends)
+        raise VerifyException(f"{op.name} needs blocks that end in {names}")
+    given = [tuple(block.arg_types) for block in blocks]
+    handed = [tuple(value.type for value in handed_on(block)) for block in blocks]
+    if isinstance(op, scf.WhileOp):
+        start = tuple(op.operand_types)
+        fits = given == [start, results] and handed == [results, start]
+    else:
+        fits = set(handed) == {results} and (isinstance(op, scf.ForOp) or not any(given))
+    if not fits:
+        raise VerifyException(f"the blocks of {op.name} do not take and give the types it carries")
+
+
 def incoming(value: SSAValue) -> list[SSAValue]:
     """What a result or a block argument of a loop or a branch may be: one for each way there."""
     op = value.block.parent_op() if isinstance(value, BlockArgument) else value.owner
@@ -83,11 +106,15 @@ def incoming(value: SSAValue) -> list[SSAValue]:
 
 def origins_of(reference: SSAValue) -> set[SSAValue]:
     """The arguments, allocations and data whose memory a reference may point into."""
-    roots = [root_of(reference)]
-    for root in roots:
-        if is_handle(root):
-            roots += [source for source in map(root_of, incoming(root)) if source not in roots]
-    return {root for root in roots if not is_handle(root)}
+    pending, seen, origins = [root_of(reference)], set(), set()
+    while pending:
+        if (root := pending.pop()) not in seen:
+            seen.add(root)
+            if is_handle(root):
+                pending += map(root_of, incoming(root))
+            else:
+                origins.add(root)
+    return origins
 
 
 def escapes(buffer: SSAValue) -> bool:

@@ -6,6 +6,7 @@ layout of one array in such a buffer; an op fills the type's `?` entries with op
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -138,6 +139,11 @@ class Layout:
         shape, strides = (tuple(part[axis] for axis in axes) for part in (self.shape, self.strides))
         return Layout(shape, strides, self.offset)
 
+    @property
+    def _squeezed(self) -> Layout:
+        """For NumPy, which takes fewer axes than the IR."""
+        return self.keeping([axis for axis, extent in enumerate(self.shape) if extent != 1])
+
     def same_elements(self, other: Layout) -> bool:
         return self == other or self.canonical == other.canonical
 
@@ -159,7 +165,8 @@ class Layout:
     def _counts_distinct_elements(self) -> bool:
         if self.size > min(len(self.span), 1 << 20):
             return False
-        offsets = sum(i * s for i, s in zip(np.indices(self.shape), self.strides, strict=True))
+        own = self._squeezed
+        offsets = sum(i * s for i, s in zip(np.indices(own.shape), own.strides, strict=True))
         return len(np.unique(offsets)) == self.size
 
     def may_intersect(self, other: Layout) -> bool:
@@ -173,7 +180,7 @@ class Layout:
             return False
         # NumPy solves the index equation; it never reads the bytes that these arrays describe.
         origin = np.empty(1, np.uint8).ctypes.data
-        arrays = self.phantom(origin, "|u1"), other.phantom(origin, "|u1")
+        arrays = self._squeezed.phantom(origin, "|u1"), other._squeezed.phantom(origin, "|u1")
         try:
             return np.shares_memory(*arrays, max_work=1000)  # type: ignore[arg-type]
         except np.exceptions.TooHardError:
@@ -183,6 +190,17 @@ class Layout:
         """An ndarray with this layout in bytes from `origin`, over memory that is not there."""
         shape, strides = (tuple(map(int, part)) for part in (self.shape, self.strides))
         return np.asarray(_Described(shape, strides, origin + int(self.offset), typestr))
+
+
+def broadcast_shape(*shapes: Sequence[int]) -> Shape:
+    """As `np.broadcast_shapes`, which stops at 32 axes."""
+    result = []
+    for extents in itertools.zip_longest(*map(reversed, shapes), fillvalue=1):
+        if len(longer := set(extents) - {1}) > 1:
+            np.broadcast_shapes(*(shape[-32:] for shape in shapes))  # for NumPy's own message
+            raise ValueError("shape mismatch: objects cannot be broadcast to a single shape")
+        result.append(int(max(longer, default=1)))
+    return tuple(reversed(result))
 
 
 def reach_of(stride: int | Size) -> int:

@@ -56,6 +56,12 @@ class Array:
         return Layout.from_numbers([Size.of(n) for n in (*self.shape, *self.strides, self.offset)])
 
     @property
+    def parts(self) -> Layout:
+        """With a last axis for the one or two reals in each element."""
+        real = self.layout
+        return Layout((*real.shape, 1 + self.is_complex), (*real.strides, 1), real.offset)
+
+    @property
     def dtype(self) -> np.dtype:
         part = dtype_of(self.buffer.type)
         return np.dtype(f"c{2 * part.itemsize}") if self.is_complex else part
@@ -73,9 +79,7 @@ class Array:
         if any(isinstance(extent, int) and extent < 0 for extent in self.shape):
             raise VerifyException("an extent cannot be negative")
         if all(isinstance(index, int) for index in self.indices):
-            real = self.layout
-            parts = Layout((*real.shape, 1 + self.is_complex), (*real.strides, 1), real.offset)
-            verify_inside(self.buffer, parts.span)
+            verify_inside(self.buffer, self.parts.span)
 
     def print(self, printer: Printer) -> None:
         printer.print_ssa_value(self.buffer)

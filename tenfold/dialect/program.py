@@ -9,11 +9,12 @@ from xdsl.context import Context
 from xdsl.dialects import arith, builtin, func, math, memref, scf, vector
 from xdsl.dialects.builtin import ArrayAttr, IntegerAttr, ModuleOp, i64
 from xdsl.ir import Operation, SSAValue
-from xdsl.parser import Parser
 from xdsl.printer import Printer
-from xdsl.utils.exceptions import VerifyException
+from xdsl.utils.exceptions import DiagnosticException, VerifyException
 
 from tenfold.dialect import Tenfold
+from tenfold.dialect.flow import verify_flow
+from tenfold.dialect.parsing import parse
 
 FORMAT_VERSION = 1
 _VERSION, _MAY_OVERLAP = "tenfold.version", "tenfold.may_overlap"
@@ -35,15 +36,20 @@ def new_module(function: func.FuncOp) -> ModuleOp:
     return ModuleOp([function], {_VERSION: IntegerAttr(FORMAT_VERSION, i64)})
 
 
-def check_parsed(module: ModuleOp) -> None:
-    """What xDSL's verifier leaves out, and ours rely on."""
+def verify_parsed(module: ModuleOp) -> None:
+    """Unlike `verify`, this assumes nothing of the module, and raises only xDSL's diagnostics."""
     _check_version(module)
-    defined: set[SSAValue] = set()
     for op in module.walk():
-        for operand in op.operands:
-            if operand not in defined:
-                raise VerifyException(f"{op.name} uses %{operand.name_hint} before it is defined")
-        defined.update(op.results, *(block.args for r in op.regions for block in r.blocks))
+        if isinstance(op, scf.ForOp | scf.IfOp | scf.WhileOp):
+            verify_flow(op)
+    try:
+        module.verify()
+    except DiagnosticException:
+        raise
+    except RecursionError:
+        raise VerifyException("the IR is nested too deeply") from None
+    except Exception as error:  # xDSL's verifiers take much on trust
+        raise VerifyException(f"the IR is not valid ({type(error).__name__}: {error})") from error
 
 
 def _check_version(module: ModuleOp) -> None:
@@ -58,9 +64,8 @@ def _check_version(module: ModuleOp) -> None:
 
 
 def parse_module(text: str, name: str = "<text>") -> ModuleOp:
-    module = Parser(new_context(), text, name).parse_module()
-    check_parsed(module)
-    module.verify()
+    module = parse(new_context(), text, name)
+    verify_parsed(module)
     return module
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from capped import capped
 from comparing import assert_same, sample
 
 from tenfold.cli import main, opt
@@ -58,7 +59,8 @@ def test_gpu_stages_are_dumped_with_no_gpu_and_not_run_on_the_cpu(folder, capfd,
     arguments = ["model.py:scale", "f32[4, 8]", "2.5", "--stage", stage, "--arch", "sm_90"]
     assert main.main(["dump", *arguments]) == 0
     Path("f.mlir").write_text(capfd.readouterr().out)
-    assert advice in command("tenfold", "run", "f.mlir", "x.npy", "s.npy", "-o", "out.npz").stderr
+    assert main.main(["run", "f.mlir", "x.npy", "s.npy", "-o", "out.npz"]) == 1
+    assert advice in capfd.readouterr().err
 
 
 def test_opt_runs_passes_on_a_saved_file(folder, capfd):
@@ -122,9 +124,9 @@ def test_dump_errors(folder, capfd, arguments, message):
 def test_run_errors(folder, capfd, edit, inputs, message):
     saved_stage(capfd, "loops")
     Path("f.mlir").write_text(Path("f.mlir").read_text().replace(*edit))
-    done = command("tenfold", "run", "f.mlir", *inputs, "-o", "out.npz")
-    assert done.returncode == 1
-    assert message in done.stderr and "Traceback" not in done.stderr
+    assert capped(lambda: main.main(["run", "f.mlir", *inputs, "-o", "out.npz"])) == 1
+    said = capfd.readouterr().err
+    assert message in said and "Traceback" not in said
     assert not Path("out.npz").exists()
 
 

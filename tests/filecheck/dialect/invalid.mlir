@@ -81,9 +81,25 @@ func.func @race(%x: memref<8xf32>, %a: f32) {
 }
 
 // -----
-// CHECK: uses %v before it is defined
-func.func @cycle() {
-  %v = tenfold.view %v : memref<8xf32> -> memref<8xf32>
+// CHECK: the blocks of scf.if do not take and give the types it carries
+func.func @arms_differ(%c: i1, %a: f32, %b: f64) {
+  %r = scf.if %c -> (f32) {
+    scf.yield %a : f32
+  } else {
+    scf.yield %b : f64
+  }
+  return
+}
+
+// -----
+// CHECK: scf.while needs blocks that end in scf.condition and scf.yield
+func.func @no_condition(%a: f32) {
+  %r = scf.while (%b = %a) : (f32) -> f32 {
+    scf.yield %b : f32
+  } do {
+  ^bb0(%c: f32):
+    scf.yield %c : f32
+  }
   return
 }
 
