@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from tenfold.dialect.layout import broadcast_shape
 from tenfold.dialect.sizes import Size, age_of, is_static
 from tenfold.dialect.structure import INT64, ReindexOp
 from tenfold.dialect.types import Shape
@@ -118,7 +119,7 @@ def broadcast_shapes(*shapes: Shape) -> Shape:
     """Whether run-time extents fit the result is checked as each operand is `stretched` to it."""
     rank = max(map(len, shapes))
     padded = [(1,) * (rank - len(shape)) + shape for shape in shapes]
-    fixed = np.broadcast_shapes(*([n if isinstance(n, int) else 1 for n in s] for s in padded))
+    fixed = broadcast_shape(*([n if isinstance(n, int) else 1 for n in s] for s in padded))
     result = []
     for extent, extents in zip(fixed, zip(*padded, strict=True), strict=True):
         for other in dict.fromkeys(extents if extent == 1 else ()):

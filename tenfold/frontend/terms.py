@@ -16,6 +16,7 @@ from xdsl.ir import Operation, SSAValue
 
 from tenfold.dialect.elementwise import ELEMENTWISE_OPS
 from tenfold.dialect.gradients import SurrogateOp
+from tenfold.dialect.layout import broadcast_shape
 from tenfold.dialect.references import CheckOp
 from tenfold.dialect.sizes import Size, is_static
 from tenfold.dialect.types import (
@@ -209,7 +210,7 @@ def common_shape(*shapes: Shape) -> Shape:
         return next(iter(distinct), ())
     try:
         if all(map(is_static, distinct)):
-            return np.broadcast_shapes(*shapes)
+            return broadcast_shape(*shapes)
         from tenfold.frontend.shapes import broadcast_shapes  # it is built on terms
 
         return broadcast_shapes(*shapes)

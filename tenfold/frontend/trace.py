@@ -25,15 +25,17 @@ from tenfold.frontend.scope import Scope
 from tenfold.frontend.source import Place, user_place
 from tenfold.frontend.tensors.memory import Memory, may_overlap
 from tenfold.jit.cuda.arrays import DeviceArray
+from tenfold.limits import MAX_INPUTS, MAX_OPERATIONS, MAX_STEPS
 
 _ACTIVE = threading.local()
-
-# Beyond this, compiling would take many minutes.
-MAX_OPERATIONS = 50_000
 
 
 class TooLarge(TraceError):
     """With its loops unrolled."""
+
+
+class TooDeep(TraceError, RecursionError):
+    """Tracing takes several of Python's frames for each of the function's own."""
 
 
 @dataclass(eq=False)
@@ -63,7 +65,7 @@ class Trace:
         self.placement = Placement(device)
         self.scope = self.outermost = Scope()
         self.inputs: list[Input] = []
-        self.operations = 0
+        self.operations = self.steps = 0
         # For `bounds.py`: integers as polynomials, and the bounds of their symbols.
         self.sizes: dict[SSAValue, Any] = {}
         self.bounds: dict[SSAValue, tuple[list[Any], list[Any]]] = {}
@@ -82,6 +84,8 @@ class Trace:
         # For each call of `grad` that is running, what brings its arguments up to date.
         self.open_gradients: list[Callable[[], None]] = []
         self.refusal: TenfoldError | None = None
+        self.is_hopeless = False
+        """Whether another pass could only end in the same refusal."""
 
     @contextmanager
     def active(self) -> Iterator[None]:
@@ -119,8 +123,11 @@ class Trace:
 
     def locate(self) -> None:
         """Give the ops that follow the user's current line."""
+        self.steps += 1
         if self.operations > MAX_OPERATIONS:
             self.refuse_too_large()
+        if self.steps > MAX_STEPS:
+            self.refuse_too_long()
         place = self.place
         self.cursor.location = _location(place.file, place.line)
 
@@ -151,9 +158,15 @@ class Trace:
         )
 
     def refuse_too_large(self) -> NoReturn:
+        self._refuse_unrolled(f"the function would have more than {MAX_OPERATIONS:,} operations")
+
+    def refuse_too_long(self) -> NoReturn:
+        self._refuse_unrolled(f"tracing would take more than {MAX_STEPS:,} steps")
+
+    def _refuse_unrolled(self, cause: str) -> NoReturn:
         self.refuse(
-            f"the function would have more than {MAX_OPERATIONS:,} operations. A loop is unrolled "
-            "if it runs over Python objects, such as a list, or if its function has no source",
+            f"{cause}. A loop is unrolled if it runs over Python objects, such as a list, or if "
+            "its function has no source",
             "Loop over a range or an array, or compile the body and run the loop in Python.",
             TooLarge,
         )
@@ -167,6 +180,12 @@ class Trace:
             raise
 
     def add_input(self, path: Path, sample: Any, type: Attribute) -> Input:
+        if len(self.inputs) == MAX_INPUTS:
+            self.is_hopeless = True
+            self.refuse(
+                f"the function takes more than {MAX_INPUTS:,} arrays and numbers from outside",
+                "Stack them into fewer arrays.",
+            )
         block = self.outermost.block
         value = block.insert_arg(type, len(block.args))
         value.name_hint = _identifier(path.label)

@@ -5,7 +5,8 @@ from __future__ import annotations
 import functools
 import inspect
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,7 +18,7 @@ from tenfold.errors import TraceError
 from tenfold.frontend.flow.groups import refuse_changes_to_frozen
 from tenfold.frontend.flow.passes import follow_regions, revise_after_refusal, revise_after_success
 from tenfold.frontend.flow.plan import Plan
-from tenfold.frontend.flow.raising import as_raised
+from tenfold.frontend.flow.raising import as_raised, is_deliberate
 from tenfold.frontend.flow.unrolling import explained
 from tenfold.frontend.guards import MISS, Path
 from tenfold.frontend.history import History
@@ -26,7 +27,7 @@ from tenfold.frontend.python.outside import Outside
 from tenfold.frontend.raised import replace_traced_values, traced_values_in
 from tenfold.frontend.results import Results
 from tenfold.frontend.source import Place, user_place
-from tenfold.frontend.trace import Trace
+from tenfold.frontend.trace import TooDeep, Trace
 from tenfold.frontend.traced import Traced
 from tenfold.jit.compiler import CodeCache
 
@@ -121,7 +122,7 @@ def _trace_once(
     trace = Trace(name, start, sys._getframe(), device)
     calls = Calls(trace, history, plan)
     outside = calls.outside
-    with trace.active():
+    with trace.active(), _refusing_deep_recursion(trace):
         args, kwargs = _bring_in_arguments(function, args, kwargs, trace, outside)
         root = outside.bring_in(function, trace.guards.root(function, trace.name))
         try:
@@ -133,13 +134,30 @@ def _trace_once(
             results = Results(trace, outside, value if error is None else raised_values)
             follow_regions(trace, results.references)
         except TraceError as refusal:
-            revise_after_refusal(calls.flow)
-            if plan.has_changed:
-                return None
+            if not trace.is_hopeless:
+                revise_after_refusal(calls.flow)
+                if plan.has_changed:
+                    return None
             raise plan.hidden or explained(refusal, plan.reason) from None
         outside.guard_distinct_objects()
         outside.forget()
         return TracedCall(trace, trace.finish(results.references), results, error, raised_values)
+
+
+@contextmanager
+def _refusing_deep_recursion(trace: Trace) -> Iterator[None]:
+    try:
+        yield
+    except RecursionError as error:
+        if isinstance(error, TraceError):
+            raise
+    else:
+        return
+    trace.refuse(  # outside the handler, so that no thousand frames come with it
+        "calls or containers are nested too deeply here for Python's recursion limit",
+        "Write the recursion as a loop, flatten the containers, or call sys.setrecursionlimit.",
+        TooDeep,
+    )
 
 
 def _run(
@@ -154,6 +172,8 @@ def _run(
             error = raised
         if trace.refusal is not None:
             raise trace.refusal
+        if isinstance(error, RecursionError) and not is_deliberate(error):
+            raise error
         if isinstance(error, NotStatic):
             trace.refuse_size(error)
         refuse_changes_to_frozen()

@@ -9,7 +9,7 @@ from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
-from xdsl.ir import Operation
+from xdsl.ir import Operation, SSAValue
 
 from tenfold.dialect.sizes import NotStatic, Size
 from tenfold.dialect.types import BOOL
@@ -32,8 +32,9 @@ from tenfold.frontend.python.opcodes import Use
 from tenfold.frontend.scalars.conversions import as_bool
 from tenfold.frontend.source import frames
 from tenfold.frontend.terms import Term, constant
-from tenfold.frontend.trace import MAX_OPERATIONS, Trace, refuse
+from tenfold.frontend.trace import Trace, refuse
 from tenfold.frontend.traced import Traced, TracedBool
+from tenfold.limits import MAX_FLOW_DEPTH, MAX_OPERATIONS
 
 if TYPE_CHECKING:
     from tenfold.frontend.python.calls import Calls
@@ -45,7 +46,6 @@ Body = Callable[..., Any]
 MAX_SHORT_TRIPS, MAX_COPIES = 4, 16
 # Each peeled loop copies those inside it, so only this many may be nested.
 MAX_NESTED_PEELS = 3
-MAX_NESTING = 40
 
 
 class Flow:
@@ -65,6 +65,8 @@ class Flow:
         self._unrolling: list[Site | None] = []
         """The loops around here that run in Python; None for those that must."""
         self._peeled: list[Site] = []
+        self._branches: list[tuple[SSAValue, bool]] = []
+        """Those around here: the condition of each, and whether it is in a compiled loop."""
         self._arrivals: Counter[Hashable] = Counter()
         self._copies, self._tries = 1, 0
 
@@ -198,11 +200,14 @@ class Flow:
         if type(truth) is bool:
             return then() if truth else otherwise()
         self.trace.locate()
-        if self.trace.scope.depth >= MAX_NESTING:
+        if self.trace.scope.depth >= MAX_FLOW_DEPTH:
             self._refuse_recursion()
-        return branches.branch(
-            self, truth.term.scalar(), (then, otherwise), self._places(bodies), tidy
-        )
+        term = truth.term.scalar()
+        self._branches.append((term.value, bool(self._open)))
+        try:
+            return branches.branch(self, term, (then, otherwise), self._places(bodies), tidy)
+        finally:
+            self._branches.pop()
 
     def _places(self, bodies: list[Body]) -> Places:
         with self._calls.watchdog.paused():
@@ -379,8 +384,13 @@ class Flow:
             return None, error
 
     def _refuse_recursion(self) -> NoReturn:
+        # Only unrolling could end it, and not that of a loop which starts when it is already deep.
+        outer = self._branches[: MAX_FLOW_DEPTH // 2]
+        self.trace.is_hopeless = len(outer) == MAX_FLOW_DEPTH // 2 and not any(
+            is_in_loop or self.blame.loops_behind([condition]) for condition, is_in_loop in outer
+        )
         self.trace.refuse(
-            f"loops and branches are nested more than {MAX_NESTING} deep here, as they are in a "
+            f"loops and branches are nested more than {MAX_FLOW_DEPTH} deep here, as they are in a "
             "recursion that ends on a run-time condition",
             "Write it as a loop, with a list or an array as its stack.",
         )

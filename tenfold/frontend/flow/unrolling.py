@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, NoReturn
 
 from tenfold.errors import TraceError
 from tenfold.frontend.flow.sites import Site
-from tenfold.frontend.trace import MAX_OPERATIONS, TooLarge
+from tenfold.frontend.trace import TooLarge
+from tenfold.limits import MAX_OPERATIONS, MAX_STEPS
 
 if TYPE_CHECKING:
     from tenfold.frontend.flow.runtime import Flow
@@ -21,6 +22,7 @@ class Unrolling:
     def __init__(self, flow: Flow, site: Site, length: int | None) -> None:
         self._flow, self._site, self.length = flow, site, length
         self._trips, self._first, self._last = 0, flow.trace.operations, flow.trace.operations
+        self._first_step = flow.trace.steps
         self._budget = 0 if site in flow.plan.unrolled else flow.plan.budgets.get(site, 0)
 
     def count_trip(self) -> None:
@@ -34,6 +36,11 @@ class Unrolling:
             self.give_up()
         if trace.operations + foretold > 2 * MAX_OPERATIONS:
             trace.refuse_too_large()
+        trace.steps += 1
+        is_sure = self._site.stop is None  # no `break` or `return` can cut it short
+        steps_left = is_sure * left * (trace.steps - self._first_step) // self._trips
+        if trace.steps > MAX_STEPS or trace.steps + steps_left > 2 * MAX_STEPS:
+            trace.refuse_too_long()
 
     def give_up(self) -> NoReturn:
         """The next pass compiles the loop after all, or else its need of Python values is told."""
@@ -57,5 +64,8 @@ def explained(refusal: Exception, reason: Exception | None) -> Exception:
     if isinstance(refusal, Unbounded):
         return reason
     first, newline, quoted = str(reason).partition("\n")
-    note = f" Unrolling the loop instead would take more than {MAX_OPERATIONS:,} operations."
+    note = (
+        f" Unrolling the loop instead would take more than {MAX_OPERATIONS:,} operations, or "
+        f"{MAX_STEPS:,} steps."
+    )
     return type(reason)(first + note + newline + quoted)

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from tenfold.dialect.layout import broadcast_shape
 from tenfold.dialect.library_functions import FUNCTIONS
 from tenfold.dialect.types import kind_of
 from tenfold.frontend.numpy.library.calls import call_library, library_name
@@ -69,7 +70,7 @@ def solve(a: Any, b: Any) -> Any:
         return call_library("numpy.linalg.solve", matrix, sides)
     dtype = np.linalg.solve(np.eye(1, dtype=matrix.dtype), np.ones(1, sides.dtype)).dtype
     columns = sides[:, None] if sides.ndim == 1 else sides
-    batch = np.broadcast_shapes(matrix.shape[:-2], columns.shape[:-2])
+    batch = broadcast_shape(matrix.shape[:-2], columns.shape[:-2])
     operands = (
         np.broadcast_to(x.astype(dtype, copy=False), batch + x.shape[-2:])
         for x in (matrix, columns)
