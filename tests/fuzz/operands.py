@@ -147,11 +147,15 @@ class Fields:
 
     @property
     def real(self):
-        return self._a_if(self.a.dtype.kind != "c")
+        return self._target_if(self.a.dtype.kind != "c")
 
     @property
     def integer(self):
-        return self._a_if(self.a.dtype.kind in "biu")
+        return self._target_if(self.a.dtype.kind in "biu")
+
+    def _target_if(self, suits):
+        """NumPy's `ufunc.at` overlooks that an array is read-only."""
+        return self._a_if(suits and self.a.value.flags.writeable)
 
     @property
     def fixed(self):
@@ -287,7 +291,7 @@ class Fields:
                 self._pick(counters)
             )
         if self._chance(10):
-            return f"int({self.scalar.integer}) % 4"
+            return f"int({self.scalar.integer} & 3)"
         return self._pick(["1", "2", "0", "-1", "p", "3", "-2"])
 
     @cached_property

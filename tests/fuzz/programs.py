@@ -85,11 +85,14 @@ class _Writer:
             self._lines.pop()
         elif isinstance(value, (np.ndarray, np.generic)):
             self.names.append(name)
-            if family is templates.INDEXING or not self.is_static(text):
+            if family in (templates.INDEXING, templates.CONVENIENCES) or not self.is_static(text):
                 self._dynamic.add(name)
 
     def _write(self):
-        self._run(Fields(self).fill(self.choices.pick(templates.WRITES)))
+        fields = Fields(self)
+        if not isinstance(fields.a.value, np.ndarray):  # some functions would write to a copy of it
+            raise UnsuitableError
+        self._run(fields.fill(self.choices.pick(templates.WRITES)))
 
     def _rebinding(self):
         line = Fields(self, on_variable=True).fill(self.choices.pick(templates.REBINDINGS))

@@ -112,7 +112,52 @@ JOINING = (
     "np.arange({a}.shape[{axis}]{any:| + p|, 0, -2})",
 )
 
-EXPRESSIONS = (*[ELEMENTWISE] * 4, VIEWS, *[REDUCTIONS] * 2, PRODUCTS, INDEXING, JOINING)
+CONVENIENCES = (
+    "np.round({a.real}, {any:0|1|-1})",
+    "np.{any:fix|isposinf|isneginf|isreal|iscomplex}({a.real})",
+    "np.isclose({a.whole}, {b.whole}, atol={any:1e-8|1.5|q})",
+    "np.{any:nansum|nancumsum}({a.whole}, axis={axis_or_none}) + 0",
+    "np.{any:nanargmax|nanargmin}({a.number}, axis={axis})",
+    "np.cumulative_sum({a.real}, axis={axis}, include_initial={flag})",
+    "{a.integer}.{any:sum|prod|cumsum}(axis={axis}, dtype=np.{any:int8|uint16|int64})",
+    "np.{any:add|multiply|subtract}({a.integer}, {b.integer}, dtype=np.{any:int64|float64})",
+    "np.{any:logical_or|logical_xor}.{any:reduce|accumulate}({a.mask}, axis={axis})",
+    "np.diff({a}, axis={axis}, {any:prepend|append}={scalar.stored})",
+    "np.gradient({a.whole} * 1.0, axis={axis}) + 0",
+    "np.polyval([{any:2|p}, -1, 3], {a.whole}) + 0",
+    "np.linalg.norm({a.whole} * 1.0, {any:1|np.inf|0}, axis={axis})",
+    "np.{any:inner|vdot}({a.whole}[:9], {twin.whole}[:9]) + 0",
+    "np.{any:matvec|vecmat}({a.whole}, {twin.whole}[..., 0, :]) + 0",
+    "np.kron({a.integer}[:3], np.arange(2)).copy()",
+    "np.choose({a.integer} & 1, [{b}, {c}])",
+    "np.compress({line_mask}, {a}, axis={axis})",
+    "np.extract({mask}, {a})",
+    "np.nonzero({a})[{any:0|-1}]",
+    "np.repeat({a}, {line_mask} * 2, axis={axis})",
+    "np.insert({a}, {index}, {scalar.stored}, axis={axis})",
+    "np.append({a}, {twin}, axis={axis_or_none})",
+    "np.{any:hstack|vstack|dstack|column_stack|block}([{a}, {twin}])",
+    "np.array([{scalar}, {scalar}, {literal}])",
+    "np.resize({a}, ({any:2|p}, 7))",
+    "np.{any:diag|diagflat}({a}[:9], {number}).copy()",
+    "np.{any:eye|tri}({any:3|p}, 4, {number})",
+    "np.meshgrid({free}.flatten(), np.arange(3), indexing='{any:xy|ij}')[{any:0|1}]",
+    "np.unravel_index({a.real}.argmax(), {a}.shape)[-1]",
+    "np.array({a}.flat[{span}])",
+    "np.asarray({a.integer}).view({any:'u'|'i'} + str({a.integer}.itemsize)) + 0",
+    "np.median({a.whole}, axis={axis}) + 0",
+    "np.{any:digitize|isin}({a.real}, np.arange(-2, 5))",
+    "np.array([{a}[k] for k in range(len({a}[:{any:3|40}]))])",
+    "sum({a.integer}[:{any:3|40}])",
+    "{any:min|max}({scalar.integer}, {scalar.integer}, key={any:None|abs}) * np.ones(2)",
+    "(lambda x, *rest, y=1: x + rest[0] - y)({a}, {b}, y={c})",
+)
+
+EXPRESSIONS = (
+    *[ELEMENTWISE] * 4,
+    *[REDUCTIONS, CONVENIENCES] * 2,
+    *(VIEWS, PRODUCTS, INDEXING, JOINING),
+)
 
 WRITES = (
     *("{a}[...] = read_first({b.stored})",) * 2,
@@ -137,6 +182,11 @@ WRITES = (
     "np.fill_diagonal({a}, {scalar.stored})",
     "{a}.fill({scalar.stored})",
     "{integer}.sort(axis={axis})",
+    "np.{any:putmask|place}({a}, read_first({mask}), read_first({b.stored}))",
+    "np.put({a}, {free.integer} % 50, {scalar.stored}, mode='{any:wrap|clip}')",
+    "{a}.flat[{span}] = {scalar.stored}",
+    "np.max({twin.integer.stored}, axis={axis}, keepdims=True, out={integer}[{along}:1])",
+    "{a}[0], {a}[-1] = {twin.stored}[-1].copy(), {a}[0].copy()",
 )
 
 # These keep a variable's dtype and rank, which loops and branches need.
@@ -147,7 +197,7 @@ REBINDINGS = (
     "{name} = {name}[{along}{any:::-1|1:|::2}]",
     "{name} = {name} if {condition} else {twin.stored}[()]",
     "{name}, {peer} = {peer}, {name}",
-    "p = (p * 3 + int({scalar.integer}) % 5) % 7",
+    "p = (p * 3 + int({scalar.integer} & 7)) % 7",
     "q = q * 0.5 + float({scalar.real})",
 )
 
