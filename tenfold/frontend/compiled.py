@@ -191,17 +191,17 @@ class CompiledFunction:
         self, /, *args: Any, target: str | None = None, arch: str | None = None, **kwargs: Any
     ) -> Lowered:
         """Trace the function for these arguments, without running it, to look at its IR."""
-        from tenfold.frontend.flow.syntax.sources import excerpts_of
-        from tenfold.jit.lowered import Lowered
-
         device = None if target else self._device  # any Tensor can stand for a target's own
-        with compiling():
+        with compiling():  # around the imports too, which a fork would leave half done
+            from tenfold.frontend.flow.syntax.sources import excerpts_of
+            from tenfold.jit.lowered import Lowered
+
             traced, _ = self._trace(args, kwargs, self._kept.history.copy(), device)
-        if traced.error is not None:
-            raise traced.described_error()
-        backend = backend_to_show(target or traced.device, arch)
-        source = excerpts_of(traced.trace.guards.functions)
-        return Lowered(traced.module, backend, source, traced.trace.name)
+            if traced.error is not None:
+                raise traced.described_error()
+            backend = backend_to_show(target or traced.device, arch)
+            source = excerpts_of(traced.trace.guards.functions)
+            return Lowered(traced.module, backend, source, traced.trace.name)
 
     def _call_another(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         function, tried = self.__wrapped__, [self._latest]
@@ -225,10 +225,12 @@ class CompiledFunction:
         self, args: tuple[Any, ...], kwargs: dict[str, Any], history: History, device: str | None
     ) -> tuple[TracedCall, History]:
         """Numbers stay constants for good, if the function fails only when they are not."""
+        from tenfold.frontend.python.signals import raise_if_from_signal
         from tenfold.frontend.tracing import trace_call
 
         try:
             traced = trace_call(self.__wrapped__, args, kwargs, history, device)
+            raise_if_from_signal(traced.error)
             if traced.error is None or not history.is_hopeful:
                 return traced, history
         except (TraceError, RecursionError):
@@ -247,11 +249,13 @@ class CompiledFunction:
     def _compile(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Entry:
         # Imported here, because xDSL and LLVM take most of a second to load.
         from tenfold.frontend.python.calls import active_callee
+        from tenfold.frontend.python.watchdog import is_interrupted
         from tenfold.frontend.retraces import Log, Record
-        from tenfold.frontend.trace import is_tracing
+        from tenfold.frontend.trace import current, is_tracing
         from tenfold.jit.compiler import CodeCache
 
-        if self.has_plain_python and is_tracing():  # called back by a library function
+        if self.has_plain_python and is_tracing() and not is_interrupted(current()):
+            # It is called back by a library function.
             return lambda args, kwargs, function: active_callee(function)(*args, **kwargs)
         self._traces += 1
         kept = self._kept

@@ -125,6 +125,8 @@ def broadcast_shapes(*shapes: Shape) -> Shape:
         for other in dict.fromkeys(extents if extent == 1 else ()):
             extent = other if extent == 1 else _either(extent, other)
         result.append(extent)
+    if tuple(result) not in padded:
+        require_room(tuple(result))
     return tuple(result)
 
 

@@ -7,6 +7,7 @@ pair of real ones, so the IR never holds a complex number.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -38,6 +39,10 @@ from tenfold.dialect.values import (
 )
 from tenfold.frontend.source import Place
 from tenfold.frontend.trace import current, printable, refuse
+
+
+class TooManyElements(MemoryError, ValueError):
+    """NumPy raises a ValueError for a size that it cannot count."""
 
 
 def _operator(name: str, *, reflected: bool = False) -> Callable[..., Term]:
@@ -161,13 +166,15 @@ class ComplexTerm(Term):
 
 def emit(op: Operation) -> Term:
     """Add a pure op to the trace, unless it is there already."""
-    trace = current()
+    trace, result = current(), op.results[0].type
+    if isinstance(result, TensorType) and math.prod(n for n in result.get_shape() if n > 0) >> 63:
+        raise TooManyElements("Unable to allocate an array of 2**63 elements or more")
     scope = trace.scope
     scope.cursor.settle(op)
-    key = (op.name, id(op.results[0].type), *op.operands, *op.properties.values())
+    key = (op.name, id(result), *op.operands, *op.properties.values())
     if (value := scope.recall(key)) is None:
         trace.operations += 1
-        scope.computed[key] = (op.results[0].type, value := scope.cursor.folded(op))
+        scope.computed[key] = (result, value := scope.cursor.folded(op))
     else:
         op.drop_all_references()
     return Term(value)

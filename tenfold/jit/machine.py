@@ -13,7 +13,10 @@ from llvmlite.binding.newpassmanagers import NewPassManager
 
 from tenfold.errors import TenfoldError
 from tenfold.jit.builder import HOISTING, SCALAR_LOOPS
-from tenfold.jit.lock import COMPILING
+from tenfold.jit.lock import COMPILING, LLVM_LOCKS
+
+# llvmlite holds this around each call, those of Numba and of finalisers included.
+LLVM_LOCKS.append(llvm.ffi.lib._lock)
 
 # LLVM's schedulers would run a CPU's interleaved chains one after another, and would make a GPU's
 # matrix products spill registers.

@@ -141,7 +141,7 @@ CONVENIENCES = (
     "np.resize({a}, ({any:2|p}, 7))",
     "np.{any:diag|diagflat}({a}[:9], {number}).copy()",
     "np.{any:eye|tri}({any:3|p}, 4, {number})",
-    "np.meshgrid({free}.flatten(), np.arange(3), indexing='{any:xy|ij}')[{any:0|1}]",
+    "np.meshgrid(np.ravel({free}), np.arange(3), indexing='{any:xy|ij}')[{any:0|1}]",
     "np.unravel_index({a.real}.argmax(), {a}.shape)[-1]",
     "np.array({a}.flat[{span}])",
     "np.asarray({a.integer}).view({any:'u'|'i'} + str({a.integer}.itemsize)) + 0",

@@ -278,7 +278,7 @@ else:
     os._exit(any([os.wait()[1] for _ in range(8)]))
 """
     parent = start(eight + PROGRAM, PYTHONHASHSEED="1")
-    assert len(parent.communicate()[0].split()) == 8 and parent.returncode == 0
+    assert parent.communicate()[0].count(b"\n") == 8 and parent.returncode == 0
     assert len(entries(folder)) == 3 and not list(folder.glob("*.tmp"))
     # A library call knows its line, so that must be the same.
     later = start("\n" * eight.count("\n") + PROGRAM, PYTHONHASHSEED="2", TENFOLD_NUM_THREADS="3")

@@ -95,11 +95,6 @@ def test_the_pool_is_bounded():
     assert MAX_IDLE_BYTES // 2 < runtime().idle_bytes <= MAX_IDLE_BYTES
 
 
-def test_impossible_allocation():
-    with pytest.raises(MemoryError):
-        tenfold.compile(lambda x: (x[0] * 2, x + 1))(np.broadcast_to(0.0, (1 << 50, 4)))
-
-
 def test_calls_leak_no_references():
     function, x = tenfold.compile(lambda x: (x + 1, x[1:])), sample(9)
     function(x)

@@ -128,7 +128,7 @@ def repeat(a: Any, repeats: Any, axis: int | None = None) -> Any:
         counts = plain(repeats, "using it as the counts of `repeat`")
         if np.size(counts) != 1:
             return dispatch(np.take, array, np.repeat(np.arange(array.shape[axis]), counts), axis)
-        count = np.repeat(np.zeros(1, "V0"), counts).size  # NumPy checks and converts it
+        count = np.repeat(np.zeros((0, 1)), counts, 1).shape[1]  # NumPy checks and converts it
     ones = (1,) * array.ndim
     return _repeated(array, ones, (*ones[:axis], count, *ones[axis + 1 :]))
 

@@ -5,11 +5,18 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from itertools import takewhile
 from types import CodeType, FrameType, FunctionType
 from typing import Any
 
+from tenfold.frontend.python.signals import has_signal_handler
 from tenfold.frontend.source import frames, is_user_scope, seen_from
 from tenfold.frontend.trace import Trace
+
+
+def is_interrupted(trace: Trace) -> bool:
+    """Whether a signal handler is running in the middle of this trace."""
+    return has_signal_handler(takewhile(lambda frame: frame is not trace.caller, frames()))
 
 
 class Watchdog:
@@ -54,7 +61,8 @@ class Watchdog:
 
     @property
     def is_paused(self) -> bool:
-        return self._pauses > 0
+        """Whether the running code is to run for real."""
+        return self._pauses > 0 or is_interrupted(self._trace)
 
     def is_local(self, value: Any) -> bool:
         """Whether this is a function that runs the hooks, and so only while tracing."""
@@ -76,6 +84,8 @@ class Watchdog:
                 return
             if self._is_hooked(code):
                 break
+        if is_interrupted(self._trace):
+            return
         with seen_from(frame.f_back):  # the line that uses the function, not its first
             self._trace.refuse(
                 f"`{frame.f_code.co_qualname}` is called here in a way that tenfold cannot follow, "

@@ -3,14 +3,19 @@
 Touching fresh pages can cost as much as the kernel that fills them, so large buffers are kept
 for reuse when they are released. A buffer is preceded by three words: how many holders it has
 beyond the first, the address that malloc gave, and the capacity.
+
+Nobody waits for the pool, since a fork may leave it taken for good: a thread that finds it taken
+uses malloc and free.
 """
 
 from __future__ import annotations
 
 import mmap
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 from tenfold.jit.builder import Cell, Function, Module, advance, item
-from tenfold.jit.values import I32, I64, POINTER, U64, Value
+from tenfold.jit.values import F64, I32, I64, POINTER, U64, Value, select
 
 ALLOCATE, RELEASE = "tenfold_allocate", "tenfold_release"
 RESET_BUFFERS, IDLE_BYTES = "tenfold_reset_buffers", "tenfold_idle_bytes"
@@ -20,8 +25,9 @@ MAX_IDLE_BUFFERS = 64
 MIN_POOLED_BYTES = 64 << 10  # below this, malloc reuses memory well by itself
 MIN_HUGE_BYTES = 4 << 20  # from here on ask for huge pages, as NumPy does
 ALIGNMENT = 64
+_MAX_COUNT = 1 << 56  # more than any machine has, and few enough to count in bytes
 
-_MUTEX_WORDS = 16
+_POOL_WORDS = 3
 _HEADER_BYTES = 24
 
 
@@ -37,6 +43,14 @@ def _other_holders(buffer: Value) -> Cell:
     return item(buffer, -3)
 
 
+def element_count(function: Function, extents: Iterable[Value]) -> Value:
+    """Their product, or -1, which `ALLOCATE` refuses, if that is too large and may have wrapped."""
+    count, estimate = function.constant(I64, 1), function.constant(F64, 1)
+    for extent in extents:
+        count, estimate = count * extent, estimate * extent.to(F64)
+    return select(estimate > _MAX_COUNT, count.like(-1), count)
+
+
 def retain(buffer: Value) -> None:
     """It then takes one more release. Only the host's thread, or the GIL's, counts holders."""
     with buffer.function.when(buffer != 0):
@@ -47,17 +61,24 @@ class _Pool:
     """The idle buffers, oldest first, as seen from one function."""
 
     def __init__(self, function: Function) -> None:
-        self.function, self.mutex = function, function.symbol("buffer_pool")
-        self.count, self.bytes = item(self.mutex, _MUTEX_WORDS), item(self.mutex, _MUTEX_WORDS + 1)
+        self.function, self._state = function, function.symbol("buffer_pool")
+        self.is_taken, self.count, self.bytes = (item(self._state, n) for n in range(_POOL_WORDS))
 
     def __getitem__(self, index: Value) -> Cell:
-        return item(self.mutex, index + _MUTEX_WORDS + 2, POINTER)
+        return item(self._state, index + _POOL_WORDS, POINTER)
 
-    def lock(self) -> None:
-        self.function.call("pthread_mutex_lock", I32, self.mutex)
+    @contextmanager
+    def if_free(self) -> Iterator[None]:
+        with self.function.when(self.is_taken.atomic_update("xchg", 1) == 0):
+            yield
+            self.is_taken.atomic_set(0)
 
-    def unlock(self) -> None:
-        self.function.call("pthread_mutex_unlock", I32, self.mutex)
+    def free_oldest_until(self, count: Value | int, size: Value | int) -> None:
+        """Until at most this many buffers and bytes are left."""
+        with self.function.loop() as exit_if:
+            exit_if((self.count.get() <= count) & (self.bytes.get() <= size))
+            oldest = self.remove(self.function.constant(I64, 0))
+            self.function.call_void("free", _block_of(oldest).get())
 
     def remove(self, index: Value) -> Value:
         buffer = self[index].get()
@@ -69,7 +90,7 @@ class _Pool:
 
 
 def add_buffer_pool(module: Module) -> None:
-    words = _MUTEX_WORDS + 2 + MAX_IDLE_BUFFERS
+    words = _POOL_WORDS + MAX_IDLE_BUFFERS
     module.add_global("buffer_pool", f"internal global [{words} x i64] zeroinitializer, align 64")
     _add_reset(module.define(RESET_BUFFERS, None, [], exported=True))
     _add_allocate(
@@ -81,32 +102,40 @@ def add_buffer_pool(module: Module) -> None:
 
 
 def _add_reset(function: Function) -> None:
-    """Start empty: once at first, and again in a forked child, where the list may be half-made."""
+    """Empty the pool in a forked child. If a thread had taken it, the list may be half-made."""
     pool = _Pool(function)
-    function.call("pthread_mutex_init", I32, pool.mutex, function.constant(POINTER, 0))
-    pool.count.set(0)
-    pool.bytes.set(0)
+    with pool.if_free():
+        pool.free_oldest_until(0, 0)
+    for field in (pool.count, pool.bytes, pool.is_taken):
+        field.set(0)
 
 
 def _add_allocate(function: Function) -> None:
     """`ptr allocate(count, itemsize)`, which gives null if there is no such memory."""
     pool, (count, itemsize) = _Pool(function), function.parameters
-    with function.when(count.to(U64) > 1 << 56):
+    with function.when(count.to(U64) > _MAX_COUNT):
         function.leave(0)
     size = count * itemsize
-    with function.when(size >= MIN_POOLED_BYTES):
-        pool.lock()
-        with function.count(0, pool.count.get()) as age:
-            index = pool.count.get() - 1 - age  # the newest is the likeliest to be in cache
-            spare = capacity_of(pool[index].get()).get() - size
-            with function.when((spare >= 0) & (spare <= size >> 2)):
-                buffer = pool.remove(index)
-                pool.unlock()
-                function.leave(buffer)
-        pool.unlock()
+    with (
+        function.when(size >= MIN_POOLED_BYTES),
+        pool.if_free(),
+        function.count(0, pool.count.get()) as age,
+    ):
+        index = pool.count.get() - 1 - age  # the newest is the likeliest to be in cache
+        spare = capacity_of(pool[index].get()).get() - size
+        with function.when((spare >= 0) & (spare <= size >> 2)):
+            buffer = pool.remove(index)
+            pool.is_taken.atomic_set(0)
+            function.leave(buffer)
 
-    block = function.call("malloc", POINTER, size + ALIGNMENT + _HEADER_BYTES)
-    with function.when(block == 0):
+    def malloc() -> Value:
+        return function.call("malloc", POINTER, size + ALIGNMENT + _HEADER_BYTES)
+
+    attempt = function.variable(malloc())
+    with function.when(attempt.get() == 0), pool.if_free():  # idle buffers may be in the way
+        pool.free_oldest_until(0, 0)
+        attempt.set(malloc())
+    with function.when((block := attempt.get()) == 0):
         function.leave(0)
     gap = -(block.to(I64) + _HEADER_BYTES) & (ALIGNMENT - 1)
     buffer = advance(block, gap + _HEADER_BYTES)
@@ -129,14 +158,11 @@ def _add_release(function: Function) -> None:
         _other_holders(buffer).set(others - 1)
         function.leave()
     size = capacity_of(buffer).get()
-    with function.when((size < MIN_POOLED_BYTES) | (size > MAX_IDLE_BYTES)):
-        function.call_void("free", _block_of(buffer).get())
+    with function.when((size >= MIN_POOLED_BYTES) & (size <= MAX_IDLE_BYTES)), pool.if_free():
+        pool.free_oldest_until(MAX_IDLE_BUFFERS - 1, size.like(MAX_IDLE_BYTES) - size)
+        pool[pool.count.get()].set(buffer)
+        pool.count.set(pool.count.get() + 1)
+        pool.bytes.set(pool.bytes.get() + size)
+        pool.is_taken.atomic_set(0)
         function.leave()
-    pool.lock()
-    with function.loop() as exit_if:
-        exit_if((pool.count.get() < MAX_IDLE_BUFFERS) & (pool.bytes.get() + size <= MAX_IDLE_BYTES))
-        function.call_void("free", _block_of(pool.remove(function.constant(I64, 0))).get())
-    pool[pool.count.get()].set(buffer)
-    pool.count.set(pool.count.get() + 1)
-    pool.bytes.set(pool.bytes.get() + size)
-    pool.unlock()
+    function.call_void("free", _block_of(buffer).get())

@@ -37,7 +37,7 @@ from tenfold.dialect.values import ConstantOp
 from tenfold.errors import TenfoldError
 from tenfold.jit.builder import Cell, Function, Module, advance, item
 from tenfold.jit.conversions import register_type
-from tenfold.jit.cpu.buffers import ALLOCATE, RELEASE
+from tenfold.jit.cpu.buffers import ALLOCATE, RELEASE, element_count
 from tenfold.jit.cpu.flow import HostFlow
 from tenfold.jit.cpu.lanes import CpuLanes, prefetch
 from tenfold.jit.cpu.library import RAISED, LibraryCalls
@@ -149,9 +149,8 @@ class _TileEmitter(Emitter):
                 U8 if element == BOOL else element, size
             )
             return
-        count = self.function.constant(I64, 1)
-        for extent in join_indices(op.memref.type.get_shape(), op.dynamic_sizes):
-            count *= self._count(extent)
+        extents = join_indices(op.memref.type.get_shape(), op.dynamic_sizes)
+        count = element_count(self.function, map(self._count, extents))
         buffer = self.function.call(ALLOCATE, POINTER, count, dtype_of(op.memref.type).itemsize)
         self.live[op.memref].set(buffer)
         self.values[op.memref] = buffer

@@ -6,7 +6,7 @@ import itertools
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 
 from llvmlite import binding as llvm
 
@@ -15,6 +15,9 @@ from tenfold.jit.lock import COMPILING
 from tenfold.jit.machine import Machine
 
 _LIBRARY_NUMBERS = itertools.count()
+# A linker takes 130 KB, and keeps 10 KB for each library that it has ever loaded. So each loads
+# only a few, and LLVM frees it with the last of them.
+_LIBRARIES_PER_LINKER = 16
 
 # The levels of the x86-64 ABI, with the features that each adds to the one before.
 _X86_LEVELS = {
@@ -104,11 +107,9 @@ def host() -> CpuMachine:
     return _native() if level == "native" else restricted(_native(), level)
 
 
-@cache
-def _linker() -> llvm.LLJIT:
-    linker = llvm.create_lljit_compiler(host().target, use_jit_link=True)
-    linker._owned = True  # never disposed: threads and arrays may use its code until exit
-    return linker
+@lru_cache(maxsize=1)
+def _linker(batch: int) -> llvm.LLJIT:
+    return llvm.create_lljit_compiler(host().target, use_jit_link=True)
 
 
 class Library:
@@ -121,7 +122,8 @@ class Library:
         for name in exports:
             builder.export_symbol(name)
         with COMPILING:
-            self._tracker = builder.link(_linker(), f"tenfold{next(_LIBRARY_NUMBERS)}")
+            batch, number = divmod(next(_LIBRARY_NUMBERS), _LIBRARIES_PER_LINKER)
+            self._tracker = builder.link(_linker(batch), f"tenfold{number}")
 
     def __getitem__(self, name: str) -> int:
         return int(self._tracker[name])

@@ -35,6 +35,7 @@ _PYTHON_FUNCTIONS = (
     *("PyBytes_AsString", "PyLong_FromLongLong", "PyObject_CallOneArg"),
     *("PyErr_CheckSignals", "PyEval_SaveThread", "PyEval_RestoreThread"),
     *("PyGILState_Ensure", "PyGILState_Release", "PyObject_Call", "PyErr_Occurred"),
+    "PyGILState_GetThisThreadState",
 )
 ALLOCATOR_FUNCTIONS = ("numpy_malloc", "numpy_calloc", "numpy_realloc", "numpy_free")
 
@@ -223,6 +224,10 @@ def acquire_gil(state: Value) -> None:
 
 def ensure_gil(function: Function) -> Value:
     """Whether or not this thread holds it already."""
+    # A daemon thread that has outlived the interpreter would crash there, so it waits for the end.
+    with function.loop() as exit_if:
+        exit_if(function.call("PyGILState_GetThisThreadState", POINTER) != 0)
+        function.call("pause", I32)
     return function.call("PyGILState_Ensure", I32)
 
 
