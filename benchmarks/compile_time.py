@@ -1,14 +1,15 @@
 """Time first calls beside jax.jit's, and print Markdown tables.
 
-    compile_time.py [--systems tenfold,jax] [--lengths 100,1000,10000]
+    compile_time.py [--systems tenfold,jax] [--lengths 100,1000,10000] [--cache FOLDER]
 
 Each workload is called at its own size, and then with every extent a quarter smaller. A figure is
 that first call less a later one, which leaves the time to compile. Then come generated functions of
-growing length, under tenfold alone.
+growing length, under tenfold alone. With a disk cache, the second round loads the first's code.
 """
 
 import argparse
 import json
+import os
 import statistics
 import sys
 import time
@@ -90,7 +91,10 @@ def main() -> None:
     parser.add_argument("--lengths", default="100,1000,10000", help="empty to skip these")
     parser.add_argument("--rounds", type=int, default=2)
     parser.add_argument("--worker", help=argparse.SUPPRESS)
+    parser.add_argument("--cache", help="the folder of a disk cache; by default there is none")
     options = parser.parse_args()
+    if options.cache:
+        os.environ.update(TENFOLD_CACHE_DIR=options.cache, TENFOLD_CACHE_MB="")
     if options.worker:
         return measure(options.worker)
     if options.systems:

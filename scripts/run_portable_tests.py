@@ -37,14 +37,14 @@ def tests(folder: str, names: str) -> list[str]:
 
 
 # What depends most on the version of Python or of NumPy.
-LANGUAGE = tests(
-    "frontend",
-    "opcodes.py guards.py python.py helpers.py comprehensions.py loops.py dlpack.py effects.py "
-    "library_sizes.py",
-)
+LANGUAGE = [
+    *tests("frontend", "opcodes.py guards.py python.py helpers.py comprehensions.py loops.py"),
+    *tests("frontend", "dlpack.py effects.py library_sizes.py"),
+    *tests("jit", "processes.py"),
+]
 # What depends most on the CPU: threads, memory, math, 16-bit floats, products and partial vectors.
 MACHINE = [
-    *tests("jit", "runtime:many_callers_at_once runtime:impossible_allocation"),
+    *tests("jit", "runtime:many_callers_at_once runtime:the_pool_is_bounded"),
     *tests("jit", "math:same_bits_as_numpy vector_memory:rows_of_every_length"),
     *tests("frontend", "ufuncs:float64_rounds_to_float16_once"),
     *tests("frontend", "reductions:narrow_floats_add_up_in_float32"),
