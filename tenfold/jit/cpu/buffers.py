@@ -43,11 +43,12 @@ def _other_holders(buffer: Value) -> Cell:
     return item(buffer, -3)
 
 
-def element_count(function: Function, extents: Iterable[Value]) -> Value:
+def element_count(function: Function, extents: Iterable[Value | int]) -> Value:
     """Their product, or -1, which `ALLOCATE` refuses, if that is too large and may have wrapped."""
     count, estimate = function.constant(I64, 1), function.constant(F64, 1)
     for extent in extents:
-        count, estimate = count * extent, estimate * extent.to(F64)
+        factor = extent if isinstance(extent, Value) else count.like(extent)
+        count, estimate = count * factor, estimate * factor.to(F64)
     return select(estimate > _MAX_COUNT, count.like(-1), count)
 
 
