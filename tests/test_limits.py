@@ -1,6 +1,7 @@
 """Up to each limit things work. Past it they are refused, under caps on time and memory."""
 
 import itertools
+import math
 import runpy
 from pathlib import Path
 
@@ -30,11 +31,27 @@ def refusal_under_caps(function, *arguments):
     return message
 
 
+UNITS = {
+    "MAX_OPERATIONS": "operations",
+    "MAX_STEPS": "steps",
+    "MAX_INPUTS": "inputs",
+    "MAX_FLOW_DEPTH": "levels;",
+    "MAX_IR_OPERATIONS": "operations",
+    "MAX_IR_DEPTH": "open brackets",
+    "MAX_IR_RANK": "axes, or",
+    "MAX_INTEGER_BITS": "bits",
+    "MAX_EXPANSION": "characters",
+    "MAX_RANK": "axes for",
+    "MAX_ELEMENTS": "elements",
+}
+
+
 def test_the_manual_states_every_limit():
     page = (Path(__file__).parent.parent / "docs" / "errors.md").read_text(encoding="utf-8")
-    values = {name: value for name, value in vars(limits).items() if name.startswith("MAX_")}
-    spellings = {name: (f" {n:,} ", f" 2^{n.bit_length() - 1} ") for name, n in values.items()}
-    assert [name for name, ways in spellings.items() if not any(w in page for w in ways)] == []
+    assert set(UNITS) == {name for name in vars(limits) if name.startswith("MAX_")}
+    for name, unit in UNITS.items():
+        n = getattr(limits, name)
+        assert f" {n:,} {unit}" in page or f" 2^{math.log2(n):g} {unit}" in page, name
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.complex64])
@@ -52,7 +69,7 @@ def many_operations(x):
 
 def many_steps(x):
     letters = 0
-    for word in itertools.repeat("word", 10**9):
+    for word in itertools.repeat("word", 600_000):
         letters += len(word)
     return x + letters
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import os
 
 from tenfold.jit.disk_cache import MEGABYTE, DiskCache, File
 
@@ -20,11 +21,12 @@ def show(cache: DiskCache) -> None:
     problem = (
         cache.problem() if cache.bound else "TENFOLD_CACHE_MB is 0, or there is no home folder"
     )
+    is_locked = cache.folder.is_dir() and not os.access(cache.folder, os.W_OK)
     facts = {
         "folder": cache.folder,
-        "state": "on" if problem is None else f"off: {problem}",
+        "state": f"off: {problem}" if problem else "read-only" if is_locked else "on",
         "entries": _entry_count(files),
-        "size": f"{_megabytes(files)} of {cache.bound / MEGABYTE:g} MB",
+        "size": f"{_megabytes(files)} of {round(cache.bound / MEGABYTE, 2):g} MB",
     }
     for name, value in facts.items():
         print(f"{name:10} {value}")

@@ -10,7 +10,7 @@ from typing import IO
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.xdsl_opt_main import xDSLOptMain
 
-from tenfold.cli.files import read_text, replacing
+from tenfold.cli.files import read_text, write_output
 from tenfold.cli.reporting import report_errors
 from tenfold.dialect.parsing import parse
 from tenfold.dialect.program import verify_parsed
@@ -45,13 +45,10 @@ class TenfoldOpt(xDSLOptMain):
         return sys.stdout if self.args.output_file is None else self._output
 
     def run(self) -> None:
-        if self.args.output_file is None:
-            super().run()
-            return
-        with replacing(self.args.output_file) as file:
-            self._output = _HeldBack()
-            super().run()
-            file.write(self._output.getvalue().encode())
+        self._output = _HeldBack()
+        super().run()
+        if self.args.output_file is not None:
+            write_output(self.args.output_file, self._output.getvalue().encode())
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -21,8 +21,6 @@ class Reported(Exception):
 def _describe(error: BaseException) -> str:
     if isinstance(error, OSError) and error.filename is not None:
         return f"{error.filename}: {error.strerror}"
-    if isinstance(error, UnicodeDecodeError):
-        return f"the input is not UTF-8 text: see byte {error.start}"
     if isinstance(error, TenfoldError | ArgSpecParseError):
         return str(error).strip()
     if isinstance(error, RecursionError):

@@ -14,7 +14,7 @@ import numpy as np
 from xdsl.dialects.builtin import MemRefType, ModuleOp
 from xdsl.ir import BlockArgument
 
-from tenfold.cli.files import read_array, read_text, replacing
+from tenfold.cli.files import read_array, read_text, write_output
 from tenfold.cli.reporting import Reported, report_errors
 from tenfold.dialect.atomic import AtomicOp
 from tenfold.dialect.gpu import LaunchOp
@@ -41,14 +41,9 @@ def run(file: str, inputs: Sequence[str], output: str, device: str) -> None:
         results = run_module(module, [(name, read_array(name)) for name in inputs], device)
         archive = io.BytesIO()
         np.savez(archive, *results)
-        try:
-            stream.write(archive.getbuffer())
-            stream.flush()
-        except OSError as error:
-            raise TenfoldError(f"{output}: {error.strerror}") from None
+        write_output(output, archive.getvalue())
 
-    with replacing(output) as stream:
-        _in_child_process(work)
+    _in_child_process(work)
 
 
 def _read_module(file: str, device: str) -> ModuleOp:

@@ -93,3 +93,8 @@ def memref_of(value: SSAValue) -> MemRefType:
     if not isinstance(value.type, MemRefType):
         raise VerifyException(f"expected a memref, but got {value.type}")
     return value.type
+
+
+def printable(text: str) -> str:
+    """Without the lone surrogates that stand for undecodable bytes in a file name."""
+    return text.encode(errors="replace").decode()

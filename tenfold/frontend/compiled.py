@@ -163,7 +163,9 @@ class CompiledFunction:
         if type(state) is dict:  # as tenfold 0.1 pickled it
             vars(self).update(state)
         elif not hasattr(self, "_kept"):  # or else it was found by its name
-            device, attributes = state() if callable(state) else state
+            while callable(state):  # a namesake gives the parts, which give themselves
+                state = state()
+            device, attributes = state
             vars(self).update(attributes)
             self._start(device, _traces_of_copies(pickling.lineage(self.__wrapped__), device))
 

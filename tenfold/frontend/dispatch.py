@@ -43,6 +43,7 @@ _ASKS_FOR_VALUES: dict[object, str] = {
     **{function: f"`{function.__name__}()`" for function in (int, float, complex)},
 }
 
+_OLD_NAMES = {"amax": "max", "amin": "min", "around": "round"}
 
 _FORMS: dict[object, str] = {
     operator.getitem: "this form of indexing",
@@ -52,7 +53,10 @@ _FORMS: dict[object, str] = {
 
 
 def call(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    current().locate()
+    (trace := current()).locate()
+    for name in _members_behind(function) if trace.replaced else ():
+        if name in trace.replaced:
+            refuse(trace.replaced[name], "Pass a plain ndarray, from np.asarray(...).")
     if "like" in kwargs and (kwargs["like"] is None or isinstance(kwargs["like"], np.ndarray)):
         kwargs = {name: value for name, value in kwargs.items() if name != "like"}
     traced = [leaf for leaf in leaves_of((args, kwargs)) if isinstance(leaf, Traced)]
@@ -87,6 +91,16 @@ def call(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, 
     if is_known:
         return evaluate(function, args, kwargs)
     _refuse(function, next(value for value in varying if value.known is None))
+
+
+def _members_behind(function: Callable[..., Any]) -> tuple[str, ...]:
+    """Those of a subclass that Python or NumPy may call for it, as `np.sum` calls `sum`."""
+    if isinstance(function, Method | Property):
+        return (function.name,)
+    name = getattr(function, "__name__", "").rstrip("_")
+    if getattr(function, "__module__", None) in ("_operator", "builtins"):
+        return f"__{name}__", f"__r{name}__"
+    return (_OLD_NAMES.get(name, name),)
 
 
 def _call_on_choice(choice: OneOf, function: Any, args: tuple[Any, ...], kwargs: Any) -> Any:
@@ -213,11 +227,16 @@ def _refuse_values(operand: Traced, purpose: str) -> NoReturn:
     needs = f"the values in {what} ({operand.description}), but only its shape and dtype are known"
     if not isinstance(operand, np.ndarray) and not origin:
         needs = f"the value of a number ({operand.description}), but that is not known"
-    refuse(
-        f"{purpose} needs {needs} while compiling",
+    way_out = (
         "Keep it a run-time value, with an array in place of a list or a dict, a plain `if` or "
-        "np.where, or move this step out of the compiled function.",
+        "np.where, or move this step out of the compiled function."
     )
+    if purpose == _ASKS_FOR_VALUES[bool]:
+        way_out = (
+            "Use np.where, or a plain `if` in a function that has its source. There is none after "
+            "`exec` or `%%time`, and a file that was edited since its import must be reloaded."
+        )
+    refuse(f"{purpose} needs {needs} while compiling", way_out)
 
 
 def name_of(function: Callable[..., Any]) -> str:

@@ -16,7 +16,9 @@ from collections.abc import Callable, Iterable, Iterator
 from types import CellType, CodeType, FunctionType, MethodType, SimpleNamespace
 from typing import Any, NamedTuple
 
+from tenfold.frontend.python.members import is_compiled
 from tenfold.frontend.source import is_user_scope
+from tenfold.jit.lock import COMPILING
 
 # Older protocols spell `f.member` as an attribute of the pickled `f`, which would never end.
 _FIRST_PROTOCOL_WITH_DOTTED_NAMES = 4
@@ -32,19 +34,24 @@ class _Parts:
     def __init__(self, compiled: Any) -> None:
         self._device, self._attributes = compiled._device, vars(compiled)
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        from tenfold.frontend.flow.syntax.sources import excerpts_of
+    def __call__(self) -> tuple[str | None, dict[str, Any]]:
+        """For `copy.copy`, which hands it over as it is."""
+        return self._device, dict(self._attributes)
 
-        # Without its source, which a notebook's workers lack, a loop would not be compiled.
-        excerpts = excerpts_of(_sent_by_value(self._attributes["__wrapped__"]))
-        sources = [(excerpt.first_line, excerpt.text) for excerpt in excerpts]
-        return _arrived, (self._device, dict(self._attributes), sources)
+    def __reduce__(self) -> tuple[Any, ...]:
+        with COMPILING:  # finding a source changes the warning filters, which all threads share
+            from tenfold.frontend.flow.syntax.sources import excerpts_of
+
+            # Without its source, which a notebook's workers lack, a loop would not be compiled.
+            excerpts = excerpts_of(_sent_by_value(self._attributes["__wrapped__"]))
+        return _arrived, (*self(), [(excerpt.first_line, excerpt.text) for excerpt in excerpts])
 
 
 def _arrived(device: str | None, attributes: dict[str, Any], sources: list[Any]) -> Any:
-    from tenfold.frontend.flow.syntax.sources import receive
+    with COMPILING:
+        from tenfold.frontend.flow.syntax.sources import receive
 
-    receive(sources)
+        receive(sources)
     return device, attributes
 
 
@@ -142,7 +149,7 @@ def _parts_of(value: Any) -> Iterable[Any]:
         return [*parts, owner, *map(value.__globals__.get, _names_in(value.__code__))]
     if issubclass(kind, type):
         return [*vars(value).values(), *value.__bases__] if _is_in_script(value) else ()
-    if kind.__module__ == "tenfold.frontend.compiled":
+    if is_compiled(value):
         return [value.__wrapped__]
     if issubclass(kind, _HOLDERS) or _is_in_script(kind):
         return gc.get_referents(value)

@@ -81,7 +81,7 @@ class Results:
             return f"{constant(wrap)}({memory}, {array.is_scalar})"
         if array.is_scalar:
             return f"{name}[()]"
-        if (whole := self._outside.memory_maps.get(array.input)) is not None:
+        if array.input and (whole := self._outside.memory_maps.get(array.input)) is not None:
             name = f"{constant(_as_memory_map)}({name}, {whole.variable})"
         return f"{constant(_read_only)}({name})" if is_locked else name
 

@@ -37,6 +37,8 @@ class Uses:
 class Storage:
     """Computed values, in a buffer of `dtype` whose own layout is `layout`."""
 
+    may_be_writeable = False
+    """Whether a loop or a branch has handed on a read-only array here, or else another."""
     may_be_view = False
     """Whether it is a copy where NumPy, at some run-time extents, gives a view."""
 

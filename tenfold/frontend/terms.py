@@ -20,6 +20,7 @@ from tenfold.dialect.gradients import SurrogateOp
 from tenfold.dialect.layout import broadcast_shape
 from tenfold.dialect.references import CheckOp
 from tenfold.dialect.sizes import Size, is_static
+from tenfold.dialect.syntax import printable
 from tenfold.dialect.types import (
     BOOL,
     Shape,
@@ -38,7 +39,7 @@ from tenfold.dialect.values import (
     constant_value,
 )
 from tenfold.frontend.source import Place
-from tenfold.frontend.trace import current, printable, refuse
+from tenfold.frontend.trace import current, refuse
 
 
 class TooManyElements(MemoryError, ValueError):

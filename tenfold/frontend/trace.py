@@ -18,6 +18,7 @@ from xdsl.ir import Attribute, Region, SSAValue
 from tenfold.dialect.cursor import Cursor
 from tenfold.dialect.program import new_module, set_overlaps
 from tenfold.dialect.sizes import NotStatic
+from tenfold.dialect.syntax import printable
 from tenfold.errors import DeviceError, TenfoldError, TraceError
 from tenfold.frontend.guards import Guards, Path
 from tenfold.frontend.placement import Placement
@@ -83,6 +84,8 @@ class Trace:
         """The run-time values that a refusal would have needed while tracing."""
         # For each call of `grad` that is running, what brings its arguments up to date.
         self.open_gradients: list[Callable[[], None]] = []
+        self.replaced: dict[str, str] = {}
+        """The members of ndarray that an input's class defines anew, and why each is refused."""
         self.refusal: TenfoldError | None = None
         self.is_hopeless = False
         """Whether another pass could only end in the same refusal."""
@@ -196,24 +199,27 @@ class Trace:
     def written(self) -> list[int]:
         return [number for number, input in enumerate(self.inputs) if input.is_written]
 
-    def finish(self, results: Sequence[SSAValue]) -> ModuleOp:
+    def finish(
+        self, results: Sequence[SSAValue], aliases: Sequence[tuple[Input, Input]] = ()
+    ) -> ModuleOp:
+        """`aliases` may overlap, whatever their addresses say."""
         block = self.cursor.block
         block.add_op(ReturnOp.create(operands=results))
         types = (block.arg_types, [result.type for result in results])
         function = FuncOp(_identifier(self.name), types, Region(block))
-        set_overlaps(function, self._overlaps())
+        hidden = {(self.inputs.index(a), self.inputs.index(b)) for a, b in aliases}
+        set_overlaps(function, sorted(self._overlaps() | hidden))
         return new_module(function)
 
-    def _overlaps(self) -> list[tuple[int, int]]:
+    def _overlaps(self) -> set[tuple[int, int]]:
         """Overlap only matters, and is only checked on later calls, where something is written."""
         samples = [input.sample for input in self.inputs]
-        pairs = {
+        return {
             (min(a, b), max(a, b))
             for a in self.written
             for b, other in enumerate(samples)
             if a != b and isinstance(other, Memory) and may_overlap(samples[a], other)
         }
-        return sorted(pairs)
 
 
 def is_tracing() -> bool:
@@ -237,11 +243,6 @@ def refuse(cause: str, way_out: str) -> NoReturn:
 @lru_cache(maxsize=256)
 def _location(file: str, line: int) -> FileLineColLoc:
     return FileLineColLoc(StringAttr(printable(file)), IntAttr(line), IntAttr(0))
-
-
-def printable(text: str) -> str:
-    """Without the lone surrogates that stand for undecodable bytes in a file name."""
-    return text.encode(errors="replace").decode()
 
 
 def _identifier(label: str) -> str:

@@ -299,14 +299,25 @@ class TracedArray(ArrayLike):
         value = term.astype(self.dtype.newbyteorder("="))
         self.storage.scatter(self.layout, _together(indices), value, combiner)
 
+    def require_writeable(self, name: str = "assignment destination") -> None:
+        if self.writeable:
+            return
+        if self.storage.memory.may_be_writeable:
+            current().blames_all_loops = True
+            current().refuse(
+                "this writes to an array that is read-only or not, depending on the way that the "
+                "function takes when it runs",
+                "Copy the read-only array before the loop or the branch.",
+            )
+        raise ValueError(f"{name} is read-only")
+
     def _begin_read(self) -> None:
         self._check_trace()
         self.storage.memory.uses.reads += 1
 
     def _begin_write(self) -> None:
         self._check_trace()
-        if not self.writeable:
-            raise ValueError("assignment destination is read-only")
+        self.require_writeable()
         if self.storage.memory.may_be_view:
             current().refuse(
                 "this writes to a reshaped array, which is a view at some run-time sizes and a "

@@ -140,8 +140,9 @@ def _trace_once(
                     return None
             raise plan.hidden or explained(refusal, plan.reason) from None
         outside.guard_distinct_objects()
+        module = trace.finish(results.references, outside.maps_of_one_file())
         outside.forget()
-        return TracedCall(trace, trace.finish(results.references), results, error, raised_values)
+        return TracedCall(trace, module, results, error, raised_values)
 
 
 @contextmanager

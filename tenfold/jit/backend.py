@@ -27,9 +27,6 @@ class Executable:
 class Code(ABC):
     """One body as machine code. It serves every wrapper that calls the same text."""
 
-    artifact: Artifact | None = None
-    """What another process would need, if this one has compiled the code."""
-
     def bind(
         self,
         wrapper: FuncOp,
@@ -60,8 +57,3 @@ class Backend(ABC):
 
     @abstractmethod
     def link(self, artifact: Artifact) -> Code: ...
-
-    def load(self, body: FuncOp) -> Code:
-        code = self.link(artifact := self.compile(body))
-        code.artifact = artifact
-        return code

@@ -42,8 +42,7 @@ class CodeCache:
         if run.dumps:
             run.dump("llvm.ll", machine_text(module, "llvm", backend))
             run.dump("asm.s", machine_text(module, "asm", backend))
-        code = backend.load(body_of(module))
+        code = backend.link(artifact := backend.compile(body_of(module)))
         self.compiles += 1
-        if code.artifact is not None:
-            disk.put(key, name, code.artifact)
+        disk.put(key, name, artifact)
         return code

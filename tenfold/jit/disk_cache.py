@@ -68,7 +68,7 @@ class DiskCache:
         setting = os.environ.get("TENFOLD_CACHE_MB", "").strip() or str(DEFAULT_MEGABYTES)
         if not re.fullmatch(r"[0-9]{1,12}(\.[0-9]+)?", setting):
             raise TenfoldError(
-                f"TENFOLD_CACHE_MB must be a number, or 0 to turn the cache off, not {setting!r}"
+                f"TENFOLD_CACHE_MB must be a number such as 256, or 0 for no cache, not {setting!r}"
             )
         try:
             folder = os.environ.get("TENFOLD_CACHE_DIR") or platformdirs.user_cache_dir("tenfold")

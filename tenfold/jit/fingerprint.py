@@ -40,7 +40,6 @@ def _surroundings() -> list[object]:
     return [
         *(str(xdsl.__version__), llvmlite.__version__, llvm.llvm_version_info),
         *(np.__version__, sys.version, sys.abiflags, sys.platform, mmap.PAGESIZE),
-        llvm.get_host_cpu_features().flatten(),  # with those that are turned off
     ]
 
 

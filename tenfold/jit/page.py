@@ -19,6 +19,7 @@ from xdsl.dialects.builtin import FileLineColLoc
 from xdsl.ir import Operation
 from xdsl.printer import Printer
 
+from tenfold.dialect.syntax import printable
 from tenfold.jit.excerpt import Excerpt
 
 # A file and a line.
@@ -103,7 +104,7 @@ class _OriginPrinter(Printer):
 
 def document(title: str, source: Sequence[Excerpt], stages: Sequence[Stage]) -> str:
     """A page that needs nothing else."""
-    return _DOCUMENT.format(title=escape(_printable(title)), body=fragment(title, source, stages))
+    return _DOCUMENT.format(title=escape(printable(title)), body=fragment(title, source, stages))
 
 
 def fragment(
@@ -135,7 +136,7 @@ def fragment(
         )
         parts.append(section)
     files = {kind: _file(f"page.{kind}") for kind in ("css", "js")}
-    return _printable(_FRAGMENT.format(title=escape(title), sections="".join(parts), **files))
+    return printable(_FRAGMENT.format(title=escape(title), sections="".join(parts), **files))
 
 
 def _source_lines(
@@ -162,7 +163,7 @@ def _source_lines(
 
 
 def _origins_in(excerpt: Excerpt) -> list[Origin]:
-    count, file = excerpt.text.removesuffix("\n").count("\n") + 1, _printable(excerpt.file)
+    count, file = excerpt.text.removesuffix("\n").count("\n") + 1, printable(excerpt.file)
     return [(file, excerpt.first_line + offset) for offset in range(count)]
 
 
@@ -190,8 +191,3 @@ def _coloured(text: str, tokens: re.Pattern[str]) -> str:
 
 def _file(name: str) -> str:
     return resources.files(__package__).joinpath(name).read_text("utf-8")
-
-
-def _printable(text: str) -> str:
-    """As in the IR's locations: without the surrogates of an undecodable file name."""
-    return text.encode(errors="replace").decode()

@@ -180,8 +180,16 @@ def _buffer_size(argument: SSAValue) -> int:
 def _overlaps(wrapper: FuncOp, inputs: Sequence[Input]) -> list[Overlap]:
     arrays = [number for number, input in enumerate(inputs) if input.buffer_size]
     declared = overlaps_of(wrapper)
+
+    def is_expected(a: int, b: int) -> bool:
+        """Two maps of one file are declared to overlap, at different addresses."""
+        if wrapper.args[b] not in declared.get(wrapper.args[a], ()):
+            return False
+        samples = inputs[a].sample, inputs[b].sample
+        return not all(type(s) is np.ndarray for s in samples) or np.may_share_memory(*samples)
+
     return [
-        Overlap(inputs[a], inputs[b], wrapper.args[b] in declared.get(wrapper.args[a], ()))
+        Overlap(inputs[a], inputs[b], is_expected(a, b))
         for a in arrays
         if inputs[a].is_written
         for b in arrays

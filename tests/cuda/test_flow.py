@@ -18,9 +18,8 @@ from tenfold.dialect.elementwise import ELEMENTWISE_OPS
 from tenfold.dialect.primitives import PRIMITIVES
 from tenfold.dialect.program import parse_module, to_text
 from tenfold.dialect.types import element_type, kind_of
-from tenfold.jit.cuda import host_arithmetic
+from tenfold.jit.cuda import host, host_arithmetic
 from tenfold.jit.cuda.device import Gpu
-from tenfold.jit.cuda.host import HostProgram
 from tenfold.lowering.cuda import stretch_loops
 
 pytestmark = pytest.mark.usefixtures("gpu")
@@ -29,15 +28,15 @@ pytestmark = pytest.mark.usefixtures("gpu")
 @pytest.fixture
 def counts(monkeypatch):
     """Of launches and of waits."""
-    counts, link = Counter(), HostProgram.link
+    counts, link = Counter(), host.link
 
     def counted(name, function):
         return lambda *arguments: counts.update([name]) or function(*arguments)
 
-    def counting_link(self, device, launcher, *rest):
-        return link(self, device, lambda op: counted("launches", launcher(op)), *rest)
+    def counting_link(source, launchers, *rest):
+        return link(source, (counted("launches", launcher) for launcher in launchers), *rest)
 
-    monkeypatch.setattr(HostProgram, "link", counting_link)
+    monkeypatch.setattr(host, "link", counting_link)
     for kind, name in itertools.product((Gpu, SimulatedGpu), ("download", "synchronize")):
         monkeypatch.setattr(kind, name, counted("waits", getattr(kind, name)))
     return counts
@@ -258,6 +257,11 @@ def edge_values(dtype):
 @pytest.mark.parametrize("name", PRIMITIVES)
 def test_the_host_computes_as_numpy_does(name):
     primitive, scope = PRIMITIVES[name], {}
+
+    def named(maker, *literals):
+        scope["f"] = maker(*literals)
+        return "f"
+
     oracle = {
         "select": np.where,
         "byteswap": lambda x: x.byteswap(),
@@ -270,7 +274,7 @@ def test_the_host_computes_as_numpy_does(name):
         dtypes = [dtype if code == "T" else np.dtype(code) for code in primitive.operand_codes]
         op = ELEMENTWISE_OPS[name].of(*Block(arg_types=map(element_type, dtypes)).args)
         operands = "abc"[: len(dtypes)]
-        source = host_arithmetic.expression_of(op, operands, lambda f: scope.update(f=f) or "f")
+        source = host_arithmetic.expression_of(op, operands, named)
         compute = eval(f"lambda {', '.join(operands)}: {source}", scope)
         rows = list(itertools.product(*map(edge_values, dtypes)))
         if name == "power" and dtype.kind == "i":

@@ -417,3 +417,43 @@ def test_sizes_share_machine_code():
     for n in (9, 17, 40):
         assert compiled(normal(n) * 3) == early_return(normal(n) * 3)
     assert compiled.cache_info().compiles == 1
+
+
+def scaled_if_positive(a, b):
+    if a[0].real > 0:
+        a = a * 2
+    return a + 1
+
+
+def one_or_other(a, b):
+    chosen = b if a[0].real > 0 else a[::-1]
+    return chosen * 2
+
+
+def trading_places(a, b):
+    for _ in range(7):
+        a[1:] += b[:-1].real.astype(a.dtype.type)
+        a, b = b, a
+    while a[0].real ** 2 < 100:
+        a = a * 2
+    return a + b
+
+
+@pytest.mark.parametrize("function", [scaled_if_positive, one_or_other, trading_places])
+@pytest.mark.parametrize("dtypes", [(">f4", "f8"), (">i2", ">i2"), ("c8", ">c16")], ids=str)
+def test_loops_and_branches_hand_on_byte_swapped_arrays(function, dtypes):
+    for sign in (1, -1):
+        check_copies(function, *((sign * np.arange(1, 9)).astype(dtype) for dtype in dtypes))
+
+
+def test_an_array_that_is_read_only_on_some_ways():
+    def swapping(a, trips):
+        b = np.broadcast_to(a[0] * 2, a.shape)
+        for _ in range(trips):
+            a, b = b, a
+        b[1:] = 7
+        return a + b
+
+    check_copies(lambda a: swapping(a, 9), sample(6))
+    with pytest.raises(tenfold.TraceError, match="read-only or not"):
+        compile_for_device(swapping)(sample(6), np.array(9))

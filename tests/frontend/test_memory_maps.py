@@ -87,11 +87,28 @@ def test_flushing_inside_is_refused(mapped):
     assert "flush" in refusal(lambda a: a.flush(), mapped("r+"))
 
 
-@pytest.mark.parametrize("member", ["sum", "__sub__", "__getitem__", "__array_wrap__", "T"])
-def test_a_subclass_that_replaces_a_member_is_refused(member):
+USES = [
+    ("sum", lambda a: (a + 1).sum()),
+    ("max", lambda a: np.amax(a)),
+    ("__sub__", lambda a: a - 1),
+    ("__rand__", lambda a: True & (a > 0)),
+    ("__getitem__", lambda a: a[1:]),
+    ("__iter__", lambda a: sum(a)),
+    ("T", lambda a: a.T),
+]
+
+
+@pytest.mark.parametrize(("member", "function"), USES)
+def test_a_member_that_a_subclass_replaces_is_refused(member, function):
     special = X.view(type("Special", (np.ndarray,), {member: lambda *args, **kwargs: 42}))
-    message = refusal(lambda a: (a + 1).sum(), special)
+    message = refusal(function, special)
     assert f"`a` is a Special, whose own `{member}`" in message and "np.asarray" in message
+
+
+@pytest.mark.parametrize("member", ["sum", "copy", "__deepcopy__", "__getitem__", "__array_wrap__"])
+def test_a_replaced_member_may_stay_unused(member):
+    special = X.view(type("Special", (np.ndarray,), {member: getattr(np.ndarray, member)}))
+    assert_same(compile_for_device(lambda a: a + 1)(special), X + 1)
 
 
 def test_a_subclass_that_only_adds_to_ndarray_works():
@@ -105,6 +122,35 @@ def test_a_subclass_that_only_adds_to_ndarray_works():
             return "labelled"
 
     assert_same(compile_for_device(lambda a: a * a.gain)(X.view(Labelled)), X * 3)
+
+
+def test_only_inputs_keep_their_class(mapped):
+    def scaled(a, b):
+        return [x * x.offset if isinstance(x, np.memmap) else -x for x in (a, b)]
+
+    function, array = compile_for_device(scaled), mapped("r", 8)
+    assert_same(function(array, X), [X * 8, -X])
+    assert_same(function(X, array), [-X, X * 8])
+    for asking in (lambda a: isinstance(a[1:], np.memmap), lambda a: getattr(a.T, "offset", 0)):
+        assert "whether a computed array is a memmap" in refusal(asking, array)
+
+
+def test_two_maps_of_one_file(mapped):
+    def growth(written, read):
+        before = read[0, 0]
+        written += 1
+        written[...] = read[::-1]
+        return read[-1, 0] - before
+
+    function = tenfold.compile(growth)
+    for is_one_file in (False, True, False, True):
+        pairs = [[mapped("r+"), mapped("r")] for _ in range(2)]
+        for pair in pairs * is_one_file:
+            pair[1] = np.memmap(pair[0].filename, "f8", "r", shape=X.shape)
+        want = growth(pairs[0][0], pairs[0][0] if is_one_file else pairs[0][1])
+        assert_same(function(*pairs[1]), want)
+        assert_same(on_disk(pairs[1][0]), on_disk(pairs[0][0]))
+    assert function.cache_info().traces == 2
 
 
 def test_an_array_interface_is_not_taken_for_a_constant():

@@ -6,7 +6,9 @@ import gc
 import pickle
 import subprocess
 import sys
+import warnings
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -51,6 +53,7 @@ def pickled(value, protocol=None):
 def test_a_decorated_function_goes_by_name(protocol):
     for function in (decorated, slope, Layer.shift):
         assert pickled(function, protocol) is copy.deepcopy(function) is function
+        assert copy.copy(function) is function
 
 
 @pytest.mark.parametrize(
@@ -68,7 +71,16 @@ def test_a_decorated_function_goes_by_name(protocol):
 def test_before_and_after_a_call(function, want):
     before = pickle.dumps(function)
     assert_same(function(X), want)
-    assert_same([pickle.loads(before)(X), pickled(function)(X)], [want, want])
+    for other in (pickle.loads(before), pickled(function), copy.copy(function)):
+        assert_same(other(X), want)
+
+
+def test_threads_that_pickle_leave_the_warning_filters_alone(monkeypatch):
+    monkeypatch.setattr(cubes, "__module__", "__main__")
+    function, before = tenfold.compile(cubes), list(warnings.filters)
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda _: function.__reduce_ex__(4)[2].__reduce__(), range(1000)))
+    assert warnings.filters == before
 
 
 def test_a_copy_keeps_its_device_and_attributes():

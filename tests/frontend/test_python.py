@@ -451,3 +451,25 @@ def test_devices():
     assert_same(tenfold.compile(device="cpu")(lambda x: -x)(X), -X)
     with pytest.raises(tenfold.DeviceError, match="tpu"):
         tenfold.compile(device="tpu")
+
+
+class CompiledLayer:
+    def __init__(self, gain):
+        self.gain = gain
+
+    @tenfold.compile
+    def __call__(self, x):
+        return x * self.gain
+
+    @tenfold.compile
+    def __matmul__(self, x):
+        return x + self.gain
+
+
+def test_compiled_special_methods():
+    layer, x = CompiledLayer(2.0), np.arange(3.0)
+    both = tenfold.compile(lambda x: layer(x) + (layer @ x) + CompiledLayer(1.0)(x))
+    for layer.gain in (2.0, 5.0):
+        assert_same(both(x), x * layer.gain + (x + layer.gain) + x)
+        assert_same(tenfold.compile(layer)(x), x * layer.gain)
+        assert_same(tenfold.grad(lambda x: layer(x).sum())(x), np.full(3, layer.gain))

@@ -9,7 +9,7 @@ import textwrap
 
 import numpy as np
 import pytest
-from comparing import check_copies, compile_for_device, refusal, sample
+from comparing import assert_same, check_copies, compile_for_device, refusal, sample
 
 import tenfold
 
@@ -330,3 +330,49 @@ def test_ctrl_c_stops_a_loop(loop, tmp_path):
     done = subprocess.run([sys.executable, script], capture_output=True, text=True, timeout=120)
     assert done.returncode == -signal.SIGINT
     assert "KeyboardInterrupt" in done.stderr
+
+
+class Layer:
+    def __init__(self, weight, following):
+        self.weight, self.following = weight, following
+
+
+def through_objects(x, layer):
+    while layer is not None:
+        x, layer = x * layer.weight, layer.following
+    return x
+
+
+def through_counted_objects(x, layer):
+    for _ in range(40):
+        x, layer = x * layer.weight, layer.following
+    return x
+
+
+def through_tuples(x, layer):
+    while layer is not None:
+        weight, layer = layer
+        x = x * weight
+    return x
+
+
+def through_lists(x, layer):
+    while isinstance(layer, list):
+        x, layer = x + 1, layer[0]
+    return x
+
+
+@pytest.mark.parametrize(
+    ("function", "link"),
+    [
+        (through_objects, Layer),
+        (through_counted_objects, Layer),
+        (through_tuples, lambda *both: both),
+        (through_lists, lambda _, rest: [rest]),
+    ],
+)
+def test_a_loop_along_a_chain_of_python_objects(function, link):
+    chain = None
+    for number in range(40):
+        chain = link(np.full(12, 1 + number / 64), chain)
+    assert_same(compile_for_device(function)(X, chain), function(X, chain))

@@ -98,22 +98,22 @@ def test_errors_of_stored_code_name_their_own_place():
     assert "é'.py:1" in first[0]
 
 
-def test_library_calls_and_loops_are_stored(device):
+def test_library_calls_and_loops_are_stored(device, gpu):
     def function(x):
         while x.sum() < 1e3:
             x = abs(x) * 2
         return np.unique(x), np.fft.fft(np.floor(x)).shape, np.argsort(x)
 
-    # The simulator has no machine code to store.
-    expected = [1, 0] if device in ("cpu", "cuda") else [1, 1]
-    assert [compiles(function, device=device) for _ in range(2)] == expected
+    for name in {device, gpu}:
+        assert [compiles(function, device=name) for _ in range(2)] == [1, 0]
 
 
 def test_the_key_covers_the_machine_and_the_tools(monkeypatch):
     machines = [host(), CpuMachine(host().triple, "other", host().features)]
     machines += [CpuMachine(host().triple, host().cpu, frozenset(["other"]))]
+    machines += [CpuMachine(host().triple, host().cpu, host().features, frozenset(["other"]))]
     machines += [GpuMachine("sm_80"), GpuMachine("sm_90")]
-    assert len({fingerprint.key_for(machine, "ir") for machine in machines}) == 5
+    assert len({fingerprint.key_for(machine, "ir") for machine in machines}) == 6
     monkeypatch.setattr(fingerprint, "_surroundings", fingerprint._surroundings.__wrapped__)
     assert compiles() == 1
     for name in ("xdsl", "llvmlite", "numpy"):

@@ -33,6 +33,16 @@ def test_baseline_code_has_no_later_instructions():
     assert not [name for name in instructions if re.match("v|round|p?blend|pmov[sz]x", name)]
 
 
+def test_a_cpu_whose_features_llvm_cannot_list():
+    program = (
+        "import numpy as np, tenfold, llvmlite.binding as llvm; from unittest.mock import Mock;"
+        "llvm.get_host_cpu_features = Mock(side_effect=RuntimeError);"
+        "llvm.get_host_cpu_name = lambda: 'generic';"
+        "print(tenfold.compile(lambda x: x + 1)(np.ones(99)).sum())"
+    )
+    assert run_python(program).stdout == "198.0\n"
+
+
 @only_on_x86
 def test_a_level_that_the_cpu_lacks():
     baseline = restricted(host(), "x86-64")
@@ -49,7 +59,10 @@ def test_a_level_that_does_not_exist(architecture, level):
 
 
 def test_windows_is_refused_on_import():
-    program = "import os, numpy; os.name = 'nt'; del os.register_at_fork; import tenfold"
+    program = (
+        "import os, sysconfig, numpy; sysconfig.get_paths();"
+        "os.name = 'nt'; del os.register_at_fork; import tenfold"
+    )
     assert "ImportError: tenfold needs POSIX threads" in run_python(program).stderr
 
 

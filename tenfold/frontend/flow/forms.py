@@ -56,7 +56,8 @@ class Array:
     dtype: np.dtype
     numbers: tuple[Any, ...]
     """Those of its layout, with None for each that is carried."""
-    writeable: bool
+    writeable: bool | None
+    """None if that depends on the way that the program has taken."""
 
 
 @dataclass(frozen=True)
@@ -79,7 +80,8 @@ def opened(form: Form) -> Form:
         return form
     value = _plain(form.value)
     if isinstance(value, TracedArray) and not value.is_scalar:
-        return Array(value.dtype, value.layout.numbers, value.writeable)
+        is_unsure = not value.writeable and value.storage.memory.may_be_writeable
+        return Array(value.dtype, value.layout.numbers, None if is_unsure else value.writeable)
     if type(value) is OneOf:
         return Choice(tuple(map(Fixed, value.options)))
     if (kind := kinds.kind_of_scalar(value)) is not None and not kinds.is_huge(value):
@@ -127,8 +129,16 @@ def _options(form: Form) -> tuple[Form, ...]:
 
 
 def option_for(options: Sequence[Form], form: Form) -> int | None:
-    fitting = (n for n, old in enumerate(options) if _merged(old, form) is not None)
+    fitting = (n for n, old in enumerate(options) if _can_merge(old, form))
     return max(fitting, key=lambda n: _is_same_type(options[n], form), default=None)
+
+
+def _can_merge(first: Form, second: Form) -> bool:
+    """It does not look inside a group, or each level of nesting would double the time."""
+    match opened(first), opened(second):
+        case Group() as a, Group() as b:
+            return a.maker == b.maker
+    return _merged(first, second) is not None
 
 
 def _is_same_type(a: Form, b: Form) -> bool:
@@ -144,13 +154,17 @@ def _merged(first: Form, second: Form) -> Form | None:
             numbers = tuple(
                 m if m == n else None for m, n in zip(a.numbers, b.numbers, strict=True)
             )
-            return Array(a.dtype, numbers, a.writeable and b.writeable)
+            return Array(a.dtype, numbers, _common_flag(a, b))
         case Group() as a, Group() as b if a.maker == b.maker:
             return Group(a.maker, tuple(map(joined, a.items, b.items)))
         case (Number() | Array(numbers=[_]), Number() | Array(numbers=[_])):
             are_alike = _computes_like(first, second) and _computes_like(second, first)
             return one_number([first, second]) if are_alike else None
     return None
+
+
+def _common_flag(a: Array, b: Array) -> bool | None:
+    return a.writeable if a.writeable == b.writeable else None
 
 
 def one_number(options: Sequence[Form]) -> Number | None:
@@ -203,7 +217,7 @@ def widened(value: Any, earlier: Form | None) -> Form:
         case Array() as own, Array() if len(own.numbers) == len(earlier.numbers):
             pairs = zip(own.numbers, earlier.numbers, strict=True)
             numbers = tuple(None if old is None else n for n, old in pairs)
-            return Array(own.dtype, numbers, own.writeable and earlier.writeable)
+            return Array(own.dtype, numbers, _common_flag(own, earlier))
         case Group() as own, Group() if own.maker == earlier.maker:
             values = (item.value for item in own.items if isinstance(item, Fixed))
             return Group(own.maker, tuple(map(widened, values, earlier.items)))
@@ -234,13 +248,19 @@ def _parts(term: Term) -> list[SSAValue]:
     return [part.value for part in (term.parts if isinstance(term, ComplexTerm) else [term])]
 
 
+def _unit_of(dtype: np.dtype) -> np.dtype:
+    """What the buffer that carries an array holds. Byte-swapped elements are raw words."""
+    part = part_dtype(dtype)
+    return part if part.isnative else np.dtype(f"u{part.itemsize}")
+
+
 def _buffer_of(array: TracedArray) -> SSAValue:
     memory = array.storage.memory
     is_plain = type(memory) in (Storage, ConstantStorage, InputStorage)
-    if not is_plain or memory.dtype != part_dtype(array.dtype):
+    if not is_plain or memory.dtype != _unit_of(array.dtype):
         refuse(
-            "a loop or a branch cannot hand on this array, whose elements are byte-swapped, "
-            "misaligned or seen through another dtype",
+            "a loop or a branch cannot hand on this array, whose elements are misaligned or seen "
+            "through another dtype",
             "Use a copy of it.",
         )
     return current().cursor.folded(ViewOp.of_buffer(memory.shared_buffer()))
@@ -271,7 +291,7 @@ def placeholders(form: Form) -> list[SSAValue]:
             layout = Layout.from_numbers([n or 0 for n in form.numbers])
             whole = Layout.dense((layout.span.stop + (form.dtype.kind == "c"),))
             cursor = current().cursor
-            buffer = ViewOp.of_buffer(cursor.value(AllocOp.of(part_dtype(form.dtype), whole)))
+            buffer = ViewOp.of_buffer(cursor.value(AllocOp.of(_unit_of(form.dtype), whole)))
             return [cursor.value(buffer), *(term_of(0).value for n in form.numbers if n is None)]
         case Group():
             return [part for item in form.items for part in placeholders(item)]
@@ -305,8 +325,9 @@ def _rebuilt_array(form: Array, values: Iterator[SSAValue]) -> TracedArray:
         assume(term, 0 if is_extent else -MAX_ELEMENTS, MAX_ELEMENTS)
         numbers[position] = size_of(term)
     layout = Layout.from_numbers(numbers)
-    storage = storage_as(form.dtype, Storage.behind(handle, part_dtype(form.dtype), layout))
-    return TracedArray(storage, layout, form.dtype, writeable=form.writeable)
+    storage = storage_as(form.dtype, Storage.behind(handle, _unit_of(form.dtype), layout))
+    storage.memory.may_be_writeable = form.writeable is None
+    return TracedArray(storage, layout, form.dtype, writeable=bool(form.writeable))
 
 
 def converts_harmlessly(number: Any, form: Number) -> bool:
@@ -331,7 +352,7 @@ def changes_kind(start: Form, end: Form) -> bool:
             mine, theirs = Layout.from_numbers(a.numbers), Layout.from_numbers(b.numbers)
             is_rearranged = mine.shape == theirs.shape and mine.strides != theirs.strides
             is_rearranged &= theirs.strides == Layout.dense(theirs.shape).strides
-            return is_rearranged or a.writeable != b.writeable
+            return is_rearranged or bool(a.writeable) != bool(b.writeable)
         case Group() as a, Group() as b if a.maker == b.maker:
             return any(map(changes_kind, a.items, b.items))
     return _merged(start, end) is None

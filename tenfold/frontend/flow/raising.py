@@ -6,11 +6,12 @@ import traceback
 from typing import Any
 
 from tenfold.dialect.structure import INT64
+from tenfold.dialect.syntax import printable
 from tenfold.dialect.types import dtype_of
 from tenfold.frontend.python.opcodes import is_raise
 from tenfold.frontend.source import Place, is_user_scope
 from tenfold.frontend.terms import Term, check
-from tenfold.frontend.trace import current, printable
+from tenfold.frontend.trace import current
 from tenfold.frontend.traced import UNKNOWN_TEXT, Traced
 
 _UNKNOWN_INT = f"{UNKNOWN_TEXT}int>"

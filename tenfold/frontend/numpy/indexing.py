@@ -51,8 +51,8 @@ def _as_place(part: Any) -> Any:
 def setitem(array: Any, given: Any, value: Any) -> None:
     if isinstance(array, np.generic):
         raise TypeError(f"'{array.dtype}' object does not support item assignment")
-    if isinstance(array, TracedArray) and not array.writeable:
-        raise ValueError("assignment destination is read-only")
+    if isinstance(array, TracedArray):
+        array.require_writeable()
     key = Key(as_target(array), given)
     view = key.view
     is_alias = isinstance(value, TracedArray) and value.storage is view.storage

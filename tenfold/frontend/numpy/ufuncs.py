@@ -97,8 +97,7 @@ def as_target(out: Any) -> TracedArray:
             "this writes a traced value into an array that tenfold does not track",
             "Make that array with np.array(...), np.zeros(...) or np.empty(...).",
         )
-    if not out.writeable:
-        raise ValueError("output array is read-only")
+    out.require_writeable("output array")
     return out
 
 

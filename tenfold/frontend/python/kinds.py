@@ -18,6 +18,7 @@ from typing import Any
 
 import numpy as np
 
+from tenfold.frontend.python.members import is_compiled
 from tenfold.frontend.source import is_installed_class, is_user_class
 
 # Values that cannot change, compared by equality.
@@ -51,7 +52,7 @@ _BOOKKEEPING = frozenset(
     for name in (
         *("new", "init", "doc", "hash", "repr", "str", "format", "dir", "setattr", "delattr"),
         *("array_finalize", "array_priority", "class_getitem", "init_subclass", "sizeof"),
-        *("reduce", "reduce_ex", "getstate", "setstate", "module"),
+        *("reduce", "reduce_ex", "getstate", "setstate", "module", "array_wrap"),
     )
 )
 _RANDOM_MODULES = ("random.", "_random.", "secrets.", "numpy.random.")
@@ -86,7 +87,7 @@ def is_plain_builtin(value: Any) -> bool:
 
 def is_function_wrapper(value: Any) -> bool:
     """A compiled or a memoised function."""
-    return type(value) is MEMOISED or type(value).__module__ == "tenfold.frontend.compiled"
+    return type(value) is MEMOISED or is_compiled(value)
 
 
 def is_random(module: str) -> bool:
@@ -97,7 +98,7 @@ def keeps_state_in_attributes(cls: type) -> bool:
     """Whether attribute loads see all of an instance: no part of it is written in C."""
     if issubclass(cls, NAMESPACES) or cls.__module__ == "dataclasses":
         return True
-    if not is_user_class(cls) or _is_foreign_array(cls):
+    if not is_user_class(cls) or _is_foreign_array_class(cls):
         return False
     return not any(
         type(member) is types.WrapperDescriptorType and member.__objclass__ is base
@@ -106,20 +107,20 @@ def keeps_state_in_attributes(cls: type) -> bool:
     )
 
 
-def replaced_member(cls: type[np.ndarray]) -> str | None:
-    """One of ndarray's that a subclass defines anew. A traced array would not call it."""
+def replaced_members(cls: type[np.ndarray]) -> list[str]:
+    """Those of ndarray's that a subclass defines anew. A traced array would not call them."""
     bases = cls.__mro__[: cls.__mro__.index(np.ndarray)]
     names = (name for base in bases if base not in (np.memmap, np.recarray) for name in vars(base))
-    return next((n for n in names if n not in _BOOKKEEPING and n in vars(np.ndarray)), None)
+    return [name for name in names if name not in _BOOKKEEPING and name in vars(np.ndarray)]
 
 
 def is_foreign_array(value: Any) -> bool:
     """NumPy reads an `__array_interface__` with no call that the hooks could see."""
     interface = inspect.getattr_static(value, "__array_interface__", None)
-    return type(interface) is dict or _is_foreign_array(type(value))
+    return type(interface) is dict or _is_foreign_array_class(type(value))
 
 
-def _is_foreign_array(cls: type) -> bool:
+def _is_foreign_array_class(cls: type) -> bool:
     """From pandas, xarray or the like. Following it would fail somewhere deep in its package."""
     return any(
         name in vars(base) and is_installed_class(base) and is_user_class(base)

@@ -58,7 +58,7 @@ class Library:
             id(locals): locals,
             id(type): _type,
             id(len): self._len,
-            id(isinstance): _isinstance,
+            id(isinstance): self._isinstance,
             id(trace_gradient): trace_gradient,  # it reads objects through the hooks itself
             id(getattr): self._getattr,
             id(hasattr): lambda owner, name: self._getattr(owner, name, self) is not self,
@@ -183,6 +183,20 @@ class Library:
                 "Read the object's attributes directly, or make this call outside.",
             )
 
+    def _isinstance(self, value: Any, kinds: Any, /) -> Any:
+        """An abstract class would also ask the traced class, which has an array's methods."""
+        if type(value) is OneOf:
+            return value.answer(lambda option: self._isinstance(option, kinds))
+        if isinstance(value, Traced):
+            with contextlib.suppress(TypeError):  # from a protocol that needs an instance
+                is_tensor = tensors.stands_for_tensor(value) and issubclass(Tensor, kinds)
+                return (
+                    is_tensor
+                    or issubclass(value.__class__, kinds)
+                    or self._state.as_subclass(value, lambda array: isinstance(array, kinds))
+                )
+        return isinstance(value, kinds)
+
     def _len(self, value: Any, /) -> Any:
         if type(value := narrowed(value)) is TracedRange and (walk := walk_of(value)):
             return as_number(larger(walk.length, 0))
@@ -239,17 +253,6 @@ def _type(*args: Any) -> Any:
         args[0].refuse()
     is_disguised = len(args) == 1 and isinstance(args[0], Traced | StandIn | Opaque | TracedRange)
     return args[0].__class__ if is_disguised else type(*args)
-
-
-def _isinstance(value: Any, kinds: Any, /) -> Any:
-    """An abstract class would also ask the traced class, which has an array's methods."""
-    if type(value) is OneOf:
-        return value.answer(lambda option: _isinstance(option, kinds))
-    if isinstance(value, Traced):
-        with contextlib.suppress(TypeError):  # from a protocol that needs an instance
-            is_tensor = tensors.stands_for_tensor(value) and issubclass(Tensor, kinds)
-            return is_tensor or issubclass(value.__class__, kinds)
-    return isinstance(value, kinds)
 
 
 def _named_vectorize(vectorized: Callable[..., Any]) -> Callable[..., Any]:

@@ -24,15 +24,22 @@ def wraps_user_function(value: Any) -> bool:
     return is_user_function(inspect.unwrap(value, stop=is_user_function))
 
 
+def is_compiled(value: Any) -> bool:
+    """By name, because that class is built on the tracer."""
+    return any(base.__module__ == "tenfold.frontend.compiled" for base in type(value).__mro__)
+
+
 def user_method(cls: type, name: str) -> Any:
     member = class_member(cls, name)
     member = member.__func__ if type(member) is staticmethod else member
-    return member if is_user_function(member) or wraps_user_function(member) else None
+    is_users = is_user_function(member) or wraps_user_function(member) or is_compiled(member)
+    return member if is_users else None
 
 
 def slot_names(cls: type) -> list[str]:
-    slots = inspect.getmembers_static(cls, inspect.ismemberdescriptor)
-    return [name for name, _ in slots if name != "__dict__"]
+    members = {name: member for base in cls.__mro__[::-1] for name, member in vars(base).items()}
+    members.pop("__dict__", None)
+    return sorted(name for name, member in members.items() if inspect.ismemberdescriptor(member))
 
 
 def attributes_of(instance: Any) -> list[tuple[str, Any]]:

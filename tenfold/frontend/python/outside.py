@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 import contextlib
 import functools
+import itertools
 import types
 from collections.abc import Container, Iterable
 from typing import Any
@@ -28,7 +29,7 @@ from tenfold.frontend.python.kinds import (
     is_plain_builtin,
     is_unique,
     keeps_state_in_attributes,
-    replaced_member,
+    replaced_members,
     why_not_followed,
 )
 from tenfold.frontend.python.members import is_user_function
@@ -38,8 +39,8 @@ from tenfold.frontend.scalars.kinds import is_huge
 from tenfold.frontend.source import is_user_class
 from tenfold.frontend.tensors.foreign import changes_arithmetic, is_tensor_like
 from tenfold.frontend.tensors.tensor import as_tensor
-from tenfold.frontend.trace import Input, Trace
-from tenfold.frontend.traced import Traced
+from tenfold.frontend.trace import Input, Trace, current
+from tenfold.frontend.traced import Traced, TracedArray
 
 # A longer sequence of plain numbers is a constant, rather than that many run-time scalars.
 MAX_SCALARS_IN_SEQUENCE = 64
@@ -58,7 +59,8 @@ class Outside:
         self._subclassed: dict[int, tuple[Any, Path]] = {}
         self._tensors: dict[int, Any] = {}
         self._open: set[int] = set()
-        self.memory_maps: dict[Input | None, Path] = {}
+        self.memory_maps: dict[Input, Path] = {}
+        self._files: dict[Input, object] = {}
 
     def forget(self) -> None:
         """Let go of the caller's objects, once the trace has ended."""
@@ -80,6 +82,10 @@ class Outside:
     def subclass_behind(self, value: Any) -> tuple[Any, Path] | None:
         """The original of an array, a tuple or a string that may have attributes of its own."""
         return self._subclassed.get(id(value))
+
+    def subclassed_arrays(self) -> list[np.ndarray]:
+        """NumPy would hand their classes on to what is computed from them."""
+        return [array for array, _ in self._subclassed.values() if isinstance(array, np.ndarray)]
 
     def original(self, value: Any) -> Any:
         """The outside value itself, for one that has a path."""
@@ -123,6 +129,17 @@ class Outside:
                 self._object(key, self._guards.root(key, type(key).__name__))
 
         map_leaves(hold, list(keys))
+
+    def maps_of_one_file(self) -> list[tuple[Input, Input]]:
+        """They share memory although their addresses differ, which matters if one is written."""
+        pairs = []
+        for a, b in itertools.combinations(self.memory_maps, 2):
+            if a.is_written or b.is_written:
+                one, other = (f"{self.memory_maps[input].variable}.filename" for input in (a, b))
+                is_same = self._files[a] == self._files[b]
+                self._guards.require(f"({one} == {other}) is {is_same}")
+                pairs += [(a, b)] * is_same
+        return pairs
 
     def guard_distinct_objects(self) -> None:
         """Objects that were different must stay so, in case the function compared them."""
@@ -186,21 +203,26 @@ class Outside:
 
     def _array(self, array: np.ndarray, path: Path) -> Any:
         kind = type(array)
+        replaced = {
+            name: f"is a {kind.__name__}, whose own `{name}` may change what NumPy computes"
+            for name in replaced_members(kind)
+        }
         if changes_arithmetic(kind):
             cause = f"is a {kind.__name__}, which changes what arithmetic means"
             way_out = "Pass a plain ndarray, from np.asarray(...) or .filled(...)."
-        elif (member := replaced_member(kind)) is not None:
-            cause = f"is a {kind.__name__}, whose own `{member}` may change what NumPy computes"
+        elif undispatched := [name for name in replaced if name in vars(TracedArray)]:
+            cause = replaced[undispatched[0]]
             way_out = "Pass a plain ndarray, from np.asarray(...)."
         elif not is_supported(array.dtype if array.dtype.isnative else array.dtype.newbyteorder()):
             cause = f"has the dtype {array.dtype}, which is not supported"
-            way_out = "Convert it with astype before the call."
+            way_out = "Convert it with astype before the call, or pass its fields one by one."
         else:
             traced = array_input(array, path)
+            current().replaced |= {name: f"`{path.label}` {why}" for name, why in replaced.items()}
             if kind is not np.ndarray:
                 self._subclassed[id(traced)] = (array, path)
-            if kind is np.memmap:
-                self.memory_maps[traced.input] = path
+            if type(array) is np.memmap and (input := traced.input) is not None:
+                self.memory_maps[input], self._files[input] = path, array.filename
             return traced
         self._guards.require_type(path.variable, array)
         self.attribute(array, path, "dtype")

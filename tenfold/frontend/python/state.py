@@ -10,6 +10,8 @@ import types
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from tenfold.frontend.flow.choices import OneOf, narrowed
 from tenfold.frontend.guards import Guards, Path
 from tenfold.frontend.leaves import map_leaves
@@ -20,7 +22,7 @@ from tenfold.frontend.python.outside import Outside
 from tenfold.frontend.python.stand_ins import Opaque, StandIn, refuse_store
 from tenfold.frontend.python.watchdog import Watchdog
 from tenfold.frontend.source import is_user_class
-from tenfold.frontend.trace import current
+from tenfold.frontend.trace import current, refuse
 from tenfold.frontend.traced import Traced, TracedArray, TracedBool, TracedInt, as_number
 
 _ABSENT = object()
@@ -97,6 +99,7 @@ class State:
             return tensors.member(owner, name)
         if isinstance(owner, Traced) and not hasattr(owner.__class__, name):
             # One traced class serves for arrays and scalars, and has members of its own.
+            self.as_subclass(owner, lambda a: inspect.getattr_static(a, name, self) is not self)
             raise AttributeError(f"'{owner.__class__.__name__}' object has no attribute '{name}'")
         if isinstance(owner, Traced | Opaque):
             value = getattr(owner, name)
@@ -104,6 +107,19 @@ class State:
         if type(owner) is super:
             return self._inherited(owner, name)
         return self._attribute(owner, self.path_to(owner), name)
+
+    def as_subclass(self, value: Traced, question: Callable[[np.ndarray], bool]) -> bool:
+        """The answer to a question that is false of a plain array. Only inputs keep their class."""
+        if (subclassed := self._outside.subclass_behind(value)) is not None:
+            return question(subclassed[0])
+        if value.__class__ is np.ndarray and value.path is None:
+            for array in filter(question, self._outside.subclassed_arrays()):
+                refuse(
+                    f"this asks whether a computed array is a {type(array).__name__}, but tenfold "
+                    "computes plain arrays",
+                    "Ask the array that comes from outside, before computing with it.",
+                )
+        return False
 
     def _added_attribute(self, owner: Any, original: Any, path: Path, name: str) -> Any:
         cls = type(original)

@@ -29,7 +29,7 @@ TRIPS_PER_POLL = 1 << 18
 TRIPS_PER_SMALL_KERNEL, TRIPS_PER_KERNEL = 1 << 6, 1 << 16
 
 
-def _is_buffer(value: SSAValue) -> bool:
+def _is_memref(value: SSAValue) -> bool:
     return isinstance(value.type, MemRefType)
 
 
@@ -39,16 +39,16 @@ class _OwningCarrier(Carrier):
     def __init__(self, emitter: HostEmitter, like: Sequence[SSAValue]) -> None:
         super().__init__(emitter, [emitter.type_of(value) for value in like])
         null = emitter.function.constant(POINTER, 0)
-        self._owners = [emitter.function.variable(null) for _ in filter(_is_buffer, like)]
+        self._owners = [emitter.function.variable(null) for _ in filter(_is_memref, like)]
 
     def put(self, values: Sequence[SSAValue]) -> None:
         super().put(values)
-        for cell, buffer in zip(self._owners, filter(_is_buffer, values), strict=True):
+        for cell, buffer in zip(self._owners, filter(_is_memref, values), strict=True):
             cell.set(owner := self._emitter.owner_of(buffer))
             retain(owner)
 
     def take(self, targets: Sequence[SSAValue]) -> list[Value]:
-        for cell, handle in zip(self._owners, filter(_is_buffer, targets), strict=True):
+        for cell, handle in zip(self._owners, filter(_is_memref, targets), strict=True):
             self._emitter.live[handle].set(cell.get())
         return super().take(targets)
 
@@ -66,7 +66,7 @@ class HostFlow(Flow):
 
     def run_block(self, block: Block, onward: Carrier) -> None:
         super().run_block(block, onward)
-        for buffer in dict.fromkeys(filter(_is_buffer, handed_on(block))):
+        for buffer in dict.fromkeys(filter(_is_memref, handed_on(block))):
             if buffer.owner is block or buffer.owner.parent is block:
                 self.emitter.release(buffer)
 
@@ -105,6 +105,6 @@ class HostFlow(Flow):
 
 
 def _runs_in_stretches(loop: Operation) -> bool:
-    if not (isinstance(loop, scf.ForOp) and is_flow(loop)) or any(map(_is_buffer, loop.results)):
+    if not (isinstance(loop, scf.ForOp) and is_flow(loop)) or any(map(_is_memref, loop.results)):
         return False
     return all(isinstance(op, scf.IfOp) for op in loop.body.walk() if op.regions)

@@ -33,6 +33,8 @@ class CpuMachine(Machine):
     triple: str
     cpu: str
     features: frozenset[str]
+    lacks: frozenset[str] = frozenset()
+    """The CPU's name may imply features that this machine has turned off."""
 
     @property
     def architecture(self) -> str:
@@ -64,25 +66,22 @@ class CpuMachine(Machine):
     def _create_target(self) -> llvm.TargetMachine:
         llvm.initialize_native_target()
         llvm.initialize_native_asmprinter()
-        features = ",".join(f"+{feature}" for feature in sorted(self.features))
-        if self == _native():  # the CPU's name may imply features that this machine has turned off
-            features = _native_features().flatten()
+        switches = [f"+{name}" for name in self.features] + [f"-{name}" for name in self.lacks]
+        features = ",".join(sorted(switches, key=lambda switch: switch[1:]))
         return llvm.Target.from_triple(self.triple).create_target_machine(
             cpu=self.cpu, features=features, opt=2, reloc="pic", codemodel="small"
         )
 
 
-def _native_features() -> llvm.FeatureMap:
-    try:
-        return llvm.get_host_cpu_features()
-    except RuntimeError:  # on Arm, LLVM needs /proc/cpuinfo to list them
-        return llvm.FeatureMap()
-
-
 @cache
 def _native() -> CpuMachine:
-    features = frozenset(name for name, on in _native_features().items() if on)
-    return CpuMachine(llvm.get_process_triple(), llvm.get_host_cpu_name(), features)
+    try:
+        known = llvm.get_host_cpu_features()
+    except RuntimeError:  # on Arm, LLVM needs /proc/cpuinfo to list them
+        known = {}
+    features = frozenset(name for name, on in known.items() if on)
+    lacks = frozenset(known) - features
+    return CpuMachine(llvm.get_process_triple(), llvm.get_host_cpu_name(), features, lacks)
 
 
 def restricted(machine: CpuMachine, level: str) -> CpuMachine:

@@ -8,10 +8,10 @@ from typing import Any
 from xdsl.dialects.func import FuncOp
 
 from tenfold.jit.backend import Backend, Code
+from tenfold.jit.cuda import host
 from tenfold.jit.cuda.call import Call
 from tenfold.jit.cuda.device import Gpu, gpu
 from tenfold.jit.cuda.emitter import emit_kernels
-from tenfold.jit.cuda.host import HostProgram
 from tenfold.jit.cuda.machine import GpuMachine
 from tenfold.jit.cuda.plan import Plan
 from tenfold.jit.disk_cache import Artifact
@@ -37,8 +37,8 @@ class CudaBackend(Backend):
 
     def compile(self, body: FuncOp) -> Artifact:
         plan = Plan(body)
-        host, emitted = HostProgram(plan), emit_kernels(plan, self.machine)
-        facts = {"host": host.source, "kernels": [emitted.names[op] for op in host.launches]}
+        program, emitted = host.HostProgram(plan), emit_kernels(plan, self.machine)
+        facts = {"host": program.source, "kernels": [emitted.names[op] for op in program.launches]}
         return Artifact(self.machine.assembly(str(emitted.module)).encode(), facts)
 
     def link(self, artifact: Artifact) -> Code:
@@ -47,9 +47,11 @@ class CudaBackend(Backend):
 
 class _CudaCode(Code):
     def __init__(self, artifact: Artifact, device: Gpu) -> None:
-        host = HostProgram.from_source(artifact.facts["host"], artifact.facts["kernels"])
-        module = device.load(artifact.code.decode())
-        self._device, self._program = device, host.link(device, module.kernel, module)
+        module, facts = device.load(artifact.code.decode()), artifact.facts
+        self._program = host.link(
+            facts["host"], map(module.kernel, facts["kernels"]), device, module
+        )
+        self._device = device
 
     def _caller(self, wiring: Wiring, results_on_host: bool) -> Callable[..., Any]:
         return Call(self._device, self._program, wiring, results_on_host)

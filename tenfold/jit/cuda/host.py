@@ -76,7 +76,31 @@ _MAKERS = {
 }
 
 
-def _is_buffer(value: SSAValue) -> bool:
+def link(
+    source: str, launchers: Iterable[Launcher], device: Gpu, module: Any = None
+) -> Callable[..., Any]:
+    """The function that a `HostProgram`'s source defines, given one launcher for each launch."""
+    scope: dict[str, Any] = _MAKERS | {
+        "allocate": device.allocate,
+        "Borrowed": Borrowed,
+        "device": device,
+        "module": module,  # to keep it loaded
+        "reporter": lambda rows: partial(DeviceReport, device, Failures.from_rows(rows)),
+        "upload": lambda words: device.holding(np.array(words, np.int64).tobytes()),
+    }
+    scope |= {f"kernel{n}": launcher for n, launcher in enumerate(launchers)}
+    try:
+        code = compile(source, "<tenfold host program>", "exec")
+    except SyntaxError as error:  # Python allows 20 loops, and 100 blocks, in each other
+        raise TraceError(
+            f"loops and branches are nested too deeply for a GPU ({error.msg}): split the "
+            "function, or use device='cpu'"
+        ) from None
+    exec(code, scope)
+    return scope.pop("program")
+
+
+def _is_memref(value: SSAValue) -> bool:
     return isinstance(value.type, MemRefType)
 
 
@@ -87,8 +111,7 @@ class HostProgram:
         self._plan, body = plan, plan.body
         self._names: dict[SSAValue, str] = {}
         self._globals: dict[str, str] = {}
-        self.launches: list[Any] = []
-        """What stands for each kernel that the source launches: its op, or else its name."""
+        self.launches: list[LaunchOp] = []
         self._lines = [f"def program({', '.join(f'a{a.index}' for a in body.args)}):"]
         self._indent, self._may_have_failed = " ", False
         if not len(plan.failures):
@@ -103,34 +126,6 @@ class HostProgram:
         start = [f"{name} = {call}" for call, name in self._globals.items()]
         start.append(f"new_report = reporter({plan.failures.as_rows()!a})")
         self.source = "\n".join(start + self._lines)
-
-    @classmethod
-    def from_source(cls, source: str, launches: list[Any]) -> HostProgram:
-        program = cls.__new__(cls)
-        program.source, program.launches = source, launches
-        return program
-
-    def link(
-        self, device: Gpu, launcher: Callable[[Any], Launcher], module: Any = None
-    ) -> Callable[..., Any]:
-        scope: dict[str, Any] = _MAKERS | {
-            "allocate": device.allocate,
-            "Borrowed": Borrowed,
-            "device": device,
-            "module": module,  # to keep it loaded
-            "reporter": lambda rows: partial(DeviceReport, device, Failures.from_rows(rows)),
-            "upload": lambda words: device.holding(np.array(words, np.int64).tobytes()),
-        }
-        scope |= {f"kernel{n}": launcher(launch) for n, launch in enumerate(self.launches)}
-        try:
-            code = compile(self.source, "<tenfold host program>", "exec")
-        except SyntaxError as error:  # Python allows 20 loops, and 100 blocks, in each other
-            raise TraceError(
-                f"loops and branches are nested too deeply for a GPU ({error.msg}): split the "
-                "function, or use device='cpu'"
-            ) from None
-        exec(code, scope)
-        return scope.pop("program")
 
     def _line(self, text: str) -> None:
         self._lines.append(self._indent + text)
@@ -159,7 +154,7 @@ class HostProgram:
         """A scalar as `host_arithmetic` has it, and a buffer as an object."""
         if self._is_argument(value):
             word = self._word(value)
-            if _is_buffer(value):
+            if _is_memref(value):
                 return f"Borrowed({word})"
             if arithmetic.is_word(value.type):
                 return word
@@ -174,7 +169,7 @@ class HostProgram:
             return str(value)
         if self._is_argument(value):
             return f"a{value.index}"  # type: ignore[attr-defined]
-        if _is_buffer(value):
+        if _is_memref(value):
             return f"{self._value(value)}.address"
         if arithmetic.is_word(value.type):
             return self._value(value)
@@ -196,7 +191,7 @@ class HostProgram:
                 self._add(op)
         if targets:
             self._assign(targets, values := handed_on(block))
-            for value in dict.fromkeys(filter(_is_buffer, values)):
+            for value in dict.fromkeys(filter(_is_memref, values)):
                 if block in (value.owner, value.owner.parent):
                     self._line(f"{self._value(value)} = None")
 
@@ -282,7 +277,7 @@ class HostProgram:
     def _take(self, targets: Sequence[SSAValue], results: Sequence[SSAValue]) -> None:
         """Between blocks, what a loop carries waits under the names of its results."""
         self._assign(targets, results)
-        for result in filter(_is_buffer, results):
+        for result in filter(_is_memref, results):
             self._line(f"{self._value(result)} = None")
 
     def _if(self, branch: scf.IfOp) -> None:

@@ -1,5 +1,6 @@
 """Makes the simulator a CUDA device. Its passes, host programs, calls and copies are real."""
 
+from collections import deque
 from functools import partial
 
 import numpy as np
@@ -11,17 +12,19 @@ from simulator.memory import SimulatedGpu
 from simulator.threads import Launch, Threads
 from simulator.values import Value, dtype_in
 from tenfold.jit.backend import Code
+from tenfold.jit.cuda import host
 from tenfold.jit.cuda.backend import CudaBackend
 from tenfold.jit.cuda.call import Call
-from tenfold.jit.cuda.host import HostProgram
 from tenfold.jit.cuda.plan import Plan, failure_of
 from tenfold.jit.cuda.report import DETAILS, STATUS, TURN
 from tenfold.jit.devices import cuda_device
+from tenfold.jit.disk_cache import Artifact
 
 # No machine has this many GPUs, so the real ones keep their names.
 _ORDINAL = 9999
 _GPU = SimulatedGpu(_ORDINAL)
 DEVICE = cuda_device(_ORDINAL)
+_RECENT_PLANS = deque(maxlen=8)
 
 
 def install(monkeypatch):
@@ -35,14 +38,22 @@ def install(monkeypatch):
 
 
 class SimulatorBackend(CudaBackend):
-    def load(self, body):
-        return _SimulatedCode(body.clone())
+    """Its artifact names a recent plan in this process, in place of holding PTX."""
+
+    def compile(self, body):
+        program = host.HostProgram(plan := Plan(body.clone()))
+        _RECENT_PLANS.append((plan, program.launches))
+        return Artifact(b"", {"host": program.source, "plan": id(plan)})
+
+    def link(self, artifact):
+        (found,) = (pair for pair in _RECENT_PLANS if id(pair[0]) == artifact.facts["plan"])
+        return _SimulatedCode(artifact.facts["host"], *found)
 
 
 class _SimulatedCode(Code):
-    def __init__(self, body):
-        self._plan = Plan(body)
-        self._program = HostProgram(self._plan).link(_GPU, lambda op: partial(self._launch, op))
+    def __init__(self, source, plan, launches):
+        self._plan = plan
+        self._program = host.link(source, (partial(self._launch, op) for op in launches), _GPU)
 
     def _caller(self, wiring, results_on_host):
         return Call(_GPU, self._program, wiring, results_on_host)

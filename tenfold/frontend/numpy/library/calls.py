@@ -14,6 +14,7 @@ import numpy as np
 from tenfold.dialect.layout import Layout
 from tenfold.dialect.library import Array, LibraryOp
 from tenfold.dialect.library_functions import FUNCTIONS, Arguments, Slot, writes_operand
+from tenfold.dialect.syntax import printable
 from tenfold.dialect.types import part_dtype
 from tenfold.errors import TraceError
 from tenfold.frontend.leaves import leaves_of, map_leaves
@@ -24,7 +25,7 @@ from tenfold.frontend.numpy.operands import as_array, holds_traced, supported
 from tenfold.frontend.numpy.ufuncs import as_target
 from tenfold.frontend.numpy.views import plain
 from tenfold.frontend.shapes import require_equal
-from tenfold.frontend.trace import current, printable, refuse
+from tenfold.frontend.trace import current, refuse
 from tenfold.frontend.traced import Traced, TracedArray, TracedFloat, TracedInt
 from tenfold.jit.library import function_named, results_in
 
