@@ -225,3 +225,19 @@ def test_starting_on_a_thread_forking_and_exiting_are_quiet(real):
     """)
     assert "'spawn'" in done.stdout and done.stdout.endswith("9.0\n")
     assert "cuda" not in done.stderr.lower() and "cuemu" not in done.stderr
+
+
+def test_exiting_while_a_daemon_thread_calls(real):
+    done = python("""
+        import threading, numpy as np, tenfold
+        f, x = tenfold.compile(lambda x: x * 2, device="cuda"), np.ones(1 << 20)
+        f(x)
+        has_run = threading.Event()
+        def run():
+            while True:
+                f(x)
+                has_run.set()
+        threading.Thread(target=run, daemon=True).start()
+        has_run.wait()
+    """)
+    assert (done.returncode, done.stderr) == (0, "")

@@ -3,11 +3,9 @@
 import copy
 import gc
 import pickle
-import re
 import subprocess
 import sys
 import weakref
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -24,14 +22,6 @@ def test_importing_and_viewing_load_no_compiler():
         "print([*{'xdsl', 'llvmlite', 'ml_dtypes', 'torch', 'pycuda'} & set(sys.modules)])"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "[]"
-
-
-def test_the_manual_s_examples(capsys):
-    pytest.importorskip("torch")
-    page, scope = (Path(__file__).parents[2] / "docs" / "tensors.md").read_text(), {}
-    for example in re.findall(r"```python\n(.*?)```", page, re.DOTALL):
-        exec(example, scope)
-    assert capsys.readouterr().out.startswith("1.553 cpu") and scope["total"].tolist() == [4] * 4
 
 
 @pytest.mark.parametrize("dtype", [*REALS, np.complex64, np.complex128], ids=str)

@@ -9,6 +9,8 @@ import atexit
 import gc
 import os
 import sys
+import threading
+import time
 from collections import deque
 from types import ModuleType, TracebackType
 from typing import Any
@@ -20,6 +22,7 @@ from tenfold.jit.cuda.pool import Buffer, Pool
 from tenfold.jit.lock import COMPILING
 
 _GPUS: dict[int, Gpu] = {}
+_SECONDS_TO_LEAVE = 10  # at exit, for the threads that are in a call
 
 
 def gpu(ordinal: int = 0) -> Gpu:
@@ -70,6 +73,8 @@ class Gpu:
         # pycuda may only let go of a module while its context is current, so they wait here.
         self._modules: dict[int, Any] = {}
         self._dropped: deque[int] = deque()
+        self._entries: list[None] = []  # one for each `with` that is open, on any thread
+        self._closing_thread: int | None = None
         atexit.register(self._close)
 
     def __enter__(self) -> Gpu:
@@ -78,13 +83,23 @@ class Gpu:
                 "CUDA cannot be used in a process that was forked after it started: use "
                 "multiprocessing's 'spawn' or 'forkserver' method"
             )
-        self._context.push()
+        self._entries.append(None)
+        try:
+            if self._is_closed_to_this_thread:
+                raise SystemExit  # a daemon thread ends quietly
+            self._context.push()
+        except BaseException:
+            self._entries.pop()
+            raise
         return self
 
     def __exit__(
         self, kind: type | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
-        self._driver.Context.pop()
+        try:
+            self._driver.Context.pop()
+        finally:
+            self._entries.pop()
         if isinstance(error, self._driver.Error):
             raise self._translated(error) from None
 
@@ -111,9 +126,14 @@ class Gpu:
         )
 
     @property
+    def _is_closed_to_this_thread(self) -> bool:
+        return self._closing_thread is not None and self._closing_thread != threading.get_ident()
+
+    @property
     def is_open(self) -> bool:
         """Whether a finaliser may call the driver: not in a forked child, nor at exit."""
-        return os.getpid() == self._process and not sys.is_finalizing()
+        is_exiting = sys.is_finalizing() or self._is_closed_to_this_thread
+        return os.getpid() == self._process and not is_exiting
 
     def _free(self, allocation: Any) -> None:
         if self.is_open:
@@ -165,10 +185,15 @@ class Gpu:
 
     def _close(self) -> None:
         """Left to the interpreter's exit, pycuda would free these with no context, and warn."""
-        if self.is_open:
-            with self:
-                self._modules.clear()
-                self.pool.close()
+        if not self.is_open:
+            return
+        # pycuda aborts the process if Python ends a daemon thread whose context is current.
+        self._closing_thread, deadline = threading.get_ident(), time.monotonic() + _SECONDS_TO_LEAVE
+        while self._entries and time.monotonic() < deadline:
+            time.sleep(0.001)
+        with self:
+            self._modules.clear()
+            self.pool.close()
 
 
 class AcrossStreams:
