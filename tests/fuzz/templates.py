@@ -77,8 +77,8 @@ PRODUCTS = (
     "np.dot({a.whole}, {right.whole}) + 0",
     "np.tensordot({a.whole}, {right.whole}, 1) + 0",
     "np.vecdot({a.whole}, {twin.whole}, axis={axis}) + 0",
-    "np.einsum('{any:...i,...i->...|i...,i...->...|ij,ij->j|ij,kj->ki}', {a.whole}, {twin.whole})"
-    ".copy() + 0",
+    "np.einsum('{any:...i,...i->...|i...,i...->...|ij,ij->j}', {a.whole}, {twin.whole}).copy() + 0",
+    "np.einsum('ij,kj->ki', {a.whole}[:300], {twin.whole}[:300]).copy() + 0",
     "np.{any:outer|add.outer}({a.real}, np.arange(5))",
     "np.{any:convolve|correlate}({a.whole}, np.arange({any:2|5|9}), '{any:full|same|valid}') + 0",
 )

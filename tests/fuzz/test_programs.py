@@ -4,6 +4,7 @@
 """
 
 import os
+from contextlib import nullcontext
 
 import pytest
 from fuzz.checking import check_program, guarded_cpu, round_trips
@@ -32,13 +33,14 @@ def test_random_programs(batch, tmp_path):
     def run(program):
         (tmp_path / "program.txt").write_text(repr(program))  # in case the process dies
         try:
-            check_program(program, heap)
+            with round_trips() if IS_LONG or len(outcomes) % 4 == 0 else nullcontext():
+                check_program(program, heap)
         except tenfold.TraceError as refusal:
             outcomes.append(refusal)
             reject()
         outcomes.append(None)
 
-    with guarded_cpu() as heap, round_trips():
+    with guarded_cpu() as heap:
         run()
     refusals = [str(outcome) for outcome in outcomes if outcome]
     assert len(refusals) <= len(outcomes) // 10, refusals

@@ -39,7 +39,8 @@ class Unrolling:
         trace.steps += 1
         is_sure = self._site.stop is None  # no `break` or `return` can cut it short
         steps_left = is_sure * left * (trace.steps - self._first_step) // self._trips
-        if trace.steps + is_sure * left > MAX_STEPS or trace.steps + steps_left > 2 * MAX_STEPS:
+        at_least = trace.steps + is_sure * max(left, 0)
+        if at_least > MAX_STEPS or trace.steps + steps_left > 2 * MAX_STEPS:
             trace.refuse_too_long()
 
     def give_up(self) -> NoReturn:
