@@ -47,6 +47,7 @@ MACHINE = [
     *tests("jit", "runtime:many_callers_at_once runtime:the_pool_is_bounded"),
     *tests("jit", "math:same_bits_as_numpy vector_memory:rows_of_every_length"),
     *tests("frontend", "ufuncs:float64_rounds_to_float16_once"),
+    *tests("frontend", "ufuncs:ties_round_to_bfloat16_as_in_ml_dtypes"),
     *tests("frontend", "reductions:narrow_floats_add_up_in_float32"),
     *tests("lowering", "cpu_products:batches folds:true_places_at_the_ends_of_words"),
 ]

@@ -10,7 +10,7 @@ import numpy as np
 
 from tenfold.dialect.types import is_bfloat16, kind_of
 from tenfold.jit.machine import Machine
-from tenfold.jit.values import BOOL, F16, F32, I32, I64, U16, U32, Kind, Type, Value, select
+from tenfold.jit.values import BOOL, F16, F32, F64, I32, I64, U16, U32, Kind, Type, Value, select
 
 _KINDS: dict[str, Kind] = {"i": "int", "u": "uint", "f": "float"}
 
@@ -63,8 +63,8 @@ def _round_off(bits: Value, count: int) -> Value:
 
 def convert(value: Value, source: np.dtype, target: np.dtype, machine: Machine) -> Value:
     value = widen(value, source, machine)
-    if target == np.float16 and source == np.float64:
-        return narrow(_round_to_odd(value), target, machine)
+    if is_half(target) and _rounds_once(source, target):
+        return narrow(_round_to_odd(_as_float64(value)), target, machine)
     if is_half(target):
         return narrow(value.to(F32), target, machine)
     if value.type.kind == "float" and target.kind in "iu":
@@ -72,8 +72,24 @@ def convert(value: Value, source: np.dtype, target: np.dtype, machine: Machine) 
     return value.to(register_type(target))
 
 
+def _rounds_once(source: np.dtype, target: np.dtype) -> bool:
+    """Whether a way through float32 would differ. Older versions of ml_dtypes take that way."""
+    if source.itemsize < 4 or not is_bfloat16(target):
+        return source == np.float64
+    past_a_tie = np.array([2**30 + 2**22 + 1]).astype(source)
+    return bool(past_a_tie.astype(target)[0] != past_a_tie.astype(np.float32).astype(target)[0])
+
+
+def _as_float64(value: Value) -> Value:
+    """Exact, or else with a last bit that says that lower ones were set."""
+    if value.type.kind == "float" or value.type.bits < 64:
+        return value.to(F64)
+    odd = (value | ((value & 0x7FF) + 0x7FF)) >> 11 << 11
+    return select(abs(value.to(F64)) < 2.0**53, value, odd).to(F64)
+
+
 def _round_to_odd(value: Value) -> Value:
-    """A float32 that rounds to the same float16 as this float64 does."""
+    """A float32 that rounds to the same 16-bit float as this float64 does."""
     nearest = value.to(F32)
     back = nearest.to(value.type)
     toward_zero = nearest.as_uint() - (abs(back) > abs(value)).to(U32)

@@ -11,6 +11,7 @@ from importlib import resources
 from importlib.resources.abc import Traversable
 
 import llvmlite
+import ml_dtypes
 import numpy as np
 import xdsl
 from llvmlite import binding as llvm
@@ -39,6 +40,7 @@ def _surroundings() -> list[object]:
     """Generated code also knows the layouts of Python's and NumPy's objects, and a page's size."""
     return [
         *(str(xdsl.__version__), llvmlite.__version__, llvm.llvm_version_info),
+        ml_dtypes.__version__,  # its way of rounding is followed
         *(np.__version__, sys.version, sys.abiflags, sys.platform, mmap.PAGESIZE),
     ]
 

@@ -85,6 +85,15 @@ def test_float64_rounds_to_float16_once():
     )
 
 
+@pytest.mark.parametrize("dtype", ["i4", "u4", "i8", "u8", "f8"])
+def test_ties_round_to_bfloat16_as_in_ml_dtypes(dtype):
+    shifts = range(8 * np.dtype(dtype).itemsize - (8 if dtype[0] == "u" else 9))
+    near = [(tie << n) + step for tie in (257, 437, 511) for n in shifts for step in (-1, 0, 1)]
+    x = np.array(near, dtype)
+    x = np.concatenate([x, -x, *([x * 2.0**-180, x * 2.0**70] if dtype == "f8" else [])])
+    check(lambda x: x.astype(BFLOAT16), x)
+
+
 @pytest.mark.parametrize("dtype", INTEGERS, ids=str)
 def test_division_by_constants(dtype):
     check(lambda x: [(x // d, x % d, np.fmod(x, d)) for d in (0, 1, 7, 64)], values(dtype))

@@ -116,7 +116,7 @@ def test_the_key_covers_the_machine_and_the_tools(monkeypatch):
     assert len({fingerprint.key_for(machine, "ir") for machine in machines}) == 6
     monkeypatch.setattr(fingerprint, "_surroundings", fingerprint._surroundings.__wrapped__)
     assert compiles() == 1
-    for name in ("xdsl", "llvmlite", "numpy"):
+    for name in ("xdsl", "llvmlite", "numpy", "ml_dtypes"):
         monkeypatch.setattr(f"{name}.__version__", "99.0")
         assert compiles() == 1
     monkeypatch.setattr(fingerprint, "_SOURCE", "edited")
