@@ -1,5 +1,6 @@
 """Fills in a template, with operands that suit each other and leave NumPy no freedom."""
 
+import math
 from functools import cached_property
 
 import numpy as np
@@ -215,7 +216,7 @@ class Fields:
         """It can be multiplied from the right."""
         depth, fallback = self.a.shape[-1], "{}.mT" if len(self.a.shape) > 1 else "{}[::-1]"
         right = self._find(lambda shape: shape[-2:][:1] == (depth,), lambda: fallback)
-        points = np.size(self.a.value) * np.size(right.value) // max(depth, 1)
+        points = math.prod(max(n, 1) for n in (*self.a.shape, *right.shape)) // max(depth, 1)
         if points > 100 * MAX_ELEMENTS or points // max(depth, 1) > 4 * MAX_ELEMENTS:
             raise UnsuitableError
         return right

@@ -22,16 +22,18 @@ ELEMENTWISE = (
     "np.ldexp({a.real}, {any:1|-3|p|200})",
     "np.{any:invert|bitwise_count}({a.integer})",
     "{a.real} ** 2",
-    "{a.integer} ** ({b.integer} & 3)",
+    "{a.integer} ** np.asarray({b.integer} & 3).astype(np.uint8)",  # no float, even for uint64
+    "{a.integer} ** {any:0|1|3}",
     "np.where({a.mask}, {b}, {c})",
     "np.where({mask}, {a}, {b})",
-    "np.select([{mask}, {a.mask}], [{a}, {b}], 1)",
+    "np.select([{mask}, {a.mask}], [{a}, np.asarray({b})], 1)",
     "np.clip({a.real}, {any:0|1|None}, {any:5|2.5|p + 1}) + 0",
     "np.nan_to_num({a.real})",
     "{a.converted}",
     "{a.converted}",
     "{a}.copy({any:|'F'|'K'})",
-    "np.{any:zeros_like|ones_like|ascontiguousarray|asfortranarray|array}({a})",
+    "np.{any:zeros_like|ones_like|array}({a})",
+    "np.{any:ascontiguousarray|asfortranarray}({fixed})",
     "np.full({a}.shape, {literal})",
 )
 
@@ -113,7 +115,8 @@ JOINING = (
 )
 
 CONVENIENCES = (
-    "np.round({a.real}, {any:0|1|-1})",
+    "np.round({a.real}, {any:0|1})",
+    "np.round({a.real} // 2, -1)",  # the largest integers would round out of their range
     "np.{any:fix|isposinf|isneginf|isreal|iscomplex}({a.real})",
     "np.isclose({a.whole}, {b.whole}, atol={any:1e-8|1.5|q})",
     "np.{any:nansum|nancumsum}({a.whole}, axis={axis_or_none}) + 0",
