@@ -7,6 +7,7 @@ import pytest
 from comparing import (
     assert_same,
     check,
+    check_copies,
     check_with,
     compile_for_device,
     kernel_count,
@@ -151,6 +152,13 @@ def test_constructors_and_constants():
         return out, table, np.full(3, s), np.ones_like(x, int), np.array([x, -x]), x + [1, 2, 3, 4]  # noqa: RUF005
 
     check(function, sample(4), 2.5)
+
+
+@pytest.mark.parametrize("shape", [(), (3,), (2, 3)])
+@pytest.mark.parametrize("fill", [(1,), (1, 1, 1), (1, 1, 3), (2, 1, 3), (4,)])
+def test_a_fill_value_broadcasts_as_in_an_assignment(shape, fill):
+    for function in (lambda a, x: np.full(a.shape, x), lambda a, x: np.full_like(a, x)):
+        check_copies(function, np.zeros(shape, np.float32), sample(fill))
 
 
 def test_a_returned_constant_is_new_on_each_call():

@@ -94,6 +94,24 @@ def test_ties_round_to_bfloat16_as_in_ml_dtypes(dtype):
     check(lambda x: x.astype(BFLOAT16), x)
 
 
+@pytest.mark.parametrize(
+    "combine",
+    [
+        lambda c, x, y: np.where(c, x, y),
+        lambda c, x, y: np.select([c], [x], y),
+        lambda c, x, y: np.concatenate([x, y], axis=None),
+        lambda c, x, y: np.r_[x, y],
+        lambda c, x, y: np.linspace(x, y, 3),
+    ],
+    ids=["where", "select", "concatenate", "r_", "linspace"],
+)
+def test_the_promotion_of_bfloat16_may_depend_on_the_order(combine):
+    def both_orders(x, q):
+        return [combine(x > 1, *pair) for n in (0.25, q, 2) for pair in ((x, n), (n, x))]
+
+    check_copies(both_orders, np.array([0.5, 1.5, 3], BFLOAT16), 0.75)
+
+
 @pytest.mark.parametrize("dtype", INTEGERS, ids=str)
 def test_division_by_constants(dtype):
     check(lambda x: [(x // d, x % d, np.fmod(x, d)) for d in (0, 1, 7, 64)], values(dtype))

@@ -15,6 +15,7 @@ from tenfold.dialect.types import BOOL
 from tenfold.frontend.numpy.operands import (
     as_array,
     as_operand,
+    fitted,
     layout_like,
     result_type,
     shape_of,
@@ -22,7 +23,6 @@ from tenfold.frontend.numpy.operands import (
 from tenfold.frontend.numpy.registry import implements
 from tenfold.frontend.numpy.taking import copied_to, index_in_mode
 from tenfold.frontend.numpy.ufuncs import call_ufunc
-from tenfold.frontend.numpy.views import fitted
 from tenfold.frontend.terms import check, common_shape, select
 from tenfold.frontend.traced import Method, TracedArray, dispatch
 

@@ -13,6 +13,7 @@ from tenfold.dialect.types import is_supported
 from tenfold.frontend.numpy.operands import (
     as_array,
     check_ints_fit,
+    fitted,
     holds_traced,
     layout_like,
     ordered_layout,
@@ -20,7 +21,6 @@ from tenfold.frontend.numpy.operands import (
 )
 from tenfold.frontend.numpy.registry import implements
 from tenfold.frontend.numpy.sizing import as_shape
-from tenfold.frontend.shapes import may_broadcast
 from tenfold.frontend.storage import ConstantStorage
 from tenfold.frontend.terms import constant
 from tenfold.frontend.trace import refuse
@@ -40,11 +40,9 @@ def _filled(layout: Layout, dtype: np.dtype, fill: Any) -> Any:
     if holds_traced(fill) or np.ndim(fill):
         check_ints_fit(fill, dtype)
         value = as_array(fill)
-        if not may_broadcast(value.shape, layout.shape):
-            raise ValueError(f"could not broadcast shape {value.shape} into shape {layout.shape}")
         if value.is_constant and layout.is_static:
             return NotImplemented
-        return TracedArray.of(value.term.astype(dtype), layout)
+        return TracedArray.of(fitted(value, layout.shape, dtype), layout)
     with np.errstate(all="ignore"):
         number = None if fill is None else np.full((), fill, dtype)[()]
     if layout.is_static:

@@ -13,10 +13,9 @@ from tenfold.frontend.numpy.index_arrays import Places
 from tenfold.frontend.numpy.joining import join_items
 from tenfold.frontend.numpy.keys import Key
 from tenfold.frontend.numpy.masks import Selection, read_masked, write_masked
-from tenfold.frontend.numpy.operands import as_array, as_operand, supported, term_in
+from tenfold.frontend.numpy.operands import as_array, as_operand, fitted, supported, term_in
 from tenfold.frontend.numpy.registry import implements
 from tenfold.frontend.numpy.ufuncs import as_target
-from tenfold.frontend.numpy.views import fitted
 from tenfold.frontend.terms import Term, apply, check, select
 from tenfold.frontend.traced import Method, TracedArray, TracedFloat, TracedInt
 

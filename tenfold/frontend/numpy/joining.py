@@ -15,6 +15,7 @@ from tenfold.frontend.numpy.operands import (
     as_operand,
     is_weak,
     result_type,
+    specimens,
     supported,
 )
 from tenfold.frontend.numpy.registry import implements
@@ -169,6 +170,6 @@ def join_items(helper: Any, key: Any) -> Any:
         return NotImplemented
     ranges = (_range_of(item) if type(item) is slice else item for item in items)
     operands = [as_operand(item) for item in ranges]
-    dtype = result_type(*operands)
+    dtype = supported(np.r_[specimens(*operands)].dtype)
     widen, axis = (np.atleast_1d, 0) if helper is np.r_ else (_as_columns, -1)
     return concatenate([view_by(widen, dispatch(np.asarray, o, dtype)) for o in operands], axis)

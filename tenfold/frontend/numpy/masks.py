@@ -27,8 +27,8 @@ from tenfold.dialect.types import Shape
 from tenfold.frontend.numpy.compaction import count_of, nonzero, true_places
 from tenfold.frontend.numpy.creation import copy_method
 from tenfold.frontend.numpy.keys import Key
-from tenfold.frontend.numpy.operands import as_array, as_operand, shape_of, supported
-from tenfold.frontend.numpy.views import fitted, ravel, reshape, view_by
+from tenfold.frontend.numpy.operands import as_array, as_operand, fitted, shape_of, supported
+from tenfold.frontend.numpy.views import ravel, reshape, view_by
 from tenfold.frontend.storage import is_handed_on
 from tenfold.frontend.structure import iota, reduce, scan
 from tenfold.frontend.tensors.memory import may_overlap

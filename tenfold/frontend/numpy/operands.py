@@ -12,11 +12,18 @@ from tenfold.dialect.types import Shape, is_supported
 from tenfold.frontend.constants import constant_array
 from tenfold.frontend.leaves import leaves_of
 from tenfold.frontend.scalars.kinds import fits
-from tenfold.frontend.shapes import require_equal
+from tenfold.frontend.shapes import may_broadcast, require_equal
 from tenfold.frontend.source import is_user_class
 from tenfold.frontend.terms import Term, check, constant
 from tenfold.frontend.trace import refuse
-from tenfold.frontend.traced import Traced, TracedArray, TracedFloat, TracedInt, TracedNumber
+from tenfold.frontend.traced import (
+    Traced,
+    TracedArray,
+    TracedFloat,
+    TracedInt,
+    TracedNumber,
+    dispatch,
+)
 from tenfold.frontend.weak_complex import TracedComplex
 
 # A Python scalar is weak: it takes the dtype of the arrays that it meets.
@@ -104,9 +111,17 @@ def promotion_type(operand: Operand) -> Any:
     return operand.dtype if isinstance(operand, TracedArray) else operand.__class__
 
 
-def result_type(*operands: Operand) -> np.dtype:
+def specimens(*operands: Operand) -> tuple[Any, ...]:
+    """Zeros that promote as the operands do.
+
+    Dtypes would not: NumPy moves them to the front, and bfloat16's promotion depends on the order.
+    """
     kinds = (promotion_type(operand) for operand in operands)
-    return supported(np.result_type(*(k(0) if isinstance(k, type) else k for k in kinds)))
+    return tuple(kind(0) if isinstance(kind, type) else np.zeros(1, kind) for kind in kinds)
+
+
+def result_type(*operands: Operand) -> np.dtype:
+    return supported(np.result_type(*specimens(*operands)))
 
 
 def term_in(operand: Operand, dtype: np.dtype) -> Term:
@@ -117,6 +132,19 @@ def term_in(operand: Operand, dtype: np.dtype) -> Term:
     if isinstance(operand, TracedArray | TracedNumber):
         return operand.term.astype(dtype)
     return constant(operand, dtype)
+
+
+def fitted(value: Any, shape: Shape, dtype: np.dtype) -> Term:
+    """The term that assigning `value` to an array of this shape and dtype stores."""
+    operand = as_operand(value)
+    given = shape_of(operand)
+    extra = len(given) - len(shape)
+    message = "could not broadcast an input array that has more axes than its target"
+    if extra > 0 and require_equal(given[:extra], (1,) * extra, message):
+        operand = as_array(dispatch(np.squeeze, operand, tuple(range(extra))))
+    if not may_broadcast(shape_of(operand), shape):
+        raise ValueError(f"could not broadcast input array from shape {given} into shape {shape}")
+    return term_in(operand, dtype)
 
 
 def check_ints_fit(value: Any, dtype: Any) -> None:

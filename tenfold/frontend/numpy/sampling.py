@@ -21,6 +21,7 @@ from tenfold.frontend.numpy.operands import (
     as_operand,
     layout_like,
     result_type,
+    specimens,
     supported,
     term_in,
 )
@@ -55,7 +56,8 @@ def linspace(
 ) -> Any:
     count = checked_extent(as_size(num), "Number of samples must be non-negative.")
     start, stop = as_operand(start), as_operand(stop)
-    working = result_type(start, stop, 1.0)
+    first, last = specimens(start, stop)
+    working = supported(np.linspace(first, last, 2).dtype)
     span = dispatch(np.subtract, stop, start, dtype=working)
     numbers = positions((count, *[1] * np.ndim(span)))
     intervals = as_number(count - 1 if endpoint else count)
@@ -73,7 +75,8 @@ def linspace(
     samples = samples + start
     if endpoint and has_steps is not False:
         is_last = numbers == intervals
-        samples = np.where(is_last if has_steps is True else is_last & has_steps, stop, samples)
+        is_last = is_last if has_steps is True else is_last & has_steps
+        samples = np.where(is_last, dispatch(np.asarray, stop, working), samples)
     samples = np.moveaxis(samples, 0, axis)
     if dtype is not None:
         samples = (np.floor(samples) if np.dtype(dtype).kind in "iu" else samples).astype(dtype)

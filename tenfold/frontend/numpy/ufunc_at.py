@@ -10,10 +10,9 @@ import numpy as np
 from tenfold.dialect.types import BOOL, kind_of
 from tenfold.frontend.numpy.index_arrays import Places
 from tenfold.frontend.numpy.keys import Key
-from tenfold.frontend.numpy.operands import as_array, as_operand, supported
+from tenfold.frontend.numpy.operands import as_array, as_operand, fitted, supported
 from tenfold.frontend.numpy.registry import implements
 from tenfold.frontend.numpy.ufuncs import as_target
-from tenfold.frontend.numpy.views import fitted
 from tenfold.frontend.trace import refuse
 
 # What each ufunc's `at` combines by: on numbers, and on bools.

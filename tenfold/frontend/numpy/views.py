@@ -15,17 +15,13 @@ from tenfold.frontend.leaves import map_leaves
 from tenfold.frontend.numpy.creation import astype
 from tenfold.frontend.numpy.operands import (
     as_array,
-    as_operand,
     layout_like,
-    shape_of,
     supported,
-    term_in,
 )
 from tenfold.frontend.numpy.registry import implements
 from tenfold.frontend.numpy.sizing import as_sizes, is_run_time
 from tenfold.frontend.numpy.view_rules import VIEW_RULES, reshaped, resolved_shape, with_axes_moved
-from tenfold.frontend.shapes import may_broadcast, require_equal
-from tenfold.frontend.terms import Term, common_shape
+from tenfold.frontend.terms import common_shape
 from tenfold.frontend.traced import Method, Property, Traced, TracedArray
 from tenfold.frontend.view_functions import VIEW_FUNCTIONS, VIEW_METHODS
 
@@ -170,19 +166,6 @@ def broadcast_arrays(*args: Any, subok: bool = False) -> tuple[TracedArray, ...]
     arrays = [view_by(np.asarray, arg) for arg in args]
     shape = common_shape(*(array.shape for array in arrays))
     return tuple(a if a.shape == shape else view_by(np.broadcast_to, a, shape) for a in arrays)
-
-
-def fitted(value: Any, shape: Shape, dtype: np.dtype) -> Term:
-    """The term that assigning `value` to an array of this shape and dtype stores."""
-    operand = as_operand(value)
-    given = shape_of(operand)
-    extra = len(given) - len(shape)
-    message = "could not broadcast an input array that has more axes than its target"
-    if extra > 0 and require_equal(given[:extra], (1,) * extra, message):
-        operand = view_by(np.squeeze, operand, tuple(range(extra)))
-    if not may_broadcast(shape_of(operand), shape):
-        raise ValueError(f"could not broadcast input array from shape {given} into shape {shape}")
-    return term_in(operand, dtype)
 
 
 def along(array: Any, axis: int, key: Any) -> Any:
