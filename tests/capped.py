@@ -1,4 +1,4 @@
-"""Runs a function in a child process, under caps on its CPU time and its memory."""
+"""Runs code under caps on its CPU time and its memory."""
 
 import contextlib
 import faulthandler
@@ -14,14 +14,28 @@ class Killed(AssertionError):
     """SIGXCPU is the cap on time."""
 
 
+def _mapped_bytes():
+    return int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
+
+
+@contextlib.contextmanager
+def memory_cap(more_bytes):
+    """In this process, taking more raises a MemoryError."""
+    limits = resource.getrlimit(resource.RLIMIT_AS)
+    resource.setrlimit(resource.RLIMIT_AS, (_mapped_bytes() + more_bytes, limits[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_AS, limits)
+
+
 def capped(function, *, seconds=20, more_bytes=1 << 30):
     """Gives what the function returns. What it raises becomes an AssertionError."""
     reading, writing = os.pipe()
     if (child := os.fork()) == 0:
         try:
             faulthandler.disable()
-            mapped = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
-            resource.setrlimit(resource.RLIMIT_AS, (mapped + more_bytes,) * 2)
+            resource.setrlimit(resource.RLIMIT_AS, (_mapped_bytes() + more_bytes,) * 2)
             resource.setrlimit(resource.RLIMIT_CPU, (seconds, seconds + 1))
             resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
             try:

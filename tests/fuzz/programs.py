@@ -6,6 +6,7 @@ import warnings
 from dataclasses import dataclass
 
 import numpy as np
+from capped import memory_cap
 from fuzz import templates
 from fuzz.arguments import MAX_ELEMENTS, build, draw_arguments
 from fuzz.choices import Choices
@@ -188,7 +189,7 @@ class _Writer:
             saved = len(self._lines), list(self.names), list(self.counters), self._depth
             try:
                 return self.choices.pick(kinds)()
-            except (*ERRORS, AttributeError, UnsuitableError):
+            except (*ERRORS, AttributeError, MemoryError, UnsuitableError):
                 length, self.names, self.counters, self._depth = saved
                 if len(self._lines) > length:
                     del self._lines[length:]
@@ -222,6 +223,7 @@ class _Writer:
 
 @st.composite
 def programs(draw):
-    with warnings.catch_warnings(), np.errstate(all="ignore"):
+    """A line's size is known only once it has run, so the cap stops those that are far too big."""
+    with warnings.catch_warnings(), np.errstate(all="ignore"), memory_cap(1 << 30):
         warnings.simplefilter("ignore")
         return _Writer(Choices(draw)).program()

@@ -150,7 +150,7 @@ CONVENIENCES = (
     "np.asarray({a.integer}).view({any:'u'|'i'} + str({a.integer}.itemsize)) + 0",
     "np.median({a.whole}, axis={axis}) + 0",
     "np.{any:digitize|isin}({a.real}, np.arange(-2, 5))",
-    "np.array([{a}[k] for k in range(len({a}[:{any:3|40}]))])",
+    "np.array([{a}[k] for k in range(len({a}[:{any:3|40}]) or 1)])",
     "sum({a.integer}[:{any:3|40}])",
     "{any:min|max}({scalar.integer}, {scalar.integer}, key={any:None|abs}) * np.ones(2)",
     "(lambda x, *rest, y=1: x + rest[0] - y)({a}, {b}, y={c})",
