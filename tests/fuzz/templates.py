@@ -57,7 +57,7 @@ VIEWS = (
 REDUCTIONS = (
     *("{a.whole}.sum(axis={axes}, keepdims={flag})",) * 2,
     "{a.real}.{any:max|min}(axis={axes}, keepdims={flag}) + 0",
-    "{a} - {a.whole}.{any:sum|max}(axis={axis}, keepdims=True)",
+    "{a} - ({a.whole}.{any:sum|max}(axis={axis}, keepdims=True) + 0)",
     "{a.real} * {a.whole}.sum(axis={axis}, keepdims=True)",
     "{a}.{any:any|all}(axis={axes}, keepdims={flag})",
     "{a.real}.{any:argmax|argmin}(axis={axis_or_none}, keepdims={flag})",
