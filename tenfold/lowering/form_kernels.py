@@ -146,12 +146,14 @@ def _free_axes(kernel: KernelOp, axes: list[SSAValue]) -> None:
 
 
 def _axes_that_never_collide(kernel: KernelOp, address: Address) -> list[SSAValue]:
-    """Those that step through the target themselves, and that no data index depends on."""
+    """Those that step through the target themselves, and that no data index depends on.
+
+    Not an axis of one point: merging takes `a[0]` for `a[i]` there, which can add a dependence.
+    """
     ops = list(kernel.body.walk())
     clamped = {op.result for op in ops if isinstance(op, ClampOp)}
-    stepping = {
-        a: n for a, n in zip(kernel.axes, kernel.extents, strict=True) if address.stride_of(a)
-    }
+    extents = zip(kernel.axes, kernel.extents, strict=True)
+    stepping = {axis: n for axis, n in extents if n != 1 and address.stride_of(axis)}
     shape = tuple(map(Size.of, stepping.values()))
     if Layout(shape, tuple(map(address.stride_of, stepping))).may_repeat_elements():
         return []

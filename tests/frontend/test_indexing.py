@@ -1,5 +1,7 @@
 """Index arrays, run-time indices and masks, read and written."""
 
+import operator
+
 import numpy as np
 import pytest
 from comparing import (
@@ -90,6 +92,17 @@ def test_an_integer_argument_needs_no_new_trace():
     assert compiled(V.copy(), np.int64(4), np.int32(2)) == V[2]
     assert compiled.cache_info().traces == 1
     assert np.shares_memory(compile_for_device(lambda x, i: x[i])(X, np.int64(2)), X[2])
+
+
+@pytest.mark.parametrize("rows", [1, 3])
+@pytest.mark.parametrize("write", [np.add.at, operator.setitem])
+def test_a_lone_write_at_a_computed_index(rows, write):
+    def function(x, a):
+        y = np.sort(x)  # no kernel makes it, so the write joins the check of its index
+        write(y, a.astype(int) % rows, a[0, 0])
+        return y
+
+    check(function, np.ones((rows, 1)), np.full((1, 1), 5.0))
 
 
 def test_a_row_at_a_run_time_index_is_a_view():

@@ -80,3 +80,14 @@ func.func @scattered_rows(%x: memref<5x8xf32>, %rows: memref<20x1xi64>, %s: f32)
   tenfold.scatter add %v, %x[%i, %j] : memref<5x8xf32> -> tensor<20x8xf32>
   return
 }
+
+// Once kernels are merged, the row of a lone element may be computed from its axis.
+// CHECK-LABEL: @scattered_element
+// CHECK-NEXT:  tenfold.kernel sequential (%i) in (1) {
+func.func @scattered_element(%x: memref<5x1xf32>, %row: i64, %s: f32) {
+  %i = tenfold.broadcast %row : i64 -> tensor<1x1xi64>
+  %j = tenfold.iota 1 : tensor<1x1xi64>
+  %v = tenfold.broadcast %s : f32 -> tensor<1x1xf32>
+  tenfold.scatter add %v, %x[%i, %j] : memref<5x1xf32> -> tensor<1x1xf32>
+  return
+}
