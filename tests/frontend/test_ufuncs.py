@@ -117,6 +117,17 @@ def test_division_by_constants(dtype):
     check(lambda x: [(x // d, x % d, np.fmod(x, d)) for d in (0, 1, 7, 64)], values(dtype))
 
 
+@pytest.mark.parametrize("number", [7, -1, 300])
+def test_a_choice_that_does_not_fit(number):
+    for function in (
+        lambda x, n: np.choose(x & 1, [number, x]),
+        lambda x, n: np.choose(x & 1, [x, n]),
+        lambda x, n: np.select([x > 1], [x], number),
+        lambda x, n: np.select([x > 1], [x], n),
+    ):
+        check_copies(function, np.arange(4, dtype=np.uint8), number)
+
+
 def test_comparisons_across_signedness_and_range():
     signed, unsigned = (
         g.ravel() for g in np.meshgrid(values(np.dtype("i8")), values(np.dtype("u8")))

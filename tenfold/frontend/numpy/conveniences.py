@@ -22,7 +22,7 @@ from tenfold.frontend.numpy.operands import (
 )
 from tenfold.frontend.numpy.registry import implements
 from tenfold.frontend.numpy.taking import copied_to, index_in_mode
-from tenfold.frontend.numpy.ufuncs import call_ufunc
+from tenfold.frontend.numpy.ufuncs import as_choice, call_ufunc
 from tenfold.frontend.terms import check, common_shape, select
 from tenfold.frontend.traced import Method, TracedArray, dispatch
 
@@ -117,10 +117,12 @@ implements(np.isposinf)(partial(_is_infinity, np.inf))
 implements(np.isneginf)(partial(_is_infinity, -np.inf))
 
 
-def _first_that_holds(conditions: Sequence[TracedArray], choices: Sequence[Any]) -> TracedArray:
+def _first_that_holds(
+    conditions: Sequence[TracedArray], choices: Sequence[Any], dtype: np.dtype
+) -> TracedArray:
     """There is one more choice than there are conditions: the last is for when none holds."""
     operands = [as_operand(choice) for choice in choices]
-    dtype, shape = result_type(*operands), common_shape(*map(shape_of, (*conditions, *operands)))
+    shape = common_shape(*map(shape_of, (*conditions, *operands)))
     *terms, chosen = (fitted(operand, shape, dtype) for operand in operands)
     for condition, term in reversed(list(zip(conditions, terms, strict=True))):
         chosen = select(condition.term, term, chosen)
@@ -134,7 +136,10 @@ def select_function(condlist: Any, choicelist: Any, default: Any = 0) -> TracedA
         raise ValueError("select needs at least one condition, and a choice for each")
     if any(condition.dtype != BOOL for condition in conditions):
         raise TypeError("invalid entry in condlist: should be boolean ndarray")
-    return _first_that_holds(conditions, [*choicelist, default])
+    dtype = result_type(*map(as_operand, (*choicelist, default)))
+    if dtype.kind in "iu":
+        default = as_array(default)  # a Python int that does not fit wraps
+    return _first_that_holds(conditions, [*choicelist, default], dtype)
 
 
 @implements(np.choose, Method("choose"))
@@ -146,7 +151,9 @@ def choose(a: Any, choices: Any, out: Any = None, mode: str = "raise") -> Any:
         is_valid = as_array((index >= 0) & (index < len(options)))
         check(is_valid.term, ValueError, "invalid entry in choice array")
     conditions = [as_array(index == number) for number in range(len(options))]
-    return copied_to(_first_that_holds(conditions, [*options, options[-1]])[()], out)
+    dtype = result_type(*map(as_operand, options))
+    options = [as_choice(as_operand(option), dtype) for option in options]
+    return copied_to(_first_that_holds(conditions, [*options, options[-1]], dtype)[()], out)
 
 
 @implements(np.polyval)

@@ -154,13 +154,13 @@ def where(condition: Any, /, *choices: Any) -> Any:
         raise ValueError("either both or neither of x and y should be given")
     operands = [as_operand(operand) for operand in (condition, *choices)]
     dtype = result_type(*operands[1:])
-    terms = [term_in(_as_choice(operand, dtype), dtype) for operand in operands[1:]]
+    terms = [term_in(as_choice(operand, dtype), dtype) for operand in operands[1:]]
     shape = common_shape(*map(shape_of, operands))
     chosen = select(term_in(operands[0], BOOL), *terms)
     return TracedArray.of(chosen, result_layout(operands, shape))
 
 
-def _as_choice(operand: Operand, dtype: np.dtype) -> Operand:
+def as_choice(operand: Operand, dtype: np.dtype) -> Operand:
     """Whether a Python int that does not fit wraps or raises depends on the version of NumPy."""
     if type(operand) is int:
         return as_operand(np.where(True, operand, np.zeros((), dtype)))
