@@ -144,9 +144,10 @@ class CompiledFunction:
         self._hits = self._traces = self._compiles = 0
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        result = self._latest(args, kwargs, self.__wrapped__)
+        entry = self._latest  # read once, since another thread may replace it
+        result = entry(args, kwargs, self.__wrapped__)
         if result is MISS:
-            return self._call_another(args, kwargs)
+            return self._call_another(entry, args, kwargs)
         self._hits += 1
         return result
 
@@ -205,8 +206,8 @@ class CompiledFunction:
             source = excerpts_of(traced.trace.guards.functions)
             return Lowered(traced.module, backend, source, traced.trace.name)
 
-    def _call_another(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        function, tried = self.__wrapped__, [self._latest]
+    def _call_another(self, missed: Entry, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        function, tried = self.__wrapped__, [missed]
         while True:
             for entry in self._kept.candidates(args, kwargs):
                 if entry not in tried:

@@ -15,7 +15,8 @@ import pytest
 from comparing import assert_same, sample
 
 import tenfold
-from tenfold.frontend import terms
+from tenfold.frontend import compiled, terms
+from tenfold.jit.lock import COMPILING
 
 needs_proc = pytest.mark.skipif(not os.path.isdir("/proc/self/task"), reason="reads /proc")
 
@@ -43,6 +44,45 @@ def test_threads_compile_and_call_at_once():
     with ThreadPoolExecutor(6) as pool:
         list(pool.map(work, range(6)))
     assert shared.cache_info()[1:] == (3, 3)
+
+
+def call_overtaken(function, x, others_x, step):
+    """Make a whole other call before one line of the dispatch. False if there are fewer lines."""
+    lines, results = itertools.count(), []
+
+    def before_line(frame, event, _):
+        if frame.f_code.co_filename != compiled.__file__:
+            return None
+        if event == "line" and not COMPILING._is_owned() and next(lines) == step:
+            with ThreadPoolExecutor(1) as other:
+                results.append(other.submit(function, others_x).result())
+        return before_line
+
+    tracer = sys.gettrace()
+    sys.settrace(before_line)
+    try:
+        result = function(x)
+    finally:
+        sys.settrace(tracer)
+    assert_same(result, -x)
+    if results:
+        assert_same(results[0], -others_x)
+    return bool(results)
+
+
+@pytest.mark.parametrize("is_known", [True, False])
+@pytest.mark.parametrize("others_size", [3, 4, 5])
+def test_a_call_that_another_thread_overtakes_does_not_trace_again(is_known, others_size):
+    sizes = [4, 3] if is_known else [3]
+    for step in itertools.count():
+        function = tenfold.compile(lambda x: -x)
+        for size in sizes:
+            function(sample(size))
+        if not call_overtaken(function, sample(4), sample(others_size), step):
+            break
+        traces = len({3, 4, others_size})
+        assert function.cache_info()[:2] == (len(sizes) + 2 - traces, traces), step
+    assert step > 5
 
 
 def test_fork_while_other_threads_import_compile_and_run():
