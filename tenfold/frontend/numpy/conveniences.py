@@ -13,6 +13,7 @@ import numpy as np
 from tenfold.dialect.layout import Layout
 from tenfold.dialect.types import BOOL
 from tenfold.frontend.numpy.operands import (
+    Operand,
     as_array,
     as_operand,
     fitted,
@@ -118,12 +119,11 @@ implements(np.isneginf)(partial(_is_infinity, -np.inf))
 
 
 def _first_that_holds(
-    conditions: Sequence[TracedArray], choices: Sequence[Any], dtype: np.dtype
+    conditions: Sequence[TracedArray], choices: Sequence[Operand], dtype: np.dtype
 ) -> TracedArray:
     """There is one more choice than there are conditions: the last is for when none holds."""
-    operands = [as_operand(choice) for choice in choices]
-    shape = common_shape(*map(shape_of, (*conditions, *operands)))
-    *terms, chosen = (fitted(operand, shape, dtype) for operand in operands)
+    shape = common_shape(*map(shape_of, (*conditions, *choices)))
+    *terms, chosen = (fitted(choice, shape, dtype) for choice in choices)
     for condition, term in reversed(list(zip(conditions, terms, strict=True))):
         chosen = select(condition.term, term, chosen)
     return TracedArray.of(chosen, Layout.dense(shape))
@@ -136,23 +136,24 @@ def select_function(condlist: Any, choicelist: Any, default: Any = 0) -> TracedA
         raise ValueError("select needs at least one condition, and a choice for each")
     if any(condition.dtype != BOOL for condition in conditions):
         raise TypeError("invalid entry in condlist: should be boolean ndarray")
-    dtype = result_type(*map(as_operand, (*choicelist, default)))
+    choices = [as_operand(choice) for choice in (*choicelist, default)]
+    dtype = result_type(*choices)
     if dtype.kind in "iu":
-        default = as_array(default)  # a Python int that does not fit wraps
-    return _first_that_holds(conditions, [*choicelist, default], dtype)
+        choices[-1] = as_array(choices[-1])  # a Python int that does not fit wraps
+    return _first_that_holds(conditions, choices, dtype)
 
 
 @implements(np.choose, Method("choose"))
 def choose(a: Any, choices: Any, out: Any = None, mode: str = "raise") -> Any:
-    if not (options := list(choices)):
+    if not (options := [as_operand(choice) for choice in choices]):
         raise ValueError("0-length sequence.")
     index = index_in_mode(as_array(a), len(options), mode)
     if mode == "raise":
         is_valid = as_array((index >= 0) & (index < len(options)))
         check(is_valid.term, ValueError, "invalid entry in choice array")
     conditions = [as_array(index == number) for number in range(len(options))]
-    dtype = result_type(*map(as_operand, options))
-    options = [as_choice(as_operand(option), dtype) for option in options]
+    dtype = result_type(*options)
+    options = [as_choice(option, dtype) for option in options]
     return copied_to(_first_that_holds(conditions, [*options, options[-1]], dtype)[()], out)
 
 
