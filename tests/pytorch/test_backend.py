@@ -2,11 +2,16 @@
 
 import subprocess
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import pytest
 import torch
 from torch_helpers import assert_close, check, compiled, values
+
+from tenfold.frontend.torch import region
+from tenfold.jit.lock import compiling
 
 
 def run_python(source):
@@ -56,6 +61,22 @@ def test_disabling(monkeypatch, traces):
 def test_constants_and_inference_mode():
     with torch.inference_mode():
         check(lambda x: x * torch.tensor([1.0, 2.0, 3.0]) + torch.tensor(4), values(2, 3))
+
+
+def test_threads_that_meet_a_new_size_together_trace_it_once(monkeypatch):
+    run, x = compiled(lambda x: x.softmax(0), dynamic=True), values(21)
+    run(values(20))
+    both_missed, spy = threading.Barrier(2, timeout=120), mock.Mock(wraps=region.trace_region)
+
+    def compiling_together():
+        both_missed.wait()
+        return compiling()
+
+    monkeypatch.setattr(region, "compiling", compiling_together)
+    monkeypatch.setattr(region, "trace_region", spy)
+    with ThreadPoolExecutor(2) as pool:
+        assert_close(list(pool.map(run, [x, x])), [x.softmax(0)] * 2)
+    assert spy.call_count == 1
 
 
 def test_calls_from_several_threads():

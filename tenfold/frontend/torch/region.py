@@ -56,22 +56,23 @@ class Region:
                 signature.append(repr(argument))  # which tells 1 from 1.0, and 0.0 from -0.0
         key = tuple(signature)
         # There are several only if written arguments overlap others in different ways.
-        for program in self._programs.get(key, ()):
+        for program in (tried := self._programs.get(key, ())):
             if (outputs := program.run(tensors)) is not NotImplemented:
                 return outputs
-        return self._compile(key, arguments, tensors).run(tensors)
+        with compiling():
+            # Another thread may have compiled this signature while this one waited.
+            is_new = self._programs.get(key, ()) == tried
+            fresh = self._compile(key, arguments, tensors) if is_new else None
+        return fresh.run(tensors) if fresh else self.run(*arguments)
 
     def _compile(
         self, key: Hashable, arguments: Sequence[Any], tensors: list[torch.Tensor]
     ) -> _Program:
-        with compiling():
-            given = dict(zip(self.inputs, arguments, strict=True))
-            program = _Program(
-                trace_region(self._nodes, given, self.outputs), tensors, self._device
-            )
-            self._programs[key] = (program, *self._programs.get(key, ()))
-            if len(self._programs) > MAX_SIGNATURES:
-                del self._programs[next(iter(self._programs))]
+        given = dict(zip(self.inputs, arguments, strict=True))
+        program = _Program(trace_region(self._nodes, given, self.outputs), tensors, self._device)
+        self._programs[key] = (program, *self._programs.get(key, ()))
+        if len(self._programs) > MAX_SIGNATURES:
+            del self._programs[next(iter(self._programs))]
         return program
 
 
