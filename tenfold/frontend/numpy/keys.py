@@ -9,15 +9,15 @@ import numpy as np
 
 from tenfold.dialect.sizes import Size, is_static
 from tenfold.dialect.types import BOOL
-from tenfold.frontend.bounds import HIGHEST, size_of
+from tenfold.frontend.bounds import HIGHEST, size_of, term_of
 from tenfold.frontend.leaves import leaves_of, map_leaves
 from tenfold.frontend.numpy.compaction import nonzero
 from tenfold.frontend.numpy.operands import as_array, holds_traced
 from tenfold.frontend.numpy.sizing import section
 from tenfold.frontend.numpy.slicing import sliced
 from tenfold.frontend.numpy.views import phantom_of, plain, view_by, view_from
-from tenfold.frontend.shapes import require_equal
-from tenfold.frontend.terms import apply
+from tenfold.frontend.shapes import are_equal, may_be, require_equal
+from tenfold.frontend.terms import apply, select
 from tenfold.frontend.trace import current
 from tenfold.frontend.traced import TracedArray, TracedBool, TracedInt
 
@@ -63,13 +63,13 @@ class Key:
         else:
             self.view = array.with_layout(sliced(array.layout, basic))
         for axis, extent in zip(self.mask_axes, getattr(self.mask, "shape", ()), strict=True):
-            if extent != self.view.shape[axis]:  # they were checked to be equal
+            if extent != self.view.shape[axis]:  # checked to be equal, or the mask is empty
                 self.view = section(self.view, axis, 0, extent)
 
     def _add(self, part: TracedArray, extents: tuple[int, ...], source: int, axis: int) -> None:
         indices = [part]
         if part.dtype == BOOL:
-            expected = tuple(n if n == 0 else m for n, m in zip(part.shape, extents, strict=True))
+            expected = tuple(map(_fitting_extent, part.shape, extents))
             message = "boolean index did not match indexed array: an axis has {} elements, not {}"
             if not require_equal(part.shape, expected, message, IndexError):
                 raise IndexError(
@@ -92,6 +92,15 @@ class Key:
     def has_index_arrays(self) -> bool:
         """If not, NumPy gives a view or a scalar."""
         return not all(index.is_scalar for index in self.indices.values())
+
+
+def _fitting_extent(of_mask: Any, of_array: Any) -> Any:
+    """What a mask's extent has to be. NumPy lets an empty axis stand for one of any length."""
+    if of_mask == 0:
+        return 0
+    if not may_be(of_mask, 0) or are_equal(of_mask, of_array):
+        return of_array
+    return size_of(select(term_of(of_mask) == 0, term_of(0), term_of(of_array)))
 
 
 def _part(part: Any) -> Any:
