@@ -37,6 +37,11 @@ def test_choose(mode):
         check_copies(lambda x, i: np.choose(i, [x, 1, x[0]], mode=mode), X, np.array(index))
 
 
+@pytest.mark.parametrize("shape", [(5, 6), (6,), (5, 5)])
+def test_choose_into_out(shape):
+    check_copies(lambda x, out: np.choose(x > 0, [x, -x], out=out), X, np.zeros(shape))
+
+
 def test_linspace_takes_its_ends_at_run_time():
     def function(a, b):
         whole = np.linspace(a, b, 5, dtype=int)

@@ -115,6 +115,21 @@ def test_out():
 @pytest.mark.parametrize(
     "function",
     [
+        lambda a, out: np.einsum("ij,ij->i", a[:1], a[:1], out=out[:, 0]),
+        lambda a, out: np.einsum("ij->ji", a[:1, :4], out=out[:4]),
+        lambda a, out: np.matmul(a[:1], a.T, out=out[0]),
+        lambda a, out: np.matmul(a[None], a.T, out=out),
+        lambda a, out: np.matmul(a[:1], a.T, out=out[:, None]),
+        lambda a, out: np.vecdot(a[:1], a[0], out=out[0, 0, ...]),
+    ],
+)
+def test_axes_of_one_adapt_to_out(function):
+    check_copies(function, A, np.zeros((5, 5)), zero_signs=False)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
         lambda a, v: (np.cov(a), np.cov(v), np.cov(a, rowvar=False, bias=True)),
         lambda a, v: np.cov(a, v, fweights=np.arange(6), aweights=abs(v), ddof=2),
         lambda a, v: np.cov(a + 1j * v),
@@ -134,6 +149,10 @@ def test_covariance(function):
         lambda a: a[:2, None] @ a[:3, :, None],
         lambda a: a.__imatmul__(a.T),
         lambda a: np.matmul(a, a.T, out=np.zeros((5, 5), int)),
+        lambda a: np.matmul(a, a[:1].T, out=np.zeros(5)),
+        lambda a: np.matmul(a[:1], a.T, out=np.zeros((5, 5))),
+        lambda a: np.einsum("ij->i", a[:2], out=np.zeros(5)),
+        lambda a: np.matvec(a[:1], a[0], out=np.zeros(())),
         lambda a: np.matvec(a[0], a[0]),
         lambda a: np.dot(a, a),
         lambda a: np.dot(a, a[0], out=np.zeros(5, np.float32)),

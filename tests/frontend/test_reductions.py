@@ -114,6 +114,16 @@ def test_out():
     check_copies(fill, MATRIX, *outs)
 
 
+@pytest.mark.parametrize("rows", [0, 3])
+def test_running_results_broadcast_to_out(rows):
+    def fill(x, a, b, c):
+        np.cumsum(x, 1, out=a)
+        np.maximum.accumulate(x.T, out=b.T)
+        np.cumulative_prod(x[:, 1:], axis=1, out=c, include_initial=True)
+
+    check_copies(fill, MATRIX[:1], *np.zeros((3, rows, 6)), ulps=4)
+
+
 @pytest.mark.parametrize(
     "function",
     [
@@ -121,6 +131,8 @@ def test_out():
         lambda x: x.sum((0, -2)),
         lambda x: x.sum([0]),
         lambda x: x.sum(0, out=np.zeros(5)),
+        lambda x: x[:1].sum(1, out=np.zeros(5)),
+        lambda x: x[:2].cumsum(1, out=np.zeros((5, 6))),
         lambda x: x.sum(where=x),
         lambda x: x[0].sum(where=x > 0),
         lambda x: x[:0].max(0),

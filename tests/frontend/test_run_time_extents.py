@@ -107,12 +107,14 @@ b.cumsum(1), b.cumsum(), x.cumprod(), np.maximum.accumulate(b), np.cumulative_su
 np.linalg.norm(b), np.linalg.norm(x, 1), np.linalg.norm(b, np.inf), np.nanmean(b, 0), b.max(initial=0)
 b.sum(1, where=y > 0), np.where(b > 0, y, 1), np.clip(b, -1, x[:, None]), np.add.outer(x, y), x ** (x > 0)
 np.sum(b, 0, out=v[:n])
+np.cumsum(a, 1, out=q[:m, :4]), np.einsum("ij->i", a, out=y)
 np.average(b, 1, abs(y) + 1), np.trapezoid(x), np.cov(a[:, :2].T)
 np.array_equal(x, v[:m]) * 1.0 + v[0], np.allclose(x, x) + v[0], np.isclose(x, 2), np.round(b / 3, 1)
 """
 PRODUCTS = """
 b @ c, b @ y, x @ b, x @ x, a.T @ a, b @ b.T
 x @ y
+np.matvec(a[:, None], p[0], out=q[:m, :1]), np.vecdot(a, p[0], out=v[0, ...])
 np.linalg.matmul(b, y), np.dot(b, c), np.vdot(b, c.T), np.outer(x, y), np.inner(b, b), np.kron(x, b), np.tensordot(b, c, 1)
 np.einsum("ij,jk,k->i", b, c, x), np.einsum("ii", b @ c), np.linalg.multi_dot([b, c, x])
 np.einsum("i,i->i", x, y)

@@ -154,7 +154,8 @@ def choose(a: Any, choices: Any, out: Any = None, mode: str = "raise") -> Any:
     conditions = [as_array(index == number) for number in range(len(options))]
     dtype = result_type(*options)
     options = [as_choice(option, dtype) for option in options]
-    return copied_to(_first_that_holds(conditions, [*options, options[-1]], dtype)[()], out)
+    chosen = _first_that_holds(conditions, [*options, options[-1]], dtype)[()]
+    return copied_to(chosen, out, TypeError)
 
 
 @implements(np.polyval)

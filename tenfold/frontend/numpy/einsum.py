@@ -12,7 +12,7 @@ import numpy as np
 
 from tenfold.frontend.numpy.contraction import Factor, Labels, common_extents, contract
 from tenfold.frontend.numpy.operands import as_array, result_layout, result_type, supported
-from tenfold.frontend.numpy.reducing import as_out, deliver
+from tenfold.frontend.numpy.reducing import as_out, broadcast_to_out, deliver
 from tenfold.frontend.numpy.registry import implements
 from tenfold.frontend.shapes import require_equal
 from tenfold.frontend.traced import TracedArray
@@ -114,4 +114,5 @@ def einsum(
     result = contract(factors, output, dtype)
     if result.kind == "f" and set(output) == set(common_extents(factors)):
         result += 0  # NumPy adds even a single product to +0.0
+    result = broadcast_to_out(out, result, range(len(output)))
     return deliver(result, out, _memory_order(factors, output, order or "K"))

@@ -20,7 +20,7 @@ from tenfold.frontend.numpy.operands import (
     result_type,
     supported,
 )
-from tenfold.frontend.numpy.reducing import as_out, deliver
+from tenfold.frontend.numpy.reducing import as_out, broadcast_to_out, deliver
 from tenfold.frontend.numpy.registry import implements
 from tenfold.frontend.numpy.sizing import as_numbers
 from tenfold.frontend.numpy.views import plain, reshape
@@ -86,9 +86,14 @@ def _batched_product(
     stacks = [left.arranged(batch), right.arranged(batch)]
     shape = common_shape(*(stack.shape for stack in stacks))
     product = contract([left, right], [*batch, *core], supported(loop))
-    if target is not None:  # it may have a larger batch
-        shape = common_shape(shape, target.shape[: target.ndim - len(core)])
-        return deliver(product.broadcast((*shape, *product.shape[len(batch) :])), out)
+    if target is not None:  # it may have a larger batch, or lack leading axes of one
+        if core and not target.ndim:
+            raise ValueError(f"{ufunc.__name__}: `out` does not have enough dimensions")
+        rank = max(target.ndim, len(product.shape))
+        padded = target[(*[None] * (rank - target.ndim), ...)]
+        product = product.broadcast((1,) * (rank - len(product.shape)) + product.shape)
+        deliver(broadcast_to_out(padded, product, range(rank - len(core))), padded)
+        return target
     outer = result_layout(stacks, shape, order).order
     return deliver(product, out, [*outer, *range(len(batch), len(product.shape))])
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from typing import Any
 
 import numpy as np
@@ -71,6 +71,15 @@ def deliver(term: Term, out: Any = None, order: Sequence[int] | None = None) -> 
         raise ValueError(f"`out` has shape {target.shape}, but the result has shape {term.shape}")
     target.assign(term)
     return target
+
+
+def broadcast_to_out(out: Any, term: Term, axes: Container[int]) -> Term:
+    """Broadcast these axes of a result to those of `out`, as NumPy's iterator does."""
+    if (target := as_out(out)) is None or not term.shape or target.ndim != len(term.shape):
+        return term
+    pairs = enumerate(zip(term.shape, target.shape, strict=True))
+    shape = tuple(want if axis in axes else have for axis, (have, want) in pairs)
+    return term.broadcast(shape) if may_broadcast(term.shape, shape) else term
 
 
 class Reduction:

@@ -43,13 +43,14 @@ def index_in_mode(indices: Any, size: int, mode: str | None) -> Any:
     return np.minimum(np.maximum(index, 0), as_numbers(size - 1))
 
 
-def copied_to(result: Any, out: Any) -> Any:
+def copied_to(result: Any, out: Any, error: type[Exception] = ValueError) -> Any:
     """Give the result, or copy it into `out`."""
     if out is None:
         return result
     target = as_target(out)
-    if not require_equal(target.shape, result.shape, "`out` has {} elements along an axis, not {}"):
-        raise ValueError(f"output array has the shape {target.shape}, not {result.shape}")
+    message = "`out` has {} elements along an axis, not {}"
+    if not require_equal(target.shape, result.shape, message, error):
+        raise error(f"output array has the shape {target.shape}, not {result.shape}")
     target[...] = result
     return target
 

@@ -13,6 +13,7 @@ from tenfold.frontend.numpy.reducing import (
     Reduction,
     as_axes,
     as_out,
+    broadcast_to_out,
     combiner_for,
     deliver,
     identity,
@@ -106,6 +107,7 @@ def accumulate_by(
         raise ValueError("accumulate does not allow multiple axes")
     loop = _loop_dtype(ufunc, source, dtype, out)
     running = _combined(ufunc, source.term.astype(loop), partial(scan, axis=axes[0]))
+    running = broadcast_to_out(out, running, set(range(source.ndim)) - set(axes))
     return deliver(running, out, result_layout([source], source.shape).order)
 
 
