@@ -42,6 +42,27 @@ def test_choose_into_out(shape):
     check_copies(lambda x, out: np.choose(x > 0, [x, -x], out=out), X, np.zeros(shape))
 
 
+@pytest.mark.parametrize("dtype", [np.uint32, np.uint64, np.float64])
+@pytest.mark.parametrize("part", [slice(None), 1], ids=["array", "scalar"])
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, i: np.take(x, i),
+        lambda x, i: np.put(x, i, 5),
+        lambda x, i: np.choose(i, [x[0], x[1]]),
+        lambda x, i: np.unravel_index(i, (2, 2)),
+    ],
+    ids=["take", "put", "choose", "unravel_index"],
+)
+def test_each_function_has_its_own_rule_for_the_dtype_of_indices(function, part, dtype):
+    check_copies(function, X[0], np.array([0, 1], dtype)[part])
+
+
+@pytest.mark.parametrize("places", [[], [0.0, 1.0]])
+def test_insert_takes_no_float_places(places):
+    check_copies(lambda x, i: np.insert(x, i, 1), X, np.array(places))
+
+
 def test_linspace_takes_its_ends_at_run_time():
     def function(a, b):
         whole = np.linspace(a, b, 5, dtype=int)

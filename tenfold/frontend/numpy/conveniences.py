@@ -147,7 +147,7 @@ def select_function(condlist: Any, choicelist: Any, default: Any = 0) -> TracedA
 def choose(a: Any, choices: Any, out: Any = None, mode: str = "raise") -> Any:
     if not (options := [as_operand(choice) for choice in choices]):
         raise ValueError("0-length sequence.")
-    index = index_in_mode(as_array(a), len(options), mode)
+    index = index_in_mode(as_array(a)[...], len(options), mode, "safe")
     if mode == "raise":
         is_valid = as_array((index >= 0) & (index < len(options)))
         check(is_valid.term, ValueError, "invalid entry in choice array")

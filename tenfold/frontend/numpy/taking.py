@@ -30,11 +30,11 @@ from tenfold.frontend.terms import check, constant
 from tenfold.frontend.traced import Method, Property, TracedArray, dispatch
 
 
-def index_in_mode(indices: Any, size: int, mode: str | None) -> Any:
+def index_in_mode(indices: Any, size: int, mode: str | None, casting: str = "same_kind") -> Any:
     """The modes of `take`, `put` and `choose`; "raise" is left to the indexing itself."""
     if mode not in ("raise", "wrap", "clip", None):
         raise ValueError(f"clipmode must be one of 'clip', 'raise', or 'wrap' (got {mode!r})")
-    casting = "same_kind" if isinstance(indices, np.ndarray) else "unsafe"
+    casting = casting if isinstance(indices, np.ndarray) else "unsafe"
     index: Any = astype(as_array(indices), np.intp, casting=casting, copy=False)
     if mode in ("raise", None) or size == 0:
         return index
@@ -102,7 +102,7 @@ def ix_(*args: Any) -> Any:
 @implements(np.unravel_index)
 def unravel_index(indices: Any, shape: Any, order: str = "C") -> tuple[Any, ...]:
     layout = ordered_layout(as_shape(shape), order)
-    index = index_in_mode(as_array(indices), layout.size, "raise")
+    index = index_in_mode(as_array(indices)[...], layout.size, "raise")
     size, term = constant(layout.size, INT64), index.term
     message = "index {} is out of bounds for array with size {}"
     check((term >= 0) & (term < size), ValueError, message, term, size)
@@ -184,9 +184,10 @@ def insert(arr: Any, obj: Any, values: Any, axis: int | None = None) -> Any:
         before, after = _split_at(array, axis, obj[0] if np.ndim(obj) else obj, 0)
         return concatenate([before, block, after], axis)
 
-    places: Any = astype(
-        as_array(obj), np.intp, casting="unsafe" if as_array(obj).size == 0 else "same_kind"
-    )
+    is_empty_list = not isinstance(obj, np.ndarray) and as_array(obj).size == 0
+    if as_array(obj).dtype.kind not in "iu" and not is_empty_list:
+        raise IndexError("arrays used as indices must be of integer (or boolean) type")
+    places: Any = astype(as_array(obj), np.intp)
     places = dispatch(np.where, places < 0, places + as_numbers(extent), places)
     # Each new element moves up by the number of those that go in before it.
     places[dispatch(np.argsort, places, kind="stable")] += dispatch(
@@ -239,7 +240,7 @@ implements(Property("flat"), even_on_constants=True)(FlatIterator)
 @implements(np.put, Method("put"))
 def put(a: Any, ind: Any, v: Any, mode: str = "raise") -> None:
     target = as_target(a)
-    FlatIterator(target)[index_in_mode(ind, target.size, mode)] = v
+    FlatIterator(target)[index_in_mode(ind, target.size, mode, "safe")] = v
 
 
 def _whole_mask(mask: Any, target: TracedArray) -> TracedArray:
