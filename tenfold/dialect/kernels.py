@@ -54,6 +54,8 @@ SYMMETRIC = "tenfold.symmetric"
 THIN = "tenfold.thin"
 # On a kernel in a loop: it is too small to be worth a call to the threads.
 SERIAL = "tenfold.serial"
+# On a kernel: it may have no points, and then the elements that it loads need not exist.
+MAY_BE_EMPTY = "tenfold.may_be_empty"
 
 
 @irdl_op_definition

@@ -12,7 +12,7 @@ from xdsl.traits import is_side_effect_free
 
 from tenfold.dialect.flow import host_ops
 from tenfold.lowering.function_pass import FunctionPass
-from tenfold.lowering.loops import Load, body_of, buffer_of, buffers_touched
+from tenfold.lowering.loops import Load, body_of, buffer_of, buffers_touched, is_pinned
 
 
 @dataclass(frozen=True)
@@ -20,7 +20,7 @@ class HoistPass(FunctionPass):
     """Hoist invariant arithmetic, loads and allocations as far as the top of their tile.
 
     LLVM cannot do this for loads, nor for math with a slow path. It is safe here because a tile
-    is never empty, and an invariant load's element exists even where its loop does not run.
+    is never empty, and the loads of a loop that may be have their views pinned.
     """
 
     name = "tenfold-hoist"
@@ -57,6 +57,8 @@ def _buffers_stored(loop: scf.ForOp) -> set[SSAValue]:
 
 
 def _is_movable(op: Operation) -> bool:
-    if isinstance(op, Load | memref.AllocOp | vector.CreateMaskOp):
+    if isinstance(op, Load):
+        return not is_pinned(op.operands[0])
+    if isinstance(op, memref.AllocOp | vector.CreateMaskOp):
         return True
     return not op.regions and is_side_effect_free(op)

@@ -45,6 +45,8 @@ LANES = "tenfold.lanes"
 # With that: what is left after the whole vectors runs in a loop of its own, this many at a time.
 # Without it, one loop tests at each access whether the vector is whole.
 TAIL_LANES = "tenfold.tail_lanes"
+# On a view: its loads stay in their loops, since their elements exist only if those run.
+PINNED = "tenfold.pinned"
 
 # An extent or a stride up to this is built into the code: it is too short for a vector.
 TINY_EXTENT = 4
@@ -284,6 +286,15 @@ def buffer_of(view: SSAValue) -> SSAValue:
     return (
         buffer_of(view.owner.source) if isinstance(view.owner, memref.ReinterpretCastOp) else view
     )
+
+
+def pin(view: SSAValue) -> None:
+    assert isinstance(view.owner, memref.ReinterpretCastOp)
+    view.owner.attributes[PINNED] = UnitAttr()
+
+
+def is_pinned(view: SSAValue) -> bool:
+    return isinstance(view.owner, Operation) and PINNED in view.owner.attributes
 
 
 def buffers_touched(parent: Operation) -> tuple[set[SSAValue], set[SSAValue]]:

@@ -19,7 +19,15 @@ from tenfold.dialect.accesses import AccessOp, Address, LoadOp, PositionOp, Stor
 from tenfold.dialect.cursor import Cursor, erase
 from tenfold.dialect.elementwise import ElementwiseOp
 from tenfold.dialect.flow import host_ops
-from tenfold.dialect.kernels import ACROSS, SERIAL, KernelOp, RunningOp, YieldOp
+from tenfold.dialect.kernels import (
+    ACROSS,
+    MAY_BE_EMPTY,
+    SERIAL,
+    KernelOp,
+    RunningOp,
+    YieldOp,
+    kernels_around,
+)
 from tenfold.dialect.layout import Index
 from tenfold.dialect.structure import INT64
 from tenfold.dialect.types import dtype_of
@@ -113,6 +121,7 @@ class _Nest:
         loops.finish_fold(loop, terms)
         if axis == 0:
             loop.attributes |= kernel.attributes
+            loop.attributes.pop(MAY_BE_EMPTY, None)
         return loop.results
 
     def _lower_body(self, kernel: KernelOp, cursor: Cursor) -> Sequence[SSAValue]:
@@ -146,7 +155,11 @@ class _Nest:
         for stride, index in access.address.terms:
             self._fixed(stride)
             self._fixed(dimensions.get(index, index))
-        return _view(cursor, self._values.get(access.buffer, access.buffer), access.address)
+        view = _view(cursor, self._values.get(access.buffer, access.buffer), access.address)
+        unsure = (kernel for kernel in kernels_around(access) if MAY_BE_EMPTY in kernel.attributes)
+        if isinstance(access, LoadOp) and any(a not in dimensions for k in unsure for a in k.axes):
+            loops.pin(view)
+        return view
 
     def _position(self, address: Address, cursor: Cursor) -> SSAValue:
         """In i64, which vectors can hold."""

@@ -14,6 +14,7 @@ from tenfold.lowering.block_sums import BlockSumsPass
 from tenfold.lowering.contract_buffers import ContractBuffersPass
 from tenfold.lowering.cpu.jam_rows import JamRowsPass
 from tenfold.lowering.cpu.list_places import ListPlacesPass
+from tenfold.lowering.cpu.mark_empty import MarkEmptyPass
 from tenfold.lowering.cpu.mark_products import MarkProductsPass
 from tenfold.lowering.cpu.mark_serial import MarkSerialPass
 from tenfold.lowering.cpu.mark_short_folds import MarkShortFoldsPass
@@ -78,6 +79,7 @@ def cpu_pipeline(vector_bits: int = 256) -> Pipeline:
             MarkShortFoldsPass(),
             MarkProductsPass(),
             MarkSplitsPass(),
+            MarkEmptyPass(),
             GeneralizePass(),
         ],
         lower=[LowerKernelsPass(), SplitFoldsPass(), AssignBuffersPass()],

@@ -217,7 +217,10 @@ class _VectorBody:
         wide = [cursor.multiply(stride, lanes) for stride in strides]
         own = [math.prod(self._shape[axis + 1 :]) for axis in range(len(self._shape))]
         buffer, start = self._mapped(op.source), cursor.multiply(offset, lanes)
-        return loops.new_view(cursor, buffer, [*sizes, *self._shape], [*wide, *own], start)
+        view = loops.new_view(cursor, buffer, [*sizes, *self._shape], [*wide, *own], start)
+        if loops.is_pinned(op.result):
+            loops.pin(view)
+        return view
 
     def _gather(self, op: memref.LoadOp, cursor: Cursor) -> Operation:
         if op.memref in self._private:
