@@ -33,7 +33,7 @@ def loads_stay_where_they_are(monkeypatch):
 def test_loops_over_an_empty_axis_read_nothing(empty, transpose):
     source = (
         f"def f(a, b):\n    x = {empty}\n    y = {transpose}\n"
-        "    return [np.cumsum(y, 1), y.sum(1)]\n"
+        "    return [np.cumsum(y, 1), y.sum(1), y + 1]\n"
     )
     arguments = {"a": Array((0, 1500), "int32"), "b": Array((6, 1500), "int32")}
     with guarded_cpu() as heap:
