@@ -40,6 +40,7 @@ def tests(folder: str, names: str) -> list[str]:
 LANGUAGE = [
     *tests("frontend", "opcodes.py guards.py python.py helpers.py comprehensions.py loops.py"),
     *tests("frontend", "dlpack.py effects.py library_sizes.py"),
+    *tests("frontend", "complex:ufunc reductions:running_results_broadcast_to_out"),
     *tests("jit", "processes.py"),
 ]
 # What depends most on the CPU: threads, memory, math, 16-bit floats, products and partial vectors.

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from tenfold.frontend.numpy_versions import RECIPROCAL_OF_COMPLEX_ZERO_IS_NAN
 from tenfold.frontend.terms import ComplexTerm, Term, apply, select
 
 
@@ -54,7 +55,8 @@ def divide(z: ComplexTerm, w: ComplexTerm) -> ComplexTerm:
 
 
 def reciprocal(z: ComplexTerm) -> ComplexTerm:
-    return _quotient(ComplexTerm(z.real.like(1), -0.0), z)  # the zero that adds no sign
+    one = ComplexTerm(z.real.like(1), -0.0)  # the zero that adds no sign
+    return _quotient(one, z) if RECIPROCAL_OF_COMPLEX_ZERO_IS_NAN else divide(one, z)
 
 
 def sign(z: ComplexTerm) -> ComplexTerm:

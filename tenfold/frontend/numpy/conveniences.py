@@ -24,6 +24,7 @@ from tenfold.frontend.numpy.operands import (
 from tenfold.frontend.numpy.registry import implements
 from tenfold.frontend.numpy.taking import copied_to, index_in_mode
 from tenfold.frontend.numpy.ufuncs import as_choice, call_ufunc
+from tenfold.frontend.numpy_versions import INDEX_CASTING
 from tenfold.frontend.terms import check, common_shape, select
 from tenfold.frontend.traced import Method, TracedArray, dispatch
 
@@ -147,7 +148,7 @@ def select_function(condlist: Any, choicelist: Any, default: Any = 0) -> TracedA
 def choose(a: Any, choices: Any, out: Any = None, mode: str = "raise") -> Any:
     if not (options := [as_operand(choice) for choice in choices]):
         raise ValueError("0-length sequence.")
-    index = index_in_mode(as_array(a)[...], len(options), mode, "safe")
+    index = index_in_mode(as_array(a)[...], len(options), mode, INDEX_CASTING)
     if mode == "raise":
         is_valid = as_array((index >= 0) & (index < len(options)))
         check(is_valid.term, ValueError, "invalid entry in choice array")

@@ -29,6 +29,7 @@ from tenfold.frontend.numpy.ranges import positions
 from tenfold.frontend.numpy.registry import implements
 from tenfold.frontend.numpy.sizing import as_numbers, as_size
 from tenfold.frontend.numpy.views import plain
+from tenfold.frontend.numpy_versions import INTERP_ALWAYS_NEEDS_SAMPLES
 from tenfold.frontend.shapes import checked_extent, require_at_most, require_equal
 from tenfold.frontend.structure import reduce
 from tenfold.frontend.terms import Term, apply, constant, select, with_slope_of
@@ -143,8 +144,8 @@ def interp(
     message = "fp and xp must be 1-d, of the same length, and not empty"
     if grid.ndim != 1 or not require_equal(grid.shape, values.shape, message):
         raise ValueError(message)
-    needs_samples = np.lib.NumpyVersion(np.__version__) < "2.5.0"  # even for no points
-    require_at_most(1 if needs_samples else smaller(points.size, 1), grid.size, message)
+    fewest = 1 if INTERP_ALWAYS_NEEDS_SAMPLES else smaller(points.size, 1)
+    require_at_most(fewest, grid.size, message)
     if is_at_most(grid.size, 0):
         return dispatch(np.zeros, as_numbers(points.shape))
     if period is not None:

@@ -25,6 +25,7 @@ from tenfold.frontend.numpy.sizing import as_numbers, as_shape, as_size, is_run_
 from tenfold.frontend.numpy.slicing import sliced
 from tenfold.frontend.numpy.ufuncs import as_target
 from tenfold.frontend.numpy.views import along, plain, ravel, reshape, view_by
+from tenfold.frontend.numpy_versions import INDEX_CASTING
 from tenfold.frontend.shapes import require_at_most, require_equal
 from tenfold.frontend.terms import check, constant
 from tenfold.frontend.traced import Method, Property, TracedArray, dispatch
@@ -240,7 +241,7 @@ implements(Property("flat"), even_on_constants=True)(FlatIterator)
 @implements(np.put, Method("put"))
 def put(a: Any, ind: Any, v: Any, mode: str = "raise") -> None:
     target = as_target(a)
-    FlatIterator(target)[index_in_mode(ind, target.size, mode, "safe")] = v
+    FlatIterator(target)[index_in_mode(ind, target.size, mode, INDEX_CASTING)] = v
 
 
 def _whole_mask(mask: Any, target: TracedArray) -> TracedArray:

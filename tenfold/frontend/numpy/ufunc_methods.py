@@ -21,6 +21,7 @@ from tenfold.frontend.numpy.reducing import (
 )
 from tenfold.frontend.numpy.registry import implements
 from tenfold.frontend.numpy.ufuncs import UFUNCS, call_ufunc
+from tenfold.frontend.numpy_versions import ACCUMULATE_BROADCASTS_TO_OUT
 from tenfold.frontend.shapes import require_elements
 from tenfold.frontend.structure import scan
 from tenfold.frontend.terms import Term, apply, select
@@ -107,7 +108,8 @@ def accumulate_by(
         raise ValueError("accumulate does not allow multiple axes")
     loop = _loop_dtype(ufunc, source, dtype, out)
     running = _combined(ufunc, source.term.astype(loop), partial(scan, axis=axes[0]))
-    running = broadcast_to_out(out, running, set(range(source.ndim)) - set(axes))
+    if ACCUMULATE_BROADCASTS_TO_OUT:
+        running = broadcast_to_out(out, running, set(range(source.ndim)) - set(axes))
     return deliver(running, out, result_layout([source], source.shape).order)
 
 
