@@ -2,6 +2,7 @@
 
 import ctypes
 import mmap
+from collections import deque
 
 import numpy as np
 
@@ -10,6 +11,8 @@ from tenfold.jit.cpu import buffers
 PAGE = mmap.PAGESIZE
 POISON = 0xA5
 _HEADER_WORDS = 3
+# Linux gives a process about 65,000 mappings, which a long loop's temporaries would use up.
+_MAX_RELEASED = 4000
 
 _mprotect = ctypes.CDLL(None).mprotect
 _mprotect.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
@@ -36,7 +39,8 @@ class GuardedHeap:
     """
 
     def __init__(self):
-        self._live, self._released, self._results, self._faults = {}, [], [], []
+        self._live, self._results, self._faults = {}, [], []
+        self._released = deque(maxlen=_MAX_RELEASED)
         word, pointer = ctypes.c_int64, ctypes.c_void_p
         self._callbacks = {
             buffers.ALLOCATE: ctypes.CFUNCTYPE(pointer, word, word)(self._allocate),
@@ -80,7 +84,8 @@ class GuardedHeap:
             if holders[0] and address not in owned:
                 self._faults.append("a buffer leaked")
         self._results = [entry for entry in (*self._results, *self._live.values()) if entry[1][0]]
-        faults, self._live, self._released, self._faults = self._faults, {}, [], []
+        faults, self._live, self._faults = self._faults, {}, []
+        self._released.clear()
         return faults
 
 
