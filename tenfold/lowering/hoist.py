@@ -20,7 +20,7 @@ class HoistPass(FunctionPass):
     """Hoist invariant arithmetic, loads and allocations as far as the top of their tile.
 
     LLVM cannot do this for loads, nor for math with a slow path. It is safe here because a tile
-    is never empty, and the loads of a loop that may be have their views pinned.
+    is never empty, and a load stays put if its view is pinned because its loop may not run.
     """
 
     name = "tenfold-hoist"
