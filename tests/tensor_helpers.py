@@ -34,9 +34,9 @@ def compiler_calls(monkeypatch):
         counts["traces"] += 1
         return trace_call(*args, **kwargs)
 
-    def counted_code(cache, module):
+    def counted_code(cache, module, *samples):
         before = cache.compiles
-        code = code_for(cache, module)
+        code = code_for(cache, module, *samples)
         counts["compiles"] += cache.compiles - before
         return code
 

@@ -49,8 +49,8 @@ class TracedCall:
     def compile(self, cache: CodeCache) -> Callable[..., Any]:
         """Give `call(args, kwargs)`, which answers MISS where this trace does not apply."""
         trace, inputs = self.trace, self.trace.inputs
-        code = cache.code_for(self.module)
         samples = [input.sample for input in inputs]
+        code = cache.code_for(self.module, samples)
         executable = code.bind(
             entry_of(self.module),
             samples,

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
+from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import FuncOp
 
 from tenfold.jit.disk_cache import Artifact
@@ -47,6 +48,10 @@ class Backend(ABC):
     ASSEMBLY_STAGES: ClassVar[tuple[str, ...]] = ("asm",)
     machine: Machine
     pipeline: Pipeline
+
+    def pipeline_for(self, module: ModuleOp, samples: Sequence[Any] = ()) -> Pipeline:
+        """A device may suit its passes to the program, and to arguments like the `samples`."""
+        return self.pipeline
 
     @abstractmethod
     def llvm_ir(self, body: FuncOp) -> str:

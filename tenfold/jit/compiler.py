@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from typing import Any
+
 from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
 
 from tenfold.dialect.program import entry_of, to_text
 from tenfold.jit.backend import Backend, Code
@@ -11,7 +15,6 @@ from tenfold.jit.fingerprint import key_for
 from tenfold.jit.lowered import machine_text
 from tenfold.jit.pass_run import PassRun
 from tenfold.jit.wrapper import body_of
-from tenfold.lowering.pipelines import FUSE
 
 
 class CodeCache:
@@ -23,22 +26,23 @@ class CodeCache:
         self.compiles = 0
         """Runs of LLVM. Code from the disk cache needs none."""
 
-    def code_for(self, module: ModuleOp) -> Code:
+    def code_for(self, module: ModuleOp, samples: Sequence[Any] = ()) -> Code:
         """Lower `module` in place, at least until it has a wrapper to bind the code to."""
         backend, run = self._backend, PassRun(module, verify=self._verify)
-        run.apply(FUSE + backend.pipeline.generalize)
-        text = to_text(body_of(module))
-        key = key_for(backend.machine, type(backend).__name__, repr(backend.pipeline), text)
+        pipeline = backend.pipeline_for(module, samples)
+        run.apply(pipeline.fuse + pipeline.generalize)
+        text, rest = to_text(body_of(module)), pipeline.lower + pipeline.target
+        key = key_for(backend.machine, type(backend).__name__, repr(rest), text)
         if key not in self._code:
-            self._code[key] = self._from_disk_or_anew(run, key)
+            self._code[key] = self._from_disk_or_anew(run, rest, key)
         return self._code[key]
 
-    def _from_disk_or_anew(self, run: PassRun, key: str) -> Code:
+    def _from_disk_or_anew(self, run: PassRun, passes: list[ModulePass], key: str) -> Code:
         backend, module, disk = self._backend, run.module, DiskCache.from_environment()
         name = entry_of(module).sym_name.data
         if not run.dumps and (artifact := disk.get(key, name)) is not None:
             return backend.link(artifact)
-        run.apply(backend.pipeline.lower + backend.pipeline.target)
+        run.apply(passes)
         if run.dumps:
             run.dump("llvm.ll", machine_text(module, "llvm", backend))
             run.dump("asm.s", machine_text(module, "asm", backend))

@@ -16,7 +16,6 @@ from tenfold.jit.backend import Backend
 from tenfold.jit.excerpt import Excerpt
 from tenfold.jit.pass_run import PassRun
 from tenfold.jit.wrapper import body_of
-from tenfold.lowering.pipelines import FUSE
 
 IR_STAGES = ("tensor", "fused", "loops", "target")
 _MEANINGS = {
@@ -49,8 +48,9 @@ class Lowered:
 
     def _modules(self) -> Iterator[ModuleOp]:
         """One module, at each of the `IR_STAGES` in turn."""
-        pipeline, run = self._backend.pipeline, PassRun(self._module.clone(), verify=True)
-        for passes in ((), FUSE, pipeline.generalize + pipeline.lower, pipeline.target):
+        pipeline = self._backend.pipeline_for(self._module)
+        run = PassRun(self._module.clone(), verify=True)
+        for passes in ((), pipeline.fuse, pipeline.generalize + pipeline.lower, pipeline.target):
             run.apply(passes)
             yield run.module
 

@@ -63,8 +63,10 @@ FUSE: list[ModulePass] = [
 
 @dataclass(frozen=True)
 class Pipeline:
-    """One device's way on from the fused stage."""
+    """One device's passes, by stage."""
 
+    fuse: list[ModulePass]
+    """Any device can go on from the fused stage that these give."""
     generalize: list[ModulePass]
     """These still see sizes. The code cache is looked up next, and the rest runs on a miss."""
     lower: list[ModulePass]
@@ -73,6 +75,7 @@ class Pipeline:
 
 def cpu_pipeline(vector_bits: int = 256) -> Pipeline:
     return Pipeline(
+        fuse=FUSE,
         generalize=[
             ListPlacesPass(),
             MarkSerialPass(),
@@ -99,6 +102,7 @@ def cpu_pipeline(vector_bits: int = 256) -> Pipeline:
 def cuda_pipeline(sm: int = 80) -> Pipeline:
     """`sm` is the GPU's compute capability, times ten."""
     return Pipeline(
+        fuse=FUSE,
         generalize=[
             UnmergeRowsPass(),
             ScattersPass(),

@@ -8,7 +8,7 @@ from typing import TypeVar
 from xdsl.universe import Universe
 
 from tenfold.dialect import Tenfold
-from tenfold.lowering.pipelines import FUSE, cpu_pipeline, cuda_pipeline
+from tenfold.lowering.pipelines import cpu_pipeline, cuda_pipeline
 
 T = TypeVar("T")
 
@@ -18,7 +18,7 @@ def _factory(made: T) -> Callable[[], T]:
 
 
 _PIPELINES = cpu_pipeline(), cuda_pipeline()
-_PASSES = FUSE + [p for way in _PIPELINES for p in way.generalize + way.lower + way.target]
+_PASSES = [p for way in _PIPELINES for p in way.fuse + way.generalize + way.lower + way.target]
 
 UNIVERSE = Universe(
     all_dialects={Tenfold.name: _factory(Tenfold)},

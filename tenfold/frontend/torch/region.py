@@ -80,7 +80,7 @@ class _Program:
     def __init__(
         self, traced: TracedRegion, tensors: list[torch.Tensor], device: torch.device
     ) -> None:
-        code = code_cache(canonical_device(device)).code_for(traced.module)
+        code = code_cache(canonical_device(device)).code_for(traced.module, traced.samples)
         wrapper = entry_of(traced.module)
         executable = code.bind(wrapper, traced.samples, traced.written, results_on_host=False)
         # Each result is a buffer of its own, so the call gives just those, in order.
