@@ -1,5 +1,6 @@
 """What the PTX must hold, and that NVIDIA's assembler takes it. None of this needs a GPU."""
 
+import os
 import re
 import runpy
 import shutil
@@ -8,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from comparing import REALS
+from comparing import FLOATS, REALS
 from programs import PROGRAMS
 
 import tenfold
@@ -26,7 +27,11 @@ WORKLOADS = {
 }
 WIDE = r"\.(v4\.[bf]32|v2\.[bf]64)"
 
-needs_ptxas = pytest.mark.skipif(not shutil.which("ptxas"), reason="ptxas is not installed")
+
+def tool(name):
+    """From NVIDIA's wheels, which only Linux and Windows have."""
+    folders = [Path(folder, "cu13/bin") for folder in pytest.importorskip("nvidia").__path__]
+    return shutil.which(name, path=os.pathsep.join(map(str, folders))) or pytest.skip(f"no {name}")
 
 
 def ptx_of(function, *arguments, arch=None):
@@ -36,7 +41,7 @@ def ptx_of(function, *arguments, arch=None):
 def assembled(ptx, arch, folder):
     """What the assembler says about each kernel's resources."""
     (source := folder / "kernels.ptx").write_text(ptx)
-    command = ["ptxas", "-v", f"-arch={arch}", source, "-o", folder / "kernels.cubin"]
+    command = [tool("ptxas"), "-v", f"-arch={arch}", source, "-o", folder / "kernels.cubin"]
     result = subprocess.run(command, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
     return result.stderr
@@ -73,6 +78,34 @@ def test_products_and_sums_are_not_contracted():
     """The assembler may fuse a `mul` and an `add` unless they name their rounding."""
     ptx = PROGRAMS["float32"].lower().ir("ptx")
     assert set(re.findall(r"\b(?:mul|add|fma)\S*\.f32", ptx)) == {"mul.rn.f32", "add.rn.f32"}
+
+
+def machine_code(ptx, folder):
+    assembled(ptx, "sm_90", folder)
+    return subprocess.check_output([tool("nvdisasm"), "-c", folder / "kernels.cubin"], text=True)
+
+
+@pytest.mark.parametrize(
+    ("source", "target"), [("f2", "u1"), ("f4", "u1"), ("f4", "u2"), ("f8", "u2"), ("f8", "u4")]
+)
+def test_a_narrow_store_keeps_the_bits_of_a_float(source, target, tmp_path):
+    def low_bits(x, y):
+        y[::2] = (x[::3] + 3).view(f"u{x.itemsize}").astype(y.dtype)
+
+    ptx = ptx_of(low_bits, np.ones(300, source), np.ones(200, target), arch="sm_90")
+    stored = re.findall(r"st\.global\.\w+\s+\[[^]]*\],\s*(%[a-z]+)", ptx)
+    assert stored and set(stored) == {"%narrow"}
+    machine = machine_code(ptx, tmp_path)
+    assert "STG" in machine and "F2I" not in machine
+
+
+@pytest.mark.parametrize("dtype", FLOATS, ids=str)
+def test_signs_are_set_by_logic(dtype, tmp_path):
+    """An addition, which ptxas makes of `neg` and `abs`, would not set the sign of a NaN."""
+    ptx = ptx_of(lambda x: (-x, abs(x), np.copysign(x, -1)), np.ones(64, dtype), arch="sm_90")
+    assert not re.search(r"\b(neg|abs)\.b?f\d", ptx)
+    machine = machine_code(ptx, tmp_path)
+    assert "LOP3" in machine and not re.search(r"\b[FD]ADD\b", machine)
 
 
 def test_too_many_parameters_go_through_memory(monkeypatch):
@@ -112,18 +145,15 @@ def test_every_primitive_compiles_with_no_library(dtype, tmp_path):
     ptx = Lowered(every_primitive(dtype), backend_to_show("cuda", "sm_75")).ir("ptx")
     assert ".entry" in ptx and ".extern .func" not in ptx
     assert ".approx" not in ptx and ".ftz" not in ptx
-    if shutil.which("ptxas"):
-        assembled(ptx, "sm_75", tmp_path)
+    assembled(ptx, "sm_75", tmp_path)
 
 
-@needs_ptxas
 @pytest.mark.parametrize("arch", ["sm_75", "sm_80", "sm_90"])
 @pytest.mark.parametrize("name", ["bfloat16", "narrow folds", "row buffers", "scattered sums"])
 def test_assembles(name, arch, tmp_path):
     assert f"for '{arch}'" in assembled(PROGRAMS[name].lower(arch).ir("ptx"), arch, tmp_path)
 
 
-@needs_ptxas
 @pytest.mark.parametrize("name", WORKLOADS)
 def test_the_benchmarks_do_not_spill(name, tmp_path):
     tenfold.compile(lambda x: -x)(np.ones(2))  # the CPU's options for LLVM must not linger

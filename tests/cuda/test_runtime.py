@@ -100,6 +100,14 @@ def test_the_pool_reuses_memory_and_gives_back_what_is_idle():
     assert list(live) == [kept.address]
 
 
+def test_small_buffers_count_towards_the_limit():
+    live = {}
+    pool = Pool(lambda size: FakeAllocation(live, size), FakeAllocation.free, idle_limit=2**20)
+    buffers = [pool.grow(512) for _ in range(5000)]
+    buffers.clear()
+    assert sum(live.values()) <= 2**20
+
+
 @pytest.mark.parametrize("size", [0, 1, 513, 10**4, 2**20, 2**20 + 1, 3 * 10**9])
 def test_size_classes_waste_little(size):
     assert size <= size_class(size) <= max(size * 1.125, size + 512)
@@ -225,6 +233,26 @@ def test_starting_on_a_thread_forking_and_exiting_are_quiet(real):
     """)
     assert "'spawn'" in done.stdout and done.stdout.endswith("9.0\n")
     assert "cuda" not in done.stderr.lower() and "cuemu" not in done.stderr
+
+
+def test_handlers_of_atexit_can_use_the_gpu(real):
+    done = python("""
+        import atexit, numpy as np, tenfold
+        atexit.register(lambda: print(t.numpy().sum(), f(np.ones(8)).sum()))
+        f = tenfold.compile(lambda x: x + 1, device="cuda")
+        t = tenfold.tensor(f(np.zeros(1 << 20)), device="cuda")
+    """)
+    assert (done.stdout, done.stderr) == ("1048576.0 16.0\n", "")
+
+
+def test_arrays_of_another_context(real):
+    done = python("""
+        import numpy as np, pycuda.autoinit, pycuda.driver, pycuda.gpuarray, tenfold
+        x, context = pycuda.gpuarray.to_gpu(np.ones(4)), pycuda.driver.Context.get_current()
+        tenfold.compile(lambda x: np.add(x, 4, out=x))(x)
+        print(x.get().sum(), pycuda.driver.Context.get_current() == context)
+    """)
+    assert done.stdout == "20.0 True\n"
 
 
 def test_exiting_while_a_daemon_thread_calls(real):

@@ -1,5 +1,6 @@
 """Sharing memory with other libraries, by DLPack and the CUDA array interface."""
 
+import contextlib
 import ctypes
 import gc
 import subprocess
@@ -143,7 +144,7 @@ def test_options_of_an_export(device):
 def test_only_another_stream_waits(monkeypatch):
     waits = []
     device = types.SimpleNamespace(synchronize=lambda: waits.append(stream))
-    monkeypatch.setattr(dlpack, "gpu", lambda ordinal: device)
+    monkeypatch.setattr(dlpack, "gpu", lambda ordinal: contextlib.nullcontext(device))
     for stream in (None, -1, 1, 2, 0x7000):
         assert from_dlpack(unreachable(ordinal=2).__dlpack__(stream=stream)).device == "cuda:2"
     assert waits == [2, 0x7000]

@@ -5,14 +5,12 @@ import warnings
 import weakref
 from types import SimpleNamespace
 
-import numpy as np
 import pytest
 import torch
 from torch_helpers import assert_close, check, check_gradients, compiled, values
 
 from tenfold.frontend.torch import memory, region
 from tenfold.jit.addresses import address_of
-from tenfold.jit.cuda.arrays import DeviceArray
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.bool], ids=str)
@@ -127,27 +125,6 @@ def test_a_cuda_tensor_is_described_where_it_is():
     layout = {"shape": (2, 3), "stride": lambda: (1, 4), "dtype": torch.float16}
     array = memory.describer(SimpleNamespace(device=torch.device("cuda:1"), **layout))(4096)
     assert (array.ordinal, array.address, array.strides) == (1, 4096, (2, 8))
-
-
-def test_another_stream_waits_and_is_waited_for(monkeypatch):
-    events = []
-
-    class Stream(str):
-        def wait_stream(self, other):
-            events.append(f"{self} waits for {other}")
-
-    def program():
-        events.append("run")
-        return (DeviceArray(0, 4096, (1,), (4,), np.dtype("f4"), owner=None),)
-
-    monkeypatch.setattr(torch.cuda, "default_stream", lambda device: Stream("default"))
-    call = memory.in_stream_order(program, torch.device("cuda:0"))
-    for current in ("default", "side"):
-        monkeypatch.setattr(torch.cuda, "current_stream", lambda device, s=current: Stream(s))
-        results = call()
-    assert events == ["run", "default waits for side", "run", "side waits for default"]
-    del results
-    assert events[4:] == ["default waits for side"]
 
 
 def test_changing_a_saved_input_before_backward_is_an_error():

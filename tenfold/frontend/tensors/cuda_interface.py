@@ -8,7 +8,8 @@ from typing import Any
 
 from tenfold.frontend.tensors.memory import as_dtype, is_contiguous
 from tenfold.jit.cuda.arrays import DeviceArray
-from tenfold.jit.cuda.device import AcrossStreams, gpu
+from tenfold.jit.cuda.device import gpu, gpu_holding
+from tenfold.jit.cuda.sharing import AcrossStreams
 
 LEGACY_DEFAULT_STREAM = 1
 # NumPy's type strings have no name for bfloat16. It travels as two opaque bytes.
@@ -16,6 +17,9 @@ _BFLOAT16_NAMES = ("<V2", "|V2")
 
 
 def describe(array: DeviceArray) -> dict[str, Any]:
+    """The consumer holds the array, and does not say on which streams it uses it."""
+    if type(array.owner) is not AcrossStreams or array.owner.streams is not None:
+        array.owner = AcrossStreams(array.ordinal, array.owner)
     return {
         "version": 3,
         "shape": array.shape,
@@ -27,7 +31,6 @@ def describe(array: DeviceArray) -> dict[str, Any]:
 
 
 def import_memory(owner: Any) -> DeviceArray:
-    """The interface names no device, so the memory is taken to be on the first."""
     interface = owner.__cuda_array_interface__
     if missing := [key for key in ("shape", "typestr", "data") if key not in interface]:
         raise ValueError(f"this __cuda_array_interface__ lacks {', '.join(missing)}")
@@ -43,8 +46,9 @@ def import_memory(owner: Any) -> DeviceArray:
     address, is_read_only = interface["data"]
     if not address and all(shape):
         raise ValueError("this __cuda_array_interface__ has elements, but a null pointer")
+    ordinal = gpu_holding(address)  # the interface names no device
     if interface.get("stream") not in (None, LEGACY_DEFAULT_STREAM):
-        gpu(0).synchronize()  # pycuda cannot wait for a foreign stream alone
-        owner = AcrossStreams(0, owner)
+        gpu(ordinal).synchronize()  # that stream may be of another context
+        owner = AcrossStreams(ordinal, owner)
     strides = tuple(map(operator.index, strides))
-    return DeviceArray(0, int(address or 0), shape, strides, dtype, owner, not is_read_only)
+    return DeviceArray(ordinal, int(address or 0), shape, strides, dtype, owner, not is_read_only)

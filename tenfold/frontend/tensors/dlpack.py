@@ -8,6 +8,7 @@ same addresses as host memory, and bfloat16 as uint16, by editing those two fiel
 from __future__ import annotations
 
 import ctypes
+import sys
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,7 +18,9 @@ from tenfold.errors import DeviceError
 from tenfold.frontend.tensors.memory import Memory, as_dtype, ask_numpy, device_of, moved
 from tenfold.jit.addresses import address_of, described
 from tenfold.jit.cuda.arrays import DeviceArray
-from tenfold.jit.cuda.device import AcrossStreams, gpu
+from tenfold.jit.cuda.device import gpu
+from tenfold.jit.cuda.sharing import AcrossStreams
+from tenfold.jit.cuda.streams import current_streams
 
 VERSION = (1, 0)
 # From dlpack.h: kinds of device, kinds of dtype, and a flag.
@@ -28,8 +31,9 @@ IS_COPIED = 2
 # All of tenfold's work is on the legacy default stream, which a consumer names as None or 1.
 # With -1 it asks for no waiting.
 _STREAMS_IN_ORDER = (None, 1, -1)
-# These work on it too, unless they are told otherwise.
-_ON_OUR_STREAM = ("tenfold", "torch", "cupy")
+_NO_WAITING = -1
+# We can tell which streams these are on, and order our work with theirs.
+_KNOWN_STREAMS = ("tenfold", "torch", "cupy")
 # Their arrays are immutable, and they export legacy capsules, which cannot say so.
 _IMMUTABLE_PRODUCERS = ("jax", "jaxlib", "tensorflow")
 
@@ -135,14 +139,18 @@ def _lent_to(stream: int | None, memory: Memory) -> Any:
     elif stream not in _STREAMS_IN_ORDER:
         if not isinstance(stream, int) or stream < 2:
             raise ValueError(f"stream must be None, -1 or a positive integer, not {stream!r}")
-        gpu(memory.ordinal).synchronize()  # pycuda cannot make a foreign stream wait for an event
-        return AcrossStreams(memory.ordinal, memory)
+        known = [found for found in current_streams(memory.ordinal) if found.handle == stream]
+        with gpu(memory.ordinal) as device:  # leaving makes a known stream wait
+            if not known:
+                device.synchronize()
+        return AcrossStreams(memory.ordinal, memory, known or None)
     return memory
 
 
 def import_memory(source: Any) -> Memory:
     """The memory of a producer, or of a bare capsule. It keeps its owner alive."""
-    capsule = source if is_capsule(source) else _request_capsule(source)
+    package = _package_of(source)
+    capsule = source if is_capsule(source) else _request_capsule(source, package)
     tensor, header = _open(capsule)
     kind, ordinal = tensor.device_type, tensor.device_id
     if kind not in (CPU, CUDA, CUDA_HOST, CUDA_MANAGED):
@@ -153,7 +161,6 @@ def import_memory(source: Any) -> Memory:
     is_bfloat16 = (tensor.dtype_code, tensor.dtype_bits) == (BFLOAT, 16)
     bfloat16 = as_dtype("bfloat16") if is_bfloat16 else None
     # NumPy takes every legacy capsule for read-only, which would rule out `out=`.
-    package = type(source).__module__.partition(".")[0]
     unlock = header is None and package not in _IMMUTABLE_PRODUCERS
 
     array = _consume(capsule, tensor, UINT if is_bfloat16 else tensor.dtype_code)
@@ -164,17 +171,44 @@ def import_memory(source: Any) -> Memory:
     layout = address_of(array), array.shape, array.strides, bfloat16 or array.dtype
     if kind in (CPU, CUDA_HOST):
         return described(*layout, owner=array)
-    owner = array.base if package in _ON_OUR_STREAM else AcrossStreams(ordinal, array.base)
+    owner = _borrowed(array.base, ordinal, package)
     return DeviceArray(ordinal, *layout, owner, array.flags.writeable or unlock)
 
 
-def _request_capsule(producer: Any) -> Any:
+def _package_of(source: Any) -> str:
+    """That of the array's class, or of the known one that it derives from."""
+    packages = [kind.__module__.partition(".")[0] for kind in type(source).__mro__]
+    return next((name for name in packages if name in _KNOWN_STREAMS), packages[0])
+
+
+def _borrowed(owner: Any, ordinal: int, package: str) -> Any:
+    if package not in _KNOWN_STREAMS:
+        return AcrossStreams(ordinal, owner)
+    if not (streams := current_streams(ordinal)):
+        return owner
+    with gpu(ordinal):  # our stream waits now, since another may be current when we use the array
+        return AcrossStreams(ordinal, owner, streams)
+
+
+def _request_capsule(producer: Any, package: str) -> Any:
     # PyTorch refuses to export a lazy conjugate, but would hand over a lazy negation's raw values.
     if hasattr(type(producer), "is_neg") and producer.is_neg():
         raise BufferError("this tensor has its negative bit set: call resolve_neg() on it first")
+    if package == "cupy" or (package == "torch" and producer.is_cuda):
+        # Both export only from their current GPU. A wait of theirs would end a graph's capture.
+        on_its_gpu = producer.device if package == "cupy" else _torch_gpu(producer.get_device())
+        with on_its_gpu:
+            return _capsule_of(producer, _NO_WAITING)
+    return _capsule_of(producer, None)  # our stream on a GPU, and the only choice on the CPU
+
+
+def _torch_gpu(ordinal: int) -> Any:
+    return sys.modules["torch"].cuda.device(ordinal)
+
+
+def _capsule_of(producer: Any, stream: int | None) -> Any:
     try:
-        # None stands for our stream on a GPU, and is the only choice on the CPU.
-        return producer.__dlpack__(stream=None, max_version=VERSION)
+        return producer.__dlpack__(stream=stream, max_version=VERSION)
     except TypeError:  # it is older than DLPack 1.0
         return producer.__dlpack__()
 

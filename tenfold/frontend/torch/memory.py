@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from functools import lru_cache, partial
-from typing import Any
+from collections.abc import Callable
+from functools import lru_cache
 
 import numpy as np
 import torch
@@ -15,9 +13,11 @@ from tenfold.frontend.tensors.memory import Memory
 from tenfold.frontend.torch.dtypes import NUMPY_DTYPES
 from tenfold.jit.addresses import described
 from tenfold.jit.cuda.arrays import DeviceArray
+from tenfold.jit.cuda.streams import TorchBuffer
 
 # Parameters stay where they are, and allocators put other tensors at the same few addresses.
 _ADDRESSES_KEPT = 16
+_TORCH_DTYPES = {ours: theirs for theirs, ours in NUMPY_DTYPES.items()}
 
 
 def describer(tensor: torch.Tensor) -> Callable[[int], Memory]:
@@ -48,41 +48,19 @@ def memory_order(tensor: torch.Tensor) -> list[int]:
     return torch._prims_common.compute_elementwise_output_logical_to_physical_perm(tensor)[0]
 
 
+def _blank(dtype: np.dtype, ordinal: int) -> torch.Tensor:
+    return torch.empty(0, dtype=_TORCH_DTYPES[dtype], device=ordinal)
+
+
 def tensor_of(memory: Memory) -> torch.Tensor:
     """A tensor that keeps the memory alive."""
+    if isinstance(memory, DeviceArray) and type(buffer := memory.owner) is TorchBuffer:
+        size, tensor = memory.dtype.itemsize, _blank(memory.dtype, memory.ordinal)
+        strides = [stride // size for stride in memory.strides]
+        offset = (memory.address - buffer.address) // size
+        return tensor.set_(buffer.storage, offset, memory.shape, strides)
     if type(memory) is not np.ndarray:
         return torch.from_dlpack(export_capsule(memory, None, None, is_copy=False))
     if memory.dtype.kind != "V":
         return torch.from_numpy(memory)
     return torch.from_numpy(memory.view(np.int16)).view(torch.bfloat16)
-
-
-def in_stream_order(call: Callable[..., Any], device: torch.device) -> Callable[..., Any]:
-    """tenfold queues its work on the default stream, whichever stream PyTorch is using."""
-    return partial(_call_between_waits, call, device)
-
-
-def _call_between_waits(call: Callable[..., Any], device: torch.device, *arguments: Any) -> Any:
-    current, ours = torch.cuda.current_stream(device), torch.cuda.default_stream(device)
-    if current == ours:
-        return call(*arguments)
-    ours.wait_stream(current)
-    try:
-        results: Sequence[DeviceArray] = call(*arguments)
-    finally:
-        current.wait_stream(ours)
-    if results is NotImplemented:
-        return results
-    return [replace(array, owner=_Lent(array.owner, current, ours)) for array in results]
-
-
-@dataclass(eq=False)
-class _Lent:
-    """A buffer that another stream uses. Once it is back in our pool, we may write to it."""
-
-    buffer: Any
-    borrower: torch.cuda.Stream
-    ours: torch.cuda.Stream
-
-    def __del__(self) -> None:
-        self.ours.wait_stream(self.borrower)

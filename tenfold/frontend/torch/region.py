@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 from collections.abc import Hashable, Sequence
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -13,12 +13,13 @@ from torch.fx import Node
 from tenfold.dialect.program import entry_of
 from tenfold.frontend.compiled import MAX_SIGNATURES
 from tenfold.frontend.torch.interpreter import TracedRegion, View, trace_region
-from tenfold.frontend.torch.memory import describer, in_stream_order, tensor_of
+from tenfold.frontend.torch.memory import describer, tensor_of
 from tenfold.frontend.torch.support import device_of
 from tenfold.jit.compiler import CodeCache
 from tenfold.jit.cpu.backend import CpuBackend
 from tenfold.jit.cpu.machine import host
 from tenfold.jit.cpu.runtime import runtime
+from tenfold.jit.cuda.device import gpu
 from tenfold.jit.devices import backend_for, canonical_device
 from tenfold.jit.lock import compiling
 
@@ -85,8 +86,9 @@ class _Program:
         executable = code.bind(wrapper, traced.samples, traced.written, results_on_host=False)
         # Each result is a buffer of its own, so the call gives just those, in order.
         assert list(executable.positions) == list(range(len(executable.positions)))
-        is_cpu = device.type == "cpu"
-        self._call = executable.call if is_cpu else in_stream_order(executable.call, device)
+        self._call = executable.call
+        if device.type == "cuda":
+            self._call = partial(gpu(device.index).with_torch_memory, executable.call)
         self._describers = [describer(tensor) for tensor in tensors]
         self._outputs = traced.outputs
 

@@ -48,10 +48,8 @@ class CudaBackend(Backend):
 class _CudaCode(Code):
     def __init__(self, artifact: Artifact, device: Gpu) -> None:
         module, facts = device.load(artifact.code.decode()), artifact.facts
-        self._program = host.link(
-            facts["host"], map(module.kernel, facts["kernels"]), device, module
-        )
+        self._bind = host.link(facts["host"], map(module.kernel, facts["kernels"]), device, module)
         self._device = device
 
     def _caller(self, wiring: Wiring, results_on_host: bool) -> Callable[..., Any]:
-        return Call(self._device, self._program, wiring, results_on_host)
+        return Call(self._device, self._bind, wiring, results_on_host)

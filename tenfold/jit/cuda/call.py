@@ -32,9 +32,9 @@ class Call:
     """It returns as soon as the kernels are queued, unless the host needs something from them."""
 
     def __init__(
-        self, device: Gpu, program: Program, wiring: Wiring, results_on_host: bool
+        self, device: Gpu, bind: Callable[..., Program], wiring: Wiring, results_on_host: bool
     ) -> None:
-        self._device, self._program = device, program
+        self._device, self._program = device, bind(*wiring.slots[: wiring.parameter_count])
         self._likenesses = [_likeness(input.sample) for input in wiring.inputs]
         self._inputs = [replace(input, sample=None) for input in wiring.inputs]
         self._overlaps = [
@@ -70,7 +70,9 @@ class Call:
             if (-second.buffer_size < gap < first.buffer_size) != expected:
                 return NotImplemented
 
-        with self._device:
+        with self._device as device:
+            if device.is_capturing:
+                device.keep_for_graph(self)  # with its kernels and constants
             if on_host:
                 with Staging(self._device, on_host, slots, self._parameter_count):
                     buffers = self._program(*slots[: self._parameter_count])

@@ -1,28 +1,38 @@
 """One GPU, through pycuda. All work goes in order on the primary context's default stream.
 
-That is also where PyTorch and CuPy put theirs, so memory passes between us with no waiting.
+If PyTorch or CuPy is on another stream, the two wait for each other around each piece of our work,
+which thus runs as if it were queued there. The default stream cannot join the capture of a CUDA
+graph, so during one a stream of our own takes its place.
 """
 
 from __future__ import annotations
 
 import atexit
+import ctypes
 import gc
 import os
 import sys
 import threading
 import time
 from collections import deque
+from collections.abc import Callable, Sequence
 from types import ModuleType, TracebackType
 from typing import Any
 
 import numpy as np
 
 from tenfold.errors import DeviceError
+from tenfold.jit.cuda import streams
+from tenfold.jit.cuda.mailbox import Mailbox
 from tenfold.jit.cuda.pool import Buffer, Pool
+from tenfold.jit.cuda.streams import Fence, Stream, TorchBuffer
 from tenfold.jit.lock import COMPILING
 
 _GPUS: dict[int, Gpu] = {}
 _SECONDS_TO_LEAVE = 10  # at exit, for the threads that are in a call
+_NON_BLOCKING = 1
+# The driver takes a copy of this much at once, and does not wait for the stream.
+_QUEUED_UPLOAD_BYTES = 1 << 16
 
 
 def gpu(ordinal: int = 0) -> Gpu:
@@ -31,6 +41,17 @@ def gpu(ordinal: int = 0) -> Gpu:
             if ordinal not in _GPUS:
                 _GPUS[ordinal] = Gpu(_started_driver(), ordinal)
     return _GPUS[ordinal]
+
+
+def started_gpu(ordinal: int) -> Gpu | None:
+    """For a finaliser, which must start nothing: the GPU, if it may call the driver."""
+    device = _GPUS.get(ordinal)
+    return device if device is not None and device.is_open else None
+
+
+def gpu_holding(address: int) -> int:
+    has_choice = address and _started_driver().Device.count() > 1
+    return streams.ordinal_holding(address) if has_choice else 0
 
 
 def _started_driver() -> ModuleType:
@@ -55,6 +76,18 @@ def _started_driver() -> ModuleType:
     return driver
 
 
+class _Visit(threading.local):
+    """What one thread's outermost `with gpu:` has found."""
+
+    depth = 0
+    theirs: Sequence[Stream] = ()
+    is_from_other_context = False
+    capture_stream: Any = None
+    uses_torch_memory = False
+    held: list[Any] | None = None
+    """Buffers that must outlive the call."""
+
+
 class Gpu:
     """Every call into the driver is made inside `with gpu:`, which works on any thread."""
 
@@ -65,16 +98,29 @@ class Gpu:
         device = driver.Device(ordinal)
         self.name: str = device.name()
         self.capability: tuple[int, int] = device.compute_capability()
+        attribute = driver.device_attribute.MAX_SHARED_MEMORY_PER_BLOCK_OPTIN
+        self._most_shared_bytes: int = device.get_attribute(attribute)
         try:
             self._context = device.retain_primary_context()
         except driver.Error as error:
             raise self._translated(error) from None
-        self.pool = Pool(driver.mem_alloc, self._free, idle_limit=device.total_memory() // 4)
+        self._handle = self._context.handle
+        limit = device.total_memory() // 4
+        self.pool = Pool(driver.mem_alloc, self._free, limit, may_free=self._may_free)
+        self.idle_reports: list[Any] = []
         # pycuda may only let go of a module while its context is current, so they wait here.
         self._modules: dict[int, Any] = {}
         self._dropped: deque[int] = deque()
+        self._visit = _Visit()
+        self._fences: list[Fence] = []
+        self._capture_streams: list[Any] = []
+        self._released: deque[tuple[Any, Sequence[Stream] | None]] = deque()
+        self._in_graphs: set[Any] = set()
         self._entries: list[None] = []  # one for each `with` that is open, on any thread
         self._closing_thread: int | None = None
+        # The end of the process frees all that this holds. pycuda's destructors would abort a
+        # forked child, and must not run before the user's own handlers of `atexit`.
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))
         atexit.register(self._close)
 
     def __enter__(self) -> Gpu:
@@ -83,37 +129,155 @@ class Gpu:
                 "CUDA cannot be used in a process that was forked after it started: use "
                 "multiprocessing's 'spawn' or 'forkserver' method"
             )
+        visit = self._visit
         self._entries.append(None)
         try:
-            if self._is_closed_to_this_thread:
+            if self._closing_thread is not None and self._is_closed_to_this_thread:
                 raise SystemExit  # a daemon thread ends quietly
+            if not visit.depth and streams.is_in_other_context(self._handle, self.ordinal):
+                self._driver.Context.synchronize()
+                visit.is_from_other_context = True
             self._context.push()
         except BaseException:
             self._entries.pop()
             raise
+        visit.depth += 1
+        if visit.depth == 1:
+            try:
+                if (theirs := streams.current_streams(self.ordinal)) or self._released:
+                    self._join(theirs)
+            except BaseException as error:
+                self.__exit__(type(error), error, None)
+                raise
         return self
 
     def __exit__(
         self, kind: type | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
+        visit = self._visit
         try:
-            self._driver.Context.pop()
+            if visit.depth == 1 and (visit.theirs or visit.is_from_other_context):
+                self._part()
         finally:
-            self._entries.pop()
+            visit.depth -= 1
+            try:
+                self._driver.Context.pop()
+            finally:
+                self._entries.pop()
         if isinstance(error, self._driver.Error):
             raise self._translated(error) from None
+
+    def _join(self, theirs: Sequence[Stream]) -> None:
+        visit = self._visit
+        if capturing := list(filter(streams.is_capturing, theirs)):
+            theirs = capturing[:1]
+            visit.capture_stream = _spare(self._capture_streams, self._new_stream)
+        elif theirs:  # PyTorch would hand a freed buffer to its stream, which does not yet wait
+            visit.held = []
+        visit.theirs = theirs
+        self._order([stream.handle for stream in theirs], [self.stream_handle])
+        if not capturing:
+            self._let_go()
+
+    def _part(self) -> None:
+        visit = self._visit
+        try:
+            self._order([self.stream_handle], [stream.handle for stream in visit.theirs])
+            if visit.is_from_other_context:
+                self._driver.Context.synchronize()
+        finally:
+            if visit.capture_stream is not None:
+                self._capture_streams.append(visit.capture_stream)
+            visit.theirs, visit.is_from_other_context = (), False
+            visit.capture_stream = visit.held = None
+
+    def _new_stream(self) -> Any:
+        return self._driver.Stream(_NON_BLOCKING)
+
+    def _order(self, earlier: Sequence[int], later: Sequence[int]) -> None:
+        if earlier and later:
+            fence = _spare(self._fences, Fence)
+            fence.order(earlier, later)
+            self._fences.append(fence)
+
+    @property
+    def stream(self) -> Any:
+        """What pycuda takes as the stream of our work."""
+        return self._visit.capture_stream
+
+    @property
+    def stream_handle(self) -> int:
+        return 0 if self.stream is None else self.stream.handle
+
+    @property
+    def is_capturing(self) -> bool:
+        return self.stream is not None
+
+    def require_no_capture(self, action: str) -> None:
+        if self.is_capturing:
+            raise DeviceError(
+                f"this call {action}, which a CUDA graph cannot capture. Make the call once before "
+                "the capture, with all its arrays on the GPU; if this remains, leave it out."
+            )
+
+    def keep_for_graph(self, owner: Any) -> None:
+        """For good, since nothing tells us when a graph is destroyed."""
+        self._in_graphs.add(owner)
+
+    def release(self, owner: Any, others: Sequence[Stream] | None) -> None:
+        """Let go of memory that `others` use too, or unknown streams, once it is safe."""
+        self._released.append((owner, others))
+        del owner
+        with self:  # entering does it, now or when no graph is being captured
+            pass
+
+    def _let_go(self) -> None:
+        for _ in range(len(self._released)):
+            try:
+                released = _, others = self._released.popleft()
+            except IndexError:  # another thread was quicker
+                return
+            if others is None:
+                self.synchronize()
+            elif any(map(streams.is_capturing, others)):
+                self._released.append(released)
+            else:
+                handles = [0, *(stream.handle for stream in others)]
+                self._order(handles, handles)
 
     def _translated(self, error: BaseException) -> Exception:
         if isinstance(error, self._driver.MemoryError):
             return MemoryError(f"not enough memory on the GPU ({self.name}): {error}")
         return DeviceError(f"the driver of the GPU ({self.name}) reports: {error}")
 
-    def allocate(self, size: int) -> Buffer:
-        """Uninitialised bytes. They return to the pool when the buffer dies."""
+    def with_torch_memory(self, call: Callable[..., Any], *arguments: Any) -> Any:
+        """Make a call whose buffers all come from PyTorch's allocator."""
+        visit = self._visit
+        visit.uses_torch_memory = True
+        try:
+            return call(*arguments)
+        finally:
+            visit.uses_torch_memory = False
+
+    def allocate(self, size: int) -> Buffer | TorchBuffer:
+        """Uninitialised bytes. They return to their pool when the buffer dies."""
+        visit = self._visit
+        if not visit.uses_torch_memory:
+            if visit.capture_stream is None:
+                return self._from_pool(size)
+            if visit.theirs[0].library != "torch":  # which sets memory aside for each graph
+                self.require_no_capture("allocates memory")
+        buffer = TorchBuffer(size, self.ordinal)
+        if visit.held is not None:
+            visit.held.append(buffer)
+        return buffer
+
+    def _from_pool(self, size: int) -> Buffer:
         return self.pool.reuse(size) or self._allocate_anew(size)
 
     def _allocate_anew(self, size: int) -> Buffer:
         with self:
+            self.require_no_capture("allocates memory")
             for make_room in (lambda: None, self.pool.empty, self._collect):
                 make_room()
                 try:
@@ -127,7 +291,8 @@ class Gpu:
 
     @property
     def _is_closed_to_this_thread(self) -> bool:
-        return self._closing_thread is not None and self._closing_thread != threading.get_ident()
+        thread = threading.current_thread()
+        return thread.daemon and self._closing_thread not in (None, thread.ident)
 
     @property
     def is_open(self) -> bool:
@@ -135,79 +300,84 @@ class Gpu:
         is_exiting = sys.is_finalizing() or self._is_closed_to_this_thread
         return os.getpid() == self._process and not is_exiting
 
+    def _may_free(self) -> bool:
+        """Freeing would end a capture."""
+        if not self.is_open:
+            return False
+        with self:
+            return not self.is_capturing
+
     def _free(self, allocation: Any) -> None:
-        if self.is_open:
-            with self:
-                allocation.free()
+        with self:
+            allocation.free()
 
     def _collect(self) -> None:
         gc.collect()  # reference cycles may hold buffers
         self.pool.empty()
 
-    def zeros(self, size: int) -> Buffer:
-        buffer = self.allocate(size)
+    def zeros(self, size: int) -> Buffer | TorchBuffer:
         with self:
-            self._driver.memset_d8(buffer.address, 0, size)
+            buffer = self.allocate(size)
+            self._driver.memset_d8_async(buffer.address, 0, size, self.stream)
         return buffer
 
     def upload(self, address: int, data: np.ndarray | bytes) -> None:
         """`data` is flat bytes, and may change as soon as this returns."""
         if len(data):
             with self:
-                self._driver.memcpy_htod(address, data)
+                self.require_no_capture("copies data to the GPU")
+                if len(data) <= _QUEUED_UPLOAD_BYTES:
+                    self._driver.memcpy_htod_async(address, bytes(data))
+                else:
+                    self._driver.memcpy_htod(address, data)
 
     def download(self, data: np.ndarray, address: int) -> None:
         """Fill flat bytes, once all earlier work is done."""
         if len(data):
             with self:
+                self.require_no_capture("needs values from the GPU")
                 self._driver.memcpy_dtoh(data, address)
 
     def copy(self, target: int, source: int, size: int) -> None:
         with self:
-            self._driver.memcpy_dtod(target, source, size)
+            self._driver.memcpy_dtod_async(target, source, size, self.stream)
 
     def holding(self, data: np.ndarray | bytes) -> Buffer:
-        buffer = self.allocate(len(data))
+        buffer = self._from_pool(len(data))
         self.upload(buffer.address, data)
         return buffer
 
+    def new_mailbox(self) -> Mailbox:
+        with self:
+            return Mailbox(self._driver)
+
     def synchronize(self) -> None:
         with self:
+            self.require_no_capture("waits for the GPU")
             self._context.synchronize()
 
     def load(self, ptx: str) -> LoadedModule:
         with self, COMPILING:
-            while self._dropped:
+            while self._dropped and not self.is_capturing:
                 self._modules.pop(self._dropped.pop(), None)
             module = self._driver.module_from_buffer(ptx.encode())
             self._modules[id(module)] = module
         return LoadedModule(self, id(module))
 
     def _close(self) -> None:
-        """Left to the interpreter's exit, pycuda would free these with no context, and warn."""
-        if not self.is_open:
-            return
-        # pycuda aborts the process if Python ends a daemon thread whose context is current.
-        self._closing_thread, deadline = threading.get_ident(), time.monotonic() + _SECONDS_TO_LEAVE
-        while self._entries and time.monotonic() < deadline:
-            time.sleep(0.001)
-        with self:
-            self._modules.clear()
-            self.pool.close()
+        """pycuda aborts the process if Python ends a daemon thread whose context is current."""
+        if self.is_open:
+            self._closing_thread = threading.get_ident()
+            deadline = time.monotonic() + _SECONDS_TO_LEAVE
+            while self._entries and time.monotonic() < deadline:
+                time.sleep(0.001)
 
 
-class AcrossStreams:
-    """Owns memory that a stream other than ours may use, and waits before it lets go of it.
-
-    Otherwise its next user could write to it while kernels of its last one are still queued.
-    """
-
-    def __init__(self, ordinal: int, owner: Any) -> None:
-        self._ordinal, self._owner = ordinal, owner
-
-    def __del__(self) -> None:
-        if (device := _GPUS.get(self._ordinal)) is not None and device.is_open:
-            device.synchronize()
+def _spare(idle: list[Any], make: Callable[[], Any]) -> Any:
+    try:
+        return idle.pop()
+    except IndexError:
+        return make()
 
 
 class LoadedModule:
@@ -219,8 +389,13 @@ class LoadedModule:
 
         pycuda's public calls all end in this one, and take four times as long.
         """
-        with self._device:
-            return self._device._modules[self._key].get_function(name)._launch_kernel
+        with self._device as device:
+            function = device._modules[self._key].get_function(name)
+            attribute = device._driver.function_attribute.MAX_DYNAMIC_SHARED_SIZE_BYTES
+            function.set_attribute(
+                attribute, device._most_shared_bytes - function.shared_size_bytes
+            )
+            return function._launch_kernel
 
     def __del__(self) -> None:
         self._device._dropped.append(self._key)

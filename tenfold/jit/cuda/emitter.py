@@ -18,7 +18,7 @@ from tenfold.jit.cuda import atomics, cooperation, fragments
 from tenfold.jit.cuda.lanes import GpuLanes
 from tenfold.jit.cuda.machine import GpuMachine
 from tenfold.jit.cuda.plan import Kernel, Plan
-from tenfold.jit.cuda.report import DETAILS, STATUS, TURN
+from tenfold.jit.cuda.report import ALARM, DETAILS, MAILBOX, STATUS, TURN
 from tenfold.jit.elementwise import MAX_INLINED_CALLS, Elementwise
 from tenfold.jit.emitter import Emitter, llvm_type
 from tenfold.jit.failures import Failures, Report
@@ -84,6 +84,7 @@ class KernelEmitter(Emitter):
         status, details = Cell(advance(words, STATUS, I64), U32), advance(words, DETAILS, I64)
         self.report = Report(failures, status, details, CheckOp.MAX_DETAILS)
         self._turn, self._failed_turn = turn, item(words, TURN, U64)
+        self._mailbox = item(words, MAILBOX, POINTER)
         if is_guarded:
             failed = self._failed_turn.get()
             with self.function.when((failed != 0) & (failed != turn), rarely=True):
@@ -106,6 +107,7 @@ class KernelEmitter(Emitter):
                 super().emit_op(op)
                 with self.function.when((~self[op.condition]).any(), rarely=True):
                     self._failed_turn.set(self._turn)
+                    item(self._mailbox.get(), ALARM).set(1)
                     if self._launch.threads == 1:
                         self.function.leave()
             case BarrierOp():

@@ -23,14 +23,14 @@ from tenfold.dialect.gpu import ACCESS_BYTES, LaunchOp, ScalarOp, SharedOp
 from tenfold.dialect.layout import join_indices
 from tenfold.dialect.library import LibraryOp
 from tenfold.dialect.references import CheckOp
-from tenfold.dialect.types import dtype_of
+from tenfold.dialect.types import INDEX, dtype_of
 from tenfold.dialect.values import ConstantOp
 from tenfold.errors import TenfoldError, TraceError
 from tenfold.jit.cuda import host_arithmetic as arithmetic
 from tenfold.jit.cuda.device import Gpu
 from tenfold.jit.cuda.library import call_on_host, words_of
 from tenfold.jit.cuda.plan import Plan, failure_of
-from tenfold.jit.cuda.report import DeviceReport
+from tenfold.jit.cuda.report import ALARM, DeviceReport
 from tenfold.jit.failures import Failures
 from tenfold.jit.library_forms import dtype_named, form_of, op_with_form
 from tenfold.lowering.cuda.placement import STRETCHES
@@ -85,7 +85,7 @@ def link(
         "Borrowed": Borrowed,
         "device": device,
         "module": module,  # to keep it loaded
-        "reporter": lambda rows: partial(DeviceReport, device, Failures.from_rows(rows)),
+        "reporter": lambda rows: partial(DeviceReport.take, device, Failures.from_rows(rows)),
         "upload": lambda words: device.holding(np.array(words, np.int64).tobytes()),
     }
     scope |= {f"kernel{n}": launcher for n, launcher in enumerate(launchers)}
@@ -97,7 +97,7 @@ def link(
             "function, or use device='cpu'"
         ) from None
     exec(code, scope)
-    return scope.pop("program")
+    return scope.pop("bind")
 
 
 def _is_memref(value: SSAValue) -> bool:
@@ -105,27 +105,31 @@ def _is_memref(value: SSAValue) -> bool:
 
 
 class HostProgram:
-    """`source` defines `program(*words)`, which gives the body's buffers and indices."""
+    """`source` defines `bind(*words)`, which works out what follows from the sizes alone.
+
+    That gives `program(*words)`, which gives the body's buffers and indices.
+    """
 
     def __init__(self, plan: Plan) -> None:
         self._plan, body = plan, plan.body
         self._names: dict[SSAValue, str] = {}
         self._globals: dict[str, str] = {}
         self.launches: list[LaunchOp] = []
-        self._lines = [f"def program({', '.join(f'a{a.index}' for a in body.args)}):"]
-        self._indent, self._may_have_failed = " ", False
+        words = ", ".join(f"a{argument.index}" for argument in body.args)
+        # A wrapper passes only constants as indices.
+        self._fixed: set[SSAValue] = {a for a in body.args if a.type == INDEX}
+        self._binding = [f"def bind({words}):"]
+        self._lines = [f" def program({words}):", "  stream = device.stream"]
+        self._indent, self._may_have_failed = "  ", False
         if not len(plan.failures):
             self._block(body.body.block)
         else:
-            self._line("report, turn = new_report(), 0")
-            with self._nested("try:"):
+            self._line("turn = 0")
+            with self._nested("with new_report() as report:"):
                 self._block(body.body.block)
-            with self._nested("except Exception:"):  # a kernel's failure came first
-                self._line("report.check()")
-                self._line("raise")
         start = [f"{name} = {call}" for call, name in self._globals.items()]
         start.append(f"new_report = reporter({plan.failures.as_rows()!a})")
-        self.source = "\n".join(start + self._lines)
+        self.source = "\n".join([*start, *self._binding, *self._lines, " return program"])
 
     def _line(self, text: str) -> None:
         self._lines.append(self._indent + text)
@@ -235,6 +239,7 @@ class HostProgram:
     def _compute(self, op: Operation, result: SSAValue) -> None:
         if isinstance(op, ConstantOp | arith.ConstantOp):
             self._names[result] = arithmetic.literal_of(op, self._global)
+            self._fixed.add(result)
             return
         if isinstance(op, ScalarOp):
             self._raise_any_failure()
@@ -243,7 +248,11 @@ class HostProgram:
         else:
             operands = list(map(self._value, op.operands))
             expression = arithmetic.expression_of(op, operands, self._global)
-        self._line(f"{self._variable(result)} = {expression}")
+        if arithmetic.is_index_arithmetic(op) and self._fixed.issuperset(op.operands):
+            self._fixed.add(result)
+            self._binding.append(f" {self._variable(result)} = {expression}")
+        else:
+            self._line(f"{self._variable(result)} = {expression}")
 
     def _for(self, loop: scf.ForOp) -> None:
         counter, *carried = loop.body.block.args
@@ -298,7 +307,7 @@ class HostProgram:
     def _begin_trip(self, loop: Operation) -> bool:
         self._may_have_failed |= self._reports(loop)
         if self._may_have_failed and is_flow(loop):
-            self._line("report.poll()")
+            self._line(f"if report.words[{ALARM}]: report.check()")
         return self._may_have_failed
 
     def _begin_turn(self, op: Operation) -> None:
@@ -324,7 +333,9 @@ class HostProgram:
         )
         blocks = self._word(op.blocks)
         shape = f"({blocks}, 1, 1), ({op.threads}, 1, 1)"
-        self._line(f"if {blocks} > 0: {name}({shape}, {pack}({words}), {shared or 0}, None)")
+        self._line(f"if {blocks} > 0: {name}({shape}, {pack}({words}), {shared or 0}, stream)")
+        if kernel.reports:
+            self._line("report.post()")
         self._may_have_failed |= kernel.reports
 
     def _raise_any_failure(self) -> None:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from llvmlite import binding as llvm
 
 from tenfold.errors import DeviceError
+from tenfold.jit.cuda.ptx import repaired
 from tenfold.jit.machine import Machine
 
 # PTX 8.0, which any driver since CUDA 12.0 reads, covers these. Later GPUs run their code too.
@@ -43,6 +44,9 @@ class GpuMachine(Machine):
     @property
     def has_vector_arithmetic(self) -> bool:
         return False
+
+    def assembly(self, text: str) -> str:
+        return repaired(super().assembly(text))
 
     def _needs_effort(self, text: str) -> bool:
         return True  # a thread's index arithmetic is a large part of its work

@@ -12,8 +12,6 @@ from contextlib import suppress
 from typing import Any
 
 _SMALLEST = 512
-# Counting what is idle takes time, so only buffers of this part of the limit bring it about.
-_LARGE_FRACTION = 1024
 
 
 def size_class(size: int) -> int:
@@ -36,9 +34,15 @@ class Pool:
     """Other libraries share the GPU, so all that is idle is freed once it passes a limit."""
 
     def __init__(
-        self, allocate: Callable[[int], Any], free: Callable[[Any], None], idle_limit: int
+        self,
+        allocate: Callable[[int], Any],
+        free: Callable[[Any], None],
+        idle_limit: int,
+        may_free: Callable[[], bool] = lambda: True,
     ) -> None:
-        self._allocate, self._free, self._idle_limit = allocate, free, idle_limit
+        self._allocate, self._free, self._may_free = allocate, free, may_free
+        # Counting what is idle takes time, so it waits until this much more has been released.
+        self._idle_limit = self._room = idle_limit
         self._allocations: dict[int, Any] = {}
         self._idle: dict[int, list[int]] = defaultdict(list)
 
@@ -59,19 +63,15 @@ class Pool:
         return Buffer(self, int(allocation), size_class(size))
 
     def release(self, address: int, size: int) -> None:
-        if address in self._allocations:
-            self._idle[size].append(address)
-            is_large = size * _LARGE_FRACTION >= self._idle_limit
-            if is_large and self.idle_bytes > self._idle_limit:
+        self._idle[size].append(address)
+        self._room -= size
+        if self._room < 0:
+            if self.idle_bytes > self._idle_limit and self._may_free():
                 self.empty()
+            self._room = self._idle_limit - self.idle_bytes
 
     def empty(self) -> None:
         for idle in self._idle.copy().values():
             with suppress(IndexError):
                 while True:
                     self._free(self._allocations.pop(idle.pop()))
-
-    def close(self) -> None:
-        """Let go of everything, at the end of the process."""
-        self._idle.clear()
-        self._allocations.clear()

@@ -1,44 +1,80 @@
-"""The device memory in which the kernels of one call note a failed check.
+"""How the kernels of one call tell the host of a failed check.
 
-Its 64-bit words are the status, the turn of the launch that failed, and each failure's details.
-Later launches see that a turn other than theirs has failed, and do nothing. So the host can go on
-queueing them, and only needs to look when it takes something from the device.
+The report is in device memory. Its 64-bit words are the status, the turn of the launch that
+failed, the address of a mailbox, and each failure's details. Later launches see that a turn other
+than theirs has failed, and do nothing, so the host can go on queueing them. A failure also sets
+the mailbox's alarm, so the host downloads a report only if there is something in it.
 """
 
 from __future__ import annotations
 
-import time
+from types import TracebackType
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from tenfold.dialect.references import CheckOp
-from tenfold.jit.cuda.device import Gpu
 from tenfold.jit.failures import Failures
 
-STATUS, TURN, DETAILS = range(3)
+if TYPE_CHECKING:
+    from tenfold.jit.cuda.device import Gpu
 
-# A loop whose kernels have checks goes on for this long after one has failed, at most.
-SECONDS_BETWEEN_POLLS = 0.1
+STATUS, TURN, MAILBOX, DETAILS = range(4)
+# In the mailbox. The host sets STOP to end a persistent kernel, whose results follow.
+ALARM, STOP, RESULTS = range(3)
 
 
 class DeviceReport:
-    __slots__ = ("_buffer", "_device", "_failures", "_next_poll", "_words", "address")
+    """Calls take turns with these: a report in which nothing has failed is still blank."""
 
-    def __init__(self, device: Gpu, failures: Failures) -> None:
-        self._device, self._failures = device, failures
-        self._words = np.empty(DETAILS + CheckOp.MAX_DETAILS * len(failures), np.int64)
-        self._buffer = device.zeros(self._words.nbytes)
-        self.address = self._buffer.address
-        self._next_poll = time.monotonic() + SECONDS_BETWEEN_POLLS
+    def __init__(self, device: Gpu) -> None:
+        self._device, self._mailbox, self._capacity = device, device.new_mailbox(), 0
+        self.words, self.post = self._mailbox.words, self._mailbox.post
+        self._failures, self.address = Failures(), 0
+        self._buffer: object = None
+
+    @staticmethod
+    def take(device: Gpu, failures: Failures) -> DeviceReport:
+        device.require_no_capture("checks indices, or runs a loop on the GPU")
+        try:
+            report: DeviceReport = device.idle_reports.pop()
+        except IndexError:
+            report = DeviceReport(device)
+        report._failures = failures
+        if report._capacity < (size := DETAILS + CheckOp.MAX_DETAILS * len(failures)):
+            blank = np.zeros(size, np.int64)
+            blank[MAILBOX] = report._mailbox.address
+            report._buffer = buffer = device.holding(blank.tobytes())
+            report.address, report._capacity = buffer.address, size
+        return report
 
     def check(self) -> None:
-        """Wait for the kernels that are queued, and raise if one has failed."""
-        self._device.download(self._words.view(np.uint8), self.address)
-        if status := -int(self._words.view(np.int32)[STATUS]):
-            details = self._words[DETAILS:].reshape(len(self._failures), -1)[status - 1]
+        """Wait for the kernels before the last `post`, and raise if one has failed."""
+        self._mailbox.wait()
+        if self.words[ALARM]:
+            words = np.empty(DETAILS + CheckOp.MAX_DETAILS * len(self._failures), np.int64)
+            self._device.download(words.view(np.uint8), self.address)
+            status = -int(words.view(np.int32)[STATUS])
+            details = words[DETAILS:].reshape(len(self._failures), -1)[status - 1]
             raise self._failures.exception(status, details.tolist()) from None
-        self._next_poll = time.monotonic() + SECONDS_BETWEEN_POLLS
 
-    def poll(self) -> None:
-        if time.monotonic() > self._next_poll:
-            self.check()
+    def __enter__(self) -> DeviceReport:
+        return self
+
+    def __exit__(
+        self, kind: type | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        try:
+            if error is not None:
+                self._abandon(error)
+        finally:
+            self._device.idle_reports.append(self)
+
+    def _abandon(self, error: BaseException) -> None:
+        try:
+            self.words[STOP] = 1
+            self._device.synchronize()
+            if isinstance(error, Exception):  # a kernel's failure came before the host's
+                self.check()
+        finally:
+            self.words[ALARM] = self.words[STOP] = self._capacity = 0

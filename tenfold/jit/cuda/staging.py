@@ -12,6 +12,7 @@ from tenfold.jit.addresses import host_bytes
 from tenfold.jit.cuda.arrays import DeviceArray
 from tenfold.jit.cuda.device import Gpu
 from tenfold.jit.cuda.pool import Buffer
+from tenfold.jit.cuda.streams import TorchBuffer
 from tenfold.jit.wrapper import Input
 
 _WIDEST_ELEMENT = 8
@@ -32,7 +33,7 @@ class Staging:
     ) -> None:
         self._device, self._slots = device, slots
         self._arrays = [(i, array) for i, array in arrays if i.slot < used_slots and i.buffer_size]
-        self._buffers: list[Buffer] = []
+        self._buffers: list[Buffer | TorchBuffer] = []
 
     def __enter__(self) -> None:
         slots = self._slots

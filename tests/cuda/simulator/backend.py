@@ -16,7 +16,7 @@ from tenfold.jit.cuda import host
 from tenfold.jit.cuda.backend import CudaBackend
 from tenfold.jit.cuda.call import Call
 from tenfold.jit.cuda.plan import Plan, failure_of
-from tenfold.jit.cuda.report import DETAILS, STATUS, TURN
+from tenfold.jit.cuda.report import ALARM, DETAILS, MAILBOX, STATUS, TURN
 from tenfold.jit.devices import cuda_device
 from tenfold.jit.disk_cache import Artifact
 
@@ -77,6 +77,7 @@ class _SimulatedCode(Code):
                 first = DETAILS + (status - 1) * check.MAX_DETAILS
                 report[first : first + len(details)] = details
                 noted[STATUS], report[TURN] = -status, turn
+                _words_at(report[MAILBOX])[ALARM] = 1
 
 
 def _words_at(address):

@@ -2,11 +2,13 @@
 
 import weakref
 from dataclasses import dataclass
+from types import SimpleNamespace
 
 import numpy as np
 
 from simulator.values import CLEAN, POISON, UNWRITTEN, Fault, refuse_poison
 from tenfold.jit.addresses import address_of
+from tenfold.jit.cuda import mailbox
 from tenfold.jit.cuda.device import Gpu
 
 _GARBAGE = 0xA5
@@ -69,11 +71,11 @@ def _require_below(index, size, where, what):
 class SimulatedGpu(Gpu):
     """Stands in for the driver, so that calls and copies take the same path as on a device."""
 
-    is_open = True
+    is_open, stream = True, None
 
     def __init__(self, ordinal):
         self.ordinal, self.name, self.capability = ordinal, "simulator", (8, 0)
-        self._allocations = weakref.WeakValueDictionary()
+        self._allocations, self.idle_reports = weakref.WeakValueDictionary(), []
 
     def __enter__(self):
         return self
@@ -88,6 +90,18 @@ class SimulatedGpu(Gpu):
         allocation = Allocation(size)
         self._allocations[allocation.address] = allocation
         return allocation
+
+    _from_pool = allocate
+
+    def release(self, owner, others):
+        pass
+
+    def new_mailbox(self):
+        memory = self.zeros(8 * mailbox.WORDS)
+        words = memoryview(memory.bytes.view(np.int64))
+        return SimpleNamespace(
+            memory=memory, words=words, address=memory.address, post=lambda: None, wait=lambda: None
+        )
 
     def zeros(self, size):
         return self.holding(bytes(size))

@@ -8,8 +8,8 @@ from simulator import races
 from simulator.memory import Allocation, Buffer
 from simulator.values import CLEAN, UNWRITTEN, Fault, Value, derived, poison_for
 
-# What any GPU gives a block.
-SHARED_BYTES = 48 * 1024
+# What any GPU of compute capability 8.0 or later gives a block that asks for it.
+SHARED_BYTES = 99 * 1024
 
 _MEANINGS = {}
 
