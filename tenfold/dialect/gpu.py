@@ -12,10 +12,17 @@ Every thread of a block must reach a barrier or an exchange, and all the same on
 
 from __future__ import annotations
 
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
-from xdsl.dialects.builtin import IndexType, IntAttr, MemRefType, VectorType
+from xdsl.dialects.builtin import (
+    DenseArrayBase,
+    IndexType,
+    IntAttr,
+    MemRefType,
+    StringAttr,
+    VectorType,
+)
 from xdsl.ir import Block, Operation, Region, SSAValue
 from xdsl.irdl import (
     IRDLOperation,
@@ -34,6 +41,7 @@ from xdsl.utils.exceptions import VerifyException
 
 from tenfold.dialect import syntax
 from tenfold.dialect.layout import Index, buffer_type, join_indices, memref_type, split_indices
+from tenfold.dialect.structure import verify_combiner
 from tenfold.dialect.types import INDEX, dtype_of, element_type, shape_of
 
 WARP = 32
@@ -46,6 +54,46 @@ ACCESS_BYTES = 16
 EXCHANGED_WORDS = 4
 # Any GPU gives a block 48 kB of shared memory. This much is left beside the exchanges.
 SHARED_BYTES = 48 * 1024 - 4 * EXCHANGED_WORDS * THREADS
+
+# On a function: 32 bits hold any index in its kernels.
+NARROW = "tenfold.narrow"
+# On a view: each vector in it starts at a multiple of its own size, or else of 16 bytes.
+ALIGNED = "tenfold.aligned"
+# On a loop with constant bounds: it is written out, so that it may index registers.
+UNROLLED = "tenfold.unrolled"
+# On a kernel, and then on its outermost loop: a `RowClass`.
+ROW_CLASS = "tenfold.row_class"
+# On a loop of the program: it runs in one launch, of at most this many blocks.
+PERSISTENT = "tenfold.persistent"
+
+
+class RowClass(NamedTuple):
+    """The rows of up to `team * chunks * lanes` elements, which `lanes` divides."""
+
+    team: int
+    chunks: int
+    lanes: int
+
+    def mark(self, op: Operation) -> None:
+        op.attributes[ROW_CLASS] = syntax.numbers(self)
+
+    @staticmethod
+    def of(op: Operation) -> RowClass | None:
+        if (mark := op.attributes.get(ROW_CLASS)) is None:
+            return None
+        numbers = [int(n) for n in mark.get_values()] if isinstance(mark, DenseArrayBase) else []
+        if len(numbers) != 3 or not all(0 < n <= MAX_THREADS for n in numbers):
+            raise VerifyException(f"{ROW_CLASS} must give a team, chunks and lanes, not {mark}")
+        return RowClass(*numbers)
+
+
+def is_aligned(view: SSAValue) -> bool:
+    return isinstance(view.owner, Operation) and ALIGNED in view.owner.attributes
+
+
+def is_in_persistent_loop(op: Operation) -> bool:
+    parent = op.parent_op()
+    return parent is not None and (PERSISTENT in parent.attributes or is_in_persistent_loop(parent))
 
 
 @irdl_op_definition
@@ -191,6 +239,47 @@ class ExchangeOp(IRDLOperation):
 
 
 @irdl_op_definition
+class AllReduceOp(IRDLOperation):
+    """Combine a scalar over each run of `2**bits` adjacent threads, which all get the result.
+
+        %total = tenfold.gpu.all_reduce add %a over %bits : f32
+
+    The order is that of exchanges across one bit after another, from the lowest.
+    """
+
+    name = "tenfold.gpu.all_reduce"
+    input = operand_def()
+    bits = operand_def(IndexType)
+    combiner = prop_def(StringAttr)
+    result = result_def()
+    traits = traits_def(HasAncestor(LaunchOp))
+
+    @classmethod
+    def of(cls, combiner: str, input: SSAValue, bits: SSAValue) -> Self:
+        properties = {"combiner": StringAttr(combiner)}
+        return cls.create(operands=[input, bits], properties=properties, result_types=[input.type])
+
+    def verify_(self) -> None:
+        verify_combiner(self.combiner.data, self.input.type)
+        syntax.expect_type("the input", self.input, element_type(dtype_of(self.input.type)))
+        syntax.expect_type("the result", self.result, self.input.type)
+
+    def print(self, printer: Printer) -> None:
+        printer.print_string(f" {self.combiner.data}")
+        syntax.print_operands(printer, [self.input])
+        printer.print_string(" over")
+        syntax.print_operands(printer, [self.bits])
+        syntax.print_types(printer, self.input.type)
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        combiner, name = parser.parse_identifier(), parser.parse_unresolved_operand()
+        parser.parse_keyword("over")
+        bits = parser.parse_operand(INDEX)
+        return cls.of(combiner, syntax.parse_type_of(parser, name), bits)
+
+
+@irdl_op_definition
 class ScalarOp(IRDLOperation):
     """The first element of a buffer that an earlier launch wrote, and that is not written again.
 
@@ -220,4 +309,4 @@ class ScalarOp(IRDLOperation):
         return cls.of(syntax.parse_type_of(parser, parser.parse_unresolved_operand()))
 
 
-GPU_OPS: list[type[Operation]] = [LaunchOp, ScalarOp, SharedOp, BarrierOp, ExchangeOp]
+GPU_OPS: list[type[Operation]] = [LaunchOp, ScalarOp, SharedOp, BarrierOp, ExchangeOp, AllReduceOp]

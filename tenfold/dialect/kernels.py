@@ -16,7 +16,15 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Self
 
-from xdsl.dialects.builtin import ArrayAttr, DenseArrayBase, IndexType, StringAttr, UnitAttr, i64
+from xdsl.dialects.builtin import (
+    ArrayAttr,
+    DenseArrayBase,
+    IndexType,
+    IntegerAttr,
+    StringAttr,
+    UnitAttr,
+    i64,
+)
 from xdsl.dialects.utils import AbstractYieldOperation
 from xdsl.ir import Attribute, Block, BlockArgument, Operation, Region, SSAValue
 from xdsl.irdl import (
@@ -56,6 +64,15 @@ THIN = "tenfold.thin"
 SERIAL = "tenfold.serial"
 # On a kernel: it may have no points, and then the elements that it loads need not exist.
 MAY_BE_EMPTY = "tenfold.may_be_empty"
+# On a kernel: this power of two divides its last extent. Each access that steps by one element
+# along that axis starts at a multiple of so many elements, or else of 16 bytes. Also on the views
+# of those accesses.
+GRANULE = "tenfold.granule"
+
+
+def granule_of(op: Operation | Block) -> int:
+    found = op.attributes.get(GRANULE) if isinstance(op, Operation) else None
+    return max(found.value.data, 1) if isinstance(found, IntegerAttr) else 1
 
 
 @irdl_op_definition

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from io import StringIO
 
 from xdsl.context import Context
 from xdsl.dialects import arith, builtin, func, math, memref, scf, vector
-from xdsl.dialects.builtin import ArrayAttr, IntegerAttr, ModuleOp, i64
+from xdsl.dialects.builtin import ArrayAttr, DenseArrayBase, IntegerAttr, ModuleOp, i64
 from xdsl.ir import Operation, SSAValue
 from xdsl.printer import Printer
 from xdsl.utils.exceptions import DiagnosticException, VerifyException
@@ -17,7 +17,7 @@ from tenfold.dialect.flow import verify_flow
 from tenfold.dialect.parsing import parse
 
 FORMAT_VERSION = 1
-_VERSION, _MAY_OVERLAP = "tenfold.version", "tenfold.may_overlap"
+_VERSION, _MAY_OVERLAP, _ALIGNED = "tenfold.version", "tenfold.may_overlap", "tenfold.aligned"
 
 DIALECTS = (
     *(Tenfold, builtin.Builtin, func.Func, arith.Arith),
@@ -85,6 +85,17 @@ def entry_of(module: ModuleOp) -> func.FuncOp:
     if len(public) != 1:
         raise VerifyException(f"a program has one public function, but this has {len(public)}")
     return public[0]
+
+
+def set_aligned(function: func.FuncOp, numbers: Sequence[int]) -> None:
+    """Record the arguments whose buffers must start at a multiple of 16 bytes."""
+    if numbers:
+        function.attributes[_ALIGNED] = DenseArrayBase.from_list(i64, numbers)
+
+
+def aligned_arguments(function: func.FuncOp) -> Sequence[int]:
+    found = function.attributes.get(_ALIGNED)
+    return list(map(int, found.get_values())) if isinstance(found, DenseArrayBase) else ()
 
 
 def set_overlaps(function: func.FuncOp, pairs: Iterable[tuple[int, int]]) -> None:

@@ -18,6 +18,7 @@ HOISTING, SCALAR_LOOPS = "; with work to hoist", "; with scalar loops"
 _USUALLY, _RARELY = (
     f', !prof !{{!"branch_weights", i32 {a}, i32 {b}}}' for a, b in ((2000, 1), (1, 2000))
 )
+_UNROLLED_LOOP = '!1 = distinct !{!1, !{!"llvm.loop.unroll.full"}}'
 _FINAL_LOOP = '!0 = distinct !{!0, !{!"llvm.loop.disable_nonforced"}}'
 
 
@@ -219,9 +220,9 @@ class Function:
             callee = self.symbol(callee)
         return f"call {result or 'void'} {callee.name}({', '.join(map(str, values))})"
 
-    def stack_array(self, element: Type, count: int) -> Value:
-        name = self._fresh("%s")
-        self._stack_slots.append(f"  {name} = alloca [{count} x {element}]")
+    def stack_array(self, element: Type, count: int, alignment: int | None = None) -> Value:
+        name, align = self._fresh("%s"), f", align {alignment}" if alignment else ""
+        self._stack_slots.append(f"  {name} = alloca [{count} x {element}]{align}")
         return Value(self, POINTER, name)
 
     def variable(self, initial: Value) -> Cell:
@@ -271,7 +272,9 @@ class Function:
         self._start(after)
 
     @contextmanager
-    def loop(self, *, is_open: bool = False) -> Iterator[Callable[[Value], None]]:
+    def loop(
+        self, *, is_open: bool = False, unroll: bool = False
+    ) -> Iterator[Callable[[Value], None]]:
         """Repeat the `with` block. It gets a function that leaves the loop on a condition.
 
         LLVM may unroll or vectorise only a loop that `is_open`.
@@ -289,20 +292,22 @@ class Function:
         self._start(head)
         yield exit_if
         self._above_loops.pop()
-        is_final = self.module.has_scalar_loops and not is_open
-        self.statement(f"br label %{head}{', !llvm.loop !0' * is_final}")
-        if is_final:
-            self.module.add_text("!0", _FINAL_LOOP)
+        hint = _UNROLLED_LOOP if unroll else None
+        if self.module.has_scalar_loops and not (is_open or unroll):
+            hint = _FINAL_LOOP
+        self.statement(f"br label %{head}{f', !llvm.loop {hint[:2]}' if hint else ''}")
+        if hint:
+            self.module.add_text(hint[:2], hint)
         self._start(after)
 
     @contextmanager
     def count(
-        self, start: Operand, stop: Operand, step: Operand = 1, *, is_open: bool = False
+        self, start: Operand, stop: Operand, step: Operand = 1, **hints: bool
     ) -> Iterator[Value]:
-        """`for index in range(start, stop, step)` on 64-bit integers, with a positive step."""
-        counter = self.variable(self.constant(I64, 0).like(start))
-        with self.loop(is_open=is_open) as exit_if:
+        """`for index in range(start, stop, step)`, with a positive step and the hints of `loop`."""
+        counter = self.variable(start if isinstance(start, Value) else self.constant(I64, start))
+        with self.loop(**hints) as exit_if:
             index = counter.get()
             exit_if(index >= stop)
             yield index
-            counter.set(self.instruction(I64, f"add nsw {index}, {index.like(step).name}"))
+            counter.set(index.plus_without_overflow(step))

@@ -44,6 +44,9 @@ def narrow(value: Value, dtype: np.dtype, machine: Machine) -> Value:
     """Undo `widen`, rounding to nearest with ties to even."""
     if not is_half(dtype):
         return value
+    if is_bfloat16(dtype) and machine.rounds_to_bfloat16 and value.type.lanes is None:
+        rounded = value.function.instruction(U16, f"fptrunc {value} to bfloat")
+        return value.function.instruction(U16, f"bitcast bfloat {rounded.name} to {U16}")
     if is_bfloat16(dtype):
         bits = value.as_uint()
         return select(value != value, (bits >> 16) | 0x40, _round_off(bits, 16)).to(U16)

@@ -40,7 +40,7 @@ from tenfold.lowering.loops import layout_of_view
 
 
 def _unsigned(operation: Callable[[Value, Value], Value]) -> Callable[[Value, Value], Value]:
-    return lambda a, b: operation(a.to(U64), b.to(U64)).to(I64)
+    return lambda a, b: operation(*(v.to(Type("uint", v.type.bits)) for v in (a, b))).to(a.type)
 
 
 _INDEX_ARITHMETIC: dict[type[Operation], Callable[[Value, Value], Value]] = {
@@ -115,8 +115,11 @@ class Emitter(ABC):
             dtype = dtype_of(op.operands[primitive.signature.index("T")].type)
             return self.elementwise.emit(primitive, dtype, operands)
         if type(op) in _INDEX_ARITHMETIC and isinstance(op.results[0].type, IndexType):
-            return _INDEX_ARITHMETIC[type(op)](*operands)
+            return self.index_arithmetic(op, *operands)
         raise TenfoldError(f"tenfold cannot generate code for {op.name}")
+
+    def index_arithmetic(self, op: Operation, a: Value, b: Value) -> Value:
+        return _INDEX_ARITHMETIC[type(op)](a, b)
 
     @emit.register
     def _constant(self, op: ConstantOp | arith.ConstantOp) -> Value:
@@ -192,7 +195,9 @@ class Emitter(ABC):
     def _store(self, op: memref.StoreOp) -> None:
         self._view(op.memref).store(self.all(op.indices), self[op.value])
 
-    def _lanes(self, op: vector.TransferReadOp | vector.TransferWriteOp, type: Attribute) -> Lanes:
+    def lanes_of(
+        self, op: vector.TransferReadOp | vector.TransferWriteOp, type: Attribute
+    ) -> Lanes:
         view, indices = self._view(op.source), self.all(op.indices)
         first_inside, *others_inside = (bool(flag.value.data) for flag in op.in_bounds)
         if op.mask is not None or not all(others_inside):
@@ -211,12 +216,12 @@ class Emitter(ABC):
 
     @emit.register
     def _transfer_read(self, op: vector.TransferReadOp) -> Value:
-        lanes, padding = self._lanes(op, op.result.type), self[op.padding]
+        lanes, padding = self.lanes_of(op, op.result.type), self[op.padding]
         return lanes.read(padding.to(lanes.element)).to(padding.type)
 
     @emit.register
     def _transfer_write(self, op: vector.TransferWriteOp) -> None:
-        lanes = self._lanes(op, op.vector.type)
+        lanes = self.lanes_of(op, op.vector.type)
         lanes.write(self[op.vector].to(lanes.element))
 
     @emit.register

@@ -53,6 +53,11 @@ class Machine(ABC):
         """Whether float16 converts to and from float32 in one instruction."""
 
     @property
+    def rounds_to_bfloat16(self) -> bool:
+        """Whether one instruction does that for a float32, and keeps subnormals."""
+        return False
+
+    @property
     @abstractmethod
     def has_vector_arithmetic(self) -> bool:
         """If not, vectors only serve loads and stores, and each lane is computed by itself."""

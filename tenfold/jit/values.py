@@ -115,6 +115,10 @@ class Value:
     def __add__(self, other: Operand) -> Value:
         return self._binary(self._pick("fadd", "add", "add"), other)
 
+    def plus_without_overflow(self, other: Operand) -> Value:
+        """For signed integers. The promise lets LLVM move constants into addresses."""
+        return self._binary("add nsw", other)
+
     def __sub__(self, other: Operand) -> Value:
         return self._binary(self._pick("fsub", "sub", "sub"), other)
 

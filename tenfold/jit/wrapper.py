@@ -15,7 +15,7 @@ from xdsl.dialects.func import CallOp, FuncOp, ReturnOp
 from xdsl.ir import BlockArgument, OpResult, SSAValue
 
 from tenfold.dialect.layout import Layout
-from tenfold.dialect.program import entry_of, functions_of, overlaps_of
+from tenfold.dialect.program import aligned_arguments, entry_of, functions_of, overlaps_of
 from tenfold.dialect.references import DataOp, ViewOp, layout_of, root_of
 from tenfold.dialect.sizes import marked
 from tenfold.dialect.types import attribute_number, dtype_of
@@ -37,6 +37,8 @@ class Input:
     unit: int
     """Bytes in the IR's element, which may be a piece of the array's."""
     is_written: bool
+    is_aligned: bool
+    """Whether the code takes the buffer to start at a multiple of 16 bytes."""
 
 
 @dataclass(frozen=True)
@@ -119,7 +121,7 @@ class Wiring:
             for slot, root in enumerate(roots)
             if isinstance(root.owner, DataOp)
         }
-        self.inputs = []
+        self.inputs, aligned = [], aligned_arguments(wrapper)
         for argument, sample in zip(wrapper.args, samples, strict=True):
             if roots.count(argument) > 1:
                 name = wrapper.sym_name.data
@@ -129,7 +131,8 @@ class Wiring:
             slot = roots.index(argument) if argument in roots else len(self.slots) - 1
             extent = _buffer_start(argument), _buffer_size(argument)
             unit = dtype_of(argument.type).itemsize
-            self.inputs.append(Input(sample, slot, *extent, unit, argument.index in written))
+            flags = argument.index in written, argument.index in aligned
+            self.inputs.append(Input(sample, slot, *extent, unit, *flags))
         self.overlaps = _overlaps(wrapper, self.inputs)
         outputs = _Outputs(returned.operands, result_dtypes)
         self.outputs, self.late_outputs = outputs.made, outputs.late

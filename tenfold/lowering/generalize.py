@@ -24,6 +24,7 @@ from tenfold.dialect.accesses import AccessOp, Address, AddressedOp, ClampOp
 from tenfold.dialect.cursor import Cursor, erase, index_constant
 from tenfold.dialect.elementwise import primitive_of
 from tenfold.dialect.flow import escapes, is_flow, is_handle, origins_of
+from tenfold.dialect.gpu import NARROW
 from tenfold.dialect.kernels import SERIAL, KernelOp, kernels_around
 from tenfold.dialect.layout import Index, buffer_type, memref_type
 from tenfold.dialect.library import LibraryOp
@@ -104,6 +105,8 @@ class _Split:
 
         name, types = f"{function.sym_name.data}.body", list(returned.operand_types)
         self.body = FuncOp(name, (block.arg_types, types), Region(block), "private")
+        if NARROW in function.attributes:
+            self.body.attributes[NARROW] = function.attributes.pop(NARROW)
         call = self._wrapper.insert(CallOp(name, self._operands, types))
         self._outside.update(zip(allocations, call.results, strict=False))
         sizes = iter(call.results[len(allocations) :])

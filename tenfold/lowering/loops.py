@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Iterable, Sequence
 from functools import cache
 from typing import NamedTuple
@@ -280,6 +281,15 @@ def most_trips(loop: scf.ForOp) -> Index:
     if isinstance(stop, arith.MinSIOp) and isinstance(end := stop.lhs.owner, arith.AddiOp):
         return known_index(end.rhs)
     return known_index(loop.ub)
+
+
+def divisor_of(index: SSAValue) -> int:
+    """A number that the index is plainly a multiple of. That of 0 is 0."""
+    if isinstance(number := known_index(index), int):
+        return abs(number)
+    if isinstance(op := index.owner, arith.MuliOp):
+        return divisor_of(op.lhs) * divisor_of(op.rhs)
+    return math.gcd(*map(divisor_of, op.operands)) if isinstance(op, arith.AddiOp) else 1
 
 
 def buffer_of(view: SSAValue) -> SSAValue:

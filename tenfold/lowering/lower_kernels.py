@@ -19,8 +19,10 @@ from tenfold.dialect.accesses import AccessOp, Address, LoadOp, PositionOp, Stor
 from tenfold.dialect.cursor import Cursor, erase
 from tenfold.dialect.elementwise import ElementwiseOp
 from tenfold.dialect.flow import host_ops
+from tenfold.dialect.gpu import ROW_CLASS
 from tenfold.dialect.kernels import (
     ACROSS,
+    GRANULE,
     MAY_BE_EMPTY,
     SERIAL,
     KernelOp,
@@ -115,13 +117,15 @@ class _Nest:
         terms = self.lower(kernel, inside, axis + 1)
         if not kernel.results:
             loops.end_of(loop).operands = self._mapped([op.result for op in running])
-            if axis == 0 and SERIAL in kernel.attributes:
-                loop.attributes[SERIAL] = UnitAttr()
+            if axis == 0:
+                marks = kernel.attributes.items()
+                loop.attributes |= {n: mark for n, mark in marks if n in (SERIAL, ROW_CLASS)}
             return ()
         loops.finish_fold(loop, terms)
         if axis == 0:
             loop.attributes |= kernel.attributes
-            loop.attributes.pop(MAY_BE_EMPTY, None)
+            for on_views in (MAY_BE_EMPTY, GRANULE):
+                loop.attributes.pop(on_views, None)
         return loop.results
 
     def _lower_body(self, kernel: KernelOp, cursor: Cursor) -> Sequence[SSAValue]:
@@ -159,6 +163,9 @@ class _Nest:
         unsure = (kernel for kernel in kernels_around(access) if MAY_BE_EMPTY in kernel.attributes)
         if isinstance(access, LoadOp) and any(a not in dimensions for k in unsure for a in k.axes):
             loops.pin(view)
+        for kernel in kernels_around(access):
+            if GRANULE in kernel.attributes and access.address.stride_of(kernel.axes[-1]) == 1:
+                view.owner.attributes[GRANULE] = kernel.attributes[GRANULE]  # type: ignore[union-attr]
         return view
 
     def _position(self, address: Address, cursor: Cursor) -> SSAValue:

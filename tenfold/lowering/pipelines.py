@@ -22,11 +22,13 @@ from tenfold.lowering.cpu.mark_streams import MarkStreamsPass
 from tenfold.lowering.cpu.matmul import MatmulPass
 from tenfold.lowering.cpu.narrow_counts import NarrowCountsPass
 from tenfold.lowering.cpu.tile import TilePass
+from tenfold.lowering.cuda.hold_rows import HoldRowsPass
 from tenfold.lowering.cuda.map_threads import MapThreadsPass
 from tenfold.lowering.cuda.mark_serial import CudaMarkSerialPass
 from tenfold.lowering.cuda.matmul import CudaMatmulPass
 from tenfold.lowering.cuda.scatters import ScattersPass
 from tenfold.lowering.cuda.schedule import SchedulePass
+from tenfold.lowering.cuda.specialize import SpecializePass
 from tenfold.lowering.cuda.split_scans import SplitScansPass
 from tenfold.lowering.cuda.splits import CudaMarkSplitsPass, CudaSplitFoldsPass
 from tenfold.lowering.cuda.stage_transposes import StageTransposesPass
@@ -99,8 +101,8 @@ def cpu_pipeline(vector_bits: int = 256) -> Pipeline:
     )
 
 
-def cuda_pipeline(sm: int = 80) -> Pipeline:
-    """`sm` is the GPU's compute capability, times ten."""
+def cuda_pipeline(sm: int = 80, unaligned: tuple[int, ...] = ()) -> Pipeline:
+    """`sm` is the GPU's compute capability, times ten. `unaligned` numbers some arguments."""
     return Pipeline(
         fuse=FUSE,
         generalize=[
@@ -108,6 +110,8 @@ def cuda_pipeline(sm: int = 80) -> Pipeline:
             ScattersPass(),
             CudaMarkSerialPass(),
             CudaMarkSplitsPass(),
+            SpecializePass(unaligned),
+            HoldRowsPass(),
             GeneralizePass(),
         ],
         lower=[LowerKernelsPass(), CudaSplitFoldsPass(), SplitScansPass(), AssignBuffersPass()],

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 from xdsl.dialects import arith, memref, scf, vector
 from xdsl.dialects.builtin import (
+    UnitAttr,
     VectorType,
     i64,
 )
@@ -22,8 +23,9 @@ from xdsl.utils.exceptions import VerifyException
 from tenfold.dialect.accesses import ClampOp
 from tenfold.dialect.cursor import Cursor, erase
 from tenfold.dialect.elementwise import primitive_of
+from tenfold.dialect.gpu import ACCESS_BYTES, ALIGNED
 from tenfold.dialect.indexed import GatherOp
-from tenfold.dialect.kernels import ACROSS
+from tenfold.dialect.kernels import ACROSS, granule_of
 from tenfold.dialect.layout import Index, buffer_type, join_indices
 from tenfold.dialect.references import CheckOp
 from tenfold.dialect.structure import INT64, IotaOp, ReduceOp
@@ -40,8 +42,12 @@ class VectorizePass(FunctionPass):
 
     def rewrite(self, function: FuncOp) -> None:
         for loop in _outermost_marked(function):
+            views = {op.memref for op in loop.walk() if isinstance(op, Access)}
             _vectorize(loop)
             erase(loop)
+            for view in views:
+                if view.first_use is None and granule_of(view.owner) > 1 and view.owner.parent:
+                    erase(view.owner)  # type: ignore[arg-type]
 
 
 @dataclass(frozen=True)
@@ -73,7 +79,10 @@ def _vectorize(loop: scf.ForOp) -> None:
     if len(combiners) != len(loop.results):
         raise VerifyException(f"a loop with {loops.LANES} may only carry the values of a fold")
     ranges: list[tuple[Index, Index, int, bool]] = [(loop.lb, loop.ub, lanes, False)]
-    if (tail_lanes := lanes_of(loop, loops.TAIL_LANES)) is not None:
+    is_in_step = loops.divisor_of(loop.lb) % lanes == 0
+    if is_in_step and any(_granule(op, index_of(loop)) % lanes == 0 for op in loop.walk()):
+        ranges = [(loop.lb, loop.ub, lanes, True)]
+    elif (tail_lanes := lanes_of(loop, loops.TAIL_LANES)) is not None:
         middle = cursor.end_of_whole(loop.lb, loop.ub, lanes)
         ranges = [(loop.lb, middle, lanes, True), (middle, loop.ub, tail_lanes, False)]
 
@@ -87,6 +96,21 @@ def _vectorize(loop: scf.ForOp) -> None:
         carried = list(copy.results)
     for result, combiner, lanewise in zip(loop.results, combiners, carried, strict=True):
         result.replace_all_uses_with(cursor.value(ReduceOp.of(combiner, lanewise, [0])))
+
+
+def _granule(op: Operation, axis: SSAValue) -> int:
+    """That of an access's view, if it is about this axis. It then has only one unit stride."""
+    if not isinstance(op, Access) or loops.stride_along(op, axis) != 1:
+        return 1
+    return granule_of(op.memref.owner)
+
+
+def _marked_aligned(view: SSAValue) -> SSAValue:
+    """A copy, since other accesses may use the view too."""
+    assert isinstance(view.owner, Operation)
+    copy = Cursor.before(view.owner).insert(view.owner.clone())
+    copy.attributes = {ALIGNED: UnitAttr()}
+    return copy.results[0]
 
 
 def _copy_marks(loop: scf.ForOp, copy: scf.ForOp) -> None:
@@ -239,11 +263,15 @@ class _VectorBody:
         if op.memref in self._private:
             dimensions = [len(indices) + number for number in range(len(self._axes))]
             indices += [cursor.index(0)] * len(self._axes)
+        dtype = dtype_of(view.type)
+        granule = math.gcd(_granule(op, self._axes[0]), loops.divisor_of(self._loop.lb))
+        widest = min(self._shape[0], ACCESS_BYTES // dtype.itemsize)
+        if len(self._axes) == 1 and granule >= widest > 1:
+            view = _marked_aligned(view)
         if isinstance(op, memref.StoreOp):
             value = self._vector(op.value, cursor)
             vectors.write(cursor, value, view, indices, dimensions, are_inside=are_inside)
             return []
-        dtype = dtype_of(view.type)
         # Unused lanes hold 1, which keeps every function off its slow path.
         if dtype not in self._ones:
             self._ones[dtype] = Cursor.before(self._loop).constant(dtype.type(1), "one")

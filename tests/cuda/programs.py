@@ -54,7 +54,7 @@ def _transpose(dtype, rows, columns):
 
 
 PLACES = np.abs(sample(300, np.int32)) - 4
-EXCHANGE = "tenfold.gpu.exchange"
+EXCHANGE = "tenfold.gpu.(exchange|all_reduce)"
 PARTIAL = "%partial = memref.alloc"
 
 PROGRAMS = {

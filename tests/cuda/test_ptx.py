@@ -54,9 +54,10 @@ def test_elementwise_kernels_move_128_bits_at_a_time(name):
     assert name == "pixels" or re.search(rf"ld\.global(\.nc)?{WIDE}", ptx)
 
 
-def test_indices_have_64_bits():
+def test_indices_have_64_bits_only_in_huge_arrays():
     """With 32, a block's first element would wrap around in an array of 2**31."""
-    ptx = PROGRAMS["broadcasts"].lower().ir("ptx")
+    assert ".param .u32" in PROGRAMS["broadcasts"].lower().ir("ptx")
+    ptx = ptx_of(np.add, *(np.empty(shape, np.int8) for shape in [(1 << 16, 1), (1, 1 << 15)]))
     (block,) = re.findall(r"mov\.u32\s+(%r\d+), %ctaid\.x", ptx)
     uses = re.findall(rf"^\s*([\w.]+)\s+%\w+,.*{block}\b", ptx, re.MULTILINE)
     assert uses and set(uses) <= {"cvt.u64.u32", "mul.wide.u32", "mad.wide.u32"}

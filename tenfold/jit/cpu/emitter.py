@@ -124,9 +124,9 @@ class _TileEmitter(Emitter):
         elif isinstance(op, memref.DeallocOp) and op.memref in self.values:
             self.release(op.memref)
         elif isinstance(op, vector.TransferWriteOp) and op in self.streams:
-            lanes = self._lanes(op, op.vector.type)
+            lanes = self.lanes_of(op, op.vector.type)
             assert isinstance(lanes, CpuLanes)
-            reads = (self._lanes(read, read.result.type) for read in reads_before(op))
+            reads = (self.lanes_of(read, read.result.type) for read in reads_before(op))
             self.streams[op].write(lanes, self[op.vector].to(lanes.element), reads)
         elif isinstance(op, PrefetchOp):
             prefetch(self._view(op.view).address(self.all(op.indices)))

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
+from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import FuncOp
 
+from tenfold.dialect.gpu import ACCESS_BYTES
 from tenfold.jit.backend import Backend, Code
 from tenfold.jit.cuda import host
+from tenfold.jit.cuda.arrays import DeviceArray
 from tenfold.jit.cuda.call import Call
 from tenfold.jit.cuda.device import Gpu, gpu
 from tenfold.jit.cuda.emitter import emit_kernels
@@ -16,7 +19,7 @@ from tenfold.jit.cuda.machine import GpuMachine
 from tenfold.jit.cuda.plan import Plan
 from tenfold.jit.disk_cache import Artifact
 from tenfold.jit.wrapper import Wiring
-from tenfold.lowering.pipelines import cuda_pipeline
+from tenfold.lowering.pipelines import Pipeline, cuda_pipeline
 
 
 class CudaBackend(Backend):
@@ -31,6 +34,14 @@ class CudaBackend(Backend):
             else GpuMachine(arch)
         )
         self.pipeline = cuda_pipeline(self.machine.sm)
+
+    def pipeline_for(self, module: ModuleOp, samples: Sequence[Any] = ()) -> Pipeline:
+        unaligned = tuple(
+            number
+            for number, sample in enumerate(samples)
+            if isinstance(sample, DeviceArray) and sample.span.start % ACCESS_BYTES
+        )
+        return cuda_pipeline(self.machine.sm, unaligned)
 
     def llvm_ir(self, body: FuncOp) -> str:
         return str(emit_kernels(Plan(body), self.machine).module)

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from tenfold.dialect.gpu import ACCESS_BYTES
 from tenfold.errors import DeviceError
 from tenfold.jit.addresses import address_of
 from tenfold.jit.cuda.arrays import DeviceArray
@@ -56,7 +57,11 @@ class Call:
             if isinstance(argument, DeviceArray):
                 if input.is_written and not argument.writeable:
                     return NotImplemented
-                slots[input.slot] = _aligned(argument.address + input.buffer_start, input)
+                slots[input.slot] = start = argument.address + input.buffer_start
+                if start % ACCESS_BYTES:
+                    _require_whole_elements(start, input)
+                    if input.is_aligned:
+                        return NotImplemented
             elif isinstance(argument, np.ndarray):
                 if input.is_written and not argument.flags.writeable:
                     return NotImplemented
@@ -81,13 +86,12 @@ class Call:
         return self._results.of(buffers, arguments, slots)
 
 
-def _aligned(address: int, input: Input) -> int:
+def _require_whole_elements(address: int, input: Input) -> None:
     if address % input.unit and input.buffer_size:
         raise DeviceError(
             f"a GPU cannot read {input.unit}-byte elements at the unaligned address {address:#x}: "
             "pass a copy of the array"
         )
-    return address
 
 
 def _bits(scalar: Any) -> int:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from tenfold.dialect.gpu import ACCESS_BYTES, EXCHANGED_WORDS, WARP
 from tenfold.jit.builder import Function, item
 from tenfold.jit.values import BOOL, I32, POINTER, U32, U64, Type, Value, vector_of
@@ -19,15 +21,63 @@ def barrier(function: Function) -> None:
     function.call_void("llvm.nvvm.barrier.cta.sync.aligned.all", function.constant(I32, 0))
 
 
+def _shuffled(word: Value, distance: Value) -> Value:
+    function = word.function
+    all_lanes, last_lane = function.constant(I32, -1), function.constant(I32, WARP - 1)
+    arguments = all_lanes, word, distance.to(I32), last_lane
+    return function.call("llvm.nvvm.shfl.sync.bfly.i32", U32, *arguments)
+
+
+def all_reduce(
+    value: Value,
+    bits: Value,
+    thread: Value,
+    threads: int,
+    combine: Callable[[Value, Value], Value],
+    number: int,
+    repeats: bool,
+) -> Value:
+    """Shuffles within each warp; then each warp combines the results of its team's warps.
+
+    Each reduction of a kernel has a `number`, and so memory of its own. One that `repeats` must
+    wait until its last results have been read.
+    """
+    function, total = value.function, value.function.variable(value)
+    bits, thread = bits.to(I32), thread.to(I32)
+
+    def across(own: range) -> None:
+        for bit in own:
+            with function.when(bits > bit):
+                distance, mine = bits.like(1 << bit - own.start), total.get()
+                words = [_shuffled(word, distance) for word in _as_words(mine)]
+                total.set(combine(mine, _from_words(words, value.type)))
+
+    warp_bits, warps = WARP.bit_length() - 1, threads // WARP
+    across(range(warp_bits))
+    if warps > 1:
+        with function.when(bits > warp_bits):
+            memory, warp = (
+                shared_memory(function, f"reduced{number}_{warps}", 8 * warps),
+                thread >> warp_bits,
+            )
+            if repeats:
+                barrier(function)
+            with function.when(thread & WARP - 1 == 0):
+                item(memory, warp, U64).set(to_bits(total.get()).to(U64))
+            barrier(function)
+            own = (bits.like(1) << bits - warp_bits) - 1
+            total.set(from_bits(item(memory, warp & ~own | thread & own, U64).get(), value.type))
+            across(range(warp_bits, threads.bit_length() - 1))
+    return total.get()
+
+
 def exchange(value: Value, distance: Value, thread: Value, threads: int) -> Value:
     function, words = value.function, _as_words(value)
     received = [function.variable(word) for word in words]
 
     def within_warp() -> None:
-        all_lanes, last_lane = function.constant(I32, -1), function.constant(I32, WARP - 1)
         for cell, word in zip(received, words, strict=True):
-            arguments = all_lanes, word, distance.to(I32), last_lane
-            cell.set(function.call("llvm.nvvm.shfl.sync.bfly.i32", U32, *arguments))
+            cell.set(_shuffled(word, distance))
 
     def between_warps() -> None:
         memory = shared_memory(function, f"exchanged{threads}", 4 * EXCHANGED_WORDS * threads)

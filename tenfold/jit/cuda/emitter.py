@@ -2,31 +2,48 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from itertools import accumulate, chain
 
-from xdsl.dialects import memref
-from xdsl.ir import Operation
+from xdsl.dialects import arith, memref, scf, vector
+from xdsl.ir import Attribute, Operation
 
 from tenfold.dialect.atomic import AtomicOp
+from tenfold.dialect.cursor import comparison_of
+from tenfold.dialect.flow import is_flow
 from tenfold.dialect.fragments import FragmentOp
-from tenfold.dialect.gpu import ACCESS_BYTES, BarrierOp, ExchangeOp, LaunchOp, ScalarOp, SharedOp
+from tenfold.dialect.gpu import (
+    ACCESS_BYTES,
+    NARROW,
+    UNROLLED,
+    AllReduceOp,
+    BarrierOp,
+    ExchangeOp,
+    LaunchOp,
+    ScalarOp,
+    SharedOp,
+    is_aligned,
+)
+from tenfold.dialect.primitives import PRIMITIVES
 from tenfold.dialect.references import CheckOp
-from tenfold.dialect.types import Shape, dtype_of
+from tenfold.dialect.types import INDEX, Shape, dtype_of, shape_of
 from tenfold.errors import TenfoldError
 from tenfold.jit.builder import Cell, Function, Module, advance, item
+from tenfold.jit.conversions import register_type
 from tenfold.jit.cuda import atomics, cooperation, fragments
+from tenfold.jit.cuda.elementwise import GpuElementwise
 from tenfold.jit.cuda.lanes import GpuLanes
 from tenfold.jit.cuda.machine import GpuMachine
 from tenfold.jit.cuda.plan import Kernel, Plan
 from tenfold.jit.cuda.report import ALARM, DETAILS, MAILBOX, STATUS, TURN
-from tenfold.jit.elementwise import MAX_INLINED_CALLS, Elementwise
+from tenfold.jit.elementwise import Elementwise
 from tenfold.jit.emitter import Emitter, llvm_type
 from tenfold.jit.failures import Failures, Report
-from tenfold.jit.memory import Counts
-from tenfold.jit.values import BOOL, I64, POINTER, U8, U32, U64, Type, Value
-
-# A thread computes several lanes, and each makes its own call.
-_CALLS_PER_VECTOR = 8
+from tenfold.jit.flow import Flow
+from tenfold.jit.memory import Counts, Lanes
+from tenfold.jit.values import BOOL, I32, I64, POINTER, U8, U32, U64, Type, Value, select
 
 
 @dataclass
@@ -37,47 +54,90 @@ class DeviceCode:
 
 def emit_kernels(plan: Plan, machine: GpuMachine) -> DeviceCode:
     fragments.check_supported(plan.body, machine)
-    code, elementwise = DeviceCode(), Elementwise(machine, _CALLS_PER_VECTOR * MAX_INLINED_CALLS)
+    code, elementwise = DeviceCode(), GpuElementwise(machine)
     for launch, kernel in plan.kernels.items():
-        code.names[launch] = _emit_kernel(launch, kernel, plan.failures, code, elementwise)
+        code.names[launch] = _emit_kernel(launch, kernel, plan, code, elementwise)
     return code
 
 
 def _emit_kernel(
-    launch: LaunchOp, kernel: Kernel, failures: Failures, code: DeviceCode, elementwise: Elementwise
+    launch: LaunchOp, kernel: Kernel, plan: Plan, code: DeviceCode, elementwise: Elementwise
 ) -> str:
-    types = [POINTER if llvm_type(value.type) == POINTER else U64 for value in kernel.parameters]
+    is_narrow = NARROW in plan.body.attributes
+    types = [_word_type(value.type, is_narrow) for value in kernel.parameters]
     types += [POINTER, U64] * kernel.takes_report
+    # Each parameter takes 64 bits, of which a narrow index leaves the upper half unused.
+    halves = [[type] * (64 // type.bits) for type in types]
     function = code.module.define(
         f"kernel{len(code.names)}",
         None,
-        [POINTER] if kernel.is_indirect else types,
+        [POINTER] if kernel.is_indirect else list(chain(*halves)),
         exported=True,
         attributes=f'"nvvm.maxntid"="{launch.threads}"',
     )
     function.convention = "ptx_kernel"
-    words = function.parameters
     if kernel.is_indirect:
-        words = [item(words[0], number, type).get() for number, type in enumerate(types)]
+        (table,) = function.parameters
+        words = [Cell(advance(table, n, I64), type).get() for n, type in enumerate(types)]
+    else:
+        words = [
+            function.parameters[n] for n in accumulate(map(len, halves[:-1]), initial=0) if types
+        ]
 
-    emitter = KernelEmitter(function, elementwise, launch)
+    emitter = KernelEmitter(function, elementwise, launch, is_narrow)
     for value, word in zip(kernel.parameters, words, strict=False):
         type = llvm_type(value.type)
-        emitter.values[value] = word if type == POINTER else cooperation.from_bits(word, type)
+        emitter.values[value] = (
+            cooperation.from_bits(word, type) if word.type == U64 else word.to(type)
+        )
     if kernel.takes_report:
-        emitter.use_report(failures, words[-2], words[-1], kernel.is_guarded)
+        emitter.use_report(plan.failures, words[-2], words[-1], kernel.is_guarded)
     for op in (*kernel.repeated, *launch.body.block.ops):
         emitter.emit_op(op)
     return code.module.unique(function)
 
 
+def _word_type(type: Attribute, is_narrow: bool) -> Type:
+    if llvm_type(type) == POINTER:
+        return POINTER
+    return I32 if is_narrow and type == INDEX else U64
+
+
+class _KernelFlow(Flow):
+    emitter: KernelEmitter
+
+    @contextmanager
+    def counting(self, loop: scf.ForOp) -> Iterator[Value]:
+        if is_flow(loop):
+            with super().counting(loop) as counter:
+                yield counter
+            return
+        bounds = map(self.emitter.as_index, self.emitter.all([loop.lb, loop.ub, loop.step]))
+        with self.function.count(*bounds, unroll=UNROLLED in loop.attributes) as index:
+            yield index.to(I64)
+
+
 class KernelEmitter(Emitter):
-    def __init__(self, function: Function, elementwise: Elementwise, launch: LaunchOp) -> None:
+    """A narrow index is the extension of 32 bits, and LLVM narrows what is computed from those."""
+
+    def __init__(
+        self, function: Function, elementwise: Elementwise, launch: LaunchOp, is_narrow: bool
+    ) -> None:
         super().__init__(function, elementwise)
-        self._launch, self._static_buffers = launch, 0
+        self.flow, self._index_type = _KernelFlow(self), I32 if is_narrow else I64
+        self._launch, self._static_buffers, self._reductions = launch, 0, 0
         self._dynamic_bytes = function.constant(I64, 0)
         for index, register in ((launch.block, "ctaid"), (launch.thread, "tid")):
             self.values[index] = function.call(f"llvm.nvvm.read.ptx.sreg.{register}.x", U32).to(I64)
+
+    def as_index(self, value: Value) -> Value:
+        return value.to(self._index_type)
+
+    def index_arithmetic(self, op: Operation, a: Value, b: Value) -> Value:
+        a, b = self.as_index(a), self.as_index(b)
+        if isinstance(op, arith.AddiOp):
+            return a.plus_without_overflow(b).to(I64)
+        return super().index_arithmetic(op, a, b).to(I64)
 
     def use_report(self, failures: Failures, words: Value, turn: Value, is_guarded: bool) -> None:
         """Whether this launch fails changes nothing here, so all threads leave, or none."""
@@ -94,6 +154,12 @@ class KernelEmitter(Emitter):
         self, first: Value, element: Type, shape: Shape, strides: Counts, rows: Value | None
     ) -> GpuLanes:
         return GpuLanes(first, element, shape, strides, rows)
+
+    def lanes_of(
+        self, op: vector.TransferReadOp | vector.TransferWriteOp, type: Attribute
+    ) -> Lanes:
+        lanes = super().lanes_of(op, type)
+        return replace(lanes, is_aligned=is_aligned(op.source))  # type: ignore[call-arg]
 
     def emit_op(self, op: Operation) -> None:
         match op:
@@ -116,6 +182,19 @@ class KernelEmitter(Emitter):
                 thread, threads = self[self._launch.thread], self._launch.threads
                 value, distance = self.all(op.operands)
                 self.values[op.result] = cooperation.exchange(value, distance, thread, threads)
+            case arith.CmpiOp():
+                self.values[op.result] = comparison_of(op)(
+                    *map(self.as_index, self.all(op.operands))
+                )
+            case arith.SelectOp() if op.result.type == INDEX:
+                choices = map(self.as_index, self.all([op.lhs, op.rhs]))
+                self.values[op.result] = select(self[op.cond], *choices).to(I64)
+            case AllReduceOp():
+                self.values[op.result] = self._all_reduce(op)
+            case memref.AllocaOp():
+                (count,), type = shape_of(op.memref.type), register_type(dtype_of(op.memref.type))
+                type = U8 if type == BOOL else type
+                self.values[op.memref] = self.function.stack_array(type, count, ACCESS_BYTES)
             case AtomicOp():
                 offset = self.function.constant(I64, op.address.constant)
                 for stride, index in op.address.terms:
@@ -128,6 +207,17 @@ class KernelEmitter(Emitter):
                 raise TenfoldError(f"{op.name} cannot run inside a tenfold.gpu.launch")
             case _:
                 super().emit_op(op)
+
+    def _all_reduce(self, op: AllReduceOp) -> Value:
+        primitive, dtype = PRIMITIVES[op.combiner.data], dtype_of(op.input.type)
+
+        def combine(*pair: Value) -> Value:
+            return self.elementwise.emit(primitive, dtype, pair)
+
+        place = self[op.bits], self[self._launch.thread], self._launch.threads
+        self._reductions += 1
+        repeats = op.parent_op() is not self._launch
+        return cooperation.all_reduce(self[op.input], *place, combine, self._reductions, repeats)
 
     def _shared(self, op: SharedOp) -> Value:
         itemsize = dtype_of(op.result.type).itemsize

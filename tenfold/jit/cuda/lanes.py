@@ -1,6 +1,6 @@
 """Vector loads and stores on a GPU: up to 16 bytes at a time, where the address allows it.
 
-Alignment is tested as the code runs, so one kernel serves any view of an array.
+Alignment that is not known is tested as the code runs, so one kernel serves any view of an array.
 """
 
 from __future__ import annotations
@@ -18,6 +18,8 @@ from tenfold.jit.values import I64, Value, vector_of
 
 @dataclass(frozen=True)
 class GpuLanes(Lanes):
+    is_aligned: bool = False
+
     @property
     def _lanes_per_access(self) -> int:
         widest = 8 * ACCESS_BYTES // self.element.bits
@@ -25,7 +27,7 @@ class GpuLanes(Lanes):
 
     def _usual_case(self) -> Value | None:
         is_whole = None if self.rows is None else self.rows >= self.shape[0]
-        if self._lanes_per_access == 1:
+        if self._lanes_per_access == 1 or self.is_aligned:
             return is_whole
         is_aligned = self.first.to(I64) & (self._lanes_per_access * self.element.bits // 8 - 1) == 0
         return is_aligned if is_whole is None else is_aligned & is_whole

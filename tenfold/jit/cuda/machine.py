@@ -42,6 +42,10 @@ class GpuMachine(Machine):
         return True
 
     @property
+    def rounds_to_bfloat16(self) -> bool:
+        return self.sm >= 80
+
+    @property
     def has_vector_arithmetic(self) -> bool:
         return False
 

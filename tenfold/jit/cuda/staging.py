@@ -67,7 +67,10 @@ class Staging:
         """Arrays that share memory on the host must share it on the device."""
         group: list[Input] = []
         end = 0
-        for input in sorted((i for i, _ in self._arrays), key=lambda i: self._slots[i.slot]):
+        # One that must be aligned overlaps nothing that is written.
+        yield from ([input] for input, _ in self._arrays if input.is_aligned)
+        others = (input for input, _ in self._arrays if not input.is_aligned)
+        for input in sorted(others, key=lambda i: self._slots[i.slot]):
             start = self._slots[input.slot]
             if group and start >= end:
                 yield from _apart_if_need_be(group, self._slots)

@@ -6,6 +6,7 @@ when the program runs, so one kernel serves many short rows as well as a few lon
 
 from __future__ import annotations
 
+from collections.abc import Set
 from dataclasses import dataclass
 from functools import reduce
 
@@ -16,7 +17,7 @@ from xdsl.ir import Operation, SSAValue
 
 from tenfold.dialect.cursor import Cursor, erase, known_index
 from tenfold.dialect.flow import host_ops, is_flow
-from tenfold.dialect.gpu import SHARED_BYTES, THREADS, BarrierOp
+from tenfold.dialect.gpu import SHARED_BYTES, THREADS, BarrierOp, RowClass
 from tenfold.dialect.layout import Index
 from tenfold.dialect.references import CheckOp
 from tenfold.lowering import loops
@@ -28,7 +29,7 @@ from tenfold.lowering.cuda.nests import (
     is_outside,
     new_launches,
 )
-from tenfold.lowering.cuda.rows import Rows
+from tenfold.lowering.cuda.rows import Rows, in_registers
 from tenfold.lowering.cuda.teams import (
     Team,
     low_bits,
@@ -45,6 +46,8 @@ RESIDENT_THREADS = 1 << 18
 TRIPS_PER_THREAD = 4
 # This many adjacent threads, at 16 bytes each, cover a cache line.
 THREADS_PER_LINE = 8
+# Teams that hold their rows wait for each other at barriers, so few share a block.
+MIN_ROW_THREADS = 128
 
 
 @dataclass(frozen=True)
@@ -83,6 +86,8 @@ class _Mapping:
         self._host = host = Cursor.before(outermost)
         self._counts = [host.divide_up(axis.ub, axis.step) for axis in self._nest]
         self._points = reduce(host.multiply, self._counts)
+        self._class = RowClass.of(outermost)
+        self._in_registers = {} if self._class is None else in_registers(self._nest, self._class)
         self._rows = Rows(self._nest, host)
         inner = (op for op in loops.body_of(self._nest[-1]) if isinstance(op, scf.ForOp))
         self._chains = [shared_loops(loop, outermost) for loop in inner if not self._is(ALONE)]
@@ -93,10 +98,11 @@ class _Mapping:
     def launches(self) -> scf.ForOp:
         """A loop on the host, which runs once unless there are very many blocks."""
         host, bits = self._host, self._team_bits()
-        other_bits = host.subtract(BLOCK_BITS, bits)
+        threads = THREADS if self._class is None else max(self._class.team, MIN_ROW_THREADS)
+        other_bits = host.subtract(threads.bit_length() - 1, bits)
         teams = host.power_of_two(other_bits)
         blocks = host.divide_up(self._points, teams)
-        launches, launch = new_launches(host, blocks, THREADS, self._rows.plan(teams, blocks))
+        launches, launch = new_launches(host, blocks, threads, self._rows.plan(teams, blocks))
         cursor = Cursor(launch.body.block)
         cursor.location = host.location
 
@@ -121,6 +127,8 @@ class _Mapping:
     def _team_bits(self) -> Index:
         if not self._chains:
             return 0
+        if self._class is not None:
+            return self._class.team.bit_length() - 1
         if self._rows.surely_fit_once:  # a tile, which is made for one block
             return BLOCK_BITS
         host = self._host
@@ -157,22 +165,28 @@ class _Mapping:
 
     def _cooperate(self, body: list[Operation], team: Team) -> None:
         """Members share the loops and all compute what lies between, but only the first stores."""
-        _insert_barriers(body)
+        _insert_barriers(body, private=self._in_registers.keys())
         for op in body:
             if isinstance(op, Store | CheckOp):
                 cursor = Cursor.before(op)
                 is_first = cursor.compare(cursor.choose(team.is_active, team.member, 1), "eq", 0)
                 loops.move([op], loops.new_if(cursor, is_first))
         for chain in self._chains:
-            team.share(chain)
+            if self._class is None:
+                team.share(chain)
+            else:
+                team.unroll(chain[0], self._class, self._in_registers)
+        for view in [use.operation for row in self._in_registers for use in row.uses]:
+            if view.results[0].first_use is None:
+                erase(view)
 
 
-def _insert_barriers(ops: list[Operation]) -> None:
+def _insert_barriers(ops: list[Operation], private: Set[SSAValue]) -> None:
     """One member may store what another loads, so such steps must not overtake each other."""
     loaded: set[SSAValue] = set()
     stored: set[SSAValue] = set()
     for op in ops:
-        loads, stores = buffers_touched(op)
+        loads, stores = (buffers - private for buffers in buffers_touched(op))
         if (loads | stores) & stored or stores & loaded:
             Cursor.before(op).insert(BarrierOp())
             loaded, stored = set(), set()

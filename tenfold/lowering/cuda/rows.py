@@ -5,19 +5,36 @@ from __future__ import annotations
 from functools import reduce
 
 from xdsl.dialects import arith, memref, scf
+from xdsl.dialects.builtin import UnitAttr
 from xdsl.ir import SSAValue
 from xdsl.utils.exceptions import VerifyException
 
 from tenfold.dialect.cursor import Cursor, erase
-from tenfold.dialect.gpu import ACCESS_BYTES, SHARED_BYTES, LaunchOp, SharedOp
+from tenfold.dialect.gpu import ACCESS_BYTES, ALIGNED, SHARED_BYTES, LaunchOp, RowClass, SharedOp
 from tenfold.dialect.layout import Index, join_indices
-from tenfold.dialect.types import dtype_of
+from tenfold.dialect.types import dtype_of, element_of
 from tenfold.lowering import loops
 from tenfold.lowering.cuda.nests import MAX_BLOCKS, is_outside
 
 # Rows that do not fit go to global memory, where few blocks keep them few. Where even those
 # would overflow the cache, `tenfold-cuda-unmerge-rows` has taken the kernel apart.
 MAX_BLOCKS_WITH_GLOBAL_ROWS = 512
+
+
+def in_registers(nest: list[scf.ForOp], size: RowClass) -> dict[SSAValue, SSAValue]:
+    """Make each buffer a thread's own part of it. Gives a view of that, for each."""
+    views, items = {}, size.chunks * size.lanes
+    for op in loops.body_of(nest[-1]):
+        if isinstance(op, memref.DeallocOp):
+            erase(op)
+        elif isinstance(op, memref.AllocOp):
+            cursor, element = Cursor.before(op), element_of(op.memref.type)
+            own = cursor.value(memref.AllocaOp.get(element, shape=[items]), op.memref.name_hint)
+            op.memref.replace_all_uses_with(own)
+            views[own] = loops.new_view(cursor, own, [items], [1])
+            views[own].owner.attributes[ALIGNED] = UnitAttr()  # type: ignore[union-attr]
+            erase(op)
+    return views
 
 
 class Rows:
@@ -86,6 +103,7 @@ def _move_views(alloc: memref.AllocOp, memory: SSAValue, start: Index) -> None:
         if isinstance(user, memref.ReinterpretCastOp):
             cursor, (offset, sizes, strides) = Cursor.before(user), loops.layout_of_view(user)
             view = loops.new_view(cursor, memory, sizes, strides, cursor.add(start, offset))
+            view.owner.attributes = user.attributes  # type: ignore[union-attr]
             user.result.replace_all_uses_with(view)
         elif not isinstance(user, memref.DeallocOp):
             raise VerifyException(f"{user.name} must go through a memref.reinterpret_cast")

@@ -11,7 +11,7 @@ from xdsl.dialects.func import FuncOp
 
 from tenfold.dialect.atomic import AtomicOp
 from tenfold.dialect.cursor import known_index
-from tenfold.dialect.gpu import ACCESS_BYTES
+from tenfold.dialect.gpu import ACCESS_BYTES, RowClass
 from tenfold.dialect.types import dtype_of
 from tenfold.lowering.cuda.nests import ADJACENT, ALONE, INTERLEAVED, TEAM, unscheduled_nests
 from tenfold.lowering.cuda.teams import can_share, running_totals
@@ -56,6 +56,10 @@ class SchedulePass(FunctionPass):
             if not inner:
                 _mark_points(nest)
                 team = ALONE
+            elif (size := RowClass.of(nest[0])) is not None:
+                for loop in inner if size.lanes > 1 else ():
+                    Width(size.lanes).mark(loop)
+                team = ADJACENT
             elif goes_down_columns(nest[-1]):
                 _mark(nest[-1])
                 team = INTERLEAVED

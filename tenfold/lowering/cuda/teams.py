@@ -7,18 +7,19 @@ an order that only the sizes decide.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import accumulate
 
 from xdsl.dialects import arith, scf
-from xdsl.ir import Operation, SSAValue
+from xdsl.dialects.builtin import UnitAttr, VectorType
+from xdsl.ir import Block, Operation, Region, SSAValue
 from xdsl.traits import is_side_effect_free
 
 from tenfold.dialect.cursor import Cursor, erase
 from tenfold.dialect.elementwise import primitive_of
-from tenfold.dialect.gpu import ExchangeOp
+from tenfold.dialect.gpu import UNROLLED, AllReduceOp, ExchangeOp, RowClass
 from tenfold.dialect.layout import Index
 from tenfold.dialect.references import CheckOp
 from tenfold.dialect.structure import COMBINERS, ReduceOp
@@ -147,7 +148,36 @@ class Team:
             loop.operands[0], loop.operands[2] = here.index(start), here.index(step)
             loop.attributes.pop(loops.PARALLEL, None)
         if outermost.results:
-            self._combine(outermost)
+            self._combine(outermost, loops.combiners_of(outermost))
+
+    def unroll(self, loop: scf.ForOp, size: RowClass, rows: Mapping[SSAValue, SSAValue]) -> None:
+        """Like `share`, for a known team. Accesses to the `rows` go to the member's own parts."""
+        cursor, types = Cursor.before(loop), loop.result_types
+        stop = size.chunks * size.lanes
+        first = cursor.multiply(self.member, size.lanes)
+        left = cursor.choose(self.is_active, cursor.subtract(loop.ub, first), 0)
+        chunks, inside = loops.new_loop(cursor, 0, stop, size.lanes, "item", loop.iter_args)
+        chunks.attributes[UNROLLED] = UnitAttr()
+        offset = inside.multiply(index_of(chunks), size.team)
+        index = inside.index(inside.add(first, offset))
+        for op in loop.walk():
+            if isinstance(op, Load | Store):
+                place = int(isinstance(op, Store))
+                if (own := rows.get(loops.buffer_of(op.operands[place]))) is not None:
+                    op.operands[place], op.operands[place + 1] = own, index_of(chunks)
+        body = loop.body.detach_block(0)
+        for old, new in zip(tuple(body.args), (index, *carried_by(chunks)), strict=True):
+            old.replace_all_uses_with(new)
+            body.erase_arg(old)
+        otherwise = Region(Block([scf.YieldOp(*carried_by(chunks))]) if types else [])
+        branch = scf.IfOp(inside.compare(offset, "slt", left), types, Region(body), otherwise)
+        end_of(chunks).operands = inside.insert(branch).results
+        for result, total in zip(loop.results, chunks.results, strict=True):
+            result.replace_all_uses_with(total)
+        combiners = loops.combiners_of(loop)
+        erase(loop)
+        if combiners:
+            self._combine(chunks, combiners)
 
     def _across_bits(
         self,
@@ -161,8 +191,8 @@ class Team:
         end_of(loop).operands = step(inside, distance, carried_by(loop))
         return loop.results
 
-    def _combine(self, fold: scf.ForOp) -> None:
-        combiners, parts = loops.combiners_of(fold), list(map(_across_lanes, fold.results))
+    def _combine(self, fold: scf.ForOp, combiners: Sequence[str]) -> None:
+        parts = list(map(_across_lanes, fold.results))
         uses = [list(part.uses) for part in parts]
         last: Operation = fold
         while isinstance(last.next_op, ReduceOp):
@@ -175,7 +205,13 @@ class Team:
                 for combiner, value in zip(combiners, mine, strict=True)
             ]
 
-        totals = self._across_bits(Cursor.before(last.next_op), parts, step)
+        cursor = Cursor.before(last.next_op)
+        totals: Sequence[SSAValue]
+        if self.lowest_bit == 0 and not any(isinstance(p.type, VectorType) for p in parts):
+            bits, pairs = cursor.index(self.bits), zip(combiners, parts, strict=True)
+            totals = [cursor.value(AllReduceOp.of(name, part, bits)) for name, part in pairs]
+        else:
+            totals = self._across_bits(cursor, parts, step)
         for total, users in zip(totals, uses, strict=True):
             for use in users:
                 use.operation.operands[use.index] = total

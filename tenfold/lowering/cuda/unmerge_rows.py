@@ -20,6 +20,7 @@ from tenfold.dialect.references import AllocOp, layout_of
 from tenfold.dialect.types import INDEX, dtype_of
 from tenfold.dialect.values import ConstantOp
 from tenfold.lowering.contract_buffers import ContractBuffersPass
+from tenfold.lowering.cuda.hold_rows import fits_registers
 from tenfold.lowering.cuda.rows import MAX_BLOCKS_WITH_GLOBAL_ROWS
 from tenfold.lowering.cuda.splits import MIN_PIECES, MIN_ROW_PIECE, CudaMarkSplitsPass
 from tenfold.lowering.function_pass import FunctionPass
@@ -70,7 +71,7 @@ def _should_unmerge(kernel: KernelOp) -> bool:
     are_few_and_long = rows <= FEW_ROWS and _row_length(kernel) >= MIN_PIECES * MIN_ROW_PIECE
     row_bytes = sum(layout_of(row).size * dtype_of(row.type).itemsize for row in buffers)
     overflow = row_bytes * min(rows, MAX_BLOCKS_WITH_GLOBAL_ROWS) > CACHE_BYTES
-    return rows > 0 and (are_few_and_long or overflow)
+    return rows > 0 and (are_few_and_long or (overflow and not fits_registers(kernel)))
 
 
 def _row_length(kernel: KernelOp) -> int:

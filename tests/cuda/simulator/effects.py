@@ -4,10 +4,18 @@ import numpy as np
 from xdsl.dialects import memref, scf, vector
 from xdsl.ir.affine import AffineDimExpr
 
-from simulator.memory import View
+from simulator.memory import Allocation, Buffer, View
 from simulator.threads import Stopped, meaning
-from simulator.values import UNWRITTEN, Fault, Value, chosen, derived, poison_for
-from tenfold.dialect.gpu import BarrierOp, ExchangeOp, ScalarOp, SharedOp
+from simulator.values import UNWRITTEN, Fault, Value, chosen, derived, poison_for, uniform
+from tenfold.dialect.gpu import (
+    ACCESS_BYTES,
+    AllReduceOp,
+    BarrierOp,
+    ExchangeOp,
+    ScalarOp,
+    SharedOp,
+    is_aligned,
+)
 from tenfold.dialect.indexed import GatherOp
 from tenfold.dialect.references import CheckOp
 from tenfold.dialect.types import dtype_of, shape_of
@@ -89,6 +97,23 @@ def _exchange(launch, op, value, distance):
     return value.rearranged(lambda array: array.take(partners, axis=-1, mode="clip"))
 
 
+@meaning(AllReduceOp)
+def _all_reduce(launch, op, value, bits):
+    launch.require_together(op, launch.block_size)
+    (count,) = np.unique(np.broadcast_to(bits.data, launch.active.shape)[launch.active])
+    for bit in range(count):
+        other = _exchange(launch, op, value, uniform(1 << bit))
+        value = derived(getattr(np, op.combiner.data)(value.data, other.data), value, other)
+    return value
+
+
+@meaning(memref.AllocaOp)
+def _registers(launch, op):
+    dtype, (length,) = dtype_of(op.memref.type), shape_of(op.memref.type)
+    allocation = Allocation(len(launch.numbers) * length * dtype.itemsize)
+    return Buffer(allocation, dtype, length=length, starts=launch.numbers * length)
+
+
 @meaning(memref.ReinterpretCastOp)
 def _view(threads, op, source, *_):
     def numbers(indices):
@@ -109,8 +134,13 @@ def _store(launch, op, value, view, *indices):
     launch.store(view, indices, value)
 
 
-def _lanes_of(op, shape, view, starts):
+def _lanes_of(launch, op, shape, view, starts):
     """The indices of each lane of a transfer, and whether it takes part."""
+    if is_aligned(op.source):
+        size = view.buffer.dtype.itemsize
+        first = view.buffer.address + size * view.locate([i.data for i in starts], launch.active)
+        if (first % min(size * shape[0], ACCESS_BYTES) * launch.active).any():
+            raise Fault(f"an access to {view.name} is not aligned")
     indices, is_inside = list(starts), np.ones((*shape, 1), bool)
     results = op.permutation_map.data.results
     for steps, result, in_bounds in zip(np.indices(shape), results, op.in_bounds, strict=True):
@@ -126,11 +156,11 @@ def _lanes_of(op, shape, view, starts):
 @meaning(vector.TransferReadOp)
 def _transfer_read(launch, op, view, *operands):
     *starts, padding = operands
-    indices, is_inside = _lanes_of(op, shape_of(op.result.type), view, starts)
+    indices, is_inside = _lanes_of(launch, op, shape_of(op.result.type), view, starts)
     return chosen(Value(is_inside), launch.load(view, indices, is_inside), padding)
 
 
 @meaning(vector.TransferWriteOp)
 def _transfer_write(launch, op, value, view, *starts):
-    indices, is_inside = _lanes_of(op, shape_of(op.vector.type), view, starts)
+    indices, is_inside = _lanes_of(launch, op, shape_of(op.vector.type), view, starts)
     launch.store(view, indices, value, is_inside)

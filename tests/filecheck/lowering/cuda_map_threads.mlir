@@ -14,9 +14,7 @@ func.func @a_thread_for_each_point(%y: memref<?xf32>, %v: f32, %n: index) {
 
 // CHECK-LABEL: @a_team_combines_and_one_member_stores
 // CHECK:       %[[OWN:\w+]] = scf.for %j
-// CHECK:       %[[ALL:\w+]] = scf.for %bit = {{.*}} iter_args(%[[SUM:\w+]] = %[[OWN]])
-// CHECK:         %[[OTHER:\w+]] = tenfold.gpu.exchange %[[SUM]] xor
-// CHECK-NEXT:    arith.addf %[[SUM]], %[[OTHER]]
+// CHECK:       %[[ALL:\w+]] = tenfold.gpu.all_reduce add %[[OWN]] over
 // CHECK:       scf.if
 // CHECK-NEXT:    memref.store %[[ALL]]
 func.func @a_team_combines_and_one_member_stores(%x: memref<?xf32>, %y: memref<?xf32>, %n: index, %m: index) {

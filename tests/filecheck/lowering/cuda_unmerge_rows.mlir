@@ -28,20 +28,20 @@ func.func @few_long_rows(%x: memref<8x100000xf32>, %y: memref<8x100000xf32>) {
 }
 
 // CHECK-LABEL: @rows_that_overflow_the_cache
-// CHECK:       in (1000, 20000)
-func.func @rows_that_overflow_the_cache(%x: memref<1000x20000xf32>, %y: memref<1000x20000xf32>) {
+// CHECK:       in (1000, 60000)
+func.func @rows_that_overflow_the_cache(%x: memref<1000x60000xf32>, %y: memref<1000x60000xf32>) {
   tenfold.kernel (%i) in (1000) {
-    %row = tenfold.alloc : memref<20000xf32>
-    %s = tenfold.kernel add (%j) in (20000) {
-      %a = tenfold.load %x[20000 * %i + %j] : memref<1000x20000xf32>
+    %row = tenfold.alloc : memref<60000xf32>
+    %s = tenfold.kernel add (%j) in (60000) {
+      %a = tenfold.load %x[60000 * %i + %j] : memref<1000x60000xf32>
       %e = tenfold.exp %a : f32
-      tenfold.store %e, %row[%j] : memref<20000xf32>
+      tenfold.store %e, %row[%j] : memref<60000xf32>
       tenfold.yield %e : f32
     }
-    tenfold.kernel (%j) in (20000) {
-      %e = tenfold.load %row[%j] : memref<20000xf32>
+    tenfold.kernel (%j) in (60000) {
+      %e = tenfold.load %row[%j] : memref<60000xf32>
       %p = tenfold.divide %e, %s : f32
-      tenfold.store %p, %y[20000 * %i + %j] : memref<1000x20000xf32>
+      tenfold.store %p, %y[60000 * %i + %j] : memref<1000x60000xf32>
     }
   }
   return

@@ -1,0 +1,118 @@
+"""Note the few facts about sizes and addresses that make a GPU's kernels lean.
+
+    tenfold.kernel (%i, %j) in (512, 1000) {       tenfold.kernel (%i, %j) in (512, 1000) {
+      %a = tenfold.load %x[1024 * %i + %j]    =>     %a = tenfold.load %x[1024 * %i + %j]
+      ...                                            ...
+    }                                              } {tenfold.granule = 8}
+
+The sizes themselves stay out of the code, so all that share these facts share it.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from xdsl.dialects.builtin import IntegerAttr, MemRefType, UnitAttr, i64
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import BlockArgument, SSAValue
+
+from tenfold.dialect.accesses import AccessOp
+from tenfold.dialect.flow import host_ops, origins_of
+from tenfold.dialect.gpu import ACCESS_BYTES, NARROW
+from tenfold.dialect.kernels import GRANULE, MATMUL, SERIAL, KernelOp
+from tenfold.dialect.program import overlaps_of, set_aligned
+from tenfold.dialect.references import AllocOp, DataOp
+from tenfold.dialect.sizes import SizeOp
+from tenfold.dialect.types import dtype_of
+from tenfold.lowering.function_pass import SizedPass
+from tenfold.lowering.value_ranges import Ranges
+
+# A smaller kernel takes no longer than its launch, and does better to share its code.
+MIN_SPECIALIZED_WORK = 1 << 20
+# Twice this still fits in 32 bits, as a sum of two indices must.
+MAX_NARROW_INDEX = 1 << 29
+
+
+@dataclass(frozen=True)
+class SpecializePass(SizedPass):
+    """Mark the kernels whose vectors are whole and aligned, and functions with small indices.
+
+    Arguments start at a multiple of 16 bytes, except for those numbered in `unaligned`. The
+    function lists the ones for which the marks rely on that, and a call checks them.
+    """
+
+    name = "tenfold-cuda-specialize"
+
+    unaligned: tuple[int, ...] = ()
+
+    def rewrite(self, function: FuncOp) -> None:
+        ranges, relied_on = Ranges(), set[int]()
+        # Arrays that overlap keep their distance when they are copied to the GPU.
+        doubtful = {a for a in function.args if a.index in self.unaligned} | {
+            *overlaps_of(function)
+        }
+        for outermost in host_ops(function):
+            if not isinstance(outermost, KernelOp) or SERIAL in outermost.attributes:
+                continue
+            is_product = any(MATMUL in fold.attributes for fold in outermost.inner_kernels)
+            if is_product or ranges.work(outermost) < MIN_SPECIALIZED_WORK:
+                continue
+            for kernel in (op for op in outermost.walk() if isinstance(op, KernelOp)):
+                accesses = _along_last_axis(kernel)
+                origins = {origin for op in accesses for origin in origins_of(op.buffer)}
+                if doubtful.isdisjoint(origins) and (granule := _granule(kernel, accesses)) > 1:
+                    kernel.attributes[GRANULE] = IntegerAttr(granule, i64)
+                    relied_on.update(o.index for o in origins if isinstance(o, BlockArgument))
+        set_aligned(function, sorted(relied_on))
+        if max(_index_bounds(function, ranges), default=0) < MAX_NARROW_INDEX:
+            function.attributes[NARROW] = UnitAttr()
+
+
+def _along_last_axis(kernel: KernelOp) -> list[AccessOp]:
+    accesses = (op for op in kernel.walk() if kernel.axes and isinstance(op, AccessOp))
+    return [op for op in accesses if op.address.stride_of(kernel.axes[-1]) == 1]
+
+
+def _granule(kernel: KernelOp, accesses: list[AccessOp]) -> int:
+    if not accesses or not isinstance(extent := kernel.extents[-1], int):
+        return 1
+    sizes = [dtype_of(op.buffer.type).itemsize for op in accesses]
+    granule = math.gcd(extent, min(2 * ACCESS_BYTES // min(sizes), ACCESS_BYTES))
+    for op, size in zip(accesses, sizes, strict=True):
+        address = op.address
+        steps = (_factor(s, i) for s, i in address.terms if i is not kernel.axes[-1])
+        if (
+            start := math.gcd(address.constant, *steps, ACCESS_BYTES // size)
+        ) * size < ACCESS_BYTES:
+            granule = min(granule, start)
+    return granule
+
+
+def _factor(*indices: int | SSAValue) -> int:
+    """A number that divides their product."""
+    return math.prod(
+        index
+        if isinstance(index, int)
+        else math.gcd(*(factor for _, factor in index.owner.terms))
+        if isinstance(index.owner, SizeOp)
+        else 1
+        for index in indices
+    )
+
+
+def _index_bounds(function: FuncOp, ranges: Ranges) -> Iterator[int]:
+    """Of all buffers and iteration spaces, and of the buffers that later passes may add."""
+    yield from (ranges.elements(a) for a in function.args if isinstance(a.type, MemRefType))
+    for op in function.walk():
+        if isinstance(op, AllocOp | DataOp):
+            yield ranges.elements(op.result)
+        elif isinstance(op, KernelOp):
+            extents = ranges.extents(op)
+            yield from (*extents, points := math.prod(extents))
+            for inner in op.inner_kernels:
+                if MATMUL in inner.attributes:  # a factor may be stored first
+                    yield points * ranges.points(inner) // max(min(extents, default=1), 1)
+                elif inner.inner_kernels:  # and so may each term
+                    yield points * ranges.points(inner)
