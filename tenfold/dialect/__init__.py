@@ -13,6 +13,7 @@ from tenfold.dialect.indexed import GatherOp, ScatterOp
 from tenfold.dialect.kernels import KernelOp, RunningOp, YieldOp
 from tenfold.dialect.library import LibraryOp
 from tenfold.dialect.listing import ListPlacesOp
+from tenfold.dialect.persistent import PERSISTENT_OPS
 from tenfold.dialect.prefetch import PrefetchOp
 from tenfold.dialect.references import AllocOp, CheckOp, DataOp, ReadOp, ViewOp, WriteOp
 from tenfold.dialect.sizes import SizeOp
@@ -36,6 +37,7 @@ Tenfold = Dialect(
         *(KernelOp, YieldOp, RunningOp, LoadOp, StoreOp, AtomicOp, PositionOp, ClampOp),
         *(LibraryOp, ListPlacesOp, PrefetchOp),
         *GPU_OPS,
+        *PERSISTENT_OPS,
         *FRAGMENT_OPS,
     ],
     [],

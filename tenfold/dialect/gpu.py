@@ -63,8 +63,6 @@ ALIGNED = "tenfold.aligned"
 UNROLLED = "tenfold.unrolled"
 # On a kernel, and then on its outermost loop: a `RowClass`.
 ROW_CLASS = "tenfold.row_class"
-# On a loop of the program: it runs in one launch, of at most this many blocks.
-PERSISTENT = "tenfold.persistent"
 
 
 class RowClass(NamedTuple):
@@ -89,11 +87,6 @@ class RowClass(NamedTuple):
 
 def is_aligned(view: SSAValue) -> bool:
     return isinstance(view.owner, Operation) and ALIGNED in view.owner.attributes
-
-
-def is_in_persistent_loop(op: Operation) -> bool:
-    parent = op.parent_op()
-    return parent is not None and (PERSISTENT in parent.attributes or is_in_persistent_loop(parent))
 
 
 @irdl_op_definition

@@ -42,6 +42,12 @@ class Aliasing:
             self._near[root] = [root, *(other for other in others if self._may_alias(root, other))]
         return self._near[root]
 
+    def may_ever_alias(self, first: SSAValue, second: SSAValue) -> bool:
+        """Also in different trips of a loop, between which its handles may have swapped."""
+        origins = origins_of(first)
+        reach = origins.union(*(self._overlaps.get(origin, ()) for origin in origins))
+        return not reach.isdisjoint(origins_of(second))
+
     def _may_alias(self, first: SSAValue, second: SSAValue) -> bool:
         """Follow the later root back to what it came from.
 

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
@@ -23,12 +24,13 @@ from xdsl.utils.exceptions import VerifyException
 from tenfold.dialect.accesses import AccessOp, Address, AddressedOp, ClampOp
 from tenfold.dialect.cursor import Cursor, erase, index_constant
 from tenfold.dialect.elementwise import primitive_of
-from tenfold.dialect.flow import escapes, is_flow, is_handle, origins_of
+from tenfold.dialect.flow import escapes, host_ops, is_flow, is_handle, origins_of
 from tenfold.dialect.gpu import NARROW
 from tenfold.dialect.kernels import SERIAL, KernelOp, kernels_around
 from tenfold.dialect.layout import Index, buffer_type, memref_type
 from tenfold.dialect.library import LibraryOp
-from tenfold.dialect.program import functions_of
+from tenfold.dialect.persistent import PERSISTENT
+from tenfold.dialect.program import functions_of, overlaps_of, set_overlaps
 from tenfold.dialect.references import AllocOp, DataOp, ViewOp, is_buffer, layout_of, root_of
 from tenfold.dialect.sizes import SizeOp
 from tenfold.dialect.types import dtype_of, kind_of
@@ -105,6 +107,8 @@ class _Split:
 
         name, types = f"{function.sym_name.data}.body", list(returned.operand_types)
         self.body = FuncOp(name, (block.arg_types, types), Region(block), "private")
+        if any(PERSISTENT in op.attributes for op in host_ops(self.body)):  # for its barriers
+            set_overlaps(self.body, self._overlapping_parameters(function))
         if NARROW in function.attributes:
             self.body.attributes[NARROW] = function.attributes.pop(NARROW)
         call = self._wrapper.insert(CallOp(name, self._operands, types))
@@ -116,6 +120,11 @@ class _Split:
         ]
         self._wrapper.insert(ReturnOp(*views))
         function.update_function_type()
+
+    def _overlapping_parameters(self, wrapper: FuncOp) -> list[tuple[int, int]]:
+        overlaps, roots = overlaps_of(wrapper), enumerate(map(root_of, self._operands))
+        pairs = combinations([(n, root) for n, root in roots if root in overlaps], 2)
+        return [(m, n) for (m, first), (n, second) in pairs if second in overlaps[first]]
 
     def _view(self, source: SSAValue, type: Attribute, sizes: Sequence[SSAValue] = ()) -> SSAValue:
         return self._wrapper.folded(ViewOp.create(operands=[source, *sizes], result_types=[type]))

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from itertools import takewhile
 
 from xdsl.dialects.func import FuncOp
 
 from tenfold.dialect.cursor import Cursor
 from tenfold.dialect.flow import blocks_of, escapes, loops_around
+from tenfold.dialect.persistent import INDEPENDENT
 from tenfold.dialect.references import AllocOp, layout_of
 from tenfold.dialect.types import dtype_of
 from tenfold.lowering.function_pass import FunctionPass
@@ -25,7 +27,9 @@ class HoistBuffersPass(FunctionPass):
 
     def rewrite(self, function: FuncOp) -> None:
         for block in blocks_of(function):
-            if loops := list(loops_around(block)):
+            # The iterations of an independent loop must not share a buffer.
+            around = takewhile(lambda op: INDEPENDENT not in op.attributes, loops_around(block))
+            if loops := list(around):
                 allocations = [op for op in block.ops if isinstance(op, AllocOp)]
                 move([op for op in allocations if _may_hoist(op)], Cursor.before(loops[-1]))
 

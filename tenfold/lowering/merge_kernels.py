@@ -46,13 +46,13 @@ class MergeKernelsPass(FunctionPass):
         aliasing, blocks = Aliasing(function), blocks_of(function)
         while blocks:
             for block in blocks:
-                _merge_in(block, aliasing)
+                merge_in(block, aliasing)
             _remove_unused(function)
             kernels = (op for block in blocks for op in block.ops if isinstance(op, KernelOp))
             blocks = [kernel.body.block for kernel in kernels if kernel.inner_kernels]
 
 
-def _merge_in(block: Block, aliasing: Aliasing) -> None:
+def merge_in(block: Block, aliasing: Aliasing) -> None:
     earlier: list[Summary] = []
     for op in list(block.ops):
         if not isinstance(op, KernelOp):

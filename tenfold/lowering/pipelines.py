@@ -26,6 +26,10 @@ from tenfold.lowering.cuda.hold_rows import HoldRowsPass
 from tenfold.lowering.cuda.map_threads import MapThreadsPass
 from tenfold.lowering.cuda.mark_serial import CudaMarkSerialPass
 from tenfold.lowering.cuda.matmul import CudaMatmulPass
+from tenfold.lowering.cuda.persistent.fuse_reductions import FuseReductionsPass
+from tenfold.lowering.cuda.persistent.independence import MarkIndependentPass
+from tenfold.lowering.cuda.persistent.outline import OutlinePersistentPass
+from tenfold.lowering.cuda.persistent.regions import MarkPersistentPass
 from tenfold.lowering.cuda.scatters import ScattersPass
 from tenfold.lowering.cuda.schedule import SchedulePass
 from tenfold.lowering.cuda.specialize import SpecializePass
@@ -104,11 +108,18 @@ def cpu_pipeline(vector_bits: int = 256) -> Pipeline:
 def cuda_pipeline(sm: int = 80, unaligned: tuple[int, ...] = ()) -> Pipeline:
     """`sm` is the GPU's compute capability, times ten. `unaligned` numbers some arguments."""
     return Pipeline(
-        fuse=FUSE,
+        fuse=[
+            *FUSE[:-3],
+            FuseReductionsPass(),
+            *FUSE[-3:-1],
+            MarkIndependentPass(),
+            *FUSE[-1:],
+        ],
         generalize=[
             UnmergeRowsPass(),
             ScattersPass(),
             CudaMarkSerialPass(),
+            MarkPersistentPass(),
             CudaMarkSplitsPass(),
             SpecializePass(unaligned),
             HoldRowsPass(),
@@ -123,6 +134,7 @@ def cuda_pipeline(sm: int = 80, unaligned: tuple[int, ...] = ()) -> Pipeline:
             SchedulePass(),
             CudaVectorizePass(),
             MapThreadsPass(),
+            OutlinePersistentPass(),
             BlockSumsPass(),
             AssignBuffersPass(),
         ],

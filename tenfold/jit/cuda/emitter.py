@@ -7,11 +7,11 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from itertools import accumulate, chain
 
-from xdsl.dialects import arith, memref, scf, vector
+from xdsl.dialects import arith, math, memref, scf, vector
 from xdsl.ir import Attribute, Operation
 
 from tenfold.dialect.atomic import AtomicOp
-from tenfold.dialect.cursor import comparison_of
+from tenfold.dialect.cursor import comparison_of, known_index
 from tenfold.dialect.flow import is_flow
 from tenfold.dialect.fragments import FragmentOp
 from tenfold.dialect.gpu import (
@@ -26,6 +26,16 @@ from tenfold.dialect.gpu import (
     SharedOp,
     is_aligned,
 )
+from tenfold.dialect.persistent import (
+    ExitUnlessOp,
+    FreeBufferOp,
+    JoinOp,
+    PersistentOp,
+    PollOp,
+    PostOp,
+    ScopeOp,
+    SyncOp,
+)
 from tenfold.dialect.primitives import PRIMITIVES
 from tenfold.dialect.references import CheckOp
 from tenfold.dialect.types import INDEX, Shape, dtype_of, shape_of
@@ -34,6 +44,7 @@ from tenfold.jit.builder import Cell, Function, Module, advance, item
 from tenfold.jit.conversions import register_type
 from tenfold.jit.cuda import atomics, cooperation, fragments
 from tenfold.jit.cuda.elementwise import GpuElementwise
+from tenfold.jit.cuda.grid import Grid, first_not_among
 from tenfold.jit.cuda.lanes import GpuLanes
 from tenfold.jit.cuda.machine import GpuMachine
 from tenfold.jit.cuda.plan import Kernel, Plan
@@ -65,7 +76,7 @@ def _emit_kernel(
 ) -> str:
     is_narrow = NARROW in plan.body.attributes
     types = [_word_type(value.type, is_narrow) for value in kernel.parameters]
-    types += [POINTER, U64] * kernel.takes_report
+    types += [POINTER, U64] * kernel.takes_report + [POINTER] * kernel.is_persistent
     # Each parameter takes 64 bits, of which a narrow index leaves the upper half unused.
     halves = [[type] * (64 // type.bits) for type in types]
     function = code.module.define(
@@ -91,7 +102,10 @@ def _emit_kernel(
             cooperation.from_bits(word, type) if word.type == U64 else word.to(type)
         )
     if kernel.takes_report:
-        emitter.use_report(plan.failures, words[-2], words[-1], kernel.is_guarded)
+        report, turn, *state = words[len(kernel.parameters) :]
+        emitter.use_report(plan.failures, report, turn, kernel.is_guarded)
+        if state:
+            emitter.use_grid(*state)
     for op in (*kernel.repeated, *launch.body.block.ops):
         emitter.emit_op(op)
     return code.module.unique(function)
@@ -126,6 +140,7 @@ class KernelEmitter(Emitter):
         super().__init__(function, elementwise)
         self.flow, self._index_type = _KernelFlow(self), I32 if is_narrow else I64
         self._launch, self._static_buffers, self._reductions = launch, 0, 0
+        self._grid: Grid | None = None
         self._dynamic_bytes = function.constant(I64, 0)
         for index, register in ((launch.block, "ctaid"), (launch.thread, "tid")):
             self.values[index] = function.call(f"llvm.nvvm.read.ptx.sreg.{register}.x", U32).to(I64)
@@ -149,6 +164,9 @@ class KernelEmitter(Emitter):
             failed = self._failed_turn.get()
             with self.function.when((failed != 0) & (failed != turn), rarely=True):
                 self.function.leave()
+
+    def use_grid(self, state: Value) -> None:
+        self._grid = Grid(self.function, state, self._mailbox, self[self._launch.thread])
 
     def lanes_at(
         self, first: Value, element: Type, shape: Shape, strides: Counts, rows: Value | None
@@ -174,7 +192,9 @@ class KernelEmitter(Emitter):
                 with self.function.when((~self[op.condition]).any(), rarely=True):
                     self._failed_turn.set(self._turn)
                     item(self._mailbox.get(), ALARM).set(1)
-                    if self._launch.threads == 1:
+                    if self._grid is not None:
+                        self._grid.note_failure()
+                    elif self._launch.threads == 1:
                         self.function.leave()
             case BarrierOp():
                 cooperation.barrier(self.function)
@@ -189,6 +209,12 @@ class KernelEmitter(Emitter):
             case arith.SelectOp() if op.result.type == INDEX:
                 choices = map(self.as_index, self.all([op.lhs, op.rhs]))
                 self.values[op.result] = select(self[op.cond], *choices).to(I64)
+            case math.CountLeadingZerosOp():
+                is_zero_poison = self.function.constant(BOOL, 0)
+                zeros = self.function.call("llvm.ctlz.i64", I64, self[op.operand], is_zero_poison)
+                self.values[op.result] = zeros
+            case PersistentOp():
+                self._persistent(op)
             case AllReduceOp():
                 self.values[op.result] = self._all_reduce(op)
             case memref.AllocaOp():
@@ -207,6 +233,28 @@ class KernelEmitter(Emitter):
                 raise TenfoldError(f"{op.name} cannot run inside a tenfold.gpu.launch")
             case _:
                 super().emit_op(op)
+
+    def _persistent(self, op: PersistentOp) -> None:
+        grid = self._grid
+        assert grid is not None
+        match op:
+            case JoinOp():
+                place = grid.join(is_alone=known_index(self._launch.blocks) == 1)
+                self.values.update(zip(op.results, place, strict=True))
+            case SyncOp():
+                grid.sync(is_grid=op.grid is not None, is_checked=op.checked is not None)
+            case PollOp():
+                grid.poll(is_grid=op.grid is not None)
+            case ExitUnlessOp():
+                grid.exit_if(~self[op.condition])
+            case ScopeOp():
+                with grid.scope():
+                    for inner in op.body.block.ops:
+                        self.emit_op(inner)
+            case FreeBufferOp():
+                self.values[op.result] = first_not_among(self.all(op.choices), self.all(op.taken))
+            case PostOp():
+                grid.post(self.all(op.values))
 
     def _all_reduce(self, op: AllReduceOp) -> Value:
         primitive, dtype = PRIMITIVES[op.combiner.data], dtype_of(op.input.type)

@@ -22,15 +22,17 @@ from tenfold.dialect.flow import blocks_in, handed_on, is_flow
 from tenfold.dialect.gpu import ACCESS_BYTES, LaunchOp, ScalarOp, SharedOp
 from tenfold.dialect.layout import join_indices
 from tenfold.dialect.library import LibraryOp
+from tenfold.dialect.persistent import ReceiveOp
 from tenfold.dialect.references import CheckOp
 from tenfold.dialect.types import INDEX, dtype_of
 from tenfold.dialect.values import ConstantOp
 from tenfold.errors import TenfoldError, TraceError
 from tenfold.jit.cuda import host_arithmetic as arithmetic
 from tenfold.jit.cuda.device import Gpu
+from tenfold.jit.cuda.grid import STATE_BYTES
 from tenfold.jit.cuda.library import call_on_host, words_of
 from tenfold.jit.cuda.plan import Plan, failure_of
-from tenfold.jit.cuda.report import ALARM, DeviceReport
+from tenfold.jit.cuda.report import ALARM, RESULTS, DeviceReport
 from tenfold.jit.failures import Failures
 from tenfold.jit.library_forms import dtype_named, form_of, op_with_form
 from tenfold.lowering.cuda.placement import STRETCHES
@@ -44,6 +46,10 @@ class Borrowed(NamedTuple):
     """What a loop carries, or the program returns, for the memory of an argument."""
 
     address: int
+
+
+def _buffer_at(address: int, *buffers: Any) -> Any:
+    return next(buffer for buffer in buffers if buffer.address == address)
 
 
 def _downloader(dtype_name: str) -> Callable[[Gpu, int], Any]:
@@ -83,6 +89,7 @@ def link(
     scope: dict[str, Any] = _MAKERS | {
         "allocate": device.allocate,
         "Borrowed": Borrowed,
+        "buffer_at": _buffer_at,
         "device": device,
         "module": module,  # to keep it loaded
         "reporter": lambda rows: partial(DeviceReport.take, device, Failures.from_rows(rows)),
@@ -121,7 +128,7 @@ class HostProgram:
         self._binding = [f"def bind({words}):"]
         self._lines = [f" def program({words}):", "  stream = device.stream"]
         self._indent, self._may_have_failed = "  ", False
-        if not len(plan.failures):
+        if not any(kernel.reports for kernel in plan.kernels.values()):
             self._block(body.body.block)
         else:
             self._line("turn = 0")
@@ -206,6 +213,8 @@ class HostProgram:
         elif isinstance(op, LaunchOp):
             self._begin_turn(op)
             self._launch(op)
+        elif isinstance(op, ReceiveOp):
+            self._receive(op)
         elif isinstance(op, scf.ForOp):
             self._for(op)
         elif isinstance(op, scf.WhileOp):
@@ -322,6 +331,9 @@ class HostProgram:
         pack = self._global(_packer, 1 if kernel.is_indirect else kernel.word_count)
         words = "".join(f"{self._word(value)}, " for value in kernel.parameters)
         words += f"report.address, {'turn' if kernel.reports else 0}, " * kernel.takes_report
+        if kernel.is_persistent:
+            self._line(f"state = device.zeros({STATE_BYTES})")
+            words += "state.address, "
         if kernel.is_indirect:
             self._line(f"parameters = upload(({words}))")
             words = "parameters.address, "
@@ -337,6 +349,16 @@ class HostProgram:
         if kernel.reports:
             self._line("report.post()")
         self._may_have_failed |= kernel.reports
+
+    def _receive(self, op: ReceiveOp) -> None:
+        self._raise_any_failure()
+        for number, result in enumerate(op.results, RESULTS):
+            value = f"report.words[{number}]"
+            if _is_memref(result):
+                value = f"buffer_at({value}, {self._values(op.buffers)})"
+            elif not arithmetic.is_word(result.type):
+                value = f"{self._global(arithmetic.from_word, dtype_of(result.type).name)}({value})"
+            self._line(f"{self._variable(result)} = {value}")
 
     def _raise_any_failure(self) -> None:
         if self._may_have_failed:

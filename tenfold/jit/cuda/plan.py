@@ -16,6 +16,7 @@ from xdsl.ir import Block, Operation, SSAValue
 
 from tenfold.dialect.flow import blocks_in, is_flow, loops_around
 from tenfold.dialect.gpu import LaunchOp, ScalarOp, SharedOp
+from tenfold.dialect.persistent import is_persistent
 from tenfold.dialect.references import CheckOp
 from tenfold.dialect.values import ConstantOp
 from tenfold.jit.cuda.host_arithmetic import is_index_arithmetic
@@ -32,9 +33,11 @@ class Kernel:
     repeated: Sequence[Operation]
     """Ops before the launch, which each thread runs first."""
     reports: bool
-    """Whether it has a check."""
+    """Whether it has a check, or is persistent."""
     is_guarded: bool
     """Whether a check of an earlier launch may have failed. It must then do nothing."""
+    is_persistent: bool
+    """If so, the address of the grid's state is a last parameter."""
 
     @property
     def takes_report(self) -> bool:
@@ -43,7 +46,7 @@ class Kernel:
 
     @property
     def word_count(self) -> int:
-        return len(self.parameters) + 2 * self.takes_report
+        return len(self.parameters) + 2 * self.takes_report + self.is_persistent
 
     @property
     def is_indirect(self) -> bool:
@@ -64,15 +67,19 @@ class Plan:
         launches = [op for op in ops if isinstance(op, LaunchOp)]
         reporting, repeating = set[LaunchOp](), set[Operation]()
         for launch in launches:
-            for check in (op for op in launch.walk() if isinstance(op, CheckOp)):
+            checks = [op for op in launch.walk() if isinstance(op, CheckOp)]
+            for check in checks:
                 self.failures.status_of(failure_of(check))
+            if checks or is_persistent(launch):
                 reporting.add(launch)
                 repeating.update(_flow_loops_around(launch))
         self.kernels: dict[LaunchOp, Kernel] = {}
         follows_check = False
         for launch in launches:
             is_guarded = follows_check or not repeating.isdisjoint(_flow_loops_around(launch))
-            self.kernels[launch] = Kernel(*self._needs_of(launch), launch in reporting, is_guarded)
+            self.kernels[launch] = Kernel(
+                *self._needs_of(launch), launch in reporting, is_guarded, is_persistent(launch)
+            )
             follows_check |= launch in reporting
 
     def _needs_of(self, launch: LaunchOp) -> tuple[list[SSAValue], list[Operation]]:

@@ -25,9 +25,10 @@ from tenfold.dialect.accesses import AccessOp, Address, LoadOp, StoreOp
 from tenfold.dialect.atomic import AtomicOp
 from tenfold.dialect.cursor import Cursor, erase
 from tenfold.dialect.flow import host_ops
-from tenfold.dialect.gpu import ACCESS_BYTES, MAX_THREADS, RowClass, is_in_persistent_loop
+from tenfold.dialect.gpu import ACCESS_BYTES, MAX_THREADS, RowClass
 from tenfold.dialect.kernels import GRANULE, MATMUL, SERIAL, SPLIT, KernelOp, granule_of
 from tenfold.dialect.layout import Layout
+from tenfold.dialect.persistent import blocks_for
 from tenfold.dialect.references import AllocOp
 from tenfold.dialect.types import dtype_of
 from tenfold.lowering.function_pass import SizedPass
@@ -84,7 +85,7 @@ def _class_for(length: int, lanes: int) -> RowClass:
 
 
 def fits_registers(kernel: KernelOp) -> bool:
-    if not _passes_over_rows(kernel) or is_in_persistent_loop(kernel):
+    if not _passes_over_rows(kernel) or blocks_for(kernel):
         return False
     if _length(kernel) <= TINY_EXTENT or points_of(kernel) * _length(kernel) < MIN_ELEMENTS:
         return False

@@ -19,6 +19,7 @@ from tenfold.dialect.cursor import Cursor, erase, known_index
 from tenfold.dialect.flow import host_ops, is_flow
 from tenfold.dialect.gpu import SHARED_BYTES, THREADS, BarrierOp, RowClass
 from tenfold.dialect.layout import Index
+from tenfold.dialect.persistent import blocks_for
 from tenfold.dialect.references import CheckOp
 from tenfold.lowering import loops
 from tenfold.lowering.cuda.nests import (
@@ -139,13 +140,14 @@ class _Mapping:
                     trips, reduce(host.multiply, (trips_of(host, c) for c in chain))
                 )
         busy = host.divide_up(trips, TRIPS_PER_THREAD)
-        spare = host.times_within(RESIDENT_THREADS, self._points)
+        blocks = blocks_for(self._nest[0])
+        spare = host.times_within(blocks * THREADS if blocks else RESIDENT_THREADS, self._points)
         if self._is(INTERLEAVED):
             across = host.smaller(self._points, THREADS_PER_LINE)
             size = host.smaller(host.smaller(busy, spare), host.times_within(THREADS, across))
         else:
             size = host.larger(busy, host.smaller(trips, host.larger(spare, THREADS_PER_LINE)))
-        if self._rows:
+        if self._rows and blocks is None:
             size = host.larger(
                 size, host.divide_up(host.multiply(self._rows.bytes, THREADS), SHARED_BYTES)
             )

@@ -9,6 +9,7 @@ from xdsl.ir import Operation, SSAValue
 from tenfold.dialect.cursor import INDEX_OPS, Cursor
 from tenfold.dialect.flow import host_ops
 from tenfold.dialect.gpu import LaunchOp
+from tenfold.dialect.kernels import SERIAL
 from tenfold.dialect.layout import Index
 from tenfold.dialect.values import ConstantOp
 from tenfold.lowering import loops
@@ -29,7 +30,8 @@ _ARITHMETIC: tuple[type[Operation], ...] = (
 
 
 def unscheduled_nests(function: FuncOp) -> list[list[scf.ForOp]]:
-    nests = (loops.parallel_nest(op) for op in host_ops(function) if TEAM not in op.attributes)
+    ops = (op for op in host_ops(function) if {TEAM, SERIAL}.isdisjoint(op.attributes))
+    nests = map(loops.parallel_nest, ops)
     return [nest for nest in nests if nest]
 
 

@@ -11,11 +11,13 @@ from tenfold.dialect.flow import blocks_in, host_ops, incoming, is_flow
 from tenfold.dialect.gpu import ScalarOp
 from tenfold.dialect.kernels import SERIAL
 from tenfold.dialect.library import LibraryOp
+from tenfold.dialect.persistent import INDEPENDENT, PERSISTENT, blocks_for
 from tenfold.dialect.references import AllocOp
 from tenfold.lowering.carrying import carried_by
 
 # On a loop of the host: each trip launches one thread on a stretch of the program's own loop.
 STRETCHES = "tenfold.stretches"
+_NEVER_ONE_THREAD = {STRETCHES, PERSISTENT, INDEPENDENT}
 
 
 def needs_host(op: Operation) -> bool:
@@ -25,7 +27,7 @@ def needs_host(op: Operation) -> bool:
             return True
         if is_flow(inner):
             carries_buffers = any(isinstance(v.type, MemRefType) for v in carried_by(inner))
-            if carries_buffers or STRETCHES in inner.attributes:
+            if carries_buffers or not _NEVER_ONE_THREAD.isdisjoint(inner.attributes):
                 return True
         elif inner.regions and SERIAL not in inner.attributes:
             return True
@@ -44,7 +46,12 @@ class Placement:
 
     def __init__(self, function: FuncOp) -> None:
         self._function = function
-        self._driven = {op for op in host_ops(function) if is_flow(op) and needs_host(op)}
+        self._driven = {
+            op
+            for op in host_ops(function)
+            if is_flow(op) and needs_host(op)
+            if PERSISTENT not in op.attributes and blocks_for(op) is None
+        }
         self._downloaded = {value for op in self._driven for value in _steering(op)}
         self.on_device: set[SSAValue] = set()
         count = -1
@@ -76,7 +83,7 @@ class Placement:
                     is_scalar = not isinstance(value.type, MemRefType)
                     if is_scalar and not all(map(self.is_known, incoming(value))):
                         self.on_device.add(value)
-            elif (
+            elif PERSISTENT not in op.attributes and (  # which posts its results to the host
                 op.regions
                 or isinstance(op, memref.LoadOp | ScalarOp)
                 or not all(map(self.is_known, op.operands))

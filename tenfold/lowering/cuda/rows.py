@@ -4,14 +4,16 @@ from __future__ import annotations
 
 from functools import reduce
 
+import numpy as np
 from xdsl.dialects import arith, memref, scf
 from xdsl.dialects.builtin import UnitAttr
-from xdsl.ir import SSAValue
+from xdsl.ir import Operation, SSAValue
 from xdsl.utils.exceptions import VerifyException
 
 from tenfold.dialect.cursor import Cursor, erase
 from tenfold.dialect.gpu import ACCESS_BYTES, ALIGNED, SHARED_BYTES, LaunchOp, RowClass, SharedOp
 from tenfold.dialect.layout import Index, join_indices
+from tenfold.dialect.persistent import blocks_for
 from tenfold.dialect.types import dtype_of, element_of
 from tenfold.lowering import loops
 from tenfold.lowering.cuda.nests import MAX_BLOCKS, is_outside
@@ -37,11 +39,19 @@ def in_registers(nest: list[scf.ForOp], size: RowClass) -> dict[SSAValue, SSAVal
     return views
 
 
+def whole_accesses(cursor: Cursor, size: Index, dtype: np.dtype) -> Index:
+    """Rounded up, so that parts of this size all start at a multiple of 16 bytes."""
+    granule = ACCESS_BYTES // dtype.itemsize
+    return cursor.multiply(cursor.divide_up(size, granule), granule)
+
+
 class Rows:
     """Each team gets a part of one buffer, in shared memory if all the parts fit there."""
 
     def __init__(self, nest: list[scf.ForOp], host: Cursor) -> None:
         self._host = host
+        # The statements of a persistent kernel would all need shared memory at once.
+        self._persistent_blocks = blocks_for(nest[0])
         self._sizes: dict[memref.AllocOp, Index] = {}
         self.bytes: Index = 0
         for op in nest[0].walk():
@@ -54,8 +64,7 @@ class Rows:
                 )
             one: Index = 1
             itemsize, size = dtype_of(op.memref.type).itemsize, reduce(host.multiply, extents, one)
-            granule = ACCESS_BYTES // itemsize
-            self._sizes[op] = host.multiply(host.divide_up(size, granule), granule)
+            self._sizes[op] = whole_accesses(host, size, dtype_of(op.memref.type))
             self.bytes = host.add(self.bytes, host.multiply(self._sizes[op], itemsize))
 
     def __bool__(self) -> bool:
@@ -69,23 +78,32 @@ class Rows:
         """Allocate what is needed of global memory. Gives the most blocks for one launch."""
         host, self._teams = self._host, teams
         self._fit: SSAValue | None = None
+        if self._persistent_blocks is not None:
+            self._global = self._in_global(host.multiply(teams, self._persistent_blocks))
+            return MAX_BLOCKS
         needed = host.multiply(self.bytes, teams) if self else 0
         if isinstance(needed, int) and needed <= SHARED_BYTES:
             return MAX_BLOCKS
         self._fit = host.compare(needed, "sle", SHARED_BYTES, "fit")
         blocks = host.smaller(blocks, MAX_BLOCKS_WITH_GLOBAL_ROWS)
         self._in_shared = host.choose(self._fit, teams, 0)
-        in_global = host.choose(self._fit, 0, host.multiply(blocks, teams))
-        self._global = {
-            op: loops.new_buffer(
-                host, dtype_of(op.memref.type), host.multiply(size, in_global), "rows"
-            )
+        self._global = self._in_global(host.choose(self._fit, 0, host.multiply(blocks, teams)))
+        return host.choose(self._fit, MAX_BLOCKS, MAX_BLOCKS_WITH_GLOBAL_ROWS)
+
+    def _in_global(self, teams: Index) -> dict[memref.AllocOp, SSAValue]:
+        host = self._host
+        return {
+            op: loops.new_buffer(host, dtype_of(op.memref.type), host.multiply(size, teams), "rows")
             for op, size in self._sizes.items()
         }
-        return host.choose(self._fit, MAX_BLOCKS, MAX_BLOCKS_WITH_GLOBAL_ROWS)
 
     def place(self, launch: LaunchOp, top: Cursor, team: Index) -> None:
         """`team` numbers this thread's team within its block, and `top` is in the launch."""
+        if self._persistent_blocks is not None:
+            for op, size in self._sizes.items():
+                among_all = top.add(top.multiply(launch.block, self._teams), team)
+                move_views(op, self._global[op], top.multiply(among_all, size))
+            return
         teams = self._teams if self._fit is None else self._in_shared
         if self._fit is not None:
             among_all = top.add(top.multiply(launch.block, self._teams), team)
@@ -95,11 +113,11 @@ class Rows:
             memory = top.value(SharedOp.of(dtype_of(op.memref.type), total), op.memref.name_hint)
             if self._fit is not None:
                 memory = top.value(arith.SelectOp(self._fit, memory, self._global[op]), "rows")
-            _move_views(op, memory, top.multiply(team, size))
+            move_views(op, memory, top.multiply(team, size))
 
 
-def _move_views(alloc: memref.AllocOp, memory: SSAValue, start: Index) -> None:
-    for user in [use.operation for use in alloc.memref.uses]:
+def move_views(alloc: Operation, memory: SSAValue, start: Index) -> None:
+    for user in [use.operation for use in alloc.results[0].uses]:
         if isinstance(user, memref.ReinterpretCastOp):
             cursor, (offset, sizes, strides) = Cursor.before(user), loops.layout_of_view(user)
             view = loops.new_view(cursor, memory, sizes, strides, cursor.add(start, offset))

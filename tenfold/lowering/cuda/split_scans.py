@@ -18,6 +18,7 @@ from tenfold.dialect.cursor import Cursor, erase, known_index
 from tenfold.dialect.flow import host_ops, is_flow
 from tenfold.dialect.kernels import SERIAL
 from tenfold.dialect.layout import Index
+from tenfold.dialect.persistent import blocks_for
 from tenfold.dialect.references import CheckOp
 from tenfold.dialect.types import dtype_of, kind_of
 from tenfold.dialect.values import ConstantOp
@@ -42,7 +43,7 @@ class SplitScansPass(FunctionPass):
             *starts, scan = (loops.body_of(nest[-1]) if nest else []) or [op]
             if (
                 isinstance(scan, scf.ForOp)
-                and not (is_flow(scan) or SERIAL in op.attributes)
+                and not (is_flow(scan) or SERIAL in op.attributes or blocks_for(op))
                 and not loops.combiners_of(scan)
                 and len(running_totals(scan)) == 1
                 and all(isinstance(start, ConstantOp) for start in starts)

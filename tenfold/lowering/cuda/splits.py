@@ -13,10 +13,13 @@ from tenfold.dialect.accesses import LoadOp
 from tenfold.dialect.cursor import Cursor, erase
 from tenfold.dialect.kernels import MATMUL, KernelOp
 from tenfold.dialect.layout import Index
+from tenfold.dialect.persistent import blocks_for
+from tenfold.dialect.references import AllocOp
 from tenfold.lowering import loops
 from tenfold.lowering.kernel_facts import is_streamed, points_of, runs_down_columns
 from tenfold.lowering.mark_splits import MarkSplitsPass
 from tenfold.lowering.split_folds import GRANULE, SplitFoldsPass, split_fold
+from tenfold.lowering.value_ranges import Ranges
 
 # A block of threads takes a row, or a piece of one. This many keep a large GPU busy.
 ENOUGH_ROWS, MIN_ROW_PIECE = 2048, 4096
@@ -30,21 +33,25 @@ ENOUGH_PRODUCT_RESULTS, MIN_PRODUCT_PIECE = 1 << 21, 512
 FEW_PRODUCT_RESULTS = 64
 # Threads that each walk a row of this length waste most of every access.
 LONG_ROW = 128
+# In a persistent kernel: the most pieces of a whole array, and so many terms are not worth two.
+MOST_TILES, MIN_TILE = 256, 1024
 
 # For each kind of split: the results that are enough, and the least size of a piece.
 _SIZES = {
     "rows": (ENOUGH_ROWS, MIN_ROW_PIECE),
     "columns": (ENOUGH_COLUMNS, MIN_COLUMN_PIECE),
+    "tiles": (MOST_TILES, MIN_TILE),
     "product": (ENOUGH_PRODUCT_RESULTS, MIN_PRODUCT_PIECE),
 }
 
 
 @dataclass(frozen=True)
 class CudaMarkSplitsPass(MarkSplitsPass):
-    """Mark folds as `rows`, `columns`, `product` or `terms`.
+    """Mark folds as `rows`, `columns`, `product`, `terms` or `tiles`.
 
     The pieces of a `product` are a batch of products, which are still tiled. `terms` each have a
     loop of their own, and are computed first, so that each gets threads that read side by side.
+    `tiles` are the pieces of a whole array in a persistent kernel.
     """
 
     name = "tenfold-cuda-mark-splits"
@@ -56,6 +63,11 @@ class CudaMarkSplitsPass(MarkSplitsPass):
 
     def kind_of_split(self, fold: KernelOp, kernel: KernelOp) -> str | None:
         results, terms = points_of(kernel), points_of(fold)
+        if (blocks := blocks_for(kernel)) is not None:
+            if blocks > 1 and not kernel.axes and not fold.inner_kernels:
+                return "tiles" if Ranges().points(fold) > 2 * MIN_TILE else None
+            if blocks == 1 or any(op.operands for op in kernel.walk() if isinstance(op, KernelOp)):
+                return None  # the partial results would need memory of a run-time size
         if MATMUL in fold.attributes:
             is_deep = terms >= MIN_PIECES * MIN_PRODUCT_PIECE
             if not is_deep or results * MIN_PIECES > ENOUGH_PRODUCT_RESULTS:
@@ -100,7 +112,11 @@ class CudaSplitFoldsPass(SplitFoldsPass):
             fold.operands[2] = cursor.index(1)  # its copy cannot reach a step inside `nest`
         name = next((name for name in _SIZES if kind == StringAttr(name)), "rows")
         size = piece_size(cursor, fold, nest, name)
-        piece, _ = split_fold(fold, nest, cursor, size, len(nest) if name == "rows" else 0)
+        piece, total = split_fold(fold, nest, cursor, size, len(nest) if name == "rows" else 0)
+        if name == "tiles":
+            for partials in loops.buffers_touched(total)[0]:
+                assert isinstance(alloc := partials.owner, AllocOp)
+                alloc.operands = [Cursor.before(alloc).index(MOST_TILES)]
         if name == "product":
             piece.attributes[MATMUL] = UnitAttr()
 

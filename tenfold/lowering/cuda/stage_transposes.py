@@ -10,6 +10,7 @@ from xdsl.ir import Operation, SSAValue
 
 from tenfold.dialect.cursor import Cursor, erase, known_index
 from tenfold.dialect.layout import Index, memref_type
+from tenfold.dialect.persistent import blocks_for
 from tenfold.dialect.types import dtype_of
 from tenfold.lowering import loops
 from tenfold.lowering.cuda.nests import unscheduled_nests
@@ -32,6 +33,8 @@ class StageTransposesPass(FunctionPass):
 
     def rewrite(self, function: FuncOp) -> None:
         for nest in unscheduled_nests(function):
+            if blocks_for(nest[0]):  # its arrays are in the cache
+                continue
             if loops_in(loops.body_of(nest[-1])) or loops.is_tiny(known_index(nest[-1].ub)):
                 continue
             for rows in reversed(nest[:-1]):

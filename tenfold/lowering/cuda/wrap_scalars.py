@@ -15,6 +15,7 @@ from tenfold.dialect.flow import blocks_in, is_flow
 from tenfold.dialect.gpu import LaunchOp, ScalarOp
 from tenfold.dialect.kernels import SERIAL
 from tenfold.dialect.layout import buffer_type
+from tenfold.dialect.persistent import PERSISTENT
 from tenfold.dialect.references import AllocOp, CheckOp
 from tenfold.dialect.types import INDEX, dtype_of
 from tenfold.lowering import loops
@@ -115,6 +116,8 @@ def _runs_in(block: Block, placement: Placement, cell_stores: set[Operation]) ->
 
 
 def _is_scalar_code(op: Operation, placement: Placement) -> bool:
+    if PERSISTENT in op.attributes:
+        return False
     if isinstance(op, CheckOp):
         return not all(map(placement.is_known, op.operands))
     if _is_for_a_team(op):

@@ -8,7 +8,7 @@ throw such a value away, so it is a fault only when it reaches the host, a check
 To add an op, write a function under `@meaning(TheOp)`, and import its file here.
 """
 
-from simulator import arithmetic, atomics, effects, fragments
+from simulator import arithmetic, atomics, effects, fragments, persistent
 from simulator.backend import DEVICE, SimulatorBackend, install
 from simulator.values import Fault
 
@@ -21,4 +21,5 @@ __all__ = [
     "effects",
     "fragments",
     "install",
+    "persistent",
 ]

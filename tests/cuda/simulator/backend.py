@@ -16,7 +16,7 @@ from tenfold.jit.cuda import host
 from tenfold.jit.cuda.backend import CudaBackend
 from tenfold.jit.cuda.call import Call
 from tenfold.jit.cuda.plan import Plan, failure_of
-from tenfold.jit.cuda.report import ALARM, DETAILS, MAILBOX, STATUS, TURN
+from tenfold.jit.cuda.report import ALARM, DETAILS, MAILBOX, RESULTS, STATUS, TURN
 from tenfold.jit.devices import cuda_device
 from tenfold.jit.disk_cache import Artifact
 
@@ -24,6 +24,8 @@ from tenfold.jit.disk_cache import Artifact
 _ORDINAL = 9999
 _GPU = SimulatedGpu(_ORDINAL)
 DEVICE = cuda_device(_ORDINAL)
+# The blocks of a persistent kernel that take part.
+ROSTER = 3
 _RECENT_PLANS = deque(maxlen=8)
 
 
@@ -62,7 +64,8 @@ class _SimulatedCode(Code):
         kernel, words = self._plan.kernels[op], np.frombuffer(packed, np.int64)
         if kernel.is_indirect:
             words = _words_at(words[0])
-        report, turn = (_words_at(words[-2]), words[-1]) if kernel.takes_report else (None, 0)
+        address, turn = words[len(kernel.parameters) :][:2] if kernel.takes_report else (0, 0)
+        report = _words_at(address)
         if kernel.is_guarded and report[TURN] not in (0, turn):
             return
         pairs = zip(kernel.parameters, words.tolist(), strict=False)
@@ -70,7 +73,9 @@ class _SimulatedCode(Code):
         with np.errstate(all="ignore"):
             for inner in kernel.repeated:
                 start.run(inner)
-            Launch.execute(start, op, grid[0])
+            blocks = min(grid[0], ROSTER) if kernel.is_persistent else grid[0]
+            if posted := Launch.execute(start, op, blocks):
+                _words_at(report[MAILBOX]).view(np.uint64)[RESULTS:][: len(posted)] = posted
         for check, details in start.failures.items():
             status, noted = self._plan.failures.status_of(failure_of(check)), report.view(np.int32)
             if not 0 < -noted[STATUS] <= status:

@@ -36,12 +36,18 @@ def _for(threads, op, *operands):
 
 @meaning(scf.WhileOp)
 def _while(threads, op, *carried):
-    """Only a launch of one thread has these."""
+    going, results = threads.active, None
     while True:
-        goes_on, *values = threads.run_block(op.before_region.block, *carried)
-        if not goes_on.trusted(threads.active, "a loop").item():
-            return values
-        carried = threads.run_block(op.after_region.block, *values)
+        with threads.only(going):
+            goes_on, *values = threads.run_block(op.before_region.block, *carried)
+        pairs = zip(values, results or values, strict=True)
+        results = [chosen(Value(going), *pair) for pair in pairs]
+        going = going & threads.active
+        going = going & goes_on.trusted(going, "a loop")
+        if not going.any():
+            return results
+        with threads.only(going):
+            carried = threads.run_block(op.after_region.block, *values)
 
 
 @meaning(scf.IfOp)
@@ -62,6 +68,7 @@ def _check(threads, op, condition, *details):
     if failed.any():
         numbers = [np.broadcast_to(detail.data, failed.shape)[failed][0] for detail in details]
         threads.failures.setdefault(op, numbers)
+        threads.has_failed |= failed.reshape(-1, len(threads.active)).any(axis=0)
         if len(threads.active) == 1:
             raise Stopped
 

@@ -36,7 +36,12 @@ class Access:
 class Log:
     def __init__(self, block_size):
         self._block_size, self._accesses = block_size, defaultdict(list)
-        self.count = 0
+        self.count, self._found = 0, {}
+
+    def forget(self):
+        """At a barrier of the whole grid."""
+        self._found = self.racing_loads()
+        self._accesses.clear()
 
     def add(self, kind, view, touches):
         self._accesses[view.buffer.allocation].append(Access(self.count, kind, view.name, touches))
@@ -44,7 +49,7 @@ class Log:
 
     def racing_loads(self):
         """For each load that races, by its number, which of its entries do. Stores must not."""
-        found = {}
+        found = dict(self._found)
         for accesses in self._accesses.values():
             if not (writes := [access for access in accesses if access.kind != LOAD]):
                 continue

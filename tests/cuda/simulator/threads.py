@@ -12,6 +12,7 @@ from simulator.values import CLEAN, UNWRITTEN, Fault, Value, derived, poison_for
 SHARED_BYTES = 99 * 1024
 
 _MEANINGS = {}
+_NEVER_COMPUTED = Value(np.zeros(1, bool))
 
 
 def meaning(*op_types):
@@ -35,9 +36,13 @@ class Threads:
         self.device, self.values = device, values
         self.failures = failures
         """The checks that have failed so far, each with the values for its message."""
-        self.active = np.ones(count, bool)
+        self.active, self._has_exited = np.ones(count, bool), np.zeros(count, bool)
+        self.has_failed, self.posted = np.zeros(count, bool), []
 
     def run(self, op):
+        if not self.active.any():
+            self.values.update(dict.fromkeys(op.results, _NEVER_COMPUTED))
+            return
         if type(op) not in _MEANINGS:
             raise NotImplementedError(f"the simulator has no meaning for {op.name}")
         results = _MEANINGS[type(op)](self, op, *(self.values[value] for value in op.operands))
@@ -58,7 +63,17 @@ class Threads:
         """The other threads still compute, but have no effects."""
         before, self.active = self.active, self.active & mask
         yield
-        self.active = before
+        self.active = before & ~self._has_exited
+
+    def exit(self, mask):
+        self._has_exited = self._has_exited | (self.active & mask)
+        self.active = self.active & ~self._has_exited
+
+    @contextmanager
+    def scope(self):
+        before = self.active, self._has_exited
+        yield
+        self.active, self._has_exited = before
 
 
 class Launch(Threads):
@@ -73,7 +88,7 @@ class Launch(Threads):
 
     @classmethod
     def execute(cls, host, op, blocks):
-        """A load may race with a store that comes later, so a launch with races runs again."""
+        """A load may race with a later store, so such a launch runs again. Gives what it posts."""
         first = cls(host, op, blocks, racing_loads={})
         with suppress(Stopped):
             for inner in op.body.block.ops:
@@ -84,6 +99,7 @@ class Launch(Threads):
             second = cls(host, op, blocks, racing_loads)
             for inner in op.body.block.ops:
                 second.run(inner)
+        return first.posted
 
     def require_together(self, op, group_size):
         """Of each run of this many threads, all must reach the op, or none."""
@@ -92,7 +108,9 @@ class Launch(Threads):
             count = groups[is_split][0].sum()
             raise Fault(f"only {count} of {group_size} threads reach a {op.name}")
 
-    def pass_barrier(self):
+    def pass_barrier(self, *, is_grid=False):
+        if is_grid:
+            self._log.forget()
         self._barriers = self._barriers + self.active
 
     def shared_buffer(self, dtype, length):

@@ -49,6 +49,8 @@ def derived(data, *sources):
 
 def chosen(condition, yes, no):
     """The value that is not chosen does no harm."""
+    if not isinstance(yes, Value) or not isinstance(no, Value):  # buffers, on which all agree
+        return yes if condition.data.any() else no
     poison = condition.poison
     if yes.poison.any() or no.poison.any():
         poison = np.maximum(poison, np.where(condition.data, yes.poison, no.poison))

@@ -1,0 +1,13 @@
+"""Persistent kernels: a loop of small statements runs in one launch, with barriers between them.
+
+A launch takes about 4 µs and a download 13, where a barrier across the grid takes 1, and one
+within a block next to nothing.
+
+    fuse_reductions.py  a statement and the reduction of its result become one, to save a barrier
+    independence.py     which loops have iterations that may run at once
+    regions.py          what goes into each kernel, and how many blocks it gets
+    outline.py          the launch; by then each statement has been mapped to threads
+    distribute.py       which threads run each statement
+    buffers.py          memory for what the loop allocates
+    barriers.py         where the threads must wait for each other
+"""

@@ -1,0 +1,194 @@
+"""Dependence analysis of the program's own `for` loops: may their iterations run at once?
+
+    scf.for %t = 0 to 500 {                      scf.for %t = 0 to 500 {
+      ...                                  =>      ...
+      tenfold.store %sum, %y[%t]                   tenfold.store %sum, %y[%t]
+    }                                            } {tenfold.independent}
+
+A buffer that the loop allocates is private to each iteration. Of any other that it stores to,
+each iteration must keep to elements of its own.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from xdsl.dialects import scf
+from xdsl.dialects.builtin import MemRefType, UnitAttr
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import Block, BlockArgument, Operation, SSAValue
+
+from tenfold.dialect.accesses import AccessOp, ClampOp, StoreOp, extent_of
+from tenfold.dialect.flow import blocks_in, host_ops, is_flow, origins_of
+from tenfold.dialect.kernels import KernelOp
+from tenfold.dialect.library import LibraryOp
+from tenfold.dialect.persistent import INDEPENDENT
+from tenfold.dialect.references import AllocOp, CheckOp, root_of
+from tenfold.dialect.sizes import Size, constant_part
+from tenfold.dialect.types import dtype_of
+from tenfold.dialect.values import constant_value
+from tenfold.lowering.aliasing import Aliasing
+from tenfold.lowering.carrying import carried_by
+from tenfold.lowering.function_pass import SizedPass
+from tenfold.lowering.loops import body_of, index_of, is_arithmetic
+from tenfold.lowering.value_ranges import Range, Ranges
+
+# Each iteration gets one block at most. With fewer than this, all blocks had better share each
+# statement, unless the statements are small.
+MANY_ITERATIONS, SMALL_WORK = 64, 1 << 12
+MIN_ITERATIONS = 8
+# What one iteration may allocate. Every block gets a copy, or if it has no kernel, every thread.
+MAX_PRIVATE_BYTES = 1 << 18
+
+
+@dataclass(frozen=True)
+class MarkIndependentPass(SizedPass):
+    """Mark the outermost such loops, with those inside that only add an axis to them."""
+
+    name = "tenfold-cuda-mark-independent"
+
+    def rewrite(self, function: FuncOp) -> None:
+        _Analysis(function).visit(function.body.block)
+
+
+def marked_nest(loop: scf.ForOp) -> list[scf.ForOp]:
+    """The marked loops, each directly inside the last, that start at `loop`."""
+    inner = [op for op in body_of(loop) if isinstance(op, scf.ForOp)]
+    return [loop, *(marked_nest(inner[0]) if inner and INDEPENDENT in inner[0].attributes else [])]
+
+
+class _Footprint(NamedTuple):
+    """An address, as `step * counter + fixed + constant + sum(stride * index)`."""
+
+    step: int
+    fixed: Size | int
+    """The same in every iteration."""
+    constant: int
+    varying: list[tuple[int, Range]]
+
+
+class _Analysis:
+    def __init__(self, function: FuncOp) -> None:
+        self._aliasing, self._ranges = Aliasing(function), Ranges()
+
+    def visit(self, block: Block) -> None:
+        for op in filter(is_flow, block.ops):
+            if (nest := self._nest_at(op, op)) and self._is_worthwhile(nest):
+                for loop in nest:
+                    loop.attributes[INDEPENDENT] = UnitAttr()
+            else:
+                for inner in blocks_in(op):
+                    self.visit(inner)
+
+    def _nest_at(self, loop: Operation, outermost: Operation) -> list[scf.ForOp]:
+        if not isinstance(loop, scf.ForOp) or not self._is_independent(loop):
+            return []
+        if not all(_is_invariant(bound, outermost) for bound in loop.operands):
+            return []
+        steps = [op for op in body_of(loop) if not is_arithmetic(op)]
+        return [loop, *(self._nest_at(steps[0], outermost) if len(steps) == 1 else [])]
+
+    def _trips(self, loop: scf.ForOp) -> int:
+        counter = self._ranges.of(index_of(loop))
+        return counter.high - counter.low + 1
+
+    def _is_worthwhile(self, nest: list[scf.ForOp]) -> bool:
+        kernels = [op for op in host_ops(nest[0]) if isinstance(op, KernelOp)]
+        is_small = max(map(self._ranges.work, kernels), default=0) <= SMALL_WORK
+        return math.prod(map(self._trips, nest)) >= (
+            MIN_ITERATIONS if is_small else MANY_ITERATIONS
+        )
+
+    def _is_independent(self, loop: scf.ForOp) -> bool:
+        if loop.results or constant_value(loop.step) != 1:
+            return False
+        ops = list(loop.body.walk())
+        if any(map(_needs_order, ops)) or self._private_bytes(ops) > MAX_PRIVATE_BYTES:
+            return False
+        shared = defaultdict(list)
+        for op in ops:
+            if isinstance(op, AccessOp) and not loop.is_ancestor(root_of(op.buffer).owner):
+                shared[root_of(op.buffer)].append(op)
+        written = [r for r, found in shared.items() if any(isinstance(a, StoreOp) for a in found)]
+        # After an error nobody may see what later iterations stored, or which of them failed.
+        errors = {op.error.data for op in ops if isinstance(op, CheckOp)}
+        origins = (origin for root in written for origin in origins_of(root))
+        if errors and (len(errors) > 1 or any(isinstance(o, BlockArgument) for o in origins)):
+            return False
+        return all(
+            not any(near in shared for near in self._aliasing.roots_near(root) if near is not root)
+            and self._keep_apart(shared[root], loop)
+            for root in written
+        )
+
+    def _private_bytes(self, ops: list[Operation]) -> int:
+        buffers = (op.result for op in ops if isinstance(op, AllocOp))
+        return sum(self._ranges.elements(b) * dtype_of(b.type).itemsize for b in buffers)
+
+    def _keep_apart(self, accesses: list[AccessOp], loop: scf.ForOp) -> bool:
+        """An iteration's share of a row must be narrower than its step, and rows must not meet.
+
+        Two addresses are then equal only if they are in the same row and the same share of it.
+        """
+        prints = [found for op in accesses if (found := self._footprint(op, loop))]
+        if len(prints) != len(accesses) or len({(p.step, p.fixed) for p in prints}) != 1:
+            return False
+        if not (step := abs(prints[0].step)):
+            return False
+        row, pitch, ends = step * self._trips(loop), 0, []
+        for found in prints:
+            low = high = found.constant - prints[0].constant
+            if abs(low) >= row:
+                pitch, low, high = math.gcd(pitch, low), 0, 0
+            for stride, index in found.varying:
+                if abs(stride) > step:
+                    pitch = math.gcd(pitch, stride)
+                else:
+                    least, most = sorted(stride * end for end in index)
+                    low, high = low + least, high + most
+            ends += [low, high]
+        return max(ends) - min(ends) < step and (not pitch or row <= pitch)
+
+    def _footprint(self, access: AccessOp, loop: scf.ForOp) -> _Footprint | None:
+        address, varying = access.address, []
+        rest: Size | int = address.constant
+        for stride, index in address.terms:
+            if (extent := extent_of(index)) is None:
+                rest += Size.of(stride) * Size.of(index)
+            elif isinstance(stride, int):
+                varying.append((stride, Range(0, max(self._most(index, extent) - 1, 0))))
+            else:
+                return None
+        step, fixed = 0, []
+        for product, factor in rest.terms.items() if isinstance(rest, Size) else ():
+            if product == (index_of(loop),):
+                step = factor
+            elif product and all(_is_invariant(symbol, loop) for symbol in product):
+                fixed.append((product, factor))
+            elif len(product) == 1:
+                varying.append((factor, self._ranges.of(product[0])))
+            elif product:
+                return None
+        return _Footprint(step, Size.sum(fixed), constant_part(rest), varying)
+
+    def _most(self, index: SSAValue, extent: int | SSAValue) -> int:
+        if isinstance(index.owner, ClampOp):
+            return self._ranges.of(extent).high
+        assert isinstance(index, BlockArgument) and isinstance(
+            op := index.block.parent_op(), KernelOp
+        )
+        return self._ranges.extents(op)[index.index]
+
+
+def _is_invariant(value: SSAValue, loop: Operation) -> bool:
+    return not loop.is_ancestor(value.owner) or constant_value(value) is not None
+
+
+def _needs_order(op: Operation) -> bool:
+    """Or else needs what only whole buffers can give: a call, a scatter's scratch, or a swap."""
+    if isinstance(op, scf.ForOp | scf.WhileOp | scf.IfOp):
+        return any(isinstance(value.type, MemRefType) for value in carried_by(op))
+    return isinstance(op, LibraryOp) or (isinstance(op, KernelOp) and bool(op.sequential))

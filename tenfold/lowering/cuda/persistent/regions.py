@@ -1,0 +1,207 @@
+"""Choose the loops that run as persistent kernels, while their sizes are still known.
+
+    tenfold.kernel ...                     %r = scf.while : () -> f32 {
+    %r = scf.for ... { kernels }     =>      tenfold.kernel ...
+    tenfold.kernel ...                       %last = scf.for ... { kernels }
+                                             tenfold.kernel ...
+                                             scf.condition(%false) %last
+                                           } do { ... } attributes {tenfold.persistent = 132}
+
+The `while` runs once. It is there so that later passes treat its contents as they do any others.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from xdsl.dialects import scf
+from xdsl.dialects.builtin import IntegerAttr, i64
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import Block, Operation, Region, SSAValue
+
+from tenfold.dialect.accesses import LoadOp, StoreOp
+from tenfold.dialect.cursor import Cursor, erase
+from tenfold.dialect.flow import blocks_in, host_ops, is_flow
+from tenfold.dialect.gpu import THREADS
+from tenfold.dialect.kernels import MATMUL, SERIAL, KernelOp
+from tenfold.dialect.layout import Layout
+from tenfold.dialect.persistent import INDEPENDENT, MAX_RESULTS, PERSISTENT
+from tenfold.dialect.references import AllocOp, CheckOp, DataOp, ViewOp
+from tenfold.dialect.types import dtype_of
+from tenfold.lowering.cuda.persistent.independence import marked_nest
+from tenfold.lowering.cuda.placement import needs_host
+from tenfold.lowering.function_pass import SizedPass
+from tenfold.lowering.loops import index_of, is_arithmetic, move
+from tenfold.lowering.value_ranges import Ranges
+
+# By the work of the largest statement: the blocks that it gets. A barrier costs the same up to
+# one block for each multiprocessor, and beyond the last row, separate launches are as good.
+BLOCKS = {1 << 11: 1, 1 << 18: 132, 1 << 21: 264}
+MAX_WORK = max(BLOCKS)
+# One block runs a scan or a scatter by itself.
+MAX_SEQUENTIAL_WORK = 1 << 14
+# A statement beside the loop runs only once, so it may have this many times the work.
+NEIGHBOUR_FACTOR = 8
+# What one thread may allocate in an iteration of its own. With more, the iteration gets a block.
+MAX_THREAD_BYTES = 256
+
+
+@dataclass(frozen=True)
+class MarkPersistentPass(SizedPass):
+    name = "tenfold-cuda-mark-persistent"
+
+    def rewrite(self, function: FuncOp) -> None:
+        self._visit(function.body.block, _Work())
+
+    def _visit(self, block: Block, work: _Work) -> None:
+        for op in list(block.ops):
+            if op.parent is not block or not is_flow(op) or PERSISTENT in op.attributes:
+                continue
+            if not needs_host(op):
+                continue
+            if not isinstance(op, scf.IfOp) and (most := work.of(op)) <= MAX_WORK:
+                limit = min(limit for limit in BLOCKS if most <= limit)
+                ops = _with_neighbours(op, work, limit * NEIGHBOUR_FACTOR)
+                if sum(len(each.results) for each in ops if not _is_free(each)) <= MAX_RESULTS:
+                    _enclose(ops, work.ranges).attributes[PERSISTENT] = IntegerAttr(
+                        BLOCKS[limit], i64
+                    )
+                    continue
+            for inner in blocks_in(op):
+                self._visit(inner, work)
+
+
+class _Work:
+    def __init__(self) -> None:
+        self.ranges = Ranges()
+
+    def of(self, op: Operation) -> float:
+        """That of its largest statement. It is infinite if a persistent kernel cannot run it."""
+        if isinstance(op, KernelOp):
+            return self._of_kernel(op)
+        if isinstance(op, AllocOp):
+            return 0 if self.ranges.elements(op.result) <= 2 * MAX_WORK else math.inf
+        if not is_flow(op):
+            is_known = isinstance(op, LoadOp | StoreOp | CheckOp | scf.YieldOp | scf.ConditionOp)
+            return 0 if is_known or _is_free(op) else math.inf
+        most = max((self.of(inner) for block in blocks_in(op) for inner in block.ops), default=0)
+        if isinstance(op, scf.ForOp) and INDEPENDENT in op.attributes and most <= MAX_WORK:
+            counters = (self.ranges.of(index_of(loop)) for loop in marked_nest(op))
+            trips = math.prod(counter.high - counter.low + 1 for counter in counters)
+            has_kernels = any(_is_parallel(inner) for inner in host_ops(op))
+            return 0 if trips <= THREADS and not has_kernels else MAX_WORK
+        return most
+
+    def _of_kernel(self, kernel: KernelOp) -> float:
+        kernels = [op for op in kernel.walk() if isinstance(op, KernelOp)]
+        work = self.ranges.work(kernel)
+        has_rows = any(isinstance(op, AllocOp) for op in kernel.walk())
+        if (
+            any(set(op.attributes) - {SERIAL, MATMUL} for op in kernels)
+            or (has_rows and any(op.operands for op in kernels))
+            or any(op.sequential and self.ranges.work(op) > MAX_SEQUENTIAL_WORK for op in kernels)
+        ):
+            return math.inf
+        return work
+
+
+def _is_parallel(op: Operation) -> bool:
+    return isinstance(op, KernelOp) and SERIAL not in op.attributes
+
+
+def _is_free(op: Operation) -> bool:
+    """Whether it may stand anywhere below its operands."""
+    return isinstance(op, DataOp | ViewOp) or is_arithmetic(op)
+
+
+def _with_neighbours(loop: Operation, work: _Work, limit: int) -> list[Operation]:
+    """They would each take a launch, and a scalar that passes to or from the loop one more."""
+
+    def fits(op: Operation) -> bool:
+        is_loop = any(isinstance(inner, scf.ForOp | scf.WhileOp) for inner in op.walk())
+        has_other_size = isinstance(op, AllocOp) and bool(op.sizes)
+        is_product = any(MATMUL in inner.attributes for inner in op.walk())
+        is_last = op.next_op is None
+        return not (is_loop or has_other_size or is_product or is_last) and work.of(op) <= limit
+
+    def run(direction: str) -> Iterator[Operation]:
+        op = loop
+        while (op := getattr(op, direction)) is not None and fits(op):
+            yield op
+
+    return [*reversed(list(run("prev_op"))), loop, *run("next_op")]
+
+
+def _enclose(ops: list[Operation], ranges: Ranges) -> Operation:
+    following = ops[-1].next_op
+    assert following is not None
+    before, inside = Cursor.before(following), set[SSAValue]()
+    steps = []
+    for op in ops:  # what needs nothing from the others stays outside, above them
+        if isinstance(op, AllocOp) or (_is_free(op) and inside.isdisjoint(op.operands)):
+            continue
+        steps.append(op)
+        inside.update(op.results)
+    block, never = Block(), before.constant(np.False_)
+    move(steps, Cursor(block))
+    results = _results_of(block, following)
+    types = [value.type for value in results]
+    regions = Region(block), Region(Block([scf.YieldOp()], arg_types=types))
+    first_copy = never.owner.next_op  # type: ignore[union-attr]
+    assert first_copy is not None
+    region = Cursor.before(first_copy).insert(scf.WhileOp([], types, *regions))
+    for old, new in zip(results, region.results, strict=True):
+        old.replace_uses_with_if(new, lambda use: not region.is_ancestor(use.operation))
+    block.add_op(scf.ConditionOp(never, *results))
+    for op in reversed(steps):
+        if _is_free(op) and op.results[0].first_use is None:
+            erase(op)
+    _prepare(block, ranges)
+    return region
+
+
+def _results_of(block: Block, following: Operation) -> list[SSAValue]:
+    """What later ops use. They get copies of its views and arithmetic, and need only the rest."""
+    results: list[SSAValue] = []
+    for op in reversed(list(block.ops)):
+        for value in op.results:
+            later = [use for use in value.uses if not block.is_ancestor(use.operation)]
+            if later and _is_free(op):
+                following = Cursor.before(following).insert(op.clone())
+                for use in later:
+                    use.operation.operands[use.index] = following.results[0]
+            elif later:
+                results.append(value)
+    return results
+
+
+def _prepare(block: Block, ranges: Ranges, *, by_threads: bool = False) -> None:
+    """Fix the size of each buffer. Statements are neither tiled nor left to one thread."""
+    for op in list(block.ops):
+        if isinstance(op, AllocOp) and op.sizes:
+            layout, cursor = Layout.dense((ranges.elements(op.result),)), Cursor.before(op)
+            buffer = cursor.value(AllocOp.of(dtype_of(op.result.type), layout), op.result.name_hint)
+            view = ViewOp.create(operands=[buffer], result_types=[op.result.type])
+            op.result.replace_all_uses_with(cursor.value(view))
+            erase(op)
+        elif isinstance(op, KernelOp) and not by_threads:
+            for inner in op.walk():
+                inner.attributes.pop(MATMUL, None)
+                inner.attributes.pop(SERIAL, None)
+        elif is_flow(op):
+            is_serial = not isinstance(op, scf.IfOp) and _suits_threads(op, ranges)
+            for inner_block in blocks_in(op):
+                _prepare(inner_block, ranges, by_threads=by_threads or is_serial)
+
+
+def _suits_threads(loop: Operation, ranges: Ranges) -> bool:
+    """Whether one thread runs the loop, or if it is independent, each iteration."""
+    if INDEPENDENT not in loop.attributes:
+        return not needs_host(loop)
+    ops = host_ops(loop)
+    buffers = (op.result for op in ops if isinstance(op, AllocOp))
+    private = sum(ranges.elements(b) * dtype_of(b.type).itemsize for b in buffers)
+    return not any(map(_is_parallel, ops)) and private <= MAX_THREAD_BYTES
