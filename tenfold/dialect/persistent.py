@@ -19,6 +19,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import ClassVar, Self
 
+from xdsl.dialects import memref
 from xdsl.dialects.builtin import IndexType, IntegerAttr, MemRefType, UnitAttr, i1
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 from xdsl.irdl import (
@@ -196,7 +197,10 @@ class ReceiveOp(IRDLOperation):
         return cls.create(operands=buffers, result_types=types)
 
     def verify_(self) -> None:
-        if not (isinstance(self.prev_op, LaunchOp) and is_persistent(self.prev_op)):
+        op = self.prev_op
+        while isinstance(op, memref.DeallocOp):
+            op = op.prev_op
+        if not (isinstance(op, LaunchOp) and is_persistent(op)):
             raise VerifyException(f"{self.name} must follow a persistent launch")
 
 

@@ -22,6 +22,7 @@ from tenfold.lowering.cpu.mark_streams import MarkStreamsPass
 from tenfold.lowering.cpu.matmul import MatmulPass
 from tenfold.lowering.cpu.narrow_counts import NarrowCountsPass
 from tenfold.lowering.cpu.tile import TilePass
+from tenfold.lowering.cuda.forward_pieces import ForwardPiecesPass
 from tenfold.lowering.cuda.hold_rows import HoldRowsPass
 from tenfold.lowering.cuda.map_threads import MapThreadsPass
 from tenfold.lowering.cuda.mark_serial import CudaMarkSerialPass
@@ -109,11 +110,18 @@ def cuda_pipeline(sm: int = 80, unaligned: tuple[int, ...] = ()) -> Pipeline:
     """`sm` is the GPU's compute capability, times ten. `unaligned` numbers some arguments."""
     return Pipeline(
         fuse=[
-            *FUSE[:-3],
+            GradPass(),
+            LocalizePass(),
+            ForwardCopiesPass(),
+            StoreValuesPass(),
+            ForwardPiecesPass(),
+            FormKernelsPass(),
+            MergeKernelsPass(),
             FuseReductionsPass(),
-            *FUSE[-3:-1],
+            ContractBuffersPass(),
+            OrderAxesPass(),
             MarkIndependentPass(),
-            *FUSE[-1:],
+            HoistBuffersPass(),
         ],
         generalize=[
             UnmergeRowsPass(),

@@ -3,13 +3,11 @@
 import itertools
 import math
 import signal
-from collections import Counter
 
 import numpy as np
 import pytest
 import scipy.special
 from comparing import REALS, assert_same, assert_values, check_copies, compile_for_device, sample
-from simulator.memory import SimulatedGpu
 from xdsl.ir import Block
 
 import tenfold
@@ -18,28 +16,23 @@ from tenfold.dialect.elementwise import ELEMENTWISE_OPS
 from tenfold.dialect.primitives import PRIMITIVES
 from tenfold.dialect.program import parse_module, to_text
 from tenfold.dialect.types import element_type, kind_of
-from tenfold.jit.cuda import host, host_arithmetic
-from tenfold.jit.cuda.device import Gpu
+from tenfold.jit.cuda import host_arithmetic
 from tenfold.lowering.cuda import stretch_loops
+from tenfold.lowering.cuda.persistent import regions
 
 pytestmark = pytest.mark.usefixtures("gpu")
 
 
 @pytest.fixture
-def counts(monkeypatch):
-    """Of launches and of waits."""
-    counts, link = Counter(), host.link
+def on_host(monkeypatch):
+    """As if the statements were too large for a persistent kernel."""
+    monkeypatch.setattr(regions, "MAX_WORK", -1)
 
-    def counted(name, function):
-        return lambda *arguments: counts.update([name]) or function(*arguments)
 
-    def counting_link(source, launchers, *rest):
-        return link(source, (counted("launches", launcher) for launcher in launchers), *rest)
-
-    monkeypatch.setattr(host, "link", counting_link)
-    for kind, name in itertools.product((Gpu, SimulatedGpu), ("download", "synchronize")):
-        monkeypatch.setattr(kind, name, counted("waits", getattr(kind, name)))
-    return counts
+@pytest.fixture(params=["on_host", "in_one_block", "on_the_grid"])
+def either_way(request):
+    if request.param != "in_one_block":
+        request.getfixturevalue(request.param)
 
 
 def wave(now, source):
@@ -54,7 +47,7 @@ def wave(now, source):
     return now, probe, energy
 
 
-def test_a_time_loop_never_waits(gpu, counts):
+def test_a_time_loop_on_the_host_never_waits(gpu, counts, on_host):
     arguments = sample(50), sample(9)
     tensors = [tenfold.tensor(x, device=gpu) for x in arguments]
     results = tenfold.compile(wave)(*tensors)
@@ -73,7 +66,7 @@ def test_runs_from_the_text_of_a_stage(stage, gpu):
         assert_values(got, want)
 
 
-def test_data_steers_the_host():
+def test_data_steers_the_loop(either_way):
     def halve(x, limit):
         steps, total = 0, np.float32(0)
         while x.max() > limit:
@@ -168,7 +161,7 @@ def test_an_error_stops_an_element_loop():
 
 
 @pytest.mark.parametrize("bad", ["row", "gather"])
-def test_an_error_stops_the_kernels_after_it(bad):
+def test_an_error_stops_the_kernels_after_it(bad, either_way):
     def shuffle(table, rows, picks, steps):
         for t in range(steps):
             table[0] += 1
@@ -193,7 +186,7 @@ def test_the_first_error_wins_whoever_finds_it():
     assert_values(x, np.eye(40)[3])
 
 
-def test_extents_that_change_down_to_nothing():
+def test_extents_that_change_down_to_nothing(either_way):
     def triangle(a):
         sums = np.zeros(len(a))
         for k in range(len(a)):
@@ -205,7 +198,7 @@ def test_extents_that_change_down_to_nothing():
 
 
 @pytest.mark.parametrize("as_tensors", [False, True])
-def test_results_with_run_time_layouts(as_tensors, gpu):
+def test_results_with_run_time_layouts(as_tensors, gpu, either_way):
     def cut(x, k):
         doubled = x * 2
         return x[k[0] :, ::-1], doubled[: k[0]], doubled[1 : k[0], 2], x[: k[0]] + 1
@@ -221,7 +214,7 @@ def test_results_with_run_time_layouts(as_tensors, gpu):
             assert (given[4, 4].item(), results[2][0].item()) == (50, 60)
 
 
-def test_results_that_turn_out_to_be_one_array():
+def test_results_that_turn_out_to_be_one_array(either_way):
     def grow(x, k):
         first = last = x * 2
         for _ in range(k[0]):
@@ -232,7 +225,7 @@ def test_results_that_turn_out_to_be_one_array():
     assert np.shares_memory(*compiled(sample(40), np.array([0])))
 
 
-def test_scatters_of_a_run_time_length_are_parallel():
+def test_scatters_of_a_run_time_length_are_parallel(either_way):
     def scatter(table, counts, targets, values):
         for t in range(len(counts)):
             some, terms = targets[: counts[t]], values[: counts[t]]

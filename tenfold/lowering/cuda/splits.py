@@ -115,7 +115,8 @@ class CudaSplitFoldsPass(SplitFoldsPass):
         piece, total = split_fold(fold, nest, cursor, size, len(nest) if name == "rows" else 0)
         if name == "tiles":
             for partials in loops.buffers_touched(total)[0]:
-                assert isinstance(alloc := partials.owner, AllocOp)
+                alloc = partials.owner
+                assert isinstance(alloc, AllocOp)
                 alloc.operands = [Cursor.before(alloc).index(MOST_TILES)]
         if name == "product":
             piece.attributes[MATMUL] = UnitAttr()

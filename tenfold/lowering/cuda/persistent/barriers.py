@@ -35,47 +35,67 @@ Pending = frozenset[_Access]
 
 
 class Barriers:
-    def __init__(self, aliasing: Aliasing, steps: Mapping[Operation, Step]) -> None:
-        self._aliasing, self._steps = aliasing, steps
+    def __init__(
+        self, aliasing: Aliasing, steps: Mapping[Operation, Step], *, is_grid: bool
+    ) -> None:
+        self._aliasing, self._steps, self._is_grid = aliasing, steps, is_grid
 
-    def place(self, block: Block, *, is_grid: bool) -> None:
-        self._is_grid = is_grid
-        self._walk(block, frozenset())
-
-    def _walk(self, block: Block, pending: Pending) -> Pending:
-        """Gives the accesses since the last barrier, as the block ends."""
+    def place(self, block: Block, pending: Pending = frozenset()) -> Pending:
+        """Takes and gives the accesses since the last barrier."""
         for op in list(block.ops):
             if isinstance(op, SyncOp):
                 pending = frozenset()
             elif op in self._steps:
                 pending = self._step(op, pending)
             elif isinstance(op, scf.IfOp):
-                ends = [self._walk(inner, pending) for inner in blocks_in(op)]
+                ends = [self.place(inner, pending) for inner in blocks_in(op)]
                 pending = frozenset().union(*ends, *[pending] * (len(ends) < 2))
             elif is_flow(op):
                 pending = self._loop(op, pending)
         return pending
 
-    def _loop(self, loop: Operation, pending: Pending) -> Pending:
+    def _loop(self, loop: Operation, before: Pending) -> Pending:
         """The second time round finds what a trip needs from the one before."""
-        first = pending = _aged(pending)
+        pending: Pending = frozenset()
         for _ in range(2):
             ends = []
             for block in blocks_in(loop):
-                pending = self._walk(block, pending)
-                ends.append(pending := _aged(pending))
-            pending |= first
-        return ends[0] if isinstance(loop, scf.WhileOp) else pending
+                ends.append(pending := _aged(self.place(block, pending)))
+        after = ends[0] if isinstance(loop, scf.WhileOp) else pending
+        return self._unless_needed(_aged(before), self._first_accesses(loop)[0], loop) | after
+
+    def _first_accesses(self, parent: Operation) -> tuple[Pending, bool]:
+        """Those that may come before any barrier, and whether every way through meets one."""
+        found, stops = set[_Access](), []
+        for block in blocks_in(parent):
+            stops.append(False)
+            for op in block.ops:
+                if op in self._steps:
+                    found |= self._accesses(op)
+                elif is_flow(op):
+                    inner, stops[-1] = self._first_accesses(op)
+                    found |= inner
+                if stops[-1] or isinstance(op, SyncOp):
+                    stops[-1] = True
+                    break
+        return frozenset(found), isinstance(parent, scf.IfOp) and stops == [True, True]
+
+    def _accesses(self, op: Operation) -> Pending:
+        (loaded, stored), by_leader = buffers_touched(op), self._steps[op].by_leader
+        return frozenset(_Access(buffer, buffer in stored, by_leader) for buffer in loaded | stored)
+
+    def _unless_needed(self, pending: Pending, own: Pending, op: Operation) -> Pending:
+        """What is still pending as `op` starts, after a barrier if its accesses need one."""
+        if not any(self._conflict(old, new) for old in pending for new in own):
+            return pending
+        Cursor.before(op).insert(SyncOp.of(grid=self._is_grid))
+        return frozenset()
 
     def _step(self, op: Operation, pending: Pending) -> Pending:
-        step, (loaded, stored) = self._steps[op], buffers_touched(op)
-        own = frozenset(_Access(b, b in stored, step.by_leader) for b in loaded | stored)
-        if any(self._conflict(old, new) for old in pending for new in own):
-            Cursor.before(op).insert(SyncOp.of(grid=self._is_grid))
-            pending = frozenset()
+        step, own = self._steps[op], self._accesses(op)
+        pending = self._unless_needed(pending, own, op)
         if step.of_one_block is not None:
-            inner = Barriers(self._aliasing, self._steps)
-            inner._is_grid = False
+            inner = Barriers(self._aliasing, self._steps, is_grid=False)
             inner._loop(step.of_one_block, frozenset())
         if not step.may_fail:
             return pending | own

@@ -46,7 +46,7 @@ class Buffers:
             self._replace(op, held)
 
     def _holders(self, allocation: Operation) -> Iterator[SSAValue]:
-        """The handles in reach of an allocation that may stand for an earlier one of its buffers."""
+        """The handles in reach of an allocation that may stand for one of its earlier buffers."""
         op: Operation | None = allocation
         while op is not None and op is not self._region and op.parent is not None:
             values: list[SSAValue] = list(op.parent.args)

@@ -81,7 +81,7 @@ class Distribution:
             Cursor.before(end).insert(PollOp.of(grid=workers.is_grid))
 
     def _deal_blocks(self, launches: scf.ForOp, workers: Workers) -> None:
-        """The loop's index numbers a launch's first block. Each launch now has a block per worker."""
+        """The loop's index numbers a launch's first block. Its launches get a block per worker."""
         launch = loops.body_of(launches)[-1]
         assert isinstance(launch, LaunchOp)
         cursor = Cursor.before(launches)
@@ -103,17 +103,15 @@ class Distribution:
     def _share(self, loop: scf.ForOp, workers: Workers) -> None:
         """A reduction or a scan, by all threads of a block."""
         cursor, step = Cursor.before(loop), Step(may_fail=_has_check(loop))
-        if workers.is_grid and loops.buffers_touched(loop)[1]:
+        team = Team(THREADS.bit_length() - 1, 0, workers.thread, cursor.constant(np.True_))
+        is_repeated = not (workers.is_grid and loops.buffers_touched(loop)[1])
+        if not is_repeated:
             self._only_if(cursor.compare(workers.rank, "eq", 0), loop, step)
-        before, after = loop.prev_op, loop.next_op
-        block, always = loop.parent, cursor.constant(np.True_)
-        assert block is not None
-        Team(THREADS.bit_length() - 1, 0, workers.thread, always).share(shared_loops(loop, loop))
-        op = block.first_op if before is None else before.next_op
-        while op is not None and op is not after:  # the loop may have been replaced
-            if op.regions:
-                self.steps[op] = step
-            op = op.next_op
+        after = loop.next_op
+        team.share(shared_loops(loop, loop))
+        if is_repeated:  # a scan's loop has been replaced
+            assert after is not None and after.prev_op is not None
+            self.steps[loop if loop.parent else after.prev_op] = step
 
     def _leave_to_one(self, op: Operation, workers: Workers) -> None:
         if not loops.buffers_touched(op)[1]:

@@ -177,10 +177,10 @@ class _Analysis:
     def _most(self, index: SSAValue, extent: int | SSAValue) -> int:
         if isinstance(index.owner, ClampOp):
             return self._ranges.of(extent).high
-        assert isinstance(index, BlockArgument) and isinstance(
-            op := index.block.parent_op(), KernelOp
-        )
-        return self._ranges.extents(op)[index.index]
+        assert isinstance(index, BlockArgument)
+        kernel = index.block.parent_op()
+        assert isinstance(kernel, KernelOp)
+        return self._ranges.extents(kernel)[index.index]
 
 
 def _is_invariant(value: SSAValue, loop: Operation) -> bool:

@@ -1,0 +1,34 @@
+import itertools
+from collections import Counter
+
+import pytest
+from simulator.memory import SimulatedGpu
+
+from tenfold.jit.cuda import host
+from tenfold.jit.cuda.device import Gpu
+from tenfold.lowering.cuda import splits
+from tenfold.lowering.cuda.persistent import regions
+
+
+@pytest.fixture
+def counts(monkeypatch):
+    """Of launches and of waits."""
+    counts, link = Counter(), host.link
+
+    def counted(name, function):
+        return lambda *arguments: counts.update([name]) or function(*arguments)
+
+    def counting_link(source, launchers, *rest):
+        return link(source, (counted("launches", launcher) for launcher in launchers), *rest)
+
+    monkeypatch.setattr(host, "link", counting_link)
+    for kind, name in itertools.product((Gpu, SimulatedGpu), ("download", "synchronize")):
+        monkeypatch.setattr(kind, name, counted("waits", getattr(kind, name)))
+    return counts
+
+
+@pytest.fixture
+def on_the_grid(monkeypatch):
+    """A persistent kernel gets many blocks, however small its statements are."""
+    monkeypatch.setitem(regions.BLOCKS, min(regions.BLOCKS), 132)
+    monkeypatch.setattr(splits, "MIN_TILE", 4)
