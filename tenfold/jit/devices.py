@@ -20,6 +20,7 @@ def canonical_device(device: object) -> str:
     return "cpu" if match[0] == "cpu" else cuda_device(int(match[1] or 0))
 
 
+@cache
 def cuda_device(ordinal: int) -> str:
     return f"cuda:{ordinal}" if ordinal else "cuda"
 

@@ -12,7 +12,7 @@ import numpy as np
 from xdsl.dialects import arith, scf
 from xdsl.ir import Block, Operation, SSAValue
 
-from tenfold.dialect.accesses import AccessOp
+from tenfold.dialect.accesses import AccessOp, LoadOp, StoreOp
 from tenfold.dialect.cursor import known_index
 from tenfold.dialect.elementwise import primitive_of
 from tenfold.dialect.flow import handed_on, incoming, origins_of
@@ -46,6 +46,19 @@ def _of_type(value: SSAValue) -> Range | None:
     if dtype.kind == "b":
         return Range(0, 1)
     return Range(np.iinfo(dtype).min, np.iinfo(dtype).max) if dtype.kind in "iu" else None
+
+
+def _last_stored(load: LoadOp) -> SSAValue | None:
+    """What a temporary of one element holds, if one store above the load always fills it."""
+    buffer = load.buffer
+    users = [use.operation for use in buffer.uses if not isinstance(use.operation, LoadOp)]
+    if not isinstance(buffer.owner, AllocOp) or len(users) != 1 or load.parent is None:
+        return None
+    store, kernel = users[0], users[0].parent_op()
+    is_lone = isinstance(kernel, KernelOp) and not kernel.axes and kernel.parent is load.parent
+    if not (isinstance(store, StoreOp) and kernel and is_lone and store.address == load.address):
+        return None
+    return store.value if kernel.is_before_in_block(load) else None
 
 
 _MONOTONIC: dict[str, Callable[[int, int], int]] = {
@@ -98,6 +111,8 @@ class Ranges:
             return self._fold("add", Range(0, 0), *terms)
         if isinstance(op, ConvertOp):
             return None if _of_type(op.input) is None else self.of(op.input)
+        if isinstance(op, LoadOp):
+            return None if (stored := _last_stored(op)) is None else self.of(stored)
         if isinstance(op, scf.IfOp):
             return _union(*map(self.of, incoming(value)))
         if isinstance(op, KernelOp):

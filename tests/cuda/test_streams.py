@@ -163,6 +163,7 @@ def test_borrowed_memory_goes_back_after_our_work(driver):
 
 
 def test_another_context_of_the_gpu_waits_and_is_waited_for(driver):
-    driver.current_context = 2
+    tensor, driver.current_context = new_tensor(driver), 2
+    assert tensor.__cuda_array_interface__
     driver.gpu.copy(0, 0, 0)
     assert driver.notes == ["wait for all", "copy on 0", "wait for all"]

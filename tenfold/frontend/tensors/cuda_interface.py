@@ -8,7 +8,7 @@ from typing import Any
 
 from tenfold.frontend.tensors.memory import as_dtype, is_contiguous
 from tenfold.jit.cuda.arrays import DeviceArray
-from tenfold.jit.cuda.device import gpu, gpu_holding
+from tenfold.jit.cuda.device import gpu, gpu_holding, started_gpu
 from tenfold.jit.cuda.sharing import AcrossStreams
 
 LEGACY_DEFAULT_STREAM = 1
@@ -18,6 +18,8 @@ _BFLOAT16_NAMES = ("<V2", "|V2")
 
 def describe(array: DeviceArray) -> dict[str, Any]:
     """The consumer holds the array, and does not say on which streams it uses it."""
+    if (device := started_gpu(array.ordinal)) is not None:
+        device.shares_by_address = True
     if type(array.owner) is not AcrossStreams or array.owner.streams is not None:
         array.owner = AcrossStreams(array.ordinal, array.owner)
     return {
@@ -47,6 +49,7 @@ def import_memory(owner: Any) -> DeviceArray:
     if not address and all(shape):
         raise ValueError("this __cuda_array_interface__ has elements, but a null pointer")
     ordinal = gpu_holding(address)  # the interface names no device
+    gpu(ordinal).shares_by_address = True
     if interface.get("stream") not in (None, LEGACY_DEFAULT_STREAM):
         gpu(ordinal).synchronize()  # that stream may be of another context
         owner = AcrossStreams(ordinal, owner)

@@ -50,9 +50,7 @@ class Region:
                 if argument.is_neg() or argument._is_zerotensor():
                     return self.run(*(a.clone() if a is argument else a for a in arguments))
                 tensors.append(argument)
-                signature.append(
-                    (argument.shape, argument.stride(), argument.dtype, argument.device)
-                )
+                signature += argument.shape, argument.stride(), argument.dtype, argument.device
             else:
                 signature.append(repr(argument))  # which tells 1 from 1.0, and 0.0 from -0.0
         key = tuple(signature)

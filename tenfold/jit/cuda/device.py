@@ -92,7 +92,7 @@ class Gpu:
     """Every call into the driver is made inside `with gpu:`, which works on any thread."""
 
     def __init__(self, driver: ModuleType, ordinal: int) -> None:
-        self._driver, self.ordinal, self._process = driver, ordinal, os.getpid()
+        self._driver, self.ordinal, self._is_forked = driver, ordinal, False
         if ordinal >= (count := driver.Device.count()):
             raise DeviceError(f"there is no device cuda:{ordinal}; the driver shows {count} GPU(s)")
         device = driver.Device(ordinal)
@@ -107,6 +107,8 @@ class Gpu:
         self._handle = self._context.handle
         limit = device.total_memory() // 4
         self.pool = Pool(driver.mem_alloc, self._free, limit, may_free=self._may_free)
+        self.shares_by_address = False
+        """Whether `__cuda_array_interface__` has been used, by which other contexts get arrays."""
         self.idle_reports: list[Any] = []
         # pycuda may only let go of a module while its context is current, so they wait here.
         self._modules: dict[int, Any] = {}
@@ -122,9 +124,10 @@ class Gpu:
         # forked child, and must not run before the user's own handlers of `atexit`.
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))
         atexit.register(self._close)
+        os.register_at_fork(after_in_child=lambda: setattr(self, "_is_forked", True))
 
     def __enter__(self) -> Gpu:
-        if os.getpid() != self._process:
+        if self._is_forked:
             raise DeviceError(
                 "CUDA cannot be used in a process that was forked after it started: use "
                 "multiprocessing's 'spawn' or 'forkserver' method"
@@ -134,7 +137,8 @@ class Gpu:
         try:
             if self._closing_thread is not None and self._is_closed_to_this_thread:
                 raise SystemExit  # a daemon thread ends quietly
-            if not visit.depth and streams.is_in_other_context(self._handle, self.ordinal):
+            may_cross = self.shares_by_address and not visit.depth
+            if may_cross and streams.is_in_other_context(self._handle, self.ordinal):
                 self._driver.Context.synchronize()
                 visit.is_from_other_context = True
             self._context.push()
@@ -211,7 +215,7 @@ class Gpu:
 
     @property
     def is_capturing(self) -> bool:
-        return self.stream is not None
+        return self._visit.capture_stream is not None
 
     def require_no_capture(self, action: str) -> None:
         if self.is_capturing:
@@ -264,16 +268,13 @@ class Gpu:
         visit = self._visit
         if not visit.uses_torch_memory:
             if visit.capture_stream is None:
-                return self._from_pool(size)
+                return self.pool.reuse(size) or self._allocate_anew(size)
             if visit.theirs[0].library != "torch":  # which sets memory aside for each graph
                 self.require_no_capture("allocates memory")
         buffer = TorchBuffer(size, self.ordinal)
         if visit.held is not None:
             visit.held.append(buffer)
         return buffer
-
-    def _from_pool(self, size: int) -> Buffer:
-        return self.pool.reuse(size) or self._allocate_anew(size)
 
     def _allocate_anew(self, size: int) -> Buffer:
         with self:
@@ -298,7 +299,7 @@ class Gpu:
     def is_open(self) -> bool:
         """Whether a finaliser may call the driver: not in a forked child, nor at exit."""
         is_exiting = sys.is_finalizing() or self._is_closed_to_this_thread
-        return os.getpid() == self._process and not is_exiting
+        return not (self._is_forked or is_exiting)
 
     def _may_free(self) -> bool:
         """Freeing would end a capture."""
@@ -343,7 +344,7 @@ class Gpu:
             self._driver.memcpy_dtod_async(target, source, size, self.stream)
 
     def holding(self, data: np.ndarray | bytes) -> Buffer:
-        buffer = self._from_pool(len(data))
+        buffer = self.pool.reuse(len(data)) or self._allocate_anew(len(data))
         self.upload(buffer.address, data)
         return buffer
 

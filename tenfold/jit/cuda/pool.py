@@ -9,11 +9,13 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any
 
 _SMALLEST = 512
 
 
+@lru_cache(maxsize=4096)
 def size_class(size: int) -> int:
     """One of eight sizes in each power of two, so that at most an eighth is wasted."""
     step = max(1 << max(size.bit_length() - 4, 0), _SMALLEST)

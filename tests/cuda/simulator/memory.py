@@ -71,7 +71,7 @@ def _require_below(index, size, where, what):
 class SimulatedGpu(Gpu):
     """Stands in for the driver, so that calls and copies take the same path as on a device."""
 
-    is_open, stream = True, None
+    is_open, is_capturing, stream = True, False, None
 
     def __init__(self, ordinal):
         self.ordinal, self.name, self.capability = ordinal, "simulator", (8, 0)
@@ -91,7 +91,10 @@ class SimulatedGpu(Gpu):
         self._allocations[allocation.address] = allocation
         return allocation
 
-    _from_pool = allocate
+    def holding(self, data):
+        allocation = self.allocate(len(data))
+        self.upload(allocation.address, data)
+        return allocation
 
     def release(self, owner, others):
         pass
