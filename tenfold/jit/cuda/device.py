@@ -1,9 +1,4 @@
-"""One GPU, through pycuda. All work goes in order on the primary context's default stream.
-
-If PyTorch or CuPy is on another stream, the two wait for each other around each piece of our work,
-which thus runs as if it were queued there. The default stream cannot join the capture of a CUDA
-graph, so during one a stream of our own takes its place.
-"""
+"""One GPU, through pycuda: its primary context, its memory and its modules."""
 
 from __future__ import annotations
 
@@ -24,8 +19,9 @@ import numpy as np
 from tenfold.errors import DeviceError
 from tenfold.jit.cuda import streams
 from tenfold.jit.cuda.mailbox import Mailbox
+from tenfold.jit.cuda.ordering import Ordering
 from tenfold.jit.cuda.pool import Buffer, Pool
-from tenfold.jit.cuda.streams import Fence, Stream, TorchBuffer
+from tenfold.jit.cuda.streams import Stream, TorchBuffer
 from tenfold.jit.lock import COMPILING
 
 _GPUS: dict[int, Gpu] = {}
@@ -77,15 +73,11 @@ def _started_driver() -> ModuleType:
 
 
 class _Visit(threading.local):
-    """What one thread's outermost `with gpu:` has found."""
+    """One thread's open `with gpu:` blocks."""
 
     depth = 0
-    theirs: Sequence[Stream] = ()
     is_from_other_context = False
-    capture_stream: Any = None
     uses_torch_memory = False
-    held: list[Any] | None = None
-    """Buffers that must outlive the call."""
 
 
 class Gpu:
@@ -114,9 +106,8 @@ class Gpu:
         self._modules: dict[int, Any] = {}
         self._dropped: deque[int] = deque()
         self._visit = _Visit()
-        self._fences: list[Fence] = []
-        self._capture_streams: list[Any] = []
-        self._released: deque[tuple[Any, Sequence[Stream] | None]] = deque()
+        self._ordering = Ordering(lambda: driver.Stream(_NON_BLOCKING), lambda: self.synchronize())
+        self._caller = self._ordering.caller
         self._in_graphs: set[Any] = set()
         self._entries: list[None] = []  # one for each `with` that is open, on any thread
         self._closing_thread: int | None = None
@@ -148,8 +139,8 @@ class Gpu:
         visit.depth += 1
         if visit.depth == 1:
             try:
-                if (theirs := streams.current_streams(self.ordinal)) or self._released:
-                    self._join(theirs)
+                if (theirs := streams.current_streams(self.ordinal)) or self._ordering.released:
+                    self._ordering.begin(theirs)
             except BaseException as error:
                 self.__exit__(type(error), error, None)
                 raise
@@ -160,8 +151,11 @@ class Gpu:
     ) -> None:
         visit = self._visit
         try:
-            if visit.depth == 1 and (visit.theirs or visit.is_from_other_context):
-                self._part()
+            if visit.depth == 1 and self._caller.streams:
+                self._ordering.end()
+            if visit.depth == 1 and visit.is_from_other_context:
+                visit.is_from_other_context = False
+                self._driver.Context.synchronize()
         finally:
             visit.depth -= 1
             try:
@@ -171,51 +165,18 @@ class Gpu:
         if isinstance(error, self._driver.Error):
             raise self._translated(error) from None
 
-    def _join(self, theirs: Sequence[Stream]) -> None:
-        visit = self._visit
-        if capturing := list(filter(streams.is_capturing, theirs)):
-            theirs = capturing[:1]
-            visit.capture_stream = _spare(self._capture_streams, self._new_stream)
-        elif theirs:  # PyTorch would hand a freed buffer to its stream, which does not yet wait
-            visit.held = []
-        visit.theirs = theirs
-        self._order([stream.handle for stream in theirs], [self.stream_handle])
-        if not capturing:
-            self._let_go()
-
-    def _part(self) -> None:
-        visit = self._visit
-        try:
-            self._order([self.stream_handle], [stream.handle for stream in visit.theirs])
-            if visit.is_from_other_context:
-                self._driver.Context.synchronize()
-        finally:
-            if visit.capture_stream is not None:
-                self._capture_streams.append(visit.capture_stream)
-            visit.theirs, visit.is_from_other_context = (), False
-            visit.capture_stream = visit.held = None
-
-    def _new_stream(self) -> Any:
-        return self._driver.Stream(_NON_BLOCKING)
-
-    def _order(self, earlier: Sequence[int], later: Sequence[int]) -> None:
-        if earlier and later:
-            fence = _spare(self._fences, Fence)
-            fence.order(earlier, later)
-            self._fences.append(fence)
-
     @property
     def stream(self) -> Any:
         """What pycuda takes as the stream of our work."""
-        return self._visit.capture_stream
+        return self._caller.capture_stream
 
     @property
     def stream_handle(self) -> int:
-        return 0 if self.stream is None else self.stream.handle
+        return self._ordering.stream_handle
 
     @property
     def is_capturing(self) -> bool:
-        return self._visit.capture_stream is not None
+        return self._caller.capture_stream is not None
 
     def require_no_capture(self, action: str) -> None:
         if self.is_capturing:
@@ -230,24 +191,10 @@ class Gpu:
 
     def release(self, owner: Any, others: Sequence[Stream] | None) -> None:
         """Let go of memory that `others` use too, or unknown streams, once it is safe."""
-        self._released.append((owner, others))
+        self._ordering.released.append((owner, others))
         del owner
         with self:  # entering does it, now or when no graph is being captured
             pass
-
-    def _let_go(self) -> None:
-        for _ in range(len(self._released)):
-            try:
-                released = _, others = self._released.popleft()
-            except IndexError:  # another thread was quicker
-                return
-            if others is None:
-                self.synchronize()
-            elif any(map(streams.is_capturing, others)):
-                self._released.append(released)
-            else:
-                handles = [0, *(stream.handle for stream in others)]
-                self._order(handles, handles)
 
     def _translated(self, error: BaseException) -> Exception:
         if isinstance(error, self._driver.MemoryError):
@@ -265,15 +212,15 @@ class Gpu:
 
     def allocate(self, size: int) -> Buffer | TorchBuffer:
         """Uninitialised bytes. They return to their pool when the buffer dies."""
-        visit = self._visit
-        if not visit.uses_torch_memory:
-            if visit.capture_stream is None:
+        caller = self._caller
+        if not self._visit.uses_torch_memory:
+            if caller.capture_stream is None:
                 return self.pool.reuse(size) or self._allocate_anew(size)
-            if visit.theirs[0].library != "torch":  # which sets memory aside for each graph
+            if caller.streams[0].library != "torch":  # which sets memory aside for each graph
                 self.require_no_capture("allocates memory")
         buffer = TorchBuffer(size, self.ordinal)
-        if visit.held is not None:
-            visit.held.append(buffer)
+        if caller.held is not None:
+            caller.held.append(buffer)
         return buffer
 
     def _allocate_anew(self, size: int) -> Buffer:
@@ -372,13 +319,6 @@ class Gpu:
             deadline = time.monotonic() + _SECONDS_TO_LEAVE
             while self._entries and time.monotonic() < deadline:
                 time.sleep(0.001)
-
-
-def _spare(idle: list[Any], make: Callable[[], Any]) -> Any:
-    try:
-        return idle.pop()
-    except IndexError:
-        return make()
 
 
 class LoadedModule:

@@ -9,15 +9,13 @@ the mailbox's alarm, so the host downloads a report only if there is something i
 from __future__ import annotations
 
 from types import TracebackType
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from tenfold.dialect.references import CheckOp
+from tenfold.jit.cuda.device import Gpu
+from tenfold.jit.cuda.ordering import spare
 from tenfold.jit.failures import Failures
-
-if TYPE_CHECKING:
-    from tenfold.jit.cuda.device import Gpu
 
 STATUS, TURN, MAILBOX, DETAILS = range(4)
 # In the mailbox. The host sets STOP to end a persistent kernel, whose results follow.
@@ -36,10 +34,7 @@ class DeviceReport:
     @staticmethod
     def take(device: Gpu, failures: Failures) -> DeviceReport:
         device.require_no_capture("checks indices, or runs a loop on the GPU")
-        try:
-            report: DeviceReport = device.idle_reports.pop()
-        except IndexError:
-            report = DeviceReport(device)
+        report: DeviceReport = spare(device.idle_reports, lambda: DeviceReport(device))
         report._failures = failures
         if report._capacity < (size := DETAILS + CheckOp.MAX_DETAILS * len(failures)):
             blank = np.zeros(size, np.int64)

@@ -23,6 +23,8 @@ from tenfold.lowering.value_ranges import Ranges
 
 # A block of threads takes a row, or a piece of one. This many keep a large GPU busy.
 ENOUGH_ROWS, MIN_ROW_PIECE = 2048, 4096
+# With so many pieces of a whole array, little of the GPU idles while the last ones run.
+MOST_PIECES = 8192
 # Neighbouring threads take neighbouring columns, and several threads share each.
 ENOUGH_COLUMNS, MIN_COLUMN_PIECE = 1 << 15, 64
 # A second launch only pays where each result has at least this many pieces.
@@ -40,6 +42,7 @@ MOST_TILES, MIN_TILE = 256, 1024
 _SIZES = {
     "rows": (ENOUGH_ROWS, MIN_ROW_PIECE),
     "columns": (ENOUGH_COLUMNS, MIN_COLUMN_PIECE),
+    "whole": (MOST_PIECES, MIN_ROW_PIECE),
     "tiles": (MOST_TILES, MIN_TILE),
     "product": (ENOUGH_PRODUCT_RESULTS, MIN_PRODUCT_PIECE),
 }
@@ -111,7 +114,7 @@ class CudaSplitFoldsPass(SplitFoldsPass):
             cursor = Cursor.before(nest[0] if nest else fold)
             fold.operands[2] = cursor.index(1)  # its copy cannot reach a step inside `nest`
         name = next((name for name in _SIZES if kind == StringAttr(name)), "rows")
-        size = piece_size(cursor, fold, nest, name)
+        size = piece_size(cursor, fold, nest, "whole" if name == "rows" and not nest else name)
         piece, total = split_fold(fold, nest, cursor, size, len(nest) if name == "rows" else 0)
         if name == "tiles":
             for partials in loops.buffers_touched(total)[0]:
