@@ -31,6 +31,7 @@ from tenfold.lowering.cuda.persistent.fuse_reductions import FuseReductionsPass
 from tenfold.lowering.cuda.persistent.independence import MarkIndependentPass
 from tenfold.lowering.cuda.persistent.outline import OutlinePersistentPass
 from tenfold.lowering.cuda.persistent.regions import MarkPersistentPass
+from tenfold.lowering.cuda.recompute_rows import RecomputeRowsPass
 from tenfold.lowering.cuda.scatters import ScattersPass
 from tenfold.lowering.cuda.schedule import SchedulePass
 from tenfold.lowering.cuda.specialize import SpecializePass
@@ -124,6 +125,7 @@ def cuda_pipeline(sm: int = 80, unaligned: tuple[int, ...] = ()) -> Pipeline:
             HoistBuffersPass(),
         ],
         generalize=[
+            RecomputeRowsPass(),
             UnmergeRowsPass(),
             ScattersPass(),
             CudaMarkSerialPass(),

@@ -71,6 +71,20 @@ def test_a_large_softmax_is_one_kernel_that_reads_once(shape):
     assert ptx.count(".entry") == 1 and loaded == stored and ".local" not in ptx
 
 
+def test_a_row_that_fits_nowhere_is_computed_again():
+    assert (
+        "alloc"
+        not in stage("loops", softmax, np.empty((802, 128256), np.float32)).partition("scf.for")[2]
+    )
+
+    def in_place(x):
+        x[...] = softmax(x)
+
+    x = normal((3, 13_000), np.float32)
+    for function in (softmax, in_place):
+        check_copies(function, x, ulps=8)
+
+
 def test_a_class_of_sizes_shares_its_code():
     texts = {
         stage("ptx", softmax, np.empty((rows, length), np.float32))

@@ -1,0 +1,89 @@
+"""Compute a long row again in each pass over it, where keeping it would take more memory traffic.
+
+    add (%j) { %e = exp(load %x[...]); store %e, %row[%j] }        add (%j) { exp(load %x[...]) }
+    (%j) { load %row[%j] / %sum }                             =>   (%j) { exp(load %x[...]) / %sum }
+
+A row that neither registers nor shared memory can hold is stored to the GPU's memory and loaded
+back, where its inputs would only be loaded.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import Operation, SSAValue
+
+from tenfold.dialect.accesses import AccessOp, Address, LoadOp, StoreOp
+from tenfold.dialect.cursor import Cursor, erase
+from tenfold.dialect.flow import host_ops
+from tenfold.dialect.gpu import SHARED_BYTES
+from tenfold.dialect.kernels import KernelOp
+from tenfold.dialect.references import AllocOp, layout_of, root_of
+from tenfold.dialect.types import dtype_of
+from tenfold.lowering.aliasing import Aliasing, roots_written_by
+from tenfold.lowering.cuda.hold_rows import fits_registers
+from tenfold.lowering.function_pass import SizedPass
+from tenfold.lowering.loops import cost_of, is_arithmetic
+from tenfold.lowering.products import ops_behind
+
+# A GPU does about this many instructions in the time that it stores a float.
+MAX_COST = 40
+
+
+@dataclass(frozen=True)
+class RecomputeRowsPass(SizedPass):
+    name = "tenfold-cuda-recompute-rows"
+
+    def rewrite(self, function: FuncOp) -> None:
+        aliasing = Aliasing(function)
+        for kernel in host_ops(function):
+            if not isinstance(kernel, KernelOp) or fits_registers(kernel):
+                continue
+            changing = {n for root in roots_written_by(kernel) for n in aliasing.roots_near(root)}
+            for op in list(kernel.body.block.ops):
+                if isinstance(op, AllocOp) and not op.sizes and _bytes(op) > SHARED_BYTES:
+                    _recompute(op, kernel, changing)
+
+
+def _bytes(row: AllocOp) -> int:
+    return layout_of(row.result).size * dtype_of(row.result.type).itemsize
+
+
+def _axis_of(access: Operation, kernel: KernelOp) -> SSAValue | None:
+    """That of the pass in which this is an access to the iteration's own element."""
+    inner = access.parent_op()
+    if not (isinstance(access, AccessOp) and isinstance(inner, KernelOp)):
+        return None
+    is_pass = inner.parent_op() is kernel and len(inner.axes) == 1
+    return inner.axes[0] if is_pass and access.address == Address(((1, inner.axes[0]),)) else None
+
+
+def _recompute(row: AllocOp, kernel: KernelOp, changing: set[SSAValue]) -> None:
+    users = [use.operation for use in row.result.uses]
+    axes = {op: axis for op in users if (axis := _axis_of(op, kernel)) is not None}
+    stores = [op for op in users if isinstance(op, StoreOp)]
+    if len(stores) != 1 or len(axes) != len(users) or (block := stores[0].parent) is None:
+        return
+    (store,) = stores
+    formula = ops_behind(store.value, list(block.ops))
+    loads = [op for op in formula if isinstance(op, LoadOp)]
+    streamed = (op for op in loads if any(op.address.stride_of(axis) for axis in kernel.axes))
+    if (
+        not all(op in loads or is_arithmetic(op) for op in formula)
+        or any(root_of(op.buffer) in changing for op in loads)
+        or sum(map(cost_of, formula)) > MAX_COST
+        or sum(dtype_of(op.buffer.type).itemsize for op in streamed)
+        > dtype_of(row.result.type).itemsize
+    ):
+        return
+    for op, axis in axes.items():
+        if isinstance(op, LoadOp):
+            cursor, values = Cursor.before(op), {axes[store]: axis}
+            for step in formula:
+                cursor.location = step.location
+                cursor.insert(step.clone(values))
+            op.result.replace_all_uses_with(values.get(store.value, store.value))
+    for op in users:
+        erase(op)
+    erase(row)
