@@ -24,8 +24,8 @@ from tenfold.dialect.layout import Layout
 from tenfold.dialect.library import LibraryOp
 from tenfold.dialect.references import AllocOp, ReadOp, WriteOp, layout_of, root_of
 from tenfold.dialect.structure import MatmulOp, ReduceOp, ReindexOp, ScanOp
-from tenfold.dialect.types import dtype_of, extents_of
-from tenfold.dialect.values import CastOp
+from tenfold.dialect.types import dtype_of, extents_of, kind_of
+from tenfold.dialect.values import CastOp, ConvertOp
 from tenfold.lowering.aliasing import Aliasing
 from tenfold.lowering.function_pass import FunctionPass
 from tenfold.lowering.loops import cost_of
@@ -67,8 +67,13 @@ def _store_in(block: Block, aliasing: Aliasing) -> None:
     choice = _Choice(list(block.ops), aliasing)
     orders = memory_orders(choice.producers)
     for op in choice.producers:
-        if op in choice.stored:
-            _store(op, choice.final_write(op), orders.get(op.results[0]))
+        if op not in choice.stored:
+            continue
+        write, order = choice.final_write(op), orders.get(op.results[0])
+        if write is None and _widens_factor(op):
+            _store_operand(op, order)
+        else:
+            _store(op, write, order)
 
 
 def _return_references(function: FuncOp) -> None:
@@ -106,6 +111,7 @@ class _Choice:
 
         self._last_sink: dict[Operation, int] = {}
         self._in_loop: set[Operation] = set()
+        self._products = {_rounded(op) for op in self.producers if isinstance(op, MatmulOp)}
         self._weight: dict[SSAValue, int] = {}
         self._depth: dict[SSAValue, int] = {}
         self._deadline: dict[SSAValue, _Deadline] = {}
@@ -212,7 +218,7 @@ class _Choice:
 
         Arithmetic under a plain broadcast is left in its kernel, which hoists it.
         """
-        if isinstance(op, MatmulOp) and (op in self._in_loop or _is_cut_up(op)):
+        if op in self._products and (op in self._in_loop or _is_cut_up(op)):
             return True  # a product is only fast as the outer loop of its kernel, and whole
         if weight <= LOADED:
             return False
@@ -243,14 +249,39 @@ def _repeating_users(op: Operation) -> list[Operation]:
     while pending:
         if repeats_operand(user := pending.pop()):
             found.append(user)
-        elif isinstance(user, View):
+        elif isinstance(user, View) or _widens_factor(user):
             pending += users_of(user)
     return found
 
 
-def _is_cut_up(product: MatmulOp) -> bool:
+def _converts(op: Operation, source_bytes: int, result_bytes: int) -> bool:
+    """Whether the op converts between floats of these sizes."""
+    if not isinstance(op, ConvertOp):
+        return False
+    dtypes = (dtype_of(value.type) for value in (op.input, op.result))
+    return [(kind_of(d), d.itemsize) for d in dtypes] == [("f", source_bytes), ("f", result_bytes)]
+
+
+def _widens_factor(op: Operation) -> bool:
+    """Such a factor is stored before it is widened, which halves it and suits tensor cores."""
+    return _converts(op, 2, 4) and any(isinstance(u, MatmulOp) for u in _repeating_users(op))
+
+
+def _rounded(product: MatmulOp) -> Operation:
+    """The op that rounds a product to 16 bits, perhaps after a bias; or else the product."""
+    op: Operation = product
+    while len(users := users_of(op)) == 1:
+        (op,) = users
+        if _converts(op, 4, 2):
+            return op
+        if not isinstance(op, ElementwiseOp):
+            break
+    return product
+
+
+def _is_cut_up(product: Operation) -> bool:
     """Whether a reshape further on splits the rows or the columns of a product."""
-    pending: list[Operation] = [product]
+    pending = [product]
     for op in pending:
         for user in users_of(op):
             if isinstance(user, ReindexOp):
@@ -259,6 +290,13 @@ def _is_cut_up(product: MatmulOp) -> bool:
             elif isinstance(user, ElementwiseOp | CastOp) and user not in pending:
                 pending.append(user)
     return False
+
+
+def _store_operand(op: Operation, order: tuple[int, ...] | None) -> None:
+    cursor, (value,) = Cursor.before(op), op.operands
+    buffer = cursor.allocate(dtype_of(value.type), Layout.dense(extents_of(value), order), "tmp")
+    cursor.insert(WriteOp.of(value, buffer))
+    op.operands = [cursor.value(ReadOp.of(buffer))]
 
 
 def _store(op: Operation, write: WriteOp | None, order: tuple[int, ...] | None) -> None:

@@ -109,3 +109,44 @@ func.func @a_buffer_that_serves_as_the_temporary_stays_above_its_views(%x: memre
   tenfold.write %h, %y : memref<4xf32>
   return
 }
+
+// CHECK-LABEL: @a_16_bit_factor_is_stored_before_it_is_widened
+// CHECK:       %[[E:\w+]] = tenfold.exp
+// CHECK-NEXT:  %[[T:\w+]] = tenfold.alloc : memref<8x8xf16>
+// CHECK-NEXT:  tenfold.write %[[E]], %[[T]]
+// CHECK-NOT:   tenfold.alloc
+// CHECK:       tenfold.matmul
+func.func @a_16_bit_factor_is_stored_before_it_is_widened(%x: memref<8x8xf16>) -> tensor<8x8xf32> {
+  %a = tenfold.read %x : memref<8x8xf16>
+  %e = tenfold.exp %a : tensor<8x8xf16>
+  %w = tenfold.convert %e : tensor<8x8xf16> -> tensor<8x8xf32>
+  %p = tenfold.matmul %w, %w : tensor<8x8xf32>, tensor<8x8xf32> -> tensor<8x8xf32>
+  return %p : tensor<8x8xf32>
+}
+
+// CHECK-LABEL: @a_factor_that_a_write_would_spoil_stays_narrow
+// CHECK-NEXT:  %[[A:\w+]] = tenfold.read
+// CHECK-NEXT:  %[[T:\w+]] = tenfold.alloc : memref<8x8xbf16>
+// CHECK-NEXT:  tenfold.write %[[A]], %[[T]]
+func.func @a_factor_that_a_write_would_spoil_stays_narrow(%x: memref<8x8xbf16>, %y: memref<8x8xbf16>) -> tensor<8x8xf32> {
+  %a = tenfold.read %x : memref<8x8xbf16>
+  %w = tenfold.convert %a : tensor<8x8xbf16> -> tensor<8x8xf32>
+  %b = tenfold.read %y : memref<8x8xbf16>
+  tenfold.write %b, %x : memref<8x8xbf16>
+  %p = tenfold.matmul %w, %w : tensor<8x8xf32>, tensor<8x8xf32> -> tensor<8x8xf32>
+  return %p : tensor<8x8xf32>
+}
+
+// CHECK-LABEL: @a_product_is_stored_after_it_is_rounded
+// CHECK:       tenfold.matmul
+// CHECK-NEXT:  tenfold.add
+// CHECK-NEXT:  tenfold.convert
+// CHECK-NEXT:  tenfold.alloc : memref<8x8xf16>
+func.func @a_product_is_stored_after_it_is_rounded(%x: memref<8x8xf32>) -> tensor<8xf16> {
+  %a = tenfold.read %x : memref<8x8xf32>
+  %p = tenfold.matmul %a, %a : tensor<8x8xf32>, tensor<8x8xf32> -> tensor<8x8xf32>
+  %b = tenfold.add %p, %a : tensor<8x8xf32>
+  %n = tenfold.convert %b : tensor<8x8xf32> -> tensor<8x8xf16>
+  %m = tenfold.reduce maximum %n [1] : tensor<8x8xf16>
+  return %m : tensor<8xf16>
+}
