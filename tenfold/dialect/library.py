@@ -111,42 +111,15 @@ class Array:
         return Array(buffer, offsets[0], tuple(shape), tuple(strides), is_complex, axis)
 
 
-@irdl_op_definition
-class LibraryOp(IRDLOperation):
-    """Call a function on the `ins`, and store the arrays that it gives in the `outs`, in order.
+class ArrayCallOp(IRDLOperation):
+    """A call that the host makes between kernels, on arrays that it reads and arrays it writes."""
 
-        tenfold.library "numpy.sort" "in0, axis=0" at "model.py:7, in f"
-            ins(%a[0][8][1] : memref<8xf32>) outs(%b[0][8][1] : memref<8xf32>)
-
-    The outs are allocations that nothing else writes first. If any is partial, one more follows:
-    an i64 that gets their length. What the function raises stops the program, as a check does.
-    """
-
-    name = "tenfold.library"
     buffers_and_indices = var_operand_def()
-    function = prop_def(StringAttr)
-    argument_text = prop_def(StringAttr)
-    place = prop_def(StringAttr)
     input_count = prop_def(IntAttr)
     forms = prop_def(DenseArrayBase.constr(i64))
     """For each array: its rank, whether it is complex, and its partial axis."""
     static_indices = prop_def(DenseArrayBase.constr(i64))
     traits = traits_def(MemoryReadEffect(), MemoryWriteEffect())
-
-    @classmethod
-    def of(
-        cls,
-        function: str,
-        arguments: Arguments | str,
-        place: str,
-        ins: Sequence[Array],
-        outs: Sequence[Array],
-    ) -> Self:
-        texts = {"function": function, "argument_text": str(arguments), "place": place}
-        op = cls.create(properties={name: StringAttr(text) for name, text in texts.items()})
-        op.properties["input_count"] = IntAttr(len(ins))
-        op.arrays = [*ins, *outs]
-        return op
 
     @property
     def arrays(self) -> list[Array]:
@@ -187,10 +160,6 @@ class LibraryOp(IRDLOperation):
     def written(self) -> Sequence[SSAValue]:
         return self.operands[self.input_count.data : len(self.forms) // 3]
 
-    @property
-    def arguments(self) -> Arguments:
-        return parse_arguments(self.argument_text.data)
-
     def lift_numbers(self, value_for: Callable[[int, str], SSAValue]) -> None:
         """Replace each number in the layouts with an operand. `value_for` also gets a name."""
 
@@ -207,9 +176,7 @@ class LibraryOp(IRDLOperation):
             for array in self.arrays
         ]
 
-    def verify_(self) -> None:
-        if self.function.data not in FUNCTIONS:
-            raise VerifyException(f"{self.function.data!r} is not a function that tenfold calls")
+    def verify_arrays(self) -> None:
         if kernels_around(self):
             raise VerifyException(f"{self.name} cannot be inside a tenfold.kernel")
         ranks = self.forms.get_values()[::3]
@@ -224,6 +191,63 @@ class LibraryOp(IRDLOperation):
             syntax.expect_type("an offset, extent or stride", index, INDEX)
         for array in self.arrays:
             array.verify()
+
+    def print_arrays(self, printer: Printer) -> None:
+        for keyword, arrays in ((" ins", self.ins), (" outs", self.outs)):
+            printer.print_string(keyword)
+            with printer.in_parens():
+                printer.print_list(arrays, lambda array: array.print(printer))
+
+    @staticmethod
+    def parse_arrays(parser: Parser) -> tuple[list[Array], list[Array]]:
+        def arrays(keyword: str) -> list[Array]:
+            parser.parse_keyword(keyword)
+            return parser.parse_comma_separated_list(
+                parser.Delimiter.PAREN, lambda: Array.parse(parser)
+            )
+
+        return arrays("ins"), arrays("outs")
+
+
+@irdl_op_definition
+class LibraryOp(ArrayCallOp):
+    """Call a function on the `ins`, and store the arrays that it gives in the `outs`, in order.
+
+        tenfold.library "numpy.sort" "in0, axis=0" at "model.py:7, in f"
+            ins(%a[0][8][1] : memref<8xf32>) outs(%b[0][8][1] : memref<8xf32>)
+
+    The outs are allocations that nothing else writes first. If any is partial, one more follows:
+    an i64 that gets their length. What the function raises stops the program, as a check does.
+    """
+
+    name = "tenfold.library"
+    function = prop_def(StringAttr)
+    argument_text = prop_def(StringAttr)
+    place = prop_def(StringAttr)
+
+    @classmethod
+    def of(
+        cls,
+        function: str,
+        arguments: Arguments | str,
+        place: str,
+        ins: Sequence[Array],
+        outs: Sequence[Array],
+    ) -> Self:
+        texts = {"function": function, "argument_text": str(arguments), "place": place}
+        op = cls.create(properties={name: StringAttr(text) for name, text in texts.items()})
+        op.properties["input_count"] = IntAttr(len(ins))
+        op.arrays = [*ins, *outs]
+        return op
+
+    @property
+    def arguments(self) -> Arguments:
+        return parse_arguments(self.argument_text.data)
+
+    def verify_(self) -> None:
+        if self.function.data not in FUNCTIONS:
+            raise VerifyException(f"{self.function.data!r} is not a function that tenfold calls")
+        self.verify_arrays()
         if any(slot.number >= self.input_count.data for slot in self.arguments.slots):
             raise VerifyException(f"the arguments name more than the {len(self.ins)} inputs")
         self._verify_outs()
@@ -245,19 +269,10 @@ class LibraryOp(IRDLOperation):
         for before, text in ((" ", self.function), (" ", self.argument_text), (" at ", self.place)):
             printer.print_string(before)
             printer.print_attribute(text)
-        for keyword, arrays in ((" ins", self.ins), (" outs", self.outs)):
-            printer.print_string(keyword)
-            with printer.in_parens():
-                printer.print_list(arrays, lambda array: array.print(printer))
+        self.print_arrays(printer)
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
-        def arrays(keyword: str) -> list[Array]:
-            parser.parse_keyword(keyword)
-            return parser.parse_comma_separated_list(
-                parser.Delimiter.PAREN, lambda: Array.parse(parser)
-            )
-
         function, arguments = parser.parse_str_literal(), parser.parse_str_literal()
         place = parser.parse_str_literal() if parser.parse_optional_keyword("at") else ""
-        return cls.of(function, arguments, place, arrays("ins"), arrays("outs"))
+        return cls.of(function, arguments, place, *cls.parse_arrays(parser))

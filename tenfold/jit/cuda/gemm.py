@@ -1,0 +1,126 @@
+"""A `tenfold.gemm` op in a GPU's program: one call of cuBLASLt for each run of its batch."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from functools import lru_cache, reduce
+from operator import or_
+from typing import Any
+
+import numpy as np
+from xdsl.ir import BlockArgument, SSAValue
+
+from tenfold.dialect.flow import origins_of
+from tenfold.dialect.gemm import GemmOp
+from tenfold.errors import DeviceError
+from tenfold.jit.cuda.cublas import CUBLAS, FULL_ALIGNMENT, Cublas, Matrix, Plan, Problem
+from tenfold.jit.cuda.device import Gpu
+from tenfold.jit.library_forms import dtype_named
+
+# The sizes and alignments that one op remembers having seen.
+_RECENT_CALLS = 256
+
+
+def form_of(op: GemmOp) -> list[Any]:
+    """What `GemmCall` takes."""
+    return [op.ins[0].dtype.name, op.outs[0].dtype.name, len(op.ins) > 2, op.relu is not None]
+
+
+def words_of(op: GemmOp) -> list[SSAValue | int]:
+    """The buffer and offset of each array, then the extents, and each matrix's strides."""
+    left, right, *bias, out = op.arrays
+    starts = [word for a in (left, right, out, *bias) for word in (a.buffer, a.offset)]
+    return [*starts, *out.shape, left.shape[-1], *left.strides, *right.strides, *out.strides]
+
+
+def writes_argument(op: GemmOp) -> bool:
+    """Only then must it wait for earlier checks: after a failure, nobody reads a temporary."""
+    return any(isinstance(origin, BlockArgument) for origin in origins_of(op.outs[0].buffer))
+
+
+class GemmCall:
+    def __init__(self, factors: str, result: str, has_bias: bool, has_relu: bool) -> None:
+        self._dtypes = [dtype_named(name) for name in (factors, factors, result)]
+        self._units = [dtype.itemsize for dtype in self._dtypes]
+        self._has_bias, self._has_relu = has_bias, has_relu
+        self._arranged = lru_cache(_RECENT_CALLS)(self._arrange)
+
+    def __call__(self, device: Gpu, *words: int) -> bool:
+        """Gives whether the epilogue was skipped."""
+        unit, _, out_unit = self._units
+        left, right = words[0] + unit * words[1], words[2] + unit * words[3]
+        out = words[4] + out_unit * words[5]
+        bias = words[6] + out_unit * words[7] if self._has_bias else 0
+        problem, starts = self._arranged(
+            words[6 + 2 * self._has_bias :],
+            left % FULL_ALIGNMENT,
+            right % FULL_ALIGNMENT,
+            (out | bias) % FULL_ALIGNMENT,
+        )
+        if not starts:
+            return False
+        if isinstance(blas := CUBLAS.outcome(device), str):
+            raise DeviceError(f"this program calls cuBLASLt, which does not work: {blas}")
+        if not problem.left.columns:
+            zeros = device.zeros(unit * max(problem.out.rows, problem.out.columns))
+            problem, left, right = _of_zeros(problem), zeros.address, zeros.address
+            starts = [(0, 0, start) for *_, start in starts]
+
+        plan = blas.plan(problem)
+        if plan is not None and self._has_relu and plan.keeps_nan is None:
+            self._probe(device, plan, problem, left, right, out, bias)
+        is_skipped = plan is None or (self._has_relu and not plan.keeps_nan)
+        if plan is None or is_skipped:
+            plan, bias = _plan_without_epilogue(blas, problem), 0
+        for to_left, to_right, to_out in starts:
+            plan.queue(left + to_left, right + to_right, out + to_out, bias)
+        return is_skipped
+
+    def _arrange(
+        self, numbers: Sequence[int], *low_bits: int
+    ) -> tuple[Problem, list[tuple[int, ...]]]:
+        """The problem for the batch's last axis, and where each run of that starts, in bytes."""
+        rank = len(numbers) // 4
+        *batch, rows, columns, depth = numbers[: rank + 1]
+        *outer, count = batch or [1]
+        shapes = (rows, depth), (depth, columns), (rows, columns)
+        matrices, steps = [], []
+        for number, (dtype, shape) in enumerate(zip(self._dtypes, shapes, strict=True)):
+            *across, down, along = numbers[1 + rank * (number + 1) :][:rank]
+            across = across or [0]
+            steps.append([stride * dtype.itemsize for stride in across[:-1]])
+            bits = reduce(or_, (s * dtype.itemsize for s in across), low_bits[number])
+            alignment = math.gcd(bits & -bits, FULL_ALIGNMENT)
+            matrices.append(Matrix(dtype.name, *shape, across[-1], down, along, alignment))
+        starts = [
+            tuple(sum(i * step for i, step in zip(index, own, strict=True)) for own in steps)
+            for index in (np.ndindex(*outer) if count and rows and columns else ())
+        ]
+        left, right, out = matrices
+        return Problem(count, left, right, out, self._has_bias, self._has_relu), starts
+
+    def _probe(self, device: Gpu, plan: Plan, problem: Problem, *addresses: int) -> None:
+        """Find out what the plan's ReLU makes of NaN. The result's own memory serves for that."""
+        if device.is_capturing:
+            return
+        plan.queue(*addresses, nan=True)
+        out, corners = problem.out, np.empty((2, 1), self._dtypes[2])
+        last = (out.rows - 1) * out.row_stride + out.columns - 1
+        for corner, offset in zip(corners, (0, last), strict=True):
+            device.download(corner.view(np.uint8), addresses[2] + offset * corner.itemsize)
+        plan.keeps_nan = bool(np.isnan(corners).all())
+
+
+def _of_zeros(problem: Problem) -> Problem:
+    """The library takes no sum of no terms, so it gets one of a single zero."""
+    left = problem.left._replace(columns=1, batch_stride=0, row_stride=1, column_stride=1)
+    step = problem.out.columns
+    right = problem.right._replace(rows=1, batch_stride=0, row_stride=step, column_stride=1)
+    return problem._replace(left=left, right=right)
+
+
+def _plan_without_epilogue(blas: Cublas, problem: Problem) -> Plan:
+    if (plan := blas.plan(problem._replace(has_bias=False, has_relu=False))) is None:
+        raise DeviceError(f"cuBLASLt {blas.version} has no kernel for {problem}")
+    return plan

@@ -1,0 +1,156 @@
+"""Hand the large matrix products to the device's BLAS.
+
+    tenfold.kernel (%i, %j) in (m, n) {             tenfold.gemm ins(%a, %b) outs(%product)
+      %p = tenfold.kernel add (%k) in (k) {         tenfold.kernel (%i, %j) in (m, n) {
+        a[i, k] * b[k, j]                     ->      c[i, j] = tanh(product[i, j])
+      } {tenfold.matmul}                            }
+      c[i, j] = tanh(%p)
+    }
+
+A bias and a ReLU go into the call, which then needs no kernel after it. A factor that the library
+cannot read where it lies is first stored by a kernel.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from xdsl.dialects import scf
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import Block, Operation, Region, SSAValue
+
+from tenfold.dialect.accesses import Address, LoadOp, StoreOp
+from tenfold.dialect.cursor import Cursor, erase
+from tenfold.dialect.elementwise import ELEMENTWISE_OPS
+from tenfold.dialect.flow import host_ops
+from tenfold.dialect.gemm import GemmOp
+from tenfold.dialect.kernels import MATMUL, KernelOp
+from tenfold.dialect.layout import Layout
+from tenfold.dialect.library import Array
+from tenfold.dialect.references import AllocOp
+from tenfold.dialect.structure import MatmulOp
+from tenfold.dialect.types import dtype_of, is_bfloat16
+from tenfold.lowering import loops
+from tenfold.lowering.cuda.blas.choice import LEAST_WORK, Call, best_call
+from tenfold.lowering.cuda.blas.operands import Factor, Operand, Product
+from tenfold.lowering.function_pass import SizedPass
+from tenfold.lowering.kernel_facts import points_of
+from tenfold.lowering.products import ops_behind
+from tenfold.lowering.tensors import View, likely_shape, likely_size
+
+
+@dataclass(frozen=True)
+class BlasPass(SizedPass):
+    """`sm` is the GPU's compute capability, times ten."""
+
+    name = "tenfold-cuda-blas"
+
+    sm: int = 80
+
+    def rewrite(self, function: FuncOp) -> None:
+        for kernel in host_ops(function):
+            if not isinstance(kernel, KernelOp):
+                continue
+            for fold in kernel.inner_kernels:
+                product = Product.of(fold, kernel)
+                if product is None or (is_bfloat16(product.dtype) and self.sm < 80):
+                    continue
+                if (call := best_call(product)) is not None:
+                    _replace(product, call)
+
+
+def has_large_product(module: ModuleOp) -> bool:
+    """Whether the pass may find something to do, in a module at the tensor or the fused stage."""
+    for op in module.walk():
+        if isinstance(op, MatmulOp):
+            work = likely_size(op.result) * likely_shape(op.left)[-1]
+            size = max(map(_itemsize_before_widening, op.operands))
+            if work >= LEAST_WORK.get(size, math.inf) and dtype_of(op.result.type).kind == "f":
+                return True
+        elif isinstance(op, KernelOp) and MATMUL in op.attributes:
+            kernel = op.parent_op()
+            product = Product.of(op, kernel) if isinstance(kernel, KernelOp) else None
+            if product and points_of(op) * points_of(product.kernel) >= min(LEAST_WORK.values()):
+                return True
+    return False
+
+
+def _itemsize_before_widening(value: SSAValue) -> int:
+    while isinstance(value.owner, View):
+        value = value.owner.input
+    return dtype_of(Factor.narrowest(value).type).itemsize
+
+
+def _replace(product: Product, call: Call) -> None:
+    kernel, cursor, result = product.kernel, Cursor.before(product.kernel), call.result
+    cursor.location = product.fold.location
+    buffers = [
+        operand.buffer or _stored(factor, operand, product, cursor)
+        for factor, operand in zip(call.factors, call.operands[:2], strict=True)
+    ]
+    target = call.operands[2]
+    out = target.buffer or _allocated(target, result.dtype, cursor)
+    arrays = [Array.of(*pair) for pair in zip((*buffers, out), call.layouts, strict=True)]
+    ins = arrays[:2]
+    if result.bias is not None and result.bias.buffer is not None:
+        row = Layout(call.layouts[2].shape[-1:], (1,), result.bias.offset)
+        ins.append(Array.of(result.bias.buffer, row))
+    gemm = cursor.insert(GemmOp.of(ins, arrays[2:], relu=result.has_relu))
+    if gemm.skipped is not None:
+        _apply_epilogue_if(gemm.skipped, call, out, cursor)
+
+    if target.buffer is not None:
+        erase(kernel)
+        return
+    assert isinstance(result.value.owner, Operation)
+    load = Cursor.before(result.value.owner).value(LoadOp.of(out, target.address(cursor)))
+    result.value.replace_all_uses_with(load)
+    for op in reversed(list(kernel.body.ops)):
+        is_pure = op is product.fold or isinstance(op, LoadOp) or loops.is_arithmetic(op)
+        if is_pure and op.results[0].first_use is None:
+            erase(op)
+
+
+def _allocated(operand: Operand, dtype: np.dtype, cursor: Cursor) -> SSAValue:
+    layout = Layout.dense(tuple(axis.extent for axis in operand.strides))
+    return cursor.value(AllocOp.of(dtype, layout), "tmp")
+
+
+def _stored(factor: Factor, operand: Operand, product: Product, cursor: Cursor) -> SSAValue:
+    buffer = _allocated(operand, product.dtype, cursor)
+    kernel = KernelOp.of([cursor.size(axis.extent) for axis in operand.strides])
+    values: dict[SSAValue, SSAValue] = {
+        axis.index: new for axis, new in zip(operand.strides, kernel.axes, strict=True)
+    }
+    strides = map(cursor.size, operand.strides.values())
+    address = Address(tuple(zip(strides, kernel.axes, strict=True)))
+    body = cursor.inside(cursor.insert(kernel).body.block)
+    for op in ops_behind(factor.value, list(product.fold.body.ops)):
+        kernel.body.block.add_op(op.clone(values))
+    body.insert(StoreOp.of(values[factor.value], buffer, address))
+    return buffer
+
+
+def _apply_epilogue_if(condition: SSAValue, call: Call, out: SSAValue, cursor: Cursor) -> None:
+    layout, bias = call.layouts[2], call.result.bias
+    end = scf.YieldOp()
+    cursor.insert(scf.IfOp(condition, [], Region(Block([end])), Region()))
+    outside = Cursor.before(end)
+    outside.location = cursor.location
+    kernel = KernelOp.of(list(map(outside.size, layout.shape)))
+    body = outside.inside(kernel.body.block)
+    terms = zip(layout.strides, kernel.axes, strict=True)
+    address = Address(tuple(terms), layout.offset).settled(outside.size)
+    value = body.value(LoadOp.of(out, address))
+    if bias is not None and bias.buffer is not None:
+        in_row = Address(((1, kernel.axes[-1]),), bias.offset).settled(outside.size)
+        addend = body.value(LoadOp.of(bias.buffer, in_row))
+        value = body.value(ELEMENTWISE_OPS["add"].of(value, addend))
+    if call.result.has_relu:
+        zero = outside.constant(call.result.dtype.type(0))
+        value = body.value(ELEMENTWISE_OPS["maximum"].of(value, zero))
+    body.insert(StoreOp.of(value, out, address))
+    outside.insert(kernel)

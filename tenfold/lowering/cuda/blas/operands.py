@@ -1,0 +1,178 @@
+"""Recognises a product in a kernel: its factors, its epilogue, and where they lie in memory.
+
+A `Size` may stand for any extent, stride or offset here.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from xdsl.ir import Block, Operation, SSAValue
+
+from tenfold.dialect.accesses import AccessOp, Address, LoadOp, StoreOp
+from tenfold.dialect.cursor import Cursor
+from tenfold.dialect.elementwise import ELEMENTWISE_OPS
+from tenfold.dialect.kernels import MATMUL, KernelOp
+from tenfold.dialect.layout import Layout
+from tenfold.dialect.sizes import Size, SizeOp
+from tenfold.dialect.types import dtype_of, kind_of
+from tenfold.dialect.values import ConvertOp, constant_value
+from tenfold.lowering.kernel_facts import may_run_ahead
+from tenfold.lowering.products import ops_behind
+
+
+class Axis(NamedTuple):
+    index: SSAValue  # type: ignore[assignment]
+    extent: Any
+
+
+@dataclass(frozen=True)
+class Operand:
+    buffer: SSAValue | None
+    """None for a temporary that is yet to be made."""
+    strides: dict[Axis, Any]
+    offset: Any = 0
+
+    @staticmethod
+    def of(access: Operation | Block, axes: Sequence[Axis]) -> Operand | None:
+        """None unless it is a load or a store whose address is linear in the axes."""
+        if not isinstance(access, AccessOp):
+            return None
+        by_index = {axis.index: axis for axis in axes}
+        strides: dict[Axis, Any] = {}
+        offset = access.address.constant
+        for stride, index in access.address.terms:
+            if (axis := by_index.get(index)) is not None:
+                strides[axis] = strides.get(axis, 0) + Size.of(stride)
+            elif isinstance(index.owner, SizeOp):
+                offset += Size.of(stride) * Size.of(index)
+            else:
+                return None
+        return Operand(access.buffer, strides, offset)
+
+    @staticmethod
+    def temporary(axes: Sequence[Axis]) -> Operand:
+        strides = Layout.dense(tuple(axis.extent for axis in axes)).strides
+        return Operand(None, dict(zip(axes, strides, strict=True)))
+
+    def stride(self, axis: Axis) -> Any:
+        return self.strides.get(axis, 0)
+
+    def address(self, cursor: Cursor) -> Address:
+        terms = tuple((stride, axis.index) for axis, stride in self.strides.items())
+        return Address(terms, self.offset).settled(cursor.size)
+
+
+@dataclass(frozen=True)
+class Factor:
+    value: SSAValue
+    axes: list[Axis]
+    """Those that it depends on."""
+    in_memory: Operand | None
+
+    @staticmethod
+    def narrowest(value: SSAValue) -> SSAValue:
+        """A 16-bit float before it was widened, and any other value as it is."""
+        op = value.owner
+        if not isinstance(op, ConvertOp) or dtype_of(value.type) != np.float32:
+            return value
+        return op.input if _is_16_bit_float(dtype_of(op.input.type)) else value
+
+
+@dataclass(frozen=True)
+class Result:
+    """A value of the kernel that a library could give."""
+
+    value: SSAValue
+    bias: Operand | None = None
+    has_relu: bool = False
+
+    @property
+    def dtype(self) -> np.dtype:
+        return dtype_of(self.value.type)
+
+
+@dataclass(frozen=True)
+class Product:
+    fold: KernelOp
+    kernel: KernelOp
+    axes: list[Axis]
+    """The kernel's."""
+    depth: Axis
+    factors: tuple[Factor, Factor]
+
+    @staticmethod
+    def of(fold: KernelOp, kernel: KernelOp) -> Product | None:
+        if MATMUL not in fold.attributes or fold.combiners != ["add"] or len(fold.axes) != 1:
+            return None
+        *body, end = fold.body.ops
+        multiply = end.operands[0].owner
+        if (
+            not isinstance(multiply, ELEMENTWISE_OPS["multiply"])
+            or dtype_of(multiply.result.type) not in (np.float32, np.float64)
+            or kernel.sequential
+            or not may_run_ahead(fold, kernel)
+        ):
+            return None
+        axes, (depth,) = _axes_of(kernel), _axes_of(fold)
+        values = list(map(Factor.narrowest, multiply.operands))
+        if values[0].type != values[1].type:
+            values = list(multiply.operands)
+
+        def factor(value: SSAValue) -> Factor:
+            used = {v for op in ops_behind(value, body) for i in op.walk() for v in i.operands}
+            own = [axis for axis in (*axes, depth) if axis.index in used or axis is depth]
+            return Factor(value, own, Operand.of(value.owner, own))
+
+        return Product(fold, kernel, axes, depth, (factor(values[0]), factor(values[1])))
+
+    @property
+    def dtype(self) -> np.dtype:
+        return dtype_of(self.factors[0].value.type)
+
+    def results(self) -> Iterator[Result]:
+        """The sum, and then each step of an epilogue that the library has."""
+        result: Result | None = Result(self.fold.results[0])
+        required = set()  # the library rounds just once, and takes a bias of the result's dtype
+        while result is not None:
+            if result.dtype == self.dtype:
+                required.add(self.dtype)
+            if result.bias is not None and result.bias.buffer is not None:
+                required.add(dtype_of(result.bias.buffer.type))
+            if required <= {result.dtype}:
+                yield result
+            user = result.value.get_user_of_unique_use()
+            result = None if user is None else self._after(user, result)
+
+    def _after(self, op: Operation, before: Result) -> Result | None:
+        others = [value for value in op.operands if value is not before.value]
+        if isinstance(op, ConvertOp):
+            is_own = op.result.type in (self.factors[0].value.type, self.fold.results[0].type)
+            return replace(before, value=op.result) if is_own else None
+        if isinstance(op, ELEMENTWISE_OPS["maximum"]) and constant_value(others[0]) == 0:
+            return replace(before, value=op.result, has_relu=True)
+        if isinstance(op, ELEMENTWISE_OPS["add"]) and not (before.bias or before.has_relu):
+            bias = Operand.of(Factor.narrowest(others[0]).owner, self.axes)
+            stored = {inner.buffer for inner in self.kernel.walk() if isinstance(inner, StoreOp)}
+            if bias is not None and bias.buffer not in stored:
+                return Result(op.result, bias)
+        return None
+
+    def sole_store(self, result: Result) -> Operand | None:
+        """Where the result goes, if the kernel does nothing else."""
+        *body, store = self.kernel.body.ops
+        if not (isinstance(store, StoreOp) and store.value is result.value):
+            return None
+        rest = set(body).difference(ops_behind(result.value, body))
+        return Operand.of(store, self.axes) if all(isinstance(o, LoadOp) for o in rest) else None
+
+
+def _axes_of(kernel: KernelOp) -> list[Axis]:
+    return [Axis(index, Size.of(n)) for index, n in zip(kernel.axes, kernel.extents, strict=True)]
+
+
+def _is_16_bit_float(dtype: np.dtype) -> bool:
+    return kind_of(dtype) == "f" and dtype.itemsize == 2
