@@ -17,15 +17,22 @@ from tenfold.dialect.program import FORMAT_VERSION
 from tenfold.errors import DeviceError
 from tenfold.jit.cpu.machine import host
 from tenfold.jit.cpu.runtime import thread_count
+from tenfold.jit.cuda.cublas import CUBLAS
+from tenfold.jit.cuda.cupy_calls.call import CUPY
 from tenfold.jit.cuda.device import gpu
 
 
-def _describe_gpu() -> str:
+def _describe_gpu() -> dict[str, str]:
     try:
         device = gpu()
     except DeviceError as error:
-        return f"none; {error}"
-    return "{} (compute capability {}.{})".format(device.name, *device.capability)
+        return {"GPU": f"none; {error}"}
+    blas, cupy = CUBLAS.outcome(device), CUPY.outcome(device)
+    return {
+        "GPU": "{} (compute capability {}.{})".format(device.name, *device.capability),
+        "cuBLASLt": f"none; {CUBLAS.complaint(blas)}" if isinstance(blas, str) else blas.version,
+        "CuPy": f"none; {CUPY.complaint(cupy)}" if isinstance(cupy, str) else cupy.__version__,
+    }
 
 
 def info() -> None:
@@ -40,7 +47,7 @@ def info() -> None:
         "CPU": f"{machine.cpu} ({machine.triple})",
         "vectors": f"{machine.vector_bits} bits",
         "threads": thread_count(),
-        "GPU": _describe_gpu(),
+        **_describe_gpu(),
     }
     for name, value in facts.items():
         print(f"{name:10} {value}")
