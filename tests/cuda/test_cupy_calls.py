@@ -2,6 +2,7 @@
 
 import sys
 import warnings
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -12,7 +13,7 @@ from vendor_stand_ins import cupy_on
 
 import tenfold
 from tenfold.cli.main import info
-from tenfold.jit.cuda import library, vendor
+from tenfold.jit.cuda import library, streams, vendor
 from tenfold.jit.cuda.cublas import CUBLAS
 from tenfold.jit.cuda.cupy_calls import call
 from tenfold.jit.cuda.cupy_calls.table import COUNTERPARTS
@@ -327,3 +328,11 @@ def test_without_the_libraries(gpu, monkeypatch, recwarn, capsys):
     assert "products would be faster with cuBLASLt" in said
     for text in (said, str(warning.message)):
         assert "faster with CuPy (the module cupy is not installed)" in text
+
+
+def test_a_cupy_that_the_driver_refuses_has_no_stream(monkeypatch):
+    def refuse(ordinal):
+        raise RuntimeError("cudaErrorInsufficientDriver")
+
+    monkeypatch.setitem(sys.modules, "cupy.cuda", SimpleNamespace(get_current_stream=refuse))
+    assert streams.current_streams(0) == []
