@@ -7,6 +7,7 @@ from tenfold.dialect.accesses import ClampOp, LoadOp, PositionOp, StoreOp
 from tenfold.dialect.atomic import AtomicOp
 from tenfold.dialect.elementwise import ELEMENTWISE_OPS
 from tenfold.dialect.fragments import FRAGMENT_OPS
+from tenfold.dialect.gemm import GemmOp
 from tenfold.dialect.gpu import GPU_OPS
 from tenfold.dialect.gradients import GradOp, SurrogateOp, VariableOp
 from tenfold.dialect.indexed import GatherOp, ScatterOp
@@ -35,7 +36,7 @@ Tenfold = Dialect(
         *(AllocOp, DataOp, ViewOp, ReadOp, WriteOp, GatherOp, ScatterOp, CheckOp),
         *(VariableOp, SurrogateOp, GradOp),
         *(KernelOp, YieldOp, RunningOp, LoadOp, StoreOp, AtomicOp, PositionOp, ClampOp),
-        *(LibraryOp, ListPlacesOp, PrefetchOp),
+        *(LibraryOp, GemmOp, ListPlacesOp, PrefetchOp),
         *GPU_OPS,
         *PERSISTENT_OPS,
         *FRAGMENT_OPS,

@@ -28,7 +28,7 @@ from tenfold.dialect.flow import escapes, host_ops, is_flow, is_handle, origins_
 from tenfold.dialect.gpu import NARROW
 from tenfold.dialect.kernels import SERIAL, KernelOp, kernels_around
 from tenfold.dialect.layout import Index, buffer_type, memref_type
-from tenfold.dialect.library import LibraryOp
+from tenfold.dialect.library import ArrayCallOp
 from tenfold.dialect.persistent import PERSISTENT
 from tenfold.dialect.program import functions_of, overlaps_of, set_overlaps
 from tenfold.dialect.references import AllocOp, DataOp, ViewOp, is_buffer, layout_of, root_of
@@ -156,7 +156,7 @@ class _Split:
                 self._lift_extents(op)
             elif isinstance(op, AddressedOp):
                 self._lift_address(op)
-            elif isinstance(op, LibraryOp):
+            elif isinstance(op, ArrayCallOp):
                 op.lift_numbers(self._number)
             elif isinstance(op, ClampOp) and isinstance(op.extent, int):
                 op.extent = self._number(op.extent, "n")

@@ -22,6 +22,7 @@ from tenfold.lowering.cpu.mark_streams import MarkStreamsPass
 from tenfold.lowering.cpu.matmul import MatmulPass
 from tenfold.lowering.cpu.narrow_counts import NarrowCountsPass
 from tenfold.lowering.cpu.tile import TilePass
+from tenfold.lowering.cuda.blas import BlasPass
 from tenfold.lowering.cuda.forward_pieces import ForwardPiecesPass
 from tenfold.lowering.cuda.hold_rows import HoldRowsPass
 from tenfold.lowering.cuda.map_threads import MapThreadsPass
@@ -107,7 +108,9 @@ def cpu_pipeline(vector_bits: int = 256) -> Pipeline:
     )
 
 
-def cuda_pipeline(sm: int = 80, unaligned: tuple[int, ...] = ()) -> Pipeline:
+def cuda_pipeline(
+    sm: int = 80, unaligned: tuple[int, ...] = (), *, has_blas: bool = False
+) -> Pipeline:
     """`sm` is the GPU's compute capability, times ten. `unaligned` numbers some arguments."""
     return Pipeline(
         fuse=[
@@ -125,6 +128,7 @@ def cuda_pipeline(sm: int = 80, unaligned: tuple[int, ...] = ()) -> Pipeline:
             HoistBuffersPass(),
         ],
         generalize=[
+            *[BlasPass(sm)] * has_blas,
             RecomputeRowsPass(),
             UnmergeRowsPass(),
             ScattersPass(),

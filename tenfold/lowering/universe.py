@@ -17,7 +17,7 @@ def _factory(made: T) -> Callable[[], T]:
     return lambda: made
 
 
-_PIPELINES = cpu_pipeline(), cuda_pipeline()
+_PIPELINES = cpu_pipeline(), cuda_pipeline(has_blas=True)
 _PASSES = [p for way in _PIPELINES for p in way.fuse + way.generalize + way.lower + way.target]
 
 UNIVERSE = Universe(

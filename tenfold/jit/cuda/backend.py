@@ -13,12 +13,14 @@ from tenfold.jit.backend import Backend, Code
 from tenfold.jit.cuda import host
 from tenfold.jit.cuda.arrays import DeviceArray
 from tenfold.jit.cuda.call import Call
+from tenfold.jit.cuda.cublas import CUBLAS
 from tenfold.jit.cuda.device import Gpu, gpu
 from tenfold.jit.cuda.emitter import emit_kernels
 from tenfold.jit.cuda.machine import GpuMachine
 from tenfold.jit.cuda.plan import Plan
 from tenfold.jit.disk_cache import Artifact
 from tenfold.jit.wrapper import Wiring
+from tenfold.lowering.cuda.blas import has_large_product
 from tenfold.lowering.pipelines import Pipeline, cuda_pipeline
 
 
@@ -27,7 +29,7 @@ class CudaBackend(Backend):
     machine: GpuMachine
 
     def __init__(self, ordinal: int, arch: str | None) -> None:
-        self._ordinal = ordinal
+        self._ordinal, self._is_for_any_gpu = ordinal, arch is not None
         self.machine = (
             GpuMachine.for_capability(*gpu(ordinal).capability)
             if arch is None
@@ -41,7 +43,9 @@ class CudaBackend(Backend):
             for number, sample in enumerate(samples)
             if isinstance(sample, DeviceArray) and sample.span.start % ACCESS_BYTES
         )
-        return cuda_pipeline(self.machine.sm, unaligned)
+        wants_blas = not self._is_for_any_gpu and has_large_product(module)
+        has_blas = wants_blas and CUBLAS.on(gpu(self._ordinal)) is not None
+        return cuda_pipeline(self.machine.sm, unaligned, has_blas=has_blas)
 
     def llvm_ir(self, body: FuncOp) -> str:
         return str(emit_kernels(Plan(body), self.machine).module)

@@ -262,6 +262,8 @@ class Gpu:
     def _collect(self) -> None:
         gc.collect()  # reference cycles may hold buffers
         self.pool.empty()
+        if (cupy := sys.modules.get("cupy")) is not None:  # library calls leave memory idle there
+            cupy.get_default_memory_pool().free_all_blocks()
 
     def zeros(self, size: int) -> Buffer | TorchBuffer:
         with self:

@@ -19,6 +19,7 @@ from xdsl.dialects.func import ReturnOp
 from xdsl.ir import Block, Operation, SSAValue
 
 from tenfold.dialect.flow import blocks_in, handed_on, is_flow
+from tenfold.dialect.gemm import GemmOp
 from tenfold.dialect.gpu import ACCESS_BYTES, LaunchOp, ScalarOp, SharedOp
 from tenfold.dialect.layout import join_indices
 from tenfold.dialect.library import LibraryOp
@@ -27,10 +28,11 @@ from tenfold.dialect.references import CheckOp
 from tenfold.dialect.types import INDEX, dtype_of
 from tenfold.dialect.values import ConstantOp
 from tenfold.errors import TenfoldError, TraceError
+from tenfold.jit.cuda import gemm
 from tenfold.jit.cuda import host_arithmetic as arithmetic
 from tenfold.jit.cuda.device import Gpu
 from tenfold.jit.cuda.grid import STATE_BYTES
-from tenfold.jit.cuda.library import call_on_host, words_of
+from tenfold.jit.cuda.library import LibraryCall, words_of
 from tenfold.jit.cuda.plan import Plan, failure_of
 from tenfold.jit.cuda.report import ALARM, RESULTS, DeviceReport
 from tenfold.jit.failures import Failures
@@ -71,14 +73,18 @@ def _packer(word_count: int) -> Callable[..., bytes]:
     return struct.Struct(f"{word_count}q").pack
 
 
-def _library_caller(form: list[Any]) -> Callable[..., None]:
-    return call_on_host(op_with_form(form))
+def _library_caller(form: list[Any]) -> LibraryCall:
+    return LibraryCall(op_with_form(form))
+
+
+def _gemm_caller(*form: Any) -> gemm.GemmCall:
+    return gemm.GemmCall(*form)
 
 
 # A program's source starts by calling these, on literals, for the objects that it uses.
 _MAKERS = {
     maker.__name__: maker
-    for maker in (_downloader, _raiser, _packer, _library_caller, *arithmetic.MAKERS)
+    for maker in (_downloader, _raiser, _packer, _library_caller, _gemm_caller, *arithmetic.MAKERS)
 }
 
 
@@ -228,7 +234,14 @@ class HostProgram:
         elif isinstance(op, LibraryOp):
             self._raise_any_failure()
             words = ", ".join(map(self._word, words_of(op)))
-            self._line(f"{self._global(_library_caller, form_of(op))}(device, {words})")
+            call, outs = self._global(_library_caller, form_of(op)), self._values(op.written)
+            self._line(f"[{outs}] = {call}(device, [{outs}], {words})")
+        elif isinstance(op, GemmOp):
+            if gemm.writes_argument(op):
+                self._raise_any_failure()
+            words = ", ".join(map(self._word, gemm.words_of(op)))
+            call = f"{self._global(_gemm_caller, *gemm.form_of(op))}(device, {words})"
+            self._line(" = ".join([*map(self._variable, op.results), call]))
         elif isinstance(op, memref.AllocOp):
             extents = join_indices(op.memref.type.get_shape(), op.dynamic_sizes)
             size = " * ".join(map(self._word, (*extents, dtype_of(op.memref.type).itemsize)))

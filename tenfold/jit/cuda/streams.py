@@ -31,7 +31,10 @@ def current_streams(ordinal: int) -> list[Stream]:
         handle = torch.torch._C._cuda_getCurrentRawStream(ordinal)  # type: ignore[union-attr]
         streams += [] if handle in DEFAULT_STREAMS else [Stream(handle, "torch")]
     if ask_cupy := getattr(sys.modules.get("cupy.cuda"), "get_current_stream", None):
-        stream = ask_cupy(ordinal)
+        try:
+            stream = ask_cupy(ordinal)
+        except RuntimeError:  # it is imported, but does not work with this driver
+            return streams
         streams += [] if stream.ptr in DEFAULT_STREAMS else [Stream(stream.ptr, "cupy", stream)]
     return streams
 

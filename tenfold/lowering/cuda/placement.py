@@ -10,7 +10,7 @@ from xdsl.ir import Block, Operation, SSAValue
 from tenfold.dialect.flow import blocks_in, host_ops, incoming, is_flow
 from tenfold.dialect.gpu import ScalarOp
 from tenfold.dialect.kernels import SERIAL
-from tenfold.dialect.library import LibraryOp
+from tenfold.dialect.library import ArrayCallOp
 from tenfold.dialect.persistent import INDEPENDENT, PERSISTENT, blocks_for
 from tenfold.dialect.references import AllocOp
 from tenfold.lowering.carrying import carried_by
@@ -23,7 +23,7 @@ _NEVER_ONE_THREAD = {STRETCHES, PERSISTENT, INDEPENDENT}
 def needs_host(op: Operation) -> bool:
     """Whether a loop or a branch holds more than one thread of a kernel can or should do."""
     for inner in (op, *host_ops(op)):
-        if isinstance(inner, LibraryOp | AllocOp | memref.AllocOp | memref.DeallocOp):
+        if isinstance(inner, ArrayCallOp | AllocOp | memref.AllocOp | memref.DeallocOp):
             return True
         if is_flow(inner):
             carries_buffers = any(isinstance(v.type, MemRefType) for v in carried_by(inner))

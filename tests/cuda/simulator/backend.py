@@ -15,6 +15,8 @@ from tenfold.jit.backend import Code
 from tenfold.jit.cuda import host
 from tenfold.jit.cuda.backend import CudaBackend
 from tenfold.jit.cuda.call import Call
+from tenfold.jit.cuda.cublas import CUBLAS
+from tenfold.jit.cuda.cupy_calls.call import CUPY
 from tenfold.jit.cuda.plan import Plan, failure_of
 from tenfold.jit.cuda.report import ALARM, DETAILS, MAILBOX, RESULTS, STATUS, TURN
 from tenfold.jit.devices import cuda_device
@@ -37,6 +39,8 @@ def install(monkeypatch):
 
     monkeypatch.setitem(tenfold.jit.cuda.device._GPUS, _ORDINAL, _GPU)
     monkeypatch.setattr(tenfold.jit.cuda.backend, "CudaBackend", backend)
+    for library in (CUBLAS, CUPY):  # real ones cannot reach its memory
+        monkeypatch.setitem(library.outcomes, _ORDINAL, "this is the simulator")
 
 
 class SimulatorBackend(CudaBackend):
