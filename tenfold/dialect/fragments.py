@@ -1,5 +1,6 @@
 """Ops on fragments: the small parts of a matrix that a GPU's threads hold in registers.
 
+    tenfold.gpu.copy_async %x[%from], %memory[%at], %is_real : memref<?xf16>, memref<8192xf32>
     tenfold.gpu.store_shared %v, %memory[%at] : vector<8xf16>, memref<8192xf32>
     %a = tenfold.gpu.load_matrices %memory[%row] transposed : memref<8192xf32> -> vector<8xf16>
     %d = tenfold.gpu.mma %a, %b, %c : vector<8xf16>, vector<4xf16>, vector<4xf32>
@@ -13,7 +14,16 @@ from __future__ import annotations
 from typing import ClassVar, Self
 
 import numpy as np
-from xdsl.dialects.builtin import IndexType, MemRefType, UnitAttr, VectorType
+from xdsl.dialects.builtin import (
+    I64,
+    IndexType,
+    IntegerAttr,
+    MemRefType,
+    UnitAttr,
+    VectorType,
+    i1,
+    i64,
+)
 from xdsl.ir import Operation, SSAValue
 from xdsl.irdl import (
     IRDLOperation,
@@ -22,6 +32,7 @@ from xdsl.irdl import (
     irdl_op_definition,
     operand_def,
     opt_prop_def,
+    prop_def,
     result_def,
     traits_def,
 )
@@ -33,7 +44,7 @@ from tenfold.dialect.gpu import ACCESS_BYTES, LaunchOp, SharedOp
 from tenfold.dialect.types import dtype_of, kind_of, shape_of, vector_type
 
 FLOAT32 = np.dtype(np.float32)
-# The first compute capability with `tenfold.gpu.mma`.
+# The first compute capability with `tenfold.gpu.mma`, `copy_async` and `pack`.
 MMA_SM = 80
 
 
@@ -53,12 +64,11 @@ class SharedAccessOp(FragmentOp):
     """
 
     def verify_access(self, memory: SSAValue, vector: SSAValue) -> None:
-        if not isinstance(memory.owner, SharedOp):
-            raise VerifyException("the memory must come from a tenfold.gpu.shared")
+        _expect_shared(memory)
         dtype, shape = dtype_of(vector.type), shape_of(vector.type)
-        least = max(dtype_of(memory.type).itemsize, 4)
-        sizes = [size for size in (4, 8, ACCESS_BYTES) if size >= least]
-        if len(shape) != 1 or dtype.kind == "b" or shape[0] * dtype.itemsize not in sizes:
+        least = dtype_of(memory.type).itemsize
+        sizes = [size for size in (1, 2, 4, 8, ACCESS_BYTES) if size >= least]
+        if len(shape) != 1 or shape[0] * dtype.itemsize not in sizes:
             raise VerifyException(f"{vector.type} is not one row of numbers, of {sizes} bytes")
 
 
@@ -98,6 +108,52 @@ class StoreSharedOp(SharedAccessOp):
 
     def verify_(self) -> None:
         self.verify_access(self.memory, self.value)
+
+
+@irdl_op_definition
+class IsAlignedOp(FragmentOp):
+    """Whether the address of an element of a buffer is a multiple of 16."""
+
+    name = "tenfold.gpu.is_aligned"
+    buffer = operand_def(MemRefType)
+    offset = operand_def(IndexType)
+    result = result_def(i1)
+    assembly_format = "$buffer `[` $offset `]` attr-dict `:` type($buffer)"
+
+    @classmethod
+    def of(cls, buffer: SSAValue, offset: SSAValue) -> Self:
+        return cls.create(operands=[buffer, offset], result_types=[i1])
+
+
+@irdl_op_definition
+class CopyAsyncOp(FragmentOp):
+    """Start to copy 16 bytes from a buffer to shared memory: PTX's `cp.async`.
+
+    Unless `is_real`, nothing is read, and the target becomes zeros. Both offsets count elements of
+    the buffer, and both addresses must be multiples of 16.
+    """
+
+    name = "tenfold.gpu.copy_async"
+    buffer = operand_def(MemRefType)
+    source = operand_def(IndexType)
+    memory = operand_def(MemRefType)
+    target = operand_def(IndexType)
+    is_real = operand_def(i1)
+    assembly_format = (
+        "$buffer `[` $source `]` `,` $memory `[` $target `]` `,` $is_real "
+        "attr-dict `:` type($buffer) `,` type($memory)"
+    )
+
+    def verify_(self) -> None:
+        _expect_shared(self.memory)
+
+
+@irdl_op_definition
+class WaitCopiesOp(FragmentOp):
+    """Wait for the copies that this thread has started. Other threads see them after a barrier."""
+
+    name = "tenfold.gpu.wait_copies"
+    assembly_format = "attr-dict"
 
 
 @irdl_op_definition
@@ -166,14 +222,91 @@ class MmaOp(FragmentOp):
 
 
 @irdl_op_definition
-class ClaimRegistersOp(FragmentOp):
-    """Let one block of this launch take all registers of a multiprocessor. It changes no value.
+class PackOp(FragmentOp):
+    """Round eight float32 to the left operand of an `mma`, two with each instruction."""
 
-    Otherwise ptxas spills a few of them where that makes room for a second block.
+    name = "tenfold.gpu.pack"
+    input = operand_def(VectorType)
+    result = result_def(VectorType)
+    assembly_format = "$input attr-dict `:` type($input) `->` type($result)"
+
+    @classmethod
+    def of(cls, input: SSAValue, dtype: np.dtype) -> Self:
+        return cls.create(operands=[input], result_types=[vector_type(dtype, (8,))])
+
+    def verify_(self) -> None:
+        syntax.expect_type("the input", self.input, vector_type(FLOAT32, (8,)))
+        _expect_halves("the result", self.result, 8)
+
+
+class LanewiseOp(FragmentOp):
+    """Arithmetic on vectors of float32 or float64, in fewer instructions than NumPy's takes."""
+
+    T: ClassVar = VarConstraint("T", base(VectorType))
+    input = operand_def(T)
+    result = result_def(T)
+
+    @classmethod
+    def of(cls, *operands: SSAValue) -> Self:
+        return cls.create(operands=operands, result_types=[operands[0].type])
+
+    def verify_(self) -> None:
+        if dtype_of(self.result.type) not in (np.float32, np.float64):
+            raise VerifyException(f"{self.name} needs f32 or f64, but got {self.result.type}")
+
+
+@irdl_op_definition
+class FmaxOp(LanewiseOp):
+    """The larger of two numbers. As in `np.fmax`, a NaN is passed over."""
+
+    name = "tenfold.gpu.fmax"
+    other = operand_def(LanewiseOp.T)
+    assembly_format = "$input `,` $other attr-dict `:` type($result)"
+
+
+@irdl_op_definition
+class ExpNonpositiveOp(LanewiseOp):
+    """`exp` of a number that is not positive, or of NaN, without a branch."""
+
+    name = "tenfold.gpu.exp_nonpositive"
+    assembly_format = "$input attr-dict `:` type($result)"
+
+
+@irdl_op_definition
+class ApproximateExp2Op(LanewiseOp):
+    """`exp2` within about 2 ULP, with zero for a subnormal result: PTX's `ex2.approx.ftz.f32`."""
+
+    name = "tenfold.gpu.approximate_exp2"
+    assembly_format = "$input attr-dict `:` type($result)"
+
+    def verify_(self) -> None:
+        if dtype_of(self.result.type) != FLOAT32:
+            raise VerifyException(f"{self.name} needs f32, but got {self.result.type}")
+
+
+@irdl_op_definition
+class ClaimRegistersOp(FragmentOp):
+    """Share the registers of a multiprocessor among this many blocks. It changes no value.
+
+    Otherwise ptxas may spill a few of them to make room for one more block, or leave room for less.
     """
 
     name = "tenfold.gpu.claim_registers"
-    assembly_format = "attr-dict"
+    blocks = prop_def(IntegerAttr[I64], default_value=IntegerAttr(1, i64))
+    assembly_format = "(`for` $blocks^)? attr-dict"
+
+    @classmethod
+    def of(cls, blocks: int) -> Self:
+        return cls.create(properties={"blocks": IntegerAttr(blocks, i64)})
+
+    def verify_(self) -> None:
+        if not 1 <= self.blocks.value.data <= 32:
+            raise VerifyException("a multiprocessor runs from 1 to 32 blocks")
+
+
+def _expect_shared(memory: SSAValue) -> None:
+    if not isinstance(memory.owner, SharedOp):
+        raise VerifyException("the memory must come from a tenfold.gpu.shared")
 
 
 def _expect_halves(what: str, value: SSAValue, count: int) -> None:
@@ -184,7 +317,14 @@ def _expect_halves(what: str, value: SSAValue, count: int) -> None:
 FRAGMENT_OPS: list[type[Operation]] = [
     LoadSharedOp,
     StoreSharedOp,
+    IsAlignedOp,
+    CopyAsyncOp,
+    WaitCopiesOp,
     LoadMatricesOp,
     MmaOp,
+    PackOp,
+    FmaxOp,
+    ExpNonpositiveOp,
+    ApproximateExp2Op,
     ClaimRegistersOp,
 ]

@@ -38,13 +38,23 @@ def _weights(
     if is_causal:
         rows, columns = (torch.arange(n, device=query.device) for n in scores.shape[-2:])
         scores = torch.where(columns <= rows.unsqueeze(1), scores, -math.inf)
-    # A query whose keys are all masked gives zeros, and not NaN.
-    highest = scores.amax(-1, keepdim=True)
+    return _softmax_and_log_total(scores, -1)
+
+
+def _softmax_and_log_total(scores: Tensor, dim: int) -> tuple[Tensor, Tensor]:
+    """A query whose keys are all masked gives zeros, and not NaN."""
+    highest = scores.amax(dim, keepdim=True)
     is_blind = highest == -math.inf
     highest = torch.where(is_blind, 0, highest)
     powers = (scores - highest).exp()
-    total = torch.where(is_blind, 1, powers.sum(-1, keepdim=True))
-    return powers * total.reciprocal(), (highest + total.log()).squeeze(-1)
+    total = torch.where(is_blind, 1, powers.sum(dim, keepdim=True))
+    return powers * total.reciprocal(), (highest + total.log()).squeeze(dim)
+
+
+def safe_softmax(x: Tensor, dim: int, dtype: torch.dtype | None = None) -> Tensor:
+    """PyTorch's own decomposition reads the scores once more, which would keep them in memory."""
+    x = x.to(dtype or x.dtype)
+    return _softmax_and_log_total(_widened(x), dim)[0].to(x.dtype) if x.numel() else x.clone()
 
 
 def _in_order(x: Tensor, order: list[int]) -> Tensor:
@@ -65,6 +75,7 @@ def forward(
 ) -> tuple[Tensor, Tensor]:
     """All have the axes (batch, head, position, feature). This kernel never has dropout."""
     weights, logsumexp = _weights(query, key, is_causal, attn_mask, scale)
+    weights = _widened(weights.to(value.dtype))  # as PyTorch rounds them, and tensor cores must
     result = (weights @ _for_each_head(value, query)).to(query.dtype)
     return _in_order(result, memory_order(query)), _in_order(logsumexp, [0, 2, 1])
 

@@ -1,4 +1,4 @@
-"""The instructions for fragments of matrices: wide shared accesses, `ldmatrix` and `mma.sync`."""
+"""The instructions for fragments of matrices: copies, shared accesses, `ldmatrix`, `mma.sync`."""
 
 from __future__ import annotations
 
@@ -10,19 +10,41 @@ from xdsl.ir import Operation
 
 from tenfold.dialect.fragments import (
     MMA_SM,
+    ApproximateExp2Op,
     ClaimRegistersOp,
+    CopyAsyncOp,
+    ExpNonpositiveOp,
+    FmaxOp,
     FragmentOp,
+    IsAlignedOp,
     LoadMatricesOp,
     LoadSharedOp,
     MmaOp,
+    PackOp,
     StoreSharedOp,
+    WaitCopiesOp,
 )
+from tenfold.dialect.gpu import ACCESS_BYTES
 from tenfold.dialect.types import dtype_of, is_bfloat16
 from tenfold.errors import TenfoldError
 from tenfold.jit.builder import Cell, Function, advance
 from tenfold.jit.cuda.machine import GpuMachine
 from tenfold.jit.emitter import llvm_type
-from tenfold.jit.values import F16, F32, U16, U32, Type, Value, vector_of
+from tenfold.jit.math.exponential import exp_nonpositive
+from tenfold.jit.values import (
+    BOOL,
+    F16,
+    F32,
+    I32,
+    I64,
+    U8,
+    U16,
+    U32,
+    Type,
+    Value,
+    intrinsic,
+    vector_of,
+)
 
 
 @dataclass(frozen=True)
@@ -36,40 +58,87 @@ class _Spelled(Type):
         return self.spelling
 
 
+_GLOBAL_POINTER = _Spelled("pointer", 64, spelling="ptr addrspace(1)")
 _SHARED_POINTER = _Spelled("pointer", 64, spelling="ptr addrspace(3)")
+_BFLOAT_PAIR = _Spelled("float", 16, 2, spelling="<2 x bfloat>")
 
 
 def check_supported(body: Operation, machine: GpuMachine) -> None:
     """LLVM would end the process."""
-    if machine.sm < MMA_SM and any(isinstance(op, MmaOp) for op in body.walk()):
-        raise TenfoldError(f"{MmaOp.name} needs sm_{MMA_SM} or later, not {machine.arch}")
+    for op in body.walk() if machine.sm < MMA_SM else ():
+        if isinstance(op, MmaOp | CopyAsyncOp | WaitCopiesOp | PackOp):
+            raise TenfoldError(f"{op.name} needs sm_{MMA_SM} or later, not {machine.arch}")
 
 
 def emit(function: Function, op: FragmentOp, operands: Sequence[Value]) -> list[Value]:
     match op, operands:
         case LoadSharedOp(), [memory, offset]:
-            return [_cell(memory, offset, llvm_type(op.results[0].type)).get()]
+            type = llvm_type(op.results[0].type)
+            return [_cell(memory, offset, type).get().to(type.element)]
         case StoreSharedOp(), [value, memory, offset]:
-            _cell(memory, offset, value.type).set(value)
+            cell = _cell(memory, offset, value.type)
+            cell.set(value.to(cell.type.element))
+            return []
+        case IsAlignedOp(), [buffer, offset]:
+            return [advance(buffer, offset, _element_of(op)).to(I64) & (ACCESS_BYTES - 1) == 0]
+        case CopyAsyncOp(), [buffer, source, memory, target, is_real]:
+            element = _element_of(op)
+            function.call_void(
+                "llvm.nvvm.cp.async.cg.shared.global.16.s",
+                _cast(advance(memory, target, element), _SHARED_POINTER),
+                _cast(advance(buffer, source, element), _GLOBAL_POINTER),
+                is_real.to(I32) * ACCESS_BYTES,
+            )
+            return []
+        case WaitCopiesOp(), []:
+            function.call_void("llvm.nvvm.cp.async.wait.all")
             return []
         case LoadMatricesOp(transposed=transposed), [memory, offset]:
             return [_load_matrices(advance(memory, offset, U16), transposed is not None)]
         case MmaOp(), [left, right, sums]:
             return [_mma(left, right, sums, is_bfloat16(dtype_of(op.operands[0].type)))]
-        case ClaimRegistersOp(), []:
-            function.attributes += ' "nvvm.minctasm"="1"'
+        case PackOp(), [floats]:
+            return [_pack(floats, is_bfloat16(dtype_of(op.results[0].type)))]
+        case FmaxOp(), [a, b]:
+            pairs = zip(a.each_lane(), b.each_lane(), strict=True)
+            return [vector_of([intrinsic("maxnum", *pair) for pair in pairs])]
+        case ExpNonpositiveOp(), [x]:
+            return [vector_of(list(map(exp_nonpositive, x.each_lane())))]
+        case ApproximateExp2Op(), [x]:
+            name = "llvm.nvvm.ex2.approx.ftz.f32"
+            return [vector_of([function.call(name, F32, lane) for lane in x.each_lane()])]
+        case ClaimRegistersOp(blocks=blocks), []:
+            function.attributes += f' "nvvm.minctasm"="{blocks.value.data}"'
             return []
     raise TenfoldError(f"tenfold cannot generate code for {op.name}")
 
 
+def _element_of(op: Operation) -> Type:
+    """As wide as an element of the op's buffer."""
+    return Type("uint", 8 * dtype_of(op.operands[0].type).itemsize)
+
+
 def _cell(memory: Value, offset: Value, type: Type) -> Cell:
+    """A bool takes a byte."""
+    type = U8.with_lanes(type.lanes) if type.element == BOOL else type
     return Cell(advance(memory, offset, type.element), type, is_wholly_aligned=True)
 
 
+def _cast(pointer: Value, space: Type) -> Value:
+    return pointer.function.instruction(space, f"addrspacecast {pointer} to {space}")
+
+
+def _pack(floats: Value, is_bfloat: bool) -> Value:
+    """These intrinsics take the high half first."""
+    kind, pair = ("bf16", _BFLOAT_PAIR) if is_bfloat else ("f16", F16.with_lanes(2))
+    lanes, name = floats.each_lane(), f"llvm.nvvm.ff2{kind}x2.rn"
+    pairs = (floats.function.call(name, pair, lanes[n + 1], lanes[n]) for n in range(0, 8, 2))
+    return _bitcast(vector_of([_bitcast(both, U32) for both in pairs]), U16.with_lanes(8))
+
+
 def _load_matrices(row: Value, transposed: bool) -> Value:
-    shared = row.function.instruction(_SHARED_POINTER, f"addrspacecast {row} to {_SHARED_POINTER}")
     name = f"llvm.nvvm.ldmatrix.sync.aligned.m8n8.x4{'.trans' * transposed}.b16.p3"
-    return _bitcast(_call_for_four(name, U32, [shared]), U16.with_lanes(8))
+    return _bitcast(_call_for_four(name, U32, [_cast(row, _SHARED_POINTER)]), U16.with_lanes(8))
 
 
 def _mma(left: Value, right: Value, sums: Value, is_bfloat: bool) -> Value:

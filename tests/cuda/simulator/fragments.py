@@ -1,21 +1,32 @@
 """The meaning of the ops on fragments of matrices, as their docstrings give it."""
 
+import weakref
+
 import numpy as np
 
 from simulator.memory import View
 from simulator.threads import meaning
-from simulator.values import Fault, Value, derived
+from simulator.values import Fault, Value, derived, poison_for
 from tenfold.dialect.fragments import (
+    ApproximateExp2Op,
     ClaimRegistersOp,
+    CopyAsyncOp,
+    ExpNonpositiveOp,
+    FmaxOp,
+    IsAlignedOp,
     LoadMatricesOp,
     LoadSharedOp,
     MmaOp,
+    PackOp,
     StoreSharedOp,
+    WaitCopiesOp,
 )
-from tenfold.dialect.gpu import WARP
-from tenfold.dialect.types import dtype_of, shape_of
+from tenfold.dialect.gpu import ACCESS_BYTES, WARP
+from tenfold.dialect.types import dtype_of, shape_of, vector_type
 
 _G, _T = np.divmod(np.arange(WARP), 4)
+# For each launch, the copies that have started and not been waited for.
+_PENDING = weakref.WeakKeyDictionary()
 
 
 def _words(launch, memory, offset, type):
@@ -50,6 +61,40 @@ def _load_shared(launch, op, memory, offset):
 def _store_shared(launch, op, value, memory, offset):
     view, indices = _words(launch, memory, offset, op.value.type)
     launch.store(view, indices, _reinterpreted(value, memory.dtype))
+
+
+def _is_aligned(buffer, offset):
+    return (buffer.address + offset.data * buffer.dtype.itemsize) % ACCESS_BYTES == 0
+
+
+@meaning(IsAlignedOp)
+def _test_alignment(launch, op, buffer, offset):
+    return derived(_is_aligned(buffer, offset), offset)
+
+
+@meaning(CopyAsyncOp)
+def _copy_async(launch, op, buffer, source, memory, target, is_real):
+    """The target is poison until the thread has waited."""
+    if (launch.active & ~_is_aligned(buffer, source)).any():
+        raise Fault(f"the source of a {op.name} is not aligned")
+    lanes = np.arange(ACCESS_BYTES // buffer.dtype.itemsize)[:, None]
+    is_read = is_real.trusted(launch.active, "a copy")
+    whole = View("a copy's source", buffer, 0, [buffer.length], [1])
+    loaded = launch.load(whole, [derived(source.data + lanes, source)], is_read)
+    place = _words(launch, memory, target, vector_type(buffer.dtype, (len(lanes),)))
+    words = _reinterpreted(loaded, memory.dtype)
+    launch.store(*place, Value(words.data, poison_for("a copy that was not waited for")))
+    _PENDING.setdefault(launch, []).append((*place, words, launch.active))
+
+
+@meaning(WaitCopiesOp)
+def _wait_copies(launch, op):
+    launch.require_together(op, launch.block_size)
+    copies = _PENDING.pop(launch, [])
+    for copy in copies:
+        launch.store(*copy)
+    left = ((*copy, where & ~launch.active) for *copy, where in copies)
+    _PENDING[launch] = [copy for copy in left if copy[-1].any()]
 
 
 def _by_warp(launch, array, elements):
@@ -102,6 +147,27 @@ def _mma(launch, op, left, right, sums):
     columns = matrices(right.poison, _RIGHT, 8).max(axis=1, keepdims=True)
     poison = fragments(np.maximum(rows, columns)).astype(sums.poison.dtype)
     return derived((sums.data + products).astype(np.float32), sums, Value(products, poison))
+
+
+@meaning(PackOp)
+def _pack(launch, op, floats):
+    return derived(floats.data.astype(dtype_of(op.result.type)), floats)
+
+
+@meaning(FmaxOp)
+def _fmax(launch, op, a, b):
+    return derived(np.fmax(a.data, b.data), a, b)
+
+
+@meaning(ExpNonpositiveOp)
+def _exp_nonpositive(launch, op, x):
+    poison = np.where(x.data > 0, poison_for(f"a {op.name} of a positive number"), x.poison)
+    return Value(np.exp(x.data.astype(np.float64)).astype(x.data.dtype), poison)
+
+
+@meaning(ApproximateExp2Op)
+def _approximate_exp2(launch, op, x):
+    return derived(np.where(x.data < -126, np.float32(0), np.exp2(x.data)), x)
 
 
 @meaning(ClaimRegistersOp)

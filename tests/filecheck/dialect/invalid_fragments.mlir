@@ -36,3 +36,21 @@ func.func @f(%n: index, %a: vector<8xf16>, %b: vector<4xbf16>, %c: vector<4xf32>
   }
   return
 }
+
+// -----
+// CHECK: tenfold.gpu.approximate_exp2 needs f32, but got vector<2xf64>
+func.func @f(%n: index, %x: vector<2xf64>) {
+  tenfold.gpu.launch (%block, %thread) in (%n, 32) {
+    %y = tenfold.gpu.approximate_exp2 %x : vector<2xf64>
+  }
+  return
+}
+
+// -----
+// CHECK: a multiprocessor runs from 1 to 32 blocks
+func.func @f(%n: index) {
+  tenfold.gpu.launch (%block, %thread) in (%n, 32) {
+    tenfold.gpu.claim_registers for 0
+  }
+  return
+}

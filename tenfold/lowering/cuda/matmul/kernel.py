@@ -31,7 +31,7 @@ def launch_tiles(
     cursor, thread = Cursor(launch.body.block), launch.thread
     cursor.location = product.fold.location
     if cores.tiling.claims_registers:
-        cursor.insert(ClaimRegistersOp())
+        cursor.insert(ClaimRegistersOp.of(1))
     block = cursor.add(loops.index_of(launches), launch.block)
     corner = _corner_of(cursor, block, cores.tiling.side, nest, product)
 

@@ -1,0 +1,167 @@
+"""From an attention's sums to its results, through shared memory.
+
+The sums have weighed each key by `exp(score - top)`. The program's own weight is that times its
+weight of a score that equals `top`, whatever it subtracts or divides by. So one thread for each row
+computes that, and with it come NumPy's answers for a row that is all masked, or overflows.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from xdsl.ir import SSAValue
+
+from tenfold.dialect.cursor import Cursor
+from tenfold.dialect.fragments import FmaxOp, is_mma_dtype
+from tenfold.dialect.gpu import BarrierOp
+from tenfold.dialect.layout import Index
+from tenfold.dialect.structure import ReduceOp
+from tenfold.dialect.types import dtype_of
+from tenfold.lowering import loops
+from tenfold.lowering.cuda.attention.cores import Cores
+from tenfold.lowering.cuda.attention.evaluation import Evaluation, Unrounded, compute
+from tenfold.lowering.cuda.attention.nest import AttentionNest, before_widening, term_of
+from tenfold.lowering.cuda.attention.tiles import Tile
+from tenfold.lowering.cuda.attention.tilings import THREADS, lanes_of
+from tenfold.lowering.cuda.map_threads import THREADS_PER_LINE
+from tenfold.lowering.cuda.matmul.cores import converted, digits
+from tenfold.lowering.cuda.schedule import VALUE_BITS
+from tenfold.lowering.vector_axes import lanes_per_register
+from tenfold.lowering.vectors import pick, zeros
+
+
+class Epilogue:
+    """The padding after each row of the tile holds its maximum and its total."""
+
+    def __init__(
+        self,
+        nest: AttentionNest,
+        tile: Tile,
+        batch: Mapping[SSAValue, SSAValue],
+        first_query: Index,
+        thread: SSAValue,
+    ) -> None:
+        self._nest, self._tile, self._batch = nest, tile, batch
+        self._first, self._thread, self._lanes = first_query, thread, lanes_of(tile.shape.dtype)
+
+    def generate(
+        self, cursor: Cursor, cores: Cores, top: SSAValue, total: SSAValue, sums: Sequence[SSAValue]
+    ) -> None:
+        tile, tiling = self._tile, cores.tiling
+        first = tile.offset(cursor, cores.row, cursor.multiply(cores.member, cores.result_run))
+        for run in cores.runs(cursor, sums):
+            tile.write(cursor, run.sums, first, run.down, run.across)
+        leader = loops.new_if(cursor, cursor.compare(cores.member, "eq", 0))
+        for row, down in enumerate(tiling.row_offsets):
+            pair = pick(leader, [top, total], [row, tiling.rows + row])
+            tile.write(leader, pair, first, down, tiling.width)
+        cursor.insert(BarrierOp())
+
+        bottom = cursor.block_end(self._first, tiling.queries, self._nest.rows.ub)
+        query = cursor.index(cursor.add(self._first, self._thread))
+        self._normalise(loops.new_if(cursor, cursor.compare(query, "slt", bottom)), query)
+        cursor.insert(BarrierOp())
+        self._finish(cursor, bottom)
+
+    def _row(self, cursor: Cursor, query: SSAValue, size: Index, start: int = 0) -> SSAValue:
+        offset = self._tile.offset(cursor, cursor.subtract(query, self._first), start)
+        return loops.new_view(cursor, self._tile.memory, [size], [1], offset)
+
+    def _statistics(self, cursor: Cursor, query: SSAValue) -> SSAValue:
+        return self._row(cursor, query, 2, self._tile.shape.width)
+
+    def _known_at(self, cursor: Cursor, query: SSAValue) -> dict[SSAValue, SSAValue]:
+        """The values of the nest that hold for a whole row, once it is normalised."""
+        nest, pair = self._nest, self._statistics(cursor, query)
+        known = {**self._batch, loops.index_of(nest.rows): query}
+        for number, value in enumerate((*nest.maximum.results, *nest.total.results)):
+            known[value] = converted(
+                cursor, loops.load(cursor, pair, [number]), dtype_of(value.type)
+            )
+        return known
+
+    def _normalise(self, cursor: Cursor, query: SSAValue) -> None:
+        tile, lanes, factor = self._tile, self._lanes, self._factor_of(cursor, query)
+        start = zeros(cursor, tile.shape.dtype, lanes)
+        loop, inside = loops.new_loop(cursor, 0, tile.shape.width, lanes, "column", [start])
+        place = tile.offset(inside, self._thread, loops.index_of(loop))
+        run = compute(inside, "multiply", tile.read(inside, place, 0, 0, lanes), factor)
+        tile.write(inside, run, place, 0, 0)
+        size = compute(inside, "absolute", run)
+        loops.end_of(loop).operands = [inside.value(FmaxOp.of(*loops.carried_by(loop), size))]
+        largest = cursor.value(ReduceOp.of("maximum", loop.results[0], [0]))
+        self._repeat_infinite(loops.new_if(cursor, _is_infinite(cursor, largest)), query)
+
+    def _factor_of(self, cursor: Cursor, query: SSAValue) -> SSAValue:
+        """The program's weight of the top score. Its own total replaces the one in the tile."""
+        nest, dtype, pair = self._nest, self._tile.shape.dtype, self._statistics(cursor, query)
+        top, total = (loops.load(cursor, pair, [number]) for number in (0, 1))
+        if is_mma_dtype(narrow := dtype_of(before_widening(nest.score).type)):
+            rounded = converted(cursor, converted(cursor, top, narrow), dtype)
+            top = compute(cursor, "select", _is_infinite(cursor, rounded), rounded, top)
+        wide = np.promote_types(np.float32, dtype_of(nest.score.type))
+        given = dict.fromkeys(
+            (*nest.maximum.results, *nest.stored_scores), converted(cursor, top, wide)
+        )
+
+        def evaluate(value: SSAValue) -> SSAValue:
+            ops = [op for loop in (nest.total, nest.weights) for op in loops.body_of(loop)]
+            unrounded = set[SSAValue]().union(*(loops.dependents(ops, root) for root in given))
+            known = {**self._batch, loops.index_of(nest.rows): query, **given}
+            return converted(
+                cursor, Unrounded(cursor, nest.outermost, known, unrounded).wide(value), dtype
+            )
+
+        total = compute(cursor, "multiply", total, evaluate(term_of(nest.total)))
+        loops.store(cursor, total, pair, [1])
+        (own,) = nest.total.results
+        given[own] = converted(cursor, total, np.promote_types(np.float32, dtype_of(own.type)))
+        return evaluate(nest.weight)
+
+    def _repeat_infinite(self, cursor: Cursor, query: SSAValue) -> None:
+        """Compute each infinite sum again, slowly and with all the program's roundings.
+
+        NumPy's is NaN if the weight of an infinite value rounds to zero, and may well be finite.
+        """
+        nest, known = self._nest, self._known_at(cursor, query)
+        row = self._row(cursor, query, nest.columns.ub)
+        columns, cursor = loops.new_loop(cursor, 0, nest.columns.ub, 1, "column")
+        known[loops.index_of(nest.columns)] = column = loops.index_of(columns)
+        cursor = loops.new_if(cursor, _is_infinite(cursor, loops.load(cursor, row, [column])))
+        zero = cursor.constant(self._tile.shape.dtype.type(0))
+        keys, inside = loops.new_loop(cursor, 0, nest.maximum.ub, 1, "key", [zero])
+        for loop in (nest.maximum, nest.mixed):
+            known[loops.index_of(loop)] = loops.index_of(keys)
+        evaluation = Evaluation(inside, nest.outermost, known)
+        evaluation.values |= dict.fromkeys(nest.stored_scores, evaluation.exact(nest.score))
+        evaluation.values[nest.stored_weight] = evaluation.exact(nest.weight)
+        term = evaluation.exact(term_of(nest.mixed))
+        loops.end_of(keys).operands = [compute(inside, "add", *loops.carried_by(keys), term)]
+        loops.store(cursor, keys.results[0], row, [column])
+
+    def _finish(self, cursor: Cursor, bottom: Index) -> None:
+        """Threads take adjacent vectors of the result, and run the rest of the nest's body."""
+        nest, columns = self._nest, self._nest.columns
+        lanes = min(self._lanes, lanes_per_register(columns, VALUE_BITS))
+        across, down = digits(cursor, self._thread, THREADS_PER_LINE)
+        first, step = cursor.add(self._first, down), THREADS // THREADS_PER_LINE
+        by_row, cursor = loops.new_loop(cursor, first, bottom, step, "row")
+        values = self._known_at(cursor, loops.index_of(by_row))
+        row = self._row(cursor, loops.index_of(by_row), columns.ub)
+        count = cursor.divide_up(columns.ub, lanes)
+        by_run, cursor = loops.new_loop(cursor, across, count, THREADS_PER_LINE, "run")
+        start = cursor.multiply(loops.index_of(by_run), lanes)
+        stop = cursor.block_end(start, lanes, columns.ub)
+        by_column, cursor = loops.new_loop(cursor, start, stop, 1, "column")
+        loops.Width(lanes).mark(by_column)
+        values[loops.index_of(columns)] = column = loops.index_of(by_column)
+        values[nest.mixed.results[0]] = loops.load(cursor, row, [column])
+        for op in loops.body_of(columns):
+            if op is not nest.mixed:
+                cursor.location = op.location
+                cursor.insert(op.clone(values))
+
+
+def _is_infinite(cursor: Cursor, value: SSAValue) -> SSAValue:
+    return compute(cursor, "equal", compute(cursor, "absolute", value), np.inf)

@@ -1,0 +1,152 @@
+"""Compute values of an attention's nest at other places: on vectors, and with fewer roundings.
+
+A 16-bit float that is not rounded stays a float32, but must still become infinite where NumPy's
+does. So a float16 is kept *magnified*: multiplied by the number that takes float16's overflow to
+float32's. Sums and choices of magnified numbers are magnified, and so cost nothing more.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+
+import numpy as np
+from xdsl.dialects.builtin import VectorType
+from xdsl.ir import Operation, SSAValue
+
+from tenfold.dialect.cursor import Cursor
+from tenfold.dialect.elementwise import primitive_of
+from tenfold.dialect.fragments import FLOAT32, is_mma_dtype
+from tenfold.dialect.kernels import ATTENTION
+from tenfold.dialect.types import dtype_of, kind_of, shape_of, vector_type
+from tenfold.dialect.values import ConvertOp
+from tenfold.lowering import loops
+from tenfold.lowering.cuda.matmul.cores import converted
+from tenfold.lowering.vectors import splat_like
+
+# Float16 overflows from 65520, which this takes just past the largest float32.
+MAGNIFICATION = 2.0**112 * (1 + 2.0**-12 + 2.0**-23)
+
+# f(c a, c b) = c f(a, b), for a positive c.
+_HOMOGENEOUS = ("add", "subtract", "negative", "absolute", "minimum", "maximum", "select")
+_CONTINUOUS = (*_HOMOGENEOUS, "multiply", "divide", "tanh")
+
+
+def is_continuous(value: SSAValue) -> bool:
+    """Whether a rounding that is skipped in an operand changes it little. A comparison is not."""
+    op = value.owner
+    assert isinstance(op, Operation)
+    primitive = primitive_of(op)
+    is_known = isinstance(op, ConvertOp) if primitive is None else primitive.name in _CONTINUOUS
+    return is_known and kind_of(dtype_of(value.type)) == "f"
+
+
+def compute(cursor: Cursor, name: str, first: SSAValue, *others: SSAValue | float) -> SSAValue:
+    """A primitive, on any mix of vectors, scalars and numbers."""
+    number = dtype_of(first.type).type
+    values = [
+        first,
+        *(v if isinstance(v, SSAValue) else cursor.constant(number(v)) for v in others),
+    ]
+    return loops.compute(cursor, name, *_alike(cursor, values))
+
+
+def _alike(cursor: Cursor, values: list[SSAValue]) -> list[SSAValue]:
+    type = next((value.type for value in values if _is_vector(value)), values[0].type)
+    return [value if _is_vector(value) else splat_like(cursor, value, type) for value in values]
+
+
+def _is_vector(value: SSAValue) -> bool:
+    return isinstance(value.type, VectorType)
+
+
+def _wide_dtype(value: SSAValue) -> np.dtype:
+    return FLOAT32 if is_mma_dtype(dtype := dtype_of(value.type)) else dtype
+
+
+class Evaluation:
+    """Exact: what a value needs of the nest's ops is copied to the cursor."""
+
+    def __init__(self, cursor: Cursor, nest: Operation, given: Mapping[SSAValue, SSAValue]) -> None:
+        self.cursor, self._nest, self.values = cursor, nest, dict(given)
+
+    def exact(self, value: SSAValue) -> SSAValue:
+        op = value.owner
+        if value in self.values or not self._nest.is_ancestor(op):
+            return self.values.get(value, value)
+        assert isinstance(op, Operation)
+        operands = [self.exact(operand) for operand in op.operands]
+        if vectors := list(filter(_is_vector, operands)):
+            type = vector_type(dtype_of(value.type), shape_of(vectors[0].type))
+            copy = op.create(operands=_alike(self.cursor, operands), result_types=[type])
+        else:
+            copy = op.clone(dict(self.values))
+            copy.attributes.pop(ATTENTION, None)
+        self.values[value] = self.cursor.value(copy)
+        copy.location = op.location
+        return self.values[value]
+
+
+class Unrounded(Evaluation):
+    """The `unrounded` values are not rounded to 16 bits. Those that are `given` are wide."""
+
+    def __init__(
+        self,
+        cursor: Cursor,
+        nest: Operation,
+        given: Mapping[SSAValue, SSAValue],
+        unrounded: Collection[SSAValue],
+        *,
+        uses_reciprocals: bool = False,
+    ) -> None:
+        super().__init__(cursor, nest, given)
+        self._unrounded, self._uses_reciprocals = unrounded, uses_reciprocals
+        self._plain = {value: given[value] for value in unrounded if value in given}
+        self._magnified: dict[SSAValue, SSAValue] = {}
+
+    def is_magnified(self, value: SSAValue) -> bool:
+        return value in self._unrounded and dtype_of(value.type) == np.float16
+
+    def wide(self, value: SSAValue) -> SSAValue:
+        if self.is_magnified(value):
+            return compute(self.cursor, "multiply", self.magnified(value), 1 / MAGNIFICATION)
+        return self._without_overflow(value)
+
+    def magnified(self, value: SSAValue) -> SSAValue:
+        if value not in self._magnified:
+            self._magnified[value] = self._magnify(value)
+        return self._magnified[value]
+
+    def _magnify(self, value: SSAValue) -> SSAValue:
+        op, is_computed = value.owner, value in self._unrounded and value not in self._plain
+        if is_computed and isinstance(op, Operation) and (primitive := primitive_of(op)):
+            if primitive.name in _HOMOGENEOUS:
+                pairs = zip(op.operands, primitive.operand_codes, strict=True)
+                operands = (self.magnified(v) if code == "T" else self.wide(v) for v, code in pairs)
+                return self._apply(primitive.name, *operands)
+            if primitive.name in ("multiply", "divide"):
+                first, second = op.operands
+                if primitive.name == "multiply" and first not in self._unrounded:
+                    first, second = second, first
+                return self._apply(primitive.name, self.magnified(first), self.wide(second))
+        return compute(self.cursor, "multiply", self._without_overflow(value), MAGNIFICATION)
+
+    def _without_overflow(self, value: SSAValue) -> SSAValue:
+        if value not in self._plain:
+            op = value.owner
+            if value not in self._unrounded:
+                result = self.exact(value)
+            elif isinstance(op, ConvertOp):
+                result = self.wide(op.input)
+            else:
+                assert isinstance(op, Operation)
+                primitive = primitive_of(op)
+                assert primitive is not None
+                result = self._apply(primitive.name, *map(self.wide, op.operands))
+            self._plain[value] = converted(self.cursor, result, _wide_dtype(value))
+        return self._plain[value]
+
+    def _apply(self, name: str, *operands: SSAValue) -> SSAValue:
+        if name == "divide" and self._uses_reciprocals and not _is_vector(operands[1]):
+            one = self.cursor.constant(dtype_of(operands[1].type).type(1))
+            name, operands = "multiply", (operands[0], compute(self.cursor, name, one, operands[1]))
+        return compute(self.cursor, name, *operands)

@@ -1,0 +1,328 @@
+"""Make one kernel of `softmax(f(q @ k.T)) @ v`, which needs only a row of scores at a time.
+
+    kernel (%batch) { kernel (%query) {
+      %top = kernel maximum (%key) { scores[%key] = f(kernel add (%depth) { q * k }) }
+      %total = kernel add (%key) { exp(scores[%key] - %top) }
+      kernel (%key) { weights[%key] = exp(scores[%key] - %top) / %total }
+      kernel (%column) { out[...] = epilogue(kernel add (%key) { weights[%key] * v }) }
+    } }
+
+It has every rounding of the tensor ops. `tenfold-cuda-tile-attention` makes it fast.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import Block, Operation, SSAValue
+
+from tenfold.dialect import syntax
+from tenfold.dialect.accesses import LoadOp, StoreOp
+from tenfold.dialect.cursor import Cursor, erase
+from tenfold.dialect.elementwise import ELEMENTWISE_OPS
+from tenfold.dialect.flow import host_ops
+from tenfold.dialect.fragments import FLOAT32, MMA_SM, is_mma_dtype
+from tenfold.dialect.kernels import ATTENTION, KernelOp, YieldOp
+from tenfold.dialect.layout import Layout
+from tenfold.dialect.references import AllocOp, ReadOp, WriteOp, layout_of, root_of
+from tenfold.dialect.structure import IotaOp, MatmulOp
+from tenfold.dialect.types import INDEX, dtype_of, extents_of
+from tenfold.dialect.values import ConvertOp
+from tenfold.lowering.aliasing import Aliasing, roots_written_by
+from tenfold.lowering.cuda.attention.forwarding import Forwarding
+from tenfold.lowering.cuda.attention.patterns import Attention, Element, Factor, along, attention_at
+from tenfold.lowering.cuda.attention.tilings import padded_head
+from tenfold.lowering.elements import Body
+from tenfold.lowering.function_pass import FunctionPass
+from tenfold.lowering.loops import cost_of
+from tenfold.lowering.tensors import is_tensor, likely_extent, users_of
+
+# With fewer queries or keys than this, most of each tile would be empty.
+MIN_LENGTH = 32
+# Each block walks all the keys. So unless those are few, the queries must fill much of a GPU.
+FEW_KEYS, FEW_KEYS_ON_TENSOR_CORES, MANY_QUERIES = 256, 1024, 4096
+# An input that takes more instructions than this, such as a mask, is computed beforehand.
+MAX_INPUT_COST = 16
+
+
+@dataclass(frozen=True)
+class FuseAttentionPass(FunctionPass):
+    """Nothing changes if the scores, their maxima or the weights are also used elsewhere."""
+
+    name = "tenfold-cuda-fuse-attention"
+
+    sm: int = 80
+
+    def rewrite(self, function: FuncOp) -> None:
+        products = [op for op in host_ops(function) if isinstance(op, MatmulOp)]
+        if self.sm < MMA_SM or len(products) < 2:
+            return
+        _erase_unused(function)
+        aliasing = Aliasing(function)
+        for product in products:
+            if product.parent is not None and (found := _fusible_at(product)):
+                _fuse(found, aliasing)
+                _erase_unused(function)
+
+
+def _erase_unused(function: FuncOp) -> None:
+    for op in reversed(host_ops(function)):
+        if op.results and is_tensor(op.results[0]) and op.results[0].first_use is None:
+            erase(op)
+
+
+def _fusible_at(product: MatmulOp) -> Attention | None:
+    """Temporaries are only bypassed if that shows one."""
+    if (found := attention_at(product)) and _is_fusible(found):
+        return found
+    if not (forwarding := Forwarding(product)):
+        return None
+    if (found := attention_at(product)) and _is_fusible(found):
+        forwarding.keep()
+        return found
+    forwarding.undo()
+    return None
+
+
+def _fuse(found: Attention, aliasing: Aliasing) -> None:
+    """Storing an operand changes the ops, so they are matched again after each."""
+    while (operands := _Operands(found, aliasing)).store_one():
+        again = attention_at(found.weights.product)
+        assert again is not None
+        found = again
+    write = operands.last if isinstance(operands.last, WriteOp) else None
+    _Former(found, operands.last).form(write.reference if write else None)
+    if write:
+        erase(write)
+
+
+def _is_fusible(found: Attention) -> bool:
+    """The softmax is computed in the dtype of the sums, so it must not need more bits."""
+    dot, mixed = found.dot.dtype.itemsize, found.mixed.dtype.itemsize
+    is_precise = all(dtype.itemsize <= mixed for dtype in found.weight_dtypes)
+    is_wide = min(dot, mixed) >= FLOAT32.itemsize
+    return is_precise and is_wide and all(_heads(found)) and _is_worthwhile(found)
+
+
+def _heads(found: Attention) -> list[int]:
+    sizes = found.extents[found.axes.depth], found.extents[found.axes.column]
+    return list(map(padded_head, sizes, _tile_dtypes(found)))
+
+
+def _is_worthwhile(found: Attention) -> bool:
+    axes = found.axes
+    queries, keys, *batch = (
+        likely_extent(found.extents[axis]) for axis in (axes.query, axes.key, *axes.batch)
+    )
+    rows = queries * math.prod(batch)
+    few = FEW_KEYS_ON_TENSOR_CORES if is_mma_dtype(_tile_dtypes(found)[0]) else FEW_KEYS
+    is_parallel = keys <= few or rows >= MANY_QUERIES
+    return rows > 0 and min(queries, keys) >= MIN_LENGTH and is_parallel
+
+
+def _widened_from(factor: Factor) -> Element:
+    """The factor, before the conversions that change no value."""
+    first, *earlier = factor.element.conversions
+    for element in earlier:
+        if element.dtype.itemsize >= first.dtype.itemsize:
+            break
+        first = element
+    return first
+
+
+def _tile_dtypes(found: Attention) -> tuple[np.dtype, np.dtype]:
+    """Those of the keys and of the values.
+
+    Tensor cores round the weights to 16 bits, so they serve only a program that does that too.
+    """
+    first, second = found.dot.dtype, found.mixed.dtype
+    narrow, *others = {_widened_from(f).dtype for f in (found.queries, found.keys, found.values)}
+    is_narrow = not others and is_mma_dtype(narrow) and narrow in found.weight_dtypes
+    return (narrow, narrow) if is_narrow and first == second == FLOAT32 else (first, second)
+
+
+class _Operands:
+    """Brings all that the kernel reads into memory, where it stays until the kernel has run."""
+
+    def __init__(self, found: Attention, aliasing: Aliasing) -> None:
+        self._found, self._aliasing = found, aliasing
+        last = found.result.owner
+        assert isinstance(last, Operation)
+        self.last = last
+        """Where the kernel goes: at the result, or at a write of it that the kernel can do."""
+        user, *others = users_of(last)
+        if isinstance(user, WriteOp) and not others and self._is_apart(user.reference):
+            self.last = user
+
+    def _is_apart(self, target: SSAValue) -> bool:
+        found, near = self._found, self._aliasing.roots_near(root_of(target))
+        factors = (factor.element for factor in (found.queries, found.keys, found.values))
+        sources = (e.value.owner for input in (*found.inputs, *factors) for e in input.walk())
+        return not layout_of(target).may_repeat_elements() and not any(
+            isinstance(op, ReadOp) and root_of(op.reference) in near for op in sources
+        )
+
+    def _is_in_memory(self, element: Element) -> bool:
+        if not isinstance(read := element.value.owner, ReadOp):
+            return False
+        near, op = set(self._aliasing.roots_near(root_of(read.reference))), read.next_op
+        while op is not self.last:
+            if op is None or not near.isdisjoint(roots_written_by(op)):
+                return False
+            op = op.next_op
+        return True
+
+    def _is_cheap(self, input: Element) -> bool:
+        elements = [element for element in input.walk() if is_tensor(element.value)]
+        ops = (element.value.owner for element in elements)
+        cost = sum(cost_of(op) for op in ops if isinstance(op, Operation))
+        return cost <= MAX_INPUT_COST and all(
+            e.operands or isinstance(e.value.owner, IotaOp) or self._is_in_memory(e)
+            for e in elements
+        )
+
+    def store_one(self) -> bool:
+        """False once nothing is left to store."""
+        found, axes = self._found, self._found.axes
+        for input in found.inputs:
+            if not self._is_cheap(input):
+                _store(input.value)
+                return True
+        of_keys, of_values = _tile_dtypes(found)
+        for factor, head, dtype in (
+            (found.queries, axes.depth, of_keys),
+            (found.keys, axes.depth, of_keys),
+            (found.values, axes.column, of_values),
+        ):
+            source = _widened_from(factor)
+            if source.dtype == dtype and not self._is_in_memory(source):
+                _store(source.value)
+                return True
+            if source.dtype != dtype or _stride_of(source, head) != 1:
+                _repack(factor, head, dtype)
+                return True
+        return False
+
+
+def _stride_of(element: Element, axis: SSAValue) -> int:
+    read = element.value.owner
+    assert isinstance(read, ReadOp)
+    steps = zip(layout_of(read.reference).strides, element.point, strict=True)
+    return sum(stride * at.stride_of(axis) for stride, at in steps)
+
+
+def _store(value: SSAValue) -> None:
+    op = value.owner
+    assert isinstance(op, Operation) and op.next_op is not None
+    cursor = Cursor.before(op.next_op)
+    cursor.location = op.location
+    reference = cursor.allocate(dtype_of(value.type), Layout.dense(extents_of(value)), "tmp")
+    write = cursor.insert(WriteOp.of(value, reference))
+    read = cursor.value(ReadOp.of(reference))
+    value.replace_uses_with_if(read, lambda use: use.operation is not write)
+
+
+def _repack(factor: Factor, head: SSAValue, dtype: np.dtype) -> None:
+    """Give the product a copy in this dtype, in which each head is contiguous."""
+    value, cursor = factor.product.operands[factor.side], Cursor.before(factor.product)
+    order = sorted(range(len(factor.point)), key=lambda axis: factor.point[axis] == along(head))
+    reference = cursor.allocate(dtype, Layout.dense(extents_of(value), order), "packed")
+    cursor.insert(WriteOp.of(cursor.folded(ConvertOp.of(value, dtype)), reference))
+    read = cursor.value(ReadOp.of(reference))
+    factor.product.operands[factor.side] = cursor.folded(ConvertOp.of(read, dtype_of(value.type)))
+
+
+class _Scope(Body):
+    """The body of one of the kernels."""
+
+    def __init__(self, constants: Cursor, given: Mapping[Element, SSAValue]) -> None:
+        super().__init__(Block(arg_types=[INDEX]), constants)
+        self.cursor.location = constants.location
+        self.give(given)
+
+    def give(self, given: Mapping[Element, SSAValue]) -> None:
+        self._elements.update(given.items())
+
+    def load(self, row: SSAValue, key: SSAValue) -> SSAValue:
+        return self.cursor.value(LoadOp.of(row, along(key)))
+
+
+class _Former:
+    def __init__(self, found: Attention, last: Operation) -> None:
+        self._found, self._mark = found, {ATTENTION: syntax.numbers(_heads(found))}
+        self._outside = Cursor.before(last)
+        self._outside.location = found.weights.product.location
+
+    def form(self, target: SSAValue | None) -> None:
+        """With no target, the result gets a temporary."""
+        found, outside, axes = self._found, self._outside, self._found.axes
+        layout = Layout.dense(extents_of(found.result))
+        reference = target or outside.allocate(dtype_of(found.result.type), layout, "tmp")
+        batch = Cursor(Block(arg_types=[INDEX] * len(axes.batch))) if axes.batch else outside
+        row = Cursor(Block(arg_types=[INDEX]))
+        batch.location = row.location = outside.location
+        self._fill(row, reference)
+        self._close(batch, row.block, [axes.query])
+        if axes.batch:
+            self._close(outside, batch.block, axes.batch)
+        if target is None:
+            found.result.replace_all_uses_with(outside.value(ReadOp.of(reference)))
+
+    def _fill(self, row: Cursor, target: SSAValue) -> None:
+        found, axes, outside = self._found, self._found.axes, self._outside
+        key, layout = axes.key, Layout.dense((found.extents[axes.key],))
+        outside.size(found.extents[key])
+        row = outside.inside(row.block)
+        scores = row.value(AllocOp.of(found.score.dtype, layout), "scores")
+        weights = row.value(AllocOp.of(found.mixed.dtype, layout), "weights")
+
+        body, inner = _Scope(outside, {}), _Scope(outside, {})
+        query, other = (inner.element(*f.element) for f in (found.queries, found.keys))
+        body.give({found.dot: self._dot(body, inner, axes.depth, query, other)})
+        score = body.element(*found.score)
+        body.cursor.insert(StoreOp.of(score, scores, along(key)))
+        known = {found.top: self._fold(row, body, key, "maximum", score)}
+
+        body = _Scope(outside, known)
+        body.give({found.score: body.load(scores, key)})
+        known[found.total] = self._fold(row, body, key, "add", body.element(*found.term))
+
+        body = _Scope(outside, known)
+        body.give({found.score: body.load(scores, key)})
+        body.cursor.insert(StoreOp.of(body.element(*found.weights.element), weights, along(key)))
+        self._close(row, body.cursor.block, [key])
+
+        body, inner = _Scope(outside, known), _Scope(outside, {})
+        pair = inner.load(weights, key), inner.element(*found.values.element)
+        body.give({found.mixed: self._dot(body, inner, key, *pair)})
+        result, address = (
+            body.element(found.result, found.point),
+            body.address_in(target, found.point),
+        )
+        body.cursor.insert(StoreOp.of(result, root_of(target), address))
+        self._close(row, body.cursor.block, [axes.column])
+
+    def _dot(self, around: _Scope, body: _Scope, axis: SSAValue, *factors: SSAValue) -> SSAValue:
+        product = body.cursor.value(ELEMENTWISE_OPS["multiply"].of(*factors))
+        return self._fold(around.cursor, body, axis, "add", product)
+
+    def _fold(
+        self, cursor: Cursor, body: _Scope, axis: SSAValue, combiner: str, term: SSAValue
+    ) -> SSAValue:
+        body.cursor.insert(YieldOp(term))
+        return self._close(cursor, body.cursor.block, [axis], [combiner]).results[0]
+
+    def _close(
+        self, cursor: Cursor, block: Block, axes: Sequence[SSAValue], combiners: Sequence[str] = ()
+    ) -> KernelOp:
+        """Make a kernel of a block, whose ops have used the axes of the match so far."""
+        for axis, own in zip(axes, block.args, strict=True):
+            axis.replace_all_uses_with(own)
+        extents = [self._outside.size(self._found.extents[axis]) for axis in axes]
+        kernel = cursor.insert(KernelOp.of(extents, block, combiners))
+        kernel.attributes |= self._mark
+        return kernel

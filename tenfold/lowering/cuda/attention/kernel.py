@@ -1,0 +1,343 @@
+"""The launch for a fused attention, and its loop over tiles of keys.
+
+    start to copy the queries, and the first keys
+    for each tile of keys:
+      wait; start to copy the values
+      scores = f(queries @ keys.T)
+      wait; start to copy the next keys
+      new_top = max(top, scores); weights = exp(scores - new_top); shrink = exp(top - new_top)
+      total = total * shrink + sum(weights); sums = sums * shrink + weights @ values
+
+What `f` loads, such as a mask, goes through shared memory along with the keys.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial, reduce
+
+import numpy as np
+from xdsl.dialects import arith, memref, vector
+from xdsl.dialects.builtin import IntegerType, i32, i64
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import SSAValue
+from xdsl.utils.exceptions import VerifyException
+
+from tenfold.dialect.cursor import Cursor, erase
+from tenfold.dialect.fragments import (
+    MMA_SM,
+    ApproximateExp2Op,
+    ClaimRegistersOp,
+    ExpNonpositiveOp,
+    FmaxOp,
+    WaitCopiesOp,
+)
+from tenfold.dialect.gpu import BarrierOp, ExchangeOp, SharedOp
+from tenfold.dialect.kernels import ATTENTION
+from tenfold.dialect.layout import Index
+from tenfold.dialect.structure import INT64, IotaOp
+from tenfold.dialect.types import dtype_of, shape_of, vector_type
+from tenfold.lowering import loops
+from tenfold.lowering.cuda.attention.cores import Cores, PlainCores, TensorCores, joined
+from tenfold.lowering.cuda.attention.epilogue import Epilogue
+from tenfold.lowering.cuda.attention.evaluation import (
+    MAGNIFICATION,
+    Evaluation,
+    Unrounded,
+    compute,
+    is_continuous,
+)
+from tenfold.lowering.cuda.attention.nest import AttentionNest, before_widening
+from tenfold.lowering.cuda.attention.tiles import Shape, Tile, TileCopy, end_with, new_branch
+from tenfold.lowering.cuda.attention.tilings import (
+    MAX_SHARED_BYTES,
+    THREADS,
+    Tiling,
+    size_classes,
+    tilings_for,
+)
+from tenfold.lowering.cuda.matmul.cores import converted, digits
+from tenfold.lowering.cuda.nests import new_launches, unscheduled_nests
+from tenfold.lowering.function_pass import FunctionPass
+from tenfold.lowering.vectors import pick, splat, zeros
+
+_INT32 = np.dtype(np.int32)
+_LOG2_E = math.log2(math.e)
+
+Combine = Callable[[SSAValue, SSAValue], SSAValue]
+
+
+@dataclass(frozen=True)
+class TileAttentionPass(FunctionPass):
+    """It stays a plain nest on an older GPU, or if its masks overflow shared memory."""
+
+    name = "tenfold-cuda-tile-attention"
+
+    sm: int = 80
+
+    def rewrite(self, function: FuncOp) -> None:
+        if self.sm < MMA_SM:
+            return
+        for nest in filter(None, map(AttentionNest.of, unscheduled_nests(function))):
+            dtypes = dtype_of(nest.keys.res.type), dtype_of(nest.values.res.type)
+            if any(n not in size_classes(d) for n, d in zip(nest.heads, dtypes, strict=True)):
+                raise VerifyException(f"{ATTENTION} has no size classes {nest.heads}")
+            plans = (_Plan(nest, tiling) for tiling in tilings_for(*dtypes, *nest.heads))
+            if plan := next((p for p in plans if p.bytes <= MAX_SHARED_BYTES), None):
+                _Kernel(nest, plan).generate()
+                erase(nest.outermost)
+
+
+class _Plan:
+    """The shapes of all tiles. Those of the products make room for the results at the end."""
+
+    def __init__(self, nest: AttentionNest, tiling: Tiling) -> None:
+        self.tiling = tiling
+        self.cores = TensorCores if tiling.has_tensor_cores else PlainCores
+        self.operands = self.cores.shapes(tiling)
+        self.results = Shape(tiling.sum_dtype, tiling.queries, tiling.width)
+        self.main_bytes = max(sum(shape.bytes for shape in self.operands), self.results.bytes)
+        self.inputs: dict[memref.LoadOp, Shape] = {}
+        extents = {nest.rows: tiling.queries, nest.maximum: tiling.keys}
+        for load in nest.score_inputs:
+            if sizes := [n for axis, n in extents.items() if loops.index_of(axis) in load.indices]:
+                self.inputs[load] = Shape(dtype_of(load.res.type), *[1, *sizes][-2:])
+        self.bytes = self.main_bytes + sum(shape.bytes for shape in self.inputs.values())
+
+
+class _Kernel:
+    def __init__(self, nest: AttentionNest, plan: _Plan) -> None:
+        self._nest, self._plan, self._tiling = nest, plan, plan.tiling
+        self._host = host = Cursor.before(nest.outermost)
+        counts = [
+            *(axis.ub for axis in nest.batch),
+            host.divide_up(nest.rows.ub, plan.tiling.queries),
+        ]
+        self._launches, launch = new_launches(host, reduce(host.multiply, counts), THREADS)
+        self._cursor = cursor = Cursor(launch.body.block)
+        cursor.location, self._thread = nest.maximum.location, launch.thread
+        cursor.insert(ClaimRegistersOp.of(plan.tiling.blocks_at_once(plan.bytes)))
+
+        block = cursor.add(loops.index_of(self._launches), launch.block)
+        tile, *batch = digits(cursor, block, *reversed(counts[1:]))
+        self._first_query = cursor.multiply(tile, plan.tiling.queries)
+        axes = map(loops.index_of, reversed(nest.batch))
+        self._batch = dict(zip(axes, map(cursor.index, batch), strict=True))
+
+        self._memory = self._shared(plan.tiling.sum_dtype, plan.main_bytes)
+        starts = itertools.accumulate((shape.bytes for shape in plan.operands), initial=0)
+        tiles = [
+            Tile(shape, self._memory, start // shape.dtype.itemsize)
+            for shape, start in zip(plan.operands, starts, strict=False)
+        ]
+        self._inputs = {
+            load: Tile(shape, self._shared(shape.dtype, shape.bytes))
+            for load, shape in plan.inputs.items()
+        }
+        self._cores: Cores = plan.cores(cursor, plan.tiling, tiles, launch.thread)
+        self._first_key = cursor.multiply(self._cores.member, plan.tiling.run)
+
+    def _shared(self, dtype: np.dtype, size: int) -> SSAValue:
+        """Only memory whose size is given at the launch can exceed 48 kB."""
+        count = Cursor.before(self._launches).index(size // dtype.itemsize)
+        return self._cursor.value(SharedOp.of(dtype, count), "shared")
+
+    def _plan_copies(self) -> tuple[Callable[[Cursor, Index], None], TileCopy]:
+        """Start the copies that are made once. Give what starts those of keys, and of values."""
+        nest, cores, cursor, first = self._nest, self._cores, self._cursor, self._first_query
+        copy = partial(TileCopy, cursor, batch=self._batch, thread=self._thread)
+        copy(cores.queries, nest.queries, (nest.rows, nest.dot)).start(cursor, first, 0)
+        keys = copy(cores.keys, nest.keys, (nest.maximum, nest.dot))
+        masks: list[tuple[TileCopy, Index]] = []
+        for load, tile in self._inputs.items():
+            if loops.index_of(nest.maximum) not in load.indices:
+                copy(tile, load, (None, nest.rows)).start(cursor, 0, first)
+            elif loops.index_of(nest.rows) not in load.indices:
+                masks.append((copy(tile, load, (None, nest.maximum)), 0))
+            else:
+                masks.append((copy(tile, load, (nest.rows, nest.maximum)), first))
+
+        def start_keys(cursor: Cursor, key: Index) -> None:
+            keys.start(cursor, key, 0)
+            for mask, top in masks:
+                mask.start(cursor, top, key)
+
+        return start_keys, copy(cores.values, nest.values, (nest.mixed, nest.columns))
+
+    def generate(self) -> None:
+        nest, tiling, cores, outside = self._nest, self._tiling, self._cores, self._cursor
+        start_keys, values = self._plan_copies()
+        start_keys(outside, 0)
+        fixed = Evaluation(outside, nest.outermost, self._batch)
+        for load in nest.score_inputs:
+            if load not in self._inputs:
+                fixed.exact(load.res)
+
+        lowest = splat(outside, outside.constant(tiling.sum_dtype.type(-np.inf)), (tiling.rows,))
+        carried = [lowest, zeros(outside, tiling.sum_dtype, tiling.rows), *cores.no_sums(outside)]
+        loop, cursor = loops.new_loop(outside, 0, nest.maximum.ub, tiling.keys, "key", carried)
+        key, (top, total, *sums) = loops.index_of(loop), loops.carried_by(loop)
+        left = cursor.subtract(nest.maximum.ub, key)
+
+        def turn_to_values() -> None:
+            _wait(cursor)
+            has_next = loops.new_if(cursor, cursor.compare(left, "sgt", tiling.keys, "has_next"))
+            start_keys(has_next, has_next.add(key, tiling.keys))
+
+        _wait(cursor)
+        values.start(cursor, key, 0)
+        scores, unit = self._scores(cursor, fixed.values, key)
+        scores = self._without_spare_keys(cursor, scores, left)
+        if tiling.has_tensor_cores:  # early, so that the exponentials overlap the second product
+            turn_to_values()
+        top, weights, shrink = self._soften(cursor, scores, top, unit)
+        added = self._along_rows(cursor, weights, partial(loops.compute, cursor, "add"))
+        total = cursor.value(vector.FMAOp(total, shrink, added))
+        if not tiling.has_tensor_cores:
+            cores.share(cursor, weights)
+            turn_to_values()
+        loops.end_of(loop).operands = [top, total, *cores.mix(cursor, weights, shrink, sums)]
+
+        self._finish(*loop.results, unit=unit)
+
+    def _finish(self, top: SSAValue, total: SSAValue, *sums: SSAValue, unit: float) -> None:
+        nest, cores, outside = self._nest, self._cores, self._cursor
+        total = self._across_team(outside, total, partial(loops.compute, outside, "add"))
+        _wait(outside)
+        results = Tile(self._plan.results, self._memory)
+        epilogue = Epilogue(nest, results, self._batch, self._first_query, self._thread)
+        epilogue.generate(outside, cores, compute(outside, "multiply", top, unit), total, sums)
+
+    def _scores(
+        self, cursor: Cursor, fixed: dict[SSAValue, SSAValue], key: SSAValue
+    ) -> tuple[SSAValue, float]:
+        """A vector, and the number that it must be multiplied by."""
+        nest, tiling, (dot,) = self._nest, self._tiling, self._nest.dot.results
+        given = {**fixed, dot: self._cores.dots(cursor), **self._positions(cursor, key)}
+        given |= {load.res: self._read_input(cursor, load) for load in self._inputs}
+        unrounded = loops.dependents(loops.body_of(nest.maximum)[:-1], dot)
+        if not all(map(is_continuous, unrounded - {dot})):
+            unrounded = set()
+        evaluation = Unrounded(
+            cursor, nest.outermost, given, unrounded, uses_reciprocals=tiling.has_tensor_cores
+        )
+        score = before_widening(nest.score)
+        if tiling.has_tensor_cores and evaluation.is_magnified(score):
+            return evaluation.magnified(score), 1 / MAGNIFICATION
+        return converted(cursor, evaluation.wide(score), tiling.sum_dtype), 1
+
+    def _positions(self, cursor: Cursor, key: SSAValue) -> dict[SSAValue, SSAValue]:
+        """The numbers of each score's query and key, where the program uses them."""
+        nest, tiling, found = self._nest, self._tiling, dict[SSAValue, SSAValue]()
+        for op in loops.body_of(nest.maximum):
+            if not isinstance(op, arith.IndexCastOp):
+                continue
+            if op.input is loops.index_of(nest.rows):
+                first = cursor.add(self._first_query, self._cores.row)
+                offsets = [tiling.row_offsets[row] for row, _ in tiling.places]
+            elif op.input is loops.index_of(nest.maximum):
+                first = cursor.add(key, self._first_key)
+                offsets = [tiling.key_offsets[column] for _, column in tiling.places]
+            else:
+                continue
+            found[op.result] = compute(
+                cursor, "add", _numbers(cursor, offsets), _as_int(cursor, first, i64)
+            )
+        return found
+
+    def _read_input(self, cursor: Cursor, load: memref.LoadOp) -> SSAValue:
+        """With a lane for each score."""
+        tiling, tile, row = self._tiling, self._inputs[load], self._cores.row
+        if loops.index_of(self._nest.maximum) not in load.indices:
+            first = tile.offset(cursor, 0, row)
+            loaded = [tile.read(cursor, first, 0, offset, 1) for offset in tiling.row_offsets]
+            return pick(cursor, [joined(cursor, loaded)], [row for row, _ in tiling.places])
+        has_rows = tile.shape.height > 1
+        first = tile.offset(cursor, row if has_rows else 0, self._first_key)
+        runs = itertools.product(
+            tiling.row_offsets if has_rows else [0], tiling.key_offsets[:: tiling.run]
+        )
+        vectors = [tile.read(cursor, first, down, across, tiling.run) for down, across in runs]
+        whole = joined(cursor, vectors)
+        return whole if has_rows else pick(cursor, [whole], [key for _, key in tiling.places])
+
+    def _without_spare_keys(self, cursor: Cursor, scores: SSAValue, left: Index) -> SSAValue:
+        """The last tile may reach past the keys. Its spare values are zeros."""
+        tiling = self._tiling
+        branch, last, _ = new_branch(cursor, cursor.compare(left, "slt", tiling.keys), scores)
+        offsets = _numbers(last, [tiling.key_offsets[key] for _, key in tiling.places])
+        limit = _as_int(last, last.subtract(left, self._first_key), i32)
+        is_real = compute(last, "less", converted(last, offsets, _INT32), limit)
+        lowest = last.constant(tiling.sum_dtype.type(-np.inf))
+        end_with(last, compute(last, "select", is_real, scores, lowest))
+        return branch.results[0]
+
+    def _soften(
+        self, cursor: Cursor, scores: SSAValue, top: SSAValue, unit: float
+    ) -> tuple[SSAValue, SSAValue, SSAValue]:
+        """The new maxima, the weights, and the factors for the sums so far.
+
+        A maximum passes over a NaN, which reaches the sums through its weight.
+        """
+        tiling = self._tiling
+
+        def larger(a: SSAValue, b: SSAValue) -> SSAValue:
+            return cursor.value(FmaxOp.of(a, b))
+
+        def pivot_of(top: SSAValue) -> SSAValue:
+            """Subtracting -inf would make NaN of a row that has only been masked so far."""
+            is_masked = compute(cursor, "equal", top, -np.inf)
+            return compute(
+                cursor, "select", is_masked, cursor.constant(tiling.sum_dtype.type(0)), top
+            )
+
+        new = self._across_team(
+            cursor, larger(top, self._along_rows(cursor, scores, larger)), larger
+        )
+        pivot, rows = pivot_of(new), [row for row, _ in tiling.places]
+        if unit == 1:
+            exponents = [
+                compute(cursor, "subtract", scores, pick(cursor, [pivot], rows)),
+                compute(cursor, "subtract", top, pivot),
+            ]
+            if tiling.has_tensor_cores:
+                exponents = [compute(cursor, "multiply", x, _LOG2_E) for x in exponents]
+        else:  # a float16 is so small that the rounding of `shift` hardly changes a weight
+            factor = splat(cursor, cursor.constant(np.float32(unit * _LOG2_E)), (len(rows),))
+            shift = compute(cursor, "multiply", pivot, -unit * _LOG2_E)
+            exponents = [
+                cursor.value(vector.FMAOp(scores, factor, pick(cursor, [shift], rows))),
+                compute(cursor, "add", compute(cursor, "multiply", top, unit * _LOG2_E), shift),
+            ]
+        exp = ApproximateExp2Op if tiling.has_tensor_cores else ExpNonpositiveOp
+        weights, shrink = (cursor.value(exp.of(x)) for x in exponents)
+        return new, weights, shrink
+
+    def _along_rows(self, cursor: Cursor, lanes: SSAValue, combine: Combine) -> SSAValue:
+        """From a lane for each of the thread's scores to one for each of its rows."""
+        while (count := shape_of(lanes.type)[0]) > self._tiling.rows:
+            lanes = combine(*(pick(cursor, [lanes], range(n, count, 2)) for n in (0, 1)))
+        return lanes
+
+    def _across_team(self, cursor: Cursor, value: SSAValue, combine: Combine) -> SSAValue:
+        for bit in range(self._tiling.team.bit_length() - 1):
+            value = combine(value, cursor.value(ExchangeOp.of(value, cursor.index(1 << bit))))
+        return value
+
+
+def _wait(cursor: Cursor) -> None:
+    """The tiles on their way have arrived, and nobody still reads the others."""
+    cursor.insert(WaitCopiesOp())
+    cursor.insert(BarrierOp())
+
+
+def _numbers(cursor: Cursor, numbers: Sequence[int]) -> SSAValue:
+    type = vector_type(INT64, (1 << max(numbers).bit_length(),))
+    return pick(cursor, [cursor.value(IotaOp.of(type, 0))], numbers)
+
+
+def _as_int(cursor: Cursor, index: Index, type: IntegerType) -> SSAValue:
+    return cursor.value(arith.IndexCastOp(cursor.index(index), type))
