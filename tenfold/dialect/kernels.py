@@ -52,6 +52,8 @@ from tenfold.dialect.types import INDEX
 # Marks on a fold that may run ahead of its kernel. It is the inner product of a matrix
 # multiplication that is large enough to pack; or it is worth cutting into blocks for threads.
 MATMUL, SPLIT = "tenfold.matmul", "tenfold.split"
+# On each kernel of a fused attention, which stays as it is: the padded sizes of its heads.
+ATTENTION = "tenfold.attention"
 # On a fold: it has at most a few terms, although their number is not built into the code.
 SHORT = "tenfold.short"
 # On a kernel or a loop: its last axis is the one to vectorise, and not the loops inside it.

@@ -68,7 +68,7 @@ def new_space(
     return [outside.size(shape[axis]) for axis in kept], block, tuple(point)
 
 
-def _beneath_views(value: SSAValue, point: Point) -> tuple[SSAValue, Point]:
+def beneath_views(value: SSAValue, point: Point) -> tuple[SSAValue, Point]:
     while isinstance(view := value.owner, View):
         value, point = view.input, _beneath(view, point)
     return value, point
@@ -125,7 +125,7 @@ class Body:
         return answer
 
     def _element(self, value: SSAValue, point: Point) -> Steps:
-        value, point = _beneath_views(value, point)
+        value, point = beneath_views(value, point)
         if not is_tensor(value):
             return value
         if (value, point) not in self._elements:
@@ -164,7 +164,7 @@ class Body:
         """An iota that stays in range is linear, and so needs no load of its own per lane."""
         found = []
         for index, extent in zip(op.indices, layout_of(op.reference).shape, strict=True):
-            source, at = _beneath_views(index, point)
+            source, at = beneath_views(index, point)
             iota = source.owner
             if isinstance(iota, IotaOp) and _is_within(iota.shape[iota.axis.data], extent):
                 found.append(at[iota.axis.data])

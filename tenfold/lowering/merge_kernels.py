@@ -16,7 +16,7 @@ from xdsl.traits import Pure
 from tenfold.dialect.accesses import LoadOp, StoreOp
 from tenfold.dialect.cursor import erase
 from tenfold.dialect.flow import blocks_of
-from tenfold.dialect.kernels import MATMUL, KernelOp, YieldOp
+from tenfold.dialect.kernels import ATTENTION, MATMUL, KernelOp, YieldOp
 from tenfold.dialect.layout import reach_of
 from tenfold.dialect.references import AllocOp, CheckOp
 from tenfold.lowering.aliasing import Aliasing
@@ -55,7 +55,7 @@ class MergeKernelsPass(FunctionPass):
 def merge_in(block: Block, aliasing: Aliasing) -> None:
     earlier: list[Summary] = []
     for op in list(block.ops):
-        if not isinstance(op, KernelOp):
+        if not isinstance(op, KernelOp) or ATTENTION in op.attributes:
             earlier.clear()
             continue
         second = Summary(op, aliasing)

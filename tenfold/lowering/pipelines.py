@@ -22,6 +22,7 @@ from tenfold.lowering.cpu.mark_streams import MarkStreamsPass
 from tenfold.lowering.cpu.matmul import MatmulPass
 from tenfold.lowering.cpu.narrow_counts import NarrowCountsPass
 from tenfold.lowering.cpu.tile import TilePass
+from tenfold.lowering.cuda.attention import FuseAttentionPass, TileAttentionPass
 from tenfold.lowering.cuda.blas import BlasPass
 from tenfold.lowering.cuda.forward_pieces import ForwardPiecesPass
 from tenfold.lowering.cuda.hold_rows import HoldRowsPass
@@ -117,6 +118,7 @@ def cuda_pipeline(
             GradPass(),
             LocalizePass(),
             ForwardCopiesPass(),
+            FuseAttentionPass(sm),
             StoreValuesPass(),
             ForwardPiecesPass(),
             FormKernelsPass(),
@@ -143,6 +145,7 @@ def cuda_pipeline(
         target=[
             StretchLoopsPass(),
             WrapScalarsPass(),
+            TileAttentionPass(sm),
             CudaMatmulPass(sm),
             StageTransposesPass(),
             SchedulePass(),

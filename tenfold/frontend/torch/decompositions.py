@@ -136,6 +136,7 @@ _OURS: dict[Any, Callable[..., Any]] = {
     aten.native_dropout.default: native_dropout,
     aten._scaled_dot_product_flash_attention_for_cpu.default: attention.forward,
     aten._scaled_dot_product_flash_attention_for_cpu_backward.default: attention.backward,
+    aten._safe_softmax.default: attention.safe_softmax,
     aten._native_multi_head_attention.default: attention.multi_head,
     aten._transformer_encoder_layer_fwd.default: attention.encoder_layer,
 }

@@ -16,12 +16,22 @@ from tenfold.jit.math.floats import (
 from tenfold.jit.math.pairs import Pair, ordered_fma
 from tenfold.jit.math.polynomials import polynomial
 from tenfold.jit.math.slow_paths import patch
-from tenfold.jit.values import Value, fma, select
+from tenfold.jit.values import Value, fma, intrinsic, select
 
 
 def exp(x: Value) -> Value:
     n, r, slope = _reduce_exp(x)
     return _scale(fma(r, slope, 1.0), n)
+
+
+def exp_nonpositive(x: Value) -> Value:
+    """exp(x) for x <= 0 or NaN, with no branch: a last multiplication makes the subnormals."""
+    format, lift = format_of(x), 64
+    x = intrinsic("maximum", x, -ceil((format.bias + format.fraction_bits + 1) * log(2)))
+    n, rest = reduce_by_ln2(x, offset=format.bias + lift)
+    r = fma(n.value, -LN2[x.type.bits][1], rest)
+    near_one = fma(r, fma(r, polynomial(r, EXP[x.type.bits]), 1.0), 1.0)
+    return near_one * n.in_exponent_field().as_float() * 2.0**-lift
 
 
 def exp2(x: Value) -> Value:

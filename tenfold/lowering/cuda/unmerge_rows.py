@@ -14,7 +14,7 @@ from xdsl.ir import Block, Operation, SSAValue
 from tenfold.dialect.accesses import AccessOp, Address, LoadOp, StoreOp
 from tenfold.dialect.cursor import Cursor, erase
 from tenfold.dialect.flow import host_ops
-from tenfold.dialect.kernels import MATMUL, KernelOp
+from tenfold.dialect.kernels import ATTENTION, MATMUL, KernelOp
 from tenfold.dialect.layout import Layout
 from tenfold.dialect.references import AllocOp, layout_of
 from tenfold.dialect.types import INDEX, dtype_of
@@ -55,7 +55,7 @@ class UnmergeRowsPass(FunctionPass):
 
 
 def _may_unmerge(kernel: KernelOp) -> bool:
-    return not kernel.results and not any(
+    return not (kernel.results or ATTENTION in kernel.attributes) and not any(
         op.operands or (isinstance(op, KernelOp) and (op.sequential or MATMUL in op.attributes))
         for op in kernel.walk()
         if isinstance(op, KernelOp | AllocOp)
