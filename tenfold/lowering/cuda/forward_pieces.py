@@ -247,7 +247,8 @@ class _Forwarding:
             value = write.value
             erase(write)
             while is_tensor(value) and value.first_use is None:
-                assert isinstance(op := value.owner, Operation)
+                op = value.owner
+                assert isinstance(op, Operation)
                 value = op.operands[0]
                 erase(op)
         return True
@@ -304,7 +305,7 @@ class _Forwarding:
         erase(reader)
 
 
-def _whole_layout(alloc: AllocOp, references: list[SSAValue]) -> Layout | None:
+def _whole_layout(alloc: AllocOp, references: Sequence[SSAValue]) -> Layout | None:
     """A buffer of run-time size is flat, and one of its views gives its shape."""
     if not alloc.sizes:
         layout = layout_of(alloc.result)
