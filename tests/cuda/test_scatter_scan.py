@@ -9,6 +9,7 @@ from comparing import BFLOAT16, assert_values, normal, sample
 import tenfold
 from tenfold.cli.run import run_module
 from tenfold.dialect.program import parse_module
+from tenfold.lowering.cuda import mark_scans
 
 
 @pytest.fixture
@@ -205,11 +206,8 @@ def test_a_new_size_needs_no_new_code(function):
 @pytest.mark.parametrize(
     ("function", "dtype", "shapes"),
     [
-        (np.cumsum, np.float32, [9000, 8192, 4097, 7]),
-        (lambda x: np.cumsum(x[:, ::-1], axis=1), np.int8, [(2, 8200), (40, 33)]),
         (lambda x: np.cumsum(x, axis=0), np.float64, [(300, 7), (64, 9)]),
         (lambda x: np.maximum.accumulate(x, axis=1), np.float32, [(2, 150, 6)]),
-        (lambda x: np.logical_xor.accumulate(x > 0), np.int32, [9000]),
         (lambda x: np.cumsum(x.sum(axis=1)), np.float32, [(300, 40)]),
     ],
 )
@@ -218,6 +216,80 @@ def test_scans_in_pieces(on_gpu, function, dtype, shapes):
     assert "%piece" in loops_of(lambda x: function(x), sample(shapes[0], dtype))
     for shape in shapes:
         assert_like_numpy(compiled, function, sample(shape, dtype))
+
+
+def target_of(function, *arguments):
+    return tenfold.compile(function).lower(*arguments, target="cuda").ir("target")
+
+
+@pytest.mark.parametrize(
+    ("function", "dtype", "shapes"),
+    [
+        (np.cumsum, np.float32, [9000, 8192, 4097, 135_000]),
+        (np.cumsum, np.int32, [9001]),
+        (lambda x: np.cumsum(x[1:] * x[:-1]) / 4, np.float64, [9000]),
+        (lambda x: np.cumsum(x[:, ::-1], axis=1), np.int8, [(2, 8200), (5, 2049)]),
+        (lambda x: np.cumsum(x[::2, ::2], axis=2), np.float32, [(3, 5, 4099)]),
+        (lambda x: np.minimum.accumulate(x - np.arange(9000) // 500), np.int16, [9000]),
+        (lambda x: np.maximum.accumulate(x), np.float16, [5000]),
+        (lambda x: np.cumprod(x | 1), np.int64, [5000]),
+        (lambda x: np.logical_xor.accumulate(x > 0), np.int32, [9000]),
+        (lambda x: np.cumsum(np.broadcast_to(x[0], x.shape)), np.int32, [5000]),
+        (lambda x: np.cumsum(x[x[::-1]]), np.int32, [5000]),
+        (lambda x: np.cumsum(x[x > 0]), np.float32, [20_000]),
+    ],
+)
+def test_scans_in_one_pass(on_gpu, function, dtype, shapes):
+    compiled = on_gpu(lambda x: function(x))
+    assert "look_back" in target_of(lambda x: function(x), sample(shapes[0], dtype))
+    for shape in shapes:
+        assert_like_numpy(compiled, function, sample(shape, dtype))
+
+
+def test_large_tiles_and_every_level_that_fits(on_gpu, gpu, monkeypatch):
+    """The simulator has no tree, so there a few tiles show as much."""
+    monkeypatch.setattr(mark_scans, "ENOUGH_TILES", 1)
+    x = sample(70_001, np.int32)
+    assert_like_numpy(on_gpu(lambda x: np.cumsum(x)), np.cumsum, x)
+    monkeypatch.setattr(mark_scans, "MANY_ITEMS", 1)
+    x = sample(70_001 if gpu != "cuda" else 1100 * 512, np.int64)
+    assert_like_numpy(on_gpu(lambda x: np.cumsum(x)), np.cumsum, x)
+
+
+def test_a_running_sum_is_accurate_and_repeats_to_the_bit(on_gpu):
+    compiled, x = on_gpu(lambda x: np.cumsum(x)), np.abs(normal(150_000, np.float32))
+    first = compiled(x)
+    assert_values(first, np.cumsum(x, dtype=np.float64).astype(np.float32), ulps=8)
+    assert_values(compiled(x), first)
+
+
+def test_running_sums_keep_zeros_and_infinities_across_tiles(on_gpu):
+    def function(x):
+        return np.cumsum(x, axis=1)
+
+    x = np.full((5, 9000), -0.0)
+    x[1, 4100], x[2, 70], x[3, [5, 8500]], x[4, [5, 5000]] = 0, np.nan, (np.inf, -np.inf), (1, -1)
+    assert_like_numpy(on_gpu(function), function, x)
+
+
+def test_small_scans_take_no_tickets(on_gpu):
+    def repeated(x):
+        for _ in range(50):
+            x = np.cumsum(x) % 7
+        return x
+
+    assert "ticket" not in target_of(repeated, sample(9000))
+    assert_like_numpy(on_gpu(repeated), repeated, sample(9000))
+    assert target_of(lambda x: np.cumsum(x), sample(4000)).count("gpu.launch") == 1
+    assert_like_numpy(on_gpu(lambda x: np.cumsum(x)), np.cumsum, sample(4000))
+
+
+def test_a_saved_scan_runs_on(gpu):
+    x = sample((2, 5000), np.float32)
+    low = tenfold.compile(lambda x: np.cumsum(x, axis=1)).lower(x, target="cuda")
+    for stage in ("loops", "target"):
+        (result,) = run_module(parse_module(low.ir(stage)), [("x", x)], gpu)
+        assert_values(result, np.cumsum(x, axis=1))
 
 
 def test_running_sums_keep_zeros_and_infinities_across_pieces(on_gpu):

@@ -1,5 +1,6 @@
-"""Cut a long scan into pieces, so that many teams of threads can work on it.
+"""Cut a scan into pieces, so that many teams of threads can work on it without waiting.
 
+This serves the scans that `tenfold-cuda-mark-scans` has left unmarked, such as those down columns.
 One nest folds every piece but the last. A second scans each piece, starting from the fold of the
 partial results before it. Where there are points enough to fill a GPU there is one piece, and the
 first nest is never launched.
@@ -21,8 +22,8 @@ from tenfold.dialect.layout import Index
 from tenfold.dialect.persistent import blocks_for
 from tenfold.dialect.references import CheckOp
 from tenfold.dialect.types import dtype_of, kind_of
-from tenfold.dialect.values import ConstantOp
 from tenfold.lowering import loops
+from tenfold.lowering.cuda.chain_scans import is_lone_scan, items_of
 from tenfold.lowering.cuda.nests import is_outside
 from tenfold.lowering.cuda.schedule import goes_down_columns
 from tenfold.lowering.cuda.splits import piece_size
@@ -42,17 +43,19 @@ class SplitScansPass(FunctionPass):
             nest = loops.parallel_nest(op)
             *starts, scan = (loops.body_of(nest[-1]) if nest else []) or [op]
             if (
-                isinstance(scan, scf.ForOp)
-                and not (is_flow(scan) or SERIAL in op.attributes or blocks_for(op))
-                and not loops.combiners_of(scan)
-                and len(running_totals(scan)) == 1
-                and all(isinstance(start, ConstantOp) for start in starts)
-                and (known_index(scan.lb), known_index(scan.step)) == (0, 1)
-                and is_outside(scan.ub, op)
-                and not loops.is_tiny(known_index(scan.ub))
+                not isinstance(scan, scf.ForOp)
+                or is_flow(scan)
+                or SERIAL in op.attributes
+                or blocks_for(op)
+                or not (is_lone_scan(scan, starts) and is_outside(scan.ub, op))
+                or loops.is_tiny(known_index(scan.ub))
             ):
+                continue
+            if items_of(scan) is None:
                 _Pieces(scan, nest, starts).split()
                 erase(op)
+            elif items_of(scan) and not nest:  # or it would join the scalar code around it
+                loops.move([scan], loops.new_parallel_loop(Cursor.before(scan), 1, "row")[1])
 
 
 class _Pieces:

@@ -1,0 +1,78 @@
+"""Decide, while sizes are still known, how the threads of a GPU share each scan along a row."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from xdsl.dialects.builtin import IntegerAttr, MemRefType, i64
+from xdsl.dialects.func import FuncOp
+
+from tenfold.dialect.accesses import AccessOp, LoadOp
+from tenfold.dialect.flow import blocks_of, host_ops, is_in_loop
+from tenfold.dialect.gpu import THREADS
+from tenfold.dialect.kernels import SCAN, SERIAL, KernelOp, RunningOp
+from tenfold.dialect.references import is_buffer, layout_of
+from tenfold.lowering.function_pass import SizedPass
+from tenfold.lowering.kernel_facts import points_of, step_along
+from tenfold.lowering.loops import TINY_EXTENT
+
+# The elements that a thread takes in a small and in a large tile.
+FEW_ITEMS, MANY_ITEMS = 16, 64
+# Large tiles are quicker, once there are this many to fill a GPU with.
+ENOUGH_TILES = 256
+# A shorter row would leave most of a tile empty.
+MIN_ROW = FEW_ITEMS * THREADS // 2
+# One block scans this many elements in the time that a second launch would take.
+FEW_ELEMENTS = 4096
+# A loop over arrays up to this size may become one kernel, whose blocks take no tickets.
+MAX_SMALL_ARRAY = 1 << 20
+
+
+@dataclass(frozen=True)
+class MarkScansPass(SizedPass):
+    """The mark gives a thread's elements in a tile, or 0 if one team takes the whole row.
+
+    Scans down columns, and those over small arrays in a loop, get no mark, and are cut into pieces.
+    """
+
+    name = "tenfold-cuda-mark-scans"
+
+    def rewrite(self, function: FuncOp) -> None:
+        for block in blocks_of(function):
+            for kernel in block.ops:
+                if not isinstance(kernel, KernelOp) or SERIAL in kernel.attributes:
+                    continue
+                scan = kernel if kernel.sequential else kernel.body.block.last_op
+                if not (isinstance(scan, KernelOp) and _scans_rows(scan, is_alone=scan is kernel)):
+                    continue
+                rows, (length,) = 1 if scan is kernel else points_of(kernel), scan.extents
+                length = length if isinstance(length, int) else _largest_array(function) // rows
+                least = MAX_SMALL_ARRAY if is_in_loop(block) else FEW_ELEMENTS
+                if length >= MIN_ROW and rows * length > least:
+                    large = MANY_ITEMS * THREADS
+                    is_plenty = length >= 4 * large and rows * length >= ENOUGH_TILES * large
+                    scan.attributes[SCAN] = IntegerAttr(MANY_ITEMS if is_plenty else FEW_ITEMS, i64)
+                elif length <= FEW_ELEMENTS and isinstance(scan.extents[0], int):
+                    scan.attributes[SCAN] = IntegerAttr(0, i64)
+
+
+def _scans_rows(scan: KernelOp, *, is_alone: bool) -> bool:
+    """Whether it is a scan whose accesses move little from one iteration to the next."""
+    ops = list(scan.body.block.ops)
+    return (
+        any(isinstance(op, RunningOp) for op in ops)
+        and not scan.inner_kernels
+        and all(
+            (is_alone and isinstance(op, LoadOp))
+            or step_along(op.address, scan.axes[0]) <= TINY_EXTENT
+            for op in ops
+            if isinstance(op, AccessOp)
+        )
+    )
+
+
+def _largest_array(function: FuncOp) -> int:
+    """A guess at how long a run-time extent may be."""
+    values = (*function.args, *(value for op in host_ops(function) for value in op.results))
+    arrays = (v for v in values if isinstance(v.type, MemRefType) and not is_buffer(v))
+    return max((size for v in arrays if isinstance(size := layout_of(v).size, int)), default=0)
