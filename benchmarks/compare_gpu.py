@@ -1,84 +1,48 @@
 """Time tenfold on a GPU beside CuPy, torch.compile and JAX, whichever are installed.
 
-    compare_gpu.py [--peers cupy,torch,jax] [--only NAME,...] [--rounds N] [--small]
+    compare_gpu.py [--tables workloads,programs] [--peers cupy,torch,jax] [--only NAME,...]
+                   [--limit SECONDS] [--jobs N] [--small]
 
-The method is that of compare.py. Arrays are on the device beforehand, and a batch of calls is
-queued before the host waits, so a figure is the GPU's time unless launching takes longer.
+The workloads are single formulas, at sizes that fill a GPU. Their arrays are on the device
+beforehand, and a batch of calls is queued before the host waits, so a figure is the GPU's time
+unless launching takes longer. NumPy would take hours over some, so each is checked against NumPy on
+a corner of its arrays, and against CuPy on the whole. No system may use TF32.
+
+The programs are those of compare_programs.py, beside the same source under CuPy, and are checked
+against NumPy. `>` marks a call that reached the time limit, and a blank one that CuPy cannot run.
 """
 
 import argparse
-import json
+import importlib.util
 import math
+import os
 import statistics
 import sys
 import time
 import warnings
-from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
+import gpu_programs
+import gpu_workloads
 import numpy as np
-from compare import Rows, Workloads, agrees, collect, load_workloads, median_seconds, report, using
+from compare import Rows, Workloads, agrees, describe, median_seconds, report
+from gpu_workers import holding_gpu, load_system, post, run_workers
+from programs import PROGRAMS
 
 PEERS = ("cupy", "torch", "jax")
-
-
-class System(NamedTuple):
-    compile: Callable[[Callable], Callable]
-    upload: Callable[[np.ndarray], Any]
-    download: Callable[[Any], np.ndarray]
-    wait: Callable[[Any], Any]
-
-
-def load_system(name: str) -> System:
-    if name == "tenfold":
-        import tenfold
-        from tenfold.jit.cuda.device import gpu
-
-        def upload(array: np.ndarray) -> Any:
-            return tenfold.tensor(array, device="cuda")
-
-        return System(tenfold.compile, upload, lambda t: t.numpy(), lambda _: gpu().synchronize())
-    if name == "cupy":
-        import cupy
-
-        stream = cupy.cuda.get_current_stream()
-        return System(
-            lambda fn: using(cupy, fn), cupy.asarray, cupy.asnumpy, lambda _: stream.synchronize()
-        )
-    if name == "torch":
-        import torch
-
-        return System(
-            lambda fn: torch.compile(torch.compiler.wrap_numpy(fn), fullgraph=True, dynamic=False),
-            lambda array: torch.from_numpy(array).cuda(),
-            lambda tensor: tensor.cpu().numpy(),
-            lambda _: torch.cuda.synchronize(),
-        )
-    import jax
-
-    jax.config.update("jax_enable_x64", True)
-    jax.config.update("jax_default_matmul_precision", "highest")  # and not TF32
-    device = jax.devices("gpu")[0]
-    return System(
-        lambda fn: jax.jit(using(jax.numpy, fn)),
-        lambda array: jax.device_put(array, device),
-        np.asarray,
-        jax.block_until_ready,
-    )
-
-
-def on_device(system: System, array: np.ndarray) -> Any:
-    """A slice from the corner of a larger array stays one."""
-    if array.base is None or array.base.ndim != array.ndim:
-        return system.upload(array)
-    return system.upload(array.base)[tuple(map(slice, array.shape))]
+TABLES = ("workloads", "programs")
+WORKLOADS: Workloads = {
+    name.removeprefix("bench_"): make
+    for name, make in vars(gpu_workloads).items()
+    if name.startswith("bench_")
+}
 
 
 def shrunk(array: np.ndarray) -> np.ndarray:
-    """Small enough for an emulator. Equal extents stay equal."""
-    part = array[tuple(slice(n if n <= 128 else 100 + round(n**0.5)) for n in array.shape)]
-    return part.copy() if array.flags.c_contiguous else part
+    """Small enough for an emulator. Equal extents stay equal, and indices stay in range."""
+    part = array[tuple(slice(n if n <= 128 else 100 + round(n**0.4)) for n in array.shape)]
+    return part % 100 if part.dtype == np.int64 else part.copy()
 
 
 def copy_bandwidth(size: int) -> float:
@@ -95,62 +59,133 @@ def copy_bandwidth(size: int) -> float:
         )
 
 
-def measure(name: str, workloads: Workloads, small: bool) -> None:
-    warnings.simplefilter("ignore")
-    system = load_system(name)
-    for workload, make in workloads.items():
-        fn, arrays, *_ = make()
-        arrays = [shrunk(array) if small else array for array in arrays]
-        want = fn(*arrays)
-        try:
-            call, args = system.compile(fn), tuple(on_device(system, array) for array in arrays)
-            start = time.perf_counter()
-            system.wait(got := call(*args))
-            first = time.perf_counter() - start
-            if not agrees(system.download(got), want):
+def agrees_with_cupy(got: Any, fn: Any, arrays: tuple) -> bool:
+    """Compared on the device, as `compare.agrees` does on the host."""
+    import cupy
+
+    got, want = cupy.from_dlpack(got), load_system("cupy").compile(fn)(*map(cupy.asarray, arrays))
+    if got.shape != want.shape or want.dtype.kind != "f":
+        return got.shape == want.shape and float((got != want).mean()) < 1e-4
+    error, size = (cupy.linalg.norm(x.astype("f8").ravel()) for x in (got - want, want))
+    return bool(error <= {2: 2e-2, 4: 1e-4, 8: 1e-11}[want.itemsize] * size)
+
+
+def time_workload(name: str, make: Any, folder: Path, *, small: bool) -> dict[str, Any]:
+    system, has_cupy = load_system(name), importlib.util.find_spec("cupy") is not None
+    fn, arrays = make()
+    corners = tuple(map(shrunk, arrays))
+    arrays, want = corners if small else arrays, fn(*corners)
+    with holding_gpu(folder, alone=False):
+        call, args = system.compile(fn), tuple(map(system.upload, arrays))
+        start = time.perf_counter()
+        system.wait(got := call(*args))
+        row = {"first": time.perf_counter() - start}
+        row["bytes"] = sum(array.nbytes for array in arrays) + want.itemsize * math.prod(got.shape)
+        if has_cupy and not agrees_with_cupy(got, fn, arrays):
+            raise ValueError("result differs from CuPy's")
+        # Through CuPy the others are checked already, and each new size would compile again.
+        if name in ("tenfold", "cupy") or not has_cupy:
+            got = system.download(call(*map(system.upload, corners)))
+            if not agrees(got, want):
                 raise ValueError("result differs from NumPy's")
-            row = {"first": first, "run": median_seconds(call, args, system.wait)}
-            row["bytes"] = sum(array.nbytes for array in (*arrays, want))
+        del got
+        if has_cupy:
+            sys.modules["cupy"].get_default_memory_pool().free_all_blocks()
+    with holding_gpu(folder, alone=True):
+        return {**row, "run": median_seconds(call, args, system.wait, budget=0.15)}
+
+
+def measure(name: str, workloads: list[str], folder: Path, *, small: bool) -> None:
+    for workload in workloads:
+        try:
+            row = time_workload(name, WORKLOADS[workload], folder, small=small)
         except Exception as error:
-            row = {"error": f"{type(error).__name__}: {error}"[:160]}
-        print(json.dumps({"name": workload, **row}), flush=True)
+            row = {"error": describe(error)}
+        post(name, workload, row)
 
 
-def report_bandwidth(rows: Rows, copy: float) -> None:
+def report_workloads(rows: Rows, names: list[str], *, small: bool) -> None:
+    ratios = report(rows, names)
+    if compared := [ratio for ratio in ratios.values() if ratio and not math.isnan(ratio)]:
+        print(f"{statistics.geometric_mean(compared):.2f}x the fastest peer (geometric mean)")
+    copy = copy_bandwidth(1 << (20 if small else 30))
     print(f"\nArguments and results moved once, as a share of a copy's {copy / 1e9:.0f} GB/s")
     for name, row in rows["tenfold"].items():
-        print(f"{name:22} {row['bytes'] / row['run'] / copy:6.0%}")
+        if "run" in row:
+            print(f"{name:22} {row['bytes'] / row['run'] / copy:6.0%}")
+    print()
+
+
+def failures(rows: Rows, names: list[str]) -> list[str]:
+    found = {name: rows["tenfold"].get(name, {"error": "the process died"}) for name in names}
+    return [f"tenfold failed on {name}: {r['error']}" for name, r in found.items() if "error" in r]
+
+
+def parse_options() -> argparse.Namespace:
+    def listed(text: str) -> list[str]:
+        return [word for word in text.split(",") if word]
+
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    everything = [*WORKLOADS, *PROGRAMS]
+    parser.add_argument("--tables", type=listed, default=TABLES)
+    parser.add_argument("--peers", type=listed, default=PEERS)
+    parser.add_argument("--only", type=listed, default=everything, metavar="NAME,...")
+    parser.add_argument("--limit", type=float, default=1.5, help="seconds for a call under CuPy")
+    parser.add_argument(
+        "--jobs", type=int, default=min(os.cpu_count() or 1, 16), help="processes for the programs"
+    )
+    parser.add_argument("--small", action="store_true", help="cut the arrays down, to try it out")
+    parser.add_argument("--worker", help=argparse.SUPPRESS)
+    parser.add_argument("--folder", type=Path, help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    for given, known in (
+        (options.tables, TABLES),
+        (options.peers, PEERS),
+        (options.only, everything),
+    ):
+        if unknown := [name for name in given if name not in known]:
+            parser.error(f"unknown: {', '.join(unknown)}; choose from {', '.join(known)}")
+    if options.limit <= 0 or options.jobs <= 0:
+        parser.error("--limit and --jobs must be positive")
+    return options
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--peers", default=",".join(PEERS))
-    parser.add_argument("--only", default="")
-    parser.add_argument("--rounds", type=int, default=2)
-    parser.add_argument("--small", action="store_true", help="cut the arrays down, to try it out")
-    parser.add_argument("--worker", help=argparse.SUPPRESS)
-    options = parser.parse_args()
-    workloads = load_workloads(str(Path(__file__).with_name("workloads.py")))
-    if options.only:
-        workloads = {name: workloads[name] for name in options.only.split(",")}
+    options = parse_options()
+    workloads, programs = (
+        [name for name in known if name in options.only and table in options.tables]
+        for table, known in zip(TABLES, (WORKLOADS, PROGRAMS), strict=True)
+    )
+    peers = [peer for peer in options.peers if importlib.util.find_spec(peer)]
     if options.worker:
-        return measure(options.worker, workloads, options.small)
+        warnings.simplefilter("ignore")
+        if options.worker != "programs":
+            return measure(options.worker, workloads, options.folder, small=options.small)
+        return gpu_programs.measure(
+            programs,
+            options.folder,
+            limit=options.limit,
+            small=options.small,
+            with_cupy="cupy" in peers,
+        )
 
     import tenfold
     from tenfold.jit.cuda.device import gpu
 
     try:
-        print(f"Device: {gpu().name}")
+        print(f"Device: {gpu().name}\n")
     except tenfold.DeviceError as error:
         sys.exit(str(error))
-    rows = collect([*filter(None, options.peers.split(",")), "tenfold"], options.rounds)
-    ratios = report(rows, workloads)
-    if failed := [name for name, ratio in ratios.items() if not ratio]:
-        errors = (rows["tenfold"].get(name, {}).get("error", "the process died") for name in failed)
-        sys.exit("\n".join(map("{}: {}".format, failed, errors)))
-    if compared := [ratio for ratio in ratios.values() if not math.isnan(ratio)]:
-        print(f"{statistics.geometric_mean(compared):.2f}x the fastest peer (geometric mean)")
-    report_bandwidth(rows, copy_bandwidth(1 << (20 if options.small else 28)))
+    failed = []
+    if workloads:
+        rows = run_workers([*peers, "tenfold"], [*peers, "tenfold"])
+        report_workloads(rows, workloads, small=options.small)
+        failed += failures(rows, workloads)
+    if programs:
+        rows = run_workers(["programs"] * min(options.jobs, len(programs)), ["cupy", "tenfold"])
+        gpu_programs.report(rows, programs)
+        failed += failures(rows, programs)
+    sys.exit("\n".join(failed) or 0)
 
 
 if __name__ == "__main__":
