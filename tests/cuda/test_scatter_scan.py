@@ -9,12 +9,24 @@ from comparing import BFLOAT16, assert_values, normal, sample
 import tenfold
 from tenfold.cli.run import run_module
 from tenfold.dialect.program import parse_module
-from tenfold.lowering.cuda import mark_scans
+from tenfold.lowering.cuda import mark_scans, scatters, specialize
 
 
 @pytest.fixture
 def on_gpu(gpu):
     return lambda f: tenfold.compile(f, device=gpu)
+
+
+@pytest.fixture
+def in_steps(monkeypatch):
+    """Short scatters take the way of long ones."""
+    monkeypatch.setattr(scatters, "is_cheap", lambda scatter: False)
+
+
+@pytest.fixture(params=["by pairs", "in steps"])
+def either_way(request):
+    if request.param == "in steps":
+        request.getfixturevalue("in_steps")
 
 
 def indices(shape, size, seed=1):
@@ -79,7 +91,7 @@ def add_sums(x, i, v):
         (at(np.subtract), np.float64, (90,), (10, 30), (10, 1)),
     ],
 )
-def test_scatters_of_every_shape(on_gpu, function, dtype, target, index, values):
+def test_scatters_of_every_shape(on_gpu, either_way, function, dtype, target, index, values):
     arguments = sample(target, dtype), indices(index, 90), sample(values, dtype, seed=2)
     assert "tenfold.atomic" in loops_of(function, *arguments)
     assert_like_numpy(on_gpu(function), function, *arguments)
@@ -94,7 +106,7 @@ def test_scatters_of_every_shape(on_gpu, function, dtype, target, index, values)
         (assign, np.float32, (900, 6), (100,), (100, 6)),
     ],
 )
-def test_few_updates_of_many_targets(on_gpu, function, dtype, target, index, values):
+def test_few_updates_of_many_targets(on_gpu, in_steps, function, dtype, target, index, values):
     arguments = sample(target, dtype), 20 * indices(index, 45), sample(values, dtype, seed=2)
     assert ("%copies" in loops_of(function, *arguments)) == (function is not assign)
     assert_like_numpy(on_gpu(function), function, *arguments)
@@ -113,7 +125,7 @@ def test_few_updates_of_many_targets(on_gpu, function, dtype, target, index, val
         (np.logical_and, bool),
     ],
 )
-def test_integer_combiners(on_gpu, ufunc, dtype):
+def test_integer_combiners(on_gpu, either_way, ufunc, dtype):
     x, v = ((29 * sample(n, np.int64, seed=n)).astype(dtype) for n in (90, 300))
     arguments = x, indices(300, 90), v
     assert "tenfold.atomic" in loops_of(at(ufunc), *arguments)
@@ -130,7 +142,7 @@ def test_integer_combiners(on_gpu, ufunc, dtype):
         (np.minimum, BFLOAT16),
     ],
 )
-def test_special_floats(on_gpu, ufunc, dtype):
+def test_special_floats(on_gpu, either_way, ufunc, dtype):
     """Every target gets two terms, in every combination; as many again get none."""
     zeros = [0.0, -0.0] if ufunc is np.add else [0.0]
     numbers = np.array([*zeros, 1.5, -1.5, -3, np.inf, -np.inf, np.nan, -np.nan]).astype(dtype)
@@ -141,7 +153,7 @@ def test_special_floats(on_gpu, ufunc, dtype):
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-def test_float_sums_are_accurate_at_every_scale_and_in_any_order(on_gpu, dtype):
+def test_float_sums_are_accurate_at_every_scale_and_in_any_order(on_gpu, in_steps, dtype):
     limits, i = np.finfo(dtype), indices(2000, 40) % 40
     scales = np.linspace(limits.minexp - 10, limits.maxexp - 12, 40).astype(int)
     v = np.ldexp(abs(normal(2000, dtype)), scales[i] - i[::-1])
@@ -163,7 +175,6 @@ def test_float_sums_are_accurate_at_every_scale_and_in_any_order(on_gpu, dtype):
         (at(np.multiply), np.float32, 90, 100),
         (at(np.add), np.float16, 90, 100),
         (at(np.add), np.float32, 90, 20),
-        (assign, np.int8, 1 << 21, 100),
     ],
 )
 def test_what_stays_in_order(on_gpu, function, dtype, targets, updates):
@@ -172,8 +183,51 @@ def test_what_stays_in_order(on_gpu, function, dtype, targets, updates):
     assert_like_numpy(on_gpu(function), function, *arguments)
 
 
+@pytest.mark.parametrize(
+    ("function", "dtype"),
+    [(assign, np.int8), (at(np.add), np.float32), (at(np.multiply), np.int32)],
+)
+def test_a_short_scatter_is_one_kernel_whatever_its_target(on_gpu, function, dtype):
+    arguments = sample(1 << 21, dtype), indices(40, 10), sample(40, dtype, seed=2)
+    low = tenfold.compile(function).lower(*arguments, target="cuda")
+    assert "tenfold.atomic" in low.ir("loops")
+    assert low.ir("target").count("gpu.launch") == 2  # after the check of the indices
+    assert_like_numpy(on_gpu(function), function, *arguments)
+
+
+def from_the_first_positive(function):
+    def moved(x, i, v):
+        function(x[int((x[:, 0] > 0).argmax()) :], i, v)
+
+    return moved
+
+
+def in_a_selection(x, i, v):
+    y = x[:, x[0] > -5]
+    np.add.at(y, i, v[:, :1])
+    return y
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        *map(from_the_first_positive, [assign, at(np.add), at(np.minimum)]),
+        in_a_selection,
+        lambda x, i, v: np.bincount(i + 40),
+        lambda x, i, v: np.bincount(i + 40, v[:, 0]),
+        lambda x, i, v: np.flatnonzero(x > 3),
+        lambda x, i, v: x[x < -9],
+        lambda x, i, v: x[x > -10],
+    ],
+)
+def test_targets_of_run_time_shape(on_gpu, either_way, function):
+    arguments = sample((90, 6), np.float32), indices(100, 40), sample((100, 6), np.float32, seed=2)
+    assert "tenfold.atomic" in loops_of(function, *arguments)
+    assert_like_numpy(on_gpu(function), function, *arguments)
+
+
 @pytest.mark.parametrize("dtype", [np.int32, np.float32])
-def test_a_bad_index_writes_nothing(on_gpu, dtype):
+def test_a_bad_index_writes_nothing(on_gpu, either_way, dtype):
     x, i = np.zeros(90, dtype), indices(100, 90)
     i[77] = 90
     with pytest.raises(IndexError, match="index 90 is out of bounds"):
@@ -182,7 +236,7 @@ def test_a_bad_index_writes_nothing(on_gpu, dtype):
 
 
 @pytest.mark.parametrize(("stage", "function"), [("loops", at(np.add)), ("target", assign_columns)])
-def test_a_saved_stage_runs_on(gpu, stage, function):
+def test_a_saved_stage_runs_on(gpu, either_way, stage, function):
     def updated(i, v):
         x = np.zeros((100, 100))
         function(x, i, v)
@@ -195,7 +249,7 @@ def test_a_saved_stage_runs_on(gpu, stage, function):
 
 
 @pytest.mark.parametrize("function", [assign, at(np.add), at(np.maximum)])
-def test_a_new_size_needs_no_new_code(function):
+def test_a_new_size_needs_no_new_code(in_steps, function):
     def body(targets, updates):
         text = loops_of(function, normal((targets, 8)), indices(updates, 9), normal((updates, 8)))
         return text.partition("func.func private")[2]
@@ -254,6 +308,14 @@ def test_large_tiles_and_every_level_that_fits(on_gpu, gpu, monkeypatch):
     monkeypatch.setattr(mark_scans, "MANY_ITEMS", 1)
     x = sample(70_001 if gpu != "cuda" else 1100 * 512, np.int64)
     assert_like_numpy(on_gpu(lambda x: np.cumsum(x)), np.cumsum, x)
+
+
+@pytest.mark.parametrize("dtype", [np.int32, np.float32])
+def test_tiles_that_end_in_aligned_vectors(on_gpu, dtype, monkeypatch):
+    monkeypatch.setattr(specialize, "MIN_SPECIALIZED_WORK", 1)
+    assert_like_numpy(
+        on_gpu(lambda x: x.cumsum(1)), lambda x: x.cumsum(1), sample((2, 4104), dtype)
+    )
 
 
 def test_a_running_sum_is_accurate_and_repeats_to_the_bit(on_gpu):

@@ -8,7 +8,12 @@ from tenfold.jit.values import BOOL, U8, Value
 _RELAXED = 'syncscope("device") monotonic'
 
 
-def write(combiner: str | None, value: Value, buffer: Value, offset: Value) -> None:
+def write(
+    combiner: str | None, value: Value, buffer: Value, offset: Value, condition: Value | None = None
+) -> None:
+    if condition is not None:
+        with value.function.when(condition):
+            return write(combiner, value, buffer, offset)
     value = value.to(U8) if value.type == BOOL else value
     address = item(buffer, offset, value.type).address
     if combiner is None:

@@ -6,6 +6,7 @@ step, runs over the one or the other. Between steps, values wait in *slots*, one
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -13,18 +14,19 @@ from typing import NamedTuple
 import numpy as np
 from xdsl.ir import Operation, SSAValue
 
-from tenfold.dialect.accesses import Address, ClampOp, LoadOp, StoreOp, extent_of
+from tenfold.dialect.accesses import Address, ClampOp, LoadOp, PositionOp, StoreOp, extent_of
 from tenfold.dialect.atomic import AtomicOp
 from tenfold.dialect.cursor import Cursor
 from tenfold.dialect.elementwise import ELEMENTWISE_OPS, ElementwiseOp
 from tenfold.dialect.kernels import KernelOp, RunningOp
 from tenfold.dialect.layout import Index, Layout
 from tenfold.dialect.references import AllocOp, CheckOp, root_of
+from tenfold.dialect.sizes import Size, SizeOp
 from tenfold.dialect.structure import COMBINERS
 from tenfold.dialect.types import dtype_of
 from tenfold.dialect.values import BitcastOp, ConvertOp
 from tenfold.lowering.aliasing import Aliasing
-from tenfold.lowering.kernel_facts import numbering, points_of, static_extents
+from tenfold.lowering.kernel_facts import points_of, step_along
 from tenfold.lowering.loops import dependents
 
 # A number of updates that is only known at run time is below this: no GPU has room for as many.
@@ -41,6 +43,15 @@ class Place(NamedTuple):
 def sizes_of(indices: Sequence[SSAValue]) -> list[Index]:
     """Their extents, static or not."""
     return [n for n in map(extent_of, indices) if n is not None]
+
+
+def count_of(indices: Sequence[SSAValue]) -> int | Size:
+    """The combinations of their values."""
+    return math.prod(map(Size.of, sizes_of(indices)))
+
+
+def _is_size(index: Index) -> bool:
+    return isinstance(index, int) or isinstance(index.owner, SizeOp)
 
 
 @dataclass(frozen=True)
@@ -79,19 +90,20 @@ class Scatter:
         return scatter if scatter._is_plain() else None
 
     def _is_plain(self) -> bool:
-        """Whether sizes are known, and two updates meet only where all their indices are equal.
+        """Whether two updates meet only where all their indices are equal.
 
-        The target's offset may be a run-time value, and so may the length of a row of updates.
+        Any size may be a run-time value, except where the updates have several axes.
         """
-        terms = self.target.address.terms
-        moving = Address(tuple(term for term in terms if not self._is_offset(term[1])))
-        layout, body = moving.layout, list(self.ordered.body.block.ops)
+        terms = [term for term in self.target.address.terms if not self._is_offset(term[1])]
+        numbers = [*(extent_of(index) for _, index in terms), *(stride for stride, _ in terms)]
+        sizes = [Size.of(n) for n in numbers if n is not None and _is_size(n)]
+        body = list(self.ordered.body.block.ops)
         from_data = {index for index in self.indices if isinstance(index.owner, ClampOp)}
         return (
-            (self.outermost is self.ordered or not self.outermost.operands)
-            and (len(self.ordered.axes) == 1 or self.is_static)
-            and layout is not None
-            and not layout.may_repeat_elements()
+            (len(self.ordered.axes) == 1 or not self.ordered.operands)
+            and all(map(_is_size, (*self.outermost.operands, *self.ordered.operands)))
+            and len(sizes) == len(numbers)
+            and not Layout.from_numbers([*sizes, 0]).may_repeat_elements()
             and all(from_data.isdisjoint(dependents(body, axis)) for axis in self.free_axes)
         )
 
@@ -124,7 +136,7 @@ class Scatter:
         """Those that name a target, in memory order."""
         address = self.target.address
         indices = (index for _, index in address.terms if not self._is_offset(index))
-        return sorted(indices, key=lambda i: -abs(address.stride_of(i)))
+        return sorted(indices, key=lambda index: -step_along(address, index))
 
     @property
     def update_axes(self) -> list[SSAValue]:
@@ -135,8 +147,12 @@ class Scatter:
         return [*free[:outer], *self.ordered.axes, *free[outer:]]
 
     def slots(self, dtype: np.dtype, indices: Sequence[SSAValue], name: str) -> Place:
-        alloc = AllocOp.of(dtype, Layout.dense(static_extents(indices)))
-        return Place(Cursor.before(self.outermost).value(alloc, name), numbering(indices))
+        cursor, layout = (
+            Cursor.before(self.outermost),
+            Layout.dense(tuple(map(Size.of, sizes_of(indices)))),
+        )
+        address = Address(tuple(zip(layout.strides, indices, strict=True))).settled(cursor.size)
+        return Place(cursor.value(AllocOp.of(dtype, layout), name), address)
 
     def step(self, indices: Sequence[SSAValue]) -> Step:
         """A new kernel, with an axis for each of these indices."""
@@ -187,8 +203,14 @@ class Step:
     def store(self, value: SSAValue, place: Place) -> None:
         self.cursor.insert(StoreOp.of(value, place.buffer, self.address(place.address)))
 
-    def atomic(self, combiner: str | None, value: SSAValue, place: Place) -> None:
-        self.cursor.insert(AtomicOp.of(combiner, value, place.buffer, self.address(place.address)))
+    def atomic(
+        self, combiner: str | None, value: SSAValue, place: Place, only_if: SSAValue | None = None
+    ) -> None:
+        address = self.address(place.address)
+        self.cursor.insert(AtomicOp.of(combiner, value, place.buffer, address, only_if))
+
+    def position(self, address: Address) -> SSAValue:
+        return self.cursor.value(PositionOp.of(self.address(address)))
 
     def clear(self, place: Place) -> None:
         self.store(self.cursor.constant(dtype_of(place.buffer.type).type(0)), place)

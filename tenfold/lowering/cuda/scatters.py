@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
@@ -11,23 +10,26 @@ import numpy as np
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import SSAValue
 
-from tenfold.dialect.accesses import Address, ClampOp, LoadOp, PositionOp
-from tenfold.dialect.atomic import combines_atomically
+from tenfold.dialect.accesses import Address, ClampOp, LoadOp, StoreOp
+from tenfold.dialect.atomic import AtomicOp, combines_atomically
 from tenfold.dialect.cursor import Cursor, erase
 from tenfold.dialect.flow import host_ops
+from tenfold.dialect.formula import Formula
 from tenfold.dialect.kernels import KernelOp
+from tenfold.dialect.sizes import Size
 from tenfold.dialect.structure import INT64, identity_of
 from tenfold.dialect.types import dtype_of, kind_of
 from tenfold.dialect.values import ConvertOp
 from tenfold.lowering.aliasing import Aliasing
 from tenfold.lowering.cuda.fixed_point import add_in_fixed_point
-from tenfold.lowering.cuda.scatter_steps import Place, Scatter, Step, sizes_of
+from tenfold.lowering.cuda.mark_serial import MAX_SERIAL_POINTS
+from tenfold.lowering.cuda.scatter_pairs import compare_pairs, is_cheap
+from tenfold.lowering.cuda.scatter_steps import Place, Scatter, Step, count_of
 from tenfold.lowering.function_pass import FunctionPass
-from tenfold.lowering.kernel_facts import numbering, static_extents
+from tenfold.lowering.kernel_facts import numbering
+from tenfold.lowering.listings import listings_in
 from tenfold.lowering.order_axes import OrderAxesPass
 
-# One thread gets through this many updates in the time that a few more launches take.
-MIN_TRIPS = 64
 # While a thread waits for one update, the whole GPU could clear and read this many slots.
 SLOTS_PER_TRIP = 1 << 14
 # From here on, it is cheaper to visit only the targets that have updates.
@@ -40,44 +42,68 @@ _INT32, _FLOAT32 = np.dtype(np.int32), np.dtype(np.float32)
 class ScattersPass(FunctionPass):
     """Replace sequential scatters with parallel kernels that use `tenfold.atomic`.
 
-    Products stay in order, and so do sums of 16-bit floats, where NumPy's order decides when
-    they stop growing. So does a scatter that is too short to pay for its slots.
+    Products of floats stay in order, and so do sums of 16-bit floats, where NumPy's order decides
+    when they stop growing. So does a scatter that is too short to pay for its steps. Up to
+    `most_pairs` pairs of updates are compared directly, in one kernel.
     """
 
     name = "tenfold-cuda-scatters"
 
+    most_pairs: int = 1 << 22
+
     def rewrite(self, function: FuncOp) -> None:
+        for _, listing in listings_in(function):
+            _store_only_true_places(listing)
         aliasing, has_changed = Aliasing(function), False
         for op in host_ops(function):
             scatter = Scatter.find(op, aliasing) if isinstance(op, KernelOp) else None
-            if scatter is not None and _replace(scatter):
+            if scatter is not None and _replace(scatter, self.most_pairs):
                 erase(op)
                 has_changed = True
         if has_changed:
             OrderAxesPass().rewrite(function)
 
 
-def _replace(scatter: Scatter) -> bool:
+def _store_only_true_places(listing: KernelOp) -> None:
+    """Every other store is overwritten, except the last element's."""
+    position, *_, one, _, _, store = listing.body.block.ops
+    assert isinstance(store, StoreOp)
+    last = Formula.of_size(Cursor.before(listing), Size.of(listing.extents[0]) - 1)
+    cursor = Cursor.before(store)
+    is_kept = Formula(cursor, one.operands[0]) | (Formula(cursor, position.results[0]) == last)
+    cursor.insert(AtomicOp.of(None, store.value, store.buffer, store.address, is_kept.value))
+    erase(store)
+    listing.sequential = None
+
+
+def _replace(scatter: Scatter, most_pairs: int) -> bool:
     combiner, dtype = scatter.combiner, scatter.dtype
     if combiner is not None and combines_atomically(combiner, dtype):
         step = scatter.each_update()
         step.atomic(combiner, step.copy(scatter.term), scatter.target)
         return True
+    is_float = kind_of(dtype) == "f"
+    if is_float and (combiner == "multiply" or (combiner == "add" and dtype.itemsize < 4)):
+        return False
+    if scatter.trips <= MAX_SERIAL_POINTS:
+        return False
+    updates = count_of(scatter.update_axes)
+    if isinstance(updates, int) and updates * scatter.trips <= most_pairs and is_cheap(scatter):
+        compare_pairs(scatter)
+        return True
+
     # In an assignment, the same update wins all along the free axes.
     chosen = [index for index in scatter.indices if index not in scatter.free_axes]
-    indices = chosen if combiner is None else scatter.indices
-    is_float_sum = combiner == "add" and kind_of(dtype) == "f"
-    if (
-        scatter.trips < max(MIN_TRIPS, math.prod(static_extents(indices)) // SLOTS_PER_TRIP)
-        or combiner == "multiply"
-        or (is_float_sum and dtype.itemsize < 4)
-    ):
+    slots = count_of(chosen if combiner is None else scatter.indices)
+    most_slots = scatter.trips * SLOTS_PER_TRIP
+    if combiner == "multiply" or (isinstance(slots, int) and slots > most_slots):
         return False
     if combiner is None:
         _assign(scatter, chosen)
         return True
+    is_float_sum = is_float and combiner == "add"
     combine = add_in_fixed_point if is_float_sum else partial(_combine_as_words, combiner=combiner)
-    if scatter.is_static and _is_sparse(scatter, chosen):
+    if isinstance(updates, int) and isinstance(slots, int) and _is_sparse(scatter, chosen):
         _combine_in_a_copy(scatter, chosen, combine)
     else:
         combine(scatter)
@@ -85,7 +111,9 @@ def _replace(scatter: Scatter) -> bool:
 
 
 def _is_sparse(scatter: Scatter, indices: list[SSAValue]) -> bool:
-    return math.prod(static_extents(indices)) >= SPARSE_TARGETS_PER_TRIP * scatter.trips
+    """Targets that are only counted at run time may be any number."""
+    targets = count_of(indices)
+    return not isinstance(targets, int) or targets >= SPARSE_TARGETS_PER_TRIP * scatter.trips
 
 
 def _last_updates(scatter: Scatter, indices: list[SSAValue]) -> Place:
@@ -99,8 +127,7 @@ def _last_updates(scatter: Scatter, indices: list[SSAValue]) -> Place:
         scatter.step(indices).clear(last)
 
     step = scatter.step(axes)
-    position = step.cursor.value(PositionOp.of(step.address(numbering(axes))))
-    step.atomic("maximum", step.convert(position, dtype), last)
+    step.atomic("maximum", step.convert(step.position(numbering(axes)), dtype), last)
     return last
 
 
@@ -129,19 +156,11 @@ def _combine_in_a_copy(
 
 
 def _assign(scatter: Scatter, indices: list[SSAValue]) -> None:
-    """Every update stores the value of its target's last one."""
-    last, axes = _last_updates(scatter, indices), scatter.ordered.axes
-    step = scatter.each_update()
-    position = step.convert(step.load(last), INT64)
-    winner = Step(scatter, step.cursor, {axis: step.copy(axis) for axis in scatter.free_axes})
-    for axis, extent in reversed(list(zip(axes, sizes_of(axes), strict=True))):
-        along = position
-        if axis is not axes[0]:
-            assert isinstance(extent, int)
-            along = step.compute("remainder", position, extent)
-            position = step.compute("floor_divide", position, extent)
-        winner.values[axis] = step.cursor.value(ClampOp.of(along, extent))
-    step.atomic(None, winner.copy(scatter.term), scatter.target)
+    """Only the last update of each target stores."""
+    last, step = _last_updates(scatter, indices), scatter.each_update()
+    own, winner = step.position(numbering(scatter.ordered.axes)), step.load(last)
+    is_last = step.compute("equal", own, step.convert(winner, INT64))
+    step.atomic(None, step.copy(scatter.term), scatter.target, is_last)
 
 
 def _combine_as_words(scatter: Scatter, combiner: str) -> None:

@@ -9,7 +9,14 @@ from tenfold.dialect.atomic import AtomicOp
 
 
 @meaning(AtomicOp)
-def _atomic(launch, op, value, buffer, *_):
+def _atomic(launch, op, value, buffer, *rest):
+    is_made = op.condition is None or rest[0].trusted(launch.active, "an atomic")
+    with launch.only(is_made):
+        if launch.active.any():
+            _write(launch, op, value, buffer)
+
+
+def _write(launch, op, value, buffer):
     terms = op.address.terms
     strides = [s if isinstance(s, int) else launch.values[s].data for s, _ in terms]
     indices = [launch.values[index] for _, index in terms]

@@ -1,4 +1,5 @@
-// RUN: tenfold-opt %s -p tenfold-cuda-scatters | filecheck %s
+// RUN: tenfold-opt %s -p 'tenfold-cuda-scatters{most_pairs=0}' | filecheck %s
+// RUN: tenfold-opt %s -p tenfold-cuda-scatters | filecheck %s --check-prefix PAIRS
 
 // CHECK-LABEL: @words_are_updated_in_place
 // CHECK-NEXT: tenfold.kernel (%i) in (100) {
@@ -19,7 +20,7 @@ func.func @words_are_updated_in_place(%x: memref<50xi32>, %at: memref<100xi64>, 
 }
 
 // One slot serves a whole row, and the rows' elements stay innermost.
-// CHECK-LABEL: @every_update_stores_the_last_value
+// CHECK-LABEL: @only_the_last_update_stores
 // CHECK-NEXT: %last = tenfold.alloc : memref<50xi32>
 // CHECK:      tenfold.kernel (%[[I:\w+]]) in (100)
 // CHECK-NEXT:   tenfold.position [%[[I]]]
@@ -27,10 +28,9 @@ func.func @words_are_updated_in_place(%x: memref<50xi32>, %at: memref<100xi64>, 
 // CHECK:      tenfold.kernel (%{{\w+}}, %[[J:\w+]]) in (100, 8)
 // CHECK:        %[[K:\w+]] = tenfold.clamp %{{\w+}} below 50
 // CHECK-NEXT:   tenfold.load %last[%[[K]]]
-// CHECK:        %[[WINNER:\w+]] = tenfold.clamp %{{\w+}} below 100
-// CHECK-NEXT:   %[[A:\w+]] = tenfold.load %v[8 * %[[WINNER]] + %[[J]]]
-// CHECK-NEXT:   tenfold.atomic %[[A]], %x[8 * %[[K]] + %[[J]]]
-func.func @every_update_stores_the_last_value(%x: memref<50x8xf16>, %at: memref<100xi64>, %v: memref<100x8xf16>) {
+// CHECK:        %[[IS_LAST:\w+]] = tenfold.equal
+// CHECK:        tenfold.atomic %{{\w+}}, %x[8 * %[[K]] + %[[J]]] if %[[IS_LAST]]
+func.func @only_the_last_update_stores(%x: memref<50x8xf16>, %at: memref<100xi64>, %v: memref<100x8xf16>) {
   tenfold.kernel (%j) in (8) {
     tenfold.kernel sequential (%i) in (100) {
       %a = tenfold.load %v[8 * %i + %j] : memref<100x8xf16>
@@ -67,6 +67,12 @@ func.func @floats_compare_as_integers(%x: memref<50xf32>, %at: memref<100xi64>, 
 // CHECK:        tenfold.atomic maximum %{{\w+}}, %largest[
 // CHECK:        tenfold.atomic add %{{\w+}}, %digit[
 // CHECK:        tenfold.store %{{\w+}}, %x[
+// PAIRS-LABEL: @floats_add_in_fixed_point
+// PAIRS-NEXT: tenfold.kernel (%i) in (100)
+// PAIRS:        tenfold.kernel maximum add maximum (%j) in (100)
+// PAIRS:        tenfold.atomic %{{\w+}}, %x[%{{\w+}}] if
+// PAIRS-NEXT: }
+// PAIRS-NEXT: return
 func.func @floats_add_in_fixed_point(%x: memref<50xf32>, %at: memref<100xi64>, %v: memref<100xf32>) {
   tenfold.kernel sequential (%i) in (100) {
     %a = tenfold.load %v[%i] : memref<100xf32>
