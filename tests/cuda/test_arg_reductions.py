@@ -7,7 +7,7 @@ from comparing import BFLOAT16, assert_values, check, normal, sample
 import tenfold
 from tenfold.cli.run import run_module
 from tenfold.dialect.program import parse_module
-from tenfold.lowering.cuda import lone_folds
+from tenfold.lowering.cuda import hold_rows, lone_folds, specialize
 
 pytestmark = pytest.mark.usefixtures("gpu")
 
@@ -45,6 +45,15 @@ def test_rows_and_columns(dtype):
 @pytest.mark.parametrize("row", range(9))
 def test_whole_arrays_in_pieces(row):
     check(both(None), awkward((9, 9001), np.float32)[row])
+
+
+@pytest.mark.parametrize("length", [400, 403])
+def test_rows_in_registers(length, monkeypatch):
+    monkeypatch.setattr(hold_rows, "MIN_ELEMENTS", 1)
+    monkeypatch.setattr(specialize, "MIN_SPECIALIZED_WORK", 1)
+    x = awkward((9, length), np.float32)
+    check(both(1), x)
+    check(lambda x: (x - x.min(1, keepdims=True)).argmax(1), x)
 
 
 def test_places_count_in_c_order_whatever_the_layout():
@@ -88,6 +97,7 @@ def test_one_thread_walks_what_all_points_share(count, dtype, monkeypatch):
         return ((points[:, None] - centres) ** 2).sum(-1).argmin(1)
 
     monkeypatch.setattr(lone_folds, "ENOUGH_THREADS", 64)
+    monkeypatch.setattr(hold_rows, "MIN_ELEMENTS", 1)
     points, centres = sample((count, 3), dtype), sample((21, 3), dtype, seed=1)
     points[3], points[4] = np.nan, np.inf
     check(nearest, points, centres)
@@ -96,3 +106,13 @@ def test_one_thread_walks_what_all_points_share(count, dtype, monkeypatch):
     assert "shared" not in target
     centres[11, 1] = np.nan
     check(nearest, normal((count, 3), dtype), centres)
+
+
+def test_lone_threads_sum_gather_and_scatter(monkeypatch):
+    def tally(points, centres, labels):
+        counts = np.zeros(5, np.int64)
+        np.add.at(counts, labels, np.abs(points[:, None] - centres).sum(1).astype(np.int64))
+        return counts, (points[labels][:, None] * centres).max(1)
+
+    monkeypatch.setattr(lone_folds, "ENOUGH_THREADS", 64)
+    check(tally, sample(1031), sample(21, seed=1), sample(1031, np.int64) % 5, zero_signs=False)

@@ -166,10 +166,11 @@ class _Chain:
         is_whole = cursor.compare(end, "sle", loop.ub, "is_whole")
 
         def load(inside: Cursor, whole: bool) -> list[SSAValue]:
-            """Chunks past the end load the last element again, which only later totals get."""
+            """Chunks past the end load the last vector again, which only later totals get."""
             indices = [inside.add(first, offset) for offset in offsets]
             if not whole:
-                indices = [inside.smaller(i, inside.subtract(loop.ub, 1)) for i in indices]
+                last = inside.compute(arith.AndIOp, inside.subtract(loop.ub, 1), -self._lanes)
+                indices = [inside.smaller(own, last) for own in indices]
             copies = [{index: inside.index(own)} for own in indices]
             for op in early:  # each op for all chunks in turn, so that the loads overlap
                 for values in copies:

@@ -15,6 +15,7 @@ from xdsl.dialects.builtin import IntegerAttr, i64
 from xdsl.dialects.func import FuncOp
 
 from tenfold.dialect.accesses import AccessOp, Address, LoadOp, StoreOp
+from tenfold.dialect.atomic import AtomicOp
 from tenfold.dialect.cursor import Cursor, erase
 from tenfold.dialect.flow import host_ops
 from tenfold.dialect.kernels import MATMUL, KernelOp, YieldOp
@@ -68,6 +69,8 @@ class MarkLoneFoldsPass(SizedPass):
 
 def _points_together(kernel: KernelOp) -> int:
     """A power of two. Each point has its own registers, and its own copy of the code."""
+    if any(isinstance(op, AtomicOp) for op in kernel.walk()):  # these take no vectors
+        return 1
     work = sum(loops.cost_of(op) for fold in kernel.inner_kernels for op in fold.body.block.ops)
     most = min(
         POINTS_PER_THREAD,

@@ -4,17 +4,17 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from xdsl.dialects.builtin import IntegerAttr, MemRefType, i64
+from xdsl.dialects.builtin import IntegerAttr, i64
 from xdsl.dialects.func import FuncOp
 
 from tenfold.dialect.accesses import AccessOp, LoadOp
-from tenfold.dialect.flow import blocks_of, host_ops, is_in_loop
+from tenfold.dialect.flow import blocks_of, is_in_loop
 from tenfold.dialect.gpu import THREADS
 from tenfold.dialect.kernels import SCAN, SERIAL, KernelOp, RunningOp
-from tenfold.dialect.references import is_buffer, layout_of
 from tenfold.lowering.function_pass import SizedPass
-from tenfold.lowering.kernel_facts import points_of, step_along
+from tenfold.lowering.kernel_facts import step_along
 from tenfold.lowering.loops import TINY_EXTENT
+from tenfold.lowering.value_ranges import Ranges
 
 # The elements that a thread takes in a small and in a large tile.
 FEW_ITEMS, MANY_ITEMS = 16, 64
@@ -38,6 +38,7 @@ class MarkScansPass(SizedPass):
     name = "tenfold-cuda-mark-scans"
 
     def rewrite(self, function: FuncOp) -> None:
+        ranges = Ranges()
         for block in blocks_of(function):
             for kernel in block.ops:
                 if not isinstance(kernel, KernelOp) or SERIAL in kernel.attributes:
@@ -45,14 +46,13 @@ class MarkScansPass(SizedPass):
                 scan = kernel if kernel.sequential else kernel.body.block.last_op
                 if not (isinstance(scan, KernelOp) and _scans_rows(scan, is_alone=scan is kernel)):
                     continue
-                rows, (length,) = 1 if scan is kernel else points_of(kernel), scan.extents
-                length = length if isinstance(length, int) else _largest_array(function) // rows
+                rows, length = 1 if scan is kernel else ranges.points(kernel), ranges.points(scan)
                 least = MAX_SMALL_ARRAY if is_in_loop(block) else FEW_ELEMENTS
                 if length >= MIN_ROW and rows * length > least:
                     large = MANY_ITEMS * THREADS
                     is_plenty = length >= 4 * large and rows * length >= ENOUGH_TILES * large
                     scan.attributes[SCAN] = IntegerAttr(MANY_ITEMS if is_plenty else FEW_ITEMS, i64)
-                elif length <= FEW_ELEMENTS and isinstance(scan.extents[0], int):
+                elif length <= FEW_ELEMENTS:
                     scan.attributes[SCAN] = IntegerAttr(0, i64)
 
 
@@ -69,10 +69,3 @@ def _scans_rows(scan: KernelOp, *, is_alone: bool) -> bool:
             if isinstance(op, AccessOp)
         )
     )
-
-
-def _largest_array(function: FuncOp) -> int:
-    """A guess at how long a run-time extent may be."""
-    values = (*function.args, *(value for op in host_ops(function) for value in op.results))
-    arrays = (v for v in values if isinstance(v.type, MemRefType) and not is_buffer(v))
-    return max((size for v in arrays if isinstance(size := layout_of(v).size, int)), default=0)
