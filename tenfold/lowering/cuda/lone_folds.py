@@ -19,6 +19,7 @@ from tenfold.dialect.atomic import AtomicOp
 from tenfold.dialect.cursor import Cursor, erase
 from tenfold.dialect.flow import host_ops
 from tenfold.dialect.kernels import MATMUL, KernelOp, YieldOp
+from tenfold.dialect.persistent import blocks_for
 from tenfold.dialect.references import AllocOp, CheckOp
 from tenfold.dialect.sizes import Size
 from tenfold.lowering import loops
@@ -84,7 +85,7 @@ def _points_together(kernel: KernelOp) -> int:
 def _suits_lone_threads(kernel: KernelOp) -> bool:
     return (
         bool(kernel.inner_kernels)
-        and not (kernel.results or kernel.sequential)
+        and not (kernel.results or kernel.sequential or blocks_for(kernel))
         and points_of(kernel) >= ENOUGH_THREADS
         and all(_is_cheap_row(row, kernel) for row in _rows_of(kernel))
         and all(_walks_shared_arrays(fold, kernel) for fold in kernel.inner_kernels)

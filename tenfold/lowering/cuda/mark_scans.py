@@ -11,6 +11,7 @@ from tenfold.dialect.accesses import AccessOp, LoadOp
 from tenfold.dialect.flow import blocks_of, is_in_loop
 from tenfold.dialect.gpu import THREADS
 from tenfold.dialect.kernels import SCAN, SERIAL, KernelOp, RunningOp
+from tenfold.dialect.persistent import blocks_for
 from tenfold.lowering.function_pass import SizedPass
 from tenfold.lowering.kernel_facts import step_along
 from tenfold.lowering.loops import TINY_EXTENT
@@ -24,7 +25,7 @@ ENOUGH_TILES = 256
 MIN_ROW = FEW_ITEMS * THREADS // 2
 # One block scans this many elements in the time that a second launch would take.
 FEW_ELEMENTS = 4096
-# A loop over arrays up to this size may become one kernel, whose blocks take no tickets.
+# In a loop over arrays up to this size, plain launches serve, and blocks take no tickets.
 MAX_SMALL_ARRAY = 1 << 20
 
 
@@ -41,7 +42,11 @@ class MarkScansPass(SizedPass):
         ranges = Ranges()
         for block in blocks_of(function):
             for kernel in block.ops:
-                if not isinstance(kernel, KernelOp) or SERIAL in kernel.attributes:
+                if (
+                    not isinstance(kernel, KernelOp)
+                    or SERIAL in kernel.attributes
+                    or blocks_for(kernel)
+                ):
                     continue
                 scan = kernel if kernel.sequential else kernel.body.block.last_op
                 if not (isinstance(scan, KernelOp) and _scans_rows(scan, is_alone=scan is kernel)):
