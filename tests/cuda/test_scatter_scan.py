@@ -9,11 +9,24 @@ from comparing import BFLOAT16, assert_values, normal, sample
 import tenfold
 from tenfold.cli.run import run_module
 from tenfold.dialect.program import parse_module
+from tenfold.lowering.cuda import mark_scans, scatters, specialize
 
 
 @pytest.fixture
 def on_gpu(gpu):
     return lambda f: tenfold.compile(f, device=gpu)
+
+
+@pytest.fixture
+def in_steps(monkeypatch):
+    """Short scatters take the way of long ones."""
+    monkeypatch.setattr(scatters, "is_cheap", lambda scatter: False)
+
+
+@pytest.fixture(params=["by pairs", "in steps"])
+def either_way(request):
+    if request.param == "in steps":
+        request.getfixturevalue("in_steps")
 
 
 def indices(shape, size, seed=1):
@@ -78,7 +91,7 @@ def add_sums(x, i, v):
         (at(np.subtract), np.float64, (90,), (10, 30), (10, 1)),
     ],
 )
-def test_scatters_of_every_shape(on_gpu, function, dtype, target, index, values):
+def test_scatters_of_every_shape(on_gpu, either_way, function, dtype, target, index, values):
     arguments = sample(target, dtype), indices(index, 90), sample(values, dtype, seed=2)
     assert "tenfold.atomic" in loops_of(function, *arguments)
     assert_like_numpy(on_gpu(function), function, *arguments)
@@ -93,7 +106,7 @@ def test_scatters_of_every_shape(on_gpu, function, dtype, target, index, values)
         (assign, np.float32, (900, 6), (100,), (100, 6)),
     ],
 )
-def test_few_updates_of_many_targets(on_gpu, function, dtype, target, index, values):
+def test_few_updates_of_many_targets(on_gpu, in_steps, function, dtype, target, index, values):
     arguments = sample(target, dtype), 20 * indices(index, 45), sample(values, dtype, seed=2)
     assert ("%copies" in loops_of(function, *arguments)) == (function is not assign)
     assert_like_numpy(on_gpu(function), function, *arguments)
@@ -112,7 +125,7 @@ def test_few_updates_of_many_targets(on_gpu, function, dtype, target, index, val
         (np.logical_and, bool),
     ],
 )
-def test_integer_combiners(on_gpu, ufunc, dtype):
+def test_integer_combiners(on_gpu, either_way, ufunc, dtype):
     x, v = ((29 * sample(n, np.int64, seed=n)).astype(dtype) for n in (90, 300))
     arguments = x, indices(300, 90), v
     assert "tenfold.atomic" in loops_of(at(ufunc), *arguments)
@@ -129,7 +142,7 @@ def test_integer_combiners(on_gpu, ufunc, dtype):
         (np.minimum, BFLOAT16),
     ],
 )
-def test_special_floats(on_gpu, ufunc, dtype):
+def test_special_floats(on_gpu, either_way, ufunc, dtype):
     """Every target gets two terms, in every combination; as many again get none."""
     zeros = [0.0, -0.0] if ufunc is np.add else [0.0]
     numbers = np.array([*zeros, 1.5, -1.5, -3, np.inf, -np.inf, np.nan, -np.nan]).astype(dtype)
@@ -140,7 +153,7 @@ def test_special_floats(on_gpu, ufunc, dtype):
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-def test_float_sums_are_accurate_at_every_scale_and_in_any_order(on_gpu, dtype):
+def test_float_sums_are_accurate_at_every_scale_and_in_any_order(on_gpu, in_steps, dtype):
     limits, i = np.finfo(dtype), indices(2000, 40) % 40
     scales = np.linspace(limits.minexp - 10, limits.maxexp - 12, 40).astype(int)
     v = np.ldexp(abs(normal(2000, dtype)), scales[i] - i[::-1])
@@ -162,7 +175,6 @@ def test_float_sums_are_accurate_at_every_scale_and_in_any_order(on_gpu, dtype):
         (at(np.multiply), np.float32, 90, 100),
         (at(np.add), np.float16, 90, 100),
         (at(np.add), np.float32, 90, 20),
-        (assign, np.int8, 1 << 21, 100),
     ],
 )
 def test_what_stays_in_order(on_gpu, function, dtype, targets, updates):
@@ -171,8 +183,51 @@ def test_what_stays_in_order(on_gpu, function, dtype, targets, updates):
     assert_like_numpy(on_gpu(function), function, *arguments)
 
 
+@pytest.mark.parametrize(
+    ("function", "dtype"),
+    [(assign, np.int8), (at(np.add), np.float32), (at(np.multiply), np.int32)],
+)
+def test_a_short_scatter_is_one_kernel_whatever_its_target(on_gpu, function, dtype):
+    arguments = sample(1 << 21, dtype), indices(40, 10), sample(40, dtype, seed=2)
+    low = tenfold.compile(function).lower(*arguments, target="cuda")
+    assert "tenfold.atomic" in low.ir("loops")
+    assert low.ir("target").count("gpu.launch") == 2  # after the check of the indices
+    assert_like_numpy(on_gpu(function), function, *arguments)
+
+
+def from_the_first_positive(function):
+    def moved(x, i, v):
+        function(x[int((x[:, 0] > 0).argmax()) :], i, v)
+
+    return moved
+
+
+def in_a_selection(x, i, v):
+    y = x[:, x[0] > -5]
+    np.add.at(y, i, v[:, :1])
+    return y
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        *map(from_the_first_positive, [assign, at(np.add), at(np.minimum)]),
+        in_a_selection,
+        lambda x, i, v: np.bincount(i + 40),
+        lambda x, i, v: np.bincount(i + 40, v[:, 0]),
+        lambda x, i, v: np.flatnonzero(x > 3),
+        lambda x, i, v: x[x < -9],
+        lambda x, i, v: x[x > -10],
+    ],
+)
+def test_targets_of_run_time_shape(on_gpu, either_way, function):
+    arguments = sample((90, 6), np.float32), indices(100, 40), sample((100, 6), np.float32, seed=2)
+    assert "tenfold.atomic" in loops_of(function, *arguments)
+    assert_like_numpy(on_gpu(function), function, *arguments)
+
+
 @pytest.mark.parametrize("dtype", [np.int32, np.float32])
-def test_a_bad_index_writes_nothing(on_gpu, dtype):
+def test_a_bad_index_writes_nothing(on_gpu, either_way, dtype):
     x, i = np.zeros(90, dtype), indices(100, 90)
     i[77] = 90
     with pytest.raises(IndexError, match="index 90 is out of bounds"):
@@ -181,7 +236,7 @@ def test_a_bad_index_writes_nothing(on_gpu, dtype):
 
 
 @pytest.mark.parametrize(("stage", "function"), [("loops", at(np.add)), ("target", assign_columns)])
-def test_a_saved_stage_runs_on(gpu, stage, function):
+def test_a_saved_stage_runs_on(gpu, either_way, stage, function):
     def updated(i, v):
         x = np.zeros((100, 100))
         function(x, i, v)
@@ -194,7 +249,7 @@ def test_a_saved_stage_runs_on(gpu, stage, function):
 
 
 @pytest.mark.parametrize("function", [assign, at(np.add), at(np.maximum)])
-def test_a_new_size_needs_no_new_code(function):
+def test_a_new_size_needs_no_new_code(in_steps, function):
     def body(targets, updates):
         text = loops_of(function, normal((targets, 8)), indices(updates, 9), normal((updates, 8)))
         return text.partition("func.func private")[2]
@@ -205,11 +260,8 @@ def test_a_new_size_needs_no_new_code(function):
 @pytest.mark.parametrize(
     ("function", "dtype", "shapes"),
     [
-        (np.cumsum, np.float32, [9000, 8192, 4097, 7]),
-        (lambda x: np.cumsum(x[:, ::-1], axis=1), np.int8, [(2, 8200), (40, 33)]),
         (lambda x: np.cumsum(x, axis=0), np.float64, [(300, 7), (64, 9)]),
         (lambda x: np.maximum.accumulate(x, axis=1), np.float32, [(2, 150, 6)]),
-        (lambda x: np.logical_xor.accumulate(x > 0), np.int32, [9000]),
         (lambda x: np.cumsum(x.sum(axis=1)), np.float32, [(300, 40)]),
     ],
 )
@@ -218,6 +270,88 @@ def test_scans_in_pieces(on_gpu, function, dtype, shapes):
     assert "%piece" in loops_of(lambda x: function(x), sample(shapes[0], dtype))
     for shape in shapes:
         assert_like_numpy(compiled, function, sample(shape, dtype))
+
+
+def target_of(function, *arguments):
+    return tenfold.compile(function).lower(*arguments, target="cuda").ir("target")
+
+
+@pytest.mark.parametrize(
+    ("function", "dtype", "shapes"),
+    [
+        (np.cumsum, np.float32, [9000, 8192, 4097, 135_000]),
+        (np.cumsum, np.int32, [9001]),
+        (lambda x: np.cumsum(x[1:] * x[:-1]) / 4, np.float64, [9000]),
+        (lambda x: np.cumsum(x[:, ::-1], axis=1), np.int8, [(2, 8200), (5, 2049)]),
+        (lambda x: np.cumsum(x[::2, ::2], axis=2), np.float32, [(3, 5, 4099)]),
+        (lambda x: np.minimum.accumulate(x - np.arange(9000) // 500), np.int16, [9000]),
+        (lambda x: np.maximum.accumulate(x), np.float16, [5000]),
+        (lambda x: np.cumprod(x | 1), np.int64, [5000]),
+        (lambda x: np.logical_xor.accumulate(x > 0), np.int32, [9000]),
+        (lambda x: np.cumsum(np.broadcast_to(x[0], x.shape)), np.int32, [5000]),
+        (lambda x: np.cumsum(x[x[::-1]]), np.int32, [5000]),
+        (lambda x: np.cumsum(x[x > 0]), np.float32, [20_000]),
+    ],
+)
+def test_scans_in_one_pass(on_gpu, function, dtype, shapes):
+    compiled = on_gpu(lambda x: function(x))
+    assert "look_back" in target_of(lambda x: function(x), sample(shapes[0], dtype))
+    for shape in shapes:
+        assert_like_numpy(compiled, function, sample(shape, dtype))
+
+
+def test_large_tiles_and_every_level_that_fits(on_gpu, gpu, monkeypatch):
+    """The simulator has no tree, so there a few tiles show as much."""
+    monkeypatch.setattr(mark_scans, "ENOUGH_TILES", 1)
+    x = sample(70_001, np.int32)
+    assert_like_numpy(on_gpu(lambda x: np.cumsum(x)), np.cumsum, x)
+    monkeypatch.setattr(mark_scans, "MANY_ITEMS", 1)
+    x = sample(70_001 if gpu != "cuda" else 1100 * 512, np.int64)
+    assert_like_numpy(on_gpu(lambda x: np.cumsum(x)), np.cumsum, x)
+
+
+@pytest.mark.parametrize("dtype", [np.int32, np.float32])
+def test_tiles_that_end_in_aligned_vectors(on_gpu, dtype, monkeypatch):
+    monkeypatch.setattr(specialize, "MIN_SPECIALIZED_WORK", 1)
+    assert_like_numpy(
+        on_gpu(lambda x: x.cumsum(1)), lambda x: x.cumsum(1), sample((2, 4104), dtype)
+    )
+
+
+def test_a_running_sum_is_accurate_and_repeats_to_the_bit(on_gpu):
+    compiled, x = on_gpu(lambda x: np.cumsum(x)), np.abs(normal(150_000, np.float32))
+    first = compiled(x)
+    assert_values(first, np.cumsum(x, dtype=np.float64).astype(np.float32), ulps=8)
+    assert_values(compiled(x), first)
+
+
+def test_running_sums_keep_zeros_and_infinities_across_tiles(on_gpu):
+    def function(x):
+        return np.cumsum(x, axis=1)
+
+    x = np.full((5, 9000), -0.0)
+    x[1, 4100], x[2, 70], x[3, [5, 8500]], x[4, [5, 5000]] = 0, np.nan, (np.inf, -np.inf), (1, -1)
+    assert_like_numpy(on_gpu(function), function, x)
+
+
+def test_small_scans_take_no_tickets(on_gpu):
+    def repeated(x):
+        for _ in range(50):
+            x = np.cumsum(x) % 7
+        return x
+
+    assert "ticket" not in target_of(repeated, sample(9000))
+    assert_like_numpy(on_gpu(repeated), repeated, sample(9000))
+    assert target_of(lambda x: np.cumsum(x), sample(4000)).count("gpu.launch") == 1
+    assert_like_numpy(on_gpu(lambda x: np.cumsum(x)), np.cumsum, sample(4000))
+
+
+def test_a_saved_scan_runs_on(gpu):
+    x = sample((2, 5000), np.float32)
+    low = tenfold.compile(lambda x: np.cumsum(x, axis=1)).lower(x, target="cuda")
+    for stage in ("loops", "target"):
+        (result,) = run_module(parse_module(low.ir(stage)), [("x", x)], gpu)
+        assert_values(result, np.cumsum(x, axis=1))
 
 
 def test_running_sums_keep_zeros_and_infinities_across_pieces(on_gpu):
