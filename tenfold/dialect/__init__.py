@@ -12,11 +12,13 @@ from tenfold.dialect.gpu import GPU_OPS
 from tenfold.dialect.gradients import GradOp, SurrogateOp, VariableOp
 from tenfold.dialect.indexed import GatherOp, ScatterOp
 from tenfold.dialect.kernels import KernelOp, RunningOp, YieldOp
+from tenfold.dialect.keys import KeyOp
 from tenfold.dialect.library import LibraryOp
 from tenfold.dialect.listing import ListPlacesOp
 from tenfold.dialect.persistent import PERSISTENT_OPS
 from tenfold.dialect.prefetch import PrefetchOp
 from tenfold.dialect.references import AllocOp, CheckOp, DataOp, ReadOp, ViewOp, WriteOp
+from tenfold.dialect.scans import SCAN_OPS
 from tenfold.dialect.sizes import SizeOp
 from tenfold.dialect.structure import IotaOp, MatmulOp, ReduceOp, ReindexOp, ScanOp
 from tenfold.dialect.values import BitcastOp, BroadcastOp, ConstantOp, ConvertOp, ItemOp
@@ -36,9 +38,10 @@ Tenfold = Dialect(
         *(AllocOp, DataOp, ViewOp, ReadOp, WriteOp, GatherOp, ScatterOp, CheckOp),
         *(VariableOp, SurrogateOp, GradOp),
         *(KernelOp, YieldOp, RunningOp, LoadOp, StoreOp, AtomicOp, PositionOp, ClampOp),
-        *(LibraryOp, GemmOp, ListPlacesOp, PrefetchOp),
+        *(KeyOp, LibraryOp, GemmOp, ListPlacesOp, PrefetchOp),
         *GPU_OPS,
         *PERSISTENT_OPS,
+        *SCAN_OPS,
         *FRAGMENT_OPS,
     ],
     [],

@@ -21,6 +21,7 @@ from tenfold.dialect.accesses import ClampOp
 from tenfold.dialect.cursor import comparison_of
 from tenfold.dialect.elementwise import primitive_of
 from tenfold.dialect.indexed import GatherOp
+from tenfold.dialect.keys import KeyOp
 from tenfold.dialect.layout import Index
 from tenfold.dialect.primitives import PRIMITIVES
 from tenfold.dialect.references import CheckOp
@@ -34,6 +35,7 @@ from tenfold.jit.conversions import is_half, register_type
 from tenfold.jit.elementwise import Elementwise
 from tenfold.jit.failures import Report
 from tenfold.jit.flow import Flow
+from tenfold.jit.keys import key_of
 from tenfold.jit.memory import Count, Counts, Lanes, View, lanes_below, register_lanes
 from tenfold.jit.values import I64, POINTER, U64, Type, Value, fma, larger, select, smaller
 from tenfold.lowering.loops import layout_of_view
@@ -139,6 +141,10 @@ class Emitter(ABC):
     @emit.register
     def _bitcast(self, op: BitcastOp) -> Value:
         return self[op.input].reinterpret(llvm_type(op.result.type))
+
+    @emit.register
+    def _key(self, op: KeyOp) -> Value:
+        return key_of(self[op.input])
 
     @emit.register
     def _for(self, op: scf.ForOp) -> list[Value]:

@@ -24,6 +24,7 @@ from tenfold.dialect.kernels import (
     ACROSS,
     GRANULE,
     MAY_BE_EMPTY,
+    SCAN,
     SERIAL,
     KernelOp,
     RunningOp,
@@ -119,7 +120,7 @@ class _Nest:
             loops.end_of(loop).operands = self._mapped([op.result for op in running])
             if axis == 0:
                 marks = kernel.attributes.items()
-                loop.attributes |= {n: mark for n, mark in marks if n in (SERIAL, ROW_CLASS)}
+                loop.attributes |= {n: mark for n, mark in marks if n in (SCAN, SERIAL, ROW_CLASS)}
             return ()
         loops.finish_fold(loop, terms)
         if axis == 0:

@@ -22,11 +22,16 @@ from tenfold.lowering.cpu.mark_streams import MarkStreamsPass
 from tenfold.lowering.cpu.matmul import MatmulPass
 from tenfold.lowering.cpu.narrow_counts import NarrowCountsPass
 from tenfold.lowering.cpu.tile import TilePass
+from tenfold.lowering.cuda.arg_reductions import KeyArgReductionsPass
 from tenfold.lowering.cuda.attention import FuseAttentionPass, TileAttentionPass
 from tenfold.lowering.cuda.blas import BlasPass
+from tenfold.lowering.cuda.carry_places import CarryPlacesPass
+from tenfold.lowering.cuda.chain_scans import ChainScansPass
 from tenfold.lowering.cuda.forward_pieces import ForwardPiecesPass
 from tenfold.lowering.cuda.hold_rows import HoldRowsPass
+from tenfold.lowering.cuda.lone_folds import MarkLoneFoldsPass
 from tenfold.lowering.cuda.map_threads import MapThreadsPass
+from tenfold.lowering.cuda.mark_scans import MarkScansPass
 from tenfold.lowering.cuda.mark_serial import CudaMarkSerialPass
 from tenfold.lowering.cuda.matmul import CudaMatmulPass
 from tenfold.lowering.cuda.persistent.fuse_reductions import FuseReductionsPass
@@ -116,6 +121,7 @@ def cuda_pipeline(
     return Pipeline(
         fuse=[
             GradPass(),
+            KeyArgReductionsPass(),
             LocalizePass(),
             ForwardCopiesPass(),
             FuseAttentionPass(sm),
@@ -136,6 +142,8 @@ def cuda_pipeline(
             ScattersPass(),
             CudaMarkSerialPass(),
             MarkPersistentPass(),
+            MarkScansPass(),
+            MarkLoneFoldsPass(),
             CudaMarkSplitsPass(),
             SpecializePass(unaligned),
             HoldRowsPass(),
@@ -146,6 +154,7 @@ def cuda_pipeline(
             StretchLoopsPass(),
             WrapScalarsPass(),
             TileAttentionPass(sm),
+            ChainScansPass(),
             CudaMatmulPass(sm),
             StageTransposesPass(),
             SchedulePass(),
@@ -153,6 +162,7 @@ def cuda_pipeline(
             MapThreadsPass(),
             OutlinePersistentPass(),
             BlockSumsPass(),
+            CarryPlacesPass(),
             AssignBuffersPass(),
         ],
     )

@@ -38,11 +38,12 @@ from tenfold.dialect.persistent import (
 )
 from tenfold.dialect.primitives import PRIMITIVES
 from tenfold.dialect.references import CheckOp
+from tenfold.dialect.scans import LookBackOp, TicketOp, WarpScanOp
 from tenfold.dialect.types import INDEX, Shape, dtype_of, shape_of
 from tenfold.errors import TenfoldError
 from tenfold.jit.builder import Cell, Function, Module, advance, item
 from tenfold.jit.conversions import register_type
-from tenfold.jit.cuda import atomics, cooperation, fragments
+from tenfold.jit.cuda import atomics, cooperation, fragments, scans
 from tenfold.jit.cuda.elementwise import GpuElementwise
 from tenfold.jit.cuda.grid import Grid, first_not_among
 from tenfold.jit.cuda.lanes import GpuLanes
@@ -225,7 +226,12 @@ class KernelEmitter(Emitter):
                 offset = self.function.constant(I64, op.address.constant)
                 for stride, index in op.address.terms:
                     offset += self[index] * self._count(stride)
-                atomics.write(op.combiner, self[op.value], self[op.buffer], offset)
+                condition = None if op.condition is None else self[op.condition]
+                atomics.write(op.combiner, self[op.value], self[op.buffer], offset, condition)
+            case TicketOp() | LookBackOp() | WarpScanOp():
+                thread, threads = self[self._launch.thread], self._launch.threads
+                results = scans.emit(op, self.all(op.operands), self.elementwise, thread, threads)
+                self.values.update(zip(op.results, results, strict=True))
             case FragmentOp():
                 results = fragments.emit(self.function, op, self.all(op.operands))
                 self.values.update(zip(op.results, results, strict=True))

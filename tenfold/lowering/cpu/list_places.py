@@ -1,14 +1,7 @@
-"""Recognise the scan and the scatter that list the true places of a mask, as in `flatnonzero`.
+"""List the true places of a mask by walking its bits.
 
-    counts = cumsum(mask)
-    places[counts - mask] = arange(n)
-
-Each element goes where the next true one belongs, so only the stores of true elements remain, and
-that of the last. The two sequential kernels become a parallel one that writes the mask, and a
-`tenfold.list_places`.
-
-The frontend writes those two lines (`frontend/numpy/compaction.py`), since every device can run
-them. The match is op for op: if it fails, the program is still right, but slow.
+The scan and the scatter that `lowering/listings.py` finds become a parallel kernel that writes the
+mask, and a `tenfold.list_places`.
 """
 
 from __future__ import annotations
@@ -16,21 +9,19 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from xdsl.dialects.func import FuncOp
-from xdsl.ir import IRNode, Operation, SSAValue
+from xdsl.ir import Operation, SSAValue
 
-from tenfold.dialect.accesses import Address, ClampOp, LoadOp, PositionOp, StoreOp
+from tenfold.dialect.accesses import Address, ClampOp, StoreOp
 from tenfold.dialect.cursor import Cursor, erase
-from tenfold.dialect.elementwise import ELEMENTWISE_OPS
-from tenfold.dialect.flow import host_ops
-from tenfold.dialect.kernels import KernelOp, RunningOp
+from tenfold.dialect.kernels import KernelOp
 from tenfold.dialect.layout import Index, Layout
 from tenfold.dialect.listing import WORD, ListPlacesOp
-from tenfold.dialect.references import AllocOp, root_of
+from tenfold.dialect.references import root_of
 from tenfold.dialect.sizes import Size
 from tenfold.dialect.structure import INT64
-from tenfold.dialect.types import BOOL, dtype_of
-from tenfold.dialect.values import ConvertOp
+from tenfold.dialect.types import BOOL
 from tenfold.lowering.function_pass import SizedPass
+from tenfold.lowering.listings import listings_in
 
 
 @dataclass(frozen=True)
@@ -40,56 +31,8 @@ class ListPlacesPass(SizedPass):
     name = "tenfold-cpu-list-places"
 
     def rewrite(self, function: FuncOp) -> None:
-        for scan in host_ops(function):
-            if _is_sequential(scan) and _is_sequential(scatter := scan.next_op):
-                assert isinstance(scan, KernelOp) and isinstance(scatter, KernelOp)
-                if _lists_places(scan, scatter):
-                    _replace(scan, scatter)
-
-
-def _is_sequential(op: Operation | None) -> bool:
-    return isinstance(op, KernelOp) and op.sequential is not None and len(op.axes) == 1
-
-
-def _along(index: SSAValue) -> Address:
-    return Address(((1, index),))
-
-
-def _lists_places(scan: KernelOp, scatter: KernelOp) -> bool:
-    match list(scan.body.block.ops), list(scatter.body.block.ops):
-        case (
-            [*mask, ConvertOp() as one, RunningOp() as running, StoreOp() as counts],
-            [PositionOp() as position, LoadOp() as count, *again, rank, ClampOp() as clamp, store],
-        ) if isinstance(store, StoreOp) and len(again) == len(mask) + 1:
-            pass
-        case _:
-            return False
-    (i,), (j,) = scan.axes, scatter.axes
-    counts_the_mask = (
-        (dtype_of(one.input.type), dtype_of(one.result.type)) == (BOOL, INT64)
-        and (running.combiner.data, running.input) == ("add", one.result)
-        and (counts.value, counts.address) == (running.result, _along(i))
-    )
-    scatters_positions = (
-        isinstance(rank, ELEMENTWISE_OPS["subtract"])
-        and (count.buffer, count.address) == (counts.buffer, _along(j))
-        and (*rank.operands, clamp.input) == (count.result, *again[-1].results, rank.result)
-        and (store.value, store.address) == (position.result, _along(clamp.result))
-        and position.address == _along(j)
-        and Size.of(scatter.extents[0]) == Size.of(scan.extents[0])
-    )
-    same: dict[IRNode | SSAValue, IRNode | SSAValue] = {i: j, scan.body.block: scatter.body.block}
-    is_one_mask = all(
-        a.result_types == b.result_types and a.is_structurally_equivalent(b, same)
-        for a, b in zip((*mask, one), again, strict=True)
-    )
-    is_private = (
-        all(isinstance(op.buffer.owner, AllocOp) for op in (counts, store))
-        and {use.operation for use in counts.buffer.uses} == {counts, count}
-        and not any(op.regions or not op.results or store.buffer in op.operands for op in mask)
-        and not any(isinstance(op, RunningOp) for op in mask)
-    )
-    return counts_the_mask and scatters_positions and is_one_mask and is_private
+        for scan, scatter in listings_in(function):
+            _replace(scan, scatter)
 
 
 def _replace(scan: KernelOp, scatter: KernelOp) -> None:
@@ -97,7 +40,7 @@ def _replace(scan: KernelOp, scatter: KernelOp) -> None:
     assert isinstance(counts, StoreOp) and isinstance(store, StoreOp) and isinstance(clamp, ClampOp)
     cursor, (length,) = Cursor.before(scan), scan.extents
     mask = root_of(cursor.allocate(BOOL, Layout.dense((Size.of(length) + WORD,)), "mask"))
-    Cursor.before(one).insert(StoreOp.of(one.operands[0], mask, _along(scan.axes[0])))
+    Cursor.before(one).insert(StoreOp.of(one.operands[0], mask, Address(((1, scan.axes[0]),))))
     scan.sequential = None
     listing = ListPlacesOp.of(
         mask, _liftable(cursor, length), store.buffer, _liftable(cursor, clamp.extent)

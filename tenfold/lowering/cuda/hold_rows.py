@@ -31,6 +31,7 @@ from tenfold.dialect.layout import Layout
 from tenfold.dialect.persistent import blocks_for
 from tenfold.dialect.references import AllocOp
 from tenfold.dialect.types import dtype_of
+from tenfold.lowering.cuda.lone_folds import LONE
 from tenfold.lowering.function_pass import SizedPass
 from tenfold.lowering.kernel_facts import points_of
 from tenfold.lowering.loops import TINY_EXTENT
@@ -104,7 +105,7 @@ def _passes_over_rows(kernel: KernelOp) -> bool:
         is_plain = not (inner.sequential or inner.inner_kernels or inner.operands)
         if not is_plain or len(inner.axes) != 1 or inner.extents != passes[0].extents:
             return False
-        if MATMUL in inner.attributes or SPLIT in inner.attributes:
+        if not {MATMUL, SPLIT, LONE}.isdisjoint(inner.attributes):
             return False
         if any(abs(op.address.stride_of(inner.axes[0])) > TINY_EXTENT for op in _accesses(inner)):
             return False

@@ -12,7 +12,9 @@ from xdsl.dialects.func import FuncOp
 from tenfold.dialect.atomic import AtomicOp
 from tenfold.dialect.cursor import known_index
 from tenfold.dialect.gpu import ACCESS_BYTES, RowClass
+from tenfold.dialect.keys import KeyOp
 from tenfold.dialect.types import dtype_of
+from tenfold.lowering.cuda.lone_folds import points_per_thread
 from tenfold.lowering.cuda.nests import ADJACENT, ALONE, INTERLEAVED, TEAM, unscheduled_nests
 from tenfold.lowering.cuda.teams import can_share, running_totals
 from tenfold.lowering.function_pass import FunctionPass
@@ -55,6 +57,10 @@ class SchedulePass(FunctionPass):
             inner = [op for op in body_of(nest[-1]) if isinstance(op, scf.ForOp)]
             if not inner:
                 _mark_points(nest)
+                team = ALONE
+            elif points := points_per_thread(inner):
+                if points > 1:
+                    Width(points).mark(nest[-1])
                 team = ALONE
             elif (size := RowClass.of(nest[0])) is not None:
                 for loop in inner if size.lanes > 1 else ():
@@ -99,6 +105,8 @@ def _lanes(loop: scf.ForOp, stride: int = 1, accesses: int = 1) -> int:
     ]
     if not sizes:
         return 1
+    if accesses > 1 and any(isinstance(op, KeyOp) for op in loop.walk()):
+        return min(accesses * ACCESS_BYTES // max(sizes), 16)  # one key is carried, not a vector
     return min(accesses * ACCESS_BYTES // max(sizes), lanes_per_register(loop, VALUE_BITS))
 
 

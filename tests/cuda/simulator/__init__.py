@@ -8,7 +8,7 @@ throw such a value away, so it is a fault only when it reaches the host, a check
 To add an op, write a function under `@meaning(TheOp)`, and import its file here.
 """
 
-from simulator import arithmetic, atomics, effects, fragments, persistent
+from simulator import arithmetic, atomics, effects, fragments, keys, persistent, scans
 from simulator.backend import DEVICE, SimulatorBackend, install
 from simulator.values import Fault
 
@@ -21,5 +21,7 @@ __all__ = [
     "effects",
     "fragments",
     "install",
+    "keys",
     "persistent",
+    "scans",
 ]
