@@ -19,7 +19,7 @@ from tenfold.cli.reporting import Reported, report_errors
 from tenfold.dialect.atomic import AtomicOp
 from tenfold.dialect.gpu import LaunchOp
 from tenfold.dialect.program import entry_of, parse_module
-from tenfold.dialect.references import layout_of
+from tenfold.dialect.references import layout_of, root_of
 from tenfold.dialect.stages import is_tensor_stage, verify_program
 from tenfold.dialect.types import dtype_of, is_bfloat16, shape_of
 from tenfold.errors import TenfoldError
@@ -92,8 +92,12 @@ def compile_module(
     arguments = [_as_argument(*pair, a) for pair, a in zip(inputs, function.args, strict=True)]
     if is_tensor_stage(module):
         check_bounds(function)
+    # A write to an argument shows only if it is returned, and then it must come back from a GPU.
+    *_, end = function.body.block.ops
+    returned = {root_of(value) for value in end.operands}
+    written = [argument.index for argument in function.args if argument in returned]
     code = CodeCache(backend_for(device), verify=True).code_for(module)
-    executable = code.bind(entry_of(module), arguments)
+    executable = code.bind(entry_of(module), arguments, written)
 
     def call() -> list[np.ndarray]:
         outputs = executable.call(*arguments)

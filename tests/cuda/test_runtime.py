@@ -12,6 +12,8 @@ import pytest
 from comparing import assert_values, sample
 
 import tenfold
+from tenfold.cli.run import run_module
+from tenfold.dialect.program import parse_module
 from tenfold.jit.cuda.device import Gpu, gpu
 from tenfold.jit.cuda.machine import GpuMachine
 from tenfold.jit.cuda.pool import Pool, size_class
@@ -269,3 +271,12 @@ def test_exiting_while_a_daemon_thread_calls(real):
         has_run.wait()
     """)
     assert (done.returncode, done.stderr) == (0, "")
+
+
+def test_saved_ir_returns_an_argument_that_it_wrote(gpu):
+    def bump(x):
+        x += 1
+        return x[1:]
+
+    text = tenfold.compile(bump).lower(x := sample(5)).ir("tensor")
+    assert_values(run_module(parse_module(text), [("x", x)], gpu), [x[1:] + 1])
