@@ -122,6 +122,15 @@ class PollOp(MeetingOp):
 
 
 @irdl_op_definition
+class PollAloneOp(PersistentOp):
+    """A poll by one thread. If it is `checked`, the thread also exits once any other has failed."""
+
+    name = "tenfold.gpu.poll_alone"
+    checked = opt_prop_def(UnitAttr)
+    assembly_format = "(`checked` $checked^)? attr-dict"
+
+
+@irdl_op_definition
 class ExitUnlessOp(PersistentOp):
     """To exit is to go on after the innermost scope, or outside any, to leave the kernel."""
 
@@ -205,5 +214,6 @@ class ReceiveOp(IRDLOperation):
 
 
 PERSISTENT_OPS: list[type[Operation]] = [
-    *(JoinOp, SyncOp, PollOp, ExitUnlessOp, ScopeOp, FreeBufferOp, PostOp, ReceiveOp),
+    *(JoinOp, SyncOp, PollOp, PollAloneOp, ExitUnlessOp),
+    *(ScopeOp, FreeBufferOp, PostOp, ReceiveOp),
 ]

@@ -229,6 +229,45 @@ def test_an_error_in_an_independent_iteration():
         compile_for_device(sparse_product)(starts, np.where(columns == 9, 10, columns), *rest)
 
 
+def endless_after_the_error(u):
+    bits = np.zeros(len(u), np.int64)
+    for i in range(len(u)):
+        if u[i] == 0:
+            raise ValueError("the first")
+        v = u[i]
+        while v != 0:
+            v //= 2
+            bits[i] += 1
+    return bits
+
+
+def long_after_the_error(u):
+    sums = np.zeros(len(u))
+    for i in range(len(u)):
+        if u[i] == 0:
+            raise ValueError("the first")
+        for _ in range(abs(u[i])):
+            sums[i] = np.sin(sums[i]) + 1
+    return sums
+
+
+def two_errors(u):
+    copied = np.zeros(len(u), np.int64)
+    for i in range(len(u)):
+        if u[i] < 0:
+            raise ValueError("a later one")
+        if u[i] == 0:
+            raise ValueError("the first")
+        copied[i] = u[i]
+    return copied
+
+
+@pytest.mark.parametrize("function", [endless_after_the_error, long_after_the_error, two_errors])
+def test_nothing_after_the_first_error_shows(function):
+    with pytest.raises(ValueError, match="the first"):
+        compile_for_device(function)(np.array([5, 4, 3, 0] + [-(1 << 60)] * 60))
+
+
 def shifted(x):
     for i in range(1, len(x)):
         x[i] = x[i - 1] + 1

@@ -31,6 +31,7 @@ from tenfold.dialect.persistent import (
     FreeBufferOp,
     JoinOp,
     PersistentOp,
+    PollAloneOp,
     PollOp,
     PostOp,
     ScopeOp,
@@ -251,6 +252,8 @@ class KernelEmitter(Emitter):
                 grid.sync(is_grid=op.grid is not None, is_checked=op.checked is not None)
             case PollOp():
                 grid.poll(is_grid=op.grid is not None)
+            case PollAloneOp():
+                grid.poll_alone(is_checked=op.checked is not None)
             case ExitUnlessOp():
                 grid.exit_if(~self[op.condition])
             case ScopeOp():

@@ -25,7 +25,7 @@ _CLOSED = 1 << 31
 # The first block waits for the others this many times the latency of memory.
 _PATIENCE = 8
 # Reading the host's memory takes as long as a trip.
-TRIPS_PER_POLL = 1 << 10
+TRIPS_PER_POLL, TRIPS_PER_LONE_POLL = 1 << 10, 1 << 16
 
 
 def _assembly(text: str, address: Value, *operands: Value, gives_word: bool = True) -> Value:
@@ -45,6 +45,10 @@ def _acquire(address: Value) -> Value:
     return _assembly("ld.acquire.gpu.global.u32 $0, [$1]", address)
 
 
+def _volatile(address: Value) -> Value:
+    return _assembly("ld.volatile.global.u32 $0, [$1]", address)
+
+
 def _atomic(operation: str, address: Value, operand: Value) -> Value:
     return _assembly(f"atom.relaxed.gpu.global.{operation} $0, [$1], $2", address, operand)
 
@@ -60,7 +64,8 @@ class Grid:
         # may fail before a slow one has left the barrier behind it.
         self._epoch = function.variable(function.constant(U64, 1))
         self._has_failed, self._trips = function.variable(self._zero), function.variable(self._zero)
-        self._expected, self._own_trips = (function.variable(self._zero) for _ in range(2))
+        self._expected = function.variable(self._zero)
+        self._own_trips, self._lone_trips = (function.variable(self._zero) for _ in range(2))
         self._rank, self._size = self._zero, self._zero + 1
         self._exits: list[Callable[[Value], None]] = []
 
@@ -132,10 +137,21 @@ class Grid:
         counter.set(trips := counter.get() + 1)
         with self._function.when(trips % TRIPS_PER_POLL == 0, rarely=True):
             with self._function.when((self._thread == 0) & ((self._rank == 0) | (not is_grid))):
-                stop = advance(self._mailbox.get(), STOP, I64)
-                with self._function.when(_assembly("ld.volatile.global.u32 $0, [$1]", stop) != 0):
+                with self._function.when(self._must_stop()):
                     self.note_failure()
             self.sync(is_grid=is_grid, is_checked=True)
+
+    def poll_alone(self, *, is_checked: bool) -> None:
+        self._lone_trips.set(trips := self._lone_trips.get() + 1)
+        with self._function.when(trips % TRIPS_PER_LONE_POLL == 0, rarely=True):
+            with self._function.when(must_exit := self._must_stop()):
+                self.note_failure()
+            if is_checked:
+                must_exit |= _volatile(advance(self._state, _FAILED_EPOCH)) != 0
+            self.exit_if(must_exit)
+
+    def _must_stop(self) -> Value:
+        return _volatile(advance(self._mailbox.get(), STOP, I64)) != 0
 
     def post(self, values: Sequence[Value]) -> None:
         for number, value in enumerate(values, RESULTS):

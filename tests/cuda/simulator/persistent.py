@@ -8,6 +8,7 @@ from tenfold.dialect.persistent import (
     ExitUnlessOp,
     FreeBufferOp,
     JoinOp,
+    PollAloneOp,
     PollOp,
     PostOp,
     ScopeOp,
@@ -29,6 +30,11 @@ def _meet(launch, op):
     launch.pass_barrier(is_grid=bool(op.grid))
     if op.checked:
         launch.exit(launch.has_failed.reshape(-1, group).any(axis=1).repeat(group))
+
+
+@meaning(PollAloneOp)
+def _poll_alone(launch, op):
+    launch.exit(np.full(launch.active.shape, bool(op.checked) and launch.has_failed.any()))
 
 
 @meaning(ExitUnlessOp)

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from xdsl.dialects import arith, memref, scf
-from xdsl.dialects.builtin import i64
+from xdsl.dialects.builtin import UnitAttr, i64
 from xdsl.ir import Block, Operation, SSAValue
 
 from tenfold.dialect.cursor import Cursor, erase
@@ -20,7 +20,7 @@ from tenfold.dialect.flow import blocks_in, host_ops, is_flow
 from tenfold.dialect.gpu import THREADS, BarrierOp, LaunchOp
 from tenfold.dialect.kernels import SERIAL
 from tenfold.dialect.layout import Index
-from tenfold.dialect.persistent import INDEPENDENT, ExitUnlessOp, PollOp, ScopeOp
+from tenfold.dialect.persistent import INDEPENDENT, ExitUnlessOp, PollAloneOp, PollOp, ScopeOp
 from tenfold.dialect.references import CheckOp
 from tenfold.dialect.types import dtype_of
 from tenfold.lowering import loops
@@ -154,9 +154,9 @@ class Distribution:
             self._follow(loop, Workers(workers.thread, 0, 1))
         else:
             _exit_after_checks(loop)
+            _poll_in_whiles(loop)
         self._buffers.make_private(loop, copies, own)
-        # A block may also exit because the host has asked for that.
-        may_fail = by_blocks or _has_check(loop)
+        may_fail = any(isinstance(op, CheckOp | PollOp | PollAloneOp) for op in loop.walk())
         self.steps[scope] = Step(may_fail=may_fail, of_one_block=loop if by_blocks else None)
 
 
@@ -176,6 +176,15 @@ def _exit_after_checks(parent: Operation) -> None:
     for op in list(parent.walk()):
         if isinstance(op, CheckOp) and op.next_op is not None:
             Cursor.before(op.next_op).insert(ExitUnlessOp.create(operands=[op.condition]))
+
+
+def _poll_in_whiles(loop: scf.ForOp) -> None:
+    """An iteration after one that fails may be endless, since Python never gets to it."""
+    checked = {"checked": UnitAttr()} if _has_check(loop) else {}
+    for op in list(loop.walk()):
+        if isinstance(op, scf.WhileOp):
+            *_, end = op.after_region.block.ops
+            Cursor.before(end).insert(PollAloneOp.create(properties=checked))
 
 
 def _in_scope(ops: Sequence[Operation]) -> None:

@@ -113,16 +113,29 @@ class _Analysis:
             if isinstance(op, AccessOp) and not loop.is_ancestor(root_of(op.buffer).owner):
                 shared[root_of(op.buffer)].append(op)
         written = [r for r, found in shared.items() if any(isinstance(a, StoreOp) for a in found)]
-        # After an error nobody may see what later iterations stored, or which of them failed.
-        errors = {op.error.data for op in ops if isinstance(op, CheckOp)}
-        origins = (origin for root in written for origin in origins_of(root))
-        if errors and (len(errors) > 1 or any(isinstance(o, BlockArgument) for o in origins)):
+        if not self._may_run_past_errors(ops, written):
             return False
         return all(
             not any(near in shared for near in self._aliasing.roots_near(root) if near is not root)
             and self._keep_apart(shared[root], loop)
             for root in written
         )
+
+    def _may_run_past_errors(self, ops: list[Operation], written: list[SSAValue]) -> bool:
+        """Iterations that Python never reaches must not show: by a store, an error or a hang."""
+        if not (checks := [op for op in ops if isinstance(op, CheckOp)]):
+            return True
+        origins = (origin for root in written for origin in origins_of(root))
+        if any(isinstance(origin, BlockArgument) for origin in origins):
+            return False
+        # A thread leaves an endless loop when another fails. A block's threads could not agree to.
+        if {scf.WhileOp, KernelOp} <= set(map(type, ops)):
+            return False
+        if all(op.error.data == "IndexError" for op in checks):
+            return True
+        # Any other check may be what guards the count of an inner loop.
+        counts = (self._trips(op) for op in ops if isinstance(op, scf.ForOp))
+        return len({op.message for op in checks}) == 1 and max(counts, default=0) < 1 << 32
 
     def _private_bytes(self, ops: list[Operation]) -> int:
         buffers = (op.result for op in ops if isinstance(op, AllocOp))
