@@ -47,6 +47,10 @@ class Address:
     constant: int = 0
 
     @staticmethod
+    def along(index: SSAValue) -> Address:
+        return Address(((1, index),))
+
+    @staticmethod
     def sum(parts: Iterable[tuple[int, Address]], constant: int = 0) -> Address:
         """`constant + sum(factor * address)`, of addresses whose strides are numbers or sizes."""
         strides: dict[SSAValue, Any] = {}

@@ -12,6 +12,7 @@ from xdsl.dialects import arith, math
 from xdsl.dialects.builtin import IntegerAttr, LocationAttr
 from xdsl.interfaces import HasFolderInterface
 from xdsl.ir import Block, Operation, SSAValue
+from xdsl.traits import Pure
 from xdsl.utils.exceptions import VerifyException
 
 from tenfold.dialect.layout import Index, Layout
@@ -210,3 +211,13 @@ def known_index(value: SSAValue) -> Index:
 def erase(op: Operation) -> None:
     op.detach()
     op.erase()
+
+
+def erase_unused(root: Operation) -> None:
+    """Erase a pure op that nothing uses, and whatever only it used."""
+    pending = [root]
+    for op in pending:
+        is_unused = op.parent is not None and all(v.first_use is None for v in op.results)
+        if is_unused and op.has_trait(Pure):
+            pending += [v.owner for v in op.operands if isinstance(v.owner, Operation)]
+            erase(op)

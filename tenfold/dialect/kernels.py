@@ -66,6 +66,8 @@ THIN = "tenfold.thin"
 SERIAL = "tenfold.serial"
 # On a sequential kernel: the elements that a GPU's thread takes in each tile; 0 for no tiles.
 SCAN = "tenfold.scan"
+# On a fold: one thread runs it whole, for this many adjacent points at once.
+LONE = "tenfold.lone"
 # On a kernel: it may have no points, and then the elements that it loads need not exist.
 MAY_BE_EMPTY = "tenfold.may_be_empty"
 # On a kernel: this power of two divides its last extent. Each access that steps by one element

@@ -46,6 +46,8 @@ from tenfold.dialect.types import INDEX
 PERSISTENT = "tenfold.persistent"
 # On a loop of the program: no iteration touches what another one stores.
 INDEPENDENT = "tenfold.independent"
+# On such a loop: each iteration goes to a block, and not to a thread.
+BY_BLOCKS = "tenfold.by_blocks"
 
 MAX_RESULTS = 500
 

@@ -64,7 +64,7 @@ def new_space(
     kept = [axis for axis, extent in enumerate(shape) if extent != 1 or axis == keep]
     block = Block(arg_types=[INDEX] * len(kept))
     axes = dict(zip(kept, block.args, strict=True))
-    point = (Address(((1, axes[a]),)) if a in axes else Address() for a in range(len(shape)))
+    point = (Address.along(axes[a]) if a in axes else Address() for a in range(len(shape)))
     return [outside.size(shape[axis]) for axis in kept], block, tuple(point)
 
 
@@ -171,7 +171,7 @@ class Body:
             else:
                 limit = self._constants.size(extent)
                 clamped = self._emit(op, ClampOp.of((yield self, index, point), limit))
-                found.append(Address(((1, clamped),)))
+                found.append(Address.along(clamped))
         return self.address_in(op.reference, found)
 
     def _reduce(self, op: ReduceOp, point: Point) -> Steps:

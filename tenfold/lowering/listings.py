@@ -40,10 +40,6 @@ def _is_sequential(op: Operation | None) -> TypeGuard[KernelOp]:
     return isinstance(op, KernelOp) and op.sequential is not None and len(op.axes) == 1
 
 
-def _along(index: SSAValue) -> Address:
-    return Address(((1, index),))
-
-
 def _lists_places(scan: KernelOp, scatter: KernelOp) -> bool:
     match list(scan.body.block.ops), list(scatter.body.block.ops):
         case (
@@ -57,14 +53,14 @@ def _lists_places(scan: KernelOp, scatter: KernelOp) -> bool:
     counts_the_mask = (
         (dtype_of(one.input.type), dtype_of(one.result.type)) == (BOOL, INT64)
         and (running.combiner.data, running.input) == ("add", one.result)
-        and (counts.value, counts.address) == (running.result, _along(i))
+        and (counts.value, counts.address) == (running.result, Address.along(i))
     )
     scatters_positions = (
         isinstance(rank, ELEMENTWISE_OPS["subtract"])
-        and (count.buffer, count.address) == (counts.buffer, _along(j))
+        and (count.buffer, count.address) == (counts.buffer, Address.along(j))
         and (*rank.operands, clamp.input) == (count.result, *again[-1].results, rank.result)
-        and (store.value, store.address) == (position.result, _along(clamp.result))
-        and position.address == _along(j)
+        and (store.value, store.address) == (position.result, Address.along(clamp.result))
+        and position.address == Address.along(j)
         and Size.of(scatter.extents[0]) == Size.of(scan.extents[0])
     )
     same: dict[IRNode | SSAValue, IRNode | SSAValue] = {i: j, scan.body.block: scatter.body.block}

@@ -63,17 +63,10 @@ from tenfold.lowering.split_folds import SplitFoldsPass
 from tenfold.lowering.store_values import StoreValuesPass
 from tenfold.lowering.vectorize import CpuVectorizePass, CudaVectorizePass
 
-FUSE: list[ModulePass] = [
-    GradPass(),
-    LocalizePass(),
-    ForwardCopiesPass(),
-    StoreValuesPass(),
-    FormKernelsPass(),
-    MergeKernelsPass(),
-    ContractBuffersPass(),
-    OrderAxesPass(),
-    HoistBuffersPass(),
-]
+# The steps to the fused stage that all devices take, in the runs that a device may come between.
+_SIMPLIFY: list[ModulePass] = [LocalizePass(), ForwardCopiesPass()]
+_FORM_KERNELS: list[ModulePass] = [FormKernelsPass(), MergeKernelsPass()]
+_TIDY_KERNELS: list[ModulePass] = [ContractBuffersPass(), OrderAxesPass()]
 
 
 @dataclass(frozen=True)
@@ -90,7 +83,14 @@ class Pipeline:
 
 def cpu_pipeline(vector_bits: int = 256) -> Pipeline:
     return Pipeline(
-        fuse=FUSE,
+        fuse=[
+            GradPass(),
+            *_SIMPLIFY,
+            StoreValuesPass(),
+            *_FORM_KERNELS,
+            *_TIDY_KERNELS,
+            HoistBuffersPass(),
+        ],
         generalize=[
             ListPlacesPass(),
             MarkSerialPass(),
@@ -122,17 +122,14 @@ def cuda_pipeline(
         fuse=[
             GradPass(),
             KeyArgReductionsPass(),
-            LocalizePass(),
-            ForwardCopiesPass(),
+            *_SIMPLIFY,
             FuseAttentionPass(sm),
             StoreValuesPass(),
             ForwardPiecesPass(),
-            FormKernelsPass(),
-            MergeKernelsPass(),
+            *_FORM_KERNELS,
             FuseReductionsPass(),
-            ContractBuffersPass(),
-            OrderAxesPass(),
-            MarkIndependentPass(),
+            *_TIDY_KERNELS,
+            MarkIndependentPass(),  # while each iteration still has buffers of its own
             HoistBuffersPass(),
         ],
         generalize=[
@@ -141,7 +138,7 @@ def cuda_pipeline(
             UnmergeRowsPass(),
             ScattersPass(),
             CudaMarkSerialPass(),
-            MarkPersistentPass(),
+            MarkPersistentPass(),  # before the other marks, which would keep a kernel out
             MarkScansPass(),
             MarkLoneFoldsPass(),
             CudaMarkSplitsPass(),

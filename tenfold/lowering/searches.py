@@ -38,7 +38,7 @@ def _is_own_position(value: SSAValue, fold: KernelOp) -> bool:
     extent = fold.extents[0]
     if isinstance(op := value.owner, ConvertOp) and dtype_of(value.type) == np.int32:
         return isinstance(extent, int) and extent < 2**31 and _is_own_position(op.input, fold)
-    return isinstance(op, PositionOp) and op.address == Address(((1, fold.axes[0]),))
+    return isinstance(op, PositionOp) and op.address == Address.along(fold.axes[0])
 
 
 def skip_after_a_find(part: scf.ForOp, blocks: scf.ForOp) -> None:

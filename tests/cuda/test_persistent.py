@@ -197,6 +197,17 @@ def with_scratch(x):
     return y
 
 
+def with_scratch_for_scalars(x):
+    y = np.empty_like(x)
+    for i in range(len(x)):
+        scratch = np.empty(30_000)  # far too much for every thread to have
+        scratch[0] = x[i]
+        for j in range(1, 9):
+            scratch[j] = scratch[j - 1] * 0.5 + j
+        y[i] = scratch[8]
+    return y
+
+
 def small_vectors(x, y):
     for i in range(len(x)):
         v = x[i] * 2
@@ -213,6 +224,7 @@ SPARSE = RAGGED, sample(RAGGED[-1], int), sample(RAGGED[-1], seed=1), sample(10)
         (sparse_product, SPARSE),
         (escape_times, (sample((23, 50)) / 4,)),
         (with_scratch, (sample((11, 300)),)),
+        (with_scratch_for_scalars, (sample(20),)),
         (small_vectors, (sample((900, 3)), sample((3, 900)))),
     ],
     ids=lambda value: getattr(value, "__name__", ""),

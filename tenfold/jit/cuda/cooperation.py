@@ -21,11 +21,11 @@ def barrier(function: Function) -> None:
     function.call_void("llvm.nvvm.barrier.cta.sync.aligned.all", function.constant(I32, 0))
 
 
-def _shuffled(word: Value, distance: Value) -> Value:
+def shuffled(mode: str, word: Value, lane: Value) -> Value:
+    """PTX's `shfl`, over a whole warp: "bfly", "up" or "idx"."""
     function = word.function
-    all_lanes, last_lane = function.constant(I32, -1), function.constant(I32, WARP - 1)
-    arguments = all_lanes, word, distance.to(I32), last_lane
-    return function.call("llvm.nvvm.shfl.sync.bfly.i32", U32, *arguments)
+    everyone, edge = (function.constant(I32, n) for n in (-1, 0 if mode == "up" else WARP - 1))
+    return function.call(f"llvm.nvvm.shfl.sync.{mode}.i32", U32, everyone, word, lane.to(I32), edge)
 
 
 def all_reduce(
@@ -49,8 +49,8 @@ def all_reduce(
         for bit in own:
             with function.when(bits > bit):
                 distance, mine = bits.like(1 << bit - own.start), total.get()
-                words = [_shuffled(word, distance) for word in _as_words(mine)]
-                total.set(combine(mine, _from_words(words, value.type)))
+                words = [shuffled("bfly", word, distance) for word in as_words(mine)]
+                total.set(combine(mine, from_words(words, value.type)))
 
     warp_bits, warps = WARP.bit_length() - 1, threads // WARP
     across(range(warp_bits))
@@ -72,12 +72,12 @@ def all_reduce(
 
 
 def exchange(value: Value, distance: Value, thread: Value, threads: int) -> Value:
-    function, words = value.function, _as_words(value)
+    function, words = value.function, as_words(value)
     received = [function.variable(word) for word in words]
 
     def within_warp() -> None:
         for cell, word in zip(received, words, strict=True):
-            cell.set(_shuffled(word, distance))
+            cell.set(shuffled("bfly", word, distance))
 
     def between_warps() -> None:
         memory = shared_memory(function, f"exchanged{threads}", 4 * EXCHANGED_WORDS * threads)
@@ -91,7 +91,7 @@ def exchange(value: Value, distance: Value, thread: Value, threads: int) -> Valu
             barrier(function)
 
     function.branch(distance < WARP, within_warp, between_warps)
-    return _from_words([cell.get() for cell in received], value.type)
+    return from_words([cell.get() for cell in received], value.type)
 
 
 def to_bits(scalar: Value) -> Value:
@@ -103,13 +103,13 @@ def from_bits(bits: Value, type: Type) -> Value:
     return bits.to(BOOL) if type == BOOL else bits.to(Type("uint", type.bits)).reinterpret(type)
 
 
-def _as_words(value: Value) -> list[Value]:
+def as_words(value: Value) -> list[Value]:
     shifts = (0, 32) if value.type.bits == 64 else (0,)
     lanes = (to_bits(lane).to(U64) for lane in value.each_lane())
     return [(lane >> shift).to(U32) for lane in lanes for shift in shifts]
 
 
-def _from_words(words: list[Value], type: Type) -> Value:
+def from_words(words: list[Value], type: Type) -> Value:
     if type.bits == 64:
         pairs = zip(words[::2], words[1::2], strict=True)
         words = [low.to(U64) | high.to(U64) << 32 for low, high in pairs]

@@ -136,9 +136,9 @@ class Grid:
         counter = self._trips if is_grid else self._own_trips
         counter.set(trips := counter.get() + 1)
         with self._function.when(trips % TRIPS_PER_POLL == 0, rarely=True):
-            with self._function.when((self._thread == 0) & ((self._rank == 0) | (not is_grid))):
-                with self._function.when(self._must_stop()):
-                    self.note_failure()
+            is_reader = (self._thread == 0) & ((self._rank == 0) | (not is_grid))
+            with self._function.when(is_reader), self._function.when(self._must_stop()):
+                self.note_failure()
             self.sync(is_grid=is_grid, is_checked=True)
 
     def poll_alone(self, *, is_checked: bool) -> None:

@@ -18,7 +18,15 @@ from tenfold.dialect.scans import LookBackOp, ScanStepOp, TicketOp
 from tenfold.dialect.types import dtype_of
 from tenfold.jit.builder import Cell, Function, advance, item
 from tenfold.jit.conversions import register_type
-from tenfold.jit.cuda.cooperation import barrier, from_bits, shared_memory, to_bits
+from tenfold.jit.cuda.cooperation import (
+    as_words,
+    barrier,
+    from_bits,
+    from_words,
+    shared_memory,
+    shuffled,
+    to_bits,
+)
 from tenfold.jit.elementwise import Elementwise
 from tenfold.jit.values import I32, I64, U32, U64, Type, Value, select, vector_of
 from tenfold.lowering.loops import running_start
@@ -61,22 +69,9 @@ def _ticket(state: Value, thread: Value) -> Value:
     return number.get()
 
 
-def _halves(value: Value) -> list[Value]:
-    bits = to_bits(value).to(U64)
-    return [(bits >> shift).to(U32) for shift in range(0, value.type.bits, 32)]
-
-
-def _joined(halves: Sequence[Value], type: Type) -> Value:
-    bits = halves[0].to(U64)
-    return from_bits(bits if len(halves) == 1 else bits | halves[1].to(U64) << 32, type)
-
-
 def _shuffle(mode: str, value: Value, lane: int) -> Value:
-    function, name = value.function, f"llvm.nvvm.shfl.sync.{mode}.i32"
-    numbers = (-1, lane, 0 if mode == "up" else WARP - 1)
-    everyone, *source = (function.constant(I32, number) for number in numbers)
-    halves = [function.call(name, U32, everyone, half, *source) for half in _halves(value)]
-    return _joined(halves, value.type)
+    source = value.function.constant(I32, lane)
+    return from_words([shuffled(mode, word, source) for word in as_words(value)], value.type)
 
 
 @dataclass(frozen=True)
@@ -124,7 +119,7 @@ class _Tree:
     def post(self, level: int, total: Value) -> None:
         """The node of this level that ends with the tile."""
         words = self._words(level, self.tile >> _WARP_BITS * level)
-        for address, half in zip(words, _halves(total), strict=True):
+        for address, half in zip(words, as_words(total), strict=True):
             word = half.to(U64) | _POSTED
             total.function.statement(f"store atomic {word}, {address} {_RELAXED}, align 8")
 
@@ -133,7 +128,7 @@ class _Tree:
         with function.loop() as exit_if:
             loads = (f"load atomic i64, {address} {_RELAXED}, align 8" for address in addresses)
             words = [function.instruction(U64, load) for load in loads]
-            total.set(_joined([word.to(U32) for word in words], self.type))
+            total.set(from_words([word.to(U32) for word in words], self.type))
             exit_if(reduce(Value.__and__, words) >= _POSTED)
 
     def ends_node(self, level: int) -> Value:

@@ -40,7 +40,7 @@ def _replace(scan: KernelOp, scatter: KernelOp) -> None:
     assert isinstance(counts, StoreOp) and isinstance(store, StoreOp) and isinstance(clamp, ClampOp)
     cursor, (length,) = Cursor.before(scan), scan.extents
     mask = root_of(cursor.allocate(BOOL, Layout.dense((Size.of(length) + WORD,)), "mask"))
-    Cursor.before(one).insert(StoreOp.of(one.operands[0], mask, Address(((1, scan.axes[0]),))))
+    Cursor.before(one).insert(StoreOp.of(one.operands[0], mask, Address.along(scan.axes[0])))
     scan.sequential = None
     listing = ListPlacesOp.of(
         mask, _liftable(cursor, length), store.buffer, _liftable(cursor, clamp.extent)

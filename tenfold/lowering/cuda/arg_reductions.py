@@ -12,9 +12,8 @@ from dataclasses import dataclass
 import numpy as np
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation, SSAValue
-from xdsl.traits import Pure
 
-from tenfold.dialect.cursor import Cursor, erase
+from tenfold.dialect.cursor import Cursor, erase_unused
 from tenfold.dialect.flow import host_ops
 from tenfold.dialect.formula import Formula
 from tenfold.dialect.keys import KEY, KEYED, KeyOp
@@ -128,13 +127,3 @@ def _beneath_views(value: SSAValue) -> tuple[SSAValue, Layout]:
     ):
         value = op.operands[0]
     return value, layout
-
-
-def erase_unused(root: Operation) -> None:
-    """And whatever only it used."""
-    pending = [root]
-    for op in pending:
-        is_unused = op.parent is not None and all(v.first_use is None for v in op.results)
-        if is_unused and op.has_trait(Pure):
-            pending += [v.owner for v in op.operands if isinstance(v.owner, Operation)]
-            erase(op)

@@ -19,13 +19,13 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation, SSAValue
 from xdsl.rewriter import Rewriter
 
-from tenfold.dialect.cursor import Cursor
+from tenfold.dialect.cursor import Cursor, erase_unused
 from tenfold.dialect.keys import KEY, KeyOp
 from tenfold.dialect.structure import ReduceOp, identity_of
 from tenfold.dialect.types import dtype_of, shape_of
 from tenfold.dialect.values import ConvertOp
 from tenfold.lowering import loops
-from tenfold.lowering.cuda.arg_reductions import WORD, erase_unused, operands_of
+from tenfold.lowering.cuda.arg_reductions import WORD, operands_of
 from tenfold.lowering.function_pass import FunctionPass
 from tenfold.lowering.loops import compute
 from tenfold.lowering.vectors import pick, splat_like

@@ -29,6 +29,7 @@ from tenfold.dialect.scans import STATE, LookBackOp, TicketOp, WarpScanOp, state
 from tenfold.dialect.types import dtype_of
 from tenfold.dialect.values import ConstantOp, ConvertOp
 from tenfold.lowering import loops
+from tenfold.lowering.cuda.matmul.cores import digits
 from tenfold.lowering.cuda.nests import hoist_indices, unscheduled_nests
 from tenfold.lowering.cuda.teams import combiner_of, running_totals
 from tenfold.lowering.function_pass import FunctionPass
@@ -112,12 +113,12 @@ class _Chain:
         tile: Index = cursor.value(TicketOp.of(state), "ticket")
         row: Index = 0
         if blocks is not tiles:
-            row, tile = _divide(cursor, tile, tiles)
+            tile, row = digits(cursor, tile, tiles)
         rest = row
         for axis in reversed(self._nest):
-            rest, index = (0, rest) if axis is self._nest[0] else _divide(cursor, rest, axis.ub)
+            index, rest = (rest, 0) if axis is self._nest[0] else digits(cursor, rest, axis.ub)
             loops.index_of(axis).replace_all_uses_with(cursor.index(index))
-        warp, lane = _divide(cursor, launch.thread, WARP)
+        lane, warp = digits(cursor, launch.thread, WARP)
         begin = cursor.multiply(cursor.add(cursor.multiply(tile, THREADS // WARP), warp), per_warp)
         first, end = (cursor.add(begin, n) for n in (cursor.multiply(lane, self._lanes), per_warp))
         self._fill(cursor, first, end, [state, *map(cursor.index, (row, tile, tiles))])
@@ -225,11 +226,6 @@ def _either(
 
 def _is_effect(op: Operation) -> bool:
     return isinstance(op, loops.Store | CheckOp)
-
-
-def _divide(cursor: Cursor, a: Index, b: Index) -> tuple[Index, Index]:
-    quotient = cursor.compute(arith.DivUIOp, a, b)
-    return quotient, cursor.subtract(a, cursor.multiply(quotient, b))
 
 
 def _zeros(host: Cursor, size: Index) -> SSAValue:

@@ -26,12 +26,11 @@ from tenfold.dialect.atomic import AtomicOp
 from tenfold.dialect.cursor import Cursor, erase
 from tenfold.dialect.flow import host_ops
 from tenfold.dialect.gpu import ACCESS_BYTES, MAX_THREADS, RowClass
-from tenfold.dialect.kernels import GRANULE, MATMUL, SERIAL, SPLIT, KernelOp, granule_of
+from tenfold.dialect.kernels import GRANULE, LONE, MATMUL, SERIAL, SPLIT, KernelOp, granule_of
 from tenfold.dialect.layout import Layout
 from tenfold.dialect.persistent import blocks_for
 from tenfold.dialect.references import AllocOp
 from tenfold.dialect.types import dtype_of
-from tenfold.lowering.cuda.lone_folds import LONE
 from tenfold.lowering.function_pass import SizedPass
 from tenfold.lowering.kernel_facts import points_of
 from tenfold.lowering.loops import TINY_EXTENT
@@ -119,7 +118,7 @@ def _passes_over_rows(kernel: KernelOp) -> bool:
 
 
 def _own_place(inner: KernelOp) -> Address:
-    return Address(((1, inner.axes[0]),))
+    return Address.along(inner.axes[0])
 
 
 def _held_loads(kernel: KernelOp) -> list[list[LoadOp]]:

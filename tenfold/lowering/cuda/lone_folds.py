@@ -14,21 +14,20 @@ from xdsl.dialects import scf
 from xdsl.dialects.builtin import IntegerAttr, i64
 from xdsl.dialects.func import FuncOp
 
-from tenfold.dialect.accesses import AccessOp, Address, LoadOp, StoreOp
+from tenfold.dialect.accesses import LoadOp, StoreOp
 from tenfold.dialect.atomic import AtomicOp
-from tenfold.dialect.cursor import Cursor, erase
+from tenfold.dialect.cursor import Cursor
 from tenfold.dialect.flow import host_ops
-from tenfold.dialect.kernels import MATMUL, KernelOp, YieldOp
+from tenfold.dialect.kernels import LONE, MATMUL, KernelOp
 from tenfold.dialect.persistent import blocks_for
 from tenfold.dialect.references import AllocOp, CheckOp
 from tenfold.dialect.sizes import Size
 from tenfold.lowering import loops
+from tenfold.lowering.aliasing import Aliasing
+from tenfold.lowering.cuda.recompute_rows import formula_of, recompute
 from tenfold.lowering.function_pass import SizedPass
 from tenfold.lowering.kernel_facts import points_of
 from tenfold.lowering.tensors import likely_extent
-
-# On a fold: one thread runs it whole, for this many adjacent points at once.
-LONE = "tenfold.lone"
 
 # This many threads keep a large GPU's arithmetic busy.
 ENOUGH_THREADS = 1 << 16
@@ -36,8 +35,6 @@ ENOUGH_THREADS = 1 << 16
 POINTS_PER_THREAD = 8
 # With more instructions than this in an iteration, its loads no longer matter.
 MAX_TRIP_COST = 256
-# An element of a row that takes no more instructions is computed again for each use.
-MAX_REPEATED_COST = 48
 
 
 @dataclass(frozen=True)
@@ -50,11 +47,20 @@ class MarkLoneFoldsPass(SizedPass):
     name = "tenfold-cuda-mark-lone-folds"
 
     def rewrite(self, function: FuncOp) -> None:
+        aliasing = Aliasing(function)
         for kernel in host_ops(function):
             if not (isinstance(kernel, KernelOp) and _suits_lone_threads(kernel)):
                 continue
-            for row in _rows_of(kernel):
-                _compute_again(row)
+            rows = [op for op in kernel.walk() if isinstance(op, AllocOp)]
+            formulas = {
+                row: formula
+                for row in rows
+                if (formula := formula_of(row, kernel, aliasing)) is not None
+            }
+            if len(formulas) < len(rows):
+                continue
+            for row, formula in formulas.items():
+                recompute(row, formula)
             points = _points_together(kernel)
             for fold in kernel.inner_kernels:
                 fold.attributes[LONE] = IntegerAttr(points, i64)
@@ -87,7 +93,6 @@ def _suits_lone_threads(kernel: KernelOp) -> bool:
         bool(kernel.inner_kernels)
         and not (kernel.results or kernel.sequential or blocks_for(kernel))
         and points_of(kernel) >= ENOUGH_THREADS
-        and all(_is_cheap_row(row, kernel) for row in _rows_of(kernel))
         and all(_walks_shared_arrays(fold, kernel) for fold in kernel.inner_kernels)
     )
 
@@ -106,53 +111,6 @@ def _walks_shared_arrays(fold: KernelOp, kernel: KernelOp) -> bool:
     return not any(
         isinstance(op, LoadOp) and op.result in by_point and op.result in by_trip for op in ops
     )
-
-
-def _rows_of(kernel: KernelOp) -> list[AllocOp]:
-    return [op for op in kernel.walk() if isinstance(op, AllocOp)]
-
-
-def _is_cheap_row(row: AllocOp, kernel: KernelOp) -> bool:
-    """Whether one fold fills it from memory that stays as it is, and others walk it in step."""
-    users = [use.operation for use in row.result.uses]
-    for user in users:
-        fold = user.parent_op()
-        if not (isinstance(user, AccessOp) and fold in kernel.inner_kernels):
-            return False
-        assert isinstance(fold, KernelOp)
-        if len(fold.axes) != 1 or user.address != Address(((1, fold.axes[0]),)):
-            return False
-    stores = [user for user in users if isinstance(user, StoreOp)]
-    if len(stores) != 1 or (block := stores[0].parent) is None:
-        return False
-    ops = list(kernel.body.block.ops)
-    before_last = ops[: ops.index(kernel.inner_kernels[-1])]
-    return (
-        sum(map(loops.cost_of, block.ops)) <= MAX_REPEATED_COST
-        and not any(isinstance(op, StoreOp) for op in before_last)
-        and not any(
-            isinstance(op, LoadOp) and kernel.is_ancestor(op.buffer.owner) for op in block.ops
-        )
-    )
-
-
-def _compute_again(row: AllocOp) -> None:
-    users = [use.operation for use in row.result.uses]
-    (store,) = (user for user in users if isinstance(user, StoreOp))
-    assert store.parent is not None
-    steps = [op for op in store.parent.ops if not isinstance(op, StoreOp | YieldOp)]
-    for load in users:
-        if isinstance(load, LoadOp):
-            values, cursor = (
-                {store.address.terms[0][1]: load.address.terms[0][1]},
-                Cursor.before(load),
-            )
-            for op in steps:
-                cursor.location = op.location
-                cursor.insert(op.clone(values))
-            load.result.replace_all_uses_with(values.get(store.value, store.value))
-    for op in (*users, row):
-        erase(op)
 
 
 def points_per_thread(inner: Iterable[scf.ForOp]) -> int | None:

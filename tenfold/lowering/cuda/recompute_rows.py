@@ -28,7 +28,7 @@ from tenfold.lowering.loops import cost_of, is_arithmetic
 from tenfold.lowering.products import ops_behind
 
 # A GPU does about this many instructions in the time that it stores a float.
-MAX_COST = 40
+MAX_COST = 48
 
 
 @dataclass(frozen=True)
@@ -40,14 +40,22 @@ class RecomputeRowsPass(SizedPass):
         for kernel in host_ops(function):
             if not isinstance(kernel, KernelOp) or fits_registers(kernel):
                 continue
-            changing = {n for root in roots_written_by(kernel) for n in aliasing.roots_near(root)}
             for op in list(kernel.body.block.ops):
                 if isinstance(op, AllocOp) and not op.sizes and _bytes(op) > SHARED_BYTES:
-                    _recompute(op, kernel, changing)
+                    formula = formula_of(op, kernel, aliasing)
+                    if formula is not None and _saves_traffic(formula, op, kernel):
+                        recompute(op, formula)
 
 
 def _bytes(row: AllocOp) -> int:
     return layout_of(row.result).size * dtype_of(row.result.type).itemsize
+
+
+def _saves_traffic(formula: list[Operation], row: AllocOp, kernel: KernelOp) -> bool:
+    loads = (op for op in formula if isinstance(op, LoadOp))
+    streamed = (op for op in loads if any(op.address.stride_of(axis) for axis in kernel.axes))
+    loaded = sum(dtype_of(op.buffer.type).itemsize for op in streamed)
+    return loaded <= dtype_of(row.result.type).itemsize
 
 
 def _axis_of(access: Operation, kernel: KernelOp) -> SSAValue | None:
@@ -56,34 +64,35 @@ def _axis_of(access: Operation, kernel: KernelOp) -> SSAValue | None:
     if not (isinstance(access, AccessOp) and isinstance(inner, KernelOp)):
         return None
     is_pass = inner.parent_op() is kernel and len(inner.axes) == 1
-    return inner.axes[0] if is_pass and access.address == Address(((1, inner.axes[0]),)) else None
+    return inner.axes[0] if is_pass and access.address == Address.along(inner.axes[0]) else None
 
 
-def _recompute(row: AllocOp, kernel: KernelOp, changing: set[SSAValue]) -> None:
+def formula_of(row: AllocOp, kernel: KernelOp, aliasing: Aliasing) -> list[Operation] | None:
+    """The ops behind an element, if they are few and give the same again in any later pass."""
     users = [use.operation for use in row.result.uses]
-    axes = {op: axis for op in users if (axis := _axis_of(op, kernel)) is not None}
     stores = [op for op in users if isinstance(op, StoreOp)]
-    if len(stores) != 1 or len(axes) != len(users) or (block := stores[0].parent) is None:
-        return
-    (store,) = stores
-    formula = ops_behind(store.value, list(block.ops))
-    loads = [op for op in formula if isinstance(op, LoadOp)]
-    streamed = (op for op in loads if any(op.address.stride_of(axis) for axis in kernel.axes))
-    if (
-        not all(op in loads or is_arithmetic(op) for op in formula)
-        or any(root_of(op.buffer) in changing for op in loads)
-        or sum(map(cost_of, formula)) > MAX_COST
-        or sum(dtype_of(op.buffer.type).itemsize for op in streamed)
-        > dtype_of(row.result.type).itemsize
-    ):
-        return
-    for op, axis in axes.items():
-        if isinstance(op, LoadOp):
-            cursor, values = Cursor.before(op), {axes[store]: axis}
+    if len(stores) != 1 or any(_axis_of(op, kernel) is None for op in users):
+        return None
+    assert stores[0].parent is not None
+    formula = ops_behind(stores[0].value, list(stores[0].parent.ops))
+    changing = {near for root in roots_written_by(kernel) for near in aliasing.roots_near(root)}
+    is_repeatable = all(
+        root_of(op.buffer) not in changing if isinstance(op, LoadOp) else is_arithmetic(op)
+        for op in formula
+    )
+    return formula if is_repeatable and sum(map(cost_of, formula)) <= MAX_COST else None
+
+
+def recompute(row: AllocOp, formula: list[Operation]) -> None:
+    users = [use.operation for use in row.result.uses]
+    (store,) = (op for op in users if isinstance(op, StoreOp))
+    for load in users:
+        if isinstance(load, LoadOp):
+            cursor = Cursor.before(load)
+            values = {store.address.terms[0][1]: load.address.terms[0][1]}
             for step in formula:
                 cursor.location = step.location
                 cursor.insert(step.clone(values))
-            op.result.replace_all_uses_with(values.get(store.value, store.value))
-    for op in users:
+            load.result.replace_all_uses_with(values.get(store.value, store.value))
+    for op in (*users, row):
         erase(op)
-    erase(row)

@@ -35,7 +35,7 @@ def is_cheap(scatter: Scatter) -> bool:
 
 def compare_pairs(scatter: Scatter) -> None:
     step, axes = scatter.each_update(), scatter.ordered.axes
-    chosen = [Address(((1, i),)) for i in scatter.indices if i not in scatter.free_axes]
+    chosen = [Address.along(i) for i in scatter.indices if i not in scatter.free_axes]
     own_target = [step.position(index) for index in chosen]
 
     block = Block(arg_types=[INDEX] * len(axes))

@@ -21,7 +21,7 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, Operation, SSAValue
 
 from tenfold.dialect import syntax
-from tenfold.dialect.accesses import LoadOp, StoreOp
+from tenfold.dialect.accesses import Address, LoadOp, StoreOp
 from tenfold.dialect.cursor import Cursor, erase
 from tenfold.dialect.elementwise import ELEMENTWISE_OPS
 from tenfold.dialect.flow import host_ops
@@ -34,7 +34,7 @@ from tenfold.dialect.types import INDEX, dtype_of, extents_of
 from tenfold.dialect.values import ConvertOp
 from tenfold.lowering.aliasing import Aliasing, roots_written_by
 from tenfold.lowering.cuda.attention.forwarding import Forwarding
-from tenfold.lowering.cuda.attention.patterns import Attention, Element, Factor, along, attention_at
+from tenfold.lowering.cuda.attention.patterns import Attention, Element, Factor, attention_at
 from tenfold.lowering.cuda.attention.tilings import padded_head
 from tenfold.lowering.elements import Body
 from tenfold.lowering.function_pass import FunctionPass
@@ -229,7 +229,9 @@ def _store(value: SSAValue) -> None:
 def _repack(factor: Factor, head: SSAValue, dtype: np.dtype) -> None:
     """Give the product a copy in this dtype, in which each head is contiguous."""
     value, cursor = factor.product.operands[factor.side], Cursor.before(factor.product)
-    order = sorted(range(len(factor.point)), key=lambda axis: factor.point[axis] == along(head))
+    order = sorted(
+        range(len(factor.point)), key=lambda axis: factor.point[axis] == Address.along(head)
+    )
     reference = cursor.allocate(dtype, Layout.dense(extents_of(value), order), "packed")
     cursor.insert(WriteOp.of(cursor.folded(ConvertOp.of(value, dtype)), reference))
     read = cursor.value(ReadOp.of(reference))
@@ -248,7 +250,7 @@ class _Scope(Body):
         self._elements.update(given.items())
 
     def load(self, row: SSAValue, key: SSAValue) -> SSAValue:
-        return self.cursor.value(LoadOp.of(row, along(key)))
+        return self.cursor.value(LoadOp.of(row, Address.along(key)))
 
 
 class _Former:
@@ -284,7 +286,7 @@ class _Former:
         query, other = (inner.element(*f.element) for f in (found.queries, found.keys))
         body.give({found.dot: self._dot(body, inner, axes.depth, query, other)})
         score = body.element(*found.score)
-        body.cursor.insert(StoreOp.of(score, scores, along(key)))
+        body.cursor.insert(StoreOp.of(score, scores, Address.along(key)))
         known = {found.top: self._fold(row, body, key, "maximum", score)}
 
         body = _Scope(outside, known)
@@ -293,7 +295,9 @@ class _Former:
 
         body = _Scope(outside, known)
         body.give({found.score: body.load(scores, key)})
-        body.cursor.insert(StoreOp.of(body.element(*found.weights.element), weights, along(key)))
+        body.cursor.insert(
+            StoreOp.of(body.element(*found.weights.element), weights, Address.along(key))
+        )
         self._close(row, body.cursor.block, [key])
 
         body, inner = _Scope(outside, known), _Scope(outside, {})

@@ -129,17 +129,13 @@ class Attention:
 def attention_at(product: MatmulOp) -> Attention | None:
     """The one that has this as its second product, and the longest epilogue."""
     for side in (0, 1):
-        point = tuple(map(along, Block(arg_types=[INDEX] * len(product.shape)).args))
+        point = tuple(map(Address.along, Block(arg_types=[INDEX] * len(product.shape)).args))
         key = point[-1 - side].terms[0][1]
         if _steps_to_exp(Element.of(product.operands[side], point), key):
             matches = (_match(product, side, result) for result in reversed(_ends_after(product)))
             if found := next(filter(None, matches), None):
                 return found
     return None
-
-
-def along(axis: SSAValue) -> Address:
-    return Address(((1, axis),))
 
 
 def _ends_after(product: MatmulOp) -> list[SSAValue]:
@@ -163,8 +159,8 @@ def _factors_of(product: Element, axis: SSAValue) -> list[Factor]:
     op, (*batch, row, column) = product.value.owner, product.point
     assert isinstance(op, MatmulOp)
     return [
-        Factor(op, 0, (*batch, row, along(axis))),
-        Factor(op, 1, (*batch, along(axis), column)),
+        Factor(op, 0, (*batch, row, Address.along(axis))),
+        Factor(op, 1, (*batch, Address.along(axis), column)),
     ]
 
 
@@ -188,7 +184,7 @@ def _term_of(total: Element, combiner: str, key: SSAValue, length: int) -> Eleme
     (axis,) = op.axes.get_values()
     if extents_of(op.input)[axis] != length or total.varies_with(key):
         return None
-    return Element.of(op.input, (*total.point[:axis], along(key), *total.point[axis:]))
+    return Element.of(op.input, (*total.point[:axis], Address.along(key), *total.point[axis:]))
 
 
 def _bounds_below(pivot: Element) -> Iterator[Element]:
@@ -206,14 +202,16 @@ def _axes_of(product: MatmulOp, side: int, result: SSAValue) -> tuple[Axes, Poin
     """The axes of the result, its point, and the element of the product that this needs."""
     shape = extents_of(result)
     key, depth, *own = Block(arg_types=[INDEX] * (2 + len(shape))).args
-    point = tuple(Address() if n == 1 else along(a) for a, n in zip(own, shape, strict=True))
+    point = tuple(
+        Address() if n == 1 else Address.along(a) for a, n in zip(own, shape, strict=True)
+    )
     behind = _dependents_of(product, result)
     needed = Element.of(result, point).walk(lambda element: element.value.owner in behind)
     found = [element for element in needed if element.value.owner is product]
     if len(found) != 1:
         return None
     *batch, row, column = found[0].point
-    last = [axis for at in (row, column) for axis in own if at == along(axis)]
+    last = [axis for at in (row, column) for axis in own if at == Address.along(axis)]
     if len(set(last)) != 2 or any(index in last for at in batch for _, index in at.terms):
         return None
     others = [axis for axis, n in zip(own, shape, strict=True) if axis not in last and n != 1]

@@ -16,11 +16,18 @@ from xdsl.dialects.builtin import UnitAttr, i64
 from xdsl.ir import Block, Operation, SSAValue
 
 from tenfold.dialect.cursor import Cursor, erase
-from tenfold.dialect.flow import blocks_in, host_ops, is_flow
+from tenfold.dialect.flow import blocks_in, is_flow
 from tenfold.dialect.gpu import THREADS, BarrierOp, LaunchOp
 from tenfold.dialect.kernels import SERIAL
 from tenfold.dialect.layout import Index
-from tenfold.dialect.persistent import INDEPENDENT, ExitUnlessOp, PollAloneOp, PollOp, ScopeOp
+from tenfold.dialect.persistent import (
+    BY_BLOCKS,
+    INDEPENDENT,
+    ExitUnlessOp,
+    PollAloneOp,
+    PollOp,
+    ScopeOp,
+)
 from tenfold.dialect.references import CheckOp
 from tenfold.dialect.types import dtype_of
 from tenfold.lowering import loops
@@ -118,7 +125,9 @@ class Distribution:
             _exit_after_checks(op)
             self.steps[op] = Step()
             return
-        step = Step(by_leader=True, may_fail=_has_check(op))
+        own = [each for each in op.walk() if is_flow(each) and not isinstance(each, scf.IfOp)]
+        _poll_in(own, is_checked=False)
+        step = Step(by_leader=True, may_fail=_may_exit(op))
         inside = self._only_if(workers.is_leader(Cursor.before(op)), op, step)
         if step.may_fail:
             _in_scope(list(inside.ops)[:-1])
@@ -139,9 +148,7 @@ class Distribution:
         return inside.block
 
     def _deal_iterations(self, nest: list[scf.ForOp], workers: Workers) -> None:
-        """Each goes to a block, or if no statement could use one, to a thread."""
-        outside = Cursor.before(nest[0])
-        by_blocks = any(_is_for_many_threads(op) for op in host_ops(nest[0]))
+        outside, by_blocks = Cursor.before(nest[0]), BY_BLOCKS in nest[0].attributes
         own, count, copies = workers.rank, workers.size, self._buffers.blocks
         if not by_blocks:
             own = outside.add(outside.multiply(own, THREADS), workers.thread)
@@ -154,10 +161,10 @@ class Distribution:
             self._follow(loop, Workers(workers.thread, 0, 1))
         else:
             _exit_after_checks(loop)
-            _poll_in_whiles(loop)
+            # An iteration after one that fails may be endless, since Python never gets to it.
+            _poll_in([op for op in loop.walk() if isinstance(op, scf.WhileOp)], _has_check(loop))
         self._buffers.make_private(loop, copies, own)
-        may_fail = any(isinstance(op, CheckOp | PollOp | PollAloneOp) for op in loop.walk())
-        self.steps[scope] = Step(may_fail=may_fail, of_one_block=loop if by_blocks else None)
+        self.steps[scope] = Step(may_fail=_may_exit(loop), of_one_block=loop if by_blocks else None)
 
 
 def _is_for_many_threads(op: Operation) -> bool:
@@ -178,13 +185,15 @@ def _exit_after_checks(parent: Operation) -> None:
             Cursor.before(op.next_op).insert(ExitUnlessOp.create(operands=[op.condition]))
 
 
-def _poll_in_whiles(loop: scf.ForOp) -> None:
-    """An iteration after one that fails may be endless, since Python never gets to it."""
-    checked = {"checked": UnitAttr()} if _has_check(loop) else {}
-    for op in list(loop.walk()):
-        if isinstance(op, scf.WhileOp):
-            *_, end = op.after_region.block.ops
-            Cursor.before(end).insert(PollAloneOp.create(properties=checked))
+def _may_exit(parent: Operation) -> bool:
+    return any(isinstance(op, CheckOp | PollOp | PollAloneOp) for op in parent.walk())
+
+
+def _poll_in(lone_loops: Sequence[Operation], is_checked: bool) -> None:
+    for loop in lone_loops:
+        *_, end = blocks_in(loop)[-1].ops
+        properties = {"checked": UnitAttr()} if is_checked else {}
+        Cursor.before(end).insert(PollAloneOp.create(properties=properties))
 
 
 def _in_scope(ops: Sequence[Operation]) -> None:

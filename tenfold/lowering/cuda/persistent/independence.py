@@ -13,6 +13,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -40,8 +41,8 @@ from tenfold.lowering.value_ranges import Range, Ranges
 # statement, unless the statements are small.
 MANY_ITERATIONS, SMALL_WORK = 64, 1 << 12
 MIN_ITERATIONS = 8
-# What one iteration may allocate. Every block gets a copy, or if it has no kernel, every thread.
-MAX_PRIVATE_BYTES = 1 << 18
+# What one iteration may allocate: if each block gets a copy, and if each thread does.
+MAX_PRIVATE_BYTES, MAX_THREAD_BYTES = 1 << 18, 256
 
 
 @dataclass(frozen=True)
@@ -58,6 +59,11 @@ def marked_nest(loop: scf.ForOp) -> list[scf.ForOp]:
     """The marked loops, each directly inside the last, that start at `loop`."""
     inner = [op for op in body_of(loop) if isinstance(op, scf.ForOp)]
     return [loop, *(marked_nest(inner[0]) if inner and INDEPENDENT in inner[0].attributes else [])]
+
+
+def private_bytes(ops: Iterable[Operation], ranges: Ranges) -> int:
+    buffers = (op.result for op in ops if isinstance(op, AllocOp))
+    return sum(ranges.elements(b) * dtype_of(b.type).itemsize for b in buffers)
 
 
 class _Footprint(NamedTuple):
@@ -106,7 +112,7 @@ class _Analysis:
         if loop.results or constant_value(loop.step) != 1:
             return False
         ops = list(loop.body.walk())
-        if any(map(_needs_order, ops)) or self._private_bytes(ops) > MAX_PRIVATE_BYTES:
+        if any(map(_needs_order, ops)) or private_bytes(ops, self._ranges) > MAX_PRIVATE_BYTES:
             return False
         shared = defaultdict(list)
         for op in ops:
@@ -129,17 +135,15 @@ class _Analysis:
         if any(isinstance(origin, BlockArgument) for origin in origins):
             return False
         # A thread leaves an endless loop when another fails. A block's threads could not agree to.
-        if {scf.WhileOp, KernelOp} <= set(map(type, ops)):
+        kinds = set(map(type, ops))
+        may_need_block = KernelOp in kinds or private_bytes(ops, self._ranges) > MAX_THREAD_BYTES
+        if scf.WhileOp in kinds and may_need_block:
             return False
         if all(op.error.data == "IndexError" for op in checks):
             return True
         # Any other check may be what guards the count of an inner loop.
         counts = (self._trips(op) for op in ops if isinstance(op, scf.ForOp))
         return len({op.message for op in checks}) == 1 and max(counts, default=0) < 1 << 32
-
-    def _private_bytes(self, ops: list[Operation]) -> int:
-        buffers = (op.result for op in ops if isinstance(op, AllocOp))
-        return sum(self._ranges.elements(b) * dtype_of(b.type).itemsize for b in buffers)
 
     def _keep_apart(self, accesses: list[AccessOp], loop: scf.ForOp) -> bool:
         """An iteration's share of a row must be narrower than its step, and rows must not meet.

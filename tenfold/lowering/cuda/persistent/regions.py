@@ -18,7 +18,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from xdsl.dialects import scf
-from xdsl.dialects.builtin import IntegerAttr, i64
+from xdsl.dialects.builtin import IntegerAttr, UnitAttr, i64
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, Operation, Region, SSAValue
 
@@ -28,10 +28,14 @@ from tenfold.dialect.flow import blocks_in, host_ops, is_flow
 from tenfold.dialect.gpu import THREADS
 from tenfold.dialect.kernels import MATMUL, SERIAL, KernelOp
 from tenfold.dialect.layout import Layout
-from tenfold.dialect.persistent import INDEPENDENT, MAX_RESULTS, PERSISTENT
+from tenfold.dialect.persistent import BY_BLOCKS, INDEPENDENT, MAX_RESULTS, PERSISTENT
 from tenfold.dialect.references import AllocOp, CheckOp, DataOp, ViewOp
 from tenfold.dialect.types import dtype_of
-from tenfold.lowering.cuda.persistent.independence import marked_nest
+from tenfold.lowering.cuda.persistent.independence import (
+    MAX_THREAD_BYTES,
+    marked_nest,
+    private_bytes,
+)
 from tenfold.lowering.cuda.placement import needs_host
 from tenfold.lowering.function_pass import SizedPass
 from tenfold.lowering.loops import index_of, is_arithmetic, move
@@ -45,8 +49,8 @@ MAX_WORK = max(BLOCKS)
 MAX_SEQUENTIAL_WORK = 1 << 14
 # A statement beside the loop runs only once, so it may have this many times the work.
 NEIGHBOUR_FACTOR = 8
-# What one thread may allocate in an iteration of its own. With more, the iteration gets a block.
-MAX_THREAD_BYTES = 256
+# A kernel with any other mark, such as a fused attention, needs a launch of its own.
+_HARMLESS_MARKS = {SERIAL, MATMUL}
 
 
 @dataclass(frozen=True)
@@ -100,7 +104,7 @@ class _Work:
         work = self.ranges.work(kernel)
         has_rows = any(isinstance(op, AllocOp) for op in kernel.walk())
         if (
-            any(set(op.attributes) - {SERIAL, MATMUL} for op in kernels)
+            any(set(op.attributes) - _HARMLESS_MARKS for op in kernels)
             or (has_rows and any(op.operands for op in kernels))
             or any(op.sequential and self.ranges.work(op) > MAX_SEQUENTIAL_WORK for op in kernels)
         ):
@@ -193,6 +197,8 @@ def _prepare(block: Block, ranges: Ranges, *, by_threads: bool = False) -> None:
                 inner.attributes.pop(SERIAL, None)
         elif is_flow(op):
             is_serial = not isinstance(op, scf.IfOp) and _suits_threads(op, ranges)
+            if INDEPENDENT in op.attributes and not is_serial:
+                op.attributes[BY_BLOCKS] = UnitAttr()
             for inner_block in blocks_in(op):
                 _prepare(inner_block, ranges, by_threads=by_threads or is_serial)
 
@@ -202,6 +208,4 @@ def _suits_threads(loop: Operation, ranges: Ranges) -> bool:
     if INDEPENDENT not in loop.attributes:
         return not needs_host(loop)
     ops = host_ops(loop)
-    buffers = (op.result for op in ops if isinstance(op, AllocOp))
-    private = sum(ranges.elements(b) * dtype_of(b.type).itemsize for b in buffers)
-    return not any(map(_is_parallel, ops)) and private <= MAX_THREAD_BYTES
+    return not any(map(_is_parallel, ops)) and private_bytes(ops, ranges) <= MAX_THREAD_BYTES
