@@ -129,7 +129,7 @@ def test_print_and_logging_run_while_tracing(capsys, caplog):
 
 def test_a_function_with_no_source():
     program = "import numpy, tenfold; W = 3; print(tenfold.compile(lambda x: x * W)(numpy.ones(2)))"
-    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "[3. 3.]\n"
+    assert subprocess.check_output([sys.executable], input=program, text=True) == "[3. 3.]\n"
 
 
 def test_updating_outside_arrays_in_place():

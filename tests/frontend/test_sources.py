@@ -4,6 +4,8 @@ import doctest
 import gc
 import linecache
 import math
+import subprocess
+import sys
 import weakref
 
 import pytest
@@ -49,6 +51,18 @@ def test_an_edited_module_is_read_again(tmp_path):
         (path := tmp_path / "edited.py").write_text(text)
         exec(compile(text, str(path), "exec"), scope := {"math": math})
         agree(scope["sign"], (0,))
+
+
+def test_a_command_is_its_own_source():
+    program = (
+        "import numpy, tenfold\n"
+        "def halve(x):\n"
+        "    while x[0] > 1:\n"
+        "        x = x / 2\n"
+        "    return x\n"
+        "print(tenfold.compile(halve)(numpy.array([6.0])))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", program, "a"], text=True) == "[0.75]\n"
 
 
 def test_straight_code_is_not_looked_up(monkeypatch):

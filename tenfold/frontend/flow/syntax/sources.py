@@ -131,6 +131,8 @@ def _versions(code: CodeType, scope: dict[str, Any]) -> Iterator[list[str]]:
         yield current
     if typed_in := getattr(linecache, "_getlines_from_code", None):  # the REPL, from Python 3.13
         yield typed_in(code)
+    if code.co_filename == "<string>":  # as under `python -c`
+        yield from (io.StringIO(argument).readlines() for argument in sys.orig_argv)
     for first, text in list(_RECEIVED):
         if first == code.co_firstlineno:
             yield ["\n"] * (first - 1) + io.StringIO(text).readlines()
