@@ -23,9 +23,12 @@ _FINAL_LOOP = '!0 = distinct !{!0, !{!"llvm.loop.disable_nonforced"}}'
 
 
 class Module:
-    def __init__(self, *, aligned: bool = False) -> None:
-        """`aligned` promises that every element lies at a multiple of its size."""
-        self.aligned = aligned
+    def __init__(self, *, aligned: bool = False, reciprocal: str | None = None) -> None:
+        """`aligned` promises that every element lies at a multiple of its size.
+
+        A target that cannot divide in one instruction names its estimate of a float32 `reciprocal`.
+        """
+        self.aligned, self.reciprocal = aligned, reciprocal
         self.has_scalar_loops = self.has_work_to_hoist = False
         self.functions: dict[str, Function] = {}
         self._globals: dict[str, str] = {}

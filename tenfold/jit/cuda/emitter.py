@@ -58,10 +58,12 @@ from tenfold.jit.flow import Flow
 from tenfold.jit.memory import Counts, Lanes
 from tenfold.jit.values import BOOL, I32, I64, POINTER, U8, U32, U64, Type, Value, select
 
+_RECIPROCAL = "llvm.nvvm.rcp.approx.ftz.f"
+
 
 @dataclass
 class DeviceCode:
-    module: Module = field(default_factory=lambda: Module(aligned=True))
+    module: Module = field(default_factory=lambda: Module(aligned=True, reciprocal=_RECIPROCAL))
     names: dict[LaunchOp, str] = field(default_factory=dict)
 
 

@@ -112,6 +112,20 @@ def flip_sign(x: Value, sign: Value) -> Value:
     return (x.as_uint() ^ sign_bit(sign)).as_float()
 
 
+def moderate_quotient(a: Value, b: Value) -> Value:
+    """a / b, where neither b nor the result is near the ends of the range.
+
+    A GPU divides by these same steps, and then branches for the cases that are ruled out here.
+    """
+    name = a.function.module.reciprocal
+    if name is None or a.type.bits != 32:
+        return a / b
+    estimate = a.function.call(name, b.type, b)
+    reciprocal = fma(estimate, fma(-b, estimate, 1.0), estimate)
+    quotient = a * reciprocal
+    return fma(reciprocal, fma(-b, quotient, a), quotient)
+
+
 def at_most(x: Value, limit: float) -> Value:
     """The minimum in one instruction, keeping a NaN."""
     return select(x > limit, limit, x)

@@ -6,7 +6,7 @@ from math import log
 
 from tenfold.jit.math.coefficients import EXP, LN2, LOG2_E
 from tenfold.jit.math.exponential import half_expm1, keep_tiny, reduce_by_ln2
-from tenfold.jit.math.floats import at_most, flip_sign, format_of, round_product
+from tenfold.jit.math.floats import at_most, flip_sign, format_of, moderate_quotient, round_product
 from tenfold.jit.math.logarithm import log_of_pair
 from tenfold.jit.math.pairs import (
     Pair,
@@ -33,7 +33,7 @@ def tanh(x: Value) -> Value:
         guess = smaller(size.as_int(), size.like(1.0).as_int()).as_float()
     else:
         w, guess = half_expm1(size + size), at_most(size, 1.0)
-    return flip_sign(guess + fma(-guess, w, w - guess) / (w + 1.0), x)
+    return flip_sign(guess + moderate_quotient(fma(-guess, w, w - guess), w + 1.0), x)
 
 
 def _quick_half_expm1_of_double(size: Value) -> Value:

@@ -22,6 +22,7 @@ from tenfold.dialect.accesses import AccessOp
 from tenfold.dialect.flow import host_ops, origins_of
 from tenfold.dialect.gpu import ACCESS_BYTES, NARROW
 from tenfold.dialect.kernels import GRANULE, MATMUL, SERIAL, KernelOp
+from tenfold.dialect.persistent import blocks_for
 from tenfold.dialect.program import overlaps_of, set_aligned
 from tenfold.dialect.references import AllocOp, DataOp
 from tenfold.dialect.sizes import SizeOp
@@ -31,6 +32,8 @@ from tenfold.lowering.value_ranges import Ranges
 
 # A smaller kernel takes no longer than its launch, and does better to share its code.
 MIN_SPECIALIZED_WORK = 1 << 20
+# In a persistent kernel there is no launch, and tests would make each load wait for the last.
+MIN_PERSISTENT_WORK = 1 << 14
 # Twice this still fits in 32 bits, as a sum of two indices must.
 MAX_NARROW_INDEX = 1 << 29
 
@@ -57,7 +60,8 @@ class SpecializePass(SizedPass):
             if not isinstance(outermost, KernelOp) or SERIAL in outermost.attributes:
                 continue
             is_product = any(MATMUL in fold.attributes for fold in outermost.inner_kernels)
-            if is_product or ranges.work(outermost) < MIN_SPECIALIZED_WORK:
+            least = MIN_PERSISTENT_WORK if blocks_for(outermost) else MIN_SPECIALIZED_WORK
+            if is_product or ranges.work(outermost) < least:
                 continue
             for kernel in (op for op in outermost.walk() if isinstance(op, KernelOp)):
                 accesses = _along_last_axis(kernel)

@@ -71,7 +71,7 @@ def _require_below(index, size, where, what):
 class SimulatedGpu(Gpu):
     """Stands in for the driver, so that calls and copies take the same path as on a device."""
 
-    is_open, is_capturing, stream = True, False, None
+    is_open, is_capturing, stream, stream_handle = True, False, None, 0
 
     def __init__(self, ordinal):
         self.ordinal, self.name, self.capability = ordinal, "simulator", (8, 0)
