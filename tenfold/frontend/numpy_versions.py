@@ -4,7 +4,7 @@ import numpy as np
 
 _VERSION = np.lib.NumpyVersion(np.__version__)
 
-ACCUMULATE_BROADCASTS_TO_OUT = _VERSION < "2.5.0"
+ACCUMULATE_BROADCASTS_TO_OUT = _VERSION < "2.5.4"
 INTERP_ALWAYS_NEEDS_SAMPLES = _VERSION < "2.5.0"
 RECIPROCAL_OF_COMPLEX_ZERO_IS_NAN = _VERSION < "2.6.0"
 # For the indices of `put` and `choose`. The stricter rule refuses uint64.

@@ -231,8 +231,9 @@ def test_empty_arrays_pass_to_pytorch_and_back(torch):
 
 
 def test_jax():
-    jnp = pytest.importorskip("jax.numpy")
-    source = jnp.arange(64, dtype=jnp.bfloat16)
+    jax = pytest.importorskip("jax")
+    jnp = jax.numpy
+    source = jnp.arange(64, dtype=jnp.bfloat16, device=jax.devices("cpu")[0])
     shared = from_dlpack(source)
     assert shared.numpy().ctypes.data == source.unsafe_buffer_pointer()
     with pytest.raises(ValueError, match="read-only"):

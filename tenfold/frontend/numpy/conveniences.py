@@ -154,7 +154,7 @@ def choose(a: Any, choices: Any, out: Any = None, mode: str = "raise") -> Any:
         check(is_valid.term, ValueError, "invalid entry in choice array")
     conditions = [as_array(index == number) for number in range(len(options))]
     dtype = result_type(*options)
-    options = [as_choice(option, dtype) for option in options]
+    options = [as_choice(option, dtype, lambda *pair: np.choose(0, pair)) for option in options]
     chosen = _first_that_holds(conditions, [*options, options[-1]], dtype)[()]
     return copied_to(chosen, out, TypeError)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -154,19 +154,20 @@ def where(condition: Any, /, *choices: Any) -> Any:
         raise ValueError("either both or neither of x and y should be given")
     operands = [as_operand(operand) for operand in (condition, *choices)]
     dtype = result_type(*operands[1:])
-    terms = [term_in(as_choice(operand, dtype), dtype) for operand in operands[1:]]
+    first_of = partial(np.where, True)
+    terms = [term_in(as_choice(operand, dtype, first_of), dtype) for operand in operands[1:]]
     shape = common_shape(*map(shape_of, operands))
     chosen = select(term_in(operands[0], BOOL), *terms)
     return TracedArray.of(chosen, result_layout(operands, shape))
 
 
-def as_choice(operand: Operand, dtype: np.dtype) -> Operand:
-    """Whether a Python int that does not fit wraps or raises depends on the version of NumPy."""
+def as_choice(operand: Operand, dtype: np.dtype, first_of: Callable[[Any, Any], Any]) -> Operand:
+    """Whether a Python int that does not fit wraps or raises varies, so NumPy is asked."""
     if type(operand) is int:
-        return as_operand(np.where(True, operand, np.zeros((), dtype)))
+        return as_operand(first_of(operand, np.zeros((), dtype)))
     if type(operand) is TracedInt:
         with contextlib.suppress(OverflowError):
-            np.where(True, -1, np.uint8(0))
+            first_of(-1, np.uint8(0))
             return as_array(operand)
     return operand
 
