@@ -34,6 +34,7 @@ from tenfold.lowering.cuda.map_threads import MapThreadsPass
 from tenfold.lowering.cuda.mark_scans import MarkScansPass
 from tenfold.lowering.cuda.mark_serial import CudaMarkSerialPass
 from tenfold.lowering.cuda.matmul import CudaMatmulPass
+from tenfold.lowering.cuda.persistent.defer import DeferPass
 from tenfold.lowering.cuda.persistent.fuse_reductions import FuseReductionsPass
 from tenfold.lowering.cuda.persistent.independence import MarkIndependentPass
 from tenfold.lowering.cuda.persistent.outline import OutlinePersistentPass
@@ -129,6 +130,7 @@ def cuda_pipeline(
             *_FORM_KERNELS,
             FuseReductionsPass(),
             *_TIDY_KERNELS,
+            DeferPass(),
             MarkIndependentPass(),  # while each iteration still has buffers of its own
             HoistBuffersPass(),
         ],

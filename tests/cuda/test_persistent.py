@@ -26,6 +26,14 @@ def diffuse(u, steps):
     return u
 
 
+def settle(u, tolerance):
+    change = np.abs(u).max()
+    while change > tolerance:
+        new = 0.25 * (np.roll(u, 1, 0) + np.roll(u, -1, 0))
+        u, change = new, np.abs(new - u).max()
+    return u
+
+
 def relax(f, tolerance):
     u, new, change, steps = np.zeros_like(f), np.zeros_like(f), np.abs(f).max(), 0
     while change > tolerance:
@@ -36,7 +44,9 @@ def relax(f, tolerance):
 
 
 @pytest.mark.parametrize("shape", [(9, 20), (70, 90)])
-@pytest.mark.parametrize(("loop", "limits"), [(diffuse, (5, 11)), (relax, (1.0, 0.01))])
+@pytest.mark.parametrize(
+    ("loop", "limits"), [(diffuse, (5, 11)), (relax, (1.0, 0.01)), (settle, (1.0, 0.01))]
+)
 def test_a_loop_is_one_launch_whatever_its_trips(loop, limits, shape, gpu, counts):
     x = normal(shape, np.float32)
     for limit in limits:
@@ -49,12 +59,14 @@ def test_a_loop_is_one_launch_whatever_its_trips(loop, limits, shape, gpu, count
         )
 
 
-@pytest.mark.parametrize(("loop", "limit"), [(diffuse, 50), (relax, 0.01)])
-def test_a_trip_has_two_barriers(loop, limit):
+@pytest.mark.parametrize(
+    ("loop", "limit", "barriers"), [(diffuse, 50, 1), (settle, 0.01, 1), (relax, 0.01, 2)]
+)
+def test_the_barriers_in_a_trip(loop, limit, barriers):
     text = stage("target", loop, np.empty((256, 256), np.float32), limit)
     assert to_text(parse_module(text)) == text
     trip = re.search(r"scf\.for %trip.*|\} do \{.*", text, re.DOTALL)[0].partition("gpu.poll")[0]
-    assert trip.count("tenfold.gpu.sync grid") == 2
+    assert trip.count("tenfold.gpu.sync grid") == barriers
 
 
 def test_the_barrier_releases_and_acquires():
@@ -78,6 +90,37 @@ def test_one_block_needs_no_barrier_of_the_grid():
 
 def test_large_statements_get_launches_of_their_own():
     assert "gpu.join" not in stage("target", diffuse, np.empty((4096, 4096), np.float32), 50)
+
+
+def normalised(u, steps):
+    first = u
+    for step in range(steps):
+        v = u + 0.5 * u[::-1] + u[3] * first
+        top, bottom = v.max(), v.min()
+        u = (v - bottom) / (top - bottom + step) * 2
+    return u
+
+
+def normalised_twice_over(u, steps):
+    for _ in range(steps):
+        for _ in range(steps - 2):
+            u = np.roll(u, 5) - 0.5 * u
+            u = u / np.abs(u).max()
+        if u[0] > 0:
+            u = u - u.min()
+    return u
+
+
+@pytest.mark.parametrize("blocks", ["one", "many"])
+@pytest.mark.parametrize("function", [normalised, normalised_twice_over])
+def test_a_last_statement_that_is_left_to_the_next_trip(function, blocks, request):
+    if blocks == "many":
+        request.getfixturevalue("on_the_grid")
+    u, compiled = normal(1500), compile_for_device(function)
+    for steps in (7, 6, 0, 1, 2, 3):
+        assert_values(compiled(u, steps), function(u, steps))
+    assert "tenfold.select" in stage("fused", function, u, 7)
+    assert np.shares_memory(compiled(u, 0), u)
 
 
 def history(x, picks):

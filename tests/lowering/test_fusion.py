@@ -168,12 +168,18 @@ def test_live_temporaries_do_not_pile_up(step):
         lambda x: x[(x[:, 0].astype(int) + 1) % len(x)],
     ],
 )
-def test_sizes_share_machine_code(function):
+def test_sizes_share_machine_code(function, device):
     compiled = compile_for_device(function)
-    for shape in [(5, 9), (9, 9), (33, 7), (64, 64), (700, 100), (100, 1000)]:
-        x = normal(shape)
-        np.testing.assert_allclose(compiled(x), function(x), atol=1e-10)
-    assert compiled.cache_info().compiles == 1
+
+    def compiles_after(*shapes):
+        for x in map(normal, shapes):
+            np.testing.assert_allclose(compiled(x), function(x), atol=1e-10)
+        return compiled.cache_info().compiles
+
+    assert compiles_after((5, 9), (9, 9), (33, 7), (64, 64)) == 1
+    # A GPU's code for large arrays is made for a class of sizes.
+    assert (large := compiles_after((700, 100), (100, 1000))) == 1 or device != "cpu"
+    assert compiles_after((720, 104), (104, 1008)) == large
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])

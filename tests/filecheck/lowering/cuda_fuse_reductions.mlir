@@ -42,3 +42,32 @@ func.func @not_if_it_reads_other_elements(%v: f32, %y: memref<65xf32>, %top: mem
   }
   return
 }
+
+// CHECK-LABEL: @so_does_a_new_array_after_it
+// CHECK:         tenfold.kernel maximum
+// CHECK:           tenfold.store %{{\w+}}, %new
+// CHECK:           tenfold.yield
+// CHECK-NOT:     tenfold.kernel
+func.func @so_does_a_new_array_after_it(%x: memref<64xf32>, %y: memref<64xf32>, %top: memref<f32>, %n: i64) {
+  scf.for %t = %n to %n step %n : i64 {
+    tenfold.kernel (%i) in (64) {
+      %a = tenfold.load %x[%i] : memref<64xf32>
+      tenfold.store %a, %y[%i] : memref<64xf32>
+    }
+    tenfold.kernel () in () {
+      %m = tenfold.kernel maximum (%i) in (64) {
+        %b = tenfold.load %y[%i] : memref<64xf32>
+        tenfold.yield %b : f32
+      }
+      tenfold.store %m, %top[0] : memref<f32>
+    }
+    %new = tenfold.alloc : memref<64xf32>
+    tenfold.kernel (%i) in (64) {
+      %c = tenfold.load %y[%i] : memref<64xf32>
+      tenfold.store %c, %new[%i] : memref<64xf32>
+    }
+    %first = tenfold.load %new[0] : memref<64xf32>
+    tenfold.store %first, %x[0] : memref<64xf32>
+  }
+  return
+}

@@ -12,6 +12,7 @@ from tenfold.dialect.cursor import Cursor
 from tenfold.dialect.flow import blocks_in, is_flow
 from tenfold.dialect.persistent import SyncOp
 from tenfold.lowering.aliasing import Aliasing
+from tenfold.lowering.cuda.persistent.buffers import Buffers
 from tenfold.lowering.loops import buffers_touched
 
 
@@ -36,9 +37,15 @@ Pending = frozenset[_Access]
 
 class Barriers:
     def __init__(
-        self, aliasing: Aliasing, steps: Mapping[Operation, Step], *, is_grid: bool
+        self,
+        aliasing: Aliasing,
+        steps: Mapping[Operation, Step],
+        buffers: Buffers,
+        *,
+        is_grid: bool,
     ) -> None:
         self._aliasing, self._steps, self._is_grid = aliasing, steps, is_grid
+        self._buffers = buffers
 
     def place(self, block: Block, pending: Pending = frozenset()) -> Pending:
         """Takes and gives the accesses since the last barrier."""
@@ -93,9 +100,9 @@ class Barriers:
 
     def _step(self, op: Operation, pending: Pending) -> Pending:
         step, own = self._steps[op], self._accesses(op)
-        pending = self._unless_needed(pending, own, op)
+        pending = self._unless_needed(self._less_alternated(pending, own, op), own, op)
         if step.of_one_block is not None:
-            inner = Barriers(self._aliasing, self._steps, is_grid=False)
+            inner = Barriers(self._aliasing, self._steps, self._buffers, is_grid=False)
             inner._loop(step.of_one_block, frozenset())
         if not step.may_fail:
             return pending | own
@@ -103,6 +110,30 @@ class Barriers:
             assert op.next_op is not None
             Cursor.before(op.next_op).insert(SyncOp.of(grid=self._is_grid, checked=True))
         return frozenset()
+
+    def _less_alternated(self, pending: Pending, own: Pending, op: Operation) -> Pending:
+        """Double buffering: two copies in turn spare the wait for the last trip's readers."""
+        clashes = [(old, new) for old in pending for new in own if self._conflict(old, new)]
+        reused = {old.buffer for old, _ in clashes}
+        if not self._is_grid or not all(
+            old.buffer is new.buffer and self._starts_life(new.buffer, op) for old, new in clashes
+        ):
+            return pending
+        self._buffers.alternate(reused)
+        return frozenset(access for access in pending if access.buffer not in reused)
+
+    def _starts_life(self, buffer: SSAValue, op: Operation) -> bool:
+        """Whether it first fills a buffer that a later step reads.
+
+        There is a barrier between those two, so the trip before last is done with this copy.
+        """
+        if op.parent is None or not self._buffers.can_alternate(buffer, op.parent):
+            return False
+        first, *later = (
+            each for each in op.parent.ops if buffer in set().union(*buffers_touched(each))
+        )
+        is_read = any(each in self._steps and not self._steps[each].by_leader for each in later)
+        return first is op and buffer in buffers_touched(op)[1] and is_read
 
     def _conflict(self, old: _Access, new: _Access) -> bool:
         if not (old.is_store or new.is_store) or (old.by_leader and new.by_leader):

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from xdsl.dialects import memref
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import Block, Operation, SSAValue
 from xdsl.utils.exceptions import VerifyException
 
 from tenfold.dialect.cursor import Cursor, erase, known_index
@@ -16,6 +16,7 @@ from tenfold.dialect.persistent import FreeBufferOp
 from tenfold.dialect.references import AllocOp
 from tenfold.dialect.types import dtype_of, shape_of
 from tenfold.lowering import loops
+from tenfold.lowering.carrying import blocks_down_to, threaded
 from tenfold.lowering.cuda.nests import is_outside
 from tenfold.lowering.cuda.rows import move_views, whole_accesses
 
@@ -26,6 +27,7 @@ class Buffers:
     def __init__(self, region: Operation, blocks: int) -> None:
         self._region, self.blocks = region, blocks
         self._private: dict[Operation, tuple[int, Index]] = {}
+        self._alternating: set[SSAValue] = set()
 
     def new_cell(self, dtype: np.dtype, cursor: Cursor) -> SSAValue:
         """A view of one element."""
@@ -34,6 +36,15 @@ class Buffers:
     def make_private(self, loop: Operation, copies: int, own: Index) -> None:
         """Each worker gets its `own` copy of what the loop allocates."""
         self._private |= {op: (copies, own) for op in loop.walk() if isinstance(op, Allocation)}
+
+    def can_alternate(self, buffer: SSAValue, block: Block) -> bool:
+        """Whether each run of the block allocates it, and leaves it to no later one."""
+        if not isinstance(op := buffer.owner, Allocation) or op.parent is not block:
+            return False
+        return op not in self._private and next(self._holders(op), None) is None
+
+    def alternate(self, buffers: set[SSAValue]) -> None:
+        self._alternating |= buffers
 
     def allocate(self) -> None:
         ops = list(self._region.walk())
@@ -68,6 +79,16 @@ class Buffers:
             size = whole_accesses(host, size, dtype)
             memory = loops.new_buffer(host, dtype, host.multiply(size, copies), name)
             move_views(op, memory, cursor.multiply(own, size))
+        elif old in self._alternating:
+            pair = [loops.new_buffer(host, dtype, size, name) for _ in range(2)]
+
+            def other(last: Sequence[SSAValue]) -> list[SSAValue]:
+                old.replace_all_uses_with(new := cursor.value(FreeBufferOp.of(pair, last), name))
+                return [new]
+
+            assert op.parent is not None
+            threaded(blocks_down_to(op.parent, self._region.regions[0].block), pair[:1], other)
+            erase(op)
         elif held:
             spares = [loops.new_buffer(host, dtype, size, name) for _ in range(len(held) + 1)]
             old.replace_all_uses_with(cursor.value(FreeBufferOp.of(spares, held), name))

@@ -1,4 +1,4 @@
-"""In a loop, compute an array inside the reduction that follows it, as for a convergence test.
+"""In a loop, compute arrays inside the reduction beside them, as for a convergence test.
 
 tenfold.kernel (%i) in (n) { store %v, %u[%i] }        tenfold.kernel () in () {
 tenfold.kernel () in () {                         =>     maximum (%i) in (n) {
@@ -9,18 +9,21 @@ tenfold.kernel () in () {                         =>     maximum (%i) in (n) {
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import TypeGuard
 
 from xdsl.dialects.func import FuncOp
+from xdsl.ir import Operation
 
+from tenfold.dialect.accesses import LoadOp
 from tenfold.dialect.cursor import Cursor
 from tenfold.dialect.flow import blocks_of, is_in_loop
 from tenfold.dialect.kernels import KernelOp
-from tenfold.dialect.references import CheckOp
-from tenfold.lowering.aliasing import Aliasing
+from tenfold.dialect.references import AllocOp, CheckOp, root_of
+from tenfold.lowering.aliasing import Aliasing, roots_written_by
 from tenfold.lowering.cuda.persistent.regions import MAX_WORK
 from tenfold.lowering.function_pass import SizedPass
 from tenfold.lowering.kernel_facts import points_of
-from tenfold.lowering.loops import move
+from tenfold.lowering.loops import is_arithmetic, move
 from tenfold.lowering.merge_kernels import merge_in
 
 
@@ -32,17 +35,52 @@ class FuseReductionsPass(SizedPass):
         aliasing = Aliasing(function)
         for block in filter(is_in_loop, blocks_of(function)):
             for op in list(block.ops):
-                if isinstance(op, KernelOp) and isinstance(first := op.prev_op, KernelOp):
-                    _fuse(first, op, aliasing)
+                if isinstance(op, KernelOp) and op.parent and (fold := _only_fold(op)):
+                    _lift_next_statement(op, fold, aliasing)
+                    while _fuse_previous(op, aliasing):
+                        pass
 
 
-def _fuse(producer: KernelOp, outer: KernelOp, aliasing: Aliasing) -> None:
+def _only_fold(outer: KernelOp) -> KernelOp | None:
     fold = outer.body.block.first_op
     if outer.axes or not isinstance(fold, KernelOp) or outer.inner_kernels != [fold]:
+        return None
+    return fold if points_of(fold) <= MAX_WORK else None
+
+
+def _is_alike(op: Operation | None, fold: KernelOp) -> TypeGuard[KernelOp]:
+    return (
+        isinstance(op, KernelOp)
+        and op.extents == fold.extents
+        and not any(isinstance(inner, KernelOp | CheckOp) for inner in op.body.walk())
+    )
+
+
+def _fuse_previous(outer: KernelOp, aliasing: Aliasing) -> bool:
+    if not ((fold := _only_fold(outer)) and _is_alike(producer := outer.prev_op, fold)):
+        return False
+    move([producer], Cursor.before(fold))
+    merge_in(outer.body.block, aliasing)
+    if is_apart := len(outer.inner_kernels) > 1:
+        move([producer], Cursor.before(outer))
+    return not is_apart
+
+
+def _lift_next_statement(outer: KernelOp, fold: KernelOp, aliasing: Aliasing) -> None:
+    """If it fills a new array and does not need the result, like the next state beside its test."""
+    passed: list[Operation] = [outer]
+    op = outer.next_op
+    while op is not None and (isinstance(op, LoadOp | AllocOp) or is_arithmetic(op)):
+        passed, op = [*passed, op], op.next_op
+    if not (_is_alike(op, fold) and isinstance(producer := outer.prev_op, KernelOp)):
         return
-    is_plain = not any(isinstance(op, KernelOp | CheckOp) for op in producer.body.walk())
-    if is_plain and producer.extents == fold.extents and points_of(fold) <= MAX_WORK:
-        move([producer], Cursor.before(fold))
-        merge_in(outer.body.block, aliasing)
-        if len(outer.inner_kernels) > 1:
-            move([producer], Cursor.before(outer))
+    used = {value for inner in op.walk() for value in inner.operands}
+    needed = [each for each in passed if used.intersection(each.results)]
+    changed = {near for root in roots_written_by(outer) for near in aliasing.roots_near(root)}
+    if (
+        not any(each.operands or each is outer for each in needed)
+        and all(root.owner in needed for root in roots_written_by(op))
+        and changed.isdisjoint(root_of(i.buffer) for i in op.walk() if isinstance(i, LoadOp))
+    ):
+        move(needed, Cursor.before(producer))
+        move([op], Cursor.before(outer))

@@ -57,7 +57,7 @@ def _outline(region: scf.WhileOp, function: FuncOp) -> None:
     buffers = Buffers(region, blocks)
     distribution = Distribution(buffers)
     distribution.run(block, workers)
-    Barriers(Aliasing(function), distribution.steps, is_grid=blocks > 1).place(block)
+    Barriers(Aliasing(function), distribution.steps, buffers, is_grid=blocks > 1).place(block)
     buffers.allocate()
 
     results = list(handed_on(block))
