@@ -65,7 +65,10 @@ from tenfold.lowering.store_values import StoreValuesPass
 from tenfold.lowering.vectorize import CpuVectorizePass, CudaVectorizePass
 
 # The steps to the fused stage that all devices take, in the runs that a device may come between.
-_SIMPLIFY: list[ModulePass] = [LocalizePass(), ForwardCopiesPass()]
+_SIMPLIFY: list[ModulePass] = [
+    LocalizePass(),
+    ForwardCopiesPass(),
+]
 _FORM_KERNELS: list[ModulePass] = [FormKernelsPass(), MergeKernelsPass()]
 _TIDY_KERNELS: list[ModulePass] = [ContractBuffersPass(), OrderAxesPass()]
 
