@@ -5,7 +5,7 @@ from __future__ import annotations
 from tenfold.jit.builder import item
 from tenfold.jit.values import BOOL, U8, Value
 
-_RELAXED = 'syncscope("device") monotonic'
+RELAXED = 'syncscope("device") monotonic'
 
 
 def write(
@@ -17,10 +17,10 @@ def write(
     value = value.to(U8) if value.type == BOOL else value
     address = item(buffer, offset, value.type).address
     if combiner is None:
-        text = f"store atomic {value}, {address} {_RELAXED}, align {value.type.bits // 8}"
+        text = f"store atomic {value}, {address} {RELAXED}, align {value.type.bits // 8}"
         value.function.statement(text)
         return
     sign = "u" if value.type.kind == "uint" else ""
     extremes = {"minimum": f"{sign}min", "maximum": f"{sign}max"}
     operation = extremes.get(combiner, combiner.removeprefix("bitwise_"))
-    value.function.instruction(value.type, f"atomicrmw {operation} {address}, {value} {_RELAXED}")
+    value.function.instruction(value.type, f"atomicrmw {operation} {address}, {value} {RELAXED}")

@@ -18,6 +18,7 @@ from tenfold.dialect.scans import LookBackOp, ScanStepOp, TicketOp
 from tenfold.dialect.types import dtype_of
 from tenfold.jit.builder import Cell, Function, advance, item
 from tenfold.jit.conversions import register_type
+from tenfold.jit.cuda.atomics import RELAXED
 from tenfold.jit.cuda.cooperation import (
     as_words,
     barrier,
@@ -36,7 +37,6 @@ _WARP_BITS = WARP.bit_length() - 1
 _LEVELS = 5
 # On each multiprocessor: while one block waits, another should have loads under way.
 RESIDENT_BLOCKS = 2
-_RELAXED = 'syncscope("device") monotonic'
 # Each word of a node has half a value and this bit, so that no fence is needed.
 _POSTED = 1 << 32
 
@@ -64,7 +64,7 @@ def _ticket(state: Value, thread: Value) -> Value:
     function = state.function
     number = Cell(shared_memory(function, "ticket", 8), I64)
     with function.when(thread == 0):
-        number.set(function.instruction(I64, f"atomicrmw add {state}, i64 1 {_RELAXED}"))
+        number.set(function.instruction(I64, f"atomicrmw add {state}, i64 1 {RELAXED}"))
     barrier(function)
     return number.get()
 
@@ -121,12 +121,12 @@ class _Tree:
         words = self._words(level, self.tile >> _WARP_BITS * level)
         for address, half in zip(words, as_words(total), strict=True):
             word = half.to(U64) | _POSTED
-            total.function.statement(f"store atomic {word}, {address} {_RELAXED}, align 8")
+            total.function.statement(f"store atomic {word}, {address} {RELAXED}, align 8")
 
     def wait_for(self, level: Value, node: Value, total: Cell) -> None:
         function, addresses = node.function, self._words(level, node)
         with function.loop() as exit_if:
-            loads = (f"load atomic i64, {address} {_RELAXED}, align 8" for address in addresses)
+            loads = (f"load atomic i64, {address} {RELAXED}, align 8" for address in addresses)
             words = [function.instruction(U64, load) for load in loads]
             total.set(from_words([word.to(U32) for word in words], self.type))
             exit_if(reduce(Value.__and__, words) >= _POSTED)

@@ -15,10 +15,11 @@ from xdsl.ir import Block, Operation, SSAValue
 from tenfold.dialect.accesses import AccessOp, Address, LoadOp, StoreOp
 from tenfold.dialect.cursor import Cursor
 from tenfold.dialect.elementwise import ELEMENTWISE_OPS
+from tenfold.dialect.fragments import is_mma_dtype
 from tenfold.dialect.kernels import MATMUL, KernelOp
 from tenfold.dialect.layout import Layout
 from tenfold.dialect.sizes import Size, SizeOp
-from tenfold.dialect.types import dtype_of, kind_of
+from tenfold.dialect.types import dtype_of
 from tenfold.dialect.values import ConvertOp, constant_value
 from tenfold.lowering.kernel_facts import may_run_ahead
 from tenfold.lowering.products import ops_behind
@@ -79,7 +80,7 @@ class Factor:
         op = value.owner
         if not isinstance(op, ConvertOp) or dtype_of(value.type) != np.float32:
             return value
-        return op.input if _is_16_bit_float(dtype_of(op.input.type)) else value
+        return op.input if is_mma_dtype(dtype_of(op.input.type)) else value
 
 
 @dataclass(frozen=True)
@@ -172,7 +173,3 @@ class Product:
 
 def _axes_of(kernel: KernelOp) -> list[Axis]:
     return [Axis(index, Size.of(n)) for index, n in zip(kernel.axes, kernel.extents, strict=True)]
-
-
-def _is_16_bit_float(dtype: np.dtype) -> bool:
-    return kind_of(dtype) == "f" and dtype.itemsize == 2

@@ -4,6 +4,7 @@ A launch takes about 4 µs and a download 13, where a barrier across the grid ta
 within a block next to nothing.
 
     fuse_reductions.py  a statement and the reduction of its result become one, to save a barrier
+    defer.py            a loop's last statement moves into the next trip, to save another
     independence.py     which loops have iterations that may run at once
     regions.py          what goes into each kernel, and how many blocks it gets
     outline.py          the launch; by then each statement has been mapped to threads

@@ -31,6 +31,7 @@ from tenfold.dialect.persistent import (
 from tenfold.dialect.references import CheckOp
 from tenfold.dialect.types import dtype_of
 from tenfold.lowering import loops
+from tenfold.lowering.carrying import at_end
 from tenfold.lowering.cuda.persistent.barriers import Step
 from tenfold.lowering.cuda.persistent.buffers import Buffers
 from tenfold.lowering.cuda.persistent.independence import marked_nest
@@ -83,9 +84,7 @@ class Distribution:
         for block in blocks_in(op):
             self.run(block, workers)
         if not isinstance(op, scf.IfOp):
-            end = blocks_in(op)[-1].last_op
-            assert end is not None
-            Cursor.before(end).insert(PollOp.of(grid=workers.is_grid))
+            at_end(blocks_in(op)[-1]).insert(PollOp.of(grid=workers.is_grid))
 
     def _deal_blocks(self, launches: scf.ForOp, workers: Workers) -> None:
         """The loop's index numbers a launch's first block. Its launches get a block per worker."""
@@ -191,9 +190,8 @@ def _may_exit(parent: Operation) -> bool:
 
 def _poll_in(lone_loops: Sequence[Operation], is_checked: bool) -> None:
     for loop in lone_loops:
-        *_, end = blocks_in(loop)[-1].ops
         properties = {"checked": UnitAttr()} if is_checked else {}
-        Cursor.before(end).insert(PollAloneOp.create(properties=properties))
+        at_end(blocks_in(loop)[-1]).insert(PollAloneOp.create(properties=properties))
 
 
 def _in_scope(ops: Sequence[Operation]) -> None:

@@ -61,6 +61,11 @@ def marked_nest(loop: scf.ForOp) -> list[scf.ForOp]:
     return [loop, *(marked_nest(inner[0]) if inner and INDEPENDENT in inner[0].attributes else [])]
 
 
+def most_iterations(nest: list[scf.ForOp], ranges: Ranges) -> int:
+    counters = (ranges.of(index_of(loop)) for loop in nest)
+    return math.prod(counter.high - counter.low + 1 for counter in counters)
+
+
 def private_bytes(ops: Iterable[Operation], ranges: Ranges) -> int:
     buffers = (op.result for op in ops if isinstance(op, AllocOp))
     return sum(ranges.elements(b) * dtype_of(b.type).itemsize for b in buffers)
@@ -97,14 +102,10 @@ class _Analysis:
         steps = [op for op in body_of(loop) if not is_arithmetic(op)]
         return [loop, *(self._nest_at(steps[0], outermost) if len(steps) == 1 else [])]
 
-    def _trips(self, loop: scf.ForOp) -> int:
-        counter = self._ranges.of(index_of(loop))
-        return counter.high - counter.low + 1
-
     def _is_worthwhile(self, nest: list[scf.ForOp]) -> bool:
         kernels = [op for op in host_ops(nest[0]) if isinstance(op, KernelOp)]
         is_small = max(map(self._ranges.work, kernels), default=0) <= SMALL_WORK
-        return math.prod(map(self._trips, nest)) >= (
+        return most_iterations(nest, self._ranges) >= (
             MIN_ITERATIONS if is_small else MANY_ITERATIONS
         )
 
@@ -142,7 +143,7 @@ class _Analysis:
         if all(op.error.data == "IndexError" for op in checks):
             return True
         # Any other check may be what guards the count of an inner loop.
-        counts = (self._trips(op) for op in ops if isinstance(op, scf.ForOp))
+        counts = (most_iterations([op], self._ranges) for op in ops if isinstance(op, scf.ForOp))
         return len({op.message for op in checks}) == 1 and max(counts, default=0) < 1 << 32
 
     def _keep_apart(self, accesses: list[AccessOp], loop: scf.ForOp) -> bool:
@@ -155,7 +156,7 @@ class _Analysis:
             return False
         if not (step := abs(prints[0].step)):
             return False
-        row, pitch, ends = step * self._trips(loop), 0, []
+        row, pitch, ends = step * most_iterations([loop], self._ranges), 0, []
         for found in prints:
             low = high = found.constant - prints[0].constant
             if abs(low) >= row:

@@ -34,11 +34,12 @@ from tenfold.dialect.types import dtype_of
 from tenfold.lowering.cuda.persistent.independence import (
     MAX_THREAD_BYTES,
     marked_nest,
+    most_iterations,
     private_bytes,
 )
 from tenfold.lowering.cuda.placement import needs_host
 from tenfold.lowering.function_pass import SizedPass
-from tenfold.lowering.loops import index_of, is_arithmetic, move
+from tenfold.lowering.loops import is_arithmetic, move
 from tenfold.lowering.value_ranges import Ranges
 
 # By the work of the largest statement: the blocks that it gets. A barrier costs the same up to
@@ -93,8 +94,7 @@ class _Work:
             return 0 if is_known or _is_free(op) else math.inf
         most = max((self.of(inner) for block in blocks_in(op) for inner in block.ops), default=0)
         if isinstance(op, scf.ForOp) and INDEPENDENT in op.attributes and most <= MAX_WORK:
-            counters = (self.ranges.of(index_of(loop)) for loop in marked_nest(op))
-            trips = math.prod(counter.high - counter.low + 1 for counter in counters)
+            trips = most_iterations(marked_nest(op), self.ranges)
             has_kernels = any(_is_parallel(inner) for inner in host_ops(op))
             return 0 if trips <= THREADS and not has_kernels else MAX_WORK
         return most
