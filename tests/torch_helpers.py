@@ -1,9 +1,45 @@
 """Compares the torch.compile back end with eager PyTorch."""
 
 import copy
+import math
 
 import torch
 from torch.utils._pytree import tree_leaves
+
+from tenfold.frontend.torch import calls, memory, region
+from tenfold.frontend.torch.dtypes import NUMPY_DTYPES
+from tenfold.jit.cuda.arrays import DeviceArray
+from tenfold.jit.cuda.device import Gpu, gpu
+from tenfold.jit.devices import ordinal_of
+
+
+def run_regions_on(device, monkeypatch):
+    """PyTorch's tensors stay on the CPU, so that this needs no CUDA build of it."""
+    ordinal, call = ordinal_of(device), calls.CudaCall.__call__
+
+    class OnDevice:
+        def __init__(self, shape, strides, dtype):
+            buffer = gpu(ordinal).allocate(math.prod(shape) * dtype.itemsize)
+            layout = shape, tuple(n * dtype.itemsize for n in strides), NUMPY_DTYPES[dtype]
+            self.array = DeviceArray(ordinal, buffer.address, *layout, buffer)
+            self.strides = strides
+
+        def data_ptr(self):
+            return self.array.address
+
+        def cpu(self):
+            return memory.tensor_of(self.array.to_host()).as_strided(self.array.shape, self.strides)
+
+    def downloading(self, tensors):
+        results = call(self, tensors)
+        return results and [result.cpu() for result in results]
+
+    monkeypatch.setattr(region, "canonical_device", lambda _: device)
+    monkeypatch.setattr(calls, "_empty_strided_cuda", OnDevice)
+    monkeypatch.setattr(calls.CudaCall, "__call__", downloading)
+    monkeypatch.setattr(Gpu, "hold", lambda self, memory: None)
+    for name in ("_exchange_device", "_maybe_exchange_device"):
+        monkeypatch.setattr(torch.cuda, name, lambda ordinal: ordinal)
 
 
 def compiled(function, **options):

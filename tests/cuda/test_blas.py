@@ -13,7 +13,7 @@ from vendor_stand_ins import CublasLt
 import tenfold
 from tenfold.cli.run import run_module
 from tenfold.dialect.program import entry_of, parse_module, to_text
-from tenfold.jit.cuda import cublas, vendor
+from tenfold.jit.cuda import cublas, gemm, vendor
 from tenfold.jit.cuda.device import gpu as gpu_numbered
 from tenfold.jit.devices import backend_for, ordinal_of
 from tenfold.jit.pass_run import PassRun
@@ -200,6 +200,7 @@ def test_a_failed_check_stops_a_later_write(queued):
 
 def test_plans_are_kept_and_destroyed(stand_in, monkeypatch):
     monkeypatch.setattr(cublas, "MAX_PLANS", 2)
+    monkeypatch.setattr(gemm, "_RECENT_CALLS", 2)
     product = compile_for_device(lambda a, b: a @ b)
     for rows in (20, 21):
         product(A[:rows], B)

@@ -4,9 +4,9 @@ import warnings
 
 import pytest
 import torch
+from torch_helpers import run_regions_on
 
-from tenfold.frontend.tensors.memory import on_host
-from tenfold.frontend.torch import memory, region
+from tenfold.frontend.torch import region
 
 
 @pytest.fixture(autouse=True)
@@ -14,9 +14,7 @@ def _fresh_compiler(device, monkeypatch):
     torch.compiler.reset()
     torch.manual_seed(0)
     if device != "cpu":
-        # PyTorch's tensors stay on the CPU, so that this needs no CUDA build of it.
-        monkeypatch.setattr(region, "canonical_device", lambda _: device)
-        monkeypatch.setattr(region, "tensor_of", lambda result: memory.tensor_of(on_host(result)))
+        run_regions_on(device, monkeypatch)
     with warnings.catch_warnings():
         warnings.filterwarnings("error", "tenfold leaves")
         yield

@@ -4,9 +4,8 @@ import pytest
 import torch
 from torch.nn import functional
 from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch_helpers import run_regions_on
 
-from tenfold.frontend.tensors.memory import on_host
-from tenfold.frontend.torch import memory, region
 from tenfold.jit.devices import backend_to_show
 from tenfold.jit.lowered import Lowered
 
@@ -16,8 +15,7 @@ MASK = torch.ones(40, 70).tril(-1).bool()
 
 @pytest.fixture(autouse=True)
 def _on_a_gpu(gpu, monkeypatch):
-    monkeypatch.setattr(region, "canonical_device", lambda _: gpu)
-    monkeypatch.setattr(region, "tensor_of", lambda result: memory.tensor_of(on_host(result)))
+    run_regions_on(gpu, monkeypatch)
 
 
 def causal(q, k, v):

@@ -9,7 +9,7 @@ import pytest
 import torch
 from torch_helpers import assert_close, check, check_gradients, compiled, values
 
-from tenfold.frontend.torch import memory, region
+from tenfold.frontend.torch import calls, memory
 from tenfold.jit.addresses import address_of
 
 
@@ -17,14 +17,14 @@ from tenfold.jit.addresses import address_of
 def test_the_program_sees_pytorch_s_own_memory(dtype, device, monkeypatch):
     if device != "cpu":
         pytest.skip("these tensors are on the CPU")
-    seen, initialise = [], region._Program.__init__
+    seen, initialise = [], calls.CpuCall.__init__
 
     def spying(self, *args):
         initialise(self, *args)
         call = self._call
         self._call = lambda *arrays: seen.append((arrays, call(*arrays))) or seen[-1][1]
 
-    monkeypatch.setattr(region._Program, "__init__", spying)
+    monkeypatch.setattr(calls.CpuCall, "__init__", spying)
     x = values(6, 8, dtype=dtype)[1:, ::2].T
     result = compiled(lambda x: x * x)(x)
     (([argument], [output]),) = seen
@@ -123,7 +123,8 @@ def test_freed_storage_is_an_error():
 
 def test_a_cuda_tensor_is_described_where_it_is():
     layout = {"shape": (2, 3), "stride": lambda: (1, 4), "dtype": torch.float16}
-    array = memory.describer(SimpleNamespace(device=torch.device("cuda:1"), **layout))(4096)
+    tensor = SimpleNamespace(device=torch.device("cuda:1"), data_ptr=lambda: 4096, **layout)
+    array = memory.memory_of(tensor)
     assert (array.ordinal, array.address, array.strides) == (1, 4096, (2, 8))
 
 

@@ -12,3 +12,4 @@ _NAMES = (
     *("float16", "bfloat16", "float32", "float64"),
 )
 NUMPY_DTYPES: dict[torch.dtype, np.dtype] = {getattr(torch, n): as_dtype(n) for n in _NAMES}
+TORCH_DTYPES = {ours: theirs for theirs, ours in NUMPY_DTYPES.items()}

@@ -4,22 +4,24 @@ from __future__ import annotations
 
 import ctypes
 from collections.abc import Hashable, Sequence
-from functools import cache, partial
+from functools import cache
+from itertools import compress
 from typing import Any
 
 import torch
+from torch._C._dynamo.guards import TensorGuards
 from torch.fx import Node
 
 from tenfold.dialect.program import entry_of
 from tenfold.frontend.compiled import MAX_SIGNATURES
+from tenfold.frontend.torch.calls import CpuCall, CudaCall
 from tenfold.frontend.torch.interpreter import TracedRegion, View, trace_region
-from tenfold.frontend.torch.memory import describer, tensor_of
 from tenfold.frontend.torch.support import device_of
 from tenfold.jit.compiler import CodeCache
 from tenfold.jit.cpu.backend import CpuBackend
 from tenfold.jit.cpu.machine import host
 from tenfold.jit.cpu.runtime import runtime
-from tenfold.jit.cuda.device import gpu
+from tenfold.jit.cuda.call import Call
 from tenfold.jit.devices import backend_for, canonical_device
 from tenfold.jit.lock import compiling
 
@@ -41,8 +43,14 @@ class Region:
         self.outputs = [node for node in nodes if not inside.issuperset(node.users)]
         self._nodes, self._device = nodes, next(filter(None, map(device_of, nodes)))
         self._programs: dict[Hashable, tuple[_Program, ...]] = {}
+        self._latest: _Program | None = None
 
     def run(self, *arguments: Any) -> list[Any]:
+        latest = self._latest
+        outputs = None if latest is None else latest.run_if_alike(arguments)
+        return self._run_another(arguments) if outputs is None else outputs
+
+    def _run_another(self, arguments: Sequence[Any]) -> list[Any]:
         tensors, signature = [], list[Hashable]()
         for argument in arguments:
             if isinstance(argument, torch.Tensor):
@@ -54,21 +62,24 @@ class Region:
             else:
                 signature.append(repr(argument))  # which tells 1 from 1.0, and 0.0 from -0.0
         key = tuple(signature)
-        # There are several only if written arguments overlap others in different ways.
-        for program in (tried := self._programs.get(key, ())):
-            if (outputs := program.run(tensors)) is not NotImplemented:
-                return outputs
-        with compiling():
-            # Another thread may have compiled this signature while this one waited.
-            is_new = self._programs.get(key, ()) == tried
-            fresh = self._compile(key, arguments, tensors) if is_new else None
-        return fresh.run(tensors) if fresh else self.run(*arguments)
+        while True:
+            # There are several only if the tensors overlap or are aligned in different ways.
+            for program in (tried := self._programs.get(key, ())):
+                if (outputs := program.run(tensors)) is not None:
+                    self._latest = program
+                    return outputs
+            with compiling():
+                # Another thread may have compiled this signature while this one waited.
+                if self._programs.get(key, ()) == tried:
+                    self._latest = program = self._compile(key, arguments)
+                    break
+        outputs = program.run(tensors)
+        assert outputs is not None
+        return outputs
 
-    def _compile(
-        self, key: Hashable, arguments: Sequence[Any], tensors: list[torch.Tensor]
-    ) -> _Program:
+    def _compile(self, key: Hashable, arguments: Sequence[Any]) -> _Program:
         given = dict(zip(self.inputs, arguments, strict=True))
-        program = _Program(trace_region(self._nodes, given, self.outputs), tensors, self._device)
+        program = _Program(trace_region(self._nodes, given, self.outputs), arguments, self._device)
         self._programs[key] = (program, *self._programs.get(key, ()))
         if len(self._programs) > MAX_SIGNATURES:
             del self._programs[next(iter(self._programs))]
@@ -77,25 +88,35 @@ class Region:
 
 class _Program:
     def __init__(
-        self, traced: TracedRegion, tensors: list[torch.Tensor], device: torch.device
+        self, traced: TracedRegion, arguments: Sequence[Any], device: torch.device
     ) -> None:
         code = code_cache(canonical_device(device)).code_for(traced.module, traced.samples)
         wrapper = entry_of(traced.module)
         executable = code.bind(wrapper, traced.samples, traced.written, results_on_host=False)
         # Each result is a buffer of its own, so the call gives just those, in order.
         assert list(executable.positions) == list(range(len(executable.positions)))
-        self._call = executable.call
-        if device.type == "cuda":
-            self._call = partial(gpu(device.index).with_torch_memory, executable.call)
-        self._describers = [describer(tensor) for tensor in tensors]
+        self._is_tensor = [isinstance(argument, torch.Tensor) for argument in arguments]
+        self._numbers = {n: repr(a) for n, a in enumerate(arguments) if not self._is_tensor[n]}
+        tensors, call = list(compress(arguments, self._is_tensor)), executable.call
+        self._call = CudaCall(call, tensors) if isinstance(call, Call) else CpuCall(call, tensors)
+        guards = TensorGuards(*tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None)
+        self._are_alike = guards.check
         self._outputs = traced.outputs
+        results = [View(len(tensors) + number, None) for number in executable.positions]
+        self._gives_results = traced.outputs == results
 
-    def run(self, tensors: list[torch.Tensor]) -> Any:
-        pairs = zip(self._describers, tensors, strict=True)
-        results = self._call(*[at(tensor.data_ptr()) for at, tensor in pairs])
-        if results is NotImplemented:
+    def run_if_alike(self, arguments: Sequence[Any]) -> list[Any] | None:
+        """Dynamo's own check is ten times as quick as making a signature, and stricter."""
+        if self._numbers:
+            if any(repr(arguments[number]) != text for number, text in self._numbers.items()):
+                return None
+            arguments = list(compress(arguments, self._is_tensor))
+        return self.run(arguments) if self._are_alike(*arguments) else None
+
+    def run(self, tensors: Sequence[torch.Tensor]) -> list[Any] | None:
+        if (results := self._call(tensors)) is None or self._gives_results:
             return results
-        buffers = [*tensors, *map(tensor_of, results)]
+        buffers = [*tensors, *results]
         return [_taken(out, buffers) if type(out) is View else out for out in self._outputs]
 
 

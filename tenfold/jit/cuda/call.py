@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -13,11 +13,13 @@ from tenfold.errors import DeviceError
 from tenfold.jit.addresses import address_of
 from tenfold.jit.cuda.arrays import DeviceArray
 from tenfold.jit.cuda.device import Gpu
-from tenfold.jit.cuda.results import Results
+from tenfold.jit.cuda.results import Results, is_writeable
 from tenfold.jit.cuda.staging import Staging
 from tenfold.jit.wrapper import Input, Wiring
 
 Program = Callable[..., Sequence[Any]]
+Allocator = Callable[[int], Any]
+"""Takes a number of bytes, and gives an object that owns them and has their `address`."""
 
 
 def _likeness(argument: Any) -> Any:
@@ -35,7 +37,7 @@ class Call:
     def __init__(
         self, device: Gpu, bind: Callable[..., Program], wiring: Wiring, results_on_host: bool
     ) -> None:
-        self._device, self._program = device, bind(*wiring.slots[: wiring.parameter_count])
+        self.device, self._program = device, bind(*wiring.slots[: wiring.parameter_count])
         self._likenesses = [_likeness(input.sample) for input in wiring.inputs]
         self._inputs = [replace(input, sample=None) for input in wiring.inputs]
         self._overlaps = [
@@ -43,47 +45,76 @@ class Call:
             for o in wiring.overlaps
         ]
         self._parameter_count = wiring.parameter_count
+        self._places = [(input.slot, input.buffer_start) for input in wiring.inputs]
+        self._written = [number for number, input in enumerate(wiring.inputs) if input.is_written]
         self._results = Results(device, wiring, self._inputs, results_on_host)
         self._data = {slot: device.holding(content) for slot, content in wiring.data.items()}
         self._slots = list(wiring.slots)
         for slot, buffer in self._data.items():
             self._slots[slot] = buffer.address
+        self.outputs = wiring.outputs
+        self.allocate: Allocator = device.allocate
+        self.allocate_result: list[Allocator] = [device.allocate] * wiring.result_count
+        """By a result's number in the body. Its caller may bring other allocators."""
 
     def __call__(self, *arguments: Any) -> Any:
         if list(map(_likeness, arguments)) != self._likenesses:
             return NotImplemented
-        slots, on_host = self._slots.copy(), []
-        for input, argument in zip(self._inputs, arguments, strict=True):
+        for number in self._written:
+            if not is_writeable(arguments[number]):
+                return NotImplemented
+        words: list[int] = []
+        on_host: dict[int, np.ndarray | None] = {}
+        for number, argument in enumerate(arguments):
             if isinstance(argument, DeviceArray):
-                if input.is_written and not argument.writeable:
-                    return NotImplemented
-                slots[input.slot] = start = argument.address + input.buffer_start
-                if start % ACCESS_BYTES:
-                    _require_whole_elements(start, input)
-                    if input.is_aligned:
-                        return NotImplemented
+                words.append(argument.address)
             elif isinstance(argument, np.ndarray):
-                if input.is_written and not argument.flags.writeable:
-                    return NotImplemented
-                slots[input.slot] = address_of(argument) + input.buffer_start
-                on_host.append((input, argument))
+                words.append(address_of(argument))
+                on_host[number] = argument
             else:
-                slots[input.slot] = _bits(argument)
+                words.append(_bits(argument))
+                on_host[number] = None
+        if (ran := self.run(words, on_host)) is None:
+            return NotImplemented
+        return self._results.of(*ran, arguments)
+
+    def run(
+        self, words: Sequence[int], on_host: Mapping[int, np.ndarray | None]
+    ) -> tuple[Sequence[Any], list[int]] | None:
+        """For arguments that are known to be like the samples: their addresses, or their bits.
+
+        `on_host` has the ndarrays and, as None, the scalars. This gives the body's results and
+        the slots that it saw, or None if the code does not suit these addresses.
+        """
+        slots, low_bits = self._slots.copy(), 0
+        for (slot, buffer_start), word in zip(self._places, words, strict=True):
+            slots[slot] = word = word + buffer_start
+            low_bits |= word
+        if low_bits % ACCESS_BYTES and not self._is_aligned_enough(slots, on_host):
+            return None
         # Host and device addresses are one space, so arrays on different sides never overlap.
         for first, second, expected in self._overlaps:
             gap = slots[second.slot] - slots[first.slot]
             if (-second.buffer_size < gap < first.buffer_size) != expected:
-                return NotImplemented
+                return None
 
-        with self._device as device:
+        program, count = self._program, self._parameter_count
+        staged = on_host and [(self._inputs[n], a) for n, a in on_host.items() if a is not None]
+        with self.device as device:
             if device.is_capturing:
                 device.keep_for_graph(self)  # with its kernels and constants
-            if on_host:
-                with Staging(self._device, on_host, slots, self._parameter_count):
-                    buffers = self._program(*slots[: self._parameter_count])
-            else:
-                buffers = self._program(*slots[: self._parameter_count])
-        return self._results.of(buffers, arguments, slots)
+            if not staged:
+                return program(self.allocate, self.allocate_result, *slots[:count]), slots
+            with Staging(device, staged, slots, count):
+                return program(self.allocate, self.allocate_result, *slots[:count]), slots
+
+    def _is_aligned_enough(self, slots: list[int], on_host: Container[int]) -> bool:
+        for number, input in enumerate(self._inputs):
+            if slots[input.slot] % ACCESS_BYTES and number not in on_host:
+                _require_whole_elements(slots[input.slot], input)
+                if input.is_aligned:
+                    return False
+        return True
 
 
 def _require_whole_elements(address: int, input: Input) -> None:

@@ -75,6 +75,10 @@ class Cublas:
         library.cublasLtMatmul.argtypes = [*[c_void_p] * 14, c_size_t, c_void_p]
         self.call("Create", pointer(self.handle))
         self.plan = lru_cache(MAX_PLANS)(self._plan)
+        self.lock = threading.Lock()
+        """Held while a product is queued, so that its kernels have the workspace to themselves."""
+        self._workspace: Any = None
+        self._workspace_bytes = 0
 
     @property
     def version(self) -> str:
@@ -84,6 +88,14 @@ class Cublas:
     def call(self, name: str, *arguments: Any) -> None:
         if status := getattr(self.library, f"cublasLt{name}")(*arguments):
             raise _failure(name, status)
+
+    def workspace(self, size: int) -> Any:
+        """One buffer serves all calls, as they share a stream. A graph may replay on any other."""
+        if self.device.is_capturing:
+            return self.device.allocate(size)
+        if size > self._workspace_bytes:
+            self._workspace, self._workspace_bytes = self.device.allocate(size), size
+        return self._workspace
 
     def _plan(self, problem: Problem) -> Plan | None:
         """None if the library has no kernel for the problem."""
@@ -99,7 +111,7 @@ class Plan:
     """The descriptors of one problem, and the kernel that the library has chosen for it."""
 
     def __init__(self, blas: Cublas, problem: Problem) -> None:
-        self._blas, self._problem, self._lock = blas, problem, threading.Lock()
+        self._blas, self._problem = blas, problem
         self._made: list[tuple[str, c_void_p]] = []
         weakref.finalize(self, _destroy, blas, self._made).atexit = False
         self.keeps_nan: bool | None = None
@@ -179,8 +191,8 @@ class Plan:
         """Takes addresses. With `nan`, the product is multiplied by NaN before its epilogue."""
         blas, (first, second, result) = self._blas, self._layouts
         size, device = self._workspace_bytes, blas.device
-        workspace = device.allocate(size) if size else None
-        with self._lock:
+        with blas.lock:
+            workspace = blas.workspace(size) if size else None
             if bias != self._bias:
                 self._point_to_bias(bias)
             status = blas.library.cublasLtMatmul(

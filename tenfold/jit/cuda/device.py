@@ -10,7 +10,7 @@ import sys
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from types import ModuleType, TracebackType
 from typing import Any
 
@@ -77,7 +77,6 @@ class _Visit(threading.local):
 
     depth = 0
     is_from_other_context = False
-    uses_torch_memory = False
 
 
 class Gpu:
@@ -201,27 +200,19 @@ class Gpu:
             return MemoryError(f"not enough memory on the GPU ({self.name}): {error}")
         return DeviceError(f"the driver of the GPU ({self.name}) reports: {error}")
 
-    def with_torch_memory(self, call: Callable[..., Any], *arguments: Any) -> Any:
-        """Make a call whose buffers all come from PyTorch's allocator."""
-        visit = self._visit
-        visit.uses_torch_memory = True
-        try:
-            return call(*arguments)
-        finally:
-            visit.uses_torch_memory = False
+    def hold(self, memory: Any) -> None:
+        """Keep another library's memory until its current stream waits for this call's work."""
+        if (held := self._caller.held) is not None:
+            held.append(memory)
 
     def allocate(self, size: int) -> Buffer | TorchBuffer:
         """Uninitialised bytes. They return to their pool when the buffer dies."""
         caller = self._caller
-        if not self._visit.uses_torch_memory:
-            if caller.capture_stream is None:
-                return self.pool.reuse(size) or self._allocate_anew(size)
-            if caller.streams[0].library != "torch":  # which sets memory aside for each graph
-                self.require_no_capture("allocates memory")
-        buffer = TorchBuffer(size, self.ordinal)
-        if caller.held is not None:
-            caller.held.append(buffer)
-        return buffer
+        if caller.capture_stream is None:
+            return self.pool.reuse(size) or self._allocate_anew(size)
+        if caller.streams[0].library != "torch":  # which sets memory aside for each graph
+            self.require_no_capture("allocates memory")
+        return TorchBuffer(size, self.ordinal)
 
     def _allocate_anew(self, size: int) -> Buffer:
         with self:

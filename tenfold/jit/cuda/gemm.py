@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from functools import lru_cache, reduce
+from collections.abc import Hashable, Sequence
+from functools import reduce
 from operator import or_
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from xdsl.ir import BlockArgument, SSAValue
@@ -27,11 +27,10 @@ def form_of(op: GemmOp) -> list[Any]:
     return [op.ins[0].dtype.name, op.outs[0].dtype.name, len(op.ins) > 2, op.relu is not None]
 
 
-def words_of(op: GemmOp) -> list[SSAValue | int]:
-    """The buffer and offset of each array, then the extents, and each matrix's strides."""
-    left, right, *bias, out = op.arrays
-    starts = [word for a in (left, right, out, *bias) for word in (a.buffer, a.offset)]
-    return [*starts, *out.shape, left.shape[-1], *left.strides, *right.strides, *out.strides]
+def sizes_of(op: GemmOp) -> list[SSAValue | int]:
+    """The extents, and then each matrix's strides."""
+    left, right, *_, out = op.arrays
+    return [*out.shape, left.shape[-1], *left.strides, *right.strides, *out.strides]
 
 
 def writes_argument(op: GemmOp) -> bool:
@@ -39,43 +38,54 @@ def writes_argument(op: GemmOp) -> bool:
     return any(isinstance(origin, BlockArgument) for origin in origins_of(op.outs[0].buffer))
 
 
+class _Schedule(NamedTuple):
+    plan: Plan
+    starts: list[tuple[int, ...]]
+    is_skipped: bool
+    """Whether the plan leaves out the epilogue."""
+
+
 class GemmCall:
     def __init__(self, factors: str, result: str, has_bias: bool, has_relu: bool) -> None:
         self._dtypes = [dtype_named(name) for name in (factors, factors, result)]
-        self._units = [dtype.itemsize for dtype in self._dtypes]
         self._has_bias, self._has_relu = has_bias, has_relu
-        self._arranged = lru_cache(_RECENT_CALLS)(self._arrange)
+        self._schedules: dict[Hashable, _Schedule] = {}
 
-    def __call__(self, device: Gpu, *words: int) -> bool:
-        """Gives whether the epilogue was skipped."""
-        unit, _, out_unit = self._units
-        left, right = words[0] + unit * words[1], words[2] + unit * words[3]
-        out = words[4] + out_unit * words[5]
-        bias = words[6] + out_unit * words[7] if self._has_bias else 0
-        problem, starts = self._arranged(
-            words[6 + 2 * self._has_bias :],
-            left % FULL_ALIGNMENT,
-            right % FULL_ALIGNMENT,
-            (out | bias) % FULL_ALIGNMENT,
-        )
-        if not starts:
-            return False
+    def __call__(
+        self, device: Gpu, sizes: tuple[int, ...], left: int, right: int, out: int, bias: int = 0
+    ) -> bool:
+        """Takes the addresses of the first elements. Gives whether the epilogue was skipped."""
+        key = sizes, left % FULL_ALIGNMENT, right % FULL_ALIGNMENT, (out | bias) % FULL_ALIGNMENT
+        if (schedule := self._schedules.get(key)) is None:
+            problem, starts = self._arrange(*key)
+            if not starts:
+                return False
+            if is_empty := not problem.left.columns:
+                longest = max(problem.out.rows, problem.out.columns)
+                zeros = device.zeros(self._dtypes[0].itemsize * longest)
+                problem, left, right = _of_zeros(problem), zeros.address, zeros.address
+                starts = [(0, 0, start) for *_, start in starts]
+            schedule = self._schedule(device, problem, starts, left, right, out, bias)
+            if not (is_empty or device.is_capturing):  # a capture cannot probe
+                if len(self._schedules) >= _RECENT_CALLS:
+                    self._schedules.clear()
+                self._schedules[key] = schedule
+        plan, starts, is_skipped = schedule
+        for to_left, to_right, to_out in starts:
+            plan.queue(left + to_left, right + to_right, out + to_out, 0 if is_skipped else bias)
+        return is_skipped
+
+    def _schedule(
+        self, device: Gpu, problem: Problem, starts: list[tuple[int, ...]], *addresses: int
+    ) -> _Schedule:
         if isinstance(blas := CUBLAS.outcome(device), str):
             raise DeviceError(f"this program calls cuBLASLt, which does not work: {blas}")
-        if not problem.left.columns:
-            zeros = device.zeros(unit * max(problem.out.rows, problem.out.columns))
-            problem, left, right = _of_zeros(problem), zeros.address, zeros.address
-            starts = [(0, 0, start) for *_, start in starts]
-
         plan = blas.plan(problem)
         if plan is not None and self._has_relu and plan.keeps_nan is None:
-            self._probe(device, plan, problem, left, right, out, bias)
-        is_skipped = plan is None or (self._has_relu and not plan.keeps_nan)
-        if plan is None or is_skipped:
-            plan, bias = _plan_without_epilogue(blas, problem), 0
-        for to_left, to_right, to_out in starts:
-            plan.queue(left + to_left, right + to_right, out + to_out, bias)
-        return is_skipped
+            self._probe(device, plan, problem, *addresses)
+        if plan is None or (self._has_relu and not plan.keeps_nan):
+            return _Schedule(_plan_without_epilogue(blas, problem), starts, is_skipped=True)
+        return _Schedule(plan, starts, is_skipped=False)
 
     def _arrange(
         self, numbers: Sequence[int], *low_bits: int

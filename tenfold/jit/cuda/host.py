@@ -93,7 +93,6 @@ def link(
 ) -> Callable[..., Any]:
     """The function that a `HostProgram`'s source defines, given one launcher for each launch."""
     scope: dict[str, Any] = _MAKERS | {
-        "allocate": device.allocate,
         "Borrowed": Borrowed,
         "buffer_at": _buffer_at,
         "device": device,
@@ -120,7 +119,8 @@ def _is_memref(value: SSAValue) -> bool:
 class HostProgram:
     """`source` defines `bind(*words)`, which works out what follows from the sizes alone.
 
-    That gives `program(*words)`, which gives the body's buffers and indices.
+    That gives `program(allocate, allocate_result, *words)`, which gives the body's buffers and
+    indices. `allocate_result` has a function for each of those, for a buffer that is sure to be it.
     """
 
     def __init__(self, plan: Plan) -> None:
@@ -132,7 +132,11 @@ class HostProgram:
         # A wrapper passes only constants as indices.
         self._fixed: set[SSAValue] = {a for a in body.args if a.type == INDEX}
         self._binding = [f"def bind({words}):"]
-        self._lines = [f" def program({words}):", "  stream = device.stream"]
+        self._lines = [f" def program(allocate, allocate_result, {words}):"]
+        self._lines.append("  stream = device.stream")
+        returned = body.body.block.last_op
+        assert isinstance(returned, ReturnOp)
+        self._results = {value: number for number, value in enumerate(returned.operands)}
         self._indent, self._may_have_failed = "  ", False
         if not any(kernel.reports for kernel in plan.kernels.values()):
             self._block(body.body.block)
@@ -239,13 +243,13 @@ class HostProgram:
         elif isinstance(op, GemmOp):
             if gemm.writes_argument(op):
                 self._raise_any_failure()
-            words = ", ".join(map(self._word, gemm.words_of(op)))
-            call = f"{self._global(_gemm_caller, *gemm.form_of(op))}(device, {words})"
-            self._line(" = ".join([*map(self._variable, op.results), call]))
+            self._gemm(op)
         elif isinstance(op, memref.AllocOp):
             extents = join_indices(op.memref.type.get_shape(), op.dynamic_sizes)
             size = " * ".join(map(self._word, (*extents, dtype_of(op.memref.type).itemsize)))
-            self._line(f"{self._variable(op.memref)} = allocate({size})")
+            number = self._results.get(op.memref)
+            allocate = "allocate" if number is None else f"allocate_result[{number}]"
+            self._line(f"{self._variable(op.memref)} = {allocate}({size})")
         elif isinstance(op, memref.DeallocOp):
             if self._is_argument(op.memref):
                 raise TenfoldError("a body can only free a buffer that it has allocated")
@@ -362,6 +366,16 @@ class HostProgram:
         if kernel.reports:
             self._line("report.post()")
         self._may_have_failed |= kernel.reports
+
+    def _gemm(self, op: GemmOp) -> None:
+        left, right, *bias, out = op.arrays
+        sizes = "".join(f"{self._word(size)}, " for size in gemm.sizes_of(op))
+        addresses = ", ".join(
+            f"{self._word(array.buffer)} + {self._word(array.offset)} * {array.dtype.itemsize}"
+            for array in (left, right, out, *bias)
+        )
+        call = f"{self._global(_gemm_caller, *gemm.form_of(op))}(device, ({sizes}), {addresses})"
+        self._line(" = ".join([*map(self._variable, op.results), call]))
 
     def _receive(self, op: ReceiveOp) -> None:
         self._raise_any_failure()

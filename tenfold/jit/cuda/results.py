@@ -28,7 +28,7 @@ class Results:
         self._device, self._inputs, self._on_host = device, inputs, on_host
         self._outputs, self._late = wiring.outputs, wiring.late_outputs
 
-    def of(self, returned: Sequence[Any], arguments: Sequence[Any], slots: list[int]) -> Any:
+    def of(self, returned: Sequence[Any], slots: list[int], arguments: Sequence[Any]) -> Any:
         """`slots` has the addresses at which the program saw its arguments."""
         outputs = self._settled(returned, arguments, slots) if self._late else self._outputs
         shared = self._shared(outputs, returned) if self._on_host else {}
@@ -95,7 +95,7 @@ class Results:
         ]
         if not numbers:
             raise TenfoldError("a result must be an argument, an allocation or a view of one")
-        return max(numbers, key=lambda number: _is_writeable(arguments[number]))
+        return max(numbers, key=lambda number: is_writeable(arguments[number]))
 
 
 def _covering(owner: Output, view: Output) -> Output:
@@ -104,7 +104,7 @@ def _covering(owner: Output, view: Output) -> Output:
     return replace(owner, shape=(max(*owner.shape, span.stop // owner.dtype.itemsize),))
 
 
-def _is_writeable(array: Array) -> bool:
+def is_writeable(array: Array) -> bool:
     return array.writeable if isinstance(array, DeviceArray) else array.flags.writeable
 
 
