@@ -25,7 +25,7 @@ def test_convolutional_network():
         check_gradients(model.eval(), torch.randn(4, 3, 8, 8), run=run)
     assert messages(record) == [
         "tenfold leaves these ops to PyTorch: aten.convolution, aten.convolution_backward, "
-        "aten.max_pool2d_with_indices, aten.max_pool2d_with_indices_backward"
+        "aten.max_pool2d_with_indices (with these arguments), aten.max_pool2d_with_indices_backward"
     ]
 
 

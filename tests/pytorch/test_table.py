@@ -208,8 +208,26 @@ def test_promotion(left, right):
     run(binary(left, right))
 
 
+@pytest.mark.parametrize("dtype", [torch.int32, torch.bfloat16, torch.float32], ids=str)
+def test_max_pool(dtype):
+    def pooled(x):
+        pool = torch.nn.functional.max_pool2d
+        return (
+            *(pool(x, 2), pool(x, 3, 2, 1), pool(x[0], (2, 3), (1, 2), (1, 0)), pool(x[:0], 2)),
+            *(pool(x, 3, 2, 1, ceil_mode=True), pool(x, 2, 3, ceil_mode=True), pool(x.mT, 5, 1, 2)),
+            pool(x.contiguous(memory_format=torch.channels_last), [3], [2]),
+        )
+
+    x = values(2, 9, 8, 7, dtype=dtype) - 3
+    if dtype.is_floating_point:
+        x[0, 0, 0, 0], x[0, 1, :4, :4], x[1, 2, 7, 6] = NAN, -INF, NAN
+    for got, want in zip(check(pooled, x, tolerance=0), pooled(x), strict=True):
+        assert got.stride() == want.stride() or not want.numel()
+
+
 def test_every_rule_has_a_case():
-    used = {op for family in FAMILIES for op, _, _ in family(torch.float32)} | {aten.copy_}
+    used = {op for family in FAMILIES for op, _, _ in family(torch.float32)}
+    used |= {aten.copy_, aten.max_pool2d_with_indices}
 
     def packet(op):
         return getattr(op, "overloadpacket", op)

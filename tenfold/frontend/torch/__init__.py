@@ -2,11 +2,12 @@
 
 backend.py          AOTAutograd turns a model into forward and backward graphs of ATen ops
 decompositions.py   which ops it breaks into simpler ones; attention.py has those of attention
+channels_last.py    reorders the images between convolutions, for tensor cores
 partition.py        cuts a graph into regions, around the ops that support.py turns down
 repeats.py          cuts a region between a model's layers, so that they share code
 region.py           compiles a region for the sizes that it is called with, and runs it
 interpreter.py      walks a region's nodes, and builds the tensor stage
 aten/               the table that gives each op its meaning, in terms of values.py
 dtypes.py           names PyTorch's dtypes as NumPy's
-memory.py           passes tensors in and out, with no copies
+calls.py            passes tensors in and out, with no copies; memory.py describes them
 """

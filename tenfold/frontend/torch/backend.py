@@ -15,6 +15,7 @@ from torch.fx import GraphModule
 from torch.utils.weak import WeakIdKeyDictionary
 
 from tenfold.frontend.compiled import is_disabled
+from tenfold.frontend.torch.channels_last import use_channels_last
 from tenfold.frontend.torch.decompositions import decompositions
 from tenfold.frontend.torch.partition import left_to_pytorch, partitioned
 
@@ -39,6 +40,7 @@ class TorchBackend:
             return forward, backward
 
         def compile_inference(module: GraphModule, inputs: Sequence[Any]) -> Callable[..., Any]:
+            use_channels_last(module.graph)
             report(module)
             return _compile(module, inputs)
 

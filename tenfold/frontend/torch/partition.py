@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Iterator
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
+import torch
 from torch.fx import Graph, GraphModule, Node
 from torch.fx.graph import _BoxedCodeGen
 
@@ -15,6 +16,9 @@ from tenfold.frontend.torch.support import computes, device_of, is_mutation, is_
 
 # What runs next: a node in PyTorch, or a region's nodes.
 Step: TypeAlias = Node | list[Node]
+
+# The same op, by a binding that parses its lists of ints in half the time.
+_QUICKER: dict[Any, Any] = {torch.ops.aten.convolution.default: torch.convolution}
 
 
 def left_to_pytorch(graph: Graph) -> Iterator[str]:
@@ -29,7 +33,8 @@ def partitioned(module: GraphModule) -> GraphModule:
     graph, copies = Graph(), dict[Node, Node]()
     for step in _steps(module.graph):
         if isinstance(step, Node):
-            copies[step] = graph.node_copy(step, copies.__getitem__)
+            copies[step] = copy = graph.node_copy(step, copies.__getitem__)
+            copy.target = _QUICKER.get(copy.target, copy.target)
             continue
         region = Region(step)
         call = graph.call_function(region.run, tuple(copies[node] for node in region.inputs))

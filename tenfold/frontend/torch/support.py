@@ -24,7 +24,7 @@ _WHOLE_COPIES = (aten.copy, aten.slice_scatter, aten.select_scatter, aten.diagon
 _AS_STRIDED = (aten.as_strided, aten.as_strided_scatter)
 
 
-def _tensors_of(*nodes: Node) -> list[torch.Tensor]:
+def tensors_of(*nodes: Node) -> list[torch.Tensor]:
     """The fake tensors that AOTAutograd noted as these nodes' results."""
     values = tree_leaves([node.meta.get("val") for node in nodes])
     return [value for value in values if isinstance(value, torch.Tensor)]
@@ -32,7 +32,7 @@ def _tensors_of(*nodes: Node) -> list[torch.Tensor]:
 
 def device_of(node: Node) -> torch.device | None:
     """None for a number, which may go with the nodes of any device."""
-    return next((tensor.device for tensor in _tensors_of(node)), None)
+    return next((tensor.device for tensor in tensors_of(node)), None)
 
 
 def is_size(node: Node) -> bool:
@@ -55,7 +55,7 @@ def computes(node: Node) -> bool:
     op = node.target
     if op is operator.getitem or is_view(op) or packet_of(op) in _ALLOCATIONS:
         return False
-    return op not in _LAYOUT_QUERIES and bool(_tensors_of(node, *node.all_input_nodes))
+    return op not in _LAYOUT_QUERIES and bool(tensors_of(node, *node.all_input_nodes))
 
 
 def obstacle(node: Node) -> str | None:
@@ -65,7 +65,7 @@ def obstacle(node: Node) -> str | None:
     name = str(getattr(node.target, "overloadpacket", None) or node.target.__name__)
     if (rule := rule_for(node.target)) is None:
         return name
-    for tensor in _tensors_of(node, *node.all_input_nodes):
+    for tensor in tensors_of(node, *node.all_input_nodes):
         if reason := _unusable(tensor, device_of(node)):
             return f"{name} ({reason})"
     if _copies_storage(node) and _reaches_as_strided(node):

@@ -1,0 +1,99 @@
+"""Layout propagation: keep images channels-last from one convolution to the next.
+
+Tensor cores need that order, so cuDNN would transpose the operands and the result of each call.
+A change of order is a `clone` here, which fuses into the kernel that computes the tensor.
+"""
+
+from __future__ import annotations
+
+import operator
+from functools import cache
+from typing import Any
+
+import torch
+from torch.fx import Graph, Node
+from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
+from torch.fx.node import map_arg
+
+from tenfold.frontend.torch.aten.table import aten, packet_of, prims
+from tenfold.frontend.torch.support import is_mutation, tensors_of
+
+# With the pointwise ones, these give the same elements whatever their operands' strides.
+_TAKE_ANY_ORDER = (
+    *(operator.getitem, aten._to_copy, prims.convert_element_type, aten.cat, aten.constant_pad_nd),
+    *(aten.mean, aten.sum, aten.amax, aten.var_mean),
+    *(aten.max_pool2d_with_indices, aten.avg_pool2d, aten._adaptive_avg_pool2d),
+)
+
+
+def gains_from_channels_last(convolution: Node) -> bool:
+    """Whether cuDNN runs it on tensor cores. float32 does so under PyTorch's own default."""
+    (result,), (*_, is_transposed, _, groups) = tensors_of(convolution), convolution.args
+    if not result.is_cuda or result.ndim != 4 or is_transposed or groups != 1:
+        return False
+    if result.dtype == torch.float32:
+        return torch.backends.cudnn.conv.fp32_precision == "tf32"
+    return result.dtype in (torch.float16, torch.bfloat16)
+
+
+def use_channels_last(graph: Graph) -> None:
+    """Any other op, and the caller, still get each tensor with the strides of eager mode."""
+    convolutions = graph.find_nodes(op="call_function", target=aten.convolution.default)
+    if not convolutions or not all(map(gains_from_channels_last, convolutions)):
+        return
+
+    @cache
+    def restored(node: Node) -> Node:
+        clone = aten.clone.default
+        return _insert(node, clone, node, memory_format=torch.contiguous_format)
+
+    reordered: set[Node] = set()  # these were contiguous, and may no longer be
+    for node in list(graph.nodes):
+        operands = [operand for operand in node.all_input_nodes if operand in reordered]
+        if node.target is aten.convolution.default and _is_in(node, torch.contiguous_format):
+            reordered.update(_reorder_convolution(node, reordered))
+        elif operands and _takes_any_order(node) and _is_in(node, torch.contiguous_format):
+            reordered.add(node)
+        else:
+            for operand in operands:
+                node.replace_input_with(operand, restored(operand))
+
+
+def _is_in(node: Node, order: torch.memory_format) -> bool:
+    return all(
+        not free_unbacked_symbols(tensor) and tensor.is_contiguous(memory_format=order)
+        for tensor in tensors_of(node)
+    )
+
+
+def _takes_any_order(node: Node) -> bool:
+    tags = getattr(node.target, "tags", ())
+    is_pointwise = torch.Tag.pointwise in tags and torch.Tag.nondeterministic_seeded not in tags
+    return (is_pointwise and not is_mutation(node)) or packet_of(node.target) in _TAKE_ANY_ORDER
+
+
+def _reorder_convolution(node: Node, reordered: set[Node]) -> list[Node]:
+    """Gives the nodes of its result. The bias is added apart, as PyTorch does, and so fuses."""
+    image, weight, bias = node.args[:3]
+    assert isinstance(image, Node) and isinstance(weight, Node)
+    # The copies join the region that computes the image, and need none of their own.
+    place = max(image, weight, *node.graph.find_nodes(op="placeholder"))
+    for number, operand in enumerate((image, weight)):
+        if operand not in reordered and not _is_in(operand, torch.channels_last):
+            copy = _insert(place, aten.clone.default, operand, memory_format=torch.channels_last)
+            node.update_arg(number, copy)
+    if not isinstance(bias, Node):
+        return [node]
+    node.update_arg(2, None)
+    column = _insert(node, aten.view.default, bias, [-1, 1, 1])
+    total = _insert(column, aten.add.Tensor, node, column)
+    node.replace_all_uses_with(total, lambda user: user is not total)
+    return [node, total]
+
+
+def _insert(earlier: Node, op: Any, *args: Any, **kwargs: Any) -> Node:
+    with earlier.graph.inserting_after(earlier):
+        node = earlier.graph.call_function(op, args, kwargs)
+    node.meta["val"] = op(*map_arg(args, lambda operand: operand.meta["val"]), **kwargs)
+    node.stack_trace = earlier.stack_trace
+    return node
