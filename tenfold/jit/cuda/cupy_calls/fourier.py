@@ -10,7 +10,8 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from tenfold.jit.cuda.cupy_calls.table import counterpart, require
 
-_LEAST_SIZE = 2048
+# CuPy is the quicker at any size, since the host need not wait. Less is not worth loading it for.
+_LEAST_SIZE = 256
 _OPPOSITE = {None: "forward", "backward": "forward", "ortho": "ortho", "forward": "backward"}
 
 
