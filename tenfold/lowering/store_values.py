@@ -70,7 +70,7 @@ def _store_in(block: Block, aliasing: Aliasing) -> None:
         if op not in choice.stored:
             continue
         write, order = choice.final_write(op), orders.get(op.results[0])
-        if write is None and _widens_factor(op):
+        if write is None and _converts(op, 2, 4):  # half the bytes, and they suit tensor cores
             _store_operand(op, order)
         else:
             _store(op, write, order)
@@ -263,7 +263,6 @@ def _converts(op: Operation, source_bytes: int, result_bytes: int) -> bool:
 
 
 def _widens_factor(op: Operation) -> bool:
-    """Such a factor is stored before it is widened, which halves it and suits tensor cores."""
     return _converts(op, 2, 4) and any(isinstance(u, MatmulOp) for u in _repeating_users(op))
 
 

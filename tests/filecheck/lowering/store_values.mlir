@@ -150,3 +150,15 @@ func.func @a_product_is_stored_after_it_is_rounded(%x: memref<8x8xf32>) -> tenso
   %m = tenfold.reduce maximum %n [1] : tensor<8x8xf16>
   return %m : tensor<8xf16>
 }
+
+// CHECK-LABEL: @any_shared_value_is_stored_before_it_is_widened
+// CHECK:       tenfold.exp
+// CHECK-NEXT:  tenfold.alloc : memref<8x8xf16>
+func.func @any_shared_value_is_stored_before_it_is_widened(%x: memref<8x8xf16>) -> (tensor<8xf32>, tensor<8xf32>) {
+  %a = tenfold.read %x : memref<8x8xf16>
+  %e = tenfold.exp %a : tensor<8x8xf16>
+  %w = tenfold.convert %e : tensor<8x8xf16> -> tensor<8x8xf32>
+  %rows = tenfold.reduce add %w [1] : tensor<8x8xf32>
+  %columns = tenfold.reduce add %w [0] : tensor<8x8xf32>
+  return %rows, %columns : tensor<8xf32>, tensor<8xf32>
+}
