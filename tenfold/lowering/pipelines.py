@@ -28,6 +28,7 @@ from tenfold.lowering.cuda.blas import BlasPass
 from tenfold.lowering.cuda.carry_places import CarryPlacesPass
 from tenfold.lowering.cuda.chain_scans import ChainScansPass
 from tenfold.lowering.cuda.forward_pieces import ForwardPiecesPass
+from tenfold.lowering.cuda.hoist_loads import HoistLoadsPass
 from tenfold.lowering.cuda.hold_rows import HoldRowsPass
 from tenfold.lowering.cuda.lone_folds import MarkLoneFoldsPass
 from tenfold.lowering.cuda.map_threads import MapThreadsPass
@@ -43,6 +44,7 @@ from tenfold.lowering.cuda.recompute_rows import RecomputeRowsPass
 from tenfold.lowering.cuda.scatters import ScattersPass
 from tenfold.lowering.cuda.schedule import SchedulePass
 from tenfold.lowering.cuda.specialize import SpecializePass
+from tenfold.lowering.cuda.split_readers import SplitReadersPass
 from tenfold.lowering.cuda.split_scans import SplitScansPass
 from tenfold.lowering.cuda.splits import CudaMarkSplitsPass, CudaSplitFoldsPass
 from tenfold.lowering.cuda.stage_transposes import StageTransposesPass
@@ -69,7 +71,6 @@ _SIMPLIFY: list[ModulePass] = [
     LocalizePass(),
     ForwardCopiesPass(),
 ]
-_FORM_KERNELS: list[ModulePass] = [FormKernelsPass(), MergeKernelsPass()]
 _TIDY_KERNELS: list[ModulePass] = [ContractBuffersPass(), OrderAxesPass()]
 
 
@@ -91,7 +92,8 @@ def cpu_pipeline(vector_bits: int = 256) -> Pipeline:
             GradPass(),
             *_SIMPLIFY,
             StoreValuesPass(),
-            *_FORM_KERNELS,
+            FormKernelsPass(),
+            MergeKernelsPass(),
             *_TIDY_KERNELS,
             HoistBuffersPass(),
         ],
@@ -130,7 +132,9 @@ def cuda_pipeline(
             FuseAttentionPass(sm),
             StoreValuesPass(),
             ForwardPiecesPass(),
-            *_FORM_KERNELS,
+            FormKernelsPass(),
+            SplitReadersPass(),
+            MergeKernelsPass(),
             FuseReductionsPass(),
             *_TIDY_KERNELS,
             DeferPass(),
@@ -138,7 +142,8 @@ def cuda_pipeline(
             HoistBuffersPass(),
         ],
         generalize=[
-            *[BlasPass(sm)] * has_blas,
+            # What was a product's epilogue may now join the kernel that follows.
+            *[BlasPass(sm), MergeKernelsPass(), *_TIDY_KERNELS] * has_blas,
             RecomputeRowsPass(),
             UnmergeRowsPass(),
             ScattersPass(),
@@ -165,6 +170,7 @@ def cuda_pipeline(
             OutlinePersistentPass(),
             BlockSumsPass(),
             CarryPlacesPass(),
+            HoistLoadsPass(),
             AssignBuffersPass(),
         ],
     )

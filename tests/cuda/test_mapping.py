@@ -111,6 +111,14 @@ def test_a_fold_keeps_a_nan_from_any_member():
     check(lambda x: (x.max(1), x.min(0), x.argmax(1)), x)
 
 
+@pytest.mark.parametrize("width", [20, 40, 300, 1500])
+def test_extremes_of_either_sign(width):
+    x = np.abs(normal((8, width), np.float32)) * np.float32([[1], [-1]] * 4)
+    x[2:4] *= np.float32(1e-42)
+    x[4, 7], x[5, -1], x[6, 3], x[7, 0] = np.nan, -np.nan, -np.inf, np.inf
+    check_copies(lambda x: (x.min(1), x.max(1)), x)
+
+
 def test_row_buffers_in_shared_and_in_global_memory(monkeypatch):
     """With so few blocks to a launch, the long rows take three."""
     monkeypatch.setattr(rows, "MAX_BLOCKS_WITH_GLOBAL_ROWS", 2)

@@ -104,3 +104,34 @@ def test_overlapping_arguments(gpu):
     x = tenfold.tensor(np.arange(9.0), device=gpu)
     got = tenfold.compile(shift)(x, x[2:5])
     np.testing.assert_array_equal(got.numpy(), np.roll(np.arange(9.0), 1) + 1)
+
+
+def rotary(x, cos, sin):
+    low, high = np.split(x, 2, -1)
+    return x * cos + np.concatenate((-high, low), -1) * sin
+
+
+COMPUTED_PIECES = {
+    "rotary": rotary,
+    "with positions": lambda x, a, b: np.hstack([a * 2, b + 1]) * np.arange(64),
+    "rows": lambda x, a, b: np.vstack([a * 2, b + 1, a - b]) / 3,
+}
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float64])
+@pytest.mark.parametrize("name", COMPUTED_PIECES)
+def test_computed_pieces_are_not_stored(name, dtype):
+    shapes = (3, 9, 32), (9, 32), (9, 32)
+    arguments = [normal(shape, seed=n).astype(dtype) for n, shape in enumerate(shapes)]
+    check_copies(COMPUTED_PIECES[name], *arguments)
+    fused = tenfold.compile(COMPUTED_PIECES[name]).lower(*arguments, target="cuda").ir("fused")
+    assert fused.count("tenfold.alloc") == 1
+
+
+def test_a_split_reader_may_overwrite_the_sources_of_its_pieces():
+    def turn(x, cos, sin):
+        for _ in range(3):
+            x[...] = rotary(x, cos, sin)
+        x[1:] += np.concatenate((x[:-1, :, 8:] * 2, -x[:-1, :, :8]), -1)
+
+    check_copies(turn, normal((3, 9, 32)), normal((9, 32), seed=1), normal((9, 32), seed=2))

@@ -70,6 +70,12 @@ def test_folds_use_shuffles_and_no_atomics(name):
     assert "shfl.sync.bfly" in ptx and not re.search(r"\b(atom|red)\.", ptx)
 
 
+def test_a_warp_finds_a_maximum_in_one_instruction():
+    x = np.empty((64, 500), np.float32)
+    assert "redux.sync.max.s32" in ptx_of(lambda x: x.max(1), x)
+    assert "redux" not in ptx_of(lambda x: x.max(1), x, arch="sm_75")
+
+
 def test_transposes_go_through_shared_memory():
     ptx = PROGRAMS["transposed float32"].lower().ir("ptx")
     assert all(text in ptx for text in ("st.shared", "bar.sync", "ld.shared"))

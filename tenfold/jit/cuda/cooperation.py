@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from tenfold.dialect.gpu import ACCESS_BYTES, EXCHANGED_WORDS, WARP
 from tenfold.jit.builder import Function, item
-from tenfold.jit.values import BOOL, I32, POINTER, U32, U64, Type, Value, vector_of
+from tenfold.jit.values import BOOL, I32, POINTER, U32, U64, Type, Value, select, vector_of
 
 
 def shared_memory(function: Function, name: str, size: int | None) -> Value:
@@ -28,6 +28,18 @@ def shuffled(mode: str, word: Value, lane: Value) -> Value:
     return function.call(f"llvm.nvvm.shfl.sync.{mode}.i32", U32, everyone, word, lane.to(I32), edge)
 
 
+def warp_extreme(value: Value, *, is_minimum: bool) -> Value:
+    """The least or greatest float32 of a warp, or NaN, by one `redux` on ints that sort alike."""
+    function, flip, highest = value.function, -int(is_minimum), (1 << 31) - 1
+
+    def ordered(bits: Value) -> Value:  # its own inverse
+        return bits ^ bits >> 31 & highest
+
+    key = select(value != value, highest, ordered(value.as_int()) ^ flip)
+    top = function.call("llvm.nvvm.redux.sync.max", I32, key, function.constant(I32, -1))
+    return ordered(top ^ flip).as_float()
+
+
 def all_reduce(
     value: Value,
     bits: Value,
@@ -36,11 +48,12 @@ def all_reduce(
     combine: Callable[[Value, Value], Value],
     number: int,
     repeats: bool,
+    extreme: Callable[[Value], Value] | None,
 ) -> Value:
     """Shuffles within each warp; then each warp combines the results of its team's warps.
 
     Each reduction of a kernel has a `number`, and so memory of its own. One that `repeats` must
-    wait until its last results have been read.
+    wait until its last results have been read. An `extreme` does a whole warp's shuffles at once.
     """
     function, total = value.function, value.function.variable(value)
     bits, thread = bits.to(I32), thread.to(I32)
@@ -53,7 +66,14 @@ def all_reduce(
                 total.set(combine(mine, from_words(words, value.type)))
 
     warp_bits, warps = WARP.bit_length() - 1, threads // WARP
-    across(range(warp_bits))
+    if extreme is None:
+        across(range(warp_bits))
+    else:
+        function.branch(
+            bits >= warp_bits,
+            lambda: total.set(extreme(value)),
+            lambda: across(range(warp_bits - 1)),
+        )
     if warps > 1:
         with function.when(bits > warp_bits):
             memory, warp = (
@@ -67,7 +87,10 @@ def all_reduce(
             barrier(function)
             own = (bits.like(1) << bits - warp_bits) - 1
             total.set(from_bits(item(memory, warp & ~own | thread & own, U64).get(), value.type))
-            across(range(warp_bits, threads.bit_length() - 1))
+            if extreme is None:
+                across(range(warp_bits, threads.bit_length() - 1))
+            else:  # its lanes repeat the warps' results, which changes no extreme
+                total.set(extreme(total.get()))
     return total.get()
 
 

@@ -26,12 +26,16 @@ class GpuElementwise(Elementwise):
         super().__init__(machine, _CALLS_PER_VECTOR * MAX_INLINED_CALLS)
         self._sm = machine.sm
 
+    def has_extreme(self, primitive: Primitive, dtype: np.dtype) -> bool:
+        """Whether it is a minimum or maximum that is one instruction, for a pair or for a warp."""
+        is_extreme = primitive.name in ("minimum", "maximum")
+        return is_extreme and dtype == np.float32 and self._sm >= MMA_SM
+
     def emit(self, primitive: Primitive, dtype: np.dtype, operands: Sequence[Value]) -> Value:
         has_pairs = not is_bfloat16(dtype) or self._sm >= _BFLOAT16_ARITHMETIC_SM
         if primitive.name in _PAIRED and is_half(dtype) and has_pairs:
             return _on_halves(_PAIRED[primitive.name], dtype, *operands)
-        keeps_nan = dtype == np.float32 and self._sm >= MMA_SM
-        if primitive.name in ("minimum", "maximum") and keeps_nan:
+        if self.has_extreme(primitive, dtype):
             return intrinsic(primitive.name, *operands)
         return super().emit(primitive, dtype, operands)
 

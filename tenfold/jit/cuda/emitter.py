@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import accumulate, chain
 
 from xdsl.dialects import arith, math, memref, scf, vector
@@ -51,7 +52,6 @@ from tenfold.jit.cuda.lanes import GpuLanes
 from tenfold.jit.cuda.machine import GpuMachine
 from tenfold.jit.cuda.plan import Kernel, Plan
 from tenfold.jit.cuda.report import ALARM, DETAILS, MAILBOX, STATUS, TURN
-from tenfold.jit.elementwise import Elementwise
 from tenfold.jit.emitter import Emitter, llvm_type
 from tenfold.jit.failures import Failures, Report
 from tenfold.jit.flow import Flow
@@ -76,7 +76,7 @@ def emit_kernels(plan: Plan, machine: GpuMachine) -> DeviceCode:
 
 
 def _emit_kernel(
-    launch: LaunchOp, kernel: Kernel, plan: Plan, code: DeviceCode, elementwise: Elementwise
+    launch: LaunchOp, kernel: Kernel, plan: Plan, code: DeviceCode, elementwise: GpuElementwise
 ) -> str:
     is_narrow = NARROW in plan.body.attributes
     types = [_word_type(value.type, is_narrow) for value in kernel.parameters]
@@ -138,8 +138,10 @@ class _KernelFlow(Flow):
 class KernelEmitter(Emitter):
     """A narrow index is the extension of 32 bits, and LLVM narrows what is computed from those."""
 
+    elementwise: GpuElementwise
+
     def __init__(
-        self, function: Function, elementwise: Elementwise, launch: LaunchOp, is_narrow: bool
+        self, function: Function, elementwise: GpuElementwise, launch: LaunchOp, is_narrow: bool
     ) -> None:
         super().__init__(function, elementwise)
         self.flow, self._index_type = _KernelFlow(self), I32 if is_narrow else I64
@@ -276,7 +278,12 @@ class KernelEmitter(Emitter):
         place = self[op.bits], self[self._launch.thread], self._launch.threads
         self._reductions += 1
         repeats = op.parent_op() is not self._launch
-        return cooperation.all_reduce(self[op.input], *place, combine, self._reductions, repeats)
+        extreme = None
+        if self.elementwise.has_extreme(primitive, dtype):
+            extreme = partial(cooperation.warp_extreme, is_minimum=primitive.name == "minimum")
+        return cooperation.all_reduce(
+            self[op.input], *place, combine, self._reductions, repeats, extreme
+        )
 
     def _shared(self, op: SharedOp) -> Value:
         itemsize = dtype_of(op.result.type).itemsize

@@ -18,6 +18,7 @@ from tenfold.dialect.references import AllocOp
 from tenfold.lowering import loops
 from tenfold.lowering.kernel_facts import is_streamed, points_of, runs_down_columns
 from tenfold.lowering.mark_splits import MarkSplitsPass
+from tenfold.lowering.partials import OVER_BLOCKS
 from tenfold.lowering.split_folds import GRANULE, SplitFoldsPass, split_fold
 from tenfold.lowering.value_ranges import Ranges
 
@@ -117,6 +118,7 @@ class CudaSplitFoldsPass(SplitFoldsPass):
         size = piece_size(cursor, fold, nest, "whole" if name == "rows" and not nest else name)
         piece, total = split_fold(fold, nest, cursor, size, len(nest) if name == "rows" else 0)
         if name == "tiles":
+            total.attributes[OVER_BLOCKS] = UnitAttr()
             for partials in loops.buffers_touched(total)[0]:
                 alloc = partials.owner
                 assert isinstance(alloc, AllocOp)

@@ -17,7 +17,7 @@ from xdsl.ir import Block, Operation, SSAValue
 
 from tenfold.dialect.cursor import Cursor, erase
 from tenfold.dialect.flow import blocks_in, is_flow
-from tenfold.dialect.gpu import THREADS, BarrierOp, LaunchOp
+from tenfold.dialect.gpu import THREADS, WARP, BarrierOp, LaunchOp
 from tenfold.dialect.kernels import SERIAL
 from tenfold.dialect.layout import Index
 from tenfold.dialect.persistent import (
@@ -36,7 +36,8 @@ from tenfold.lowering.cuda.persistent.barriers import Step
 from tenfold.lowering.cuda.persistent.buffers import Buffers
 from tenfold.lowering.cuda.persistent.independence import marked_nest
 from tenfold.lowering.cuda.placement import needs_host
-from tenfold.lowering.cuda.teams import Team, can_share, shared_loops
+from tenfold.lowering.cuda.teams import Team, can_share, low_bits, shared_loops
+from tenfold.lowering.partials import OVER_BLOCKS
 
 
 @dataclass(frozen=True)
@@ -107,9 +108,16 @@ class Distribution:
         self.steps[launches] = Step(may_fail=_has_check(launches))
 
     def _share(self, loop: scf.ForOp, workers: Workers) -> None:
-        """A reduction or a scan, by all threads of a block."""
+        """A reduction or a scan, by all threads of a block.
+
+        Each warp adds up the partial results of tiles for itself, which takes no barrier.
+        """
         cursor, step = Cursor.before(loop), Step(may_fail=_has_check(loop))
-        team = Team(THREADS.bit_length() - 1, 0, workers.thread, cursor.constant(np.True_))
+        bits, member = THREADS.bit_length() - 1, workers.thread
+        if OVER_BLOCKS in loop.attributes:
+            bits = WARP.bit_length() - 1
+            member = cursor.index(low_bits(cursor, member, bits))
+        team = Team(bits, 0, member, cursor.constant(np.True_))
         is_repeated = not (workers.is_grid and loops.buffers_touched(loop)[1])
         if not is_repeated:
             self._only_if(cursor.compare(workers.rank, "eq", 0), loop, step)
