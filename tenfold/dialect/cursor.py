@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import lru_cache
 from typing import Any, TypeVar
 
@@ -211,6 +211,13 @@ def known_index(value: SSAValue) -> Index:
 def erase(op: Operation) -> None:
     op.detach()
     op.erase()
+
+
+def erase_dead(ops: Iterable[Operation], is_removable: Callable[[Operation], bool]) -> None:
+    """The last goes first, so that what only dead ops use dies too."""
+    for op in reversed(list(ops)):
+        if is_removable(op) and all(result.first_use is None for result in op.results):
+            erase(op)
 
 
 def erase_unused(root: Operation) -> None:

@@ -16,7 +16,7 @@ from typing import NamedTuple
 from xdsl.dialects.func import FuncOp, ReturnOp
 from xdsl.ir import Block, Operation, SSAValue
 
-from tenfold.dialect.cursor import Cursor, erase
+from tenfold.dialect.cursor import Cursor, erase_dead
 from tenfold.dialect.elementwise import ElementwiseOp
 from tenfold.dialect.flow import blocks_of
 from tenfold.dialect.indexed import GatherOp, ScatterOp
@@ -61,9 +61,7 @@ class StoreValuesPass(FunctionPass):
 
 
 def _store_in(block: Block, aliasing: Aliasing) -> None:
-    for op in reversed(list(block.ops)):
-        if op.results and is_tensor(op.results[0]) and op.results[0].first_use is None:
-            erase(op)
+    erase_dead(block.ops, lambda op: any(map(is_tensor, op.results)))
     choice = _Choice(list(block.ops), aliasing)
     orders = memory_orders(choice.producers)
     for op in choice.producers:

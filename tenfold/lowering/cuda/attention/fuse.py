@@ -22,7 +22,7 @@ from xdsl.ir import Block, Operation, SSAValue
 
 from tenfold.dialect import syntax
 from tenfold.dialect.accesses import Address, LoadOp, StoreOp
-from tenfold.dialect.cursor import Cursor, erase
+from tenfold.dialect.cursor import Cursor, erase, erase_dead
 from tenfold.dialect.elementwise import ELEMENTWISE_OPS
 from tenfold.dialect.flow import host_ops
 from tenfold.dialect.fragments import FLOAT32, MMA_SM, is_mma_dtype
@@ -70,9 +70,7 @@ class FuseAttentionPass(FunctionPass):
 
 
 def _erase_unused(function: FuncOp) -> None:
-    for op in reversed(host_ops(function)):
-        if op.results and is_tensor(op.results[0]) and op.results[0].first_use is None:
-            erase(op)
+    erase_dead(host_ops(function), lambda op: any(map(is_tensor, op.results)))
 
 
 def _fusible_at(product: MatmulOp) -> Attention | None:

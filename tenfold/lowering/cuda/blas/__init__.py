@@ -17,13 +17,12 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-from xdsl.dialects import scf
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import FuncOp
-from xdsl.ir import Block, Operation, Region, SSAValue
+from xdsl.ir import Operation, SSAValue
 
 from tenfold.dialect.accesses import Address, LoadOp, StoreOp
-from tenfold.dialect.cursor import Cursor, erase
+from tenfold.dialect.cursor import Cursor, erase, erase_dead
 from tenfold.dialect.elementwise import ELEMENTWISE_OPS
 from tenfold.dialect.flow import host_ops
 from tenfold.dialect.gemm import GemmOp
@@ -108,10 +107,10 @@ def _replace(product: Product, call: Call) -> None:
     assert isinstance(result.value.owner, Operation)
     load = Cursor.before(result.value.owner).value(LoadOp.of(out, target.address(cursor)))
     result.value.replace_all_uses_with(load)
-    for op in reversed(list(kernel.body.ops)):
-        is_pure = op is product.fold or isinstance(op, LoadOp) or loops.is_arithmetic(op)
-        if is_pure and op.results[0].first_use is None:
-            erase(op)
+    erase_dead(
+        kernel.body.ops,
+        lambda op: op is product.fold or isinstance(op, LoadOp) or loops.is_arithmetic(op),
+    )
 
 
 def _allocated(operand: Operand, dtype: np.dtype, cursor: Cursor) -> SSAValue:
@@ -136,10 +135,7 @@ def _stored(factor: Factor, operand: Operand, product: Product, cursor: Cursor) 
 
 def _apply_epilogue_if(condition: SSAValue, call: Call, out: SSAValue, cursor: Cursor) -> None:
     layout, bias = call.layouts[2], call.result.bias
-    end = scf.YieldOp()
-    cursor.insert(scf.IfOp(condition, [], Region(Block([end])), Region()))
-    outside = Cursor.before(end)
-    outside.location = cursor.location
+    outside = loops.new_if(cursor, condition)
     kernel = KernelOp.of(list(map(outside.size, layout.shape)))
     body = outside.inside(kernel.body.block)
     terms = zip(layout.strides, kernel.axes, strict=True)

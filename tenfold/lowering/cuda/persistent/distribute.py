@@ -15,7 +15,7 @@ from xdsl.dialects import arith, memref, scf
 from xdsl.dialects.builtin import UnitAttr, i64
 from xdsl.ir import Block, Operation, SSAValue
 
-from tenfold.dialect.cursor import Cursor, erase
+from tenfold.dialect.cursor import Cursor, erase, erase_dead
 from tenfold.dialect.flow import blocks_in, is_flow
 from tenfold.dialect.gpu import THREADS, WARP, BarrierOp, LaunchOp
 from tenfold.dialect.kernels import SERIAL
@@ -102,9 +102,7 @@ class Distribution:
         if reuses_rows:
             inside.insert(BarrierOp())
         erase(launch)
-        for op in reversed(loops.body_of(launches)):
-            if loops.is_arithmetic(op) and op.results[0].first_use is None:
-                erase(op)
+        erase_dead(loops.body_of(launches), loops.is_arithmetic)
         self.steps[launches] = Step(may_fail=_has_check(launches))
 
     def _share(self, loop: scf.ForOp, workers: Workers) -> None:

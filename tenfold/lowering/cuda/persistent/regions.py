@@ -23,7 +23,7 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, Operation, Region, SSAValue
 
 from tenfold.dialect.accesses import LoadOp, StoreOp
-from tenfold.dialect.cursor import Cursor, erase
+from tenfold.dialect.cursor import Cursor, erase, erase_dead
 from tenfold.dialect.flow import blocks_in, host_ops, is_flow
 from tenfold.dialect.gpu import THREADS
 from tenfold.dialect.kernels import MATMUL, SERIAL, KernelOp
@@ -160,9 +160,7 @@ def _enclose(ops: list[Operation], ranges: Ranges) -> Operation:
     for old, new in zip(results, region.results, strict=True):
         old.replace_uses_with_if(new, lambda use: not region.is_ancestor(use.operation))
     block.add_op(scf.ConditionOp(never, *results))
-    for op in reversed(steps):
-        if _is_free(op) and op.results[0].first_use is None:
-            erase(op)
+    erase_dead(steps, _is_free)
     _prepare(block, ranges)
     return region
 
