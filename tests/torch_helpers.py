@@ -28,7 +28,8 @@ def run_regions_on(device, monkeypatch):
             return self.array.address
 
         def cpu(self):
-            return memory.tensor_of(self.array.to_host()).as_strided(self.array.shape, self.strides)
+            tensor = memory.tensor_of(self.array.to_host())
+            return tensor.as_strided(tensor.shape, self.strides).detach()
 
     def downloading(self, tensors):
         results = call(self, tensors)

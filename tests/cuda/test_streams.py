@@ -107,7 +107,7 @@ def test_a_capture_refuses_what_waits(driver, action):
 
 
 def test_a_graph_never_gets_memory_of_our_pool(driver, monkeypatch):
-    monkeypatch.setattr(device_module, "TorchBuffer", lambda size, ordinal: "torch's")
+    monkeypatch.setattr(device_module.streams, "torch_bytes", lambda size, ordinal: "torch's")
     driver.gpu.allocate(16)
     with driver.on(SIDE, capturing=True), driver.gpu:
         if driver.library == "torch":

@@ -78,6 +78,18 @@ def test_views_and_writes_see_eager_strides(orders):
     assert orders == [True] and whole[:, 1].data_ptr() == part.data_ptr()
 
 
+@pytest.mark.parametrize("order", [torch.contiguous_format, torch.channels_last], ids=str)
+def test_axes_of_one_element_keep_their_strides(order, orders):
+    narrow, wide, whole = values(1, 3, 3, 3), values(4, 1, 3, 3), values(4, 3, 6, 6)
+
+    def function(x):
+        y = functional.conv2d(functional.conv2d(x, narrow), wide)
+        rows = y.permute(0, 2, 3, 1).view(-1, 4) + 1 if order == torch.channels_last else y + 1
+        return y, rows, functional.pad(functional.conv2d(x, whole), (1, 1, 1, 1))
+
+    check_with_strides(compiled(function), function, values(2, 3, 6, 6).to(memory_format=order))
+
+
 def test_sizes_that_change(orders):
     model = Residual().eval()
     run = compiled(model, dynamic=True)

@@ -5,6 +5,7 @@ Nothing is copied. A call gives None if its code does not suit where the tensors
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -15,12 +16,15 @@ from torch._C._dynamo.guards import _empty_strided_cuda
 
 from tenfold.frontend.torch.dtypes import TORCH_DTYPES
 from tenfold.frontend.torch.memory import describer, require_memory, tensor_of
-from tenfold.jit.cuda.call import Call
+from tenfold.jit.cuda.call import Allocator, Allocators, Call
 from tenfold.jit.cuda.device import Gpu
+from tenfold.jit.cuda.streams import TorchBuffer
 from tenfold.jit.wrapper import Output
 
 
 class CpuCall:
+    """The program takes and gives ndarrays, which share the tensors' memory."""
+
     def __init__(self, call: Callable[..., Any], samples: Sequence[Tensor]) -> None:
         self._call, self._describers = call, list(map(describer, samples))
 
@@ -30,46 +34,53 @@ class CpuCall:
         return None if results is NotImplemented else list(map(tensor_of, results))
 
 
-class _Buffer:
-    __slots__ = ("address", "tensor")
-
-    def __init__(self, tensor: Tensor) -> None:
-        self.tensor, self.address = tensor, tensor.data_ptr()
-
-
-def _temporary(device: Gpu, size: int) -> _Buffer:
+def _temporary(device: Gpu, size: int) -> TorchBuffer:
     tensor = _empty_strided_cuda((size or 1,), (1,), torch.uint8)  # an empty one has no address
     device.hold(tensor)
-    return _Buffer(tensor)
+    return TorchBuffer(tensor)
 
 
-def _result_allocator(output: Output) -> Callable[[int], _Buffer]:
+class _Result(TorchBuffer):
     """A region's result fills its buffer, which can therefore be born as the tensor."""
+
+    __slots__ = ()
+
+
+def _result_allocator(output: Output) -> Allocator:
     shape, dtype = output.shape, TORCH_DTYPES[output.dtype]
-    strides = tuple(stride // output.dtype.itemsize for stride in output.strides)
-    return lambda size: _Buffer(_empty_strided_cuda(shape, strides, dtype))
+    strides = tuple(stride // dtype.itemsize for stride in output.strides)
+    room = math.prod(shape) * dtype.itemsize
+
+    def allocate(size: int) -> _Result:
+        assert size <= room
+        return _Result(_empty_strided_cuda(shape, strides, dtype))
+
+    return allocate
 
 
 class CudaCall:
-    """All of its buffers come from PyTorch's allocator, by the call that Inductor uses."""
+    """The program takes addresses. Its results and temporaries come from PyTorch's allocator."""
 
     def __init__(self, call: Call, samples: Sequence[Tensor]) -> None:
         self._call, self._ordinal = call, call.device.ordinal
-        self._on_host = [(n, describer(t)) for n, t in enumerate(samples) if t.is_cpu]
-        self._numbers = [output.number for output in call.outputs]
-        call.allocate = partial(_temporary, call.device)
-        for output in call.outputs:
-            call.allocate_result[output.number] = _result_allocator(output)
+        self._on_cpu = [(n, describer(t)) for n, t in enumerate(samples) if t.is_cpu]
+        results = {output.number: _result_allocator(output) for output in call.outputs}
+        self._allocators = Allocators(partial(_temporary, call.device), results)
 
     def __call__(self, tensors: Sequence[Tensor]) -> list[Tensor] | None:
         addresses = list(map(Tensor.data_ptr, tensors))
         if 0 in addresses:
             for tensor, address in zip(tensors, addresses, strict=True):
                 require_memory(address, tensor.shape)
-        on_host = {number: at(addresses[number]) for number, at in self._on_host}
+        from_host = {number: at(addresses[number]) for number, at in self._on_cpu}
         before = torch.cuda._exchange_device(self._ordinal)
         try:
-            ran = self._call.run(addresses, on_host)
+            ran = self._call.run(addresses, from_host, self._allocators)
         finally:
             torch.cuda._maybe_exchange_device(before)
-        return ran and [ran[0][number].tensor for number in self._numbers]
+        if ran is None:
+            return None
+        buffers = map(ran[0].__getitem__, self._allocators.results)
+        results = [buffer.owner for buffer in buffers if type(buffer) is _Result]
+        assert len(results) == len(self._allocators.results)
+        return results

@@ -37,7 +37,10 @@ def gains_from_channels_last(convolution: Node) -> bool:
 
 
 def use_channels_last(graph: Graph) -> None:
-    """Any other op, and the caller, still get each tensor with the strides of eager mode."""
+    """Reorder the operands of an inference graph's convolutions, and what flows between those.
+
+    Any other op, and the caller, still get each tensor with the strides of eager mode.
+    """
     convolutions = graph.find_nodes(op="call_function", target=aten.convolution.default)
     if not convolutions or not all(map(gains_from_channels_last, convolutions)):
         return
@@ -60,8 +63,10 @@ def use_channels_last(graph: Graph) -> None:
 
 
 def _is_in(node: Node, order: torch.memory_format) -> bool:
+    """To the last stride: that of an axis of one element still steers the layouts of later ops."""
     return all(
-        not free_unbacked_symbols(tensor) and tensor.is_contiguous(memory_format=order)
+        not free_unbacked_symbols(tensor)
+        and tensor.stride() == torch.empty_like(tensor, memory_format=order).stride()
         for tensor in tensors_of(node)
     )
 
@@ -78,7 +83,8 @@ def _reorder_convolution(node: Node, reordered: set[Node]) -> list[Node]:
     assert isinstance(image, Node) and isinstance(weight, Node)
     # The copies join the region that computes the image, and need none of their own.
     place = max(image, weight, *node.graph.find_nodes(op="placeholder"))
-    for number, operand in enumerate((image, weight)):
+    is_pointwise = all(n == 1 for n in weight.meta["val"].shape[2:])  # then the orders are alike
+    for number, operand in enumerate([image] if is_pointwise else [image, weight]):
         if operand not in reordered and not _is_in(operand, torch.channels_last):
             copy = _insert(place, aten.clone.default, operand, memory_format=torch.channels_last)
             node.update_arg(number, copy)

@@ -48,9 +48,9 @@ class Region:
     def run(self, *arguments: Any) -> list[Any]:
         latest = self._latest
         outputs = None if latest is None else latest.run_if_alike(arguments)
-        return self._run_another(arguments) if outputs is None else outputs
+        return self._find_and_run(arguments) if outputs is None else outputs
 
-    def _run_another(self, arguments: Sequence[Any]) -> list[Any]:
+    def _find_and_run(self, arguments: Sequence[Any]) -> list[Any]:
         tensors, signature = [], list[Hashable]()
         for argument in arguments:
             if isinstance(argument, torch.Tensor):
@@ -66,6 +66,8 @@ class Region:
             # There are several only if the tensors overlap or are aligned in different ways.
             for program in (tried := self._programs.get(key, ())):
                 if (outputs := program.run(tensors)) is not None:
+                    if program is self._latest and len(set(map(id, tensors))) == len(tensors):
+                        program.expect(tensors)  # something else changed, such as `requires_grad`
                     self._latest = program
                     return outputs
             with compiling():
@@ -96,19 +98,22 @@ class _Program:
         # Each result is a buffer of its own, so the call gives just those, in order.
         assert list(executable.positions) == list(range(len(executable.positions)))
         self._is_tensor = [isinstance(argument, torch.Tensor) for argument in arguments]
-        self._numbers = {n: repr(a) for n, a in enumerate(arguments) if not self._is_tensor[n]}
+        self._number_texts = {n: repr(a) for n, a in enumerate(arguments) if not self._is_tensor[n]}
         tensors, call = list(compress(arguments, self._is_tensor)), executable.call
         self._call = CudaCall(call, tensors) if isinstance(call, Call) else CpuCall(call, tensors)
-        guards = TensorGuards(*tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None)
-        self._are_alike = guards.check
+        self.expect(tensors)
         self._outputs = traced.outputs
         results = [View(len(tensors) + number, None) for number in executable.positions]
         self._gives_results = traced.outputs == results
 
+    def expect(self, tensors: Sequence[torch.Tensor]) -> None:
+        """Guard on tensors like these. Dynamo's check is quicker than a signature, and stricter."""
+        guards = TensorGuards(*tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None)
+        self._are_alike = guards.check
+
     def run_if_alike(self, arguments: Sequence[Any]) -> list[Any] | None:
-        """Dynamo's own check is ten times as quick as making a signature, and stricter."""
-        if self._numbers:
-            if any(repr(arguments[number]) != text for number, text in self._numbers.items()):
+        if self._number_texts:
+            if any(repr(arguments[number]) != text for number, text in self._number_texts.items()):
                 return None
             arguments = list(compress(arguments, self._is_tensor))
         return self.run(arguments) if self._are_alike(*arguments) else None

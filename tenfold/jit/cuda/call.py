@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,6 +20,12 @@ from tenfold.jit.wrapper import Input, Wiring
 Program = Callable[..., Sequence[Any]]
 Allocator = Callable[[int], Any]
 """Takes a number of bytes, and gives an object that owns them and has their `address`."""
+
+
+class Allocators(NamedTuple):
+    temporary: Allocator
+    results: Mapping[int, Allocator]
+    """By a result's number in the body."""
 
 
 def _likeness(argument: Any) -> Any:
@@ -53,9 +59,8 @@ class Call:
         for slot, buffer in self._data.items():
             self._slots[slot] = buffer.address
         self.outputs = wiring.outputs
-        self.allocate: Allocator = device.allocate
-        self.allocate_result: list[Allocator] = [device.allocate] * wiring.result_count
-        """By a result's number in the body. Its caller may bring other allocators."""
+        results = dict.fromkeys(range(wiring.result_count), device.allocate)
+        self._allocators = Allocators(device.allocate, results)
 
     def __call__(self, *arguments: Any) -> Any:
         if list(map(_likeness, arguments)) != self._likenesses:
@@ -64,33 +69,31 @@ class Call:
             if not is_writeable(arguments[number]):
                 return NotImplemented
         words: list[int] = []
-        on_host: dict[int, np.ndarray | None] = {}
+        from_host: dict[int, Any] = {}
         for number, argument in enumerate(arguments):
             if isinstance(argument, DeviceArray):
                 words.append(argument.address)
-            elif isinstance(argument, np.ndarray):
-                words.append(address_of(argument))
-                on_host[number] = argument
             else:
-                words.append(_bits(argument))
-                on_host[number] = None
-        if (ran := self.run(words, on_host)) is None:
+                is_array = isinstance(argument, np.ndarray)
+                words.append(address_of(argument) if is_array else _bits(argument))
+                from_host[number] = argument
+        if (ran := self.run(words, from_host, self._allocators)) is None:
             return NotImplemented
         return self._results.of(*ran, arguments)
 
     def run(
-        self, words: Sequence[int], on_host: Mapping[int, np.ndarray | None]
+        self, words: Sequence[int], from_host: Mapping[int, Any], allocators: Allocators
     ) -> tuple[Sequence[Any], list[int]] | None:
-        """For arguments that are known to be like the samples: their addresses, or their bits.
+        """Call it with the addresses, or the bits, of arguments that are like the samples.
 
-        `on_host` has the ndarrays and, as None, the scalars. This gives the body's results and
-        the slots that it saw, or None if the code does not suit these addresses.
+        `from_host` has the ndarrays and the scalars among those. This gives the body's results
+        and the slots that it saw, or None if the code does not suit these addresses.
         """
         slots, low_bits = self._slots.copy(), 0
         for (slot, buffer_start), word in zip(self._places, words, strict=True):
             slots[slot] = word = word + buffer_start
             low_bits |= word
-        if low_bits % ACCESS_BYTES and not self._is_aligned_enough(slots, on_host):
+        if low_bits % ACCESS_BYTES and not self._is_aligned_enough(slots, from_host):
             return None
         # Host and device addresses are one space, so arrays on different sides never overlap.
         for first, second, expected in self._overlaps:
@@ -99,18 +102,20 @@ class Call:
                 return None
 
         program, count = self._program, self._parameter_count
-        staged = on_host and [(self._inputs[n], a) for n, a in on_host.items() if a is not None]
+        staged = from_host and [
+            (self._inputs[n], value) for n, value in from_host.items() if type(value) is np.ndarray
+        ]
         with self.device as device:
             if device.is_capturing:
                 device.keep_for_graph(self)  # with its kernels and constants
             if not staged:
-                return program(self.allocate, self.allocate_result, *slots[:count]), slots
+                return program(*allocators, *slots[:count]), slots
             with Staging(device, staged, slots, count):
-                return program(self.allocate, self.allocate_result, *slots[:count]), slots
+                return program(*allocators, *slots[:count]), slots
 
-    def _is_aligned_enough(self, slots: list[int], on_host: Container[int]) -> bool:
+    def _is_aligned_enough(self, slots: list[int], from_host: Container[int]) -> bool:
         for number, input in enumerate(self._inputs):
-            if slots[input.slot] % ACCESS_BYTES and number not in on_host:
+            if slots[input.slot] % ACCESS_BYTES and number not in from_host:
                 _require_whole_elements(slots[input.slot], input)
                 if input.is_aligned:
                     return False

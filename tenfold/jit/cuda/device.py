@@ -212,7 +212,7 @@ class Gpu:
             return self.pool.reuse(size) or self._allocate_anew(size)
         if caller.streams[0].library != "torch":  # which sets memory aside for each graph
             self.require_no_capture("allocates memory")
-        return TorchBuffer(size, self.ordinal)
+        return streams.torch_bytes(size, self.ordinal)
 
     def _allocate_anew(self, size: int) -> Buffer:
         with self:
@@ -255,6 +255,8 @@ class Gpu:
         self.pool.empty()
         if (cupy := sys.modules.get("cupy")) is not None:  # library calls leave memory idle there
             cupy.get_default_memory_pool().free_all_blocks()
+        if (torch := sys.modules.get("torch.cuda")) is not None:
+            torch.empty_cache()
 
     def zeros(self, size: int) -> Buffer | TorchBuffer:
         with self:

@@ -18,7 +18,7 @@ from tenfold.jit.cuda.cublas import CUBLAS, FULL_ALIGNMENT, Cublas, Matrix, Plan
 from tenfold.jit.cuda.device import Gpu
 from tenfold.jit.library_forms import dtype_named
 
-# The sizes and alignments that one op remembers having seen.
+# The sizes and alignments for which a program keeps its plans, whatever the library's cache drops.
 _RECENT_CALLS = 256
 
 

@@ -89,9 +89,13 @@ class Fence:
 class TorchBuffer:
     """Memory from PyTorch's allocator, for its current stream."""
 
-    __slots__ = ("address", "storage")
+    __slots__ = ("address", "owner")
 
-    def __init__(self, size: int, ordinal: int) -> None:
-        # An empty storage has no address.
-        self.storage = sys.modules["torch"].UntypedStorage(size or 1, device=ordinal)
-        self.address: int = self.storage.data_ptr()
+    def __init__(self, owner: Any) -> None:
+        """That is a tensor or a storage."""
+        self.owner, self.address = owner, owner.data_ptr()
+
+
+def torch_bytes(size: int, ordinal: int) -> TorchBuffer:
+    # An empty storage has no address.
+    return TorchBuffer(sys.modules["torch"].UntypedStorage(size or 1, device=ordinal))

@@ -65,7 +65,8 @@ def _is_plain(access: AccessOp, alloc: AllocOp) -> bool:
     ops = list(kernel.body.ops)
     strides = [s for op in ops if isinstance(op, AddressedOp) for s, _ in op.address.terms]
     return (
-        not (kernel.sequential or any(isinstance(op, KernelOp | CheckOp) for op in ops))
+        not (kernel.sequential or kernel.results)
+        and not any(isinstance(op, KernelOp | CheckOp) for op in ops)
         and sum(isinstance(op, StoreOp) for op in ops) == 1
         and all(isinstance(number, int) for number in (*kernel.extents, *strides))
         and all(index in kernel.axes for _, index in access.address.terms)

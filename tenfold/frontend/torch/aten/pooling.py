@@ -49,7 +49,10 @@ def max_pool(
     dilation: Any = 1,
     ceil_mode: bool = False,
 ) -> tuple[Term, Term]:
-    """A place in the padding moves to the edge, which is in the same window."""
+    """The maximum of a gather for each place in the window.
+
+    One in the padding moves to the edge, which is in the same window. Nothing uses the positions.
+    """
     if not out[0].numel():
         return term_in(0, x.dtype), term_in(0, x.dtype)
     *outer, row, column = (iota(tuple(out[0].shape), axis) for axis in range(x.ndim))
