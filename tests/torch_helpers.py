@@ -9,7 +9,7 @@ from torch.utils._pytree import tree_leaves
 from tenfold.frontend.torch import calls, memory, region
 from tenfold.frontend.torch.dtypes import NUMPY_DTYPES
 from tenfold.jit.cuda.arrays import DeviceArray
-from tenfold.jit.cuda.device import Gpu, gpu
+from tenfold.jit.cuda.device import gpu
 from tenfold.jit.devices import ordinal_of
 
 
@@ -38,7 +38,6 @@ def run_regions_on(device, monkeypatch):
     monkeypatch.setattr(region, "canonical_device", lambda _: device)
     monkeypatch.setattr(calls, "_empty_strided_cuda", OnDevice)
     monkeypatch.setattr(calls.CudaCall, "__call__", downloading)
-    monkeypatch.setattr(Gpu, "hold", lambda self, memory: None)
     for name in ("_exchange_device", "_maybe_exchange_device"):
         monkeypatch.setattr(torch.cuda, name, lambda ordinal: ordinal)
 

@@ -198,6 +198,29 @@ def test_a_failed_check_stops_a_later_write(queued):
     assert not queued
 
 
+def test_products_share_a_workspace_but_not_with_a_graph(stand_in, gpu, monkeypatch):
+    device = gpu_numbered(ordinal_of(gpu))
+    blas = cublas.CUBLAS.outcome(device)
+    small, large = blas.workspace(1000), blas.workspace(5000)
+    assert small is not large and blas.workspace(1000) is large
+    monkeypatch.setattr(type(device), "is_capturing", True)
+    assert blas.workspace(1000) is not large
+
+
+def test_an_epilogue_joins_the_kernel_after_it(queued):
+    def block(x, w, residual):
+        y = x @ w + residual
+        return y - y.max(-1, keepdims=True)
+
+    arguments = A, B, small(len(A), B.shape[1])
+    check_copies(block, *arguments)
+    module = parse_module(tenfold.compile(block).lower(*arguments).ir("tensor"))
+    pipeline = cuda_pipeline(has_blas=True)
+    PassRun(module, verify=True).apply(pipeline.fuse + pipeline.generalize[:-1])
+    steps = [op.name for op in entry_of(module).body.ops if op.regions or "gemm" in op.name]
+    assert queued and steps == ["tenfold.gemm", "tenfold.kernel"]
+
+
 def test_plans_are_kept_and_destroyed(stand_in, monkeypatch):
     monkeypatch.setattr(cublas, "MAX_PLANS", 2)
     monkeypatch.setattr(gemm, "_RECENT_CALLS", 2)

@@ -69,6 +69,13 @@ def test_the_barriers_in_a_trip(loop, limit, barriers):
     assert trip.count("tenfold.gpu.sync grid") == barriers
 
 
+def test_each_warp_adds_up_the_partial_results():
+    ptx = stage("ptx", diffuse, np.empty((256, 256), np.float32), 50)
+    after_barrier = ptx.split("red.release")[1].split("bar.sync")[1]
+    assert "ld.global" in after_barrier and "redux" in after_barrier
+    assert ".shared" not in after_barrier
+
+
 def test_the_barrier_releases_and_acquires():
     """No emulator shows it if these are missing, but on a GPU most loads would be stale."""
     ptx = stage("ptx", diffuse, np.empty((256, 256), np.float32), 50)

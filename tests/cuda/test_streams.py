@@ -117,6 +117,19 @@ def test_a_graph_never_gets_memory_of_our_pool(driver, monkeypatch):
                 driver.gpu.allocate(16)
 
 
+def test_a_temporary_of_theirs_lives_until_their_stream_waits_for_ours(driver):
+    class Temporary:
+        def __del__(self):
+            driver.notes.append("freed")
+
+    with driver.on(SIDE), driver.gpu:
+        driver.gpu.hold(Temporary())
+    with driver.gpu:
+        driver.gpu.hold(Temporary())
+        driver.gpu.copy(0, 0, 0)
+    assert driver.notes == ["0 waits for 500", "500 waits for 0", "freed", "freed", "copy on 0"]
+
+
 def test_lent_memory_is_reused_after_the_borrower_s_work(driver):
     with driver.on(SIDE):
         capsule = new_tensor(driver).__dlpack__(stream=SIDE)

@@ -96,6 +96,9 @@ class SimulatedGpu(Gpu):
         self.upload(allocation.address, data)
         return allocation
 
+    def hold(self, memory):
+        pass
+
     def release(self, owner, others):
         pass
 
