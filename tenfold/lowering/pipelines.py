@@ -50,6 +50,7 @@ from tenfold.lowering.cuda.splits import CudaMarkSplitsPass, CudaSplitFoldsPass
 from tenfold.lowering.cuda.stage_transposes import StageTransposesPass
 from tenfold.lowering.cuda.stretch_loops import StretchLoopsPass
 from tenfold.lowering.cuda.unmerge_rows import UnmergeRowsPass
+from tenfold.lowering.cuda.unroll_components import UnrollComponentsPass
 from tenfold.lowering.cuda.wrap_scalars import WrapScalarsPass
 from tenfold.lowering.form_kernels import FormKernelsPass
 from tenfold.lowering.forward_copies import ForwardCopiesPass
@@ -135,6 +136,7 @@ def cuda_pipeline(
             FormKernelsPass(),
             SplitReadersPass(),
             MergeKernelsPass(),
+            UnrollComponentsPass(),
             FuseReductionsPass(),
             *_TIDY_KERNELS,
             DeferPass(),

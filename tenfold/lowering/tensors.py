@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 from xdsl.dialects.builtin import DYNAMIC_INDEX, TensorType
 from xdsl.ir import Operation, SSAValue
@@ -79,3 +80,12 @@ def memory_orders(producers: list[Operation]) -> dict[SSAValue, tuple[int, ...]]
         if len(found) == len(shape) and all(s or n <= 1 for s, n in zip(found, shape, strict=True)):
             steps[op.results[0]] = found
     return {value: Layout(likely_shape(value), found).order for value, found in steps.items()}
+
+
+def reindexed(layout: Layout, shape: Shape, rows: Sequence[Sequence[int]]) -> Layout:
+    """Where the elements of a `tenfold.reindex` lie, if its operand lies in `layout`."""
+    *strides, offset = (
+        sum(row[column] * stride for row, stride in zip(rows, layout.strides, strict=True))
+        for column in range(len(shape) + 1)
+    )
+    return Layout(shape, tuple(strides), layout.offset + offset)

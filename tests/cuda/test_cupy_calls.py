@@ -307,10 +307,10 @@ def test_a_part_of_cupy_that_does_not_work(by_host, cupy, monkeypatch, recwarn):
         raise ImportError("libcufft.so.12: cannot open shared object file")
 
     monkeypatch.setattr(vendor, "_has_warned", False)
-    monkeypatch.setattr(cupy.fft, "fft", missing)
-    function = compile_for_device(lambda x: fft.fft(x))
+    monkeypatch.setattr(cupy.fft, "fftn", missing)
+    function = compile_for_device(lambda x: fft.fftn(x))
     for _ in range(2):
-        assert_same(function(CUBE), fft.fft(CUBE))
+        assert_same(function(CUBE), fft.fftn(CUBE))
     (warning,) = recwarn
     assert "faster with CuPy (ImportError: libcufft" in str(warning.message)
 

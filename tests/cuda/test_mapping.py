@@ -119,6 +119,19 @@ def test_extremes_of_either_sign(width):
     check_copies(lambda x: (x.min(1), x.max(1)), x)
 
 
+@pytest.mark.parametrize("components", [2, 3])
+def test_forces_between_all_pairs(components):
+    def forces(p, m):
+        d = p[None] - p[:, None]
+        r = (d * d).sum(-1) + 0.01
+        return (d * (m / (r * np.sqrt(r)))[..., None]).sum(1)
+
+    p, m = normal((70, components)), normal(70, seed=1)
+    np.testing.assert_allclose(compile_for_device(forces)(p, m), forces(p, m), 1e-11, 1e-11)
+    fused = tenfold.compile(forces).lower(p, m, target="cuda").ir("fused")
+    assert fused.count("tenfold.kernel") == 2
+
+
 def test_row_buffers_in_shared_and_in_global_memory(monkeypatch):
     """With so few blocks to a launch, the long rows take three."""
     monkeypatch.setattr(rows, "MAX_BLOCKS_WITH_GLOBAL_ROWS", 2)

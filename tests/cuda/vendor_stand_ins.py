@@ -207,6 +207,14 @@ def cupy_on(device, monkeypatch):
         assert not a.imag[..., 0].any() and (n % 2 or not a.imag[..., n // 2 :].any())
         return lifted(np.fft.irfft(a, n, axis, norm))
 
+    class Plan1d:
+        def __init__(self, length, dtype, batch):
+            self.form = length, dtype, batch * length
+
+        def fft(self, a, out, direction):
+            assert (a.shape[-1], a.dtype, a.size) == self.form and a.flags.c_contiguous
+            out[...] = np.fft.fft(a) if direction < 0 else np.fft.ifft(a, norm="forward")
+
     cuda = SimpleNamespace(
         UnownedMemory=UnownedMemory,
         MemoryPointer=lambda memory, offset: SimpleNamespace(ptr=memory.ptr + offset, mem=memory),
@@ -224,6 +232,7 @@ def cupy_on(device, monkeypatch):
         linalg=_Lifted(np.linalg, lift_quietly),
     )
     modules = {
+        "cupy.cuda.cufft": SimpleNamespace(Plan1d=Plan1d, CUFFT_C2C="c8", CUFFT_Z2Z="c16"),
         "cupyx": SimpleNamespace(errstate=errstate),
         "cupyx.scipy": SimpleNamespace(
             fft=_Lifted(scipy.fft, lift), linalg=_Lifted(scipy.linalg, lift)

@@ -14,6 +14,7 @@ from torch_helpers import assert_close, compiled, values
 from tenfold.frontend.torch import channels_last, partition
 
 gains_from_channels_last = channels_last.gains_from_channels_last
+MOST_RESTORED = channels_last.MOST_RESTORED
 
 
 @pytest.fixture
@@ -28,6 +29,7 @@ def orders(monkeypatch):
         return torch.convolution(image, weight, *rest)
 
     monkeypatch.setattr(channels_last, "gains_from_channels_last", lambda node: True)
+    monkeypatch.setattr(channels_last, "MOST_RESTORED", 100)
     monkeypatch.setitem(partition._QUICKER, torch.ops.aten.convolution.default, convolution)
     return seen
 
@@ -88,6 +90,14 @@ def test_axes_of_one_element_keep_their_strides(order, orders):
         return y, rows, functional.pad(functional.conv2d(x, whole), (1, 1, 1, 1))
 
     check_with_strides(compiled(function), function, values(2, 3, 6, 6).to(memory_format=order))
+
+
+@pytest.mark.parametrize(("norm", "pays"), [(nn.BatchNorm2d(4), True), (nn.GroupNorm(2, 4), False)])
+def test_not_if_every_result_goes_back(norm, pays, orders, monkeypatch):
+    monkeypatch.setattr(channels_last, "MOST_RESTORED", MOST_RESTORED)
+    model = nn.Sequential(nn.Conv2d(3, 4, 3), norm, nn.Conv2d(4, 2, 3)).eval()
+    check_with_strides(compiled(model), model, values(2, 3, 11, 11))
+    assert orders == [pays] * 2
 
 
 def test_sizes_that_change(orders):

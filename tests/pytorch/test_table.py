@@ -225,6 +225,15 @@ def test_max_pool(dtype):
         assert got.stride() == want.stride() or not want.numel()
 
 
+def test_resizing_an_image_checks_no_index(traces):
+    def resized(x):
+        resize = torch.nn.functional.interpolate
+        return resize(x, scale_factor=2), resize(x, (3, 9), mode="bilinear"), resize(x[0], 4)
+
+    check(resized, values(2, 3, 5, 6), tolerance=1e-5)
+    assert traces and not any(op.name == "tenfold.check" for t in traces for op in t.walk())
+
+
 def test_every_rule_has_a_case():
     used = {op for family in FAMILIES for op, _, _ in family(torch.float32)}
     used |= {aten.copy_, aten.max_pool2d_with_indices}

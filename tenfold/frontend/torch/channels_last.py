@@ -7,7 +7,7 @@ A change of order is a `clone` here, which fuses into the kernel that computes t
 from __future__ import annotations
 
 import operator
-from functools import cache
+from collections.abc import Iterable
 from typing import Any
 
 import torch
@@ -16,7 +16,10 @@ from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 from torch.fx.node import map_arg
 
 from tenfold.frontend.torch.aten.table import aten, packet_of, prims
-from tenfold.frontend.torch.support import is_mutation, tensors_of
+from tenfold.frontend.torch.support import is_mutation, likely_size, tensors_of
+
+# If more than this share of the results must be put back in order, cuDNN may as well do that.
+MOST_RESTORED = 0.5
 
 # With the pointwise ones, these give the same elements whatever their operands' strides.
 _TAKE_ANY_ORDER = (
@@ -45,21 +48,37 @@ def use_channels_last(graph: Graph) -> None:
     if not convolutions or not all(map(gains_from_channels_last, convolutions)):
         return
 
-    @cache
-    def restored(node: Node) -> Node:
-        clone = aten.clone.default
-        return _insert(node, clone, node, memory_format=torch.contiguous_format)
+    reordered = _reachable(graph)
+    restored = {
+        n for n in reordered if any(u not in reordered and u.op != "output" for u in n.users)
+    }
+    if _size(restored) > MOST_RESTORED * _size(convolutions):
+        return
 
-    reordered: set[Node] = set()  # these were contiguous, and may no longer be
     for node in list(graph.nodes):
-        operands = [operand for operand in node.all_input_nodes if operand in reordered]
-        if node.target is aten.convolution.default and _is_in(node, torch.contiguous_format):
-            reordered.update(_reorder_convolution(node, reordered))
-        elif operands and _takes_any_order(node) and _is_in(node, torch.contiguous_format):
-            reordered.add(node)
-        else:
-            for operand in operands:
-                node.replace_input_with(operand, restored(operand))
+        if node not in reordered:
+            continue
+        result = _reorder_convolution(node, reordered) if node in convolutions else node
+        if users := [user for user in result.users if user not in reordered]:
+            copy = _insert(
+                result, aten.clone.default, result, memory_format=torch.contiguous_format
+            )
+            for user in users:
+                user.replace_input_with(result, copy)
+
+
+def _reachable(graph: Graph) -> set[Node]:
+    """The contiguous results of convolutions, and of the ops after them that take any order."""
+    found: set[Node] = set()
+    for node in graph.nodes:
+        follows = not found.isdisjoint(node.all_input_nodes) and _takes_any_order(node)
+        if follows or node.target is aten.convolution.default:
+            found.update([node] if _is_in(node, torch.contiguous_format) else [])
+    return found
+
+
+def _size(nodes: Iterable[Node]) -> int:
+    return sum(likely_size(tensor) for node in nodes for tensor in tensors_of(node))
 
 
 def _is_in(node: Node, order: torch.memory_format) -> bool:
@@ -77,8 +96,8 @@ def _takes_any_order(node: Node) -> bool:
     return (is_pointwise and not is_mutation(node)) or packet_of(node.target) in _TAKE_ANY_ORDER
 
 
-def _reorder_convolution(node: Node, reordered: set[Node]) -> list[Node]:
-    """Gives the nodes of its result. The bias is added apart, as PyTorch does, and so fuses."""
+def _reorder_convolution(node: Node, reordered: set[Node]) -> Node:
+    """Gives the node of its result. The bias is added apart, as PyTorch does, and so fuses."""
     image, weight, bias = node.args[:3]
     assert isinstance(image, Node) and isinstance(weight, Node)
     # The copies join the region that computes the image, and need none of their own.
@@ -89,12 +108,13 @@ def _reorder_convolution(node: Node, reordered: set[Node]) -> list[Node]:
             copy = _insert(place, aten.clone.default, operand, memory_format=torch.channels_last)
             node.update_arg(number, copy)
     if not isinstance(bias, Node):
-        return [node]
+        return node
     node.update_arg(2, None)
     column = _insert(node, aten.view.default, bias, [-1, 1, 1])
     total = _insert(column, aten.add.Tensor, node, column)
     node.replace_all_uses_with(total, lambda user: user is not total)
-    return [node, total]
+    reordered.add(total)
+    return total
 
 
 def _insert(earlier: Node, op: Any, *args: Any, **kwargs: Any) -> Node:

@@ -13,12 +13,12 @@ import numpy as np
 import torch
 from torch.fx import Node
 
+from tenfold.frontend.torch.support import likely_size
+
 # Shorter parts would lose more by not fusing, and by their calls, than they save in compiling.
 MIN_PERIOD = 64
 # The passes take more than linear time, so a region is cut at this length in any case.
 MAX_NODES = 2000
-# The elements that a tensor is taken to have, if their number depends on data.
-UNKNOWN_SIZE = 8192
 
 
 def cut_at_repeats(nodes: list[Node]) -> list[list[Node]]:
@@ -69,7 +69,4 @@ def _cost_of_passing(node: Node) -> float:
     value = node.meta.get("val")
     if isinstance(value, list | tuple):
         return np.inf
-    if not isinstance(value, torch.Tensor):
-        return 0
-    size = value.numel()
-    return size if isinstance(size, int) else size.node.hint or UNKNOWN_SIZE
+    return likely_size(value) if isinstance(value, torch.Tensor) else 0

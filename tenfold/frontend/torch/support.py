@@ -23,6 +23,14 @@ _ALLOCATIONS = (aten.empty, aten.empty_strided, aten.empty_permuted)
 _WHOLE_COPIES = (aten.copy, aten.slice_scatter, aten.select_scatter, aten.diagonal_scatter)
 _AS_STRIDED = (aten.as_strided, aten.as_strided_scatter)
 
+# The elements that a tensor is taken to have, if their number depends on data.
+UNKNOWN_SIZE = 8192
+
+
+def likely_size(tensor: torch.Tensor) -> int:
+    size = tensor.numel()
+    return size if isinstance(size, int) else size.node.hint or UNKNOWN_SIZE
+
 
 def tensors_of(*nodes: Node) -> list[torch.Tensor]:
     """The fake tensors that AOTAutograd noted as these nodes' results."""

@@ -32,7 +32,7 @@ from tenfold.dialect.values import BroadcastOp, ConvertOp
 from tenfold.lowering.aliasing import Aliasing
 from tenfold.lowering.function_pass import FunctionPass
 from tenfold.lowering.store_values import StoreValuesPass
-from tenfold.lowering.tensors import is_tensor
+from tenfold.lowering.tensors import is_tensor, reindexed
 
 # An element is loaded from every source before one is selected, so many cost more than the copy.
 MAX_SOURCES = 4
@@ -140,17 +140,11 @@ def _piece_of(value: SSAValue) -> tuple[_Piece, ReadOp | None] | None:
         return None
     layout = layout_of(read.reference)
     for view in reversed(views):
-        is_broadcast = isinstance(view, BroadcastOp)
-        layout = layout.broadcast_to(view.shape) if is_broadcast else _reindexed(layout, view)
+        if isinstance(view, BroadcastOp):
+            layout = layout.broadcast_to(view.shape)
+        else:
+            layout = reindexed(layout, view.shape, view.rows)
     return _Runs(root_of(read.reference), layout, tuple(((0, n),) for n in shape)), read
-
-
-def _reindexed(layout: Layout, view: Any) -> Layout:
-    *strides, offset = (
-        sum(row[column] * stride for row, stride in zip(view.rows, layout.strides, strict=True))
-        for column in range(len(view.shape) + 1)
-    )
-    return Layout(view.shape, tuple(strides), layout.offset + offset)
 
 
 def _cover(whole: Layout, pieces: dict[Any, _Piece], offset: Any, axis: int) -> _Piece | None:

@@ -29,6 +29,8 @@ from tenfold.lowering.order_axes import OrderAxesPass
 
 # No more than one block for each multiprocessor.
 FEW_ROWS = 128
+# Nor do so many blocks keep the memory busy, unless they are the large ones that hold their rows.
+FEW_STREAMED_ROWS = 512
 # What rows may take of the L2 cache, which has 40 MB on an A100.
 CACHE_BYTES = 32 << 20
 
@@ -68,10 +70,12 @@ def _should_unmerge(kernel: KernelOp) -> bool:
     ):
         return False  # such folds are split where they are
     rows, buffers = points_of(kernel), _buffers_of(kernel)
-    are_few_and_long = rows <= FEW_ROWS and _row_length(kernel) >= MIN_PIECES * MIN_ROW_PIECE
+    is_held = fits_registers(kernel)
+    are_few = rows <= (FEW_ROWS if is_held else FEW_STREAMED_ROWS)
+    are_long = _row_length(kernel) >= MIN_PIECES * MIN_ROW_PIECE
     row_bytes = sum(layout_of(row).size * dtype_of(row.type).itemsize for row in buffers)
     overflow = row_bytes * min(rows, MAX_BLOCKS_WITH_GLOBAL_ROWS) > CACHE_BYTES
-    return rows > 0 and (are_few_and_long or (overflow and not fits_registers(kernel)))
+    return rows > 0 and ((are_few and are_long) or (overflow and not is_held))
 
 
 def _row_length(kernel: KernelOp) -> int:

@@ -167,9 +167,23 @@ def _key(indices: Sequence[Value | None]) -> tuple[Any, ...]:
     return tuple(slice(None) if index is None else index.array for index in indices)
 
 
-@rule(aten.index.Tensor, aten._unsafe_index.Tensor, when=_has_no_mask)
+@rule(aten.index.Tensor, when=_has_no_mask)
 def index(out: Fake, x: Value, indices: Sequence[Value | None]) -> Term:
     return x.array[_key(indices)].term
+
+
+@rule(aten._unsafe_index.Tensor, when=_has_no_mask)
+def unchecked_index(out: Fake, x: Value, indices: Sequence[Value | None]) -> Term:
+    """PyTorch resizes images by indexing their last axes. A check would make a GPU's host wait."""
+    given = [index for index in indices if index is not None]
+    whole, shape = x.ndim - len(given), tuple(out.shape)
+    if len(indices) != x.ndim or any(index is not None for index in indices[:whole]):
+        return index(out, x, indices)
+    places = [iota(shape, axis) for axis in range(whole)]
+    for each, size in zip(given, x.shape[whole:], strict=True):
+        term = term_in(each, INT64)
+        places.append(select(term < 0, term + constant(size, INT64), term).broadcast(shape))
+    return _read(out, x, places)
 
 
 def _needs_no_count(node: Node) -> bool:

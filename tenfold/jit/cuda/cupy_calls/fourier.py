@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from functools import partial
+from functools import lru_cache, partial
+from importlib import import_module
+from threading import get_ident
 from typing import Any
 
 import numpy as np
@@ -10,8 +12,10 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from tenfold.jit.cuda.cupy_calls.table import counterpart, require
 
-# CuPy is the quicker at any size, since the host need not wait. Less is not worth loading it for.
+# A smaller transform is not worth loading CuPy for.
 _LEAST_SIZE = 256
+_SMALL, _PLANS_KEPT = 1 << 18, 16
+_DIRECTIONS = {"fft": -1, "ifft": 1}
 _OPPOSITE = {None: "forward", "backward": "forward", "ortho": "ortho", "forward": "backward"}
 
 
@@ -23,6 +27,26 @@ def _aligned(a: Any) -> Any:
 def _along_one(name: str, cp: Any, a: Any, n: Any = None, axis: int = -1, norm: Any = None) -> Any:
     require(n is None or n > 0)
     return getattr(cp.fft, name)(_aligned(a), n, axis, norm)
+
+
+def _complex(name: str, cp: Any, a: Any, n: Any = None, axis: int = -1, norm: Any = None) -> Any:
+    """CuPy takes longer to find its plan for a small transform than the GPU takes to run that."""
+    is_plain = n is None and norm in (None, "backward") and axis in (-1, a.ndim - 1)
+    if not (is_plain and a.size <= _SMALL and a.dtype.kind == "c" and a.flags.c_contiguous):
+        return _along_one(name, cp, a, n, axis, norm)
+    length, out = a.shape[-1], cp.empty(a.shape, a.dtype)
+    plan = _plan(cp, cp.cuda.Device().id, get_ident(), length, a.itemsize, a.size // length)
+    plan.fft(a, out, _DIRECTIONS[name])
+    if name == "ifft":
+        out /= length
+    return out
+
+
+@lru_cache(_PLANS_KEPT)
+def _plan(cp: Any, ordinal: int, thread: int, length: int, itemsize: int, batch: int) -> Any:
+    """It serves one thread, on one GPU."""
+    cufft = import_module("cupy.cuda.cufft")
+    return cufft.Plan1d(length, cufft.CUFFT_C2C if itemsize == 8 else cufft.CUFFT_Z2Z, batch)
 
 
 def _irfft(cp: Any, a: Any, n: Any = None, axis: int = -1, norm: Any = None) -> Any:
@@ -73,7 +97,9 @@ def _register(name: str, function: Any, modules: str = "numpy scipy") -> None:
 
 _register("irfft", _irfft)
 _register("hfft", _hfft)
-for _name in ("fft", "ifft", "rfft", "ihfft"):
+for _name in _DIRECTIONS:
+    _register(_name, partial(_complex, _name))
+for _name in ("rfft", "ihfft"):
     _register(_name, partial(_along_one, _name))
 for _name in ("fft", "ifft", "rfft", "irfft"):
     _register(f"{_name}2", partial(_along_several, _name, (-2, -1)))
