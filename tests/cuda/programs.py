@@ -115,7 +115,7 @@ PROGRAMS = {
         lambda x: (x.cumsum(1), np.maximum.accumulate(x, 1)), (sample((9, 777)),), EXCHANGE
     ),
     "column scans": Program(lambda x: x.cumsum(0), (sample((130, 37), np.int32),), EXCHANGE),
-    "scan in order": Program(lambda x: x.cumprod(1), (normal((300, 41)),), "scf.if %is_active"),
+    "scan in order": Program(lambda x: x.cumprod(1), (normal((300, 41)),), "scf.for %turn"),
     "gathered elements": Program(lambda x, i: x[i] * 2, (sample(9), PLACES), "tenfold.gather"),
     "gathered rows": Program(lambda x, i: x[i], (sample((9, 37)), PLACES), "tenfold.clamp"),
     "scatter": Program(put, (sample(9), PLACES, sample(300, seed=1)), "tenfold.clamp"),

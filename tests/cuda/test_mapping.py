@@ -105,6 +105,14 @@ def test_scans_with_every_size_of_team():
     check_each(lambda x: x.cumsum(1), [sample((3, length), np.int64) for length in LENGTHS])
 
 
+@pytest.mark.parametrize("shape", [(700,), (3, 129), (300, 21), (40, 5), (2, 1)], ids=str)
+def test_scans_that_keep_their_order(shape):
+    x = 1 + normal(shape, np.float32) / 2
+    x.flat[1::97], x.flat[2::97] = 1e30, 1e-30
+    halves = normal(shape, np.float16, seed=1) + np.float16(9)
+    check(lambda x, h: (x.cumprod(-1), h.cumsum(-1), x.astype("f8").cumprod(0)), x, halves)
+
+
 def test_a_fold_keeps_a_nan_from_any_member():
     x = normal((301, 301), np.float32)
     x[np.diag_indices(300)] = np.nan

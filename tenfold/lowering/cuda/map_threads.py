@@ -17,7 +17,7 @@ from xdsl.ir import Operation, SSAValue
 
 from tenfold.dialect.cursor import Cursor, erase, known_index
 from tenfold.dialect.flow import host_ops, is_flow
-from tenfold.dialect.gpu import SHARED_BYTES, THREADS, BarrierOp, RowClass
+from tenfold.dialect.gpu import SHARED_BYTES, THREADS, WARP, BarrierOp, RowClass
 from tenfold.dialect.layout import Index
 from tenfold.dialect.persistent import blocks_for
 from tenfold.dialect.references import CheckOp
@@ -32,9 +32,11 @@ from tenfold.lowering.cuda.nests import (
 )
 from tenfold.lowering.cuda.rows import Rows, in_registers
 from tenfold.lowering.cuda.teams import (
+    SCAN_RUN,
     Team,
     low_bits,
     shared_loops,
+    takes_turns,
     trips_of,
 )
 from tenfold.lowering.function_pass import FunctionPass
@@ -147,6 +149,8 @@ class _Mapping:
             size = host.smaller(host.smaller(busy, spare), host.times_within(THREADS, across))
         else:
             size = host.larger(busy, host.smaller(trips, host.larger(spare, THREADS_PER_LINE)))
+        if any(takes_turns(chain[0]) for chain in self._chains):
+            size = host.smaller(host.smaller(size, host.divide_up(trips, SCAN_RUN)), WARP)
         if self._rows and blocks is None:
             size = host.larger(
                 size, host.divide_up(host.multiply(self._rows.bytes, THREADS), SHARED_BYTES)

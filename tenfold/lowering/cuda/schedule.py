@@ -16,7 +16,7 @@ from tenfold.dialect.keys import KeyOp
 from tenfold.dialect.types import dtype_of
 from tenfold.lowering.cuda.lone_folds import points_per_thread
 from tenfold.lowering.cuda.nests import ADJACENT, ALONE, INTERLEAVED, TEAM, unscheduled_nests
-from tenfold.lowering.cuda.teams import can_share, running_totals
+from tenfold.lowering.cuda.teams import can_scan, can_share, scan_updates
 from tenfold.lowering.function_pass import FunctionPass
 from tenfold.lowering.loops import (
     Access,
@@ -73,7 +73,10 @@ class SchedulePass(FunctionPass):
                 for loop in filter(is_free, innermost_loops(inner)):
                     _mark(loop, accesses=2 if _only_waits_for_loads(loop) else 1)
                 team = ADJACENT
-            is_shared = all(can_share(loop, nest[0]) for loop in inner)
+            is_shared = all(
+                can_share(loop, nest[0]) or (team == ADJACENT and can_scan(loop, nest[0]))
+                for loop in inner
+            )
             nest[0].attributes[TEAM] = StringAttr(team if is_shared else ALONE)
 
 
@@ -82,7 +85,7 @@ def goes_down_columns(axis: scf.ForOp) -> bool:
         return False
     # A team can share a scan along a row, where a CPU's vector cannot.
     loops = innermost_loops(body_of(axis))
-    is_scan = any(running_totals(loop) for loop in loops if not is_free(loop))
+    is_scan = any(scan_updates(loop) for loop in loops if not is_free(loop))
     if is_scan and not any(is_scattered(op, loop) for loop in loops for op in body_of(loop)):
         return False
     return vectorises_better_outside(axis)

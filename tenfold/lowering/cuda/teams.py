@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import partial, reduce
 from itertools import accumulate
 
 from xdsl.dialects import arith, scf
@@ -44,29 +44,41 @@ SCAN_RUN = 4
 
 
 def can_share(loop: scf.ForOp, nest: Operation) -> bool:
+    return is_free(loop) or (can_scan(loop, nest) and bool(running_totals(loop)))
+
+
+def can_scan(loop: scf.ForOp, nest: Operation) -> bool:
     """A scan has barriers in each round, so all teams of a block need the same number of rounds."""
-    is_uniform = is_outside(loops.most_trips(loop), nest)
-    return is_free(loop) or (is_uniform and bool(running_totals(loop)))
+    return is_outside(loops.most_trips(loop), nest) and bool(scan_updates(loop))
 
 
 def running_totals(loop: scf.ForOp) -> list[Operation]:
-    """The op that updates each carried value, if the loop is a scan that may be regrouped.
+    """The `scan_updates`, if the scan may be regrouped."""
+    updates = scan_updates(loop)
+    return updates if all(map(_may_regroup, updates)) else []
 
-    Products of floats and sums of 16-bit floats may not: NumPy's order decides where they
-    overflow or stop growing.
-    """
+
+def _may_regroup(update: Operation) -> bool:
+    """NumPy's order decides where a product of floats overflows, or a 16-bit sum stops growing."""
+    dtype, name = dtype_of(update.results[0].type), combiner_of(update)
+    is_exact = kind_of(dtype) != "f" or name in ("minimum", "maximum")
+    return is_exact or (name == "add" and dtype.itemsize >= 4)
+
+
+def takes_turns(loop: scf.ForOp) -> bool:
+    """Whether it is a scan whose members load and store together, but combine one after another."""
+    return not is_free(loop) and not all(map(_may_regroup, scan_updates(loop)))
+
+
+def scan_updates(loop: scf.ForOp) -> list[Operation]:
+    """The op that updates each carried value, if the loop is a scan."""
     updates = [value.owner for value in end_of(loop).operands]
     body, totals = body_of(loop), []
     for total, update in zip(carried_by(loop), updates, strict=True):
         if not isinstance(update, Operation) or (primitive := primitive_of(update)) is None:
             return []
-        dtype, name = dtype_of(total.type), primitive.name
-        is_exact = kind_of(dtype) != "f" or name in ("minimum", "maximum")
         if not (
-            name in COMBINERS
-            and (is_exact or (name == "add" and dtype.itemsize >= 4))
-            and total.has_one_use()
-            and update.operands[0] is total
+            primitive.name in COMBINERS and total.has_one_use() and update.operands[0] is total
         ):
             return []
         totals.append(update)
@@ -129,7 +141,7 @@ class Team:
     def share(self, chain: list[scf.ForOp]) -> None:
         """Give each member its part of the loops, and then all of them the whole results."""
         outermost, cursor = chain[0], Cursor.before(chain[0])
-        if totals := [] if is_free(outermost) else running_totals(outermost):
+        if totals := [] if is_free(outermost) else scan_updates(outermost):
             self._scan(outermost, totals)
             return
         bits_left, rest = self.bits, self.member
@@ -233,7 +245,8 @@ class Team:
             if op in totals:
                 number, term = totals.index(op), op.operands[1]
                 terms = [values.get(term, term) for values in copies]
-                *running, carried[number] = self._running(inside, op, carried[number], terms)
+                combine = self._running if _may_regroup(op) else self._in_turn
+                *running, carried[number] = combine(inside, op, carried[number], terms)
                 for values, total in zip(copies, running, strict=True):
                     values[op.results[0]] = total
                 continue
@@ -247,10 +260,7 @@ class Team:
         self, cursor: Cursor, update: Operation, earlier: SSAValue, terms: list[SSAValue]
     ) -> list[SSAValue]:
         """The total up to each of this member's terms, and then up to the last member's last."""
-        type = earlier.type
-
-        def combined(cursor: Cursor, first: SSAValue, second: SSAValue) -> SSAValue:
-            return cursor.value(update.create(operands=[first, second], result_types=[type]))
+        type, combined = earlier.type, partial(_combined, update)
 
         def step(cursor: Cursor, distance: SSAValue, mine: Sequence[SSAValue]) -> list[SSAValue]:
             before, half = mine
@@ -268,9 +278,35 @@ class Team:
         totals = [*(combined(cursor, before, total) for total in own), whole]
         return [combined(cursor, earlier, total) for total in totals]
 
+    def _in_turn(
+        self, cursor: Cursor, update: Operation, earlier: SSAValue, terms: list[SSAValue]
+    ) -> list[SSAValue]:
+        """Like `_running`, in order. The total goes from member to member, and back to the first.
+
+        All compute in every turn, but only one of them has the true total.
+        """
+        size = cursor.power_of_two(self.bits)
+        turns, inside = loops.new_loop(cursor, 0, size, 1, "turn", [earlier, earlier])
+        turn, (total, own) = index_of(turns), carried_by(turns)
+        following = low_bits(inside, inside.add(turn, 1), self.bits)
+        shared = inside.multiply(inside.compute(arith.AndIOp, turn, following), 2)
+        distance = inside.index(inside.subtract(inside.add(turn, following), shared))  # their xor
+        passed = reduce(partial(_combined, update, inside), terms, total)
+        end_of(turns).operands = [
+            inside.value(ExchangeOp.of(passed, distance)),
+            compute(inside, "select", inside.compare(turn, "eq", self.member), total, own),
+        ]
+        last, start = turns.results
+        _, *totals = accumulate(terms, partial(_combined, update, cursor), initial=start)
+        return [*totals, last]
+
+
+def _combined(update: Operation, cursor: Cursor, first: SSAValue, second: SSAValue) -> SSAValue:
+    return cursor.value(update.create(operands=[first, second], result_types=[first.type]))
+
 
 def combiner_of(update: Operation) -> str:
-    """Of one of the `running_totals`."""
+    """Of one of the `scan_updates`."""
     primitive = primitive_of(update)
     assert primitive is not None
     return primitive.name

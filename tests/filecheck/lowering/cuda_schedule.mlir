@@ -42,9 +42,9 @@ func.func @column_sums(%x: memref<?xf32>, %y: memref<?xf32>, %n: index, %m: inde
   return
 }
 
-// Regrouped, a product of floats could overflow where NumPy's does not.
+// A product of floats keeps its order, but a team can still share the loads and stores.
 // CHECK-LABEL: @running_product
-// CHECK:       tenfold.team = "alone"
+// CHECK:       tenfold.team = "adjacent"
 func.func @running_product(%x: memref<?xf32>, %y: memref<?xf32>, %n: index, %m: index) {
   tenfold.kernel (%i) in (%n) {
     tenfold.kernel sequential (%j) in (%m) {
