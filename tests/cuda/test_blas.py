@@ -221,6 +221,18 @@ def test_an_epilogue_joins_the_kernel_after_it(queued):
     assert queued and steps == ["tenfold.gemm", "tenfold.kernel"]
 
 
+def test_a_product_that_is_also_returned_goes_straight_to_its_result(queued):
+    def both(x, w, b):
+        y = x @ w + b
+        return y, np.abs(y) * 2
+
+    arguments = A, B, small(B.shape[1])
+    check_copies(both, *arguments)
+    module = parse_module(tenfold.compile(both).lower(*arguments).ir("tensor"))
+    PassRun(module, verify=True).apply([*cuda_pipeline().fuse, BlasPass()])
+    assert queued and sum(op.name == "tenfold.alloc" for op in module.walk()) == 2
+
+
 def test_plans_are_kept_and_destroyed(stand_in, monkeypatch):
     monkeypatch.setattr(cublas, "MAX_PLANS", 2)
     monkeypatch.setattr(gemm, "_RECENT_CALLS", 2)

@@ -101,9 +101,8 @@ def _replace(product: Product, call: Call) -> None:
     if gemm.skipped is not None:
         _apply_epilogue_if(gemm.skipped, call, out, cursor)
 
-    if target.buffer is not None:
-        erase(kernel)
-        return
+    if target.buffer is not None and (store := product.store_of(result)) is not None:
+        erase(store)
     assert isinstance(result.value.owner, Operation)
     load = Cursor.before(result.value.owner).value(LoadOp.of(out, target.address(cursor)))
     result.value.replace_all_uses_with(load)
@@ -111,6 +110,8 @@ def _replace(product: Product, call: Call) -> None:
         kernel.body.ops,
         lambda op: op is product.fold or isinstance(op, LoadOp) or loops.is_arithmetic(op),
     )
+    if kernel.body.block.is_empty:
+        erase(kernel)
 
 
 def _allocated(operand: Operand, dtype: np.dtype, cursor: Cursor) -> SSAValue:

@@ -81,7 +81,7 @@ def _calls(found: Product) -> Iterator[Call]:
         choices = (
             (left.in_memory, Operand.temporary([*shared, *rows, depth])),
             (right.in_memory, Operand.temporary([*shared, depth, *columns])),
-            (found.sole_store(result), Operand.temporary([*batch, *rows, *columns])),
+            (found.place_of(result), Operand.temporary([*batch, *rows, *columns])),
         )
         # Rows and columns go as the kernel has them, so that what follows reads along the rows.
         is_turned = found.axes[-1] in rows

@@ -18,6 +18,7 @@ from tenfold.dialect.elementwise import ELEMENTWISE_OPS
 from tenfold.dialect.fragments import is_mma_dtype
 from tenfold.dialect.kernels import MATMUL, KernelOp
 from tenfold.dialect.layout import Layout
+from tenfold.dialect.references import AllocOp
 from tenfold.dialect.sizes import Size, SizeOp
 from tenfold.dialect.types import dtype_of
 from tenfold.dialect.values import ConvertOp, constant_value
@@ -162,13 +163,23 @@ class Product:
                 return Result(op.result, bias)
         return None
 
-    def sole_store(self, result: Result) -> Operand | None:
-        """Where the result goes, if the kernel does nothing else."""
-        *body, store = self.kernel.body.ops
-        if not (isinstance(store, StoreOp) and store.value is result.value):
-            return None
+    def store_of(self, result: Result) -> StoreOp | None:
+        """A store of the result that the library may make, ahead of the rest of the kernel."""
+        *body, last = self.kernel.body.ops
         rest = set(body).difference(ops_behind(result.value, body))
-        return Operand.of(store, self.axes) if all(isinstance(o, LoadOp) for o in rest) else None
+        for store in (use.operation for use in result.value.uses):
+            if isinstance(store, StoreOp) and store.parent_op() is self.kernel:
+                if store is last and all(isinstance(op, LoadOp) for op in rest):
+                    return store
+                users = [use.operation for use in store.buffer.uses]
+                is_only_access = list(filter(self.kernel.is_ancestor, users)) == [store]
+                if is_only_access and isinstance(store.buffer.owner, AllocOp):
+                    return store
+        return None
+
+    def place_of(self, result: Result) -> Operand | None:
+        store = self.store_of(result)
+        return None if store is None else Operand.of(store, self.axes)
 
 
 def _axes_of(kernel: KernelOp) -> list[Axis]:
