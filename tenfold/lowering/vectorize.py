@@ -231,17 +231,23 @@ class _VectorBody:
     def _widen(self, op: memref.AllocOp | memref.ReinterpretCastOp, cursor: Cursor) -> SSAValue:
         """The lanes become the last dimension of a private buffer."""
         lanes = math.prod(self._shape)
+
+        def mapped(index: Index) -> Index:
+            return index if isinstance(index, int) else self._mapped(index)
+
         if isinstance(op, memref.AllocOp):
             size: Index = lanes
             for extent in join_indices(op.memref.type.get_shape(), op.dynamic_sizes):
-                size = cursor.multiply(size, extent)
+                size = cursor.multiply(size, mapped(extent))
             type = buffer_type(dtype_of(op.memref.type))
             return cursor.value(memref.AllocOp([cursor.index(size)], [], type), op.memref.name_hint)
         offset, sizes, strides = loops.layout_of_view(op)
-        wide = [cursor.multiply(stride, lanes) for stride in strides]
+        wide = [cursor.multiply(mapped(stride), lanes) for stride in strides]
         own = [math.prod(self._shape[axis + 1 :]) for axis in range(len(self._shape))]
-        buffer, start = self._mapped(op.source), cursor.multiply(offset, lanes)
-        view = loops.new_view(cursor, buffer, [*sizes, *self._shape], [*wide, *own], start)
+        buffer, start = self._mapped(op.source), cursor.multiply(mapped(offset), lanes)
+        view = loops.new_view(
+            cursor, buffer, [*map(mapped, sizes), *self._shape], [*wide, *own], start
+        )
         if loops.is_pinned(op.result):
             loops.pin(view)
         return view
