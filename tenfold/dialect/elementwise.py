@@ -80,12 +80,16 @@ class ElementwiseOp(IRDLOperation, HasFolderInterface):
     def pull_back(self, cotangent: Masked, tape: Tape) -> None:
         assert self.PRIMITIVE.rule is not None
         values = (cotangent.value, *map(tape.forward, (*self.operands, self.result)))
-        parts = self.PRIMITIVE.rule(*(value.widened() for value in values))
-        for operand, part in zip(
-            self.operands, parts if len(self.operands) > 1 else [parts], strict=True
+        g, *inputs, y = (value.widened() for value in values)
+        parts = self.PRIMITIVE.rule(g, *inputs, y)
+        for operand, x, part in zip(
+            self.operands, inputs, parts if len(inputs) > 1 else [parts], strict=True
         ):
-            if part is not None:
-                tape.add(operand, part.only_where(cotangent.mask))
+            if part is None:
+                continue
+            if self.PRIMITIVE.has_kink_at_zero and tape.request.order > 1:
+                part = part.filled().with_kink(g, (y == 0).select(x, 0))
+            tape.add(operand, cotangent.restrict(part))
 
     def print(self, printer: Printer) -> None:
         syntax.print_operands(printer, self.operands)

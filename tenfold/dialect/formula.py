@@ -19,6 +19,7 @@ from xdsl.ir import Operation, SSAValue
 
 from tenfold.dialect.cursor import Cursor
 from tenfold.dialect.elementwise import ELEMENTWISE_OPS
+from tenfold.dialect.gradients import KinkOp, SurrogateOp
 from tenfold.dialect.indexed import ScatterOp
 from tenfold.dialect.layout import Layout
 from tenfold.dialect.references import ReadOp, ViewOp, WriteOp, layout_of
@@ -33,7 +34,11 @@ from tenfold.dialect.structure import (
     same_place,
 )
 from tenfold.dialect.types import Shape, dtype_of, extents_of, kind_of
-from tenfold.dialect.values import BroadcastOp, ConvertOp, ItemOp
+from tenfold.dialect.values import BitcastOp, BroadcastOp, ConvertOp, ItemOp
+
+# What memory holds outside a cotangent's mask. A sum is -0.0 only if all its terms are, so adding
+# cotangents also joins their masks.
+UNREACHED = -0.0
 
 
 def _operator(name: str, *, reflected: bool = False) -> Callable[..., Formula]:
@@ -115,8 +120,22 @@ class Formula:
         """1 or -1, also at a zero."""
         return self.like(1).copysign(self)
 
-    def only_where(self, mask: Formula | None) -> Masked:
-        return Masked(self, mask)
+    def only_where(self, mask: Formula | None, *, is_strict: bool = False) -> Masked:
+        return Masked(self, mask, is_strict)
+
+    def unpacked(self, *, is_strict: bool = True) -> Masked:
+        """The reverse of `Masked.packed`."""
+        bits = self._emit(BitcastOp.of(self.value, np.dtype(f"u{self.dtype.itemsize}")))
+        return Masked(self, bits != 1 << 8 * self.dtype.itemsize - 1, is_strict)
+
+    def with_slope_of(self, other: Formula | float) -> Formula:
+        """The same value, but a later gradient goes through `other`."""
+        smooth = self.like(other)
+        smooth = smooth.broadcast(self.shape) if self.is_tensor else smooth
+        return self._emit(SurrogateOp.of(self.value, smooth.value))
+
+    def with_kink(self, g: Formula, x: Formula) -> Formula:
+        return self._emit(KinkOp.of(self.value, g.value, x.value))
 
     def astype(self, dtype: Any) -> Formula:
         return (
@@ -195,7 +214,8 @@ class Formula:
         if combiner is None:
             reference = self.cursor.allocate(self.dtype, Layout.dense(shape))
         else:
-            reference = self.like(identity_of(combiner, self.dtype)).stored(Layout.dense(shape))
+            start = UNREACHED if combiner == "add" else identity_of(combiner, self.dtype)
+            reference = self.like(start).stored(Layout.dense(shape))
         self.scatter(reference, indices, combiner)
         return reference
 
@@ -228,20 +248,49 @@ class Masked:
 
     value: Formula
     mask: Formula | None = None
+    is_strict: bool = False
+    """Whether matrix products follow the mask too, which costs a pass over their operands. It is
+    for what an index or `np.where` leaves out: that may be NaN, unlike the loser of a `maximum`."""
 
-    def only_where(self, mask: Formula | None) -> Masked:
-        if mask is None or self.mask is None:
-            return Masked(self.value, self.mask if mask is None else mask)
-        return Masked(self.value, self.mask & mask)
+    def only_where(self, mask: Formula | None, *, is_strict: bool = False) -> Masked:
+        if mask is None:
+            return self
+        both = mask if self.mask is None else self.mask & mask
+        return Masked(self.value, both, self.is_strict or is_strict)
+
+    def restrict(self, part: Formula | Masked) -> Masked:
+        """Something that is computed from this cotangent, element by element, under its mask."""
+        return part.only_where(self.mask, is_strict=self.is_strict)
 
     def filled(self) -> Formula:
         return self.value if self.mask is None else self.mask.select(self.value, 0)
 
+    def packed(self) -> Formula:
+        """The value and the mask as one float, which is `UNREACHED` exactly outside the mask."""
+        source = self.value.value.owner
+        while isinstance(source, ReindexOp):
+            source = source.input.owner
+        # Adding 0.0 turns -0.0 into 0.0. A product has started from that.
+        value = self.value if isinstance(source, MatmulOp) else self.value + 0.0
+        return value if self.mask is None else self.mask.select(value, UNREACHED)
+
     def map(self, view: Callable[[Formula], Formula]) -> Masked:
-        return Masked(view(self.value), None if self.mask is None else view(self.mask))
+        mask = None if self.mask is None else view(self.mask)
+        return Masked(view(self.value), mask, self.is_strict)
 
     def __add__(self, other: Masked) -> Masked:
+        is_strict = self.is_strict or other.is_strict
         if self.mask is other.mask:
-            return Masked(self.value + other.value, self.mask)
-        either = None if self.mask is None or other.mask is None else self.mask | other.mask
-        return Masked(self.filled() + other.filled(), either)
+            return Masked(self.value + other.value, self.mask, is_strict)
+        total = self.filled() + other.filled()
+        if self.mask is None or other.mask is None or _are_opposite(self.mask, other.mask):
+            return Masked(total)
+        return Masked(total, self.mask | other.mask, is_strict)
+
+
+def _are_opposite(a: Formula, b: Formula) -> bool:
+    """As the masks of the two branches of one `np.where` are."""
+    return any(
+        isinstance(op := x.value.owner, ELEMENTWISE_OPS["invert"]) and op.operands[0] is y.value
+        for x, y in ((a, b), (b, a))
+    )

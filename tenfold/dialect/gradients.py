@@ -9,6 +9,7 @@ The rule for each other op is its own `pull_back`, or `pull_back_effect` if it w
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Self
 
@@ -94,6 +95,26 @@ class SurrogateOp(PassingOp):
 
     def verify_(self) -> None:
         self._verify_inputs(2)
+
+
+@irdl_op_definition
+class KinkOp(PassingOp):
+    """`%part`, which a rule gave for a cotangent `%g`, by a convention wherever `%x` has a slope.
+
+    A convention such as `abs'(0) = 0` loses the curvature of what follows, as in `cos(abs(x))`. So
+    the next derivative is NaN there, unless `%g` is constant or `%x` does not move. The op exists
+    only within `tenfold-grad`.
+    """
+
+    name = "tenfold.kink"
+    traits = traits_def(Pure())
+
+    def pull_back(self, cotangent: Masked, tape: Tape) -> None:
+        part, g, x = self.inputs
+        tape.add(part, cotangent)
+        if tape.wants(g):
+            unknown = cotangent.value * tape.forward(x) * math.nan  # so is each later derivative
+            tape.add(x, cotangent.restrict(unknown).only_where(cotangent.value != 0))
 
 
 @irdl_op_definition

@@ -6,7 +6,9 @@ range is moved into range, so these ops are always safe; a `tenfold.check` befor
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Self
 
 from xdsl.dialects.builtin import MemRefType, StringAttr, TensorType, VectorType
@@ -93,11 +95,11 @@ class GatherOp(IRDLOperation):
 
     def pull_back(self, cotangent: Masked, tape: Tape) -> None:
         shadow, layout = tape.shadow(self.reference), layout_of(self.reference)
-        g = cotangent.filled().widened()
+        g = replace(cotangent, value=cotangent.value.widened()).packed()
         if g.dtype == dtype_of(self.result.type) and not layout.may_repeat_elements():
             g.scatter(shadow.in_memory(layout), self.indices, "add")
         else:
-            shadow.add(layout, g.read(g.scattered(layout.shape, self.indices, "add")))
+            shadow.add(layout, g.read(g.scattered(layout.shape, self.indices, "add")).unpacked())
 
     def print(self, printer: Printer) -> None:
         _print_place(printer, self.reference, self.indices, self.result.type)
@@ -106,6 +108,18 @@ class GatherOp(IRDLOperation):
     def parse(cls, parser: Parser) -> Self:
         reference, indices, type = _parse_place(parser)
         return cls.create(operands=[reference, *indices], result_types=[type])
+
+
+def _beside_zero(x: Formula, combined: Callable[[Formula, str], Formula], order: int) -> Formula:
+    """For each zero, the product of the other factors that go to the same place."""
+    is_zero = x == 0
+    count, product = combined(is_zero.astype(INT64), "add"), is_zero.select(1, x)
+    product, zeros = combined(product, "multiply"), x.like(0)
+    if order > 1:  # one other zero is their sum, and has a slope; more have none until later
+        other = combined(is_zero.select(x, 0), "add") - x
+        several = other.with_slope_of(other * math.nan) if order > 2 else zeros
+        zeros = (count == 2).select(other, several) * product
+    return (count == 1).select(product, zeros)
 
 
 @irdl_op_definition
@@ -139,33 +153,33 @@ class ScatterOp(IRDLOperation):
     def pull_back_effect(self, tape: Tape) -> None:
         layout, at = layout_of(self.reference), self.indices
         memory, x = tape.shadow(self.reference).in_memory(layout), tape.forward(self.value)
-        g, combiner = tape.gather(memory, at), None if self.combiner is None else self.combiner.data
+        cotangent = tape.gather(memory, at).unpacked()
+        g, combiner = cotangent.value, None if self.combiner is None else self.combiner.data
 
         def at_own_target(terms: Formula, combiner: str | None) -> Formula:
             return tape.gather(terms.scattered(layout.shape, at, combiner), at)
 
         if combiner == "add":
-            tape.add(self.value, g)
+            tape.add(self.value, cotangent)
             return
         if combiner is None:  # of the elements that go to one place, only the last stays
             order = tape.positions(g.shape)
-            tape.add(self.value, g.only_where(order == at_own_target(order, None)))
-            g.like(0).scatter(memory, at)
+            tape.add(self.value, cotangent.only_where(order == at_own_target(order, None)))
+            g.like(-0.0).scatter(memory, at)  # which is `UNREACHED`
             return
-        old = tape.gather(self.reference, at, before=self)
+        old, x = tape.gather(self.reference, at, before=self), x.broadcast(g.shape)
         if combiner == "multiply":
-            zeros = at_own_target((x == 0).astype(INT64), "add")
-            others = at_own_target((x == 0).select(1, x), "multiply")
             product = at_own_target(x, "multiply")
-            rest = (x == 0).select((zeros == 1).select(others, 0), product / x)
-            tape.add(self.value, g * old * rest)
-            (g * product).scatter(memory, at)
+            rest = (x == 0).select(_beside_zero(x, at_own_target, tape.request.order), product / x)
+            tape.add(self.value, cotangent.restrict(g * old * rest))
+            cotangent.restrict(g * product).packed().scatter(memory, at)
             return
         new = tape.gather(self.reference, at, before=self.next_op)
-        wins, stays = ((value == new).astype(g.widened().dtype) for value in (x, old))
-        share = g.widened() / (at_own_target(wins, "add") + stays)
-        tape.add(self.value, share * wins)
-        (share * stays).astype(g.dtype).scatter(memory, at)
+        wins, stays = ((value == new) | (value != value) for value in (x, old))
+        wide = g.widened()
+        share = wide / (at_own_target(wins.astype(wide.dtype), "add") + stays.astype(wide.dtype))
+        tape.add(self.value, cotangent.restrict(share).only_where(wins))
+        cotangent.restrict(share.astype(g.dtype)).only_where(stays).packed().scatter(memory, at)
 
     def print(self, printer: Printer) -> None:
         printer.print_string("" if self.combiner is None else f" {self.combiner.data}")

@@ -32,6 +32,8 @@ class Primitive:
     rule: Callable[..., Any] | None = None
     """For gradients: from the result's cotangent `g`, the operands and the result `y`, to each
     operand's cotangent. Every primitive that gives floats has one."""
+    has_kink_at_zero: bool = False
+    """Whether the rule gives 0 by convention where the result is 0."""
 
     @property
     def operand_codes(self) -> str:
@@ -69,7 +71,14 @@ def _arctan2(g: Formula, a: Formula, b: Formula, y: Formula) -> tuple[Masked, ..
     return tuple((g * (side / radius / radius)).only_where(is_off_origin) for side in (b, -a))
 
 
-def _shares(g: Formula, lead: Formula) -> tuple[Formula, Formula]:
+def _select(g: Formula, c: Formula, *_: Formula) -> tuple[Masked | None, ...]:
+    return None, g.only_where(c, is_strict=True), g.only_where(~c, is_strict=True)
+
+
+def _shares(g: Formula, a: Formula, b: Formula, scale: float = 1) -> tuple[Formula, Formula]:
+    """Equal infinities tie, so that two impossible states of a log-space sum give no NaN."""
+    lead = ((a == b) & (a.absolute() == np.inf)).select(0, a - b)
+    lead = lead if scale == 1 else lead * scale
     return g * lead.expit(), g * (-lead).expit()
 
 
@@ -96,7 +105,13 @@ _TABLE = (
     Primitive("power", BINARY, "iuf", 60, math.PowFOp, _power),
     Primitive("negative", UNARY, "iuf", 1, arith.NegfOp, lambda g, x, y: -g),
     Primitive(
-        "absolute", UNARY, "if", 1, math.AbsFOp, lambda g, x, y: (g * x.sign()).only_where(x != 0)
+        "absolute",
+        UNARY,
+        "if",
+        1,
+        math.AbsFOp,
+        lambda g, x, y: (g * x.sign()).only_where(x != 0),
+        has_kink_at_zero=True,
     ),
     Primitive(
         "minimum", BINARY, "iuf", 2, rule=lambda g, a, b, y: _choice(g, a == b, a > b, a < b)
@@ -110,12 +125,7 @@ _TABLE = (
     Primitive("less_equal", COMPARISON, "biuf"),
     Primitive("greater", COMPARISON, "biuf"),
     Primitive("greater_equal", COMPARISON, "biuf"),
-    Primitive(
-        "select",
-        "?TT->T",
-        "biuf",
-        rule=lambda g, c, a, b, y: (None, g.only_where(c), g.only_where(~c)),
-    ),
+    Primitive("select", "?TT->T", "biuf", rule=_select),
     Primitive("bitwise_and", BINARY, "biu"),
     Primitive("bitwise_or", BINARY, "biu"),
     Primitive("bitwise_xor", BINARY, "biu"),
@@ -136,6 +146,7 @@ _TABLE = (
         2,
         math.CopySignOp,
         lambda g, a, b, y: ((g * a.sign() * b.sign()).only_where(a != 0), None),
+        has_kink_at_zero=True,
     ),
     Primitive("ldexp", "Tq->T", "f", 40, rule=lambda g, x, n, y: (g.ldexp(n), None)),
     Primitive(
@@ -148,7 +159,7 @@ _TABLE = (
     Primitive("frexp_exponent", "T->i", "f", 10),
     Primitive("sqrt", UNARY, "f", 12, math.SqrtOp, lambda g, x, y: g / (2 * y)),
     Primitive("cbrt", UNARY, "f", 50, math.CbrtOp, lambda g, x, y: g / (3 * y * y)),
-    Primitive("hypot", BINARY, "f", 20, rule=_hypot),
+    Primitive("hypot", BINARY, "f", 20, rule=_hypot, has_kink_at_zero=True),
     Primitive("exp", UNARY, "f", 18, math.ExpOp, lambda g, x, y: g * y),
     Primitive("exp2", UNARY, "f", 17, math.Exp2Op, lambda g, x, y: g * y * _LOG_2),
     Primitive("expm1", UNARY, "f", 24, math.ExpM1Op, lambda g, x, y: g * x.exp()),
@@ -156,8 +167,8 @@ _TABLE = (
     Primitive("log2", UNARY, "f", 24, math.Log2Op, lambda g, x, y: g / (x * _LOG_2)),
     Primitive("log10", UNARY, "f", 24, math.Log10Op, lambda g, x, y: g / (x * _LOG_10)),
     Primitive("log1p", UNARY, "f", 36, math.Log1pOp, lambda g, x, y: g / (1 + x)),
-    Primitive("logaddexp", BINARY, "f", 60, rule=lambda g, a, b, y: _shares(g, a - b)),
-    Primitive("logaddexp2", BINARY, "f", 60, rule=lambda g, a, b, y: _shares(g, (a - b) * _LOG_2)),
+    Primitive("logaddexp", BINARY, "f", 60, rule=lambda g, a, b, y: _shares(g, a, b)),
+    Primitive("logaddexp2", BINARY, "f", 60, rule=lambda g, a, b, y: _shares(g, a, b, _LOG_2)),
     Primitive("sin", UNARY, "f", 26, math.SinOp, lambda g, x, y: g * x.cos()),
     Primitive("cos", UNARY, "f", 26, math.CosOp, lambda g, x, y: -g * x.sin()),
     Primitive("tan", UNARY, "f", 47, math.TanOp, lambda g, x, y: g * (1 + y * y)),

@@ -1,14 +1,15 @@
 """The cotangent of one tensor or one buffer, to which contributions are added through views.
 
 It stays a pure value, which fuses, for as long as each contribution covers all of it. Slices,
-windows and scatters go to a shadow reference: memory of the same layout that starts at zero.
+windows and scatters go to a shadow reference: memory of the same layout that starts at zero. That
+holds the mask too, in the sign of its zeros (`Masked.packed`).
 """
 
 from __future__ import annotations
 
 import itertools
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -17,7 +18,7 @@ from xdsl.ir import SSAValue
 
 from tenfold.dialect.accesses import Address, LoadOp, StoreOp
 from tenfold.dialect.cursor import Cursor
-from tenfold.dialect.formula import Formula, Masked
+from tenfold.dialect.formula import UNREACHED, Formula, Masked
 from tenfold.dialect.layout import Layout, reach_of
 from tenfold.dialect.references import root_of
 from tenfold.dialect.sizes import Size
@@ -30,6 +31,40 @@ from tenfold.dialect.values import ConvertOp
 MAX_UNROLLED_WINDOW = 64
 # So that many small writes take linear time.
 MAX_PENDING_CLEARS = 64
+# Up to this many elements, it is worked out while compiling which ones need no mask.
+MAX_COVERAGE = 1 << 24
+
+
+class _Coverage:
+    """The elements of a shadow's memory that are reached whatever the data is."""
+
+    def __init__(self, layout: Layout) -> None:
+        size = layout.span.stop if layout.is_static else 0
+        self._size = size if size <= MAX_COVERAGE else 0
+        self._flags: np.ndarray | bool = False
+
+    def _through(self, view: Layout) -> np.ndarray | None:
+        if not (view.is_static and view.size <= MAX_COVERAGE and view.span.stop <= self._size):
+            return None
+        if isinstance(self._flags, bool):
+            self._flags = np.full(self._size, self._flags)
+        return np.ndarray(view.shape, bool, self._flags, view.offset, view.strides)
+
+    def reset(self, is_reached: bool) -> None:
+        self._flags = is_reached
+
+    def mark(self, view: Layout, is_reached: bool) -> None:
+        if self._flags is is_reached:
+            return
+        if (flags := self._through(view)) is not None:
+            flags[...] = is_reached
+        elif not is_reached:
+            self._flags = False
+
+    def includes(self, view: Layout) -> bool:
+        if isinstance(self._flags, bool):
+            return self._flags
+        return (flags := self._through(view)) is not None and bool(flags.all())
 
 
 class Shadow:
@@ -42,15 +77,15 @@ class Shadow:
         *,
         by_element: bool = False,
         home: SSAValue | None = None,
+        keeps_mask: bool = True,
     ) -> None:
         """`by_element` reaches single elements as scalars. `home` is what an outer one `lent`."""
         self._zero, self._layout, self._by_element = zero, layout, by_element
-        self._is_dense = _is_dense(layout)
+        self._is_dense, self._keeps_mask = _is_dense(layout), keeps_mask
         self._value: Masked | None = None
         self._memory = self._home = home
         self._cleared: list[Layout] = []
-        self.is_used: Formula | bool = False
-        """Whether anything has been added in this block. A branch decides that at run time."""
+        self._coverage = _Coverage(layout)
 
     def _is_whole(self, view: Layout) -> bool:
         if not (view.is_static and self._layout.is_static):
@@ -61,13 +96,15 @@ class Shadow:
         """To the value if the view covers it; else as the first contents of memory, or to them."""
         if view.size == 0:
             return
-        self.note_use(_counts(cotangent))
         view, part = _without_broadcasts(view, cotangent.only_where(None))
-        part = Masked(part.value.astype(self._zero.dtype), part.mask)
+        part = replace(part, value=part.value.astype(self._zero.dtype))
+        if not self._keeps_mask:
+            part = Masked(part.filled())
         if self._zero.dtype.itemsize == 2 and may_repeat_when_read(view):
             wide = Shadow(self._zero.widened(), self._layout)  # so that the sums round once
             wide.add(view, part)
-            self.add(self._layout, part.value.read(wide.in_memory(self._layout)))
+            if (total := wide.get(self._layout)) is not None:
+                self.add(self._layout, total)
             return
         self._settle(view)
         if self._is_whole(view):
@@ -78,9 +115,12 @@ class Shadow:
                 self._value = part if self._value is None else self._value + part
                 return
             if self._memory is None:
-                self._fill(view, part.filled())
+                self._fill(view, self._packed(part))
+                self._coverage.reset(part.mask is None)
                 return
-        self._add_in_memory(view, part.filled())
+        self._add_in_memory(view, self._packed(part))
+        if part.mask is None and self._keeps_mask:
+            self._coverage.mark(view, True)
 
     def get(self, view: Layout) -> Masked | None:
         """None if it is all zero."""
@@ -91,50 +131,54 @@ class Shadow:
         if total is not None and view != self._layout:
             if (rows := rows_between(self._layout, view)) is None:
                 self._flush()
-                return Masked(self._read(view))
+                return self._unpacked(view)
             total = total.map(lambda formula: formula.reindexed(view.shape, rows))
         if self._memory is None:
             return total
-        is_masked = isinstance(self.is_used, Formula) and self._home is None
-        stored = Masked(self._read(view), self.is_used if is_masked else None)  # type: ignore[arg-type]
-        return stored if total is None else total + stored
+        if total is not None and total.mask is None:
+            return Masked(total.value + self._read(view))
+        return self._unpacked(view) if total is None else total + self._unpacked(view)
+
+    def _packed(self, part: Masked) -> Formula:
+        return part.packed() if self._keeps_mask else part.value
+
+    def _unpacked(self, view: Layout) -> Masked:
+        if not self._keeps_mask or self._coverage.includes(view):
+            return Masked(self._read(view))
+        # What a loop hands on always has a mask, which must not slow the products of each trip.
+        return self._read(view).unpacked(is_strict=self._home is None)
 
     def clear(self, view: Layout) -> None:
         """This takes effect only if the elements are used again, which they rarely are."""
         if self._is_whole(view):
             self._value, self._memory, self._cleared = None, None, []
-            if self._home is None:
-                self.is_used = False
+            self._coverage.reset(False)
         elif (self._value is not None or self._memory is not None) and view not in self._cleared:
             self._cleared.append(view)
 
     def in_memory(self, view: Layout) -> SSAValue:
-        """A view of the shadow reference, once that holds everything."""
-        self.is_used = True
+        """A view of the shadow reference, once that holds everything, packed."""
         return self._zero.view(self.lent(), view)
 
     def lent(self) -> SSAValue:
         """The memory, holding everything, for a loop or a branch to work on or to give back."""
         self._flush()
+        self._coverage.reset(False)
         return self._buffer()
-
-    def note_use(self, is_used: Formula | bool) -> None:
-        """By a rule, or by the loop or the branch that it was lent to."""
-        if is_used is True or self.is_used is False:
-            self.is_used = is_used
-        elif isinstance(is_used, Formula) and isinstance(self.is_used, Formula):
-            self.is_used = self.is_used | is_used
 
     def _flush(self) -> None:
         if self._value is not None:
-            total, self._value = self._value.filled(), None
+            if self._value.mask is None:
+                self._coverage.reset(True)
+            total, self._value = self._packed(self._value), None
             if self._memory is None:
                 self._fill(self._layout, total)
             else:
                 self._write(self._layout, total + self._read(self._layout))
         cleared, self._cleared = self._cleared, []
         for layout in cleared:
-            self._write(layout, self._zero)
+            self._write(layout, self._zero.like(UNREACHED))
+            self._coverage.mark(layout, False)
 
     def _settle(self, view: Layout) -> None:
         if len(self._cleared) > MAX_PENDING_CLEARS or any(map(view.may_intersect, self._cleared)):
@@ -153,7 +197,7 @@ class Shadow:
 
     def _buffer(self) -> SSAValue:
         if self._memory is None:
-            self._fill(self._whole, self._zero)
+            self._fill(self._whole, self._zero.like(UNREACHED) if self._keeps_mask else self._zero)
         assert self._memory is not None
         return self._memory
 
@@ -188,58 +232,23 @@ class Shadow:
 
 
 @dataclass(frozen=True)
-class Slot:
-    """One buffer's part of a shadow that several share."""
-
-    number: Any
-    start: Any
-    uses: SSAValue
-    """For each slot, whether anything has been added to it."""
-
-
-@dataclass(frozen=True)
 class Section:
-    """A slot, used as a shadow. An array that a loop hands on in vain gets no cotangent."""
+    """One buffer's slot in a shadow that several share."""
 
     shadow: Shadow
-    slot: Slot
-    cursor: Cursor
-
-    def _is_used(self) -> Formula:
-        return load(self.cursor, self.slot.uses, self.slot.number)
-
-    def _note_use(self, is_used: Formula | bool) -> None:
-        if isinstance(is_used, bool):
-            truth = Formula.constant(self.cursor, np.bool_(is_used))
-        else:
-            truth = self._is_used() | is_used
-        store(truth, self.slot.uses, self.slot.number)
+    start: Any
 
     def add(self, view: Layout, cotangent: Formula | Masked) -> None:
-        self.shadow.add(view.moved(self.slot.start), cotangent)
-        self._note_use(_counts(cotangent))
+        self.shadow.add(view.moved(self.start), cotangent)
 
     def get(self, view: Layout) -> Masked | None:
-        cotangent = self.shadow.get(view.moved(self.slot.start))
-        return None if cotangent is None else cotangent.only_where(self._is_used())
+        return self.shadow.get(view.moved(self.start))
 
     def clear(self, view: Layout) -> None:
-        self.shadow.clear(view.moved(self.slot.start))
-
-    def vacate(self, whole: Layout) -> None:
-        """For an earlier buffer that had the same slot."""
-        self.clear(whole)
-        self._note_use(False)
+        self.shadow.clear(view.moved(self.start))
 
     def in_memory(self, view: Layout) -> SSAValue:
-        self._note_use(True)
-        return self.shadow.in_memory(view.moved(self.slot.start))
-
-
-def _counts(cotangent: Formula | Masked) -> Formula | bool:
-    """Its mask, if that is one truth for all the elements."""
-    mask = cotangent.only_where(None).mask
-    return True if mask is None or mask.is_tensor else mask
+        return self.shadow.in_memory(view.moved(self.start))
 
 
 def load(cursor: Cursor, buffer: SSAValue, offset: Any) -> Formula:
@@ -281,7 +290,7 @@ def _without_broadcasts(view: Layout, part: Masked) -> tuple[Layout, Masked]:
     if mask is not None and mask.is_tensor:
         mask = mask.reduce("bitwise_or", repeating)
     kept = [axis for axis in range(len(view.shape)) if axis not in repeating]
-    return view.keeping(kept), Masked(total, mask)
+    return view.keeping(kept), Masked(total, mask, part.is_strict)
 
 
 def _forwards(view: Layout, part: Masked) -> tuple[Layout, Masked]:

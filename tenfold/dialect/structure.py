@@ -357,8 +357,8 @@ class ReduceOp(CombiningOp):
 
     def pull_back(self, cotangent: Masked, tape: Tape) -> None:
         x, axes = tape.forward(self.input, as_tensor=True), self.axes.get_values()
-        g = cotangent.value.repeated(x.shape, axes)
-        mask = None if cotangent.mask is None else cotangent.mask.repeated(x.shape, axes)
+        spread = cotangent.map(lambda formula: formula.repeated(x.shape, axes))
+        g = spread.value
         if self.combiner.data == "multiply":
             # Each element meets the product of all others. A division would fail at a zero.
             part = x
@@ -371,9 +371,9 @@ class ReduceOp(CombiningOp):
         elif self.combiner.data != "add":  # the elements that tie for the extreme share evenly
             wins = (x == tape.forward(self.result).repeated(x.shape, axes)) | (x != x)
             share = cotangent.value.widened() / wins.astype(g.widened().dtype).reduce("add", axes)
-            tape.add(self.input, share.repeated(x.shape, axes).only_where(wins).only_where(mask))
+            tape.add(self.input, spread.restrict(share.repeated(x.shape, axes).only_where(wins)))
             return
-        tape.add(self.input, g.only_where(mask))
+        tape.add(self.input, spread.restrict(g))
 
 
 @irdl_op_definition
@@ -390,21 +390,34 @@ class ScanOp(CombiningOp):
     def pull_back(self, cotangent: Masked, tape: Tape) -> None:
         (axis,), x = self.axes.get_values(), tape.forward(self.input, as_tensor=True)
         g, y = cotangent.filled().broadcast(x.shape).widened(), tape.forward(self.result)
-        if self.combiner.data == "add":
-            tape.add(self.input, g.scan("add", axis, backwards=True))
-            return
-        # Each total takes `own` parts of its element, and `kept` parts of the total before it.
-        if self.combiner.data == "multiply":
-            own, kept = y.shifted(axis, 1, fill=1).widened(), x.widened()
+        mask = cotangent.mask
+        if self.combiner.data in ("add", "multiply"):
+            if mask is not None and mask.is_tensor:
+                mask = mask.scan("bitwise_or", axis, backwards=True)
+            if self.combiner.data == "add":
+                part = g.scan("add", axis, backwards=True)
+            else:
+                part = _times(_handed_back(g, x.widened(), axis), y.shifted(axis, 1, 1).widened())
         else:
-            own = ((x == y) | (x != x)).astype(g.dtype)
-            kept = 1 - own
-        # So g[i] gains kept[i + 1] * g[i + 1], from the end back: in steps that double.
-        kept, distance = kept.shifted(axis, -1, fill=0), 1
-        while distance < x.shape[axis]:
-            g = g + _times(kept, g.shifted(axis, -distance, fill=0))
-            kept, distance = _times(kept, kept.shifted(axis, -distance, fill=0)), 2 * distance
-        tape.add(self.input, _times(g, own))
+            is_new = (x == y) | (x != x)
+            kept = (~is_new).astype(g.dtype)
+            part = _handed_back(g, kept, axis)
+            if mask is not None and mask.is_tensor:
+                mask = _handed_back(mask.astype(g.dtype), kept, axis) > 0
+            mask = is_new if mask is None else is_new & mask
+        tape.add(self.input, part.only_where(mask, is_strict=cotangent.is_strict))
+
+
+def _handed_back(g: Formula, kept: Formula, axis: int) -> Formula:
+    """The cotangents of running totals, each of which takes `kept` parts of the one before it.
+
+    So `g[i]` gains `kept[i + 1] * g[i + 1]`, from the end back: in steps that double.
+    """
+    kept, distance = kept.shifted(axis, -1, fill=0), 1
+    while distance < g.shape[axis]:
+        g = g + _times(kept, g.shifted(axis, -distance, fill=0))
+        kept, distance = _times(kept, kept.shifted(axis, -distance, fill=0)), 2 * distance
+    return g
 
 
 def _times(a: Formula, b: Formula) -> Formula:
@@ -447,23 +460,38 @@ class MatmulOp(IRDLOperation):
         syntax.expect_type("the result", self.result, tensor_type(dtype_of(wanted), shape))
 
     def pull_back(self, cotangent: Masked, tape: Tape) -> None:
-        g = cotangent.filled().broadcast(self.shape)
+        g, rank = cotangent.filled().broadcast(self.shape), len(self.shape)
         left, right = (tape.forward(operand, as_tensor=True) for operand in self.operands)
+        rows = columns = cotangent.mask
+        if cotangent.mask is not None and cotangent.mask.is_tensor:
+            rows = columns = None
+            if cotangent.is_strict:  # a left row or a right column counts if any product does
+                rows, columns = (
+                    cotangent.mask.reduce("bitwise_or", [axis]).repeated(operand.shape, [axis])
+                    for operand, axis in ((left, rank - 1), (right, rank - 2))
+                )
+                left, right = rows.select(left, 0), columns.select(right, 0)
         if tape.wants(self.left):
-            _add_product(tape, self.left, g.transposed(), right.transposed())
+            _add_product(tape, self.left, g.transposed(), right.transposed(), rows)
         if tape.wants(self.right):
-            _add_product(tape, self.right, left, g)
+            _add_product(tape, self.right, left, g, columns)
 
 
-def _add_product(tape: Tape, operand: SSAValue, first: Formula, second: Formula) -> None:
+def _add_product(
+    tape: Tape, operand: SSAValue, first: Formula, second: Formula, mask: Formula | None
+) -> None:
     """Add `first.T @ second`. Where a batch repeats one matrix, that is one deep product."""
     view, rank = operand.owner, len(first.shape)
+    is_strict = mask is not None and mask.is_tensor
     if (
         isinstance(view, BroadcastOp | ReindexOp)
         and math.prod(first.shape[:-2]) not in (0, 1)
         and all(stride == 0 for stride in view.layout.canonical.strides[:-2])
     ):
         product = first.stacked().transposed() @ second.stacked()
-        tape.add(view.input, product, through=view.layout.keeping([rank - 2, rank - 1]))
+        if mask is not None and is_strict:
+            mask = mask.reduce("bitwise_or", range(rank - 2))
+        through = view.layout.keeping([rank - 2, rank - 1])
+        tape.add(view.input, product.only_where(mask, is_strict=is_strict), through=through)
     else:
-        tape.add(operand, first.transposed() @ second)
+        tape.add(operand, (first.transposed() @ second).only_where(mask, is_strict=is_strict))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Container, Hashable, Sequence
+from dataclasses import dataclass
 from typing import Any, Protocol
 
 import numpy as np
@@ -16,7 +17,7 @@ from tenfold.dialect.formula import Formula, Masked
 from tenfold.dialect.indexed import GatherOp
 from tenfold.dialect.layout import Layout
 from tenfold.dialect.references import root_of
-from tenfold.dialect.shadow import Section, Shadow, Slot, positions
+from tenfold.dialect.shadow import Section, Shadow, positions
 from tenfold.dialect.types import Shape, extents_of
 from tenfold.dialect.values import BroadcastOp
 
@@ -29,8 +30,18 @@ class Owners(Protocol):
     def describe(self, owner: Any) -> tuple[np.dtype, Layout]:
         """Its shadow."""
 
-    def slot_of(self, root: SSAValue) -> Slot | None:
-        """None for a buffer that has a shadow of its own."""
+    def start_of(self, root: SSAValue) -> Any:
+        """Where its slot starts. None for a buffer that has a shadow of its own."""
+
+
+@dataclass(frozen=True)
+class Request:
+    """What the rules may know of the `tenfold.grad` that they work for."""
+
+    sources: frozenset[Hashable]
+    """The variables at which the walk ends. No rule follows, so they need no mask."""
+    order: int
+    """The highest derivative that may be taken: 1, and one more for each request around it."""
 
 
 def is_scalar(owner: Hashable) -> bool:
@@ -46,11 +57,12 @@ class Tape:
         cursor: Cursor,
         active: Container[Hashable],
         owners: Owners,
+        request: Request,
         outer: Tape | None = None,
     ) -> None:
         """`active` holds the owners that depend on a variable."""
         self.block, self.cursor, self.shadows = block, cursor, dict[Hashable, Shadow]()
-        self._active, self._owners, self._outer = active, owners, outer
+        self._active, self._owners, self.request, self._outer = active, owners, request, outer
         self._is_in_flow = not isinstance(block.parent_op(), FuncOp)
 
     def wants(self, value: SSAValue) -> bool:
@@ -65,8 +77,8 @@ class Tape:
 
     def shadow(self, reference: SSAValue) -> Shadow | Section:
         shadow = self.shadow_of(self._owners.owner_of(reference))
-        slot = self._owners.slot_of(root_of(reference))
-        return shadow if slot is None else Section(shadow, slot, self.cursor)
+        start = self._owners.start_of(root_of(reference))
+        return shadow if start is None else Section(shadow, start)
 
     def is_outside(self, owner: Hashable) -> bool:
         """Whether its cotangent outlasts this block."""
@@ -84,7 +96,13 @@ class Tape:
             if self._outer is not None and self._borrows(owner):
                 home = self._outer.shadow_of(owner).lent()
             zero = Formula.constant(self.cursor, dtype.type(0))
-            self.shadows[owner] = Shadow(zero, layout, by_element=self._is_in_flow, home=home)
+            self.shadows[owner] = Shadow(
+                zero,
+                layout,
+                by_element=self._is_in_flow,
+                home=home,
+                keeps_mask=owner not in self.request.sources,
+            )
         return self.shadows[owner]
 
     def has_reached(self, root: SSAValue) -> bool:

@@ -34,10 +34,24 @@ class GradPass(FunctionPass):
     def rewrite(self, function: FuncOp) -> None:
         if not any(isinstance(op, GradOp | PassingOp) for op in host_ops(function)):
             return
-        for request in [op for op in function.walk() if isinstance(op, GradOp)]:
-            differentiate(request, function)
+        for request, order in _orders(function).items():
+            differentiate(request, function, order)
         for op in host_ops(function):
             if isinstance(op, PassingOp):
                 op.result.replace_all_uses_with(op.inputs[0])
                 erase(op)
         erase_unused(function)
+
+
+def _orders(function: FuncOp) -> dict[GradOp, int]:
+    """For each request, how many are open there: after their first variable, and not yet done."""
+    place: dict[object, int] = {op: number for number, op in enumerate(function.walk())}
+    starts = {
+        op: min((place.get(variable.owner, -1) for variable in op.variables), default=-1)
+        for op in place
+        if isinstance(op, GradOp)
+    }
+    return {
+        request: sum(start < place[request] <= place[other] for other, start in starts.items())
+        for request in starts
+    }

@@ -17,7 +17,7 @@ from xdsl.utils.exceptions import VerifyException
 from tenfold.dialect import library_gradients
 from tenfold.dialect.accesses import LoadOp, StoreOp
 from tenfold.dialect.flow import block_of, incoming, is_flow
-from tenfold.dialect.gradients import GradOp
+from tenfold.dialect.gradients import GradOp, SurrogateOp
 from tenfold.dialect.indexed import GatherOp, ScatterOp
 from tenfold.dialect.library import LibraryOp
 from tenfold.dialect.references import ReadOp, ViewOp, WriteOp, root_of
@@ -116,6 +116,8 @@ class Activity:
             yield [value for inner in op.walk() for value in inner.operands], op.results
         elif isinstance(op, LibraryOp):
             yield op.operands, [out.buffer for out in library_gradients.float_outputs(op)]
+        elif isinstance(op, SurrogateOp):
+            yield op.operands[1:], op.results
         elif not isinstance(op, ViewOp | BitcastOp):
             yield op.operands, written_by(op) or op.results
 

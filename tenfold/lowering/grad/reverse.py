@@ -23,8 +23,7 @@ from tenfold.dialect.gradients import GradOp
 from tenfold.dialect.library import LibraryOp
 from tenfold.dialect.program import overlaps_of
 from tenfold.dialect.references import AllocOp, layout_of, root_of
-from tenfold.dialect.shadow import Section
-from tenfold.dialect.tape import Tape, is_scalar
+from tenfold.dialect.tape import Request, Tape, is_scalar
 from tenfold.dialect.types import dtype_of, extents_of
 from tenfold.dialect.values import constant_value
 from tenfold.errors import TraceError
@@ -40,12 +39,14 @@ from tenfold.lowering.grad.recall import erase_unused, recall
 from tenfold.lowering.grad.slots import Slots
 
 
-def differentiate(request: GradOp, function: FuncOp) -> None:
+def differentiate(request: GradOp, function: FuncOp, order: int) -> None:
     cursor = Cursor.before(request)
     slots = Slots(function, cursor)
     activity = Activity(request, slots)
     _refuse_overlap(activity, slots, function)
-    tape = Tape(cursor.block, cursor, activity.varied, slots)
+    derived = {result for op in activity.ops for result in op.results}
+    sources = frozenset(request.variables) - derived
+    tape = Tape(cursor.block, cursor, activity.varied, slots, Request(sources, order))
     tape.add(request.output, Formula(cursor, request.output).like(1))
     changed: set[Hashable] = set()
     ops = list(cursor.block.ops)
@@ -129,7 +130,7 @@ class _Mirror:
         for block in blocks_in(op):
             cursor = Cursor(self._mirrors.setdefault(block, Block()))
             cursor.location = op.location
-            tapes.append(Tape(block, cursor, self._active, self._slots, outer))
+            tapes.append(Tape(block, cursor, self._active, self._slots, outer.request, outer))
         if isinstance(op, scf.ForOp):
             mirror = self._reverse_for(op, outer, *tapes)
         elif isinstance(op, scf.WhileOp):
@@ -217,10 +218,9 @@ class _Mirror:
                 shadow.lent()
 
     def _vacate(self, buffer: SSAValue, tape: Tape) -> None:
+        """For an earlier buffer that had the same slot."""
         if isinstance(self._slots.owner_of(buffer), Family) and tape.wants(buffer):
-            section = tape.shadow(buffer)
-            assert isinstance(section, Section)
-            section.vacate(layout_of(buffer))
+            tape.shadow(buffer).clear(layout_of(buffer))
 
 
 def _function_around(op: Operation) -> FuncOp:
@@ -252,7 +252,7 @@ def _receive(tape: Tape, scalars: Values, flat: Sequence[SSAValue]) -> None:
 
 
 def _hand_out(tape: Tape, outer: Tape) -> None:
-    """What a block has added to the cotangents of things outside it."""
+    """What a block has added to the cotangents of scalars outside it."""
     block, end = tape.cursor.block, tape.cursor
     end.next_op, before = block.last_op, Cursor.before(op_around(block))
     is_branch = isinstance(op_around(block), scf.IfOp)
@@ -270,13 +270,10 @@ def _hand_out(tape: Tape, outer: Tape) -> None:
         mask = Formula.constant(end, np.True_) if mask is None else mask
         return gathered(before.constant(np.False_), mask, "bitwise_or")
 
-    for owner, shadow in tape.shadows.items():
-        if not tape.is_outside(owner) or shadow.is_used is False:
+    for owner in tape.shadows:
+        if not (isinstance(owner, SSAValue) and is_scalar(owner) and tape.is_outside(owner)):
             continue
-        if not is_scalar(owner):
-            mask = anywhere(shadow.is_used if isinstance(shadow.is_used, Formula) else None)
-            outer.shadow_of(owner).note_use(True if mask is None else mask)
-        elif isinstance(owner, SSAValue) and (cotangent := tape.cotangent(owner)) is not None:
+        if (cotangent := tape.cotangent(owner)) is not None:
             zero = before.constant(dtype_of(owner.type).type(0))
             total = gathered(zero, cotangent.filled(), "add")
             outer.add(owner, Masked(total, anywhere(cotangent.mask)))

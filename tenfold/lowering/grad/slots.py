@@ -22,7 +22,7 @@ from tenfold.dialect.flow import blocks_in, handed_on, is_handle, is_in_loop, or
 from tenfold.dialect.formula import Formula
 from tenfold.dialect.layout import Layout
 from tenfold.dialect.references import AllocOp, layout_of, root_of
-from tenfold.dialect.shadow import Slot, load, store
+from tenfold.dialect.shadow import load, store
 from tenfold.dialect.sizes import Size
 from tenfold.dialect.structure import INT64
 from tenfold.dialect.types import dtype_of, extents_of
@@ -46,7 +46,6 @@ class Slots(Families):
         self._body, self._cursor = function.body.block, cursor
         self._slots: dict[SSAValue, SSAValue | int] = {}
         self._sizes: dict[Family, tuple[int, Any]] = {}
-        self._uses: dict[Family, SSAValue] = {}
 
     def describe(self, owner: Any) -> tuple[np.dtype, Layout]:
         if isinstance(owner, Family):
@@ -56,17 +55,12 @@ class Slots(Families):
         layout = layout_of(owner) if is_root else Layout.dense(extents_of(owner))
         return dtype_of(owner.type), layout
 
-    def slot_of(self, root: SSAValue) -> Slot | None:
+    def start_of(self, root: SSAValue) -> Any:
         owner: Hashable = self.owner_of(root)
         if not isinstance(owner, Family):
             return None
-        count, width = self._size_of(owner)
-        if owner not in self._uses:
-            self._uses[owner] = Formula.constant(self._cursor, np.False_).stored(
-                Layout.dense((count,))
-            )
-        number = Size.of(self._slots[root])
-        return Slot(number, number * width, self._uses[owner])
+        _, width = self._size_of(owner)
+        return Size.of(self._slots[root]) * width
 
     def _size_of(self, family: Family) -> tuple[int, Any]:
         """How many slots it has, and how wide each is."""
