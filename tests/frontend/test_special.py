@@ -6,7 +6,7 @@ import sys
 import numpy as np
 import scipy.special
 from comparing import REALS, check, check_copies, kernel_count, normal, refusal
-from scipy.special import erf, erfc, expit, logit
+from scipy.special import erf, erfc, expit, log_softmax, logit, logsumexp, softmax
 
 
 def test_dtypes_are_scipy_s():
@@ -34,6 +34,23 @@ def test_gelu_is_one_kernel():
     x = abs(normal(100, np.float32))
     check(gelu, x, ulps=4)
     assert kernel_count(gelu, x) == 1
+
+
+def test_log_space_functions_at_their_edges():
+    def function(x):
+        return logsumexp(x, 1, return_sign=True), softmax(x, 1), log_softmax(x, 1)
+
+    edges = [-np.inf, -800, -40, 0, 1, 800, np.inf, np.nan]
+    check(function, np.array([(a, b) for a in edges for b in edges]), ulps=8)
+
+
+def test_the_options_of_logsumexp():
+    def function(x, b):
+        signed = logsumexp(x, (0, 1), b, keepdims=True, return_sign=True)
+        return signed, logsumexp(x, 1, b), logsumexp([1, x[0, 0]]), logsumexp(x[:, :0], 1)
+
+    x = np.array([[3, 1, np.nan], [5, 2, 2]], np.float32)
+    check(function, x, np.array([[1, 2, 0], [-1, 1, 1]], np.float32), ulps=8)
 
 
 def test_the_rest_is_refused():

@@ -10,6 +10,7 @@ from collections.abc import Callable
 import numpy as np
 
 from tenfold.frontend.terms import ComplexTerm, Term, apply, select
+from tenfold.frontend.trace import current
 
 
 def _exp(z: Term) -> Term:
@@ -20,7 +21,8 @@ def _exp(z: Term) -> Term:
 
 def _log(z: Term) -> Term:
     assert isinstance(z, ComplexTerm)
-    return ComplexTerm(apply("log", abs(z)), apply("arctan2", z.imag, z.real))
+    logarithm = ComplexTerm(apply("log", abs(z)), apply("arctan2", z.imag, z.real))
+    return select(z == 0, z * np.nan, logarithm)  # where both parts have slope 0 by convention
 
 
 def _sqrt(z: Term) -> Term:
@@ -42,7 +44,9 @@ def _tanh(z: Term) -> Term:
 
 
 def _arcsinh(z: Term) -> Term:
-    return _log(z + _sqrt(z * z + 1))
+    assert isinstance(z, ComplexTerm)
+    sign = apply("copysign", 1, z.real).astype(z.dtype)  # so that the sum does not cancel
+    return sign * _log(z * sign + _sqrt(z * z + 1))
 
 
 def _arctanh(z: Term) -> Term:
@@ -50,7 +54,11 @@ def _arctanh(z: Term) -> Term:
 
 
 def _power(z: Term, w: Term) -> Term:
-    return select(z == 0, select(w == 1, z, 0), _exp(w * _log(z)))
+    """At 0, a power has a slope only if it is whole, and no higher than the derivative's order."""
+    at_zero, product = z.like(0), z
+    for exponent in range(1, len(current().open_gradients) + 1):
+        at_zero, product = select(w == exponent, product, at_zero), product * z
+    return select(z == 0, at_zero, _exp(w * _log(z)))
 
 
 def _turned(formula: Callable[[Term], Term]) -> Callable[[Term], Term]:

@@ -9,11 +9,15 @@ from collections.abc import Callable
 from functools import partial
 
 import numpy as np
+from xdsl.ir import Operation
 
+from tenfold.dialect.elementwise import primitive_of
+from tenfold.dialect.gradients import SurrogateOp
 from tenfold.dialect.primitives import PRIMITIVES
 from tenfold.dialect.types import BOOL
 from tenfold.frontend.complex_math import COMPLEX_FORMULAS
 from tenfold.frontend.terms import Term, apply, check, constant, select, with_slope_of
+from tenfold.frontend.trace import current
 
 Formula = Callable[..., Term | tuple[Term, ...]]
 
@@ -80,7 +84,45 @@ _EXACT_POWERS: dict[float, Callable[[Term], Term]] = {
 }
 
 
+def _has_higher_derivatives() -> bool:
+    return len(current().open_gradients) > 1
+
+
+def _operands_of(term: Term, name: str) -> list[Term]:
+    """If this primitive gave it."""
+    op = term.value.owner
+    if isinstance(op, Operation) and getattr(primitive_of(op), "name", None) == name:
+        return list(map(Term, op.operands))
+    return []
+
+
+def _without_kink(power: Term, base: Term, exponent: float | None) -> Term:
+    """A length has no second derivative at 0, but its square and its higher powers have."""
+    if exponent is None or not exponent >= 2 or base.kind != "f" or not _has_higher_derivatives():
+        return power
+    if isinstance(op := base.value.owner, SurrogateOp):
+        squares = _operands_of(Term(op.inputs[0]), "sqrt")
+    else:
+        squares = [side * side for side in _operands_of(base, "hypot")]
+    if squares and exponent % 2 == 0:
+        base, exponent = sum(squares[1:], squares[0]), exponent / 2
+    elif signed := _operands_of(base, "absolute"):
+        base = select(signed[0] < 0, -signed[0], signed[0])
+    else:
+        return power
+    return with_slope_of(power, lambda: _plain_power(base, base.like(exponent)))
+
+
+def _multiply(a: Term, b: Term) -> Term:
+    is_square = a.kind == "f" and a.value is b.value
+    return _without_kink(a * b, a, 2) if is_square else a * b
+
+
 def _real_power(base: Term, exponent: Term) -> Term:
+    return _without_kink(_plain_power(base, exponent), base, exponent.constant)
+
+
+def _plain_power(base: Term, exponent: Term) -> Term:
     if base.dtype.itemsize < 4 or any(extent not in (0, 1) for extent in exponent.shape):
         return apply("power", base, exponent)
     if (number := exponent.constant) is not None:
@@ -93,10 +135,14 @@ def _real_power(base: Term, exponent: Term) -> Term:
     return with_slope_of(result, lambda: apply("power", base, exponent))
 
 
-def length_from(squares: Term) -> Term:
-    """The root of a sum of squares. As in PyTorch, its gradient at the origin is 0."""
+def length_from(squares: Term, sizes: Callable[[], Term]) -> Term:
+    """The root of a sum of squares. As in PyTorch, its gradient at the origin is 0.
+
+    `sizes` sums the absolute values instead. Higher derivatives learn of the kink from those.
+    """
     root = apply("sqrt", squares)
-    return with_slope_of(root, lambda: select(squares == 0, 0, root))
+    at_origin = sizes().astype(root.dtype) if _has_higher_derivatives() else 0
+    return with_slope_of(root, lambda: select(squares == 0, at_origin, root))
 
 
 def _without_negative_zero(x: Term) -> Term:
@@ -130,8 +176,8 @@ def _lcm(a: Term, b: Term) -> Term:
 
 def _modf(x: Term) -> tuple[Term, Term]:
     whole = apply("trunc", x)
-    fraction = apply("copysign", select(abs(x) == np.inf, 0, x - whole), x)
-    return with_slope_of(fraction, lambda: x), whole
+    rest = select(abs(x) == np.inf, 0, x - whole)
+    return with_slope_of(apply("copysign", rest, x), lambda: rest), whole
 
 
 def _nextafter(x: Term, toward: Term) -> Term:
@@ -168,7 +214,7 @@ FORMULAS: dict[str, Formula] = {
     **{name: _compare(name) for name, p in PRIMITIVES.items() if p.signature == "TT->?"},
     **{name: _by_kind(f=_primitive(name), biu=_identity) for name in ("floor", "ceil", "trunc")},
     "add": _by_kind(b=_OR, iuf=_primitive("add")),
-    "multiply": _by_kind(b=_AND, iuf=_primitive("multiply")),
+    "multiply": _by_kind(b=_AND, iuf=_multiply),
     "maximum": _by_kind(b=_OR, iuf=_primitive("maximum")),
     "minimum": _by_kind(b=_AND, iuf=_primitive("minimum")),
     "fmax": _by_kind(b=_OR, iu=_primitive("maximum"), f=_ignoring_nan("maximum")),
@@ -180,10 +226,10 @@ FORMULAS: dict[str, Formula] = {
     "fabs": abs,
     "sign": _sign,
     "signbit": lambda x: apply("copysign", 1, x) < 0,
-    "square": lambda x: x * x,
+    "square": lambda x: _multiply(x, x),
     "reciprocal": _by_kind(f=lambda x: 1 / x, iu=lambda x: (1 / x.astype("f8")).astype(x.dtype)),
     "power": _by_kind(iu=_integer_power, f=_real_power),
-    "float_power": _primitive("power"),
+    "float_power": lambda a, b: _without_kink(apply("power", a, b), a, b.constant),
     "divmod": lambda a, b: (a // b, a % b),
     "lcm": _lcm,
     "logical_and": _logical("bitwise_and"),

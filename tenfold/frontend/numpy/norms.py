@@ -29,7 +29,8 @@ def vector_norm(x: Any, /, *, axis: Any = None, keepdims: Any = False, ord: Any 
     if ord is None or ord == 2:
         reduction = Reduction(array, axis, keepdims)
         total = reduction.combine("add", squared_magnitude(array))
-        return reduction.result(length_from(total).astype(dtype))
+        length = length_from(total, lambda: reduction.combine("add", abs(array.term)))
+        return reduction.result(length.astype(dtype))
     if ord == np.inf:
         return abs(array).max(axis, keepdims=keepdims, initial=0)
     if ord == -np.inf:

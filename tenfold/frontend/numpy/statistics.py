@@ -109,15 +109,18 @@ def _variance(
         if dtype is None and not skips_nans and kind_of(reduction.dtype) in "fc":
             mean_dtype = np.result_type(mean_dtype, result_type(reduction.array, center))
     dtype = part_dtype(mean_dtype)
-    squares = squared_magnitude(np.subtract(reduction.array, center))
+    deviations = np.subtract(reduction.array, center)
+    squares = squared_magnitude(deviations)
     total = reduction.combine("add", squares.astype(accumulator(dtype)))
 
     freedom = reduction.count(total.dtype)
     if type(ddof) is not int or ddof:
         freedom -= term_in(as_operand(ddof), total.dtype)
         freedom = select(freedom > 0, freedom, np.nan if skips_nans else 0)
-    variance = total / freedom
-    return reduction.result((length_from(variance) if takes_root else variance).astype(dtype), out)
+    result = total / freedom
+    if takes_root:
+        result = length_from(result, lambda: reduction.combine("add", abs(deviations.term)))
+    return reduction.result(result.astype(dtype), out)
 
 
 implements(np.mean, Method("mean"))(partial(_mean, False))

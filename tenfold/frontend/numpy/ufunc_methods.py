@@ -20,11 +20,12 @@ from tenfold.frontend.numpy.reducing import (
     widened,
 )
 from tenfold.frontend.numpy.registry import implements
+from tenfold.frontend.numpy.special import log_sum_exp
 from tenfold.frontend.numpy.ufuncs import UFUNCS, call_ufunc
 from tenfold.frontend.numpy_versions import ACCUMULATE_BROADCASTS_TO_OUT
 from tenfold.frontend.shapes import require_elements
 from tenfold.frontend.structure import scan
-from tenfold.frontend.terms import Term, apply, select
+from tenfold.frontend.terms import Term, select
 from tenfold.frontend.traced import TracedArray
 
 NO_VALUE: Any = np._NoValue
@@ -55,15 +56,6 @@ def _combined(ufunc: np.ufunc, term: Term, combine: Callable[[str, Term], Term])
     return select(combine("bitwise_or", is_number), extreme, np.nan)
 
 
-def _log_sum_exp(reduction: Reduction, term: Term) -> Term:
-    """The largest terms are counted apart, so that log1p keeps what the small ones add."""
-    top = reduction.combine("maximum", term)
-    is_top = term == reduction.spread(top)
-    others = reduction.combine("add", select(is_top, 0, apply("exp", term - reduction.spread(top))))
-    ties = reduction.combine("add", is_top.astype(term.dtype)) - 1
-    return top + apply("log1p", others + ties)
-
-
 def reduce_by(
     ufunc: np.ufunc,
     /,
@@ -85,7 +77,7 @@ def reduce_by(
 
     term = reduction.array.term.astype(loop)
     if ufunc is np.logaddexp:
-        total = _log_sum_exp(reduction, widened(term))
+        total = log_sum_exp(reduction, widened(term))
     else:
         is_arithmetic = ufunc in (np.add, np.multiply)
         total = _combined(ufunc, widened(term) if is_arithmetic else term, reduction.combine)
