@@ -28,13 +28,17 @@ func.func @a_broadcast_is_summed_back(%r: memref<8xf32>) -> tensor<8xf32> {
 }
 
 // The first two elements are overwritten, so their part of the shadow reference is cleared.
+// It then holds -0.0, from which the mask is read.
 // CHECK-LABEL: @a_write_clears_the_shadow
 // CHECK:       tenfold.write %zeros, %head
 // CHECK:       %[[SHADOW:\w+]] = tenfold.alloc : memref<8xf32>
+// CHECK:       tenfold.constant -0.0
 // CHECK:       %[[HEAD:\w+]] = tenfold.view %[[SHADOW]] : memref<8xf32> -> memref<2xf32>
 // CHECK:       tenfold.write %{{\w+}}, %[[HEAD]]
 // CHECK-NEXT:  %[[G:\w+]] = tenfold.read %[[SHADOW]]
-// CHECK-NEXT:  return %[[G]]
+// CHECK-NEXT:  %[[BITS:\w+]] = tenfold.bitcast %[[G]]
+// CHECK:       %[[MASK:\w+]] = tenfold.not_equal %[[BITS]]
+// CHECK:       tenfold.select %[[MASK]], %[[G]]
 func.func @a_write_clears_the_shadow(%r: memref<8xf32>, %z: memref<2xf32>) -> tensor<8xf32> {
   %x = tenfold.read %r : memref<8xf32>
   %zeros = tenfold.read %z : memref<2xf32>
