@@ -166,11 +166,3 @@ def polyval(p: Any, x: Any) -> Any:
     for coefficient in as_array(p):
         total = total * point + coefficient
     return total
-
-
-@implements(np.sinc)
-def sinc(x: Any) -> Any:
-    angle = np.pi * dispatch(np.asarray, x)
-    tiny = np.finfo(angle.dtype).eps if angle.dtype.kind == "f" else 1e-20
-    nonzero = np.where(angle, angle, tiny)
-    return np.sin(nonzero) / nonzero

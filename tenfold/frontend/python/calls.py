@@ -17,6 +17,7 @@ from tenfold.frontend.flow.runtime import Flow
 from tenfold.frontend.history import History
 from tenfold.frontend.nesting import ACTIVE
 from tenfold.frontend.numpy.library.calls import library_name
+from tenfold.frontend.numpy.special import from_scipy
 from tenfold.frontend.python.kinds import MEMOISED, is_function_wrapper
 from tenfold.frontend.python.library import Library
 from tenfold.frontend.python.members import is_user_function, user_method, wraps_user_function
@@ -82,7 +83,7 @@ class Calls:
         is_flow = kind is types.MethodType and function.__self__ is self.flow
         if is_flow or not callable(function) or kind is Opaque:
             return function
-        if library_name(function) is not None:
+        if library_name(function) is not None or from_scipy(function) is not None:
             return functools.partial(self._library.scipy, function)
         if kind is types.MethodType and self.is_user_function(function):
             return types.MethodType(self.callee(function.__func__), function.__self__)
