@@ -1,6 +1,7 @@
 """NumPy is the oracle: these helpers run a function both ways and compare everything."""
 
 import dataclasses
+import re
 import warnings
 
 import ml_dtypes
@@ -13,6 +14,10 @@ BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
 INTEGERS = [np.dtype(f"{kind}{size}") for kind in "iu" for size in (1, 2, 4, 8)]
 FLOATS = [np.dtype(np.float16), BFLOAT16, np.dtype(np.float32), np.dtype(np.float64)]
 REALS = [np.dtype(bool), *INTEGERS, *FLOATS]
+
+_WRONG_CALL = re.compile(
+    r"unexpected keyword argument|missing \d+ required|positional arguments? but|is not callable"
+)
 
 # The fixtures in conftest.py set this for each test.
 device = "cpu"
@@ -65,8 +70,23 @@ def assert_same(got, want, **tolerance):
         assert got == want
 
 
-def check_with(function, make_arguments, **tolerance):
-    """Compare results and arguments, on the first call and on a cached one."""
+def is_mistake(error):
+    """Whether the error points to a slip in the test, which both sides would make alike."""
+    if isinstance(error, AttributeError):
+        return error.name is not None  # a store that fails has none
+    if isinstance(error, NameError):
+        return "is not defined" in str(error)  # and not merely unbound
+    if isinstance(error, TypeError):
+        return bool(_WRONG_CALL.search(str(error)))
+    return isinstance(error, ImportError | SyntaxError)
+
+
+def check_with(function, make_arguments, *, raises=None, **tolerance):
+    """Compare results and arguments, on the first call and on a cached one.
+
+    Both sides may raise the same type of error, but not for a misspelt name or a call that does
+    not fit its signature. With `raises`, they must both raise that, and it may be any type.
+    """
     compiled = compile_for_device(function)
     for _ in range(2):
         arguments, expected_arguments = make_arguments(), make_arguments()
@@ -75,10 +95,13 @@ def check_with(function, make_arguments, **tolerance):
             try:
                 want = function(*expected_arguments)
             except Exception as error:
+                if not isinstance(error, raises) if raises else is_mistake(error):
+                    raise
                 kind = next(t for t in type(error).__mro__ if t.__module__ == "builtins")
                 with pytest.raises(kind):
                     compiled(*arguments)
             else:
+                assert raises is None, f"the plain function did not raise {raises}"
                 assert_same(compiled(*arguments), want, **tolerance)
         for got, expected in zip(arguments, expected_arguments, strict=True):
             if isinstance(expected, np.ndarray):

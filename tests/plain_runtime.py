@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import linecache
 import types
+from typing import NamedTuple
 
 from tenfold.frontend.flow.rewriting import captured
 
@@ -120,19 +121,28 @@ def cell(text, **scope):
     return scope
 
 
+class Raised(NamedTuple):
+    kind: type
+    args: tuple = ()
+
+
 def outcome(function, *args):
     try:
         result = function(*args)
         return list(result) if isinstance(result, types.GeneratorType) else result
     except NameError:  # in a closure, an unbound variable is not an UnboundLocalError
-        return NameError
+        return Raised(NameError)
     except Exception as error:
-        return type(error), error.args
+        return Raised(type(error), error.args)
 
 
-def agree(function, *calls):
+def agree(function, *calls, raises=False):
     runtime = Plain()
     copy = rewritten(function, runtime)
+    has_answered = False
     for args in calls:
-        assert outcome(copy, *args) == outcome(function, *args)
+        got, want = outcome(copy, *args), outcome(function, *args)
+        assert got == want
+        has_answered |= type(want) is not Raised
+    assert has_answered or raises, "every call raised"
     return runtime

@@ -31,21 +31,28 @@ def outcome(function, *arguments):
         return type(error)
 
 
+def is_error(result):
+    return isinstance(result, type) and issubclass(result, Exception)
+
+
 def in_64_bits(value):
     parts = value if isinstance(value, tuple) else (value,)
     return OverflowError if any(type(n) is int and not MIN <= n <= MAX for n in parts) else value
 
 
-def agree(function, *samples, oracle=None, ulps=0):
+def agree(function, *samples, oracle=None, ulps=0, raises=False):
     """One trace, whose operands come out of arrays, gives Python's answer for each combination."""
     compiled = compile_for_device(lambda *arrays: function(*(array.item() for array in arrays)))
+    has_answered = False
     for numbers in itertools.product(*samples):
         want = in_64_bits(outcome(oracle or function, *numbers))
+        has_answered |= not is_error(want)
         got = outcome(compiled, *map(np.array, numbers))
         try:
             assert_same(got, want, ulps=ulps)
         except AssertionError as error:
             raise AssertionError(f"{numbers} gave {got!r}, not {want!r}") from error
+    assert has_answered != raises, "say `raises` where every call does, and only there"
 
 
 def power(a, b):
@@ -83,20 +90,19 @@ def test_powers_shifts_and_quotients_of_ints():
     [
         *(operator.neg, abs, lambda n: n + 1, lambda n: 1 - n, lambda n: n - 1, lambda n: n * -1),
         *(lambda n: 3 * n, lambda n: n * -(2**31), lambda n: n**2, lambda n: n**21),
-        *(
-            lambda n: n**-2,
-            lambda n: n << 1,
-            lambda n: n // -1,
-            lambda n: n // 0,
-            lambda n: n / 2**64,
-        ),
+        *(lambda n: n**-2, lambda n: n << 1, lambda n: n // -1, lambda n: n / 2**64),
         lambda n: (n // 8, n % 8, n // 7, n % -7, n**0, n * 0, n >> 70),
         lambda n: (n % 2**31 * 1103515245 + 12345) % 2**31,
-        *(lambda n: n % 2**64, lambda n: n & (2**64 - 1), lambda n: n << 1.0),
+        *(lambda n: n % 2**64, lambda n: n & (2**64 - 1)),
     ],
 )
 def test_an_int_with_a_constant(function):
     agree(function, INTS)
+
+
+@pytest.mark.parametrize("function", [lambda n: n // 0, lambda n: n << 1.0])
+def test_an_int_with_a_constant_that_always_raises(function):
+    agree(function, INTS, raises=True)
 
 
 @pytest.mark.parametrize("base", [2, -1, -2, 10])
@@ -134,7 +140,7 @@ def test_complex_numbers():
     numbers = [0j, 1 + 2j, -0.5 + 0.25j]
     agree(lambda z, w: (z * w + 1, z - 2.5, -z, abs(z), z == w, z.conjugate()), numbers, numbers)
     agree(lambda z, w: (z / w, z**2, z**w), numbers, numbers, ulps=4)
-    agree(operator.lt, numbers, numbers)
+    agree(operator.lt, numbers, numbers, raises=True)
 
 
 @pytest.mark.parametrize("dtype", [np.int8, np.uint64, np.float32, bool])
@@ -288,7 +294,7 @@ def test_math_with_several_operands_and_keywords():
         return lengths, math.isclose(a, b, abs_tol=0.5), math.isclose(a, 3, rel_tol=b)
 
     agree(measured, [0.25, 2.9], [0.5, -1.0], ulps=2)
-    agree(lambda x: math.sqrt(x, x), [1.0])
+    agree(lambda x: math.sqrt(x, x), [1.0], raises=True)
 
 
 @pytest.mark.parametrize("name", ["sqrt", "exp", "log", "sin", "atanh", "phase", "polar", "isnan"])
@@ -319,8 +325,12 @@ def test_math_of_a_float_argument_is_a_constant_where_it_must_be():
 
 def traces_for(function, numbers, **tolerance):
     compiled, x = compile_for_device(function), sample((4, 6))
+    has_answered = False
     for number in numbers:
-        assert_same(outcome(compiled, x, number), outcome(function, x, number), **tolerance)
+        got, want = outcome(compiled, x, number), outcome(function, x, number)
+        assert_same(got, want, **tolerance)
+        has_answered |= not is_error(want)
+    assert has_answered, "every call raised"
     return compiled.cache_info().traces
 
 

@@ -254,9 +254,7 @@ def test_ufunc_keywords():
     ],
 )
 def test_numpy_s_errors(function):
-    with pytest.raises((TypeError, ValueError, IndexError, AttributeError)):
-        function(sample(5))
-    check_copies(function, sample(5))
+    check_copies(function, sample(5), raises=(TypeError, ValueError, IndexError, AttributeError))
 
 
 def test_python_scalars_stay_weak_and_keep_python_s_errors():
