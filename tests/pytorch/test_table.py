@@ -236,7 +236,7 @@ def test_resizing_an_image_checks_no_index(traces):
 
 def test_every_rule_has_a_case():
     used = {op for family in FAMILIES for op, _, _ in family(torch.float32)}
-    used |= {aten.copy_, aten.max_pool2d_with_indices}
+    used |= {aten.copy_, aten.max_pool2d_with_indices, torch.ops.tenfold.checked}
 
     def packet(op):
         return getattr(op, "overloadpacket", op)

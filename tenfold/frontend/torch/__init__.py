@@ -2,6 +2,7 @@
 
 backend.py          AOTAutograd turns a model into forward and backward graphs of ATen ops
 decompositions.py   which ops it breaks into simpler ones; attention.py has those of attention
+checks.py           the checks of eager mode that those would drop
 channels_last.py    reorders the images between convolutions, for tensor cores
 partition.py        cuts a graph into regions, around the ops that support.py turns down
 repeats.py          cuts a region between a model's layers, so that they share code

@@ -16,6 +16,8 @@ from torch._inductor import inductor_prims
 
 from tenfold.frontend.torch import attention
 from tenfold.frontend.torch.aten import rule_for
+from tenfold.frontend.torch.aten.table import RULES
+from tenfold.frontend.torch.checks import can_rehearse, with_checks
 from tenfold.frontend.torch.memory import memory_order
 
 aten = torch.ops.aten
@@ -27,13 +29,14 @@ _ALSO_DECOMPOSED = (
     *(aten._native_batch_norm_legit, aten._native_batch_norm_legit_functional),
     *(aten._native_batch_norm_legit_no_training, aten._batch_norm_no_update),
     *(aten._batch_norm_with_update_functional, aten.batch_norm_backward),
-    *(aten.linalg_vector_norm, aten.dist, aten.addmv, aten.permute_copy, aten.unbind_copy),
+    *(aten.linalg_vector_norm, aten.dist, aten.permute_copy, aten.unbind_copy),
 )
 # PyTorch has one good kernel for each, and the decomposition would be a slow scatter.
 _KEPT_WHOLE = (
     *(aten.avg_pool2d_backward, aten.upsample_nearest2d_backward, aten._embedding_bag),
     *(aten.col2im, aten.bernoulli, aten.isin),
 )
+_ADDMV = get_decompositions([aten.addmv])[aten.addmv.default]
 _NONE, _MEAN = 0, 1  # a loss's `reduction`
 
 
@@ -87,6 +90,13 @@ def nll_loss_backward(
     return torch.where(is_target, slopes.unsqueeze(_class_axis(scores)), 0)
 
 
+def addmv(x: Tensor, matrix: Tensor, vector: Tensor, *, beta: Any = 1, alpha: Any = 1) -> Tensor:
+    """With an `alpha` of zero, even a NaN in the product is ignored."""
+    if isinstance(alpha, int | float) and not alpha:
+        matrix, vector = matrix[:, :0], vector[:0]
+    return _ADDMV(x, matrix, vector, beta=beta, alpha=alpha)
+
+
 def native_dropout(x: Tensor, p: float, train: bool | None) -> tuple[Tensor, Tensor]:
     """PyTorch draws the mask, which depends on no values and so does not end a region."""
     if train is False or p == 0:
@@ -133,6 +143,7 @@ _OURS: dict[Any, Callable[..., Any]] = {
     aten.nll_loss_backward.default: nll_loss_backward,
     aten.nll_loss2d_backward.default: nll_loss_backward,
     inductor_prims.fma: lambda a, b, c: a * b + c,  # Dynamo writes `addcmul_` with it
+    aten.addmv.default: addmv,
     aten.native_dropout.default: native_dropout,
     aten._scaled_dot_product_flash_attention_for_cpu.default: attention.forward,
     aten._scaled_dot_product_flash_attention_for_cpu_backward.default: attention.backward,
@@ -154,4 +165,12 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
         if op.overloadpacket in _RENAMED
         or (rule_for(op) is None and op.overloadpacket not in _KEPT_WHOLE)
     }
-    return wanted | _OURS | dict(_for_each_decompositions())
+    table = wanted | _OURS | dict(_for_each_decompositions())
+    compiled = filter(can_rehearse, _overloads_with_rules())
+    return {op: with_checks(op, table.get(op)) for op in (*table, *compiled)}
+
+
+def _overloads_with_rules() -> Iterator[Any]:
+    for op in RULES:
+        is_packet = hasattr(op, "overloads")
+        yield from (getattr(op, name) for name in op.overloads()) if is_packet else [op]

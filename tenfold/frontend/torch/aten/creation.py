@@ -12,6 +12,7 @@ from tenfold.dialect.types import kind_of
 from tenfold.frontend.structure import iota
 from tenfold.frontend.terms import Term
 from tenfold.frontend.torch.aten.table import aten, prims, rule
+from tenfold.frontend.torch.checks import rehearse, require_fit
 from tenfold.frontend.torch.values import Fake, Operand, Value, dtype_of, term_in
 
 
@@ -29,11 +30,13 @@ def empty(out: Fake, *layout: Any, **placement: Any) -> Term:
 
 @rule(aten.scalar_tensor, when=_is_unpinned)
 def scalar_tensor(out: Fake, number: float, **placement: Any) -> Term:
+    rehearse(aten.scalar_tensor.default, number, dtype=out.dtype, device="cpu")
     return term_in(number, dtype_of(out))
 
 
 @rule(aten.full, aten.full_like, aten.fill, when=_is_unpinned)
 def full(out: Fake, model: Any, value: Operand, **placement: Any) -> Term:
+    require_fit(value, out)  # a dynamic number is only known now
     return term_in(value, dtype_of(out))
 
 
@@ -54,6 +57,8 @@ def count(out: Fake, length: int, *, start: int, step: int, **placement: Any) ->
 @rule(aten.constant_pad_nd)
 def constant_pad_nd(out: Fake, x: Value, pad: list[int], value: float = 0) -> Value:
     """`pad` has two numbers for each axis, from the last. A negative one crops."""
+    if any(width > 0 for width in pad):
+        require_fit(value, out)
     result = Value.new(out, term_in(value, dtype_of(out)))
     source, target = x.fake, result.fake
     for axis, before, after in zip(range(x.ndim)[::-1], pad[::2], pad[1::2], strict=False):

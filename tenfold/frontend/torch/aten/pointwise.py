@@ -14,6 +14,7 @@ from tenfold.dialect.types import BOOL
 from tenfold.frontend.numpy.formulas import FORMULAS
 from tenfold.frontend.numpy.reducing import accumulator
 from tenfold.frontend.terms import Term, apply, check, select
+from tenfold.frontend.torch import checks
 from tenfold.frontend.torch.aten.table import aten, prims, rule
 from tenfold.frontend.torch.dtypes import NUMPY_DTYPES
 from tenfold.frontend.torch.values import Fake, Operand, Value, dtype_of, fake_of, term_in
@@ -224,6 +225,12 @@ def clamp_max(out: Fake, x: Value, max: Operand) -> Term:
 @rule(aten.where.self)
 def where(out: Fake, condition: Value, a: Value, b: Value) -> Term:
     return select(term_in(condition, BOOL), term_in(a, dtype_of(out)), term_in(b, dtype_of(out)))
+
+
+@rule(checks.CHECKED)
+def checked(out: Fake, x: Value, condition: Value, message: str) -> Term:
+    check(condition.term, RuntimeError, message)
+    return x.term
 
 
 @rule(aten.clone, aten._to_copy, aten.lift_fresh_copy, prims.convert_element_type)

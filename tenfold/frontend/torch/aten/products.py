@@ -25,8 +25,9 @@ def mm(out: Fake, a: Value, b: Value, out_dtype: Any = None) -> Term:
 @rule(aten.addmm, aten.baddbmm.default)
 def addmm(out: Fake, x: Value, a: Value, b: Value, *, beta: float = 1, alpha: float = 1) -> Term:
     require_one_dtype(x, a)
-    product = scaled(mm(out, a, b), alpha)
-    # With a `beta` of zero, even a NaN in `x` is ignored.
+    require_one_dtype(a, b)
+    # As in BLAS, a factor of zero leaves its term out, even a NaN.
+    product = scaled(mm(out, a, b), alpha) if alpha else widened(term_in(0, x.dtype))
     return product + scaled(term_in(x, product.dtype), beta) if beta else product
 
 
