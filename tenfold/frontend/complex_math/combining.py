@@ -8,12 +8,15 @@ import numpy as np
 
 from tenfold.dialect.layout import Layout
 from tenfold.dialect.sizes import is_static
-from tenfold.dialect.structure import identity_of
+from tenfold.dialect.structure import INT64, identity_of
 from tenfold.frontend.bounds import is_at_most, larger
 from tenfold.frontend.shapes import MAX_ELEMENTS
 from tenfold.frontend.structure import reduce, viewed
-from tenfold.frontend.terms import ComplexTerm, Term, apply, select
+from tenfold.frontend.terms import ComplexTerm, Term, apply, constant, select
 from tenfold.frontend.traced import TracedArray
+
+# A product of 2**6 mantissas is far from the limits of float32.
+STEPS_IN_RANGE = 6
 
 
 def extreme(combiner: str, z: ComplexTerm, axes: Sequence[int]) -> Term:
@@ -35,12 +38,16 @@ def _slice(array: TracedArray, axis: int, start: int, stop: int) -> TracedArray:
 
 
 def product(z: ComplexTerm, axes: Sequence[int]) -> Term:
-    """Each step multiplies the last half of what is left into the first."""
+    """Each step multiplies the last half of what is left into the first.
+
+    That is not NumPy's order, so powers of two are taken out before anything could overflow.
+    """
     kept = [axis for axis in range(len(z.shape)) if axis not in axes]
     shape = tuple(z.shape[axis] for axis in kept)
     if 0 in z.shape:
         return z.like(1).broadcast(shape)
-    array = TracedArray.of(z)
+    mantissas, exponent = _normalized(z, axes)
+    array, steps = TracedArray.of(mantissas), 0
     for axis in axes:
         if not is_static([count := array.shape[axis]]):  # the last of the running products, after 1
             ones = Layout.dense((*array.shape[:axis], count + 1, *array.shape[axis + 1 :]))
@@ -52,8 +59,25 @@ def product(z: ComplexTerm, axes: Sequence[int]) -> Term:
         while half := (count := array.shape[axis]) // 2:
             first = _slice(array, axis, 0, half)
             first.assign(first.term * _slice(array, axis, count - half, count).term)
-            array = _slice(array, axis, 0, count - half)
-    return array.with_layout(array.layout.keeping(kept)).term
+            array, steps = _slice(array, axis, 0, count - half), steps + 1
+            if steps % STEPS_IN_RANGE == 0:
+                mantissas, more = _normalized(array.term, axes)
+                array, exponent = TracedArray.of(mantissas), exponent + more
+    return _scaled(array.with_layout(array.layout.keeping(kept)).term, exponent)
+
+
+def _normalized(z: Term, axes: Sequence[int]) -> tuple[Term, Term]:
+    """Factors whose larger parts are in [1/2, 1), and the exponent that their product lacks."""
+    assert isinstance(z, ComplexTerm)
+    if not is_static([z.shape[axis] for axis in axes]):  # running products span too many of them
+        return z, constant(0, INT64)
+    exponents = apply("frexp_exponent", apply("maximum", abs(z.real), abs(z.imag))).astype(INT64)
+    return _scaled(z, -exponents), reduce("add", exponents, axes)
+
+
+def _scaled(z: Term, exponent: Term) -> Term:
+    assert isinstance(z, ComplexTerm)
+    return z.map(lambda part: apply("ldexp", part, exponent))
 
 
 def running(combiner: str, z: Term, axis: int) -> Term:

@@ -15,6 +15,7 @@ from tenfold.dialect.structure import identity_of
 from tenfold.dialect.types import BOOL, kind_of, part_dtype
 from tenfold.frontend.bounds import is_at_most
 from tenfold.frontend.numpy.operands import as_array, result_layout, supported
+from tenfold.frontend.numpy.ordered_products import ordered_product
 from tenfold.frontend.numpy.ufuncs import as_mask, as_target
 from tenfold.frontend.numpy.views import plain
 from tenfold.frontend.shapes import may_broadcast, require_equal, stretched
@@ -85,6 +86,8 @@ def broadcast_to_out(out: Any, term: Term, axes: Container[int]) -> Term:
 class Reduction:
     """One way of reducing an array. It serves for any term of that array's shape."""
 
+    multiplies_in_order = True
+
     def __init__(self, a: Any, axis: Any, keepdims: Any = False, where: Any = True) -> None:
         self.array = as_array(a)
         self.dtype, self.shape = supported(self.array.dtype), self.array.shape
@@ -111,13 +114,18 @@ class Reduction:
         """How many elements go into each result, if there is no mask."""
         return math.prod(self.shape[axis] for axis in self.axes)
 
-    def combine(self, name: str, term: Term) -> Term:
-        """Reduce in the term's own dtype. The result has none of the reduced axes."""
+    def combine(self, name: str, term: Term, initial: Term | None = None) -> Term:
+        """Reduce in the term's own dtype. The result has none of the reduced axes.
+
+        Only a product of real floats takes an `initial`, since it matters that this comes first.
+        """
         name = combiner_for(name, term.dtype)
         if self.mask is not None:
             term = select(self.mask, term, identity(name, term.dtype))
         if not self.axes and name == "add":
             return term + 0  # a sum starts from +0.0
+        if name == "multiply" and term.kind == "f" and self.multiplies_in_order:
+            return ordered_product(term.broadcast(self.shape), self.axes, self.order, initial)
         return reduce(name, term.broadcast(self.shape), self.axes)
 
     def count(self, dtype: np.dtype) -> Term:

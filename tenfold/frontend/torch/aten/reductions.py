@@ -19,6 +19,8 @@ Dims = int | Sequence[int] | None
 
 
 class _Reduction(Reduction):
+    multiplies_in_order = False  # nor does PyTorch
+
     def __init__(self, x: Value, dim: Dims, keepdim: bool) -> None:
         """No axes at all stand for every axis."""
         dims = [dim] if isinstance(dim, int) else dim

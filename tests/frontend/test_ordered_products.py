@@ -1,0 +1,68 @@
+"""A product of floats overflows and underflows only where NumPy's does."""
+
+import numpy as np
+import pytest
+from comparing import assert_values, check, normal
+
+import tenfold
+
+
+def alternating(count, dtype):
+    large = np.finfo(dtype).max ** 0.6
+    return np.tile(np.array([large, 1 / large], dtype), count // 2)
+
+
+@pytest.mark.parametrize(
+    ("count", "dtype"), [(4, np.float32), (200, np.float64), (10_000, np.float32)]
+)
+def test_alternating_factors(count, dtype):
+    def products(x):
+        halves = x.reshape(2, -1)
+        return x.prod(), halves.T.prod(), halves.T.copy().prod(0), x[x > 0].prod()
+
+    check(products, alternating(count, dtype))
+
+
+def test_a_zero_or_an_overflow_is_final():
+    rows = np.full((4, 5000), 1e30, np.float32)
+    rows[0, 0], rows[1, 2500:], rows[2, :2500], rows[3] = 0, 1e-30, 1e-30, 1
+    check(lambda x: (x.prod(1), x[:, :100].prod(1), np.nanprod(x)), rows)
+
+
+def test_a_gpu_keeps_the_order(gpu):
+    check(lambda x: x.prod(), alternating(100, np.float32))
+
+
+def test_a_long_product_that_is_safe_in_any_order():
+    x = np.ones((3, 5000))
+    x[:, ::100], x[1, 7], x[2, 9] = -2, 0.25, 3
+    check(lambda x: (x.prod(1), x.prod(initial=0.5)), x)
+
+
+def test_the_initial_value_comes_first():
+    def products(x):
+        return [np.multiply.reduce(x[:n], initial=1e-300) for n in (0, 2, 6)]
+
+    check(products, np.array([1e200, 1e200, 1, 2, 3, 4]))
+
+
+def test_a_run_time_number_of_factors():
+    def product(x, counts):
+        total = 0.0
+        for count in counts:
+            total += x[:count].prod()
+        return total, x[: counts[0]].prod()
+
+    for counts in ([0, 100, 2], [6000, 0, 2]):
+        check(product, alternating(6000, np.float64), np.array(counts))
+
+
+def test_complex_factors():
+    check(lambda z: z.prod(), np.tile(np.complex64([2j, 0.5]), 256))
+    check(lambda z: z.prod(), np.complex64([0, 1e30, 1, 1e30j, 1]), zero_signs=False)
+
+
+@pytest.mark.parametrize("count", [3, 30, 5000])
+def test_the_gradient_of_a_product(count):
+    x = 1 + normal(count) / 100
+    assert_values(tenfold.grad(lambda x: x.prod())(x), x.prod() / x, ulps=500)
