@@ -47,6 +47,8 @@ class Results:
         self.references: list[SSAValue] = []
         self.dtypes: list[np.dtype] = []
         self.lines: list[str] = []
+        self.constant_arrays: list[np.ndarray] = []
+        """Those that `lines` hold, and copy for each call."""
         self._built: dict[int, tuple[Any, str | None]] = {}
         self.lines.append(f"return {self._name(value)}")
 
@@ -106,6 +108,8 @@ class Results:
                 "Return the arrays that it comes from, and compute it outside.",
             )
         is_numpy = kind is np.ndarray or issubclass(kind, np.generic)
+        if kind is np.ndarray:
+            self.constant_arrays.append(value)
         if self._gives_tensors and is_numpy and is_element_type(value.dtype):
             return f"{constant(tensor)}({constant(value)}, None, {self._trace.placement.device!r})"
         if kind is np.ndarray and not value.dtype.hasobject:

@@ -17,6 +17,7 @@ from typing import Any, NamedTuple
 from tenfold.dialect.program import entry_of, overlaps_of
 from tenfold.frontend.aspects import RunTime, text_of
 from tenfold.frontend.guards import NAME
+from tenfold.frontend.tables import shared_tables
 from tenfold.frontend.traced import Method, Property
 from tenfold.frontend.tracing import TracedCall
 
@@ -54,10 +55,14 @@ Facts = dict[tuple[str, int], dict[str, _Text] | None]
 
 
 class Record:
-    """What one trace assumed. Make it before the module is lowered."""
+    """What one trace assumed, and its constants. Make it before the module is lowered."""
 
     def __init__(self, traced: TracedCall) -> None:
         self._assumed, self.has_raised = traced.trace.guards.assumptions(), traced.error is not None
+        self._held = shared_tables(traced.module), traced.results.constant_arrays
+        self.constants = {id(table): len(table.data) for table in self._held[0]}
+        """The bytes in each array that was computed while tracing, by its identity."""
+        self.constants |= {id(array): array.nbytes for array in self._held[1]}
         labels = {input.value: input.path.label for input in traced.trace.inputs}
         overlaps = overlaps_of(entry_of(traced.module)).items()
         pairs = {tuple(sorted((labels[a], labels[b]))) for a, others in overlaps for b in others}

@@ -202,7 +202,9 @@ class _Result:
         if self._axis is not None:
             layout = array.layout
             shape = replaced(layout.shape, self._axis, length)
-            return array.with_layout(Layout(shape, layout.strides, layout.offset))
+            filled = array.with_layout(Layout(shape, layout.strides, layout.offset))
+            # A view would keep all the room alive, and have gaps between its rows.
+            return TracedArray.of(filled.term, Layout.dense(shape, layout.order))
         if kind is bool:  # an option that is handed back
             return self._model
         if kind in (int, float):
