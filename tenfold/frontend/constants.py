@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from tenfold.dialect.layout import Layout
-from tenfold.dialect.types import is_supported
-from tenfold.frontend.storage import ConstantStorage
+from tenfold.dialect.types import is_supported, part_dtype
+from tenfold.frontend.pieces import storage_as
+from tenfold.frontend.storage import ConstantStorage, Storage
 from tenfold.frontend.traced import TracedArray
 
 
@@ -19,6 +21,25 @@ def constant_array(array: np.ndarray) -> TracedArray:
     layout = Layout.dense(array.shape, order)
     data = np.array(array.transpose(order), dtype, order="C").reshape(-1)
     return TracedArray(ConstantStorage(dtype, layout, data), layout, dtype)
+
+
+def swapped_array(
+    dtype: np.dtype, layout: Layout, storage_of: Callable[[np.dtype, Layout], Storage] = Storage
+) -> TracedArray:
+    """A new array in a foreign byte order, in the same memory order. Its buffer holds raw words."""
+    word, shape, order = np.dtype(f"u{part_dtype(dtype).itemsize}"), layout.shape, layout.order
+    whole = layout = Layout.dense(shape, order)
+    if dtype.kind == "c":
+        whole = Layout.dense((*shape, 2), (*order, len(shape)))
+        layout = whole.keeping(range(len(shape)))
+    return TracedArray(storage_as(dtype, storage_of(word, whole)), layout, dtype)
+
+
+def swapped_constant(array: np.ndarray, dtype: np.dtype) -> TracedArray:
+    """A traced copy in a foreign byte order."""
+    copy = swapped_array(dtype, Layout(array.shape, array.strides), ConstantStorage)
+    copy.constant_view()[...] = array
+    return copy
 
 
 class ConstantCall:
@@ -32,7 +53,10 @@ class ConstantCall:
         return self._operands[-1][0]
 
     def wrap(self, result: Any) -> Any:
-        if type(result) is not np.ndarray or not is_supported(result.dtype):
+        if type(result) is not np.ndarray:
+            return result
+        dtype = result.dtype
+        if not is_supported(dtype if dtype.isnative else dtype.newbyteorder()):
             return result
         for view, operand in self._operands:
             if result is view:
@@ -45,7 +69,7 @@ class ConstantCall:
                 strides = tuple(stride // unit for stride in result.strides)
                 layout = Layout(result.shape, strides, start // unit)
                 return operand.with_layout(layout, writeable=result.flags.writeable)
-        copy = constant_array(result)
+        copy = constant_array(result) if dtype.isnative else swapped_constant(result, dtype)
         # A view as another dtype cannot stay one, so it must not be written as if it were.
         is_cut_off = any(np.may_share_memory(result, view) for view, _ in self._operands)
         copy.writeable = result.flags.writeable and not is_cut_off

@@ -23,9 +23,11 @@ from tenfold.frontend.flow.choices import OneOf
 from tenfold.frontend.flow.lists import GrowingList
 from tenfold.frontend.leaves import leaves_of, map_leaves
 from tenfold.frontend.numpy import find
+from tenfold.frontend.numpy.byte_order import with_numpy_byte_order
 from tenfold.frontend.numpy.library.undecided import Undecided
 from tenfold.frontend.numpy.masks import Selection
 from tenfold.frontend.numpy.selections import call_on_selection
+from tenfold.frontend.numpy.signatures import checked_arguments
 from tenfold.frontend.scalars.asking import is_changing_int, takes_run_time_ints, with_plain_ints
 from tenfold.frontend.trace import current, refuse
 from tenfold.frontend.traced import Known, Method, Property, Traced, TracedArray, dispatch
@@ -57,8 +59,7 @@ def call(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, 
     for name in _members_behind(function) if trace.replaced else ():
         if name in trace.replaced:
             refuse(trace.replaced[name], "Pass a plain ndarray, from np.asarray(...).")
-    if "like" in kwargs and (kwargs["like"] is None or isinstance(kwargs["like"], np.ndarray)):
-        kwargs = {name: value for name, value in kwargs.items() if name != "like"}
+    args, kwargs = checked_arguments(function, args, kwargs)
     traced = [leaf for leaf in leaves_of((args, kwargs)) if isinstance(leaf, Traced)]
     for value in traced:
         if type(value) is OneOf:
@@ -87,7 +88,7 @@ def call(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, 
     if result is not NotImplemented:
         if is_known and len(varying) == len(traced) and not kwargs:
             _keep_known(result, function, args)
-        return result
+        return with_numpy_byte_order(result, function, args, kwargs)
     if is_known:
         return evaluate(function, args, kwargs)
     _refuse(function, next(value for value in varying if value.known is None))

@@ -109,7 +109,7 @@ b.sum(1, where=y > 0), np.where(b > 0, y, 1), np.clip(b, -1, x[:, None]), np.add
 np.sum(b, 0, out=v[:n])
 np.cumsum(a, 1, out=q[:m, :4]), np.einsum("ij->i", a, out=y)
 np.average(b, 1, abs(y) + 1), np.trapezoid(x), np.cov(a[:, :2].T)
-np.array_equal(x, v[:m]) * 1.0 + v[0], np.allclose(x, x) + v[0], np.isclose(x, 2), np.round(b / 3, 1)
+np.array_equal(x, v[:m]) * 1.0 + v[0], np.allclose(x, x) + v[0], np.array_equiv(x, x[::-1]) + v[0], np.isclose(x, 2), np.round(b / 3, 1)
 """
 PRODUCTS = """
 b @ c, b @ y, x @ b, x @ x, a.T @ a, b @ b.T

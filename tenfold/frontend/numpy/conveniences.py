@@ -12,6 +12,7 @@ import numpy as np
 
 from tenfold.dialect.layout import Layout
 from tenfold.dialect.types import BOOL
+from tenfold.frontend.numpy.byte_order import in_byte_order
 from tenfold.frontend.numpy.operands import (
     Operand,
     as_array,
@@ -53,7 +54,8 @@ def around(a: Any, decimals: int = 0, out: Any = None) -> Any:
     there, back = (np.multiply, np.divide) if decimals > 0 else (np.divide, np.multiply)
     order: Any = "F" if array.is_contiguous("F") else "C"
     rounded = _on_each_part(lambda x: back(np.rint(there(x, scale)), scale, order=order), array)
-    return copied_to(rounded.astype(array.dtype) if is_integer else rounded, out)
+    rounded = rounded.astype(array.dtype) if is_integer else in_byte_order(rounded, array.dtype)
+    return copied_to(rounded, out)
 
 
 @implements(round)
@@ -156,6 +158,8 @@ def choose(a: Any, choices: Any, out: Any = None, mode: str = "raise") -> Any:
     dtype = result_type(*options)
     options = [as_choice(option, dtype, lambda *pair: np.choose(0, pair)) for option in options]
     chosen = _first_that_holds(conditions, [*options, options[-1]], dtype)[()]
+    if isinstance(choices, np.ndarray):
+        chosen = in_byte_order(chosen, choices.dtype)
     return copied_to(chosen, out, TypeError)
 
 

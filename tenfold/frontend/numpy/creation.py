@@ -10,6 +10,7 @@ import numpy as np
 
 from tenfold.dialect.layout import Layout
 from tenfold.dialect.types import is_supported
+from tenfold.frontend.numpy.byte_order import in_byte_order
 from tenfold.frontend.numpy.operands import (
     as_array,
     check_ints_fit,
@@ -23,18 +24,13 @@ from tenfold.frontend.numpy.registry import implements
 from tenfold.frontend.numpy.sizing import as_shape
 from tenfold.frontend.storage import ConstantStorage
 from tenfold.frontend.terms import constant
-from tenfold.frontend.trace import refuse
 from tenfold.frontend.traced import Method, TracedArray
 
 
-def _native(dtype: Any) -> np.dtype:
-    """The dtype that a new array is asked to have."""
-    if not np.dtype(dtype).isnative:
-        refuse("a new array cannot have a foreign byte order", "Use the native dtype.")
-    return supported(dtype)
-
-
 def _filled(layout: Layout, dtype: np.dtype, fill: Any) -> Any:
+    if not dtype.isnative:
+        native = _filled(layout, dtype.newbyteorder("="), fill)
+        return native if native is NotImplemented else in_byte_order(native, dtype)
     if not is_supported(dtype):
         return NotImplemented
     if holds_traced(fill) or np.ndim(fill):
@@ -70,7 +66,8 @@ def _new_like(
         return NotImplemented
     model = as_array(a)
     layout = layout_like(model, order, None if shape is None else as_shape(shape))
-    return _filled(layout, supported(model.dtype if dtype is None else dtype), fill)
+    supported(dtype := np.dtype(model.dtype if dtype is None else dtype))
+    return _filled(layout, dtype, fill)
 
 
 for _name, _fill in (("empty", None), ("zeros", 0), ("ones", 1)):
@@ -112,11 +109,12 @@ def astype(
             f"the rule {casting!r}"
         )
     layout = layout_like(array, order)
-    is_same = np.dtype(dtype) == array.dtype
-    if is_same and not copy and _has_order(array, order):
+    if type(copy) is np._CopyMode:
+        raise ValueError("_CopyMode enum is not allowed for astype function.")
+    if np.dtype(dtype) == array.dtype and not copy and _has_order(array, order):
         return array
-    term = array.term.astype(supported(dtype) if is_same else _native(dtype))
-    return TracedArray.of(term, layout, is_scalar=array.is_scalar)
+    term = array.term.astype(supported(dtype))
+    return in_byte_order(TracedArray.of(term, layout, is_scalar=array.is_scalar), dtype)
 
 
 def _has_order(array: TracedArray, order: str | None) -> bool:
@@ -137,9 +135,15 @@ def array(
     order: str | None = "K",
     subok: bool = False,
     ndmin: int = 0,
+    **limits: Any,
 ) -> TracedArray:
     check_ints_fit(object, dtype)
     source = as_array(object)
+    if limits:  # NumPy checks `ndmax`, in the releases that have it
+        model = np.zeros((1,) * source.ndim)
+        np.array(
+            model.tolist() if isinstance(object, list | tuple) else model, ndmin=ndmin, **limits
+        )
     if source.is_scalar:
         source = TracedArray.of(source.term)
     result = astype(source, source.dtype if dtype is None else dtype, order or "K", copy=bool(copy))

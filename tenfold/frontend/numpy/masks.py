@@ -24,6 +24,7 @@ from tenfold.dialect.references import ReadOp, root_of
 from tenfold.dialect.sizes import is_static
 from tenfold.dialect.structure import INT64
 from tenfold.dialect.types import Shape
+from tenfold.frontend.numpy.byte_order import in_byte_order
 from tenfold.frontend.numpy.compaction import count_of, nonzero, true_places
 from tenfold.frontend.numpy.creation import copy_method
 from tenfold.frontend.numpy.keys import Key
@@ -78,10 +79,10 @@ class Selection(ArrayLike):
         # As with index arrays, the picked axis is outermost in memory.
         layout = Layout.dense(shape, [axis, *(n for n in source.layout.order if n != axis)])
         if 0 in source.shape:
-            return TracedArray.empty(self.dtype, layout)
+            return in_byte_order(TracedArray.empty(supported(self.dtype), layout), self.dtype)
         index = TracedArray.of(places)[(..., *[None] * self.inner_axes)].term
         indices = [index if n == axis else iota(shape, n) for n in range(self.ndim)]
-        return TracedArray.of(source.gather(indices), layout)
+        return in_byte_order(TracedArray.of(source.gather(indices), layout), self.dtype)
 
     def _shape_with(self, length: Any) -> Shape:
         shape = self.values.shape

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from tenfold.dialect.sizes import is_static
 from tenfold.dialect.types import BOOL, kind_of
 from tenfold.frontend.bounds import smaller
 from tenfold.frontend.numpy.operands import as_array, supported
@@ -21,7 +22,7 @@ from tenfold.frontend.numpy.views import reshape
 from tenfold.frontend.shapes import are_different, require_elements
 from tenfold.frontend.structure import iota, positions
 from tenfold.frontend.terms import Term, check, constant, select
-from tenfold.frontend.traced import Method, TracedArray
+from tenfold.frontend.traced import Method, TracedArray, TracedBool
 
 
 def _total(ufunc: np.ufunc, /, a: Any, axis: Any = None, *args: Any, **options: Any) -> Any:
@@ -32,8 +33,17 @@ def _extreme(ufunc: np.ufunc, /, a: Any, axis: Any = None, *args: Any, **options
     return reduce_by(ufunc, a, axis, None, *args, **options)
 
 
-def _truth(ufunc: np.ufunc, /, a: Any, axis: Any = None, *args: Any, **options: Any) -> Any:
-    return reduce_by(ufunc, a, axis, BOOL, *args, **options)
+def _truth(
+    ufunc: np.ufunc,
+    /,
+    a: Any,
+    axis: Any = None,
+    out: Any = None,
+    keepdims: Any = False,
+    *,
+    where: Any = True,
+) -> Any:
+    return reduce_by(ufunc, a, axis, BOOL, out, keepdims, where=where)
 
 
 def _running(
@@ -154,12 +164,17 @@ def count_nonzero(a: Any, axis: Any = None, *, keepdims: Any = False) -> TracedA
 
 @implements(np.ptp)
 def ptp(a: Any, axis: Any = None, out: Any = None, keepdims: Any = False) -> Any:
+    a = as_array(a)
     return np.subtract(np.max(a, axis, out, keepdims), np.min(a, axis, None, keepdims), out=out)
 
 
 @implements(np.allclose)
 def allclose(*args: Any, **options: Any) -> Any:
-    return np.all(np.isclose(*args, **options))
+    return _python_bool(np.all(np.isclose(*args, **options)))
+
+
+def _python_bool(answer: Any) -> TracedBool | bool:
+    return TracedBool(answer.term.scalar()) if isinstance(answer, TracedArray) else bool(answer)
 
 
 @implements(np.array_equal)
@@ -173,4 +188,17 @@ def array_equal(a1: Any, a2: Any, equal_nan: Any = False) -> Any:
             are_alike.append(as_numbers(mine) == as_numbers(theirs))
             left, right = (section(x, axis, 0, smaller(mine, theirs)) for x in (left, right))
     same = (left == right) | (left != left) & (right != right) if equal_nan else left == right
-    return functools.reduce(operator.and_, are_alike, np.all(same))
+    return _python_bool(functools.reduce(operator.and_, are_alike, np.all(same)))
+
+
+@implements(np.array_equiv)
+def array_equiv(a1: Any, a2: Any) -> Any:
+    left, right = as_array(a1), as_array(a2)
+    if left.shape != right.shape:
+        if not is_static(left.shape + right.shape):
+            return NotImplemented
+        try:
+            np.broadcast_shapes(left.shape, right.shape)
+        except ValueError:
+            return False
+    return _python_bool(np.all(left == right))

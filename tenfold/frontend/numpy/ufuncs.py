@@ -25,6 +25,7 @@ from tenfold.frontend.numpy.operands import (
     term_in,
 )
 from tenfold.frontend.numpy.registry import implements
+from tenfold.frontend.numpy.signatures import NO_VALUE
 from tenfold.frontend.scalars.kinds import fits
 from tenfold.frontend.shapes import require_equal
 from tenfold.frontend.terms import Term, apply, common_shape, constant, select
@@ -172,10 +173,27 @@ def as_choice(operand: Operand, dtype: np.dtype, first_of: Callable[[Any, Any], 
     return operand
 
 
-@implements(np.clip, Method("clip"))
-def clip(a: Any, a_min: Any = None, a_max: Any = None, out: Any = None, **options: Any) -> Any:
-    array = as_array(a)
-    low, high = options.pop("min", a_min), options.pop("max", a_max)
+@implements(np.clip)
+def clip_function(
+    a: Any, a_min: Any = NO_VALUE, a_max: Any = NO_VALUE, out: Any = None, **options: Any
+) -> Any:
+    """The bounds have two pairs of names. The older ones must both be given."""
+    if a_min is NO_VALUE and a_max is NO_VALUE:
+        return clip(a, out=out, **options)
+    if a_min is NO_VALUE or a_max is NO_VALUE:
+        missing = "a_min" if a_min is NO_VALUE else "a_max"
+        raise TypeError(f"clip() missing 1 required positional argument: '{missing}'")
+    if "min" in options or "max" in options:
+        raise ValueError(
+            "Passing `min` or `max` keyword argument when `a_min` and `a_max` are provided is "
+            "forbidden."
+        )
+    return clip(a, a_min, a_max, out, **options)
+
+
+@implements(Method("clip"))
+def clip(a: Any, /, min: Any = None, max: Any = None, out: Any = None, **options: Any) -> Any:
+    array, low, high = as_array(a), min, max
     if array.dtype.kind in "iu":
         limits = np.iinfo(array.dtype)
         low = None if type(low) is int and low <= limits.min else low

@@ -26,8 +26,6 @@ from tenfold.frontend.tensors.tensor import Tensor, adopted, as_tensor, wrap
 _OPERANDS = (Tensor, int, float, complex, np.ndarray, np.generic, list, tuple, range)
 _WEAK = (int, float, complex)
 _BUILT_INTO_CODE = frozenset({int, bool, list, tuple, range})
-# NumPy's answer is a Python bool, which a compiled function cannot give.
-_PREDICATES = (np.array_equal, np.allclose)
 
 
 class _Operation(CompiledFunction):
@@ -78,7 +76,7 @@ def call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         _refuse_mixed_devices((args, kwargs))  # here the compiler knows no names of the user's
         raise
     else:
-        return bool(result) if function in _PREDICATES else result
+        return result
     return _by_numpy(function, args, kwargs, refusal)
 
 
