@@ -65,7 +65,11 @@ def rehearse(op: Any, /, *args: Any, **kwargs: Any) -> None:
     kwargs |= {"device": torch.device("cpu"), "pin_memory": False} if "device" in kwargs else {}
     with _disable_current_modes(), no_python_dispatcher(), torch._C._DisableAutocast():
         args, kwargs = tree_map_only(Tensor, sample, (args, kwargs))
-        op(*args, **kwargs)
+        try:
+            op(*args, **kwargs)
+        except RuntimeError as error:
+            if str(error) != "ZeroDivisionError":  # the program raises that, with the user's line
+                raise
 
 
 def require_fit(number: Any, like: Tensor) -> None:
