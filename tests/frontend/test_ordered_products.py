@@ -66,3 +66,8 @@ def test_complex_factors():
 def test_the_gradient_of_a_product(count):
     x = 1 + normal(count) / 100
     assert_values(tenfold.grad(lambda x: x.prod())(x), x.prod() / x, ulps=500)
+
+
+def test_the_gradient_of_a_product_of_run_time_length():
+    gradient = tenfold.grad(lambda x: x[x.argmin() :].prod())
+    assert_values(gradient(np.array([5.0, 2, 3, 4])), np.array([0.0, 12, 8, 6]))

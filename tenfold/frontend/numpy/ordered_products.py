@@ -34,12 +34,13 @@ def ordered_product(
         product = reduce("multiply", factors, axes)
         return product if first is None else first * product
 
-    if not axes or 0 in term.shape:
+    # A gradient cannot pass a scan of run-time length.
+    has_gradient = bool(current().open_gradients)
+    if not axes or 0 in term.shape or (has_gradient and not is_static(term.shape)):
         return in_any_order(term, initial)
     factors, axis = _along_one_axis(term, axes, order)
     length = factors.shape[axis]
-    # A gradient cannot pass a scan of run-time length.
-    if bounds.is_at_most(length, MAX_ALWAYS_ORDERED) or current().open_gradients:
+    if bounds.is_at_most(length, MAX_ALWAYS_ORDERED) or has_gradient:
         product = _in_order(factors, axis, initial)
     else:
         # Any partial product lies between that of the small factors and that of the large ones.
