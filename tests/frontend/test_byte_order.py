@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from comparing import assert_values, check, check_copies, sample
+from comparing import assert_values, check, check_copies, refusal, sample
 
 import tenfold
 
@@ -47,6 +47,29 @@ def test_a_swapped_copy_goes_through_loops_and_branches():
 
     for steps in (0, 3):
         check_copies(relax, sample(5, ">f8"), np.array([steps]))
+
+
+def test_a_branch_may_give_either_byte_order():
+    def total(x):
+        chosen = x.copy() if x[0] > 0 else x * 2
+        return chosen.sum()
+
+    def bits(x):
+        return total(x), x.copy().view(np.int64)
+
+    check(total, sample(5, ">f8"))
+    assert "byte order" in refusal(bits, sample(5, ">f8"))
+
+
+def test_rows_that_a_loop_collects_are_joined_natively():
+    def positive(x):
+        rows = []
+        for row in x:
+            if row[0] > 0:
+                rows.append(row.copy())
+        return np.array(rows)
+
+    check(positive, sample((40, 3), ">f8"))
 
 
 def test_a_gradient_goes_through_a_copy_of_a_swapped_array():

@@ -5,15 +5,22 @@ Implementations compute in the native order, and their results are converted her
 
 from __future__ import annotations
 
+import functools
 import operator
 from collections.abc import Callable
-from typing import Any
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
 
+from tenfold.errors import TraceError
 from tenfold.frontend.constants import swapped_array, swapped_constant
 from tenfold.frontend.trace import current
 from tenfold.frontend.traced import Method, TracedArray
+
+P = ParamSpec("P")
+T = TypeVar("T")
 
 # Their results have the dtype of their first operand.
 _KEEP_DTYPE: set[object] = {
@@ -31,6 +38,41 @@ _TAKE_DTYPE: set[object] = {
 }
 
 
+@dataclass
+class _Attempt:
+    may_swap: bool
+    wants_to_swap: bool = False
+
+
+_ATTEMPT: ContextVar[_Attempt | None] = ContextVar("attempt", default=None)
+
+
+def native_if_refused(trace_call: Callable[P, T]) -> Callable[P, T]:
+    """Trace again with native arrays only: after a branch, a variable must have one dtype."""
+
+    @functools.wraps(trace_call)
+    def attempt(*args: P.args, **kwargs: P.kwargs) -> T:
+        token = _ATTEMPT.set(first := _Attempt(may_swap=True))
+        try:
+            try:
+                return trace_call(*args, **kwargs)
+            except TraceError:
+                if not first.wants_to_swap:
+                    raise
+            _ATTEMPT.set(_Attempt(may_swap=False))
+            return trace_call(*args, **kwargs)
+        finally:
+            _ATTEMPT.reset(token)
+
+    return attempt
+
+
+def has_kept_native() -> bool:
+    """Whether some array is native here and not in NumPy, so that its bytes must not be seen."""
+    attempt = _ATTEMPT.get()
+    return attempt is not None and attempt.wants_to_swap and not attempt.may_swap
+
+
 def in_byte_order(array: TracedArray, dtype: Any) -> TracedArray:
     """A new array in the byte order of `dtype`, if that is all that they differ in.
 
@@ -41,6 +83,10 @@ def in_byte_order(array: TracedArray, dtype: Any) -> TracedArray:
         return array
     if trace.open_gradients or trace.placement.gives_tensors:
         return array
+    if (attempt := _ATTEMPT.get()) is not None:
+        attempt.wants_to_swap = True
+        if not attempt.may_swap:
+            return array
     if array.is_constant:
         return swapped_constant(array.constant_view(), dtype)
     swapped = swapped_array(dtype, array.layout)
