@@ -27,6 +27,9 @@ if TYPE_CHECKING:
 # The traces that a function keeps, in all and for one set of shapes. Its machine code stays.
 MAX_SIGNATURES = 1024
 MAX_TRACES_PER_SIGNATURE = 32
+# The arrays that its traces may hold, apart from the latest few, among which calls may alternate.
+MAX_CONSTANT_BYTES = 128 << 20
+MIN_TRACES = 4
 # The functions whose unpickled copies share traces, which are kept while no copy exists.
 MAX_UNPICKLED = 64
 
@@ -106,7 +109,21 @@ class _Traces:
             self._by_key[key] = traces
         while len(self._by_key) > MAX_SIGNATURES:
             evicted += self._by_key.popitem(last=False)[1].values()
-        return evicted
+        return evicted + (self._drop_constants() if record.constants else [])
+
+    def _drop_constants(self) -> list[Record]:
+        """Evict the older traces whose arrays go over the limit."""
+        dropped, held, total = [], set[int](), 0
+        for age, record in enumerate(dict.fromkeys(self.records())):
+            more = sum(size for array, size in record.constants.items() if array not in held)
+            if more and age >= MIN_TRACES and total + more > MAX_CONSTANT_BYTES:
+                dropped.append(record)
+            else:
+                held.update(record.constants)
+                total += more
+        for key, traces in list(self._by_key.items()) if dropped else ():
+            self._by_key[key] = {e: record for e, record in traces.items() if record not in dropped}
+        return dropped
 
 
 @functools.lru_cache(maxsize=MAX_UNPICKLED)

@@ -22,6 +22,7 @@ from tenfold.frontend.flow.raising import as_raised, is_deliberate
 from tenfold.frontend.flow.unrolling import explained
 from tenfold.frontend.guards import MISS, Path
 from tenfold.frontend.history import History
+from tenfold.frontend.numpy.byte_order import native_if_refused
 from tenfold.frontend.python.calls import Calls
 from tenfold.frontend.python.outside import Outside
 from tenfold.frontend.raised import replace_traced_values, traced_values_in
@@ -91,6 +92,7 @@ class TracedCall:
         return self.error
 
 
+@native_if_refused
 def trace_call(
     function: Callable[..., Any],
     args: tuple[Any, ...],

@@ -169,7 +169,7 @@ class GrowingList(Traced):
         return self.shape[0], item
 
     def as_array(self) -> Any:
-        return self._filled.copy()
+        return self._filled.astype(self._filled.dtype.newbyteorder("="), "C")
 
     def combined(self, function: Any, **options: Any) -> Any:
         """By Python's `sum`, `min` or `max`."""

@@ -75,17 +75,21 @@ def reduce_by(
             raise ValueError(f"{operation} has no identity, so `where` needs `initial`")
         require_elements(reduction.length, f"zero-size array to {operation} which has no identity")
 
+    start = None if initial is None or initial is NO_VALUE else term_in(as_operand(initial), loop)
+    if start is not None and start.shape:
+        raise ValueError("`initial` must be a scalar")
     term = reduction.array.term.astype(loop)
+    if ufunc is np.multiply and term.kind == "f" and start is not None:
+        product = reduction.combine("multiply", widened(term), widened(start))
+        return reduction.result(product.astype(loop), out)
     if ufunc is np.logaddexp:
         total = log_sum_exp(reduction, widened(term))
     else:
         is_arithmetic = ufunc in (np.add, np.multiply)
         total = _combined(ufunc, widened(term) if is_arithmetic else term, reduction.combine)
-    if initial is not None and initial is not NO_VALUE:
-        start = term_in(as_operand(initial), loop).astype(total.dtype)
-        if start.shape:
-            raise ValueError("`initial` must be a scalar")
-        total = call_ufunc(ufunc, TracedArray.of(start), TracedArray.of(total)).term
+    if start is not None:
+        first = TracedArray.of(start.astype(total.dtype))
+        total = call_ufunc(ufunc, first, TracedArray.of(total)).term
     return reduction.result(total.astype(loop), out)
 
 
