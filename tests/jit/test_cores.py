@@ -1,6 +1,10 @@
 """The default number of threads, on made-up /proc and cgroup files."""
 
+import importlib.util
 import os
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 
@@ -42,3 +46,28 @@ def test_quota(tmp_path, monkeypatch, membership, mounts, files, want):
             (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
             (tmp_path / name).write_text(text + "\n")
     assert usable_cores(tmp_path) == want
+
+
+@pytest.mark.skipif(usable_cores() < 2 or sys.platform != "linux", reason="needs two cores")
+@pytest.mark.parametrize("is_loaded_first", [True, False])
+def test_openmp_binds_only_the_main_thread(is_loaded_first):
+    if (torch := importlib.util.find_spec("torch")) is None:
+        pytest.skip("needs PyTorch's OpenMP runtime")
+    if not (runtimes := list(Path(torch.origin).parent.glob("lib/libgomp*"))):
+        pytest.skip("this PyTorch has another OpenMP runtime")
+    steps = [f"ctypes.CDLL({str(runtimes[0])!r})", "f(np.ones(2))"]
+    program = f"""if True:
+        import ctypes, os, time, numpy as np, tenfold
+        f, cores = tenfold.compile(lambda x: x + 1), os.sched_getaffinity(0)
+        {"; ".join(steps if is_loaded_first else steps[::-1])}
+        before = set(os.listdir("/proc/self/task"))
+        f(np.ones(1_000_000))
+        workers = set(os.listdir("/proc/self/task")) - before
+        assert workers and os.sched_getaffinity(0) < cores
+        while any(os.sched_getaffinity(int(worker)) != cores for worker in workers):
+            time.sleep(0.01)
+    """
+    settings = {"OMP_PROC_BIND": "true", "OMP_PLACES": "threads", "TENFOLD_NUM_THREADS": ""}
+    subprocess.run(
+        [sys.executable, "-c", program], env=os.environ | settings, check=True, timeout=60
+    )

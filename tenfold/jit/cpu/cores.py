@@ -2,16 +2,53 @@
 
 from __future__ import annotations
 
+import contextlib
+import ctypes
 import math
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
+
+_OPENMP_RUNTIME = re.compile(r"/.*/lib[gi]?omp\d*(-\w+)?\.so[.\d]*$")
 
 
 def usable_cores(root: Path = Path("/")) -> int:
     """`root` is where /proc and the cgroup mounts are found. Part of a core counts as one."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    cores = len(affinity()) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     return max(math.ceil(min([cores or 1, *map(_quota, _groups(root))])), 1)
+
+
+def openmp_binds_threads() -> bool:
+    """If so, loading a library such as PyTorch pins the main thread, and all that it starts."""
+    if not hasattr(os, "sched_getaffinity"):
+        return False
+    if (setting := os.environ.get("OMP_PROC_BIND", "").strip().lower()) == "false":
+        return False
+    return any([setting, *map(os.environ.get, ("OMP_PLACES", "GOMP_CPU_AFFINITY", "KMP_AFFINITY"))])
+
+
+def affinity() -> set[int]:
+    """This thread's cores; or, if OpenMP has bound it to one of its places, those of them all."""
+    cores = os.sched_getaffinity(0)
+    if openmp_binds_threads() and len(cores) < (os.cpu_count() or 1):
+        matches = map(_OPENMP_RUNTIME.search, _lines(Path("/proc/self/maps")))
+        for file in {match[0] for match in matches if match}:
+            if cores in (places := _places(file)):
+                return cores.union(*places)
+    return cores
+
+
+def _places(file: str) -> list[set[int]]:
+    """Those of a loaded OpenMP runtime, which it took from the affinity that it found."""
+    places = []
+    with contextlib.suppress(OSError, AttributeError):  # the file is gone, or predates OpenMP 4.5
+        openmp = ctypes.CDLL(file, os.RTLD_NOLOAD)
+        for place in range(openmp.omp_get_num_places()):
+            cores = (ctypes.c_int * openmp.omp_get_place_num_procs(place))()
+            openmp.omp_get_place_proc_ids(place, cores)
+            places.append(set(cores))
+    return places
 
 
 def _lines(file: Path) -> list[str]:

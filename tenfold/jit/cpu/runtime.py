@@ -8,7 +8,7 @@ import os
 from tenfold.errors import TenfoldError
 from tenfold.jit.builder import Module
 from tenfold.jit.cpu import buffers, entry, interrupts, python_api, threads
-from tenfold.jit.cpu.cores import usable_cores
+from tenfold.jit.cpu.cores import affinity, openmp_binds_threads, usable_cores
 from tenfold.jit.cpu.machine import Library, host
 from tenfold.jit.disk_cache import Artifact, DiskCache
 from tenfold.jit.fingerprint import key_for
@@ -25,6 +25,12 @@ def thread_count() -> int:
     if not setting.isdecimal() or int(setting) < 1:
         raise TenfoldError(f"TENFOLD_NUM_THREADS must be a positive integer, not {setting!r}")
     return min(int(setting), threads.MAX_THREADS)
+
+
+def _mask(cores: set[int]) -> bytes:
+    """As a `cpu_set_t`."""
+    size = threads.AFFINITY_BYTES
+    return sum(1 << core for core in cores if core < 8 * size).to_bytes(size, "little")
 
 
 def _compile_runtime() -> Artifact:
@@ -61,12 +67,15 @@ class Runtime:
             name: self._library[name]
             for name in (threads.RUN_TILES, buffers.ALLOCATE, buffers.RELEASE, interrupts.POLL)
         }
-        self._reset()
-        os.register_at_fork(after_in_child=self._reset)
+        self._cores = affinity() if openmp_binds_threads() else None
+        # OpenMP may yet pin this thread, so only a forked child's affinity is its own doing.
+        self._reset(self._follows_affinity and self._cores is None)
+        os.register_at_fork(after_in_child=lambda: self._reset(self._follows_affinity))
 
-    def _reset(self) -> None:
-        reset_threads = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64)
-        reset_threads(self._library[threads.RESET_THREADS])(self.threads, self._follows_affinity)
+    def _reset(self, follows_affinity: bool) -> None:
+        masks = None if self._cores is None else _mask(self._cores) + _mask(os.sched_getaffinity(0))
+        reset_threads = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64, ctypes.c_char_p)
+        reset_threads(self._library[threads.RESET_THREADS])(self.threads, follows_affinity, masks)
         ctypes.CFUNCTYPE(None)(self._library[buffers.RESET_BUFFERS])()
 
     def services_on_openmp(self, library: ctypes.CDLL) -> dict[str, int]:

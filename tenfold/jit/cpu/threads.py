@@ -26,11 +26,14 @@ MAX_THREADS = 256
 # Pauses before a waiting thread gives up its core: a few hundred microseconds.
 SPINS, SPINS_PER_YIELD = 8192, 64
 
-_AFFINITY_BYTES = 128  # of a cpu_set_t
+AFFINITY_BYTES = 128  # of a cpu_set_t
 _LINE = 128  # bytes; room for a pthread mutex or condition, and no two fields share a cache line
 _FIELDS = (
     "threads",
     "follows_affinity",
+    "unbinds",
+    "cores",
+    "bound_to",
     "started",
     "busy",
     "job",
@@ -50,6 +53,9 @@ class _Pool:
         self.function, self._state = function, function.symbol("thread_pool")
         self.threads, self.started = self._field("threads"), self._field("started")
         self.follows_affinity = self._field("follows_affinity")
+        # If `unbinds`, OpenMP has pinned the caller, and the workers move to `cores`.
+        self.unbinds, self.cores = self._field("unbinds"), self._field("cores").address
+        self.bound_to = self._field("bound_to").address
         self.busy, self.done = self._field("busy"), self._field("done")
         self.epoch, self.sleepers = self._field("epoch"), self._field("sleepers")
         self.mutex, self.wake = self._field("mutex").address, self._field("wake").address
@@ -75,7 +81,7 @@ def add_thread_pool(module: Module, machine: CpuMachine) -> None:
     module.add_global(
         "thread_pool", f"internal global [{size} x i8] zeroinitializer, align {_LINE}"
     )
-    _add_reset(module.define(RESET_THREADS, None, [I64, I64], exported=True), size)
+    _add_reset(module.define(RESET_THREADS, None, [I64, I64, POINTER], exported=True), size)
     _add_work(module.define("work", None, [I64], attributes="noinline"), machine)
     _add_worker(module.define("worker", POINTER, [POINTER]), machine)
     job = [POINTER, POINTER, I64]
@@ -97,7 +103,11 @@ def _finish_stores(function: Function, machine: CpuMachine) -> None:
 
 
 def _add_reset(function: Function, size: int) -> None:
-    """Start with no workers: once at first, and again in a forked child, which has none."""
+    """Start with no workers: once at first, and again in a forked child, which has none.
+
+    It takes the number of threads, whether to follow the caller's affinity, and null or else two
+    masks: the workers' cores, and the affinity that is not to be followed.
+    """
     pool, null = _Pool(function), function.constant(POINTER, 0)
     function.call(
         "memset", POINTER, function.symbol("thread_pool"), function.constant(I32, 0), size
@@ -106,18 +116,26 @@ def _add_reset(function: Function, size: int) -> None:
     pool.libc("pthread_cond_init", pool.wake, null)
     pool.threads.set(function.parameters[0])
     pool.follows_affinity.set(function.parameters[1])
+    with function.when((masks := function.parameters[2]) != 0):
+        pool.unbinds.set(1)
+        for number, field in enumerate((pool.cores, pool.bound_to)):
+            mask = advance(masks, number * AFFINITY_BYTES)
+            function.call("memcpy", POINTER, field, mask, AFFINITY_BYTES)
 
 
 def _fit_affinity(pool: _Pool) -> None:
     """This waits for the first job, because a forked worker pins itself only after the fork."""
-    function, mask = pool.function, pool.function.stack_array(I64, _AFFINITY_BYTES // 8)
+    function, mask = pool.function, pool.function.stack_array(I64, AFFINITY_BYTES // 8)
     with function.when(pool.follows_affinity.get() != 0):
         pool.follows_affinity.set(0)
         this_thread = function.constant(I32, 0)
-        with function.when(pool.libc("sched_getaffinity", this_thread, _AFFINITY_BYTES, mask) == 0):
-            cores = pool.libc("__sched_cpucount", _AFFINITY_BYTES, mask).to(I64)
-            with function.when(cores < pool.threads.get()):
-                pool.threads.set(cores)
+        with function.when(pool.libc("sched_getaffinity", this_thread, AFFINITY_BYTES, mask) == 0):
+            cores = pool.libc("__sched_cpucount", AFFINITY_BYTES, mask).to(I64)
+            has_moved = pool.libc("memcmp", mask, pool.bound_to, AFFINITY_BYTES) != 0
+            with function.when(has_moved):
+                pool.unbinds.set(0)
+                with function.when(cores < pool.threads.get()):
+                    pool.threads.set(cores)
 
 
 def _add_work(function: Function, machine: CpuMachine) -> None:
@@ -140,6 +158,9 @@ def _add_work(function: Function, machine: CpuMachine) -> None:
 
 def _add_worker(function: Function, machine: CpuMachine) -> None:
     pool, me = _Pool(function), function.parameters[0].to(I64)
+    if sys.platform == "linux":
+        with function.when(pool.unbinds.get() != 0):
+            pool.libc("sched_setaffinity", function.constant(I32, 0), AFFINITY_BYTES, pool.cores)
     with function.loop():
         seen = pool.epoch.atomic_get()
         function.call_void("work", me)
