@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, SupportsIndex, over
 import numpy as np
 
 from tenfold.errors import TraceError
-from tenfold.frontend import pickling
+from tenfold.frontend import autoreload, pickling
 from tenfold.frontend.guards import MISS
 from tenfold.frontend.history import History
 from tenfold.jit.devices import backend_for, backend_to_show, canonical_device
@@ -153,6 +153,7 @@ class CompiledFunction:
         is_function = type(function) is types.FunctionType
         functools.update_wrapper(self, function, updated=("__dict__",) if is_function else ())
         self._start(device, _Traces())
+        autoreload.register()
 
     def _start(self, device: str | None, kept: _Traces) -> None:
         self._device, self._kept = device, kept
@@ -200,6 +201,11 @@ class CompiledFunction:
         if type(self.__wrapped__) is not types.FunctionType:  # its code would not tell all
             raise AttributeError("only a compiled plain function has a __code__")
         return self.__wrapped__.__code__
+
+    @__code__.setter
+    def __code__(self, code: types.CodeType) -> None:
+        """Reloaders assign to this."""
+        self.__wrapped__.__code__ = code
 
     def __repr__(self) -> str:
         return f"tenfold.compile({self.__wrapped__!r})"
