@@ -84,12 +84,9 @@ def test_only_an_empty_array_has_a_null_pointer(device):
 def test_an_offset_and_missing_strides():
     """DLPack allows both, though the usual producers use neither."""
 
-    class Whole(dlpack._DLTensor):
-        _fields_ = tuple((name, ctypes.c_uint64) for name in ("shape", "strides", "byte_offset"))
-
     values = np.arange(8.0)
     capsule = values[:6].reshape(2, 3).__dlpack__(max_version=(1, 0))
-    fields = Whole.from_address(ctypes.addressof(dlpack._open(capsule)[0]))
+    fields = dlpack._open(capsule)[0]
     fields.strides, fields.byte_offset = 0, 16
     assert_tensor(from_dlpack(capsule), values[2:].reshape(2, 3), "cpu")
 
@@ -273,3 +270,13 @@ def test_an_object_with_only_the_cuda_array_interface(device):
     )
     assert np.shares_memory(from_dlpack(source), x)
     assert_tensor(tenfold.add(source, source), a + a, device)
+
+
+def test_a_legacy_capsule_is_read_only_unless_its_producer_allows_writes(torch):
+    bump = tenfold.compile(lambda x: np.add(x, 1, out=x))
+    unknown, known = np.zeros(4), torch.zeros(4)
+    for shared in (LegacyProducer(unknown), from_dlpack(unknown.__dlpack__())):
+        with pytest.raises(ValueError, match="read-only"):
+            bump(shared)
+    bump(from_dlpack(torch.utils.dlpack.to_dlpack(known)))
+    assert unknown.tolist() == [0] * 4 and known.tolist() == [1] * 4

@@ -9,12 +9,15 @@ from __future__ import annotations
 
 import ctypes
 import sys
+import weakref
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
 
 from tenfold.errors import DeviceError
+from tenfold.frontend.tensors.mappings import note_private
 from tenfold.frontend.tensors.memory import Memory, as_dtype, ask_numpy, device_of, moved
 from tenfold.jit.addresses import address_of, described
 from tenfold.jit.cuda.arrays import DeviceArray
@@ -34,13 +37,13 @@ _STREAMS_IN_ORDER = (None, 1, -1)
 _NO_WAITING = -1
 # We can tell which streams these are on, and order our work with theirs.
 _KNOWN_STREAMS = ("tenfold", "torch", "cupy")
-# Their arrays are immutable, and they export legacy capsules, which cannot say so.
-_IMMUTABLE_PRODUCERS = ("jax", "jaxlib", "tensorflow")
+# A legacy capsule cannot say whether its memory may be written. That of these packages may.
+_WRITEABLE_PRODUCERS = ("tenfold", "torch", "cupy")
+# The arrays behind our own legacy capsules, by the address that each has as its context.
+_exported: weakref.WeakValueDictionary[int, np.ndarray] = weakref.WeakValueDictionary()
 
 
 class _DLTensor(ctypes.Structure):
-    """The start of the struct. NumPy reads and writes the rest."""
-
     _fields_ = (
         ("data", ctypes.c_void_p),
         ("device_type", ctypes.c_int32),
@@ -48,11 +51,21 @@ class _DLTensor(ctypes.Structure):
         ("ndim", ctypes.c_int32),
         ("dtype_code", ctypes.c_uint8),
         ("dtype_bits", ctypes.c_uint8),
+        ("dtype_lanes", ctypes.c_uint16),
+        ("shape", ctypes.c_void_p),
+        ("strides", ctypes.c_void_p),
+        ("byte_offset", ctypes.c_uint64),
     )
 
 
+class _Legacy(ctypes.Structure):
+    """`DLManagedTensor`."""
+
+    _fields_ = (("tensor", _DLTensor), ("context", ctypes.c_void_p), ("deleter", ctypes.c_void_p))
+
+
 class _Versioned(ctypes.Structure):
-    """`DLManagedTensorVersioned`. A legacy capsule holds the tensor first."""
+    """`DLManagedTensorVersioned`."""
 
     _fields_ = (
         ("major", ctypes.c_uint32),
@@ -106,6 +119,8 @@ def export_capsule(
         dtype = np.dtype(np.uint16) if is_bfloat16 else array.dtype
         layout = address_of(array), array.shape, array.strides, dtype
         shown = described(*layout, writeable=array.flags.writeable, owner=owner)
+        if max_version is None or max_version[0] < 1:
+            _exported[id(shown)] = shown
         return shown.__dlpack__(max_version=max_version)
 
     capsule = ask_numpy(capsule_of, memory)
@@ -161,11 +176,13 @@ def import_memory(source: Any) -> Memory:
     is_bfloat16 = (tensor.dtype_code, tensor.dtype_bits) == (BFLOAT, 16)
     bfloat16 = as_dtype("bfloat16") if is_bfloat16 else None
     # NumPy takes every legacy capsule for read-only, which would rule out `out=`.
-    unlock = header is None and package not in _IMMUTABLE_PRODUCERS
+    unlock = header is None and (package in _WRITEABLE_PRODUCERS or _is_known_writeable(tensor))
 
     array = _consume(capsule, tensor, UINT if is_bfloat16 else tensor.dtype_code)
     if array.size and not tensor.data:  # NumPy has made up for it with uninitialised memory
         raise BufferError("this array has elements, but no memory: make a copy of it first")
+    if package == "torch" and kind == CPU and _is_torchs_own(source.untyped_storage()):
+        note_private(array)
     if kind in (CPU, CUDA_HOST) and not unlock:
         return array if bfloat16 is None else array.view(bfloat16)
     layout = address_of(array), array.shape, array.strides, bfloat16 or array.dtype
@@ -173,6 +190,25 @@ def import_memory(source: Any) -> Memory:
         return described(*layout, owner=array)
     owner = _borrowed(array.base, ordinal, package)
     return DeviceArray(ordinal, *layout, owner, array.flags.writeable or unlock)
+
+
+def _is_known_writeable(tensor: _DLTensor) -> bool:
+    """Whether a legacy capsule that came bare, or through a wrapper, is ours or PyTorch's."""
+    managed = _Legacy.from_address(ctypes.addressof(tensor))
+    if managed.context in _exported:
+        return True
+    return sys.modules.get("torch") is not None and managed.deleter == _deleter_of_torch()
+
+
+@cache
+def _deleter_of_torch() -> int:
+    capsule = sys.modules["torch"].empty(1, device="cpu").__dlpack__()
+    return int(_Legacy.from_address(_capsule_pointer(capsule, b"dltensor")).deleter)
+
+
+def _is_torchs_own(storage: Any) -> bool:
+    """PyTorch cannot resize memory that it has borrowed."""
+    return bool(storage.resizable() and not storage.is_shared())
 
 
 def _package_of(source: Any) -> str:
