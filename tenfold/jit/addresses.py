@@ -32,5 +32,10 @@ def address_of(array: np.ndarray) -> int:
     return array.__array_interface__["data"][0]
 
 
+def is_numpys_own(array: np.ndarray) -> bool:
+    """Whether NumPy allocated this array or its base. The native entry makes the same test."""
+    return array.flags.owndata or (type(array.base) is np.ndarray and array.base.flags.owndata)
+
+
 def host_bytes(address: int, size: int) -> np.ndarray:
     return described(address, (size,), (1,), np.dtype(np.uint8))

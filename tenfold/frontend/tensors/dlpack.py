@@ -11,7 +11,7 @@ import ctypes
 import sys
 import weakref
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
@@ -164,7 +164,8 @@ def _lent_to(stream: int | None, memory: Memory) -> Any:
 
 def import_memory(source: Any) -> Memory:
     """The memory of a producer, or of a bare capsule. It keeps its owner alive."""
-    package = _package_of(source)
+    cls: Any = type(source)
+    package = _package_of(cls)
     capsule = source if is_capsule(source) else _request_capsule(source, package)
     tensor, header = _open(capsule)
     kind, ordinal = tensor.device_type, tensor.device_id
@@ -211,9 +212,10 @@ def _is_torchs_own(storage: Any) -> bool:
     return bool(storage.resizable() and not storage.is_shared())
 
 
-def _package_of(source: Any) -> str:
-    """That of the array's class, or of the known one that it derives from."""
-    packages = [kind.__module__.partition(".")[0] for kind in type(source).__mro__]
+@lru_cache(maxsize=64)
+def _package_of(cls: type) -> str:
+    """That of an array's class, or of the known one that it derives from."""
+    packages = [kind.__module__.partition(".")[0] for kind in cls.__mro__]
     return next((name for name in packages if name in _KNOWN_STREAMS), packages[0])
 
 

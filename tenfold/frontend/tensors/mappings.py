@@ -30,13 +30,14 @@ class _Mapping(NamedTuple):
 
 
 _of_maps: weakref.WeakKeyDictionary[mmap.mmap, _Mapping | None] = weakref.WeakKeyDictionary()
-_private: dict[int, weakref.ref[np.ndarray]] = {}
+# The ids of the arrays that were noted as private, while they live.
+PRIVATE: dict[int, weakref.ref[np.ndarray]] = {}
 
 
 def note_private(memory: np.ndarray) -> None:
     """Record that another library has allocated this array, and maps it nowhere else."""
-    key, forget = id(memory), _private.pop
-    _private[key] = weakref.ref(memory, lambda _: forget(key))
+    key, forget = id(memory), PRIVATE.pop
+    PRIVATE[key] = weakref.ref(memory, lambda _: forget(key))
 
 
 def aliases_of(written: np.ndarray, others: Sequence[np.ndarray]) -> tuple[int, ...]:
@@ -57,7 +58,7 @@ def _mapping(memory: np.ndarray, may_look_up: bool) -> _Mapping | None:
     """None for memory that has only one address."""
     owner: Any = memory
     while (inner := _lender(owner)) is not None:
-        if id(owner) in _private:
+        if id(owner) in PRIVATE:
             return None
         owner = inner
     if isinstance(owner, _HOLD_THEIR_BYTES) or getattr(owner, "_b_needsfree_", False):

@@ -10,11 +10,13 @@ from __future__ import annotations
 import ctypes
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from tenfold.dialect.references import CheckOp
+from tenfold.jit.addresses import is_numpys_own
 from tenfold.jit.builder import Function, Module, advance, item
 from tenfold.jit.cpu import python_api
 from tenfold.jit.cpu.python_api import WRITEABLE, Object
@@ -55,13 +57,22 @@ class _Reader:
             self.function.leave(self._mismatch.retained())
 
 
-def _input_words(input: Input) -> list[int]:
+def _input_words(input: Input, *, has_others: bool) -> list[int]:
     sample = input.sample
     if not isinstance(sample, np.ndarray):
         return [id(type(sample)), input.slot, np.asarray(sample).itemsize]
     head = [id(np.ndarray), input.slot, 0, python_api.dtype_word(sample.dtype)]
     axes = [n for axis in zip(sample.shape, sample.strides, strict=True) for n in axis]
-    return [*head, WRITEABLE * input.is_written, input.buffer_start, sample.ndim, *axes]
+    # Other memory may overlap at other addresses, which the frontend looks into.
+    stays_numpys = input.is_written and has_others and is_numpys_own(sample)
+    return [
+        *head,
+        WRITEABLE * input.is_written,
+        stays_numpys,
+        input.buffer_start,
+        sample.ndim,
+        *axes,
+    ]
 
 
 def _take_input(plan: _Reader, argument: Object, slots: Value) -> None:
@@ -73,6 +84,10 @@ def _take_input(plan: _Reader, argument: Object, slots: Value) -> None:
     with function.when(scalar_bytes == 0):
         plan.require(argument.dtype_word == plan.word())
         plan.require((~argument.flags & plan.word()) == 0)
+        with function.when((plan.word() != 0) & ~argument.owns_data):
+            plan.require(argument.base.pointer != 0)
+            plan.require(argument.base.type == argument.type)
+            plan.require(argument.base.owns_data)
         slot.set(advance(argument.data, plan.word()))
         plan.require(argument.ndim == plan.word())
         with function.count(0, argument.ndim) as axis:
@@ -143,7 +158,8 @@ def pack_plan(wiring: Wiring, body: int, memory_handler: int, *, has_loops: bool
     for slot, content in wiring.data.items():
         slots[slot] = np.frombuffer(content, np.uint8).ctypes.data
     words = [id(NotImplemented), len(slots), *slots]
-    words += [*listed(_input_words, wiring.inputs), *listed(_overlap_words, wiring.overlaps)]
+    input_words = partial(_input_words, has_others=bool(wiring.overlaps))
+    words += [*listed(input_words, wiring.inputs), *listed(_overlap_words, wiring.overlaps)]
     words += [wiring.result_count, has_loops or wiring.elements >= MIN_ELEMENTS_WITHOUT_GIL, body]
     words += [id(np.ndarray), memory_handler, *listed(_output_words, wiring.outputs)]
     return np.array(words, np.int64).tobytes()

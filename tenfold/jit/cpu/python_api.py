@@ -27,6 +27,7 @@ _METH_FASTCALL = 0x0080
 # a NumPy scalar comes right after the object's head.
 _TYPE, _PAYLOAD = 8, 16
 _DATA, _NDIM, _SHAPE, _STRIDES, _DTYPE, _FLAGS, _MEMORY_HANDLER = 16, 24, 32, 40, 56, 64, 88
+_BASE = 48
 _DTYPE_WORD = 24  # kind, type code, byte order and type number: enough to tell our dtypes apart
 
 _NUMPY_FUNCTIONS = {"PyArray_NewFromDescr": 94, "PyArray_SetBaseObject": 282}
@@ -91,6 +92,7 @@ def check_layouts() -> None:
         and _peek(at + _NDIM, ctypes.c_int32) == 2
         and _peek(_peek(at + _SHAPE) + 8) == 3
         and _peek(_peek(at + _STRIDES) + 8) == 8
+        and _peek(at + _BASE) == id(owner)
         and _peek(at + _DTYPE) == id(view.dtype)
         and _peek(at + _FLAGS, ctypes.c_int32) & (WRITEABLE | _OWNS_DATA) == WRITEABLE
         and _peek(at + _MEMORY_HANDLER) == 0
@@ -166,6 +168,14 @@ class Object:
     @property
     def flags(self) -> Value:
         return self._field(_FLAGS, I32).get().to(I64)
+
+    @property
+    def base(self) -> Object:
+        return Object(self._field(_BASE).get())
+
+    @property
+    def owns_data(self) -> Value:
+        return (self.flags & _OWNS_DATA) != 0
 
     def retained(self) -> Value:
         self._function.call_void("Py_IncRef", self.pointer)
