@@ -30,6 +30,7 @@ def _own_paths() -> tuple[str, ...]:
     return tuple(str(spec.origin).removesuffix("__init__.py") for spec in specs)
 
 
+@cache
 def _is_installed(file: str) -> bool:
     return any(folder in file for folder in _INSTALLED)
 
@@ -99,8 +100,8 @@ def user_place(outermost: FrameType | None) -> Place | None:
         if frame is outermost:
             break
         if is_user_scope(frame.f_globals):
-            place = Place.of(frame.f_code, frame.f_lineno)
-            if not _is_installed(place.file) and place.file != "<string>":
-                return place
-            fallback = fallback or place
+            file = frame.f_code.co_filename
+            if not _is_installed(file) and file != "<string>":
+                return Place.of(frame.f_code, frame.f_lineno)
+            fallback = fallback or Place.of(frame.f_code, frame.f_lineno)
     return fallback

@@ -143,7 +143,7 @@ class _Split:
             outer.name_hint, self._outside[inner] = inner.name_hint, outer
             if inner.first_use is not None:
                 inner.replace_all_uses_with(self._parameter(outer, inner.name_hint))
-        for argument in self._block.args[: len(function.args)]:
+        for argument in reversed(self._block.args[: len(function.args)]):  # fewer are renumbered
             self._block.erase_arg(argument)
 
     def _lift_all(self) -> dict[SSAValue, SSAValue]:
