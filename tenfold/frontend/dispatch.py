@@ -55,7 +55,9 @@ _FORMS: dict[object, str] = {
 
 
 def call(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    (trace := current()).locate()
+    if (trace := current()).subclasses and not trace.subclasses.is_following:
+        return trace.subclasses.follow(call, function, args, kwargs)
+    trace.locate()
     for name in _members_behind(function) if trace.replaced else ():
         if name in trace.replaced:
             refuse(trace.replaced[name], "Pass a plain ndarray, from np.asarray(...).")

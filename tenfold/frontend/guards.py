@@ -53,6 +53,8 @@ def same(a: Any, b: Any) -> bool:
         return False
     if type(a) in (int, str, bool, NoneType):
         return bool(a == b)
+    if isinstance(a, (np.datetime64, np.timedelta64)) and a.dtype != b.dtype:
+        return False
     if isinstance(a, (float, complex, np.generic)):
         return np.asarray(a).tobytes() == np.asarray(b).tobytes()
     if isinstance(a, (tuple, list, frozenset)):
@@ -78,6 +80,8 @@ class Guards:
         self._variables: dict[str, str] = {}
         self._paths: dict[str, Path] = {}
         self._steps: list[tuple[str, dict[str, Any] | None]] = []
+        self._members: dict[type, Collection[str]] = {}
+        self._names: dict[tuple[str, ...], tuple[str, ...]] = {}
         self._parameter = "function"
         self.functions: list[FunctionType] = []
         """Those of the user's that the trace has reached."""
@@ -88,6 +92,14 @@ class Guards:
             self._constants[id(value)] = name = f"c{len(self._constants)}"
             self._scope[name] = value
         return self._constants[id(value)]
+
+    def names(self, names: Sequence[str]) -> str:
+        """A constant that holds these strings. Equal ones share it, so no check is repeated."""
+        return self.constant(self._names.setdefault(key := tuple(names), key))
+
+    def members_of(self, cls: type) -> str:
+        """A constant that is a live view of the names that a class itself defines."""
+        return self.constant(self._members.setdefault(cls, vars(cls).keys()))
 
     def root(self, value: object, label: str) -> Path:
         """Its name is not that of the constant, because `pass_in` may give it other values."""
@@ -138,6 +150,9 @@ class Guards:
     def require(self, condition: str) -> None:
         self._check(condition)
         self._steps.append((condition, None))
+
+    def allow_one_call(self) -> None:
+        self.require(f"next({self.constant(iter([True]))}, False)")
 
     def _check(self, condition: str) -> None:
         self._lines[f"if not ({condition}): return MISS"] = None

@@ -14,6 +14,7 @@ from tenfold.frontend.python.kinds import is_immutable, is_unique
 from tenfold.frontend.python.members import attributes_of, instance_of
 from tenfold.frontend.python.outside import Outside
 from tenfold.frontend.source import is_user_class
+from tenfold.frontend.subclasses import like
 from tenfold.frontend.tensors.creation import tensor
 from tenfold.frontend.tensors.memory import is_element_type, read_only
 from tenfold.frontend.tensors.tensor import as_tensor, wrap
@@ -24,13 +25,6 @@ from tenfold.frontend.traced import UNKNOWN_TEXT, Traced, TracedArray, TracedNum
 def _read_only(array: np.ndarray) -> np.ndarray:
     array.flags.writeable = False
     return array
-
-
-def _as_memory_map(view: np.ndarray, whole: np.memmap) -> np.memmap:
-    """As in NumPy, a view of a memory map knows its file, and can be flushed."""
-    mapped = view.view(np.memmap)
-    mapped.__array_finalize__(whole)
-    return mapped
 
 
 def _is_in_tensor(array: TracedArray) -> bool:
@@ -81,10 +75,10 @@ class Results:
         if self._gives_tensors or _is_in_tensor(array):
             memory = f"{constant(read_only)}({name})" if is_locked else name
             return f"{constant(wrap)}({memory}, {array.is_scalar})"
-        if array.is_scalar:
+        if (source := self._outside.source_of_class(array)) is not None:
+            name = f"{constant(like)}({source.variable}, {name})"
+        elif array.is_scalar:
             return f"{name}[()]"
-        if array.input and (whole := self._outside.memory_maps.get(array.input)) is not None:
-            name = f"{constant(_as_memory_map)}({name}, {whole.variable})"
         return f"{constant(_read_only)}({name})" if is_locked else name
 
     def _entries(self, entries: Any) -> str:

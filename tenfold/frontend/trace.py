@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
 from types import FrameType
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from xdsl.dialects.builtin import FileLineColLoc, IntAttr, ModuleOp, StringAttr
 from xdsl.dialects.func import FuncOp, ReturnOp
@@ -27,6 +27,9 @@ from tenfold.frontend.source import Place, user_place
 from tenfold.frontend.tensors.memory import Memory, may_overlap
 from tenfold.jit.cuda.arrays import DeviceArray
 from tenfold.limits import MAX_INPUTS, MAX_OPERATIONS, MAX_STEPS
+
+if TYPE_CHECKING:
+    from tenfold.frontend.subclasses import Subclasses
 
 _ACTIVE = threading.local()
 
@@ -86,6 +89,8 @@ class Trace:
         self.open_gradients: list[Callable[[], None]] = []
         self.replaced: dict[str, str] = {}
         """The members of ndarray that an input's class defines anew, and why each is refused."""
+        self.subclasses: Subclasses | None = None
+        """Only if an input is of a subclass of ndarray."""
         self.refusal: TenfoldError | None = None
         self.is_hopeless = False
         """Whether another pass could only end in the same refusal."""
@@ -142,9 +147,13 @@ class Trace:
         self.refusal = self.refusal or error
         raise error
 
-    def needs_unrolling(self, cause: str) -> NoReturn:
+    def needs_unrolling(
+        self,
+        cause: str,
+        way_out: str = "Keep it in a variable that the loop or the branch itself assigns.",
+    ) -> NoReturn:
         self.blames_all_loops = True
-        self.refuse(cause, "Keep it in a variable that the loop or the branch itself assigns.")
+        self.refuse(cause, way_out)
 
     def refuse_leak(self) -> NoReturn:
         self.needs_unrolling(
@@ -207,7 +216,8 @@ class Trace:
         block.add_op(ReturnOp.create(operands=results))
         types = (block.arg_types, [result.type for result in results])
         function = FuncOp(_identifier(self.name), types, Region(block))
-        hidden = {(self.inputs.index(a), self.inputs.index(b)) for a, b in aliases}
+        places = ((self.inputs.index(a), self.inputs.index(b)) for a, b in aliases)
+        hidden = {(min(pair), max(pair)) for pair in places}
         set_overlaps(function, sorted(self._overlaps() | hidden))
         return new_module(function)
 

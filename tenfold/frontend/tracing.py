@@ -6,7 +6,7 @@ import functools
 import inspect
 import sys
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,7 +14,7 @@ from xdsl.dialects.builtin import ModuleOp
 
 from tenfold.dialect.program import entry_of
 from tenfold.dialect.sizes import NotStatic
-from tenfold.errors import TraceError
+from tenfold.errors import TenfoldError, TraceError
 from tenfold.frontend.flow.groups import refuse_changes_to_frozen
 from tenfold.frontend.flow.passes import follow_regions, revise_after_refusal, revise_after_success
 from tenfold.frontend.flow.plan import Plan
@@ -23,11 +23,13 @@ from tenfold.frontend.flow.unrolling import explained
 from tenfold.frontend.guards import MISS, Path
 from tenfold.frontend.history import History
 from tenfold.frontend.numpy.byte_order import native_if_refused
+from tenfold.frontend.python.cached_properties import storing
 from tenfold.frontend.python.calls import Calls
 from tenfold.frontend.python.outside import Outside
 from tenfold.frontend.raised import replace_traced_values, traced_values_in
 from tenfold.frontend.results import Results
 from tenfold.frontend.source import Place, user_place
+from tenfold.frontend.tensors.memory import Memory
 from tenfold.frontend.trace import TooDeep, Trace
 from tenfold.frontend.traced import Traced
 from tenfold.jit.compiler import CodeCache
@@ -42,6 +44,8 @@ class TracedCall:
     """What the function raised. The module then holds what it did before that."""
     raised_values: list[Any]
     """The traced values inside the error. The module gives them as its results."""
+    fills_caches: bool
+    """Whether its results include the values of cached properties."""
 
     @property
     def device(self) -> str:
@@ -68,7 +72,8 @@ class TracedCall:
             lines = [f"try: {lines[0]}", f"except Exception as e: raise {meant}(e) from None"]
         lines += ["if r is NotImplemented: return MISS"]
         lines += [f"r{n} = r[{position}]" for n, position in enumerate(executable.positions)]
-        return trace.guards.function(trace.name, lines + self.results.lines)
+        call = trace.guards.function(trace.name, lines + self.results.lines)
+        return storing(call) if self.fills_caches else call
 
     def run_until_error(
         self, cache: CodeCache, args: tuple[Any, ...], kwargs: dict[str, Any]
@@ -109,6 +114,18 @@ def trace_call(
             return traced
 
 
+def arrays_read_by(function: Callable[..., Any], argument: Any) -> list[Memory]:
+    """The outside arrays whose values a call may use, as far as it can be traced. Nothing runs."""
+    start = user_place(None) or Place("<unknown>", 0, "")
+    trace = Trace("", start, sys._getframe())
+    calls = Calls(trace, History(), Plan(), is_rehearsal=True)
+    with trace.active(), suppress(TenfoldError, RecursionError):
+        args = (calls.outside.bring_in(argument, trace.guards.root(argument, "self")),)
+        Results(trace, calls.outside, _run(calls, function, args, {})[0])
+    used = (input for input in trace.inputs if input.value.first_use or trace.refusal)
+    return [input.sample for input in used if isinstance(input.sample, Memory)]
+
+
 def _trace_once(
     function: Callable[..., Any],
     args: tuple[Any, ...],
@@ -133,7 +150,8 @@ def _trace_once(
             if plan.has_changed:
                 return None
             raised_values = [] if error is None else traced_values_in(error)
-            results = Results(trace, outside, value if error is None else raised_values)
+            value, cached = value if error is None else raised_values, calls.cached.computed
+            results = Results(trace, outside, (value, cached) if cached else value)
             follow_regions(trace, results.references)
         except TraceError as refusal:
             if not trace.is_hopeless:
@@ -142,9 +160,10 @@ def _trace_once(
                     return None
             raise plan.hidden or explained(refusal, plan.reason) from None
         outside.guard_distinct_objects()
-        module = trace.finish(results.references, outside.maps_of_one_file())
+        calls.ambient.guard_contexts()
+        module = trace.finish(results.references, outside.aliases(trace.inputs))
         outside.forget()
-        return TracedCall(trace, module, results, error, raised_values)
+        return TracedCall(trace, module, results, error, raised_values, bool(cached))
 
 
 @contextmanager

@@ -1,7 +1,6 @@
 """Sharing memory with other libraries, by DLPack and the CUDA array interface."""
 
 import contextlib
-import ctypes
 import gc
 import subprocess
 import sys

@@ -1,5 +1,6 @@
 """Memory maps, other subclasses of ndarray, and objects that only pose as arrays."""
 
+import functools
 import types
 
 import numpy as np
@@ -108,31 +109,75 @@ def test_a_member_that_a_subclass_replaces_is_refused(member, function):
 @pytest.mark.parametrize("member", ["sum", "copy", "__deepcopy__", "__getitem__", "__array_wrap__"])
 def test_a_replaced_member_may_stay_unused(member):
     special = X.view(type("Special", (np.ndarray,), {member: getattr(np.ndarray, member)}))
-    assert_same(compile_for_device(lambda a: a + 1)(special), X + 1)
+    assert_same(compile_for_device(lambda a: a + 1)(special), special + 1)
 
 
-def test_a_subclass_that_only_adds_to_ndarray_works():
-    class Labelled(np.ndarray):
-        """As NumPy's guide has it."""
+class Labelled(np.ndarray):
+    """As NumPy's guide has it."""
 
-        def __array_finalize__(self, source):
-            self.gain = getattr(source, "gain", 3.0)
+    def __array_finalize__(self, source):
+        self.gain = getattr(source, "gain", 3.0)
 
-        def __repr__(self):
-            return "labelled"
-
-    assert_same(compile_for_device(lambda a: a * a.gain)(X.view(Labelled)), X * 3)
+    def __repr__(self):
+        return "labelled"
 
 
-def test_only_inputs_keep_their_class(mapped):
+@functools.singledispatch
+def is_dispatched(a):
+    return False
+
+
+is_dispatched.register(Labelled, lambda a: True)
+
+
+def classes_of(a):
+    match a:
+        case Labelled():
+            is_matched = True
+        case _:
+            is_matched = False
+    return type(a), a.__class__, isinstance(a, Labelled), is_matched, is_dispatched(a)
+
+
+def test_a_subclass_is_handed_on_as_in_numpy():
+    def function(a, b):
+        kept = a, b * a.gain + a, a[1:].T, a.sum(), np.exp(a[0] * 0), *np.split(a, 2), a.copy()
+        dropped = b + 1, np.asarray(a), np.array(a), a[0, 0], np.where(a > 0, a, b)
+        return kept, dropped, [classes_of(array) for array in (*kept, *dropped)]
+
+    compiled, labelled = compile_for_device(function), X.view(Labelled)
+    for labelled.gain in (2.0, 5.0):
+        got = compiled(labelled, X)
+        assert_same(got, function(labelled, X))
+        assert {array.gain for array in got[0]} == {labelled.gain}
+
+
+def test_the_class_of_what_a_loop_hands_on_is_not_known():
+    def function(a):
+        while a[0, 0] < 100:
+            a = a * a + 2
+        return type(a)
+
+    assert "whether a computed array is a Labelled" in refusal(function, X.view(Labelled))
+
+
+def test_an_array_wrap_that_changes_values_is_refused():
+    class Angles(np.ndarray):
+        def __array_wrap__(self, result, context=None, return_scalar=False):
+            return (np.asarray(result) % 360).view(Angles)
+
+    assert "changes what arithmetic means" in refusal(lambda a: a + 1, X.view(Angles))
+
+
+def test_only_inputs_keep_their_attributes(mapped):
     def scaled(a, b):
         return [x * x.offset if isinstance(x, np.memmap) else -x for x in (a, b)]
 
     function, array = compile_for_device(scaled), mapped("r", 8)
     assert_same(function(array, X), [X * 8, -X])
     assert_same(function(X, array), [-X, X * 8])
-    for asking in (lambda a: isinstance(a[1:], np.memmap), lambda a: getattr(a.T, "offset", 0)):
-        assert "whether a computed array is a memmap" in refusal(asking, array)
+    check(lambda a: (isinstance(a[1:], np.memmap), isinstance(a + 1, np.memmap)), array)
+    assert "computed array is a memmap" in refusal(lambda a: getattr(a.T, "offset", 0), array)
 
 
 def test_two_maps_of_one_file(mapped):

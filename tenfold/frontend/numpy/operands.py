@@ -11,6 +11,7 @@ from tenfold.dialect.layout import Layout, reach_of
 from tenfold.dialect.types import Shape, is_supported
 from tenfold.frontend.constants import constant_array
 from tenfold.frontend.leaves import leaves_of
+from tenfold.frontend.python.packing import packed
 from tenfold.frontend.scalars.kinds import fits
 from tenfold.frontend.shapes import may_broadcast, require_equal
 from tenfold.frontend.source import is_user_class
@@ -59,7 +60,8 @@ def as_array(value: Any) -> TracedArray:
     if isinstance(value, TracedNumber):
         return TracedArray.of(value.term)
     if isinstance(value, list | tuple) and holds_traced(value):
-        return _from_sequence([as_array(item) for item in value])
+        whole = packed(value)
+        return _from_sequence([as_array(item) for item in value]) if whole is None else whole
     if (
         isinstance(value, np.ndarray)
         and type(value) is not np.ndarray

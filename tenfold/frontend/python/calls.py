@@ -18,6 +18,9 @@ from tenfold.frontend.history import History
 from tenfold.frontend.nesting import ACTIVE
 from tenfold.frontend.numpy.library.calls import library_name
 from tenfold.frontend.numpy.special import from_scipy
+from tenfold.frontend.python.ambient import Ambient
+from tenfold.frontend.python.cached_properties import CachedProperties
+from tenfold.frontend.python.classes import Classes, require_undefined
 from tenfold.frontend.python.kinds import MEMOISED, is_function_wrapper
 from tenfold.frontend.python.library import Library
 from tenfold.frontend.python.members import is_user_function, user_method, wraps_user_function
@@ -26,6 +29,7 @@ from tenfold.frontend.python.operands import Operands
 from tenfold.frontend.python.outside import Outside
 from tenfold.frontend.python.queries import Queries
 from tenfold.frontend.python.records import Records
+from tenfold.frontend.python.recursion import Recursion
 from tenfold.frontend.python.stand_ins import Opaque
 from tenfold.frontend.python.state import State
 from tenfold.frontend.python.stores import Stores
@@ -39,12 +43,21 @@ _HARMLESS_DECORATORS = ("contextlib", "dataclasses", "reprlib", "numpy._core._uf
 
 
 class Calls:
-    def __init__(self, trace: Trace, history: History, plan: Plan) -> None:
+    def __init__(
+        self, trace: Trace, history: History, plan: Plan, *, is_rehearsal: bool = False
+    ) -> None:
+        self.is_rehearsal = is_rehearsal
+        """Whether the trace is only to show what is read, and so must leave no mark."""
         self._guards = trace.guards
-        self.watchdog = Watchdog(trace, _REWRITER.is_hooked)
-        self.outside = Outside(trace, self.watchdog, history)
+        self.watchdog = Watchdog(trace, Recursion(trace, plan), _REWRITER.is_hooked)
+        self.ambient: Ambient = Ambient(trace.guards, self.watchdog)
+        self.outside = Outside(trace, self.watchdog, self.ambient, history)
+        self.classes: Classes = Classes(trace.guards, self)
+        self.cached: CachedProperties = CachedProperties(trace, self)
         self.queries = Queries(trace.guards, self.outside, self.watchdog)
-        self.state: State = State(trace.guards, self.outside, self.watchdog, self.callee)
+        self.state: State = State(
+            trace.guards, self.outside, self.watchdog, self.callee, self.cached.get
+        )
         self.stores: Stores = Stores(self)
         self.operands: Operands = Operands(self)
         self.records: Records = Records(self)
@@ -111,6 +124,11 @@ class Calls:
     def special_method(self, owner: Any, name: str) -> types.MethodType:
         return types.MethodType(self.state.attribute(type(owner), name), owner)
 
+    def require_inherited(self, cls: type, *names: str) -> None:
+        """Those of the special methods that are not the user's own must not become so."""
+        missing = [name for name in names if user_method(cls, name) is None]
+        require_undefined(self._guards, cls.__mro__, *missing)
+
     def _decorated(self, wrapper: Any) -> Any:
         """A library's wrapper, around the hooked copy of the user's function."""
         module = wrapper.__globals__["__name__"]
@@ -127,10 +145,11 @@ class Calls:
 
     def _dispatch_on_type(self, generic: Any, first: Any, /, *args: Any, **kwargs: Any) -> Any:
         """A `functools.singledispatch` function, to which more types may be added later."""
+        cls = self.outside.class_of(first, generic.dispatch)
         if self.watchdog.is_local(generic.__wrapped__):
-            chosen = generic.dispatch(first.__class__)
+            chosen = generic.dispatch(cls)
         else:
-            chosen = self.queries.ask(generic.dispatch, first.__class__)
+            chosen = self.queries.ask(generic.dispatch, cls)
         return self.callee(chosen)(first, *args, **kwargs)
 
     def _hooked_copy(self, function: types.FunctionType) -> types.FunctionType:
@@ -155,15 +174,20 @@ class Calls:
 
     def _construct(self, cls: Any, /, *args: Any, **kwargs: Any) -> Any:
         new, init = user_method(cls, "__new__"), user_method(cls, "__init__")
+        self.require_inherited(cls, "__new__", "__init__")
         if new is None and init is None:
             return cls(*args, **kwargs)
         if cls.__new__ is object.__new__:
             instance = cls.__new__(cls)
         else:
-            instance = (self.callee(new) if new else cls.__new__)(cls, *args, **kwargs)
+            instance = self._new(cls)(cls, *args, **kwargs)
         if init is not None and isinstance(instance, cls):
             self.callee(self.special_method(instance, "__init__"))(*args, **kwargs)
         return instance
+
+    def _new(self, cls: type) -> Any:
+        is_users = user_method(cls, "__new__") is not None
+        return self.callee(self.state.attribute(cls, "__new__")) if is_users else cls.__new__
 
 
 def active_calls() -> Calls:
@@ -201,6 +225,7 @@ _REWRITER = Rewriter(
         ),
         stored_nonlocal=lambda name: active_calls().state.stored_nonlocal(name),
         loaded_cell=lambda value, name: value.bound(name) if type(value) is OneOf else value,
+        import_module=lambda *parts: active_calls().ambient.import_module(_hooked_frame(), *parts),
         attribute=_attribute,
         attribute_target=lambda owner: active_calls().stores.target(owner),
         callee=lambda function: active_calls().callee(function),

@@ -73,6 +73,7 @@ IMPURE_NUMPY = frozenset(
 TAKE_FUNCTIONS = (
     *(map, filter, sorted, min, max, iter, functools.reduce),
     *(itertools.starmap, itertools.accumulate, itertools.takewhile, itertools.dropwhile),
+    *(itertools.filterfalse, itertools.groupby),
 )
 # They read state that may change between calls, and change none.
 QUERIES = (

@@ -18,7 +18,7 @@ from typing import Any
 
 import numpy as np
 
-from tenfold.frontend.python.members import is_compiled
+from tenfold.frontend.python.members import is_compiled, user_method
 from tenfold.frontend.source import is_installed_class, is_user_class
 
 # Values that cannot change, compared by equality.
@@ -31,7 +31,7 @@ SINGLETONS = (type, types.ModuleType, enum.Enum, logging.Logger, logging.LoggerA
 _UNIQUE = (
     *SINGLETONS,
     *(types.NoneType, types.EllipsisType, types.NotImplementedType, bool),
-    *(types.FunctionType, types.CodeType, types.UnionType, property),
+    *(types.FunctionType, types.CodeType, types.UnionType, property, functools.cached_property),
     *(types.MethodDescriptorType, types.WrapperDescriptorType, types.GenericAlias),
     *(np.ufunc, type(np.sum), np.finfo, np.iinfo, operator.attrgetter, operator.itemgetter),
 )
@@ -112,6 +112,18 @@ def replaced_members(cls: type[np.ndarray]) -> list[str]:
     bases = cls.__mro__[: cls.__mro__.index(np.ndarray)]
     names = (name for base in bases if base not in (np.memmap, np.recarray) for name in vars(base))
     return [name for name in names if name not in _BOOKKEEPING and name in vars(np.ndarray)]
+
+
+def wrapping_changes_values(array: np.ndarray) -> bool:
+    """Whether a subclass's `__array_wrap__`, which gets each ufunc's result, alters a sample."""
+    if user_method(type(array), "__array_wrap__") is None:
+        return False
+    sample = np.array([-1e9, -1.25, 0.0, 0.3, 1e9, np.nan])
+    try:
+        wrapped = np.asarray(array.__array_wrap__(sample.copy()))
+    except Exception:  # it needs the ufunc, or this array's shape
+        return False
+    return wrapped.tobytes() != sample.tobytes()
 
 
 def is_foreign_array(value: Any) -> bool:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import builtins
-import contextlib
 import copy
 import dataclasses
 import functools
@@ -23,6 +22,7 @@ from tenfold.frontend.flow.walks import WALKING, TracedRange, walk_of
 from tenfold.frontend.gradients import trace_gradient
 from tenfold.frontend.leaves import map_leaves
 from tenfold.frontend.python import tensors
+from tenfold.frontend.python.ambient import decimal_context
 from tenfold.frontend.python.catalogue import (
     IMPURE_BUILTINS,
     IMPURE_NUMPY,
@@ -42,7 +42,6 @@ from tenfold.frontend.python.operands import without_proxies, without_proxy
 from tenfold.frontend.python.stand_ins import Opaque, StandIn
 from tenfold.frontend.scalars.asking import with_plain_ints
 from tenfold.frontend.scalars.functions import call_on_scalars
-from tenfold.frontend.tensors import Tensor
 from tenfold.frontend.trace import refuse
 from tenfold.frontend.traced import Method, Traced, as_number, dispatch
 
@@ -56,9 +55,14 @@ class Library:
         self._replacements: dict[int, Callable[..., Any]] = {
             id(super): super,  # it looks at its caller's frame
             id(locals): locals,
-            id(type): _type,
+            id(type): self._type,
             id(len): self._len,
-            id(isinstance): self._isinstance,
+            id(isinstance): calls.classes.is_instance,
+            id(issubclass): calls.classes.is_subclass,
+            id(callable): self._callable,
+            id(operator.is_): self._state.identical,
+            id(operator.is_not): lambda a, b: self._state.identical(a, b) != True,  # noqa: E712
+            id(operator.call): lambda f, /, *args, **kwargs: calls.callee(f)(*args, **kwargs),
             id(trace_gradient): trace_gradient,  # it reads objects through the hooks itself
             id(getattr): self._getattr,
             id(hasattr): lambda owner, name: self._getattr(owner, name, self) is not self,
@@ -109,6 +113,8 @@ class Library:
             # A mixin method, such as `get`, is written in terms of the user's special methods.
             owner = self._calls.operands.prepare(function.__self__, Use.CONTAINER)
             function = types.MethodType(function.__func__, owner)
+        if package == "decimal":
+            self._calls.ambient.use(decimal_context)
         if is_random(module):
             refuse(f"`{module.lstrip('_')}.{name}` {RANDOM_DRAWS[0]}", RANDOM_DRAWS[1])
         if type(function) is np.vectorize:
@@ -132,7 +138,10 @@ class Library:
             return self._calls.callee(value) if self._calls.is_user_function(value) else value
 
         args, kwargs = map_leaves(prepare, (args, kwargs))
-        return dispatch(function, *args, **kwargs)
+        result = dispatch(function, *args, **kwargs)
+        if type(result) is str:
+            self._calls.ambient.use(np.get_printoptions)
+        return result
 
     def scipy(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         """It runs as it is, on constants or on samples."""
@@ -142,7 +151,11 @@ class Library:
     def _pure(self, function: Any, package: str, /, *args: Any, **kwargs: Any) -> Any:
         if is_among(function, TAKE_FUNCTIONS):
             args = tuple(map(self._hooked_if_callable, args))
-        if "key" in kwargs and package == "builtins" and function is not dict:
+        if (
+            "key" in kwargs
+            and package in ("builtins", "itertools", "bisect")
+            and function is not dict
+        ):
             kwargs["key"] = self._hooked_if_callable(kwargs["key"])
         is_extreme = is_among(function, (min, max)) and len(args) > 1 and not kwargs
         if is_extreme and keep_their_types(args):
@@ -183,19 +196,17 @@ class Library:
                 "Read the object's attributes directly, or make this call outside.",
             )
 
-    def _isinstance(self, value: Any, kinds: Any, /) -> Any:
-        """An abstract class would also ask the traced class, which has an array's methods."""
-        if type(value) is OneOf:
-            return value.answer(lambda option: self._isinstance(option, kinds))
-        if isinstance(value, Traced):
-            with contextlib.suppress(TypeError):  # from a protocol that needs an instance
-                is_tensor = tensors.stands_for_tensor(value) and issubclass(Tensor, kinds)
-                return (
-                    is_tensor
-                    or issubclass(value.__class__, kinds)
-                    or self._state.as_subclass(value, lambda array: isinstance(array, kinds))
-                )
-        return isinstance(value, kinds)
+    def _type(self, *args: Any) -> Any:
+        if len(args) != 1:
+            return type(*args)
+        if type(value := args[0]) is OneOf:
+            value.refuse()
+        is_disguised = isinstance(value, Traced | StandIn | Opaque | TracedRange)
+        return self._calls.outside.class_of(value) if is_disguised else type(value)
+
+    def _callable(self, value: Any, /) -> Any:
+        self._calls.require_inherited(type(value), "__call__")
+        return self._pure(callable, "builtins", value)
 
     def _len(self, value: Any, /) -> Any:
         if type(value := narrowed(value)) is TracedRange and (walk := walk_of(value)):
@@ -217,6 +228,8 @@ class Library:
             # Showing a value must not make it part of the signature.
             return value.known.value() if value.known else _Shown(value)
 
+        if self._calls.is_rehearsal:
+            return None
         args, kwargs = map_leaves(shown, (args, kwargs))
         flow = self._calls.flow
         flow.trace.shown.clear()
@@ -246,13 +259,6 @@ class _Shown:
 
     def __float__(self) -> float:
         return float("nan")
-
-
-def _type(*args: Any) -> Any:
-    if len(args) == 1 and type(args[0]) is OneOf:
-        args[0].refuse()
-    is_disguised = len(args) == 1 and isinstance(args[0], Traced | StandIn | Opaque | TracedRange)
-    return args[0].__class__ if is_disguised else type(*args)
 
 
 def _named_vectorize(vectorized: Callable[..., Any]) -> Callable[..., Any]:

@@ -75,6 +75,8 @@ class Hooks:
     stored_nonlocal: Callable[[str], None]
     loaded_cell: Callable[[Any, str], Any]
     """Gets a variable's value and name, and gives the value to use."""
+    import_module: Callable[[str, tuple[str, ...] | None, int], Any]
+    """Gets the module's name, the members that are asked for, and the number of leading dots."""
     attribute: Callable[[Any, str], Any]
     attribute_target: Callable[[Any], Any]
     """Gives the object on which to set or delete an attribute."""
@@ -173,6 +175,9 @@ class Rewriter:
             case "LOAD_SUPER_ATTR":
                 load = _on_top(lambda parts: hooks.attribute(parts[0](*parts[1:]), name))
                 return prepared([("BUILD_TUPLE", 3), *load])
+            case "IMPORT_NAME":
+                load = _on_top(lambda pair: hooks.import_module(name, pair[1], pair[0]))
+                return [("BUILD_TUPLE", 2), *load]
             case "IMPORT_FROM":
                 return [("COPY", 1), *_on_top(lambda module: hooks.attribute(module, name))]
             case "STORE_GLOBAL" | "DELETE_GLOBAL":

@@ -21,7 +21,7 @@ from tenfold.frontend.python.members import class_member, user_method
 from tenfold.frontend.python.opcodes import Use
 from tenfold.frontend.python.stand_ins import LazyMapping, Opaque
 from tenfold.frontend.source import is_user_class
-from tenfold.frontend.traced import ARITHMETIC, COMPARISONS, Traced, dispatch
+from tenfold.frontend.traced import ARITHMETIC, COMPARISONS, Traced, TracedArray, dispatch
 
 if TYPE_CHECKING:
     from tenfold.frontend.python.calls import Calls
@@ -47,6 +47,10 @@ _METHODS = {
     Use.TEXT: _special("repr", "str", "format"),
 }
 _ALL_METHODS = tuple(dict.fromkeys(name for names in _METHODS.values() for name in names))
+# Python does without these, so one that a class gains later changes an answer.
+_HAVE_FALLBACKS = frozenset(
+    _special(*(f"i{name}" for name in ARITHMETIC), "iter", "reversed", "contains")
+).union(*(_METHODS[use] for use in (Use.COMPARISON, Use.TRUTH, Use.NUMBER, Use.TEXT)))
 # Python takes nothing but the real type from these.
 _EXACT_RESULTS = {"__bool__": bool, "__int__": int, "__float__": float, "__complex__": complex}
 _ARRAY_BUILDERS = (np.mgrid, np.ogrid, np.r_, np.c_)
@@ -104,6 +108,8 @@ class Operands:
             value.refuse()
         if use & Use.CONTAINER and any(value is builder for builder in _ARRAY_BUILDERS):
             return _ArrayBuilder(value)
+        if use & Use.TEXT and kind is TracedArray and value.is_constant:
+            self._calls.ambient.use(np.get_printoptions)
         if self._needs_proxy(value, use):
             return self._proxy(value)
         return self._with_proxies_inside(value, use) if use & (Use.COMPARISON | Use.TEXT) else value
@@ -114,9 +120,14 @@ class Operands:
             return True
         if issubclass(kind, Traced | type) or not is_user_class(kind):
             return False
+        names = [name for part in use for name in _METHODS.get(part, ())]
+        is_overloaded = any(user_method(kind, name) for name in names)
+        # Without any, arithmetic on an object is an error, and on a tuple or a number is its own.
+        if is_overloaded or use & (Use.TRUTH | Use.COMPARISON | Use.TEXT):
+            self._calls.require_inherited(kind, *filter(_HAVE_FALLBACKS.__contains__, names))
         if use & Use.TEXT and class_member(kind, "__repr__") is object.__repr__:
             return True  # a format may name its attributes
-        return any(user_method(kind, name) for part in use for name in _METHODS.get(part, ()))
+        return is_overloaded
 
     def _with_proxies_inside(self, value: Any, use: Use) -> Any:
         """A container is compared, and shown, by way of its items."""
@@ -139,7 +150,7 @@ class Operands:
             return (value.__class__ if is_ordered else dict)(zip(value, prepared, strict=True))
         if issubclass(kind, tuple):
             return tuple.__new__(kind, prepared)
-        return prepared if issubclass(kind, list) else collections.deque(prepared)
+        return prepared if issubclass(kind, list) else collections.deque(prepared, value.maxlen)
 
     def _proxy(self, instance: Any) -> _Proxy:
         kind = type(instance)

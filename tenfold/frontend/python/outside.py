@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import collections
 import contextlib
+import decimal
 import functools
-import itertools
 import types
-from collections.abc import Container, Iterable
+from collections.abc import Callable, Container, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -20,6 +20,7 @@ from tenfold.frontend.guards import Path
 from tenfold.frontend.history import History
 from tenfold.frontend.leaves import map_leaves
 from tenfold.frontend.numpy.operands import holds_traced
+from tenfold.frontend.python.ambient import Ambient, decimal_context
 from tenfold.frontend.python.inputs import array_input, scalar_input, tensor_input
 from tenfold.frontend.python.kinds import (
     MAPPINGS,
@@ -31,26 +32,38 @@ from tenfold.frontend.python.kinds import (
     keeps_state_in_attributes,
     replaced_members,
     why_not_followed,
+    wrapping_changes_values,
 )
 from tenfold.frontend.python.members import is_user_function
 from tenfold.frontend.python.stand_ins import LazyMapping, Opaque, StandIn, read_only
 from tenfold.frontend.python.watchdog import Watchdog
 from tenfold.frontend.scalars.kinds import is_huge
 from tenfold.frontend.source import is_user_class
+from tenfold.frontend.subclasses import Subclasses
 from tenfold.frontend.tensors.foreign import changes_arithmetic, is_tensor_like
+from tenfold.frontend.tensors.mappings import PRIVATE, aliases_of
 from tenfold.frontend.tensors.tensor import as_tensor
-from tenfold.frontend.trace import Input, Trace, current
+from tenfold.frontend.trace import Input, Trace, current, refuse
 from tenfold.frontend.traced import Traced, TracedArray
+from tenfold.jit.addresses import is_numpys_own
 
 # A longer sequence of plain numbers is a constant, rather than that many run-time scalars.
 MAX_SCALARS_IN_SEQUENCE = 64
 
+_EMPTY = ()
+
 
 class Outside:
     def __init__(
-        self, trace: Trace, watchdog: Watchdog, history: History, static_ints: Container[str] = ()
+        self,
+        trace: Trace,
+        watchdog: Watchdog,
+        ambient: Ambient,
+        history: History,
+        static_ints: Container[str] = (),
     ) -> None:
         self._guards, self._watchdog, self.history = trace.guards, watchdog, history
+        self._ambient = ambient
         self.static_ints = static_ints
         """The labels of the ints that stay constants in this trace, however often they change."""
         self._int_changes: dict[str, bool] = {}
@@ -58,14 +71,16 @@ class Outside:
         self._objects: dict[int, tuple[Any, Path]] = {}
         self._subclassed: dict[int, tuple[Any, Path]] = {}
         self._tensors: dict[int, Any] = {}
+        self._sources: dict[int, list[tuple[Any, Path]]] = {}
         self._open: set[int] = set()
-        self.memory_maps: dict[Input, Path] = {}
-        self._files: dict[Input, object] = {}
+        self._subclasses = Subclasses(watchdog.paused)
+        self._subclassed_inputs: dict[Input | None, Path] = {}
 
     def forget(self) -> None:
         """Let go of the caller's objects, once the trace has ended."""
-        for held in (self._brought, self._objects, self._subclassed, self._tensors):
+        for held in (self._brought, self._objects, self._subclassed, self._tensors, self._sources):
             held.clear()
+        self._subclasses.forget()
 
     def path_of(self, value: Any) -> Path | None:
         """How a value that the function holds was reached, if it came from outside."""
@@ -80,12 +95,45 @@ class Outside:
         return id(value) in self._objects
 
     def subclass_behind(self, value: Any) -> tuple[Any, Path] | None:
-        """The original of an array, a tuple or a string that may have attributes of its own."""
+        """The original of a tuple, or of an array or a string that may have its own attributes."""
         return self._subclassed.get(id(value))
 
     def subclassed_arrays(self) -> list[np.ndarray]:
         """NumPy would hand their classes on to what is computed from them."""
         return [array for array, _ in self._subclassed.values() if isinstance(array, np.ndarray)]
+
+    def class_of(self, value: Any, use: Callable[[type], Any] = lambda cls: cls) -> type:
+        """The class of what a value stands for. All that matters of it is what `use` gives."""
+        if (source := self._subclasses.source_of(value)) is not None:
+            return type(source[0])
+        cls: type = value.__class__
+        if cls is np.ndarray and isinstance(value, Traced) and not self._subclasses.is_known(value):
+            for array in self.subclassed_arrays():
+                if use(type(array)) is not use(cls):
+                    refuse(
+                        f"this asks whether a computed array is a {type(array).__name__}, which "
+                        "tenfold cannot tell after a compiled loop, a branch or a mask",
+                        "Ask the array that comes from outside, before computing with it.",
+                    )
+        return cls
+
+    def source_of_class(self, array: TracedArray) -> Path | None:
+        """The input whose subclass a result is to have."""
+        if not self._subclasses.is_known(array):  # a view is most likely of its array's class
+            return self._subclassed_inputs.get(array.input)
+        source = self._subclasses.source_of(array)
+        return None if source is None else source[1]
+
+    def identical(self, a: Any, b: Any) -> bool:
+        """`a is b`. One outside value may have several stand-ins, and two may share one."""
+        if id(a) not in self._sources or id(b) not in self._sources:
+            return a is b
+        (one, first), *more = self._sources[id(a)]
+        answer = one is self._sources[id(b)][0][0]
+        for other, second in (*more, *self._sources[id(b)]):
+            if first != second:
+                self._guards.require(f"({first.variable} is {second.variable}) is {one is other}")
+        return answer
 
     def original(self, value: Any) -> Any:
         """The outside value itself, for one that has a path."""
@@ -99,8 +147,15 @@ class Outside:
 
     def bring_in(self, value: Any, path: Path) -> Any:
         if path.variable not in self._brought:
-            self._brought[path.variable] = self._stand_in(value, path)
+            self._brought[path.variable] = stand_in = self._stand_in(value, path)
+            if not self._has_guarded_identity(stand_in):
+                self._sources.setdefault(id(stand_in), []).append((value, path))
         return self._brought[path.variable]
+
+    def _has_guarded_identity(self, stand_in: Any) -> bool:
+        """An int counts, because only small ones are ever compared by identity."""
+        is_constant = type(stand_in) is int or is_unique(stand_in) or is_plain_builtin(stand_in)
+        return is_constant or self.is_object(stand_in)
 
     def attribute(self, owner: Any, path: Path, name: str) -> Any:
         return self.bring_in(getattr(owner, name), self._guards.attribute(path, name))
@@ -125,20 +180,29 @@ class Outside:
         """Objects that the function gets as keys, or out of a set, are outside state too."""
 
         def hold(key: Any) -> None:
+            if issubclass(type(key), decimal.Decimal):
+                self._ambient.use(decimal_context)
             if keeps_state_in_attributes(type(key)) and not is_unique(key):
                 self._object(key, self._guards.root(key, type(key).__name__))
 
         map_leaves(hold, list(keys))
 
-    def maps_of_one_file(self) -> list[tuple[Input, Input]]:
-        """They share memory although their addresses differ, which matters if one is written."""
-        pairs = []
-        for a, b in itertools.combinations(self.memory_maps, 2):
-            if a.is_written or b.is_written:
-                one, other = (f"{self.memory_maps[input].variable}.filename" for input in (a, b))
-                is_same = self._files[a] == self._files[b]
-                self._guards.require(f"({one} == {other}) is {is_same}")
-                pairs += [(a, b)] * is_same
+    def aliases(self, inputs: Sequence[Input]) -> list[tuple[Input, Input]]:
+        """The arrays that may overlap at other addresses, which matters if one is written."""
+        guards, pairs = self._guards, []
+        arrays = [
+            input for input in inputs if type(input.sample) is np.ndarray and input.sample.size
+        ]
+        samples = [input.sample for input in arrays]
+        for input in arrays if len(arrays) > 1 else ():
+            # The native entry checks that memory which was NumPy's own still is.
+            if input.is_written and not is_numpys_own(input.sample):
+                positions = aliases_of(input.sample, samples)
+                name, others = input.path.variable, ", ".join(a.path.variable for a in arrays)
+                test = f"{guards.constant(aliases_of)}({name}, ({others})) == {positions}"
+                shortcut = "" if positions else f"id({name}) in {guards.constant(PRIVATE)} or "
+                guards.require(shortcut + test)
+                pairs += [(input, arrays[position]) for position in positions]
         return pairs
 
     def guard_distinct_objects(self) -> None:
@@ -167,8 +231,8 @@ class Outside:
             return value
         if is_immutable(value):
             guards.require_same(path.variable, value)
-            if isinstance(value, frozenset):
-                self.hold(value)
+            if isinstance(value, frozenset | decimal.Decimal):
+                self.hold(value if isinstance(value, frozenset) else [value])
             if is_user_class(kind):
                 self._subclassed.setdefault(id(value), (value, path))
             return value
@@ -207,7 +271,9 @@ class Outside:
             name: f"is a {kind.__name__}, whose own `{name}` may change what NumPy computes"
             for name in replaced_members(kind)
         }
-        if changes_arithmetic(kind):
+        with self._watchdog.paused():
+            is_altered = changes_arithmetic(kind) or wrapping_changes_values(array)
+        if is_altered:
             cause = f"is a {kind.__name__}, which changes what arithmetic means"
             way_out = "Pass a plain ndarray, from np.asarray(...) or .filled(...)."
         elif undispatched := [name for name in replaced if name in vars(TracedArray)]:
@@ -221,8 +287,9 @@ class Outside:
             current().replaced |= {name: f"`{path.label}` {why}" for name, why in replaced.items()}
             if kind is not np.ndarray:
                 self._subclassed[id(traced)] = (array, path)
-            if type(array) is np.memmap and (input := traced.input) is not None:
-                self.memory_maps[input], self._files[input] = path, array.filename
+                self._subclassed_inputs[traced.input] = path
+                self._subclasses.add(traced, (array, path))
+                current().subclasses = self._subclasses
             return traced
         self._guards.require_type(path.variable, array)
         self.attribute(array, path, "dtype")
@@ -262,11 +329,15 @@ class Outside:
             self._open.remove(id(value))
         if isinstance(value, tuple):
             rebuilt = tuple.__new__(type(value), items)
-            if hasattr(value, "__dict__"):
+            if rebuilt is not _EMPTY:
                 self._subclassed[id(rebuilt)] = (value, path)
             return rebuilt
         base = next(kind for kind in (list, set, collections.deque) if isinstance(value, kind))
-        return _as_stand_in(read_only(base)(items), value, path)
+        limit = []
+        if base is collections.deque:
+            guards.require_same(guards.attribute(path, "maxlen").variable, value.maxlen)
+            limit = [value.maxlen]
+        return _as_stand_in(read_only(base)(items, *limit), value, path)
 
     def _callable(self, value: Any, path: Path) -> Any:
         """The same method or wrapper, made again from its parts; None for any other value."""

@@ -13,7 +13,6 @@ from tenfold.frontend.dispatch import keep_gradient
 from tenfold.frontend.guards import Guards, Path
 from tenfold.frontend.python.kinds import is_immutable, is_unique
 from tenfold.frontend.python.outside import Outside
-from tenfold.frontend.python.stand_ins import Opaque, StandIn
 from tenfold.frontend.python.watchdog import Watchdog
 from tenfold.frontend.trace import refuse
 from tenfold.frontend.traced import Traced
@@ -59,8 +58,7 @@ class Queries:
                 keep_gradient(value.known, value.known.value(), f"`{name}`")
                 return value.known.value(), value.known.variable()
         elif (path := self._outside.path_of(value)) is not None:
-            is_stand_in = isinstance(value, StandIn | Opaque)
-            return value.tenfold_original if is_stand_in else value, path.variable
+            return self._outside.original(value), path.variable
         elif issubclass(kind, tuple):
             items = [self._argument(name, item) for item in value]
             text = f"({''.join(f'{text}, ' for _, text in items)})"

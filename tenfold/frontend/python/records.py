@@ -35,7 +35,7 @@ class Records:
         """The values for a class pattern with `count` positional parts, or None if it fails."""
         if not isinstance(cls, type):
             raise TypeError("called match pattern must be a class")
-        if not isinstance(subject, cls):
+        if not self._calls.classes.is_instance(subject, cls):
             return None
         names: tuple[str | None, ...] = ()
         if count and hasattr(cls, "__match_args__"):
@@ -133,5 +133,7 @@ def _rebuilt_container(value: Any, convert: Callable[[Any], Any]) -> Any:
         return kind({key: convert(item) for key, item in value.items()})
     if kind in (list, tuple, set):
         return kind(map(convert, value))
+    if kind is collections.deque:
+        return kind(map(convert, value), value.maxlen)
     is_named_tuple = issubclass(kind, tuple) and hasattr(kind, "_make")
     return tuple.__new__(kind, map(convert, value)) if is_named_tuple else None

@@ -6,8 +6,8 @@ read like the originals, and refuse to be changed.
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections import Counter, OrderedDict, defaultdict, deque
+from collections.abc import Callable, Iterator, Mapping
 from functools import cache
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -63,8 +63,31 @@ def _refusing_changes(base: type, names: tuple[str, ...]) -> dict[str, Any]:
 @cache
 def read_only(base: type) -> type:
     """A subclass of list, set or deque that holds stand-ins for the original's items."""
-    plain = {"copy": lambda self: base(self), "__repr__": lambda self: repr(base(self))}
-    return type(base.__name__, (_ReadOnly, base), _refusing_changes(base, _MUTATORS) | plain)
+
+    def copy(self: Any) -> Any:
+        if base is set:  # its items are the original's own, in an order that history decides
+            return set.copy(self.tenfold_original)
+        return deque(self, self.maxlen) if base is deque else base(self)
+
+    members = _refusing_changes(base, _MUTATORS) | {"copy": copy, "__copy__": copy}
+    members |= _on_a_copy("repr", *(("add", "mul", "rmul") if base is deque else ()))
+    if base is set:
+        members["__iter__"] = lambda self: set.__iter__(self.tenfold_original)
+    return type(base.__name__, (_ReadOnly, base), members)
+
+
+def _on_a_copy(*names: str) -> dict[str, Any]:
+    """Special methods that leave the work to a real container with the same items."""
+
+    def method(name: str) -> Callable[..., Any]:
+        def run(self: Any, *others: Any) -> Any:
+            copy = self.copy()
+            others = tuple(o.copy() if issubclass(type(o), StandIn) else o for o in others)
+            return getattr(copy, name)(*others) if hasattr(copy, name) else NotImplemented
+
+        return run
+
+    return {f"__{name}__": method(f"__{name}__") for name in names}
 
 
 class LazyMapping(_ReadOnly, Mapping[Any, Any]):
@@ -121,19 +144,18 @@ class LazyMapping(_ReadOnly, Mapping[Any, Any]):
         return len(list(iter(self)))
 
     def copy(self) -> dict[Any, Any]:
-        return dict(self)
-
-    def __or__(self, other: Mapping[Any, Any]) -> dict[Any, Any]:
-        return {**self, **other}
-
-    def __ror__(self, other: Mapping[Any, Any]) -> dict[Any, Any]:
-        return {**other, **self}
-
-    def __repr__(self) -> str:
-        return repr(dict(self))
+        original = self.tenfold_original
+        if isinstance(original, defaultdict):
+            factory = self._outside.attribute(original, self.tenfold_path, "default_factory")
+            return defaultdict(factory, self.items())
+        kinds: tuple[type[dict[Any, Any]], ...] = (Counter, OrderedDict)
+        return next((kind for kind in kinds if isinstance(original, kind)), dict)(dict(self))
 
 
-for _name, _method in _refusing_changes(dict, _MUTATORS).items():
+for _name, _method in (
+    _refusing_changes(dict, _MUTATORS)
+    | _on_a_copy("repr", "eq", "or", "ror", "and", "add", "sub", "lt", "le", "gt", "ge")
+).items():
     setattr(LazyMapping, _name, _method)
 
 

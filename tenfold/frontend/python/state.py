@@ -16,6 +16,7 @@ from tenfold.frontend.flow.choices import OneOf, narrowed
 from tenfold.frontend.guards import Guards, Path
 from tenfold.frontend.leaves import map_leaves
 from tenfold.frontend.python import tensors
+from tenfold.frontend.python.classes import require_undefined
 from tenfold.frontend.python.kinds import SINGLETONS, is_function_wrapper
 from tenfold.frontend.python.members import class_member, user_method
 from tenfold.frontend.python.outside import Outside
@@ -31,10 +32,15 @@ _SIZES = ("shape", "size", "strides", "nbytes")
 
 class State:
     def __init__(
-        self, guards: Guards, outside: Outside, watchdog: Watchdog, callee: Callable[[Any], Any]
+        self,
+        guards: Guards,
+        outside: Outside,
+        watchdog: Watchdog,
+        callee: Callable[[Any], Any],
+        cached: Callable[[Any, Path | None, str], Any],
     ) -> None:
         self._guards, self._outside, self._watchdog = guards, outside, watchdog
-        self._callee = callee
+        self._callee, self._cached = callee, cached
         self._cells: list[tuple[types.CellType, Any]] = []
 
     def load_global(self, frame: types.FrameType, name: str) -> Any:
@@ -82,12 +88,15 @@ class State:
     def member(self, cls: type, name: str) -> Any:
         """A descriptor itself, where `attribute` would call its `__get__`."""
         base = next(base for base in cls.__mro__ if name in vars(base))
+        require_undefined(self._guards, cls.__mro__[: cls.__mro__.index(base)], name)
         members = self._guards.attribute(self._guards.root(base, base.__name__), "__dict__")
         path = self._guards.item(members, name, f"{base.__name__}.{name}")
         return self._outside.bring_in(vars(base)[name], path)
 
     def attribute(self, owner: Any, name: str) -> Any:
         owner = narrowed(owner)
+        if name == "__class__" and isinstance(owner, Traced):
+            return self._outside.class_of(owner)
         subclassed = self._outside.subclass_behind(owner)
         if subclassed is not None and subclassed[0] is not owner:
             # A traced array or a rebuilt tuple lacks what the subclass adds.
@@ -143,6 +152,8 @@ class State:
         if is_user_class(cls):
             if type(member) is property and member.fget is not None:
                 return self._callee(self.attribute(cls, name).fget)(owner)
+            if type(member) is functools.cached_property and original is owner:
+                return self._cached(owner, path, name)
             is_shadowed = name in _own_attributes(original)
             if user_method(type(member), "__get__") and (
                 hasattr(type(member), "__set__") or not is_shadowed
@@ -152,6 +163,8 @@ class State:
                 get = self._callee(self.attribute(type(member), "__get__"))
                 return get(self.member(cls, name), owner, cls)
             if inspect.getattr_static(original, name, _ABSENT) is _ABSENT:
+                if path is None or user_method(cls, "__getattr__") is not None:
+                    require_undefined(self._guards, cls.__mro__, name)
                 if user_method(cls, "__getattr__") is not None:
                     self._require_absent(path, name, statically=True)
                     return self._callee(self.attribute(cls, "__getattr__"))(owner, name)
@@ -187,16 +200,30 @@ class State:
         member = class_member(cls, name)
         if type(member) is types.FunctionType or is_function_wrapper(member):
             return types.MethodType(self.attribute(cls, name), instance)
+        if type(member) in (staticmethod, classmethod):
+            return self._bound(self.attribute(cls, name), member, type(instance))
         return getattr(instance, name) if hasattr(member, "__get__") else self.attribute(cls, name)
 
     def _inherited(self, proxy: Any, name: str) -> Any:
         bases = proxy.__self_class__.__mro__
+        owner = proxy.__self__
         for base in bases[bases.index(proxy.__thisclass__) + 1 :]:
-            if name in vars(base) and type(vars(base)[name]) is property:
-                return self._callee(self.attribute(base, name).fget)(proxy.__self__)
-            if name in vars(base) and is_user_class(base) and not isinstance(proxy.__self__, type):
-                return self._from_class(proxy.__self__, base, name)
+            if name not in vars(base):
+                require_undefined(self._guards, [base], name)
+            elif type(member := vars(base)[name]) is property:
+                return self._callee(self.attribute(base, name).fget)(owner)
+            elif not is_user_class(base):
+                break
+            elif owner is proxy.__self_class__ or type(member) is classmethod:
+                return self._bound(self.attribute(base, name), member, proxy.__self_class__)
+            else:
+                return self._from_class(owner, base, name)
         return getattr(proxy, name)
+
+    @staticmethod
+    def _bound(loaded: Any, member: Any, cls: type) -> Any:
+        """What `cls` gets for a member that was loaded from one of its bases."""
+        return types.MethodType(loaded.__func__, cls) if type(member) is classmethod else loaded
 
     def identical(self, a: Any, b: Any) -> Any:
         """`a is b`. One outside value reached in two ways has two stand-ins."""
@@ -209,12 +236,7 @@ class State:
             )
         if {type(a), type(b)} & {TracedBool, TracedInt} and a.__class__ is b.__class__:
             return a == b  # as in `found is True`
-        first, second = self._outside.path_of(a), self._outside.path_of(b)
-        if a is b or first is None or second is None:
-            return a is b
-        answer = self._outside.original(a) is self._outside.original(b)
-        self._guards.require(f"({first.variable} is {second.variable}) is {answer}")
-        return answer
+        return self._outside.identical(a, b)
 
 
 def _may_be_one_array(*values: Any) -> bool:

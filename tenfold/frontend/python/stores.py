@@ -32,6 +32,7 @@ class Stores:
             return _set_on_array(owner, name, *value)
         method = "__setattr__" if value else "__delattr__"
         if user_method(_class_of(owner), method) is None:
+            self._calls.require_inherited(_class_of(owner), method)
             return self._store(setattr if value else delattr, owner, name, *value)
         self._calls.callee(self._state.attribute(_class_of(owner), method))(owner, name, *value)
 

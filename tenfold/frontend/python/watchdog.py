@@ -9,6 +9,7 @@ from itertools import takewhile
 from types import CodeType, FrameType, FunctionType
 from typing import Any
 
+from tenfold.frontend.python.recursion import Recursion
 from tenfold.frontend.python.signals import has_signal_handler
 from tenfold.frontend.source import frames, is_user_scope, seen_from
 from tenfold.frontend.trace import Trace
@@ -20,9 +21,11 @@ def is_interrupted(trace: Trace) -> bool:
 
 
 class Watchdog:
-    def __init__(self, trace: Trace, is_hooked: Callable[[CodeType], bool]) -> None:
+    def __init__(
+        self, trace: Trace, recursion: Recursion, is_hooked: Callable[[CodeType], bool]
+    ) -> None:
         self._trace, self._is_hooked = trace, is_hooked
-        self._pauses = 0
+        self._pauses, self._recursion = 0, recursion
         self._debugger: Any = None
         self._library_scopes: dict[int, object] = {}
 
@@ -38,8 +41,7 @@ class Watchdog:
     def _allow_one_call_if_blind(self) -> None:
         """At a debugger's prompt Python reports no calls, not even this one."""
         if id(globals()) not in self._library_scopes:
-            guards = self._trace.guards
-            guards.require(f"next({guards.constant(iter([True]))}, False)")
+            self._trace.guards.allow_one_call()
 
     @contextmanager
     def away(self) -> Iterator[None]:
@@ -68,24 +70,25 @@ class Watchdog:
         """Whether this is a function that runs the hooks, and so only while tracing."""
         return type(value) is FunctionType and self._is_hooked(value.__code__)
 
-    def _on_call(self, frame: FrameType, event: str, arg: Any) -> None:
+    def _on_call(self, frame: FrameType, event: str, arg: Any) -> Any:
         # This runs for every call inside tenfold and xDSL too, so the usual answer comes first.
         if self._pauses or id(scope := frame.f_globals) in self._library_scopes:
-            return
+            return None
         if not is_user_scope(scope):
             self._library_scopes[id(scope)] = scope
-            return
-        # The constructor of a named tuple has no file, and reads only its arguments.
-        if self._is_hooked(frame.f_code) or "_tuple_new" in scope:
-            return
+            return None
+        if self._is_hooked(frame.f_code):
+            return self._recursion.enter(frame)
+        if "_tuple_new" in scope:  # a named tuple's constructor has no file, and reads no state
+            return None
         for caller in frames():
             code = caller.f_code
             if code.co_name == "__del__" or code.co_filename.startswith("<frozen importlib"):
-                return
+                return None
             if self._is_hooked(code):
                 break
         if is_interrupted(self._trace):
-            return
+            return None
         with seen_from(frame.f_back):  # the line that uses the function, not its first
             self._trace.refuse(
                 f"`{frame.f_code.co_qualname}` is called here in a way that tenfold cannot follow, "
