@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import IntEnum
@@ -122,13 +122,14 @@ class Wiring:
             if isinstance(root.owner, DataOp)
         }
         self.inputs, aligned = [], aligned_arguments(wrapper)
+        counts, slot_of = Counter(roots), {root: slot for slot, root in enumerate(roots)}
         for argument, sample in zip(wrapper.args, samples, strict=True):
-            if roots.count(argument) > 1:
+            if counts[argument] > 1:
                 name = wrapper.sym_name.data
                 raise TenfoldError(f"@{name} passes argument {argument.index} twice")
-            if argument not in roots:
+            if argument not in slot_of:
                 self.slots.append(0)
-            slot = roots.index(argument) if argument in roots else len(self.slots) - 1
+            slot = slot_of.get(argument, len(self.slots) - 1)
             extent = _buffer_start(argument), _buffer_size(argument)
             unit = dtype_of(argument.type).itemsize
             flags = argument.index in written, argument.index in aligned
