@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import itertools
 import math
+import weakref
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -22,6 +23,9 @@ from tenfold.dialect.types import Shape, element_type
 
 # A size, stride or offset: known now, or computed when the program runs.
 Index = int | SSAValue
+
+# While a function is traced, what some symbols in strides are expected to be. See `expect`.
+_EXPECTED: weakref.WeakKeyDictionary[SSAValue, float] = weakref.WeakKeyDictionary()
 
 
 def split_indices(indices: Iterable[Index]) -> tuple[list[int], list[SSAValue]]:
@@ -122,7 +126,7 @@ class Layout:
     @property
     def order(self) -> tuple[int, ...]:
         """The axes from outermost in memory to innermost."""
-        return tuple(sorted(range(len(self.shape)), key=lambda axis: -reach_of(self.strides[axis])))
+        return tuple(sorted(range(len(self.shape)), key=lambda n: -spacing_of(self.strides[n])))
 
     @property
     def canonical(self) -> Layout:
@@ -208,6 +212,28 @@ def reach_of(stride: int | Size) -> int:
     if isinstance(stride, Size):
         return max(abs(factor) << 20 * len(product) for product, factor in stride.terms.items())
     return abs(stride)
+
+
+def spacing_of(stride: int | Size) -> float:
+    """As `reach_of`, but a run-time factor counts as what it is expected to be."""
+    if not isinstance(stride, Size):
+        return abs(stride)
+    return max(
+        abs(factor) * math.prod(_EXPECTED.get(symbol, 1 << 20) for symbol in product)
+        for product, factor in stride.terms.items()
+    )
+
+
+def expect(factor: int | Size, magnitude: float) -> None:
+    """Say where a run-time factor of strides puts its axis, which is otherwise outermost."""
+    if isinstance(factor, Size):
+        _EXPECTED.update(dict.fromkeys(factor.symbols, magnitude))
+
+
+def forget_expectations(values: Iterable[SSAValue]) -> None:
+    """The passes must know nothing that the text of the IR does not say."""
+    for value in values if _EXPECTED else ():
+        _EXPECTED.pop(value, None)
 
 
 class _Described:

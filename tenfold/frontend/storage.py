@@ -8,12 +8,13 @@ Memory is real: `pieces.py` puts complex numbers on top of a storage `of_parts`.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import zlib
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from xdsl.ir import BlockArgument, SSAValue
+from xdsl.ir import BlockArgument, Operation, SSAValue
 
 from tenfold.dialect.accesses import Address, LoadOp, StoreOp
 from tenfold.dialect.flow import is_handle
@@ -39,8 +40,8 @@ class Storage:
 
     may_be_writeable = False
     """Whether a loop or a branch has handed on a read-only array here, or else another."""
-    may_be_view = False
-    """Whether it is a copy where NumPy, at some run-time extents, gives a view."""
+    last_read: Operation | None = None
+    """The op after which it was last read."""
 
     def __init__(self, dtype: np.dtype, layout: Layout, value: Term | None = None) -> None:
         self.dtype, self.layout, self._value = dtype, layout, value
@@ -58,6 +59,11 @@ class Storage:
     @property
     def is_constant(self) -> bool:
         return False
+
+    @property
+    def version(self) -> Hashable:
+        """It changes with each write."""
+        return self.uses.writes
 
     @property
     def buffer_so_far(self) -> SSAValue | None:
@@ -83,6 +89,7 @@ class Storage:
 
     def read(self, layout: Layout) -> Term:
         self._enter_scope()
+        self.last_read = self.trace.cursor.block.last_op
         term = None if self._value is None else _seen(self._value, self.layout, layout)
         is_static = self.layout.is_static and layout.is_static
         if term is None and type(self._value) is Term and self._reference is None and is_static:
@@ -196,6 +203,13 @@ class ConstantStorage(Storage):
     @property
     def is_constant(self) -> bool:
         return self._reference is None and self.scope is self.trace.scope
+
+    @property
+    def version(self) -> Hashable:
+        """NumPy's own writes to the buffer are not counted."""
+        return self.uses.writes, None if self._data is None else zlib.crc32(
+            self._data.view(np.uint8).data
+        )
 
     @property
     def data(self) -> np.ndarray:

@@ -74,13 +74,15 @@ def dispatch(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
 
 
 class Traced:
-    __slots__ = ("known", "path")
+    __slots__ = ("known", "path", "tag")
     PLACES: ClassVar[tuple[str, ...]] = ()
     """Its attributes that a loop or a branch may change."""
 
     def __init__(self) -> None:
         self.known: Known | None = None
         self.path: Path | None = None
+        self.tag: Any = None
+        """For a scalar that may have one of several types, the `Tag` that says which."""
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
         return dispatch(ufunc if method == "__call__" else getattr(ufunc, method), *args, **kwargs)
@@ -318,12 +320,6 @@ class TracedArray(ArrayLike):
     def _begin_write(self) -> None:
         self._check_trace()
         self.require_writeable()
-        if self.storage.memory.may_be_view:
-            current().refuse(
-                "this writes to a reshaped array, which is a view at some run-time sizes and a "
-                "copy at others",
-                "Pass `copy=True` to `reshape`, or write to the original array.",
-            )
         self.storage.memory.uses.writes += 1
 
     def _check_trace(self) -> None:

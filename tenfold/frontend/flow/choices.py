@@ -2,19 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any, NoReturn
 
+import numpy as np
+
 from tenfold.dialect.types import BOOL
+from tenfold.frontend.flow.plan import current_flow
 from tenfold.frontend.flow.sites import is_reserved
 from tenfold.frontend.leaves import map_leaves
-from tenfold.frontend.nesting import following_hooks
+from tenfold.frontend.numpy.inspection import Flags
+from tenfold.frontend.scalars import kinds, tags
 from tenfold.frontend.terms import Term, check, constant, select
 from tenfold.frontend.trace import current, refuse
 from tenfold.frontend.traced import ArrayLike, Traced, TracedBool
 
 # What a variable holds before it is first assigned.
 UNBOUND: Any = object()
+# Their members change no Python state, which a branch of ours would have to follow.
+_WITHOUT_STATE = (np.ndarray, np.generic, np.dtype, Flags, type, int, float, complex)
 
 
 class OneOf(ArrayLike):
@@ -59,11 +66,26 @@ class OneOf(ArrayLike):
     def is_optional(self) -> bool:
         return sum(option is not None for option in self.options) == 1
 
+    @property
+    def holds_arrays(self) -> bool:
+        return all(isinstance(option, np.ndarray) for option in self.options)
+
+    @property
+    def common_length(self) -> Any:
+        """None unless all options are arrays of one length."""
+        lengths = {option.shape[:1] for option in self.options} if self.holds_arrays else set()
+        return next(iter(lengths.pop()), None) if len(lengths) == 1 else None
+
+    def __iter__(self) -> Iterator[Any]:
+        if self.common_length is None:
+            return iter(self.narrowed())
+        return (self[row] for row in range(len(self.options[0])))
+
     def each(self, use: Callable[[Any], Any], state: Any = None) -> Any:
         """What `use` gives for the option that holds. It may change the Python `state`."""
         if self.is_optional:
             return use(self.narrowed())
-        flow = following_hooks().flow  # type: ignore[union-attr]
+        flow = current_flow()
 
         def from_option(number: int) -> Any:
             if number == len(self.options) - 1:
@@ -84,7 +106,18 @@ class OneOf(ArrayLike):
 
         return self.each(call)
 
+    def attribute(self, read: Callable[[Any], Any]) -> Any:
+        """What `read` gives for the option that holds. A method branches when it is called."""
+        if not all(isinstance(option, _WITHOUT_STATE) for option in self.options):
+            return read(self.narrowed())
+        if not isinstance(read(self.options[0]), partial):
+            return self.each(read)
+        return lambda *args, **kwargs: self.each(lambda option: read(option)(*args, **kwargs))
+
     def narrowed(self) -> Any:
+        """As one value, for a use that does not write to it."""
+        if (number := as_one_number(self, of_arrays=True)) is not self:
+            return number
         if not self.is_optional:
             self.refuse()
         current().locate()
@@ -115,5 +148,18 @@ def _described(option: Any) -> str:
     return "None" if option is None else type(option).__name__
 
 
+def as_one_number(value: Any, *, of_arrays: bool = False) -> Any:
+    """A choice among numbers as a tagged scalar. `of_arrays` also reads those with no axes."""
+
+    def is_number(option: Any) -> bool:
+        is_scalar = kinds.kind_of_scalar(option) is not None and not kinds.is_huge(option)
+        return is_scalar and (of_arrays or not isinstance(option, np.ndarray))
+
+    if type(value) is not OneOf or not all(map(is_number, value.options)):
+        return value
+    return tags.last_of(value.options, [value.term == n for n in range(1, len(value.options))])
+
+
 def narrowed(value: Any) -> Any:
-    return value.narrowed() if type(value) is OneOf else value
+    """A choice as one value, unless it can be walked as it is."""
+    return value.narrowed() if type(value) is OneOf and value.common_length is None else value

@@ -6,25 +6,27 @@ buffers of that form, and `rebuilt` puts them together again.
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
-from xdsl.ir import SSAValue
+from xdsl.ir import OpResult, SSAValue
 
-from tenfold.dialect.layout import Layout
+from tenfold.dialect.layout import Layout, expect, spacing_of
 from tenfold.dialect.references import AllocOp, ViewOp
 from tenfold.dialect.structure import INT64
 from tenfold.dialect.types import part_dtype
 from tenfold.frontend.bounds import HIGHEST, assume, size_of, term_of
 from tenfold.frontend.flow import groups
 from tenfold.frontend.flow.choices import OneOf
+from tenfold.frontend.flow.plan import current_flow
 from tenfold.frontend.guards import same
 from tenfold.frontend.numpy.masks import Selection
 from tenfold.frontend.numpy.operands import as_array
 from tenfold.frontend.pieces import storage_as
-from tenfold.frontend.scalars import kinds
+from tenfold.frontend.scalars import kinds, tags
 from tenfold.frontend.shapes import MAX_ELEMENTS
 from tenfold.frontend.storage import ConstantStorage, InputStorage, Storage
 from tenfold.frontend.terms import ComplexTerm, Term, constant, select
@@ -49,6 +51,22 @@ class Fixed:
 class Number:
     dtype: np.dtype
     is_numpy: bool
+    types: frozenset[type] = frozenset()
+    """Those that it may have, if there are several. It then has a tag."""
+    reach: int = 0
+    """For its tag: one of three magnitudes, so that a loop settles."""
+
+    @property
+    def kind(self) -> kinds.Kind:
+        return self.dtype if self.is_numpy else type(self.dtype.type(0).item())
+
+    @property
+    def payload(self) -> Number:
+        return Number(self.dtype, self.is_numpy)
+
+    @property
+    def has_whole(self) -> bool:
+        return tags.needs_whole(self.dtype, self.types, self.reach)
 
 
 @dataclass(frozen=True)
@@ -58,6 +76,8 @@ class Array:
     """Those of its layout, with None for each that is carried."""
     writeable: bool | None
     """None if that depends on the way that the program has taken."""
+    spacings: tuple[float, ...] = field(default=(), compare=False)
+    """How far apart its elements are along each axis in one case, which shows their order."""
 
 
 @dataclass(frozen=True)
@@ -81,14 +101,24 @@ def opened(form: Form) -> Form:
     value = _plain(form.value)
     if isinstance(value, TracedArray) and not value.is_scalar:
         is_unsure = not value.writeable and value.storage.memory.may_be_writeable
-        return Array(value.dtype, value.layout.numbers, None if is_unsure else value.writeable)
+        layout, writeable = value.layout, None if is_unsure else value.writeable
+        spacings = tuple(map(spacing_of, layout.canonical.strides))
+        return Array(value.dtype, layout.numbers, writeable, spacings)
     if type(value) is OneOf:
         return Choice(tuple(map(Fixed, value.options)))
     if (kind := kinds.kind_of_scalar(value)) is not None and not kinds.is_huge(value):
-        return Number(kinds.dtype_of_kind(kind), isinstance(kind, np.dtype))
+        return _number(kind, tags.types_of(value), value.tag.reach if tags.tag_of(value) else 0)
     if (parts := groups.taken_apart(value)) is not None:
         return Group(parts[0], tuple(map(Fixed, parts[1])))
     return form
+
+
+def _number(kind: kinds.Kind, types: frozenset[type], reach: int) -> Number:
+    number = Number(kinds.dtype_of_kind(kind), isinstance(kind, np.dtype))
+    if len(types) == 1:
+        return number
+    most = 2**31 if number.dtype == np.int32 else tags.WIDE if tags.is_wide(reach) else tags.SMALL
+    return replace(number, types=types, reach=most * (int in types))
 
 
 def _plain(value: Any) -> Any:
@@ -142,7 +172,10 @@ def _can_merge(first: Form, second: Form) -> bool:
 
 
 def _is_same_type(a: Form, b: Form) -> bool:
-    return isinstance(number := opened(a), Number) and number == opened(b)
+    match opened(a), opened(b):
+        case Number() as one, Number() as other:
+            return one.payload == other.payload
+    return False
 
 
 def _merged(first: Form, second: Form) -> Form | None:
@@ -151,20 +184,34 @@ def _merged(first: Form, second: Form) -> Form | None:
         return first
     match opened(first), opened(second):
         case Array() as a, Array() as b if a.dtype == b.dtype and len(a.numbers) == len(b.numbers):
+            if _differ_in_order(a, b) and not _may_mix_orders():
+                return None
             numbers = tuple(
                 m if m == n else None for m, n in zip(a.numbers, b.numbers, strict=True)
             )
-            return Array(a.dtype, numbers, _common_flag(a, b))
+            return _like_both(a, b, numbers)
         case Group() as a, Group() as b if a.maker == b.maker:
             return Group(a.maker, tuple(map(joined, a.items, b.items)))
-        case (Number() | Array(numbers=[_]), Number() | Array(numbers=[_])):
+        case Number(), Number():
             are_alike = _computes_like(first, second) and _computes_like(second, first)
             return one_number([first, second]) if are_alike else None
     return None
 
 
-def _common_flag(a: Array, b: Array) -> bool | None:
-    return a.writeable if a.writeable == b.writeable else None
+def _differ_in_order(a: Array, b: Array) -> bool:
+    steps = [pair for pair in zip(a.spacings, b.spacings, strict=False) if all(pair)]
+    return any((i - k) * (j - m) < 0 for (i, j), (k, m) in itertools.combinations(steps, 2))
+
+
+def _may_mix_orders() -> bool:
+    plan = current_flow().plan
+    plan.notes.mixes_orders = True
+    return not plan.keeps_orders
+
+
+def _like_both(a: Array, b: Array, numbers: tuple[Any, ...]) -> Array:
+    spacings = max(a.spacings, b.spacings, key=lambda steps: sum(map(bool, steps)))
+    return Array(a.dtype, numbers, a.writeable if a.writeable == b.writeable else None, spacings)
 
 
 def one_number(options: Sequence[Form]) -> Number | None:
@@ -172,7 +219,24 @@ def one_number(options: Sequence[Form]) -> Number | None:
     if not all(_is_number(opened(option)) for option in options):
         return None
     kind = kinds.common_kind([sample for option in options for sample in _samples(option)])
-    return Number(kinds.dtype_of_kind(kind), isinstance(kind, np.dtype))
+    types = frozenset[type]().union(*map(_types, options))
+    return _number(kind, types, max(map(_reach, options)))
+
+
+def _types(form: Form) -> frozenset[type]:
+    own = opened(form)
+    assert isinstance(own, Number | Array)
+    if isinstance(own, Number) and own.types:
+        return own.types
+    return frozenset([tags.type_of_kind(own.kind if isinstance(own, Number) else own.dtype)])
+
+
+def _reach(form: Form) -> int:
+    if isinstance(form, Fixed):
+        return tags.reach_of(form.value)
+    if isinstance(form, Number) and form.types:
+        return form.reach
+    return tags.WIDE * (int in _types(form))
 
 
 def _is_number(form: Form) -> bool:
@@ -182,10 +246,10 @@ def _is_number(form: Form) -> bool:
 def _computes_like(form: Form, other: Form) -> bool:
     """Whether a number gives the same results in the type that it shares with another."""
     own, common = opened(form), one_number([form, other])
-    assert isinstance(own, Number | Array) and common is not None
+    assert isinstance(own, Number) and common is not None
     if own.dtype == common.dtype or own.dtype == bool:
         return True
-    if isinstance(own, Array) or own.is_numpy:
+    if own.is_numpy:
         return own.dtype == np.int32 and common.dtype == INT64
     if common.dtype.kind in "iu":  # a narrow or an unsigned one soon wraps around
         return common.dtype == np.int32
@@ -217,7 +281,7 @@ def widened(value: Any, earlier: Form | None) -> Form:
         case Array() as own, Array() if len(own.numbers) == len(earlier.numbers):
             pairs = zip(own.numbers, earlier.numbers, strict=True)
             numbers = tuple(None if old is None else n for n, old in pairs)
-            return Array(own.dtype, numbers, _common_flag(own, earlier))
+            return _like_both(own, earlier, numbers)
         case Group() as own, Group() if own.maker == earlier.maker:
             values = (item.value for item in own.items if isinstance(item, Fixed))
             return Group(own.maker, tuple(map(widened, values, earlier.items)))
@@ -229,7 +293,10 @@ def widened(value: Any, earlier: Form | None) -> Form:
 def flattened(form: Form, value: Any) -> list[SSAValue]:
     match form:
         case Number():
-            return _parts(kinds.scalar_term(value, form.dtype).scalar())
+            terms = [kinds.scalar_term(value, form.dtype)]
+            terms += [tags.code_of(value)] if form.types else []
+            terms += [tags.whole_of(value)] if form.has_whole else []
+            return [part for term in terms for part in _parts(term.scalar())]
         case Array():
             array = _plain(value)
             pairs = zip(form.numbers, array.layout.numbers, strict=True)
@@ -286,7 +353,8 @@ def placeholders(form: Form) -> list[SSAValue]:
     """What a way that gives no value hands on."""
     match form:
         case Number():
-            return _parts(constant(0, form.dtype))
+            dtypes = [form.dtype, *[tags.CODE] * bool(form.types), *[INT64] * form.has_whole]
+            return [part for dtype in dtypes for part in _parts(constant(0, dtype))]
         case Array():
             layout = Layout.from_numbers([n or 0 for n in form.numbers])
             whole = Layout.dense((layout.span.stop + (form.dtype.kind == "c"),))
@@ -303,11 +371,7 @@ def placeholders(form: Form) -> list[SSAValue]:
 def rebuilt(form: Form, values: Iterator[SSAValue]) -> Any:
     match form:
         case Number():
-            term = Term(next(values))
-            term = ComplexTerm(term, Term(next(values))) if form.dtype.kind == "c" else term
-            return (
-                TracedArray.of(term, is_scalar=True) if form.is_numpy else kinds.python_number(term)
-            )
+            return _rebuilt_number(form, values)
         case Array():
             return _rebuilt_array(form, values)
         case Group():
@@ -317,6 +381,17 @@ def rebuilt(form: Form, values: Iterator[SSAValue]) -> Any:
     return form.value
 
 
+def _rebuilt_number(form: Number, values: Iterator[SSAValue]) -> Any:
+    term = Term(next(values))
+    term = ComplexTerm(term, Term(next(values))) if form.dtype.kind == "c" else term
+    number = kinds.scalar_of(term, form.kind)
+    if form.types:
+        code, *whole = parts = [next(values) for _ in range(1 + form.has_whole)]
+        number.tag = tags.Tag(form.types, Term(code), form.reach, *map(Term, whole))
+        current_flow().plan.notes.tags += [part for part in parts if isinstance(part, OpResult)]
+    return number
+
+
 def _rebuilt_array(form: Array, values: Iterator[SSAValue]) -> TracedArray:
     handle, numbers = next(values), list(form.numbers)
     for position in (position for position, n in enumerate(numbers) if n is None):
@@ -324,19 +399,12 @@ def _rebuilt_array(form: Array, values: Iterator[SSAValue]) -> TracedArray:
         is_extent = position < len(numbers) // 2
         assume(term, 0 if is_extent else -MAX_ELEMENTS, MAX_ELEMENTS)
         numbers[position] = size_of(term)
+        if 0 <= (axis := position - len(numbers) // 2) < len(form.spacings):
+            expect(numbers[position], form.spacings[axis])
     layout = Layout.from_numbers(numbers)
     storage = storage_as(form.dtype, Storage.behind(handle, _unit_of(form.dtype), layout))
     storage.memory.may_be_writeable = form.writeable is None
     return TracedArray(storage, layout, form.dtype, writeable=bool(form.writeable))
-
-
-def converts_harmlessly(number: Any, form: Number) -> bool:
-    """Whether a loop's first value may take on its later type at once, as in `total = 0`."""
-    if not kinds.is_python_number(number):
-        return True
-    is_zero = not isinstance(number, Traced | bool) and number == 0
-    is_as_wide = kinds.dtype_of_kind(number.__class__) == form.dtype
-    return is_zero or (is_as_wide and not (form.is_numpy and isinstance(number, bool)))
 
 
 def changes_kind(start: Form, end: Form) -> bool:
@@ -347,7 +415,7 @@ def changes_kind(start: Form, end: Form) -> bool:
         case (Choice(), _) | (_, Choice()):
             return False
         case Number() as a, Number() as b if a.is_numpy:
-            return a != b
+            return a.payload != b.payload
         case Array() as a, Array() as b if _merged(a, b) is not None:
             mine, theirs = Layout.from_numbers(a.numbers), Layout.from_numbers(b.numbers)
             is_rearranged = mine.shape == theirs.shape and mine.strides != theirs.strides

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from xdsl.dialects.builtin import i64
+from xdsl.dialects.builtin import MemRefType, i64
 from xdsl.ir import Block, SSAValue
 
-from tenfold.dialect.flow import is_flow, origins_of
+from tenfold.dialect.flow import is_flow, is_handle, origins_of
+from tenfold.dialect.layout import forget_expectations
+from tenfold.dialect.references import root_of
 from tenfold.dialect.values import constant_value
-from tenfold.frontend.flow.copies import lists_gone_stale
+from tenfold.frontend.flow.copies import noticed
 from tenfold.frontend.flow.lists import item_form
 from tenfold.frontend.flow.loops import LARGE_BUDGET, Endless
+from tenfold.frontend.flow.pruning import Liveness, prune
 from tenfold.frontend.flow.raising import is_deliberate
 from tenfold.frontend.flow.runtime import Flow
 from tenfold.frontend.trace import Trace
@@ -24,6 +27,9 @@ def revise_after_refusal(flow: Flow) -> None:
     plan, trace = flow.plan, flow.trace
     if plan.has_changed or isinstance(trace.refusal, Endless) or _may_grow(flow):
         return
+    if plan.keeps_orders:  # the function compiled without that
+        plan.keep_orders(False)
+        return
     if any(plan.budgets.values()):
         plan.give_up_unrolling(plan.budgets)
         return
@@ -32,6 +38,8 @@ def revise_after_refusal(flow: Flow) -> None:
         plan.unroll([flow.refused_in], trace.refusal)
     if not plan.has_changed and trace.blames_all_loops:
         plan.unroll((loop.site for loop in flow.blame.loops.values()), trace.refusal)
+    if not plan.has_changed:
+        plan.speculate(plan.notes.splits)
     if not plan.has_changed and any(plan.lists.values()):
         plan.hidden = trace.refusal
         plan.keep_in_python(plan.lists)
@@ -62,9 +70,34 @@ def revise_after_success(flow: Flow, error: Exception | None) -> None:
         for loop in flow.blame.loops.values():
             flow.suspect(loop.site, LARGE_BUDGET)
     if flow.copies:
-        plan.keep_in_python(lists_gone_stale(flow.copies, flow.trace.outermost.block))
+        plan.keep_in_python(noticed(flow.copies, flow.trace))
     for site, budget in flow.suspects.items():
         plan.try_unrolling(site, budget)
+
+
+def settle_shortcuts(flow: Flow, results: list[SSAValue]) -> bool:
+    """Whether the program cannot tell which ones the pass has taken. If so, tidy up after them."""
+    plan, trace, notes = flow.plan, flow.trace, flow.plan.notes
+    is_order_shown = notes.shows_order or any(map(_has_an_order, results))
+    if notes.mixes_orders and is_order_shown and plan.keeps_orders is None:
+        plan.keep_orders(True)
+    if notes.copies:
+        plan.decide_views(noticed(notes.copies, trace, results))
+    liveness = Liveness(notes.tags)
+    for tag, key, label, kind in notes.unsettled if not plan.has_changed else ():
+        if liveness.is_live_slot(tag):
+            plan.split_loop(key, label, kind)
+    if plan.has_changed:
+        return False
+    prune(notes.tags, trace.outermost.block)
+    forget_expectations(trace.sizes)
+    return True
+
+
+def _has_an_order(result: SSAValue) -> bool:
+    """Whether it is a new array with several axes."""
+    assert isinstance(result.type, MemRefType)
+    return result.type.get_num_dims() > 1 and not is_handle(root_of(result))
 
 
 def follow_regions(trace: Trace, results: list[SSAValue]) -> None:

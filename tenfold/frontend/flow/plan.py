@@ -4,15 +4,44 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Hashable, Iterable
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from tenfold.errors import TenfoldError
 from tenfold.frontend.flow.sites import Site
+from tenfold.frontend.nesting import ACTIVE
 
 if TYPE_CHECKING:
+    from xdsl.ir import OpResult
+
+    from tenfold.frontend.flow.copies import Copy
     from tenfold.frontend.flow.counters import Guess
     from tenfold.frontend.flow.forms import Form
     from tenfold.frontend.flow.lists import Item
+    from tenfold.frontend.flow.runtime import Flow
+
+
+def current_flow() -> Flow:
+    assert ACTIVE.hooks is not None
+    return ACTIVE.hooks.flow
+
+
+@dataclass
+class Notes:
+    """The shortcuts that one pass has taken, to be checked at its end."""
+
+    tags: list[OpResult] = field(default_factory=list)
+    """The results of loops and branches that hold a part of a tag."""
+    unsettled: list[tuple[OpResult, Hashable, Hashable, type]] = field(default_factory=list)
+    """Tags that would slow a tight loop: each with the loop, the variable and its later type."""
+    splits: list[Hashable] = field(default_factory=list)
+    """The branches on a tag that have given values of several types."""
+    copies: list[Copy] = field(default_factory=list)
+    """Arrays that were copied, where NumPy gives a view at some extents or strides."""
+    mixes_orders: bool = False
+    """Whether one variable has taken arrays whose axes lie in memory in different orders."""
+    shows_order: bool = False
+    """Whether something since then depends on the order of an array."""
 
 
 class Plan:
@@ -41,6 +70,15 @@ class Plan:
         """The refusal for which those lists were given up, although it did not name one."""
         self.reports: dict[Hashable, Any] = {}
         """What the calls of `print` and its like gave, which a later pass does not repeat."""
+        self.steady_types: dict[Hashable, dict[Hashable, type]] = {}
+        """For each loop that is split in two, the types that its second part starts with."""
+        self.speculated: set[Hashable] = set()
+        """The branches on a tag of which only the usual arm is compiled, behind a check."""
+        self.views: set[Hashable] = set()
+        """The places where the program decides between a view and a copy, since it can tell."""
+        self.keeps_orders: bool | None = None
+        """Whether arrays in different orders count as different types; None until it matters."""
+        self.notes = Notes()
         self.has_widened = self._is_restructured = False
 
     @property
@@ -52,6 +90,7 @@ class Plan:
             self.forms.clear()
             self.widenings.clear()
             self.guesses.clear()
+        self.notes = Notes()
         self.has_widened = self._is_restructured = False
 
     def _restructure(self) -> None:
@@ -71,6 +110,24 @@ class Plan:
         if new := set(sites) - self.rolled:
             self.rolled |= new
             self._restructure()
+
+    def split_loop(self, key: Hashable, label: Hashable, kind: type) -> None:
+        self.steady_types.setdefault(key, {})[label] = kind
+        self._restructure()
+
+    def speculate(self, keys: Iterable[Hashable]) -> None:
+        if new := set(keys) - self.speculated:
+            self.speculated |= new
+            self._restructure()
+
+    def decide_views(self, keys: Iterable[Hashable]) -> None:
+        if new := set(keys) - self.views:
+            self.views |= new
+            self._restructure()
+
+    def keep_orders(self, keeps: bool) -> None:
+        self.keeps_orders = keeps
+        self._restructure()
 
     def grow_in_program(self, key: Hashable, item: Item | None) -> None:
         self.lists[key] = item

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from tenfold.dialect.layout import Layout, reach_of
+from tenfold.dialect.layout import Layout, spacing_of
 from tenfold.frontend.numpy.operands import (
     as_array,
     as_operand,
@@ -95,7 +95,7 @@ def _memory_order(parts: list[TracedArray]) -> list[int]:
         for position, other in reversed(list(enumerate(order))):
             voters = (part for part in parts if 1 not in (part.shape[axis], part.shape[other]))
             votes = [
-                reach_of(part.strides[axis]) > reach_of(part.strides[other]) for part in voters
+                spacing_of(part.strides[axis]) > spacing_of(part.strides[other]) for part in voters
             ]
             if not all(votes):
                 break

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tenfold.dialect.layout import Layout, reach_of
+from tenfold.dialect.layout import Layout, spacing_of
 from tenfold.dialect.types import Shape, is_supported
 from tenfold.frontend.constants import constant_array
 from tenfold.frontend.leaves import leaves_of
@@ -205,7 +205,7 @@ def result_layout(operands: Sequence[Operand], shape: Shape, order: str | None =
     steps = [
         (0,) * (len(shape) - array.ndim)
         + tuple(
-            reach_of(s) * (n not in (0, 1))
+            spacing_of(s) * (n not in (0, 1))
             for n, s in zip(array.shape, array.layout.strides, strict=True)
         )
         for array in arrays

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tenfold.dialect.layout import Layout
+from tenfold.dialect.layout import Layout, expect
 from tenfold.dialect.shadow import may_repeat_when_read
 from tenfold.dialect.sizes import NotStatic, Size, is_static
 from tenfold.frontend.bounds import (
@@ -23,6 +23,9 @@ from tenfold.frontend.bounds import (
 from tenfold.frontend.terms import Term, check, select
 from tenfold.frontend.trace import current
 
+# A step stays within its axis, so it changes no order of axes.
+_SHORT_STEP = 1.25
+
 
 def sliced(layout: Layout, parts: Sequence[Any]) -> Layout:
     """Each part is None, an int or a `Size`, or a slice of those."""
@@ -37,6 +40,7 @@ def sliced(layout: Layout, parts: Sequence[Any]) -> Layout:
             start, count, step = _span(part, extent)
             shape.append(count)
             strides.append(stride * step)
+            expect(step, _SHORT_STEP)
         else:
             start = _position(part, extent, axis)
         offset, axis = offset + start * stride, axis + 1

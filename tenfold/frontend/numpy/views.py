@@ -11,6 +11,7 @@ import numpy as np
 
 from tenfold.dialect.layout import Layout
 from tenfold.dialect.types import Shape
+from tenfold.frontend.flow.plan import current_flow
 from tenfold.frontend.leaves import map_leaves
 from tenfold.frontend.numpy.creation import astype
 from tenfold.frontend.numpy.operands import (
@@ -20,9 +21,15 @@ from tenfold.frontend.numpy.operands import (
 )
 from tenfold.frontend.numpy.registry import implements
 from tenfold.frontend.numpy.sizing import as_sizes, is_run_time
+from tenfold.frontend.numpy.view_or_copy import (
+    contiguous_view,
+    note_order_shown,
+    reshaped_view,
+    view_or_copy,
+)
 from tenfold.frontend.numpy.view_rules import VIEW_RULES, reshaped, resolved_shape, with_axes_moved
-from tenfold.frontend.terms import common_shape
-from tenfold.frontend.traced import Method, Property, Traced, TracedArray
+from tenfold.frontend.terms import check, common_shape
+from tenfold.frontend.traced import Method, Property, Traced, TracedArray, TracedBool
 from tenfold.frontend.view_functions import VIEW_FUNCTIONS, VIEW_METHODS
 
 # Far enough from both ends of the address space for any offset.
@@ -79,7 +86,41 @@ for _function in (*VIEW_FUNCTIONS, *_VIEW_MEMBERS):
 
 
 @implements(np.reshape)
+def reshape_as_called(a: Any, /, shape: Any, order: Any = "C", *, copy: bool | None = None) -> Any:
+    """A view exactly where NumPy gives one."""
+    array = as_array(a)
+    if array.ndim > 1:
+        note_order_shown()
+    if order in ("A", "a"):
+        return _in_any_order(array, lambda order: reshape_as_called(array, shape, order, copy=copy))
+    if copy or (array.layout.is_rigid and not is_run_time(shape)):
+        return reshape(array, shape, order, copy=copy)
+    np.reshape(0, (), order)  # NumPy checks the order
+    if order in ("F", "f"):
+        flipped = view_by(np.transpose, array), as_sizes(shape)[::-1]
+        return view_by(np.transpose, reshape_as_called(*flipped, copy=copy))
+    shape = resolved_shape(array.size, as_sizes(shape))
+    if 0 in array.shape or reshaped(array.layout, shape) is not None:
+        return _in_shape(array, shape)
+    view = partial(reshaped_view, array.layout, shape)
+    if copy is None:
+        return view_or_copy(array, view, lambda: _in_shape(astype(array, array.dtype, "C"), shape))
+    is_view, layout = view()
+    check(is_view, ValueError, "Unable to avoid creating a copy while reshaping.")
+    return array.with_layout(layout)
+
+
+def _in_any_order(array: TracedArray, function: Callable[[str], Any]) -> Any:
+    """Call it with what the order "A" stands for. An array in both orders reads alike in either."""
+    is_c, is_f = array.is_contiguous("C"), array.is_contiguous("F")
+    if is_c or is_f or array.layout.is_rigid or array.layout.order == tuple(range(array.ndim)):
+        return function("F" if is_f and not is_c else "C")
+    is_fortran = contiguous_view(array, "F")[0] & ~contiguous_view(array, "C")[0]
+    return current_flow().when(TracedBool(is_fortran), lambda: function("F"), lambda: function("C"))
+
+
 def reshape(a: Any, /, shape: Any, order: str = "C", *, copy: bool | None = None) -> TracedArray:
+    """For reading: at run-time extents it is a copy, unless NumPy is sure to give a view."""
     array = as_array(a)
     if order == "A":
         order = "F" if array.is_contiguous("F") and not array.is_contiguous("C") else "C"
@@ -104,10 +145,11 @@ def _reshape_at_run_time(array: TracedArray, shape: Shape, order: str, copy: boo
         return view_by(np.transpose, flipped)
     shape = resolved_shape(array.size, shape)
     if copy or reshaped(array.layout, shape) is None:
-        if copy is False:
-            raise ValueError("Unable to avoid creating a copy while reshaping.")
         array = astype(array, array.dtype, "C")
-        array.storage.memory.may_be_view = not copy  # in NumPy, if the extents turn out to fit
+    return _in_shape(array, shape)
+
+
+def _in_shape(array: TracedArray, shape: Shape) -> TracedArray:
     if 0 in array.shape:
         return TracedArray.empty(supported(array.dtype), Layout.dense(shape))
     layout = reshaped(array.layout, shape)
@@ -117,26 +159,27 @@ def _reshape_at_run_time(array: TracedArray, shape: Shape, order: str, copy: boo
 
 @implements(Method("reshape"))
 def reshape_method(a: TracedArray, *shape: Any, **options: Any) -> Any:
-    return _like_scalar(a, reshape(a, shape[0] if len(shape) == 1 else shape, **options))
+    return _like_scalar(a, reshape_as_called(a, shape[0] if len(shape) == 1 else shape, **options))
 
 
-@implements(np.ravel, Method("ravel"))
-def ravel(a: Any, order: str | None = "C") -> TracedArray:
-    return _flattened(as_array(a), order, copy=False)
+def ravel(a: Any) -> TracedArray:
+    """For reading, as `reshape` is. Unlike `reshape(a, -1)`, it is always contiguous."""
+    array = as_array(a)
+    return reshape(array if array.is_contiguous("C") else astype(array, array.dtype, "C"), -1)
 
 
-@implements(Method("flatten"))
-def flatten(a: TracedArray, order: str | None = "C") -> TracedArray:
-    return _flattened(a, order, copy=True)
-
-
-def _flattened(array: TracedArray, order: str | None, *, copy: bool) -> TracedArray:
-    """Unlike `reshape(-1)`, always contiguous."""
+def _flattened(copy: bool, a: Any, order: str | None = "C") -> Any:
+    array = as_array(a)
+    if array.ndim > 1:
+        note_order_shown()
+    if order in ("A", "a"):
+        return _in_any_order(array, partial(_flattened, copy, array))
     in_order = view_by(np.transpose, array, layout_like(array, order or "C").order)
-    contiguous = astype(in_order, array.dtype, "C", copy=copy)
-    if contiguous is not in_order and not (copy or array.layout.is_rigid):
-        contiguous.storage.memory.may_be_view = True
-    return reshape(contiguous, -1)
+    return reshape(astype(in_order, array.dtype, "C", copy=copy), -1)
+
+
+implements(np.ravel, Method("ravel"))(partial(_flattened, False))
+implements(Method("flatten"))(partial(_flattened, True))
 
 
 @implements(np.flip)

@@ -11,11 +11,12 @@ import numpy as np
 
 from tenfold.dialect.references import CheckOp
 from tenfold.dialect.types import kind_of
-from tenfold.frontend.bounds import larger, size_of, smaller, term_of
+from tenfold.frontend.bounds import is_at_most, larger, size_of, smaller, term_of
+from tenfold.frontend.flow.choices import OneOf, as_one_number
+from tenfold.frontend.scalars import tags
 from tenfold.frontend.scalars.conversions import as_bool, is_scalar
 from tenfold.frontend.scalars.kinds import (
     INT,
-    common_kind,
     dtype_of_kind,
     is_huge,
     is_python_number,
@@ -49,22 +50,23 @@ def extreme(function: Any, /, *args: Any, key: Any = None, **options: Any) -> An
         return _extreme_of_array(function, args[0], **options)
     if not (items := list(args[0] if len(args) == 1 else args)):
         return function(items, **options)
+    items = [as_one_number(item, of_arrays=True) for item in items]
     keys = items if key is None else list(map(key, items))
     are_scalars = all(map(is_scalar, keys)) and all(is_scalar(item, "biufc") for item in items)
     if not are_scalars or not any(map(_is_unknown, keys)) or any(map(is_huge, (*items, *keys))):
         return items[function(range(len(items)), key=keys.__getitem__)]
 
-    kind, beats = common_kind(items), operator.gt if function is max else operator.lt
-    terms = [scalar_term(item, dtype_of_kind(kind)) for item in items]
-    if key is None and terms[0].kind in "iu":
-        return scalar_of(_extreme_of_ints(function, terms), kind)
-    dtype = dtype_of_kind(common_kind(keys))
-    ranks = terms if key is None else [scalar_term(rank, dtype) for rank in keys]
-    best, best_rank = terms[0], ranks[0]
-    for term, rank in zip(terms[1:], ranks[1:], strict=True):
-        wins = beats(rank, best_rank)
-        best, best_rank = select(wins, term, best), select(wins, rank, best_rank)
-    return scalar_of(best, kind)
+    kind, beats = tags.payload_kind(keys), operator.gt if function is max else operator.lt
+    ranks = [scalar_term(rank, dtype_of_kind(kind)) for rank in keys]
+    are_ints = key is None and ranks[0].kind in "iu"
+    if are_ints and tags.have_one_type(items):
+        return scalar_of(_extreme_of_ints(function, ranks), kind)
+    best, wins = ranks[0], []
+    for rank in ranks[1:]:
+        wins.append(beats(rank, best))
+        best = select(wins[-1], rank, best)
+    best = _extreme_of_ints(function, ranks) if are_ints else best
+    return tags.last_of(items, wins, scalar_of(best, kind) if key is None else None)
 
 
 def _extreme_of_ints(function: Any, terms: list[Term]) -> Term:
@@ -86,7 +88,11 @@ def _extreme_of_array(function: Any, array: Any, **options: Any) -> Any:
 def total(values: Any, /, start: Any = 0) -> Any:
     if not _is_reduced(values) or not is_scalar(start, "biufc"):
         return NotImplemented
-    return start + np.sum(values, 0, dtype=np.result_type(values.dtype, start))
+    result = start + np.sum(values, 0, dtype=np.result_type(values.dtype, start))
+    if values.ndim > 1 or is_at_most(1, length := values.shape[0]):
+        return result
+    is_zero = type(start) in (int, float) and start == 0
+    return tags.last_of([start, result], [term_of(length) > 0], result if is_zero else None)
 
 
 def quantify(function: Any, values: Any, /) -> Any:
@@ -121,6 +127,8 @@ def _refuse_checks_after(op: Any, function: Any) -> None:
 
 
 def contains(container: Any, item: Any, /) -> Any:
+    if type(container) is OneOf and container.holds_arrays:
+        return container.each(lambda array: contains(array, item))
     if isinstance(container, np.ndarray):
         is_traced = _is_unknown(container) or _is_unknown(item)
         if not is_traced or not (is_scalar(item, "biufc") or isinstance(item, np.ndarray)):
