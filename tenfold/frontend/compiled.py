@@ -227,7 +227,7 @@ class CompiledFunction:
                 raise traced.described_error()
             backend = backend_to_show(target or traced.device, arch)
             source = excerpts_of(traced.trace.guards.functions)
-            return Lowered(traced.module, backend, source, traced.trace.name)
+            return Lowered(traced.without_tags(), backend, source, traced.trace.name)
 
     def _call_another(self, missed: Entry, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         function, tried = self.__wrapped__, [missed]

@@ -6,17 +6,29 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 
 from tenfold.dialect.layout import Layout
 from tenfold.dialect.types import is_supported, part_dtype
 from tenfold.frontend.pieces import storage_as
-from tenfold.frontend.storage import ConstantStorage, Storage
+from tenfold.frontend.storage import ConstantStorage, Storage, in_parts
 from tenfold.frontend.traced import TracedArray
 
 
 def constant_array(array: np.ndarray) -> TracedArray:
-    """A traced copy, in the same memory order."""
+    """A traced copy, in the same memory order. Elements that share memory still do."""
     dtype = array.dtype.newbyteorder("=")
+    if array.size and any(
+        s == 0 and n > 1 for n, s in zip(array.shape, array.strides, strict=True)
+    ):
+        once = constant_array(array[tuple(slice(None if s else 1) for s in array.strides)])
+        return once.with_layout(once.layout.broadcast_to(array.shape))
+    steps = [stride // array.itemsize for stride in array.strides]
+    layout = Layout.spanning(array.shape, steps)
+    if len(layout.span) < array.size and not any(s % array.itemsize for s in array.strides):
+        lowest = array[tuple(slice(-1, None) if step < 0 else slice(1) for step in steps)]
+        span = constant_array(as_strided(lowest, [len(layout.span)], [array.itemsize]))
+        return span.with_layout(in_parts(layout) if dtype.kind == "c" else layout)
     order = Layout(array.shape, array.strides).order
     layout = Layout.dense(array.shape, order)
     data = np.array(array.transpose(order), dtype, order="C").reshape(-1)

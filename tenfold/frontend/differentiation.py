@@ -16,6 +16,7 @@ from tenfold.dialect.library import LibraryOp
 from tenfold.dialect.sizes import NotStatic, Size
 from tenfold.dialect.structure import ScanOp
 from tenfold.dialect.types import extents_of, kind_of
+from tenfold.frontend.flow.choices import as_one_number
 from tenfold.frontend.guards import Guards, Path
 from tenfold.frontend.numpy.operands import as_array
 from tenfold.frontend.python.calls import active_calls
@@ -114,6 +115,7 @@ def _name_of_argument(function: Any, number: int) -> str:
 
 
 def _output(value: Any) -> Term:
+    value = as_one_number(value, of_arrays=True)
     if type(value) in (int, float):
         return constant(value, np.dtype(float))
     if type(value) is TracedInt:

@@ -21,6 +21,7 @@ from tenfold.dialect.sizes import NotStatic
 from tenfold.frontend.constants import ConstantCall
 from tenfold.frontend.flow.choices import OneOf
 from tenfold.frontend.flow.lists import GrowingList
+from tenfold.frontend.flow.variants import call_on_tagged
 from tenfold.frontend.leaves import leaves_of, map_leaves
 from tenfold.frontend.numpy import find
 from tenfold.frontend.numpy.byte_order import with_numpy_byte_order
@@ -68,6 +69,8 @@ def call(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, 
             return _call_on_choice(value, function, args, kwargs)
         if isinstance(value, Undecided | GrowingList):
             return value.call(function, args, kwargs)
+    if any(value.tag for value in traced):
+        return call_on_tagged(function, args, kwargs)
     if selections := [value for value in traced if type(value) is Selection]:
         are_lazy = all(selection.is_lazy for selection in selections)
         is_stored = function is operator.setitem and selections[0] is args[-1]

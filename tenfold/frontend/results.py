@@ -13,6 +13,7 @@ from tenfold.frontend.flow.choices import OneOf
 from tenfold.frontend.python.kinds import is_immutable, is_unique
 from tenfold.frontend.python.members import attributes_of, instance_of
 from tenfold.frontend.python.outside import Outside
+from tenfold.frontend.scalars.tags import as_tagged_type
 from tenfold.frontend.source import is_user_class
 from tenfold.frontend.subclasses import like
 from tenfold.frontend.tensors.creation import tensor
@@ -44,7 +45,11 @@ class Results:
         self.constant_arrays: list[np.ndarray] = []
         """Those that `lines` hold, and copy for each call."""
         self._built: dict[int, tuple[Any, str | None]] = {}
+        self.tags: list[TracedArray] = []
+        """The results that only say which type a scalar has."""
         self.lines.append(f"return {self._name(value)}")
+        # Last, so that the program's results start with the function's.
+        self.lines[:0] = [f"tag{n} = {self._array(tag)}" for n, tag in enumerate(self.tags)]
 
     def _name(self, value: Any) -> str:
         """An object that appears twice in the value is built once."""
@@ -81,6 +86,14 @@ class Results:
             return f"{name}[()]"
         return f"{constant(_read_only)}({name})" if is_locked else name
 
+    def _tagged(self, number: Any) -> str:
+        names = [self._array(TracedArray.of(number.term))]
+        for term in (number.tag.code, number.tag.whole):
+            if term is not None:
+                names.append(f"tag{len(self.tags)}")
+                self.tags.append(TracedArray.of(term))
+        return f"{self._constant(as_tagged_type)}({', '.join(names)})"
+
     def _entries(self, entries: Any) -> str:
         return "{" + ", ".join(f"{self._name(k)}: {self._name(v)}" for k, v in entries) + "}"
 
@@ -89,6 +102,8 @@ class Results:
         if kind is OneOf:
             options = "".join(f"{self._name(option)}, " for option in value.options)
             return f"({options})[{self._array(TracedArray.of(value.term))}.item()]"
+        if issubclass(kind, Traced) and value.tag and not self._gives_tensors:
+            return self._tagged(value)
         if issubclass(kind, Traced) and hasattr(kind, "as_result"):
             template, arrays = value.as_result()
             return str(template.format(*map(self._array, arrays)))

@@ -16,7 +16,12 @@ from tenfold.dialect.program import entry_of
 from tenfold.dialect.sizes import NotStatic
 from tenfold.errors import TenfoldError, TraceError
 from tenfold.frontend.flow.groups import refuse_changes_to_frozen
-from tenfold.frontend.flow.passes import follow_regions, revise_after_refusal, revise_after_success
+from tenfold.frontend.flow.passes import (
+    follow_regions,
+    revise_after_refusal,
+    revise_after_success,
+    settle_shortcuts,
+)
 from tenfold.frontend.flow.plan import Plan
 from tenfold.frontend.flow.raising import as_raised, is_deliberate
 from tenfold.frontend.flow.unrolling import explained
@@ -86,6 +91,15 @@ class TracedCall:
             replace_traced_values(self.error, values)
         return self.error
 
+    def without_tags(self) -> ModuleOp:
+        """The module for use outside Python, where a scalar has one type: that of its payload."""
+        if count := len(self.results.tags):
+            function = entry_of(self.module)
+            *_, end = function.body.block.ops
+            end.operands = end.operands[:-count]
+            function.update_function_type()
+        return self.module
+
     def described_error(self) -> Exception:
         """The error with text, such as "float32[8]", for the values that were never computed."""
         assert self.error is not None
@@ -153,6 +167,8 @@ def _trace_once(
             value, cached = value if error is None else raised_values, calls.cached.computed
             results = Results(trace, outside, (value, cached) if cached else value)
             follow_regions(trace, results.references)
+            if not settle_shortcuts(calls.flow, results.references):
+                return None
         except TraceError as refusal:
             if not trace.is_hopeless:
                 revise_after_refusal(calls.flow)

@@ -225,8 +225,6 @@ def test_run_time_axes_are_sorted_and_joined():
     ("case", "words"),
     [
         ("np.squeeze(b)", "size of an array is only known"),
-        ("b.flags.c_contiguous", "run-time size"),
-        ("b.reshape(n, m, 1)[0] = 1; n", "a view at some run-time sizes"),
     ],
 )
 def test_refusals(case, words):

@@ -216,9 +216,10 @@ def test_a_list_of_objects_cannot_grow_under_a_run_time_condition():
     assert "adds to `found`" in refusal(positives, X)
 
 
-def test_two_types_have_no_common_attributes():
+def test_the_attributes_of_two_types_cannot_be_set():
     def mixed(x):
         y = x.astype(np.float32) if x[0] > 0 else x
+        y.shape = (3, 4)
         return y.dtype
 
     assert "float32[12] or float64[12]" in refusal(mixed, X)

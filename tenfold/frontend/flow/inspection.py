@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from xdsl.dialects import scf
 from xdsl.dialects.builtin import MemRefType, TensorType
 from xdsl.ir import Block, Operation, SSAValue
 
@@ -40,8 +39,3 @@ def needs_no_data(body: Block, inputs: Sequence[SSAValue]) -> bool:
         or not (value.owner in inside or isinstance(value.owner, ConstantOp))
         for value in used
     )
-
-
-def is_computed_with(value: SSAValue) -> bool:
-    """And not merely handed on."""
-    return any(not isinstance(use.operation, scf.YieldOp) for use in value.uses)

@@ -15,6 +15,7 @@ import numpy as np
 from tenfold.dialect.sizes import Size, is_static
 from tenfold.frontend import bounds
 from tenfold.frontend.bounds import is_at_most, larger, size_of, smaller, term_of
+from tenfold.frontend.flow.choices import OneOf
 from tenfold.frontend.flow.lists import GrowingList
 from tenfold.frontend.numpy.masks import Selection
 from tenfold.frontend.scalars.conversions import as_int, is_scalar
@@ -136,6 +137,8 @@ def walk_of(iterable: Any) -> Walk | None:
         return None if any(map(is_huge, numbers)) else _range_walk(*map(_size, numbers))
     if kind is GrowingList:
         return Walk(*iterable.items())
+    if kind is OneOf and (length := iterable.common_length) is not None:
+        return Walk(length, lambda row: iterable[as_number(row)])
     if kind is Selection:
         return walk_of(iterable.compacted())
     if issubclass(kind, TracedArray) and iterable.ndim:

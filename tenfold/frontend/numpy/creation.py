@@ -22,6 +22,7 @@ from tenfold.frontend.numpy.operands import (
 )
 from tenfold.frontend.numpy.registry import implements
 from tenfold.frontend.numpy.sizing import as_shape
+from tenfold.frontend.numpy.view_or_copy import contiguous_view, note_order_shown, view_or_copy
 from tenfold.frontend.storage import ConstantStorage
 from tenfold.frontend.terms import constant
 from tenfold.frontend.traced import Method, TracedArray
@@ -111,8 +112,14 @@ def astype(
     layout = layout_like(array, order)
     if type(copy) is np._CopyMode:
         raise ValueError("_CopyMode enum is not allowed for astype function.")
-    if np.dtype(dtype) == array.dtype and not copy and _has_order(array, order):
-        return array
+    if np.dtype(dtype) == array.dtype and not copy:
+        if str(order).upper() in ("C", "F"):
+            note_order_shown()
+        if _has_order(array, order):
+            return array
+        if not array.layout.is_rigid:
+            view = partial(contiguous_view, array, order.upper())
+            return view_or_copy(array, view, partial(astype, array, dtype, order))
     term = array.term.astype(supported(dtype))
     return in_byte_order(TracedArray.of(term, layout, is_scalar=array.is_scalar), dtype)
 

@@ -15,10 +15,11 @@ from tenfold.frontend.leaves import leaves_of, map_leaves
 from tenfold.frontend.numpy.operands import as_array
 from tenfold.frontend.numpy.registry import implements
 from tenfold.frontend.numpy.sizing import as_numbers
+from tenfold.frontend.numpy.view_or_copy import contiguous_view, note_order_shown
 from tenfold.frontend.numpy.views import plain
 from tenfold.frontend.tensors.memory import is_writeable
 from tenfold.frontend.trace import current, refuse
-from tenfold.frontend.traced import Method, Property, TracedArray, TracedNumber
+from tenfold.frontend.traced import Method, Property, TracedArray, TracedBool, TracedNumber
 
 
 def _sample_shape(array: TracedArray) -> tuple[int, ...]:
@@ -73,15 +74,13 @@ class Flags:
     def __init__(self, array: TracedArray) -> None:
         object.__setattr__(self, "_array", array)
 
-    def __getattr__(self, name: str) -> bool:
+    def __getattr__(self, name: str) -> Any:
         array = self._array
         if name in ("c_contiguous", "contiguous", "c", "f_contiguous", "fortran", "f"):
+            note_order_shown()
             is_contiguous = array.is_contiguous(name[0].upper())
             if not (is_contiguous or array.layout.is_rigid):  # at some extents it may be
-                current().wanted = [
-                    s for n in array.layout.numbers for s in getattr(n, "symbols", ())
-                ]
-                refuse(f"`flags.{name}` depends on a run-time size", "Use np.ascontiguousarray.")
+                return TracedBool(contiguous_view(array, name[0].upper())[0])
             return is_contiguous
         if name != "writeable":
             refuse(f"`flags.{name}` is not known while compiling", "Test it before the call.")
@@ -106,7 +105,7 @@ class Flags:
             refuse("a read-only array cannot be made writeable while compiling", "Copy it.")
         array.writeable = False
 
-    def __getitem__(self, name: str) -> bool:
+    def __getitem__(self, name: str) -> Any:
         return self.__getattr__(name.lower())
 
     def __setitem__(self, name: str, value: Any) -> None:

@@ -66,8 +66,8 @@ class Selection(ArrayLike):
     def compacted(self) -> TracedArray:
         """The array that it stands for from now on."""
         if self._array is None:
-            trace = current()
-            with trace.within(trace.scope.around(self._scope.block)):
+            # An arm of a branch takes ops until both arms are traced, and become regions.
+            with current().within(self._scope if self._scope.block.parent is None else None):
                 origin = self._origin
                 self._array = origin[1](origin[0].compacted()) if origin else self._picked()
         return self._array

@@ -15,6 +15,7 @@ from tenfold.frontend.flow.choices import OneOf
 from tenfold.frontend.guards import Guards, Path
 from tenfold.frontend.python import tensors
 from tenfold.frontend.python.members import user_method
+from tenfold.frontend.scalars import tags
 from tenfold.frontend.source import is_user_class
 from tenfold.frontend.tensors import Tensor
 from tenfold.frontend.traced import Traced
@@ -46,6 +47,8 @@ class Classes:
     def is_instance(self, value: Any, kinds: Any, /) -> Any:
         if type(value) is OneOf:
             return value.answer(lambda option: self.is_instance(option, kinds))
+        if tag := tags.tag_of(value):
+            return tags.has_type(value, (kind for kind in tag.types if isinstance(kind(), kinds)))
         if (options := _options(kinds)) is not None:
             return any(self.is_instance(value, option) for option in options)
         if user_method(type(kinds), "__instancecheck__") is not None:

@@ -18,6 +18,7 @@ from tenfold.frontend.dispatch import name_of
 from tenfold.frontend.flow.choices import OneOf, narrowed
 from tenfold.frontend.flow.extremes import extreme_by_branches, keep_their_types
 from tenfold.frontend.flow.lists import GrowingList
+from tenfold.frontend.flow.variants import for_each_type
 from tenfold.frontend.flow.walks import WALKING, TracedRange, walk_of
 from tenfold.frontend.gradients import trace_gradient
 from tenfold.frontend.leaves import map_leaves
@@ -40,6 +41,7 @@ from tenfold.frontend.python.kinds import MEMOISED, RANDOM_DRAWS, is_random
 from tenfold.frontend.python.opcodes import Use
 from tenfold.frontend.python.operands import without_proxies, without_proxy
 from tenfold.frontend.python.stand_ins import Opaque, StandIn
+from tenfold.frontend.scalars import tags
 from tenfold.frontend.scalars.asking import with_plain_ints
 from tenfold.frontend.scalars.functions import call_on_scalars
 from tenfold.frontend.trace import refuse
@@ -200,7 +202,9 @@ class Library:
         if len(args) != 1:
             return type(*args)
         if type(value := args[0]) is OneOf:
-            value.refuse()
+            return value.each(self._type)
+        if tags.tag_of(value):
+            return for_each_type(value, self._type)
         is_disguised = isinstance(value, Traced | StandIn | Opaque | TracedRange)
         return self._calls.outside.class_of(value) if is_disguised else type(value)
 
@@ -209,7 +213,9 @@ class Library:
         return self._pure(callable, "builtins", value)
 
     def _len(self, value: Any, /) -> Any:
-        if type(value := narrowed(value)) is TracedRange and (walk := walk_of(value)):
+        if type(value) is OneOf:
+            return value.each(self._len)
+        if type(value) is TracedRange and (walk := walk_of(value)):
             return as_number(larger(walk.length, 0))
         if isinstance(value, Traced) and (shape := getattr(value, "shape", ())):
             return as_number(shape[0])

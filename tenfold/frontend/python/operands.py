@@ -102,7 +102,7 @@ class Operands:
         kind = type(value)
         if kind is OneOf and use & Use.PATTERN:
             value.refuse()
-        if kind is OneOf and use & Use.CONTAINER:
+        if kind is OneOf and use & Use.CONTAINER and not value.holds_arrays:
             return self.prepare(value.narrowed(), use)
         if use & Use.PATTERN and kind is Opaque and hasattr(value.__class__, "__getitem__"):
             value.refuse()

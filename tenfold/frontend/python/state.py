@@ -12,7 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from tenfold.frontend.flow.choices import OneOf, narrowed
+from tenfold.frontend.flow.choices import OneOf
+from tenfold.frontend.flow.variants import for_each_type
 from tenfold.frontend.guards import Guards, Path
 from tenfold.frontend.leaves import map_leaves
 from tenfold.frontend.python import tensors
@@ -22,6 +23,7 @@ from tenfold.frontend.python.members import class_member, user_method
 from tenfold.frontend.python.outside import Outside
 from tenfold.frontend.python.stand_ins import Opaque, StandIn, refuse_store
 from tenfold.frontend.python.watchdog import Watchdog
+from tenfold.frontend.scalars import tags
 from tenfold.frontend.source import is_user_class
 from tenfold.frontend.trace import current, refuse
 from tenfold.frontend.traced import Traced, TracedArray, TracedBool, TracedInt, as_number
@@ -94,8 +96,9 @@ class State:
         return self._outside.bring_in(vars(base)[name], path)
 
     def attribute(self, owner: Any, name: str) -> Any:
-        owner = narrowed(owner)
-        if name == "__class__" and isinstance(owner, Traced):
+        if type(owner) is OneOf:
+            return owner.attribute(lambda option: self.attribute(option, name))
+        if name == "__class__" and isinstance(owner, Traced) and not tags.tag_of(owner):
             return self._outside.class_of(owner)
         subclassed = self._outside.subclass_behind(owner)
         if subclassed is not None and subclassed[0] is not owner:
@@ -230,6 +233,8 @@ class State:
         for choice, other in ((a, b), (b, a)):
             if type(choice) is OneOf and a is not b:
                 return choice.answer(functools.partial(self.identical, other))
+            if a is not b and (tag := tags.tag_of(choice)) and tag.types & {bool, int}:
+                return for_each_type(choice, functools.partial(self.identical, other))
         if a is not b and _may_be_one_array(a, b):
             current().needs_unrolling(
                 "`is` cannot tell what a compiled loop or branch has handed on"

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from tenfold.frontend.flow.choices import OneOf
 from tenfold.frontend.python.members import class_member, user_method
 from tenfold.frontend.python.stand_ins import StandIn, refuse_store
 from tenfold.frontend.trace import refuse
@@ -71,6 +72,8 @@ def _class_of(owner: Any) -> type:
 
 
 def _set_on_array(array: Traced, name: str, *value: Any) -> None:
+    if type(array) is OneOf:
+        array.refuse()
     kind = array.__class__
     if kind is not np.ndarray or not hasattr(kind, name) or not value:
         raise AttributeError(f"cannot change the attribute {name!r} of a '{kind.__name__}' object")

@@ -10,10 +10,12 @@ from functools import cache, partial
 from typing import Any
 
 from tenfold.frontend.dispatch import evaluate
+from tenfold.frontend.flow.variants import for_each_type
 from tenfold.frontend.history import History
 from tenfold.frontend.scalars import aggregates, conversions
 from tenfold.frontend.scalars.errors import are_known
 from tenfold.frontend.scalars.mathematics import MATH_FUNCTIONS
+from tenfold.frontend.scalars.tags import tag_of, untagged
 from tenfold.frontend.trace import current
 from tenfold.frontend.traced import Traced, TracedArray, TracedInt
 
@@ -73,7 +75,10 @@ def call_on_scalars(
     if (implementation := _BY_ID.get(id(function))) is None:
         return NotImplemented
     if function not in _OF_CONTAINERS:
-        args = tuple(map(_without_constant_array, args))
+        if args and _can_tell_type(function, args[0], len(args) + len(kwargs)):
+            call = partial(_call_on_variant, function, args[1:], kwargs, history)
+            return for_each_type(args[0], call)
+        args = tuple(_without_constant_array(untagged(arg)) for arg in args)
         if not any(isinstance(arg, Traced) for arg in (*args, *kwargs.values())):
             return NotImplemented
     try:
@@ -86,6 +91,22 @@ def call_on_scalars(
     # Python could give this answer instead, as an array that is made from it may need.
     is_optional = known and not known.is_variable and function not in (float, *_OF_CONTAINERS)
     return NotImplemented if is_optional and not history.traces_known_call() else result
+
+
+def _can_tell_type(function: Any, number: Any, arity: int) -> bool:
+    """Python rounds to digits in its own way, and a float payload may have rounded an integer."""
+    if (tag := tag_of(number)) is None:
+        return False
+    is_rounded = tag.whole is not None and function in (int, round, math.floor, math.ceil)
+    return is_rounded or (function is round and arity > 1)
+
+
+def _call_on_variant(
+    function: Any, others: tuple[Any, ...], kwargs: dict[str, Any], history: History, number: Any
+) -> Any:
+    number = conversions.as_int(number) if isinstance(number, bool) else number
+    result = call_on_scalars(function, (number, *others), kwargs, history)
+    return function(number, *others, **kwargs) if result is NotImplemented else result
 
 
 def contains(container: Any, item: Any) -> Any:
