@@ -10,7 +10,7 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation, SSAValue
 
 from tenfold.dialect.accesses import StoreOp
-from tenfold.dialect.flow import incoming, is_flow, is_handle, origins_of
+from tenfold.dialect.flow import block_of, incoming, is_flow, is_handle, is_in_loop, origins_of
 from tenfold.dialect.indexed import ScatterOp
 from tenfold.dialect.program import overlaps_of
 from tenfold.dialect.references import WriteOp, root_of
@@ -24,9 +24,11 @@ class Aliasing:
         self._answers: dict[tuple[SSAValue, SSAValue], bool] = {}
         if any(map(is_flow, function.body.block.ops)):
             self._age = {value: age for age, value in enumerate(_references_in(function))}
-        handles = list(filter(is_handle, self._age))
-        sources = (root_of(source) for handle in handles for source in incoming(handle))
-        self._origins = {root: origins_of(root) for root in (*handles, *sources, *self._overlaps)}
+        self._sources = {
+            handle: list(map(root_of, incoming(handle))) for handle in filter(is_handle, self._age)
+        }
+        self._origins = _origins_by_root(self._sources)
+        self._origins |= {root: {root} for root in self._overlaps}
 
     def roots_near(self, root: SSAValue) -> list[SSAValue]:
         """The roots whose memory `root` may share, itself included."""
@@ -39,7 +41,11 @@ class Aliasing:
             others = (
                 o for o, own in self._origins.items() if o is not root and not reach.isdisjoint(own)
             )
-            self._near[root] = [root, *(other for other in others if self._may_alias(root, other))]
+            # Memory that is made only once is whatever it can become.
+            block = block_of(root)
+            if root in self._sources or block is None or is_in_loop(block):
+                others = (other for other in others if self._may_alias(root, other))
+            self._near[root] = [root, *others]
         return self._near[root]
 
     def may_ever_alias(self, first: SSAValue, second: SSAValue) -> bool:
@@ -62,11 +68,11 @@ class Aliasing:
                 return True
             if self._age.get(a, 0) < self._age.get(b, 0):
                 a, b = b, a
-            if not is_handle(a):
+            if a not in self._sources:
                 continue  # new memory, or two arguments that are apart
-            mine = incoming(a)
-            theirs = incoming(b) if b.owner is a.owner else [b] * len(mine)
-            for pair in zip(map(root_of, mine), map(root_of, theirs), strict=True):
+            mine = self._sources[a]
+            theirs = self._sources[b] if b.owner is a.owner else [b] * len(mine)
+            for pair in zip(mine, theirs, strict=True):
                 if pair not in seen:
                     seen.add(pair)
                     pairs.append(pair)
@@ -81,6 +87,20 @@ class Aliasing:
             for root in dict.fromkeys(near):
                 writes[root].append(op)
         return writes
+
+
+def _origins_by_root(sources: dict[SSAValue, list[SSAValue]]) -> dict[SSAValue, set[SSAValue]]:
+    """`origins_of` each handle and of each source, without following a long chain for each."""
+    origins = {handle: set[SSAValue]() for handle in sources}
+    origins |= {root: {root} for roots in sources.values() for root in roots if root not in sources}
+    has_grown = True
+    while has_grown:  # the handles are about in order, so each level of nesting takes a sweep
+        has_grown = False
+        for handle, roots in sources.items():
+            count = len(origins[handle])
+            origins[handle].update(*(origins[root] for root in roots))
+            has_grown |= len(origins[handle]) > count
+    return origins
 
 
 def roots_written_by(op: Operation) -> Iterator[SSAValue]:
