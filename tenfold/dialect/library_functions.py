@@ -33,6 +33,8 @@ _NAMES = {
     "scipy.fft": f"{_FOURIER} dct idct dst idst dctn idctn dstn idstn",
 }
 FUNCTIONS = frozenset(f"{m}.{name}" for m, names in _NAMES.items() for name in names.split())
+# Raises the built-in `error` with the `message`, and with copies of its inputs as its `values`.
+RAISE = "tenfold.raise"
 
 _CONVERSIONS: dict[str, type] = {"int": int, "float": float, "complex": complex}
 _SPECIAL_FLOATS = {"inf": math.inf, "nan": math.nan}

@@ -1,14 +1,18 @@
-"""Keeps traced values from leaving a trace inside an exception."""
+"""Finds the traced values inside an exception, and puts real ones in their place."""
 
 from __future__ import annotations
 
 import operator
 import types
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
+from tenfold.frontend import texts
+from tenfold.frontend.python.members import attributes_of, slot_names
 from tenfold.frontend.python.stand_ins import Opaque, StandIn
 from tenfold.frontend.source import is_user_class
+from tenfold.frontend.texts import Deferred
 from tenfold.frontend.traced import Traced
 
 # An exception may refer to a large web of outside objects, which hold nothing traced.
@@ -18,9 +22,21 @@ MAX_DEPTH = 6
 Convert = Callable[[Any], Any]
 
 
+@dataclass(frozen=True)
+class Pending:
+    """Stands in an exception for a value that each failing call will give."""
+
+    read: Callable[[Sequence[Any]], Any]
+    """Takes all that the program has reported."""
+
+
+_UNREAL = (Traced, StandIn, Opaque, Pending)
+
+
 def traced_values_in(error: BaseException) -> list[Any]:
+    """Also those that its text shows."""
     found: dict[int, Any] = {}
-    _convert(error, lambda value: found.setdefault(id(value), value))
+    convert_values(error, lambda value: found.setdefault(id(value), value))
     return list(found.values())
 
 
@@ -28,34 +44,86 @@ def replace_traced_values(error: BaseException, values: Sequence[Any]) -> None:
     """`values` are in the order of `traced_values_in`."""
     traced = traced_values_in(error)
     real = dict(zip(map(id, traced), values, strict=True))
-    _convert(error, lambda value: real[id(value)])
+    convert_values(error, lambda value: real[id(value)])
 
 
-def _convert(error: BaseException, convert: Convert) -> None:
+def copy_of(error: BaseException) -> BaseException:
+    """With no traceback, and without running its class's code again."""
+    kind: Any = type(error)
+    base = next(base for base in kind.__mro__ if base.__module__ == "builtins")
+    copy: BaseException = base.__new__(kind, *error.args)
+    copy.args = error.args
+    _store(copy, _attributes(error))
+    if hasattr(error, "__notes__"):
+        copy.__notes__ = list(error.__notes__)
+    return copy
+
+
+def convert_values(error: BaseException, convert: Convert) -> None:
     for link in _chain(error):
-        link.args = _converted(link.args, convert, MAX_DEPTH)
-        _converted(vars(link), convert, MAX_DEPTH)
-        if isinstance(link, AttributeError) and isinstance(link.obj, Traced | StandIn | Opaque):
+        if isinstance(link, AttributeError) and isinstance(link.obj, _UNREAL):
             link.obj = None  # Python keeps the owner only to suggest other names
+        link.args = converted(link.args, convert)
+        _store(link, converted(_attributes(link), convert))
 
 
-def _converted(value: Any, convert: Convert, depth: int) -> Any:
-    """Lists, dicts and objects are changed in place, and only where they hold a traced value."""
-    kind = type(value)
-    if issubclass(kind, Traced | StandIn | Opaque):
+def _attributes(error: BaseException) -> dict[str, Any]:
+    """With those that a built-in class keeps in C, as `StopIteration` does its `value`."""
+    names = (name for name in slot_names(type(error)) if name not in ("exceptions", "message"))
+    members = {name: value for name in names if (value := getattr(error, name, None)) is not None}
+    return members | vars(error)
+
+
+def _store(owner: Any, attributes: dict[str, Any]) -> Any:
+    for name, value in attributes.items():
+        if name in getattr(owner, "__dict__", ()) or name not in slot_names(type(owner)):
+            vars(owner)[name] = value
+        else:
+            object.__setattr__(owner, name, value)
+    return owner
+
+
+def converted(value: Any, convert: Convert, depth: int = MAX_DEPTH) -> Any:
+    """A container or an object is copied, and only if it holds a traced value."""
+    kind: Any = type(value)
+    if issubclass(kind, _UNREAL):
         return convert(value)
+    if texts.is_unknown(value):
+        return _converted_text(texts.parsed(value), convert)
+    if kind is Deferred:
+        return _converted_text(value, convert)
     if depth == 0:
         return value
-    if issubclass(kind, tuple):
-        items = _converted(list(value), convert, depth)
-        return value if all(map(operator.is_, items, value)) else tuple.__new__(kind, items)
-    if kind in (list, dict):
-        for key, item in list(enumerate(value) if kind is list else value.items()):
-            if (new := _converted(item, convert, depth - 1)) is not item:
-                value[key] = new
-    elif (kind is types.SimpleNamespace or is_user_class(kind)) and kind.__dictoffset__:
-        _converted(vars(value), convert, depth)
+    if issubclass(kind, tuple) or kind is list:
+        items = [converted(item, convert, depth - 1) for item in value]
+        if all(map(operator.is_, items, value)):
+            return value
+        return items if kind is list else tuple.__new__(kind, items)
+    if kind is dict:
+        old = list(value.values())
+        new = converted(old, convert, depth)
+        return value if new is old else dict(zip(value, new, strict=True))
+    is_error = issubclass(kind, BaseException)
+    is_record = is_user_class(kind) and kind.__new__ is object.__new__
+    if is_error or is_record or kind is types.SimpleNamespace:
+        parts = (value.args, _attributes(value)) if is_error else ((), dict(attributes_of(value)))
+        if (new := converted(parts, convert, depth)) is not parts:
+            value = _store(copy_of(value) if is_error else kind.__new__(kind), new[1])
+            if is_error:
+                value.args = new[0]
     return value
+
+
+def _converted_text(text: Deferred, convert: Convert) -> Deferred | str:
+    if isinstance(text.args[0], Traced) and texts.writes_to(text.args[0]) != text.writes:
+        return text.shown  # the values that it showed are gone
+    args = converted(text.args, convert, 1)
+    if any(isinstance(arg, (*_UNREAL, Deferred)) for arg in args):
+        return replace(text, args=args)
+    try:
+        return text.function(*args)
+    except (TypeError, ValueError):  # a format for numbers, given the description of one
+        return text.shown
 
 
 def _chain(error: BaseException) -> Iterator[BaseException]:

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+import builtins
 import importlib
 import traceback
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial, wraps
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
 from tenfold.dialect.library import LibraryOp
-from tenfold.dialect.library_functions import FUNCTIONS, Arguments, Slot
+from tenfold.dialect.library_functions import FUNCTIONS, RAISE, Arguments, Slot
 from tenfold.errors import TenfoldError
 from tenfold.jit.library_shortcuts import shortcut_for
 
@@ -23,6 +24,8 @@ _TAKES_OUT_UNLESS_RESIZED = {f"numpy.fft.{name}" for name in ("fft2", "fftn", "i
 
 
 def function_named(name: str) -> Callable[..., Any]:
+    if name == RAISE:
+        return _raise
     if name not in FUNCTIONS:
         raise TenfoldError(f"{name!r} is not a function that tenfold calls")
     module, _, member = name.rpartition(".")
@@ -34,6 +37,15 @@ def function_named(name: str) -> Callable[..., Any]:
         return function
     settle = _SETTLED[name]
     return wraps(function)(lambda *args, **kwargs: settle(function(*args, **kwargs)))
+
+
+def _raise(*values: np.ndarray, error: str, message: str) -> NoReturn:
+    kind = getattr(builtins, error, None)
+    if not (isinstance(kind, type) and issubclass(kind, Exception)):
+        raise TenfoldError(f"{error} is not a built-in exception")
+    raised: Any = kind(message)
+    raised.values = [value.copy() for value in values]
+    raise raised
 
 
 def _as_complex(result: Any) -> Any:

@@ -3,18 +3,16 @@
 from __future__ import annotations
 
 import traceback
-from typing import Any
 
-from tenfold.dialect.structure import INT64
 from tenfold.dialect.syntax import printable
-from tenfold.dialect.types import dtype_of
+from tenfold.frontend import texts
+from tenfold.frontend.flow.reporting import Report, reported
+from tenfold.frontend.nesting import following_hooks
 from tenfold.frontend.python.opcodes import is_raise
+from tenfold.frontend.raised import convert_values, copy_of
 from tenfold.frontend.source import Place, is_user_scope
 from tenfold.frontend.terms import Term, check
 from tenfold.frontend.trace import current
-from tenfold.frontend.traced import UNKNOWN_TEXT, Traced
-
-_UNKNOWN_INT = f"{UNKNOWN_TEXT}int>"
 
 
 def is_deliberate(error: BaseException) -> bool:
@@ -39,17 +37,32 @@ def raise_unless(condition: Term, error: Exception) -> None:
     if kind is NameError and "free variable" in str(error):  # a body's variables are in cells
         error = UnboundLocalError(str(error).replace("free", "local").partition(" in enclos")[0])
         kind = UnboundLocalError
-    error.args = tuple(repr(arg) if isinstance(arg, Traced) else arg for arg in error.args)
-    is_text = len(error.args) == 1 and type(error.args[0]) is str
-    message, details = error.args[0] if is_text else str(error), []
-    ints = [value for value in trace.shown if dtype_of(value.type) == INT64]
-    if type(error) is not kind or not (is_text or not error.args):
-        trace.raised[kind, printable(f"{message} ({place})")] = _copy(error, place)
-    elif 0 < message.count(_UNKNOWN_INT) == len(ints) <= 2 and "{}" not in message:
-        details = [Term(value) for value in ints if trace.scope.home_of(value)]
-        message = message.replace(_UNKNOWN_INT, "{}") if len(details) == len(ints) else message
+    is_text = len(error.args) == 1 and issubclass(type(error.args[0]), str)
+    is_plain = type(error) is kind and (is_text or not error.args) and not vars(error)
+    message, meant, report = texts.shown(_message_of(error)), copy_of(error), Report()
+    if is_plain and is_text:
+        meant.args = (f"{error.args[0]} ({place})",)
+    else:
+        meant.add_note(f"({place})")
+    convert_values(meant, report.add)
     trace.shown.clear()
-    check(condition, kind, message, *details[: message.count("{}")], place=place)
+    if report.out_of_reach and (hooks := following_hooks()) is not None:
+        hooks.flow.suspect_loops_behind(report.out_of_reach)
+    if report.arrays:
+        key = f"#{len(trace.raised)}"
+        trace.raised[kind, key] = meant
+        report.fail_unless(condition, kind, message, key, place)
+        return
+    if not is_plain:
+        if (kind, printable(f"{message} ({place})")) in trace.raised:  # with other attributes
+            message += f" #{len(trace.raised)}"
+        trace.raised[kind, printable(f"{message} ({place})")] = meant
+    check(condition, kind, message, place=place)
+
+
+def _message_of(error: Exception) -> str:
+    """Without running the user's code."""
+    return ", ".join(str(a) if issubclass(type(a), str | int) else "..." for a in error.args)
 
 
 def _takes_a_message(kind: type) -> bool:
@@ -57,19 +70,12 @@ def _takes_a_message(kind: type) -> bool:
     return is_builtin and not issubclass(kind, ExceptionGroup) and kind.__base__ is not UnicodeError
 
 
-def _copy(error: BaseException, place: Place | None = None) -> BaseException:
-    """With no traceback, and without running its class's code again."""
-    kind: Any = type(error)
-    base = next(base for base in kind.__mro__ if base.__module__ == "builtins")
-    copy: BaseException = base.__new__(kind, *error.args)
-    attributes = vars(error).items()
-    vars(copy).update({k: repr(v) if isinstance(v, Traced) else v for k, v in attributes})
-    copy.args = error.args
-    copy.__notes__ = [*getattr(error, "__notes__", ()), *([f"({place})"] if place else [])]
-    return copy
-
-
 def as_raised(error: Exception, raised: dict[tuple[type, str], BaseException]) -> BaseException:
     """The exception that the function meant by what the program raises."""
-    key = type(error), error.args[0] if error.args and type(error.args[0]) is str else ""
-    return _copy(raised[key]) if key in raised else error
+    message = error.args[0] if error.args and type(error.args[0]) is str else ""
+    key, values = reported(error, message) or (message, ())
+    if (type(error), key) not in raised:
+        return error
+    meant = copy_of(raised[type(error), key])
+    convert_values(meant, lambda pending: pending.read(values))
+    return meant

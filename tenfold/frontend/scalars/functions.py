@@ -16,6 +16,7 @@ from tenfold.frontend.scalars import aggregates, conversions
 from tenfold.frontend.scalars.errors import are_known
 from tenfold.frontend.scalars.mathematics import MATH_FUNCTIONS
 from tenfold.frontend.scalars.tags import tag_of, untagged
+from tenfold.frontend.texts import require_known
 from tenfold.frontend.trace import current
 from tenfold.frontend.traced import Traced, TracedArray, TracedInt
 
@@ -111,6 +112,7 @@ def _call_on_variant(
 
 def contains(container: Any, item: Any) -> Any:
     """`item in container`, which Python would turn into a plain bool."""
+    require_known(item)
     answer = aggregates.contains(container, item)
     return item in container if answer is NotImplemented else answer
 

@@ -1,0 +1,171 @@
+"""The text of a run-time value is refused where it would count, and is real in an exception."""
+
+import dataclasses
+import re
+import textwrap
+
+import numpy as np
+import pytest
+from comparing import assert_same, check, compile_for_device, refusal
+
+import tenfold
+
+X = np.arange(4.0)
+WEIGHTS = {"3": 10.0, "k3": 20.0}
+
+USES = {
+    "key": lambda k: WEIGHTS.get(str(k), 1.0),
+    "formatted key": lambda k: {"k3": 2}.get(f"k{k}", 1),
+    "stored key": lambda k: len({f"k{k}": 1, "k3": 2}),
+    "percent": lambda k: {"k3": 2}["k%s" % k],  # noqa: UP031
+    "format": lambda k: "k{}".format(k) in WEIGHTS,  # noqa: UP032
+    "joined": lambda k: "-".join(["a", str(k)]) == "a-3",
+    "added": lambda k: "k" + repr(k) in ("k3", "k4"),
+    "tuple": lambda k: (str(k), 1) == ("3", 1),
+    "length": lambda k: len(str(k)),
+    "list": lambda k: len(str([k])),
+    "digits": lambda k: sum(int(digit) for digit in str(k)),
+    "number": lambda k: float(f"{k:.1f}"),
+    "method": lambda k: str(k).upper().startswith("3"),
+    "slice": lambda k: str(k)[:1] == "3",
+    "argument": lambda k: "34".find(str(k)),
+    "substring": lambda k: str(k) in "34",
+    "pattern": lambda k: re.match(r"\d", str(k)) is None,
+    "array": lambda k: np.array([str(k)]).itemsize,
+    "attribute": lambda k: hasattr(X, f"k{k}"),
+    "order": lambda k: sorted([k, 1], key=str)[0],
+}
+
+
+@pytest.mark.parametrize("name", USES)
+def test_the_text_of_an_element_is_not_a_value(name):
+    use = USES[name]
+    assert "needs the characters" in refusal(lambda x: x * use(x.argmax()), X)
+
+
+def test_a_loop_whose_counter_is_text_is_unrolled_although_it_prints():
+    def f(x):
+        for i in range(8):
+            x = x * WEIGHTS.get(f"k{i}", 1.0) + len(str(i * 3))
+            print("step")
+        return x
+
+    check(f, X)
+
+
+def test_text_may_be_handed_on_and_printed(capsys):
+    def f(x):
+        lines = []
+        lines.append(("sum " + f"{x.sum():.2f}").upper())
+        if lines[0] and type(lines[0]) is str:
+            print(textwrap.indent("max {}".format(x.max()), " "), *lines)  # noqa: UP032
+        return x + 1
+
+    assert_same(tenfold.compile(f)(X), X + 1)
+    assert capsys.readouterr().out == " max <traced float64[]> SUM <TRACED FLOAT64[]>\n"
+
+
+@dataclasses.dataclass
+class Progress:
+    step: int
+    values: list
+
+
+class DivergedError(Exception):
+    def __init__(self, message, **details):
+        super().__init__(message)
+        vars(self).update(details)
+
+
+def raised_by(function, *arguments):
+    with pytest.raises((DivergedError, KeyError, ValueError, AssertionError)) as caught:
+        function(*arguments)
+    return caught.value
+
+
+ERRORS = {
+    "number": lambda i, v, x: DivergedError("diverged", residual=v),
+    "text": lambda i, v, x: DivergedError(f"step {i:03d}: {v:.2f}"),
+    "narrow": lambda i, v, x: KeyError(np.float16(-v), np.uint8(200) + np.uint8(v)),
+    "python": lambda i, v, x: DivergedError("%s" % (v > 0), value=-float(v)),
+    "array": lambda i, v, x: DivergedError(f"{x[: i + 1]}".strip("["), state=x * 1j, step=i),
+    "nested": lambda i, v, x: DivergedError("a", at=Progress(i, [v, {"x": x}]), shape=x[:i].shape),
+    "choice": lambda i, v, x: DivergedError("a", kind="odd" if i % 2 else None),
+}
+
+
+@pytest.mark.parametrize("name", ERRORS)
+def test_an_exception_holds_the_values_of_each_call(name):
+    make = ERRORS[name]
+
+    def f(x):
+        for i in range(len(x)):
+            x[i] *= 2
+            if x[i] > 10:
+                raise make(i, x[i], x)
+
+    compiled = compile_for_device(f)
+    for start in (0.25, 1.5):
+        theirs = start + np.arange(8)
+        mine = theirs.copy()
+        got, want = raised_by(compiled, mine), raised_by(f, theirs)
+        assert type(got) is type(want)
+        del got.__notes__
+        assert_same((got.args, vars(got), mine), (want.args, vars(want), theirs))
+
+
+def test_a_message_shows_any_number_of_values():
+    def f(x):
+        assert x.sum() < 0, f"{x.min()} to {x.max():.1f}, {x.argmax()} {{}}"
+        return x
+
+    assert str(raised_by(tenfold.compile(f), X)).startswith("0.0 to 3.0, 3 {} (")
+    assert_same(tenfold.compile(f)(-X), -X)
+
+
+def test_a_message_from_an_earlier_trip_and_one_with_a_list():
+    def f(x):
+        message, found = "none", []
+        for i in range(len(x)):
+            if x[i] > 1:
+                message = f"large at {i}"
+                found.append(int(x[i]))
+        if x.sum() > 0:
+            raise ValueError(f"{message}: {found} {x[x > 4]}")
+
+    error = raised_by(tenfold.compile(f), np.arange(7.0)[::-1])
+    assert str(error).startswith("large at 4: [6, 5, 4, 3, 2] [6. 5.] (")
+
+
+def test_a_choice_of_strings_is_no_key():
+    assert "depends on the way" in refusal(lambda x: WEIGHTS["3" if x[0] > 0 else "k3"], X)
+
+
+def test_an_unconditional_error_shows_its_values():
+    def f(x):
+        raise ValueError(f"{x} has the mean {x.mean():.2f}")
+
+    assert str(raised_by(tenfold.compile(f), X)) == "[0. 1. 2. 3.] has the mean 1.50"
+
+
+def test_one_line_raises_with_the_attributes_of_each_trip():
+    def f(x):
+        for name, value in zip("abcd", x, strict=True):
+            if value > 1:
+                raise DivergedError("too large", name=name)
+
+    assert raised_by(tenfold.compile(f), X).name == "c"
+
+
+@pytest.mark.parametrize("holds_array", [False, True])
+def test_a_gradient_passes_a_raise_that_holds_values(holds_array):
+    def f(x):
+        for _ in range(6):
+            x = x * 1.5
+            if x.sum() > 100:
+                raise DivergedError("diverged", value=x if holds_array else x.sum())
+        return x.sum()
+
+    gradient = tenfold.grad(f)
+    assert_same(gradient(X), np.full(4, 1.5**6))
+    assert np.sum(raised_by(gradient, X * 20).value) == 180
