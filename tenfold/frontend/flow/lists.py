@@ -1,17 +1,23 @@
 """A list that a compiled loop appends to. Its items are rows of a buffer, which doubles as needed.
 
+Large views of one array are not copied: the rows then hold only their offsets.
 Whatever else is asked of it is refused, and the next pass then makes it a Python list again.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable, Iterator
+import itertools
+import math
+from collections.abc import Hashable, Iterable, Iterator
 from functools import reduce
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
-from tenfold.dialect.sizes import is_static
+from tenfold.dialect.layout import Layout
+from tenfold.dialect.sizes import Size, is_static
+from tenfold.dialect.structure import INT64
+from tenfold.frontend.bounds import assume, size_of
 from tenfold.frontend.flow import forms
 from tenfold.frontend.flow.choices import OneOf
 from tenfold.frontend.flow.copies import Copy
@@ -19,8 +25,8 @@ from tenfold.frontend.flow.forms import Array, Choice, Fixed, Form, Number
 from tenfold.frontend.leaves import map_leaves
 from tenfold.frontend.scalars.aggregates import extreme, total
 from tenfold.frontend.scalars.conversions import is_scalar
-from tenfold.frontend.scalars.kinds import python_number
-from tenfold.frontend.shapes import require_elements
+from tenfold.frontend.scalars.kinds import python_number, scalar_term
+from tenfold.frontend.shapes import MAX_ELEMENTS, require_elements
 from tenfold.frontend.storage import InputStorage
 from tenfold.frontend.traced import Traced, TracedArray, as_number, dispatch
 
@@ -30,6 +36,8 @@ if TYPE_CHECKING:
 Item = Number | Array
 
 _FIRST_CAPACITY = 16
+# A smaller view is copied, so that a list which becomes an array needs no further pass.
+_MIN_ELEMENTS_OF_VIEW = 1024
 # These mean something else for a list than for an array.
 _OWN_OPERATORS = ("operator", "_operator", "builtins")
 
@@ -48,18 +56,37 @@ def item_form(values: Iterable[Any], earlier: Item | None = None) -> Item | None
     return Array(form.dtype, (*shape, *[None] * (len(shape) + 1)), False)
 
 
+def _shape_of(item: Item) -> tuple[int, ...]:
+    return item.numbers[: len(item.numbers) // 2] if isinstance(item, Array) else ()
+
+
+def _head_of(values: list[Any], item: Item) -> list[int | float]:
+    head = list(itertools.takewhile(lambda value: type(value) in (int, float), values))
+    return head if any(item_form([value]) != item for value in head) else []
+
+
 class GrowingList(Traced):
-    __slots__ = ("_flow", "_item", "_key", "_shares_memory", "has_lists", "rows", "start", "stop")
+    __slots__ = (
+        *("_flow", "_head", "_holds_views", "_item", "_key", "_scope", "_shares_memory", "_view"),
+        *("has_lists", "rows", "start", "stop"),
+    )
     PLACES = ("rows", "start", "stop")
 
     def __init__(self, flow: Flow, key: Hashable, item: Item, values: list[Any]) -> None:
         super().__init__()
         self._flow, self._key, self._item = flow, key, item
+        is_large = isinstance(item, Array) and math.prod(_shape_of(item)) >= _MIN_ELEMENTS_OF_VIEW
+        self._holds_views = is_large and key not in flow.plan.cautious
+        self._scope = flow.trace.scope
+        self._view: Any = None
+        """One of the views that it holds. The others differ only in their offsets."""
         self.rows: Any = self._new_rows(max(len(values), _FIRST_CAPACITY))
         self._shares_memory = self.has_lists = False
         """Whether the rows stand for lists, which only NumPy may then see."""
         self.start: Any = 0
         self.stop: Any = 0
+        self._head = [] if (key, "head") in flow.plan.cautious else _head_of(values, item)
+        """The constants that it starts with, which keep their own types while they stay first."""
         self.extend(values)
 
     def reserve(self, length: Any) -> None:
@@ -67,9 +94,9 @@ class GrowingList(Traced):
         self.rows, self.stop = self._new_rows(length), as_number(length)
 
     def _new_rows(self, capacity: Any) -> Any:
-        item = self._item
-        shape = item.numbers[: len(item.numbers) // 2] if isinstance(item, Array) else ()
-        return dispatch(np.empty, (capacity, *shape), item.dtype)
+        if self._holds_views:
+            return dispatch(np.empty, (capacity,), np.int64)
+        return dispatch(np.empty, (capacity, *_shape_of(self._item)), self._item.dtype)
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
@@ -86,6 +113,10 @@ class GrowingList(Traced):
     @property
     def _filled(self) -> Any:
         return self.rows[self.start : self.stop]
+
+    @property
+    def has_python_items(self) -> bool:
+        return isinstance(self._item, Number) and not self._item.is_numpy
 
     def refuse(self, what: str = "this") -> NoReturn:
         self._flow.plan.keep_in_python([self._key])
@@ -111,9 +142,28 @@ class GrowingList(Traced):
         if item != self._item:
             plan.lists[self._key], plan.has_widened = item, True
             self._flow.trace.refuse("the items need a wider type", "The next pass has that.")
+        if self._holds_views:
+            self._require_views(not self.has_lists and self._is_like_the_views(value))
+            self._view = value if self._view is None else self._view
+            self.rows[number] = as_number(value.layout.offset)
+            return
         self.rows[number] = value
         for source in sources:
             self._note_copy(source)
+
+    def _is_like_the_views(self, value: Any) -> bool:
+        first = value if self._view is None else self._view
+        return (
+            type(value) is TracedArray
+            and self._scope.around(value.storage.memory.scope.block) is not None
+            and (value.storage, value.writeable) == (first.storage, first.writeable)
+            and value.layout.strides == first.layout.strides
+            and is_static(value.layout.strides)
+        )
+
+    def _require_views(self, suffice: bool) -> None:
+        if self._holds_views and not suffice:
+            self._flow.retrace_with_care(self._key)
 
     def _grow(self) -> None:
         count = self.stop - self.start
@@ -128,12 +178,18 @@ class GrowingList(Traced):
     def pop(self, index: Any = -1) -> Any:
         if type(index) is not int or index not in (0, -1):
             self.refuse("`pop` from the middle")
+        self._let_head_go()
         require_elements(self.shape[0], "pop from empty list", IndexError)
         value = self[index]
         self.start, self.stop = self.start + (index == 0), self.stop - (index == -1)
         return value
 
+    def _let_head_go(self) -> None:
+        if self._head:
+            self._flow.retrace_with_care((self._key, "head"))
+
     def reverse(self) -> None:
+        self._let_head_go()
         self._filled[...] = self._filled[::-1].copy()
 
     def _note_copy(self, value: Any) -> None:
@@ -146,30 +202,33 @@ class GrowingList(Traced):
             self.refuse("taking an item that is a list")
         if type(key) is slice:
             part = GrowingList(self._flow, self._key, self._item, [])
+            part._view = self._view
             part.rows = self._filled[key].copy()
             part.stop = as_number(part.rows.shape[0])
             return part
         if not is_scalar(key, "iu"):
             self.refuse("this index")
+        if type(key) is int and 0 <= key < len(self._head):
+            return self._head[key]
         value = self._filled[key]
         if isinstance(self._item, Number):
             return self._as_given(value)
+        if self._holds_views:
+            self._require_views(self._view is not None)
+            if isinstance(offset := size_of(term := scalar_term(value, INT64).scalar()), Size):
+                assume(term, 0, MAX_ELEMENTS)
+            layout = self._view.layout
+            return self._view.with_layout(Layout(layout.shape, layout.strides, offset))
         self._note_copy(value := value.copy())
         return value
 
-    def items(self) -> tuple[Any, Callable[[Any], Any]]:
-        """How many there are, and how to get one, while it stays as it is."""
-        before = self.start, self.stop
-
-        def item(number: Any) -> Any:
-            if self.start is not before[0] or self.stop is not before[1]:
-                self.refuse("changing it in a loop over it")
-            return self[as_number(number)]
-
-        return self.shape[0], item
-
     def as_array(self) -> Any:
-        return self._filled.astype(self._filled.dtype.newbyteorder("="), "C")
+        self._require_views(False)
+        dtype = np.result_type(self._item.dtype, *map(type, self._head))
+        array = self._filled.astype(dtype.newbyteorder("="), "C")
+        if array.dtype != self._item.dtype.newbyteorder("="):
+            array[: len(self._head)] = self._head
+        return array
 
     def combined(self, function: Any, **options: Any) -> Any:
         """By Python's `sum`, `min` or `max`."""
@@ -181,7 +240,7 @@ class GrowingList(Traced):
         return self._as_given(result)
 
     def _as_given(self, number: Any) -> Any:
-        if isinstance(self._item, Array) or self._item.is_numpy:
+        if not self.has_python_items:
             return number
         return python_number(number.term) if isinstance(number, Traced) else number.item()
 
@@ -191,6 +250,7 @@ class GrowingList(Traced):
         is_numpy = getattr(function, "__module__", "numpy") not in _OWN_OPERATORS
         if not (hasattr(function, "__name__") and (is_numpy or is_with_array)):
             self.refuse()
+        self._require_views(False)
         stacks = function is np.stack or (function is np.vstack and self.rows.ndim == 2)
         if stacks and len(args) == 1 and args[0] is self and not kwargs:
             require_elements(self.shape[0], "need at least one array to stack")
@@ -201,8 +261,12 @@ class GrowingList(Traced):
     def as_result(self) -> tuple[str, list[TracedArray]]:
         if self.has_lists or self._shares_memory:
             self.refuse("returning lists, or views of an argument,")
-        is_python = isinstance(self._item, Number) and not self._item.is_numpy
-        return "{}.tolist()" if is_python else "list({})", [self.as_array()]
+        self._require_views(False)
+        items = "{}.tolist()" if self.has_python_items else "list({})"
+        if self._head:
+            head = ", ".join(f"{type(value).__name__}('{value}')" for value in self._head)
+            items = f"([{head}] + {items}[{len(self._head)}:])"
+        return items, [self._filled.copy()]
 
     def __contains__(self, value: Any) -> bool:
         self.refuse("`in`")

@@ -7,6 +7,7 @@ import operator
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
+from types import FrameType
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 from xdsl.ir import Operation, SSAValue
@@ -20,14 +21,17 @@ from tenfold.frontend.flow.blame import Blame
 from tenfold.frontend.flow.choices import UNBOUND, OneOf, narrowed
 from tenfold.frontend.flow.copies import Copy
 from tenfold.frontend.flow.inspection import checks_in, is_for_overflow
+from tenfold.frontend.flow.iterators import Iterators
 from tenfold.frontend.flow.lists import GrowingList
 from tenfold.frontend.flow.loops import LARGE_BUDGET, CapturedLoop
 from tenfold.frontend.flow.places import Place, Places, contents_of, variables_of
 from tenfold.frontend.flow.plan import Plan
 from tenfold.frontend.flow.raising import is_deliberate
 from tenfold.frontend.flow.sites import Site
+from tenfold.frontend.flow.truths import both
 from tenfold.frontend.flow.unrolling import Unrolling
-from tenfold.frontend.flow.walks import Walk, Walker, walk_of
+from tenfold.frontend.flow.walks import Walk, Walker, size_from, walk_of
+from tenfold.frontend.python.members import is_user_function
 from tenfold.frontend.python.opcodes import Use
 from tenfold.frontend.scalars.conversions import as_bool
 from tenfold.frontend.source import frames
@@ -61,9 +65,13 @@ class Flow:
         self.lists: dict[int, tuple[Hashable, list[Any], list[Any]]] = {}
         """By its id, each short list that the function has made, with its key and first items."""
         self.copies: list[Copy] = []
+        self.iterators = Iterators(self)
+        self.caches: dict[int, Any] = {}
+        """By id, the function's own memoised functions that a loop or a branch can reach."""
         self._open: list[Site] = []
         self._unrolling: list[Site | None] = []
         """The loops around here that run in Python; None for those that must."""
+        self._iterating: list[Iterator[Any]] = []
         self._peeled: list[Site] = []
         self._branches: list[tuple[SSAValue, bool]] = []
         """Those around here: the condition of each, and whether it is in a compiled loop."""
@@ -140,37 +148,46 @@ class Flow:
             self._tries -= 1
         added = itertools.takewhile(lambda op: op is not last_before, reversed(block.ops))
         for check in itertools.filterfalse(is_for_overflow, checks_in(added)):
-            for site in self.blame.loops_behind([check.condition]):
-                self.suspect(site, MAX_OPERATIONS)
+            self.suspect_loops_behind([check.condition], MAX_OPERATIONS)
 
     def loop_over(self, site: Site, iterable: Any, body: Body) -> None:
         self.trace.locate()
         iterable = narrowed(iterable)
-        walk = walk_of(iterable)
-        if walk is not None and not self._is_unrolled(site, walk.length):
+        walk = None if self.iterators.can_resume(iterable) else walk_of(iterable)
+        is_live = walk is not None and walk.has is not None and site in self.plan.cautious
+        if walk is not None and (is_live or not self._is_unrolled(site, walk.length)):
             if type(iterable) is Walker:
                 iterable.hand_over()
+            if is_live:
+                self._live(site, walk, body)
+                return
             with self._peeling(site) as peels:
                 self._counted(site, walk, body, peels)
             return
         length = walk.length if walk and isinstance(walk.length, int) else None
-        if walk is None or type(iterable) is Walker:
-            items = iter(self._calls.operands.prepare(iterable, Use.CONTAINER))
-        else:
-            items = map(walk.item, range(walk.length))
+        items = Walker(walk) if walk and type(iterable) is not Walker else self.iterate(iterable)
+        tidy = self._tidier(site, body)
+
+        def goes_on() -> bool | TracedBool:
+            return self.negate(self._stop_of(site, body))
+
         unrolling = Unrolling(self, site, length or operator.length_hint(items) or None)
         copies, self._copies = self._copies, self._copies * (unrolling.length or 1)
         is_short = length is not None and 1 < length <= MAX_SHORT_TRIPS
         self._unrolling.append(site if is_short and site not in self.plan.unrolled else None)
+        self._iterating.append(items)
         try:
-            for item in items:
-                self._unless_stopped(site, body, lambda item=item: body(item))
-                if self._stop_of(site, body) is True:
-                    break
-                unrolling.count_trip()
+            self._require_steady(site, walk)
+            for item, is_there in self.iterators.items(items, goes_on, body):
+                runs = both(is_there, goes_on())
+                self._choose(runs, lambda item=item: body(item), _nothing, [body], tidy)
+                self._require_steady(site, walk)
+                if self._stop_of(site, body) is not True:
+                    unrolling.count_trip()
         finally:
             self._copies = copies
             self._unrolling.pop()
+            self._iterating.pop()
 
     def loop_while(self, site: Site, test: Body, body: Body) -> None:
         self.trace.locate()
@@ -183,15 +200,25 @@ class Flow:
                 unrolling.count_trip()
             if condition is not False:
                 unrolling.give_up()
-        else:
-            with self._peeling(site) as peels:
-                self._conditional(site, condition, test, body, peels)
+            return
+
+        def trip() -> Any:  # the test is traced twice, before the loop and at the end of its body
+            body()
+            return self._again(site, test, body)
+
+        with self._peeling(site) as peels:
+            self._conditional(site, condition, trip, [body, test], peels)
 
     # Branches
 
     def when(self, condition: Any, then: Body, otherwise: Body, state: Any = None) -> Any:
         """A branch of tenfold's own, which may change that state."""
         return self._choose(condition, then, otherwise, [state], _nothing)
+
+    def branch_over(self, places: Places, condition: Any, then: Body) -> Any:
+        """One that changes nothing but these places."""
+        self.trace.locate()
+        return branches.branch(self, _term_of(condition), (then, _nothing), places, _nothing)
 
     def _choose(
         self, condition: Any, then: Body, otherwise: Body, bodies: list[Body], tidy: Body
@@ -209,12 +236,30 @@ class Flow:
         finally:
             self._branches.pop()
 
+    def reach(self, roots: list[Any], *, enters_iterators: bool = False) -> Places:
+        with self._calls.watchdog.paused(), self._calls.watchdog.away():
+            return Places(roots, self._is_outside, enters_iterators)
+
+    def seen_without(self, iterators: list[Any]) -> Places:
+        """What the running functions and their loops can reach, other than through these."""
+        roots = [value for frame in self._hooked_frames() for value in frame.f_locals.values()]
+        hidden = set(map(id, iterators))
+        with self._calls.watchdog.paused(), self._calls.watchdog.away():
+            roots += self._iterating
+            return Places(roots, lambda v: id(v) in hidden or self._is_outside(v), True)
+
+    def _hooked_frames(self) -> Iterator[FrameType]:
+        calls = itertools.takewhile(lambda frame: frame is not self.trace.caller, frames())
+        return (frame for frame in calls if self._calls.is_hooked(frame.f_code))
+
     def _places(self, bodies: list[Body]) -> Places:
-        with self._calls.watchdog.paused():
-            return Places(bodies, self._is_outside)
+        places = self.reach(bodies)
+        places.require_complete()
+        self.caches |= {id(cache): cache for cache in places.caches}
+        return places
 
     def _is_outside(self, value: Any) -> bool:
-        is_foreign = type(value) is type(_nothing) and not self._calls.watchdog.is_local(value)
+        is_foreign = is_user_function(value) and not self._calls.watchdog.is_local(value)
         return is_foreign or self._calls.state.path_to(value) is not None
 
     def _tidier(self, site: Site, body: Body) -> Body:
@@ -262,12 +307,39 @@ class Flow:
     def _stop_of(self, site: Site, body: Body) -> Any:
         return site.stop is not None and contents_of(variables_of(body)[site.stop])
 
+    def iterate(self, iterable: Any) -> Iterator[Any]:
+        if self.iterators.can_resume(iterable):
+            return iterable
+        return iter(self._calls.operands.prepare(iterable, Use.CONTAINER))
+
+    def _require_steady(self, site: Site, walk: Walk | None) -> None:
+        if walk is not None and walk.is_stale():
+            self.plan.unrolled.clear()  # they may have been, so that the list could stay in Python
+            self.plan.reason = None
+            self.retrace_with_care(site)
+
+    def _live(self, site: Site, walk: Walk, body: Body) -> None:
+        """A walk over lists that change meanwhile is a `while` loop."""
+        has, position = walk.has, list[Any]([0])
+        assert has is not None
+
+        def trip() -> Any:
+            body(walk.item(size_from(position[0])))
+            position[0] += 1
+            goes_on = self.negate(self._stop_of(site, body))
+            return both(goes_on, has(size_from(position[0])))
+
+        state = [body, position, *(items for items, *_ in walk.lists)]
+        with self._peeling(site) as peels:
+            self._conditional(site, has(0), trip, state, peels)
+
     def _unless_stopped(self, site: Site, body: Body, rest: Body, *others: Body) -> None:
         goes_on = self.negate(self._stop_of(site, body))
         self._choose(goes_on, rest, _nothing, [body, *others], self._tidier(site, body))
 
     def _counted(self, site: Site, walk: Walk, body: Body, peels: int) -> None:
         length, tidy = walk.length, self._tidier(site, body)
+        self._require_steady(site, walk)
         if bounds.is_at_most(length, 0):
             return
         if peels or site.stop is not None:
@@ -276,6 +348,7 @@ class Flow:
 
             def first_and_rest() -> None:
                 body(walk.item(0))
+                self._require_steady(site, walk)
                 rest = walk.after(1)
                 self._unless_stopped(site, body, lambda: self._counted(site, rest, body, peels - 1))
 
@@ -284,6 +357,7 @@ class Flow:
 
         def trip(counter: Any) -> Term | None:
             body(walk.item(counter))
+            self._require_steady(site, walk)
             if site.stop is None:
                 return None
             has_more = bounds.term_of(counter + 1) < bounds.term_of(length)
@@ -295,26 +369,23 @@ class Flow:
         with self._inside(site):
             CapturedLoop(self, site, self._places([body]), length, condition).run(trip, tidy)
 
-    def _conditional(self, site: Site, condition: Any, test: Body, body: Body, peels: int) -> None:
-        """The test is traced twice, before the loop and at the end of its body."""
-        tidy = self._tidier(site, body)
+    def _conditional(
+        self, site: Site, condition: Any, trip: Body, state: list[Any], peels: int
+    ) -> None:
+        """`trip` gives the next condition. `state` starts with the loop's body."""
+        tidy = self._tidier(site, state[0])
         if condition is False:
             return
-
-        def trip(counter: Any = None) -> Any:
-            body()
-            return self._again(site, test, body)
-
         if peels:
 
             def first_and_rest() -> None:
-                self._conditional(site, trip(), test, body, peels - 1)
+                self._conditional(site, trip(), trip, state, peels - 1)
 
-            self._choose(condition, first_and_rest, _nothing, [body, test], tidy)
+            self._choose(condition, first_and_rest, _nothing, state, tidy)
             return
         tidy()
         with self._inside(site):
-            loop = CapturedLoop(self, site, self._places([body, test]), None, _term_of(condition))
+            loop = CapturedLoop(self, site, self._places(state), None, _term_of(condition))
             loop.run(lambda counter: _term_of(trip()), tidy)
 
     def _again(self, site: Site, test: Body, body: Body) -> Any:
@@ -342,11 +413,13 @@ class Flow:
     def innermost_loop(self) -> Site:
         return self._open[-1]
 
+    def path_to(self, site: Hashable) -> Hashable:
+        """The site, with the calls that have led to it."""
+        return site, *((id(frame.f_code), frame.f_lasti) for frame in self._hooked_frames())
+
     def key_for(self, site: Hashable) -> Hashable:
         """The same on each pass, for the same arrival at a site."""
-        calls = itertools.takewhile(lambda frame: frame is not self.trace.caller, frames())
-        is_hooked = self._calls.is_hooked
-        path = site, *((id(f.f_code), f.f_lasti) for f in calls if is_hooked(f.f_code))
+        path = self.path_to(site)
         self._arrivals[path] += 1
         return path, self._arrivals[path]
 
@@ -373,6 +446,12 @@ class Flow:
         except NotStatic as error:
             self.trace.refuse_size(error)
         except Exception as error:
+            names = (frame.f_code.co_name for frame in self._hooked_frames())
+            if isinstance(error, StopIteration) and "__next__" in names:
+                refuse(
+                    "this iterator would end on a run-time condition",
+                    "Let it go on, and leave the loop over it with `break`.",
+                )
             if self._tries:
                 refuse(
                     f"a {type(error).__name__} would be raised under a run-time condition, where "
@@ -395,8 +474,17 @@ class Flow:
             "Write it as a loop, with a list or an array as its stack.",
         )
 
+    def suspect_loops_behind(self, values: list[SSAValue], budget: int = LARGE_BUDGET) -> None:
+        for site in self.blame.loops_behind(values):
+            self.suspect(site, budget)
+
+    def retrace_with_care(self, key: Hashable) -> NoReturn:
+        self.plan.take_care(key)
+        self.trace.refuse("this loop needs another pass", "It gets one.")
+
     def suspect(self, site: Site, budget: int) -> None:
-        self.suspects.setdefault(site, budget)
+        if site not in self.plan.cautious:  # which cannot be unrolled
+            self.suspects.setdefault(site, budget)
 
     def insert(self, op: Op) -> Op:
         self.trace.locate()

@@ -6,7 +6,7 @@ import itertools
 import math
 import operator
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Any
 
@@ -17,13 +17,14 @@ from tenfold.frontend import bounds
 from tenfold.frontend.bounds import is_at_most, larger, size_of, smaller, term_of
 from tenfold.frontend.flow.choices import OneOf
 from tenfold.frontend.flow.lists import GrowingList
+from tenfold.frontend.flow.truths import both
 from tenfold.frontend.numpy.masks import Selection
 from tenfold.frontend.scalars.conversions import as_int, is_scalar
 from tenfold.frontend.scalars.kinds import is_huge
 from tenfold.frontend.shapes import require_equal
 from tenfold.frontend.terms import check, select
 from tenfold.frontend.trace import current
-from tenfold.frontend.traced import Traced, TracedArray, as_number, dispatch
+from tenfold.frontend.traced import Traced, TracedArray, TracedBool, as_number, dispatch
 
 # The length of `itertools.count`, with room for arithmetic.
 _ENDLESS = 2**62
@@ -35,9 +36,26 @@ class Walk:
     """An int or a `Size`. A negative one means none."""
     item: Callable[[Any], Any]
     """Takes an int or a `Size`."""
+    lists: tuple[tuple[GrowingList, Any, Any], ...] = ()
+    """The lists behind it, each with the start and the stop from which the length comes."""
+    has: Callable[[Any], Any] | None = None
+    """If there are any: whether it has an item at a number, as they are now."""
+
+    def is_stale(self) -> bool:
+        return any(v.start is not start or v.stop is not stop for v, start, stop in self.lists)
+
+    def reaches(self, number: Any) -> bool | TracedBool:
+        return _is_below(number, self.length) if self.has is None else self.has(number)
 
     def after(self, count: int) -> Walk:
-        return Walk(self.length - count, lambda number: self.item(number + count))
+        has = self.has and (lambda number: self.reaches(number + count))
+        return Walk(self.length - count, lambda n: self.item(n + count), self.lists, has)
+
+
+def _is_below(number: Any, limit: Any) -> bool | TracedBool:
+    if is_static((number, limit)):
+        return bool(number < limit)
+    return TracedBool(term_of(number) < term_of(limit))
 
 
 class Walker:
@@ -51,6 +69,8 @@ class Walker:
         return self
 
     def __next__(self) -> Any:
+        if self._walk.is_stale():
+            self._walk.lists[0][0].refuse("changing it in a loop over it")
         if self._done >= operator.index(as_number(self._length)):
             raise StopIteration
         self._done += 1
@@ -63,7 +83,7 @@ class Walker:
         return self._walk.length
 
     def rest(self) -> Walk:
-        return Walk(self._length, self._walk.item).after(self._done)
+        return replace(self._walk, length=self._length).after(self._done)
 
     def hand_over(self) -> None:
         self._is_lost = True
@@ -124,7 +144,7 @@ def range_of(*numbers: Any) -> Any:
     return TracedRange(*(as_int(n) if isinstance(n, Traced) else int(n) for n in numbers))
 
 
-def _size(number: Any) -> Any:
+def size_from(number: Any) -> Any:
     return size_of(number.term) if isinstance(number, Traced) else int(number)
 
 
@@ -134,9 +154,14 @@ def walk_of(iterable: Any) -> Walk | None:
         return iterable.rest()
     if kind in (range, TracedRange):
         numbers = iterable.start, iterable.stop, iterable.step
-        return None if any(map(is_huge, numbers)) else _range_walk(*map(_size, numbers))
+        return None if any(map(is_huge, numbers)) else _range_walk(*map(size_from, numbers))
     if kind is GrowingList:
-        return Walk(*iterable.items())
+        return Walk(
+            iterable.shape[0],
+            lambda number: iterable[as_number(number)],
+            ((iterable, iterable.start, iterable.stop),),
+            lambda number: _is_below(number, size_from(iterable.stop - iterable.start)),
+        )
     if kind is OneOf and (length := iterable.common_length) is not None:
         return Walk(length, lambda row: iterable[as_number(row)])
     if kind is Selection:
@@ -207,8 +232,8 @@ def _walks_of(iterables: Sequence[Any]) -> list[Walk] | None:
 def enumerate_of(iterable: Any, start: Any = 0) -> Any:
     if not is_scalar(start, "iu") or is_huge(start) or (walks := _walks_of([iterable])) is None:
         return NotImplemented
-    (walk,), first = walks, _size(start)
-    return Walker(Walk(walk.length, lambda n: (as_number(first + n), walk.item(n))))
+    (walk,), first = walks, size_from(start)
+    return Walker(replace(walk, item=lambda n: (as_number(first + n), walk.item(n))))
 
 
 def zip_of(*iterables: Any, strict: bool = False) -> Any:
@@ -219,13 +244,17 @@ def zip_of(*iterables: Any, strict: bool = False) -> Any:
     for length in lengths[1:]:
         require_equal((length,), (lengths[0],), "zip() has arguments of {} and {} items")
     length = reduce(smaller, (walk.length for walk in walks))
-    return Walker(Walk(length, lambda n: tuple(walk.item(n) for walk in walks)))
+    lists = tuple(entry for walk in walks for entry in walk.lists)
+    has = (lambda n: reduce(both, (walk.reaches(n) for walk in walks))) if lists else None
+    return Walker(Walk(length, lambda n: tuple(walk.item(n) for walk in walks), lists, has))
 
 
 def reversed_of(sequence: Any) -> Any:
     if type(sequence) is Walker or (walk := walk_of(sequence)) is None:
         return NotImplemented
-    return Walker(Walk(walk.length, lambda n: walk.item(walk.length - 1 - n)))
+    last = walk.length - 1
+    has = walk.has and (lambda n: both(_is_below(n, walk.length), walk.reaches(last - n)))
+    return Walker(Walk(walk.length, lambda n: walk.item(last - n), walk.lists, has))
 
 
 def _grid(walks: Sequence[Walk]) -> Walk:
@@ -252,9 +281,9 @@ def product_of(*iterables: Any, repeat: int = 1) -> Any:
 
 def ndindex_of(*shape: Any) -> Any:
     shape = tuple(shape[0]) if len(shape) == 1 and isinstance(shape[0], tuple | list) else shape
-    if not shape or not all(is_scalar(n, "iu") and is_at_most(0, _size(n)) for n in shape):
+    if not shape or not all(is_scalar(n, "iu") and is_at_most(0, size_from(n)) for n in shape):
         return NotImplemented
-    return Walker(_grid([Walk(_size(n), as_number) for n in shape]))
+    return Walker(_grid([Walk(size_from(n), as_number) for n in shape]))
 
 
 def ndenumerate_of(arr: Any) -> Any:

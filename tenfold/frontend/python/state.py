@@ -16,6 +16,7 @@ from tenfold.frontend.flow.choices import OneOf
 from tenfold.frontend.flow.variants import for_each_type
 from tenfold.frontend.guards import Guards, Path
 from tenfold.frontend.leaves import map_leaves
+from tenfold.frontend.nesting import following_hooks
 from tenfold.frontend.python import tensors
 from tenfold.frontend.python.classes import require_undefined
 from tenfold.frontend.python.kinds import SINGLETONS, is_function_wrapper
@@ -116,6 +117,8 @@ class State:
         if isinstance(owner, Traced | Opaque):
             value = getattr(owner, name)
             return map_leaves(as_number, value) if name in _SIZES else value
+        if name == "cache_info" and (hooks := following_hooks()) and id(owner) in hooks.flow.caches:
+            current().needs_unrolling("a cache cannot count the calls of a compiled loop or branch")
         if type(owner) is super:
             return self._inherited(owner, name)
         return self._attribute(owner, self.path_to(owner), name)

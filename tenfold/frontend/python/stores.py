@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import inspect
 import operator
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
@@ -10,9 +11,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tenfold.frontend.flow.choices import OneOf
+from tenfold.frontend.flow.places import is_record
 from tenfold.frontend.python.members import class_member, user_method
 from tenfold.frontend.python.stand_ins import StandIn, refuse_store
-from tenfold.frontend.trace import refuse
+from tenfold.frontend.trace import current, refuse
 from tenfold.frontend.traced import Property, Traced, TracedArray, dispatch
 
 if TYPE_CHECKING:
@@ -53,6 +55,12 @@ class Stores:
         elif user_method(type(member), method) is not None:
             callee(self._calls.special_method(state.member(cls, name), method))(owner, *value)
         elif (path := state.path_to(owner)) is None:
+            if current().is_in_flow and inspect.isdatadescriptor(member) and not _has_places(owner):
+                refuse(
+                    f"this sets `{name}` of a {cls.__name__}, which a compiled loop or branch "
+                    "cannot carry",
+                    "Keep the value in a variable.",
+                )
             plainly(owner, name, *value)
         elif not (value and self._holds(owner, name, value[0])):
             refuse_store(f"{path.label}.{name}")
@@ -65,6 +73,11 @@ class Stores:
             return self._state.attribute(owner, name) is value
         except AttributeError:
             return False
+
+
+def _has_places(owner: Any) -> bool:
+    """Whether a loop sees its slots. An exception is only made to be raised."""
+    return is_record(owner) or isinstance(owner, BaseException)
 
 
 def _class_of(owner: Any) -> type:
@@ -100,6 +113,8 @@ def _set_shape(array: TracedArray, shape: Any) -> None:
         array.layout = dispatch(np.reshape, array, shape, copy=False).layout
     except ValueError:
         dispatch(np.reshape, array, shape)  # raises if it is the size that is wrong
+        if not array.layout.is_static and array.storage.memory.is_handed_on:
+            current().needs_unrolling("this sets a shape that may not fit the array's strides")
         raise AttributeError(
             "Incompatible shape for in-place modification. Use `.reshape()` to make a copy with "
             "the desired shape."
