@@ -19,8 +19,9 @@ from tenfold.frontend.subclasses import like
 from tenfold.frontend.tensors.creation import tensor
 from tenfold.frontend.tensors.memory import is_element_type, read_only
 from tenfold.frontend.tensors.tensor import as_tensor, wrap
+from tenfold.frontend.texts import UNKNOWN_TEXT
 from tenfold.frontend.trace import Trace
-from tenfold.frontend.traced import UNKNOWN_TEXT, Traced, TracedArray, TracedNumber
+from tenfold.frontend.traced import Traced, TracedArray, TracedNumber
 
 
 def _read_only(array: np.ndarray) -> np.ndarray:
@@ -123,7 +124,7 @@ class Results:
             return f"{constant(tensor)}({constant(value)}, None, {self._trace.placement.device!r})"
         if kind is np.ndarray and not value.dtype.hasobject:
             return f"{constant(value)}.copy('K')"
-        if kind is str and UNKNOWN_TEXT in value:
+        if issubclass(kind, str) and UNKNOWN_TEXT in value:
             self._trace.refuse(
                 "the result holds the text of an array, whose values are not known while compiling",
                 "Return the array, and format it outside the compiled function.",

@@ -79,6 +79,8 @@ class Trace:
         """The exceptions that checks stand for, by the built-in type and message of each."""
         self.shown: list[SSAValue] = []
         """Run-time numbers that were made into text, which only reports and errors may use."""
+        self.texts: list[Any] = []
+        """What each placeholder of `texts.py` stands for, by its number."""
         self.frozen: list[tuple[Any, Any]] = []
         self.resized: object = None
         """The container for whose new length a loop or a branch was refused."""

@@ -24,10 +24,8 @@ from tenfold.frontend.guards import Path
 from tenfold.frontend.pieces import storage_as
 from tenfold.frontend.storage import ConstantStorage, InputStorage, Storage, in_parts
 from tenfold.frontend.terms import Term, common_shape
+from tenfold.frontend.texts import placeholder
 from tenfold.frontend.trace import Input, current, is_tracing
-
-# Starts the text of a value that is not known, so that such text can be kept out of results.
-UNKNOWN_TEXT = "<traced "
 
 ARITHMETIC = (
     *("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul"),
@@ -117,20 +115,23 @@ class Traced:
         term = getattr(self, "term", None)
         return [part.value for part in getattr(term, "parts", [term]) if part is not None]
 
-    def __repr__(self) -> str:
+    def _text(self, function: Callable[..., str], *options: Any) -> str:
         if self.has_value:
-            return dispatch(repr, self)
+            return dispatch(function, self, *options)
         if is_tracing() and (
             isinstance(self, TracedNumber) or getattr(self, "number", None) is not None
         ):
             current().shown += self.sources
-        return f"{UNKNOWN_TEXT}{self.description}>"
+        return placeholder(function, self, *options)
+
+    def __repr__(self) -> str:
+        return self._text(repr)
 
     def __str__(self) -> str:
-        return dispatch(str, self) if self.has_value else repr(self)
+        return self._text(str)
 
     def __format__(self, spec: str) -> str:
-        return dispatch(format, self, spec) if self.has_value else repr(self)
+        return self._text(format, spec)
 
 
 _NUMERIC = (Traced, Number, np.ndarray, np.generic)

@@ -12,7 +12,7 @@ import types
 
 import numpy as np
 import pytest
-from comparing import assert_same, check, compile_for_device, normal, refusal, sample
+from comparing import assert_same, check, compile_for_device, normal, sample
 
 import tenfold
 
@@ -258,9 +258,6 @@ def test_any_all_and_in():
 
     agree(asked, [0, 1, 2, -3, 7], [0, 2])
     agree(asked, [0.0, 2.0, 2.5, math.inf, math.nan], [1.0])
-    assert "later one may raise" in refusal(
-        lambda x: all(map(lambda n: 1 / float(n), x)), np.ones(3)
-    )
 
 
 REAL_FUNCTIONS = "sqrt exp exp2 expm1 log log2 log10 log1p cbrt fabs radians degrees erf erfc modf"

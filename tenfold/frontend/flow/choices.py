@@ -16,7 +16,7 @@ from tenfold.frontend.numpy.inspection import Flags
 from tenfold.frontend.scalars import kinds, tags
 from tenfold.frontend.terms import Term, check, constant, select
 from tenfold.frontend.trace import current, refuse
-from tenfold.frontend.traced import ArrayLike, Traced, TracedBool
+from tenfold.frontend.traced import ArrayLike, Traced, TracedBool, dispatch
 
 # What a variable holds before it is first assigned.
 UNBOUND: Any = object()
@@ -37,6 +37,9 @@ class OneOf(ArrayLike):
     @property
     def description(self) -> str:
         return " or ".join(map(_described, self.options))
+
+    def __hash__(self) -> Any:  # type: ignore[override]
+        return dispatch(hash, self)
 
     def without(self, absent: Any) -> Any:
         kept = [number for number, option in enumerate(self.options) if option is not absent]

@@ -60,6 +60,8 @@ class Plan:
         """The loops that need Python values."""
         self.rolled: set[Site] = set()
         """The short loops that are compiled all the same."""
+        self.cautious: set[Hashable] = set()
+        """The walks, iterators and lists whose quick form has turned out not to hold."""
         self.reason: TenfoldError | None = None
         """The refusal that first showed that."""
         self.budgets: dict[Site, int] = {}
@@ -127,6 +129,10 @@ class Plan:
 
     def keep_orders(self, keeps: bool) -> None:
         self.keeps_orders = keeps
+        self._restructure()
+
+    def take_care(self, key: Hashable) -> None:
+        self.cautious.add(key)
         self._restructure()
 
     def grow_in_program(self, key: Hashable, item: Item | None) -> None:

@@ -84,6 +84,8 @@ class Flags:
             return is_contiguous
         if name != "writeable":
             refuse(f"`flags.{name}` is not known while compiling", "Test it before the call.")
+        if array.storage.memory.may_be_writeable and not array.writeable:
+            current().needs_unrolling("this array is read-only or not, depending on a branch")
         _guard_writeable(array)
         return array.writeable
 

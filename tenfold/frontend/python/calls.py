@@ -36,6 +36,7 @@ from tenfold.frontend.python.stores import Stores
 from tenfold.frontend.python.watchdog import Watchdog
 from tenfold.frontend.scalars.functions import contains
 from tenfold.frontend.source import is_user_class
+from tenfold.frontend.texts import marked
 from tenfold.frontend.trace import Trace, current
 
 # The wrappers that these modules' decorators make do nothing that outlasts the call.
@@ -233,5 +234,6 @@ _REWRITER = Rewriter(
         match_class=lambda *parts: active_calls().records.match_class(*parts),
         identical=lambda a, b: active_calls().state.identical(a, b),
         contains=contains,
+        text=marked,
     )
 )

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from tenfold.frontend import texts
 from tenfold.frontend.bounds import larger
 from tenfold.frontend.dispatch import name_of
 from tenfold.frontend.flow.choices import OneOf, narrowed
@@ -137,6 +138,8 @@ class Library:
         def prepare(value: Any) -> Any:
             if isinstance(value, Opaque):
                 value.refuse()
+            texts.require_known(value)
+            self._calls.flow.iterators.refuse_if_spent(value)
             return self._calls.callee(value) if self._calls.is_user_function(value) else value
 
         args, kwargs = map_leaves(prepare, (args, kwargs))
@@ -151,6 +154,10 @@ class Library:
             return self._numpy(function, *args, **kwargs)
 
     def _pure(self, function: Any, package: str, /, *args: Any, **kwargs: Any) -> Any:
+        if (
+            result := self._calls.flow.iterators.call(function, args, kwargs)
+        ) is not NotImplemented:
+            return result
         if is_among(function, TAKE_FUNCTIONS):
             args = tuple(map(self._hooked_if_callable, args))
         if (
@@ -179,7 +186,7 @@ class Library:
             args, kwargs = with_plain_ints((args, kwargs))
         result = call_on_scalars(function, args, kwargs, self._calls.outside.history)
         if result is NotImplemented:
-            result = function(*args, **kwargs)
+            result = texts.call(function, args, kwargs)
         return without_proxies(result) if use is Use.COMPARISON else without_proxy(result)
 
     def _refuse_looking_inside(self, function: Any, package: str, args: tuple[Any, ...]) -> None:
@@ -205,7 +212,9 @@ class Library:
             return value.each(self._type)
         if tags.tag_of(value):
             return for_each_type(value, self._type)
-        is_disguised = isinstance(value, Traced | StandIn | Opaque | TracedRange)
+        is_disguised = isinstance(
+            value, Traced | StandIn | Opaque | TracedRange | texts.UnknownText
+        )
         return self._calls.outside.class_of(value) if is_disguised else type(value)
 
     def _callable(self, value: Any, /) -> Any:
@@ -230,7 +239,7 @@ class Library:
             if isinstance(value, Opaque):
                 return value.tenfold_original
             if not isinstance(value, Traced):
-                return value
+                return texts.shown(value)
             # Showing a value must not make it part of the signature.
             return value.known.value() if value.known else _Shown(value)
 
@@ -258,7 +267,7 @@ class _Shown:
     """An array in a log record, which may be formatted after the trace has ended."""
 
     def __init__(self, array: Traced) -> None:
-        self._text = str(array)
+        self._text = texts.shown(str(array))
 
     def __repr__(self) -> str:
         return self._text

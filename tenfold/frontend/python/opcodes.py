@@ -87,6 +87,8 @@ class Hooks:
     identical: Callable[[Any, Any], Any]
     contains: Callable[[Any, Any], Any]
     """Gets the container and the item. Like `identical`, it may give a traced bool."""
+    text: Callable[[Any], Any]
+    """Gets what a format has made, and gives the value to use."""
 
 
 class _Apply:
@@ -210,14 +212,17 @@ class Rewriter:
             case _ if opcode in _NEED_EXACT_BOOL:
                 return [*self._operands(Use.TRUTH), ("TO_BOOL",), instr]
             case "BINARY_OP" if arg in (BinaryOp.REMAINDER, BinaryOp.INPLACE_REMAINDER):
-                return [*_on_pair(self._remainder), instr]
+                return [*_on_pair(self._remainder), instr, *_on_top(hooks.text)]
+            case "BUILD_STRING":
+                return [instr, *_on_top(hooks.text)]
             case "BINARY_OP" if arg == getattr(BinaryOp, "SUBSCR", None):
                 opcode = "BINARY_SUBSCR"
             case "FORMAT_VALUE" if arg & _HAS_FORMAT_SPEC:
                 opcode = "FORMAT_WITH_SPEC"
             case "CALL_INTRINSIC_1" if arg.name == "INTRINSIC_UNARY_POSITIVE":
                 opcode = "UNARY_POSITIVE"
-        return [*self._operands(*_USES.get(opcode, ())), instr]
+        uses = _USES.get(opcode, ())
+        return [*self._operands(*uses), instr, *(_on_top(hooks.text) if Use.TEXT in uses else ())]
 
     def _operands(self, *uses: Use | None) -> list[Step]:
         def prepare(use: Use) -> Callable[[Any], Any]:

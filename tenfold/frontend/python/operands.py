@@ -21,6 +21,7 @@ from tenfold.frontend.python.members import class_member, user_method
 from tenfold.frontend.python.opcodes import Use
 from tenfold.frontend.python.stand_ins import LazyMapping, Opaque
 from tenfold.frontend.source import is_user_class
+from tenfold.frontend.texts import require_known
 from tenfold.frontend.traced import ARITHMETIC, COMPARISONS, Traced, TracedArray, dispatch
 
 if TYPE_CHECKING:
@@ -100,6 +101,10 @@ class Operands:
     def prepare(self, value: Any, use: Use) -> Any:
         """What to operate on in place of `value`."""
         kind = type(value)
+        if use & Use.CONTAINER:
+            self._calls.flow.iterators.refuse_if_spent(value)
+        if use & Use.COMPARISON:
+            require_known(value)
         if kind is OneOf and use & Use.PATTERN:
             value.refuse()
         if kind is OneOf and use & Use.CONTAINER and not value.holds_arrays:

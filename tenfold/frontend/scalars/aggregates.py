@@ -4,12 +4,10 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from tenfold.dialect.references import CheckOp
 from tenfold.dialect.types import kind_of
 from tenfold.frontend.bounds import is_at_most, larger, size_of, smaller, term_of
 from tenfold.frontend.flow.choices import OneOf, as_one_number
@@ -24,7 +22,6 @@ from tenfold.frontend.scalars.kinds import (
     scalar_term,
 )
 from tenfold.frontend.terms import Term, apply, select
-from tenfold.frontend.trace import current, refuse
 from tenfold.frontend.traced import Traced, TracedArray, dispatch
 
 # An array of up to this many elements is taken apart, as Python does. A longer one is reduced.
@@ -101,29 +98,13 @@ def quantify(function: Any, values: Any, /) -> Any:
         return as_bool((np.any if function is any else np.all)(values))
     deciding, combine = (True, operator.or_) if function is any else (False, operator.and_)
     answer: Any = not deciding
-    is_lazy = isinstance(values, Iterator)
-    last = None
     for value in values:
-        if is_lazy and last is not None:
-            _refuse_checks_after(last, function)
         if not _is_unknown(value) or (truth := as_bool(value)) is NotImplemented:
             if bool(value) is deciding:
                 return deciding
         else:
             answer = combine(answer, truth) if isinstance(answer, Traced) else truth
-            last = current().cursor.block.last_op
     return answer
-
-
-def _refuse_checks_after(op: Any, function: Any) -> None:
-    """Every item is computed, so none that Python might have skipped may raise."""
-    while (op := op.next_op) is not None:
-        if any(isinstance(inner, CheckOp) for inner in op.walk()):
-            refuse(
-                f"`{function.__name__}` would stop at an item that is only known when the function "
-                "runs, and a later one may raise an error",
-                "Pass it a list, or write a loop with `break`.",
-            )
 
 
 def contains(container: Any, item: Any, /) -> Any:
