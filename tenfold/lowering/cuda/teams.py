@@ -297,7 +297,7 @@ class Team:
             compute(inside, "select", inside.compare(turn, "eq", self.member), total, own),
         ]
         last, start = turns.results
-        _, *totals = accumulate(terms, partial(_combined, update, cursor), initial=start)
+        _, *totals = accumulate([start, *terms], partial(_combined, update, cursor))
         return [*totals, last]
 
 
