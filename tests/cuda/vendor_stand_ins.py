@@ -227,6 +227,7 @@ def cupy_on(device, monkeypatch):
         ndarray=ndarray,
         asarray=lift(np.asanyarray),
         maximum=maximum,
+        multiply=lambda a, b, out: out.__setitem__(..., a * b),
         cuda=cuda,
         fft=_Lifted(np.fft, lift, irfft=irfft),
         linalg=_Lifted(np.linalg, lift_quietly),

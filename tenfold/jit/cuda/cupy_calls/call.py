@@ -13,7 +13,7 @@ from tenfold.dialect.library import LibraryOp
 from tenfold.dialect.library_functions import Slot
 from tenfold.dialect.types import is_bfloat16
 from tenfold.errors import DeviceError
-from tenfold.jit.cuda.cupy_calls.table import COUNTERPARTS, require
+from tenfold.jit.cuda.cupy_calls.table import COUNTERPARTS, SHORTCUTS, require
 from tenfold.jit.cuda.device import Gpu
 from tenfold.jit.cuda.placed import Mirror, Placed
 from tenfold.jit.cuda.vendor import VendorLibrary, reason_for
@@ -63,6 +63,8 @@ class CupyCall:
         # Usually the inputs are the positional arguments, and there is nothing to fill in.
         slots = tuple(map(Slot, range(self._count)))
         self._is_plain = op.arguments.positional == tuple(op.arguments.slots) == slots
+        is_unary = self._is_plain and self._count == 1
+        self._shortcut = SHORTCUTS.get(op.function.data) if is_unary else None
         self._partial_axes = [array.partial_axis for array in op.outs]
         self._has_length = any(axis is not None for axis in self._partial_axes)
 
@@ -94,10 +96,11 @@ class CupyCall:
 
         try:
             with cp.cuda.Stream.null:
+                shortcut, named = self._shortcut, self._arguments.named
+                if shortcut is not None and shortcut(cp, borrowed(0), borrowed(1), **named):
+                    return [None]
                 if self._is_plain:
-                    value = self._function(
-                        cp, *map(borrowed, range(self._count)), **self._arguments.named
-                    )
+                    value = self._function(cp, *map(borrowed, range(self._count)), **named)
                 else:
                     arguments = self._arguments.filled(value_of)
                     value = self._function(cp, *arguments.positional, **arguments.named)

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from tenfold.jit.cuda.cupy_calls.table import counterpart, require
+from tenfold.jit.cuda.cupy_calls.table import SHORTCUTS, counterpart, require
 
 # A smaller transform is not worth loading CuPy for.
-_LEAST_SIZE = 256
+_LEAST_SIZE = 512
 _SMALL, _PLANS_KEPT = 1 << 18, 16
 _DIRECTIONS = {"fft": -1, "ifft": 1}
 _OPPOSITE = {None: "forward", "backward": "forward", "ortho": "ortho", "forward": "backward"}
@@ -29,17 +29,18 @@ def _along_one(name: str, cp: Any, a: Any, n: Any = None, axis: int = -1, norm: 
     return getattr(cp.fft, name)(_aligned(a), n, axis, norm)
 
 
-def _complex(name: str, cp: Any, a: Any, n: Any = None, axis: int = -1, norm: Any = None) -> Any:
-    """CuPy takes longer to find its plan for a small transform than the GPU takes to run that."""
-    is_plain = n is None and norm in (None, "backward") and axis in (-1, a.ndim - 1)
-    if not (is_plain and a.size <= _SMALL and a.dtype.kind == "c" and a.flags.c_contiguous):
-        return _along_one(name, cp, a, n, axis, norm)
-    length, out = a.shape[-1], cp.empty(a.shape, a.dtype)
+def _into(name: str, cp: Any, a: Any, out: Any, n: Any = None, **options: Any) -> bool:
+    """A small, plain transform, for which CuPy's own preparations take longer than the GPU."""
+    is_plain = options.get("norm") is None and options.get("axis", -1) in (-1, a.ndim - 1)
+    is_dense = a.flags.c_contiguous and out.flags.c_contiguous and a.dtype == out.dtype
+    if not (n is None and is_plain and is_dense and a.size <= _SMALL):
+        return False
+    length = a.shape[-1]
     plan = _plan(cp, cp.cuda.Device().id, get_ident(), length, a.itemsize, a.size // length)
     plan.fft(a, out, _DIRECTIONS[name])
     if name == "ifft":
-        out /= length
-    return out
+        cp.multiply(out, out.dtype.type(1 / length), out)
+    return True
 
 
 @lru_cache(_PLANS_KEPT)
@@ -98,8 +99,8 @@ def _register(name: str, function: Any, modules: str = "numpy scipy") -> None:
 _register("irfft", _irfft)
 _register("hfft", _hfft)
 for _name in _DIRECTIONS:
-    _register(_name, partial(_complex, _name))
-for _name in ("rfft", "ihfft"):
+    SHORTCUTS[f"numpy.fft.{_name}"] = SHORTCUTS[f"scipy.fft.{_name}"] = partial(_into, _name)
+for _name in ("fft", "ifft", "rfft", "ihfft"):
     _register(_name, partial(_along_one, _name))
 for _name in ("fft", "ifft", "rfft", "irfft"):
     _register(f"{_name}2", partial(_along_several, _name, (-2, -1)))

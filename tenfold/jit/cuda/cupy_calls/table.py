@@ -49,3 +49,7 @@ def on_device(cp: Any, *values: Any) -> list[Any]:
     require(dtype.kind in "biu" or any(array.dtype.kind == "f" for array in arrays))
     require(dtype.kind in "biuf")
     return [array.astype(dtype, copy=False) for array in arrays]
+
+
+# Each takes `(cp, array, out, **options)`, and either fills `out` and gives True, or does nothing.
+SHORTCUTS: dict[str, Callable[..., bool]] = {}
