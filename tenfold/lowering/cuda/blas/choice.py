@@ -17,8 +17,10 @@ from tenfold.dialect.sizes import is_static
 from tenfold.lowering.cuda.blas.operands import Axis, Factor, Operand, Product, Result
 from tenfold.lowering.tensors import likely_extent
 
-# By the bytes in a factor's element: the multiply-adds that pay for one launch, and for one byte.
+# By the bytes in a factor's element: the multiply-adds that pay for a call, the launches that
+# they pay for, and those that pay for one byte.
 LEAST_WORK = {2: 512**3, 4: 1024**3, 8: 512**3}
+LAUNCHES_PAID = {2: 1, 4: 1, 8: 4}
 WORK_PER_BYTE = {2: 60, 4: 60, 8: 5}
 # A result no larger than this each way leaves the library's smallest tile nearly empty.
 TINY_SIDE = 16
@@ -68,7 +70,8 @@ def _cost(call: Call, found: Product) -> int:
     if out.buffer is None:
         copied.append(_size(found.axes) * call.result.dtype.itemsize)
     launches = len(copied) + math.prod(map(likely_extent, call.layouts[2].shape[:-3]))
-    return launches * LEAST_WORK[size] + 2 * sum(copied) * WORK_PER_BYTE[size]
+    per_launch = LEAST_WORK[size] // LAUNCHES_PAID[size]
+    return launches * per_launch + 2 * sum(copied) * WORK_PER_BYTE[size]
 
 
 def _calls(found: Product) -> Iterator[Call]:
