@@ -14,6 +14,7 @@ from tenfold.dialect.types import BOOL, Shape
 from tenfold.frontend.bounds import size_of, term_of
 from tenfold.frontend.flow.copies import Copy
 from tenfold.frontend.flow.plan import current_flow
+from tenfold.frontend.nesting import ACTIVE
 from tenfold.frontend.terms import Term, constant, select
 from tenfold.frontend.traced import TracedArray, TracedBool
 
@@ -35,8 +36,9 @@ def view_or_copy(
 
 def note_order_shown() -> None:
     """For a function whose result depends on the order of an array's axes in memory."""
-    notes = current_flow().plan.notes
-    notes.shows_order |= notes.mixes_orders
+    if ACTIVE.hooks is not None:  # a graph of PyTorch's has no branches to mix orders
+        notes = current_flow().plan.notes
+        notes.shows_order |= notes.mixes_orders
 
 
 def contiguous_view(array: TracedArray, order: str) -> View:
