@@ -92,7 +92,8 @@ def time_workload(name: str, make: Any, folder: Path, *, small: bool) -> dict[st
         if has_cupy:
             sys.modules["cupy"].get_default_memory_pool().free_all_blocks()
     with holding_gpu(folder, alone=True):
-        return {**row, "run": median_seconds(call, args, system.wait, budget=0.15)}
+        # A long batch, so that a system's way of waiting does not count against it.
+        return {**row, "run": median_seconds(call, args, system.wait, 0.15, batch_seconds=8e-3)}
 
 
 def measure(name: str, workloads: list[str], folder: Path, *, small: bool) -> None:
