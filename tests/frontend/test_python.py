@@ -349,7 +349,7 @@ def test_setting_attributes_of_arrays(make, name, value):
         setattr(y := make(x), name, value)
         return y
 
-    check_with(function, lambda: (X,))
+    check_with(function, lambda: (X,), raises=AttributeError if name == "other" else None)
 
 
 def test_arrays_from_subscripts_can_be_written():
