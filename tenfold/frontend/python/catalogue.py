@@ -46,7 +46,8 @@ PURE_MODULES = frozenset(
 # These look at the real type of a number.
 NEED_PLAIN_INTS = frozenset({"fractions", "decimal", "statistics", "enum", "re"})
 # These run while tracing, and on no later call.
-REPORTING_MODULES = frozenset({"logging", "warnings", "pprint"})
+# From Python 3.14, much of `warnings` is defined in `_py_warnings`.
+REPORTING_MODULES = frozenset({"logging", "warnings", "py_warnings", "pprint"})
 IMPURE_BUILTINS = (open, input, exec, eval, compile, globals, breakpoint, id, dir, __import__)
 IMPURE_NUMPY = frozenset(
     [
