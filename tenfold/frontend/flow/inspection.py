@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterable, Iterator, Sequence
 
 from xdsl.dialects.builtin import MemRefType, TensorType
@@ -13,6 +14,11 @@ from tenfold.dialect.references import CheckOp
 from tenfold.dialect.values import ConstantOp
 from tenfold.frontend.scalars.errors import TOO_LONG
 from tenfold.frontend.scalars.integers import NEGATIVE_POWER
+
+
+def ops_since(last: Operation | None, block: Block) -> list[Operation]:
+    """Those that have been added to the block after `last`, the newest first."""
+    return list(itertools.takewhile(lambda op: op is not last, reversed(block.ops)))
 
 
 def checks_in(ops: Iterable[Operation]) -> Iterator[CheckOp]:

@@ -8,7 +8,6 @@ in a branch. Afterwards the iterator's position is a run-time value, so Python m
 from __future__ import annotations
 
 import collections
-import itertools
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -18,6 +17,7 @@ from tenfold.dialect.library import LibraryOp
 from tenfold.dialect.references import CheckOp
 from tenfold.errors import TenfoldError
 from tenfold.frontend.flow.choices import OneOf
+from tenfold.frontend.flow.inspection import ops_since
 from tenfold.frontend.flow.places import Place, Places, become, referents_of
 from tenfold.frontend.flow.truths import Truth, both, either
 from tenfold.frontend.flow.walks import Walker
@@ -100,7 +100,7 @@ class Iterators:
             if type(inner) is Walker and inner is not iterator:
                 inner.hand_over()
         if not steps.runs_code:  # or else its items could depend on what is still to come
-            places = self._flow.reach(steps.shared)
+            places = self._flow.stack.reach(steps.shared)
             source = rest.source if rest else Snapshot(places, places.traced)
             self._spent[id(iterator)] = iterator, _Rest(items, source)
 
@@ -111,7 +111,7 @@ class Iterators:
         if callable(value) and not isinstance(value, Traced | type):
             value = getattr(value, "__self__", None)
         if hasattr(type(value), "__next__"):
-            reached = self._flow.reach([value], enters_iterators=True).iterators
+            reached = self._flow.stack.reach([value], enters_iterators=True).iterators
             if not self._spent.keys().isdisjoint(map(id, reached)):
                 self._refuse()
 
@@ -156,7 +156,7 @@ class _Steps:
 
     def __init__(self, flow: Flow, iterator: Iterator[Any], state: Any) -> None:
         self._flow, self._iterator, self._state = flow, iterator, state
-        reached = flow.reach([iterator], enters_iterators=True)
+        reached = flow.stack.reach([iterator], enters_iterators=True)
         self.iterators, self.runs_code = reached.iterators, reached.has_code
         self.shared = [iterator, *(part for it in self.iterators for part in referents_of(it))]
         """What it holds at first. What it makes later is its own, until it hands that out."""
@@ -166,7 +166,7 @@ class _Steps:
     def take(self, is_wanted: Truth) -> Any:
         if is_wanted is True or not self.runs_code:
             return next(self._iterator, _END)
-        if (key := self._flow.path_to(next)) in self._flow.plan.cautious:
+        if (key := self._flow.stack.path_to(next)) in self._flow.plan.cautious:
             return self._take_in_branch(is_wanted)
         trace = self._flow.trace
         places = self._places()
@@ -179,7 +179,7 @@ class _Steps:
             raise
         except Exception:
             self._flow.retrace_with_care(key)
-        added = list(itertools.takewhile(lambda op: op is not last, reversed(block.ops)))
+        added = ops_since(last, block)
         made = {inner for op in added for inner in op.walk()}
         may_raise = any(isinstance(op, CheckOp | LibraryOp) for op in made)
         writes = any(root.owner not in made for op in added for root in roots_written_by(op))
@@ -188,15 +188,15 @@ class _Steps:
         return item
 
     def _places(self) -> Places:
-        return self._flow.reach([*self.shared, self._state])
+        return self._flow.stack.reach([*self.shared, self._state])
 
     def _held(self, *more: Any) -> list[Traced]:
-        return self._flow.reach([self._iterator, *more], enters_iterators=True).traced
+        return self._flow.stack.reach([self._iterator, *more], enters_iterators=True).traced
 
     def _take_in_branch(self, is_wanted: Truth) -> Any:
         """If this step is taken, so were all before it, and their results can be relied on."""
         trace, places = self._flow.trace, self._places()
-        seen = self._flow.seen_without([self._iterator, *self.iterators])
+        seen = self._flow.stack.seen_without([self._iterator, *self.iterators])
         places.leave_out(lambda container: not seen.reaches(container))
         item, made, ends = _END, list[Traced](), list[Any]()
 

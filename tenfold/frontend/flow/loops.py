@@ -73,7 +73,7 @@ class CapturedLoop:
         self._may_peel = self._peels < MAX_PEELS and flow.has_room_to_peel(site)
         self._flow, self._site, self._places = flow, site, places
         self._length, self._condition = length, condition
-        self._trace, self._plan, self._key = flow.trace, flow.plan, part or flow.key_for(site)
+        self._trace, self._plan, self._key = flow.trace, flow.plan, part or flow.stack.key_for(site)
         self._is_part = part is not None
         self._starts = places.values()
         earlier = self._plan.forms.get(self._key, {})

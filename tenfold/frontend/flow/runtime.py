@@ -7,7 +7,6 @@ import operator
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
-from types import FrameType
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 from xdsl.ir import Operation, SSAValue
@@ -20,7 +19,7 @@ from tenfold.frontend.flow import branches, comprehensions
 from tenfold.frontend.flow.blame import Blame
 from tenfold.frontend.flow.choices import UNBOUND, OneOf, narrowed
 from tenfold.frontend.flow.copies import Copy
-from tenfold.frontend.flow.inspection import checks_in, is_for_overflow
+from tenfold.frontend.flow.inspection import checks_in, is_for_overflow, ops_since
 from tenfold.frontend.flow.iterators import Iterators
 from tenfold.frontend.flow.lists import GrowingList
 from tenfold.frontend.flow.loops import LARGE_BUDGET, CapturedLoop
@@ -28,13 +27,12 @@ from tenfold.frontend.flow.places import Place, Places, contents_of, variables_o
 from tenfold.frontend.flow.plan import Plan
 from tenfold.frontend.flow.raising import is_deliberate
 from tenfold.frontend.flow.sites import Site
+from tenfold.frontend.flow.stack import CallStack
 from tenfold.frontend.flow.truths import both
 from tenfold.frontend.flow.unrolling import Unrolling
 from tenfold.frontend.flow.walks import Walk, Walker, size_from, walk_of
-from tenfold.frontend.python.members import is_user_function
 from tenfold.frontend.python.opcodes import Use
 from tenfold.frontend.scalars.conversions import as_bool
-from tenfold.frontend.source import frames
 from tenfold.frontend.terms import Term, constant
 from tenfold.frontend.trace import Trace, refuse
 from tenfold.frontend.traced import Traced, TracedBool
@@ -57,6 +55,7 @@ class Flow:
 
     def __init__(self, calls: Calls, trace: Trace, plan: Plan) -> None:
         self._calls, self.trace, self.plan = calls, trace, plan
+        self.stack = CallStack(calls, trace)
         self.blame = Blame(trace.outermost.block)
         self.suspects: dict[Site, int] = {}
         """Loops that may do better unrolled, each with a budget of operations."""
@@ -71,11 +70,9 @@ class Flow:
         self._open: list[Site] = []
         self._unrolling: list[Site | None] = []
         """The loops around here that run in Python; None for those that must."""
-        self._iterating: list[Iterator[Any]] = []
         self._peeled: list[Site] = []
         self._branches: list[tuple[SSAValue, bool]] = []
         """Those around here: the condition of each, and whether it is in a compiled loop."""
-        self._arrivals: Counter[Hashable] = Counter()
         self._copies, self._tries = 1, 0
 
     # What the rewritten code calls
@@ -117,7 +114,7 @@ class Flow:
         return self._choose(first, lambda: _not_none(kept), second, [second], _nothing)
 
     def new_list(self, items: list[Any]) -> Any:
-        if (item := self.plan.lists.get(key := self.key_for(list))) is not None:
+        if (item := self.plan.lists.get(key := self.stack.key_for(list))) is not None:
             return GrowingList(self, key, item, items)
         self.lists[id(items)] = key, items, list(items)
         return items
@@ -146,7 +143,7 @@ class Flow:
             yield
         finally:
             self._tries -= 1
-        added = itertools.takewhile(lambda op: op is not last_before, reversed(block.ops))
+        added = ops_since(last_before, block)
         for check in itertools.filterfalse(is_for_overflow, checks_in(added)):
             self.suspect_loops_behind([check.condition], MAX_OPERATIONS)
 
@@ -175,7 +172,7 @@ class Flow:
         copies, self._copies = self._copies, self._copies * (unrolling.length or 1)
         is_short = length is not None and 1 < length <= MAX_SHORT_TRIPS
         self._unrolling.append(site if is_short and site not in self.plan.unrolled else None)
-        self._iterating.append(items)
+        self.stack.iterating.append(items)
         try:
             self._require_steady(site, walk)
             for item, is_there in self.iterators.items(items, goes_on, body):
@@ -187,7 +184,7 @@ class Flow:
         finally:
             self._copies = copies
             self._unrolling.pop()
-            self._iterating.pop()
+            self.stack.iterating.pop()
 
     def loop_while(self, site: Site, test: Body, body: Body) -> None:
         self.trace.locate()
@@ -236,31 +233,11 @@ class Flow:
         finally:
             self._branches.pop()
 
-    def reach(self, roots: list[Any], *, enters_iterators: bool = False) -> Places:
-        with self._calls.watchdog.paused(), self._calls.watchdog.away():
-            return Places(roots, self._is_outside, enters_iterators)
-
-    def seen_without(self, iterators: list[Any]) -> Places:
-        """What the running functions and their loops can reach, other than through these."""
-        roots = [value for frame in self._hooked_frames() for value in frame.f_locals.values()]
-        hidden = set(map(id, iterators))
-        with self._calls.watchdog.paused(), self._calls.watchdog.away():
-            roots += self._iterating
-            return Places(roots, lambda v: id(v) in hidden or self._is_outside(v), True)
-
-    def _hooked_frames(self) -> Iterator[FrameType]:
-        calls = itertools.takewhile(lambda frame: frame is not self.trace.caller, frames())
-        return (frame for frame in calls if self._calls.is_hooked(frame.f_code))
-
     def _places(self, bodies: list[Body]) -> Places:
-        places = self.reach(bodies)
+        places = self.stack.reach(bodies)
         places.require_complete()
         self.caches |= {id(cache): cache for cache in places.caches}
         return places
-
-    def _is_outside(self, value: Any) -> bool:
-        is_foreign = is_user_function(value) and not self._calls.watchdog.is_local(value)
-        return is_foreign or self._calls.state.path_to(value) is not None
 
     def _tidier(self, site: Site, body: Body) -> Body:
         def forget_dead_variables() -> None:
@@ -413,16 +390,6 @@ class Flow:
     def innermost_loop(self) -> Site:
         return self._open[-1]
 
-    def path_to(self, site: Hashable) -> Hashable:
-        """The site, with the calls that have led to it."""
-        return site, *((id(frame.f_code), frame.f_lasti) for frame in self._hooked_frames())
-
-    def key_for(self, site: Hashable) -> Hashable:
-        """The same on each pass, for the same arrival at a site."""
-        path = self.path_to(site)
-        self._arrivals[path] += 1
-        return path, self._arrivals[path]
-
     @contextmanager
     def _inside(self, site: Site) -> Iterator[None]:
         self._open.append(site)
@@ -446,7 +413,7 @@ class Flow:
         except NotStatic as error:
             self.trace.refuse_size(error)
         except Exception as error:
-            names = (frame.f_code.co_name for frame in self._hooked_frames())
+            names = (frame.f_code.co_name for frame in self.stack.hooked_frames())
             if isinstance(error, StopIteration) and "__next__" in names:
                 refuse(
                     "this iterator would end on a run-time condition",

@@ -18,6 +18,7 @@ from tenfold.dialect.references import CheckOp
 from tenfold.dialect.types import BOOL, kind_of
 from tenfold.errors import TraceError
 from tenfold.frontend.flow.choices import OneOf, as_one_number
+from tenfold.frontend.flow.inspection import ops_since
 from tenfold.frontend.flow.plan import current_flow
 from tenfold.frontend.flow.raising import raise_unless
 from tenfold.frontend.leaves import leaves_of, map_leaves
@@ -127,7 +128,7 @@ def _switch(arms: Mapping[Any, tuple[Term, Callable[[], Any]]], usual: Any) -> A
     That is the last resort, where results of several types have led to a refusal.
     """
     flow = current_flow()
-    key = flow.key_for(Tag)
+    key = flow.stack.key_for(Tag)
     if key in flow.plan.speculated:
         condition, arm = arms.get(usual) or [*arms.values()][-1]
         cause = "a number still has the type that it had before a loop or a branch"
@@ -291,8 +292,7 @@ def _with_checks(function: Any, types: Sequence[type], operands: Sequence[Any]) 
         result = function(*(tags.variant(o, kind) if tag_of(o) else o for o, kind in pairs))
     except (ArithmeticError, TypeError, ValueError):
         result = None
-    added = itertools.takewhile(lambda op: op is not last, reversed(trace.cursor.block.ops))
-    checks = [op for op in added if isinstance(op, CheckOp)]
+    checks = [op for op in ops_since(last, trace.cursor.block) if isinstance(op, CheckOp)]
     trace.operations = operations  # only the checks are used
     divisor = operands[-1]
     is_known = function in _DIVISIONS and isinstance(divisor, Traced) and divisor.known is not None

@@ -26,7 +26,7 @@ def view_or_copy(
     array: TracedArray, view: Callable[[], View], copy: Callable[[], TracedArray]
 ) -> TracedArray:
     flow = current_flow()
-    if (key := flow.key_for(view_or_copy)) in flow.plan.views:
+    if (key := flow.stack.key_for(view_or_copy)) in flow.plan.views:
         is_view, layout = view()
         return flow.when(TracedBool(is_view), lambda: array.with_layout(layout), copy)
     result = copy()

@@ -248,7 +248,7 @@ class Library:
         args, kwargs = map_leaves(shown, (args, kwargs))
         flow = self._calls.flow
         flow.trace.shown.clear()
-        key = flow.key_for(getattr(function, "__name__", None))
+        key = flow.stack.key_for(getattr(function, "__name__", None))
         if flow.plan.reports.get(key, self) is not None:  # an earlier pass has not shown it
             with self._calls.watchdog.paused():
                 flow.plan.reports[key] = function(*args, **kwargs)

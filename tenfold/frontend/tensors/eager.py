@@ -69,14 +69,12 @@ def call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     elif (answer := views.without_computing(function, args, kwargs)) is not NotImplemented:
         return answer
     try:
-        result = compiled(function)(*args, **kwargs)
+        return compiled(function)(*args, **kwargs)
     except TraceError as error:  # nothing has run
         refusal = error
     except DeviceError:
         _refuse_mixed_devices((args, kwargs))  # here the compiler knows no names of the user's
         raise
-    else:
-        return result
     return _by_numpy(function, args, kwargs, refusal)
 
 

@@ -23,6 +23,7 @@ from tenfold.dialect.primitives import PRIMITIVES
 from tenfold.dialect.types import dtype_of
 from tenfold.lowering import loops
 from tenfold.lowering.function_pass import FunctionPass
+from tenfold.lowering.products import ops_behind
 
 SLOW_COST = PRIMITIVES["divide"].cost
 # What the loads that are started early may take of a thread's registers.
@@ -45,7 +46,8 @@ def _hoist_in(block: Block) -> None:
     room = MAX_BYTES
     for op in list(block.ops):
         if isinstance(op, loops.Load):
-            needed, size = _needed_by(op, passed), _bytes_of(op)
+            *needed, _ = ops_behind(op.results[0], [*passed, op])
+            size = _bytes_of(op)
             if passed and size <= room and not any(map(_is_slow, needed)):
                 loops.move([*needed, op], Cursor.before(next(iter(passed))))
                 room -= size
@@ -61,15 +63,6 @@ def _hoist_in(block: Block) -> None:
 
 def _is_slow(op: Operation) -> bool:
     return isinstance(op, loops.Load) or loops.cost_of(op) >= SLOW_COST
-
-
-def _needed_by(load: Operation, among: dict[Operation, None]) -> list[Operation]:
-    """The ops that compute its address, in order."""
-    found = [load]
-    for op in found:
-        owners = (value.owner for value in op.operands)
-        found += [o for o in owners if isinstance(o, Operation) and o in among and o not in found]
-    return [op for op in among if op in found] if len(found) > 1 else []
 
 
 def _bytes_of(load: Operation) -> int:

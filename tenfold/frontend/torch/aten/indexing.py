@@ -58,6 +58,12 @@ def _written(
     return result
 
 
+def _from_start(index: Value, size: int) -> Term:
+    """The index, in which a negative number counts from the end."""
+    term = term_in(index, INT64)
+    return select(term < 0, term + constant(size, INT64), term)
+
+
 def _whole_slices(x: Value, dim: int, index: Value) -> list[Term]:
     """The places of `x[:, :, index]`, with `dim` colons."""
     x = _with_an_axis(x)
@@ -125,8 +131,8 @@ def index_copy(out: Fake, x: Value, dim: int, index: Value, source: Value) -> Va
 
 @rule(aten.index_fill)
 def index_fill(out: Fake, x: Value, dim: int, index: Value, value: Operand) -> Value:
-    term, size = term_in(index, INT64), _with_an_axis(x).shape[x.axis(dim)]
-    from_start = Value.new(index.fake.long(), select(term < 0, term + constant(size, INT64), term))
+    size = _with_an_axis(x).shape[x.axis(dim)]
+    from_start = Value.new(index.fake.long(), _from_start(index, size))
     places = _whole_slices(x, dim, _with_an_axis(from_start))
     return _written(out, x, places, term_in(value, x.dtype), None)
 
@@ -181,8 +187,7 @@ def unchecked_index(out: Fake, x: Value, indices: Sequence[Value | None]) -> Ter
         return index(out, x, indices)
     places = [iota(shape, axis) for axis in range(whole)]
     for each, size in zip(given, x.shape[whole:], strict=True):
-        term = term_in(each, INT64)
-        places.append(select(term < 0, term + constant(size, INT64), term).broadcast(shape))
+        places.append(_from_start(each, size).broadcast(shape))
     return _read(out, x, places)
 
 
