@@ -56,6 +56,8 @@ def copy_of(error: BaseException) -> BaseException:
     _store(copy, _attributes(error))
     if hasattr(error, "__notes__"):
         copy.__notes__ = list(error.__notes__)
+    if error.__cause__ is not None and error not in list(_chain(error.__cause__)):
+        copy.__cause__ = copy_of(error.__cause__)
     return copy
 
 
@@ -115,8 +117,6 @@ def converted(value: Any, convert: Convert, depth: int = MAX_DEPTH) -> Any:
 
 
 def _converted_text(text: Deferred, convert: Convert) -> Deferred | str:
-    if isinstance(text.args[0], Traced) and texts.writes_to(text.args[0]) != text.writes:
-        return text.shown  # the values that it showed are gone
     args = converted(text.args, convert, 1)
     if any(isinstance(arg, (*_UNREAL, Deferred)) for arg in args):
         return replace(text, args=args)

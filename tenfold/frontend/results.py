@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import collections
 import types
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from xdsl.ir import SSAValue
 
 from tenfold.frontend.flow.choices import OneOf
+from tenfold.frontend.flow.lists import GrowingList
 from tenfold.frontend.python.kinds import is_immutable, is_unique
 from tenfold.frontend.python.members import attributes_of, instance_of
 from tenfold.frontend.python.outside import Outside
-from tenfold.frontend.scalars.tags import as_tagged_type
+from tenfold.frontend.scalars import tags
 from tenfold.frontend.source import is_user_class
 from tenfold.frontend.subclasses import like
 from tenfold.frontend.tensors.creation import tensor
@@ -87,13 +89,10 @@ class Results:
             return f"{name}[()]"
         return f"{constant(_read_only)}({name})" if is_locked else name
 
-    def _tagged(self, number: Any) -> str:
-        names = [self._array(TracedArray.of(number.term))]
-        for term in (number.tag.code, number.tag.whole):
-            if term is not None:
-                names.append(f"tag{len(self.tags)}")
-                self.tags.append(TracedArray.of(term))
-        return f"{self._constant(as_tagged_type)}({', '.join(names)})"
+    def _tagged(self, rebuild: Callable[..., Any], payload: TracedArray, *tag: TracedArray) -> str:
+        names = [self._array(payload), *(f"tag{len(self.tags) + n}" for n in range(len(tag)))]
+        self.tags += tag
+        return f"{self._constant(rebuild)}({', '.join(names)})"
 
     def _entries(self, entries: Any) -> str:
         return "{" + ", ".join(f"{self._name(k)}: {self._name(v)}" for k, v in entries) + "}"
@@ -104,7 +103,9 @@ class Results:
             options = "".join(f"{self._name(option)}, " for option in value.options)
             return f"({options})[{self._array(TracedArray.of(value.term))}.item()]"
         if issubclass(kind, Traced) and value.tag and not self._gives_tensors:
-            return self._tagged(value)
+            return self._tagged(tags.as_tagged_type, *tags.parts_of(value))
+        if kind is GrowingList and value.has_tags and not self._gives_tensors:
+            return self._tagged(tags.as_tagged_types, *value.snapshot().parts)
         if issubclass(kind, Traced) and hasattr(kind, "as_result"):
             template, arrays = value.as_result()
             return str(template.format(*map(self._array, arrays)))

@@ -9,8 +9,8 @@ import collections
 import numbers
 import operator
 import re
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
 from typing import Any, NoReturn
 
 from tenfold.frontend.nesting import following_hooks
@@ -21,16 +21,14 @@ _PLACEHOLDER = re.compile(rf"{UNKNOWN_TEXT}#(\d+)>")
 _CONTAINERS = (list, dict, collections.deque)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True)
 class Deferred:
     """A call that gives some text, once its arguments have values."""
 
     function: Callable[..., str]
     args: tuple[Any, ...]
-    shown: str
+    shown: str = field(compare=False)
     """What stands for that text until then."""
-    writes: int = 0
-    """How often the array that it shows had been written."""
 
 
 class UnknownText(str):
@@ -54,10 +52,10 @@ class UnknownText(str):
     __le__ = __gt__ = __ge__ = __lt__
 
     def __getitem__(self, key: Any) -> Any:
-        return _derived(operator.getitem, str.__getitem__(shown(self), key), self, key)
+        return derived(operator.getitem, str.__getitem__(shown(self), key), self, key)
 
     def __format__(self, spec: str) -> Any:
-        return _derived(format, format(shown(self), spec), self, spec) if spec else self
+        return derived(format, format(shown(self), spec), self, spec) if spec else self
 
     def __add__(self, other: Any) -> Any:
         return marked("".join((self, other))) if isinstance(other, str) else NotImplemented
@@ -78,12 +76,9 @@ def marked(value: Any) -> Any:
 def placeholder(function: Callable[..., str], value: Any, *options: Any) -> str:
     """For `function(value, *options)`, where the value is traced."""
     text = f"{UNKNOWN_TEXT}{value.description}>"
-    return _new(Deferred(function, (value, *options), text, writes_to(value)))
-
-
-def writes_to(value: Any) -> int:
-    storage = getattr(value, "storage", None)
-    return 0 if storage is None else int(storage.memory.uses.writes)
+    if following_hooks() is None:
+        return text
+    return _new(Deferred(function, (value.snapshot(), *options), text))
 
 
 def _new(deferred: Deferred) -> str:
@@ -93,7 +88,8 @@ def _new(deferred: Deferred) -> str:
     return UnknownText(f"{UNKNOWN_TEXT}#{len(texts) - 1}>")
 
 
-def _derived(function: Callable[..., str], text: str, *args: Any) -> str:
+def derived(function: Callable[..., str], text: str, *args: Any) -> str:
+    """For `function(*args)`, where those hold such text. It is shown as `text`."""
     return _new(Deferred(function, tuple(parsed(a) if is_unknown(a) else a for a in args), text))
 
 
@@ -102,7 +98,29 @@ def parsed(text: str) -> Deferred:
     texts = current().texts if is_tracing() else []
     # A loop may still hold a placeholder from an earlier pass.
     parts[1::2] = [texts[n] if n < len(texts) else "<traced str>" for n in map(int, parts[1::2])]
+    if len(parts) == 3 and parts[::2] == ["", ""] and type(parts[1]) is Deferred:
+        return parts[1]
     return Deferred(_joined, tuple(parts), "".join(getattr(p, "shown", p) for p in parts))
+
+
+def taken_apart(text: str) -> tuple[Deferred, list[Any]]:
+    """Its recipe, with `...` for each traced value, and those values."""
+    values: list[Any] = []
+    return _map_values(lambda value: values.append(value) or ..., parsed(text)), values
+
+
+def put_together(recipe: Deferred, values: Iterable[Any]) -> str:
+    remaining = iter(values)
+    return _new(_map_values(lambda _: next(remaining), recipe))
+
+
+def _map_values(function: Callable[[Any], Any], deferred: Deferred) -> Deferred:
+    def mapped(arg: Any) -> Any:
+        if type(arg) is Deferred:
+            return _map_values(function, arg)
+        return function(arg) if arg is ... or hasattr(type(arg), "snapshot") else arg
+
+    return replace(deferred, args=tuple(map(mapped, deferred.args)))
 
 
 def _joined(*parts: str) -> str:
@@ -134,10 +152,13 @@ def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if not isinstance(result, str):
         return _refuse(text) if is_answer or is_method else result
     if text is owner and function.__name__ not in ("format", "join"):
-        method = getattr(str, function.__name__)
-        result = method(shown(text), *args, **kwargs)
-        return _derived(lambda *given: method(*given, **kwargs), result, text, *args)
+        how = function.__name__, tuple(kwargs.items())
+        return derived(_by_method, _by_method(shown(text), how, *args), text, how, *args)
     return marked(result) if is_unknown(result) else _refuse(text)
+
+
+def _by_method(text: str, how: tuple[str, Any], *args: Any) -> Any:
+    return getattr(str, how[0])(text, *args, **dict(how[1]))
 
 
 def _sources(deferred: Deferred) -> list[Any]:

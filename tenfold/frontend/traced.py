@@ -115,7 +115,11 @@ class Traced:
         term = getattr(self, "term", None)
         return [part.value for part in getattr(term, "parts", [term]) if part is not None]
 
-    def _text(self, function: Callable[..., str], *options: Any) -> str:
+    def snapshot(self) -> Any:
+        """Its present value, which later writes do not change."""
+        return self.copy() if isinstance(self, np.ndarray) else self
+
+    def text(self, function: Callable[..., str], *options: Any) -> str:
         if self.has_value:
             return dispatch(function, self, *options)
         if is_tracing() and (
@@ -125,13 +129,13 @@ class Traced:
         return placeholder(function, self, *options)
 
     def __repr__(self) -> str:
-        return self._text(repr)
+        return self.text(repr)
 
     def __str__(self) -> str:
-        return self._text(str)
+        return self.text(str)
 
     def __format__(self, spec: str) -> str:
-        return self._text(format, spec)
+        return self.text(format, spec)
 
 
 _NUMERIC = (Traced, Number, np.ndarray, np.generic)

@@ -74,7 +74,8 @@ class TracedCall:
         lines = [f"r = {trace.guards.constant(executable.call)}({arguments})"]
         if trace.raised:
             meant = trace.guards.constant(functools.partial(as_raised, raised=trace.raised))
-            lines = [f"try: {lines[0]}", f"except Exception as e: raise {meant}(e) from None"]
+            again = f"raise (error := {meant}(e)) from error.__cause__"
+            lines = [f"try: {lines[0]}", f"except Exception as e: {again}"]
         lines += ["if r is NotImplemented: return MISS"]
         lines += [f"r{n} = r[{position}]" for n, position in enumerate(executable.positions)]
         call = trace.guards.function(trace.name, lines + self.results.lines)

@@ -41,6 +41,11 @@ class OneOf(ArrayLike):
     def __hash__(self) -> Any:  # type: ignore[override]
         return dispatch(hash, self)
 
+    def snapshot(self) -> OneOf:
+        return OneOf(
+            self.term, [o.snapshot() if isinstance(o, Traced) else o for o in self.options]
+        )
+
     def without(self, absent: Any) -> Any:
         kept = [number for number, option in enumerate(self.options) if option is not absent]
         if len(kept) == 1:

@@ -70,6 +70,16 @@ def assume_guess(number: Any, start: Any, guess: Guess | None, length: Any) -> N
         assume(number.term, low, high)
 
 
+def range_held(number: Any) -> tuple[int, int]:
+    return size_interval(_size_held(number))
+
+
+def assume_within(number: Any, low: int, high: int) -> None:
+    """Beside what is known of it."""
+    lows, highs = current().bounds.get(number.term.value, ([], []))
+    current().bounds[number.term.value] = [*lows, low], [*highs, high]
+
+
 def assume_either(result: SSAValue, values: Sequence[SSAValue]) -> None:
     """For the result of a branch. Its distance from a value that both arms can see is the best."""
     if result.type != i64:

@@ -9,6 +9,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -18,9 +19,10 @@ from tenfold.dialect.layout import Layout, expect, spacing_of
 from tenfold.dialect.references import AllocOp, ViewOp
 from tenfold.dialect.structure import INT64
 from tenfold.dialect.types import part_dtype
-from tenfold.frontend.bounds import HIGHEST, assume, size_of, term_of
+from tenfold.frontend.bounds import assume, size_of, term_of
 from tenfold.frontend.flow import groups
 from tenfold.frontend.flow.choices import OneOf
+from tenfold.frontend.flow.numbers import Facts, Number, common_number, shared_number
 from tenfold.frontend.flow.plan import current_flow
 from tenfold.frontend.guards import same
 from tenfold.frontend.numpy.masks import Selection
@@ -30,8 +32,9 @@ from tenfold.frontend.scalars import kinds, tags
 from tenfold.frontend.shapes import MAX_ELEMENTS
 from tenfold.frontend.storage import ConstantStorage, InputStorage, Storage
 from tenfold.frontend.terms import ComplexTerm, Term, constant, select
+from tenfold.frontend.texts import is_unknown
 from tenfold.frontend.trace import current, refuse
-from tenfold.frontend.traced import Traced, TracedArray, TracedInt
+from tenfold.frontend.traced import TracedArray
 
 _COMPARABLE = (bool, int, float, complex, str, bytes, range, np.generic, np.dtype)
 
@@ -46,27 +49,10 @@ class Fixed:
         is_comparable = issubclass(type(self.value), _COMPARABLE)
         return self.value is other.value or (is_comparable and same(self.value, other.value))
 
-
-@dataclass(frozen=True)
-class Number:
-    dtype: np.dtype
-    is_numpy: bool
-    types: frozenset[type] = frozenset()
-    """Those that it may have, if there are several. It then has a tag."""
-    reach: int = 0
-    """For its tag: one of three magnitudes, so that a loop settles."""
-
-    @property
-    def kind(self) -> kinds.Kind:
-        return self.dtype if self.is_numpy else type(self.dtype.type(0).item())
-
-    @property
-    def payload(self) -> Number:
-        return Number(self.dtype, self.is_numpy)
-
-    @property
-    def has_whole(self) -> bool:
-        return tags.needs_whole(self.dtype, self.types, self.reach)
+    @cached_property
+    def facts(self) -> Facts | None:
+        is_number = kinds.kind_of_scalar(self.value) is not None and not kinds.is_huge(self.value)
+        return Facts.of_value(self.value) if is_number else None
 
 
 @dataclass(frozen=True)
@@ -106,19 +92,11 @@ def opened(form: Form) -> Form:
         return Array(value.dtype, layout.numbers, writeable, spacings)
     if type(value) is OneOf:
         return Choice(tuple(map(Fixed, value.options)))
-    if (kind := kinds.kind_of_scalar(value)) is not None and not kinds.is_huge(value):
-        return _number(kind, tags.types_of(value), value.tag.reach if tags.tag_of(value) else 0)
+    if form.facts is not None:
+        return form.facts.form
     if (parts := groups.taken_apart(value)) is not None:
         return Group(parts[0], tuple(map(Fixed, parts[1])))
     return form
-
-
-def _number(kind: kinds.Kind, types: frozenset[type], reach: int) -> Number:
-    number = Number(kinds.dtype_of_kind(kind), isinstance(kind, np.dtype))
-    if len(types) == 1:
-        return number
-    most = 2**31 if number.dtype == np.int32 else tags.WIDE if tags.is_wide(reach) else tags.SMALL
-    return replace(number, types=types, reach=most * (int in types))
 
 
 def _plain(value: Any) -> Any:
@@ -129,7 +107,8 @@ def _plain(value: Any) -> Any:
 
 def exported(form: Form) -> Form:
     """With nothing fixed that belongs to one scope."""
-    if isinstance(form, Fixed) and issubclass(type(form.value), _COMPARABLE):
+    is_constant = isinstance(form, Fixed) and issubclass(type(form.value), _COMPARABLE)
+    if is_constant and not is_unknown(form.value):
         return form
     match form := opened(form):
         case Array():
@@ -156,6 +135,10 @@ def joined(a: Form, b: Form) -> Form:
 def _options(form: Form) -> tuple[Form, ...]:
     form = opened(form) if isinstance(form, Fixed) and type(form.value) is OneOf else form
     return form.options if isinstance(form, Choice) else (form,)
+
+
+def fixed_options(form: Form) -> list[Any]:
+    return [option.value for option in _options(form) if isinstance(option, Fixed)]
 
 
 def option_for(options: Sequence[Form], form: Form) -> int | None:
@@ -193,8 +176,7 @@ def _merged(first: Form, second: Form) -> Form | None:
         case Group() as a, Group() as b if a.maker == b.maker:
             return Group(a.maker, tuple(map(joined, a.items, b.items)))
         case Number(), Number():
-            are_alike = _computes_like(first, second) and _computes_like(second, first)
-            return one_number([first, second]) if are_alike else None
+            return shared_number(_facts_of(first), _facts_of(second))
     return None
 
 
@@ -216,60 +198,17 @@ def _like_both(a: Array, b: Array, numbers: tuple[Any, ...]) -> Array:
 
 def one_number(options: Sequence[Form]) -> Number | None:
     """The type that NumPy would give an array of them."""
-    if not all(_is_number(opened(option)) for option in options):
-        return None
-    kind = kinds.common_kind([sample for option in options for sample in _samples(option)])
-    types = frozenset[type]().union(*map(_types, options))
-    return _number(kind, types, max(map(_reach, options)))
+    facts = [_facts_of(option) for option in options]
+    return None if None in facts else common_number(*filter(None, facts))
 
 
-def _types(form: Form) -> frozenset[type]:
-    own = opened(form)
-    assert isinstance(own, Number | Array)
-    if isinstance(own, Number) and own.types:
-        return own.types
-    return frozenset([tags.type_of_kind(own.kind if isinstance(own, Number) else own.dtype)])
-
-
-def _reach(form: Form) -> int:
+def _facts_of(form: Form) -> Facts | None:
+    """None for anything but a number, or an array with no axes."""
     if isinstance(form, Fixed):
-        return tags.reach_of(form.value)
-    if isinstance(form, Number) and form.types:
-        return form.reach
-    return tags.WIDE * (int in _types(form))
-
-
-def _is_number(form: Form) -> bool:
-    return isinstance(form, Number) or (isinstance(form, Array) and len(form.numbers) == 1)
-
-
-def _computes_like(form: Form, other: Form) -> bool:
-    """Whether a number gives the same results in the type that it shares with another."""
-    own, common = opened(form), one_number([form, other])
-    assert isinstance(own, Number) and common is not None
-    if own.dtype == common.dtype or own.dtype == bool:
-        return True
-    if own.is_numpy:
-        return own.dtype == np.int32 and common.dtype == INT64
-    if common.dtype.kind in "iu":  # a narrow or an unsigned one soon wraps around
-        return common.dtype == np.int32
-    if common.dtype not in (np.float64, np.complex128):
-        return False
-    is_constant = isinstance(form, Fixed) and not isinstance(form.value, Traced)
-    return own.dtype != INT64 or (is_constant and abs(_samples(form)[0]) <= 2**53)
-
-
-def _samples(form: Form) -> list[Any]:
-    """Constants that promote as the form does. A Python float takes on a NumPy one's dtype."""
-    if isinstance(form, Fixed) and not isinstance(form.value, Traced):
-        return [form.value]
-    if isinstance(form, Fixed) and type(form.value) is TracedInt:
-        return list(kinds.range_of(form.value))
-    form = opened(form)
-    assert isinstance(form, Number | Array)
-    if isinstance(form, Array) or form.is_numpy:
-        return [form.dtype.type(0)]
-    return [HIGHEST if form.dtype == INT64 else form.dtype.type(0).item()]
+        return form.facts
+    if isinstance(form, Array) and len(form.numbers) == 1:
+        form = Number(form.dtype, is_numpy=True)
+    return Facts.of_form(form) if isinstance(form, Number) else None
 
 
 def widened(value: Any, earlier: Form | None) -> Form:
@@ -293,10 +232,7 @@ def widened(value: Any, earlier: Form | None) -> Form:
 def flattened(form: Form, value: Any) -> list[SSAValue]:
     match form:
         case Number():
-            terms = [kinds.scalar_term(value, form.dtype)]
-            terms += [tags.code_of(value)] if form.types else []
-            terms += [tags.whole_of(value)] if form.has_whole else []
-            return [part for term in terms for part in _parts(term.scalar())]
+            return [part for term in form.terms_of(value) for part in _parts(term.scalar())]
         case Array():
             array = _plain(value)
             pairs = zip(form.numbers, array.layout.numbers, strict=True)
@@ -353,8 +289,7 @@ def placeholders(form: Form) -> list[SSAValue]:
     """What a way that gives no value hands on."""
     match form:
         case Number():
-            dtypes = [form.dtype, *[tags.CODE] * bool(form.types), *[INT64] * form.has_whole]
-            return [part for dtype in dtypes for part in _parts(constant(0, dtype))]
+            return [part for dtype in form.dtypes for part in _parts(constant(0, dtype))]
         case Array():
             layout = Layout.from_numbers([n or 0 for n in form.numbers])
             whole = Layout.dense((layout.span.stop + (form.dtype.kind == "c"),))

@@ -1,4 +1,4 @@
-"""Tuples, lists, dicts and records that a loop or a branch replaces: it carries their items."""
+"""Containers, records and texts that a loop or a branch replaces: it carries their items."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from tenfold.frontend import texts
 from tenfold.frontend.flow.places import is_record
 from tenfold.frontend.python.kinds import is_unique
 from tenfold.frontend.python.members import attributes_of, instance_of
@@ -27,6 +28,8 @@ class Maker:
     def make(self, items: Sequence[Any]) -> Any:
         if self.kind is slice:
             return slice(*items)
+        if self.kind is str:
+            return texts.put_together(self.keys[0], items)
         if issubclass(self.kind, tuple):
             return tuple.__new__(self.kind, items)
         if self.kind is list:
@@ -38,6 +41,9 @@ class Maker:
 def taken_apart(value: Any) -> tuple[Maker, list[Any]] | None:
     if isinstance(value, Traced | Opaque):
         return None
+    if texts.is_unknown(value):
+        recipe, shown = texts.taken_apart(value)
+        return Maker(str, (recipe,)), shown
     kind = value.__class__
     named: Mapping[Any, Any]
     if kind is slice:
@@ -69,7 +75,7 @@ def _attributes(record: Any) -> dict[str, Any]:
 
 def freeze(container: Any) -> Any:
     """The program may mean the original by a copy, so a change to either would go astray."""
-    if not isinstance(container, tuple | slice):
+    if not isinstance(container, tuple | slice | str):
         current().frozen.append((container, taken_apart(container)))
     return container
 

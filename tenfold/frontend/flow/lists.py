@@ -1,15 +1,16 @@
 """A list that a compiled loop appends to. Its items are rows of a buffer, which doubles as needed.
 
-Large views of one array are not copied: the rows then hold only their offsets.
+Numbers of several types are tagged, and each part of a tag has a buffer of its own. Large views of
+one array are not copied: the rows then hold only their offsets.
 Whatever else is asked of it is refused, and the next pass then makes it a Python list again.
 """
 
 from __future__ import annotations
 
-import itertools
 import math
+import operator
 from collections.abc import Hashable, Iterable, Iterator
-from functools import reduce
+from functools import partial, reduce
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
@@ -17,17 +18,21 @@ import numpy as np
 from tenfold.dialect.layout import Layout
 from tenfold.dialect.sizes import Size, is_static
 from tenfold.dialect.structure import INT64
-from tenfold.frontend.bounds import assume, size_of
+from tenfold.dialect.types import BOOL
+from tenfold.frontend.bounds import assume, is_at_most, size_of, term_of
 from tenfold.frontend.flow import forms
 from tenfold.frontend.flow.choices import OneOf
 from tenfold.frontend.flow.copies import Copy
-from tenfold.frontend.flow.forms import Array, Choice, Fixed, Form, Number
+from tenfold.frontend.flow.forms import Array, Choice, Fixed, Form
+from tenfold.frontend.flow.numbers import Number
+from tenfold.frontend.flow.variants import switch
 from tenfold.frontend.leaves import map_leaves
-from tenfold.frontend.scalars.aggregates import extreme, total
+from tenfold.frontend.scalars import tags
 from tenfold.frontend.scalars.conversions import is_scalar
-from tenfold.frontend.scalars.kinds import python_number, scalar_term
+from tenfold.frontend.scalars.kinds import FLOAT, scalar_of, scalar_term
 from tenfold.frontend.shapes import MAX_ELEMENTS, require_elements
 from tenfold.frontend.storage import InputStorage
+from tenfold.frontend.terms import Term, constant
 from tenfold.frontend.traced import Traced, TracedArray, as_number, dispatch
 
 if TYPE_CHECKING:
@@ -49,7 +54,7 @@ def item_form(values: Iterable[Any], earlier: Item | None = None) -> Item | None
     if isinstance(form, Choice):
         form = forms.one_number(form.options)
     if not isinstance(form, Array):
-        return form if isinstance(form, Number) else None
+        return form.lossless if isinstance(form, Number) else None
     shape = form.numbers[: len(form.numbers) // 2]
     if None in shape or not is_static(shape):
         return None
@@ -60,17 +65,12 @@ def _shape_of(item: Item) -> tuple[int, ...]:
     return item.numbers[: len(item.numbers) // 2] if isinstance(item, Array) else ()
 
 
-def _head_of(values: list[Any], item: Item) -> list[int | float]:
-    head = list(itertools.takewhile(lambda value: type(value) in (int, float), values))
-    return head if any(item_form([value]) != item for value in head) else []
-
-
 class GrowingList(Traced):
     __slots__ = (
-        *("_flow", "_head", "_holds_views", "_item", "_key", "_scope", "_shares_memory", "_view"),
-        *("has_lists", "rows", "start", "stop"),
+        *("_flow", "_holds_views", "_item", "_key", "_scope", "_shares_memory", "_view"),
+        *("buffers", "has_lists", "start", "stop"),
     )
-    PLACES = ("rows", "start", "stop")
+    PLACES = ("buffers", "start", "stop")
 
     def __init__(self, flow: Flow, key: Hashable, item: Item, values: list[Any]) -> None:
         super().__init__()
@@ -80,23 +80,24 @@ class GrowingList(Traced):
         self._scope = flow.trace.scope
         self._view: Any = None
         """One of the views that it holds. The others differ only in their offsets."""
-        self.rows: Any = self._new_rows(max(len(values), _FIRST_CAPACITY))
+        self.buffers = self._new_buffers(max(len(values), _FIRST_CAPACITY))
+        """The rows, and then the parts of their tags."""
         self._shares_memory = self.has_lists = False
         """Whether the rows stand for lists, which only NumPy may then see."""
         self.start: Any = 0
         self.stop: Any = 0
-        self._head = [] if (key, "head") in flow.plan.cautious else _head_of(values, item)
-        """The constants that it starts with, which keep their own types while they stay first."""
         self.extend(values)
 
     def reserve(self, length: Any) -> None:
         """Give an empty list that many items, each of which is yet to be `put`."""
-        self.rows, self.stop = self._new_rows(length), as_number(length)
+        self.buffers, self.stop = self._new_buffers(length), as_number(length)
 
-    def _new_rows(self, capacity: Any) -> Any:
+    def _new_buffers(self, capacity: Any) -> tuple[Any, ...]:
+        item = self._item
         if self._holds_views:
-            return dispatch(np.empty, (capacity,), np.int64)
-        return dispatch(np.empty, (capacity, *_shape_of(self._item)), self._item.dtype)
+            return (dispatch(np.empty, (capacity,), np.int64),)
+        dtypes = item.dtypes if isinstance(item, Number) else [item.dtype]
+        return tuple(dispatch(np.empty, (capacity, *_shape_of(item)), dtype) for dtype in dtypes)
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
@@ -108,15 +109,29 @@ class GrowingList(Traced):
 
     @property
     def shape(self) -> tuple[Any]:
-        return (self._filled.shape[0],)
+        return (self.rows.shape[0],)
 
     @property
-    def _filled(self) -> Any:
-        return self.rows[self.start : self.stop]
+    def rows(self) -> Any:
+        return self.buffers[0][self.start : self.stop]
+
+    @property
+    def parts(self) -> list[Any]:
+        """The filled part of each buffer."""
+        return [buffer[self.start : self.stop] for buffer in self.buffers]
 
     @property
     def has_python_items(self) -> bool:
         return isinstance(self._item, Number) and not self._item.is_numpy
+
+    @property
+    def has_tags(self) -> bool:
+        return len(self.buffers) > 1
+
+    @property
+    def is_like_a_vector(self) -> bool:
+        """Whether its items are NumPy's scalars, of one type."""
+        return isinstance(self._item, Number) and self._item.is_numpy and not self.has_tags
 
     def refuse(self, what: str = "this") -> NoReturn:
         self._flow.plan.keep_in_python([self._key])
@@ -128,7 +143,8 @@ class GrowingList(Traced):
     def append(self, value: Any) -> None:
         if self.has_lists:
             self.refuse("adding to a list of lists")
-        self._flow.when(self.stop == as_number(self.rows.shape[0]), self._grow, lambda: None, self)
+        is_full = self.stop == as_number(self.buffers[0].shape[0])
+        self._flow.when(is_full, self._grow, lambda: None, self)
         self.put(self.stop, value, [value])
         self.stop = self.stop + 1
 
@@ -145,11 +161,14 @@ class GrowingList(Traced):
         if self._holds_views:
             self._require_views(not self.has_lists and self._is_like_the_views(value))
             self._view = value if self._view is None else self._view
-            self.rows[number] = as_number(value.layout.offset)
-            return
-        self.rows[number] = value
-        for source in sources:
-            self._note_copy(source)
+            self.buffers[0][number] = as_number(value.layout.offset)
+        elif isinstance(item, Number):
+            for buffer, term in zip(self.buffers, item.terms_of(value), strict=True):
+                buffer[number] = TracedArray.of(term, is_scalar=True)
+        else:
+            self.buffers[0][number] = value
+            for source in sources:
+                self._note_copy(source)
 
     def _is_like_the_views(self, value: Any) -> bool:
         first = value if self._view is None else self._view
@@ -167,9 +186,10 @@ class GrowingList(Traced):
 
     def _grow(self) -> None:
         count = self.stop - self.start
-        rows = self._new_rows(2 * count + _FIRST_CAPACITY)
-        rows[:count] = self._filled
-        self.rows, self.start, self.stop = rows, 0, count
+        buffers = self._new_buffers(2 * count + _FIRST_CAPACITY)
+        for buffer, part in zip(buffers, self.parts, strict=True):
+            buffer[:count] = part
+        self.buffers, self.start, self.stop = buffers, 0, count
 
     def extend(self, values: Iterable[Any]) -> None:
         for value in values:
@@ -178,19 +198,17 @@ class GrowingList(Traced):
     def pop(self, index: Any = -1) -> Any:
         if type(index) is not int or index not in (0, -1):
             self.refuse("`pop` from the middle")
-        self._let_head_go()
         require_elements(self.shape[0], "pop from empty list", IndexError)
         value = self[index]
         self.start, self.stop = self.start + (index == 0), self.stop - (index == -1)
         return value
 
-    def _let_head_go(self) -> None:
-        if self._head:
-            self._flow.retrace_with_care((self._key, "head"))
-
     def reverse(self) -> None:
-        self._let_head_go()
-        self._filled[...] = self._filled[::-1].copy()
+        for part in self.parts:
+            part[...] = part[::-1].copy()
+
+    def snapshot(self) -> GrowingList:
+        return self[:]
 
     def _note_copy(self, value: Any) -> None:
         if isinstance(value, TracedArray) and not value.is_scalar:
@@ -203,16 +221,18 @@ class GrowingList(Traced):
         if type(key) is slice:
             part = GrowingList(self._flow, self._key, self._item, [])
             part._view = self._view
-            part.rows = self._filled[key].copy()
-            part.stop = as_number(part.rows.shape[0])
+            part.buffers = tuple(filled[key].copy() for filled in self.parts)
+            part.stop = as_number(part.buffers[0].shape[0])
             return part
         if not is_scalar(key, "iu"):
             self.refuse("this index")
-        if type(key) is int and 0 <= key < len(self._head):
-            return self._head[key]
-        value = self._filled[key]
-        if isinstance(self._item, Number):
-            return self._as_given(value)
+        value, *tag = (part[key] for part in self.parts)
+        if isinstance(item := self._item, Number):
+            number = scalar_of(scalar_term(value, item.dtype), item.kind)
+            if tag:
+                code, *whole = (scalar_term(part, part.dtype) for part in tag)
+                number.tag = tags.Tag(item.types, code, item.reach, *whole)
+            return number
         if self._holds_views:
             self._require_views(self._view is not None)
             if isinstance(offset := size_of(term := scalar_term(value, INT64).scalar()), Size):
@@ -222,51 +242,55 @@ class GrowingList(Traced):
         self._note_copy(value := value.copy())
         return value
 
-    def as_array(self) -> Any:
-        self._require_views(False)
-        dtype = np.result_type(self._item.dtype, *map(type, self._head))
-        array = self._filled.astype(dtype.newbyteorder("="), "C")
-        if array.dtype != self._item.dtype.newbyteorder("="):
-            array[: len(self._head)] = self._head
-        return array
-
-    def combined(self, function: Any, **options: Any) -> Any:
-        """By Python's `sum`, `min` or `max`."""
-        if options or not isinstance(self._item, Number) or self._item.dtype == bool:
-            self.refuse(f"this form of `{function.__name__}`")
-        result = total(self._filled) if function is sum else extreme(function, self._filled)
-        if result is NotImplemented:
-            result = function(self._filled)
-        return self._as_given(result)
-
-    def _as_given(self, number: Any) -> Any:
-        if not self.has_python_items:
-            return number
-        return python_number(number.term) if isinstance(number, Traced) else number.item()
-
     def call(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        """NumPy takes a list as the array that it would make of it."""
+        """NumPy takes a list as the array that it would make of it, whose dtype may vary."""
         is_with_array = any(isinstance(arg, TracedArray) for arg in args)
         is_numpy = getattr(function, "__module__", "numpy") not in _OWN_OPERATORS
         if not (hasattr(function, "__name__") and (is_numpy or is_with_array)):
             self.refuse()
         self._require_views(False)
-        stacks = function is np.stack or (function is np.vstack and self.rows.ndim == 2)
-        if stacks and len(args) == 1 and args[0] is self and not kwargs:
+        rank = len(_shape_of(self._item))
+        stacks = function is np.stack or (function is np.vstack and rank == 1)
+        is_stacked = stacks and len(args) == 1 and args[0] is self and not kwargs
+        if is_stacked:
             require_elements(self.shape[0], "need at least one array to stack")
-            return self.as_array()
-        args, kwargs = map_leaves(lambda v: v.as_array() if v is self else v, (args, kwargs))
-        return dispatch(function, *args, **kwargs)
+
+        def call_in(dtype: np.dtype | None) -> Any:
+            array = [] if dtype is None else self._as_array(dtype)
+            given, named = map_leaves(lambda v: array if v is self else v, (args, kwargs))
+            return array if is_stacked else dispatch(function, *given, **named)
+
+        dtypes = self._dtypes()
+        needs_items = is_stacked or function in (operator.getitem, operator.setitem)
+        is_as_if_empty = not rank and set(dtypes) == {FLOAT}
+        if not (needs_items or is_as_if_empty or is_at_most(1, self.shape[0])):
+            is_empty = term_of(self.shape[0]) == 0
+            dtypes = {None: is_empty, **{d: holds & ~is_empty for d, holds in dtypes.items()}}
+        return switch({d: (holds, partial(call_in, d)) for d, holds in dtypes.items()})
+
+    def _dtypes(self) -> dict[np.dtype | None, Term]:
+        """Those that an array of its items may have, each with its condition; the widest last."""
+        if not self.has_tags:
+            return {self._item.dtype.newbyteorder("="): constant(True, BOOL)}
+        assert isinstance(self._item, Number)
+        types, codes = tags.in_order(self._item.types), self.parts[1]
+        are_there = [np.any(codes == tags.TYPES.index(kind)) for kind in types]
+        terms = [scalar_term(is_there, BOOL).scalar() for is_there in are_there]
+        dtypes = tags.promotions(dict(zip(types, terms, strict=True)))
+        return dict(sorted(dtypes.items(), key=lambda entry: entry[0] == self._item.dtype))
+
+    def _as_array(self, dtype: np.dtype) -> Any:
+        payload, *tag = self.parts
+        is_whole = len(tag) == 2 and dtype.kind in "iu"
+        array = tag[1] if is_whole else payload if dtype.kind == "c" else payload.real
+        return array.astype(dtype, "C")
 
     def as_result(self) -> tuple[str, list[TracedArray]]:
+        """Without its tags."""
         if self.has_lists or self._shares_memory:
             self.refuse("returning lists, or views of an argument,")
         self._require_views(False)
-        items = "{}.tolist()" if self.has_python_items else "list({})"
-        if self._head:
-            head = ", ".join(f"{type(value).__name__}('{value}')" for value in self._head)
-            items = f"([{head}] + {items}[{len(self._head)}:])"
-        return items, [self._filled.copy()]
+        return "{}.tolist()" if self.has_python_items else "list({})", [self.rows.copy()]
 
     def __contains__(self, value: Any) -> bool:
         self.refuse("`in`")

@@ -23,13 +23,14 @@ from tenfold.frontend.flow import counters, forms
 from tenfold.frontend.flow.blame import Loop
 from tenfold.frontend.flow.branches import branch
 from tenfold.frontend.flow.choices import UNBOUND, OneOf
-from tenfold.frontend.flow.forms import Choice, Fixed, Form, Number
+from tenfold.frontend.flow.forms import Choice, Fixed, Form
 from tenfold.frontend.flow.inspection import (
     checks_in,
     is_for_overflow,
     may_raise,
     needs_no_data,
 )
+from tenfold.frontend.flow.numbers import Number
 from tenfold.frontend.flow.places import Places, described
 from tenfold.frontend.flow.pruning import Liveness
 from tenfold.frontend.flow.raising import raise_unless
@@ -150,6 +151,7 @@ class CapturedLoop:
                 forms.joined(f, Fixed(end)) for f, end in zip(self._forms, ends, strict=True)
             ]
             self._check_guesses(settled, entries, ends)
+            last = {n: counters.range_held(ends[n]) for n, _ in self._integers(settled)}
             onward = [] if self._condition is None else [again.value]
             if onward and counter is not None:
                 onward.insert(0, bounds.term_of(counter + 1).value)
@@ -166,6 +168,8 @@ class CapturedLoop:
         results = iter(op.results[len(op.results) - len(inputs) :])
         values = [forms.rebuilt(form, results) for form in settled]
         self._assume_guesses(settled, values)
+        for number, limits in last.items() if self._surely_runs else ():
+            counters.assume_within(values[number], *limits)
         self._consider_splitting(scope.block, values)
         self._places.assign(list(map(self._narrowed, values, settled, self._starts, ends)))
         return op
@@ -232,6 +236,12 @@ class CapturedLoop:
         plan, site = self._plan, self._site
         changes = zip(self._places.places, self._forms, settled, self._starts, ends, strict=True)
         changed = [(p.label, new, a, b) for p, old, new, a, b in changes if old != new]
+        for label, new, *_ in changed:
+            if any(map(self._flow.stack.is_own_function, forms.fixed_options(new))):
+                refuse(  # each pass would make another one
+                    f"this loop gives {described(label)} a function that is made while it runs",
+                    "Keep what the function needs in a variable, and pass that to one function.",
+                )
         is_new_kind = any(
             start is not UNBOUND and forms.changes_kind(Fixed(start), Fixed(end))
             for *_, start, end in changed

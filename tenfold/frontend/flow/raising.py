@@ -44,6 +44,7 @@ def raise_unless(condition: Term, error: Exception) -> None:
         meant.args = (f"{error.args[0]} ({place})",)
     else:
         meant.add_note(f"({place})")
+    is_plain &= error.__cause__ is None
     convert_values(meant, report.add)
     trace.shown.clear()
     if report.out_of_reach and (hooks := following_hooks()) is not None:

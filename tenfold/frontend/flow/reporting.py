@@ -24,6 +24,7 @@ from tenfold.frontend.flow.choices import OneOf
 from tenfold.frontend.numpy.masks import Selection
 from tenfold.frontend.numpy.operands import as_array
 from tenfold.frontend.raised import Pending, converted
+from tenfold.frontend.scalars import tags
 from tenfold.frontend.scope import Scope
 from tenfold.frontend.source import Place
 from tenfold.frontend.terms import Term, check, constant
@@ -66,15 +67,21 @@ class Report:
             tag = self._array(TracedArray.of(value.term))
             readers = list(map(self._reader, value.options))
             return lambda found: readers[int(tag(found))](found)
+        if value.tag:
+            return self._parts(tags.as_tagged_type, tags.parts_of(value))
         if issubclass(kind, TracedNumber):
             read = self._array(TracedArray.of(value.term))
             return lambda found: read(found).item()
-        if hasattr(kind, "as_array"):  # a list
-            read, are_python = self._array(value.as_array()), value.has_python_items
-            return lambda found: read(found).tolist() if are_python else list(read(found))
+        if value.__class__ is list:
+            plain = np.ndarray.tolist if value.has_python_items else list
+            return self._parts(tags.as_tagged_types if value.has_tags else plain, value.parts)
         array = value.compacted() if kind is Selection else as_array(value)
         read = self._array(array)
         return (lambda found: read(found)[()]) if array.is_scalar else read
+
+    def _parts(self, rebuild: Callable[..., Any], parts: list[TracedArray]) -> Read:
+        readers = list(map(self._array, parts))
+        return lambda found: rebuild(*(read(found) for read in readers))
 
     def _array(self, array: TracedArray) -> Read:
         number, dtype = len(self.arrays), array.dtype

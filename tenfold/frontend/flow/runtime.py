@@ -168,7 +168,7 @@ class Flow:
         def goes_on() -> bool | TracedBool:
             return self.negate(self._stop_of(site, body))
 
-        unrolling = Unrolling(self, site, length or operator.length_hint(items) or None)
+        unrolling = Unrolling(self, site, length if walk else operator.length_hint(items) or None)
         copies, self._copies = self._copies, self._copies * (unrolling.length or 1)
         is_short = length is not None and 1 < length <= MAX_SHORT_TRIPS
         self._unrolling.append(site if is_short and site not in self.plan.unrolled else None)

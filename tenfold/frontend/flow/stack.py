@@ -5,7 +5,8 @@ from __future__ import annotations
 import itertools
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator
-from types import FrameType
+from functools import partial
+from types import FrameType, MethodType
 from typing import TYPE_CHECKING, Any
 
 from tenfold.frontend.flow.places import Places
@@ -48,6 +49,11 @@ class CallStack:
         return self._search(
             roots + self.iterating, lambda v: id(v) in hidden or self._is_outside(v), True
         )
+
+    def is_own_function(self, value: Any) -> bool:
+        """Whether this pass has made it."""
+        is_bound = type(value) in (partial, MethodType) and not self._is_outside(value)
+        return is_bound or self._calls.watchdog.is_local(value)
 
     def _search(self, roots: list[Any], skips: Callable[[Any], bool], enters: bool) -> Places:
         with self._calls.watchdog.paused(), self._calls.watchdog.away():

@@ -115,24 +115,25 @@ def for_each_type(number: Any, use: Callable[[Any], Any]) -> Any:
         kind: (number.tag.holds(kind), partial(_use_variant, use, number, kind))
         for kind in tags.in_order(number.tag.types)
     }
-    return _switch(arms, tags.payload_type(number))
+    return switch(arms, tags.payload_type(number))
 
 
 def _use_variant(use: Callable[[Any], Any], number: Any, kind: type) -> Any:
     return use(tags.variant(number, kind))
 
 
-def _switch(arms: Mapping[Any, tuple[Term, Callable[[], Any]]], usual: Any) -> Any:
-    """Of the arms, each with its condition, only the `usual` one is compiled if the plan says so.
+def switch(arms: Mapping[Any, tuple[Term, Callable[[], Any]]], usual: Any = object) -> Any:
+    """What the first arm gives whose condition holds, or else the last.
 
-    That is the last resort, where results of several types have led to a refusal.
+    Where results of several types have led to a refusal, the plan's last resort is to compile only
+    the `usual` arm, or the last, behind a check.
     """
     flow = current_flow()
     key = flow.stack.key_for(Tag)
     if key in flow.plan.speculated:
         condition, arm = arms.get(usual) or [*arms.values()][-1]
-        cause = "a number still has the type that it had before a loop or a branch"
-        way_out = "Give it one type from the start, as in `total = np.float64(0)`."
+        cause = "a number or a list still has the type that it had before a loop or a branch"
+        way_out = "Give it one type, as in `total = np.float64(0)` or `np.array(items, int)`."
         message = f"{current().place}: {cause}, and what follows needs one type. {way_out}"
         raise_unless(condition, TraceError(message))
         return arm()
@@ -201,7 +202,7 @@ def _call_on_arrays(function: Any, arguments: Arguments) -> Any:
         own = np.result_type(*map(_own_type, operands))
         if list(dtypes := _joint_dtypes(operands)) != [own]:
             call = partial(_call_in_dtype, function, arguments, numbers)
-            return _switch({d: (holds, partial(call, d)) for d, holds in dtypes.items()}, own)
+            return switch({d: (holds, partial(call, d)) for d, holds in dtypes.items()}, own)
     return _on_payloads(function, arguments)
 
 

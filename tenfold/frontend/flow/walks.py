@@ -76,6 +76,9 @@ class Walker:
         self._done += 1
         return self._walk.item(self._done - 1)
 
+    def __length_hint__(self) -> Any:
+        return operator.index(as_number(larger(self._length - self._done, 0)))
+
     @property
     def _length(self) -> Any:
         if self._is_lost:

@@ -35,6 +35,7 @@ from tenfold.frontend.python.state import State
 from tenfold.frontend.python.stores import Stores
 from tenfold.frontend.python.watchdog import Watchdog
 from tenfold.frontend.scalars.functions import contains
+from tenfold.frontend.scalars.tags import tag_of
 from tenfold.frontend.source import is_user_class
 from tenfold.frontend.texts import marked
 from tenfold.frontend.trace import Trace, current
@@ -93,7 +94,7 @@ class Calls:
         if kind is types.FunctionType and _REWRITER.is_hooked(function.__code__):
             return function
         if kind is OneOf:
-            return self.callee(function.narrowed())
+            return functools.partial(self._call_choice, function, self.callee)
         is_flow = kind is types.MethodType and function.__self__ is self.flow
         if is_flow or not callable(function) or kind is Opaque:
             return function
@@ -122,6 +123,11 @@ class Calls:
             return functools.partial(self._construct, function) if is_plain else function
         return self._library.callee(function)
 
+    def _call_choice(self, choice: OneOf, callee: Any, /, *args: Any, **kwargs: Any) -> Any:
+        """A branch, each of whose arms calls what `callee` gives for one option."""
+        state = choice, callee, args, kwargs
+        return choice.each(lambda option: callee(option)(*args, **kwargs), state)
+
     def special_method(self, owner: Any, name: str) -> types.MethodType:
         return types.MethodType(self.state.attribute(type(owner), name), owner)
 
@@ -146,12 +152,19 @@ class Calls:
 
     def _dispatch_on_type(self, generic: Any, first: Any, /, *args: Any, **kwargs: Any) -> Any:
         """A `functools.singledispatch` function, to which more types may be added later."""
-        cls = self.outside.class_of(first, generic.dispatch)
-        if self.watchdog.is_local(generic.__wrapped__):
-            chosen = generic.dispatch(cls)
-        else:
-            chosen = self.queries.ask(generic.dispatch, cls)
-        return self.callee(chosen)(first, *args, **kwargs)
+
+        def implementation(cls: type) -> Any:
+            is_local = self.watchdog.is_local(generic.__wrapped__)
+            chosen = generic.dispatch(cls) if is_local else self.queries.ask(generic.dispatch, cls)
+            return self.callee(chosen)
+
+        is_plain = type(first) is not OneOf and not tag_of(first)
+        cls = (
+            self.outside.class_of(first, generic.dispatch) if is_plain else self.callee(type)(first)
+        )
+        if type(cls) is OneOf:
+            return self._call_choice(cls, implementation, first, *args, **kwargs)
+        return implementation(cls)(first, *args, **kwargs)
 
     def _hooked_copy(self, function: types.FunctionType) -> types.FunctionType:
         if function not in self._copies:

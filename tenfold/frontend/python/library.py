@@ -17,7 +17,7 @@ from tenfold.frontend import texts
 from tenfold.frontend.bounds import larger
 from tenfold.frontend.dispatch import name_of
 from tenfold.frontend.flow.choices import OneOf, narrowed
-from tenfold.frontend.flow.extremes import extreme_by_branches, keep_their_types
+from tenfold.frontend.flow.folds import extreme_by_branches, fold_list, keep_their_types
 from tenfold.frontend.flow.lists import GrowingList
 from tenfold.frontend.flow.variants import for_each_type
 from tenfold.frontend.flow.walks import WALKING, TracedRange, walk_of
@@ -173,7 +173,8 @@ class Library:
         if choice is not None and (package in ("math", "cmath") or id(function) in USES):
             return choice.into(functools.partial(self._pure, function, package), args, kwargs)
         if is_among(function, (sum, min, max)) and len(args) == 1 and type(args[0]) is GrowingList:
-            return args[0].combined(function, **kwargs)
+            call = functools.partial(self._pure, function, package)
+            return fold_list(self._calls.flow, function, call, args[0], **kwargs)
         use = Use.NUMBER if package in ("math", "cmath") else USES.get(id(unbound(function)))
         if is_among(function, (min, max, sorted)) and kwargs.get("key") is None:
             use = Use.COMPARISON

@@ -38,6 +38,7 @@ class Use(enum.Flag):
     CONTEXT = enum.auto()
     NUMBER = enum.auto()
     TEXT = enum.auto()
+    TEMPLATE = enum.auto()
     PATTERN = enum.auto()
 
 
@@ -240,8 +241,9 @@ class Rewriter:
 
     def _remainder(self, left: Any, right: Any) -> tuple[Any, Any]:
         operand = self._hooks.operand
-        right_use = Use.TEXT if isinstance(left, str) else Use.REFLECTED
-        return operand(left, Use.ARITHMETIC), operand(right, right_use)
+        if isinstance(left, str):
+            return operand(left, Use.ARITHMETIC | Use.TEMPLATE), operand(right, Use.TEXT)
+        return operand(left, Use.ARITHMETIC), operand(right, Use.REFLECTED)
 
 
 def _encodable(place: InstrLocation | None) -> InstrLocation | None:
@@ -279,4 +281,13 @@ def _callable_depth(items: list[Any], number: int) -> int | None:
         above = 1 + (1 if sys.version_info >= (3, 14) else call.arg & 1)
     else:
         return None
-    return int(above) + 1 + _NULL_FOLLOWS_CALLABLE
+    return int(above) + 1 + (_NULL_FOLLOWS_CALLABLE or _applies_decorator(items, number))
+
+
+def _applies_decorator(items: list[Any], number: int) -> bool:
+    """Such a call has no arguments: the decorated function is in the place of a method's self."""
+    start = number
+    while getattr(items[start], "name", None) in ("PRECALL", "CALL") and items[start].arg == 0:
+        start -= 1
+    is_definition = getattr(items[start], "name", None) == "MAKE_FUNCTION"
+    return is_definition and items[start - 1].arg.co_name.isidentifier()

@@ -16,6 +16,7 @@ import numpy as np
 
 from tenfold.frontend.flow.choices import OneOf
 from tenfold.frontend.leaves import leaves_of, map_leaves
+from tenfold.frontend.python.formats import Template
 from tenfold.frontend.python.kinds import NAMESPACES
 from tenfold.frontend.python.members import class_member, user_method
 from tenfold.frontend.python.opcodes import Use
@@ -115,6 +116,8 @@ class Operands:
             return _ArrayBuilder(value)
         if use & Use.TEXT and kind is TracedArray and value.is_constant:
             self._calls.ambient.use(np.get_printoptions)
+        if use & Use.TEMPLATE and value.__class__ is str:
+            return Template(value)
         if self._needs_proxy(value, use):
             return self._proxy(value)
         return self._with_proxies_inside(value, use) if use & (Use.COMPARISON | Use.TEXT) else value

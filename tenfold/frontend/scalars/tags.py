@@ -7,8 +7,10 @@ Most operations need only the payload; `flow/variants.py` finds those that can t
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+import operator
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache, reduce
 from typing import Any
 
 import ml_dtypes
@@ -19,7 +21,7 @@ from tenfold.frontend.bounds import assume
 from tenfold.frontend.scalars import kinds
 from tenfold.frontend.scalars.kinds import FLOAT, INT, MAX_INT, MIN_INT, Kind
 from tenfold.frontend.terms import Term, apply, constant, select
-from tenfold.frontend.traced import Traced, TracedBool
+from tenfold.frontend.traced import Traced, TracedArray, TracedBool
 
 CODE = np.dtype(np.int8)
 # A type's code is its place here.
@@ -56,6 +58,7 @@ def kind_of_type(kind: type) -> Kind:
     return kind if kind in kinds.DTYPES else np.dtype(kind)
 
 
+@lru_cache(typed=True)
 def type_of_kind(kind: Kind) -> type:
     """By name, because two of NumPy's types may have equal dtypes."""
     return np.dtype(kind.name).type if isinstance(kind, np.dtype) else kind
@@ -148,6 +151,31 @@ def as_tagged_type(payload: np.ndarray, code: np.ndarray, whole: np.ndarray | No
     if whole is not None and issubclass(kind, (int, np.integer)):
         return kind(whole[()])
     return kind(number if issubclass(kind, (complex, np.complex64)) else number.real)
+
+
+def as_tagged_types(*parts: np.ndarray) -> list[Any]:
+    """The same for a list of them."""
+    return list(map(as_tagged_type, *parts))
+
+
+def parts_of(number: Any) -> list[TracedArray]:
+    """What `as_tagged_type` takes."""
+    terms = (number.term, number.tag.code, number.tag.whole)
+    return [TracedArray.of(term) for term in terms if term is not None]
+
+
+def promotions(are_there: Mapping[type, Term]) -> dict[np.dtype, Term]:
+    """Each dtype that an array may have, with its condition, given which types it has items of."""
+    dtypes: dict[np.dtype, Term] = {}
+    for kind, is_there in are_there.items():
+        is_alone = reduce(operator.and_, (~holds for holds in dtypes.values()), is_there)
+        cases = [(np.dtype(kind), is_alone)]
+        for dtype, holds in dtypes.items():
+            cases += [(dtype, holds & ~is_there), (np.result_type(dtype, kind), holds & is_there)]
+        dtypes = {}
+        for dtype, holds in cases:
+            dtypes[dtype] = dtypes[dtype] | holds if dtype in dtypes else holds
+    return dtypes
 
 
 def payload_kind(numbers: Sequence[Any]) -> Kind:

@@ -57,6 +57,9 @@ class Undecided(ArrayLike):
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NoReturn:
         refuse(*self.WHY)
 
+    def snapshot(self) -> Undecided:
+        return self  # nothing can write to it
+
     def call(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """For any call that has it among its operands."""
         if not (args and args[0] is self and function in self.EITHER_WAY):
