@@ -84,11 +84,20 @@ def assume(term: Term, low: Any, high: Any) -> None:
         for bound in (low, high):  # their symbols come first, so that substitution ends
             for symbol in bound.symbols if isinstance(bound, Size) else ():
                 age_of(symbol)
-        current().bounds[term.value] = ([low], [high])
+        record(term.value, [low], [high])
+
+
+def record(symbol: SSAValue, lows: list[Any], highs: list[Any]) -> None:
+    trace = current()
+    trace.bounds[symbol] = lows, highs
+    if symbol in trace.consulted:
+        trace.greatest.clear()
+        trace.consulted.clear()
 
 
 def _bounds_of(symbol: SSAValue) -> tuple[list[Any], list[Any]]:
     """Several lower and upper bounds may be known, as of a minimum."""
+    current().consulted.add(symbol)
     if (recorded := current().bounds.get(symbol)) is not None:
         return recorded
     low, high = LOWEST, HIGHEST
@@ -109,6 +118,13 @@ def greatest(size: Any, effort: int = 6) -> int:
     """An upper bound. The newest symbol is replaced by its own bounds, which may cancel others."""
     if not isinstance(size, Size):
         return int(size)
+    known = current().greatest
+    if (answer := known.get(key := (size, effort))) is None:
+        answer = known[key] = _greatest(size, effort)
+    return answer
+
+
+def _greatest(size: Size, effort: int) -> int:
     symbol = max(size.symbols, key=age_of)
     if not effort or any(symbol in product and len(product) > 1 for product in size.terms):
         return sum(_greatest_product(*term) for term in size.terms.items())
@@ -180,9 +196,9 @@ def _extreme(name: str, a: Any, b: Any) -> Any:
         (a_low, a_high), (b_low, b_high) = size_interval(a), size_interval(b)
         exact = list(filter(is_bounded, (a, b)))
         if name == "minimum":
-            current().bounds[term.value] = [min(a_low, b_low)], exact or [HIGHEST]
+            record(term.value, [min(a_low, b_low)], exact or [HIGHEST])
         else:
-            current().bounds[term.value] = exact or [LOWEST], [max(a_high, b_high)]
+            record(term.value, exact or [LOWEST], [max(a_high, b_high)])
         return term
 
     return symbol_for((name, frozenset((a, b))), make)
@@ -234,7 +250,7 @@ def divided_down(count: Any, step: Any) -> Any:
     def make() -> Term:
         term = apply("maximum", term_of(count) // term_of(step), 0)  # a symbol of its own
         most = size_interval(count)[1] // max(least(step), 1)
-        current().bounds[term.value] = [0], [most, count]
+        record(term.value, [0], [most, count])
         return term
 
     return symbol_for(("whole steps", count, step), make)

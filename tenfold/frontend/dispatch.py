@@ -19,7 +19,7 @@ import numpy as np
 
 from tenfold.dialect.sizes import NotStatic
 from tenfold.frontend.constants import ConstantCall
-from tenfold.frontend.flow.choices import OneOf
+from tenfold.frontend.flow.choices import OneOf, as_one_number
 from tenfold.frontend.flow.lists import GrowingList
 from tenfold.frontend.flow.variants import call_on_tagged
 from tenfold.frontend.leaves import leaves_of, map_leaves
@@ -114,7 +114,12 @@ def _call_on_choice(choice: OneOf, function: Any, args: tuple[Any, ...], kwargs:
     if is_none_test:
         return choice.answer(lambda option: function(option is None, True))
     if function in _ASKS_FOR_VALUES and function is not operator.contains:
-        return choice.refuse() if not choice.is_optional else choice.into(function, args, kwargs)
+        return function(choice.not_none(), *args[1:]) if choice.is_optional else choice.refuse()
+    if any(leaf is choice for arg in args if type(arg) in (list, tuple) for leaf in leaves_of(arg)):
+        # With tags, a list of such numbers takes an arm for each dtype, not for each combination.
+        tagged = map_leaves(as_one_number, args)
+        if not any(leaf is choice for leaf in leaves_of(tagged)):
+            return call(function, tagged, kwargs)
     if getattr(function, "__module__", None) != "_operator":
         function = partial(dispatch, function)
     return choice.into(function, args, kwargs)

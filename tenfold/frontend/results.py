@@ -54,6 +54,9 @@ class Results:
         # Last, so that the program's results start with the function's.
         self.lines[:0] = [f"tag{n} = {self._array(tag)}" for n, tag in enumerate(self.tags)]
 
+    def holds(self, value: Any) -> bool:
+        return id(value) in self._built
+
     def _name(self, value: Any) -> str:
         """An object that appears twice in the value is built once."""
         if (path := self._outside.path_of(value)) is not None:

@@ -12,7 +12,7 @@ from tenfold.dialect.sizes import Size, age_of, is_static
 from tenfold.dialect.structure import INT64, ReindexOp
 from tenfold.dialect.types import Shape
 from tenfold.frontend import bounds
-from tenfold.frontend.bounds import term_of
+from tenfold.frontend.bounds import record, term_of
 from tenfold.frontend.terms import Term, apply, check, emit, select
 from tenfold.frontend.trace import current
 
@@ -88,7 +88,7 @@ def checked_extent(size: Any, message: str = "negative dimensions are not allowe
     def make() -> Term:
         require_at_most(size, MAX_ELEMENTS, _TOO_LARGE, MemoryError)
         term = apply("minimum", term_of(size), MAX_ELEMENTS)
-        current().bounds[term.value] = [0, size], [MAX_ELEMENTS, size]
+        record(term.value, [0, size], [MAX_ELEMENTS, size])
         return term
 
     return bounds.symbol_for(("extent", size), make)

@@ -106,7 +106,12 @@ def parsed(text: str) -> Deferred:
 def taken_apart(text: str) -> tuple[Deferred, list[Any]]:
     """Its recipe, with `...` for each traced value, and those values."""
     values: list[Any] = []
-    return _map_values(lambda value: values.append(value) or ..., parsed(text)), values
+
+    def take(value: Any) -> Any:
+        values.append(value)
+        return ...
+
+    return _map_values(take, parsed(text)), values
 
 
 def put_together(recipe: Deferred, values: Iterable[Any]) -> str:

@@ -38,6 +38,10 @@ class TooLarge(TraceError):
     """With its loops unrolled."""
 
 
+class WrongType(TraceError, TypeError):
+    """For a type that NumPy or Python most likely refuses too."""
+
+
 class TooDeep(TraceError, RecursionError):
     """Tracing takes several of Python's frames for each of the function's own."""
 
@@ -74,6 +78,9 @@ class Trace:
         self.sizes: dict[SSAValue, Any] = {}
         self.bounds: dict[SSAValue, tuple[list[Any], list[Any]]] = {}
         self.ranges: dict[SSAValue, tuple[int, int]] = {}
+        self.greatest: dict[tuple[Any, int], int] = {}
+        self.consulted: set[SSAValue] = set()
+        """The symbols on whose bounds those answers rest."""
         self.may_raise = False
         self.raised: dict[tuple[type, str], BaseException] = {}
         """The exceptions that checks stand for, by the built-in type and message of each."""

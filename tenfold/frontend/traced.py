@@ -22,6 +22,7 @@ from tenfold.dialect.types import Shape
 from tenfold.frontend.bounds import term_of
 from tenfold.frontend.guards import Path
 from tenfold.frontend.pieces import storage_as
+from tenfold.frontend.source import is_user_class
 from tenfold.frontend.storage import ConstantStorage, InputStorage, Storage, in_parts
 from tenfold.frontend.terms import Term, common_shape
 from tenfold.frontend.texts import placeholder
@@ -148,9 +149,24 @@ def _binary(function: Callable[..., Any], *, reflected: bool = False) -> Callabl
             return NotImplemented
         if isinstance(self, TracedNumber) and not isinstance(other, _NUMERIC):
             return NotImplemented  # as in `[0] * n`
+        if type(self) is _TracedScalar and not isinstance(other, _NUMERIC):
+            return _scalar_with_object(function, self, other, reflected)
         return dispatch(function, other, self) if reflected else dispatch(function, self, other)
 
     return method
+
+
+def _scalar_with_object(function: Any, scalar: Traced, other: Any, reflected: bool) -> Any:
+    """A NumPy scalar lets a sequence repeat itself, and meets other objects as Python's number."""
+    if isinstance(other, Sequence) and function in (operator.mul, operator.imul):
+        return NotImplemented
+    if other is None and function in (operator.eq, operator.ne):
+        return function is operator.ne
+    is_object = is_user_class(other.__class__) and not isinstance(other, Sequence)
+    if is_object and not hasattr(other.__class__, "__array__"):
+        scalar = scalar.item()
+        return function(other, scalar) if reflected else function(scalar, other)
+    return dispatch(function, other, scalar) if reflected else dispatch(function, scalar, other)
 
 
 def _forward(function: Callable[..., Any]) -> Callable[..., Any]:

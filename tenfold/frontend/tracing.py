@@ -23,7 +23,7 @@ from tenfold.frontend.flow.passes import (
     settle_shortcuts,
 )
 from tenfold.frontend.flow.plan import Plan
-from tenfold.frontend.flow.raising import as_raised, is_deliberate
+from tenfold.frontend.flow.raising import as_in_python, as_raised, is_deliberate
 from tenfold.frontend.flow.unrolling import explained
 from tenfold.frontend.guards import MISS, Path
 from tenfold.frontend.history import History
@@ -168,11 +168,12 @@ def _trace_once(
             value, cached = value if error is None else raised_values, calls.cached.computed
             results = Results(trace, outside, (value, cached) if cached else value)
             follow_regions(trace, results.references)
-            if not settle_shortcuts(calls.flow, results.references):
+            if not settle_shortcuts(calls.flow, results):
                 return None
         except TraceError as refusal:
             if not trace.is_hopeless:
-                revise_after_refusal(calls.flow)
+                with calls.hooking():
+                    revise_after_refusal(calls.flow)
                 if plan.has_changed:
                     return None
             raise plan.hidden or explained(refusal, plan.reason) from None
@@ -208,7 +209,7 @@ def _run(
         try:
             value = calls.callee(function)(*args, **kwargs)
         except Exception as raised:
-            error = raised
+            error = as_in_python(raised)
         if trace.refusal is not None:
             raise trace.refusal
         if isinstance(error, RecursionError) and not is_deliberate(error):

@@ -1,8 +1,10 @@
 """Lists that compiled loops append to."""
 
+import copy
+
 import numpy as np
 import pytest
-from comparing import check_copies, refusal, sample
+from comparing import assert_same, check_copies, compile_for_device, refusal, sample
 
 X = sample(40)
 
@@ -145,3 +147,82 @@ def test_another_refusal_is_not_hidden():
         return np.roots(np.array(values))
 
     assert "numpy.roots" in refusal(partitioned, X)
+
+
+def positives(x, first):
+    kept = [first] if first is not None else []
+    for value in x:
+        if value > 0:
+            kept.append(value)
+        elif value == -9:
+            kept.append(2**60 + 1)
+    return kept
+
+
+@pytest.mark.parametrize(
+    ("dtype", "first"), [(np.float32, 0.1), (np.uint8, 0), (np.float64, None), (np.int32, True)]
+)
+def test_each_item_keeps_its_type(dtype, first):
+    def f(x):
+        kept = positives(x, first)
+        last = kept[-1] if kept else None
+        return kept, last, np.array(kept), max(kept, default=-1), sum(kept[:2]), copy.copy(kept)
+
+    compiled = compile_for_device(f)
+    for x in (X, X * 0, np.minimum(X, 0), abs(X)):
+        assert_same(compiled(x.astype(dtype)), f(x.astype(dtype)))
+
+
+def test_an_empty_list_is_an_empty_array_of_floats():
+    def f(a):
+        rows, places = [], []
+        for number, row in enumerate(a):
+            if row[0] > 0:
+                rows.append(row * 2)
+                places.append(number)
+        return np.array(rows), np.array(places), a[places], np.delete(a, places, 0), sum(places)
+
+    compiled = compile_for_device(f)
+    for a in (X.reshape(20, 2), -abs(X).reshape(20, 2)):
+        assert_same(compiled(a), f(a))
+
+
+def test_a_list_that_is_surely_filled_needs_no_branch_for_that():
+    def f(x):
+        frames = []
+        for i in range(50):
+            frames.append(x * i)
+        return np.array(frames).sum(axis=0)
+
+    assert check_copies(f, X).lower(X).ir().count("scf.if") == 1  # the one that makes room
+
+
+def test_items_keep_their_order_in_memory():
+    def f(a):
+        frames, points = [], []
+        for i in range(20):
+            frames.append(a * i)
+            points.append(np.array(a[0, 0] + i))
+        return frames[1].ravel("K"), points[0], points
+
+    check_copies(f, X.reshape(8, 5).T)
+
+
+def test_a_copy_of_the_list_is_another_list():
+    def f(x):
+        kept = positives(x, None)
+        before = copy.copy(kept)
+        kept.append(x[0])
+        return len(kept) - len(before)
+
+    check_copies(f, X)
+
+
+def test_a_pattern_matches_a_long_comprehension():
+    def f(x):
+        match [value * 2 for value in x]:
+            case [head, *_]:
+                return head
+        return None
+
+    check_copies(f, X)

@@ -88,6 +88,8 @@ ERRORS = {
     "text": lambda i, v, x: DivergedError(f"step {i:03d}: {v:.2f}"),
     "narrow": lambda i, v, x: KeyError(np.float16(-v), np.uint8(200) + np.uint8(v)),
     "python": lambda i, v, x: DivergedError("%s" % (v > 0), value=-float(v)),
+    "fields": lambda i, v, x: DivergedError("%.3s|%6.1f|%*d|%%|%8s" % (v, v, 4, i, [i])),  # noqa: UP031
+    "named fields": lambda i, v, x: DivergedError("%(v)5.1f %(n)s" % {"v": v, "n": 1}),  # noqa: UP031
     "array": lambda i, v, x: DivergedError(f"{x[: i + 1]}".strip("["), state=x * 1j, step=i),
     "nested": lambda i, v, x: DivergedError("a", at=Progress(i, [v, {"x": x}]), shape=x[:i].shape),
     "choice": lambda i, v, x: DivergedError("a", kind="odd" if i % 2 else None),
@@ -169,3 +171,38 @@ def test_a_gradient_passes_a_raise_that_holds_values(holds_array):
     gradient = tenfold.grad(f)
     assert_same(gradient(X), np.full(4, 1.5**6))
     assert np.sum(raised_by(gradient, X * 20).value) == 180
+
+
+def test_a_message_shows_an_array_as_it_was():
+    def f(x):
+        if x[1] > 0:
+            message = f"got {x}"
+            x[0] = 9
+            raise ValueError(message)
+
+    assert str(raised_by(tenfold.compile(f), X.copy())).startswith("got [0. 1. 2. 3.] (")
+
+
+def test_a_message_from_a_loop_that_has_ended():
+    def f(x):
+        message, total = "none", 0
+        for value in x:
+            if value > 5000:
+                message = f"{value:.0f} after {total}".upper()
+                break
+            total += value
+        if x[0] == 0:
+            raise ValueError(message, total)
+
+    compiled = tenfold.compile(f)
+    for x in (np.arange(6000.0), np.zeros(6000)):
+        assert_same(raised_by(compiled, x).args, raised_by(f, x).args)
+
+
+def test_a_conditional_raise_keeps_its_cause():
+    def f(x):
+        if x[1] > 0:
+            raise ValueError("bad input") from KeyError(x[2])
+
+    compiled = tenfold.compile(f)
+    assert [raised_by(compiled, X * n).__cause__.args for n in (1, 2)] == [(2.0,), (4.0,)]

@@ -222,6 +222,8 @@ FEATURES = {
         """
         rank($v)
         np.ndim($v)
+        $p.real
+        np.array([$v, $v, $k])[0]
         (np.ones(2, np.float32) * $v).itemsize
         """,
         """
@@ -257,6 +259,7 @@ FEATURES = {
         tally.total = $v
         tally = Tally($v)
         tally, other = other, tally
+        tally = other if $t else tally
         other = copy.copy(tally)
         tally.extra = $v
         setattr(other, "count", $n)
@@ -269,6 +272,7 @@ FEATURES = {
         """
         tally
         tally is other
+        tally != other
         tally.mean > 1
         hasattr(tally, "extra")
         """,
@@ -356,10 +360,15 @@ FEATURES = {
         """
         (best or $k)
         (best if best is not None else $v)
+        np.clip($v, -1, best)
+        getattr(best, 'real', $k)
         """,
         """
         best is None
         best
+        best == $a[$i]
+        bool(best)
+        hasattr(best, 'dtype')
         """,
     ),
     "settings": _feature(
@@ -404,6 +413,8 @@ FEATURES = {
         (kept[-1] if kept else 0)
         max(kept, default=0)
         np.array(kept).sum()
+        np.array(kept).itemsize
+        len(copy.copy(kept))
         """,
         "kept",
         """
@@ -527,11 +538,12 @@ FEATURES = {
         "None",
         """
         if $a[$i] > 6: | >raise Failed('stopped', $v)
-        if $a[$i] < -6: | >raise ValueError(f'found {$v} and {$v:.1f}')
+        if $a[$i] < -6: | >raise ValueError(f"found {$v} and {$v:.1f}")
         if $a[$i] > 6: | >raise KeyError($v) from Failed('cause', $v)
         if $a[$i] < -6: | >raise RuntimeError('%5s and %d' % ($v, $n))
         assert $a[$i] < 7, ($v, 'is wrong')
         if $a[$i] > 6: | >message = str($a[:2]) | >x[0] = y[0] = 1 | >raise ValueError(message)
+        note = 'none' | for $e in $a: | >if $e > 5: | >>note = f"saw {$e}" | assert $a[$i] < 5, note
         if $t: | >maybe = $v | $p = maybe
         """,
         """
@@ -547,7 +559,7 @@ FEATURES = {
         try: | >$p = {'a': 1}['b'] | except KeyError: | >$p = $v
         try: | >raise Failed('now', $v) | except Failed as error: | >$p = error.value
         with contextlib.suppress(AttributeError): | >$p += 1 | >$p = settings.missing
-        try: | >$p = int('one') | except ValueError: | >$p += 1 | else: | >$p = 0 | finally: | >q += 1
+        try: | >$p = int('one') | except ValueError: | >$p += 1 | finally: | >q += 1
         """,
     ),
 }

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -50,15 +50,19 @@ def branch(flow: Flow, condition: Term, arms: Sequence[Arm], places: Places, tid
         _raise_if(flow, condition, first)
         return arms[1]()
     second = run(arms[1])
-    merged = list(_forms(first, second, before))
+    olds = [*before, None]
+    changed = [n for n, old in enumerate(olds) if not first.values[n] is second.values[n] is old]
+    merged = {n: _form(first.values[n], second, n, olds[n]) for n in changed}
     with flow.trace.within(second.scope):
         if second.error is not None:
             raise_unless(constant(False, BOOL), second.error)
     for outcome in (first, second):
         with flow.trace.within(outcome.scope):
             handed = [
-                forms.flattened(*pair) if outcome.error is None else forms.placeholders(pair[0])
-                for pair in zip(merged, outcome.values, strict=True)
+                forms.placeholders(form)
+                if outcome.error is not None
+                else forms.flattened(form, outcome.values[n])
+                for n, form in merged.items()
             ]
             end = flow.trace.cursor.insert(scf.YieldOp(*itertools.chain(*handed)))
     regions = [Region(outcome.scope.block) for outcome in (first, second)]
@@ -68,17 +72,17 @@ def branch(flow: Flow, condition: Term, arms: Sequence[Arm], places: Places, tid
     for result in op.results:
         counters.assume_either(result, incoming(result))
     results = iter(flow.insert(op).results)
-    *values, value = (forms.rebuilt(form, results) for form in merged)
+    for number, form in merged.items():
+        olds[number] = forms.rebuilt(form, results)
+    *values, value = olds
     places.assign(values)
     return value
 
 
-def _forms(first: _Outcome, second: _Outcome, before: list[Any]) -> Iterable[forms.Form]:
-    for mine, theirs, old in zip(first.values, second.values, [*before, None], strict=True):
-        if second.error is None:
-            yield forms.joined(forms.Fixed(mine), forms.Fixed(theirs))
-        else:
-            yield forms.Fixed(old) if mine is old else forms.exported(forms.Fixed(mine))
+def _form(mine: Any, second: _Outcome, number: int, old: Any) -> forms.Form:
+    if second.error is None:
+        return forms.joined(forms.Fixed(mine), forms.Fixed(second.values[number]))
+    return forms.Fixed(old) if mine is old else forms.exported(forms.Fixed(mine))
 
 
 def _raise_if(flow: Flow, condition: Term, outcome: _Outcome) -> None:

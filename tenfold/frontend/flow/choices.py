@@ -9,19 +9,24 @@ from typing import Any, NoReturn
 import numpy as np
 
 from tenfold.dialect.types import BOOL
+from tenfold.errors import TenfoldError
 from tenfold.frontend.flow.plan import current_flow
 from tenfold.frontend.flow.sites import is_reserved
-from tenfold.frontend.leaves import map_leaves
+from tenfold.frontend.leaves import leaves_of, map_leaves
 from tenfold.frontend.numpy.inspection import Flags
 from tenfold.frontend.scalars import kinds, tags
 from tenfold.frontend.terms import Term, check, constant, select
-from tenfold.frontend.trace import current, refuse
+from tenfold.frontend.trace import WrongType, current, refuse
 from tenfold.frontend.traced import ArrayLike, Traced, TracedBool, dispatch
 
 # What a variable holds before it is first assigned.
 UNBOUND: Any = object()
 # Their members change no Python state, which a branch of ours would have to follow.
 _WITHOUT_STATE = (np.ndarray, np.generic, np.dtype, Flags, type, int, float, complex)
+
+
+class Foreseen(Exception):
+    """Wraps what an arm of tenfold's own raises, which is no sign of a missing Python value."""
 
 
 class OneOf(ArrayLike):
@@ -92,7 +97,7 @@ class OneOf(ArrayLike):
     def each(self, use: Callable[[Any], Any], state: Any = None) -> Any:
         """What `use` gives for the option that holds. It may change the Python `state`."""
         if self.is_optional:
-            return use(self.narrowed())
+            return self._each_of_optional(use, state)
         flow = current_flow()
 
         def from_option(number: int) -> Any:
@@ -105,6 +110,45 @@ class OneOf(ArrayLike):
 
         return from_option(0)
 
+    def _each_of_optional(self, use: Callable[[Any], Any], state: Any) -> Any:
+        """Most uses come after a test for None, and would raise for it: they only cost a check."""
+        flow = current_flow()
+        if (key := flow.stack.key_for(OneOf)) in flow.plan.speculated:
+            return use(self.not_none())
+
+        def use_none() -> Any:
+            try:
+                return use(None)
+            except TenfoldError:
+                raise
+            except (TypeError, AttributeError, ValueError) as error:
+                raise Foreseen from error
+
+        def use_other() -> Any:
+            flow.plan.notes.optionals.remove(key)
+            result = use(self.without(None))
+            flow.plan.notes.optionals.append(key)
+            return result
+
+        flow.plan.notes.optionals.append(key)
+        result = flow.when(self.answer(lambda option: option is None), use_none, use_other, state)
+        if not any(type(leaf) is OneOf for leaf in leaves_of(result)):
+            flow.plan.notes.optionals.remove(key)
+        return result
+
+    def not_none(self) -> Any:
+        """For a use that needs to know while tracing. A call in which it is None is refused."""
+        if not any(option is None for option in self.options):
+            return self
+        current().locate()
+        cause = "a value is None, where the function could only be compiled for its other type"
+        way_out = "Test it with a plain `if`, or use a number in place of None."
+        current_flow().require(
+            ~self.answer(lambda option: option is None).term,
+            WrongType(f"{current().place}: {cause}. {way_out}"),
+        )
+        return self.without(None)
+
     def into(self, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         """Call a function that has this among its arguments."""
 
@@ -112,18 +156,19 @@ class OneOf(ArrayLike):
             given, named = map_leaves(lambda leaf: option if leaf is self else leaf, (args, kwargs))
             return function(*given, **named)
 
-        return self.each(call)
+        operands = (*args, *kwargs.values())
+        return self.each(call, [v for v in operands if not isinstance(v, _WITHOUT_STATE)])
 
     def attribute(self, read: Callable[[Any], Any]) -> Any:
         """What `read` gives for the option that holds. A method branches when it is called."""
         if not all(isinstance(option, _WITHOUT_STATE) for option in self.options):
-            return read(self.narrowed())
+            return self.each(read, self)
         if not isinstance(read(self.options[0]), partial):
             return self.each(read)
         return lambda *args, **kwargs: self.each(lambda option: read(option)(*args, **kwargs))
 
     def narrowed(self) -> Any:
-        """As one value, for a use that does not write to it."""
+        """As one value, for a use that does not write to it, and that raises for None."""
         if (number := as_one_number(self, of_arrays=True)) is not self:
             return number
         if not self.is_optional:

@@ -13,7 +13,7 @@ from xdsl.ir import SSAValue
 
 from tenfold.dialect.sizes import Size
 from tenfold.dialect.structure import INT64
-from tenfold.frontend.bounds import assume, is_bounded, size_interval, size_of
+from tenfold.frontend.bounds import assume, is_bounded, record, size_interval, size_of
 from tenfold.frontend.scalars.kinds import scalar_term
 from tenfold.frontend.terms import Term
 from tenfold.frontend.trace import current
@@ -77,7 +77,7 @@ def range_held(number: Any) -> tuple[int, int]:
 def assume_within(number: Any, low: int, high: int) -> None:
     """Beside what is known of it."""
     lows, highs = current().bounds.get(number.term.value, ([], []))
-    current().bounds[number.term.value] = [*lows, low], [*highs, high]
+    record(number.term.value, [*lows, low], [*highs, high])
 
 
 def assume_either(result: SSAValue, values: Sequence[SSAValue]) -> None:
@@ -95,4 +95,4 @@ def assume_either(result: SSAValue, values: Sequence[SSAValue]) -> None:
             lows.append(anchor + min(low for low, _ in ends))
             highs.append(anchor + max(high for _, high in ends))
     if lows:
-        current().bounds[result] = lows[:2], highs[:2]
+        record(result, lows[:2], highs[:2])

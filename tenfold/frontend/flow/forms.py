@@ -107,8 +107,8 @@ def _plain(value: Any) -> Any:
 
 def exported(form: Form) -> Form:
     """With nothing fixed that belongs to one scope."""
-    is_constant = isinstance(form, Fixed) and issubclass(type(form.value), _COMPARABLE)
-    if is_constant and not is_unknown(form.value):
+    value = form.value if isinstance(form, Fixed) else None
+    if issubclass(type(value), _COMPARABLE) and not is_unknown(value):
         return form
     match form := opened(form):
         case Array():
@@ -310,7 +310,7 @@ def rebuilt(form: Form, values: Iterator[SSAValue]) -> Any:
         case Array():
             return _rebuilt_array(form, values)
         case Group():
-            return groups.freeze(form.maker.make([rebuilt(item, values) for item in form.items]))
+            return groups.stand_in(form.maker, [rebuilt(item, values) for item in form.items])
         case Choice():
             return OneOf(Term(next(values)), [rebuilt(option, values) for option in form.options])
     return form.value

@@ -7,10 +7,11 @@ import operator
 import types
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NoReturn
 
 from tenfold.frontend import texts
 from tenfold.frontend.flow.places import is_record
+from tenfold.frontend.flow.plan import current_flow
 from tenfold.frontend.python.kinds import is_unique
 from tenfold.frontend.python.members import attributes_of, instance_of
 from tenfold.frontend.python.stand_ins import Opaque
@@ -45,6 +46,8 @@ def taken_apart(value: Any) -> tuple[Maker, list[Any]] | None:
         recipe, shown = texts.taken_apart(value)
         return Maker(str, (recipe,)), shown
     kind = value.__class__
+    if current_flow().plan.identities.get(kind):
+        return None
     named: Mapping[Any, Any]
     if kind is slice:
         named = dict(enumerate((value.start, value.stop, value.step)))
@@ -70,6 +73,7 @@ def _attributes(record: Any) -> dict[str, Any]:
     calls = active_calls()
     if not calls.outside.is_object(record):
         return dict(attributes_of(record))
+    calls.flow.plan.notes.borrowed.add(type(record))
     return {name: calls.state.attribute(record, name) for name, _ in attributes_of(record)}
 
 
@@ -80,13 +84,32 @@ def freeze(container: Any) -> Any:
     return container
 
 
+def stand_in(maker: Maker, items: Sequence[Any]) -> Any:
+    """A copy of whichever container the program means."""
+    copy = freeze(maker.make(items))
+    if not isinstance(copy, tuple | slice | str):
+        current_flow().plan.notes.stand_ins[id(copy)] = copy
+    return copy
+
+
+def require_original(value: Any) -> None:
+    """For a use that can tell a container or a record from its copy."""
+    if id(value) in current_flow().plan.notes.stand_ins:
+        _refuse(type(value), "asks for the identity of")
+
+
+def _refuse(kind: type, deed: str) -> NoReturn:
+    current_flow().plan.keep_identities([kind], True)
+    current().blames_all_loops = True
+    refuse(
+        f"the function {deed} a {kind.__name__} that a compiled loop or branch has replaced, or "
+        "may have",
+        "Make a new one, or keep the values in an array.",
+    )
+
+
 def refuse_changes_to_frozen() -> None:
     for container, (maker, items) in current().frozen:
         now = taken_apart(container)
         if now is None or now[0] != maker or not all(map(operator.is_, now[1], items)):
-            current().blames_all_loops = True
-            refuse(
-                f"the function changes a {maker.kind.__name__} that a compiled loop or branch "
-                "has replaced, or may have",
-                "Make a new one, or keep the values in an array.",
-            )
+            _refuse(maker.kind, "changes")

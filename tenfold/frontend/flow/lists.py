@@ -10,6 +10,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Hashable, Iterable, Iterator
+from dataclasses import replace
 from functools import partial, reduce
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -19,7 +20,7 @@ from tenfold.dialect.layout import Layout
 from tenfold.dialect.sizes import Size, is_static
 from tenfold.dialect.structure import INT64
 from tenfold.dialect.types import BOOL
-from tenfold.frontend.bounds import assume, is_at_most, size_of, term_of
+from tenfold.frontend.bounds import assume, is_at_most, larger, size_of, smaller, term_of
 from tenfold.frontend.flow import forms
 from tenfold.frontend.flow.choices import OneOf
 from tenfold.frontend.flow.copies import Copy
@@ -28,7 +29,7 @@ from tenfold.frontend.flow.numbers import Number
 from tenfold.frontend.flow.variants import switch
 from tenfold.frontend.leaves import map_leaves
 from tenfold.frontend.scalars import tags
-from tenfold.frontend.scalars.conversions import is_scalar
+from tenfold.frontend.scalars.conversions import is_scalar, size_from
 from tenfold.frontend.scalars.kinds import FLOAT, scalar_of, scalar_term
 from tenfold.frontend.shapes import MAX_ELEMENTS, require_elements
 from tenfold.frontend.storage import InputStorage
@@ -58,11 +59,16 @@ def item_form(values: Iterable[Any], earlier: Item | None = None) -> Item | None
     shape = form.numbers[: len(form.numbers) // 2]
     if None in shape or not is_static(shape):
         return None
-    return Array(form.dtype, (*shape, *[None] * (len(shape) + 1)), False)
+    return Array(form.dtype, (*shape, *[None] * (len(shape) + 1)), False, form.spacings)
 
 
 def _shape_of(item: Item) -> tuple[int, ...]:
     return item.numbers[: len(item.numbers) // 2] if isinstance(item, Array) else ()
+
+
+def _moved(position: Any, distance: int) -> Any:
+    """With no check for an overflow."""
+    return as_number(size_from(position) + distance)
 
 
 class GrowingList(Traced):
@@ -96,8 +102,12 @@ class GrowingList(Traced):
         item = self._item
         if self._holds_views:
             return (dispatch(np.empty, (capacity,), np.int64),)
-        dtypes = item.dtypes if isinstance(item, Number) else [item.dtype]
-        return tuple(dispatch(np.empty, (capacity, *_shape_of(item)), dtype) for dtype in dtypes)
+        if isinstance(item, Number):
+            return tuple(dispatch(np.empty, (capacity,), dtype) for dtype in item.dtypes)
+        shape = _shape_of(item)
+        order = sorted(range(len(shape)), key=lambda axis: -(item.spacings[axis] or math.inf))
+        rows = dispatch(np.empty, (capacity, *(shape[axis] for axis in order)), item.dtype)
+        return (rows.transpose(0, *(1 + order.index(axis) for axis in range(len(shape)))),)
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
@@ -109,16 +119,21 @@ class GrowingList(Traced):
 
     @property
     def shape(self) -> tuple[Any]:
-        return (self.rows.shape[0],)
+        count = size_from(self.stop) - size_from(self.start)
+        return (smaller(larger(count, 0), MAX_ELEMENTS),)
 
     @property
     def rows(self) -> Any:
-        return self.buffers[0][self.start : self.stop]
+        return self._filled(self.buffers[0])
 
     @property
     def parts(self) -> list[Any]:
-        """The filled part of each buffer."""
-        return [buffer[self.start : self.stop] for buffer in self.buffers]
+        return list(map(self._filled, self.buffers))
+
+    def _filled(self, buffer: Any) -> Any:
+        """Not a slice, whose bounds would be checked."""
+        whole = buffer.layout.moved(size_from(self.start) * buffer.layout.strides[0])
+        return buffer.with_layout(replace(whole, shape=(*self.shape, *whole.shape[1:])))
 
     @property
     def has_python_items(self) -> bool:
@@ -146,7 +161,7 @@ class GrowingList(Traced):
         is_full = self.stop == as_number(self.buffers[0].shape[0])
         self._flow.when(is_full, self._grow, lambda: None, self)
         self.put(self.stop, value, [value])
-        self.stop = self.stop + 1
+        self.stop = _moved(self.stop, 1)
 
     def put(self, number: Any, value: Any, sources: list[Any]) -> None:
         """`sources` are what a Python list would hold on to."""
@@ -185,11 +200,12 @@ class GrowingList(Traced):
             self._flow.retrace_with_care(self._key)
 
     def _grow(self) -> None:
-        count = self.stop - self.start
-        buffers = self._new_buffers(2 * count + _FIRST_CAPACITY)
-        for buffer, part in zip(buffers, self.parts, strict=True):
-            buffer[:count] = part
-        self.buffers, self.start, self.stop = buffers, 0, count
+        parts, count = self.parts, size_from(self.stop) - size_from(self.start)
+        self.buffers = self._new_buffers(as_number(2 * self.shape[0] + _FIRST_CAPACITY))
+        if size_from(self.start) != 0:
+            self.start, self.stop = 0, as_number(count)
+        for buffer, part in zip(self.buffers, parts, strict=True):
+            buffer[: as_number(part.shape[0])] = part
 
     def extend(self, values: Iterable[Any]) -> None:
         for value in values:
@@ -200,7 +216,10 @@ class GrowingList(Traced):
             self.refuse("`pop` from the middle")
         require_elements(self.shape[0], "pop from empty list", IndexError)
         value = self[index]
-        self.start, self.stop = self.start + (index == 0), self.stop - (index == -1)
+        if index == 0:
+            self.start = _moved(self.start, 1)
+        else:
+            self.stop = _moved(self.stop, -1)
         return value
 
     def reverse(self) -> None:
@@ -221,7 +240,7 @@ class GrowingList(Traced):
         if type(key) is slice:
             part = GrowingList(self._flow, self._key, self._item, [])
             part._view = self._view
-            part.buffers = tuple(filled[key].copy() for filled in self.parts)
+            part.buffers = tuple(filled[key].copy("K") for filled in self.parts)
             part.stop = as_number(part.buffers[0].shape[0])
             return part
         if not is_scalar(key, "iu"):
@@ -239,12 +258,15 @@ class GrowingList(Traced):
                 assume(term, 0, MAX_ELEMENTS)
             layout = self._view.layout
             return self._view.with_layout(Layout(layout.shape, layout.strides, offset))
-        self._note_copy(value := value.copy())
+        self._note_copy(value := value[...].copy("K"))
         return value
 
     def call(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """NumPy takes a list as the array that it would make of it, whose dtype may vary."""
-        is_with_array = any(isinstance(arg, TracedArray) for arg in args)
+        repeats = function is operator.mul  # a scalar would leave that to the list
+        is_with_array = any(
+            isinstance(arg, TracedArray) and not (repeats and arg.is_scalar) for arg in args
+        )
         is_numpy = getattr(function, "__module__", "numpy") not in _OWN_OPERATORS
         if not (hasattr(function, "__name__") and (is_numpy or is_with_array)):
             self.refuse()
@@ -290,7 +312,9 @@ class GrowingList(Traced):
         if self.has_lists or self._shares_memory:
             self.refuse("returning lists, or views of an argument,")
         self._require_views(False)
-        return "{}.tolist()" if self.has_python_items else "list({})", [self.rows.copy()]
+        items = "{}.tolist()" if self.has_python_items else "list({})"
+        has_no_axes = isinstance(self._item, Array) and not _shape_of(self._item)
+        return "[v[...] for v in {}]" if has_no_axes else items, [self.rows.copy("K")]
 
     def __contains__(self, value: Any) -> bool:
         self.refuse("`in`")

@@ -237,10 +237,11 @@ class CapturedLoop:
         changes = zip(self._places.places, self._forms, settled, self._starts, ends, strict=True)
         changed = [(p.label, new, a, b) for p, old, new, a, b in changes if old != new]
         for label, new, *_ in changed:
-            if any(map(self._flow.stack.is_own_function, forms.fixed_options(new))):
-                refuse(  # each pass would make another one
-                    f"this loop gives {described(label)} a function that is made while it runs",
-                    "Keep what the function needs in a variable, and pass that to one function.",
+            for value in filter(self._flow.stack.is_made_anew, forms.fixed_options(new)):
+                refuse(
+                    f"this loop gives {described(label)} another {value.__class__.__name__}, and "
+                    "cannot keep track of which",
+                    "Keep numbers or arrays in the variable, such as a position.",
                 )
         is_new_kind = any(
             start is not UNBOUND and forms.changes_kind(Fixed(start), Fixed(end))

@@ -15,6 +15,7 @@ from tenfold.frontend.flow.loops import LARGE_BUDGET, Endless
 from tenfold.frontend.flow.pruning import Liveness, prune
 from tenfold.frontend.flow.raising import is_deliberate
 from tenfold.frontend.flow.runtime import Flow
+from tenfold.frontend.results import Results
 from tenfold.frontend.trace import Trace
 from tenfold.lowering.aliasing import roots_written_by
 
@@ -26,6 +27,9 @@ MAX_TRIPS_WITH_PYTHON_LIST = 16
 def revise_after_refusal(flow: Flow) -> None:
     plan, trace = flow.plan, flow.trace
     if plan.has_changed or isinstance(trace.refusal, Endless) or _may_grow(flow):
+        return
+    plan.speculate(plan.notes.optionals)
+    if plan.has_changed:
         return
     if plan.keeps_orders:  # the function compiled without that
         plan.keep_orders(False)
@@ -40,6 +44,8 @@ def revise_after_refusal(flow: Flow) -> None:
         plan.unroll((loop.site for loop in flow.blame.loops.values()), trace.refusal)
     if not plan.has_changed:
         plan.speculate(plan.notes.splits)
+    if not plan.has_changed:
+        plan.keep_identities(plan.identities, False)
     if not plan.has_changed and any(plan.lists.values()):
         plan.hidden = trace.refusal
         plan.keep_in_python(plan.lists)
@@ -75,14 +81,16 @@ def revise_after_success(flow: Flow, error: Exception | None) -> None:
         plan.try_unrolling(site, budget)
 
 
-def settle_shortcuts(flow: Flow, results: list[SSAValue]) -> bool:
+def settle_shortcuts(flow: Flow, results: Results) -> bool:
     """Whether the program cannot tell which ones the pass has taken. If so, tidy up after them."""
     plan, trace, notes = flow.plan, flow.trace, flow.plan.notes
-    is_order_shown = notes.shows_order or any(map(_has_an_order, results))
+    is_order_shown = notes.shows_order or any(map(_has_an_order, results.references))
     if notes.mixes_orders and is_order_shown and plan.keeps_orders is None:
         plan.keep_orders(True)
     if notes.copies:
-        plan.decide_views(noticed(notes.copies, trace, results))
+        plan.decide_views(noticed(notes.copies, trace, results.references))
+    returned = map(type, filter(results.holds, notes.stand_ins.values()))
+    plan.keep_identities(notes.borrowed.intersection(returned), True)  # the caller could tell
     liveness = Liveness(notes.tags)
     for tag, key, label, kind in notes.unsettled if not plan.has_changed else ():
         if liveness.is_live_slot(tag):

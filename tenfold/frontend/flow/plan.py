@@ -36,6 +36,12 @@ class Notes:
     """Tags that would slow a tight loop: each with the loop, the variable and its later type."""
     splits: list[Hashable] = field(default_factory=list)
     """The branches on a tag that have given values of several types."""
+    optionals: list[Hashable] = field(default_factory=list)
+    """The uses of a value that may be None, where None has led to a choice or to the refusal."""
+    stand_ins: dict[int, Any] = field(default_factory=dict)
+    """By id, each container or record that stands for one of several, as a copy."""
+    borrowed: set[type] = field(default_factory=set)
+    """The classes of the outside objects among those several."""
     copies: list[Copy] = field(default_factory=list)
     """Arrays that were copied, where NumPy gives a view at some extents or strides."""
     mixes_orders: bool = False
@@ -75,11 +81,13 @@ class Plan:
         self.steady_types: dict[Hashable, dict[Hashable, type]] = {}
         """For each loop that is split in two, the types that its second part starts with."""
         self.speculated: set[Hashable] = set()
-        """The branches on a tag of which only the usual arm is compiled, behind a check."""
+        """The branches on a type of which only the usual arm is compiled, behind a check."""
         self.views: set[Hashable] = set()
         """The places where the program decides between a view and a copy, since it can tell."""
         self.keeps_orders: bool | None = None
         """Whether arrays in different orders count as different types; None until it matters."""
+        self.identities: dict[type, bool] = {}
+        """For each class where it matters, whether two of its objects count as different types."""
         self.notes = Notes()
         self.has_widened = self._is_restructured = False
 
@@ -130,6 +138,12 @@ class Plan:
     def keep_orders(self, keeps: bool) -> None:
         self.keeps_orders = keeps
         self._restructure()
+
+    def keep_identities(self, kinds: Iterable[type], keeps: bool) -> None:
+        for kind in list(kinds):
+            if self.identities.get(kind) in (None, True) and self.identities.get(kind) != keeps:
+                self.identities[kind] = keeps
+                self._restructure()
 
     def take_care(self, key: Hashable) -> None:
         self.cautious.add(key)

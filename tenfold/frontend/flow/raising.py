@@ -27,16 +27,22 @@ def is_deliberate(error: BaseException) -> bool:
     )
 
 
+def as_in_python(error: Exception) -> Exception:
+    """A body's variables are in cells, for which Python has another error."""
+    if type(error) is not NameError or "free variable" not in str(error):
+        return error
+    message = str(error).replace("free", "local").partition(" in enclos")[0]
+    return UnboundLocalError(message).with_traceback(error.__traceback__)
+
+
 def raise_unless(condition: Term, error: Exception) -> None:
     """The program can only name a built-in type, so the trace keeps any other exception."""
     trace = current()
     steps = traceback.walk_tb(error.__traceback__)
     places = [Place.of(f.f_code, line) for f, line in steps if is_user_scope(f.f_globals)]
     place = places[-1] if places else trace.place
+    error = as_in_python(error)
     kind = next(kind for kind in type(error).__mro__ if _takes_a_message(kind))
-    if kind is NameError and "free variable" in str(error):  # a body's variables are in cells
-        error = UnboundLocalError(str(error).replace("free", "local").partition(" in enclos")[0])
-        kind = UnboundLocalError
     is_text = len(error.args) == 1 and issubclass(type(error.args[0]), str)
     is_plain = type(error) is kind and (is_text or not error.args) and not vars(error)
     message, meant, report = texts.shown(_message_of(error)), copy_of(error), Report()

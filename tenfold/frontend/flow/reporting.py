@@ -72,7 +72,7 @@ class Report:
         if issubclass(kind, TracedNumber):
             read = self._array(TracedArray.of(value.term))
             return lambda found: read(found).item()
-        if value.__class__ is list:
+        if hasattr(kind, "parts"):  # a list
             plain = np.ndarray.tolist if value.has_python_items else list
             return self._parts(tags.as_tagged_types if value.has_tags else plain, value.parts)
         array = value.compacted() if kind is Selection else as_array(value)

@@ -7,7 +7,7 @@ import operator
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar, cast
 
 from xdsl.ir import Operation, SSAValue
 
@@ -17,7 +17,7 @@ from tenfold.errors import TenfoldError
 from tenfold.frontend import bounds
 from tenfold.frontend.flow import branches, comprehensions
 from tenfold.frontend.flow.blame import Blame
-from tenfold.frontend.flow.choices import UNBOUND, OneOf, narrowed
+from tenfold.frontend.flow.choices import UNBOUND, Foreseen, OneOf, narrowed
 from tenfold.frontend.flow.copies import Copy
 from tenfold.frontend.flow.inspection import checks_in, is_for_overflow, ops_since
 from tenfold.frontend.flow.iterators import Iterators
@@ -25,14 +25,14 @@ from tenfold.frontend.flow.lists import GrowingList
 from tenfold.frontend.flow.loops import LARGE_BUDGET, CapturedLoop
 from tenfold.frontend.flow.places import Place, Places, contents_of, variables_of
 from tenfold.frontend.flow.plan import Plan
-from tenfold.frontend.flow.raising import is_deliberate
+from tenfold.frontend.flow.raising import is_deliberate, raise_unless
 from tenfold.frontend.flow.sites import Site
 from tenfold.frontend.flow.stack import CallStack
 from tenfold.frontend.flow.truths import both
 from tenfold.frontend.flow.unrolling import Unrolling
-from tenfold.frontend.flow.walks import Walk, Walker, size_from, walk_of
+from tenfold.frontend.flow.walks import Walk, Walker, walk_of
 from tenfold.frontend.python.opcodes import Use
-from tenfold.frontend.scalars.conversions import as_bool
+from tenfold.frontend.scalars.conversions import as_bool, size_from
 from tenfold.frontend.terms import Term, constant
 from tenfold.frontend.trace import Trace, refuse
 from tenfold.frontend.traced import Traced, TracedBool
@@ -211,6 +211,9 @@ class Flow:
     def when(self, condition: Any, then: Body, otherwise: Body, state: Any = None) -> Any:
         """A branch of tenfold's own, which may change that state."""
         return self._choose(condition, then, otherwise, [state], _nothing)
+
+    def require(self, condition: Term, error: Exception) -> None:
+        raise_unless(condition, error)
 
     def branch_over(self, places: Places, condition: Any, then: Body) -> Any:
         """One that changes nothing but these places."""
@@ -408,6 +411,8 @@ class Flow:
             return body(), None
         except TenfoldError:
             raise
+        except Foreseen as wrapper:
+            return None, cast(Exception, wrapper.__cause__)
         except RecursionError:
             self._refuse_recursion()
         except NotStatic as error:

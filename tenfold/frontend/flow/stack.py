@@ -50,8 +50,10 @@ class CallStack:
             roots + self.iterating, lambda v: id(v) in hidden or self._is_outside(v), True
         )
 
-    def is_own_function(self, value: Any) -> bool:
-        """Whether this pass has made it."""
+    def is_made_anew(self, value: Any) -> bool:
+        """Whether it counts for its identity, which the next pass would not find again."""
+        if self._calls.flow.plan.identities.get(value.__class__):
+            return not self._calls.outside.is_object(value)
         is_bound = type(value) in (partial, MethodType) and not self._is_outside(value)
         return is_bound or self._calls.watchdog.is_local(value)
 

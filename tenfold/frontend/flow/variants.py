@@ -109,6 +109,15 @@ def _is_inexact(number: Any) -> bool:
 # Branches
 
 
+def has_several_types(value: Any) -> bool:
+    return type(value) is OneOf or tag_of(value) is not None
+
+
+def for_each_option(value: Any, use: Callable[[Any], Any]) -> Any:
+    """For a choice or a tagged scalar. `use` may change nothing but the value."""
+    return value.each(use, value) if type(value) is OneOf else for_each_type(value, use)
+
+
 def for_each_type(number: Any, use: Callable[[Any], Any]) -> Any:
     """What `use` gives for the variant of a tagged scalar that holds."""
     arms = {

@@ -19,7 +19,7 @@ from tenfold.frontend.flow.choices import OneOf
 from tenfold.frontend.flow.lists import GrowingList
 from tenfold.frontend.flow.truths import both
 from tenfold.frontend.numpy.masks import Selection
-from tenfold.frontend.scalars.conversions import as_int, is_scalar
+from tenfold.frontend.scalars.conversions import as_int, is_scalar, size_from
 from tenfold.frontend.scalars.kinds import is_huge
 from tenfold.frontend.shapes import require_equal
 from tenfold.frontend.terms import check, select
@@ -147,10 +147,6 @@ def range_of(*numbers: Any) -> Any:
     return TracedRange(*(as_int(n) if isinstance(n, Traced) else int(n) for n in numbers))
 
 
-def size_from(number: Any) -> Any:
-    return size_of(number.term) if isinstance(number, Traced) else int(number)
-
-
 def walk_of(iterable: Any) -> Walk | None:
     kind = type(iterable)
     if kind is Walker:
@@ -163,7 +159,7 @@ def walk_of(iterable: Any) -> Walk | None:
             iterable.shape[0],
             lambda number: iterable[as_number(number)],
             ((iterable, iterable.start, iterable.stop),),
-            lambda number: _is_below(number, size_from(iterable.stop - iterable.start)),
+            lambda number: _is_below(number, iterable.shape[0]),
         )
     if kind is OneOf and (length := iterable.common_length) is not None:
         return Walk(length, lambda row: iterable[as_number(row)])

@@ -16,7 +16,7 @@ from tenfold.frontend.scalars.kinds import fits
 from tenfold.frontend.shapes import may_broadcast, require_equal
 from tenfold.frontend.source import is_user_class
 from tenfold.frontend.terms import Term, check, constant
-from tenfold.frontend.trace import refuse
+from tenfold.frontend.trace import WrongType, current, refuse
 from tenfold.frontend.traced import (
     Traced,
     TracedArray,
@@ -75,7 +75,11 @@ def as_array(value: Any) -> TracedArray:
         )
     array = np.asarray(value)
     if array.dtype.kind in "OSU" and array.ndim == 0 and type(value) is not int:
-        raise TypeError(f"unsupported operand of type '{type(value).__name__}'")
+        current().refuse(
+            f"an operand of type '{type(value).__name__}' is not supported",
+            "Use numbers, such as np.nan for None.",
+            WrongType,
+        )
     supported(array.dtype)
     return constant_array(array)
 

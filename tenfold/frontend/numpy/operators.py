@@ -36,7 +36,9 @@ def _operate(function: Callable[..., Any], ufunc: np.ufunc, *operands: Any, out:
         return operate(function, operands)
     if not any(isinstance(operand, np.ndarray | np.generic) for operand in operands):
         return NotImplemented  # a Python number meets another kind, such as a Fraction
-    if ufunc in (np.equal, np.not_equal) and any(o is None or type(o) is str for o in operands):
+    if strangers := [type(o).__name__ for o in operands if o is None or type(o) is str]:
+        if ufunc not in (np.equal, np.not_equal):
+            raise TypeError(f"unsupported operand of type '{strangers[0]}'")
         array = next(operand for operand in operands if isinstance(operand, Traced))
         return np.full_like(array, ufunc is np.not_equal, dtype=bool)[()]
     if ufunc is np.power and isinstance(operands[0], np.ndarray):

@@ -14,6 +14,7 @@ from tenfold.frontend.flow.choices import OneOf
 from tenfold.frontend.flow.plan import Plan
 from tenfold.frontend.flow.rewriting import captured
 from tenfold.frontend.flow.runtime import Flow
+from tenfold.frontend.flow.variants import has_several_types
 from tenfold.frontend.history import History
 from tenfold.frontend.nesting import ACTIVE
 from tenfold.frontend.numpy.library.calls import library_name
@@ -35,7 +36,6 @@ from tenfold.frontend.python.state import State
 from tenfold.frontend.python.stores import Stores
 from tenfold.frontend.python.watchdog import Watchdog
 from tenfold.frontend.scalars.functions import contains
-from tenfold.frontend.scalars.tags import tag_of
 from tenfold.frontend.source import is_user_class
 from tenfold.frontend.texts import marked
 from tenfold.frontend.trace import Trace, current
@@ -158,7 +158,7 @@ class Calls:
             chosen = generic.dispatch(cls) if is_local else self.queries.ask(generic.dispatch, cls)
             return self.callee(chosen)
 
-        is_plain = type(first) is not OneOf and not tag_of(first)
+        is_plain = not has_several_types(first)
         cls = (
             self.outside.class_of(first, generic.dispatch) if is_plain else self.callee(type)(first)
         )

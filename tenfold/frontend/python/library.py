@@ -19,7 +19,7 @@ from tenfold.frontend.dispatch import name_of
 from tenfold.frontend.flow.choices import OneOf, narrowed
 from tenfold.frontend.flow.folds import extreme_by_branches, fold_list, keep_their_types
 from tenfold.frontend.flow.lists import GrowingList
-from tenfold.frontend.flow.variants import for_each_type
+from tenfold.frontend.flow.variants import for_each_option, has_several_types
 from tenfold.frontend.flow.walks import WALKING, TracedRange, walk_of
 from tenfold.frontend.gradients import trace_gradient
 from tenfold.frontend.leaves import map_leaves
@@ -42,7 +42,6 @@ from tenfold.frontend.python.kinds import MEMOISED, RANDOM_DRAWS, is_random
 from tenfold.frontend.python.opcodes import Use
 from tenfold.frontend.python.operands import without_proxies, without_proxy
 from tenfold.frontend.python.stand_ins import Opaque, StandIn
-from tenfold.frontend.scalars import tags
 from tenfold.frontend.scalars.asking import with_plain_ints
 from tenfold.frontend.scalars.functions import call_on_scalars
 from tenfold.frontend.trace import refuse
@@ -68,7 +67,7 @@ class Library:
             id(operator.call): lambda f, /, *args, **kwargs: calls.callee(f)(*args, **kwargs),
             id(trace_gradient): trace_gradient,  # it reads objects through the hooks itself
             id(getattr): self._getattr,
-            id(hasattr): lambda owner, name: self._getattr(owner, name, self) is not self,
+            id(hasattr): self._hasattr,
             id(setattr): lambda owner, name, value: calls.stores.store(owner, name, value),
             id(delattr): lambda owner, name: calls.stores.store(owner, name),
             id(object.__setattr__): calls.stores.store_as_object,
@@ -169,7 +168,8 @@ class Library:
         is_extreme = is_among(function, (min, max)) and len(args) > 1 and not kwargs
         if is_extreme and keep_their_types(args):
             return extreme_by_branches(self._calls.flow, function, args)
-        choice = next((arg for arg in args if type(arg) is OneOf), None)
+        used = 1 if function is next else len(args)  # its default is only handed on
+        choice = next((arg for arg in args[:used] if type(arg) is OneOf), None)
         if choice is not None and (package in ("math", "cmath") or id(function) in USES):
             return choice.into(functools.partial(self._pure, function, package), args, kwargs)
         if is_among(function, (sum, min, max)) and len(args) == 1 and type(args[0]) is GrowingList:
@@ -179,7 +179,9 @@ class Library:
         if is_among(function, (min, max, sorted)) and kwargs.get("key") is None:
             use = Use.COMPARISON
         if use is not None:
-            args = tuple(self._calls.operands.prepare(arg, use) for arg in args)
+            args = (*(self._calls.operands.prepare(arg, use) for arg in args[:used]), *args[used:])
+        if args and isinstance(getattr(function, "__self__", None), dict | set | frozenset):
+            self._calls.operands.prepare(args[0], Use.KEY)
         if use is Use.TEXT:
             kwargs = {key: self._calls.operands.prepare(arg, use) for key, arg in kwargs.items()}
         self._refuse_looking_inside(function, package, (*args, *kwargs.values()))
@@ -209,16 +211,16 @@ class Library:
     def _type(self, *args: Any) -> Any:
         if len(args) != 1:
             return type(*args)
-        if type(value := args[0]) is OneOf:
-            return value.each(self._type)
-        if tags.tag_of(value):
-            return for_each_type(value, self._type)
+        if has_several_types(value := args[0]):
+            return for_each_option(value, self._type)
         is_disguised = isinstance(
             value, Traced | StandIn | Opaque | TracedRange | texts.UnknownText
         )
         return self._calls.outside.class_of(value) if is_disguised else type(value)
 
     def _callable(self, value: Any, /) -> Any:
+        if type(value) is OneOf:
+            return value.answer(self._callable)
         self._calls.require_inherited(type(value), "__call__")
         return self._pure(callable, "builtins", value)
 
@@ -255,7 +257,14 @@ class Library:
                 flow.plan.reports[key] = function(*args, **kwargs)
         return flow.plan.reports[key]
 
+    def _hasattr(self, owner: Any, name: str) -> Any:
+        if has_several_types(owner):
+            return for_each_option(owner, lambda option: self._hasattr(option, name))
+        return self._getattr(owner, name, self) is not self
+
     def _getattr(self, owner: Any, name: str, *default: Any) -> Any:
+        if default and has_several_types(owner):
+            return for_each_option(owner, lambda option: self._getattr(option, name, *default))
         try:
             return self._state.attribute(owner, name)
         except AttributeError:

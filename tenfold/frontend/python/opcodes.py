@@ -39,6 +39,8 @@ class Use(enum.Flag):
     NUMBER = enum.auto()
     TEXT = enum.auto()
     TEMPLATE = enum.auto()
+    KEY = enum.auto()
+    NONE_TEST = enum.auto()
     PATTERN = enum.auto()
 
 
@@ -48,13 +50,16 @@ _USES: dict[str, tuple[Use | None, ...]] = {
     for opcodes, uses in {
         "BINARY_OP": (Use.REFLECTED, Use.ARITHMETIC),
         "UNARY_NEGATIVE UNARY_POSITIVE UNARY_INVERT": (Use.ARITHMETIC,),
-        "BINARY_SUBSCR STORE_SUBSCR DELETE_SUBSCR": (None, Use.CONTAINER),
+        "BINARY_SUBSCR STORE_SUBSCR DELETE_SUBSCR": (Use.KEY, Use.CONTAINER),
         "BINARY_SLICE STORE_SLICE": (None, None, Use.CONTAINER),
         "GET_ITER GET_YIELD_FROM_ITER UNPACK_SEQUENCE UNPACK_EX LIST_EXTEND": (Use.CONTAINER,),
         "COMPARE_OP": (Use.COMPARISON, Use.COMPARISON),
         "TO_BOOL UNARY_NOT POP_JUMP_IF_TRUE POP_JUMP_IF_FALSE": (Use.TRUTH,),
         "POP_JUMP_FORWARD_IF_TRUE POP_JUMP_FORWARD_IF_FALSE": (Use.TRUTH,),
         "POP_JUMP_BACKWARD_IF_TRUE POP_JUMP_BACKWARD_IF_FALSE": (Use.TRUTH,),
+        "POP_JUMP_IF_NONE POP_JUMP_FORWARD_IF_NONE POP_JUMP_BACKWARD_IF_NONE": (Use.NONE_TEST,),
+        "POP_JUMP_IF_NOT_NONE POP_JUMP_FORWARD_IF_NOT_NONE": (Use.NONE_TEST,),
+        "POP_JUMP_BACKWARD_IF_NOT_NONE": (Use.NONE_TEST,),
         "BEFORE_WITH LOAD_SPECIAL": (Use.CONTEXT,),
         "FORMAT_VALUE FORMAT_SIMPLE CONVERT_VALUE": (Use.TEXT,),
         "FORMAT_WITH_SPEC": (None, Use.TEXT),
@@ -236,7 +241,7 @@ class Rewriter:
         operand = self._hooks.operand
         container = operand(container, Use.CONTAINER | Use.COMPARISON)
         is_searched = not isinstance(container, Mapping | Set | str)  # these use no `==`
-        item = operand(item, Use.COMPARISON) if is_searched else item
+        item = operand(item, Use.COMPARISON if is_searched else Use.KEY)
         return self._hooks.contains(container, item)
 
     def _remainder(self, left: Any, right: Any) -> tuple[Any, Any]:

@@ -15,6 +15,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tenfold.frontend.flow.choices import OneOf
+from tenfold.frontend.flow.groups import require_original
+from tenfold.frontend.flow.lists import GrowingList
+from tenfold.frontend.flow.walks import TracedRange
 from tenfold.frontend.leaves import leaves_of, map_leaves
 from tenfold.frontend.python.formats import Template
 from tenfold.frontend.python.kinds import NAMESPACES
@@ -102,13 +105,21 @@ class Operands:
     def prepare(self, value: Any, use: Use) -> Any:
         """What to operate on in place of `value`."""
         kind = type(value)
+        if use is Use.NONE_TEST:
+            return value.not_none() if kind is OneOf else value
+        if use & (Use.KEY | Use.COMPARISON) and kind.__eq__ is object.__eq__:
+            require_original(value)
+        if use is Use.KEY:
+            return value
         if use & Use.CONTAINER:
             self._calls.flow.iterators.refuse_if_spent(value)
         if use & Use.COMPARISON:
             require_known(value)
-        if kind is OneOf and use & Use.PATTERN:
+        if kind in (OneOf, GrowingList) and use & Use.PATTERN:
             value.refuse()
-        if kind is OneOf and use & Use.CONTAINER and not value.holds_arrays:
+        if kind is TracedRange and use & Use.PATTERN:
+            return value[:]
+        if kind is OneOf and use & Use.CONTAINER and value.is_optional:
             return self.prepare(value.narrowed(), use)
         if use & Use.PATTERN and kind is Opaque and hasattr(value.__class__, "__getitem__"):
             value.refuse()
@@ -119,7 +130,7 @@ class Operands:
         if use & Use.TEMPLATE and value.__class__ is str:
             return Template(value)
         if self._needs_proxy(value, use):
-            return self._proxy(value)
+            return self._proxy(value, use is Use.TEXT)
         return self._with_proxies_inside(value, use) if use & (Use.COMPARISON | Use.TEXT) else value
 
     def _needs_proxy(self, value: Any, use: Use) -> bool:
@@ -160,7 +171,7 @@ class Operands:
             return tuple.__new__(kind, prepared)
         return prepared if issubclass(kind, list) else collections.deque(prepared, value.maxlen)
 
-    def _proxy(self, instance: Any) -> _Proxy:
+    def _proxy(self, instance: Any, is_shown: bool) -> _Proxy:
         kind = type(instance)
         if kind not in self._classes:
             members: dict[str, Any] = {"__module__": __name__}
@@ -174,9 +185,15 @@ class Operands:
             if getattr(kind, "__array_ufunc__", True) is None:
                 members["__array_ufunc__"] = None
             self._classes[kind] = type(kind.__name__, (_Proxy,), members)
+        if is_shown:
+            return self._classes[kind](instance, self._shown_attribute)
         if id(instance) not in self._proxies:
             self._proxies[id(instance)] = self._classes[kind](instance, self._calls.state.attribute)
         return self._proxies[id(instance)]
+
+    def _shown_attribute(self, owner: Any, name: str) -> Any:
+        """A format may go on to name its attributes."""
+        return self.prepare(self._calls.state.attribute(owner, name), Use.TEXT)
 
     def _method(self, name: str) -> Callable[..., Any]:
         return lambda proxy, *args: self._run(proxy, name, *args)

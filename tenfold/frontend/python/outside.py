@@ -6,6 +6,7 @@ import collections
 import contextlib
 import decimal
 import functools
+import operator
 import types
 from collections.abc import Callable, Container, Iterable, Sequence
 from typing import Any
@@ -228,7 +229,7 @@ class Outside:
             return self._object(value, path)
         if is_unique(value) or is_plain_builtin(value):
             guards.require_identical(path.variable, value)
-            return value
+            return self._item_getter(value) if kind is operator.itemgetter else value
         if is_immutable(value):
             guards.require_same(path.variable, value)
             if isinstance(value, frozenset | decimal.Decimal):
@@ -309,6 +310,13 @@ class Outside:
         traced = tensor_input(tensor, path, is_foreign=tensor is not value)
         self._tensors[id(traced)] = value
         return traced
+
+    def _item_getter(self, getter: Any) -> Any:
+        """It cannot change, but its keys may."""
+        keys, root = getter.__reduce__()[1], self._guards.root
+        if all(map(is_immutable, keys)):
+            return getter
+        return operator.itemgetter(*(self.bring_in(key, root(key, repr(getter))) for key in keys))
 
     def _object(self, value: Any, path: Path) -> Any:
         _, first = self._objects.setdefault(id(value), (value, path))

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from tenfold.frontend.flow.choices import OneOf
 from tenfold.frontend.python.kinds import is_immutable, is_unique, keeps_state_in_attributes
 from tenfold.frontend.python.members import class_member, slot_names, user_method
 from tenfold.frontend.python.stand_ins import Opaque
@@ -105,7 +106,11 @@ class Records:
             value.refuse()
         if kind is np.ndarray:
             return dispatch(Method("copy"), value, order="K")
-        if isinstance(value, Traced) or is_immutable(value) or is_unique(value):
+        if type(value) is OneOf:
+            return value.each(lambda option: self._copy(option, inner, {}), value)
+        if isinstance(value, Traced):
+            return value.snapshot()
+        if is_immutable(value) or is_unique(value):
             return value
         if (rebuilt := _rebuilt_container(value, inner)) is not None:
             return rebuilt

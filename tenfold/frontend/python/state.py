@@ -11,8 +11,11 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from xdsl.ir import OpResult
 
+from tenfold.dialect.values import ConvertOp
 from tenfold.frontend.flow.choices import OneOf
+from tenfold.frontend.flow.groups import require_original
 from tenfold.frontend.flow.variants import for_each_type
 from tenfold.frontend.guards import Guards, Path
 from tenfold.frontend.leaves import map_leaves
@@ -27,7 +30,14 @@ from tenfold.frontend.python.watchdog import Watchdog
 from tenfold.frontend.scalars import tags
 from tenfold.frontend.source import is_user_class
 from tenfold.frontend.trace import current, refuse
-from tenfold.frontend.traced import Traced, TracedArray, TracedBool, TracedInt, as_number
+from tenfold.frontend.traced import (
+    Traced,
+    TracedArray,
+    TracedBool,
+    TracedFloat,
+    TracedInt,
+    as_number,
+)
 
 _ABSENT = object()
 _SIZES = ("shape", "size", "strides", "nbytes")
@@ -99,7 +109,9 @@ class State:
     def attribute(self, owner: Any, name: str) -> Any:
         if type(owner) is OneOf:
             return owner.attribute(lambda option: self.attribute(option, name))
-        if name == "__class__" and isinstance(owner, Traced) and not tags.tag_of(owner):
+        if name in ("__class__", "real", "imag") and tags.tag_of(owner):
+            return for_each_type(owner, lambda variant: self.attribute(variant, name))
+        if name == "__class__" and isinstance(owner, Traced):
             return self._outside.class_of(owner)
         subclassed = self._outside.subclass_behind(owner)
         if subclassed is not None and subclassed[0] is not owner:
@@ -236,15 +248,31 @@ class State:
         for choice, other in ((a, b), (b, a)):
             if type(choice) is OneOf and a is not b:
                 return choice.answer(functools.partial(self.identical, other))
-            if a is not b and (tag := tags.tag_of(choice)) and tag.types & {bool, int}:
+            if a is not b and (tag := tags.tag_of(choice)) and tag.types & {bool, int, float}:
                 return for_each_type(choice, functools.partial(self.identical, other))
         if a is not b and _may_be_one_array(a, b):
             current().needs_unrolling(
                 "`is` cannot tell what a compiled loop or branch has handed on"
             )
+        if a is not b and a.__class__ is b.__class__:
+            require_original(a)
+            require_original(b)
+        for carried, sentinel in ((a, b), (b, a)):
+            if type(sentinel) is float and _is_carried_float(carried):
+                return carried != carried if sentinel != sentinel else carried == sentinel
         if {type(a), type(b)} & {TracedBool, TracedInt} and a.__class__ is b.__class__:
             return a == b  # as in `found is True`
         return self._outside.identical(a, b)
+
+
+def _is_carried_float(value: Any) -> bool:
+    """Such a float that equals a sentinel, like `np.nan`, is taken to be that very object."""
+    if type(value) is not TracedFloat:
+        return False
+    source = value.term.value
+    while isinstance(source.owner, ConvertOp):
+        source = source.owner.input
+    return bool(source.owner.regions) if isinstance(source, OpResult) else value.path is None
 
 
 def _may_be_one_array(*values: Any) -> bool:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from tenfold.dialect.flow import origins_of
 from tenfold.frontend.flow.choices import OneOf
 from tenfold.frontend.flow.places import is_record
 from tenfold.frontend.python.members import class_member, user_method
@@ -31,13 +32,31 @@ class Stores:
         return _Target(functools.partial(self.store, owner))
 
     def store(self, owner: Any, name: str, *value: Any) -> None:
+        if type(owner) is OneOf and not owner.holds_arrays:
+            return owner.each(lambda option: self.store(option, name, *value), (owner, value))
         if isinstance(owner, Traced):
+            if name == "shape" and type(owner) is TracedArray:
+                self._require_one_name(owner)
             return _set_on_array(owner, name, *value)
         method = "__setattr__" if value else "__delattr__"
         if user_method(_class_of(owner), method) is None:
             self._calls.require_inherited(_class_of(owner), method)
             return self._store(setattr if value else delattr, owner, name, *value)
         self._calls.callee(self._state.attribute(_class_of(owner), method))(owner, name, *value)
+
+    def _require_one_name(self, array: TracedArray) -> None:
+        """A loop or a branch hands an array on as a view, which has a shape of its own."""
+        memory = array.storage.memory
+        if memory.root is None or not memory.is_handed_on:
+            return
+        for other in self._calls.flow.stack.seen_without([]).traced:
+            is_alike = type(other) is TracedArray and other.ndim == array.ndim
+            root = other.storage.memory.root if is_alike else None
+            if root and root is not memory.root and origins_of(root) & origins_of(memory.root):
+                current().needs_unrolling(
+                    "this sets the shape of an array that another variable may hold too",
+                    "Use a view from reshape(...) instead.",
+                )
 
     def store_as_object(self, owner: Any, name: str, *value: Any) -> None:
         """What `object.__setattr__` and `object.__delattr__` do."""

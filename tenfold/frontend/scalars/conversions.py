@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from tenfold.dialect.types import BOOL, kind_of
+from tenfold.frontend.bounds import size_of
 from tenfold.frontend.scalars.errors import Errors, are_known, computed
 from tenfold.frontend.scalars.integers import between
 from tenfold.frontend.scalars.kinds import (
@@ -25,7 +26,7 @@ from tenfold.frontend.scalars.kinds import (
     scalar_term,
 )
 from tenfold.frontend.terms import ComplexTerm, Term, apply, select, with_slope_of
-from tenfold.frontend.traced import TracedArray, TracedBool, TracedFloat, TracedInt
+from tenfold.frontend.traced import Traced, TracedArray, TracedBool, TracedFloat, TracedInt
 from tenfold.frontend.weak_complex import TracedComplex
 
 # Larger powers of ten are not exact as floats, or do not fit in an int.
@@ -142,3 +143,8 @@ def _error_of_product(a: Term, b: float, product: Term) -> Term:
 
     (a_high, a_low), (b_high, b_low) = halves(a), halves(b)
     return a_high * b_high - product + a_high * b_low + a_low * b_high + a_low * b_low
+
+
+def size_from(number: Any) -> Any:
+    """An integer as an int or a `Size`."""
+    return size_of(number.term) if isinstance(number, Traced) else int(number)
