@@ -33,7 +33,8 @@ test-portable: $(VENV)/installed
 	$(BIN)/python scripts/run_portable_tests.py $(PORTABLE)
 
 fuzz: $(VENV)/installed
-	TENFOLD_FUZZ_EXAMPLES=$(TENFOLD_FUZZ_EXAMPLES) $(BIN)/python -m pytest -n auto -q tests/fuzz tests/fuzz_ir
+	TENFOLD_FUZZ_EXAMPLES=$(TENFOLD_FUZZ_EXAMPLES) $(BIN)/python -m pytest -n auto -q \
+		tests/fuzz tests/fuzz_ir tests/fuzz_python tests/gradients/test_random_points.py
 
 lint: $(VENV)/installed
 	$(BIN)/ruff check .

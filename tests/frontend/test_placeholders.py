@@ -121,7 +121,7 @@ def test_a_message_shows_any_number_of_values():
         assert x.sum() < 0, f"{x.min()} to {x.max():.1f}, {x.argmax()} {{}}"
         return x
 
-    assert str(raised_by(tenfold.compile(f), X)).startswith("0.0 to 3.0, 3 {} (")
+    assert str(raised_by(tenfold.compile(f), X)).startswith("0.0 to 3.0, 3 {}\n")
     assert_same(tenfold.compile(f)(-X), -X)
 
 
@@ -136,7 +136,8 @@ def test_a_message_from_an_earlier_trip_and_one_with_a_list():
             raise ValueError(f"{message}: {found} {x[x > 4]}")
 
     error = raised_by(tenfold.compile(f), np.arange(7.0)[::-1])
-    assert str(error).startswith("large at 4: [6, 5, 4, 3, 2] [6. 5.] (")
+    assert str(error) == "large at 4: [6, 5, 4, 3, 2] [6. 5.]"
+    assert error.__notes__ == [f"({__file__}:{f.__code__.co_firstlineno + 7}, in f)"]
 
 
 def test_a_choice_of_strings_is_no_key():
@@ -180,7 +181,7 @@ def test_a_message_shows_an_array_as_it_was():
             x[0] = 9
             raise ValueError(message)
 
-    assert str(raised_by(tenfold.compile(f), X.copy())).startswith("got [0. 1. 2. 3.] (")
+    assert str(raised_by(tenfold.compile(f), X.copy())) == "got [0. 1. 2. 3.]"
 
 
 def test_a_message_from_a_loop_that_has_ended():

@@ -165,3 +165,15 @@ def test_a_constant_view_is_not_written_out(make):
     assert (got.shape, got.strides) == (want.shape, want.strides)
     corner = (slice(-3, None),) * want.ndim
     assert_same(got[corner], want[corner])
+
+
+def test_a_result_has_the_order_that_the_trips_have_left_it_in():
+    def f(z, other):
+        for _ in range(7):
+            z = z.T * 2 if z[0, 1] > 0 else z + other
+        return z
+
+    compiled = compile_for_device(f)
+    for seed in range(6):
+        z, other = sample((4, 4), seed=seed), sample((4, 4), seed=seed + 1).T
+        assert compiled(z, other).strides == f(z, other).strides

@@ -7,7 +7,6 @@ import dataclasses
 import functools
 import itertools
 import linecache
-import re
 import warnings
 
 import numpy as np
@@ -19,8 +18,6 @@ import tenfold
 
 CALLS = 6
 _MODULES = (collections, contextlib, copy, dataclasses, functools, itertools)
-# What tenfold adds to the message of an error that the program raises.
-_PLACE = re.compile(r" \([^()]*:\d+, in [^()]*\)$")
 
 
 def _scope_of(source, seed):
@@ -57,8 +54,7 @@ def described(value, arrays):
     if isinstance(value, IndexError | ArithmeticError | UnboundLocalError):
         return kind  # their messages are not the program's own
     if isinstance(value, Exception):
-        args = [_PLACE.sub("", arg) if isinstance(arg, str) else arg for arg in value.args]
-        return kind, described([args, getattr(value, "value", None), value.__cause__], arrays)
+        return kind, described([value.args, getattr(value, "value", None), value.__cause__], arrays)
     return kind, value
 
 

@@ -137,8 +137,13 @@ def _options(form: Form) -> tuple[Form, ...]:
     return form.options if isinstance(form, Choice) else (form,)
 
 
-def fixed_options(form: Form) -> list[Any]:
-    return [option.value for option in _options(form) if isinstance(option, Fixed)]
+def fixed_options(form: Form) -> Iterator[Any]:
+    """The values that its choices hold as they are."""
+    if isinstance(form, Choice):
+        yield from (option.value for option in form.options if isinstance(option, Fixed))
+    if isinstance(form, Choice | Group):
+        for part in form.options if isinstance(form, Choice) else form.items:
+            yield from fixed_options(part)
 
 
 def option_for(options: Sequence[Form], form: Form) -> int | None:

@@ -236,13 +236,6 @@ class CapturedLoop:
         plan, site = self._plan, self._site
         changes = zip(self._places.places, self._forms, settled, self._starts, ends, strict=True)
         changed = [(p.label, new, a, b) for p, old, new, a, b in changes if old != new]
-        for label, new, *_ in changed:
-            for value in filter(self._flow.stack.is_made_anew, forms.fixed_options(new)):
-                refuse(
-                    f"this loop gives {described(label)} another {value.__class__.__name__}, and "
-                    "cannot keep track of which",
-                    "Keep numbers or arrays in the variable, such as a position.",
-                )
         is_new_kind = any(
             start is not UNBOUND and forms.changes_kind(Fixed(start), Fixed(end))
             for *_, start, end in changed
@@ -251,6 +244,13 @@ class CapturedLoop:
             if not plan.has_widened:  # or else what this pass has seen may not last
                 plan.peel(site, self._peels + 1)
             return
+        for label, new, *_ in changed:
+            for value in filter(self._flow.stack.is_made_anew, forms.fixed_options(new)):
+                refuse(
+                    f"this loop gives {described(label)} another {value.__class__.__name__}, and "
+                    "cannot keep track of which",
+                    "Keep numbers or arrays in the variable, such as a position.",
+                )
         plan.widenings[self._key] += 1
         if plan.widenings[self._key] > MAX_WIDENINGS:
             refuse(

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from xdsl.dialects.builtin import MemRefType, i64
-from xdsl.ir import Block, SSAValue
+from xdsl.ir import Block, OpResult, SSAValue
 
-from tenfold.dialect.flow import is_flow, is_handle, origins_of
+from tenfold.dialect.flow import is_flow, origins_of
 from tenfold.dialect.layout import forget_expectations
 from tenfold.dialect.references import root_of
 from tenfold.dialect.values import constant_value
@@ -103,9 +103,10 @@ def settle_shortcuts(flow: Flow, results: Results) -> bool:
 
 
 def _has_an_order(result: SSAValue) -> bool:
-    """Whether it is a new array with several axes."""
+    """Whether it may be a new array with several axes."""
     assert isinstance(result.type, MemRefType)
-    return result.type.get_num_dims() > 1 and not is_handle(root_of(result))
+    origins = origins_of(root_of(result)) if result.type.get_num_dims() > 1 else ()
+    return any(isinstance(origin, OpResult) for origin in origins)
 
 
 def follow_regions(trace: Trace, results: list[SSAValue]) -> None:

@@ -17,14 +17,11 @@ from tenfold.frontend.trace import current
 
 def is_deliberate(error: BaseException) -> bool:
     """Whether it comes from the user's own `raise` or `assert`."""
-    *_, (frame, _) = traceback.walk_tb(last := error.__traceback__)
-    while last is not None and last.tb_next is not None:
+    if (last := error.__traceback__) is None:
+        return False
+    while last.tb_next is not None:
         last = last.tb_next
-    return (
-        last is not None
-        and is_user_scope(frame.f_globals)
-        and is_raise(frame.f_code, last.tb_lasti)
-    )
+    return is_user_scope(last.tb_frame.f_globals) and is_raise(last.tb_frame.f_code, last.tb_lasti)
 
 
 def as_in_python(error: Exception) -> Exception:
@@ -45,12 +42,12 @@ def raise_unless(condition: Term, error: Exception) -> None:
     kind = next(kind for kind in type(error).__mro__ if _takes_a_message(kind))
     is_text = len(error.args) == 1 and issubclass(type(error.args[0]), str)
     is_plain = type(error) is kind and (is_text or not error.args) and not vars(error)
+    is_plain &= not is_deliberate(error)  # the user's own message stays as it is
     message, meant, report = texts.shown(_message_of(error)), copy_of(error), Report()
     if is_plain and is_text:
         meant.args = (f"{error.args[0]} ({place})",)
     else:
         meant.add_note(f"({place})")
-    is_plain &= error.__cause__ is None
     convert_values(meant, report.add)
     trace.shown.clear()
     if report.out_of_reach and (hooks := following_hooks()) is not None:

@@ -5,11 +5,11 @@ from __future__ import annotations
 import itertools
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator
-from functools import partial
-from types import FrameType, MethodType
+from types import FrameType
 from typing import TYPE_CHECKING, Any
 
 from tenfold.frontend.flow.places import Places
+from tenfold.frontend.python.kinds import is_immutable, is_plain_builtin, is_unique
 from tenfold.frontend.python.members import is_user_function
 from tenfold.frontend.source import frames
 from tenfold.frontend.trace import Trace
@@ -52,10 +52,10 @@ class CallStack:
 
     def is_made_anew(self, value: Any) -> bool:
         """Whether it counts for its identity, which the next pass would not find again."""
-        if self._calls.flow.plan.identities.get(value.__class__):
-            return not self._calls.outside.is_object(value)
-        is_bound = type(value) in (partial, MethodType) and not self._is_outside(value)
-        return is_bound or self._calls.watchdog.is_local(value)
+        lasts = is_immutable(value) or is_unique(value) or is_plain_builtin(value)
+        return self._calls.watchdog.is_local(value) or not (
+            lasts or self._calls.outside.is_object(value)
+        )
 
     def _search(self, roots: list[Any], skips: Callable[[Any], bool], enters: bool) -> Places:
         with self._calls.watchdog.paused(), self._calls.watchdog.away():
