@@ -18,7 +18,7 @@ from xdsl.utils.exceptions import VerifyException
 from tenfold.dialect import syntax
 from tenfold.dialect.kernels import kernels_around
 from tenfold.dialect.layout import Index, Layout, join_indices, split_indices
-from tenfold.dialect.library_functions import FUNCTIONS, RAISE, Arguments, parse_arguments
+from tenfold.dialect.library_functions import FUNCTIONS, PRODUCTS, RAISE, Arguments, parse_arguments
 from tenfold.dialect.references import root_of, verify_inside, verify_writable
 from tenfold.dialect.sizes import Size, marked, operands_for
 from tenfold.dialect.types import INDEX, dtype_of
@@ -245,7 +245,7 @@ class LibraryOp(ArrayCallOp):
         return parse_arguments(self.argument_text.data)
 
     def verify_(self) -> None:
-        if self.function.data not in FUNCTIONS and self.function.data != RAISE:
+        if self.function.data not in {*FUNCTIONS, *PRODUCTS, RAISE}:
             raise VerifyException(f"{self.function.data!r} is not a function that tenfold calls")
         self.verify_arrays()
         if any(slot.number >= self.input_count.data for slot in self.arguments.slots):

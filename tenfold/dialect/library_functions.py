@@ -33,6 +33,8 @@ _NAMES = {
     "scipy.fft": f"{_FOURIER} dct idct dst idst dctn idctn dstn idstn",
 }
 FUNCTIONS = frozenset(f"{m}.{name}" for m, names in _NAMES.items() for name in names.split())
+# These are compiled, and only called on complex numbers, which must be multiplied in order.
+PRODUCTS = frozenset({"numpy.prod", "numpy.cumprod"})
 # Raises the built-in `error` with the `message`, and with copies of its inputs as its `values`.
 RAISE = "tenfold.raise"
 

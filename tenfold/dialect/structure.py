@@ -14,6 +14,7 @@ from xdsl.dialects.builtin import (
     IndexType,
     IntAttr,
     StringAttr,
+    UnitAttr,
     TensorType,
     VectorType,
     i64,
@@ -25,6 +26,7 @@ from xdsl.irdl import (
     base,
     irdl_op_definition,
     operand_def,
+    opt_prop_def,
     prop_def,
     result_def,
     traits_def,
@@ -299,6 +301,7 @@ class CombiningOp(IRDLOperation):
     input = operand_def(TensorType | VectorType)
     combiner = prop_def(StringAttr)
     axes = prop_def(DenseArrayBase.constr(i64))
+    sequential = opt_prop_def(UnitAttr)
     result = result_def()
     traits = traits_def(Pure())
 
@@ -307,38 +310,46 @@ class CombiningOp(IRDLOperation):
         return input
 
     @classmethod
-    def of(cls, combiner: str, input: SSAValue, axes: Sequence[int]) -> Self:
-        return cls.create(
+    def of(
+        cls, combiner: str, input: SSAValue, axes: Sequence[int], *, sequential: bool = False
+    ) -> Self:
+        op = cls.create(
             operands=[input],
             properties={"combiner": StringAttr(combiner), "axes": syntax.numbers(axes)},
             result_types=[cls.result_type(input.type, axes)],
         )
+        if sequential:
+            op.sequential = UnitAttr()
+        return op
 
     def verify_(self) -> None:
         verify_combiner(self.combiner.data, self.input.type)
         axes = list(self.axes.get_values())
         if not axes or axes != [a for a in range(len(shape_of(self.input.type))) if a in axes]:
             raise VerifyException(f"{axes} are not axes of {self.input.type} in increasing order")
+        if self.sequential and (len(axes) != 1 or self.combiner.data != "multiply"):
+            raise VerifyException("only a product along one axis can be sequential")
         syntax.expect_type("the result", self.result, self.result_type(self.input.type, axes))
 
     def print(self, printer: Printer) -> None:
-        printer.print_string(f" {self.combiner.data}")
+        printer.print_string(f"{' sequential' if self.sequential else ''} {self.combiner.data}")
         syntax.print_operands(printer, self.operands)
         printer.print_string(f" {list(self.axes.get_values())}")
         syntax.print_types(printer, self.input.type)
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
+        sequential = parser.parse_optional_keyword("sequential") is not None
         combiner, name = parser.parse_identifier(), parser.parse_unresolved_operand()
         axes = parser.parse_comma_separated_list(parser.Delimiter.SQUARE, parser.parse_integer)
-        return cls.of(combiner, syntax.parse_type_of(parser, name), axes)
+        return cls.of(combiner, syntax.parse_type_of(parser, name), axes, sequential=sequential)
 
 
 @irdl_op_definition
 class ReduceOp(CombiningOp):
     """Combine the elements along some axes, which the result drops. A vector gives a scalar.
 
-    The order is not specified, but a sum is as accurate as a pairwise one.
+    Unless it is `sequential`, the order is not specified. A sum is as accurate as a pairwise one.
     """
 
     name = "tenfold.reduce"

@@ -49,6 +49,11 @@ def reduce(combiner: str, term: Term, axes: Sequence[int]) -> Term:
     return combining.extreme(combiner, term, axes)
 
 
+def sequential_product(term: Term, axis: int) -> Term:
+    """Multiply real factors one after another."""
+    return emit(ReduceOp.of("multiply", term.value, [axis], sequential=True))
+
+
 def scan(combiner: str, term: Term, axis: int) -> Term:
     if not isinstance(term, ComplexTerm):
         return emit(ScanOp.of(combiner, term.value, [axis]))

@@ -12,7 +12,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from tenfold.dialect.library import LibraryOp
-from tenfold.dialect.library_functions import FUNCTIONS, RAISE, Arguments, Slot
+from tenfold.dialect.library_functions import FUNCTIONS, PRODUCTS, RAISE, Arguments, Slot
 from tenfold.errors import TenfoldError
 from tenfold.jit.library_shortcuts import shortcut_for
 
@@ -26,7 +26,7 @@ _TAKES_OUT_UNLESS_RESIZED = {f"numpy.fft.{name}" for name in ("fft2", "fftn", "i
 def function_named(name: str) -> Callable[..., Any]:
     if name == RAISE:
         return _raise
-    if name not in FUNCTIONS:
+    if name not in FUNCTIONS | PRODUCTS:
         raise TenfoldError(f"{name!r} is not a function that tenfold calls")
     module, _, member = name.rpartition(".")
     try:

@@ -10,12 +10,12 @@ import contextvars
 import re
 from collections.abc import Callable
 from functools import cache
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from tenfold.dialect.library import LibraryOp
-from tenfold.dialect.library_functions import Slot
+from tenfold.dialect.library_functions import PRODUCTS, Slot
 
 Shortcut = Callable[..., Any]
 
@@ -39,6 +39,9 @@ def shortcut_for(op: LibraryOp) -> Shortcut | None:
     if len(op.ins) != 1 or len(op.outs) != 1:
         return None
     out = op.outs[0]
+    if name in PRODUCTS and set(named) == {"axis"} and out.dtype == first.dtype:
+        method = np.multiply.reduce if name == "numpy.prod" else np.multiply.accumulate
+        return _under_errstate(lambda a, out: method(a, named["axis"], None, out), "ignore")
     is_along_axis = len(first.shape) == len(out.shape) and named.get("axis", -1) is not None
     if name == "numpy.sort" and is_along_axis and out.dtype == first.dtype:
         return _sort(named)
@@ -46,20 +49,20 @@ def shortcut_for(op: LibraryOp) -> Shortcut | None:
         return _argsort(named)
     is_plain = not named and not out.shape and out.dtype == first.dtype
     if name == "numpy.median" and is_plain and first.dtype in (np.float32, np.float64):
-        return _strictly(_median)
+        return _under_errstate(_median, "raise")
     return None
 
 
 @cache
-def _strict_context() -> contextvars.Context:
+def _context(invalid: Literal["raise", "ignore"]) -> contextvars.Context:
     """A copy of this is entered much sooner than `np.errstate`. LAPACK's failures are "invalid"."""
     context = contextvars.Context()
-    context.run(np.seterr, all="ignore", invalid="raise")
+    context.run(np.seterr, all="ignore", invalid=invalid)
     return context
 
 
-def _strictly(function: Shortcut) -> Shortcut:
-    copy = _strict_context().copy
+def _under_errstate(function: Shortcut, invalid: Literal["raise", "ignore"]) -> Shortcut:
+    copy = _context(invalid).copy
     return lambda *arrays: copy().run(function, *arrays)
 
 
@@ -76,7 +79,8 @@ def _gufunc(op: LibraryOp) -> Shortcut | None:
     # A ufunc would broadcast into an output with too many axes, which is an error to report.
     cores = [len(re.findall(r"\w+", core)) for core in re.findall(r"\(.*?\)", gufunc.signature)]
     batches = [len(array.shape) - core for array, core in zip(arrays, cores, strict=True)]
-    return _strictly(gufunc) if set(batches[len(ins) :]) == {max(batches[: len(ins)])} else None
+    fits = set(batches[len(ins) :]) == {max(batches[: len(ins)])}
+    return _under_errstate(gufunc, "raise") if fits else None
 
 
 def _sort(options: dict[str, Any]) -> Shortcut:

@@ -225,5 +225,6 @@ class Body:
         # Bools go as bytes: LLVM carries a long vector of bits around a loop one by one.
         is_bool = dtype_of(value.type) == BOOL
         block.add_op(YieldOp(body._emit(op, ConvertOp.of(value, _BYTE)) if is_bool else value))
-        total = self._emit(op, KernelOp.of(extents, block, [combiner]))
+        in_order = isinstance(op, ReduceOp) and op.sequential is not None
+        total = self._emit(op, KernelOp.of(extents, block, [combiner], sequential=in_order))
         return self._emit(op, ConvertOp.of(total, BOOL)) if is_bool else total

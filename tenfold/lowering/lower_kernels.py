@@ -123,6 +123,8 @@ class _Nest:
                 loop.attributes |= {n: mark for n, mark in marks if n in (SCAN, SERIAL, ROW_CLASS)}
             return ()
         loops.finish_fold(loop, terms)
+        if kernel.sequential:
+            del loop.attributes[loops.FOLD]
         if axis == 0:
             loop.attributes |= kernel.attributes
             for on_views in (MAY_BE_EMPTY, GRANULE):

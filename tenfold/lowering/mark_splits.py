@@ -34,7 +34,7 @@ class MarkSplitsPass(SizedPass):
     memory, so it should finish a few whole rows before it goes on to the next. `interleaved`: the
     columns are too few for a vector, so each is folded by itself. `search`: as for rows, but it
     may end early. `product`: the pieces of a deep matrix product are a batch of products, which
-    are still packed.
+    are still packed. `sweeps`: as for columns, but the fold keeps its order.
     """
 
     name = "tenfold-mark-splits"
@@ -59,6 +59,9 @@ class MarkSplitsPass(SizedPass):
         results, terms = points_of(kernel), points_of(fold)
         if MATMUL in fold.attributes:
             return "product" if results <= FEW_PRODUCT_RESULTS and terms >= DEEP_PRODUCT else None
+        if fold.sequential:
+            is_wide = results > 1 and terms > FEW_ROWS and runs_down_columns(fold, kernel)
+            return "sweeps" if is_wide and len(fold.axes) == 1 else None
         if SHORT in fold.attributes:
             return None
         if results <= 1:

@@ -41,6 +41,7 @@ from tenfold.lowering.cuda.persistent.independence import MarkIndependentPass
 from tenfold.lowering.cuda.persistent.outline import OutlinePersistentPass
 from tenfold.lowering.cuda.persistent.regions import MarkPersistentPass
 from tenfold.lowering.cuda.recompute_rows import RecomputeRowsPass
+from tenfold.lowering.cuda.scan_products import ScanProductsPass
 from tenfold.lowering.cuda.scatters import ScattersPass
 from tenfold.lowering.cuda.schedule import SchedulePass
 from tenfold.lowering.cuda.specialize import SpecializePass
@@ -129,6 +130,7 @@ def cuda_pipeline(
         fuse=[
             GradPass(),
             KeyArgReductionsPass(),
+            ScanProductsPass(),
             *_SIMPLIFY,
             FuseAttentionPass(sm),
             StoreValuesPass(),

@@ -17,7 +17,7 @@ from tenfold.dialect.flow import host_ops
 from tenfold.dialect.kernels import MATMUL, SPLIT
 from tenfold.dialect.layout import Index
 from tenfold.lowering import loops
-from tenfold.lowering.column_folds import split_columns
+from tenfold.lowering.column_folds import split_columns, sweep_columns
 from tenfold.lowering.function_pass import FunctionPass
 from tenfold.lowering.partials import OVER_BLOCKS, copy_starts, dense_buffer, fold_partials
 from tenfold.lowering.searches import skip_after_a_find
@@ -46,6 +46,10 @@ class SplitFoldsPass(FunctionPass):
     def split(
         self, fold: scf.ForOp, kind: Attribute, nest: list[scf.ForOp], cursor: Cursor
     ) -> None:
+        if loops.FOLD not in fold.attributes:
+            if nest:
+                sweep_columns(fold, nest, cursor)
+            return
         if kind == StringAttr("columns") and nest:
             total = split_columns(fold, nest, cursor)
         elif kind == StringAttr("product"):

@@ -29,6 +29,26 @@ def test_a_zero_or_an_overflow_is_final():
     check(lambda x: (x.prod(1), x[:, :100].prod(1), np.nanprod(x)), rows)
 
 
+@pytest.mark.parametrize("axis", [0, 1])
+def test_many_products_have_numpys_bits(axis):
+    check(lambda x: x.prod(axis), 1 + normal((40, 600)) / 100)
+
+
+def test_a_long_product_that_leaves_the_range_late():
+    compiled = tenfold.compile(lambda x: x.prod())
+    for last in (-3.0, 0.0, np.inf):
+        for run in (1e-3, 1e3, 0.75):  # the last ends at the least subnormal, and stays there
+            x = np.ones(20_000)
+            x[3000:6000], x[-1] = run, last
+            with np.errstate(all="ignore"):
+                assert_values(compiled(x), x.prod())
+
+
+def test_a_selection_is_multiplied_in_its_own_order():
+    x = alternating(40, np.float64).reshape(-1, 2)
+    check(lambda x: x[x > 0].prod(), np.asfortranarray(x))
+
+
 def test_a_gpu_keeps_the_order(gpu):
     check(lambda x: x.prod(), alternating(100, np.float32))
 
@@ -55,6 +75,16 @@ def test_a_run_time_number_of_factors():
 
     for counts in ([0, 100, 2], [6000, 0, 2]):
         check(product, alternating(6000, np.float64), np.array(counts))
+
+
+@pytest.mark.parametrize("count", [6, 60])
+def test_complex_factors_keep_their_order(count):
+    def products(z, counts):
+        part = z[: counts[0]]
+        return z.prod(), z.cumprod(), z.reshape(2, -1).prod(initial=2), part.prod(), part.cumprod()
+
+    z = np.resize([1e-200, 1e200j, 1e200, 1e-200j], count)
+    check(products, z, np.array([count - 1]), ulps=64)
 
 
 def test_complex_factors():

@@ -117,16 +117,27 @@ class Reduction:
     def combine(self, name: str, term: Term, initial: Term | None = None) -> Term:
         """Reduce in the term's own dtype. The result has none of the reduced axes.
 
-        Only a product of real floats takes an `initial`, since it matters that this comes first.
+        Only a product of floats takes an `initial`, since it matters that this comes first.
         """
         name = combiner_for(name, term.dtype)
         if self.mask is not None:
             term = select(self.mask, term, identity(name, term.dtype))
         if not self.axes and name == "add":
             return term + 0  # a sum starts from +0.0
-        if name == "multiply" and term.kind == "f" and self.multiplies_in_order:
-            return ordered_product(term.broadcast(self.shape), self.axes, self.order, initial)
+        if name == "multiply" and term.kind in "fc" and self.multiplies_in_order:
+            return ordered_product(self._holding(term), self.axes, self.order, initial)
         return reduce(name, term.broadcast(self.shape), self.axes)
+
+    def _holding(self, term: Term) -> TracedArray:
+        """The array itself if the term is its values, which saves a library call a copy."""
+        own = self.array.term
+        if (
+            isinstance(term, ComplexTerm)
+            and isinstance(own, ComplexTerm)
+            and all(a.value is b.value for a, b in zip(term.parts, own.parts, strict=True))
+        ):
+            return self.array
+        return TracedArray.of(term.broadcast(self.shape), Layout.dense(self.shape, self.order))
 
     def count(self, dtype: np.dtype) -> Term:
         if self.mask is not None:

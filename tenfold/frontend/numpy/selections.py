@@ -10,6 +10,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from tenfold.dialect.structure import identity_of
+from tenfold.dialect.types import kind_of
 from tenfold.frontend.bounds import is_at_most
 from tenfold.frontend.leaves import leaves_of
 from tenfold.frontend.numpy.masks import Selection
@@ -100,6 +101,9 @@ def _reduce(name: str, selection: Selection, axis: Any = None, **options: Any) -
         return NotImplemented
     if options.get("initial", 0) is None:  # the first element starts it, which `where` cannot say
         return NotImplemented
+    is_in_order = not selection.axis and selection.values.is_contiguous("C")
+    if name == "prod" and kind_of(selection.dtype) in ("c" if is_in_order else "fc"):
+        return NotImplemented  # the order matters, and an infinity times 1+0j has a NaN
     mask, masked, function = selection.mask, selection.axis, getattr(np, name)
     axes = range(selection.ndim) if axis is None else normalize_axis_tuple(axis, selection.ndim)
     others = tuple(a if a < masked else a + mask.ndim - 1 for a in axes if a != masked)

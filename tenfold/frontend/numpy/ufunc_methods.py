@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from tenfold.frontend.numpy.operands import as_array, as_operand, result_layout, supported, term_in
+from tenfold.frontend.numpy.ordered_products import running_complex_product
 from tenfold.frontend.numpy.reducing import (
     Reduction,
     as_axes,
@@ -79,7 +80,7 @@ def reduce_by(
     if start is not None and start.shape:
         raise ValueError("`initial` must be a scalar")
     term = reduction.array.term.astype(loop)
-    if ufunc is np.multiply and term.kind == "f" and start is not None:
+    if ufunc is np.multiply and term.kind in "fc" and start is not None:
         product = reduction.combine("multiply", widened(term), widened(start))
         return reduction.result(product.astype(loop), out)
     if ufunc is np.logaddexp:
@@ -103,7 +104,11 @@ def accumulate_by(
     if len(axes) != 1:
         raise ValueError("accumulate does not allow multiple axes")
     loop = _loop_dtype(ufunc, source, dtype, out)
-    running = _combined(ufunc, source.term.astype(loop), partial(scan, axis=axes[0]))
+    if ufunc is np.multiply and loop.kind == "c":
+        factors = source if source.dtype == loop else TracedArray.of(source.term.astype(loop))
+        running = running_complex_product(factors, axes[0])
+    else:
+        running = _combined(ufunc, source.term.astype(loop), partial(scan, axis=axes[0]))
     if ACCUMULATE_BROADCASTS_TO_OUT:
         running = broadcast_to_out(out, running, set(range(source.ndim)) - set(axes))
     return deliver(running, out, result_layout([source], source.shape).order)

@@ -39,14 +39,16 @@ def _mark(kernel: KernelOp, repeats: int) -> bool:
     """Choose the innermost kernels that will do, and say whether there were any."""
     repeats *= points_of(kernel)
     marked = [_mark(inner, repeats) for inner in kernel.inner_kernels]
-    if not marked or any(marked) or repeats < MIN_FOLDS:
+    if not marked or any(marked):
         return any(marked)
     inner = (op for op in kernel.body.walk() if isinstance(op, KernelOp))
     innermost = [op for op in inner if not op.inner_kernels]
-    if not (all(map(_is_short, innermost)) and _suits_lanes(kernel)):
+    are_short = repeats >= MIN_FOLDS and all(map(_is_short, innermost))
+    # A fold that keeps its order makes no vector of its own, however long it is.
+    if not ((are_short or all(op.sequential for op in innermost)) and _suits_lanes(kernel)):
         return False
     kernel.attributes[ACROSS] = UnitAttr()
-    for fold in (op for op in innermost if op.results):
+    for fold in (op for op in innermost if op.results and not op.sequential):
         fold.attributes[SHORT] = UnitAttr()
     return True
 
@@ -56,11 +58,14 @@ def _is_short(kernel: KernelOp) -> bool:
 
 
 def _suits_lanes(kernel: KernelOp) -> bool:
-    """They cannot index by data, run in order, or take part in a packed product."""
+    """They cannot index by data, scan, or take part in a packed product."""
     if not kernel.axes or likely_extent(Size.of(kernel.extents[-1])) < MIN_LANES:
         return False
     return not any(
         isinstance(op, ClampOp)
-        or (isinstance(op, KernelOp) and (op.sequential is not None or MATMUL in op.attributes))
+        or (
+            isinstance(op, KernelOp)
+            and ((op.sequential and not op.results) or MATMUL in op.attributes)
+        )
         for op in kernel.walk()
     )

@@ -66,6 +66,8 @@ class CudaMarkSplitsPass(MarkSplitsPass):
         return not (is_lone and kernel.inner_kernels[0].results) and super().works_by_rows(kernel)
 
     def kind_of_split(self, fold: KernelOp, kernel: KernelOp) -> str | None:
+        if fold.sequential:
+            return None
         results, terms = points_of(kernel), points_of(fold)
         if (blocks := blocks_for(kernel)) is not None:
             if blocks > 1 and not kernel.axes and not fold.inner_kernels:

@@ -1,4 +1,4 @@
-"""The shapes that sorting, searching, order statistics and histograms give."""
+"""The shapes that sorting, searching, order statistics, products and histograms give."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ def _first_element(samples: Samples) -> Samples:
     return {"kth": map_leaves(lambda kth: kth * 0, samples["kth"])}
 
 
-@rule("numpy", "sort argsort")
+@rule("numpy", "sort argsort cumprod")
 @rule("numpy", "partition argpartition", _first_element)
 def _rearranged(call: Call) -> list[Extents]:
     shape = call.shape()
@@ -37,7 +37,7 @@ def _like_the_values(call: Call) -> list[Extents]:
     return [call.shape("v")]
 
 
-@rule("numpy", "median nanmedian percentile nanpercentile quantile nanquantile")
+@rule("numpy", "prod median nanmedian percentile nanpercentile quantile nanquantile")
 def _reduced(call: Call) -> list[Extents] | None:
     shape, quantiles = call.shape(), call.shape("q")
     if 0 in shape or len(quantiles) > 1:  # here the nan forms have shapes of their own
