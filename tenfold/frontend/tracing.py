@@ -27,7 +27,6 @@ from tenfold.frontend.flow.raising import as_raised, is_deliberate
 from tenfold.frontend.flow.unrolling import explained
 from tenfold.frontend.guards import MISS, Path
 from tenfold.frontend.history import History
-from tenfold.frontend.numpy.byte_order import native_if_refused
 from tenfold.frontend.python.cached_properties import storing
 from tenfold.frontend.python.calls import Calls
 from tenfold.frontend.python.outside import Outside
@@ -111,7 +110,6 @@ class TracedCall:
         return self.error
 
 
-@native_if_refused
 def trace_call(
     function: Callable[..., Any],
     args: tuple[Any, ...],

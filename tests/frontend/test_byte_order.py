@@ -61,6 +61,28 @@ def test_a_branch_may_give_either_byte_order():
     assert "byte order" in refusal(bits, sample(5, ">f8"))
 
 
+def test_each_branch_gives_its_own_byte_order():
+    def chosen(x, steps):
+        y = x.copy() if x[0] > 0 else x * 2
+        for _ in range(steps[0]):
+            y = np.roll(y, 1) if y[1] > 0 else -y
+        return y, np.sort(y), x.copy()
+
+    for first, steps in ((1, 0), (-1, 0), (1, 1), (1, 3)):
+        check(chosen, np.array([first, 2, 3], ">f8"), np.array([steps]))
+
+
+def test_quantiles_samples_and_edges():
+    def spread(x):
+        return (
+            *(np.quantile(x, [0.5], method="lower"), np.quantile(x, [0.5]), np.resize(x, 7)),
+            *(np.linspace(x, 1, 3), np.linspace(x, x, 3), np.linspace(0, x[0], 3, dtype=">f4")),
+            *(np.histogram(x, 3), np.histogram(x, np.sort(x)), np.histogram_bin_edges(x, 2)),
+        )
+
+    check(spread, sample(5, ">f8"))
+
+
 def test_rows_that_a_loop_collects_are_joined_natively():
     def positive(x):
         rows = []

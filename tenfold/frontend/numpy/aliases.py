@@ -10,7 +10,6 @@ from xdsl.ir import SSAValue
 
 from tenfold.dialect.layout import Layout
 from tenfold.dialect.types import BOOL, is_supported
-from tenfold.frontend.numpy.byte_order import has_kept_native
 from tenfold.frontend.numpy.registry import implements
 from tenfold.frontend.storage import Storage
 from tenfold.frontend.terms import Term
@@ -57,8 +56,6 @@ def view(array: TracedArray, dtype: Any = None, type: Any = np.ndarray) -> Any:
         return NotImplemented
     if wanted == array.dtype:
         return array if array.is_scalar else array[...]
-    if has_kept_native():
-        return NotImplemented
     are_plain = array.storage.dtype == array.dtype and wanted.isnative and wanted.kind != "c"
     if wanted.itemsize != array.itemsize or not are_plain or not is_supported(wanted):
         return NotImplemented

@@ -57,8 +57,11 @@ def linspace(
 ) -> Any:
     count = checked_extent(as_size(num), "Number of samples must be non-negative.")
     start, stop = as_operand(start), as_operand(stop)
-    first, last = specimens(start, stop)
-    working = supported(np.linspace(first, last, 2).dtype)
+    first, last = (
+        np.zeros(1, end.dtype) if isinstance(end, TracedArray) else one
+        for end, one in zip((start, stop), specimens(start, stop), strict=True)
+    )
+    working = supported(own := np.linspace(first, last, 2).dtype)
     span = dispatch(np.subtract, stop, start, dtype=working)
     numbers = positions((count, *[1] * np.ndim(span)))
     intervals = as_number(count - 1 if endpoint else count)
@@ -81,6 +84,8 @@ def linspace(
     samples = np.moveaxis(samples, 0, axis)
     if dtype is not None:
         samples = (np.floor(samples) if np.dtype(dtype).kind in "iu" else samples).astype(dtype)
+    elif not own.isnative:
+        samples = samples.astype(own)
     return (samples, step) if retstep else samples
 
 

@@ -18,6 +18,7 @@ from tenfold.dialect.syntax import printable
 from tenfold.dialect.types import part_dtype
 from tenfold.errors import TraceError
 from tenfold.frontend.leaves import leaves_of, map_leaves
+from tenfold.frontend.numpy.byte_order import in_byte_order
 from tenfold.frontend.numpy.library import samples
 from tenfold.frontend.numpy.library.extents import extent_in
 from tenfold.frontend.numpy.library.rules import RULES, Call, Extents, UpTo, replaced
@@ -110,13 +111,13 @@ def _prepared(function: str, name: str, value: Any) -> Any:
         if leaf.__class__ in (int, float, complex):
             return leaf
         is_array = isinstance(leaf, Traced | np.ndarray | np.generic | range)
-        return _native(as_array(leaf)) if is_array else literal(leaf)
+        return as_array(leaf) if is_array else literal(leaf)
 
     if name not in _DATA:
         return _in_plain_containers(map_leaves(size if name in _SIZES else literal, value))
     is_row = type(value) in (tuple, list) and not any(map(_has_axes, value))
     if name != "range" and holds_traced(value) and (is_row or name in ("a", "x")):
-        return _native(as_array(value))
+        return as_array(value)
     return _in_plain_containers(map_leaves(data, value))
 
 
@@ -204,12 +205,12 @@ class _Result:
             shape = replaced(layout.shape, self._axis, length)
             filled = array.with_layout(Layout(shape, layout.strides, layout.offset))
             # A view would keep all the room alive, and have gaps between its rows.
-            return TracedArray.of(filled.term, Layout.dense(shape, layout.order))
+            array = TracedArray.of(filled.term, Layout.dense(shape, layout.order))
         if kind is bool:  # an option that is handed back
             return self._model
         if kind in (int, float):
             return (TracedInt if kind is int else TracedFloat)(array.term.scalar())
-        return array if kind is np.ndarray else array[()]
+        return in_byte_order(array, self._model.dtype) if kind is np.ndarray else array[()]
 
 
 def _placed(array: TracedArray, partial_axis: int | None = None) -> Array:
@@ -221,7 +222,7 @@ def _emit(name: str, arguments: Mapping[str, Any], outs: list[Array]) -> None:
 
     def slot(key: str, leaf: Any) -> Any:
         if isinstance(leaf, TracedArray):
-            ins.append(_placed(leaf))
+            ins.append(_placed(_native(leaf)))
             return Slot(len(ins) - 1)
         is_size = key in _SIZES and type(leaf) is int and 0 <= leaf < 2**63
         if isinstance(leaf, Traced) or type(leaf) is complex or is_size:
