@@ -3,13 +3,14 @@
 import ctypes
 import mmap
 import os
+from multiprocessing import shared_memory
 
 import numpy as np
 import pytest
 from comparing import assert_values
 
 import tenfold
-from tenfold.frontend.tensors import mappings
+from tenfold.jit import mappings
 
 LENGTH = 100
 
@@ -79,3 +80,24 @@ def test_memory_that_is_known_to_be_apart_needs_no_temporary(attach):
     ]
     for pair in pairs:
         assert tenfold.compile(reverse).lower(*pair).kernel_count == 1
+
+
+@pytest.mark.skipif(not os.path.exists("/proc/self/maps"), reason="needs the process's mappings")
+def test_a_gpu_sees_that_two_attachments_overlap(gpu):
+    def update(a, b):
+        a += 1
+        b *= 2
+        return a.sum()
+
+    compiled = tenfold.compile(update, device=gpu)
+    first = shared_memory.SharedMemory(create=True, size=8 * 12)
+    second = shared_memory.SharedMemory(first.name)
+    try:
+        whole, again = (np.ndarray(12, float, block.buf) for block in (first, second))
+        for one, other in ((0, 0), (0, 3), (4, 1), (0, 6)):
+            whole[:] = want = np.arange(12.0)
+            total = update(want[one : one + 6], want[other : other + 6])
+            assert compiled(whole[one : one + 6], again[other : other + 6]) == total
+            np.testing.assert_array_equal(whole, want)
+    finally:
+        first.unlink()

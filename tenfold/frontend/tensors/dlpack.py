@@ -17,13 +17,13 @@ from typing import Any
 import numpy as np
 
 from tenfold.errors import DeviceError
-from tenfold.frontend.tensors.mappings import note_private
 from tenfold.frontend.tensors.memory import Memory, as_dtype, ask_numpy, device_of, moved
 from tenfold.jit.addresses import address_of, described
 from tenfold.jit.cuda.arrays import DeviceArray
 from tenfold.jit.cuda.device import gpu
 from tenfold.jit.cuda.sharing import AcrossStreams
 from tenfold.jit.cuda.streams import current_streams
+from tenfold.jit.mappings import note_private
 
 VERSION = (1, 0)
 # From dlpack.h: kinds of device, kinds of dtype, and a flag.

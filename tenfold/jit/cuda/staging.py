@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from types import TracebackType
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,9 +14,18 @@ from tenfold.jit.cuda.arrays import DeviceArray
 from tenfold.jit.cuda.device import Gpu
 from tenfold.jit.cuda.pool import Buffer
 from tenfold.jit.cuda.streams import TorchBuffer
+from tenfold.jit.mappings import file_behind
 from tenfold.jit.wrapper import Input
 
 _WIDEST_ELEMENT = 8
+
+
+class _Span(NamedTuple):
+    """Where an input's bytes start: at an address, or at an offset in a file that is mapped."""
+
+    file: tuple[bytes, ...]
+    start: int
+    input: Input
 
 
 class Staging:
@@ -38,18 +48,20 @@ class Staging:
     def __enter__(self) -> None:
         slots = self._slots
         for group in list(self._overlapping_groups()):
-            start = slots[group[0].slot]
-            size = max(slots[input.slot] + input.buffer_size for input in group) - start
-            self._buffers.append(self._device.allocate(size + _WIDEST_ELEMENT))
-            if (padding := _aligning_padding(group, slots)) is None:
+            done = first = group[0].start
+            self._buffers.append(self._device.allocate(_end_of(group) - first + _WIDEST_ELEMENT))
+            if (padding := _aligning_padding(group)) is None:
                 raise DeviceError(
                     "two arguments overlap by a fraction of an element, and one is written; a GPU "
                     "needs aligned elements, so pass a copy of one"
                 )
-            copy = self._buffers[-1].address + padding
-            self._device.upload(copy, host_bytes(start, size))
-            for input in group:
-                slots[input.slot] += copy - start
+            for _, start, input in group:
+                copy = self._buffers[-1].address + padding + start - first
+                if (missing := start + input.buffer_size - done) > 0:
+                    source = host_bytes(slots[input.slot] + done - start, missing)
+                    self._device.upload(copy + done - start, source)
+                    done += missing
+                slots[input.slot] = copy
 
     def __exit__(
         self, kind: type | None, error: BaseException | None, traceback: TracebackType | None
@@ -63,33 +75,38 @@ class Staging:
                 array.view(raw)[...] = copy.to_host()
         self._buffers.clear()
 
-    def _overlapping_groups(self) -> Iterator[list[Input]]:
+    def _overlapping_groups(self) -> Iterator[list[_Span]]:
         """Arrays that share memory on the host must share it on the device."""
-        group: list[Input] = []
-        end = 0
         # One that must be aligned overlaps nothing that is written.
-        yield from ([input] for input, _ in self._arrays if input.is_aligned)
-        others = (input for input, _ in self._arrays if not input.is_aligned)
-        for input in sorted(others, key=lambda i: self._slots[i.slot]):
-            start = self._slots[input.slot]
-            if group and start >= end:
-                yield from _apart_if_need_be(group, self._slots)
+        slots, spans = self._slots, []
+        others = [(input, array) for input, array in self._arrays if not input.is_aligned]
+        yield from ([_Span((), slots[i.slot], i)] for i, _ in self._arrays if i.is_aligned)
+        for input, array in others:
+            file, origin = file_behind(array) if len(others) > 1 else ((), 0)
+            spans.append(_Span(file, slots[input.slot] - origin, input))
+        group: list[_Span] = []
+        for span in sorted(spans, key=lambda span: (span.file, span.start)):
+            if group and (span.file != group[0].file or span.start >= _end_of(group)):
+                yield from _apart_if_need_be(group)
                 group = []
-            group.append(input)
-            end = max(end, start + input.buffer_size)
-        yield from _apart_if_need_be(group, self._slots)
+            group.append(span)
+        yield from _apart_if_need_be(group)
 
 
-def _aligning_padding(group: list[Input], slots: list[int]) -> int | None:
+def _end_of(group: list[_Span]) -> int:
+    return max(span.start + span.input.buffer_size for span in group)
+
+
+def _aligning_padding(group: list[_Span]) -> int | None:
     """Bytes to put before a copy of the group, so that all of its elements are aligned."""
-    offsets = [(slots[input.slot] - slots[group[0].slot], input.unit) for input in group]
+    offsets = [(span.start - group[0].start, span.input.unit) for span in group]
     fitting = (n for n in range(_WIDEST_ELEMENT) if not any((n + o) % unit for o, unit in offsets))
     return next(fitting, None)
 
 
-def _apart_if_need_be(group: list[Input], slots: list[int]) -> list[list[Input]]:
+def _apart_if_need_be(group: list[_Span]) -> list[list[_Span]]:
     if not group:
         return []
-    must_share = any(input.is_written for input in group)
-    is_one_copy = must_share or _aligning_padding(group, slots) is not None
-    return [group] if is_one_copy else [[input] for input in group]
+    must_share = any(span.input.is_written for span in group)
+    is_one_copy = must_share or _aligning_padding(group) is not None
+    return [group] if is_one_copy else [[span] for span in group]

@@ -27,6 +27,8 @@ class _Mapping(NamedTuple):
     """Its device and inode, if they are known."""
     origin: int
     """The same for two arrays whose addresses can be compared."""
+    is_shared: bool = False
+    """Whether writes reach the file, and so its other maps."""
 
 
 _of_maps: weakref.WeakKeyDictionary[mmap.mmap, _Mapping | None] = weakref.WeakKeyDictionary()
@@ -52,6 +54,12 @@ def aliases_of(written: np.ndarray, others: Sequence[np.ndarray]) -> tuple[int, 
         and theirs.origin != own.origin
         and (theirs.file == own.file or None in (theirs.file, own.file))
     )
+
+
+def file_behind(memory: np.ndarray) -> tuple[tuple[bytes, ...], int]:
+    """The file that the array shares with other maps, and the address of its start; or (), 0."""
+    found = _mapping(memory, may_look_up=True)
+    return (found.file, found.origin) if found and found.file and found.is_shared else ((), 0)
 
 
 def _mapping(memory: np.ndarray, may_look_up: bool) -> _Mapping | None:
@@ -87,10 +95,11 @@ def _look_up(address: int, unknown: _Mapping) -> _Mapping | None:
         with open("/proc/self/maps", "rb") as lines:
             for line in lines:
                 start, _, rest = line.partition(b"-")
-                end, _, offset, device, inode, *_ = rest.split(None, 5)
+                end, access, offset, device, inode, *_ = rest.split(None, 5)
                 if int(start, 16) <= address < int(end, 16):
                     origin = int(start, 16) - int(offset, 16)
-                    return _Mapping((device, inode), origin) if int(inode) else None
+                    is_shared = access.endswith(b"s")
+                    return _Mapping((device, inode), origin, is_shared) if int(inode) else None
     except OSError:
         pass
     return unknown
