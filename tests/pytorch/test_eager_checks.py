@@ -31,12 +31,30 @@ def test_binary_cross_entropy_checks_its_range():
         (lambda x: x & x, torch.float32, "not implemented for"),
         (lambda x: functional.celu(x, 0), torch.float32, "cannot be 0"),
         (lambda x: functional.max_unpool1d(x[None], -x[None].long(), 2), torch.float32, "index"),
+        (lambda x: x.masked_fill(x > 1, x.float().sum() * 1e9), torch.float16, "without overflow"),
+        (lambda x: x.masked_fill(x > 1, x.sum() * 100), torch.int8, "without overflow"),
+        (lambda x: functional.layer_norm(x, (3,), x.double()), torch.float32, "mixed dtype"),
+        (lambda x: functional.group_norm(x[None], 1, x.double()), torch.float32, "mixed dtype"),
+        (lambda x: functional.nll_loss(x, x[0].int()), torch.float32, "target dtype"),
+        (lambda x: x.index_add(0, x.long(), x.double()), torch.float32, "same scalar type"),
     ],
 )
 def test_arguments_that_only_a_kernel_checks(function, dtype, message):
     for run in (function, compiled(function)):
         with pytest.raises(RuntimeError, match=message):
             run(torch.ones(3, dtype=dtype))
+
+
+def test_what_eager_mode_converts_is_not_refused():
+    def convert(x, value):
+        normed = functional.layer_norm(x.bfloat16(), (3,), x, x)
+        return (
+            normed,
+            x.half().masked_fill(x > 1, value),
+            x.byte().masked_fill(x > 1, -x.int().max()),
+        )
+
+    check(convert, torch.tensor([1.0, 2, 3]), torch.tensor(-torch.inf))
 
 
 def test_a_dynamic_fill_value_must_fit():

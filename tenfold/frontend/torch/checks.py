@@ -7,6 +7,7 @@ become part of the graph.
 from __future__ import annotations
 
 import math
+import re
 import threading
 from collections.abc import Callable
 from typing import Any
@@ -33,6 +34,18 @@ _SHRINKABLE = (
     *(aten.binary_cross_entropy, aten.smooth_l1_loss, aten.huber_loss, aten.mse_loss),
     *(aten.dot, aten.mv, aten.mm, aten.bmm, aten.addmv),
 )
+# Cut operands may not suit these ops' other arguments, so only an error about dtypes counts.
+_TYPED = (
+    *(aten.native_layer_norm, aten.native_group_norm, aten.native_batch_norm),
+    *(aten._native_batch_norm_legit, aten._native_batch_norm_legit_functional),
+    *(aten._native_batch_norm_legit_no_training, aten._batch_norm_no_update),
+    *(aten.nll_loss_forward, aten.nll_loss2d_forward, aten.soft_margin_loss),
+    *(aten.index_add, aten.index_copy, aten.linalg_cross, aten.trace),
+    *(aten.var, aten.std, aten.var_mean, aten.std_mean, aten.cumsum, aten.cumprod),
+    *(aten.glu, aten.hardswish, aten.log_sigmoid_forward, aten.max_pool2d_with_indices),
+    *(aten.reflection_pad1d, aten.reflection_pad2d, aten.replication_pad1d, aten.replication_pad2d),
+)
+_ABOUT_DTYPES = re.compile("not implemented for|dtype|scalar type|result type")
 _SYMBOLS = (torch.SymInt, torch.SymFloat, torch.SymBool)
 _STATE = threading.local()
 
@@ -40,14 +53,14 @@ _STATE = threading.local()
 def can_rehearse(op: Any) -> bool:
     if op._schema.is_mutable or torch.Tag.nondeterministic_seeded in op.tags:
         return False
-    return op.overloadpacket in (*_FILLS, *_SHRINKABLE) or torch.Tag.pointwise in op.tags
+    return op.overloadpacket in (*_FILLS, *_SHRINKABLE, *_TYPED) or torch.Tag.pointwise in op.tags
 
 
 def rehearse(op: Any, /, *args: Any, **kwargs: Any) -> None:
     """Run the real op on small tensors of the same dtypes, and raise what it raises."""
     leaves = tree_leaves((args, kwargs))
     tensors = [leaf for leaf in leaves if isinstance(leaf, Tensor)]
-    is_fill = op.overloadpacket in _FILLS
+    is_fill, is_typed = op.overloadpacket in _FILLS, op.overloadpacket in _TYPED
     if any(isinstance(leaf, _SYMBOLS) for leaf in leaves) or not all(
         t.dtype in NUMPY_DTYPES and t.layout == torch.strided and (is_fill or t.is_cpu)
         for t in tensors
@@ -55,20 +68,26 @@ def rehearse(op: Any, /, *args: Any, **kwargs: Any) -> None:
         return
 
     def shrunk(shape: Any) -> list[int]:
-        return [min(n, 2) if isinstance(n, int) else 2 for n in shape]
+        most = 4 if is_typed else 2  # `cross` takes three components, and `glu` an even number
+        return [min(n, most) if isinstance(n, int) else most for n in shape]
 
     def sample(tensor: Tensor) -> Tensor:  # 0 is an index, and 1 a divisor
-        return torch.full(shrunk(tensor.shape), not is_fill, dtype=tensor.dtype, device="cpu")
+        number = not (is_fill or is_typed)
+        return torch.full(shrunk(tensor.shape), number, dtype=tensor.dtype, device="cpu")
 
-    if op.overloadpacket in (aten.full, aten.new_full):
+    if op.overloadpacket in (aten.full, aten.new_full, aten.native_layer_norm):
         args = tuple(shrunk(arg) if isinstance(arg, list | tuple) else arg for arg in args)
+    if op.overloadpacket is aten.native_group_norm:
+        batch, channels, *image = shrunk(args[0].shape)
+        args = (*args[:3], batch, channels, math.prod(image), 1, *args[7:])
     kwargs |= {"device": torch.device("cpu"), "pin_memory": False} if "device" in kwargs else {}
     with _disable_current_modes(), no_python_dispatcher(), torch._C._DisableAutocast():
         args, kwargs = tree_map_only(Tensor, sample, (args, kwargs))
         try:
             op(*args, **kwargs)
-        except RuntimeError as error:
-            if str(error) != "ZeroDivisionError":  # the program raises that, with the user's line
+        except (RuntimeError, IndexError, ValueError) as error:
+            # The program raises for a division by zero, with the user's line.
+            if _ABOUT_DTYPES.search(str(error)) if is_typed else str(error) != "ZeroDivisionError":
                 raise
 
 
@@ -101,9 +120,28 @@ def _pooled_places(x: Tensor, places: Tensor, size: list[int], *rest: Any) -> tu
     return x, checked(places, is_inside, "Found an invalid max index"), size, *rest
 
 
+def _fitting_value(x: Tensor, *rest: Any) -> tuple[Any, ...]:
+    """The last argument is a fill value in a tensor, which PyTorch converts as it does a number."""
+    *places, value = rest
+    if x.dtype in (value.dtype, torch.bool) or not NUMPY_DTYPES.keys() >= {x.dtype, value.dtype}:
+        return x, *rest
+    if x.is_floating_point():
+        size = value.double().abs()
+        fits = ~((size > torch.finfo(x.dtype).max) & (size < math.inf))
+    else:
+        low, high = torch.iinfo(x.dtype).min, min(torch.iinfo(x.dtype).max, 2**63 - 1)
+        number = value.double() if value.is_floating_point() else value.long()
+        wraps = low == 0 and not value.is_floating_point()  # as -1 does to 255
+        fits = (number >= (-high if wraps else low)) & (number <= high)
+    message = f"value cannot be converted to type {x.dtype} without overflow"
+    return x, *places, checked(value, fits, message)
+
+
 # Each gives its op's arguments back, checked.
 _DATA_CHECKS: dict[Any, Callable[..., tuple[Any, ...]]] = {
     aten.binary_cross_entropy.default: _probabilities,
+    aten.masked_fill.Tensor: _fitting_value,
+    aten.index_fill.int_Tensor: _fitting_value,
     aten.max_unpool2d.default: _pooled_places,
     aten.max_unpool3d.default: _pooled_places,
 }
@@ -119,8 +157,8 @@ def with_checks(op: Any, decomposition: Callable[..., Any] | None) -> Callable[.
         try:
             if is_rehearsed and not is_inner:
                 rehearse(op, *args, **kwargs)
-            if op in _DATA_CHECKS:
-                args = _DATA_CHECKS[op](*args)
+            if op in _DATA_CHECKS and not is_inner:
+                return (decomposition or op)(*_DATA_CHECKS[op](*args), **kwargs)
             return NotImplemented if decomposition is None else decomposition(*args, **kwargs)
         finally:
             _STATE.is_inner = is_inner
