@@ -3,6 +3,7 @@
 import math
 from functools import cached_property
 
+import comparing
 import numpy as np
 from fuzz import templates
 from fuzz.arguments import DTYPES, MAX_ELEMENTS, dtype_named
@@ -66,6 +67,12 @@ class Operand:
             return self._through("({} & 7)")  # a product with floats, or with uint64, is in floats
         wide = self if self.dtype.itemsize > 2 else self._to(np.dtype(np.float32))
         return wide._through("np.where(abs(({0}).real) < 5, np.rint(({0}).real), 1)")
+
+    @property
+    def summed(self):
+        """Its running sums have one right answer. A GPU regroups those of wide floats."""
+        is_regrouped = self.real.dtype.kind == "f" and self.real.dtype.itemsize > 2
+        return self.whole if is_regrouped and comparing.device != "cpu" else self.real
 
     @property
     def mask(self):

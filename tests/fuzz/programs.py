@@ -5,6 +5,7 @@ import textwrap
 import warnings
 from dataclasses import dataclass
 
+import comparing
 import numpy as np
 from capped import memory_cap
 from fuzz import templates
@@ -101,13 +102,16 @@ class _Writer:
         self._dynamic |= _words(line.partition("=")[0])
 
     def _approximation(self):
-        formula, scale, ulps = self.choices.pick(templates.APPROXIMATE)
+        more = () if comparing.device == "cpu" else templates.APPROXIMATE_ON_GPUS
+        formula, scale, ulps = self.choices.pick(templates.APPROXIMATE + more)
         fields = Fields(self)
         x, y = fields.a.real, fields.twin.real
         dtype = x.dtype.name if x.dtype.kind == "f" else self.choices.pick(_FLOATS)
         if "@" in formula and (len(x.shape) < 2 or x.value.size * max(x.shape) > 10 * MAX_ELEMENTS):
             raise UnsuitableError
-        if dtype == "float16" and formula.count("(") > 1:  # each step rounds, or overflows
+        if dtype == "float16" and (
+            formula.count("(") > 1 or "cumsum" in formula
+        ):  # each step rounds, or overflows
             dtype = "float32"
         x, y = (v if v.dtype == dtype else f"{v}.astype(np.{dtype})" for v in (x, y))
         scale, name = scale and f"lambda x, y: {fields.fill(scale)}", self._new_name("r")

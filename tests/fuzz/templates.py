@@ -68,7 +68,8 @@ REDUCTIONS = (
     "np.{any:nanmax|nanmin|ptp}({a.real}, axis={axes}) + 0",
     "np.count_nonzero({a}, axis={axis})",
     "np.trace({a.whole}, {any:0|1|-1})",
-    "np.{any:cumsum|cumsum|cumprod}({a.real}, axis={axis_or_none})",
+    *("np.cumsum({a.summed}, axis={axis_or_none})",) * 2,
+    "np.cumprod({a.real}, axis={axis_or_none})",
     "np.{any:maximum|minimum|bitwise_xor|add}.accumulate({a.integer}, axis={axis})",
     "np.diff({a}, {any:1|2}, axis={axis})",
 )
@@ -121,7 +122,7 @@ CONVENIENCES = (
     "np.isclose({a.whole}, {b.whole}, atol={any:1e-8|1.5|q})",
     "np.{any:nansum|nancumsum}({a.whole}, axis={axis_or_none}) + 0",
     "np.{any:nanargmax|nanargmin}({a.number}, axis={axis})",
-    "np.cumulative_sum({a.real}, axis={axis}, include_initial={flag})",
+    "np.cumulative_sum({a.summed}, axis={axis}, include_initial={flag})",
     "{a.integer}.{any:sum|prod|cumsum}(axis={axis}, dtype=np.{any:int8|uint16|int64})",
     "np.{any:add|multiply|subtract}({a.integer}, {b.integer}, dtype=np.{any:int64|float64})",
     "np.{any:logical_or|logical_xor}.{any:reduce|accumulate}({a.mask}, axis={axis})",
@@ -178,7 +179,7 @@ WRITES = (
     "{a}[{pair}] = {scalar.stored}",
     "np.{any:add|subtract}({b.stored}, {c.stored}, out={a}, where={any_mask})",
     "np.copyto({a}, read_first({b.stored}), where={any_mask})",
-    "np.cumsum({twin.stored}, axis={axis}, out={real})",
+    "np.cumsum({twin.stored.summed}, axis={axis}, out={real})",
     "np.{any:add|subtract|maximum}.at({integer}, {rows}, np.{a.dtype.name}({scalar.stored}))",
     "np.add.at({real}, {rows}, {twin.stored}[{rows}])",
     "np.put_along_axis({a}, {places}, read_first({twin.stored}), axis={axis})",
@@ -227,4 +228,9 @@ APPROXIMATE = (
     ("x @ y.mT", "abs(x) @ abs(y).mT", 40),
     ("np.maximum(x.mT @ y - 1, 0)", "abs(x).mT @ abs(y) + 1", 40),
     ("(e := np.exp(np.tanh(x))) / e.sum(axis={axis}, keepdims=True)", None, 32),
+)
+# The CPU adds these in NumPy's order. A GPU regroups them, but may still go from block to block in
+# order, so each term adds half an ULP to the bound of a sum.
+APPROXIMATE_ON_GPUS = (
+    ("x.cumsum(axis={axis})", "abs(x).cumsum(axis={axis}) * (1 + x.shape[{axis}] / 40)", 20),
 )
