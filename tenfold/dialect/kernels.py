@@ -56,6 +56,8 @@ MATMUL, SPLIT = "tenfold.matmul", "tenfold.split"
 ATTENTION = "tenfold.attention"
 # On a fold: it has at most a few terms, although their number is not built into the code.
 SHORT = "tenfold.short"
+# On a fold: it is as long as an int argument says, and must round as if it were written out.
+MAY_BE_TINY = "tenfold.may_be_tiny"
 # On a kernel or a loop: its last axis is the one to vectorise, and not the loops inside it.
 ACROSS = "tenfold.across"
 # On a `MATMUL` fold: swapping its kernel's last two axes leaves it the same.

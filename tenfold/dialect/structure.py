@@ -14,8 +14,8 @@ from xdsl.dialects.builtin import (
     IndexType,
     IntAttr,
     StringAttr,
-    UnitAttr,
     TensorType,
+    UnitAttr,
     VectorType,
     i64,
 )

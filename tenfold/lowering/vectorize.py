@@ -5,6 +5,7 @@ The marked loop may be innermost, or have loops inside it; those then carry vect
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -25,7 +26,7 @@ from tenfold.dialect.cursor import Cursor, erase
 from tenfold.dialect.elementwise import primitive_of
 from tenfold.dialect.gpu import ACCESS_BYTES, ALIGNED
 from tenfold.dialect.indexed import GatherOp
-from tenfold.dialect.kernels import ACROSS, granule_of
+from tenfold.dialect.kernels import ACROSS, MAY_BE_TINY, granule_of
 from tenfold.dialect.layout import Index, buffer_type, join_indices
 from tenfold.dialect.references import CheckOp
 from tenfold.dialect.structure import INT64, IotaOp, ReduceOp
@@ -95,7 +96,12 @@ def _vectorize(loop: scf.ForOp) -> None:
         _VectorBody(axes | {index_of(loop): step}, copy, whole).fill(loop, inside)
         carried = list(copy.results)
     for result, combiner, lanewise in zip(loop.results, combiners, carried, strict=True):
-        result.replace_all_uses_with(cursor.value(ReduceOp.of(combiner, lanewise, [0])))
+        total = cursor.value(ReduceOp.of(combiner, lanewise, [0]))
+        if MAY_BE_TINY in loop.attributes:
+            is_long = cursor.compare(loop.ub, "sgt", loops.TINY_EXTENT)
+            in_order = _combined_in_order(cursor, combiner, lanewise)
+            total = cursor.value(arith.SelectOp(is_long, total, in_order))
+        result.replace_all_uses_with(total)
 
 
 def _granule(op: Operation, axis: SSAValue) -> int:
@@ -114,7 +120,7 @@ def _marked_aligned(view: SSAValue) -> SSAValue:
 
 
 def _copy_marks(loop: scf.ForOp, copy: scf.ForOp) -> None:
-    done = (loops.LANES, loops.TAIL_LANES, ACROSS, OVER_BLOCKS)
+    done = (loops.LANES, loops.TAIL_LANES, ACROSS, OVER_BLOCKS, MAY_BE_TINY)
     copy.attributes |= {name: mark for name, mark in loop.attributes.items() if name not in done}
 
 
@@ -125,6 +131,14 @@ def _narrowed(cursor: Cursor, combiner: str, totals: SSAValue, lanes: int) -> SS
         halves = [vectors.pick(cursor, [totals], part) for part in parts]
         totals = loops.compute(cursor, combiner, *halves)
     return totals
+
+
+def _combined_in_order(cursor: Cursor, combiner: str, totals: SSAValue) -> SSAValue:
+    """The terms of a tiny fold are in the first few, one in each."""
+    totals = _narrowed(cursor, combiner, totals, loops.TINY_EXTENT)
+    lanes = (vectors.pick(cursor, [totals], [lane]) for lane in range(shape_of(totals.type)[0]))
+    last = functools.reduce(functools.partial(loops.compute, cursor, combiner), lanes)
+    return cursor.value(ReduceOp.of(combiner, last, [0]))
 
 
 class _VectorBody:

@@ -16,6 +16,7 @@ from tenfold.dialect.sizes import is_static
 from tenfold.dialect.structure import INT64
 from tenfold.dialect.types import Shape
 from tenfold.frontend.bounds import assume, is_at_most, larger, size_of, symbol_for, term_of
+from tenfold.frontend.leaves import leaves_of
 from tenfold.frontend.numpy.creation import copy_method
 from tenfold.frontend.numpy.joining import concatenate
 from tenfold.frontend.numpy.operands import as_array, holds_traced, layout_like, supported
@@ -31,6 +32,7 @@ from tenfold.frontend.numpy.sizing import (
 )
 from tenfold.frontend.numpy.ufuncs import as_target
 from tenfold.frontend.numpy.views import along, broadcast_arrays, plain, ravel, reshape, view_by
+from tenfold.frontend.scalars.asking import is_changing_int
 from tenfold.frontend.shapes import MAX_ELEMENTS, checked_extent, require_equal
 from tenfold.frontend.structure import reduce, scan
 from tenfold.frontend.terms import Term, check, constant
@@ -101,7 +103,12 @@ def _repeated(array: TracedArray, outer: Shape, inner: Shape) -> TracedArray:
 def tile(A: Any, reps: Any) -> TracedArray:
     counts = as_shape(reps)
     array = dispatch(np.array, as_array(A), copy=None, ndmin=len(counts))
-    if set(counts) <= {1}:
+    # Ones keep the memory order, so ints that were constants in earlier calls are asked about.
+    given = leaves_of(reps)
+    is_asked = not array.is_contiguous("C") and all(
+        type(n) is int or is_changing_int(n) for n in given
+    )
+    if set(counts) <= {1} or (is_asked and all(n == 1 for n in given)):
         return copy_method(array, "K")
     ones = (1,) * array.ndim
     return _repeated(array, (*ones[len(counts) :], *counts), ones)
@@ -153,6 +160,8 @@ def resize(a: Any, new_shape: Any) -> Any:
     size = math.prod(shape)
     if flat.size == 0 or size == 0:
         return dispatch(np.zeros, as_numbers(shape), flat.dtype)
+    if not flat.dtype.isnative:  # NumPy concatenates
+        flat = TracedArray.of(flat.term)
     if not is_static((size, flat.size)):
         return reshape(cycled(flat, positions((size,))), shape)
     return reshape(tile(flat, -(-size // flat.size))[:size], shape)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -148,6 +148,25 @@ def _split_at(array: TracedArray, axis: int, index: Any, gap: int) -> list[Trace
 def delete(arr: Any, obj: Any, axis: int | None = None) -> Any:
     array = ravel(arr) if axis is None else as_array(arr)
     axis = normalize_axis_index(axis or 0, array.ndim)
+    kept = _without(array, obj, axis)
+    if type(obj) is slice or _is_one_index(obj):
+        return _in_order(kept, _c_unless_fortran(array))
+    # NumPy indexes with a mask, which puts that axis outermost.
+    return _in_order(kept, [axis, *(n for n in array.layout.order if n != axis)])
+
+
+def _c_unless_fortran(array: TracedArray) -> Sequence[int]:
+    """The order of the axes in what `delete` and `insert` allocate."""
+    is_fortran = array.is_contiguous("F") and not array.is_contiguous("C")
+    return range(array.ndim)[:: -1 if is_fortran else 1]
+
+
+def _in_order(array: TracedArray, order: Sequence[int]) -> TracedArray:
+    layout = Layout.dense(array.shape, order)
+    return array if array.layout.same_elements(layout) else TracedArray.of(array.term, layout)
+
+
+def _without(array: TracedArray, obj: Any, axis: int) -> Any:
     extent = array.shape[axis]
     if is_static([extent]) and not is_run_time(obj):
         return take(
@@ -183,7 +202,7 @@ def insert(arr: Any, obj: Any, values: Any, axis: int | None = None) -> Any:
         )
         block[...] = new
         before, after = _split_at(array, axis, obj[0] if np.ndim(obj) else obj, 0)
-        return concatenate([before, block, after], axis)
+        return _in_order(concatenate([before, block, after], axis), _c_unless_fortran(array))
 
     is_empty_list = not isinstance(obj, np.ndarray) and as_array(obj).size == 0
     if as_array(obj).dtype.kind not in "iu" and not is_empty_list:
@@ -195,7 +214,8 @@ def insert(arr: Any, obj: Any, values: Any, axis: int | None = None) -> Any:
         np.arange, as_numbers(places.size)
     )
     total = extent + places.size
-    result = TracedArray.empty(dtype, Layout.dense((*shape[:axis], total, *shape[axis + 1 :])))
+    longer = (*shape[:axis], total, *shape[axis + 1 :])
+    result = TracedArray.empty(dtype, Layout.dense(longer, _c_unless_fortran(array)))
     is_old, leading = dispatch(np.ones, as_numbers(total), BOOL), [slice(None)] * axis
     is_old[places] = False
     result[(*leading, places)] = values

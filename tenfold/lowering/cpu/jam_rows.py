@@ -19,7 +19,7 @@ from xdsl.ir import Operation, SSAValue
 
 from tenfold.dialect.cursor import Cursor, erase
 from tenfold.dialect.flow import host_ops
-from tenfold.dialect.kernels import SERIAL
+from tenfold.dialect.kernels import MAY_BE_TINY, SERIAL
 from tenfold.dialect.references import CheckOp
 from tenfold.lowering import loops
 from tenfold.lowering.function_pass import FunctionPass
@@ -103,6 +103,8 @@ def _fold_of_rows(
     starts = [*fold.iter_args] * len(indices)
     jammed, inside = loops.new_loop(cursor, fold.lb, fold.ub, 1, index_of(fold).name_hint, starts)
     jammed.attributes[loops.FOLD] = ArrayAttr(map(StringAttr, loops.combiners_of(fold) * ROWS))
+    if MAY_BE_TINY in fold.attributes:
+        jammed.attributes[MAY_BE_TINY] = fold.attributes[MAY_BE_TINY]
     (carried,) = loops.carried_by(fold)
     own = dependents(body_of(fold), index) | dependents(body_of(fold), carried)
     copies = [

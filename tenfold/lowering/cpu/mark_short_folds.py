@@ -6,11 +6,14 @@ from dataclasses import dataclass
 
 from xdsl.dialects.builtin import UnitAttr
 from xdsl.dialects.func import FuncOp
+from xdsl.ir import Operation
+from xdsl.traits import Pure
 
 from tenfold.dialect.accesses import ClampOp
 from tenfold.dialect.flow import host_ops
-from tenfold.dialect.kernels import ACROSS, MATMUL, SERIAL, SHORT, KernelOp
+from tenfold.dialect.kernels import ACROSS, MATMUL, MAY_BE_TINY, SERIAL, SHORT, KernelOp
 from tenfold.dialect.sizes import Size
+from tenfold.dialect.types import dtype_of, kind_of
 from tenfold.lowering.function_pass import SizedPass
 from tenfold.lowering.kernel_facts import points_of
 from tenfold.lowering.tensors import likely_extent
@@ -33,6 +36,9 @@ class MarkShortFoldsPass(SizedPass):
         for kernel in host_ops(function):
             if isinstance(kernel, KernelOp) and SERIAL not in kernel.attributes:
                 _mark(kernel, 1)
+            for fold in kernel.walk() if isinstance(kernel, KernelOp) else ():
+                if isinstance(fold, KernelOp) and _follows_arguments(fold, function):
+                    fold.attributes[MAY_BE_TINY] = UnitAttr()
 
 
 def _mark(kernel: KernelOp, repeats: int) -> bool:
@@ -51,6 +57,21 @@ def _mark(kernel: KernelOp, repeats: int) -> bool:
     for fold in (op for op in innermost if op.results and not op.sequential):
         fold.attributes[SHORT] = UnitAttr()
     return True
+
+
+def _follows_arguments(fold: KernelOp, function: FuncOp) -> bool:
+    """Whether it is a float sum whose length was a constant until an int argument kept changing."""
+    pairs = zip(fold.combiners, fold.result_types, strict=True)
+    if not any(name == "add" and kind_of(dtype_of(type)) == "f" for name, type in pairs):
+        return False
+    sources = list(fold.operands)
+    for value in sources:
+        op = value.owner
+        if op is not function.body.block:
+            if not (isinstance(op, Operation) and op.has_trait(Pure)):
+                return False
+            sources += [operand for operand in op.operands if operand not in sources]
+    return bool(sources)
 
 
 def _is_short(kernel: KernelOp) -> bool:
