@@ -31,7 +31,7 @@ from tenfold.frontend.numpy.selections import call_on_selection
 from tenfold.frontend.numpy.signatures import checked_arguments
 from tenfold.frontend.scalars.asking import is_changing_int, takes_run_time_ints, with_plain_ints
 from tenfold.frontend.trace import current, refuse
-from tenfold.frontend.traced import Known, Method, Property, Traced, TracedArray, dispatch
+from tenfold.frontend.traced import PLAIN, Known, Method, Property, Traced, TracedArray, dispatch
 
 _ASKS_FOR_VALUES: dict[object, str] = {
     bool: "testing its truth in a `match`, a generator, a comprehension's filter or a library, "
@@ -56,9 +56,7 @@ _FORMS: dict[object, str] = {
 
 
 def call(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    if (trace := current()).subclasses and not trace.subclasses.is_following:
-        return trace.subclasses.follow(call, function, args, kwargs)
-    trace.locate()
+    (trace := current()).locate()
     for name in _members_behind(function) if trace.replaced else ():
         if name in trace.replaced:
             refuse(trace.replaced[name], "Pass a plain ndarray, from np.asarray(...).")
@@ -67,7 +65,14 @@ def call(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, 
     for value in traced:
         if type(value) is OneOf:
             return _call_on_choice(value, function, args, kwargs)
-        if isinstance(value, Undecided | GrowingList):
+        if type(value) is GrowingList:
+            return value.call(function, args, kwargs)
+    if any(value.classes != PLAIN for value in traced):
+        assert trace.subclasses is not None
+        if not trace.subclasses.is_following:
+            return trace.subclasses.follow(call, function, args, kwargs)
+    for value in traced:
+        if isinstance(value, Undecided):
             return value.call(function, args, kwargs)
     if any(value.tag for value in traced):
         return call_on_tagged(function, args, kwargs)

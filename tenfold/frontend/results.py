@@ -21,7 +21,7 @@ from tenfold.frontend.tensors.memory import is_element_type, read_only
 from tenfold.frontend.tensors.tensor import as_tensor, wrap
 from tenfold.frontend.texts import UNKNOWN_TEXT
 from tenfold.frontend.trace import Trace
-from tenfold.frontend.traced import Traced, TracedArray, TracedNumber
+from tenfold.frontend.traced import PLAIN, Traced, TracedArray, TracedNumber
 
 
 def _read_only(array: np.ndarray) -> np.ndarray:
@@ -64,7 +64,7 @@ class Results:
             return subclassed[1].variable
         if id(value) not in self._built:
             self._built[id(value)] = (value, None)
-            expression = self._expression(value)
+            expression = self._in_its_class(value, self._expression(value))
             if not expression.isidentifier():
                 self.lines.append(f"b{len(self.lines)} = {expression}")
                 expression = f"b{len(self.lines) - 1}"
@@ -81,11 +81,17 @@ class Results:
         if self._gives_tensors or _is_in_tensor(array):
             memory = f"{constant(read_only)}({name})" if is_locked else name
             return f"{constant(wrap)}({memory}, {array.is_scalar})"
-        if (source := self._outside.source_of_class(array)) is not None:
-            name = f"{constant(like)}({source.variable}, {name})"
-        elif array.is_scalar:
+        if array.is_scalar:
             return f"{name}[()]"
         return f"{constant(_read_only)}({name})" if is_locked else name
+
+    def _in_its_class(self, value: Any, expression: str) -> str:
+        if not isinstance(value, Traced) or value.classes == PLAIN or self._gives_tensors:
+            return expression
+        assert self._trace.subclasses is not None
+        if (source := self._trace.subclasses.source_of(value)) is None:
+            return expression
+        return f"{self._constant(like)}({source.variable}, {expression})"
 
     def _tagged(self, number: Any) -> str:
         names = [self._array(TracedArray.of(number.term))]

@@ -92,7 +92,9 @@ class Trace:
         self.replaced: dict[str, str] = {}
         """The members of ndarray that an input's class defines anew, and why each is refused."""
         self.subclasses: Subclasses | None = None
-        """Only if an input is of a subclass of ndarray."""
+        """Only where the hooks bring in the inputs."""
+        self.asks_for_class = False
+        """Whether a refusal is for an array that may have one of several."""
         self.refusal: TenfoldError | None = None
         self.is_hopeless = False
         """Whether another pass could only end in the same refusal."""

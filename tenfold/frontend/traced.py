@@ -32,6 +32,7 @@ ARITHMETIC = (
     *("lshift", "rshift", "and", "or", "xor"),
 )
 COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
+PLAIN: frozenset[Any] = frozenset([None])
 
 
 @dataclass(frozen=True)
@@ -72,11 +73,13 @@ def dispatch(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
 
 
 class Traced:
-    __slots__ = ("known", "path", "tag")
+    __slots__ = ("classes", "known", "path", "tag")
     PLACES: ClassVar[tuple[str, ...]] = ()
     """Its attributes that a loop or a branch may change."""
 
     def __init__(self) -> None:
+        self.classes = PLAIN
+        """Each `Subclass` of ndarray that it may have; None stands for ndarray or a scalar."""
         self.known: Known | None = None
         self.path: Path | None = None
         self.tag: Any = None

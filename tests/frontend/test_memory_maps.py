@@ -152,13 +152,46 @@ def test_a_subclass_is_handed_on_as_in_numpy():
         assert {array.gain for array in got[0]} == {labelled.gain}
 
 
-def test_the_class_of_what_a_loop_hands_on_is_not_known():
-    def function(a):
-        while a[0, 0] < 100:
-            a = a * a + 2
-        return type(a)
+def test_a_subclass_goes_through_loops_and_branches():
+    def function(a, steps):
+        total, rows, sums = 0, [], np.zeros(a.shape[1])
+        for _ in range(steps[0]):
+            a = a * 2
+            total, sums = total + a.sum(), sums + a[0]
+            rows.append(a[1])
+        either = a if steps[0] > 1 else np.asarray(a)
+        return a, total, sums, rows, either + 1, type(a), isinstance(sums, Labelled)
 
-    assert "whether a computed array is a Labelled" in refusal(function, X.view(Labelled))
+    compiled, labelled = compile_for_device(function), X.view(Labelled)
+    for steps in np.array([[0], [1], [3]]):
+        assert_same(compiled(labelled, steps), function(labelled, steps))
+
+
+def test_a_branch_chooses_whose_attributes_are_handed_on():
+    a, b = X.view(Labelled), X.view(Labelled)
+    a.gain, b.gain = 2.0, 5.0
+    compiled = compile_for_device(lambda a, b, c: (a if c[0] else b) + 1)
+    assert [compiled(a, b, np.array([c])).gain for c in (True, False)] == [2.0, 5.0]
+
+
+def test_a_subclass_goes_through_masks_and_library_calls():
+    def function(a):
+        chosen = a[a > 0]
+        kept = chosen, chosen * 2, chosen.sum(), chosen[:1], np.linalg.inv(a), np.sort(a)
+        return kept, np.asarray(chosen), chosen[0], np.linalg.det(a), type(chosen)
+
+    check(function, np.diag([1.0, 2, 4]).view(Labelled))
+
+
+def test_a_loop_hands_on_a_memory_map(mapped):
+    def function(a, steps):
+        rest, doubled = a, a
+        for _ in range(steps[0]):
+            rest, doubled = rest[:, ::-1], doubled * 2
+        return rest[1:], rest[: steps[0] + 1], doubled, doubled.sum()
+
+    for steps in np.array([[0], [2]]):
+        check(function, mapped("r"), steps)
 
 
 def test_an_array_wrap_that_changes_values_is_refused():

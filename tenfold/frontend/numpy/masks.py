@@ -70,12 +70,13 @@ class Selection(ArrayLike):
             with current().within(self._scope if self._scope.block.parent is None else None):
                 origin = self._origin
                 self._array = origin[1](origin[0].compacted()) if origin else self._picked()
+            self._array.classes = self.classes
         return self._array
 
     def _picked(self) -> TracedArray:
         places, axis = true_places(self.mask), self.axis
-        shape = self._shape_with(places.shape[0])
-        source = reshape(self.values, self._shape_with(self.mask.size))
+        shape = self.shape_with(places.shape[0])
+        source = reshape(self.values, self.shape_with(self.mask.size))
         # As with index arrays, the picked axis is outermost in memory.
         layout = Layout.dense(shape, [axis, *(n for n in source.layout.order if n != axis)])
         if 0 in source.shape:
@@ -84,13 +85,13 @@ class Selection(ArrayLike):
         indices = [index if n == axis else iota(shape, n) for n in range(self.ndim)]
         return in_byte_order(TracedArray.of(source.gather(indices), layout), self.dtype)
 
-    def _shape_with(self, length: Any) -> Shape:
+    def shape_with(self, length: Any) -> Shape:
         shape = self.values.shape
         return (*shape[: self.axis], length, *shape[self.axis + self.mask.ndim :])
 
     @property
     def shape(self) -> Shape:
-        return self._shape_with(count_of(self.mask)) if self.is_lazy else self.compacted().shape
+        return self.shape_with(count_of(self.mask)) if self.is_lazy else self.compacted().shape
 
     @property
     def size(self) -> int:
@@ -131,7 +132,7 @@ class Selection(ArrayLike):
 
     @property
     def description(self) -> str:
-        return f"{self.dtype}[{', '.join(map(str, self._shape_with('?')))}]"
+        return f"{self.dtype}[{', '.join(map(str, self.shape_with('?')))}]"
 
     @property
     def aligned_mask(self) -> Any:
