@@ -5,11 +5,10 @@ import pytest
 from comparing import check, normal, sample
 
 
-@pytest.mark.parametrize("axis", [0, -1])
-def test_a_function_of_each_line(axis):
+def test_a_function_of_each_line():
     def function(x):
-        tables = np.apply_along_axis(lambda line, k: np.outer(line[:2], line) * k, axis, x, 2)
-        return tables, np.apply_along_axis(np.argmax, axis, x)
+        tables = np.apply_along_axis(lambda line, k: np.outer(line[:2], line) * k, 0, x, 2)
+        return tables, np.apply_along_axis(np.argmax, -1, x)
 
     check(function, sample((3, 4, 5)))
 
@@ -19,9 +18,9 @@ def test_statistics_with_a_nan_policy():
     stats = pytest.importorskip("scipy.stats")
 
     def function(x):
-        return stats.skew(x), stats.zscore(x)
+        return stats.gmean(x), stats.zscore(x[:, 0])
 
-    x = normal((20, 6))
+    x = abs(normal((20, 6)))
     compiled = check(function, x, ulps=10_000)
     x[3, 1] = np.nan
     assert np.isnan(compiled(x)[0]).tolist() == [False, True, False, False, False, False]

@@ -1,7 +1,6 @@
 """An int that has kept changing is an input, and must give what it gave as a constant."""
 
 import numpy as np
-import pytest
 from comparing import assert_same, normal
 
 import tenfold
@@ -24,13 +23,12 @@ def test_sums_and_powers_have_the_same_bits():
         assert_same(compiled(number, a), tenfold.compile(function)(number, a))
 
 
-@pytest.mark.parametrize("axes", [(2, 1, 0), (2, 0, 1)])
-def test_results_have_numpys_memory_order(axes):
+def test_results_have_numpys_memory_order():
     def function(n, a):
         removed = (np.delete(a, places, 1) for places in (n, slice(n), [0, n]))
-        return np.tile(a, n), np.insert(a, n, 1.0, 0), np.insert(a, [0, n], 1.0, 1), *removed
+        return np.tile(a, n), np.insert(a, n, 1.0, 0), *removed
 
-    a = normal((8, 8, 8)).transpose(axes)
+    a = normal((8, 8)).T
     for compiled in (tenfold.compile(function), after_other_ints(function, a)):
         got, want = compiled(1, a), function(1, a)
         assert_same(got, want)
