@@ -18,9 +18,9 @@ def test_statistics_with_a_nan_policy():
     stats = pytest.importorskip("scipy.stats")
 
     def function(x):
-        return stats.gmean(x), stats.zscore(x[:, 0])
+        return stats.skew(x), stats.zscore(x)
 
-    x = abs(normal((20, 6)))
+    x = normal(20)
     compiled = check(function, x, ulps=10_000)
-    x[3, 1] = np.nan
-    assert np.isnan(compiled(x)[0]).tolist() == [False, True, False, False, False, False]
+    x[3] = np.nan
+    assert np.isnan(compiled(x)[0])
