@@ -101,3 +101,4 @@ def test_the_gradient_of_a_product(count):
 def test_the_gradient_of_a_product_of_run_time_length():
     gradient = tenfold.grad(lambda x: x[x.argmin() :].prod())
     assert_values(gradient(np.array([5.0, 2, 3, 4])), np.array([0.0, 12, 8, 6]))
+    assert_values(gradient(np.ones(5000)), np.ones(5000))
