@@ -84,6 +84,10 @@ class OneOf(ArrayLike):
         return all(isinstance(option, np.ndarray) for option in self.options)
 
     @property
+    def has_rows(self) -> bool:
+        return self.holds_arrays and all(option.ndim for option in self.options)
+
+    @property
     def common_length(self) -> Any:
         """None unless all options are arrays of one length."""
         lengths = {option.shape[:1] for option in self.options} if self.holds_arrays else set()
@@ -215,4 +219,4 @@ def as_one_number(value: Any, *, of_arrays: bool = False) -> Any:
 
 def narrowed(value: Any) -> Any:
     """A choice as one value, unless it can be walked as it is."""
-    return value.narrowed() if type(value) is OneOf and value.common_length is None else value
+    return value.narrowed() if type(value) is OneOf and not value.has_rows else value

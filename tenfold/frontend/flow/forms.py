@@ -34,7 +34,7 @@ from tenfold.frontend.storage import ConstantStorage, InputStorage, Storage
 from tenfold.frontend.terms import ComplexTerm, Term, constant, select
 from tenfold.frontend.texts import is_unknown
 from tenfold.frontend.trace import current, refuse
-from tenfold.frontend.traced import TracedArray
+from tenfold.frontend.traced import PLAIN, TracedArray
 
 _COMPARABLE = (bool, int, float, complex, str, bytes, range, np.generic, np.dtype)
 
@@ -64,6 +64,7 @@ class Array:
     """None if that depends on the way that the program has taken."""
     spacings: tuple[float, ...] = field(default=(), compare=False)
     """How far apart its elements are along each axis in one case, which shows their order."""
+    classes: frozenset[Any] = PLAIN
 
 
 @dataclass(frozen=True)
@@ -89,7 +90,7 @@ def opened(form: Form) -> Form:
         is_unsure = not value.writeable and value.storage.memory.may_be_writeable
         layout, writeable = value.layout, None if is_unsure else value.writeable
         spacings = tuple(map(spacing_of, layout.canonical.strides))
-        return Array(value.dtype, layout.numbers, writeable, spacings)
+        return Array(value.dtype, layout.numbers, writeable, spacings, value.classes)
     if type(value) is OneOf:
         return Choice(tuple(map(Fixed, value.options)))
     if form.facts is not None:
@@ -171,6 +172,8 @@ def _merged(first: Form, second: Form) -> Form | None:
     if first == second:
         return first
     match opened(first), opened(second):
+        case (Array() | Number()) as a, (Array() | Number()) as b if _keep_apart(a, b):
+            return None
         case Array() as a, Array() as b if a.dtype == b.dtype and len(a.numbers) == len(b.numbers):
             if _differ_in_order(a, b) and not _may_mix_orders():
                 return None
@@ -183,6 +186,13 @@ def _merged(first: Form, second: Form) -> Form | None:
         case Number(), Number():
             return shared_number(_facts_of(first), _facts_of(second))
     return None
+
+
+def _keep_apart(a: Array | Number, b: Array | Number) -> bool:
+    """By their classes. The branches within one of NumPy's functions never are."""
+    if a.classes == b.classes or not current_flow().plan.keeps_classes:
+        return False
+    return not ((subclasses := current().subclasses) and subclasses.is_following)
 
 
 def _differ_in_order(a: Array, b: Array) -> bool:
@@ -198,7 +208,8 @@ def _may_mix_orders() -> bool:
 
 def _like_both(a: Array, b: Array, numbers: tuple[Any, ...]) -> Array:
     spacings = max(a.spacings, b.spacings, key=lambda steps: sum(map(bool, steps)))
-    return Array(a.dtype, numbers, a.writeable if a.writeable == b.writeable else None, spacings)
+    writeable = a.writeable if a.writeable == b.writeable else None
+    return Array(a.dtype, numbers, writeable, spacings, a.classes | b.classes)
 
 
 def one_number(options: Sequence[Form]) -> Number | None:
@@ -212,7 +223,7 @@ def _facts_of(form: Form) -> Facts | None:
     if isinstance(form, Fixed):
         return form.facts
     if isinstance(form, Array) and len(form.numbers) == 1:
-        form = Number(form.dtype, is_numpy=True)
+        form = Number(form.dtype, is_numpy=True, classes=form.classes)
     return Facts.of_form(form) if isinstance(form, Number) else None
 
 
@@ -325,6 +336,8 @@ def _rebuilt_number(form: Number, values: Iterator[SSAValue]) -> Any:
     term = Term(next(values))
     term = ComplexTerm(term, Term(next(values))) if form.dtype.kind == "c" else term
     number = kinds.scalar_of(term, form.kind)
+    if form.classes != PLAIN:
+        number.classes = form.classes
     if form.types:
         code, *whole = parts = [next(values) for _ in range(1 + form.has_whole)]
         number.tag = tags.Tag(form.types, Term(code), form.reach, *map(Term, whole))
@@ -344,7 +357,9 @@ def _rebuilt_array(form: Array, values: Iterator[SSAValue]) -> TracedArray:
     layout = Layout.from_numbers(numbers)
     storage = storage_as(form.dtype, Storage.behind(handle, _unit_of(form.dtype), layout))
     storage.memory.may_be_writeable = form.writeable is None
-    return TracedArray(storage, layout, form.dtype, writeable=bool(form.writeable))
+    array = TracedArray(storage, layout, form.dtype, writeable=bool(form.writeable))
+    array.classes = form.classes
+    return array
 
 
 def changes_kind(start: Form, end: Form) -> bool:
@@ -354,6 +369,8 @@ def changes_kind(start: Form, end: Form) -> bool:
     match opened(start), opened(end):
         case (Choice(), _) | (_, Choice()):
             return False
+        case (Array() | Number()) as a, (Array() | Number()) as b if _keep_apart(a, b):
+            return True
         case Number() as a, Number() as b if a.is_numpy:
             return a.payload != b.payload
         case Array() as a, Array() as b if _merged(a, b) is not None:

@@ -34,7 +34,7 @@ from tenfold.frontend.scalars.kinds import FLOAT, scalar_of, scalar_term
 from tenfold.frontend.shapes import MAX_ELEMENTS, require_elements
 from tenfold.frontend.storage import InputStorage
 from tenfold.frontend.terms import Term, constant
-from tenfold.frontend.traced import Traced, TracedArray, as_number, dispatch
+from tenfold.frontend.traced import PLAIN, Traced, TracedArray, as_number, dispatch
 
 if TYPE_CHECKING:
     from tenfold.frontend.flow.runtime import Flow
@@ -59,7 +59,9 @@ def item_form(values: Iterable[Any], earlier: Item | None = None) -> Item | None
     shape = form.numbers[: len(form.numbers) // 2]
     if None in shape or not is_static(shape):
         return None
-    return Array(form.dtype, (*shape, *[None] * (len(shape) + 1)), False, form.spacings)
+    return Array(
+        form.dtype, (*shape, *[None] * (len(shape) + 1)), False, form.spacings, form.classes
+    )
 
 
 def _shape_of(item: Item) -> tuple[int, ...]:
@@ -80,7 +82,7 @@ class GrowingList(Traced):
 
     def __init__(self, flow: Flow, key: Hashable, item: Item, values: list[Any]) -> None:
         super().__init__()
-        self._flow, self._key, self._item = flow, key, item
+        self._flow, self._key, self._item, self.classes = flow, key, item, item.classes
         is_large = isinstance(item, Array) and math.prod(_shape_of(item)) >= _MIN_ELEMENTS_OF_VIEW
         self._holds_views = is_large and key not in flow.plan.cautious
         self._scope = flow.trace.scope
@@ -245,6 +247,12 @@ class GrowingList(Traced):
             return part
         if not is_scalar(key, "iu"):
             self.refuse("this index")
+        value = self._item_at(key)
+        if self.classes != PLAIN:
+            value.classes = self.classes
+        return value
+
+    def _item_at(self, key: Any) -> Any:
         value, *tag = (part[key] for part in self.parts)
         if isinstance(item := self._item, Number):
             number = scalar_of(scalar_term(value, item.dtype), item.kind)
@@ -271,6 +279,9 @@ class GrowingList(Traced):
         if not (hasattr(function, "__name__") and (is_numpy or is_with_array)):
             self.refuse()
         self._require_views(False)
+        converts = function in (np.array, np.asarray)
+        if not converts and any(one and one.has_priority for one in self.classes):
+            self.refuse("joining arrays whose class has a priority")
         rank = len(_shape_of(self._item))
         stacks = function is np.stack or (function is np.vstack and rank == 1)
         is_stacked = stacks and len(args) == 1 and args[0] is self and not kwargs

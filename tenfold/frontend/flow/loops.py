@@ -39,6 +39,7 @@ from tenfold.frontend.scalars import tags
 from tenfold.frontend.scope import Scope
 from tenfold.frontend.terms import Term, constant, select
 from tenfold.frontend.trace import refuse
+from tenfold.frontend.traced import PLAIN
 
 if TYPE_CHECKING:
     from tenfold.frontend.flow.runtime import Flow
@@ -216,7 +217,10 @@ class CapturedLoop:
     def _narrowed(self, value: Any, form: Form, start: Any, end: Any) -> Any:
         """After a loop that surely runs, a variable has the kind that an iteration gives it."""
         if isinstance(form, Number) and form.types:
-            return self._retagged(value, start, end)
+            number = self._retagged(value, start, end)
+            if form.classes != PLAIN:
+                number.classes = form.classes
+            return number
         if not isinstance(form, Choice) or type(end) is OneOf or not self._surely_runs:
             return value
         return value.options[forms.option_for(form.options, Fixed(end))]

@@ -11,7 +11,7 @@ import numpy as np
 from tenfold.dialect.structure import INT64
 from tenfold.frontend.scalars import kinds, tags
 from tenfold.frontend.terms import Term
-from tenfold.frontend.traced import Traced, TracedInt
+from tenfold.frontend.traced import PLAIN, Traced, TracedInt
 
 
 @dataclass(frozen=True)
@@ -22,10 +22,12 @@ class Number:
     """Those that it may have, if there are several. It then has a tag."""
     reach: int = 0
     """For its tag: one of three magnitudes, so that a loop settles."""
+    classes: frozenset[Any] = PLAIN
+    """Where NumPy has an array of a subclass, with no axes, in place of a scalar."""
 
     @staticmethod
-    def of(kind: kinds.Kind, types: frozenset[type], reach: int) -> Number:
-        number = Number(kinds.dtype_of_kind(kind), isinstance(kind, np.dtype))
+    def of(kind: kinds.Kind, types: frozenset[type], reach: int, classes: frozenset[Any]) -> Number:
+        number = Number(kinds.dtype_of_kind(kind), isinstance(kind, np.dtype), classes=classes)
         if len(types) == 1:
             return number
         most = (
@@ -46,7 +48,7 @@ class Number:
         """With a payload that holds every value of its types."""
         if not (self.types and self.is_numpy):
             return self
-        return Number.of(np.result_type(*self.types), self.types, self.reach)
+        return Number.of(np.result_type(*self.types), self.types, self.reach, self.classes)
 
     @property
     def has_whole(self) -> bool:
@@ -91,7 +93,9 @@ class Facts:
             tags.reach_of(number),
         )
         assert kind is not None
-        form = Number.of(kind, types, reach)
+        form = Number.of(
+            kind, types, reach, number.classes if isinstance(number, Traced) else PLAIN
+        )
         if type(number) is TracedInt:
             return Facts(form, types, reach, kinds.range_of(number))
         if isinstance(number, Traced) or form.is_numpy:
@@ -103,7 +107,8 @@ def common_number(*numbers: Facts) -> Number:
     """With the type that NumPy would give an array of them."""
     kind = kinds.common_kind([sample for number in numbers for sample in number.samples])
     types = frozenset[type]().union(*(number.types for number in numbers))
-    return Number.of(kind, types, max(number.reach for number in numbers))
+    classes = frozenset[Any]().union(*(number.form.classes for number in numbers))
+    return Number.of(kind, types, max(number.reach for number in numbers), classes)
 
 
 @lru_cache(maxsize=4096)  # every branch asks, for each number that it can reach

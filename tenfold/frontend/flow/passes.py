@@ -28,6 +28,9 @@ def revise_after_refusal(flow: Flow) -> None:
     plan, trace = flow.plan, flow.trace
     if plan.has_changed or isinstance(trace.refusal, Endless) or _may_grow(flow):
         return
+    if trace.asks_for_class and not plan.keeps_classes:
+        plan.keep_classes()
+        return
     plan.speculate(plan.notes.optionals)
     if plan.has_changed:
         return

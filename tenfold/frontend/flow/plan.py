@@ -88,6 +88,8 @@ class Plan:
         """Whether arrays in different orders count as different types; None until it matters."""
         self.identities: dict[type, bool] = {}
         """For each class where it matters, whether two of its objects count as different types."""
+        self.keeps_classes = False
+        """Whether arrays of different subclasses of ndarray count as different types."""
         self.notes = Notes()
         self.has_widened = self._is_restructured = False
 
@@ -144,6 +146,10 @@ class Plan:
             if self.identities.get(kind) in (None, True) and self.identities.get(kind) != keeps:
                 self.identities[kind] = keeps
                 self._restructure()
+
+    def keep_classes(self) -> None:
+        self.keeps_classes = True
+        self._restructure()
 
     def take_care(self, key: Hashable) -> None:
         self.cautious.add(key)

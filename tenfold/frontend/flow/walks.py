@@ -161,7 +161,10 @@ def walk_of(iterable: Any) -> Walk | None:
             ((iterable, iterable.start, iterable.stop),),
             lambda number: _is_below(number, iterable.shape[0]),
         )
-    if kind is OneOf and (length := iterable.common_length) is not None:
+    if kind is OneOf and iterable.has_rows:
+        length = iterable.common_length
+        if length is None:
+            length = size_from(iterable.each(lambda option: as_number(option.shape[0])))
         return Walk(length, lambda row: iterable[as_number(row)])
     if kind is Selection:
         return walk_of(iterable.compacted())

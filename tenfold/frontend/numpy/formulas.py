@@ -15,6 +15,7 @@ from tenfold.dialect.elementwise import primitive_of
 from tenfold.dialect.gradients import SurrogateOp
 from tenfold.dialect.primitives import PRIMITIVES
 from tenfold.dialect.types import BOOL
+from tenfold.dialect.values import ConvertOp
 from tenfold.frontend.complex_math import COMPLEX_FORMULAS
 from tenfold.frontend.terms import Term, apply, check, constant, select, with_slope_of
 from tenfold.frontend.trace import current
@@ -132,6 +133,9 @@ def _plain_power(base: Term, exponent: Term) -> Term:
     result = apply("power", base, exponent)
     for number, formula in _EXACT_POWERS.items():
         result = select(exponent == number, formula(base), result)
+    if isinstance(exponent.value.owner, ConvertOp):  # an int, which earlier calls had as a constant
+        for number in (3, 4):
+            result = select(exponent == number, _repeated_product(base, number), result)
     return with_slope_of(result, lambda: apply("power", base, exponent))
 
 

@@ -10,6 +10,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
+
 from tenfold.frontend.flow.choices import OneOf
 from tenfold.frontend.flow.plan import Plan
 from tenfold.frontend.flow.rewriting import captured
@@ -17,6 +19,7 @@ from tenfold.frontend.flow.runtime import Flow
 from tenfold.frontend.flow.variants import has_several_types
 from tenfold.frontend.history import History
 from tenfold.frontend.nesting import ACTIVE
+from tenfold.frontend.numpy.along_axis import apply_along_axis
 from tenfold.frontend.numpy.library.calls import library_name
 from tenfold.frontend.numpy.special import from_scipy
 from tenfold.frontend.python.ambient import Ambient
@@ -39,6 +42,7 @@ from tenfold.frontend.scalars.functions import contains
 from tenfold.frontend.source import is_user_class
 from tenfold.frontend.texts import marked
 from tenfold.frontend.trace import Trace, current
+from tenfold.frontend.traced import Traced
 
 # The wrappers that these modules' decorators make do nothing that outlasts the call.
 _HARMLESS_DECORATORS = ("contextlib", "dataclasses", "reprlib", "numpy._core._ufunc_config")
@@ -98,6 +102,8 @@ class Calls:
         is_flow = kind is types.MethodType and function.__self__ is self.flow
         if is_flow or not callable(function) or kind is Opaque:
             return function
+        if function is np.apply_along_axis:
+            return self._apply_along_axis
         if library_name(function) is not None or from_scipy(function) is not None:
             return functools.partial(self._library.scipy, function)
         if kind is types.MethodType and self.is_user_function(function):
@@ -127,6 +133,11 @@ class Calls:
         """A branch, each of whose arms calls what `callee` gives for one option."""
         state = choice, callee, args, kwargs
         return choice.each(lambda option: callee(option)(*args, **kwargs), state)
+
+    def _apply_along_axis(self, func1d: Any, axis: Any, arr: Any, *args: Any, **kwargs: Any) -> Any:
+        if isinstance(arr, Traced) and not arr.has_value:
+            return self._hooked_copy(apply_along_axis)(func1d, axis, arr, *args, **kwargs)
+        return self._library.callee(np.apply_along_axis)(func1d, axis, arr, *args, **kwargs)
 
     def special_method(self, owner: Any, name: str) -> types.MethodType:
         return types.MethodType(self.state.attribute(type(owner), name), owner)
@@ -166,12 +177,11 @@ class Calls:
             return self._call_choice(cls, implementation, first, *args, **kwargs)
         return implementation(cls)(first, *args, **kwargs)
 
-    def _hooked_copy(self, function: types.FunctionType) -> types.FunctionType:
+    def _hooked_copy(self, function: Any) -> types.FunctionType:
         if function not in self._copies:
-            if self.outside.path_of(function) is None:
-                self.outside.bring_in(function, self._guards.root(function, function.__name__))
-            path = self.outside.path_of(function)
-            assert path is not None
+            if (path := self.outside.path_of(function)) is None:
+                path = self._guards.root(function, function.__name__)
+                self.outside.bring_in(function, path)
             if path.variable != self._guards.constant(function):
                 scope = self._guards.attribute(path, "__globals__")
                 self._guards.require_identical(scope.variable, function.__globals__)

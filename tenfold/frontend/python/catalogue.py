@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import inspect
 import itertools
 import logging
 import operator
@@ -43,6 +44,8 @@ PURE_MODULES = frozenset(
         "tenfold",
     ]
 )
+# The pure functions of other modules.
+PURE_FUNCTIONS = (inspect.signature, inspect.getfullargspec)
 # These look at the real type of a number.
 NEED_PLAIN_INTS = frozenset({"fractions", "decimal", "statistics", "enum", "re"})
 # These run while tracing, and on no later call.

@@ -8,6 +8,7 @@ import dataclasses
 import functools
 import operator
 import types
+import warnings
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -29,6 +30,7 @@ from tenfold.frontend.python.catalogue import (
     IMPURE_BUILTINS,
     IMPURE_NUMPY,
     NEED_PLAIN_INTS,
+    PURE_FUNCTIONS,
     PURE_MODULES,
     QUERIES,
     REPORTING_MODULES,
@@ -125,6 +127,8 @@ class Library:
             if name not in IMPURE_NUMPY:
                 is_method = getattr(function, "__objclass__", None) is np.ndarray
                 return functools.partial(self._numpy, Method(name) if is_method else function)
+        elif is_among(function, PURE_FUNCTIONS):
+            return functools.partial(self._inspect, function)
         elif package in PURE_MODULES and not is_among(function, IMPURE_BUILTINS):
             return functools.partial(self._pure, function, package)
         refuse(
@@ -151,6 +155,11 @@ class Library:
         """It runs as it is, on constants or on samples."""
         with self._calls.watchdog.paused():
             return self._numpy(function, *args, **kwargs)
+
+    def _inspect(self, function: Any, subject: Any, /, **options: Any) -> Any:
+        """The guards on a function cover its signature."""
+        with self._calls.watchdog.paused():
+            return function(subject, **options)
 
     def _pure(self, function: Any, package: str, /, *args: Any, **kwargs: Any) -> Any:
         if (
@@ -246,7 +255,9 @@ class Library:
             # Showing a value must not make it part of the signature.
             return value.known.value() if value.known else _Shown(value)
 
-        if self._calls.is_rehearsal:
+        if self._calls.is_rehearsal or (
+            function is warnings.warn and self._is_scipy_s_precaution()
+        ):
             return None
         args, kwargs = map_leaves(shown, (args, kwargs))
         flow = self._calls.flow
@@ -261,6 +272,12 @@ class Library:
         if has_several_types(owner):
             return for_each_option(owner, lambda option: self._hasattr(option, name))
         return self._getattr(owner, name, self) is not self
+
+    def _is_scipy_s_precaution(self) -> bool:
+        """A warning of SciPy's in a compiled branch is about data that the call may never have."""
+        flow = self._calls.flow
+        frame = next(flow.stack.hooked_frames(), None) if flow.trace.is_in_flow else None
+        return frame is not None and frame.f_globals.get("__name__", "").startswith("scipy.")
 
     def _getattr(self, owner: Any, name: str, *default: Any) -> Any:
         if default and has_several_types(owner):

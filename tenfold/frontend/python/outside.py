@@ -40,13 +40,13 @@ from tenfold.frontend.python.stand_ins import LazyMapping, Opaque, StandIn, read
 from tenfold.frontend.python.watchdog import Watchdog
 from tenfold.frontend.scalars.kinds import is_huge
 from tenfold.frontend.source import is_user_class
-from tenfold.frontend.subclasses import Subclasses
+from tenfold.frontend.subclasses import Subclasses, refuse_unknown_class
 from tenfold.frontend.tensors.foreign import changes_arithmetic, is_tensor_like
-from tenfold.frontend.tensors.mappings import PRIVATE, aliases_of
 from tenfold.frontend.tensors.tensor import as_tensor
-from tenfold.frontend.trace import Input, Trace, current, refuse
+from tenfold.frontend.trace import Input, Trace, current
 from tenfold.frontend.traced import Traced, TracedArray
 from tenfold.jit.addresses import is_numpys_own
+from tenfold.jit.mappings import PRIVATE, aliases_of
 
 # A longer sequence of plain numbers is a constant, rather than that many run-time scalars.
 MAX_SCALARS_IN_SEQUENCE = 64
@@ -74,8 +74,7 @@ class Outside:
         self._tensors: dict[int, Any] = {}
         self._sources: dict[int, list[tuple[Any, Path]]] = {}
         self._open: set[int] = set()
-        self._subclasses = Subclasses(watchdog.paused)
-        self._subclassed_inputs: dict[Input | None, Path] = {}
+        self._subclasses = trace.subclasses = Subclasses(watchdog.paused)
 
     def forget(self) -> None:
         """Let go of the caller's objects, once the trace has ended."""
@@ -105,25 +104,13 @@ class Outside:
 
     def class_of(self, value: Any, use: Callable[[type], Any] = lambda cls: cls) -> type:
         """The class of what a value stands for. All that matters of it is what `use` gives."""
-        if (source := self._subclasses.source_of(value)) is not None:
-            return type(source[0])
-        cls: type = value.__class__
-        if cls is np.ndarray and isinstance(value, Traced) and not self._subclasses.is_known(value):
-            for array in self.subclassed_arrays():
-                if use(type(array)) is not use(cls):
-                    refuse(
-                        f"this asks whether a computed array is a {type(array).__name__}, which "
-                        "tenfold cannot tell after a compiled loop, a branch or a mask",
-                        "Ask the array that comes from outside, before computing with it.",
-                    )
+        own: type = value.__class__
+        if not isinstance(value, Traced) or own is list:
+            return own
+        cls, *others = (one.cls if one else own for one in value.classes)
+        if any(use(other) is not use(cls) for other in others):
+            refuse_unknown_class(value)
         return cls
-
-    def source_of_class(self, array: TracedArray) -> Path | None:
-        """The input whose subclass a result is to have."""
-        if not self._subclasses.is_known(array):  # a view is most likely of its array's class
-            return self._subclassed_inputs.get(array.input)
-        source = self._subclasses.source_of(array)
-        return None if source is None else source[1]
 
     def identical(self, a: Any, b: Any) -> bool:
         """`a is b`. One outside value may have several stand-ins, and two may share one."""
@@ -288,9 +275,7 @@ class Outside:
             current().replaced |= {name: f"`{path.label}` {why}" for name, why in replaced.items()}
             if kind is not np.ndarray:
                 self._subclassed[id(traced)] = (array, path)
-                self._subclassed_inputs[traced.input] = path
-                self._subclasses.add(traced, (array, path))
-                current().subclasses = self._subclasses
+                self._subclasses.add(traced, array, path)
             return traced
         self._guards.require_type(path.variable, array)
         self.attribute(array, path, "dtype")
