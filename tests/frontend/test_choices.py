@@ -107,6 +107,22 @@ def called(x):
     return (counting if x[1] > 0 else np.negative)(x), calls
 
 
+def swapped_in_a_long_loop(x):
+    one, other = Body(1.0), Body(2.0)
+    turn, step = one, lambda v: v + 1
+    twice = lambda v: v * 2  # noqa: E731
+    for value in np.tile(x, 5000):
+        if value > 2:
+            turn, step = other if turn is one else one, twice
+        turn.hits += step(1)
+    return one.hits, other.hits
+
+
+def given_to_the_library(x):
+    word, pair = "up" if x[1] > 0 else "down", types.SimpleNamespace(up=1, down=2)
+    return "upper".startswith(word), word in "upper", word in ("up", None), getattr(pair, word)
+
+
 def sentinels(x):
     best, least = np.nan, math.inf
     for value in x:
@@ -129,7 +145,16 @@ def many_in_an_array(x):
 
 @pytest.mark.parametrize(
     "function",
-    [others, changed_through_the_choice, called, sentinels, asked_for_its_type, many_in_an_array],
+    [
+        swapped_in_a_long_loop,
+        others,
+        changed_through_the_choice,
+        called,
+        given_to_the_library,
+        sentinels,
+        asked_for_its_type,
+        many_in_an_array,
+    ],
 )
 def test_the_chosen_value_is_the_one_that_python_has(function):
     check_both(function)

@@ -226,3 +226,17 @@ def test_a_pattern_matches_a_long_comprehension():
         return None
 
     check_copies(f, X)
+
+
+def test_a_loop_returns_the_list_that_it_fills():
+    def f(x):
+        kept = []
+        for value in x:
+            if value > 5000:
+                return kept, value
+            kept.append(value)
+        return kept, None
+
+    compiled = compile_for_device(f)
+    for x in (np.arange(10_000.0), np.ones(10_000)):
+        assert_same(compiled(x), f(x))

@@ -102,3 +102,9 @@ def test_the_gradient_of_a_product_of_run_time_length():
     gradient = tenfold.grad(lambda x: x[x.argmin() :].prod())
     assert_values(gradient(np.array([5.0, 2, 3, 4])), np.array([0.0, 12, 8, 6]))
     assert_values(gradient(np.ones(5000)), np.ones(5000))
+
+
+def test_a_long_float32_product_is_no_less_accurate_than_numpys():
+    x = (1 + np.random.default_rng(0).uniform(-1e-4, 1e-4, 10**6)).astype(np.float32)
+    exact = x.astype(np.float64).prod()
+    assert abs(tenfold.compile(lambda x: x.prod())(x) - exact) <= abs(x.prod() - exact)

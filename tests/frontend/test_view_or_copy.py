@@ -177,3 +177,15 @@ def test_a_result_has_the_order_that_the_trips_have_left_it_in():
     for seed in range(6):
         z, other = sample((4, 4), seed=seed), sample((4, 4), seed=seed + 1).T
         assert compiled(z, other).strides == f(z, other).strides
+
+
+@pytest.mark.parametrize(
+    "copy", [lambda a: a.copy(), lambda a: np.asarray(a, order="C"), lambda a: a.astype(int, "C")]
+)
+def test_a_copy_of_picked_columns_has_the_order_that_is_asked_for(copy):
+    def f(a):
+        columns = copy(a[:, a[0] > 0])
+        columns.ravel()[0] = 9
+        return columns
+
+    check_copies(f, np.arange(6.0).reshape(2, 3))

@@ -346,6 +346,7 @@ FEATURES = {
         mode == Mode.LOW
         word == 'some'
         word in ('none', 'big')
+        'some words'.startswith(word)
         """,
     ),
     "optional": _feature(

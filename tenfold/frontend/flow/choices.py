@@ -153,14 +153,14 @@ class OneOf(ArrayLike):
         )
         return self.without(None)
 
-    def into(self, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
-        """Call a function that has this among its arguments."""
+    def into(self, function: Callable[..., Any], args: Any, kwargs: Any, state: Any = None) -> Any:
+        """Call a function that has this among its arguments. It may change those, and `state`."""
 
         def call(option: Any) -> Any:
             given, named = map_leaves(lambda leaf: option if leaf is self else leaf, (args, kwargs))
             return function(*given, **named)
 
-        operands = (*args, *kwargs.values())
+        operands = (*args, *kwargs.values(), state)
         return self.each(call, [v for v in operands if not isinstance(v, _WITHOUT_STATE)])
 
     def attribute(self, read: Callable[[Any], Any]) -> Any:

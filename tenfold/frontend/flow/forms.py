@@ -7,7 +7,7 @@ buffers of that form, and `rebuilt` puts them together again.
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -138,13 +138,17 @@ def _options(form: Form) -> tuple[Form, ...]:
     return form.options if isinstance(form, Choice) else (form,)
 
 
-def fixed_options(form: Form) -> Iterator[Any]:
-    """The values that its choices hold as they are."""
-    if isinstance(form, Choice):
-        yield from (option.value for option in form.options if isinstance(option, Fixed))
-    if isinstance(form, Choice | Group):
-        for part in form.options if isinstance(form, Choice) else form.items:
-            yield from fixed_options(part)
+def with_options(form: Form, convert: Callable[[Any], Any], *, is_option: bool = False) -> Form:
+    """Convert the values that its choices hold as they are."""
+    match form:
+        case Fixed() if is_option:
+            return Fixed(convert(form.value))
+        case Group():
+            items = (with_options(item, convert, is_option=is_option) for item in form.items)
+            return Group(form.maker, tuple(items))
+        case Choice():
+            return Choice(tuple(with_options(o, convert, is_option=True) for o in form.options))
+    return form
 
 
 def option_for(options: Sequence[Form], form: Form) -> int | None:

@@ -6,7 +6,7 @@ import dataclasses
 import itertools
 import operator
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from functools import reduce
+from functools import partial, reduce
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -31,7 +31,7 @@ from tenfold.frontend.flow.inspection import (
     needs_no_data,
 )
 from tenfold.frontend.flow.numbers import Number
-from tenfold.frontend.flow.places import Places, described
+from tenfold.frontend.flow.places import Label, Name, Places, described
 from tenfold.frontend.flow.pruning import Liveness
 from tenfold.frontend.flow.raising import raise_unless
 from tenfold.frontend.flow.sites import Site
@@ -78,7 +78,10 @@ class CapturedLoop:
         self._trace, self._plan, self._key = flow.trace, flow.plan, part or flow.stack.key_for(site)
         self._is_part = part is not None
         self._starts = places.values()
-        earlier = self._plan.forms.get(self._key, {})
+        earlier = {
+            label: forms.with_options(form, lambda v: places.named(v) if type(v) is Name else v)
+            for label, form in self._plan.forms.get(self._key, {}).items()
+        }
         self._forms = [
             forms.widened(value, earlier.get(place.label))
             for place, value in zip(places.places, self._starts, strict=True)
@@ -248,21 +251,31 @@ class CapturedLoop:
             if not plan.has_widened:  # or else what this pass has seen may not last
                 plan.peel(site, self._peels + 1)
             return
-        for label, new, *_ in changed:
-            for value in filter(self._flow.stack.is_made_anew, forms.fixed_options(new)):
-                refuse(
-                    f"this loop gives {described(label)} another {value.__class__.__name__}, and "
-                    "cannot keep track of which",
-                    "Keep numbers or arrays in the variable, such as a position.",
-                )
         plan.widenings[self._key] += 1
         if plan.widenings[self._key] > MAX_WIDENINGS:
             refuse(
                 f"{described(changed[0][0])} takes another type in each iteration of this loop",
                 "Give it one type, such as an array of a fixed number of axes.",
             )
-        plan.forms.setdefault(self._key, {}).update({label: new for label, new, *_ in changed})
+        plan.forms.setdefault(self._key, {}).update(
+            {
+                label: forms.with_options(new, partial(self._lasting, label))
+                for label, new, *_ in changed
+            }
+        )
         plan.has_widened = True
+
+    def _lasting(self, label: Label, value: Any) -> Any:
+        """What stands in the plan for a value that counts for its identity."""
+        if not self._flow.stack.is_made_anew(value):
+            return value
+        if (name := self._places.name_of(value)) is None or self._places.named(name) is not value:
+            refuse(
+                f"this loop gives {described(label)} another {value.__class__.__name__}, and "
+                "cannot keep track of which",
+                "Keep numbers or arrays in the variable, such as a position.",
+            )
+        return name
 
     def _consider_peeling(self, body: Block, entries: list[Any], ends: list[Any]) -> None:
         """It spares each trip a test of a type that only the first trip can have."""

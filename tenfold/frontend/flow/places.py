@@ -55,6 +55,14 @@ class Place:
             object.__setattr__(container, name, value)
 
 
+@dataclass(frozen=True)
+class Name:
+    """How an object is reached. Each pass makes it anew, and finds it again by this."""
+
+    label: Label
+    kind: type
+
+
 class Header(Place):
     """An array's shape and flags, which can be set in place. Its value is a view that has them."""
 
@@ -141,15 +149,26 @@ class Places:
         self._headers: list[tuple[Header, Any]] = []
         self._obstacles: list[str] = []
         self._seen: dict[int, Any] = {}
+        self._found: list[tuple[Label, Any]] = []
         self._is_outside, self._enters_iterators = is_outside, enters_iterators
         pending: list[tuple[Label, Any]] = [((), root) for root in roots]
         for label, value in pending:
             if type(value) not in _PLAIN and id(value) not in self._seen:
                 self._seen[id(value)] = value
+                self._found.append((label, value))
                 pending += self._inside(label, value)
 
     def reaches(self, value: Any) -> bool:
         return id(value) in self._seen
+
+    def name_of(self, value: Any) -> Name | None:
+        label = next((label for label, found in self._found if found is value), None)
+        return None if label is None else Name(label, type(value))
+
+    def named(self, name: Name) -> Any:
+        """UNBOUND unless there is exactly one such object."""
+        found = [value for label, value in self._found if Name(label, type(value)) == name]
+        return found[0] if len(found) == 1 else UNBOUND
 
     def leave_out(self, is_private: Callable[[Any], bool]) -> None:
         """Forget the lists, dicts and their like that may change in Python alone."""

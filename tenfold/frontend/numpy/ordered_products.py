@@ -170,22 +170,26 @@ def _safe_blocks(factors: TracedArray, axis: int, initial: Term | None) -> tuple
         (*strides[:axis], BLOCK * strides[axis], *strides[axis + 1 :], strides[axis]),
         factors.layout.offset,
     )
-    term = factors.with_layout(layout).term
+    # In float32, the rounding errors of many products near 1 would all point the same way.
+    term = factors.with_layout(layout).term.astype(np.float64)
+    dtype, limits = factors.term.dtype, ml_dtypes.finfo(factors.term.dtype)
     # Any partial product lies between that of the small factors and that of the large ones.
     is_small = abs(term) < 1
     least = reduce("multiply", select(is_small, term, 1), [len(shape)])
     most = reduce("multiply", select(is_small, 1, term), [len(shape)])
     totals = _after(
-        term.like(1) if initial is None else initial, TracedArray.of(least * most), axis
+        term.like(1) if initial is None else initial.astype(term.dtype),
+        TracedArray.of(least * most),
+        axis,
     )
     running = TracedArray.of(scan("multiply", totals.term, axis))
-    before, limits = abs(section(running, axis, 0, count).term), ml_dtypes.finfo(term.dtype)
+    before = abs(section(running, axis, 0, count).term)
     is_safe = abs(least) * apply("minimum", before, 1) >= 2 * float(limits.tiny)
     is_safe &= abs(most) * apply("maximum", before, 1) <= float(limits.max) / 2
     places = select(is_safe, bounds.term_of(count), iota(is_safe.shape, axis))
     first = reduce("minimum", places, range(len(shape))).scalar()
     safe = _count(apply("minimum", first, bounds.term_of(count)), count)
-    return _slice(running, axis, safe), safe
+    return _slice(running, axis, safe).astype(dtype), safe
 
 
 def _is_regular(term: Term) -> Term:

@@ -80,7 +80,8 @@ def _elementwise(
         return Selection(result, model.mask, axis, (model, function) if is_view else None)
 
     is_reshaped = "shape" in kwargs or (function in _MAKE_ALIKE and len(args) > 4)
-    if is_reshaped or (function is np.where and len(args) == 1):
+    is_reordered = model.ndim > 1 and _asks_for_order(function, args, kwargs)
+    if is_reshaped or is_reordered or (function is np.where and len(args) == 1):
         return NotImplemented
     operands = [full(arg) for arg in args]
     options = {
@@ -94,6 +95,12 @@ def _elementwise(
         operands[1] = np.where(model.aligned_mask, exponent, 0)  # the others must not raise
     results = dispatch(function, *operands, **options)
     return tuple(map(selected, results)) if type(results) is tuple else selected(results)
+
+
+def _asks_for_order(function: Callable[..., Any], args: tuple[Any, ...], kwargs: Any) -> bool:
+    """A selection has the one that indexing gives, with the picked axis outermost."""
+    orders = [*(arg for arg in args if arg.__class__ is str), kwargs.get("order")]
+    return function == Method("copy") or any(order in ("C", "F", "A") for order in orders)
 
 
 def _reduce(name: str, selection: Selection, axis: Any = None, **options: Any) -> Any:

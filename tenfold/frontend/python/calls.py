@@ -97,7 +97,7 @@ class Calls:
         kind = type(function)
         if kind is types.FunctionType and _REWRITER.is_hooked(function.__code__):
             return function
-        if kind is OneOf:
+        if kind is OneOf and any(map(callable, function.options)):
             return functools.partial(self._call_choice, function, self.callee)
         is_flow = kind is types.MethodType and function.__self__ is self.flow
         if is_flow or not callable(function) or kind is Opaque:

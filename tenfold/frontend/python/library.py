@@ -75,13 +75,18 @@ class Library:
             id(object.__setattr__): calls.stores.store_as_object,
             id(object.__delattr__): calls.stores.store_as_object,
             id(vars): lambda owner: self._state.attribute(owner, "__dict__"),
-            id(copy.copy): calls.records.copy,
-            id(copy.deepcopy): calls.records.deepcopy,
-            id(dataclasses.replace): calls.records.replace,
-            id(dataclasses.asdict): calls.records.asdict,
-            id(dataclasses.astuple): calls.records.astuple,
-            id(dataclasses.fields): dataclasses.fields,  # these two look only at the class
-            id(dataclasses.is_dataclass): dataclasses.is_dataclass,
+            **{
+                id(function): functools.partial(_on_each_option, replacement)
+                for function, replacement in {
+                    copy.copy: calls.records.copy,
+                    copy.deepcopy: calls.records.deepcopy,
+                    dataclasses.replace: calls.records.replace,
+                    dataclasses.asdict: calls.records.asdict,
+                    dataclasses.astuple: calls.records.astuple,
+                    dataclasses.fields: dataclasses.fields,  # these two look only at the class
+                    dataclasses.is_dataclass: dataclasses.is_dataclass,
+                }.items()
+            },
             **tensors.REPLACEMENTS,
         }
 
@@ -198,7 +203,14 @@ class Library:
             args, kwargs = with_plain_ints((args, kwargs))
         result = call_on_scalars(function, args, kwargs, self._calls.outside.history)
         if result is NotImplemented:
-            result = texts.call(function, args, kwargs)
+            try:
+                result = texts.call(function, args, kwargs)
+            except (TypeError, AttributeError):  # it has looked at a choice, and not handed it on
+                choice = next((a for a in (*args, *kwargs.values()) if type(a) is OneOf), None)
+                if choice is None:
+                    raise
+                call = functools.partial(self._pure, function, package)
+                return choice.into(call, args, kwargs, function)
         return without_proxies(result) if use is Use.COMPARISON else without_proxy(result)
 
     def _refuse_looking_inside(self, function: Any, package: str, args: tuple[Any, ...]) -> None:
@@ -268,7 +280,9 @@ class Library:
                 flow.plan.reports[key] = function(*args, **kwargs)
         return flow.plan.reports[key]
 
-    def _hasattr(self, owner: Any, name: str) -> Any:
+    def _hasattr(self, owner: Any, name: Any) -> Any:
+        if type(name) is OneOf:
+            return name.each(lambda option: self._hasattr(owner, option), owner)
         if has_several_types(owner):
             return for_each_option(owner, lambda option: self._hasattr(option, name))
         return self._getattr(owner, name, self) is not self
@@ -279,7 +293,9 @@ class Library:
         frame = next(flow.stack.hooked_frames(), None) if flow.trace.is_in_flow else None
         return frame is not None and frame.f_globals.get("__name__", "").startswith("scipy.")
 
-    def _getattr(self, owner: Any, name: str, *default: Any) -> Any:
+    def _getattr(self, owner: Any, name: Any, *default: Any) -> Any:
+        if type(name) is OneOf:
+            return name.each(lambda option: self._getattr(owner, option, *default), owner)
         if default and has_several_types(owner):
             return for_each_option(owner, lambda option: self._getattr(option, name, *default))
         try:
@@ -288,6 +304,13 @@ class Library:
             if not default:
                 raise
             return default[0]
+
+
+def _on_each_option(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """For a function that looks inside its first argument."""
+    if args and type(args[0]) is OneOf:
+        return args[0].into(function, args, kwargs)
+    return function(*args, **kwargs)
 
 
 class _Shown:

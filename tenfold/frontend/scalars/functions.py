@@ -10,6 +10,7 @@ from functools import cache, partial
 from typing import Any
 
 from tenfold.frontend.dispatch import evaluate
+from tenfold.frontend.flow.choices import OneOf
 from tenfold.frontend.flow.variants import for_each_type
 from tenfold.frontend.history import History
 from tenfold.frontend.scalars import aggregates, conversions
@@ -112,6 +113,8 @@ def _call_on_variant(
 
 def contains(container: Any, item: Any) -> Any:
     """`item in container`, which Python would turn into a plain bool."""
+    if type(item) is OneOf:
+        return item.each(partial(contains, container), container)
     require_known(item)
     answer = aggregates.contains(container, item)
     return item in container if answer is NotImplemented else answer
