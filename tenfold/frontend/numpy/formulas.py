@@ -97,20 +97,17 @@ def _operands_of(term: Term, name: str) -> list[Term]:
 
 
 def _without_kink(power: Term, base: Term, exponent: float | None) -> Term:
-    """A length has no second derivative at 0, but its square and its higher powers have."""
+    """A length has no second derivative at 0, but its even powers have."""
     if exponent is None or not exponent >= 2 or base.kind != "f" or not _has_higher_derivatives():
         return power
     if isinstance(op := base.value.owner, SurrogateOp):
         squares = _operands_of(Term(op.inputs[0]), "sqrt")
     else:
         squares = [side * side for side in _operands_of(base, "hypot")]
-    if squares and exponent % 2 == 0:
-        base, exponent = sum(squares[1:], squares[0]), exponent / 2
-    elif signed := _operands_of(base, "absolute"):
-        base = select(signed[0] < 0, -signed[0], signed[0])
-    else:
+    if not squares or exponent % 2:
         return power
-    return with_slope_of(power, lambda: _plain_power(base, base.like(exponent)))
+    total = sum(squares[1:], squares[0])
+    return with_slope_of(power, lambda: _plain_power(total, total.like(exponent / 2)))
 
 
 def _multiply(a: Term, b: Term) -> Term:
@@ -203,7 +200,7 @@ def _clip(x: Term, low: Term, high: Term) -> Term:
     assert isinstance(clipped, Term)
     # As in PyTorch, the whole gradient goes to `x` where it equals a bound.
     return with_slope_of(
-        clipped, lambda: select(clipped == x, x, select(clipped == high, high, low))
+        clipped, lambda: select((x >= low) & (x <= high), x, select(clipped == high, high, low))
     )
 
 

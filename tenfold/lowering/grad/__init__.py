@@ -6,6 +6,7 @@ through them in turn.
 | Module | Job |
 |---|---|
 | `activity` | Finds the ops that lie between the variables and the output. |
+| `switches`, `rereads`, `sides` | Find formulas whose kinks cancel, and give them true derivatives. |
 | `reverse` | Walks back through them, and mirrors each loop and branch. |
 | `recall`, `records` | Bring the values of a forward iteration to its mirror image. |
 | `slots` | Finds the shadow of a handle. |
@@ -23,6 +24,7 @@ from tenfold.dialect.gradients import GradOp, PassingOp
 from tenfold.lowering.function_pass import FunctionPass
 from tenfold.lowering.grad.recall import erase_unused
 from tenfold.lowering.grad.reverse import differentiate
+from tenfold.lowering.grad.sides import join_sides
 
 
 @dataclass(frozen=True)
@@ -34,7 +36,9 @@ class GradPass(FunctionPass):
     def rewrite(self, function: FuncOp) -> None:
         if not any(isinstance(op, GradOp | PassingOp) for op in host_ops(function)):
             return
-        for request, order in _orders(function).items():
+        orders = _orders(function)
+        join_sides(function, orders)
+        for request, order in orders.items():
             differentiate(request, function, order)
         for op in host_ops(function):
             if isinstance(op, PassingOp):

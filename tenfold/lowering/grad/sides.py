@@ -1,0 +1,298 @@
+"""Gives a formula whose kinks cancel the derivatives that it has on both sides of them.
+
+    y = sign(x) * abs(x)
+
+is copied twice, with each switch set as just above and just below its tie: `1 * x` and `-1 * -x`.
+Where the copies agree with `y` in value, and with each other in slope, a surrogate sends gradients
+through their mean. At a true kink they disagree, and each op's own convention stays.
+"""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Container, Hashable, Sequence
+from dataclasses import dataclass
+from functools import reduce
+
+import numpy as np
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import Block, Operation, SSAValue
+
+from tenfold.dialect.cursor import Cursor
+from tenfold.dialect.elementwise import ElementwiseOp
+from tenfold.dialect.formula import Formula
+from tenfold.dialect.gradients import GradOp, SurrogateOp
+from tenfold.dialect.layout import Layout
+from tenfold.dialect.program import overlaps_of
+from tenfold.dialect.shadow import positions
+from tenfold.dialect.structure import ReduceOp
+from tenfold.dialect.values import BroadcastOp, ItemOp
+from tenfold.lowering.grad.activity import Activity, Families
+from tenfold.lowering.grad.rereads import rereads
+from tenfold.lowering.grad.switches import (
+    EXTREMES,
+    ORDERINGS,
+    Copy,
+    Piecewise,
+    inputs_of,
+    name_of,
+    number_in,
+    piecewise_in,
+)
+
+# The sides agree if they differ by no more than this many roundings of their terms.
+ROUNDINGS = 16
+
+
+def join_sides(function: FuncOp, requests: dict[GradOp, int]) -> None:
+    """Before any of the requests, which come with their orders, adds the switches of its rules."""
+    orders: dict[Operation, int] = {}
+    varied: set[Hashable] = set()
+    families = Families(function.body.ops)
+    overlapping = set(map(families.owner_of, overlaps_of(function)))
+
+    def memory_of(reference: SSAValue) -> Hashable:
+        return None if (owner := families.owner_of(reference)) in overlapping else owner
+
+    for request, order in requests.items():
+        activity = Activity(request, families)
+        varied |= activity.varied
+        for op in activity.varied_ops():
+            orders[op] = max(order, orders.get(op, 0))
+    for block in dict.fromkeys(op.parent for op in orders):
+        assert block is not None
+        _pass_squares(block, orders, varied)
+        # In-place updates must not hide a formula. Other ops go on reading memory.
+        forwarded = [
+            (use.operation, use.index, read, value)
+            for read, value in rereads(block, memory_of)
+            for use in read.uses
+        ]
+        for op, index, _, value in forwarded:
+            op.operands[index] = value
+        formulas = piecewise_in(block, orders, varied)
+        inside = {op for piecewise in formulas for op in piecewise.ops}
+        for op, index, read, _ in forwarded:
+            if op not in inside:
+                op.operands[index] = read
+        for piecewise in formulas:
+            _join(piecewise, orders, varied)
+
+
+def _after(op: Operation) -> Cursor:
+    assert op.parent is not None
+    cursor = Cursor(op.parent, op.next_op)
+    cursor.location = op.location
+    return cursor
+
+
+def _pass_squares(block: Block, orders: dict[Operation, int], varied: set[Hashable]) -> None:
+    """A sum of squares only touches 0, so `abs(x * x)` and `maximum(x * x, 0)` have one side."""
+    squares: set[SSAValue] = set()
+    for op in [op for op in block.ops if orders.get(op, 0) > 1]:
+        name, given = name_of(op), [value for value in op.operands if value in squares]
+        if _is_sum_of_squares(op, squares):
+            squares.update(op.results)
+        elif given and (name == "absolute" or (name == "maximum" and _has_zero(op.operands))):
+            uses, cursor = list(op.results[0].uses), _after(op)
+            passed = cursor.insert(SurrogateOp.of(op.results[0], given[0]))
+            for use in uses:
+                use.operation.operands[use.index] = passed.result
+            orders[passed] = orders[op]
+            varied.add(passed.result)
+            squares.add(passed.result)
+
+
+def _has_zero(values: Sequence[SSAValue]) -> bool:
+    return 0 in map(number_in, values)
+
+
+def _is_sum_of_squares(op: Operation, squares: Container[SSAValue]) -> bool:
+    name, operands = name_of(op), op.operands
+    if name == "multiply" and operands[0] is operands[1]:
+        return True
+    if name == "power":
+        return (exponent := number_in(operands[1]) or 0) > 0 and exponent % 2 == 0
+    if name in ("add", "multiply", "divide"):
+        return all(value in squares or (number_in(value) or 0) > 0 for value in operands)
+    is_sum = isinstance(op, ReduceOp) and op.combiner.data == "add"
+    return (is_sum or isinstance(op, Copy | SurrogateOp)) and operands[0] in squares
+
+
+@dataclass(frozen=True)
+class _Tangent:
+    """A derivative along one direction, and the sum of the sizes of its terms."""
+
+    slope: Formula
+    size: Formula
+
+    def __add__(self, other: _Tangent) -> _Tangent:
+        return _Tangent(self.slope + other.slope, self.size + other.size)
+
+
+def _join(piecewise: Piecewise, orders: dict[Operation, int], varied: set[Hashable]) -> None:
+    inside, switching = set(piecewise.ops), {switch.op for switch in piecewise.switches}
+    tie = piecewise.tie
+    up, middle, down = _Side(1, varied, tie), _Copy(tie), _Side(-1, varied, tie)
+    for op in piecewise.ops:
+        cursor, (result,) = _after(op), op.results
+        exits = [use for use in result.uses if use.operation not in inside]
+        middle.repeat(op, cursor)
+        for side in (up, down):
+            side.follow(op, cursor, is_switch=op in switching)
+        if not exits or op not in piecewise.joined:
+            continue
+        y = Formula(cursor, result)
+        if (agrees := _agree(result, middle.value(result), up, down)) is None:
+            continue
+        if tie is not None:
+            is_tied = Formula(cursor, tie[0]) == tie[1]
+            agrees &= is_tied if y.is_tensor else is_tied.item()
+        smooth = up.value(result)
+        if orders[op] > 1:  # their curvatures may still differ
+            smooth = (smooth + down.value(result)) * 0.5
+        joined = y.with_slope_of(agrees.select(smooth, y)).value
+        varied.add(joined)
+        for use in exits:
+            use.operation.operands[use.index] = joined
+
+
+def _agree(result: SSAValue, y: Formula, up: _Side, down: _Side) -> Formula | None:
+    """Where both sides have the value `y`, and the same slope. None if it has no slope."""
+    rise, fall = up.tangent(result), down.tangent(result)
+    if rise is None or fall is None:
+        return None
+    error, bend = ROUNDINGS * float(np.finfo(y.widened().dtype).eps), rise + fall
+    agrees = bend.slope.absolute().less_equal(bend.size * error) & (bend.size < np.inf)
+    for side in (up, down):
+        agrees &= (side.value(result) - y).absolute().less_equal(y.absolute() * error)
+    return agrees
+
+
+class _Copy:
+    """A formula with a number in place of the value that ties, so that most work is done once."""
+
+    def __init__(self, tie: tuple[SSAValue, float] | None) -> None:
+        self._tie, self._values = tie, dict[SSAValue, SSAValue]()
+
+    def value(self, value: SSAValue) -> Formula:
+        return Formula(self._cursor, self._values.get(value, value))
+
+    def repeat(self, op: Operation, cursor: Cursor) -> None:
+        self._cursor = cursor
+        if isinstance(op, ReduceOp):
+            return
+        if self._tie is not None and self._tie[0] in op.operands:
+            (tied, number), self._tie = self._tie, None
+            x = self.value(tied)
+            constant = x.like(number).broadcast(x.shape) if x.is_tensor else x.like(number)
+            self._values[tied] = constant.with_slope_of(x).value
+        if any(operand in self._values for operand in op.operands):
+            operands = {operand: self._values.get(operand, operand) for operand in op.operands}
+            self._values[op.results[0]] = cursor.value(op.clone(operands))
+
+
+class _Side(_Copy):
+    """A formula as it is a vanishing step away, with tangents along that step."""
+
+    def __init__(
+        self, direction: int, varied: Container[Hashable], tie: tuple[SSAValue, float] | None
+    ) -> None:
+        super().__init__(tie)
+        self._direction, self._varied, self._seeds = direction, varied, 0
+        self._tangents: dict[SSAValue, tuple[SSAValue, SSAValue] | None] = {}
+
+    def tangent(self, value: SSAValue) -> _Tangent | None:
+        if value not in self._tangents and value in self._varied:
+            # Each input moves at a speed of its own, so that ties between them open too.
+            speed, self._seeds = 2 + math.cos(self._seeds), self._seeds + 1
+            model = self.value(value).widened()
+            self._keep(value, _Tangent(model.like(self._direction * speed), model.like(speed)))
+        parts = self._tangents.get(value)
+        return parts and _Tangent(*(Formula(self._cursor, part) for part in parts))
+
+    def _keep(self, value: SSAValue, tangent: _Tangent | None) -> None:
+        self._tangents[value] = tangent and (tangent.slope.value, tangent.size.value)
+
+    def follow(self, op: Operation, cursor: Cursor, *, is_switch: bool) -> None:
+        self.repeat(op, cursor)
+        if isinstance(op, ReduceOp):
+            self._follow_extreme(op)
+        elif is_switch:
+            self._follow_switch(op)
+        elif op.results[0] in self._varied:
+            self._keep(op.results[0], self._push_forward(op))
+
+    def _push_forward(self, op: Operation) -> _Tangent | None:
+        y = self.value(op.results[0]).widened()
+        if not isinstance(op, ElementwiseOp):
+            tangent = self.tangent(inputs_of(op)[-1])
+            return tangent and _Tangent(*(_like(p, op, y) for p in (tangent.slope, tangent.size)))
+        rule, inputs = op.PRIMITIVE.rule, [self.value(value).widened() for value in op.operands]
+        assert rule is not None
+        terms = []
+        for number, operand in enumerate(op.operands):
+            if (tangent := self.tangent(operand)) is None:
+                continue
+            # An elementwise rule is its own transpose.
+            parts = [rule(g, *inputs, y) for g in (tangent.slope, tangent.size)]
+            slope, size = (part[number] if len(inputs) > 1 else part for part in parts)
+            if slope is not None:
+                slope, size = (part.only_where(None).filled() for part in (slope, size))
+                terms.append(_Tangent(slope, size.absolute()))
+        return reduce(operator.add, terms) if terms else None
+
+    def _moving(self, value: SSAValue) -> _Tangent:
+        zero = self.value(value).widened().like(0)
+        return self.tangent(value) or _Tangent(zero, zero)
+
+    def _follow_switch(self, op: Operation) -> None:
+        name, y = name_of(op), self.value(op.results[0])
+        (a, *others), (da, *tangents) = map(self.value, op.operands), map(self._moving, op.operands)
+        if name in ORDERINGS or name in EXTREMES:
+            (b,), (db,) = others, tangents
+            opens = (a == b) & (da.slope != db.slope)
+            if name in ORDERINGS:
+                y = opens.select(getattr(da.slope, name)(db.slope), y)
+                self._values[op.results[0]] = y.value
+                return
+            beats = operator.gt if name == "maximum" else operator.lt
+            wins = opens.select(beats(da.slope, db.slope), beats(a, b))
+            smooth = ((a == b) & ~opens).select(y, wins.select(a, b))
+            tangent = _Tangent(wins.select(da.slope, db.slope), wins.select(da.size, db.size))
+        else:
+            sign = _sign_beside(a, da)
+            if others:
+                target = _sign_beside(others[0], tangents[0])
+                y, sign = y.copysign(target), sign * target
+            smooth = ((a == 0) & (da.slope == 0)).select(y, a * sign)
+            tangent = _Tangent(da.slope * sign.widened(), da.size)
+        self._values[op.results[0]] = y.with_slope_of(smooth).value
+        self._keep(op.results[0], tangent)
+
+    def _follow_extreme(self, op: ReduceOp) -> None:
+        """Of two elements that tie, each is the larger on one side."""
+        x, y = Formula(self._cursor, op.input), Formula(self._cursor, op.result)
+        axes, outwards = op.axes.get_values(), 1 if op.combiner.data == "maximum" else -1
+        wins = x == y.repeated(x.shape, axes)
+        place = positions(self._cursor, Layout.dense(x.shape)) * (self._direction * outwards)
+        best = wins.select(place, np.iinfo(place.dtype).min).reduce("maximum", axes)
+        winner = (place == best.repeated(x.shape, axes)).select(x, 0).reduce("add", axes)
+        count = wins.astype(place.dtype).reduce("add", axes)
+        is_pair = count == 2
+        self._values[op.result] = y.with_slope_of(is_pair.select(winner, y)).value
+        # With more ties, the sides are not known, and must not seem to agree.
+        size = (count > 2).select(np.nan, is_pair.astype(y.widened().dtype))
+        self._keep(op.result, _Tangent(size * outwards, size))
+
+
+def _sign_beside(x: Formula, tangent: _Tangent) -> Formula:
+    return ((x == 0) & (tangent.slope != 0)).select(tangent.slope.sign().astype(x.dtype), x.sign())
+
+
+def _like(part: Formula, op: Operation, y: Formula) -> Formula:
+    """Part of a tangent, through an op that only copies."""
+    if isinstance(op, BroadcastOp) and part.is_tensor:
+        return part.broadcast(y.shape)
+    return part.item() if isinstance(op, ItemOp) else part.astype(y.dtype)

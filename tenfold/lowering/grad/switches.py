@@ -1,0 +1,274 @@
+"""Finds the elementwise formulas in which kinks and jumps may cancel.
+
+A *switch* is where an op passes from one formula to another: a kink such as `abs` or `maximum`, or
+a jump such as `<`. Its *gap* is the difference that is 0 there. Each rule for gradients sees only
+its own switch, which is not enough where two with the same gap meet, as in `sign(x) * abs(x)`.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Container, Hashable, Iterator, Mapping
+from dataclasses import dataclass, field
+from itertools import combinations
+
+from xdsl.ir import Block, Operation, SSAValue
+from xdsl.utils.disjoint_set import DisjointSet
+
+from tenfold.dialect.elementwise import ElementwiseOp
+from tenfold.dialect.gradients import SurrogateOp
+from tenfold.dialect.structure import ReduceOp
+from tenfold.dialect.types import dtype_of, extents_of, kind_of
+from tenfold.dialect.values import BroadcastOp, ConvertOp, ItemOp, constant_value
+
+Copy = BroadcastOp | ConvertOp | ItemOp
+Pointwise = ElementwiseOp | SurrogateOp | Copy
+# Pairs of values or numbers, the nearest first. A gap is 0 where those of any pair are equal.
+Gaps = tuple[frozenset[Hashable], ...]
+
+# So that a long chain of products takes linear time.
+MAX_GAPS = 32
+
+EXTREMES = ("maximum", "minimum")
+ORDERINGS = ("less", "less_equal", "greater", "greater_equal")
+_PIECEWISE_LINEAR = ("add", "subtract", "negative", "select", "absolute", "copysign", *EXTREMES)
+# These give 0 where their first operand is 0.
+_KEEP_ZERO = (
+    *("negative", "absolute", "copysign", "divide", "expm1", "log1p", "erf"),
+    *("sin", "tan", "sinh", "tanh", "arcsin", "arctan", "arcsinh", "arctanh"),
+)
+
+
+def name_of(op: Operation | Block) -> str | None:
+    return op.PRIMITIVE.name if isinstance(op, ElementwiseOp) else None
+
+
+def is_float(value: SSAValue) -> bool:
+    return kind_of(dtype_of(value.type)) == "f"
+
+
+def inputs_of(op: Operation) -> list[SSAValue]:
+    """Without the sizes of a broadcast."""
+    return list(op.operands[:1] if isinstance(op, Copy) else op.operands)
+
+
+def number_in(value: SSAValue) -> float | None:
+    number = constant_value(value, through_broadcast=True)
+    return None if number is None else float(number)
+
+
+def _source(value: SSAValue) -> SSAValue:
+    while isinstance(op := value.owner, Copy) and is_float(op.operands[0]):
+        value = op.operands[0]
+    return value
+
+
+@dataclass(frozen=True, eq=False)
+class Switch:
+    op: Operation
+    gaps: Gaps
+    is_jump: bool = False
+
+
+@dataclass(frozen=True)
+class _Past:
+    """The switches that a value depends on, and all that share a gap with any of those."""
+
+    switches: frozenset[Switch] = frozenset()
+    related: frozenset[Switch] = frozenset()
+
+    def __or__(self, other: _Past) -> _Past:
+        return _Past(self.switches | other.switches, self.related | other.related)
+
+
+@dataclass
+class Piecewise:
+    """A formula that must be differentiated on each side of its ties."""
+
+    ops: list[Operation] = field(default_factory=list)
+    """In order, from the values that the gaps are made of."""
+    switches: set[Switch] = field(default_factory=set)
+    joined: set[Operation] = field(default_factory=set)
+    """Those of the ops by whose results a kink may have cancelled."""
+
+    @property
+    def tie(self) -> tuple[SSAValue, float] | None:
+        """A value and a number, if all the switches are at their ties where those are equal."""
+        first, *others = (s.gaps for op in self.ops for s in self.switches if s.op is op)
+        for gap in (gap for gap in first if all(gap in gaps for gaps in others)):
+            values = [end for end in gap if isinstance(end, SSAValue)]
+            numbers = [end for end in gap if isinstance(end, float)]
+            if numbers:
+                return values[0], numbers[0]
+        return None
+
+
+class _Switches:
+    """Those of one block, with the gaps of each."""
+
+    def __init__(self, ops: list[Operation], varied: Container[Hashable]) -> None:
+        self._varied, self._zeros = varied, dict[SSAValue, Gaps]()
+        self.at: dict[Operation, list[Switch]] = {}
+        self._sharing: dict[Hashable, set[Switch]] = defaultdict(set)
+        for op in ops:
+            if zeros := self._zeros_of_result(op):
+                self._zeros[op.results[0]] = zeros
+            self.at[op] = [switch for switch in self._switches_of(op) if switch.gaps]
+            for switch in self.at[op]:
+                for gap in switch.gaps:
+                    self._sharing[gap].add(switch)
+
+    def past_of(self, switch: Switch) -> _Past:
+        related = frozenset().union(*(self._sharing[gap] for gap in switch.gaps))
+        return _Past(frozenset([switch]), related)
+
+    def _gaps(self, *pair: SSAValue | float) -> Gaps:
+        ends: set[Hashable] = set()
+        for end in pair:
+            number = number_in(end) if isinstance(end, SSAValue) else float(end)
+            ends.add(_source(end) if isinstance(end, SSAValue) and number is None else number)
+        if not any(end in self._varied for end in ends):
+            return ()
+        earlier = (self._zeros[end] for end in ends if 0 in ends and end in self._zeros)
+        return (frozenset(ends), *next(earlier, ()))[:MAX_GAPS]
+
+    def _zeros_of_result(self, op: Operation) -> Gaps:
+        name, operands = name_of(op), op.operands
+        if name in _KEEP_ZERO or isinstance(op, SurrogateOp):
+            return self._gaps(operands[0], 0)
+        if name == "multiply":
+            return self._gaps(operands[0], 0) + self._gaps(operands[1], 0)
+        if name == "subtract" or (name in EXTREMES and 0 in map(number_in, operands)):
+            return self._gaps(*operands)
+        if name == "add":
+            for value, other in (operands, operands[::-1]):
+                if (number := number_in(other)) is not None:
+                    return self._gaps(value, -number)
+        return ()
+
+    def _switches_of(self, op: Operation) -> Iterator[Switch]:
+        name = name_of(op)
+        if isinstance(op, ReduceOp):
+            yield Switch(op, (frozenset([op.input, op.axes]),))
+        elif name in EXTREMES or name in ORDERINGS:
+            yield Switch(op, self._gaps(*op.operands), is_jump=name in ORDERINGS)
+        elif name in ("absolute", "copysign"):
+            for number, operand in enumerate(op.operands):
+                yield Switch(op, self._gaps(operand, 0), is_jump=number == 1)
+
+
+def piecewise_in(
+    block: Block, orders: Mapping[Operation, int], varied: Container[Hashable]
+) -> list[Piecewise]:
+    """`orders` has the highest derivative that is taken of each op's result."""
+
+    def takes_part(op: Operation) -> bool:
+        if isinstance(op, ReduceOp):
+            return op.combiner.data in EXTREMES and orders.get(op, 0) > 1
+        return isinstance(op, Pointwise)
+
+    ops = list(filter(takes_part, block.ops))
+    switches, sloped = _Switches(ops, varied), _with_cotangents(ops, orders)
+    pasts: dict[SSAValue, _Past] = {}
+    nested: set[Switch] = set()
+    chosen: set[Switch] = set()
+    meetings: dict[Operation, set[Switch]] = defaultdict(set)
+    for op in ops:
+        own = [s for s in switches.at[op] if s.is_jump or op in sloped]
+        given = [pasts[value] for value in inputs_of(op) if value in pasts]
+        if isinstance(op, ReduceOp) or _is_comparison(op) or _spreads_an_extreme(op, given):
+            given = []
+        if not (parts := [*given, *map(switches.past_of, own)]):
+            continue
+        nested.update(s for s in own if any(s in past.related for past in given))
+        pasts[op.results[0]] = whole = _union(parts)
+        if op not in sloped:
+            continue
+        for a, b in combinations(parts, 2):
+            of_a, of_b = a.switches & b.related, b.switches & a.related
+            meetings[op] |= of_a | of_b
+            # For a first derivative, kinks that lie side by side already average out.
+            matters = orders[op] > 1 or any(s.is_jump or s in nested for s in of_a | of_b)
+            if matters and of_a - of_b and of_b - of_a:
+                chosen |= of_a | of_b
+        if orders[op] > 1 and _is_curved(op, pasts):
+            kinks = {switch for switch in whole.switches if not switch.is_jump}
+            meetings[op] |= kinks
+            chosen |= kinks
+    chosen = {other for switch in chosen for other in switches.past_of(switch).related}
+    return _between(ops, chosen, {op for op, met in meetings.items() if met & chosen})
+
+
+def _union(pasts: list[_Past]) -> _Past:
+    return pasts[0] if len(pasts) == 1 else pasts[0] | _union(pasts[1:])
+
+
+def _is_comparison(op: Operation) -> bool:
+    return name_of(op) is not None and is_float(op.operands[-1]) and not is_float(op.results[0])
+
+
+def _spreads_an_extreme(op: Operation, given: list[_Past]) -> bool:
+    """As the shift of a softmax does, which cancels with no help."""
+    return (
+        isinstance(op, BroadcastOp)
+        and extents_of(op.input) != op.shape
+        and any(isinstance(s.op, ReduceOp) for past in given for s in past.switches)
+    )
+
+
+def _is_curved(op: Operation, switched: Container[SSAValue]) -> bool:
+    """Whether it is not linear in those of its operands that come from a switch."""
+    name, flags = name_of(op), [operand in switched for operand in op.operands]
+    if name in ("multiply", "divide"):
+        return all(flags) if name == "multiply" else flags[1]
+    return name is not None and name not in _PIECEWISE_LINEAR and any(flags)
+
+
+def _with_cotangents(ops: list[Operation], orders: Container[Operation]) -> set[Operation]:
+    """Not those that only steer, or only give the value of a surrogate."""
+    inside, found = {op for op in ops if isinstance(op, Pointwise)}, set()
+    for op in reversed(ops):
+        if op in orders and any(
+            (use.operation in found or use.operation not in inside)
+            and not (isinstance(use.operation, SurrogateOp) and use.index == 0)
+            for use in op.results[0].uses
+        ):
+            found.add(op)
+    return found
+
+
+def _between(
+    ops: list[Operation], chosen: set[Switch], meetings: set[Operation]
+) -> list[Piecewise]:
+    """The ops from the gaps of the switches to where they meet, in connected parts."""
+    needed = set(meetings)
+    for op in reversed(ops):
+        if op in needed:
+            needed.update(_producers(op))
+    switching = {switch.op for switch in chosen}
+    reached = {end for s in chosen for gap in s.gaps for end in gap if isinstance(end, SSAValue)}
+    parts = DisjointSet[Operation]()
+    inside: dict[Operation, bool] = {}  # whether it is joined
+    for op in filter(needed.__contains__, ops):
+        follows = not isinstance(op, ReduceOp) and not reached.isdisjoint(inputs_of(op))
+        if op in switching or follows:
+            reached.add(op.results[0])
+            parts.add(op)
+            producers = [producer for producer in _producers(op) if producer in inside]
+            inside[op] = op in meetings or any(map(inside.get, producers))
+            for producer in producers:
+                parts.union(op, producer)
+    found: dict[Operation, Piecewise] = defaultdict(Piecewise)
+    for op, is_joined in inside.items():
+        (part := found[parts.find(op)]).ops.append(op)
+        part.joined.update([op] * is_joined)
+    for switch in chosen:
+        if switch.op in inside:
+            found[parts.find(switch.op)].switches.add(switch)
+    return [part for part in found.values() if part.switches]
+
+
+def _producers(op: Operation) -> list[Operation]:
+    """A reduction starts a formula, since its operand does not line up with it."""
+    owners = () if isinstance(op, ReduceOp) else (value.owner for value in inputs_of(op))
+    return [owner for owner in owners if isinstance(owner, Operation)]
