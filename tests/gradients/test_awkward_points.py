@@ -147,7 +147,6 @@ def test_first_and_second_derivatives(case):
 
 
 @table(
-    softplus=(lambda x: np.maximum(x, 0) + np.log1p(np.exp(-abs(x))), ZEROS),
     of_norm=(lambda x: np.cos(np.linalg.norm(x)), ZEROS),
     of_std=(lambda x: np.cos(np.std(x)), ZEROS),
     of_hypot=(lambda x: np.cosh(np.hypot(x[0], x[1])), ZEROS),

@@ -6,7 +6,8 @@ through them in turn.
 | Module | Job |
 |---|---|
 | `activity` | Finds the ops that lie between the variables and the output. |
-| `switches`, `rereads`, `sides` | Find formulas whose kinks cancel, and give them true derivatives. |
+| `switches`, `rereads` | Find the formulas in which kinks may cancel. |
+| `sides` | Gives those the derivatives that they have on both sides. |
 | `reverse` | Walks back through them, and mirrors each loop and branch. |
 | `recall`, `records` | Bring the values of a forward iteration to its mirror image. |
 | `slots` | Finds the shadow of a handle. |

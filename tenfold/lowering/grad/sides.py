@@ -11,18 +11,18 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Container, Hashable, Sequence
+from collections.abc import Container, Hashable
 from dataclasses import dataclass
 from functools import reduce
 
 import numpy as np
 from xdsl.dialects.func import FuncOp
-from xdsl.ir import Block, Operation, SSAValue
+from xdsl.ir import Operation, SSAValue
 
 from tenfold.dialect.cursor import Cursor
 from tenfold.dialect.elementwise import ElementwiseOp
 from tenfold.dialect.formula import Formula
-from tenfold.dialect.gradients import GradOp, SurrogateOp
+from tenfold.dialect.gradients import GradOp
 from tenfold.dialect.layout import Layout
 from tenfold.dialect.program import overlaps_of
 from tenfold.dialect.shadow import positions
@@ -33,16 +33,16 @@ from tenfold.lowering.grad.rereads import rereads
 from tenfold.lowering.grad.switches import (
     EXTREMES,
     ORDERINGS,
-    Copy,
     Piecewise,
     inputs_of,
     name_of,
-    number_in,
     piecewise_in,
 )
 
 # The sides agree if they differ by no more than this many roundings of their terms.
 ROUNDINGS = 16
+# A slope that has a sign, but is less than any rounding.
+_SLIGHT = 1e-20
 
 
 def join_sides(function: FuncOp, requests: dict[GradOp, int]) -> None:
@@ -62,7 +62,6 @@ def join_sides(function: FuncOp, requests: dict[GradOp, int]) -> None:
             orders[op] = max(order, orders.get(op, 0))
     for block in dict.fromkeys(op.parent for op in orders):
         assert block is not None
-        _pass_squares(block, orders, varied)
         # In-place updates must not hide a formula. Other ops go on reading memory.
         forwarded = [
             (use.operation, use.index, read, value)
@@ -87,39 +86,6 @@ def _after(op: Operation) -> Cursor:
     return cursor
 
 
-def _pass_squares(block: Block, orders: dict[Operation, int], varied: set[Hashable]) -> None:
-    """A sum of squares only touches 0, so `abs(x * x)` and `maximum(x * x, 0)` have one side."""
-    squares: set[SSAValue] = set()
-    for op in [op for op in block.ops if orders.get(op, 0) > 1]:
-        name, given = name_of(op), [value for value in op.operands if value in squares]
-        if _is_sum_of_squares(op, squares):
-            squares.update(op.results)
-        elif given and (name == "absolute" or (name == "maximum" and _has_zero(op.operands))):
-            uses, cursor = list(op.results[0].uses), _after(op)
-            passed = cursor.insert(SurrogateOp.of(op.results[0], given[0]))
-            for use in uses:
-                use.operation.operands[use.index] = passed.result
-            orders[passed] = orders[op]
-            varied.add(passed.result)
-            squares.add(passed.result)
-
-
-def _has_zero(values: Sequence[SSAValue]) -> bool:
-    return 0 in map(number_in, values)
-
-
-def _is_sum_of_squares(op: Operation, squares: Container[SSAValue]) -> bool:
-    name, operands = name_of(op), op.operands
-    if name == "multiply" and operands[0] is operands[1]:
-        return True
-    if name == "power":
-        return (exponent := number_in(operands[1]) or 0) > 0 and exponent % 2 == 0
-    if name in ("add", "multiply", "divide"):
-        return all(value in squares or (number_in(value) or 0) > 0 for value in operands)
-    is_sum = isinstance(op, ReduceOp) and op.combiner.data == "add"
-    return (is_sum or isinstance(op, Copy | SurrogateOp)) and operands[0] in squares
-
-
 @dataclass(frozen=True)
 class _Tangent:
     """A derivative along one direction, and the sum of the sizes of its terms."""
@@ -130,32 +96,34 @@ class _Tangent:
     def __add__(self, other: _Tangent) -> _Tangent:
         return _Tangent(self.slope + other.slope, self.size + other.size)
 
+    def where(self, condition: Formula, other: _Tangent) -> _Tangent:
+        slope = condition.select(self.slope, other.slope)
+        return _Tangent(slope, condition.select(self.size, other.size))
+
 
 def _join(piecewise: Piecewise, orders: dict[Operation, int], varied: set[Hashable]) -> None:
-    inside, switching = set(piecewise.ops), {switch.op for switch in piecewise.switches}
-    tie = piecewise.tie
-    up, middle, down = _Side(1, varied, tie), _Copy(tie), _Side(-1, varied, tie)
+    uses = {op: list(op.results[0].uses) for op in piecewise.joins}
+    tie, joined = piecewise.tie, {}
+    up, middle, down = _Side(1, piecewise, varied), _Copy(tie), _Side(-1, piecewise, varied)
     for op in piecewise.ops:
         cursor, (result,) = _after(op), op.results
-        exits = [use for use in result.uses if use.operation not in inside]
         middle.repeat(op, cursor)
-        for side in (up, down):
-            side.follow(op, cursor, is_switch=op in switching)
-        if not exits or op not in piecewise.joined:
+        up.follow(op, cursor)
+        down.follow(op, cursor)
+        if op not in uses or (agrees := _agree(result, middle.value(result), up, down)) is None:
             continue
         y = Formula(cursor, result)
-        if (agrees := _agree(result, middle.value(result), up, down)) is None:
-            continue
         if tie is not None:
             is_tied = Formula(cursor, tie[0]) == tie[1]
             agrees &= is_tied if y.is_tensor else is_tied.item()
         smooth = up.value(result)
         if orders[op] > 1:  # their curvatures may still differ
             smooth = (smooth + down.value(result)) * 0.5
-        joined = y.with_slope_of(agrees.select(smooth, y)).value
-        varied.add(joined)
-        for use in exits:
-            use.operation.operands[use.index] = joined
+        joined[op] = y.with_slope_of(agrees.select(smooth, y)).value
+    for op, value in joined.items():
+        varied.add(value)
+        for use in uses[op]:
+            use.operation.operands[use.index] = value
 
 
 def _agree(result: SSAValue, y: Formula, up: _Side, down: _Side) -> Formula | None:
@@ -196,33 +164,49 @@ class _Copy:
 class _Side(_Copy):
     """A formula as it is a vanishing step away, with tangents along that step."""
 
-    def __init__(
-        self, direction: int, varied: Container[Hashable], tie: tuple[SSAValue, float] | None
-    ) -> None:
-        super().__init__(tie)
+    def __init__(self, direction: int, piecewise: Piecewise, varied: Container[Hashable]) -> None:
+        super().__init__(piecewise.tie)
+        self._switching = {switch.op for switch in piecewise.switches}
+        self._gaps, self._squares = piecewise.gaps, piecewise.squares
         self._direction, self._varied, self._seeds = direction, varied, 0
         self._tangents: dict[SSAValue, tuple[SSAValue, SSAValue] | None] = {}
 
     def tangent(self, value: SSAValue) -> _Tangent | None:
         if value not in self._tangents and value in self._varied:
-            # Each input moves at a speed of its own, so that ties between them open too.
-            speed, self._seeds = 2 + math.cos(self._seeds), self._seeds + 1
-            model = self.value(value).widened()
-            self._keep(value, _Tangent(model.like(self._direction * speed), model.like(speed)))
+            self._keep(value, self._opened(value, self._seed(value)))
         parts = self._tangents.get(value)
         return parts and _Tangent(*(Formula(self._cursor, part) for part in parts))
 
-    def _keep(self, value: SSAValue, tangent: _Tangent | None) -> None:
-        self._tangents[value] = tangent and (tangent.slope.value, tangent.size.value)
+    def _seed(self, value: SSAValue) -> _Tangent:
+        """Each input moves at a speed of its own, so that ties between them open too."""
+        speed, self._seeds = 2 + math.cos(self._seeds), self._seeds + 1
+        model = self.value(value).widened()
+        return _Tangent(model.like(self._direction * speed), model.like(speed))
 
-    def follow(self, op: Operation, cursor: Cursor, *, is_switch: bool) -> None:
+    def _opened(self, value: SSAValue, tangent: _Tangent) -> _Tangent:
+        """A gap that the step would leave at 0 moves as an input does. A square only rises."""
+        x = self.value(value).widened()
+        if value in self._squares:
+            is_stuck, other = x == 0, _Tangent(x.like(_SLIGHT), x.like(1))
+        elif value in self._gaps:
+            is_moving = (tangent.slope != 0) & (tangent.size < np.inf)
+            is_stuck, other = (x == 0) & ~is_moving, self._seed(value)
+        else:
+            return tangent
+        return other.where(is_stuck, tangent)
+
+    def _keep(self, value: SSAValue, tangent: _Tangent | None) -> None:
+        self._tangents[value] = (tangent.slope.value, tangent.size.value) if tangent else None
+
+    def follow(self, op: Operation, cursor: Cursor) -> None:
         self.repeat(op, cursor)
         if isinstance(op, ReduceOp):
             self._follow_extreme(op)
-        elif is_switch:
+        elif op in self._switching:
             self._follow_switch(op)
-        elif op.results[0] in self._varied:
-            self._keep(op.results[0], self._push_forward(op))
+        elif (result := op.results[0]) in self._varied:
+            tangent = self._push_forward(op)
+            self._keep(result, tangent and self._opened(result, tangent))
 
     def _push_forward(self, op: Operation) -> _Tangent | None:
         y = self.value(op.results[0]).widened()
@@ -260,7 +244,7 @@ class _Side(_Copy):
             beats = operator.gt if name == "maximum" else operator.lt
             wins = opens.select(beats(da.slope, db.slope), beats(a, b))
             smooth = ((a == b) & ~opens).select(y, wins.select(a, b))
-            tangent = _Tangent(wins.select(da.slope, db.slope), wins.select(da.size, db.size))
+            tangent = da.where(wins, db)
         else:
             sign = _sign_beside(a, da)
             if others:

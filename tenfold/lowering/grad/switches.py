@@ -7,10 +7,12 @@ its own switch, which is not enough where two with the same gap meet, as in `sig
 
 from __future__ import annotations
 
+import operator
 from collections import defaultdict
-from collections.abc import Container, Hashable, Iterator, Mapping
+from collections.abc import Container, Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from itertools import combinations
+from functools import reduce
+from itertools import combinations, takewhile
 
 from xdsl.ir import Block, Operation, SSAValue
 from xdsl.utils.disjoint_set import DisjointSet
@@ -24,6 +26,7 @@ from tenfold.dialect.values import BroadcastOp, ConvertOp, ItemOp, constant_valu
 Copy = BroadcastOp | ConvertOp | ItemOp
 Pointwise = ElementwiseOp | SurrogateOp | Copy
 # Pairs of values or numbers, the nearest first. A gap is 0 where those of any pair are equal.
+# An empty set stands before those of which only one need be equal, as for a product's factors.
 Gaps = tuple[frozenset[Hashable], ...]
 
 # So that a long chain of products takes linear time.
@@ -69,6 +72,16 @@ class Switch:
     gaps: Gaps
     is_jump: bool = False
 
+    @property
+    def certain_gaps(self) -> Gaps:
+        """Those that are closed whenever it is at its tie."""
+        return tuple(takewhile(bool, self.gaps))
+
+    @property
+    def zeros(self) -> list[SSAValue]:
+        """The values that are 0 whenever it is at its tie."""
+        return list(_values_in(gap for gap in self.certain_gaps if 0 in gap))
+
 
 @dataclass(frozen=True)
 class _Past:
@@ -88,39 +101,61 @@ class Piecewise:
     ops: list[Operation] = field(default_factory=list)
     """In order, from the values that the gaps are made of."""
     switches: set[Switch] = field(default_factory=set)
-    joined: set[Operation] = field(default_factory=set)
-    """Those of the ops by whose results a kink may have cancelled."""
+    joins: set[Operation] = field(default_factory=set)
+    """Those of the ops at whose results a kink may have cancelled."""
+    squares: Container[SSAValue] = ()
+    """Sums of squares, which only touch 0."""
+
+    @property
+    def gaps(self) -> set[SSAValue]:
+        """The values whose zeros are ties."""
+        return set(_values_in(gap for switch in self.switches for gap in switch.gaps if 0 in gap))
 
     @property
     def tie(self) -> tuple[SSAValue, float] | None:
         """A value and a number, if all the switches are at their ties where those are equal."""
-        first, *others = (s.gaps for op in self.ops for s in self.switches if s.op is op)
+        first, *others = (s.certain_gaps for op in self.ops for s in self.switches if s.op is op)
         for gap in (gap for gap in first if all(gap in gaps for gaps in others)):
-            values = [end for end in gap if isinstance(end, SSAValue)]
-            numbers = [end for end in gap if isinstance(end, float)]
-            if numbers:
-                return values[0], numbers[0]
+            if numbers := [end for end in gap if isinstance(end, float)]:
+                return next(_values_in([gap])), numbers[0]
         return None
+
+
+def _values_in(gaps: Iterable[frozenset[Hashable]]) -> Iterator[SSAValue]:
+    return (end for gap in gaps for end in gap if isinstance(end, SSAValue))
 
 
 class _Switches:
     """Those of one block, with the gaps of each."""
 
     def __init__(self, ops: list[Operation], varied: Container[Hashable]) -> None:
-        self._varied, self._zeros = varied, dict[SSAValue, Gaps]()
+        self._varied, self._zeros = varied, dict[Hashable, Gaps]()
         self.at: dict[Operation, list[Switch]] = {}
-        self._sharing: dict[Hashable, set[Switch]] = defaultdict(set)
+        self._possible: dict[Hashable, set[Switch]] = defaultdict(set)
+        self._certain: dict[Hashable, set[Switch]] = defaultdict(set)
         for op in ops:
             if zeros := self._zeros_of_result(op):
                 self._zeros[op.results[0]] = zeros
             self.at[op] = [switch for switch in self._switches_of(op) if switch.gaps]
             for switch in self.at[op]:
                 for gap in switch.gaps:
-                    self._sharing[gap].add(switch)
+                    self._possible[gap].add(switch)
+                for gap in switch.certain_gaps:
+                    self._certain[gap].add(switch)
+
+    def related_to(self, switch: Switch) -> frozenset[Switch]:
+        """Those whose ties follow from its own, or the other way round."""
+        later = (self._possible[gap] for gap in switch.certain_gaps)
+        return frozenset().union(*later, *(self._certain[gap] for gap in switch.gaps))
+
+    def meeting(self, a: _Past, b: _Past) -> set[Switch]:
+        """The related ones that first come together where two values do."""
+        only_a, only_b = a.switches - b.switches, b.switches - a.switches
+        pairs = ((s, other) for s in only_a & b.related for other in only_b & self.related_to(s))
+        return {switch for pair in pairs for switch in pair}
 
     def past_of(self, switch: Switch) -> _Past:
-        related = frozenset().union(*(self._sharing[gap] for gap in switch.gaps))
-        return _Past(frozenset([switch]), related)
+        return _Past(frozenset([switch]), self.related_to(switch))
 
     def _gaps(self, *pair: SSAValue | float) -> Gaps:
         ends: set[Hashable] = set()
@@ -137,7 +172,8 @@ class _Switches:
         if name in _KEEP_ZERO or isinstance(op, SurrogateOp):
             return self._gaps(operands[0], 0)
         if name == "multiply":
-            return self._gaps(operands[0], 0) + self._gaps(operands[1], 0)
+            left, right = (self._gaps(operand, 0) for operand in operands)
+            return (frozenset(), *left, *right) if left and right else left + right
         if name == "subtract" or (name in EXTREMES and 0 in map(number_in, operands)):
             return self._gaps(*operands)
         if name == "add":
@@ -169,38 +205,56 @@ def piecewise_in(
 
     ops = list(filter(takes_part, block.ops))
     switches, sloped = _Switches(ops, varied), _with_cotangents(ops, orders)
+    squares = _sums_of_squares(op for op in block.ops if orders.get(op, 0) > 1)
     pasts: dict[SSAValue, _Past] = {}
-    nested: set[Switch] = set()
-    chosen: set[Switch] = set()
     meetings: dict[Operation, set[Switch]] = defaultdict(set)
+    joins: set[Operation] = set()
+    chosen: set[Switch] = set()
     for op in ops:
-        own = [s for s in switches.at[op] if s.is_jump or op in sloped]
+        own = [switch for switch in switches.at[op] if switch.is_jump or op in sloped]
         given = [pasts[value] for value in inputs_of(op) if value in pasts]
         if isinstance(op, ReduceOp) or _is_comparison(op) or _spreads_an_extreme(op, given):
             given = []
         if not (parts := [*given, *map(switches.past_of, own)]):
             continue
-        nested.update(s for s in own if any(s in past.related for past in given))
-        pasts[op.results[0]] = whole = _union(parts)
+        pasts[op.results[0]] = whole = reduce(operator.or_, parts)
         if op not in sloped:
             continue
-        for a, b in combinations(parts, 2):
-            of_a, of_b = a.switches & b.related, b.switches & a.related
-            meetings[op] |= of_a | of_b
-            # For a first derivative, kinks that lie side by side already average out.
-            matters = orders[op] > 1 or any(s.is_jump or s in nested for s in of_a | of_b)
-            if matters and of_a - of_b and of_b - of_a:
-                chosen |= of_a | of_b
+        # The kink of `abs(x * x)` has one side only.
+        meeting = {switch for switch in own if not squares.isdisjoint(switch.zeros)}
+        for a, b in combinations(parts if name_of(op) == "copysign" else given, 2):
+            meetings[op] |= (a.switches & b.related) | (b.switches & a.related)
+            met = switches.meeting(a, b)
+            # For a first derivative, the conventions of kinks already average the two sides.
+            if orders[op] > 1 or any(switch.is_jump for switch in met):
+                meeting |= met
+        joins.update([op] if meeting else ())
         if orders[op] > 1 and _is_curved(op, pasts):
-            kinks = {switch for switch in whole.switches if not switch.is_jump}
-            meetings[op] |= kinks
-            chosen |= kinks
-    chosen = {other for switch in chosen for other in switches.past_of(switch).related}
-    return _between(ops, chosen, {op for op, met in meetings.items() if met & chosen})
+            meeting |= {switch for switch in whole.switches if not switch.is_jump}
+        meetings[op] |= meeting
+        chosen |= meeting
+    chosen = {other for switch in chosen for other in switches.related_to(switch)}
+    formulas = _between(ops, chosen, {op for op, met in meetings.items() if met & chosen})
+    for piecewise in formulas:
+        piecewise.squares = squares
+        piecewise.joins |= joins.intersection(piecewise.ops)
+    return formulas
 
 
-def _union(pasts: list[_Past]) -> _Past:
-    return pasts[0] if len(pasts) == 1 else pasts[0] | _union(pasts[1:])
+def _sums_of_squares(ops: Iterable[Operation]) -> set[SSAValue]:
+    found: set[SSAValue] = set()
+    for op in ops:
+        name, operands = name_of(op), op.operands
+        if name == "power":
+            is_square = (exponent := number_in(operands[1]) or 0) > 0 and exponent % 2 == 0
+        elif name in ("add", "multiply", "divide"):
+            is_square = all(value in found or (number_in(value) or 0) > 0 for value in operands)
+            is_square |= name == "multiply" and operands[0] is operands[1]
+        else:
+            is_sum = isinstance(op, ReduceOp) and op.combiner.data == "add"
+            is_square = (is_sum or isinstance(op, Copy | SurrogateOp)) and operands[0] in found
+        found.update(op.results if is_square else ())
+    return found
 
 
 def _is_comparison(op: Operation) -> bool:
@@ -246,7 +300,7 @@ def _between(
         if op in needed:
             needed.update(_producers(op))
     switching = {switch.op for switch in chosen}
-    reached = {end for s in chosen for gap in s.gaps for end in gap if isinstance(end, SSAValue)}
+    reached = set(_values_in(gap for switch in chosen for gap in switch.gaps))
     parts = DisjointSet[Operation]()
     inside: dict[Operation, bool] = {}  # whether it is joined
     for op in filter(needed.__contains__, ops):
@@ -261,7 +315,8 @@ def _between(
     found: dict[Operation, Piecewise] = defaultdict(Piecewise)
     for op, is_joined in inside.items():
         (part := found[parts.find(op)]).ops.append(op)
-        part.joined.update([op] * is_joined)
+        if is_joined and any(use.operation not in inside for use in op.results[0].uses):
+            part.joins.add(op)
     for switch in chosen:
         if switch.op in inside:
             found[parts.find(switch.op)].switches.add(switch)
