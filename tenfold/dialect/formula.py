@@ -34,7 +34,7 @@ from tenfold.dialect.structure import (
     same_place,
 )
 from tenfold.dialect.types import Shape, dtype_of, extents_of, kind_of
-from tenfold.dialect.values import BitcastOp, BroadcastOp, ConvertOp, ItemOp
+from tenfold.dialect.values import BitcastOp, BroadcastOp, ConvertOp, ItemOp, constant_value
 
 # What memory holds outside a cotangent's mask. A sum is -0.0 only if all its terms are, so adding
 # cotangents also joins their masks.
@@ -183,6 +183,19 @@ class Formula:
             return self.flipped(axis).scan(combiner, axis).flipped(axis)
         return self._emit(ScanOp.of(combiner, self.value, [axis]))
 
+    def product_of_others(
+        self, product: Formula, combined: Callable[[Formula, str], Formula], order: int
+    ) -> Formula:
+        """For each factor of a product, zeros too. `combined` reduces over each one's group."""
+        is_zero = self == 0
+        count, zeros = combined(is_zero.astype(INT64), "add"), self.like(0)
+        nonzero = combined(is_zero.select(1, self), "multiply")
+        if order > 1:  # one other zero is their sum, and has a slope; more have none until later
+            other = combined(is_zero.select(self, 0), "add") - self
+            several = other.with_slope_of(other * math.nan) if order > 2 else zeros
+            zeros = (count == 2).select(other, several) * nonzero
+        return is_zero.select((count == 1).select(nonzero, zeros), product / self)
+
     # The rest is not linear in its indices, and so goes through memory.
 
     def view(self, reference: SSAValue, layout: Layout) -> SSAValue:
@@ -267,6 +280,8 @@ class Masked:
 
     def packed(self) -> Formula:
         """The value and the mask as one float, which is `UNREACHED` exactly outside the mask."""
+        if self.mask is not None and _carries(self.value.value, self.mask.value):
+            return self.value
         source = self.value.value.owner
         while isinstance(source, ReindexOp):
             source = source.input.owner
@@ -286,6 +301,21 @@ class Masked:
         if self.mask is None or other.mask is None or _are_opposite(self.mask, other.mask):
             return Masked(total)
         return Masked(total, self.mask | other.mask, is_strict)
+
+
+def _carries(value: SSAValue, mask: SSAValue, depth: int = 4) -> bool:
+    """Whether the mask was unpacked from this value, or from terms that leave its zeros' signs."""
+    test, op = mask.owner, value.owner
+    bits = test.operands[0].owner if isinstance(test, ELEMENTWISE_OPS["not_equal"]) else None
+    if not isinstance(bits, BitcastOp) or depth == 0:
+        return False
+    if isinstance(op, ELEMENTWISE_OPS["add"]):
+        return all(_carries(term, mask, depth - 1) for term in op.operands)
+    if isinstance(op, ELEMENTWISE_OPS["multiply"]):
+        factor: Any = constant_value(op.operands[1], through_broadcast=True)
+        if factor is not None and 0 < factor < np.inf:
+            return _carries(op.operands[0], mask, depth - 1)
+    return value is bits.input
 
 
 def _are_opposite(a: Formula, b: Formula) -> bool:

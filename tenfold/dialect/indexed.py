@@ -6,8 +6,7 @@ range is moved into range, so these ops are always safe; a `tenfold.check` befor
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Self
 
@@ -110,18 +109,6 @@ class GatherOp(IRDLOperation):
         return cls.create(operands=[reference, *indices], result_types=[type])
 
 
-def _beside_zero(x: Formula, combined: Callable[[Formula, str], Formula], order: int) -> Formula:
-    """For each zero, the product of the other factors that go to the same place."""
-    is_zero = x == 0
-    count, product = combined(is_zero.astype(INT64), "add"), is_zero.select(1, x)
-    product, zeros = combined(product, "multiply"), x.like(0)
-    if order > 1:  # one other zero is their sum, and has a slope; more have none until later
-        other = combined(is_zero.select(x, 0), "add") - x
-        several = other.with_slope_of(other * math.nan) if order > 2 else zeros
-        zeros = (count == 2).select(other, several) * product
-    return (count == 1).select(product, zeros)
-
-
 @irdl_op_definition
 class ScatterOp(IRDLOperation):
     """`tenfold.scatter add %a, %x[%rows] : memref<4xf32> -> tensor<100xf32>`
@@ -170,7 +157,7 @@ class ScatterOp(IRDLOperation):
         old, x = tape.gather(self.reference, at, before=self), x.broadcast(g.shape)
         if combiner == "multiply":
             product = at_own_target(x, "multiply")
-            rest = (x == 0).select(_beside_zero(x, at_own_target, tape.request.order), product / x)
+            rest = x.product_of_others(product, at_own_target, tape.request.order)
             tape.add(self.value, cotangent.restrict(g * old * rest))
             cotangent.restrict(g * product).packed().scatter(memory, at)
             return

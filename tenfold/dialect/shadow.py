@@ -106,19 +106,22 @@ class Shadow:
             if (total := wide.get(self._layout)) is not None:
                 self.add(self._layout, total)
             return
-        self._settle(view)
-        if self._is_whole(view):
+        if is_whole := self._is_whole(view):
             view, part = _forwards(view, part)
-            if (rows := rows_between(view, self._layout)) is not None:
-                if view != self._layout:
-                    part = part.map(lambda formula: formula.reindexed(self._layout.shape, rows))
-                self._value = part if self._value is None else self._value + part
-                return
-            if self._memory is None:
-                self._fill(view, self._packed(part))
-                self._coverage.reset(part.mask is None)
-                return
-        self._add_in_memory(view, self._packed(part))
+        # Before any clearing, across which a value and its mask would each need a temporary.
+        packed = self._packed(part) if self._cleared else None
+        self._settle(view)
+        if is_whole and (rows := rows_between(view, self._layout)) is not None:
+            if view != self._layout:
+                part = part.map(lambda formula: formula.reindexed(self._layout.shape, rows))
+            self._value = part if self._value is None else self._value + part
+            return
+        packed = packed or self._packed(part)
+        if is_whole and self._memory is None:
+            self._fill(view, packed)
+            self._coverage.reset(part.mask is None)
+            return
+        self._add_in_memory(view, packed)
         if part.mask is None and self._keeps_mask:
             self._coverage.mark(view, True)
 
