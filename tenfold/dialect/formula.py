@@ -194,7 +194,14 @@ class Formula:
             other = combined(is_zero.select(self, 0), "add") - self
             several = other.with_slope_of(other * math.nan) if order > 2 else zeros
             zeros = (count == 2).select(other, several) * nonzero
-        return is_zero.select((count == 1).select(nonzero, zeros), product / self)
+        others = is_zero.select((count == 1).select(nonzero, zeros), product / self)
+        if order == 1:
+            return others
+        # The slope of the quotient would cancel badly for a factor far below the rest.
+        size = self.absolute().with_slope_of(0)
+        is_least = size == combined(size, "minimum")
+        is_apart = is_least & (combined(is_least.astype(INT64), "add") == 1)
+        return is_apart.select(combined(is_apart.select(1, self), "multiply"), others)
 
     # The rest is not linear in its indices, and so goes through memory.
 

@@ -126,6 +126,7 @@ BARRIER = np.array([0, -inf, 0])
     own_softmax=(lambda x: (e := np.exp(x - x.max())) / e.sum(), TIES),
     impossible_states=(chain, normal((2, 3))),
     determinants=(np.linalg.det, [RANK_TWO, NEARLY, np.ones((3, 3)), np.zeros((3, 3)), np.eye(3)]),
+    multiply_at_tiny=(multiplies_at, [1, 2, 0.7, 3, 4e-17, 3e-17, 1e-17, 0.3]),
     multiply_at=(multiplies_at, [1, 2, 0, 3, 0, 0, 0, 0]),
     squared_lengths=(
         lambda x: (np.linalg.norm(x) ** 2, x.std() ** 2, np.hypot(x, x[0]) ** 2),
