@@ -370,7 +370,14 @@ class ReduceOp(CombiningOp):
         x, axes = tape.forward(self.input, as_tensor=True), self.axes.get_values()
         spread = cotangent.map(lambda formula: formula.repeated(x.shape, axes))
         g = spread.value
-        if self.combiner.data == "multiply":
+        is_fixed = is_static([x.shape[axis] for axis in axes])
+        if self.combiner.data == "multiply" and tape.request.order > 1 and not is_fixed:
+            # The next gradient could not pass a scan of run-time length.
+            def combined(terms: Formula, combiner: str) -> Formula:
+                return terms.reduce(combiner, axes).repeated(x.shape, axes)
+
+            g = g * x.product_of_others(combined(x, "multiply"), combined, tape.request.order)
+        elif self.combiner.data == "multiply":
             # Each element meets the product of all others. A division would fail at a zero.
             part = x
             for done, axis in enumerate(axes):

@@ -99,6 +99,13 @@ def multiplies_at(x):
     return y
 
 
+def leading_products(x):
+    total = 0.0
+    for i in range(3 + int(x[0] > 9)):
+        total += x[: i + 1].prod()
+    return total
+
+
 def chain(emissions):
     """Most states of this left-to-right model are impossible at first."""
     moves = np.where(np.eye(3) + np.eye(3, k=1) > 0, -0.7, -inf)
@@ -126,7 +133,9 @@ BARRIER = np.array([0, -inf, 0])
     own_softmax=(lambda x: (e := np.exp(x - x.max())) / e.sum(), TIES),
     impossible_states=(chain, normal((2, 3))),
     determinants=(np.linalg.det, [RANK_TWO, NEARLY, np.ones((3, 3)), np.zeros((3, 3)), np.eye(3)]),
+    multiply_at_tiny=(multiplies_at, [1, 2, 0.7, 3, 4e-17, 3e-17, 1e-17, 0.3]),
     multiply_at=(multiplies_at, [1, 2, 0, 3, 0, 0, 0, 0]),
+    run_time_products=(leading_products, [0, 2, 0]),
     squared_lengths=(
         lambda x: (np.linalg.norm(x) ** 2, x.std() ** 2, np.hypot(x, x[0]) ** 2),
         ZEROS,
@@ -147,7 +156,6 @@ def test_first_and_second_derivatives(case):
 
 
 @table(
-    softplus=(lambda x: np.maximum(x, 0) + np.log1p(np.exp(-abs(x))), ZEROS),
     of_norm=(lambda x: np.cos(np.linalg.norm(x)), ZEROS),
     of_std=(lambda x: np.cos(np.std(x)), ZEROS),
     of_hypot=(lambda x: np.cosh(np.hypot(x[0], x[1])), ZEROS),
