@@ -47,18 +47,28 @@ def replace_traced_values(error: BaseException, values: Sequence[Any]) -> None:
     convert_values(error, lambda value: real[id(value)])
 
 
-def copy_of(error: BaseException) -> BaseException:
-    """With no traceback, and without running its class's code again."""
-    kind: Any = type(error)
+def parts_of(error: BaseException) -> tuple[Any, ...]:
+    """What `exception_of` takes."""
+    cause = error.__cause__
+    is_circular = cause is not None and error in list(_chain(cause))
+    return error.args, _attributes(error), None if is_circular else cause
+
+
+def exception_of(kind: Any, args: Any, attributes: dict[str, Any], cause: Any) -> BaseException:
+    """Without running its class's code."""
     base = next(base for base in kind.__mro__ if base.__module__ == "builtins")
-    copy: BaseException = base.__new__(kind, *error.args)
-    copy.args = error.args
-    _store(copy, _attributes(error))
+    error: BaseException = _store(base.__new__(kind, *args), attributes)
+    error.args = args
     if hasattr(error, "__notes__"):
-        copy.__notes__ = list(error.__notes__)
-    if error.__cause__ is not None and error not in list(_chain(error.__cause__)):
-        copy.__cause__ = copy_of(error.__cause__)
-    return copy
+        error.__notes__ = list(error.__notes__)
+    if cause is not None:
+        error.__cause__ = copy_of(cause)
+    return error
+
+
+def copy_of(error: BaseException) -> BaseException:
+    """With no traceback."""
+    return exception_of(type(error), *parts_of(error))
 
 
 def convert_values(error: BaseException, convert: Convert) -> None:
@@ -122,8 +132,10 @@ def _converted_text(text: Deferred, convert: Convert) -> Deferred | str:
         return replace(text, args=args)
     try:
         return text.function(*args)
-    except (TypeError, ValueError):  # a format for numbers, given the description of one
-        return text.shown
+    except (TypeError, ValueError):
+        if isinstance(text.args[0], _UNREAL) and type(args[0]) is not str:
+            raise
+        return text.shown  # a format for numbers, given the description of one
 
 
 def _chain(error: BaseException) -> Iterator[BaseException]:

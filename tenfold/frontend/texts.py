@@ -43,6 +43,9 @@ class UnknownText(str):
     def __hash__(self) -> int:
         return _refuse(self) if is_tracing() else str.__hash__(self)
 
+    def __bool__(self) -> bool:
+        return not is_tracing() or _is_never_empty(parsed(self)) or _refuse(self)
+
     def __iter__(self) -> Any:
         return _refuse(self) if is_tracing() else str.__iter__(self)
 
@@ -164,6 +167,19 @@ def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
 
 def _by_method(text: str, how: tuple[str, Any], *args: Any) -> Any:
     return getattr(str, how[0])(text, *args, **dict(how[1]))
+
+
+def _is_never_empty(part: Any) -> bool:
+    if type(part) is not Deferred:  # a literal, or a value that may be one of several
+        return (
+            bool(part)
+            if type(part) is str
+            else all(map(_is_never_empty, getattr(part, "options", ())))
+        )
+    if part.function is _joined:
+        return any(map(_is_never_empty, part.args))
+    keeps_length = part.function is _by_method and part.args[1][0] in ("upper", "lower", "title")
+    return (keeps_length or type(part.args[0]) is not Deferred) and _is_never_empty(part.args[0])
 
 
 def _sources(deferred: Deferred) -> list[Any]:

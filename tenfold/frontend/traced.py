@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import math
 import operator
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -143,6 +144,7 @@ class Traced:
 
 
 _NUMERIC = (Traced, Number, np.ndarray, np.generic)
+_REPEATING = (list, tuple, str, bytes, deque)
 
 
 def _binary(function: Callable[..., Any], *, reflected: bool = False) -> Callable[..., Any]:
@@ -161,12 +163,14 @@ def _binary(function: Callable[..., Any], *, reflected: bool = False) -> Callabl
 
 def _scalar_with_object(function: Any, scalar: Traced, other: Any, reflected: bool) -> Any:
     """A NumPy scalar lets a sequence repeat itself, and meets other objects as Python's number."""
-    if isinstance(other, Sequence) and function in (operator.mul, operator.imul):
+    if isinstance(other, _REPEATING) and function in (operator.mul, operator.imul):
         return NotImplemented
     if other is None and function in (operator.eq, operator.ne):
         return function is operator.ne
-    is_object = is_user_class(other.__class__) and not isinstance(other, Sequence)
-    if is_object and not hasattr(other.__class__, "__array__"):
+    kind = other.__class__
+    is_sequence = hasattr(kind, "__len__") and hasattr(kind, "__getitem__")
+    is_array_like = is_sequence or hasattr(kind, "__array__") or hasattr(kind, "__array_priority__")
+    if is_user_class(kind) and not is_array_like:
         scalar = scalar.item()
         return function(other, scalar) if reflected else function(scalar, other)
     return dispatch(function, other, scalar) if reflected else dispatch(function, scalar, other)

@@ -1,5 +1,6 @@
 """Values that a loop or a branch chooses: None or another, one of some objects, or a function."""
 
+import copy
 import functools
 import math
 import operator
@@ -171,7 +172,11 @@ def test_a_chosen_object_is_no_key():
         a, b = Body(1.0), Body(2.0)
         return {a: 1, b: 2}.get(a if x[0] > 0 else b, 0)
 
-    assert "Body" in refusal(f, MIXED)
+    def g(x):
+        a, b = Body(1.0), Body(2.0)
+        return len({(a, 0), (a if x[0] > 0 else b, 0)})
+
+    assert "Body" in refusal(f, MIXED) and "Body" in refusal(g, MIXED)
 
 
 def test_the_shape_of_a_chosen_array_is_not_set_apart_from_it():
@@ -185,7 +190,7 @@ def test_the_shape_of_a_chosen_array_is_not_set_apart_from_it():
 
 
 def test_a_numpy_scalar_leaves_a_product_to_sequences_and_objects():
-    check(lambda x, n: ([1.0] * n, n * (2,), x[0] * Body(2.0)), MIXED, np.int64(3))
+    check(lambda x, n: ([1.0] * n, n * (2,), x[0] * Body(2.0), x[0] * range(3)), MIXED, np.int64(3))
     check(lambda x: x[0] == None, MIXED)  # noqa: E711
     assert "needs the value" in refusal(lambda x: [0] * x.argmax(), MIXED)
 
@@ -222,3 +227,91 @@ def test_what_a_format_or_a_getter_reaches_is_guarded():
     assert_same(compiled(MIXED), f(MIXED))
     places[0] = 1
     assert_same(compiled(MIXED), f(MIXED))
+
+
+def mapped(x):
+    function = np.abs if x[1] > 0 else np.negative
+    return sum(map(function, x)), max(x, key=function)
+
+
+def joined(x):
+    return " ".join(["too", "high" if x[1] > 0 else "low"])
+
+
+class Ball(Body):
+    pass
+
+
+def of_two_classes(x):
+    one, other = Body(1.0), Ball(2.0)
+    chosen = one if x[1] > 0 else other
+    return chosen == one, chosen != other
+
+
+def promoted_as_one_array(x):
+    clipped = [max(value, 0) for value in np.tile(x, 2)]
+    return np.abs(clipped), np.subtract(clipped[1:], clipped[:-1]), np.arange(12) * clipped
+
+
+@pytest.mark.parametrize("function", [mapped, joined, of_two_classes, promoted_as_one_array])
+def test_the_library_gets_the_chosen_value(function):
+    check_both(function)
+
+
+def test_an_exception_that_a_loop_has_kept_is_raised():
+    def f(x):
+        problem = None
+        for value in np.tile(x, 2000):
+            if value > 2:
+                problem = KeyError(f"{value} is too large", value)
+        if problem is not None:
+            raise problem
+        return x
+
+    compiled = check(f, NEGATIVE)
+    with pytest.raises(KeyError) as caught:
+        compiled(MIXED)
+    assert_same(caught.value.args, ("5.0 is too large", np.float64(5)))
+
+
+def copied_beside_a_loop_that_needs_python(x):
+    found, total = copy.copy(first_positive(x)), 0
+    for i in range(6):
+        total += [1, 2, 3, 4, 5, 6][i] * x[i]
+    return found, total
+
+
+def a_method_of_the_later_type(x):
+    value = 0 if x[1] < 0 else x
+    return value.sum() if x[1] >= 0 else value, issubclass(type(value), int)
+
+
+def a_set_that_a_loop_replaces(x):
+    seen = {1}
+    for value in np.tile(x, 2000):
+        if value > 0:
+            seen = seen | {2}
+    return seen
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        copied_beside_a_loop_that_needs_python,
+        a_method_of_the_later_type,
+        a_set_that_a_loop_replaces,
+    ],
+)
+def test_a_choice_beside_other_things(function):
+    check_both(function)
+
+
+def test_a_class_that_each_pass_makes_anew():
+    def f(x):
+        kind = type("Point", (), {})
+        a, b = kind(), kind()
+        a.value = b.value = 0
+        (a if x[1] > 0 else b).value = 7
+        return a.value, b.value
+
+    check_both(f)

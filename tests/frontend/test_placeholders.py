@@ -33,6 +33,7 @@ USES = {
     "pattern": lambda k: re.match(r"\d", str(k)) is None,
     "array": lambda k: np.array([str(k)]).itemsize,
     "attribute": lambda k: hasattr(X, f"k{k}"),
+    "truth": lambda k: bool(str(k)[1:]),
     "order": lambda k: sorted([k, 1], key=str)[0],
 }
 
@@ -121,7 +122,7 @@ def test_a_message_shows_any_number_of_values():
         assert x.sum() < 0, f"{x.min()} to {x.max():.1f}, {x.argmax()} {{}}"
         return x
 
-    assert str(raised_by(tenfold.compile(f), X)).startswith("0.0 to 3.0, 3 {}\n")
+    assert str(raised_by(tenfold.compile(f), X)) == "0.0 to 3.0, 3 {}"
     assert_same(tenfold.compile(f)(-X), -X)
 
 

@@ -272,7 +272,9 @@ def guarded(x, limit):
 def test_errors_fire_only_when_reached():
     compiled, line = compile_for_device(guarded), guarded.__code__.co_firstlineno
     assert compiled(x := np.arange(8.0), 2.0) == 102
-    with pytest.raises(AssertionError, match=rf"element 3 is at .*test_unrolling.py:{line + 3}"):
+    with pytest.raises(
+        AssertionError, match=rf"element 3 is at .*\n.*test_unrolling.py:{line + 3}"
+    ):
         compiled(x := np.arange(8.0), 103.0)
     assert x.tolist() == [100, 101, 102, 103, 4, 5, 6, 7]
     with pytest.raises(Diverged, match="too low") as caught:

@@ -189,3 +189,11 @@ def test_a_copy_of_picked_columns_has_the_order_that_is_asked_for(copy):
         return columns
 
     check_copies(f, np.arange(6.0).reshape(2, 3))
+
+
+def test_any_order_means_contiguous_only_for_astype():
+    def f(x):
+        x[::2].astype(x.dtype, order="A", copy=False)[0] = 7
+        np.asarray(x[::2], order="A")[1] = 8
+
+    check_copies(f, sample(6))

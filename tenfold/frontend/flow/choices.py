@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
 from typing import Any, NoReturn
 
 import numpy as np
@@ -45,6 +44,9 @@ class OneOf(ArrayLike):
 
     def __hash__(self) -> Any:  # type: ignore[override]
         return dispatch(hash, self)
+
+    def __delitem__(self, key: Any) -> None:
+        self.each(lambda option: option.__delitem__(key), self)
 
     def snapshot(self) -> OneOf:
         return OneOf(
@@ -129,15 +131,15 @@ class OneOf(ArrayLike):
                 raise Foreseen from error
 
         def use_other() -> Any:
-            flow.plan.notes.optionals.remove(key)
+            suspects.remove(key)
             result = use(self.without(None))
-            flow.plan.notes.optionals.append(key)
+            suspects.add(key)
             return result
 
-        flow.plan.notes.optionals.append(key)
+        (suspects := flow.plan.notes.optionals).add(key)
         result = flow.when(self.answer(lambda option: option is None), use_none, use_other, state)
         if not any(type(leaf) is OneOf for leaf in leaves_of(result)):
-            flow.plan.notes.optionals.remove(key)
+            suspects.discard(key)
         return result
 
     def not_none(self) -> Any:
@@ -157,17 +159,28 @@ class OneOf(ArrayLike):
         """Call a function that has this among its arguments. It may change those, and `state`."""
 
         def call(option: Any) -> Any:
-            given, named = map_leaves(lambda leaf: option if leaf is self else leaf, (args, kwargs))
-            return function(*given, **named)
+            def with_option(value: Any) -> Any:
+                """Any other container stays itself, since the function may change it."""
+                if not any(leaf is self for leaf in leaves_of(value)):
+                    return value
+                return map_leaves(lambda leaf: option if leaf is self else leaf, value)
+
+            named = {name: with_option(value) for name, value in kwargs.items()}
+            return function(*map(with_option, args), **named)
 
         operands = (*args, *kwargs.values(), state)
         return self.each(call, [v for v in operands if not isinstance(v, _WITHOUT_STATE)])
 
-    def attribute(self, read: Callable[[Any], Any]) -> Any:
-        """What `read` gives for the option that holds. A method branches when it is called."""
+    def attribute(self, name: str, load: Callable[[Any, str], Any]) -> Any:
+        """What `load` gives for the option that holds. A method branches when it is called."""
+
+        def read(option: Any) -> Any:
+            return load(option, name)
+
         if not all(isinstance(option, _WITHOUT_STATE) for option in self.options):
             return self.each(read, self)
-        if not isinstance(read(self.options[0]), partial):
+        members = (getattr(option.__class__, name, None) for option in self.options)
+        if name.startswith("__") or not any(map(callable, members)):
             return self.each(read)
         return lambda *args, **kwargs: self.each(lambda option: read(option)(*args, **kwargs))
 
@@ -186,7 +199,7 @@ class OneOf(ArrayLike):
         refuse(
             f"the type of this value ({self.description}) depends on the way that the function "
             "takes when it runs",
-            "Give it one dtype and one number of axes, before the loop and on each branch.",
+            "Use it inside each branch, or give it one type, dtype and number of axes.",
         )
 
     def answer(self, question: Callable[[Any], Any]) -> TracedBool:

@@ -10,14 +10,19 @@ from dataclasses import dataclass
 from typing import Any, NoReturn
 
 from tenfold.frontend import texts
+from tenfold.frontend.flow.choices import OneOf
 from tenfold.frontend.flow.places import is_record
 from tenfold.frontend.flow.plan import current_flow
+from tenfold.frontend.leaves import leaves_of
 from tenfold.frontend.python.kinds import is_unique
 from tenfold.frontend.python.members import attributes_of, instance_of
 from tenfold.frontend.python.stand_ins import Opaque
+from tenfold.frontend.raised import exception_of, parts_of
 from tenfold.frontend.trace import current, refuse
 from tenfold.frontend.traced import Traced
 
+# An exception is only made to be raised.
+_UNCHANGING = (tuple, slice, str, BaseException)
 _MAPPINGS = (dict, collections.OrderedDict)
 
 
@@ -33,6 +38,10 @@ class Maker:
             return texts.put_together(self.keys[0], items)
         if issubclass(self.kind, tuple):
             return tuple.__new__(self.kind, items)
+        if issubclass(self.kind, BaseException):
+            return exception_of(self.kind, *items)
+        if self.kind is set:
+            return set(self.keys)
         if self.kind is list:
             return list(items)
         named = dict(zip(self.keys, items, strict=True))
@@ -46,13 +55,17 @@ def taken_apart(value: Any) -> tuple[Maker, list[Any]] | None:
         recipe, shown = texts.taken_apart(value)
         return Maker(str, (recipe,)), shown
     kind = value.__class__
-    if current_flow().plan.identities.get(kind):
+    if current_flow().plan.keeps_identity(kind):
         return None
+    if kind is set:  # it holds no run-time values
+        return Maker(set, tuple(value)), []
     named: Mapping[Any, Any]
     if kind is slice:
         named = dict(enumerate((value.start, value.stop, value.step)))
     elif kind is list or issubclass(kind, tuple):
         named = dict(enumerate(tuple.__iter__(value) if kind is not list else value))
+    elif issubclass(kind, BaseException):
+        named = dict(enumerate(parts_of(value)))
     elif kind in _MAPPINGS:
         named = dict(value)
     elif (
@@ -79,7 +92,7 @@ def _attributes(record: Any) -> dict[str, Any]:
 
 def freeze(container: Any) -> Any:
     """The program may mean the original by a copy, so a change to either would go astray."""
-    if not isinstance(container, tuple | slice | str):
+    if not isinstance(container, _UNCHANGING):
         current().frozen.append((container, taken_apart(container)))
     return container
 
@@ -87,7 +100,7 @@ def freeze(container: Any) -> Any:
 def stand_in(maker: Maker, items: Sequence[Any]) -> Any:
     """A copy of whichever container the program means."""
     copy = freeze(maker.make(items))
-    if not isinstance(copy, tuple | slice | str):
+    if not isinstance(copy, _UNCHANGING):
         current_flow().plan.notes.stand_ins[id(copy)] = copy
     return copy
 
@@ -98,8 +111,17 @@ def require_original(value: Any) -> None:
         _refuse(type(value), "asks for the identity of")
 
 
+def require_originals_in(value: Any) -> None:
+    """For a value that is compared or hashed. A plain object is equal only to itself."""
+    for leaf in leaves_of(value) if current_flow().plan.notes.stand_ins else ():
+        if type(leaf) is OneOf:
+            require_originals_in(leaf.options)
+        elif type(leaf).__eq__ is object.__eq__:
+            require_original(leaf)
+
+
 def _refuse(kind: type, deed: str) -> NoReturn:
-    current_flow().plan.keep_identities([kind], True)
+    current_flow().plan.keep_identities([kind])
     current().blames_all_loops = True
     refuse(
         f"the function {deed} a {kind.__name__} that a compiled loop or branch has replaced, or "

@@ -31,7 +31,7 @@ def revise_after_refusal(flow: Flow) -> None:
     if trace.asks_for_class and not plan.keeps_classes:
         plan.keep_classes()
         return
-    plan.speculate(plan.notes.optionals)
+    plan.try_speculating(plan.notes.optionals, str(trace.refusal))
     if plan.has_changed:
         return
     if plan.keeps_orders:  # the function compiled without that
@@ -48,7 +48,7 @@ def revise_after_refusal(flow: Flow) -> None:
     if not plan.has_changed:
         plan.speculate(plan.notes.splits)
     if not plan.has_changed:
-        plan.keep_identities(plan.identities, False)
+        plan.give_up_identities()
     if not plan.has_changed and any(plan.lists.values()):
         plan.hidden = trace.refusal
         plan.keep_in_python(plan.lists)
@@ -93,7 +93,7 @@ def settle_shortcuts(flow: Flow, results: Results) -> bool:
     if notes.copies:
         plan.decide_views(noticed(notes.copies, trace, results.references))
     returned = map(type, filter(results.holds, notes.stand_ins.values()))
-    plan.keep_identities(notes.borrowed.intersection(returned), True)  # the caller could tell
+    plan.keep_identities(notes.borrowed.intersection(returned))  # the caller could tell
     liveness = Liveness(notes.tags)
     for tag, key, label, kind in notes.unsettled if not plan.has_changed else ():
         if liveness.is_live_slot(tag):

@@ -36,7 +36,7 @@ class Notes:
     """Tags that would slow a tight loop: each with the loop, the variable and its later type."""
     splits: list[Hashable] = field(default_factory=list)
     """The branches on a tag that have given values of several types."""
-    optionals: list[Hashable] = field(default_factory=list)
+    optionals: set[Hashable] = field(default_factory=set)
     """The uses of a value that may be None, where None has led to a choice or to the refusal."""
     stand_ins: dict[int, Any] = field(default_factory=dict)
     """By id, each container or record that stands for one of several, as a copy."""
@@ -81,13 +81,14 @@ class Plan:
         self.steady_types: dict[Hashable, dict[Hashable, type]] = {}
         """For each loop that is split in two, the types that its second part starts with."""
         self.speculated: set[Hashable] = set()
-        """The branches on a type of which only the usual arm is compiled, behind a check."""
+        """The branches on a type, or on None, of which only the usual arm is compiled."""
+        self._trials: dict[str, set[Hashable]] = {}
         self.views: set[Hashable] = set()
         """The places where the program decides between a view and a copy, since it can tell."""
         self.keeps_orders: bool | None = None
         """Whether arrays in different orders count as different types; None until it matters."""
-        self.identities: dict[type, bool] = {}
-        """For each class where it matters, whether two of its objects count as different types."""
+        self._identities: dict[str, bool] = {}
+        """Whether two objects of a class count as different types. A pass may make it anew."""
         self.keeps_classes = False
         """Whether arrays of different subclasses of ndarray count as different types."""
         self.notes = Notes()
@@ -112,40 +113,54 @@ class Plan:
         self.peels[site] = count
         self._restructure()
 
-    def unroll(self, sites: Iterable[Site], reason: TenfoldError | None = None) -> None:
-        if new := set(sites) - self.unrolled:
-            self.unrolled |= new
-            self.reason = self.reason or reason
+    def _add(self, decided: set[Any], keys: Iterable[Hashable]) -> bool:
+        if new := set(keys) - decided:
+            decided |= new
             self._restructure()
+        return bool(new)
+
+    def unroll(self, sites: Iterable[Site], reason: TenfoldError | None = None) -> None:
+        if self._add(self.unrolled, sites):
+            self.reason = self.reason or reason
 
     def roll(self, sites: Iterable[Site]) -> None:
-        if new := set(sites) - self.rolled:
-            self.rolled |= new
-            self._restructure()
+        self._add(self.rolled, sites)
 
     def split_loop(self, key: Hashable, label: Hashable, kind: type) -> None:
         self.steady_types.setdefault(key, {})[label] = kind
         self._restructure()
 
     def speculate(self, keys: Iterable[Hashable]) -> None:
-        if new := set(keys) - self.speculated:
-            self.speculated |= new
-            self._restructure()
+        self._add(self.speculated, keys)
+
+    def try_speculating(self, keys: Iterable[Hashable], refusal: str) -> None:
+        """It is taken back if the same refusal comes again."""
+        if refusal in self._trials:
+            self.speculated -= self._trials[refusal]
+            self._trials[refusal].clear()
+        else:
+            self._trials[refusal] = set(keys) - self.speculated
+            self.speculate(keys)
 
     def decide_views(self, keys: Iterable[Hashable]) -> None:
-        if new := set(keys) - self.views:
-            self.views |= new
-            self._restructure()
+        self._add(self.views, keys)
 
     def keep_orders(self, keeps: bool) -> None:
         self.keeps_orders = keeps
         self._restructure()
 
-    def keep_identities(self, kinds: Iterable[type], keeps: bool) -> None:
-        for kind in list(kinds):
-            if self.identities.get(kind) in (None, True) and self.identities.get(kind) != keeps:
-                self.identities[kind] = keeps
-                self._restructure()
+    def keeps_identity(self, kind: type) -> bool:
+        return self._identities.get(kind.__qualname__, False)
+
+    def keep_identities(self, kinds: Iterable[type]) -> None:
+        for name in {kind.__qualname__ for kind in kinds} - self._identities.keys():
+            self._identities[name] = True
+            self._restructure()
+
+    def give_up_identities(self) -> None:
+        if any(self._identities.values()):
+            self._identities = dict.fromkeys(self._identities, False)
+            self._restructure()
 
     def keep_classes(self) -> None:
         self.keeps_classes = True

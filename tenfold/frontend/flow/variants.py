@@ -65,6 +65,10 @@ def call_on_tagged(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any])
     arguments = args, kwargs
     if type(function).__hash__ is None:
         return _on_payloads(function, arguments)
+    is_elementwise = function in _OPERATORS or isinstance(function, np.ufunc)
+    if (is_elementwise or function in _PROMOTE_WEAKLY) and any(map(_lists_tagged, args)):
+        arrays = (dispatch(np.array, arg) if _lists_tagged(arg) else arg for arg in args)
+        return dispatch(function, *arrays, **kwargs)  # a list's items are not weak
     if function in _OPERATORS and all(map(_is_numeric, args)):
         result = _operate(function, args)
     elif isinstance(function, np.ufunc) or function in _PROMOTE_WEAKLY:
@@ -84,6 +88,10 @@ def call_on_tagged(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any])
         return dispatch(_on_number(function, given), *given, **named)
 
     return for_each_type(number, call)
+
+
+def _lists_tagged(value: Any) -> bool:
+    return issubclass(type(value), list | tuple) and any(map(tag_of, leaves_of(value)))
 
 
 def _on_number(function: Any, args: Sequence[Any]) -> Any:

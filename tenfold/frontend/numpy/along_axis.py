@@ -21,6 +21,6 @@ def apply_along_axis(
     results[(0,) * len(outer)] = first
     for number in range(1, math.prod(outer)):
         place = np.unravel_index(number, outer)
-        results[place] = func1d(lines[place], *args, **kwargs)
+        results[place] = np.asanyarray(func1d(lines[place], *args, **kwargs))
     added = range(len(outer), results.ndim)
     return np.moveaxis(results, added, [n - len(outer) + axis % arr.ndim for n in added])

@@ -125,7 +125,8 @@ def astype(
 
 
 def _has_order(array: TracedArray, order: str | None) -> bool:
-    return str(order).upper() not in ("C", "F") or array.is_contiguous(str(order).upper())
+    wanted = {"C": "C", "F": "F", "A": "CF"}.get(str(order).upper(), "")
+    return not wanted or any(map(array.is_contiguous, wanted))
 
 
 @implements(np.astype)
@@ -153,7 +154,9 @@ def array(
         )
     if source.is_scalar:
         source = TracedArray.of(source.term)
-    result = astype(source, source.dtype if dtype is None else dtype, order or "K", copy=bool(copy))
+    dtype = source.dtype if dtype is None else dtype
+    is_any_order = str(order).upper() == "A" and not copy and np.dtype(dtype) == source.dtype
+    result = astype(source, dtype, "K" if is_any_order else order or "K", copy=bool(copy))
     if copy is False and result is not object:
         raise ValueError("Unable to avoid copy while creating an array as requested.")
     missing = ndmin - result.ndim

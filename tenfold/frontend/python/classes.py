@@ -45,6 +45,8 @@ class Classes:
         self._guards, self._calls = guards, calls
 
     def is_instance(self, value: Any, kinds: Any, /) -> Any:
+        if type(kinds) is OneOf:
+            return kinds.answer(lambda option: self.is_instance(value, option))
         if type(value) is OneOf:
             return value.answer(lambda option: self.is_instance(option, kinds))
         if tag := tags.tag_of(value):
@@ -68,6 +70,10 @@ class Classes:
         return answer
 
     def is_subclass(self, cls: Any, kinds: Any, /) -> Any:
+        if type(kinds) is OneOf:
+            return kinds.answer(lambda option: self.is_subclass(cls, option))
+        if type(cls) is OneOf:
+            return cls.answer(lambda option: self.is_subclass(option, kinds))
         if (options := _options(kinds)) is not None:
             return any(self.is_subclass(cls, option) for option in options)
         if user_method(type(kinds), "__subclasscheck__") is not None:

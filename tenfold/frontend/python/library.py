@@ -23,7 +23,7 @@ from tenfold.frontend.flow.lists import GrowingList
 from tenfold.frontend.flow.variants import for_each_option, has_several_types
 from tenfold.frontend.flow.walks import WALKING, TracedRange, walk_of
 from tenfold.frontend.gradients import trace_gradient
-from tenfold.frontend.leaves import map_leaves
+from tenfold.frontend.leaves import leaves_of, map_leaves
 from tenfold.frontend.python import tensors
 from tenfold.frontend.python.ambient import decimal_context
 from tenfold.frontend.python.catalogue import (
@@ -194,7 +194,10 @@ class Library:
             use = Use.COMPARISON
         if use is not None:
             args = (*(self._calls.operands.prepare(arg, use) for arg in args[:used]), *args[used:])
-        if args and isinstance(getattr(function, "__self__", None), dict | set | frozenset):
+        owner = getattr(function, "__self__", None)
+        if args and (
+            isinstance(owner, dict | set | frozenset) or is_among(function, (set, frozenset))
+        ):
             self._calls.operands.prepare(args[0], Use.KEY)
         if use is Use.TEXT:
             kwargs = {key: self._calls.operands.prepare(arg, use) for key, arg in kwargs.items()}
@@ -206,7 +209,7 @@ class Library:
             try:
                 result = texts.call(function, args, kwargs)
             except (TypeError, AttributeError):  # it has looked at a choice, and not handed it on
-                choice = next((a for a in (*args, *kwargs.values()) if type(a) is OneOf), None)
+                choice = next((v for v in leaves_of((args, kwargs)) if type(v) is OneOf), None)
                 if choice is None:
                     raise
                 call = functools.partial(self._pure, function, package)
@@ -230,6 +233,9 @@ class Library:
             )
 
     def _type(self, *args: Any) -> Any:
+        if len(args) == 3 and isinstance(args[2], dict):  # or else it would be tenfold's class
+            module = next(self._calls.flow.stack.hooked_frames()).f_globals.get("__name__")
+            return type(args[0], args[1], {"__module__": module, **args[2]})
         if len(args) != 1:
             return type(*args)
         if has_several_types(value := args[0]):
@@ -255,7 +261,8 @@ class Library:
         return self._pure(len, "builtins", value)
 
     def _hooked_if_callable(self, value: Any) -> Any:
-        is_data = hasattr(type(value), "__iter__") or type(value) is OneOf
+        is_choice = type(value) is OneOf and all(map(callable, value.options))
+        is_data = hasattr(type(value), "__iter__") and not is_choice
         return value if is_data else self._calls.callee(value)
 
     def _report(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:

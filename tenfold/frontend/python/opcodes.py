@@ -40,6 +40,8 @@ class Use(enum.Flag):
     TEXT = enum.auto()
     TEMPLATE = enum.auto()
     KEY = enum.auto()
+    EXACT = enum.auto()
+    """Python looks at its real class."""
     NONE_TEST = enum.auto()
     PATTERN = enum.auto()
 
@@ -60,6 +62,9 @@ _USES: dict[str, tuple[Use | None, ...]] = {
         "POP_JUMP_IF_NONE POP_JUMP_FORWARD_IF_NONE POP_JUMP_BACKWARD_IF_NONE": (Use.NONE_TEST,),
         "POP_JUMP_IF_NOT_NONE POP_JUMP_FORWARD_IF_NOT_NONE": (Use.NONE_TEST,),
         "POP_JUMP_BACKWARD_IF_NOT_NONE": (Use.NONE_TEST,),
+        "SET_ADD": (Use.KEY,),
+        "MAP_ADD": (None, Use.KEY),
+        "DICT_MERGE DICT_UPDATE": (Use.EXACT,),
         "BEFORE_WITH LOAD_SPECIAL": (Use.CONTEXT,),
         "FORMAT_VALUE FORMAT_SIMPLE CONVERT_VALUE": (Use.TEXT,),
         "FORMAT_WITH_SPEC": (None, Use.TEXT),
@@ -219,6 +224,14 @@ class Rewriter:
                 return [*self._operands(Use.TRUTH), ("TO_BOOL",), instr]
             case "BINARY_OP" if arg in (BinaryOp.REMAINDER, BinaryOp.INPLACE_REMAINDER):
                 return [*_on_pair(self._remainder), instr, *_on_top(hooks.text)]
+            case "BINARY_OP" if arg == BinaryOp.INPLACE_ADD:
+                return [*_on_pair(self._extension), instr]
+            case "BUILD_SET":
+                return [*self._operands(*[Use.KEY] * arg), instr]
+            case "BUILD_MAP":
+                return [*self._operands(*(None, Use.KEY) * arg), instr]
+            case "RAISE_VARARGS":
+                return [*self._operands(*[None] * (arg - 1), *[Use.EXACT] * bool(arg)), instr]
             case "BUILD_STRING":
                 return [instr, *_on_top(hooks.text)]
             case "BINARY_OP" if arg == getattr(BinaryOp, "SUBSCR", None):
@@ -243,6 +256,12 @@ class Rewriter:
         is_searched = not isinstance(container, Mapping | Set | str)  # these use no `==`
         item = operand(item, Use.COMPARISON if is_searched else Use.KEY)
         return self._hooks.contains(container, item)
+
+    def _extension(self, left: Any, right: Any) -> tuple[Any, Any]:
+        """A list extends itself only if the right side has no `__radd__`."""
+        operand = self._hooks.operand
+        right_use = Use.REFLECTED | Use.EXACT if isinstance(left, list) else Use.REFLECTED
+        return operand(left, Use.ARITHMETIC), operand(right, right_use)
 
     def _remainder(self, left: Any, right: Any) -> tuple[Any, Any]:
         operand = self._hooks.operand

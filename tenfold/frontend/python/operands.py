@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tenfold.frontend.flow.choices import OneOf
-from tenfold.frontend.flow.groups import require_original
+from tenfold.frontend.flow.groups import require_originals_in
 from tenfold.frontend.flow.lists import GrowingList
 from tenfold.frontend.flow.walks import TracedRange
 from tenfold.frontend.leaves import leaves_of, map_leaves
@@ -107,9 +107,11 @@ class Operands:
         kind = type(value)
         if use is Use.NONE_TEST:
             return value.not_none() if kind is OneOf else value
-        if use & (Use.KEY | Use.COMPARISON) and kind.__eq__ is object.__eq__:
-            require_original(value)
-        if use is Use.KEY:
+        if use & (Use.KEY | Use.COMPARISON):
+            require_originals_in(value)
+        if kind is OneOf and use & (Use.EXACT | Use.CONTEXT) and not value.holds_arrays:
+            return self.prepare(value.narrowed(), use)
+        if use in (Use.KEY, Use.EXACT):
             return value
         if use & Use.CONTAINER:
             self._calls.flow.iterators.refuse_if_spent(value)

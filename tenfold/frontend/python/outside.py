@@ -98,9 +98,10 @@ class Outside:
         """The original of a tuple, or of an array or a string that may have its own attributes."""
         return self._subclassed.get(id(value))
 
-    def subclassed_arrays(self) -> list[np.ndarray]:
-        """NumPy would hand their classes on to what is computed from them."""
-        return [array for array, _ in self._subclassed.values() if isinstance(array, np.ndarray)]
+    def models_of(self, value: Traced) -> list[np.ndarray]:
+        """The inputs whose class NumPy may have handed on to it."""
+        classes = tuple(one.cls for one in value.classes if one)
+        return [array for array, _ in self._subclassed.values() if type(array) in classes]
 
     def class_of(self, value: Any, use: Callable[[type], Any] = lambda cls: cls) -> type:
         """The class of what a value stands for. All that matters of it is what `use` gives."""

@@ -108,7 +108,7 @@ class State:
 
     def attribute(self, owner: Any, name: str) -> Any:
         if type(owner) is OneOf:
-            return owner.attribute(lambda option: self.attribute(option, name))
+            return owner.attribute(name, self.attribute)
         if name in ("__class__", "real", "imag") and tags.tag_of(owner):
             return for_each_type(owner, lambda variant: self.attribute(variant, name))
         if name == "__class__" and isinstance(owner, Traced):
@@ -136,16 +136,15 @@ class State:
         return self._attribute(owner, self.path_to(owner), name)
 
     def as_subclass(self, value: Traced, question: Callable[[np.ndarray], bool]) -> bool:
-        """The answer to a question that is false of a plain array. Only inputs keep their class."""
+        """The answer to a question that is false of a plain array, and may look at attributes."""
         if (subclassed := self._outside.subclass_behind(value)) is not None:
             return question(subclassed[0])
-        if value.__class__ is np.ndarray and value.path is None:
-            for array in filter(question, self._outside.subclassed_arrays()):
-                refuse(
-                    f"this asks whether a computed array is a {type(array).__name__}, but tenfold "
-                    "computes plain arrays",
-                    "Ask the array that comes from outside, before computing with it.",
-                )
+        for array in filter(question, self._outside.models_of(value)):
+            refuse(
+                f"this asks for the attributes of a computed {type(array).__name__}, which only "
+                "the result has",
+                "Ask the array that comes from outside, before computing with it.",
+            )
         return False
 
     def _added_attribute(self, owner: Any, original: Any, path: Path, name: str) -> Any:

@@ -153,9 +153,23 @@ def as_tagged_type(payload: np.ndarray, code: np.ndarray, whole: np.ndarray | No
     return kind(number if issubclass(kind, (complex, np.complex64)) else number.real)
 
 
-def as_tagged_types(*parts: np.ndarray) -> list[Any]:
+def as_tagged_types(payload: np.ndarray, codes: np.ndarray, whole: Any = None) -> list[Any]:
     """The same for a list of them."""
-    return list(map(as_tagged_type, *parts))
+
+    def listed(kind: type, places: Any) -> list[Any]:
+        dtype = np.dtype(kind)
+        numbers = (payload if whole is None or dtype.kind not in "iu" else whole)[places]
+        with np.errstate(all="ignore"):
+            numbers = (numbers if dtype.kind == "c" else numbers.real).astype(dtype, copy=False)
+        return numbers.tolist() if kind in kinds.DTYPES else list(numbers)
+
+    counts = np.bincount(codes, minlength=1)
+    items = listed(TYPES[usual := counts.argmax()], ...)
+    for code in set(np.flatnonzero(counts)) - {usual}:
+        places = np.flatnonzero(codes == code)
+        for place, number in zip(places.tolist(), listed(TYPES[code], places), strict=True):
+            items[place] = number
+    return items
 
 
 def parts_of(number: Any) -> list[TracedArray]:
