@@ -420,7 +420,7 @@ FEATURES = {
         "kept",
         """
         for $e in kept[:3]: | >...loop
-        for $e in kept: | >if len(kept) < 6 and $t: | >>kept.append($e + 1)
+        for $e in kept: | >if len(kept) < 6 and ($t): | >>kept.append($e + 1)
         """,
     ),
     "fixed list": _feature(
