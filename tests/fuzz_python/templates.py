@@ -539,7 +539,7 @@ FEATURES = {
         "None",
         """
         if $a[$i] > 6: | >raise Failed('stopped', $v)
-        if $a[$i] < -6: | >raise ValueError(f"found {$v} and {$v:.1f}")
+        if $a[$i] < -6: | >raise ValueError(f"found {($v)} and {($v):.1f}")
         if $a[$i] > 6: | >raise KeyError($v) from Failed('cause', $v)
         if $a[$i] < -6: | >raise RuntimeError('%5s and %d' % ($v, $n))
         assert $a[$i] < 7, ($v, 'is wrong')
