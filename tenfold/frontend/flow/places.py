@@ -101,7 +101,9 @@ def variables_of(function: Callable[..., Any]) -> dict[str, types.CellType]:
 
 
 def described(label: Label) -> str:
-    name = str(label[0]) if label else RESERVED
+    name = label[0] if label else RESERVED
+    if type(name) is not str:  # a branch of tenfold's own has no variables
+        return "a value"
     return "the result" if is_reserved(name) else f"`{name}`" + "'s contents" * (len(label) > 1)
 
 
