@@ -50,9 +50,7 @@ def ordered_product(
     innermost = next((a for a in reversed(order) if term.shape[a] != 1), None)
     if term.kind == "c":
         if not _needs_numpy(length):
-            return (
-                _written_out(factors, axis, initial) if length <= MAX_UNROLLED else in_any_order()
-            )
+            return _written_out(factors, axis, initial)
         if initial is None:
             product = _in_numpy("prod", array, tuple(axes))
         else:
@@ -77,8 +75,6 @@ def running_complex_product(factors: TracedArray, axis: int) -> Term:
         return term
     if _needs_numpy(length := term.shape[axis]):
         return with_slope_of(_in_numpy("cumprod", factors, axis), by_doubling)
-    if length > MAX_UNROLLED:
-        return by_doubling()
     running = TracedArray.empty(term.dtype, Layout.dense(term.shape))
     steps = (section(factors, axis, place, 1).term for place in range(length))
     for place, product in enumerate(itertools.accumulate(steps, operator.mul)):
@@ -87,10 +83,8 @@ def running_complex_product(factors: TracedArray, axis: int) -> Term:
 
 
 def _needs_numpy(length: Any) -> bool:
-    """No op carries a complex product along an axis. A GPU would have to wait for the host."""
-    return not is_static([length]) or (
-        length > MAX_UNROLLED and current().placement.device == "cpu"
-    )
+    """No op carries a complex product along an axis."""
+    return not is_static([length]) or length > MAX_UNROLLED
 
 
 def _in_numpy(name: str, factors: TracedArray, axis: Any) -> Term:

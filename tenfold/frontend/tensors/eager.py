@@ -124,6 +124,8 @@ def _by_numpy(
         if (tensor := as_tensor(leaf)).device != "cpu":
             from tenfold.frontend.dispatch import name_of  # the refusal has loaded it
 
+            if isinstance(refusal, TypeError):  # the operand is at fault, and not the device
+                raise refusal
             raise DeviceError(
                 f"{name_of(function)} cannot run on a Tensor on {tensor.device!r}, or not with "
                 "these arguments. Call .cpu() on the Tensor first, and NumPy will run it."
