@@ -82,6 +82,10 @@ class OneOf(ArrayLike):
         return sum(option is not None for option in self.options) == 1
 
     @property
+    def may_be_none(self) -> bool:
+        return any(option is None for option in self.options)
+
+    @property
     def holds_arrays(self) -> bool:
         return all(isinstance(option, np.ndarray) for option in self.options)
 
@@ -144,7 +148,7 @@ class OneOf(ArrayLike):
 
     def not_none(self) -> Any:
         """For a use that needs to know while tracing. A call in which it is None is refused."""
-        if not any(option is None for option in self.options):
+        if not self.may_be_none:
             return self
         current().locate()
         cause = "a value is None, where the function could only be compiled for its other type"

@@ -155,7 +155,8 @@ class CapturedLoop:
                 forms.joined(f, Fixed(end)) for f, end in zip(self._forms, ends, strict=True)
             ]
             self._check_guesses(settled, entries, ends)
-            last = {n: counters.range_held(ends[n]) for n, _ in self._integers(settled)}
+            integers = self._integers(settled) if self._surely_runs else ()
+            last = {n: counters.range_held(ends[n]) for n, _ in integers}
             onward = [] if self._condition is None else [again.value]
             if onward and counter is not None:
                 onward.insert(0, bounds.term_of(counter + 1).value)
@@ -172,7 +173,7 @@ class CapturedLoop:
         results = iter(op.results[len(op.results) - len(inputs) :])
         values = [forms.rebuilt(form, results) for form in settled]
         self._assume_guesses(settled, values)
-        for number, limits in last.items() if self._surely_runs else ():
+        for number, limits in last.items():
             counters.assume_within(values[number], *limits)
         self._consider_splitting(scope.block, values)
         self._places.assign(list(map(self._narrowed, values, settled, self._starts, ends)))

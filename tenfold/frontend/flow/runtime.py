@@ -475,5 +475,4 @@ def _term_of(truth: Any) -> Term:
 
 def _not_none(value: Any) -> Any:
     """What `value or ...` gives, where it is true."""
-    is_optional = type(value) is OneOf and any(option is None for option in value.options)
-    return value.without(None) if is_optional else value
+    return value.without(None) if type(value) is OneOf and value.may_be_none else value

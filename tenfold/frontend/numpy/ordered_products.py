@@ -166,7 +166,7 @@ def _safe_blocks(factors: TracedArray, axis: int, initial: Term | None) -> tuple
     )
     # In float32, the rounding errors of many products near 1 would all point the same way.
     term = factors.with_layout(layout).term.astype(np.float64)
-    dtype, limits = factors.term.dtype, ml_dtypes.finfo(factors.term.dtype)
+    limits = ml_dtypes.finfo(factors.dtype)
     # Any partial product lies between that of the small factors and that of the large ones.
     is_small = abs(term) < 1
     least = reduce("multiply", select(is_small, term, 1), [len(shape)])
@@ -183,7 +183,7 @@ def _safe_blocks(factors: TracedArray, axis: int, initial: Term | None) -> tuple
     places = select(is_safe, bounds.term_of(count), iota(is_safe.shape, axis))
     first = reduce("minimum", places, range(len(shape))).scalar()
     safe = _count(apply("minimum", first, bounds.term_of(count)), count)
-    return _slice(running, axis, safe).astype(dtype), safe
+    return _slice(running, axis, safe).astype(factors.dtype), safe
 
 
 def _is_regular(term: Term) -> Term:
