@@ -53,6 +53,10 @@ def relu(x):
     in_a_loop=(in_a_loop, 1),
     with_a_broadcast=(lambda x: np.ones((3, 1), x.dtype) * np.sign(x) * abs(x), 3),
     of_a_product=(lambda x: signed(x * signed(x - 1)), -1),
+    of_a_logarithm=(lambda x: np.sign(x) * abs(np.log(x + 1) + x**3), 1),
+    of_an_exponential=(lambda x: np.sign(x) * abs(np.exp(x) - 1), 1),
+    with_another_gap=(lambda x: np.maximum(x, 0.5 * x) * np.where(x > 0, 1, 2), 1),
+    in_a_chain=(lambda x: signed(2 * signed(signed(x) + 1) - 2), 2),
     after_a_knot=(lambda x: signed(np.interp(x, [-1, 0, 1], [-2, 0, 2])), 2),
     before_a_pole=(lambda x: np.cbrt(signed(x)) ** 3, np.nan),
     after_a_pole=(lambda x: signed(np.cbrt(x) ** 3), np.nan),
@@ -72,12 +76,34 @@ def test_slope_at_zero(case):
     halves=(lambda x: relu(x) ** 2 + np.minimum(x, 0) ** 2, 0, 2),
     one_half=(lambda x: relu(x) ** 2, 0, 1),
     size_of_a_square=(lambda x: abs(x * x) + relu(-(x**2)), 0, 2),
+    of_a_scaled_square=(lambda x: abs(2 * x * x) + relu(x * (x / 2)), 0, 5),
     of_a_flat_gap=(lambda x: signed(np.cos(x) - 1), 0, -1),
 )
 def test_slope_and_curvature_at_zero(case):
     first = slopes(case[0])
     got = on_device(lambda x: (first(x), slopes(first)(x)))(np.zeros(1))
     np.testing.assert_allclose(np.ravel(got), case[1:], rtol=1e-14)
+
+
+def test_a_factor_of_zero_keeps_a_tie_closed():
+    def derivatives(x, data):
+        first = slopes(
+            lambda x: np.where(x * data > 0, x + x * x, 0) + (x * data < 0) * (x + x * x)
+        )
+        return first(x), slopes(first)(x)
+
+    got = on_device(derivatives)(np.zeros(2), np.array([0.0, 3]))
+    np.testing.assert_array_equal(got, [[0, 1], [0, 2]])
+
+
+def test_a_chain_of_formulas_costs_their_sum():
+    def size(function):
+        return slopes(function).lower(np.ones(9)).ir("fused").count("\n")
+
+    def shrunk(x):
+        return np.sign(x) * relu(abs(x) - 0.01)
+
+    assert size(lambda x: shrunk(shrunk(shrunk(x)))) < 4 * size(shrunk)
 
 
 def test_two_elements_that_tie_for_both_extremes():

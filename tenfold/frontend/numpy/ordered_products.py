@@ -55,9 +55,11 @@ def ordered_product(
             product = _in_numpy("prod", array, tuple(axes))
         else:
             product = _in_numpy("prod", _after(initial, factors, axis), axis)
-    elif innermost not in axes or bounds.is_at_most(length, MAX_ALWAYS_ORDERED):
-        product = _in_order(factors, axis, initial)  # columns make vectors as they are
-    elif current().open_gradients:  # they cannot pass the blocks' scan, if its length varies
+    elif (
+        innermost not in axes  # columns make vectors as they are
+        or bounds.is_at_most(length, MAX_ALWAYS_ORDERED)
+        or current().open_gradients  # they cannot pass the blocks' scan, if its length varies
+    ):
         product = _in_order(factors, axis, initial)
     else:
         product = _by_blocks(factors, axis, initial)

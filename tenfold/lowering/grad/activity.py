@@ -66,7 +66,7 @@ def written_by(op: Operation) -> Sequence[SSAValue]:
     return op.operands[1:2] if isinstance(op, Store) else ()
 
 
-def _is_float(value: SSAValue) -> bool:
+def is_float(value: SSAValue) -> bool:
     return not isinstance(value.type, IndexType) and kind_of(dtype_of(value.type)) == "f"
 
 
@@ -105,7 +105,7 @@ class Activity:
                 yield self._owners(ins), self._owners(outs)
 
     def _owners(self, values: Iterable[SSAValue]) -> list[Hashable]:
-        return [self._families.owner_of(value) for value in values if _is_float(value)]
+        return [self._families.owner_of(value) for value in values if is_float(value)]
 
     @staticmethod
     def _steps(op: Operation) -> Iterator[tuple[Sequence[SSAValue], Sequence[SSAValue]]]:

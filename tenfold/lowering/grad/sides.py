@@ -32,10 +32,12 @@ from tenfold.lowering.grad.activity import Activity, Families
 from tenfold.lowering.grad.rereads import rereads
 from tenfold.lowering.grad.switches import (
     EXTREMES,
+    KEEP_ZERO,
     ORDERINGS,
     Piecewise,
     inputs_of,
     name_of,
+    number_in,
     piecewise_in,
 )
 
@@ -75,7 +77,7 @@ def join_sides(function: FuncOp, requests: dict[GradOp, int]) -> None:
         for op, index, read, _ in forwarded:
             if op not in inside:
                 op.operands[index] = read
-        for piecewise in formulas:
+        for piecewise in reversed(formulas):  # each replaces values that later ones start from
             _join(piecewise, orders, varied)
 
 
@@ -170,6 +172,7 @@ class _Side(_Copy):
         self._gaps, self._squares = piecewise.gaps, piecewise.squares
         self._direction, self._varied, self._seeds = direction, varied, 0
         self._tangents: dict[SSAValue, tuple[SSAValue, SSAValue] | None] = {}
+        self._held: dict[SSAValue, SSAValue] = {}
 
     def tangent(self, value: SSAValue) -> _Tangent | None:
         if value not in self._tangents and value in self._varied:
@@ -191,6 +194,8 @@ class _Side(_Copy):
         elif value in self._gaps:
             is_moving = (tangent.slope != 0) & (tangent.size < np.inf)
             is_stuck, other = (x == 0) & ~is_moving, self._seed(value)
+            if (held := self._held.get(value)) is not None:
+                is_stuck &= ~Formula(self._cursor, held)
         else:
             return tangent
         return other.where(is_stuck, tangent)
@@ -200,6 +205,8 @@ class _Side(_Copy):
 
     def follow(self, op: Operation, cursor: Cursor) -> None:
         self.repeat(op, cursor)
+        if (held := self._held_at_zero(op)) is not None:
+            self._held[op.results[0]] = held.value
         if isinstance(op, ReduceOp):
             self._follow_extreme(op)
         elif op in self._switching:
@@ -207,6 +214,25 @@ class _Side(_Copy):
         elif (result := op.results[0]) in self._varied:
             tangent = self._push_forward(op)
             self._keep(result, tangent and self._opened(result, tangent))
+
+    def _held_at_zero(self, op: Operation) -> Formula | None:
+        """Where no step can open it, since a factor that does not vary is 0. None for nowhere."""
+        name, inputs = name_of(op), inputs_of(op)
+        if name == "multiply":
+            masks = [mask for mask in map(self._stays_zero, inputs) if mask is not None]
+            return reduce(operator.or_, masks) if masks else None
+        if isinstance(op, ReduceOp) or self._held.keys().isdisjoint(inputs):
+            return None
+        if name in ("add", "subtract", *EXTREMES):
+            a, b = map(self._stays_zero, inputs)
+            return a and b and a & b
+        mask = self._stays_zero(inputs[0]) if name is None or name in KEEP_ZERO else None
+        return mask and _like(mask, op, self.value(op.results[0]) == 0)
+
+    def _stays_zero(self, value: SSAValue) -> Formula | None:
+        if value in self._held:
+            return Formula(self._cursor, self._held[value])
+        return None if value in self._varied or number_in(value) else self.value(value) == 0
 
     def _push_forward(self, op: Operation) -> _Tangent | None:
         y = self.value(op.results[0]).widened()

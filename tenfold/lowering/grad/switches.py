@@ -12,16 +12,19 @@ from collections import defaultdict
 from collections.abc import Container, Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import reduce
-from itertools import combinations, takewhile
+from itertools import combinations, islice, takewhile
+from typing import Any
 
+import numpy as np
 from xdsl.ir import Block, Operation, SSAValue
 from xdsl.utils.disjoint_set import DisjointSet
 
 from tenfold.dialect.elementwise import ElementwiseOp
 from tenfold.dialect.gradients import SurrogateOp
 from tenfold.dialect.structure import ReduceOp
-from tenfold.dialect.types import dtype_of, extents_of, kind_of
+from tenfold.dialect.types import extents_of
 from tenfold.dialect.values import BroadcastOp, ConvertOp, ItemOp, constant_value
+from tenfold.lowering.grad.activity import is_float
 
 Copy = BroadcastOp | ConvertOp | ItemOp
 Pointwise = ElementwiseOp | SurrogateOp | Copy
@@ -36,7 +39,7 @@ EXTREMES = ("maximum", "minimum")
 ORDERINGS = ("less", "less_equal", "greater", "greater_equal")
 _PIECEWISE_LINEAR = ("add", "subtract", "negative", "select", "absolute", "copysign", *EXTREMES)
 # These give 0 where their first operand is 0.
-_KEEP_ZERO = (
+KEEP_ZERO = (
     *("negative", "absolute", "copysign", "divide", "expm1", "log1p", "erf"),
     *("sin", "tan", "sinh", "tanh", "arcsin", "arctan", "arcsinh", "arctanh"),
 )
@@ -44,10 +47,6 @@ _KEEP_ZERO = (
 
 def name_of(op: Operation | Block) -> str | None:
     return op.PRIMITIVE.name if isinstance(op, ElementwiseOp) else None
-
-
-def is_float(value: SSAValue) -> bool:
-    return kind_of(dtype_of(value.type)) == "f"
 
 
 def inputs_of(op: Operation) -> list[SSAValue]:
@@ -66,7 +65,7 @@ def _source(value: SSAValue) -> SSAValue:
     return value
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Switch:
     op: Operation
     gaps: Gaps
@@ -125,6 +124,23 @@ def _values_in(gaps: Iterable[frozenset[Hashable]]) -> Iterator[SSAValue]:
     return (end for gap in gaps for end in gap if isinstance(end, SSAValue))
 
 
+def _values_at(gap: frozenset[Hashable]) -> dict[Any, float]:
+    """The nearest values that are constants where a gap between a value and a number is closed."""
+    known = {v: end for v in _values_in([gap]) for end in gap if isinstance(end, float)}
+    found = list(known)
+    for value in islice(found, MAX_GAPS):
+        for op in (use.operation for use in value.uses):
+            if not isinstance(op, Pointwise) or op.results[0] in known:
+                continue
+            numbers = [known.get(operand, number_in(operand)) for operand in inputs_of(op)]
+            ufunc = np.positive if isinstance(op, Copy) else getattr(np, name_of(op) or "", None)
+            if None not in numbers and is_float(op.results[0]) and isinstance(ufunc, np.ufunc):
+                with np.errstate(all="ignore"):
+                    known[op.results[0]] = float(ufunc(*numbers))
+                found.append(op.results[0])
+    return known
+
+
 class _Switches:
     """Those of one block, with the gaps of each."""
 
@@ -137,11 +153,23 @@ class _Switches:
             if zeros := self._zeros_of_result(op):
                 self._zeros[op.results[0]] = zeros
             self.at[op] = [switch for switch in self._switches_of(op) if switch.gaps]
-            for switch in self.at[op]:
-                for gap in switch.gaps:
-                    self._possible[gap].add(switch)
-                for gap in switch.certain_gaps:
-                    self._certain[gap].add(switch)
+        switches = [switch for own in self.at.values() for switch in own]
+        for gap in dict.fromkeys(gap for switch in switches for gap in switch.certain_gaps):
+            self._add_to_those_it_closes(gap)
+        for switch in switches:
+            for gap in switch.gaps:
+                self._possible[gap].add(switch)
+            for gap in switch.certain_gaps:
+                self._certain[gap].add(switch)
+
+    def _add_to_those_it_closes(self, gap: frozenset[Hashable]) -> None:
+        """As `x == 1` closes that of `abs(log(x))`, which only the numbers show."""
+        known = _values_at(gap)
+        for op in dict.fromkeys(use.operation for value in known for use in value.uses):
+            for switch in self.at.get(op, ()):
+                ends = [known.get(end, end) for end in switch.gaps[0]]
+                if len(ends) == 2 and ends[0] == ends[1] and gap not in switch.gaps:
+                    switch.gaps += (frozenset(), gap)
 
     def related_to(self, switch: Switch) -> frozenset[Switch]:
         """Those whose ties follow from its own, or the other way round."""
@@ -169,7 +197,7 @@ class _Switches:
 
     def _zeros_of_result(self, op: Operation) -> Gaps:
         name, operands = name_of(op), op.operands
-        if name in _KEEP_ZERO or isinstance(op, SurrogateOp):
+        if name in KEEP_ZERO or isinstance(op, SurrogateOp):
             return self._gaps(operands[0], 0)
         if name == "multiply":
             left, right = (self._gaps(operand, 0) for operand in operands)
@@ -238,7 +266,33 @@ def piecewise_in(
     for piecewise in formulas:
         piecewise.squares = squares
         piecewise.joins |= joins.intersection(piecewise.ops)
-    return formulas
+    if any(orders.get(op, 0) > 1 for piecewise in formulas for op in piecewise.ops):
+        return formulas  # a curvature needs `f` on both sides of a kink that stays in `g`
+    steps = [step for whole in formulas for step in _in_steps(whole, varied)]
+    for step in steps:
+        step.switches = {s for s in step.switches if switches.related_to(s) & step.switches - {s}}
+    return [step for step in steps if step.switches]
+
+
+def _in_steps(whole: Piecewise, varied: Container[Hashable]) -> Iterator[Piecewise]:
+    """Splits `f(g(x))` after a join in `g`, so that each part has one tie, which is cheaper."""
+    made = {op.results[0] for op in whole.ops}
+    last_user = {v: op for op in whole.ops for v in inputs_of(op) if v in varied or v in made}
+    tying = set(_values_in(switch.gaps[0] for switch in whole.switches))
+    switches = defaultdict(list)
+    for switch in whole.switches:
+        switches[switch.op].append(switch)
+    step, live = Piecewise(), set[SSAValue]()
+    for op in whole.ops:
+        step.ops.append(op)
+        step.switches.update(switches[op])
+        step.joins.update([op] if op in whole.joins else ())
+        live = {v for v in (*live, *inputs_of(op), *op.results) if last_user.get(v, op) is not op}
+        if step.joins and live == set(op.results) and live <= tying:
+            step.joins.add(op)
+            yield step
+            step = Piecewise()
+    yield step
 
 
 def _sums_of_squares(ops: Iterable[Operation]) -> set[SSAValue]:
@@ -249,12 +303,22 @@ def _sums_of_squares(ops: Iterable[Operation]) -> set[SSAValue]:
             is_square = (exponent := number_in(operands[1]) or 0) > 0 and exponent % 2 == 0
         elif name in ("add", "multiply", "divide"):
             is_square = all(value in found or (number_in(value) or 0) > 0 for value in operands)
-            is_square |= name == "multiply" and operands[0] is operands[1]
+            is_square |= name == "multiply" and _unscaled(operands[0]) is _unscaled(operands[1])
         else:
             is_sum = isinstance(op, ReduceOp) and op.combiner.data == "add"
             is_square = (is_sum or isinstance(op, Copy | SurrogateOp)) and operands[0] in found
         found.update(op.results if is_square else ())
     return found
+
+
+def _unscaled(value: SSAValue) -> SSAValue:
+    """Without its positive constant factors."""
+    while isinstance(op := value.owner, Operation) and name_of(op) in ("multiply", "divide"):
+        rest = [operand for operand in op.operands if not (number_in(operand) or 0) > 0]
+        if len(rest) != 1 or (name_of(op) == "divide" and rest[0] is not op.operands[0]):
+            break
+        (value,) = rest
+    return value
 
 
 def _is_comparison(op: Operation) -> bool:
