@@ -315,3 +315,37 @@ def test_a_class_that_each_pass_makes_anew():
         return a.value, b.value
 
     check_both(f)
+
+
+def one_of_two_exceptions(x):
+    a, b = ValueError("a"), ValueError("b")
+    chosen = a if x[1] > 0 else b
+    return chosen is a, chosen == a, chosen in [b]
+
+
+def a_changed_exception(x):
+    a, b = ValueError(1), ValueError(2)
+    a.count = b.count = 0
+    chosen = a if x[1] > 0 else b
+    chosen.count += 1
+    a.args = (5,)
+    return a.count, b.count, chosen.args[0]
+
+
+def equal_keys_of_two_types(x):
+    return {1: 2} if x[1] > 0 else {1.0: 2}, {(0, 1)} if x[1] > 0 else {(0, True)}
+
+
+@pytest.mark.parametrize("function", [one_of_two_exceptions, a_changed_exception])
+def test_a_chosen_exception_is_no_copy(function):
+    check_both(function)
+
+
+def test_keys_keep_their_types():
+    compiled = tenfold.compile(equal_keys_of_two_types)
+    for x in (MIXED, NEGATIVE):
+        assert repr(compiled(x)) == repr(equal_keys_of_two_types(x))
+
+
+def test_a_format_that_shows_nothing_is_false():
+    check(lambda x: bool("%.0s" % x[0]), MIXED)  # noqa: UP031

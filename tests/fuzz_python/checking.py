@@ -68,6 +68,12 @@ def _outcome(function, arguments):
     return result, described([result, arguments], arguments[:2])
 
 
+def _has_a_huge_int(result):
+    """A compiled program raises where an int leaves 64 bits."""
+    values = result if isinstance(result, tuple) else ()
+    return any(type(value) is int and value.bit_length() > 63 for value in values)
+
+
 def check_program(source, seed):
     """Raises a TraceError if it is refused."""
     scope = _scope_of(source, seed)
@@ -79,4 +85,6 @@ def check_program(source, seed):
             result, want = _outcome(scope["f"], _arguments(seed, call))
         assert not is_mistake(result), f"{result!r} in plain Python:\n{source}"
         other, got = _outcome(compiled, _arguments(seed, call))
+        if isinstance(other, OverflowError) and _has_a_huge_int(result):
+            continue
         assert got == want, f"seed {seed}, call {call}:\n{source}\n{other!r}\n{result!r}"

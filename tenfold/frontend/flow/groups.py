@@ -21,15 +21,26 @@ from tenfold.frontend.raised import exception_of, parts_of
 from tenfold.frontend.trace import current, refuse
 from tenfold.frontend.traced import Traced
 
-# An exception is only made to be raised.
-_UNCHANGING = (tuple, slice, str, BaseException)
+_UNCHANGING = (tuple, slice, str)
 _MAPPINGS = (dict, collections.OrderedDict)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Maker:
+    """What builds a container from its items."""
+
     kind: type
     keys: tuple[Any, ...]
+
+    def __eq__(self, other: Any) -> bool:
+        return (
+            type(other) is Maker
+            and self.kind is other.kind
+            and _typed(self.keys) == _typed(other.keys)
+        )
+
+    def __hash__(self) -> int:
+        return hash(self.kind)
 
     def make(self, items: Sequence[Any]) -> Any:
         if self.kind is slice:
@@ -38,14 +49,22 @@ class Maker:
             return texts.put_together(self.keys[0], items)
         if issubclass(self.kind, tuple):
             return tuple.__new__(self.kind, items)
-        if issubclass(self.kind, BaseException):
-            return exception_of(self.kind, *items)
         if self.kind is set:
             return set(self.keys)
         if self.kind is list:
             return list(items)
         named = dict(zip(self.keys, items, strict=True))
+        if issubclass(self.kind, BaseException):
+            args, cause = named.pop("args"), named.pop("__cause__")
+            return exception_of(self.kind, args, named, cause)
         return self.kind(named) if self.kind in _MAPPINGS else instance_of(self.kind, named)
+
+
+def _typed(key: Any) -> Any:
+    """Python takes 1, 1.0 and True for one key, but a program that reads the keys can tell."""
+    if isinstance(key, tuple | frozenset):
+        return type(key), [_typed(part) for part in key]
+    return type(key), repr(key) if isinstance(key, float) else key
 
 
 def taken_apart(value: Any) -> tuple[Maker, list[Any]] | None:
@@ -65,7 +84,8 @@ def taken_apart(value: Any) -> tuple[Maker, list[Any]] | None:
     elif kind is list or issubclass(kind, tuple):
         named = dict(enumerate(tuple.__iter__(value) if kind is not list else value))
     elif issubclass(kind, BaseException):
-        named = dict(enumerate(parts_of(value)))
+        args, attributes, cause = parts_of(value)
+        named = {"args": args, "__cause__": cause, **attributes}
     elif kind in _MAPPINGS:
         named = dict(value)
     elif (

@@ -41,6 +41,8 @@ def _filled(values: Iterator[Any], field: re.Match[str]) -> str:
         return "%"
     *stars, value = itertools.islice(values, _values_taken(field))
     options, letter, widths = field["options"], field["letter"], list(map(operator.index, stars))
+    if letter in ("s", "r", "a") and not _formatted("any", f"{options}s", *widths):
+        return ""  # so that no placeholder stands for an empty text
     if isinstance(value, Traced) and not value.has_value:
         return value.text(_formatted, options + letter, *widths)
     if letter not in ("s", "r", "a"):
