@@ -11,7 +11,7 @@ A selection by a run-time mask has rules of its own, in `numpy/selections.py`.
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from functools import cache, partial
 from typing import Any, NoReturn
 
@@ -116,7 +116,7 @@ def _members_behind(function: Callable[..., Any]) -> tuple[str, ...]:
 
 def _call_on_choice(choice: OneOf, function: Any, args: tuple[Any, ...], kwargs: Any) -> Any:
     is_none_test = function in (operator.eq, operator.ne) and any(arg is None for arg in args)
-    if is_none_test:
+    if is_none_test and not any(isinstance(option, np.ndarray) for option in choice.options):
         return choice.answer(lambda option: function(option is None, True))
     if function in _ASKS_FOR_VALUES and function is not operator.contains:
         return function(choice.not_none(), *args[1:]) if choice.is_optional else choice.refuse()
@@ -226,7 +226,7 @@ def evaluate(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[s
 
 
 def _refuse(function: Callable[..., Any], operand: Traced) -> NoReturn:
-    if function in _ASKS_FOR_VALUES:
+    if isinstance(function, Hashable) and function in _ASKS_FOR_VALUES:
         _refuse_values(operand, _ASKS_FOR_VALUES[function])
     current().wanted = operand.sources
     refuse(
@@ -256,7 +256,7 @@ def _refuse_values(operand: Traced, purpose: str) -> NoReturn:
 
 
 def name_of(function: Callable[..., Any]) -> str:
-    if type(function).__hash__ is not None and function in _FORMS:
+    if isinstance(function, Hashable) and function in _FORMS:
         return _FORMS[function]
     if isinstance(function, Method | Property):
         return f"`ndarray.{function.name}`"

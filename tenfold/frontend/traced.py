@@ -75,7 +75,7 @@ def dispatch(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
 
 
 class Traced:
-    __slots__ = ("classes", "known", "path", "tag")
+    __slots__ = ("classes", "known", "may_be_alias", "path", "tag")
     PLACES: ClassVar[tuple[str, ...]] = ()
     """Its attributes that a loop or a branch may change."""
 
@@ -83,6 +83,8 @@ class Traced:
         self.classes = PLAIN
         """Each `Subclass` of ndarray that it may have; None stands for ndarray or a scalar."""
         self.known: Known | None = None
+        self.may_be_alias = False
+        """For a scalar: whether Python would have handed on an older object, as `min` does."""
         self.path: Path | None = None
         self.tag: Any = None
         """For a scalar that may have one of several types, the `Tag` that says which."""

@@ -349,3 +349,7 @@ def test_keys_keep_their_types():
 
 def test_a_format_that_shows_nothing_is_false():
     check(lambda x: bool("%.0s" % x[0]), MIXED)  # noqa: UP031
+
+
+def test_an_array_or_none_is_compared_with_none_by_element():
+    check_both(lambda x: (x * 2 if x[1] > 0 else None) == None)  # noqa: E711

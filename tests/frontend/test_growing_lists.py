@@ -4,7 +4,7 @@ import copy
 
 import numpy as np
 import pytest
-from comparing import assert_same, check_copies, compile_for_device, refusal, sample
+from comparing import assert_same, check, check_copies, compile_for_device, refusal, sample
 
 X = sample(40)
 
@@ -240,3 +240,40 @@ def test_a_loop_returns_the_list_that_it_fills():
     compiled = compile_for_device(f)
     for x in (np.arange(10_000.0), np.ones(10_000)):
         assert_same(compiled(x), f(x))
+
+
+def plus_an_array(x):
+    items = [value for value in x]
+    others = items[:]
+    items += x
+    others += x[1]
+    return items, others
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: np.block([np.eye(2) * value for value in x]),
+        lambda x: np.stack([x[:6].reshape(2, 3).T + value for value in x]).ravel("K"),
+        lambda x: np.concatenate([x[:6].reshape(2, 3).T + value for value in x]).ravel("K"),
+        lambda x: np.array([x[:6].reshape(2, 3).T + value for value in x]).ravel("K"),
+        plus_an_array,
+    ],
+)
+def test_numpy_tells_a_list_from_an_array(function):
+    check(function, np.arange(40.0))
+
+
+def assigned(x):
+    small = np.zeros(len(x), np.uint8)
+    small[:] = [int(value) for value in x]
+    return small
+
+
+@pytest.mark.parametrize("length", [4, 40])
+@pytest.mark.parametrize("function", [assigned, lambda x: np.array([int(v) for v in x], np.uint8)])
+def test_pythons_ints_must_fit(function, length):
+    compiled = check(function, x := np.full(length, 255.0))
+    x[2:4] = 300, -1
+    with pytest.raises(OverflowError, match="300 out of bounds for uint8"):
+        compiled(x)

@@ -173,3 +173,7 @@ def test_subclasses(tmp_path):
     assert mapped.tolist() == [2] * 4
     assert "MaskedArray" in refusal(lambda x: x + 1, np.ma.array([1.0, 2.0], mask=[0, 1]))
     assert "matrix" in refusal(lambda x: x * x, np.eye(2).view(np.matrix))
+
+
+def test_none_fills_floats_with_nan():
+    check(lambda x: (np.full(3, None, float) + x[0], np.full_like(x, None)), np.ones(3))

@@ -473,3 +473,24 @@ def test_compiled_special_methods():
         assert_same(both(x), x * layer.gain + (x + layer.gain) + x)
         assert_same(tenfold.compile(layer)(x), x * layer.gain)
         assert_same(tenfold.grad(lambda x: layer(x).sum())(x), np.full(3, layer.gain))
+
+
+@dataclasses.dataclass
+class Factor:
+    factor: float = 2.0
+
+    def __radd__(self, other):
+        return self.factor
+
+
+class Declining:
+    def __add__(self, other):
+        return NotImplemented
+
+
+def test_a_method_may_decline():
+    check(lambda x: (x * (Declining() + Factor()), Factor() == "auto"), sample(4))
+
+
+def test_an_unhashable_function_is_refused():
+    assert "poly1d" in refusal(lambda x: np.poly1d([1, 2, 3])(x), sample(4))

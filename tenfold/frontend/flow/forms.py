@@ -340,6 +340,7 @@ def _rebuilt_number(form: Number, values: Iterator[SSAValue]) -> Any:
     term = Term(next(values))
     term = ComplexTerm(term, Term(next(values))) if form.dtype.kind == "c" else term
     number = kinds.scalar_of(term, form.kind)
+    number.may_be_alias = True
     if form.classes != PLAIN:
         number.classes = form.classes
     if form.types:

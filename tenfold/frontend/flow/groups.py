@@ -120,7 +120,7 @@ def freeze(container: Any) -> Any:
 def stand_in(maker: Maker, items: Sequence[Any]) -> Any:
     """A copy of whichever container the program means."""
     copy = freeze(maker.make(items))
-    if not isinstance(copy, _UNCHANGING):
+    if not isinstance(copy, str):
         current_flow().plan.notes.stand_ins[id(copy)] = copy
     return copy
 

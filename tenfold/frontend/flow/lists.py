@@ -28,6 +28,7 @@ from tenfold.frontend.flow.forms import Array, Choice, Fixed, Form
 from tenfold.frontend.flow.numbers import Number
 from tenfold.frontend.flow.variants import switch
 from tenfold.frontend.leaves import map_leaves
+from tenfold.frontend.numpy.operands import check_ints_fit
 from tenfold.frontend.scalars import tags
 from tenfold.frontend.scalars.conversions import is_scalar, size_from
 from tenfold.frontend.scalars.kinds import FLOAT, scalar_of, scalar_term
@@ -46,6 +47,9 @@ _FIRST_CAPACITY = 16
 _MIN_ELEMENTS_OF_VIEW = 1024
 # These mean something else for a list than for an array.
 _OWN_OPERATORS = ("operator", "_operator", "builtins")
+_TELL_LISTS = (np.block, np.bmat, np.histogramdd, np.piecewise)
+# Their results keep the memory order of the items, where `np.array` makes C order.
+_JOINS = (np.stack, np.concatenate, np.vstack, np.hstack, np.dstack, np.column_stack)
 
 
 def item_form(values: Iterable[Any], earlier: Item | None = None) -> Item | None:
@@ -256,6 +260,7 @@ class GrowingList(Traced):
         value, *tag = (part[key] for part in self.parts)
         if isinstance(item := self._item, Number):
             number = scalar_of(scalar_term(value, item.dtype), item.kind)
+            number.may_be_alias = True
             if tag:
                 code, *whole = (scalar_term(part, part.dtype) for part in tag)
                 number.tag = tags.Tag(item.types, code, item.reach, *whole)
@@ -278,18 +283,24 @@ class GrowingList(Traced):
         is_numpy = getattr(function, "__module__", "numpy") not in _OWN_OPERATORS
         if not (hasattr(function, "__name__") and (is_numpy or is_with_array)):
             self.refuse()
+        if function in _TELL_LISTS:
+            self.refuse()
         self._require_views(False)
         converts = function in (np.array, np.asarray)
         if not converts and any(one and one.has_priority for one in self.classes):
             self.refuse("joining arrays whose class has a priority")
-        rank = len(_shape_of(self._item))
+        if converts and args[0] is self:
+            self._check_fit(args[1] if len(args) > 1 else kwargs.get("dtype"))
+        elif function is operator.setitem and args[-1] is self:
+            self._check_fit(getattr(args[0], "dtype", None))
+        rank, order = len(_shape_of(self._item)), "K" if function in _JOINS else "C"
         stacks = function is np.stack or (function is np.vstack and rank == 1)
         is_stacked = stacks and len(args) == 1 and args[0] is self and not kwargs
         if is_stacked:
             require_elements(self.shape[0], "need at least one array to stack")
 
         def call_in(dtype: np.dtype | None) -> Any:
-            array = [] if dtype is None else self._as_array(dtype)
+            array = [] if dtype is None else self._as_array(dtype, order)
             given, named = map_leaves(lambda v: array if v is self else v, (args, kwargs))
             return array if is_stacked else dispatch(function, *given, **named)
 
@@ -300,6 +311,19 @@ class GrowingList(Traced):
             is_empty = term_of(self.shape[0]) == 0
             dtypes = {None: is_empty, **{d: holds & ~is_empty for d, holds in dtypes.items()}}
         return switch({d: (holds, partial(call_in, d)) for d, holds in dtypes.items()})
+
+    def _check_fit(self, dtype: Any) -> None:
+        """NumPy casts an array to integers, but each Python int must fit."""
+        if dtype is None or np.dtype(dtype).kind not in "iu" or not self.has_python_items:
+            return
+        if self._item.dtype == INT64 and np.dtype(dtype) != INT64:
+            rows, limits = self.rows, np.iinfo(dtype)
+            is_bad = (rows < limits.min) | (rows > limits.max)
+
+            def fail() -> None:
+                check_ints_fit(self[np.argmax(is_bad)], dtype)
+
+            self._flow.when(np.any(is_bad), fail, lambda: None)
 
     def _dtypes(self) -> dict[np.dtype | None, Term]:
         """Those that an array of its items may have, each with its condition; the widest last."""
@@ -312,11 +336,11 @@ class GrowingList(Traced):
         dtypes = tags.promotions(dict(zip(types, terms, strict=True)))
         return dict(sorted(dtypes.items(), key=lambda entry: entry[0] == self._item.dtype))
 
-    def _as_array(self, dtype: np.dtype) -> Any:
+    def _as_array(self, dtype: np.dtype, order: str) -> Any:
         payload, *tag = self.parts
         is_whole = len(tag) == 2 and dtype.kind in "iu"
         array = tag[1] if is_whole else payload if dtype.kind == "c" else payload.real
-        return array.astype(dtype, "C")
+        return array.astype(dtype, order)
 
     def as_result(self) -> tuple[str, list[TracedArray]]:
         """Without its tags."""
@@ -336,7 +360,9 @@ class GrowingList(Traced):
     def __len__(self) -> int:
         self.refuse("asking for its length in Python")
 
-    def __iadd__(self, values: Iterable[Any]) -> GrowingList:
+    def __iadd__(self, values: Any) -> Any:
+        if isinstance(values, np.ndarray | np.generic):  # Python asks its `__radd__` first
+            return dispatch(operator.add, self, values)
         self.extend(values)
         return self
 

@@ -27,6 +27,8 @@ from tenfold.frontend.storage import ConstantStorage
 from tenfold.frontend.terms import constant
 from tenfold.frontend.traced import Method, TracedArray
 
+_NO_FILL = object()  # None is a value: as a float, it is NaN
+
 
 def _filled(layout: Layout, dtype: np.dtype, fill: Any) -> Any:
     if not dtype.isnative:
@@ -41,7 +43,7 @@ def _filled(layout: Layout, dtype: np.dtype, fill: Any) -> Any:
             return NotImplemented
         return TracedArray.of(fitted(value, layout.shape, dtype), layout)
     with np.errstate(all="ignore"):
-        number = None if fill is None else np.full((), fill, dtype)[()]
+        number = None if fill is _NO_FILL else np.full((), fill, dtype)[()]
     if layout.is_static:
         return TracedArray(ConstantStorage(dtype, layout, fill=number), layout, dtype)
     if number is None:
@@ -71,7 +73,7 @@ def _new_like(
     return _filled(layout, dtype, fill)
 
 
-for _name, _fill in (("empty", None), ("zeros", 0), ("ones", 1)):
+for _name, _fill in (("empty", _NO_FILL), ("zeros", 0), ("ones", 1)):
     implements(getattr(np, _name), even_on_constants=True)(partial(_new, _fill))
     implements(getattr(np, f"{_name}_like"), even_on_constants=True)(partial(_new_like, _fill))
 

@@ -142,6 +142,8 @@ def term_in(operand: Operand, dtype: np.dtype) -> Term:
 
 def fitted(value: Any, shape: Shape, dtype: np.dtype) -> Term:
     """The term that assigning `value` to an array of this shape and dtype stores."""
+    if isinstance(value, list | tuple):
+        check_ints_fit(value, dtype)
     operand = as_operand(value)
     given = shape_of(operand)
     extra = len(given) - len(shape)

@@ -25,6 +25,7 @@ from tenfold.frontend.numpy.special import from_scipy
 from tenfold.frontend.python.ambient import Ambient
 from tenfold.frontend.python.cached_properties import CachedProperties
 from tenfold.frontend.python.classes import Classes, require_undefined
+from tenfold.frontend.python.identity import identical
 from tenfold.frontend.python.kinds import MEMOISED, is_function_wrapper
 from tenfold.frontend.python.library import Library
 from tenfold.frontend.python.members import is_user_function, user_method, wraps_user_function
@@ -57,7 +58,7 @@ class Calls:
         self._guards = trace.guards
         self.watchdog = Watchdog(trace, Recursion(trace, plan), _REWRITER.is_hooked)
         self.ambient: Ambient = Ambient(trace.guards, self.watchdog)
-        self.outside = Outside(trace, self.watchdog, self.ambient, history)
+        self.outside: Outside = Outside(trace, self.watchdog, self.ambient, history)
         self.classes: Classes = Classes(trace.guards, self)
         self.cached: CachedProperties = CachedProperties(trace, self)
         self.queries = Queries(trace.guards, self.outside, self.watchdog)
@@ -255,7 +256,7 @@ _REWRITER = Rewriter(
         callee=lambda function: active_calls().callee(function),
         operand=lambda value, use: active_calls().operands.prepare(value, use),
         match_class=lambda *parts: active_calls().records.match_class(*parts),
-        identical=lambda a, b: active_calls().state.identical(a, b),
+        identical=lambda a, b: identical(active_calls().outside, a, b),
         contains=contains,
         text=marked,
     )

@@ -40,6 +40,7 @@ from tenfold.frontend.python.catalogue import (
     module_of,
     unbound,
 )
+from tenfold.frontend.python.identity import identical
 from tenfold.frontend.python.kinds import MEMOISED, RANDOM_DRAWS, is_random
 from tenfold.frontend.python.opcodes import Use
 from tenfold.frontend.python.operands import without_proxies, without_proxy
@@ -64,8 +65,8 @@ class Library:
             id(isinstance): calls.classes.is_instance,
             id(issubclass): calls.classes.is_subclass,
             id(callable): self._callable,
-            id(operator.is_): self._state.identical,
-            id(operator.is_not): lambda a, b: self._state.identical(a, b) != True,  # noqa: E712
+            id(operator.is_): functools.partial(identical, calls.outside),
+            id(operator.is_not): lambda a, b: identical(calls.outside, a, b) != True,  # noqa: E712
             id(operator.call): lambda f, /, *args, **kwargs: calls.callee(f)(*args, **kwargs),
             id(trace_gradient): trace_gradient,  # it reads objects through the hooks itself
             id(getattr): self._getattr,

@@ -1,7 +1,7 @@
 """Rewrites bytecode so that a function's calls, loads and stores go through hooks.
 
-This is the only file that emits opcodes. A hook is reached as `hook @ value`, because a binary
-operator has the same stack effect in every version of Python, and a call does not.
+This is the only file that emits opcodes. A hook is reached as `hook[value]`. Unlike a call, that
+has the same stack effect in every version of Python, and unlike `@`, it may give NotImplemented.
 """
 
 from __future__ import annotations
@@ -108,16 +108,19 @@ class _Apply:
     def __init__(self, function: Callable[[Any], Any]) -> None:
         self._function = function
 
-    def __matmul__(self, value: Any) -> Any:
+    def __getitem__(self, value: Any) -> Any:
         return self._function(value)
 
 
 Step = tuple[Any, ...]
+_SUBSCRIPT: Step = (
+    ("BINARY_SUBSCR",) if "BINARY_SUBSCR" in dis.opmap else ("BINARY_OP", BinaryOp["SUBSCR"])
+)
 
 
 def _on_top(function: Callable[[Any], Any]) -> list[Step]:
     """Replace the top of the stack with `function` of it."""
-    return [("LOAD_CONST", _Apply(function)), ("SWAP", 2), ("BINARY_OP", BinaryOp.MATRIX_MULTIPLY)]
+    return [("LOAD_CONST", _Apply(function)), ("SWAP", 2), _SUBSCRIPT]
 
 
 def _at_depth(depth: int, function: Callable[[Any], Any]) -> list[Step]:

@@ -11,11 +11,8 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from xdsl.ir import OpResult
 
-from tenfold.dialect.values import ConvertOp
 from tenfold.frontend.flow.choices import OneOf
-from tenfold.frontend.flow.groups import require_original
 from tenfold.frontend.flow.variants import for_each_type
 from tenfold.frontend.guards import Guards, Path
 from tenfold.frontend.leaves import map_leaves
@@ -32,10 +29,6 @@ from tenfold.frontend.source import is_user_class
 from tenfold.frontend.trace import current, refuse
 from tenfold.frontend.traced import (
     Traced,
-    TracedArray,
-    TracedBool,
-    TracedFloat,
-    TracedInt,
     as_number,
 )
 
@@ -241,42 +234,6 @@ class State:
     def _bound(loaded: Any, member: Any, cls: type) -> Any:
         """What `cls` gets for a member that was loaded from one of its bases."""
         return types.MethodType(loaded.__func__, cls) if type(member) is classmethod else loaded
-
-    def identical(self, a: Any, b: Any) -> Any:
-        """`a is b`. One outside value reached in two ways has two stand-ins."""
-        for choice, other in ((a, b), (b, a)):
-            if type(choice) is OneOf and a is not b:
-                return choice.answer(functools.partial(self.identical, other))
-            if a is not b and (tag := tags.tag_of(choice)) and tag.types & {bool, int, float}:
-                return for_each_type(choice, functools.partial(self.identical, other))
-        if a is not b and _may_be_one_array(a, b):
-            current().needs_unrolling(
-                "`is` cannot tell what a compiled loop or branch has handed on"
-            )
-        if a is not b and a.__class__ is b.__class__:
-            require_original(a)
-            require_original(b)
-        for carried, sentinel in ((a, b), (b, a)):
-            if type(sentinel) is float and _is_carried_float(carried):
-                return carried != carried if sentinel != sentinel else carried == sentinel
-        if {type(a), type(b)} & {TracedBool, TracedInt} and a.__class__ is b.__class__:
-            return a == b  # as in `found is True`
-        return self._outside.identical(a, b)
-
-
-def _is_carried_float(value: Any) -> bool:
-    """Such a float that equals a sentinel, like `np.nan`, is taken to be that very object."""
-    if type(value) is not TracedFloat:
-        return False
-    source = value.term.value
-    while isinstance(source.owner, ConvertOp):
-        source = source.owner.input
-    return bool(source.owner.regions) if isinstance(source, OpResult) else value.path is None
-
-
-def _may_be_one_array(*values: Any) -> bool:
-    arrays = [v for v in values if isinstance(v, TracedArray) and not v.is_scalar]
-    return len(arrays) == 2 and any(array.storage.memory.is_handed_on for array in arrays)
 
 
 def _load_once(owner: Any, name: str) -> None:

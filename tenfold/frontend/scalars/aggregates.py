@@ -39,7 +39,13 @@ def _is_reduced(value: Any) -> bool:
     return type(length) is not int or length > _SHORT
 
 
-def extreme(function: Any, /, *args: Any, key: Any = None, **options: Any) -> Any:
+def extreme(function: Any, /, *args: Any, **options: Any) -> Any:
+    if isinstance(best := _extreme(function, *args, **options), Traced):
+        best.may_be_alias = True
+    return best
+
+
+def _extreme(function: Any, /, *args: Any, key: Any = None, **options: Any) -> Any:
     """`min` or `max`. An item wins only if it beats all before it, so a NaN wins only if first."""
     if not args or (options and (len(args) > 1 or options.keys() != {"default"})):
         return NotImplemented
