@@ -97,11 +97,13 @@ def write_launcher(folder: Path, script: str) -> None:
     launcher.chmod(0o755)
 
 
-def install_nehalem(folder: Path) -> None:
-    """This Python, on the oldest CPU that NumPy's wheels run on. A later instruction traps."""
+def install_x86(model: str, folder: Path) -> None:
+    """This Python, on an older CPU. A later instruction traps."""
     if platform.machine() != "x86_64" or not shutil.which("qemu-x86_64"):
         raise Unavailable("it needs an x86-64 host with qemu-user")
-    write_launcher(folder, f'exec qemu-x86_64 -cpu Nehalem {shlex.quote(sys.executable)} "$@"')
+    write_launcher(folder, f'exec qemu-x86_64 -cpu {model} {shlex.quote(sys.executable)} "$@"')
+    if not works(folder / "bin/python", "-c", "import numpy"):
+        raise Unavailable(f"NumPy itself fails on a {model}; is OPENBLAS_CORETYPE a later CPU?")
 
 
 def install_aarch64(folder: Path) -> None:
@@ -148,7 +150,9 @@ class Setup:
 
 SETUPS = {
     "aarch64": Setup(install_aarch64, MACHINE, MACHINE + MORE_MACHINE),
-    "nehalem": Setup(install_nehalem, MACHINE[:3], MACHINE),
+    # The oldest CPU that NumPy's wheels run on, and the oldest with AVX2.
+    "nehalem": Setup(partial(install_x86, "Nehalem"), MACHINE[:3], MACHINE),
+    "haswell": Setup(partial(install_x86, "Haswell"), MACHINE[:3], MACHINE),
     "3.12-baseline": Setup(
         partial(install_native, "3.12", NEWEST),
         LANGUAGE + MACHINE + MORE_MACHINE,
