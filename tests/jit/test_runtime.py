@@ -38,6 +38,25 @@ def test_thread_count_changes_the_threads_and_not_the_result():
     assert one[0] == five[0]
 
 
+@pytest.mark.parametrize("threads", ["2", "3", "64"])
+def test_every_tile_runs_once(threads):
+    program = """
+        import ctypes
+        from tenfold.jit.cpu.runtime import runtime
+        from tenfold.jit.cpu.threads import RUN_TILES
+
+        Task = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)
+        RunTiles = ctypes.CFUNCTYPE(None, Task, ctypes.c_void_p, ctypes.c_int64)
+        run_tiles = RunTiles(runtime().services[RUN_TILES])
+        for tiles in (*range(140), 5003):
+            ran = []
+            run_tiles(Task(lambda _, tile: ran.append(tile)), None, tiles)
+            assert sorted(ran) == list(range(tiles)), tiles
+    """
+    done = run_python(program, TENFOLD_NUM_THREADS=threads)
+    assert (done.returncode, done.stderr) == (0, "")
+
+
 def test_bad_thread_count():
     done = run_python("tenfold.compile(lambda x: -x)(np.ones(2))", TENFOLD_NUM_THREADS="many")
     assert "TENFOLD_NUM_THREADS must be a positive integer" in done.stderr

@@ -245,7 +245,10 @@ class HostEmitter(_TileEmitter):
         if op.initVals:
             raise TenfoldError("tenfold cannot generate code for an scf.parallel with results")
         module = self.function.module
-        function = module.define(f"task{len(module.functions)}", None, [POINTER, I64])
+        # Otherwise LLVM may spill vectors across cache lines, or pages.
+        aligned = "alignstack(64)"
+        name = f"task{len(module.functions)}"
+        function = module.define(name, None, [POINTER, I64], attributes=aligned)
         task = _TileEmitter(function, self.machine, self.elementwise, self.code)
         block, tile = function.parameters
         captured = [self.report.status.address, self.report.details]

@@ -1,9 +1,10 @@
 """The thread pool, generated as LLVM IR so that installing tenfold needs no C compiler.
 
 A job is a task and a number of tiles. Each thread has a share of the tiles, so that it meets
-the same data on every call, and claims them one by one from an atomic counter; then it claims
-from the others' shares. The caller works too, and waits only for tiles that have been claimed,
-so a worker that is asleep or has no core delays nobody.
+the same data on every call, and claims them from an atomic counter, in runs that shrink to single
+tiles (guided self-scheduling); then it claims from the others' shares. The caller works too, and
+waits only for tiles that have been claimed, so a worker that is asleep or has no core delays
+nobody.
 
 Between another library's operations, its OpenMP threads spin on the cores for milliseconds. So a
 program that runs there has those threads do the work, in place of the pool's own.
@@ -15,7 +16,7 @@ import sys
 
 from tenfold.jit.builder import Cell, Function, Module, advance, item
 from tenfold.jit.cpu.machine import CpuMachine
-from tenfold.jit.values import I32, I64, POINTER, Type, Value
+from tenfold.jit.values import I32, I64, POINTER, Type, Value, smaller
 
 RUN_TILES, RESET_THREADS = "tenfold_run_tiles", "tenfold_reset_threads"
 RUN_TILES_ON_OPENMP, SET_OPENMP = "tenfold_run_tiles_on_openmp", "tenfold_set_openmp"
@@ -25,6 +26,10 @@ OPENMP_FUNCTIONS = ("GOMP_parallel", "omp_get_thread_num")
 MAX_THREADS = 256
 # Pauses before a waiting thread gives up its core: a few hundred microseconds.
 SPINS, SPINS_PER_YIELD = 8192, 64
+
+# A claim takes a part of what is left of a share. One for each tile is too many: with some layouts
+# of the pool's cache lines, that cost a third of the time on a Zen 5.
+CLAIM_DIVISOR, MAX_CLAIM = 4, 16
 
 AFFINITY_BYTES = 128  # of a cpu_set_t
 _LINE = 128  # bytes; room for a pthread mutex or condition, and no two fields share a cache line
@@ -145,12 +150,15 @@ def _add_work(function: Function, machine: CpuMachine) -> None:
     with function.count(me, me + threads) as turn:
         left, end = pool.share(turn % threads)
         with function.loop() as exit_if:
-            exit_if(left.atomic_get() <= 0)
-            ticket = left.atomic_update("sub", 1)
-            exit_if(ticket <= 0)
+            exit_if((seen := left.atomic_get()) <= 0)
+            wanted = smaller((seen + CLAIM_DIVISOR - 1) / CLAIM_DIVISOR, MAX_CLAIM)
+            exit_if((ticket := left.atomic_update("sub", wanted)) <= 0)
             # Read the job only now: it cannot end, and so cannot change, while a tile is claimed.
-            function.call_void(pool.task.get(), pool.captured.get(), end.get() - ticket)
-            finished.set(finished.get() + 1)
+            task, captured, first = pool.task.get(), pool.captured.get(), end.get() - ticket
+            claimed = smaller(wanted, ticket)
+            with function.count(first, first + claimed) as tile:
+                function.call_void(task, captured, tile)
+            finished.set(finished.get() + claimed)
     with function.when(finished.get() > 0):
         _finish_stores(function, machine)
         pool.done.atomic_update("add", finished.get())
