@@ -140,6 +140,7 @@ ERRORS = [
     lambda x: np.repeat(x, -1),
     lambda x: np.repeat(x, [1, 2], 0),
     lambda x: np.diff(x, -1),
+    lambda x: np.diff(x, prepend=None),
     lambda x: np.diag(x[None]),
     lambda x: sliding_window_view(x, 9, 0),
     lambda x: np.diagonal(x).fill(0),

@@ -22,6 +22,7 @@ from tenfold.frontend.numpy.joining import concatenate
 from tenfold.frontend.numpy.operands import as_array, holds_traced, layout_like, supported
 from tenfold.frontend.numpy.ranges import positions
 from tenfold.frontend.numpy.registry import implements
+from tenfold.frontend.numpy.signatures import NO_VALUE
 from tenfold.frontend.numpy.sizing import (
     as_numbers,
     as_shape,
@@ -202,7 +203,9 @@ def meshgrid(*xi: Any, copy: bool = True, sparse: bool = False, indexing: str = 
 
 
 @implements(np.diff)
-def diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = None) -> Any:
+def diff(
+    a: Any, n: int = 1, axis: int = -1, prepend: Any = NO_VALUE, append: Any = NO_VALUE
+) -> Any:
     if (n := operator.index(n)) <= 0:
         if n:
             raise ValueError(f"order must be non-negative but got {n}")
@@ -211,9 +214,11 @@ def diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = 
     if not array.ndim:
         raise ValueError("diff requires input that is at least one dimensional")
     axis = normalize_axis_index(axis, array.ndim)
-    if prepend is not None or append is not None:
+    if prepend is None or append is None:
+        raise TypeError("diff cannot subtract None: leave out `prepend` or `append` for no edge")
+    if prepend is not NO_VALUE or append is not NO_VALUE:
         edge = (*array.shape[:axis], 1, *array.shape[axis + 1 :])
-        parts = [as_array(part) for part in (prepend, array, append) if part is not None]
+        parts = [as_array(part) for part in (prepend, array, append) if part is not NO_VALUE]
         array = concatenate(
             [p if p.ndim else view_by(np.broadcast_to, p, edge) for p in parts], axis
         )

@@ -21,6 +21,7 @@ from tenfold.frontend.numpy.reducing import (
     widened,
 )
 from tenfold.frontend.numpy.registry import implements
+from tenfold.frontend.numpy.signatures import NO_VALUE
 from tenfold.frontend.numpy.special import log_sum_exp
 from tenfold.frontend.numpy.ufuncs import UFUNCS, call_ufunc
 from tenfold.frontend.numpy_versions import ACCUMULATE_BROADCASTS_TO_OUT
@@ -28,8 +29,6 @@ from tenfold.frontend.shapes import require_elements
 from tenfold.frontend.structure import scan
 from tenfold.frontend.terms import Term, select
 from tenfold.frontend.traced import TracedArray
-
-NO_VALUE: Any = np._NoValue
 
 _COMBINERS: dict[np.ufunc, str] = {
     **{np.add: "add", np.multiply: "multiply"},
