@@ -2,11 +2,11 @@
 
 import itertools
 import math
-import signal
 
 import numpy as np
 import pytest
 import scipy.special
+from alarm import interrupted_after
 from comparing import REALS, assert_same, assert_values, check_copies, compile_for_device, sample
 from xdsl.ir import Block
 
@@ -132,19 +132,11 @@ def test_a_signal_stops_an_endless_loop(monkeypatch):
         while x[0] > 0:
             x[1] += 1
 
-    def interrupt(*_):
-        raise KeyboardInterrupt
-
     monkeypatch.setattr(stretch_loops, "TRIPS_PER_LAUNCH", 16)
     compiled, x = compile_for_device(endless), np.array([1.0, 0.0])
     compiled(np.zeros(2))
-    before = signal.signal(signal.SIGALRM, interrupt)
-    try:
-        with pytest.raises(KeyboardInterrupt):
-            signal.setitimer(signal.ITIMER_REAL, 0.1)
-            compiled(x)
-    finally:
-        signal.signal(signal.SIGALRM, before)
+    with interrupted_after(0.1):
+        compiled(x)
     assert x[1] > 0
 
 

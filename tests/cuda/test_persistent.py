@@ -2,10 +2,10 @@
 
 import math
 import re
-import signal
 
 import numpy as np
 import pytest
+from alarm import interrupted_after
 from comparing import assert_values, check_copies, compile_for_device, normal, sample
 
 import tenfold
@@ -380,17 +380,9 @@ def test_a_signal_stops_an_endless_loop(size, gpu):
         while x[0] > 0:
             x[1:] += 1
 
-    def interrupt(*_):
-        raise KeyboardInterrupt
-
     compiled, x = compile_for_device(endless), np.ones(size)
     compiled(np.zeros(size))
-    before = signal.signal(signal.SIGALRM, interrupt)
-    try:
-        with pytest.raises(KeyboardInterrupt):
-            signal.setitimer(signal.ITIMER_REAL, 0.2)
-            compiled(x)
-    finally:
-        signal.signal(signal.SIGALRM, before)
+    with interrupted_after(0.2):
+        compiled(x)
     assert x[1] > 1
     compiled(np.zeros(size))
