@@ -6,6 +6,7 @@ import subprocess
 import sys
 import textwrap
 from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -190,6 +191,27 @@ def test_the_context_is_the_primary_one_and_is_left_as_it_was(real):
     finally:
         theirs.pop()
     assert_values(seen, (sample(5) + 1) * 2)
+
+
+def test_ctrl_c_leaves_no_context_current(real, monkeypatch):
+    from pycuda import driver
+
+    def interrupted_push():
+        context.push()
+        raise KeyboardInterrupt
+
+    checked = tenfold.compile(lambda x, i: x[i])
+    arguments = tenfold.tensor(sample(5), device="cuda"), np.array([3])
+    checked(*arguments)
+    gc.collect()
+    context = real._context
+    monkeypatch.setattr(real, "_context", watched := Mock(wraps=context))
+    checked(*arguments)
+    assert watched.push.call_count == 1  # not again for each copy and wait, where Ctrl-C would come
+    watched.push = interrupted_push
+    with pytest.raises(KeyboardInterrupt):
+        checked(*arguments)
+    assert driver.Context.get_current() is None
 
 
 def test_threads(real):

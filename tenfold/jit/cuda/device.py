@@ -11,6 +11,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from types import ModuleType, TracebackType
 from typing import Any
 
@@ -79,6 +80,16 @@ class _Visit(threading.local):
     is_from_other_context = False
 
 
+class _Entered(threading.local):
+    """The GPUs of one thread's open blocks, with the innermost last."""
+
+    def __init__(self) -> None:
+        self.gpus: list[Gpu] = []
+
+
+_ENTERED, _STAY = _Entered(), nullcontext()
+
+
 class Gpu:
     """Every call into the driver is made inside `with gpu:`, which works on any thread."""
 
@@ -131,18 +142,20 @@ class Gpu:
             if may_cross and streams.is_in_other_context(self._handle, self.ordinal):
                 self._driver.Context.synchronize()
                 visit.is_from_other_context = True
-            self._context.push()
         except BaseException:
             self._entries.pop()
             raise
         visit.depth += 1
-        if visit.depth == 1:
-            try:
-                if (theirs := streams.current_streams(self.ordinal)) or self._ordering.released:
-                    self._ordering.begin(theirs)
-            except BaseException as error:
-                self.__exit__(type(error), error, None)
-                raise
+        try:
+            _ENTERED.gpus += [self]
+            self._context.push()  # a signal's handler runs just after it, and may raise
+            if visit.depth == 1 and (
+                (theirs := streams.current_streams(self.ordinal)) or self._ordering.released
+            ):
+                self._ordering.begin(theirs)
+        except BaseException as error:
+            self.__exit__(type(error), error, None)
+            raise
         return self
 
     def __exit__(
@@ -157,12 +170,17 @@ class Gpu:
                 self._driver.Context.synchronize()
         finally:
             visit.depth -= 1
+            del _ENTERED.gpus[-1]
             try:
                 self._driver.Context.pop()
             finally:
                 self._entries.pop()
         if isinstance(error, self._driver.Error):
             raise self._translated(error) from None
+
+    def _current(self) -> AbstractContextManager[object]:
+        """Inside a call this does nothing, so Ctrl-C in a long loop finds nothing half done."""
+        return _STAY if self in _ENTERED.gpus[-1:] else self
 
     @property
     def stream(self) -> Any:
@@ -192,7 +210,7 @@ class Gpu:
         """Let go of memory that `others` use too, or unknown streams, once it is safe."""
         self._ordering.released.append((owner, others))
         del owner
-        with self:  # entering does it, now or when no graph is being captured
+        with self._current():  # entering does it, now or when no graph is being captured
             pass
 
     def _translated(self, error: BaseException) -> Exception:
@@ -215,7 +233,7 @@ class Gpu:
         return streams.torch_bytes(size, self.ordinal)
 
     def _allocate_anew(self, size: int) -> Buffer:
-        with self:
+        with self._current():
             self.require_no_capture("allocates memory")
             for make_room in (lambda: None, self.pool.empty, self._collect):
                 make_room()
@@ -243,11 +261,11 @@ class Gpu:
         """Freeing would end a capture."""
         if not self.is_open:
             return False
-        with self:
+        with self._current():
             return not self.is_capturing
 
     def _free(self, allocation: Any) -> None:
-        with self:
+        with self._current():
             allocation.free()
 
     def _collect(self) -> None:
@@ -259,7 +277,7 @@ class Gpu:
             torch.empty_cache()
 
     def zeros(self, size: int) -> Buffer | TorchBuffer:
-        with self:
+        with self._current():
             buffer = self.allocate(size)
             self._driver.memset_d8_async(buffer.address, 0, size, self.stream)
         return buffer
@@ -267,7 +285,7 @@ class Gpu:
     def upload(self, address: int, data: np.ndarray | bytes) -> None:
         """`data` is flat bytes, and may change as soon as this returns."""
         if len(data):
-            with self:
+            with self._current():
                 self.require_no_capture("copies data to the GPU")
                 if len(data) <= _QUEUED_UPLOAD_BYTES:
                     self._driver.memcpy_htod_async(address, bytes(data))
@@ -277,12 +295,12 @@ class Gpu:
     def download(self, data: np.ndarray, address: int) -> None:
         """Fill flat bytes, once all earlier work is done."""
         if len(data):
-            with self:
+            with self._current():
                 self.require_no_capture("needs values from the GPU")
                 self._driver.memcpy_dtoh(data, address)
 
     def copy(self, target: int, source: int, size: int) -> None:
-        with self:
+        with self._current():
             self._driver.memcpy_dtod_async(target, source, size, self.stream)
 
     def holding(self, data: np.ndarray | bytes) -> Buffer:
@@ -291,16 +309,16 @@ class Gpu:
         return buffer
 
     def new_mailbox(self) -> Mailbox:
-        with self:
+        with self._current():
             return Mailbox(self._driver)
 
     def synchronize(self) -> None:
-        with self:
+        with self._current():
             self.require_no_capture("waits for the GPU")
             self._context.synchronize()
 
     def load(self, ptx: str) -> LoadedModule:
-        with self, COMPILING:
+        with self._current(), COMPILING:
             while self._dropped and not self.is_capturing:
                 self._modules.pop(self._dropped.pop(), None)
             module = self._driver.module_from_buffer(ptx.encode())
