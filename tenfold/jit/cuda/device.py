@@ -74,9 +74,8 @@ def _started_driver() -> ModuleType:
 
 
 class _Visit(threading.local):
-    """One thread's open `with gpu:` blocks."""
+    """One thread's outermost open `with gpu:` block."""
 
-    depth = 0
     is_from_other_context = False
 
 
@@ -133,23 +132,22 @@ class Gpu:
                 "CUDA cannot be used in a process that was forked after it started: use "
                 "multiprocessing's 'spawn' or 'forkserver' method"
             )
-        visit = self._visit
+        is_outermost = self not in _ENTERED.gpus
         self._entries.append(None)
         try:
             if self._closing_thread is not None and self._is_closed_to_this_thread:
                 raise SystemExit  # a daemon thread ends quietly
-            may_cross = self.shares_by_address and not visit.depth
+            may_cross = self.shares_by_address and is_outermost
             if may_cross and streams.is_in_other_context(self._handle, self.ordinal):
                 self._driver.Context.synchronize()
-                visit.is_from_other_context = True
+                self._visit.is_from_other_context = True
         except BaseException:
             self._entries.pop()
             raise
-        visit.depth += 1
         try:
             _ENTERED.gpus += [self]
             self._context.push()  # a signal's handler runs just after it, and may raise
-            if visit.depth == 1 and (
+            if is_outermost and (
                 (theirs := streams.current_streams(self.ordinal)) or self._ordering.released
             ):
                 self._ordering.begin(theirs)
@@ -161,15 +159,14 @@ class Gpu:
     def __exit__(
         self, kind: type | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
-        visit = self._visit
+        visit, is_outermost = self._visit, _ENTERED.gpus.count(self) == 1
         try:
-            if visit.depth == 1 and self._caller.streams:
+            if is_outermost and self._caller.streams:
                 self._ordering.end()
-            if visit.depth == 1 and visit.is_from_other_context:
+            if is_outermost and visit.is_from_other_context:
                 visit.is_from_other_context = False
                 self._driver.Context.synchronize()
         finally:
-            visit.depth -= 1
             del _ENTERED.gpus[-1]
             try:
                 self._driver.Context.pop()
