@@ -15,12 +15,14 @@ from tenfold.dialect.kernels import KernelOp, RunningOp, YieldOp
 from tenfold.dialect.keys import KeyOp
 from tenfold.dialect.library import LibraryOp
 from tenfold.dialect.listing import ListPlacesOp
+from tenfold.dialect.matmul import MatmulOp
 from tenfold.dialect.persistent import PERSISTENT_OPS
 from tenfold.dialect.prefetch import PrefetchOp
+from tenfold.dialect.reductions import ReduceOp, ScanOp
 from tenfold.dialect.references import AllocOp, CheckOp, DataOp, ReadOp, ViewOp, WriteOp
+from tenfold.dialect.reindexing import IotaOp, ReindexOp
 from tenfold.dialect.scans import SCAN_OPS
 from tenfold.dialect.sizes import SizeOp
-from tenfold.dialect.structure import IotaOp, MatmulOp, ReduceOp, ReindexOp, ScanOp
 from tenfold.dialect.values import BitcastOp, BroadcastOp, ConstantOp, ConvertOp, ItemOp
 
 

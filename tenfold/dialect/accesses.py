@@ -31,8 +31,7 @@ from tenfold.dialect.kernels import KernelOp, kernels_around
 from tenfold.dialect.layout import Index, Layout, join_indices, split_indices
 from tenfold.dialect.references import verify_inside, verify_writable
 from tenfold.dialect.sizes import Size, constant_part
-from tenfold.dialect.structure import INT64
-from tenfold.dialect.types import INDEX, element_of, with_dtype
+from tenfold.dialect.types import INDEX, INT64, element_of, with_dtype
 
 if TYPE_CHECKING:
     from tenfold.dialect.formula import Masked

@@ -16,8 +16,8 @@ from xdsl.utils.exceptions import VerifyException
 from tenfold.dialect import syntax
 from tenfold.dialect.accesses import Address, AddressedOp
 from tenfold.dialect.kernels import kernels_around
+from tenfold.dialect.reductions import COMBINERS
 from tenfold.dialect.references import verify_inside, verify_writable
-from tenfold.dialect.structure import COMBINERS
 from tenfold.dialect.types import INDEX, dtype_of, element_of, kind_of
 
 

@@ -22,18 +22,12 @@ from tenfold.dialect.elementwise import ELEMENTWISE_OPS
 from tenfold.dialect.gradients import KinkOp, SurrogateOp
 from tenfold.dialect.indexed import ScatterOp
 from tenfold.dialect.layout import Layout
+from tenfold.dialect.matmul import MatmulOp
+from tenfold.dialect.reductions import ReduceOp, ScanOp, identity_of
 from tenfold.dialect.references import ReadOp, ViewOp, WriteOp, layout_of
+from tenfold.dialect.reindexing import ReindexOp, same_place
 from tenfold.dialect.sizes import Size
-from tenfold.dialect.structure import (
-    INT64,
-    MatmulOp,
-    ReduceOp,
-    ReindexOp,
-    ScanOp,
-    identity_of,
-    same_place,
-)
-from tenfold.dialect.types import Shape, dtype_of, extents_of, kind_of
+from tenfold.dialect.types import INT64, Shape, dtype_of, extents_of, kind_of
 from tenfold.dialect.values import BitcastOp, BroadcastOp, ConvertOp, ItemOp, constant_value
 
 # What memory holds outside a cotangent's mask. A sum is -0.0 only if all its terms are, so adding

@@ -41,7 +41,7 @@ from xdsl.utils.exceptions import VerifyException
 
 from tenfold.dialect import syntax
 from tenfold.dialect.layout import Index, buffer_type, join_indices, memref_type, split_indices
-from tenfold.dialect.structure import verify_combiner
+from tenfold.dialect.reductions import verify_combiner
 from tenfold.dialect.types import INDEX, dtype_of, element_type, shape_of
 
 WARP = 32

@@ -28,9 +28,9 @@ from xdsl.traits import MemoryReadEffect, MemoryWriteEffect
 from xdsl.utils.exceptions import VerifyException
 
 from tenfold.dialect import syntax
+from tenfold.dialect.reductions import verify_combiner
 from tenfold.dialect.references import layout_of, verify_writable
-from tenfold.dialect.structure import INT64, verify_combiner
-from tenfold.dialect.types import Shape, dtype_of, extents_of, shape_of, with_dtype
+from tenfold.dialect.types import INT64, Shape, dtype_of, extents_of, shape_of, with_dtype
 
 if TYPE_CHECKING:
     from tenfold.dialect.formula import Formula, Masked

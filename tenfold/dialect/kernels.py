@@ -46,7 +46,7 @@ from xdsl.utils.exceptions import VerifyException
 
 from tenfold.dialect import syntax
 from tenfold.dialect.layout import Index, join_indices, split_indices
-from tenfold.dialect.structure import verify_combiner
+from tenfold.dialect.reductions import verify_combiner
 from tenfold.dialect.types import INDEX
 
 # Marks on a fold that may run ahead of its kernel. It is the inner product of a matrix

@@ -14,7 +14,7 @@ from tenfold.dialect.layout import Layout
 from tenfold.dialect.library import Array, LibraryOp
 from tenfold.dialect.library_functions import Arguments, Slot
 from tenfold.dialect.references import ReadOp, ViewOp, root_of
-from tenfold.dialect.structure import IotaOp
+from tenfold.dialect.reindexing import IotaOp
 from tenfold.dialect.tape import Tape
 from tenfold.dialect.types import Shape, kind_of
 from tenfold.errors import TraceError

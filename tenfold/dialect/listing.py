@@ -10,8 +10,7 @@ from xdsl.irdl import IRDLOperation, irdl_op_definition, operand_def, traits_def
 from xdsl.traits import MemoryReadEffect, MemoryWriteEffect
 from xdsl.utils.exceptions import VerifyException
 
-from tenfold.dialect.structure import INT64
-from tenfold.dialect.types import BOOL, dtype_of
+from tenfold.dialect.types import BOOL, INT64, dtype_of
 
 # The elements of a mask that are read at once. Its buffer must have room for a whole last word.
 WORD = 64

@@ -30,7 +30,7 @@ from xdsl.traits import HasAncestor
 from tenfold.dialect import syntax
 from tenfold.dialect.gpu import LaunchOp
 from tenfold.dialect.layout import buffer_type
-from tenfold.dialect.structure import verify_combiner
+from tenfold.dialect.reductions import verify_combiner
 from tenfold.dialect.types import INDEX, dtype_of, element_of
 
 STATE = np.dtype(np.uint64)

@@ -21,8 +21,8 @@ from tenfold.dialect.cursor import Cursor
 from tenfold.dialect.formula import UNREACHED, Formula, Masked
 from tenfold.dialect.layout import Layout, reach_of
 from tenfold.dialect.references import root_of
+from tenfold.dialect.reindexing import IotaOp, rows_between
 from tenfold.dialect.sizes import Size
-from tenfold.dialect.structure import IotaOp, rows_between
 from tenfold.dialect.types import BOOL, dtype_of
 from tenfold.dialect.values import ConvertOp
 

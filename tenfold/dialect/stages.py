@@ -27,10 +27,12 @@ from tenfold.dialect.gradients import GradOp, SurrogateOp, VariableOp
 from tenfold.dialect.indexed import GatherOp, ScatterOp
 from tenfold.dialect.layout import Layout
 from tenfold.dialect.library import LibraryOp
+from tenfold.dialect.matmul import MatmulOp
 from tenfold.dialect.program import entry_of, overlaps_of
+from tenfold.dialect.reductions import ReduceOp, ScanOp
 from tenfold.dialect.references import AllocOp, CheckOp, DataOp, ReadOp, ViewOp, WriteOp, is_buffer
+from tenfold.dialect.reindexing import IotaOp, ReindexOp
 from tenfold.dialect.sizes import SizeOp
-from tenfold.dialect.structure import IotaOp, MatmulOp, ReduceOp, ReindexOp, ScanOp
 from tenfold.dialect.types import INDEX, dtype_of, shape_of
 from tenfold.dialect.values import BitcastOp, BroadcastOp, ConstantOp, ConvertOp, ItemOp
 from tenfold.limits import MAX_ELEMENTS, MAX_RANK

@@ -27,6 +27,7 @@ Shape = tuple[int, ...]
 Shaped = TensorType | VectorType | MemRefType
 
 INDEX = IndexType()
+INT64 = np.dtype(np.int64)
 BOOL = np.dtype(np.bool_)
 
 # Signed integers are spelled signless (i32), so that upstream ops accept them.

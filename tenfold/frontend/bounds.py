@@ -15,8 +15,7 @@ from xdsl.ir import SSAValue
 
 from tenfold.dialect.elementwise import ElementwiseOp
 from tenfold.dialect.sizes import Size, age_of, exact_quotient, is_static
-from tenfold.dialect.structure import INT64
-from tenfold.dialect.types import dtype_of
+from tenfold.dialect.types import INT64, dtype_of
 from tenfold.dialect.values import ConvertOp, constant_value
 from tenfold.frontend.terms import Term, apply, constant
 from tenfold.frontend.trace import current

@@ -13,8 +13,8 @@ import numpy as np
 from tenfold.dialect import library_gradients
 from tenfold.dialect.gradients import GradOp
 from tenfold.dialect.library import LibraryOp
+from tenfold.dialect.reductions import ScanOp
 from tenfold.dialect.sizes import NotStatic, Size
-from tenfold.dialect.structure import ScanOp
 from tenfold.dialect.types import extents_of, kind_of
 from tenfold.frontend.flow.choices import as_one_number
 from tenfold.frontend.guards import Guards, Path

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from tenfold.dialect.layout import broadcast_shape
+from tenfold.dialect.reindexing import ReindexOp
 from tenfold.dialect.sizes import Size, age_of, is_static
-from tenfold.dialect.structure import INT64, ReindexOp
-from tenfold.dialect.types import Shape
+from tenfold.dialect.types import INT64, Shape
 from tenfold.frontend import bounds
 from tenfold.frontend.bounds import record, term_of
 from tenfold.frontend.terms import Term, apply, check, emit, select

@@ -9,15 +9,10 @@ from xdsl.ir import SSAValue
 
 from tenfold.dialect.elementwise import ElementwiseOp
 from tenfold.dialect.layout import Layout
+from tenfold.dialect.matmul import MatmulOp
+from tenfold.dialect.reductions import ReduceOp, ScanOp
 from tenfold.dialect.references import ReadOp
-from tenfold.dialect.structure import (
-    IotaOp,
-    MatmulOp,
-    ReduceOp,
-    ReindexOp,
-    ScanOp,
-    rows_between,
-)
+from tenfold.dialect.reindexing import IotaOp, ReindexOp, rows_between
 from tenfold.dialect.types import Shape, dtype_of, shape_of, tensor_type
 from tenfold.dialect.values import BroadcastOp, CastOp
 from tenfold.frontend.terms import ComplexTerm, Term, common_shape, emit

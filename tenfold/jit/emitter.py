@@ -24,9 +24,10 @@ from tenfold.dialect.indexed import GatherOp
 from tenfold.dialect.keys import KeyOp
 from tenfold.dialect.layout import Index
 from tenfold.dialect.primitives import PRIMITIVES
+from tenfold.dialect.reductions import ReduceOp
 from tenfold.dialect.references import CheckOp
+from tenfold.dialect.reindexing import IotaOp
 from tenfold.dialect.sizes import SizeOp
-from tenfold.dialect.structure import IotaOp, ReduceOp
 from tenfold.dialect.types import Shape, attribute_number, dtype_of, shape_of
 from tenfold.dialect.values import BitcastOp, ConstantOp, ConvertOp
 from tenfold.errors import TenfoldError

@@ -25,6 +25,7 @@ from tenfold.dialect.gradients import SurrogateOp
 from tenfold.dialect.indexed import GatherOp, ScatterOp
 from tenfold.dialect.layout import Layout
 from tenfold.dialect.library import LibraryOp
+from tenfold.dialect.matmul import MatmulOp
 from tenfold.dialect.references import (
     AllocOp,
     CheckOp,
@@ -34,8 +35,8 @@ from tenfold.dialect.references import (
     layout_of,
     root_of,
 )
+from tenfold.dialect.reindexing import IotaOp, ReindexOp
 from tenfold.dialect.sizes import Size
-from tenfold.dialect.structure import IotaOp, MatmulOp, ReindexOp
 from tenfold.dialect.types import Shape, extents_of
 from tenfold.dialect.values import BroadcastOp
 from tenfold.limits import MAX_ELEMENTS

@@ -22,9 +22,11 @@ from tenfold.dialect.elementwise import ELEMENTWISE_OPS, ElementwiseOp
 from tenfold.dialect.indexed import GatherOp, ScatterOp
 from tenfold.dialect.kernels import MATMUL, KernelOp, YieldOp
 from tenfold.dialect.layout import Index
+from tenfold.dialect.matmul import MatmulOp
+from tenfold.dialect.reductions import ReduceOp, identity_of
 from tenfold.dialect.references import ReadOp, layout_of, root_of
+from tenfold.dialect.reindexing import IotaOp, ReindexOp
 from tenfold.dialect.sizes import is_static
-from tenfold.dialect.structure import IotaOp, MatmulOp, ReduceOp, ReindexOp, identity_of
 from tenfold.dialect.types import (
     BOOL,
     INDEX,

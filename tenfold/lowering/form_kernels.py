@@ -21,9 +21,9 @@ from tenfold.dialect.indexed import ScatterOp
 from tenfold.dialect.kernels import KernelOp, RunningOp
 from tenfold.dialect.layout import Layout
 from tenfold.dialect.library import LibraryOp
+from tenfold.dialect.reductions import ScanOp
 from tenfold.dialect.references import CheckOp, ViewOp, WriteOp, root_of
 from tenfold.dialect.sizes import Size
-from tenfold.dialect.structure import ScanOp
 from tenfold.dialect.types import extents_of
 from tenfold.lowering.aliasing import Aliasing, roots_written_by
 from tenfold.lowering.elements import Body, new_space

@@ -14,7 +14,7 @@ from tenfold.dialect.flow import blocks_of
 from tenfold.dialect.indexed import GatherOp
 from tenfold.dialect.layout import Layout
 from tenfold.dialect.references import AllocOp, ReadOp, ViewOp, WriteOp, layout_of, root_of
-from tenfold.dialect.structure import rows_between
+from tenfold.dialect.reindexing import rows_between
 from tenfold.lowering.aliasing import Aliasing
 from tenfold.lowering.function_pass import FunctionPass
 from tenfold.lowering.tensors import reindexed

@@ -21,8 +21,7 @@ from tenfold.dialect.flow import host_ops
 from tenfold.dialect.kernels import KernelOp, RunningOp
 from tenfold.dialect.references import AllocOp
 from tenfold.dialect.sizes import Size
-from tenfold.dialect.structure import INT64
-from tenfold.dialect.types import BOOL, dtype_of
+from tenfold.dialect.types import BOOL, INT64, dtype_of
 from tenfold.dialect.values import ConvertOp
 
 

@@ -30,8 +30,8 @@ from tenfold.dialect.elementwise import ELEMENTWISE_OPS, primitive_of
 from tenfold.dialect.indexed import GatherOp
 from tenfold.dialect.layout import Index, buffer_type, join_indices, memref_type, split_indices
 from tenfold.dialect.primitives import PRIMITIVES
+from tenfold.dialect.reductions import identity_of
 from tenfold.dialect.references import AllocOp
-from tenfold.dialect.structure import identity_of
 from tenfold.dialect.syntax import memref_of, numbers
 from tenfold.dialect.types import INDEX, dtype_of, kind_of
 

@@ -32,8 +32,7 @@ from tenfold.dialect.kernels import (
     kernels_around,
 )
 from tenfold.dialect.layout import Index
-from tenfold.dialect.structure import INT64
-from tenfold.dialect.types import dtype_of
+from tenfold.dialect.types import INT64, dtype_of
 from tenfold.lowering import loops
 from tenfold.lowering.function_pass import FunctionPass
 

@@ -11,8 +11,9 @@ from bisect import bisect_right
 from xdsl.ir import Operation, SSAValue
 
 from tenfold.dialect.indexed import GatherOp
+from tenfold.dialect.matmul import MatmulOp
+from tenfold.dialect.reductions import ReduceOp
 from tenfold.dialect.references import AllocOp, ReadOp, root_of
-from tenfold.dialect.structure import MatmulOp, ReduceOp
 from tenfold.lowering.tensors import View, is_tensor, likely_size, users_of
 
 # Each loop in a kernel has its own code, and a product its own buffers too.

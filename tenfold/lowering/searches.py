@@ -15,8 +15,8 @@ from tenfold.dialect.accesses import Address, PositionOp
 from tenfold.dialect.cursor import Cursor
 from tenfold.dialect.elementwise import ELEMENTWISE_OPS
 from tenfold.dialect.kernels import KernelOp
-from tenfold.dialect.structure import INT64, identity_of
-from tenfold.dialect.types import BOOL, INDEX, dtype_of
+from tenfold.dialect.reductions import identity_of
+from tenfold.dialect.types import BOOL, INDEX, INT64, dtype_of
 from tenfold.dialect.values import ConvertOp, constant_value
 from tenfold.lowering import loops
 

@@ -22,8 +22,10 @@ from tenfold.dialect.flow import blocks_of
 from tenfold.dialect.indexed import GatherOp, ScatterOp
 from tenfold.dialect.layout import Layout
 from tenfold.dialect.library import LibraryOp
+from tenfold.dialect.matmul import MatmulOp
+from tenfold.dialect.reductions import ReduceOp, ScanOp
 from tenfold.dialect.references import AllocOp, ReadOp, WriteOp, layout_of, root_of
-from tenfold.dialect.structure import MatmulOp, ReduceOp, ReindexOp, ScanOp
+from tenfold.dialect.reindexing import ReindexOp
 from tenfold.dialect.types import dtype_of, extents_of, kind_of
 from tenfold.dialect.values import CastOp, ConvertOp
 from tenfold.lowering.aliasing import Aliasing

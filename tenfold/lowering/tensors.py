@@ -10,9 +10,11 @@ from xdsl.ir import Operation, SSAValue
 
 from tenfold.dialect.elementwise import ELEMENTWISE_OPS
 from tenfold.dialect.layout import Layout, reach_of
+from tenfold.dialect.matmul import MatmulOp
+from tenfold.dialect.reductions import ReduceOp
 from tenfold.dialect.references import ReadOp, layout_of
+from tenfold.dialect.reindexing import ReindexOp
 from tenfold.dialect.sizes import Size
-from tenfold.dialect.structure import MatmulOp, ReduceOp, ReindexOp
 from tenfold.dialect.types import Shape, shape_of
 from tenfold.dialect.values import BroadcastOp, constant_value
 

@@ -28,9 +28,10 @@ from tenfold.dialect.gpu import ACCESS_BYTES, ALIGNED
 from tenfold.dialect.indexed import GatherOp
 from tenfold.dialect.kernels import ACROSS, MAY_BE_TINY, granule_of
 from tenfold.dialect.layout import Index, buffer_type, join_indices
+from tenfold.dialect.reductions import ReduceOp
 from tenfold.dialect.references import CheckOp
-from tenfold.dialect.structure import INT64, IotaOp, ReduceOp
-from tenfold.dialect.types import BOOL, INDEX, dtype_of, shape_of, vector_type
+from tenfold.dialect.reindexing import IotaOp
+from tenfold.dialect.types import BOOL, INDEX, INT64, dtype_of, shape_of, vector_type
 from tenfold.dialect.values import CastOp
 from tenfold.lowering import loops, vectors
 from tenfold.lowering.function_pass import FunctionPass

@@ -7,8 +7,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from tenfold.dialect.layout import Layout
+from tenfold.dialect.reductions import identity_of
 from tenfold.dialect.sizes import is_static
-from tenfold.dialect.structure import INT64, identity_of
+from tenfold.dialect.types import INT64
 from tenfold.frontend.bounds import is_at_most, larger
 from tenfold.frontend.shapes import MAX_ELEMENTS
 from tenfold.frontend.structure import reduce, viewed

@@ -12,7 +12,7 @@ from xdsl.dialects.builtin import i64
 from xdsl.ir import SSAValue
 
 from tenfold.dialect.sizes import Size
-from tenfold.dialect.structure import INT64
+from tenfold.dialect.types import INT64
 from tenfold.frontend.bounds import assume, is_bounded, record, size_interval, size_of
 from tenfold.frontend.scalars.kinds import scalar_term
 from tenfold.frontend.terms import Term

@@ -17,8 +17,7 @@ from xdsl.ir import OpResult, SSAValue
 
 from tenfold.dialect.layout import Layout, expect, spacing_of
 from tenfold.dialect.references import AllocOp, ViewOp
-from tenfold.dialect.structure import INT64
-from tenfold.dialect.types import part_dtype
+from tenfold.dialect.types import INT64, part_dtype
 from tenfold.frontend.bounds import assume, size_of, term_of
 from tenfold.frontend.flow import groups
 from tenfold.frontend.flow.choices import OneOf

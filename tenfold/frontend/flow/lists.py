@@ -18,8 +18,7 @@ import numpy as np
 
 from tenfold.dialect.layout import Layout
 from tenfold.dialect.sizes import Size, is_static
-from tenfold.dialect.structure import INT64
-from tenfold.dialect.types import BOOL
+from tenfold.dialect.types import BOOL, INT64
 from tenfold.frontend.bounds import assume, is_at_most, larger, size_of, smaller, term_of
 from tenfold.frontend.flow import forms
 from tenfold.frontend.flow.choices import OneOf

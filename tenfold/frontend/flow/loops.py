@@ -15,8 +15,7 @@ from xdsl.dialects.builtin import TensorType
 from xdsl.ir import Block, Operation, Region, SSAValue
 
 from tenfold.dialect.sizes import Size
-from tenfold.dialect.structure import INT64
-from tenfold.dialect.types import BOOL
+from tenfold.dialect.types import BOOL, INT64
 from tenfold.errors import TraceError
 from tenfold.frontend import bounds
 from tenfold.frontend.flow import counters, forms

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tenfold.dialect.structure import INT64
+from tenfold.dialect.types import INT64
 from tenfold.frontend.scalars import kinds, tags
 from tenfold.frontend.terms import Term
 from tenfold.frontend.traced import PLAIN, Traced, TracedInt

@@ -17,9 +17,8 @@ from xdsl.ir import Region, SSAValue
 from tenfold.dialect.library import Array, LibraryOp
 from tenfold.dialect.library_functions import RAISE, Arguments, Slot
 from tenfold.dialect.references import CheckOp
-from tenfold.dialect.structure import INT64
 from tenfold.dialect.syntax import printable
-from tenfold.dialect.types import BOOL
+from tenfold.dialect.types import BOOL, INT64
 from tenfold.frontend.flow.choices import OneOf
 from tenfold.frontend.numpy.masks import Selection
 from tenfold.frontend.numpy.operands import as_array

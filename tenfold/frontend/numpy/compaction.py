@@ -8,8 +8,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from tenfold.dialect.layout import Layout
-from tenfold.dialect.structure import INT64
-from tenfold.dialect.types import BOOL
+from tenfold.dialect.types import BOOL, INT64
 from tenfold.frontend import bounds
 from tenfold.frontend.numpy.operands import as_array
 from tenfold.frontend.numpy.registry import implements

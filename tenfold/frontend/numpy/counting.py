@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tenfold.dialect.layout import Layout
-from tenfold.dialect.structure import INT64
+from tenfold.dialect.types import INT64
 from tenfold.frontend import bounds
 from tenfold.frontend.numpy.operands import as_array
 from tenfold.frontend.numpy.registry import implements

@@ -8,7 +8,7 @@ import numpy as np
 
 from tenfold.dialect.layout import Layout
 from tenfold.dialect.sizes import is_static
-from tenfold.dialect.structure import INT64
+from tenfold.dialect.types import INT64
 from tenfold.frontend.bounds import is_at_most, term_of
 from tenfold.frontend.numpy.keys import Key
 from tenfold.frontend.numpy.operands import as_array, result_layout, supported

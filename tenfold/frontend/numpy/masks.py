@@ -22,8 +22,7 @@ from tenfold.dialect.indexed import GatherOp
 from tenfold.dialect.layout import Layout
 from tenfold.dialect.references import ReadOp, root_of
 from tenfold.dialect.sizes import is_static
-from tenfold.dialect.structure import INT64
-from tenfold.dialect.types import Shape
+from tenfold.dialect.types import INT64, Shape
 from tenfold.frontend.numpy.byte_order import in_byte_order
 from tenfold.frontend.numpy.compaction import count_of, nonzero, true_places
 from tenfold.frontend.numpy.creation import copy_method

@@ -14,7 +14,7 @@ import numpy as np
 
 from tenfold.dialect.layout import Layout
 from tenfold.dialect.sizes import is_static
-from tenfold.dialect.structure import INT64
+from tenfold.dialect.types import INT64
 from tenfold.frontend import bounds
 from tenfold.frontend.numpy.sizing import section
 from tenfold.frontend.storage import in_parts

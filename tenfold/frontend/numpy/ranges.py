@@ -6,8 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tenfold.dialect.structure import INT64
-from tenfold.dialect.types import Shape
+from tenfold.dialect.types import INT64, Shape
 from tenfold.frontend.bounds import divided_up, is_at_most, larger, size_of, term_of
 from tenfold.frontend.numpy.operands import as_operand, is_weak, ordered_layout, supported, term_in
 from tenfold.frontend.numpy.registry import implements

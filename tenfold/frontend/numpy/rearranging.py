@@ -13,8 +13,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from tenfold.dialect.layout import Layout
 from tenfold.dialect.sizes import is_static
-from tenfold.dialect.structure import INT64
-from tenfold.dialect.types import Shape
+from tenfold.dialect.types import INT64, Shape
 from tenfold.frontend.bounds import assume, is_at_most, larger, size_of, symbol_for, term_of
 from tenfold.frontend.leaves import leaves_of
 from tenfold.frontend.numpy.creation import copy_method

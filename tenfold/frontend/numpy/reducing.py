@@ -10,8 +10,8 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from tenfold.dialect.layout import Layout
+from tenfold.dialect.reductions import identity_of
 from tenfold.dialect.sizes import Size
-from tenfold.dialect.structure import identity_of
 from tenfold.dialect.types import BOOL, kind_of, part_dtype
 from tenfold.frontend.bounds import is_at_most
 from tenfold.frontend.numpy.operands import as_array, result_layout, supported

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from tenfold.dialect.sizes import is_static
-from tenfold.dialect.structure import INT64
+from tenfold.dialect.types import INT64
 from tenfold.frontend.bounds import is_at_most, smaller, term_of
 from tenfold.frontend.numpy.library.calls import call_library
 from tenfold.frontend.numpy.operands import (

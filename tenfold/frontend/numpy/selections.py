@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from tenfold.dialect.structure import identity_of
+from tenfold.dialect.reductions import identity_of
 from tenfold.dialect.types import kind_of
 from tenfold.frontend.bounds import is_at_most
 from tenfold.frontend.leaves import leaves_of

@@ -12,8 +12,7 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from tenfold.dialect.layout import Layout
 from tenfold.dialect.sizes import is_static
-from tenfold.dialect.structure import INT64
-from tenfold.dialect.types import BOOL
+from tenfold.dialect.types import BOOL, INT64
 from tenfold.frontend.bounds import is_at_most, term_of
 from tenfold.frontend.numpy.creation import astype
 from tenfold.frontend.numpy.joining import concatenate

@@ -22,8 +22,7 @@ from tenfold.dialect.cursor import comparison_of, known_index
 from tenfold.dialect.elementwise import primitive_of
 from tenfold.dialect.primitives import SCIPY_UFUNCS
 from tenfold.dialect.sizes import SizeOp
-from tenfold.dialect.structure import INT64
-from tenfold.dialect.types import INDEX, attribute_number, dtype_of, kind_of
+from tenfold.dialect.types import INDEX, INT64, attribute_number, dtype_of, kind_of
 from tenfold.dialect.values import BitcastOp, ConstantOp, ConvertOp
 from tenfold.errors import TenfoldError
 from tenfold.jit.library_forms import dtype_named

@@ -18,8 +18,7 @@ from tenfold.dialect.layout import Index, Layout
 from tenfold.dialect.listing import WORD, ListPlacesOp
 from tenfold.dialect.references import root_of
 from tenfold.dialect.sizes import Size
-from tenfold.dialect.structure import INT64
-from tenfold.dialect.types import BOOL
+from tenfold.dialect.types import BOOL, INT64
 from tenfold.lowering.function_pass import SizedPass
 from tenfold.lowering.listings import listings_in
 

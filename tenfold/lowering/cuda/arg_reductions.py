@@ -18,7 +18,8 @@ from tenfold.dialect.flow import host_ops
 from tenfold.dialect.formula import Formula
 from tenfold.dialect.keys import KEY, KEYED, KeyOp
 from tenfold.dialect.layout import Layout
-from tenfold.dialect.structure import IotaOp, ReduceOp, ReindexOp, identity_of
+from tenfold.dialect.reductions import ReduceOp, identity_of
+from tenfold.dialect.reindexing import IotaOp, ReindexOp
 from tenfold.dialect.types import Shape, dtype_of, extents_of, kind_of
 from tenfold.dialect.values import ConvertOp, ItemOp, constant_value
 from tenfold.lowering import loops

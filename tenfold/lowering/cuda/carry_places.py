@@ -21,7 +21,7 @@ from xdsl.rewriter import Rewriter
 
 from tenfold.dialect.cursor import Cursor, erase_unused
 from tenfold.dialect.keys import KEY, KeyOp
-from tenfold.dialect.structure import ReduceOp, identity_of
+from tenfold.dialect.reductions import ReduceOp, identity_of
 from tenfold.dialect.types import dtype_of, shape_of
 from tenfold.dialect.values import ConvertOp
 from tenfold.lowering import loops

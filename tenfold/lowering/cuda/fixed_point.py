@@ -12,8 +12,7 @@ import math
 import numpy as np
 from xdsl.ir import SSAValue
 
-from tenfold.dialect.structure import INT64
-from tenfold.dialect.types import dtype_of
+from tenfold.dialect.types import INT64, dtype_of
 from tenfold.lowering.cuda.scatter_steps import Place, Scatter, Step
 
 _FLOAT64 = np.dtype(np.float64)

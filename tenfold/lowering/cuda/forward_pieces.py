@@ -25,8 +25,8 @@ from tenfold.dialect.formula import Formula
 from tenfold.dialect.indexed import GatherOp
 from tenfold.dialect.layout import Layout
 from tenfold.dialect.references import AllocOp, ReadOp, ViewOp, WriteOp, layout_of, root_of
+from tenfold.dialect.reindexing import IotaOp, ReindexOp, rows_between
 from tenfold.dialect.sizes import Size, exact_quotient, is_static
-from tenfold.dialect.structure import IotaOp, ReindexOp, rows_between
 from tenfold.dialect.types import Shape, dtype_of, extents_of
 from tenfold.dialect.values import BroadcastOp, ConvertOp
 from tenfold.lowering.aliasing import Aliasing

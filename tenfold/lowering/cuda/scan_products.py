@@ -9,7 +9,8 @@ from xdsl.dialects.func import FuncOp
 from tenfold.dialect.cursor import Cursor, erase
 from tenfold.dialect.flow import host_ops
 from tenfold.dialect.formula import Formula
-from tenfold.dialect.structure import IotaOp, ReduceOp
+from tenfold.dialect.reductions import ReduceOp
+from tenfold.dialect.reindexing import IotaOp
 from tenfold.lowering.function_pass import FunctionPass
 
 

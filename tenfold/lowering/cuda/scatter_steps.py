@@ -20,9 +20,9 @@ from tenfold.dialect.cursor import Cursor
 from tenfold.dialect.elementwise import ELEMENTWISE_OPS, ElementwiseOp
 from tenfold.dialect.kernels import KernelOp, RunningOp
 from tenfold.dialect.layout import Index, Layout
+from tenfold.dialect.reductions import COMBINERS
 from tenfold.dialect.references import AllocOp, CheckOp, root_of
 from tenfold.dialect.sizes import Size, SizeOp
-from tenfold.dialect.structure import COMBINERS
 from tenfold.dialect.types import dtype_of
 from tenfold.dialect.values import BitcastOp, ConvertOp
 from tenfold.lowering.aliasing import Aliasing

@@ -16,9 +16,9 @@ from tenfold.dialect.cursor import Cursor, erase
 from tenfold.dialect.flow import host_ops
 from tenfold.dialect.formula import Formula
 from tenfold.dialect.kernels import KernelOp
+from tenfold.dialect.reductions import identity_of
 from tenfold.dialect.sizes import Size
-from tenfold.dialect.structure import INT64, identity_of
-from tenfold.dialect.types import dtype_of, kind_of
+from tenfold.dialect.types import INT64, dtype_of, kind_of
 from tenfold.dialect.values import ConvertOp
 from tenfold.lowering.aliasing import Aliasing
 from tenfold.lowering.cuda.fixed_point import add_in_fixed_point

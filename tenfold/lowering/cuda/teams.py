@@ -21,8 +21,8 @@ from tenfold.dialect.cursor import Cursor, erase
 from tenfold.dialect.elementwise import primitive_of
 from tenfold.dialect.gpu import UNROLLED, AllReduceOp, ExchangeOp, RowClass
 from tenfold.dialect.layout import Index
+from tenfold.dialect.reductions import COMBINERS, ReduceOp
 from tenfold.dialect.references import CheckOp
-from tenfold.dialect.structure import COMBINERS, ReduceOp
 from tenfold.dialect.types import dtype_of, kind_of
 from tenfold.lowering import loops
 from tenfold.lowering.cuda.nests import is_outside

@@ -17,7 +17,9 @@ from tenfold.dialect.cursor import Cursor, erase
 from tenfold.dialect.flow import block_of, blocks_of
 from tenfold.dialect.formula import Formula
 from tenfold.dialect.gradients import PassingOp
-from tenfold.dialect.structure import MatmulOp, ReduceOp, ReindexOp, ScanOp
+from tenfold.dialect.matmul import MatmulOp
+from tenfold.dialect.reductions import ReduceOp, ScanOp
+from tenfold.dialect.reindexing import ReindexOp
 from tenfold.dialect.values import BroadcastOp, ConvertOp
 from tenfold.lowering.carrying import at_start, op_around
 from tenfold.lowering.grad.activity import Read

@@ -25,8 +25,8 @@ from tenfold.dialect.formula import Formula
 from tenfold.dialect.gradients import GradOp
 from tenfold.dialect.layout import Layout
 from tenfold.dialect.program import overlaps_of
+from tenfold.dialect.reductions import ReduceOp
 from tenfold.dialect.shadow import positions
-from tenfold.dialect.structure import ReduceOp
 from tenfold.dialect.values import BroadcastOp, ItemOp
 from tenfold.lowering.grad.activity import Activity, Families
 from tenfold.lowering.grad.rereads import rereads

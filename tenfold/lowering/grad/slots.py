@@ -24,8 +24,7 @@ from tenfold.dialect.layout import Layout
 from tenfold.dialect.references import AllocOp, layout_of, root_of
 from tenfold.dialect.shadow import load, store
 from tenfold.dialect.sizes import Size
-from tenfold.dialect.structure import INT64
-from tenfold.dialect.types import dtype_of, extents_of
+from tenfold.dialect.types import INT64, dtype_of, extents_of
 from tenfold.lowering.carrying import (
     Values,
     add_arguments,

@@ -21,7 +21,7 @@ from xdsl.utils.disjoint_set import DisjointSet
 
 from tenfold.dialect.elementwise import ElementwiseOp
 from tenfold.dialect.gradients import SurrogateOp
-from tenfold.dialect.structure import ReduceOp
+from tenfold.dialect.reductions import ReduceOp
 from tenfold.dialect.types import extents_of
 from tenfold.dialect.values import BroadcastOp, ConvertOp, ItemOp, constant_value
 from tenfold.lowering.grad.activity import is_float

@@ -12,8 +12,9 @@ from tenfold.dialect.accesses import ClampOp
 from tenfold.dialect.cursor import comparison_of
 from tenfold.dialect.elementwise import ELEMENTWISE_OPS, primitive_of
 from tenfold.dialect.primitives import PRIMITIVES
+from tenfold.dialect.reductions import ReduceOp
+from tenfold.dialect.reindexing import IotaOp
 from tenfold.dialect.sizes import SizeOp
-from tenfold.dialect.structure import IotaOp, ReduceOp
 from tenfold.dialect.types import INDEX, attribute_number, kind_of, shape_of
 from tenfold.dialect.values import BitcastOp, ConstantOp, ConvertOp
 

@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 from torch.fx import Node
 
-from tenfold.dialect.structure import INT64
-from tenfold.dialect.types import kind_of
+from tenfold.dialect.types import INT64, kind_of
 from tenfold.frontend.structure import iota
 from tenfold.frontend.terms import Term
 from tenfold.frontend.torch.aten.table import aten, prims, rule

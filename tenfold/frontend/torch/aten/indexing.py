@@ -10,8 +10,7 @@ import numpy as np
 import torch
 from torch.fx import Node
 
-from tenfold.dialect.structure import INT64
-from tenfold.dialect.types import BOOL, Shape
+from tenfold.dialect.types import BOOL, INT64, Shape
 from tenfold.frontend.numpy.reducing import combiner_for, widened
 from tenfold.frontend.structure import iota
 from tenfold.frontend.terms import Term, apply, check, constant, select

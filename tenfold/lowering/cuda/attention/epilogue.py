@@ -16,7 +16,7 @@ from tenfold.dialect.cursor import Cursor
 from tenfold.dialect.fragments import FmaxOp, is_mma_dtype
 from tenfold.dialect.gpu import BarrierOp
 from tenfold.dialect.layout import Index
-from tenfold.dialect.structure import ReduceOp
+from tenfold.dialect.reductions import ReduceOp
 from tenfold.dialect.types import dtype_of
 from tenfold.lowering import loops
 from tenfold.lowering.cuda.attention.cores import Cores

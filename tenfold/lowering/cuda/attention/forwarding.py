@@ -13,8 +13,9 @@ from xdsl.ir import Operation, SSAValue
 
 from tenfold.dialect.cursor import Cursor, erase
 from tenfold.dialect.layout import Layout
+from tenfold.dialect.matmul import MatmulOp
 from tenfold.dialect.references import AllocOp, ReadOp, ViewOp, WriteOp, layout_of, root_of
-from tenfold.dialect.structure import MatmulOp, ReindexOp, rows_between
+from tenfold.dialect.reindexing import ReindexOp, rows_between
 from tenfold.lowering.cuda.attention.patterns import MAX_OPS
 from tenfold.lowering.tensors import is_tensor
 

@@ -28,8 +28,9 @@ from tenfold.dialect.flow import host_ops
 from tenfold.dialect.fragments import FLOAT32, MMA_SM, is_mma_dtype
 from tenfold.dialect.kernels import ATTENTION, KernelOp, YieldOp
 from tenfold.dialect.layout import Layout
+from tenfold.dialect.matmul import MatmulOp
 from tenfold.dialect.references import AllocOp, ReadOp, WriteOp, layout_of, root_of
-from tenfold.dialect.structure import IotaOp, MatmulOp
+from tenfold.dialect.reindexing import IotaOp
 from tenfold.dialect.types import INDEX, dtype_of, extents_of
 from tenfold.dialect.values import ConvertOp
 from tenfold.lowering.aliasing import Aliasing, roots_written_by

@@ -38,8 +38,8 @@ from tenfold.dialect.fragments import (
 from tenfold.dialect.gpu import BarrierOp, ExchangeOp, SharedOp
 from tenfold.dialect.kernels import ATTENTION
 from tenfold.dialect.layout import Index
-from tenfold.dialect.structure import INT64, IotaOp
-from tenfold.dialect.types import dtype_of, shape_of, vector_type
+from tenfold.dialect.reindexing import IotaOp
+from tenfold.dialect.types import INT64, dtype_of, shape_of, vector_type
 from tenfold.lowering import loops
 from tenfold.lowering.cuda.attention.cores import Cores, PlainCores, TensorCores, joined
 from tenfold.lowering.cuda.attention.epilogue import Epilogue

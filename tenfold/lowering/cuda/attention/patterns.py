@@ -16,7 +16,9 @@ from xdsl.ir import Block, Operation, SSAValue
 
 from tenfold.dialect.accesses import Address
 from tenfold.dialect.elementwise import ELEMENTWISE_OPS, ElementwiseOp
-from tenfold.dialect.structure import MatmulOp, ReduceOp, ReindexOp
+from tenfold.dialect.matmul import MatmulOp
+from tenfold.dialect.reductions import ReduceOp
+from tenfold.dialect.reindexing import ReindexOp
 from tenfold.dialect.types import INDEX, dtype_of, extents_of, kind_of
 from tenfold.dialect.values import ConvertOp, constant_value
 from tenfold.lowering.elements import Point, beneath_views

@@ -29,8 +29,8 @@ from tenfold.dialect.gemm import GemmOp
 from tenfold.dialect.kernels import MATMUL, KernelOp
 from tenfold.dialect.layout import Layout
 from tenfold.dialect.library import Array
+from tenfold.dialect.matmul import MatmulOp
 from tenfold.dialect.references import AllocOp
-from tenfold.dialect.structure import MatmulOp
 from tenfold.dialect.types import dtype_of, is_bfloat16
 from tenfold.lowering import loops
 from tenfold.lowering.cuda.blas.choice import LEAST_WORK, Call, best_call
