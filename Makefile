@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 RESULTS ?= build/bench
-GPU_TESTS ?= tests/cuda tests/frontend tests/gradients tests/lowering tests/jit/test_math.py
+GPU_TESTS ?= tests/cuda tests/api tests/frontend tests/gradients tests/lowering tests/codegen/test_math.py
 TENFOLD_FUZZ_EXAMPLES ?= 20000
 
 .PHONY: demo test test-gpu test-torch test-integration test-portable fuzz lint bench docs clean

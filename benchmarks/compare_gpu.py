@@ -49,7 +49,7 @@ def copy_bandwidth(size: int) -> float:
     """Bytes read and written in a second, by the driver's own copy."""
     from pycuda import driver
 
-    from tenfold.jit.cuda.device import gpu
+    from tenfold.runtime.cuda.device import gpu
 
     source, target = gpu().zeros(size), gpu().zeros(size)
     with gpu():
@@ -171,7 +171,7 @@ def main() -> None:
         )
 
     import tenfold
-    from tenfold.jit.cuda.device import gpu
+    from tenfold.runtime.cuda.device import gpu
 
     try:
         print(f"Device: {gpu().name}\n")

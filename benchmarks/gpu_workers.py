@@ -44,7 +44,7 @@ def using(module: types.ModuleType, function: Any) -> Callable:
 def load_system(name: str) -> System:
     if name == "tenfold":
         import tenfold
-        from tenfold.jit.cuda.device import gpu
+        from tenfold.runtime.cuda.device import gpu
 
         return System(
             lambda fn: tenfold.compile(fn, device="cuda"),

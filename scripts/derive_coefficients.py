@@ -1,4 +1,4 @@
-"""Derive the polynomials and constants of `tenfold.jit.math`, and write its `coefficients.py`.
+"""Derive the polynomials and constants of `tenfold.codegen.math`, and write its `coefficients.py`.
 
 Everything is computed in mpmath, so every machine writes the same file.
 """
@@ -12,7 +12,7 @@ from pathlib import Path
 
 from mpmath import mp, mpf
 
-OUTPUT = Path(__file__).parents[1] / "tenfold" / "jit" / "math" / "coefficients.py"
+OUTPUT = Path(__file__).parents[1] / "tenfold" / "codegen" / "math" / "coefficients.py"
 PRECISION = {32: 24, 64: 53}
 GRID_POINTS = 120
 mp.prec = 256

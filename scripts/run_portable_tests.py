@@ -36,25 +36,28 @@ def tests(folder: str, names: str) -> list[str]:
     return [f"tests/{folder}/test_{name}".replace(":", ".py::test_", 1) for name in names.split()]
 
 
+NUMPY = "frontend/numpy_functions"
 # What depends most on the version of Python or of NumPy.
 LANGUAGE = [
-    *tests("frontend", "opcodes.py guards.py python.py helpers.py comprehensions.py loops.py"),
-    *tests("frontend", "dlpack.py effects.py library_sizes.py"),
-    *tests("frontend", "complex:ufunc reductions:running_results_broadcast_to_out"),
-    *tests("jit", "processes.py"),
+    *tests("frontend/capture", "opcodes.py guards.py python.py"),
+    *tests("frontend/control_flow", "comprehensions.py loops.py"),
+    *tests(NUMPY, "helpers.py effects.py library_sizes.py"),
+    *tests(NUMPY, "complex:ufunc reductions:running_results_broadcast_to_out"),
+    *tests("api", "dlpack.py"),
+    *tests("runtime", "processes.py"),
 ]
 # What depends most on the CPU: threads, memory, math, 16-bit floats, products and partial vectors.
 MACHINE = [
-    *tests("jit", "runtime:many_callers_at_once runtime:the_pool_is_bounded"),
-    *tests("jit", "math:same_bits_as_numpy vector_memory:rows_of_every_length"),
-    *tests("frontend", "ufuncs:float64_rounds_to_float16_once"),
-    *tests("frontend", "ufuncs:ties_round_to_bfloat16_as_in_ml_dtypes"),
-    *tests("frontend", "reductions:narrow_floats_add_up_in_float32"),
+    *tests("runtime", "runtime:many_callers_at_once runtime:the_pool_is_bounded"),
+    *tests("codegen", "math:same_bits_as_numpy vector_memory:rows_of_every_length"),
+    *tests(NUMPY, "ufuncs:float64_rounds_to_float16_once"),
+    *tests(NUMPY, "ufuncs:ties_round_to_bfloat16_as_in_ml_dtypes"),
+    *tests(NUMPY, "reductions:narrow_floats_add_up_in_float32"),
     *tests("lowering", "cpu_products:batches folds:true_places_at_the_ends_of_words"),
 ]
 MORE_MACHINE = [
-    *tests("jit", "math.py"),
-    *tests("frontend", "ufuncs:astype layouts.py effects.py"),
+    *tests("codegen", "math.py"),
+    *tests(NUMPY, "ufuncs:astype layouts.py effects.py"),
     *tests("lowering", "cpu_products:any_layout_and_size"),
 ]
 EVERYTHING = ["tests", "--ignore=tests/cuda"]

@@ -7,7 +7,7 @@ import pytest
 import simulator
 
 import tenfold
-import tenfold.jit.cuda.device
+import tenfold.runtime.cuda.device
 
 
 def pytest_addoption(parser):
@@ -24,14 +24,14 @@ def pytest_configure(config):
     os.environ["TENFOLD_CACHE_MB"] = "0"
     if config.getoption("--device") == "cuda":
         try:
-            tenfold.jit.cuda.device.gpu()
+            tenfold.runtime.cuda.device.gpu()
         except tenfold.DeviceError as error:
             raise pytest.UsageError(f"--device cuda: {error}") from None
 
 
 def pytest_report_header(config):
     if config.getoption("--device") == "cuda":
-        return f"device: {tenfold.jit.cuda.device.gpu().name}"
+        return f"device: {tenfold.runtime.cuda.device.gpu().name}"
     return None
 
 

@@ -14,7 +14,7 @@ from xdsl.utils.exceptions import ParseError, VerifyException
 import tenfold
 from tenfold import limits
 from tenfold.cli.run import run_module
-from tenfold.dialect.program import parse_module, to_text
+from tenfold.dialect.module import parse_module, to_text
 
 X = np.arange(4.0) + 100
 
@@ -129,10 +129,10 @@ def doubling(x, depth=60):
 @pytest.mark.parametrize(
     ("limit", "function", "argument"),
     [
-        ("flow.unrolling.MAX_STEPS", cycling, X),
-        ("trace.MAX_STEPS", lambda x: list(x), np.broadcast_to(X, (10**7, 4))),
-        ("trace.MAX_OPERATIONS", doubling, X),
-        ("trace.MAX_INPUTS", lambda a: 1, nested(X, 60, width=2)),
+        ("capture.control_flow.unrolling.MAX_STEPS", cycling, X),
+        ("tracer.trace.MAX_STEPS", lambda x: list(x), np.broadcast_to(X, (10**7, 4))),
+        ("tracer.trace.MAX_OPERATIONS", doubling, X),
+        ("tracer.trace.MAX_INPUTS", lambda a: 1, nested(X, 60, width=2)),
     ],
     ids=["endless iterator", "rows", "exponential calls", "exponential argument"],
 )

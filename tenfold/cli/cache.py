@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 import os
 
-from tenfold.jit.disk_cache import MEGABYTE, DiskCache, File
+from tenfold.runtime.disk_cache import MEGABYTE, DiskCache, File
 
 
 def _entry_count(files: list[File]) -> int:

@@ -17,10 +17,10 @@ from typing import Any
 
 import numpy as np
 
+from tenfold.api.compile import CompiledFunction
 from tenfold.dialect.layout import Layout
 from tenfold.dialect.types import NUMPY_DTYPES, bfloat16, element_type
 from tenfold.errors import TenfoldError
-from tenfold.frontend.compiled import CompiledFunction
 from tenfold.jit.lowered import IR_STAGES, Lowered, whole_page
 
 _DTYPES_BY_NAME = {

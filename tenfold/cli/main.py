@@ -13,13 +13,13 @@ from llvmlite.binding import llvm_version_info
 
 from tenfold.cli import cache, dump, run
 from tenfold.cli.reporting import report_errors
-from tenfold.dialect.program import FORMAT_VERSION
+from tenfold.dialect.module import FORMAT_VERSION
 from tenfold.errors import DeviceError
-from tenfold.jit.cpu.machine import host
-from tenfold.jit.cpu.runtime import thread_count
-from tenfold.jit.cuda.cublas import CUBLAS
-from tenfold.jit.cuda.cupy_calls.call import CUPY
-from tenfold.jit.cuda.device import gpu
+from tenfold.runtime.cpu.machine import host
+from tenfold.runtime.cpu.native import thread_count
+from tenfold.runtime.cuda.cublas import CUBLAS
+from tenfold.runtime.cuda.cupy_calls.call import CUPY
+from tenfold.runtime.cuda.device import gpu
 
 
 def _describe_gpu() -> dict[str, str]:

@@ -12,8 +12,8 @@ from xdsl.xdsl_opt_main import xDSLOptMain
 
 from tenfold.cli.files import read_text, write_output
 from tenfold.cli.reporting import report_errors
-from tenfold.dialect.parsing import parse
-from tenfold.dialect.program import verify_parsed
+from tenfold.dialect.module import verify_parsed
+from tenfold.dialect.parser import parse
 
 
 class _HeldBack(io.StringIO):

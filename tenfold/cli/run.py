@@ -16,17 +16,17 @@ from xdsl.ir import BlockArgument
 
 from tenfold.cli.files import read_array, read_text, write_output
 from tenfold.cli.reporting import Reported, report_errors
-from tenfold.dialect.atomic import AtomicOp
-from tenfold.dialect.gpu import LaunchOp
-from tenfold.dialect.program import entry_of, parse_module
-from tenfold.dialect.references import layout_of, root_of
+from tenfold.dialect.kernel.atomic import AtomicOp
+from tenfold.dialect.module import entry_of, parse_module
 from tenfold.dialect.stages import is_tensor_stage, verify_program
+from tenfold.dialect.target.gpu import LaunchOp
+from tenfold.dialect.tensor.references import layout_of, root_of
 from tenfold.dialect.types import dtype_of, is_bfloat16, shape_of
 from tenfold.errors import TenfoldError
 from tenfold.jit.compiler import CodeCache
 from tenfold.jit.devices import backend_for
 from tenfold.jit.lowered import IR_STAGES
-from tenfold.lowering.check_bounds import check_bounds
+from tenfold.lowering.tensor.check_bounds import check_bounds
 
 Inputs = Sequence[tuple[str, np.ndarray]]
 """Each array comes with its name, for messages."""

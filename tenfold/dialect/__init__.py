@@ -3,27 +3,27 @@
 from xdsl.dialect_interfaces.constant_materialization import ConstantMaterializationInterface
 from xdsl.ir import Attribute, Dialect, Operation
 
-from tenfold.dialect.accesses import ClampOp, LoadOp, PositionOp, StoreOp
-from tenfold.dialect.atomic import AtomicOp
 from tenfold.dialect.elementwise import ELEMENTWISE_OPS
-from tenfold.dialect.fragments import FRAGMENT_OPS
-from tenfold.dialect.gemm import GemmOp
-from tenfold.dialect.gpu import GPU_OPS
-from tenfold.dialect.gradients import GradOp, SurrogateOp, VariableOp
-from tenfold.dialect.indexed import GatherOp, ScatterOp
-from tenfold.dialect.kernels import KernelOp, RunningOp, YieldOp
-from tenfold.dialect.keys import KeyOp
-from tenfold.dialect.library import LibraryOp
-from tenfold.dialect.listing import ListPlacesOp
-from tenfold.dialect.matmul import MatmulOp
-from tenfold.dialect.persistent import PERSISTENT_OPS
-from tenfold.dialect.prefetch import PrefetchOp
-from tenfold.dialect.reductions import ReduceOp, ScanOp
-from tenfold.dialect.references import AllocOp, CheckOp, DataOp, ReadOp, ViewOp, WriteOp
-from tenfold.dialect.reindexing import IotaOp, ReindexOp
-from tenfold.dialect.scans import SCAN_OPS
+from tenfold.dialect.kernel.accesses import ClampOp, LoadOp, PositionOp, StoreOp
+from tenfold.dialect.kernel.atomic import AtomicOp
+from tenfold.dialect.kernel.gemm import GemmOp
+from tenfold.dialect.kernel.kernels import KernelOp, RunningOp, YieldOp
+from tenfold.dialect.kernel.listing import ListPlacesOp
 from tenfold.dialect.sizes import SizeOp
-from tenfold.dialect.values import BitcastOp, BroadcastOp, ConstantOp, ConvertOp, ItemOp
+from tenfold.dialect.target.fragments import FRAGMENT_OPS
+from tenfold.dialect.target.gpu import GPU_OPS
+from tenfold.dialect.target.persistent import PERSISTENT_OPS
+from tenfold.dialect.target.prefetch import PrefetchOp
+from tenfold.dialect.target.scans import SCAN_OPS
+from tenfold.dialect.tensor.gradients import GradOp, SurrogateOp, VariableOp
+from tenfold.dialect.tensor.indexed import GatherOp, ScatterOp
+from tenfold.dialect.tensor.keys import KeyOp
+from tenfold.dialect.tensor.library import LibraryOp
+from tenfold.dialect.tensor.matmul import MatmulOp
+from tenfold.dialect.tensor.reductions import ReduceOp, ScanOp
+from tenfold.dialect.tensor.references import AllocOp, CheckOp, DataOp, ReadOp, ViewOp, WriteOp
+from tenfold.dialect.tensor.reindexing import IotaOp, ReindexOp
+from tenfold.dialect.tensor.values import BitcastOp, BroadcastOp, ConstantOp, ConvertOp, ItemOp
 
 
 class _Constants(ConstantMaterializationInterface):

@@ -20,12 +20,12 @@ from xdsl.utils.exceptions import VerifyException
 
 from tenfold.dialect import syntax
 from tenfold.dialect.primitives import PRIMITIVES, Primitive
+from tenfold.dialect.tensor.values import constant_value
 from tenfold.dialect.types import dtype_of, kind_of, number_attribute, with_dtype
-from tenfold.dialect.values import constant_value
 
 if TYPE_CHECKING:
-    from tenfold.dialect.formula import Masked
-    from tenfold.dialect.tape import Tape
+    from tenfold.dialect.expr import Masked
+    from tenfold.lowering.autodiff.tape import Tape
 
 
 class ElementwiseOp(IRDLOperation, HasFolderInterface):

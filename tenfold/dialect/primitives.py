@@ -15,7 +15,7 @@ from xdsl.dialects import arith, math
 from xdsl.ir import Operation
 
 if TYPE_CHECKING:
-    from tenfold.dialect.formula import Formula, Masked
+    from tenfold.dialect.expr import Formula, Masked
 
 
 @dataclass(frozen=True)

@@ -20,21 +20,29 @@ from xdsl.dialects.func import FuncOp, ReturnOp
 from xdsl.ir import Attribute, Operation, SSAValue
 from xdsl.utils.exceptions import VerifyException
 
-from tenfold.dialect.accesses import LoadOp, StoreOp
+from tenfold.dialect.control_flow import blocks_in, handed_on
 from tenfold.dialect.elementwise import ELEMENTWISE_OPS
-from tenfold.dialect.flow import blocks_in, handed_on
-from tenfold.dialect.gradients import GradOp, SurrogateOp, VariableOp
-from tenfold.dialect.indexed import GatherOp, ScatterOp
+from tenfold.dialect.kernel.accesses import LoadOp, StoreOp
 from tenfold.dialect.layout import Layout
-from tenfold.dialect.library import LibraryOp
-from tenfold.dialect.matmul import MatmulOp
-from tenfold.dialect.program import entry_of, overlaps_of
-from tenfold.dialect.reductions import ReduceOp, ScanOp
-from tenfold.dialect.references import AllocOp, CheckOp, DataOp, ReadOp, ViewOp, WriteOp, is_buffer
-from tenfold.dialect.reindexing import IotaOp, ReindexOp
+from tenfold.dialect.module import entry_of, overlaps_of
 from tenfold.dialect.sizes import SizeOp
+from tenfold.dialect.tensor.gradients import GradOp, SurrogateOp, VariableOp
+from tenfold.dialect.tensor.indexed import GatherOp, ScatterOp
+from tenfold.dialect.tensor.library import LibraryOp
+from tenfold.dialect.tensor.matmul import MatmulOp
+from tenfold.dialect.tensor.reductions import ReduceOp, ScanOp
+from tenfold.dialect.tensor.references import (
+    AllocOp,
+    CheckOp,
+    DataOp,
+    ReadOp,
+    ViewOp,
+    WriteOp,
+    is_buffer,
+)
+from tenfold.dialect.tensor.reindexing import IotaOp, ReindexOp
+from tenfold.dialect.tensor.values import BitcastOp, BroadcastOp, ConstantOp, ConvertOp, ItemOp
 from tenfold.dialect.types import INDEX, dtype_of, shape_of
-from tenfold.dialect.values import BitcastOp, BroadcastOp, ConstantOp, ConvertOp, ItemOp
 from tenfold.limits import MAX_ELEMENTS, MAX_RANK
 
 TENSOR_STAGE_OPS: frozenset[type[Operation]] = frozenset(

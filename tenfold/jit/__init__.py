@@ -1,6 +1,1 @@
-"""From the target stage to running machine code: LLVM emission, vector math and runtimes."""
-
-import os
-
-if os.name != "posix":
-    raise ImportError("tenfold needs POSIX threads, which Windows lacks: install it inside WSL")
+"""The driver: IR in, machine code out."""

@@ -11,10 +11,10 @@ import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import FuncOp
 
-from tenfold.jit.disk_cache import Artifact
-from tenfold.jit.machine import Machine
-from tenfold.jit.wrapper import Wiring
+from tenfold.codegen.signature import Wiring
+from tenfold.llvm.machine import Machine
 from tenfold.lowering.pipelines import Pipeline
+from tenfold.runtime.disk_cache import Artifact
 
 
 @dataclass(frozen=True)

@@ -8,13 +8,13 @@ from typing import Any
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
-from tenfold.dialect.program import entry_of, to_text
+from tenfold.codegen.signature import body_of
+from tenfold.dialect.module import entry_of, to_text
 from tenfold.jit.backend import Backend, Code
-from tenfold.jit.disk_cache import DiskCache
-from tenfold.jit.fingerprint import key_for
 from tenfold.jit.lowered import machine_text
 from tenfold.jit.pass_run import PassRun
-from tenfold.jit.wrapper import body_of
+from tenfold.runtime.disk_cache import DiskCache
+from tenfold.runtime.fingerprint import key_for
 
 
 class CodeCache:

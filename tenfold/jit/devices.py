@@ -34,14 +34,14 @@ def backend_for(device: str, arch: str | None = None) -> Backend:
     """A GPU's code is for its own architecture. Given `arch`, no GPU is needed until it runs."""
     device = canonical_device(device)
     if device == "cpu":
-        from tenfold.jit.cpu.backend import CpuBackend
-        from tenfold.jit.cpu.machine import host
+        from tenfold.jit.cpu import CpuBackend
+        from tenfold.runtime.cpu.machine import host
 
         if arch is not None:
             raise ValueError(f"arch={arch!r} needs target='cuda'; CPU code is made for this CPU")
         return CpuBackend(host())
 
-    from tenfold.jit.cuda.backend import CudaBackend
+    from tenfold.jit.cuda import CudaBackend
 
     return CudaBackend(ordinal_of(device), arch)
 

@@ -8,14 +8,14 @@ from collections.abc import Iterator, Sequence
 from xdsl.dialects.builtin import MemRefType, ModuleOp
 from xdsl.ir import Attribute
 
-from tenfold.dialect.flow import host_ops
-from tenfold.dialect.kernels import KernelOp
-from tenfold.dialect.program import entry_of, to_text
+from tenfold.codegen.signature import body_of
+from tenfold.dialect.control_flow import host_ops
+from tenfold.dialect.kernel.kernels import KernelOp
+from tenfold.dialect.module import entry_of, to_text
 from tenfold.jit import page
 from tenfold.jit.backend import Backend
 from tenfold.jit.excerpt import Excerpt
 from tenfold.jit.pass_run import PassRun
-from tenfold.jit.wrapper import body_of
 
 IR_STAGES = ("tensor", "fused", "loops", "target")
 _MEANINGS = {

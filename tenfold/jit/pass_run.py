@@ -10,7 +10,7 @@ from pathlib import Path
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
-from tenfold.dialect.program import entry_of, new_context, to_text
+from tenfold.dialect.module import entry_of, new_context, to_text
 from tenfold.errors import TenfoldError
 
 _CONTEXT = new_context()

@@ -9,7 +9,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import FuncOp
 from xdsl.passes import ModulePass
 
-from tenfold.dialect.program import functions_of
+from tenfold.dialect.module import functions_of
 
 
 class FunctionPass(ModulePass):

@@ -9,30 +9,25 @@ from dataclasses import dataclass
 
 from xdsl.passes import ModulePass
 
-from tenfold.lowering.assign_buffers import AssignBuffersPass
-from tenfold.lowering.block_sums import BlockSumsPass
-from tenfold.lowering.contract_buffers import ContractBuffersPass
-from tenfold.lowering.cpu.jam_rows import JamRowsPass
+from tenfold.lowering.autodiff import GradPass
 from tenfold.lowering.cpu.list_places import ListPlacesPass
 from tenfold.lowering.cpu.mark_empty import MarkEmptyPass
 from tenfold.lowering.cpu.mark_products import MarkProductsPass
 from tenfold.lowering.cpu.mark_serial import MarkSerialPass
 from tenfold.lowering.cpu.mark_short_folds import MarkShortFoldsPass
-from tenfold.lowering.cpu.mark_streams import MarkStreamsPass
 from tenfold.lowering.cpu.matmul import MatmulPass
 from tenfold.lowering.cpu.narrow_counts import NarrowCountsPass
+from tenfold.lowering.cpu.nontemporal import MarkStreamsPass
 from tenfold.lowering.cpu.tile import TilePass
-from tenfold.lowering.cuda.arg_reductions import KeyArgReductionsPass
+from tenfold.lowering.cpu.unroll_and_jam import JamRowsPass
 from tenfold.lowering.cuda.attention import FuseAttentionPass, TileAttentionPass
 from tenfold.lowering.cuda.blas import BlasPass
-from tenfold.lowering.cuda.carry_places import CarryPlacesPass
-from tenfold.lowering.cuda.chain_scans import ChainScansPass
-from tenfold.lowering.cuda.forward_pieces import ForwardPiecesPass
-from tenfold.lowering.cuda.hoist_loads import HoistLoadsPass
-from tenfold.lowering.cuda.hold_rows import HoldRowsPass
-from tenfold.lowering.cuda.lone_folds import MarkLoneFoldsPass
-from tenfold.lowering.cuda.map_threads import MapThreadsPass
-from tenfold.lowering.cuda.mark_scans import MarkScansPass
+from tenfold.lowering.cuda.fusion.forward_pieces import ForwardPiecesPass
+from tenfold.lowering.cuda.fusion.hold_rows import HoldRowsPass
+from tenfold.lowering.cuda.fusion.recompute_rows import RecomputeRowsPass
+from tenfold.lowering.cuda.fusion.split_readers import SplitReadersPass
+from tenfold.lowering.cuda.fusion.unmerge_rows import UnmergeRowsPass
+from tenfold.lowering.cuda.fusion.unroll_components import UnrollComponentsPass
 from tenfold.lowering.cuda.mark_serial import CudaMarkSerialPass
 from tenfold.lowering.cuda.matmul import CudaMatmulPass
 from tenfold.lowering.cuda.persistent.defer import DeferPass
@@ -40,33 +35,38 @@ from tenfold.lowering.cuda.persistent.fuse_reductions import FuseReductionsPass
 from tenfold.lowering.cuda.persistent.independence import MarkIndependentPass
 from tenfold.lowering.cuda.persistent.outline import OutlinePersistentPass
 from tenfold.lowering.cuda.persistent.regions import MarkPersistentPass
-from tenfold.lowering.cuda.recompute_rows import RecomputeRowsPass
-from tenfold.lowering.cuda.scan_products import ScanProductsPass
-from tenfold.lowering.cuda.scatters import ScattersPass
-from tenfold.lowering.cuda.schedule import SchedulePass
+from tenfold.lowering.cuda.reductions.arg_reductions import KeyArgReductionsPass
+from tenfold.lowering.cuda.reductions.carry_places import CarryPlacesPass
+from tenfold.lowering.cuda.reductions.lone_folds import MarkLoneFoldsPass
+from tenfold.lowering.cuda.reductions.splits import CudaMarkSplitsPass, CudaSplitFoldsPass
+from tenfold.lowering.cuda.scan.chain_scans import ChainScansPass
+from tenfold.lowering.cuda.scan.mark_scans import MarkScansPass
+from tenfold.lowering.cuda.scan.scan_products import ScanProductsPass
+from tenfold.lowering.cuda.scan.split_scans import SplitScansPass
+from tenfold.lowering.cuda.scatter.parallelize import ScattersPass
 from tenfold.lowering.cuda.specialize import SpecializePass
-from tenfold.lowering.cuda.split_readers import SplitReadersPass
-from tenfold.lowering.cuda.split_scans import SplitScansPass
-from tenfold.lowering.cuda.splits import CudaMarkSplitsPass, CudaSplitFoldsPass
-from tenfold.lowering.cuda.stage_transposes import StageTransposesPass
-from tenfold.lowering.cuda.stretch_loops import StretchLoopsPass
-from tenfold.lowering.cuda.unmerge_rows import UnmergeRowsPass
-from tenfold.lowering.cuda.unroll_components import UnrollComponentsPass
-from tenfold.lowering.cuda.wrap_scalars import WrapScalarsPass
-from tenfold.lowering.form_kernels import FormKernelsPass
-from tenfold.lowering.forward_copies import ForwardCopiesPass
-from tenfold.lowering.generalize import GeneralizePass
-from tenfold.lowering.grad import GradPass
-from tenfold.lowering.hoist import HoistPass
-from tenfold.lowering.hoist_buffers import HoistBuffersPass
-from tenfold.lowering.localize import LocalizePass
-from tenfold.lowering.lower_kernels import LowerKernelsPass
-from tenfold.lowering.mark_splits import MarkSplitsPass
-from tenfold.lowering.merge_kernels import MergeKernelsPass
-from tenfold.lowering.order_axes import OrderAxesPass
-from tenfold.lowering.split_folds import SplitFoldsPass
-from tenfold.lowering.store_values import StoreValuesPass
-from tenfold.lowering.vectorize import CpuVectorizePass, CudaVectorizePass
+from tenfold.lowering.cuda.threads.hoist_loads import HoistLoadsPass
+from tenfold.lowering.cuda.threads.map_threads import MapThreadsPass
+from tenfold.lowering.cuda.threads.schedule import SchedulePass
+from tenfold.lowering.cuda.threads.stage_transposes import StageTransposesPass
+from tenfold.lowering.cuda.threads.strip_mine_loops import StretchLoopsPass
+from tenfold.lowering.cuda.threads.wrap_scalars import WrapScalarsPass
+from tenfold.lowering.fusion.contract_buffers import ContractBuffersPass
+from tenfold.lowering.fusion.form_kernels import FormKernelsPass
+from tenfold.lowering.fusion.hoist_buffers import HoistBuffersPass
+from tenfold.lowering.fusion.merge_kernels import MergeKernelsPass
+from tenfold.lowering.fusion.order_axes import OrderAxesPass
+from tenfold.lowering.loops.assign_buffers import AssignBuffersPass
+from tenfold.lowering.loops.compensated_sums import BlockSumsPass
+from tenfold.lowering.loops.generalize import GeneralizePass
+from tenfold.lowering.loops.hoist import HoistPass
+from tenfold.lowering.loops.lower_kernels import LowerKernelsPass
+from tenfold.lowering.loops.mark_splits import MarkSplitsPass
+from tenfold.lowering.loops.split_reductions import SplitFoldsPass
+from tenfold.lowering.loops.vectorize import CpuVectorizePass, CudaVectorizePass
+from tenfold.lowering.tensor.forward_copies import ForwardCopiesPass
+from tenfold.lowering.tensor.localize import LocalizePass
+from tenfold.lowering.tensor.materialize import StoreValuesPass
 
 # The steps to the fused stage that all devices take, in the runs that a device may come between.
 _SIMPLIFY: list[ModulePass] = [

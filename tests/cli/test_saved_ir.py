@@ -6,7 +6,7 @@ from comparing import assert_same
 from saved_programs import FOLDER, PROGRAMS, inputs_of, text_of
 
 from tenfold.cli.run import run_module
-from tenfold.dialect.program import parse_module
+from tenfold.dialect.module import parse_module
 from tenfold.dialect.stages import TENSOR_STAGE_OPS
 
 

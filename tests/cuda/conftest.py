@@ -4,10 +4,10 @@ from collections import Counter
 import pytest
 from simulator.memory import SimulatedGpu
 
-from tenfold.jit.cuda import host
-from tenfold.jit.cuda.device import Gpu
-from tenfold.lowering.cuda import splits
+from tenfold.codegen.cuda import host
 from tenfold.lowering.cuda.persistent import regions
+from tenfold.lowering.cuda.reductions import splits
+from tenfold.runtime.cuda.device import Gpu
 
 
 @pytest.fixture

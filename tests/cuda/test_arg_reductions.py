@@ -6,8 +6,10 @@ from comparing import BFLOAT16, assert_values, check, normal, sample
 
 import tenfold
 from tenfold.cli.run import run_module
-from tenfold.dialect.program import parse_module
-from tenfold.lowering.cuda import hold_rows, lone_folds, specialize
+from tenfold.dialect.module import parse_module
+from tenfold.lowering.cuda import specialize
+from tenfold.lowering.cuda.fusion import hold_rows
+from tenfold.lowering.cuda.reductions import lone_folds
 
 pytestmark = pytest.mark.usefixtures("gpu")
 

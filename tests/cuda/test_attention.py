@@ -12,7 +12,7 @@ from comparing import BFLOAT16, compile_for_device, normal
 
 import tenfold
 from tenfold.cli.run import run_module
-from tenfold.dialect.program import parse_module
+from tenfold.dialect.module import parse_module
 from tenfold.lowering.cuda.attention import kernel
 
 pytestmark = pytest.mark.usefixtures("gpu")

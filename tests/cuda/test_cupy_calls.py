@@ -13,13 +13,13 @@ from vendor_stand_ins import cupy_on
 
 import tenfold
 from tenfold.cli.main import info
-from tenfold.jit.cuda import library, streams, vendor
-from tenfold.jit.cuda.cublas import CUBLAS
-from tenfold.jit.cuda.cupy_calls import call
-from tenfold.jit.cuda.cupy_calls.table import COUNTERPARTS
-from tenfold.jit.cuda.device import gpu as gpu_numbered
 from tenfold.jit.devices import ordinal_of
-from tenfold.jit.library import results_in
+from tenfold.runtime.cuda import library, streams, vendor
+from tenfold.runtime.cuda.cublas import CUBLAS
+from tenfold.runtime.cuda.cupy_calls import call
+from tenfold.runtime.cuda.cupy_calls.table import COUNTERPARTS
+from tenfold.runtime.cuda.device import gpu as gpu_numbered
+from tenfold.runtime.host_calls import results_in
 
 la, fft, sla = np.linalg, np.fft, scipy.linalg
 

@@ -12,13 +12,13 @@ from xdsl.ir import Block
 
 import tenfold
 from tenfold.cli.run import run_module
+from tenfold.codegen.cuda import host_arithmetic
 from tenfold.dialect.elementwise import ELEMENTWISE_OPS
+from tenfold.dialect.module import parse_module, to_text
 from tenfold.dialect.primitives import PRIMITIVES
-from tenfold.dialect.program import parse_module, to_text
 from tenfold.dialect.types import element_type, kind_of
-from tenfold.jit.cuda import host_arithmetic
-from tenfold.lowering.cuda import stretch_loops
 from tenfold.lowering.cuda.persistent import regions
+from tenfold.lowering.cuda.threads import strip_mine_loops
 
 pytestmark = pytest.mark.usefixtures("gpu")
 
@@ -122,7 +122,7 @@ def test_long_loops_run_in_stretches(monkeypatch, counts):
             steps += 1
         return total, n, steps
 
-    monkeypatch.setattr(stretch_loops, "TRIPS_PER_LAUNCH", 4)
+    monkeypatch.setattr(strip_mine_loops, "TRIPS_PER_LAUNCH", 4)
     check_copies(walk, np.arange(27.0, 50))
     assert counts["launches"] > 2 * (11 // 4 + 23 // 5)
 
@@ -132,7 +132,7 @@ def test_a_signal_stops_an_endless_loop(monkeypatch):
         while x[0] > 0:
             x[1] += 1
 
-    monkeypatch.setattr(stretch_loops, "TRIPS_PER_LAUNCH", 16)
+    monkeypatch.setattr(strip_mine_loops, "TRIPS_PER_LAUNCH", 16)
     compiled, x = compile_for_device(endless), np.array([1.0, 0.0])
     compiled(np.zeros(2))
     with interrupted_after(0.1):

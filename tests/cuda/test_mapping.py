@@ -17,11 +17,12 @@ from programs import PROGRAMS, folds, softmax
 
 import tenfold
 from tenfold.cli.run import run_module
-from tenfold.dialect.gpu import SHARED_BYTES
-from tenfold.dialect.program import parse_module, to_text
-from tenfold.jit.cuda.plan import MAX_PARAMETERS
+from tenfold.codegen.cuda.outlining import MAX_PARAMETERS
+from tenfold.dialect.module import parse_module, to_text
+from tenfold.dialect.target.gpu import SHARED_BYTES
 from tenfold.jit.lowered import IR_STAGES
-from tenfold.lowering.cuda import rows, unmerge_rows
+from tenfold.lowering.cuda.fusion import unmerge_rows
+from tenfold.lowering.cuda.threads import rows
 
 pytestmark = pytest.mark.usefixtures("gpu")
 each_program = pytest.mark.parametrize("program", PROGRAMS.values(), ids=PROGRAMS)

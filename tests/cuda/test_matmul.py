@@ -12,9 +12,9 @@ from simulator.threads import Launch
 
 import tenfold
 from tenfold.cli.run import run_module
-from tenfold.dialect.program import parse_module
+from tenfold.codegen.signature import body_of
+from tenfold.dialect.module import parse_module
 from tenfold.jit.devices import backend_for
-from tenfold.jit.wrapper import body_of
 from tenfold.lowering.cuda import matmul
 from tenfold.lowering.cuda.matmul import tilings
 

@@ -9,8 +9,8 @@ from alarm import interrupted_after
 from comparing import assert_values, check_copies, compile_for_device, normal, sample
 
 import tenfold
-from tenfold.dialect.program import parse_module, to_text
-from tenfold.jit.cuda.device import gpu as started
+from tenfold.dialect.module import parse_module, to_text
+from tenfold.runtime.cuda.device import gpu as started
 
 pytestmark = pytest.mark.usefixtures("gpu")
 

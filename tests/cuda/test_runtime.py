@@ -14,10 +14,10 @@ from comparing import assert_values, sample
 
 import tenfold
 from tenfold.cli.run import run_module
-from tenfold.dialect.program import parse_module
-from tenfold.jit.cuda.device import Gpu, gpu
-from tenfold.jit.cuda.machine import GpuMachine
-from tenfold.jit.cuda.pool import Pool, size_class
+from tenfold.codegen.cuda.machine import GpuMachine
+from tenfold.dialect.module import parse_module
+from tenfold.runtime.cuda.device import Gpu, gpu
+from tenfold.runtime.cuda.pool import Pool, size_class
 
 TRY_A_CALL = """
 import numpy as np, tenfold

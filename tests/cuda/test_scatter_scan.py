@@ -8,8 +8,10 @@ from comparing import BFLOAT16, assert_values, normal, sample
 
 import tenfold
 from tenfold.cli.run import run_module
-from tenfold.dialect.program import parse_module
-from tenfold.lowering.cuda import mark_scans, scatters, specialize
+from tenfold.dialect.module import parse_module
+from tenfold.lowering.cuda import specialize
+from tenfold.lowering.cuda.scan import mark_scans
+from tenfold.lowering.cuda.scatter import parallelize
 
 
 @pytest.fixture
@@ -20,7 +22,7 @@ def on_gpu(gpu):
 @pytest.fixture
 def in_steps(monkeypatch):
     """Short scatters take the way of long ones."""
-    monkeypatch.setattr(scatters, "is_cheap", lambda scatter: False)
+    monkeypatch.setattr(parallelize, "is_cheap", lambda scatter: False)
 
 
 @pytest.fixture(params=["by pairs", "in steps"])

@@ -7,7 +7,7 @@ from simulator import DEVICE, Fault, install
 
 import tenfold
 from tenfold.cli.run import run_module
-from tenfold.dialect.program import parse_module
+from tenfold.dialect.module import parse_module
 
 VIEW = "memref<?xi64, strided<[1]>>"
 # Two blocks of 32 threads, which each fill a tile and write it out backwards.

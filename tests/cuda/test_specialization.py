@@ -8,8 +8,9 @@ from comparing import BFLOAT16, assert_values, check_copies, compile_for_device,
 from programs import softmax
 
 import tenfold
-from tenfold.dialect.program import parse_module, to_text
-from tenfold.lowering.cuda import hold_rows, specialize
+from tenfold.dialect.module import parse_module, to_text
+from tenfold.lowering.cuda import specialize
+from tenfold.lowering.cuda.fusion import hold_rows
 
 pytestmark = pytest.mark.usefixtures("gpu")
 

@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 import tenfold
-from tenfold.jit.cuda import device as device_module
-from tenfold.jit.cuda import streams
-from tenfold.jit.cuda.arrays import DeviceArray
+from tenfold.runtime.cuda import device as device_module
+from tenfold.runtime.cuda import streams
+from tenfold.runtime.cuda.arrays import DeviceArray
 
 ORDINAL, OURS, SIDE, FOR_CAPTURE = 7, 0, 500, 900
 
@@ -81,7 +81,7 @@ def driver(request, monkeypatch):
 def new_tensor(driver):
     buffer = driver.gpu.allocate(16)
     array = DeviceArray(ORDINAL, buffer.address, (4,), (4,), np.dtype("f4"), buffer)
-    return tenfold.frontend.tensors.tensor.wrap(array)
+    return tenfold.api.tensor.tensor.wrap(array)
 
 
 def test_only_a_side_stream_is_waited_for_and_waits(driver):

@@ -13,8 +13,8 @@ import scipy.fft
 import scipy.linalg
 from comparing import BFLOAT16
 
-from tenfold.jit.addresses import address_of
-from tenfold.jit.cuda.arrays import DeviceArray
+from tenfold.runtime.addresses import address_of
+from tenfold.runtime.cuda.arrays import DeviceArray
 
 
 def mirror(device, address, shape, dtype, strides):

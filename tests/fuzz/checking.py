@@ -14,9 +14,9 @@ from fuzz.oracle import FOR_NUMPY, FOR_TENFOLD, Approximate
 from fuzz.programs import ERRORS
 
 import tenfold
-from tenfold.dialect.program import parse_module, to_text
-from tenfold.jit.cpu.runtime import runtime
+from tenfold.dialect.module import parse_module, to_text
 from tenfold.jit.pass_run import PassRun
+from tenfold.runtime.cpu.native import runtime
 
 
 def _define(source, helpers):

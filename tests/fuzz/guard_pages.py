@@ -6,7 +6,7 @@ from collections import deque
 
 import numpy as np
 
-from tenfold.jit.cpu import buffers
+from tenfold.runtime.cpu import buffers
 
 PAGE = mmap.PAGESIZE
 POISON = 0xA5

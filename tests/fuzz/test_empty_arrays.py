@@ -7,7 +7,7 @@ from fuzz.arguments import Array
 from fuzz.checking import check_program, guarded_cpu
 from fuzz.programs import Program
 
-from tenfold.jit.machine import Machine
+from tenfold.llvm.machine import Machine
 
 EMPTIES = ["a", "a[: (b[:, 0] > 99).sum()]", "b[b[:, 0] > 99]"]
 TRANSPOSES = [

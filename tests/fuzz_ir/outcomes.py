@@ -14,12 +14,12 @@ from xdsl.utils.exceptions import DiagnosticException, ParseError
 
 from tenfold import TenfoldError
 from tenfold.cli import run
-from tenfold.dialect.program import entry_of, parse_module, to_text
+from tenfold.dialect.module import entry_of, parse_module, to_text
 from tenfold.dialect.stages import is_tensor_stage, verify_program
 from tenfold.dialect.types import dtype_of, shape_of
-from tenfold.jit.cpu.backend import CpuBackend
-from tenfold.jit.cpu.machine import host
-from tenfold.jit.cpu.runtime import runtime
+from tenfold.jit.cpu import CpuBackend
+from tenfold.runtime.cpu.machine import host
+from tenfold.runtime.cpu.native import runtime
 
 MAX_INPUT_ELEMENTS = 1 << 20
 SECONDS_TO_RUN = 0.5

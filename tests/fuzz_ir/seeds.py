@@ -8,7 +8,7 @@ from pathlib import Path
 from saved_programs import PROGRAMS, text_of
 from xdsl.printer import Printer
 
-from tenfold.dialect.program import parse_module
+from tenfold.dialect.module import parse_module
 from tenfold.jit.devices import backend_to_show
 from tenfold.jit.lowered import Lowered
 

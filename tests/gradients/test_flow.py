@@ -6,8 +6,8 @@ from comparing import normal
 from differences import central_differences, check_gradients, inexact, on_device, weighted
 
 import tenfold
-from tenfold.dialect.program import new_context, parse_module, to_text
-from tenfold.lowering.grad import GradPass
+from tenfold.dialect.module import new_context, parse_module, to_text
+from tenfold.lowering.autodiff import GradPass
 
 
 def recurrent(w, u, xs):

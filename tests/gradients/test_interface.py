@@ -18,7 +18,7 @@ from differences import on_device
 import tenfold
 from tenfold import grad, value_and_grad
 from tenfold.cli.run import run_module
-from tenfold.dialect.program import parse_module, to_text
+from tenfold.dialect.module import parse_module, to_text
 
 X, Y = sample((3, 4)), sample((3, 4), seed=1)
 

@@ -213,7 +213,9 @@ for cell in sys.argv[1:]:
 
 
 def test_a_notebook_with_joblib_and_dask(tmp_path):
-    path = os.pathsep.join([str(Path(__file__).parents[1]), os.environ.get("PYTHONPATH", "")])
+    path = os.pathsep.join(
+        [str(Path(__file__).parents[1] / "support"), os.environ.get("PYTHONPATH", "")]
+    )
     environment = {**os.environ, "IPYTHONDIR": str(tmp_path), "PYTHONPATH": path}
     assert run("-c", SHELL, *CELLS, env=environment, cwd=tmp_path) == [
         "[0.375 0.375] [-3. -3.] [6. 6.] [0.125 0.125]",

@@ -12,10 +12,10 @@ from xdsl.transforms.common_subexpression_elimination import CommonSubexpression
 
 import tenfold
 from tenfold.cli.run import run_module
-from tenfold.dialect.program import entry_of, new_context, parse_module, to_text
+from tenfold.dialect.module import entry_of, new_context, parse_module, to_text
 from tenfold.jit.compiler import CodeCache
-from tenfold.jit.cpu.backend import CpuBackend
-from tenfold.jit.cpu.machine import CpuMachine, host
+from tenfold.jit.cpu import CpuBackend
+from tenfold.runtime.cpu.machine import CpuMachine, host
 
 
 def awkward_constants(x):

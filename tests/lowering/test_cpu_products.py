@@ -7,10 +7,10 @@ import pytest
 from comparing import assert_same, normal, sample
 
 import tenfold
-from tenfold.dialect.program import entry_of, parse_module
+from tenfold.dialect.module import entry_of, parse_module
 from tenfold.jit.compiler import CodeCache
-from tenfold.jit.cpu.backend import CpuBackend
-from tenfold.jit.cpu.machine import CpuMachine, host
+from tenfold.jit.cpu import CpuBackend
+from tenfold.runtime.cpu.machine import CpuMachine, host
 
 # Rows, depth and columns.
 SIZES = [(5, 5, 5), (13, 257, 33), (601, 30, 23), (7, 40, 2100), (110, 530, 270), (20, 3500, 7)]

@@ -17,8 +17,8 @@ from comparing import (
 from numpy.lib.stride_tricks import sliding_window_view
 
 import tenfold
-from tenfold.dialect.program import new_context, parse_module, to_text
-from tenfold.lowering.mark_splits import MarkSplitsPass
+from tenfold.dialect.module import new_context, parse_module, to_text
+from tenfold.lowering.loops.mark_splits import MarkSplitsPass
 
 
 def softmax(x):

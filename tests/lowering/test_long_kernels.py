@@ -4,7 +4,7 @@ import numpy as np
 from comparing import assert_same, sample
 
 import tenfold
-from tenfold.lowering.merge_kernels import MAX_LENGTH
+from tenfold.lowering.fusion.merge_kernels import MAX_LENGTH
 
 
 def test_a_long_chain_is_cut():

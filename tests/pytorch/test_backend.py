@@ -11,7 +11,7 @@ import torch
 from torch_helpers import assert_close, check, compiled, values
 
 from tenfold.frontend.torch import region
-from tenfold.jit.lock import compiling
+from tenfold.lock import compiling
 
 
 def run_python(source):

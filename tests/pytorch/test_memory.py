@@ -10,7 +10,7 @@ import torch
 from torch_helpers import assert_close, check, check_gradients, compiled, values
 
 from tenfold.frontend.torch import calls, memory
-from tenfold.jit.addresses import address_of
+from tenfold.runtime.addresses import address_of
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.bool], ids=str)

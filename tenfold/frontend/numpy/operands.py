@@ -9,15 +9,14 @@ import numpy as np
 
 from tenfold.dialect.layout import Layout, spacing_of
 from tenfold.dialect.types import Shape, is_supported
-from tenfold.frontend.constants import constant_array
-from tenfold.frontend.leaves import leaves_of
-from tenfold.frontend.python.packing import packed
-from tenfold.frontend.scalars.kinds import fits
-from tenfold.frontend.shapes import may_broadcast, require_equal
-from tenfold.frontend.source import is_user_class
-from tenfold.frontend.terms import Term, check, constant
-from tenfold.frontend.trace import WrongType, current, refuse
-from tenfold.frontend.traced import (
+from tenfold.frontend.capture.inputs.packing import packed
+from tenfold.frontend.tracer.constants import constant_array
+from tenfold.frontend.tracer.locations import is_user_class
+from tenfold.frontend.tracer.scalar_kinds import fits
+from tenfold.frontend.tracer.shapes import may_broadcast, require_equal
+from tenfold.frontend.tracer.terms import Term, check, constant
+from tenfold.frontend.tracer.trace import WrongType, current, refuse
+from tenfold.frontend.tracer.values import (
     Traced,
     TracedArray,
     TracedFloat,
@@ -25,7 +24,8 @@ from tenfold.frontend.traced import (
     TracedNumber,
     dispatch,
 )
-from tenfold.frontend.weak_complex import TracedComplex
+from tenfold.frontend.tracer.weak_complex import TracedComplex
+from tenfold.pytree import leaves_of
 
 # A Python scalar is weak: it takes the dtype of the arrays that it meets.
 Weak = int | float | complex | TracedNumber

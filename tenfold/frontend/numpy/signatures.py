@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from tenfold.frontend.traced import Method
+from tenfold.frontend.tracer.values import Method
 
 NO_VALUE: Any = np._NoValue
 

@@ -10,10 +10,10 @@ import numpy as np
 from tenfold.dialect.layout import Layout
 from tenfold.dialect.sizes import Size, is_static
 from tenfold.dialect.types import Shape
-from tenfold.frontend.bounds import size_of
-from tenfold.frontend.leaves import leaves_of, map_leaves
-from tenfold.frontend.shapes import checked_extent, require_room
-from tenfold.frontend.traced import Traced, TracedArray, TracedInt, as_number
+from tenfold.frontend.tracer.bounds import size_of
+from tenfold.frontend.tracer.shapes import checked_extent, require_room
+from tenfold.frontend.tracer.values import Traced, TracedArray, TracedInt, as_number
+from tenfold.pytree import leaves_of, map_leaves
 
 
 def is_run_time(value: Any) -> bool:

@@ -14,12 +14,12 @@ import torch
 from torch import Tensor
 from torch._C._dynamo.guards import _empty_strided_cuda
 
+from tenfold.codegen.signature import Output
 from tenfold.frontend.torch.dtypes import TORCH_DTYPES
 from tenfold.frontend.torch.memory import describer, require_memory, tensor_of
-from tenfold.jit.cuda.call import Allocator, Allocators, Call
-from tenfold.jit.cuda.device import Gpu
-from tenfold.jit.cuda.streams import TorchBuffer
-from tenfold.jit.wrapper import Output
+from tenfold.runtime.cuda.call import Allocator, Allocators, Call
+from tenfold.runtime.cuda.device import Gpu
+from tenfold.runtime.cuda.streams import TorchBuffer
 
 
 class CpuCall:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 import torch
 
-from tenfold.frontend.tensors.memory import as_dtype
+from tenfold.runtime.arrays.memory import as_dtype
 
 _NAMES = (
     *("bool", "uint8", "uint16", "uint32", "uint64", "int8", "int16", "int32", "int64"),

@@ -20,14 +20,14 @@ from torch.utils._python_dispatch import _disable_current_modes
 from xdsl.dialects.builtin import ModuleOp
 
 from tenfold.dialect.layout import Layout
-from tenfold.frontend.guards import Path
-from tenfold.frontend.source import Place
-from tenfold.frontend.storage import InputStorage, Storage
 from tenfold.frontend.torch.aten import rule_for
 from tenfold.frontend.torch.memory import memory_of
 from tenfold.frontend.torch.support import is_size, is_view
 from tenfold.frontend.torch.values import Value, dtype_of, fake_of, layout_of
-from tenfold.frontend.trace import Trace
+from tenfold.frontend.tracer.locations import Place
+from tenfold.frontend.tracer.storage import InputStorage, Storage
+from tenfold.frontend.tracer.trace import Trace
+from tenfold.runtime.guards import Path
 
 _FRAME = re.compile(r'File "(.*)", line (\d+), in (\S+)')
 

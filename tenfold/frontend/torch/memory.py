@@ -8,10 +8,10 @@ from functools import lru_cache
 import numpy as np
 import torch
 
-from tenfold.frontend.tensors.memory import Memory
 from tenfold.frontend.torch.dtypes import NUMPY_DTYPES
-from tenfold.jit.addresses import described
-from tenfold.jit.cuda.arrays import DeviceArray
+from tenfold.runtime.addresses import described
+from tenfold.runtime.arrays.memory import Memory
+from tenfold.runtime.cuda.arrays import DeviceArray
 
 # Parameters stay where they are, and allocators put other tensors at the same few addresses.
 _ADDRESSES_KEPT = 16

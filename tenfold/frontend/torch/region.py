@@ -12,18 +12,18 @@ import torch
 from torch._C._dynamo.guards import TensorGuards
 from torch.fx import Node
 
-from tenfold.dialect.program import entry_of
-from tenfold.frontend.compiled import MAX_SIGNATURES
+from tenfold.api.compile import MAX_SIGNATURES
+from tenfold.dialect.module import entry_of
 from tenfold.frontend.torch.calls import CpuCall, CudaCall
 from tenfold.frontend.torch.interpreter import TracedRegion, View, trace_region
 from tenfold.frontend.torch.support import device_of
 from tenfold.jit.compiler import CodeCache
-from tenfold.jit.cpu.backend import CpuBackend
-from tenfold.jit.cpu.machine import host
-from tenfold.jit.cpu.runtime import runtime
-from tenfold.jit.cuda.call import Call
+from tenfold.jit.cpu import CpuBackend
 from tenfold.jit.devices import backend_for, canonical_device
-from tenfold.jit.lock import compiling
+from tenfold.lock import compiling
+from tenfold.runtime.cpu.machine import host
+from tenfold.runtime.cpu.native import runtime
+from tenfold.runtime.cuda.call import Call
 
 
 @cache

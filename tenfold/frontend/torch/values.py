@@ -10,11 +10,11 @@ import torch
 
 from tenfold.dialect.layout import Layout
 from tenfold.dialect.types import BOOL, Shape, kind_of
-from tenfold.frontend.storage import Storage
-from tenfold.frontend.terms import Term, constant
 from tenfold.frontend.torch.dtypes import NUMPY_DTYPES
-from tenfold.frontend.trace import current
-from tenfold.frontend.traced import TracedArray
+from tenfold.frontend.tracer.storage import Storage
+from tenfold.frontend.tracer.terms import Term, constant
+from tenfold.frontend.tracer.trace import current
+from tenfold.frontend.tracer.values import TracedArray
 
 # A tensor with a shape, strides, a dtype and a device, but no elements.
 Fake: TypeAlias = torch.Tensor

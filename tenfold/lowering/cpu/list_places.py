@@ -11,16 +11,16 @@ from dataclasses import dataclass
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation, SSAValue
 
-from tenfold.dialect.accesses import Address, ClampOp, StoreOp
-from tenfold.dialect.cursor import Cursor, erase
-from tenfold.dialect.kernels import KernelOp
+from tenfold.dialect.builder import Cursor, erase
+from tenfold.dialect.kernel.accesses import Address, ClampOp, StoreOp
+from tenfold.dialect.kernel.kernels import KernelOp
+from tenfold.dialect.kernel.listing import WORD, ListPlacesOp
 from tenfold.dialect.layout import Index, Layout
-from tenfold.dialect.listing import WORD, ListPlacesOp
-from tenfold.dialect.references import root_of
 from tenfold.dialect.sizes import Size
+from tenfold.dialect.tensor.references import root_of
 from tenfold.dialect.types import BOOL, INT64
+from tenfold.lowering.analysis.listings import listings_in
 from tenfold.lowering.function_pass import SizedPass
-from tenfold.lowering.listings import listings_in
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from xdsl.dialects.builtin import UnitAttr
 from xdsl.dialects.func import FuncOp
 
-from tenfold.dialect.accesses import LoadOp
-from tenfold.dialect.kernels import MAY_BE_EMPTY, KernelOp, kernels_around
+from tenfold.dialect.kernel.accesses import LoadOp
+from tenfold.dialect.kernel.kernels import MAY_BE_EMPTY, KernelOp, kernels_around
 from tenfold.lowering.function_pass import SizedPass
 
 

@@ -9,14 +9,14 @@ from xdsl.dialects.builtin import IntegerAttr, UnitAttr, i64
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import SSAValue
 
-from tenfold.dialect.accesses import LoadOp
-from tenfold.dialect.flow import host_ops
-from tenfold.dialect.kernels import MATMUL, SYMMETRIC, THIN, KernelOp
+from tenfold.dialect.control_flow import host_ops
+from tenfold.dialect.kernel.accesses import LoadOp
+from tenfold.dialect.kernel.kernels import MATMUL, SYMMETRIC, THIN, KernelOp
 from tenfold.dialect.sizes import Size
-from tenfold.dialect.values import ConvertOp
+from tenfold.dialect.tensor.values import ConvertOp
+from tenfold.lowering.analysis.kernel_facts import points_of
+from tenfold.lowering.analysis.tensors import likely_extent
 from tenfold.lowering.function_pass import SizedPass
-from tenfold.lowering.kernel_facts import points_of
-from tenfold.lowering.tensors import likely_extent
 
 THIN_COLUMNS = (4, 8, 16)
 # Fewer multiplications do not repay code of their own.

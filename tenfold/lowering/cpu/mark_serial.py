@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from xdsl.dialects.builtin import UnitAttr
 from xdsl.dialects.func import FuncOp
 
-from tenfold.dialect.flow import blocks_of, is_in_loop
-from tenfold.dialect.kernels import MATMUL, SERIAL, KernelOp
+from tenfold.dialect.control_flow import blocks_of, is_in_loop
+from tenfold.dialect.kernel.kernels import MATMUL, SERIAL, KernelOp
 from tenfold.lowering.function_pass import SizedPass
 
 # With no more points than this, a kernel would be one tile anyway.

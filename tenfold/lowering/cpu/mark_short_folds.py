@@ -9,14 +9,14 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation
 from xdsl.traits import Pure
 
-from tenfold.dialect.accesses import ClampOp
-from tenfold.dialect.flow import host_ops
-from tenfold.dialect.kernels import ACROSS, MATMUL, MAY_BE_TINY, SERIAL, SHORT, KernelOp
+from tenfold.dialect.control_flow import host_ops
+from tenfold.dialect.kernel.accesses import ClampOp
+from tenfold.dialect.kernel.kernels import ACROSS, MATMUL, MAY_BE_TINY, SERIAL, SHORT, KernelOp
 from tenfold.dialect.sizes import Size
 from tenfold.dialect.types import dtype_of, kind_of
+from tenfold.lowering.analysis.kernel_facts import points_of
+from tenfold.lowering.analysis.tensors import likely_extent
 from tenfold.lowering.function_pass import SizedPass
-from tenfold.lowering.kernel_facts import points_of
-from tenfold.lowering.tensors import likely_extent
 
 # Loading this many terms lane by lane takes about as long as combining the lanes of one vector.
 MAX_SHORT_TERMS = 12

@@ -9,11 +9,11 @@ from xdsl.dialects import scf
 from xdsl.dialects.builtin import VectorType
 from xdsl.dialects.func import FuncOp
 
-from tenfold.dialect.cursor import Cursor, erase
+from tenfold.dialect.builder import Cursor, erase
+from tenfold.dialect.tensor.values import ConvertOp
 from tenfold.dialect.types import dtype_of, kind_of, shape_of
-from tenfold.dialect.values import ConvertOp
-from tenfold.lowering import loops, vectors
 from tenfold.lowering.function_pass import FunctionPass
+from tenfold.lowering.transforms import loops, vectors
 
 # For each dtype of a term, one in which this many of them cannot overflow.
 NARROW_TERMS = 128

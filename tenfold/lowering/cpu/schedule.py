@@ -8,10 +8,18 @@ from dataclasses import dataclass
 from xdsl.dialects import math, memref, scf
 from xdsl.ir import Operation
 
-from tenfold.dialect.cursor import known_index
-from tenfold.dialect.kernels import ACROSS
+from tenfold.dialect.builder import known_index
+from tenfold.dialect.kernel.kernels import ACROSS
+from tenfold.lowering.analysis.vector_axes import (
+    inner_vector_loops,
+    innermost_loops,
+    is_scattered,
+    lanes_per_register,
+    loops_in,
+    vectorises_better_outside,
+)
 from tenfold.lowering.cpu.transposes import STAGED_ROWS, loads_to_stage
-from tenfold.lowering.loops import (
+from tenfold.lowering.transforms.loops import (
     FOLD,
     Width,
     body_of,
@@ -20,15 +28,7 @@ from tenfold.lowering.loops import (
     index_of,
     is_tiny,
 )
-from tenfold.lowering.partials import OVER_BLOCKS
-from tenfold.lowering.vector_axes import (
-    inner_vector_loops,
-    innermost_loops,
-    is_scattered,
-    lanes_per_register,
-    loops_in,
-    vectorises_better_outside,
-)
+from tenfold.lowering.transforms.partials import OVER_BLOCKS
 
 # A vector op spans two registers, or four in a fold or beside an op that costs more than this.
 # Their chains of instructions are independent, which hides latency.

@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from xdsl.dialects import scf
 from xdsl.dialects.func import FuncOp
 
-from tenfold.dialect.cursor import Cursor, erase, known_index
-from tenfold.dialect.flow import host_ops, is_flow
-from tenfold.dialect.kernels import SERIAL
+from tenfold.dialect.builder import Cursor, erase, known_index
+from tenfold.dialect.control_flow import host_ops, is_flow
+from tenfold.dialect.kernel.kernels import SERIAL
 from tenfold.dialect.layout import Index
-from tenfold.lowering import loops
+from tenfold.lowering.analysis.vector_axes import is_scattered, lanes_per_register, loops_in
 from tenfold.lowering.cpu.schedule import (
     STRIP_ROWS,
     Schedule,
@@ -21,7 +21,7 @@ from tenfold.lowering.cpu.schedule import (
 )
 from tenfold.lowering.cpu.transposes import staged, staged_columns
 from tenfold.lowering.function_pass import FunctionPass
-from tenfold.lowering.vector_axes import is_scattered, lanes_per_register, loops_in
+from tenfold.lowering.transforms import loops
 
 # Vector instructions in one tile: a few microseconds, so that claiming it costs next to nothing.
 TILE_COST = 16_000

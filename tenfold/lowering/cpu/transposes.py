@@ -12,12 +12,12 @@ from xdsl.dialects import memref, scf
 from xdsl.dialects.builtin import DYNAMIC_INDEX
 from xdsl.ir import SSAValue
 
-from tenfold.dialect.cursor import Cursor, erase
+from tenfold.dialect.builder import Cursor, erase
 from tenfold.dialect.layout import Index, memref_type
 from tenfold.dialect.types import dtype_of
-from tenfold.lowering import loops, vectors
-from tenfold.lowering.loops import index_of, stride_along
-from tenfold.lowering.vector_axes import transposed_loads
+from tenfold.lowering.analysis.vector_axes import transposed_loads
+from tenfold.lowering.transforms import loops, vectors
+from tenfold.lowering.transforms.loops import index_of, stride_along
 
 # Of one block. Its rows are long, so that the other operands still stream from memory.
 STAGED_ROWS, _STAGED_BYTES = 64, 256 << 10

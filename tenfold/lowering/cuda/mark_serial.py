@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from xdsl.dialects.builtin import UnitAttr
 from xdsl.dialects.func import FuncOp
 
-from tenfold.dialect.accesses import StoreOp
-from tenfold.dialect.flow import blocks_of, is_in_loop
-from tenfold.dialect.kernels import SERIAL, KernelOp
-from tenfold.dialect.references import AllocOp, CheckOp
+from tenfold.dialect.control_flow import blocks_of, is_in_loop
+from tenfold.dialect.kernel.accesses import StoreOp
+from tenfold.dialect.kernel.kernels import SERIAL, KernelOp
+from tenfold.dialect.tensor.references import AllocOp, CheckOp
+from tenfold.lowering.analysis.kernel_facts import points_of
 from tenfold.lowering.function_pass import SizedPass
-from tenfold.lowering.kernel_facts import points_of
 
 # One thread gets through this many points in about the time that a launch takes.
 MAX_SERIAL_POINTS = 32

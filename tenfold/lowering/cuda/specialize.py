@@ -18,17 +18,17 @@ from xdsl.dialects.builtin import IntegerAttr, MemRefType, UnitAttr, i64
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import BlockArgument, SSAValue
 
-from tenfold.dialect.accesses import AccessOp
-from tenfold.dialect.flow import host_ops, origins_of
-from tenfold.dialect.gpu import ACCESS_BYTES, NARROW
-from tenfold.dialect.kernels import GRANULE, MATMUL, SERIAL, KernelOp
-from tenfold.dialect.persistent import blocks_for
-from tenfold.dialect.program import overlaps_of, set_aligned
-from tenfold.dialect.references import AllocOp, DataOp
+from tenfold.dialect.control_flow import host_ops, origins_of
+from tenfold.dialect.kernel.accesses import AccessOp
+from tenfold.dialect.kernel.kernels import GRANULE, MATMUL, SERIAL, KernelOp
+from tenfold.dialect.module import overlaps_of, set_aligned
 from tenfold.dialect.sizes import SizeOp
+from tenfold.dialect.target.gpu import ACCESS_BYTES, NARROW
+from tenfold.dialect.target.persistent import blocks_for
+from tenfold.dialect.tensor.references import AllocOp, DataOp
 from tenfold.dialect.types import dtype_of
+from tenfold.lowering.analysis.value_ranges import Ranges
 from tenfold.lowering.function_pass import SizedPass
-from tenfold.lowering.value_ranges import Ranges
 
 # A smaller kernel takes no longer than its launch, and does better to share its code.
 MIN_SPECIALIZED_WORK = 1 << 20

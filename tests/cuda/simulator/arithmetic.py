@@ -8,15 +8,15 @@ from xdsl.dialects import arith, math, vector
 
 from simulator.threads import meaning
 from simulator.values import Fault, Value, chosen, derived, dtype_in, uniform
-from tenfold.dialect.accesses import ClampOp
-from tenfold.dialect.cursor import comparison_of
+from tenfold.dialect.builder import comparison_of
 from tenfold.dialect.elementwise import ELEMENTWISE_OPS, primitive_of
+from tenfold.dialect.kernel.accesses import ClampOp
 from tenfold.dialect.primitives import PRIMITIVES
-from tenfold.dialect.reductions import ReduceOp
-from tenfold.dialect.reindexing import IotaOp
 from tenfold.dialect.sizes import SizeOp
+from tenfold.dialect.tensor.reductions import ReduceOp
+from tenfold.dialect.tensor.reindexing import IotaOp
+from tenfold.dialect.tensor.values import BitcastOp, ConstantOp, ConvertOp
 from tenfold.dialect.types import INDEX, attribute_number, kind_of, shape_of
-from tenfold.dialect.values import BitcastOp, ConstantOp, ConvertOp
 
 
 def _power(base, exponent):

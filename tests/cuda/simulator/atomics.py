@@ -5,7 +5,7 @@ import numpy as np
 from simulator.memory import View
 from simulator.threads import meaning
 from simulator.values import Fault
-from tenfold.dialect.atomic import AtomicOp
+from tenfold.dialect.kernel.atomic import AtomicOp
 
 
 @meaning(AtomicOp)

@@ -6,21 +6,21 @@ from functools import partial
 import numpy as np
 from xdsl.dialects.builtin import MemRefType
 
-import tenfold.jit.cuda.backend
-import tenfold.jit.cuda.device
+import tenfold.jit.cuda
+import tenfold.runtime.cuda.device
 from simulator.memory import SimulatedGpu
 from simulator.threads import Launch, Threads
 from simulator.values import Value, dtype_in
+from tenfold.codegen.cuda import host
+from tenfold.codegen.cuda.outlining import Plan, failure_of
 from tenfold.jit.backend import Code
-from tenfold.jit.cuda import host
-from tenfold.jit.cuda.backend import CudaBackend
-from tenfold.jit.cuda.call import Call
-from tenfold.jit.cuda.cublas import CUBLAS
-from tenfold.jit.cuda.cupy_calls.call import CUPY
-from tenfold.jit.cuda.plan import Plan, failure_of
-from tenfold.jit.cuda.report import ALARM, DETAILS, MAILBOX, RESULTS, STATUS, TURN
+from tenfold.jit.cuda import CudaBackend
 from tenfold.jit.devices import cuda_device
-from tenfold.jit.disk_cache import Artifact
+from tenfold.runtime.cuda.call import Call
+from tenfold.runtime.cuda.cublas import CUBLAS
+from tenfold.runtime.cuda.cupy_calls.call import CUPY
+from tenfold.runtime.cuda.report import ALARM, DETAILS, MAILBOX, RESULTS, STATUS, TURN
+from tenfold.runtime.disk_cache import Artifact
 
 # No machine has this many GPUs, so the real ones keep their names.
 _ORDINAL = 9999
@@ -37,8 +37,8 @@ def install(monkeypatch):
     def backend(ordinal, arch):
         return (SimulatorBackend if ordinal == _ORDINAL else CudaBackend)(ordinal, arch)
 
-    monkeypatch.setitem(tenfold.jit.cuda.device._GPUS, _ORDINAL, _GPU)
-    monkeypatch.setattr(tenfold.jit.cuda.backend, "CudaBackend", backend)
+    monkeypatch.setitem(tenfold.runtime.cuda.device._GPUS, _ORDINAL, _GPU)
+    monkeypatch.setattr(tenfold.jit.cuda, "CudaBackend", backend)
     for library in (CUBLAS, CUPY):  # real ones cannot reach its memory
         monkeypatch.setitem(library.outcomes, _ORDINAL, "this is the simulator")
 

@@ -7,7 +7,7 @@ from xdsl.ir.affine import AffineDimExpr
 from simulator.memory import Allocation, Buffer, View
 from simulator.threads import Stopped, meaning
 from simulator.values import UNWRITTEN, Fault, Value, chosen, derived, poison_for, uniform
-from tenfold.dialect.gpu import (
+from tenfold.dialect.target.gpu import (
     ACCESS_BYTES,
     AllReduceOp,
     BarrierOp,
@@ -16,10 +16,10 @@ from tenfold.dialect.gpu import (
     SharedOp,
     is_aligned,
 )
-from tenfold.dialect.indexed import GatherOp
-from tenfold.dialect.references import CheckOp
+from tenfold.dialect.tensor.indexed import GatherOp
+from tenfold.dialect.tensor.references import CheckOp
 from tenfold.dialect.types import dtype_of, shape_of
-from tenfold.lowering.loops import layout_of_view
+from tenfold.lowering.transforms.loops import layout_of_view
 
 
 @meaning(scf.ForOp)

@@ -7,7 +7,7 @@ import numpy as np
 from simulator.memory import View
 from simulator.threads import meaning
 from simulator.values import Fault, Value, derived, poison_for
-from tenfold.dialect.fragments import (
+from tenfold.dialect.target.fragments import (
     ApproximateExp2Op,
     ClaimRegistersOp,
     CopyAsyncOp,
@@ -21,7 +21,7 @@ from tenfold.dialect.fragments import (
     StoreSharedOp,
     WaitCopiesOp,
 )
-from tenfold.dialect.gpu import ACCESS_BYTES, WARP
+from tenfold.dialect.target.gpu import ACCESS_BYTES, WARP
 from tenfold.dialect.types import dtype_of, shape_of, vector_type
 
 _G, _T = np.divmod(np.arange(WARP), 4)

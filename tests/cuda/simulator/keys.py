@@ -4,7 +4,7 @@ import numpy as np
 
 from simulator.threads import meaning
 from simulator.values import derived
-from tenfold.dialect.keys import KeyOp
+from tenfold.dialect.tensor.keys import KeyOp
 
 
 @meaning(KeyOp)

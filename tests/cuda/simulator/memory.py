@@ -7,9 +7,9 @@ from types import SimpleNamespace
 import numpy as np
 
 from simulator.values import CLEAN, POISON, UNWRITTEN, Fault, refuse_poison
-from tenfold.jit.addresses import address_of
-from tenfold.jit.cuda import mailbox
-from tenfold.jit.cuda.device import Gpu
+from tenfold.runtime.addresses import address_of
+from tenfold.runtime.cuda import mailbox
+from tenfold.runtime.cuda.device import Gpu
 
 _GARBAGE = 0xA5
 

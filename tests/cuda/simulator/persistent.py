@@ -4,7 +4,7 @@ import numpy as np
 
 from simulator.threads import meaning
 from simulator.values import Fault, Value, uniform
-from tenfold.dialect.persistent import (
+from tenfold.dialect.target.persistent import (
     ExitUnlessOp,
     FreeBufferOp,
     JoinOp,

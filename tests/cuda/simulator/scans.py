@@ -4,9 +4,9 @@ import numpy as np
 
 from simulator.threads import meaning
 from simulator.values import Fault, Value, refuse_poison
-from tenfold.dialect.gpu import WARP
-from tenfold.dialect.scans import LookBackOp, TicketOp, WarpScanOp, state_per_tile
-from tenfold.lowering.loops import running_start
+from tenfold.dialect.target.gpu import WARP
+from tenfold.dialect.target.scans import LookBackOp, TicketOp, WarpScanOp, state_per_tile
+from tenfold.lowering.transforms.loops import running_start
 
 
 def _require_zeros(state, count):

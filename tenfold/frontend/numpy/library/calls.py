@@ -12,23 +12,23 @@ from typing import Any
 import numpy as np
 
 from tenfold.dialect.layout import Layout
-from tenfold.dialect.library import Array, LibraryOp
-from tenfold.dialect.library_functions import FUNCTIONS, Arguments, Slot, writes_operand
 from tenfold.dialect.syntax import printable
+from tenfold.dialect.tensor.library import Array, LibraryOp
+from tenfold.dialect.tensor.library_functions import FUNCTIONS, Arguments, Slot, writes_operand
 from tenfold.dialect.types import part_dtype
 from tenfold.errors import TraceError
-from tenfold.frontend.leaves import leaves_of, map_leaves
 from tenfold.frontend.numpy.byte_order import in_byte_order
+from tenfold.frontend.numpy.elementwise.ufuncs import as_target
 from tenfold.frontend.numpy.library import samples
 from tenfold.frontend.numpy.library.extents import extent_in
 from tenfold.frontend.numpy.library.rules import RULES, Call, Extents, UpTo, replaced
 from tenfold.frontend.numpy.operands import as_array, holds_traced, supported
-from tenfold.frontend.numpy.ufuncs import as_target
-from tenfold.frontend.numpy.views import plain
-from tenfold.frontend.shapes import require_equal
-from tenfold.frontend.trace import current, refuse
-from tenfold.frontend.traced import Traced, TracedArray, TracedFloat, TracedInt
-from tenfold.jit.library import function_named, results_in
+from tenfold.frontend.numpy.shapes.views import plain
+from tenfold.frontend.tracer.shapes import require_equal
+from tenfold.frontend.tracer.trace import current, refuse
+from tenfold.frontend.tracer.values import Traced, TracedArray, TracedFloat, TracedInt
+from tenfold.pytree import leaves_of, map_leaves
+from tenfold.runtime.host_calls import function_named, results_in
 
 # The parameters whose values may come with each call. All others are options, built into the IR.
 _DATA = frozenset(

@@ -9,15 +9,15 @@ from typing import Any
 import numpy as np
 
 from tenfold.dialect.layout import broadcast_shape
-from tenfold.dialect.library_functions import FUNCTIONS
+from tenfold.dialect.tensor.library_functions import FUNCTIONS
 from tenfold.dialect.types import kind_of
 from tenfold.frontend.numpy.library.calls import call_library, library_name
 from tenfold.frontend.numpy.library.undecided import scipy_eig, scipy_lstsq
 from tenfold.frontend.numpy.operands import as_array
 from tenfold.frontend.numpy.registry import FINDERS, IMPLEMENTATIONS, Implementation, implements
-from tenfold.frontend.scalars.asking import TAKE_RUN_TIME_INTS
-from tenfold.frontend.trace import current
-from tenfold.frontend.traced import Method, TracedArray, dispatch
+from tenfold.frontend.numpy.scalars.asking import TAKE_RUN_TIME_INTS
+from tenfold.frontend.tracer.trace import current
+from tenfold.frontend.tracer.values import Method, TracedArray, dispatch
 
 _AROUND_SCIPY: dict[str, Implementation] = {
     "scipy.linalg.eig": scipy_eig,

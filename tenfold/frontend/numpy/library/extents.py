@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from tenfold.frontend import bounds
-from tenfold.frontend.traced import TracedArray, TracedInt
+from tenfold.frontend.tracer import bounds
+from tenfold.frontend.tracer.values import TracedArray, TracedInt
 
 Extent = Any
 

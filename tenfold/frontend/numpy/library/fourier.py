@@ -9,14 +9,14 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from tenfold.dialect.layout import Layout
-from tenfold.frontend.bounds import larger
 from tenfold.frontend.numpy.library.extents import Extent, extent_from, half
 from tenfold.frontend.numpy.library.rules import Call, Extents, Samples, replaced, rule
 from tenfold.frontend.numpy.operands import as_array, supported
 from tenfold.frontend.numpy.registry import implements
+from tenfold.frontend.numpy.shapes.views import plain
 from tenfold.frontend.numpy.sizing import section
-from tenfold.frontend.numpy.views import plain
-from tenfold.frontend.traced import Traced, TracedArray, dispatch
+from tenfold.frontend.tracer.bounds import larger
+from tenfold.frontend.tracer.values import Traced, TracedArray, dispatch
 
 BOTH = "numpy.fft scipy.fft"
 

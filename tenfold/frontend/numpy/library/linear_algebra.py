@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from tenfold.frontend.bounds import smaller
 from tenfold.frontend.numpy.library.rules import Call, Extents, Samples, UpTo, rule, shape_of
-from tenfold.frontend.numpy.reducing import as_axes
-from tenfold.frontend.terms import common_shape
-from tenfold.frontend.trace import refuse
+from tenfold.frontend.numpy.reductions.framework import as_axes
+from tenfold.frontend.tracer.bounds import smaller
+from tenfold.frontend.tracer.terms import common_shape
+from tenfold.frontend.tracer.trace import refuse
 
 NUMPY, SCIPY, BOTH = "numpy.linalg", "scipy.linalg", "numpy.linalg scipy.linalg"
 

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import math
 
-from tenfold.frontend.leaves import leaves_of, map_leaves
 from tenfold.frontend.numpy.library.rules import Call, Extents, Samples, UpTo, replaced, rule
-from tenfold.frontend.numpy.reducing import as_axes
-from tenfold.frontend.trace import refuse
-from tenfold.frontend.traced import TracedArray
+from tenfold.frontend.numpy.reductions.framework import as_axes
+from tenfold.frontend.tracer.trace import refuse
+from tenfold.frontend.tracer.values import TracedArray
+from tenfold.pytree import leaves_of, map_leaves
 
 
 def _first_element(samples: Samples) -> Samples:

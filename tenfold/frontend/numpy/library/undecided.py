@@ -13,14 +13,13 @@ from typing import Any, ClassVar, NoReturn
 
 import numpy as np
 
-from tenfold.frontend.leaves import map_leaves
 from tenfold.frontend.numpy.library.calls import call_library
 from tenfold.frontend.numpy.library.rules import shape_of
 from tenfold.frontend.numpy.operands import as_array
 from tenfold.frontend.numpy.registry import implements
-from tenfold.frontend.structure import reduce
-from tenfold.frontend.trace import refuse
-from tenfold.frontend.traced import (
+from tenfold.frontend.tracer.structure import reduce
+from tenfold.frontend.tracer.trace import refuse
+from tenfold.frontend.tracer.values import (
     COMPARISONS,
     ArrayLike,
     Method,
@@ -28,6 +27,7 @@ from tenfold.frontend.traced import (
     TracedArray,
     dispatch,
 )
+from tenfold.pytree import map_leaves
 
 
 def _forms(*names: str) -> list[Any]:

@@ -11,13 +11,13 @@ import torch
 from torch.fx import Node
 
 from tenfold.dialect.types import BOOL, INT64, Shape
-from tenfold.frontend.numpy.reducing import combiner_for, widened
-from tenfold.frontend.structure import iota
-from tenfold.frontend.terms import Term, apply, check, constant, select
+from tenfold.frontend.numpy.reductions.framework import combiner_for, widened
 from tenfold.frontend.torch.aten.pointwise import scaled
 from tenfold.frontend.torch.aten.table import aten, rule
 from tenfold.frontend.torch.values import Fake, Operand, Value, dtype_of, require_one_dtype, term_in
-from tenfold.frontend.traced import TracedArray
+from tenfold.frontend.tracer.structure import iota
+from tenfold.frontend.tracer.terms import Term, apply, check, constant, select
+from tenfold.frontend.tracer.values import TracedArray
 
 
 def _with_an_axis(x: Value) -> Value:

@@ -11,13 +11,13 @@ import numpy as np
 import torch
 
 from tenfold.dialect.types import BOOL
-from tenfold.frontend.numpy.formulas import FORMULAS
-from tenfold.frontend.numpy.reducing import accumulator
-from tenfold.frontend.terms import Term, apply, check, select
+from tenfold.frontend.numpy.elementwise.formulas import FORMULAS
+from tenfold.frontend.numpy.reductions.framework import accumulator
 from tenfold.frontend.torch import checks
 from tenfold.frontend.torch.aten.table import aten, prims, rule
 from tenfold.frontend.torch.dtypes import NUMPY_DTYPES
 from tenfold.frontend.torch.values import Fake, Operand, Value, dtype_of, fake_of, term_in
+from tenfold.frontend.tracer.terms import Term, apply, check, select
 
 # Those used here each give one term, which the type of `FORMULAS` does not say.
 _NUMPY: dict[str, Callable[..., Any]] = FORMULAS

@@ -10,10 +10,10 @@ from typing import Any
 
 from torch.fx import Node
 
-from tenfold.frontend.structure import iota
-from tenfold.frontend.terms import Term, apply
 from tenfold.frontend.torch.aten.table import aten, rule
 from tenfold.frontend.torch.values import Fake, Value, term_in
+from tenfold.frontend.tracer.structure import iota
+from tenfold.frontend.tracer.terms import Term, apply
 
 # Each element of a window is a load of its own in the code.
 MAX_WINDOW = 25

@@ -7,13 +7,13 @@ from typing import Any
 
 from tenfold.dialect.layout import Layout
 from tenfold.dialect.types import Shape
-from tenfold.frontend.numpy.reducing import widened
-from tenfold.frontend.storage import Storage
-from tenfold.frontend.structure import matmul
-from tenfold.frontend.terms import Term
+from tenfold.frontend.numpy.reductions.framework import widened
 from tenfold.frontend.torch.aten.pointwise import scaled
 from tenfold.frontend.torch.aten.table import aten, rule
 from tenfold.frontend.torch.values import Fake, Value, dtype_of, require_one_dtype, term_in
+from tenfold.frontend.tracer.storage import Storage
+from tenfold.frontend.tracer.structure import matmul
+from tenfold.frontend.tracer.terms import Term
 
 
 @rule(aten.mm)

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from tenfold.dialect.types import BOOL
-from tenfold.frontend.numpy.reducing import Reduction, combiner_for, widened
-from tenfold.frontend.structure import scan
-from tenfold.frontend.terms import Term, apply
+from tenfold.frontend.numpy.reductions.framework import Reduction, combiner_for, widened
 from tenfold.frontend.torch.aten.table import aten, rule
 from tenfold.frontend.torch.values import Fake, Value, dtype_of, term_in
+from tenfold.frontend.tracer.structure import scan
+from tenfold.frontend.tracer.terms import Term, apply
 
 Dims = int | Sequence[int] | None
 

@@ -15,8 +15,8 @@ from typing import Any, TypeVar
 import torch
 from torch.fx import Node
 
-from tenfold.frontend.terms import Term
 from tenfold.frontend.torch.values import Value
+from tenfold.frontend.tracer.terms import Term
 
 aten, prims = torch.ops.aten, torch.ops.prims
 

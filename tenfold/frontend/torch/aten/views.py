@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from tenfold.frontend.structure import iota
-from tenfold.frontend.terms import Term, select
 from tenfold.frontend.torch.aten.table import aten, prims, rule
 from tenfold.frontend.torch.values import Fake, Value, dtype_of, term_in
+from tenfold.frontend.tracer.structure import iota
+from tenfold.frontend.tracer.terms import Term, select
 
 
 @rule(

@@ -22,12 +22,12 @@ from xdsl.dialects.builtin import IntegerAttr
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import SSAValue
 
-from tenfold.dialect.cursor import Cursor, erase
-from tenfold.dialect.flow import host_ops
-from tenfold.dialect.kernels import SYMMETRIC, THIN
+from tenfold.dialect.builder import Cursor, erase
+from tenfold.dialect.control_flow import host_ops
+from tenfold.dialect.kernel.kernels import SYMMETRIC, THIN
 from tenfold.dialect.layout import Index
 from tenfold.dialect.types import dtype_of
-from tenfold.lowering import loops
+from tenfold.lowering.analysis.products import Product, products_in
 from tenfold.lowering.cpu.matmul.epilogue import Epilogue
 from tenfold.lowering.cpu.matmul.factors import PACKED_STRIPS, Buffers, Factors, LeftRows
 from tenfold.lowering.cpu.matmul.micro_kernel import CHAIN_TERMS, MicroTile, micro_kernel
@@ -36,8 +36,8 @@ from tenfold.lowering.cpu.matmul.spans import Indices, Span
 from tenfold.lowering.cpu.matmul.symmetry import Half
 from tenfold.lowering.cpu.matmul.tiles import deepest_slab, tile_sizes
 from tenfold.lowering.function_pass import FunctionPass
-from tenfold.lowering.loops import index_of
-from tenfold.lowering.products import Product, products_in
+from tenfold.lowering.transforms import loops
+from tenfold.lowering.transforms.loops import index_of
 
 
 @dataclass(frozen=True)

@@ -8,13 +8,13 @@ from __future__ import annotations
 from xdsl.dialects import scf
 from xdsl.ir import SSAValue
 
-from tenfold.dialect.cursor import Cursor
+from tenfold.dialect.builder import Cursor
 from tenfold.dialect.layout import Index
-from tenfold.lowering import loops
 from tenfold.lowering.cpu.matmul.micro_kernel import MicroTile
 from tenfold.lowering.cpu.matmul.spans import Indices, Span
 from tenfold.lowering.cpu.matmul.symmetry import Half
-from tenfold.lowering.loops import Width, index_of
+from tenfold.lowering.transforms import loops
+from tenfold.lowering.transforms.loops import Width, index_of
 
 # A costlier epilogue is not compiled again for the last few columns.
 MAX_COPIED_COST = 12

@@ -6,14 +6,14 @@ from typing import NamedTuple
 
 from xdsl.ir import SSAValue
 
-from tenfold.dialect.cursor import Cursor
+from tenfold.dialect.builder import Cursor
 from tenfold.dialect.layout import Index
-from tenfold.lowering import loops
+from tenfold.lowering.analysis.products import Product, ops_behind
 from tenfold.lowering.cpu.matmul.micro_kernel import CHAIN_TERMS, MicroTile, Strip
 from tenfold.lowering.cpu.matmul.packing import Factor, Panels, allocate
 from tenfold.lowering.cpu.matmul.spans import Indices, Span
-from tenfold.lowering.loops import Width, index_of
-from tenfold.lowering.products import Product, ops_behind
+from tenfold.lowering.transforms import loops
+from tenfold.lowering.transforms.loops import Width, index_of
 
 # Strips of the left factor that are packed at a time: several cache lines of a transposed one.
 PACKED_STRIPS = 16

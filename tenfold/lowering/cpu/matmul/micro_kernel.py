@@ -8,11 +8,11 @@ from typing import NamedTuple
 from xdsl.dialects import scf, vector
 from xdsl.ir import Block, Region, SSAValue
 
-from tenfold.dialect.cursor import Cursor
+from tenfold.dialect.builder import Cursor
 from tenfold.dialect.layout import Index
 from tenfold.dialect.types import dtype_of, kind_of
-from tenfold.lowering import loops, vectors
 from tenfold.lowering.cpu.matmul.spans import Span
+from tenfold.lowering.transforms import loops, vectors
 
 # The terms that are added in one chain. So much of a strip also fits in L1.
 CHAIN_TERMS = 256

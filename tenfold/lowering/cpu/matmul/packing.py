@@ -9,15 +9,15 @@ from typing import NamedTuple
 from xdsl.dialects import memref, scf
 from xdsl.ir import Operation, SSAValue
 
-from tenfold.dialect.cursor import Cursor
+from tenfold.dialect.builder import Cursor
 from tenfold.dialect.elementwise import primitive_of
 from tenfold.dialect.layout import Index, buffer_type
-from tenfold.dialect.prefetch import PrefetchOp
+from tenfold.dialect.target.prefetch import PrefetchOp
+from tenfold.dialect.tensor.values import CastOp
 from tenfold.dialect.types import dtype_of, vector_type
-from tenfold.dialect.values import CastOp
-from tenfold.lowering import loops, vectors
 from tenfold.lowering.cpu.matmul.spans import Indices, Span
-from tenfold.lowering.loops import TINY_EXTENT, index_of
+from tenfold.lowering.transforms import loops, vectors
+from tenfold.lowering.transforms.loops import TINY_EXTENT, index_of
 
 # The pieces of rows that are packed are too short for the CPU to fetch ahead by itself.
 ROWS_AHEAD = 8

@@ -7,10 +7,10 @@ from typing import NamedTuple
 from xdsl.dialects import scf
 from xdsl.ir import SSAValue
 
-from tenfold.dialect.cursor import Cursor
+from tenfold.dialect.builder import Cursor
 from tenfold.dialect.layout import Index
-from tenfold.lowering import loops
-from tenfold.lowering.loops import Width, index_of
+from tenfold.lowering.transforms import loops
+from tenfold.lowering.transforms.loops import Width, index_of
 
 # What stands for the index of each of the product's axes.
 Indices = dict[SSAValue, SSAValue]

@@ -7,11 +7,11 @@ from typing import NamedTuple
 from xdsl.dialects import scf
 from xdsl.ir import SSAValue
 
-from tenfold.dialect.cursor import Cursor
+from tenfold.dialect.builder import Cursor
 from tenfold.dialect.layout import Index
-from tenfold.lowering import loops
 from tenfold.lowering.cpu.matmul.micro_kernel import MicroTile
 from tenfold.lowering.cpu.matmul.spans import Span
+from tenfold.lowering.transforms import loops
 
 # The mirrored half's epilogue is scalar code. Each op of it takes as long as this many terms.
 TERMS_PER_OP = 64

@@ -6,7 +6,7 @@ from functools import reduce
 
 from xdsl.dialects import arith, scf
 
-from tenfold.dialect.cursor import Cursor
+from tenfold.dialect.builder import Cursor
 from tenfold.dialect.layout import Index
 from tenfold.lowering.cpu.matmul.micro_kernel import CHAIN_TERMS, MicroTile
 

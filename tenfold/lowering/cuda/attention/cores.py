@@ -9,20 +9,15 @@ from collections.abc import Iterator, Sequence
 from xdsl.dialects import vector
 from xdsl.ir import SSAValue
 
-from tenfold.dialect.cursor import Cursor
-from tenfold.dialect.fragments import (
-    FLOAT32,
-    LoadMatricesOp,
-    MmaOp,
-    PackOp,
-)
-from tenfold.dialect.gpu import WARP
+from tenfold.dialect.builder import Cursor
 from tenfold.dialect.layout import Index
-from tenfold.lowering import loops
+from tenfold.dialect.target.fragments import FLOAT32, LoadMatricesOp, MmaOp, PackOp
+from tenfold.dialect.target.gpu import WARP
 from tenfold.lowering.cuda.attention.tiles import Shape, Tile
 from tenfold.lowering.cuda.attention.tilings import Tiling, lanes_of
 from tenfold.lowering.cuda.matmul.cores import Run, digits, scaled
-from tenfold.lowering.vectors import pick, zeros
+from tenfold.lowering.transforms import loops
+from tenfold.lowering.transforms.vectors import pick, zeros
 
 _SQUARE, _HALF = 16, 8
 # The terms of each sum in one trip of a loop of multiply-adds.

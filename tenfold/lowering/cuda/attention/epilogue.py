@@ -12,23 +12,23 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from xdsl.ir import SSAValue
 
-from tenfold.dialect.cursor import Cursor
-from tenfold.dialect.fragments import FmaxOp, is_mma_dtype
-from tenfold.dialect.gpu import BarrierOp
+from tenfold.dialect.builder import Cursor
 from tenfold.dialect.layout import Index
-from tenfold.dialect.reductions import ReduceOp
+from tenfold.dialect.target.fragments import FmaxOp, is_mma_dtype
+from tenfold.dialect.target.gpu import BarrierOp
+from tenfold.dialect.tensor.reductions import ReduceOp
 from tenfold.dialect.types import dtype_of
-from tenfold.lowering import loops
+from tenfold.lowering.analysis.vector_axes import lanes_per_register
 from tenfold.lowering.cuda.attention.cores import Cores
 from tenfold.lowering.cuda.attention.evaluation import Evaluation, Unrounded, compute
 from tenfold.lowering.cuda.attention.nest import AttentionNest, before_widening, term_of
 from tenfold.lowering.cuda.attention.tiles import Tile
 from tenfold.lowering.cuda.attention.tilings import THREADS, lanes_of
-from tenfold.lowering.cuda.map_threads import THREADS_PER_LINE
 from tenfold.lowering.cuda.matmul.cores import converted, digits
-from tenfold.lowering.cuda.schedule import VALUE_BITS
-from tenfold.lowering.vector_axes import lanes_per_register
-from tenfold.lowering.vectors import pick, zeros
+from tenfold.lowering.cuda.threads.map_threads import THREADS_PER_LINE
+from tenfold.lowering.cuda.threads.schedule import VALUE_BITS
+from tenfold.lowering.transforms import loops
+from tenfold.lowering.transforms.vectors import pick, zeros
 
 
 class Epilogue:

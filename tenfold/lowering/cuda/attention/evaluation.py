@@ -13,15 +13,15 @@ import numpy as np
 from xdsl.dialects.builtin import VectorType
 from xdsl.ir import Operation, SSAValue
 
-from tenfold.dialect.cursor import Cursor
+from tenfold.dialect.builder import Cursor
 from tenfold.dialect.elementwise import primitive_of
-from tenfold.dialect.fragments import FLOAT32, is_mma_dtype
-from tenfold.dialect.kernels import ATTENTION
+from tenfold.dialect.kernel.kernels import ATTENTION
+from tenfold.dialect.target.fragments import FLOAT32, is_mma_dtype
+from tenfold.dialect.tensor.values import ConvertOp
 from tenfold.dialect.types import dtype_of, kind_of, shape_of, vector_type
-from tenfold.dialect.values import ConvertOp
-from tenfold.lowering import loops
 from tenfold.lowering.cuda.matmul.cores import converted
-from tenfold.lowering.vectors import splat_like
+from tenfold.lowering.transforms import loops
+from tenfold.lowering.transforms.vectors import splat_like
 
 # Float16 overflows from 65520, which this takes just past the largest float32.
 MAGNIFICATION = 2.0**112 * (1 + 2.0**-12 + 2.0**-23)

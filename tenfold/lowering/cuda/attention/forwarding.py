@@ -11,13 +11,13 @@ from collections.abc import Sequence
 
 from xdsl.ir import Operation, SSAValue
 
-from tenfold.dialect.cursor import Cursor, erase
+from tenfold.dialect.builder import Cursor, erase
 from tenfold.dialect.layout import Layout
-from tenfold.dialect.matmul import MatmulOp
-from tenfold.dialect.references import AllocOp, ReadOp, ViewOp, WriteOp, layout_of, root_of
-from tenfold.dialect.reindexing import ReindexOp, rows_between
+from tenfold.dialect.tensor.matmul import MatmulOp
+from tenfold.dialect.tensor.references import AllocOp, ReadOp, ViewOp, WriteOp, layout_of, root_of
+from tenfold.dialect.tensor.reindexing import ReindexOp, rows_between
+from tenfold.lowering.analysis.tensors import is_tensor
 from tenfold.lowering.cuda.attention.patterns import MAX_OPS
-from tenfold.lowering.tensors import is_tensor
 
 # For each read, the write whose value it gets, and how it indexes that.
 _Sources = dict[ReadOp, tuple[WriteOp, list[list[int]]]]

@@ -21,26 +21,26 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, Operation, SSAValue
 
 from tenfold.dialect import syntax
-from tenfold.dialect.accesses import Address, LoadOp, StoreOp
-from tenfold.dialect.cursor import Cursor, erase, erase_dead
+from tenfold.dialect.builder import Cursor, erase, erase_dead
+from tenfold.dialect.control_flow import host_ops
 from tenfold.dialect.elementwise import ELEMENTWISE_OPS
-from tenfold.dialect.flow import host_ops
-from tenfold.dialect.fragments import FLOAT32, MMA_SM, is_mma_dtype
-from tenfold.dialect.kernels import ATTENTION, KernelOp, YieldOp
+from tenfold.dialect.kernel.accesses import Address, LoadOp, StoreOp
+from tenfold.dialect.kernel.kernels import ATTENTION, KernelOp, YieldOp
 from tenfold.dialect.layout import Layout
-from tenfold.dialect.matmul import MatmulOp
-from tenfold.dialect.references import AllocOp, ReadOp, WriteOp, layout_of, root_of
-from tenfold.dialect.reindexing import IotaOp
+from tenfold.dialect.target.fragments import FLOAT32, MMA_SM, is_mma_dtype
+from tenfold.dialect.tensor.matmul import MatmulOp
+from tenfold.dialect.tensor.references import AllocOp, ReadOp, WriteOp, layout_of, root_of
+from tenfold.dialect.tensor.reindexing import IotaOp
+from tenfold.dialect.tensor.values import ConvertOp
 from tenfold.dialect.types import INDEX, dtype_of, extents_of
-from tenfold.dialect.values import ConvertOp
-from tenfold.lowering.aliasing import Aliasing, roots_written_by
+from tenfold.lowering.analysis.aliasing import Aliasing, roots_written_by
+from tenfold.lowering.analysis.tensors import is_tensor, likely_extent, users_of
 from tenfold.lowering.cuda.attention.forwarding import Forwarding
 from tenfold.lowering.cuda.attention.patterns import Attention, Element, Factor, attention_at
 from tenfold.lowering.cuda.attention.tilings import padded_head
-from tenfold.lowering.elements import Body
 from tenfold.lowering.function_pass import FunctionPass
-from tenfold.lowering.loops import cost_of
-from tenfold.lowering.tensors import is_tensor, likely_extent, users_of
+from tenfold.lowering.fusion.scalarize import Body
+from tenfold.lowering.transforms.loops import cost_of
 
 # With fewer queries or keys than this, most of each tile would be empty.
 MIN_LENGTH = 32

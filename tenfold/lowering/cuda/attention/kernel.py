@@ -26,8 +26,10 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import SSAValue
 from xdsl.utils.exceptions import VerifyException
 
-from tenfold.dialect.cursor import Cursor, erase
-from tenfold.dialect.fragments import (
+from tenfold.dialect.builder import Cursor, erase
+from tenfold.dialect.kernel.kernels import ATTENTION
+from tenfold.dialect.layout import Index
+from tenfold.dialect.target.fragments import (
     MMA_SM,
     ApproximateExp2Op,
     ClaimRegistersOp,
@@ -35,12 +37,9 @@ from tenfold.dialect.fragments import (
     FmaxOp,
     WaitCopiesOp,
 )
-from tenfold.dialect.gpu import BarrierOp, ExchangeOp, SharedOp
-from tenfold.dialect.kernels import ATTENTION
-from tenfold.dialect.layout import Index
-from tenfold.dialect.reindexing import IotaOp
+from tenfold.dialect.target.gpu import BarrierOp, ExchangeOp, SharedOp
+from tenfold.dialect.tensor.reindexing import IotaOp
 from tenfold.dialect.types import INT64, dtype_of, shape_of, vector_type
-from tenfold.lowering import loops
 from tenfold.lowering.cuda.attention.cores import Cores, PlainCores, TensorCores, joined
 from tenfold.lowering.cuda.attention.epilogue import Epilogue
 from tenfold.lowering.cuda.attention.evaluation import (
@@ -60,9 +59,10 @@ from tenfold.lowering.cuda.attention.tilings import (
     tilings_for,
 )
 from tenfold.lowering.cuda.matmul.cores import converted, digits
-from tenfold.lowering.cuda.nests import new_launches, unscheduled_nests
+from tenfold.lowering.cuda.threads.nests import new_launches, unscheduled_nests
 from tenfold.lowering.function_pass import FunctionPass
-from tenfold.lowering.vectors import pick, splat, zeros
+from tenfold.lowering.transforms import loops
+from tenfold.lowering.transforms.vectors import pick, splat, zeros
 
 _INT32 = np.dtype(np.int32)
 _LOG2_E = math.log2(math.e)

@@ -9,10 +9,10 @@ from xdsl.dialects.builtin import DenseArrayBase
 from xdsl.ir import Operation, SSAValue
 from xdsl.utils.exceptions import VerifyException
 
-from tenfold.dialect.kernels import ATTENTION
+from tenfold.dialect.kernel.kernels import ATTENTION
+from tenfold.dialect.tensor.values import ConvertOp
 from tenfold.dialect.types import dtype_of, kind_of
-from tenfold.dialect.values import ConvertOp
-from tenfold.lowering import loops
+from tenfold.lowering.transforms import loops
 
 _MISUSED = f"{ATTENTION} marks loops that do not have the form of a fused attention"
 

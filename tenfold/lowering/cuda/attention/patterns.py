@@ -14,15 +14,15 @@ from typing import NamedTuple
 import numpy as np
 from xdsl.ir import Block, Operation, SSAValue
 
-from tenfold.dialect.accesses import Address
 from tenfold.dialect.elementwise import ELEMENTWISE_OPS, ElementwiseOp
-from tenfold.dialect.matmul import MatmulOp
-from tenfold.dialect.reductions import ReduceOp
-from tenfold.dialect.reindexing import ReindexOp
+from tenfold.dialect.kernel.accesses import Address
+from tenfold.dialect.tensor.matmul import MatmulOp
+from tenfold.dialect.tensor.reductions import ReduceOp
+from tenfold.dialect.tensor.reindexing import ReindexOp
+from tenfold.dialect.tensor.values import ConvertOp, constant_value
 from tenfold.dialect.types import INDEX, dtype_of, extents_of, kind_of
-from tenfold.dialect.values import ConvertOp, constant_value
-from tenfold.lowering.elements import Point, beneath_views
-from tenfold.lowering.tensors import View, is_tensor, users_of
+from tenfold.lowering.analysis.tensors import View, is_tensor, users_of
+from tenfold.lowering.fusion.scalarize import Point, beneath_views
 
 # At most this many ops may lie between the first product and the results.
 MAX_OPS = 96

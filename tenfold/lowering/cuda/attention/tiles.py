@@ -14,16 +14,16 @@ import numpy as np
 from xdsl.dialects import arith, memref, scf
 from xdsl.ir import Block, Region, SSAValue
 
-from tenfold.dialect.cursor import Cursor
-from tenfold.dialect.fragments import CopyAsyncOp, IsAlignedOp, LoadSharedOp, StoreSharedOp
-from tenfold.dialect.gpu import WARP
-from tenfold.dialect.kernels import granule_of
+from tenfold.dialect.builder import Cursor
+from tenfold.dialect.kernel.kernels import granule_of
 from tenfold.dialect.layout import Index
+from tenfold.dialect.target.fragments import CopyAsyncOp, IsAlignedOp, LoadSharedOp, StoreSharedOp
+from tenfold.dialect.target.gpu import WARP
 from tenfold.dialect.types import vector_type
-from tenfold.lowering import loops
 from tenfold.lowering.cuda.attention.tilings import THREADS, lanes_of
 from tenfold.lowering.cuda.matmul.cores import digits, scaled
-from tenfold.lowering.vectors import read, zeros
+from tenfold.lowering.transforms import loops
+from tenfold.lowering.transforms.vectors import read, zeros
 
 
 @dataclass(frozen=True)

@@ -10,9 +10,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tenfold.dialect.fragments import FLOAT32, is_mma_dtype
-from tenfold.dialect.gpu import ACCESS_BYTES, WARP
 from tenfold.dialect.sizes import Size
+from tenfold.dialect.target.fragments import FLOAT32, is_mma_dtype
+from tenfold.dialect.target.gpu import ACCESS_BYTES, WARP
 
 THREADS = 128
 # What a block may take on any GPU from sm_80, and what a multiprocessor of an H100 has.

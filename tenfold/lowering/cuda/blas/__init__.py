@@ -21,24 +21,24 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation, SSAValue
 
-from tenfold.dialect.accesses import Address, LoadOp, StoreOp
-from tenfold.dialect.cursor import Cursor, erase, erase_dead
+from tenfold.dialect.builder import Cursor, erase, erase_dead
+from tenfold.dialect.control_flow import host_ops
 from tenfold.dialect.elementwise import ELEMENTWISE_OPS
-from tenfold.dialect.flow import host_ops
-from tenfold.dialect.gemm import GemmOp
-from tenfold.dialect.kernels import MATMUL, KernelOp
+from tenfold.dialect.kernel.accesses import Address, LoadOp, StoreOp
+from tenfold.dialect.kernel.gemm import GemmOp
+from tenfold.dialect.kernel.kernels import MATMUL, KernelOp
 from tenfold.dialect.layout import Layout
-from tenfold.dialect.library import Array
-from tenfold.dialect.matmul import MatmulOp
-from tenfold.dialect.references import AllocOp
+from tenfold.dialect.tensor.library import Array
+from tenfold.dialect.tensor.matmul import MatmulOp
+from tenfold.dialect.tensor.references import AllocOp
 from tenfold.dialect.types import dtype_of, is_bfloat16
-from tenfold.lowering import loops
+from tenfold.lowering.analysis.kernel_facts import points_of
+from tenfold.lowering.analysis.products import ops_behind
+from tenfold.lowering.analysis.tensors import View, likely_shape, likely_size
 from tenfold.lowering.cuda.blas.choice import LEAST_WORK, Call, best_call
 from tenfold.lowering.cuda.blas.operands import Factor, Operand, Product
 from tenfold.lowering.function_pass import SizedPass
-from tenfold.lowering.kernel_facts import points_of
-from tenfold.lowering.products import ops_behind
-from tenfold.lowering.tensors import View, likely_shape, likely_size
+from tenfold.lowering.transforms import loops
 
 
 @dataclass(frozen=True)

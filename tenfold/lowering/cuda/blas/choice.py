@@ -14,8 +14,8 @@ from typing import Any, NamedTuple
 
 from tenfold.dialect.layout import Layout, reach_of
 from tenfold.dialect.sizes import is_static
+from tenfold.lowering.analysis.tensors import likely_extent
 from tenfold.lowering.cuda.blas.operands import Axis, Factor, Operand, Product, Result
-from tenfold.lowering.tensors import likely_extent
 
 # By the bytes in a factor's element: the multiply-adds that pay for a call, the launches that
 # they pay for, and those that pay for one byte.

@@ -12,18 +12,18 @@ from typing import Any, NamedTuple
 import numpy as np
 from xdsl.ir import Block, Operation, SSAValue
 
-from tenfold.dialect.accesses import AccessOp, Address, LoadOp, StoreOp
-from tenfold.dialect.cursor import Cursor
+from tenfold.dialect.builder import Cursor
 from tenfold.dialect.elementwise import ELEMENTWISE_OPS
-from tenfold.dialect.fragments import is_mma_dtype
-from tenfold.dialect.kernels import MATMUL, KernelOp
+from tenfold.dialect.kernel.accesses import AccessOp, Address, LoadOp, StoreOp
+from tenfold.dialect.kernel.kernels import MATMUL, KernelOp
 from tenfold.dialect.layout import Layout
-from tenfold.dialect.references import AllocOp
 from tenfold.dialect.sizes import Size, SizeOp
+from tenfold.dialect.target.fragments import is_mma_dtype
+from tenfold.dialect.tensor.references import AllocOp
+from tenfold.dialect.tensor.values import ConvertOp, constant_value
 from tenfold.dialect.types import dtype_of
-from tenfold.dialect.values import ConvertOp, constant_value
-from tenfold.lowering.kernel_facts import may_run_ahead
-from tenfold.lowering.products import ops_behind
+from tenfold.lowering.analysis.kernel_facts import may_run_ahead
+from tenfold.lowering.analysis.products import ops_behind
 
 
 class Axis(NamedTuple):

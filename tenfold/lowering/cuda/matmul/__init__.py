@@ -22,19 +22,19 @@ from dataclasses import dataclass
 from xdsl.dialects import memref, scf
 from xdsl.dialects.func import FuncOp
 
-from tenfold.dialect.cursor import Cursor, erase
-from tenfold.dialect.fragments import MMA_SM, is_mma_dtype
+from tenfold.dialect.builder import Cursor, erase
+from tenfold.dialect.target.fragments import MMA_SM, is_mma_dtype
 from tenfold.dialect.types import BOOL, dtype_of
-from tenfold.lowering import loops
+from tenfold.lowering.analysis.products import Product, products_in
 from tenfold.lowering.cuda.matmul.cores import Cores
 from tenfold.lowering.cuda.matmul.factors import Factor, factor_of, store_first
 from tenfold.lowering.cuda.matmul.kernel import launch_tiles
 from tenfold.lowering.cuda.matmul.plain_cores import PlainCores
 from tenfold.lowering.cuda.matmul.tensor_cores import TensorCores
 from tenfold.lowering.cuda.matmul.tilings import share_out
-from tenfold.lowering.cuda.nests import unscheduled_nests
+from tenfold.lowering.cuda.threads.nests import unscheduled_nests
 from tenfold.lowering.function_pass import FunctionPass
-from tenfold.lowering.products import Product, products_in
+from tenfold.lowering.transforms import loops
 
 
 @dataclass(frozen=True)

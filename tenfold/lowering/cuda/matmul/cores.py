@@ -11,11 +11,11 @@ import numpy as np
 from xdsl.dialects import arith
 from xdsl.ir import SSAValue
 
-from tenfold.dialect.cursor import Cursor
-from tenfold.dialect.gpu import ACCESS_BYTES
+from tenfold.dialect.builder import Cursor
 from tenfold.dialect.layout import Index
+from tenfold.dialect.target.gpu import ACCESS_BYTES
+from tenfold.dialect.tensor.values import ConvertOp
 from tenfold.dialect.types import dtype_of
-from tenfold.dialect.values import ConvertOp
 from tenfold.lowering.cuda.matmul.factors import Factor
 from tenfold.lowering.cuda.matmul.tilings import Tiling
 

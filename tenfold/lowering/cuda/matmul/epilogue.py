@@ -10,16 +10,16 @@ from collections.abc import Mapping, Sequence
 
 from xdsl.ir import SSAValue
 
-from tenfold.dialect.cursor import Cursor
-from tenfold.dialect.fragments import StoreSharedOp
-from tenfold.dialect.gpu import SHARED_BYTES, THREADS, BarrierOp
+from tenfold.dialect.builder import Cursor
 from tenfold.dialect.layout import Index
+from tenfold.dialect.target.fragments import StoreSharedOp
+from tenfold.dialect.target.gpu import SHARED_BYTES, THREADS, BarrierOp
 from tenfold.dialect.types import dtype_of
-from tenfold.lowering import loops
+from tenfold.lowering.analysis.products import Product
+from tenfold.lowering.analysis.vector_axes import lanes_per_register
 from tenfold.lowering.cuda.matmul.cores import Cores, Seat, converted, digits, scaled
-from tenfold.lowering.cuda.schedule import VALUE_BITS
-from tenfold.lowering.products import Product
-from tenfold.lowering.vector_axes import lanes_per_register
+from tenfold.lowering.cuda.threads.schedule import VALUE_BITS
+from tenfold.lowering.transforms import loops
 
 
 class Epilogue:

@@ -13,13 +13,13 @@ from xdsl.dialects import arith, memref, scf
 from xdsl.dialects.builtin import DYNAMIC_INDEX
 from xdsl.ir import Operation, SSAValue
 
-from tenfold.dialect.cursor import Cursor, known_index
-from tenfold.dialect.fragments import FLOAT32
+from tenfold.dialect.builder import Cursor, known_index
 from tenfold.dialect.layout import Index
+from tenfold.dialect.target.fragments import FLOAT32
+from tenfold.dialect.tensor.values import ConvertOp
 from tenfold.dialect.types import dtype_of
-from tenfold.dialect.values import ConvertOp
-from tenfold.lowering import loops
-from tenfold.lowering.products import ops_behind
+from tenfold.lowering.analysis.products import ops_behind
+from tenfold.lowering.transforms import loops
 
 
 @dataclass(frozen=True)

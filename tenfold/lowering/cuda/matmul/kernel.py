@@ -11,17 +11,17 @@ from collections.abc import Sequence
 from xdsl.dialects import arith, scf
 from xdsl.ir import SSAValue
 
-from tenfold.dialect.cursor import Cursor
-from tenfold.dialect.fragments import ClaimRegistersOp
-from tenfold.dialect.gpu import THREADS, BarrierOp, SharedOp
+from tenfold.dialect.builder import Cursor
 from tenfold.dialect.layout import Index
-from tenfold.lowering import loops
+from tenfold.dialect.target.fragments import ClaimRegistersOp
+from tenfold.dialect.target.gpu import THREADS, BarrierOp, SharedOp
+from tenfold.lowering.analysis.products import Product
 from tenfold.lowering.cuda.matmul.cores import Cores, Seat, digits
 from tenfold.lowering.cuda.matmul.epilogue import Epilogue
 from tenfold.lowering.cuda.matmul.slabs import SlabCopy
 from tenfold.lowering.cuda.matmul.tilings import tile_counts
-from tenfold.lowering.cuda.nests import new_launches
-from tenfold.lowering.products import Product
+from tenfold.lowering.cuda.threads.nests import new_launches
+from tenfold.lowering.transforms import loops
 
 
 def launch_tiles(

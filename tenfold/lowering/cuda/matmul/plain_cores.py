@@ -13,16 +13,16 @@ import numpy as np
 from xdsl.dialects import arith, vector
 from xdsl.ir import SSAValue
 
-from tenfold.dialect.cursor import Cursor
-from tenfold.dialect.fragments import FLOAT32, LoadSharedOp
-from tenfold.dialect.gpu import THREADS
+from tenfold.dialect.builder import Cursor
 from tenfold.dialect.layout import Index
+from tenfold.dialect.target.fragments import FLOAT32, LoadSharedOp
+from tenfold.dialect.target.gpu import THREADS
 from tenfold.dialect.types import kind_of, vector_type
-from tenfold.lowering import loops
 from tenfold.lowering.cuda.matmul.cores import Cores, Run, Seat, digits, scaled
 from tenfold.lowering.cuda.matmul.factors import Factor
 from tenfold.lowering.cuda.matmul.tilings import Tiling
-from tenfold.lowering.vectors import pick, zeros
+from tenfold.lowering.transforms import loops
+from tenfold.lowering.transforms.vectors import pick, zeros
 
 # A thread's square is 8x8 in the first two, and 4x4 in all others.
 _TILINGS_OF_32_BITS = (

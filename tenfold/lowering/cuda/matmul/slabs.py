@@ -13,15 +13,15 @@ from collections.abc import Mapping, Sequence
 from xdsl.dialects import arith, scf
 from xdsl.ir import SSAValue
 
-from tenfold.dialect.cursor import Cursor
-from tenfold.dialect.fragments import StoreSharedOp
-from tenfold.dialect.gpu import THREADS
+from tenfold.dialect.builder import Cursor
 from tenfold.dialect.layout import Index
-from tenfold.lowering import loops
-from tenfold.lowering.cuda.map_threads import THREADS_PER_LINE
+from tenfold.dialect.target.fragments import StoreSharedOp
+from tenfold.dialect.target.gpu import THREADS
 from tenfold.lowering.cuda.matmul.cores import Cores, converted, digits
 from tenfold.lowering.cuda.matmul.factors import Factor, whole_extent
-from tenfold.lowering.vectors import pick, read, splat, zeros
+from tenfold.lowering.cuda.threads.map_threads import THREADS_PER_LINE
+from tenfold.lowering.transforms import loops
+from tenfold.lowering.transforms.vectors import pick, read, splat, zeros
 
 
 class SlabCopy:

@@ -12,14 +12,14 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from xdsl.ir import SSAValue
 
-from tenfold.dialect.cursor import Cursor
-from tenfold.dialect.fragments import FLOAT32, LoadMatricesOp, MmaOp
-from tenfold.dialect.gpu import THREADS, WARP
+from tenfold.dialect.builder import Cursor
 from tenfold.dialect.layout import Index
+from tenfold.dialect.target.fragments import FLOAT32, LoadMatricesOp, MmaOp
+from tenfold.dialect.target.gpu import THREADS, WARP
 from tenfold.lowering.cuda.matmul.cores import Cores, Run, Seat, digits, scaled
 from tenfold.lowering.cuda.matmul.factors import Factor
 from tenfold.lowering.cuda.matmul.tilings import Tiling
-from tenfold.lowering.vectors import pick, zeros
+from tenfold.lowering.transforms.vectors import pick, zeros
 
 # A warp has 64x32 sums in the first, 32x32 in the second and 16x32 in the third.
 _TILINGS = Tiling(128, 32, 1, cost=10), Tiling(64, 64, 2, cost=18), Tiling(32, 64, 4, cost=40)

@@ -12,9 +12,9 @@ from functools import reduce
 
 from xdsl.dialects import scf
 
-from tenfold.dialect.cursor import Cursor
+from tenfold.dialect.builder import Cursor
 from tenfold.dialect.layout import Index
-from tenfold.lowering.products import Product
+from tenfold.lowering.analysis.products import Product
 
 # Between an A100's 108 and an H100's 132. It is fixed so that only sizes decide a sum's order.
 MULTIPROCESSORS = 128

@@ -8,12 +8,12 @@ from typing import NamedTuple
 from xdsl.dialects import scf
 from xdsl.ir import Block, Operation, SSAValue
 
-from tenfold.dialect.cursor import Cursor
-from tenfold.dialect.flow import blocks_in, is_flow
-from tenfold.dialect.persistent import SyncOp
-from tenfold.lowering.aliasing import Aliasing
+from tenfold.dialect.builder import Cursor
+from tenfold.dialect.control_flow import blocks_in, is_flow
+from tenfold.dialect.target.persistent import SyncOp
+from tenfold.lowering.analysis.aliasing import Aliasing
 from tenfold.lowering.cuda.persistent.buffers import Buffers
-from tenfold.lowering.loops import buffers_touched
+from tenfold.lowering.transforms.loops import buffers_touched
 
 
 class Step(NamedTuple):

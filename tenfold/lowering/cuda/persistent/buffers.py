@@ -9,16 +9,16 @@ from xdsl.dialects import memref
 from xdsl.ir import Block, Operation, SSAValue
 from xdsl.utils.exceptions import VerifyException
 
-from tenfold.dialect.cursor import Cursor, erase, known_index
-from tenfold.dialect.flow import blocks_of, host_ops, is_handle, origins_of
+from tenfold.dialect.builder import Cursor, erase, known_index
+from tenfold.dialect.control_flow import blocks_of, host_ops, is_handle, origins_of
 from tenfold.dialect.layout import Index, join_indices
-from tenfold.dialect.persistent import FreeBufferOp
-from tenfold.dialect.references import AllocOp
+from tenfold.dialect.target.persistent import FreeBufferOp
+from tenfold.dialect.tensor.references import AllocOp
 from tenfold.dialect.types import dtype_of, shape_of
-from tenfold.lowering import loops
-from tenfold.lowering.carrying import blocks_down_to, threaded
-from tenfold.lowering.cuda.nests import is_outside
-from tenfold.lowering.cuda.rows import move_views, whole_accesses
+from tenfold.lowering.cuda.threads.nests import is_outside
+from tenfold.lowering.cuda.threads.rows import move_views, whole_accesses
+from tenfold.lowering.transforms import loops
+from tenfold.lowering.transforms.loop_carried import blocks_down_to, threaded
 
 Allocation = memref.AllocOp | AllocOp
 

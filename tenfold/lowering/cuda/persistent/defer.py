@@ -22,17 +22,17 @@ from xdsl.dialects import scf
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, Operation, Region, SSAValue
 
-from tenfold.dialect.accesses import AccessOp, Address, LoadOp, StoreOp
-from tenfold.dialect.cursor import Cursor, erase
-from tenfold.dialect.flow import host_ops
-from tenfold.dialect.kernels import KernelOp
-from tenfold.dialect.references import AllocOp, ViewOp, layout_of
+from tenfold.dialect.builder import Cursor, erase
+from tenfold.dialect.control_flow import host_ops
+from tenfold.dialect.kernel.accesses import AccessOp, Address, LoadOp, StoreOp
+from tenfold.dialect.kernel.kernels import KernelOp
+from tenfold.dialect.tensor.references import AllocOp, ViewOp, layout_of
+from tenfold.dialect.tensor.values import constant_value
 from tenfold.dialect.types import dtype_of
-from tenfold.dialect.values import constant_value
-from tenfold.lowering import carrying, loops
+from tenfold.lowering.analysis.value_ranges import Ranges
 from tenfold.lowering.cuda.persistent.regions import MAX_WORK
 from tenfold.lowering.function_pass import SizedPass
-from tenfold.lowering.value_ranges import Ranges
+from tenfold.lowering.transforms import loop_carried, loops
 
 # The instructions that a trip may spend on the statement, for each element.
 MAX_REPEATED_COST = 100
@@ -128,12 +128,12 @@ def _defer(loop: scf.ForOp, statement: _Statement) -> None:
     scalars = [value for value in scalars if constant_value(value) is None]
 
     types = [value.type for value in scalars]
-    carrying.add_operands(loop, [before.constant(dtype_of(type).type(1)) for type in types])
-    carrying.add_operands(end, scalars)
-    earlier = dict(zip(scalars, carrying.add_arguments(body, types), strict=True))
-    last = dict(zip(scalars, carrying.add_results(loop, types), strict=True))
+    loop_carried.add_operands(loop, [before.constant(dtype_of(type).type(1)) for type in types])
+    loop_carried.add_operands(end, scalars)
+    earlier = dict(zip(scalars, loop_carried.add_arguments(body, types), strict=True))
+    last = dict(zip(scalars, loop_carried.add_results(loop, types), strict=True))
 
-    is_first = loops.compute(carrying.at_start(body), "equal", loops.index_of(loop), loop.lb)
+    is_first = loops.compute(loop_carried.at_start(body), "equal", loops.index_of(loop), loop.lb)
     for use in list(loops.carried_by(loop)[position].uses):
         _apply_after(use.operation, statement, earlier, is_first)
     _finish_after(loop, statement, view, last)

@@ -15,12 +15,12 @@ from xdsl.dialects import arith, memref, scf
 from xdsl.dialects.builtin import UnitAttr, i64
 from xdsl.ir import Block, Operation, SSAValue
 
-from tenfold.dialect.cursor import Cursor, erase, erase_dead
-from tenfold.dialect.flow import blocks_in, is_flow
-from tenfold.dialect.gpu import THREADS, WARP, BarrierOp, LaunchOp
-from tenfold.dialect.kernels import SERIAL
+from tenfold.dialect.builder import Cursor, erase, erase_dead
+from tenfold.dialect.control_flow import blocks_in, is_flow
+from tenfold.dialect.kernel.kernels import SERIAL
 from tenfold.dialect.layout import Index
-from tenfold.dialect.persistent import (
+from tenfold.dialect.target.gpu import THREADS, WARP, BarrierOp, LaunchOp
+from tenfold.dialect.target.persistent import (
     BY_BLOCKS,
     INDEPENDENT,
     ExitUnlessOp,
@@ -28,16 +28,16 @@ from tenfold.dialect.persistent import (
     PollOp,
     ScopeOp,
 )
-from tenfold.dialect.references import CheckOp
+from tenfold.dialect.tensor.references import CheckOp
 from tenfold.dialect.types import dtype_of
-from tenfold.lowering import loops
-from tenfold.lowering.carrying import at_end
 from tenfold.lowering.cuda.persistent.barriers import Step
 from tenfold.lowering.cuda.persistent.buffers import Buffers
 from tenfold.lowering.cuda.persistent.independence import marked_nest
-from tenfold.lowering.cuda.placement import needs_host
-from tenfold.lowering.cuda.teams import Team, can_share, low_bits, shared_loops
-from tenfold.lowering.partials import OVER_BLOCKS
+from tenfold.lowering.cuda.threads.groups import Team, can_share, low_bits, shared_loops
+from tenfold.lowering.cuda.threads.placement import needs_host
+from tenfold.lowering.transforms import loops
+from tenfold.lowering.transforms.loop_carried import at_end
+from tenfold.lowering.transforms.partials import OVER_BLOCKS
 
 
 @dataclass(frozen=True)

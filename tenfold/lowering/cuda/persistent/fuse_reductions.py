@@ -14,17 +14,17 @@ from typing import TypeGuard
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation
 
-from tenfold.dialect.accesses import LoadOp
-from tenfold.dialect.cursor import Cursor
-from tenfold.dialect.flow import blocks_of, is_in_loop
-from tenfold.dialect.kernels import KernelOp
-from tenfold.dialect.references import AllocOp, CheckOp, root_of
-from tenfold.lowering.aliasing import Aliasing, roots_written_by
+from tenfold.dialect.builder import Cursor
+from tenfold.dialect.control_flow import blocks_of, is_in_loop
+from tenfold.dialect.kernel.accesses import LoadOp
+from tenfold.dialect.kernel.kernels import KernelOp
+from tenfold.dialect.tensor.references import AllocOp, CheckOp, root_of
+from tenfold.lowering.analysis.aliasing import Aliasing, roots_written_by
+from tenfold.lowering.analysis.kernel_facts import points_of
 from tenfold.lowering.cuda.persistent.regions import MAX_WORK
 from tenfold.lowering.function_pass import SizedPass
-from tenfold.lowering.kernel_facts import points_of
-from tenfold.lowering.loops import is_arithmetic, move
-from tenfold.lowering.merge_kernels import merge_in
+from tenfold.lowering.fusion.merge_kernels import merge_in
+from tenfold.lowering.transforms.loops import is_arithmetic, move
 
 
 @dataclass(frozen=True)

@@ -22,20 +22,20 @@ from xdsl.dialects.builtin import MemRefType, UnitAttr
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, BlockArgument, Operation, SSAValue
 
-from tenfold.dialect.accesses import AccessOp, ClampOp, StoreOp, extent_of
-from tenfold.dialect.flow import blocks_in, host_ops, is_flow, origins_of
-from tenfold.dialect.kernels import KernelOp
-from tenfold.dialect.library import LibraryOp
-from tenfold.dialect.persistent import INDEPENDENT
-from tenfold.dialect.references import AllocOp, CheckOp, root_of
+from tenfold.dialect.control_flow import blocks_in, host_ops, is_flow, origins_of
+from tenfold.dialect.kernel.accesses import AccessOp, ClampOp, StoreOp, extent_of
+from tenfold.dialect.kernel.kernels import KernelOp
 from tenfold.dialect.sizes import Size, constant_part
+from tenfold.dialect.target.persistent import INDEPENDENT
+from tenfold.dialect.tensor.library import LibraryOp
+from tenfold.dialect.tensor.references import AllocOp, CheckOp, root_of
+from tenfold.dialect.tensor.values import constant_value
 from tenfold.dialect.types import dtype_of
-from tenfold.dialect.values import constant_value
-from tenfold.lowering.aliasing import Aliasing
-from tenfold.lowering.carrying import carried_by
+from tenfold.lowering.analysis.aliasing import Aliasing
+from tenfold.lowering.analysis.value_ranges import Range, Ranges
 from tenfold.lowering.function_pass import SizedPass
-from tenfold.lowering.loops import body_of, index_of, is_arithmetic
-from tenfold.lowering.value_ranges import Range, Ranges
+from tenfold.lowering.transforms.loop_carried import carried_by
+from tenfold.lowering.transforms.loops import body_of, index_of, is_arithmetic
 
 # Each iteration gets one block at most. With fewer than this, all blocks had better share each
 # statement, unless the statements are small.

@@ -18,17 +18,17 @@ from xdsl.dialects import scf
 from xdsl.dialects.builtin import MemRefType
 from xdsl.dialects.func import FuncOp
 
-from tenfold.dialect.cursor import Cursor, erase
-from tenfold.dialect.flow import handed_on, host_ops
-from tenfold.dialect.gpu import THREADS, LaunchOp
-from tenfold.dialect.persistent import PERSISTENT, JoinOp, PostOp, ReceiveOp, blocks_for
-from tenfold.lowering import loops
-from tenfold.lowering.aliasing import Aliasing
-from tenfold.lowering.cuda.nests import hoist_indices, is_outside
+from tenfold.dialect.builder import Cursor, erase
+from tenfold.dialect.control_flow import handed_on, host_ops
+from tenfold.dialect.target.gpu import THREADS, LaunchOp
+from tenfold.dialect.target.persistent import PERSISTENT, JoinOp, PostOp, ReceiveOp, blocks_for
+from tenfold.lowering.analysis.aliasing import Aliasing
 from tenfold.lowering.cuda.persistent.barriers import Barriers
 from tenfold.lowering.cuda.persistent.buffers import Buffers, forward_scalars
 from tenfold.lowering.cuda.persistent.distribute import Distribution, Workers
+from tenfold.lowering.cuda.threads.nests import hoist_indices, is_outside
 from tenfold.lowering.function_pass import FunctionPass
+from tenfold.lowering.transforms import loops
 
 
 @dataclass(frozen=True)

@@ -22,25 +22,25 @@ from xdsl.dialects.builtin import IntegerAttr, UnitAttr, i64
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, Operation, Region, SSAValue
 
-from tenfold.dialect.accesses import LoadOp, StoreOp
-from tenfold.dialect.cursor import Cursor, erase, erase_dead
-from tenfold.dialect.flow import blocks_in, host_ops, is_flow
-from tenfold.dialect.gpu import THREADS
-from tenfold.dialect.kernels import MATMUL, SERIAL, KernelOp
+from tenfold.dialect.builder import Cursor, erase, erase_dead
+from tenfold.dialect.control_flow import blocks_in, host_ops, is_flow
+from tenfold.dialect.kernel.accesses import LoadOp, StoreOp
+from tenfold.dialect.kernel.kernels import MATMUL, SERIAL, KernelOp
 from tenfold.dialect.layout import Layout
-from tenfold.dialect.persistent import BY_BLOCKS, INDEPENDENT, MAX_RESULTS, PERSISTENT
-from tenfold.dialect.references import AllocOp, CheckOp, DataOp, ViewOp
+from tenfold.dialect.target.gpu import THREADS
+from tenfold.dialect.target.persistent import BY_BLOCKS, INDEPENDENT, MAX_RESULTS, PERSISTENT
+from tenfold.dialect.tensor.references import AllocOp, CheckOp, DataOp, ViewOp
 from tenfold.dialect.types import dtype_of
+from tenfold.lowering.analysis.value_ranges import Ranges
 from tenfold.lowering.cuda.persistent.independence import (
     MAX_THREAD_BYTES,
     marked_nest,
     most_iterations,
     private_bytes,
 )
-from tenfold.lowering.cuda.placement import needs_host
+from tenfold.lowering.cuda.threads.placement import needs_host
 from tenfold.lowering.function_pass import SizedPass
-from tenfold.lowering.loops import is_arithmetic, move
-from tenfold.lowering.value_ranges import Ranges
+from tenfold.lowering.transforms.loops import is_arithmetic, move
 
 # By the work of the largest statement: the blocks that it gets. A barrier costs the same up to
 # one block for each multiprocessor, and beyond the last row, separate launches are as good.

@@ -1,0 +1,149 @@
+"""Runs one NumPy function on Tensors. In order of preference:
+
+1. While a function is traced, the call joins that trace.
+2. A view, or a question about shapes, needs no kernel: see `views.py`.
+3. The compiler compiles the NumPy function itself, as it would a user's, and keeps the code.
+4. What the compiler refuses, NumPy runs, if all the memory is the CPU's.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tenfold.api.compile import CompiledFunction
+from tenfold.api.tensor import views
+from tenfold.api.tensor.tensor import Tensor, adopted, as_tensor, wrap
+from tenfold.errors import DeviceError, TraceError
+from tenfold.frontend.tracer.nesting import following_hooks
+from tenfold.pytree import leaves_of, map_leaves
+from tenfold.runtime.arrays.foreign import is_tensor_like
+from tenfold.runtime.arrays.memory import is_element_type
+
+_OPERANDS = (Tensor, int, float, complex, np.ndarray, np.generic, list, tuple, range)
+_WEAK = (int, float, complex)
+_BUILT_INTO_CODE = frozenset({int, bool, list, tuple, range})
+
+
+class _Operation(CompiledFunction):
+    """A NumPy function, compiled. Run as plain Python, it would only come back to the Tensor."""
+
+    has_plain_python = False
+
+
+@functools.lru_cache(maxsize=1024)  # users can make ufuncs without end
+def compiled(function: Callable[..., Any]) -> CompiledFunction:
+    return _Operation(function)
+
+
+def is_operand(value: Any) -> bool:
+    """If not, Python asks the other operand to handle the operator."""
+    return isinstance(value, _OPERANDS) or is_tensor_like(value)
+
+
+def holds_tensors(value: Any) -> bool:
+    return any(map(is_tensor_like, leaves_of(value)))
+
+
+def operate(ufunc: np.ufunc, a: Any, b: Any, *, out: Any = None) -> Any:
+    """A binary operator."""
+    options = {} if out is None else {"out": out}
+    if ufunc is np.power and type(b) in (int, float) and hasattr(a, "dtype"):
+        # As on an ndarray, `**` calls other ufuncs for these exponents.
+        if type(b) is int and b == 2:
+            return call(np.square, a, **options)
+        if b == 0.5 and getattr(a.dtype, "kind", None) in ("f", "c"):
+            return call(np.sqrt, a, **options)
+    return call(ufunc, a, b, **options)
+
+
+def call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    if (hooks := following_hooks()) is not None:
+        return hooks.callee(function)(*args, **kwargs)
+    if type(function) is np.ufunc:
+        if kwargs.keys() <= {"out", "where"}:  # the others can change the loop's dtypes
+            args = _with_run_time_scalars(function, args)
+    elif (answer := views.without_computing(function, args, kwargs)) is not NotImplemented:
+        return answer
+    try:
+        return compiled(function)(*args, **kwargs)
+    except TraceError as error:  # nothing has run
+        refusal = error
+    except DeviceError:
+        _refuse_mixed_devices((args, kwargs))  # here the compiler knows no names of the user's
+        raise
+    return _by_numpy(function, args, kwargs, refusal)
+
+
+def _refuse_mixed_devices(operands: Any) -> None:
+    devices = {as_tensor(leaf).device for leaf in leaves_of(operands) if is_tensor_like(leaf)}
+    if len(devices) > 1:
+        names = " and ".join(map(repr, sorted(devices, reverse=True)))
+        raise DeviceError(
+            f"the operands are Tensors on {names}. Move them to one device first, as with "
+            f".to({max(devices)!r})."
+        ) from None
+
+
+def _with_run_time_scalars(ufunc: np.ufunc, operands: tuple[Any, ...]) -> tuple[Any, ...]:
+    """A Python int would be built into the code. A NumPy scalar of the loop's dtype is an input."""
+    if _BUILT_INTO_CODE.isdisjoint(map(type, operands)):
+        return operands
+    operands = tuple(map(_as_numpy_would, operands))
+    try:
+        kinds = tuple(type(o) if type(o) in _WEAK else o.dtype for o in operands)
+        loop = ufunc.resolve_dtypes(kinds + (None,) * ufunc.nout)
+        with np.errstate(all="ignore"):
+            return tuple(
+                dtype.type(operand) if type(operand) is int else operand
+                for operand, dtype in zip(operands, loop, strict=False)
+            )
+    except (AttributeError, TypeError, OverflowError):
+        return operands  # the compiler knows which of these are errors, and how to word them
+
+
+def _as_numpy_would(operand: Any) -> Any:
+    if type(operand) is bool:
+        return np.bool_(operand)
+    if type(operand) in (list, tuple, range) and not holds_tensors(operand):
+        return np.array(operand)
+    return adopted(operand)
+
+
+def _by_numpy(
+    function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], refusal: TraceError
+) -> Any:
+    tensors: dict[int, Tensor] = {}
+
+    def unwrap(leaf: Any) -> Any:
+        if not is_tensor_like(leaf):
+            return leaf
+        if (tensor := as_tensor(leaf)).device != "cpu":
+            from tenfold.frontend.numpy.dispatch import name_of  # the refusal has loaded it
+
+            if isinstance(refusal, TypeError):  # the operand is at fault, and not the device
+                raise refusal
+            raise DeviceError(
+                f"{name_of(function)} cannot run on a Tensor on {tensor.device!r}, or not with "
+                "these arguments. Call .cpu() on the Tensor first, and NumPy will run it."
+            ) from refusal
+        tensors[id(array := tensor.numpy())] = tensor
+        return array
+
+    plain_args, plain_kwargs = map_leaves(unwrap, (args, kwargs))
+    if not tensors:
+        raise refusal
+    given = {id(leaf) for leaf in leaves_of((args, kwargs)) if isinstance(leaf, np.ndarray)}
+
+    def rewrap(leaf: Any) -> Any:
+        if id(leaf) in tensors:  # as with `out=`
+            return tensors[id(leaf)]
+        is_new_array = type(leaf) is np.ndarray and id(leaf) not in given
+        if (is_new_array or isinstance(leaf, np.generic)) and is_element_type(leaf.dtype):
+            return wrap(np.asarray(leaf), isinstance(leaf, np.generic))
+        return leaf
+
+    return map_leaves(rewrap, function(*plain_args, **plain_kwargs))

@@ -1,0 +1,229 @@
+"""Vector loads and stores on a CPU: whole registers, shuffles, and masks for the last vector."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+from tenfold.codegen.memory import Lanes, lanes_below, picked
+from tenfold.llvm.builder import Cell, advance, item
+from tenfold.llvm.values import I32, I64, Type, Value, select, smaller, vector_of
+from tenfold.runtime.cpu.machine import CpuMachine
+
+_MAX_SHUFFLED_STRIDE, _MAX_SHIFTED_BITS = 4, 128
+# Squares read only a short piece of each line, which the CPU's own prefetcher cannot follow.
+_LINES_AHEAD = 16
+
+
+def prefetch(address: Value) -> None:
+    """A hint that reads nothing, so the address may lie anywhere."""
+    for_reading, to_keep, data = (address.function.constant(I32, n) for n in (0, 3, 1))
+    address.function.call_void("llvm.prefetch.p0", address, for_reading, to_keep, data)
+
+
+@dataclass(frozen=True)
+class CpuLanes(Lanes):
+    machine: CpuMachine
+
+    def _usual_case(self) -> Value | None:
+        return None if self.rows is None else self.rows >= self.shape[0]
+
+    def _read(self, padding: Value, picks: Sequence[int]) -> Value:
+        """A masked load of one register is about as quick as any, and needs no branch."""
+        fits = len(self._points) * self.element.bits <= self.machine.vector_bits
+        if self.rows is not None and fits and self._has_masked_load:
+            return picked(self._read_rest(padding), picks)
+        return super()._read(padding, picks)
+
+    @property
+    def _has_masked_load(self) -> bool:
+        is_close = self._is_dense(1) or self._interleaving > 0
+        return is_close and self.machine.masks_loads(self.element.bits)
+
+    def _reversed_cell(self) -> Cell:
+        return Cell(advance(self.first, 1 - len(self._points), self.element), self._type)
+
+    def _read_usual(self) -> Value:
+        if self._is_dense(1):
+            return Cell(self.first, self._type).get()
+        if self._is_dense(-1):
+            return self._reversed_cell().get().shuffle(range(len(self._points))[::-1])
+        (stride, *others), count = self.strides, len(self._points)
+        if self._interleaving:
+            return self._read_interleaved(lambda start: self._vector_at(start).get())
+        if (
+            others
+            and isinstance(others[-1], int)
+            and others == [-1]
+            and count == self.shape[1] ** 2
+        ):
+            side = self.shape[1]
+            start = advance(self.first, 1 - side, self.element)
+            mirrored = replace(self, first=start, strides=(stride, 1))._read_usual()
+            return mirrored.shuffle([row * side + side - 1 - lane for row, lane in self._points])
+        if lines := self._lines(along=1):
+            for line in lines if isinstance(stride, Value) else ():
+                prefetch(advance(line.address, stride * _LINES_AHEAD, self.element))
+            return _joined([line.get() for line in lines])
+        return vector_of([self._cell(point).get() for point in self._points])
+
+    def _lines(self, along: int) -> list[Cell]:
+        """A square vector's rows (1) or columns (0), if each lies side by side in memory."""
+        side, *others = self.shape
+        stride = self.strides[along] if others == [side] and side.bit_count() == 1 else None
+        if not (isinstance(stride, int) and stride == 1):
+            return []
+        starts = ((line, 0) if along else (0, line) for line in range(side))
+        return [Cell(self._cell(start).address, self.element.with_lanes(side)) for start in starts]
+
+    @property
+    def _interleaving(self) -> int:
+        """The stride, if it is so short that a few whole vectors cover all the lanes; or else 0."""
+        stride, *others = self.strides
+        most = min(len(self._points), _MAX_SHUFFLED_STRIDE)
+        return stride if not others and isinstance(stride, int) and 1 < stride <= most else 0
+
+    def _vector_at(self, start: int) -> Cell:
+        return Cell(advance(self.first, start, self.element), self._type)
+
+    def _within_reach(self, start: int) -> Value:
+        """A mask of those elements, from `start` on, that come no later than the last lane."""
+        assert self.rows is not None
+        with self.first.function.hoisted(self.rows):
+            reach = (self._inside - 1) * (self._interleaving or 1) + 1
+            return lanes_below(reach - start, len(self._points))
+
+    def _read_interleaved(self, load: Callable[[int], Value]) -> Value:
+        """Load whole vectors, the last of which ends at the last lane, and pick lanes from them."""
+        stride, count = self._interleaving, len(self._points)
+        vector = Value(self.first.function, self._type, "poison")
+        for start in (min(n * count, (count - 1) * (stride - 1)) for n in range(stride)):
+            places = [lane * stride - start for lane in range(count)]
+            picks = [count + p if 0 <= p < count else lane for lane, p in enumerate(places)]
+            vector = vector.shuffle(picks, load(start))
+        return vector
+
+    def _write_interleaved(self, vector: Value, *, is_whole: bool) -> None:
+        """The masks leave the elements in between alone: another thread may be writing those."""
+        stride, count = self._interleaving, len(self._points)
+        for start in range(0, count * stride, count):
+            places = range(start, start + count)
+            mask = self.first.function.constants(I32, [p % stride for p in places]) == 0
+            mask = mask if is_whole else mask & self._within_reach(start)
+            self._store_masked(vector.shuffle([p // stride for p in places]), start, mask)
+
+    def _store_masked(self, vector: Value, start: int, mask: Value) -> None:
+        name = f"llvm.masked.store.{self._type.suffix}.p0"
+        self.first.function.call_void(name, vector, self._vector_at(start).address, mask)
+
+    def _write_usual(self, vector: Value) -> None:
+        if self._is_dense(1):
+            Cell(self.first, self._type).set(vector)
+        elif self._is_dense(-1):
+            self._reversed_cell().set(vector.shuffle(range(len(self._points))[::-1]))
+        elif lines := self._lines(along=0):
+            side = len(lines)
+            rows = [vector.shuffle(range(row * side, (row + 1) * side)) for row in range(side)]
+            for line, column in zip(lines, _transposed(rows), strict=True):
+                line.set(column)
+        elif self._interleaving and self.machine.masks_stores:
+            self._write_interleaved(vector, is_whole=True)
+        else:
+            for lane, point in enumerate(self._points):
+                self._cell(point).set(vector.lane(lane))
+
+    def write_past_cache(self, register: Value, alignment: int) -> None:
+        """The first lane must have this alignment, in bytes."""
+        function, count, size = self.first.function, len(self._points), self.element.bits // 8
+
+        def store(value: Value, address: Value, alignment: int) -> None:
+            hint = "!nontemporal !{i32 1}"
+            function.statement(f"store {value}, {address}, align {alignment}, {hint}")
+
+        if not self._is_dense(1) or count * size % alignment:
+            self.write(register)
+        elif self.rows is None:
+            store(register.shuffle(range(count)), self.first, alignment)
+        else:
+            staged = function.variable(register)
+            with function.count(0, smaller(self._inside, count)) as lane:
+                element = item(staged.address, lane, self.element).get()
+                store(element, advance(self.first, lane, self.element), size)
+
+    @property
+    def _inside(self) -> Value:
+        """How many lanes lie inside the array."""
+        assert self.rows is not None
+        return self.rows * math.prod(self.shape[1:])
+
+    def _read_rest(self, padding: Value) -> Value:
+        function, count = self.first.function, len(self._points)
+
+        def masked(start: int) -> Value:
+            address, mask = self._vector_at(start).address, self._within_reach(start)
+            name = f"llvm.masked.load.{self._type.suffix}.p0"
+            return function.call(name, self._type, address, mask, padding.splat(count))
+
+        if self._has_masked_load:
+            return self._read_interleaved(masked) if self._interleaving else masked(0)
+        if self._is_dense(1) and count > 1 and count * self.element.bits <= _MAX_SHIFTED_BITS:
+            return self._shifted_in(padding.splat(count))
+        staged = function.variable(padding.splat(count))
+        if len(self.shape) == 1:  # a load from the stack would wait for its stores
+            with function.count(0, self._inside) as lane:
+                is_its_turn = function.constants(I32, range(count)) == lane.to(I32)
+                element = self._cell([lane]).get().splat(count)
+                staged.set(select(is_its_turn, element, staged.get()))
+        else:
+            self._copy_part(staged, to_memory=False)
+        return staged.get()
+
+    def _shifted_in(self, padding: Value) -> Value:
+        """Through one integer, last lane first. A load from the stack would wait for its stores."""
+        function, bits = self.first.function, self.element.bits
+        packed, last = Type("uint", len(self._points) * bits), self._inside - 1
+        word = function.variable(function.instruction(packed, f"bitcast {padding} to {packed}"))
+        with function.count(0, self._inside) as step:
+            lane = item(self.first, last - step, Type("uint", bits)).get()
+            word.set(word.get() << bits | lane.to(packed))
+        return function.instruction(self._type, f"bitcast {word.get()} to {self._type}")
+
+    def _write_rest(self, vector: Value) -> None:
+        if self._is_dense(1) and self.machine.masks_stores:
+            self._store_masked(vector, 0, self._within_reach(0))
+        elif self._interleaving and self.machine.masks_stores:
+            self._write_interleaved(vector, is_whole=False)
+        else:
+            self._copy_part(self.first.function.variable(vector), to_memory=True)
+
+    def _copy_part(self, staged: Cell, *, to_memory: bool) -> None:
+        """Copy the rows inside the array to or from a vector on the stack."""
+        assert self.rows is not None
+        inner = list(itertools.product(*map(range, self.shape[1:])))
+        with self.first.function.count(0, self.rows.to(I64)) as row:
+            for column, point in enumerate(inner):
+                lane = item(staged.address, row * len(inner) + column, self.element)
+                element = self._cell((row, *point))
+                source, target = (lane, element) if to_memory else (element, lane)
+                target.set(source.get())
+
+
+def _joined(parts: list[Value]) -> Value:
+    while len(parts) > 1:
+        lanes = range(2 * (parts[0].type.lanes or 1))
+        parts = [a.shuffle(lanes, b) for a, b in zip(parts[::2], parts[1::2], strict=True)]
+    return parts[0]
+
+
+def _transposed(rows: list[Value]) -> list[Value]:
+    """Swap the blocks off the diagonal, for blocks of one element, two, four and so on."""
+    side, rows = len(rows), list(rows)
+    for size in (1 << bit for bit in range(side.bit_length() - 1)):
+        picks = [side + lane - size if lane & size else lane for lane in range(side)]
+        for upper in (row for row in range(side) if not row & size):
+            a, b = rows[upper], rows[upper + size]
+            rows[upper] = a.shuffle(picks, b)
+            rows[upper + size] = a.shuffle([pick + size for pick in picks], b)
+    return rows

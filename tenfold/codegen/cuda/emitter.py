@@ -1,0 +1,297 @@
+"""Makes a PTX kernel of each launch. What the host knows arrives as 64-bit parameters."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from functools import partial
+from itertools import accumulate, chain
+
+from xdsl.dialects import arith, math, memref, scf, vector
+from xdsl.ir import Attribute, Operation
+
+from tenfold.codegen.control_flow import Flow
+from tenfold.codegen.conversions import register_type
+from tenfold.codegen.cuda import atomics, cooperation, fragments, scans
+from tenfold.codegen.cuda.elementwise import GpuElementwise
+from tenfold.codegen.cuda.grid import Grid, first_not_among
+from tenfold.codegen.cuda.machine import GpuMachine
+from tenfold.codegen.cuda.outlining import Kernel, Plan
+from tenfold.codegen.cuda.vector_memory import GpuLanes
+from tenfold.codegen.emitter import Emitter, llvm_type
+from tenfold.codegen.memory import Counts, Lanes
+from tenfold.dialect.builder import comparison_of, known_index
+from tenfold.dialect.control_flow import is_flow
+from tenfold.dialect.kernel.atomic import AtomicOp
+from tenfold.dialect.primitives import PRIMITIVES
+from tenfold.dialect.target.fragments import FragmentOp
+from tenfold.dialect.target.gpu import (
+    ACCESS_BYTES,
+    NARROW,
+    UNROLLED,
+    AllReduceOp,
+    BarrierOp,
+    ExchangeOp,
+    LaunchOp,
+    ScalarOp,
+    SharedOp,
+    is_aligned,
+)
+from tenfold.dialect.target.persistent import (
+    ExitUnlessOp,
+    FreeBufferOp,
+    JoinOp,
+    PersistentOp,
+    PollAloneOp,
+    PollOp,
+    PostOp,
+    ScopeOp,
+    SyncOp,
+)
+from tenfold.dialect.target.scans import LookBackOp, TicketOp, WarpScanOp
+from tenfold.dialect.tensor.references import CheckOp
+from tenfold.dialect.types import INDEX, Shape, dtype_of, shape_of
+from tenfold.errors import TenfoldError
+from tenfold.llvm.builder import Cell, Function, Module, advance, item
+from tenfold.llvm.values import BOOL, I32, I64, POINTER, U8, U32, U64, Type, Value, select
+from tenfold.runtime.cuda.report import ALARM, DETAILS, MAILBOX, STATUS, TURN
+from tenfold.runtime.failures import Failures, Report
+
+_RECIPROCAL = "llvm.nvvm.rcp.approx.ftz.f"
+
+
+@dataclass
+class DeviceCode:
+    module: Module = field(default_factory=lambda: Module(aligned=True, reciprocal=_RECIPROCAL))
+    names: dict[LaunchOp, str] = field(default_factory=dict)
+
+
+def emit_kernels(plan: Plan, machine: GpuMachine) -> DeviceCode:
+    fragments.check_supported(plan.body, machine)
+    code, elementwise = DeviceCode(), GpuElementwise(machine)
+    for launch, kernel in plan.kernels.items():
+        code.names[launch] = _emit_kernel(launch, kernel, plan, code, elementwise)
+    return code
+
+
+def _emit_kernel(
+    launch: LaunchOp, kernel: Kernel, plan: Plan, code: DeviceCode, elementwise: GpuElementwise
+) -> str:
+    is_narrow = NARROW in plan.body.attributes
+    types = [_word_type(value.type, is_narrow) for value in kernel.parameters]
+    types += [POINTER, U64] * kernel.takes_report + [POINTER] * kernel.is_persistent
+    # Each parameter takes 64 bits, of which a narrow index leaves the upper half unused.
+    halves = [[type] * (64 // type.bits) for type in types]
+    function = code.module.define(
+        f"kernel{len(code.names)}",
+        None,
+        [POINTER] if kernel.is_indirect else list(chain(*halves)),
+        exported=True,
+        attributes=f'"nvvm.maxntid"="{launch.threads}"',
+    )
+    function.convention = "ptx_kernel"
+    if kernel.is_indirect:
+        (table,) = function.parameters
+        words = [Cell(advance(table, n, I64), type).get() for n, type in enumerate(types)]
+    else:
+        words = [
+            function.parameters[n] for n in accumulate(map(len, halves[:-1]), initial=0) if types
+        ]
+
+    emitter = KernelEmitter(function, elementwise, launch, is_narrow)
+    for value, word in zip(kernel.parameters, words, strict=False):
+        type = llvm_type(value.type)
+        emitter.values[value] = (
+            cooperation.from_bits(word, type) if word.type == U64 else word.to(type)
+        )
+    if kernel.takes_report:
+        report, turn, *state = words[len(kernel.parameters) :]
+        emitter.use_report(plan.failures, report, turn, kernel.is_guarded)
+        if state:
+            emitter.use_grid(*state)
+    for op in (*kernel.repeated, *launch.body.block.ops):
+        emitter.emit_op(op)
+    return code.module.unique(function)
+
+
+def _word_type(type: Attribute, is_narrow: bool) -> Type:
+    if llvm_type(type) == POINTER:
+        return POINTER
+    return I32 if is_narrow and type == INDEX else U64
+
+
+class _KernelFlow(Flow):
+    emitter: KernelEmitter
+
+    @contextmanager
+    def counting(self, loop: scf.ForOp) -> Iterator[Value]:
+        if is_flow(loop):
+            with super().counting(loop) as counter:
+                yield counter
+            return
+        bounds = map(self.emitter.as_index, self.emitter.all([loop.lb, loop.ub, loop.step]))
+        with self.function.count(*bounds, unroll=UNROLLED in loop.attributes) as index:
+            yield index.to(I64)
+
+
+class KernelEmitter(Emitter):
+    """A narrow index is the extension of 32 bits, and LLVM narrows what is computed from those."""
+
+    elementwise: GpuElementwise
+
+    def __init__(
+        self, function: Function, elementwise: GpuElementwise, launch: LaunchOp, is_narrow: bool
+    ) -> None:
+        super().__init__(function, elementwise)
+        self.flow, self._index_type = _KernelFlow(self), I32 if is_narrow else I64
+        self._launch, self._static_buffers, self._reductions = launch, 0, 0
+        self._grid: Grid | None = None
+        self._dynamic_bytes = function.constant(I64, 0)
+        for index, register in ((launch.block, "ctaid"), (launch.thread, "tid")):
+            self.values[index] = function.call(f"llvm.nvvm.read.ptx.sreg.{register}.x", U32).to(I64)
+
+    def as_index(self, value: Value) -> Value:
+        return value.to(self._index_type)
+
+    def index_arithmetic(self, op: Operation, a: Value, b: Value) -> Value:
+        a, b = self.as_index(a), self.as_index(b)
+        if isinstance(op, arith.AddiOp):
+            return a.plus_without_overflow(b).to(I64)
+        return super().index_arithmetic(op, a, b).to(I64)
+
+    def use_report(self, failures: Failures, words: Value, turn: Value, is_guarded: bool) -> None:
+        """Whether this launch fails changes nothing here, so all threads leave, or none."""
+        status, details = Cell(advance(words, STATUS, I64), U32), advance(words, DETAILS, I64)
+        self.report = Report(failures, status, details, CheckOp.MAX_DETAILS)
+        self._turn, self._failed_turn = turn, item(words, TURN, U64)
+        self._mailbox = item(words, MAILBOX, POINTER)
+        if is_guarded:
+            failed = self._failed_turn.get()
+            with self.function.when((failed != 0) & (failed != turn), rarely=True):
+                self.function.leave()
+
+    def use_grid(self, state: Value) -> None:
+        self._grid = Grid(self.function, state, self._mailbox, self[self._launch.thread])
+
+    def lanes_at(
+        self, first: Value, element: Type, shape: Shape, strides: Counts, rows: Value | None
+    ) -> GpuLanes:
+        return GpuLanes(first, element, shape, strides, rows)
+
+    def lanes_of(
+        self, op: vector.TransferReadOp | vector.TransferWriteOp, type: Attribute
+    ) -> Lanes:
+        lanes = super().lanes_of(op, type)
+        return replace(lanes, is_aligned=is_aligned(op.source))  # type: ignore[call-arg]
+
+    def emit_op(self, op: Operation) -> None:
+        match op:
+            case SharedOp():
+                self.values[op.result] = self._shared(op)
+            case ScalarOp():
+                type = llvm_type(op.result.type)
+                stored = Cell(self[op.cell], U8 if type == BOOL else type).get()
+                self.values[op.result] = stored.to(type)
+            case CheckOp():
+                super().emit_op(op)
+                with self.function.when((~self[op.condition]).any(), rarely=True):
+                    self._failed_turn.set(self._turn)
+                    item(self._mailbox.get(), ALARM).set(1)
+                    if self._grid is not None:
+                        self._grid.note_failure()
+                    elif self._launch.threads == 1:
+                        self.function.leave()
+            case BarrierOp():
+                cooperation.barrier(self.function)
+            case ExchangeOp():
+                thread, threads = self[self._launch.thread], self._launch.threads
+                value, distance = self.all(op.operands)
+                self.values[op.result] = cooperation.exchange(value, distance, thread, threads)
+            case arith.CmpiOp():
+                self.values[op.result] = comparison_of(op)(
+                    *map(self.as_index, self.all(op.operands))
+                )
+            case arith.SelectOp() if op.result.type == INDEX:
+                choices = map(self.as_index, self.all([op.lhs, op.rhs]))
+                self.values[op.result] = select(self[op.cond], *choices).to(I64)
+            case math.CountLeadingZerosOp():
+                is_zero_poison = self.function.constant(BOOL, 0)
+                zeros = self.function.call("llvm.ctlz.i64", I64, self[op.operand], is_zero_poison)
+                self.values[op.result] = zeros
+            case PersistentOp():
+                self._persistent(op)
+            case AllReduceOp():
+                self.values[op.result] = self._all_reduce(op)
+            case memref.AllocaOp():
+                (count,), type = shape_of(op.memref.type), register_type(dtype_of(op.memref.type))
+                type = U8 if type == BOOL else type
+                self.values[op.memref] = self.function.stack_array(type, count, ACCESS_BYTES)
+            case AtomicOp():
+                offset = self.function.constant(I64, op.address.constant)
+                for stride, index in op.address.terms:
+                    offset += self[index] * self._count(stride)
+                condition = None if op.condition is None else self[op.condition]
+                atomics.write(op.combiner, self[op.value], self[op.buffer], offset, condition)
+            case TicketOp() | LookBackOp() | WarpScanOp():
+                thread, threads = self[self._launch.thread], self._launch.threads
+                results = scans.emit(op, self.all(op.operands), self.elementwise, thread, threads)
+                self.values.update(zip(op.results, results, strict=True))
+            case FragmentOp():
+                results = fragments.emit(self.function, op, self.all(op.operands))
+                self.values.update(zip(op.results, results, strict=True))
+            case memref.AllocOp() | LaunchOp():
+                raise TenfoldError(f"{op.name} cannot run inside a tenfold.gpu.launch")
+            case _:
+                super().emit_op(op)
+
+    def _persistent(self, op: PersistentOp) -> None:
+        grid = self._grid
+        assert grid is not None
+        match op:
+            case JoinOp():
+                place = grid.join(is_alone=known_index(self._launch.blocks) == 1)
+                self.values.update(zip(op.results, place, strict=True))
+            case SyncOp():
+                grid.sync(is_grid=op.grid is not None, is_checked=op.checked is not None)
+            case PollOp():
+                grid.poll(is_grid=op.grid is not None)
+            case PollAloneOp():
+                grid.poll_alone(is_checked=op.checked is not None)
+            case ExitUnlessOp():
+                grid.exit_if(~self[op.condition])
+            case ScopeOp():
+                with grid.scope():
+                    for inner in op.body.block.ops:
+                        self.emit_op(inner)
+            case FreeBufferOp():
+                self.values[op.result] = first_not_among(self.all(op.choices), self.all(op.taken))
+            case PostOp():
+                grid.post(self.all(op.values))
+
+    def _all_reduce(self, op: AllReduceOp) -> Value:
+        primitive, dtype = PRIMITIVES[op.combiner.data], dtype_of(op.input.type)
+
+        def combine(*pair: Value) -> Value:
+            return self.elementwise.emit(primitive, dtype, pair)
+
+        place = self[op.bits], self[self._launch.thread], self._launch.threads
+        self._reductions += 1
+        repeats = op.parent_op() is not self._launch
+        extreme = None
+        if self.elementwise.has_extreme(primitive, dtype):
+            extreme = partial(cooperation.warp_extreme, is_minimum=primitive.name == "minimum")
+        return cooperation.all_reduce(
+            self[op.input], *place, combine, self._reductions, repeats, extreme
+        )
+
+    def _shared(self, op: SharedOp) -> Value:
+        itemsize = dtype_of(op.result.type).itemsize
+        if isinstance(op.size, int):
+            self._static_buffers += 1
+            name = f"shared{self._static_buffers}_{op.size * itemsize}"
+            return cooperation.shared_memory(self.function, name, max(op.size * itemsize, 1))
+        memory = cooperation.shared_memory(self.function, "dynamic_shared", None)
+        start = advance(memory, self._dynamic_bytes)
+        self._dynamic_bytes += (self[op.size] * itemsize + ACCESS_BYTES - 1) & -ACCESS_BYTES
+        return start

@@ -1,0 +1,63 @@
+"""Remainders and floored quotients of floats, with the same bits as NumPy's."""
+
+from __future__ import annotations
+
+from math import nan
+
+from tenfold.codegen.math.floats import format_of, split
+from tenfold.codegen.math.slow_paths import any_lane, out_of_line, patch
+from tenfold.llvm.values import Value, copysign, fma, intrinsic, larger, select
+
+
+def fmod(x: Value, y: Value) -> Value:
+    """The exact remainder, with the sign of `x`."""
+    dividend, divisor = abs(x), abs(y)
+    rest = patch(
+        _short_remainder(dividend, divisor),
+        lambda: out_of_line(_long_remainder, [dividend, divisor], results=1)[0],
+        dividend / divisor >= 2.0 ** format_of(x).fraction_bits,
+    )
+    return copysign(rest, x)
+
+
+def _short_remainder(dividend: Value, divisor: Value) -> Value:
+    """The remainder of positive numbers, if the whole part of their quotient fits a float."""
+    rest = fma(-intrinsic("trunc", dividend / divisor), divisor, dividend)
+    # The quotient may have rounded up to a whole number, and an infinite divisor gave NaN.
+    return select(dividend < divisor, dividend, select(rest < 0.0, rest + divisor, rest))
+
+
+def _long_remainder(dividend: Value, divisor: Value) -> list[Value]:
+    """Long division, with digits almost as wide as a mantissa: 43 rounds at the most."""
+    function, format = dividend.function, format_of(dividend)
+    shifted_mantissa = split(divisor, 0.5)[0] * 2.0 ** (3 - format.fraction_bits)
+    state = function.variable(select(divisor > 0.0, dividend, nan))
+    with function.loop() as exit_if:
+        rest = state.get()
+        exit_if(~any_lane(rest.type.bits, rest >= divisor))
+        # The divisor times a power of two, large enough to give a short quotient.
+        multiple = shifted_mantissa * (rest.as_uint() & format.exponent_mask).as_float()
+        state.set(_short_remainder(rest, larger(multiple, divisor)))
+    return [state.get()]
+
+
+def remainder(x: Value, y: Value) -> Value:
+    """The remainder with the sign of `y`."""
+    rest = fmod(x, y)
+    return select(rest == 0.0, copysign(0.0, y), select(_signs_differ(rest, y), rest + y, rest))
+
+
+def floor_divide(x: Value, y: Value) -> Value:
+    """The quotient that goes with `remainder`, which is not always floor(x / y)."""
+    rest = fmod(x, y)
+    quotient = (x - rest) / y
+    quotient = select((rest != 0.0) & _signs_differ(rest, y), quotient - 1.0, quotient)
+    # The quotient is a whole number but for rounding errors.
+    below = intrinsic("floor", quotient)
+    nearest = select(quotient - below > 0.5, below + 1.0, below)
+    plain = x / y
+    return select(y == 0.0, plain, select(quotient == 0.0, copysign(0.0, plain), nearest))
+
+
+def _signs_differ(a: Value, b: Value) -> Value:
+    return (a < 0.0) ^ (b < 0.0)

@@ -1,0 +1,108 @@
+"""Logarithms: write x = 2^k (1 + f) with a small f, so that log(x) = k log(2) + log(1 + f)."""
+
+from __future__ import annotations
+
+from math import inf, nan, sqrt
+
+from tenfold.codegen.math.coefficients import LN2, LOG, LOG2_E, LOG10_2, LOG10_E
+from tenfold.codegen.math.exponential import precise_exp
+from tenfold.codegen.math.floats import is_not_positive_normal, split, split_normal
+from tenfold.codegen.math.pairs import Pair, exact_sum, ordered_sum
+from tenfold.codegen.math.polynomials import polynomial
+from tenfold.codegen.math.slow_paths import patch_all
+from tenfold.llvm.values import Value, copysign, fma, larger, select
+
+# Mantissas run from here to twice this, so that an x near 1 has k = 0 and nothing cancels.
+LOWEST_MANTISSA = sqrt(0.5)
+
+
+def log(x: Value) -> Value:
+    k, f = _reduce(x)
+    s, factor = _shortfall(f)
+    return fma(k, LN2[x.type.bits][0], fma(-s, factor, f))
+
+
+def log2(x: Value) -> Value:
+    k, f = _reduce(x)
+    s, factor = _shortfall(f)
+    high, low = LOG2_E[x.type.bits]
+    return k + fma(f, high, fma(s * factor, -high, f * low))
+
+
+def log10(x: Value) -> Value:
+    k, f = _reduce(x)
+    s, factor = _shortfall(f)
+    high, low = LOG10_E[x.type.bits]
+    step_high, step_low = LOG10_2[x.type.bits]
+    tail = fma(s * factor, -high, fma(k, step_low, f * low))
+    return fma(k, step_high, fma(f, high, tail))
+
+
+def log1p(x: Value) -> Value:
+    return copysign(log_of_pair(exact_sum(x.like(1.0), x)), x)
+
+
+def log_of_pair(x: Pair, doublings: Value | None = None) -> Value:
+    """log(x 2^doublings). The low part is ignored if the high part has no finite logarithm."""
+    k, f = _reduce(x.high)
+    s, factor = _shortfall(f)
+    high, low = LN2[f.type.bits]
+    if doublings is not None:
+        k = k + doublings
+    correction = select(abs(k) < inf, fma(k, low, x.low / x.high), 0.0)
+    return fma(k, high, f + fma(-s, factor, correction))
+
+
+def logaddexp(x: Value, y: Value) -> Value:
+    return _add_to_larger(x, y, base_two=False)
+
+
+def logaddexp2(x: Value, y: Value) -> Value:
+    return _add_to_larger(x, y, base_two=True)
+
+
+def _add_to_larger(x: Value, y: Value, *, base_two: bool) -> Value:
+    """max(x, y) + log(1 + exp(-|x - y|)), in base e or 2."""
+    # Equal infinities are no distance apart, though their difference is NaN.
+    ratio = precise_exp(select(x == y, 0.0, -abs(x - y)), base_two=base_two)
+    total = ordered_sum(x.like(1.0), ratio.high)
+    mantissa, k = split_normal(total.high, LOWEST_MANTISSA)
+    f = mantissa - 1.0
+    s, factor = _shortfall(f)
+    # For a ratio near the last bit of 1, the total's low part is as large as f.
+    natural = exact_sum(f, total.low / total.high)
+    tail = fma(-s, factor, natural.low) + ratio.low / total.high
+    if base_two:
+        high, low = LOG2_E[x.type.bits]
+        return larger(x, y) + (k + fma(natural.high, high, fma(tail, high, natural.high * low)))
+    high, low = LN2[x.type.bits]
+    return larger(x, y) + fma(k, high, natural.high + fma(k, low, tail))
+
+
+def _reduce(x: Value) -> tuple[Value, Value]:
+    """k and f. Where log(x) is not finite, k is log(x), and carries that to the result."""
+
+    def split_unusual() -> tuple[Value, Value]:
+        mantissa, k = split(x, LOWEST_MANTISSA)
+        return mantissa, _with_special_logarithms(x, k)
+
+    mantissa, k = patch_all(
+        split_normal(x, LOWEST_MANTISSA), split_unusual, is_not_positive_normal(x)
+    )
+    return k, mantissa - 1.0
+
+
+def _with_special_logarithms(x: Value, finite: Value) -> Value:
+    """The logarithm of `x` where it is infinite or NaN, and `finite` elsewhere."""
+    return select(x > 0.0, select(x < inf, finite, x), select(x == 0.0, x.like(-inf), nan))
+
+
+def _shortfall(f: Value) -> tuple[Value, Value]:
+    """Two factors of f - log(1 + f).
+
+    With s = f / (2 + f), log(1 + f) = 2 s + s^3 P(s^2), which converges quickly. Writing 2 s as
+    f - s f leaves the exact f as the largest term, and the rounding of s only in the small ones.
+    """
+    s = f / (f + 2.0)
+    square = s * s
+    return s, fma(-square, polynomial(square, LOG[f.type.bits]), f)

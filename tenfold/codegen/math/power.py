@@ -1,0 +1,90 @@
+"""x^y = 2^(y log2(x)).
+
+The product can be as large as the exponent range, and its absolute error becomes the result's
+relative error. So the logarithm is a pair of floats, with about 8 (float32) or 11 extra bits.
+"""
+
+from __future__ import annotations
+
+from math import inf, nan
+
+from tenfold.codegen.math.coefficients import POWER_EXP2, POWER_EXP2_LOW, POWER_LOG2, POWER_LOG2_LOW
+from tenfold.codegen.math.exponential import is_extreme, scale_extreme, scale_normal
+from tenfold.codegen.math.floats import (
+    Whole,
+    flip_sign,
+    format_of,
+    is_not_positive_normal,
+    round_product,
+    split,
+    split_normal,
+)
+from tenfold.codegen.math.logarithm import LOWEST_MANTISSA
+from tenfold.codegen.math.pairs import Pair, exact_product, ordered_fma
+from tenfold.codegen.math.polynomials import polynomial, precise_polynomial
+from tenfold.codegen.math.slow_paths import out_of_line, patch, patch_all
+from tenfold.llvm.values import Value, fma, intrinsic, select
+
+
+def power(x: Value, y: Value) -> Value:
+    # No branch comes before the logarithm, so LLVM can hoist it if the base is loop-invariant.
+    logarithm = _log2(*split_normal(abs(x), LOWEST_MANTISSA))
+    near_one, n = _exp2_of_product(y, logarithm)
+    return patch(
+        scale_normal(near_one, n),
+        lambda: out_of_line(_unusual_power, [x, y, near_one, n.value], results=1)[0],
+        is_not_positive_normal(x),
+        is_extreme(n),
+    )
+
+
+def _log2(mantissa: Value, k: Value) -> Pair:
+    """log2(mantissa 2^k) = k + s P(s^2), with s = (mantissa - 1) / (mantissa + 1)."""
+    f = mantissa - 1.0
+    reciprocal = 1.0 / (mantissa + 1.0)
+    s = f * reciprocal
+    # The residual f - s (2 + f) is taken in two steps, because 2 + f would round.
+    twice_s = s + s
+    s_low = fma(-s, f, f - twice_s) * reciprocal
+    square = exact_product(s, s)
+    square = Pair(square.high, fma(twice_s, s_low, square.low))
+    series = precise_polynomial(square, POWER_LOG2[f.type.bits], POWER_LOG2_LOW[f.type.bits])
+    total = ordered_fma(s, series.high, k)
+    return Pair(total.high, fma(s, series.low, fma(s_low, series.high, total.low)))
+
+
+def _exp2_of_product(y: Value, logarithm: Pair) -> tuple[Value, Whole]:
+    """A number near 1 and n, whose product with 2^n is 2^(y logarithm).
+
+    For small y the error before the last rounding is under half an ULP, so that a result that
+    fits the type comes out exactly. Plain float32 arithmetic just achieves that; float64 does not.
+    """
+    n = round_product(y, logarithm.high)
+    r = fma(y, logarithm.low, fma(y, logarithm.high, -n.value))
+    highs, lows = POWER_EXP2[y.type.bits], POWER_EXP2_LOW[y.type.bits]
+    if not lows:
+        return fma(r, polynomial(r, highs), 1.0), n
+    slope = ordered_fma(r, polynomial(r, highs[1:]), highs[0])
+    near_one = ordered_fma(r, slope.high, 1.0)
+    return near_one.high + fma(r, slope.low + lows[0], near_one.low), n
+
+
+def _unusual_power(x: Value, y: Value, near_one: Value, n: Value) -> list[Value]:
+    """Finish the power where the base is not a positive normal number, or the result is extreme."""
+    size = abs(x)
+
+    def start_again() -> tuple[Value, Value]:
+        near_one, n = _exp2_of_product(y, _log2(*split(size, LOWEST_MANTISSA)))
+        return near_one, n.value
+
+    subnormal = (size < format_of(x).smallest_normal) & (size > 0.0)
+    near_one, n = patch_all([near_one, n], start_again, subnormal)
+    # For a base of 0, infinity or NaN, only the sign of y log2(size) counts.
+    n = select((size > 0.0) & (size < inf), n, (size - 1.0) * inf * y)
+    result = select((y == 0.0) | (size == 1.0), 1.0, scale_extreme(near_one, n))
+
+    whole = intrinsic("trunc", y) == y
+    half = y * 0.5
+    odd = whole & (intrinsic("trunc", half) != half)
+    result = select(odd, flip_sign(result, x), result)
+    return [select((x < 0.0) & (size < inf) & ~whole, nan, result)]

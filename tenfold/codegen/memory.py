@@ -1,0 +1,182 @@
+"""Loads and stores of scalars and vectors through strided views."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from tenfold.llvm.builder import Cell, advance, item
+from tenfold.llvm.values import BOOL, I32, U8, Type, Value, smaller, vector_of
+
+# A number of elements, known now or at run time.
+Count = int | Value
+Counts = tuple[Count, ...]
+
+
+def times(a: Count, b: Count) -> Count:
+    if isinstance(a, int) and a in (0, 1):
+        return b if a else 0
+    if isinstance(b, int) and b in (0, 1):
+        return a if b else 0
+    return a * b
+
+
+def plus(a: Count, b: Count) -> Count:
+    if isinstance(a, int) and a == 0:
+        return b
+    return a if isinstance(b, int) and b == 0 else a + b
+
+
+def _is(count: Count, number: int) -> bool:
+    return isinstance(count, int) and count == number
+
+
+@dataclass(frozen=True)
+class View:
+    """A memref: the start of its buffer, and a layout that counts elements."""
+
+    buffer: Value
+    element: Type
+    offset: Count = 0
+    sizes: Sequence[Count] = ()
+    strides: Sequence[Count] = ()
+
+    @property
+    def stored(self) -> Type:
+        """A bool takes a byte in memory, where any value but 0 is true."""
+        return U8 if self.element == BOOL else self.element
+
+    def address(self, indices: Sequence[Value]) -> Value:
+        """Each term is added outside the loops in which it is fixed, which LLVM may not do."""
+        function, pointer = self.buffer.function, self.buffer
+        terms: list[tuple[Count, Count]] = [*zip(indices, self.strides, strict=True)]
+        terms.sort(key=lambda term: function.depth_of(*term))
+        for index, stride in ((self.offset, 1), *terms):
+            with function.hoisted(pointer, index, stride):
+                pointer = advance(pointer, times(index, stride), self.stored)
+        return pointer
+
+    def load(self, indices: Sequence[Value]) -> Value:
+        return Cell(self.address(indices), self.stored).get().to(self.element)
+
+    def gather(self, indices: Sequence[Value]) -> Value:
+        """Scalar loads beat the gather instruction on most CPUs, and every CPU has them."""
+        offsets = indices[0].like(self.offset)
+        for index, stride in zip(indices, self.strides, strict=True):
+            offsets += index * stride
+        elements = [item(self.buffer, offset, self.stored).get() for offset in offsets.each_lane()]
+        return vector_of(elements).to(self.element)
+
+    def store(self, indices: Sequence[Value], value: Value) -> None:
+        Cell(self.address(indices), self.stored).set(value.to(self.stored))
+
+
+def register_lanes(shape: Sequence[int]) -> list[int]:
+    """For each lane of a register, the element of a vector of this shape that it holds.
+
+    LLVM moves a vector between blocks lane by lane unless its length is a power of two, so the
+    last elements are repeated up to one. Nothing stores the repeats, and LLVM drops their work.
+    """
+    count = math.prod(shape)
+    spare = (1 << (count - 1).bit_length()) - count
+    return [*range(count), *range(count - spare, count)]
+
+
+def picked(vector: Value, lanes: Sequence[int]) -> Value:
+    return vector if list(lanes) == list(range(vector.type.lanes or 0)) else vector.shuffle(lanes)
+
+
+def lanes_below(count: Value, lanes: int) -> Value:
+    """A mask of the first `count` lanes."""
+    return count.function.constants(I32, range(lanes)) < smaller(count, lanes).to(I32)
+
+
+@dataclass(frozen=True)
+class Lanes(ABC):
+    """Where the lanes of one vector lie in memory. The vector's shape is laid out row by row.
+
+    A device has a quick way to move the usual vector, and a general way for the rest.
+    """
+
+    first: Value
+    element: Type
+    shape: tuple[int, ...]
+    strides: Counts
+    rows: Value | None
+    """How much of the first dimension is inside the array; None if all of it surely is."""
+
+    def read(self, padding: Value) -> Value:
+        # Read each element once, and repeat it along the broadcast dimensions.
+        kept = [axis for axis, stride in enumerate(self.strides) if not _is(stride, 0)]
+        shape = tuple(self.shape[axis] for axis in kept)
+        strides = tuple(self.strides[axis] for axis in kept)
+        rows = self.rows if 0 in kept else None
+        distinct = replace(self, shape=shape, strides=strides, rows=rows)
+        order = {point: lane for lane, point in enumerate(distinct._points)}
+        sources = [order[tuple(point[axis] for axis in kept)] for point in self._points]
+        return distinct._read(padding, [sources[lane] for lane in register_lanes(self.shape)])
+
+    def _read(self, padding: Value, picks: Sequence[int]) -> Value:
+        if (is_usual := self._usual_case()) is None:
+            return picked(self._read_usual(), picks)
+        function, type = self.first.function, self.element.with_lanes(len(picks))
+        result = Cell(function.stack_array(type, 1), type)
+        function.branch(
+            is_usual,
+            lambda: result.set(picked(self._read_usual(), picks)),
+            lambda: result.set(picked(self._read_rest(padding), picks)),
+        )
+        return result.get()
+
+    def write(self, register: Value) -> None:
+        def vector() -> Value:
+            return picked(register, range(len(self._points)))
+
+        if (is_usual := self._usual_case()) is None:
+            self._write_usual(vector())
+        else:
+            self.first.function.branch(
+                is_usual,
+                lambda: self._write_usual(vector()),
+                lambda: self._write_rest(vector()),
+            )
+
+    @property
+    def _points(self) -> list[tuple[int, ...]]:
+        return list(itertools.product(*map(range, self.shape)))
+
+    @property
+    def _type(self) -> Type:
+        return self.element.with_lanes(math.prod(self.shape))
+
+    def _is_dense(self, direction: int) -> bool:
+        return all(
+            _is(stride, direction * math.prod(self.shape[axis + 1 :]))
+            for axis, stride in enumerate(self.strides)
+        )
+
+    def _cell(self, point: Sequence[Count]) -> Cell:
+        offset: Count = 0
+        for index, stride in zip(point, self.strides, strict=True):
+            offset = plus(offset, times(index, stride))
+        return item(self.first, offset, self.element)
+
+    @abstractmethod
+    def _usual_case(self) -> Value | None:
+        """Whether `_read_usual` and `_write_usual` apply; None if they always do."""
+
+    @abstractmethod
+    def _read_usual(self) -> Value: ...
+
+    @abstractmethod
+    def _write_usual(self, vector: Value) -> None: ...
+
+    @abstractmethod
+    def _read_rest(self, padding: Value) -> Value:
+        """Right in any case."""
+
+    @abstractmethod
+    def _write_rest(self, vector: Value) -> None: ...

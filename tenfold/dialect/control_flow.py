@@ -1,0 +1,134 @@
+"""The program's own loops and branches: `scf.if`, `scf.while`, and `scf.for` over an i64.
+
+They stay at every stage, around the kernels, whose own loops count in `index`. They carry scalars
+and whole buffers. A buffer that comes in or out of one is a *handle*: which memory it stands for
+is only known when the program runs.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from xdsl.dialects import scf
+from xdsl.dialects.builtin import IndexType, MemRefType
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import Block, BlockArgument, Operation, SSAValue
+from xdsl.traits import IsTerminator
+from xdsl.utils.exceptions import VerifyException
+
+from tenfold.dialect.tensor.references import ViewOp, root_of
+
+
+def is_flow(op: Operation) -> bool:
+    """For an op that is in one of `blocks_of` its function."""
+    if isinstance(op, scf.ForOp):
+        return not isinstance(op.operands[0].type, IndexType)
+    return isinstance(op, scf.IfOp | scf.WhileOp)
+
+
+def blocks_in(op: Operation) -> list[Block]:
+    return [block for region in op.regions for block in region.blocks]
+
+
+def blocks_of(parent: Operation) -> list[Block]:
+    """The blocks that the host runs in order, the outermost first."""
+    blocks = blocks_in(parent)
+    for block in blocks:
+        blocks += [
+            inner for op in block.ops if op.regions and is_flow(op) for inner in blocks_in(op)
+        ]
+    return blocks
+
+
+def host_ops(parent: Operation) -> list[Operation]:
+    return [op for block in blocks_of(parent) for op in block.ops]
+
+
+def loops_around(block: Block) -> Iterator[Operation]:
+    """From the innermost outwards, for one of `blocks_of` a function."""
+    parent = block.parent_op()
+    while parent is not None and not isinstance(parent, FuncOp):
+        if not isinstance(parent, scf.IfOp):
+            yield parent
+        parent = parent.parent_op()
+
+
+def is_in_loop(block: Block) -> bool:
+    return any(True for _ in loops_around(block))
+
+
+def is_handle(value: SSAValue) -> bool:
+    owner = value.block.parent_op() if isinstance(value, BlockArgument) else value.owner
+    return isinstance(value.type, MemRefType) and isinstance(owner, Operation) and is_flow(owner)
+
+
+def handed_on(block: Block) -> Sequence[SSAValue]:
+    assert block.last_op is not None
+    return block.last_op.operands[isinstance(block.last_op, scf.ConditionOp) :]
+
+
+def verify_flow(op: scf.ForOp | scf.IfOp | scf.WhileOp) -> None:
+    """xDSL checks little of what a loop or a branch hands from one block to the next."""
+    blocks, results = blocks_in(op), tuple(op.result_types)
+    ends: list[type[Operation]] = [scf.YieldOp] * len(op.regions)
+    if isinstance(op, scf.WhileOp):
+        ends[:1] = [scf.ConditionOp]
+    elif isinstance(op, scf.IfOp) and not results and not op.regions[-1].blocks:
+        ends.pop()
+    if [type(block.last_op) for block in blocks] != ends:
+        names = " and ".join(end.name for end in ends)
+        raise VerifyException(f"{op.name} needs blocks that end in {names}")
+    given = [tuple(block.arg_types) for block in blocks]
+    handed = [tuple(value.type for value in handed_on(block)) for block in blocks]
+    if isinstance(op, scf.WhileOp):
+        start = tuple(op.operand_types)
+        fits = given == [start, results] and handed == [results, start]
+    else:
+        fits = set(handed) == {results} and (isinstance(op, scf.ForOp) or not any(given))
+    if not fits:
+        raise VerifyException(f"the blocks of {op.name} do not take and give the types it carries")
+
+
+def incoming(value: SSAValue) -> list[SSAValue]:
+    """What a result or a block argument of a loop or a branch may be: one for each way there."""
+    op = value.block.parent_op() if isinstance(value, BlockArgument) else value.owner
+    number: int = value.index  # type: ignore[attr-defined]
+    assert isinstance(op, Operation)
+    ends = [handed_on(block) for block in blocks_in(op)]
+    if isinstance(op, scf.ForOp):
+        number -= isinstance(value, BlockArgument)
+        ends.insert(0, op.iter_args)
+    elif isinstance(op, scf.WhileOp):
+        is_start = value.owner is op.before_region.block
+        ends = [op.operands, ends[1]] if is_start else ends[:1]
+    return [end[number] for end in ends]
+
+
+def origins_of(reference: SSAValue) -> set[SSAValue]:
+    """The arguments, allocations and data whose memory a reference may point into."""
+    pending, seen, origins = [root_of(reference)], set(), set()
+    while pending:
+        if (root := pending.pop()) not in seen:
+            seen.add(root)
+            if is_handle(root):
+                pending += map(root_of, incoming(root))
+            else:
+                origins.add(root)
+    return origins
+
+
+def escapes(buffer: SSAValue) -> bool:
+    """Whether it is returned, or becomes a handle."""
+    for use in buffer.uses:
+        user = use.operation
+        if isinstance(user, ViewOp):
+            if escapes(user.result):
+                return True
+        elif user.regions or user.has_trait(IsTerminator):
+            return True
+    return False
+
+
+def block_of(value: SSAValue) -> Block | None:
+    owner = value.owner
+    return owner if isinstance(owner, Block) else owner.parent

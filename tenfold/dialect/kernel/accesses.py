@@ -1,0 +1,327 @@
+"""How scalar code reaches memory: `tenfold.load %x[8 * %i + %j + 1]`.
+
+An address counts elements from the start of the buffer, so it expresses any strides, view or
+broadcast. An index that comes from data goes through `tenfold.clamp`, which keeps it inside.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+from xdsl.dialects.builtin import DenseArrayBase, IndexType, MemRefType, VectorType, i64
+from xdsl.ir import BlockArgument, SSAValue
+from xdsl.irdl import (
+    IRDLOperation,
+    irdl_op_definition,
+    operand_def,
+    prop_def,
+    result_def,
+    traits_def,
+    var_operand_def,
+)
+from xdsl.parser import Parser
+from xdsl.printer import Printer
+from xdsl.traits import MemoryReadEffect, MemoryWriteEffect, Pure
+from xdsl.utils.exceptions import VerifyException
+
+from tenfold.dialect import syntax
+from tenfold.dialect.kernel.kernels import KernelOp, kernels_around
+from tenfold.dialect.layout import Index, Layout, join_indices, split_indices
+from tenfold.dialect.sizes import Size, constant_part
+from tenfold.dialect.tensor.references import verify_inside, verify_writable
+from tenfold.dialect.types import INDEX, INT64, element_of, with_dtype
+
+if TYPE_CHECKING:
+    from tenfold.dialect.expr import Masked
+    from tenfold.lowering.autodiff.tape import Tape
+
+
+@dataclass(frozen=True)
+class Address:
+    """`constant + sum(stride * index)`. An index is an axis, or any other index value."""
+
+    terms: tuple[tuple[Index, SSAValue], ...] = ()
+    constant: int = 0
+
+    @staticmethod
+    def along(index: SSAValue) -> Address:
+        return Address(((1, index),))
+
+    @staticmethod
+    def sum(parts: Iterable[tuple[int, Address]], constant: int = 0) -> Address:
+        """`constant + sum(factor * address)`, of addresses whose strides are numbers or sizes."""
+        strides: dict[SSAValue, Any] = {}
+        for factor, part in parts:
+            constant += factor * part.constant
+            for stride, index in part.terms:
+                strides[index] = strides.get(index, 0) + factor * stride  # type: ignore[operator]
+        return Address(tuple((s, index) for index, s in strides.items() if s != 0), constant)
+
+    def settled(self, index_for: Callable[[Any], Any]) -> Address:
+        """With an index for each `Size`. Addresses a fixed distance apart get the same one."""
+        terms = [(index_for(stride), index) for stride, index in self.terms]
+        fixed = constant_part(self.constant)
+        if isinstance(self.constant, Size):
+            terms.append((1, index_for(self.constant - fixed)))
+        return Address(tuple(terms), fixed)
+
+    def stride_of(self, index: SSAValue) -> int:
+        return sum(s for s, used in self.terms if used is index and isinstance(s, int))
+
+    @property
+    def layout(self) -> Layout | None:
+        """What it reaches, with an axis for each term; None if that is only known at run time."""
+        pairs = [(extent_of(index), stride) for stride, index in self.terms]
+        known = [(n, s) for n, s in pairs if isinstance(n, int) and isinstance(s, int)]
+        if len(known) != len(pairs):
+            return None
+        return Layout(tuple(n for n, _ in known), tuple(s for _, s in known), self.constant)
+
+    def print(self, printer: Printer) -> None:
+        printer.print_string("[")
+        for number, (stride, index) in enumerate(self.terms):
+            printer.print_string(" + " if number else "")
+            if stride != 1:
+                syntax.print_index(printer, stride)
+                printer.print_string(" * ")
+            printer.print_ssa_value(index)
+        if self.constant or not self.terms:
+            printer.print_string(f"{' + ' if self.terms else ''}{self.constant}")
+        printer.print_string("]")
+
+    @staticmethod
+    def parse(parser: Parser) -> Address:
+        terms: list[tuple[Index, SSAValue]] = []
+        constant = 0
+        parser.parse_punctuation("[")
+        while True:
+            first = syntax.parse_index(parser)
+            if parser.parse_optional_punctuation("*"):
+                terms.append((first, parser.parse_operand(INDEX)))
+            elif isinstance(first, int):
+                constant += first
+            else:
+                terms.append((1, first))
+            if not parser.parse_optional_punctuation("+"):
+                parser.parse_punctuation("]")
+                return Address(tuple(terms), constant)
+
+
+@irdl_op_definition
+class ClampOp(IRDLOperation):
+    """An i64 as an index below an extent: `%k = tenfold.clamp %a below 100 : i64`.
+
+    One that is negative or too large gives the last index. A vector stays a vector of i64.
+    """
+
+    name = "tenfold.clamp"
+    input = operand_def()
+    dynamic_extent = var_operand_def(IndexType)
+    static_extent = prop_def(DenseArrayBase.constr(i64))
+    result = result_def()
+    traits = traits_def(Pure())
+
+    @classmethod
+    def of(cls, input: SSAValue, extent: Index) -> Self:
+        type = input.type if isinstance(input.type, VectorType) else INDEX
+        clamp = cls.create(operands=[input], result_types=[type])
+        clamp.extent = extent
+        return clamp
+
+    @property
+    def extent(self) -> Index:
+        return join_indices(self.static_extent.get_values(), self.operands[1:])[0]
+
+    @extent.setter
+    def extent(self, extent: Index) -> None:
+        numbers, operands = split_indices([extent])
+        self.operands = [self.operands[0], *operands]
+        self.properties["static_extent"] = syntax.numbers(numbers)
+
+    def verify_(self) -> None:
+        if len(self.static_extent) != 1:
+            raise VerifyException("expected one extent")
+        syntax.expect_type("the input", self.input, with_dtype(self.input.type, INT64))
+        is_vector = isinstance(self.input.type, VectorType)
+        syntax.expect_type("the result", self.result, self.input.type if is_vector else INDEX)
+
+    def print(self, printer: Printer) -> None:
+        syntax.print_operands(printer, [self.input])
+        printer.print_string(" below ")
+        syntax.print_index(printer, self.extent)
+        syntax.print_types(printer, self.input.type)
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        name = parser.parse_unresolved_operand()
+        parser.parse_keyword("below")
+        extent = syntax.parse_index(parser)
+        return cls.of(syntax.parse_type_of(parser, name), extent)
+
+
+def extent_of(index: SSAValue) -> Index | None:
+    """How many values an axis or a clamped index can take; None for any other value."""
+    if isinstance(index.owner, ClampOp):
+        return index.owner.extent
+    if isinstance(index, BlockArgument) and isinstance(kernel := index.block.parent_op(), KernelOp):
+        return kernel.extents[index.index]
+    return None
+
+
+class AddressedOp(IRDLOperation):
+    """Its last operands are an address: the indices, and then the run-time strides."""
+
+    coefficients = prop_def(DenseArrayBase.constr(i64))
+    """The constant of the address, and then a stride for each index."""
+
+    FIXED_OPERANDS: ClassVar[int] = 0
+
+    @property
+    def address(self) -> Address:
+        constant, *numbers = self.coefficients.get_values()
+        operands = self.operands[self.FIXED_OPERANDS :]
+        strides = join_indices(numbers, operands[len(numbers) :])
+        return Address(tuple(zip(strides, operands, strict=False)), constant)
+
+    @address.setter
+    def address(self, address: Address) -> None:
+        numbers, strides = split_indices(stride for stride, _ in address.terms)
+        indices = [index for _, index in address.terms]
+        self.operands = [*self.operands[: self.FIXED_OPERANDS], *indices, *strides]
+        self.properties["coefficients"] = syntax.numbers([address.constant, *numbers])
+
+    def verify_address(self) -> None:
+        if not self.coefficients or len(self.address.terms) != len(self.coefficients) - 1:
+            raise VerifyException("the address needs a constant, and an index for each stride")
+
+    def verify_(self) -> None:
+        self.verify_address()
+
+
+@irdl_op_definition
+class PositionOp(AddressedOp):
+    """The value of an address itself, as an i64: `tenfold.position [2 * %i + 1]`."""
+
+    name = "tenfold.position"
+    terms = var_operand_def(IndexType)
+    result = result_def(i64)
+    traits = traits_def(Pure())
+
+    @classmethod
+    def of(cls, address: Address) -> Self:
+        position = cls.create(result_types=[i64])
+        position.address = address
+        return position
+
+    def verify_(self) -> None:
+        super().verify_()
+        if not kernels_around(self):
+            raise VerifyException(f"{self.name} must be inside a tenfold.kernel")
+
+    def print(self, printer: Printer) -> None:
+        printer.print_string(" ")
+        self.address.print(printer)
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        return cls.of(Address.parse(parser))
+
+
+class AccessOp(AddressedOp):
+    """A load or a store. Outside a kernel it reaches one element, in program order."""
+
+    FIXED_OPERANDS: ClassVar[int] = 1
+
+    @property
+    def buffer(self) -> SSAValue:
+        return self.operands[self.FIXED_OPERANDS - 1]
+
+    @property
+    def place(self) -> Layout:
+        """The element that it reaches, outside a kernel."""
+        address = self.address
+        return Layout(
+            (), (), sum((Size.of(s) * Size.of(i) for s, i in address.terms), address.constant)
+        )
+
+    def _verify_access(self, element: SSAValue) -> None:
+        super().verify_()
+        syntax.expect_type("the element", element, element_of(self.buffer.type))
+        runs = all(0 not in kernel.extents for kernel in kernels_around(self))
+        if runs and (layout := self.address.layout) is not None:
+            verify_inside(self.buffer, layout.span)
+
+    def print(self, printer: Printer) -> None:
+        syntax.print_operands(printer, self.operands[: self.FIXED_OPERANDS])
+        self.address.print(printer)
+        syntax.print_types(printer, self.buffer.type)
+
+
+@irdl_op_definition
+class LoadOp(AccessOp):
+    name = "tenfold.load"
+    source = operand_def(MemRefType)
+    terms = var_operand_def(IndexType)
+    result = result_def()
+    traits = traits_def(MemoryReadEffect())
+
+    @classmethod
+    def of(cls, buffer: SSAValue, address: Address) -> Self:
+        load = cls.create(operands=[buffer], result_types=[element_of(buffer.type)])
+        load.address = address
+        return load
+
+    def verify_(self) -> None:
+        self._verify_access(self.result)
+
+    def pull_back(self, cotangent: Masked, tape: Tape) -> None:
+        tape.shadow(self.buffer).add(self.place, cotangent)
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        name, address = parser.parse_unresolved_operand(), Address.parse(parser)
+        buffer = syntax.parse_type_of(parser, name)
+        return cls.of(buffer, address)
+
+
+@irdl_op_definition
+class StoreOp(AccessOp):
+    name = "tenfold.store"
+    value = operand_def()
+    target = operand_def(MemRefType)
+    terms = var_operand_def(IndexType)
+    traits = traits_def(MemoryWriteEffect())
+
+    FIXED_OPERANDS: ClassVar[int] = 2
+
+    @classmethod
+    def of(cls, value: SSAValue, buffer: SSAValue, address: Address) -> Self:
+        store = cls.create(operands=[value, buffer])
+        store.address = address
+        return store
+
+    def verify_(self) -> None:
+        self._verify_access(self.value)
+        verify_writable(self.buffer)
+        address = self.address
+        for kernel in kernels_around(self):
+            if kernel.sequential or kernel.is_ancestor(self.buffer.owner):
+                continue
+            shape = tuple(extent for extent in kernel.extents if isinstance(extent, int))
+            if address.layout is not None and len(shape) == len(kernel.axes):
+                strides = tuple(map(address.stride_of, kernel.axes))
+                if Layout(shape, strides).may_repeat_elements():
+                    raise VerifyException("two iterations store to the same element")
+
+    def pull_back_effect(self, tape: Tape) -> None:
+        tape.overwritten(self.buffer, self.place, self.value)
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        value = parser.parse_unresolved_operand()
+        parser.parse_punctuation(",")
+        name, address = parser.parse_unresolved_operand(), Address.parse(parser)
+        buffer = syntax.parse_type_of(parser, name)
+        return cls.of(parser.resolve_operand(value, element_of(buffer.type)), buffer, address)

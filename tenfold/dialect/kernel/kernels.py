@@ -1,0 +1,227 @@
+"""The fused stage: kernels, whose scalar bodies reach memory through linear addresses.
+
+    tenfold.kernel (%i) in (4) {
+      %top = tenfold.kernel maximum (%j) in (8) {
+        %a = tenfold.load %x[8 * %i + %j] : memref<4x8xf32>
+        tenfold.yield %a : f32
+      }
+      tenfold.store %top, %out[%i] : memref<4xf32>
+    }
+
+Kernels nest. One that has results is a *fold*: it combines what its iterations yield.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Self
+
+from xdsl.dialects.builtin import (
+    ArrayAttr,
+    DenseArrayBase,
+    IndexType,
+    IntegerAttr,
+    StringAttr,
+    UnitAttr,
+    i64,
+)
+from xdsl.dialects.utils import AbstractYieldOperation
+from xdsl.ir import Attribute, Block, BlockArgument, Operation, Region, SSAValue
+from xdsl.irdl import (
+    IRDLOperation,
+    irdl_op_definition,
+    operand_def,
+    opt_prop_def,
+    prop_def,
+    region_def,
+    result_def,
+    traits_def,
+    var_operand_def,
+    var_result_def,
+)
+from xdsl.parser import Parser
+from xdsl.printer import Printer
+from xdsl.traits import HasParent, IsTerminator, NoTerminator, Pure, RecursiveMemoryEffect
+from xdsl.utils.exceptions import VerifyException
+
+from tenfold.dialect import syntax
+from tenfold.dialect.layout import Index, join_indices, split_indices
+from tenfold.dialect.tensor.reductions import verify_combiner
+from tenfold.dialect.types import INDEX
+
+# Marks on a fold that may run ahead of its kernel. It is the inner product of a matrix
+# multiplication that is large enough to pack; or it is worth cutting into blocks for threads.
+MATMUL, SPLIT = "tenfold.matmul", "tenfold.split"
+# On each kernel of a fused attention, which stays as it is: the padded sizes of its heads.
+ATTENTION = "tenfold.attention"
+# On a fold: it has at most a few terms, although their number is not built into the code.
+SHORT = "tenfold.short"
+# On a fold: it is as long as an int argument says, and must round as if it were written out.
+MAY_BE_TINY = "tenfold.may_be_tiny"
+# On a kernel or a loop: its last axis is the one to vectorise, and not the loops inside it.
+ACROSS = "tenfold.across"
+# On a `MATMUL` fold: swapping its kernel's last two axes leaves it the same.
+SYMMETRIC = "tenfold.symmetric"
+# On a `MATMUL` fold: a power of two that its columns are unlikely to exceed.
+THIN = "tenfold.thin"
+# On a kernel in a loop: it is too small to be worth a call to the threads.
+SERIAL = "tenfold.serial"
+# On a sequential kernel: the elements that a GPU's thread takes in each tile; 0 for no tiles.
+SCAN = "tenfold.scan"
+# On a fold: one thread runs it whole, for this many adjacent points at once.
+LONE = "tenfold.lone"
+# On a kernel: it may have no points, and then the elements that it loads need not exist.
+MAY_BE_EMPTY = "tenfold.may_be_empty"
+# On a kernel: this power of two divides its last extent. Each access that steps by one element
+# along that axis starts at a multiple of so many elements, or else of 16 bytes. Also on the views
+# of those accesses.
+GRANULE = "tenfold.granule"
+
+
+def granule_of(op: Operation | Block) -> int:
+    found = op.attributes.get(GRANULE) if isinstance(op, Operation) else None
+    return max(found.value.data, 1) if isinstance(found, IntegerAttr) else 1
+
+
+@irdl_op_definition
+class KernelOp(IRDLOperation):
+    """Run the body once for each point of an iteration space.
+
+    Unless it is `sequential`, no iteration touches an element that another one stores, and they
+    may run in any order.
+    """
+
+    name = "tenfold.kernel"
+    dynamic_extents = var_operand_def(IndexType)
+    static_extents = prop_def(DenseArrayBase.constr(i64))
+    combiner_names = opt_prop_def(ArrayAttr[StringAttr])
+    sequential = opt_prop_def(UnitAttr)
+    combined = var_result_def()
+    body = region_def("single_block")
+    traits = traits_def(NoTerminator(), RecursiveMemoryEffect())
+
+    @classmethod
+    def of(
+        cls,
+        extents: Sequence[Index],
+        block: Block | None = None,
+        combiners: Sequence[str] = (),
+        *,
+        sequential: bool = False,
+    ) -> Self:
+        """A fold's block must already end in its yield."""
+        block = Block(arg_types=[INDEX] * len(extents)) if block is None else block
+        types = block.last_op.operand_types if isinstance(block.last_op, YieldOp) else ()
+        kernel = cls.create(regions=[Region(block)], result_types=types)
+        kernel.extents = list(extents)
+        if combiners:
+            kernel.combiner_names = ArrayAttr(map(StringAttr, combiners))
+        if sequential:
+            kernel.sequential = UnitAttr()
+        return kernel
+
+    @property
+    def axes(self) -> Sequence[BlockArgument]:
+        return self.body.block.args
+
+    @property
+    def extents(self) -> list[Index]:
+        return join_indices(self.static_extents.get_values(), self.operands)
+
+    @extents.setter
+    def extents(self, extents: list[Index]) -> None:
+        numbers, self.operands = split_indices(extents)
+        self.properties["static_extents"] = syntax.numbers(numbers)
+
+    @property
+    def combiners(self) -> list[str]:
+        return [name.data for name in self.combiner_names or ()]
+
+    @property
+    def inner_kernels(self) -> list[KernelOp]:
+        return [op for op in self.body.block.ops if isinstance(op, KernelOp)]
+
+    def verify_(self) -> None:
+        extents, last = self.extents, self.body.block.last_op
+        if tuple(self.body.block.arg_types) != (INDEX,) * len(extents):
+            raise VerifyException(f"the body must take an index for each of {len(extents)} axes")
+        if any(isinstance(extent, int) and extent < 0 for extent in extents):
+            raise VerifyException("an extent is negative")
+        yielded = tuple(last.operand_types) if isinstance(last, YieldOp) else ()
+        if yielded != tuple(self.result_types) or len(yielded) != len(self.combiners):
+            raise VerifyException("a fold needs a combiner and a yielded value for each result")
+        if yielded and not extents:
+            raise VerifyException("a fold needs an axis")
+        for combiner, type in zip(self.combiners, yielded, strict=True):
+            verify_combiner(combiner, type)
+
+    def print(self, printer: Printer) -> None:
+        words = [*(["sequential"] if self.sequential else []), *self.combiners]
+        printer.print_string(f" {' '.join(words)} (" if words else " (")
+        printer.print_list(self.axes, printer.print_ssa_value)
+        printer.print_string(") in (")
+        printer.print_list(self.extents, lambda extent: syntax.print_index(printer, extent))
+        printer.print_string(") ")
+        printer.print_region(self.body, print_entry_block_args=False, print_empty_block=False)
+        printer.print_op_attributes(self.attributes)
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        sequential = parser.parse_optional_keyword("sequential") is not None
+        combiners = list(iter(parser.parse_optional_identifier, None))
+        axes = parser.parse_comma_separated_list(
+            parser.Delimiter.PAREN, lambda: parser.parse_argument(expect_type=False).resolve(INDEX)
+        )
+        parser.parse_keyword("in")
+        extents = parser.parse_comma_separated_list(
+            parser.Delimiter.PAREN, lambda: syntax.parse_index(parser)
+        )
+        body = parser.parse_region(axes)
+        block = body.detach_block(0) if body.blocks else Block()
+        kernel = cls.of(extents, block, combiners, sequential=sequential)
+        kernel.attributes |= parser.parse_optional_attr_dict()
+        return kernel
+
+
+@irdl_op_definition
+class YieldOp(AbstractYieldOperation[Attribute]):
+    name = "tenfold.yield"
+    traits = traits_def(IsTerminator(), Pure(), HasParent(KernelOp))
+
+
+@irdl_op_definition
+class RunningOp(IRDLOperation):
+    """`%t = tenfold.running add %a : f32` combines `%a` of this and every earlier iteration."""
+
+    name = "tenfold.running"
+    input = operand_def()
+    combiner = prop_def(StringAttr)
+    result = result_def()
+
+    @classmethod
+    def of(cls, combiner: str, input: SSAValue) -> Self:
+        properties = {"combiner": StringAttr(combiner)}
+        return cls.create(operands=[input], properties=properties, result_types=[input.type])
+
+    def verify_(self) -> None:
+        verify_combiner(self.combiner.data, self.input.type)
+        syntax.expect_type("the result", self.result, self.input.type)
+        kernel = self.parent_op()
+        if not (isinstance(kernel, KernelOp) and kernel.sequential and len(kernel.axes) == 1):
+            raise VerifyException(f"{self.name} must be in a sequential kernel with one axis")
+
+    def print(self, printer: Printer) -> None:
+        printer.print_string(f" {self.combiner.data}")
+        syntax.print_operands(printer, self.operands)
+        syntax.print_types(printer, self.input.type)
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        combiner, name = parser.parse_identifier(), parser.parse_unresolved_operand()
+        return cls.of(combiner, syntax.parse_type_of(parser, name))
+
+
+def kernels_around(op: Operation) -> list[KernelOp]:
+    """From the innermost outwards."""
+    parent = op.parent_op()
+    return [parent, *kernels_around(parent)] if isinstance(parent, KernelOp) else []

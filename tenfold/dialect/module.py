@@ -1,0 +1,119 @@
+"""A program is one module: its format version, its entry function and its text."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from io import StringIO
+
+from xdsl.context import Context
+from xdsl.dialects import arith, builtin, func, math, memref, scf, vector
+from xdsl.dialects.builtin import ArrayAttr, DenseArrayBase, IntegerAttr, ModuleOp, i64
+from xdsl.ir import Operation, SSAValue
+from xdsl.printer import Printer
+from xdsl.utils.exceptions import DiagnosticException, VerifyException
+
+from tenfold.dialect import Tenfold
+from tenfold.dialect.control_flow import verify_flow
+from tenfold.dialect.parser import parse
+
+FORMAT_VERSION = 1
+_VERSION, _MAY_OVERLAP, _ALIGNED = "tenfold.version", "tenfold.may_overlap", "tenfold.aligned"
+
+DIALECTS = (
+    *(Tenfold, builtin.Builtin, func.Func, arith.Arith),
+    *(math.Math, memref.MemRef, scf.Scf, vector.Vector),
+)
+
+
+def new_context() -> Context:
+    context = Context()
+    for dialect in DIALECTS:
+        context.load_dialect(dialect)
+    return context
+
+
+def new_module(function: func.FuncOp) -> ModuleOp:
+    return ModuleOp([function], {_VERSION: IntegerAttr(FORMAT_VERSION, i64)})
+
+
+def verify_parsed(module: ModuleOp) -> None:
+    """Unlike `verify`, this assumes nothing of the module, and raises only xDSL's diagnostics."""
+    _check_version(module)
+    for op in module.walk():
+        if isinstance(op, scf.ForOp | scf.IfOp | scf.WhileOp):
+            verify_flow(op)
+    try:
+        module.verify()
+    except DiagnosticException:
+        raise
+    except RecursionError:
+        raise VerifyException("the IR is nested too deeply") from None
+    except Exception as error:  # xDSL's verifiers take much on trust
+        raise VerifyException(f"the IR is not valid ({type(error).__name__}: {error})") from error
+
+
+def _check_version(module: ModuleOp) -> None:
+    """A module with no version, as people write them, is taken to be of the first."""
+    version = module.attributes.get(_VERSION, IntegerAttr(1, i64))
+    if not isinstance(version, IntegerAttr) or not 1 <= version.value.data <= FORMAT_VERSION:
+        shown = version.value.data if isinstance(version, IntegerAttr) else version
+        raise VerifyException(
+            f"the IR has format version {shown}, but this tenfold reads up to version "
+            f"{FORMAT_VERSION}; upgrade tenfold"
+        )
+
+
+def parse_module(text: str, name: str = "<text>") -> ModuleOp:
+    module = parse(new_context(), text, name)
+    verify_parsed(module)
+    return module
+
+
+def to_text(op: Operation, *, locations: bool = False) -> str:
+    stream = StringIO()
+    Printer(stream, print_debuginfo=locations).print_op(op)
+    return stream.getvalue() + "\n"
+
+
+def functions_of(module: ModuleOp) -> list[func.FuncOp]:
+    """The functions that have a body."""
+    return [op for op in module.ops if isinstance(op, func.FuncOp) and op.body.blocks]
+
+
+def entry_of(module: ModuleOp) -> func.FuncOp:
+    public = [function for function in functions_of(module) if function.sym_visibility is None]
+    if len(public) != 1:
+        raise VerifyException(f"a program has one public function, but this has {len(public)}")
+    return public[0]
+
+
+def set_aligned(function: func.FuncOp, numbers: Sequence[int]) -> None:
+    """Record the arguments whose buffers must start at a multiple of 16 bytes."""
+    if numbers:
+        function.attributes[_ALIGNED] = DenseArrayBase.from_list(i64, numbers)
+
+
+def aligned_arguments(function: func.FuncOp) -> Sequence[int]:
+    found = function.attributes.get(_ALIGNED)
+    return list(map(int, found.get_values())) if isinstance(found, DenseArrayBase) else ()
+
+
+def set_overlaps(function: func.FuncOp, pairs: Iterable[tuple[int, int]]) -> None:
+    """Record the pairs of arguments that may share memory. Any other pair does not."""
+    if listed := [ArrayAttr(IntegerAttr(number, i64) for number in pair) for pair in pairs]:
+        function.attributes[_MAY_OVERLAP] = ArrayAttr(listed)
+
+
+def overlaps_of(function: func.FuncOp) -> dict[SSAValue, list[SSAValue]]:
+    """For each argument, the others that may share its memory."""
+    arguments = dict(enumerate(function.args))
+    others: dict[SSAValue, list[SSAValue]] = {}
+    pairs = function.attributes.get(_MAY_OVERLAP, ArrayAttr([]))
+    for pair in pairs if isinstance(pairs, ArrayAttr) else [pairs]:
+        numbers = pair if isinstance(pair, ArrayAttr) else []
+        found = [arguments.get(n.value.data) for n in numbers if isinstance(n, IntegerAttr)]
+        if len(found) != 2 or found[0] is None or found[1] is None:
+            raise VerifyException(f"{_MAY_OVERLAP} must list pairs of argument numbers: {pairs}")
+        others.setdefault(found[0], []).append(found[1])
+        others.setdefault(found[1], []).append(found[0])
+    return others

@@ -1,0 +1,305 @@
+"""The target stage of a GPU: code for one thread, and how the threads of a block work together.
+
+    tenfold.gpu.launch (%block, %thread) in (%blocks, 256) {
+      %tile = tenfold.gpu.shared : memref<1056xf32>
+      ...
+      tenfold.gpu.barrier
+      %b = tenfold.gpu.exchange %a xor %distance : f32
+    }
+
+Every thread of a block must reach a barrier or an exchange, and all the same one.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple, Self
+
+import numpy as np
+from xdsl.dialects.builtin import (
+    DenseArrayBase,
+    IndexType,
+    IntAttr,
+    MemRefType,
+    StringAttr,
+    VectorType,
+)
+from xdsl.ir import Block, Operation, Region, SSAValue
+from xdsl.irdl import (
+    IRDLOperation,
+    irdl_op_definition,
+    operand_def,
+    prop_def,
+    region_def,
+    result_def,
+    traits_def,
+    var_operand_def,
+)
+from xdsl.parser import Parser
+from xdsl.printer import Printer
+from xdsl.traits import HasAncestor, HasParent, NoTerminator, Pure
+from xdsl.utils.exceptions import VerifyException
+
+from tenfold.dialect import syntax
+from tenfold.dialect.layout import Index, buffer_type, join_indices, memref_type, split_indices
+from tenfold.dialect.tensor.reductions import verify_combiner
+from tenfold.dialect.types import INDEX, dtype_of, element_type, shape_of
+
+WARP = 32
+MAX_THREADS = 1024
+# In each block that the passes launch.
+THREADS = 256
+# The most that a thread moves with one instruction. Shared memory is aligned to it.
+ACCESS_BYTES = 16
+# The 32-bit words that each thread passes between warps at a time, through shared memory.
+EXCHANGED_WORDS = 4
+# Any GPU gives a block 48 kB of shared memory. This much is left beside the exchanges.
+SHARED_BYTES = 48 * 1024 - 4 * EXCHANGED_WORDS * THREADS
+
+# On a function: 32 bits hold any index in its kernels.
+NARROW = "tenfold.narrow"
+# On a view: each vector in it starts at a multiple of its own size, or else of 16 bytes.
+ALIGNED = "tenfold.aligned"
+# On a loop with constant bounds: it is written out, so that it may index registers.
+UNROLLED = "tenfold.unrolled"
+# On a kernel, and then on its outermost loop: a `RowClass`.
+ROW_CLASS = "tenfold.row_class"
+
+
+class RowClass(NamedTuple):
+    """The rows of up to `team * chunks * lanes` elements, which `lanes` divides."""
+
+    team: int
+    chunks: int
+    lanes: int
+
+    def mark(self, op: Operation) -> None:
+        op.attributes[ROW_CLASS] = syntax.numbers(self)
+
+    @staticmethod
+    def of(op: Operation) -> RowClass | None:
+        if (mark := op.attributes.get(ROW_CLASS)) is None:
+            return None
+        numbers = [int(n) for n in mark.get_values()] if isinstance(mark, DenseArrayBase) else []
+        if len(numbers) != 3 or not all(0 < n <= MAX_THREADS for n in numbers):
+            raise VerifyException(f"{ROW_CLASS} must give a team, chunks and lanes, not {mark}")
+        return RowClass(*numbers)
+
+
+def is_aligned(view: SSAValue) -> bool:
+    return isinstance(view.owner, Operation) and ALIGNED in view.owner.attributes
+
+
+@irdl_op_definition
+class LaunchOp(IRDLOperation):
+    """Run the body on each thread of each block. With no blocks, nothing runs.
+
+    A launch of one thread runs scalar code, and stops at a check that fails.
+    """
+
+    name = "tenfold.gpu.launch"
+    blocks = operand_def(IndexType)
+    thread_count = prop_def(IntAttr)
+    body = region_def("single_block")
+    traits = traits_def(NoTerminator())
+
+    @classmethod
+    def of(cls, blocks: SSAValue, threads: int, body: Block | None = None) -> Self:
+        if body is None:
+            body = Block(arg_types=[INDEX, INDEX])
+            body.args[0].name_hint, body.args[1].name_hint = "block", "thread"
+        properties = {"thread_count": IntAttr(threads)}
+        return cls.create(operands=[blocks], properties=properties, regions=[Region(body)])
+
+    @property
+    def threads(self) -> int:
+        return self.thread_count.data
+
+    @property
+    def block(self) -> SSAValue:
+        return self.body.block.args[0]
+
+    @property
+    def thread(self) -> SSAValue:
+        return self.body.block.args[1]
+
+    def verify_(self) -> None:
+        if tuple(self.body.block.arg_types) != (INDEX, INDEX):
+            raise VerifyException("the body must take the number of its block and of its thread")
+        is_whole_warps = WARP <= self.threads <= MAX_THREADS and self.threads.bit_count() == 1
+        if not is_whole_warps and self.threads != 1:
+            raise VerifyException(
+                f"a block has one thread, or a power of two from {WARP} to {MAX_THREADS}, "
+                f"but not {self.threads}"
+            )
+
+    def print(self, printer: Printer) -> None:
+        printer.print_string(" (")
+        printer.print_list(self.body.block.args, printer.print_ssa_value)
+        printer.print_string(") in (")
+        printer.print_ssa_value(self.blocks)
+        printer.print_string(f", {self.threads}) ")
+        printer.print_region(self.body, print_entry_block_args=False, print_empty_block=False)
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        arguments = parser.parse_comma_separated_list(
+            parser.Delimiter.PAREN, lambda: parser.parse_argument(expect_type=False).resolve(INDEX)
+        )
+        parser.parse_keyword("in")
+        parser.parse_punctuation("(")
+        blocks = parser.parse_operand(INDEX)
+        parser.parse_punctuation(",")
+        threads = parser.parse_integer(allow_boolean=False)
+        parser.parse_punctuation(")")
+        body = parser.parse_region(arguments)
+        return cls.of(blocks, threads, body.detach_block(0) if body.blocks else Block())
+
+
+@irdl_op_definition
+class SharedOp(IRDLOperation):
+    """Flat, uninitialised memory for one block, at a multiple of 16 bytes.
+
+    A run-time size comes from outside the launch: `tenfold.gpu.shared (%n) : memref<?xf32>`.
+    """
+
+    name = "tenfold.gpu.shared"
+    sizes = var_operand_def(IndexType)
+    result = result_def(MemRefType)
+    traits = traits_def(HasParent(LaunchOp))
+    assembly_format = "(`(` $sizes^ `)`)? attr-dict `:` type($result)"
+
+    @classmethod
+    def of(cls, dtype: np.dtype, size: Index) -> Self:
+        shape, operands = split_indices([size])
+        return cls.create(operands=operands, result_types=[memref_type(dtype, tuple(shape))])
+
+    @property
+    def size(self) -> Index:
+        return join_indices(shape_of(self.result.type), self.sizes)[0]
+
+    def verify_(self) -> None:
+        flat = memref_type(dtype_of(self.result.type), shape_of(self.result.type)[:1] or (1,))
+        syntax.expect_type("the result", self.result, flat)
+        launch = self.parent_op()
+        assert launch is not None
+        if not isinstance(size := self.size, int) and launch.is_ancestor(size.owner):
+            raise VerifyException("the size must come from outside the launch")
+
+
+@irdl_op_definition
+class BarrierOp(IRDLOperation):
+    """Wait for the other threads of the block, and see what they have stored."""
+
+    name = "tenfold.gpu.barrier"
+    traits = traits_def(HasAncestor(LaunchOp))
+    assembly_format = "attr-dict"
+
+
+@irdl_op_definition
+class ExchangeOp(IRDLOperation):
+    """The scalar or vector that thread `%thread xor %distance` holds.
+
+    Within a warp this is a shuffle; between warps it goes through shared memory.
+    """
+
+    name = "tenfold.gpu.exchange"
+    input = operand_def()
+    distance = operand_def(IndexType)
+    result = result_def()
+    traits = traits_def(HasAncestor(LaunchOp))
+
+    @classmethod
+    def of(cls, input: SSAValue, distance: SSAValue) -> Self:
+        return cls.create(operands=[input, distance], result_types=[input.type])
+
+    def verify_(self) -> None:
+        if not isinstance(self.input.type, VectorType):
+            syntax.expect_type("the input", self.input, element_type(dtype_of(self.input.type)))
+        syntax.expect_type("the result", self.result, self.input.type)
+
+    def print(self, printer: Printer) -> None:
+        syntax.print_operands(printer, [self.input])
+        printer.print_string(" xor")
+        syntax.print_operands(printer, [self.distance])
+        syntax.print_types(printer, self.input.type)
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        name = parser.parse_unresolved_operand()
+        parser.parse_keyword("xor")
+        distance = parser.parse_operand(INDEX)
+        return cls.of(syntax.parse_type_of(parser, name), distance)
+
+
+@irdl_op_definition
+class AllReduceOp(IRDLOperation):
+    """Combine a scalar over each run of `2**bits` adjacent threads, which all get the result.
+
+        %total = tenfold.gpu.all_reduce add %a over %bits : f32
+
+    The order is that of exchanges across one bit after another, from the lowest.
+    """
+
+    name = "tenfold.gpu.all_reduce"
+    input = operand_def()
+    bits = operand_def(IndexType)
+    combiner = prop_def(StringAttr)
+    result = result_def()
+    traits = traits_def(HasAncestor(LaunchOp))
+
+    @classmethod
+    def of(cls, combiner: str, input: SSAValue, bits: SSAValue) -> Self:
+        properties = {"combiner": StringAttr(combiner)}
+        return cls.create(operands=[input, bits], properties=properties, result_types=[input.type])
+
+    def verify_(self) -> None:
+        verify_combiner(self.combiner.data, self.input.type)
+        syntax.expect_type("the input", self.input, element_type(dtype_of(self.input.type)))
+        syntax.expect_type("the result", self.result, self.input.type)
+
+    def print(self, printer: Printer) -> None:
+        printer.print_string(f" {self.combiner.data}")
+        syntax.print_operands(printer, [self.input])
+        printer.print_string(" over")
+        syntax.print_operands(printer, [self.bits])
+        syntax.print_types(printer, self.input.type)
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        combiner, name = parser.parse_identifier(), parser.parse_unresolved_operand()
+        parser.parse_keyword("over")
+        bits = parser.parse_operand(INDEX)
+        return cls.of(combiner, syntax.parse_type_of(parser, name), bits)
+
+
+@irdl_op_definition
+class ScalarOp(IRDLOperation):
+    """The first element of a buffer that an earlier launch wrote, and that is not written again.
+
+    It stands outside any launch. Each kernel that uses the value loads it, and the host downloads
+    it only if it needs it itself.
+    """
+
+    name = "tenfold.gpu.scalar"
+    cell = operand_def(MemRefType)
+    result = result_def()
+    traits = traits_def(Pure())
+
+    @classmethod
+    def of(cls, cell: SSAValue) -> Self:
+        return cls.create(operands=[cell], result_types=[element_type(dtype_of(cell.type))])
+
+    def verify_(self) -> None:
+        syntax.expect_type("the cell", self.cell, buffer_type(dtype_of(self.cell.type)))
+        syntax.expect_type("the result", self.result, element_type(dtype_of(self.cell.type)))
+
+    def print(self, printer: Printer) -> None:
+        syntax.print_operands(printer, self.operands)
+        syntax.print_types(printer, self.cell.type)
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        return cls.of(syntax.parse_type_of(parser, parser.parse_unresolved_operand()))
+
+
+GPU_OPS: list[type[Operation]] = [LaunchOp, ScalarOp, SharedOp, BarrierOp, ExchangeOp, AllReduceOp]

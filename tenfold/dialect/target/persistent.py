@@ -1,0 +1,221 @@
+"""The ops of a persistent kernel: one launch that runs a loop of the program, statements and all.
+
+    tenfold.gpu.launch (%block, %thread) in (%blocks, 256) {
+      %rank, %size = tenfold.gpu.join
+      %last = scf.for %trip = ... {
+        ...                             // each block takes its share of a statement
+        tenfold.gpu.sync grid
+        tenfold.gpu.poll grid
+      }
+      tenfold.gpu.post %last : f32
+    }
+    %result = tenfold.gpu.receive -> f32
+
+All threads follow the program's own control flow together.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import ClassVar, Self
+
+from xdsl.dialects import memref
+from xdsl.dialects.builtin import IndexType, IntegerAttr, MemRefType, UnitAttr, i1
+from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
+from xdsl.irdl import (
+    AttrSizedOperandSegments,
+    IRDLOperation,
+    VarConstraint,
+    base,
+    irdl_op_definition,
+    operand_def,
+    opt_prop_def,
+    region_def,
+    result_def,
+    traits_def,
+    var_operand_def,
+    var_result_def,
+)
+from xdsl.traits import HasAncestor, HasParent, NoTerminator
+from xdsl.utils.exceptions import VerifyException
+
+from tenfold.dialect.target.gpu import LaunchOp
+from tenfold.dialect.types import INDEX
+
+# On an `scf.while` that runs once: all that is in it becomes one launch, of this many blocks.
+PERSISTENT = "tenfold.persistent"
+# On a loop of the program: no iteration touches what another one stores.
+INDEPENDENT = "tenfold.independent"
+# On such a loop: each iteration goes to a block, and not to a thread.
+BY_BLOCKS = "tenfold.by_blocks"
+
+MAX_RESULTS = 500
+
+
+def blocks_for(op: Operation) -> int | None:
+    """The blocks that share a statement of a persistent kernel; None for any other statement."""
+    is_independent, parent = False, op.parent_op()
+    while parent is not None:
+        if isinstance(mark := parent.attributes.get(PERSISTENT), IntegerAttr):
+            return 1 if is_independent else max(mark.value.data, 1)
+        is_independent |= INDEPENDENT in parent.attributes
+        parent = parent.parent_op()
+    return None
+
+
+def is_persistent(launch: LaunchOp) -> bool:
+    return isinstance(launch.body.block.first_op, JoinOp)
+
+
+class PersistentOp(IRDLOperation):
+    traits = traits_def(HasAncestor(LaunchOp))
+
+    def verify_(self) -> None:
+        launch = self.parent_op()
+        while launch is not None and not isinstance(launch, LaunchOp):
+            launch = launch.parent_op()
+        if launch is None or not is_persistent(launch):
+            raise VerifyException(f"{self.name} needs a launch that starts with {JoinOp.name}")
+
+
+@irdl_op_definition
+class JoinOp(PersistentOp):
+    """This block's number among those that take part, and how many do. The others leave here.
+
+    Only blocks that are running take part, so none waits for one that cannot start.
+    """
+
+    name = "tenfold.gpu.join"
+    rank = result_def(IndexType)
+    size = result_def(IndexType)
+    traits = traits_def(HasParent(LaunchOp))
+    assembly_format = "attr-dict"
+
+    @classmethod
+    def of(cls) -> Self:
+        return cls.create(result_types=[INDEX, INDEX])
+
+
+class MeetingOp(PersistentOp):
+    """All threads of the block must reach it, and with `grid`, those of all blocks."""
+
+    grid = opt_prop_def(UnitAttr)
+
+    @classmethod
+    def of(cls, **flags: bool) -> Self:
+        return cls.create(properties={name: UnitAttr() for name, on in flags.items() if on})
+
+
+@irdl_op_definition
+class SyncOp(MeetingOp):
+    """A barrier. If it is `checked`, and a check has failed in one of the threads, all exit."""
+
+    name = "tenfold.gpu.sync"
+    checked = opt_prop_def(UnitAttr)
+    assembly_format = "(`grid` $grid^)? (`checked` $checked^)? attr-dict"
+
+
+@irdl_op_definition
+class PollOp(MeetingOp):
+    """Now and then, exit if the host has asked for that, as it does on Ctrl-C."""
+
+    name = "tenfold.gpu.poll"
+    assembly_format = "(`grid` $grid^)? attr-dict"
+
+
+@irdl_op_definition
+class PollAloneOp(PersistentOp):
+    """A poll by one thread. If it is `checked`, the thread also exits once any other has failed."""
+
+    name = "tenfold.gpu.poll_alone"
+    checked = opt_prop_def(UnitAttr)
+    assembly_format = "(`checked` $checked^)? attr-dict"
+
+
+@irdl_op_definition
+class ExitUnlessOp(PersistentOp):
+    """To exit is to go on after the innermost scope, or outside any, to leave the kernel."""
+
+    name = "tenfold.gpu.exit_unless"
+    condition = operand_def(i1)
+    assembly_format = "$condition attr-dict"
+
+
+@irdl_op_definition
+class ScopeOp(PersistentOp):
+    """Run the body, up to any exit."""
+
+    name = "tenfold.gpu.scope"
+    body = region_def("single_block")
+    traits = traits_def(HasAncestor(LaunchOp), NoTerminator())
+    assembly_format = "attr-dict-with-keyword $body"
+
+    @classmethod
+    def of(cls) -> Self:
+        return cls.create(regions=[Region(Block())])
+
+
+@irdl_op_definition
+class FreeBufferOp(PersistentOp):
+    """The first of the choices that none of the handles stands for: a loop's next allocation."""
+
+    name = "tenfold.gpu.free_buffer"
+    BUFFER: ClassVar = VarConstraint("BUFFER", base(MemRefType))
+    choices = var_operand_def(BUFFER)
+    taken = var_operand_def(BUFFER)
+    result = result_def(BUFFER)
+    irdl_options = (AttrSizedOperandSegments(as_property=True),)
+    assembly_format = "$choices `besides` $taken attr-dict `:` type($result)"
+
+    @classmethod
+    def of(cls, choices: Sequence[SSAValue], taken: Sequence[SSAValue]) -> Self:
+        return cls.build(operands=[choices, taken], result_types=[choices[0].type])
+
+    def verify_(self) -> None:
+        super().verify_()
+        if len(self.choices) <= len(self.taken):
+            raise VerifyException("there must be more choices than handles")
+
+
+@irdl_op_definition
+class PostOp(PersistentOp):
+    """Hand scalars and buffers to the host. One thread does it."""
+
+    name = "tenfold.gpu.post"
+    values = var_operand_def()
+    assembly_format = "($values^ `:` type($values))? attr-dict"
+
+    def verify_(self) -> None:
+        super().verify_()
+        if len(self.values) > MAX_RESULTS:
+            raise VerifyException(f"a kernel can post at most {MAX_RESULTS} values")
+
+
+@irdl_op_definition
+class ReceiveOp(IRDLOperation):
+    """Wait for the persistent kernel before it, and give what that posted.
+
+    A buffer among the results is one of the operands.
+    """
+
+    name = "tenfold.gpu.receive"
+    buffers = var_operand_def(MemRefType)
+    values = var_result_def()
+    assembly_format = "(`among` $buffers^ `:` type($buffers))? (`->` type($values)^)? attr-dict"
+
+    @classmethod
+    def of(cls, buffers: Sequence[SSAValue], types: Sequence[Attribute]) -> Self:
+        return cls.create(operands=buffers, result_types=types)
+
+    def verify_(self) -> None:
+        op = self.prev_op
+        while isinstance(op, memref.DeallocOp):
+            op = op.prev_op
+        if not (isinstance(op, LaunchOp) and is_persistent(op)):
+            raise VerifyException(f"{self.name} must follow a persistent launch")
+
+
+PERSISTENT_OPS: list[type[Operation]] = [
+    *(JoinOp, SyncOp, PollOp, PollAloneOp, ExitUnlessOp),
+    *(ScopeOp, FreeBufferOp, PostOp, ReceiveOp),
+]

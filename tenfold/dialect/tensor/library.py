@@ -1,0 +1,284 @@
+"""The op that hands buffers to a function of NumPy or SciPy, between kernels."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+from xdsl.dialects.builtin import DenseArrayBase, IntAttr, StringAttr, i64
+from xdsl.ir import BlockArgument, SSAValue
+from xdsl.irdl import IRDLOperation, irdl_op_definition, prop_def, traits_def, var_operand_def
+from xdsl.parser import Parser
+from xdsl.printer import Printer
+from xdsl.traits import MemoryReadEffect, MemoryWriteEffect
+from xdsl.utils.exceptions import VerifyException
+
+from tenfold.dialect import syntax
+from tenfold.dialect.kernel.kernels import kernels_around
+from tenfold.dialect.layout import Index, Layout, join_indices, split_indices
+from tenfold.dialect.sizes import Size, marked, operands_for
+from tenfold.dialect.tensor.library_functions import (
+    FUNCTIONS,
+    PRODUCTS,
+    RAISE,
+    Arguments,
+    parse_arguments,
+)
+from tenfold.dialect.tensor.references import root_of, verify_inside, verify_writable
+from tenfold.dialect.types import INDEX, dtype_of
+
+_NO_AXIS = -1
+
+
+@dataclass(frozen=True)
+class Array:
+    """`%buffer[offset][extents][strides]`, counted in elements from the start of the buffer."""
+
+    buffer: SSAValue
+    offset: Index
+    shape: tuple[Index, ...]
+    strides: tuple[Index, ...]
+    is_complex: bool = False
+    """If so, the layout is that of the real parts, and each imaginary part comes next."""
+    partial_axis: int | None = None
+    """Along this axis a result may be shorter than the array, and then fills its start."""
+
+    @staticmethod
+    def of(
+        reference: SSAValue,
+        layout: Layout,
+        is_complex: bool = False,
+        partial_axis: int | None = None,
+    ) -> Array:
+        """A `Cursor` inserts the ops for its run-time sizes along with the call."""
+        *rest, offset = join_indices(marked(layout.numbers), operands_for(layout.numbers))
+        shape, strides = tuple(rest[: len(layout.shape)]), tuple(rest[len(layout.shape) :])
+        return Array(root_of(reference), offset, shape, strides, is_complex, partial_axis)
+
+    @property
+    def layout(self) -> Layout:
+        return Layout.from_numbers([Size.of(n) for n in (*self.shape, *self.strides, self.offset)])
+
+    @property
+    def parts(self) -> Layout:
+        """With a last axis for the one or two reals in each element."""
+        real = self.layout
+        return Layout((*real.shape, 1 + self.is_complex), (*real.strides, 1), real.offset)
+
+    @property
+    def dtype(self) -> np.dtype:
+        part = dtype_of(self.buffer.type)
+        return np.dtype(f"c{2 * part.itemsize}") if self.is_complex else part
+
+    @property
+    def indices(self) -> tuple[Index, ...]:
+        return (self.offset, *self.shape, *self.strides)
+
+    def verify(self) -> None:
+        syntax.memref_of(self.buffer)
+        if self.is_complex and dtype_of(self.buffer.type) not in (np.float32, np.float64):
+            raise VerifyException("the parts of a complex array are f32 or f64")
+        if self.partial_axis is not None and not 0 <= self.partial_axis < len(self.shape):
+            raise VerifyException(f"the array has no axis {self.partial_axis}")
+        if any(isinstance(extent, int) and extent < 0 for extent in self.shape):
+            raise VerifyException("an extent cannot be negative")
+        if all(isinstance(index, int) for index in self.indices):
+            verify_inside(self.buffer, self.parts.span)
+
+    def print(self, printer: Printer) -> None:
+        printer.print_ssa_value(self.buffer)
+        for indices in ([self.offset], self.shape, self.strides):
+            with printer.in_square_brackets():
+                printer.print_list(indices, lambda index: syntax.print_index(printer, index))
+        printer.print_string(" complex" * self.is_complex)
+        if self.partial_axis is not None:
+            printer.print_string(f" partial {self.partial_axis}")
+        syntax.print_types(printer, self.buffer.type)
+
+    @staticmethod
+    def parse(parser: Parser) -> Array:
+        name = parser.parse_unresolved_operand()
+        offsets, shape, strides = (
+            parser.parse_comma_separated_list(
+                parser.Delimiter.SQUARE, lambda: syntax.parse_index(parser)
+            )
+            for _ in range(3)
+        )
+        if len(offsets) != 1 or len(shape) != len(strides):
+            parser.raise_error("expected one offset, and a stride for each extent")
+        is_complex, axis = parser.parse_optional_keyword("complex") is not None, None
+        if parser.parse_optional_keyword("partial"):
+            axis = parser.parse_integer(allow_boolean=False, allow_negative=False)
+            if axis >= len(shape):
+                parser.raise_error(f"the array has no axis {axis}")
+        buffer = syntax.parse_type_of(parser, name)
+        return Array(buffer, offsets[0], tuple(shape), tuple(strides), is_complex, axis)
+
+
+class ArrayCallOp(IRDLOperation):
+    """A call that the host makes between kernels, on arrays that it reads and arrays it writes."""
+
+    buffers_and_indices = var_operand_def()
+    input_count = prop_def(IntAttr)
+    forms = prop_def(DenseArrayBase.constr(i64))
+    """For each array: its rank, whether it is complex, and its partial axis."""
+    static_indices = prop_def(DenseArrayBase.constr(i64))
+    traits = traits_def(MemoryReadEffect(), MemoryWriteEffect())
+
+    @property
+    def arrays(self) -> list[Array]:
+        """The ins, and then the outs."""
+        forms = self.forms.get_values()
+        count = len(forms) // 3
+        indices = join_indices(self.static_indices.get_values(), self.operands[count:])
+        arrays = []
+        for number, buffer in enumerate(self.operands[:count]):
+            rank, is_complex, axis = forms[3 * number : 3 * number + 3]
+            (offset, *rest), indices = indices[: 1 + 2 * rank], indices[1 + 2 * rank :]
+            layout = offset, tuple(rest[:rank]), tuple(rest[rank:])
+            arrays.append(
+                Array(buffer, *layout, bool(is_complex), None if axis == _NO_AXIS else axis)
+            )
+        return arrays
+
+    @arrays.setter
+    def arrays(self, arrays: Sequence[Array]) -> None:
+        numbers, indices = split_indices(index for array in arrays for index in array.indices)
+        self.operands = [*(array.buffer for array in arrays), *indices]
+        forms: list[int] = []
+        for array in arrays:
+            axis = _NO_AXIS if array.partial_axis is None else array.partial_axis
+            forms += [len(array.shape), int(array.is_complex), axis]
+        self.properties["forms"] = syntax.numbers(forms)
+        self.properties["static_indices"] = syntax.numbers(numbers)
+
+    @property
+    def ins(self) -> list[Array]:
+        return self.arrays[: self.input_count.data]
+
+    @property
+    def outs(self) -> list[Array]:
+        return self.arrays[self.input_count.data :]
+
+    @property
+    def written(self) -> Sequence[SSAValue]:
+        return self.operands[self.input_count.data : len(self.forms) // 3]
+
+    def lift_numbers(self, value_for: Callable[[int, str], SSAValue]) -> None:
+        """Replace each number in the layouts with an operand. `value_for` also gets a name."""
+
+        def lifted(name: str, *indices: Index) -> tuple[Index, ...]:
+            return tuple(value_for(n, name) if isinstance(n, int) else n for n in indices)
+
+        self.arrays = [
+            replace(
+                array,
+                offset=lifted("offset", array.offset)[0],
+                shape=lifted("n", *array.shape),
+                strides=lifted("stride", *array.strides),
+            )
+            for array in self.arrays
+        ]
+
+    def verify_arrays(self) -> None:
+        if kernels_around(self):
+            raise VerifyException(f"{self.name} cannot be inside a tenfold.kernel")
+        ranks = self.forms.get_values()[::3]
+        if (
+            len(self.forms) % 3
+            or not 0 <= self.input_count.data < len(ranks) <= len(self.operands)
+            or min(ranks) < 0
+            or len(self.static_indices) != sum(1 + 2 * rank for rank in ranks)
+        ):
+            raise VerifyException("expected at least one output, and a layout for each array")
+        for index in self.operands[len(ranks) :]:
+            syntax.expect_type("an offset, extent or stride", index, INDEX)
+        for array in self.arrays:
+            array.verify()
+
+    def print_arrays(self, printer: Printer) -> None:
+        for keyword, arrays in ((" ins", self.ins), (" outs", self.outs)):
+            printer.print_string(keyword)
+            with printer.in_parens():
+                printer.print_list(arrays, lambda array: array.print(printer))
+
+    @staticmethod
+    def parse_arrays(parser: Parser) -> tuple[list[Array], list[Array]]:
+        def arrays(keyword: str) -> list[Array]:
+            parser.parse_keyword(keyword)
+            return parser.parse_comma_separated_list(
+                parser.Delimiter.PAREN, lambda: Array.parse(parser)
+            )
+
+        return arrays("ins"), arrays("outs")
+
+
+@irdl_op_definition
+class LibraryOp(ArrayCallOp):
+    """Call a function on the `ins`, and store the arrays that it gives in the `outs`, in order.
+
+        tenfold.library "numpy.sort" "in0, axis=0" at "model.py:7, in f"
+            ins(%a[0][8][1] : memref<8xf32>) outs(%b[0][8][1] : memref<8xf32>)
+
+    The outs are allocations that nothing else writes first. If any is partial, one more follows:
+    an i64 that gets their length. What the function raises stops the program, as a check does.
+    """
+
+    name = "tenfold.library"
+    function = prop_def(StringAttr)
+    argument_text = prop_def(StringAttr)
+    place = prop_def(StringAttr)
+
+    @classmethod
+    def of(
+        cls,
+        function: str,
+        arguments: Arguments | str,
+        place: str,
+        ins: Sequence[Array],
+        outs: Sequence[Array],
+    ) -> Self:
+        texts = {"function": function, "argument_text": str(arguments), "place": place}
+        op = cls.create(properties={name: StringAttr(text) for name, text in texts.items()})
+        op.properties["input_count"] = IntAttr(len(ins))
+        op.arrays = [*ins, *outs]
+        return op
+
+    @property
+    def arguments(self) -> Arguments:
+        return parse_arguments(self.argument_text.data)
+
+    def verify_(self) -> None:
+        if self.function.data not in {*FUNCTIONS, *PRODUCTS, RAISE}:
+            raise VerifyException(f"{self.function.data!r} is not a function that tenfold calls")
+        self.verify_arrays()
+        if any(slot.number >= self.input_count.data for slot in self.arguments.slots):
+            raise VerifyException(f"the arguments name more than the {len(self.ins)} inputs")
+        self._verify_outs()
+
+    def _verify_outs(self) -> None:
+        roots = [root_of(array.buffer) for array in self.arrays]
+        for root in roots[self.input_count.data :]:
+            verify_writable(root)
+            if isinstance(root, BlockArgument) or roots.count(root) > 1:
+                raise VerifyException("each output must be an allocation of its own")
+        if any(array.partial_axis is not None for array in self.ins):
+            raise VerifyException("only an output can be partial")
+        *results, last = self.outs
+        is_length = last.dtype == np.int64 and not last.shape and results
+        if any(array.partial_axis is not None for array in self.outs) and not is_length:
+            raise VerifyException("the length of partial outputs needs a last output of one i64")
+
+    def print(self, printer: Printer) -> None:
+        for before, text in ((" ", self.function), (" ", self.argument_text), (" at ", self.place)):
+            printer.print_string(before)
+            printer.print_attribute(text)
+        self.print_arrays(printer)
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        function, arguments = parser.parse_str_literal(), parser.parse_str_literal()
+        place = parser.parse_str_literal() if parser.parse_optional_keyword("at") else ""
+        return cls.of(function, arguments, place, *cls.parse_arrays(parser))

@@ -1,0 +1,329 @@
+"""Ops on references: memory that the program reads and writes in order.
+
+A reference is a memref. It is an argument, an allocation or constant data, each of which owns
+a buffer, or a view into one of those buffers.
+"""
+
+from __future__ import annotations
+
+import builtins
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, ClassVar, Self
+
+import numpy as np
+from xdsl.dialects.builtin import (
+    DYNAMIC_INDEX,
+    BytesAttr,
+    IndexType,
+    MemRefType,
+    NoneAttr,
+    StringAttr,
+)
+from xdsl.interfaces import HasFolderInterface
+from xdsl.ir import Operation, SSAValue
+from xdsl.irdl import (
+    IRDLOperation,
+    irdl_op_definition,
+    operand_def,
+    prop_def,
+    result_def,
+    traits_def,
+    var_operand_def,
+)
+from xdsl.parser import Parser
+from xdsl.printer import Printer
+from xdsl.traits import (
+    EffectInstance,
+    MemoryEffect,
+    MemoryEffectKind,
+    MemoryReadEffect,
+    MemoryWriteEffect,
+    Pure,
+)
+from xdsl.utils.exceptions import VerifyException
+
+from tenfold.dialect import syntax
+from tenfold.dialect.layout import Layout, buffer_type, join_indices
+from tenfold.dialect.sizes import operands_for
+from tenfold.dialect.types import BOOL, Shape, dtype_of, shape_of, tensor_type, with_dtype
+
+if TYPE_CHECKING:
+    from tenfold.dialect.expr import Masked
+    from tenfold.lowering.autodiff.tape import Tape
+
+
+def root_of(reference: SSAValue) -> SSAValue:
+    """The argument, allocation or data whose buffer a reference points into."""
+    while isinstance(reference.owner, ViewOp):
+        reference = reference.owner.source
+    return reference
+
+
+def layout_of(reference: SSAValue) -> Layout:
+    op = reference.owner
+    sizes = op.operands[isinstance(op, ViewOp) :] if isinstance(op, ViewOp | AllocOp) else ()
+    return Layout.of(syntax.memref_of(reference), sizes)
+
+
+def is_buffer(reference: SSAValue) -> bool:
+    """Whether the reference is flat memory whose size is only known at run time."""
+    type = syntax.memref_of(reference)
+    return type.get_shape() == (DYNAMIC_INDEX,) and isinstance(type.layout, NoneAttr)
+
+
+def verify_inside(reference: SSAValue, span: range) -> None:
+    """Check that `span` lies in the buffer behind `reference`, where its size is known."""
+    root = root_of(reference)
+    if span and not is_buffer(root):
+        size = layout_of(root).span.stop
+        if span.start < 0 or span.stop > size:
+            raise VerifyException(
+                f"elements {span.start} to {span.stop - 1} are outside a buffer of {size}"
+            )
+
+
+def verify_writable(reference: SSAValue) -> None:
+    if isinstance(root_of(reference).owner, DataOp):
+        raise VerifyException("tenfold.data cannot be written")
+
+
+class _AllocatesResult(MemoryEffect):
+    @classmethod
+    def get_effects(cls, op: Operation) -> set[EffectInstance]:
+        return {EffectInstance(MemoryEffectKind.ALLOC, op.results[0])}
+
+
+@irdl_op_definition
+class AllocOp(IRDLOperation):
+    """Uninitialised memory: `tenfold.alloc : memref<4x8xf32>`, or `(%n) : memref<?xf32>`."""
+
+    name = "tenfold.alloc"
+    sizes = var_operand_def(IndexType)
+    result = result_def(MemRefType)
+    traits = traits_def(_AllocatesResult())
+    assembly_format = "(`(` $sizes^ `)`)? attr-dict `:` type($result)"
+
+    @classmethod
+    def of(cls, dtype: np.dtype, layout: Layout) -> Self:
+        """For a layout with run-time sizes, it is a flat buffer, which needs a view."""
+        if layout.is_static:
+            return cls.create(result_types=[layout.memref(dtype)])
+        if layout.size == 0:
+            return cls.of(dtype, Layout.dense((0,)))
+        return cls.create(operands=operands_for([layout.size]), result_types=[buffer_type(dtype)])
+
+    def verify_(self) -> None:
+        dtype = dtype_of(self.result.type)
+        join_indices(self.result.type.get_shape(), self.sizes)
+        if self.sizes:
+            syntax.expect_type("the result", self.result, buffer_type(dtype))
+        elif (layout := layout_of(self.result)).span != range(layout.size):
+            raise VerifyException(f"{self.result.type} is not dense")
+
+
+@irdl_op_definition
+class DataOp(IRDLOperation):
+    """A read-only array, as the hexadecimal of its little-endian bytes, so that no bit is lost."""
+
+    name = "tenfold.data"
+    content = prop_def(BytesAttr)
+    result = result_def(MemRefType)
+    traits = traits_def(Pure())
+
+    @classmethod
+    def of(cls, flat: np.ndarray, layout: Layout) -> Self:
+        properties = {"content": BytesAttr(flat.tobytes())}
+        return cls.create(properties=properties, result_types=[layout.memref(flat.dtype)])
+
+    def verify_(self) -> None:
+        span = layout_of(self.result).span
+        wanted = span.stop * dtype_of(self.result.type).itemsize
+        if span.start < 0 or len(self.content.data) != wanted:
+            raise VerifyException(
+                f"{self.result.type} takes {wanted} bytes, but got {len(self.content.data)}"
+            )
+
+    def print(self, printer: Printer) -> None:
+        printer.print_string(f' "{self.content.data.hex()}"')
+        syntax.print_types(printer, self.result.type)
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        position = parser.pos
+        try:
+            content = BytesAttr(bytes.fromhex(parser.parse_str_literal()))
+        except ValueError:
+            parser.raise_error("expected two hexadecimal digits for each byte", position)
+        parser.parse_punctuation(":")
+        return cls.create(properties={"content": content}, result_types=[parser.parse_type()])
+
+
+@irdl_op_definition
+class ViewOp(IRDLOperation, HasFolderInterface):
+    """The same buffer under the layout of the result type. It moves no data.
+
+    Offsets and strides count from the start of the buffer, not from the source's first element,
+    so views never compose. A view of type `memref<?xT>` is the whole buffer. Any other `?` is
+    filled by an operand, as in `tenfold.view %x (%n, %at)`, and nothing checks those.
+    """
+
+    name = "tenfold.view"
+    source = operand_def(MemRefType)
+    sizes = var_operand_def(IndexType)
+    result = result_def(MemRefType)
+    traits = traits_def(Pure())
+    assembly_format = (
+        "$source (` ` `(` $sizes^ `)`)? attr-dict `:` type($source) `->` type($result)"
+    )
+
+    @classmethod
+    def of(cls, source: SSAValue, layout: Layout) -> Self:
+        type = layout.memref(dtype_of(source.type))
+        return cls.create(operands=[source, *operands_for(layout.numbers)], result_types=[type])
+
+    @classmethod
+    def of_buffer(cls, source: SSAValue) -> Self:
+        return cls.create(operands=[source], result_types=[buffer_type(dtype_of(source.type))])
+
+    def verify_(self) -> None:
+        source, result = dtype_of(self.source.type), dtype_of(self.result.type)
+        if source != result:
+            raise VerifyException(f"a view of {source} cannot hold {result}")
+        if is_buffer(self.result):
+            if self.sizes:
+                raise VerifyException(f"{self.result.type} is a whole buffer, and takes no size")
+        elif (layout := layout_of(self.result)).is_static:
+            verify_inside(self.source, layout.span)
+
+    def fold(self) -> Sequence[SSAValue] | None:
+        root = root_of(self.source)
+        return [root] if root.type == self.result.type else None
+
+
+@irdl_op_definition
+class ReadOp(IRDLOperation):
+    """The values that a reference holds now. Later writes do not change them."""
+
+    name = "tenfold.read"
+    reference = operand_def(MemRefType)
+    result = result_def()
+    traits = traits_def(MemoryReadEffect())
+
+    @classmethod
+    def of(cls, reference: SSAValue) -> Self:
+        type = tensor_type(dtype_of(reference.type), syntax.memref_of(reference).get_shape())
+        return cls.create(operands=[reference], result_types=[type])
+
+    @property
+    def shape(self) -> Shape:
+        return layout_of(self.reference).shape
+
+    def verify_(self) -> None:
+        wanted = tensor_type(dtype_of(self.reference.type), layout_of(self.reference).shape)
+        syntax.expect_type("the result", self.result, wanted)
+
+    def pull_back(self, cotangent: Masked, tape: Tape) -> None:
+        tape.shadow(self.reference).add(layout_of(self.reference), cotangent)
+
+    def print(self, printer: Printer) -> None:
+        syntax.print_operands(printer, self.operands)
+        syntax.print_types(printer, self.reference.type)
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        reference = syntax.parse_type_of(parser, parser.parse_unresolved_operand())
+        return cls.of(reference)
+
+
+@irdl_op_definition
+class WriteOp(IRDLOperation):
+    """Store a tensor through a reference of the same shape and dtype."""
+
+    name = "tenfold.write"
+    value = operand_def()
+    reference = operand_def(MemRefType)
+    traits = traits_def(MemoryWriteEffect())
+
+    @classmethod
+    def of(cls, value: SSAValue, reference: SSAValue) -> Self:
+        return cls.create(operands=[value, reference])
+
+    def verify_(self) -> None:
+        layout = layout_of(self.reference)
+        wanted = tensor_type(dtype_of(self.reference.type), layout.shape)
+        syntax.expect_type("the value", self.value, wanted)
+        verify_writable(self.reference)
+        if layout.may_repeat_elements():
+            raise VerifyException(f"{self.reference.type} would write an element twice")
+
+    def pull_back_effect(self, tape: Tape) -> None:
+        tape.overwritten(self.reference, layout_of(self.reference), self.value)
+
+    def print(self, printer: Printer) -> None:
+        syntax.print_operands(printer, self.operands)
+        syntax.print_types(printer, self.reference.type)
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        value = parser.parse_unresolved_operand()
+        parser.parse_punctuation(",")
+        reference = syntax.parse_type_of(parser, parser.parse_unresolved_operand())
+        type = tensor_type(dtype_of(reference.type), shape_of(reference.type))
+        return cls.of(parser.resolve_operand(value, type), reference)
+
+
+@irdl_op_definition
+class CheckOp(IRDLOperation):
+    """Raise a built-in Python error unless every element of the condition is true.
+
+    Earlier writes to arguments stay, and later ones do not happen. Each `{}` in the message is
+    filled from one of the i64 values after it, at an element that failed.
+    """
+
+    name = "tenfold.check"
+    condition = operand_def()
+    details = var_operand_def()
+    error = prop_def(StringAttr)
+    message = prop_def(StringAttr)
+    traits = traits_def(MemoryWriteEffect())
+
+    MAX_DETAILS: ClassVar[int] = 2
+
+    @classmethod
+    def of(
+        cls, condition: SSAValue, error: str, message: str, details: Sequence[SSAValue] = ()
+    ) -> Self:
+        properties = {"error": StringAttr(error), "message": StringAttr(message)}
+        return cls.create(operands=[condition, *details], properties=properties)
+
+    def verify_(self) -> None:
+        if dtype_of(self.condition.type) != BOOL or isinstance(self.condition.type, MemRefType):
+            raise VerifyException(f"the condition is {self.condition.type}, but must hold i1")
+        if len(self.details) > self.MAX_DETAILS:
+            raise VerifyException(f"a message takes at most {self.MAX_DETAILS} values")
+        for detail in self.details:
+            syntax.expect_type("a detail", detail, with_dtype(self.condition.type, np.dtype("i8")))
+        error = getattr(builtins, self.error.data, None)
+        if not (isinstance(error, type) and issubclass(error, Exception)):
+            raise VerifyException(f"{self.error.data} is not a built-in exception")
+
+    def print(self, printer: Printer) -> None:
+        syntax.print_operands(printer, [self.condition])
+        printer.print_string(f" else {self.error.data} ")
+        printer.print_attribute(self.message)
+        if self.details:
+            syntax.print_operands(printer, self.details)
+        syntax.print_types(printer, self.condition.type)
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        name = parser.parse_unresolved_operand()
+        parser.parse_keyword("else")
+        error, message = parser.parse_identifier(), parser.parse_str_literal()
+        names = parser.parse_optional_undelimited_comma_separated_list(
+            parser.parse_optional_unresolved_operand, parser.parse_unresolved_operand
+        )
+        condition = syntax.parse_type_of(parser, name)
+        type = with_dtype(condition.type, np.dtype("i8"))
+        details = [parser.resolve_operand(detail, type) for detail in names or ()]
+        return cls.of(condition, error, message, details)

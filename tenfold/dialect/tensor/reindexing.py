@@ -1,0 +1,266 @@
+"""Ops that work on indices: a view of a tensor, and each element's own index."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, Self
+
+from xdsl.dialects.builtin import (
+    DYNAMIC_INDEX,
+    DenseArrayBase,
+    IndexType,
+    IntAttr,
+    TensorType,
+    VectorType,
+    i64,
+)
+from xdsl.interfaces import HasFolderInterface
+from xdsl.ir import Attribute, SSAValue
+from xdsl.irdl import (
+    IRDLOperation,
+    base,
+    irdl_op_definition,
+    operand_def,
+    prop_def,
+    result_def,
+    traits_def,
+    var_operand_def,
+)
+from xdsl.parser import Parser
+from xdsl.printer import Printer
+from xdsl.traits import Pure
+from xdsl.utils.exceptions import VerifyException
+
+from tenfold.dialect import syntax
+from tenfold.dialect.layout import Index, Layout, join_indices, split_indices
+from tenfold.dialect.sizes import Size, filled, is_static, marked, operands_for
+from tenfold.dialect.types import (
+    INDEX,
+    INT64,
+    Shape,
+    dtype_of,
+    extents_of,
+    shape_of,
+    tensor_type,
+    with_dtype,
+)
+
+if TYPE_CHECKING:
+    from tenfold.dialect.expr import Masked
+    from tenfold.lowering.autodiff.tape import Tape
+
+
+@irdl_op_definition
+class ReindexOp(IRDLOperation, HasFolderInterface):
+    """A view of a value: `tenfold.reindex %a [d1, 2 * d0 + 1] : A -> B`.
+
+    The result at `(d0, d1)` is the input at the listed indices. This is every slice, transpose,
+    flip, diagonal and window, and it moves no data. Any number may be a run-time index, and the
+    result's run-time extents follow in parentheses.
+    """
+
+    name = "tenfold.reindex"
+    input = operand_def(TensorType)
+    sizes = var_operand_def(IndexType)
+    matrix = prop_def(DenseArrayBase.constr(i64))
+    result = result_def(TensorType)
+    traits = traits_def(Pure())
+
+    @classmethod
+    def of(cls, input: SSAValue, shape: Shape, rows: Sequence[Sequence[int]]) -> Self:
+        """A row for each input axis: a factor for each result axis, and then a constant."""
+        numbers = [n for row in rows for n in row]
+        return cls.create(
+            operands=[input, *operands_for(numbers), *operands_for(shape)],
+            properties={"matrix": syntax.numbers(marked(numbers))},
+            result_types=[tensor_type(dtype_of(input.type), shape)],
+        )
+
+    @property
+    def _sizes(self) -> tuple[Sequence[SSAValue], Sequence[SSAValue]]:
+        """Those of the matrix, and those of the shape."""
+        sizes, count = self.operands[1:], self.matrix.get_values().count(DYNAMIC_INDEX)
+        return sizes[:count], sizes[count:]
+
+    def _as_rows(self, numbers: Sequence[Any]) -> list[Sequence[Any]]:
+        width = len(shape_of(self.result.type)) + 1
+        return [numbers[start : start + width] for start in range(0, len(numbers), width)]
+
+    @property
+    def rows(self) -> list[Sequence[int]]:
+        return self._as_rows(filled(self.matrix.get_values(), self._sizes[0]))
+
+    @property
+    def shape(self) -> Shape:
+        return filled(shape_of(self.result.type), self._sizes[1])
+
+    def verify_(self) -> None:
+        source, shape = extents_of(self.input), self.shape
+        syntax.expect_type("the result", self.result, tensor_type(dtype_of(self.input.type), shape))
+        if len(self.matrix) != len(source) * (len(shape) + 1):
+            raise VerifyException(f"expected an index for each axis of {self.input.type}")
+        is_known = is_static(source) and len(self.operands) == 1
+        if is_known and not stays_inside(self.rows, shape, source):
+            raise VerifyException(f"the indices reach outside {self.input.type}")
+
+    def fold(self) -> Sequence[SSAValue] | None:
+        rank = len(shape_of(self.result.type))
+        same = extents_of(self.input) == self.shape
+        return [self.input] if same and list(map(list, self.rows)) == same_place(rank) else None
+
+    @property
+    def layout(self) -> Layout:
+        """Of the result, as a view of an input that lies in memory in C order."""
+        source, shape = Layout.dense(extents_of(self.input)), self.shape
+        *strides, offset = (
+            sum(row[column] * stride for row, stride in zip(self.rows, source.strides, strict=True))
+            for column in range(len(shape) + 1)
+        )
+        return Layout(shape, tuple(strides), offset)
+
+    def pull_back(self, cotangent: Masked, tape: Tape) -> None:
+        tape.add(self.input, cotangent, through=self.layout)
+
+    def print(self, printer: Printer) -> None:
+        def print_term(term: tuple[Index, str]) -> None:
+            factor, axis = term
+            if factor != 1 or not axis:
+                syntax.print_index(printer, factor)
+                printer.print_string(" * " * bool(axis))
+            printer.print_string(axis)
+
+        def print_row(row: Sequence[Index]) -> None:
+            names = [*(f"d{axis}" for axis in range(len(row) - 1)), ""]
+            terms = [term for term in zip(row, names, strict=True) if term[0] != 0]
+            printer.print_list(terms or [(0, "")], print_term, " + ")
+
+        in_matrix, in_shape = self._sizes
+        syntax.print_operands(printer, [self.input])
+        printer.print_string(" ")
+        with printer.in_square_brackets():
+            rows = self._as_rows(join_indices(self.matrix.get_values(), in_matrix))
+            printer.print_list(rows, print_row)
+        syntax.print_sizes(printer, in_shape)
+        syntax.print_types(printer, self.input.type, self.result.type)
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        name = parser.parse_unresolved_operand()
+        sums = parser.parse_comma_separated_list(
+            parser.Delimiter.SQUARE, lambda: _parse_sum(parser)
+        )
+        sizes, input = syntax.parse_sizes(parser), syntax.parse_type_of(parser, name)
+        shape = shape_of(syntax.parse_result_type(parser))
+        if any(axis is not None and axis >= len(shape) for terms in sums for axis in terms):
+            parser.raise_error(f"the result has only {len(shape)} axes")
+        keys = [*range(len(shape)), None]
+        numbers, operands = split_indices(terms.get(key, 0) for terms in sums for key in keys)
+        return cls.create(
+            operands=[input, *operands, *sizes],
+            properties={"matrix": syntax.numbers(numbers)},
+            result_types=[tensor_type(dtype_of(input.type), shape)],
+        )
+
+
+def _parse_sum(parser: Parser) -> dict[int | None, Index]:
+    """`2 * d0 + d1 + 3`, as a factor for each axis, and the constant under None."""
+    terms: dict[int | None, Index] = {}
+    while True:
+        factor: Index | None = parser.parse_optional_operand(INDEX)
+        factor, axis = factor or parser.parse_optional_integer(allow_boolean=False), None
+        if factor is None or parser.parse_optional_punctuation("*"):
+            if not re.fullmatch(r"d\d+", name := parser.parse_identifier()):
+                parser.raise_error(f"expected an axis such as d0, but got {name}")
+            axis = int(name[1:])
+        factor, earlier = 1 if factor is None else factor, terms.get(axis, 0)
+        if isinstance(factor, int) and isinstance(earlier, int):
+            factor += earlier
+        elif earlier != 0:
+            parser.raise_error("a run-time factor must be the only one of its axis")
+        terms[axis] = factor
+        if not parser.parse_optional_punctuation("+"):
+            return terms
+
+
+def same_place(rank: int) -> list[list[int]]:
+    """The `ReindexOp` rows that move nothing."""
+    return [[int(row == column) for column in range(rank + 1)] for row in range(rank)]
+
+
+def stays_inside(rows: Sequence[Sequence[int]], shape: Shape, source: Shape) -> bool:
+    """Whether `ReindexOp` rows map every index of `shape` to one of `source`."""
+    for (*factors, constant), extent in zip(rows, source, strict=True):
+        reach = [factor * (n - 1) for factor, n in zip(factors, shape, strict=True)]
+        low, high = sum(r for r in reach if r < 0), sum(r for r in reach if r > 0)
+        if 0 not in shape and not (constant + low >= 0 and constant + high < extent):
+            return False
+    return True
+
+
+def rows_between(whole: Layout, view: Layout) -> list[list[int]] | None:
+    """The `ReindexOp` rows that give what `view` reads from a buffer in the dense layout `whole`.
+
+    None if its indices are not linear in those of `whole`, as after a reshape that joins two axes.
+    """
+    if not (whole.is_static and view.is_static):
+        return _whole_axes_between(whole, view)
+
+    def index_at(position: int) -> list[int]:
+        axes = zip(whole.shape, whole.strides, strict=True)
+        return [position // stride % extent if extent > 1 else 0 for extent, stride in axes]
+
+    start = index_at(view.offset)
+    nexts = [index_at(view.offset + stride) for stride in view.canonical.strides]
+    rows = [[*(step[axis] - first for step in nexts), first] for axis, first in enumerate(start)]
+    return rows if stays_inside(rows, view.shape, whole.shape) else None
+
+
+def _whole_axes_between(whole: Layout, view: Layout) -> list[list[int]] | None:
+    """With run-time sizes, only a view that permutes, adds or repeats axes is recognised."""
+    axes = list(zip(whole.shape, whole.canonical.strides, strict=True))
+    steps = list(zip(view.shape, view.canonical.strides, strict=True))
+    if view.offset != whole.offset or any(step[1] != 0 and step not in axes for step in steps):
+        return None
+    if any(isinstance(axis[0], Size) and axis not in steps for axis in axes):
+        return None  # it may be empty
+    return [[*(int(step == axis and axis[1] != 0) for step in steps), 0] for axis in axes]
+
+
+@irdl_op_definition
+class IotaOp(IRDLOperation):
+    """Each element's index along one axis: `tenfold.iota 0 : tensor<8xi64>`, or of a vector."""
+
+    name = "tenfold.iota"
+    sizes = var_operand_def(IndexType)
+    axis = prop_def(IntAttr)
+    result = result_def(base(TensorType) | base(VectorType))
+    traits = traits_def(Pure())
+
+    @classmethod
+    def of(cls, type: Attribute, axis: int, sizes: Sequence[SSAValue] = ()) -> Self:
+        return cls.create(operands=sizes, properties={"axis": IntAttr(axis)}, result_types=[type])
+
+    @classmethod
+    def over(cls, shape: Shape, axis: int) -> Self:
+        return cls.of(tensor_type(INT64, shape), axis, operands_for(shape))
+
+    @property
+    def shape(self) -> Shape:
+        return filled(shape_of(self.result.type), self.operands)
+
+    def verify_(self) -> None:
+        syntax.expect_type("the result", self.result, with_dtype(self.result.type, INT64))
+        if not 0 <= self.axis.data < len(self.shape):
+            raise VerifyException(f"{self.result.type} has no axis {self.axis.data}")
+
+    def print(self, printer: Printer) -> None:
+        printer.print_string(f" {self.axis.data}")
+        syntax.print_sizes(printer, self.operands)
+        syntax.print_types(printer, self.result.type)
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        axis, sizes = parser.parse_integer(allow_boolean=False), syntax.parse_sizes(parser)
+        parser.parse_punctuation(":")
+        return cls.of(parser.parse_type(), axis, sizes)

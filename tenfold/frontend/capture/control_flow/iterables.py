@@ -1,0 +1,310 @@
+"""What a compiled `for` can run over: anything with a length, and an item at each number."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from tenfold.dialect.sizes import Size, is_static
+from tenfold.frontend.capture.control_flow.choices import OneOf
+from tenfold.frontend.capture.control_flow.lists import GrowingList
+from tenfold.frontend.capture.control_flow.truths import both
+from tenfold.frontend.numpy.indexing.masks import Selection
+from tenfold.frontend.numpy.scalars.conversions import as_int, is_scalar, size_from
+from tenfold.frontend.tracer import bounds
+from tenfold.frontend.tracer.bounds import is_at_most, larger, size_of, smaller, term_of
+from tenfold.frontend.tracer.scalar_kinds import is_huge
+from tenfold.frontend.tracer.shapes import require_equal
+from tenfold.frontend.tracer.terms import check, select
+from tenfold.frontend.tracer.trace import current
+from tenfold.frontend.tracer.values import Traced, TracedArray, TracedBool, as_number, dispatch
+
+# The length of `itertools.count`, with room for arithmetic.
+_ENDLESS = 2**62
+
+
+@dataclass(frozen=True)
+class Walk:
+    length: Any
+    """An int or a `Size`. A negative one means none."""
+    item: Callable[[Any], Any]
+    """Takes an int or a `Size`."""
+    lists: tuple[tuple[GrowingList, Any, Any], ...] = ()
+    """The lists behind it, each with the start and the stop from which the length comes."""
+    has: Callable[[Any], Any] | None = None
+    """If there are any: whether it has an item at a number, as they are now."""
+
+    def is_stale(self) -> bool:
+        return any(v.start is not start or v.stop is not stop for v, start, stop in self.lists)
+
+    def reaches(self, number: Any) -> bool | TracedBool:
+        return _is_below(number, self.length) if self.has is None else self.has(number)
+
+    def after(self, count: int) -> Walk:
+        has = self.has and (lambda number: self.reaches(number + count))
+        return Walk(self.length - count, lambda n: self.item(n + count), self.lists, has)
+
+
+def _is_below(number: Any, limit: Any) -> bool | TracedBool:
+    if is_static((number, limit)):
+        return bool(number < limit)
+    return TracedBool(term_of(number) < term_of(limit))
+
+
+class Walker:
+    """An iterator such as `zip` gives. Python can step through it too, if its length is static."""
+
+    def __init__(self, walk: Walk) -> None:
+        self._walk, self._done = walk, 0
+        self._is_lost = False
+
+    def __iter__(self) -> Walker:
+        return self
+
+    def __next__(self) -> Any:
+        if self._walk.is_stale():
+            self._walk.lists[0][0].refuse("changing it in a loop over it")
+        if self._done >= operator.index(as_number(self._length)):
+            raise StopIteration
+        self._done += 1
+        return self._walk.item(self._done - 1)
+
+    def __length_hint__(self) -> Any:
+        return operator.index(as_number(larger(self._length - self._done, 0)))
+
+    @property
+    def _length(self) -> Any:
+        if self._is_lost:
+            current().needs_unrolling("this iterator is used again after a compiled loop")
+        return self._walk.length
+
+    def rest(self) -> Walk:
+        return replace(self._walk, length=self._length).after(self._done)
+
+    def hand_over(self) -> None:
+        self._is_lost = True
+
+
+class TracedRange:
+    """A `range` with run-time bounds. Anything but walking it asks for their values."""
+
+    def __init__(self, *numbers: Any) -> None:
+        self.start, self.stop, self.step = (
+            (0, *numbers, 1) if len(numbers) == 1 else (*numbers, 1)[:3]
+        )
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return range
+
+    def _plain(self) -> range:
+        return range(*map(operator.index, (self.start, self.stop, self.step)))
+
+    def __iter__(self) -> Iterator[int]:
+        return iter(self._plain())
+
+    def __len__(self) -> int:
+        return len(self._plain())
+
+    def __getitem__(self, key: Any) -> Any:
+        if (
+            type(key) is slice
+            and key == slice(None, None, -1)
+            and type(self.step) is int
+            and abs(self.step) == 1
+        ):
+            return TracedRange(self.stop - self.step, self.start - self.step, -self.step)
+        return self._plain()[key]
+
+    def __contains__(self, item: Any) -> bool:
+        return item in self._plain()
+
+    def __eq__(self, other: object) -> bool:
+        return self._plain() == other
+
+    def __hash__(self) -> int:
+        return hash(self._plain())
+
+    def __repr__(self) -> str:
+        return f"range({self.start}, {self.stop}, {self.step})"
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._plain(), name) if hasattr(range, name) else getattr(range, name)
+
+
+def range_of(*numbers: Any) -> Any:
+    is_traced = any(isinstance(number, Traced) for number in numbers)
+    are_ints = all(is_scalar(number, "biu") and not is_huge(number) for number in numbers)
+    if not (is_traced and are_ints and len(numbers) <= 3):
+        return NotImplemented
+    return TracedRange(*(as_int(n) if isinstance(n, Traced) else int(n) for n in numbers))
+
+
+def walk_of(iterable: Any) -> Walk | None:
+    kind = type(iterable)
+    if kind is Walker:
+        return iterable.rest()
+    if kind in (range, TracedRange):
+        numbers = iterable.start, iterable.stop, iterable.step
+        return None if any(map(is_huge, numbers)) else _range_walk(*map(size_from, numbers))
+    if kind is GrowingList:
+        return Walk(
+            iterable.shape[0],
+            lambda number: iterable[as_number(number)],
+            ((iterable, iterable.start, iterable.stop),),
+            lambda number: _is_below(number, iterable.shape[0]),
+        )
+    if kind is OneOf and iterable.has_rows:
+        length = iterable.common_length
+        if length is None:
+            length = size_from(iterable.each(lambda option: as_number(option.shape[0])))
+        return Walk(length, lambda row: iterable[as_number(row)])
+    if kind is Selection:
+        return walk_of(iterable.compacted())
+    if issubclass(kind, TracedArray) and iterable.ndim:
+        return Walk(
+            iterable.shape[0], lambda row: dispatch(operator.getitem, iterable, as_number(row))
+        )
+    return None
+
+
+def _range_walk(start: Any, stop: Any, step: Any) -> Walk:
+    if step == 0:
+        raise ValueError("range() arg 3 must not be zero")
+    if step in (1, -1):
+        return Walk(
+            _distance(start, stop) if step == 1 else _distance(stop, start),
+            lambda number: as_number(start + step * number),
+        )
+    limits: tuple[Any, Any] | None = None
+    if is_at_most(1, step):
+        length, limits = (
+            bounds.divided_up(larger(_distance(start, stop), 0), step),
+            (start, stop - 1),
+        )
+    elif is_at_most(step, -1):
+        length, limits = (
+            bounds.divided_up(larger(_distance(stop, start), 0), -step),
+            (stop + 1, start),
+        )
+    else:
+        pace, distance = term_of(step), term_of(_distance(start, stop))
+        check(pace != 0, ValueError, "range() arg 3 must not be zero")
+        ahead = larger(size_of(select(pace < 0, term_of(_distance(stop, start)), distance)), 0)
+        length = bounds.divided_up(ahead, size_of(abs(pace)))
+
+    def item(number: Any) -> Any:
+        place = start + step * number
+        if limits is None or is_static([number]) or is_static((length, step)):
+            return as_number(place)
+        return as_number(bounds.symbol_between(place, *limits))
+
+    return Walk(length, item)
+
+
+def _distance(low: Any, high: Any) -> Any:
+    """`high - low`, but with the right sign even between bounds such as `sys.maxsize`."""
+    distance = high - low
+    if is_static([distance]):
+        return max(min(distance, _ENDLESS), -1)
+    if low == 0 or bounds.is_bounded(distance):
+        return distance
+    exact = term_of(distance)
+    return size_of(select(term_of(low) < term_of(high), select(exact < 0, _ENDLESS, exact), 0))
+
+
+def _walks_of(iterables: Sequence[Any]) -> list[Walk] | None:
+    """Unless one is not known to have a length. An iterator may be shared, so it is left alone."""
+    walks = list(map(walk_of, iterables))
+    walkers = [iterable for iterable in iterables if type(iterable) is Walker]
+    if not walks or None in walks or len(set(map(id, walkers))) < len(walkers):
+        return None
+    for walker in walkers:
+        walker.hand_over()
+    return [walk for walk in walks if walk is not None]
+
+
+def enumerate_of(iterable: Any, start: Any = 0) -> Any:
+    if not is_scalar(start, "iu") or is_huge(start) or (walks := _walks_of([iterable])) is None:
+        return NotImplemented
+    (walk,), first = walks, size_from(start)
+    return Walker(replace(walk, item=lambda n: (as_number(first + n), walk.item(n))))
+
+
+def zip_of(*iterables: Any, strict: bool = False) -> Any:
+    lengths = [larger(walk.length, 0) for walk in map(walk_of, iterables) if walk and strict]
+    is_uneven = len(set(lengths)) > 1 and is_static(lengths)  # Python then raises at the end
+    if is_uneven or (walks := _walks_of(iterables)) is None:
+        return NotImplemented
+    for length in lengths[1:]:
+        require_equal((length,), (lengths[0],), "zip() has arguments of {} and {} items")
+    length = reduce(smaller, (walk.length for walk in walks))
+    lists = tuple(entry for walk in walks for entry in walk.lists)
+    has = (lambda n: reduce(both, (walk.reaches(n) for walk in walks))) if lists else None
+    return Walker(Walk(length, lambda n: tuple(walk.item(n) for walk in walks), lists, has))
+
+
+def reversed_of(sequence: Any) -> Any:
+    if type(sequence) is Walker or (walk := walk_of(sequence)) is None:
+        return NotImplemented
+    last = walk.length - 1
+    has = walk.has and (lambda n: both(_is_below(n, walk.length), walk.reaches(last - n)))
+    return Walker(Walk(walk.length, lambda n: walk.item(last - n), walk.lists, has))
+
+
+def _grid(walks: Sequence[Walk]) -> Walk:
+    lengths = [larger(walk.length, 0) for walk in walks]
+
+    def item(number: Any) -> tuple[Any, ...]:
+        places = []
+        for length in reversed(lengths[1:]):
+            number, place = bounds.quotient_and_rest(number, length)
+            places.append(place)
+        if isinstance(number, Size):
+            number = bounds.symbol_between(number, 0, lengths[0] - 1)
+        pairs = zip(walks, (number, *reversed(places)), strict=True)
+        return tuple(walk.item(place) for walk, place in pairs)
+
+    return Walk(math.prod(lengths), item)
+
+
+def product_of(*iterables: Any, repeat: int = 1) -> Any:
+    are_ranges = all(isinstance(iterable, range) for iterable in iterables)
+    walks = _walks_of(iterables * repeat) if are_ranges else None
+    return NotImplemented if walks is None else Walker(_grid(walks))
+
+
+def ndindex_of(*shape: Any) -> Any:
+    shape = tuple(shape[0]) if len(shape) == 1 and isinstance(shape[0], tuple | list) else shape
+    if not shape or not all(is_scalar(n, "iu") and is_at_most(0, size_from(n)) for n in shape):
+        return NotImplemented
+    return Walker(_grid([Walk(size_from(n), as_number) for n in shape]))
+
+
+def ndenumerate_of(arr: Any) -> Any:
+    if not isinstance(arr, TracedArray) or not arr.ndim:
+        return NotImplemented
+    grid = _grid([Walk(n, as_number) for n in arr.shape])
+    return Walker(Walk(grid.length, lambda n: (index := grid.item(n), arr[index])))
+
+
+def count_of(start: Any = 0, step: Any = 1) -> Any:
+    if not all(type(n) is int and abs(n) < 2**31 for n in (start, step)):
+        return NotImplemented
+    return Walker(Walk(_ENDLESS // max(abs(step), 1), lambda n: as_number(start + step * n)))
+
+
+# Each gives NotImplemented where the real function should run.
+WALKING: dict[int, Callable[..., Any]] = {
+    **{id(range): range_of, id(enumerate): enumerate_of, id(zip): zip_of},
+    **{id(reversed): reversed_of, id(itertools.product): product_of},
+    **{id(itertools.count): count_of, id(np.ndindex): ndindex_of},
+    id(np.ndenumerate): ndenumerate_of,
+}

@@ -1,0 +1,347 @@
+"""Traces a loop's body once, on stand-ins for whatever earlier passes have seen it change."""
+
+from __future__ import annotations
+
+import dataclasses
+import itertools
+import operator
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from functools import partial, reduce
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from xdsl.dialects import scf
+from xdsl.dialects.builtin import TensorType
+from xdsl.ir import Block, Operation, Region, SSAValue
+
+from tenfold.dialect.sizes import Size
+from tenfold.dialect.types import BOOL, INT64
+from tenfold.errors import TraceError
+from tenfold.frontend.capture.control_flow import abstract_values, counters
+from tenfold.frontend.capture.control_flow.abstract_values import Choice, Fixed, Form
+from tenfold.frontend.capture.control_flow.blame import Loop
+from tenfold.frontend.capture.control_flow.branches import branch
+from tenfold.frontend.capture.control_flow.choices import UNBOUND, OneOf
+from tenfold.frontend.capture.control_flow.inspection import (
+    checks_in,
+    is_for_overflow,
+    may_raise,
+    needs_no_data,
+)
+from tenfold.frontend.capture.control_flow.mutable_state import Label, Name, Places, described
+from tenfold.frontend.capture.control_flow.numbers import Number
+from tenfold.frontend.capture.control_flow.pruning import Liveness
+from tenfold.frontend.capture.control_flow.raising import raise_unless
+from tenfold.frontend.capture.syntax.sites import Site
+from tenfold.frontend.tracer import bounds, tags
+from tenfold.frontend.tracer.scope import Scope
+from tenfold.frontend.tracer.terms import Term, constant, select
+from tenfold.frontend.tracer.trace import refuse
+from tenfold.frontend.tracer.values import PLAIN
+
+if TYPE_CHECKING:
+    from tenfold.frontend.capture.control_flow.staging import Flow
+
+# The first iterations that may be traced by themselves, and the passes that one loop may ask for.
+MAX_PEELS, MAX_WIDENINGS = 3, 12
+# The operations that unrolling may take, where it is only likely to be better.
+SMALL_BUDGET, LARGE_BUDGET = 1000, 4000
+# Only a loop that is this long and this small gains from being split.
+MIN_SPLIT_TRIPS, MAX_SPLIT_OPERATIONS = 32, 400
+
+Trip = Callable[[Any], Term | None]
+
+
+class Endless(TraceError):
+    """Unrolling cannot help."""
+
+
+class CapturedLoop:
+    """With a `condition` for its first trip, it is a `while`; with a `length`, it has a counter."""
+
+    def __init__(
+        self,
+        flow: Flow,
+        site: Site,
+        places: Places,
+        length: Any,
+        condition: Term | None,
+        part: Hashable = None,
+    ) -> None:
+        """`part` is the key of one half of a loop that is split."""
+        self._peels = flow.peels_of(site)
+        self._may_peel = self._peels < MAX_PEELS and flow.has_room_to_peel(site)
+        self._flow, self._site, self._places = flow, site, places
+        self._length, self._condition = length, condition
+        self._trace, self._plan, self._key = flow.trace, flow.plan, part or flow.stack.key_for(site)
+        self._is_part = part is not None
+        self._starts = places.values()
+        earlier = {
+            label: abstract_values.with_options(
+                form, lambda v: places.named(v) if type(v) is Name else v
+            )
+            for label, form in self._plan.forms.get(self._key, {}).items()
+        }
+        self._forms = [
+            abstract_values.widened(value, earlier.get(place.label))
+            for place, value in zip(places.places, self._starts, strict=True)
+        ]
+
+    def run(self, trip: Trip, tidy: Callable[[], None]) -> None:
+        """`trip` takes the counter, and gives the condition for the next one, if there is any."""
+        if self._condition is None and (steady := self._plan.steady_types.get(self._key)):
+            self._run_in_two(trip, tidy, steady)
+        else:
+            self._run(trip, tidy)
+
+    def _run_in_two(
+        self, trip: Trip, tidy: Callable[[], None], steady: dict[Hashable, type]
+    ) -> None:
+        """One loop until its numbers have these types, and then another that needs no tags."""
+        places, length = self._places, self._length
+        chosen = [(place, steady[place.label]) for place in places.places if place.label in steady]
+
+        def is_steady() -> Term:
+            return reduce(
+                operator.and_, (_is_of(p.get(), kind) for p, kind in chosen), constant(True, BOOL)
+            )
+
+        def goes_on(count: Any) -> Term:
+            return (bounds.term_of(count) < bounds.term_of(length)) & ~is_steady()
+
+        def early_trip(counter: Any) -> Term:
+            trip(counter)
+            return goes_on(counter + 1)
+
+        def part(count: Any, condition: Term | None, name: str) -> CapturedLoop:
+            return CapturedLoop(self._flow, self._site, places, count, condition, (self._key, name))
+
+        def rest() -> None:
+            for place, kind in chosen:
+                if tags.tag_of(number := place.get()):
+                    place.set(tags.variant(number, kind))
+            part(length - done, None, "rest")._run(lambda counter: trip(done + counter), tidy)
+
+        count = Term(part(length, goes_on(0), "start")._run(early_trip, tidy).results[0])
+        bounds.assume(count, 0, bounds.larger(length, 0))
+        done = bounds.size_of(count)
+        has_more = count < bounds.term_of(length)
+        branch(self._flow, has_more, (rest, lambda: None), places, tidy)
+
+    def _run(self, trip: Trip, tidy: Callable[[], None]) -> Operation:
+        trace, length = self._trace, self._length
+        steering = [] if length is None else [bounds.term_of(0).value]
+        steering += [] if self._condition is None else [self._condition.value]
+        inputs = _flattened(self._forms, self._starts)
+        limit = [] if length is None else [bounds.term_of(length).value]
+        scope = Scope(trace.scope)
+        arguments = [scope.block.insert_arg(v.type, n) for n, v in enumerate(steering + inputs)]
+        self._flow.blame.loops[scope.block] = Loop(
+            self._site, limit + steering[len(limit) :] + inputs
+        )
+        with trace.within(scope):
+            counter = None if length is None else _counter(arguments[0], length)
+            carried = iter(arguments[len(steering) :])
+            entries = [abstract_values.rebuilt(form, carried) for form in self._forms]
+            self._assume_guesses(self._forms, entries)
+            self._places.assign(entries)
+            again, error = self._flow.attempt(lambda: trip(counter))
+            tidy()
+            ends = self._places.values()
+            if error is not None:
+                ends = entries
+                raise_unless(again := constant(False, BOOL), error)
+            settled = [
+                abstract_values.joined(f, Fixed(end))
+                for f, end in zip(self._forms, ends, strict=True)
+            ]
+            self._check_guesses(settled, entries, ends)
+            integers = self._integers(settled) if self._surely_runs else ()
+            last = {n: counters.range_held(ends[n]) for n, _ in integers}
+            onward = [] if self._condition is None else [again.value]
+            if onward and counter is not None:
+                onward.insert(0, bounds.term_of(counter + 1).value)
+            trace.cursor.insert(scf.YieldOp(*onward, *_flattened(settled, ends)))
+        if settled != self._forms:
+            self._widen(settled, ends)
+            inputs = _flattened(settled, self._starts)
+        elif not self._plan.has_widened:
+            if again is not None and again.constant and not may_raise(scope.block):
+                trace.refuse("this loop never ends", "Give it a condition or a `break`.", Endless)
+            self._consider_peeling(scope.block, entries, ends)
+            self._consider_unrolling(scope.block, [*limit, *steering, *inputs])
+        op = self._insert(scope.block, limit, steering, inputs)
+        results = iter(op.results[len(op.results) - len(inputs) :])
+        values = [abstract_values.rebuilt(form, results) for form in settled]
+        self._assume_guesses(settled, values)
+        for number, limits in last.items():
+            counters.assume_within(values[number], *limits)
+        self._consider_splitting(scope.block, values)
+        self._places.assign(list(map(self._narrowed, values, settled, self._starts, ends)))
+        return op
+
+    def _integers(self, listed: list[Form]) -> Iterator[tuple[int, Hashable]]:
+        for number, (place, form) in enumerate(zip(self._places.places, listed, strict=True)):
+            if isinstance(form, Number) and form.dtype == INT64:
+                yield number, (self._key, place.label)
+
+    def _assume_guesses(self, listed: list[Form], values: list[Any]) -> None:
+        for number, key in self._integers(listed):
+            guess = self._plan.guesses.get(key)
+            counters.assume_guess(values[number], self._starts[number], guess, self._length)
+
+    def _check_guesses(self, settled: list[Form], entries: list[Any], ends: list[Any]) -> None:
+        guesses = self._plan.guesses
+        for n, key in self._integers(settled):
+            if key not in guesses:
+                guesses[key] = counters.first_guess(entries[n], ends[n])
+            guess = counters.next_guess(guesses[key], self._starts[n], entries[n], ends[n])
+            if guess != guesses[key]:
+                guesses[key], self._plan.has_widened = guess, True
+
+    def _insert(
+        self, body: Block, limit: list[SSAValue], steering: list[SSAValue], inputs: list[SSAValue]
+    ) -> Operation:
+        if self._condition is None:
+            operands = [*steering, *limit, bounds.term_of(1).value, *inputs]
+            types = [value.type for value in inputs]
+            op = scf.ForOp.create(operands=operands, result_types=types, regions=[Region(body)])
+            return self._flow.insert(op)
+        types = [value.type for value in steering + inputs]
+        test = Block(arg_types=types)
+        test.add_op(scf.ConditionOp(test.args[len(limit)], *test.args))
+        loop = scf.WhileOp(steering + inputs, types, Region(test), Region(body))
+        return self._flow.insert(loop)
+
+    @property
+    def _surely_runs(self) -> bool:
+        return bool(self._condition is None or self._condition.constant) and (
+            self._length is None or bounds.is_at_most(1, self._length)
+        )
+
+    def _narrowed(self, value: Any, form: Form, start: Any, end: Any) -> Any:
+        """After a loop that surely runs, a variable has the kind that an iteration gives it."""
+        if isinstance(form, Number) and form.types:
+            number = self._retagged(value, start, end)
+            if form.classes != PLAIN:
+                number.classes = form.classes
+            return number
+        if not isinstance(form, Choice) or type(end) is OneOf or not self._surely_runs:
+            return value
+        return value.options[abstract_values.option_for(form.options, Fixed(end))]
+
+    def _retagged(self, number: Any, start: Any, end: Any) -> Any:
+        """If all iterations give it one type, the loop need not carry its tag."""
+        tag, types = number.tag, tags.types_of(end)
+        if self._surely_runs:
+            return tags.tagged(number, dataclasses.replace(tag, types=types))
+        if len(types) > 1:
+            return number
+        runs = bounds.term_of(self._length) > 0 if self._condition is None else self._condition
+        code = select(runs, tags.code_of(end), tags.code_of(start).scalar())
+        return tags.tagged(number, dataclasses.replace(tag, code=code))
+
+    def _widen(self, settled: list[Form], ends: list[Any]) -> None:
+        plan, site = self._plan, self._site
+        changes = zip(self._places.places, self._forms, settled, self._starts, ends, strict=True)
+        changed = [(p.label, new, a, b) for p, old, new, a, b in changes if old != new]
+        is_new_kind = any(
+            start is not UNBOUND and abstract_values.changes_kind(Fixed(start), Fixed(end))
+            for *_, start, end in changed
+        )
+        if is_new_kind and self._may_peel:
+            if not plan.has_widened:  # or else what this pass has seen may not last
+                plan.peel(site, self._peels + 1)
+            return
+        plan.widenings[self._key] += 1
+        if plan.widenings[self._key] > MAX_WIDENINGS:
+            refuse(
+                f"{described(changed[0][0])} takes another type in each iteration of this loop",
+                "Give it one type, such as an array of a fixed number of axes.",
+            )
+        plan.forms.setdefault(self._key, {}).update(
+            {
+                label: abstract_values.with_options(new, partial(self._lasting, label))
+                for label, new, *_ in changed
+            }
+        )
+        plan.has_widened = True
+
+    def _lasting(self, label: Label, value: Any) -> Any:
+        """What stands in the plan for a value that counts for its identity."""
+        if not self._flow.stack.is_made_anew(value):
+            return value
+        if (name := self._places.name_of(value)) is None or self._places.named(name) is not value:
+            refuse(
+                f"this loop gives {described(label)} another {value.__class__.__name__}, and "
+                "cannot keep track of which",
+                "Keep numbers or arrays in the variable, such as a position.",
+            )
+        return name
+
+    def _consider_peeling(self, body: Block, entries: list[Any], ends: list[Any]) -> None:
+        """It spares each trip a test of a type that only the first trip can have."""
+        codes = [
+            entry.tag.code.value
+            for entry, end in zip(entries, ends, strict=True)
+            if tags.tag_of(entry) and entry is not end and not tags.tag_of(end)
+        ]
+        if (
+            codes
+            and self._may_peel
+            and Liveness(self._plan.notes.tags).is_live(codes, body.last_op)
+        ):
+            self._plan.peel(self._site, self._peels + 1)
+
+    def _consider_splitting(self, body: Block, values: list[Any]) -> None:
+        """A tag costs as much as the rest of a scalar loop, and keeps it from being vectorised."""
+        is_long = isinstance(self._length, Size) or (self._length or 0) >= MIN_SPLIT_TRIPS
+        if (
+            self._is_part
+            or self._condition is not None
+            or self._trace.open_gradients
+            or not is_long
+        ):
+            return
+        for place, value, form in zip(self._places.places, values, self._forms, strict=True):
+            later = [t for t in getattr(form, "types", ()) if issubclass(t, np.generic)]
+            if len(later) == 1 and tags.tag_of(value) and _is_tight(body):
+                self._plan.notes.unsettled.append(
+                    (value.tag.code.value, self._key, place.label, later[0])
+                )
+
+    def _consider_unrolling(self, body: Block, inputs: Sequence[SSAValue]) -> None:
+        """Python does better with constants, and with ints that may outgrow 64 bits."""
+        if isinstance(self._length, Size) or (self._length or 0) > LARGE_BUDGET:
+            return
+        overflows = (op.condition for op in checks_in(body.ops) if is_for_overflow(op))
+        if needs_no_data(body, inputs):
+            self._flow.suspect(self._site, SMALL_BUDGET)
+        elif any(self._site in self._flow.blame.loops_behind([ok]) for ok in overflows):
+            self._flow.suspect(self._site, LARGE_BUDGET)
+
+
+def _is_tight(body: Block) -> bool:
+    """Whether it is a few operations on scalars, with no inner loop to split instead."""
+    ops = list(itertools.islice(body.walk(), MAX_SPLIT_OPERATIONS + 1))
+    return len(ops) <= MAX_SPLIT_OPERATIONS and not any(
+        isinstance(op, scf.ForOp) or any(isinstance(kind, TensorType) for kind in op.result_types)
+        for op in ops
+    )
+
+
+def _is_of(value: Any, kind: type) -> Term:
+    if (tag := tags.tag_of(value)) is not None:
+        return tag.holds(kind).scalar()
+    return constant(value.__class__ is kind, BOOL)
+
+
+def _flattened(listed: Sequence[Form], values: Sequence[Any]) -> list[SSAValue]:
+    return list(itertools.chain(*map(abstract_values.flattened, listed, values)))
+
+
+def _counter(value: SSAValue, length: Any) -> Any:
+    value.name_hint = "trip"
+    last = length - 1 if bounds.is_bounded(length - 1) else bounds.HIGHEST - 1
+    bounds.assume(Term(value), 0, last)
+    return bounds.size_of(Term(value))

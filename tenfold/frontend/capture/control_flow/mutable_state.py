@@ -1,0 +1,324 @@
+"""The Python state that a body can reach and change: variables, items and attributes."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import gc
+import operator
+import types
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+import numpy as np
+
+from tenfold.frontend.capture.control_flow.choices import UNBOUND, OneOf
+from tenfold.frontend.capture.inputs.kinds import MEMOISED
+from tenfold.frontend.capture.inputs.members import is_compiled, slot_names
+from tenfold.frontend.capture.inputs.proxies import Opaque, StandIn
+from tenfold.frontend.capture.syntax.sites import RESERVED, is_reserved
+from tenfold.frontend.tracer.locations import is_user_class, is_user_scope
+from tenfold.frontend.tracer.trace import current, refuse
+from tenfold.frontend.tracer.values import Traced, TracedArray
+from tenfold.pytree import map_leaves
+
+Label = tuple[str | int, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Place:
+    label: Label
+    """A variable's name, and the position at each step from there. It is the same on each pass."""
+    container: Any
+    key: Any = None
+
+    def get(self) -> Any:
+        container = self.container
+        if type(container) is types.CellType:
+            return contents_of(container)
+        if issubclass(type(container), list | dict):
+            return _base_of(container).__getitem__(container, self.key)
+        return getattr(container, self.key, UNBOUND)
+
+    def set(self, value: Any) -> None:
+        container = self.container
+        if value is self.get():
+            return
+        if issubclass(type(container), list | dict):
+            _base_of(container).__setitem__(container, self.key, value)
+            return
+        name = "cell_contents" if type(container) is types.CellType else self.key
+        if value is UNBOUND:
+            object.__delattr__(container, name)
+        else:
+            object.__setattr__(container, name, value)
+
+
+@dataclass(frozen=True)
+class Name:
+    """How an object is reached. Each pass makes it anew, and finds it again by this."""
+
+    label: Label
+    kind: type
+
+
+class Header(Place):
+    """An array's shape and flags, which can be set in place. Its value is a view that has them."""
+
+    def get(self) -> Any:
+        array, views = self.container, self.key
+        if not views or views[-1].layout != array.layout or views[-1].writeable != array.writeable:
+            views.append(array.with_layout(array.layout))
+        return views[-1]
+
+    def set(self, value: Any) -> None:
+        if value is not self.get():
+            become(self.container, value.refuse() if type(value) is OneOf else value)
+            self.key.append(value)
+
+
+def become(value: Any, other: Any) -> Any:
+    """Make a traced value stand for what another of its class does."""
+    for name in {*slot_names(type(value))} - {"known", "path"}:
+        object.__setattr__(value, name, getattr(other, name))
+    return value
+
+
+def contents_of(cell: types.CellType) -> Any:
+    try:
+        return cell.cell_contents
+    except ValueError:
+        return UNBOUND
+
+
+def _base_of(container: Any) -> Any:
+    return list if isinstance(container, list) else dict
+
+
+def variables_of(function: Callable[..., Any]) -> dict[str, types.CellType]:
+    return dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
+
+
+def described(label: Label) -> str:
+    name = label[0] if label else RESERVED
+    if type(name) is not str:  # a branch of tenfold's own has no variables
+        return "a value"
+    return "the result" if is_reserved(name) else f"`{name}`" + "'s contents" * (len(label) > 1)
+
+
+def structure_of(container: Any) -> tuple[Any, ...]:
+    """What must stay as it is, whatever is stored at its places."""
+    if isinstance(container, list):
+        return (None,) * list.__len__(container)
+    if isinstance(container, dict):
+        is_ordered = isinstance(container, collections.OrderedDict)
+        return tuple((collections.OrderedDict if is_ordered else dict).keys(container))
+    return tuple(container)
+
+
+def is_record(value: Any) -> bool:
+    kind = type(value)
+    return kind is types.SimpleNamespace or (is_user_class(kind) and not issubclass(kind, type))
+
+
+def referents_of(iterator: Any) -> list[Any]:
+    """What a library's iterator holds. For a generator, that includes its variables' values."""
+    if hasattr(iterator, "__dict__"):
+        return list(vars(iterator).values())
+    parts = gc.get_referents(iterator)
+    return [contents_of(part) if type(part) is types.CellType else part for part in parts]
+
+
+class Places:
+    """All that can be reached from some roots, such as the bodies of a branch."""
+
+    def __init__(
+        self,
+        roots: Iterable[Any],
+        is_outside: Callable[[Any], bool],
+        enters_iterators: bool = False,
+    ) -> None:
+        """The hooks let nothing change what `is_outside`."""
+        self.places: list[Place] = []
+        self.traced: list[Traced] = []
+        self.iterators: list[Any] = []
+        """Those whose position no place holds."""
+        self.caches: list[Any] = []
+        self.has_code = False
+        """Whether there is a function or an object that could do anything."""
+        self._structures: list[tuple[Label, Any, tuple[Any, ...]]] = []
+        self._headers: list[tuple[Header, Any]] = []
+        self._obstacles: list[str] = []
+        self._seen: dict[int, Any] = {}
+        self._found: list[tuple[Label, Any]] = []
+        self._is_outside, self._enters_iterators = is_outside, enters_iterators
+        pending: list[tuple[Label, Any]] = [((), root) for root in roots]
+        for label, value in pending:
+            if type(value) not in _PLAIN and id(value) not in self._seen:
+                self._seen[id(value)] = value
+                self._found.append((label, value))
+                pending += self._inside(label, value)
+
+    def reaches(self, value: Any) -> bool:
+        return id(value) in self._seen
+
+    def name_of(self, value: Any) -> Name | None:
+        label = next((label for label, found in self._found if found is value), None)
+        return None if label is None else Name(label, type(value))
+
+    def named(self, name: Name) -> Any:
+        """UNBOUND unless there is exactly one such object."""
+        found = [value for label, value in self._found if Name(label, type(value)) == name]
+        return found[0] if len(found) == 1 else UNBOUND
+
+    def leave_out(self, is_private: Callable[[Any], bool]) -> None:
+        """Forget the lists, dicts and their like that may change in Python alone."""
+        private = {id(value) for _, value, _ in self._structures if is_private(value)}
+        self._structures = [entry for entry in self._structures if id(entry[1]) not in private]
+        self.places = [place for place in self.places if id(place.container) not in private]
+
+    def require_complete(self) -> None:
+        """Refuse any state that could change without a place to show it."""
+        for obstacle in self._obstacles:
+            _refuse(obstacle)
+
+    def _inside(self, label: Label, value: Any) -> Iterator[tuple[Label, Any]]:
+        kind = type(value)
+        if issubclass(kind, Traced):
+            yield from self._inside_traced(label, value)
+        elif hasattr(kind, "tenfold_instance"):  # a proxy
+            yield label, value.tenfold_instance
+        elif issubclass(kind, StandIn | Opaque | type) or kind.__module__.startswith(_MACHINERY):
+            return
+        elif self._is_outside(value):
+            self.has_code |= is_record(value) or callable(value)
+        elif kind is types.FunctionType:
+            yield from self._inside_function(label, value)
+        elif is_compiled(value):
+            yield label, vars(value)
+        elif kind is np.ndarray:
+            self._obstacles.append(
+                f"uses {described(label)}, which holds an array that only NumPy follows"
+            )
+        elif not is_user_class(kind) and (hasattr(kind, "__next__") or hasattr(kind, "cr_frame")):
+            self.iterators.append(value)
+            self._obstacles.append(
+                f"uses {described(label)}, an iterator, whose place is only known to Python"
+            )
+            if self._enters_iterators:
+                yield label, tuple(referents_of(value))
+        else:
+            self.has_code |= is_record(value) or callable(value)
+            self.caches += [value] * (kind is MEMOISED)
+            yield from self._contents(label, value)
+            yield from self._attributes(label, value)
+
+    def _inside_traced(self, label: Label, value: Any) -> Iterator[tuple[Label, Any]]:
+        kind = type(value)
+        self.traced.append(value)
+        if kind is OneOf:
+            yield label, tuple(value.options)
+        if kind is TracedArray and value.path is None:
+            self.places.append(header := Header((*label, "shape"), value, []))
+            self._headers.append((header, header.get()))
+        for name in kind.PLACES:
+            yield self._add(Place((*label, name), value, name))
+
+    def _inside_function(self, label: Label, function: Any) -> Iterator[tuple[Label, Any]]:
+        """A library's function matters for what it wraps, as that of a decorator does."""
+        if is_user_scope(function.__globals__):
+            self.has_code = True
+            for name, cell in variables_of(function).items():
+                if id(cell) not in self._seen:
+                    self._seen[id(cell)] = cell
+                    yield self._add(Place((*label, name), cell))
+            yield label, (function.__defaults__, function.__kwdefaults__, function.__dict__)
+        elif hasattr(function, "registry"):  # the cache of `singledispatch` changes no result
+            yield label, tuple(function.registry.values())
+        else:
+            yield label, vars(function)
+            for value in map(contents_of, function.__closure__ or ()):
+                is_remade = isinstance(value, contextlib.ContextDecorator) and hasattr(
+                    value, "func"
+                )
+                yield label, (value.func, value.args, value.kwds) if is_remade else value
+
+    def _contents(self, label: Label, value: Any) -> Iterator[tuple[Label, Any]]:
+        kind = type(value)
+        if issubclass(kind, list | dict):
+            self._structures.append((label, value, keys := structure_of(value)))
+            yield label, keys if isinstance(value, dict) else None
+            for number, key in enumerate(keys):
+                yield self._add(
+                    Place((*label, number), value, key if isinstance(value, dict) else number)
+                )
+            if issubclass(kind, collections.defaultdict):
+                yield label, value.default_factory
+        elif issubclass(kind, tuple):
+            yield from (((*label, n), item) for n, item in enumerate(tuple.__iter__(value)))
+        elif issubclass(kind, set | collections.deque | bytearray):
+            self._structures.append((label, value, items := structure_of(value)))
+            yield label, items
+        elif not is_record(value):  # a method, a view of a dict, or some library's object
+            yield label, tuple(gc.get_referents(value))
+
+    def _attributes(self, label: Label, value: Any) -> Iterator[tuple[Label, Any]]:
+        kind = type(value)
+        if kind.__dictoffset__ and not kind.__module__.startswith("tenfold."):
+            yield label, object.__getattribute__(value, "__dict__")
+        if is_record(value):
+            for name in slot_names(kind):
+                yield self._add(Place((*label, name), value, name))
+
+    def _add(self, place: Place) -> tuple[Label, Any]:
+        self.places.append(place)
+        return place.label, place.get()
+
+    def resized(self) -> tuple[Label, Any] | None:
+        """A container that has gained or lost items."""
+        for label, container, before in self._structures:
+            now = structure_of(container)
+            if len(now) != len(before) or not all(map(operator.is_, now, before)):
+                return label, container
+        return None
+
+    def values(self) -> list[Any]:
+        if (resized := self.resized()) is not None:
+            label, current().resized = resized
+            _refuse(f"adds to {described(label[:1])}, or takes from it, which only Python can")
+        values = [place.get() for place in self.places]
+        views = {id(h.container): h.get() for h, first in self._headers if h.get() is not first}
+        if not views:
+            return values
+
+        def as_it_is_now(value: Any) -> Any:
+            """The array itself gets its old shape back for the other arm."""
+            if id(value) in self._seen and id(value) not in views:
+                return value
+            return map_leaves(lambda leaf: views.get(id(leaf), leaf), value)
+
+        return list(map(as_it_is_now, values))
+
+    def assign(self, values: Sequence[Any]) -> None:
+        for place, value in zip(self.places, values, strict=True):
+            place.set(value)
+
+
+_PLAIN = frozenset(
+    {int, float, bool, complex, str, range, type(None), np.ufunc}
+    | {types.ModuleType, types.FrameType, types.TracebackType}
+)
+# The tracer's own objects, which the methods that it hands out lead to.
+_MACHINERY = (
+    *("xdsl.", "tenfold.dialect.", "tenfold.runtime.guards"),
+    *(f"tenfold.frontend.capture.{name}" for name in ("hooks", "inputs", "control_flow.staging")),
+    *(f"tenfold.frontend.tracer.{name}" for name in ("trace", "values", "storage")),
+)
+
+
+def _refuse(cause: str) -> NoReturn:
+    refuse(
+        f"this loop or branch depends on run-time values, and {cause}",
+        "Make an array beforehand, and store into it.",
+    )

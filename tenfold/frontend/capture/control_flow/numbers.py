@@ -1,0 +1,139 @@
+"""The form of a number that the program carries, and when two numbers can share one."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from tenfold.dialect.types import INT64
+from tenfold.frontend.tracer import scalar_kinds, tags
+from tenfold.frontend.tracer.terms import Term
+from tenfold.frontend.tracer.values import PLAIN, Traced, TracedInt
+
+
+@dataclass(frozen=True)
+class Number:
+    dtype: np.dtype
+    is_numpy: bool
+    types: frozenset[type] = frozenset()
+    """Those that it may have, if there are several. It then has a tag."""
+    reach: int = 0
+    """For its tag: one of three magnitudes, so that a loop settles."""
+    classes: frozenset[Any] = PLAIN
+    """Where NumPy has an array of a subclass, with no axes, in place of a scalar."""
+
+    @staticmethod
+    def of(
+        kind: scalar_kinds.Kind, types: frozenset[type], reach: int, classes: frozenset[Any]
+    ) -> Number:
+        number = Number(
+            scalar_kinds.dtype_of_kind(kind), isinstance(kind, np.dtype), classes=classes
+        )
+        if len(types) == 1:
+            return number
+        most = (
+            2**31 if number.dtype == np.int32 else tags.WIDE if tags.is_wide(reach) else tags.SMALL
+        )
+        return replace(number, types=types, reach=most * (int in types))
+
+    @property
+    def kind(self) -> scalar_kinds.Kind:
+        return self.dtype if self.is_numpy else type(self.dtype.type(0).item())
+
+    @property
+    def payload(self) -> Number:
+        return Number(self.dtype, self.is_numpy)
+
+    @property
+    def lossless(self) -> Number:
+        """With a payload that holds every value of its types."""
+        if not (self.types and self.is_numpy):
+            return self
+        return Number.of(np.result_type(*self.types), self.types, self.reach, self.classes)
+
+    @property
+    def has_whole(self) -> bool:
+        return tags.needs_whole(self.dtype, self.types, self.reach)
+
+    @property
+    def dtypes(self) -> list[np.dtype]:
+        """Those of its payload, and of the parts of its tag."""
+        return [self.dtype, *[tags.CODE] * bool(self.types), *[INT64] * self.has_whole]
+
+    def terms_of(self, number: Any) -> list[Term]:
+        """One for each of its dtypes."""
+        terms = [scalar_kinds.scalar_term(number, self.dtype)]
+        terms += [tags.code_of(number)] if self.types else []
+        return terms + ([tags.whole_of(number)] if self.has_whole else [])
+
+
+@dataclass(frozen=True)
+class Facts:
+    """All that decides which form a number can share with another."""
+
+    form: Number
+    types: frozenset[type]
+    reach: int
+    samples: tuple[Any, ...]
+    """Constants that promote as it does. A Python float takes on a NumPy one's dtype."""
+    is_constant: bool = False
+
+    @staticmethod
+    def of_form(form: Number) -> Facts:
+        types = form.types or frozenset([tags.type_of_kind(form.kind)])
+        reach = form.reach if form.types else tags.WIDE * (int in types)
+        zero = form.dtype.type(0)
+        sample = (
+            zero if form.is_numpy else scalar_kinds.MAX_INT if form.dtype == INT64 else zero.item()
+        )
+        return Facts(form, types, reach, (sample,))
+
+    @staticmethod
+    def of_value(number: Any) -> Facts:
+        kind, types, reach = (
+            scalar_kinds.kind_of_scalar(number),
+            tags.types_of(number),
+            tags.reach_of(number),
+        )
+        assert kind is not None
+        form = Number.of(
+            kind, types, reach, number.classes if isinstance(number, Traced) else PLAIN
+        )
+        if type(number) is TracedInt:
+            return Facts(form, types, reach, scalar_kinds.range_of(number))
+        if isinstance(number, Traced) or form.is_numpy:
+            return Facts(form, types, reach, Facts.of_form(form).samples)
+        return Facts(form, types, reach, (number,), is_constant=True)
+
+
+def common_number(*numbers: Facts) -> Number:
+    """With the type that NumPy would give an array of them."""
+    kind = scalar_kinds.common_kind([sample for number in numbers for sample in number.samples])
+    types = frozenset[type]().union(*(number.types for number in numbers))
+    classes = frozenset[Any]().union(*(number.form.classes for number in numbers))
+    return Number.of(kind, types, max(number.reach for number in numbers), classes)
+
+
+@lru_cache(maxsize=4096)  # every branch asks, for each number that it can reach
+def shared_number(first: Facts, second: Facts) -> Number | None:
+    """None unless both give the same results in their common type as in their own."""
+    common = common_number(first, second)
+    return (
+        common if _computes_in(first, common.dtype) and _computes_in(second, common.dtype) else None
+    )
+
+
+def _computes_in(number: Facts, dtype: np.dtype) -> bool:
+    own = number.form
+    if own.dtype in (dtype, bool):
+        return True
+    if own.is_numpy:
+        return own.dtype == np.int32 and dtype == INT64
+    if dtype.kind in "iu":  # a narrow or an unsigned one soon wraps around
+        return dtype == np.int32
+    if dtype not in (np.float64, np.complex128):
+        return False
+    return own.dtype != INT64 or (number.is_constant and abs(number.samples[0]) <= 2**53)

@@ -1,0 +1,233 @@
+"""Follows the special methods of a user's class, which Python calls from C, past the hooks.
+
+Just before an operation, an instance is swapped for a proxy that has the same special methods and
+runs them hooked. Python's own rules then choose among them, as from `__bool__` to `__len__`.
+"""
+
+from __future__ import annotations
+
+import collections
+import operator
+import types
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from tenfold.frontend.capture.control_flow.choices import OneOf
+from tenfold.frontend.capture.control_flow.groups import require_originals_in
+from tenfold.frontend.capture.control_flow.iterables import TracedRange
+from tenfold.frontend.capture.control_flow.lists import GrowingList
+from tenfold.frontend.capture.hooks.formats import Template
+from tenfold.frontend.capture.inputs.kinds import NAMESPACES
+from tenfold.frontend.capture.inputs.members import class_member, user_method
+from tenfold.frontend.capture.inputs.proxies import LazyMapping, Opaque
+from tenfold.frontend.capture.syntax.opcodes import Use
+from tenfold.frontend.tracer.locations import is_user_class
+from tenfold.frontend.tracer.placeholders import require_known
+from tenfold.frontend.tracer.values import ARITHMETIC, COMPARISONS, Traced, TracedArray, dispatch
+from tenfold.pytree import leaves_of, map_leaves
+
+if TYPE_CHECKING:
+    from tenfold.frontend.capture.hooks.calls import Calls
+
+
+def _special(*names: str) -> tuple[str, ...]:
+    return tuple(f"__{name}__" for name in names)
+
+
+_METHODS = {
+    Use.ARITHMETIC: _special(
+        *(f"{side}{name}" for name in (*ARITHMETIC, "divmod") for side in ("", "i")),
+        *("neg", "pos", "abs", "invert"),
+    ),
+    Use.REFLECTED: _special(*(f"r{name}" for name in (*ARITHMETIC, "divmod"))),
+    Use.CONTAINER: _special(
+        "len", "iter", "next", "reversed", "contains", "getitem", "setitem", "delitem"
+    ),
+    Use.COMPARISON: _special(*COMPARISONS, "hash"),
+    Use.TRUTH: _special("bool", "len"),
+    Use.CONTEXT: _special("enter", "exit"),
+    Use.NUMBER: _special("float", "int", "index", "complex", "round", "floor", "ceil", "trunc"),
+    Use.TEXT: _special("repr", "str", "format"),
+}
+_ALL_METHODS = tuple(dict.fromkeys(name for names in _METHODS.values() for name in names))
+# Python does without these, so one that a class gains later changes an answer.
+_HAVE_FALLBACKS = frozenset(
+    _special(*(f"i{name}" for name in ARITHMETIC), "iter", "reversed", "contains")
+).union(*(_METHODS[use] for use in (Use.COMPARISON, Use.TRUTH, Use.NUMBER, Use.TEXT)))
+# Python takes nothing but the real type from these.
+_EXACT_RESULTS = {"__bool__": bool, "__int__": int, "__float__": float, "__complex__": complex}
+_ARRAY_BUILDERS = (np.mgrid, np.ogrid, np.r_, np.c_)
+
+
+class _Proxy:
+    __slots__ = ("tenfold_instance", "tenfold_load")
+
+    def __init__(self, instance: Any, load: Callable[[Any, str], Any]) -> None:
+        self.tenfold_instance, self.tenfold_load = instance, load
+
+    def __getattr__(self, name: str) -> Any:
+        return self.tenfold_load(self.tenfold_instance, name)
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return type(self.tenfold_instance)
+
+
+class _ArrayBuilder:
+    """`np.r_` and its like, whose subscripts make arrays."""
+
+    def __init__(self, builder: Any) -> None:
+        self._builder = builder
+
+    def __getitem__(self, key: Any) -> Any:
+        return dispatch(operator.getitem, self._builder, key)
+
+
+def without_proxy(value: Any) -> Any:
+    return value.tenfold_instance if issubclass(type(value), _Proxy) else value
+
+
+def without_proxies(value: Any) -> Any:
+    """The value itself if it holds none, since whoever gets it may keep it or change it."""
+    has_proxy = any(issubclass(type(leaf), _Proxy) for leaf in leaves_of(value))
+    return map_leaves(without_proxy, value) if has_proxy else value
+
+
+class Operands:
+    def __init__(self, calls: Calls) -> None:
+        self._calls = calls
+        self._classes: dict[type, type] = {}
+        # One proxy for each instance, because comparisons look at identity first.
+        self._proxies: dict[int, _Proxy] = {}
+
+    def prepare(self, value: Any, use: Use) -> Any:
+        """What to operate on in place of `value`."""
+        kind = type(value)
+        if use is Use.NONE_TEST:
+            return value.not_none() if kind is OneOf else value
+        if use & (Use.KEY | Use.COMPARISON):
+            require_originals_in(value)
+        if kind is OneOf and use & (Use.EXACT | Use.CONTEXT) and not value.holds_arrays:
+            return self.prepare(value.narrowed(), use)
+        if use in (Use.KEY, Use.EXACT):
+            return value
+        if use & Use.CONTAINER:
+            self._calls.flow.iterators.refuse_if_spent(value)
+        if use & Use.COMPARISON:
+            require_known(value)
+        if kind in (OneOf, GrowingList) and use & Use.PATTERN:
+            value.refuse()
+        if kind is TracedRange and use & Use.PATTERN:
+            return value[:]
+        if kind is OneOf and use & Use.CONTAINER and value.is_optional:
+            return self.prepare(value.narrowed(), use)
+        if use & Use.PATTERN and kind is Opaque and hasattr(value.__class__, "__getitem__"):
+            value.refuse()
+        if use & Use.CONTAINER and any(value is builder for builder in _ARRAY_BUILDERS):
+            return _ArrayBuilder(value)
+        if use & Use.TEXT and kind is TracedArray and value.is_constant:
+            self._calls.ambient.use(np.get_printoptions)
+        if use & Use.TEMPLATE and value.__class__ is str:
+            return Template(value)
+        if self._needs_proxy(value, use):
+            return self._proxy(value, use is Use.TEXT)
+        return self._with_proxies_inside(value, use) if use & (Use.COMPARISON | Use.TEXT) else value
+
+    def _needs_proxy(self, value: Any, use: Use) -> bool:
+        kind = type(value)
+        if issubclass(kind, NAMESPACES) and use & (Use.COMPARISON | Use.TEXT):
+            return True
+        if issubclass(kind, Traced | type) or not is_user_class(kind):
+            return False
+        names = [name for part in use for name in _METHODS.get(part, ())]
+        is_overloaded = any(user_method(kind, name) for name in names)
+        # Without any, arithmetic on an object is an error, and on a tuple or a number is its own.
+        if is_overloaded or use & (Use.TRUTH | Use.COMPARISON | Use.TEXT):
+            self._calls.require_inherited(kind, *filter(_HAVE_FALLBACKS.__contains__, names))
+        if use & Use.TEXT and class_member(kind, "__repr__") is object.__repr__:
+            return True  # a format may name its attributes
+        return is_overloaded
+
+    def _with_proxies_inside(self, value: Any, use: Use) -> Any:
+        """A container is compared, and shown, by way of its items."""
+        kind = type(value)
+        if use is Use.TEXT and issubclass(kind, BaseException):
+            args = self.prepare(value.args, use)
+            return value if args is value.args else kind.__new__(kind, *args)
+        is_mapping = kind in (dict, collections.OrderedDict, LazyMapping)
+        is_ordered = is_mapping and value.__class__ is collections.OrderedDict
+        if use & Use.CONTAINER and is_mapping:  # `in` looks at one key
+            return value
+        if not is_mapping and not issubclass(kind, list | tuple | collections.deque):
+            return value
+        items = list(value.values() if is_mapping else value)
+        # The items are compared with the operand, not searched for it.
+        prepared = [self.prepare(item, use & ~Use.CONTAINER) for item in items]
+        if all(map(operator.is_, items, prepared)) and not is_ordered:
+            return value
+        if is_mapping:
+            return (value.__class__ if is_ordered else dict)(zip(value, prepared, strict=True))
+        if issubclass(kind, tuple):
+            return tuple.__new__(kind, prepared)
+        return prepared if issubclass(kind, list) else collections.deque(prepared, value.maxlen)
+
+    def _proxy(self, instance: Any, is_shown: bool) -> _Proxy:
+        kind = type(instance)
+        if kind not in self._classes:
+            members: dict[str, Any] = {"__module__": __name__}
+            for name in _ALL_METHODS:
+                member = class_member(kind, name)
+                # What `object` provides, the proxy inherits too, except those that see an address.
+                if member is not None and (
+                    member is not vars(object).get(name) or name in ("__repr__", "__hash__")
+                ):
+                    members[name] = self._method(name)
+            if getattr(kind, "__array_ufunc__", True) is None:
+                members["__array_ufunc__"] = None
+            self._classes[kind] = type(kind.__name__, (_Proxy,), members)
+        if is_shown:
+            return self._classes[kind](instance, self._shown_attribute)
+        if id(instance) not in self._proxies:
+            self._proxies[id(instance)] = self._classes[kind](instance, self._calls.state.attribute)
+        return self._proxies[id(instance)]
+
+    def _shown_attribute(self, owner: Any, name: str) -> Any:
+        """A format may go on to name its attributes."""
+        return self.prepare(self._calls.state.attribute(owner, name), Use.TEXT)
+
+    def _method(self, name: str) -> Callable[..., Any]:
+        return lambda proxy, *args: self._run(proxy, name, *args)
+
+    def _run(self, proxy: _Proxy, name: str, *args: Any) -> Any:
+        instance, calls = proxy.tenfold_instance, self._calls
+        member = class_member(type(instance), name)
+        plain = [without_proxies(arg) for arg in args]
+        if user_method(type(instance), name) is not None:
+            result = calls.callee(calls.special_method(instance, name))(*plain)
+            if name in _EXACT_RESULTS and isinstance(result, Traced):
+                return _EXACT_RESULTS[name](result)
+            return self.prepare(result, Use.CONTAINER) if name == "__iter__" else result
+        if isinstance(instance, NAMESPACES) and name in ("__eq__", "__ne__", "__repr__"):
+            return self._run_on_namespace(instance, name, *plain)
+        if type(member) is types.FunctionType and not isinstance(instance, tuple):
+            # A mixin, as from `collections.abc`, is written in terms of the user's methods.
+            return without_proxy(member(proxy, *args))
+        if member is object.__repr__ or member is object.__hash__:
+            calls.outside.pin(instance)
+        return getattr(instance, name)(*plain)
+
+    def _run_on_namespace(self, namespace: Any, name: str, *others: Any) -> Any:
+        def contents(owner: Any, use: Use) -> Any:
+            return self.prepare(dict(self._calls.state.attribute(owner, "__dict__")), use)
+
+        kind = type(namespace)
+        if name == "__repr__":
+            title = "namespace" if kind is types.SimpleNamespace else kind.__name__
+            fields = (f"{key}={item!r}" for key, item in contents(namespace, Use.TEXT).items())
+            return f"{title}({', '.join(fields)})"
+        if not isinstance(others[0], next(base for base in NAMESPACES if issubclass(kind, base))):
+            return NotImplemented
+        is_equal = contents(namespace, Use.COMPARISON) == contents(others[0], Use.COMPARISON)
+        return is_equal == (name == "__eq__")

@@ -1,0 +1,155 @@
+"""The hook for `owner.name = value` and `del owner.name`."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import operator
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from tenfold.dialect.control_flow import origins_of
+from tenfold.frontend.capture.control_flow.choices import OneOf
+from tenfold.frontend.capture.control_flow.mutable_state import is_record
+from tenfold.frontend.capture.inputs.members import class_member, user_method
+from tenfold.frontend.capture.inputs.proxies import StandIn, refuse_store
+from tenfold.frontend.tracer.trace import current, refuse
+from tenfold.frontend.tracer.values import Property, Traced, TracedArray, dispatch
+
+if TYPE_CHECKING:
+    from tenfold.frontend.capture.hooks.calls import Calls
+
+
+class Stores:
+    """Each method takes the value to set, or none to delete."""
+
+    def __init__(self, calls: Calls) -> None:
+        self._calls, self._state = calls, calls.state
+
+    def target(self, owner: Any) -> Any:
+        return _Target(functools.partial(self.store, owner))
+
+    def store(self, owner: Any, name: str, *value: Any) -> None:
+        if type(owner) is OneOf and not owner.holds_arrays:
+            return owner.each(lambda option: self.store(option, name, *value), (owner, value))
+        if isinstance(owner, Traced):
+            if name == "shape" and type(owner) is TracedArray:
+                self._require_one_name(owner)
+            return _set_on_array(owner, name, *value)
+        method = "__setattr__" if value else "__delattr__"
+        if user_method(_class_of(owner), method) is None:
+            self._calls.require_inherited(_class_of(owner), method)
+            return self._store(setattr if value else delattr, owner, name, *value)
+        self._calls.callee(self._state.attribute(_class_of(owner), method))(owner, name, *value)
+
+    def _require_one_name(self, array: TracedArray) -> None:
+        """A loop or a branch hands an array on as a view, which has a shape of its own."""
+        memory = array.storage.memory
+        if memory.root is None or not memory.is_handed_on:
+            return
+        for other in self._calls.flow.stack.seen_without([]).traced:
+            is_alike = type(other) is TracedArray and other.ndim == array.ndim
+            root = other.storage.memory.root if is_alike else None
+            if root and root is not memory.root and origins_of(root) & origins_of(memory.root):
+                current().needs_unrolling(
+                    "this sets the shape of an array that another variable may hold too",
+                    "Use a view from reshape(...) instead.",
+                )
+
+    def store_as_object(self, owner: Any, name: str, *value: Any) -> None:
+        """What `object.__setattr__` and `object.__delattr__` do."""
+        self._store(object.__setattr__ if value else object.__delattr__, owner, name, *value)
+
+    def _store(self, plainly: Callable[..., None], owner: Any, name: str, *value: Any) -> None:
+        cls, state, callee = _class_of(owner), self._state, self._calls.callee
+        member, method = class_member(cls, name), "__set__" if value else "__delete__"
+        if type(member) is property:
+            descriptor = state.member(cls, name)
+            if (function := descriptor.fset if value else descriptor.fdel) is None:
+                missing = "setter" if value else "deleter"
+                raise AttributeError(f"property {name!r} of {cls.__name__!r} has no {missing}")
+            callee(function)(owner, *value)
+        elif user_method(type(member), method) is not None:
+            callee(self._calls.special_method(state.member(cls, name), method))(owner, *value)
+        elif (path := state.path_to(owner)) is None:
+            if current().is_in_flow and inspect.isdatadescriptor(member) and not _has_places(owner):
+                refuse(
+                    f"this sets `{name}` of a {cls.__name__}, which a compiled loop or branch "
+                    "cannot carry",
+                    "Keep the value in a variable.",
+                )
+            plainly(owner, name, *value)
+        elif not (value and self._holds(owner, name, value[0])):
+            refuse_store(f"{path.label}.{name}")
+
+    def _holds(self, owner: Any, name: str, value: Any) -> bool:
+        """`self.w -= step` updates an array in place, and then stores the same array back."""
+        if not isinstance(value, Traced) or value.path is None:
+            return False
+        try:
+            return self._state.attribute(owner, name) is value
+        except AttributeError:
+            return False
+
+
+def _has_places(owner: Any) -> bool:
+    """Whether a loop sees its slots. An exception is only made to be raised."""
+    return is_record(owner) or isinstance(owner, BaseException)
+
+
+def _class_of(owner: Any) -> type:
+    return type(owner.tenfold_original if isinstance(owner, StandIn) else owner)
+
+
+def _set_on_array(array: Traced, name: str, *value: Any) -> None:
+    if type(array) is OneOf:
+        array.refuse()
+    kind = array.__class__
+    if kind is not np.ndarray or not hasattr(kind, name) or not value:
+        raise AttributeError(f"cannot change the attribute {name!r} of a '{kind.__name__}' object")
+    is_real = array.dtype.kind != "c"
+    if name == "imag" and is_real:
+        raise TypeError("array does not have imaginary part to set")
+    if name in ("real", "imag"):
+        part = array if is_real else dispatch(Property(name), array)
+        dispatch(operator.setitem, part, ..., *value)
+    elif name == "shape" and isinstance(array, TracedArray):
+        _set_shape(array, *value)
+    else:
+        refuse(f"setting `{name}` on an array is not supported", "Make a new array or a view.")
+
+
+def _set_shape(array: TracedArray, shape: Any) -> None:
+    if array.path is not None:
+        refuse(
+            f"this changes the shape of `{array.path.label}`, which lives outside the compiled "
+            "function, and it would change only once, while compiling",
+            "Use a view from reshape(...) instead.",
+        )
+    try:
+        array.layout = dispatch(np.reshape, array, shape, copy=False).layout
+    except ValueError:
+        dispatch(np.reshape, array, shape)  # raises if it is the size that is wrong
+        if not array.layout.is_static and array.storage.memory.is_handed_on:
+            current().needs_unrolling("this sets a shape that may not fit the array's strides")
+        raise AttributeError(
+            "Incompatible shape for in-place modification. Use `.reshape()` to make a copy with "
+            "the desired shape."
+        ) from None
+
+
+class _Target:
+    """Hands `target.name = value` and `del target.name` to a function."""
+
+    _store: Callable[..., None]
+
+    def __init__(self, store: Callable[..., None]) -> None:
+        object.__setattr__(self, "_store", store)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        self._store(name, value)
+
+    def __delattr__(self, name: str) -> None:
+        self._store(name)

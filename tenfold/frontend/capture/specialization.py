@@ -1,0 +1,59 @@
+"""What a compiled function remembers of the numbers that it has read from outside."""
+
+from __future__ import annotations
+
+import copy
+from typing import Any
+
+from tenfold.runtime.guards import same
+
+# An int becomes a run-time value with the last of this many different values.
+VALUES_BEFORE_RUN_TIME = 3
+
+
+class History:
+    """It lasts from trace to trace, and knows each number by the label of its path."""
+
+    def __init__(self) -> None:
+        self._floats: dict[str, Any] = {}
+        self._ints: dict[str, frozenset[int]] = {}
+        self._static: frozenset[str] = frozenset()
+        self._has_traced_known_call = self._guards_known_calls = False
+
+    def copy(self) -> History:
+        other = copy.copy(self)
+        other._floats, other._ints = dict(self._floats), dict(self._ints)
+        return other
+
+    def float_changes(self, label: str, value: Any) -> bool:
+        if not same(self._floats.setdefault(label, value), value):
+            self._floats[label] = None
+        return self._floats[label] is None
+
+    def int_changes(self, label: str, value: int) -> bool:
+        if len(seen := self._ints.get(label, frozenset())) < VALUES_BEFORE_RUN_TIME:
+            self._ints[label] = seen = seen | {value}
+        return len(seen) == VALUES_BEFORE_RUN_TIME and label not in self._static
+
+    @property
+    def changing_ints(self) -> set[str]:
+        often = (label for label, seen in self._ints.items() if len(seen) == VALUES_BEFORE_RUN_TIME)
+        return set(often) - self._static
+
+    def traces_known_call(self) -> bool:
+        """Whether to trace a call such as `math.sqrt(rate)`, rather than guard its answer."""
+        self._has_traced_known_call = not self._guards_known_calls
+        return self._has_traced_known_call
+
+    @property
+    def is_hopeful(self) -> bool:
+        """Whether traces leave to run time some numbers that they could take as constants."""
+        return self._has_traced_known_call or bool(self.changing_ints)
+
+    def cautious(self) -> History:
+        """A copy in which those numbers are constants."""
+        other = self.copy()
+        other._static |= self.changing_ints
+        other._guards_known_calls |= self._has_traced_known_call
+        other._has_traced_known_call = False
+        return other

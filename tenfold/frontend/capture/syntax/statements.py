@@ -1,0 +1,368 @@
+"""Rewrites a function's statements: bodies become closures, and jumps become flags.
+
+A flag is false for as long as control goes on normally. A jump sets the flags of the loops and
+guards that it passes, and each flag belongs to the outermost of them that can use it.
+"""
+
+from __future__ import annotations
+
+import ast
+import itertools
+import sys
+from collections.abc import Callable, Iterable, Mapping, Set
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+from tenfold.frontend.capture.syntax.building import Builder, at, load
+from tenfold.frontend.capture.syntax.exits import Block, Exit, Exits, arms, statements_in
+from tenfold.frontend.capture.syntax.expressions import Expressions
+from tenfold.frontend.capture.syntax.liveness import Liveness
+from tenfold.frontend.capture.syntax.names import Function, names_in
+from tenfold.frontend.capture.syntax.scopes import Scope
+
+Code = list[ast.stmt]
+
+# An `elif`, or what follows a jump, nests in the arm before it, where no variable needs merging.
+# Past this depth they are laid out one after another, so that nothing recurses without limit.
+_DEEPEST = 12
+
+
+@dataclass(frozen=True)
+class _Context:
+    flags: Mapping[Exit, tuple[str, ...]] = field(default_factory=dict)
+    """What each kind of jump must set. A kind that is missing stays a real jump."""
+    depth: int = 0
+    is_caught: bool = False
+    """Whether this function may go on after an exception here."""
+
+    @property
+    def live(self) -> set[str]:
+        return {flag for flags in self.flags.values() for flag in flags}
+
+    def deeper(self) -> _Context:
+        return replace(self, depth=self.depth + 1)
+
+
+def rewrite_function(
+    function: Function, builder: Builder, class_name: str | None, free: Iterable[str] = ()
+) -> None:
+    """In place. The variables in `free` stay free, even if only unreachable code uses them."""
+    _Statements(function, builder, class_name).rewrite(free)
+
+
+class _Statements:
+    def __init__(self, function: Function, builder: Builder, class_name: str | None) -> None:
+        self._function, self._builder = function, builder
+        self._scope = Scope(function, builder, class_name)
+        self._body = [*function.body, at(ast.Return(None), function.body[-1])]
+        self._exits = Exits(self._body)
+        self._liveness = Liveness(self._body, self._exits)
+        self._expressions = Expressions(self._scope, function.args, self._nested_function)
+
+    def rewrite(self, free: Iterable[str]) -> None:
+        function, scope = self._function, self._scope
+        start = int(ast.get_docstring(function, clean=False) is not None)
+        statements = list(statements_in(function.body))
+        movable = [s for s in statements if isinstance(s, ast.If | ast.For | ast.While)]
+        context, body, end = _Context(), self._body[start:-1], list[ast.stmt]()
+        if not self._exits.pinned and any(ast.Return in self._exits.of([s]) for s in movable):
+            context = _Context({ast.Return: ()})
+            if any(map(_returns_value, statements)):
+                scope.returned = self._builder.fresh("returned")
+                body, end = self._body[start:], [ast.Return(load(scope.returned))]
+        if scope.names.yields:  # its only `yield` may have been unreachable
+            end = [ast.If(ast.Constant(False), [ast.Expr(ast.Yield(None))], [])]
+        code = [*self._block(body, context), *(at(part, self._body[-1]) for part in end)]
+        declarations = [at(part, function) for part in scope.declarations(free)]
+        function.body = [*function.body[:start], *declarations, *code] or self._body[-1:]
+
+    def _nested_function(self, function: Function) -> None:
+        rewrite_function(function, self._builder, self._scope.class_name)
+
+    def _nested_class(self, definition: ast.ClassDef) -> None:
+        """Only its methods: a closure would not see the variables of the class's body."""
+        for statement in statements_in(definition.body):
+            if isinstance(statement, Function):
+                rewrite_function(statement, self._builder, definition.name)
+            elif isinstance(statement, ast.ClassDef):
+                self._nested_class(statement)
+
+    def _block(self, block: Block, context: _Context) -> Code:
+        exits, code = self._exits, []
+        block = exits.reachable(block)
+        for number, statement in enumerate(block, 1):
+            if number == len(block) or not exits.of([statement]) & context.flags.keys():
+                code += self._statement(statement, context)
+                continue
+            rest = block[number:]
+            if context.depth >= _DEEPEST:
+                return code + self._guarded(self._split_at_jumps([statement, *rest]), context)
+            if isinstance(statement, ast.If) and not all(
+                map(exits.falls, (statement.body, statement.orelse))
+            ):
+                return code + self._statement(statement, context, rest)
+            return code + self._guarded([[statement], rest], context)
+        return code
+
+    def _suite(self, block: Block, context: _Context) -> Code:
+        """A block that stays where it is, and so must not become empty."""
+        return self._block(block, context) or [at(ast.Pass(), first) for first in block[:1]]
+
+    def _split_at_jumps(self, block: Block) -> list[Block]:
+        ends = [end for end, part in enumerate(block[:-1], 1) if self._exits.of([part])]
+        return [block[a:b] for a, b in zip([0, *ends], [*ends, len(block)], strict=True)]
+
+    def _flag(
+        self, role: str, kinds: Set[Exit], context: _Context, place: ast.stmt
+    ) -> tuple[str, _Context, Code]:
+        """A flag that all these jumps set, the context in which they do, and code to clear it."""
+        common = set.intersection(*(set(context.flags[kind]) for kind in kinds))
+        flag = min(common) if common else self._builder.fresh(role)
+        if not common:
+            added = {kind: (*context.flags[kind], flag) for kind in kinds}
+            context = replace(context, flags={**context.flags, **added})
+        # One that is reused is false here too, but the runtime may not know that.
+        return flag, context, [self._scope.assign(flag, False, place)]
+
+    def _guarded(self, parts: list[Block], context: _Context) -> Code:
+        """Run each part unless an earlier one has jumped."""
+        kinds = frozenset().union(*map(self._exits.of, parts[:-1]))
+        flag, flagged, code = self._flag("skip", kinds, context, parts[0][0])
+        code += self._block(parts[0], flagged)
+        for earlier, part in itertools.pairwise(parts):
+            inside = context if part is parts[-1] else flagged
+            code += self._unless(flag, part, self._liveness.after(part, kinds), inside, earlier[-1])
+        return code
+
+    def _unless(
+        self, flag: str, block: Block, live: Set[str], context: _Context, place: ast.stmt
+    ) -> Code:
+        test = self._builder.call("negate", load(flag))
+        return self._branch(
+            place, test, live | context.live, lambda: self._block(block, context.deeper())
+        )
+
+    def _branch(
+        self,
+        place: ast.stmt,
+        test: ast.expr,
+        live: Set[str],
+        then: Callable[[], Code],
+        otherwise: Callable[[], Code] = list,
+    ) -> Code:
+        scope = self._scope
+        with scope.recording() as written:
+            bodies = then(), otherwise()
+        closures = [scope.closure("then", bodies[0], written)]
+        if bodies[1]:
+            closures.append(scope.closure("else", bodies[1], written))
+        names = [*(load(closure.name) for closure in closures), ast.Constant(None)]
+        call = self._builder.call(
+            "branch", scope.site(place.lineno, written, live), test, *names[:2]
+        )
+        return [at(part, place) for part in (*closures, ast.Expr(call))]
+
+    def _with_hoisted(self, rewrite: Callable[[], Code]) -> Code:
+        expressions = self._expressions
+        outer, expressions.hoisted = expressions.hoisted, []
+        code = rewrite()
+        hoisted, expressions.hoisted = expressions.hoisted, outer
+        return hoisted + code
+
+    def _statement(self, statement: ast.stmt, context: _Context, rest: Block = ()) -> Code:
+        self._scope.note(self._exits.heads[statement])
+        code = self._with_hoisted(lambda: self._dispatch(statement, context, rest))
+        return [at(part, statement) for part in code]
+
+    def _dispatch(self, statement: ast.stmt, context: _Context, rest: Block) -> Code:
+        exits, expressions = self._exits, self._expressions
+        visit = expressions.visit
+        stays = statement in exits.pinned or not exits.of([statement]) <= context.flags.keys()
+        match statement:
+            case ast.If() if not stays:
+                return self._if(statement, context, rest)
+            case ast.For() | ast.While() if not stays:
+                return self._loop(statement, context)
+            case ast.Break() | ast.Continue() | ast.Return() if not stays:
+                return self._jump(statement, context)
+            case ast.If() | ast.While() | ast.For() | ast.AsyncFor():
+                if isinstance(statement, ast.If | ast.While):
+                    statement.test = expressions.test(statement.test)
+                else:
+                    statement.iter = visit(statement.iter)
+                statement.body = self._suite(statement.body, context)
+                statement.orelse = self._suite(statement.orelse, context)
+            case ast.Assert():
+                return [] if sys.flags.optimize else self._assert(statement, context)
+            case ast.With() | ast.AsyncWith():
+                return self._with(statement, context)
+            case ast.Try() | ast.TryStar():
+                return self._try(statement, context)
+            case ast.Match():
+                statement.subject = visit(statement.subject)
+                for case in statement.cases:
+                    case.guard = case.guard and expressions.test(case.guard)
+                    case.body = self._suite(case.body, context)
+            case ast.FunctionDef() | ast.AsyncFunctionDef():
+                statement.decorator_list = [visit(part) for part in statement.decorator_list]
+                visit(statement.args)
+                self._nested_function(statement)
+            case ast.ClassDef():
+                self._nested_class(statement)
+            case ast.Global() | ast.Nonlocal() | ast.Pass() | ast.AnnAssign(ast.Name(), _, None):
+                return []
+            case ast.AnnAssign(target, _, ast.expr() as value):  # a nonlocal cannot be annotated
+                return [ast.Assign(targets=[visit(target)], value=visit(value))]
+            case _:
+                visit(statement)
+        return [statement]
+
+    def _jump(self, jump: ast.Break | ast.Continue | ast.Return, context: _Context) -> Code:
+        scope, code = self._scope, []
+        if isinstance(jump, ast.Return) and scope.returned:
+            value = self._expressions.visit(jump.value or ast.Constant(None))
+            code.append(scope.assign(scope.returned, value, jump))
+        return code + [scope.assign(flag, True, jump) for flag in context.flags[type(jump)]]
+
+    def _assert(self, statement: ast.Assert, context: _Context) -> Code:
+        if statement in self._exits.pinned:
+            return [statement]
+        expressions, message = self._expressions, statement.msg
+
+        def fail() -> Code:
+            self._scope.note(names_in(message))
+            return [ast.Assert(ast.Constant(False), message and expressions.visit(message))]
+
+        test = self._builder.call("negate", expressions.test(statement.test))
+        return self._branch(statement, test, self._liveness.after([statement]) | context.live, fail)
+
+    def _if(self, statement: ast.If, context: _Context, rest: Block) -> Code:
+        """With the `rest` of its block, which goes into the arm that does not always leave."""
+        live = self._liveness.after([statement, *rest]) | context.live
+        chain = arms(statement)
+        if context.depth >= _DEEPEST and len(chain) > 2:
+            return self._flat_chain(chain, live, context)
+        body, orelse = statement.body, statement.orelse
+        body_context = context.deeper() if rest and self._exits.falls(body) else context
+        else_context = context.deeper() if rest or len(chain) > 1 else context
+        return self._branch(
+            statement,
+            self._expressions.test(statement.test),
+            live,
+            lambda: self._block([*body, *rest], body_context),
+            lambda: self._block([*orelse, *rest], else_context),
+        )
+
+    def _flat_chain(self, chain: list[ast.If], live: Set[str], context: _Context) -> Code:
+        """Each `elif` on its own, guarded by a flag that says that all before it have failed."""
+        scope, flag = self._scope, self._builder.fresh("pending")
+
+        def attempt(arm: ast.If, following: ast.If | None) -> Code:
+            scope.note(self._exits.heads[arm])
+            return [
+                scope.assign(flag, False, arm),
+                *self._branch(
+                    arm,
+                    self._expressions.test(arm.test),
+                    live_before(following),
+                    lambda: self._block(arm.body, context),
+                    lambda: (
+                        [scope.assign(flag, True, arm)]
+                        if following
+                        else self._block(arm.orelse, context)
+                    ),
+                ),
+            ]
+
+        def live_before(arm: ast.If | None) -> Set[str]:
+            return {*live, flag, *self._liveness.before[arm]} if arm else live
+
+        code = attempt(chain[0], chain[1])
+        for arm, following in zip(chain[1:], [*chain[2:], None], strict=True):
+            then = partial(attempt, arm, following)
+            code += self._branch(arm, load(flag), live_before(following), then)
+        return code
+
+    def _loop(self, loop: ast.For | ast.While, context: _Context) -> Code:
+        scope, expressions, liveness = self._scope, self._expressions, self._liveness
+        inside = replace(context, flags={**context.flags, ast.Break: (), ast.Continue: ()})
+        stop, code = None, list[ast.stmt]()
+        if kinds := self._exits.of(loop.body) - {ast.Continue}:
+            stop, inside, code = self._flag("stop", kinds, inside, loop)
+
+        with scope.recording() as written:
+            if isinstance(loop, ast.For):
+                item = self._builder.fresh("item")
+                scope.note(names_in(loop.target))
+                head: Code = [
+                    ast.Assign(targets=[expressions.visit(loop.target)], value=load(item))
+                ]
+            else:
+                scope.note(self._exits.heads[loop])
+                head = self._with_hoisted(lambda: [ast.Return(expressions.test(loop.test))])
+            body = self._block(loop.body, inside)
+        live = liveness.at_head[loop] | context.live | inside.live
+        site = scope.site(loop.lineno, written, live, liveness.in_iteration[loop], stop)
+
+        if isinstance(loop, ast.For):
+            each = scope.closure("body", head + body, written, item)
+            source = expressions.visit(loop.iter)
+            code += [each, ast.Expr(self._builder.call("loop_over", site, source, load(each.name)))]
+        else:
+            test, each = scope.closure("test", head, written), scope.closure("body", body, written)
+            call = self._builder.call("loop_while", site, load(test.name), load(each.name))
+            code += [test, each, ast.Expr(call)]
+        if stop and loop.orelse:
+            return code + self._unless(stop, loop.orelse, liveness.after([loop]), context, loop)
+        return code + self._block(loop.orelse, context)
+
+    def _with(self, statement: ast.With | ast.AsyncWith, context: _Context) -> Code:
+        items = [self._expressions.visit(item) for item in statement.items]
+        caught = replace(context, is_caught=True)
+        code = self._suite(statement.body, caught)
+        for item in reversed(items):
+            code = [type(statement)(items=[item], body=code)]
+            code = self._undoing_jumps(code, statement, context if item is items[0] else caught)
+        return code
+
+    def _try(self, statement: ast.Try | ast.TryStar, context: _Context) -> Code:
+        exits, body, orelse = self._exits, statement.body, statement.orelse
+        if statement.handlers and any(exits.heads[part].pauses for part in statements_in(body)):
+            return [statement]  # `trying` would stay in force while other code runs
+        inside, code = context, list[ast.stmt]()
+        if orelse and (kinds := exits.of(body) & context.flags.keys()):
+            flag, inside, code = self._flag("skip", kinds, context, statement)
+            live = self._liveness.after(orelse, kinds)
+            statement.orelse = self._unless(flag, orelse, live, context, statement)
+        else:
+            statement.orelse = self._suite(orelse, context)
+        if statement.handlers:
+            trying = ast.withitem(self._builder.call("trying"))
+            body = self._suite(body, replace(inside, is_caught=True))
+            statement.body = [at(ast.With(items=[trying], body=body), statement)]
+        else:
+            statement.body = self._suite(body, inside)
+        for handler in statement.handlers:
+            handler.type = handler.type and self._expressions.visit(handler.type)
+            handler.body = self._suite(handler.body, context)
+        if not statement.finalbody:
+            return [*code, statement]
+        # It runs with flags set, and no jump that leaves it is ever turned into a flag.
+        statement.finalbody = self._suite(statement.finalbody, replace(context, flags={}))
+        return code + self._undoing_jumps([statement], statement, context)
+
+    def _undoing_jumps(self, code: Code, statement: ast.stmt, context: _Context) -> Code:
+        """An exception from `finally` or `__exit__` cancels the jump that was under way."""
+        kinds = self._exits.of([statement]) & context.flags.keys()
+        flags = sorted({flag for kind in kinds for flag in context.flags[kind]})
+        if not flags or not context.is_caught:
+            return code
+        cleared = [self._scope.assign(flag, False, statement) for flag in flags]
+        return [ast.Try(code, [ast.ExceptHandler(None, None, [*cleared, ast.Raise()])], [], [])]
+
+
+def _returns_value(statement: ast.stmt) -> bool:
+    match statement:
+        case ast.Return(None | ast.Constant(None)):
+            return False
+    return isinstance(statement, ast.Return)

@@ -1,0 +1,95 @@
+"""Picks out the places where a mask is true. How many there are is a run-time extent."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
+
+from tenfold.dialect.layout import Layout
+from tenfold.dialect.types import BOOL, INT64
+from tenfold.frontend.numpy.operands import as_array
+from tenfold.frontend.numpy.registry import implements
+from tenfold.frontend.numpy.shapes.views import ravel, reshape, view_by
+from tenfold.frontend.numpy.sizing import section
+from tenfold.frontend.tracer import bounds
+from tenfold.frontend.tracer.structure import iota, reduce, scan
+from tenfold.frontend.tracer.terms import Term
+from tenfold.frontend.tracer.trace import current
+from tenfold.frontend.tracer.values import Method, TracedArray, dispatch
+
+
+def count_of(mask: TracedArray) -> Any:
+    """How many elements are true, as a `Size`."""
+    if mask.size == 0:
+        return 0
+    # Twice as many int32 as int64 fit in a vector.
+    dtype = np.int32 if bounds.is_at_most(mask.size, 2**31 - 1) else INT64
+    total = reduce("add", mask.term.astype(BOOL).astype(dtype), range(mask.ndim))
+    count = total.scalar().astype(INT64)
+    bounds.assume(count, 0, mask.size)
+    return bounds.size_of(count)
+
+
+def true_places(mask: TracedArray) -> Term:
+    """The positions, in C order, of the true elements."""
+    return flatnonzero(mask).term
+
+
+@implements(np.flatnonzero)
+def flatnonzero(a: Any) -> TracedArray:
+    """One mask is only searched once."""
+    mask = as_array(a)
+    computed, key = current().scope.computed, ("places", mask.term.astype(BOOL).value)
+    if key in computed:
+        return TracedArray.of(Term(computed[key][1]))
+    places = _search(mask)
+    computed[key] = (None, places.term.value)
+    return places
+
+
+def _search(mask: TracedArray) -> TracedArray:
+    count, ones = count_of(mask), reshape(mask, -1).term.astype(BOOL).astype(INT64)
+    # Each element goes where the next true one belongs, which then replaces it.
+    places = TracedArray.empty(INT64, Layout.dense((count + 1,)))
+    places.scatter([scan("add", ones, 0) - ones], iota(ones.shape, 0))
+    return section(places, 0, 0, count)
+
+
+@implements(np.nonzero, Method("nonzero"))
+def nonzero(a: Any) -> tuple[TracedArray, ...]:
+    if not (mask := as_array(a)).ndim:
+        raise ValueError("Calling nonzero on 0d arrays is not allowed.")
+    rest, indices = true_places(mask), []
+    for extent in map(bounds.term_of, mask.shape[:0:-1]):
+        outer = rest // extent
+        indices.append(rest - outer * extent)
+        rest = outer
+    return tuple(map(TracedArray.of, [rest, *indices[::-1]]))
+
+
+@implements(np.argwhere)
+def argwhere(a: Any) -> Any:
+    if not (array := as_array(a)).ndim:
+        return argwhere(array[None])[:, :0]
+    return np.stack(nonzero(array), 1)
+
+
+@implements(np.compress)
+def compress(condition: Any, a: Any, axis: Any = None, out: Any = None) -> Any:
+    if (mask := as_array(condition)).ndim != 1:
+        raise ValueError("condition must be a 1-d array")
+    array = ravel(a) if axis is None else view_by(np.atleast_1d, a)
+    axis = normalize_axis_index(0 if axis is None else axis, array.ndim)
+    return dispatch(np.take, array, dispatch(np.flatnonzero, mask), axis, out)
+
+
+@implements(Method("compress"))
+def compress_method(a: TracedArray, condition: Any, *args: Any, **kwargs: Any) -> Any:
+    return compress(condition, a, *args, **kwargs)
+
+
+@implements(np.extract)
+def extract(condition: Any, arr: Any) -> Any:
+    return compress(ravel(condition), arr)

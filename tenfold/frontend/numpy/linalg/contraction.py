@@ -1,0 +1,160 @@
+"""Sums of products over labelled axes. Every one of NumPy's products is a case of this."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Collection, Hashable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from tenfold.dialect.layout import Layout
+from tenfold.dialect.types import BOOL
+from tenfold.frontend.numpy.operands import layout_like
+from tenfold.frontend.numpy.reductions.framework import accumulator, combiner_for
+from tenfold.frontend.numpy.shapes.views import reshape
+from tenfold.frontend.tracer.shapes import estimate
+from tenfold.frontend.tracer.structure import matmul, reduce
+from tenfold.frontend.tracer.terms import Term, common_shape
+from tenfold.frontend.tracer.values import TracedArray
+
+Labels = Sequence[Hashable]
+
+# With no more rows or columns than this, a matmul does not repay copying its operands.
+_THIN = 4
+
+
+@dataclass(frozen=True, eq=False)
+class Factor:
+    """An array with a label for each axis. Axes with one label are walked together."""
+
+    array: TracedArray
+    labels: Labels
+
+    @property
+    def extents(self) -> dict[Hashable, int]:
+        return dict(zip(self.labels, self.array.shape, strict=True))
+
+    def arranged(self, labels: Labels) -> TracedArray:
+        """A view with these axes, of extent 1 if they are new. Any other axis is at index 0."""
+        layout, extents = self.array.layout, self.extents
+        steps = list(zip(self.labels, layout.strides, strict=True))
+        shape = tuple(extents.get(label, 1) for label in labels)
+        strides = tuple(sum(step for own, step in steps if own == label) for label in labels)
+        return self.array.with_layout(Layout(shape, strides, layout.offset))
+
+    def only(self, labels: Labels) -> Factor:
+        return Factor(self.arranged(labels), labels)
+
+
+def common_extents(factors: Sequence[Factor]) -> dict[Hashable, int]:
+    """Each label's extent. An extent of 1 broadcasts."""
+    extents: dict[Hashable, int] = {}
+    try:
+        for factor in factors:
+            for label, extent in factor.extents.items():
+                (extents[label],) = common_shape((extents.get(label, extent),), (extent,))
+    except ValueError:
+        shapes = " ".join(str(factor.array.shape) for factor in factors)
+        raise ValueError(f"operands could not be broadcast together with shapes {shapes}") from None
+    return extents
+
+
+def contract(factors: Sequence[Factor], output: Labels, dtype: np.dtype) -> Term:
+    """Multiply in `dtype`, and sum over the labels that `output` lacks."""
+    extents = common_extents(factors)
+    pending = [_prepared(factor, extents, dtype) for factor in factors]
+    wide = accumulator(dtype)
+    while len(pending) > 2:
+        pair = min(
+            itertools.combinations(pending, 2),
+            key=lambda pair: _cost(pair, _needed(pair, pending, output), extents),
+        )
+        kept = _needed(pair, pending, output)
+        pending = [factor for factor in pending if factor not in pair]
+        pending.insert(0, Factor(TracedArray.of(_product(pair, kept, wide)), kept))
+    return _product(pending, output, wide).astype(dtype)
+
+
+def _prepared(factor: Factor, extents: dict[Hashable, int], dtype: np.dtype) -> Factor:
+    """With diagonals taken and broadcast axes dropped, and with values that `dtype` can hold."""
+    factor = factor.only([own for own, n in factor.extents.items() if n != 1 or extents[own] == 1])
+    array, shape = factor.array, tuple(extents[label] for label in factor.labels)
+    if array.shape != shape:  # run-time extents, which the program checks
+        factor = Factor(TracedArray.of(array.term, layout_like(array, "K", shape)), factor.labels)
+    if np.can_cast(factor.array.dtype, dtype):
+        return factor  # converted when it is read, so that it stays a view until then
+    return Factor(TracedArray.of(factor.array.term.astype(dtype)), factor.labels)
+
+
+def _labels_of(factors: Sequence[Factor]) -> Labels:
+    return list(dict.fromkeys(label for factor in factors for label in factor.labels))
+
+
+def _needed(pair: Sequence[Factor], pending: Sequence[Factor], output: Labels) -> Labels:
+    """The labels of the pair that cannot be summed yet."""
+    later = {*output, *_labels_of([factor for factor in pending if factor not in pair])}
+    return [label for label in _labels_of(pair) if label in later]
+
+
+def _cost(pair: Sequence[Factor], kept: Labels, extents: dict[Hashable, int]) -> tuple[int, int]:
+    """Take first the pair that leaves the least behind, and then the one with the least work."""
+    size, work = (
+        math.prod(estimate(extents[label]) for label in group) for group in (kept, _labels_of(pair))
+    )
+    return size - sum(math.prod(map(estimate, factor.array.shape)) for factor in pair), work
+
+
+def _product(factors: Sequence[Factor], output: Labels, dtype: np.dtype) -> Term:
+    """Of one factor or two."""
+    if len(factors) == 2:
+        left, right = factors
+        left = _summed_alone(left, {*output, *right.labels}, dtype)
+        right = _summed_alone(right, {*output, *left.labels}, dtype)
+        if (matrix := _matrix_product(left, right, output, dtype)) is not None:
+            return matrix.arranged(output).term
+        factors = left, right
+    labels = [*output, *(label for label in _labels_of(factors) if label not in output)]
+    product, *others = (factor.arranged(labels).term.astype(dtype) for factor in factors)
+    for other in others:
+        product = product & other if dtype == BOOL else product * other
+    return reduce(combiner_for("add", dtype), product, range(len(output), len(labels)))
+
+
+def _summed_alone(factor: Factor, needed: Collection[Hashable], dtype: np.dtype) -> Factor:
+    kept = [label for label in factor.labels if label in needed]
+    if len(kept) == len(factor.labels):
+        return factor
+    return Factor(TracedArray.of(_product([factor], kept, dtype)), kept)
+
+
+def _matrix_product(left: Factor, right: Factor, output: Labels, dtype: np.dtype) -> Factor | None:
+    """None unless this multiplies matrices, in which each element is used many times."""
+    extents = left.extents | right.extents
+    rows = [label for label in output if label not in right.labels and extents[label] != 1]
+    columns = [label for label in output if label not in left.labels and extents[label] != 1]
+    summed = [left.labels[a] for a in left.array.layout.order if left.labels[a] not in output]
+    if not (rows and columns and summed) or 0 in extents.values():
+        return None
+    if output.index(rows[-1]) > output.index(columns[-1]):
+        return _matrix_product(right, left, output, dtype)
+
+    def size(labels: Labels) -> int:
+        return math.prod(extents[label] for label in labels)
+
+    if len(summed) == 1:  # joining axes may take a copy, and batch axes take none
+        rows, columns = rows[-1:], columns[-1:]
+    elif min(estimate(size(rows)), estimate(size(columns))) <= _THIN:
+        return None
+    batch = [label for label in output if label not in (*rows, *columns)]
+
+    def matrices(factor: Factor, down: Labels, across: Labels) -> Term:
+        array = factor.arranged([*batch, *down, *across])
+        joined = reshape(array, (*array.shape[: len(batch)], size(down), size(across)))
+        # A count of true pairs may round, but never to zero.
+        return joined.term.astype(np.float32 if dtype == BOOL else dtype)
+
+    product = matmul(matrices(left, rows, summed), matrices(right, summed, columns)).astype(dtype)
+    labels = [*batch, *rows, *columns]
+    return Factor(reshape(TracedArray.of(product), [extents[label] for label in labels]), labels)

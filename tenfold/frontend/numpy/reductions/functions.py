@@ -1,0 +1,204 @@
+"""Sums, extremes, their positions and running totals, with the forms that skip NaN."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from tenfold.dialect.sizes import is_static
+from tenfold.dialect.types import BOOL, kind_of
+from tenfold.frontend.numpy.composite.ufunc_methods import accumulate_by, reduce_by
+from tenfold.frontend.numpy.operands import as_array, supported
+from tenfold.frontend.numpy.reductions.framework import Reduction, as_axes, as_out, deliver
+from tenfold.frontend.numpy.registry import implements
+from tenfold.frontend.numpy.shapes.views import reshape
+from tenfold.frontend.numpy.sizing import as_numbers, section
+from tenfold.frontend.tracer.bounds import smaller
+from tenfold.frontend.tracer.shapes import are_different, require_elements
+from tenfold.frontend.tracer.structure import iota, positions
+from tenfold.frontend.tracer.terms import Term, check, constant, select
+from tenfold.frontend.tracer.values import Method, TracedArray, TracedBool
+
+
+def _total(ufunc: np.ufunc, /, a: Any, axis: Any = None, *args: Any, **options: Any) -> Any:
+    return reduce_by(ufunc, a, axis, *args, **options)
+
+
+def _extreme(ufunc: np.ufunc, /, a: Any, axis: Any = None, *args: Any, **options: Any) -> Any:
+    return reduce_by(ufunc, a, axis, None, *args, **options)
+
+
+def _truth(
+    ufunc: np.ufunc,
+    /,
+    a: Any,
+    axis: Any = None,
+    out: Any = None,
+    keepdims: Any = False,
+    *,
+    where: Any = True,
+) -> Any:
+    return reduce_by(ufunc, a, axis, BOOL, out, keepdims, where=where)
+
+
+def _running(
+    ufunc: np.ufunc, /, a: Any, axis: Any = None, dtype: Any = None, out: Any = None
+) -> Any:
+    array = as_array(a)
+    if axis is None or not array.ndim:
+        array = reshape(array, -1)
+    return accumulate_by(ufunc, array, 0 if axis is None else operator.index(axis), dtype, out)
+
+
+def _cumulative(
+    ufunc: np.ufunc,
+    x: Any,
+    /,
+    *,
+    axis: Any = None,
+    dtype: Any = None,
+    out: Any = None,
+    include_initial: Any = False,
+) -> Any:
+    if axis is None and as_array(x).ndim > 1:
+        raise ValueError("For arrays which have more than one dimension, `axis` is required.")
+    if not include_initial:
+        return _running(ufunc, x, axis, dtype, out)
+    if out is not None:
+        rest = np.moveaxis(out, axis or 0, 0)
+        _running(ufunc, x, axis, dtype, np.moveaxis(rest[1:], 0, axis or 0))
+        rest[0] = ufunc.identity
+        return out
+    running = _running(ufunc, x, axis, dtype)
+    (along,) = as_axes(axis, running.ndim)
+    shape = [1 if other == along else n for other, n in enumerate(running.shape)]
+    return np.concatenate(
+        [np.full_like(running, ufunc.identity, shape=as_numbers(shape)), running], along
+    )
+
+
+def _nan_as(
+    number: Any, function: Callable[..., Any], /, a: Any, *args: Any, **options: Any
+) -> Any:
+    array = as_array(a)
+    if kind_of(array.dtype) in "fc":
+        array = as_array(np.where(array != array, supported(array.dtype).type(number), array))
+    return function(array, *args, **options)
+
+
+def _flat_index(reduction: Reduction) -> Term:
+    """Each element's position in C order among those that it is reduced with."""
+    dtype, shape = reduction.index_dtype, reduction.shape
+    if not reduction.axes:
+        return constant(0, dtype)
+    *outer, inner = reduction.axes  # there are no outer ones unless every axis is reduced
+    return (positions(shape) if outer else iota(shape, inner)).astype(dtype)
+
+
+def _position(
+    name: str, /, a: Any, axis: Any = None, out: Any = None, *, keepdims: Any = False
+) -> Any:
+    """The first place that holds the extreme, or a NaN."""
+    reduction = Reduction(a, None if axis is None else operator.index(axis), keepdims)
+    require_elements(reduction.length, f"attempt to get arg{name[:3]} of an empty sequence")
+    if (target := as_out(out)) is not None and not np.can_cast(target.dtype, np.intp):
+        raise TypeError(f"Cannot cast array data from {target.dtype!r} to {np.dtype(np.intp)!r}")
+    term, nowhere = reduction.array.term, np.iinfo(reduction.index_dtype).max
+    if term.kind == "b":  # no pass is needed to learn what to look for, but it may be missing
+        is_extreme = term if name == "maximum" else ~term
+    else:
+        is_extreme = term == reduction.spread(reduction.combine(name, term))
+    if term.kind in "fc":
+        is_extreme |= term != term
+    first = reduction.combine("minimum", select(is_extreme, _flat_index(reduction), nowhere))
+    first = (select(first == nowhere, 0, first) if term.kind == "b" else first).astype(np.intp)
+    return deliver(reduction.spread(first) if keepdims else first, out)
+
+
+def _nan_position(name: str, /, a: Any, axis: Any = None, *args: Any, **options: Any) -> Any:
+    reduction = Reduction(a, axis)
+    if kind_of(reduction.dtype) in "fc" and reduction.array.size != 0:
+        term = reduction.array.term
+        check(
+            reduction.combine("bitwise_or", term == term), ValueError, "All-NaN slice encountered"
+        )
+    worst = np.inf if name == "minimum" else -np.inf
+    return _nan_as(worst, partial(_position, name), a, axis, *args, **options)
+
+
+def _register(name: str, implementation: Callable[..., Any], *leading: Any) -> None:
+    """As the function of this name, and as the method if there is one."""
+    methods = [Method(name)] if hasattr(np.ndarray, name) else []
+    implements(getattr(np, name), *methods)(partial(implementation, *leading))
+
+
+for _name, _ufunc in (("sum", np.add), ("prod", np.multiply)):
+    _register(_name, _total, _ufunc)
+    _register(f"cum{_name}", _running, _ufunc)
+    _register(f"cumulative_{_name}", _cumulative, _ufunc)
+    _register(f"nan{_name}", _nan_as, _ufunc.identity, partial(_total, _ufunc))
+    _register(f"nancum{_name}", _nan_as, _ufunc.identity, partial(_running, _ufunc))
+
+for _name, _combiner in (("min", "minimum"), ("max", "maximum")):
+    _register(_name, _extreme, getattr(np, _combiner))
+    _register(f"a{_name}", _extreme, getattr(np, _combiner))
+    _register(f"nan{_name}", _extreme, getattr(np, f"f{_name}"))
+    _register(f"arg{_name}", _position, _combiner)
+    _register(f"nanarg{_name}", _nan_position, _combiner)
+
+_register("any", _truth, np.logical_or)
+_register("all", _truth, np.logical_and)
+
+
+@implements(np.count_nonzero)
+def count_nonzero(a: Any, axis: Any = None, *, keepdims: Any = False) -> TracedArray:
+    reduction = Reduction(a, axis, keepdims)
+    ones = reduction.array.term.astype(BOOL).astype(reduction.index_dtype)
+    return reduction.result(reduction.combine("add", ones).astype(np.intp))
+
+
+@implements(np.ptp)
+def ptp(a: Any, axis: Any = None, out: Any = None, keepdims: Any = False) -> Any:
+    a = as_array(a)
+    return np.subtract(np.max(a, axis, out, keepdims), np.min(a, axis, None, keepdims), out=out)
+
+
+@implements(np.allclose)
+def allclose(*args: Any, **options: Any) -> Any:
+    return _python_bool(np.all(np.isclose(*args, **options)))
+
+
+def _python_bool(answer: Any) -> TracedBool | bool:
+    return TracedBool(answer.term.scalar()) if isinstance(answer, TracedArray) else bool(answer)
+
+
+@implements(np.array_equal)
+def array_equal(a1: Any, a2: Any, equal_nan: Any = False) -> Any:
+    left, right = as_array(a1), as_array(a2)
+    if are_different(left.shape, right.shape):
+        return False
+    are_alike = []
+    for axis, (mine, theirs) in enumerate(zip(left.shape, right.shape, strict=True)):
+        if mine != theirs:  # compare what both have
+            are_alike.append(as_numbers(mine) == as_numbers(theirs))
+            left, right = (section(x, axis, 0, smaller(mine, theirs)) for x in (left, right))
+    same = (left == right) | (left != left) & (right != right) if equal_nan else left == right
+    return _python_bool(functools.reduce(operator.and_, are_alike, np.all(same)))
+
+
+@implements(np.array_equiv)
+def array_equiv(a1: Any, a2: Any) -> Any:
+    left, right = as_array(a1), as_array(a2)
+    if left.shape != right.shape:
+        if not is_static(left.shape + right.shape):
+            return NotImplemented
+        try:
+            np.broadcast_shapes(left.shape, right.shape)
+        except ValueError:
+            return False
+    return _python_bool(np.all(left == right))

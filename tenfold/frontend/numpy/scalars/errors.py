@@ -1,0 +1,69 @@
+"""Who raises Python's errors: the program, or, for operands that it knows, Python itself."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from tenfold.frontend.tracer.scalar_kinds import MAX_INT, MIN_INT
+from tenfold.frontend.tracer.terms import Term, check
+from tenfold.frontend.tracer.trace import current
+from tenfold.frontend.tracer.values import Known, Traced
+
+TOO_LONG = "the result does not fit in a 64-bit integer"
+
+
+class Errors:
+    """A formula states through this what its operands must satisfy."""
+
+    def __init__(self, *, are_guarded: bool = False) -> None:
+        self.are_guarded = are_guarded
+        self.are_possible = False
+
+    def unless(self, holds: Callable[[], Term], error: type[Exception], message: str) -> None:
+        self.are_possible = True
+        if not self.are_guarded:
+            check(holds(), error, message)
+
+    def overflow_unless(self, holds: Callable[[], Term]) -> None:
+        self.unless(holds, OverflowError, TOO_LONG)
+
+
+def are_known(operands: Sequence[Any]) -> bool:
+    return all(operand.has_value for operand in operands if isinstance(operand, Traced))
+
+
+def computed(
+    function: Callable[..., Any], operands: tuple[Any, ...], formula: Callable[[Errors], Any]
+) -> Any:
+    """`function(*operands)`, by a formula that gives a traced number.
+
+    On known operands the program checks nothing. The trace holds only while Python gives a number
+    of the same type, and other calls are left to Python, so its errors can be caught and its ints
+    have no limit.
+    """
+    from tenfold.frontend.numpy.dispatch import known_call  # it is built on this package
+
+    if not are_known(operands):
+        return formula(Errors())
+    known, errors = known_call(function, operands), Errors(are_guarded=True)
+    result = formula(errors)
+    if isinstance(result, Traced) and errors.are_possible and not _guard(known, result.__class__):
+        return NotImplemented
+    if isinstance(result, Traced) and result.known is None:
+        result.known = known
+    return result
+
+
+def _guard(known: Known, kind: type) -> bool:
+    try:
+        answer: Any = known.value()
+    except (ArithmeticError, ValueError):
+        return False
+    if (type(answer) is int and not MIN_INT <= answer <= MAX_INT) or type(answer) is not kind:
+        return False
+    guards, name = current().guards, known.variable()
+    guards.require_type(name, answer)
+    if kind is int:
+        guards.require(f"{MIN_INT} <= {name} <= {MAX_INT}")
+    return True

@@ -1,0 +1,207 @@
+"""Functions that make an array, or convert or copy one."""
+
+from __future__ import annotations
+
+import operator
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from tenfold.dialect.layout import Layout
+from tenfold.dialect.types import is_supported
+from tenfold.frontend.numpy.byte_order import in_byte_order
+from tenfold.frontend.numpy.operands import (
+    as_array,
+    check_ints_fit,
+    fitted,
+    holds_traced,
+    layout_like,
+    ordered_layout,
+    supported,
+)
+from tenfold.frontend.numpy.registry import implements
+from tenfold.frontend.numpy.shapes.view_or_copy import (
+    contiguous_view,
+    note_order_shown,
+    view_or_copy,
+)
+from tenfold.frontend.numpy.sizing import as_shape
+from tenfold.frontend.tracer.storage import ConstantStorage
+from tenfold.frontend.tracer.terms import constant
+from tenfold.frontend.tracer.values import Method, TracedArray
+
+_NO_FILL = object()  # None is a value: as a float, it is NaN
+
+
+def _filled(layout: Layout, dtype: np.dtype, fill: Any) -> Any:
+    if not dtype.isnative:
+        native = _filled(layout, dtype.newbyteorder("="), fill)
+        return native if native is NotImplemented else in_byte_order(native, dtype)
+    if not is_supported(dtype):
+        return NotImplemented
+    if holds_traced(fill) or np.ndim(fill):
+        check_ints_fit(fill, dtype)
+        value = as_array(fill)
+        if value.is_constant and layout.is_static:
+            return NotImplemented
+        return TracedArray.of(fitted(value, layout.shape, dtype), layout)
+    with np.errstate(all="ignore"):
+        number = None if fill is _NO_FILL else np.full((), fill, dtype)[()]
+    if layout.is_static:
+        return TracedArray(ConstantStorage(dtype, layout, fill=number), layout, dtype)
+    if number is None:
+        return TracedArray.empty(dtype, layout)
+    return TracedArray.of(constant(number, dtype), layout)
+
+
+def _new(fill: Any, shape: Any, dtype: Any = None, order: str = "C", *, device: Any = None) -> Any:
+    return _filled(ordered_layout(as_shape(shape), order), np.dtype(dtype), fill)
+
+
+def _new_like(
+    fill: Any,
+    a: Any,
+    dtype: Any = None,
+    order: str = "K",
+    subok: bool = True,
+    shape: Any = None,
+    *,
+    device: Any = None,
+) -> Any:
+    if not holds_traced(a):
+        return NotImplemented
+    model = as_array(a)
+    layout = layout_like(model, order, None if shape is None else as_shape(shape))
+    supported(dtype := np.dtype(model.dtype if dtype is None else dtype))
+    return _filled(layout, dtype, fill)
+
+
+for _name, _fill in (("empty", _NO_FILL), ("zeros", 0), ("ones", 1)):
+    implements(getattr(np, _name), even_on_constants=True)(partial(_new, _fill))
+    implements(getattr(np, f"{_name}_like"), even_on_constants=True)(partial(_new_like, _fill))
+
+
+@implements(np.ndarray, even_on_constants=True)
+def ndarray(shape: Any, dtype: Any = None, *memory: Any, order: str = "C", **options: Any) -> Any:
+    return NotImplemented if memory or options else _new(None, shape, dtype, order)
+
+
+@implements(np.full, even_on_constants=True)
+def full(
+    shape: Any, fill_value: Any, dtype: Any = None, order: str = "C", *, device: Any = None
+) -> Any:
+    if dtype is None:
+        dtype = (as_array if holds_traced(fill_value) else np.asarray)(fill_value).dtype
+    return _new(fill_value, shape, dtype, order)
+
+
+@implements(np.full_like, even_on_constants=True)
+def full_like(a: Any, fill_value: Any, *args: Any, **kwargs: Any) -> Any:
+    return _new_like(fill_value, as_array(a), *args, **kwargs)
+
+
+@implements(Method("astype"))
+def astype(
+    array: TracedArray,
+    dtype: Any,
+    order: str = "K",
+    casting: Any = "unsafe",
+    subok: bool = True,
+    copy: bool = True,
+) -> TracedArray:
+    if not np.can_cast(array.dtype, dtype, casting):
+        raise TypeError(
+            f"Cannot cast array data from {array.dtype!r} to {np.dtype(dtype)!r} according to "
+            f"the rule {casting!r}"
+        )
+    layout = layout_like(array, order)
+    if type(copy) is np._CopyMode:
+        raise ValueError("_CopyMode enum is not allowed for astype function.")
+    if np.dtype(dtype) == array.dtype and not copy:
+        if str(order).upper() in ("C", "F"):
+            note_order_shown()
+        if _has_order(array, order):
+            return array
+        if not array.layout.is_rigid:
+            view = partial(contiguous_view, array, order.upper())
+            return view_or_copy(array, view, partial(astype, array, dtype, order))
+    term = array.term.astype(supported(dtype))
+    return in_byte_order(TracedArray.of(term, layout, is_scalar=array.is_scalar), dtype)
+
+
+def _has_order(array: TracedArray, order: str | None) -> bool:
+    wanted = {"C": "C", "F": "F", "A": "CF"}.get(str(order).upper(), "")
+    return not wanted or any(map(array.is_contiguous, wanted))
+
+
+@implements(np.astype)
+def astype_function(x: Any, dtype: Any, /, *, copy: bool = True, device: Any = None) -> Any:
+    return astype(x, dtype, copy=copy)
+
+
+@implements(np.array)
+def array(
+    object: Any,
+    dtype: Any = None,
+    *,
+    copy: bool | None = True,
+    order: str | None = "K",
+    subok: bool = False,
+    ndmin: int = 0,
+    **limits: Any,
+) -> TracedArray:
+    check_ints_fit(object, dtype)
+    source = as_array(object)
+    if limits:  # NumPy checks `ndmax`, in the releases that have it
+        model = np.zeros((1,) * source.ndim)
+        np.array(
+            model.tolist() if isinstance(object, list | tuple) else model, ndmin=ndmin, **limits
+        )
+    if source.is_scalar:
+        source = TracedArray.of(source.term)
+    dtype = source.dtype if dtype is None else dtype
+    is_any_order = str(order).upper() == "A" and not copy and np.dtype(dtype) == source.dtype
+    result = astype(source, dtype, "K" if is_any_order else order or "K", copy=bool(copy))
+    if copy is False and result is not object:
+        raise ValueError("Unable to avoid copy while creating an array as requested.")
+    missing = ndmin - result.ndim
+    return operator.getitem(result, (None,) * missing) if missing > 0 else result
+
+
+@implements(np.asarray, np.asanyarray)
+def asarray(
+    a: Any, dtype: Any = None, order: str | None = None, *, device: Any = None, copy: Any = None
+) -> TracedArray:
+    return array(a, dtype, copy=copy, order=order)
+
+
+@implements(np.ascontiguousarray)
+def ascontiguousarray(a: Any, dtype: Any = None) -> TracedArray:
+    return array(a, dtype, copy=None, order="C", ndmin=1)
+
+
+@implements(np.asfortranarray)
+def asfortranarray(a: Any, dtype: Any = None) -> TracedArray:
+    return array(a, dtype, copy=None, order="F", ndmin=1)
+
+
+@implements(np.copy)
+def copy_function(a: Any, order: str = "K", subok: bool = False) -> TracedArray:
+    return array(a, order=order)
+
+
+@implements(Method("copy"))
+def copy_method(a: TracedArray, order: str = "C") -> TracedArray:
+    return astype(a, a.dtype, order)
+
+
+@implements(np.generic)
+def construct_scalar(kind: type[np.generic], value: Any) -> Any:
+    """`np.float32(x)` and its like."""
+    if not is_supported(np.dtype(kind)):
+        return NotImplemented
+    check_ints_fit(value, kind)
+    source = as_array(value)
+    converted = source.term.astype(kind)
+    return TracedArray.of(converted, layout_like(source, "K"), is_scalar=not source.shape)

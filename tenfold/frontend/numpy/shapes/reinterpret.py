@@ -1,0 +1,65 @@
+"""`ndarray.view` with another dtype, through a storage that passes reads and writes on."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from xdsl.ir import SSAValue
+
+from tenfold.dialect.layout import Layout
+from tenfold.dialect.types import BOOL, is_supported
+from tenfold.frontend.numpy.registry import implements
+from tenfold.frontend.tracer.storage import Storage
+from tenfold.frontend.tracer.terms import Term
+from tenfold.frontend.tracer.values import Method, TracedArray
+
+
+class _Reinterpreted(Storage):
+    """The bits of `base`, as another dtype of the same size."""
+
+    def __init__(self, base: TracedArray, dtype: np.dtype) -> None:
+        super().__init__(dtype, base.layout)
+        self._base = base
+
+    def read(self, layout: Layout) -> Term:
+        return _same_bits(self._base.with_layout(layout).term, self.dtype)
+
+    def write(self, layout: Layout, value: Term) -> None:
+        self._base.with_layout(layout).assign(_same_bits(value, self._base.dtype))
+
+    def gather(self, layout: Layout, indices: Sequence[Term]) -> Term:
+        return _same_bits(self._base.with_layout(layout).gather(indices), self.dtype)
+
+    def scatter(
+        self, layout: Layout, indices: Sequence[Term], value: Term, combiner: str | None = None
+    ) -> None:
+        if combiner is not None:  # values combine only in their own dtype
+            copy = TracedArray.of(self.read(layout))
+            copy.scatter(indices, value, combiner)
+            value = copy.gather(indices)
+        self._base.with_layout(layout).scatter(indices, _same_bits(value, self._base.dtype))
+
+    def reference(self, layout: Layout) -> SSAValue:
+        return self._base.storage.reference(layout)
+
+
+def _same_bits(term: Term, dtype: np.dtype) -> Term:
+    return term.astype(dtype) if BOOL in (term.dtype, dtype) else term.bitcast(dtype)
+
+
+@implements(Method("view"), even_on_constants=True)
+def view(array: TracedArray, dtype: Any = None, type: Any = np.ndarray) -> Any:
+    wanted = array.dtype if dtype is None or dtype is np.ndarray else np.dtype(dtype)
+    if type is not np.ndarray:
+        return NotImplemented
+    if wanted == array.dtype:
+        return array if array.is_scalar else array[...]
+    are_plain = array.storage.dtype == array.dtype and wanted.isnative and wanted.kind != "c"
+    if wanted.itemsize != array.itemsize or not are_plain or not is_supported(wanted):
+        return NotImplemented
+    if array.is_scalar:
+        return TracedArray.of(_same_bits(array.term, wanted), is_scalar=True)
+    storage = _Reinterpreted(array, wanted)
+    return TracedArray(storage, array.layout, wanted, writeable=array.writeable)

@@ -1,0 +1,181 @@
+"""NumPy's views where extents or arguments are run-time values, so that NumPy cannot make them."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import operator
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+from numpy.lib.stride_tricks import sliding_window_view
+
+from tenfold.dialect.layout import Layout
+from tenfold.dialect.sizes import NotStatic, Size, is_static
+from tenfold.dialect.types import Shape
+from tenfold.frontend.numpy.sizing import as_shape, as_size, as_sizes, section
+from tenfold.frontend.tracer.bounds import divided_down, larger, smaller
+from tenfold.frontend.tracer.shapes import (
+    checked_extent,
+    may_be,
+    may_broadcast,
+    require_at_most,
+    require_elements,
+    require_equal,
+    require_room,
+    step_to,
+)
+from tenfold.frontend.tracer.values import Method, TracedArray
+
+
+def with_axes_moved(array: TracedArray, function: Callable[[np.ndarray], Any]) -> TracedArray:
+    """For a function that only permutes, flips and adds axes. It does that to a small probe."""
+    layout = array.layout
+    extents = tuple(1 if extent == 1 else 2 for extent in layout.shape)
+    probe = Layout(extents, tuple(range(1, array.ndim + 1))).phantom(1 << 62, "|V0")
+    if (moved := function(probe)) is probe:
+        return array
+    shape, strides, offset = [], [], layout.offset
+    for extent, mark in zip(moved.shape, moved.strides, strict=True):
+        axis = abs(mark) - 1
+        extent, stride = (1, 0) if extent == 1 else (layout.shape[axis], layout.strides[axis])
+        if mark < 0:
+            offset, stride = offset + (extent - 1) * stride, -stride
+        shape.append(extent)
+        strides.append(stride)
+    return array.with_layout(Layout(tuple(shape), tuple(strides), offset))
+
+
+def resolved_shape(size: Any, wanted: Shape) -> Shape:
+    """The shape that `reshape` is asked for, with its -1 worked out."""
+    unknown = [axis for axis, n in enumerate(wanted) if is_static([n]) and n < 0]
+    if len(unknown) > 1:
+        raise ValueError("can only specify one unknown dimension")
+    message = "an extent for reshape that is computed at run time cannot be negative"
+    shape = [1 if axis in unknown else checked_extent(n, message) for axis, n in enumerate(wanted)]
+    require_room(tuple(shape))
+    if unknown:
+        require_elements(math.prod(shape), "cannot reshape with -1 beside an extent of 0")
+        shape[unknown[0]] = divided_down(size, math.prod(shape))
+    message = "cannot reshape array of size {} into a shape of size {}"
+    if not require_equal((size,), (math.prod(shape),), message):
+        raise ValueError(message.format(size, math.prod(shape)))
+    return tuple(shape)
+
+
+def reshaped(layout: Layout, shape: Shape) -> Layout | None:
+    """A view with as many elements, in C order. None unless there is one at any extents."""
+    runs: list[tuple[Any, Any]] = []  # from the innermost: evenly spaced elements, and their stride
+    for extent, stride in zip(layout.shape[::-1], layout.strides[::-1], strict=True):
+        if runs and stride == math.prod(runs[-1]):
+            runs[-1] = (runs[-1][0] * extent, runs[-1][1])
+        elif extent != 1:
+            runs.append((extent, stride))
+    runs = runs or [(1, 1)]
+    strides, covered = [], 1
+    for extent in shape[::-1]:
+        strides.append(covered * runs[0][1])
+        covered *= extent
+        if len(runs) > 1 and covered == runs[0][0]:
+            runs, covered = runs[1:], 1
+    return Layout(shape, tuple(strides[::-1]), layout.offset) if len(runs) == 1 else None
+
+
+def _squeeze(array: TracedArray, axis: Any = None) -> TracedArray:
+    if axis is None:
+        for extent in array.shape:
+            if type(extent) is Size and may_be(extent, 1):
+                raise NotStatic(extent)  # the number of axes would depend on it
+        axis = [own for own, extent in enumerate(array.shape) if extent == 1]
+    axes = normalize_axis_tuple(axis, array.ndim)
+    message = "cannot select an axis to squeeze out which has size not equal to one"
+    if not require_equal(tuple(array.shape[own] for own in axes), (1,) * len(axes), message):
+        raise ValueError(message)
+    kept = [own for own in range(array.ndim) if own not in axes]
+    return array.with_layout(array.layout.keeping(kept)) if axes else array
+
+
+def _broadcast_to(array: TracedArray, shape: Any, subok: bool = False) -> TracedArray:
+    if not may_broadcast(array.shape, shape := as_shape(shape)):
+        raise ValueError(f"shape {array.shape} could not be broadcast to the shape {shape}")
+    lead = len(shape) - array.ndim
+    steps = map(step_to, array.shape, shape[lead:])
+    strides = (0,) * lead + tuple(map(operator.mul, array.layout.strides, steps))
+    return array.with_layout(Layout(shape, strides, array.layout.offset), writeable=False)
+
+
+def _diagonal(array: TracedArray, offset: Any = 0, axis1: Any = 0, axis2: Any = 1) -> TracedArray:
+    if array.ndim < 2:
+        raise ValueError("diag requires an array of at least two dimensions")
+    axes, offset = normalize_axis_tuple((axis1, axis2), array.ndim), as_size(offset)
+    layout, rest = array.layout, [axis for axis in range(array.ndim) if axis not in axes]
+    (rows, down), (columns, across) = ((layout.shape[a], layout.strides[a]) for a in axes)
+    row = smaller(larger(-larger(offset, -rows), 0), rows)
+    column = smaller(larger(offset, 0), columns)
+    count, kept = larger(smaller(rows - row, columns - column), 0), layout.keeping(rest)
+    start = layout.offset + row * down + column * across
+    view = Layout((*kept.shape, count), (*kept.strides, down + across), start)
+    return array.with_layout(view, writeable=False)
+
+
+def _windows(
+    array: TracedArray,
+    window_shape: Any,
+    axis: Any = None,
+    *,
+    subok: bool = False,
+    writeable: bool = False,
+) -> TracedArray:
+    message = "`window_shape` cannot contain negative values"
+    widths = tuple(checked_extent(width, message) for width in as_sizes(window_shape))
+    axes = normalize_axis_tuple(range(array.ndim) if axis is None else axis, array.ndim, None, True)
+    if len(widths) != len(axes):
+        raise ValueError("`window_shape` must have a width for each axis")
+    shape, strides = list(array.shape), array.layout.strides
+    for own, width in zip(axes, widths, strict=True):
+        require_at_most(width, shape[own], "window shape cannot be larger than input array shape")
+        shape[own] = larger(shape[own] - width, 0) + 1
+    layout = Layout((*shape, *widths), (*strides, *(strides[a] for a in axes)), array.layout.offset)
+    if writeable and not layout.is_rigid:  # whether its elements overlap cannot be told
+        raise NotStatic(next(n for n in layout.numbers if type(n) is Size))  # type: ignore[arg-type]
+    return array.with_layout(layout, writeable=writeable)
+
+
+def _split(is_even: bool, array: TracedArray, indices_or_sections: Any, axis: Any = 0) -> Any:
+    axis = normalize_axis_index(axis, array.ndim)
+    if isinstance(indices_or_sections, tuple | list) or np.ndim(indices_or_sections):
+        cuts = itertools.pairwise([None, *as_sizes(indices_or_sections), None])
+        return [array[(*[slice(None)] * axis, slice(*cut))] for cut in cuts]
+    if (count := int(indices_or_sections)) <= 0:
+        raise ValueError("number sections must be larger than 0.")
+    extent = array.shape[axis]
+    each, message = divided_down(extent, count), "array split does not result in an equal division"
+    if is_even and not require_equal((extent,), (each * count,), message):
+        raise ValueError(message)
+    left = 0 if is_even else larger(extent - each * count, 0)
+    starts = [number * each + smaller(number, left) for number in range(count + 1)]
+    return [section(array, axis, a, larger(b - a, 0)) for a, b in itertools.pairwise(starts)]
+
+
+def _split_along(axis: int, rank: int, array: TracedArray, indices_or_sections: Any) -> Any:
+    if array.ndim < rank:
+        raise ValueError(f"this split only works on arrays of {rank} or more dimensions")
+    return _split(True, array, indices_or_sections, min(axis, array.ndim - 1))
+
+
+# Each other function that gives a view must be one for `with_axes_moved`.
+VIEW_RULES: dict[object, Callable[..., Any]] = {
+    **dict.fromkeys((np.squeeze, Method("squeeze")), _squeeze),
+    **dict.fromkeys((np.diagonal, Method("diagonal")), _diagonal),
+    np.linalg.diagonal: partial(_diagonal, axis1=-2, axis2=-1),
+    np.broadcast_to: _broadcast_to,
+    sliding_window_view: _windows,
+    np.split: partial(_split, True),
+    np.array_split: partial(_split, False),
+    np.vsplit: partial(_split_along, 0, 2),
+    np.hsplit: partial(_split_along, 1, 1),
+    np.dsplit: partial(_split_along, 2, 3),
+}

@@ -1,0 +1,88 @@
+"""Runs NumPy itself, while tracing, on arrays whose values are already known."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from tenfold.dialect.layout import Layout
+from tenfold.dialect.types import is_supported, part_dtype
+from tenfold.frontend.tracer.split_storage import storage_as
+from tenfold.frontend.tracer.storage import ConstantStorage, Storage, in_parts
+from tenfold.frontend.tracer.values import TracedArray
+
+
+def constant_array(array: np.ndarray) -> TracedArray:
+    """A traced copy, in the same memory order. Elements that share memory still do."""
+    dtype = array.dtype.newbyteorder("=")
+    if array.size and any(
+        s == 0 and n > 1 for n, s in zip(array.shape, array.strides, strict=True)
+    ):
+        once = constant_array(array[tuple(slice(None if s else 1) for s in array.strides)])
+        return once.with_layout(once.layout.broadcast_to(array.shape))
+    steps = [stride // array.itemsize for stride in array.strides]
+    layout = Layout.spanning(array.shape, steps)
+    if len(layout.span) < array.size and not any(s % array.itemsize for s in array.strides):
+        lowest = array[tuple(slice(-1, None) if step < 0 else slice(1) for step in steps)]
+        span = constant_array(as_strided(lowest, [len(layout.span)], [array.itemsize]))
+        return span.with_layout(in_parts(layout) if dtype.kind == "c" else layout)
+    order = Layout(array.shape, array.strides).order
+    layout = Layout.dense(array.shape, order)
+    data = np.array(array.transpose(order), dtype, order="C").reshape(-1)
+    return TracedArray(ConstantStorage(dtype, layout, data), layout, dtype)
+
+
+def swapped_array(
+    dtype: np.dtype, layout: Layout, storage_of: Callable[[np.dtype, Layout], Storage] = Storage
+) -> TracedArray:
+    """A new array in a foreign byte order, in the same memory order. Its buffer holds raw words."""
+    word, shape, order = np.dtype(f"u{part_dtype(dtype).itemsize}"), layout.shape, layout.order
+    whole = layout = Layout.dense(shape, order)
+    if dtype.kind == "c":
+        whole = Layout.dense((*shape, 2), (*order, len(shape)))
+        layout = whole.keeping(range(len(shape)))
+    return TracedArray(storage_as(dtype, storage_of(word, whole)), layout, dtype)
+
+
+def swapped_constant(array: np.ndarray, dtype: np.dtype) -> TracedArray:
+    """A traced copy in a foreign byte order."""
+    copy = swapped_array(dtype, Layout(array.shape, array.strides), ConstantStorage)
+    copy.constant_view()[...] = array
+    return copy
+
+
+class ConstantCall:
+    """One call into NumPy. Results that are views of its operands stay views of them."""
+
+    def __init__(self) -> None:
+        self._operands: list[tuple[np.ndarray, TracedArray]] = []
+
+    def unwrap(self, array: TracedArray) -> np.ndarray:
+        self._operands.append((array.constant_view(), array))
+        return self._operands[-1][0]
+
+    def wrap(self, result: Any) -> Any:
+        if type(result) is not np.ndarray:
+            return result
+        dtype = result.dtype
+        if not is_supported(dtype if dtype.isnative else dtype.newbyteorder()):
+            return result
+        for view, operand in self._operands:
+            if result is view:
+                return operand
+        for view, operand in self._operands:
+            if result.dtype == view.dtype and np.may_share_memory(result, view):
+                memory = operand.storage.memory
+                assert isinstance(memory, ConstantStorage)
+                start, unit = result.ctypes.data - memory.data.ctypes.data, memory.dtype.itemsize
+                strides = tuple(stride // unit for stride in result.strides)
+                layout = Layout(result.shape, strides, start // unit)
+                return operand.with_layout(layout, writeable=result.flags.writeable)
+        copy = constant_array(result) if dtype.isnative else swapped_constant(result, dtype)
+        # A view as another dtype cannot stay one, so it must not be written as if it were.
+        is_cut_off = any(np.may_share_memory(result, view) for view, _ in self._operands)
+        copy.writeable = result.flags.writeable and not is_cut_off
+        return copy

@@ -1,0 +1,93 @@
+"""Facts about the values of the tensor stage, on which `tenfold-store-values` decides."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from xdsl.dialects.builtin import DYNAMIC_INDEX, TensorType
+from xdsl.ir import Operation, SSAValue
+
+from tenfold.dialect.elementwise import ELEMENTWISE_OPS
+from tenfold.dialect.layout import Layout, reach_of
+from tenfold.dialect.sizes import Size
+from tenfold.dialect.tensor.matmul import MatmulOp
+from tenfold.dialect.tensor.reductions import ReduceOp
+from tenfold.dialect.tensor.references import ReadOp, layout_of
+from tenfold.dialect.tensor.reindexing import ReindexOp
+from tenfold.dialect.tensor.values import BroadcastOp, constant_value
+from tenfold.dialect.types import Shape, shape_of
+
+# These only change which element is taken: they cost nothing, and are never stored.
+View = BroadcastOp | ReindexOp
+
+# What a run-time extent is taken to be, where only speed depends on it.
+LIKELY_EXTENT = 1000
+
+
+def likely_extent(extent: int | Size) -> int:
+    """A run-time extent may show its limit, as that of `a[i : i + 1]` does: `min(n, 1)`."""
+    if not isinstance(extent, Size):
+        return extent
+    op = (symbol := extent.symbols[0]).owner
+    if isinstance(op, ELEMENTWISE_OPS["minimum"]) and extent == Size.of(symbol):
+        limits = [int(n) for n in map(constant_value, op.operands) if n is not None]
+        return min([*limits, LIKELY_EXTENT])
+    return LIKELY_EXTENT
+
+
+def likely_shape(value: SSAValue) -> Shape:
+    return tuple(LIKELY_EXTENT if n == DYNAMIC_INDEX else n for n in shape_of(value.type))
+
+
+def likely_size(value: SSAValue) -> int:
+    return math.prod(likely_shape(value))
+
+
+def is_tensor(value: SSAValue) -> bool:
+    return isinstance(value.type, TensorType)
+
+
+def users_of(op: Operation) -> list[Operation]:
+    return [use.operation for use in op.results[0].uses]
+
+
+def repeats_operand(op: Operation) -> bool:
+    """Whether the op takes some element of its operands more than once."""
+    if isinstance(op, View):
+        return likely_size(op.result) > likely_size(op.input)
+    return isinstance(op, MatmulOp)
+
+
+def memory_orders(producers: list[Operation]) -> dict[SSAValue, tuple[int, ...]]:
+    """For each value that follows an array in memory, that array's order of axes."""
+    steps: dict[SSAValue, tuple[int, ...]] = {}
+    for op in producers:
+        shape = likely_shape(op.results[0])
+        known = [steps[operand] for operand in op.operands if operand in steps]
+        if isinstance(op, ReadOp):
+            found = tuple(
+                s if isinstance(s, int) else reach_of(s) for s in layout_of(op.reference).strides
+            )
+        elif not known or repeats_operand(op):
+            continue
+        elif isinstance(op, ReindexOp):
+            rows = [[n if isinstance(n, int) else 1 for n in row] for row in op.rows]
+            columns = list(zip(*rows, strict=True))[:-1] or [()] * len(shape)
+            found = tuple(sum(f * s for f, s in zip(c, known[0], strict=True)) for c in columns)
+        elif isinstance(op, ReduceOp):
+            found = tuple(s for axis, s in enumerate(known[0]) if axis not in op.axes.get_values())
+        else:
+            found = (0,) * (len(shape) - len(known[0])) + known[0]
+        if len(found) == len(shape) and all(s or n <= 1 for s, n in zip(found, shape, strict=True)):
+            steps[op.results[0]] = found
+    return {value: Layout(likely_shape(value), found).order for value, found in steps.items()}
+
+
+def reindexed(layout: Layout, shape: Shape, rows: Sequence[Sequence[int]]) -> Layout:
+    """Where the elements of a `tenfold.reindex` lie, if its operand lies in `layout`."""
+    *strides, offset = (
+        sum(row[column] * stride for row, stride in zip(rows, layout.strides, strict=True))
+        for column in range(len(shape) + 1)
+    )
+    return Layout(shape, tuple(strides), layout.offset + offset)

@@ -1,0 +1,149 @@
+"""Which values depend on a variable, and which of those the output depends on.
+
+Memory counts as a whole: a buffer, or all the buffers that one handle may stand for, has one
+*owner*. Straight-line code is followed in order, and a loop or a branch as a graph.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+
+from xdsl.dialects.builtin import IndexType, MemRefType
+from xdsl.ir import Operation, SSAValue
+from xdsl.utils.exceptions import VerifyException
+
+from tenfold.dialect.control_flow import block_of, incoming, is_flow
+from tenfold.dialect.kernel.accesses import LoadOp, StoreOp
+from tenfold.dialect.tensor.gradients import GradOp, SurrogateOp
+from tenfold.dialect.tensor.indexed import GatherOp, ScatterOp
+from tenfold.dialect.tensor.library import LibraryOp
+from tenfold.dialect.tensor.references import ReadOp, ViewOp, WriteOp, root_of
+from tenfold.dialect.tensor.values import BitcastOp
+from tenfold.dialect.types import dtype_of, kind_of
+from tenfold.lowering.autodiff import library_rules
+from tenfold.lowering.transforms.loop_carried import carried_by
+
+Read = ReadOp | GatherOp | LoadOp
+Store = WriteOp | ScatterOp | StoreOp
+# What flows in, and what that changes.
+Edge = tuple[list[Hashable], list[Hashable]]
+
+
+@dataclass(eq=False)
+class Family:
+    """Handles, and the buffers that they may stand for."""
+
+    roots: list[SSAValue] = field(default_factory=list)
+
+
+class Families:
+    def __init__(self, ops: Iterable[Operation]) -> None:
+        self._families: dict[SSAValue, Family] = {}
+        for op in (inner for outer in ops for inner in outer.walk() if is_flow(inner)):
+            for value in carried_by(op):
+                if isinstance(value.type, MemRefType):
+                    for source in incoming(value):
+                        self._join(self._family_of(root_of(source)), self._family_of(value))
+
+    def _family_of(self, root: SSAValue) -> Family:
+        return self._families.setdefault(root, Family([root]))
+
+    def _join(self, first: Family, second: Family) -> None:
+        if first is not second:
+            first.roots += second.roots
+            self._families.update(dict.fromkeys(second.roots, first))
+
+    def owner_of(self, value: SSAValue) -> Hashable:
+        root = root_of(value)
+        return self._families.get(root, root)
+
+
+def written_by(op: Operation) -> Sequence[SSAValue]:
+    if isinstance(op, LibraryOp):
+        return op.written
+    return op.operands[1:2] if isinstance(op, Store) else ()
+
+
+def is_float(value: SSAValue) -> bool:
+    return not isinstance(value.type, IndexType) and kind_of(dtype_of(value.type)) == "f"
+
+
+class Activity:
+    def __init__(self, request: GradOp, families: Families) -> None:
+        self._families = families
+        self.varied: set[Hashable] = set(request.variables)
+        """The owners that a variable reaches."""
+        self.ops: list[Operation] = []
+        """The ops of the request's block that it reaches."""
+        self._varied_in: dict[Operation, set[Hashable]] = {}
+        if (block := request.parent) is None or any(
+            block_of(variable) is not block for variable in request.variables
+        ):
+            raise VerifyException(f"the variables of {request.name} must be values of its block")
+        for op in block.ops:
+            if op is request:
+                break
+            self._follow(op)
+
+    def _follow(self, op: Operation) -> None:
+        edges = list(self._edges_in(op))
+        if not (known := {a for ins, outs in edges if outs for a in ins if a in self.varied}):
+            return
+        if op.regions:
+            known |= {a for _, outs in edges for a in outs if a in self.varied}
+            self._varied_in[op] = _closure(known, edges)
+            self.varied |= self._varied_in[op]
+        else:
+            self.varied.update(edges[0][1])
+        self.ops.append(op)
+
+    def _edges_in(self, op: Operation) -> Iterator[Edge]:
+        for inner in op.walk() if op.regions else (op,):
+            for ins, outs in self._steps(inner):
+                yield self._owners(ins), self._owners(outs)
+
+    def _owners(self, values: Iterable[SSAValue]) -> list[Hashable]:
+        return [self._families.owner_of(value) for value in values if is_float(value)]
+
+    @staticmethod
+    def _steps(op: Operation) -> Iterator[tuple[Sequence[SSAValue], Sequence[SSAValue]]]:
+        if op.regions and is_flow(op):
+            scalars = (value for value in carried_by(op) if not isinstance(value.type, MemRefType))
+            yield from ((incoming(value), [value]) for value in scalars)
+        elif op.regions:  # so that it is found, and refused
+            yield [value for inner in op.walk() for value in inner.operands], op.results
+        elif isinstance(op, LibraryOp):
+            yield op.operands, [out.buffer for out in library_rules.float_outputs(op)]
+        elif isinstance(op, SurrogateOp):
+            yield op.operands[1:], op.results
+        elif not isinstance(op, ViewOp | BitcastOp):
+            yield op.operands, written_by(op) or op.results
+
+    def within(self, op: Operation, reached: Iterable[Hashable]) -> set[Hashable]:
+        """The owners in and around a loop or a branch that lie on a way to one that is reached."""
+        backwards = [(outs, ins) for ins, outs in self._edges_in(op)]
+        return self._varied_in[op] & _closure(self._varied_in[op].intersection(reached), backwards)
+
+    def changes(self, op: Operation, owners: set[Hashable]) -> bool:
+        """Whether the op, or one inside it, gives or writes any of these."""
+        return any(not owners.isdisjoint(outs) for _, outs in self._edges_in(op))
+
+    def varied_ops(self) -> Iterator[Operation]:
+        """Inside loops and branches too."""
+        for op in self.ops:
+            yield from (inner for inner in op.walk() if self.changes(inner, self.varied))
+
+
+def _closure(start: set[Hashable], edges: Iterable[Edge]) -> set[Hashable]:
+    onward: dict[Hashable, list[Hashable]] = defaultdict(list)
+    for ins, outs in edges:
+        for owner in ins:
+            onward[owner] += outs
+    found, pending = set(start), list(start)
+    while pending:
+        new = set(onward.get(pending.pop(), ())) - found
+        found |= new
+        pending += new
+    return found

@@ -1,0 +1,234 @@
+"""The rules for gradients through `tenfold.library`. They make library calls in turn."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+from xdsl.dialects import scf
+from xdsl.ir import Block, Operation, Region
+
+from tenfold.dialect.builder import Cursor
+from tenfold.dialect.expr import Formula, Masked
+from tenfold.dialect.layout import Layout
+from tenfold.dialect.tensor.library import Array, LibraryOp
+from tenfold.dialect.tensor.library_functions import Arguments, Slot
+from tenfold.dialect.tensor.references import ReadOp, ViewOp, root_of
+from tenfold.dialect.tensor.reindexing import IotaOp
+from tenfold.dialect.types import Shape, kind_of
+from tenfold.errors import TraceError
+from tenfold.lowering.autodiff.tape import Tape
+
+
+class _Backwards:
+    """One call, as its rule sees it."""
+
+    def __init__(self, op: LibraryOp, tape: Tape, cursor: Cursor) -> None:
+        self._op, self._tape, self.cursor = op, tape, cursor
+        self.order = tape.request.order
+
+    def input(self, number: int) -> Formula:
+        return self._read(self._op.ins[number], self._op)
+
+    def output(self, number: int) -> Formula:
+        assert self._op.next_op is not None
+        return self._read(self._op.outs[number], self._op.next_op)
+
+    def _read(self, array: Array, before: Operation) -> Formula:
+        """At the call, since later writes may change the array."""
+        earlier = Cursor.before(before)
+        view = earlier.folded(ViewOp.of(array.buffer, array.layout))
+        return Formula(self.cursor, earlier.value(ReadOp.of(view)))
+
+    def call(self, name: str, *operands: Formula) -> Formula:
+        """A function whose result is like its last operand."""
+        return self.results(name, operands, [operands[-1].shape])[0]
+
+    def results(
+        self, name: str, operands: Sequence[Formula], shapes: Sequence[Shape]
+    ) -> list[Formula]:
+        model = operands[-1]
+        ins = [Array.of(o.stored(Layout.dense(o.shape)), Layout.dense(o.shape)) for o in operands]
+        layouts = list(map(Layout.dense, shapes))
+        buffers = [model.cursor.allocate(model.dtype, layout) for layout in layouts]
+        outs = list(map(Array.of, buffers, layouts))
+        arguments = Arguments(tuple(map(Slot, range(len(ins)))), {})
+        model.cursor.insert(LibraryOp.of(name, arguments, self._op.place.data, ins, outs))
+        return list(map(model.read, buffers))
+
+    def add(self, number: int, part: Callable[[], Formula | Masked]) -> None:
+        array = self._op.ins[number]
+        if self._tape.wants(root_of(array.buffer)):
+            self._tape.shadow(array.buffer).add(array.layout, part())
+
+
+def _index(cursor: Cursor, shape: Shape, axis: int) -> Formula:
+    return Formula(cursor, cursor.value(IotaOp.over(shape, len(shape) + axis)))
+
+
+def _matrix_axes(matrices: Formula) -> list[int]:
+    return [len(matrices.shape) - 2, len(matrices.shape) - 1]
+
+
+def _for_each(numbers: Formula, matrices: Formula) -> Formula:
+    """One number for each matrix, repeated over its elements."""
+    return numbers.repeated(matrices.shape, _matrix_axes(matrices))
+
+
+def _spread(g: Masked, axes: Sequence[int], shape: Shape) -> Formula | None:
+    """Where an input of this shape reaches the result, if the function mixes along these axes."""
+    return None if g.mask is None else g.mask.reduce("bitwise_or", axes).repeated(shape, axes)
+
+
+def _solve(call: _Backwards, g: Masked) -> None:
+    a, x = call.input(0), call.output(0)
+    solved = call.call("numpy.linalg.solve", a.transposed(), g.filled())
+    matrices, columns = (
+        _spread(g, _matrix_axes(a), a.shape),
+        _spread(g, _matrix_axes(a)[:1], x.shape),
+    )
+    call.add(
+        0,
+        lambda: (-(solved @ x.only_where(columns).filled().transposed())).only_where(
+            matrices, is_strict=True
+        ),
+    )
+    call.add(1, lambda: solved.only_where(columns, is_strict=True))
+
+
+def _inverse(call: _Backwards, g: Masked) -> None:
+    inverse = call.output(0).transposed()
+    mask = _spread(g, _matrix_axes(inverse), inverse.shape)
+    call.add(0, lambda: (-(inverse @ g.filled() @ inverse)).only_where(mask, is_strict=True))
+
+
+def _inverse_unless(call: _Backwards, a: Formula, is_singular: Formula) -> Formula:
+    """Transposed. The identity stands in for a singular matrix, at which NumPy would raise."""
+    row, column = (_index(a.cursor, a.shape, axis) for axis in (-2, -1))
+    regular = _for_each(is_singular, a).select((row == column).astype(a.dtype), a)
+    return call.call("numpy.linalg.inv", regular).transposed()
+
+
+def _log_determinant(call: _Backwards, g: Masked) -> None:
+    a, is_singular = call.input(0), call.output(0) == 0
+    inverse = _inverse_unless(call, a, is_singular)
+    scale = g.restrict(is_singular.select(np.nan, g.value)).map(lambda f: _for_each(f, a))
+    call.add(0, lambda: scale.restrict(inverse * scale.value))
+
+
+def _determinant(call: _Backwards, g: Masked) -> None:
+    """The cofactors: from the inverse if that is accurate enough, and else from the SVD."""
+    a, determinant = call.input(0), call.output(0)
+    if 0 in a.shape:
+        return
+    limits = np.finfo(a.dtype)
+    is_singular = ~(determinant.absolute() > limits.tiny)
+    inverse = _inverse_unless(call, a, is_singular)
+    size, reach = (m.absolute().reduce("maximum", _matrix_axes(a)) for m in (a, inverse))
+    # An inverse's errors cancel against the determinant's, but not in their derivatives.
+    worst = np.inf if call.order == 1 else limits.eps ** (-0.5 / (call.order - 1))
+    is_poor = (is_singular | ~(size * reach < worst)) & (size < np.inf)
+    regular = inverse * _for_each(determinant, a)
+    cofactors = regular.stored(Layout.dense(a.shape))
+
+    inner = Cursor(Block())
+    inner.location = call.cursor.location
+    matrices, others = Formula(inner, a.value), Formula(inner, regular.value)
+    chosen = _for_each(Formula(inner, is_poor.value), a)
+    chosen.select(_cofactors(call, chosen.select(matrices, 0)), others).write(cofactors)
+    inner.insert(scf.YieldOp())
+    is_needed = (
+        is_poor.reduce("bitwise_or", range(len(is_poor.shape))) if is_poor.shape else is_poor
+    )
+    regions = Region(inner.block), Region(Block([scf.YieldOp()]))
+    call.cursor.insert(scf.IfOp(is_needed.item().value, [], *regions))
+
+    scale = g.map(lambda formula: _for_each(formula, a))
+    call.add(0, lambda: scale.restrict(a.read(cofactors) * scale.value))
+
+
+def _cofactors(call: _Backwards, a: Formula) -> Formula:
+    """With no division. Their first derivatives are right too, and higher ones are NaN."""
+    fixed, shape, last = a.with_slope_of(0), a.shape, len(a.shape) - 1
+    u, s, vt = call.results("numpy.linalg.svd", [fixed], [shape, shape[:-1], shape])
+    (sign,) = call.results("numpy.linalg.det", [u @ vt], [shape[:-2]])
+    is_diagonal = _index(a.cursor, shape, -2) == _index(a.cursor, shape, -1)
+
+    def diagonal(terms: Formula, combiner: str) -> Formula:
+        return is_diagonal.select(terms.reduce(combiner, [last]).repeated(shape, [last]), 0)
+
+    # Those of `diag(s)` are the products of all values but one.
+    core = diagonal(is_diagonal.select(1, s.repeated(shape, [last - 1])), "multiply")
+    if call.order > 1:  # and their slopes are the products of all but two
+        cube = (*shape, shape[-1])
+        i, j, k = (_index(a.cursor, cube, axis) for axis in (-3, -2, -1))
+        factors = ((k == i) | (k == j)).select(1, s.repeated(cube, [last - 1, last]))
+        pairs = is_diagonal.select(0, factors.reduce("multiply", [last + 1]))
+        change = u.transposed() @ (a - fixed) @ vt.transposed()
+        of_values = is_diagonal.select(change, 0).reduce("add", [last]).repeated(shape, [last - 1])
+        linear = core + diagonal(pairs * of_values, "add") - pairs * change.transposed()
+        core = core.with_slope_of(linear if call.order == 2 else linear * change * np.nan)
+    return u @ core @ vt * _for_each(sign.sign(), a)
+
+
+def _cholesky(call: _Backwards, g: Masked) -> None:
+    """NumPy reads only the lower triangle, so the upper one has no gradient."""
+    factor = call.output(0)
+    row, column = (_index(call.cursor, factor.shape, axis) for axis in (-2, -1))
+
+    def lower(matrix: Formula) -> Formula:
+        return (row == column).select(matrix * 0.5, (row > column).select(matrix, 0))
+
+    inverse = call.call("numpy.linalg.inv", factor)
+    given = (row < column).select(0, g.filled())
+    half = inverse.transposed() @ lower(factor.transposed() @ given) @ inverse
+    part = lower(half + half.transposed()).only_where(~(row < column))
+    mask = _spread(g, _matrix_axes(factor), factor.shape)
+    call.add(0, lambda: part.only_where(mask, is_strict=True))
+
+
+# Each takes the cotangent of the last output.
+_RULES = {
+    "numpy.linalg.solve": _solve,
+    "numpy.linalg.inv": _inverse,
+    "numpy.linalg.det": _determinant,
+    "numpy.linalg.slogdet": _log_determinant,
+    "numpy.linalg.cholesky": _cholesky,
+}
+
+
+def float_outputs(op: LibraryOp) -> list[Array]:
+    return [array for array in op.outs if kind_of(array.dtype) in "fc"]
+
+
+def needs_static_extents(op: LibraryOp) -> bool:
+    return op.function.data in _RULES
+
+
+def _has_rule(op: LibraryOp) -> bool:
+    """Only on floats of one dtype and of static shapes, with no options and no broadcasting."""
+    arguments, (first, *others) = op.arguments, op.ins
+    return (
+        op.function.data in _RULES
+        and arguments == Arguments(tuple(map(Slot, range(len(op.ins)))), {})
+        and all(array.dtype == first.dtype and not array.is_complex for array in op.arrays)
+        and all(array.layout.is_rigid for array in op.arrays)
+        and all(len(array.shape) == len(first.shape) for array in others)
+        and all(array.layout.shape[:-2] == first.layout.shape[:-2] for array in others)
+    )
+
+
+def pull_back(op: LibraryOp, tape: Tape, cursor: Cursor) -> None:
+    reached = [array for array in float_outputs(op) if tape.has_reached(root_of(array.buffer))]
+    if not reached:
+        return
+    if not _has_rule(op):
+        raise TraceError(
+            f"{op.place.data}: a gradient cannot go through this call of `{op.function.data}`. "
+            "It goes through sort, and through solve, inv, det, slogdet and cholesky of "
+            "numpy.linalg on real matrices; make other calls outside, and pass their results in."
+        )
+    last = op.outs[-1]
+    if last in reached and (cotangent := tape.shadow(last.buffer).get(last.layout)) is not None:
+        g = cotangent.map(lambda formula: formula.broadcast(last.layout.shape))
+        _RULES[op.function.data](_Backwards(op, tape, cursor), g)

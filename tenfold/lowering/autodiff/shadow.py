@@ -1,0 +1,342 @@
+"""The cotangent of one tensor or one buffer, to which contributions are added through views.
+
+It stays a pure value, which fuses, for as long as each contribution covers all of it. Slices,
+windows and scatters go to a shadow reference: memory of the same layout that starts at zero. That
+holds the mask too, in the sign of its zeros (`Masked.packed`).
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+from xdsl.ir import SSAValue
+
+from tenfold.dialect.builder import Cursor
+from tenfold.dialect.expr import UNREACHED, Formula, Masked
+from tenfold.dialect.kernel.accesses import Address, LoadOp, StoreOp
+from tenfold.dialect.layout import Layout, reach_of
+from tenfold.dialect.sizes import Size
+from tenfold.dialect.tensor.references import root_of
+from tenfold.dialect.tensor.reindexing import IotaOp, rows_between
+from tenfold.dialect.tensor.values import ConvertOp
+from tenfold.dialect.types import BOOL, dtype_of
+
+# A window of up to this many elements is added one shifted slice at a time, and a larger one by
+# a scatter.
+MAX_UNROLLED_WINDOW = 64
+# So that many small writes take linear time.
+MAX_PENDING_CLEARS = 64
+# Up to this many elements, it is worked out while compiling which ones need no mask.
+MAX_COVERAGE = 1 << 24
+
+
+class _Coverage:
+    """The elements of a shadow's memory that are reached whatever the data is."""
+
+    def __init__(self, layout: Layout) -> None:
+        size = layout.span.stop if layout.is_static else 0
+        self._size = size if size <= MAX_COVERAGE else 0
+        self._flags: np.ndarray | bool = False
+
+    def _through(self, view: Layout) -> np.ndarray | None:
+        if not (view.is_static and view.size <= MAX_COVERAGE and view.span.stop <= self._size):
+            return None
+        if isinstance(self._flags, bool):
+            self._flags = np.full(self._size, self._flags)
+        return np.ndarray(view.shape, bool, self._flags, view.offset, view.strides)
+
+    def reset(self, is_reached: bool) -> None:
+        self._flags = is_reached
+
+    def mark(self, view: Layout, is_reached: bool) -> None:
+        if self._flags is is_reached:
+            return
+        if (flags := self._through(view)) is not None:
+            flags[...] = is_reached
+        elif not is_reached:
+            self._flags = False
+
+    def includes(self, view: Layout) -> bool:
+        if isinstance(self._flags, bool):
+            return self._flags
+        return (flags := self._through(view)) is not None and bool(flags.all())
+
+
+class Shadow:
+    """It stands for `_value` plus `_memory`, with zeros at `_cleared` whatever those two hold."""
+
+    def __init__(
+        self,
+        zero: Formula,
+        layout: Layout,
+        *,
+        by_element: bool = False,
+        home: SSAValue | None = None,
+        keeps_mask: bool = True,
+    ) -> None:
+        """`by_element` reaches single elements as scalars. `home` is what an outer one `lent`."""
+        self._zero, self._layout, self._by_element = zero, layout, by_element
+        self._is_dense, self._keeps_mask = _is_dense(layout), keeps_mask
+        self._value: Masked | None = None
+        self._memory = self._home = home
+        self._cleared: list[Layout] = []
+        self._coverage = _Coverage(layout)
+
+    def _is_whole(self, view: Layout) -> bool:
+        if not (view.is_static and self._layout.is_static):
+            return self._is_dense and view.size == self._layout.size and _is_dense(view)
+        return self._is_dense and view.span == self._layout.span and _fills_its_span(view)
+
+    def add(self, view: Layout, cotangent: Formula | Masked) -> None:
+        """To the value if the view covers it; else as the first contents of memory, or to them."""
+        if view.size == 0:
+            return
+        view, part = _without_broadcasts(view, cotangent.only_where(None))
+        part = replace(part, value=part.value.astype(self._zero.dtype))
+        if not self._keeps_mask:
+            part = Masked(part.filled())
+        if self._zero.dtype.itemsize == 2 and may_repeat_when_read(view):
+            wide = Shadow(self._zero.widened(), self._layout)  # so that the sums round once
+            wide.add(view, part)
+            if (total := wide.get(self._layout)) is not None:
+                self.add(self._layout, total)
+            return
+        if is_whole := self._is_whole(view):
+            view, part = _forwards(view, part)
+        # Before any clearing, across which a value and its mask would each need a temporary.
+        packed = self._packed(part) if self._cleared else None
+        self._settle(view)
+        if is_whole and (rows := rows_between(view, self._layout)) is not None:
+            if view != self._layout:
+                part = part.map(lambda formula: formula.reindexed(self._layout.shape, rows))
+            self._value = part if self._value is None else self._value + part
+            return
+        packed = packed or self._packed(part)
+        if is_whole and self._memory is None:
+            self._fill(view, packed)
+            self._coverage.reset(part.mask is None)
+            return
+        self._add_in_memory(view, packed)
+        if part.mask is None and self._keeps_mask:
+            self._coverage.mark(view, True)
+
+    def get(self, view: Layout) -> Masked | None:
+        """None if it is all zero."""
+        if view.size == 0 or any(view.same_elements(cleared) for cleared in self._cleared):
+            return None
+        self._settle(view)
+        total = self._value
+        if total is not None and view != self._layout:
+            if (rows := rows_between(self._layout, view)) is None:
+                self._flush()
+                return self._unpacked(view)
+            total = total.map(lambda formula: formula.reindexed(view.shape, rows))
+        if self._memory is None:
+            return total
+        if total is not None and total.mask is None:
+            return Masked(total.value + self._read(view))
+        return self._unpacked(view) if total is None else total + self._unpacked(view)
+
+    def _packed(self, part: Masked) -> Formula:
+        return part.packed() if self._keeps_mask else part.value
+
+    def _unpacked(self, view: Layout) -> Masked:
+        if not self._keeps_mask or self._coverage.includes(view):
+            return Masked(self._read(view))
+        # What a loop hands on always has a mask, which must not slow the products of each trip.
+        return self._read(view).unpacked(is_strict=self._home is None)
+
+    def clear(self, view: Layout) -> None:
+        """This takes effect only if the elements are used again, which they rarely are."""
+        if self._is_whole(view):
+            self._value, self._memory, self._cleared = None, None, []
+            self._coverage.reset(False)
+        elif (self._value is not None or self._memory is not None) and view not in self._cleared:
+            self._cleared.append(view)
+
+    def in_memory(self, view: Layout) -> SSAValue:
+        """A view of the shadow reference, once that holds everything, packed."""
+        return self._zero.view(self.lent(), view)
+
+    def lent(self) -> SSAValue:
+        """The memory, holding everything, for a loop or a branch to work on or to give back."""
+        self._flush()
+        self._coverage.reset(False)
+        return self._buffer()
+
+    def _flush(self) -> None:
+        if self._value is not None:
+            if self._value.mask is None:
+                self._coverage.reset(True)
+            total, self._value = self._packed(self._value), None
+            if self._memory is None:
+                self._fill(self._layout, total)
+            else:
+                self._write(self._layout, total + self._read(self._layout))
+        cleared, self._cleared = self._cleared, []
+        for layout in cleared:
+            self._write(layout, self._zero.like(UNREACHED))
+            self._coverage.mark(layout, False)
+
+    def _settle(self, view: Layout) -> None:
+        if len(self._cleared) > MAX_PENDING_CLEARS or any(map(view.may_intersect, self._cleared)):
+            self._flush()
+
+    @property
+    def _whole(self) -> Layout:
+        return self._layout if self._is_dense else Layout.dense((self._layout.span.stop,))
+
+    def _fill(self, view: Layout, contents: Formula) -> None:
+        """Give the memory its first contents, through a view that covers it."""
+        self._memory = self._home or root_of(
+            self._zero.cursor.allocate(self._zero.dtype, self._whole)
+        )
+        self._write(view, contents)
+
+    def _buffer(self) -> SSAValue:
+        if self._memory is None:
+            self._fill(self._whole, self._zero.like(UNREACHED) if self._keeps_mask else self._zero)
+        assert self._memory is not None
+        return self._memory
+
+    def _is_element(self, view: Layout) -> bool:
+        return not view.shape and (self._by_element or not view.is_static)
+
+    def _read(self, view: Layout) -> Formula:
+        if self._is_element(view):
+            return load(self._zero.cursor, self._buffer(), view.offset)
+        return self._zero.read(self._zero.view(self._buffer(), view))
+
+    def _write(self, view: Layout, value: Formula) -> None:
+        if self._is_element(view):
+            store(value.item(), self._buffer(), view.offset)
+        else:
+            value.write(self._zero.view(self._buffer(), view))
+
+    def _add_in_memory(self, view: Layout, part: Formula) -> None:
+        if (window := _window_axes(view)) is None:
+            flat = self._zero.view(self._buffer(), Layout.dense((self._whole.size,)))
+            part.scatter(flat, [positions(part.cursor, view).value], "add")
+            return
+        rank = len(view.shape)
+        kept = [axis for axis in range(rank) if axis not in window]
+        for index in np.ndindex(*(view.shape[axis] for axis in window)):
+            rows = np.eye(rank, rank + 1, dtype=int)[:, [*kept, rank]]
+            rows[list(window), -1] = index
+            shift = sum(n * view.strides[axis] for n, axis in zip(index, window, strict=True))
+            place = view.keeping(kept).moved(shift)
+            old, new = self._read(place), part.reindexed(place.shape, rows.tolist())
+            self._write(place, old + (new if old.is_tensor else new.item()))
+
+
+@dataclass(frozen=True)
+class Section:
+    """One buffer's slot in a shadow that several share."""
+
+    shadow: Shadow
+    start: Any
+
+    def add(self, view: Layout, cotangent: Formula | Masked) -> None:
+        self.shadow.add(view.moved(self.start), cotangent)
+
+    def get(self, view: Layout) -> Masked | None:
+        return self.shadow.get(view.moved(self.start))
+
+    def clear(self, view: Layout) -> None:
+        self.shadow.clear(view.moved(self.start))
+
+    def in_memory(self, view: Layout) -> SSAValue:
+        return self.shadow.in_memory(view.moved(self.start))
+
+
+def load(cursor: Cursor, buffer: SSAValue, offset: Any) -> Formula:
+    address = Address((), offset).settled(cursor.size)
+    return Formula(cursor, cursor.value(LoadOp.of(buffer, address)))
+
+
+def store(scalar: Formula, buffer: SSAValue, offset: Any) -> None:
+    address = Address((), offset).settled(scalar.cursor.size)
+    scalar.cursor.insert(StoreOp.of(scalar.value, buffer, address))
+
+
+def positions(cursor: Cursor, layout: Layout) -> Formula:
+    """Where in its buffer each element of the layout lies."""
+    total = Formula.of_size(cursor, layout.offset).broadcast(layout.shape)
+    for axis, stride in enumerate(layout.strides):
+        total = total + Formula(cursor, cursor.value(IotaOp.over(layout.shape, axis))) * stride
+    return total
+
+
+def _fills_its_span(layout: Layout) -> bool:
+    return layout.size == len(layout.span) and not layout.may_repeat_elements()
+
+
+def _is_dense(layout: Layout) -> bool:
+    if not layout.is_static:
+        orders = (None, layout.order)
+        return any(Layout.dense(layout.shape, order).same_elements(layout) for order in orders)
+    return layout.offset == 0 and _fills_its_span(layout)
+
+
+def _without_broadcasts(view: Layout, part: Masked) -> tuple[Layout, Masked]:
+    """Sum along the axes that repeat one element."""
+    repeating = [a for a, s in enumerate(view.strides) if s == 0 and view.shape[a] != 1]
+    if not repeating:
+        return view, part
+    total = part.filled().widened().broadcast(view.shape).reduce("add", repeating)
+    mask = part.mask
+    if mask is not None and mask.is_tensor:
+        mask = mask.reduce("bitwise_or", repeating)
+    kept = [axis for axis in range(len(view.shape)) if axis not in repeating]
+    return view.keeping(kept), Masked(total, mask, part.is_strict)
+
+
+def _forwards(view: Layout, part: Masked) -> tuple[Layout, Masked]:
+    """The same contribution, through a view with no negative stride."""
+    if not view.is_static:
+        return view, part
+    for axis, stride in enumerate(view.canonical.strides):
+        if stride < 0:
+            part = part.map(partial(Formula.flipped, axis=axis))
+    return Layout(view.shape, tuple(map(abs, view.strides)), view.span.start), part
+
+
+def may_repeat_when_read(view: Layout) -> bool:
+    """Unlike a view that is written, one that is read may be broadcast or a window at run time."""
+    if view.is_rigid:
+        return view.may_repeat_elements()
+    strides: tuple[Any, ...] = view.canonical.strides
+    symbols = (symbol for s in strides if isinstance(s, Size) for symbol in s.symbols)
+    if any(map(_is_a_truth, symbols)) or view.may_repeat_elements():
+        return True
+    # A run-time extent is taken to be short enough for the next axis, if that leaves it room.
+    shape = tuple(2 if isinstance(extent, Size) else extent for extent in view.shape)
+    return Layout(shape, tuple(map(reach_of, strides))).may_repeat_elements()
+
+
+def _is_a_truth(symbol: SSAValue) -> bool:
+    """An axis that may be broadcast has such a factor in its stride."""
+    return isinstance(symbol.owner, ConvertOp) and dtype_of(symbol.owner.input.type) == BOOL
+
+
+def _window_axes(view: Layout) -> tuple[int, ...] | None:
+    """Few and short axes without which the view has no element twice, if there are any."""
+    if not may_repeat_when_read(view):
+        return ()
+    if not view.is_rigid:
+        return None
+    axes = [axis for axis, extent in enumerate(view.shape) if extent > 1]
+
+    def size(window: tuple[int, ...]) -> int:
+        return math.prod(view.shape[axis] for axis in window)
+
+    choices = (window for count in (1, 2, 3) for window in itertools.combinations(axes, count))
+    for window in (*sorted(choices, key=size), tuple(axes)):
+        if not view.keeping([axis for axis in axes if axis not in window]).may_repeat_elements():
+            break
+    return window if size(window) <= MAX_UNROLLED_WINDOW else None

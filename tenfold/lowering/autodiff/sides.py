@@ -1,0 +1,308 @@
+"""Gives a formula whose kinks cancel the derivatives that it has on both sides of them.
+
+    y = sign(x) * abs(x)
+
+is copied twice, with each switch set as just above and just below its tie: `1 * x` and `-1 * -x`.
+Where the copies agree with `y` in value, and with each other in slope, a surrogate sends gradients
+through their mean. At a true kink they disagree, and each op's own convention stays.
+"""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Container, Hashable
+from dataclasses import dataclass
+from functools import reduce
+
+import numpy as np
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import Operation, SSAValue
+
+from tenfold.dialect.builder import Cursor
+from tenfold.dialect.elementwise import ElementwiseOp
+from tenfold.dialect.expr import Formula
+from tenfold.dialect.layout import Layout
+from tenfold.dialect.module import overlaps_of
+from tenfold.dialect.tensor.gradients import GradOp
+from tenfold.dialect.tensor.reductions import ReduceOp
+from tenfold.dialect.tensor.values import BroadcastOp, ItemOp
+from tenfold.lowering.autodiff.activity import Activity, Families
+from tenfold.lowering.autodiff.rereads import rereads
+from tenfold.lowering.autodiff.shadow import positions
+from tenfold.lowering.autodiff.switches import (
+    EXTREMES,
+    KEEP_ZERO,
+    ORDERINGS,
+    Piecewise,
+    inputs_of,
+    name_of,
+    number_in,
+    piecewise_in,
+)
+
+# The sides agree if they differ by no more than this many roundings of their terms.
+ROUNDINGS = 16
+# A slope that has a sign, but is less than any rounding.
+_SLIGHT = 1e-20
+
+
+def join_sides(function: FuncOp, requests: dict[GradOp, int]) -> None:
+    """Before any of the requests, which come with their orders, adds the switches of its rules."""
+    orders: dict[Operation, int] = {}
+    varied: set[Hashable] = set()
+    families = Families(function.body.ops)
+    overlapping = set(map(families.owner_of, overlaps_of(function)))
+
+    def memory_of(reference: SSAValue) -> Hashable:
+        return None if (owner := families.owner_of(reference)) in overlapping else owner
+
+    for request, order in requests.items():
+        activity = Activity(request, families)
+        varied |= activity.varied
+        for op in activity.varied_ops():
+            orders[op] = max(order, orders.get(op, 0))
+    for block in dict.fromkeys(op.parent for op in orders):
+        assert block is not None
+        # In-place updates must not hide a formula. Other ops go on reading memory.
+        forwarded = [
+            (use.operation, use.index, read, value)
+            for read, value in rereads(block, memory_of)
+            for use in read.uses
+        ]
+        for op, index, _, value in forwarded:
+            op.operands[index] = value
+        formulas = piecewise_in(block, orders, varied)
+        inside = {op for piecewise in formulas for op in piecewise.ops}
+        for op, index, read, _ in forwarded:
+            if op not in inside:
+                op.operands[index] = read
+        for piecewise in reversed(formulas):  # each replaces values that later ones start from
+            _join(piecewise, orders, varied)
+
+
+def _after(op: Operation) -> Cursor:
+    assert op.parent is not None
+    cursor = Cursor(op.parent, op.next_op)
+    cursor.location = op.location
+    return cursor
+
+
+@dataclass(frozen=True)
+class _Tangent:
+    """A derivative along one direction, and the sum of the sizes of its terms."""
+
+    slope: Formula
+    size: Formula
+
+    def __add__(self, other: _Tangent) -> _Tangent:
+        return _Tangent(self.slope + other.slope, self.size + other.size)
+
+    def where(self, condition: Formula, other: _Tangent) -> _Tangent:
+        slope = condition.select(self.slope, other.slope)
+        return _Tangent(slope, condition.select(self.size, other.size))
+
+
+def _join(piecewise: Piecewise, orders: dict[Operation, int], varied: set[Hashable]) -> None:
+    uses = {op: list(op.results[0].uses) for op in piecewise.joins}
+    tie, joined = piecewise.tie, {}
+    up, middle, down = _Side(1, piecewise, varied), _Copy(tie), _Side(-1, piecewise, varied)
+    for op in piecewise.ops:
+        cursor, (result,) = _after(op), op.results
+        middle.repeat(op, cursor)
+        up.follow(op, cursor)
+        down.follow(op, cursor)
+        if op not in uses or (agrees := _agree(result, middle.value(result), up, down)) is None:
+            continue
+        y = Formula(cursor, result)
+        if tie is not None:
+            is_tied = Formula(cursor, tie[0]) == tie[1]
+            agrees &= is_tied if y.is_tensor else is_tied.item()
+        smooth = up.value(result)
+        if orders[op] > 1:  # their curvatures may still differ
+            smooth = (smooth + down.value(result)) * 0.5
+        joined[op] = y.with_slope_of(agrees.select(smooth, y)).value
+    for op, value in joined.items():
+        varied.add(value)
+        for use in uses[op]:
+            use.operation.operands[use.index] = value
+
+
+def _agree(result: SSAValue, y: Formula, up: _Side, down: _Side) -> Formula | None:
+    """Where both sides have the value `y`, and the same slope. None if it has no slope."""
+    rise, fall = up.tangent(result), down.tangent(result)
+    if rise is None or fall is None:
+        return None
+    error, bend = ROUNDINGS * float(np.finfo(y.widened().dtype).eps), rise + fall
+    agrees = bend.slope.absolute().less_equal(bend.size * error) & (bend.size < np.inf)
+    for side in (up, down):
+        agrees &= (side.value(result) - y).absolute().less_equal(y.absolute() * error)
+    return agrees
+
+
+class _Copy:
+    """A formula with a number in place of the value that ties, so that most work is done once."""
+
+    def __init__(self, tie: tuple[SSAValue, float] | None) -> None:
+        self._tie, self._values = tie, dict[SSAValue, SSAValue]()
+
+    def value(self, value: SSAValue) -> Formula:
+        return Formula(self._cursor, self._values.get(value, value))
+
+    def repeat(self, op: Operation, cursor: Cursor) -> None:
+        self._cursor = cursor
+        if isinstance(op, ReduceOp):
+            return
+        if self._tie is not None and self._tie[0] in op.operands:
+            (tied, number), self._tie = self._tie, None
+            x = self.value(tied)
+            constant = x.like(number).broadcast(x.shape) if x.is_tensor else x.like(number)
+            self._values[tied] = constant.with_slope_of(x).value
+        if any(operand in self._values for operand in op.operands):
+            operands = {operand: self._values.get(operand, operand) for operand in op.operands}
+            self._values[op.results[0]] = cursor.value(op.clone(operands))
+
+
+class _Side(_Copy):
+    """A formula as it is a vanishing step away, with tangents along that step."""
+
+    def __init__(self, direction: int, piecewise: Piecewise, varied: Container[Hashable]) -> None:
+        super().__init__(piecewise.tie)
+        self._switching = {switch.op for switch in piecewise.switches}
+        self._gaps, self._squares = piecewise.gaps, piecewise.squares
+        self._direction, self._varied, self._seeds = direction, varied, 0
+        self._tangents: dict[SSAValue, tuple[SSAValue, SSAValue] | None] = {}
+        self._held: dict[SSAValue, SSAValue] = {}
+
+    def tangent(self, value: SSAValue) -> _Tangent | None:
+        if value not in self._tangents and value in self._varied:
+            self._keep(value, self._opened(value, self._seed(value)))
+        parts = self._tangents.get(value)
+        return parts and _Tangent(*(Formula(self._cursor, part) for part in parts))
+
+    def _seed(self, value: SSAValue) -> _Tangent:
+        """Each input moves at a speed of its own, so that ties between them open too."""
+        speed, self._seeds = 2 + math.cos(self._seeds), self._seeds + 1
+        model = self.value(value).widened()
+        return _Tangent(model.like(self._direction * speed), model.like(speed))
+
+    def _opened(self, value: SSAValue, tangent: _Tangent) -> _Tangent:
+        """A gap that the step would leave at 0 moves as an input does. A square only rises."""
+        x = self.value(value).widened()
+        if value in self._squares:
+            is_stuck, other = x == 0, _Tangent(x.like(_SLIGHT), x.like(1))
+        elif value in self._gaps:
+            is_moving = (tangent.slope != 0) & (tangent.size < np.inf)
+            is_stuck, other = (x == 0) & ~is_moving, self._seed(value)
+            if (held := self._held.get(value)) is not None:
+                is_stuck &= ~Formula(self._cursor, held)
+        else:
+            return tangent
+        return other.where(is_stuck, tangent)
+
+    def _keep(self, value: SSAValue, tangent: _Tangent | None) -> None:
+        self._tangents[value] = (tangent.slope.value, tangent.size.value) if tangent else None
+
+    def follow(self, op: Operation, cursor: Cursor) -> None:
+        self.repeat(op, cursor)
+        if (held := self._held_at_zero(op)) is not None:
+            self._held[op.results[0]] = held.value
+        if isinstance(op, ReduceOp):
+            self._follow_extreme(op)
+        elif op in self._switching:
+            self._follow_switch(op)
+        elif (result := op.results[0]) in self._varied:
+            tangent = self._push_forward(op)
+            self._keep(result, tangent and self._opened(result, tangent))
+
+    def _held_at_zero(self, op: Operation) -> Formula | None:
+        """Where no step can open it, since a factor that does not vary is 0. None for nowhere."""
+        name, inputs = name_of(op), inputs_of(op)
+        if name == "multiply":
+            masks = [mask for mask in map(self._stays_zero, inputs) if mask is not None]
+            return reduce(operator.or_, masks) if masks else None
+        if isinstance(op, ReduceOp) or self._held.keys().isdisjoint(inputs):
+            return None
+        if name in ("add", "subtract", *EXTREMES):
+            a, b = map(self._stays_zero, inputs)
+            return a and b and a & b
+        mask = self._stays_zero(inputs[0]) if name is None or name in KEEP_ZERO else None
+        return mask and _like(mask, op, self.value(op.results[0]) == 0)
+
+    def _stays_zero(self, value: SSAValue) -> Formula | None:
+        if value in self._held:
+            return Formula(self._cursor, self._held[value])
+        return None if value in self._varied or number_in(value) else self.value(value) == 0
+
+    def _push_forward(self, op: Operation) -> _Tangent | None:
+        y = self.value(op.results[0]).widened()
+        if not isinstance(op, ElementwiseOp):
+            tangent = self.tangent(inputs_of(op)[-1])
+            return tangent and _Tangent(*(_like(p, op, y) for p in (tangent.slope, tangent.size)))
+        rule, inputs = op.PRIMITIVE.rule, [self.value(value).widened() for value in op.operands]
+        assert rule is not None
+        terms = []
+        for number, operand in enumerate(op.operands):
+            if (tangent := self.tangent(operand)) is None:
+                continue
+            # An elementwise rule is its own transpose.
+            parts = [rule(g, *inputs, y) for g in (tangent.slope, tangent.size)]
+            slope, size = (part[number] if len(inputs) > 1 else part for part in parts)
+            if slope is not None:
+                slope, size = (part.only_where(None).filled() for part in (slope, size))
+                terms.append(_Tangent(slope, size.absolute()))
+        return reduce(operator.add, terms) if terms else None
+
+    def _moving(self, value: SSAValue) -> _Tangent:
+        zero = self.value(value).widened().like(0)
+        return self.tangent(value) or _Tangent(zero, zero)
+
+    def _follow_switch(self, op: Operation) -> None:
+        name, y = name_of(op), self.value(op.results[0])
+        (a, *others), (da, *tangents) = map(self.value, op.operands), map(self._moving, op.operands)
+        if name in ORDERINGS or name in EXTREMES:
+            (b,), (db,) = others, tangents
+            opens = (a == b) & (da.slope != db.slope)
+            if name in ORDERINGS:
+                y = opens.select(getattr(da.slope, name)(db.slope), y)
+                self._values[op.results[0]] = y.value
+                return
+            beats = operator.gt if name == "maximum" else operator.lt
+            wins = opens.select(beats(da.slope, db.slope), beats(a, b))
+            smooth = ((a == b) & ~opens).select(y, wins.select(a, b))
+            tangent = da.where(wins, db)
+        else:
+            sign = _sign_beside(a, da)
+            if others:
+                target = _sign_beside(others[0], tangents[0])
+                y, sign = y.copysign(target), sign * target
+            smooth = ((a == 0) & (da.slope == 0)).select(y, a * sign)
+            tangent = _Tangent(da.slope * sign.widened(), da.size)
+        self._values[op.results[0]] = y.with_slope_of(smooth).value
+        self._keep(op.results[0], tangent)
+
+    def _follow_extreme(self, op: ReduceOp) -> None:
+        """Of two elements that tie, each is the larger on one side."""
+        x, y = Formula(self._cursor, op.input), Formula(self._cursor, op.result)
+        axes, outwards = op.axes.get_values(), 1 if op.combiner.data == "maximum" else -1
+        wins = x == y.repeated(x.shape, axes)
+        place = positions(self._cursor, Layout.dense(x.shape)) * (self._direction * outwards)
+        best = wins.select(place, np.iinfo(place.dtype).min).reduce("maximum", axes)
+        winner = (place == best.repeated(x.shape, axes)).select(x, 0).reduce("add", axes)
+        count = wins.astype(place.dtype).reduce("add", axes)
+        is_pair = count == 2
+        self._values[op.result] = y.with_slope_of(is_pair.select(winner, y)).value
+        # With more ties, the sides are not known, and must not seem to agree.
+        size = (count > 2).select(np.nan, is_pair.astype(y.widened().dtype))
+        self._keep(op.result, _Tangent(size * outwards, size))
+
+
+def _sign_beside(x: Formula, tangent: _Tangent) -> Formula:
+    return ((x == 0) & (tangent.slope != 0)).select(tangent.slope.sign().astype(x.dtype), x.sign())
+
+
+def _like(part: Formula, op: Operation, y: Formula) -> Formula:
+    """Part of a tangent, through an op that only copies."""
+    if isinstance(op, BroadcastOp) and part.is_tensor:
+        return part.broadcast(y.shape)
+    return part.item() if isinstance(op, ItemOp) else part.astype(y.dtype)

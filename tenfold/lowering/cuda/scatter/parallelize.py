@@ -1,0 +1,197 @@
+"""Apply a scatter's updates all at once, in such a way that their order cannot show."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import SSAValue
+
+from tenfold.dialect.builder import Cursor, erase
+from tenfold.dialect.control_flow import host_ops
+from tenfold.dialect.expr import Formula
+from tenfold.dialect.kernel.accesses import Address, ClampOp, LoadOp, StoreOp
+from tenfold.dialect.kernel.atomic import AtomicOp, combines_atomically
+from tenfold.dialect.kernel.kernels import KernelOp
+from tenfold.dialect.sizes import Size
+from tenfold.dialect.tensor.reductions import identity_of
+from tenfold.dialect.tensor.values import ConvertOp
+from tenfold.dialect.types import INT64, dtype_of, kind_of
+from tenfold.lowering.analysis.aliasing import Aliasing
+from tenfold.lowering.analysis.kernel_facts import numbering
+from tenfold.lowering.analysis.listings import listings_in
+from tenfold.lowering.cuda.mark_serial import MAX_SERIAL_POINTS
+from tenfold.lowering.cuda.scatter.fixed_point import add_in_fixed_point
+from tenfold.lowering.cuda.scatter.pairs import compare_pairs, is_cheap
+from tenfold.lowering.cuda.scatter.steps import Place, Scatter, Step, count_of
+from tenfold.lowering.function_pass import FunctionPass
+from tenfold.lowering.fusion.order_axes import OrderAxesPass
+
+# While a thread waits for one update, the whole GPU could clear and read this many slots.
+SLOTS_PER_TRIP = 1 << 14
+# From here on, it is cheaper to visit only the targets that have updates.
+SPARSE_TARGETS_PER_TRIP = 4
+
+_INT32, _FLOAT32 = np.dtype(np.int32), np.dtype(np.float32)
+
+
+@dataclass(frozen=True)
+class ScattersPass(FunctionPass):
+    """Replace sequential scatters with parallel kernels that use `tenfold.atomic`.
+
+    Products of floats stay in order, and so do sums of 16-bit floats, where NumPy's order decides
+    when they stop growing. So does a scatter that is too short to pay for its steps. Up to
+    `most_pairs` pairs of updates are compared directly, in one kernel.
+    """
+
+    name = "tenfold-cuda-scatters"
+
+    most_pairs: int = 1 << 22
+
+    def rewrite(self, function: FuncOp) -> None:
+        for _, listing in listings_in(function):
+            _store_only_true_places(listing)
+        aliasing, has_changed = Aliasing(function), False
+        for op in host_ops(function):
+            scatter = Scatter.find(op, aliasing) if isinstance(op, KernelOp) else None
+            if scatter is not None and _replace(scatter, self.most_pairs):
+                erase(op)
+                has_changed = True
+        if has_changed:
+            OrderAxesPass().rewrite(function)
+
+
+def _store_only_true_places(listing: KernelOp) -> None:
+    """Every other store is overwritten, except the last element's."""
+    position, *_, one, _, _, store = listing.body.block.ops
+    assert isinstance(store, StoreOp)
+    last = Formula.of_size(Cursor.before(listing), Size.of(listing.extents[0]) - 1)
+    cursor = Cursor.before(store)
+    is_kept = Formula(cursor, one.operands[0]) | (Formula(cursor, position.results[0]) == last)
+    cursor.insert(AtomicOp.of(None, store.value, store.buffer, store.address, is_kept.value))
+    erase(store)
+    listing.sequential = None
+
+
+def _replace(scatter: Scatter, most_pairs: int) -> bool:
+    combiner, dtype = scatter.combiner, scatter.dtype
+    if combiner is not None and combines_atomically(combiner, dtype):
+        step = scatter.each_update()
+        step.atomic(combiner, step.copy(scatter.term), scatter.target)
+        return True
+    is_float = kind_of(dtype) == "f"
+    if is_float and (combiner == "multiply" or (combiner == "add" and dtype.itemsize < 4)):
+        return False
+    if scatter.trips <= MAX_SERIAL_POINTS:
+        return False
+    updates = count_of(scatter.update_axes)
+    if isinstance(updates, int) and updates * scatter.trips <= most_pairs and is_cheap(scatter):
+        compare_pairs(scatter)
+        return True
+
+    # In an assignment, the same update wins all along the free axes.
+    chosen = [index for index in scatter.indices if index not in scatter.free_axes]
+    slots = count_of(chosen if combiner is None else scatter.indices)
+    most_slots = scatter.trips * SLOTS_PER_TRIP
+    if combiner == "multiply" or (isinstance(slots, int) and slots > most_slots):
+        return False
+    if combiner is None:
+        _assign(scatter, chosen)
+        return True
+    is_float_sum = is_float and combiner == "add"
+    combine = add_in_fixed_point if is_float_sum else partial(_combine_as_words, combiner=combiner)
+    if isinstance(updates, int) and isinstance(slots, int) and _is_sparse(scatter, chosen):
+        _combine_in_a_copy(scatter, chosen, combine)
+    else:
+        combine(scatter)
+    return True
+
+
+def _is_sparse(scatter: Scatter, indices: list[SSAValue]) -> bool:
+    """Targets that are only counted at run time may be any number."""
+    targets = count_of(indices)
+    return not isinstance(targets, int) or targets >= SPARSE_TARGETS_PER_TRIP * scatter.trips
+
+
+def _last_updates(scatter: Scatter, indices: list[SSAValue]) -> Place:
+    """For each target that has updates, the number of the last one."""
+    axes, dtype = scatter.ordered.axes, _INT32 if scatter.most_trips <= 2**31 else INT64
+    last = scatter.slots(dtype, indices, "last")
+    if _is_sparse(scatter, indices):
+        step = scatter.step(axes)
+        step.atomic(None, step.cursor.constant(dtype.type(0)), last)
+    else:
+        scatter.step(indices).clear(last)
+
+    step = scatter.step(axes)
+    step.atomic("maximum", step.convert(step.position(numbering(axes)), dtype), last)
+    return last
+
+
+def _combine_in_a_copy(
+    scatter: Scatter, indices: list[SSAValue], combine: Callable[[Scatter], None]
+) -> None:
+    """Each update copies its target, and all those of one target then combine in the last's copy.
+
+    So slots are needed only for as many targets as there are updates.
+    """
+    last, axes = _last_updates(scatter, indices), scatter.ordered.axes
+    copies = scatter.slots(scatter.dtype, scatter.update_axes, "copies")
+    step = scatter.each_update()
+    step.store(step.load(scatter.target), copies)
+
+    # The steps copy this index from the scatter's body, as they do the original ones.
+    body = Cursor(scatter.ordered.body.block)
+    number = body.folded(ConvertOp.of(body.value(LoadOp.of(*last)), INT64))
+    index = body.value(ClampOp.of(number, scatter.trips))
+    free = (term for term in copies.address.terms if term[1] not in axes)
+    shared = Place(copies.buffer, Address(((copies.address.stride_of(axes[-1]), index), *free)))
+    combine(replace(scatter, target=shared))
+
+    step = scatter.each_update()
+    step.atomic(None, step.load(shared), scatter.target)
+
+
+def _assign(scatter: Scatter, indices: list[SSAValue]) -> None:
+    """Only the last update of each target stores."""
+    last, step = _last_updates(scatter, indices), scatter.each_update()
+    own, winner = step.position(numbering(scatter.ordered.axes)), step.load(last)
+    is_last = step.compute("equal", own, step.convert(winner, INT64))
+    step.atomic(None, step.copy(scatter.term), scatter.target, is_last)
+
+
+def _combine_as_words(scatter: Scatter, combiner: str) -> None:
+    """Atomics take only wide integers. Narrow ones fit in those, and floats can sort as them."""
+    dtype, is_float = scatter.dtype, kind_of(scatter.dtype) == "f"
+
+    def encoded(step: Step, value: SSAValue) -> SSAValue:
+        if not is_float:
+            return step.convert(value, _INT32)
+        value = step.convert(value, dtype if dtype.itemsize == 8 else _FLOAT32)
+        # A NaN sorts beyond the infinity of its sign, so it gets the sign that wins.
+        winning = step.compute("copysign", value, 1 if combiner == "maximum" else -1)
+        value = step.compute("select", step.compute("equal", value, value), value, winning)
+        return _flip_negatives(step, step.bitcast(value, "i"))
+
+    words = scatter.slots(INT64 if dtype.itemsize == 8 else _INT32, scatter.indices, "words")
+    step = scatter.each_target()
+    step.store(encoded(step, step.cursor.constant(identity_of(combiner, dtype))), words)
+
+    step = scatter.each_update()
+    step.atomic(combiner, encoded(step, step.copy(scatter.term)), words)
+
+    step = scatter.each_target()
+    word = step.load(words)
+    total = step.convert(
+        step.bitcast(_flip_negatives(step, word), "f") if is_float else word, dtype
+    )
+    step.store(step.compute(combiner, step.load(scatter.target), total), scatter.target)
+
+
+def _flip_negatives(step: Step, bits: SSAValue) -> SSAValue:
+    """Turns a float's bits into an integer that sorts as the float does, and back again."""
+    flipped = step.compute("bitwise_xor", bits, np.iinfo(dtype_of(bits.type)).max)
+    return step.compute("select", step.compute("less", bits, 0), flipped, bits)

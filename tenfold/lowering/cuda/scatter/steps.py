@@ -1,0 +1,231 @@
+"""Recognises a scatter among the kernels, and builds the parallel kernels that replace it.
+
+A scatter applies *updates* to the *targets* that its address can reach. Each new kernel, or
+step, runs over the one or the other. Between steps, values wait in *slots*, one for each target.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from xdsl.ir import Operation, SSAValue
+
+from tenfold.dialect.builder import Cursor
+from tenfold.dialect.elementwise import ELEMENTWISE_OPS, ElementwiseOp
+from tenfold.dialect.kernel.accesses import Address, ClampOp, LoadOp, PositionOp, StoreOp, extent_of
+from tenfold.dialect.kernel.atomic import AtomicOp
+from tenfold.dialect.kernel.kernels import KernelOp, RunningOp
+from tenfold.dialect.layout import Index, Layout
+from tenfold.dialect.sizes import Size, SizeOp
+from tenfold.dialect.tensor.reductions import COMBINERS
+from tenfold.dialect.tensor.references import AllocOp, CheckOp, root_of
+from tenfold.dialect.tensor.values import BitcastOp, ConvertOp
+from tenfold.dialect.types import dtype_of
+from tenfold.lowering.analysis.aliasing import Aliasing
+from tenfold.lowering.analysis.kernel_facts import points_of, step_along
+from tenfold.lowering.transforms.loops import dependents
+
+# A number of updates that is only known at run time is below this: no GPU has room for as many.
+MOST_UPDATES = (1 << 40) - 1
+
+
+class Place(NamedTuple):
+    """An element in memory. The address is in terms of the original kernel's indices."""
+
+    buffer: SSAValue
+    address: Address
+
+
+def sizes_of(indices: Sequence[SSAValue]) -> list[Index]:
+    """Their extents, static or not."""
+    return [n for n in map(extent_of, indices) if n is not None]
+
+
+def count_of(indices: Sequence[SSAValue]) -> int | Size:
+    """The combinations of their values."""
+    return math.prod(map(Size.of, sizes_of(indices)))
+
+
+def _is_size(index: Index) -> bool:
+    return isinstance(index, int) or isinstance(index.owner, SizeOp)
+
+
+@dataclass(frozen=True)
+class Scatter:
+    """A sequential kernel with one store, perhaps inside a kernel over its free axes."""
+
+    outermost: KernelOp
+    ordered: KernelOp
+    target: Place
+    combiner: str | None
+    term: SSAValue
+    """What an update stores, or combines with its target."""
+
+    @staticmethod
+    def find(kernel: KernelOp, aliasing: Aliasing) -> Scatter | None:
+        body = list(kernel.body.block.ops)
+        ordered = body[0] if len(body) == 1 and not kernel.sequential else kernel
+        ops = list(kernel.walk())
+        effects = [op for op in ops if isinstance(op, StoreOp | AtomicOp | CheckOp | RunningOp)]
+        if not (isinstance(ordered, KernelOp) and ordered.sequential and len(effects) == 1):
+            return None
+        if not isinstance(store := effects[0], StoreOp) or store is not ordered.body.block.last_op:
+            return None
+        target, combiner, term = Place(store.buffer, store.address), None, store.value
+        loads = [op for op in ops if isinstance(op, LoadOp) and _may_meet(op, store, aliasing)]
+        if len(loads) == 1 and (loads[0].buffer, loads[0].address) == target:
+            old, update = loads[0].result, term.owner
+            if not (isinstance(update, ElementwiseOp) and update.PRIMITIVE.name in COMBINERS):
+                return None
+            if update.operands[0] is not old or not old.has_one_use():
+                return None
+            combiner, term = update.PRIMITIVE.name, update.operands[1]
+        elif loads:
+            return None
+        scatter = Scatter(kernel, ordered, target, combiner, term)
+        return scatter if scatter._is_plain() else None
+
+    def _is_plain(self) -> bool:
+        """Whether two updates meet only where all their indices are equal.
+
+        Any size may be a run-time value, except where the updates have several axes.
+        """
+        terms = [term for term in self.target.address.terms if not self._is_offset(term[1])]
+        numbers = [*(extent_of(index) for _, index in terms), *(stride for stride, _ in terms)]
+        sizes = [Size.of(n) for n in numbers if n is not None and _is_size(n)]
+        body = list(self.ordered.body.block.ops)
+        from_data = {index for index in self.indices if isinstance(index.owner, ClampOp)}
+        return (
+            (len(self.ordered.axes) == 1 or not self.ordered.operands)
+            and all(map(_is_size, (*self.outermost.operands, *self.ordered.operands)))
+            and len(sizes) == len(numbers)
+            and not Layout.from_numbers([*sizes, 0]).may_repeat_elements()
+            and all(from_data.isdisjoint(dependents(body, axis)) for axis in self.free_axes)
+        )
+
+    def _is_offset(self, index: SSAValue) -> bool:
+        return extent_of(index) is None and not self.outermost.is_ancestor(index.owner)
+
+    @property
+    def is_static(self) -> bool:
+        return not self.ordered.operands
+
+    @property
+    def dtype(self) -> np.dtype:
+        return dtype_of(self.term.type)
+
+    @property
+    def free_axes(self) -> Sequence[SSAValue]:
+        return () if self.outermost is self.ordered else self.outermost.axes
+
+    @property
+    def trips(self) -> int:
+        """How many updates may reach one target; a guess, unless it is static."""
+        return points_of(self.ordered)
+
+    @property
+    def most_trips(self) -> int:
+        return self.trips if self.is_static else MOST_UPDATES
+
+    @property
+    def indices(self) -> list[SSAValue]:
+        """Those that name a target, in memory order."""
+        address = self.target.address
+        indices = (index for _, index in address.terms if not self._is_offset(index))
+        return sorted(indices, key=lambda index: -step_along(address, index))
+
+    @property
+    def update_axes(self) -> list[SSAValue]:
+        """The free axes keep their place in memory, so that a row's updates go side by side."""
+        indices = self.indices
+        free = [index for index in indices if index in self.free_axes]
+        outer = next((n for n, index in enumerate(indices) if index not in free), len(free))
+        return [*free[:outer], *self.ordered.axes, *free[outer:]]
+
+    def slots(self, dtype: np.dtype, indices: Sequence[SSAValue], name: str) -> Place:
+        cursor, layout = (
+            Cursor.before(self.outermost),
+            Layout.dense(tuple(map(Size.of, sizes_of(indices)))),
+        )
+        address = Address(tuple(zip(layout.strides, indices, strict=True))).settled(cursor.size)
+        return Place(cursor.value(AllocOp.of(dtype, layout), name), address)
+
+    def step(self, indices: Sequence[SSAValue]) -> Step:
+        """A new kernel, with an axis for each of these indices."""
+        kernel = Cursor.before(self.outermost).insert(KernelOp.of(sizes_of(indices)))
+        cursor = Cursor(kernel.body.block)
+        cursor.location = self.outermost.location
+        return Step(self, cursor, dict(zip(indices, kernel.axes, strict=True)))
+
+    def each_target(self) -> Step:
+        return self.step(self.indices)
+
+    def each_update(self) -> Step:
+        return self.step(self.update_axes)
+
+
+def _may_meet(load: LoadOp, store: StoreOp, aliasing: Aliasing) -> bool:
+    read, written = load.address.layout, store.address.layout
+    if load.buffer is store.buffer and read is not None and written is not None:
+        return read.may_intersect(written)
+    return root_of(load.buffer) in aliasing.roots_near(root_of(store.buffer))
+
+
+@dataclass(frozen=True)
+class Step:
+    """The body of a new kernel. It copies from the scatter's body what it turns out to need."""
+
+    scatter: Scatter
+    cursor: Cursor
+    values: dict[SSAValue, SSAValue]
+
+    def copy(self, value: SSAValue) -> SSAValue:
+        needed = {value}
+        ops: list[Operation] = []
+        for op in reversed(self.scatter.ordered.body.block.ops):
+            if any(result in needed and result not in self.values for result in op.results):
+                ops.append(op)
+                needed.update(operand for inner in op.walk() for operand in inner.operands)
+        for op in reversed(ops):
+            self.cursor.block.add_op(op.clone(self.values))
+        return self.values.get(value, value)
+
+    def address(self, address: Address) -> Address:
+        return Address(tuple((s, self.copy(index)) for s, index in address.terms), address.constant)
+
+    def load(self, place: Place) -> SSAValue:
+        return self.cursor.value(LoadOp.of(place.buffer, self.address(place.address)))
+
+    def store(self, value: SSAValue, place: Place) -> None:
+        self.cursor.insert(StoreOp.of(value, place.buffer, self.address(place.address)))
+
+    def atomic(
+        self, combiner: str | None, value: SSAValue, place: Place, only_if: SSAValue | None = None
+    ) -> None:
+        address = self.address(place.address)
+        self.cursor.insert(AtomicOp.of(combiner, value, place.buffer, address, only_if))
+
+    def position(self, address: Address) -> SSAValue:
+        return self.cursor.value(PositionOp.of(self.address(address)))
+
+    def clear(self, place: Place) -> None:
+        self.store(self.cursor.constant(dtype_of(place.buffer.type).type(0)), place)
+
+    def compute(self, name: str, *operands: SSAValue | float) -> SSAValue:
+        """An elementwise primitive. A Python number takes the dtype of the last value."""
+        dtype = dtype_of([v for v in operands if isinstance(v, SSAValue)][-1].type)
+        values = (
+            v if isinstance(v, SSAValue) else self.cursor.constant(dtype.type(v)) for v in operands
+        )
+        return self.cursor.value(ELEMENTWISE_OPS[name].of(*values))
+
+    def convert(self, value: SSAValue, dtype: np.dtype) -> SSAValue:
+        return self.cursor.folded(ConvertOp.of(value, dtype))
+
+    def bitcast(self, value: SSAValue, kind: str) -> SSAValue:
+        dtype = np.dtype(f"{kind}{dtype_of(value.type).itemsize}")
+        return self.cursor.value(BitcastOp.of(value, dtype))

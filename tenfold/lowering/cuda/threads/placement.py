@@ -1,0 +1,91 @@
+"""Which of a program's loops and branches the host runs, and which scalars it does not have."""
+
+from __future__ import annotations
+
+from xdsl.dialects import memref, scf
+from xdsl.dialects.builtin import MemRefType
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import Block, Operation, SSAValue
+
+from tenfold.dialect.control_flow import blocks_in, host_ops, incoming, is_flow
+from tenfold.dialect.kernel.kernels import SERIAL
+from tenfold.dialect.target.gpu import ScalarOp
+from tenfold.dialect.target.persistent import INDEPENDENT, PERSISTENT, blocks_for
+from tenfold.dialect.tensor.library import ArrayCallOp
+from tenfold.dialect.tensor.references import AllocOp
+from tenfold.lowering.transforms.loop_carried import carried_by
+
+# On a loop of the host: each trip launches one thread on a stretch of the program's own loop.
+STRETCHES = "tenfold.stretches"
+_NEVER_ONE_THREAD = {STRETCHES, PERSISTENT, INDEPENDENT}
+
+
+def needs_host(op: Operation) -> bool:
+    """Whether a loop or a branch holds more than one thread of a kernel can or should do."""
+    for inner in (op, *host_ops(op)):
+        if isinstance(inner, ArrayCallOp | AllocOp | memref.AllocOp | memref.DeallocOp):
+            return True
+        if is_flow(inner):
+            carries_buffers = any(isinstance(v.type, MemRefType) for v in carried_by(inner))
+            if carries_buffers or not _NEVER_ONE_THREAD.isdisjoint(inner.attributes):
+                return True
+        elif inner.regions and SERIAL not in inner.attributes:
+            return True
+    return False
+
+
+def _steering(op: Operation) -> list[SSAValue]:
+    if isinstance(op, scf.WhileOp):
+        assert op.before_region.block.last_op is not None
+        return [op.before_region.block.last_op.operands[0]]
+    return list(op.operands[:3])
+
+
+class Placement:
+    """A scalar is on the device if it comes from memory, unless the host must have it to steer."""
+
+    def __init__(self, function: FuncOp) -> None:
+        self._function = function
+        self._driven = {
+            op
+            for op in host_ops(function)
+            if is_flow(op) and needs_host(op)
+            if PERSISTENT not in op.attributes and blocks_for(op) is None
+        }
+        self._downloaded = {value for op in self._driven for value in _steering(op)}
+        self.on_device: set[SSAValue] = set()
+        count = -1
+        while count != len(self.on_device):  # what one trip puts there, the next one carries in
+            count = len(self.on_device)
+            self._visit(function.body.block)
+
+    def is_known(self, value: SSAValue) -> bool:
+        """Whether the host has the value at no further cost."""
+        return value not in self.on_device or value in self._downloaded
+
+    def is_on_host(self, op: Operation) -> bool:
+        """For a loop or a branch."""
+        return op in self._driven or (isinstance(op, scf.IfOp) and self.is_known(op.cond))
+
+    def blocks(self) -> list[Block]:
+        """Those that the host runs."""
+        blocks = [self._function.body.block]
+        for block in blocks:
+            blocks += [inner for op in block.ops if self.is_on_host(op) for inner in blocks_in(op)]
+        return blocks
+
+    def _visit(self, block: Block) -> None:
+        for op in block.ops:
+            if self.is_on_host(op):
+                for inner in blocks_in(op):
+                    self._visit(inner)
+                for value in carried_by(op):
+                    is_scalar = not isinstance(value.type, MemRefType)
+                    if is_scalar and not all(map(self.is_known, incoming(value))):
+                        self.on_device.add(value)
+            elif PERSISTENT not in op.attributes and (  # which posts its results to the host
+                op.regions
+                or isinstance(op, memref.LoadOp | ScalarOp)
+                or not all(map(self.is_known, op.operands))
+            ):
+                self.on_device.update(v for v in op.results if not isinstance(v.type, MemRefType))

@@ -1,0 +1,160 @@
+"""Turn each sink, with the expression that feeds it, into one kernel.
+
+This moves reads down to their sinks, which is only right after `tenfold-store-values`.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import Operation, SSAValue
+from xdsl.utils.exceptions import VerifyException
+
+from tenfold.dialect.builder import Cursor, erase, index_constant
+from tenfold.dialect.control_flow import blocks_of, is_flow
+from tenfold.dialect.elementwise import ELEMENTWISE_OPS
+from tenfold.dialect.kernel.accesses import Address, ClampOp, LoadOp, StoreOp
+from tenfold.dialect.kernel.kernels import KernelOp, RunningOp
+from tenfold.dialect.layout import Layout
+from tenfold.dialect.sizes import Size
+from tenfold.dialect.tensor.indexed import ScatterOp
+from tenfold.dialect.tensor.library import LibraryOp
+from tenfold.dialect.tensor.reductions import ScanOp
+from tenfold.dialect.tensor.references import CheckOp, ViewOp, WriteOp, root_of
+from tenfold.dialect.types import extents_of
+from tenfold.lowering.analysis.aliasing import Aliasing, roots_written_by
+from tenfold.lowering.analysis.tensors import is_tensor
+from tenfold.lowering.function_pass import FunctionPass
+from tenfold.lowering.fusion.scalarize import Body, new_space
+from tenfold.lowering.transforms.loops import dependents
+from tenfold.lowering.transforms.nesting import with_outer_axes
+
+Sink = WriteOp | ScatterOp | CheckOp
+
+
+@dataclass(frozen=True)
+class FormKernelsPass(FunctionPass):
+    """Replace tensor ops with kernels. Views become addresses, and reductions inner kernels."""
+
+    name = "tenfold-form-kernels"
+
+    def rewrite(self, function: FuncOp) -> None:
+        aliasing = Aliasing(function)
+        for block in reversed(blocks_of(function)):
+            ops = list(block.ops)
+            if not any(_is_sink(op) or any(map(is_tensor, op.results)) for op in ops):
+                continue
+            if any(op.regions and not (isinstance(op, KernelOp) or is_flow(op)) for op in ops):
+                raise VerifyException("tensor ops can only be mixed with loops that count in i64")
+            scalars = Cursor(block)
+            for sinks, barrier in _stretches(ops, aliasing):
+                _form_before(barrier, sinks, scalars)
+            _remove_tensors(ops)
+
+
+def _is_sink(op: Operation) -> bool:
+    return isinstance(op, Sink) and is_tensor(op.operands[0])
+
+
+def _stretches(
+    ops: list[Operation], aliasing: Aliasing
+) -> Iterator[tuple[list[Operation], Operation]]:
+    """The sinks that may run together, and the op that must wait for them."""
+    sinks: list[Operation] = []
+    written: set[SSAValue] = set()
+    for op in ops:
+        if _is_sink(op) or isinstance(op, KernelOp):
+            sinks.append(op)
+            written.update(*map(aliasing.roots_near, roots_written_by(op)))
+        elif sinks and (
+            root_of(op.buffer) in written
+            if isinstance(op, LoadOp)
+            else op.regions or op is ops[-1] or isinstance(op, StoreOp | CheckOp | LibraryOp)
+        ):
+            yield sinks, op
+            sinks, written = [], set()
+
+
+def _form_before(barrier: Operation, sinks: list[Operation], scalars: Cursor) -> None:
+    """Kernels gather below all scalars and allocations, so that they can merge."""
+    end = Cursor.before(barrier)
+    # A placeholder, above which the sizes and constants of all these kernels go.
+    scalars.next_op = mark = end.insert(index_constant(0))
+    for op in sinks:
+        end.location = op.location
+        if isinstance(op, Sink):
+            _form(op, scalars, end)
+        else:
+            op.detach()
+            end.insert(op)
+    erase(mark)
+
+
+def _remove_tensors(ops: list[Operation]) -> None:
+    for op in reversed(ops):
+        if _is_sink(op) or isinstance(op, ViewOp) or any(map(is_tensor, op.results)):
+            if all(result.first_use is None for result in op.results):
+                erase(op)
+            elif not isinstance(op, ViewOp):
+                raise VerifyException(f"the tensor from {op.name} is never written")
+
+
+def _form(sink: Sink, constants: Cursor, end: Cursor) -> None:
+    tensor = sink.operands[0]
+    scan = tensor.owner if isinstance(tensor.owner, ScanOp) and isinstance(sink, WriteOp) else None
+    shape = extents_of(tensor)
+    # A lone element keeps an axis, and so shares its machine code with longer arrays.
+    keep = scan.axes.get_values()[0] if scan else len(shape) - 1 if math.prod(shape) == 1 else None
+    extents, block, point = new_space(shape, constants, keep)
+    in_order = scan is not None or isinstance(sink, ScatterOp)
+    kernel = end.insert(KernelOp.of(extents, block, sequential=in_order))
+    body = Body(block, constants)
+
+    def emit(op: Operation) -> Operation:
+        body.cursor.location = sink.location
+        return body.cursor.insert(op)
+
+    if isinstance(sink, CheckOp):
+        operands = [body.element(operand, point) for operand in sink.operands]
+        emit(sink.create(operands=operands, properties=sink.properties))
+    elif isinstance(sink, ScatterOp):
+        value, buffer = body.element(tensor, point), root_of(sink.reference)
+        address = body.place(sink, point)
+        if sink.combiner is not None:
+            (old,) = emit(LoadOp.of(buffer, address)).results
+            (value,) = emit(ELEMENTWISE_OPS[sink.combiner.data].of(old, value)).results
+        emit(StoreOp.of(value, buffer, address))
+        _free_axes(kernel, _axes_that_never_collide(kernel, address))
+    else:
+        value = body.element(scan.input if scan else tensor, point)
+        if scan is not None and keep is not None:
+            (value,) = emit(RunningOp.of(scan.combiner.data, value)).results
+        emit(StoreOp.of(value, root_of(sink.reference), body.address_in(sink.reference, point)))
+        if scan is not None and keep is not None:
+            _free_axes(kernel, [axis for axis in kernel.axes if not point[keep].stride_of(axis)])
+
+
+def _free_axes(kernel: KernelOp, axes: list[SSAValue]) -> None:
+    """Take out of a sequential kernel the axes that may run in any order."""
+    if len(axes) == len(kernel.axes):
+        kernel.sequential = None
+    elif axes:
+        with_outer_axes(kernel, axes)
+
+
+def _axes_that_never_collide(kernel: KernelOp, address: Address) -> list[SSAValue]:
+    """Those that step through the target themselves, and that no data index depends on.
+
+    Not an axis of one point: merging takes `a[0]` for `a[i]` there, which can add a dependence.
+    """
+    ops = list(kernel.body.walk())
+    clamped = {op.result for op in ops if isinstance(op, ClampOp)}
+    extents = zip(kernel.axes, kernel.extents, strict=True)
+    stepping = {axis: n for axis, n in extents if n != 1 and address.stride_of(axis)}
+    shape = tuple(map(Size.of, stepping.values()))
+    if Layout(shape, tuple(map(address.stride_of, stepping))).may_repeat_elements():
+        return []
+    return [axis for axis in stepping if clamped.isdisjoint(dependents(ops, axis))]

@@ -1,0 +1,145 @@
+"""Walk each kernel's space in memory order, with as few axes as possible."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from xdsl.dialects.func import FuncOp
+
+from tenfold.dialect.builder import Cursor
+from tenfold.dialect.kernel.accesses import Address, AddressedOp, LoadOp, StoreOp
+from tenfold.dialect.kernel.kernels import MATMUL, KernelOp, kernels_around
+from tenfold.dialect.layout import Index, reach_of
+from tenfold.dialect.sizes import Size, SizeOp, is_static
+from tenfold.dialect.types import INDEX
+from tenfold.lowering.analysis.products import column_axes
+from tenfold.lowering.function_pass import FunctionPass
+
+_AXIS_NAMES = "ijklmnpq"
+
+
+@dataclass(frozen=True)
+class OrderAxesPass(FunctionPass):
+    """Sort axes by the strides of the stores, and merge those that every access runs across.
+
+    A matrix product needs its columns innermost. One with no rows or no columns is a plain fold.
+    """
+
+    name = "tenfold-order-axes"
+
+    def rewrite(self, function: FuncOp) -> None:
+        for op in list(function.walk()):
+            if isinstance(op, KernelOp) and op.axes:
+                _change_axes(op, partial(_merged, may_sort=op.sequential is None))
+                for fold in op.inner_kernels:
+                    if MATMUL in fold.attributes:
+                        _put_columns_last(fold, op)
+                depth = sum(len(outer.axes) for outer in kernels_around(op))
+                for axis, name in zip(op.axes, _AXIS_NAMES[depth:], strict=False):
+                    axis.name_hint = name
+
+
+def _put_columns_last(fold: KernelOp, kernel: KernelOp) -> None:
+    if not (candidates := column_axes(fold, kernel)):
+        del fold.attributes[MATMUL]
+    elif (n := candidates[-1]) < len(kernel.axes) - 1 and kernel.sequential is None:
+        _change_axes(kernel, lambda axes: [*axes[:n], *axes[n + 1 :], axes[n]])
+
+
+@dataclass(frozen=True)
+class _Axis:
+    """A `Size` may stand for any of the numbers."""
+
+    extent: int
+    strides: tuple[int, ...]
+    """One for each address."""
+
+    def continues(self, inner: _Axis) -> bool:
+        return self.strides == tuple(stride * inner.extent for stride in inner.strides)
+
+
+def join_axes_like(kernel: KernelOp, access: AddressedOp, strides: Collection[int]) -> bool:
+    """Merge axes until `access` has just these strides, if the other accesses allow that."""
+
+    def joined(axes: list[_Axis]) -> list[_Axis] | None:
+        if not all(is_static((axis.extent, *axis.strides)) for axis in axes):
+            return None
+        outer, *inner = sorted(axes, key=lambda axis: -axis.strides[0])
+        merged = [outer]
+        for axis in inner:
+            if merged[-1].strides[0] not in strides and merged[-1].continues(axis):
+                merged[-1] = _Axis(merged[-1].extent * axis.extent, axis.strides)
+            else:
+                merged.append(axis)
+        return merged if sorted(a.strides[0] for a in merged) == sorted(strides) else None
+
+    return _change_axes(kernel, joined, first=access)
+
+
+def _change_axes(
+    kernel: KernelOp,
+    change: Callable[[list[_Axis]], list[_Axis] | None],
+    first: AddressedOp | None = None,
+) -> bool:
+    """Each axis lists the stride of the `first` access, then those of stores, then of loads."""
+    users = {use.operation for axis in kernel.axes for use in axis.uses}
+    ops = [op for op in kernel.walk() if op in users and isinstance(op, AddressedOp)]
+    ops.sort(
+        key=lambda op: (op is not first, not isinstance(op, StoreOp), not isinstance(op, LoadOp))
+    )
+    addresses = [op.address for op in ops]
+    old, top = tuple(kernel.axes), (kernel, *kernels_around(kernel))[-1]
+    given = [*kernel.extents, *(s for a in addresses for s, index in a.terms if index in old)]
+    values = [number for number in given if not isinstance(number, int)]
+    if len(ops) != len(users) or not all(
+        isinstance(value.owner, SizeOp) and not top.is_ancestor(value.owner) for value in values
+    ):
+        return False
+
+    known, cursor = {Size.of(value): value for value in values}, Cursor.before(top)
+
+    def index_for(size: Any) -> Index:
+        return known.get(size) or cursor.size(size)
+
+    before = [
+        _Axis(
+            Size.of(extent),
+            tuple(sum(Size.of(s) for s, index in a.terms if index is axis) for a in addresses),
+        )
+        for extent, axis in zip(kernel.extents, old, strict=True)
+    ]
+    if (axes := change(before)) is None:
+        return False
+    block = kernel.body.block
+    new = [block.insert_arg(INDEX, len(block.args)) for _ in axes]
+    for number, (op, address) in enumerate(zip(ops, addresses, strict=True)):
+        own = [(index_for(a.strides[number]), index) for a, index in zip(axes, new, strict=True)]
+        terms = [term for term in (*address.terms, *own) if term[0] != 0 and term[1] not in old]
+        op.address = Address(tuple(terms), address.constant)
+    for axis in old:
+        block.erase_arg(axis)
+    kernel.extents = [index_for(axis.extent) for axis in axes]
+    return True
+
+
+def _merged(axes: list[_Axis], *, may_sort: bool) -> list[_Axis]:
+    if (size := math.prod(axis.extent for axis in axes)) in (0, 1):
+        # Any strides would do, and these give the code that larger sizes have.
+        return [_Axis(size, (1,) * len(axes[0].strides))]
+    axes = [axis for axis in axes if axis.extent != 1]
+    if may_sort:
+        # The first address that moves along every axis decides.
+        count = len(axes[0].strides)
+        full = [n for n in range(count) if all(axis.strides[n] != 0 for axis in axes)]
+        axes.sort(key=lambda axis: [-reach_of(axis.strides[n]) for n in full])
+    merged = axes[:1]
+    for axis in axes[1:]:
+        if merged[-1].continues(axis):
+            merged[-1] = _Axis(merged[-1].extent * axis.extent, axis.strides)
+        else:
+            merged.append(axis)
+    return merged

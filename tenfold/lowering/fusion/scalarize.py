@@ -1,0 +1,232 @@
+"""Builds the scalar code for one element of a tensor expression, at a given index.
+
+An index is one linear form in the kernel's axes for each axis of the tensor. Views only change
+the index, so they leave no trace but the addresses of the loads beneath them.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Generator, Sequence
+from functools import reduce
+from typing import Any, TypeVar
+
+import numpy as np
+from xdsl.dialects.builtin import UnitAttr
+from xdsl.ir import Block, Operation, SSAValue
+from xdsl.utils.exceptions import VerifyException
+
+from tenfold.dialect.builder import Cursor
+from tenfold.dialect.elementwise import ELEMENTWISE_OPS, ElementwiseOp
+from tenfold.dialect.kernel.accesses import Address, ClampOp, LoadOp, PositionOp
+from tenfold.dialect.kernel.kernels import MATMUL, KernelOp, YieldOp
+from tenfold.dialect.layout import Index
+from tenfold.dialect.sizes import is_static
+from tenfold.dialect.tensor.indexed import GatherOp, ScatterOp
+from tenfold.dialect.tensor.matmul import MatmulOp
+from tenfold.dialect.tensor.reductions import ReduceOp, identity_of
+from tenfold.dialect.tensor.references import ReadOp, layout_of, root_of
+from tenfold.dialect.tensor.reindexing import IotaOp, ReindexOp
+from tenfold.dialect.tensor.values import CastOp, ConvertOp
+from tenfold.dialect.types import (
+    BOOL,
+    INDEX,
+    Shape,
+    dtype_of,
+    element_of,
+    extents_of,
+    kind_of,
+    shape_of,
+)
+from tenfold.lowering.analysis.tensors import View, is_tensor, likely_extent
+from tenfold.lowering.transforms.loops import is_tiny
+
+T = TypeVar("T")
+Point = tuple[Address, ...]
+Request = tuple["Body", SSAValue, Point]
+# Asks for the elements that it needs, so that a long chain of ops needs no deep recursion.
+Steps = Generator[Request, SSAValue, SSAValue]
+Term = Callable[["Body", Point], Steps]
+
+_BYTE = np.dtype(np.uint8)
+
+# Tiny reductions are written out, until nested ones would copy an expression more than this.
+MAX_COPIES = 16
+# In a batch, a product with this few multiplications is over before its operands could be packed.
+MAX_UNPACKED_PRODUCT = 16**3
+
+
+def new_space(
+    shape: Shape, outside: Cursor, keep: int | None = None
+) -> tuple[list[Index], Block, Point]:
+    """The extents and the block of a kernel over `shape`, and the point that it is at.
+
+    An extent of 1 gets no axis, unless it is the one to `keep`.
+    """
+    kept = [axis for axis, extent in enumerate(shape) if extent != 1 or axis == keep]
+    block = Block(arg_types=[INDEX] * len(kept))
+    axes = dict(zip(kept, block.args, strict=True))
+    point = (Address.along(axes[a]) if a in axes else Address() for a in range(len(shape)))
+    return [outside.size(shape[axis]) for axis in kept], block, tuple(point)
+
+
+def beneath_views(value: SSAValue, point: Point) -> tuple[SSAValue, Point]:
+    while isinstance(view := value.owner, View):
+        value, point = view.input, _beneath(view, point)
+    return value, point
+
+
+def _beneath(view: View, point: Point) -> Point:
+    if isinstance(view, ReindexOp):
+        return tuple(Address.sum(zip(row, point, strict=False), row[-1]) for row in view.rows)
+    source, shape = shape_of(view.input.type), shape_of(view.result.type)
+    lead = len(shape) - len(source)
+    return tuple(
+        point[lead + a] if n == shape[lead + a] else Address() for a, n in enumerate(source)
+    )
+
+
+def _is_within(count: int, extent: int) -> bool:
+    return count == extent or (is_static((count, extent)) and count < extent)
+
+
+class Body:
+    """One kernel's block, and the elements that it has computed."""
+
+    def __init__(self, block: Block, constants: Cursor, copies: int = 1) -> None:
+        self._copies = copies
+        self.cursor, self._constants = Cursor(block), constants
+        self._elements: dict[tuple[SSAValue, Point], SSAValue] = {}
+
+    def element(self, value: SSAValue, point: Point) -> SSAValue:
+        return self._finish(self._element(value, point))
+
+    def address_in(self, reference: SSAValue, point: Sequence[Address]) -> Address:
+        layout = layout_of(reference)
+        # Any stride serves an axis of one element; 1 gives the code that longer axes have.
+        strides = (1 if n == 1 else s for n, s in zip(layout.shape, layout.strides, strict=True))
+        address = Address.sum(zip(strides, point, strict=True), layout.offset)
+        return address.settled(self._constants.size)
+
+    def place(self, op: GatherOp | ScatterOp, point: Point) -> Address:
+        return self._finish(self._place(op, point))
+
+    @staticmethod
+    def _finish(steps: Generator[Request, SSAValue, T]) -> T:
+        stack: list[Generator[Request, Any, Any]] = [steps]
+        answer: Any = None
+        while stack:
+            try:
+                body, value, point = stack[-1].send(answer)
+            except StopIteration as done:
+                stack.pop()
+                answer = done.value
+            else:
+                stack.append(body._element(value, point))
+                answer = None
+        return answer
+
+    def _element(self, value: SSAValue, point: Point) -> Steps:
+        value, point = beneath_views(value, point)
+        if not is_tensor(value):
+            return value
+        if (value, point) not in self._elements:
+            self._elements[value, point] = yield from self._compute(value, point)
+        return self._elements[value, point]
+
+    def _emit(self, source: Operation, op: Operation) -> SSAValue:
+        self.cursor.location = source.location
+        return self.cursor.value(op)
+
+    def _compute(self, value: SSAValue, point: Point) -> Steps:
+        op = value.owner
+        if isinstance(op, ReadOp):
+            address = self.address_in(op.reference, point)
+            return self._emit(op, LoadOp.of(root_of(op.reference), address))
+        if isinstance(op, IotaOp):
+            return self._emit(op, PositionOp.of(point[op.axis.data].settled(self._constants.size)))
+        if isinstance(op, GatherOp):
+            address = yield from self._place(op, point)
+            return self._emit(op, LoadOp.of(root_of(op.reference), address))
+        if isinstance(op, ReduceOp):
+            return (yield from self._reduce(op, point))
+        if isinstance(op, MatmulOp):
+            return (yield from self._matmul(op, point))
+        if not isinstance(op, ElementwiseOp | CastOp):
+            source = op.name if isinstance(op, Operation) else "an argument"
+            raise VerifyException(f"a tensor from {source} must be read from memory")
+        operands = []
+        for operand in op.operands:
+            operands.append((yield self, operand, point))
+        return self._emit(op, op.create(operands=operands, result_types=[element_of(value.type)]))
+
+    def _place(
+        self, op: GatherOp | ScatterOp, point: Point
+    ) -> Generator[Request, SSAValue, Address]:
+        """An iota that stays in range is linear, and so needs no load of its own per lane."""
+        found = []
+        for index, extent in zip(op.indices, layout_of(op.reference).shape, strict=True):
+            source, at = beneath_views(index, point)
+            iota = source.owner
+            if isinstance(iota, IotaOp) and _is_within(iota.shape[iota.axis.data], extent):
+                found.append(at[iota.axis.data])
+            else:
+                limit = self._constants.size(extent)
+                clamped = self._emit(op, ClampOp.of((yield self, index, point), limit))
+                found.append(Address.along(clamped))
+        return self.address_in(op.reference, found)
+
+    def _reduce(self, op: ReduceOp, point: Point) -> Steps:
+        shape, axes = extents_of(op.input), op.axes.get_values()
+
+        def term(body: Body, reduced: Point) -> Steps:
+            inner, outer = iter(reduced), iter(point)
+            at = tuple(next(inner if axis in axes else outer) for axis in range(len(shape)))
+            return (yield body, op.input, at)
+
+        return self._fold(op, op.combiner.data, tuple(shape[axis] for axis in axes), term)
+
+    def _matmul(self, op: MatmulOp, point: Point) -> Steps:
+        *batch, row, column = point
+        *batches, rows, depth = map(likely_extent, extents_of(op.left))
+        columns = likely_extent(extents_of(op.right)[-1])
+
+        def term(body: Body, reduced: Point) -> Steps:
+            left = yield body, op.left, (*batch, row, *reduced)
+            right = yield body, op.right, (*batch, *reduced, column)
+            return body._emit(op, ELEMENTWISE_OPS["multiply"].of(left, right))
+
+        total = yield from self._fold(op, "add", extents_of(op.left)[-1:], term)
+        is_small = math.prod(batches) > 1 and rows * depth * columns <= MAX_UNPACKED_PRODUCT
+        is_small |= is_tiny(rows) and is_tiny(columns)
+        if isinstance(total.owner, KernelOp) and min(rows, columns) > 1 and not is_small:
+            total.owner.attributes[MATMUL] = UnitAttr()
+        return total
+
+    def _fold(self, op: Operation, combiner: str, shape: Shape, term: Term) -> Steps:
+        size = math.prod(shape)
+        if size in (0, 1) or (is_tiny(size) and self._copies * size <= MAX_COPIES):
+            return self._written_out(op, combiner, shape, term)
+        return self._loop(op, combiner, shape, term)
+
+    def _written_out(self, op: Operation, combiner: str, shape: Shape, term: Term) -> Steps:
+        dtype, points = dtype_of(op.results[0].type), [] if 0 in shape else list(np.ndindex(shape))
+        # Starting from +0.0 makes a sum of -0.0s NumPy's +0.0.
+        starts = not points or (combiner == "add" and kind_of(dtype) == "f")
+        values = [self._constants.constant(identity_of(combiner, dtype))] if starts else []
+        copies, self._copies = self._copies, self._copies * len(points)
+        for numbers in points:
+            values.append((yield from term(self, tuple(Address((), n) for n in numbers))))
+        self._copies = copies
+        return reduce(lambda a, b: self._emit(op, ELEMENTWISE_OPS[combiner].of(a, b)), values)
+
+    def _loop(self, op: Operation, combiner: str, shape: Shape, term: Term) -> Steps:
+        extents, block, reduced = new_space(shape, self._constants)
+        body = Body(block, self._constants, self._copies)
+        value = yield from term(body, reduced)
+        # Bools go as bytes: LLVM carries a long vector of bits around a loop one by one.
+        is_bool = dtype_of(value.type) == BOOL
+        block.add_op(YieldOp(body._emit(op, ConvertOp.of(value, _BYTE)) if is_bool else value))
+        in_order = isinstance(op, ReduceOp) and op.sequential is not None
+        total = self._emit(op, KernelOp.of(extents, block, [combiner], sequential=in_order))
+        return self._emit(op, ConvertOp.of(total, BOOL)) if is_bool else total

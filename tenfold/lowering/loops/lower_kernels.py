@@ -1,0 +1,210 @@
+"""Turn kernels into loop nests in the upstream dialects.
+
+Each address becomes a strided view with one dimension for each index that it uses, so later
+passes read an access's strides from its type.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from xdsl.dialects import arith
+from xdsl.dialects.builtin import UnitAttr, i64
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import Operation, SSAValue
+from xdsl.utils.exceptions import VerifyException
+
+from tenfold.dialect.builder import Cursor, erase
+from tenfold.dialect.control_flow import host_ops
+from tenfold.dialect.elementwise import ElementwiseOp
+from tenfold.dialect.kernel.accesses import (
+    AccessOp,
+    Address,
+    LoadOp,
+    PositionOp,
+    StoreOp,
+    extent_of,
+)
+from tenfold.dialect.kernel.kernels import (
+    ACROSS,
+    GRANULE,
+    MAY_BE_EMPTY,
+    SCAN,
+    SERIAL,
+    KernelOp,
+    RunningOp,
+    YieldOp,
+    kernels_around,
+)
+from tenfold.dialect.layout import Index
+from tenfold.dialect.target.gpu import ROW_CLASS
+from tenfold.dialect.types import INT64, dtype_of
+from tenfold.lowering.function_pass import FunctionPass
+from tenfold.lowering.transforms import loops
+
+
+@dataclass(frozen=True)
+class LowerKernelsPass(FunctionPass):
+    """Replace each kernel with one `scf.for` for each axis, marked as parallel or as a fold."""
+
+    name = "tenfold-lower-kernels"
+
+    def rewrite(self, function: FuncOp) -> None:
+        for op in host_ops(function):
+            if isinstance(op, KernelOp):
+                cursor = Cursor.before(op)
+                results = _Nest(op, cursor).lower(op, cursor)
+                for old, new in zip(op.results, results, strict=True):
+                    old.replace_all_uses_with(new)
+                erase(op)
+            elif isinstance(op, LoadOp | StoreOp):
+                _lower_element(op)
+
+
+def _lower_element(access: LoadOp | StoreOp) -> None:
+    cursor = Cursor.before(access)
+    view = _view(cursor, access.buffer, access.address)
+    indices = list(_dimensions(access.address))
+    if isinstance(access, StoreOp):
+        loops.store(cursor, access.value, view, indices)
+    else:
+        access.result.replace_all_uses_with(loops.load(cursor, view, indices))
+    erase(access)
+
+
+class _Nest:
+    """Lowers one outermost kernel."""
+
+    def __init__(self, kernel: KernelOp, outside: Cursor) -> None:
+        self._kernel, self._outside = kernel, outside
+        self._values: dict[SSAValue, SSAValue] = {}
+        self._views: dict[AccessOp, SSAValue] = {}
+        # Views and bounds go above the loops, so that the nest holds nothing but its work.
+        for op in kernel.walk():
+            if isinstance(op, KernelOp):
+                for number in (0, 1, *op.extents):
+                    outside.index(self._fixed(number))
+            elif isinstance(op, AccessOp) and not kernel.is_ancestor(op.buffer.owner):
+                self._views[op] = self._view(outside, op)
+
+    def _fixed(self, index: Index) -> Index:
+        if not isinstance(index, int) and self._kernel.is_ancestor(index.owner):
+            raise VerifyException("extents, strides and offsets must come from outside the kernel")
+        return index
+
+    def _mapped(self, values: Sequence[SSAValue]) -> list[SSAValue]:
+        return [self._values.get(value, value) for value in values]
+
+    def lower(self, kernel: KernelOp, cursor: Cursor, axis: int = 0) -> Sequence[SSAValue]:
+        """Emit the loops from `axis` inwards, and give the kernel's results over them."""
+        if axis == len(kernel.axes):
+            return self._lower_body(kernel, cursor)
+        index, extent = kernel.axes[axis], self._outside.index(kernel.extents[axis])
+        running = [op for op in kernel.body.block.ops if isinstance(op, RunningOp)]
+        if kernel.results:
+            loop, inside = loops.new_fold(
+                cursor, extent, index.name_hint, kernel.combiners, kernel.results
+            )
+        else:
+            firsts = (
+                loops.running_start(op.combiner.data, dtype_of(op.result.type)) for op in running
+            )
+            starts = list(map(cursor.constant, firsts))
+            loop, inside = loops.new_loop(cursor, 0, extent, 1, index.name_hint, starts)
+            if not kernel.sequential:
+                loop.attributes[loops.PARALLEL] = UnitAttr()
+        if ACROSS in kernel.attributes and index is kernel.axes[-1]:
+            loop.attributes[ACROSS] = kernel.attributes.pop(ACROSS)
+        self._values[index] = loops.index_of(loop)
+        self._values.update(
+            zip((op.result for op in running), loops.carried_by(loop), strict=False)
+        )
+
+        terms = self.lower(kernel, inside, axis + 1)
+        if not kernel.results:
+            loops.end_of(loop).operands = self._mapped([op.result for op in running])
+            if axis == 0:
+                marks = kernel.attributes.items()
+                loop.attributes |= {n: mark for n, mark in marks if n in (SCAN, SERIAL, ROW_CLASS)}
+            return ()
+        loops.finish_fold(loop, terms)
+        if kernel.sequential:
+            del loop.attributes[loops.FOLD]
+        if axis == 0:
+            loop.attributes |= kernel.attributes
+            for on_views in (MAY_BE_EMPTY, GRANULE):
+                loop.attributes.pop(on_views, None)
+        return loop.results
+
+    def _lower_body(self, kernel: KernelOp, cursor: Cursor) -> Sequence[SSAValue]:
+        for op in kernel.body.block.ops:
+            if isinstance(op, YieldOp):
+                return self._mapped(op.operands)
+            cursor.location = op.location
+            self._values.update(zip(op.results, self._lower_op(op, cursor), strict=True))
+        return ()
+
+    def _lower_op(self, op: Operation, cursor: Cursor) -> Sequence[SSAValue]:
+        if isinstance(op, KernelOp):
+            return self.lower(op, cursor)
+        if isinstance(op, AccessOp):
+            view = self._views[op] if op in self._views else self._view(cursor, op)
+            indices = self._mapped(list(_dimensions(op.address)))
+            if not isinstance(op, StoreOp):
+                return [loops.load(cursor, view, indices)]
+            loops.store(cursor, self._values.get(op.value, op.value), view, indices)
+            return ()
+        if isinstance(op, ElementwiseOp):
+            return [loops.compute(cursor, op.PRIMITIVE.name, *self._mapped(op.operands))]
+        if isinstance(op, RunningOp):  # its result stands for the carried total until now
+            return [loops.compute(cursor, op.combiner.data, *self._mapped([op.result, op.input]))]
+        if isinstance(op, PositionOp):
+            return [self._position(op.address, cursor)]
+        return cursor.insert(op.clone(self._values)).results
+
+    def _view(self, cursor: Cursor, access: AccessOp) -> SSAValue:
+        dimensions = _dimensions(access.address)
+        for stride, index in access.address.terms:
+            self._fixed(stride)
+            self._fixed(dimensions.get(index, index))
+        view = _view(cursor, self._values.get(access.buffer, access.buffer), access.address)
+        unsure = (kernel for kernel in kernels_around(access) if MAY_BE_EMPTY in kernel.attributes)
+        if isinstance(access, LoadOp) and any(a not in dimensions for k in unsure for a in k.axes):
+            loops.pin(view)
+        for kernel in kernels_around(access):
+            if GRANULE in kernel.attributes and access.address.stride_of(kernel.axes[-1]) == 1:
+                view.owner.attributes[GRANULE] = kernel.attributes[GRANULE]  # type: ignore[union-attr]
+        return view
+
+    def _position(self, address: Address, cursor: Cursor) -> SSAValue:
+        """In i64, which vectors can hold."""
+
+        def number(index: Index) -> SSAValue:
+            if isinstance(index, int):
+                return cursor.constant(INT64.type(index))
+            return cursor.value(arith.IndexCastOp(self._values.get(index, index), i64))
+
+        total = number(address.constant)
+        for stride, index in address.terms:
+            term = loops.compute(cursor, "multiply", number(index), number(stride))
+            total = loops.compute(cursor, "add", total, term)
+        return total
+
+
+def _view(cursor: Cursor, buffer: SSAValue, address: Address) -> SSAValue:
+    dimensions = _dimensions(address)
+    strides: dict[SSAValue, Index] = dict.fromkeys(dimensions, 0)
+    offset: Index = address.constant
+    for stride, index in address.terms:
+        if index in strides:
+            strides[index] = cursor.add(strides[index], stride)
+        else:
+            offset = cursor.add(offset, cursor.multiply(stride, index))
+    return loops.new_view(cursor, buffer, list(dimensions.values()), list(strides.values()), offset)
+
+
+def _dimensions(address: Address) -> dict[SSAValue, Index]:
+    """The indices that vary inside the kernel, with their extents."""
+    extents = ((index, extent_of(index)) for _, index in address.terms)
+    return {index: extent for index, extent in extents if extent is not None}

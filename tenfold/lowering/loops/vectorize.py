@@ -1,0 +1,305 @@
+"""Rewrite the loops that are marked with a number of lanes into explicit vector ops.
+
+The marked loop may be innermost, or have loops inside it; those then carry vectors.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from xdsl.dialects import arith, memref, scf, vector
+from xdsl.dialects.builtin import (
+    UnitAttr,
+    VectorType,
+    i64,
+)
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import Operation, SSAValue
+from xdsl.utils.exceptions import VerifyException
+
+from tenfold.dialect.builder import Cursor, erase
+from tenfold.dialect.elementwise import primitive_of
+from tenfold.dialect.kernel.accesses import ClampOp
+from tenfold.dialect.kernel.kernels import ACROSS, MAY_BE_TINY, granule_of
+from tenfold.dialect.layout import Index, buffer_type, join_indices
+from tenfold.dialect.target.gpu import ACCESS_BYTES, ALIGNED
+from tenfold.dialect.tensor.indexed import GatherOp
+from tenfold.dialect.tensor.reductions import ReduceOp
+from tenfold.dialect.tensor.references import CheckOp
+from tenfold.dialect.tensor.reindexing import IotaOp
+from tenfold.dialect.tensor.values import CastOp
+from tenfold.dialect.types import BOOL, INDEX, INT64, dtype_of, shape_of, vector_type
+from tenfold.lowering.function_pass import FunctionPass
+from tenfold.lowering.transforms import loops, vectors
+from tenfold.lowering.transforms.loops import Access, body_of, index_of, lanes_of
+from tenfold.lowering.transforms.partials import OVER_BLOCKS
+
+
+class VectorizePass(FunctionPass):
+    """Values that differ from lane to lane become vectors; all others stay scalars."""
+
+    def rewrite(self, function: FuncOp) -> None:
+        for loop in _outermost_marked(function):
+            views = {op.memref for op in loop.walk() if isinstance(op, Access)}
+            _vectorize(loop)
+            erase(loop)
+            for view in views:
+                if view.first_use is None and granule_of(view.owner) > 1 and view.owner.parent:
+                    erase(view.owner)  # type: ignore[arg-type]
+
+
+@dataclass(frozen=True)
+class CpuVectorizePass(VectorizePass):
+    name = "tenfold-cpu-vectorize"
+
+
+@dataclass(frozen=True)
+class CudaVectorizePass(VectorizePass):
+    """On a GPU, a vector is the adjacent elements that one thread loads or stores at once."""
+
+    name = "tenfold-cuda-vectorize"
+
+
+def _outermost_marked(parent: Operation) -> list[scf.ForOp]:
+    found = []
+    for op in (op for region in parent.regions for block in region.blocks for op in block.ops):
+        if isinstance(op, scf.ForOp) and lanes_of(op):
+            found.append(op)
+        elif op.regions:
+            found += _outermost_marked(op)
+    return found
+
+
+def _vectorize(loop: scf.ForOp) -> None:
+    marked = (op for op in loop.walk() if isinstance(op, scf.ForOp))
+    axes = {index_of(op): lanes for op in marked if (lanes := lanes_of(op))}
+    cursor, lanes, combiners = Cursor.before(loop), axes[index_of(loop)], loops.combiners_of(loop)
+    if len(combiners) != len(loop.results):
+        raise VerifyException(f"a loop with {loops.LANES} may only carry the values of a fold")
+    ranges: list[tuple[Index, Index, int, bool]] = [(loop.lb, loop.ub, lanes, False)]
+    is_in_step = loops.divisor_of(loop.lb) % lanes == 0
+    if is_in_step and any(_granule(op, index_of(loop)) % lanes == 0 for op in loop.walk()):
+        ranges = [(loop.lb, loop.ub, lanes, True)]
+    elif (tail_lanes := lanes_of(loop, loops.TAIL_LANES)) is not None:
+        middle = cursor.end_of_whole(loop.lb, loop.ub, lanes)
+        ranges = [(loop.lb, middle, lanes, True), (middle, loop.ub, tail_lanes, False)]
+
+    carried = [vectors.splat(cursor, start, (lanes,)) for start in loop.iter_args]
+    for number, (start, stop, step, whole) in enumerate(ranges):
+        carried = [_narrowed(cursor, *pair, step) for pair in zip(combiners, carried, strict=True)]
+        copy, inside = loops.new_loop(cursor, start, stop, step, index_of(loop).name_hint, carried)
+        if number == 0:
+            _copy_marks(loop, copy)
+        _VectorBody(axes | {index_of(loop): step}, copy, whole).fill(loop, inside)
+        carried = list(copy.results)
+    for result, combiner, lanewise in zip(loop.results, combiners, carried, strict=True):
+        total = cursor.value(ReduceOp.of(combiner, lanewise, [0]))
+        if MAY_BE_TINY in loop.attributes:
+            is_long = cursor.compare(loop.ub, "sgt", loops.TINY_EXTENT)
+            in_order = _combined_in_order(cursor, combiner, lanewise)
+            total = cursor.value(arith.SelectOp(is_long, total, in_order))
+        result.replace_all_uses_with(total)
+
+
+def _granule(op: Operation, axis: SSAValue) -> int:
+    """That of an access's view, if it is about this axis. It then has only one unit stride."""
+    if not isinstance(op, Access) or loops.stride_along(op, axis) != 1:
+        return 1
+    return granule_of(op.memref.owner)
+
+
+def _marked_aligned(view: SSAValue) -> SSAValue:
+    """A copy, since other accesses may use the view too."""
+    assert isinstance(view.owner, Operation)
+    copy = Cursor.before(view.owner).insert(view.owner.clone())
+    copy.attributes = {ALIGNED: UnitAttr()}
+    return copy.results[0]
+
+
+def _copy_marks(loop: scf.ForOp, copy: scf.ForOp) -> None:
+    done = (loops.LANES, loops.TAIL_LANES, ACROSS, OVER_BLOCKS, MAY_BE_TINY)
+    copy.attributes |= {name: mark for name, mark in loop.attributes.items() if name not in done}
+
+
+def _narrowed(cursor: Cursor, combiner: str, totals: SSAValue, lanes: int) -> SSAValue:
+    """Combine the halves of a fold's vector until it has this many lanes."""
+    while (count := shape_of(totals.type)[0]) > lanes:
+        parts = range(count // 2), range(count // 2, count)
+        halves = [vectors.pick(cursor, [totals], part) for part in parts]
+        totals = loops.compute(cursor, combiner, *halves)
+    return totals
+
+
+def _combined_in_order(cursor: Cursor, combiner: str, totals: SSAValue) -> SSAValue:
+    """The terms of a tiny fold are in the first few, one in each."""
+    totals = _narrowed(cursor, combiner, totals, loops.TINY_EXTENT)
+    lanes = (vectors.pick(cursor, [totals], [lane]) for lane in range(shape_of(totals.type)[0]))
+    last = functools.reduce(functools.partial(loops.compute, cursor, combiner), lanes)
+    return cursor.value(ReduceOp.of(combiner, last, [0]))
+
+
+class _VectorBody:
+    def __init__(self, axes: dict[SSAValue, int], loop: scf.ForOp, whole: bool) -> None:
+        self._axes, self._shape = list(axes), tuple(axes.values())
+        self._loop, self._whole = loop, whole
+        self._values: dict[SSAValue, SSAValue] = {}
+        self._splats: dict[tuple[SSAValue, object], SSAValue] = {}
+        self._ones: dict[np.dtype, SSAValue] = {}
+        # Buffers that are allocated in the loop, and their views. Each lane needs its own.
+        self._private: set[SSAValue] = set()
+
+    def fill(self, source: scf.ForOp, cursor: Cursor) -> None:
+        totals = self._copy_body(source, self._loop, cursor)
+        if totals and not self._whole:
+            used, old = self._used_lanes(cursor), loops.carried_by(self._loop)
+            totals = [
+                loops.compute(cursor, "select", used, *p) for p in zip(totals, old, strict=True)
+            ]
+        loops.end_of(self._loop).operands = totals
+
+    def _copy_body(
+        self, source: scf.ForOp, copy: scf.ForOp | None, cursor: Cursor
+    ) -> list[SSAValue]:
+        """Give what the body yields."""
+        if copy is not None:
+            self._values.update(zip(source.body.block.args, copy.body.block.args, strict=True))
+        for op in body_of(source):
+            cursor.location = op.location
+            self._values.update(zip(op.results, self._copy(op, cursor), strict=True))
+        return [self._vector(value, cursor) for value in loops.end_of(source).operands]
+
+    def _copy_loop(self, loop: scf.ForOp, cursor: Cursor) -> Sequence[SSAValue]:
+        start, stop, step = map(self._mapped, (loop.lb, loop.ub, loop.step))
+        if lanes_of(loop):
+            self._values[index_of(loop)] = start
+            return self._copy_body(loop, None, cursor)
+        carried = [self._vector(value, cursor) for value in loop.iter_args]
+        copy, inside = loops.new_loop(cursor, start, stop, step, index_of(loop).name_hint, carried)
+        _copy_marks(loop, copy)
+        loops.end_of(copy).operands = self._copy_body(loop, copy, inside)
+        return copy.results
+
+    def _mapped(self, value: SSAValue) -> SSAValue:
+        return self._values.get(value, value)
+
+    def _is_vector(self, value: SSAValue) -> bool:
+        return isinstance(self._mapped(value).type, VectorType)
+
+    def _vector(self, value: SSAValue, cursor: Cursor) -> SSAValue:
+        """An index becomes a vector of i64."""
+        if self._is_vector(value):
+            return self._mapped(value)
+        key = value, cursor.block
+        if key not in self._splats:
+            scalar = self._mapped(value)
+            if scalar.type == INDEX:
+                scalar = cursor.value(arith.IndexCastOp(scalar, i64))
+            result = vectors.splat(cursor, scalar, self._shape)
+            if value in self._axes:
+                steps = IotaOp.of(vector_type(INT64, self._shape), self._axes.index(value))
+                result = loops.compute(cursor, "add", result, cursor.value(steps))
+            self._splats[key] = result
+        return self._splats[key]
+
+    def _copy(self, op: Operation, cursor: Cursor) -> Sequence[SSAValue]:
+        if isinstance(op, scf.ForOp):
+            return self._copy_loop(op, cursor)
+        if isinstance(op, memref.AllocOp) or (
+            isinstance(op, memref.ReinterpretCastOp) and op.source in self._private
+        ):
+            self._private.add(op.results[0])
+            return [self._widen(op, cursor)]
+        varies = any(
+            v in self._axes or v in self._private or self._is_vector(v) for v in op.operands
+        )
+        if not varies or isinstance(op, memref.DeallocOp):
+            return cursor.insert(op.clone(self._values)).results
+        if isinstance(op, arith.IndexCastOp) and op.result.type == i64:
+            return [self._vector(op.input, cursor)]
+        if isinstance(op, Access) and not any(map(self._is_vector, op.indices)):
+            return self._transfer(op, cursor)
+        return cursor.insert(self._lanewise(op, cursor)).results
+
+    def _lanewise(self, op: Operation, cursor: Cursor) -> Operation:
+        if isinstance(op, memref.LoadOp):
+            return self._gather(op, cursor)
+        if isinstance(op, ClampOp):
+            return ClampOp.of(self._vector(op.input, cursor), op.extent)
+        if isinstance(op, arith.SelectOp) and not self._is_vector(op.cond):
+            choices = (self._vector(value, cursor) for value in (op.lhs, op.rhs))
+            return arith.SelectOp(self._mapped(op.cond), *choices)
+        operands = [self._vector(operand, cursor) for operand in op.operands]
+        if isinstance(op, CheckOp):
+            if not self._whole:
+                unused = loops.compute(cursor, "invert", self._used_lanes(cursor))
+                operands[0] = loops.compute(cursor, "bitwise_or", operands[0], unused)
+            return op.create(operands=operands, properties=op.properties)
+        if primitive_of(op) is None and not isinstance(op, CastOp):
+            raise VerifyException(f"{op.name} cannot be vectorised")
+        type = vector_type(dtype_of(op.results[0].type), self._shape)
+        return op.create(operands=operands, result_types=[type])
+
+    def _widen(self, op: memref.AllocOp | memref.ReinterpretCastOp, cursor: Cursor) -> SSAValue:
+        """The lanes become the last dimension of a private buffer."""
+        lanes = math.prod(self._shape)
+
+        def mapped(index: Index) -> Index:
+            return index if isinstance(index, int) else self._mapped(index)
+
+        if isinstance(op, memref.AllocOp):
+            size: Index = lanes
+            for extent in join_indices(op.memref.type.get_shape(), op.dynamic_sizes):
+                size = cursor.multiply(size, mapped(extent))
+            type = buffer_type(dtype_of(op.memref.type))
+            return cursor.value(memref.AllocOp([cursor.index(size)], [], type), op.memref.name_hint)
+        offset, sizes, strides = loops.layout_of_view(op)
+        wide = [cursor.multiply(mapped(stride), lanes) for stride in strides]
+        own = [math.prod(self._shape[axis + 1 :]) for axis in range(len(self._shape))]
+        buffer, start = self._mapped(op.source), cursor.multiply(mapped(offset), lanes)
+        view = loops.new_view(
+            cursor, buffer, [*map(mapped, sizes), *self._shape], [*wide, *own], start
+        )
+        if loops.is_pinned(op.result):
+            loops.pin(view)
+        return view
+
+    def _gather(self, op: memref.LoadOp, cursor: Cursor) -> Operation:
+        if op.memref in self._private:
+            raise VerifyException("a buffer that is private to each lane cannot be gathered from")
+        indices = [self._vector(index, cursor) for index in op.indices]
+        if not self._whole and self._axes[0] in op.indices:  # keep the unused lanes inside
+            position = op.indices.index(self._axes[0])
+            indices[position] = cursor.value(ClampOp.of(indices[position], self._loop.ub))
+        return GatherOp.of(self._mapped(op.memref), indices)
+
+    def _transfer(self, op: Access, cursor: Cursor) -> Sequence[SSAValue]:
+        view, indices = self._mapped(op.memref), list(map(self._mapped, op.indices))
+        dimensions = [op.indices.index(a) if a in op.indices else None for a in self._axes]
+        # A broadcast dimension reads nothing of its own, so it is never out of bounds.
+        are_inside = [self._whole or n > 0 or d is None for n, d in enumerate(dimensions)]
+        if op.memref in self._private:
+            dimensions = [len(indices) + number for number in range(len(self._axes))]
+            indices += [cursor.index(0)] * len(self._axes)
+        dtype = dtype_of(view.type)
+        granule = math.gcd(_granule(op, self._axes[0]), loops.divisor_of(self._loop.lb))
+        widest = min(self._shape[0], ACCESS_BYTES // dtype.itemsize)
+        if len(self._axes) == 1 and granule >= widest > 1:
+            view = _marked_aligned(view)
+        if isinstance(op, memref.StoreOp):
+            value = self._vector(op.value, cursor)
+            vectors.write(cursor, value, view, indices, dimensions, are_inside=are_inside)
+            return []
+        # Unused lanes hold 1, which keeps every function off its slow path.
+        if dtype not in self._ones:
+            self._ones[dtype] = Cursor.before(self._loop).constant(dtype.type(1), "one")
+        place, one = (view, indices, self._shape, dimensions), self._ones[dtype]
+        return [vectors.read(cursor, *place, are_inside=are_inside, padding=one)]
+
+    def _used_lanes(self, cursor: Cursor) -> SSAValue:
+        left = cursor.subtract(self._loop.ub, index_of(self._loop))
+        counts: list[SSAValue | Operation] = [*map(cursor.index, (left, *self._shape[1:]))]
+        return cursor.value(vector.CreateMaskOp(counts, vector_type(BOOL, self._shape)))

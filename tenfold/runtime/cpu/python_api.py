@@ -1,0 +1,284 @@
+"""All that tenfold knows about the C interfaces of CPython and NumPy.
+
+Generated code reads a few object fields directly. `check_layouts` compares each with what
+Python reports, before any such code runs.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import struct
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tenfold.dialect.types import NUMPY_DTYPES
+from tenfold.errors import TenfoldError
+from tenfold.llvm.builder import Cell, Function, Module, advance
+from tenfold.llvm.values import I32, I64, POINTER, Type, Value, smaller
+from tenfold.runtime.cpu.buffers import ALLOCATE, RELEASE, capacity_of
+
+WRITEABLE, _OWNS_DATA = 0x0400, 0x0004
+_METH_FASTCALL = 0x0080
+
+# Byte offsets into PyObject, PyArrayObject and PyArray_Descr. The value of a Python float and of
+# a NumPy scalar comes right after the object's head.
+_TYPE, _PAYLOAD = 8, 16
+_DATA, _NDIM, _SHAPE, _STRIDES, _DTYPE, _FLAGS, _MEMORY_HANDLER = 16, 24, 32, 40, 56, 64, 88
+_BASE = 48
+_DTYPE_WORD = 24  # kind, type code, byte order and type number: enough to tell our dtypes apart
+
+_NUMPY_FUNCTIONS = {"PyArray_NewFromDescr": 94, "PyArray_SetBaseObject": 282}
+_PYTHON_FUNCTIONS = (
+    *("Py_IncRef", "Py_DecRef", "PyTuple_New", "PyTuple_GetItem", "PyTuple_SetItem"),
+    *("PyBytes_AsString", "PyLong_FromLongLong", "PyObject_CallOneArg"),
+    *("PyErr_CheckSignals", "PyEval_SaveThread", "PyEval_RestoreThread"),
+    *("PyGILState_Ensure", "PyGILState_Release", "PyObject_Call", "PyErr_Occurred"),
+    "PyGILState_GetThisThreadState",
+)
+ALLOCATOR_FUNCTIONS = ("numpy_malloc", "numpy_calloc", "numpy_realloc", "numpy_free")
+
+
+def _python_function(name: str, result: Any, *parameters: Any) -> Any:
+    """A prototype of our own: other libraries set theirs on the shared `ctypes.pythonapi`."""
+    return ctypes.PYFUNCTYPE(result, *parameters)((name, ctypes.pythonapi))
+
+
+def _leak(content: bytes) -> int:
+    """The address of a copy that is never freed, since objects point to it until exit."""
+    address: int = _python_function("PyMem_RawMalloc", ctypes.c_void_p, ctypes.c_size_t)(
+        len(content) + 1
+    )
+    ctypes.memmove(address, content + b"\0", len(content) + 1)
+    return address
+
+
+def _peek(address: int, type: Any = ctypes.c_int64) -> int:
+    return int(type.from_address(address).value)
+
+
+def imports() -> dict[str, int]:
+    """The address of each C function that the generated entry calls."""
+    capsule_pointer = _python_function(
+        "PyCapsule_GetPointer", ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p
+    )
+    table = capsule_pointer(sys.modules["numpy._core._multiarray_umath"]._ARRAY_API, None)
+    if _peek(table + 8 * 2) != id(np.ndarray):
+        raise TenfoldError(
+            f"the C interface of NumPy {np.__version__} is not one that tenfold knows"
+        )
+    addresses = {name: _peek(table + 8 * index) for name, index in _NUMPY_FUNCTIONS.items()}
+    for name in _PYTHON_FUNCTIONS:
+        addresses[name] = ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value or 0
+    return addresses
+
+
+def dtype_word(dtype: np.dtype) -> int:
+    return _peek(id(dtype) + _DTYPE_WORD)
+
+
+def check_layouts() -> None:
+    owner = np.empty((3, 5), np.float32)
+    view = owner[1:, ::2]
+    capsule_name = _python_function("PyCapsule_GetName", ctypes.c_char_p, ctypes.c_void_p)
+    at = id(view)
+    matches = (
+        sys.byteorder == "little"
+        and ctypes.sizeof(ctypes.c_void_p) == 8
+        and _peek(at + _TYPE) == id(np.ndarray)
+        and _peek(at + _DATA) == view.ctypes.data
+        and _peek(at + _NDIM, ctypes.c_int32) == 2
+        and _peek(_peek(at + _SHAPE) + 8) == 3
+        and _peek(_peek(at + _STRIDES) + 8) == 8
+        and _peek(at + _BASE) == id(owner)
+        and _peek(at + _DTYPE) == id(view.dtype)
+        and _peek(at + _FLAGS, ctypes.c_int32) & (WRITEABLE | _OWNS_DATA) == WRITEABLE
+        and _peek(at + _MEMORY_HANDLER) == 0
+        and capsule_name(_peek(id(owner) + _MEMORY_HANDLER)) == b"mem_handler"
+        and len({dtype_word(dtype) for dtype in NUMPY_DTYPES}) == len(NUMPY_DTYPES)
+        and all(
+            ctypes.string_at(id(scalar) + _PAYLOAD, np.array(scalar).itemsize)
+            == np.array(scalar).tobytes()
+            for scalar in (1.5, *(dtype.type(1) for dtype in NUMPY_DTYPES))
+        )
+    )
+    if not matches:
+        raise TenfoldError(
+            f"Python {sys.version.split()[0]} with NumPy {np.__version__} does not lay out its "
+            "objects as tenfold expects; use a standard 64-bit build of CPython, not a "
+            "free-threaded one"
+        )
+
+
+def memory_handler(allocator: list[int]) -> int:
+    """A NumPy memory handler (NEP 49) over `ALLOCATOR_FUNCTIONS`, which lives until exit."""
+    handler = _leak(struct.pack("127sB5P", b"tenfold", 1, 0, *allocator))
+    new = _python_function("PyCapsule_New", *[ctypes.c_void_p] * 4)
+    return int(new(handler, _leak(b"mem_handler"), None))
+
+
+def fastcall_factory(address: int) -> Callable[[object], Callable[..., Any]]:
+    """Makes built-in functions that call `address(self, arguments, count)`, given each self."""
+    definition = _leak(struct.pack("PPiP", _leak(b"tenfold_entry"), address, _METH_FASTCALL, 0))
+    new = _python_function(
+        "PyCFunction_NewEx", ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p
+    )
+    return lambda self: new(definition, self, None)
+
+
+class Object:
+    """A `PyObject *` in generated code. The array fields are only valid for an ndarray."""
+
+    def __init__(self, pointer: Value) -> None:
+        self.pointer, self._function = pointer, pointer.function
+
+    def _field(self, offset: int, type: Type = POINTER) -> Cell:
+        return Cell(advance(self.pointer, offset), type)
+
+    @property
+    def type(self) -> Value:
+        return self._field(_TYPE, I64).get()
+
+    @property
+    def payload(self) -> Value:
+        return advance(self.pointer, _PAYLOAD)
+
+    @property
+    def data(self) -> Value:
+        return self._field(_DATA).get()
+
+    @property
+    def ndim(self) -> Value:
+        return self._field(_NDIM, I32).get().to(I64)
+
+    @property
+    def shape(self) -> Value:
+        return self._field(_SHAPE).get()
+
+    @property
+    def strides(self) -> Value:
+        return self._field(_STRIDES).get()
+
+    @property
+    def dtype_word(self) -> Value:
+        return Cell(advance(self._field(_DTYPE).get(), _DTYPE_WORD), I64).get()
+
+    @property
+    def flags(self) -> Value:
+        return self._field(_FLAGS, I32).get().to(I64)
+
+    @property
+    def base(self) -> Object:
+        return Object(self._field(_BASE).get())
+
+    @property
+    def owns_data(self) -> Value:
+        return (self.flags & _OWNS_DATA) != 0
+
+    def retained(self) -> Value:
+        self._function.call_void("Py_IncRef", self.pointer)
+        return self.pointer
+
+    def drop(self) -> None:
+        self._function.call_void("Py_DecRef", self.pointer)
+
+    def tuple_item(self, index: Value | int) -> Object:
+        return Object(self._function.call("PyTuple_GetItem", POINTER, self.pointer, index))
+
+    def give_tuple_item(self, index: Value, element: Object) -> None:
+        self._function.call("PyTuple_SetItem", I32, self.pointer, index, element.pointer)
+
+    def bytes_content(self) -> Value:
+        return self._function.call("PyBytes_AsString", POINTER, self.pointer)
+
+    def call_with_int(self, number: Value) -> Value:
+        argument = new_int(number)
+        result = self._function.call("PyObject_CallOneArg", POINTER, self.pointer, argument.pointer)
+        argument.drop()
+        return result
+
+    def call_with_tuple(self, arguments: Object) -> Object:
+        parts = self.pointer, arguments.pointer, self.pointer.like(0)
+        return Object(self._function.call("PyObject_Call", POINTER, *parts))
+
+    def own_data(self, handler: Object) -> None:
+        """Make the array free its data through `handler`, as if NumPy had allocated it there."""
+        self._field(_FLAGS, I32).set(self.flags.to(I32) | _OWNS_DATA)
+        self._field(_MEMORY_HANDLER).set(handler.retained())
+
+    def keep_alive(self, base: Object) -> None:
+        self._function.call("PyArray_SetBaseObject", I32, self.pointer, base.retained())
+
+
+def new_tuple(count: Value) -> Object:
+    return Object(count.function.call("PyTuple_New", POINTER, count))
+
+
+def new_array(
+    type: Value, dtype: Object, ndim: Value, shape: Value, strides: Value, data: Value, flags: Value
+) -> Object:
+    null = data.like(0)
+    arguments = (type, dtype.retained(), ndim.to(I32), shape, strides, data, flags.to(I32), null)
+    return Object(data.function.call("PyArray_NewFromDescr", POINTER, *arguments))
+
+
+def release_gil(function: Function) -> Value:
+    return function.call("PyEval_SaveThread", POINTER)
+
+
+def acquire_gil(state: Value) -> None:
+    state.function.call_void("PyEval_RestoreThread", state)
+
+
+def ensure_gil(function: Function) -> Value:
+    """Whether or not this thread holds it already."""
+    # A daemon thread that has outlived the interpreter would crash there, so it waits for the end.
+    with function.loop() as exit_if:
+        exit_if(function.call("PyGILState_GetThisThreadState", POINTER) != 0)
+        function.call("pause", I32)
+    return function.call("PyGILState_Ensure", I32)
+
+
+def restore_gil(state: Value) -> None:
+    state.function.call_void("PyGILState_Release", state)
+
+
+def run_signal_handlers(function: Function) -> Value:
+    """Not 0 if one of them raises. It needs the GIL, and does nothing off the main thread."""
+    return function.call("PyErr_CheckSignals", I32)
+
+
+def new_int(number: Value) -> Object:
+    return Object(number.function.call("PyLong_FromLongLong", POINTER, number.to(I64)))
+
+
+def has_raised(function: Function) -> Value:
+    return function.call("PyErr_Occurred", POINTER) != 0
+
+
+def add_allocator(module: Module) -> None:
+    """The buffer pool behind the four functions of a `PyDataMemAllocator`."""
+    malloc, calloc, realloc, free = ALLOCATOR_FUNCTIONS
+
+    function = module.define(malloc, POINTER, [POINTER, I64], exported=True)
+    function.leave(function.call(ALLOCATE, POINTER, function.parameters[1], 1))
+
+    function = module.define(calloc, POINTER, [POINTER, I64, I64], exported=True)
+    _, count, itemsize = function.parameters
+    buffer = function.call(ALLOCATE, POINTER, count * itemsize, 1)
+    with function.when(buffer != 0):
+        function.call("memset", POINTER, buffer, function.constant(I32, 0), count * itemsize)
+    function.leave(buffer)
+
+    function = module.define(realloc, POINTER, [POINTER, POINTER, I64], exported=True)
+    _, old, size = function.parameters
+    buffer = function.call(ALLOCATE, POINTER, size, 1)
+    with function.when((buffer != 0) & (old != 0)):
+        function.call("memcpy", POINTER, buffer, old, smaller(capacity_of(old).get(), size))
+        function.call_void(RELEASE, old)
+    function.leave(buffer)
+
+    function = module.define(free, None, [POINTER, POINTER, I64], exported=True)
+    function.call_void(RELEASE, function.parameters[1])

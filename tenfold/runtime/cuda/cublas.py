@@ -1,0 +1,231 @@
+"""cuBLASLt, through ctypes.
+
+The library's matrices are column-major and ours are row-major, so it is asked for
+`out.T = right.T @ left.T`, in which each transpose is the same memory.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import threading
+import weakref
+from ctypes import c_int, c_int64, c_size_t, c_uint64, c_void_p, pointer
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tenfold.errors import DeviceError
+from tenfold.runtime.cuda.device import Gpu
+from tenfold.runtime.cuda.vendor import VendorLibrary
+
+MAX_PLANS = 1024
+MAX_WORKSPACE_BYTES = 32 << 20
+# No kernel of the library gains from a better alignment than this.
+FULL_ALIGNMENT = 16
+
+# The constants of cublasLt.h.
+_TYPES = {"float32": 0, "float64": 1, "float16": 2, "bfloat16": 14}
+_COMPUTE_32F, _COMPUTE_32F_PEDANTIC, _COMPUTE_64F = 68, 69, 70
+_TRANSA, _TRANSB, _EPILOGUE, _BIAS_POINTER = 3, 4, 7, 8
+_NO_EPILOGUE, _RELU, _BIAS = 1, 2, 4
+_BATCH_COUNT, _BATCH_STRIDE = 5, 6
+_MAX_WORKSPACE, _REDUCTION_SCHEMES, _ALIGNMENTS = 1, 3, (5, 6, 7, 8)
+_REDUCE_IN_COMPUTE_TYPE = 2
+_INVALID_VALUE, _NOT_SUPPORTED = 7, 15
+
+# With NVIDIA_TF32_OVERRIDE=1, only the pedantic type keeps TF32 out of float32. It is as fast.
+_COMPUTE_TYPES = {"float32": _COMPUTE_32F_PEDANTIC, "float64": _COMPUTE_64F}
+
+
+class _Heuristic(ctypes.Structure):
+    _fields_ = (("algorithm", c_uint64 * 8), ("workspace", c_size_t), ("rest", c_int * 6))
+
+
+class Matrix(NamedTuple):
+    """A batch of matrices, with its strides in elements and its alignment in bytes."""
+
+    dtype: str
+    rows: int
+    columns: int
+    batch_stride: int
+    row_stride: int
+    column_stride: int
+    alignment: int
+
+    @property
+    def is_row_major(self) -> bool:
+        return self.column_stride == 1 and self.row_stride >= self.columns
+
+
+class Problem(NamedTuple):
+    batch: int
+    left: Matrix
+    right: Matrix
+    out: Matrix
+    has_bias: bool = False
+    has_relu: bool = False
+
+
+class Cublas:
+    """The library on one GPU. It is used inside `with device:`."""
+
+    def __init__(self, library: Any, device: Gpu) -> None:
+        self.library, self.device, self.handle = library, device, c_void_p()
+        library.cublasLtMatmul.argtypes = [*[c_void_p] * 14, c_size_t, c_void_p]
+        self.call("Create", pointer(self.handle))
+        self.plan = lru_cache(MAX_PLANS)(self._plan)
+        self.lock = threading.Lock()
+        """Held while a product is queued, so that its kernels have the workspace to themselves."""
+        self._workspace: Any = None
+        self._workspace_bytes = 0
+
+    @property
+    def version(self) -> str:
+        number = self.library.cublasLtGetVersion()
+        return f"{number // 10000}.{number // 100 % 100}.{number % 100}"
+
+    def call(self, name: str, *arguments: Any) -> None:
+        if status := getattr(self.library, f"cublasLt{name}")(*arguments):
+            raise _failure(name, status)
+
+    def workspace(self, size: int) -> Any:
+        """One buffer serves all calls, as they share a stream. A graph may replay on any other."""
+        if self.device.is_capturing:
+            return self.device.allocate(size)
+        if size > self._workspace_bytes:
+            self._workspace, self._workspace_bytes = self.device.allocate(size), size
+        return self._workspace
+
+    def _plan(self, problem: Problem) -> Plan | None:
+        """None if the library has no kernel for the problem."""
+        plan = Plan(self, problem)
+        return plan if plan.choose_kernel() else None
+
+
+def _failure(name: str, status: int) -> DeviceError:
+    return DeviceError(f"cublasLt{name} failed with status {status}")
+
+
+class Plan:
+    """The descriptors of one problem, and the kernel that the library has chosen for it."""
+
+    def __init__(self, blas: Cublas, problem: Problem) -> None:
+        self._blas, self._problem = blas, problem
+        self._made: list[tuple[str, c_void_p]] = []
+        weakref.finalize(self, _destroy, blas, self._made).atexit = False
+        self.keeps_nan: bool | None = None
+        """For a ReLU, once that is known: some of the library's kernels turn NaN into 0."""
+
+        left, right, out = problem.left, problem.right, problem.out
+        self._scalars = np.array([1, 0, -np.nan], "f8" if left.dtype == "float64" else "f4")
+        self._one, self._zero, self._nan = (
+            self._scalars.ctypes.data + n * self._scalars.itemsize for n in range(3)
+        )
+        self._description = self._create(
+            "MatmulDesc",
+            (_COMPUTE_TYPES.get(left.dtype, _COMPUTE_32F), _TYPES[self._scalars.dtype.name]),
+            {
+                _TRANSA: c_int(not right.is_row_major),
+                _TRANSB: c_int(not left.is_row_major),
+                _EPILOGUE: c_int(
+                    _RELU * problem.has_relu + _BIAS * problem.has_bias or _NO_EPILOGUE
+                ),
+            },
+        )
+        self._layouts = [self._layout(matrix) for matrix in (right, left, out)]
+        self._choice = pointer(_Heuristic())
+        self._bias = self._workspace_bytes = 0
+
+    def _create(
+        self, kind: str, arguments: tuple[Any, ...], attributes: dict[int, Any]
+    ) -> c_void_p:
+        made = c_void_p()
+        self._blas.call(f"{kind}Create", pointer(made), *arguments)
+        self._made.append((kind, made))
+        for key, value in attributes.items():
+            self._set(kind, made, key, value)
+        return made
+
+    def _set(self, kind: str, made: c_void_p, key: int, value: Any) -> None:
+        size = c_size_t(ctypes.sizeof(value))
+        self._blas.call(f"{kind}SetAttribute", made, key, pointer(value), size)
+
+    def _layout(self, matrix: Matrix) -> c_void_p:
+        if matrix.is_row_major:
+            inner, outer, step = matrix.columns, matrix.rows, matrix.row_stride
+        else:
+            inner, outer, step = matrix.rows, matrix.columns, matrix.column_stride
+        return self._create(
+            "MatrixLayout",
+            (_TYPES[matrix.dtype], c_uint64(inner), c_uint64(outer), c_int64(step)),
+            {_BATCH_COUNT: c_int(self._problem.batch), _BATCH_STRIDE: c_int64(matrix.batch_stride)},
+        )
+
+    def choose_kernel(self) -> bool:
+        """By the library's heuristic, and not by timing, so that every run gives the same bits."""
+        problem, blas, found = self._problem, self._blas, c_int()
+        attributes: dict[int, Any] = {
+            _MAX_WORKSPACE: c_uint64(MAX_WORKSPACE_BYTES),
+            _REDUCTION_SCHEMES: c_int(_REDUCE_IN_COMPUTE_TYPE),
+        }
+        matrices = problem.right, problem.left, problem.out, problem.out
+        for key, matrix in zip(_ALIGNMENTS, matrices, strict=True):
+            attributes[key] = c_int(matrix.alignment)
+        if problem.has_bias:  # the heuristic looks at the pointer's alignment
+            self._point_to_bias(problem.out.alignment)
+        status = blas.library.cublasLtMatmulAlgoGetHeuristic(
+            *(blas.handle, self._description, *self._layouts, self._layouts[-1]),
+            *(self._create("MatmulPreference", (), attributes), 1, self._choice, pointer(found)),
+        )
+        if status not in (0, _INVALID_VALUE, _NOT_SUPPORTED):
+            raise _failure("MatmulAlgoGetHeuristic", status)
+        self._workspace_bytes = self._choice.contents.workspace
+        return not status and found.value > 0
+
+    def _point_to_bias(self, address: int) -> None:
+        self._set("MatmulDesc", self._description, _BIAS_POINTER, c_void_p(address))
+        self._bias = address
+
+    def queue(self, left: int, right: int, out: int, bias: int = 0, *, nan: bool = False) -> None:
+        """Takes addresses. With `nan`, the product is multiplied by NaN before its epilogue."""
+        blas, (first, second, result) = self._blas, self._layouts
+        size, device = self._workspace_bytes, blas.device
+        with blas.lock:
+            workspace = blas.workspace(size) if size else None
+            if bias != self._bias:
+                self._point_to_bias(bias)
+            status = blas.library.cublasLtMatmul(
+                blas.handle, self._description, self._nan if nan else self._one,
+                right, first, left, second, self._zero, out, result, out, result,
+                self._choice, workspace and workspace.address, size, device.stream_handle,
+            )  # fmt: skip
+        if status:
+            raise _failure("Matmul", status)
+
+
+def _destroy(blas: Cublas, made: list[tuple[str, c_void_p]]) -> None:
+    for kind, descriptor in made:
+        blas.call(f"{kind}Destroy", descriptor)
+
+
+def _load() -> Any:
+    from cuda.pathfinder import load_nvidia_dynamic_lib
+
+    return ctypes.CDLL(load_nvidia_dynamic_lib("cublasLt").abs_path)
+
+
+def _start(device: Gpu) -> Cublas:
+    blas, side = Cublas(_load(), device), 4
+    matrix = Matrix("float32", side, side, 0, side, 1, FULL_ALIGNMENT)
+    factor, out = device.holding(np.ones(side**2, "f4").tobytes()), device.zeros(4 * side**2)
+    if (plan := blas.plan(Problem(1, matrix, matrix, matrix))) is not None:
+        plan.queue(factor.address, factor.address, out.address)
+    result = np.empty(side**2, "f4")
+    device.download(result.view(np.uint8), out.address)
+    if (result != side).any():
+        raise DeviceError("it has no kernels for this GPU")
+    return blas
+
+
+CUBLAS = VendorLibrary("cuBLASLt", "large matrix products", _start)

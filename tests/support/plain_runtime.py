@@ -1,0 +1,148 @@
+"""Runs a function whose loops and branches are rewritten, on a runtime that does as Python does."""
+
+import contextlib
+import itertools
+import linecache
+import types
+from typing import NamedTuple
+
+from tenfold.frontend.capture.syntax.rewriting import captured
+
+
+class Plain:
+    """It also forgets whatever a site calls dead, so that a mistake in liveness shows."""
+
+    def __init__(self):
+        self.sites = []
+        self.tries = 0
+
+    def _cells(self, site, function):
+        if site not in self.sites[-8:]:
+            self.sites.append(site)
+        cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
+        assert site.assigned <= cells.keys()
+        return cells
+
+    def _forget(self, site, function):
+        cells = self._cells(site, function)
+        for name in site.assigned - site.live:
+            del cells[name].cell_contents
+
+    def _run(self, site, function, *args):
+        cells = self._cells(site, function)
+        before = {name: contents(cell) for name, cell in cells.items()}
+        result = function(*args)
+        changed = {name for name, cell in cells.items() if contents(cell) is not before[name]}
+        assert changed <= site.assigned
+        return result
+
+    def _stops(self, site, body):
+        return site.stop is not None and self._cells(site, body)[site.stop].cell_contents
+
+    def branch(self, site, condition, then, otherwise):
+        if arm := then if condition else otherwise:
+            assert self._run(site, arm) is None
+        self._forget(site, then)
+
+    def loop_over(self, site, items, body):
+        assert self._stops(site, body) is False
+        self._forget(site, body)
+        for item in items:
+            self._run(site, body, item)
+            self._forget(site, body)
+            if self._stops(site, body):
+                break
+
+    def loop_while(self, site, test, body):
+        assert self._stops(site, body) is False
+        self._forget(site, body)
+        while not self._stops(site, body) and self._run(site, test):
+            self._run(site, body)
+            self._forget(site, body)
+
+    def choose(self, site, condition, then, otherwise):
+        return self._run(site, then if condition else otherwise)
+
+    def both(self, site, first, second):
+        return first and self._run(site, second)
+
+    def either(self, site, first, second):
+        return first or self._run(site, second)
+
+    def is_short(self, items):
+        return type(items) is not range or len(items) < 2
+
+    def list_for(self, items):
+        return []
+
+    def put(self, items, number, value, is_new_list):
+        items.insert(number, value)
+
+    def new_list(self, items):
+        return items
+
+    def negate(self, value):
+        return not value
+
+    def truth(self, value):
+        return bool(value)
+
+    @contextlib.contextmanager
+    def trying(self):
+        self.tries += 1
+        yield
+
+
+def contents(cell):
+    try:
+        return cell.cell_contents
+    except ValueError:
+        return contents
+
+
+def rewritten(function, runtime=None):
+    code = captured(function.__code__, function.__globals__, runtime or Plain())
+    assert code is not function.__code__
+    copy = types.FunctionType(
+        code, function.__globals__, None, function.__defaults__, function.__closure__
+    )
+    copy.__kwdefaults__ = function.__kwdefaults__
+    return copy
+
+
+CELLS = itertools.count()
+
+
+def cell(text, **scope):
+    """Run text as a notebook does: its lines are only in linecache."""
+    name = f"<cell {next(CELLS)}>"
+    linecache.cache[name] = (len(text), None, text.splitlines(keepends=True), name)
+    exec(compile(text, name, "exec"), scope)
+    return scope
+
+
+class Raised(NamedTuple):
+    kind: type
+    args: tuple = ()
+
+
+def outcome(function, *args):
+    try:
+        result = function(*args)
+        return list(result) if isinstance(result, types.GeneratorType) else result
+    except NameError:  # in a closure, an unbound variable is not an UnboundLocalError
+        return Raised(NameError)
+    except Exception as error:
+        return Raised(type(error), error.args)
+
+
+def agree(function, *calls, raises=False):
+    runtime = Plain()
+    copy = rewritten(function, runtime)
+    has_answered = False
+    for args in calls:
+        got, want = outcome(copy, *args), outcome(function, *args)
+        assert got == want
+        has_answered |= type(want) is not Raised
+    assert has_answered or raises, "every call raised"
+    return runtime
