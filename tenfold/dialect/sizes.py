@@ -119,6 +119,10 @@ class Size:
     __truediv__ = __rtruediv__ = __pow__ = __rpow__ = __rlshift__ = __rshift__ = _unknown
 
 
+Dim = int | Size
+"""An extent, a stride or an offset: a number, or a polynomial in run-time scalars."""
+
+
 def age_of(symbol: SSAValue) -> int:
     if symbol not in _AGES:
         _AGES[symbol] = next(_CLOCK)
