@@ -1,51 +1,66 @@
-"""The `tenfold` dialect: the ops of the tensor and fused stages, and of GPU threads."""
+"""The `tenfold` dialect: the ops and types of every stage, and the means to build and read them.
+
+Ops are filed by the stage that brings them in. Loops, branches and index arithmetic are upstream's
+`scf` and `arith`. Imports go down this list:
+
+    stages, module, parser     a whole program: its text, and what one from outside must be like
+    expr, builder              building ops: values with operators, over an insertion point
+    control_flow               the user's loops and branches, and the buffers that they carry
+    elementwise                an op for each primitive, at every stage
+    target/                    one device: GPU threads, tensor cores, prefetches
+    kernel/                    the fused stage: kernels and their accesses to memory
+    tensor/                    pure values, between reads and writes of references
+    primitives, operand        the table of elementwise functions, with their derivatives
+    syntax                     shared pieces of printers, parsers and verifiers
+    layout, types, sizes       strides, dtypes, and extents that are only known at run time
+"""
+
+from types import ModuleType
 
 from xdsl.dialect_interfaces.constant_materialization import ConstantMaterializationInterface
 from xdsl.ir import Attribute, Dialect, Operation
 
-from tenfold.dialect.elementwise import ELEMENTWISE_OPS
-from tenfold.dialect.kernel.accesses import ClampOp, LoadOp, PositionOp, StoreOp
-from tenfold.dialect.kernel.atomic import AtomicOp
-from tenfold.dialect.kernel.gemm import GemmOp
-from tenfold.dialect.kernel.kernels import KernelOp, RunningOp, YieldOp
-from tenfold.dialect.kernel.listing import ListPlacesOp
-from tenfold.dialect.sizes import SizeOp
-from tenfold.dialect.target.fragments import FRAGMENT_OPS
-from tenfold.dialect.target.gpu import GPU_OPS
-from tenfold.dialect.target.persistent import PERSISTENT_OPS
-from tenfold.dialect.target.prefetch import PrefetchOp
-from tenfold.dialect.target.scans import SCAN_OPS
-from tenfold.dialect.tensor.gradients import GradOp, SurrogateOp, VariableOp
-from tenfold.dialect.tensor.indexed import GatherOp, ScatterOp
-from tenfold.dialect.tensor.keys import KeyOp
-from tenfold.dialect.tensor.library import LibraryOp
-from tenfold.dialect.tensor.matmul import MatmulOp
-from tenfold.dialect.tensor.reductions import ReduceOp, ScanOp
-from tenfold.dialect.tensor.references import AllocOp, CheckOp, DataOp, ReadOp, ViewOp, WriteOp
-from tenfold.dialect.tensor.reindexing import IotaOp, ReindexOp
-from tenfold.dialect.tensor.values import BitcastOp, BroadcastOp, ConstantOp, ConvertOp, ItemOp
+from tenfold.dialect import elementwise, sizes
+from tenfold.dialect.kernel import accesses, atomic, gemm, kernels, listing
+from tenfold.dialect.target import fragments, gpu, persistent, prefetch, scans
+from tenfold.dialect.tensor import (
+    gradients,
+    indexed,
+    keys,
+    library,
+    matmul,
+    reductions,
+    references,
+    reindexing,
+    values,
+)
+
+
+def _ops_in(*modules: ModuleType) -> list[type[Operation]]:
+    """The ops that the modules define. A base class has no name, and is left out."""
+    return [
+        op
+        for module in modules
+        for op in vars(module).values()
+        if isinstance(op, type) and op.__module__ == module.__name__
+        if issubclass(op, Operation) and "name" in vars(op)
+    ]
+
+
+# The ops that a saved program may hold. The passes make the others.
+TENSOR_OPS = [
+    *elementwise.ELEMENTWISE_OPS.values(),
+    *_ops_in(
+        values, sizes, reindexing, reductions, matmul, references, indexed, gradients, library
+    ),
+]
+_KERNEL_OPS = _ops_in(keys, kernels, accesses, atomic, gemm, listing)
+_TARGET_OPS = _ops_in(prefetch, gpu, persistent, scans, fragments)
 
 
 class _Constants(ConstantMaterializationInterface):
     def materialize_constant(self, value: Attribute, type: Attribute) -> Operation:
-        return ConstantOp.of(value)
+        return values.ConstantOp.of(value)
 
 
-Tenfold = Dialect(
-    "tenfold",
-    [
-        *(ConstantOp, BroadcastOp, ConvertOp, BitcastOp, ItemOp, SizeOp),
-        *ELEMENTWISE_OPS.values(),
-        *(ReindexOp, IotaOp, ReduceOp, ScanOp, MatmulOp),
-        *(AllocOp, DataOp, ViewOp, ReadOp, WriteOp, GatherOp, ScatterOp, CheckOp),
-        *(VariableOp, SurrogateOp, GradOp),
-        *(KernelOp, YieldOp, RunningOp, LoadOp, StoreOp, AtomicOp, PositionOp, ClampOp),
-        *(KeyOp, LibraryOp, GemmOp, ListPlacesOp, PrefetchOp),
-        *GPU_OPS,
-        *PERSISTENT_OPS,
-        *SCAN_OPS,
-        *FRAGMENT_OPS,
-    ],
-    [],
-    [_Constants()],
-)
+Tenfold = Dialect("tenfold", [*TENSOR_OPS, *_KERNEL_OPS, *_TARGET_OPS], [], [_Constants()])

@@ -1,4 +1,4 @@
-"""A place in a block at which ops are inserted, folded on the way in."""
+"""Inserting and erasing ops. Index arithmetic is constant-folded on the way in."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from xdsl.traits import Pure
 from xdsl.utils.exceptions import VerifyException
 
 from tenfold.dialect.layout import Index, Layout
-from tenfold.dialect.sizes import Size, SizeOp
+from tenfold.dialect.sizes import Dim, Size, SizeOp
 from tenfold.dialect.tensor.references import AllocOp, ViewOp
 from tenfold.dialect.tensor.values import ConstantOp
 from tenfold.dialect.types import INDEX, number_attribute
@@ -48,23 +48,36 @@ _COMPARISONS = {
 
 
 class Cursor:
-    def __init__(self, block: Block, before: Operation | None = None) -> None:
-        self.block, self.next_op = block, before
-        self.location: LocationAttr | None = None
-        self._indices: dict[int | Size, SSAValue] = {}
+    """A builder: an insertion point in a block, and the source location that new ops get.
+
+    Ops go before `next_op`, or else at the end. Each index constant and size is made once.
+    """
+
+    def __init__(
+        self, block: Block, before: Operation | None = None, location: LocationAttr | None = None
+    ) -> None:
+        self.block, self.next_op, self.location = block, before, location
+        self._indices: dict[Dim, SSAValue] = {}
 
     @staticmethod
     def before(op: Operation) -> Cursor:
         assert op.parent is not None
-        cursor = Cursor(op.parent, op)
-        cursor.location = op.location
-        return cursor
+        return Cursor(op.parent, op, op.location)
+
+    @staticmethod
+    def after(op: Operation) -> Cursor:
+        assert op.parent is not None
+        return Cursor(op.parent, op.next_op, op.location)
 
     def inside(self, block: Block, before: Operation | None = None) -> Cursor:
-        """A cursor in a block below this one, which can use the constants made here so far."""
-        cursor = Cursor(block, before)
-        cursor.location, cursor._indices = self.location, dict(self._indices)
+        """A builder in a block below this one, which can use the constants made here so far."""
+        cursor = Cursor(block, before, self.location)
+        cursor._indices = dict(self._indices)
         return cursor
+
+    def detached(self) -> Cursor:
+        """A builder for a new block, with this one's location and none of its constants."""
+        return Cursor(Block(), location=self.location)
 
     def settle(self, op: Operation) -> None:
         """Insert the `tenfold.size` ops that were made for this op, or use equal earlier ones."""
@@ -77,11 +90,13 @@ class Cursor:
                     op.operands[number] = known
                     size.drop_all_references()
 
-    def size(self, size: Any) -> Index:
-        """A number as it is, and a `Size` as an index."""
-        if type(size) is Size and size not in self._indices:
+    def size(self, size: Dim) -> Index:
+        """A `Dim` as an `Index`: a number as it is, and a `Size` as a value."""
+        if not isinstance(size, Size):
+            return int(size)
+        if size not in self._indices:
             self._indices[size] = self.value(SizeOp.of(size))
-        return self._indices[size] if type(size) is Size else int(size)
+        return self._indices[size]
 
     def allocate(self, dtype: np.dtype, layout: Layout, name: str | None = None) -> SSAValue:
         """A reference to new memory with a dense layout."""
@@ -105,7 +120,7 @@ class Cursor:
         return result
 
     def folded(self, op: Operation) -> SSAValue:
-        """Like `value`, but a tenfold op that folds is replaced at once."""
+        """Like `value`, but an op that can be constant-folded is replaced at once."""
         if isinstance(op, HasFolderInterface) and (folded := op.fold()) is not None:
             self.settle(op)
             op.drop_all_references()
@@ -214,7 +229,7 @@ def erase(op: Operation) -> None:
 
 
 def erase_dead(ops: Iterable[Operation], is_removable: Callable[[Operation], bool]) -> None:
-    """The last goes first, so that what only dead ops use dies too."""
+    """Erase the removable ops that are unused. The last goes first, so whole chains die."""
     for op in reversed(list(ops)):
         if is_removable(op) and all(result.first_use is None for result in op.results):
             erase(op)

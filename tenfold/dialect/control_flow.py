@@ -1,8 +1,8 @@
-"""The program's own loops and branches: `scf.if`, `scf.while`, and `scf.for` over an i64.
+"""The user's control flow: `scf.if`, `scf.while`, and `scf.for` over an i64.
 
-They stay at every stage, around the kernels, whose own loops count in `index`. They carry scalars
-and whole buffers. A buffer that comes in or out of one is a *handle*: which memory it stands for
-is only known when the program runs.
+These ops stay at every stage, around the kernels, whose own loops count in `index`. They carry
+scalars and whole buffers. A block argument or a result that is a buffer is a *carried buffer*:
+which memory it is, is only known when the program runs.
 """
 
 from __future__ import annotations
@@ -20,7 +20,7 @@ from tenfold.dialect.tensor.references import ViewOp, root_of
 
 
 def is_flow(op: Operation) -> bool:
-    """For an op that is in one of `blocks_of` its function."""
+    """Whether an op outside any kernel is one of the user's loops or branches."""
     if isinstance(op, scf.ForOp):
         return not isinstance(op.operands[0].type, IndexType)
     return isinstance(op, scf.IfOp | scf.WhileOp)
@@ -41,11 +41,12 @@ def blocks_of(parent: Operation) -> list[Block]:
 
 
 def host_ops(parent: Operation) -> list[Operation]:
+    """The ops outside any kernel, block by block."""
     return [op for block in blocks_of(parent) for op in block.ops]
 
 
 def loops_around(block: Block) -> Iterator[Operation]:
-    """From the innermost outwards, for one of `blocks_of` a function."""
+    """The user's loops around a block that the host runs, from the innermost outwards."""
     parent = block.parent_op()
     while parent is not None and not isinstance(parent, FuncOp):
         if not isinstance(parent, scf.IfOp):
@@ -58,17 +59,19 @@ def is_in_loop(block: Block) -> bool:
 
 
 def is_handle(value: SSAValue) -> bool:
+    """Whether a value is a carried buffer."""
     owner = value.block.parent_op() if isinstance(value, BlockArgument) else value.owner
     return isinstance(value.type, MemRefType) and isinstance(owner, Operation) and is_flow(owner)
 
 
 def handed_on(block: Block) -> Sequence[SSAValue]:
+    """The values that a block yields or returns, without the condition of an `scf.while`."""
     assert block.last_op is not None
     return block.last_op.operands[isinstance(block.last_op, scf.ConditionOp) :]
 
 
 def verify_flow(op: scf.ForOp | scf.IfOp | scf.WhileOp) -> None:
-    """xDSL checks little of what a loop or a branch hands from one block to the next."""
+    """Check the types that a loop or a branch passes between blocks, which xDSL mostly does not."""
     blocks, results = blocks_in(op), tuple(op.result_types)
     ends: list[type[Operation]] = [scf.YieldOp] * len(op.regions)
     if isinstance(op, scf.WhileOp):
@@ -79,18 +82,18 @@ def verify_flow(op: scf.ForOp | scf.IfOp | scf.WhileOp) -> None:
         names = " and ".join(end.name for end in ends)
         raise VerifyException(f"{op.name} needs blocks that end in {names}")
     given = [tuple(block.arg_types) for block in blocks]
-    handed = [tuple(value.type for value in handed_on(block)) for block in blocks]
+    yielded = [tuple(value.type for value in handed_on(block)) for block in blocks]
     if isinstance(op, scf.WhileOp):
         start = tuple(op.operand_types)
-        fits = given == [start, results] and handed == [results, start]
+        fits = given == [start, results] and yielded == [results, start]
     else:
-        fits = set(handed) == {results} and (isinstance(op, scf.ForOp) or not any(given))
+        fits = set(yielded) == {results} and (isinstance(op, scf.ForOp) or not any(given))
     if not fits:
         raise VerifyException(f"the blocks of {op.name} do not take and give the types it carries")
 
 
 def incoming(value: SSAValue) -> list[SSAValue]:
-    """What a result or a block argument of a loop or a branch may be: one for each way there."""
+    """The values that a carried value may be, as for a phi node: one for each predecessor."""
     op = value.block.parent_op() if isinstance(value, BlockArgument) else value.owner
     number: int = value.index  # type: ignore[attr-defined]
     assert isinstance(op, Operation)
@@ -118,7 +121,7 @@ def origins_of(reference: SSAValue) -> set[SSAValue]:
 
 
 def escapes(buffer: SSAValue) -> bool:
-    """Whether it is returned, or becomes a handle."""
+    """Whether a buffer is returned, or is carried by a loop or a branch."""
     for use in buffer.uses:
         user = use.operation
         if isinstance(user, ViewOp):

@@ -7,7 +7,7 @@ for each row of `primitives.py`.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, ClassVar, Self
+from typing import ClassVar, Self
 
 import numpy as np
 from xdsl.interfaces import HasFolderInterface
@@ -19,17 +19,13 @@ from xdsl.traits import Pure
 from xdsl.utils.exceptions import VerifyException
 
 from tenfold.dialect import syntax
-from tenfold.dialect.primitives import PRIMITIVES, Primitive
+from tenfold.dialect.primitives import PRIMITIVES, SCIPY_UFUNCS, Primitive
 from tenfold.dialect.tensor.values import constant_value
 from tenfold.dialect.types import dtype_of, kind_of, number_attribute, with_dtype
 
-if TYPE_CHECKING:
-    from tenfold.dialect.expr import Masked
-    from tenfold.lowering.autodiff.tape import Tape
-
 
 class ElementwiseOp(IRDLOperation, HasFolderInterface):
-    """`%c = tenfold.add %a, %b : tensor<8xf32>`, where the type is that of the T operands."""
+    """The base of the op of each primitive. Its syntax shows the type of the T operands."""
 
     PRIMITIVE: ClassVar[Primitive]
     inputs = var_operand_def()
@@ -77,40 +73,37 @@ class ElementwiseOp(IRDLOperation, HasFolderInterface):
             return None
         return [number_attribute(number.astype(dtype_of(self.result.type)))]
 
-    def pull_back(self, cotangent: Masked, tape: Tape) -> None:
-        assert self.PRIMITIVE.rule is not None
-        values = (cotangent.value, *map(tape.forward, (*self.operands, self.result)))
-        g, *inputs, y = (value.widened() for value in values)
-        parts = self.PRIMITIVE.rule(g, *inputs, y)
-        for operand, x, part in zip(
-            self.operands, inputs, parts if len(inputs) > 1 else [parts], strict=True
-        ):
-            if part is None:
-                continue
-            if self.PRIMITIVE.has_kink_at_zero and tape.request.order > 1:
-                part = part.filled().with_kink(g, (y == 0).select(x, 0))
-            tape.add(operand, cotangent.restrict(part))
-
     def print(self, printer: Printer) -> None:
         syntax.print_operands(printer, self.operands)
         syntax.print_types(printer, self.typed_input.type)
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
-        inputs = syntax.parse_operands(parser)
-        if len(inputs) != (wanted := len(cls.PRIMITIVE.operand_codes)):
-            parser.raise_error(f"{cls.name} takes {wanted} operands, but got {len(inputs)}")
-        type = syntax.parse_type_of(parser, inputs[cls.PRIMITIVE.signature.index("T")]).type
-        codes = cls.PRIMITIVE.operand_codes
+        codes, undelimited = cls.PRIMITIVE.operand_codes, parser.Delimiter.NONE
+        inputs = parser.parse_comma_separated_list(undelimited, parser.parse_unresolved_operand)
+        if len(inputs) != len(codes):
+            parser.raise_error(f"{cls.name} takes {len(codes)} operands, but got {len(inputs)}")
+        type = syntax.parse_type_of(parser, inputs[codes.index("T")]).type
         types = [type if code == "T" else with_dtype(type, np.dtype(code)) for code in codes]
         return cls.of(*map(parser.resolve_operand, inputs, types))
+
+
+def _docstring(primitive: Primitive) -> str:
+    name, count = primitive.name, len(primitive.operand_codes)
+    meaning = primitive.meaning or f"`{'scipy.special' if name in SCIPY_UFUNCS else 'np'}.{name}`"
+    kinds = {"b": "bools", "i": "signed integers", "u": "unsigned integers", "f": "floats"}
+    return (
+        f"Elementwise {meaning}, on {', '.join(kinds[kind] for kind in primitive.kinds)}.\n\n"
+        f"    %y = tenfold.{name} {', '.join(('%a', '%b', '%c')[:count])} : "
+        f"tensor<8x{'f32' if 'f' in primitive.kinds else 'ui32'}>\n"
+    )
 
 
 def _define(primitive: Primitive) -> type[ElementwiseOp]:
     class_name = primitive.name.title().replace("_", "") + "Op"
     members = {"name": f"tenfold.{primitive.name}", "__module__": __name__}
     op: type[ElementwiseOp] = irdl_op_definition(type(class_name, (ElementwiseOp,), members))
-    op.PRIMITIVE = primitive
+    op.PRIMITIVE, op.__doc__ = primitive, _docstring(primitive)
     return op
 
 

@@ -12,13 +12,14 @@ import weakref
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 from xdsl.dialects.builtin import DYNAMIC_INDEX, MemRefType, NoneAttr, StridedLayoutAttr
 from xdsl.ir import SSAValue
 from xdsl.utils.exceptions import VerifyException
 
-from tenfold.dialect.sizes import Size, constant_part, filled, is_static, marked
+from tenfold.dialect.sizes import Dim, Size, constant_part, is_static, marked
 from tenfold.dialect.types import Shape, element_type
 
 # A size, stride or offset: known now, or computed when the program runs.
@@ -36,16 +37,22 @@ def split_indices(indices: Iterable[Index]) -> tuple[list[int], list[SSAValue]]:
 
 
 def join_indices(numbers: Iterable[int | None], operands: Sequence[SSAValue]) -> list[Index]:
+    """The inverse of `split_indices`."""
     numbers = [DYNAMIC_INDEX if number is None else number for number in numbers]
     if (wanted := numbers.count(DYNAMIC_INDEX)) != len(operands):
-        raise VerifyException(f"expected {wanted} run-time indices, but got {len(operands)}")
+        raise VerifyException(f"expected {wanted} run-time sizes, but got {len(operands)}")
     remaining = iter(operands)
     return [next(remaining) if number == DYNAMIC_INDEX else number for number in numbers]
 
 
+def mixed_sizes(numbers: Iterable[int | None], operands: Sequence[SSAValue]) -> tuple[Any, ...]:
+    """A `Dim` for each number of a static shape, with its `?`s filled from the operands."""
+    return tuple(map(Size.of, join_indices(numbers, operands)))
+
+
 @dataclass(frozen=True)
 class Layout:
-    """Element `i` of the array is element `offset + sum(i * strides)` of the buffer.
+    """A strided layout: element `i` of an array is `offset + sum(i * strides)` in its buffer.
 
     A `Size` may stand for any of the numbers.
     """
@@ -71,14 +78,15 @@ class Layout:
 
     @staticmethod
     def of(type: MemRefType, sizes: Sequence[SSAValue] = ()) -> Layout:
-        """`sizes` fill the `?`s of the shape, the strides and the offset, in that order."""
+        """A type's layout. `sizes` fill the `?`s of its shape, strides and offset, in order."""
         shape = type.get_shape()
         if isinstance(type.layout, NoneAttr):
-            return Layout.dense(filled(shape, sizes) if sizes or DYNAMIC_INDEX in shape else shape)
+            is_mixed = sizes or DYNAMIC_INDEX in shape
+            return Layout.dense(mixed_sizes(shape, sizes) if is_mixed else shape)
         strides = type.get_strides() or ()
         if len(strides) != len(shape):
             raise VerifyException(f"{type} must have a stride for each axis")
-        return Layout.from_numbers(filled((*shape, *strides, type.get_offset()), sizes))
+        return Layout.from_numbers(mixed_sizes((*shape, *strides, type.get_offset()), sizes))
 
     @staticmethod
     def from_numbers(numbers: Sequence[int]) -> Layout:
@@ -98,14 +106,13 @@ class Layout:
         """Whether all but the offset is static."""
         return is_static(self.shape + self.strides)
 
-    def moved(self, distance: int) -> Layout:
+    def moved(self, distance: Dim) -> Layout:
         return Layout(self.shape, self.strides, self.offset + distance)
 
     def memref(self, dtype: np.dtype) -> MemRefType:
         if not self.is_static:
-            return memref_type(
-                dtype, *map(marked, (self.shape, self.strides)), *marked([self.offset])
-            )
+            (offset,) = marked([self.offset])
+            return memref_type(dtype, marked(self.shape), marked(self.strides), offset)
         if self == Layout.dense(self.shape):
             return memref_type(dtype, self.shape)
         return memref_type(dtype, self.shape, self.strides, self.offset)
@@ -116,7 +123,7 @@ class Layout:
 
     @property
     def span(self) -> range:
-        """From the lowest element of the buffer that the array uses to the highest."""
+        """The range from the lowest element of the buffer that the array uses to the highest."""
         if 0 in self.shape:
             return range(0)
         reach = [s * (n - 1) for n, s in zip(self.shape, self.strides, strict=True)]
@@ -130,7 +137,7 @@ class Layout:
 
     @property
     def canonical(self) -> Layout:
-        """With stride 0 for each axis of extent 1, where any stride means the same."""
+        """The same layout with stride 0 for each axis of extent 1, where any stride would do."""
         strides = (s * (n != 1) for n, s in zip(self.shape, self.strides, strict=True))
         return Layout(self.shape, tuple(strides), self.offset)
 
@@ -139,13 +146,13 @@ class Layout:
         return Layout(shape, lead + self.canonical.strides, self.offset)
 
     def keeping(self, axes: Sequence[int]) -> Layout:
-        """At index 0 along all other axes."""
+        """The part of the array that has only these axes, at index 0 along all others."""
         shape, strides = (tuple(part[axis] for axis in axes) for part in (self.shape, self.strides))
         return Layout(shape, strides, self.offset)
 
     @property
     def _squeezed(self) -> Layout:
-        """For NumPy, which takes fewer axes than the IR."""
+        """The layout without axes of extent 1. NumPy takes fewer axes than the IR."""
         return self.keeping([axis for axis, extent in enumerate(self.shape) if extent != 1])
 
     def same_elements(self, other: Layout) -> bool:
@@ -154,9 +161,8 @@ class Layout:
     def may_repeat_elements(self) -> bool:
         """False if each index is known to have an element of its own."""
         if not self.is_rigid:  # steps and counts of whole axes are all that such a view can vary
-            return 0 in (
-                s for n, s in zip(self.shape, self.strides, strict=True) if n not in (0, 1)
-            )
+            axes = zip(self.shape, self.strides, strict=True)
+            return any(stride == 0 and extent not in (0, 1) for extent, stride in axes)
         if not self.is_static:
             return Layout(self.shape, self.strides).may_repeat_elements()
         reach = 0
@@ -207,31 +213,31 @@ def broadcast_shape(*shapes: Sequence[int]) -> Shape:
     return tuple(reversed(result))
 
 
-def reach_of(stride: int | Size) -> int:
-    """For putting strides in order: a run-time factor counts as a large one."""
+def reach_of(stride: Dim) -> int:
+    """A stride's magnitude, for putting strides in order. A symbol counts as a large number."""
     if isinstance(stride, Size):
-        return max(abs(factor) << 20 * len(product) for product, factor in stride.terms.items())
+        return max(abs(factor) << 20 * len(monomial) for monomial, factor in stride.terms.items())
     return abs(stride)
 
 
-def spacing_of(stride: int | Size) -> float:
-    """As `reach_of`, but a run-time factor counts as what it is expected to be."""
+def spacing_of(stride: Dim) -> float:
+    """A stride's magnitude, with each symbol counted as what it is expected to be."""
     if not isinstance(stride, Size):
         return abs(stride)
     return max(
-        abs(factor) * math.prod(_EXPECTED.get(symbol, 1 << 20) for symbol in product)
-        for product, factor in stride.terms.items()
+        abs(factor) * math.prod(_EXPECTED.get(symbol, 1 << 20) for symbol in monomial)
+        for monomial, factor in stride.terms.items()
     )
 
 
-def expect(factor: int | Size, magnitude: float) -> None:
+def expect(factor: Dim, magnitude: float) -> None:
     """Say where a run-time factor of strides puts its axis, which is otherwise outermost."""
     if isinstance(factor, Size):
         _EXPECTED.update(dict.fromkeys(factor.symbols, magnitude))
 
 
 def forget_expectations(values: Iterable[SSAValue]) -> None:
-    """The passes must know nothing that the text of the IR does not say."""
+    """Undo `expect`, since the passes must know nothing that the text of the IR does not say."""
     for value in values if _EXPECTED else ():
         _EXPECTED.pop(value, None)
 
@@ -259,5 +265,5 @@ def memref_type(
 
 
 def buffer_type(dtype: np.dtype) -> MemRefType:
-    """Flat memory of any size."""
+    """The type of flat memory of any size."""
     return memref_type(dtype, (DYNAMIC_INDEX,))

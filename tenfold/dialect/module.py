@@ -37,7 +37,7 @@ def new_module(function: func.FuncOp) -> ModuleOp:
 
 
 def verify_parsed(module: ModuleOp) -> None:
-    """Unlike `verify`, this assumes nothing of the module, and raises only xDSL's diagnostics."""
+    """Verify a module that may be anything at all. This raises only xDSL's diagnostics."""
     _check_version(module)
     for op in module.walk():
         if isinstance(op, scf.ForOp | scf.IfOp | scf.WhileOp):
@@ -53,7 +53,7 @@ def verify_parsed(module: ModuleOp) -> None:
 
 
 def _check_version(module: ModuleOp) -> None:
-    """A module with no version, as people write them, is taken to be of the first."""
+    """Refuse a later format. A module with no version, as people write them, is of the first."""
     version = module.attributes.get(_VERSION, IntegerAttr(1, i64))
     if not isinstance(version, IntegerAttr) or not 1 <= version.value.data <= FORMAT_VERSION:
         shown = version.value.data if isinstance(version, IntegerAttr) else version
@@ -81,6 +81,7 @@ def functions_of(module: ModuleOp) -> list[func.FuncOp]:
 
 
 def entry_of(module: ModuleOp) -> func.FuncOp:
+    """The program's one public function."""
     public = [function for function in functions_of(module) if function.sym_visibility is None]
     if len(public) != 1:
         raise VerifyException(f"a program has one public function, but this has {len(public)}")

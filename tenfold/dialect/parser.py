@@ -1,4 +1,4 @@
-"""xDSL's parser, made fit for any text: it gives a module or a `ParseError`, and soon."""
+"""xDSL's parser, hardened: any text gives a module or a `ParseError`, in bounded time."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ _OUTLINE = re.compile(
 
 
 def parse(context: Context, text: str, name: str, *, needs_module: bool = False) -> ModuleOp:
-    """The module is not verified yet."""
+    """Parse a module, without verifying it."""
     source = Input(text, name)
     _check_outline(source)
     parser = _Parser(context, source)
@@ -65,7 +65,7 @@ class _Lexer(MLIRLexer):
     _unescaped_characters_regex = re.compile(_STRING)
 
     def _lex_string_literal(self, start_pos: int) -> MLIRToken:
-        """xDSL prints `é` as `\\C3\\A9`, but would read that back as bytes and not as text."""
+        """Read UTF-8 as text. xDSL prints `é` as `\\C3\\A9`, but would read that back as bytes."""
         token = super()._lex_string_literal(start_pos)
         if token.kind is MLIRTokenKind.BYTES_LIT:
             try:
@@ -87,7 +87,7 @@ class _Parser(Parser):
         return Span(max(end - 1, 0), end, self.lexer.input)
 
     def resolve_operand(self, operand: UnresolvedOperand, type: Any) -> SSAValue[Any]:
-        """xDSL allows a use before the definition, and so cycles, which our verifiers follow."""
+        """Refuse a use before the definition. That allows cycles, which verifiers would follow."""
         if operand.operand_name not in self.ssa_values:
             self.raise_error(f"%{operand.operand_name} is used before it is defined", operand.span)
         return super().resolve_operand(operand, type)
@@ -117,7 +117,7 @@ class _Parser(Parser):
         return type
 
     def _parse_alias_def(self) -> None:
-        """Aliases of aliases can double in length with each line, and are printed in full."""
+        """Bound an alias. Aliases of aliases can double with each line, and are printed in full."""
         name, start = self._current_token.text, self.pos
         super()._parse_alias_def()
         definition = self.lexer.input.content[start : self.pos]

@@ -1,25 +1,27 @@
-"""The elementwise primitives, a row each: types, cost, and the rule for gradients.
+"""The table of elementwise primitives, a row each: types, cost and derivative.
 
-One that is named after a ufunc of NumPy or SciPy means what that ufunc does, including the answers
-for division by zero and long shifts. To add one, add its row here and its code under `tenfold.jit`.
+A primitive that is named after a ufunc of NumPy or SciPy means what that ufunc does, including the
+answers for division by zero and long shifts. To add one, add its row here and its code under
+`tenfold.codegen.math`.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from xdsl.dialects import arith, math
 from xdsl.ir import Operation
 
-if TYPE_CHECKING:
-    from tenfold.dialect.expr import Formula, Masked
+from tenfold.dialect.operand import Operand, Where
 
 
 @dataclass(frozen=True)
 class Primitive:
+    """One elementwise function. `elementwise.py` makes an op of each."""
+
     name: str
     signature: str
     """Operand and result dtypes: T is the op's own, and other letters are NumPy's type codes."""
@@ -30,10 +32,13 @@ class Primitive:
     upstream: type[Operation] | None = None
     """The op that means the same on floats; loop nests use it."""
     rule: Callable[..., Any] | None = None
-    """For gradients: from the result's cotangent `g`, the operands and the result `y`, to each
-    operand's cotangent. Every primitive that gives floats has one."""
+    """The derivative: from a factor `g`, the operands and the result `y`, to `g` times the partial
+    derivative by each operand, as an `Operand`, a `Where`, or None for zero. The Jacobian is
+    diagonal, so `g` may be a cotangent or a tangent. Every primitive that gives floats has one."""
     has_kink_at_zero: bool = False
     """Whether the rule gives 0 by convention where the result is 0."""
+    meaning: str = ""
+    """The NumPy code that a primitive means, if there is no ufunc of its name."""
 
     @property
     def operand_codes(self) -> str:
@@ -43,50 +48,69 @@ class Primitive:
         return dtype if self.signature[-1] == "T" else np.dtype(self.signature[-1])
 
 
-def _remainder(g: Formula, a: Formula, b: Formula, y: Formula) -> tuple[Formula, Formula]:
+def _remainder(g: Operand, a: Operand, b: Operand, y: Operand) -> tuple[Operand, Operand]:
     return g, -g * ((a - y) / b).rint()
 
 
-def _power(g: Formula, a: Formula, b: Formula, y: Formula) -> tuple[Masked, Masked]:
-    """As in PyTorch, 0 stands where the formulas would give 0 * inf at a zero base."""
+def _power(g: Operand, a: Operand, b: Operand, y: Operand) -> tuple[Where, Where]:
+    """The derivative of a power. As in PyTorch, it is 0 where a zero base would give 0 * inf."""
     lower = a.power(b - 1)
-    of_base = (g * b * lower).only_where((b != 0) | (lower.absolute() < np.inf))
-    return of_base, (g * y * a.log()).only_where((a != 0) | (b < 0))
+    of_base = Where(g * b * lower, (b != 0) | (lower.absolute() < np.inf))
+    return of_base, Where(g * y * a.log(), (a != 0) | (b < 0))
 
 
-def _choice(g: Formula, is_tie: Formula, *has_lost: Formula) -> tuple[Masked, ...]:
-    """Equal operands get half each."""
+def _split(g: Operand, is_tie: Operand, *has_lost: Operand) -> tuple[Where, ...]:
+    """The derivative of a minimum or a maximum. Equal operands get half each."""
     share = is_tie.select(g * 0.5, g)
-    return tuple(share.only_where(~lost) for lost in has_lost)
+    return tuple(Where(share, ~lost) for lost in has_lost)
 
 
-def _hypot(g: Formula, a: Formula, b: Formula, y: Formula) -> tuple[Masked, ...]:
+def _absolute(g: Operand, x: Operand, y: Operand) -> Where:
+    return Where(g * x.sign(), x != 0)
+
+
+def _copysign(g: Operand, a: Operand, b: Operand, y: Operand) -> tuple[Where, None]:
+    return Where(g * a.sign() * b.sign(), a != 0), None
+
+
+def _mantissa(g: Operand, x: Operand, y: Operand) -> Operand:
+    return g.ldexp(-x.frexp_exponent().astype(np.int64))
+
+
+def _arccosh(g: Operand, x: Operand, y: Operand) -> Operand:
+    return g / ((x - 1).sqrt() * (x + 1).sqrt())
+
+
+def _hypot(g: Operand, a: Operand, b: Operand, y: Operand) -> tuple[Where, ...]:
     is_off_origin = y != 0
-    return tuple((g * (side / y)).only_where(is_off_origin) for side in (a, b))
+    return tuple(Where(g * (side / y), is_off_origin) for side in (a, b))
 
 
-def _arctan2(g: Formula, a: Formula, b: Formula, y: Formula) -> tuple[Masked, ...]:
+def _arctan2(g: Operand, a: Operand, b: Operand, y: Operand) -> tuple[Where, ...]:
     radius = a.hypot(b)
     is_off_origin = radius != 0
-    return tuple((g * (side / radius / radius)).only_where(is_off_origin) for side in (b, -a))
+    return tuple(Where(g * (side / radius / radius), is_off_origin) for side in (b, -a))
 
 
-def _select(g: Formula, c: Formula, *_: Formula) -> tuple[Masked | None, ...]:
-    return None, g.only_where(c, is_strict=True), g.only_where(~c, is_strict=True)
+def _select(g: Operand, c: Operand, *_: Operand) -> tuple[Where | None, ...]:
+    return None, Where(g, c, is_strict=True), Where(g, ~c, is_strict=True)
 
 
-def _shares(g: Formula, a: Formula, b: Formula, scale: float = 1) -> tuple[Formula, Formula]:
-    """Equal infinities tie, so that two impossible states of a log-space sum give no NaN."""
+def _shares(g: Operand, a: Operand, b: Operand, scale: float = 1) -> tuple[Operand, Operand]:
+    """The derivative of `logaddexp`.
+
+    Equal infinities tie, so that two impossible states of a log-space sum give no NaN.
+    """
     lead = ((a == b) & (a.absolute() == np.inf)).select(0, a - b)
     lead = lead if scale == 1 else lead * scale
     return g * lead.expit(), g * (-lead).expit()
 
 
-def _one_less_square(x: Formula) -> Formula:
+def _one_less_x2(x: Operand) -> Operand:
     return (1 - x) * (1 + x)
 
 
-def _bell(x: Formula) -> Formula:
+def _bell(x: Operand) -> Operand:
     return (-x * x).exp() * (2 / np.sqrt(np.pi))
 
 
@@ -104,28 +128,16 @@ _TABLE = (
     Primitive("fmod", BINARY, "iuf", 30, rule=_remainder),
     Primitive("power", BINARY, "iuf", 60, math.PowFOp, _power),
     Primitive("negative", UNARY, "iuf", 1, arith.NegfOp, lambda g, x, y: -g),
-    Primitive(
-        "absolute",
-        UNARY,
-        "if",
-        1,
-        math.AbsFOp,
-        lambda g, x, y: (g * x.sign()).only_where(x != 0),
-        has_kink_at_zero=True,
-    ),
-    Primitive(
-        "minimum", BINARY, "iuf", 2, rule=lambda g, a, b, y: _choice(g, a == b, a > b, a < b)
-    ),
-    Primitive(
-        "maximum", BINARY, "iuf", 2, rule=lambda g, a, b, y: _choice(g, a == b, a < b, a > b)
-    ),
+    Primitive("absolute", UNARY, "if", 1, math.AbsFOp, _absolute, has_kink_at_zero=True),
+    Primitive("minimum", BINARY, "iuf", 2, rule=lambda g, a, b, y: _split(g, a == b, a > b, a < b)),
+    Primitive("maximum", BINARY, "iuf", 2, rule=lambda g, a, b, y: _split(g, a == b, a < b, a > b)),
     Primitive("equal", COMPARISON, "biuf"),
     Primitive("not_equal", COMPARISON, "biuf"),
     Primitive("less", COMPARISON, "biuf"),
     Primitive("less_equal", COMPARISON, "biuf"),
     Primitive("greater", COMPARISON, "biuf"),
     Primitive("greater_equal", COMPARISON, "biuf"),
-    Primitive("select", "?TT->T", "biuf", rule=_select),
+    Primitive("select", "?TT->T", "biuf", rule=_select, meaning="`np.where`"),
     Primitive("bitwise_and", BINARY, "biu"),
     Primitive("bitwise_or", BINARY, "biu"),
     Primitive("bitwise_xor", BINARY, "biu"),
@@ -133,30 +145,16 @@ _TABLE = (
     Primitive("left_shift", BINARY, "iu", 3),
     Primitive("right_shift", BINARY, "iu", 3),
     Primitive("bitwise_count", "T->B", "iu", 8),
-    Primitive("byteswap", UNARY, "u"),
+    Primitive("byteswap", UNARY, "u", meaning="`np.ndarray.byteswap`"),
     Primitive("gcd", BINARY, "iu", 200),
     Primitive("floor", UNARY, "f", 1, math.FloorOp, lambda g, x, y: None),
     Primitive("ceil", UNARY, "f", 1, math.CeilOp, lambda g, x, y: None),
     Primitive("trunc", UNARY, "f", 1, math.TruncOp, lambda g, x, y: None),
     Primitive("rint", UNARY, "f", 1, math.RoundEvenOp, lambda g, x, y: None),
-    Primitive(
-        "copysign",
-        BINARY,
-        "f",
-        2,
-        math.CopySignOp,
-        lambda g, a, b, y: ((g * a.sign() * b.sign()).only_where(a != 0), None),
-        has_kink_at_zero=True,
-    ),
+    Primitive("copysign", BINARY, "f", 2, math.CopySignOp, _copysign, has_kink_at_zero=True),
     Primitive("ldexp", "Tq->T", "f", 40, rule=lambda g, x, n, y: (g.ldexp(n), None)),
-    Primitive(
-        "frexp_mantissa",
-        UNARY,
-        "f",
-        10,
-        rule=lambda g, x, y: g.ldexp(-x.frexp_exponent().astype(np.int64)),
-    ),
-    Primitive("frexp_exponent", "T->i", "f", 10),
+    Primitive("frexp_mantissa", UNARY, "f", 10, rule=_mantissa, meaning="`np.frexp(x)[0]`"),
+    Primitive("frexp_exponent", "T->i", "f", 10, meaning="`np.frexp(x)[1]`"),
     Primitive("sqrt", UNARY, "f", 12, math.SqrtOp, lambda g, x, y: g / (2 * y)),
     Primitive("cbrt", UNARY, "f", 50, math.CbrtOp, lambda g, x, y: g / (3 * y * y)),
     Primitive("hypot", BINARY, "f", 20, rule=_hypot, has_kink_at_zero=True),
@@ -172,27 +170,16 @@ _TABLE = (
     Primitive("sin", UNARY, "f", 26, math.SinOp, lambda g, x, y: g * x.cos()),
     Primitive("cos", UNARY, "f", 26, math.CosOp, lambda g, x, y: -g * x.sin()),
     Primitive("tan", UNARY, "f", 47, math.TanOp, lambda g, x, y: g * (1 + y * y)),
-    Primitive(
-        "arcsin", UNARY, "f", 25, math.AsinOp, lambda g, x, y: g / _one_less_square(x).sqrt()
-    ),
-    Primitive(
-        "arccos", UNARY, "f", 27, math.AcosOp, lambda g, x, y: -g / _one_less_square(x).sqrt()
-    ),
+    Primitive("arcsin", UNARY, "f", 25, math.AsinOp, lambda g, x, y: g / _one_less_x2(x).sqrt()),
+    Primitive("arccos", UNARY, "f", 27, math.AcosOp, lambda g, x, y: -g / _one_less_x2(x).sqrt()),
     Primitive("arctan", UNARY, "f", 30, math.AtanOp, lambda g, x, y: g / (1 + x * x)),
     Primitive("arctan2", BINARY, "f", 50, math.Atan2Op, _arctan2),
     Primitive("sinh", UNARY, "f", 32, math.SinhOp, lambda g, x, y: g * x.cosh()),
     Primitive("cosh", UNARY, "f", 28, math.CoshOp, lambda g, x, y: g * x.sinh()),
     Primitive("tanh", UNARY, "f", 26, math.TanhOp, lambda g, x, y: g * (1 - y * y)),
     Primitive("arcsinh", UNARY, "f", 60, math.AsinhOp, lambda g, x, y: g / x.hypot(1)),
-    Primitive(
-        "arccosh",
-        UNARY,
-        "f",
-        60,
-        math.AcoshOp,
-        lambda g, x, y: g / ((x - 1).sqrt() * (x + 1).sqrt()),
-    ),
-    Primitive("arctanh", UNARY, "f", 45, math.AtanhOp, lambda g, x, y: g / _one_less_square(x)),
+    Primitive("arccosh", UNARY, "f", 60, math.AcoshOp, _arccosh),
+    Primitive("arctanh", UNARY, "f", 45, math.AtanhOp, lambda g, x, y: g / _one_less_x2(x)),
 )
 # The ufuncs of `scipy.special`.
 _SPECIAL = (

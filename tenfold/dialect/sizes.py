@@ -1,17 +1,18 @@
-"""Extents, strides and offsets that are only known when the program runs.
+"""Symbolic sizes: extents, strides and offsets that are only known when the program runs.
 
-    %n = tenfold.size [299 + -1 * %k]
-
-Each is a polynomial in some i64 scalars. That form is canonical, so `n - (k + 1)` equals
-`n - k - 1`, and two rows of one array are a known distance apart.
+Each is a polynomial in some i64 scalars, its *symbols*. The polynomial is canonical, so
+`n - (k + 1)` equals `n - k - 1`, and two rows of one array are a known distance apart. In the IR, a
+type has a `?` for each, and an operand from `tenfold.size` gives its value.
 """
 
 from __future__ import annotations
 
 import itertools
+import operator
 import weakref
-from collections.abc import Iterable, Sequence
-from typing import Any, NoReturn, Self
+from collections.abc import Callable, Iterable, Sequence
+from functools import reduce
+from typing import Any, NoReturn, Self, TypeVar
 
 from xdsl.dialects.builtin import DYNAMIC_INDEX, DenseArrayBase, IndexType, i64
 from xdsl.ir import SSAValue
@@ -28,15 +29,17 @@ from xdsl.printer import Printer
 from xdsl.traits import Pure
 from xdsl.utils.exceptions import VerifyException
 
-Product = tuple[SSAValue, ...]
+T = TypeVar("T")
+Monomial = tuple[SSAValue, ...]
 
 # Factors are sorted by when they were first seen, so that the text is the same on every run.
+# Only the order of two ages matters, so one compilation cannot affect another.
 _AGES: weakref.WeakKeyDictionary[SSAValue, int] = weakref.WeakKeyDictionary()
 _CLOCK = itertools.count()
 
 
 class NotStatic(VerifyException):
-    """A number was needed, where there is only a `Size`."""
+    """Raised where a number is needed and there is only a `Size`."""
 
     def __init__(self, size: Size) -> None:
         super().__init__("this needs an extent, a stride or an offset that is static")
@@ -44,7 +47,7 @@ class NotStatic(VerifyException):
 
 
 class Size:
-    """It stands in for an int in shapes and layouts, and is never constant.
+    """A polynomial that takes the place of an int in shapes and layouts. It is never constant.
 
     `==` is true only if two sizes are sure to be equal. Order and truth raise `NotStatic`.
     """
@@ -52,12 +55,12 @@ class Size:
     __slots__ = ("terms",)
     __array_ufunc__ = None
 
-    def __init__(self, terms: dict[Product, int]) -> None:
+    def __init__(self, terms: dict[Monomial, int]) -> None:
         self.terms = terms
 
     @staticmethod
     def of(value: SSAValue | int) -> Any:
-        """A `tenfold.size` gives its polynomial, and any other value is a symbol."""
+        """A value as a `Dim`. A `tenfold.size` gives its polynomial; any other is a symbol."""
         if isinstance(value, int):
             return value
         if isinstance(value.owner, SizeOp):
@@ -66,23 +69,31 @@ class Size:
         return Size({(value,): 1})
 
     @staticmethod
-    def sum(terms: Iterable[tuple[Product, int]]) -> Any:
-        """An int, if no symbol is left."""
-        total: dict[Product, int] = {}
-        for product, factor in terms:
-            product = tuple(sorted(product, key=age_of)) if len(product) > 1 else product
-            total[product] = total.get(product, 0) + factor
-        total = {product: factor for product, factor in total.items() if factor}
+    def sum(terms: Iterable[tuple[Monomial, int]]) -> Any:
+        """The sum of monomials with their coefficients. It is an int if no symbol is left."""
+        total: dict[Monomial, int] = {}
+        for monomial, factor in terms:
+            monomial = tuple(sorted(monomial, key=age_of)) if len(monomial) > 1 else monomial
+            total[monomial] = total.get(monomial, 0) + factor
+        total = {monomial: factor for monomial, factor in total.items() if factor}
         return Size(total) if any(total) else total.get((), 0)
 
     @property
     def symbols(self) -> list[SSAValue]:
-        return list(dict.fromkeys(symbol for product in self.terms for symbol in product))
+        return list(dict.fromkeys(symbol for monomial in self.terms for symbol in monomial))
 
-    def __add__(self, other: Any) -> Any:
+    def evaluate(self, symbol: Callable[[SSAValue], T], number: Callable[[int], T]) -> T:
+        """The polynomial, computed by the `+` and `*` of whatever the two functions give."""
+        summands = []
+        for monomial, factor in self.terms.items():
+            coefficient = [number(factor)] if factor != 1 or not monomial else []
+            summands.append(reduce(operator.mul, [*map(symbol, monomial), *coefficient]))
+        return reduce(operator.add, summands)
+
+    def __add__(self, other: Dim) -> Any:
         return Size.sum([*self.terms.items(), *_terms_of(other)])
 
-    def __mul__(self, other: Any) -> Any:
+    def __mul__(self, other: Dim) -> Any:
         pairs = itertools.product(self.terms.items(), _terms_of(other))
         return Size.sum((mine + theirs, a * b) for (mine, a), (theirs, b) in pairs)
 
@@ -91,13 +102,13 @@ class Size:
     def __neg__(self) -> Any:
         return self * -1
 
-    def __sub__(self, other: Any) -> Any:
+    def __sub__(self, other: Dim) -> Any:
         return self + -other
 
-    def __rsub__(self, other: Any) -> Any:
+    def __rsub__(self, other: Dim) -> Any:
         return -self + other
 
-    def __floordiv__(self, divisor: Any) -> Any:
+    def __floordiv__(self, divisor: Dim) -> Any:
         if (quotient := exact_quotient(self, divisor)) is None:
             raise NotStatic(self)
         return quotient
@@ -111,7 +122,7 @@ class Size:
     def __repr__(self) -> str:
         return "?"
 
-    def _unknown(self, *others: Any, **options: Any) -> NoReturn:
+    def _unknown(self, *others: object, **options: object) -> NoReturn:
         raise NotStatic(self)
 
     __bool__ = __index__ = __float__ = __abs__ = __array__ = _unknown
@@ -124,30 +135,31 @@ Dim = int | Size
 
 
 def age_of(symbol: SSAValue) -> int:
+    """A symbol's rank in the order in which symbols were first seen."""
     if symbol not in _AGES:
         _AGES[symbol] = next(_CLOCK)
     return _AGES[symbol]
 
 
-def _terms_of(number: Any) -> Iterable[tuple[Product, int]]:
-    return number.terms.items() if type(number) is Size else [((), int(number))]
+def _terms_of(number: Dim) -> Iterable[tuple[Monomial, int]]:
+    return number.terms.items() if isinstance(number, Size) else [((), int(number))]
 
 
-def constant_part(number: Any) -> int:
-    return int(number.terms.get((), 0) if type(number) is Size else number)
+def constant_part(number: Dim) -> int:
+    return int(number.terms.get((), 0) if isinstance(number, Size) else number)
 
 
-def is_static(numbers: Iterable[Any]) -> bool:
+def is_static(numbers: Iterable[Dim]) -> bool:
     return Size not in map(type, numbers)
 
 
-def exact_quotient(dividend: Any, divisor: Any) -> Any:
-    """None unless one polynomial is plainly a multiple of the other."""
+def exact_quotient(dividend: Dim, divisor: Dim) -> Any:
+    """The quotient, or None unless one polynomial is plainly a multiple of the other."""
     if divisor == 0:
         return None
-    quotient: Any = 0
+    quotient: Dim = 0
 
-    def leading(number: Any) -> tuple[Product, int]:
+    def leading(number: Dim) -> tuple[Monomial, int]:
         return max(_terms_of(number), key=lambda t: (len(t[0]), sorted(map(age_of, t[0]))))
 
     below, unit = leading(divisor)
@@ -165,28 +177,22 @@ def exact_quotient(dividend: Any, divisor: Any) -> Any:
     return quotient
 
 
-def marked(numbers: Iterable[Any]) -> tuple[int, ...]:
-    """As a type has them, with a `?` for each size."""
-    return tuple(DYNAMIC_INDEX if type(number) is Size else number for number in numbers)
+def marked(numbers: Iterable[Dim]) -> tuple[int, ...]:
+    """The static shape: the numbers as a type has them, with a `?` for each size."""
+    return tuple(DYNAMIC_INDEX if isinstance(number, Size) else number for number in numbers)
 
 
-def operands_for(numbers: Iterable[Any]) -> list[SSAValue]:
-    """An index for each size. A `Cursor` inserts their ops along with the op that uses them."""
-    return [SizeOp.of(number).result for number in numbers if type(number) is Size]
-
-
-def filled(numbers: Iterable[int | None], operands: Sequence[SSAValue]) -> tuple[Any, ...]:
-    """The reverse of `marked` and `operands_for`."""
-    numbers = [DYNAMIC_INDEX if number is None else number for number in numbers]
-    if (wanted := numbers.count(DYNAMIC_INDEX)) != len(operands):
-        raise VerifyException(f"expected {wanted} run-time sizes, but got {len(operands)}")
-    remaining = iter(operands)
-    return tuple(Size.of(next(remaining)) if n == DYNAMIC_INDEX else n for n in numbers)
+def operands_for(numbers: Iterable[Dim]) -> list[SSAValue]:
+    """An index for each size. A builder inserts their ops along with the op that uses them."""
+    return [SizeOp.of(number).result for number in numbers if isinstance(number, Size)]
 
 
 @irdl_op_definition
 class SizeOp(IRDLOperation):
-    """A sum of products of numbers and i64 scalars, as an index."""
+    """A polynomial in i64 scalars, as an index.
+
+    %n = tenfold.size [-1 * %k + 299]
+    """
 
     name = "tenfold.size"
     symbols = var_operand_def(i64)
@@ -196,21 +202,21 @@ class SizeOp(IRDLOperation):
     traits = traits_def(Pure())
 
     @classmethod
-    def of(cls, size: Size | int) -> Self:
+    def of(cls, size: Dim) -> Self:
         return cls.of_terms(sorted(_terms_of(size), key=lambda term: not term[0]))
 
     @classmethod
-    def of_terms(cls, terms: Sequence[tuple[Product, int]]) -> Self:
+    def of_terms(cls, terms: Sequence[tuple[Monomial, int]]) -> Self:
         wrapped = ((len(p), (factor + 2**63) % 2**64 - 2**63) for p, factor in terms)
         numbers = [n for count, factor in wrapped for n in (factor, count)]
         return cls.create(
-            operands=[symbol for product, _ in terms for symbol in product],
+            operands=[symbol for monomial, _ in terms for symbol in monomial],
             properties={"factors": DenseArrayBase.from_list(i64, numbers)},
             result_types=[_INDEX],
         )
 
     @property
-    def terms(self) -> list[tuple[Product, int]]:
+    def terms(self) -> list[tuple[Monomial, int]]:
         numbers, symbols = self.factors.get_values(), iter(self.operands)
         pairs = zip(numbers[::2], numbers[1::2], strict=True)
         return [(tuple(itertools.islice(symbols, count)), factor) for factor, count in pairs]
@@ -222,11 +228,11 @@ class SizeOp(IRDLOperation):
             raise VerifyException("each term needs a number, and a count of its symbols")
 
     def print(self, printer: Printer) -> None:
-        def print_term(term: tuple[Product, int]) -> None:
-            product, factor = term
-            if factor != 1 or not product:
-                printer.print_string(f"{factor}{' * ' * bool(product)}")
-            printer.print_list(product, printer.print_ssa_value, " * ")
+        def print_term(term: tuple[Monomial, int]) -> None:
+            monomial, factor = term
+            if factor != 1 or not monomial:
+                printer.print_string(f"{factor}{' * ' * bool(monomial)}")
+            printer.print_list(monomial, printer.print_ssa_value, " * ")
 
         printer.print_string(" ")
         with printer.in_square_brackets():
@@ -234,14 +240,14 @@ class SizeOp(IRDLOperation):
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
-        terms: list[tuple[Product, int]] = [((), 1)]
+        terms: list[tuple[Monomial, int]] = [((), 1)]
         parser.parse_punctuation("[")
         while True:
-            product, factor = terms.pop()
+            monomial, factor = terms.pop()
             if (symbol := parser.parse_optional_operand(i64)) is not None:
-                terms.append(((*product, symbol), factor))
+                terms.append(((*monomial, symbol), factor))
             else:
-                terms.append((product, factor * parser.parse_integer(allow_boolean=False)))
+                terms.append((monomial, factor * parser.parse_integer(allow_boolean=False)))
             if parser.parse_optional_punctuation("+"):
                 terms.append(((), 1))
             elif not parser.parse_optional_punctuation("*"):

@@ -1,4 +1,4 @@
-"""What a module that was read from text must be like, before it is compiled and run."""
+"""The rules for a whole program that was read from text, before it is compiled and run."""
 
 from __future__ import annotations
 
@@ -20,41 +20,20 @@ from xdsl.dialects.func import FuncOp, ReturnOp
 from xdsl.ir import Attribute, Operation, SSAValue
 from xdsl.utils.exceptions import VerifyException
 
+from tenfold.dialect import TENSOR_OPS
 from tenfold.dialect.control_flow import blocks_in, handed_on
-from tenfold.dialect.elementwise import ELEMENTWISE_OPS
 from tenfold.dialect.kernel.accesses import LoadOp, StoreOp
 from tenfold.dialect.layout import Layout
 from tenfold.dialect.module import entry_of, overlaps_of
 from tenfold.dialect.sizes import SizeOp
-from tenfold.dialect.tensor.gradients import GradOp, SurrogateOp, VariableOp
-from tenfold.dialect.tensor.indexed import GatherOp, ScatterOp
-from tenfold.dialect.tensor.library import LibraryOp
-from tenfold.dialect.tensor.matmul import MatmulOp
-from tenfold.dialect.tensor.reductions import ReduceOp, ScanOp
 from tenfold.dialect.tensor.references import (
-    AllocOp,
-    CheckOp,
-    DataOp,
-    ReadOp,
-    ViewOp,
-    WriteOp,
     is_buffer,
 )
-from tenfold.dialect.tensor.reindexing import IotaOp, ReindexOp
-from tenfold.dialect.tensor.values import BitcastOp, BroadcastOp, ConstantOp, ConvertOp, ItemOp
 from tenfold.dialect.types import INDEX, dtype_of, shape_of
 from tenfold.limits import MAX_ELEMENTS, MAX_RANK
 
-TENSOR_STAGE_OPS: frozenset[type[Operation]] = frozenset(
-    [
-        *(ConstantOp, BroadcastOp, ConvertOp, BitcastOp, ItemOp, SizeOp),
-        *ELEMENTWISE_OPS.values(),
-        *(ReindexOp, IotaOp, ReduceOp, ScanOp, MatmulOp),
-        *(AllocOp, DataOp, ViewOp, ReadOp, WriteOp, GatherOp, ScatterOp, LoadOp, StoreOp, CheckOp),
-        *(VariableOp, SurrogateOp, GradOp, LibraryOp),
-        *(scf.ForOp, scf.IfOp, scf.WhileOp, scf.YieldOp, scf.ConditionOp, ReturnOp),
-    ]
-)
+_UPSTREAM_OPS = (scf.ForOp, scf.IfOp, scf.WhileOp, scf.YieldOp, scf.ConditionOp, ReturnOp)
+TENSOR_STAGE_OPS = frozenset([*TENSOR_OPS, LoadOp, StoreOp, *_UPSTREAM_OPS])
 
 
 def is_tensor_stage(module: ModuleOp) -> bool:
@@ -62,7 +41,7 @@ def is_tensor_stage(module: ModuleOp) -> bool:
 
 
 def verify_program(module: ModuleOp) -> None:
-    """Beyond what each op verifies for itself."""
+    """Check the signature, and the types of the tensor stage: what no single op can verify."""
     function = entry_of(module)
     _verify_signature(function)
     overlaps_of(function)

@@ -47,7 +47,7 @@ NUMPY_DTYPES = tuple(_ELEMENT_TYPES)
 
 @cache
 def bfloat16() -> np.dtype:
-    """Imported on demand, because ml_dtypes can take a second to load."""
+    """The bfloat16 dtype. It is imported on demand, because ml_dtypes can take a second to load."""
     import ml_dtypes
 
     return np.dtype(ml_dtypes.bfloat16)
@@ -58,7 +58,7 @@ def is_bfloat16(dtype: np.dtype) -> bool:
 
 
 def is_supported(dtype: np.dtype) -> bool:
-    """The IR has no complex types, but the frontend writes them as pairs of floats."""
+    """Whether the IR can hold a dtype. A complex one counts: it becomes a pair of floats."""
     return part_dtype(dtype) in _ELEMENT_TYPES or (is_bfloat16(dtype) and dtype.isnative)
 
 
@@ -97,7 +97,11 @@ def shape_of(type: Attribute) -> Shape:
 
 
 def extents_of(value: SSAValue) -> Shape:
-    """The shape of a scalar or a tensor. An op that changes shapes has a `shape` of its own."""
+    """The shape of a scalar or a tensor, with a `Size` for each `?` of its type.
+
+    An op that changes shapes has a `shape`, or a `model_of` that names a value of the same shape.
+    Any other op's result is like its first operand.
+    """
     shape = shape_of(value.type)
     while DYNAMIC_INDEX in shape:
         if not hasattr(op := value.owner, "operands"):

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import Any, ClassVar, Self
 
 from xdsl.dialects.builtin import DenseArrayBase, IndexType, MemRefType, VectorType, i64
 from xdsl.ir import BlockArgument, SSAValue
@@ -33,14 +33,10 @@ from tenfold.dialect.sizes import Size, constant_part
 from tenfold.dialect.tensor.references import verify_inside, verify_writable
 from tenfold.dialect.types import INDEX, INT64, element_of, with_dtype
 
-if TYPE_CHECKING:
-    from tenfold.dialect.expr import Masked
-    from tenfold.lowering.autodiff.tape import Tape
-
 
 @dataclass(frozen=True)
 class Address:
-    """`constant + sum(stride * index)`. An index is an axis, or any other index value."""
+    """A linear address, `constant + sum(stride * index)`. An index need not be an axis."""
 
     terms: tuple[tuple[Index, SSAValue], ...] = ()
     constant: int = 0
@@ -60,7 +56,7 @@ class Address:
         return Address(tuple((s, index) for index, s in strides.items() if s != 0), constant)
 
     def settled(self, index_for: Callable[[Any], Any]) -> Address:
-        """With an index for each `Size`. Addresses a fixed distance apart get the same one."""
+        """The address with an index for each `Size`. Those a fixed distance apart share one."""
         terms = [(index_for(stride), index) for stride, index in self.terms]
         fixed = constant_part(self.constant)
         if isinstance(self.constant, Size):
@@ -72,7 +68,7 @@ class Address:
 
     @property
     def layout(self) -> Layout | None:
-        """What it reaches, with an axis for each term; None if that is only known at run time."""
+        """The elements that the address reaches, an axis for each term; None if not static."""
         pairs = [(extent_of(index), stride) for stride, index in self.terms]
         known = [(n, s) for n, s in pairs if isinstance(n, int) and isinstance(s, int)]
         if len(known) != len(pairs):
@@ -111,7 +107,9 @@ class Address:
 
 @irdl_op_definition
 class ClampOp(IRDLOperation):
-    """An i64 as an index below an extent: `%k = tenfold.clamp %a below 100 : i64`.
+    """An i64 as an index below an extent.
+
+        %k = tenfold.clamp %a below 100 : i64
 
     One that is negative or too large gives the last index. A vector stays a vector of i64.
     """
@@ -171,7 +169,7 @@ def extent_of(index: SSAValue) -> Index | None:
 
 
 class AddressedOp(IRDLOperation):
-    """Its last operands are an address: the indices, and then the run-time strides."""
+    """The base of the ops whose last operands are an address: indices, then run-time strides."""
 
     coefficients = prop_def(DenseArrayBase.constr(i64))
     """The constant of the address, and then a stride for each index."""
@@ -192,17 +190,24 @@ class AddressedOp(IRDLOperation):
         self.operands = [*self.operands[: self.FIXED_OPERANDS], *indices, *strides]
         self.properties["coefficients"] = syntax.numbers([address.constant, *numbers])
 
-    def verify_address(self) -> None:
+    def verify_(self) -> None:
         if not self.coefficients or len(self.address.terms) != len(self.coefficients) - 1:
             raise VerifyException("the address needs a constant, and an index for each stride")
 
-    def verify_(self) -> None:
-        self.verify_address()
+    def verify_access(self, buffer: SSAValue, element: SSAValue) -> None:
+        AddressedOp.verify_(self)
+        syntax.expect_type("the element", element, element_of(buffer.type))
+        runs = all(0 not in kernel.extents for kernel in kernels_around(self))
+        if runs and (layout := self.address.layout) is not None:
+            verify_inside(buffer, layout.span)
 
 
 @irdl_op_definition
 class PositionOp(AddressedOp):
-    """The value of an address itself, as an i64: `tenfold.position [2 * %i + 1]`."""
+    """The value of an address itself, as an i64.
+
+    %p = tenfold.position [2 * %i + 1]
+    """
 
     name = "tenfold.position"
     terms = var_operand_def(IndexType)
@@ -230,7 +235,7 @@ class PositionOp(AddressedOp):
 
 
 class AccessOp(AddressedOp):
-    """A load or a store. Outside a kernel it reaches one element, in program order."""
+    """The base of loads and stores. Outside a kernel, one reaches one element, in program order."""
 
     FIXED_OPERANDS: ClassVar[int] = 1
 
@@ -240,18 +245,10 @@ class AccessOp(AddressedOp):
 
     @property
     def place(self) -> Layout:
-        """The element that it reaches, outside a kernel."""
+        """The layout of the one element that the op reaches, outside a kernel."""
         address = self.address
-        return Layout(
-            (), (), sum((Size.of(s) * Size.of(i) for s, i in address.terms), address.constant)
-        )
-
-    def _verify_access(self, element: SSAValue) -> None:
-        super().verify_()
-        syntax.expect_type("the element", element, element_of(self.buffer.type))
-        runs = all(0 not in kernel.extents for kernel in kernels_around(self))
-        if runs and (layout := self.address.layout) is not None:
-            verify_inside(self.buffer, layout.span)
+        steps = (Size.of(stride) * Size.of(index) for stride, index in address.terms)
+        return Layout((), (), sum(steps, address.constant))
 
     def print(self, printer: Printer) -> None:
         syntax.print_operands(printer, self.operands[: self.FIXED_OPERANDS])
@@ -261,6 +258,11 @@ class AccessOp(AddressedOp):
 
 @irdl_op_definition
 class LoadOp(AccessOp):
+    """Load the element at an address of a buffer.
+
+    %a = tenfold.load %x[8 * %i + %j] : memref<4x8xf32>
+    """
+
     name = "tenfold.load"
     source = operand_def(MemRefType)
     terms = var_operand_def(IndexType)
@@ -274,20 +276,21 @@ class LoadOp(AccessOp):
         return load
 
     def verify_(self) -> None:
-        self._verify_access(self.result)
-
-    def pull_back(self, cotangent: Masked, tape: Tape) -> None:
-        tape.shadow(self.buffer).add(self.place, cotangent)
+        self.verify_access(self.buffer, self.result)
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
         name, address = parser.parse_unresolved_operand(), Address.parse(parser)
-        buffer = syntax.parse_type_of(parser, name)
-        return cls.of(buffer, address)
+        return cls.of(syntax.parse_type_of(parser, name), address)
 
 
 @irdl_op_definition
 class StoreOp(AccessOp):
+    """Store a scalar at an address of a buffer.
+
+    tenfold.store %a, %x[8 * %i + %j] : memref<4x8xf32>
+    """
+
     name = "tenfold.store"
     value = operand_def()
     target = operand_def(MemRefType)
@@ -303,7 +306,7 @@ class StoreOp(AccessOp):
         return store
 
     def verify_(self) -> None:
-        self._verify_access(self.value)
+        self.verify_access(self.buffer, self.value)
         verify_writable(self.buffer)
         address = self.address
         for kernel in kernels_around(self):
@@ -314,9 +317,6 @@ class StoreOp(AccessOp):
                 strides = tuple(map(address.stride_of, kernel.axes))
                 if Layout(shape, strides).may_repeat_elements():
                     raise VerifyException("two iterations store to the same element")
-
-    def pull_back_effect(self, tape: Tape) -> None:
-        tape.overwritten(self.buffer, self.place, self.value)
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:

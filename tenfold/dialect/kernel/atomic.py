@@ -15,25 +15,26 @@ from xdsl.utils.exceptions import VerifyException
 
 from tenfold.dialect import syntax
 from tenfold.dialect.kernel.accesses import Address, AddressedOp
-from tenfold.dialect.kernel.kernels import kernels_around
 from tenfold.dialect.tensor.reductions import COMBINERS
-from tenfold.dialect.tensor.references import verify_inside, verify_writable
+from tenfold.dialect.tensor.references import verify_writable
 from tenfold.dialect.types import INDEX, dtype_of, element_of, kind_of
 
 
 def combines_atomically(combiner: str, dtype: np.dtype) -> bool:
-    """Whether a GPU has an instruction for it, whose result is the same in any order."""
+    """Whether a GPU has an atomic instruction for this, whose result is the same in any order."""
     is_word = kind_of(dtype) in "iu" and dtype.itemsize >= 4
     return is_word and combiner in COMBINERS and combiner != "multiply"
 
 
 @irdl_op_definition
 class AtomicOp(AddressedOp):
-    """`tenfold.atomic add %a, %x[8 * %i + %j] : memref<4x8xi32>` combines in one indivisible step.
+    """Combine a scalar with an element of memory, in one indivisible step.
+
+        tenfold.atomic add %a, %x[8 * %i + %j] if %c : memref<4x8xi32>
 
     With no combiner it stores, and all who store to one element must store the same value.
-    With `if %c` after the address, it does nothing unless `%c` is true. The op keeps its linear
-    address in every later stage.
+    With `if %c`, it does nothing unless `%c` is true. The op keeps its linear address in every
+    later stage.
     """
 
     name = "tenfold.atomic"
@@ -78,15 +79,11 @@ class AtomicOp(AddressedOp):
             syntax.expect_type(f"operand {number}", operand, wanted)
         if len(self.operands) < self.FIXED_OPERANDS:
             raise VerifyException("the condition is missing")
-        self.verify_address()
-        syntax.expect_type("the element", self.value, element_of(self.buffer.type))
+        self.verify_access(self.buffer, self.value)
         verify_writable(self.buffer)
         dtype = dtype_of(self.buffer.type)
         if self.combiner is not None and not combines_atomically(self.combiner, dtype):
             raise VerifyException(f"there is no atomic {self.combiner} of {dtype}")
-        runs = all(0 not in kernel.extents for kernel in kernels_around(self))
-        if runs and (layout := self.address.layout) is not None:
-            verify_inside(self.buffer, layout.span)
 
     def print(self, printer: Printer) -> None:
         printer.print_string("" if self.combiner is None else f" {self.combiner}")

@@ -8,7 +8,7 @@
       tenfold.store %top, %out[%i] : memref<4xf32>
     }
 
-Kernels nest. One that has results is a *fold*: it combines what its iterations yield.
+Kernels nest. One that has results is a reduction: it combines what its iterations yield.
 """
 
 from __future__ import annotations
@@ -26,7 +26,7 @@ from xdsl.dialects.builtin import (
     i64,
 )
 from xdsl.dialects.utils import AbstractYieldOperation
-from xdsl.ir import Attribute, Block, BlockArgument, Operation, Region, SSAValue
+from xdsl.ir import Attribute, Block, BlockArgument, Operation, Region
 from xdsl.irdl import (
     IRDLOperation,
     irdl_op_definition,
@@ -46,17 +46,17 @@ from xdsl.utils.exceptions import VerifyException
 
 from tenfold.dialect import syntax
 from tenfold.dialect.layout import Index, join_indices, split_indices
-from tenfold.dialect.tensor.reductions import verify_combiner
+from tenfold.dialect.tensor.reductions import CombinerOp, verify_combiner
 from tenfold.dialect.types import INDEX
 
-# Marks on a fold that may run ahead of its kernel. It is the inner product of a matrix
+# On a reduction that loop fission may take out of its kernel. It is the inner product of a matrix
 # multiplication that is large enough to pack; or it is worth cutting into blocks for threads.
 MATMUL, SPLIT = "tenfold.matmul", "tenfold.split"
 # On each kernel of a fused attention, which stays as it is: the padded sizes of its heads.
 ATTENTION = "tenfold.attention"
-# On a fold: it has at most a few terms, although their number is not built into the code.
+# On a reduction: it has at most a few terms, although their number is not built into the code.
 SHORT = "tenfold.short"
-# On a fold: it is as long as an int argument says, and must round as if it were written out.
+# On a reduction: an int argument gives its length, and it must round as if it were written out.
 MAY_BE_TINY = "tenfold.may_be_tiny"
 # On a kernel or a loop: its last axis is the one to vectorise, and not the loops inside it.
 ACROSS = "tenfold.across"
@@ -68,7 +68,7 @@ THIN = "tenfold.thin"
 SERIAL = "tenfold.serial"
 # On a sequential kernel: the elements that a GPU's thread takes in each tile; 0 for no tiles.
 SCAN = "tenfold.scan"
-# On a fold: one thread runs it whole, for this many adjacent points at once.
+# On a reduction: one thread runs it whole, for this many adjacent points at once.
 LONE = "tenfold.lone"
 # On a kernel: it may have no points, and then the elements that it loads need not exist.
 MAY_BE_EMPTY = "tenfold.may_be_empty"
@@ -85,7 +85,12 @@ def granule_of(op: Operation | Block) -> int:
 
 @irdl_op_definition
 class KernelOp(IRDLOperation):
-    """Run the body once for each point of an iteration space.
+    """Run the body once for each point of an iteration space, and reduce what it yields.
+
+        %top = tenfold.kernel maximum (%j) in (8) {
+          %a = tenfold.load %x[%j] : memref<8xf32>
+          tenfold.yield %a : f32
+        }
 
     Unless it is `sequential`, no iteration touches an element that another one stores, and they
     may run in any order.
@@ -109,7 +114,7 @@ class KernelOp(IRDLOperation):
         *,
         sequential: bool = False,
     ) -> Self:
-        """A fold's block must already end in its yield."""
+        """A kernel around a block. A reduction's block must already end in its yield."""
         block = Block(arg_types=[INDEX] * len(extents)) if block is None else block
         types = block.last_op.operand_types if isinstance(block.last_op, YieldOp) else ()
         kernel = cls.create(regions=[Region(block)], result_types=types)
@@ -149,79 +154,60 @@ class KernelOp(IRDLOperation):
             raise VerifyException("an extent is negative")
         yielded = tuple(last.operand_types) if isinstance(last, YieldOp) else ()
         if yielded != tuple(self.result_types) or len(yielded) != len(self.combiners):
-            raise VerifyException("a fold needs a combiner and a yielded value for each result")
+            raise VerifyException(
+                "a reduction needs a combiner and a yielded value for each result"
+            )
         if yielded and not extents:
-            raise VerifyException("a fold needs an axis")
+            raise VerifyException("a reduction needs an axis")
         for combiner, type in zip(self.combiners, yielded, strict=True):
             verify_combiner(combiner, type)
 
     def print(self, printer: Printer) -> None:
-        words = [*(["sequential"] if self.sequential else []), *self.combiners]
-        printer.print_string(f" {' '.join(words)} (" if words else " (")
-        printer.print_list(self.axes, printer.print_ssa_value)
-        printer.print_string(") in (")
-        printer.print_list(self.extents, lambda extent: syntax.print_index(printer, extent))
-        printer.print_string(") ")
-        printer.print_region(self.body, print_entry_block_args=False, print_empty_block=False)
+        for word in (*(["sequential"] if self.sequential else []), *self.combiners):
+            printer.print_string(f" {word}")
+        syntax.print_nest(printer, self.body, self.extents)
         printer.print_op_attributes(self.attributes)
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
         sequential = parser.parse_optional_keyword("sequential") is not None
         combiners = list(iter(parser.parse_optional_identifier, None))
-        axes = parser.parse_comma_separated_list(
-            parser.Delimiter.PAREN, lambda: parser.parse_argument(expect_type=False).resolve(INDEX)
-        )
-        parser.parse_keyword("in")
-        extents = parser.parse_comma_separated_list(
-            parser.Delimiter.PAREN, lambda: syntax.parse_index(parser)
-        )
-        body = parser.parse_region(axes)
-        block = body.detach_block(0) if body.blocks else Block()
-        kernel = cls.of(extents, block, combiners, sequential=sequential)
+        kernel = cls.of(*syntax.parse_nest(parser), combiners, sequential=sequential)
         kernel.attributes |= parser.parse_optional_attr_dict()
         return kernel
 
 
 @irdl_op_definition
 class YieldOp(AbstractYieldOperation[Attribute]):
+    """The values that one iteration contributes to a reduction.
+
+    tenfold.yield %a : f32
+    """
+
     name = "tenfold.yield"
     traits = traits_def(IsTerminator(), Pure(), HasParent(KernelOp))
 
 
 @irdl_op_definition
-class RunningOp(IRDLOperation):
-    """`%t = tenfold.running add %a : f32` combines `%a` of this and every earlier iteration."""
+class RunningOp(CombinerOp):
+    """A step of a scan: the combination of the inputs of this and all earlier iterations.
+
+    %t = tenfold.running add %a : f32
+    """
 
     name = "tenfold.running"
-    input = operand_def()
-    combiner = prop_def(StringAttr)
-    result = result_def()
-
-    @classmethod
-    def of(cls, combiner: str, input: SSAValue) -> Self:
-        properties = {"combiner": StringAttr(combiner)}
-        return cls.create(operands=[input], properties=properties, result_types=[input.type])
+    input = operand_def(syntax.T)
+    result = result_def(syntax.T)
+    assembly_format = "custom<Bare>($combiner) $input attr-dict `:` type($input)"
 
     def verify_(self) -> None:
-        verify_combiner(self.combiner.data, self.input.type)
-        syntax.expect_type("the result", self.result, self.input.type)
+        super().verify_()
         kernel = self.parent_op()
         if not (isinstance(kernel, KernelOp) and kernel.sequential and len(kernel.axes) == 1):
             raise VerifyException(f"{self.name} must be in a sequential kernel with one axis")
 
-    def print(self, printer: Printer) -> None:
-        printer.print_string(f" {self.combiner.data}")
-        syntax.print_operands(printer, self.operands)
-        syntax.print_types(printer, self.input.type)
-
-    @classmethod
-    def parse(cls, parser: Parser) -> Self:
-        combiner, name = parser.parse_identifier(), parser.parse_unresolved_operand()
-        return cls.of(combiner, syntax.parse_type_of(parser, name))
-
 
 def kernels_around(op: Operation) -> list[KernelOp]:
-    """From the innermost outwards."""
+    """The kernels that hold an op, from the innermost outwards."""
     parent = op.parent_op()
     return [parent, *kernels_around(parent)] if isinstance(parent, KernelOp) else []

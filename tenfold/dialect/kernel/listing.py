@@ -1,4 +1,4 @@
-"""Listing the true places of a mask, which a CPU does many elements at a time."""
+"""Listing the nonzero indices of a mask, which a CPU does many elements at a time."""
 
 from __future__ import annotations
 
@@ -18,10 +18,11 @@ WORD = 64
 
 @irdl_op_definition
 class ListPlacesOp(IRDLOperation):
-    """`tenfold.list_places %mask(%n), %places(%room) : memref<?xi1>, memref<?xi64>`
+    """Store the indices of a mask's true elements, in order.
 
-    Store the positions of a mask's true elements, in order. The last element counts as true, and
-    any that find no room go to the last place.
+        tenfold.list_places %mask(%n), %indices(%room) : memref<?xi1>, memref<?xi64>
+
+    The last element counts as true, and any index that finds no room goes to the last element.
     """
 
     name = "tenfold.list_places"
@@ -42,4 +43,4 @@ class ListPlacesOp(IRDLOperation):
 
     def verify_(self) -> None:
         if (dtype_of(self.mask.type), dtype_of(self.places.type)) != (BOOL, INT64):
-            raise VerifyException(f"{self.name} takes a mask of i1 and places of i64")
+            raise VerifyException(f"{self.name} takes a mask of i1 and indices of i64")

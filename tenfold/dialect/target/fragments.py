@@ -1,17 +1,12 @@
 """Ops on fragments: the small parts of a matrix that a GPU's threads hold in registers.
 
-    tenfold.gpu.copy_async %x[%from], %memory[%at], %is_real : memref<?xf16>, memref<8192xf32>
-    tenfold.gpu.store_shared %v, %memory[%at] : vector<8xf16>, memref<8192xf32>
-    %a = tenfold.gpu.load_matrices %memory[%row] transposed : memref<8192xf32> -> vector<8xf16>
-    %d = tenfold.gpu.mma %a, %b, %c : vector<8xf16>, vector<4xf16>, vector<4xf32>
-
 `load_matrices` and `mma` are the work of a whole warp: all its threads must reach the same one.
 Their layouts are PTX's. For the thread that is lane `l` of its warp, `g = l // 4` and `t = l % 4`.
 """
 
 from __future__ import annotations
 
-from typing import ClassVar, Self
+from typing import Self
 
 import numpy as np
 from xdsl.dialects.builtin import (
@@ -24,11 +19,10 @@ from xdsl.dialects.builtin import (
     i1,
     i64,
 )
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import SSAValue
 from xdsl.irdl import (
     IRDLOperation,
     VarConstraint,
-    base,
     irdl_op_definition,
     operand_def,
     opt_prop_def,
@@ -46,6 +40,7 @@ from tenfold.dialect.types import dtype_of, kind_of, shape_of, vector_type
 FLOAT32 = np.dtype(np.float32)
 # The first compute capability with `tenfold.gpu.mma`, `copy_async` and `pack`.
 MMA_SM = 80
+_VECTOR_T = VarConstraint.get("T", VectorType)
 
 
 def is_mma_dtype(dtype: np.dtype) -> bool:
@@ -53,14 +48,17 @@ def is_mma_dtype(dtype: np.dtype) -> bool:
 
 
 class FragmentOp(IRDLOperation):
+    """The base of the ops on fragments, which must be inside a launch."""
+
     traits = traits_def(HasAncestor(LaunchOp))
 
 
 class SharedAccessOp(FragmentOp):
-    """Moves a vector's bits with one instruction, whatever type the memory is declared with.
+    """The base of the ops that move a vector to or from shared memory, in one instruction.
 
-    So one buffer can hold a product's operands first and its sums later. The offset counts the
-    vector's elements, and must be a multiple of its length.
+    They ignore the type that the memory is declared with, so one buffer can hold a matrix product's
+    operands first and its sums later. The offset counts the vector's elements, and must be a
+    multiple of its length.
     """
 
     def verify_access(self, memory: SSAValue, vector: SSAValue) -> None:
@@ -74,7 +72,10 @@ class SharedAccessOp(FragmentOp):
 
 @irdl_op_definition
 class LoadSharedOp(SharedAccessOp):
-    """The vector that starts at the offset."""
+    """Load a vector from shared memory.
+
+    %v = tenfold.gpu.load_shared %memory[%at] : memref<8192xf32> -> vector<8xf16>
+    """
 
     name = "tenfold.gpu.load_shared"
     memory = operand_def(MemRefType)
@@ -92,7 +93,10 @@ class LoadSharedOp(SharedAccessOp):
 
 @irdl_op_definition
 class StoreSharedOp(SharedAccessOp):
-    """Put the vector at the offset."""
+    """Store a vector to shared memory.
+
+    tenfold.gpu.store_shared %v, %memory[%at] : vector<8xf16>, memref<8192xf32>
+    """
 
     name = "tenfold.gpu.store_shared"
     value = operand_def(VectorType)
@@ -112,7 +116,10 @@ class StoreSharedOp(SharedAccessOp):
 
 @irdl_op_definition
 class IsAlignedOp(FragmentOp):
-    """Whether the address of an element of a buffer is a multiple of 16."""
+    """Whether the address of an element of a buffer is a multiple of 16.
+
+    %ok = tenfold.gpu.is_aligned %x[%at] : memref<?xf16>
+    """
 
     name = "tenfold.gpu.is_aligned"
     buffer = operand_def(MemRefType)
@@ -128,6 +135,8 @@ class IsAlignedOp(FragmentOp):
 @irdl_op_definition
 class CopyAsyncOp(FragmentOp):
     """Start to copy 16 bytes from a buffer to shared memory: PTX's `cp.async`.
+
+        tenfold.gpu.copy_async %x[%from], %to[%at], %is_real : memref<?xf16>, memref<8192xf32>
 
     Unless `is_real`, nothing is read, and the target becomes zeros. Both offsets count elements of
     the buffer, and both addresses must be multiples of 16.
@@ -150,7 +159,10 @@ class CopyAsyncOp(FragmentOp):
 
 @irdl_op_definition
 class WaitCopiesOp(FragmentOp):
-    """Wait for the copies that this thread has started. Other threads see them after a barrier."""
+    """Wait for the copies that this thread has started. Other threads see them after a barrier.
+
+    tenfold.gpu.wait_copies
+    """
 
     name = "tenfold.gpu.wait_copies"
     assembly_format = "attr-dict"
@@ -158,7 +170,9 @@ class WaitCopiesOp(FragmentOp):
 
 @irdl_op_definition
 class LoadMatricesOp(SharedAccessOp):
-    """Four 8x8 matrices of 16-bit floats, spread over a warp: PTX's `ldmatrix.x4`.
+    """Load four 8x8 matrices of 16-bit floats, spread over a warp: PTX's `ldmatrix.x4`.
+
+        %a = tenfold.gpu.load_matrices %memory[%row] transposed : memref<8192xf32> -> vector<8xf16>
 
     The offset of lane `8 * m + r` is that of row `r` of matrix `m`. Element `2 * m + i` of the
     result is `matrix[m][g, 2 * t + i]`, or if `transposed`, `matrix[m][2 * t + i, g]`.
@@ -191,6 +205,8 @@ class LoadMatricesOp(SharedAccessOp):
 class MmaOp(FragmentOp):
     """`sums + left @ right` on tensor cores, for 16x16 times 16x8: PTX's `mma.sync.m16n8k16`.
 
+        %d = tenfold.gpu.mma %a, %b, %c : vector<8xf16>, vector<4xf16>, vector<4xf32>
+
     Each matrix is spread over a warp. With `h`, `i` and `j` each 0 or 1, a thread's element
 
         4 * j + 2 * h + i  of `left`                  is  [8 * h + g, 8 * j + 2 * t + i]
@@ -201,11 +217,10 @@ class MmaOp(FragmentOp):
     """
 
     name = "tenfold.gpu.mma"
-    SUMS: ClassVar = VarConstraint("SUMS", base(VectorType))
     left = operand_def(VectorType)
     right = operand_def(VectorType)
-    sums = operand_def(SUMS)
-    result = result_def(SUMS)
+    sums = operand_def(_VECTOR_T)
+    result = result_def(_VECTOR_T)
     assembly_format = (
         "$left `,` $right `,` $sums attr-dict `:` type($left) `,` type($right) `,` type($sums)"
     )
@@ -223,7 +238,10 @@ class MmaOp(FragmentOp):
 
 @irdl_op_definition
 class PackOp(FragmentOp):
-    """Round eight float32 to the left operand of an `mma`, two with each instruction."""
+    """Round eight float32 to the left operand of an `mma`, two with each instruction.
+
+    %a = tenfold.gpu.pack %sums : vector<8xf32> -> vector<8xf16>
+    """
 
     name = "tenfold.gpu.pack"
     input = operand_def(VectorType)
@@ -240,11 +258,10 @@ class PackOp(FragmentOp):
 
 
 class LanewiseOp(FragmentOp):
-    """Arithmetic on vectors of float32 or float64, in fewer instructions than NumPy's takes."""
+    """The base of arithmetic on vectors of f32 or f64, in fewer instructions than NumPy's takes."""
 
-    T: ClassVar = VarConstraint("T", base(VectorType))
-    input = operand_def(T)
-    result = result_def(T)
+    input = operand_def(_VECTOR_T)
+    result = result_def(_VECTOR_T)
 
     @classmethod
     def of(cls, *operands: SSAValue) -> Self:
@@ -257,16 +274,22 @@ class LanewiseOp(FragmentOp):
 
 @irdl_op_definition
 class FmaxOp(LanewiseOp):
-    """The larger of two numbers. As in `np.fmax`, a NaN is passed over."""
+    """The larger of two numbers. As in `np.fmax`, a NaN is passed over.
+
+    %c = tenfold.gpu.fmax %a, %b : vector<4xf32>
+    """
 
     name = "tenfold.gpu.fmax"
-    other = operand_def(LanewiseOp.T)
+    other = operand_def(_VECTOR_T)
     assembly_format = "$input `,` $other attr-dict `:` type($result)"
 
 
 @irdl_op_definition
 class ExpNonpositiveOp(LanewiseOp):
-    """`exp` of a number that is not positive, or of NaN, without a branch."""
+    """`exp` of a number that is not positive, or of NaN, without a branch.
+
+    %y = tenfold.gpu.exp_nonpositive %x : vector<4xf32>
+    """
 
     name = "tenfold.gpu.exp_nonpositive"
     assembly_format = "$input attr-dict `:` type($result)"
@@ -274,7 +297,10 @@ class ExpNonpositiveOp(LanewiseOp):
 
 @irdl_op_definition
 class ApproximateExp2Op(LanewiseOp):
-    """`exp2` within about 2 ULP, with zero for a subnormal result: PTX's `ex2.approx.ftz.f32`."""
+    """`exp2` within about 2 ULP, with zero for a subnormal result: PTX's `ex2.approx.ftz.f32`.
+
+    %y = tenfold.gpu.approximate_exp2 %x : vector<4xf32>
+    """
 
     name = "tenfold.gpu.approximate_exp2"
     assembly_format = "$input attr-dict `:` type($result)"
@@ -287,6 +313,8 @@ class ApproximateExp2Op(LanewiseOp):
 @irdl_op_definition
 class ClaimRegistersOp(FragmentOp):
     """Share the registers of a multiprocessor among this many blocks. It changes no value.
+
+        tenfold.gpu.claim_registers for 2
 
     Otherwise ptxas may spill a few of them to make room for one more block, or leave room for less.
     """
@@ -312,19 +340,3 @@ def _expect_shared(memory: SSAValue) -> None:
 def _expect_halves(what: str, value: SSAValue, count: int) -> None:
     if shape_of(value.type) != (count,) or not is_mma_dtype(dtype_of(value.type)):
         raise VerifyException(f"{what} is {value.type}, but must hold {count} of f16 or bf16")
-
-
-FRAGMENT_OPS: list[type[Operation]] = [
-    LoadSharedOp,
-    StoreSharedOp,
-    IsAlignedOp,
-    CopyAsyncOp,
-    WaitCopiesOp,
-    LoadMatricesOp,
-    MmaOp,
-    PackOp,
-    FmaxOp,
-    ExpNonpositiveOp,
-    ApproximateExp2Op,
-    ClaimRegistersOp,
-]

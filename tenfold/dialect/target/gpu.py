@@ -20,7 +20,6 @@ from xdsl.dialects.builtin import (
     IndexType,
     IntAttr,
     MemRefType,
-    StringAttr,
     VectorType,
 )
 from xdsl.ir import Block, Operation, Region, SSAValue
@@ -41,7 +40,7 @@ from xdsl.utils.exceptions import VerifyException
 
 from tenfold.dialect import syntax
 from tenfold.dialect.layout import Index, buffer_type, join_indices, memref_type, split_indices
-from tenfold.dialect.tensor.reductions import verify_combiner
+from tenfold.dialect.tensor.reductions import CombinerOp
 from tenfold.dialect.types import INDEX, dtype_of, element_type, shape_of
 
 WARP = 32
@@ -66,7 +65,10 @@ ROW_CLASS = "tenfold.row_class"
 
 
 class RowClass(NamedTuple):
-    """The rows of up to `team * chunks * lanes` elements, which `lanes` divides."""
+    """A size class of rows: those of up to `team * chunks * lanes` elements, which `lanes` divides.
+
+    A group of `team` threads holds a row in registers, each as `chunks` vectors.
+    """
 
     team: int
     chunks: int
@@ -81,7 +83,7 @@ class RowClass(NamedTuple):
             return None
         numbers = [int(n) for n in mark.get_values()] if isinstance(mark, DenseArrayBase) else []
         if len(numbers) != 3 or not all(0 < n <= MAX_THREADS for n in numbers):
-            raise VerifyException(f"{ROW_CLASS} must give a team, chunks and lanes, not {mark}")
+            raise VerifyException(f"{ROW_CLASS} must give threads, chunks and lanes, not {mark}")
         return RowClass(*numbers)
 
 
@@ -92,6 +94,10 @@ def is_aligned(view: SSAValue) -> bool:
 @irdl_op_definition
 class LaunchOp(IRDLOperation):
     """Run the body on each thread of each block. With no blocks, nothing runs.
+
+        tenfold.gpu.launch (%block, %thread) in (%blocks, 256) {
+          tenfold.gpu.barrier
+        }
 
     A launch of one thread runs scalar code, and stops at a check that fails.
     """
@@ -133,33 +139,26 @@ class LaunchOp(IRDLOperation):
             )
 
     def print(self, printer: Printer) -> None:
-        printer.print_string(" (")
-        printer.print_list(self.body.block.args, printer.print_ssa_value)
-        printer.print_string(") in (")
-        printer.print_ssa_value(self.blocks)
-        printer.print_string(f", {self.threads}) ")
-        printer.print_region(self.body, print_entry_block_args=False, print_empty_block=False)
+        syntax.print_nest(printer, self.body, [self.blocks, self.threads])
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
-        arguments = parser.parse_comma_separated_list(
-            parser.Delimiter.PAREN, lambda: parser.parse_argument(expect_type=False).resolve(INDEX)
+        position = parser.pos
+        match syntax.parse_nest(parser):
+            case [SSAValue() as blocks, int(threads)], body:
+                return cls.of(blocks, threads, body)
+        parser.raise_error(
+            "expected a value for the blocks, and a number for the threads", position
         )
-        parser.parse_keyword("in")
-        parser.parse_punctuation("(")
-        blocks = parser.parse_operand(INDEX)
-        parser.parse_punctuation(",")
-        threads = parser.parse_integer(allow_boolean=False)
-        parser.parse_punctuation(")")
-        body = parser.parse_region(arguments)
-        return cls.of(blocks, threads, body.detach_block(0) if body.blocks else Block())
 
 
 @irdl_op_definition
 class SharedOp(IRDLOperation):
-    """Flat, uninitialised memory for one block, at a multiple of 16 bytes.
+    """Flat, uninitialised shared memory for one block, at a multiple of 16 bytes.
 
-    A run-time size comes from outside the launch: `tenfold.gpu.shared (%n) : memref<?xf32>`.
+        %tile = tenfold.gpu.shared : memref<1056xf32>
+
+    A run-time size comes from outside the launch: `tenfold.gpu.shared(%n) : memref<?xf32>`.
     """
 
     name = "tenfold.gpu.shared"
@@ -188,7 +187,10 @@ class SharedOp(IRDLOperation):
 
 @irdl_op_definition
 class BarrierOp(IRDLOperation):
-    """Wait for the other threads of the block, and see what they have stored."""
+    """Wait for the other threads of the block, and see what they have stored.
+
+    tenfold.gpu.barrier
+    """
 
     name = "tenfold.gpu.barrier"
     traits = traits_def(HasAncestor(LaunchOp))
@@ -197,16 +199,19 @@ class BarrierOp(IRDLOperation):
 
 @irdl_op_definition
 class ExchangeOp(IRDLOperation):
-    """The scalar or vector that thread `%thread xor %distance` holds.
+    """A butterfly shuffle: the scalar or vector that thread `%thread xor %distance` holds.
 
-    Within a warp this is a shuffle; between warps it goes through shared memory.
+        %b = tenfold.gpu.exchange %a xor %distance : f32
+
+    Between warps it goes through shared memory.
     """
 
     name = "tenfold.gpu.exchange"
-    input = operand_def()
+    input = operand_def(syntax.T)
     distance = operand_def(IndexType)
-    result = result_def()
+    result = result_def(syntax.T)
     traits = traits_def(HasAncestor(LaunchOp))
+    assembly_format = "$input `xor` $distance attr-dict `:` type($input)"
 
     @classmethod
     def of(cls, input: SSAValue, distance: SSAValue) -> Self:
@@ -215,24 +220,10 @@ class ExchangeOp(IRDLOperation):
     def verify_(self) -> None:
         if not isinstance(self.input.type, VectorType):
             syntax.expect_type("the input", self.input, element_type(dtype_of(self.input.type)))
-        syntax.expect_type("the result", self.result, self.input.type)
-
-    def print(self, printer: Printer) -> None:
-        syntax.print_operands(printer, [self.input])
-        printer.print_string(" xor")
-        syntax.print_operands(printer, [self.distance])
-        syntax.print_types(printer, self.input.type)
-
-    @classmethod
-    def parse(cls, parser: Parser) -> Self:
-        name = parser.parse_unresolved_operand()
-        parser.parse_keyword("xor")
-        distance = parser.parse_operand(INDEX)
-        return cls.of(syntax.parse_type_of(parser, name), distance)
 
 
 @irdl_op_definition
-class AllReduceOp(IRDLOperation):
+class AllReduceOp(CombinerOp):
     """Combine a scalar over each run of `2**bits` adjacent threads, which all get the result.
 
         %total = tenfold.gpu.all_reduce add %a over %bits : f32
@@ -241,65 +232,36 @@ class AllReduceOp(IRDLOperation):
     """
 
     name = "tenfold.gpu.all_reduce"
-    input = operand_def()
+    input = operand_def(syntax.T)
     bits = operand_def(IndexType)
-    combiner = prop_def(StringAttr)
-    result = result_def()
+    result = result_def(syntax.T)
     traits = traits_def(HasAncestor(LaunchOp))
-
-    @classmethod
-    def of(cls, combiner: str, input: SSAValue, bits: SSAValue) -> Self:
-        properties = {"combiner": StringAttr(combiner)}
-        return cls.create(operands=[input, bits], properties=properties, result_types=[input.type])
+    assembly_format = "custom<Bare>($combiner) $input `over` $bits attr-dict `:` type($input)"
 
     def verify_(self) -> None:
-        verify_combiner(self.combiner.data, self.input.type)
+        super().verify_()
         syntax.expect_type("the input", self.input, element_type(dtype_of(self.input.type)))
-        syntax.expect_type("the result", self.result, self.input.type)
-
-    def print(self, printer: Printer) -> None:
-        printer.print_string(f" {self.combiner.data}")
-        syntax.print_operands(printer, [self.input])
-        printer.print_string(" over")
-        syntax.print_operands(printer, [self.bits])
-        syntax.print_types(printer, self.input.type)
-
-    @classmethod
-    def parse(cls, parser: Parser) -> Self:
-        combiner, name = parser.parse_identifier(), parser.parse_unresolved_operand()
-        parser.parse_keyword("over")
-        bits = parser.parse_operand(INDEX)
-        return cls.of(combiner, syntax.parse_type_of(parser, name), bits)
 
 
 @irdl_op_definition
 class ScalarOp(IRDLOperation):
     """The first element of a buffer that an earlier launch wrote, and that is not written again.
 
+        %s = tenfold.gpu.scalar %buffer : memref<?xf32>
+
     It stands outside any launch. Each kernel that uses the value loads it, and the host downloads
     it only if it needs it itself.
     """
 
     name = "tenfold.gpu.scalar"
-    cell = operand_def(MemRefType)
-    result = result_def()
+    cell = operand_def(syntax.MEMREF_T)
+    result = result_def(syntax.ELEMENT_OF_T)
     traits = traits_def(Pure())
+    assembly_format = "$cell attr-dict `:` type($cell)"
 
     @classmethod
     def of(cls, cell: SSAValue) -> Self:
         return cls.create(operands=[cell], result_types=[element_type(dtype_of(cell.type))])
 
     def verify_(self) -> None:
-        syntax.expect_type("the cell", self.cell, buffer_type(dtype_of(self.cell.type)))
-        syntax.expect_type("the result", self.result, element_type(dtype_of(self.cell.type)))
-
-    def print(self, printer: Printer) -> None:
-        syntax.print_operands(printer, self.operands)
-        syntax.print_types(printer, self.cell.type)
-
-    @classmethod
-    def parse(cls, parser: Parser) -> Self:
-        return cls.of(syntax.parse_type_of(parser, parser.parse_unresolved_operand()))
-
-
-GPU_OPS: list[type[Operation]] = [LaunchOp, ScalarOp, SharedOp, BarrierOp, ExchangeOp, AllReduceOp]
+        syntax.expect_type("the buffer", self.cell, buffer_type(dtype_of(self.cell.type)))

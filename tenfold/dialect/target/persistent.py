@@ -17,7 +17,7 @@ All threads follow the program's own control flow together.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import ClassVar, Self
+from typing import Self
 
 from xdsl.dialects import memref
 from xdsl.dialects.builtin import IndexType, IntegerAttr, MemRefType, UnitAttr, i1
@@ -25,8 +25,6 @@ from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 from xdsl.irdl import (
     AttrSizedOperandSegments,
     IRDLOperation,
-    VarConstraint,
-    base,
     irdl_op_definition,
     operand_def,
     opt_prop_def,
@@ -39,6 +37,7 @@ from xdsl.irdl import (
 from xdsl.traits import HasAncestor, HasParent, NoTerminator
 from xdsl.utils.exceptions import VerifyException
 
+from tenfold.dialect import syntax
 from tenfold.dialect.target.gpu import LaunchOp
 from tenfold.dialect.types import INDEX
 
@@ -68,6 +67,8 @@ def is_persistent(launch: LaunchOp) -> bool:
 
 
 class PersistentOp(IRDLOperation):
+    """The base of the ops that must be inside a persistent launch."""
+
     traits = traits_def(HasAncestor(LaunchOp))
 
     def verify_(self) -> None:
@@ -81,6 +82,8 @@ class PersistentOp(IRDLOperation):
 @irdl_op_definition
 class JoinOp(PersistentOp):
     """This block's number among those that take part, and how many do. The others leave here.
+
+        %rank, %size = tenfold.gpu.join
 
     Only blocks that are running take part, so none waits for one that cannot start.
     """
@@ -97,7 +100,7 @@ class JoinOp(PersistentOp):
 
 
 class MeetingOp(PersistentOp):
-    """All threads of the block must reach it, and with `grid`, those of all blocks."""
+    """The base of the ops that all threads of a block must reach, or with `grid`, of all blocks."""
 
     grid = opt_prop_def(UnitAttr)
 
@@ -108,7 +111,10 @@ class MeetingOp(PersistentOp):
 
 @irdl_op_definition
 class SyncOp(MeetingOp):
-    """A barrier. If it is `checked`, and a check has failed in one of the threads, all exit."""
+    """A barrier. If it is `checked`, and a check has failed in one of the threads, all exit.
+
+    tenfold.gpu.sync grid checked
+    """
 
     name = "tenfold.gpu.sync"
     checked = opt_prop_def(UnitAttr)
@@ -117,7 +123,10 @@ class SyncOp(MeetingOp):
 
 @irdl_op_definition
 class PollOp(MeetingOp):
-    """Now and then, exit if the host has asked for that, as it does on Ctrl-C."""
+    """Now and then, exit if the host has asked for that, as it does on Ctrl-C.
+
+    tenfold.gpu.poll grid
+    """
 
     name = "tenfold.gpu.poll"
     assembly_format = "(`grid` $grid^)? attr-dict"
@@ -125,7 +134,10 @@ class PollOp(MeetingOp):
 
 @irdl_op_definition
 class PollAloneOp(PersistentOp):
-    """A poll by one thread. If it is `checked`, the thread also exits once any other has failed."""
+    """A poll by one thread. If it is `checked`, the thread also exits once any other has failed.
+
+    tenfold.gpu.poll_alone checked
+    """
 
     name = "tenfold.gpu.poll_alone"
     checked = opt_prop_def(UnitAttr)
@@ -134,7 +146,10 @@ class PollAloneOp(PersistentOp):
 
 @irdl_op_definition
 class ExitUnlessOp(PersistentOp):
-    """To exit is to go on after the innermost scope, or outside any, to leave the kernel."""
+    """Exit if a condition is false: go on after the innermost scope, or else leave the kernel.
+
+    tenfold.gpu.exit_unless %ok
+    """
 
     name = "tenfold.gpu.exit_unless"
     condition = operand_def(i1)
@@ -143,7 +158,12 @@ class ExitUnlessOp(PersistentOp):
 
 @irdl_op_definition
 class ScopeOp(PersistentOp):
-    """Run the body, up to any exit."""
+    """Run the body, up to any exit.
+
+    tenfold.gpu.scope {
+      tenfold.gpu.exit_unless %ok
+    }
+    """
 
     name = "tenfold.gpu.scope"
     body = region_def("single_block")
@@ -157,13 +177,15 @@ class ScopeOp(PersistentOp):
 
 @irdl_op_definition
 class FreeBufferOp(PersistentOp):
-    """The first of the choices that none of the handles stands for: a loop's next allocation."""
+    """The first of some buffers that no carried buffer is using: a loop's next allocation.
+
+    %next = tenfold.gpu.free_buffer %a, %b besides %carried : memref<?xf32>
+    """
 
     name = "tenfold.gpu.free_buffer"
-    BUFFER: ClassVar = VarConstraint("BUFFER", base(MemRefType))
-    choices = var_operand_def(BUFFER)
-    taken = var_operand_def(BUFFER)
-    result = result_def(BUFFER)
+    choices = var_operand_def(syntax.MEMREF_T)
+    taken = var_operand_def(syntax.MEMREF_T)
+    result = result_def(syntax.MEMREF_T)
     irdl_options = (AttrSizedOperandSegments(as_property=True),)
     assembly_format = "$choices `besides` $taken attr-dict `:` type($result)"
 
@@ -174,12 +196,15 @@ class FreeBufferOp(PersistentOp):
     def verify_(self) -> None:
         super().verify_()
         if len(self.choices) <= len(self.taken):
-            raise VerifyException("there must be more choices than handles")
+            raise VerifyException("there must be more choices than taken buffers")
 
 
 @irdl_op_definition
 class PostOp(PersistentOp):
-    """Hand scalars and buffers to the host. One thread does it."""
+    """Hand scalars and buffers to the host. One thread does it.
+
+    tenfold.gpu.post %last : f32
+    """
 
     name = "tenfold.gpu.post"
     values = var_operand_def()
@@ -194,6 +219,8 @@ class PostOp(PersistentOp):
 @irdl_op_definition
 class ReceiveOp(IRDLOperation):
     """Wait for the persistent kernel before it, and give what that posted.
+
+        %last = tenfold.gpu.receive -> f32
 
     A buffer among the results is one of the operands.
     """
@@ -213,9 +240,3 @@ class ReceiveOp(IRDLOperation):
             op = op.prev_op
         if not (isinstance(op, LaunchOp) and is_persistent(op)):
             raise VerifyException(f"{self.name} must follow a persistent launch")
-
-
-PERSISTENT_OPS: list[type[Operation]] = [
-    *(JoinOp, SyncOp, PollOp, PollAloneOp, ExitUnlessOp),
-    *(ScopeOp, FreeBufferOp, PostOp, ReceiveOp),
-]

@@ -11,7 +11,9 @@ from tenfold.dialect import syntax
 
 @irdl_op_definition
 class PrefetchOp(IRDLOperation):
-    """`tenfold.prefetch %x[%i, %j] : A` says that the element will be loaded soon.
+    """A hint that an element will be loaded soon.
+
+        tenfold.prefetch %x[%i, %j] : memref<4x8xf32>
 
     It reads nothing, so the indices may lie outside the view.
     """

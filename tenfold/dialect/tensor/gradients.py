@@ -1,17 +1,14 @@
 """Ops that ask for gradients. `tenfold-grad` replaces them with ordinary ops.
 
-    %w = tenfold.variable %weights : tensor<8xf32>
-    ...
-    %g = tenfold.grad %loss (%w) : tensor<f32> (tensor<8xf32>)
-
-The rule for each other op is its own `pull_back`, or `pull_back_effect` if it writes.
+%w = tenfold.variable %weights : tensor<8xf32>
+...
+%g = tenfold.grad %loss (%w) : tensor<f32> (tensor<8xf32>)
 """
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Self
+from typing import ClassVar, Self
 
 from xdsl.dialects.builtin import MemRefType
 from xdsl.ir import Attribute, SSAValue
@@ -32,94 +29,62 @@ from xdsl.utils.exceptions import VerifyException
 from tenfold.dialect import syntax
 from tenfold.dialect.types import dtype_of, kind_of, shape_of, tensor_type
 
-if TYPE_CHECKING:
-    from tenfold.dialect.expr import Masked
-    from tenfold.lowering.autodiff.tape import Tape
-
 
 def _verify_floats(what: str, value: SSAValue) -> None:
     if isinstance(value.type, MemRefType) or kind_of(dtype_of(value.type)) != "f":
         raise VerifyException(f"{what} is {value.type}, but must be a float or a tensor of floats")
 
 
-class PassingOp(IRDLOperation):
-    """Its result is its first operand, and its last operand gets the result's cotangent."""
+class IdentityOp(IRDLOperation):
+    """The base of the ops that give their first operand, with the derivatives of their last."""
 
-    inputs = var_operand_def()
-    result = result_def()
+    INPUT_COUNT: ClassVar[int]
+    inputs = var_operand_def(syntax.T)
+    result = result_def(syntax.T)
+    assembly_format = "$inputs attr-dict `:` type($result)"
 
     @classmethod
     def of(cls, *inputs: SSAValue) -> Self:
         return cls.create(operands=inputs, result_types=[inputs[0].type])
 
-    def _verify_inputs(self, count: int) -> None:
-        if len(self.inputs) != count:
-            raise VerifyException(f"expected {count} operands, but got {len(self.inputs)}")
+    def verify_(self) -> None:
+        if len(self.inputs) != self.INPUT_COUNT:
+            raise VerifyException(
+                f"expected {self.INPUT_COUNT} operands, but got {len(self.inputs)}"
+            )
         _verify_floats("the result", self.result)
-        for number, input in enumerate(self.inputs):
-            syntax.expect_type(f"operand {number}", input, self.result.type)
-
-    def pull_back(self, cotangent: Masked, tape: Tape) -> None:
-        tape.add(self.inputs[-1], cotangent)
-
-    def print(self, printer: Printer) -> None:
-        syntax.print_operands(printer, self.inputs)
-        syntax.print_types(printer, self.result.type)
-
-    @classmethod
-    def parse(cls, parser: Parser) -> Self:
-        first, *others = syntax.parse_operands(parser)
-        value = syntax.parse_type_of(parser, first)
-        return cls.of(value, *(parser.resolve_operand(other, value.type) for other in others))
 
 
 @irdl_op_definition
-class VariableOp(PassingOp):
-    """A name of its own for a value, so that its other uses do not count towards its gradient."""
+class VariableOp(IdentityOp):
+    """A value to differentiate by: a copy, so that other uses do not count towards its gradient.
+
+    %w = tenfold.variable %weights : tensor<8xf32>
+    """
 
     name = "tenfold.variable"
-
-    def verify_(self) -> None:
-        self._verify_inputs(1)
+    INPUT_COUNT: ClassVar[int] = 1
 
 
 @irdl_op_definition
-class SurrogateOp(PassingOp):
-    """`tenfold.surrogate %exact, %smooth` has one's value, and the other's derivatives.
+class SurrogateOp(IdentityOp):
+    """The value of the first operand, with the derivatives of the second.
+
+        %y = tenfold.surrogate %exact, %smooth : tensor<8xf32>
 
     It is for a formula whose special cases give the right value but hide the slope.
     """
 
     name = "tenfold.surrogate"
+    INPUT_COUNT: ClassVar[int] = 2
     traits = traits_def(Pure())
-
-    def verify_(self) -> None:
-        self._verify_inputs(2)
-
-
-@irdl_op_definition
-class KinkOp(PassingOp):
-    """`%part`, which a rule gave for a cotangent `%g`, by a convention wherever `%x` has a slope.
-
-    A convention such as `abs'(0) = 0` loses the curvature of what follows, as in `cos(abs(x))`. So
-    the next derivative is NaN there, unless `%g` is constant or `%x` does not move. The op exists
-    only within `tenfold-grad`.
-    """
-
-    name = "tenfold.kink"
-    traits = traits_def(Pure())
-
-    def pull_back(self, cotangent: Masked, tape: Tape) -> None:
-        part, g, x = self.inputs
-        tape.add(part, cotangent)
-        if tape.wants(g):
-            unknown = cotangent.value * tape.forward(x) * math.nan  # so is each later derivative
-            tape.add(x, cotangent.restrict(unknown).only_where(cotangent.value != 0))
 
 
 @irdl_op_definition
 class GradOp(IRDLOperation):
     """The gradient of one number, as a tensor for each of some earlier values.
+
+        %g = tenfold.grad %loss (%w) : tensor<f32> (tensor<8xf32>)
 
     It follows the ops between, through memory, loops and branches too. The variables are values
     of its own block.

@@ -1,4 +1,4 @@
-"""Integers that sort as values do, so that one `maximum` finds a value and its place."""
+"""Integers that sort as values do, so that one `maximum` finds a value and its index."""
 
 from __future__ import annotations
 
@@ -16,10 +16,13 @@ KEYED = tuple(map(np.dtype, (np.float32, np.int32, np.uint32)))
 
 @irdl_op_definition
 class KeyOp(CastOp):
-    """`%k = tenfold.key %a : f32 -> ui64` has a high word that grows with `%a`.
+    """A sort key: a 64-bit integer whose high word grows with a 32-bit number.
+
+        %k = tenfold.key %a : f32 -> ui64
 
     The two zeros have one key, and all NaNs have the highest. The low word is 0, and is meant for
-    the complement of a place. A fold may take it that places start at 0 and grow along each loop.
+    the complement of an index. A reduction may take it that those indices start at 0 and grow along
+    each loop.
     """
 
     name = "tenfold.key"

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import builtins
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, ClassVar, Self
+from typing import ClassVar, Self
 
 import numpy as np
 from xdsl.dialects.builtin import (
@@ -45,11 +45,7 @@ from xdsl.utils.exceptions import VerifyException
 from tenfold.dialect import syntax
 from tenfold.dialect.layout import Layout, buffer_type, join_indices
 from tenfold.dialect.sizes import operands_for
-from tenfold.dialect.types import BOOL, Shape, dtype_of, shape_of, tensor_type, with_dtype
-
-if TYPE_CHECKING:
-    from tenfold.dialect.expr import Masked
-    from tenfold.lowering.autodiff.tape import Tape
+from tenfold.dialect.types import BOOL, Shape, dtype_of, tensor_type
 
 
 def root_of(reference: SSAValue) -> SSAValue:
@@ -95,7 +91,11 @@ class _AllocatesResult(MemoryEffect):
 
 @irdl_op_definition
 class AllocOp(IRDLOperation):
-    """Uninitialised memory: `tenfold.alloc : memref<4x8xf32>`, or `(%n) : memref<?xf32>`."""
+    """Allocate uninitialised memory: dense, or flat if its size is only known at run time.
+
+    %t = tenfold.alloc : memref<4x8xf32>
+    %u = tenfold.alloc(%n) : memref<?xf32>
+    """
 
     name = "tenfold.alloc"
     sizes = var_operand_def(IndexType)
@@ -105,7 +105,7 @@ class AllocOp(IRDLOperation):
 
     @classmethod
     def of(cls, dtype: np.dtype, layout: Layout) -> Self:
-        """For a layout with run-time sizes, it is a flat buffer, which needs a view."""
+        """An allocation for a layout. With run-time sizes it is a flat buffer, and needs a view."""
         if layout.is_static:
             return cls.create(result_types=[layout.memref(dtype)])
         if layout.size == 0:
@@ -123,7 +123,10 @@ class AllocOp(IRDLOperation):
 
 @irdl_op_definition
 class DataOp(IRDLOperation):
-    """A read-only array, as the hexadecimal of its little-endian bytes, so that no bit is lost."""
+    """A constant array, as the hexadecimal of its little-endian bytes, so that no bit is lost.
+
+    %d = tenfold.data "0000803f00000040" : memref<2xf32>
+    """
 
     name = "tenfold.data"
     content = prop_def(BytesAttr)
@@ -160,7 +163,9 @@ class DataOp(IRDLOperation):
 
 @irdl_op_definition
 class ViewOp(IRDLOperation, HasFolderInterface):
-    """The same buffer under the layout of the result type. It moves no data.
+    """A view: the same buffer under the layout of the result type. It moves no data.
+
+        %v = tenfold.view %x : memref<8xf32> -> memref<4xf32, strided<[2], offset: 1>>
 
     Offsets and strides count from the start of the buffer, not from the source's first element,
     so views never compose. A view of type `memref<?xT>` is the whole buffer. Any other `?` is
@@ -202,12 +207,16 @@ class ViewOp(IRDLOperation, HasFolderInterface):
 
 @irdl_op_definition
 class ReadOp(IRDLOperation):
-    """The values that a reference holds now. Later writes do not change them."""
+    """The values that a reference holds now, as a tensor. Later writes do not change them.
+
+    %a = tenfold.read %x : memref<4x8xf32>
+    """
 
     name = "tenfold.read"
-    reference = operand_def(MemRefType)
-    result = result_def()
+    reference = operand_def(syntax.MEMREF_T)
+    result = result_def(syntax.TENSOR_LIKE_T)
     traits = traits_def(MemoryReadEffect())
+    assembly_format = "$reference attr-dict `:` type($reference)"
 
     @classmethod
     def of(cls, reference: SSAValue) -> Self:
@@ -219,30 +228,21 @@ class ReadOp(IRDLOperation):
         return layout_of(self.reference).shape
 
     def verify_(self) -> None:
-        wanted = tensor_type(dtype_of(self.reference.type), layout_of(self.reference).shape)
-        syntax.expect_type("the result", self.result, wanted)
-
-    def pull_back(self, cotangent: Masked, tape: Tape) -> None:
-        tape.shadow(self.reference).add(layout_of(self.reference), cotangent)
-
-    def print(self, printer: Printer) -> None:
-        syntax.print_operands(printer, self.operands)
-        syntax.print_types(printer, self.reference.type)
-
-    @classmethod
-    def parse(cls, parser: Parser) -> Self:
-        reference = syntax.parse_type_of(parser, parser.parse_unresolved_operand())
-        return cls.of(reference)
+        layout_of(self.reference)  # which raises for a `?` that nothing fills
 
 
 @irdl_op_definition
 class WriteOp(IRDLOperation):
-    """Store a tensor through a reference of the same shape and dtype."""
+    """Store a tensor through a reference of the same shape and dtype.
+
+    tenfold.write %a, %x : memref<4x8xf32>
+    """
 
     name = "tenfold.write"
-    value = operand_def()
-    reference = operand_def(MemRefType)
+    value = operand_def(syntax.TENSOR_LIKE_T)
+    reference = operand_def(syntax.MEMREF_T)
     traits = traits_def(MemoryWriteEffect())
+    assembly_format = "$value `,` $reference attr-dict `:` type($reference)"
 
     @classmethod
     def of(cls, value: SSAValue, reference: SSAValue) -> Self:
@@ -256,36 +256,27 @@ class WriteOp(IRDLOperation):
         if layout.may_repeat_elements():
             raise VerifyException(f"{self.reference.type} would write an element twice")
 
-    def pull_back_effect(self, tape: Tape) -> None:
-        tape.overwritten(self.reference, layout_of(self.reference), self.value)
-
-    def print(self, printer: Printer) -> None:
-        syntax.print_operands(printer, self.operands)
-        syntax.print_types(printer, self.reference.type)
-
-    @classmethod
-    def parse(cls, parser: Parser) -> Self:
-        value = parser.parse_unresolved_operand()
-        parser.parse_punctuation(",")
-        reference = syntax.parse_type_of(parser, parser.parse_unresolved_operand())
-        type = tensor_type(dtype_of(reference.type), shape_of(reference.type))
-        return cls.of(parser.resolve_operand(value, type), reference)
-
 
 @irdl_op_definition
 class CheckOp(IRDLOperation):
     """Raise a built-in Python error unless every element of the condition is true.
+
+        tenfold.check %ok else IndexError "index {} is out of bounds" %i : tensor<8xi1>
 
     Earlier writes to arguments stay, and later ones do not happen. Each `{}` in the message is
     filled from one of the i64 values after it, at an element that failed.
     """
 
     name = "tenfold.check"
-    condition = operand_def()
-    details = var_operand_def()
+    condition = operand_def(syntax.T)
+    details = var_operand_def(syntax.INT64_LIKE_T)
     error = prop_def(StringAttr)
     message = prop_def(StringAttr)
     traits = traits_def(MemoryWriteEffect())
+    custom_directives = (syntax.Bare,)
+    assembly_format = (
+        "$condition `else` custom<Bare>($error) $message $details attr-dict `:` type($condition)"
+    )
 
     MAX_DETAILS: ClassVar[int] = 2
 
@@ -301,29 +292,6 @@ class CheckOp(IRDLOperation):
             raise VerifyException(f"the condition is {self.condition.type}, but must hold i1")
         if len(self.details) > self.MAX_DETAILS:
             raise VerifyException(f"a message takes at most {self.MAX_DETAILS} values")
-        for detail in self.details:
-            syntax.expect_type("a detail", detail, with_dtype(self.condition.type, np.dtype("i8")))
         error = getattr(builtins, self.error.data, None)
         if not (isinstance(error, type) and issubclass(error, Exception)):
             raise VerifyException(f"{self.error.data} is not a built-in exception")
-
-    def print(self, printer: Printer) -> None:
-        syntax.print_operands(printer, [self.condition])
-        printer.print_string(f" else {self.error.data} ")
-        printer.print_attribute(self.message)
-        if self.details:
-            syntax.print_operands(printer, self.details)
-        syntax.print_types(printer, self.condition.type)
-
-    @classmethod
-    def parse(cls, parser: Parser) -> Self:
-        name = parser.parse_unresolved_operand()
-        parser.parse_keyword("else")
-        error, message = parser.parse_identifier(), parser.parse_str_literal()
-        names = parser.parse_optional_undelimited_comma_separated_list(
-            parser.parse_optional_unresolved_operand, parser.parse_unresolved_operand
-        )
-        condition = syntax.parse_type_of(parser, name)
-        type = with_dtype(condition.type, np.dtype("i8"))
-        details = [parser.resolve_operand(detail, type) for detail in names or ()]
-        return cls.of(condition, error, message, details)

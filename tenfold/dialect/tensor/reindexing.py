@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 from xdsl.dialects.builtin import (
     DYNAMIC_INDEX,
@@ -33,8 +33,8 @@ from xdsl.traits import Pure
 from xdsl.utils.exceptions import VerifyException
 
 from tenfold.dialect import syntax
-from tenfold.dialect.layout import Index, Layout, join_indices, split_indices
-from tenfold.dialect.sizes import Size, filled, is_static, marked, operands_for
+from tenfold.dialect.layout import Index, Layout, join_indices, mixed_sizes, split_indices
+from tenfold.dialect.sizes import Dim, Size, is_static, marked, operands_for
 from tenfold.dialect.types import (
     INDEX,
     INT64,
@@ -46,18 +46,16 @@ from tenfold.dialect.types import (
     with_dtype,
 )
 
-if TYPE_CHECKING:
-    from tenfold.dialect.expr import Masked
-    from tenfold.lowering.autodiff.tape import Tape
-
 
 @irdl_op_definition
 class ReindexOp(IRDLOperation, HasFolderInterface):
-    """A view of a value: `tenfold.reindex %a [d1, 2 * d0 + 1] : A -> B`.
+    """A view of a value through an affine index map. It moves no data.
+
+        %b = tenfold.reindex %a [d1, 2 * d0 + 1] : tensor<3x8xf32> -> tensor<4x3xf32>
 
     The result at `(d0, d1)` is the input at the listed indices. This is every slice, transpose,
-    flip, diagonal and window, and it moves no data. Any number may be a run-time index, and the
-    result's run-time extents follow in parentheses.
+    flip, diagonal and window. Any number may be a run-time index, and the result's run-time extents
+    follow in parentheses.
     """
 
     name = "tenfold.reindex"
@@ -68,7 +66,7 @@ class ReindexOp(IRDLOperation, HasFolderInterface):
     traits = traits_def(Pure())
 
     @classmethod
-    def of(cls, input: SSAValue, shape: Shape, rows: Sequence[Sequence[int]]) -> Self:
+    def of(cls, input: SSAValue, shape: Shape, rows: Sequence[Sequence[Dim]]) -> Self:
         """A row for each input axis: a factor for each result axis, and then a constant."""
         numbers = [n for row in rows for n in row]
         return cls.create(
@@ -79,7 +77,7 @@ class ReindexOp(IRDLOperation, HasFolderInterface):
 
     @property
     def _sizes(self) -> tuple[Sequence[SSAValue], Sequence[SSAValue]]:
-        """Those of the matrix, and those of the shape."""
+        """The size operands of the matrix, and those of the shape."""
         sizes, count = self.operands[1:], self.matrix.get_values().count(DYNAMIC_INDEX)
         return sizes[:count], sizes[count:]
 
@@ -89,11 +87,11 @@ class ReindexOp(IRDLOperation, HasFolderInterface):
 
     @property
     def rows(self) -> list[Sequence[int]]:
-        return self._as_rows(filled(self.matrix.get_values(), self._sizes[0]))
+        return self._as_rows(mixed_sizes(self.matrix.get_values(), self._sizes[0]))
 
     @property
     def shape(self) -> Shape:
-        return filled(shape_of(self.result.type), self._sizes[1])
+        return mixed_sizes(shape_of(self.result.type), self._sizes[1])
 
     def verify_(self) -> None:
         source, shape = extents_of(self.input), self.shape
@@ -107,20 +105,17 @@ class ReindexOp(IRDLOperation, HasFolderInterface):
     def fold(self) -> Sequence[SSAValue] | None:
         rank = len(shape_of(self.result.type))
         same = extents_of(self.input) == self.shape
-        return [self.input] if same and list(map(list, self.rows)) == same_place(rank) else None
+        return [self.input] if same and list(map(list, self.rows)) == identity_rows(rank) else None
 
     @property
     def layout(self) -> Layout:
-        """Of the result, as a view of an input that lies in memory in C order."""
+        """The result's layout, as a view of an input that lies in memory in C order."""
         source, shape = Layout.dense(extents_of(self.input)), self.shape
         *strides, offset = (
             sum(row[column] * stride for row, stride in zip(self.rows, source.strides, strict=True))
             for column in range(len(shape) + 1)
         )
         return Layout(shape, tuple(strides), offset)
-
-    def pull_back(self, cotangent: Masked, tape: Tape) -> None:
-        tape.add(self.input, cotangent, through=self.layout)
 
     def print(self, printer: Printer) -> None:
         def print_term(term: tuple[Index, str]) -> None:
@@ -141,23 +136,28 @@ class ReindexOp(IRDLOperation, HasFolderInterface):
         with printer.in_square_brackets():
             rows = self._as_rows(join_indices(self.matrix.get_values(), in_matrix))
             printer.print_list(rows, print_row)
-        syntax.print_sizes(printer, in_shape)
+        if in_shape:
+            with printer.delimited(" (", ")"):
+                printer.print_list(in_shape, printer.print_ssa_value)
         syntax.print_types(printer, self.input.type, self.result.type)
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
         name = parser.parse_unresolved_operand()
-        sums = parser.parse_comma_separated_list(
-            parser.Delimiter.SQUARE, lambda: _parse_sum(parser)
+        square, parens = parser.Delimiter.SQUARE, parser.Delimiter.PAREN
+        sums = parser.parse_comma_separated_list(square, lambda: _parse_sum(parser))
+        sizes = parser.parse_optional_comma_separated_list(
+            parens, lambda: parser.parse_operand(INDEX)
         )
-        sizes, input = syntax.parse_sizes(parser), syntax.parse_type_of(parser, name)
-        shape = shape_of(syntax.parse_result_type(parser))
+        input = syntax.parse_type_of(parser, name)
+        parser.parse_punctuation("->")
+        shape = shape_of(parser.parse_type())
         if any(axis is not None and axis >= len(shape) for terms in sums for axis in terms):
             parser.raise_error(f"the result has only {len(shape)} axes")
         keys = [*range(len(shape)), None]
         numbers, operands = split_indices(terms.get(key, 0) for terms in sums for key in keys)
         return cls.create(
-            operands=[input, *operands, *sizes],
+            operands=[input, *operands, *(sizes or ())],
             properties={"matrix": syntax.numbers(numbers)},
             result_types=[tensor_type(dtype_of(input.type), shape)],
         )
@@ -183,7 +183,7 @@ def _parse_sum(parser: Parser) -> dict[int | None, Index]:
             return terms
 
 
-def same_place(rank: int) -> list[list[int]]:
+def identity_rows(rank: int) -> list[list[int]]:
     """The `ReindexOp` rows that move nothing."""
     return [[int(row == column) for column in range(rank + 1)] for row in range(rank)]
 
@@ -191,9 +191,8 @@ def same_place(rank: int) -> list[list[int]]:
 def stays_inside(rows: Sequence[Sequence[int]], shape: Shape, source: Shape) -> bool:
     """Whether `ReindexOp` rows map every index of `shape` to one of `source`."""
     for (*factors, constant), extent in zip(rows, source, strict=True):
-        reach = [factor * (n - 1) for factor, n in zip(factors, shape, strict=True)]
-        low, high = sum(r for r in reach if r < 0), sum(r for r in reach if r > 0)
-        if 0 not in shape and not (constant + low >= 0 and constant + high < extent):
+        span = Layout(shape, tuple(factors), constant).span
+        if span and not (span.start >= 0 and span.stop <= extent):
             return False
     return True
 
@@ -229,13 +228,18 @@ def _whole_axes_between(whole: Layout, view: Layout) -> list[list[int]] | None:
 
 @irdl_op_definition
 class IotaOp(IRDLOperation):
-    """Each element's index along one axis: `tenfold.iota 0 : tensor<8xi64>`, or of a vector."""
+    """Each element's index along one axis, as a tensor or a vector.
+
+    %i = tenfold.iota 1 : tensor<4x8xi64>
+    """
 
     name = "tenfold.iota"
     sizes = var_operand_def(IndexType)
     axis = prop_def(IntAttr)
     result = result_def(base(TensorType) | base(VectorType))
     traits = traits_def(Pure())
+    custom_directives = (syntax.Bare,)
+    assembly_format = "custom<Bare>($axis) (` ` `(` $sizes^ `)`)? attr-dict `:` type($result)"
 
     @classmethod
     def of(cls, type: Attribute, axis: int, sizes: Sequence[SSAValue] = ()) -> Self:
@@ -247,20 +251,9 @@ class IotaOp(IRDLOperation):
 
     @property
     def shape(self) -> Shape:
-        return filled(shape_of(self.result.type), self.operands)
+        return mixed_sizes(shape_of(self.result.type), self.operands)
 
     def verify_(self) -> None:
         syntax.expect_type("the result", self.result, with_dtype(self.result.type, INT64))
         if not 0 <= self.axis.data < len(self.shape):
             raise VerifyException(f"{self.result.type} has no axis {self.axis.data}")
-
-    def print(self, printer: Printer) -> None:
-        printer.print_string(f" {self.axis.data}")
-        syntax.print_sizes(printer, self.operands)
-        syntax.print_types(printer, self.result.type)
-
-    @classmethod
-    def parse(cls, parser: Parser) -> Self:
-        axis, sizes = parser.parse_integer(allow_boolean=False), syntax.parse_sizes(parser)
-        parser.parse_punctuation(":")
-        return cls.of(parser.parse_type(), axis, sizes)

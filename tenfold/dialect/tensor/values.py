@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 import numpy as np
 from xdsl.dialects.builtin import FloatAttr, IndexType, IntegerAttr, TensorType
@@ -24,8 +24,8 @@ from xdsl.traits import ConstantLike, Pure
 from xdsl.utils.exceptions import VerifyException
 
 from tenfold.dialect import syntax
-from tenfold.dialect.layout import Layout
-from tenfold.dialect.sizes import filled, operands_for
+from tenfold.dialect.layout import Layout, mixed_sizes
+from tenfold.dialect.sizes import operands_for
 from tenfold.dialect.types import (
     Shape,
     attribute_number,
@@ -39,14 +39,13 @@ from tenfold.dialect.types import (
     with_dtype,
 )
 
-if TYPE_CHECKING:
-    from tenfold.dialect.expr import Masked
-    from tenfold.lowering.autodiff.tape import Tape
-
 
 @irdl_op_definition
 class ConstantOp(IRDLOperation, HasFolderInterface):
-    """A scalar: `%c = tenfold.constant 2.5 : f32`. Unlike `arith.constant`, it may be unsigned."""
+    """A scalar constant. Unlike `arith.constant`, it may be unsigned.
+
+    %c = tenfold.constant 2.500000e+00 : f32
+    """
 
     name = "tenfold.constant"
     value = prop_def()
@@ -83,34 +82,28 @@ def constant_value(value: SSAValue, *, through_broadcast: bool = False) -> np.ge
 
 
 class RetypingOp(IRDLOperation, HasFolderInterface):
-    """`%b = tenfold.<name> %a : A -> B`"""
+    """The base of the ops that give their input another type, and fold if it is the same."""
 
     input = operand_def()
     result = result_def()
     traits = traits_def(Pure())
+    assembly_format = "$input attr-dict `:` type($input) `->` type($result)"
 
     def fold(self) -> Sequence[SSAValue | Attribute] | None:
         return [self.input] if self.input.type == self.result.type else None
 
-    def print(self, printer: Printer) -> None:
-        syntax.print_operands(printer, [self.input])
-        syntax.print_sizes(printer, self.operands[1:])
-        syntax.print_types(printer, self.input.type, self.result.type)
-
-    @classmethod
-    def parse(cls, parser: Parser) -> Self:
-        name, sizes = parser.parse_unresolved_operand(), syntax.parse_sizes(parser)
-        operands = [syntax.parse_type_of(parser, name), *sizes]
-        return cls.create(operands=operands, result_types=[syntax.parse_result_type(parser)])
-
 
 @irdl_op_definition
 class BroadcastOp(RetypingOp):
-    """Repeat a scalar or a tensor to a larger shape, as `np.broadcast_to` does."""
+    """Repeat a scalar or a tensor to a larger shape, as `np.broadcast_to` does.
+
+    %b = tenfold.broadcast %a (%n) : tensor<8xf32> -> tensor<?x8xf32>
+    """
 
     name = "tenfold.broadcast"
     input = operand_def()  # again, since a subclass's operands come first
     sizes = var_operand_def(IndexType)
+    assembly_format = "$input (` ` `(` $sizes^ `)`)? attr-dict `:` type($input) `->` type($result)"
 
     @classmethod
     def of(cls, input: SSAValue, shape: Shape) -> Self:
@@ -119,15 +112,14 @@ class BroadcastOp(RetypingOp):
 
     @property
     def shape(self) -> Shape:
-        return filled(shape_of(self.result.type), self.operands[1:])
+        return mixed_sizes(shape_of(self.result.type), self.operands[1:])
 
     def verify_(self) -> None:
         source, target = shape_of(self.input.type), shape_of(self.result.type)
-        syntax.expect_type(
-            "the result", self.result, tensor_type(dtype_of(self.input.type), target)
-        )
+        dtype = dtype_of(self.input.type)
+        syntax.expect_type("the result", self.result, tensor_type(dtype, target))
         if not isinstance(self.input.type, TensorType):
-            syntax.expect_type("the input", self.input, element_type(dtype_of(self.input.type)))
+            syntax.expect_type("the input", self.input, element_type(dtype))
         if any(isinstance(extent, int) and extent < 0 for extent in self.shape):
             raise VerifyException(f"{self.result.type} has a negative extent")
         aligned = zip(reversed(source), reversed(target), strict=False)
@@ -136,16 +128,16 @@ class BroadcastOp(RetypingOp):
 
     @property
     def layout(self) -> Layout:
-        """Of the result, as a view of an input that lies in memory in C order."""
+        """The result's layout, as a view of an input that lies in memory in C order."""
         return Layout.dense(extents_of(self.input)).broadcast_to(self.shape)
-
-    def pull_back(self, cotangent: Masked, tape: Tape) -> None:
-        tape.add(self.input, cotangent, through=self.layout)
 
 
 @irdl_op_definition
 class ItemOp(RetypingOp):
-    """The element of a tensor with no axes, as a scalar, which can steer a loop or a branch."""
+    """The element of a tensor with no axes, as a scalar, which can steer a loop or a branch.
+
+    %s = tenfold.item %a : tensor<f32> -> f32
+    """
 
     name = "tenfold.item"
 
@@ -164,12 +156,9 @@ class ItemOp(RetypingOp):
             return [op.input]
         return None
 
-    def pull_back(self, cotangent: Masked, tape: Tape) -> None:
-        tape.add(self.input, cotangent)
-
 
 class CastOp(RetypingOp):
-    """Changes the dtype of a scalar, a tensor or a vector, element by element."""
+    """The base of the ops that change the dtype of a scalar, a tensor or a vector."""
 
     @classmethod
     def of(cls, input: SSAValue, dtype: np.dtype) -> Self:
@@ -183,7 +172,10 @@ class CastOp(RetypingOp):
 
 @irdl_op_definition
 class ConvertOp(CastOp):
-    """Convert values as `astype` does."""
+    """Convert each element to another dtype, as `astype` does.
+
+    %b = tenfold.convert %a : tensor<8xi32> -> tensor<8xf32>
+    """
 
     name = "tenfold.convert"
 
@@ -193,13 +185,13 @@ class ConvertOp(CastOp):
         with np.errstate(all="ignore"):
             return [number_attribute(number.astype(dtype_of(self.result.type)))]
 
-    def pull_back(self, cotangent: Masked, tape: Tape) -> None:
-        tape.add(self.input, cotangent)
-
 
 @irdl_op_definition
 class BitcastOp(CastOp):
-    """Keep the bits and change their meaning, as `ndarray.view` does. Bits have no gradient."""
+    """Read each element's bits as another dtype, as `ndarray.view` does. Bits have no gradient.
+
+    %b = tenfold.bitcast %a : tensor<8xf32> -> tensor<8xui32>
+    """
 
     name = "tenfold.bitcast"
 

@@ -1,7 +1,11 @@
-"""Which values depend on a variable, and which of those the output depends on.
+"""Activity analysis: which values depend on a variable, and which of those the output depends on.
 
-Memory counts as a whole: a buffer, or all the buffers that one handle may stand for, has one
-*owner*. Straight-line code is followed in order, and a loop or a branch as a graph.
+A value is *varied* if a variable reaches it, and *active* if it also reaches the output. Only
+active values get cotangents. Straight-line code is followed in order, and a loop or a branch as a
+dataflow graph.
+
+The analysis is about *owners*, each of which has one shadow. A tensor or a scalar is its own
+owner. Memory counts as a whole: the owner of a view is its buffer, or that buffer's alias class.
 """
 
 from __future__ import annotations
@@ -16,13 +20,13 @@ from xdsl.utils.exceptions import VerifyException
 
 from tenfold.dialect.control_flow import block_of, incoming, is_flow
 from tenfold.dialect.kernel.accesses import LoadOp, StoreOp
+from tenfold.dialect.layout import Layout
 from tenfold.dialect.tensor.gradients import GradOp, SurrogateOp
 from tenfold.dialect.tensor.indexed import GatherOp, ScatterOp
-from tenfold.dialect.tensor.library import LibraryOp
-from tenfold.dialect.tensor.references import ReadOp, ViewOp, WriteOp, root_of
+from tenfold.dialect.tensor.library import Array, LibraryOp
+from tenfold.dialect.tensor.references import ReadOp, ViewOp, WriteOp, layout_of, root_of
 from tenfold.dialect.tensor.values import BitcastOp
 from tenfold.dialect.types import dtype_of, kind_of
-from tenfold.lowering.autodiff import library_rules
 from tenfold.lowering.transforms.loop_carried import carried_by
 
 Read = ReadOp | GatherOp | LoadOp
@@ -32,32 +36,34 @@ Edge = tuple[list[Hashable], list[Hashable]]
 
 
 @dataclass(eq=False)
-class Family:
-    """Handles, and the buffers that they may stand for."""
+class AliasClass:
+    """Carried buffers, together with all the buffers that any of them may be."""
 
     roots: list[SSAValue] = field(default_factory=list)
 
 
 class Families:
+    """The alias classes of the buffers that some ops carry through loops and branches."""
+
     def __init__(self, ops: Iterable[Operation]) -> None:
-        self._families: dict[SSAValue, Family] = {}
+        self._classes: dict[SSAValue, AliasClass] = {}
         for op in (inner for outer in ops for inner in outer.walk() if is_flow(inner)):
             for value in carried_by(op):
                 if isinstance(value.type, MemRefType):
                     for source in incoming(value):
-                        self._join(self._family_of(root_of(source)), self._family_of(value))
+                        self._join(self._class_of(root_of(source)), self._class_of(value))
 
-    def _family_of(self, root: SSAValue) -> Family:
-        return self._families.setdefault(root, Family([root]))
+    def _class_of(self, root: SSAValue) -> AliasClass:
+        return self._classes.setdefault(root, AliasClass([root]))
 
-    def _join(self, first: Family, second: Family) -> None:
+    def _join(self, first: AliasClass, second: AliasClass) -> None:
         if first is not second:
             first.roots += second.roots
-            self._families.update(dict.fromkeys(second.roots, first))
+            self._classes.update(dict.fromkeys(second.roots, first))
 
     def owner_of(self, value: SSAValue) -> Hashable:
         root = root_of(value)
-        return self._families.get(root, root)
+        return self._classes.get(root, root)
 
 
 def written_by(op: Operation) -> Sequence[SSAValue]:
@@ -66,17 +72,30 @@ def written_by(op: Operation) -> Sequence[SSAValue]:
     return op.operands[1:2] if isinstance(op, Store) else ()
 
 
+def accessed_by(op: ReadOp | WriteOp | LoadOp | StoreOp) -> tuple[SSAValue, Layout]:
+    """The reference that an op reads or writes, and which elements of its buffer."""
+    if isinstance(op, ReadOp | WriteOp):
+        return op.reference, layout_of(op.reference)
+    return op.buffer, op.place
+
+
+def float_outputs(op: LibraryOp) -> list[Array]:
+    return [array for array in op.outs if kind_of(array.dtype) in "fc"]
+
+
 def is_float(value: SSAValue) -> bool:
     return not isinstance(value.type, IndexType) and kind_of(dtype_of(value.type)) == "f"
 
 
 class Activity:
-    def __init__(self, request: GradOp, families: Families) -> None:
-        self._families = families
+    """The activity analysis of one `tenfold.grad`."""
+
+    def __init__(self, request: GradOp, classes: Families) -> None:
+        self._classes = classes
         self.varied: set[Hashable] = set(request.variables)
         """The owners that a variable reaches."""
         self.ops: list[Operation] = []
-        """The ops of the request's block that it reaches."""
+        """The ops of the request's block that a variable reaches."""
         self._varied_in: dict[Operation, set[Hashable]] = {}
         if (block := request.parent) is None or any(
             block_of(variable) is not block for variable in request.variables
@@ -105,7 +124,7 @@ class Activity:
                 yield self._owners(ins), self._owners(outs)
 
     def _owners(self, values: Iterable[SSAValue]) -> list[Hashable]:
-        return [self._families.owner_of(value) for value in values if is_float(value)]
+        return [self._classes.owner_of(value) for value in values if is_float(value)]
 
     @staticmethod
     def _steps(op: Operation) -> Iterator[tuple[Sequence[SSAValue], Sequence[SSAValue]]]:
@@ -115,14 +134,14 @@ class Activity:
         elif op.regions:  # so that it is found, and refused
             yield [value for inner in op.walk() for value in inner.operands], op.results
         elif isinstance(op, LibraryOp):
-            yield op.operands, [out.buffer for out in library_rules.float_outputs(op)]
+            yield op.operands, [out.buffer for out in float_outputs(op)]
         elif isinstance(op, SurrogateOp):
             yield op.operands[1:], op.results
         elif not isinstance(op, ViewOp | BitcastOp):
             yield op.operands, written_by(op) or op.results
 
     def within(self, op: Operation, reached: Iterable[Hashable]) -> set[Hashable]:
-        """The owners in and around a loop or a branch that lie on a way to one that is reached."""
+        """The active owners of a loop or a branch: those on a path to one that is `reached`."""
         backwards = [(outs, ins) for ins, outs in self._edges_in(op)]
         return self._varied_in[op] & _closure(self._varied_in[op].intersection(reached), backwards)
 
@@ -131,7 +150,7 @@ class Activity:
         return any(not owners.isdisjoint(outs) for _, outs in self._edges_in(op))
 
     def varied_ops(self) -> Iterator[Operation]:
-        """Inside loops and branches too."""
+        """The ops that give or write something varied, inside loops and branches too."""
         for op in self.ops:
             yield from (inner for inner in op.walk() if self.changes(inner, self.varied))
 

@@ -1,4 +1,7 @@
-"""The rules for gradients through `tenfold.library`. They make library calls in turn."""
+"""The VJP rules of `tenfold.library`: the functions of `numpy.linalg` that have a gradient.
+
+The rules make library calls in turn, so they can be differentiated again.
+"""
 
 from __future__ import annotations
 
@@ -9,44 +12,44 @@ from xdsl.dialects import scf
 from xdsl.ir import Block, Operation, Region
 
 from tenfold.dialect.builder import Cursor
-from tenfold.dialect.expr import Formula, Masked
+from tenfold.dialect.expr import Expr
 from tenfold.dialect.layout import Layout
 from tenfold.dialect.tensor.library import Array, LibraryOp
 from tenfold.dialect.tensor.library_functions import Arguments, Slot
-from tenfold.dialect.tensor.references import ReadOp, ViewOp, root_of
+from tenfold.dialect.tensor.references import ReadOp, ViewOp
 from tenfold.dialect.tensor.reindexing import IotaOp
-from tenfold.dialect.types import Shape, kind_of
+from tenfold.dialect.types import Shape
 from tenfold.errors import TraceError
-from tenfold.lowering.autodiff.tape import Tape
+from tenfold.lowering.autodiff.activity import float_outputs
+from tenfold.lowering.autodiff.cotangent import Cotangent
+from tenfold.lowering.autodiff.sweep import Sweep
 
 
-class _Backwards:
-    """One call, as its rule sees it."""
+class _Call:
+    """A forward library call, as its rule sees it."""
 
-    def __init__(self, op: LibraryOp, tape: Tape, cursor: Cursor) -> None:
-        self._op, self._tape, self.cursor = op, tape, cursor
-        self.order = tape.request.order
+    def __init__(self, op: LibraryOp, sweep: Sweep) -> None:
+        self._op, self._sweep, self.cursor = op, sweep, sweep.cursor
+        self.order = sweep.request.order
 
-    def input(self, number: int) -> Formula:
+    def input(self, number: int) -> Expr:
         return self._read(self._op.ins[number], self._op)
 
-    def output(self, number: int) -> Formula:
+    def output(self, number: int) -> Expr:
         assert self._op.next_op is not None
         return self._read(self._op.outs[number], self._op.next_op)
 
-    def _read(self, array: Array, before: Operation) -> Formula:
-        """At the call, since later writes may change the array."""
+    def _read(self, array: Array, before: Operation) -> Expr:
+        """An array as it is at the call, since later writes may change it."""
         earlier = Cursor.before(before)
         view = earlier.folded(ViewOp.of(array.buffer, array.layout))
-        return Formula(self.cursor, earlier.value(ReadOp.of(view)))
+        return Expr(self.cursor, earlier.value(ReadOp.of(view)))
 
-    def call(self, name: str, *operands: Formula) -> Formula:
-        """A function whose result is like its last operand."""
+    def call(self, name: str, *operands: Expr) -> Expr:
+        """Call a function whose result is like its last operand."""
         return self.results(name, operands, [operands[-1].shape])[0]
 
-    def results(
-        self, name: str, operands: Sequence[Formula], shapes: Sequence[Shape]
-    ) -> list[Formula]:
+    def results(self, name: str, operands: Sequence[Expr], shapes: Sequence[Shape]) -> list[Expr]:
         model = operands[-1]
         ins = [Array.of(o.stored(Layout.dense(o.shape)), Layout.dense(o.shape)) for o in operands]
         layouts = list(map(Layout.dense, shapes))
@@ -56,67 +59,62 @@ class _Backwards:
         model.cursor.insert(LibraryOp.of(name, arguments, self._op.place.data, ins, outs))
         return list(map(model.read, buffers))
 
-    def add(self, number: int, part: Callable[[], Formula | Masked]) -> None:
+    def add(self, number: int, part: Callable[[], Expr | Cotangent]) -> None:
+        """Add to an input's cotangent. `part` is only built if the input is active."""
         array = self._op.ins[number]
-        if self._tape.wants(root_of(array.buffer)):
-            self._tape.shadow(array.buffer).add(array.layout, part())
+        if self._sweep.is_active(array.buffer):
+            self._sweep.shadow(array.buffer).add(array.layout, part())
 
 
-def _index(cursor: Cursor, shape: Shape, axis: int) -> Formula:
-    return Formula(cursor, cursor.value(IotaOp.over(shape, len(shape) + axis)))
+def _index(cursor: Cursor, shape: Shape, axis: int) -> Expr:
+    return Expr(cursor, cursor.value(IotaOp.over(shape, len(shape) + axis)))
 
 
-def _matrix_axes(matrices: Formula) -> list[int]:
+def _matrix_axes(matrices: Expr) -> list[int]:
     return [len(matrices.shape) - 2, len(matrices.shape) - 1]
 
 
-def _for_each(numbers: Formula, matrices: Formula) -> Formula:
+def _for_each(numbers: Expr, matrices: Expr) -> Expr:
     """One number for each matrix, repeated over its elements."""
     return numbers.repeated(matrices.shape, _matrix_axes(matrices))
 
 
-def _spread(g: Masked, axes: Sequence[int], shape: Shape) -> Formula | None:
+def _spread(g: Cotangent, axes: Sequence[int], shape: Shape) -> Expr | None:
     """Where an input of this shape reaches the result, if the function mixes along these axes."""
     return None if g.mask is None else g.mask.reduce("bitwise_or", axes).repeated(shape, axes)
 
 
-def _solve(call: _Backwards, g: Masked) -> None:
+def _solve(call: _Call, g: Cotangent) -> None:
     a, x = call.input(0), call.output(0)
     solved = call.call("numpy.linalg.solve", a.transposed(), g.filled())
-    matrices, columns = (
-        _spread(g, _matrix_axes(a), a.shape),
-        _spread(g, _matrix_axes(a)[:1], x.shape),
-    )
-    call.add(
-        0,
-        lambda: (-(solved @ x.only_where(columns).filled().transposed())).only_where(
-            matrices, is_strict=True
-        ),
-    )
-    call.add(1, lambda: solved.only_where(columns, is_strict=True))
+    matrices = _spread(g, _matrix_axes(a), a.shape)
+    columns = _spread(g, _matrix_axes(a)[:1], x.shape)
+    used = Cotangent(x, columns)
+    call.add(0, lambda: Cotangent(-(solved @ used.filled().transposed()), matrices, is_strict=True))
+    call.add(1, lambda: Cotangent(solved, columns, is_strict=True))
 
 
-def _inverse(call: _Backwards, g: Masked) -> None:
+def _inverse(call: _Call, g: Cotangent) -> None:
     inverse = call.output(0).transposed()
     mask = _spread(g, _matrix_axes(inverse), inverse.shape)
-    call.add(0, lambda: (-(inverse @ g.filled() @ inverse)).only_where(mask, is_strict=True))
+    call.add(0, lambda: Cotangent(-(inverse @ g.filled() @ inverse), mask, is_strict=True))
 
 
-def _inverse_unless(call: _Backwards, a: Formula, is_singular: Formula) -> Formula:
-    """Transposed. The identity stands in for a singular matrix, at which NumPy would raise."""
+def _inverse_unless(call: _Call, a: Expr, is_singular: Expr) -> Expr:
+    """The transposed inverse. The identity replaces a singular matrix, which NumPy refuses."""
     row, column = (_index(a.cursor, a.shape, axis) for axis in (-2, -1))
     regular = _for_each(is_singular, a).select((row == column).astype(a.dtype), a)
     return call.call("numpy.linalg.inv", regular).transposed()
 
 
-def _log_determinant(call: _Backwards, g: Masked) -> None:
+def _log_determinant(call: _Call, g: Cotangent) -> None:
     a, is_singular = call.input(0), call.output(0) == 0
     inverse = _inverse_unless(call, a, is_singular)
     scale = g.restrict(is_singular.select(np.nan, g.value)).map(lambda f: _for_each(f, a))
     call.add(0, lambda: scale.restrict(inverse * scale.value))
 
 
-def _determinant(call: _Backwards, g: Masked) -> None:
+def _determinant(call: _Call, g: Cotangent) -> None:
     """The cofactors: from the inverse if that is accurate enough, and else from the SVD."""
     a, determinant = call.input(0), call.output(0)
     if 0 in a.shape:
@@ -131,30 +129,28 @@ def _determinant(call: _Backwards, g: Masked) -> None:
     regular = inverse * _for_each(determinant, a)
     cofactors = regular.stored(Layout.dense(a.shape))
 
-    inner = Cursor(Block())
-    inner.location = call.cursor.location
-    matrices, others = Formula(inner, a.value), Formula(inner, regular.value)
-    chosen = _for_each(Formula(inner, is_poor.value), a)
+    inner = call.cursor.detached()
+    matrices, others = Expr(inner, a.value), Expr(inner, regular.value)
+    chosen = _for_each(Expr(inner, is_poor.value), a)
     chosen.select(_cofactors(call, chosen.select(matrices, 0)), others).write(cofactors)
     inner.insert(scf.YieldOp())
-    is_needed = (
-        is_poor.reduce("bitwise_or", range(len(is_poor.shape))) if is_poor.shape else is_poor
-    )
+    batch = range(len(is_poor.shape))
+    is_needed = is_poor.reduce("bitwise_or", batch) if batch else is_poor
     regions = Region(inner.block), Region(Block([scf.YieldOp()]))
     call.cursor.insert(scf.IfOp(is_needed.item().value, [], *regions))
 
-    scale = g.map(lambda formula: _for_each(formula, a))
+    scale = g.map(lambda part: _for_each(part, a))
     call.add(0, lambda: scale.restrict(a.read(cofactors) * scale.value))
 
 
-def _cofactors(call: _Backwards, a: Formula) -> Formula:
-    """With no division. Their first derivatives are right too, and higher ones are NaN."""
+def _cofactors(call: _Call, a: Expr) -> Expr:
+    """The cofactors, with no division. Their first derivatives are right, and higher ones NaN."""
     fixed, shape, last = a.with_slope_of(0), a.shape, len(a.shape) - 1
     u, s, vt = call.results("numpy.linalg.svd", [fixed], [shape, shape[:-1], shape])
     (sign,) = call.results("numpy.linalg.det", [u @ vt], [shape[:-2]])
     is_diagonal = _index(a.cursor, shape, -2) == _index(a.cursor, shape, -1)
 
-    def diagonal(terms: Formula, combiner: str) -> Formula:
+    def diagonal(terms: Expr, combiner: str) -> Expr:
         return is_diagonal.select(terms.reduce(combiner, [last]).repeated(shape, [last]), 0)
 
     # Those of `diag(s)` are the products of all values but one.
@@ -171,18 +167,18 @@ def _cofactors(call: _Backwards, a: Formula) -> Formula:
     return u @ core @ vt * _for_each(sign.sign(), a)
 
 
-def _cholesky(call: _Backwards, g: Masked) -> None:
+def _cholesky(call: _Call, g: Cotangent) -> None:
     """NumPy reads only the lower triangle, so the upper one has no gradient."""
     factor = call.output(0)
     row, column = (_index(call.cursor, factor.shape, axis) for axis in (-2, -1))
 
-    def lower(matrix: Formula) -> Formula:
+    def lower(matrix: Expr) -> Expr:
         return (row == column).select(matrix * 0.5, (row > column).select(matrix, 0))
 
     inverse = call.call("numpy.linalg.inv", factor)
     given = (row < column).select(0, g.filled())
     half = inverse.transposed() @ lower(factor.transposed() @ given) @ inverse
-    part = lower(half + half.transposed()).only_where(~(row < column))
+    part = Cotangent(lower(half + half.transposed()), ~(row < column))
     mask = _spread(g, _matrix_axes(factor), factor.shape)
     call.add(0, lambda: part.only_where(mask, is_strict=True))
 
@@ -197,16 +193,12 @@ _RULES = {
 }
 
 
-def float_outputs(op: LibraryOp) -> list[Array]:
-    return [array for array in op.outs if kind_of(array.dtype) in "fc"]
-
-
 def needs_static_extents(op: LibraryOp) -> bool:
     return op.function.data in _RULES
 
 
 def _has_rule(op: LibraryOp) -> bool:
-    """Only on floats of one dtype and of static shapes, with no options and no broadcasting."""
+    """Whether the call is on floats of one dtype and static shapes, with no option or broadcast."""
     arguments, (first, *others) = op.arguments, op.ins
     return (
         op.function.data in _RULES
@@ -218,8 +210,8 @@ def _has_rule(op: LibraryOp) -> bool:
     )
 
 
-def pull_back(op: LibraryOp, tape: Tape, cursor: Cursor) -> None:
-    reached = [array for array in float_outputs(op) if tape.has_reached(root_of(array.buffer))]
+def library_vjp(op: LibraryOp, sweep: Sweep) -> None:
+    reached = [array for array in float_outputs(op) if sweep.has_reached(array.buffer)]
     if not reached:
         return
     if not _has_rule(op):
@@ -229,6 +221,6 @@ def pull_back(op: LibraryOp, tape: Tape, cursor: Cursor) -> None:
             "numpy.linalg on real matrices; make other calls outside, and pass their results in."
         )
     last = op.outs[-1]
-    if last in reached and (cotangent := tape.shadow(last.buffer).get(last.layout)) is not None:
-        g = cotangent.map(lambda formula: formula.broadcast(last.layout.shape))
-        _RULES[op.function.data](_Backwards(op, tape, cursor), g)
+    if last in reached and (cotangent := sweep.shadow(last.buffer).get(last.layout)) is not None:
+        g = cotangent.map(lambda part: part.broadcast(last.layout.shape))
+        _RULES[op.function.data](_Call(op, sweep), g)

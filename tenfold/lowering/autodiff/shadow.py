@@ -1,8 +1,9 @@
-"""The cotangent of one tensor or one buffer, to which contributions are added through views.
+"""Shadows: the accumulator for the cotangent of one scalar, tensor or buffer.
 
-It stays a pure value, which fuses, for as long as each contribution covers all of it. Slices,
-windows and scatters go to a shadow reference: memory of the same layout that starts at zero. That
-holds the mask too, in the sign of its zeros (`Masked.packed`).
+As in Enzyme, a buffer's shadow is memory of the same layout that starts at zero. A read adds to
+it, and a write takes from it and clears it. But that memory is a last resort here: the sum stays a
+pure value, which fuses, for as long as each contribution covers all of it. Only slices, windows and
+scatters go to memory, with the mask packed into the sign of its zeros (`Cotangent.packed`).
 """
 
 from __future__ import annotations
@@ -17,7 +18,7 @@ import numpy as np
 from xdsl.ir import SSAValue
 
 from tenfold.dialect.builder import Cursor
-from tenfold.dialect.expr import UNREACHED, Formula, Masked
+from tenfold.dialect.expr import Expr
 from tenfold.dialect.kernel.accesses import Address, LoadOp, StoreOp
 from tenfold.dialect.layout import Layout, reach_of
 from tenfold.dialect.sizes import Size
@@ -25,6 +26,7 @@ from tenfold.dialect.tensor.references import root_of
 from tenfold.dialect.tensor.reindexing import IotaOp, rows_between
 from tenfold.dialect.tensor.values import ConvertOp
 from tenfold.dialect.types import BOOL, dtype_of
+from tenfold.lowering.autodiff.cotangent import UNREACHED, Cotangent
 
 # A window of up to this many elements is added one shifted slice at a time, and a larger one by
 # a scatter.
@@ -68,21 +70,25 @@ class _Coverage:
 
 
 class Shadow:
-    """It stands for `_value` plus `_memory`, with zeros at `_cleared` whatever those two hold."""
+    """A cotangent accumulator, to which contributions are added through views.
+
+    Its contents are `_value` plus `_memory`, except that the views in `_cleared` are zero whatever
+    those two hold. `by_element` reaches single elements as scalars, and `home` is the memory that
+    the shadow of an outer block has `lent`.
+    """
 
     def __init__(
         self,
-        zero: Formula,
+        zero: Expr,
         layout: Layout,
         *,
         by_element: bool = False,
         home: SSAValue | None = None,
         keeps_mask: bool = True,
     ) -> None:
-        """`by_element` reaches single elements as scalars. `home` is what an outer one `lent`."""
         self._zero, self._layout, self._by_element = zero, layout, by_element
         self._is_dense, self._keeps_mask = _is_dense(layout), keeps_mask
-        self._value: Masked | None = None
+        self._value: Cotangent | None = None
         self._memory = self._home = home
         self._cleared: list[Layout] = []
         self._coverage = _Coverage(layout)
@@ -92,14 +98,14 @@ class Shadow:
             return self._is_dense and view.size == self._layout.size and _is_dense(view)
         return self._is_dense and view.span == self._layout.span and _fills_its_span(view)
 
-    def add(self, view: Layout, cotangent: Formula | Masked) -> None:
-        """To the value if the view covers it; else as the first contents of memory, or to them."""
+    def add(self, view: Layout, cotangent: Expr | Cotangent) -> None:
+        """Add to the pure value if the view covers everything, and else to the memory."""
         if view.size == 0:
             return
-        view, part = _without_broadcasts(view, cotangent.only_where(None))
+        view, part = _without_broadcasts(view, Cotangent.of(cotangent))
         part = replace(part, value=part.value.astype(self._zero.dtype))
         if not self._keeps_mask:
-            part = Masked(part.filled())
+            part = Cotangent(part.filled())
         if self._zero.dtype.itemsize == 2 and may_repeat_when_read(view):
             wide = Shadow(self._zero.widened(), self._layout)  # so that the sums round once
             wide.add(view, part)
@@ -110,10 +116,10 @@ class Shadow:
             view, part = _forwards(view, part)
         # Before any clearing, across which a value and its mask would each need a temporary.
         packed = self._packed(part) if self._cleared else None
-        self._settle(view)
+        self._flush_if_cleared(view)
         if is_whole and (rows := rows_between(view, self._layout)) is not None:
             if view != self._layout:
-                part = part.map(lambda formula: formula.reindexed(self._layout.shape, rows))
+                part = part.map(lambda whole: whole.reindexed(self._layout.shape, rows))
             self._value = part if self._value is None else self._value + part
             return
         packed = packed or self._packed(part)
@@ -125,34 +131,34 @@ class Shadow:
         if part.mask is None and self._keeps_mask:
             self._coverage.mark(view, True)
 
-    def get(self, view: Layout) -> Masked | None:
-        """None if it is all zero."""
+    def get(self, view: Layout) -> Cotangent | None:
+        """The cotangent of a view; None if it is all zero."""
         if view.size == 0 or any(view.same_elements(cleared) for cleared in self._cleared):
             return None
-        self._settle(view)
+        self._flush_if_cleared(view)
         total = self._value
         if total is not None and view != self._layout:
             if (rows := rows_between(self._layout, view)) is None:
                 self._flush()
                 return self._unpacked(view)
-            total = total.map(lambda formula: formula.reindexed(view.shape, rows))
+            total = total.map(lambda whole: whole.reindexed(view.shape, rows))
         if self._memory is None:
             return total
         if total is not None and total.mask is None:
-            return Masked(total.value + self._read(view))
+            return Cotangent(total.value + self._read(view))
         return self._unpacked(view) if total is None else total + self._unpacked(view)
 
-    def _packed(self, part: Masked) -> Formula:
+    def _packed(self, part: Cotangent) -> Expr:
         return part.packed() if self._keeps_mask else part.value
 
-    def _unpacked(self, view: Layout) -> Masked:
+    def _unpacked(self, view: Layout) -> Cotangent:
         if not self._keeps_mask or self._coverage.includes(view):
-            return Masked(self._read(view))
-        # What a loop hands on always has a mask, which must not slow the products of each trip.
-        return self._read(view).unpacked(is_strict=self._home is None)
+            return Cotangent(self._read(view))
+        # What a loop carries always has a mask, which must not slow the products of each trip.
+        return Cotangent.unpack(self._read(view), is_strict=self._home is None)
 
     def clear(self, view: Layout) -> None:
-        """This takes effect only if the elements are used again, which they rarely are."""
+        """Set a view to zero. Code is built only if its elements are used again, which is rare."""
         if self._is_whole(view):
             self._value, self._memory, self._cleared = None, None, []
             self._coverage.reset(False)
@@ -183,7 +189,7 @@ class Shadow:
             self._write(layout, self._zero.like(UNREACHED))
             self._coverage.mark(layout, False)
 
-    def _settle(self, view: Layout) -> None:
+    def _flush_if_cleared(self, view: Layout) -> None:
         if len(self._cleared) > MAX_PENDING_CLEARS or any(map(view.may_intersect, self._cleared)):
             self._flush()
 
@@ -191,11 +197,10 @@ class Shadow:
     def _whole(self) -> Layout:
         return self._layout if self._is_dense else Layout.dense((self._layout.span.stop,))
 
-    def _fill(self, view: Layout, contents: Formula) -> None:
+    def _fill(self, view: Layout, contents: Expr) -> None:
         """Give the memory its first contents, through a view that covers it."""
-        self._memory = self._home or root_of(
-            self._zero.cursor.allocate(self._zero.dtype, self._whole)
-        )
+        zero = self._zero
+        self._memory = self._home or root_of(zero.cursor.allocate(zero.dtype, self._whole))
         self._write(view, contents)
 
     def _buffer(self) -> SSAValue:
@@ -207,18 +212,18 @@ class Shadow:
     def _is_element(self, view: Layout) -> bool:
         return not view.shape and (self._by_element or not view.is_static)
 
-    def _read(self, view: Layout) -> Formula:
+    def _read(self, view: Layout) -> Expr:
         if self._is_element(view):
             return load(self._zero.cursor, self._buffer(), view.offset)
         return self._zero.read(self._zero.view(self._buffer(), view))
 
-    def _write(self, view: Layout, value: Formula) -> None:
+    def _write(self, view: Layout, value: Expr) -> None:
         if self._is_element(view):
             store(value.item(), self._buffer(), view.offset)
         else:
             value.write(self._zero.view(self._buffer(), view))
 
-    def _add_in_memory(self, view: Layout, part: Formula) -> None:
+    def _add_in_memory(self, view: Layout, part: Expr) -> None:
         if (window := _window_axes(view)) is None:
             flat = self._zero.view(self._buffer(), Layout.dense((self._whole.size,)))
             part.scatter(flat, [positions(part.cursor, view).value], "add")
@@ -229,22 +234,22 @@ class Shadow:
             rows = np.eye(rank, rank + 1, dtype=int)[:, [*kept, rank]]
             rows[list(window), -1] = index
             shift = sum(n * view.strides[axis] for n, axis in zip(index, window, strict=True))
-            place = view.keeping(kept).moved(shift)
-            old, new = self._read(place), part.reindexed(place.shape, rows.tolist())
-            self._write(place, old + (new if old.is_tensor else new.item()))
+            target = view.keeping(kept).moved(shift)
+            old, new = self._read(target), part.reindexed(target.shape, rows.tolist())
+            self._write(target, old + (new if old.is_tensor else new.item()))
 
 
 @dataclass(frozen=True)
 class Section:
-    """One buffer's slot in a shadow that several share."""
+    """One buffer's slot in the shadow of its alias class."""
 
     shadow: Shadow
-    start: Any
+    start: int
 
-    def add(self, view: Layout, cotangent: Formula | Masked) -> None:
+    def add(self, view: Layout, cotangent: Expr | Cotangent) -> None:
         self.shadow.add(view.moved(self.start), cotangent)
 
-    def get(self, view: Layout) -> Masked | None:
+    def get(self, view: Layout) -> Cotangent | None:
         return self.shadow.get(view.moved(self.start))
 
     def clear(self, view: Layout) -> None:
@@ -254,21 +259,21 @@ class Section:
         return self.shadow.in_memory(view.moved(self.start))
 
 
-def load(cursor: Cursor, buffer: SSAValue, offset: Any) -> Formula:
+def load(cursor: Cursor, buffer: SSAValue, offset: int) -> Expr:
     address = Address((), offset).settled(cursor.size)
-    return Formula(cursor, cursor.value(LoadOp.of(buffer, address)))
+    return Expr(cursor, cursor.value(LoadOp.of(buffer, address)))
 
 
-def store(scalar: Formula, buffer: SSAValue, offset: Any) -> None:
+def store(scalar: Expr, buffer: SSAValue, offset: int) -> None:
     address = Address((), offset).settled(scalar.cursor.size)
     scalar.cursor.insert(StoreOp.of(scalar.value, buffer, address))
 
 
-def positions(cursor: Cursor, layout: Layout) -> Formula:
+def positions(cursor: Cursor, layout: Layout) -> Expr:
     """Where in its buffer each element of the layout lies."""
-    total = Formula.of_size(cursor, layout.offset).broadcast(layout.shape)
+    total = Expr.of_size(cursor, layout.offset).broadcast(layout.shape)
     for axis, stride in enumerate(layout.strides):
-        total = total + Formula(cursor, cursor.value(IotaOp.over(layout.shape, axis))) * stride
+        total = total + Expr(cursor, cursor.value(IotaOp.over(layout.shape, axis))) * stride
     return total
 
 
@@ -283,7 +288,7 @@ def _is_dense(layout: Layout) -> bool:
     return layout.offset == 0 and _fills_its_span(layout)
 
 
-def _without_broadcasts(view: Layout, part: Masked) -> tuple[Layout, Masked]:
+def _without_broadcasts(view: Layout, part: Cotangent) -> tuple[Layout, Cotangent]:
     """Sum along the axes that repeat one element."""
     repeating = [a for a, s in enumerate(view.strides) if s == 0 and view.shape[a] != 1]
     if not repeating:
@@ -293,34 +298,34 @@ def _without_broadcasts(view: Layout, part: Masked) -> tuple[Layout, Masked]:
     if mask is not None and mask.is_tensor:
         mask = mask.reduce("bitwise_or", repeating)
     kept = [axis for axis in range(len(view.shape)) if axis not in repeating]
-    return view.keeping(kept), Masked(total, mask, part.is_strict)
+    return view.keeping(kept), Cotangent(total, mask, part.is_strict)
 
 
-def _forwards(view: Layout, part: Masked) -> tuple[Layout, Masked]:
+def _forwards(view: Layout, part: Cotangent) -> tuple[Layout, Cotangent]:
     """The same contribution, through a view with no negative stride."""
     if not view.is_static:
         return view, part
     for axis, stride in enumerate(view.canonical.strides):
         if stride < 0:
-            part = part.map(partial(Formula.flipped, axis=axis))
+            part = part.map(partial(Expr.flipped, axis=axis))
     return Layout(view.shape, tuple(map(abs, view.strides)), view.span.start), part
 
 
 def may_repeat_when_read(view: Layout) -> bool:
-    """Unlike a view that is written, one that is read may be broadcast or a window at run time."""
+    """Whether a view may have an element twice. If read, it may be a run-time broadcast."""
     if view.is_rigid:
         return view.may_repeat_elements()
     strides: tuple[Any, ...] = view.canonical.strides
     symbols = (symbol for s in strides if isinstance(s, Size) for symbol in s.symbols)
-    if any(map(_is_a_truth, symbols)) or view.may_repeat_elements():
+    if any(map(_is_boolean, symbols)) or view.may_repeat_elements():
         return True
     # A run-time extent is taken to be short enough for the next axis, if that leaves it room.
     shape = tuple(2 if isinstance(extent, Size) else extent for extent in view.shape)
     return Layout(shape, tuple(map(reach_of, strides))).may_repeat_elements()
 
 
-def _is_a_truth(symbol: SSAValue) -> bool:
-    """An axis that may be broadcast has such a factor in its stride."""
+def _is_boolean(symbol: SSAValue) -> bool:
+    """Whether a symbol is 0 or 1. An axis that may be broadcast has one in its stride."""
     return isinstance(symbol.owner, ConvertOp) and dtype_of(symbol.owner.input.type) == BOOL
 
 

@@ -1,34 +1,44 @@
-"""Gives a formula whose kinks cancel the derivatives that it has on both sides of them.
+"""Gives a formula whose kinks cancel its true derivative, by comparing the one-sided ones.
 
-    y = sign(x) * abs(x)
+`switches.py` finds such formulas, and defines switch, gap, tie and join. Before the reverse sweep,
+each is copied twice: with every switch set as it is just above its tie, and just below.
 
-is copied twice, with each switch set as just above and just below its tie: `1 * x` and `-1 * -x`.
-Where the copies agree with `y` in value, and with each other in slope, a surrogate sends gradients
-through their mean. At a true kink they disagree, and each op's own convention stays.
+    y = sign(x) * abs(x)        up   = 1 * x
+                                down = -1 * -x
+                                agree = up and down equal y, and have the same slope
+                                y = surrogate(y, select(agree, up, y))
+
+Forward mode tells which side a switch is on, and gives the slopes: each copy carries a tangent
+along one fixed direction, or its opposite. Where the sides agree the formula is differentiable,
+and the surrogate sends gradients through the smooth copy (for higher derivatives, through the mean
+of both). At a true kink they disagree, and each op's own convention stays. No value changes.
 """
 
 from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Container, Hashable
+from collections import defaultdict
+from collections.abc import Callable, Container, Hashable, Iterator
 from dataclasses import dataclass
 from functools import reduce
 
 import numpy as np
 from xdsl.dialects.func import FuncOp
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import Block, Operation, SSAValue
 
 from tenfold.dialect.builder import Cursor
 from tenfold.dialect.elementwise import ElementwiseOp
-from tenfold.dialect.expr import Formula
+from tenfold.dialect.expr import Expr
+from tenfold.dialect.kernel.accesses import LoadOp, StoreOp
 from tenfold.dialect.layout import Layout
 from tenfold.dialect.module import overlaps_of
 from tenfold.dialect.tensor.gradients import GradOp
 from tenfold.dialect.tensor.reductions import ReduceOp
+from tenfold.dialect.tensor.references import ReadOp, WriteOp, root_of
 from tenfold.dialect.tensor.values import BroadcastOp, ItemOp
-from tenfold.lowering.autodiff.activity import Activity, Families
-from tenfold.lowering.autodiff.rereads import rereads
+from tenfold.lowering.autodiff.activity import Activity, Families, accessed_by, written_by
+from tenfold.lowering.autodiff.cotangent import Cotangent
 from tenfold.lowering.autodiff.shadow import positions
 from tenfold.lowering.autodiff.switches import (
     EXTREMES,
@@ -40,6 +50,7 @@ from tenfold.lowering.autodiff.switches import (
     number_in,
     piecewise_in,
 )
+from tenfold.lowering.autodiff.vjp_rules import partials
 
 # The sides agree if they differ by no more than this many roundings of their terms.
 ROUNDINGS = 16
@@ -48,26 +59,29 @@ _SLIGHT = 1e-20
 
 
 def join_sides(function: FuncOp, requests: dict[GradOp, int]) -> None:
-    """Before any of the requests, which come with their orders, adds the switches of its rules."""
+    """Mend the formulas that the requests go through, each of which comes with its order.
+
+    This runs before any reverse sweep, since the rules add switches of their own.
+    """
     orders: dict[Operation, int] = {}
     varied: set[Hashable] = set()
-    families = Families(function.body.ops)
-    overlapping = set(map(families.owner_of, overlaps_of(function)))
+    classes = Families(function.body.ops)
+    overlapping = set(map(classes.owner_of, overlaps_of(function)))
 
     def memory_of(reference: SSAValue) -> Hashable:
-        return None if (owner := families.owner_of(reference)) in overlapping else owner
+        return None if (owner := classes.owner_of(reference)) in overlapping else owner
 
     for request, order in requests.items():
-        activity = Activity(request, families)
+        activity = Activity(request, classes)
         varied |= activity.varied
         for op in activity.varied_ops():
             orders[op] = max(order, orders.get(op, 0))
     for block in dict.fromkeys(op.parent for op in orders):
         assert block is not None
-        # In-place updates must not hide a formula. Other ops go on reading memory.
+        # In-rank updates must not hide a formula. Other ops go on reading memory.
         forwarded = [
             (use.operation, use.index, read, value)
-            for read, value in rereads(block, memory_of)
+            for read, value in _rereads(block, memory_of)
             for use in read.uses
         ]
         for op, index, _, value in forwarded:
@@ -81,42 +95,59 @@ def join_sides(function: FuncOp, requests: dict[GradOp, int]) -> None:
             _join(piecewise, orders, varied)
 
 
-def _after(op: Operation) -> Cursor:
-    assert op.parent is not None
-    cursor = Cursor(op.parent, op.next_op)
-    cursor.location = op.location
-    return cursor
+def _rereads(
+    block: Block, memory_of: Callable[[SSAValue], Hashable]
+) -> Iterator[tuple[SSAValue, SSAValue]]:
+    """Each read that gives a value which the block has already read or written, with that value.
+
+    `memory_of` gives the same for references that may overlap.
+    """
+    known: dict[Hashable, dict[Hashable, SSAValue]] = defaultdict(dict)
+    earlier: dict[SSAValue, SSAValue] = {}
+    for op in block.ops:
+        for reference in (reference for inner in op.walk() for reference in written_by(inner)):
+            known.pop(memory_of(reference), None)
+        if not isinstance(op, ReadOp | WriteOp | LoadOp | StoreOp):
+            continue
+        reference, layout = accessed_by(op)
+        value = op.results[0] if op.results else op.operands[0]
+        key = (root_of(reference), layout, value.type)
+        first = known[memory_of(reference)].setdefault(key, earlier.get(value, value))
+        if op.results and first is not value:
+            earlier[value] = first
+            yield value, first
 
 
 @dataclass(frozen=True)
 class _Tangent:
     """A derivative along one direction, and the sum of the sizes of its terms."""
 
-    slope: Formula
-    size: Formula
+    slope: Expr
+    size: Expr
 
     def __add__(self, other: _Tangent) -> _Tangent:
         return _Tangent(self.slope + other.slope, self.size + other.size)
 
-    def where(self, condition: Formula, other: _Tangent) -> _Tangent:
+    def where(self, condition: Expr, other: _Tangent) -> _Tangent:
         slope = condition.select(self.slope, other.slope)
         return _Tangent(slope, condition.select(self.size, other.size))
 
 
 def _join(piecewise: Piecewise, orders: dict[Operation, int], varied: set[Hashable]) -> None:
+    """Build both sides of one formula, and put a surrogate after each of its joins."""
     uses = {op: list(op.results[0].uses) for op in piecewise.joins}
     tie, joined = piecewise.tie, {}
     up, middle, down = _Side(1, piecewise, varied), _Copy(tie), _Side(-1, piecewise, varied)
     for op in piecewise.ops:
-        cursor, (result,) = _after(op), op.results
+        cursor, (result,) = Cursor.after(op), op.results
         middle.repeat(op, cursor)
         up.follow(op, cursor)
         down.follow(op, cursor)
         if op not in uses or (agrees := _agree(result, middle.value(result), up, down)) is None:
             continue
-        y = Formula(cursor, result)
+        y = Expr(cursor, result)
         if tie is not None:
-            is_tied = Formula(cursor, tie[0]) == tie[1]
+            is_tied = Expr(cursor, tie[0]) == tie[1]
             agrees &= is_tied if y.is_tensor else is_tied.item()
         smooth = up.value(result)
         if orders[op] > 1:  # their curvatures may still differ
@@ -128,8 +159,8 @@ def _join(piecewise: Piecewise, orders: dict[Operation, int], varied: set[Hashab
             use.operation.operands[use.index] = value
 
 
-def _agree(result: SSAValue, y: Formula, up: _Side, down: _Side) -> Formula | None:
-    """Where both sides have the value `y`, and the same slope. None if it has no slope."""
+def _agree(result: SSAValue, y: Expr, up: _Side, down: _Side) -> Expr | None:
+    """The mask of where both sides have the value `y` and one slope. None if there is no slope."""
     rise, fall = up.tangent(result), down.tangent(result)
     if rise is None or fall is None:
         return None
@@ -141,13 +172,13 @@ def _agree(result: SSAValue, y: Formula, up: _Side, down: _Side) -> Formula | No
 
 
 class _Copy:
-    """A formula with a number in place of the value that ties, so that most work is done once."""
+    """A copy of a formula with a number for the value that ties, so that most work is done once."""
 
     def __init__(self, tie: tuple[SSAValue, float] | None) -> None:
         self._tie, self._values = tie, dict[SSAValue, SSAValue]()
 
-    def value(self, value: SSAValue) -> Formula:
-        return Formula(self._cursor, self._values.get(value, value))
+    def value(self, value: SSAValue) -> Expr:
+        return Expr(self._cursor, self._values.get(value, value))
 
     def repeat(self, op: Operation, cursor: Cursor) -> None:
         self._cursor = cursor
@@ -164,7 +195,7 @@ class _Copy:
 
 
 class _Side(_Copy):
-    """A formula as it is a vanishing step away, with tangents along that step."""
+    """A copy of a formula as it is a vanishing step away, with tangents along that step."""
 
     def __init__(self, direction: int, piecewise: Piecewise, varied: Container[Hashable]) -> None:
         super().__init__(piecewise.tie)
@@ -178,16 +209,16 @@ class _Side(_Copy):
         if value not in self._tangents and value in self._varied:
             self._keep(value, self._opened(value, self._seed(value)))
         parts = self._tangents.get(value)
-        return parts and _Tangent(*(Formula(self._cursor, part) for part in parts))
+        return parts and _Tangent(*(Expr(self._cursor, part) for part in parts))
 
     def _seed(self, value: SSAValue) -> _Tangent:
-        """Each input moves at a speed of its own, so that ties between them open too."""
+        """An input's tangent. Each has a speed of its own, so that ties between inputs open too."""
         speed, self._seeds = 2 + math.cos(self._seeds), self._seeds + 1
         model = self.value(value).widened()
         return _Tangent(model.like(self._direction * speed), model.like(speed))
 
     def _opened(self, value: SSAValue, tangent: _Tangent) -> _Tangent:
-        """A gap that the step would leave at 0 moves as an input does. A square only rises."""
+        """The tangent, but a gap that it leaves at 0 moves like an input. A square only rises."""
         x = self.value(value).widened()
         if value in self._squares:
             is_stuck, other = x == 0, _Tangent(x.like(_SLIGHT), x.like(1))
@@ -195,7 +226,7 @@ class _Side(_Copy):
             is_moving = (tangent.slope != 0) & (tangent.size < np.inf)
             is_stuck, other = (x == 0) & ~is_moving, self._seed(value)
             if (held := self._held.get(value)) is not None:
-                is_stuck &= ~Formula(self._cursor, held)
+                is_stuck &= ~Expr(self._cursor, held)
         else:
             return tangent
         return other.where(is_stuck, tangent)
@@ -212,11 +243,11 @@ class _Side(_Copy):
         elif op in self._switching:
             self._follow_switch(op)
         elif (result := op.results[0]) in self._varied:
-            tangent = self._push_forward(op)
+            tangent = self._jvp(op)
             self._keep(result, tangent and self._opened(result, tangent))
 
-    def _held_at_zero(self, op: Operation) -> Formula | None:
-        """Where no step can open it, since a factor that does not vary is 0. None for nowhere."""
+    def _held_at_zero(self, op: Operation) -> Expr | None:
+        """Where a constant zero factor keeps the result 0 under any step. None for nowhere."""
         name, inputs = name_of(op), inputs_of(op)
         if name == "multiply":
             masks = [mask for mask in map(self._stays_zero, inputs) if mask is not None]
@@ -229,27 +260,24 @@ class _Side(_Copy):
         mask = self._stays_zero(inputs[0]) if name is None or name in KEEP_ZERO else None
         return mask and _like(mask, op, self.value(op.results[0]) == 0)
 
-    def _stays_zero(self, value: SSAValue) -> Formula | None:
+    def _stays_zero(self, value: SSAValue) -> Expr | None:
         if value in self._held:
-            return Formula(self._cursor, self._held[value])
+            return Expr(self._cursor, self._held[value])
         return None if value in self._varied or number_in(value) else self.value(value) == 0
 
-    def _push_forward(self, op: Operation) -> _Tangent | None:
+    def _jvp(self, op: Operation) -> _Tangent | None:
         y = self.value(op.results[0]).widened()
         if not isinstance(op, ElementwiseOp):
             tangent = self.tangent(inputs_of(op)[-1])
             return tangent and _Tangent(*(_like(p, op, y) for p in (tangent.slope, tangent.size)))
-        rule, inputs = op.PRIMITIVE.rule, [self.value(value).widened() for value in op.operands]
-        assert rule is not None
-        terms = []
+        inputs, terms = [self.value(value).widened() for value in op.operands], []
         for number, operand in enumerate(op.operands):
             if (tangent := self.tangent(operand)) is None:
                 continue
             # An elementwise rule is its own transpose.
-            parts = [rule(g, *inputs, y) for g in (tangent.slope, tangent.size)]
-            slope, size = (part[number] if len(inputs) > 1 else part for part in parts)
-            if slope is not None:
-                slope, size = (part.only_where(None).filled() for part in (slope, size))
+            parts = [partials(op, g, *inputs, y)[number] for g in (tangent.slope, tangent.size)]
+            if filled := [Cotangent.of(part).filled() for part in parts if part is not None]:
+                slope, size = filled
                 terms.append(_Tangent(slope, size.absolute()))
         return reduce(operator.add, terms) if terms else None
 
@@ -282,14 +310,14 @@ class _Side(_Copy):
         self._keep(op.results[0], tangent)
 
     def _follow_extreme(self, op: ReduceOp) -> None:
-        """Of two elements that tie, each is the larger on one side."""
-        x, y = Formula(self._cursor, op.input), Formula(self._cursor, op.result)
+        """Follow a reduced minimum or maximum: of two elements that tie, each wins on one side."""
+        x, y = Expr(self._cursor, op.input), Expr(self._cursor, op.result)
         axes, outwards = op.axes.get_values(), 1 if op.combiner.data == "maximum" else -1
         wins = x == y.repeated(x.shape, axes)
-        place = positions(self._cursor, Layout.dense(x.shape)) * (self._direction * outwards)
-        best = wins.select(place, np.iinfo(place.dtype).min).reduce("maximum", axes)
-        winner = (place == best.repeated(x.shape, axes)).select(x, 0).reduce("add", axes)
-        count = wins.astype(place.dtype).reduce("add", axes)
+        rank = positions(self._cursor, Layout.dense(x.shape)) * (self._direction * outwards)
+        best = wins.select(rank, np.iinfo(rank.dtype).min).reduce("maximum", axes)
+        winner = (rank == best.repeated(x.shape, axes)).select(x, 0).reduce("add", axes)
+        count = wins.astype(rank.dtype).reduce("add", axes)
         is_pair = count == 2
         self._values[op.result] = y.with_slope_of(is_pair.select(winner, y)).value
         # With more ties, the sides are not known, and must not seem to agree.
@@ -297,11 +325,11 @@ class _Side(_Copy):
         self._keep(op.result, _Tangent(size * outwards, size))
 
 
-def _sign_beside(x: Formula, tangent: _Tangent) -> Formula:
+def _sign_beside(x: Expr, tangent: _Tangent) -> Expr:
     return ((x == 0) & (tangent.slope != 0)).select(tangent.slope.sign().astype(x.dtype), x.sign())
 
 
-def _like(part: Formula, op: Operation, y: Formula) -> Formula:
+def _like(part: Expr, op: Operation, y: Expr) -> Expr:
     """Part of a tangent, through an op that only copies."""
     if isinstance(op, BroadcastOp) and part.is_tensor:
         return part.broadcast(y.shape)

@@ -1,7 +1,12 @@
-"""The shadow of a handle, which stands for a buffer that is only known at run time.
+"""The shadows of carried buffers, whose memory is only known at run time.
 
-A family of buffers has one shadow, cut into slots. Each buffer has a slot, and the forward program
-carries a handle's slot along with it. So shadows alias exactly where their buffers do.
+In a loop that swaps two buffers, a read of the first is a read of either allocation by turns. So
+an alias class has one shadow, cut into *slots*, one for each buffer. The forward program carries
+a slot's number beside each carried buffer, and shadows then alias exactly where their buffers do:
+
+    scf.for ... iter_args(%a = %x, %b = %y, %slot_a = 0, %slot_b = 1) {
+      scf.yield %b, %a, %slot_b, %slot_a
+    }
 """
 
 from __future__ import annotations
@@ -19,12 +24,12 @@ from xdsl.ir import Block, Operation, SSAValue
 
 from tenfold.dialect.builder import Cursor
 from tenfold.dialect.control_flow import blocks_in, handed_on, is_handle, is_in_loop, origins_of
-from tenfold.dialect.expr import Formula
+from tenfold.dialect.expr import Expr
 from tenfold.dialect.layout import Layout
 from tenfold.dialect.sizes import Size
 from tenfold.dialect.tensor.references import AllocOp, layout_of, root_of
 from tenfold.dialect.types import INT64, dtype_of, extents_of
-from tenfold.lowering.autodiff.activity import Families, Family
+from tenfold.lowering.autodiff.activity import AliasClass, Families
 from tenfold.lowering.autodiff.shadow import load, store
 from tenfold.lowering.transforms.loop_carried import (
     Values,
@@ -38,16 +43,20 @@ from tenfold.lowering.transforms.loop_carried import (
 
 
 class Slots(Families):
-    """`cursor` is where the reverse program starts a loop or a branch of the outermost level."""
+    """The layout of each owner's shadow. Slots are added to the forward program on first use.
+
+    `cursor` is where the reverse sweep starts a loop or a branch of the outermost level.
+    """
 
     def __init__(self, function: FuncOp, cursor: Cursor) -> None:
         super().__init__(function.body.block.ops)
         self._body, self._cursor = function.body.block, cursor
         self._slots: dict[SSAValue, SSAValue | int] = {}
-        self._sizes: dict[Family, tuple[int, Any]] = {}
+        self._sizes: dict[AliasClass, tuple[int, Any]] = {}
 
     def describe(self, owner: Any) -> tuple[np.dtype, Layout]:
-        if isinstance(owner, Family):
+        """The dtype and the layout of an owner's shadow."""
+        if isinstance(owner, AliasClass):
             count, width = self._size_of(owner)
             return dtype_of(owner.roots[0].type), Layout.dense((count * width,))
         is_root = isinstance(owner.type, MemRefType)
@@ -55,25 +64,26 @@ class Slots(Families):
         return dtype_of(owner.type), layout
 
     def start_of(self, root: SSAValue) -> Any:
+        """Where a buffer's slot starts. None for one that has a shadow of its own."""
         owner: Hashable = self.owner_of(root)
-        if not isinstance(owner, Family):
+        if not isinstance(owner, AliasClass):
             return None
         _, width = self._size_of(owner)
         return Size.of(self._slots[root]) * width
 
-    def _size_of(self, family: Family) -> tuple[int, Any]:
-        """How many slots it has, and how wide each is."""
-        if family not in self._sizes:
-            self._sizes[family] = self._assign(family), self._width(family)
-        return self._sizes[family]
+    def _size_of(self, aliases: AliasClass) -> tuple[int, Any]:
+        """How many slots an alias class has, and how wide each is."""
+        if aliases not in self._sizes:
+            self._sizes[aliases] = self._assign(aliases), self._width(aliases)
+        return self._sizes[aliases]
 
-    def _assign(self, family: Family) -> int:
-        handles = [root for root in family.roots if is_handle(root)]
+    def _assign(self, aliases: AliasClass) -> int:
+        carried = [root for root in aliases.roots if is_handle(root)]
         flow = dict.fromkeys(
-            op_around(handle.owner) if isinstance(handle.owner, Block) else handle.owner
-            for handle in handles
+            op_around(buffer.owner) if isinstance(buffer.owner, Block) else buffer.owner
+            for buffer in carried
         )
-        members = set(family.roots)
+        members = set(aliases.roots)
 
         def own(values: Values) -> list[SSAValue]:
             return [value for value in values if root_of(value) in members]
@@ -85,9 +95,9 @@ class Slots(Families):
             types = [i64] * len(results := own(op.results))
             self._slots.update(zip(results, add_results(op, types), strict=True))
         count = 0
-        for origin in family.roots:
+        for origin in aliases.roots:
             if not is_handle(origin):
-                count += self._place(origin, count, set(handles))
+                count += self._choose_slot(origin, count, set(carried))
         for op in flow:
             if not isinstance(op, scf.IfOp):
                 add_operands(op, self._values(Cursor.before(op), own(op.operands)))
@@ -99,30 +109,30 @@ class Slots(Families):
         slots = (self._slots[root_of(reference)] for reference in references)
         return [cursor.constant(INT64.type(n)) if isinstance(n, int) else n for n in slots]
 
-    def _place(self, origin: SSAValue, first: int, handles: set[SSAValue]) -> int:
-        """An allocation in a loop takes a slot that no handle holds. Gives how many it needs."""
+    def _choose_slot(self, origin: SSAValue, first: int, carried: set[SSAValue]) -> int:
+        """Give a buffer a slot, in a loop one that is not in use. Returns how many it needs."""
         self._slots[origin], op = first, origin.owner
         if not isinstance(op, AllocOp) or op.parent is None or not is_in_loop(op.parent):
             return 1
-        rivals = [h for h in _defined_before(op) if h in handles and origin in origins_of(h)]
+        rivals = [h for h in _defined_before(op) if h in carried and origin in origins_of(h)]
         cursor = Cursor.before(op)
-        held = [Formula.of_size(cursor, Size.of(self._slots[handle])) for handle in rivals]
-        slot = Formula.of_size(cursor, first)
+        held = [Expr.of_size(cursor, Size.of(self._slots[buffer])) for buffer in rivals]
+        slot = Expr.of_size(cursor, first)
         for _ in held:
             slot = reduce(operator.or_, (slot == other for other in held)).select(slot + 1, slot)
         self._slots[origin] = slot.value if held else first
         return len(held) + 1
 
-    def _width(self, family: Family) -> Any:
-        """That of the largest buffer. With run-time sizes, the forward program keeps track."""
-        origins = [root for root in family.roots if not is_handle(root)]
+    def _width(self, aliases: AliasClass) -> Any:
+        """The size of the largest buffer. If that varies, the forward program keeps track."""
+        origins = [root for root in aliases.roots if not is_handle(root)]
         varying = [root for root in origins if not layout_of(root).is_static]
         fixed = max((layout_of(r).span.stop for r in origins if r not in varying), default=0)
         if not varying:
             return fixed
         start = at_start(self._body)
         widest = start.allocate(INT64, Layout.dense(()), "widest")
-        store(Formula.of_size(start, fixed), widest, 0)
+        store(Expr.of_size(start, fixed), widest, 0)
         for root in varying:
             assert isinstance(root.owner, Operation)
             cursor = Cursor.before(root.owner)
@@ -131,7 +141,7 @@ class Slots(Families):
 
 
 def _defined_before(op: Operation) -> Iterator[SSAValue]:
-    """The values that it could use."""
+    """The values that dominate an op."""
     while not isinstance(op, FuncOp):
         assert op.parent is not None
         earlier = op.prev_op

@@ -1,8 +1,24 @@
-"""Finds the elementwise formulas in which kinks and jumps may cancel.
+"""Finds the elementwise formulas in which kinks and jumps may cancel, for `sides.py` to mend.
 
-A *switch* is where an op passes from one formula to another: a kink such as `abs` or `maximum`, or
-a jump such as `<`. Its *gap* is the difference that is 0 there. Each rule for gradients sees only
-its own switch, which is not enough where two with the same gap meet, as in `sign(x) * abs(x)`.
+Each VJP rule sees one op, and at a kink it picks a convention: `abs'(0)` is 0, and equal operands
+of `maximum` get half each. That is wrong where the whole formula is smooth. `sign(x) * abs(x)` is
+`x`, with a slope of 1, but the rules alone give 0 at `x = 0`.
+
+| Word | Meaning | In `abs(x - 1)` |
+|---|---|---|
+| switch | Where an op changes formula: a kink (`abs`, `maximum`) or a jump (`<`) | the `abs` |
+| gap | Two values or numbers that are equal there | `{x - 1, 0}`, so `{x, 1}` |
+| tie | The points at which a gap is closed | `x == 1` |
+| join | An op after which a kink may have cancelled | none: it is a true kink |
+
+`piecewise_in` works in three steps:
+
+1. Find each switch's gaps, looking back through ops that keep a zero, such as `sin` and `*`. Two
+   switches are *related* if the tie of one implies that of the other.
+2. Go forwards, tracking the switches that each value depends on. An op at which related ones
+   first meet is a join. For a first derivative one of them must be a jump, since the conventions
+   of kinks already average the two sides.
+3. Collect the ops from the gaps to the joins. Each connected part is one `Piecewise`.
 """
 
 from __future__ import annotations
@@ -50,7 +66,7 @@ def name_of(op: Operation | Block) -> str | None:
 
 
 def inputs_of(op: Operation) -> list[SSAValue]:
-    """Without the sizes of a broadcast."""
+    """An op's operands, without the sizes of a broadcast."""
     return list(op.operands[:1] if isinstance(op, Copy) else op.operands)
 
 
@@ -67,30 +83,32 @@ def _source(value: SSAValue) -> SSAValue:
 
 @dataclass(eq=False)
 class Switch:
+    """A kink or a jump of one op, with the gaps that may close there."""
+
     op: Operation
     gaps: Gaps
     is_jump: bool = False
 
     @property
     def certain_gaps(self) -> Gaps:
-        """Those that are closed whenever it is at its tie."""
+        """The gaps that are closed whenever the switch is at its tie."""
         return tuple(takewhile(bool, self.gaps))
 
     @property
     def zeros(self) -> list[SSAValue]:
-        """The values that are 0 whenever it is at its tie."""
+        """The values that are 0 whenever the switch is at its tie."""
         return list(_values_in(gap for gap in self.certain_gaps if 0 in gap))
 
 
 @dataclass(frozen=True)
-class _Past:
+class _Dependences:
     """The switches that a value depends on, and all that share a gap with any of those."""
 
     switches: frozenset[Switch] = frozenset()
     related: frozenset[Switch] = frozenset()
 
-    def __or__(self, other: _Past) -> _Past:
-        return _Past(self.switches | other.switches, self.related | other.related)
+    def __or__(self, other: _Dependences) -> _Dependences:
+        return _Dependences(self.switches | other.switches, self.related | other.related)
 
 
 @dataclass
@@ -98,10 +116,10 @@ class Piecewise:
     """A formula that must be differentiated on each side of its ties."""
 
     ops: list[Operation] = field(default_factory=list)
-    """In order, from the values that the gaps are made of."""
+    """The ops in order, from the values that the gaps are made of."""
     switches: set[Switch] = field(default_factory=set)
     joins: set[Operation] = field(default_factory=set)
-    """Those of the ops at whose results a kink may have cancelled."""
+    """The ops at whose results a kink may have cancelled."""
     squares: Container[SSAValue] = ()
     """Sums of squares, which only touch 0."""
 
@@ -142,7 +160,7 @@ def _values_at(gap: frozenset[Hashable]) -> dict[Any, float]:
 
 
 class _Switches:
-    """Those of one block, with the gaps of each."""
+    """The switches of one block, with the gaps of each."""
 
     def __init__(self, ops: list[Operation], varied: Container[Hashable]) -> None:
         self._varied, self._zeros = varied, dict[Hashable, Gaps]()
@@ -163,7 +181,7 @@ class _Switches:
                 self._certain[gap].add(switch)
 
     def _add_to_those_it_closes(self, gap: frozenset[Hashable]) -> None:
-        """As `x == 1` closes that of `abs(log(x))`, which only the numbers show."""
+        """Give a gap to the switches that it closes by value, as `x == 1` does `abs(log(x))`."""
         known = _values_at(gap)
         for op in dict.fromkeys(use.operation for value in known for use in value.uses):
             for switch in self.at.get(op, ()):
@@ -172,18 +190,18 @@ class _Switches:
                     switch.gaps += (frozenset(), gap)
 
     def related_to(self, switch: Switch) -> frozenset[Switch]:
-        """Those whose ties follow from its own, or the other way round."""
+        """The switches whose ties imply this one's, or are implied by it."""
         later = (self._possible[gap] for gap in switch.certain_gaps)
         return frozenset().union(*later, *(self._certain[gap] for gap in switch.gaps))
 
-    def meeting(self, a: _Past, b: _Past) -> set[Switch]:
-        """The related ones that first come together where two values do."""
+    def meeting(self, a: _Dependences, b: _Dependences) -> set[Switch]:
+        """The related switches that first come together where two values do."""
         only_a, only_b = a.switches - b.switches, b.switches - a.switches
         pairs = ((s, other) for s in only_a & b.related for other in only_b & self.related_to(s))
         return {switch for pair in pairs for switch in pair}
 
-    def past_of(self, switch: Switch) -> _Past:
-        return _Past(frozenset([switch]), self.related_to(switch))
+    def dependences_of(self, switch: Switch) -> _Dependences:
+        return _Dependences(frozenset([switch]), self.related_to(switch))
 
     def _gaps(self, *pair: SSAValue | float) -> Gaps:
         ends: set[Hashable] = set()
@@ -224,7 +242,7 @@ class _Switches:
 def piecewise_in(
     block: Block, orders: Mapping[Operation, int], varied: Container[Hashable]
 ) -> list[Piecewise]:
-    """`orders` has the highest derivative that is taken of each op's result."""
+    """A block's formulas to mend. `orders` has the highest derivative taken of each op."""
 
     def takes_part(op: Operation) -> bool:
         if isinstance(op, ReduceOp):
@@ -234,18 +252,18 @@ def piecewise_in(
     ops = list(filter(takes_part, block.ops))
     switches, sloped = _Switches(ops, varied), _with_cotangents(ops, orders)
     squares = _sums_of_squares(op for op in block.ops if orders.get(op, 0) > 1)
-    pasts: dict[SSAValue, _Past] = {}
+    dependences: dict[SSAValue, _Dependences] = {}
     meetings: dict[Operation, set[Switch]] = defaultdict(set)
     joins: set[Operation] = set()
     chosen: set[Switch] = set()
     for op in ops:
         own = [switch for switch in switches.at[op] if switch.is_jump or op in sloped]
-        given = [pasts[value] for value in inputs_of(op) if value in pasts]
+        given = [dependences[value] for value in inputs_of(op) if value in dependences]
         if isinstance(op, ReduceOp) or _is_comparison(op) or _spreads_an_extreme(op, given):
             given = []
-        if not (parts := [*given, *map(switches.past_of, own)]):
+        if not (parts := [*given, *map(switches.dependences_of, own)]):
             continue
-        pasts[op.results[0]] = whole = reduce(operator.or_, parts)
+        dependences[op.results[0]] = whole = reduce(operator.or_, parts)
         if op not in sloped:
             continue
         # The kink of `abs(x * x)` has one side only.
@@ -257,7 +275,7 @@ def piecewise_in(
             if orders[op] > 1 or any(switch.is_jump for switch in met):
                 meeting |= met
         joins.update([op] if meeting else ())
-        if orders[op] > 1 and _is_curved(op, pasts):
+        if orders[op] > 1 and _is_curved(op, dependences):
             meeting |= {switch for switch in whole.switches if not switch.is_jump}
         meetings[op] |= meeting
         chosen |= meeting
@@ -312,7 +330,7 @@ def _sums_of_squares(ops: Iterable[Operation]) -> set[SSAValue]:
 
 
 def _unscaled(value: SSAValue) -> SSAValue:
-    """Without its positive constant factors."""
+    """A value without its positive constant factors."""
     while isinstance(op := value.owner, Operation) and name_of(op) in ("multiply", "divide"):
         rest = [operand for operand in op.operands if not (number_in(operand) or 0) > 0]
         if len(rest) != 1 or (name_of(op) == "divide" and rest[0] is not op.operands[0]):
@@ -325,17 +343,17 @@ def _is_comparison(op: Operation) -> bool:
     return name_of(op) is not None and is_float(op.operands[-1]) and not is_float(op.results[0])
 
 
-def _spreads_an_extreme(op: Operation, given: list[_Past]) -> bool:
-    """As the shift of a softmax does, which cancels with no help."""
+def _spreads_an_extreme(op: Operation, given: list[_Dependences]) -> bool:
+    """Whether the op broadcasts a reduced extreme. A softmax's shift cancels with no help."""
     return (
         isinstance(op, BroadcastOp)
         and extents_of(op.input) != op.shape
-        and any(isinstance(s.op, ReduceOp) for past in given for s in past.switches)
+        and any(isinstance(s.op, ReduceOp) for switched in given for s in switched.switches)
     )
 
 
 def _is_curved(op: Operation, switched: Container[SSAValue]) -> bool:
-    """Whether it is not linear in those of its operands that come from a switch."""
+    """Whether the op is not linear in those of its operands that come from a switch."""
     name, flags = name_of(op), [operand in switched for operand in op.operands]
     if name in ("multiply", "divide"):
         return all(flags) if name == "multiply" else flags[1]
@@ -343,7 +361,7 @@ def _is_curved(op: Operation, switched: Container[SSAValue]) -> bool:
 
 
 def _with_cotangents(ops: list[Operation], orders: Container[Operation]) -> set[Operation]:
-    """Not those that only steer, or only give the value of a surrogate."""
+    """The ops that get a cotangent: not those that only steer, or give a surrogate's value."""
     inside, found = {op for op in ops if isinstance(op, Pointwise)}, set()
     for op in reversed(ops):
         if op in orders and any(
@@ -388,6 +406,6 @@ def _between(
 
 
 def _producers(op: Operation) -> list[Operation]:
-    """A reduction starts a formula, since its operand does not line up with it."""
+    """The ops that give an op's inputs. A reduction has none: it starts a formula."""
     owners = () if isinstance(op, ReduceOp) else (value.owner for value in inputs_of(op))
     return [owner for owner in owners if isinstance(owner, Operation)]

@@ -139,7 +139,7 @@ func.func @too_few_indices(%x: memref<4x8xf32>, %i: tensor<9xi64>) {
 }
 
 // -----
-// CHECK: a fold needs a combiner and a yielded value for each result
+// CHECK: a reduction needs a combiner and a yielded value for each result
 func.func @yield_without_combiner(%a: f32) {
   %s = tenfold.kernel (%i) in (8) {
     tenfold.yield %a : f32
