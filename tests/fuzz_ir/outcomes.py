@@ -70,13 +70,19 @@ def attempt(text, seconds_to_run=SECONDS_TO_RUN):
         return "raised"
     except Exception as error:
         named = tuple(getattr(builtins, name) for name in re.findall(r"\b[A-Z]\w*Error\b", printed))
-        assert isinstance(error, (IndexError, *named)) or calls_library
+        assert isinstance(error, (IndexError, *named)) or _is_from_library(error)
         return "raised"
     finally:
         signal.setitimer(signal.ITIMER_PROF, 0)
     faults = heap.settle(results)
     assert not any("leak" not in fault for fault in faults), faults
     return "ran"
+
+
+def _is_from_library(error):
+    """A library function may raise anything. The call adds a note that names it."""
+    notes = getattr(error, "__notes__", ())
+    return any(re.match(r"in (numpy|scipy|tenfold)\.\w", note) for note in notes)
 
 
 def _sample(type):

@@ -4,12 +4,13 @@ TENFOLD_FUZZ_EXAMPLES=5000 makes this a long run, with a new seed.
 """
 
 import os
+from collections import Counter
 
 import pytest
 from fuzz_ir.mutations import mutated
 from fuzz_ir.outcomes import attempt, outcome_of
 from fuzz_ir.seeds import seed
-from hypothesis import HealthCheck, Phase, event, given, note, settings
+from hypothesis import HealthCheck, Phase, given, note, settings
 from hypothesis import strategies as st
 from saved_programs import library, text_of
 
@@ -22,16 +23,23 @@ def _compiler_is_loaded():
     assert attempt(text_of(library), seconds_to_run=0) == "ran"
 
 
-@settings(
-    max_examples=int(EXAMPLES or 30),
-    derandomize=EXAMPLES is None,
-    database=None,
-    deadline=None,
-    phases=[Phase.generate],  # an example is already no more than three edits
-    suppress_health_check=list(HealthCheck),
-)
-@given(st.randoms(use_true_random=True))
-def test_mutated_ir(random):
-    text = mutated(random, seed(random))
-    note(text)
-    event(outcome_of(text))
+def test_mutated_ir():
+    outcomes = Counter()
+
+    @settings(
+        max_examples=int(EXAMPLES or 60),
+        derandomize=EXAMPLES is None,
+        database=None,
+        deadline=None,
+        phases=[Phase.generate],  # an example is already no more than three edits
+        suppress_health_check=list(HealthCheck),
+    )
+    @given(st.randoms(use_true_random=True))
+    def run(random):
+        text = mutated(random, seed(random))
+        note(text)
+        outcomes[outcome_of(text)] += 1
+
+    run()
+    # About one mutant in six reaches machine code. Most of the others stop at the parser.
+    assert outcomes["ran"] + outcomes["raised"] >= outcomes.total() // 20, outcomes
