@@ -50,9 +50,8 @@ def _ops_in(*modules: ModuleType) -> list[type[Operation]]:
 # The ops that a saved program may hold. The passes make the others.
 TENSOR_OPS = [
     *elementwise.ELEMENTWISE_OPS.values(),
-    *_ops_in(
-        values, sizes, reindexing, reductions, matmul, references, indexed, gradients, library
-    ),
+    *_ops_in(values, sizes, reindexing, reductions, matmul),
+    *_ops_in(references, indexed, gradients, library),
 ]
 _KERNEL_OPS = _ops_in(keys, kernels, accesses, atomic, gemm, listing)
 _TARGET_OPS = _ops_in(prefetch, gpu, persistent, scans, fragments)

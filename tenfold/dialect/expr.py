@@ -1,7 +1,7 @@
 """Tensor-stage values with operators, so that code which builds IR reads like its mathematics.
 
-x = Expr(builder, value)
-(1 - x * x).reduce("add", [0])      # inserts a multiply, a subtract and a reduce
+With `x = Expr(builder, value)`, `(1 - x * x).reduce("add", [0])` inserts a multiply, a subtract
+and a reduce, and the constant and the broadcast that they need.
 """
 
 from __future__ import annotations
@@ -34,9 +34,11 @@ class Expr(Operand):
     """An SSA value of the tensor stage, and the builder that inserts the ops applied to it.
 
     A scalar stands for a tensor of any shape that repeats it, and a Python number takes the dtype
-    of the other operand. Nothing is promoted. Values are made only by `wrap`, `emit`, `like` and
-    `aligned`, so a subclass can change where ops go, share them, or broadcast by other rules.
+    of the other operand. Nothing is promoted. A subclass overrides `wrap`, `emit`, `like` and
+    `aligned` to change where ops go, to share them, or to broadcast by other rules.
     """
+
+    __slots__ = ("cursor", "dtype", "shape", "value")
 
     def __init__(self, cursor: Cursor, value: SSAValue) -> None:
         self.cursor, self.value = cursor, value

@@ -12,6 +12,7 @@ import weakref
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -20,7 +21,7 @@ from xdsl.ir import SSAValue
 from xdsl.utils.exceptions import VerifyException
 
 from tenfold.dialect.sizes import Dim, Size, constant_part, is_static, marked
-from tenfold.dialect.types import Shape, element_type
+from tenfold.dialect.types import Shape, StaticShape, element_type
 
 # A size, stride or offset: known now, or computed when the program runs.
 Index = int | SSAValue
@@ -199,11 +200,13 @@ class Layout:
     def phantom(self, origin: int, typestr: str) -> np.ndarray:
         """An ndarray with this layout in bytes from `origin`, over memory that is not there."""
         shape, strides = (tuple(map(int, part)) for part in (self.shape, self.strides))
-        return np.asarray(_Described(shape, strides, origin + int(self.offset), typestr))
+        data = origin + int(self.offset), False
+        described = dict(version=3, shape=shape, strides=strides, typestr=typestr, data=data)
+        return np.asarray(SimpleNamespace(__array_interface__=described))
 
 
 def broadcast_shape(*shapes: Sequence[int]) -> Shape:
-    """As `np.broadcast_shapes`, which stops at 32 axes."""
+    """The shape that `np.broadcast_shapes` gives, but with no limit of 32 axes."""
     result = []
     for extents in itertools.zip_longest(*map(reversed, shapes), fillvalue=1):
         if len(longer := set(extents) - {1}) > 1:
@@ -242,20 +245,9 @@ def forget_expectations(values: Iterable[SSAValue]) -> None:
         _EXPECTED.pop(value, None)
 
 
-class _Described:
-    def __init__(self, shape: Shape, strides: Shape, address: int, typestr: str) -> None:
-        self.__array_interface__ = {
-            "version": 3,
-            "shape": shape,
-            "strides": strides,
-            "typestr": typestr,
-            "data": (address, False),
-        }
-
-
 @lru_cache(maxsize=1024)
 def memref_type(
-    dtype: np.dtype, shape: Shape, strides: Shape | None = None, offset: int = 0
+    dtype: np.dtype, shape: StaticShape, strides: StaticShape | None = None, offset: int = 0
 ) -> MemRefType:
     """A memref type; DYNAMIC_INDEX stands for `?` in the shape, the strides and the offset."""
     if strides is None:

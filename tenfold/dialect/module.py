@@ -106,7 +106,7 @@ def set_overlaps(function: func.FuncOp, pairs: Iterable[tuple[int, int]]) -> Non
 
 
 def overlaps_of(function: func.FuncOp) -> dict[SSAValue, list[SSAValue]]:
-    """For each argument, the others that may share its memory."""
+    """The other arguments that may share memory with each argument."""
     arguments = dict(enumerate(function.args))
     others: dict[SSAValue, list[SSAValue]] = {}
     pairs = function.attributes.get(_MAY_OVERLAP, ArrayAttr([]))

@@ -8,6 +8,7 @@ type has a `?` for each, and an operand from `tenfold.size` gives its value.
 from __future__ import annotations
 
 import itertools
+import math
 import operator
 import weakref
 from collections.abc import Callable, Iterable, Sequence
@@ -31,6 +32,7 @@ from xdsl.utils.exceptions import VerifyException
 
 T = TypeVar("T")
 Monomial = tuple[SSAValue, ...]
+_INDEX = IndexType()
 
 # Factors are sorted by when they were first seen, so that the text is the same on every run.
 # Only the order of two ages matters, so one compilation cannot affect another.
@@ -228,31 +230,39 @@ class SizeOp(IRDLOperation):
             raise VerifyException("each term needs a number, and a count of its symbols")
 
     def print(self, printer: Printer) -> None:
-        def print_term(term: tuple[Monomial, int]) -> None:
-            monomial, factor = term
-            if factor != 1 or not monomial:
-                printer.print_string(f"{factor}{' * ' * bool(monomial)}")
-            printer.print_list(monomial, printer.print_ssa_value, " * ")
-
-        printer.print_string(" ")
-        with printer.in_square_brackets():
-            printer.print_list(self.terms, print_term, " + ")
+        with printer.delimited(" [", "]"):
+            print_sum(printer, [(factor, *monomial) for monomial, factor in self.terms])
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
-        terms: list[tuple[Monomial, int]] = [((), 1)]
-        parser.parse_punctuation("[")
-        while True:
-            monomial, factor = terms.pop()
-            if (symbol := parser.parse_optional_operand(i64)) is not None:
-                terms.append(((*monomial, symbol), factor))
+        def parse_factor() -> SSAValue | int:
+            return parser.parse_optional_operand(i64) or parser.parse_integer(allow_boolean=False)
+
+        terms = []
+        with parser.in_square_brackets():
+            for factors in parse_sum(parser, parse_factor):
+                monomial = tuple(factor for factor in factors if not isinstance(factor, int))
+                terms.append((monomial, math.prod(n for n in factors if isinstance(n, int))))
+        return cls.of_terms(terms)
+
+
+def print_sum(printer: Printer, terms: Sequence[Sequence[SSAValue | int | str]]) -> None:
+    """Print a sum of products, such as `8 * %i + %j + 1`: a size, an address or an index map."""
+    for number, (first, *rest) in enumerate(terms or [[0]]):
+        for position, factor in enumerate(rest if rest and first == 1 else (first, *rest)):
+            printer.print_string(" * " if position else " + " if number else "")
+            if isinstance(factor, SSAValue):
+                printer.print_ssa_value(factor)
             else:
-                terms.append((monomial, factor * parser.parse_integer(allow_boolean=False)))
-            if parser.parse_optional_punctuation("+"):
-                terms.append(((), 1))
-            elif not parser.parse_optional_punctuation("*"):
-                parser.parse_punctuation("]")
-                return cls.of_terms(terms)
+                printer.print_string(str(factor))
 
 
-_INDEX = IndexType()
+def parse_sum(parser: Parser, parse_factor: Callable[[], T]) -> list[list[T]]:
+    """The factors of each term of a sum of products."""
+    terms = [[parse_factor()]]
+    while True:
+        if parser.parse_optional_punctuation("+"):
+            terms.append([])
+        elif not parser.parse_optional_punctuation("*"):
+            return terms
+        terms[-1].append(parse_factor())

@@ -78,9 +78,10 @@ class Bare(formats.CustomDirective):
     def parse(self, parser: Parser, state: formats.ParsingState) -> None:
         if (word := parser.parse_optional_identifier()) is not None:
             self.variable.set(state, StringAttr(word))
+        elif (number := parser.parse_optional_integer(allow_boolean=False)) is not None:
+            self.variable.set(state, IntAttr(number))
         elif not self.variable.is_optional:
-            wanted = f" or a word for the {self.variable.name}"
-            self.variable.set(state, IntAttr(parser.parse_integer(False, context_msg=wanted)))
+            parser.raise_error(f"expected the {self.variable.name}")
 
     def print(self, printer: Printer, state: formats.PrintingState, op: IRDLOperation) -> None:
         if isinstance(attribute := self.variable.get(op), StringAttr | IntAttr):

@@ -22,7 +22,8 @@ from xdsl.utils.exceptions import VerifyException
 
 from tenfold.dialect.sizes import is_static, marked
 
-# In the shape of a value, unlike that of a type, a `Size` stands for each run-time extent.
+# The shape of a type has `DYNAMIC_INDEX` for each run-time extent, and that of a value a `Size`.
+StaticShape = tuple[int, ...]
 Shape = tuple[int, ...]
 Shaped = TensorType | VectorType | MemRefType
 
@@ -92,7 +93,7 @@ def dtype_of(type: Attribute) -> np.dtype:
     return _DTYPES[element]
 
 
-def shape_of(type: Attribute) -> Shape:
+def shape_of(type: Attribute) -> StaticShape:
     return type.get_shape() if isinstance(type, Shaped) else ()
 
 
@@ -117,12 +118,12 @@ def tensor_type(dtype: np.dtype, shape: Shape) -> TensorType:
 
 
 @lru_cache(maxsize=1024)
-def _tensor_type(dtype: np.dtype, shape: Shape) -> TensorType:
+def _tensor_type(dtype: np.dtype, shape: StaticShape) -> TensorType:
     return TensorType(element_type(dtype), shape)
 
 
 @lru_cache(maxsize=1024)
-def vector_type(dtype: np.dtype, shape: Shape) -> VectorType:
+def vector_type(dtype: np.dtype, shape: StaticShape) -> VectorType:
     return VectorType(element_type(dtype), shape)
 
 

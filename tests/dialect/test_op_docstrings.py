@@ -24,7 +24,7 @@ def _words(text):
     return re.sub(r"\s+", " ", text).strip()
 
 
-@pytest.mark.parametrize("op", Tenfold.operations, ids=lambda op: op.name)
+@pytest.mark.parametrize("op", list(Tenfold.operations), ids=lambda op: op.name)
 def test_summary_and_example(op):
     summary, example, *_ = inspect.cleandoc(op.__doc__).split("\n\n")
     assert summary.endswith(".") and "\n" not in summary

@@ -29,7 +29,7 @@ from xdsl.utils.exceptions import VerifyException
 from tenfold.dialect import syntax
 from tenfold.dialect.kernel.kernels import KernelOp, kernels_around
 from tenfold.dialect.layout import Index, Layout, join_indices, split_indices
-from tenfold.dialect.sizes import Size, constant_part
+from tenfold.dialect.sizes import Size, constant_part, parse_sum, print_sum
 from tenfold.dialect.tensor.references import verify_inside, verify_writable
 from tenfold.dialect.types import INDEX, INT64, element_of, with_dtype
 
@@ -76,33 +76,22 @@ class Address:
         return Layout(tuple(n for n, _ in known), tuple(s for _, s in known), self.constant)
 
     def print(self, printer: Printer) -> None:
-        printer.print_string("[")
-        for number, (stride, index) in enumerate(self.terms):
-            printer.print_string(" + " if number else "")
-            if stride != 1:
-                syntax.print_index(printer, stride)
-                printer.print_string(" * ")
-            printer.print_ssa_value(index)
-        if self.constant or not self.terms:
-            printer.print_string(f"{' + ' if self.terms else ''}{self.constant}")
-        printer.print_string("]")
+        with printer.in_square_brackets():
+            print_sum(printer, [*self.terms, (self.constant,)] if self.constant else self.terms)
 
     @staticmethod
     def parse(parser: Parser) -> Address:
         terms: list[tuple[Index, SSAValue]] = []
-        constant = 0
-        parser.parse_punctuation("[")
-        while True:
-            first = syntax.parse_index(parser)
-            if parser.parse_optional_punctuation("*"):
-                terms.append((first, parser.parse_operand(INDEX)))
-            elif isinstance(first, int):
-                constant += first
-            else:
-                terms.append((1, first))
-            if not parser.parse_optional_punctuation("+"):
-                parser.parse_punctuation("]")
-                return Address(tuple(terms), constant)
+        constant, position = 0, parser.pos
+        with parser.in_square_brackets():
+            for *stride, last in parse_sum(parser, lambda: syntax.parse_index(parser)):
+                if isinstance(last, int) and not stride:
+                    constant += last
+                elif isinstance(last, int) or len(stride) > 1:
+                    parser.raise_error("expected terms such as `8 * %i`, `%j` and `1`", position)
+                else:
+                    terms.append((stride[0] if stride else 1, last))
+        return Address(tuple(terms), constant)
 
 
 @irdl_op_definition

@@ -60,9 +60,9 @@ SHORT = "tenfold.short"
 MAY_BE_TINY = "tenfold.may_be_tiny"
 # On a kernel or a loop: its last axis is the one to vectorise, and not the loops inside it.
 ACROSS = "tenfold.across"
-# On a `MATMUL` fold: swapping its kernel's last two axes leaves it the same.
+# On a `MATMUL` reduction: swapping its kernel's last two axes leaves it the same.
 SYMMETRIC = "tenfold.symmetric"
-# On a `MATMUL` fold: a power of two that its columns are unlikely to exceed.
+# On a `MATMUL` reduction: a power of two that its columns are unlikely to exceed.
 THIN = "tenfold.thin"
 # On a kernel in a loop: it is too small to be worth a call to the threads.
 SERIAL = "tenfold.serial"

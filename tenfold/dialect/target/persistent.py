@@ -81,7 +81,7 @@ class PersistentOp(IRDLOperation):
 
 @irdl_op_definition
 class JoinOp(PersistentOp):
-    """This block's number among those that take part, and how many do. The others leave here.
+    """The block's number among those that take part, and how many do. The others leave here.
 
         %rank, %size = tenfold.gpu.join
 
@@ -123,7 +123,7 @@ class SyncOp(MeetingOp):
 
 @irdl_op_definition
 class PollOp(MeetingOp):
-    """Now and then, exit if the host has asked for that, as it does on Ctrl-C.
+    """Exit if the host has asked for that, as it does on Ctrl-C. It only looks now and then.
 
     tenfold.gpu.poll grid
     """

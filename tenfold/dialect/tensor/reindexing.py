@@ -34,7 +34,7 @@ from xdsl.utils.exceptions import VerifyException
 
 from tenfold.dialect import syntax
 from tenfold.dialect.layout import Index, Layout, join_indices, mixed_sizes, split_indices
-from tenfold.dialect.sizes import Dim, Size, is_static, marked, operands_for
+from tenfold.dialect.sizes import Dim, Size, is_static, marked, operands_for, parse_sum, print_sum
 from tenfold.dialect.types import (
     INDEX,
     INT64,
@@ -118,22 +118,13 @@ class ReindexOp(IRDLOperation, HasFolderInterface):
         return Layout(shape, tuple(strides), offset)
 
     def print(self, printer: Printer) -> None:
-        def print_term(term: tuple[Index, str]) -> None:
-            factor, axis = term
-            if factor != 1 or not axis:
-                syntax.print_index(printer, factor)
-                printer.print_string(" * " * bool(axis))
-            printer.print_string(axis)
-
         def print_row(row: Sequence[Index]) -> None:
-            names = [*(f"d{axis}" for axis in range(len(row) - 1)), ""]
-            terms = [term for term in zip(row, names, strict=True) if term[0] != 0]
-            printer.print_list(terms or [(0, "")], print_term, " + ")
+            terms = [*((factor, f"d{axis}") for axis, factor in enumerate(row[:-1])), row[-1:]]
+            print_sum(printer, [term for term in terms if term[0] != 0])
 
         in_matrix, in_shape = self._sizes
         syntax.print_operands(printer, [self.input])
-        printer.print_string(" ")
-        with printer.in_square_brackets():
+        with printer.delimited(" [", "]"):
             rows = self._as_rows(join_indices(self.matrix.get_values(), in_matrix))
             printer.print_list(rows, print_row)
         if in_shape:
@@ -145,7 +136,7 @@ class ReindexOp(IRDLOperation, HasFolderInterface):
     def parse(cls, parser: Parser) -> Self:
         name = parser.parse_unresolved_operand()
         square, parens = parser.Delimiter.SQUARE, parser.Delimiter.PAREN
-        sums = parser.parse_comma_separated_list(square, lambda: _parse_sum(parser))
+        sums = parser.parse_comma_separated_list(square, lambda: _parse_row(parser))
         sizes = parser.parse_optional_comma_separated_list(
             parens, lambda: parser.parse_operand(INDEX)
         )
@@ -163,24 +154,21 @@ class ReindexOp(IRDLOperation, HasFolderInterface):
         )
 
 
-def _parse_sum(parser: Parser) -> dict[int | None, Index]:
+def _parse_row(parser: Parser) -> dict[int | None, Index]:
     """`2 * d0 + d1 + 3`, as a factor for each axis, and the constant under None."""
-    terms: dict[int | None, Index] = {}
-    while True:
-        factor: Index | None = parser.parse_optional_operand(INDEX)
-        factor, axis = factor or parser.parse_optional_integer(allow_boolean=False), None
-        if factor is None or parser.parse_optional_punctuation("*"):
-            if not re.fullmatch(r"d\d+", name := parser.parse_identifier()):
-                parser.raise_error(f"expected an axis such as d0, but got {name}")
-            axis = int(name[1:])
-        factor, earlier = 1 if factor is None else factor, terms.get(axis, 0)
+    row: dict[int | None, Index] = {}
+    position, word = parser.pos, parser.parse_optional_identifier
+    for term in parse_sum(parser, lambda: word() or syntax.parse_index(parser)):
+        axis = int(str(term.pop())[1:]) if re.fullmatch(r"d\d+", str(term[-1])) else None
+        factor, earlier = term[0] if term else 1, row.get(axis, 0)
+        if isinstance(factor, str) or len(term) > 1:
+            parser.raise_error("expected terms such as `2 * d0`, `d1` and `3`", position)
         if isinstance(factor, int) and isinstance(earlier, int):
             factor += earlier
         elif earlier != 0:
-            parser.raise_error("a run-time factor must be the only one of its axis")
-        terms[axis] = factor
-        if not parser.parse_optional_punctuation("+"):
-            return terms
+            parser.raise_error("a run-time factor must be the only one of its axis", position)
+        row[axis] = factor
+    return row
 
 
 def identity_rows(rank: int) -> list[list[int]]:
@@ -216,7 +204,7 @@ def rows_between(whole: Layout, view: Layout) -> list[list[int]] | None:
 
 
 def _whole_axes_between(whole: Layout, view: Layout) -> list[list[int]] | None:
-    """With run-time sizes, only a view that permutes, adds or repeats axes is recognised."""
+    """The rows with run-time sizes, where a view may only permute, add or repeat axes."""
     axes = list(zip(whole.shape, whole.canonical.strides, strict=True))
     steps = list(zip(view.shape, view.canonical.strides, strict=True))
     if view.offset != whole.offset or any(step[1] != 0 and step not in axes for step in steps):

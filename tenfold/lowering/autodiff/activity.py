@@ -11,7 +11,7 @@ owner. Memory counts as a whole: the owner of a view is its buffer, or that buff
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from xdsl.dialects.builtin import IndexType, MemRefType
@@ -31,8 +31,6 @@ from tenfold.lowering.transforms.loop_carried import carried_by
 
 Read = ReadOp | GatherOp | LoadOp
 Store = WriteOp | ScatterOp | StoreOp
-# What flows in, and what that changes.
-Edge = tuple[list[Hashable], list[Hashable]]
 
 
 @dataclass(eq=False)
@@ -40,6 +38,11 @@ class AliasClass:
     """Carried buffers, together with all the buffers that any of them may be."""
 
     roots: list[SSAValue] = field(default_factory=list)
+
+
+Owner = SSAValue | AliasClass
+# What flows in, and what that changes.
+Edge = tuple[list[Owner], list[Owner]]
 
 
 class Families:
@@ -61,7 +64,7 @@ class Families:
             first.roots += second.roots
             self._classes.update(dict.fromkeys(second.roots, first))
 
-    def owner_of(self, value: SSAValue) -> Hashable:
+    def owner_of(self, value: SSAValue) -> Owner:
         root = root_of(value)
         return self._classes.get(root, root)
 
@@ -92,11 +95,11 @@ class Activity:
 
     def __init__(self, request: GradOp, classes: Families) -> None:
         self._classes = classes
-        self.varied: set[Hashable] = set(request.variables)
+        self.varied: set[Owner] = set(request.variables)
         """The owners that a variable reaches."""
         self.ops: list[Operation] = []
         """The ops of the request's block that a variable reaches."""
-        self._varied_in: dict[Operation, set[Hashable]] = {}
+        self._varied_in: dict[Operation, set[Owner]] = {}
         if (block := request.parent) is None or any(
             block_of(variable) is not block for variable in request.variables
         ):
@@ -123,7 +126,7 @@ class Activity:
             for ins, outs in self._steps(inner):
                 yield self._owners(ins), self._owners(outs)
 
-    def _owners(self, values: Iterable[SSAValue]) -> list[Hashable]:
+    def _owners(self, values: Iterable[SSAValue]) -> list[Owner]:
         return [self._classes.owner_of(value) for value in values if is_float(value)]
 
     @staticmethod
@@ -140,12 +143,12 @@ class Activity:
         elif not isinstance(op, ViewOp | BitcastOp):
             yield op.operands, written_by(op) or op.results
 
-    def within(self, op: Operation, reached: Iterable[Hashable]) -> set[Hashable]:
+    def within(self, op: Operation, reached: Iterable[Owner]) -> set[Owner]:
         """The active owners of a loop or a branch: those on a path to one that is `reached`."""
         backwards = [(outs, ins) for ins, outs in self._edges_in(op)]
         return self._varied_in[op] & _closure(self._varied_in[op].intersection(reached), backwards)
 
-    def changes(self, op: Operation, owners: set[Hashable]) -> bool:
+    def changes(self, op: Operation, owners: set[Owner]) -> bool:
         """Whether the op, or one inside it, gives or writes any of these."""
         return any(not owners.isdisjoint(outs) for _, outs in self._edges_in(op))
 
@@ -155,8 +158,8 @@ class Activity:
             yield from (inner for inner in op.walk() if self.changes(inner, self.varied))
 
 
-def _closure(start: set[Hashable], edges: Iterable[Edge]) -> set[Hashable]:
-    onward: dict[Hashable, list[Hashable]] = defaultdict(list)
+def _closure(start: set[Owner], edges: Iterable[Edge]) -> set[Owner]:
+    onward: dict[Owner, list[Owner]] = defaultdict(list)
     for ins, outs in edges:
         for owner in ins:
             onward[owner] += outs

@@ -63,7 +63,8 @@ class _Call:
         """Add to an input's cotangent. `part` is only built if the input is active."""
         array = self._op.ins[number]
         if self._sweep.is_active(array.buffer):
-            self._sweep.shadow(array.buffer).add(array.layout, part())
+            shadow, layout = self._sweep.shadow(array.buffer, array.layout)
+            shadow.add(layout, part())
 
 
 def _index(cursor: Cursor, shape: Shape, axis: int) -> Expr:
@@ -220,7 +221,7 @@ def library_vjp(op: LibraryOp, sweep: Sweep) -> None:
             "It goes through sort, and through solve, inv, det, slogdet and cholesky of "
             "numpy.linalg on real matrices; make other calls outside, and pass their results in."
         )
-    last = op.outs[-1]
-    if last in reached and (cotangent := sweep.shadow(last.buffer).get(last.layout)) is not None:
-        g = cotangent.map(lambda part: part.broadcast(last.layout.shape))
-        _RULES[op.function.data](_Call(op, sweep), g)
+    if (last := op.outs[-1]) in reached:
+        shadow, layout = sweep.shadow(last.buffer, last.layout)
+        if (g := shadow.get(layout)) is not None:
+            _RULES[op.function.data](_Call(op, sweep), g.map(lambda x: x.broadcast(layout.shape)))

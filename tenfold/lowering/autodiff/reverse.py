@@ -12,7 +12,7 @@ added to their shadows in memory. Memory is never rolled back: see `tape.py`.
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 from xdsl.dialects import scf
@@ -30,7 +30,7 @@ from tenfold.dialect.tensor.references import AllocOp, layout_of, root_of
 from tenfold.dialect.tensor.values import constant_value
 from tenfold.dialect.types import dtype_of, extents_of
 from tenfold.errors import TraceError
-from tenfold.lowering.autodiff.activity import Activity, AliasClass, Store, written_by
+from tenfold.lowering.autodiff.activity import Activity, AliasClass, Owner, Store, written_by
 from tenfold.lowering.autodiff.cotangent import Cotangent
 from tenfold.lowering.autodiff.slots import Slots
 from tenfold.lowering.autodiff.sweep import Request, Sweep, is_scalar
@@ -55,7 +55,7 @@ def differentiate(request: GradOp, function: FuncOp, order: int) -> None:
     sources = frozenset(request.variables) - derived
     sweep = Sweep(cursor.block, cursor, activity.varied, slots, Request(sources, order))
     sweep.add(request.output, Expr(cursor, request.output).like(1))
-    changed: set[Hashable] = set()
+    changed: set[Owner] = set()
     ops = list(cursor.block.ops)
     is_varied = set(activity.ops).__contains__
     for op in reversed(ops[: ops.index(request)]):
@@ -99,7 +99,7 @@ class _Reversal:
         self._active = activity.within(op, sweep.shadows)
         self._reverse_of: dict[Block, Block] = {}
 
-    def build(self, changed: set[Hashable], function: FuncOp) -> None:
+    def build(self, changed: set[Owner], function: FuncOp) -> None:
         """Insert the reverse op. `changed` is the memory written from the forward op onwards."""
         if not self._activity.changes(self._op, self._active):
             return
@@ -213,7 +213,8 @@ class _Reversal:
     def _release_slot(self, buffer: SSAValue, sweep: Sweep) -> None:
         """Clear an allocation's shadow, since an earlier buffer may have had the same slot."""
         if isinstance(self._slots.owner_of(buffer), AliasClass) and sweep.is_active(buffer):
-            sweep.shadow(buffer).clear(layout_of(buffer))
+            shadow, layout = sweep.shadow(buffer, layout_of(buffer))
+            shadow.clear(layout)
 
 
 def _at(indices: Iterable[int], values: Values) -> Values:

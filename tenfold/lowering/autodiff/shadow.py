@@ -10,7 +10,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -237,26 +237,6 @@ class Shadow:
             target = view.keeping(kept).moved(shift)
             old, new = self._read(target), part.reindexed(target.shape, rows.tolist())
             self._write(target, old + (new if old.is_tensor else new.item()))
-
-
-@dataclass(frozen=True)
-class Section:
-    """One buffer's slot in the shadow of its alias class."""
-
-    shadow: Shadow
-    start: int
-
-    def add(self, view: Layout, cotangent: Expr | Cotangent) -> None:
-        self.shadow.add(view.moved(self.start), cotangent)
-
-    def get(self, view: Layout) -> Cotangent | None:
-        return self.shadow.get(view.moved(self.start))
-
-    def clear(self, view: Layout) -> None:
-        self.shadow.clear(view.moved(self.start))
-
-    def in_memory(self, view: Layout) -> SSAValue:
-        return self.shadow.in_memory(view.moved(self.start))
 
 
 def load(cursor: Cursor, buffer: SSAValue, offset: int) -> Expr:

@@ -1,6 +1,6 @@
 """The shadows of carried buffers, whose memory is only known at run time.
 
-In a loop that swaps two buffers, a read of the first is a read of either allocation by turns. So
+In a loop that swaps two buffers, a read of the first reaches each allocation alternately. So
 an alias class has one shadow, cut into *slots*, one for each buffer. The forward program carries
 a slot's number beside each carried buffer, and shadows then alias exactly where their buffers do:
 
@@ -12,7 +12,7 @@ a slot's number beside each carried buffer, and shadows then alias exactly where
 from __future__ import annotations
 
 import operator
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
 from functools import reduce
 from typing import Any
 
@@ -26,10 +26,10 @@ from tenfold.dialect.builder import Cursor
 from tenfold.dialect.control_flow import blocks_in, handed_on, is_handle, is_in_loop, origins_of
 from tenfold.dialect.expr import Expr
 from tenfold.dialect.layout import Layout
-from tenfold.dialect.sizes import Size
+from tenfold.dialect.sizes import Dim, Size
 from tenfold.dialect.tensor.references import AllocOp, layout_of, root_of
 from tenfold.dialect.types import INT64, dtype_of, extents_of
-from tenfold.lowering.autodiff.activity import AliasClass, Families
+from tenfold.lowering.autodiff.activity import AliasClass, Families, Owner
 from tenfold.lowering.autodiff.shadow import load, store
 from tenfold.lowering.transforms.loop_carried import (
     Values,
@@ -54,7 +54,7 @@ class Slots(Families):
         self._slots: dict[SSAValue, SSAValue | int] = {}
         self._sizes: dict[AliasClass, tuple[int, Any]] = {}
 
-    def describe(self, owner: Any) -> tuple[np.dtype, Layout]:
+    def describe(self, owner: Owner) -> tuple[np.dtype, Layout]:
         """The dtype and the layout of an owner's shadow."""
         if isinstance(owner, AliasClass):
             count, width = self._size_of(owner)
@@ -63,11 +63,10 @@ class Slots(Families):
         layout = layout_of(owner) if is_root else Layout.dense(extents_of(owner))
         return dtype_of(owner.type), layout
 
-    def start_of(self, root: SSAValue) -> Any:
-        """Where a buffer's slot starts. None for one that has a shadow of its own."""
-        owner: Hashable = self.owner_of(root)
-        if not isinstance(owner, AliasClass):
-            return None
+    def start_of(self, root: SSAValue) -> Dim:
+        """Where a buffer's slot starts in its shadow."""
+        if not isinstance(owner := self.owner_of(root), AliasClass):
+            return 0
         _, width = self._size_of(owner)
         return Size.of(self._slots[root]) * width
 

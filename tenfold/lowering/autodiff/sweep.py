@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Hashable
+from collections.abc import Container
 from dataclasses import dataclass
 
 from xdsl.dialects.builtin import MemRefType, TensorType
@@ -16,8 +16,9 @@ from tenfold.dialect.layout import Layout
 from tenfold.dialect.tensor.references import root_of
 from tenfold.dialect.tensor.values import BroadcastOp
 from tenfold.dialect.types import extents_of
+from tenfold.lowering.autodiff.activity import Owner
 from tenfold.lowering.autodiff.cotangent import Cotangent
-from tenfold.lowering.autodiff.shadow import Section, Shadow
+from tenfold.lowering.autodiff.shadow import Shadow
 from tenfold.lowering.autodiff.slots import Slots
 
 
@@ -25,13 +26,13 @@ from tenfold.lowering.autodiff.slots import Slots
 class Request:
     """What the rules may know of the `tenfold.grad` that they work for."""
 
-    sources: frozenset[Hashable]
+    sources: frozenset[Owner]
     """The variables at which the sweep ends. No rule follows, so they need no mask."""
     order: int
     """The highest derivative that may be taken: 1, and one more for each request around it."""
 
 
-def is_scalar(owner: Hashable) -> bool:
+def is_scalar(owner: Owner) -> bool:
     return isinstance(owner, SSAValue) and not isinstance(owner.type, TensorType | MemRefType)
 
 
@@ -45,12 +46,12 @@ class Sweep:
         self,
         block: Block,
         cursor: Cursor,
-        active: Container[Hashable],
+        active: Container[Owner],
         slots: Slots,
         request: Request,
         outer: Sweep | None = None,
     ) -> None:
-        self.block, self.cursor, self.shadows = block, cursor, dict[Hashable, Shadow]()
+        self.block, self.cursor, self.shadows = block, cursor, dict[Owner, Shadow]()
         self._active, self._slots, self.request, self._outer = active, slots, request, outer
         self._is_in_flow = not isinstance(block.parent_op(), FuncOp)
 
@@ -64,26 +65,26 @@ class Sweep:
             value = op.input
         return Expr(self.cursor, value)
 
-    def shadow(self, reference: SSAValue) -> Shadow | Section:
-        shadow = self.shadow_of(self._slots.owner_of(reference))
-        start = self._slots.start_of(root_of(reference))
-        return shadow if start is None else Section(shadow, start)
+    def shadow(self, reference: SSAValue, layout: Layout) -> tuple[Shadow, Layout]:
+        """The shadow of a buffer, and the view of it that corresponds to a view of the buffer."""
+        shadow = self._shadow_of(self._slots.owner_of(reference))
+        return shadow, layout.moved(self._slots.start_of(root_of(reference)))
 
-    def is_outside(self, owner: Hashable) -> bool:
+    def is_outside(self, owner: Owner) -> bool:
         """Whether the owner's cotangent outlasts this block."""
         is_own = isinstance(owner, SSAValue) and block_of(owner) is self.block
         return self._outer is not None and not is_own
 
-    def _borrows(self, owner: Hashable) -> bool:
+    def _borrows(self, owner: Owner) -> bool:
         """Whether the shadow is an outer one's memory. A scalar's cotangent is yielded instead."""
         return self.is_outside(owner) and not is_scalar(owner)
 
-    def shadow_of(self, owner: Hashable) -> Shadow:
+    def _shadow_of(self, owner: Owner) -> Shadow:
         if owner not in self.shadows:
             dtype, layout = self._slots.describe(owner)
             home = None
             if self._outer is not None and self._borrows(owner):
-                home = self._outer.shadow_of(owner).lent()
+                home = self._outer._shadow_of(owner).lent()
             zero = Expr.of_number(self.cursor, dtype.type(0))
             self.shadows[owner] = Shadow(
                 zero,
@@ -102,7 +103,7 @@ class Sweep:
     def add(self, value: SSAValue, part: Expr | Cotangent, through: Layout | None = None) -> None:
         """Add to a value's cotangent, `through` a view of it as if it lay in memory in C order."""
         if self.is_active(value):
-            self.shadow_of(value).add(through or Layout.dense(extents_of(value)), part)
+            self._shadow_of(value).add(through or Layout.dense(extents_of(value)), part)
 
     def cotangent(self, value: SSAValue) -> Cotangent | None:
         """The sum of what has been added for a value; None if that is zero."""

@@ -51,6 +51,8 @@ from tenfold.lowering.transforms.loop_carried import (
 # In a loop, a branch gets room for up to this many elements whether or not it is taken.
 MAX_IDLE_ELEMENTS = 64
 
+Blocks = Mapping[Block, Block]
+
 
 def erase_dead_values(parent: Operation) -> None:
     """Erase the reads and pure ops whose results are unused, so that nothing is cached for them."""
@@ -63,7 +65,7 @@ def erase_dead_values(parent: Operation) -> None:
 
 
 def recompute_or_cache(
-    flow: Operation, reverse_of: Mapping[Block, Block], is_unchanged: Callable[[SSAValue], bool]
+    flow: Operation, reverse_of: Blocks, is_unchanged: Callable[[SSAValue], bool]
 ) -> None:
     """Give each reverse block of a loop or a branch the primal values that it uses.
 
@@ -80,11 +82,7 @@ class _RecomputeOrCache:
     """The choice for the values of one forward block, and the rewrite of its reverse block."""
 
     def __init__(
-        self,
-        block: Block,
-        top: Block,
-        reverse_of: Mapping[Block, Block],
-        is_unchanged: Callable[[SSAValue], bool],
+        self, block: Block, top: Block, reverse_of: Blocks, is_unchanged: Callable[[SSAValue], bool]
     ) -> None:
         self._block, self._top, self._reverse_of = block, top, reverse_of
         self._reverse, self._is_unchanged = reverse_of[block], is_unchanged
@@ -159,9 +157,7 @@ class _RecomputeOrCache:
         return cursor.value(value.owner.clone())
 
 
-def _cache(
-    value: SSAValue, top: Block, reverse_of: Mapping[Block, Block], reader: Cursor
-) -> SSAValue:
+def _cache(value: SSAValue, top: Block, reverse_of: Blocks, reader: Cursor) -> SSAValue:
     """Store a value on a tape where it is defined, and give it as `reader` loads it again."""
     block, dtype, layout = block_of(value), dtype_of(value.type), Layout.dense(extents_of(value))
     assert block is not None

@@ -142,7 +142,7 @@ def _reduce(op: ReduceOp, cotangent: Cotangent, sweep: Sweep) -> None:
 def _product_of_others(
     x: Expr, product: Expr, combined: Callable[[Expr, str], Expr], order: int
 ) -> Expr:
-    """For each factor, the product of the others, also where some are zero.
+    """The product of the other factors, for each factor, also where some are zero.
 
     `combined` reduces over each factor's group, and gives the result at each factor.
     """
@@ -256,21 +256,20 @@ def _stacked(x: Expr) -> Expr:
 
 
 def _read(op: ReadOp | LoadOp, cotangent: Cotangent, sweep: Sweep) -> None:
-    reference, layout = accessed_by(op)
-    sweep.shadow(reference).add(layout, cotangent)
+    shadow, layout = sweep.shadow(*accessed_by(op))
+    shadow.add(layout, cotangent)
 
 
 def _write(op: WriteOp | StoreOp, sweep: Sweep) -> None:
     """The value takes the shadow's contents, which become 0: what it replaced had no effect."""
-    reference, layout = accessed_by(op)
-    shadow = sweep.shadow(reference)
+    shadow, layout = sweep.shadow(*accessed_by(op))
     if sweep.is_active(op.value) and (cotangent := shadow.get(layout)) is not None:
         sweep.add(op.value, cotangent)
     shadow.clear(layout)
 
 
 def _gather(op: GatherOp, cotangent: Cotangent, sweep: Sweep) -> None:
-    shadow, layout = sweep.shadow(op.reference), layout_of(op.reference)
+    shadow, layout = sweep.shadow(op.reference, layout_of(op.reference))
     g = replace(cotangent, value=cotangent.value.widened()).packed()
     if g.dtype == dtype_of(op.result.type) and not layout.may_repeat_elements():
         g.scatter(shadow.in_memory(layout), op.indices, "add")
@@ -279,8 +278,8 @@ def _gather(op: GatherOp, cotangent: Cotangent, sweep: Sweep) -> None:
 
 
 def _scatter(op: ScatterOp, sweep: Sweep) -> None:
-    layout, at = layout_of(op.reference), op.indices
-    memory, x = sweep.shadow(op.reference).in_memory(layout), sweep.primal(op.value)
+    shadow, layout = sweep.shadow(op.reference, layout_of(op.reference))
+    memory, x, at = shadow.in_memory(layout), sweep.primal(op.value), op.indices
 
     def gathered(reference: SSAValue, before: Operation | None = None) -> Expr:
         cursor = sweep.cursor if before is None else Cursor.before(before)

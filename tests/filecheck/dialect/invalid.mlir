@@ -146,3 +146,19 @@ func.func @yield_without_combiner(%a: f32) {
   }
   return
 }
+
+// -----
+
+// CHECK: the type is tensor<4xf32>, but must be tensor<8xf32>
+func.func @a_result_follows_from_the_reference(%x: memref<8xf32>) {
+  %a = "tenfold.read"(%x) : (memref<8xf32>) -> tensor<4xf32>
+  return
+}
+
+// -----
+
+// CHECK: the value is f32, but must be tensor<8xf32>
+func.func @an_earlier_operand_follows_from_it_too(%a: f32, %x: memref<8xf32>) {
+  "tenfold.write"(%a, %x) : (f32, memref<8xf32>) -> ()
+  return
+}

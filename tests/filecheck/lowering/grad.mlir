@@ -63,7 +63,7 @@ func.func @a_branch_not_taken_adds_nothing(%x: f64, %c: i1, %other: f64) -> tens
   return %g : tensor<f64>
 }
 
-// The loop records its carried value, and its mirror image counts down and loads it.
+// The loop caches its carried value, and the reverse loop counts down and loads it.
 // CHECK-LABEL: @a_loop_is_reversed
 // CHECK:       %tape = tenfold.alloc : memref<100xf64>
 // CHECK:       scf.for
@@ -97,7 +97,7 @@ func.func @a_linear_loop_records_nothing(%x: f64, %rate: f64, %n: i64) -> tensor
   return %g : tensor<f64>
 }
 
-// The mirror image gives a mask too, so the slope of %l counts only if the branch is taken.
+// The reverse branch gives a mask too, so the slope of %l counts only if the branch is taken.
 // CHECK-LABEL: @a_branch_hands_out_a_mask
 // CHECK:       %[[G:\w+]], %[[MASK:\w+]] = scf.if %c -> (f64, i1)
 // CHECK:       %[[SLOPE:\w+]] = tenfold.divide %[[G]], %x
