@@ -12,7 +12,7 @@ from tenfold.errors import TenfoldError
 
 
 def read_text(path: str | None) -> str:
-    """Of a file or the standard input, with any line ends and perhaps a byte-order mark."""
+    """The text of a file or of the standard input, with any line ends and byte-order mark."""
     name = path or "the standard input"
     content = sys.stdin.buffer.read() if path is None else Path(path).read_bytes()
     try:

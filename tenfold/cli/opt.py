@@ -17,13 +17,15 @@ from tenfold.dialect.parser import parse
 
 
 class _HeldBack(io.StringIO):
-    """xDSL closes its output, even after an error."""
+    """Output that is kept in memory. xDSL closes its output, even after an error."""
 
     def close(self) -> None:
         pass
 
 
 class TenfoldOpt(xDSLOptMain):
+    """xDSL's driver, with tenfold's stricter parser, and no output file after an error."""
+
     def get_input_stream(self) -> tuple[IO[bytes], str]:
         path = self.args.input_file
         return io.BytesIO(read_text(None if path == "-" else path).encode()), "mlir"

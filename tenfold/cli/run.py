@@ -57,7 +57,7 @@ def _read_module(file: str, device: str) -> ModuleOp:
 
 
 def _in_child_process(work: Callable[[], None]) -> None:
-    """Edited loops can reach outside their arrays; that should be a message, not a crash."""
+    """Do the work in a fork, so that edited loops that leave their arrays give a message."""
     if (child := os.fork()) == 0:
         signal.signal(signal.SIGINT, signal.SIG_DFL)  # so that Ctrl-C also ends a long kernel
         os._exit(report_errors("tenfold", work))
@@ -96,8 +96,8 @@ def compile_module(
     *_, end = function.body.block.ops
     returned = {root_of(value) for value in end.operands}
     written = [argument.index for argument in function.args if argument in returned]
-    code = CodeCache(backend_for(device), verify=True).code_for(module)
-    executable = code.bind(entry_of(module), arguments, written)
+    body = CodeCache(backend_for(device), verify=True).code_for(module)
+    executable = body.bind(entry_of(module), arguments, written)
 
     def call() -> list[np.ndarray]:
         outputs = executable.call(*arguments)

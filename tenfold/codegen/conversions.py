@@ -9,8 +9,10 @@ from __future__ import annotations
 import numpy as np
 
 from tenfold.dialect.types import is_bfloat16, kind_of
+from tenfold.llvm.builder import Value
 from tenfold.llvm.machine import Machine
-from tenfold.llvm.values import BOOL, F16, F32, F64, I32, I64, U16, U32, Kind, Type, Value, select
+from tenfold.llvm.operations import select
+from tenfold.llvm.types import BOOL, F16, F32, F64, I32, I64, U16, U32, U64, Kind, Type
 
 _KINDS: dict[str, Kind] = {"i": "int", "u": "uint", "f": "float"}
 
@@ -76,7 +78,7 @@ def convert(value: Value, source: np.dtype, target: np.dtype, machine: Machine) 
 
 
 def _rounds_once(source: np.dtype, target: np.dtype) -> bool:
-    """Whether a way through float32 would differ. Older versions of ml_dtypes take that way."""
+    """Whether going through float32 would differ. Older versions of ml_dtypes do go through it."""
     if source.itemsize < 4 or not is_bfloat16(target):
         return source == np.float64
     past_a_tie = np.array([2**30 + 2**22 + 1]).astype(source)
@@ -104,3 +106,16 @@ def _float_to_integer(value: Value, target: Type) -> Value:
     if target.kind == "uint" and target.bits == 64:
         return select(value < 0, value.to(I64).to(target), value.to(target))
     return value.to(I32 if target.bits < 32 or target == I32 else I64).to(target)
+
+
+_SIGN = -(1 << 31)
+
+
+def key_of(value: Value) -> Value:
+    """The code for `tenfold.key`: an unsigned integer whose high half sorts as the value does."""
+    if value.type.kind == "float":
+        bits = (value + 0.0).as_int()  # which turns -0.0 into 0.0
+        word = select(value != value, -1, bits ^ (bits >> 31 | _SIGN))
+    else:
+        word = value ^ _SIGN if value.type.element == I32 else value
+    return word.to(U32).to(U64) << 32

@@ -12,18 +12,10 @@ import numpy as np
 from tenfold.codegen import integers, math
 from tenfold.codegen.conversions import convert, narrow, register_type, widen
 from tenfold.dialect.primitives import Primitive
+from tenfold.llvm.builder import Value
 from tenfold.llvm.machine import Machine
-from tenfold.llvm.values import (
-    Type,
-    Value,
-    copysign,
-    intrinsic,
-    larger,
-    select,
-    smaller,
-    sqrt,
-    vector_of,
-)
+from tenfold.llvm.operations import copysign, intrinsic, larger, select, smaller, sqrt, vector_of
+from tenfold.llvm.types import Type
 
 # Math functions are inlined at up to this many calls in a module, which bounds LLVM's time.
 MAX_INLINED_CALLS = 16
@@ -105,7 +97,7 @@ class Elementwise:
         if symbol not in self._calls:
             types = [operand.type for operand in operands]
             function = caller.module.define(symbol, result, types, attributes="alwaysinline")
-            function.leave(math.FUNCTIONS[name](*function.parameters))
+            function.ret(math.FUNCTIONS[name](*function.parameters))
         self._calls[symbol] += 1
         caller.module.has_work_to_hoist |= len(operands) > 1
         if self._calls.total() > self._max_inlined_calls:

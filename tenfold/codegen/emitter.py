@@ -1,14 +1,15 @@
-"""From the target stage to LLVM IR, one op at a time.
+"""Translates the target stage to LLVM IR, one op at a time.
 
-This file holds the ops that mean the same on any device. A subclass adds what a device does
-its own way: allocation, vector loads and stores, and how work is spread over threads.
+This file holds the ops that mean the same on any device. A subclass adds what differs:
+allocation, vector loads and stores, and how work is spread over threads.
 """
 
 from __future__ import annotations
 
 import operator
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import cache, reduce, singledispatchmethod
 
 import numpy as np
@@ -17,12 +18,12 @@ from xdsl.dialects.builtin import IndexType, IntegerAttr, MemRefType, VectorType
 from xdsl.ir import Attribute, Block, Operation, SSAValue
 from xdsl.ir.affine import AffineDimExpr
 
-from tenfold.codegen.control_flow import Flow
-from tenfold.codegen.conversions import is_half, register_type
+from tenfold.codegen.conversions import is_half, key_of, register_type
 from tenfold.codegen.elementwise import Elementwise
-from tenfold.codegen.keys import key_of
-from tenfold.codegen.memory import Count, Counts, Lanes, View, lanes_below, register_lanes
-from tenfold.dialect.builder import comparison_of
+from tenfold.codegen.memory import Count, Counts, VectorAccess, View, lanes_below, register_lanes
+from tenfold.codegen.side_tables import FailureReporter, failure_of
+from tenfold.dialect.builder import comparison_of, known_index
+from tenfold.dialect.control_flow import handed_on, is_flow
 from tenfold.dialect.elementwise import primitive_of
 from tenfold.dialect.kernel.accesses import ClampOp
 from tenfold.dialect.layout import Index
@@ -36,10 +37,10 @@ from tenfold.dialect.tensor.reindexing import IotaOp
 from tenfold.dialect.tensor.values import BitcastOp, ConstantOp, ConvertOp
 from tenfold.dialect.types import Shape, attribute_number, dtype_of, shape_of
 from tenfold.errors import TenfoldError
-from tenfold.llvm.builder import Function
-from tenfold.llvm.values import I64, POINTER, U64, Type, Value, fma, larger, select, smaller
-from tenfold.lowering.transforms.loops import layout_of_view
-from tenfold.runtime.failures import Report
+from tenfold.llvm.builder import Function, Value
+from tenfold.llvm.operations import fma, larger, select, smaller
+from tenfold.llvm.types import I64, POINTER, U64, Type
+from tenfold.lowering.transforms.loops import is_tiny, layout_of_view
 
 
 def _unsigned(operation: Callable[[Value, Value], Value]) -> Callable[[Value, Value], Value]:
@@ -70,26 +71,45 @@ def llvm_type(type: Attribute) -> Type:
     return register_type(dtype_of(type)).with_lanes(lanes)
 
 
-class Emitter(ABC):
-    """Emits ops into one LLVM function. A failed check is noted in `report`, and stops nothing."""
+def is_memref(value: SSAValue) -> bool:
+    return isinstance(value.type, MemRefType)
 
-    report: Report
+
+class Phis:
+    """Stack slots that take values from the end of one block to the start of another.
+
+    LLVM promotes them to phi nodes.
+    """
+
+    def __init__(self, emitter: Emitter, like: Sequence[SSAValue]) -> None:
+        self._emitter = emitter
+        self._slots = [emitter.function.stack_slot(llvm_type(value.type)) for value in like]
+
+    def store(self, values: Sequence[SSAValue]) -> None:
+        for slot, value in zip(self._slots, values, strict=True):
+            slot.set(self._emitter[value])
+
+    def load(self, targets: Sequence[SSAValue]) -> list[Value]:
+        values = [slot.get() for slot in self._slots]
+        self._emitter.values.update(zip(targets, values, strict=True))
+        return values
+
+
+class Emitter(ABC):
+    """Emits ops into one LLVM function. A failed check goes to `reporter`, and stops nothing."""
+
+    reporter: FailureReporter
 
     def __init__(self, function: Function, elementwise: Elementwise) -> None:
         self.function, self.elementwise = function, elementwise
         self.values: dict[SSAValue, Value] = {}
-        self.flow = Flow(self)
         self._emit = self.emit  # each look-up of such a method builds it anew
         self._layout_of = cache(layout_of_view)
 
-    @staticmethod
-    def type_of(value: SSAValue) -> Type:
-        return llvm_type(value.type)
-
     @abstractmethod
-    def lanes_at(
+    def access_at(
         self, first: Value, element: Type, shape: Shape, strides: Counts, rows: Value | None
-    ) -> Lanes: ...
+    ) -> VectorAccess: ...
 
     def __getitem__(self, value: SSAValue) -> Value:
         if value not in self.values:
@@ -148,18 +168,6 @@ class Emitter(ABC):
         return key_of(self[op.input])
 
     @emit.register
-    def _for(self, op: scf.ForOp) -> list[Value]:
-        return self.flow.emit_for(op)
-
-    @emit.register
-    def _while(self, op: scf.WhileOp) -> list[Value]:
-        return self.flow.emit_while(op)
-
-    @emit.register
-    def _if(self, op: scf.IfOp) -> list[Value]:
-        return self.flow.emit_if(op)
-
-    @emit.register
     def _size(self, op: SizeOp) -> Value:
         total = self.function.constant(I64, 0)
         for product, factor in op.terms:
@@ -176,7 +184,7 @@ class Emitter(ABC):
 
     @emit.register
     def _check(self, op: CheckOp) -> None:
-        self.report.check(op, self[op.condition], self.all(op.details))
+        self.reporter.check(failure_of(op), self[op.condition], self.all(op.details))
 
     @emit.register
     def _reinterpret(self, op: memref.ReinterpretCastOp) -> Value:
@@ -202,9 +210,9 @@ class Emitter(ABC):
     def _store(self, op: memref.StoreOp) -> None:
         self._view(op.memref).store(self.all(op.indices), self[op.value])
 
-    def lanes_of(
+    def access_of(
         self, op: vector.TransferReadOp | vector.TransferWriteOp, type: Attribute
-    ) -> Lanes:
+    ) -> VectorAccess:
         view, indices = self._view(op.source), self.all(op.indices)
         first_inside, *others_inside = (bool(flag.value.data) for flag in op.in_bounds)
         if op.mask is not None or not all(others_inside):
@@ -219,17 +227,17 @@ class Emitter(ABC):
                 rows = indices[first].like(view.sizes[first]) - indices[first]
         strides = tuple(0 if d is None else view.strides[d] for d in dimensions)
         address = view.address(indices)
-        return self.lanes_at(address, view.stored, shape_of(type), strides, rows)
+        return self.access_at(address, view.stored, shape_of(type), strides, rows)
 
     @emit.register
     def _transfer_read(self, op: vector.TransferReadOp) -> Value:
-        lanes, padding = self.lanes_of(op, op.result.type), self[op.padding]
-        return lanes.read(padding.to(lanes.element)).to(padding.type)
+        access, padding = self.access_of(op, op.result.type), self[op.padding]
+        return access.read(padding.to(access.element)).to(padding.type)
 
     @emit.register
     def _transfer_write(self, op: vector.TransferWriteOp) -> None:
-        lanes = self.lanes_of(op, op.vector.type)
-        lanes.write(self[op.vector].to(lanes.element))
+        access = self.access_of(op, op.vector.type)
+        access.write(self[op.vector].to(access.element))
 
     @emit.register
     def _gather(self, op: GatherOp) -> Value:
@@ -290,3 +298,64 @@ class Emitter(ABC):
             )
         ]
         return reduce(operator.and_, masks)
+
+    # Loops and branches. A device may add to each iteration, and to the end of each block.
+
+    def phis(self, like: Sequence[SSAValue]) -> Phis:
+        return Phis(self, like)
+
+    def emit_region(self, block: Block, onward: Phis) -> None:
+        self.emit_block(block)
+        onward.store(handed_on(block))
+
+    @contextmanager
+    def induction_variable(self, loop: scf.ForOp) -> Iterator[Value]:
+        """Repeat the `with` block for each value of the loop's counter."""
+        may_transform = is_flow(loop) or is_tiny(known_index(loop.ub))
+        bounds = self.all([loop.lb, loop.ub, loop.step])
+        with self.function.count(*bounds, may_transform=may_transform) as index:
+            yield index
+
+    def begin_iteration(self, loop: Operation) -> None:  # noqa: B027
+        """A hook that is called once the loop's body has its arguments."""
+
+    @emit.register
+    def _for(self, loop: scf.ForOp) -> list[Value]:
+        index, *arguments = loop.body.block.args
+        carried = self.phis(loop.results)
+        carried.store(loop.iter_args)
+        with self.induction_variable(loop) as self.values[index]:
+            carried.load(arguments)
+            self.begin_iteration(loop)
+            self.emit_region(loop.body.block, carried)
+        return carried.load(loop.results)
+
+    @emit.register
+    def _while(self, loop: scf.WhileOp) -> list[Value]:
+        test, body = loop.before_region.block, loop.after_region.block
+        to_test, to_body = self.phis(test.args), self.phis(body.args)
+        to_test.store(loop.operands)
+        with self.function.loop(may_transform=True) as exit_if:
+            to_test.load(test.args)
+            self.emit_region(test, to_body)
+            assert test.last_op is not None
+            exit_if(~self[test.last_op.operands[0]])
+            to_body.load(body.args)
+            self.begin_iteration(loop)
+            self.emit_region(body, to_test)
+        return to_body.load(loop.results)
+
+    @emit.register
+    def _if(self, branch: scf.IfOp) -> list[Value]:
+        results, condition = self.phis(branch.results), self[branch.cond]
+        if not branch.false_region.blocks:
+            with self.function.when(condition):
+                self.emit_region(branch.true_region.block, results)
+        else:
+            self.function.branch(
+                condition,
+                lambda: self.emit_region(branch.true_region.block, results),
+                lambda: self.emit_region(branch.false_region.block, results),
+                likely=False,
+            )
+        return results.load(branch.results)

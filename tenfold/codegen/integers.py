@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from tenfold.llvm.values import BOOL, F32, F64, I32, I64, U8, Type, Value, intrinsic, select
+from tenfold.llvm.builder import Value
+from tenfold.llvm.operations import intrinsic, select
+from tenfold.llvm.types import BOOL, F32, F64, I32, I64, U8, Type
 
 
 def _unsigned(value: Value) -> Value:

@@ -8,8 +8,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from tenfold.llvm.builder import Cell, advance, item
-from tenfold.llvm.values import BOOL, I32, U8, Type, Value, smaller, vector_of
+from tenfold.llvm.builder import LValue, Value
+from tenfold.llvm.operations import advance, item, smaller, vector_of
+from tenfold.llvm.types import BOOL, I32, U8, Type
 
 # A number of elements, known now or at run time.
 Count = int | Value
@@ -50,7 +51,7 @@ class View:
         return U8 if self.element == BOOL else self.element
 
     def address(self, indices: Sequence[Value]) -> Value:
-        """Each term is added outside the loops in which it is fixed, which LLVM may not do."""
+        """An element's address. Loop-invariant summands are hoisted, which LLVM may not do."""
         function, pointer = self.buffer.function, self.buffer
         terms: list[tuple[Count, Count]] = [*zip(indices, self.strides, strict=True)]
         terms.sort(key=lambda term: function.depth_of(*term))
@@ -60,7 +61,7 @@ class View:
         return pointer
 
     def load(self, indices: Sequence[Value]) -> Value:
-        return Cell(self.address(indices), self.stored).get().to(self.element)
+        return LValue(self.address(indices), self.stored).get().to(self.element)
 
     def gather(self, indices: Sequence[Value]) -> Value:
         """Scalar loads beat the gather instruction on most CPUs, and every CPU has them."""
@@ -71,7 +72,7 @@ class View:
         return vector_of(elements).to(self.element)
 
     def store(self, indices: Sequence[Value], value: Value) -> None:
-        Cell(self.address(indices), self.stored).set(value.to(self.stored))
+        LValue(self.address(indices), self.stored).set(value.to(self.stored))
 
 
 def register_lanes(shape: Sequence[int]) -> list[int]:
@@ -95,10 +96,10 @@ def lanes_below(count: Value, lanes: int) -> Value:
 
 
 @dataclass(frozen=True)
-class Lanes(ABC):
-    """Where the lanes of one vector lie in memory. The vector's shape is laid out row by row.
+class VectorAccess(ABC):
+    """A load or store of one vector: where each lane lies in memory. Lanes go row by row.
 
-    A device has a quick way to move the usual vector, and a general way for the rest.
+    A device has a fast path for a whole, well-placed vector, and a general path for any other.
     """
 
     first: Value
@@ -120,14 +121,14 @@ class Lanes(ABC):
         return distinct._read(padding, [sources[lane] for lane in register_lanes(self.shape)])
 
     def _read(self, padding: Value, picks: Sequence[int]) -> Value:
-        if (is_usual := self._usual_case()) is None:
-            return picked(self._read_usual(), picks)
+        if (is_fast := self._is_fast()) is None:
+            return picked(self._read_fast(), picks)
         function, type = self.first.function, self.element.with_lanes(len(picks))
-        result = Cell(function.stack_array(type, 1), type)
+        result = function.stack_slot(type)
         function.branch(
-            is_usual,
-            lambda: result.set(picked(self._read_usual(), picks)),
-            lambda: result.set(picked(self._read_rest(padding), picks)),
+            is_fast,
+            lambda: result.set(picked(self._read_fast(), picks)),
+            lambda: result.set(picked(self._read_general(padding), picks)),
         )
         return result.get()
 
@@ -135,13 +136,13 @@ class Lanes(ABC):
         def vector() -> Value:
             return picked(register, range(len(self._points)))
 
-        if (is_usual := self._usual_case()) is None:
-            self._write_usual(vector())
+        if (is_fast := self._is_fast()) is None:
+            self._write_fast(vector())
         else:
             self.first.function.branch(
-                is_usual,
-                lambda: self._write_usual(vector()),
-                lambda: self._write_rest(vector()),
+                is_fast,
+                lambda: self._write_fast(vector()),
+                lambda: self._write_general(vector()),
             )
 
     @property
@@ -158,25 +159,25 @@ class Lanes(ABC):
             for axis, stride in enumerate(self.strides)
         )
 
-    def _cell(self, point: Sequence[Count]) -> Cell:
+    def _element(self, point: Sequence[Count]) -> LValue:
         offset: Count = 0
         for index, stride in zip(point, self.strides, strict=True):
             offset = plus(offset, times(index, stride))
         return item(self.first, offset, self.element)
 
     @abstractmethod
-    def _usual_case(self) -> Value | None:
-        """Whether `_read_usual` and `_write_usual` apply; None if they always do."""
+    def _is_fast(self) -> Value | None:
+        """Whether `_read_fast` and `_write_fast` apply; None if they always do."""
 
     @abstractmethod
-    def _read_usual(self) -> Value: ...
+    def _read_fast(self) -> Value: ...
 
     @abstractmethod
-    def _write_usual(self, vector: Value) -> None: ...
+    def _write_fast(self, vector: Value) -> None: ...
 
     @abstractmethod
-    def _read_rest(self, padding: Value) -> Value:
-        """Right in any case."""
+    def _read_general(self, padding: Value) -> Value:
+        """The general path, which is right for any address and any number of rows."""
 
     @abstractmethod
-    def _write_rest(self, vector: Value) -> None: ...
+    def _write_general(self, vector: Value) -> None: ...

@@ -1,19 +1,26 @@
-"""Reads a wrapper: what it passes to its body, and what it makes of the body's buffers."""
+"""Reads a program's `Signature` from its wrapper function, which is never compiled.
+
+func.func @f(%x: memref<4x8xf32>) {                 inputs:   float32[4, 8], in word 0
+  %n = arith.constant 32 : index                    words:    0, 32
+  %r = func.call @body(%x, %n)                      outputs:  result 0, as float32[4, 8]
+  return (a view of %r, as memref<4x8xf32>)
+}
+"""
 
 from __future__ import annotations
 
+import itertools
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
-from enum import IntEnum
 from typing import Any
 
 import numpy as np
 from xdsl.dialects import arith
-from xdsl.dialects.builtin import DYNAMIC_INDEX, IntegerAttr, MemRefType, ModuleOp
+from xdsl.dialects.builtin import DYNAMIC_INDEX, IntegerAttr, ModuleOp
 from xdsl.dialects.func import CallOp, FuncOp, ReturnOp
 from xdsl.ir import BlockArgument, OpResult, SSAValue
 
+from tenfold.codegen.emitter import is_memref
 from tenfold.dialect.layout import Layout
 from tenfold.dialect.module import aligned_arguments, entry_of, functions_of, overlaps_of
 from tenfold.dialect.sizes import marked
@@ -22,124 +29,54 @@ from tenfold.dialect.tensor.values import ConstantOp
 from tenfold.dialect.types import attribute_number, dtype_of
 from tenfold.errors import TenfoldError
 from tenfold.lowering.analysis.tensors import likely_size
+from tenfold.runtime.addresses import is_numpys_own
+from tenfold.runtime.dtypes import bits_of
+from tenfold.runtime.program import (
+    DynamicOutput,
+    Input,
+    Output,
+    OutputKind,
+    Overlap,
+    Signature,
+    Word,
+)
 
 
-@dataclass(frozen=True)
-class Input:
-    """An argument must be like `sample`: the same type and, for an array, dtype and layout."""
+def signature_of(
+    wrapper: FuncOp,
+    samples: Sequence[Any],
+    written: Sequence[int] = (),
+    result_dtypes: Sequence[np.dtype] | None = None,
+    *,
+    results_on_host: bool = True,
+) -> Signature:
+    """The calling convention of a wrapper, for arguments that are like the `samples`.
 
-    sample: Any
-    slot: int
-    buffer_start: int
-    """Bytes from an array's first element to its lowest."""
-    buffer_size: int
-    """Bytes from there to the end of its highest; 0 for a scalar."""
-    unit: int
-    """Bytes in the IR's element, which may be a piece of the array's."""
-    is_written: bool
-    is_aligned: bool
-    """Whether the code takes the buffer to start at a multiple of 16 bytes."""
-
-
-@dataclass(frozen=True)
-class Overlap:
-    """Whether the memory of two arrays, one of them written, must overlap or must not."""
-
-    first: Input
-    second: Input
-    expected: bool
-
-
-class Memory(IntEnum):
-    """Where an output's elements are."""
-
-    RESULT = 0
-    ARGUMENT = 1
-    OUTPUT = 2
-    WORD = 3
-    """No array: one of the body's results, as an int."""
-
-
-@dataclass(frozen=True)
-class Output:
-    """An array that owns a buffer from the body, or a view of an argument or earlier output."""
-
-    memory: Memory
-    number: int
-    dtype: np.dtype
-    shape: tuple[int, ...]
-    strides: tuple[int, ...]
-    offset: int = 0
-
-
-@dataclass(frozen=True)
-class LateOutput:
-    """A view of an argument or an output, with a layout that the body computes."""
-
-    memory: Memory
-    number: int
-    dtype: np.dtype
-    unit: int
-    numbers: tuple[int, ...]
-    """The shape, the strides and the offset, with a marker for each run-time one."""
-    words: tuple[int, ...]
-    """The outputs that fill the markers."""
-
-    def layout(self, outputs: Sequence[Any]) -> tuple[tuple[int, ...], tuple[int, ...], int]:
-        """The shape; and the strides and the offset, in bytes from the start of the buffer."""
-        words = iter(self.words)
-        layout = Layout.from_numbers(
-            [outputs[next(words)] if n == DYNAMIC_INDEX else n for n in self.numbers]
-        )
-        rank = len(layout.shape) - (self.dtype.kind == "c")
-        strides = tuple(stride * self.unit for stride in layout.strides[:rank])
-        return layout.shape[:rank], strides, layout.offset * self.unit
-
-
-class Wiring:
-    """The body takes a block of 64-bit slots: addresses, indices, and the bits of scalars."""
-
-    def __init__(
-        self,
-        wrapper: FuncOp,
-        samples: Sequence[Any],
-        written: Sequence[int] = (),
-        result_dtypes: Sequence[np.dtype] | None = None,
-    ) -> None:
-        """`written` numbers the arguments that the function writes to.
-
-        A result's dtype may be given where the IR only knows the array's raw bytes or real parts.
-        """
-        call, returned = call_in(wrapper), wrapper.body.block.last_op
-        assert isinstance(returned, ReturnOp)
-        roots = [root_of(operand) for operand in call.operands]
-        self.slots = [_constant_word(root) for root in roots]
-        self.parameter_count, self.result_count = len(roots), len(call.results)
-        # The contents of the constant arrays, by the slot that takes the address of each.
-        self.data = {
-            slot: root.owner.content.data
-            for slot, root in enumerate(roots)
-            if isinstance(root.owner, DataOp)
-        }
-        self.inputs, aligned = [], aligned_arguments(wrapper)
-        counts, slot_of = Counter(roots), {root: slot for slot, root in enumerate(roots)}
-        for argument, sample in zip(wrapper.args, samples, strict=True):
-            if counts[argument] > 1:
-                name = wrapper.sym_name.data
-                raise TenfoldError(f"@{name} passes argument {argument.index} twice")
-            if argument not in slot_of:
-                self.slots.append(0)
-            slot = slot_of.get(argument, len(self.slots) - 1)
-            extent = _buffer_start(argument), _buffer_size(argument)
-            unit = dtype_of(argument.type).itemsize
-            flags = argument.index in written, argument.index in aligned
-            self.inputs.append(Input(sample, slot, *extent, unit, *flags))
-        self.overlaps = _overlaps(wrapper, self.inputs)
-        outputs = _Outputs(returned.operands, result_dtypes)
-        self.outputs, self.late_outputs = outputs.made, outputs.late
-        self.positions = outputs.positions
-        values = (*wrapper.args, *returned.operands)
-        self.elements = sum(likely_size(v) for v in values if isinstance(v.type, MemRefType))
+    The IR knows only raw bytes and real parts, so it is told the rest: the arguments' real dtypes
+    and strides by the samples, the numbers of those that are `written`, and the results' dtypes.
+    """
+    call, returned = call_in(wrapper), wrapper.body.block.last_op
+    assert isinstance(returned, ReturnOp)
+    roots = [root_of(operand) for operand in call.operands]
+    words, positions = list(map(_constant_word, roots)), _positions_in_block(wrapper, roots)
+    aligned = aligned_arguments(wrapper)
+    inputs = tuple(
+        _input(*known, is_written=number in written, is_aligned=number in aligned)
+        for number, known in enumerate(zip(wrapper.args, positions, samples, strict=True))
+    )
+    outputs = _Outputs(returned.operands, result_dtypes)
+    return Signature(
+        inputs,
+        tuple(_overlaps(wrapper, inputs, samples)),
+        words=(*words, *[0 for position in positions if position >= len(words)]),
+        parameter_count=len(words),
+        result_count=len(call.results),
+        outputs=tuple(outputs.static),
+        dynamic_outputs=tuple(outputs.dynamic),
+        positions=outputs.positions,
+        elements=sum(map(likely_size, filter(is_memref, (*wrapper.args, *returned.operands)))),
+        results_on_host=results_on_host,
+    )
 
 
 def call_in(wrapper: FuncOp) -> CallOp:
@@ -157,31 +94,44 @@ def body_of(module: ModuleOp) -> FuncOp:
     raise TenfoldError(f"@{name} has no body")
 
 
-def _constant_word(value: SSAValue) -> int:
-    """0 for what is only known later."""
-    op = value.owner
-    if isinstance(value, BlockArgument) or isinstance(op, DataOp):
+def _positions_in_block(wrapper: FuncOp, passed: Sequence[SSAValue]) -> list[int]:
+    """Each argument's word. One that the body ignores gets a word after the body's own."""
+    counts, positions = Counter(passed), {value: word for word, value in enumerate(passed)}
+    spare = itertools.count(len(passed))
+    for argument in wrapper.args:
+        if counts[argument] > 1:
+            raise TenfoldError(f"@{wrapper.sym_name.data} passes argument {argument.index} twice")
+    return [positions[a] if a in positions else next(spare) for a in wrapper.args]
+
+
+def _constant_word(value: SSAValue) -> Word:
+    if isinstance(value, BlockArgument):
         return 0
+    if isinstance(op := value.owner, DataOp):
+        return op.content.data
     if isinstance(op, arith.ConstantOp) and isinstance(op.value, IntegerAttr):
         return op.value.value.data
     if isinstance(op, ConstantOp | arith.ConstantOp):
-        return int.from_bytes(attribute_number(op.value).tobytes(), "little", signed=True)
+        return bits_of(attribute_number(op.value))
     raise TenfoldError("a wrapper may pass only its arguments, constants and data to its body")
 
 
 def _buffer_start(argument: SSAValue) -> int:
-    if not isinstance(argument.type, MemRefType):
-        return 0
     return -layout_of(argument).offset * dtype_of(argument.type).itemsize
 
 
-def _buffer_size(argument: SSAValue) -> int:
-    if not isinstance(argument.type, MemRefType):
-        return 0
-    return layout_of(argument).span.stop * dtype_of(argument.type).itemsize
+def _input(argument: SSAValue, word: int, sample: Any, **flags: Any) -> Input:
+    if not is_memref(argument):
+        return Input(type(sample), word, np.asarray(sample).dtype)
+    unit, is_on_host = dtype_of(argument.type).itemsize, isinstance(sample, np.ndarray)
+    layout = sample.dtype, sample.shape, sample.strides
+    buffer = _buffer_start(argument), layout_of(argument).span.stop * unit, unit
+    # Other memory may overlap at other addresses, which the frontend looks into.
+    flags["is_numpys_own"] = flags["is_written"] and is_on_host and is_numpys_own(sample)
+    return Input(np.ndarray, word, *layout, *buffer, is_on_device=not is_on_host, **flags)
 
 
-def _overlaps(wrapper: FuncOp, inputs: Sequence[Input]) -> list[Overlap]:
+def _overlaps(wrapper: FuncOp, inputs: Sequence[Input], samples: Sequence[Any]) -> list[Overlap]:
     arrays = [number for number, input in enumerate(inputs) if input.buffer_size]
     declared = overlaps_of(wrapper)
 
@@ -189,11 +139,11 @@ def _overlaps(wrapper: FuncOp, inputs: Sequence[Input]) -> list[Overlap]:
         """Two maps of one file are declared to overlap, at different addresses."""
         if wrapper.args[b] not in declared.get(wrapper.args[a], ()):
             return False
-        samples = inputs[a].sample, inputs[b].sample
-        return not all(type(s) is np.ndarray for s in samples) or np.may_share_memory(*samples)
+        pair = samples[a], samples[b]
+        return not all(type(sample) is np.ndarray for sample in pair) or np.may_share_memory(*pair)
 
     return [
-        Overlap(inputs[a], inputs[b], is_expected(a, b))
+        Overlap(a, b, is_expected(a, b))
         for a in arrays
         if inputs[a].is_written
         for b in arrays
@@ -202,58 +152,59 @@ def _overlaps(wrapper: FuncOp, inputs: Sequence[Input]) -> list[Overlap]:
 
 
 class _Outputs:
-    """The call gives the outputs that are `made`, and after them the `late` ones."""
+    """The outputs that give a wrapper's results, and the position of each result among them."""
 
     def __init__(self, results: Sequence[SSAValue], dtypes: Sequence[np.dtype] | None) -> None:
-        self.made: list[Output] = []
-        self.late: list[LateOutput] = []
+        self.static: list[Output] = []
+        self.dynamic: list[DynamicOutput] = []
         self._owners: dict[SSAValue, int] = {}
         self._layouts: dict[SSAValue, list[Layout]] = defaultdict(list)
         for result in results:
             self._layouts[root_of(result)].append(layout_of(result))
         dtypes = [dtype_of(result.type) for result in results] if dtypes is None else dtypes
-        places = [self._add(*pair) for pair in zip(results, dtypes, strict=True)]
-        self.positions = [place + len(self.made) * is_late for place, is_late in places]
+        added = [self._add(*pair) for pair in zip(results, dtypes, strict=True)]
+        self.positions = tuple(n + len(self.static) * is_dynamic for n, is_dynamic in added)
 
     def _append(self, output: Output) -> int:
-        self.made.append(output)
-        return len(self.made) - 1
+        self.static.append(output)
+        return len(self.static) - 1
 
     def _add(self, result: SSAValue, dtype: np.dtype) -> tuple[int, bool]:
         root, layout, unit = root_of(result), layout_of(result), dtype_of(result.type)
         if isinstance(root, BlockArgument):
-            memory, source = Memory.ARGUMENT, root.index
+            kind, source = OutputKind.ARGUMENT_VIEW, root.index
         elif not (isinstance(root, OpResult) and isinstance(root.op, CallOp)):
             raise TenfoldError("a result must be an argument, an allocation or a view of one")
         elif len(self._layouts[root]) == 1 and layout.is_static and _fills_buffer(layout):
-            memory, source = Memory.RESULT, root.index
+            kind, source = OutputKind.BUFFER, root.index
         else:
-            memory, source = Memory.OUTPUT, self._owner(root, unit)
+            kind, source = OutputKind.OUTPUT_VIEW, self._owner(root, unit)
         if not layout.is_static:
             assert isinstance(result.owner, ViewOp)
-            words = tuple(map(self._word, result.owner.sizes))
-            numbers = marked(layout.numbers)
-            self.late.append(LateOutput(memory, source, dtype, unit.itemsize, numbers, words))
-            return len(self.late) - 1, True
-        offset = layout.offset * unit.itemsize + (memory == Memory.ARGUMENT and _buffer_start(root))
+            sizes = tuple(map(self._scalar, result.owner.sizes))
+            numbers = tuple(None if n == DYNAMIC_INDEX else n for n in marked(layout.numbers))
+            self.dynamic.append(DynamicOutput(kind, source, dtype, unit.itemsize, numbers, sizes))
+            return len(self.dynamic) - 1, True
+        start = _buffer_start(root) if isinstance(root, BlockArgument) and is_memref(root) else 0
+        offset = start + layout.offset * unit.itemsize
         strides = tuple(stride * unit.itemsize for stride in layout.strides)
         rank = len(strides) - (dtype.kind == "c")  # the last axis holds the two parts
         shape, strides = layout.shape[:rank], strides[:rank]
-        return self._append(Output(memory, source, dtype, shape, strides, offset)), False
+        return self._append(Output(kind, source, dtype, shape, strides, offset)), False
 
     def _owner(self, root: OpResult, unit: np.dtype) -> int:
         if root not in self._owners:
             size = max(
                 layout.span.stop if layout.is_static else 0 for layout in self._layouts[root]
             )
-            owner = Output(Memory.RESULT, root.index, unit, (size,), (unit.itemsize,))
+            owner = Output(OutputKind.BUFFER, root.index, unit, (size,), (unit.itemsize,))
             self._owners[root] = self._append(owner)
         return self._owners[root]
 
-    def _word(self, size: SSAValue) -> int:
+    def _scalar(self, size: SSAValue) -> int:
         if not (isinstance(size, OpResult) and isinstance(size.op, CallOp)):
             raise TenfoldError("the run-time sizes of a result must come from the body")
-        return self._append(Output(Memory.WORD, size.index, np.dtype(np.int64), (), ()))
+        return self._append(Output(OutputKind.SCALAR, size.index, np.dtype(np.int64), (), ()))
 
 
 def _fills_buffer(layout: Layout) -> bool:

@@ -1,50 +1,23 @@
-"""What the compiler needs from a device: its passes, and a way to load and call its code."""
+"""What the driver needs from a device."""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from typing import Any, ClassVar
 
-import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import FuncOp
 
-from tenfold.codegen.signature import Wiring
+from tenfold.llvm.builder import Module
 from tenfold.llvm.machine import Machine
 from tenfold.lowering.pipelines import Pipeline
-from tenfold.runtime.disk_cache import Artifact
-
-
-@dataclass(frozen=True)
-class Executable:
-    call: Callable[..., Any]
-    """Takes the arguments. Gives a tuple, or NotImplemented if they are unlike the samples."""
-    positions: Sequence[int]
-    """Where each of the function's results is in that tuple."""
-
-
-class Code(ABC):
-    """One body as machine code. It serves every wrapper that calls the same text."""
-
-    def bind(
-        self,
-        wrapper: FuncOp,
-        samples: Sequence[Any],
-        written: Sequence[int] = (),
-        result_dtypes: Sequence[np.dtype] | None = None,
-        *,
-        results_on_host: bool = True,
-    ) -> Executable:
-        wiring = Wiring(wrapper, samples, written, result_dtypes)
-        return Executable(self._caller(wiring, results_on_host), wiring.positions)
-
-    @abstractmethod
-    def _caller(self, wiring: Wiring, results_on_host: bool) -> Callable[..., Any]: ...
+from tenfold.runtime.program import Code, LoadedCode
 
 
 class Backend(ABC):
+    """A device, as the driver sees it: passes, a code generator and a loader."""
+
     ASSEMBLY_STAGES: ClassVar[tuple[str, ...]] = ("asm",)
     machine: Machine
     pipeline: Pipeline
@@ -54,11 +27,11 @@ class Backend(ABC):
         return self.pipeline
 
     @abstractmethod
-    def llvm_ir(self, body: FuncOp) -> str:
-        """Of a body at the target stage, before LLVM's optimiser."""
+    def emit(self, body: FuncOp) -> Module:
+        """The LLVM IR for a body at the target stage, before LLVM's optimiser."""
 
     @abstractmethod
-    def compile(self, body: FuncOp) -> Artifact: ...
+    def compile(self, body: FuncOp) -> Code: ...
 
     @abstractmethod
-    def link(self, artifact: Artifact) -> Code: ...
+    def load(self, code: Code) -> LoadedCode: ...

@@ -1,30 +1,31 @@
-"""Compile a body's launches to one PTX module, and load that on a GPU."""
+"""The back end for NVIDIA GPUs."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import FuncOp
 
-from tenfold.codegen.cuda import host
 from tenfold.codegen.cuda.emitter import emit_kernels
+from tenfold.codegen.cuda.host import HostProgram
 from tenfold.codegen.cuda.machine import GpuMachine
-from tenfold.codegen.cuda.outlining import Plan
-from tenfold.codegen.signature import Wiring
-from tenfold.dialect.target.gpu import ACCESS_BYTES
-from tenfold.jit.backend import Backend, Code
+from tenfold.codegen.cuda.outlining import Outlining
+from tenfold.jit.backend import Backend
+from tenfold.llvm.builder import Module
 from tenfold.lowering.cuda.blas import has_large_product
 from tenfold.lowering.pipelines import Pipeline, cuda_pipeline
 from tenfold.runtime.cuda.arrays import DeviceArray
-from tenfold.runtime.cuda.call import Call
+from tenfold.runtime.cuda.call import load_on_gpu
 from tenfold.runtime.cuda.cublas import CUBLAS
-from tenfold.runtime.cuda.device import Gpu, gpu
-from tenfold.runtime.disk_cache import Artifact
+from tenfold.runtime.cuda.device import gpu
+from tenfold.runtime.program import ALIGNED_BYTES, Code, LoadedCode
 
 
 class CudaBackend(Backend):
+    """Compiles a body to one PTX module and a host program, and loads those on a GPU."""
+
     ASSEMBLY_STAGES = ("ptx", "asm")
     machine: GpuMachine
 
@@ -41,30 +42,20 @@ class CudaBackend(Backend):
         unaligned = tuple(
             number
             for number, sample in enumerate(samples)
-            if isinstance(sample, DeviceArray) and sample.span.start % ACCESS_BYTES
+            if isinstance(sample, DeviceArray) and sample.span.start % ALIGNED_BYTES
         )
         wants_blas = not self._is_for_any_gpu and has_large_product(module)
         has_blas = wants_blas and CUBLAS.on(gpu(self._ordinal)) is not None
         return cuda_pipeline(self.machine.sm, unaligned, has_blas=has_blas)
 
-    def llvm_ir(self, body: FuncOp) -> str:
-        return str(emit_kernels(Plan(body), self.machine).module)
+    def emit(self, body: FuncOp) -> Module:
+        return emit_kernels(Outlining(body), self.machine)[0]
 
-    def compile(self, body: FuncOp) -> Artifact:
-        plan = Plan(body)
-        program, emitted = host.HostProgram(plan), emit_kernels(plan, self.machine)
-        facts = {"host": program.source, "kernels": [emitted.names[op] for op in program.launches]}
-        return Artifact(self.machine.assembly(str(emitted.module)).encode(), facts)
+    def compile(self, body: FuncOp) -> Code:
+        host = HostProgram(outlining := Outlining(body))
+        module, names = emit_kernels(outlining, self.machine)
+        ptx, kernels = self.machine.assembly(module), tuple(names[op] for op in host.launches)
+        return outlining.tables.code(ptx.encode(), host_source=host.source, kernels=kernels)
 
-    def link(self, artifact: Artifact) -> Code:
-        return _CudaCode(artifact, gpu(self._ordinal))
-
-
-class _CudaCode(Code):
-    def __init__(self, artifact: Artifact, device: Gpu) -> None:
-        module, facts = device.load(artifact.code.decode()), artifact.facts
-        self._bind = host.link(facts["host"], map(module.kernel, facts["kernels"]), device, module)
-        self._device = device
-
-    def _caller(self, wiring: Wiring, results_on_host: bool) -> Callable[..., Any]:
-        return Call(self._device, self._bind, wiring, results_on_host)
+    def load(self, code: Code) -> LoadedCode:
+        return load_on_gpu(code, self._ordinal)

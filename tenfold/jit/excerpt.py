@@ -1,4 +1,4 @@
-"""The Python behind a program. Importing this loads no compiler."""
+"""The Python source that is shown beside the IR. Importing this file loads no compiler."""
 
 from typing import NamedTuple
 

@@ -33,8 +33,8 @@ _MAX_INPUTS_IN_TITLE = 8
 
 
 def machine_text(module: ModuleOp, stage: str, backend: Backend) -> str:
-    text, machine = backend.llvm_ir(body_of(module)), backend.machine
-    return machine.optimized_ir(text) if stage == "llvm" else machine.assembly(text)
+    source, machine = backend.emit(body_of(module)), backend.machine
+    return machine.optimized_ir(source) if stage == "llvm" else machine.assembly(source)
 
 
 class Lowered:

@@ -65,6 +65,8 @@ _DOCUMENT = """\
 
 
 class Stage(NamedTuple):
+    """The text of one stage, for a page."""
+
     name: str
     meaning: str
     lines: Sequence[str]
@@ -79,7 +81,7 @@ class Stage(NamedTuple):
 
 
 class _OriginPrinter(Printer):
-    """An op that a pass has made up has the origin of the op around it."""
+    """A printer that notes each line's origin. An op with none takes that of the op around it."""
 
     def __init__(self, stream: StringIO) -> None:
         super().__init__(stream)
@@ -110,18 +112,16 @@ def document(title: str, source: Sequence[Excerpt], stages: Sequence[Stage]) -> 
 def fragment(
     title: str, source: Sequence[Excerpt], stages: Sequence[Stage], max_lines: int | None = None
 ) -> str:
-    """With `max_lines`, it is brief: stages are cut short, and only the first is open."""
+    """The page, to embed. With `max_lines`, stages are cut short, and only the first is open."""
     origins = dict.fromkeys(origin for stage in stages for origin in stage.origins if origin)
     numbers = {origin: number for number, origin in enumerate(origins)}
     python = list(_source_lines(source, list(origins)))
     parts: list[str] = []
     for stage in stages:
-        lines, places = stage.lines[:max_lines], stage.origins[:max_lines]
-        linked = {origin: numbers[origin] for origin in places if origin}
-        if places:
-            ir = _pane(
-                [*zip((_coloured(line, _IR) for line in lines), places, strict=True)], linked
-            )
+        lines, shown = stage.lines[:max_lines], stage.origins[:max_lines]
+        linked = {origin: numbers[origin] for origin in shown if origin}
+        if shown:
+            ir = _pane([*zip((_coloured(line, _IR) for line in lines), shown, strict=True)], linked)
         else:
             ir = escape("\n".join(lines))
         size = f"{len(stage.lines):,} lines"

@@ -18,7 +18,7 @@ _COMPILATIONS = itertools.count(1)
 
 
 class PassRun:
-    """Applies passes to one module, and writes it out after each if TENFOLD_DUMP is set."""
+    """One module on its way through passes. It is written out after each if TENFOLD_DUMP is set."""
 
     def __init__(self, module: ModuleOp, *, verify: bool) -> None:
         self.module, self._verify, self._steps = module, verify, itertools.count()

@@ -5,14 +5,14 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from functools import cached_property
 
 from llvmlite import binding as llvm
 from llvmlite.binding.newpassmanagers import NewPassManager
 
 from tenfold.errors import TenfoldError
-from tenfold.llvm.builder import HOISTING, SCALAR_LOOPS
+from tenfold.llvm.builder import Module
 from tenfold.lock import COMPILING, LLVM_LOCKS
 
 # llvmlite holds this around each call, those of Numba and of finalisers included.
@@ -43,9 +43,7 @@ def _tidying() -> llvm.ModulePassManager:
 
 @dataclass(frozen=True)
 class Machine(ABC):
-    @property
-    def identity(self) -> dict[str, object]:
-        return asdict(self)
+    """A target: its features, and the LLVM pipeline that turns a `Module` into its code."""
 
     @property
     @abstractmethod
@@ -66,49 +64,49 @@ class Machine(ABC):
     def _create_target(self) -> llvm.TargetMachine: ...
 
     @contextmanager
-    def _generating(self, text: str) -> Iterator[None]:
+    def _generating(self, source: Module) -> Iterator[None]:
         """The options are global, and Numba shares this LLVM, so they are put back afterwards."""
-        options = _NO_SCHEDULING | ({} if self._needs_effort(text) else _NO_STRENGTH_REDUCTION)
+        options = _NO_SCHEDULING | ({} if self._needs_effort(source) else _NO_STRENGTH_REDUCTION)
         _set_options(options)
         try:
             yield
         finally:
             _set_options({option: not value for option, value in options.items()})
 
-    def _needs_effort(self, text: str) -> bool:
-        return text.startswith((SCALAR_LOOPS, HOISTING))
+    def _needs_effort(self, source: Module) -> bool:
+        """Whether to run LLVM's -O1 pipeline, in place of a few tidying passes."""
+        return source.has_scalar_loops or source.has_work_to_hoist
 
     @cached_property
     def target(self) -> llvm.TargetMachine:
         return self._create_target()
 
-    def _optimized(self, text: str) -> llvm.ModuleRef:
+    def _optimized(self, source: Module) -> llvm.ModuleRef:
         try:
-            module = llvm.parse_assembly(text)
+            module = llvm.parse_assembly(str(source))
             module.verify()  # a later complaint from LLVM would end the process
         except RuntimeError as error:
             raise TenfoldError(f"LLVM rejects the generated code: {error}") from None
         module.triple, module.data_layout = self.target.triple, str(self.target.target_data)
-        # In a kernel, the passes have already chosen the vectors.
-        has_scalar_loops = text.startswith(SCALAR_LOOPS)
         options = llvm.create_pipeline_tuning_options(speed_level=1)
-        options.loop_vectorization = options.loop_unrolling = has_scalar_loops
+        # In a kernel, the passes have already chosen the vectors.
+        options.loop_vectorization = options.loop_unrolling = source.has_scalar_loops
         options.slp_vectorization = False
         builder = llvm.create_pass_builder(self.target, options)
-        passes = builder.getModulePassManager() if self._needs_effort(text) else _tidying()
+        passes = builder.getModulePassManager() if self._needs_effort(source) else _tidying()
         passes.run(module, builder)
         NewPassManager._dispose(passes)  # llvmlite's own clean-up misses this, and leaks it
         passes.detach()
         return module
 
-    def optimized_ir(self, text: str) -> str:
-        with COMPILING, self._optimized(text) as module:
+    def optimized_ir(self, source: Module) -> str:
+        with COMPILING, self._optimized(source) as module:
             return str(module)
 
-    def assembly(self, text: str) -> str:
-        with COMPILING, self._optimized(text) as module, self._generating(text):
+    def assembly(self, source: Module) -> str:
+        with COMPILING, self._optimized(source) as module, self._generating(source):
             return str(self.target.emit_assembly(module))
 
-    def object_code(self, text: str) -> bytes:
-        with COMPILING, self._optimized(text) as module, self._generating(text):
+    def object_code(self, source: Module) -> bytes:
+        with COMPILING, self._optimized(source) as module, self._generating(source):
             return bytes(self.target.emit_object(module))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from types import SimpleNamespace
 from typing import Any
 
@@ -39,3 +40,12 @@ def is_numpys_own(array: np.ndarray) -> bool:
 
 def host_bytes(address: int, size: int) -> np.ndarray:
     return described(address, (size,), (1,), np.dtype(np.uint8))
+
+
+def byte_span(start: int, shape: Sequence[int], strides: Sequence[int], itemsize: int) -> range:
+    """From the lowest byte of an array to the highest, given where its first element is."""
+    if 0 in shape:
+        return range(start, start)
+    reach = [stride * (extent - 1) for extent, stride in zip(shape, strides, strict=True)]
+    low, high = sum(r for r in reach if r < 0), sum(r for r in reach if r > 0)
+    return range(start + low, start + high + itemsize)

@@ -1,13 +1,12 @@
 """A folder of machine code that the processes of one user share, with no lock.
 
-An entry is a checksum, a line of JSON and the code. It is written under a temporary name and then
-renamed. Nothing is synced to the disk, since the checksum catches what a power cut leaves.
+An entry is a checksum and a payload. It is written under a temporary name and then renamed.
+Nothing is synced to the disk, since the checksum catches what a power cut leaves.
 """
 
 from __future__ import annotations
 
 import hashlib
-import json
 import logging
 import os
 import re
@@ -17,7 +16,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple
+from typing import BinaryIO, NamedTuple
 
 import platformdirs
 
@@ -36,16 +35,9 @@ _STEPS = 16
 _SECONDS_UNTIL_ORPHANED = 600
 
 
-@dataclass(frozen=True)
-class Artifact:
-    """What compiling gives, and loading takes. It holds nothing that is particular to a process."""
-
-    code: bytes
-    facts: dict[str, Any]
-    """Whatever else loading needs, in JSON's types."""
-
-
 class File(NamedTuple):
+    """A file in the cache's folder, with the bytes that it takes on the disk."""
+
     last_used: float
     name: str
     size: int
@@ -57,7 +49,10 @@ class File(NamedTuple):
 
 @dataclass(frozen=True)
 class DiskCache:
-    """Keys are SHA-256 digests, in hex. Trouble with the disk is logged, and costs only time."""
+    """A bounded store of bytes by key, which evicts the least recently used.
+
+    Keys are SHA-256 digests, in hex. Trouble with the disk is logged, and costs only time.
+    """
 
     folder: Path
     bound: int
@@ -76,14 +71,15 @@ class DiskCache:
         except RuntimeError:  # the user has no home, as in some containers
             return DiskCache(Path("~"), 0)
 
-    def get(self, key: str, name: str) -> Artifact | None:
-        """`name` is for the log."""
+    def get(self, key: str, name: str) -> bytes | None:
+        """The payload, if it is there and sound. `name` is for the log."""
         if not self.bound:
             return None
         try:
             with self._opened() as folder, _open(folder, f"{key}.tenfold", "rb") as entry:
                 _require_private(os.fstat(entry.fileno()), "its entry")
-                artifact = _decoded(key, entry.read())
+                if (payload := unsealed(key, entry.read())) is None:
+                    raise ValueError("its entry is damaged")
                 with suppress(OSError):  # a read-only cache still serves
                     os.utime(entry.fileno())
         except FileNotFoundError:
@@ -93,10 +89,10 @@ class DiskCache:
             _LOG.info("%s cannot come from the disk cache in %s: %s", name, self.folder, error)
             return None
         _LOG.debug("%s comes from the disk cache", name)
-        return artifact
+        return payload
 
-    def put(self, key: str, name: str, artifact: Artifact) -> None:
-        if not self.bound or _on_disk(len(content := _encoded(key, artifact))) > self.bound:
+    def put(self, key: str, name: str, payload: bytes) -> None:
+        if not self.bound or _on_disk(len(content := sealed(key, payload))) > self.bound:
             return
         try:
             self.folder.mkdir(0o700, parents=True, exist_ok=True)
@@ -154,22 +150,14 @@ def _on_disk(size: int) -> int:
     return -(-size // _BLOCK) * _BLOCK
 
 
-def _checksum(key: str, payload: bytes) -> bytes:
-    """With the key, so that an entry under another's name counts as damaged."""
-    return hashlib.sha256(key.encode() + payload).hexdigest().encode()
+def sealed(key: str, payload: bytes) -> bytes:
+    """The payload behind a checksum. That covers the key too, so no other key unseals it."""
+    return hashlib.sha256(key.encode() + payload).hexdigest().encode() + b"\n" + payload
 
 
-def _encoded(key: str, artifact: Artifact) -> bytes:
-    payload = json.dumps(artifact.facts).encode() + b"\n" + artifact.code
-    return _checksum(key, payload) + b"\n" + payload
-
-
-def _decoded(key: str, content: bytes) -> Artifact:
-    checksum, _, payload = content.partition(b"\n")
-    if checksum != _checksum(key, payload):
-        raise ValueError("its entry is damaged")
-    facts, _, code = payload.partition(b"\n")
-    return Artifact(code, json.loads(facts))
+def unsealed(key: str, content: bytes) -> bytes | None:
+    payload = content.partition(b"\n")[2]
+    return payload if sealed(key, payload) == content else None
 
 
 def _require_private(status: os.stat_result, what: str) -> None:

@@ -6,6 +6,7 @@ import hashlib
 import json
 import mmap
 import sys
+from dataclasses import asdict
 from functools import cache
 from importlib import resources
 from importlib.resources.abc import Traversable
@@ -13,14 +14,13 @@ from importlib.resources.abc import Traversable
 import llvmlite
 import ml_dtypes
 import numpy as np
-import xdsl
 from llvmlite import binding as llvm
 
 from tenfold.llvm.machine import Machine
 
 
 def source_digest(folder: Traversable) -> str:
-    """Of the contents, since images erase files' times and a reinstall changes them."""
+    """A hash of the files' contents. Images erase their times, and a reinstall changes them."""
     digest = hashlib.sha256()
     for item in sorted(folder.iterdir(), key=lambda item: item.name):
         stem, _, suffix = item.name.partition(".")
@@ -37,14 +37,15 @@ _SOURCE = source_digest(resources.files("tenfold"))
 
 @cache
 def _surroundings() -> list[object]:
-    """Generated code also knows the layouts of Python's and NumPy's objects, and a page's size."""
+    """The versions that code depends on. It knows the layouts of objects, and a page's size."""
     return [
-        *(str(xdsl.__version__), llvmlite.__version__, llvm.llvm_version_info),
-        ml_dtypes.__version__,  # its way of rounding is followed
+        *(llvmlite.__version__, llvm.llvm_version_info),
+        ml_dtypes.__version__,  # its rounding is followed
         *(np.__version__, sys.version, sys.abiflags, sys.platform, mmap.PAGESIZE),
     ]
 
 
 def key_for(machine: Machine, *texts: str) -> str:
-    parts = [_SOURCE, _surroundings(), machine.identity, texts]
+    """A hash of the texts, the machine, tenfold's source and the packages that code depends on."""
+    parts = [_SOURCE, _surroundings(), asdict(machine), texts]
     return hashlib.sha256(json.dumps(parts, default=sorted).encode()).hexdigest()

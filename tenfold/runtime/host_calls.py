@@ -1,9 +1,17 @@
-"""What a `tenfold.library` op does, once a device has its arrays as ndarrays."""
+"""Host calls: how a running program calls Python, in program order, on either device.
+
+A device wraps the operands of a `HostCall` as ndarrays, and calls its `host_function`. That builds
+the arguments from the inputs, calls the callee, checks its results and stores them in the outputs.
+An exception stops the program, which frees its buffers, and then reaches the program's caller.
+
+Any function may be named here. What IR may name is for the dialect's verifier to say.
+"""
 
 from __future__ import annotations
 
 import builtins
 import importlib
+import operator
 import traceback
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial, wraps
@@ -11,10 +19,13 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from tenfold.dialect.tensor.library import LibraryOp
-from tenfold.dialect.tensor.library_functions import FUNCTIONS, PRODUCTS, RAISE, Arguments, Slot
 from tenfold.errors import TenfoldError
+from tenfold.runtime.call_arguments import Arguments, Slot
 from tenfold.runtime.library_shortcuts import shortcut_for
+from tenfold.runtime.program import HostCall
+
+RAISE = "tenfold.raise"
+"""Raises the built-in `error` with the `message`, and with copies of its inputs as its `values`."""
 
 Arrays = Sequence[np.ndarray]
 
@@ -24,19 +35,18 @@ _TAKES_OUT_UNLESS_RESIZED = {f"numpy.fft.{name}" for name in ("fft2", "fftn", "i
 
 
 def function_named(name: str) -> Callable[..., Any]:
+    """The callee with this dotted name, adapted where its results' types depend on their values."""
     if name == RAISE:
         return _raise
-    if name not in FUNCTIONS | PRODUCTS:
-        raise TenfoldError(f"{name!r} is not a function that tenfold calls")
     module, _, member = name.rpartition(".")
     try:
         function = getattr(importlib.import_module(module), member)
     except (ImportError, AttributeError) as error:
         raise TenfoldError(f"the program calls {name}: install SciPy 1.15 or later") from error
-    if name not in _SETTLED:
+    if name not in _ADAPTERS:
         return function
-    settle = _SETTLED[name]
-    return wraps(function)(lambda *args, **kwargs: settle(function(*args, **kwargs)))
+    adapt = _ADAPTERS[name]
+    return wraps(function)(lambda *args, **kwargs: adapt(function(*args, **kwargs)))
 
 
 def _raise(*values: np.ndarray, error: str, message: str) -> NoReturn:
@@ -59,15 +69,15 @@ def _with_row_of_residues(result: Any) -> Any:
     return solution, np.atleast_1d(residues.real), *rest
 
 
-# These choose a dtype or a rank by looking at the answer. The IR has one form that holds either.
-_SETTLED = {
+# These choose a dtype or a rank by looking at the answer. A program has one type that holds either.
+_ADAPTERS = {
     **dict.fromkeys(("numpy.linalg.eig", "numpy.linalg.eigvals", "scipy.linalg.eig"), _as_complex),
     "scipy.linalg.lstsq": _with_row_of_residues,
 }
 
 
 def results_in(value: Any) -> Iterator[Any]:
-    """The arrays and numbers that a function gave, in the order of the op's outputs."""
+    """The arrays and numbers that a function gave, in the order of the call's outputs."""
     if isinstance(value, tuple | list):
         for item in value:
             yield from results_in(item)
@@ -75,12 +85,12 @@ def results_in(value: Any) -> Iterator[Any]:
         yield value
 
 
-def library_call(op: LibraryOp) -> Callable[..., None]:
-    """Gives `call(*ins, *outs)`. It has no state, so any number of threads may be in it."""
-    name, count = op.function.data, op.input_count.data
-    run = _storing(name, _computing(op), count, [array.partial_axis for array in op.outs])
-    note = f"in {name}, called at {op.place.data}" if op.place.data else f"in {name}"
-    shortcut = shortcut_for(op)
+def host_function(host_call: HostCall) -> Callable[..., None]:
+    """Gives `call(*inputs, *outputs)`. It has no state, so any number of threads may be in it."""
+    name, location = host_call.callee or "a callback", host_call.location
+    run = _storing(name, host_call)
+    note = f"in {name}, called at {location}" if location else f"in {name}"
+    shortcut = shortcut_for(host_call)
 
     def call(*arrays: np.ndarray) -> None:
         try:
@@ -101,7 +111,7 @@ def library_call(op: LibraryOp) -> Callable[..., None]:
 
 
 def _forget_locals(error: BaseException | None) -> None:
-    """The buffers are about to be freed, and a debugger must not find arrays over them."""
+    """Clear the frames of an error: a debugger must not find arrays over freed buffers."""
     seen = set()
     ours = error and error.__traceback__ and error.__traceback__.tb_frame
     while error is not None and id(error) not in seen and error.__traceback__ is not None:
@@ -115,12 +125,20 @@ def _forget_locals(error: BaseException | None) -> None:
         error = error.__context__
 
 
-def _computing(op: LibraryOp) -> Callable[[Arrays], Any]:
-    name, arguments, count = op.function.data, op.arguments, op.input_count.data
+def _call_object(arguments: Arguments, arrays: Arrays) -> Any:
+    """The callee gets copies, since it may keep them after the program has freed its buffers."""
+    filled = arguments.filled(lambda slot: slot.value_of(arrays[slot.number].copy()))
+    return operator.call(*filled.positional, **filled.named)
+
+
+def _computing(call: HostCall) -> Callable[[Arrays], Any]:
+    name, arguments, count = call.callee, call.arguments, len(call.inputs)
+    if name is None:
+        return partial(_call_object, arguments)
     function, named = function_named(name), arguments.named
     takes_out = name in _TAKES_OUT or (name in _TAKES_OUT_UNLESS_RESIZED and "s" not in named)
 
-    if arguments.positional == tuple(arguments.slots) == tuple(map(Slot, range(count))):
+    if call.is_plain:
         bound = partial(function, **named) if named else function
         if takes_out:
             return lambda arrays: bound(*arrays[:count], out=arrays[count])
@@ -142,8 +160,8 @@ def _computing(op: LibraryOp) -> Callable[[Arrays], Any]:
 
 def _builder(value: Any) -> Callable[[Arrays], Any]:
     if type(value) is Slot:
-        number, convert = value.number, value.conversion
-        if convert is None:
+        number, convert = value.number, value.value_of
+        if value.conversion is None:
             return lambda arrays: arrays[number]
         return lambda arrays: convert(arrays[number])
     if type(value) in (tuple, list):
@@ -152,9 +170,10 @@ def _builder(value: Any) -> Callable[[Arrays], Any]:
     return lambda arrays: value
 
 
-def _storing(
-    name: str, compute: Callable[[Arrays], Any], count: int, partial_axes: list[int | None]
-) -> Callable[[Arrays], None]:
+def _storing(name: str, call: HostCall) -> Callable[[Arrays], None]:
+    compute = _computing(call)
+    count, partial_axes = len(call.inputs), [output.partial_axis for output in call.outputs]
+
     def store(result: Any, out: np.ndarray) -> None:
         if result is out:
             return

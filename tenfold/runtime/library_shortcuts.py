@@ -1,7 +1,7 @@
-"""Quicker ways to the same bits, for the library calls that loops make on small arrays.
+"""Fast paths with the same bits, for the library calls that loops make on small arrays.
 
 Most of such a call's time goes to checking its arguments in Python, which the trace has done.
-A shortcut takes the op's arrays and fills its outputs. If it raises, the function itself runs.
+A shortcut takes the call's arrays and fills its outputs. If it raises, the function itself runs.
 """
 
 from __future__ import annotations
@@ -14,8 +14,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from tenfold.dialect.tensor.library import LibraryOp
-from tenfold.dialect.tensor.library_functions import PRODUCTS, Slot
+from tenfold.runtime.program import HostCall
 
 Shortcut = Callable[..., Any]
 
@@ -25,29 +24,29 @@ _GUFUNCS = {
     **{f"numpy.linalg.{name}": f"{name}_lo" for name in ("cholesky", "eigh", "eigvalsh")},
     "numpy.linalg.svdvals": "svd",
 }
+_PRODUCTS = {"numpy.prod": "reduce", "numpy.cumprod": "accumulate"}
 # Up to here, sorting is quicker than selecting.
 _SHORT = 256
 
 
-def shortcut_for(op: LibraryOp) -> Shortcut | None:
-    name, named, (first, *_) = op.function.data, op.arguments.named, op.arrays
-    slots = tuple(map(Slot, range(len(op.ins))))
-    if not op.arguments.positional == tuple(op.arguments.slots) == slots:
+def shortcut_for(call: HostCall) -> Shortcut | None:
+    if not call.is_plain:
         return None
+    name, named = call.callee, call.arguments.named
     if name in _GUFUNCS and not named:
-        return _gufunc(op)
-    if len(op.ins) != 1 or len(op.outs) != 1:
+        return _gufunc(_GUFUNCS[name], call)
+    if len(call.inputs) != 1 or len(call.outputs) != 1:
         return None
-    out = op.outs[0]
-    if name in PRODUCTS and set(named) == {"axis"} and out.dtype == first.dtype:
-        method = np.multiply.reduce if name == "numpy.prod" else np.multiply.accumulate
+    (first,), (out,) = call.inputs, call.outputs
+    if name in _PRODUCTS and set(named) == {"axis"} and out.dtype == first.dtype:
+        method = getattr(np.multiply, _PRODUCTS[name])
         return _under_errstate(lambda a, out: method(a, named["axis"], None, out), "ignore")
-    is_along_axis = len(first.shape) == len(out.shape) and named.get("axis", -1) is not None
+    is_along_axis = first.rank == out.rank and named.get("axis", -1) is not None
     if name == "numpy.sort" and is_along_axis and out.dtype == first.dtype:
         return _sort(named)
     if name == "numpy.argsort" and is_along_axis and out.dtype == np.intp:
         return _argsort(named)
-    is_plain = not named and not out.shape and out.dtype == first.dtype
+    is_plain = not named and not out.rank and out.dtype == first.dtype
     if name == "numpy.median" and is_plain and first.dtype in (np.float32, np.float64):
         return _under_errstate(_median, "raise")
     return None
@@ -66,19 +65,21 @@ def _under_errstate(function: Shortcut, invalid: Literal["raise", "ignore"]) -> 
     return lambda *arrays: copy().run(function, *arrays)
 
 
-def _gufunc(op: LibraryOp) -> Shortcut | None:
-    name, arrays = _GUFUNCS[op.function.data], op.arrays
-    if name == "solve" and len(op.ins) == 2 and len(op.ins[1].shape) == 1:
+def _gufunc(name: str, call: HostCall) -> Shortcut | None:
+    arrays = *call.inputs, *call.outputs
+    if name == "solve" and len(call.inputs) == 2 and call.inputs[1].rank == 1:
         name = "solve1"
     gufunc = getattr(getattr(np.linalg, "_umath_linalg", None), name, None)
     if gufunc is None or any(array.dtype.char not in "dD" for array in arrays):
         return None
-    ins, outs = ("".join(array.dtype.char for array in part) for part in (op.ins, op.outs))
+    ins, outs = (
+        "".join(array.dtype.char for array in part) for part in (call.inputs, call.outputs)
+    )
     if f"{ins}->{outs}" not in gufunc.types:
         return None
     # A ufunc would broadcast into an output with too many axes, which is an error to report.
     cores = [len(re.findall(r"\w+", core)) for core in re.findall(r"\(.*?\)", gufunc.signature)]
-    batches = [len(array.shape) - core for array, core in zip(arrays, cores, strict=True)]
+    batches = [array.rank - core for array, core in zip(arrays, cores, strict=True)]
     fits = set(batches[len(ins) :]) == {max(batches[: len(ins)])}
     return _under_errstate(gufunc, "raise") if fits else None
 

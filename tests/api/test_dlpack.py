@@ -15,9 +15,9 @@ from tensor_helpers import assert_tensor, unreachable
 import tenfold
 from tenfold import from_dlpack, tensor
 from tenfold.api.tensor.tensor import wrap
-from tenfold.jit.devices import ordinal_of
 from tenfold.runtime.arrays import dlpack
 from tenfold.runtime.cuda.arrays import DeviceArray
+from tenfold.runtime.devices import ordinal_of
 
 
 class Producer:

@@ -4,24 +4,24 @@ from collections import Counter
 import pytest
 from simulator.memory import SimulatedGpu
 
-from tenfold.codegen.cuda import host
 from tenfold.lowering.cuda.persistent import regions
 from tenfold.lowering.cuda.reductions import splits
+from tenfold.runtime.cuda import host_program
 from tenfold.runtime.cuda.device import Gpu
 
 
 @pytest.fixture
 def counts(monkeypatch):
     """Of launches and of waits."""
-    counts, link = Counter(), host.link
+    counts, link = Counter(), host_program.link
 
     def counted(name, function):
         return lambda *arguments: counts.update([name]) or function(*arguments)
 
-    def counting_link(source, launchers, *rest):
-        return link(source, (counted("launches", launcher) for launcher in launchers), *rest)
+    def counting_link(code, launchers, *rest):
+        return link(code, (counted("launches", launcher) for launcher in launchers), *rest)
 
-    monkeypatch.setattr(host, "link", counting_link)
+    monkeypatch.setattr(host_program, "link", counting_link)
     for kind, name in itertools.product((Gpu, SimulatedGpu), ("download", "synchronize")):
         monkeypatch.setattr(kind, name, counted("waits", getattr(kind, name)))
     return counts

@@ -13,12 +13,13 @@ from vendor_stand_ins import CublasLt
 import tenfold
 from tenfold.cli.run import run_module
 from tenfold.dialect.module import entry_of, parse_module, to_text
-from tenfold.jit.devices import backend_for, ordinal_of
+from tenfold.jit.devices import backend_for
 from tenfold.jit.pass_run import PassRun
 from tenfold.lowering.cuda.blas import BlasPass, choice, has_large_product
 from tenfold.lowering.pipelines import cuda_pipeline
 from tenfold.runtime.cuda import cublas, gemm, vendor
 from tenfold.runtime.cuda.device import gpu as gpu_numbered
+from tenfold.runtime.devices import ordinal_of
 
 
 def small(*shape, dtype=np.float32):

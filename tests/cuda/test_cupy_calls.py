@@ -13,12 +13,11 @@ from vendor_stand_ins import cupy_on
 
 import tenfold
 from tenfold.cli.main import info
-from tenfold.jit.devices import ordinal_of
-from tenfold.runtime.cuda import library, streams, vendor
+from tenfold.runtime.cuda import host_calls, streams, vendor
 from tenfold.runtime.cuda.cublas import CUBLAS
-from tenfold.runtime.cuda.cupy_calls import call
 from tenfold.runtime.cuda.cupy_calls.table import COUNTERPARTS
 from tenfold.runtime.cuda.device import gpu as gpu_numbered
+from tenfold.runtime.devices import ordinal_of
 from tenfold.runtime.host_calls import results_in
 
 la, fft, sla = np.linalg, np.fft, scipy.linalg
@@ -27,23 +26,23 @@ la, fft, sla = np.linalg, np.fft, scipy.linalg
 @pytest.fixture
 def cupy(gpu, monkeypatch):
     device = gpu_numbered(ordinal_of(gpu))
-    if isinstance(call.CUPY.outcome(device), str):
-        monkeypatch.setitem(call.CUPY.outcomes, device.ordinal, cupy_on(device, monkeypatch))
-    return call.CUPY.outcome(device)
+    if isinstance(host_calls.CUPY.outcome(device), str):
+        monkeypatch.setitem(host_calls.CUPY.outcomes, device.ordinal, cupy_on(device, monkeypatch))
+    return host_calls.CUPY.outcome(device)
 
 
 @pytest.fixture
 def by_host(cupy, monkeypatch):
     """The calls that have gone by way of the host. No array is too small for CuPy."""
-    names, library_call = [], library.library_call
+    names, host_function = [], host_calls.host_function
 
-    def noting(op):
-        run, name = library_call(op), f"{op.function.data}({op.argument_text.data})"
+    def noting(call):
+        run, name = host_function(call), f"{call.callee}({call.argument_text})"
         return lambda *arrays: names.append(name) or run(*arrays)
 
     for name, counterpart in COUNTERPARTS.items():
         monkeypatch.setitem(COUNTERPARTS, name, counterpart._replace(least_size=1))
-    monkeypatch.setattr(library, "library_call", noting)
+    monkeypatch.setattr(host_calls, "host_function", noting)
     return names
 
 
@@ -278,7 +277,7 @@ def test_a_result_is_used_where_it_lies(by_host, gpu):
         lambda x: (np.sort(x), np.sort(x.T), fft.rfft(x), fft.rfft(x).real * 2)
     )
     results = function(x)
-    owners = [isinstance(result._memory.owner, call._Adopted) for result in results]
+    owners = [isinstance(result._memory.owner, host_calls._Adopted) for result in results]
     assert owners == [True, False, True, False]
     function(x * 2)
     for got, want in zip(results, function.__wrapped__(CUBE), strict=True):
@@ -297,9 +296,9 @@ def test_calls_in_a_loop(by_host):
 
 
 def test_tiny_arrays_do_not_load_cupy(gpu, monkeypatch):
-    monkeypatch.setattr(call.CUPY, "outcomes", {})
+    monkeypatch.setattr(host_calls.CUPY, "outcomes", {})
     assert_like_numpy(lambda x: np.sort(x), VECTOR)
-    assert not call.CUPY.outcomes
+    assert not host_calls.CUPY.outcomes
 
 
 def test_a_part_of_cupy_that_does_not_work(by_host, cupy, monkeypatch, recwarn):
@@ -318,7 +317,7 @@ def test_a_part_of_cupy_that_does_not_work(by_host, cupy, monkeypatch, recwarn):
 def test_without_the_libraries(gpu, monkeypatch, recwarn, capsys):
     monkeypatch.setattr(vendor, "_has_warned", False)
     monkeypatch.setattr("tenfold.cli.main.gpu", lambda: gpu_numbered(ordinal_of(gpu)))
-    for absent, module in ((CUBLAS, "cuda.pathfinder"), (call.CUPY, "cupy")):
+    for absent, module in ((CUBLAS, "cuda.pathfinder"), (host_calls.CUPY, "cupy")):
         monkeypatch.setattr(absent, "outcomes", {})
         monkeypatch.setitem(sys.modules, module, None)
     assert_same(compile_for_device(lambda x: np.sort(np.sort(x), 0))(ODD), np.sort(np.sort(ODD), 0))

@@ -19,6 +19,7 @@ from tenfold.dialect.primitives import PRIMITIVES
 from tenfold.dialect.types import element_type, kind_of
 from tenfold.lowering.cuda.persistent import regions
 from tenfold.lowering.cuda.threads import strip_mine_loops
+from tenfold.runtime.cuda import scalars
 
 pytestmark = pytest.mark.usefixtures("gpu")
 
@@ -241,10 +242,10 @@ def edge_values(dtype):
 
 @pytest.mark.parametrize("name", PRIMITIVES)
 def test_the_host_computes_as_numpy_does(name):
-    primitive, scope = PRIMITIVES[name], {}
+    primitive, scope = PRIMITIVES[name], {"scalars": scalars}
 
-    def named(maker, *literals):
-        scope["f"] = maker(*literals)
+    def named(expression):
+        scope["f"] = eval(expression, scope)
         return "f"
 
     oracle = {
@@ -266,5 +267,5 @@ def test_the_host_computes_as_numpy_does(name):
             rows = [row for row in rows if row[1] >= 0]
         with np.errstate(all="ignore"):
             want = np.array([oracle(*row) for row in rows], primitive.result_dtype(dtype))
-        got = [compute(*map(host_arithmetic.on_host, row)) for row in rows]
+        got = [compute(*map(scalars.on_host, row)) for row in rows]
         assert_values(np.array(got, want.dtype), want, ulps=0 if hasattr(np, name) else 4)

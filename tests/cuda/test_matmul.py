@@ -186,7 +186,7 @@ def test_older_gpus_multiply_halves_without_tensor_cores(monkeypatch):
 def test_mma_is_refused_for_an_older_gpu():
     body = body_of(parse_module(lowered(product, *operands(SMALL, np.float16)).ir("target")))
     with pytest.raises(tenfold.TenfoldError, match="needs sm_80 or later, not sm_75"):
-        backend_for("cuda", "sm_75").llvm_ir(body)
+        backend_for("cuda", "sm_75").emit(body)
 
 
 @pytest.mark.skipif(not shutil.which("ptxas"), reason="needs ptxas")

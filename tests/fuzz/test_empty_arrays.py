@@ -7,7 +7,7 @@ from fuzz.arguments import Array
 from fuzz.checking import check_program, guarded_cpu
 from fuzz.programs import Program
 
-from tenfold.llvm.machine import Machine
+from tenfold.llvm.builder import Module
 
 EMPTIES = ["a", "a[: (b[:, 0] > 99).sum()]", "b[b[:, 0] > 99]"]
 TRANSPOSES = [
@@ -20,12 +20,12 @@ TRANSPOSES = [
 @pytest.fixture(autouse=True)
 def loads_stay_where_they_are(monkeypatch):
     """LLVM would hide most stray loads, by sinking them back into the loop that never runs."""
-    optimized = Machine._optimized
+    text_of = Module.__str__
 
-    def with_volatile_loads(machine, text):
-        return optimized(machine, re.sub(r"= load (?!atomic|volatile)", "= load volatile ", text))
+    def with_volatile_loads(module):
+        return re.sub(r"= load (?!atomic|volatile)", "= load volatile ", text_of(module))
 
-    monkeypatch.setattr(Machine, "_optimized", with_volatile_loads)
+    monkeypatch.setattr(Module, "__str__", with_volatile_loads)
 
 
 @pytest.mark.parametrize("transpose", TRANSPOSES)

@@ -22,7 +22,7 @@ from tenfold.codegen.cuda.machine import GpuMachine
 from tenfold.runtime import disk_cache, fingerprint
 from tenfold.runtime.cpu.machine import CpuMachine, host
 from tenfold.runtime.cpu.native import runtime
-from tenfold.runtime.disk_cache import Artifact, DiskCache
+from tenfold.runtime.disk_cache import DiskCache
 
 NOBODY = 65534
 X = sample(50)
@@ -216,18 +216,18 @@ def key(number):
 
 
 def test_the_least_recently_used_go_and_few_writes_list_the_folder(folder, monkeypatch):
-    cache, artifact = DiskCache(folder, 1 << 20), Artifact(bytes(3000), {})
+    cache, payload = DiskCache(folder, 1 << 20), bytes(3000)
     listings, files = [], disk_cache._files
     monkeypatch.setattr(disk_cache, "_files", lambda folder: listings.append(1) or files(folder))
     for number in range(600):
-        cache.put(key(number), "f", artifact)
+        cache.put(key(number), "f", payload)
         os.utime(folder / f"{key(number)}.tenfold", (number, number))
-        assert cache.get(key(0), "f") == artifact
+        assert cache.get(key(0), "f") == payload
         assert len(os.listdir(folder)) - 1 <= 256
     assert len(listings) < 60
     assert [n for n in (1, 300, 400, 599) if cache.get(key(n), "f")] == [400, 599]
-    cache.put(key(-1), "f", Artifact(bytes(1 << 20), {}))
-    assert cache.get(key(-1), "f") is None and cache.get(key(0), "f") == artifact
+    cache.put(key(-1), "f", bytes(1 << 20))
+    assert cache.get(key(-1), "f") is None and cache.get(key(0), "f") == payload
 
 
 def test_settings(folder, monkeypatch, tmp_path):

@@ -104,7 +104,7 @@ def test_a_dropped_function_frees_its_code():
 @needs_glibc
 def test_memory_is_flat_over_dropped_functions():
     x = sample(50)
-    _, size = growth(lambda _: tenfold.compile(lambda x: -x)(x), machine._LIBRARIES_PER_LINKER)
+    _, size = growth(lambda _: tenfold.compile(lambda x: -x)(x), machine._OBJECTS_PER_LINKER)
     assert size < 5000  # a linker that stayed would keep twice this for each
 
 

@@ -8,9 +8,9 @@ from torch.utils._pytree import tree_leaves
 
 from tenfold.frontend.torch import calls, memory, region
 from tenfold.frontend.torch.dtypes import NUMPY_DTYPES
-from tenfold.jit.devices import ordinal_of
 from tenfold.runtime.cuda.arrays import DeviceArray
 from tenfold.runtime.cuda.device import gpu
+from tenfold.runtime.devices import ordinal_of
 
 
 def run_regions_on(device, monkeypatch):

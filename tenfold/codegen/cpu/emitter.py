@@ -1,31 +1,32 @@
-"""The host function: it allocates, runs each parallel loop on the pool, and reports errors.
+"""Emits a body for the CPU: it allocates, runs parallel loops on the pool, and reports errors.
 
     i32 tenfold_body(ptr arguments, ptr results)
 
-Arguments and results are blocks of 8-byte slots. The status is 0, or one more than the number
-of the `Failure` that happened; the first result slots then hold the numbers for its message. A
-result that stands for an argument's memory is the negative of its address.
+Arguments and results are blocks of 64-bit words. The status is 0, or one more than the number
+of the `Failure` that happened; the first result words then hold the details for its message. A
+result that turns out to be an argument's memory is the negative of its address.
+
+Buffers are reference-counted. An allocation, and each loop-carried buffer, holds one count until
+it is freed or its block ends. An argument has no count, so the owner of a loop-carried buffer is
+null while that is an argument. The user's loops also poll for Ctrl-C.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
 
 from xdsl.dialects import arith, memref, scf, vector
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, BlockArgument, Operation, SSAValue
 
 from tenfold.codegen.conversions import register_type
-from tenfold.codegen.cpu.control_flow import HostFlow
-from tenfold.codegen.cpu.host_calls import RAISED, LibraryCalls
-from tenfold.codegen.cpu.nontemporal import Stream, mark_of, reads_before
-from tenfold.codegen.cpu.nonzero import list_places
-from tenfold.codegen.cpu.vector_memory import CpuLanes, prefetch
+from tenfold.codegen.cpu.nontemporal import NontemporalStore, mark_of, reads_before
+from tenfold.codegen.cpu.vector_memory import CpuVectorAccess, prefetch
 from tenfold.codegen.elementwise import Elementwise
-from tenfold.codegen.emitter import Emitter, llvm_type
+from tenfold.codegen.emitter import Emitter, Phis, is_memref, llvm_type
 from tenfold.codegen.memory import Counts
+from tenfold.codegen.side_tables import FailureReporter, SideTables
 from tenfold.dialect.builder import known_index
 from tenfold.dialect.control_flow import (
     blocks_in,
@@ -36,7 +37,7 @@ from tenfold.dialect.control_flow import (
     is_handle,
     is_in_loop,
 )
-from tenfold.dialect.kernel.listing import ListPlacesOp
+from tenfold.dialect.kernel.listing import WORD, ListPlacesOp
 from tenfold.dialect.layout import join_indices
 from tenfold.dialect.target.prefetch import PrefetchOp
 from tenfold.dialect.tensor.library import LibraryOp
@@ -44,63 +45,67 @@ from tenfold.dialect.tensor.references import CheckOp
 from tenfold.dialect.tensor.values import ConstantOp
 from tenfold.dialect.types import Shape, dtype_of
 from tenfold.errors import TenfoldError
-from tenfold.llvm.builder import Cell, Function, Module, advance, item
-from tenfold.llvm.values import BOOL, I32, I64, POINTER, U8, U32, U64, Type, Value, larger, select
+from tenfold.llvm.builder import Function, LValue, Module, Value
+from tenfold.llvm.operations import advance, item, larger, select, smaller
+from tenfold.llvm.types import BOOL, I32, I64, POINTER, U8, U32, U64, Type
 from tenfold.lowering.transforms.loops import TINY_EXTENT
-from tenfold.runtime.cpu.buffers import ALLOCATE, RELEASE, element_count
+from tenfold.runtime.cpu.buffers import ALLOCATE, RELEASE, element_count, retain
+from tenfold.runtime.cpu.entry import BODY
+from tenfold.runtime.cpu.host_calls import POLL, emit_host_call
 from tenfold.runtime.cpu.machine import CpuMachine
 from tenfold.runtime.cpu.threads import RUN_TILES
-from tenfold.runtime.failures import Failure, Failures, Report
-
-BODY = "tenfold_body"
-
+from tenfold.runtime.program import Failure
 
 OUT_OF_MEMORY = Failure("MemoryError", "not enough memory for a result or a temporary")
+# Python's own exception is then set, and the entry raises that in place of this one.
+RAISED = Failure("RuntimeError", "a library call failed")
+
+_MAY_FAIL = CheckOp, memref.AllocOp
+
+# The clock is read after this many iterations of a scalar loop. One with kernels counts for more.
+TRIPS_PER_POLL = 1 << 18
+TRIPS_PER_SMALL_KERNEL, TRIPS_PER_KERNEL = 1 << 6, 1 << 16
 
 
-@dataclass
-class HostCode:
-    module: Module = field(default_factory=Module)
-    failures: Failures = field(default_factory=lambda: Failures(OUT_OF_MEMORY))
-    library: LibraryCalls = field(default_factory=LibraryCalls)
-
-
-def emit_host(body: FuncOp, machine: CpuMachine) -> HostCode:
-    code = HostCode()
+def emit_body(body: FuncOp, machine: CpuMachine) -> tuple[Module, SideTables]:
+    module, tables = Module(), SideTables([OUT_OF_MEMORY])
     # Code that only allocates and hands out tiles is not worth a millisecond of LLVM's time.
     has_work = any(op.regions and not _is_for_pool(op) for op in body.body.block.ops)
     effort = "" if has_work else "noinline optnone"
-    function = code.module.define(BODY, I32, [POINTER, POINTER], exported=True, attributes=effort)
-    HostEmitter(function, machine, Elementwise(machine), code).emit_function(body)
-    return code
+    function = module.define(BODY, I32, [POINTER, POINTER], exported=True, attributes=effort)
+    _BodyEmitter(function, machine, Elementwise(machine), tables).emit_function(body)
+    return module, tables
 
 
 def _is_for_pool(op: Operation) -> bool:
-    return isinstance(op, scf.ParallelOp) and not HostEmitter.runs_in_line(op)
+    """Whether this is a parallel loop, other than one that is known to have a single tile."""
+    if not isinstance(op, scf.ParallelOp):
+        return False
+    return list(map(known_index, op.operands)) != [0, 1, 1]
 
 
-def _slot(block: Value, number: int, type: Type) -> Cell:
-    return Cell(advance(block, number, I64), U8 if type == BOOL else type)
+def _word(block: Value, number: int, type: Type) -> LValue:
+    return LValue(advance(block, number, I64), U8 if type == BOOL else type)
 
 
-class _TileEmitter(Emitter):
-    """Emits code that any thread may run."""
+class _TaskEmitter(Emitter):
+    """Emits code that any thread may run: the body of a parallel loop, for one tile."""
 
     abandon_if: Callable[[Value], None]
     """Frees what is allocated and leaves the function, if a condition holds."""
-    live: dict[SSAValue, Cell]
+    live: dict[SSAValue, LValue]
 
     def __init__(
-        self, function: Function, machine: CpuMachine, elementwise: Elementwise, code: HostCode
+        self, function: Function, machine: CpuMachine, elementwise: Elementwise, tables: SideTables
     ) -> None:
         super().__init__(function, elementwise)
-        self.machine, self.code = machine, code
-        self.streams: dict[Operation, Stream] = {}
+        self.machine, self.tables = machine, tables
+        self.nontemporal: dict[Operation, NontemporalStore] = {}
 
-    def lanes_at(
+    def access_at(
         self, first: Value, element: Type, shape: Shape, strides: Counts, rows: Value | None
-    ) -> CpuLanes:
-        return CpuLanes(first, element, shape, strides, rows, self.machine)
+    ) -> CpuVectorAccess:
+        return CpuVectorAccess(first, element, shape, strides, rows, self.machine)
 
     @contextmanager
     def freeing_on_failure(self, block: Block) -> Iterator[None]:
@@ -110,8 +115,8 @@ class _TileEmitter(Emitter):
         # As one array, this costs LLVM no phi for each exit.
         live = function.stack_array(POINTER, len(allocations))
         self.live = {buffer: item(live, n, POINTER) for n, buffer in enumerate(allocations)}
-        for cell in self.live.values():
-            cell.set(0)
+        for owner in self.live.values():
+            owner.set(0)
         with function.loop() as self.abandon_if:
             yield
         if allocations:
@@ -123,11 +128,11 @@ class _TileEmitter(Emitter):
             self._allocate(op)
         elif isinstance(op, memref.DeallocOp) and op.memref in self.values:
             self.release(op.memref)
-        elif isinstance(op, vector.TransferWriteOp) and op in self.streams:
-            lanes = self.lanes_of(op, op.vector.type)
-            assert isinstance(lanes, CpuLanes)
-            reads = (self.lanes_of(read, read.result.type) for read in reads_before(op))
-            self.streams[op].write(lanes, self[op.vector].to(lanes.element), reads)
+        elif isinstance(op, vector.TransferWriteOp) and op in self.nontemporal:
+            access = self.access_of(op, op.vector.type)
+            assert isinstance(access, CpuVectorAccess)
+            reads = (self.access_of(read, read.result.type) for read in reads_before(op))
+            self.nontemporal[op].write(access, self[op.vector].to(access.element), reads)
         elif isinstance(op, PrefetchOp):
             prefetch(self._view(op.view).address(self.all(op.indices)))
         else:
@@ -155,7 +160,7 @@ class _TileEmitter(Emitter):
         self.live[op.memref].set(buffer)
         self.values[op.memref] = buffer
         with self.function.when(buffer == 0, rarely=True):
-            self.report.fail(OUT_OF_MEMORY)
+            self.reporter.fail(OUT_OF_MEMORY)
         self.abandon_if(buffer == 0)
 
 
@@ -165,7 +170,7 @@ def _is_on_stack(op: memref.AllocOp) -> bool:
 
 
 def _own_allocations(block: Block) -> Iterator[SSAValue]:
-    """Those that are not left to the tasks of a parallel loop, and the handles."""
+    """The loop-carried buffers, and the allocations that are not left to the pool's tasks."""
     yield from filter(is_handle, block.args)
     for op in block.ops:
         if isinstance(op, memref.AllocOp) and not _is_on_stack(op):
@@ -176,15 +181,53 @@ def _own_allocations(block: Block) -> Iterator[SSAValue]:
                 yield from _own_allocations(inner)
 
 
-class HostEmitter(_TileEmitter):
+class _OwningPhis(Phis):
+    """Phis that also carry, for each buffer, the count that its holder has on it."""
+
+    _emitter: _TaskEmitter
+
+    def __init__(self, emitter: _TaskEmitter, like: Sequence[SSAValue]) -> None:
+        super().__init__(emitter, like)
+        null = emitter.function.constant(POINTER, 0)
+        self._owners = [emitter.function.variable(null) for _ in filter(is_memref, like)]
+
+    def store(self, values: Sequence[SSAValue]) -> None:
+        super().store(values)
+        for slot, buffer in zip(self._owners, filter(is_memref, values), strict=True):
+            slot.set(owner := self._emitter.owner_of(buffer))
+            retain(owner)
+
+    def load(self, targets: Sequence[SSAValue]) -> list[Value]:
+        for slot, buffer in zip(self._owners, filter(is_memref, targets), strict=True):
+            self._emitter.live[buffer].set(slot.get())
+        return super().load(targets)
+
+
+def _is_strip_mined(loop: Operation) -> bool:
+    if not (isinstance(loop, scf.ForOp) and is_flow(loop)) or any(map(is_memref, loop.results)):
+        return False
+    return all(isinstance(op, scf.IfOp) for op in loop.body.walk() if op.regions)
+
+
+def _weight_in_trips(op: Operation) -> int:
+    if _is_for_pool(op):
+        return TRIPS_PER_KERNEL
+    return TRIPS_PER_SMALL_KERNEL if op.regions and not is_flow(op) else 1
+
+
+class _BodyEmitter(_TaskEmitter):
+    """Emits the body itself, which runs on the calling thread."""
+
     def emit_function(self, body: FuncOp) -> None:
         function = self.function
         results = function.parameters[1]
         self._parameters = body.body.block
         self.values.update((value, self._load_parameter(value)) for value in body.args)
         status = function.variable(function.constant(U32, 0))
-        self.report = Report(self.code.failures, status, results)
-        self.flow, self._host_blocks = HostFlow(self), set(blocks_of(body))
+        self.reporter = FailureReporter(self.tables, status, results)
+        self._trips_left = function.variable(function.constant(I64, TRIPS_PER_POLL))
+        self._last_poll = function.variable(function.constant(I64, 0))
+        self._host_blocks = set(blocks_of(body))
         function.module.has_scalar_loops = any(map(is_in_loop, self._host_blocks))
         with self.freeing_on_failure(body.body.block):
             self.emit_block(body.body.block)
@@ -193,12 +236,12 @@ class HostEmitter(_TileEmitter):
                 if is_handle(value):
                     word = select(self.owner_of(value) == 0, -word, word)
                 item(results, position).set(word)
-            function.leave(0)
-        function.leave((-status.get()).to(I32))
+            function.ret(0)
+        function.ret((-status.get()).to(I32))
 
     def _load_parameter(self, parameter: BlockArgument) -> Value:
         type = llvm_type(parameter.type)
-        return _slot(self.function.parameters[0], parameter.index, type).get().to(type)
+        return _word(self.function.parameters[0], parameter.index, type).get().to(type)
 
     def __getitem__(self, value: SSAValue) -> Value:
         """Outside loops, load a parameter at each use: holding them all takes LLVM very long."""
@@ -208,37 +251,78 @@ class HostEmitter(_TileEmitter):
         return super().__getitem__(value)
 
     def emit_op(self, op: Operation) -> None:
-        if self.runs_in_line(op):
-            assert isinstance(op, scf.ParallelOp)
+        if isinstance(op, scf.ParallelOp) and not _is_for_pool(op):
             self.values.update(zip(op.body.block.args, self.all(op.lowerBound), strict=True))
             self.emit_block(op.body.block)
         elif isinstance(op, scf.ParallelOp):
             self._run_in_parallel(op)
         elif isinstance(op, ListPlacesOp):
-            list_places(*self.all(op.operands))
+            _emit_nonzero(*self.all(op.operands))
         elif isinstance(op, LibraryOp):
-            with self.function.when(raised := self.code.library.emit(op, self), rarely=True):
-                self.report.fail(RAISED)
-            self.abandon_if(raised)
+            self._fail_if(self._call_host(op), RAISED)
         else:
             super().emit_op(op)
         if op.parent not in self._host_blocks:
             return
         if isinstance(op, CheckOp):
             self.abandon_if(~self[op.condition])
-        elif (
-            op.regions
-            and not is_flow(op)
-            and any(isinstance(i, CheckOp | memref.AllocOp) for i in op.walk())
-        ):
-            self.abandon_if(self.report.status.get() != 0)
+        elif op.regions and not is_flow(op) and any(isinstance(i, _MAY_FAIL) for i in op.walk()):
+            self.abandon_if(self.reporter.status.get() != 0)
 
-    @staticmethod
-    def runs_in_line(op: Operation) -> bool:
-        """Whether this is a parallel loop that is known to have one tile."""
-        if not isinstance(op, scf.ParallelOp) or len(op.lowerBound) != 1 or op.initVals:
-            return False
-        return list(map(known_index, op.operands)) == [0, 1, 1]
+    def _fail_if(self, condition: Value, failure: Failure, *, rarely: bool = True) -> None:
+        with self.function.when(condition, rarely=rarely):
+            self.reporter.fail(failure)
+        self.abandon_if(condition)
+
+    def _call_host(self, op: LibraryOp) -> Value:
+        """Gives whether the call raised."""
+
+        def words() -> Iterator[Value]:
+            for array in op.arrays:
+                offset, *rest = map(
+                    self.function.constant(I64, 0).like, map(self._count, array.indices)
+                )
+                unit, rank = dtype_of(array.buffer.type).itemsize, len(array.shape)
+                yield advance(self[array.buffer], offset * unit)
+                yield from (*rest[:rank], *(stride * unit for stride in rest[rank:]))
+
+        return emit_host_call(
+            self.function, self.tables.add_host_call(op.host_call()), list(words())
+        )
+
+    def phis(self, like: Sequence[SSAValue]) -> Phis:
+        return _OwningPhis(self, like)
+
+    def emit_region(self, block: Block, onward: Phis) -> None:
+        super().emit_region(block, onward)
+        for buffer in dict.fromkeys(filter(is_memref, handed_on(block))):
+            if buffer.owner is block or buffer.owner.parent is block:
+                self.release(buffer)
+
+    @contextmanager
+    def induction_variable(self, loop: scf.ForOp) -> Iterator[Value]:
+        """An innermost loop is strip-mined, with no poll inside, so that LLVM can vectorise it."""
+        if not _is_strip_mined(loop):
+            with super().induction_variable(loop) as index:
+                yield index
+            return
+        start, stop, step = self.all([loop.lb, loop.ub, loop.step])
+        with self.function.count(start, stop, step * TRIPS_PER_POLL) as first:
+            last = first + smaller(stop - first, step * TRIPS_PER_POLL)
+            self._count_down_to_poll(last - first)
+            with self.function.count(first, last, step, may_transform=True) as index:
+                yield index
+
+    def begin_iteration(self, loop: Operation) -> None:
+        if is_flow(loop) and not _is_strip_mined(loop):
+            self._count_down_to_poll(max(map(_weight_in_trips, loop.walk())))
+
+    def _count_down_to_poll(self, trips: Value | int) -> None:
+        self._trips_left.set(self._trips_left.get() - trips)
+        with self.function.when(self._trips_left.get() <= 0, rarely=True):
+            self._trips_left.set(TRIPS_PER_POLL)
+            raised = self.function.call(POLL, I32, self._last_poll.address) != 0
+            self._fail_if(raised, RAISED, rarely=False)
 
     def _run_in_parallel(self, op: scf.ParallelOp) -> None:
         """Outline the body as `void task(ptr captured, i64 tile)`, and hand it to the pool."""
@@ -249,35 +333,35 @@ class HostEmitter(_TileEmitter):
         aligned = "alignstack(64)"
         name = f"task{len(module.functions)}"
         function = module.define(name, None, [POINTER, I64], attributes=aligned)
-        task = _TileEmitter(function, self.machine, self.elementwise, self.code)
+        task = _TaskEmitter(function, self.machine, self.elementwise, self.tables)
         block, tile = function.parameters
-        captured = [self.report.status.address, self.report.details]
+        captured = [self.reporter.status.address, self.reporter.details]
         status, details = (item(block, number, POINTER).get() for number in (0, 1))
-        task.report = Report(self.code.failures, Cell(status, U32), details)
+        task.reporter = FailureReporter(self.tables, LValue(status, U32), details)
 
         def capture(value: Value) -> Value:
             captured.append(value)
-            return _slot(block, len(captured) - 1, value.type).get().to(value.type)
+            return _word(block, len(captured) - 1, value.type).get().to(value.type)
 
-        def bring_in(value: SSAValue) -> None:
+        def define_in_task(value: SSAValue) -> None:
             if value in task.values or value not in self.values:
                 return
             if isinstance(value.owner, ConstantOp | arith.ConstantOp | memref.ReinterpretCastOp):
                 for operand in value.owner.operands:
-                    bring_in(operand)
+                    define_in_task(operand)
                 task.emit_op(value.owner)
             elif self.values[value].type.lanes is None:
                 task.values[value] = capture(self[value])
 
         for inner in op.walk():
             for operand in inner.operands:
-                bring_in(operand)
+                define_in_task(operand)
             if (
                 isinstance(inner, vector.TransferWriteOp)
                 and mark_of(inner) is not None
                 and inner.source in task.values
             ):
-                task.streams[inner] = Stream(inner, task._view(inner.source))
+                task.nontemporal[inner] = NontemporalStore(inner, task._view(inner.source))
 
         tiles = self.function.constant(I64, 1)
         axes = zip(op.body.block.args, op.lowerBound, op.upperBound, op.step, strict=True)
@@ -291,12 +375,28 @@ class HostEmitter(_TileEmitter):
             task.values[index] = task[start] + position * task[step]
         with task.freeing_on_failure(op.body.block):
             task.emit_block(op.body.block)
-            function.leave()
+            function.ret()
 
-        slots = self.function.stack_array(I64, len(captured))
+        words = self.function.stack_array(I64, len(captured))
         for number, value in enumerate(captured):
-            cell = _slot(slots, number, value.type)
-            cell.set(value.to(cell.type))
-        self.function.call_void(
-            RUN_TILES, self.function.symbol(module.unique(function)), slots, tiles
-        )
+            word = _word(words, number, value.type)
+            word.set(value.to(word.type))
+        entry = self.function.symbol(module.unique(function))
+        self.function.call_void(RUN_TILES, entry, words, tiles)
+
+
+def _emit_nonzero(mask: Value, length: Value, indices: Value, room: Value) -> None:
+    """The code for `tenfold.list_places`: a word of the mask becomes bits, and each an index."""
+    function = mask.function
+    count = function.variable(length.like(0))
+    with function.count(0, length, WORD) as start:
+        word = (LValue(advance(mask, start), U8.with_lanes(WORD)).get() != 0).as_bits()
+        last = (length - start - 1).to(U64)
+        last_bit = last.like(1) << (last & (WORD - 1))
+        bits = function.variable(select(last < WORD, word & (last_bit - 1) | last_bit, word))
+        with function.loop() as exit_if:
+            exit_if((left := bits.get()) == 0)
+            lowest = function.call("llvm.cttz.i64", I64, left, function.constant(BOOL, 1))
+            item(indices, smaller(count.get(), room - 1)).set(start + lowest)
+            count.set(count.get() + 1)
+            bits.set(left & (left - 1))

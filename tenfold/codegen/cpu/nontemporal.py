@@ -1,4 +1,4 @@
-"""Stores that bypass the cache, in the loops that `tenfold-cpu-mark-streams` has marked."""
+"""Non-temporal stores, which bypass the cache, in loops that `tenfold-cpu-mark-streams` marked."""
 
 from __future__ import annotations
 
@@ -12,12 +12,13 @@ from xdsl.dialects.builtin import IntegerAttr
 from xdsl.ir import Attribute
 from xdsl.ir.affine import AffineDimExpr
 
-from tenfold.codegen.cpu.vector_memory import CpuLanes, prefetch
-from tenfold.codegen.memory import Lanes, View, times
+from tenfold.codegen.cpu.vector_memory import CpuVectorAccess, prefetch
+from tenfold.codegen.memory import VectorAccess, View, times
 from tenfold.dialect.types import shape_of
 from tenfold.errors import TenfoldError
-from tenfold.llvm.builder import advance
-from tenfold.llvm.values import I64, Value
+from tenfold.llvm.builder import Value
+from tenfold.llvm.operations import advance
+from tenfold.llvm.types import I64
 from tenfold.lowering.cpu.nontemporal import STREAMS_FROM
 from tenfold.runtime.cpu.buffers import MAX_IDLE_BYTES
 
@@ -33,8 +34,11 @@ def mark_of(op: vector.TransferWriteOp) -> Attribute | None:
     return None if loop is None else loop.attributes.get(STREAMS_FROM)
 
 
-class Stream:
-    """Made at the top of a task, so that the loop is left with one test of each address."""
+class NontemporalStore:
+    """A vector store that is non-temporal if, at run time, its array is large and aligned.
+
+    The sizes are tested at the top of a task, so the loop is left with one test of each address.
+    """
 
     def __init__(self, op: vector.TransferWriteOp, view: View) -> None:
         fewest, along = mark_of(op), op.permutation_map.data.results[0]
@@ -49,21 +53,23 @@ class Stream:
         # An address with any of these bits takes the ordinary store.
         self._refused = ((is_large & is_long).to(I64) - 1) | (_PIECE_BYTES - 1)
 
-    def write(self, lanes: CpuLanes, register: Value, reads: Iterable[Lanes]) -> None:
+    def write(
+        self, access: CpuVectorAccess, register: Value, reads: Iterable[VectorAccess]
+    ) -> None:
         """`reads` are the loop's own. Memory is kept busiest if they are fetched well ahead."""
 
         def bypass() -> None:
-            if lanes.rows is None:
+            if access.rows is None:
                 for read in itertools.islice(reads, _MAX_PREFETCHES):
                     prefetch(advance(read.first, _AHEAD_BYTES))
-            lanes.write_past_cache(register, _PIECE_BYTES)
+            access.write_nontemporal(register, _PIECE_BYTES)
 
-        is_refused = (lanes.first.to(I64) & self._refused) != 0
-        register.function.branch(is_refused, lambda: lanes.write(register), bypass)
+        is_refused = (access.first.to(I64) & self._refused) != 0
+        register.function.branch(is_refused, lambda: access.write(register), bypass)
 
 
 def reads_before(write: vector.TransferWriteOp) -> Iterator[vector.TransferReadOp]:
-    """Those in its block that may be as large as it is."""
+    """The reads earlier in the write's block whose arrays may be as large as its own."""
     op = write.prev_op
     while op is not None:
         if isinstance(op, vector.TransferReadOp) and len(op.indices) >= len(write.indices):

@@ -7,9 +7,10 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-from tenfold.codegen.memory import Lanes, lanes_below, picked
-from tenfold.llvm.builder import Cell, advance, item
-from tenfold.llvm.values import I32, I64, Type, Value, select, smaller, vector_of
+from tenfold.codegen.memory import VectorAccess, lanes_below, picked
+from tenfold.llvm.builder import LValue, Value
+from tenfold.llvm.operations import advance, item, select, smaller, vector_of
+from tenfold.llvm.types import I32, I64, Type
 from tenfold.runtime.cpu.machine import CpuMachine
 
 _MAX_SHUFFLED_STRIDE, _MAX_SHIFTED_BITS = 4, 128
@@ -24,17 +25,19 @@ def prefetch(address: Value) -> None:
 
 
 @dataclass(frozen=True)
-class CpuLanes(Lanes):
+class CpuVectorAccess(VectorAccess):
+    """A vector load or store that uses the masks and shuffles of one CPU."""
+
     machine: CpuMachine
 
-    def _usual_case(self) -> Value | None:
+    def _is_fast(self) -> Value | None:
         return None if self.rows is None else self.rows >= self.shape[0]
 
     def _read(self, padding: Value, picks: Sequence[int]) -> Value:
         """A masked load of one register is about as quick as any, and needs no branch."""
         fits = len(self._points) * self.element.bits <= self.machine.vector_bits
         if self.rows is not None and fits and self._has_masked_load:
-            return picked(self._read_rest(padding), picks)
+            return picked(self._read_general(padding), picks)
         return super()._read(padding, picks)
 
     @property
@@ -42,14 +45,14 @@ class CpuLanes(Lanes):
         is_close = self._is_dense(1) or self._interleaving > 0
         return is_close and self.machine.masks_loads(self.element.bits)
 
-    def _reversed_cell(self) -> Cell:
-        return Cell(advance(self.first, 1 - len(self._points), self.element), self._type)
+    def _reversed(self) -> LValue:
+        return LValue(advance(self.first, 1 - len(self._points), self.element), self._type)
 
-    def _read_usual(self) -> Value:
+    def _read_fast(self) -> Value:
         if self._is_dense(1):
-            return Cell(self.first, self._type).get()
+            return LValue(self.first, self._type).get()
         if self._is_dense(-1):
-            return self._reversed_cell().get().shuffle(range(len(self._points))[::-1])
+            return self._reversed().get().shuffle(range(len(self._points))[::-1])
         (stride, *others), count = self.strides, len(self._points)
         if self._interleaving:
             return self._read_interleaved(lambda start: self._vector_at(start).get())
@@ -61,22 +64,26 @@ class CpuLanes(Lanes):
         ):
             side = self.shape[1]
             start = advance(self.first, 1 - side, self.element)
-            mirrored = replace(self, first=start, strides=(stride, 1))._read_usual()
-            return mirrored.shuffle([row * side + side - 1 - lane for row, lane in self._points])
+            reversed_rows = replace(self, first=start, strides=(stride, 1))._read_fast()
+            return reversed_rows.shuffle(
+                [row * side + side - 1 - lane for row, lane in self._points]
+            )
         if lines := self._lines(along=1):
             for line in lines if isinstance(stride, Value) else ():
                 prefetch(advance(line.address, stride * _LINES_AHEAD, self.element))
             return _joined([line.get() for line in lines])
-        return vector_of([self._cell(point).get() for point in self._points])
+        return vector_of([self._element(point).get() for point in self._points])
 
-    def _lines(self, along: int) -> list[Cell]:
+    def _lines(self, along: int) -> list[LValue]:
         """A square vector's rows (1) or columns (0), if each lies side by side in memory."""
         side, *others = self.shape
         stride = self.strides[along] if others == [side] and side.bit_count() == 1 else None
         if not (isinstance(stride, int) and stride == 1):
             return []
         starts = ((line, 0) if along else (0, line) for line in range(side))
-        return [Cell(self._cell(start).address, self.element.with_lanes(side)) for start in starts]
+        return [
+            LValue(self._element(start).address, self.element.with_lanes(side)) for start in starts
+        ]
 
     @property
     def _interleaving(self) -> int:
@@ -85,8 +92,8 @@ class CpuLanes(Lanes):
         most = min(len(self._points), _MAX_SHUFFLED_STRIDE)
         return stride if not others and isinstance(stride, int) and 1 < stride <= most else 0
 
-    def _vector_at(self, start: int) -> Cell:
-        return Cell(advance(self.first, start, self.element), self._type)
+    def _vector_at(self, start: int) -> LValue:
+        return LValue(advance(self.first, start, self.element), self._type)
 
     def _within_reach(self, start: int) -> Value:
         """A mask of those elements, from `start` on, that come no later than the last lane."""
@@ -100,8 +107,8 @@ class CpuLanes(Lanes):
         stride, count = self._interleaving, len(self._points)
         vector = Value(self.first.function, self._type, "poison")
         for start in (min(n * count, (count - 1) * (stride - 1)) for n in range(stride)):
-            places = [lane * stride - start for lane in range(count)]
-            picks = [count + p if 0 <= p < count else lane for lane, p in enumerate(places)]
+            offsets = [lane * stride - start for lane in range(count)]
+            picks = [count + p if 0 <= p < count else lane for lane, p in enumerate(offsets)]
             vector = vector.shuffle(picks, load(start))
         return vector
 
@@ -109,20 +116,20 @@ class CpuLanes(Lanes):
         """The masks leave the elements in between alone: another thread may be writing those."""
         stride, count = self._interleaving, len(self._points)
         for start in range(0, count * stride, count):
-            places = range(start, start + count)
-            mask = self.first.function.constants(I32, [p % stride for p in places]) == 0
+            offsets = range(start, start + count)
+            mask = self.first.function.constants(I32, [p % stride for p in offsets]) == 0
             mask = mask if is_whole else mask & self._within_reach(start)
-            self._store_masked(vector.shuffle([p // stride for p in places]), start, mask)
+            self._store_masked(vector.shuffle([p // stride for p in offsets]), start, mask)
 
     def _store_masked(self, vector: Value, start: int, mask: Value) -> None:
         name = f"llvm.masked.store.{self._type.suffix}.p0"
         self.first.function.call_void(name, vector, self._vector_at(start).address, mask)
 
-    def _write_usual(self, vector: Value) -> None:
+    def _write_fast(self, vector: Value) -> None:
         if self._is_dense(1):
-            Cell(self.first, self._type).set(vector)
+            LValue(self.first, self._type).set(vector)
         elif self._is_dense(-1):
-            self._reversed_cell().set(vector.shuffle(range(len(self._points))[::-1]))
+            self._reversed().set(vector.shuffle(range(len(self._points))[::-1]))
         elif lines := self._lines(along=0):
             side = len(lines)
             rows = [vector.shuffle(range(row * side, (row + 1) * side)) for row in range(side)]
@@ -132,9 +139,9 @@ class CpuLanes(Lanes):
             self._write_interleaved(vector, is_whole=True)
         else:
             for lane, point in enumerate(self._points):
-                self._cell(point).set(vector.lane(lane))
+                self._element(point).set(vector.lane(lane))
 
-    def write_past_cache(self, register: Value, alignment: int) -> None:
+    def write_nontemporal(self, register: Value, alignment: int) -> None:
         """The first lane must have this alignment, in bytes."""
         function, count, size = self.first.function, len(self._points), self.element.bits // 8
 
@@ -158,7 +165,7 @@ class CpuLanes(Lanes):
         assert self.rows is not None
         return self.rows * math.prod(self.shape[1:])
 
-    def _read_rest(self, padding: Value) -> Value:
+    def _read_general(self, padding: Value) -> Value:
         function, count = self.first.function, len(self._points)
 
         def masked(start: int) -> Value:
@@ -173,9 +180,9 @@ class CpuLanes(Lanes):
         staged = function.variable(padding.splat(count))
         if len(self.shape) == 1:  # a load from the stack would wait for its stores
             with function.count(0, self._inside) as lane:
-                is_its_turn = function.constants(I32, range(count)) == lane.to(I32)
-                element = self._cell([lane]).get().splat(count)
-                staged.set(select(is_its_turn, element, staged.get()))
+                is_this_lane = function.constants(I32, range(count)) == lane.to(I32)
+                element = self._element([lane]).get().splat(count)
+                staged.set(select(is_this_lane, element, staged.get()))
         else:
             self._copy_part(staged, to_memory=False)
         return staged.get()
@@ -190,7 +197,7 @@ class CpuLanes(Lanes):
             word.set(word.get() << bits | lane.to(packed))
         return function.instruction(self._type, f"bitcast {word.get()} to {self._type}")
 
-    def _write_rest(self, vector: Value) -> None:
+    def _write_general(self, vector: Value) -> None:
         if self._is_dense(1) and self.machine.masks_stores:
             self._store_masked(vector, 0, self._within_reach(0))
         elif self._interleaving and self.machine.masks_stores:
@@ -198,14 +205,14 @@ class CpuLanes(Lanes):
         else:
             self._copy_part(self.first.function.variable(vector), to_memory=True)
 
-    def _copy_part(self, staged: Cell, *, to_memory: bool) -> None:
+    def _copy_part(self, staged: LValue, *, to_memory: bool) -> None:
         """Copy the rows inside the array to or from a vector on the stack."""
         assert self.rows is not None
         inner = list(itertools.product(*map(range, self.shape[1:])))
         with self.first.function.count(0, self.rows.to(I64)) as row:
             for column, point in enumerate(inner):
                 lane = item(staged.address, row * len(inner) + column, self.element)
-                element = self._cell((row, *point))
+                element = self._element((row, *point))
                 source, target = (lane, element) if to_memory else (element, lane)
                 target.set(source.get())
 

@@ -1,0 +1,10 @@
+"""Code generation for NVIDIA GPUs: a body becomes PTX kernels, and Python that launches them.
+
+host.py          the host program, as Python source; host_arithmetic.py has its scalar ops
+emitter.py       a kernel for each launch
+outlining.py     what the host computes, and what each kernel takes as parameters
+machine.py       the architectures, and repairs to LLVM's PTX
+elementwise.py   vector_memory.py   what a GPU does differently from a CPU
+cooperation.py   shared memory, barriers, shuffles and atomics
+grid.py  scans.py  fragments.py    persistent kernels; single-pass scans; tensor cores
+"""

@@ -1,12 +1,13 @@
-"""How the threads of a block reach each other: shared memory, barriers and warp shuffles."""
+"""How threads reach each other: shared memory, barriers, warp shuffles and atomics."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 
 from tenfold.dialect.target.gpu import ACCESS_BYTES, EXCHANGED_WORDS, WARP
-from tenfold.llvm.builder import Function, item
-from tenfold.llvm.values import BOOL, I32, POINTER, U32, U64, Type, Value, select, vector_of
+from tenfold.llvm.builder import Function, Value
+from tenfold.llvm.operations import item, select, vector_of
+from tenfold.llvm.types import BOOL, I32, POINTER, U8, U32, U64, Type
 
 
 def shared_memory(function: Function, name: str, size: int | None) -> Value:
@@ -50,7 +51,7 @@ def all_reduce(
     repeats: bool,
     extreme: Callable[[Value], Value] | None,
 ) -> Value:
-    """Shuffles within each warp; then each warp combines the results of its team's warps.
+    """Reduce over a group of 2**bits threads: by shuffles in each warp, then across its warps.
 
     Each reduction of a kernel has a `number`, and so memory of its own. One that `repeats` must
     wait until its last results have been read. An `extreme` does a whole warp's shuffles at once.
@@ -94,13 +95,14 @@ def all_reduce(
     return total.get()
 
 
-def exchange(value: Value, distance: Value, thread: Value, threads: int) -> Value:
+def butterfly_shuffle(value: Value, distance: Value, thread: Value, threads: int) -> Value:
+    """The value of thread `thread ^ distance`. Between warps it goes through shared memory."""
     function, words = value.function, as_words(value)
     received = [function.variable(word) for word in words]
 
     def within_warp() -> None:
-        for cell, word in zip(received, words, strict=True):
-            cell.set(shuffled("bfly", word, distance))
+        for slot, word in zip(received, words, strict=True):
+            slot.set(shuffled("bfly", word, distance))
 
     def between_warps() -> None:
         memory = shared_memory(function, f"exchanged{threads}", 4 * EXCHANGED_WORDS * threads)
@@ -109,12 +111,12 @@ def exchange(value: Value, distance: Value, thread: Value, threads: int) -> Valu
             for row, word in enumerate(words[some]):
                 item(memory, thread + row * threads, U32).set(word)
             barrier(function)
-            for row, cell in enumerate(received[some]):
-                cell.set(item(memory, (thread ^ distance) + row * threads, U32).get())
+            for row, slot in enumerate(received[some]):
+                slot.set(item(memory, (thread ^ distance) + row * threads, U32).get())
             barrier(function)
 
     function.branch(distance < WARP, within_warp, between_warps)
-    return from_words([cell.get() for cell in received], value.type)
+    return from_words([slot.get() for slot in received], value.type)
 
 
 def to_bits(scalar: Value) -> Value:
@@ -138,3 +140,25 @@ def from_words(words: list[Value], type: Type) -> Value:
         words = [low.to(U64) | high.to(U64) << 32 for low, high in pairs]
     lanes = [from_bits(word, type.element) for word in words]
     return lanes[0] if type.lanes is None else vector_of(lanes)
+
+
+RELAXED = 'syncscope("device") monotonic'
+
+
+def atomic_write(
+    combiner: str | None, value: Value, buffer: Value, offset: Value, condition: Value | None = None
+) -> None:
+    """Write or combine into global memory, with no fence: only a later kernel reads it."""
+    if condition is not None:
+        with value.function.when(condition):
+            return atomic_write(combiner, value, buffer, offset)
+    value = value.to(U8) if value.type == BOOL else value
+    address = item(buffer, offset, value.type).address
+    if combiner is None:
+        text = f"store atomic {value}, {address} {RELAXED}, align {value.type.bits // 8}"
+        value.function.statement(text)
+        return
+    sign = "u" if value.type.kind == "uint" else ""
+    extremes = {"minimum": f"{sign}min", "maximum": f"{sign}max"}
+    operation = extremes.get(combiner, combiner.removeprefix("bitwise_"))
+    value.function.instruction(value.type, f"atomicrmw {operation} {address}, {value} {RELAXED}")

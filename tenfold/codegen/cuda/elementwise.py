@@ -12,7 +12,8 @@ from tenfold.codegen.elementwise import MAX_INLINED_CALLS, Elementwise
 from tenfold.dialect.primitives import Primitive
 from tenfold.dialect.target.fragments import MMA_SM
 from tenfold.dialect.types import is_bfloat16
-from tenfold.llvm.values import Value, intrinsic
+from tenfold.llvm.builder import Value
+from tenfold.llvm.operations import intrinsic
 
 # A thread computes several lanes, and each makes its own call.
 _CALLS_PER_VECTOR = 8
@@ -22,6 +23,8 @@ _BFLOAT16_ARITHMETIC_SM = 90
 
 
 class GpuElementwise(Elementwise):
+    """Emits the primitives of one module, with the GPU's own instructions where they fit."""
+
     def __init__(self, machine: GpuMachine) -> None:
         super().__init__(machine, _CALLS_PER_VECTOR * MAX_INLINED_CALLS)
         self._sm = machine.sm

@@ -1,26 +1,26 @@
-"""Makes a PTX kernel of each launch. What the host knows arrives as 64-bit parameters."""
+"""Emits a PTX kernel for each launch. What the host knows arrives as 64-bit parameters."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import partial
 from itertools import accumulate, chain
 
 from xdsl.dialects import arith, math, memref, scf, vector
 from xdsl.ir import Attribute, Operation
 
-from tenfold.codegen.control_flow import Flow
 from tenfold.codegen.conversions import register_type
-from tenfold.codegen.cuda import atomics, cooperation, fragments, scans
+from tenfold.codegen.cuda import cooperation, fragments, scans
 from tenfold.codegen.cuda.elementwise import GpuElementwise
 from tenfold.codegen.cuda.grid import Grid, first_not_among
 from tenfold.codegen.cuda.machine import GpuMachine
-from tenfold.codegen.cuda.outlining import Kernel, Plan
-from tenfold.codegen.cuda.vector_memory import GpuLanes
+from tenfold.codegen.cuda.outlining import Outlining
+from tenfold.codegen.cuda.vector_memory import GpuVectorAccess
 from tenfold.codegen.emitter import Emitter, llvm_type
-from tenfold.codegen.memory import Counts, Lanes
+from tenfold.codegen.memory import Counts, VectorAccess
+from tenfold.codegen.side_tables import FailureReporter, SideTables
 from tenfold.dialect.builder import comparison_of, known_index
 from tenfold.dialect.control_flow import is_flow
 from tenfold.dialect.kernel.atomic import AtomicOp
@@ -53,51 +53,44 @@ from tenfold.dialect.target.scans import LookBackOp, TicketOp, WarpScanOp
 from tenfold.dialect.tensor.references import CheckOp
 from tenfold.dialect.types import INDEX, Shape, dtype_of, shape_of
 from tenfold.errors import TenfoldError
-from tenfold.llvm.builder import Cell, Function, Module, advance, item
-from tenfold.llvm.values import BOOL, I32, I64, POINTER, U8, U32, U64, Type, Value, select
-from tenfold.runtime.cuda.report import ALARM, DETAILS, MAILBOX, STATUS, TURN
-from tenfold.runtime.failures import Failures, Report
+from tenfold.llvm.builder import Function, LValue, Module, Value
+from tenfold.llvm.operations import advance, item, select
+from tenfold.llvm.types import BOOL, I32, I64, POINTER, U8, U32, U64, Type
+from tenfold.runtime.cuda.report import ALARM, DETAILS, FAILED_EPOCH, MAILBOX, STATUS
+from tenfold.runtime.program import MAX_DETAILS
 
 _RECIPROCAL = "llvm.nvvm.rcp.approx.ftz.f"
 
 
-@dataclass
-class DeviceCode:
-    module: Module = field(default_factory=lambda: Module(aligned=True, reciprocal=_RECIPROCAL))
-    names: dict[LaunchOp, str] = field(default_factory=dict)
-
-
-def emit_kernels(plan: Plan, machine: GpuMachine) -> DeviceCode:
-    fragments.check_supported(plan.body, machine)
-    code, elementwise = DeviceCode(), GpuElementwise(machine)
-    for launch, kernel in plan.kernels.items():
-        code.names[launch] = _emit_kernel(launch, kernel, plan, code, elementwise)
-    return code
+def emit_kernels(outlining: Outlining, machine: GpuMachine) -> tuple[Module, dict[LaunchOp, str]]:
+    """Gives the module, and the name of each launch's kernel in it."""
+    fragments.check_supported(outlining.body, machine)
+    module, elementwise = Module(aligned=True, reciprocal=_RECIPROCAL), GpuElementwise(machine)
+    return module, {
+        launch: _emit_kernel(f"kernel{number}", launch, outlining, module, elementwise)
+        for number, launch in enumerate(outlining.kernels)
+    }
 
 
 def _emit_kernel(
-    launch: LaunchOp, kernel: Kernel, plan: Plan, code: DeviceCode, elementwise: GpuElementwise
+    name: str, launch: LaunchOp, outlining: Outlining, module: Module, elementwise: GpuElementwise
 ) -> str:
-    is_narrow = NARROW in plan.body.attributes
+    kernel = outlining.kernels[launch]
+    is_narrow = NARROW in outlining.body.attributes
     types = [_word_type(value.type, is_narrow) for value in kernel.parameters]
     types += [POINTER, U64] * kernel.takes_report + [POINTER] * kernel.is_persistent
     # Each parameter takes 64 bits, of which a narrow index leaves the upper half unused.
     halves = [[type] * (64 // type.bits) for type in types]
-    function = code.module.define(
-        f"kernel{len(code.names)}",
-        None,
-        [POINTER] if kernel.is_indirect else list(chain(*halves)),
-        exported=True,
-        attributes=f'"nvvm.maxntid"="{launch.threads}"',
-    )
+    parameters = [POINTER] if kernel.is_indirect else list(chain(*halves))
+    bounds = f'"nvvm.maxntid"="{launch.threads}"'
+    function = module.define(name, None, parameters, exported=True, attributes=bounds)
     function.convention = "ptx_kernel"
     if kernel.is_indirect:
         (table,) = function.parameters
-        words = [Cell(advance(table, n, I64), type).get() for n, type in enumerate(types)]
+        words = [LValue(advance(table, n, I64), type).get() for n, type in enumerate(types)]
     else:
-        words = [
-            function.parameters[n] for n in accumulate(map(len, halves[:-1]), initial=0) if types
-        ]
+        starts = accumulate(map(len, halves[:-1]), initial=0)
+        words = [function.parameters[n] for n in starts if types]
 
     emitter = KernelEmitter(function, elementwise, launch, is_narrow)
     for value, word in zip(kernel.parameters, words, strict=False):
@@ -106,13 +99,13 @@ def _emit_kernel(
             cooperation.from_bits(word, type) if word.type == U64 else word.to(type)
         )
     if kernel.takes_report:
-        report, turn, *state = words[len(kernel.parameters) :]
-        emitter.use_report(plan.failures, report, turn, kernel.is_guarded)
+        report, epoch, *state = words[len(kernel.parameters) :]
+        emitter.use_report(outlining.tables, report, epoch, kernel.is_guarded)
         if state:
             emitter.use_grid(*state)
-    for op in (*kernel.repeated, *launch.body.block.ops):
+    for op in (*kernel.rematerialized, *launch.body.block.ops):
         emitter.emit_op(op)
-    return code.module.unique(function)
+    return module.unique(function)
 
 
 def _word_type(type: Attribute, is_narrow: bool) -> Type:
@@ -121,22 +114,11 @@ def _word_type(type: Attribute, is_narrow: bool) -> Type:
     return I32 if is_narrow and type == INDEX else U64
 
 
-class _KernelFlow(Flow):
-    emitter: KernelEmitter
-
-    @contextmanager
-    def counting(self, loop: scf.ForOp) -> Iterator[Value]:
-        if is_flow(loop):
-            with super().counting(loop) as counter:
-                yield counter
-            return
-        bounds = map(self.emitter.as_index, self.emitter.all([loop.lb, loop.ub, loop.step]))
-        with self.function.count(*bounds, unroll=UNROLLED in loop.attributes) as index:
-            yield index.to(I64)
-
-
 class KernelEmitter(Emitter):
-    """A narrow index is the extension of 32 bits, and LLVM narrows what is computed from those."""
+    """Emits the ops of one kernel.
+
+    A narrow index is the extension of 32 bits, and LLVM narrows what is computed from those.
+    """
 
     elementwise: GpuElementwise
 
@@ -144,12 +126,13 @@ class KernelEmitter(Emitter):
         self, function: Function, elementwise: GpuElementwise, launch: LaunchOp, is_narrow: bool
     ) -> None:
         super().__init__(function, elementwise)
-        self.flow, self._index_type = _KernelFlow(self), I32 if is_narrow else I64
+        self._index_type = I32 if is_narrow else I64
         self._launch, self._static_buffers, self._reductions = launch, 0, 0
         self._grid: Grid | None = None
         self._dynamic_bytes = function.constant(I64, 0)
         for index, register in ((launch.block, "ctaid"), (launch.thread, "tid")):
             self.values[index] = function.call(f"llvm.nvvm.read.ptx.sreg.{register}.x", U32).to(I64)
+        self._thread = self[launch.thread], launch.threads
 
     def as_index(self, value: Value) -> Value:
         return value.to(self._index_type)
@@ -160,30 +143,40 @@ class KernelEmitter(Emitter):
             return a.plus_without_overflow(b).to(I64)
         return super().index_arithmetic(op, a, b).to(I64)
 
-    def use_report(self, failures: Failures, words: Value, turn: Value, is_guarded: bool) -> None:
-        """Whether this launch fails changes nothing here, so all threads leave, or none."""
-        status, details = Cell(advance(words, STATUS, I64), U32), advance(words, DETAILS, I64)
-        self.report = Report(failures, status, details, CheckOp.MAX_DETAILS)
-        self._turn, self._failed_turn = turn, item(words, TURN, U64)
+    @contextmanager
+    def induction_variable(self, loop: scf.ForOp) -> Iterator[Value]:
+        if is_flow(loop):
+            with super().induction_variable(loop) as counter:
+                yield counter
+            return
+        bounds = map(self.as_index, self.all([loop.lb, loop.ub, loop.step]))
+        with self.function.count(*bounds, unroll=UNROLLED in loop.attributes) as index:
+            yield index.to(I64)
+
+    def use_report(self, tables: SideTables, words: Value, epoch: Value, is_guarded: bool) -> None:
+        """A guarded kernel returns at once if an earlier epoch has failed: all threads, or none."""
+        status, details = LValue(advance(words, STATUS, I64), U32), advance(words, DETAILS, I64)
+        self.reporter = FailureReporter(tables, status, details, MAX_DETAILS)
+        self._epoch, self._failed_epoch = epoch, item(words, FAILED_EPOCH, U64)
         self._mailbox = item(words, MAILBOX, POINTER)
         if is_guarded:
-            failed = self._failed_turn.get()
-            with self.function.when((failed != 0) & (failed != turn), rarely=True):
-                self.function.leave()
+            failed = self._failed_epoch.get()
+            with self.function.when((failed != 0) & (failed != epoch), rarely=True):
+                self.function.ret()
 
     def use_grid(self, state: Value) -> None:
         self._grid = Grid(self.function, state, self._mailbox, self[self._launch.thread])
 
-    def lanes_at(
+    def access_at(
         self, first: Value, element: Type, shape: Shape, strides: Counts, rows: Value | None
-    ) -> GpuLanes:
-        return GpuLanes(first, element, shape, strides, rows)
+    ) -> GpuVectorAccess:
+        return GpuVectorAccess(first, element, shape, strides, rows)
 
-    def lanes_of(
+    def access_of(
         self, op: vector.TransferReadOp | vector.TransferWriteOp, type: Attribute
-    ) -> Lanes:
-        lanes = super().lanes_of(op, type)
-        return replace(lanes, is_aligned=is_aligned(op.source))  # type: ignore[call-arg]
+    ) -> VectorAccess:
+        access = super().access_of(op, type)
+        return replace(access, is_aligned=is_aligned(op.source))  # type: ignore[call-arg]
 
     def emit_op(self, op: Operation) -> None:
         match op:
@@ -191,27 +184,27 @@ class KernelEmitter(Emitter):
                 self.values[op.result] = self._shared(op)
             case ScalarOp():
                 type = llvm_type(op.result.type)
-                stored = Cell(self[op.cell], U8 if type == BOOL else type).get()
+                stored = LValue(self[op.cell], U8 if type == BOOL else type).get()
                 self.values[op.result] = stored.to(type)
             case CheckOp():
                 super().emit_op(op)
                 with self.function.when((~self[op.condition]).any(), rarely=True):
-                    self._failed_turn.set(self._turn)
+                    self._failed_epoch.set(self._epoch)
                     item(self._mailbox.get(), ALARM).set(1)
                     if self._grid is not None:
                         self._grid.note_failure()
                     elif self._launch.threads == 1:
-                        self.function.leave()
+                        self.function.ret()
             case BarrierOp():
                 cooperation.barrier(self.function)
             case ExchangeOp():
-                thread, threads = self[self._launch.thread], self._launch.threads
                 value, distance = self.all(op.operands)
-                self.values[op.result] = cooperation.exchange(value, distance, thread, threads)
-            case arith.CmpiOp():
-                self.values[op.result] = comparison_of(op)(
-                    *map(self.as_index, self.all(op.operands))
+                self.values[op.result] = cooperation.butterfly_shuffle(
+                    value, distance, *self._thread
                 )
+            case arith.CmpiOp():
+                operands = map(self.as_index, self.all(op.operands))
+                self.values[op.result] = comparison_of(op)(*operands)
             case arith.SelectOp() if op.result.type == INDEX:
                 choices = map(self.as_index, self.all([op.lhs, op.rhs]))
                 self.values[op.result] = select(self[op.cond], *choices).to(I64)
@@ -232,10 +225,10 @@ class KernelEmitter(Emitter):
                 for stride, index in op.address.terms:
                     offset += self[index] * self._count(stride)
                 condition = None if op.condition is None else self[op.condition]
-                atomics.write(op.combiner, self[op.value], self[op.buffer], offset, condition)
+                value, buffer = self[op.value], self[op.buffer]
+                cooperation.atomic_write(op.combiner, value, buffer, offset, condition)
             case TicketOp() | LookBackOp() | WarpScanOp():
-                thread, threads = self[self._launch.thread], self._launch.threads
-                results = scans.emit(op, self.all(op.operands), self.elementwise, thread, threads)
+                results = scans.emit(op, self.all(op.operands), self.elementwise, *self._thread)
                 self.values.update(zip(op.results, results, strict=True))
             case FragmentOp():
                 results = fragments.emit(self.function, op, self.all(op.operands))
@@ -250,8 +243,8 @@ class KernelEmitter(Emitter):
         assert grid is not None
         match op:
             case JoinOp():
-                place = grid.join(is_alone=known_index(self._launch.blocks) == 1)
-                self.values.update(zip(op.results, place, strict=True))
+                position = grid.join(is_alone=known_index(self._launch.blocks) == 1)
+                self.values.update(zip(op.results, position, strict=True))
             case SyncOp():
                 grid.sync(is_grid=op.grid is not None, is_checked=op.checked is not None)
             case PollOp():
@@ -275,14 +268,14 @@ class KernelEmitter(Emitter):
         def combine(*pair: Value) -> Value:
             return self.elementwise.emit(primitive, dtype, pair)
 
-        place = self[op.bits], self[self._launch.thread], self._launch.threads
+        group = self[op.bits], *self._thread
         self._reductions += 1
         repeats = op.parent_op() is not self._launch
         extreme = None
         if self.elementwise.has_extreme(primitive, dtype):
             extreme = partial(cooperation.warp_extreme, is_minimum=primitive.name == "minimum")
         return cooperation.all_reduce(
-            self[op.input], *place, combine, self._reductions, repeats, extreme
+            self[op.input], *group, combine, self._reductions, repeats, extreme
         )
 
     def _shared(self, op: SharedOp) -> Value:

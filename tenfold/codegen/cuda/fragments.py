@@ -30,21 +30,9 @@ from tenfold.dialect.target.fragments import (
 from tenfold.dialect.target.gpu import ACCESS_BYTES
 from tenfold.dialect.types import dtype_of, is_bfloat16
 from tenfold.errors import TenfoldError
-from tenfold.llvm.builder import Cell, Function, advance
-from tenfold.llvm.values import (
-    BOOL,
-    F16,
-    F32,
-    I32,
-    I64,
-    U8,
-    U16,
-    U32,
-    Type,
-    Value,
-    intrinsic,
-    vector_of,
-)
+from tenfold.llvm.builder import Function, LValue, Value
+from tenfold.llvm.operations import advance, intrinsic, vector_of
+from tenfold.llvm.types import BOOL, F16, F32, I32, I64, U8, U16, U32, Type
 
 
 @dataclass(frozen=True)
@@ -74,10 +62,10 @@ def emit(function: Function, op: FragmentOp, operands: Sequence[Value]) -> list[
     match op, operands:
         case LoadSharedOp(), [memory, offset]:
             type = llvm_type(op.results[0].type)
-            return [_cell(memory, offset, type).get().to(type.element)]
+            return [_shared_at(memory, offset, type).get().to(type.element)]
         case StoreSharedOp(), [value, memory, offset]:
-            cell = _cell(memory, offset, value.type)
-            cell.set(value.to(cell.type.element))
+            target = _shared_at(memory, offset, value.type)
+            target.set(value.to(target.type.element))
             return []
         case IsAlignedOp(), [buffer, offset]:
             return [advance(buffer, offset, _element_of(op)).to(I64) & (ACCESS_BYTES - 1) == 0]
@@ -118,10 +106,10 @@ def _element_of(op: Operation) -> Type:
     return Type("uint", 8 * dtype_of(op.operands[0].type).itemsize)
 
 
-def _cell(memory: Value, offset: Value, type: Type) -> Cell:
+def _shared_at(memory: Value, offset: Value, type: Type) -> LValue:
     """A bool takes a byte."""
     type = U8.with_lanes(type.lanes) if type.element == BOOL else type
-    return Cell(advance(memory, offset, type.element), type, is_wholly_aligned=True)
+    return LValue(advance(memory, offset, type.element), type, is_wholly_aligned=True)
 
 
 def _cast(pointer: Value, space: Type) -> Value:

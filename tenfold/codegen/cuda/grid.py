@@ -1,7 +1,8 @@
-"""The code for a persistent kernel's own ops: its roster, and barriers across all its blocks.
+"""The code for a persistent kernel's own ops: occupancy discovery, and grid-wide barriers.
 
 An ordinary launch does not promise that its blocks run at once. So those that are running sign a
-roster, which the first of them soon closes, and any that come later leave.
+roster, which the first of them soon closes, and any that come later leave. This is the occupancy
+discovery protocol of Sorensen and others; it needs no cooperative launch.
 
 The atomics are inline assembly, because LLVM drops `release` from an `atomicrmw`.
 """
@@ -12,13 +13,14 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 from tenfold.codegen.cuda import cooperation
-from tenfold.llvm.builder import Cell, Function, advance, item
-from tenfold.llvm.values import BOOL, I32, I64, POINTER, U32, U64, Value, select
+from tenfold.llvm.builder import Function, LValue, Value
+from tenfold.llvm.operations import advance, item, select
+from tenfold.llvm.types import BOOL, I32, I64, POINTER, U32, U64
 from tenfold.runtime.cuda.report import RESULTS, STOP
 
 # The grid's state is zeroed before each launch. Each word has a line of the cache to itself.
 _LINE = 128
-_SIGNATURES, _SIZE, _ARRIVALS, _FAILED_EPOCH = range(0, 4 * _LINE, _LINE)
+_SIGNATURES, _SIZE, _ARRIVALS, _FAILED_PHASE = range(0, 4 * _LINE, _LINE)
 STATE_BYTES = 4 * _LINE
 
 _CLOSED = 1 << 31
@@ -56,13 +58,13 @@ def _atomic(operation: str, address: Value, operand: Value) -> Value:
 class Grid:
     """The blocks of one launch, as one thread sees them."""
 
-    def __init__(self, function: Function, state: Value, mailbox: Cell, thread: Value) -> None:
+    def __init__(self, function: Function, state: Value, mailbox: LValue, thread: Value) -> None:
         self._function, self._state, self._mailbox = function, state, mailbox
         self._thread = thread
         self._zero = function.constant(U32, 0)
         # The barriers passed so far. A failure is noted with that, since a block that runs ahead
         # may fail before a slow one has left the barrier behind it.
-        self._epoch = function.variable(function.constant(U64, 1))
+        self._phase = function.variable(function.constant(U64, 1))
         self._has_failed, self._trips = function.variable(self._zero), function.variable(self._zero)
         self._expected = function.variable(self._zero)
         self._own_trips, self._lone_trips = (function.variable(self._zero) for _ in range(2))
@@ -71,12 +73,12 @@ class Grid:
 
     def join(self, *, is_alone: bool) -> tuple[Value, Value]:
         if not is_alone:
-            place = cooperation.shared_memory(self._function, "roster", 8)
+            roster = cooperation.shared_memory(self._function, "roster", 8)
             with self._function.when(self._thread == 0):
                 for number, word in enumerate(self._sign()):
-                    item(place, number, U32).set(word)
+                    item(roster, number, U32).set(word)
             cooperation.barrier(self._function)
-            self._rank, self._size = (item(place, number, U32).get() for number in range(2))
+            self._rank, self._size = (item(roster, number, U32).get() for number in range(2))
             self.exit_if(self._rank >= _CLOSED)
         return self._rank.to(I32).to(I64), self._size.to(I32).to(I64)
 
@@ -101,9 +103,9 @@ class Grid:
             self._sync_block(is_checked=is_checked)
             return
         function, arrivals = self._function, advance(self._state, _ARRIVALS)
-        expected, epoch = self._expected.get() + self._size, self._epoch.get()
+        expected, phase = self._expected.get() + self._size, self._phase.get()
         self._expected.set(expected)  # the count is never reset, and may wrap
-        self._epoch.set(epoch + 1)
+        self._phase.set(phase + 1)
         cooperation.barrier(function)
         with function.when(self._thread == 0):
             # The release publishes the stores of the whole block.
@@ -112,8 +114,8 @@ class Grid:
                 exit_if((_acquire(arrivals) - expected).to(I32) >= 0)
         cooperation.barrier(function)
         if is_checked:
-            failed = self._failed_epoch.get()
-            self.exit_if((failed != 0) & (failed <= epoch))
+            failed = self._failed_phase.get()
+            self.exit_if((failed != 0) & (failed <= phase))
 
     def _sync_block(self, *, is_checked: bool) -> None:
         if not is_checked:
@@ -124,12 +126,12 @@ class Grid:
         self.exit_if(self._function.instruction(U32, f"{call} convergent") != 0)
 
     @property
-    def _failed_epoch(self) -> Cell:
-        return Cell(advance(self._state, _FAILED_EPOCH), U64)
+    def _failed_phase(self) -> LValue:
+        return LValue(advance(self._state, _FAILED_PHASE), U64)
 
     def note_failure(self) -> None:
         self._has_failed.set(1)
-        self._failed_epoch.set(self._epoch.get())
+        self._failed_phase.set(self._phase.get())
 
     def poll(self, *, is_grid: bool) -> None:
         # Blocks that work by themselves make different numbers of trips, and must not count here.
@@ -147,7 +149,7 @@ class Grid:
             with self._function.when(must_exit := self._must_stop()):
                 self.note_failure()
             if is_checked:
-                must_exit |= _volatile(advance(self._state, _FAILED_EPOCH)) != 0
+                must_exit |= _volatile(advance(self._state, _FAILED_PHASE)) != 0
             self.exit_if(must_exit)
 
     def _must_stop(self) -> Value:
@@ -170,11 +172,11 @@ class Grid:
             self._exits[-1](condition)
         else:
             with self._function.when(condition, rarely=True):
-                self._function.leave()
+                self._function.ret()
 
 
 def first_not_among(choices: Sequence[Value], taken: Sequence[Value]) -> Value:
-    """Of addresses. There are more choices than can be taken."""
+    """The first address of `choices` that is not `taken`. There is always one."""
     found = choices[-1]
     for choice in reversed(choices[:-1]):
         is_free = choice.function.constant(BOOL, 1)

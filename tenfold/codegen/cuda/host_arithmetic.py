@@ -6,29 +6,25 @@ common ops on i64, are written out. All others call the ufunc whose meaning they
 
 from __future__ import annotations
 
-import importlib
-import math
-import operator
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 from xdsl.dialects import arith
 from xdsl.dialects import math as math_dialect
 from xdsl.ir import Attribute, Operation
 
-from tenfold.codegen.library_forms import dtype_named
 from tenfold.dialect.builder import comparison_of, known_index
 from tenfold.dialect.elementwise import primitive_of
 from tenfold.dialect.kernel.accesses import ClampOp
-from tenfold.dialect.primitives import SCIPY_UFUNCS
 from tenfold.dialect.sizes import SizeOp
 from tenfold.dialect.tensor.values import BitcastOp, ConstantOp, ConvertOp
 from tenfold.dialect.types import INDEX, INT64, attribute_number, dtype_of, kind_of
 from tenfold.errors import TenfoldError
+from tenfold.runtime.cuda.scalars import on_host
+from tenfold.runtime.dtypes import bits_of
 
-Name = Callable[..., str]
-"""Takes one of `MAKERS` and literals for it. Gives the generated code's name for what it makes."""
+Hoist = Callable[[str], str]
+"""Takes an expression to evaluate once, when the program is linked, and gives a name for it."""
 
 _ON_INDICES: dict[type[Operation], str] = {
     arith.AddiOp: "{0} + {1}",
@@ -71,17 +67,6 @@ _ON_INT64 = {
     "floor_divide": _wrapped("{0} // {1}") + " if {1} else 0",
     "remainder": "{0} % {1} if {1} else 0",
 }
-_UNLIKE_A_UFUNC: dict[str, Callable[..., Any]] = {
-    # A check reports a negative integer exponent; the op itself must not raise.
-    "power": lambda a, b: np.power(a, np.maximum(b, 0) if b.dtype.kind == "i" else b),
-    "byteswap": lambda x: x.byteswap(),
-    "frexp_mantissa": lambda x: np.frexp(x)[0],
-    "frexp_exponent": lambda x: np.frexp(x)[1],
-    "erf": math.erf,
-    "erfc": math.erfc,
-    "expit": lambda x: np.exp(np.minimum(x, 0)) / (1 + np.exp(-abs(x))),
-    "logit": lambda x: 2 * np.arctanh(2 * x - 1) if 0.25 < x < 0.75 else np.log(x / (1 - x)),
-}
 
 
 def is_index_arithmetic(op: Operation) -> bool:
@@ -101,42 +86,18 @@ def is_word(type: Attribute) -> bool:
     return dtype == INT64 or dtype.kind == "b"
 
 
-def on_host(number: Any) -> Any:
-    return number if kind_of(number.dtype) == "f" else number.item()
-
-
-def from_word(dtype_name: str) -> Callable[[int], Any]:
-    dtype = dtype_named(dtype_name)
-    return lambda word: on_host(np.array([word], np.int64).view(dtype)[0])
-
-
-def to_word(dtype_name: str) -> Callable[[Any], int]:
-    scalar = dtype_named(dtype_name).type
-    return lambda value: int.from_bytes(scalar(value).tobytes(), "little", signed=True)
-
-
-def _float(dtype_name: str, bits: bytes) -> Any:
-    return np.frombuffer(bits, dtype_named(dtype_name))[0]
-
-
-def _operator(name: str) -> Any:
-    return getattr(operator, name)
-
-
-def literal_of(op: ConstantOp | arith.ConstantOp, name: Name) -> str:
+def literal_of(op: ConstantOp | arith.ConstantOp, hoist: Hoist) -> str:
     if op.result.type == INDEX:
         return f"({known_index(op.result)})"
     number = on_host(attribute_number(op.value))
-    return (
-        f"({number})"
-        if isinstance(number, int)
-        else name(_float, number.dtype.name, number.tobytes())
-    )
+    if isinstance(number, int):
+        return f"({number})"
+    return hoist(f"scalars.from_word({number.dtype.name!r})({bits_of(number)})")
 
 
-def expression_of(op: Operation, operands: Sequence[str], name: Name) -> str:
+def expression_of(op: Operation, operands: Sequence[str], hoist: Hoist) -> str:
     if isinstance(op, arith.CmpiOp):
-        return f"{name(_operator, comparison_of(op).__name__)}({', '.join(operands)})"
+        return hoist(f"operator.{comparison_of(op).__name__}") + f"({', '.join(operands)})"
     if is_index_arithmetic(op):
         return _ON_INDICES[type(op)].format(*operands)
     if isinstance(op, SizeOp):
@@ -148,7 +109,7 @@ def expression_of(op: Operation, operands: Sequence[str], name: Name) -> str:
         return f"{operands[0]} if 0 <= {operands[0]} < {extent} else {extent} - 1"
     if (template := _template_of(op)) is not None:
         return template.format(*operands)
-    return f"{_through_numpy(op, name)}({', '.join(operands)})"
+    return f"{hoist(_through_numpy(op))}({', '.join(operands)})"
 
 
 def _template_of(op: Operation) -> str | None:
@@ -164,46 +125,11 @@ def _template_of(op: Operation) -> str | None:
     return None if kind_of(dtype) == "f" else _ON_ANY_INTEGERS.get(primitive.name)
 
 
-def _function_named(name: str) -> Callable[..., Any]:
-    if name in _UNLIKE_A_UFUNC:
-        return _UNLIKE_A_UFUNC[name]
-    return getattr(importlib.import_module("scipy.special") if name in SCIPY_UFUNCS else np, name)
-
-
-def _through_numpy(op: Operation, name: Name) -> str:
+def _through_numpy(op: Operation) -> str:
     primitive = primitive_of(op)
     if primitive is None and not isinstance(op, ConvertOp | BitcastOp | arith.IndexCastOp):
         raise TenfoldError(f"the host cannot compute {op.name} for a GPU")
     dtypes = [scalar_dtype(type).name for type in (op.results[0].type, *op.operand_types)]
     if isinstance(op, BitcastOp):
-        return name(_bitcast, *dtypes)
-    return name(_numpy_function, "asarray" if primitive is None else primitive.name, *dtypes)
-
-
-def _bitcast(*dtype_names: str) -> Callable[[Any], Any]:
-    target, source = map(dtype_named, dtype_names)
-    return lambda value: on_host(np.array(value, source).view(target)[()])
-
-
-def _numpy_function(name: str, *dtype_names: str) -> Callable[..., Any]:
-    target, *sources = map(dtype_named, dtype_names)
-    function = _function_named(name)
-    # As in a kernel, 16-bit floats are widened, and the result is rounded back.
-    types = [np.float32 if kind_of(d) == "f" and d.itemsize == 2 else d.type for d in sources]
-
-    @np.errstate(all="ignore")
-    def compute(*values: Any) -> Any:
-        result = function(*(type(value) for type, value in zip(types, values, strict=True)))
-        return on_host(np.asarray(result).astype(target)[()])
-
-    return compute
-
-
-MAKERS: tuple[Callable[..., Any], ...] = (
-    from_word,
-    to_word,
-    _float,
-    _operator,
-    _bitcast,
-    _numpy_function,
-)
+        return f"scalars.bitcast(*{dtypes})"
+    return f"scalars.ufunc({'asarray' if primitive is None else primitive.name!r}, *{dtypes})"

@@ -1,8 +1,14 @@
-"""Shares out a body's values: what the host computes, and what each kernel works out for itself.
+"""Kernel outlining: which values the host computes, passes as parameters, or leaves to a kernel.
 
-The host computes what it needs to steer, to allocate and to launch. It passes on what it has, and
-a kernel repeats the rest of the arithmetic that it uses. So a scalar on the device is only
+The host computes what it needs to branch, to allocate and to launch. It passes on what it has, and
+a kernel rematerialises the rest of the arithmetic that it uses. So a scalar on the device is only
 downloaded if one of those three depends on it.
+
+    %n = addi %a, %b              host:    n = a + b; launch kernel0(n, buffer) on n blocks
+    %s = gpu.scalar %buffer
+    %t = multiply %s, %s          kernel0(n, buffer):
+    gpu.launch blocks(%n) {           s = load buffer; t = s * s
+      ... %n ... %t ... }             ... n ... t ...
 """
 
 from __future__ import annotations
@@ -15,22 +21,24 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, Operation, SSAValue
 
 from tenfold.codegen.cuda.host_arithmetic import is_index_arithmetic
+from tenfold.codegen.side_tables import SideTables, failure_of
 from tenfold.dialect.control_flow import blocks_in, is_flow, loops_around
 from tenfold.dialect.target.gpu import LaunchOp, ScalarOp, SharedOp
 from tenfold.dialect.target.persistent import is_persistent
 from tenfold.dialect.tensor.references import CheckOp
 from tenfold.dialect.tensor.values import ConstantOp
 from tenfold.lowering.transforms.loops import is_arithmetic
-from tenfold.runtime.failures import Failure, Failures
 
 # A kernel's parameters may take 4 kB. More than that go through global memory.
 MAX_PARAMETERS = 500
 
 
 @dataclass(frozen=True)
-class Kernel:
+class OutlinedKernel:
+    """The interface of the kernel for one launch."""
+
     parameters: Sequence[SSAValue]
-    repeated: Sequence[Operation]
+    rematerialized: Sequence[Operation]
     """Ops before the launch, which each thread runs first."""
     reports: bool
     """Whether it has a check, or is persistent."""
@@ -41,7 +49,7 @@ class Kernel:
 
     @property
     def takes_report(self) -> bool:
-        """Whether two more parameters follow: the report's address, and this launch's turn."""
+        """Whether two more parameters follow: the report's address, and this launch's epoch."""
         return self.reports or self.is_guarded
 
     @property
@@ -54,13 +62,11 @@ class Kernel:
         return self.word_count > MAX_PARAMETERS
 
 
-def failure_of(op: CheckOp) -> Failure:
-    return Failure(op.error.data, op.message.data, len(op.details))
+class Outlining:
+    """The split of one body into the values `on_host` and a kernel for each launch."""
 
-
-class Plan:
     def __init__(self, body: FuncOp) -> None:
-        self.body, self.failures = body, Failures()
+        self.body, self.tables = body, SideTables()
         ops = list(_outside_launches(body.body.block))
         self.on_host = _values_on_host(body, ops)
         self._position = {op: number for number, op in enumerate(ops)}
@@ -69,21 +75,25 @@ class Plan:
         for launch in launches:
             checks = [op for op in launch.walk() if isinstance(op, CheckOp)]
             for check in checks:
-                self.failures.status_of(failure_of(check))
+                self.tables.status_of(failure_of(check))
             if checks or is_persistent(launch):
                 reporting.add(launch)
                 repeating.update(_flow_loops_around(launch))
-        self.kernels: dict[LaunchOp, Kernel] = {}
+        self.kernels: dict[LaunchOp, OutlinedKernel] = {}
         follows_check = False
         for launch in launches:
             is_guarded = follows_check or not repeating.isdisjoint(_flow_loops_around(launch))
-            self.kernels[launch] = Kernel(
-                *self._needs_of(launch), launch in reporting, is_guarded, is_persistent(launch)
+            self.kernels[launch] = OutlinedKernel(
+                *self._backward_slice(launch),
+                launch in reporting,
+                is_guarded,
+                is_persistent(launch),
             )
             follows_check |= launch in reporting
 
-    def _needs_of(self, launch: LaunchOp) -> tuple[list[SSAValue], list[Operation]]:
-        passed, repeated = [], []
+    def _backward_slice(self, launch: LaunchOp) -> tuple[list[SSAValue], list[Operation]]:
+        """The values that the host passes to a launch, and the ops that the kernel runs again."""
+        passed, rematerialized = [], []
         seen: set[SSAValue] = set()
         pending = [value for op in launch.body.walk() for value in op.operands]
         for value in pending:
@@ -93,9 +103,9 @@ class Plan:
             if value in self.on_host and not isinstance(value.owner, arith.ConstantOp | ConstantOp):
                 passed.append(value)
             elif isinstance(value.owner, Operation):
-                repeated.append(value.owner)
+                rematerialized.append(value.owner)
                 pending += value.owner.operands
-        return passed, sorted(repeated, key=self._position.__getitem__)
+        return passed, sorted(rematerialized, key=self._position.__getitem__)
 
 
 def _flow_loops_around(op: Operation) -> Iterator[Operation]:

@@ -1,4 +1,4 @@
-"""The code for the ops of a single-pass scan.
+"""The code for the ops of a single-pass scan, a repeatable variant of decoupled look-back.
 
 Tiles post their totals in a tree, in which a node has a child for each thread of a warp. What lies
 before a tile is the total, over the levels, of the nodes to its left under the same parent. Unlike
@@ -13,8 +13,8 @@ from functools import reduce
 from itertools import accumulate
 
 from tenfold.codegen.conversions import register_type
-from tenfold.codegen.cuda.atomics import RELAXED
 from tenfold.codegen.cuda.cooperation import (
+    RELAXED,
     as_words,
     barrier,
     from_bits,
@@ -28,8 +28,9 @@ from tenfold.dialect.primitives import PRIMITIVES
 from tenfold.dialect.target.gpu import WARP
 from tenfold.dialect.target.scans import LookBackOp, ScanStepOp, TicketOp
 from tenfold.dialect.types import dtype_of
-from tenfold.llvm.builder import Cell, Function, advance, item
-from tenfold.llvm.values import I32, I64, U32, U64, Type, Value, select, vector_of
+from tenfold.llvm.builder import Function, LValue, Value
+from tenfold.llvm.operations import advance, item, select, vector_of
+from tenfold.llvm.types import I32, I64, U32, U64, Type
 from tenfold.lowering.transforms.loops import running_start
 
 _WARP_BITS = WARP.bit_length() - 1
@@ -56,13 +57,13 @@ def emit(
     if not isinstance(op, LookBackOp):
         return warp.scan(*operands)
     thread.function.attributes += f' "nvvm.minctasm"="{RESIDENT_BLOCKS}"'
-    value, *place = operands
-    return [_look_back(warp, value, _Tree(warp.nothing.type, *place), thread, threads)]
+    value, *position = operands
+    return [_look_back(warp, value, _Tree(warp.identity.type, *position), thread, threads)]
 
 
 def _ticket(state: Value, thread: Value) -> Value:
     function = state.function
-    number = Cell(shared_memory(function, "ticket", 8), I64)
+    number = LValue(shared_memory(function, "ticket", 8), I64)
     with function.when(thread == 0):
         number.set(function.instruction(I64, f"atomicrmw add {state}, i64 1 {RELAXED}"))
     barrier(function)
@@ -77,7 +78,7 @@ def _shuffle(mode: str, value: Value, lane: int) -> Value:
 @dataclass(frozen=True)
 class _Warp:
     combine: Callable[[Value, Value], Value]
-    nothing: Value
+    identity: Value
     lane: Value
 
     @property
@@ -89,16 +90,16 @@ class _Warp:
             value = self.combine(value, _shuffle("bfly", value, 1 << bit))
         return value
 
-    def scan(self, start: Value, terms: Value) -> list[Value]:
-        own = list(accumulate(terms.each_lane(), self.combine))
+    def scan(self, start: Value, values: Value) -> list[Value]:
+        own = list(accumulate(values.each_lane(), self.combine))
         so_far = own[-1]
         for distance in (1 << bit for bit in range(_WARP_BITS)):
             more = self.combine(_shuffle("up", so_far, distance), so_far)
             so_far = select(self.lane >= distance, more, so_far)
-        before = select(self.lane == 0, self.nothing, _shuffle("up", so_far, 1))
+        before = select(self.lane == 0, self.identity, _shuffle("up", so_far, 1))
         running = [self.combine(start, self.combine(before, total)) for total in own]
         last = self.combine(start, _shuffle("idx", so_far, WARP - 1))
-        return [running[0] if terms.type.lanes is None else vector_of(running), last]
+        return [running[0] if values.type.lanes is None else vector_of(running), last]
 
 
 @dataclass(frozen=True)
@@ -123,7 +124,7 @@ class _Tree:
             word = half.to(U64) | _POSTED
             total.function.statement(f"store atomic {word}, {address} {RELAXED}, align 8")
 
-    def wait_for(self, level: Value, node: Value, total: Cell) -> None:
+    def wait_for(self, level: Value, node: Value, total: LValue) -> None:
         function, addresses = node.function, self._words(level, node)
         with function.loop() as exit_if:
             loads = (f"load atomic i64, {address} {RELAXED}, align 8" for address in addresses)
@@ -139,16 +140,16 @@ def _look_back(warp: _Warp, value: Value, tree: _Tree, thread: Value, threads: i
     function, warps, number = warp.function, threads // WARP, thread >> _WARP_BITS
     memory = shared_memory(function, f"totals{warps}", 8 * (warps + _LEVELS))
 
-    def share(place: Value, total: Value) -> None:
+    def share(index: Value, total: Value) -> None:
         with function.when(warp.lane == 0):
-            item(memory, place, U64).set(to_bits(total).to(U64))
+            item(memory, index, U64).set(to_bits(total).to(U64))
 
-    def shared(place: int) -> Value:
-        return from_bits(item(memory, place, U64).get(), tree.type)
+    def shared(index: int) -> Value:
+        return from_bits(item(memory, index, U64).get(), tree.type)
 
     share(number, warp.total(reduce(warp.combine, value.each_lane())))
     barrier(function)
-    before = total = warp.nothing
+    before = total = warp.identity
     for other in range(warps):
         before = select(number == other, total, before)
         total = warp.combine(total, shared(other))
@@ -156,7 +157,7 @@ def _look_back(warp: _Warp, value: Value, tree: _Tree, thread: Value, threads: i
         tree.post(0, total)
 
     with function.count(number, _LEVELS, warps) as level:
-        own, left = tree.tile >> level * _WARP_BITS, function.variable(warp.nothing)
+        own, left = tree.tile >> level * _WARP_BITS, function.variable(warp.identity)
         sibling = (own & -WARP) + warp.lane.to(I64)
         with function.when(sibling < own):
             tree.wait_for(level, sibling, left)

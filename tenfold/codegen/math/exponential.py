@@ -5,6 +5,7 @@ from __future__ import annotations
 from math import ceil, inf, log
 
 from tenfold.codegen.math.coefficients import EXP, EXP2, LN2, LOG2_E
+from tenfold.codegen.math.evaluation import Pair, ordered_fma, polynomial
 from tenfold.codegen.math.floats import (
     Whole,
     at_least,
@@ -13,10 +14,9 @@ from tenfold.codegen.math.floats import (
     round_product,
     scale_in_halves,
 )
-from tenfold.codegen.math.pairs import Pair, ordered_fma
-from tenfold.codegen.math.polynomials import polynomial
 from tenfold.codegen.math.slow_paths import patch
-from tenfold.llvm.values import Value, fma, intrinsic, select
+from tenfold.llvm.builder import Value
+from tenfold.llvm.operations import fma, intrinsic, select
 
 
 def exp(x: Value) -> Value:

@@ -5,11 +5,14 @@ from __future__ import annotations
 from dataclasses import dataclass
 from math import inf
 
-from tenfold.llvm.values import Value, fma, select
+from tenfold.llvm.builder import Value
+from tenfold.llvm.operations import fma, select
 
 
 @dataclass(frozen=True)
 class Format:
+    """The fields of an IEEE 754 binary format."""
+
     fraction_bits: int
     bias: int
 
@@ -42,7 +45,7 @@ def format_of(x: Value) -> Format:
 class Whole:
     """A whole number as a float, and as an integer whose low bits hold it.
 
-    This stands in for conversions, which AVX2 lacks between 64-bit integers and floats.
+    This replaces conversions, which AVX2 lacks between 64-bit integers and floats.
     """
 
     value: Value

@@ -5,6 +5,16 @@ from __future__ import annotations
 from math import log
 
 from tenfold.codegen.math.coefficients import EXP, LN2, LOG2_E
+from tenfold.codegen.math.evaluation import (
+    Pair,
+    divide_pairs,
+    exact_product,
+    exact_sum,
+    ordered_sum,
+    polynomial,
+    select_pair,
+    square_root,
+)
 from tenfold.codegen.math.exponential import half_expm1, keep_tiny, reduce_by_ln2
 from tenfold.codegen.math.floats import (
     at_most,
@@ -14,17 +24,8 @@ from tenfold.codegen.math.floats import (
     round_product,
 )
 from tenfold.codegen.math.logarithm import log_of_pair
-from tenfold.codegen.math.pairs import (
-    Pair,
-    divide,
-    exact_product,
-    exact_sum,
-    ordered_sum,
-    select_pair,
-    square_root,
-)
-from tenfold.codegen.math.polynomials import polynomial
-from tenfold.llvm.values import Value, fma, select, smaller
+from tenfold.llvm.builder import Value
+from tenfold.llvm.operations import fma, select, smaller
 
 
 def tanh(x: Value) -> Value:
@@ -108,6 +109,6 @@ def _log_of_sum_with_root(size: Value, addend: float) -> Value:
 def arctanh(x: Value) -> Value:
     """log((1 + a) / (1 - a)) / 2, with a = |x|."""
     size, one = abs(x), x.like(1.0)
-    ratio = divide(ordered_sum(one, size), ordered_sum(one, -size))
+    ratio = divide_pairs(ordered_sum(one, size), ordered_sum(one, -size))
     result = flip_sign(log_of_pair(ratio) * 0.5, x)
     return select(size < 2.0 ** -(format_of(x).fraction_bits // 2 + 2), x, result)

@@ -5,12 +5,12 @@ from __future__ import annotations
 from math import inf, nan, sqrt
 
 from tenfold.codegen.math.coefficients import LN2, LOG, LOG2_E, LOG10_2, LOG10_E
+from tenfold.codegen.math.evaluation import Pair, exact_sum, ordered_sum, polynomial
 from tenfold.codegen.math.exponential import precise_exp
 from tenfold.codegen.math.floats import is_not_positive_normal, split, split_normal
-from tenfold.codegen.math.pairs import Pair, exact_sum, ordered_sum
-from tenfold.codegen.math.polynomials import polynomial
 from tenfold.codegen.math.slow_paths import patch_all
-from tenfold.llvm.values import Value, copysign, fma, larger, select
+from tenfold.llvm.builder import Value
+from tenfold.llvm.operations import copysign, fma, larger, select
 
 # Mantissas run from here to twice this, so that an x near 1 has k = 0 and nothing cancels.
 LOWEST_MANTISSA = sqrt(0.5)

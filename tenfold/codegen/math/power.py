@@ -9,6 +9,13 @@ from __future__ import annotations
 from math import inf, nan
 
 from tenfold.codegen.math.coefficients import POWER_EXP2, POWER_EXP2_LOW, POWER_LOG2, POWER_LOG2_LOW
+from tenfold.codegen.math.evaluation import (
+    Pair,
+    exact_product,
+    ordered_fma,
+    polynomial,
+    precise_polynomial,
+)
 from tenfold.codegen.math.exponential import is_extreme, scale_extreme, scale_normal
 from tenfold.codegen.math.floats import (
     Whole,
@@ -20,10 +27,9 @@ from tenfold.codegen.math.floats import (
     split_normal,
 )
 from tenfold.codegen.math.logarithm import LOWEST_MANTISSA
-from tenfold.codegen.math.pairs import Pair, exact_product, ordered_fma
-from tenfold.codegen.math.polynomials import polynomial, precise_polynomial
 from tenfold.codegen.math.slow_paths import out_of_line, patch, patch_all
-from tenfold.llvm.values import Value, fma, intrinsic, select
+from tenfold.llvm.builder import Value
+from tenfold.llvm.operations import fma, intrinsic, select
 
 
 def power(x: Value, y: Value) -> Value:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from math import inf
 
 from tenfold.codegen.math.coefficients import CBRT
+from tenfold.codegen.math.evaluation import exact_product, polynomial
 from tenfold.codegen.math.floats import (
     flip_sign,
     format_of,
@@ -14,9 +15,8 @@ from tenfold.codegen.math.floats import (
     split,
 )
 from tenfold.codegen.math.logarithm import LOWEST_MANTISSA
-from tenfold.codegen.math.pairs import exact_product
-from tenfold.codegen.math.polynomials import polynomial
-from tenfold.llvm.values import Value, fma, larger, select, sqrt
+from tenfold.llvm.builder import Value
+from tenfold.llvm.operations import fma, larger, select, sqrt
 
 _NEWTON_STEPS = {32: 1, 64: 2}
 

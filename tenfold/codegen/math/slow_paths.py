@@ -11,12 +11,13 @@ from functools import reduce
 from math import gcd
 from operator import or_
 
-from tenfold.llvm.builder import Cell, Module, advance
-from tenfold.llvm.values import I64, POINTER, Type, Value, select, vector_of
+from tenfold.llvm.builder import LValue, Module, Value
+from tenfold.llvm.operations import advance, select, vector_of
+from tenfold.llvm.types import I64, POINTER, Type
 
 _REGISTER_BITS = 256
 
-Emitter = Callable[..., Sequence[Value]]
+Emit = Callable[..., Sequence[Value]]
 
 
 def patch(usual: Value, compute: Callable[[], Value], *reasons: Value) -> Value:
@@ -32,11 +33,11 @@ def patch_all(
 ) -> list[Value]:
     """`patch` for several values at once."""
     function = usual[0].function
-    cells = [function.variable(value) for value in usual]
+    slots = [function.variable(value) for value in usual]
     with function.when(any_lane(usual[0].type.bits, *reasons), rarely=True):
-        for cell, old, new in zip(cells, usual, compute(), strict=True):
-            cell.set(select(reduce(or_, reasons), new, old))
-    return [cell.get() for cell in cells]
+        for slot, old, new in zip(slots, usual, compute(), strict=True):
+            slot.set(select(reduce(or_, reasons), new, old))
+    return [slot.get() for slot in slots]
 
 
 def any_lane(bits: int, *masks: Value) -> Value:
@@ -60,7 +61,7 @@ def any_lane(bits: int, *masks: Value) -> Value:
 
 
 def out_of_line(
-    emit: Emitter, arguments: Sequence[Value], results: int, *, scalar: bool = False
+    emit: Emit, arguments: Sequence[Value], results: int, *, scalar: bool = False
 ) -> list[Value]:
     """`emit(*arguments)`, in a cold function that loops over registers, or over lanes if `scalar`.
 
@@ -78,31 +79,31 @@ def out_of_line(
     # The scratch space has a row for each argument, and the results overwrite the rows.
     row_count = max(len(arguments), results)
     scratch = function.stack_array(type.element, row_count * lanes)
-    rows = [Cell(advance(scratch, row * lanes, type.element), type) for row in range(row_count)]
+    rows = [LValue(advance(scratch, row * lanes, type.element), type) for row in range(row_count)]
     for row, argument in zip(rows, arguments, strict=False):
         row.set(argument)
     function.call_void(name, scratch, lanes)
     return [row.get() for row in rows[:results]]
 
 
-def _call_in_registers(emit: Emitter, arguments: Sequence[Value], results: int) -> list[Value]:
+def _call_in_registers(emit: Emit, arguments: Sequence[Value], results: int) -> list[Value]:
     """Scalars need no scratch space, which on a GPU would be slow memory for every thread."""
     caller, type = arguments[0].function, arguments[0].type
     name, packed = f"tenfold_one_{emit.__name__.strip('_')}_{type.suffix}", type.with_lanes(results)
     if name not in caller.module.functions:
         types = [type] * len(arguments)
         function = caller.module.define(name, packed, types, attributes="noinline cold")
-        function.leave(vector_of(emit(*function.parameters)))
+        function.ret(vector_of(emit(*function.parameters)))
     return caller.call(name, packed, *arguments).each_lane()
 
 
-def _define_loop(module: Module, name: str, emit: Emitter, piece: Type, arity: int) -> None:
+def _define_loop(module: Module, name: str, emit: Emit, piece: Type, arity: int) -> None:
     function = module.define(name, None, [POINTER, I64], attributes="noinline cold")
     scratch, lanes = function.parameters
     with function.count(0, lanes, piece.lanes or 1) as lane:
 
-        def in_row(row: int) -> Cell:
-            return Cell(advance(scratch, lanes * row + lane, piece.element), piece)
+        def in_row(row: int) -> LValue:
+            return LValue(advance(scratch, lanes * row + lane, piece.element), piece)
 
         for row, result in enumerate(emit(*(in_row(row).get() for row in range(arity)))):
             in_row(row).set(result)

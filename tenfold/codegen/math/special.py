@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 from tenfold.codegen.math.coefficients import ERF, ERF_TAIL, ERFC, EXP, LN2
-from tenfold.codegen.math.exponential import exp, reduce_by_ln2
-from tenfold.codegen.math.floats import at_most, flip_sign, scale_in_halves
-from tenfold.codegen.math.logarithm import log_of_pair
-from tenfold.codegen.math.pairs import (
+from tenfold.codegen.math.evaluation import (
     Pair,
-    divide,
+    divide_pairs,
     exact_product,
     exact_sum,
     ordered_fma,
     ordered_sum,
+    polynomial,
 )
-from tenfold.codegen.math.polynomials import polynomial
-from tenfold.llvm.values import Value, fma, select
+from tenfold.codegen.math.exponential import exp, reduce_by_ln2
+from tenfold.codegen.math.floats import at_most, flip_sign, scale_in_halves
+from tenfold.codegen.math.logarithm import log_of_pair
+from tenfold.llvm.builder import Value
+from tenfold.llvm.operations import fma, select
 
 # By the width of the type: from where erf rounds to 1, and from where erfc rounds to 0.
 _ERF_LIMIT = {32: 3.92, 64: 5.922}
@@ -44,7 +45,7 @@ def erfc(x: Value) -> Value:
     p = squeezed * polynomial(squeezed - 1.0, ERFC[bits])
     product = ordered_fma(near_one.high, p, near_one.high)
     numerator = Pair(product.high, product.low + fma(near_one.low, p, near_one.low))
-    quotient = divide(numerator, exact_sum(size + size, size.like(1.0)))
+    quotient = divide_pairs(numerator, exact_sum(size + size, size.like(1.0)))
     tail = scale_in_halves(quotient.high + quotient.low, n.value)
     return select(x < 0.0, 2.0 - tail, tail)
 
@@ -60,4 +61,4 @@ def expit(x: Value) -> Value:
 
 def logit(x: Value) -> Value:
     """log(x / (1 - x)). The odds are in two floats, since they are close to 1 around x = 1/2."""
-    return log_of_pair(divide(Pair(x, x.like(0.0)), ordered_sum(x.like(1.0), -x)))
+    return log_of_pair(divide_pairs(Pair(x, x.like(0.0)), ordered_sum(x.like(1.0), -x)))

@@ -1,4 +1,4 @@
-"""The op that hands a matrix product to the device's BLAS, between kernels."""
+"""`tenfold.gemm`, the host call that has the device's BLAS multiply matrices."""
 
 from __future__ import annotations
 
@@ -15,6 +15,8 @@ from tenfold.dialect.layout import Index
 from tenfold.dialect.tensor.library import Array, ArrayCallOp
 from tenfold.dialect.tensor.references import verify_writable
 from tenfold.dialect.types import kind_of
+from tenfold.runtime.call_arguments import Arguments, Slot
+from tenfold.runtime.program import HostCall
 
 
 @irdl_op_definition
@@ -46,6 +48,10 @@ class GemmOp(ArrayCallOp):
         if relu:
             op.relu = UnitAttr()
         return op
+
+    def host_call(self) -> HostCall:
+        inputs = tuple(map(Slot, range(self.input_count.data)))
+        return self._host_call(self.name, Arguments(inputs, {"relu": self.relu is not None}))
 
     def verify_(self) -> None:
         self.verify_arrays()

@@ -1,4 +1,4 @@
-"""The op that hands buffers to a function of NumPy or SciPy, between kernels."""
+"""`tenfold.library`, the host call that IR may hold, and the base class of all host calls' ops."""
 
 from __future__ import annotations
 
@@ -16,25 +16,20 @@ from xdsl.traits import MemoryReadEffect, MemoryWriteEffect
 from xdsl.utils.exceptions import VerifyException
 
 from tenfold.dialect import syntax
-from tenfold.dialect.kernel.kernels import kernels_around
 from tenfold.dialect.layout import Index, Layout, join_indices, split_indices
 from tenfold.dialect.sizes import Size, marked, operands_for
-from tenfold.dialect.tensor.library_functions import (
-    FUNCTIONS,
-    PRODUCTS,
-    RAISE,
-    Arguments,
-    parse_arguments,
-)
+from tenfold.dialect.tensor.library_functions import pure_arguments
 from tenfold.dialect.tensor.references import root_of, verify_inside, verify_writable
 from tenfold.dialect.types import INDEX, dtype_of
+from tenfold.runtime.call_arguments import Arguments
+from tenfold.runtime.program import HostCall, Operand
 
 _NO_AXIS = -1
 
 
 @dataclass(frozen=True)
 class Array:
-    """`%buffer[offset][extents][strides]`, counted in elements from the start of the buffer."""
+    """An operand of a host call: `%buffer[offset][extents][strides]`, counted in elements."""
 
     buffer: SSAValue
     offset: Index
@@ -52,7 +47,7 @@ class Array:
         is_complex: bool = False,
         partial_axis: int | None = None,
     ) -> Array:
-        """A `Cursor` inserts the ops for its run-time sizes along with the call."""
+        """The operand for a view. Its run-time sizes are inserted when the call is."""
         *rest, offset = join_indices(marked(layout.numbers), operands_for(layout.numbers))
         shape, strides = tuple(rest[: len(layout.shape)]), tuple(rest[len(layout.shape) :])
         return Array(root_of(reference), offset, shape, strides, is_complex, partial_axis)
@@ -63,7 +58,7 @@ class Array:
 
     @property
     def parts(self) -> Layout:
-        """With a last axis for the one or two reals in each element."""
+        """The layout with a last axis for the one or two reals in each element."""
         real = self.layout
         return Layout((*real.shape, 1 + self.is_complex), (*real.strides, 1), real.offset)
 
@@ -118,7 +113,7 @@ class Array:
 
 
 class ArrayCallOp(IRDLOperation):
-    """A call that the host makes between kernels, on arrays that it reads and arrays it writes."""
+    """A host call: an op between kernels, on arrays that it reads and arrays that it writes."""
 
     buffers_and_indices = var_operand_def()
     input_count = prop_def(IntAttr)
@@ -130,12 +125,12 @@ class ArrayCallOp(IRDLOperation):
     @property
     def arrays(self) -> list[Array]:
         """The ins, and then the outs."""
-        forms = self.forms.get_values()
-        count = len(forms) // 3
+        kinds = self.forms.get_values()
+        count = len(kinds) // 3
         indices = join_indices(self.static_indices.get_values(), self.operands[count:])
         arrays = []
         for number, buffer in enumerate(self.operands[:count]):
-            rank, is_complex, axis = forms[3 * number : 3 * number + 3]
+            rank, is_complex, axis = kinds[3 * number : 3 * number + 3]
             (offset, *rest), indices = indices[: 1 + 2 * rank], indices[1 + 2 * rank :]
             layout = offset, tuple(rest[:rank]), tuple(rest[rank:])
             arrays.append(
@@ -147,11 +142,11 @@ class ArrayCallOp(IRDLOperation):
     def arrays(self, arrays: Sequence[Array]) -> None:
         numbers, indices = split_indices(index for array in arrays for index in array.indices)
         self.operands = [*(array.buffer for array in arrays), *indices]
-        forms: list[int] = []
+        kinds: list[int] = []
         for array in arrays:
             axis = _NO_AXIS if array.partial_axis is None else array.partial_axis
-            forms += [len(array.shape), int(array.is_complex), axis]
-        self.properties["forms"] = syntax.numbers(forms)
+            kinds += [len(array.shape), int(array.is_complex), axis]
+        self.properties["forms"] = syntax.numbers(kinds)
         self.properties["static_indices"] = syntax.numbers(numbers)
 
     @property
@@ -165,6 +160,12 @@ class ArrayCallOp(IRDLOperation):
     @property
     def written(self) -> Sequence[SSAValue]:
         return self.operands[self.input_count.data : len(self.forms) // 3]
+
+    def _host_call(self, callee: str, arguments: Arguments, location: str = "") -> HostCall:
+        """The record from which the runtime makes this call."""
+        operands = tuple(Operand(a.dtype, len(a.shape), a.partial_axis) for a in self.arrays)
+        count = self.input_count.data
+        return HostCall(callee, str(arguments), operands[:count], operands[count:], location)
 
     def lift_numbers(self, value_for: Callable[[int, str], SSAValue]) -> None:
         """Replace each number in the layouts with an operand. `value_for` also gets a name."""
@@ -183,7 +184,7 @@ class ArrayCallOp(IRDLOperation):
         ]
 
     def verify_arrays(self) -> None:
-        if kernels_around(self):
+        if (parent := self.parent_op()) is not None and parent.name == "tenfold.kernel":
             raise VerifyException(f"{self.name} cannot be inside a tenfold.kernel")
         ranks = self.forms.get_values()[::3]
         if (
@@ -248,13 +249,15 @@ class LibraryOp(ArrayCallOp):
 
     @property
     def arguments(self) -> Arguments:
-        return parse_arguments(self.argument_text.data)
+        return pure_arguments(self.function.data, self.argument_text.data)
+
+    def host_call(self) -> HostCall:
+        return self._host_call(self.function.data, self.arguments, self.place.data)
 
     def verify_(self) -> None:
-        if self.function.data not in {*FUNCTIONS, *PRODUCTS, RAISE}:
-            raise VerifyException(f"{self.function.data!r} is not a function that tenfold calls")
+        slots = self.arguments.slots
         self.verify_arrays()
-        if any(slot.number >= self.input_count.data for slot in self.arguments.slots):
+        if any(slot.number >= self.input_count.data for slot in slots):
             raise VerifyException(f"the arguments name more than the {len(self.ins)} inputs")
         self._verify_outs()
 

@@ -1,18 +1,14 @@
-"""The functions that `tenfold.library` may name, and the text of their arguments.
+"""The pure functions that `tenfold.library` may name, and the arguments that it may give them.
 
-IR may come from anywhere, so the text is only ever read as data: nothing in it is evaluated.
+IR may come from anywhere. This allow-list is what keeps `tenfold run` from calling anything else.
 """
 
 from __future__ import annotations
 
-import ast
-import math
-from collections.abc import Callable
-from dataclasses import dataclass
-from functools import lru_cache
-from typing import Any
-
 from xdsl.utils.exceptions import VerifyException
+
+from tenfold.runtime.call_arguments import Arguments, Slot, parse_arguments
+from tenfold.runtime.host_calls import RAISE
 
 _FOURIER = "fft ifft rfft irfft hfft ihfft fft2 ifft2 rfft2 irfft2 fftn ifftn rfftn irfftn"
 _NAMES = {
@@ -35,91 +31,25 @@ _NAMES = {
 FUNCTIONS = frozenset(f"{m}.{name}" for m, names in _NAMES.items() for name in names.split())
 # These are compiled, and only called on complex numbers, which must be multiplied in order.
 PRODUCTS = frozenset({"numpy.prod", "numpy.cumprod"})
-# Raises the built-in `error` with the `message`, and with copies of its inputs as its `values`.
-RAISE = "tenfold.raise"
-
-_CONVERSIONS: dict[str, type] = {"int": int, "float": float, "complex": complex}
-_SPECIAL_FLOATS = {"inf": math.inf, "nan": math.nan}
-
-
-@dataclass(frozen=True)
-class Slot:
-    """Where an input goes among the arguments: as an ndarray, or else as a Python number."""
-
-    number: int
-    conversion: type | None = None
-
-    def __repr__(self) -> str:
-        name = f"in{self.number}"
-        return name if self.conversion is None else f"{self.conversion.__name__}({name})"
+_ALLOWED = FUNCTIONS | PRODUCTS | {RAISE}
 
 
 def writes_operand(parameter: str) -> bool:
     return parameter == "out" or parameter.startswith("overwrite")
 
 
-@dataclass(frozen=True)
-class Arguments:
-    """Slots, None, bools, ints, floats and strings, in tuples and lists."""
-
-    positional: tuple[Any, ...]
-    named: dict[str, Any]
-
-    def __str__(self) -> str:
-        named = (f"{name}={value!a}" for name, value in self.named.items())
-        return ", ".join([*map(ascii, self.positional), *named])
-
-    def filled(self, value_of: Callable[[Slot], Any]) -> Arguments:
-        def fill(value: Any) -> Any:
-            if type(value) in (tuple, list):
-                return type(value)(map(fill, value))
-            return value_of(value) if type(value) is Slot else value
-
-        named = {name: fill(value) for name, value in self.named.items()}
-        return Arguments(fill(self.positional), named)
-
-    @property
-    def slots(self) -> list[Slot]:
-        found: list[Slot] = []
-        self.filled(found.append)
-        return found
-
-
-@lru_cache(maxsize=1024)
-def parse_arguments(text: str) -> Arguments:
+def pure_arguments(function: str, text: str) -> Arguments:
+    """Parse the arguments of a call, and verify that it can do nothing but compute."""
+    if function not in _ALLOWED:
+        raise VerifyException(f"{function!r} is not a function that tenfold calls")
     try:
-        call = ast.parse(f"f({text})", mode="eval").body
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
-        call = None
-    if not (isinstance(call, ast.Call) and isinstance(call.func, ast.Name)):
-        raise VerifyException(f"{text!r} is not a list of arguments")
-    named = {}
-    for keyword in call.keywords:
-        if keyword.arg is None or writes_operand(keyword.arg):
-            raise VerifyException(f"a library call cannot take `{keyword.arg or '**'}`")
-        named[keyword.arg] = _value_of(keyword.value)
-    positional = tuple(map(_value_of, call.args))
-    if any(type(value) is not Slot or value.conversion for value in positional):
+        arguments = parse_arguments(text)
+    except ValueError as error:
+        raise VerifyException(str(error)) from None
+    for name in filter(writes_operand, arguments.named):
+        raise VerifyException(f"a library call cannot take `{name}`")
+    if any(type(value) is not Slot or value.conversion for value in arguments.positional):
         raise VerifyException("a library call takes only arrays by position; name the others")
-    return Arguments(positional, named)
-
-
-def _value_of(node: ast.expr) -> Any:
-    match node:
-        case ast.Constant(None | bool() | int() | float() | str() as value):
-            return value
-        case ast.Name(name) if name in _SPECIAL_FLOATS:
-            return _SPECIAL_FLOATS[name]
-        case ast.Name(name) if name[:2] == "in" and name[2:].isdecimal() and len(name) < 9:
-            return Slot(int(name[2:]))
-        case ast.Tuple(items):
-            return tuple(map(_value_of, items))
-        case ast.List(items):
-            return list(map(_value_of, items))
-        case ast.UnaryOp(ast.USub(), ast.Constant() | ast.Name() as inner):
-            if type(number := _value_of(inner)) in (int, float):
-                return -number
-        case ast.Call(ast.Name(name), [ast.Name() as inner], []) if name in _CONVERSIONS:
-            if type(slot := _value_of(inner)) is Slot:
-                return Slot(slot.number, _CONVERSIONS[name])
-    raise VerifyException("the arguments of a library call must be literals and its inputs")
+    if any(slot.conversion is object for slot in arguments.slots):
+        raise VerifyException("a library call cannot take an object")
+    return arguments

@@ -7,9 +7,8 @@ import operator
 from typing import Any
 
 from tenfold.runtime.arrays.memory import as_dtype, is_contiguous
-from tenfold.runtime.cuda.arrays import DeviceArray
+from tenfold.runtime.cuda.arrays import AcrossStreams, DeviceArray
 from tenfold.runtime.cuda.device import gpu, gpu_holding, started_gpu
-from tenfold.runtime.cuda.sharing import AcrossStreams
 
 LEGACY_DEFAULT_STREAM = 1
 # NumPy's type strings have no name for bfloat16. It travels as two opaque bytes.

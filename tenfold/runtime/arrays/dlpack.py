@@ -19,9 +19,8 @@ import numpy as np
 from tenfold.errors import DeviceError
 from tenfold.runtime.addresses import address_of, described
 from tenfold.runtime.arrays.memory import Memory, as_dtype, ask_numpy, device_of, moved
-from tenfold.runtime.cuda.arrays import DeviceArray
+from tenfold.runtime.cuda.arrays import AcrossStreams, DeviceArray
 from tenfold.runtime.cuda.device import gpu
-from tenfold.runtime.cuda.sharing import AcrossStreams
 from tenfold.runtime.cuda.streams import current_streams
 from tenfold.runtime.mappings import note_private
 

@@ -7,17 +7,18 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from tenfold.jit.devices import cuda_device, ordinal_of
 from tenfold.pytree import map_leaves
 from tenfold.runtime.cuda.arrays import DeviceArray
+from tenfold.runtime.devices import cuda_device, ordinal_of
+from tenfold.runtime.dtypes import dtype_named, is_bfloat16
 
 Memory = np.ndarray | DeviceArray
 T = TypeVar("T")
 
 
 def is_element_type(dtype: np.dtype) -> bool:
-    """Whether the compiler has this dtype. Asking the dialect would import xDSL."""
-    return dtype.char in "?bBhHiIlLqQefdFD" or dtype.type.__name__ == "bfloat16"
+    """Whether the compiler has this dtype."""
+    return dtype.char in "?bBhHiIlLqQefdFD" or is_bfloat16(dtype)
 
 
 def is_torch_dtype(value: Any) -> bool:
@@ -27,11 +28,8 @@ def is_torch_dtype(value: Any) -> bool:
 def as_dtype(dtype: Any) -> np.dtype:
     if is_torch_dtype(dtype):
         dtype = str(dtype).removeprefix("torch.")
-    if isinstance(dtype, str) and dtype == "bfloat16":
-        import ml_dtypes  # on demand, because it can take a second to load
-
-        dtype = ml_dtypes.bfloat16
-    if not is_element_type(dtype := np.dtype(dtype)):
+    dtype = dtype_named(dtype) if isinstance(dtype, str) else np.dtype(dtype)
+    if not is_element_type(dtype):
         raise TypeError(
             f"a Tensor cannot hold the dtype {dtype}: use bool, an integer type, float16, "
             "bfloat16, float32, float64, complex64 or complex128"

@@ -1,1 +1,10 @@
-"""Running on the CPU: the host function, the thread and buffer pools, and the entry from Python."""
+"""The CPU's runtime. Its native part is generated as LLVM IR, so installing needs no C compiler.
+
+native.py       builds and loads that part, and links bodies against it
+entry.py        the function that Python calls, which interprets a `Signature`
+host_calls.py   calls back into Python, and polling for Ctrl-C
+python_api.py   all that tenfold knows of the C interfaces of CPython and NumPy
+threads.py      the thread pool; cores.py says how large it is
+buffers.py      the buffer pool
+machine.py      the CPU's features, and the linker
+"""

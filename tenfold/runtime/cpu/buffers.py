@@ -14,8 +14,9 @@ import mmap
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
-from tenfold.llvm.builder import Cell, Function, Module, advance, item
-from tenfold.llvm.values import F64, I32, I64, POINTER, U64, Value, select
+from tenfold.llvm.builder import Function, LValue, Module, Value
+from tenfold.llvm.operations import advance, item, select
+from tenfold.llvm.types import F64, I32, I64, POINTER, U64
 
 ALLOCATE, RELEASE = "tenfold_allocate", "tenfold_release"
 RESET_BUFFERS, IDLE_BYTES = "tenfold_reset_buffers", "tenfold_idle_bytes"
@@ -31,20 +32,20 @@ _POOL_WORDS = 3
 _HEADER_BYTES = 24
 
 
-def capacity_of(buffer: Value) -> Cell:
+def capacity_of(buffer: Value) -> LValue:
     return item(buffer, -1)
 
 
-def _block_of(buffer: Value) -> Cell:
+def _block_of(buffer: Value) -> LValue:
     return item(buffer, -2, POINTER)
 
 
-def _other_holders(buffer: Value) -> Cell:
+def _other_holders(buffer: Value) -> LValue:
     return item(buffer, -3)
 
 
 def element_count(function: Function, extents: Iterable[Value | int]) -> Value:
-    """Their product, or -1, which `ALLOCATE` refuses, if that is too large and may have wrapped."""
+    """The extents' product; or -1, which `ALLOCATE` refuses, if that may have wrapped around."""
     count, estimate = function.constant(I64, 1), function.constant(F64, 1)
     for extent in extents:
         factor = extent if isinstance(extent, Value) else count.like(extent)
@@ -53,7 +54,7 @@ def element_count(function: Function, extents: Iterable[Value | int]) -> Value:
 
 
 def retain(buffer: Value) -> None:
-    """It then takes one more release. Only the host's thread, or the GIL's, counts holders."""
+    """Add a holder to a buffer. Only the body's own thread, or the GIL's, counts holders."""
     with buffer.function.when(buffer != 0):
         _other_holders(buffer).set(_other_holders(buffer).get() + 1)
 
@@ -65,7 +66,7 @@ class _Pool:
         self.function, self._state = function, function.symbol("buffer_pool")
         self.is_taken, self.count, self.bytes = (item(self._state, n) for n in range(_POOL_WORDS))
 
-    def __getitem__(self, index: Value) -> Cell:
+    def __getitem__(self, index: Value) -> LValue:
         return item(self._state, index + _POOL_WORDS, POINTER)
 
     @contextmanager
@@ -75,7 +76,7 @@ class _Pool:
             self.is_taken.atomic_set(0)
 
     def free_oldest_until(self, count: Value | int, size: Value | int) -> None:
-        """Until at most this many buffers and bytes are left."""
+        """Free idle buffers until at most this many of them, and this many bytes, are left."""
         with self.function.loop() as exit_if:
             exit_if((self.count.get() <= count) & (self.bytes.get() <= size))
             oldest = self.remove(self.function.constant(I64, 0))
@@ -99,7 +100,7 @@ def add_buffer_pool(module: Module) -> None:
     )
     _add_release(module.define(RELEASE, None, [POINTER], exported=True, attributes="noinline"))
     idle = module.define(IDLE_BYTES, I64, [], exported=True)
-    idle.leave(_Pool(idle).bytes.get())
+    idle.ret(_Pool(idle).bytes.get())
 
 
 def _add_reset(function: Function) -> None:
@@ -115,7 +116,7 @@ def _add_allocate(function: Function) -> None:
     """`ptr allocate(count, itemsize)`, which gives null if there is no such memory."""
     pool, (count, itemsize) = _Pool(function), function.parameters
     with function.when(count.to(U64) > _MAX_COUNT):
-        function.leave(0)
+        function.ret(0)
     size = count * itemsize
     with (
         function.when(size >= MIN_POOLED_BYTES),
@@ -127,7 +128,7 @@ def _add_allocate(function: Function) -> None:
         with function.when((spare >= 0) & (spare <= size >> 2)):
             buffer = pool.remove(index)
             pool.is_taken.atomic_set(0)
-            function.leave(buffer)
+            function.ret(buffer)
 
     def malloc() -> Value:
         return function.call("malloc", POINTER, size + ALIGNMENT + _HEADER_BYTES)
@@ -137,7 +138,7 @@ def _add_allocate(function: Function) -> None:
         pool.free_oldest_until(0, 0)
         attempt.set(malloc())
     with function.when((block := attempt.get()) == 0):
-        function.leave(0)
+        function.ret(0)
     gap = -(block.to(I64) + _HEADER_BYTES) & (ALIGNMENT - 1)
     buffer = advance(block, gap + _HEADER_BYTES)
     if hasattr(mmap, "MADV_HUGEPAGE"):
@@ -148,16 +149,16 @@ def _add_allocate(function: Function) -> None:
     _other_holders(buffer).set(0)
     _block_of(buffer).set(block)
     capacity_of(buffer).set(size)
-    function.leave(buffer)
+    function.ret(buffer)
 
 
 def _add_release(function: Function) -> None:
     pool, (buffer,) = _Pool(function), function.parameters
     with function.when(buffer == 0):
-        function.leave()
+        function.ret()
     with function.when((others := _other_holders(buffer).get()) > 0):
         _other_holders(buffer).set(others - 1)
-        function.leave()
+        function.ret()
     size = capacity_of(buffer).get()
     with function.when((size >= MIN_POOLED_BYTES) & (size <= MAX_IDLE_BYTES)), pool.if_free():
         pool.free_oldest_until(MAX_IDLE_BUFFERS - 1, size.like(MAX_IDLE_BYTES) - size)
@@ -165,5 +166,5 @@ def _add_release(function: Function) -> None:
         pool.count.set(pool.count.get() + 1)
         pool.bytes.set(pool.bytes.get() + size)
         pool.is_taken.atomic_set(0)
-        function.leave()
+        function.ret()
     function.call_void("free", _block_of(buffer).get())

@@ -1,8 +1,8 @@
-"""The one native function through which Python calls every compiled program.
+"""The one native function through which Python calls every compiled program on the CPU.
 
-It follows a *plan*, a list of 64-bit words: check each argument, fill the argument block, run
-the body, and wrap the results as ndarrays. A new size needs a new plan and no new code. Each
-record below is packed by one function and read by the next, in the same order.
+It interprets a *table*, which is a `Signature` packed as 64-bit words: check each argument, fill
+the argument block, run the body, and wrap the results as ndarrays. A new size needs a new table and
+no new code. Each record below is packed by one function and read by the next, in the same order.
 """
 
 from __future__ import annotations
@@ -15,24 +15,24 @@ from typing import Any
 
 import numpy as np
 
-from tenfold.codegen.signature import Input, Memory, Output, Overlap, Wiring
-from tenfold.dialect.tensor.references import CheckOp
-from tenfold.llvm.builder import Function, Module, advance, item
-from tenfold.llvm.values import I32, I64, POINTER, Value, select
-from tenfold.runtime.addresses import is_numpys_own
+from tenfold.llvm.builder import Function, Module, Value
+from tenfold.llvm.operations import advance, item, select
+from tenfold.llvm.types import I32, I64, POINTER
 from tenfold.runtime.cpu import python_api
 from tenfold.runtime.cpu.python_api import WRITEABLE, Object
+from tenfold.runtime.program import MAX_DETAILS, Input, Output, OutputKind, Overlap, Signature
 
-ENTRY = "tenfold_entry"
-DETAILS = CheckOp.MAX_DETAILS
+ENTRY, BODY = "tenfold_entry", "tenfold_body"
 
 # With fewer elements a call keeps the GIL, as NumPy does: getting it back can take milliseconds.
 MIN_ELEMENTS_WITHOUT_GIL = 512
 
 
 class _Reader:
-    def __init__(self, function: Function, plan: Value) -> None:
-        self.function, self._position = function, function.variable(plan)
+    """Emits the loads that step through a table."""
+
+    def __init__(self, function: Function, table: Value) -> None:
+        self.function, self._position = function, function.variable(table)
         self._mismatch = self.object()
 
     def skip(self, count: Value | int) -> Value:
@@ -54,76 +54,67 @@ class _Reader:
 
     def require(self, condition: Value) -> None:
         with self.function.when(~condition, rarely=True):
-            self.function.leave(self._mismatch.retained())
+            self.function.ret(self._mismatch.retained())
 
 
 def _input_words(input: Input, *, has_others: bool) -> list[int]:
-    sample = input.sample
-    if not isinstance(sample, np.ndarray):
-        return [id(type(sample)), input.slot, np.asarray(sample).itemsize]
-    head = [id(np.ndarray), input.slot, 0, python_api.dtype_word(sample.dtype)]
-    axes = [n for axis in zip(sample.shape, sample.strides, strict=True) for n in axis]
-    # Other memory may overlap at other addresses, which the frontend looks into.
-    stays_numpys = input.is_written and has_others and is_numpys_own(sample)
-    return [
-        *head,
-        WRITEABLE * input.is_written,
-        stays_numpys,
-        input.buffer_start,
-        sample.ndim,
-        *axes,
-    ]
+    if input.kind is not np.ndarray:
+        return [id(input.scalar_class), input.word, input.dtype.itemsize]
+    head = [id(np.ndarray), input.word, 0, python_api.dtype_word(input.dtype)]
+    axes = [n for axis in zip(input.shape, input.strides, strict=True) for n in axis]
+    flags = WRITEABLE * input.is_written, input.is_numpys_own and has_others
+    return [*head, *flags, input.buffer_start, len(input.shape), *axes]
 
 
-def _take_input(plan: _Reader, argument: Object, slots: Value) -> None:
-    function = plan.function
-    plan.require(argument.type == plan.word())
-    slot, scalar_bytes = item(slots, plan.word(), POINTER), plan.word()
+def _take_input(table: _Reader, argument: Object, block: Value) -> None:
+    function = table.function
+    table.require(argument.type == table.word())
+    word, scalar_bytes = item(block, table.word(), POINTER), table.word()
     with function.when(scalar_bytes != 0):
-        function.call("memcpy", POINTER, slot.address, argument.payload, scalar_bytes)
+        function.call("memcpy", POINTER, word.address, argument.payload, scalar_bytes)
     with function.when(scalar_bytes == 0):
-        plan.require(argument.dtype_word == plan.word())
-        plan.require((~argument.flags & plan.word()) == 0)
-        with function.when((plan.word() != 0) & ~argument.owns_data):
-            plan.require(argument.base.pointer != 0)
-            plan.require(argument.base.type == argument.type)
-            plan.require(argument.base.owns_data)
-        slot.set(advance(argument.data, plan.word()))
-        plan.require(argument.ndim == plan.word())
+        table.require(argument.dtype_word == table.word())
+        table.require((~argument.flags & table.word()) == 0)
+        with function.when((table.word() != 0) & ~argument.owns_data):
+            table.require(argument.base.pointer != 0)
+            table.require(argument.base.type == argument.type)
+            table.require(argument.base.owns_data)
+        word.set(advance(argument.data, table.word()))
+        table.require(argument.ndim == table.word())
         with function.count(0, argument.ndim) as axis:
-            plan.require(item(argument.shape, axis).get() == plan.word())
-            plan.require(item(argument.strides, axis).get() == plan.word())
+            table.require(item(argument.shape, axis).get() == table.word())
+            table.require(item(argument.strides, axis).get() == table.word())
 
 
-def _overlap_words(overlap: Overlap) -> list[int]:
-    first, second = overlap.first, overlap.second
-    return [first.slot, second.slot, first.buffer_size, second.buffer_size, overlap.expected]
+def _overlap_words(inputs: Sequence[Input], overlap: Overlap) -> list[int]:
+    first, second = inputs[overlap.first], inputs[overlap.second]
+    return [first.word, second.word, first.buffer_size, second.buffer_size, overlap.expected]
 
 
-def _check_overlap(plan: _Reader, slots: Value) -> None:
-    first, second = item(slots, plan.word()).get(), item(slots, plan.word()).get()
-    first_size, second_size = plan.word(), plan.word()
+def _check_overlap(table: _Reader, block: Value) -> None:
+    first, second = item(block, table.word()).get(), item(block, table.word()).get()
+    first_size, second_size = table.word(), table.word()
     overlaps = (second < first + first_size) & (first < second + second_size)
-    plan.require(overlaps.to(I64) == plan.word())
+    table.require(overlaps.to(I64) == table.word())
 
 
 def _output_words(output: Output) -> list[int]:
-    head = [output.memory, output.number, output.offset, id(output.dtype), len(output.shape)]
+    head = [output.kind, output.number, output.offset, id(output.dtype), len(output.shape)]
     return [*head, *output.shape, *output.strides]
 
 
 def _make_output(
-    plan: _Reader, results: Value, arguments: Value, outputs: Object, context: tuple[Value, Object]
+    table: _Reader, results: Value, arguments: Value, outputs: Object, context: tuple[Value, Object]
 ) -> Object:
-    function, (ndarray, handler) = plan.function, context
-    memory, number, offset = plan.word(), plan.word(), plan.word()
-    dtype, ndim = plan.object(), plan.word()
-    shape, strides = plan.skip(ndim), plan.skip(ndim)
-    owns, is_word = memory == Memory.RESULT, memory == Memory.WORD
-    source = function.variable(select(owns | is_word, results, arguments))
-    with function.when(memory != Memory.OUTPUT):
+    function, (ndarray, handler) = table.function, context
+    kind, number, offset = table.word(), table.word(), table.word()
+    dtype, ndim = table.object(), table.word()
+    shape, strides = table.skip(ndim), table.skip(ndim)
+    owns, is_scalar = kind == OutputKind.BUFFER, kind == OutputKind.SCALAR
+    source = function.variable(select(owns | is_scalar, results, arguments))
+    with function.when(kind != OutputKind.OUTPUT_VIEW):
         source.set(item(source.get(), number, POINTER).get())
-    with function.when(memory == Memory.OUTPUT):
+    with function.when(kind == OutputKind.OUTPUT_VIEW):
         source.set(outputs.tuple_item(number).pointer)
     base, made = Object(source.get()), function.variable(results)
     word = base.pointer.to(I64)
@@ -139,71 +130,70 @@ def _make_output(
         made.set(array.pointer)
 
     def make_int() -> None:
-        made.set(python_api.new_int(select(is_word, word, -word)).pointer)
+        made.set(python_api.new_int(select(is_scalar, word, -word)).pointer)
 
-    function.branch(~is_word & (word >= 0), make_array, make_int)
+    function.branch(~is_scalar & (word >= 0), make_array, make_int)
     with function.when(made.get() == 0, rarely=True):
         outputs.drop()
-        function.leave(0)
+        function.ret(0)
     return Object(made.get())
 
 
-def pack_plan(wiring: Wiring, body: int, memory_handler: int, *, has_loops: bool) -> bytes:
-    """`body` is the address of the program's host function."""
+def pack_table(signature: Signature, body: int, memory_handler: int, *, has_loops: bool) -> bytes:
+    """The entry's table for a signature, which must outlive it. `body` is an address."""
 
     def listed(words_of: Callable[[Any], list[int]], records: Sequence[Any]) -> list[int]:
         return [len(records), *(word for record in records for word in words_of(record))]
 
-    slots = list(wiring.slots)
-    for slot, content in wiring.data.items():
-        slots[slot] = np.frombuffer(content, np.uint8).ctypes.data
-    words = [id(NotImplemented), len(slots), *slots]
-    input_words = partial(_input_words, has_others=bool(wiring.overlaps))
-    words += [*listed(input_words, wiring.inputs), *listed(_overlap_words, wiring.overlaps)]
-    words += [wiring.result_count, has_loops or wiring.elements >= MIN_ELEMENTS_WITHOUT_GIL, body]
-    words += [id(np.ndarray), memory_handler, *listed(_output_words, wiring.outputs)]
+    block = signature.argument_block(lambda data: np.frombuffer(data, np.uint8).ctypes.data)
+    words = [id(NotImplemented), len(block), *block]
+    words += listed(partial(_input_words, has_others=bool(signature.overlaps)), signature.inputs)
+    words += listed(partial(_overlap_words, signature.inputs), signature.overlaps)
+    releases_gil = has_loops or signature.elements >= MIN_ELEMENTS_WITHOUT_GIL
+    words += [signature.result_count, releases_gil, body, id(np.ndarray), memory_handler]
+    words += listed(_output_words, signature.outputs)
     return np.array(words, np.int64).tobytes()
 
 
 def read_failure(address: int) -> tuple[int, list[int]]:
     """The status and the details, from the address that the entry gives `raise_failure`."""
-    *details, status = (ctypes.c_int64 * (DETAILS + 1)).from_address(address)
+    *details, status = (ctypes.c_int64 * (MAX_DETAILS + 1)).from_address(address)
     return status, details
 
 
 def add_entry(module: Module) -> None:
-    """`self` is `(plan, raise_failure, ...)`. The result is a tuple of the outputs.
+    """Define `entry(self, arguments, count)`, where `self` is `(table, raise_failure, ...)`.
 
-    It is NotImplemented, and nothing has run, if the arguments are not those of the plan.
+    It gives a tuple of the outputs; or NotImplemented, with nothing run, for unsuitable arguments.
     """
     function = module.define(ENTRY, POINTER, [POINTER, POINTER, I64], exported=True)
     self, arguments, count = function.parameters
-    plan = _Reader(function, Object(self).tuple_item(0).bytes_content())
+    table = _Reader(function, Object(self).tuple_item(0).bytes_content())
 
-    slot_count = plan.word()
-    slots = function.instruction(POINTER, f"alloca i64, {slot_count}")
-    function.call("memcpy", POINTER, slots, plan.skip(slot_count), slot_count * 8)
-    plan.require(count == plan.word())
+    word_count = table.word()
+    block = function.instruction(POINTER, f"alloca i64, {word_count}")
+    function.call("memcpy", POINTER, block, table.skip(word_count), word_count * 8)
+    table.require(count == table.word())
     with function.count(0, count) as number:
-        _take_input(plan, Object(item(arguments, number, POINTER).get()), slots)
-    with plan.each():
-        _check_overlap(plan, slots)
+        _take_input(table, Object(item(arguments, number, POINTER).get()), block)
+    with table.each():
+        _check_overlap(table, block)
 
-    results = function.instruction(POINTER, f"alloca ptr, {plan.word() + DETAILS + 1}")
-    releases_gil, thread = plan.word() != 0, function.variable(self)
+    results = function.instruction(POINTER, f"alloca ptr, {table.word() + MAX_DETAILS + 1}")
+    releases_gil, thread = table.word() != 0, function.variable(self)
     with function.when(releases_gil):
         thread.set(python_api.release_gil(function))
-    status = function.call(plan.word().to(POINTER), I32, slots, results)
+    status = function.call(table.word().to(POINTER), I32, block, results)
     with function.when(releases_gil):
         python_api.acquire_gil(thread.get())
     with function.when(status != 0, rarely=True):
         with function.when(python_api.has_raised(function)):
-            function.leave(0)
-        item(results, DETAILS).set(status.to(I64))
-        function.leave(Object(self).tuple_item(1).call_with_int(results))
+            function.ret(0)
+        item(results, MAX_DETAILS).set(status.to(I64))
+        function.ret(Object(self).tuple_item(1).call_with_int(results))
 
-    context = plan.object().pointer, plan.object()
-    outputs = python_api.new_tuple(output_count := plan.word())
+    context = table.object().pointer, table.object()
+    outputs = python_api.new_tuple(output_count := table.word())
     with function.when(outputs.pointer != 0), function.count(0, output_count) as number:
-        outputs.give_tuple_item(number, _make_output(plan, results, arguments, outputs, context))
-    function.leave(outputs.pointer)
+        outputs.give_tuple_item(number, _make_output(table, results, arguments, outputs, context))
+    function.ret(outputs.pointer)

@@ -14,10 +14,10 @@ from tenfold.errors import TenfoldError
 from tenfold.llvm.machine import Machine
 from tenfold.lock import COMPILING
 
-_LIBRARY_NUMBERS = itertools.count()
-# A linker takes 130 KB, and keeps 10 KB for each library that it has ever loaded. So each loads
+_OBJECT_NUMBERS = itertools.count()
+# A linker takes 130 KB, and keeps 10 KB for each object that it has ever loaded. So each loads
 # only a few, and LLVM frees it with the last of them.
-_LIBRARIES_PER_LINKER = 16
+_OBJECTS_PER_LINKER = 16
 
 # The levels of the x86-64 ABI, with the features that each adds to the one before.
 _X86_LEVELS = {
@@ -30,6 +30,8 @@ _X86_LEVELS = {
 
 @dataclass(frozen=True)
 class CpuMachine(Machine):
+    """A CPU to compile for, with the features that its code may use."""
+
     triple: str
     cpu: str
     features: frozenset[str]
@@ -111,8 +113,8 @@ def _linker(batch: int) -> llvm.LLJIT:
     return llvm.create_lljit_compiler(host().target, use_jit_link=True)
 
 
-class Library:
-    """Object code in memory. It is unloaded when this object dies."""
+class LinkedObject:
+    """Object code that is linked into this process. It is unloaded when this object dies."""
 
     def __init__(self, code: bytes, exports: Iterable[str], imports: Mapping[str, int]) -> None:
         builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
@@ -121,7 +123,7 @@ class Library:
         for name in exports:
             builder.export_symbol(name)
         with COMPILING:
-            batch, number = divmod(next(_LIBRARY_NUMBERS), _LIBRARIES_PER_LINKER)
+            batch, number = divmod(next(_OBJECT_NUMBERS), _OBJECTS_PER_LINKER)
             self._tracker = builder.link(_linker(batch), f"tenfold{number}")
 
     def __getitem__(self, name: str) -> int:

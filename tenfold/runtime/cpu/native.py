@@ -1,18 +1,27 @@
-"""The native runtime, loaded once in a process: the two pools and the entry."""
+"""The native runtime, which a process loads once, and the loading of bodies that call it."""
 
 from __future__ import annotations
 
 import ctypes
 import os
+from collections.abc import Callable, Mapping
+from typing import Any, NoReturn
 
 from tenfold.errors import TenfoldError
 from tenfold.llvm.builder import Module
 from tenfold.lock import COMPILING
-from tenfold.runtime.cpu import buffers, entry, interrupts, python_api, threads
+from tenfold.runtime.cpu import buffers, entry, host_calls, python_api, threads
 from tenfold.runtime.cpu.cores import affinity, openmp_binds_threads, usable_cores
-from tenfold.runtime.cpu.machine import Library, host
-from tenfold.runtime.disk_cache import Artifact, DiskCache
+from tenfold.runtime.cpu.machine import LinkedObject, host
+from tenfold.runtime.disk_cache import DiskCache
 from tenfold.runtime.fingerprint import key_for
+from tenfold.runtime.program import Code, LoadedCode, Signature
+from tenfold.runtime.results import dynamic_result
+
+# What a body may call.
+_SERVICES = threads.RUN_TILES, buffers.ALLOCATE, buffers.RELEASE, host_calls.POLL
+_EXPORTS = [*_SERVICES, *python_api.ALLOCATOR_FUNCTIONS, entry.ENTRY, buffers.RESET_BUFFERS]
+_EXPORTS += buffers.IDLE_BYTES, threads.RESET_THREADS, threads.SET_OPENMP, threads.RUN_ON_OPENMP
 
 
 def _thread_setting() -> str:
@@ -28,45 +37,38 @@ def thread_count() -> int:
 
 
 def _mask(cores: set[int]) -> bytes:
-    """As a `cpu_set_t`."""
+    """The cores as a `cpu_set_t`."""
     size = threads.AFFINITY_BYTES
     return sum(1 << core for core in cores if core < 8 * size).to_bytes(size, "little")
 
 
-def _compile_runtime() -> Artifact:
+def _runtime_code() -> bytes:
+    disk, name = DiskCache.from_environment(), "the runtime"
+    if (code := disk.get(key := key_for(host(), name), name)) is not None:
+        return code
     module = Module()
     threads.add_thread_pool(module, host())
     buffers.add_buffer_pool(module)
     python_api.add_allocator(module)
-    interrupts.add_poll(module)
+    host_calls.add_poll(module)
     entry.add_entry(module)
-    exports = [name for name, function in module.functions.items() if function.exported]
-    return Artifact(host().object_code(str(module)), {"exports": exports})
-
-
-def _runtime_code() -> Artifact:
-    disk, name = DiskCache.from_environment(), "the runtime"
-    if (artifact := disk.get(key := key_for(host(), name), name)) is None:
-        disk.put(key, name, artifact := _compile_runtime())
-    return artifact
+    disk.put(key, name, code := host().object_code(module))
+    return code
 
 
 class Runtime:
+    """The thread pool, the buffer pool and the entry, as machine code in this process."""
+
     def __init__(self) -> None:
         self.threads, self._follows_affinity = thread_count(), not _thread_setting()
         python_api.check_layouts()
-        artifact = _runtime_code()
-        self._library = Library(artifact.code, artifact.facts["exports"], python_api.imports())
-        self._library.keep_forever()
+        self._object = LinkedObject(_runtime_code(), _EXPORTS, python_api.imports())
+        self._object.keep_forever()
 
-        allocator = [self._library[name] for name in python_api.ALLOCATOR_FUNCTIONS]
+        allocator = [self._object[name] for name in python_api.ALLOCATOR_FUNCTIONS]
         self.memory_handler = python_api.memory_handler(allocator)
-        self.new_entry = python_api.fastcall_factory(self._library[entry.ENTRY])
-        # What a program's host function may call.
-        self.services = {
-            name: self._library[name]
-            for name in (threads.RUN_TILES, buffers.ALLOCATE, buffers.RELEASE, interrupts.POLL)
-        }
+        self.new_entry = python_api.fastcall_factory(self._object[entry.ENTRY])
+        self.services = {name: self._object[name] for name in _SERVICES}
         self._cores = affinity() if openmp_binds_threads() else None
         # OpenMP may yet pin this thread, so only a forked child's affinity is its own doing.
         self._reset(self._follows_affinity and self._cores is None)
@@ -75,23 +77,22 @@ class Runtime:
     def _reset(self, follows_affinity: bool) -> None:
         masks = None if self._cores is None else _mask(self._cores) + _mask(os.sched_getaffinity(0))
         reset_threads = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64, ctypes.c_char_p)
-        reset_threads(self._library[threads.RESET_THREADS])(self.threads, follows_affinity, masks)
-        ctypes.CFUNCTYPE(None)(self._library[buffers.RESET_BUFFERS])()
+        reset_threads(self._object[threads.RESET_THREADS])(self.threads, follows_affinity, masks)
+        ctypes.CFUNCTYPE(None)(self._object[buffers.RESET_BUFFERS])()
 
     def services_on_openmp(self, library: ctypes.CDLL) -> dict[str, int]:
-        """With threads from the OpenMP runtime that a library uses, if it uses one."""
+        """The services with threads from the OpenMP runtime that a library uses, if it uses one."""
         if not all(hasattr(library, name) for name in threads.OPENMP_FUNCTIONS):
             return self.services
         set_openmp = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)
-        set_openmp(self._library[threads.SET_OPENMP])(
-            *(library[n] for n in threads.OPENMP_FUNCTIONS)
-        )
-        return self.services | {threads.RUN_TILES: self._library[threads.RUN_TILES_ON_OPENMP]}
+        functions = [library[name] for name in threads.OPENMP_FUNCTIONS]
+        set_openmp(self._object[threads.SET_OPENMP])(*functions)
+        return self.services | {threads.RUN_TILES: self._object[threads.RUN_ON_OPENMP]}
 
     @property
     def idle_bytes(self) -> int:
         """What the buffer pool holds for reuse."""
-        return int(ctypes.CFUNCTYPE(ctypes.c_int64)(self._library[buffers.IDLE_BYTES])())
+        return int(ctypes.CFUNCTYPE(ctypes.c_int64)(self._object[buffers.IDLE_BYTES])())
 
 
 _runtime: Runtime | None = None
@@ -103,3 +104,31 @@ def runtime() -> Runtime:
         with COMPILING:
             _runtime = _runtime or Runtime()
     return _runtime
+
+
+def load_on_cpu(code: Code, services: Mapping[str, int] | None = None) -> LoadedCode:
+    """Link a body into this process. `services` replace the runtime's own threads and memory."""
+    symbols, sites = host_calls.link_sites(code.host_calls)
+    symbols |= services or runtime().services
+    linked = LinkedObject(code.binary, [entry.BODY], symbols)
+    failures, has_loops = code.failures, code.has_loops
+
+    def raise_failure(address: int) -> NoReturn:
+        status, details = entry.read_failure(address)
+        raise failures[status - 1].exception(details)
+
+    def bind(signature: Signature) -> Callable[..., Any]:
+        handler = runtime().memory_handler
+        table = entry.pack_table(signature, linked[entry.BODY], handler, has_loops=has_loops)
+        # The table and the code hold bare addresses, so the function keeps their objects alive.
+        call = runtime().new_entry((table, raise_failure, signature, linked, sites))
+        dynamic = signature.dynamic_outputs
+
+        def call_and_view(*arguments: Any) -> Any:
+            if (outputs := call(*arguments)) is NotImplemented:
+                return outputs
+            return *outputs, *[dynamic_result(o, signature, arguments, outputs) for o in dynamic]
+
+        return call_and_view if dynamic else call
+
+    return bind

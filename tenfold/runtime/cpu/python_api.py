@@ -14,11 +14,12 @@ from typing import Any
 
 import numpy as np
 
-from tenfold.dialect.types import NUMPY_DTYPES
 from tenfold.errors import TenfoldError
-from tenfold.llvm.builder import Cell, Function, Module, advance
-from tenfold.llvm.values import I32, I64, POINTER, Type, Value, smaller
+from tenfold.llvm.builder import Function, LValue, Module, Value
+from tenfold.llvm.operations import advance, smaller
+from tenfold.llvm.types import I32, I64, POINTER, Type
 from tenfold.runtime.cpu.buffers import ALLOCATE, RELEASE, capacity_of
+from tenfold.runtime.dtypes import NUMPY_DTYPES
 
 WRITEABLE, _OWNS_DATA = 0x0400, 0x0004
 _METH_FASTCALL = 0x0080
@@ -42,7 +43,7 @@ ALLOCATOR_FUNCTIONS = ("numpy_malloc", "numpy_calloc", "numpy_realloc", "numpy_f
 
 
 def _python_function(name: str, result: Any, *parameters: Any) -> Any:
-    """A prototype of our own: other libraries set theirs on the shared `ctypes.pythonapi`."""
+    """A C function with a prototype of our own: others set theirs on the shared `pythonapi`."""
     return ctypes.PYFUNCTYPE(result, *parameters)((name, ctypes.pythonapi))
 
 
@@ -128,46 +129,37 @@ def fastcall_factory(address: int) -> Callable[[object], Callable[..., Any]]:
     return lambda self: new(definition, self, None)
 
 
+class _Field:
+    """A field of an `Object`, which is loaded at each use. An int32 is widened."""
+
+    def __init__(self, offset: int, type: Type = POINTER) -> None:
+        self._offset, self._type = offset, type
+
+    def __get__(self, owner: Object, _: object = None) -> Value:
+        value = owner._field(self._offset, self._type).get()
+        return value.to(I64) if self._type == I32 else value
+
+
 class Object:
     """A `PyObject *` in generated code. The array fields are only valid for an ndarray."""
+
+    type, data = _Field(_TYPE, I64), _Field(_DATA)
+    shape, strides = _Field(_SHAPE), _Field(_STRIDES)
+    ndim, flags = _Field(_NDIM, I32), _Field(_FLAGS, I32)
 
     def __init__(self, pointer: Value) -> None:
         self.pointer, self._function = pointer, pointer.function
 
-    def _field(self, offset: int, type: Type = POINTER) -> Cell:
-        return Cell(advance(self.pointer, offset), type)
-
-    @property
-    def type(self) -> Value:
-        return self._field(_TYPE, I64).get()
+    def _field(self, offset: int, type: Type = POINTER) -> LValue:
+        return LValue(advance(self.pointer, offset), type)
 
     @property
     def payload(self) -> Value:
         return advance(self.pointer, _PAYLOAD)
 
     @property
-    def data(self) -> Value:
-        return self._field(_DATA).get()
-
-    @property
-    def ndim(self) -> Value:
-        return self._field(_NDIM, I32).get().to(I64)
-
-    @property
-    def shape(self) -> Value:
-        return self._field(_SHAPE).get()
-
-    @property
-    def strides(self) -> Value:
-        return self._field(_STRIDES).get()
-
-    @property
     def dtype_word(self) -> Value:
-        return Cell(advance(self._field(_DTYPE).get(), _DTYPE_WORD), I64).get()
-
-    @property
-    def flags(self) -> Value:
-        return self._field(_FLAGS, I32).get().to(I64)
+        return LValue(advance(self._field(_DTYPE).get(), _DTYPE_WORD), I64).get()
 
     @property
     def base(self) -> Object:
@@ -233,7 +225,7 @@ def acquire_gil(state: Value) -> None:
 
 
 def ensure_gil(function: Function) -> Value:
-    """Whether or not this thread holds it already."""
+    """Take the GIL, whether or not this thread holds it already."""
     # A daemon thread that has outlived the interpreter would crash there, so it waits for the end.
     with function.loop() as exit_if:
         exit_if(function.call("PyGILState_GetThisThreadState", POINTER) != 0)
@@ -263,14 +255,14 @@ def add_allocator(module: Module) -> None:
     malloc, calloc, realloc, free = ALLOCATOR_FUNCTIONS
 
     function = module.define(malloc, POINTER, [POINTER, I64], exported=True)
-    function.leave(function.call(ALLOCATE, POINTER, function.parameters[1], 1))
+    function.ret(function.call(ALLOCATE, POINTER, function.parameters[1], 1))
 
     function = module.define(calloc, POINTER, [POINTER, I64, I64], exported=True)
     _, count, itemsize = function.parameters
     buffer = function.call(ALLOCATE, POINTER, count * itemsize, 1)
     with function.when(buffer != 0):
         function.call("memset", POINTER, buffer, function.constant(I32, 0), count * itemsize)
-    function.leave(buffer)
+    function.ret(buffer)
 
     function = module.define(realloc, POINTER, [POINTER, POINTER, I64], exported=True)
     _, old, size = function.parameters
@@ -278,7 +270,7 @@ def add_allocator(module: Module) -> None:
     with function.when((buffer != 0) & (old != 0)):
         function.call("memcpy", POINTER, buffer, old, smaller(capacity_of(old).get(), size))
         function.call_void(RELEASE, old)
-    function.leave(buffer)
+    function.ret(buffer)
 
     function = module.define(free, None, [POINTER, POINTER, I64], exported=True)
     function.call_void(RELEASE, function.parameters[1])

@@ -2,7 +2,7 @@
 
 A job is a task and a number of tiles. Each thread has a share of the tiles, so that it meets
 the same data on every call, and claims them from an atomic counter, in runs that shrink to single
-tiles (guided self-scheduling); then it claims from the others' shares. The caller works too, and
+tiles (guided self-scheduling); then it steals from the others' shares. The caller works too, and
 waits only for tiles that have been claimed, so a worker that is asleep or has no core delays
 nobody.
 
@@ -14,12 +14,13 @@ from __future__ import annotations
 
 import sys
 
-from tenfold.llvm.builder import Cell, Function, Module, advance, item
-from tenfold.llvm.values import I32, I64, POINTER, Type, Value, smaller
+from tenfold.llvm.builder import Function, LValue, Module, Value
+from tenfold.llvm.operations import advance, item, smaller
+from tenfold.llvm.types import I32, I64, POINTER, Type
 from tenfold.runtime.cpu.machine import CpuMachine
 
 RUN_TILES, RESET_THREADS = "tenfold_run_tiles", "tenfold_reset_threads"
-RUN_TILES_ON_OPENMP, SET_OPENMP = "tenfold_run_tiles_on_openmp", "tenfold_set_openmp"
+RUN_ON_OPENMP, SET_OPENMP = "tenfold_run_tiles_on_openmp", "tenfold_set_openmp"
 # The functions that `SET_OPENMP` takes.
 OPENMP_FUNCTIONS = ("GOMP_parallel", "omp_get_thread_num")
 
@@ -34,20 +35,8 @@ CLAIM_DIVISOR, MAX_CLAIM = 4, 16
 AFFINITY_BYTES = 128  # of a cpu_set_t
 _LINE = 128  # bytes; room for a pthread mutex or condition, and no two fields share a cache line
 _FIELDS = (
-    "threads",
-    "follows_affinity",
-    "unbinds",
-    "cores",
-    "bound_to",
-    "started",
-    "busy",
-    "job",
-    "done",
-    "epoch",
-    "sleepers",
-    "mutex",
-    "wake",
-    "openmp",
+    *("threads", "follows_affinity", "unbinds", "cores", "bound_to", "started"),
+    *("busy", "job", "done", "generation", "sleepers", "mutex", "wake", "openmp"),
 )
 
 
@@ -62,17 +51,17 @@ class _Pool:
         self.unbinds, self.cores = self._field("unbinds"), self._field("cores").address
         self.bound_to = self._field("bound_to").address
         self.busy, self.done = self._field("busy"), self._field("done")
-        self.epoch, self.sleepers = self._field("epoch"), self._field("sleepers")
+        self.generation, self.sleepers = self._field("generation"), self._field("sleepers")
         self.mutex, self.wake = self._field("mutex").address, self._field("wake").address
         self.task = self._field("job", POINTER)
         self.captured = item(self.task.address, 1, POINTER)
         self.run_team = self._field("openmp", POINTER)
         self.team_member = item(self.run_team.address, 1, POINTER)
 
-    def _field(self, name: str, type: Type = I64) -> Cell:
-        return Cell(advance(self._state, _LINE * _FIELDS.index(name)), type)
+    def _field(self, name: str, type: Type = I64) -> LValue:
+        return LValue(advance(self._state, _LINE * _FIELDS.index(name)), type)
 
-    def share(self, thread: Value) -> tuple[Cell, Cell]:
+    def share(self, thread: Value) -> tuple[LValue, LValue]:
         """How many tiles are left in a thread's share, and the tile at which it ends."""
         line = advance(self._state, (thread + len(_FIELDS)) * _LINE)
         return item(line, 0), item(line, 1)
@@ -83,15 +72,14 @@ class _Pool:
 
 def add_thread_pool(module: Module, machine: CpuMachine) -> None:
     size = _LINE * (len(_FIELDS) + MAX_THREADS)
-    module.add_global(
-        "thread_pool", f"internal global [{size} x i8] zeroinitializer, align {_LINE}"
-    )
+    state = f"internal global [{size} x i8] zeroinitializer, align {_LINE}"
+    module.add_global("thread_pool", state)
     _add_reset(module.define(RESET_THREADS, None, [I64, I64, POINTER], exported=True), size)
     _add_work(module.define("work", None, [I64], attributes="noinline"), machine)
     _add_worker(module.define("worker", POINTER, [POINTER]), machine)
     job = [POINTER, POINTER, I64]
     _add_run(module.define(RUN_TILES, None, job, exported=True), machine)
-    _add_openmp(module, module.define(RUN_TILES_ON_OPENMP, None, job, exported=True), machine)
+    _add_openmp(module, module.define(RUN_ON_OPENMP, None, job, exported=True), machine)
 
 
 def _pause(function: Function, machine: CpuMachine) -> None:
@@ -102,7 +90,7 @@ def _pause(function: Function, machine: CpuMachine) -> None:
 
 
 def _finish_stores(function: Function, machine: CpuMachine) -> None:
-    """On x86, stores that bypass the cache are ordered by nothing else."""
+    """A fence for non-temporal stores, which on x86 are ordered by nothing else."""
     if machine.architecture == "x86_64":
         function.call_void("llvm.x86.sse.sfence")
 
@@ -129,7 +117,10 @@ def _add_reset(function: Function, size: int) -> None:
 
 
 def _fit_affinity(pool: _Pool) -> None:
-    """This waits for the first job, because a forked worker pins itself only after the fork."""
+    """Use no more threads than the caller has cores.
+
+    This waits for the first job, because a forked worker pins itself only after the fork.
+    """
     function, mask = pool.function, pool.function.stack_array(I64, AFFINITY_BYTES // 8)
     with function.when(pool.follows_affinity.get() != 0):
         pool.follows_affinity.set(0)
@@ -147,8 +138,8 @@ def _add_work(function: Function, machine: CpuMachine) -> None:
     pool, (me,) = _Pool(function), function.parameters
     threads = pool.threads.get()
     finished = function.variable(function.constant(I64, 0))
-    with function.count(me, me + threads) as turn:
-        left, end = pool.share(turn % threads)
+    with function.count(me, me + threads) as thread:
+        left, end = pool.share(thread % threads)
         with function.loop() as exit_if:
             exit_if((seen := left.atomic_get()) <= 0)
             wanted = smaller((seen + CLAIM_DIVISOR - 1) / CLAIM_DIVISOR, MAX_CLAIM)
@@ -170,11 +161,11 @@ def _add_worker(function: Function, machine: CpuMachine) -> None:
         with function.when(pool.unbinds.get() != 0):
             pool.libc("sched_setaffinity", function.constant(I32, 0), AFFINITY_BYTES, pool.cores)
     with function.loop():
-        seen = pool.epoch.atomic_get()
+        seen = pool.generation.atomic_get()
         function.call_void("work", me)
         spins = function.variable(function.constant(I64, 0))
         with function.loop() as exit_if:
-            exit_if(pool.epoch.atomic_get() != seen)
+            exit_if(pool.generation.atomic_get() != seen)
             _pause(function, machine)
             spins.set(spins.get() + 1)
             # On a core that another thread wants, leave it here and not in the middle of a tile.
@@ -184,11 +175,11 @@ def _add_worker(function: Function, machine: CpuMachine) -> None:
                 _sleep_through(pool, seen)
 
 
-def _sleep_through(pool: _Pool, epoch: Value) -> None:
+def _sleep_through(pool: _Pool, generation: Value) -> None:
     pool.libc("pthread_mutex_lock", pool.mutex)
     pool.sleepers.atomic_update("add", 1)
     with pool.function.loop() as exit_if:
-        exit_if(pool.epoch.atomic_get() != epoch)
+        exit_if(pool.generation.atomic_get() != generation)
         pool.libc("pthread_cond_wait", pool.wake, pool.mutex)
     pool.sleepers.atomic_update("sub", 1)
     pool.libc("pthread_mutex_unlock", pool.mutex)
@@ -205,7 +196,7 @@ def _share_out(function: Function, machine: CpuMachine) -> _Pool:
             function.call_void(task, captured, tile)
         with function.when(tiles > 1):  # one tile is too small for such stores
             _finish_stores(function, machine)
-        function.leave()
+        function.ret()
 
     if sys.platform == "linux":
         _fit_affinity(pool)
@@ -223,7 +214,7 @@ def _share_out(function: Function, machine: CpuMachine) -> _Pool:
 
 def _add_run(function: Function, machine: CpuMachine) -> None:
     pool, tiles = _share_out(function, machine), function.parameters[-1]
-    pool.epoch.atomic_update("add", 1)
+    pool.generation.atomic_update("add", 1)
     _start_workers(pool)
     with function.when(pool.sleepers.atomic_get() > 0):
         pool.libc("pthread_mutex_lock", pool.mutex)
@@ -261,7 +252,7 @@ def _add_openmp(module: Module, function: Function, machine: CpuMachine) -> None
     run_team = _Pool(function).run_team.get()
     with function.when(run_team == 0):  # as in a forked child, where OpenMP would hang
         function.call_void(RUN_TILES, *function.parameters)
-        function.leave()
+        function.ret()
     pool, default = _share_out(function, machine), function.constant(I32, 0)
     function.call_void(run_team, function.symbol("team_member"), run_team.like(0), default, default)
     _await_tiles(pool, function.parameters[-1], machine)

@@ -1,15 +1,17 @@
-"""An array in a GPU's memory: an address and a layout, as in NumPy, and no operations."""
+"""Arrays in a GPU's memory, and the owner of memory that other libraries' streams use too."""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
-from tenfold.runtime.addresses import address_of, described, host_bytes
-from tenfold.runtime.cuda.device import gpu
+from tenfold.runtime.addresses import address_of, byte_span, described, host_bytes
+from tenfold.runtime.cuda.device import gpu, started_gpu
+from tenfold.runtime.cuda.streams import Stream
 
 # Bytes that cross the bus in the time that it takes to start another copy.
 _WIDE_GAP = 1 << 17
@@ -17,6 +19,8 @@ _WIDE_GAP = 1 << 17
 
 @dataclass(eq=False, slots=True)
 class DeviceArray:
+    """An array on a GPU: an address and a layout, as in NumPy, and no operations."""
+
     ordinal: int
     address: int
     """Of the first element."""
@@ -42,11 +46,7 @@ class DeviceArray:
     @property
     def span(self) -> range:
         """The addresses from the lowest byte to the highest."""
-        if not self.size:
-            return range(self.address, self.address)
-        reach = [stride * (n - 1) for n, stride in zip(self.shape, self.strides, strict=True)]
-        low, high = sum(r for r in reach if r < 0), sum(r for r in reach if r > 0)
-        return range(self.address + low, self.address + high + self.dtype.itemsize)
+        return byte_span(self.address, self.shape, self.strides, self.dtype.itemsize)
 
     def to_host(self) -> np.ndarray:
         """A copy. Narrow gaps between the elements cross the bus too."""
@@ -75,7 +75,7 @@ class DeviceArray:
         return axis, [replace(first, address=start) for start in starts]
 
     def copied(self) -> DeviceArray:
-        """With the same layout, gaps included. The host does not wait."""
+        """A copy with the same layout, gaps included. The host does not wait."""
         device, span = gpu(self.ordinal), self.span
         buffer = device.allocate(len(span))
         device.copy(buffer.address, span.start, len(span))
@@ -93,17 +93,29 @@ class DeviceArray:
         gpu(self.ordinal).upload(span.start, data)
 
     def phantom(self) -> np.ndarray:
-        """For NumPy to work out views and overlap. Reading it, even to print it, would crash."""
+        """An ndarray at these addresses, for NumPy to work out views. Reading it would crash."""
         layout = self.address, self.shape, self.strides, self.dtype
         return described(*layout, writeable=self.writeable)
 
     def viewed_as(self, view: np.ndarray) -> DeviceArray:
         """The same memory as a view of `phantom()` has it."""
-        return replace(
-            self,
-            address=address_of(view),
-            shape=view.shape,
-            strides=view.strides,
-            dtype=view.dtype,
-            writeable=view.flags.writeable,
-        )
+        layout = address_of(view), view.shape, view.strides, view.dtype
+        return DeviceArray(self.ordinal, *layout, self.owner, view.flags.writeable)
+
+    def view(
+        self, offset: int, shape: tuple[int, ...], strides: tuple[int, ...], dtype: np.dtype
+    ) -> DeviceArray:
+        layout = self.address + offset, shape, strides, dtype
+        return DeviceArray(self.ordinal, *layout, self.owner, self.writeable)
+
+
+class AcrossStreams:
+    """An owner of memory that other streams use too. Whoever gets it next comes after them all."""
+
+    def __init__(self, ordinal: int, owner: Any, streams: Sequence[Stream] | None = None) -> None:
+        """If the `streams` are unknown, letting go waits for the whole GPU."""
+        self._ordinal, self._owner, self.streams = ordinal, owner, streams
+
+    def __del__(self) -> None:
+        if (device := started_gpu(self._ordinal)) is not None:
+            device.release(self._owner, self.streams)

@@ -59,6 +59,8 @@ class Matrix(NamedTuple):
 
 
 class Problem(NamedTuple):
+    """A batched gemm with its epilogue: all that the choice of a kernel depends on."""
+
     batch: int
     left: Matrix
     right: Matrix
@@ -90,7 +92,7 @@ class Cublas:
             raise _failure(name, status)
 
     def workspace(self, size: int) -> Any:
-        """One buffer serves all calls, as they share a stream. A graph may replay on any other."""
+        """Scratch memory. Calls share a stream, and so one buffer; a graph may replay anywhere."""
         if self.device.is_capturing:
             return self.device.allocate(size)
         if size > self._workspace_bytes:
@@ -163,7 +165,7 @@ class Plan:
         )
 
     def choose_kernel(self) -> bool:
-        """By the library's heuristic, and not by timing, so that every run gives the same bits."""
+        """Ask the library's heuristic. Timing would not give the same bits on every run."""
         problem, blas, found = self._problem, self._blas, c_int()
         attributes: dict[int, Any] = {
             _MAX_WORKSPACE: c_uint64(MAX_WORKSPACE_BYTES),

@@ -20,10 +20,8 @@ import numpy as np
 from tenfold.errors import DeviceError
 from tenfold.lock import COMPILING
 from tenfold.runtime.cuda import streams
-from tenfold.runtime.cuda.mailbox import Mailbox
-from tenfold.runtime.cuda.ordering import Ordering
 from tenfold.runtime.cuda.pool import Buffer, Pool
-from tenfold.runtime.cuda.streams import Stream, TorchBuffer
+from tenfold.runtime.cuda.streams import Ordering, Stream, TorchBuffer
 
 _GPUS: dict[int, Gpu] = {}
 _SECONDS_TO_LEAVE = 10  # at exit, for the threads that are in a call
@@ -90,7 +88,10 @@ _ENTERED, _STAY = _Entered(), nullcontext()
 
 
 class Gpu:
-    """Every call into the driver is made inside `with gpu:`, which works on any thread."""
+    """One GPU's primary context, with its pool of memory and its loaded modules.
+
+    Every call into the driver is made inside `with gpu:`, which works on any thread.
+    """
 
     def __init__(self, driver: ModuleType, ordinal: int) -> None:
         self._driver, self.ordinal, self._is_forked = driver, ordinal, False
@@ -176,7 +177,10 @@ class Gpu:
             raise self._translated(error) from None
 
     def _current(self) -> AbstractContextManager[object]:
-        """Inside a call this does nothing, so Ctrl-C in a long loop finds nothing half done."""
+        """A context in which this GPU is current.
+
+        Inside a call it does nothing, so Ctrl-C in a long loop finds nothing half done.
+        """
         return _STAY if self in _ENTERED.gpus[-1:] else self
 
     @property
@@ -200,7 +204,7 @@ class Gpu:
             )
 
     def keep_for_graph(self, owner: Any) -> None:
-        """For good, since nothing tells us when a graph is destroyed."""
+        """Keep an object alive for good, since nothing tells us when a graph is destroyed."""
         self._in_graphs.add(owner)
 
     def release(self, owner: Any, others: Sequence[Stream] | None) -> None:
@@ -255,7 +259,7 @@ class Gpu:
         return not (self._is_forked or is_exiting)
 
     def _may_free(self) -> bool:
-        """Freeing would end a capture."""
+        """Whether memory may be freed now. Freeing would end a capture."""
         if not self.is_open:
             return False
         with self._current():
@@ -323,7 +327,10 @@ class Gpu:
         return LoadedModule(self, id(module))
 
     def _close(self) -> None:
-        """pycuda aborts the process if Python ends a daemon thread whose context is current."""
+        """Wait, at exit, for the threads that are in a call.
+
+        pycuda aborts the process if Python ends a daemon thread whose context is current.
+        """
         if self.is_open:
             self._closing_thread = threading.get_ident()
             deadline = time.monotonic() + _SECONDS_TO_LEAVE
@@ -332,6 +339,8 @@ class Gpu:
 
 
 class LoadedModule:
+    """A PTX module on a GPU. It is unloaded some time after this object dies."""
+
     def __init__(self, device: Gpu, key: int) -> None:
         self._device, self._key = device, key
 
@@ -350,3 +359,33 @@ class LoadedModule:
 
     def __del__(self) -> None:
         self._device._dropped.append(self._key)
+
+
+MAILBOX_WORDS = 512
+# Sleeping wakes up late, which only a long wait can afford.
+_SECONDS_OF_SPINNING, _SECONDS_OF_SLEEP = 5e-3, 1e-4
+
+
+class Mailbox:
+    """Host memory that kernels write directly, so that hearing from them needs no copy.
+
+    It has 64-bit words, and an event that says when they have been written.
+    """
+
+    def __init__(self, driver: ModuleType) -> None:
+        flags = driver.host_alloc_flags.DEVICEMAP
+        self._memory = driver.pagelocked_zeros(MAILBOX_WORDS, np.int64, mem_flags=flags)
+        self._event = driver.Event(driver.event_flags.DISABLE_TIMING)
+        self.words = memoryview(self._memory)
+        self.address = int(self._memory.base.get_device_pointer())
+
+    def post(self) -> None:
+        """`wait` will be for the work that is queued so far."""
+        self._event.record()
+
+    def wait(self) -> None:
+        """Wait for the work before the last `post`. Unlike the driver's wait, Ctrl-C ends it."""
+        patience = time.monotonic() + _SECONDS_OF_SPINNING
+        while not self._event.query():
+            if time.monotonic() > patience:
+                time.sleep(_SECONDS_OF_SLEEP)

@@ -1,4 +1,4 @@
-"""A `tenfold.gemm` op in a GPU's program: one call of cuBLASLt for each run of its batch."""
+"""The host call `tenfold.gemm`: one call of cuBLASLt for each run of a batch of matrices."""
 
 from __future__ import annotations
 
@@ -6,36 +6,18 @@ import math
 from collections.abc import Hashable, Sequence
 from functools import reduce
 from operator import or_
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from xdsl.ir import BlockArgument, SSAValue
 
-from tenfold.codegen.library_forms import dtype_named
-from tenfold.dialect.control_flow import origins_of
-from tenfold.dialect.kernel.gemm import GemmOp
 from tenfold.errors import DeviceError
 from tenfold.runtime.cuda.cublas import CUBLAS, FULL_ALIGNMENT, Cublas, Matrix, Plan, Problem
 from tenfold.runtime.cuda.device import Gpu
+from tenfold.runtime.program import HostCall
 
+GEMM = "tenfold.gemm"
 # The sizes and alignments for which a program keeps its plans, whatever the library's cache drops.
 _RECENT_CALLS = 256
-
-
-def form_of(op: GemmOp) -> list[Any]:
-    """What `GemmCall` takes."""
-    return [op.ins[0].dtype.name, op.outs[0].dtype.name, len(op.ins) > 2, op.relu is not None]
-
-
-def sizes_of(op: GemmOp) -> list[SSAValue | int]:
-    """The extents, and then each matrix's strides."""
-    left, right, *_, out = op.arrays
-    return [*out.shape, left.shape[-1], *left.strides, *right.strides, *out.strides]
-
-
-def writes_argument(op: GemmOp) -> bool:
-    """Only then must it wait for earlier checks: after a failure, nobody reads a temporary."""
-    return any(isinstance(origin, BlockArgument) for origin in origins_of(op.outs[0].buffer))
 
 
 class _Schedule(NamedTuple):
@@ -46,15 +28,21 @@ class _Schedule(NamedTuple):
 
 
 class GemmCall:
-    def __init__(self, factors: str, result: str, has_bias: bool, has_relu: bool) -> None:
-        self._dtypes = [dtype_named(name) for name in (factors, factors, result)]
-        self._has_bias, self._has_relu = has_bias, has_relu
+    """One gemm of a program. It works on device addresses, and the host does not wait for it."""
+
+    def __init__(self, call: HostCall) -> None:
+        self._dtypes = [operand.dtype for operand in (*call.inputs[:2], *call.outputs)]
+        self._has_bias, self._has_relu = len(call.inputs) > 2, call.arguments.named["relu"]
         self._schedules: dict[Hashable, _Schedule] = {}
 
     def __call__(
         self, device: Gpu, sizes: tuple[int, ...], left: int, right: int, out: int, bias: int = 0
     ) -> bool:
-        """Takes the addresses of the first elements. Gives whether the epilogue was skipped."""
+        """Queue the gemm, and give whether its epilogue was skipped.
+
+        `sizes` has the result's extents, the depth, and each matrix's strides. The rest are the
+        addresses of the first elements.
+        """
         key = sizes, left % FULL_ALIGNMENT, right % FULL_ALIGNMENT, (out | bias) % FULL_ALIGNMENT
         if (schedule := self._schedules.get(key)) is None:
             problem, starts = self._arrange(*key)

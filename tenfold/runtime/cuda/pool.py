@@ -23,6 +23,8 @@ def size_class(size: int) -> int:
 
 
 class Buffer:
+    """Device memory that goes back to its pool when this object dies."""
+
     __slots__ = ("_pool", "_size", "address")
 
     def __init__(self, pool: Pool, address: int, size: int) -> None:
@@ -33,7 +35,10 @@ class Buffer:
 
 
 class Pool:
-    """Other libraries share the GPU, so all that is idle is freed once it passes a limit."""
+    """A caching allocator with size classes.
+
+    Other libraries share the GPU, so all that is idle is freed once it passes a limit.
+    """
 
     def __init__(
         self,

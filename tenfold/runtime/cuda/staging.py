@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tenfold.codegen.signature import Input
 from tenfold.errors import DeviceError
 from tenfold.runtime.addresses import host_bytes
 from tenfold.runtime.cuda.arrays import DeviceArray
@@ -16,6 +15,7 @@ from tenfold.runtime.cuda.device import Gpu
 from tenfold.runtime.cuda.pool import Buffer
 from tenfold.runtime.cuda.streams import TorchBuffer
 from tenfold.runtime.mappings import file_behind
+from tenfold.runtime.program import Input
 
 _WIDEST_ELEMENT = 8
 
@@ -29,24 +29,27 @@ class _Span(NamedTuple):
 
 
 class Staging:
-    """Entering copies the arrays to the device, and puts the copies' addresses in `slots`.
+    """A context in which the ndarrays among a call's arguments have copies on the device.
 
-    Leaving copies back the written ones, also after an error, since earlier writes must stay.
+    Entering uploads them, and puts the copies' addresses in the argument `block`. Leaving downloads
+    the written ones, also after an error, since earlier writes must stay.
     """
 
     def __init__(
         self,
         device: Gpu,
         arrays: Sequence[tuple[Input, np.ndarray]],
-        slots: list[int],
-        used_slots: int,
+        block: list[int],
+        parameter_count: int,
     ) -> None:
-        self._device, self._slots = device, slots
-        self._arrays = [(i, array) for i, array in arrays if i.slot < used_slots and i.buffer_size]
+        self._device, self._block = device, block
+        self._arrays = [
+            (i, array) for i, array in arrays if i.word < parameter_count and i.buffer_size
+        ]
         self._buffers: list[Buffer | TorchBuffer] = []
 
     def __enter__(self) -> None:
-        slots = self._slots
+        block = self._block
         for group in list(self._overlapping_groups()):
             done = first = group[0].start
             self._buffers.append(self._device.allocate(_end_of(group) - first + _WIDEST_ELEMENT))
@@ -58,10 +61,10 @@ class Staging:
             for _, start, input in group:
                 copy = self._buffers[-1].address + padding + start - first
                 if (missing := start + input.buffer_size - done) > 0:
-                    source = host_bytes(slots[input.slot] + done - start, missing)
+                    source = host_bytes(block[input.word] + done - start, missing)
                     self._device.upload(copy + done - start, source)
                     done += missing
-                slots[input.slot] = copy
+                block[input.word] = copy
 
     def __exit__(
         self, kind: type | None, error: BaseException | None, traceback: TracebackType | None
@@ -69,21 +72,21 @@ class Staging:
         for input, array in self._arrays:
             if input.is_written:
                 # Only the elements: the gaps between them may be another thread's to write.
-                first, raw = self._slots[input.slot] - input.buffer_start, f"V{array.itemsize}"
+                first, raw = self._block[input.word] - input.buffer_start, f"V{array.itemsize}"
                 layout = array.shape, array.strides, np.dtype(raw)
                 copy = DeviceArray(self._device.ordinal, first, *layout, None)
                 array.view(raw)[...] = copy.to_host()
         self._buffers.clear()
 
     def _overlapping_groups(self) -> Iterator[list[_Span]]:
-        """Arrays that share memory on the host must share it on the device."""
+        """The arrays that share memory on the host, and so must share it on the device."""
         # One that must be aligned overlaps nothing that is written.
-        slots, spans = self._slots, []
+        block, spans = self._block, []
         others = [(input, array) for input, array in self._arrays if not input.is_aligned]
-        yield from ([_Span((), slots[i.slot], i)] for i, _ in self._arrays if i.is_aligned)
+        yield from ([_Span((), block[i.word], i)] for i, _ in self._arrays if i.is_aligned)
         for input, array in others:
             file, origin = file_behind(array) if len(others) > 1 else ((), 0)
-            spans.append(_Span(file, slots[input.slot] - origin, input))
+            spans.append(_Span(file, block[input.word] - origin, input))
         group: list[_Span] = []
         for span in sorted(spans, key=lambda span: (span.file, span.start)):
             if group and (span.file != group[0].file or span.start >= _end_of(group)):

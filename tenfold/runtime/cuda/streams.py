@@ -1,13 +1,20 @@
-"""CUDA streams of other libraries, and the driver calls on them that pycuda lacks."""
+"""Makes our work on a GPU run as if it were queued on the caller's current stream.
+
+Ours all goes on the default stream. If PyTorch or CuPy is on another, the two wait for each other
+around each piece of our work. The default stream cannot join the capture of a CUDA graph, so
+during one a stream of our own takes its place. pycuda lacks some of these driver calls.
+"""
 
 from __future__ import annotations
 
 import ctypes
 import sys
-from collections.abc import Sequence
+import threading
+from collections import deque
+from collections.abc import Callable, Sequence
 from ctypes import byref, c_int, c_void_p
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from tenfold.errors import DeviceError
 
@@ -17,6 +24,8 @@ _DISABLE_TIMING = 2
 
 
 class Stream(NamedTuple):
+    """Another library's stream."""
+
     handle: int
     library: str
     owner: Any = None
@@ -24,7 +33,7 @@ class Stream(NamedTuple):
 
 
 def current_streams(ordinal: int) -> list[Stream]:
-    """Those on which PyTorch and CuPy now queue this thread's work, unless that is the default."""
+    """The streams on which PyTorch and CuPy queue this thread's work, other than the default."""
     streams = []
     if getattr(torch := sys.modules.get("torch.cuda"), "_initialized", False):
         # The public call takes forty times as long.
@@ -92,10 +101,88 @@ class TorchBuffer:
     __slots__ = ("address", "owner")
 
     def __init__(self, owner: Any) -> None:
-        """That is a tensor or a storage."""
+        """`owner` is a tensor or a storage."""
         self.owner, self.address = owner, owner.data_ptr()
 
 
 def torch_bytes(size: int, ordinal: int) -> TorchBuffer:
     # An empty storage has no address.
     return TorchBuffer(sys.modules["torch"].UntypedStorage(size or 1, device=ordinal))
+
+
+T = TypeVar("T")
+
+
+class Caller(threading.local):
+    """What this thread's current piece of work is ordered with."""
+
+    streams: Sequence[Stream] = ()
+    capture_stream: Any = None
+    """Ours, as pycuda's object, if one of those is being captured."""
+    held: list[Any] | None = None
+    """Memory of theirs that must not go back until their stream waits for ours."""
+
+
+def spare(idle: list[T], make: Callable[[], T]) -> T:
+    """An idle object, or a new one. Any thread may take from the list."""
+    try:
+        return idle.pop()
+    except IndexError:
+        return make()
+
+
+class Ordering:
+    """The waits between our stream and the caller's, before and after each piece of work."""
+
+    def __init__(self, new_stream: Callable[[], Any], synchronize: Callable[[], None]) -> None:
+        self._new_stream, self._synchronize, self.caller = new_stream, synchronize, Caller()
+        self._fences: list[Fence] = []
+        self._capture_streams: list[Any] = []
+        self.released: deque[tuple[Any, Sequence[Stream] | None]] = deque()
+        """Owners of memory to let go of, each with the other streams that use it, if known."""
+
+    @property
+    def stream_handle(self) -> int:
+        stream = self.caller.capture_stream
+        return 0 if stream is None else stream.handle
+
+    def begin(self, theirs: Sequence[Stream]) -> None:
+        caller = self.caller
+        if capturing := list(filter(is_capturing, theirs)):
+            theirs = capturing[:1]
+            caller.capture_stream = spare(self._capture_streams, self._new_stream)
+        elif theirs:
+            caller.held = []
+        caller.streams = theirs
+        self._order([stream.handle for stream in theirs], [self.stream_handle])
+        if not capturing:  # a wait would end the capture
+            self._let_go()
+
+    def end(self) -> None:
+        caller = self.caller
+        try:
+            self._order([self.stream_handle], [stream.handle for stream in caller.streams])
+        finally:
+            if caller.capture_stream is not None:
+                self._capture_streams.append(caller.capture_stream)
+            caller.streams, caller.capture_stream, caller.held = (), None, None
+
+    def _order(self, earlier: Sequence[int], later: Sequence[int]) -> None:
+        if earlier and later:
+            fence = spare(self._fences, Fence)
+            fence.order(earlier, later)
+            self._fences.append(fence)
+
+    def _let_go(self) -> None:
+        for _ in range(len(self.released)):
+            try:
+                released = _, others = self.released.popleft()
+            except IndexError:  # another thread was quicker
+                return
+            if others is None:
+                self._synchronize()
+            elif any(map(is_capturing, others)):
+                self.released.append(released)
+            else:
+                handles = [0, *(stream.handle for stream in others)]
+                self._order(handles, handles)

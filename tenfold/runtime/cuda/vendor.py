@@ -20,6 +20,8 @@ _has_warned = False
 
 
 class VendorLibrary(Generic[T]):
+    """An optional library, and whether it works on each GPU."""
+
     def __init__(self, name: str, speeds_up: str, start: Callable[[Gpu], T]) -> None:
         """`start` loads the library and tries it. It may raise anything."""
         self.name, self._speeds_up, self._start = name, speeds_up, start
@@ -41,7 +43,7 @@ class VendorLibrary(Generic[T]):
             return reason_for(error)
 
     def on(self, device: Gpu) -> T | None:
-        """For a program that would be faster with the library."""
+        """The library, or None after a warning that the program would be faster with it."""
         if isinstance(outcome := self.outcome(device), str):
             self.warn(outcome)
             return None

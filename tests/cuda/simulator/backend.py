@@ -11,16 +11,16 @@ import tenfold.runtime.cuda.device
 from simulator.memory import SimulatedGpu
 from simulator.threads import Launch, Threads
 from simulator.values import Value, dtype_in
-from tenfold.codegen.cuda import host
-from tenfold.codegen.cuda.outlining import Plan, failure_of
-from tenfold.jit.backend import Code
+from tenfold.codegen.cuda.host import HostProgram
+from tenfold.codegen.cuda.outlining import Outlining
+from tenfold.codegen.side_tables import failure_of
 from tenfold.jit.cuda import CudaBackend
-from tenfold.jit.devices import cuda_device
+from tenfold.runtime.cuda import host_program
 from tenfold.runtime.cuda.call import Call
 from tenfold.runtime.cuda.cublas import CUBLAS
-from tenfold.runtime.cuda.cupy_calls.call import CUPY
-from tenfold.runtime.cuda.report import ALARM, DETAILS, MAILBOX, RESULTS, STATUS, TURN
-from tenfold.runtime.disk_cache import Artifact
+from tenfold.runtime.cuda.host_calls import CUPY
+from tenfold.runtime.cuda.report import ALARM, DETAILS, FAILED_EPOCH, MAILBOX, RESULTS, STATUS
+from tenfold.runtime.devices import cuda_device
 
 # No machine has this many GPUs, so the real ones keep their names.
 _ORDINAL = 9999
@@ -28,7 +28,7 @@ _GPU = SimulatedGpu(_ORDINAL)
 DEVICE = cuda_device(_ORDINAL)
 # The blocks of a persistent kernel that take part.
 ROSTER = 3
-_RECENT_PLANS = deque(maxlen=8)
+_RECENT = deque(maxlen=8)
 
 
 def install(monkeypatch):
@@ -44,49 +44,42 @@ def install(monkeypatch):
 
 
 class SimulatorBackend(CudaBackend):
-    """Its artifact names a recent plan in this process, in place of holding PTX."""
+    """Its code names a recent outlining in this process, in place of holding PTX."""
 
     def compile(self, body):
-        program = host.HostProgram(plan := Plan(body.clone()))
-        _RECENT_PLANS.append((plan, program.launches))
-        return Artifact(b"", {"host": program.source, "plan": id(plan)})
+        host = HostProgram(outlining := Outlining(body.clone()))
+        _RECENT.append((outlining, host.launches))
+        return outlining.tables.code(b"%d" % id(outlining), host_source=host.source)
 
-    def link(self, artifact):
-        (found,) = (pair for pair in _RECENT_PLANS if id(pair[0]) == artifact.facts["plan"])
-        return _SimulatedCode(artifact.facts["host"], *found)
+    def load(self, code):
+        ((outlining, launches),) = (pair for pair in _RECENT if id(pair[0]) == int(code.binary))
+        launchers = [partial(_launch, outlining, op) for op in launches]
+        return partial(Call, _GPU, host_program.link(code, launchers, _GPU))
 
 
-class _SimulatedCode(Code):
-    def __init__(self, source, plan, launches):
-        self._plan = plan
-        self._program = host.link(source, (partial(self._launch, op) for op in launches), _GPU)
-
-    def _caller(self, wiring, results_on_host):
-        return Call(_GPU, self._program, wiring, results_on_host)
-
-    def _launch(self, op, grid, block, packed, shared_bytes, stream):
-        kernel, words = self._plan.kernels[op], np.frombuffer(packed, np.int64)
-        if kernel.is_indirect:
-            words = _words_at(words[0])
-        address, turn = words[len(kernel.parameters) :][:2] if kernel.takes_report else (0, 0)
-        report = _words_at(address)
-        if kernel.is_guarded and report[TURN] not in (0, turn):
-            return
-        pairs = zip(kernel.parameters, words.tolist(), strict=False)
-        start = Threads(_GPU, {v: _argument(v.type, word) for v, word in pairs}, failures={})
-        with np.errstate(all="ignore"):
-            for inner in kernel.repeated:
-                start.run(inner)
-            blocks = min(grid[0], ROSTER) if kernel.is_persistent else grid[0]
-            if posted := Launch.execute(start, op, blocks):
-                _words_at(report[MAILBOX]).view(np.uint64)[RESULTS:][: len(posted)] = posted
-        for check, details in start.failures.items():
-            status, noted = self._plan.failures.status_of(failure_of(check)), report.view(np.int32)
-            if not 0 < -noted[STATUS] <= status:
-                first = DETAILS + (status - 1) * check.MAX_DETAILS
-                report[first : first + len(details)] = details
-                noted[STATUS], report[TURN] = -status, turn
-                _words_at(report[MAILBOX])[ALARM] = 1
+def _launch(outlining, op, grid, block, packed, shared_bytes, stream):
+    kernel, words = outlining.kernels[op], np.frombuffer(packed, np.int64)
+    if kernel.is_indirect:
+        words = _words_at(words[0])
+    address, epoch = words[len(kernel.parameters) :][:2] if kernel.takes_report else (0, 0)
+    report = _words_at(address)
+    if kernel.is_guarded and report[FAILED_EPOCH] not in (0, epoch):
+        return
+    pairs = zip(kernel.parameters, words.tolist(), strict=False)
+    start = Threads(_GPU, {v: _argument(v.type, word) for v, word in pairs}, failures={})
+    with np.errstate(all="ignore"):
+        for inner in kernel.rematerialized:
+            start.run(inner)
+        blocks = min(grid[0], ROSTER) if kernel.is_persistent else grid[0]
+        if posted := Launch.execute(start, op, blocks):
+            _words_at(report[MAILBOX]).view(np.uint64)[RESULTS:][: len(posted)] = posted
+    for check, details in start.failures.items():
+        status, noted = outlining.tables.status_of(failure_of(check)), report.view(np.int32)
+        if not 0 < -noted[STATUS] <= status:
+            first = DETAILS + (status - 1) * check.MAX_DETAILS
+            report[first : first + len(details)] = details
+            noted[STATUS], report[FAILED_EPOCH] = -status, epoch
+            _words_at(report[MAILBOX])[ALARM] = 1
 
 
 def _words_at(address):

@@ -8,8 +8,7 @@ import numpy as np
 
 from simulator.values import CLEAN, POISON, UNWRITTEN, Fault, refuse_poison
 from tenfold.runtime.addresses import address_of
-from tenfold.runtime.cuda import mailbox
-from tenfold.runtime.cuda.device import Gpu
+from tenfold.runtime.cuda.device import MAILBOX_WORDS, Gpu
 
 _GARBAGE = 0xA5
 
@@ -103,7 +102,7 @@ class SimulatedGpu(Gpu):
         pass
 
     def new_mailbox(self):
-        memory = self.zeros(8 * mailbox.WORDS)
+        memory = self.zeros(8 * MAILBOX_WORDS)
         words = memoryview(memory.bytes.view(np.int64))
         return SimpleNamespace(
             memory=memory, words=words, address=memory.address, post=lambda: None, wait=lambda: None

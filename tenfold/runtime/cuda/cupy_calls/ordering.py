@@ -38,8 +38,8 @@ def argsort(cp: Any, a: Any, axis: Any = -1, kind: Any = None, stable: Any = Non
 
 
 def _partition(by_sorting: Any, cp: Any, a: Any, kth: Any, axis: Any = -1, kind: Any = None) -> Any:
-    places, count = np.asarray(on_host(cp, kth)), a.size if axis is None else a.shape[axis]
-    require(((-count <= places) & (places < count)).all())
+    ranks, count = np.asarray(on_host(cp, kth)), a.size if axis is None else a.shape[axis]
+    require(((-count <= ranks) & (ranks < count)).all())
     return by_sorting(cp, a, axis)
 
 
@@ -164,18 +164,18 @@ def _quantile(
     require(parts.ndim <= 1 and ((parts >= 0) & (parts <= 1)).all())
     rows = _SortedRows(cp, a, axis, keepdims, skips_nan)
     xp = rows.xp
-    places = (rows.count - 1) * xp.asarray(parts.ravel())
+    ranks = (rows.count - 1) * xp.asarray(parts.ravel())
     roundings = {"lower": xp.floor, "higher": xp.ceil, "nearest": xp.rint}
     if method in roundings:
-        values = rows.at(roundings[method](places))
+        values = rows.at(roundings[method](ranks))
     else:
         require(method in ("linear", "midpoint"))
         if method == "midpoint":
-            places = (xp.floor(places) + xp.ceil(places)) / 2
-        below = xp.floor(places)
+            ranks = (xp.floor(ranks) + xp.ceil(ranks)) / 2
+        below = xp.floor(ranks)
         low, high = rows.at(below), rows.at(xp.minimum(below + 1, rows.count - 1))
         dtype = a.dtype if is_weak and a.dtype.kind == "f" else np.float64
-        share = places - below
+        share = ranks - below
         is_high = share >= 0.5  # each value is measured from its nearer neighbour
         step = cp.asarray(xp.where(is_high, share - 1, share).astype(dtype))
         values = cp.where(cp.asarray(is_high), high, low) + (high - low) * step

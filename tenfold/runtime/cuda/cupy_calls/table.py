@@ -11,6 +11,8 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 class Counterpart(NamedTuple):
+    """A function that does on the GPU what one of NumPy's or SciPy's does."""
+
     function: Callable[..., Any]
     least_size: int
     """With fewer elements in its largest array, a call is quicker by way of the host."""
@@ -20,7 +22,7 @@ COUNTERPARTS: dict[str, Counterpart] = {}
 
 
 def counterpart(names: str, least_size: int) -> Callable[[Function], Function]:
-    """`names` has spaces between."""
+    """Register a counterpart for the functions in `names`, which has spaces between them."""
 
     def register(function: Function) -> Function:
         COUNTERPARTS.update(dict.fromkeys(names.split(), Counterpart(function, least_size)))

@@ -1,0 +1,170 @@
+"""A program is data: it survives a file, runs without the compiler, and may call any object."""
+
+import os
+import subprocess
+import sys
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from comparing import BFLOAT16, assert_same, sample
+from xdsl.utils.exceptions import VerifyException
+
+import tenfold
+from tenfold.dialect.module import entry_of, parse_module
+from tenfold.jit.compiler import CodeCache
+from tenfold.jit.devices import backend_for
+from tenfold.runtime import loader
+from tenfold.runtime.program import Program, decode, encode
+
+X, ROWS = sample(40), np.array([3, 1, 39])
+
+WITHOUT_THE_COMPILER = """
+import sys
+sys.modules["xdsl"] = None  # so that importing it raises
+import numpy as np
+from tenfold.runtime.loader import load
+
+with open("f.program", "rb") as file:
+    f = load(file.read())
+x, rows = np.load("x.npy"), np.load("rows.npy")
+outputs = f.call(x, rows, 0.5)
+np.savez("results.npz", *(outputs[position] for position in f.positions), x)
+try:
+    f.call(x, rows + 1, 0.5)
+except IndexError as error:
+    print(error)
+print(f.call(x[:5], rows, 0.5))
+layers = ("codegen", "lowering", "dialect")
+print([name for name in layers if f"tenfold.{name}" in sys.modules])
+"""
+
+
+def executable_of(function, arguments, device, written=()):
+    module = parse_module(tenfold.compile(function).lower(*arguments).ir())
+    body = CodeCache(backend_for(device)).code_for(module)
+    return body.bind(entry_of(module), arguments, written)
+
+
+def everything(x, rows, limit):
+    picked = x[rows] * np.array([1.5, -2.0, 7.0])  # a check, and constant data
+    x[0] = 9
+    return picked, x[x > limit], np.sort(x)[::-1], x[rows[0] :]
+
+
+def test_a_saved_program_runs_without_the_compiler(device, tmp_path):
+    if device not in ("cpu", "cuda"):
+        pytest.skip("the simulator interprets IR")
+    program = executable_of(everything, [X, ROWS, 0.5], device, written=[0]).program
+    assert program.code.host_calls and program.signature.dynamic_outputs
+    (tmp_path / "f.program").write_bytes(loader.save(program))
+    np.save(tmp_path / "x.npy", X)
+    np.save(tmp_path / "rows.npy", ROWS)
+    child = subprocess.run(
+        [sys.executable, "-c", WITHOUT_THE_COMPILER],
+        cwd=tmp_path,
+        env=os.environ | {"PYTHONPATH": os.path.dirname(tenfold.__path__[0])},
+        capture_output=True,
+        text=True,
+    )
+    assert child.returncode == 0, child.stderr
+    error, unsuitable, imported = child.stdout.splitlines()
+    assert "index 40 is out of bounds" in error
+    assert (unsuitable, imported) == ("NotImplemented", "[]")
+    with np.load(tmp_path / "results.npz") as saved:
+        assert_same(list(saved.values()), [*everything(x := X.copy(), ROWS, 0.5), x])
+
+
+def test_every_record_comes_back_equal(device, gpu):
+    def function(x, rows, limit, halves, swapped, count):
+        return *everything(x, rows, limit), halves * 2, swapped + count
+
+    halves, swapped = sample(4, BFLOAT16), sample(4).astype(">f4")
+    arguments = [X, ROWS, 0.5, halves, swapped, np.longlong(2)]
+    for name in {device, gpu}:
+        program = executable_of(function, arguments, name, written=[0]).program
+        again = decode(encode(program))
+        assert again == program
+        assert [i.dtype.char for i in again.signature.inputs] == list("dldEfq")
+
+
+def test_a_damaged_or_foreign_program_is_refused(monkeypatch):
+    content = loader.save(executable_of(lambda x: -x, [X], "cpu").program)
+    assert_same(loader.load(content).call(X), (-X,))
+    with pytest.raises(tenfold.TenfoldError, match="damaged"):
+        loader.load(content[:-1])
+    monkeypatch.setattr("tenfold.runtime.fingerprint._SOURCE", "another release")
+    with pytest.raises(tenfold.TenfoldError, match="other packages"):
+        loader.load(content)
+
+
+# x += x; y = f(x, ...); x *= x; return -y
+CALL = """
+func.func @f(%x: memref<4xf64>, %a: i64, %b: i64) -> memref<4xf64> {{
+  %0 = tenfold.read %x : memref<4xf64>
+  %1 = tenfold.add %0, %0 : tensor<4xf64>
+  tenfold.write %1, %x : memref<4xf64>
+  %first = tenfold.alloc : memref<i64>
+  %2 = tenfold.broadcast %a : i64 -> tensor<i64>
+  tenfold.write %2, %first : memref<i64>
+  %second = tenfold.alloc : memref<i64>
+  %3 = tenfold.broadcast %b : i64 -> tensor<i64>
+  tenfold.write %3, %second : memref<i64>
+  %y = tenfold.alloc : memref<4xf64>
+  tenfold.library "numpy.sort" "{}" at "model.py:7"
+      ins(%x[0][4][1] : memref<4xf64>, %first[0][][] : memref<i64>, %second[0][][] : memref<i64>)
+      outs(%y[0][4][1] : memref<4xf64>)
+  %4 = tenfold.read %x : memref<4xf64>
+  %5 = tenfold.multiply %4, %4 : tensor<4xf64>
+  tenfold.write %5, %x : memref<4xf64>
+  %6 = tenfold.read %y : memref<4xf64>
+  %7 = tenfold.negative %6 : tensor<4xf64>
+  %z = tenfold.alloc : memref<4xf64>
+  tenfold.write %7, %z : memref<4xf64>
+  func.return %z : memref<4xf64>
+}}
+"""
+
+
+def calling_an_object(device):
+    """IR cannot name an object, so this edits the records of a program that takes two int64s."""
+    module, backend = parse_module(CALL.format("in0")), backend_for(device)
+    body = CodeCache(backend).code_for(module)
+    signature = body.bind(
+        entry_of(module), [X[:4], np.int64(0), np.int64(0)], [0]
+    ).program.signature
+    array, *others = signature.inputs
+    signature = replace(signature, inputs=(array, *(replace(i, kind=object) for i in others)))
+    (call,) = body.code.host_calls
+    call = replace(call, callee=None, argument_text="object(in1), in0, log=object(in2), scale=3")
+    program = decode(encode(Program(signature, replace(body.code, host_calls=(call,)))))
+    return loader.Executable(program, backend.load(program.code)).call
+
+
+def test_a_host_call_takes_objects_and_runs_in_program_order(device, gpu):
+    def scaled(values, log, scale):
+        log.append(values)
+        return values * scale
+
+    def refusing(values, log, scale):
+        raise KeyError(log)
+
+    for name in {device, gpu}:
+        call, x, log = calling_an_object(name), np.arange(4.0), []
+        assert_same(call(x, scaled, log), (-6 * np.arange(4.0),))
+        assert_same([*log, x], [2 * np.arange(4.0), 4 * np.arange(4.0) ** 2])
+
+        x = np.arange(4.0)
+        with pytest.raises(KeyError, match=r"a callback, called at model\.py:7") as raised:
+            call(x, refusing, log)
+        assert raised.value.args[0] is log
+        assert_same(x, 2 * np.arange(4.0))
+
+        with pytest.raises(tenfold.TenfoldError, match=r"gave int64\[\], where .* float64\[4\]"):
+            call(x, lambda *args, **kwargs: 1, None)
+        assert call(x, scaled) is NotImplemented
+
+
+def test_ir_cannot_name_an_object():
+    with pytest.raises(VerifyException, match="cannot take an object"):
+        parse_module(CALL.format("in0, kind=object(in1)"))
