@@ -24,7 +24,7 @@ _FORKING = threading.local()
 
 
 def _before_fork() -> None:
-    """Holding the locks across a fork leaves them free in the child."""
+    """Take the locks, so that they are free in the child once both sides release them."""
     _FORKING.held = held = ExitStack()
     held.enter_context(COMPILING)
     for lock in LLVM_LOCKS:

@@ -4,6 +4,5 @@ main.py       `tenfold`: its parser, and the subcommands `info` and `cache`
 dump.py       `tenfold dump`
 run.py        `tenfold run`
 opt.py        `tenfold-opt`
-files.py      reads inputs and writes outputs
-reporting.py  turns errors into short messages
+console.py    reads inputs, writes outputs, and turns errors into short messages
 """

@@ -19,19 +19,16 @@ import numpy as np
 
 from tenfold.api.compile import CompiledFunction
 from tenfold.dialect.layout import Layout
-from tenfold.dialect.types import NUMPY_DTYPES, bfloat16, element_type
+from tenfold.dialect.types import element_type
 from tenfold.errors import TenfoldError
 from tenfold.jit.lowered import IR_STAGES, Lowered, whole_page
+from tenfold.runtime.dtypes import NUMPY_DTYPES, dtype_named
 
-_DTYPES_BY_NAME = {
-    name: dtype
-    for dtype in NUMPY_DTYPES
-    for name in (str(element_type(dtype)), str(element_type(dtype)).replace("ui", "u"), dtype.name)
-} | {
-    name: np.dtype(f"complex{bits}")
-    for bits in (64, 128)
-    for name in (f"c{bits}", f"complex{bits}")
-}
+# Each dtype's name in NumPy, by its names in the IR and on the command line.
+_DTYPE_NAMES = {"bf16": "bfloat16", "c64": "complex64", "c128": "complex128"}
+for _dtype in NUMPY_DTYPES:
+    _name = str(element_type(_dtype))
+    _DTYPE_NAMES[_name] = _DTYPE_NAMES[_name.replace("ui", "u")] = _dtype.name
 # Tracing never reads an array, so each gets a range of addresses of its own and no memory.
 _ADDRESSES_PER_ARGUMENT = 1 << 52
 
@@ -47,8 +44,8 @@ def _phantom(shape: tuple[int, ...], dtype: np.dtype, position: int) -> np.ndarr
 def parse_argument(text: str, position: int) -> Any:
     """`f32[4,8]` is an array, `f32` a NumPy scalar, and anything else a Python literal."""
     match = re.fullmatch(r"\s*(\w+)\s*(?:\[([\d\s,]*)\])?\s*", text)
-    if match and match[1] in (*_DTYPES_BY_NAME, "bf16", "bfloat16"):
-        dtype = _DTYPES_BY_NAME[match[1]] if match[1] in _DTYPES_BY_NAME else bfloat16()
+    if match and match[1] in (*_DTYPE_NAMES, *_DTYPE_NAMES.values()):
+        dtype = dtype_named(_DTYPE_NAMES.get(match[1], match[1]))
         if match[2] is None:
             return dtype.type(1)
         return _phantom(tuple(map(int, match[2].replace(",", " ").split())), dtype, position)

@@ -13,7 +13,7 @@ from importlib.metadata import version
 from llvmlite.binding import llvm_version_info
 
 from tenfold.cli import dump, run
-from tenfold.cli.reporting import report_errors
+from tenfold.cli.console import report_errors
 from tenfold.dialect.module import FORMAT_VERSION
 from tenfold.errors import DeviceError
 from tenfold.runtime.cpu.machine import host

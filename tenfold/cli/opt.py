@@ -10,8 +10,7 @@ from typing import IO
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.xdsl_opt_main import xDSLOptMain
 
-from tenfold.cli.files import read_text, write_output
-from tenfold.cli.reporting import report_errors
+from tenfold.cli.console import read_text, report_errors, write_output
 from tenfold.dialect.module import verify_parsed
 from tenfold.dialect.parser import parse
 

@@ -14,8 +14,7 @@ import numpy as np
 from xdsl.dialects.builtin import MemRefType, ModuleOp
 from xdsl.ir import BlockArgument
 
-from tenfold.cli.files import read_array, read_text, write_output
-from tenfold.cli.reporting import Reported, report_errors
+from tenfold.cli.console import Reported, read_array, read_text, report_errors, write_output
 from tenfold.dialect.kernel.atomic import AtomicOp
 from tenfold.dialect.module import entry_of, parse_module
 from tenfold.dialect.stages import is_tensor_stage, verify_program

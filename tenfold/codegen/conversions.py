@@ -86,7 +86,7 @@ def _rounds_once(source: np.dtype, target: np.dtype) -> bool:
 
 
 def _as_float64(value: Value) -> Value:
-    """Exact, or else with a last bit that says that lower ones were set."""
+    """The value as a float64: exact, or else with a last bit that says that lower ones were set."""
     if value.type.kind == "float" or value.type.bits < 64:
         return value.to(F64)
     odd = (value | ((value & 0x7FF) + 0x7FF)) >> 11 << 11

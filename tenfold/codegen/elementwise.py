@@ -48,10 +48,7 @@ _INSTRUCTIONS: dict[str, Callable[..., Value]] = {
     "bitwise_or": operator.or_,
     "bitwise_xor": operator.xor,
     "invert": operator.invert,
-    "floor": partial(intrinsic, "floor"),
-    "ceil": partial(intrinsic, "ceil"),
-    "trunc": partial(intrinsic, "trunc"),
-    "rint": partial(intrinsic, "rint"),
+    **{name: partial(intrinsic, name) for name in ("floor", "ceil", "trunc", "rint")},
     "copysign": copysign,
     "sqrt": sqrt,
 }
@@ -79,7 +76,7 @@ class Elementwise:
         if primitive.name in _INSTRUCTIONS:
             result = _INSTRUCTIONS[primitive.name](*operands)
         elif operands[0].type.kind != "float":
-            result = integers.FUNCTIONS[primitive.name](*operands)
+            result = getattr(integers, primitive.name)(*operands)
         else:
             own = operands[0].type if result_dtype == dtype else register_type(result_dtype)
             result = self._call(primitive.name, own.with_lanes(operands[0].type.lanes), operands)
@@ -91,7 +88,7 @@ class Elementwise:
         return convert(value, source, target, self._machine)
 
     def _call(self, name: str, result: Type, operands: Sequence[Value]) -> Value:
-        """Each math function is defined once for each type that it is used on."""
+        """Call a math function, which is defined once for each type that it is used on."""
         caller = operands[0].function
         symbol = f"tenfold.{name}.{operands[0].type.suffix}"
         if symbol not in self._calls:

@@ -42,6 +42,8 @@ from tenfold.llvm.operations import fma, larger, select, smaller
 from tenfold.llvm.types import I64, POINTER, U64, Type
 from tenfold.lowering.transforms.loops import is_tiny, layout_of_view
 
+Results = Value | Sequence[Value] | None
+
 
 def _unsigned(operation: Callable[[Value, Value], Value]) -> Callable[[Value, Value], Value]:
     return lambda a, b: operation(*(v.to(Type("uint", v.type.bits)) for v in (a, b))).to(a.type)
@@ -127,12 +129,14 @@ class Emitter(ABC):
         return self.all(terminator.operands)
 
     def emit_op(self, op: Operation) -> None:
-        results = self._emit(op)
+        self.define(op, self._emit(op))
+
+    def define(self, op: Operation, results: Results) -> None:
         results = [results] if isinstance(results, Value) else results or []
         self.values.update(zip(op.results, results, strict=True))
 
     @singledispatchmethod
-    def emit(self, op: Operation) -> Value | list[Value] | None:
+    def emit(self, op: Operation) -> Results:
         operands = self.all(op.operands)
         if (primitive := primitive_of(op)) is not None:
             dtype = dtype_of(op.operands[primitive.signature.index("T")].type)
@@ -227,7 +231,7 @@ class Emitter(ABC):
                 rows = indices[first].like(view.sizes[first]) - indices[first]
         strides = tuple(0 if d is None else view.strides[d] for d in dimensions)
         address = view.address(indices)
-        return self.access_at(address, view.stored, shape_of(type), strides, rows)
+        return self.access_at(address, view.element.stored, shape_of(type), strides, rows)
 
     @emit.register
     def _transfer_read(self, op: vector.TransferReadOp) -> Value:

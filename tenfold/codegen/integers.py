@@ -1,8 +1,9 @@
-"""NumPy's integer operations, which have an answer wherever C has a trap."""
+"""NumPy's integer operations, which have an answer wherever C has a trap.
+
+A function that is named after a primitive is that primitive's code.
+"""
 
 from __future__ import annotations
-
-from collections.abc import Callable
 
 from tenfold.llvm.builder import Value
 from tenfold.llvm.operations import intrinsic, select
@@ -88,12 +89,3 @@ def bitwise_count(a: Value) -> Value:
 
 def byteswap(a: Value) -> Value:
     return a if a.type.bits == 8 else intrinsic("bswap", a)
-
-
-FUNCTIONS: dict[str, Callable[..., Value]] = {
-    function.__name__: function
-    for function in (
-        *(floor_divide, remainder, fmod, left_shift, right_shift),
-        *(power, gcd, bitwise_count, byteswap),
-    )
-}

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 
 from tenfold.llvm.builder import LValue, Value
 from tenfold.llvm.operations import advance, item, smaller, vector_of
-from tenfold.llvm.types import BOOL, I32, U8, Type
+from tenfold.llvm.types import I32, Type
 
 # A number of elements, known now or at run time.
 Count = int | Value
@@ -26,12 +26,10 @@ def times(a: Count, b: Count) -> Count:
 
 
 def plus(a: Count, b: Count) -> Count:
-    if isinstance(a, int) and a == 0:
-        return b
-    return a if isinstance(b, int) and b == 0 else a + b
+    return b if is_exactly(a, 0) else a if is_exactly(b, 0) else a + b
 
 
-def _is(count: Count, number: int) -> bool:
+def is_exactly(count: Count, number: int) -> bool:
     return isinstance(count, int) and count == number
 
 
@@ -45,11 +43,6 @@ class View:
     sizes: Sequence[Count] = ()
     strides: Sequence[Count] = ()
 
-    @property
-    def stored(self) -> Type:
-        """A bool takes a byte in memory, where any value but 0 is true."""
-        return U8 if self.element == BOOL else self.element
-
     def address(self, indices: Sequence[Value]) -> Value:
         """An element's address. Loop-invariant summands are hoisted, which LLVM may not do."""
         function, pointer = self.buffer.function, self.buffer
@@ -57,22 +50,22 @@ class View:
         terms.sort(key=lambda term: function.depth_of(*term))
         for index, stride in ((self.offset, 1), *terms):
             with function.hoisted(pointer, index, stride):
-                pointer = advance(pointer, times(index, stride), self.stored)
+                pointer = advance(pointer, times(index, stride), self.element.stored)
         return pointer
 
     def load(self, indices: Sequence[Value]) -> Value:
-        return LValue(self.address(indices), self.stored).get().to(self.element)
+        return LValue(self.address(indices), self.element.stored).get().to(self.element)
 
     def gather(self, indices: Sequence[Value]) -> Value:
-        """Scalar loads beat the gather instruction on most CPUs, and every CPU has them."""
+        """A gather by scalar loads, which beat the instruction on most CPUs and exist on all."""
         offsets = indices[0].like(self.offset)
         for index, stride in zip(indices, self.strides, strict=True):
             offsets += index * stride
-        elements = [item(self.buffer, offset, self.stored).get() for offset in offsets.each_lane()]
+        elements = [item(self.buffer, n, self.element.stored).get() for n in offsets.each_lane()]
         return vector_of(elements).to(self.element)
 
     def store(self, indices: Sequence[Value], value: Value) -> None:
-        LValue(self.address(indices), self.stored).set(value.to(self.stored))
+        LValue(self.address(indices), self.element.stored).set(value.to(self.element.stored))
 
 
 def register_lanes(shape: Sequence[int]) -> list[int]:
@@ -111,7 +104,7 @@ class VectorAccess(ABC):
 
     def read(self, padding: Value) -> Value:
         # Read each element once, and repeat it along the broadcast dimensions.
-        kept = [axis for axis, stride in enumerate(self.strides) if not _is(stride, 0)]
+        kept = [axis for axis, stride in enumerate(self.strides) if not is_exactly(stride, 0)]
         shape = tuple(self.shape[axis] for axis in kept)
         strides = tuple(self.strides[axis] for axis in kept)
         rows = self.rows if 0 in kept else None
@@ -155,7 +148,7 @@ class VectorAccess(ABC):
 
     def _is_dense(self, direction: int) -> bool:
         return all(
-            _is(stride, direction * math.prod(self.shape[axis + 1 :]))
+            is_exactly(stride, direction * math.prod(self.shape[axis + 1 :]))
             for axis, stride in enumerate(self.strides)
         )
 

@@ -25,7 +25,7 @@ class SideTables:
     host_calls: list[HostCall] = field(default_factory=list)
 
     def status_of(self, failure: Failure) -> int:
-        """One more than the failure's position, since status 0 is success."""
+        """The status that reports a failure: one more than its position, since 0 is success."""
         if failure not in self.failures:
             self.failures.append(failure)
         return self.failures.index(failure) + 1

@@ -194,9 +194,7 @@ class _Outputs:
 
     def _owner(self, root: OpResult, unit: np.dtype) -> int:
         if root not in self._owners:
-            size = max(
-                layout.span.stop if layout.is_static else 0 for layout in self._layouts[root]
-            )
+            size = max((v.span.stop for v in self._layouts[root] if v.is_static), default=0)
             owner = Output(OutputKind.BUFFER, root.index, unit, (size,), (unit.itemsize,))
             self._owners[root] = self._append(owner)
         return self._owners[root]

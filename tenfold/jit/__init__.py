@@ -1,8 +1,7 @@
 """The driver: IR in, a `Program` out.
 
 devices.py       the back end for a device's name
-compiler.py      runs the passes and LLVM, behind the caches of code
 lowered.py       the text of any stage; page.py shows it as HTML, beside excerpt.py's source
+compiler.py      runs the passes and LLVM, behind the caches of code
 cpu.py  cuda.py  the two back ends, which implement backend.py
-pass_run.py      applies passes, verifying and dumping on the way
 """

@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import FuncOp
 
+from tenfold.codegen.signature import body_of
 from tenfold.llvm.builder import Module
 from tenfold.llvm.machine import Machine
 from tenfold.lowering.pipelines import Pipeline
@@ -23,8 +24,13 @@ class Backend(ABC):
     pipeline: Pipeline
 
     def pipeline_for(self, module: ModuleOp, samples: Sequence[Any] = ()) -> Pipeline:
-        """A device may suit its passes to the program, and to arguments like the `samples`."""
+        """The passes, which a device may suit to the program and to arguments like `samples`."""
         return self.pipeline
+
+    def text_of(self, module: ModuleOp, stage: str) -> str:
+        """The optimised LLVM IR, or the assembly, of a module at the target stage."""
+        text = self.machine.optimized_ir if stage == "llvm" else self.machine.assembly
+        return text(self.emit(body_of(module)))
 
     @abstractmethod
     def emit(self, body: FuncOp) -> Module:

@@ -7,8 +7,11 @@ the wrapper --------------------> a `Signature`, and with that code a `Program`
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import itertools
+import os
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import xdsl
@@ -17,14 +20,50 @@ from xdsl.dialects.func import FuncOp
 from xdsl.passes import ModulePass
 
 from tenfold.codegen.signature import body_of, signature_of
-from tenfold.dialect.module import entry_of, to_text
+from tenfold.dialect.module import entry_of, new_context, to_text
+from tenfold.errors import TenfoldError
 from tenfold.jit.backend import Backend
-from tenfold.jit.lowered import machine_text
-from tenfold.jit.pass_run import PassRun
-from tenfold.runtime.disk_cache import DiskCache
-from tenfold.runtime.fingerprint import key_for
+from tenfold.runtime.disk_cache import DiskCache, key_for
 from tenfold.runtime.loader import Executable
 from tenfold.runtime.program import Code, LoadedCode, Program, decode, encode
+
+_CONTEXT = new_context()
+_COMPILATIONS = itertools.count(1)
+
+
+class PassRun:
+    """A run of passes on one module, which is written out after each if TENFOLD_DUMP is set."""
+
+    def __init__(self, module: ModuleOp, *, verify: bool) -> None:
+        self.module, self._verify, self._steps = module, verify, itertools.count()
+        self._folder: Path | None = None
+        if root := os.environ.get("TENFOLD_DUMP"):
+            name = entry_of(module).sym_name.data
+            self._folder = Path(root, f"{name}-{os.getpid()}-{next(_COMPILATIONS)}")
+        self._record("input")
+
+    @property
+    def dumps(self) -> bool:
+        return self._folder is not None
+
+    def apply(self, passes: Iterable[ModulePass]) -> None:
+        for step in passes:
+            step.apply(_CONTEXT, self.module)
+            self._record(step.name)
+
+    def _record(self, name: str) -> None:
+        if self.dumps:
+            self.dump(f"{name}.mlir", to_text(self.module))
+        if self._verify or self.dumps:
+            self.module.verify()
+
+    def dump(self, name: str, text: str) -> None:
+        assert self._folder is not None
+        try:
+            self._folder.mkdir(parents=True, exist_ok=True)
+            (self._folder / f"{next(self._steps):02}-{name}").write_text(text, encoding="utf-8")
+        except OSError as error:
+            raise TenfoldError(f"TENFOLD_DUMP must name a writable folder: {error}") from None
 
 
 @dataclass(frozen=True)
@@ -68,8 +107,8 @@ class CodeCache:
             return CompiledBody(code := decode(stored), backend.load(code))
         run.apply(passes)
         if run.dumps:
-            run.dump("llvm.ll", machine_text(module, "llvm", backend))
-            run.dump("asm.s", machine_text(module, "asm", backend))
+            run.dump("llvm.ll", backend.text_of(module, "llvm"))
+            run.dump("asm.s", backend.text_of(module, "asm"))
         compiled = CompiledBody(code := backend.compile(body_of(module)), backend.load(code))
         self.compiles += 1
         disk.put(key, name, encode(code))

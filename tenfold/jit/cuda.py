@@ -31,11 +31,10 @@ class CudaBackend(Backend):
 
     def __init__(self, ordinal: int, arch: str | None) -> None:
         self._ordinal, self._is_for_any_gpu = ordinal, arch is not None
-        self.machine = (
-            GpuMachine.for_capability(*gpu(ordinal).capability)
-            if arch is None
-            else GpuMachine(arch)
-        )
+        if arch is None:
+            self.machine = GpuMachine.for_capability(*gpu(ordinal).capability)
+        else:
+            self.machine = GpuMachine(arch)
         self.pipeline = cuda_pipeline(self.machine.sm)
 
     def pipeline_for(self, module: ModuleOp, samples: Sequence[Any] = ()) -> Pipeline:

@@ -8,14 +8,13 @@ from collections.abc import Iterator, Sequence
 from xdsl.dialects.builtin import MemRefType, ModuleOp
 from xdsl.ir import Attribute
 
-from tenfold.codegen.signature import body_of
 from tenfold.dialect.control_flow import host_ops
 from tenfold.dialect.kernel.kernels import KernelOp
 from tenfold.dialect.module import entry_of, to_text
 from tenfold.jit import page
 from tenfold.jit.backend import Backend
+from tenfold.jit.compiler import PassRun
 from tenfold.jit.excerpt import Excerpt
-from tenfold.jit.pass_run import PassRun
 
 IR_STAGES = ("tensor", "fused", "loops", "target")
 _MEANINGS = {
@@ -30,11 +29,6 @@ _MEANINGS = {
 # Of each stage. A notebook stores its outputs, and slows down under large ones.
 MAX_LINES_IN_NOTEBOOK = 1000
 _MAX_INPUTS_IN_TITLE = 8
-
-
-def machine_text(module: ModuleOp, stage: str, backend: Backend) -> str:
-    source, machine = backend.emit(body_of(module)), backend.machine
-    return machine.optimized_ir(source) if stage == "llvm" else machine.assembly(source)
 
 
 class Lowered:
@@ -65,7 +59,7 @@ class Lowered:
         if stage not in stages:
             hint = "; for that, lower with target='cuda'" if stage == "ptx" else ""
             raise ValueError(f"this target's stages are {', '.join(stages)}, not {stage!r}{hint}")
-        return machine_text(self._at("target"), stage, self._backend)
+        return self._backend.text_of(self._at("target"), stage)
 
     @property
     def kernel_count(self) -> int:
@@ -89,7 +83,7 @@ class Lowered:
         for name, module in zip(IR_STAGES, self._modules(), strict=True):
             stages.append(page.Stage.of_module(name, _MEANINGS[name], module))
         for name in self._machine_stages:
-            lines = machine_text(module, name, self._backend).rstrip().split("\n")
+            lines = self._backend.text_of(module, name).rstrip().split("\n")
             stages.append(page.Stage(name, _MEANINGS[name], lines))
         return stages
 

@@ -92,8 +92,8 @@ class _OriginPrinter(Printer):
     def print_op(self, op: Operation) -> None:
         self._note_new_lines()
         outer = self._origin
-        if isinstance(place := op.location, FileLineColLoc):
-            self.origins[-1] = self._origin = place.filename.data, place.line.data
+        if isinstance(location := op.location, FileLineColLoc):
+            self.origins[-1] = self._origin = location.filename.data, location.line.data
         super().print_op(op)
         self._note_new_lines()
         self._origin = outer

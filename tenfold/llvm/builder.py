@@ -68,7 +68,7 @@ class Value:
         return self._binary(self._pick("fadd", "add", "add"), other)
 
     def plus_without_overflow(self, other: Operand) -> Value:
-        """For signed integers. The promise lets LLVM move constants into addresses."""
+        """A signed `add nsw`. The promise lets LLVM move constants into addresses."""
         return self._binary("add nsw", other)
 
     def __sub__(self, other: Operand) -> Value:
@@ -100,11 +100,7 @@ class Value:
     def __rshift__(self, other: Operand) -> Value:
         return self._binary("ashr" if self.type.kind == "int" else "lshr", other)
 
-    def __radd__(self, other: float) -> Value:
-        return self + other
-
-    def __rmul__(self, other: float) -> Value:
-        return self * other
+    __radd__, __rmul__ = __add__, __mul__
 
     def __rsub__(self, other: float) -> Value:
         return self.like(other) - self
@@ -267,19 +263,10 @@ class LValue:
 class Function:
     """A function that is being written. Instructions go at its end, unless they are `hoisted`."""
 
-    def __init__(
-        self,
-        module: Module,
-        name: str,
-        result: Type | None,
-        parameters: Sequence[Type],
-        exported: bool,
-        attributes: str,
-    ) -> None:
+    def __init__(self, module: Module, name: str, result: Type | None, types: list[Type]) -> None:
         self.module, self.name, self.result = module, name, result
-        self.exported, self.attributes = exported, attributes
-        self.convention = "ccc"
-        self.parameters = [Value(self, type, f"%p{i}") for i, type in enumerate(parameters)]
+        self.exported, self.attributes, self.convention = False, "", "ccc"
+        self.parameters = [Value(self, type, f"%p{i}") for i, type in enumerate(types)]
         self._stack_slots: list[str] = []
         self._lines: list[str] = []
         self._names = 0
@@ -290,12 +277,10 @@ class Function:
     def __str__(self) -> str:
         linkage = "" if self.exported else "internal "
         parameters = ", ".join(map(str, self.parameters))
-        head = (
-            f"define {linkage}{self.convention} {self.result or 'void'} @{self.name}({parameters})"
-        )
+        head = f"define {linkage}{self.convention} {self.result or 'void'} @{self.name}"
         end = "  unreachable" if self.result else "  ret void"
-        lines = [f"{head} nounwind {self.attributes} {{", *self._stack_slots, *self._lines, end]
-        return "\n".join([*lines, "}"])
+        start = f"{head}({parameters}) nounwind {self.attributes} {{"
+        return "\n".join([start, *self._stack_slots, *self._lines, end, "}"])
 
     def _fresh(self, prefix: str) -> str:
         self._names += 1
@@ -336,12 +321,6 @@ class Function:
     def symbol(self, name: str) -> Value:
         """The address of a global or a function."""
         return Value(self, POINTER, f"@{name}")
-
-    def table(self, name: str, element: Type, numbers: Sequence[float]) -> Value:
-        """The address of a constant array, which the module holds once under `name`."""
-        items = ", ".join(f"{element} {element.literal(number)}" for number in numbers)
-        self.module.add_global(name, f"private constant [{len(numbers)} x {element}] [{items}]")
-        return self.symbol(name)
 
     def call(self, callee: str | Value, result: Type, *arguments: Value | int) -> Value:
         """Call a function by name or by address. Python ints are passed as 64-bit integers."""
@@ -479,8 +458,8 @@ class Module:
         exported: bool = False,
         attributes: str = "",
     ) -> Function:
-        function = Function(self, name, result, parameters, exported, attributes)
-        self.functions[name] = function
+        self.functions[name] = function = Function(self, name, result, list(parameters))
+        function.exported, function.attributes = exported, attributes
         return function
 
     def unique(self, function: Function) -> str:

@@ -45,6 +45,9 @@ def _tidying() -> llvm.ModulePassManager:
 class Machine(ABC):
     """A target: its features, and the LLVM pipeline that turns a `Module` into its code."""
 
+    has_vector_arithmetic = True
+    """If not, vectors only serve loads and stores, and each lane is computed by itself."""
+
     @property
     @abstractmethod
     def converts_halves(self) -> bool:
@@ -54,11 +57,6 @@ class Machine(ABC):
     def rounds_to_bfloat16(self) -> bool:
         """Whether one instruction does that for a float32, and keeps subnormals."""
         return False
-
-    @property
-    @abstractmethod
-    def has_vector_arithmetic(self) -> bool:
-        """If not, vectors only serve loads and stores, and each lane is computed by itself."""
 
     @abstractmethod
     def _create_target(self) -> llvm.TargetMachine: ...

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from tenfold.llvm.builder import LValue, Operand, Value
+from tenfold.llvm.builder import Function, LValue, Operand, Value
 from tenfold.llvm.types import I8, I64, POINTER, Type
 
 
@@ -17,6 +17,13 @@ def advance(pointer: Value, count: Value | int, element: Type = I8) -> Value:
 def item(pointer: Value, index: Value | int, element: Type = I64) -> LValue:
     """`pointer[index]`, as in C."""
     return LValue(advance(pointer, index, element), element)
+
+
+def table(function: Function, name: str, element: Type, numbers: Sequence[float]) -> Value:
+    """The address of a constant array, which the module holds once under `name`."""
+    items = ", ".join(f"{element} {element.literal(number)}" for number in numbers)
+    function.module.add_global(name, f"private constant [{len(numbers)} x {element}] [{items}]")
+    return function.symbol(name)
 
 
 def vector_of(lanes: Sequence[Value]) -> Value:

@@ -25,6 +25,11 @@ class Type:
     def element(self) -> Type:
         return self.with_lanes(None)
 
+    @property
+    def stored(self) -> Type:
+        """The type in memory. A bool takes a byte there, in which any value but 0 is true."""
+        return _type("uint", 8, self.lanes) if self.kind == "bool" else self
+
     @cached_property
     def text(self) -> str:
         if self.lanes is not None:

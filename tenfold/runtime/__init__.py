@@ -3,10 +3,10 @@
 loader.py        saves and loads a `Program`, and makes it callable
 arrays/          a Tensor's memory, and its exchange with other libraries
 cpu/  cuda/      each device's entry, memory and threads or streams
-host_calls.py    calls from a running program to Python; library_shortcuts.py speeds some up
+host_calls.py    calls from a running program to Python
 results.py       the results whose layout is only known after a call
 program.py       the records: `Program`, `Signature`, `Code`, `HostCall` (with call_arguments.py)
 guards.py        the conditions under which a program serves a call
-disk_cache.py    code that processes share, under the keys of fingerprint.py
+disk_cache.py    code that processes share
 devices.py  dtypes.py  addresses.py  mappings.py    names of things, and facts about memory
 """

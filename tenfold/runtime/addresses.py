@@ -1,4 +1,4 @@
-"""From an address to an ndarray, and back."""
+"""Raw addresses: an ndarray over one, the address of an ndarray, and the bytes between."""
 
 from __future__ import annotations
 

@@ -2,25 +2,37 @@
 
 An entry is a checksum and a payload. It is written under a temporary name and then renamed.
 Nothing is synced to the disk, since the checksum catches what a power cut leaves.
+A key, from `key_for`, covers all that the code may depend on.
 """
 
 from __future__ import annotations
 
 import hashlib
+import json
 import logging
+import mmap
 import os
 import re
 import stat
+import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
+from functools import cache
+from importlib import resources
+from importlib.resources.abc import Traversable
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
+import llvmlite
+import ml_dtypes
+import numpy as np
 import platformdirs
+from llvmlite import binding as llvm
 
 from tenfold.errors import TenfoldError
+from tenfold.llvm.machine import Machine
 
 DEFAULT_MEGABYTES = 256
 MEGABYTE = 1 << 20
@@ -124,7 +136,7 @@ class DiskCache:
 
     @contextmanager
     def _opened(self) -> Iterator[int]:
-        """Files are reached through this descriptor, so the folder cannot be swapped meanwhile."""
+        """A descriptor of the folder, so that it cannot be swapped while its files are used."""
         folder = os.open(self.folder, os.O_RDONLY | os.O_DIRECTORY)
         try:
             _require_private(os.fstat(folder), "the folder")
@@ -161,7 +173,7 @@ def unsealed(key: str, content: bytes) -> bytes | None:
 
 
 def _require_private(status: os.stat_result, what: str) -> None:
-    """Whoever can write an entry can run code as this user."""
+    """Refuse what others can write: whoever can write an entry can run code as this user."""
     if status.st_uid != os.geteuid():
         raise PermissionError(f"{what} belongs to another user")
     if status.st_mode & (stat.S_IWGRP | stat.S_IWOTH):
@@ -210,3 +222,35 @@ def _trim(folder: int, size: int) -> int:
             _remove(folder, file.name)
             total -= file.size
     return total
+
+
+def source_digest(folder: Traversable) -> str:
+    """A hash of the files' contents. Images erase their times, and a reinstall changes them."""
+    digest = hashlib.sha256()
+    for item in sorted(folder.iterdir(), key=lambda item: item.name):
+        stem, _, suffix = item.name.partition(".")
+        if stem.isidentifier() and suffix in ("py", "pyc"):
+            digest.update(item.name.encode() + hashlib.sha256(item.read_bytes()).digest())
+        elif stem.isidentifier() and stem != "__pycache__" and item.is_dir():
+            digest.update(item.name.encode() + source_digest(item).encode())
+    return digest.hexdigest()
+
+
+# Read as the compiler is imported, since an upgrade may replace the files while this process runs.
+_SOURCE = source_digest(resources.files("tenfold"))
+
+
+@cache
+def _surroundings() -> list[object]:
+    """The versions that code depends on. It knows the layouts of objects, and a page's size."""
+    return [
+        *(llvmlite.__version__, llvm.llvm_version_info),
+        ml_dtypes.__version__,  # its rounding is followed
+        *(np.__version__, sys.version, sys.abiflags, sys.platform, mmap.PAGESIZE),
+    ]
+
+
+def key_for(machine: Machine, *texts: str) -> str:
+    """A hash of the texts, the machine, tenfold's source and the packages that code depends on."""
+    parts = [_SOURCE, _surroundings(), asdict(machine), texts]
+    return hashlib.sha256(json.dumps(parts, default=sorted).encode()).hexdigest()

@@ -10,8 +10,7 @@ import numpy as np
 from tenfold.errors import TenfoldError
 from tenfold.runtime.cpu.machine import host
 from tenfold.runtime.cpu.native import load_on_cpu
-from tenfold.runtime.disk_cache import sealed, unsealed
-from tenfold.runtime.fingerprint import key_for
+from tenfold.runtime.disk_cache import key_for, sealed, unsealed
 from tenfold.runtime.program import LoadedCode, Program, decode, encode
 
 

@@ -63,7 +63,7 @@ def file_behind(memory: np.ndarray) -> tuple[tuple[bytes, ...], int]:
 
 
 def _mapping(memory: np.ndarray, may_look_up: bool) -> _Mapping | None:
-    """None for memory that has only one address."""
+    """The map that an array lies in, or None for memory that has only one address."""
     owner: Any = memory
     while (inner := _lender(owner)) is not None:
         if id(owner) in PRIVATE:

@@ -54,12 +54,13 @@ def dynamic_result(
     axes = len(numbers) // 2
     rank = axes - (output.dtype.kind == "c")  # the last axis holds the two parts
     shape, strides = tuple(numbers[:rank]), tuple(n * output.unit for n in numbers[axes:][:rank])
-    number, offset = output.number, offset * output.unit
-    base = None if output.kind == OutputKind.ARGUMENT_VIEW else outputs[number]
+    offset *= output.unit
+    argument = output.number if output.kind == OutputKind.ARGUMENT_VIEW else None
+    base = outputs[output.number] if argument is None else None
     if isinstance(base, int):
-        number, base = _argument_at(base, signature, arguments, block), None
-    if base is None and number >= 0:
-        base, offset = arguments[number], offset + signature.inputs[number].buffer_start
+        argument, base = _argument_at(base, signature, arguments, block), None
+    if argument is not None:
+        base, offset = arguments[argument], offset + signature.inputs[argument].buffer_start
     if 0 in shape and (base is None or isinstance(base, np.ndarray)):
         return np.empty(shape, output.dtype)
     if base is None:
@@ -69,12 +70,12 @@ def dynamic_result(
 
 def _argument_at(
     address: int, signature: Signature, arguments: Sequence[Any], block: Sequence[int] | None
-) -> int:
-    """The argument whose buffer starts here, or -1. Of several, a writeable one is preferred."""
+) -> int | None:
+    """The argument whose buffer starts here. Of several, a writeable one is preferred."""
     found = [
         (input.buffer_size > 0, is_writeable(array), -number)
         for number, (input, array) in enumerate(zip(signature.inputs, arguments, strict=True))
         if input.kind is np.ndarray
         and address == (block[input.word] if block else address_of(array) + input.buffer_start)
     ]
-    return -max(found)[2] if found else -1
+    return -max(found)[2] if found else None

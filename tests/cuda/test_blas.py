@@ -8,16 +8,16 @@ import gc
 import numpy as np
 import pytest
 from comparing import FLOATS, assert_same, check, check_copies, compile_for_device, normal
-from vendor_stand_ins import CublasLt
+from vendor_fakes import CublasLt
 
 import tenfold
 from tenfold.cli.run import run_module
 from tenfold.dialect.module import entry_of, parse_module, to_text
+from tenfold.jit.compiler import PassRun
 from tenfold.jit.devices import backend_for
-from tenfold.jit.pass_run import PassRun
 from tenfold.lowering.cuda.blas import BlasPass, choice, has_large_product
 from tenfold.lowering.pipelines import cuda_pipeline
-from tenfold.runtime.cuda import cublas, gemm, vendor
+from tenfold.runtime.cuda import cublas, vendor
 from tenfold.runtime.cuda.device import gpu as gpu_numbered
 from tenfold.runtime.devices import ordinal_of
 
@@ -236,7 +236,7 @@ def test_a_product_that_is_also_returned_goes_straight_to_its_result(queued):
 
 def test_plans_are_kept_and_destroyed(stand_in, monkeypatch):
     monkeypatch.setattr(cublas, "MAX_PLANS", 2)
-    monkeypatch.setattr(gemm, "_RECENT_CALLS", 2)
+    monkeypatch.setattr(cublas, "_RECENT_CALLS", 2)
     product = compile_for_device(lambda a, b: a @ b)
     for rows in (20, 21):
         product(A[:rows], B)

@@ -9,7 +9,7 @@ import pytest
 import scipy.fft
 import scipy.linalg
 from comparing import BFLOAT16, assert_same, compile_for_device, normal, sample
-from vendor_stand_ins import cupy_on
+from vendor_fakes import cupy_on
 
 import tenfold
 from tenfold.cli.main import info

@@ -15,7 +15,7 @@ from fuzz.programs import ERRORS
 
 import tenfold
 from tenfold.dialect.module import parse_module, to_text
-from tenfold.jit.pass_run import PassRun
+from tenfold.jit.compiler import PassRun
 from tenfold.runtime.cpu.native import runtime
 
 

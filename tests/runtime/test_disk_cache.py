@@ -19,7 +19,7 @@ from comparing import assert_same, sample
 import tenfold
 from tenfold.cli.main import main
 from tenfold.codegen.cuda.machine import GpuMachine
-from tenfold.runtime import disk_cache, fingerprint
+from tenfold.runtime import disk_cache
 from tenfold.runtime.cpu.machine import CpuMachine, host
 from tenfold.runtime.cpu.native import runtime
 from tenfold.runtime.disk_cache import DiskCache
@@ -113,13 +113,13 @@ def test_the_key_covers_the_machine_and_the_tools(monkeypatch):
     machines += [CpuMachine(host().triple, host().cpu, frozenset(["other"]))]
     machines += [CpuMachine(host().triple, host().cpu, host().features, frozenset(["other"]))]
     machines += [GpuMachine("sm_80"), GpuMachine("sm_90")]
-    assert len({fingerprint.key_for(machine, "ir") for machine in machines}) == 6
-    monkeypatch.setattr(fingerprint, "_surroundings", fingerprint._surroundings.__wrapped__)
+    assert len({disk_cache.key_for(machine, "ir") for machine in machines}) == 6
+    monkeypatch.setattr(disk_cache, "_surroundings", disk_cache._surroundings.__wrapped__)
     assert compiles() == 1
     for name in ("xdsl", "llvmlite", "numpy", "ml_dtypes"):
         monkeypatch.setattr(f"{name}.__version__", "99.0")
         assert compiles() == 1
-    monkeypatch.setattr(fingerprint, "_SOURCE", "edited")
+    monkeypatch.setattr(disk_cache, "_SOURCE", "edited")
     assert (compiles(), compiles()) == (1, 0)
 
 
@@ -128,7 +128,7 @@ def test_the_source_is_known_by_its_contents(tmp_path):
     digests = []
     for text in ("a = 1", "a = 2", "a = 1"):
         (tmp_path / "jit" / "pass.py").write_text(text)
-        digests.append(fingerprint.source_digest(tmp_path))
+        digests.append(disk_cache.source_digest(tmp_path))
     assert digests[0] == digests[2] != digests[1]
 
 

@@ -93,7 +93,7 @@ def test_a_damaged_or_foreign_program_is_refused(monkeypatch):
     assert_same(loader.load(content).call(X), (-X,))
     with pytest.raises(tenfold.TenfoldError, match="damaged"):
         loader.load(content[:-1])
-    monkeypatch.setattr("tenfold.runtime.fingerprint._SOURCE", "another release")
+    monkeypatch.setattr("tenfold.runtime.disk_cache._SOURCE", "another release")
     with pytest.raises(tenfold.TenfoldError, match="other packages"):
         loader.load(content)
 

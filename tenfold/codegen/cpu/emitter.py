@@ -21,8 +21,13 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, BlockArgument, Operation, SSAValue
 
 from tenfold.codegen.conversions import register_type
-from tenfold.codegen.cpu.nontemporal import NontemporalStore, mark_of, reads_before
-from tenfold.codegen.cpu.vector_memory import CpuVectorAccess, prefetch
+from tenfold.codegen.cpu.vector_memory import (
+    CpuVectorAccess,
+    NontemporalStore,
+    mark_of,
+    prefetch,
+    reads_before,
+)
 from tenfold.codegen.elementwise import Elementwise
 from tenfold.codegen.emitter import Emitter, Phis, is_memref, llvm_type
 from tenfold.codegen.memory import Counts
@@ -85,7 +90,7 @@ def _is_for_pool(op: Operation) -> bool:
 
 
 def _word(block: Value, number: int, type: Type) -> LValue:
-    return LValue(advance(block, number, I64), U8 if type == BOOL else type)
+    return LValue(advance(block, number, I64), type.stored)
 
 
 class _TaskEmitter(Emitter):
@@ -139,7 +144,7 @@ class _TaskEmitter(Emitter):
             super().emit_op(op)
 
     def owner_of(self, buffer: SSAValue) -> Value:
-        """Null for memory that the program does not own."""
+        """The allocation that a buffer holds a count on, or null for an argument."""
         return self.live[buffer].get() if buffer in self.live else self[buffer].like(0)
 
     def release(self, buffer: SSAValue) -> None:
@@ -150,9 +155,7 @@ class _TaskEmitter(Emitter):
     def _allocate(self, op: memref.AllocOp) -> None:
         if _is_on_stack(op):
             element, size = register_type(dtype_of(op.memref.type)), op.memref.type.element_count()
-            self.values[op.memref] = self.function.stack_array(
-                U8 if element == BOOL else element, size
-            )
+            self.values[op.memref] = self.function.stack_array(element.stored, size)
             return
         extents = join_indices(op.memref.type.get_shape(), op.dynamic_sizes)
         count = element_count(self.function, map(self._count, extents))
@@ -275,7 +278,7 @@ class _BodyEmitter(_TaskEmitter):
         self.abandon_if(condition)
 
     def _call_host(self, op: LibraryOp) -> Value:
-        """Gives whether the call raised."""
+        """Emit a host call, and give whether it raised."""
 
         def words() -> Iterator[Value]:
             for array in op.arrays:

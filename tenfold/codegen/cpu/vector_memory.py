@@ -1,21 +1,36 @@
-"""Vector loads and stores on a CPU: whole registers, shuffles, and masks for the last vector."""
+"""Vector loads and stores on a CPU: whole registers, shuffles, masks and non-temporal stores."""
 
 from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
 
-from tenfold.codegen.memory import VectorAccess, lanes_below, picked
+from xdsl.dialects import vector
+from xdsl.dialects.builtin import IntegerAttr
+from xdsl.ir import Attribute
+from xdsl.ir.affine import AffineDimExpr
+
+from tenfold.codegen.memory import VectorAccess, View, is_exactly, lanes_below, picked, times
+from tenfold.dialect.types import shape_of
+from tenfold.errors import TenfoldError
 from tenfold.llvm.builder import LValue, Value
 from tenfold.llvm.operations import advance, item, select, smaller, vector_of
 from tenfold.llvm.types import I32, I64, Type
+from tenfold.lowering.cpu.nontemporal import STREAMS_FROM
+from tenfold.runtime.cpu.buffers import MAX_IDLE_BYTES
 from tenfold.runtime.cpu.machine import CpuMachine
 
 _MAX_SHUFFLED_STRIDE, _MAX_SHIFTED_BITS = 4, 128
 # Squares read only a short piece of each line, which the CPU's own prefetcher cannot follow.
 _LINES_AHEAD = 16
+# A non-temporal store must be aligned to its size. NumPy's arrays are aligned to this.
+_PIECE_BYTES = 16
+# A line that is also written in the ordinary way, as at the end of a row, costs far more.
+_MIN_ROW_BYTES = 2048
+_AHEAD_BYTES, _MAX_PREFETCHES = 2048, 8
 
 
 def prefetch(address: Value) -> None:
@@ -56,12 +71,7 @@ class CpuVectorAccess(VectorAccess):
         (stride, *others), count = self.strides, len(self._points)
         if self._interleaving:
             return self._read_interleaved(lambda start: self._vector_at(start).get())
-        if (
-            others
-            and isinstance(others[-1], int)
-            and others == [-1]
-            and count == self.shape[1] ** 2
-        ):
+        if len(others) == 1 and is_exactly(others[0], -1) and count == self.shape[1] ** 2:
             side = self.shape[1]
             start = advance(self.first, 1 - side, self.element)
             reversed_rows = replace(self, first=start, strides=(stride, 1))._read_fast()
@@ -78,7 +88,7 @@ class CpuVectorAccess(VectorAccess):
         """A square vector's rows (1) or columns (0), if each lies side by side in memory."""
         side, *others = self.shape
         stride = self.strides[along] if others == [side] and side.bit_count() == 1 else None
-        if not (isinstance(stride, int) and stride == 1):
+        if stride is None or not is_exactly(stride, 1):
             return []
         starts = ((line, 0) if along else (0, line) for line in range(side))
         return [
@@ -188,7 +198,7 @@ class CpuVectorAccess(VectorAccess):
         return staged.get()
 
     def _shifted_in(self, padding: Value) -> Value:
-        """Through one integer, last lane first. A load from the stack would wait for its stores."""
+        """A partial load through one integer. A load from the stack would wait for its stores."""
         function, bits = self.first.function, self.element.bits
         packed, last = Type("uint", len(self._points) * bits), self._inside - 1
         word = function.variable(function.instruction(packed, f"bitcast {padding} to {packed}"))
@@ -234,3 +244,53 @@ def _transposed(rows: list[Value]) -> list[Value]:
             rows[upper] = a.shuffle(picks, b)
             rows[upper + size] = a.shuffle([pick + size for pick in picks], b)
     return rows
+
+
+def mark_of(op: vector.TransferWriteOp) -> Attribute | None:
+    """What `tenfold-cpu-mark-streams` has put on the loop around a write."""
+    loop = op.parent_op()
+    return None if loop is None else loop.attributes.get(STREAMS_FROM)
+
+
+class NontemporalStore:
+    """A vector store that is non-temporal if, at run time, its array is large and aligned.
+
+    The sizes are tested at the top of a task, so the loop is left with one test of each address.
+    """
+
+    def __init__(self, op: vector.TransferWriteOp, view: View) -> None:
+        fewest, along = mark_of(op), op.permutation_map.data.results[0]
+        if not isinstance(fewest, IntegerAttr) or not isinstance(along, AffineDimExpr):
+            raise TenfoldError(f"{STREAMS_FROM} must be an integer, for writes along a dimension")
+        bits = view.element.stored.bits
+        step_bytes = math.prod(shape_of(op.vector.type)[1:]) * bits // 8
+        zero = view.buffer.function.constant(I64, 0)
+        size = zero.like(reduce(times, view.sizes))
+        # What is too large for the pool has fresh pages, which the system clears in the cache.
+        is_large = (size >= fewest.value.data) & (size <= 8 * MAX_IDLE_BYTES // bits)
+        is_long = zero.like(view.sizes[along.position]) >= _MIN_ROW_BYTES // step_bytes
+        # An address with any of these bits takes the ordinary store.
+        self._refused = ((is_large & is_long).to(I64) - 1) | (_PIECE_BYTES - 1)
+
+    def write(
+        self, access: CpuVectorAccess, register: Value, reads: Iterable[VectorAccess]
+    ) -> None:
+        """`reads` are the loop's own. Memory is kept busiest if they are fetched well ahead."""
+
+        def bypass() -> None:
+            if access.rows is None:
+                for read in itertools.islice(reads, _MAX_PREFETCHES):
+                    prefetch(advance(read.first, _AHEAD_BYTES))
+            access.write_nontemporal(register, _PIECE_BYTES)
+
+        is_refused = (access.first.to(I64) & self._refused) != 0
+        register.function.branch(is_refused, lambda: access.write(register), bypass)
+
+
+def reads_before(write: vector.TransferWriteOp) -> Iterator[vector.TransferReadOp]:
+    """The reads earlier in the write's block whose arrays may be as large as its own."""
+    op = write.prev_op
+    while op is not None:
+        if isinstance(op, vector.TransferReadOp) and len(op.indices) >= len(write.indices):
+            yield op
+        op = op.prev_op

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from tenfold.dialect.target.gpu import ACCESS_BYTES, EXCHANGED_WORDS, WARP
 from tenfold.llvm.builder import Function, Value
 from tenfold.llvm.operations import item, select, vector_of
-from tenfold.llvm.types import BOOL, I32, POINTER, U8, U32, U64, Type
+from tenfold.llvm.types import BOOL, I32, POINTER, U32, U64, Type
 
 
 def shared_memory(function: Function, name: str, size: int | None) -> Value:
@@ -77,10 +77,8 @@ def all_reduce(
         )
     if warps > 1:
         with function.when(bits > warp_bits):
-            memory, warp = (
-                shared_memory(function, f"reduced{number}_{warps}", 8 * warps),
-                thread >> warp_bits,
-            )
+            memory = shared_memory(function, f"reduced{number}_{warps}", 8 * warps)
+            warp = thread >> warp_bits
             if repeats:
                 barrier(function)
             with function.when(thread & WARP - 1 == 0):
@@ -152,7 +150,7 @@ def atomic_write(
     if condition is not None:
         with value.function.when(condition):
             return atomic_write(combiner, value, buffer, offset)
-    value = value.to(U8) if value.type == BOOL else value
+    value = value.to(value.type.stored)
     address = item(buffer, offset, value.type).address
     if combiner is None:
         text = f"store atomic {value}, {address} {RELAXED}, align {value.type.bits // 8}"

@@ -44,7 +44,7 @@ class GpuElementwise(Elementwise):
 
 
 def _on_halves(opcode: str, dtype: np.dtype, a: Value, b: Value) -> Value:
-    """One instruction takes two lanes."""
+    """Arithmetic on 16-bit floats as they are. One instruction takes two lanes."""
     function, type = a.function, "bfloat" if is_bfloat16(dtype) else "half"
     type = type if a.type.lanes is None else f"<{a.type.lanes} x {type}>"
     left, right = (function.instruction(a.type, f"bitcast {v} to {type}").name for v in (a, b))

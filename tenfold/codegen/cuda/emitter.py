@@ -18,44 +18,23 @@ from tenfold.codegen.cuda.grid import Grid, first_not_among
 from tenfold.codegen.cuda.machine import GpuMachine
 from tenfold.codegen.cuda.outlining import Outlining
 from tenfold.codegen.cuda.vector_memory import GpuVectorAccess
-from tenfold.codegen.emitter import Emitter, llvm_type
+from tenfold.codegen.emitter import Emitter, Results, llvm_type
 from tenfold.codegen.memory import Counts, VectorAccess
 from tenfold.codegen.side_tables import FailureReporter, SideTables
 from tenfold.dialect.builder import comparison_of, known_index
 from tenfold.dialect.control_flow import is_flow
 from tenfold.dialect.kernel.atomic import AtomicOp
 from tenfold.dialect.primitives import PRIMITIVES
+from tenfold.dialect.target import gpu, persistent
 from tenfold.dialect.target.fragments import FragmentOp
-from tenfold.dialect.target.gpu import (
-    ACCESS_BYTES,
-    NARROW,
-    UNROLLED,
-    AllReduceOp,
-    BarrierOp,
-    ExchangeOp,
-    LaunchOp,
-    ScalarOp,
-    SharedOp,
-    is_aligned,
-)
-from tenfold.dialect.target.persistent import (
-    ExitUnlessOp,
-    FreeBufferOp,
-    JoinOp,
-    PersistentOp,
-    PollAloneOp,
-    PollOp,
-    PostOp,
-    ScopeOp,
-    SyncOp,
-)
+from tenfold.dialect.target.gpu import LaunchOp
 from tenfold.dialect.target.scans import LookBackOp, TicketOp, WarpScanOp
 from tenfold.dialect.tensor.references import CheckOp
 from tenfold.dialect.types import INDEX, Shape, dtype_of, shape_of
 from tenfold.errors import TenfoldError
 from tenfold.llvm.builder import Function, LValue, Module, Value
 from tenfold.llvm.operations import advance, item, select
-from tenfold.llvm.types import BOOL, I32, I64, POINTER, U8, U32, U64, Type
+from tenfold.llvm.types import BOOL, I32, I64, POINTER, U32, U64, Type
 from tenfold.runtime.cuda.report import ALARM, DETAILS, FAILED_EPOCH, MAILBOX, STATUS
 from tenfold.runtime.program import MAX_DETAILS
 
@@ -63,7 +42,7 @@ _RECIPROCAL = "llvm.nvvm.rcp.approx.ftz.f"
 
 
 def emit_kernels(outlining: Outlining, machine: GpuMachine) -> tuple[Module, dict[LaunchOp, str]]:
-    """Gives the module, and the name of each launch's kernel in it."""
+    """The module of a body's kernels, and the name of each launch's kernel in it."""
     fragments.check_supported(outlining.body, machine)
     module, elementwise = Module(aligned=True, reciprocal=_RECIPROCAL), GpuElementwise(machine)
     return module, {
@@ -76,7 +55,7 @@ def _emit_kernel(
     name: str, launch: LaunchOp, outlining: Outlining, module: Module, elementwise: GpuElementwise
 ) -> str:
     kernel = outlining.kernels[launch]
-    is_narrow = NARROW in outlining.body.attributes
+    is_narrow = gpu.NARROW in outlining.body.attributes
     types = [_word_type(value.type, is_narrow) for value in kernel.parameters]
     types += [POINTER, U64] * kernel.takes_report + [POINTER] * kernel.is_persistent
     # Each parameter takes 64 bits, of which a narrow index leaves the upper half unused.
@@ -150,7 +129,7 @@ class KernelEmitter(Emitter):
                 yield counter
             return
         bounds = map(self.as_index, self.all([loop.lb, loop.ub, loop.step]))
-        with self.function.count(*bounds, unroll=UNROLLED in loop.attributes) as index:
+        with self.function.count(*bounds, unroll=gpu.UNROLLED in loop.attributes) as index:
             yield index.to(I64)
 
     def use_report(self, tables: SideTables, words: Value, epoch: Value, is_guarded: bool) -> None:
@@ -176,18 +155,20 @@ class KernelEmitter(Emitter):
         self, op: vector.TransferReadOp | vector.TransferWriteOp, type: Attribute
     ) -> VectorAccess:
         access = super().access_of(op, type)
-        return replace(access, is_aligned=is_aligned(op.source))  # type: ignore[call-arg]
+        return replace(access, is_aligned=gpu.is_aligned(op.source))  # type: ignore[call-arg]
 
     def emit_op(self, op: Operation) -> None:
+        self.define(op, self._emit_for_gpu(op))
+
+    def _emit_for_gpu(self, op: Operation) -> Results:
         match op:
-            case SharedOp():
-                self.values[op.result] = self._shared(op)
-            case ScalarOp():
+            case gpu.SharedOp():
+                return self._shared(op)
+            case gpu.ScalarOp():
                 type = llvm_type(op.result.type)
-                stored = LValue(self[op.cell], U8 if type == BOOL else type).get()
-                self.values[op.result] = stored.to(type)
+                return LValue(self[op.cell], type.stored).get().to(type)
             case CheckOp():
-                super().emit_op(op)
+                self._emit(op)
                 with self.function.when((~self[op.condition]).any(), rarely=True):
                     self._failed_epoch.set(self._epoch)
                     item(self._mailbox.get(), ALARM).set(1)
@@ -195,31 +176,27 @@ class KernelEmitter(Emitter):
                         self._grid.note_failure()
                     elif self._launch.threads == 1:
                         self.function.ret()
-            case BarrierOp():
+            case gpu.BarrierOp():
                 cooperation.barrier(self.function)
-            case ExchangeOp():
+            case gpu.ExchangeOp():
                 value, distance = self.all(op.operands)
-                self.values[op.result] = cooperation.butterfly_shuffle(
-                    value, distance, *self._thread
-                )
+                return cooperation.butterfly_shuffle(value, distance, *self._thread)
             case arith.CmpiOp():
-                operands = map(self.as_index, self.all(op.operands))
-                self.values[op.result] = comparison_of(op)(*operands)
+                return comparison_of(op)(*map(self.as_index, self.all(op.operands)))
             case arith.SelectOp() if op.result.type == INDEX:
                 choices = map(self.as_index, self.all([op.lhs, op.rhs]))
-                self.values[op.result] = select(self[op.cond], *choices).to(I64)
+                return select(self[op.cond], *choices).to(I64)
             case math.CountLeadingZerosOp():
                 is_zero_poison = self.function.constant(BOOL, 0)
-                zeros = self.function.call("llvm.ctlz.i64", I64, self[op.operand], is_zero_poison)
-                self.values[op.result] = zeros
-            case PersistentOp():
-                self._persistent(op)
-            case AllReduceOp():
-                self.values[op.result] = self._all_reduce(op)
+                return self.function.call("llvm.ctlz.i64", I64, self[op.operand], is_zero_poison)
+            case persistent.PersistentOp():
+                assert self._grid is not None
+                return self._persistent(op, self._grid)
+            case gpu.AllReduceOp():
+                return self._all_reduce(op)
             case memref.AllocaOp():
                 (count,), type = shape_of(op.memref.type), register_type(dtype_of(op.memref.type))
-                type = U8 if type == BOOL else type
-                self.values[op.memref] = self.function.stack_array(type, count, ACCESS_BYTES)
+                return self.function.stack_array(type.stored, count, gpu.ACCESS_BYTES)
             case AtomicOp():
                 offset = self.function.constant(I64, op.address.constant)
                 for stride, index in op.address.terms:
@@ -228,41 +205,38 @@ class KernelEmitter(Emitter):
                 value, buffer = self[op.value], self[op.buffer]
                 cooperation.atomic_write(op.combiner, value, buffer, offset, condition)
             case TicketOp() | LookBackOp() | WarpScanOp():
-                results = scans.emit(op, self.all(op.operands), self.elementwise, *self._thread)
-                self.values.update(zip(op.results, results, strict=True))
+                return scans.emit(op, self.all(op.operands), self.elementwise, *self._thread)
             case FragmentOp():
-                results = fragments.emit(self.function, op, self.all(op.operands))
-                self.values.update(zip(op.results, results, strict=True))
+                return fragments.emit(self.function, op, self.all(op.operands))
             case memref.AllocOp() | LaunchOp():
                 raise TenfoldError(f"{op.name} cannot run inside a tenfold.gpu.launch")
             case _:
-                super().emit_op(op)
+                return self._emit(op)
+        return None
 
-    def _persistent(self, op: PersistentOp) -> None:
-        grid = self._grid
-        assert grid is not None
+    def _persistent(self, op: persistent.PersistentOp, grid: Grid) -> Results:
         match op:
-            case JoinOp():
-                position = grid.join(is_alone=known_index(self._launch.blocks) == 1)
-                self.values.update(zip(op.results, position, strict=True))
-            case SyncOp():
+            case persistent.JoinOp():
+                return grid.join(is_alone=known_index(self._launch.blocks) == 1)
+            case persistent.SyncOp():
                 grid.sync(is_grid=op.grid is not None, is_checked=op.checked is not None)
-            case PollOp():
+            case persistent.PollOp():
                 grid.poll(is_grid=op.grid is not None)
-            case PollAloneOp():
+            case persistent.PollAloneOp():
                 grid.poll_alone(is_checked=op.checked is not None)
-            case ExitUnlessOp():
+            case persistent.ExitUnlessOp():
                 grid.exit_if(~self[op.condition])
-            case ScopeOp():
+            case persistent.ScopeOp():
                 with grid.scope():
                     for inner in op.body.block.ops:
                         self.emit_op(inner)
-            case FreeBufferOp():
-                self.values[op.result] = first_not_among(self.all(op.choices), self.all(op.taken))
-            case PostOp():
+            case persistent.FreeBufferOp():
+                return first_not_among(self.all(op.choices), self.all(op.taken))
+            case persistent.PostOp():
                 grid.post(self.all(op.values))
+        return None
 
-    def _all_reduce(self, op: AllReduceOp) -> Value:
+    def _all_reduce(self, op: gpu.AllReduceOp) -> Value:
         primitive, dtype = PRIMITIVES[op.combiner.data], dtype_of(op.input.type)
 
         def combine(*pair: Value) -> Value:
@@ -278,7 +252,7 @@ class KernelEmitter(Emitter):
             self[op.input], *group, combine, self._reductions, repeats, extreme
         )
 
-    def _shared(self, op: SharedOp) -> Value:
+    def _shared(self, op: gpu.SharedOp) -> Value:
         itemsize = dtype_of(op.result.type).itemsize
         if isinstance(op.size, int):
             self._static_buffers += 1
@@ -286,5 +260,5 @@ class KernelEmitter(Emitter):
             return cooperation.shared_memory(self.function, name, max(op.size * itemsize, 1))
         memory = cooperation.shared_memory(self.function, "dynamic_shared", None)
         start = advance(memory, self._dynamic_bytes)
-        self._dynamic_bytes += (self[op.size] * itemsize + ACCESS_BYTES - 1) & -ACCESS_BYTES
+        self._dynamic_bytes += (self[op.size] * itemsize + gpu.ACCESS_BYTES - 1) & -gpu.ACCESS_BYTES
         return start

@@ -11,28 +11,13 @@ from xdsl.ir import Operation
 from tenfold.codegen.cuda.machine import GpuMachine
 from tenfold.codegen.emitter import llvm_type
 from tenfold.codegen.math.exponential import exp_nonpositive
-from tenfold.dialect.target.fragments import (
-    MMA_SM,
-    ApproximateExp2Op,
-    ClaimRegistersOp,
-    CopyAsyncOp,
-    ExpNonpositiveOp,
-    FmaxOp,
-    FragmentOp,
-    IsAlignedOp,
-    LoadMatricesOp,
-    LoadSharedOp,
-    MmaOp,
-    PackOp,
-    StoreSharedOp,
-    WaitCopiesOp,
-)
+from tenfold.dialect.target import fragments as ops
 from tenfold.dialect.target.gpu import ACCESS_BYTES
 from tenfold.dialect.types import dtype_of, is_bfloat16
 from tenfold.errors import TenfoldError
 from tenfold.llvm.builder import Function, LValue, Value
 from tenfold.llvm.operations import advance, intrinsic, vector_of
-from tenfold.llvm.types import BOOL, F16, F32, I32, I64, U8, U16, U32, Type
+from tenfold.llvm.types import F16, F32, I32, I64, U16, U32, Type
 
 
 @dataclass(frozen=True)
@@ -52,24 +37,24 @@ _BFLOAT_PAIR = _Spelled("float", 16, 2, spelling="<2 x bfloat>")
 
 
 def check_supported(body: Operation, machine: GpuMachine) -> None:
-    """LLVM would end the process."""
-    for op in body.walk() if machine.sm < MMA_SM else ():
-        if isinstance(op, MmaOp | CopyAsyncOp | WaitCopiesOp | PackOp):
-            raise TenfoldError(f"{op.name} needs sm_{MMA_SM} or later, not {machine.arch}")
+    """Refuse ops that the architecture lacks, on which LLVM would end the process."""
+    for op in body.walk() if machine.sm < ops.MMA_SM else ():
+        if isinstance(op, ops.MmaOp | ops.CopyAsyncOp | ops.WaitCopiesOp | ops.PackOp):
+            raise TenfoldError(f"{op.name} needs sm_{ops.MMA_SM} or later, not {machine.arch}")
 
 
-def emit(function: Function, op: FragmentOp, operands: Sequence[Value]) -> list[Value]:
+def emit(function: Function, op: ops.FragmentOp, operands: Sequence[Value]) -> list[Value]:
     match op, operands:
-        case LoadSharedOp(), [memory, offset]:
+        case ops.LoadSharedOp(), [memory, offset]:
             type = llvm_type(op.results[0].type)
             return [_shared_at(memory, offset, type).get().to(type.element)]
-        case StoreSharedOp(), [value, memory, offset]:
+        case ops.StoreSharedOp(), [value, memory, offset]:
             target = _shared_at(memory, offset, value.type)
             target.set(value.to(target.type.element))
             return []
-        case IsAlignedOp(), [buffer, offset]:
+        case ops.IsAlignedOp(), [buffer, offset]:
             return [advance(buffer, offset, _element_of(op)).to(I64) & (ACCESS_BYTES - 1) == 0]
-        case CopyAsyncOp(), [buffer, source, memory, target, is_real]:
+        case ops.CopyAsyncOp(), [buffer, source, memory, target, is_real]:
             element = _element_of(op)
             function.call_void(
                 "llvm.nvvm.cp.async.cg.shared.global.16.s",
@@ -78,38 +63,36 @@ def emit(function: Function, op: FragmentOp, operands: Sequence[Value]) -> list[
                 is_real.to(I32) * ACCESS_BYTES,
             )
             return []
-        case WaitCopiesOp(), []:
+        case ops.WaitCopiesOp(), []:
             function.call_void("llvm.nvvm.cp.async.wait.all")
             return []
-        case LoadMatricesOp(transposed=transposed), [memory, offset]:
+        case ops.LoadMatricesOp(transposed=transposed), [memory, offset]:
             return [_load_matrices(advance(memory, offset, U16), transposed is not None)]
-        case MmaOp(), [left, right, sums]:
+        case ops.MmaOp(), [left, right, sums]:
             return [_mma(left, right, sums, is_bfloat16(dtype_of(op.operands[0].type)))]
-        case PackOp(), [floats]:
+        case ops.PackOp(), [floats]:
             return [_pack(floats, is_bfloat16(dtype_of(op.results[0].type)))]
-        case FmaxOp(), [a, b]:
+        case ops.FmaxOp(), [a, b]:
             pairs = zip(a.each_lane(), b.each_lane(), strict=True)
             return [vector_of([intrinsic("maxnum", *pair) for pair in pairs])]
-        case ExpNonpositiveOp(), [x]:
+        case ops.ExpNonpositiveOp(), [x]:
             return [vector_of(list(map(exp_nonpositive, x.each_lane())))]
-        case ApproximateExp2Op(), [x]:
+        case ops.ApproximateExp2Op(), [x]:
             name = "llvm.nvvm.ex2.approx.ftz.f32"
             return [vector_of([function.call(name, F32, lane) for lane in x.each_lane()])]
-        case ClaimRegistersOp(blocks=blocks), []:
+        case ops.ClaimRegistersOp(blocks=blocks), []:
             function.attributes += f' "nvvm.minctasm"="{blocks.value.data}"'
             return []
     raise TenfoldError(f"tenfold cannot generate code for {op.name}")
 
 
 def _element_of(op: Operation) -> Type:
-    """As wide as an element of the op's buffer."""
+    """An integer type as wide as an element of the op's buffer."""
     return Type("uint", 8 * dtype_of(op.operands[0].type).itemsize)
 
 
 def _shared_at(memory: Value, offset: Value, type: Type) -> LValue:
-    """A bool takes a byte."""
-    type = U8.with_lanes(type.lanes) if type.element == BOOL else type
-    return LValue(advance(memory, offset, type.element), type, is_wholly_aligned=True)
+    return LValue(advance(memory, offset, type.stored.element), type.stored, is_wholly_aligned=True)
 
 
 def _cast(pointer: Value, space: Type) -> Value:
@@ -117,7 +100,7 @@ def _cast(pointer: Value, space: Type) -> Value:
 
 
 def _pack(floats: Value, is_bfloat: bool) -> Value:
-    """These intrinsics take the high half first."""
+    """Round eight floats to 16 bits, in pairs. The intrinsics take the high half first."""
     kind, pair = ("bf16", _BFLOAT_PAIR) if is_bfloat else ("f16", F16.with_lanes(2))
     lanes, name = floats.each_lane(), f"llvm.nvvm.ff2{kind}x2.rn"
     pairs = (floats.function.call(name, pair, lanes[n + 1], lanes[n]) for n in range(0, 8, 2))

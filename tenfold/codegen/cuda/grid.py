@@ -43,7 +43,7 @@ def _assembly(text: str, address: Value, *operands: Value, gives_word: bool = Tr
 
 
 def _acquire(address: Value) -> Value:
-    """It also discards what the multiprocessor has cached of other blocks' memory."""
+    """An acquire load, which discards what the multiprocessor has cached of others' memory."""
     return _assembly("ld.acquire.gpu.global.u32 $0, [$1]", address)
 
 

@@ -234,7 +234,7 @@ class HostProgram:
         self._may_have_failed = may_have_failed
 
     def _take(self, targets: Sequence[SSAValue], results: Sequence[SSAValue]) -> None:
-        """Between blocks, what a loop carries waits under the names of its results."""
+        """Move loop-carried values to a block, from the results' names, where they wait."""
         self._assign(targets, results)
         for result in filter(is_memref, results):
             self._line(f"{self._value(result)} = None")

@@ -22,6 +22,7 @@ class GpuMachine(Machine):
     """An NVIDIA architecture, such as sm_80."""
 
     arch: str
+    converts_halves, has_vector_arithmetic = True, False
 
     def __post_init__(self) -> None:
         if self.arch not in ARCHITECTURES:
@@ -41,16 +42,8 @@ class GpuMachine(Machine):
         return int(self.arch.removeprefix("sm_").removesuffix("a"))
 
     @property
-    def converts_halves(self) -> bool:
-        return True
-
-    @property
     def rounds_to_bfloat16(self) -> bool:
         return self.sm >= 80
-
-    @property
-    def has_vector_arithmetic(self) -> bool:
-        return False
 
     def assembly(self, source: Module) -> str:
         """PTX, with repairs to two patterns whose meaning ptxas changes.

@@ -3,7 +3,7 @@
 Nothing here calls a C library, and a lane's result never depends on the other lanes.
 docs/math.md has the methods and the measured errors.
 
-exponential.py  logarithm.py  power.py  roots.py  trigonometric.py  hyperbolic.py  special.py
+exponential.py  logarithm.py  power.py  trigonometric.py  hyperbolic.py  special.py
 exact.py          remainders, `frexp` and `ldexp`
 evaluation.py     double-word arithmetic and polynomials
 floats.py         bit tricks on the fields of a float

@@ -1,4 +1,4 @@
-"""x^y = 2^(y log2(x)).
+"""Powers, by x^y = 2^(y log2(x)); and the cube root and the hypotenuse.
 
 The product can be as large as the exponent range, and its absolute error becomes the result's
 relative error. So the logarithm is a pair of floats, with about 8 (float32) or 11 extra bits.
@@ -8,7 +8,13 @@ from __future__ import annotations
 
 from math import inf, nan
 
-from tenfold.codegen.math.coefficients import POWER_EXP2, POWER_EXP2_LOW, POWER_LOG2, POWER_LOG2_LOW
+from tenfold.codegen.math.coefficients import (
+    CBRT,
+    POWER_EXP2,
+    POWER_EXP2_LOW,
+    POWER_LOG2,
+    POWER_LOG2_LOW,
+)
 from tenfold.codegen.math.evaluation import (
     Pair,
     exact_product,
@@ -21,7 +27,9 @@ from tenfold.codegen.math.floats import (
     Whole,
     flip_sign,
     format_of,
+    is_finite_nonzero,
     is_not_positive_normal,
+    power_of_two,
     round_product,
     split,
     split_normal,
@@ -29,7 +37,7 @@ from tenfold.codegen.math.floats import (
 from tenfold.codegen.math.logarithm import LOWEST_MANTISSA
 from tenfold.codegen.math.slow_paths import out_of_line, patch, patch_all
 from tenfold.llvm.builder import Value
-from tenfold.llvm.operations import fma, intrinsic, select
+from tenfold.llvm.operations import fma, intrinsic, larger, select, sqrt
 
 
 def power(x: Value, y: Value) -> Value:
@@ -94,3 +102,35 @@ def _unusual_power(x: Value, y: Value, near_one: Value, n: Value) -> list[Value]
     odd = whole & (intrinsic("trunc", half) != half)
     result = select(odd, flip_sign(result, x), result)
     return [select((x < 0.0) & (size < inf) & ~whole, nan, result)]
+
+
+_NEWTON_STEPS = {32: 1, 64: 2}
+
+
+def cbrt(x: Value) -> Value:
+    """With |x| = 8^n m, the root is 2^n cbrt(m)."""
+    mantissa, k = split(abs(x), LOWEST_MANTISSA)
+    n = round_product(k, 1 / 3).value
+    m = mantissa * power_of_two(fma(n, -3.0, k))
+    root = polynomial(m, CBRT[x.type.bits])
+    for _ in range(_NEWTON_STEPS[x.type.bits]):
+        # With so precise a residual, only the last rounding counts, and perfect cubes are exact.
+        square = exact_product(root, root)
+        excess = fma(square.low, root, fma(square.high, root, -m))
+        root = fma(excess / square.high, -1 / 3, root)
+    return select(is_finite_nonzero(x), flip_sign(root * power_of_two(n), x), x)
+
+
+def hypot(x: Value, y: Value) -> Value:
+    a, b = abs(x), abs(y)
+    longer, shorter = larger(a, b), select(a > b, b, a)
+    # Scale by a power of two, where a square would overflow or lose bits to underflow.
+    bias = format_of(x).bias
+    limit, factor = 2.0 ** (bias // 3), 2.0 ** (3 * bias // 4)
+    huge, tiny = longer > limit, longer < 1 / limit
+    scale = select(huge, 1 / factor, select(tiny, x.like(factor), 1.0))
+    unscale = select(huge, factor, select(tiny, x.like(1 / factor), 1.0))
+    longer, shorter = longer * scale, shorter * scale
+    length = sqrt(fma(longer, longer, shorter * shorter)) * unscale
+    # An infinite side wins even over NaN.
+    return select((a == inf) | (b == inf), inf, length)

@@ -87,7 +87,7 @@ def out_of_line(
 
 
 def _call_in_registers(emit: Emit, arguments: Sequence[Value], results: int) -> list[Value]:
-    """Scalars need no scratch space, which on a GPU would be slow memory for every thread."""
+    """`out_of_line` for scalars, with no scratch space: on a GPU that would be slow memory."""
     caller, type = arguments[0].function, arguments[0].type
     name, packed = f"tenfold_one_{emit.__name__.strip('_')}_{type.suffix}", type.with_lanes(results)
     if name not in caller.module.functions:

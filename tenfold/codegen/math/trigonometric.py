@@ -31,7 +31,17 @@ from tenfold.codegen.math.evaluation import (
 from tenfold.codegen.math.floats import flip_sign, format_of, round_product
 from tenfold.codegen.math.slow_paths import out_of_line, patch_all
 from tenfold.llvm.builder import Value
-from tenfold.llvm.operations import copysign, fma, intrinsic, item, larger, select, smaller, sqrt
+from tenfold.llvm.operations import (
+    copysign,
+    fma,
+    intrinsic,
+    item,
+    larger,
+    select,
+    smaller,
+    sqrt,
+    table,
+)
 from tenfold.llvm.types import F64, I64, U64, Type
 
 
@@ -149,8 +159,8 @@ def _quarter_turns(size: Value) -> Value:
     e = (bits >> format.fraction_bits) - (format.bias + format.fraction_bits)
     # Bit 63 of the table is worth 1, so bit 62 + e is worth 2^(1 - e).
     start = e + 62
-    table = size.function.table("tenfold_two_over_pi", U64, TWO_OVER_PI_WORDS)
-    words = [item(table, (start >> 6) + index, U64).get() for index in range(4)]
+    digits = table(size.function, "tenfold_two_over_pi", U64, TWO_OVER_PI_WORDS)
+    words = [item(digits, (start >> 6) + index, U64).get() for index in range(4)]
     high, middle, low = (
         integer * intrinsic("fshl", words[index], words[index + 1], start).to(_U128)
         for index in range(3)

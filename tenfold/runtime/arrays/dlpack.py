@@ -207,13 +207,13 @@ def _deleter_of_torch() -> int:
 
 
 def _is_torchs_own(storage: Any) -> bool:
-    """PyTorch cannot resize memory that it has borrowed."""
+    """Whether PyTorch allocated a storage. It cannot resize memory that it has borrowed."""
     return bool(storage.resizable() and not storage.is_shared())
 
 
 @lru_cache(maxsize=64)
 def _package_of(cls: type) -> str:
-    """That of an array's class, or of the known one that it derives from."""
+    """The package of an array's class, or of the known class that it derives from."""
     packages = [kind.__module__.partition(".")[0] for kind in cls.__mro__]
     return next((name for name in packages if name in _KNOWN_STREAMS), packages[0])
 

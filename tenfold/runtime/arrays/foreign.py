@@ -33,7 +33,7 @@ def _own_attributes(value: Any) -> Any:
 
 
 def changes_arithmetic(kind: type[np.ndarray]) -> bool:
-    """As a masked array or `np.matrix` does."""
+    """Whether a subclass overrides arithmetic, as a masked array or `np.matrix` does."""
     subclasses = kind.__mro__[: kind.__mro__.index(np.ndarray)]
     return any(name in vars(base) for base in subclasses for name in _ARITHMETIC)
 

@@ -95,9 +95,8 @@ def add_buffer_pool(module: Module) -> None:
     words = _POOL_WORDS + MAX_IDLE_BUFFERS
     module.add_global("buffer_pool", f"internal global [{words} x i64] zeroinitializer, align 64")
     _add_reset(module.define(RESET_BUFFERS, None, [], exported=True))
-    _add_allocate(
-        module.define(ALLOCATE, POINTER, [I64, I64], exported=True, attributes="noinline")
-    )
+    allocate = module.define(ALLOCATE, POINTER, [I64, I64], exported=True, attributes="noinline")
+    _add_allocate(allocate)
     _add_release(module.define(RELEASE, None, [POINTER], exported=True, attributes="noinline"))
     idle = module.define(IDLE_BYTES, I64, [], exported=True)
     idle.ret(_Pool(idle).bytes.get())

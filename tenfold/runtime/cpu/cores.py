@@ -20,7 +20,7 @@ def usable_cores(root: Path = Path("/")) -> int:
 
 
 def openmp_binds_threads() -> bool:
-    """If so, loading a library such as PyTorch pins the main thread, and all that it starts."""
+    """Whether loading a library such as PyTorch pins the main thread, and all that it starts."""
     if not hasattr(os, "sched_getaffinity"):
         return False
     if (setting := os.environ.get("OMP_PROC_BIND", "").strip().lower()) == "false":
@@ -40,7 +40,7 @@ def affinity() -> set[int]:
 
 
 def _places(file: str) -> list[set[int]]:
-    """Those of a loaded OpenMP runtime, which it took from the affinity that it found."""
+    """A loaded OpenMP runtime's places, which it took from the affinity that it found."""
     places = []
     with contextlib.suppress(OSError, AttributeError):  # the file is gone, or predates OpenMP 4.5
         openmp = ctypes.CDLL(file, os.RTLD_NOLOAD)
@@ -79,7 +79,7 @@ def _groups(root: Path) -> Iterator[Path]:
 
 
 def _quota(group: Path) -> float:
-    """In cores. Where there is none, version 2 says "max" and version 1 says -1."""
+    """A cgroup's quota, in cores. With none, version 2 says "max" and version 1 says -1."""
     files = ("cpu.max", "cpu.cfs_quota_us", "cpu.cfs_period_us")
     match [word for name in files for line in _lines(group / name) for word in line.split()]:
         case [time, period] if time.isdecimal() and period.isdecimal() and int(period):

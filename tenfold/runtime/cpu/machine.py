@@ -53,10 +53,6 @@ class CpuMachine(Machine):
         return "f16c" in self.features or self.architecture == "aarch64"
 
     @property
-    def has_vector_arithmetic(self) -> bool:
-        return True
-
-    @property
     def masks_stores(self) -> bool:
         """AVX2 has such a store too, but on AMD's CPUs it is slower than a few plain ones."""
         return "avx512bw" in self.features

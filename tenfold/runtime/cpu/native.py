@@ -13,8 +13,7 @@ from tenfold.lock import COMPILING
 from tenfold.runtime.cpu import buffers, entry, host_calls, python_api, threads
 from tenfold.runtime.cpu.cores import affinity, openmp_binds_threads, usable_cores
 from tenfold.runtime.cpu.machine import LinkedObject, host
-from tenfold.runtime.disk_cache import DiskCache
-from tenfold.runtime.fingerprint import key_for
+from tenfold.runtime.disk_cache import DiskCache, key_for
 from tenfold.runtime.program import Code, LoadedCode, Signature
 from tenfold.runtime.results import dynamic_result
 

@@ -238,7 +238,7 @@ def restore_gil(state: Value) -> None:
 
 
 def run_signal_handlers(function: Function) -> Value:
-    """Not 0 if one of them raises. It needs the GIL, and does nothing off the main thread."""
+    """Run them, with the GIL, if this is the main thread. Gives 0 unless one raises."""
     return function.call("PyErr_CheckSignals", I32)
 
 

@@ -39,7 +39,7 @@ def gpu(ordinal: int = 0) -> Gpu:
 
 
 def started_gpu(ordinal: int) -> Gpu | None:
-    """For a finaliser, which must start nothing: the GPU, if it may call the driver."""
+    """The GPU, if it may call the driver. This is for finalisers, which must start nothing."""
     device = _GPUS.get(ordinal)
     return device if device is not None and device.is_open else None
 

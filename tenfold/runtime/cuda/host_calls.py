@@ -77,7 +77,7 @@ class GpuHostCall:
         self._layouts = lru_cache(_RECENT_CALLS)(self._lay_out)
 
     def __call__(self, device: Gpu, outs: Sequence[Any], *words: int) -> Sequence[Any]:
-        """Gives the buffers of the `outs`, or in their place the memory where the results lie."""
+        """Make the call. Gives each output's buffer, or the memory of CuPy's that replaces it."""
         device.require_no_capture(self._action)
         count, buffers = self._count, words[: len(self._operands)]
         arrays, by_cupy = self._layouts(words[len(buffers) :])

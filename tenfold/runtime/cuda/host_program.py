@@ -11,8 +11,8 @@ import numpy as np
 
 from tenfold.errors import TraceError
 from tenfold.runtime.cuda import scalars
+from tenfold.runtime.cuda.cublas import GEMM, GemmCall
 from tenfold.runtime.cuda.device import Gpu
-from tenfold.runtime.cuda.gemm import GEMM, GemmCall
 from tenfold.runtime.cuda.host_calls import GpuHostCall
 from tenfold.runtime.cuda.report import DeviceReport
 from tenfold.runtime.program import Code

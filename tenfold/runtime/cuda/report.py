@@ -10,7 +10,6 @@ downloads a report only if there is something in it.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from types import TracebackType
 
 import numpy as np
 
@@ -58,9 +57,7 @@ class DeviceReport:
     def __enter__(self) -> DeviceReport:
         return self
 
-    def __exit__(
-        self, kind: type | None, error: BaseException | None, traceback: TracebackType | None
-    ) -> None:
+    def __exit__(self, kind: type | None, error: BaseException | None, traceback: object) -> None:
         try:
             if error is not None:
                 self._abandon(error)

@@ -1,4 +1,4 @@
-"""Scalar arithmetic for a host program. Each function here gives one for the program to call.
+"""The scalar arithmetic that a host program calls. Each function here makes a function for it.
 
 An index, an integer or a bool is a Python int, and a float is a NumPy scalar. A *word* is the
 int whose bits a kernel takes as a parameter. Dtypes are given by name.

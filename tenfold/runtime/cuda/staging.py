@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from types import TracebackType
 from typing import NamedTuple
 
 import numpy as np
@@ -66,9 +65,7 @@ class Staging:
                     done += missing
                 block[input.word] = copy
 
-    def __exit__(
-        self, kind: type | None, error: BaseException | None, traceback: TracebackType | None
-    ) -> None:
+    def __exit__(self, *error: object) -> None:
         for input, array in self._arrays:
             if input.is_written:
                 # Only the elements: the gaps between them may be another thread's to write.

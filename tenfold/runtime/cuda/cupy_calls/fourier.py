@@ -20,7 +20,7 @@ _OPPOSITE = {None: "forward", "backward": "forward", "ortho": "ortho", "forward"
 
 
 def _aligned(a: Any) -> Any:
-    """cuFFT reads real numbers in pairs."""
+    """The array, or a copy if it is real and cuFFT could not read it in pairs."""
     return a.copy() if a.dtype.kind == "f" and a.data.ptr % (2 * a.itemsize) else a
 
 
@@ -45,7 +45,7 @@ def _into(name: str, cp: Any, a: Any, out: Any, n: Any = None, **options: Any) -
 
 @lru_cache(_PLANS_KEPT)
 def _plan(cp: Any, ordinal: int, thread: int, length: int, itemsize: int, batch: int) -> Any:
-    """It serves one thread, on one GPU."""
+    """A cuFFT plan, for one thread on one GPU."""
     cufft = import_module("cupy.cuda.cufft")
     return cufft.Plan1d(length, cufft.CUFFT_C2C if itemsize == 8 else cufft.CUFFT_Z2Z, batch)
 

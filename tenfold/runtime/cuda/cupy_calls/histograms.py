@@ -48,7 +48,7 @@ def _totals(cp: Any, columns: Sequence[Any], edges: Sequence[np.ndarray], weight
 
 
 def _repeatable_sums(cp: Any, bins: Any, weights: Any, count: int) -> Any:
-    """Atomic additions come in any order, so each round takes only as many bits as add exactly."""
+    """Sums by bin that atomics cannot reorder: each round takes only the bits that add exactly."""
     totals = cp.zeros(count)
     while largest := float(abs(weights).max()):
         require(math.isfinite(largest))
@@ -86,14 +86,14 @@ def histogram(
 
 
 def _suits_cupy_s_histogram(cp: Any, a: Any, edges: np.ndarray) -> bool:
-    """It counts in one pass. To close the last bin, it moves the edge towards `edge + 1`."""
+    """Whether CuPy's one pass is right. It closes the last bin by moving it towards `edge + 1`."""
     is_plain = a.dtype.char in "fd" and edges.dtype.char in "fd" and len(edges) > 1
     return is_plain and bool(edges[-1] + 1 > edges[-1]) and _drops_nan(cp)
 
 
 @cache
 def _drops_nan(cp: Any) -> bool:
-    """That depends on whether CuPy is set to use CUB."""
+    """Whether CuPy's histogram ignores NaN, which depends on whether it is set to use CUB."""
     return not cp.histogram(cp.asarray([np.nan]), cp.asarray([0.0, 1.0]))[0].any()
 
 

@@ -16,13 +16,13 @@ _FACTORING, _ITERATING = 160**2, 256**2
 
 
 def _finite(cp: Any, *arrays: Any) -> list[Any]:
-    """With NaN or infinity, LAPACK and cuSOLVER raise in different places."""
+    """Require finite arrays. On others, LAPACK and cuSOLVER raise at different points."""
     require(all(cp.isfinite(array).all() for array in arrays))
     return list(arrays)
 
 
 def _widened(cp: Any, *values: Any) -> list[Any]:
-    """NumPy computes in double precision, whatever it is given."""
+    """The values in double precision, in which NumPy computes whatever it is given."""
     arrays = list(map(cp.asarray, values))
     dtype = np.result_type(np.float64, *(array.dtype for array in arrays))
     return [array.astype(dtype, copy=False) for array in arrays]
@@ -33,7 +33,7 @@ def _doubles(cp: Any, *values: Any) -> list[Any]:
 
 
 def _raising(function: Any, *arguments: Any, **options: Any) -> Any:
-    """Otherwise CuPy does not look at cuSOLVER's status."""
+    """Call a function so that CuPy looks at cuSOLVER's status, which it otherwise ignores."""
     from cupyx import errstate
 
     with errstate(linalg="raise"):

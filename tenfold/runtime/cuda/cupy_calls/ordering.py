@@ -157,7 +157,7 @@ def _quantile(
     method: str = "linear",
     keepdims: bool = False,
 ) -> Any:
-    """This takes NumPy's steps, in its dtypes, and so gets its bits."""
+    """Quantiles by NumPy's steps, in its dtypes, and so with its bits."""
     is_weak, parts = type(q) in (int, float), np.asarray(on_host(cp, q))
     require(parts.dtype == np.float64 or (parts.dtype.kind == "i" and whole > 1))
     parts = parts / whole

@@ -45,7 +45,7 @@ def on_host(cp: Any, value: Any) -> Any:
 
 
 def on_device(cp: Any, *values: Any) -> list[Any]:
-    """As arrays of one real dtype, in which they compare as they do in NumPy."""
+    """The values as CuPy's arrays of one real dtype, in which they compare as in NumPy."""
     arrays = [cp.asarray(value) for value in values]
     dtype = np.result_type(*(array.dtype for array in arrays))
     require(dtype.kind in "biu" or any(array.dtype.kind == "f" for array in arrays))
