@@ -18,6 +18,8 @@ from tenfold.runtime.dtypes import bits_of
 from tenfold.runtime.program import ALIGNED_BYTES, Code, Input, LoadedCode, OutputKind, Signature
 from tenfold.runtime.results import dynamic_result, is_writeable, view_of
 
+_BUFFER, _ARGUMENT_VIEW, _, _SCALAR = OutputKind  # a global is quicker to look up than a member
+
 Allocator = Callable[[int], Any]
 """Takes a number of bytes, and gives an object that owns them and has their `address`."""
 
@@ -69,6 +71,9 @@ class Call:
         self._overlaps = [(inputs[o.first], inputs[o.second], o.expected) for o in overlaps]
         self._starts = [(input.word, input.buffer_start) for input in inputs]
         self._written = [number for number, input in enumerate(inputs) if input.is_written]
+        self._layouts = [
+            (o.kind, o.number, o.offset, (o.shape, o.strides, o.dtype)) for o in self.outputs
+        ]
         results = dict.fromkeys(range(signature.result_count), device.allocate)
         self._allocators = Allocators(device.allocate, results)
 
@@ -140,15 +145,15 @@ class Call:
         return True
 
     def _results(self, arguments: Sequence[Any], returned: Sequence[Any], block: list[int]) -> Any:
-        signature, outputs = self._signature, list[Any]()
-        for output in self.outputs:
-            layout = output.shape, output.strides, output.dtype
-            if output.kind == OutputKind.SCALAR:
-                outputs.append(returned[output.number])
-            elif output.kind != OutputKind.BUFFER:
-                bases = arguments if output.kind == OutputKind.ARGUMENT_VIEW else outputs
-                outputs.append(view_of(bases[output.number], output.offset, *layout))
-            elif type(buffer := returned[output.number]) is host_program.Borrowed:
+        signature = self._signature
+        outputs: list[Any] = []
+        for kind, number, offset, layout in self._layouts:
+            if kind == _SCALAR:
+                outputs.append(returned[number])
+            elif kind != _BUFFER:
+                base = (arguments if kind == _ARGUMENT_VIEW else outputs)[number]
+                outputs.append(view_of(base, offset, *layout))
+            elif type(buffer := returned[number]) is host_program.Borrowed:
                 outputs.append(buffer.address)
             else:
                 outputs.append(DeviceArray(self.device.ordinal, buffer.address, *layout, buffer))
