@@ -1,12 +1,12 @@
-"""The passes, a file each. `pipelines` lists them in order, and the other modules serve them.
+"""The passes that take a function from the tensor stage to a device's target stage.
 
-function_pass, universe                 the base of passes, and their list for `tenfold-opt`
-aliasing, carrying                      references that overlap, and what loops carry
-tensors, pressure, recompute            which tensors should be stored
-elements, nesting                       building kernels
-footprints, kernel_summary              which kernels may merge
-kernel_facts                            their sizes and strides
-partials, column_folds, searches        folds that are cut into blocks
-loops, vectors                          building and reading loop nests
-vector_axes, products                   which loops become vectors, and which are products
+pipelines.py      every pass in order, for each device: start reading here
+cpu/  cuda/       each device's decisions, and its passes from loop nests to the target stage
+autodiff/         reverse-mode differentiation, on the tensor stage
+tensor/           which tensors go through memory
+fusion/           tensor ops to kernels, and loop fusion: the fused stage
+loops/            kernels to loop nests that serve any size: the loops stage
+transforms/       the loop transformations and IR builders that passes are written with
+analysis/         questions about the IR, which change nothing
+function_pass.py  the base of passes; `universe.py` offers them to `tenfold-opt`
 """

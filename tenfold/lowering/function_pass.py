@@ -1,6 +1,4 @@
-"""The base of passes that rewrite each function by itself."""
-
-from __future__ import annotations
+"""The base classes of passes."""
 
 from abc import abstractmethod
 
@@ -13,6 +11,8 @@ from tenfold.dialect.module import functions_of
 
 
 class FunctionPass(ModulePass):
+    """A pass that rewrites each function by itself. One with options is also a frozen dataclass."""
+
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         for function in functions_of(op):
             self.rewrite(function)
@@ -22,7 +22,7 @@ class FunctionPass(ModulePass):
 
 
 class SizedPass(FunctionPass):
-    """Decides by sizes, so it leaves alone the bodies that `tenfold-generalize` has made."""
+    """A pass that decides by sizes, and so skips the bodies that `tenfold-generalize` has made."""
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         for function in functions_of(op):

@@ -1,7 +1,5 @@
 """What tenfold adds to every xDSL tool, through the `xdsl.universe` entry point."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import TypeVar
 
@@ -18,7 +16,11 @@ def _factory(made: T) -> Callable[[], T]:
 
 
 _PIPELINES = cpu_pipeline(), cuda_pipeline(has_blas=True)
-_PASSES = [p for way in _PIPELINES for p in way.fuse + way.generalize + way.lower + way.target]
+_PASSES = [
+    p
+    for pipeline in _PIPELINES
+    for p in pipeline.fuse + pipeline.generalize + pipeline.lower + pipeline.target
+]
 
 UNIVERSE = Universe(
     all_dialects={Tenfold.name: _factory(Tenfold)},

@@ -10,7 +10,7 @@ import tenfold
 from tenfold.dialect.module import entry_of, parse_module
 from tenfold.jit.compiler import CodeCache
 from tenfold.jit.cpu import CpuBackend
-from tenfold.lowering.cpu.nontemporal import MarkStreamsPass
+from tenfold.lowering.cpu.nontemporal import MarkNontemporalPass
 from tenfold.lowering.pipelines import cpu_pipeline
 from tenfold.runtime.cpu.machine import host
 
@@ -18,7 +18,9 @@ from tenfold.runtime.cpu.machine import host
 def eagerly_streaming(function, vector_bits):
     """Runs a function that writes its last argument, with every store streamed that can be."""
     backend, pipeline = CpuBackend(host()), cpu_pipeline(vector_bits)
-    target = [MarkStreamsPass(0) if type(p) is MarkStreamsPass else p for p in pipeline.target]
+    target = [
+        MarkNontemporalPass(0) if type(p) is MarkNontemporalPass else p for p in pipeline.target
+    ]
     backend.pipeline = dataclasses.replace(pipeline, target=target)
     cache = CodeCache(backend, verify=True)
 

@@ -5,7 +5,7 @@ import pytest
 from simulator.memory import SimulatedGpu
 
 from tenfold.lowering.cuda.persistent import regions
-from tenfold.lowering.cuda.reductions import splits
+from tenfold.lowering.cuda.reductions import split_reductions
 from tenfold.runtime.cuda import host_program
 from tenfold.runtime.cuda.device import Gpu
 
@@ -31,4 +31,4 @@ def counts(monkeypatch):
 def on_the_grid(monkeypatch):
     """A persistent kernel gets many blocks, however small its statements are."""
     monkeypatch.setitem(regions.BLOCKS, min(regions.BLOCKS), 132)
-    monkeypatch.setattr(splits, "MIN_TILE", 4)
+    monkeypatch.setattr(split_reductions, "MIN_TILE", 4)

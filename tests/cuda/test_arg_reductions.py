@@ -8,8 +8,8 @@ import tenfold
 from tenfold.cli.run import run_module
 from tenfold.dialect.module import parse_module
 from tenfold.lowering.cuda import specialize
-from tenfold.lowering.cuda.fusion import hold_rows
-from tenfold.lowering.cuda.reductions import lone_folds
+from tenfold.lowering.cuda.fusion import rows as row_passes
+from tenfold.lowering.cuda.reductions import thread_reductions
 
 pytestmark = pytest.mark.usefixtures("gpu")
 
@@ -51,14 +51,14 @@ def test_whole_arrays_in_pieces(row):
 
 @pytest.mark.parametrize("length", [400, 403])
 def test_rows_in_registers(length, monkeypatch):
-    monkeypatch.setattr(hold_rows, "MIN_ELEMENTS", 1)
+    monkeypatch.setattr(row_passes, "MIN_ELEMENTS", 1)
     monkeypatch.setattr(specialize, "MIN_SPECIALIZED_WORK", 1)
     x = awkward((9, length), np.float32)
     check(both(1), x)
     check(lambda x: (x - x.min(1, keepdims=True)).argmax(1), x)
 
 
-def test_places_count_in_c_order_whatever_the_layout():
+def test_indices_count_in_c_order_whatever_the_layout():
     x = sample((30, 5, 41), np.float32)
     for view in (x.T, x[::-1, :, ::-2], x.transpose(1, 0, 2)):
         check(both(None), view)
@@ -98,8 +98,8 @@ def test_one_thread_walks_what_all_points_share(count, dtype, monkeypatch):
     def nearest(points, centres):
         return ((points[:, None] - centres) ** 2).sum(-1).argmin(1)
 
-    monkeypatch.setattr(lone_folds, "ENOUGH_THREADS", 64)
-    monkeypatch.setattr(hold_rows, "MIN_ELEMENTS", 1)
+    monkeypatch.setattr(thread_reductions, "ENOUGH_THREADS", 64)
+    monkeypatch.setattr(row_passes, "MIN_ELEMENTS", 1)
     points, centres = sample((count, 3), dtype), sample((21, 3), dtype, seed=1)
     points[3], points[4] = np.nan, np.inf
     check(nearest, points, centres)
@@ -116,5 +116,5 @@ def test_lone_threads_sum_gather_and_scatter(monkeypatch):
         np.add.at(counts, labels, np.abs(points[:, None] - centres).sum(1).astype(np.int64))
         return counts, (points[labels][:, None] * centres).max(1)
 
-    monkeypatch.setattr(lone_folds, "ENOUGH_THREADS", 64)
+    monkeypatch.setattr(thread_reductions, "ENOUGH_THREADS", 64)
     check(tally, sample(1031), sample(21, seed=1), sample(1031, np.int64) % 5, zero_signs=False)

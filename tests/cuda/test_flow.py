@@ -18,7 +18,7 @@ from tenfold.dialect.module import parse_module, to_text
 from tenfold.dialect.primitives import PRIMITIVES
 from tenfold.dialect.types import element_type, kind_of
 from tenfold.lowering.cuda.persistent import regions
-from tenfold.lowering.cuda.threads import strip_mine_loops
+from tenfold.lowering.cuda.threads import scalar_code
 from tenfold.runtime.cuda import scalars
 
 pytestmark = pytest.mark.usefixtures("gpu")
@@ -112,7 +112,7 @@ def test_tiny_kernels_join_their_loop(counts):
     assert counts["launches"] == 2  # one for each call
 
 
-def test_long_loops_run_in_stretches(monkeypatch, counts):
+def test_long_loops_run_in_strips(monkeypatch, counts):
     def walk(x):
         total, n, steps = 0.0, int(x[0]), 0
         for i in range(len(x) - 1, 0, -2):
@@ -123,7 +123,7 @@ def test_long_loops_run_in_stretches(monkeypatch, counts):
             steps += 1
         return total, n, steps
 
-    monkeypatch.setattr(strip_mine_loops, "TRIPS_PER_LAUNCH", 4)
+    monkeypatch.setattr(scalar_code, "TRIPS_PER_LAUNCH", 4)
     check_copies(walk, np.arange(27.0, 50))
     assert counts["launches"] > 2 * (11 // 4 + 23 // 5)
 
@@ -133,7 +133,7 @@ def test_a_signal_stops_an_endless_loop(monkeypatch):
         while x[0] > 0:
             x[1] += 1
 
-    monkeypatch.setattr(strip_mine_loops, "TRIPS_PER_LAUNCH", 16)
+    monkeypatch.setattr(scalar_code, "TRIPS_PER_LAUNCH", 16)
     compiled, x = compile_for_device(endless), np.array([1.0, 0.0])
     compiled(np.zeros(2))
     with interrupted_after(0.1):

@@ -21,8 +21,8 @@ from tenfold.codegen.cuda.outlining import MAX_PARAMETERS
 from tenfold.dialect.module import parse_module, to_text
 from tenfold.dialect.target.gpu import SHARED_BYTES
 from tenfold.jit.lowered import IR_STAGES
-from tenfold.lowering.cuda.fusion import unmerge_rows
-from tenfold.lowering.cuda.threads import rows
+from tenfold.lowering.cuda import unmerge_rows
+from tenfold.lowering.cuda.threads import map_threads
 
 pytestmark = pytest.mark.usefixtures("gpu")
 each_program = pytest.mark.parametrize("program", PROGRAMS.values(), ids=PROGRAMS)
@@ -87,22 +87,22 @@ def test_transposes_around_the_size_of_a_tile():
     check_each(lambda x: x.T.copy(), [sample(shape, np.float32) for shape in shapes])
 
 
-# Rows of these lengths get each size of team, from one thread to a whole block.
+# Rows of these lengths get each size of group, from one thread to a whole block.
 LENGTHS = [2, 5, 13, 29, 61, 125, 253, 509, 1021, 9001]
 
 
-def test_row_folds_with_every_size_of_team():
+def test_row_reductions_with_every_size_of_group():
     arrays = [sample((11, length), np.float32) for length in LENGTHS]
     check_each(lambda x: folds(x, 1), arrays, zero_signs=False)
 
 
-def test_column_folds_with_every_size_of_team():
+def test_column_reductions_with_every_size_of_group():
     arrays = [sample((height, 6)) for height in (5, 9, 17, 33, 65, 129, 257, 511)]
     arrays += [sample((70, 301))]
     check_each(lambda x: (x.sum(0), x.min(0)), arrays, zero_signs=False)
 
 
-def test_scans_with_every_size_of_team():
+def test_scans_with_every_size_of_group():
     check_each(lambda x: x.cumsum(1), [sample((3, length), np.int64) for length in LENGTHS])
 
 
@@ -114,7 +114,7 @@ def test_scans_that_keep_their_order(shape):
     check(lambda x, h: (x.cumprod(-1), h.cumsum(-1), x.astype("f8").cumprod(0)), x, halves)
 
 
-def test_a_fold_keeps_a_nan_from_any_member():
+def test_a_reduction_keeps_a_nan_from_any_member():
     x = normal((301, 301), np.float32)
     x[np.diag_indices(300)] = np.nan
     check(lambda x: (x.max(1), x.min(0), x.argmax(1)), x)
@@ -143,7 +143,7 @@ def test_forces_between_all_pairs(components):
 
 def test_row_buffers_in_shared_and_in_global_memory(monkeypatch):
     """With so few blocks to a launch, the long rows take three."""
-    monkeypatch.setattr(rows, "MAX_BLOCKS_WITH_GLOBAL_ROWS", 2)
+    monkeypatch.setattr(map_threads, "MAX_BLOCKS_WITH_GLOBAL_ROWS", 2)
     fitting = SHARED_BYTES // 8
     shapes = [(70, 5), (70, 90), (3, fitting), (5, fitting + 1)]
     check_each(softmax, [normal(shape) for shape in shapes], ulps=8)
@@ -179,7 +179,7 @@ def test_unmerged_rows(function, monkeypatch):
 
 
 def test_rows_updated_in_place():
-    """The teams with no row load the last one, while its own team stores to it."""
+    """The groups with no row load the last one, while its own group stores to it."""
 
     def centre(x):
         x -= x[:, :1] + x.max(1, keepdims=True)

@@ -20,7 +20,7 @@ from tenfold.lowering.cuda.matmul import tilings
 
 pytestmark = pytest.mark.usefixtures("gpu")
 
-# Rows, depth and columns. No tile or slab divides them, and they take the tilings in turn.
+# Rows, depth and columns. No tile or K-tile divides them, and each takes another tiling.
 SMALL, MEDIUM, LARGE = (29, 131, 70), (61, 67, 190), (250, 35, 125)
 
 
@@ -77,7 +77,7 @@ def test_every_tiling_in_one_compilation(dtype, orders):
     compiled = compile_for_device(wide_product)
     for shape in (SMALL, MEDIUM, LARGE, (24, 64, 16), (32, 5, 32)):
         a, b = map(laid_out, operands(shape, dtype), orders)
-        # An infinity on the edge of the last slab must meet no zero of the padding.
+        # An infinity on the edge of the last K-tile must meet no zero of the padding.
         a[-1, -1], b[-1], a[0, 0] = np.inf, 1, np.nan
         b[-1, -1], a[:-1, -1] = -np.inf, 2
         with np.errstate(all="ignore"):

@@ -10,7 +10,7 @@ import tenfold
 from tenfold.cli.run import run_module
 from tenfold.dialect.module import parse_module
 from tenfold.lowering.cuda import specialize
-from tenfold.lowering.cuda.scan import mark_scans
+from tenfold.lowering.cuda.scan import look_back
 from tenfold.lowering.cuda.scatter import parallelize
 
 
@@ -22,7 +22,7 @@ def on_gpu(gpu):
 @pytest.fixture
 def in_steps(monkeypatch):
     """Short scatters take the way of long ones."""
-    monkeypatch.setattr(parallelize, "is_cheap", lambda scatter: False)
+    monkeypatch.setattr(parallelize, "_is_cheap", lambda scatter: False)
 
 
 @pytest.fixture(params=["by pairs", "in steps"])
@@ -304,10 +304,10 @@ def test_scans_in_one_pass(on_gpu, function, dtype, shapes):
 
 def test_large_tiles_and_every_level_that_fits(on_gpu, gpu, monkeypatch):
     """The simulator has no tree, so there a few tiles show as much."""
-    monkeypatch.setattr(mark_scans, "ENOUGH_TILES", 1)
+    monkeypatch.setattr(look_back, "ENOUGH_TILES", 1)
     x = sample(70_001, np.int32)
     assert_like_numpy(on_gpu(lambda x: np.cumsum(x)), np.cumsum, x)
-    monkeypatch.setattr(mark_scans, "MANY_ITEMS", 1)
+    monkeypatch.setattr(look_back, "MANY_ITEMS", 1)
     x = sample(70_001 if gpu != "cuda" else 1100 * 512, np.int64)
     assert_like_numpy(on_gpu(lambda x: np.cumsum(x)), np.cumsum, x)
 

@@ -10,7 +10,7 @@ from programs import softmax
 import tenfold
 from tenfold.dialect.module import parse_module, to_text
 from tenfold.lowering.cuda import specialize
-from tenfold.lowering.cuda.fusion import hold_rows
+from tenfold.lowering.cuda.fusion import rows as row_passes
 
 pytestmark = pytest.mark.usefixtures("gpu")
 
@@ -18,7 +18,7 @@ pytestmark = pytest.mark.usefixtures("gpu")
 @pytest.fixture
 def at_any_size(monkeypatch):
     monkeypatch.setattr(specialize, "MIN_SPECIALIZED_WORK", 1)
-    monkeypatch.setattr(hold_rows, "MIN_ELEMENTS", 1)
+    monkeypatch.setattr(row_passes, "MIN_ELEMENTS", 1)
 
 
 def stage(name, function, *arguments):

@@ -18,7 +18,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 import tenfold
 from tenfold.dialect.module import new_context, parse_module, to_text
-from tenfold.lowering.loops.mark_splits import MarkSplitsPass
+from tenfold.lowering.cpu.split_reductions import CpuMarkSplitsPass
 
 
 def softmax(x):
@@ -86,7 +86,7 @@ def test_one_kernel(function, shapes):
     )
 
 
-def test_a_split_fold_stays_behind_a_store_that_it_reads():
+def test_a_split_reduction_stays_behind_a_store_that_it_reads():
     def function(x, y):
         x[:, 0] = 1000
         return (x[:, None, :] * y.transpose(1, 0, 2)).max(2).sum(1)
@@ -117,7 +117,7 @@ def test_column_sums_keep_few_partial_results():
     def split(function, shape):
         x = np.empty(shape, np.uint8)
         module = parse_module(tenfold.compile(function).lower(x).ir("fused"))
-        MarkSplitsPass().apply(new_context(), module)
+        CpuMarkSplitsPass().apply(new_context(), module)
         return to_text(module).partition("tenfold.split = ")[2][:9]
 
     assert split(lambda x: x.sum(0), (8, 1 << 20)) == ""

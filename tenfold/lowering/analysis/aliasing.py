@@ -1,13 +1,12 @@
-"""Which references of a function may share memory."""
+"""Alias analysis: which references of a function may share memory."""
 
-from __future__ import annotations
-
+from bisect import bisect
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
 from xdsl.dialects.builtin import MemRefType
 from xdsl.dialects.func import FuncOp
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import Block, Operation, SSAValue
 
 from tenfold.dialect.control_flow import (
     block_of,
@@ -20,10 +19,12 @@ from tenfold.dialect.control_flow import (
 from tenfold.dialect.kernel.accesses import StoreOp
 from tenfold.dialect.module import overlaps_of
 from tenfold.dialect.tensor.indexed import ScatterOp
-from tenfold.dialect.tensor.references import WriteOp, root_of
+from tenfold.dialect.tensor.references import ReadOp, WriteOp, root_of
 
 
 class Aliasing:
+    """May-alias facts about a function's roots: its arguments, allocations and carried buffers."""
+
     def __init__(self, function: FuncOp) -> None:
         self._overlaps = overlaps_of(function)
         self._near: dict[SSAValue, list[SSAValue]] = {}
@@ -56,7 +57,7 @@ class Aliasing:
         return self._near[root]
 
     def may_ever_alias(self, first: SSAValue, second: SSAValue) -> bool:
-        """Also in different trips of a loop, between which its handles may have swapped."""
+        """Whether two roots may meet even in different trips of a loop that swaps its buffers."""
         origins = origins_of(first)
         reach = origins.union(*(self._overlaps.get(origin, ()) for origin in origins))
         return not reach.isdisjoint(origins_of(second))
@@ -86,14 +87,38 @@ class Aliasing:
         self._answers |= dict.fromkeys(seen, False)
         return False
 
-    def writes_near(self, ops: Iterable[Operation]) -> dict[SSAValue, list[Operation]]:
-        """For each root, those of the ops that may change its memory, in order."""
-        writes: dict[SSAValue, list[Operation]] = defaultdict(list)
-        for op in ops:
-            near = (root for written in roots_written_by(op) for root in self.roots_near(written))
-            for root in dict.fromkeys(near):
-                writes[root].append(op)
-        return writes
+    def roots_changed_by(self, op: Operation) -> set[SSAValue]:
+        """The roots whose memory an op may write to, under any name."""
+        return {near for root in roots_written_by(op) for near in self.roots_near(root)}
+
+    def stays_unchanged(
+        self, roots: Iterable[SSAValue], first: Operation, last: Operation | None
+    ) -> bool:
+        """Whether `last` follows `first` in its block, with no write to these roots in between."""
+        near, op = {other for root in roots for other in self.roots_near(root)}, first.next_op
+        while op is not None and op is not last and near.isdisjoint(roots_written_by(op)):
+            op = op.next_op
+        return op is last
+
+
+class WriteOrder:
+    """The order of a block's ops, and for each root those of them that may write to its memory."""
+
+    def __init__(self, block: Block, aliasing: Aliasing) -> None:
+        self.position = {op: number for number, op in enumerate(block.ops)}
+        self.writes: dict[SSAValue, list[Operation]] = defaultdict(list)
+        for op in self.position:
+            for root in aliasing.roots_changed_by(op):
+                self.writes[root].append(op)
+
+    def count_before(self, root: SSAValue, position: int) -> int:
+        """How many writes may have changed the root by this position."""
+        return bisect(self.writes[root], position, key=self.position.__getitem__)
+
+    def is_clobbered(self, read: ReadOp, until: int) -> bool:
+        """Whether a write may change what a read takes, between the read and a later position."""
+        root = root_of(read.reference)
+        return self.count_before(root, self.position[read]) != self.count_before(root, until)
 
 
 def _origins_by_root(sources: dict[SSAValue, list[SSAValue]]) -> dict[SSAValue, set[SSAValue]]:
@@ -111,14 +136,17 @@ def _origins_by_root(sources: dict[SSAValue, list[SSAValue]]) -> dict[SSAValue, 
 
 
 def roots_written_by(op: Operation) -> Iterator[SSAValue]:
-    """By the op itself, or in its regions. A library call only fills what nothing has read yet."""
+    """The roots that an op writes to, itself or in its regions.
+
+    A library call does not count, since it only fills what nothing has read yet.
+    """
     for inner in op.walk() if op.regions else (op,):
         if isinstance(inner, WriteOp | ScatterOp | StoreOp):
             yield root_of(inner.operands[1])
 
 
 def _references_in(parent: Operation) -> Iterator[SSAValue]:
-    """In the order in which they are defined."""
+    """All references below an op, in the order in which they are defined."""
     for block in (block for region in parent.regions for block in region.blocks):
         yield from (value for value in block.args if isinstance(value.type, MemRefType))
         for op in block.ops:

@@ -1,4 +1,4 @@
-"""The elements that a kernel's accesses reach, and along which axes two can run together."""
+"""The dependence test: which elements two kernels' accesses reach, and where those can meet."""
 
 from __future__ import annotations
 
@@ -14,18 +14,18 @@ from tenfold.dialect.kernel.kernels import KernelOp
 from tenfold.dialect.layout import Index, Layout, reach_of
 from tenfold.dialect.sizes import Size, SizeOp, is_static
 from tenfold.dialect.tensor.references import root_of
+from tenfold.lowering.analysis.cost import TINY_EXTENT
 from tenfold.lowering.analysis.tensors import LIKELY_EXTENT
-from tenfold.lowering.transforms.loops import TINY_EXTENT
 
 # An axis of an access: its extent and its stride, each an int or a `Size`.
-Step = tuple[int, int]
+Dimension = tuple[int, int]
 
 
-def _sorted(steps: Iterable[Step]) -> list[Step]:
+def _sorted(steps: Iterable[Dimension]) -> list[Dimension]:
     return sorted(steps, key=lambda step: [n if is_static([n]) else reach_of(n) for n in step])
 
 
-def _layout(steps: Sequence[Step], offset: int) -> Layout:
+def _layout(steps: Sequence[Dimension], offset: int) -> Layout:
     return Layout(tuple(n for n, _ in steps), tuple(s for _, s in steps), offset)
 
 
@@ -34,9 +34,9 @@ class Footprint:
     """The elements that one access reaches over a whole kernel. Equal ones reach the same."""
 
     root: SSAValue
-    steps: tuple[Step, ...] = ()
+    steps: tuple[Dimension, ...] = ()
     """One for each axis of the kernel."""
-    inner: tuple[Step, ...] = ()
+    inner: tuple[Dimension, ...] = ()
     """Those of the kernels inside it, sorted."""
     offset: int = 0
     outer: frozenset[object] = frozenset()
@@ -76,7 +76,7 @@ class Footprint:
         return same_base and self.is_exact and other.is_exact
 
     def may_intersect(self, other: Footprint) -> bool:
-        """For footprints whose roots are near each other."""
+        """Whether two footprints may share an element, given that their roots may alias."""
         if not self.is_comparable(other):
             return True
         mine, theirs = (_layout(f.steps + f.inner, f.offset) for f in (self, other))
@@ -89,7 +89,7 @@ class Footprint:
         gap = min((reach_of(stride) for _, stride in self.row(())), default=1)
         return abs(self.offset - other.offset) < min(gap, TINY_EXTENT)
 
-    def row(self, shared: Sequence[int]) -> list[Step]:
+    def row(self, shared: Sequence[int]) -> list[Dimension]:
         """The steps within one iteration of the `shared` axes."""
         own = (step for axis, step in enumerate(self.steps) if axis not in shared)
         return _sorted(step for step in (*own, *self.inner) if step[1] != 0)
@@ -98,7 +98,9 @@ class Footprint:
         return math.prod(n if is_static([n]) else LIKELY_EXTENT for n, _ in self.row(shared))
 
 
-def stay_apart(a: Footprint, a_axes: Sequence[int], b: Footprint, b_axes: Sequence[int]) -> bool:
+def meet_only_in_step(
+    a: Footprint, a_axes: Sequence[int], b: Footprint, b_axes: Sequence[int]
+) -> bool:
     """Whether `a` and `b`, one of them a store, only meet where the paired axes are equal."""
     if not a.is_comparable(b):
         return False

@@ -1,14 +1,12 @@
-"""Recognises the scan and the scatter that list the true places of a mask, as in `flatnonzero`.
+"""Recognises `flatnonzero`: the scan and the scatter that list the nonzero indices of a mask.
 
     counts = cumsum(mask)
-    places[counts - mask] = arange(n)
+    indices[counts - mask] = arange(n)
 
 Each element goes where the next true one belongs, so only the stores of true elements remain, and
-that of the last. The frontend writes those two lines (`frontend/numpy/compaction.py`), since every
-device can run them. The match is op for op: if it fails, the program is still right, but slow.
+that of the last. The frontend writes those two lines, since every device can run them. The match
+is op for op: if it fails, the program is still right, but slow.
 """
-
-from __future__ import annotations
 
 from typing import TypeGuard
 
@@ -26,12 +24,12 @@ from tenfold.dialect.types import BOOL, INT64, dtype_of
 
 
 def listings_in(function: FuncOp) -> list[tuple[KernelOp, KernelOp]]:
-    """Each scan, with its scatter."""
+    """Each scan that lists a mask's nonzero indices, with its scatter."""
     pairs = ((op, op.next_op) for op in host_ops(function))
     return [
         (scan, scatter)
         for scan, scatter in pairs
-        if _is_sequential(scan) and _is_sequential(scatter) and _lists_places(scan, scatter)
+        if _is_sequential(scan) and _is_sequential(scatter) and _lists_nonzero(scan, scatter)
     ]
 
 
@@ -39,7 +37,7 @@ def _is_sequential(op: Operation | None) -> TypeGuard[KernelOp]:
     return isinstance(op, KernelOp) and op.sequential is not None and len(op.axes) == 1
 
 
-def _lists_places(scan: KernelOp, scatter: KernelOp) -> bool:
+def _lists_nonzero(scan: KernelOp, scatter: KernelOp) -> bool:
     match list(scan.body.block.ops), list(scatter.body.block.ops):
         case (
             [*mask, ConvertOp() as one, RunningOp() as running, StoreOp() as counts],

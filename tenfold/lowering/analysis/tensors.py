@@ -1,6 +1,4 @@
-"""Facts about the values of the tensor stage, on which `tenfold-store-values` decides."""
-
-from __future__ import annotations
+"""Facts about the values of the tensor stage: likely sizes, users, and orders in memory."""
 
 import math
 from collections.abc import Sequence
@@ -13,10 +11,11 @@ from tenfold.dialect.layout import Layout, reach_of
 from tenfold.dialect.sizes import Size
 from tenfold.dialect.tensor.matmul import MatmulOp
 from tenfold.dialect.tensor.reductions import ReduceOp
-from tenfold.dialect.tensor.references import ReadOp, layout_of
+from tenfold.dialect.tensor.references import ReadOp, ViewOp, layout_of
 from tenfold.dialect.tensor.reindexing import ReindexOp
 from tenfold.dialect.tensor.values import BroadcastOp, constant_value
-from tenfold.dialect.types import Shape, shape_of
+from tenfold.dialect.types import Shape, dtype_of, shape_of
+from tenfold.lowering.analysis.dataflow import users
 
 # These only change which element is taken: they cost nothing, and are never stored.
 View = BroadcastOp | ReindexOp
@@ -26,7 +25,7 @@ LIKELY_EXTENT = 1000
 
 
 def likely_extent(extent: int | Size) -> int:
-    """A run-time extent may show its limit, as that of `a[i : i + 1]` does: `min(n, 1)`."""
+    """An extent, or a guess at a run-time one. That of `a[i : i + 1]` shows its limit, 1."""
     if not isinstance(extent, Size):
         return extent
     op = (symbol := extent.symbols[0]).owner
@@ -44,12 +43,33 @@ def likely_size(value: SSAValue) -> int:
     return math.prod(likely_shape(value))
 
 
+def bytes_of(buffer: SSAValue) -> int:
+    """The size of a buffer that has no run-time extent."""
+    return layout_of(buffer).size * dtype_of(buffer.type).itemsize
+
+
 def is_tensor(value: SSAValue) -> bool:
     return isinstance(value.type, TensorType)
 
 
 def users_of(op: Operation) -> list[Operation]:
-    return [use.operation for use in op.results[0].uses]
+    """The users of an op's one result."""
+    return users(op.results[0])
+
+
+def views_and_users(root: SSAValue) -> tuple[list[SSAValue], list[Operation]]:
+    """A reference with all the views of it, and every other op that uses one of those."""
+    references, others = [root], []
+    for user in (use.operation for reference in references for use in reference.uses):
+        if isinstance(user, ViewOp):
+            references.append(user.result)
+        else:
+            others.append(user)
+    return references, others
+
+
+def gives_tensor(op: Operation) -> bool:
+    return any(map(is_tensor, op.results))
 
 
 def repeats_operand(op: Operation) -> bool:

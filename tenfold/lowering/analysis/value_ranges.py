@@ -1,7 +1,5 @@
 """Interval analysis: how large a run-time integer, extent or buffer can get, at the fused stage."""
 
-from __future__ import annotations
-
 import itertools
 import math
 from collections.abc import Callable
@@ -28,6 +26,8 @@ _MAX_DEPTH = 40
 
 
 class Range(NamedTuple):
+    """An interval of integers, with both ends included."""
+
     low: int
     high: int
 
@@ -71,12 +71,14 @@ _MONOTONIC: dict[str, Callable[[int, int], int]] = {
 
 
 class Ranges:
+    """Bounds on a function's integers, worked out on demand and remembered."""
+
     def __init__(self) -> None:
         self._known: dict[SSAValue, Range] = {}
         self._depth = 0
 
     def of(self, value: Index) -> Range:
-        """For an index, an integer or a bool."""
+        """The interval of an index, an integer or a bool."""
         if isinstance(value, int):
             return Range(value, value)
         if value not in self._known:
@@ -105,10 +107,10 @@ class Ranges:
             return self.of(number) if isinstance(number := known_index(value), int) else None
         if isinstance(op, SizeOp):
             terms = (
-                self._fold("multiply", self.of(factor), *map(self.of, product))
-                for product, factor in op.terms
+                self._combine("multiply", self.of(factor), *map(self.of, monomial))
+                for monomial, factor in op.terms
             )
-            return self._fold("add", Range(0, 0), *terms)
+            return self._combine("add", Range(0, 0), *terms)
         if isinstance(op, ConvertOp):
             return None if _of_type(op.input) is None else self.of(op.input)
         if isinstance(op, LoadOp):
@@ -120,19 +122,19 @@ class Ranges:
         return self._of_primitive(op)
 
     @staticmethod
-    def _fold(name: str, *ranges: Range) -> Range:
+    def _combine(name: str, *ranges: Range) -> Range:
         return reduce(lambda a, b: _corners(_MONOTONIC[name], a, b), ranges)
 
-    def _of_reduction(self, fold: KernelOp, number: int) -> Range | None:
-        if fold.combiners[number] != "add":
+    def _of_reduction(self, reduction: KernelOp, number: int) -> Range | None:
+        if reduction.combiners[number] != "add":
             return None
-        term = self.of(handed_on(fold.body.block)[number])
-        return self._fold("multiply", term, Range(0, self.points(fold)))
+        term = self.of(handed_on(reduction.body.block)[number])
+        return self._combine("multiply", term, Range(0, self.points(reduction)))
 
     def _of_primitive(self, op: Operation) -> Range | None:
         name = None if (primitive := primitive_of(op)) is None else primitive.name
         if name in _MONOTONIC:
-            return self._fold(name, *map(self.of, op.operands))
+            return self._combine(name, *map(self.of, op.operands))
         if name == "select":
             return _union(*map(self.of, op.operands[1:]))
         if name in ("floor_divide", "remainder") and (divisor := self.of(op.operands[1])).low > 0:
@@ -151,7 +153,7 @@ class Ranges:
         )
 
     def extents(self, kernel: KernelOp) -> list[int]:
-        """The most that each can be. An axis cannot be longer than a buffer that it walks."""
+        """The most that each extent can be. An axis is no longer than a buffer that it walks."""
         limits = [max(self.of(extent).high, 0) for extent in kernel.extents]
         if kernel.operands:
             for op in kernel.body.block.ops:
@@ -166,5 +168,5 @@ class Ranges:
         return math.prod(self.extents(kernel))
 
     def work(self, kernel: KernelOp) -> int:
-        """The iterations of its innermost loops, in all."""
+        """The most iterations that a kernel's innermost loops can make, in all."""
         return self.points(kernel) * max(map(self.work, kernel.inner_kernels), default=1)

@@ -1,6 +1,4 @@
-"""What decides, on any device, along which loop of a nest neighbouring elements go together."""
-
-from __future__ import annotations
+"""Which loop of a nest makes the best vector, on any device, judged by its strides."""
 
 from collections.abc import Iterable
 
@@ -11,25 +9,14 @@ from xdsl.ir import Operation
 from tenfold.dialect.builder import known_index
 from tenfold.dialect.kernel.kernels import ACROSS
 from tenfold.dialect.types import dtype_of, kind_of
-from tenfold.lowering.transforms.loops import (
-    FOLD,
-    PARALLEL,
-    TINY_EXTENT,
-    Access,
-    body_of,
-    buffer_of,
-    dependents,
-    index_of,
-    is_tiny,
-    stride_along,
-)
+from tenfold.lowering.analysis import nests
+from tenfold.lowering.analysis.cost import TINY_EXTENT, is_tiny
+from tenfold.lowering.analysis.dataflow import forward_slice
+from tenfold.lowering.analysis.marks import PARALLEL, has_free_order
+from tenfold.lowering.analysis.nests import body_of, index_of
 
 # The cost of an access whose lanes lie a few elements apart, and of one where they lie further.
 _SHUFFLED, _LANE_BY_LANE = 1, 4
-
-
-def loops_in(ops: Iterable[Operation]) -> list[scf.ForOp]:
-    return [inner for op in ops for inner in op.walk() if isinstance(inner, scf.ForOp)]
 
 
 def lanes_per_register(loop: scf.ForOp, vector_bits: int) -> int:
@@ -40,22 +27,14 @@ def lanes_per_register(loop: scf.ForOp, vector_bits: int) -> int:
     return vector_bits // max(widths, default=8)
 
 
-def innermost_loops(ops: Iterable[Operation]) -> list[scf.ForOp]:
-    return [loop for loop in loops_in(ops) if not loops_in(body_of(loop))]
-
-
-def is_free(loop: scf.ForOp) -> bool:
-    return PARALLEL in loop.attributes or FOLD in loop.attributes
-
-
 def inner_vector_loops(ops: Iterable[Operation]) -> list[scf.ForOp]:
     """Every innermost loop whose order is free, unless a loop around it makes a better vector."""
     found = []
     for loop in (op for op in ops if isinstance(op, scf.ForOp)):
-        if loops_in(body_of(loop)):
+        if nests.loops_in(body_of(loop)):
             is_vector = PARALLEL in loop.attributes and vectorises_better_outside(loop)
         else:
-            is_vector = is_free(loop)
+            is_vector = has_free_order(loop)
         if is_vector or ACROSS in loop.attributes:
             found.append(loop)
         else:
@@ -65,48 +44,50 @@ def inner_vector_loops(ops: Iterable[Operation]) -> list[scf.ForOp]:
 
 def is_scattered(op: Operation, axis: scf.ForOp) -> bool:
     """Whether the op is an access whose lanes along `axis` would not lie side by side."""
-    return isinstance(op, Access) and abs(stride_along(op, index_of(axis))) > 1
+    return isinstance(op, nests.Access) and abs(nests.stride_along(op, index_of(axis))) > 1
 
 
 def transposed_loads(nest: list[scf.ForOp], rows: scf.ForOp) -> list[memref.LoadOp]:
-    """Those that run along `rows` in memory, and could be made before any store of the nest."""
+    """The loads that run along `rows` in memory, and could precede every store of the nest."""
     body, axes = body_of(nest[-1]), set(map(index_of, nest))
-    stored = {buffer_of(op.memref) for op in body if isinstance(op, memref.StoreOp)}
+    stored = {nests.buffer_of(op.memref) for op in body if isinstance(op, memref.StoreOp)}
     return [
         op
         for op in body
         if isinstance(op, memref.LoadOp)
-        and abs(stride_along(op, index_of(rows))) == 1
+        and abs(nests.stride_along(op, index_of(rows))) == 1
         and is_scattered(op, nest[-1])
         and axes.issuperset(op.indices)
         and not nest[0].is_ancestor(op.memref.owner)
-        and buffer_of(op.memref) not in stored
+        and nests.buffer_of(op.memref) not in stored
     ]
 
 
-def _spread(access: Access, axis: scf.ForOp) -> int:
-    stride = abs(stride_along(access, index_of(axis)))
+def _spread(access: nests.Access, axis: scf.ForOp) -> int:
+    stride = abs(nests.stride_along(access, index_of(axis)))
     return 0 if stride <= 1 else _SHUFFLED if stride <= TINY_EXTENT else _LANE_BY_LANE
 
 
 def vectorises_better_outside(axis: scf.ForOp) -> bool:
     """Weigh the accesses in the innermost loops whose lanes each choice would spread out."""
-    along = dependents((op for op in axis.body.walk() if not op.regions), index_of(axis))
-    if any(loop.lb in along for loop in loops_in(body_of(axis))):
-        return False  # the blocks of a split fold; lanes cannot run loops of their own
-    innermost = innermost_loops(body_of(axis))
+    along = forward_slice((op for op in axis.body.walk() if not op.regions), index_of(axis))
+    if any(loop.lb in along for loop in nests.loops_in(body_of(axis))):
+        return False  # the blocks of a split reduction; lanes cannot run loops of their own
+    innermost = nests.innermost_loops(body_of(axis))
     if all(is_tiny(known_index(loop.ub)) for loop in innermost) or ACROSS in axis.attributes:
         return True
     inside = outside = 0
     for loop in innermost:
-        varying = dependents(body_of(loop), index_of(loop))
+        varying = forward_slice(body_of(loop), index_of(loop))
         for op in body_of(loop):
-            if isinstance(op, Access):
+            if isinstance(op, nests.Access):
                 if not varying.isdisjoint(op.indices):
-                    inside += _spread(op, loop) if is_free(loop) else _LANE_BY_LANE
+                    inside += _spread(op, loop) if has_free_order(loop) else _LANE_BY_LANE
                     outside += _spread(op, axis)
-                # A sliding window suits both, and this way needs no sum across the lanes.
+                # A sliding window suits both, and an outer vector needs no sum across the lanes.
                 inside += (
-                    stride_along(op, index_of(axis)) == 1 == abs(stride_along(op, index_of(loop)))
+                    nests.stride_along(op, index_of(axis))
+                    == 1
+                    == abs(nests.stride_along(op, index_of(loop)))
                 )
     return outside < inside

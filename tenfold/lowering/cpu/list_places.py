@@ -1,15 +1,13 @@
-"""List the true places of a mask by walking its bits.
+"""Idiom recognition: list the nonzero indices of a mask by walking its bits.
 
-The scan and the scatter that `lowering/listings.py` finds become a parallel kernel that writes the
-mask, and a `tenfold.list_places`.
+    counts = cumsum(x > 0)                  kernel (i) { mask[i] = x[i] > 0 }
+    out[counts - (x > 0)] = arange(n)  ->   tenfold.list_places %mask, %out
+
+Any other scan or scatter stays as it is.
 """
 
-from __future__ import annotations
-
-from dataclasses import dataclass
-
 from xdsl.dialects.func import FuncOp
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import SSAValue
 
 from tenfold.dialect.builder import Cursor, erase
 from tenfold.dialect.kernel.accesses import Address, ClampOp, StoreOp
@@ -19,13 +17,13 @@ from tenfold.dialect.layout import Index, Layout
 from tenfold.dialect.sizes import Size
 from tenfold.dialect.tensor.references import root_of
 from tenfold.dialect.types import BOOL, INT64
+from tenfold.lowering.analysis.dataflow import defining_op
 from tenfold.lowering.analysis.listings import listings_in
 from tenfold.lowering.function_pass import SizedPass
 
 
-@dataclass(frozen=True)
-class ListPlacesPass(SizedPass):
-    """Any other scan or scatter stays as it is."""
+class NonzeroPass(SizedPass):
+    """Idiom recognition: replace the scan and the scatter of `flatnonzero` with one op."""
 
     name = "tenfold-cpu-list-places"
 
@@ -45,14 +43,12 @@ def _replace(scan: KernelOp, scatter: KernelOp) -> None:
         mask, _liftable(cursor, length), store.buffer, _liftable(cursor, clamp.extent)
     )
     Cursor.before(scatter).insert(listing)
-    unused = counts.buffer.owner
-    assert isinstance(unused, Operation)
-    for op in (scatter, counts, running, one, unused):
+    for op in (scatter, counts, running, one, defining_op(counts.buffer)):
         erase(op)
 
 
 def _liftable(cursor: Cursor, index: Index) -> SSAValue:
-    """A number goes by way of a constant, which `tenfold-generalize` makes a parameter."""
+    """An index as a value. A number becomes a constant, which `tenfold-generalize` will lift."""
     if isinstance(index, int):
         return cursor.index(cursor.size(Size.of(cursor.constant(INT64.type(index)))))
     return index

@@ -1,6 +1,11 @@
-"""Mark the loops whose stores should bypass the cache once their nest is too large for it."""
+"""Non-temporal stores: let a nest's stores bypass the cache once it is too large for it.
 
-from __future__ import annotations
+    for i { write(v, y, i) }   ->   for i { write(v, y, i) } {tenfold.streams_from = 6291456}
+
+An ordinary store first fetches the line that it overwrites. That is wasted where the line will
+leave the cache again before anything reads it. A mark costs code, so only light nests with one
+result get any.
+"""
 
 from dataclasses import dataclass
 
@@ -12,20 +17,18 @@ from xdsl.ir.affine import AffineDimExpr
 
 from tenfold.dialect.control_flow import host_ops
 from tenfold.dialect.types import dtype_of
+from tenfold.lowering.analysis.cost import cost_of
+from tenfold.lowering.analysis.nests import buffer_of, buffers_touched, index_of
 from tenfold.lowering.cpu.schedule import LATENCY_BOUND_COST
 from tenfold.lowering.function_pass import FunctionPass
-from tenfold.lowering.transforms.loops import buffer_of, buffers_touched, cost_of, index_of
 
 # On an `scf.for`: a vector that it stores in a view of this many elements may bypass the cache.
 STREAMS_FROM = "tenfold.streams_from"
 
 
 @dataclass(frozen=True)
-class MarkStreamsPass(FunctionPass):
-    """An ordinary store first fetches the line that it overwrites. That is wasted where the line
-    will leave the cache again before anything reads it. A mark costs code, so only light nests
-    with one result get any.
-    """
+class MarkNontemporalPass(FunctionPass):
+    """Non-temporal stores: mark the loops that may bypass the cache for a large result."""
 
     name = "tenfold-cpu-mark-streams"
 
@@ -59,9 +62,9 @@ class MarkStreamsPass(FunctionPass):
 
 
 def _is_costly(op: Operation) -> bool:
-    """Such a nest waits less on memory, and its spills would queue behind the slower stores."""
-    is_fold = isinstance(op, scf.ForOp) and bool(op.results)
-    return is_fold or cost_of(op) > LATENCY_BOUND_COST
+    """Whether the op makes its nest compute-bound. Spills would queue behind the slower stores."""
+    is_reduction = isinstance(op, scf.ForOp) and bool(op.results)
+    return is_reduction or cost_of(op) > LATENCY_BOUND_COST
 
 
 def _loop_along(write: vector.TransferWriteOp) -> scf.ForOp | None:

@@ -1,36 +1,29 @@
 """Chooses which loops of a nest become vectors, and how wide. It changes nothing."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from xdsl.dialects import math, memref, scf
+from xdsl.dialects.builtin import DYNAMIC_INDEX
 from xdsl.ir import Operation
 
 from tenfold.dialect.builder import known_index
 from tenfold.dialect.kernel.kernels import ACROSS
+from tenfold.dialect.types import dtype_of
+from tenfold.lowering.analysis import nests
+from tenfold.lowering.analysis.cost import cost_of, is_tiny
+from tenfold.lowering.analysis.dataflow import forward_slice
+from tenfold.lowering.analysis.marks import OVER_BLOCKS, REDUCTION, Width
+from tenfold.lowering.analysis.nests import body_of, index_of
 from tenfold.lowering.analysis.vector_axes import (
     inner_vector_loops,
-    innermost_loops,
     is_scattered,
     lanes_per_register,
-    loops_in,
+    transposed_loads,
     vectorises_better_outside,
 )
-from tenfold.lowering.cpu.transposes import STAGED_ROWS, loads_to_stage
-from tenfold.lowering.transforms.loops import (
-    FOLD,
-    Width,
-    body_of,
-    cost_of,
-    dependents,
-    index_of,
-    is_tiny,
-)
-from tenfold.lowering.transforms.partials import OVER_BLOCKS
 
-# A vector op spans two registers, or four in a fold or beside an op that costs more than this.
+# A vector op spans two registers, or four in a reduction or beside an op that costs more than this.
 # Their chains of instructions are independent, which hides latency.
 LATENCY_BOUND_COST = 12
 # Below 512 bits there are no masks for narrow types, and a partial vector moves lane by lane.
@@ -42,10 +35,15 @@ WORTH_SHARING = 12
 # Blocked rows are walked this many together, a vector of each. A tile with a transposed operand
 # is taller, so that it reads several cache lines from each of that operand's rows.
 STRIP_ROWS, TRANSPOSED_ROWS = 8, 64
+# The size of a staged block. Its rows are long, so that the other operands still stream.
+STAGED_ROWS, _STAGED_BYTES = 64, 256 << 10
+MAX_STAGED = 4
 
 
 @dataclass(frozen=True)
 class Schedule:
+    """How one nest is to be vectorised and blocked."""
+
     widths: dict[scf.ForOp, Width]
     """The loops to vectorise: one or two of the nest, or else those inside its body."""
     blocked_axis: scf.ForOp | None = None
@@ -57,13 +55,13 @@ class Schedule:
 
 
 def width_of(loop: scf.ForOp, vector_bits: int) -> Width:
-    """The tail takes one register at a time, since a short row is all tail."""
+    """A loop's vector width. The tail takes a register at a time, as a short row is all tail."""
     is_latency_bound = any(
-        FOLD in op.attributes or ACROSS in op.attributes or cost_of(op) > LATENCY_BOUND_COST
+        REDUCTION in op.attributes or ACROSS in op.attributes or cost_of(op) > LATENCY_BOUND_COST
         for op in loop.walk()
     )
     lanes = lanes_per_register(loop, vector_bits)
-    if all(OVER_BLOCKS in op.attributes for op in innermost_loops([loop])):
+    if all(OVER_BLOCKS in op.attributes for op in nests.innermost_loops([loop])):
         return Width(lanes)
     if ACROSS in loop.attributes and any(is_scattered(op, loop) for op in loop.walk()):
         return Width(lanes)  # loads go lane by lane, so more lanes would only be more code
@@ -76,7 +74,7 @@ def inner_schedule(ops: Iterable[Operation], vector_bits: int) -> Schedule:
 
 def schedule(nest: list[scf.ForOp], vector_bits: int) -> Schedule:
     last, body = nest[-1], body_of(nest[-1])
-    if loops_in(body):
+    if nests.loops_in(body):
         if vectorises_better_outside(last):
             return Schedule({last: width_of(last, vector_bits)})
         return inner_schedule(body, vector_bits)
@@ -90,7 +88,7 @@ def schedule(nest: list[scf.ForOp], vector_bits: int) -> Schedule:
         elif vector_bits < 512:
             width = Width(width.lanes, min(lanes, MAX_TAIL_LANES))
         for outer in reversed(nest[:-1]):
-            if staged := loads_to_stage(nest, outer):
+            if staged := _loads_to_stage(nest, outer):
                 return Schedule({last: width}, outer, STAGED_ROWS, staged)
         return Schedule({last: width}, *_axis_to_block(nest, body))
     if axis is nest[-2] and isinstance(extent, int):
@@ -113,7 +111,7 @@ def _axis_to_block(nest: list[scf.ForOp], body: list[Operation]) -> tuple[scf.Fo
 
 def _shared_cost(body: list[Operation], rows: scf.ForOp, columns: scf.ForOp) -> int:
     """The work that varies along a row but is the same for every row."""
-    shared = dependents(body, index_of(columns)) - dependents(body, index_of(rows))
+    shared = forward_slice(body, index_of(columns)) - forward_slice(body, index_of(rows))
     total = 0
     for op in body:
         if op.results and op.results[0] in shared:
@@ -121,3 +119,15 @@ def _shared_cost(body: list[Operation], rows: scf.ForOp, columns: scf.ForOp) -> 
         elif isinstance(op, math.PowFOp) and op.lhs in shared:
             total += cost_of(op) // 2  # the logarithm of the base, which LLVM hoists
     return total
+
+
+def _loads_to_stage(nest: list[scf.ForOp], rows: scf.ForOp) -> list[memref.LoadOp]:
+    """The transposed loads with run-time strides. Shuffles serve a tiny stride with no buffer."""
+    columns, loads = index_of(nest[-1]), transposed_loads(nest, rows)
+    return [op for op in loads if nests.stride_along(op, columns) == DYNAMIC_INDEX][:MAX_STAGED]
+
+
+def staged_columns(loads: Sequence[memref.LoadOp]) -> int:
+    """The most columns that a block may have: a power of two."""
+    fitting = _STAGED_BYTES // STAGED_ROWS // sum(dtype_of(op.res.type).itemsize for op in loads)
+    return 1 << (fitting.bit_length() - 1)

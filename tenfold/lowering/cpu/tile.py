@@ -1,39 +1,54 @@
-"""Cut each parallel loop nest into tiles for the threads, and mark the loops to vectorise."""
+"""Loop tiling: cut each parallel nest into tiles for the threads, and mark the loops to vectorise.
 
-from __future__ import annotations
+    for i:                scf.parallel over tiles:
+      for j: body   ->      for i in tile:
+                              for j in tile: body   {tenfold.lanes = 16}
 
-from collections.abc import Iterable
+Tiles hold about equal work. Their sizes are computed at run time, so a small nest is one tile and
+wakes no thread.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 
-from xdsl.dialects import scf
+from xdsl.dialects import memref, scf
 from xdsl.dialects.func import FuncOp
+from xdsl.ir import SSAValue
 
 from tenfold.dialect.builder import Cursor, erase, known_index
 from tenfold.dialect.control_flow import host_ops, is_flow
 from tenfold.dialect.kernel.kernels import SERIAL
 from tenfold.dialect.layout import Index
-from tenfold.lowering.analysis.vector_axes import is_scattered, lanes_per_register, loops_in
+from tenfold.dialect.types import dtype_of
+from tenfold.lowering.analysis.cost import is_tiny, work_of
+from tenfold.lowering.analysis.nests import body_of, index_of, loops_in, parallel_nest
+from tenfold.lowering.analysis.vector_axes import is_scattered, lanes_per_register
 from tenfold.lowering.cpu.schedule import (
+    STAGED_ROWS,
     STRIP_ROWS,
     Schedule,
     inner_schedule,
     schedule,
+    staged_columns,
 )
-from tenfold.lowering.cpu.transposes import staged, staged_columns
 from tenfold.lowering.function_pass import FunctionPass
-from tenfold.lowering.transforms import loops
+from tenfold.lowering.transforms import loops, vectors
+from tenfold.lowering.transforms.rewriting import move, replace_op
+from tenfold.lowering.transforms.staging import stage_operands
+from tenfold.lowering.transforms.tiling import Span, reorder, tile
 
 # Vector instructions in one tile: a few microseconds, so that claiming it costs next to nothing.
 TILE_COST = 16_000
 # Tiles hold whole groups of this many elements, so that two threads never write one cache line.
 _GRANULE = 64
 
+_LINE_BYTES = 64
+
 
 @dataclass(frozen=True)
 class TilePass(FunctionPass):
-    """Tiles hold about equal work. Their sizes are computed at run time, so a small nest is one
-    tile and wakes no thread.
-    """
+    """Loop tiling: cut each parallel nest into tiles for threads, and choose its vectors."""
 
     name = "tenfold-cpu-tile"
 
@@ -44,7 +59,7 @@ class TilePass(FunctionPass):
             if not isinstance(op, scf.ForOp) or is_flow(op):
                 continue
             is_serial = op.attributes.pop(SERIAL, None) is not None
-            nest = loops.parallel_nest(op)
+            nest = parallel_nest(op)
             chosen = (
                 schedule(nest, self.vector_bits) if nest else inner_schedule([op], self.vector_bits)
             )
@@ -52,7 +67,7 @@ class TilePass(FunctionPass):
                 if not (is_serial and _is_tiny(op)):
                     width.mark(loop)
             if is_serial and nest:
-                loops.move([op], loops.new_tiles(Cursor.before(op), [1], [1])[1])
+                move([op], loops.new_tiles(Cursor.before(op), [1], [1])[1])
             elif nest:
                 self._tile(nest, chosen)
 
@@ -62,45 +77,30 @@ class TilePass(FunctionPass):
         axes = nest[:count]
         cursor = Cursor.before(nest[0])
         sizes = _tile_sizes(cursor, axes, self._innermost_size(cursor, axes, chosen), chosen)
-        tile, cursor = loops.new_tiles(cursor, [axis.ub for axis in axes], [sizes[a] for a in axes])
-        bounds = dict(zip(axes, tile, strict=True))
-
+        spans, cursor = tile(cursor, {axis: sizes[axis] for axis in axes})
+        spans |= {axis: Span.whole(axis) for axis in nest[count:]}
         rows, last = chosen.blocked_axis, nest[-1]
-
-        def loop_over(order: Iterable[scf.ForOp], cursor: Cursor) -> Cursor:
-            for axis in order:
-                start, stop = bounds.get(axis, (axis.lb, axis.ub))
-                loop, cursor = loops.new_loop(
-                    cursor, start, stop, axis.step, loops.index_of(axis).name_hint
-                )
-                loops.index_of(axis).replace_all_uses_with(loops.index_of(loop))
-                if axis in chosen.widths:
-                    chosen.widths[axis].mark(loop)
-            return cursor
-
         if rows is None:
-            cursor = loop_over(nest, cursor)
+            cursor = reorder(cursor, spans.values())
         else:
             height = chosen.block_rows if chosen.staged else STRIP_ROWS
-            strips, cursor = loops.new_loop(cursor, *bounds[rows], height, "strip")
-            first = loops.index_of(strips)
-            bounds[rows] = first, cursor.block_end(first, height, bounds[rows][1])
-            cursor = loop_over((axis for axis in nest[:-1] if axis is not rows), cursor)
+            strip, cursor = spans[rows].strips(cursor, height, "strip")
+            cursor = reorder(cursor, (spans[axis] for axis in nest[:-1] if axis is not rows))
             if chosen.staged:
-                with staged(cursor, chosen.staged, {rows: bounds[rows], last: bounds[last]}):
-                    cursor = loop_over([rows, last], cursor)
+                with _staged(cursor, chosen.staged, strip, spans[last]):
+                    cursor = reorder(cursor, [strip, spans[last]])
             else:
-                cursor = loop_over([last, rows], cursor)
-        loops.move(loops.body_of(last), cursor)
+                cursor = reorder(cursor, [spans[last], strip])
+        move(body_of(last), cursor)
         erase(nest[0])
 
     def _innermost_size(self, cursor: Cursor, axes: list[scf.ForOp], chosen: Schedule) -> Index:
         axis, is_alone = axes[-1], len(axes) == 1
-        body = loops.body_of(axis)
+        body = body_of(axis)
         if axis not in chosen.widths:  # the vectors inside span several registers
-            return cursor.times_within(TILE_COST // 4, loops.work_of(cursor, body))
+            return cursor.times_within(TILE_COST // 4, work_of(cursor, body))
         per_register = lanes_per_register(axis, self.vector_bits)
-        work = loops.work_of(cursor, body)
+        work = work_of(cursor, body)
         if (inner := loops_in(body)) and inner[0] in chosen.widths:
             work = cursor.multiply(work, chosen.widths[inner[0]].lanes)
         scattered = sum(is_scattered(op, axis) for op in body) - len(chosen.staged)
@@ -121,14 +121,14 @@ def _evened(cursor: Cursor, size: Index, extent: Index, granule: int) -> Index:
 
 
 def _is_tiny(nest: scf.ForOp) -> bool:
-    """LLVM unrolls such a nest, and keeps its temporaries in registers."""
-    return all(loops.is_tiny(known_index(loop.ub)) for loop in loops_in([nest]))
+    """Whether LLVM will unroll the whole nest, and keep its temporaries in registers."""
+    return all(is_tiny(known_index(loop.ub)) for loop in loops_in([nest]))
 
 
 def _tile_sizes(
     cursor: Cursor, axes: list[scf.ForOp], size: Index, chosen: Schedule
 ) -> dict[scf.ForOp, Index]:
-    """Go outwards from the innermost axis; one that is shorter than its tile passes the rest on."""
+    """Each axis's tile, from the innermost out. A shorter axis passes the rest of its tile on."""
     inner = axes[-1]
     sizes = {inner: size}
     for axis in sorted(reversed(axes[:-1]), key=lambda axis: axis is not chosen.blocked_axis):
@@ -137,3 +137,50 @@ def _tile_sizes(
             size = cursor.multiply(size, chosen.block_rows)
         sizes[axis], inner = size, axis
     return sizes
+
+
+@contextmanager
+def _staged(
+    cursor: Cursor, loads: Sequence[memref.LoadOp], rows: Span, columns: Span
+) -> Iterator[None]:
+    """Operand staging: copy a block of each transposed operand, and point its load at the copy.
+
+    The nest itself then only walks along rows, and the buffers stay in the L2 cache. The body of
+    the `with` builds the loops that use them at `cursor`.
+    """
+    width = staged_columns(loads)  # a spare line after each row spreads them over the cache sets
+    pitches = {load: width + _LINE_BYTES // dtype_of(load.res.type).itemsize for load in loads}
+    with stage_operands(cursor, pitches, STAGED_ROWS, rows, columns) as views:
+        _copy_transposed(cursor, views, rows, columns)
+        indices = [index_of(rows.axis), index_of(columns.axis)]
+        for load, view in views.items():
+            replace_op(load, loops.load(Cursor.before(load), view, indices))
+        yield
+
+
+def _copy_transposed(
+    cursor: Cursor, views: dict[memref.LoadOp, SSAValue], rows: Span, columns: Span
+) -> None:
+    """Fill the buffers in the operands' own order: whole squares first, and then the two edges."""
+    # Wider squares are no quicker, and cost LLVM more.
+    side = 4 if any(dtype_of(load.res.type).itemsize >= 4 for load in views) else 8
+    old = index_of(rows.axis), index_of(columns.axis)
+
+    def at(load: memref.LoadOp, *new: SSAValue) -> list[SSAValue]:
+        return [new[old.index(index)] if index in old else index for index in load.indices]
+
+    bottom, right = (cursor.end_of_whole(s.start, s.stop, side) for s in (rows, columns))
+    column, inside = columns._replace(stop=right).starts(cursor, side, "column")
+    row, inside = rows._replace(stop=bottom).starts(inside, side, "row")
+    for load, view in views.items():
+        swapped = list(map(load.indices.index, reversed(old)))
+        square = vectors.read(inside, load.memref, at(load, row, column), (side, side), swapped)
+        vectors.write(inside, square, view, [row, column], (1, 0))
+
+    start = cursor.choose(cursor.compare(bottom, "slt", rows.stop), columns.start, right)
+    column, inside = columns._replace(start=start).starts(cursor, 1, "column")
+    first = inside.choose(inside.compare(column, "slt", right), bottom, rows.start)
+    row, inside = rows._replace(start=first).starts(inside, 1, "row")
+    for load, view in views.items():
+        element = loops.load(inside, load.memref, at(load, row, column))
+        loops.store(inside, element, view, [row, column])

@@ -1,49 +1,45 @@
-"""Decide, while sizes are still known, which kernels in a loop are too small to launch."""
+"""Serialization: mark the kernels in a loop that are too small to launch.
 
-from __future__ import annotations
+    scf.for ... { kernel in (3) {...} }   ->   scf.for ... { kernel in (3) {...} {tenfold.serial} }
 
-from dataclasses import dataclass
+A marked kernel counts as scalar code, so a loop of such kernels is one launch.
+"""
 
 from xdsl.dialects.builtin import UnitAttr
 from xdsl.dialects.func import FuncOp
 
-from tenfold.dialect.control_flow import blocks_of, is_in_loop
 from tenfold.dialect.kernel.accesses import StoreOp
 from tenfold.dialect.kernel.kernels import SERIAL, KernelOp
 from tenfold.dialect.tensor.references import AllocOp, CheckOp
-from tenfold.lowering.analysis.kernel_facts import points_of
+from tenfold.lowering.analysis.kernels import (
+    is_static_kernel,
+    kernels_in,
+    kernels_in_loops,
+    total_points,
+)
 from tenfold.lowering.function_pass import SizedPass
 
 # One thread gets through this many points in about the time that a launch takes.
 MAX_SERIAL_POINTS = 32
 
 
-@dataclass(frozen=True)
 class CudaMarkSerialPass(SizedPass):
-    """A marked kernel counts as scalar code, so a loop of such kernels is one launch."""
+    """Serialization: mark the kernels in a loop that one thread runs faster than a launch."""
 
     name = "tenfold-cuda-mark-serial"
 
     def rewrite(self, function: FuncOp) -> None:
-        for block in filter(is_in_loop, blocks_of(function)):
-            for kernel in block.ops:
-                if isinstance(kernel, KernelOp) and _suits_one_thread(kernel):
-                    for op in kernel.walk():
-                        if isinstance(op, KernelOp):
-                            op.attributes = {SERIAL: UnitAttr()}
+        for kernel in filter(_suits_one_thread, kernels_in_loops(function)):
+            for op in kernels_in(kernel):
+                op.attributes = {SERIAL: UnitAttr()}
 
 
 def _suits_one_thread(kernel: KernelOp) -> bool:
-    """Scalar code stops at a failed check, but a kernel with a check must finish its stores."""
-    ops = list(kernel.walk())
-    kinds = set(map(type, ops))
+    """Whether it is tiny. Scalar code stops at a failed check, where a kernel must still store."""
+    kinds = set(map(type, kernel.walk()))
     return (
-        not any(op.operands for op in ops if isinstance(op, KernelOp))
+        is_static_kernel(kernel)
         and AllocOp not in kinds
         and not {CheckOp, StoreOp} <= kinds
-        and _points(kernel) <= MAX_SERIAL_POINTS
+        and total_points(kernel) <= MAX_SERIAL_POINTS
     )
-
-
-def _points(kernel: KernelOp) -> int:
-    return points_of(kernel) * max(sum(map(_points, kernel.inner_kernels)), 1)

@@ -1,4 +1,4 @@
-"""Note the few facts about sizes and addresses that make a GPU's kernels lean.
+"""Specialization: note the few facts about sizes and addresses that make a GPU's kernels lean.
 
     tenfold.kernel (%i, %j) in (512, 1000) {       tenfold.kernel (%i, %j) in (512, 1000) {
       %a = tenfold.load %x[1024 * %i + %j]    =>     %a = tenfold.load %x[1024 * %i + %j]
@@ -8,8 +8,6 @@
 The sizes themselves stay out of the code, so all that share these facts share it.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -18,7 +16,7 @@ from xdsl.dialects.builtin import IntegerAttr, MemRefType, UnitAttr, i64
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import BlockArgument, SSAValue
 
-from tenfold.dialect.control_flow import host_ops, origins_of
+from tenfold.dialect.control_flow import origins_of
 from tenfold.dialect.kernel.accesses import AccessOp
 from tenfold.dialect.kernel.kernels import GRANULE, MATMUL, SERIAL, KernelOp
 from tenfold.dialect.module import overlaps_of, set_aligned
@@ -27,6 +25,7 @@ from tenfold.dialect.target.gpu import ACCESS_BYTES, NARROW
 from tenfold.dialect.target.persistent import blocks_for
 from tenfold.dialect.tensor.references import AllocOp, DataOp
 from tenfold.dialect.types import dtype_of
+from tenfold.lowering.analysis.kernels import host_kernels, kernels_in
 from tenfold.lowering.analysis.value_ranges import Ranges
 from tenfold.lowering.function_pass import SizedPass
 
@@ -40,7 +39,7 @@ MAX_NARROW_INDEX = 1 << 29
 
 @dataclass(frozen=True)
 class SpecializePass(SizedPass):
-    """Mark the kernels whose vectors are whole and aligned, and functions with small indices.
+    """Specialization: mark kernels with whole, aligned vectors, and functions with small indices.
 
     Arguments start at a multiple of 16 bytes, except for those numbered in `unaligned`. The
     function lists the ones for which the marks rely on that, and a call checks them.
@@ -53,17 +52,16 @@ class SpecializePass(SizedPass):
     def rewrite(self, function: FuncOp) -> None:
         ranges, relied_on = Ranges(), set[int]()
         # Arrays that overlap keep their distance when they are copied to the GPU.
-        doubtful = {a for a in function.args if a.index in self.unaligned} | {
-            *overlaps_of(function)
-        }
-        for outermost in host_ops(function):
-            if not isinstance(outermost, KernelOp) or SERIAL in outermost.attributes:
+        doubtful: set[SSAValue] = {a for a in function.args if a.index in self.unaligned}
+        doubtful.update(overlaps_of(function))
+        for outermost in host_kernels(function):
+            if SERIAL in outermost.attributes:
                 continue
-            is_product = any(MATMUL in fold.attributes for fold in outermost.inner_kernels)
+            is_matmul = any(MATMUL in reduction.attributes for reduction in outermost.inner_kernels)
             least = MIN_PERSISTENT_WORK if blocks_for(outermost) else MIN_SPECIALIZED_WORK
-            if is_product or ranges.work(outermost) < least:
+            if is_matmul or ranges.work(outermost) < least:
                 continue
-            for kernel in (op for op in outermost.walk() if isinstance(op, KernelOp)):
+            for kernel in kernels_in(outermost):
                 accesses = _along_last_axis(kernel)
                 origins = {origin for op in accesses for origin in origins_of(op.buffer)}
                 if doubtful.isdisjoint(origins) and (granule := _granule(kernel, accesses)) > 1:
@@ -87,9 +85,8 @@ def _granule(kernel: KernelOp, accesses: list[AccessOp]) -> int:
     for op, size in zip(accesses, sizes, strict=True):
         address = op.address
         steps = (_factor(s, i) for s, i in address.terms if i is not kernel.axes[-1])
-        if (
-            start := math.gcd(address.constant, *steps, ACCESS_BYTES // size)
-        ) * size < ACCESS_BYTES:
+        start = math.gcd(address.constant, *steps, ACCESS_BYTES // size)
+        if start * size < ACCESS_BYTES:
             granule = min(granule, start)
     return granule
 
@@ -107,7 +104,7 @@ def _factor(*indices: int | SSAValue) -> int:
 
 
 def _index_bounds(function: FuncOp, ranges: Ranges) -> Iterator[int]:
-    """Of all buffers and iteration spaces, and of the buffers that later passes may add."""
+    """The sizes of all buffers and iteration spaces, and of buffers that later passes may add."""
     yield from (ranges.elements(a) for a in function.args if isinstance(a.type, MemRefType))
     for op in function.walk():
         if isinstance(op, AllocOp | DataOp):

@@ -1,13 +1,16 @@
-"""Turn each sink, with the expression that feeds it, into one kernel.
+"""Producer-consumer fusion: each sink, with the expression that feeds it, becomes one kernel.
 
-This moves reads down to their sinks, which is only right after `tenfold-store-values`.
+    %a = tenfold.read %x                   tenfold.kernel (%i) in (4) {
+    %s = tenfold.reduce add exp(%a)   ->     %s = tenfold.kernel add (%j) in (8) { exp(x[i, j]) }
+    tenfold.write %s, %y                     tenfold.store %s, %y[%i]
+                                           }
+
+Views become addresses, and reductions inner kernels. This moves reads down to their sinks, which
+is only right after `tenfold-store-values`.
 """
-
-from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation, SSAValue
@@ -25,19 +28,19 @@ from tenfold.dialect.tensor.library import LibraryOp
 from tenfold.dialect.tensor.reductions import ScanOp
 from tenfold.dialect.tensor.references import CheckOp, ViewOp, WriteOp, root_of
 from tenfold.dialect.types import extents_of
-from tenfold.lowering.analysis.aliasing import Aliasing, roots_written_by
-from tenfold.lowering.analysis.tensors import is_tensor
+from tenfold.lowering.analysis.aliasing import Aliasing
+from tenfold.lowering.analysis.dataflow import forward_slice
+from tenfold.lowering.analysis.tensors import gives_tensor, is_tensor
 from tenfold.lowering.function_pass import FunctionPass
 from tenfold.lowering.fusion.scalarize import Body, new_space
-from tenfold.lowering.transforms.loops import dependents
-from tenfold.lowering.transforms.nesting import with_outer_axes
+from tenfold.lowering.transforms.kernels import with_outer_axes
+from tenfold.lowering.transforms.rewriting import move
 
 Sink = WriteOp | ScatterOp | CheckOp
 
 
-@dataclass(frozen=True)
 class FormKernelsPass(FunctionPass):
-    """Replace tensor ops with kernels. Views become addresses, and reductions inner kernels."""
+    """Producer-consumer fusion: make one kernel of each write and the expression behind it."""
 
     name = "tenfold-form-kernels"
 
@@ -45,12 +48,12 @@ class FormKernelsPass(FunctionPass):
         aliasing = Aliasing(function)
         for block in reversed(blocks_of(function)):
             ops = list(block.ops)
-            if not any(_is_sink(op) or any(map(is_tensor, op.results)) for op in ops):
+            if not any(_is_sink(op) or gives_tensor(op) for op in ops):
                 continue
             if any(op.regions and not (isinstance(op, KernelOp) or is_flow(op)) for op in ops):
                 raise VerifyException("tensor ops can only be mixed with loops that count in i64")
             scalars = Cursor(block)
-            for sinks, barrier in _stretches(ops, aliasing):
+            for sinks, barrier in _runs_of_sinks(ops, aliasing):
                 _form_before(barrier, sinks, scalars)
             _remove_tensors(ops)
 
@@ -59,7 +62,7 @@ def _is_sink(op: Operation) -> bool:
     return isinstance(op, Sink) and is_tensor(op.operands[0])
 
 
-def _stretches(
+def _runs_of_sinks(
     ops: list[Operation], aliasing: Aliasing
 ) -> Iterator[tuple[list[Operation], Operation]]:
     """The sinks that may run together, and the op that must wait for them."""
@@ -68,7 +71,7 @@ def _stretches(
     for op in ops:
         if _is_sink(op) or isinstance(op, KernelOp):
             sinks.append(op)
-            written.update(*map(aliasing.roots_near, roots_written_by(op)))
+            written |= aliasing.roots_changed_by(op)
         elif sinks and (
             root_of(op.buffer) in written
             if isinstance(op, LoadOp)
@@ -79,7 +82,7 @@ def _stretches(
 
 
 def _form_before(barrier: Operation, sinks: list[Operation], scalars: Cursor) -> None:
-    """Kernels gather below all scalars and allocations, so that they can merge."""
+    """Form the sinks' kernels below all scalars and allocations, so that they can merge."""
     end = Cursor.before(barrier)
     # A placeholder, above which the sizes and constants of all these kernels go.
     scalars.next_op = mark = end.insert(index_constant(0))
@@ -88,14 +91,13 @@ def _form_before(barrier: Operation, sinks: list[Operation], scalars: Cursor) ->
         if isinstance(op, Sink):
             _form(op, scalars, end)
         else:
-            op.detach()
-            end.insert(op)
+            move([op], end)
     erase(mark)
 
 
 def _remove_tensors(ops: list[Operation]) -> None:
     for op in reversed(ops):
-        if _is_sink(op) or isinstance(op, ViewOp) or any(map(is_tensor, op.results)):
+        if _is_sink(op) or isinstance(op, ViewOp) or gives_tensor(op):
             if all(result.first_use is None for result in op.results):
                 erase(op)
             elif not isinstance(op, ViewOp):
@@ -122,7 +124,7 @@ def _form(sink: Sink, constants: Cursor, end: Cursor) -> None:
         emit(sink.create(operands=operands, properties=sink.properties))
     elif isinstance(sink, ScatterOp):
         value, buffer = body.element(tensor, point), root_of(sink.reference)
-        address = body.place(sink, point)
+        address = body.indexed_address(sink, point)
         if sink.combiner is not None:
             (old,) = emit(LoadOp.of(buffer, address)).results
             (value,) = emit(ELEMENTWISE_OPS[sink.combiner.data].of(old, value)).results
@@ -146,7 +148,7 @@ def _free_axes(kernel: KernelOp, axes: list[SSAValue]) -> None:
 
 
 def _axes_that_never_collide(kernel: KernelOp, address: Address) -> list[SSAValue]:
-    """Those that step through the target themselves, and that no data index depends on.
+    """The axes that step through a scatter's target, and that no data index depends on.
 
     Not an axis of one point: merging takes `a[0]` for `a[i]` there, which can add a dependence.
     """
@@ -157,4 +159,4 @@ def _axes_that_never_collide(kernel: KernelOp, address: Address) -> list[SSAValu
     shape = tuple(map(Size.of, stepping.values()))
     if Layout(shape, tuple(map(address.stride_of, stepping))).may_repeat_elements():
         return []
-    return [axis for axis in stepping if clamped.isdisjoint(dependents(ops, axis))]
+    return [axis for axis in stepping if clamped.isdisjoint(forward_slice(ops, axis))]

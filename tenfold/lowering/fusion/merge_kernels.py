@@ -1,30 +1,38 @@
-"""Merge kernels along the axes that they share, and drop the temporaries between them.
+"""Loop fusion: merge kernels along the axes that they share, and drop the temporaries between them.
 
-With all axes shared, two bodies become one. With only the outer ones, as between a row's sum and
-its use, each kernel keeps its other axes as an inner kernel, and the row stays in cache.
+    kernel (i) { t[i] = sum(x[i, :]) }             kernel (i) {
+    kernel (i, j) { y[i, j] = x[i, j] / t[i] }  ->   s = sum(x[i, :])
+                                                     kernel (j) { y[i, j] = x[i, j] / s }
+                                                   }
+
+With all axes shared, two bodies become one. With only the outer ones, as here, each kernel keeps
+its other axes as an inner kernel, and the row stays in cache.
 """
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Hashable, Iterator
 
 from xdsl.dialects.func import FuncOp
-from xdsl.ir import Block
+from xdsl.ir import Block, BlockArgument, Operation, SSAValue
 from xdsl.rewriter import Rewriter
 from xdsl.traits import Pure
 
-from tenfold.dialect.builder import erase
-from tenfold.dialect.control_flow import blocks_of
-from tenfold.dialect.kernel.accesses import LoadOp, StoreOp
+from tenfold.dialect.builder import erase, erase_dead
+from tenfold.dialect.control_flow import blocks_of, is_handle
+from tenfold.dialect.kernel.accesses import AccessOp, LoadOp, StoreOp
 from tenfold.dialect.kernel.kernels import ATTENTION, MATMUL, KernelOp, YieldOp
 from tenfold.dialect.layout import reach_of
 from tenfold.dialect.tensor.references import AllocOp, CheckOp
 from tenfold.lowering.analysis.aliasing import Aliasing
-from tenfold.lowering.analysis.dependence import Footprint, stay_apart
+from tenfold.lowering.analysis.dataflow import contains
+from tenfold.lowering.analysis.dependence import Footprint, meet_only_in_step
+from tenfold.lowering.analysis.kernels import MAX_ROW_ELEMENTS
 from tenfold.lowering.function_pass import FunctionPass
-from tenfold.lowering.fusion.kernel_summary import Summary
 from tenfold.lowering.fusion.order_axes import join_axes_like
-from tenfold.lowering.transforms.nesting import with_outer_axes
+from tenfold.lowering.transforms.kernels import with_outer_axes
+from tenfold.lowering.transforms.rewriting import replace_op, replace_values
 
 # How many unrelated kernels one may jump over to reach its partner, to stay linear.
 MAX_KERNELS_PASSED = 32
@@ -32,13 +40,12 @@ MAX_KERNELS_PASSED = 32
 MAX_ACCESSES = 64
 # A longer body gains nothing either, and LLVM's time grows with its square.
 MAX_LENGTH = 512
-# A longer row would not stay in cache, and is better spread over the threads.
-MAX_ROW_ELEMENTS = 1 << 17
+
+Footprints = dict[SSAValue, dict[Footprint, None]]
 
 
-@dataclass(frozen=True)
 class MergeKernelsPass(FunctionPass):
-    """Move each kernel's body into an earlier kernel that touches the same elements."""
+    """Loop fusion: move each kernel's body into an earlier one that touches the same elements."""
 
     name = "tenfold-merge-kernels"
 
@@ -47,12 +54,13 @@ class MergeKernelsPass(FunctionPass):
         while blocks:
             for block in blocks:
                 merge_in(block, aliasing)
-            _remove_unused(function)
+            erase_dead(function.body.block.walk(), _is_removable)
             kernels = (op for block in blocks for op in block.ops if isinstance(op, KernelOp))
             blocks = [kernel.body.block for kernel in kernels if kernel.inner_kernels]
 
 
 def merge_in(block: Block, aliasing: Aliasing) -> None:
+    """Fuse the kernels of one block, greedily and in program order."""
     earlier: list[Summary] = []
     for op in list(block.ops):
         if not isinstance(op, KernelOp) or ATTENTION in op.attributes:
@@ -73,11 +81,11 @@ def merge_in(block: Block, aliasing: Aliasing) -> None:
             earlier.append(second)
 
 
-def _undo_reshape(product: Summary, second: Summary) -> bool:
+def _undo_reshape(matmul: Summary, second: Summary) -> bool:
     """Give a matrix product and elementwise work on its result the same axes, by joining some."""
-    mine, theirs = product.kernel, second.kernel
+    mine, theirs = matmul.kernel, second.kernel
     is_elementwise = not (second.has_loops or second.is_sequential or theirs.results)
-    if not (product.has_matmul and is_elementwise) or len(mine.axes) == len(theirs.axes):
+    if not (matmul.has_matmul and is_elementwise) or len(mine.axes) == len(theirs.axes):
         return False
     stores = {op.buffer: op for op in mine.body.block.ops if isinstance(op, StoreOp)}
     for load in theirs.body.block.ops:
@@ -89,6 +97,8 @@ def _undo_reshape(product: Summary, second: Summary) -> bool:
 
 
 class _Pair:
+    """Two kernels in program order: whether fusing them is legal, and whether it pays."""
+
     def __init__(self, first: Summary, second: Summary) -> None:
         self._first, self._second = first, second
         self._conflicts = first.conflicts_with(second)
@@ -131,14 +141,14 @@ class _Pair:
 
     def may_fuse(self) -> bool:
         first, second, axes = self._first, self._second, (self._first_axes, self._second_axes)
-        is_fold = first.kernel.results or second.kernel.results
+        is_reduction = first.kernel.results or second.kernel.results
         return (
-            (self._shares_all_axes or (bool(self._first_axes) and not is_fold))
+            (self._shares_all_axes or (bool(self._first_axes) and not is_reduction))
             and all(len(set(listed)) == len(listed) for listed in axes)
             and not (first.kernel.sequential or second.kernel.sequential or self._needs_result)
             # A kernel runs to its end before a failed check is reported.
             and not (first.has_check and second.writes_arguments)
-            and all(stay_apart(a, axes[0], b, axes[1]) for a, b in self._conflicts)
+            and all(meet_only_in_step(a, axes[0], b, axes[1]) for a, b in self._conflicts)
         )
 
     def _shares_lines(self) -> bool:
@@ -149,7 +159,7 @@ class _Pair:
         )
 
     def should_fuse(self, *, is_next: bool) -> bool:
-        """Only where memory traffic is saved, so that merely equal sizes change no code."""
+        """Whether fusion saves memory traffic. Sizes that are merely equal must change no code."""
         first, second = self._first, self._second
         if sum(1 for _ in (*first.footprints, *second.footprints)) > MAX_ACCESSES:
             return False
@@ -179,8 +189,7 @@ class _Pair:
             summary, mine = Summary(first, aliasing), list(first.axes)
         if (around := with_outer_axes(second, theirs)) is not second:
             second, theirs = around, list(around.axes)
-        for old, new in zip(theirs, mine, strict=True):
-            old.replace_all_uses_with(new)
+        replace_values(theirs, mine)
 
         block = first.body.block
         for op in list(second.body.block.ops):
@@ -188,7 +197,7 @@ class _Pair:
             block.add_op(op)
             summary.add(op)
         if first.results or second.results:
-            summary.kernel = _join_folds(first, second)
+            summary.kernel = _join_reductions(first, second)
         erase(second)
         return summary
 
@@ -203,7 +212,7 @@ def _is_cached_row(footprint: Footprint, shared: list[int]) -> bool:
     return not is_column and footprint.row_size(shared) <= MAX_ROW_ELEMENTS
 
 
-def _join_folds(first: KernelOp, second: KernelOp) -> KernelOp:
+def _join_reductions(first: KernelOp, second: KernelOp) -> KernelOp:
     """Make one kernel with the results of both. `first` holds both bodies, with their yields."""
     block = first.body.detach_block(0)
     yields = [op for op in block.ops if isinstance(op, YieldOp)]
@@ -212,24 +221,96 @@ def _join_folds(first: KernelOp, second: KernelOp) -> KernelOp:
         erase(op)
     joined = KernelOp.of(first.extents, block, first.combiners + second.combiners)
     joined.location = (first if first.results else second).location  # that of a reduction
-    for old, new in zip((*first.results, *second.results), joined.results, strict=True):
-        old.replace_all_uses_with(new)
+    replace_values((*first.results, *second.results), joined.results)
     Rewriter.replace_op(first, joined, joined.results[: len(first.results)])
     return joined
 
 
-def _remove_unused(function: FuncOp) -> None:
-    """Walk backwards, so that removing a load can free the store that fed it."""
-    for op in list(function.body.block.walk(reverse=True, region_first=True)):
-        if any(result.first_use is not None for result in op.results):
-            continue
+def _is_removable(op: Operation) -> bool:
+    """Whether an op may go once its results are unused. So may a store that nothing loads."""
+    if isinstance(op, StoreOp):
+        are_stores = (isinstance(use.operation, StoreOp) for use in op.buffer.uses)
+        return isinstance(op.buffer.owner, AllocOp) and all(are_stores)
+    if isinstance(op, KernelOp):
+        return not contains(op, StoreOp | CheckOp)
+    return bool(op.results) and (isinstance(op, LoadOp | AllocOp) or op.has_trait(Pure))
+
+
+class Summary:
+    """What a kernel touches, kept up to date as more is added to its body.
+
+    Making one also simplifies the body, by value numbering, store-to-load forwarding and the
+    removal of overwritten stores.
+    """
+
+    def __init__(self, kernel: KernelOp, aliasing: Aliasing) -> None:
+        self.kernel, self._aliasing = kernel, aliasing
+        self.accesses: Footprints = defaultdict(dict)
+        self.stores: Footprints = defaultdict(dict)
+        self.length = 0
+        self.has_check = self.has_loops = self.has_matmul = False
+        self.is_sequential = kernel.sequential is not None
+        self._values: dict[SSAValue, dict[Footprint, SSAValue]] = defaultdict(dict)
+        self._unread: dict[SSAValue, dict[Footprint, StoreOp]] = defaultdict(dict)
+        self._computed: dict[Hashable, SSAValue] = {}
+        for op in list(kernel.body.block.ops):
+            self.add(op)
+
+    @property
+    def footprints(self) -> Iterator[Footprint]:
+        return (footprint for of_root in self.accesses.values() for footprint in of_root)
+
+    @property
+    def writes_arguments(self) -> bool:
+        return any(isinstance(root, BlockArgument) or is_handle(root) for root in self.stores)
+
+    def conflicts_with(self, later: Summary) -> list[tuple[Footprint, Footprint]]:
+        """The pairs that may reach one element, and of which one at least is a store."""
+        pairs = []
+        for theirs in later.footprints:
+            rivals = self.accesses if theirs in later.stores.get(theirs.root, ()) else self.stores
+            for root in self._aliasing.roots_near(theirs.root):
+                pairs += [
+                    (mine, theirs) for mine in rivals.get(root, ()) if mine.may_intersect(theirs)
+                ]
+        return pairs
+
+    def add(self, op: Operation) -> None:
+        """Take in an op that is now the last of the body."""
+        for inner in list(op.walk()):
+            self.length += 1
+            if isinstance(inner, AccessOp):
+                self._add_access(inner, is_direct=inner is op and not self.is_sequential)
+            elif isinstance(inner, CheckOp):
+                self.has_check = True
+            elif isinstance(inner, KernelOp):
+                self.has_loops = True
+                self.has_matmul |= MATMUL in inner.attributes
+                self.is_sequential |= inner.sequential is not None
+            elif inner is op and op.has_trait(Pure) and len(op.results) == 1:
+                key = (op.name, op.results[0].type, *op.operands, *op.properties.values())
+                _replace(op, self._computed.setdefault(key, op.results[0]))
+
+    def _add_access(self, op: AccessOp, *, is_direct: bool) -> None:
+        footprint = Footprint.of(op, self.kernel)
+        root, is_direct = footprint.root, is_direct and footprint.is_exact
+        self.accesses[root][footprint] = None
         if isinstance(op, StoreOp):
-            unused = isinstance(op.buffer.owner, AllocOp) and all(
-                isinstance(use.operation, StoreOp) for use in op.buffer.uses
-            )
-        elif isinstance(op, KernelOp):
-            unused = not any(isinstance(inner, StoreOp | CheckOp) for inner in op.walk())
+            self.stores[root][footprint] = None
+            if not is_direct:
+                self._values[root].clear()
+                return
+            if (overwritten := self._unread[root].get(footprint)) is not None:
+                erase(overwritten)
+            self._values[root][footprint], self._unread[root][footprint] = op.value, op
+        elif (known := self._values[root].get(footprint)) is not None:
+            _replace(op, known)
+        elif is_direct:
+            self._values[root][footprint] = op.results[0]
         else:
-            unused = bool(op.results) and (isinstance(op, LoadOp | AllocOp) or op.has_trait(Pure))
-        if unused:
-            erase(op)
+            self._unread[root].clear()
+
+
+def _replace(op: Operation, value: SSAValue) -> None:
+    if value is not op.results[0]:
+        replace_op(op, value)

@@ -1,6 +1,9 @@
-"""Walk each kernel's space in memory order, with as few axes as possible."""
+"""Loop interchange and coalescing: walk each kernel's space in memory order, with few axes.
 
-from __future__ import annotations
+    kernel (i, j) in (4, 8) { y[i + 4 * j] = x[i + 4 * j] }  ->  kernel (i) in (32) { y[i] = x[i] }
+
+A contraction needs its columns innermost. One with no rows or no columns is a plain reduction.
+"""
 
 import math
 from collections.abc import Callable, Collection
@@ -16,50 +19,56 @@ from tenfold.dialect.kernel.kernels import MATMUL, KernelOp, kernels_around
 from tenfold.dialect.layout import Index, reach_of
 from tenfold.dialect.sizes import Size, SizeOp, is_static
 from tenfold.dialect.types import INDEX
-from tenfold.lowering.analysis.products import column_axes
+from tenfold.lowering.analysis.contractions import column_axes
+from tenfold.lowering.analysis.kernels import kernels_in
 from tenfold.lowering.function_pass import FunctionPass
 
 _AXIS_NAMES = "ijklmnpq"
 
 
-@dataclass(frozen=True)
 class OrderAxesPass(FunctionPass):
-    """Sort axes by the strides of the stores, and merge those that every access runs across.
-
-    A matrix product needs its columns innermost. One with no rows or no columns is a plain fold.
-    """
+    """Loop interchange and coalescing: sort axes by stride, and merge those that are contiguous."""
 
     name = "tenfold-order-axes"
 
     def rewrite(self, function: FuncOp) -> None:
-        for op in list(function.walk()):
-            if isinstance(op, KernelOp) and op.axes:
+        for op in kernels_in(function):
+            if op.axes:
                 _change_axes(op, partial(_merged, may_sort=op.sequential is None))
-                for fold in op.inner_kernels:
-                    if MATMUL in fold.attributes:
-                        _put_columns_last(fold, op)
+                for reduction in op.inner_kernels:
+                    if MATMUL in reduction.attributes:
+                        _put_columns_last(reduction, op)
                 depth = sum(len(outer.axes) for outer in kernels_around(op))
                 for axis, name in zip(op.axes, _AXIS_NAMES[depth:], strict=False):
                     axis.name_hint = name
 
 
-def _put_columns_last(fold: KernelOp, kernel: KernelOp) -> None:
-    if not (candidates := column_axes(fold, kernel)):
-        del fold.attributes[MATMUL]
+def _put_columns_last(reduction: KernelOp, kernel: KernelOp) -> None:
+    if not (candidates := column_axes(reduction, kernel)):
+        del reduction.attributes[MATMUL]
     elif (n := candidates[-1]) < len(kernel.axes) - 1 and kernel.sequential is None:
         _change_axes(kernel, lambda axes: [*axes[:n], *axes[n + 1 :], axes[n]])
 
 
 @dataclass(frozen=True)
 class _Axis:
-    """A `Size` may stand for any of the numbers."""
+    """One axis of a kernel, as its addresses see it. A `Size` may stand for any of the numbers."""
 
     extent: int
     strides: tuple[int, ...]
     """One for each address."""
 
-    def continues(self, inner: _Axis) -> bool:
-        return self.strides == tuple(stride * inner.extent for stride in inner.strides)
+
+def _coalesced(axes: list[_Axis], keep_apart: Collection[int] = ()) -> list[_Axis]:
+    """Merge each axis that every address runs across, unless its first stride is to be kept."""
+    merged = axes[:1]
+    for axis in axes[1:]:
+        outer, continued = merged[-1], tuple(stride * axis.extent for stride in axis.strides)
+        if outer.strides == continued and not (keep_apart and outer.strides[0] in keep_apart):
+            merged[-1] = _Axis(outer.extent * axis.extent, axis.strides)
+        else:
+            merged.append(axis)
+    return merged
 
 
 def join_axes_like(kernel: KernelOp, access: AddressedOp, strides: Collection[int]) -> bool:
@@ -68,13 +77,7 @@ def join_axes_like(kernel: KernelOp, access: AddressedOp, strides: Collection[in
     def joined(axes: list[_Axis]) -> list[_Axis] | None:
         if not all(is_static((axis.extent, *axis.strides)) for axis in axes):
             return None
-        outer, *inner = sorted(axes, key=lambda axis: -axis.strides[0])
-        merged = [outer]
-        for axis in inner:
-            if merged[-1].strides[0] not in strides and merged[-1].continues(axis):
-                merged[-1] = _Axis(merged[-1].extent * axis.extent, axis.strides)
-            else:
-                merged.append(axis)
+        merged = _coalesced(sorted(axes, key=lambda axis: -axis.strides[0]), strides)
         return merged if sorted(a.strides[0] for a in merged) == sorted(strides) else None
 
     return _change_axes(kernel, joined, first=access)
@@ -85,7 +88,10 @@ def _change_axes(
     change: Callable[[list[_Axis]], list[_Axis] | None],
     first: AddressedOp | None = None,
 ) -> bool:
-    """Each axis lists the stride of the `first` access, then those of stores, then of loads."""
+    """Give a kernel the axes that `change` makes of its own. False if that cannot be done.
+
+    Each axis lists the stride of the `first` access, then those of stores, then of loads.
+    """
     users = {use.operation for axis in kernel.axes for use in axis.uses}
     ops = [op for op in kernel.walk() if op in users and isinstance(op, AddressedOp)]
     ops.sort(
@@ -136,10 +142,5 @@ def _merged(axes: list[_Axis], *, may_sort: bool) -> list[_Axis]:
         count = len(axes[0].strides)
         full = [n for n in range(count) if all(axis.strides[n] != 0 for axis in axes)]
         axes.sort(key=lambda axis: [-reach_of(axis.strides[n]) for n in full])
-    merged = axes[:1]
-    for axis in axes[1:]:
-        if merged[-1].continues(axis):
-            merged[-1] = _Axis(merged[-1].extent * axis.extent, axis.strides)
-        else:
-            merged.append(axis)
-    return merged
+
+    return _coalesced(axes)

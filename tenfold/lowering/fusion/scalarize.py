@@ -1,10 +1,8 @@
-"""Builds the scalar code for one element of a tensor expression, at a given index.
+"""Scalarization: the scalar code for one element of a tensor expression, at a given index.
 
 An index is one linear form in the kernel's axes for each axis of the tensor. Views only change
 the index, so they leave no trace but the addresses of the loads beneath them.
 """
-
-from __future__ import annotations
 
 import math
 from collections.abc import Callable, Generator, Sequence
@@ -38,22 +36,22 @@ from tenfold.dialect.types import (
     kind_of,
     shape_of,
 )
+from tenfold.lowering.analysis.cost import is_tiny
 from tenfold.lowering.analysis.tensors import View, is_tensor, likely_extent
-from tenfold.lowering.transforms.loops import is_tiny
 
 T = TypeVar("T")
 Point = tuple[Address, ...]
 Request = tuple["Body", SSAValue, Point]
 # Asks for the elements that it needs, so that a long chain of ops needs no deep recursion.
 Steps = Generator[Request, SSAValue, SSAValue]
-Term = Callable[["Body", Point], Steps]
+TermAt = Callable[["Body", Point], Steps]
 
 _BYTE = np.dtype(np.uint8)
 
 # Tiny reductions are written out, until nested ones would copy an expression more than this.
 MAX_COPIES = 16
-# In a batch, a product with this few multiplications is over before its operands could be packed.
-MAX_UNPACKED_PRODUCT = 16**3
+# In a batch, a matmul with this few multiplications is over before its operands could be packed.
+MAX_UNPACKED_MATMUL = 16**3
 
 
 def new_space(
@@ -108,8 +106,8 @@ class Body:
         address = Address.sum(zip(strides, point, strict=True), layout.offset)
         return address.settled(self._constants.size)
 
-    def place(self, op: GatherOp | ScatterOp, point: Point) -> Address:
-        return self._finish(self._place(op, point))
+    def indexed_address(self, op: GatherOp | ScatterOp, point: Point) -> Address:
+        return self._finish(self._indexed_address(op, point))
 
     @staticmethod
     def _finish(steps: Generator[Request, SSAValue, T]) -> T:
@@ -146,7 +144,7 @@ class Body:
         if isinstance(op, IotaOp):
             return self._emit(op, PositionOp.of(point[op.axis.data].settled(self._constants.size)))
         if isinstance(op, GatherOp):
-            address = yield from self._place(op, point)
+            address = yield from self._indexed_address(op, point)
             return self._emit(op, LoadOp.of(root_of(op.reference), address))
         if isinstance(op, ReduceOp):
             return (yield from self._reduce(op, point))
@@ -160,10 +158,10 @@ class Body:
             operands.append((yield self, operand, point))
         return self._emit(op, op.create(operands=operands, result_types=[element_of(value.type)]))
 
-    def _place(
+    def _indexed_address(
         self, op: GatherOp | ScatterOp, point: Point
     ) -> Generator[Request, SSAValue, Address]:
-        """An iota that stays in range is linear, and so needs no load of its own per lane."""
+        """A gather's or a scatter's address. An iota in range is linear, and needs no load."""
         found = []
         for index, extent in zip(op.indices, layout_of(op.reference).shape, strict=True):
             source, at = beneath_views(index, point)
@@ -184,7 +182,7 @@ class Body:
             at = tuple(next(inner if axis in axes else outer) for axis in range(len(shape)))
             return (yield body, op.input, at)
 
-        return self._fold(op, op.combiner.data, tuple(shape[axis] for axis in axes), term)
+        return self._reduce_over(op, op.combiner.data, tuple(shape[axis] for axis in axes), term)
 
     def _matmul(self, op: MatmulOp, point: Point) -> Steps:
         *batch, row, column = point
@@ -196,20 +194,20 @@ class Body:
             right = yield body, op.right, (*batch, *reduced, column)
             return body._emit(op, ELEMENTWISE_OPS["multiply"].of(left, right))
 
-        total = yield from self._fold(op, "add", extents_of(op.left)[-1:], term)
-        is_small = math.prod(batches) > 1 and rows * depth * columns <= MAX_UNPACKED_PRODUCT
+        total = yield from self._reduce_over(op, "add", extents_of(op.left)[-1:], term)
+        is_small = math.prod(batches) > 1 and rows * depth * columns <= MAX_UNPACKED_MATMUL
         is_small |= is_tiny(rows) and is_tiny(columns)
         if isinstance(total.owner, KernelOp) and min(rows, columns) > 1 and not is_small:
             total.owner.attributes[MATMUL] = UnitAttr()
         return total
 
-    def _fold(self, op: Operation, combiner: str, shape: Shape, term: Term) -> Steps:
+    def _reduce_over(self, op: Operation, combiner: str, shape: Shape, term: TermAt) -> Steps:
         size = math.prod(shape)
         if size in (0, 1) or (is_tiny(size) and self._copies * size <= MAX_COPIES):
             return self._written_out(op, combiner, shape, term)
         return self._loop(op, combiner, shape, term)
 
-    def _written_out(self, op: Operation, combiner: str, shape: Shape, term: Term) -> Steps:
+    def _written_out(self, op: Operation, combiner: str, shape: Shape, term: TermAt) -> Steps:
         dtype, points = dtype_of(op.results[0].type), [] if 0 in shape else list(np.ndindex(shape))
         # Starting from +0.0 makes a sum of -0.0s NumPy's +0.0.
         starts = not points or (combiner == "add" and kind_of(dtype) == "f")
@@ -220,7 +218,7 @@ class Body:
         self._copies = copies
         return reduce(lambda a, b: self._emit(op, ELEMENTWISE_OPS[combiner].of(a, b)), values)
 
-    def _loop(self, op: Operation, combiner: str, shape: Shape, term: Term) -> Steps:
+    def _loop(self, op: Operation, combiner: str, shape: Shape, term: TermAt) -> Steps:
         extents, block, reduced = new_space(shape, self._constants)
         body = Body(block, self._constants, self._copies)
         value = yield from term(body, reduced)

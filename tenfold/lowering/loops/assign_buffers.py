@@ -1,8 +1,12 @@
-"""Give each temporary memory for just as long as it is live."""
+"""The end of bufferization: give each temporary memory for just as long as it is live.
 
-from __future__ import annotations
+    %t = tenfold.alloc                 A
+    A                          ->      %t = memref.alloc
+    B(%t); C(%t)                       B(%t); C(%t)
+    D                                  memref.dealloc %t; D
 
-from dataclasses import dataclass
+The runtime's pool then reuses the memory.
+"""
 
 from xdsl.dialects import memref
 from xdsl.dialects.builtin import MemRefType
@@ -13,13 +17,13 @@ from tenfold.dialect.builder import Cursor, erase
 from tenfold.dialect.control_flow import blocks_of, is_handle
 from tenfold.dialect.target.gpu import ScalarOp
 from tenfold.dialect.tensor.references import AllocOp
+from tenfold.lowering.analysis.dataflow import is_arithmetic
 from tenfold.lowering.function_pass import FunctionPass
-from tenfold.lowering.transforms.loops import is_arithmetic
+from tenfold.lowering.transforms.rewriting import after
 
 
-@dataclass(frozen=True)
 class AssignBuffersPass(FunctionPass):
-    """Allocate before the first use and free after the last, so that the pool reuses memory."""
+    """Bufferization: allocate each temporary before its first use, and free it after its last."""
 
     name = "tenfold-assign-buffers"
 
@@ -41,9 +45,9 @@ class AssignBuffersPass(FunctionPass):
 
 
 def _free_after(user: Operation, buffer: SSAValue) -> None:
-    """What a block returns or hands on is let go as it ends."""
+    """Free a buffer after its last user. What a block returns or yields is let go as it ends."""
     if user.next_op is not None:
-        Cursor.before(user.next_op).insert(memref.DeallocOp.get(buffer))
+        after(user).insert(memref.DeallocOp.get(buffer))
 
 
 def _free_handle(handle: SSAValue, block: Block) -> None:
@@ -70,7 +74,10 @@ def _users(buffer: SSAValue, block: Block) -> set[Operation]:
 
 
 def _passes_on(op: Operation, value: SSAValue) -> bool:
-    """A view does. So does a GPU's scalar, since kernels load it and repeat arithmetic on it."""
+    """Whether the op's results keep the value's memory alive.
+
+    A view does. So does a GPU's scalar, since kernels load it and repeat arithmetic on it.
+    """
     if isinstance(value.type, MemRefType):
         return isinstance(op, ScalarOp) or any(isinstance(t, MemRefType) for t in op.result_types)
     return is_arithmetic(op)

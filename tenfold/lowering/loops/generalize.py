@@ -1,4 +1,9 @@
-"""Split a function into a wrapper that holds its sizes and a body that works for any.
+"""Size generalization: split a function into a wrapper that holds its sizes and a body for any.
+
+    func @f(%x: memref<100xf32>) {          func @f(%x: memref<100xf32>) { call @f.body(%x, 100) }
+      kernel (i) in (100) { ... }     ->    func private @f.body(%x: memref<?xf32>, %n: index) {
+    }                                         kernel (i) in (%n) { ... }
+                                            }
 
 The wrapper keeps the name, the concrete types and the numbers, and only calls the body. The
 body's text is the key of the code cache, so a new size needs no new machine code. Each number
@@ -8,7 +13,6 @@ gets a parameter of its own: two extents that happen to be equal must not share 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from itertools import combinations
 from typing import NamedTuple
 
@@ -21,7 +25,7 @@ from xdsl.passes import ModulePass
 from xdsl.rewriter import Rewriter
 from xdsl.utils.exceptions import VerifyException
 
-from tenfold.dialect.builder import Cursor, erase, index_constant
+from tenfold.dialect.builder import Cursor, index_constant
 from tenfold.dialect.control_flow import escapes, host_ops, is_flow, is_handle, origins_of
 from tenfold.dialect.elementwise import primitive_of
 from tenfold.dialect.kernel.accesses import AccessOp, Address, AddressedOp, ClampOp
@@ -35,14 +39,14 @@ from tenfold.dialect.tensor.library import ArrayCallOp
 from tenfold.dialect.tensor.references import AllocOp, DataOp, ViewOp, is_buffer, layout_of, root_of
 from tenfold.dialect.tensor.values import ConstantOp, constant_value
 from tenfold.dialect.types import dtype_of, kind_of
-from tenfold.lowering.transforms.loops import TINY_EXTENT, is_tiny
+from tenfold.lowering.analysis.cost import TINY_EXTENT, is_tiny
+from tenfold.lowering.transforms.rewriting import replace_op
 
 Terms = list[tuple[Index, SSAValue]]
 
 
-@dataclass(frozen=True)
 class GeneralizePass(ModulePass):
-    """Lift extents, strides, offsets and constants out of each public function."""
+    """Size generalization: make parameters of a function's extents, strides and constants."""
 
     name = "tenfold-generalize"
 
@@ -54,7 +58,7 @@ class GeneralizePass(ModulePass):
 
 
 class _Result(NamedTuple):
-    """The body returns the root, unless the wrapper has it, and what fills the type's `?`s."""
+    """One result. The body returns its root, unless the wrapper has it, and the type's `?`s."""
 
     root: SSAValue
     type: Attribute
@@ -74,6 +78,8 @@ class _Result(NamedTuple):
 
 
 class _Split:
+    """Splits one function. The function itself becomes the wrapper."""
+
     def __init__(self, function: FuncOp) -> None:
         self._block = block = function.body.detach_block(0)
         function.body.add_block(Block(arg_types=block.arg_types))
@@ -92,8 +98,7 @@ class _Split:
         returned.operands = [cursor.index(n) for result in results for n in result.sizes]
         for op in reversed(list(block.walk())):
             if isinstance(op, ViewOp):
-                op.result.replace_all_uses_with(op.source)
-                erase(op)
+                replace_op(op, op.source)
 
         self._has_flow = any(map(is_flow, block.ops))
         self._returned = {result.root for result in results}
@@ -175,20 +180,20 @@ class _Split:
         return buffers
 
     def _fits_registers(self, alloc: AllocOp) -> bool:
-        """In a program with loops, a tiny temporary keeps its size, and goes on the stack."""
+        """Whether it is a tiny temporary in a program with loops, which goes on the stack."""
         is_kept = alloc.result in self._returned or escapes(alloc.result)
         return self._has_flow and not is_kept and is_tiny(layout_of(alloc.result).size)
 
     def _lift_factors(self, op: SizeOp) -> None:
-        """Equal factors do share a parameter, so that LLVM can share the arithmetic."""
+        """Lift a size's factors. Equal ones do share a parameter, so LLVM shares the arithmetic."""
         terms = []
-        for product, factor in op.terms:
+        for monomial, factor in op.terms:
             if not is_tiny(abs(factor)):
                 if factor not in self._factors:
                     number = self._wrapper.constant(np.int64(factor), "factor")
                     self._factors[factor] = self._parameter(number, "factor")
-                product, factor = (self._factors[factor], *product), 1
-            terms.append((product, factor))
+                monomial, factor = (self._factors[factor], *monomial), 1
+            terms.append((monomial, factor))
         lifted = SizeOp.of_terms(terms)
         lifted.location = op.location
         Rewriter.replace_op(op, lifted)
@@ -200,8 +205,7 @@ class _Split:
     def _lift_op(self, op: Operation) -> None:
         (inner,) = op.results
         self._outside[inner] = outer = self._wrapper.value(op.clone_without_regions())
-        inner.replace_all_uses_with(self._parameter(outer, op.name.partition(".")[2]))
-        erase(op)
+        replace_op(op, self._parameter(outer, op.name.partition(".")[2]))
 
     def _number(self, number: int, name: str) -> SSAValue:
         return self._parameter(self._wrapper.value(index_constant(number), name), name)
@@ -231,7 +235,7 @@ class _Split:
         op.address = Address(tuple(terms), constant)
 
     def _from_neighbour(self, access: AccessOp, terms: Terms) -> tuple[Terms, int]:
-        """In a loop, LLVM gains from knowing that two elements lie a few places apart."""
+        """Address an element from a near one's offset: in a loop, LLVM gains from knowing that."""
         constant = access.address.constant
         starts = self._starts.setdefault(access.buffer, {0: []})
         near = (start for start in starts if abs(constant - start) <= TINY_EXTENT)

@@ -1,16 +1,17 @@
-"""Turn kernels into loop nests in the upstream dialects.
+"""Lowering to loops: turn kernels into loop nests in the upstream dialects.
+
+    tenfold.kernel (%i) in (%n) {        %view = memref.reinterpret_cast %x, strides: [2]
+      tenfold.load %x[2 * %i]      ->    scf.for %i = 0 to %n {
+    }                                      memref.load %view[%i]
+                                         } {tenfold.parallel}
 
 Each address becomes a strided view with one dimension for each index that it uses, so later
 passes read an access's strides from its type.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
-from dataclasses import dataclass
 
-from xdsl.dialects import arith
-from xdsl.dialects.builtin import UnitAttr, i64
+from xdsl.dialects.builtin import UnitAttr
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation, SSAValue
 from xdsl.utils.exceptions import VerifyException
@@ -40,13 +41,16 @@ from tenfold.dialect.kernel.kernels import (
 from tenfold.dialect.layout import Index
 from tenfold.dialect.target.gpu import ROW_CLASS
 from tenfold.dialect.types import INT64, dtype_of
+from tenfold.lowering.analysis.dataflow import defining_op
+from tenfold.lowering.analysis.marks import PARALLEL, REDUCTION, pin
+from tenfold.lowering.analysis.nests import carried_args, end_of, index_of
 from tenfold.lowering.function_pass import FunctionPass
 from tenfold.lowering.transforms import loops
+from tenfold.lowering.transforms.rewriting import replace_op
 
 
-@dataclass(frozen=True)
 class LowerKernelsPass(FunctionPass):
-    """Replace each kernel with one `scf.for` for each axis, marked as parallel or as a fold."""
+    """Lowering to loops: make an `scf.for` of each axis, marked as parallel or as a reduction."""
 
     name = "tenfold-lower-kernels"
 
@@ -54,10 +58,7 @@ class LowerKernelsPass(FunctionPass):
         for op in host_ops(function):
             if isinstance(op, KernelOp):
                 cursor = Cursor.before(op)
-                results = _Nest(op, cursor).lower(op, cursor)
-                for old, new in zip(op.results, results, strict=True):
-                    old.replace_all_uses_with(new)
-                erase(op)
+                replace_op(op, *_Nest(op, cursor).lower(op, cursor))
             elif isinstance(op, LoadOp | StoreOp):
                 _lower_element(op)
 
@@ -103,7 +104,7 @@ class _Nest:
         index, extent = kernel.axes[axis], self._outside.index(kernel.extents[axis])
         running = [op for op in kernel.body.block.ops if isinstance(op, RunningOp)]
         if kernel.results:
-            loop, inside = loops.new_fold(
+            loop, inside = loops.new_reduction(
                 cursor, extent, index.name_hint, kernel.combiners, kernel.results
             )
         else:
@@ -113,24 +114,22 @@ class _Nest:
             starts = list(map(cursor.constant, firsts))
             loop, inside = loops.new_loop(cursor, 0, extent, 1, index.name_hint, starts)
             if not kernel.sequential:
-                loop.attributes[loops.PARALLEL] = UnitAttr()
+                loop.attributes[PARALLEL] = UnitAttr()
         if ACROSS in kernel.attributes and index is kernel.axes[-1]:
             loop.attributes[ACROSS] = kernel.attributes.pop(ACROSS)
-        self._values[index] = loops.index_of(loop)
-        self._values.update(
-            zip((op.result for op in running), loops.carried_by(loop), strict=False)
-        )
+        self._values[index] = index_of(loop)
+        self._values.update(zip((op.result for op in running), carried_args(loop), strict=False))
 
         terms = self.lower(kernel, inside, axis + 1)
         if not kernel.results:
-            loops.end_of(loop).operands = self._mapped([op.result for op in running])
+            end_of(loop).operands = self._mapped([op.result for op in running])
             if axis == 0:
                 marks = kernel.attributes.items()
                 loop.attributes |= {n: mark for n, mark in marks if n in (SCAN, SERIAL, ROW_CLASS)}
             return ()
-        loops.finish_fold(loop, terms)
+        loops.finish_reduction(loop, terms)
         if kernel.sequential:
-            del loop.attributes[loops.FOLD]
+            del loop.attributes[REDUCTION]
         if axis == 0:
             loop.attributes |= kernel.attributes
             for on_views in (MAY_BE_EMPTY, GRANULE):
@@ -157,7 +156,7 @@ class _Nest:
             return ()
         if isinstance(op, ElementwiseOp):
             return [loops.compute(cursor, op.PRIMITIVE.name, *self._mapped(op.operands))]
-        if isinstance(op, RunningOp):  # its result stands for the carried total until now
+        if isinstance(op, RunningOp):  # its result stands for the carried total up to here
             return [loops.compute(cursor, op.combiner.data, *self._mapped([op.result, op.input]))]
         if isinstance(op, PositionOp):
             return [self._position(op.address, cursor)]
@@ -171,19 +170,19 @@ class _Nest:
         view = _view(cursor, self._values.get(access.buffer, access.buffer), access.address)
         unsure = (kernel for kernel in kernels_around(access) if MAY_BE_EMPTY in kernel.attributes)
         if isinstance(access, LoadOp) and any(a not in dimensions for k in unsure for a in k.axes):
-            loops.pin(view)
+            pin(view)
         for kernel in kernels_around(access):
             if GRANULE in kernel.attributes and access.address.stride_of(kernel.axes[-1]) == 1:
-                view.owner.attributes[GRANULE] = kernel.attributes[GRANULE]  # type: ignore[union-attr]
+                defining_op(view).attributes[GRANULE] = kernel.attributes[GRANULE]
         return view
 
     def _position(self, address: Address, cursor: Cursor) -> SSAValue:
-        """In i64, which vectors can hold."""
+        """The value of an address as an i64, which vectors can hold."""
 
         def number(index: Index) -> SSAValue:
             if isinstance(index, int):
                 return cursor.constant(INT64.type(index))
-            return cursor.value(arith.IndexCastOp(self._values.get(index, index), i64))
+            return loops.to_integer(cursor, self._values.get(index, index))
 
         total = number(address.constant)
         for stride, index in address.terms:

@@ -1,117 +1,66 @@
-"""Cut a long fold into blocks that threads can share, and a second fold over the blocks.
+"""The bases of each device's two passes for splitting reductions.
 
-The blocks depend on the sizes alone, so no result depends on the number of threads.
+The first sees sizes, and leaves its choice as a mark. The second runs on code for any size. The
+blocks depend on the sizes alone, so no result depends on the number of threads, or on the run.
 """
 
-from __future__ import annotations
-
-from dataclasses import dataclass
+from abc import abstractmethod
 
 from xdsl.dialects import scf
-from xdsl.dialects.builtin import StringAttr, UnitAttr
+from xdsl.dialects.builtin import StringAttr
 from xdsl.dialects.func import FuncOp
-from xdsl.ir import Attribute, SSAValue
 
 from tenfold.dialect.builder import Cursor
 from tenfold.dialect.control_flow import host_ops
-from tenfold.dialect.kernel.kernels import MATMUL, SPLIT
-from tenfold.dialect.layout import Index
-from tenfold.lowering.function_pass import FunctionPass
-from tenfold.lowering.loops.column_reductions import split_columns, sweep_columns
-from tenfold.lowering.loops.searches import skip_after_a_find
-from tenfold.lowering.transforms import loops
-from tenfold.lowering.transforms.partials import (
-    OVER_BLOCKS,
-    copy_starts,
-    dense_buffer,
-    fold_partials,
-)
+from tenfold.dialect.kernel.accesses import StoreOp
+from tenfold.dialect.kernel.kernels import MATMUL, SERIAL, SPLIT, KernelOp
+from tenfold.lowering.analysis.dataflow import contains
+from tenfold.lowering.analysis.kernels import allows_fission, host_kernels
+from tenfold.lowering.analysis.nests import body_of, parallel_nest
+from tenfold.lowering.function_pass import FunctionPass, SizedPass
 
-# Scalar instructions in a block of a row: enough to hide the cost of finishing it.
-ROW_BLOCK_WORK = 1 << 16
-# A multiple of any vector's lanes.
-GRANULE = 256
-# The most pieces of a deep matrix product.
-PRODUCT_PIECES = 16
+# The size of a block is a multiple of this, and so of any vector's lanes.
+BLOCK_GRANULE = 256
 
 
-@dataclass(frozen=True)
-class SplitFoldsPass(FunctionPass):
-    """Compute the partial results of each fold marked `tenfold.split` in a nest of their own."""
+class MarkSplitsPass(SizedPass):
+    """The base of the passes that choose which reductions to split, and how.
 
-    name = "tenfold-split-folds"
+    A matrix product loses its mark if it is split, or if it cannot run ahead of its kernel.
+    """
+
+    def rewrite(self, function: FuncOp) -> None:
+        for kernel in host_kernels(function):
+            if SERIAL in kernel.attributes:
+                continue
+            works_by_rows = self.works_by_rows(kernel)
+            for reduction in kernel.inner_kernels:
+                if kernel.sequential or works_by_rows or not allows_fission(reduction, kernel):
+                    reduction.attributes.pop(MATMUL, None)
+                elif kind := self.kind_of_split(reduction, kernel):
+                    reduction.attributes.pop(MATMUL, None)
+                    reduction.attributes[SPLIT] = StringAttr(kind)
+
+    def works_by_rows(self, kernel: KernelOp) -> bool:
+        """Whether its reductions stay with it, so that a row is read from memory only once."""
+        return any(contains(inner, StoreOp) for inner in kernel.inner_kernels)
+
+    @abstractmethod
+    def kind_of_split(self, reduction: KernelOp, kernel: KernelOp) -> str | None: ...
+
+
+class SplitReductionsPass(FunctionPass):
+    """The base of the passes that split each loop marked `tenfold.split`."""
 
     def rewrite(self, function: FuncOp) -> None:
         for op in host_ops(function):
-            nest = loops.parallel_nest(op)
-            for fold in loops.body_of(nest[-1]) if nest else [op]:
-                if isinstance(fold, scf.ForOp) and SPLIT in fold.attributes:
-                    self.split(fold, fold.attributes.pop(SPLIT), nest, Cursor.before(op))
+            nest = parallel_nest(op)
+            for reduction in body_of(nest[-1]) if nest else [op]:
+                if isinstance(reduction, scf.ForOp) and SPLIT in reduction.attributes:
+                    mark = reduction.attributes.pop(SPLIT)
+                    kind = mark.data if isinstance(mark, StringAttr) else "rows"
+                    self.split(reduction, kind, nest, Cursor.before(op))
 
-    def split(
-        self, fold: scf.ForOp, kind: Attribute, nest: list[scf.ForOp], cursor: Cursor
-    ) -> None:
-        if loops.FOLD not in fold.attributes:
-            if nest:
-                sweep_columns(fold, nest, cursor)
-            return
-        if kind == StringAttr("columns") and nest:
-            total = split_columns(fold, nest, cursor)
-        elif kind == StringAttr("product"):
-            size = cursor.multiply(cursor.divide_up(fold.ub, PRODUCT_PIECES * GRANULE), GRANULE)
-            part, total = split_fold(fold, nest, cursor, cursor.larger(size, 1), 0)
-            part.attributes[MATMUL] = UnitAttr()
-        elif kind == StringAttr("interleaved") and nest:
-            # A block stays in the cache while one thread folds its columns in turn.
-            part, total = split_fold(fold, nest, cursor, _block_size(fold, cursor), len(nest) - 1)
-            del _loop_around(part).attributes[loops.PARALLEL]
-        else:
-            part, total = split_fold(fold, nest, cursor, _block_size(fold, cursor), len(nest))
-            if kind == StringAttr("search") and not nest:
-                skip_after_a_find(part, _loop_around(part))
-        total.attributes[OVER_BLOCKS] = UnitAttr()
-
-
-def _loop_around(part: scf.ForOp) -> scf.ForOp:
-    loop = part.parent_op()
-    assert isinstance(loop, scf.ForOp)
-    return loop
-
-
-def _block_size(fold: scf.ForOp, cursor: Cursor) -> Index:
-    body = loops.body_of(fold)
-    granule = 1 if any(isinstance(op, scf.ForOp) for op in body) else GRANULE
-    count = cursor.times_within(ROW_BLOCK_WORK // granule, loops.work_of(cursor, body))
-    return cursor.multiply(count, granule)
-
-
-def split_fold(
-    fold: scf.ForOp, nest: list[scf.ForOp], cursor: Cursor, size: Index, place: int
-) -> tuple[scf.ForOp, scf.ForOp]:
-    """Give the fold over one block, and the fold over the blocks.
-
-    The axis of the blocks goes at this `place` among those of the nest.
-    """
-    blocks = cursor.divide_up(fold.ub, size)
-    axes: list[scf.ForOp | None] = [*nest[:place], None, *nest[place:]]
-    extents = [blocks if axis is None else axis.ub for axis in axes]
-    partials = [dense_buffer(cursor, result, extents) for result in fold.results]
-
-    values: dict[SSAValue, SSAValue] = {}
-    loops.define_bounds(cursor, size)
-    indices = []
-    for axis, extent in zip(axes, extents, strict=True):
-        name = "block" if axis is None else loops.index_of(axis).name_hint
-        index, cursor = loops.new_parallel_loop(cursor, extent, name)
-        indices.append(index)
-        if axis is not None:
-            values[loops.index_of(axis)] = index
-    copy_starts(fold, cursor, values)
-    first = cursor.index(cursor.multiply(indices[place], size))
-    stop = cursor.index(cursor.block_end(first, size, fold.ub))
-    part = cursor.insert(fold.clone(values))
-    part.operands[0], part.operands[1] = first, stop
-    for result, partial in zip(part.results, partials, strict=True):
-        loops.store(cursor, result, partial, indices)
-
-    return part, fold_partials(fold, blocks, partials, axes)
+    @abstractmethod
+    def split(self, loop: scf.ForOp, kind: str, nest: list[scf.ForOp], cursor: Cursor) -> None:
+        """Split a loop in the body of `nest`, which may be empty. The cursor is before both."""

@@ -1,22 +1,20 @@
-"""Rewrite the loops that are marked with a number of lanes into explicit vector ops.
+"""Loop vectorization: rewrite the loops that are marked with a number of lanes into vector ops.
 
-The marked loop may be innermost, or have loops inside it; those then carry vectors.
+    for i in range(n):                 for i in range(0, n, 8):
+      y[i] = a * x[i]           ->       write(splat(a) * read(x, i), y, i)
+    {tenfold.lanes = 8}
+
+Values that differ from lane to lane become vectors; all others stay scalars. The marked loop may
+be innermost, or have loops inside it, which then carry vectors (outer-loop vectorization).
 """
-
-from __future__ import annotations
 
 import functools
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 from xdsl.dialects import arith, memref, scf, vector
-from xdsl.dialects.builtin import (
-    UnitAttr,
-    VectorType,
-    i64,
-)
+from xdsl.dialects.builtin import UnitAttr, i64
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation, SSAValue
 from xdsl.utils.exceptions import VerifyException
@@ -33,33 +31,35 @@ from tenfold.dialect.tensor.references import CheckOp
 from tenfold.dialect.tensor.reindexing import IotaOp
 from tenfold.dialect.tensor.values import CastOp
 from tenfold.dialect.types import BOOL, INDEX, INT64, dtype_of, shape_of, vector_type
+from tenfold.lowering.analysis import marks, nests
+from tenfold.lowering.analysis.cost import TINY_EXTENT
+from tenfold.lowering.analysis.dataflow import defining_op
+from tenfold.lowering.analysis.nests import body_of, carried_args, end_of, index_of
 from tenfold.lowering.function_pass import FunctionPass
 from tenfold.lowering.transforms import loops, vectors
-from tenfold.lowering.transforms.loops import Access, body_of, index_of, lanes_of
-from tenfold.lowering.transforms.partials import OVER_BLOCKS
 
 
 class VectorizePass(FunctionPass):
-    """Values that differ from lane to lane become vectors; all others stay scalars."""
+    """The vectoriser, which each device offers under a name of its own."""
 
     def rewrite(self, function: FuncOp) -> None:
         for loop in _outermost_marked(function):
-            views = {op.memref for op in loop.walk() if isinstance(op, Access)}
+            views = {op.memref for op in loop.walk() if isinstance(op, nests.Access)}
             _vectorize(loop)
             erase(loop)
             for view in views:
                 if view.first_use is None and granule_of(view.owner) > 1 and view.owner.parent:
-                    erase(view.owner)  # type: ignore[arg-type]
+                    erase(defining_op(view))
 
 
-@dataclass(frozen=True)
 class CpuVectorizePass(VectorizePass):
+    """Loop vectorization: turn the loops that have `tenfold.lanes` into SIMD vector ops."""
+
     name = "tenfold-cpu-vectorize"
 
 
-@dataclass(frozen=True)
 class CudaVectorizePass(VectorizePass):
-    """On a GPU, a vector is the adjacent elements that one thread loads or stores at once."""
+    """Loop vectorization: let each thread load and store several adjacent elements at once."""
 
     name = "tenfold-cuda-vectorize"
 
@@ -67,7 +67,7 @@ class CudaVectorizePass(VectorizePass):
 def _outermost_marked(parent: Operation) -> list[scf.ForOp]:
     found = []
     for op in (op for region in parent.regions for block in region.blocks for op in block.ops):
-        if isinstance(op, scf.ForOp) and lanes_of(op):
+        if isinstance(op, scf.ForOp) and marks.lanes_of(op):
             found.append(op)
         elif op.regions:
             found += _outermost_marked(op)
@@ -76,15 +76,15 @@ def _outermost_marked(parent: Operation) -> list[scf.ForOp]:
 
 def _vectorize(loop: scf.ForOp) -> None:
     marked = (op for op in loop.walk() if isinstance(op, scf.ForOp))
-    axes = {index_of(op): lanes for op in marked if (lanes := lanes_of(op))}
-    cursor, lanes, combiners = Cursor.before(loop), axes[index_of(loop)], loops.combiners_of(loop)
+    axes = {index_of(op): lanes for op in marked if (lanes := marks.lanes_of(op))}
+    cursor, lanes, combiners = Cursor.before(loop), axes[index_of(loop)], marks.combiners_of(loop)
     if len(combiners) != len(loop.results):
-        raise VerifyException(f"a loop with {loops.LANES} may only carry the values of a fold")
+        raise VerifyException(f"a loop with {marks.LANES} may only carry the values of a reduction")
     ranges: list[tuple[Index, Index, int, bool]] = [(loop.lb, loop.ub, lanes, False)]
-    is_in_step = loops.divisor_of(loop.lb) % lanes == 0
+    is_in_step = nests.divisor_of(loop.lb) % lanes == 0
     if is_in_step and any(_granule(op, index_of(loop)) % lanes == 0 for op in loop.walk()):
         ranges = [(loop.lb, loop.ub, lanes, True)]
-    elif (tail_lanes := lanes_of(loop, loops.TAIL_LANES)) is not None:
+    elif (tail_lanes := marks.lanes_of(loop, marks.TAIL_LANES)) is not None:
         middle = cursor.end_of_whole(loop.lb, loop.ub, lanes)
         ranges = [(loop.lb, middle, lanes, True), (middle, loop.ub, tail_lanes, False)]
 
@@ -99,34 +99,33 @@ def _vectorize(loop: scf.ForOp) -> None:
     for result, combiner, lanewise in zip(loop.results, combiners, carried, strict=True):
         total = cursor.value(ReduceOp.of(combiner, lanewise, [0]))
         if MAY_BE_TINY in loop.attributes:
-            is_long = cursor.compare(loop.ub, "sgt", loops.TINY_EXTENT)
+            is_long = cursor.compare(loop.ub, "sgt", TINY_EXTENT)
             in_order = _combined_in_order(cursor, combiner, lanewise)
             total = cursor.value(arith.SelectOp(is_long, total, in_order))
         result.replace_all_uses_with(total)
 
 
 def _granule(op: Operation, axis: SSAValue) -> int:
-    """That of an access's view, if it is about this axis. It then has only one unit stride."""
-    if not isinstance(op, Access) or loops.stride_along(op, axis) != 1:
+    """The granule of an access's view, if its one unit stride is along this axis; else 1."""
+    if not isinstance(op, nests.Access) or nests.stride_along(op, axis) != 1:
         return 1
     return granule_of(op.memref.owner)
 
 
 def _marked_aligned(view: SSAValue) -> SSAValue:
-    """A copy, since other accesses may use the view too."""
-    assert isinstance(view.owner, Operation)
-    copy = Cursor.before(view.owner).insert(view.owner.clone())
+    """A copy of the view that is marked as aligned. Other accesses may use the original."""
+    copy = Cursor.before(op := defining_op(view)).insert(op.clone())
     copy.attributes = {ALIGNED: UnitAttr()}
     return copy.results[0]
 
 
 def _copy_marks(loop: scf.ForOp, copy: scf.ForOp) -> None:
-    done = (loops.LANES, loops.TAIL_LANES, ACROSS, OVER_BLOCKS, MAY_BE_TINY)
+    done = (marks.LANES, marks.TAIL_LANES, ACROSS, marks.OVER_BLOCKS, MAY_BE_TINY)
     copy.attributes |= {name: mark for name, mark in loop.attributes.items() if name not in done}
 
 
 def _narrowed(cursor: Cursor, combiner: str, totals: SSAValue, lanes: int) -> SSAValue:
-    """Combine the halves of a fold's vector until it has this many lanes."""
+    """Combine the halves of a reduction's vector until it has this many lanes."""
     while (count := shape_of(totals.type)[0]) > lanes:
         parts = range(count // 2), range(count // 2, count)
         halves = [vectors.pick(cursor, [totals], part) for part in parts]
@@ -135,14 +134,16 @@ def _narrowed(cursor: Cursor, combiner: str, totals: SSAValue, lanes: int) -> SS
 
 
 def _combined_in_order(cursor: Cursor, combiner: str, totals: SSAValue) -> SSAValue:
-    """The terms of a tiny fold are in the first few, one in each."""
-    totals = _narrowed(cursor, combiner, totals, loops.TINY_EXTENT)
+    """Combine the first few lanes from left to right: a tiny reduction has a term in each."""
+    totals = _narrowed(cursor, combiner, totals, TINY_EXTENT)
     lanes = (vectors.pick(cursor, [totals], [lane]) for lane in range(shape_of(totals.type)[0]))
     last = functools.reduce(functools.partial(loops.compute, cursor, combiner), lanes)
     return cursor.value(ReduceOp.of(combiner, last, [0]))
 
 
 class _VectorBody:
+    """Builds the body of one vector loop. Unless it is `whole`, its last lanes may be unused."""
+
     def __init__(self, axes: dict[SSAValue, int], loop: scf.ForOp, whole: bool) -> None:
         self._axes, self._shape = list(axes), tuple(axes.values())
         self._loop, self._whole = loop, whole
@@ -155,49 +156,49 @@ class _VectorBody:
     def fill(self, source: scf.ForOp, cursor: Cursor) -> None:
         totals = self._copy_body(source, self._loop, cursor)
         if totals and not self._whole:
-            used, old = self._used_lanes(cursor), loops.carried_by(self._loop)
+            used, old = self._used_lanes(cursor), carried_args(self._loop)
             totals = [
                 loops.compute(cursor, "select", used, *p) for p in zip(totals, old, strict=True)
             ]
-        loops.end_of(self._loop).operands = totals
+        end_of(self._loop).operands = totals
 
     def _copy_body(
         self, source: scf.ForOp, copy: scf.ForOp | None, cursor: Cursor
     ) -> list[SSAValue]:
-        """Give what the body yields."""
+        """Copy a loop's body, and give what it yields."""
         if copy is not None:
             self._values.update(zip(source.body.block.args, copy.body.block.args, strict=True))
         for op in body_of(source):
             cursor.location = op.location
             self._values.update(zip(op.results, self._copy(op, cursor), strict=True))
-        return [self._vector(value, cursor) for value in loops.end_of(source).operands]
+        return [self._vector(value, cursor) for value in end_of(source).operands]
 
     def _copy_loop(self, loop: scf.ForOp, cursor: Cursor) -> Sequence[SSAValue]:
         start, stop, step = map(self._mapped, (loop.lb, loop.ub, loop.step))
-        if lanes_of(loop):
+        if marks.lanes_of(loop):
             self._values[index_of(loop)] = start
             return self._copy_body(loop, None, cursor)
         carried = [self._vector(value, cursor) for value in loop.iter_args]
         copy, inside = loops.new_loop(cursor, start, stop, step, index_of(loop).name_hint, carried)
         _copy_marks(loop, copy)
-        loops.end_of(copy).operands = self._copy_body(loop, copy, inside)
+        end_of(copy).operands = self._copy_body(loop, copy, inside)
         return copy.results
 
     def _mapped(self, value: SSAValue) -> SSAValue:
         return self._values.get(value, value)
 
     def _is_vector(self, value: SSAValue) -> bool:
-        return isinstance(self._mapped(value).type, VectorType)
+        return vectors.is_vector(self._mapped(value))
 
     def _vector(self, value: SSAValue, cursor: Cursor) -> SSAValue:
-        """An index becomes a vector of i64."""
+        """A value as a vector. An index becomes one of i64."""
         if self._is_vector(value):
             return self._mapped(value)
         key = value, cursor.block
         if key not in self._splats:
             scalar = self._mapped(value)
             if scalar.type == INDEX:
-                scalar = cursor.value(arith.IndexCastOp(scalar, i64))
+                scalar = loops.to_integer(cursor, scalar)
             result = vectors.splat(cursor, scalar, self._shape)
             if value in self._axes:
                 steps = IotaOp.of(vector_type(INT64, self._shape), self._axes.index(value))
@@ -212,7 +213,7 @@ class _VectorBody:
             isinstance(op, memref.ReinterpretCastOp) and op.source in self._private
         ):
             self._private.add(op.results[0])
-            return [self._widen(op, cursor)]
+            return [self._privatize(op, cursor)]
         varies = any(
             v in self._axes or v in self._private or self._is_vector(v) for v in op.operands
         )
@@ -220,7 +221,7 @@ class _VectorBody:
             return cursor.insert(op.clone(self._values)).results
         if isinstance(op, arith.IndexCastOp) and op.result.type == i64:
             return [self._vector(op.input, cursor)]
-        if isinstance(op, Access) and not any(map(self._is_vector, op.indices)):
+        if isinstance(op, nests.Access) and not any(map(self._is_vector, op.indices)):
             return self._transfer(op, cursor)
         return cursor.insert(self._lanewise(op, cursor)).results
 
@@ -240,11 +241,10 @@ class _VectorBody:
             return op.create(operands=operands, properties=op.properties)
         if primitive_of(op) is None and not isinstance(op, CastOp):
             raise VerifyException(f"{op.name} cannot be vectorised")
-        type = vector_type(dtype_of(op.results[0].type), self._shape)
-        return op.create(operands=operands, result_types=[type])
+        return vectors.widen(cursor, op, operands, self._shape)
 
-    def _widen(self, op: memref.AllocOp | memref.ReinterpretCastOp, cursor: Cursor) -> SSAValue:
-        """The lanes become the last dimension of a private buffer."""
+    def _privatize(self, op: memref.AllocOp | memref.ReinterpretCastOp, cursor: Cursor) -> SSAValue:
+        """Privatization: the lanes become the last dimension of the loop's own buffers."""
         lanes = math.prod(self._shape)
 
         def mapped(index: Index) -> Index:
@@ -256,15 +256,15 @@ class _VectorBody:
                 size = cursor.multiply(size, mapped(extent))
             type = buffer_type(dtype_of(op.memref.type))
             return cursor.value(memref.AllocOp([cursor.index(size)], [], type), op.memref.name_hint)
-        offset, sizes, strides = loops.layout_of_view(op)
+        offset, sizes, strides = nests.layout_of_view(op)
         wide = [cursor.multiply(mapped(stride), lanes) for stride in strides]
         own = [math.prod(self._shape[axis + 1 :]) for axis in range(len(self._shape))]
         buffer, start = self._mapped(op.source), cursor.multiply(mapped(offset), lanes)
         view = loops.new_view(
             cursor, buffer, [*map(mapped, sizes), *self._shape], [*wide, *own], start
         )
-        if loops.is_pinned(op.result):
-            loops.pin(view)
+        if marks.is_pinned(op.result):
+            marks.pin(view)
         return view
 
     def _gather(self, op: memref.LoadOp, cursor: Cursor) -> Operation:
@@ -276,7 +276,7 @@ class _VectorBody:
             indices[position] = cursor.value(ClampOp.of(indices[position], self._loop.ub))
         return GatherOp.of(self._mapped(op.memref), indices)
 
-    def _transfer(self, op: Access, cursor: Cursor) -> Sequence[SSAValue]:
+    def _transfer(self, op: nests.Access, cursor: Cursor) -> Sequence[SSAValue]:
         view, indices = self._mapped(op.memref), list(map(self._mapped, op.indices))
         dimensions = [op.indices.index(a) if a in op.indices else None for a in self._axes]
         # A broadcast dimension reads nothing of its own, so it is never out of bounds.
@@ -285,7 +285,7 @@ class _VectorBody:
             dimensions = [len(indices) + number for number in range(len(self._axes))]
             indices += [cursor.index(0)] * len(self._axes)
         dtype = dtype_of(view.type)
-        granule = math.gcd(_granule(op, self._axes[0]), loops.divisor_of(self._loop.lb))
+        granule = math.gcd(_granule(op, self._axes[0]), nests.divisor_of(self._loop.lb))
         widest = min(self._shape[0], ACCESS_BYTES // dtype.itemsize)
         if len(self._axes) == 1 and granule >= widest > 1:
             view = _marked_aligned(view)
@@ -296,8 +296,8 @@ class _VectorBody:
         # Unused lanes hold 1, which keeps every function off its slow path.
         if dtype not in self._ones:
             self._ones[dtype] = Cursor.before(self._loop).constant(dtype.type(1), "one")
-        place, one = (view, indices, self._shape, dimensions), self._ones[dtype]
-        return [vectors.read(cursor, *place, are_inside=are_inside, padding=one)]
+        what, one = (view, indices, self._shape, dimensions), self._ones[dtype]
+        return [vectors.read(cursor, *what, are_inside=are_inside, padding=one)]
 
     def _used_lanes(self, cursor: Cursor) -> SSAValue:
         left = cursor.subtract(self._loop.ub, index_of(self._loop))

@@ -1,10 +1,11 @@
-"""Make tensor-stage IR from a file safe to run, whatever its run-time sizes turn out to be.
+"""Bounds-check insertion: make tensor-stage IR from a file safe to run, whatever its sizes are.
+
+    tenfold.write %t, %view   ->   tenfold.check (%view lies in its buffer, and has %t's shape)
+                                   tenfold.write %t, %view
 
 The frontend checks or proves each size that it uses, so traced programs do not need this.
 Sizes are compared as float64s, which cannot wrap around and are exact up to `MAX_ELEMENTS`.
 """
-
-from __future__ import annotations
 
 import operator
 from collections.abc import Iterable, Iterator, Sequence
@@ -38,7 +39,7 @@ from tenfold.dialect.tensor.references import (
 )
 from tenfold.dialect.tensor.reindexing import IotaOp, ReindexOp
 from tenfold.dialect.tensor.values import BroadcastOp
-from tenfold.dialect.types import Shape, extents_of
+from tenfold.dialect.types import Shape, extents_of, shape_of
 from tenfold.limits import MAX_ELEMENTS
 from tenfold.lowering.analysis.tensors import is_tensor
 from tenfold.lowering.transforms.loop_carried import add_arguments, add_operands, add_results
@@ -66,7 +67,7 @@ def _buffers(values: Iterable[SSAValue]) -> list[SSAValue]:
 
 
 class _Lengths:
-    """Of buffers. Loops and branches are made to carry one along with each of theirs."""
+    """The lengths of buffers. Loops and branches are made to carry one beside each buffer."""
 
     def __init__(self, flow: Iterable[Operation]) -> None:
         self._carried: dict[SSAValue, SSAValue] = {}
@@ -92,6 +93,8 @@ class _Lengths:
 
 
 class _Conditions:
+    """Builds, for one op, the conditions under which it stays inside its arrays."""
+
     def __init__(self, cursor: Cursor, lengths: _Lengths) -> None:
         self.cursor, self._lengths = cursor, lengths
         self._reals: dict[Size, Formula] = {}
@@ -122,7 +125,7 @@ class _Conditions:
             left, right = tensors
             yield self._are_equal((*left[:-2], left[-1]), right[:-1])
         elif isinstance(op, BroadcastOp) and tensors:
-            marks, have, want = op.input.type.get_shape(), tensors[0], op.shape  # type: ignore[attr-defined]
+            marks, have, want = shape_of(op.input.type), tensors[0], op.shape
             axes = [axis for axis in range(-len(marks), 0) if marks[axis] != 1]
             yield self._are_equal([have[axis] for axis in axes], [want[axis] for axis in axes])
         elif isinstance(op, ReindexOp):
@@ -153,7 +156,7 @@ class _Conditions:
         return _all([self._is_shape(layout.shape), self._is_below(layout, length)])
 
     def _is_below(self, layout: Layout, length: Any) -> Condition:
-        """Whether all its places are in `range(length)`."""
+        """Whether all its offsets are in `range(length)`."""
         low = high = self._real(layout.offset)
         for extent, stride in zip(layout.shape, layout.strides, strict=True):
             reach = self._real(stride) * (self._real(extent) - 1)

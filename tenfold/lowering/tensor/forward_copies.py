@@ -1,13 +1,15 @@
-"""Read from an array itself, in place of a copy of it that nothing changes."""
+"""Copy propagation: read from an array itself, in place of a copy of it that nothing changes.
 
-from __future__ import annotations
+    tenfold.write (tenfold.read %x), %tmp
+    %a = tenfold.gather %tmp[%i]             ->      %a = tenfold.gather %x[%i]
 
-from bisect import bisect
-from dataclasses import dataclass
+Such copies arise where a value had to be in memory, to be indexed or reshaped.
+"""
+
 from itertools import chain, pairwise
 
 from xdsl.dialects.func import FuncOp
-from xdsl.ir import Block, Operation, SSAValue
+from xdsl.ir import Operation, SSAValue
 
 from tenfold.dialect.builder import Cursor, erase
 from tenfold.dialect.control_flow import blocks_of
@@ -15,43 +17,35 @@ from tenfold.dialect.layout import Layout
 from tenfold.dialect.tensor.indexed import GatherOp
 from tenfold.dialect.tensor.references import AllocOp, ReadOp, ViewOp, WriteOp, layout_of, root_of
 from tenfold.dialect.tensor.reindexing import rows_between
-from tenfold.lowering.analysis.aliasing import Aliasing
-from tenfold.lowering.analysis.tensors import reindexed
+from tenfold.lowering.analysis.aliasing import Aliasing, WriteOrder
+from tenfold.lowering.analysis.tensors import reindexed, views_and_users
 from tenfold.lowering.function_pass import FunctionPass
 
 
-@dataclass(frozen=True)
 class ForwardCopiesPass(FunctionPass):
-    """Such copies arise where a value had to be in memory, to be indexed or reshaped."""
+    """Copy propagation: read an array itself, in place of an unchanged copy of it."""
 
     name = "tenfold-forward-copies"
 
     def rewrite(self, function: FuncOp) -> None:
         aliasing = Aliasing(function)
         for block in blocks_of(function):
-            self._forward_in(block, aliasing)
+            order = WriteOrder(block, aliasing)
+            for op in list(order.position):
+                if isinstance(op, WriteOp) and op.parent and (read := _copied_by(op)):
+                    _try_to_forward(op, read, order)
 
-    def _forward_in(self, block: Block, aliasing: Aliasing) -> None:
-        position = {op: number for number, op in enumerate(block.ops)}
-        writes = aliasing.writes_near(position)
-        for op in list(position):
-            if not (isinstance(op, WriteOp) and op.parent and (read := _copied_by(op))):
-                continue
-            if readers := _only_readers(op):
-                changes = writes[root_of(read.reference)]
-                places = [position[reader] for reader in readers]
-                # How many writes come before the copy's read, and before its last use.
-                before, by_then = (
-                    bisect(changes, n, key=position.__getitem__)
-                    for n in (position[read], max(places))
-                )
-                if position[op] > min(places) or before != by_then:
-                    continue
-                source, copy = layout_of(read.reference), layout_of(op.reference)
-                if Layout(source.shape, source.strides).same_elements(copy):
-                    _forward(op, read.reference, readers)
-                elif len(readers) == 1 and (new := _forward_rows(op, read.reference, readers[0])):
-                    position[new] = places[0]
+
+def _try_to_forward(write: WriteOp, read: ReadOp, order: WriteOrder) -> None:
+    readers = _only_readers(write)
+    when = [order.position[reader] for reader in readers]
+    if not readers or order.position[write] > min(when) or order.is_clobbered(read, max(when)):
+        return
+    source, copy = layout_of(read.reference), layout_of(write.reference)
+    if Layout(source.shape, source.strides).same_elements(copy):
+        _forward(write, read.reference, readers)
+    elif len(readers) == 1 and (new := _forward_rows(write, read.reference, readers[0])):
+        order.position[new] = when[0]
 
 
 def _copied_by(write: WriteOp) -> ReadOp | None:
@@ -69,17 +63,10 @@ def _copied_by(write: WriteOp) -> ReadOp | None:
 
 
 def _only_readers(write: WriteOp) -> list[Operation]:
-    """Empty if anything else writes to the copy, returns it, or reads it in a region."""
-    references, readers = [root_of(write.reference)], list[Operation]()
-    for reference in references:
-        for user in (use.operation for use in reference.uses):
-            if isinstance(user, ViewOp):
-                references.append(user.result)
-            elif isinstance(user, ReadOp | GatherOp) and user.parent is write.parent:
-                readers.append(user)
-            elif user is not write:
-                return []
-    return readers
+    """A copy's readers, or none if anything else writes it, returns it or reads it in a region."""
+    readers = [op for op in views_and_users(root_of(write.reference))[1] if op is not write]
+    are_reads = (isinstance(op, ReadOp | GatherOp) and op.parent is write.parent for op in readers)
+    return readers if all(are_reads) else []
 
 
 def _forward(write: WriteOp, source: SSAValue, readers: list[Operation]) -> None:
@@ -120,8 +107,8 @@ def _forward_rows(write: WriteOp, source: SSAValue, reader: Operation) -> ReadOp
         ):
             return None
         new = cursor.insert(ReadOp.of(cursor.folded(ViewOp.of(root_of(source), fine))))
-        place = Cursor.before(user).folded(ViewOp.of(root_of(user.reference), Layout.dense(shape)))
-        user.operands = [new.result, place]
+        dense = Cursor.before(user).folded(ViewOp.of(root_of(user.reference), Layout.dense(shape)))
+        user.operands = [new.result, dense]
         erase(reader)
         reader = new
     else:

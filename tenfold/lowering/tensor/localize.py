@@ -1,27 +1,27 @@
-"""Keep each tensor in one block, so that the passes which follow can take a block at a time."""
+"""Demotion to memory: keep each tensor in one block, so that later passes take a block at a time.
 
-from __future__ import annotations
-
-from dataclasses import dataclass
+%t = tenfold.exp %x                %t = tenfold.exp %x
+scf.for ... {               ->     tenfold.write %t, %tmp
+  use(%t)                          scf.for ... { use(tenfold.read %tmp) }
+}
+"""
 
 from xdsl.dialects.func import FuncOp
-from xdsl.ir import Operation, SSAValue
 from xdsl.utils.exceptions import VerifyException
 
-from tenfold.dialect.builder import Cursor, erase
+from tenfold.dialect.builder import Cursor
 from tenfold.dialect.control_flow import host_ops
 from tenfold.dialect.kernel.accesses import Address, LoadOp
-from tenfold.dialect.layout import Layout
-from tenfold.dialect.tensor.references import ReadOp, WriteOp
+from tenfold.dialect.tensor.references import ReadOp
 from tenfold.dialect.tensor.values import ItemOp
-from tenfold.dialect.types import dtype_of, extents_of
 from tenfold.lowering.analysis.tensors import is_tensor
 from tenfold.lowering.function_pass import FunctionPass
+from tenfold.lowering.transforms.rewriting import after, redirect, replace_op
+from tenfold.lowering.transforms.staging import store_tensor
 
 
-@dataclass(frozen=True)
 class LocalizePass(FunctionPass):
-    """A tensor goes through memory into a loop or a branch, or to become a scalar."""
+    """Demotion to memory: store each tensor that enters a loop or a branch, or becomes a scalar."""
 
     name = "tenfold-localize"
 
@@ -31,19 +31,9 @@ class LocalizePass(FunctionPass):
                 raise VerifyException(f"{op.name} may carry scalars and buffers, but no tensor")
             for value in filter(is_tensor, op.results):
                 if far := [use for use in value.uses if use.operation.parent is not op.parent]:
-                    assert op.next_op is not None
-                    reference = _stored(value, op.next_op)
+                    reference = store_tensor(after(op), value)
                     for use in far:
-                        read = Cursor.before(use.operation).value(ReadOp.of(reference))
-                        use.operation.operands[use.index] = read
+                        redirect([use], Cursor.before(use.operation).value(ReadOp.of(reference)))
             if isinstance(op, ItemOp):
-                load = LoadOp.of(_stored(op.input, op), Address())
-                op.result.replace_all_uses_with(Cursor.before(op).value(load))
-                erase(op)
-
-
-def _stored(value: SSAValue, before: Operation) -> SSAValue:
-    cursor = Cursor.before(before)
-    reference = cursor.allocate(dtype_of(value.type), Layout.dense(extents_of(value)), "tmp")
-    cursor.insert(WriteOp.of(value, reference))
-    return reference
+                cursor = Cursor.before(op)
+                replace_op(op, cursor.value(LoadOp.of(store_tensor(cursor, op.input), Address())))

@@ -1,6 +1,4 @@
-"""What a loop or a branch carries, and making it carry more. The op stays the same object."""
-
-from __future__ import annotations
+"""Loop-carried values: adding some to a loop or a branch, which stays the same object."""
 
 from collections.abc import Callable, Sequence
 
@@ -51,7 +49,7 @@ def add_operands(op: Operation | None, values: Values) -> None:
 
 
 def blocks_down_to(block: Block, outer: Block) -> list[Block]:
-    """From just inside `outer`, to the block itself."""
+    """The blocks from just inside `outer` down to the block itself."""
     blocks = []
     while block is not outer:
         blocks.append(block)

@@ -1,8 +1,6 @@
-"""Building the ops of the `vector` dialect."""
+"""Builders of the ops of the `vector` dialect."""
 
-from __future__ import annotations
-
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cache
 
 import numpy as np
@@ -15,12 +13,12 @@ from xdsl.dialects.builtin import (
     VectorType,
     i64,
 )
-from xdsl.ir import Attribute, SSAValue
+from xdsl.ir import Attribute, Operation, SSAValue
 from xdsl.ir.affine import AffineExpr, AffineMap
 
 from tenfold.dialect.builder import Cursor
 from tenfold.dialect.layout import Index
-from tenfold.dialect.types import Shape, dtype_of, vector_type
+from tenfold.dialect.types import Shape, dtype_of, shape_of, vector_type
 
 
 def splat(cursor: Cursor, scalar: SSAValue, shape: Shape) -> SSAValue:
@@ -29,8 +27,26 @@ def splat(cursor: Cursor, scalar: SSAValue, shape: Shape) -> SSAValue:
 
 
 def splat_like(cursor: Cursor, scalar: SSAValue, like: Attribute) -> SSAValue:
-    """The scalar itself, unless `like` is a vector's type."""
+    """A scalar as a vector of the shape of `like`, or as it is if that is no vector's type."""
     return splat(cursor, scalar, like.get_shape()) if isinstance(like, VectorType) else scalar
+
+
+def is_vector(value: SSAValue) -> bool:
+    return isinstance(value.type, VectorType)
+
+
+def splat_scalars(cursor: Cursor, values: list[SSAValue]) -> list[SSAValue]:
+    """The values, all as vectors if one of them is a vector."""
+    if (like := next(filter(is_vector, values), None)) is None:
+        return values
+    return [v if is_vector(v) else splat_like(cursor, v, like.type) for v in values]
+
+
+def widen(cursor: Cursor, op: Operation, operands: Iterable[SSAValue], shape: Shape) -> Operation:
+    """A copy of a scalar elementwise op that works on vectors. The caller inserts it."""
+    wide = [value if is_vector(value) else splat(cursor, value, shape) for value in operands]
+    type = vector_type(dtype_of(op.results[0].type), shape)
+    return op.create(operands=wide, result_types=[type])
 
 
 def zeros(cursor: Cursor, dtype: np.dtype, *shape: int) -> SSAValue:
@@ -38,7 +54,7 @@ def zeros(cursor: Cursor, dtype: np.dtype, *shape: int) -> SSAValue:
 
 
 def pick(cursor: Cursor, vectors: Sequence[SSAValue], lanes: Sequence[int]) -> SSAValue:
-    """Lanes of one vector, or of two that are numbered as one."""
+    """A shuffle: lanes of one vector, or of two that are numbered as one."""
     type = vector_type(dtype_of(vectors[0].type), (len(lanes),))
     mask = DenseArrayBase.from_list(i64, list(lanes))
     return cursor.value(vector.ShuffleOp(vectors[0], vectors[-1], mask, result_type=type))
@@ -47,20 +63,20 @@ def pick(cursor: Cursor, vectors: Sequence[SSAValue], lanes: Sequence[int]) -> S
 def read(
     cursor: Cursor,
     view: SSAValue,
-    place: Sequence[Index],
+    at: Sequence[Index],
     shape: Shape,
     dimensions: Sequence[int | None],
     *,
     are_inside: Sequence[bool] | None = None,
     padding: SSAValue | None = None,
 ) -> SSAValue:
-    """Each axis of the vector runs along one of the view's `dimensions`, or repeats for None.
+    """Load a vector, each of whose axes runs along one of the view's `dimensions`, or repeats.
 
     On an axis that is not sure to stay inside the view, lanes past the end get `padding`, or zero.
     """
-    dtype, indices = dtype_of(view.type), list(map(cursor.index, place))
+    dtype, indices = dtype_of(view.type), list(map(cursor.index, at))
     padding = cursor.constant(dtype.type(0)) if padding is None else padding
-    attributes = _attributes(len(place), tuple(dimensions), are_inside and tuple(are_inside))
+    attributes = _attributes(len(at), tuple(dimensions), are_inside and tuple(are_inside))
     type = vector_type(dtype, shape)
     return cursor.value(vector.TransferReadOp(view, indices, padding, type, *attributes))
 
@@ -69,14 +85,14 @@ def write(
     cursor: Cursor,
     value: SSAValue,
     view: SSAValue,
-    place: Sequence[Index],
+    at: Sequence[Index],
     dimensions: Sequence[int | None],
     *,
     are_inside: Sequence[bool] | None = None,
 ) -> None:
-    """The arguments are those of `read`. Lanes past the end are dropped."""
-    indices = list(map(cursor.index, place))
-    in_bounds, along = _attributes(len(place), tuple(dimensions), are_inside and tuple(are_inside))
+    """Store a vector, with the arguments of `read`. Lanes past the end are dropped."""
+    indices = list(map(cursor.index, at))
+    in_bounds, along = _attributes(len(at), tuple(dimensions), are_inside and tuple(are_inside))
     cursor.insert(vector.TransferWriteOp(value, view, indices, in_bounds, None, along))
 
 
@@ -87,3 +103,11 @@ def _attributes(
     flags = map(BoolAttr.from_bool, are_inside or (True,) * len(dimensions))
     results = (AffineExpr.constant(0) if d is None else AffineExpr.dimension(d) for d in dimensions)
     return ArrayAttr(flags), AffineMapAttr(AffineMap(rank, 0, tuple(results)))
+
+
+def joined(cursor: Cursor, vectors: Sequence[SSAValue]) -> SSAValue:
+    """One vector with the lanes of all, which are a power of two of equal ones."""
+    while len(vectors) > 1:
+        lanes = range(2 * shape_of(vectors[0].type)[0])
+        vectors = [pick(cursor, vectors[n : n + 2], lanes) for n in range(0, len(vectors), 2)]
+    return vectors[0]

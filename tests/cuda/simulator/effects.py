@@ -19,7 +19,7 @@ from tenfold.dialect.target.gpu import (
 from tenfold.dialect.tensor.indexed import GatherOp
 from tenfold.dialect.tensor.references import CheckOp
 from tenfold.dialect.types import dtype_of, shape_of
-from tenfold.lowering.transforms.loops import layout_of_view
+from tenfold.lowering.analysis.nests import layout_of_view
 
 
 @meaning(scf.ForOp)

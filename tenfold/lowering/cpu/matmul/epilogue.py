@@ -1,26 +1,37 @@
-"""The rest of a product's kernel, which runs on one micro-tile of finished sums at a time.
+"""The epilogue: the rest of a contraction's kernel, run on one finished micro-tile at a time.
 
 That is so few elements that their stores drain while the next micro-kernel runs.
 """
 
 from __future__ import annotations
 
+from functools import partial
+from typing import NamedTuple
+
 from xdsl.dialects import scf
 from xdsl.ir import SSAValue
 
 from tenfold.dialect.builder import Cursor
 from tenfold.dialect.layout import Index
+from tenfold.lowering.analysis.cost import cost_of
+from tenfold.lowering.analysis.marks import Width
+from tenfold.lowering.analysis.nests import body_of, index_of
 from tenfold.lowering.cpu.matmul.micro_kernel import MicroTile
-from tenfold.lowering.cpu.matmul.spans import Indices, Span
-from tenfold.lowering.cpu.matmul.symmetry import Half
 from tenfold.lowering.transforms import loops
-from tenfold.lowering.transforms.loops import Width, index_of
+from tenfold.lowering.transforms.indexing import round_up
+from tenfold.lowering.transforms.rewriting import ValueMap, clone_ops
+from tenfold.lowering.transforms.tiling import Span
 
 # A costlier epilogue is not compiled again for the last few columns.
 MAX_COPIED_COST = 12
 
+# The lower half's epilogue is scalar code. Each op of it takes as long as this many terms.
+TERMS_PER_OP = 64
+
 
 class Epilogue:
+    """Builds the rest of the kernel's body, for one micro-tile."""
+
     def __init__(
         self,
         cursor: Cursor,
@@ -28,28 +39,28 @@ class Epilogue:
         strip: Span,
         panel: Span,
         sums: dict[scf.ForOp, SSAValue],
-        place: Index,
+        slot: Index,
     ) -> None:
-        """`sums` has a buffer for each product's fold, with the micro-tile at this `place`."""
+        """`sums` has a buffer for each contraction, with the micro-tile at this `slot`."""
         self._micro, self._strip, self._panel = micro, strip, panel
-        self._body = loops.body_of(panel.axis)
+        self._body = body_of(panel.axis)
         corner = cursor.add(cursor.multiply(strip.start, micro.columns), panel.start)
-        sizes, offset = [strip.axis.ub, panel.axis.ub], cursor.subtract(place, corner)
+        sizes, offset = [strip.axis.ub, panel.axis.ub], cursor.subtract(slot, corner)
         self._sums = {
-            fold: loops.new_view(cursor, buffer, sizes, [micro.columns, 1], offset)
-            for fold, buffer in sums.items()
+            reduction: loops.new_view(cursor, buffer, sizes, [micro.columns, 1], offset)
+            for reduction, buffer in sums.items()
         }
 
-    def run(self, cursor: Cursor, batch: Indices) -> None:
+    def run(self, cursor: Cursor, batch: ValueMap) -> None:
         lanes, indices = self._micro.columns, dict(batch)
-        is_cheap = sum(map(loops.cost_of, self._body)) <= MAX_COPIED_COST
+        is_cheap = sum(map(cost_of, self._body)) <= MAX_COPIED_COST
         cursor = self._panel.loop(cursor, indices, Width(lanes, lanes // 2 if is_cheap else None))
         cursor = self._strip.loop(cursor, indices)
         element = [indices[index_of(block.axis)] for block in (self._strip, self._panel)]
         self._copy_body(cursor, indices, element)
 
-    def run_mirrored(self, cursor: Cursor, batch: Indices, half: Half) -> None:
-        """Run it for those mirror images of a symmetric product's sums that no micro-tile has."""
+    def run_transposed(self, cursor: Cursor, batch: ValueMap, half: UpperTriangle) -> None:
+        """Run it for the sums below the diagonal of a symmetric result that no micro-tile has."""
         strip, panel = self._strip, self._panel
         row, cursor = panel.starts(cursor, 1, "row")
         stop = cursor.smaller(strip.stop, half.first_column(cursor, row))
@@ -57,10 +68,34 @@ class Epilogue:
         indices = batch | {index_of(strip.axis): row, index_of(panel.axis): column}
         self._copy_body(cursor, indices, [column, row])
 
-    def _copy_body(self, cursor: Cursor, indices: Indices, element: list[SSAValue]) -> None:
-        for op in self._body:
-            cursor.location = op.location
-            if isinstance(op, scf.ForOp) and op in self._sums:
-                indices[op.results[0]] = loops.load(cursor, self._sums[op], element)
-            else:
-                cursor.insert(op.clone(indices))
+    def _copy_body(self, cursor: Cursor, indices: ValueMap, element: list[SSAValue]) -> None:
+        loads = {op: partial(loops.load, cursor, sums, element) for op, sums in self._sums.items()}
+        clone_ops(self._body, cursor, indices, instead=loads)
+
+
+class UpperTriangle(NamedTuple):
+    """The micro-tiles that a symmetric contraction computes: all of them, unless it `applies`."""
+
+    applies: SSAValue
+    micro: MicroTile
+
+    @staticmethod
+    def if_deep(
+        cursor: Cursor, depth: Index, columns: scf.ForOp, micro: MicroTile
+    ) -> UpperTriangle:
+        epilogue = sum(map(cost_of, body_of(columns)))
+        is_deep = cursor.compare(depth, "sge", TERMS_PER_OP * epilogue, "is_halved")
+        return UpperTriangle(is_deep, micro)
+
+    def first_column(self, cursor: Cursor, row: Index) -> Index:
+        strip = cursor.end_of_whole(0, row, self.micro.rows)
+        return cursor.choose(self.applies, cursor.end_of_whole(0, strip, self.micro.columns), 0)
+
+    def columns(self, cursor: Cursor, columns: Span, rows: Span) -> Span:
+        start = cursor.larger(columns.start, self.first_column(cursor, rows.start))
+        return columns._replace(start=cursor.index(start))
+
+    def rows(self, cursor: Cursor, rows: Span, columns: Span) -> Span:
+        last = round_up(cursor, columns.stop, self.micro.rows)
+        stop = cursor.choose(self.applies, cursor.smaller(rows.stop, last), rows.stop)
+        return rows._replace(stop=stop)

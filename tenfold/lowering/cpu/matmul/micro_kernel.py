@@ -1,4 +1,4 @@
-"""The innermost loop of a matrix product, which keeps a few rows of sums in registers."""
+"""The micro-kernel: a matrix product's innermost loop, with a few rows of sums in registers."""
 
 from __future__ import annotations
 
@@ -11,25 +11,28 @@ from xdsl.ir import Block, Region, SSAValue
 from tenfold.dialect.builder import Cursor
 from tenfold.dialect.layout import Index
 from tenfold.dialect.types import dtype_of, kind_of
-from tenfold.lowering.cpu.matmul.spans import Span
+from tenfold.lowering.analysis.nests import carried_args, end_of, index_of
 from tenfold.lowering.transforms import loops, vectors
+from tenfold.lowering.transforms.tiling import Span
 
 # The terms that are added in one chain. So much of a strip also fits in L1.
 CHAIN_TERMS = 256
 
-# Loads one of a strip's rows, by its number, at a place along the inner dimension.
+# Loads one of a strip's rows, by its number, at an index along the inner dimension.
 Strip = Callable[[Cursor, int, SSAValue], SSAValue]
 # A view, and where one panel starts in its first dimension.
 Panel = tuple[SSAValue, SSAValue]
 
 
 class MicroTile(NamedTuple):
+    """The shape of the sums that stay in registers: BLIS's MR and NR."""
+
     rows: int
     columns: int
 
     @staticmethod
     def for_registers(vector_bits: int, itemsize: int, most_columns: int | None) -> MicroTile:
-        """Two registers of sums in each row, which leaves a few of 16 for the operands.
+        """The shape that suits the registers: two in each row, which leaves a few of 16 over.
 
         More rows, where there are more registers, would compete for one set of the L1 cache.
         A thin product has one register in each row, and so needs more rows to hide the latency.
@@ -52,29 +55,29 @@ def micro_kernel(
     """Store one chain's total in `sums`, or add it if the chain `is_later` than the first."""
     dtype, rows = dtype_of(sums.type), range(shape.rows)
     lanes, zero = (shape.columns,), cursor.constant(dtype.type(0))
-    places = [[cursor.index(row), cursor.index(0)] for row in rows]
+    starts = [[cursor.index(row), cursor.index(0)] for row in rows]
 
-    def read(cursor: Cursor, view: SSAValue, place: Sequence[Index]) -> SSAValue:
-        return vectors.read(cursor, view, place, lanes, [len(place) - 1], padding=zero)
+    def read(cursor: Cursor, view: SSAValue, at: Sequence[Index]) -> SSAValue:
+        return vectors.read(cursor, view, at, lanes, [len(at) - 1], padding=zero)
 
     zeros = vectors.splat(cursor, zero, lanes)
     loop, inside = loops.new_loop(cursor, terms.start, terms.stop, 1, "k", [zeros] * shape.rows)
-    (panels, panel), k, totals = right, loops.index_of(loop), []
+    (panels, panel), k, totals = right, index_of(loop), []
     across = read(inside, panels, [panel, k, 0])
-    for row, total in enumerate(loops.carried_by(loop)):
+    for row, total in enumerate(carried_args(loop)):
         factor = vectors.splat(inside, left(inside, row, k), lanes)
         totals.append(_multiply_add(inside, factor, across, total))
-    loops.end_of(loop).operands = totals
+    end_of(loop).operands = totals
 
     # Short chains that each start from zero lose less to rounding than one long chain.
     adding, keeping = Block(), Block([scf.YieldOp(*loop.results)])
     inside = cursor.inside(adding)
-    pairs = zip(places, loop.results, strict=True)
-    added = [loops.compute(inside, "add", read(inside, sums, place), new) for place, new in pairs]
+    pairs = zip(starts, loop.results, strict=True)
+    added = [loops.compute(inside, "add", read(inside, sums, at), new) for at, new in pairs]
     inside.insert(scf.YieldOp(*added))
     branch = cursor.insert(scf.IfOp(is_later, loop.result_types, Region(adding), Region(keeping)))
-    for place, total in zip(places, branch.results, strict=True):
-        vectors.write(cursor, total, sums, place, [1])
+    for at, total in zip(starts, branch.results, strict=True):
+        vectors.write(cursor, total, sums, at, [1])
 
 
 def _multiply_add(cursor: Cursor, a: SSAValue, b: SSAValue, total: SSAValue) -> SSAValue:

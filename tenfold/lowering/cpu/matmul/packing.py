@@ -1,4 +1,4 @@
-"""Copies a block of a product's factor into a small buffer, converted and free of strides."""
+"""Packing: copying a block of a factor into a small buffer, converted and free of strides."""
 
 from __future__ import annotations
 
@@ -14,13 +14,25 @@ from tenfold.dialect.elementwise import primitive_of
 from tenfold.dialect.layout import Index, buffer_type
 from tenfold.dialect.target.prefetch import PrefetchOp
 from tenfold.dialect.tensor.values import CastOp
-from tenfold.dialect.types import dtype_of, vector_type
-from tenfold.lowering.cpu.matmul.spans import Indices, Span
+from tenfold.dialect.types import dtype_of
+from tenfold.lowering.analysis.contractions import Contraction
+from tenfold.lowering.analysis.cost import TINY_EXTENT
+from tenfold.lowering.analysis.dataflow import backward_slice
+from tenfold.lowering.analysis.marks import Width
+from tenfold.lowering.analysis.nests import body_of, index_of, stride_along
+from tenfold.lowering.cpu.matmul.micro_kernel import CHAIN_TERMS, MicroTile, Strip
 from tenfold.lowering.transforms import loops, vectors
-from tenfold.lowering.transforms.loops import TINY_EXTENT, index_of
+from tenfold.lowering.transforms.rewriting import ValueMap, clone_slice
+from tenfold.lowering.transforms.staging import window
+from tenfold.lowering.transforms.tiling import Span
 
 # The pieces of rows that are packed are too short for the CPU to fetch ahead by itself.
 ROWS_AHEAD = 8
+
+# Strips of the left factor that are packed at a time: several cache lines of a transposed one.
+PACKED_STRIPS = 16
+# Between the starts of packed rows. The extra keeps them from competing for the same cache sets.
+_ROW_PITCH = CHAIN_TERMS + 16
 
 
 def allocate(cursor: Cursor, like: SSAValue, size: Index, name: str) -> SSAValue:
@@ -29,6 +41,8 @@ def allocate(cursor: Cursor, like: SSAValue, size: Index, name: str) -> SSAValue
 
 
 class Factor(NamedTuple):
+    """One operand of a contraction, as an expression in the loops' indices."""
+
     value: SSAValue
     ops: Sequence[Operation]
     """Those that compute it from the indices."""
@@ -40,86 +54,83 @@ class Factor(NamedTuple):
     def runs_along(self, axis: scf.ForOp) -> bool:
         """Whether its neighbours on this axis share cache lines, and can be read as a vector."""
         return bool(self.ops) and all(
-            abs(loops.stride_along(op, index_of(axis))) <= TINY_EXTENT
+            abs(stride_along(op, index_of(axis))) <= TINY_EXTENT
             if isinstance(op, memref.LoadOp)
             else isinstance(op, CastOp) or primitive_of(op) is not None
             for op in self.ops
         )
 
-    def at(self, cursor: Cursor, indices: Indices) -> SSAValue:
-        for op in self.ops:
-            cursor.insert(op.clone(indices))
-        return indices.get(self.value, self.value)
+    def at(self, cursor: Cursor, indices: ValueMap) -> SSAValue:
+        return clone_slice(self.value, self.ops, cursor, indices)
 
     def vector_at(
-        self, cursor: Cursor, indices: Indices, lanes: dict[scf.ForOp, int], *, is_whole: bool
+        self, cursor: Cursor, indices: ValueMap, lanes: dict[scf.ForOp, int], *, is_whole: bool
     ) -> SSAValue:
-        """Unless the vector `is_whole`, it may reach past the factor's end, and is filled up.
+        """A vector of its values. Unless that `is_whole`, it may be padded past the end.
 
         `tenfold-cpu-vectorize` would not do, since a vector here may be wider than its loop's step.
         """
-        shape, copies = tuple(lanes.values()), Indices()
+        shape, copies = tuple(lanes.values()), ValueMap()
         for op in self.ops:
             (result,) = op.results
             if isinstance(op, memref.LoadOp):
                 axes = map(index_of, lanes)
                 along = [op.indices.index(a) if a in op.indices else None for a in axes]
-                place = [indices.get(index, index) for index in op.indices]
+                at = [indices.get(index, index) for index in op.indices]
                 inside = [is_whole or dimension is None for dimension in along]
-                copy = vectors.read(cursor, op.memref, place, shape, along, are_inside=inside)
+                copy = vectors.read(cursor, op.memref, at, shape, along, are_inside=inside)
             else:
-                operands = [copies.get(v) or vectors.splat(cursor, v, shape) for v in op.operands]
-                type = vector_type(dtype_of(result.type), shape)
-                copy = cursor.value(op.create(operands=operands, result_types=[type]))
+                operands = (copies.get(value, value) for value in op.operands)
+                copy = cursor.value(vectors.widen(cursor, op, operands, shape))
             copies[result] = copy
         return copies[self.value]
 
-    def prefetch(self, cursor: Cursor, indices: Indices) -> None:
+    def prefetch(self, cursor: Cursor, indices: ValueMap) -> None:
         for load in self.loads:
             cursor.insert(PrefetchOp.create(operands=[indices.get(v, v) for v in load.operands]))
 
 
 @dataclass(frozen=True)
 class Panels:
-    """A panel has a few rows or columns side by side, for each term of a slab in turn.
+    """A packed factor. Each panel has a few rows or columns side by side, for one `k` at a time.
 
     What the last panel has to spare is filled too: old bytes may be subnormal, and so slow.
     """
 
     view: SSAValue
-    """It takes the index at which a panel starts, the term, and a place within the panel."""
+    """It takes the index at which a panel starts, the term, and a lane within the panel."""
     width: int
     across: Span
-    slab: Span
+    k_tile: Span
 
     @staticmethod
     def holding(
-        cursor: Cursor, memory: SSAValue, width: int, pitch: Index, across: Span, slab: Span
+        cursor: Cursor, memory: SSAValue, width: int, pitch: Index, across: Span, k_tile: Span
     ) -> Panels:
-        """Each panel has room for `pitch` terms, which must be more than the slab has."""
-        before = cursor.multiply(across.start, pitch), cursor.multiply(slab.start, width)
+        """Panels in this memory, with room for `pitch` terms: more than the K-tile has."""
+        before = cursor.multiply(across.start, pitch), cursor.multiply(k_tile.start, width)
         offset = cursor.subtract(0, cursor.add(*before))
-        sizes = [across.stop, cursor.add(slab.stop, 1), _whole_vector(width)]
+        sizes = [across.stop, cursor.add(k_tile.stop, 1), _whole_vector(width)]
         view = loops.new_view(cursor, memory, sizes, [pitch, width, 1], offset)
-        return Panels(view, width, across, slab)
+        return Panels(view, width, across, k_tile)
 
-    def pack(self, cursor: Cursor, factor: Factor, batch: Indices) -> None:
+    def pack(self, cursor: Cursor, factor: Factor, batch: ValueMap) -> None:
         if factor.runs_along(self.across.axis):
             self._copy_vectors(cursor, factor, batch)
             return
-        panel, cursor = self.across.in_pieces(cursor, self.width, "panel")
+        panel, cursor = self.across.strips(cursor, self.width, "panel")
         self._clear_if_partial(cursor, panel)
-        done = panel.start, self.slab.start
-        if factor.runs_along(self.slab.axis):
+        done = panel.start, self.k_tile.start
+        if factor.runs_along(self.k_tile.axis):
             done = self._copy_squares(cursor, factor, batch, panel)
         self._copy_elements(cursor, factor, batch, panel, done)
 
-    def _at(self, batch: Indices, across: SSAValue, k: SSAValue) -> Indices:
-        return batch | {index_of(self.across.axis): across, index_of(self.slab.axis): k}
+    def _at(self, batch: ValueMap, across: SSAValue, k: SSAValue) -> ValueMap:
+        return batch | {index_of(self.across.axis): across, index_of(self.k_tile.axis): k}
 
-    def _copy_vectors(self, cursor: Cursor, factor: Factor, batch: Indices) -> None:
-        """Lanes beyond a panel's width fall on the next term, which then overwrites them."""
-        k, cursor = self.slab.starts(cursor, 1, "k")
+    def _copy_vectors(self, cursor: Cursor, factor: Factor, batch: ValueMap) -> None:
+        """Pack by vectors. Lanes beyond a panel's width are overwritten by the next term."""
+        k, cursor = self.k_tile.starts(cursor, 1, "k")
         ahead = cursor.index(cursor.add(k, ROWS_AHEAD))
         start, cursor = self.across.starts(cursor, self.width, "panel")
         factor.prefetch(cursor, self._at(batch, start, ahead))
@@ -129,41 +140,135 @@ class Panels:
 
     def _clear_if_partial(self, cursor: Cursor, panel: Span) -> None:
         is_whole = cursor.compare(cursor.subtract(panel.stop, panel.start), "eq", self.width)
-        stop = cursor.choose(is_whole, self.slab.start, self.slab.stop)
-        k, cursor = self.slab._replace(stop=stop).starts(cursor, 1, "k")
+        stop = cursor.choose(is_whole, self.k_tile.start, self.k_tile.stop)
+        k, cursor = self.k_tile._replace(stop=stop).starts(cursor, 1, "k")
         zeros = vectors.zeros(cursor, dtype_of(self.view.type), self.width)
         vectors.write(cursor, zeros, self.view, [panel.start, k, 0], [2])
 
     def _copy_squares(
-        self, cursor: Cursor, factor: Factor, batch: Indices, panel: Span
+        self, cursor: Cursor, factor: Factor, batch: ValueMap, panel: Span
     ) -> tuple[SSAValue, SSAValue]:
-        """Turn a transposed factor's squares in registers. Give where the whole ones end."""
+        """Transpose a factor's squares in registers. Gives where the whole ones end."""
         side = self.width // 2
-        across, down = (cursor.end_of_whole(s.start, s.stop, side) for s in (panel, self.slab))
+        across, down = (cursor.end_of_whole(s.start, s.stop, side) for s in (panel, self.k_tile))
         ends = cursor.index(across), cursor.index(down)
         start, inside = panel._replace(stop=ends[0]).starts(cursor, side, "half")
-        k, inside = self.slab._replace(stop=ends[1]).starts(inside, side, "square")
-        lanes = {panel.axis: side, self.slab.axis: side}
+        k, inside = self.k_tile._replace(stop=ends[1]).starts(inside, side, "square")
+        lanes = {panel.axis: side, self.k_tile.axis: side}
         value = factor.vector_at(inside, self._at(batch, start, k), lanes, is_whole=True)
-        place = [panel.start, k, inside.subtract(start, panel.start)]
-        vectors.write(inside, value, self.view, place, [2, 1])
+        at = [panel.start, k, inside.subtract(start, panel.start)]
+        vectors.write(inside, value, self.view, at, [2, 1])
         return ends
 
     def _copy_elements(
         self,
         cursor: Cursor,
         factor: Factor,
-        batch: Indices,
+        batch: ValueMap,
         panel: Span,
         done: tuple[SSAValue, SSAValue],
     ) -> None:
-        """All but those that come before `done` on both axes."""
+        """Pack one by one all elements but those that come before `done` on both axes."""
         index, cursor = panel.starts(cursor, 1, index_of(panel.axis).name_hint)
-        first = cursor.choose(cursor.compare(index, "slt", done[0]), done[1], self.slab.start)
-        k, cursor = self.slab._replace(start=first).starts(cursor, 1, "k")
+        first = cursor.choose(cursor.compare(index, "slt", done[0]), done[1], self.k_tile.start)
+        k, cursor = self.k_tile._replace(start=first).starts(cursor, 1, "k")
         value = factor.at(cursor, self._at(batch, index, k))
         loops.store(cursor, value, self.view, [panel.start, k, cursor.subtract(index, panel.start)])
 
 
 def _whole_vector(width: int) -> int:
     return 1 << (width - 1).bit_length()
+
+
+class Factors:
+    """Where the micro-kernel finds a contraction's two factors.
+
+    The right one is always packed into panels. So is a transposed left one. Any other left one is
+    read in place if it is a plain load, and otherwise computed once into rows.
+    """
+
+    def __init__(self, contraction: Contraction, micro: MicroTile) -> None:
+        self.contraction, self.micro, body = contraction, micro, body_of(contraction.reduction)
+        self.left = left = Factor(contraction.left, backward_slice(contraction.left, body))
+        self.right = Factor(contraction.right, backward_slice(contraction.right, body))
+        along_rows, along_k = map(left.runs_along, (contraction.rows, contraction.reduction))
+        self.is_transposed = along_rows and not along_k
+        is_plain = len(left.ops) == 1 and left.ops == left.loads
+        self.packs_left = self.is_transposed or not is_plain
+
+    def allocate(self, cursor: Cursor, depth: Index, columns: Index) -> PackingBuffers:
+        """Make a tile's buffers. If it `packs_left`, a K-tile is no deeper than `CHAIN_TERMS`."""
+        # The extra term keeps panels from competing for the same cache sets.
+        pitch = cursor.add(depth, 1)
+        right = allocate(cursor, self.contraction.right, cursor.multiply(columns, pitch), "right")
+        if not self.packs_left:
+            return PackingBuffers(self, pitch, right, None)
+        rows = PACKED_STRIPS * self.micro.rows
+        size = cursor.multiply(pitch if self.is_transposed else _ROW_PITCH, rows)
+        left = allocate(cursor, self.contraction.left, size, "left")
+        return PackingBuffers(self, pitch, right, left)
+
+
+class PackingBuffers(NamedTuple):
+    """A tile's room for one K-tile of each factor that is packed."""
+
+    factors: Factors
+    pitch: Index
+    right: SSAValue
+    left: SSAValue | None
+
+    def pack_right(self, cursor: Cursor, batch: ValueMap, k_tile: Span, columns: Span) -> SSAValue:
+        """Pack the right factor, and give the view of its panels."""
+        width = self.factors.micro.columns
+        panels = Panels.holding(cursor, self.right, width, self.pitch, columns, k_tile)
+        panels.pack(cursor, self.factors.right, batch)
+        return panels.view
+
+    def pack_left(self, cursor: Cursor, batch: ValueMap, k_tile: Span, rows: Span) -> LeftRows:
+        factors, micro = self.factors, self.factors.micro
+        if self.left is None:
+            return LeftRows(factors, batch, None)
+        if factors.is_transposed:
+            panels = Panels.holding(cursor, self.left, micro.rows, self.pitch, rows, k_tile)
+            panels.pack(cursor, factors.left, batch)
+            return LeftRows(factors, batch, panels.view)
+        sizes, indices = [rows.stop, k_tile.stop], dict(batch)
+        view = window(cursor, self.left, sizes, _ROW_PITCH, rows.start, k_tile.start)
+        cursor = k_tile.loop(rows.loop(cursor, indices), indices, Width(micro.columns))
+        value = factors.left.at(cursor, indices)
+        loops.store(cursor, value, view, [indices[index_of(span.axis)] for span in (rows, k_tile)])
+        return LeftRows(factors, batch, view)
+
+
+class LeftRows(NamedTuple):
+    """Some strips of the left factor, ready for the micro-kernel."""
+
+    factors: Factors
+    batch: ValueMap
+    packed: SSAValue | None
+    """None if they are read in place."""
+
+    def strip(self, cursor: Cursor, strip: Span) -> Strip:
+        packed = self.packed
+        if packed is not None and self.factors.is_transposed:
+            return lambda cursor, row, k: loops.load(cursor, packed, [strip.start, k, row])
+        # A strip that reaches past the end repeats the last row.
+        last = cursor.subtract(strip.stop, 1)
+        later = (cursor.add(strip.start, row) for row in range(1, self.factors.micro.rows))
+        rows = [strip.start, *(cursor.index(cursor.smaller(row, last)) for row in later)]
+        if packed is not None:
+            return lambda cursor, row, k: loops.load(cursor, packed, [rows[row], k])
+        return lambda cursor, row, k: self.factors.left.at(cursor, self._at(rows[row], k))
+
+    def prefetch_next_strip(self, cursor: Cursor, strip: Span, terms: Span, part: Index) -> None:
+        """Prefetch a `part` of the next strip. Each panel takes another, to spread the wait."""
+        if self.packed is not None:
+            return
+        k = cursor.index(cursor.add(terms.start, part))
+        for number in range(self.factors.micro.rows):
+            row = cursor.index(cursor.add(strip.stop, number))
+            self.factors.left.prefetch(cursor, self._at(row, k))
+
+    def _at(self, row: SSAValue, k: SSAValue) -> ValueMap:
+        contraction = self.factors.contraction
+        return self.batch | {index_of(contraction.rows): row, index_of(contraction.reduction): k}

@@ -1,16 +1,13 @@
 """How large a tile of a matrix product is. The program works that out from its extents."""
 
-from __future__ import annotations
-
-from functools import reduce
-
 from xdsl.dialects import arith, scf
 
 from tenfold.dialect.builder import Cursor
 from tenfold.dialect.layout import Index
 from tenfold.lowering.cpu.matmul.micro_kernel import CHAIN_TERMS, MicroTile
+from tenfold.lowering.transforms.indexing import product_of
 
-# A tile's panels of one slab take at most this, about half of L2.
+# A tile's panels of one K-tile take at most this, about half of L2.
 PANEL_BYTES = 256 << 10
 # A shallow product's tile is wider, up to what this depth allows.
 SHALLOW_DEPTH = 32
@@ -32,7 +29,7 @@ def tile_sizes(
     micro: MicroTile,
     itemsize: int,
 ) -> dict[scf.ForOp, Index]:
-    """`axes` are those of the batch, the rows and the columns."""
+    """A tile's extent along each of the `axes`: those of the batch, the rows and the columns."""
     batch, rows, columns = axes
     strips = cursor.larger(cursor.divide_up(rows.ub, micro.rows), 1)
     panels = cursor.larger(cursor.divide_up(columns.ub, micro.columns), 1)
@@ -43,8 +40,7 @@ def tile_sizes(
         return cursor.compute(arith.DivUIOp, a, b)
 
     # So that threads have tiles to share, a lone matrix is cut into 1, 2 or 4 pieces.
-    one: Index = 1
-    matrices = reduce(cursor.multiply, (axis.ub for axis in batch), one)
+    matrices = product_of(cursor, (axis.ub for axis in batch))
     wanted = cursor.smaller(cursor.times_within(4, matrices), cursor.times_within(steps, MIN_STEPS))
     halves = cursor.smaller(wanted, 2)
     pieces = cursor.choose(cursor.compare(wanted, "eq", 4), 4, halves)
@@ -57,11 +53,11 @@ def tile_sizes(
         groups = cursor.divide_up(count, cursor.multiply(most, group))
         return cursor.divide_up(count, cursor.multiply(groups, group))
 
-    slab = cursor.smaller(cursor.larger(depth, SHALLOW_DEPTH), CHAIN_TERMS)
-    most_panels = divided(max(PANEL_BYTES // (itemsize * micro.columns), CHAIN_TERMS), slab)
+    k_tile = cursor.smaller(cursor.larger(depth, SHALLOW_DEPTH), CHAIN_TERMS)
+    most_panels = divided(max(PANEL_BYTES // (itemsize * micro.columns), CHAIN_TERMS), k_tile)
     most_strips = cursor.larger(divided(AMPLE_STEPS, strip_steps), TILE_ROWS // micro.rows)
     down = divided(pieces, across)
-    sizes = dict.fromkeys(batch, one)
+    sizes: dict[scf.ForOp, Index] = dict.fromkeys(batch, 1)
     for axis in batch[-1:]:
         sizes[axis] = cursor.times_within(AMPLE_STEPS, steps)
     sizes[rows] = cursor.multiply(share(strips, most_strips, down), micro.rows)
@@ -69,7 +65,7 @@ def tile_sizes(
     return sizes
 
 
-def deepest_slab(cursor: Cursor, width: Index, itemsize: int) -> Index:
-    """A narrow tile has room for several chains, so its strips stream further along their rows."""
+def deepest_k_tile(cursor: Cursor, width: Index, itemsize: int) -> Index:
+    """The most terms in a K-tile. A narrow tile has room for more, and streams longer rows."""
     chains = cursor.times_within(PANEL_BYTES // (itemsize * CHAIN_TERMS), width)
     return cursor.multiply(chains, CHAIN_TERMS)

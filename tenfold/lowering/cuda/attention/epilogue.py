@@ -5,8 +5,6 @@ weight of a score that equals `top`, whatever it subtracts or divides by. So one
 computes that, and with it come NumPy's answers for a row that is all masked, or overflows.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -18,21 +16,25 @@ from tenfold.dialect.target.fragments import FmaxOp, is_mma_dtype
 from tenfold.dialect.target.gpu import BarrierOp
 from tenfold.dialect.tensor.reductions import ReduceOp
 from tenfold.dialect.types import dtype_of
+from tenfold.lowering.analysis.dataflow import forward_slice
+from tenfold.lowering.analysis.marks import Width
+from tenfold.lowering.analysis.nests import body_of, carried_args, end_of, index_of
 from tenfold.lowering.analysis.vector_axes import lanes_per_register
-from tenfold.lowering.cuda.attention.cores import Cores
-from tenfold.lowering.cuda.attention.evaluation import Evaluation, Unrounded, compute
+from tenfold.lowering.cuda.attention.atoms import AttentionAtom
+from tenfold.lowering.cuda.attention.evaluation import Evaluation, Unrounded
 from tenfold.lowering.cuda.attention.nest import AttentionNest, before_widening, term_of
-from tenfold.lowering.cuda.attention.tiles import Tile
-from tenfold.lowering.cuda.attention.tilings import THREADS, lanes_of
-from tenfold.lowering.cuda.matmul.cores import converted, digits
-from tenfold.lowering.cuda.threads.map_threads import THREADS_PER_LINE
-from tenfold.lowering.cuda.threads.schedule import VALUE_BITS
+from tenfold.lowering.cuda.attention.tiles import BLOCK_THREADS, Tile
+from tenfold.lowering.cuda.threads.launches import THREADS_PER_LINE, VALUE_BITS, access_lanes
 from tenfold.lowering.transforms import loops
+from tenfold.lowering.transforms.indexing import delinearize
+from tenfold.lowering.transforms.loops import compute, converted
+from tenfold.lowering.transforms.reductions import clone_epilogue
+from tenfold.lowering.transforms.tiling import Span
 from tenfold.lowering.transforms.vectors import pick, zeros
 
 
 class Epilogue:
-    """The padding after each row of the tile holds its maximum and its total."""
+    """Builds the end of the launch. The padding after each row holds its maximum and its total."""
 
     def __init__(
         self,
@@ -43,16 +45,21 @@ class Epilogue:
         thread: SSAValue,
     ) -> None:
         self._nest, self._tile, self._batch = nest, tile, batch
-        self._first, self._thread, self._lanes = first_query, thread, lanes_of(tile.shape.dtype)
+        self._first, self._thread, self._lanes = first_query, thread, access_lanes(tile.shape.dtype)
 
     def generate(
-        self, cursor: Cursor, cores: Cores, top: SSAValue, total: SSAValue, sums: Sequence[SSAValue]
+        self,
+        cursor: Cursor,
+        atom: AttentionAtom,
+        top: SSAValue,
+        total: SSAValue,
+        sums: Sequence[SSAValue],
     ) -> None:
-        tile, tiling = self._tile, cores.tiling
-        first = tile.offset(cursor, cores.row, cursor.multiply(cores.member, cores.result_run))
-        for run in cores.runs(cursor, sums):
+        tile, tiling = self._tile, atom.tiling
+        first = tile.offset(cursor, atom.row, cursor.multiply(atom.member, atom.result_run))
+        for run in atom.fragments(cursor, sums):
             tile.write(cursor, run.sums, first, run.down, run.across)
-        leader = loops.new_if(cursor, cursor.compare(cores.member, "eq", 0))
+        leader = loops.new_if(cursor, cursor.compare(atom.member, "eq", 0))
         for row, down in enumerate(tiling.row_offsets):
             pair = pick(leader, [top, total], [row, tiling.rows + row])
             tile.write(leader, pair, first, down, tiling.width)
@@ -74,7 +81,7 @@ class Epilogue:
     def _known_at(self, cursor: Cursor, query: SSAValue) -> dict[SSAValue, SSAValue]:
         """The values of the nest that hold for a whole row, once it is normalised."""
         nest, pair = self._nest, self._statistics(cursor, query)
-        known = {**self._batch, loops.index_of(nest.rows): query}
+        known = {**self._batch, index_of(nest.rows): query}
         for number, value in enumerate((*nest.maximum.results, *nest.total.results)):
             known[value] = converted(
                 cursor, loops.load(cursor, pair, [number]), dtype_of(value.type)
@@ -85,11 +92,11 @@ class Epilogue:
         tile, lanes, factor = self._tile, self._lanes, self._factor_of(cursor, query)
         start = zeros(cursor, tile.shape.dtype, lanes)
         loop, inside = loops.new_loop(cursor, 0, tile.shape.width, lanes, "column", [start])
-        place = tile.offset(inside, self._thread, loops.index_of(loop))
-        run = compute(inside, "multiply", tile.read(inside, place, 0, 0, lanes), factor)
-        tile.write(inside, run, place, 0, 0)
+        at = tile.offset(inside, self._thread, index_of(loop))
+        run = compute(inside, "multiply", tile.read(inside, at, 0, 0, lanes), factor)
+        tile.write(inside, run, at, 0, 0)
         size = compute(inside, "absolute", run)
-        loops.end_of(loop).operands = [inside.value(FmaxOp.of(*loops.carried_by(loop), size))]
+        end_of(loop).operands = [inside.value(FmaxOp.of(*carried_args(loop), size))]
         largest = cursor.value(ReduceOp.of("maximum", loop.results[0], [0]))
         self._repeat_infinite(loops.new_if(cursor, _is_infinite(cursor, largest)), query)
 
@@ -106,9 +113,9 @@ class Epilogue:
         )
 
         def evaluate(value: SSAValue) -> SSAValue:
-            ops = [op for loop in (nest.total, nest.weights) for op in loops.body_of(loop)]
-            unrounded = set[SSAValue]().union(*(loops.dependents(ops, root) for root in given))
-            known = {**self._batch, loops.index_of(nest.rows): query, **given}
+            ops = [op for loop in (nest.total, nest.weights) for op in body_of(loop)]
+            unrounded = forward_slice(ops, *given)
+            known = {**self._batch, index_of(nest.rows): query, **given}
             return converted(
                 cursor, Unrounded(cursor, nest.outermost, known, unrounded).wide(value), dtype
             )
@@ -127,40 +134,34 @@ class Epilogue:
         nest, known = self._nest, self._known_at(cursor, query)
         row = self._row(cursor, query, nest.columns.ub)
         columns, cursor = loops.new_loop(cursor, 0, nest.columns.ub, 1, "column")
-        known[loops.index_of(nest.columns)] = column = loops.index_of(columns)
+        known[index_of(nest.columns)] = column = index_of(columns)
         cursor = loops.new_if(cursor, _is_infinite(cursor, loops.load(cursor, row, [column])))
         zero = cursor.constant(self._tile.shape.dtype.type(0))
         keys, inside = loops.new_loop(cursor, 0, nest.maximum.ub, 1, "key", [zero])
         for loop in (nest.maximum, nest.mixed):
-            known[loops.index_of(loop)] = loops.index_of(keys)
+            known[index_of(loop)] = index_of(keys)
         evaluation = Evaluation(inside, nest.outermost, known)
         evaluation.values |= dict.fromkeys(nest.stored_scores, evaluation.exact(nest.score))
         evaluation.values[nest.stored_weight] = evaluation.exact(nest.weight)
         term = evaluation.exact(term_of(nest.mixed))
-        loops.end_of(keys).operands = [compute(inside, "add", *loops.carried_by(keys), term)]
+        end_of(keys).operands = [compute(inside, "add", *carried_args(keys), term)]
         loops.store(cursor, keys.results[0], row, [column])
 
     def _finish(self, cursor: Cursor, bottom: Index) -> None:
         """Threads take adjacent vectors of the result, and run the rest of the nest's body."""
         nest, columns = self._nest, self._nest.columns
         lanes = min(self._lanes, lanes_per_register(columns, VALUE_BITS))
-        across, down = digits(cursor, self._thread, THREADS_PER_LINE)
-        first, step = cursor.add(self._first, down), THREADS // THREADS_PER_LINE
+        across, down = delinearize(cursor, self._thread, THREADS_PER_LINE)
+        first, step = cursor.add(self._first, down), BLOCK_THREADS // THREADS_PER_LINE
         by_row, cursor = loops.new_loop(cursor, first, bottom, step, "row")
-        values = self._known_at(cursor, loops.index_of(by_row))
-        row = self._row(cursor, loops.index_of(by_row), columns.ub)
+        values = self._known_at(cursor, index_of(by_row))
+        row = self._row(cursor, index_of(by_row), columns.ub)
         count = cursor.divide_up(columns.ub, lanes)
         by_run, cursor = loops.new_loop(cursor, across, count, THREADS_PER_LINE, "run")
-        start = cursor.multiply(loops.index_of(by_run), lanes)
-        stop = cursor.block_end(start, lanes, columns.ub)
-        by_column, cursor = loops.new_loop(cursor, start, stop, 1, "column")
-        loops.Width(lanes).mark(by_column)
-        values[loops.index_of(columns)] = column = loops.index_of(by_column)
-        values[nest.mixed.results[0]] = loops.load(cursor, row, [column])
-        for op in loops.body_of(columns):
-            if op is not nest.mixed:
-                cursor.location = op.location
-                cursor.insert(op.clone(values))
+        run = Span.nth_strip(cursor, columns, index_of(by_run), lanes)
+        cursor = run.loop(cursor, values, Width(lanes), "column")
+        total = loops.load(cursor, row, [values[index_of(columns)]])
+        clone_epilogue(nest.mixed, total, cursor, values)
 
 
 def _is_infinite(cursor: Cursor, value: SSAValue) -> SSAValue:

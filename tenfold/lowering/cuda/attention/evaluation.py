@@ -1,16 +1,13 @@
-"""Compute values of an attention's nest at other places: on vectors, and with fewer roundings.
+"""Compute values of an attention's nest elsewhere: on vectors, and with fewer roundings.
 
 A 16-bit float that is not rounded stays a float32, but must still become infinite where NumPy's
 does. So a float16 is kept *magnified*: multiplied by the number that takes float16's overflow to
 float32's. Sums and choices of magnified numbers are magnified, and so cost nothing more.
 """
 
-from __future__ import annotations
-
 from collections.abc import Collection, Mapping
 
 import numpy as np
-from xdsl.dialects.builtin import VectorType
 from xdsl.ir import Operation, SSAValue
 
 from tenfold.dialect.builder import Cursor
@@ -18,10 +15,10 @@ from tenfold.dialect.elementwise import primitive_of
 from tenfold.dialect.kernel.kernels import ATTENTION
 from tenfold.dialect.target.fragments import FLOAT32, is_mma_dtype
 from tenfold.dialect.tensor.values import ConvertOp
-from tenfold.dialect.types import dtype_of, kind_of, shape_of, vector_type
-from tenfold.lowering.cuda.matmul.cores import converted
-from tenfold.lowering.transforms import loops
-from tenfold.lowering.transforms.vectors import splat_like
+from tenfold.dialect.types import dtype_of, kind_of, shape_of
+from tenfold.lowering.analysis.dataflow import defining_op, primitive_name
+from tenfold.lowering.transforms.loops import compute, converted
+from tenfold.lowering.transforms.vectors import is_vector, widen
 
 # Float16 overflows from 65520, which this takes just past the largest float32.
 MAGNIFICATION = 2.0**112 * (1 + 2.0**-12 + 2.0**-23)
@@ -33,30 +30,9 @@ _CONTINUOUS = (*_HOMOGENEOUS, "multiply", "divide", "tanh")
 
 def is_continuous(value: SSAValue) -> bool:
     """Whether a rounding that is skipped in an operand changes it little. A comparison is not."""
-    op = value.owner
-    assert isinstance(op, Operation)
-    primitive = primitive_of(op)
+    primitive = primitive_of(op := defining_op(value))
     is_known = isinstance(op, ConvertOp) if primitive is None else primitive.name in _CONTINUOUS
     return is_known and kind_of(dtype_of(value.type)) == "f"
-
-
-def compute(cursor: Cursor, name: str, first: SSAValue, *others: SSAValue | float) -> SSAValue:
-    """A primitive, on any mix of vectors, scalars and numbers."""
-    number = dtype_of(first.type).type
-    values = [
-        first,
-        *(v if isinstance(v, SSAValue) else cursor.constant(number(v)) for v in others),
-    ]
-    return loops.compute(cursor, name, *_alike(cursor, values))
-
-
-def _alike(cursor: Cursor, values: list[SSAValue]) -> list[SSAValue]:
-    type = next((value.type for value in values if _is_vector(value)), values[0].type)
-    return [value if _is_vector(value) else splat_like(cursor, value, type) for value in values]
-
-
-def _is_vector(value: SSAValue) -> bool:
-    return isinstance(value.type, VectorType)
 
 
 def _wide_dtype(value: SSAValue) -> np.dtype:
@@ -64,7 +40,7 @@ def _wide_dtype(value: SSAValue) -> np.dtype:
 
 
 class Evaluation:
-    """Exact: what a value needs of the nest's ops is copied to the cursor."""
+    """Computes values exactly, by copying what each needs of the nest's ops to the cursor."""
 
     def __init__(self, cursor: Cursor, nest: Operation, given: Mapping[SSAValue, SSAValue]) -> None:
         self.cursor, self._nest, self.values = cursor, nest, dict(given)
@@ -75,9 +51,8 @@ class Evaluation:
             return self.values.get(value, value)
         assert isinstance(op, Operation)
         operands = [self.exact(operand) for operand in op.operands]
-        if vectors := list(filter(_is_vector, operands)):
-            type = vector_type(dtype_of(value.type), shape_of(vectors[0].type))
-            copy = op.create(operands=_alike(self.cursor, operands), result_types=[type])
+        if wide := next(filter(is_vector, operands), None):
+            copy = widen(self.cursor, op, operands, shape_of(wide.type))
         else:
             copy = op.clone(dict(self.values))
             copy.attributes.pop(ATTENTION, None)
@@ -87,7 +62,7 @@ class Evaluation:
 
 
 class Unrounded(Evaluation):
-    """The `unrounded` values are not rounded to 16 bits. Those that are `given` are wide."""
+    """An evaluation that skips the rounding of `unrounded` values to 16 bits. `given` are wide."""
 
     def __init__(
         self,
@@ -138,15 +113,12 @@ class Unrounded(Evaluation):
             elif isinstance(op, ConvertOp):
                 result = self.wide(op.input)
             else:
-                assert isinstance(op, Operation)
-                primitive = primitive_of(op)
-                assert primitive is not None
-                result = self._apply(primitive.name, *map(self.wide, op.operands))
+                op = defining_op(value)
+                result = self._apply(primitive_name(op), *map(self.wide, op.operands))
             self._plain[value] = converted(self.cursor, result, _wide_dtype(value))
         return self._plain[value]
 
     def _apply(self, name: str, *operands: SSAValue) -> SSAValue:
-        if name == "divide" and self._uses_reciprocals and not _is_vector(operands[1]):
-            one = self.cursor.constant(dtype_of(operands[1].type).type(1))
-            name, operands = "multiply", (operands[0], compute(self.cursor, name, one, operands[1]))
+        if name == "divide" and self._uses_reciprocals and not is_vector(operands[1]):
+            name, operands = "multiply", (operands[0], compute(self.cursor, name, 1, operands[1]))
         return compute(self.cursor, name, *operands)

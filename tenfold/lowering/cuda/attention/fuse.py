@@ -1,4 +1,4 @@
-"""Make one kernel of `softmax(f(q @ k.T)) @ v`, which needs only a row of scores at a time.
+"""Attention fusion: one kernel for `softmax(f(q @ k.T)) @ v`, with a row of scores at a time.
 
     kernel (%batch) { kernel (%query) {
       %top = kernel maximum (%key) { scores[%key] = f(kernel add (%depth) { q * k }) }
@@ -9,8 +9,6 @@
 
 It has every rounding of the tensor ops. `tenfold-cuda-tile-attention` makes it fast.
 """
-
-from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
@@ -33,14 +31,15 @@ from tenfold.dialect.tensor.references import AllocOp, ReadOp, WriteOp, layout_o
 from tenfold.dialect.tensor.reindexing import IotaOp
 from tenfold.dialect.tensor.values import ConvertOp
 from tenfold.dialect.types import INDEX, dtype_of, extents_of
-from tenfold.lowering.analysis.aliasing import Aliasing, roots_written_by
-from tenfold.lowering.analysis.tensors import is_tensor, likely_extent, users_of
-from tenfold.lowering.cuda.attention.forwarding import Forwarding
-from tenfold.lowering.cuda.attention.patterns import Attention, Element, Factor, attention_at
-from tenfold.lowering.cuda.attention.tilings import padded_head
+from tenfold.lowering.analysis.aliasing import Aliasing
+from tenfold.lowering.analysis.cost import cost_of
+from tenfold.lowering.analysis.dataflow import defining_op
+from tenfold.lowering.analysis.tensors import gives_tensor, is_tensor, likely_extent, users_of
+from tenfold.lowering.cuda.attention import patterns
+from tenfold.lowering.cuda.attention.tiles import padded_head
 from tenfold.lowering.function_pass import FunctionPass
 from tenfold.lowering.fusion.scalarize import Body
-from tenfold.lowering.transforms.loops import cost_of
+from tenfold.lowering.transforms.staging import materialize
 
 # With fewer queries or keys than this, most of each tile would be empty.
 MIN_LENGTH = 32
@@ -52,45 +51,44 @@ MAX_INPUT_COST = 16
 
 @dataclass(frozen=True)
 class FuseAttentionPass(FunctionPass):
-    """Nothing changes if the scores, their maxima or the weights are also used elsewhere."""
+    """Attention fusion: make one kernel of two matrix products and the softmax between them.
+
+    Nothing changes if the scores, their maxima or the weights are also used elsewhere.
+    """
 
     name = "tenfold-cuda-fuse-attention"
 
     sm: int = 80
 
     def rewrite(self, function: FuncOp) -> None:
-        products = [op for op in host_ops(function) if isinstance(op, MatmulOp)]
-        if self.sm < MMA_SM or len(products) < 2:
+        matmuls = [op for op in host_ops(function) if isinstance(op, MatmulOp)]
+        if self.sm < MMA_SM or len(matmuls) < 2:
             return
-        _erase_unused(function)
+        erase_dead(host_ops(function), gives_tensor)
         aliasing = Aliasing(function)
-        for product in products:
-            if product.parent is not None and (found := _fusible_at(product)):
+        for matmul in matmuls:
+            if matmul.parent is not None and (found := _fusible_at(matmul)):
                 _fuse(found, aliasing)
-                _erase_unused(function)
+                erase_dead(host_ops(function), gives_tensor)
 
 
-def _erase_unused(function: FuncOp) -> None:
-    erase_dead(host_ops(function), lambda op: any(map(is_tensor, op.results)))
-
-
-def _fusible_at(product: MatmulOp) -> Attention | None:
-    """Temporaries are only bypassed if that shows one."""
-    if (found := attention_at(product)) and _is_fusible(found):
+def _fusible_at(matmul: MatmulOp) -> patterns.Attention | None:
+    """The attention that ends in this product. Temporaries are bypassed only if that shows one."""
+    if (found := patterns.attention_at(matmul)) and _is_fusible(found):
         return found
-    if not (forwarding := Forwarding(product)):
+    if not (forwarding := patterns.Forwarding(matmul)):
         return None
-    if (found := attention_at(product)) and _is_fusible(found):
+    if (found := patterns.attention_at(matmul)) and _is_fusible(found):
         forwarding.keep()
         return found
     forwarding.undo()
     return None
 
 
-def _fuse(found: Attention, aliasing: Aliasing) -> None:
-    """Storing an operand changes the ops, so they are matched again after each."""
+def _fuse(found: patterns.Attention, aliasing: Aliasing) -> None:
+    """Replace a match with its kernel. Storing an operand changes the ops, so it matches anew."""
     while (operands := _Operands(found, aliasing)).store_one():
-        again = attention_at(found.weights.product)
+        again = patterns.attention_at(found.weights.matmul)
         assert again is not None
         found = again
     write = operands.last if isinstance(operands.last, WriteOp) else None
@@ -99,20 +97,20 @@ def _fuse(found: Attention, aliasing: Aliasing) -> None:
         erase(write)
 
 
-def _is_fusible(found: Attention) -> bool:
-    """The softmax is computed in the dtype of the sums, so it must not need more bits."""
+def _is_fusible(found: patterns.Attention) -> bool:
+    """Whether to fuse. The softmax is computed in the sums' dtype, and must not need more bits."""
     dot, mixed = found.dot.dtype.itemsize, found.mixed.dtype.itemsize
     is_precise = all(dtype.itemsize <= mixed for dtype in found.weight_dtypes)
     is_wide = min(dot, mixed) >= FLOAT32.itemsize
     return is_precise and is_wide and all(_heads(found)) and _is_worthwhile(found)
 
 
-def _heads(found: Attention) -> list[int]:
+def _heads(found: patterns.Attention) -> list[int]:
     sizes = found.extents[found.axes.depth], found.extents[found.axes.column]
     return list(map(padded_head, sizes, _tile_dtypes(found)))
 
 
-def _is_worthwhile(found: Attention) -> bool:
+def _is_worthwhile(found: patterns.Attention) -> bool:
     axes = found.axes
     queries, keys, *batch = (
         likely_extent(found.extents[axis]) for axis in (axes.query, axes.key, *axes.batch)
@@ -123,7 +121,7 @@ def _is_worthwhile(found: Attention) -> bool:
     return rows > 0 and min(queries, keys) >= MIN_LENGTH and is_parallel
 
 
-def _widened_from(factor: Factor) -> Element:
+def _widened_from(factor: patterns.Factor) -> patterns.Element:
     """The factor, before the conversions that change no value."""
     first, *earlier = factor.element.conversions
     for element in earlier:
@@ -133,8 +131,8 @@ def _widened_from(factor: Factor) -> Element:
     return first
 
 
-def _tile_dtypes(found: Attention) -> tuple[np.dtype, np.dtype]:
-    """Those of the keys and of the values.
+def _tile_dtypes(found: patterns.Attention) -> tuple[np.dtype, np.dtype]:
+    """The dtypes in which keys and values are staged.
 
     Tensor cores round the weights to 16 bits, so they serve only a program that does that too.
     """
@@ -147,11 +145,9 @@ def _tile_dtypes(found: Attention) -> tuple[np.dtype, np.dtype]:
 class _Operands:
     """Brings all that the kernel reads into memory, where it stays until the kernel has run."""
 
-    def __init__(self, found: Attention, aliasing: Aliasing) -> None:
+    def __init__(self, found: patterns.Attention, aliasing: Aliasing) -> None:
         self._found, self._aliasing = found, aliasing
-        last = found.result.owner
-        assert isinstance(last, Operation)
-        self.last = last
+        self.last = last = defining_op(found.result)
         """Where the kernel goes: at the result, or at a write of it that the kernel can do."""
         user, *others = users_of(last)
         if isinstance(user, WriteOp) and not others and self._is_apart(user.reference):
@@ -165,17 +161,12 @@ class _Operands:
             isinstance(op, ReadOp) and root_of(op.reference) in near for op in sources
         )
 
-    def _is_in_memory(self, element: Element) -> bool:
+    def _is_in_memory(self, element: patterns.Element) -> bool:
         if not isinstance(read := element.value.owner, ReadOp):
             return False
-        near, op = set(self._aliasing.roots_near(root_of(read.reference))), read.next_op
-        while op is not self.last:
-            if op is None or not near.isdisjoint(roots_written_by(op)):
-                return False
-            op = op.next_op
-        return True
+        return self._aliasing.stays_unchanged([root_of(read.reference)], read, self.last)
 
-    def _is_cheap(self, input: Element) -> bool:
+    def _is_cheap(self, input: patterns.Element) -> bool:
         elements = [element for element in input.walk() if is_tensor(element.value)]
         ops = (element.value.owner for element in elements)
         cost = sum(cost_of(op) for op in ops if isinstance(op, Operation))
@@ -185,11 +176,11 @@ class _Operands:
         )
 
     def store_one(self) -> bool:
-        """False once nothing is left to store."""
+        """Store one operand that needs it. False once there is none."""
         found, axes = self._found, self._found.axes
         for input in found.inputs:
             if not self._is_cheap(input):
-                _store(input.value)
+                materialize(defining_op(input.value))
                 return True
         of_keys, of_values = _tile_dtypes(found)
         for factor, head, dtype in (
@@ -199,7 +190,7 @@ class _Operands:
         ):
             source = _widened_from(factor)
             if source.dtype == dtype and not self._is_in_memory(source):
-                _store(source.value)
+                materialize(defining_op(source.value))
                 return True
             if source.dtype != dtype or _stride_of(source, head) != 1:
                 _repack(factor, head, dtype)
@@ -207,45 +198,34 @@ class _Operands:
         return False
 
 
-def _stride_of(element: Element, axis: SSAValue) -> int:
+def _stride_of(element: patterns.Element, axis: SSAValue) -> int:
     read = element.value.owner
     assert isinstance(read, ReadOp)
     steps = zip(layout_of(read.reference).strides, element.point, strict=True)
     return sum(stride * at.stride_of(axis) for stride, at in steps)
 
 
-def _store(value: SSAValue) -> None:
-    op = value.owner
-    assert isinstance(op, Operation) and op.next_op is not None
-    cursor = Cursor.before(op.next_op)
-    cursor.location = op.location
-    reference = cursor.allocate(dtype_of(value.type), Layout.dense(extents_of(value)), "tmp")
-    write = cursor.insert(WriteOp.of(value, reference))
-    read = cursor.value(ReadOp.of(reference))
-    value.replace_uses_with_if(read, lambda use: use.operation is not write)
-
-
-def _repack(factor: Factor, head: SSAValue, dtype: np.dtype) -> None:
+def _repack(factor: patterns.Factor, head: SSAValue, dtype: np.dtype) -> None:
     """Give the product a copy in this dtype, in which each head is contiguous."""
-    value, cursor = factor.product.operands[factor.side], Cursor.before(factor.product)
+    value, cursor = factor.matmul.operands[factor.side], Cursor.before(factor.matmul)
     order = sorted(
         range(len(factor.point)), key=lambda axis: factor.point[axis] == Address.along(head)
     )
     reference = cursor.allocate(dtype, Layout.dense(extents_of(value), order), "packed")
     cursor.insert(WriteOp.of(cursor.folded(ConvertOp.of(value, dtype)), reference))
     read = cursor.value(ReadOp.of(reference))
-    factor.product.operands[factor.side] = cursor.folded(ConvertOp.of(read, dtype_of(value.type)))
+    factor.matmul.operands[factor.side] = cursor.folded(ConvertOp.of(read, dtype_of(value.type)))
 
 
 class _Scope(Body):
     """The body of one of the kernels."""
 
-    def __init__(self, constants: Cursor, given: Mapping[Element, SSAValue]) -> None:
+    def __init__(self, constants: Cursor, given: Mapping[patterns.Element, SSAValue]) -> None:
         super().__init__(Block(arg_types=[INDEX]), constants)
         self.cursor.location = constants.location
         self.give(given)
 
-    def give(self, given: Mapping[Element, SSAValue]) -> None:
+    def give(self, given: Mapping[patterns.Element, SSAValue]) -> None:
         self._elements.update(given.items())
 
     def load(self, row: SSAValue, key: SSAValue) -> SSAValue:
@@ -253,13 +233,15 @@ class _Scope(Body):
 
 
 class _Former:
-    def __init__(self, found: Attention, last: Operation) -> None:
+    """Builds the kernel of one attention."""
+
+    def __init__(self, found: patterns.Attention, last: Operation) -> None:
         self._found, self._mark = found, {ATTENTION: syntax.numbers(_heads(found))}
         self._outside = Cursor.before(last)
-        self._outside.location = found.weights.product.location
+        self._outside.location = found.weights.matmul.location
 
     def form(self, target: SSAValue | None) -> None:
-        """With no target, the result gets a temporary."""
+        """Build the kernel, which writes to `target`, or else to a new temporary."""
         found, outside, axes = self._found, self._outside, self._found.axes
         layout = Layout.dense(extents_of(found.result))
         reference = target or outside.allocate(dtype_of(found.result.type), layout, "tmp")
@@ -286,11 +268,11 @@ class _Former:
         body.give({found.dot: self._dot(body, inner, axes.depth, query, other)})
         score = body.element(*found.score)
         body.cursor.insert(StoreOp.of(score, scores, Address.along(key)))
-        known = {found.top: self._fold(row, body, key, "maximum", score)}
+        known = {found.top: self._reduction(row, body, key, "maximum", score)}
 
         body = _Scope(outside, known)
         body.give({found.score: body.load(scores, key)})
-        known[found.total] = self._fold(row, body, key, "add", body.element(*found.term))
+        known[found.total] = self._reduction(row, body, key, "add", body.element(*found.term))
 
         body = _Scope(outside, known)
         body.give({found.score: body.load(scores, key)})
@@ -310,10 +292,10 @@ class _Former:
         self._close(row, body.cursor.block, [axes.column])
 
     def _dot(self, around: _Scope, body: _Scope, axis: SSAValue, *factors: SSAValue) -> SSAValue:
-        product = body.cursor.value(ELEMENTWISE_OPS["multiply"].of(*factors))
-        return self._fold(around.cursor, body, axis, "add", product)
+        matmul = body.cursor.value(ELEMENTWISE_OPS["multiply"].of(*factors))
+        return self._reduction(around.cursor, body, axis, "add", matmul)
 
-    def _fold(
+    def _reduction(
         self, cursor: Cursor, body: _Scope, axis: SSAValue, combiner: str, term: SSAValue
     ) -> SSAValue:
         body.cursor.insert(YieldOp(term))

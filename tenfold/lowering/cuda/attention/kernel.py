@@ -1,4 +1,4 @@
-"""The launch for a fused attention, and its loop over tiles of keys.
+"""FlashAttention. The nest that `fuse.py` shows becomes a launch, in which each block does this:
 
     start to copy the queries, and the first keys
     for each tile of keys:
@@ -11,17 +11,15 @@
 What `f` loads, such as a mask, goes through shared memory along with the keys.
 """
 
-from __future__ import annotations
-
 import itertools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial, reduce
+from functools import partial
 
 import numpy as np
 from xdsl.dialects import arith, memref, vector
-from xdsl.dialects.builtin import IntegerType, i32, i64
+from xdsl.dialects.builtin import i32
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import SSAValue
 from xdsl.utils.exceptions import VerifyException
@@ -40,29 +38,34 @@ from tenfold.dialect.target.fragments import (
 from tenfold.dialect.target.gpu import BarrierOp, ExchangeOp, SharedOp
 from tenfold.dialect.tensor.reindexing import IotaOp
 from tenfold.dialect.types import INT64, dtype_of, shape_of, vector_type
-from tenfold.lowering.cuda.attention.cores import Cores, PlainCores, TensorCores, joined
+from tenfold.lowering.analysis.dataflow import forward_slice
+from tenfold.lowering.analysis.nests import body_of, carried_args, end_of, index_of
+from tenfold.lowering.cuda.attention.atoms import AttentionAtom, FmaAttention, TensorCoreAttention
 from tenfold.lowering.cuda.attention.epilogue import Epilogue
 from tenfold.lowering.cuda.attention.evaluation import (
     MAGNIFICATION,
     Evaluation,
     Unrounded,
-    compute,
     is_continuous,
 )
 from tenfold.lowering.cuda.attention.nest import AttentionNest, before_widening
-from tenfold.lowering.cuda.attention.tiles import Shape, Tile, TileCopy, end_with, new_branch
-from tenfold.lowering.cuda.attention.tilings import (
+from tenfold.lowering.cuda.attention.tiles import (
+    BLOCK_THREADS,
     MAX_SHARED_BYTES,
-    THREADS,
+    Tile,
+    TileCopy,
+    TileShape,
     Tiling,
     size_classes,
     tilings_for,
 )
-from tenfold.lowering.cuda.matmul.cores import converted, digits
-from tenfold.lowering.cuda.threads.nests import new_launches, unscheduled_nests
+from tenfold.lowering.cuda.threads.launches import new_launches, unscheduled_nests
 from tenfold.lowering.function_pass import FunctionPass
 from tenfold.lowering.transforms import loops
-from tenfold.lowering.transforms.vectors import pick, splat, zeros
+from tenfold.lowering.transforms.indexing import delinearize, product_of
+from tenfold.lowering.transforms.loops import compute, converted
+from tenfold.lowering.transforms.rewriting import cursor_in
+from tenfold.lowering.transforms.vectors import joined, pick, splat, zeros
 
 _INT32 = np.dtype(np.int32)
 _LOG2_E = math.log2(math.e)
@@ -72,7 +75,10 @@ Combine = Callable[[SSAValue, SSAValue], SSAValue]
 
 @dataclass(frozen=True)
 class TileAttentionPass(FunctionPass):
-    """It stays a plain nest on an older GPU, or if its masks overflow shared memory."""
+    """FlashAttention: make a tiled launch, with an online softmax, of each fused attention.
+
+    It stays a plain nest on an older GPU, or if its masks overflow shared memory.
+    """
 
     name = "tenfold-cuda-tile-attention"
 
@@ -96,19 +102,21 @@ class _Plan:
 
     def __init__(self, nest: AttentionNest, tiling: Tiling) -> None:
         self.tiling = tiling
-        self.cores = TensorCores if tiling.has_tensor_cores else PlainCores
-        self.operands = self.cores.shapes(tiling)
-        self.results = Shape(tiling.sum_dtype, tiling.queries, tiling.width)
+        self.atom = TensorCoreAttention if tiling.has_tensor_cores else FmaAttention
+        self.operands = self.atom.shapes(tiling)
+        self.results = TileShape(tiling.sum_dtype, tiling.queries, tiling.width)
         self.main_bytes = max(sum(shape.bytes for shape in self.operands), self.results.bytes)
-        self.inputs: dict[memref.LoadOp, Shape] = {}
+        self.inputs: dict[memref.LoadOp, TileShape] = {}
         extents = {nest.rows: tiling.queries, nest.maximum: tiling.keys}
         for load in nest.score_inputs:
-            if sizes := [n for axis, n in extents.items() if loops.index_of(axis) in load.indices]:
-                self.inputs[load] = Shape(dtype_of(load.res.type), *[1, *sizes][-2:])
+            if sizes := [n for axis, n in extents.items() if index_of(axis) in load.indices]:
+                self.inputs[load] = TileShape(dtype_of(load.res.type), *[1, *sizes][-2:])
         self.bytes = self.main_bytes + sum(shape.bytes for shape in self.inputs.values())
 
 
 class _Kernel:
+    """Builds the launch of one attention."""
+
     def __init__(self, nest: AttentionNest, plan: _Plan) -> None:
         self._nest, self._plan, self._tiling = nest, plan, plan.tiling
         self._host = host = Cursor.before(nest.outermost)
@@ -116,15 +124,15 @@ class _Kernel:
             *(axis.ub for axis in nest.batch),
             host.divide_up(nest.rows.ub, plan.tiling.queries),
         ]
-        self._launches, launch = new_launches(host, reduce(host.multiply, counts), THREADS)
-        self._cursor = cursor = Cursor(launch.body.block)
-        cursor.location, self._thread = nest.maximum.location, launch.thread
+        self._launches, launch = new_launches(host, product_of(host, counts), BLOCK_THREADS)
+        self._cursor = cursor = cursor_in(launch.body.block, nest.maximum.location)
+        self._thread = launch.thread
         cursor.insert(ClaimRegistersOp.of(plan.tiling.blocks_at_once(plan.bytes)))
 
-        block = cursor.add(loops.index_of(self._launches), launch.block)
-        tile, *batch = digits(cursor, block, *reversed(counts[1:]))
+        block = cursor.add(index_of(self._launches), launch.block)
+        tile, *batch = delinearize(cursor, block, *reversed(counts[1:]))
         self._first_query = cursor.multiply(tile, plan.tiling.queries)
-        axes = map(loops.index_of, reversed(nest.batch))
+        axes = map(index_of, reversed(nest.batch))
         self._batch = dict(zip(axes, map(cursor.index, batch), strict=True))
 
         self._memory = self._shared(plan.tiling.sum_dtype, plan.main_bytes)
@@ -137,25 +145,25 @@ class _Kernel:
             load: Tile(shape, self._shared(shape.dtype, shape.bytes))
             for load, shape in plan.inputs.items()
         }
-        self._cores: Cores = plan.cores(cursor, plan.tiling, tiles, launch.thread)
-        self._first_key = cursor.multiply(self._cores.member, plan.tiling.run)
+        self._atom: AttentionAtom = plan.atom(cursor, plan.tiling, tiles, launch.thread)
+        self._first_key = cursor.multiply(self._atom.member, plan.tiling.run)
 
     def _shared(self, dtype: np.dtype, size: int) -> SSAValue:
-        """Only memory whose size is given at the launch can exceed 48 kB."""
+        """Dynamic shared memory: only that whose size is given at the launch can exceed 48 kB."""
         count = Cursor.before(self._launches).index(size // dtype.itemsize)
         return self._cursor.value(SharedOp.of(dtype, count), "shared")
 
     def _plan_copies(self) -> tuple[Callable[[Cursor, Index], None], TileCopy]:
         """Start the copies that are made once. Give what starts those of keys, and of values."""
-        nest, cores, cursor, first = self._nest, self._cores, self._cursor, self._first_query
+        nest, atom, cursor, first = self._nest, self._atom, self._cursor, self._first_query
         copy = partial(TileCopy, cursor, batch=self._batch, thread=self._thread)
-        copy(cores.queries, nest.queries, (nest.rows, nest.dot)).start(cursor, first, 0)
-        keys = copy(cores.keys, nest.keys, (nest.maximum, nest.dot))
+        copy(atom.queries, nest.queries, (nest.rows, nest.dot)).start(cursor, first, 0)
+        keys = copy(atom.keys, nest.keys, (nest.maximum, nest.dot))
         masks: list[tuple[TileCopy, Index]] = []
         for load, tile in self._inputs.items():
-            if loops.index_of(nest.maximum) not in load.indices:
+            if index_of(nest.maximum) not in load.indices:
                 copy(tile, load, (None, nest.rows)).start(cursor, 0, first)
-            elif loops.index_of(nest.rows) not in load.indices:
+            elif index_of(nest.rows) not in load.indices:
                 masks.append((copy(tile, load, (None, nest.maximum)), 0))
             else:
                 masks.append((copy(tile, load, (nest.rows, nest.maximum)), first))
@@ -165,10 +173,10 @@ class _Kernel:
             for mask, top in masks:
                 mask.start(cursor, top, key)
 
-        return start_keys, copy(cores.values, nest.values, (nest.mixed, nest.columns))
+        return start_keys, copy(atom.values, nest.values, (nest.mixed, nest.columns))
 
     def generate(self) -> None:
-        nest, tiling, cores, outside = self._nest, self._tiling, self._cores, self._cursor
+        nest, tiling, atom, outside = self._nest, self._tiling, self._atom, self._cursor
         start_keys, values = self._plan_copies()
         start_keys(outside, 0)
         fixed = Evaluation(outside, nest.outermost, self._batch)
@@ -177,12 +185,12 @@ class _Kernel:
                 fixed.exact(load.res)
 
         lowest = splat(outside, outside.constant(tiling.sum_dtype.type(-np.inf)), (tiling.rows,))
-        carried = [lowest, zeros(outside, tiling.sum_dtype, tiling.rows), *cores.no_sums(outside)]
+        carried = [lowest, zeros(outside, tiling.sum_dtype, tiling.rows), *atom.zero_sums(outside)]
         loop, cursor = loops.new_loop(outside, 0, nest.maximum.ub, tiling.keys, "key", carried)
-        key, (top, total, *sums) = loops.index_of(loop), loops.carried_by(loop)
+        key, (top, total, *sums) = index_of(loop), carried_args(loop)
         left = cursor.subtract(nest.maximum.ub, key)
 
-        def turn_to_values() -> None:
+        def switch_to_values() -> None:
             _wait(cursor)
             has_next = loops.new_if(cursor, cursor.compare(left, "sgt", tiling.keys, "has_next"))
             start_keys(has_next, has_next.add(key, tiling.keys))
@@ -192,33 +200,33 @@ class _Kernel:
         scores, unit = self._scores(cursor, fixed.values, key)
         scores = self._without_spare_keys(cursor, scores, left)
         if tiling.has_tensor_cores:  # early, so that the exponentials overlap the second product
-            turn_to_values()
-        top, weights, shrink = self._soften(cursor, scores, top, unit)
-        added = self._along_rows(cursor, weights, partial(loops.compute, cursor, "add"))
+            switch_to_values()
+        top, weights, shrink = self._online_softmax(cursor, scores, top, unit)
+        added = self._along_rows(cursor, weights, partial(compute, cursor, "add"))
         total = cursor.value(vector.FMAOp(total, shrink, added))
         if not tiling.has_tensor_cores:
-            cores.share(cursor, weights)
-            turn_to_values()
-        loops.end_of(loop).operands = [top, total, *cores.mix(cursor, weights, shrink, sums)]
+            atom.share(cursor, weights)
+            switch_to_values()
+        end_of(loop).operands = [top, total, *atom.mix(cursor, weights, shrink, sums)]
 
         self._finish(*loop.results, unit=unit)
 
     def _finish(self, top: SSAValue, total: SSAValue, *sums: SSAValue, unit: float) -> None:
-        nest, cores, outside = self._nest, self._cores, self._cursor
-        total = self._across_team(outside, total, partial(loops.compute, outside, "add"))
+        nest, atom, outside = self._nest, self._atom, self._cursor
+        total = self._butterfly(outside, total, partial(compute, outside, "add"))
         _wait(outside)
         results = Tile(self._plan.results, self._memory)
         epilogue = Epilogue(nest, results, self._batch, self._first_query, self._thread)
-        epilogue.generate(outside, cores, compute(outside, "multiply", top, unit), total, sums)
+        epilogue.generate(outside, atom, compute(outside, "multiply", top, unit), total, sums)
 
     def _scores(
         self, cursor: Cursor, fixed: dict[SSAValue, SSAValue], key: SSAValue
     ) -> tuple[SSAValue, float]:
-        """A vector, and the number that it must be multiplied by."""
+        """A vector of scores, and the number that it must be multiplied by."""
         nest, tiling, (dot,) = self._nest, self._tiling, self._nest.dot.results
-        given = {**fixed, dot: self._cores.dots(cursor), **self._positions(cursor, key)}
+        given = {**fixed, dot: self._atom.dots(cursor), **self._positions(cursor, key)}
         given |= {load.res: self._read_input(cursor, load) for load in self._inputs}
-        unrounded = loops.dependents(loops.body_of(nest.maximum)[:-1], dot)
+        unrounded = forward_slice(body_of(nest.maximum)[:-1], dot)
         if not all(map(is_continuous, unrounded - {dot})):
             unrounded = set()
         evaluation = Unrounded(
@@ -232,29 +240,29 @@ class _Kernel:
     def _positions(self, cursor: Cursor, key: SSAValue) -> dict[SSAValue, SSAValue]:
         """The numbers of each score's query and key, where the program uses them."""
         nest, tiling, found = self._nest, self._tiling, dict[SSAValue, SSAValue]()
-        for op in loops.body_of(nest.maximum):
+        for op in body_of(nest.maximum):
             if not isinstance(op, arith.IndexCastOp):
                 continue
-            if op.input is loops.index_of(nest.rows):
-                first = cursor.add(self._first_query, self._cores.row)
-                offsets = [tiling.row_offsets[row] for row, _ in tiling.places]
-            elif op.input is loops.index_of(nest.maximum):
+            if op.input is index_of(nest.rows):
+                first = cursor.add(self._first_query, self._atom.row)
+                offsets = [tiling.row_offsets[row] for row, _ in tiling.coordinates]
+            elif op.input is index_of(nest.maximum):
                 first = cursor.add(key, self._first_key)
-                offsets = [tiling.key_offsets[column] for _, column in tiling.places]
+                offsets = [tiling.key_offsets[column] for _, column in tiling.coordinates]
             else:
                 continue
             found[op.result] = compute(
-                cursor, "add", _numbers(cursor, offsets), _as_int(cursor, first, i64)
+                cursor, "add", _numbers(cursor, offsets), loops.to_integer(cursor, first)
             )
         return found
 
     def _read_input(self, cursor: Cursor, load: memref.LoadOp) -> SSAValue:
-        """With a lane for each score."""
-        tiling, tile, row = self._tiling, self._inputs[load], self._cores.row
-        if loops.index_of(self._nest.maximum) not in load.indices:
+        """An input of the scores, such as a mask, with a lane for each score."""
+        tiling, tile, row = self._tiling, self._inputs[load], self._atom.row
+        if index_of(self._nest.maximum) not in load.indices:
             first = tile.offset(cursor, 0, row)
             loaded = [tile.read(cursor, first, 0, offset, 1) for offset in tiling.row_offsets]
-            return pick(cursor, [joined(cursor, loaded)], [row for row, _ in tiling.places])
+            return pick(cursor, [joined(cursor, loaded)], [row for row, _ in tiling.coordinates])
         has_rows = tile.shape.height > 1
         first = tile.offset(cursor, row if has_rows else 0, self._first_key)
         runs = itertools.product(
@@ -262,20 +270,19 @@ class _Kernel:
         )
         vectors = [tile.read(cursor, first, down, across, tiling.run) for down, across in runs]
         whole = joined(cursor, vectors)
-        return whole if has_rows else pick(cursor, [whole], [key for _, key in tiling.places])
+        return whole if has_rows else pick(cursor, [whole], [key for _, key in tiling.coordinates])
 
     def _without_spare_keys(self, cursor: Cursor, scores: SSAValue, left: Index) -> SSAValue:
-        """The last tile may reach past the keys. Its spare values are zeros."""
+        """The scores, with -inf for any past the last key. The values there are zeros."""
         tiling = self._tiling
-        branch, last, _ = new_branch(cursor, cursor.compare(left, "slt", tiling.keys), scores)
-        offsets = _numbers(last, [tiling.key_offsets[key] for _, key in tiling.places])
-        limit = _as_int(last, last.subtract(left, self._first_key), i32)
+        branch, last, _ = loops.new_branch(cursor, cursor.compare(left, "slt", tiling.keys), scores)
+        offsets = _numbers(last, [tiling.key_offsets[key] for _, key in tiling.coordinates])
+        limit = loops.to_integer(last, last.subtract(left, self._first_key), i32)
         is_real = compute(last, "less", converted(last, offsets, _INT32), limit)
-        lowest = last.constant(tiling.sum_dtype.type(-np.inf))
-        end_with(last, compute(last, "select", is_real, scores, lowest))
+        loops.end_with(last, compute(last, "select", is_real, scores, -np.inf))
         return branch.results[0]
 
-    def _soften(
+    def _online_softmax(
         self, cursor: Cursor, scores: SSAValue, top: SSAValue, unit: float
     ) -> tuple[SSAValue, SSAValue, SSAValue]:
         """The new maxima, the weights, and the factors for the sums so far.
@@ -290,14 +297,10 @@ class _Kernel:
         def pivot_of(top: SSAValue) -> SSAValue:
             """Subtracting -inf would make NaN of a row that has only been masked so far."""
             is_masked = compute(cursor, "equal", top, -np.inf)
-            return compute(
-                cursor, "select", is_masked, cursor.constant(tiling.sum_dtype.type(0)), top
-            )
+            return compute(cursor, "select", is_masked, 0, top)
 
-        new = self._across_team(
-            cursor, larger(top, self._along_rows(cursor, scores, larger)), larger
-        )
-        pivot, rows = pivot_of(new), [row for row, _ in tiling.places]
+        new = self._butterfly(cursor, larger(top, self._along_rows(cursor, scores, larger)), larger)
+        pivot, rows = pivot_of(new), [row for row, _ in tiling.coordinates]
         if unit == 1:
             exponents = [
                 compute(cursor, "subtract", scores, pick(cursor, [pivot], rows)),
@@ -317,19 +320,19 @@ class _Kernel:
         return new, weights, shrink
 
     def _along_rows(self, cursor: Cursor, lanes: SSAValue, combine: Combine) -> SSAValue:
-        """From a lane for each of the thread's scores to one for each of its rows."""
+        """Combine a lane for each of the thread's scores into one for each of its rows."""
         while (count := shape_of(lanes.type)[0]) > self._tiling.rows:
             lanes = combine(*(pick(cursor, [lanes], range(n, count, 2)) for n in (0, 1)))
         return lanes
 
-    def _across_team(self, cursor: Cursor, value: SSAValue, combine: Combine) -> SSAValue:
-        for bit in range(self._tiling.team.bit_length() - 1):
+    def _butterfly(self, cursor: Cursor, value: SSAValue, combine: Combine) -> SSAValue:
+        for bit in range(self._tiling.group.bit_length() - 1):
             value = combine(value, cursor.value(ExchangeOp.of(value, cursor.index(1 << bit))))
         return value
 
 
 def _wait(cursor: Cursor) -> None:
-    """The tiles on their way have arrived, and nobody still reads the others."""
+    """Wait until the tiles in flight have arrived, and nobody still reads the others."""
     cursor.insert(WaitCopiesOp())
     cursor.insert(BarrierOp())
 
@@ -337,7 +340,3 @@ def _wait(cursor: Cursor) -> None:
 def _numbers(cursor: Cursor, numbers: Sequence[int]) -> SSAValue:
     type = vector_type(INT64, (1 << max(numbers).bit_length(),))
     return pick(cursor, [cursor.value(IotaOp.of(type, 0))], numbers)
-
-
-def _as_int(cursor: Cursor, index: Index, type: IntegerType) -> SSAValue:
-    return cursor.value(arith.IndexCastOp(cursor.index(index), type))

@@ -12,13 +12,17 @@ from xdsl.utils.exceptions import VerifyException
 from tenfold.dialect.kernel.kernels import ATTENTION
 from tenfold.dialect.tensor.values import ConvertOp
 from tenfold.dialect.types import dtype_of, kind_of
-from tenfold.lowering.transforms import loops
+from tenfold.lowering.analysis.dataflow import computes
+from tenfold.lowering.analysis.marks import combiners_of
+from tenfold.lowering.analysis.nests import body_of, buffer_of, child_loops
 
 _MISUSED = f"{ATTENTION} marks loops that do not have the form of a fused attention"
 
 
 @dataclass(frozen=True)
 class AttentionNest:
+    """The loops of a fused attention, by what they compute."""
+
     batch: list[scf.ForOp]
     rows: scf.ForOp
     maximum: scf.ForOp
@@ -32,9 +36,9 @@ class AttentionNest:
 
     @staticmethod
     def of(nest: list[scf.ForOp]) -> AttentionNest | None:
-        if not (inner := _loops_in(nest[-1])) or ATTENTION not in inner[0].attributes:
+        if not (inner := child_loops(nest[-1])) or ATTENTION not in inner[0].attributes:
             return None
-        match [(loop, *_loops_in(loop)) for loop in inner]:
+        match [(loop, *child_loops(loop)) for loop in inner]:
             case [(maximum, dot), (total,), (weights,), (columns, mixed)]:
                 return AttentionNest(
                     nest[:-1], nest[-1], maximum, dot, total, weights, columns, mixed
@@ -60,7 +64,7 @@ class AttentionNest:
 
     @property
     def weight(self) -> SSAValue:
-        return loops.body_of(self.weights)[-1].operands[0]
+        return body_of(self.weights)[-1].operands[0]
 
     @property
     def stored_weight(self) -> SSAValue:
@@ -81,25 +85,21 @@ class AttentionNest:
 
     @property
     def score_inputs(self) -> list[memref.LoadOp]:
-        """Such as a bias or a mask."""
-        return [op for op in loops.body_of(self.maximum) if isinstance(op, memref.LoadOp)]
+        """The loads that a score needs besides its dot product, such as a bias or a mask."""
+        return [op for op in body_of(self.maximum) if isinstance(op, memref.LoadOp)]
 
     @property
     def stored_scores(self) -> list[SSAValue]:
         """The loads by which `total` and `weights` get a score."""
-        ops = (op for loop in (self.total, self.weights) for op in loops.body_of(loop))
+        ops = (op for loop in (self.total, self.weights) for op in body_of(loop))
         loads = (op for op in ops if isinstance(op, memref.LoadOp))
-        return [op.res for op in loads if self.rows.is_ancestor(loops.buffer_of(op.memref).owner)]
+        return [op.res for op in loads if self.rows.is_ancestor(buffer_of(op.memref).owner)]
 
 
-def _loops_in(loop: scf.ForOp) -> list[scf.ForOp]:
-    return [op for op in loops.body_of(loop) if isinstance(op, scf.ForOp)]
-
-
-def term_of(fold: scf.ForOp) -> SSAValue:
-    if len(loops.combiners_of(fold)) != 1:
+def term_of(reduction: scf.ForOp) -> SSAValue:
+    if len(combiners_of(reduction)) != 1:
         raise VerifyException(_MISUSED)
-    return loops.body_of(fold)[-1].operands[1]
+    return body_of(reduction)[-1].operands[1]
 
 
 def before_widening(value: SSAValue) -> SSAValue:
@@ -111,9 +111,9 @@ def before_widening(value: SSAValue) -> SSAValue:
     return value
 
 
-def _factor_of(fold: scf.ForOp, side: int) -> memref.LoadOp:
-    product = term_of(fold).owner
-    if isinstance(product, Operation) and loops.computes(product, "multiply"):
+def _factor_of(reduction: scf.ForOp, side: int) -> memref.LoadOp:
+    product = term_of(reduction).owner
+    if isinstance(product, Operation) and computes(product, "multiply"):
         load = before_widening(product.operands[side]).owner
         if isinstance(load, memref.LoadOp):
             return load

@@ -14,14 +14,17 @@ from typing import NamedTuple
 import numpy as np
 from xdsl.ir import Block, Operation, SSAValue
 
+from tenfold.dialect.builder import Cursor, erase
 from tenfold.dialect.elementwise import ELEMENTWISE_OPS, ElementwiseOp
 from tenfold.dialect.kernel.accesses import Address
+from tenfold.dialect.layout import Layout
 from tenfold.dialect.tensor.matmul import MatmulOp
 from tenfold.dialect.tensor.reductions import ReduceOp
-from tenfold.dialect.tensor.reindexing import ReindexOp
+from tenfold.dialect.tensor.references import AllocOp, ReadOp, WriteOp, layout_of, root_of
+from tenfold.dialect.tensor.reindexing import ReindexOp, rows_between
 from tenfold.dialect.tensor.values import ConvertOp, constant_value
 from tenfold.dialect.types import INDEX, dtype_of, extents_of, kind_of
-from tenfold.lowering.analysis.tensors import View, is_tensor, users_of
+from tenfold.lowering.analysis.tensors import View, is_tensor, users_of, views_and_users
 from tenfold.lowering.fusion.scalarize import Point, beneath_views
 
 # At most this many ops may lie between the first product and the results.
@@ -29,9 +32,12 @@ MAX_OPS = 96
 
 _Arithmetic = ElementwiseOp | ConvertOp
 
+# For each read, the write whose value it gets, and how it indexes that.
+_Sources = dict[ReadOp, tuple[WriteOp, list[list[int]]]]
+
 
 class Element(NamedTuple):
-    """Of a tensor that is not a view, or a scalar."""
+    """One element of a tensor that is not a view, or a scalar."""
 
     value: SSAValue
     point: Point
@@ -47,7 +53,7 @@ class Element(NamedTuple):
 
     @property
     def operands(self) -> list[Element]:
-        """Empty unless it is computed element by element."""
+        """The elements that it is computed from, if it is computed element by element."""
         op = self.value.owner
         if not (isinstance(op, _Arithmetic) and is_tensor(self.value)):
             return []
@@ -82,16 +88,18 @@ class Element(NamedTuple):
 class Factor(NamedTuple):
     """An operand of a product, at a point."""
 
-    product: MatmulOp
+    matmul: MatmulOp
     side: int
     point: Point
 
     @property
     def element(self) -> Element:
-        return Element.of(self.product.operands[self.side], self.point)
+        return Element.of(self.matmul.operands[self.side], self.point)
 
 
 class Axes(NamedTuple):
+    """The indices of an attention."""
+
     batch: Sequence[SSAValue]
     query: SSAValue
     key: SSAValue
@@ -103,7 +111,7 @@ class Axes(NamedTuple):
 
 @dataclass(frozen=True)
 class Attention:
-    """In the order in which they are computed."""
+    """A match: the parts of an attention, in the order in which they are computed."""
 
     axes: Axes
     extents: dict[SSAValue, int]
@@ -128,24 +136,24 @@ class Attention:
     """What the arithmetic takes that does not come from the first product."""
 
 
-def attention_at(product: MatmulOp) -> Attention | None:
-    """The one that has this as its second product, and the longest epilogue."""
+def attention_at(matmul: MatmulOp) -> Attention | None:
+    """The attention that has this as its second product, with the longest epilogue."""
     for side in (0, 1):
-        point = tuple(map(Address.along, Block(arg_types=[INDEX] * len(product.shape)).args))
+        point = tuple(map(Address.along, Block(arg_types=[INDEX] * len(matmul.shape)).args))
         key = point[-1 - side].terms[0][1]
-        if _steps_to_exp(Element.of(product.operands[side], point), key):
-            matches = (_match(product, side, result) for result in reversed(_ends_after(product)))
+        if _steps_to_exp(Element.of(matmul.operands[side], point), key):
+            matches = (_match(matmul, side, result) for result in reversed(_ends_after(matmul)))
             if found := next(filter(None, matches), None):
                 return found
     return None
 
 
-def _ends_after(product: MatmulOp) -> list[SSAValue]:
+def _ends_after(matmul: MatmulOp) -> list[SSAValue]:
     """The values at which an epilogue could end, since nothing else needs an earlier one."""
-    members: list[Operation] = [product]
-    ends: list[SSAValue] = [product.result]
-    size = math.prod(product.shape)
-    op: Operation | None = product
+    members: list[Operation] = [matmul]
+    ends: list[SSAValue] = [matmul.result]
+    size = math.prod(matmul.shape)
+    op: Operation | None = matmul
     while op is not None and len(members) < MAX_OPS:
         waiting = {user for member in members for user in users_of(member)}.difference(members)
         while op is not None and op not in waiting:
@@ -157,8 +165,8 @@ def _ends_after(product: MatmulOp) -> list[SSAValue]:
     return ends
 
 
-def _factors_of(product: Element, axis: SSAValue) -> list[Factor]:
-    op, (*batch, row, column) = product.value.owner, product.point
+def _factors_of(matmul: Element, axis: SSAValue) -> list[Factor]:
+    op, (*batch, row, column) = matmul.value.owner, matmul.point
     assert isinstance(op, MatmulOp)
     return [
         Factor(op, 0, (*batch, row, Address.along(axis))),
@@ -167,7 +175,7 @@ def _factors_of(product: Element, axis: SSAValue) -> list[Factor]:
 
 
 def _steps_to_exp(weight: Element, key: SSAValue) -> list[Element]:
-    """Down from a weight that is an exponential, scaled by what is the same for a whole row."""
+    """The elements from a weight down to its `exp`, if only factors of the row lie between."""
     steps = weight.conversions
     while steps[-1].computes("multiply", "divide"):
         operands = steps[-1].operands
@@ -200,16 +208,16 @@ def _bounds_below(pivot: Element) -> Iterator[Element]:
             yield from [otherwise] * bool(constant_value(test.operands[1].value) == -np.inf)
 
 
-def _axes_of(product: MatmulOp, side: int, result: SSAValue) -> tuple[Axes, Point, Element] | None:
+def _axes_of(matmul: MatmulOp, side: int, result: SSAValue) -> tuple[Axes, Point, Element] | None:
     """The axes of the result, its point, and the element of the product that this needs."""
     shape = extents_of(result)
     key, depth, *own = Block(arg_types=[INDEX] * (2 + len(shape))).args
     point = tuple(
         Address() if n == 1 else Address.along(a) for a, n in zip(own, shape, strict=True)
     )
-    behind = _dependents_of(product, result)
+    behind = _dependents_of(matmul, result)
     needed = Element.of(result, point).walk(lambda element: element.value.owner in behind)
-    found = [element for element in needed if element.value.owner is product]
+    found = [element for element in needed if element.value.owner is matmul]
     if len(found) != 1:
         return None
     *batch, row, column = found[0].point
@@ -231,10 +239,10 @@ def _dependents_of(first: Operation, result: SSAValue) -> set[Operation]:
     return set(found)
 
 
-def _match(product: MatmulOp, side: int, result: SSAValue) -> Attention | None:
-    if (space := _axes_of(product, side, result)) is None:
+def _match(matmul: MatmulOp, side: int, result: SSAValue) -> Attention | None:
+    if (space := _axes_of(matmul, side, result)) is None:
         return None
-    (axes, point, mixed), length = space, extents_of(product.left)[-1]
+    (axes, point, mixed), length = space, extents_of(matmul.left)[-1]
     weights, values = _factors_of(mixed, axes.key)[:: 1 - 2 * side]
     if not (steps := _steps_to_exp(weights.element, axes.key)):
         return None
@@ -254,12 +262,12 @@ def _match(product: MatmulOp, side: int, result: SSAValue) -> Attention | None:
         return None
     (term, total), (dot, (queries, keys)) = sums[0], dots[0]
 
-    inside = _dependents_of(queries.product, result)
+    inside = _dependents_of(queries.matmul, result)
     stages = {score: {dot}, term: {score, top}, steps[0]: {score, top, total}}
     inputs = _inputs_of(stages | {end: {mixed, top, total}}, inside)
     if inputs is None or not _is_private(inside, result) or values.element.value.owner in inside:
         return None
-    extents = {axes.key: length, axes.depth: extents_of(queries.product.left)[-1]}
+    extents = {axes.key: length, axes.depth: extents_of(queries.matmul.left)[-1]}
     extents |= {
         at.terms[0][1]: n for at, n in zip(point, extents_of(result), strict=True) if at.terms
     }
@@ -298,7 +306,7 @@ def _queries_and_keys(dot: Element, axes: Axes) -> tuple[Factor, Factor] | None:
 
 
 def _inputs_of(stages: dict[Element, set[Element]], inside: set[Operation]) -> list[Element] | None:
-    """None unless each stage reaches the first product only through the elements listed for it."""
+    """The stages' inputs; None if one reaches the first product but through its listed elements."""
     inputs: dict[Element, None] = {}
     for end, given in stages.items():
         for element in end.walk(lambda e: e not in given and e.value.owner in inside):  # noqa: B023
@@ -313,3 +321,80 @@ def _is_private(inside: set[Operation], result: SSAValue) -> bool:
     """Whether these ops serve nothing but the result. None of them is unused."""
     kinds = _Arithmetic | View | MatmulOp | ReduceOp
     return result.owner in inside and all(isinstance(op, kinds) for op in inside)
+
+
+class Forwarding:
+    """Store-to-load forwarding, for a softmax that is written in place, as in `e /= e.sum()`.
+
+        write %a, %tmp; exp(read %tmp)   ->   exp(%a)
+
+    It bypasses the temporaries between a product and earlier ones, and must be kept or undone.
+    """
+
+    def __init__(self, matmul: MatmulOp) -> None:
+        self._before: dict[Operation, Sequence[SSAValue]] = {}
+        self._writes: list[WriteOp] = []
+        ops: list[Operation] = [matmul]
+        for op in ops:
+            for number in range(len(op.operands) if len(ops) < MAX_OPS else 0):
+                while isinstance(read := op.operands[number].owner, ReadOp) and self._bypass(read):
+                    pass
+                source = op.operands[number].owner
+                is_new = source not in ops and not isinstance(source, MatmulOp)
+                if is_new and isinstance(source, Operation) and is_tensor(op.operands[number]):
+                    ops.append(source)
+
+    def __bool__(self) -> bool:
+        return bool(self._writes)
+
+    def keep(self) -> None:
+        for write in self._writes:
+            erase(write)
+
+    def undo(self) -> None:
+        for op, operands in self._before.items():
+            op.operands = operands
+
+    def _bypass(self, read: ReadOp) -> bool:
+        writes, sources = _accesses_of(root_of(read.reference))
+        if read not in sources:
+            return False
+        for reader, (write, rows) in sources.items():
+            value = Cursor.before(reader).folded(ReindexOp.of(write.value, reader.shape, rows))
+            for use in list(reader.result.uses):
+                self._before.setdefault(use.operation, tuple(use.operation.operands))
+                use.operation.operands[use.index] = value
+        for write in writes:
+            self._before.setdefault(write, tuple(write.operands))
+            write.operands = []
+        self._writes += writes
+        return True
+
+
+def _accesses_of(root: SSAValue) -> tuple[list[WriteOp], _Sources]:
+    """A temporary's writes and reads, if all are in one block and each read is of one write."""
+    if not isinstance(alloc := root.owner, AllocOp):
+        return [], {}
+    accesses = set(views_and_users(root)[1])
+    if not all(isinstance(op, ReadOp | WriteOp) and op.parent is alloc.parent for op in accesses):
+        return [], {}
+    writes, sources, op = list[WriteOp](), _Sources(), alloc.next_op
+    while op is not None and len(writes) + len(sources) < len(accesses):
+        if op in accesses and isinstance(op, WriteOp):
+            writes.append(op)
+        elif op in accesses and isinstance(op, ReadOp):
+            if not writes or (rows := _rows_within(writes[-1], op)) is None:
+                return [], {}
+            sources[op] = writes[-1], rows
+        op = op.next_op
+    return writes, sources
+
+
+def _rows_within(write: WriteOp, read: ReadOp) -> list[list[int]] | None:
+    whole, part = layout_of(write.reference), layout_of(read.reference)
+    is_dense = whole.size != 0 and whole.same_elements(Layout.dense(whole.shape, whole.order))
+    if not is_dense or (whole.is_static and not part.is_static):
+        return None
+    if whole.is_static and part.span.stop > whole.span.stop:
+        return None
+    return rows_between(whole, part)

@@ -1,34 +1,133 @@
-"""Copy tiles of an operand into shared memory. What lies past an edge becomes zero.
+"""The tiles of a fused attention: their sizes, which thread holds which score, and their copies.
 
-Where each row starts at a multiple of 16 bytes, `cp.async` does that while the threads compute.
-Otherwise the elements go through registers. Unless the view is marked, each block tests that once.
+Lengths are run-time values. The size of a head is built into the code, padded to a size class.
 """
 
-from __future__ import annotations
-
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
 from xdsl.dialects import arith, memref, scf
-from xdsl.ir import Block, Region, SSAValue
+from xdsl.ir import SSAValue
 
 from tenfold.dialect.builder import Cursor
 from tenfold.dialect.kernel.kernels import granule_of
 from tenfold.dialect.layout import Index
-from tenfold.dialect.target.fragments import CopyAsyncOp, IsAlignedOp, LoadSharedOp, StoreSharedOp
+from tenfold.dialect.sizes import Size
+from tenfold.dialect.target.fragments import (
+    FLOAT32,
+    CopyAsyncOp,
+    IsAlignedOp,
+    LoadSharedOp,
+    StoreSharedOp,
+    is_mma_dtype,
+)
 from tenfold.dialect.target.gpu import WARP
 from tenfold.dialect.types import vector_type
-from tenfold.lowering.cuda.attention.tilings import THREADS, lanes_of
-from tenfold.lowering.cuda.matmul.cores import digits, scaled
+from tenfold.lowering.analysis.nests import index_of, layout_of_view
+from tenfold.lowering.cuda.threads.launches import access_lanes
 from tenfold.lowering.transforms import loops
+from tenfold.lowering.transforms.indexing import delinearize, scaled
 from tenfold.lowering.transforms.vectors import read, zeros
+
+BLOCK_THREADS = 128
+# What a block may take on any GPU from sm_80, and what a multiprocessor of an H100 has.
+MAX_SHARED_BYTES, MULTIPROCESSOR_BYTES = 99 * 1024, 224 * 1024
+# Of a thread's 255 registers, this many may hold sums. With half as many, three blocks run at once.
+MAX_SUM_REGISTERS = 128
+
+_HEADS = (32, 64, 96, 128)
+_HEADS_ON_TENSOR_CORES = (*_HEADS, 192, 256)
+# Below this, nearly all the work would be on padding.
+_MIN_HEAD = 8
+
+
+def padded_head(size: int | Size, dtype: np.dtype) -> int:
+    """The size class, or 0 if there is none."""
+    if isinstance(size, Size) or size < _MIN_HEAD:
+        return 0
+    return next((n for n in size_classes(dtype) if n >= size), 0)
+
+
+def size_classes(dtype: np.dtype) -> tuple[int, ...]:
+    return _HEADS_ON_TENSOR_CORES if is_mma_dtype(dtype) else _HEADS
 
 
 @dataclass(frozen=True)
-class Shape:
-    """Of a tile in shared memory."""
+class Tiling:
+    """The shape of a block's work. A group of adjacent threads shares `rows` queries."""
+
+    key_dtype: np.dtype
+    value_dtype: np.dtype
+    depth: int
+    """The padded size of a query or a key."""
+    width: int
+    """The padded size of a value."""
+    rows: int
+    keys: int
+
+    @property
+    def has_tensor_cores(self) -> bool:
+        return is_mma_dtype(self.value_dtype)
+
+    @property
+    def sum_dtype(self) -> np.dtype:
+        return FLOAT32 if self.has_tensor_cores else self.value_dtype
+
+    @property
+    def group(self) -> int:
+        return 4 if self.has_tensor_cores else 8
+
+    @property
+    def run(self) -> int:
+        """The adjacent scores that a thread holds in each run."""
+        return 2 if self.has_tensor_cores else 1
+
+    @property
+    def queries(self) -> int:
+        return BLOCK_THREADS // self.group * self.rows
+
+    @property
+    def row_offsets(self) -> range:
+        """The offsets of a thread's queries from its first. The warp's other groups lie between."""
+        return range(0, self.rows * WARP // self.group, WARP // self.group)
+
+    @property
+    def key_offsets(self) -> list[int]:
+        """The offsets of a thread's keys from its first."""
+        starts = range(0, self.keys, self.group * self.run)
+        return [start + lane for start in starts for lane in range(self.run)]
+
+    @property
+    def coordinates(self) -> list[tuple[int, int]]:
+        """For each lane of a thread's vector of scores, which of its rows and keys that is."""
+        return list(np.ndindex(self.rows, len(self.key_offsets)))
+
+    @property
+    def sum_registers(self) -> int:
+        """The registers that hold sums. Multiply-adds also keep those of one tile apart."""
+        words = self.rows * self.width // self.group * self.sum_dtype.itemsize // 4
+        return words if self.has_tensor_cores else 2 * words
+
+    def blocks_at_once(self, shared_bytes: int) -> int:
+        by_registers = 3 if 2 * self.sum_registers <= MAX_SUM_REGISTERS else 2
+        return min(by_registers, MULTIPROCESSOR_BYTES // shared_bytes)
+
+
+def tilings_for(
+    key_dtype: np.dtype, value_dtype: np.dtype, depth: int, width: int
+) -> Iterator[Tiling]:
+    """The tilings that fit the registers, fastest first. The later need less shared memory."""
+    for rows, keys in ((4, 64), (4, 32), (2, 64), (2, 32), (2, 16)):
+        tiling = Tiling(key_dtype, value_dtype, depth, width, rows, keys)
+        if tiling.sum_registers <= MAX_SUM_REGISTERS:
+            yield tiling
+
+
+@dataclass(frozen=True)
+class TileShape:
+    """The shape of a tile in shared memory."""
 
     dtype: np.dtype
     height: int
@@ -38,7 +137,7 @@ class Shape:
 
     @property
     def pitch(self) -> int:
-        return self.width + self.padding * lanes_of(self.dtype)
+        return self.width + self.padding * access_lanes(self.dtype)
 
     @property
     def bytes(self) -> int:
@@ -47,7 +146,9 @@ class Shape:
 
 @dataclass(frozen=True)
 class Tile:
-    shape: Shape
+    """A tile in shared memory."""
+
+    shape: TileShape
     memory: SSAValue
     start: int = 0
     """In elements of the tile's dtype, as all offsets are."""
@@ -59,11 +160,9 @@ class Tile:
         return cursor.index(cursor.add(offset, scaled(cursor, across, down, self.shape.pitch)))
 
     def read(self, cursor: Cursor, offset: Index, down: int, across: int, lanes: int) -> SSAValue:
-        place, type = (
-            self.moved(cursor, offset, down, across),
-            vector_type(self.shape.dtype, (lanes,)),
-        )
-        return cursor.value(LoadSharedOp.of(self.memory, place, type))
+        at = self.moved(cursor, offset, down, across)
+        type = vector_type(self.shape.dtype, (lanes,))
+        return cursor.value(LoadSharedOp.of(self.memory, at, type))
 
     def write(
         self, cursor: Cursor, value: SSAValue, offset: Index, down: Index, across: Index
@@ -74,7 +173,12 @@ class Tile:
 
 
 class TileCopy:
-    """One thread's part: a few vectors, which lie along the rows as adjacent threads do."""
+    """One thread's part in copying tiles to shared memory. What lies past an edge becomes zero.
+
+    Where each row starts at a multiple of 16 bytes, `cp.async` does that while the threads compute.
+    Otherwise the elements go through registers. Unless the view is marked, each block tests that
+    once. A thread takes a few vectors, which lie along the rows as adjacent threads do.
+    """
 
     def __init__(
         self,
@@ -89,13 +193,13 @@ class TileCopy:
         view = load.memref.owner
         assert isinstance(view, memref.ReinterpretCastOp)
         self._tile, self._buffer, self._thread = tile, view.source, thread
-        self._lanes = lanes_of(tile.shape.dtype)
-        self._start, _, steps = loops.layout_of_view(view)
+        self._lanes = access_lanes(tile.shape.dtype)
+        self._start, _, steps = layout_of_view(view)
         strides = dict(zip(load.indices, steps, strict=True))
         for index in (index for index in batch if index in strides):
             self._start = scaled(cursor, self._start, batch[index], strides[index])
         self._sizes = [1 if axis is None else axis.ub for axis in axes]
-        self._strides = [0 if a is None else strides.get(loops.index_of(a), 0) for a in axes]
+        self._strides = [0 if a is None else strides.get(index_of(a), 0) for a in axes]
 
         self._is_aligned: bool | SSAValue = self._strides[1] == 1
         if self._is_aligned and granule_of(view) < self._lanes:
@@ -113,7 +217,7 @@ class TileCopy:
             return
         width = cursor.smaller(columns, self._tile.shape.width)
         is_whole = cursor.compare(cursor.compute(arith.AndIOp, width, self._lanes - 1), "eq", 0)
-        _, fast, slow = new_branch(cursor, _both(cursor, self._is_aligned, is_whole))
+        _, fast, slow = loops.new_branch(cursor, _both(cursor, self._is_aligned, is_whole))
         self._copy_async(fast, first, top, rows, columns)
         self._copy_through_registers(slow, first, top, rows, columns)
 
@@ -122,8 +226,8 @@ class TileCopy:
     ) -> None:
         tile, shape, stride = self._tile, self._tile.shape, self._strides[0]
         threads = math.gcd(shape.width // self._lanes, WARP)
-        down, across = THREADS // threads, threads * self._lanes
-        own_column, own_row = digits(cursor, self._thread, threads)
+        down, across = BLOCK_THREADS // threads, threads * self._lanes
+        own_column, own_row = delinearize(cursor, self._thread, threads)
         own_column = cursor.multiply(own_column, self._lanes)
         if shape.height < down:
             cursor = loops.new_if(cursor, cursor.compare(own_row, "slt", shape.height))
@@ -145,34 +249,20 @@ class TileCopy:
     def _copy_through_registers(
         self, cursor: Cursor, first: Index, top: Index, rows: Index, columns: Index
     ) -> None:
-        """In a loop, so that this case takes few registers from the usual one."""
+        """Copy unaligned rows. A loop takes few registers away from the usual case."""
         tile, shape, lanes = self._tile, self._tile.shape, self._lanes
         first = scaled(cursor, first, top, self._strides[0])
         view = loops.new_view(cursor, self._buffer, [rows, columns], self._strides, first)
         count = shape.height * shape.width // lanes
-        loop, cursor = loops.new_loop(cursor, self._thread, count, THREADS, "part")
-        column, row = digits(cursor, loops.index_of(loop), shape.width // lanes)
+        loop, cursor = loops.new_loop(cursor, self._thread, count, BLOCK_THREADS, "part")
+        column, row = delinearize(cursor, index_of(loop), shape.width // lanes)
         column = cursor.multiply(column, lanes)
         tests = cursor.compare(row, "slt", rows), cursor.compare(column, "slt", columns)
         nothing = zeros(cursor, shape.dtype, lanes)
-        branch, inside, _ = new_branch(cursor, _both(cursor, *tests), nothing)
-        end_with(inside, read(inside, view, [row, column], (lanes,), [1], are_inside=[False]))
+        branch, inside, _ = loops.new_branch(cursor, _both(cursor, *tests), nothing)
+        loops.end_with(inside, read(inside, view, [row, column], (lanes,), [1], are_inside=[False]))
         tile.write(cursor, branch.results[0], tile.start, row, column)
 
 
 def _both(cursor: Cursor, *conditions: SSAValue) -> SSAValue:
     return loops.compute(cursor, "bitwise_and", *conditions)
-
-
-def end_with(arm: Cursor, value: SSAValue) -> None:
-    assert arm.next_op is not None
-    arm.next_op.operands = [value]
-
-
-def new_branch(
-    cursor: Cursor, condition: SSAValue, *like: SSAValue
-) -> tuple[scf.IfOp, Cursor, Cursor]:
-    """An `scf.if`, and a cursor in each arm. An arm yields `like`, or what `end_with` gives it."""
-    yes, no = (Block([scf.YieldOp(*like)]) for _ in range(2))
-    branch = cursor.insert(scf.IfOp(condition, [v.type for v in like], Region(yes), Region(no)))
-    return branch, cursor.inside(yes, yes.last_op), cursor.inside(no, no.last_op)

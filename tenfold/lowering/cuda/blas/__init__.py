@@ -1,4 +1,4 @@
-"""Hand the large matrix products to the device's BLAS.
+"""Library call matching: give the large matrix products to the device's BLAS.
 
     tenfold.kernel (%i, %j) in (m, n) {             tenfold.gemm ins(%a, %b) outs(%product)
       %p = tenfold.kernel add (%k) in (k) {         tenfold.kernel (%i, %j) in (m, n) {
@@ -9,9 +9,10 @@
 
 A bias and a ReLU go into the call, which then needs no kernel after it. A factor that the library
 cannot read where it lies is first stored by a kernel.
-"""
 
-from __future__ import annotations
+    operands.py  a contraction's factors and epilogue, and where they lie in memory
+    choice.py    whether a call pays, and which operands go through temporaries
+"""
 
 import math
 from dataclasses import dataclass
@@ -19,10 +20,10 @@ from dataclasses import dataclass
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import FuncOp
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import SSAValue
 
 from tenfold.dialect.builder import Cursor, erase, erase_dead
-from tenfold.dialect.control_flow import host_ops
+from tenfold.dialect.control_flow import host_ops as host_ops
 from tenfold.dialect.elementwise import ELEMENTWISE_OPS
 from tenfold.dialect.kernel.accesses import Address, LoadOp, StoreOp
 from tenfold.dialect.kernel.gemm import GemmOp
@@ -32,33 +33,35 @@ from tenfold.dialect.tensor.library import Array
 from tenfold.dialect.tensor.matmul import MatmulOp
 from tenfold.dialect.tensor.references import AllocOp
 from tenfold.dialect.types import dtype_of, is_bfloat16
-from tenfold.lowering.analysis.kernel_facts import points_of
-from tenfold.lowering.analysis.products import ops_behind
+from tenfold.lowering.analysis.dataflow import defining_op, is_arithmetic
+from tenfold.lowering.analysis.kernels import host_kernels, points_of
 from tenfold.lowering.analysis.tensors import View, likely_shape, likely_size
 from tenfold.lowering.cuda.blas.choice import LEAST_WORK, Call, best_call
-from tenfold.lowering.cuda.blas.operands import Factor, Operand, Product
+from tenfold.lowering.cuda.blas.operands import Factor, KernelContraction, Operand
 from tenfold.lowering.function_pass import SizedPass
 from tenfold.lowering.transforms import loops
+from tenfold.lowering.transforms.rewriting import clone_slice
 
 
 @dataclass(frozen=True)
 class BlasPass(SizedPass):
-    """`sm` is the GPU's compute capability, times ten."""
+    """Library call matching: replace large matrix products with calls of cuBLASLt.
+
+    `sm` is the GPU's compute capability, times ten.
+    """
 
     name = "tenfold-cuda-blas"
 
     sm: int = 80
 
     def rewrite(self, function: FuncOp) -> None:
-        for kernel in host_ops(function):
-            if not isinstance(kernel, KernelOp):
-                continue
-            for fold in kernel.inner_kernels:
-                product = Product.of(fold, kernel)
-                if product is None or (is_bfloat16(product.dtype) and self.sm < 80):
+        for kernel in host_kernels(function):
+            for reduction in kernel.inner_kernels:
+                contraction = KernelContraction.of(reduction, kernel)
+                if contraction is None or (is_bfloat16(contraction.dtype) and self.sm < 80):
                     continue
-                if (call := best_call(product)) is not None:
-                    _replace(product, call)
+                if (call := best_call(contraction)) is not None:
+                    _replace(contraction, call)
 
 
 def has_large_product(module: ModuleOp) -> bool:
@@ -71,8 +74,10 @@ def has_large_product(module: ModuleOp) -> bool:
                 return True
         elif isinstance(op, KernelOp) and MATMUL in op.attributes:
             kernel = op.parent_op()
-            product = Product.of(op, kernel) if isinstance(kernel, KernelOp) else None
-            if product and points_of(op) * points_of(product.kernel) >= min(LEAST_WORK.values()):
+            contraction = KernelContraction.of(op, kernel) if isinstance(kernel, KernelOp) else None
+            if contraction and points_of(op) * points_of(contraction.kernel) >= min(
+                LEAST_WORK.values()
+            ):
                 return True
     return False
 
@@ -83,11 +88,11 @@ def _itemsize_before_widening(value: SSAValue) -> int:
     return dtype_of(Factor.narrowest(value).type).itemsize
 
 
-def _replace(product: Product, call: Call) -> None:
-    kernel, cursor, result = product.kernel, Cursor.before(product.kernel), call.result
-    cursor.location = product.fold.location
+def _replace(contraction: KernelContraction, call: Call) -> None:
+    kernel, cursor, result = contraction.kernel, Cursor.before(contraction.kernel), call.result
+    cursor.location = contraction.reduction.location
     buffers = [
-        operand.buffer or _stored(factor, operand, product, cursor)
+        operand.buffer or _stored(factor, operand, contraction, cursor)
         for factor, operand in zip(call.factors, call.operands[:2], strict=True)
     ]
     target = call.operands[2]
@@ -101,14 +106,13 @@ def _replace(product: Product, call: Call) -> None:
     if gemm.skipped is not None:
         _apply_epilogue_if(gemm.skipped, call, out, cursor)
 
-    if target.buffer is not None and (store := product.store_of(result)) is not None:
+    if target.buffer is not None and (store := contraction.store_of(result)) is not None:
         erase(store)
-    assert isinstance(result.value.owner, Operation)
-    load = Cursor.before(result.value.owner).value(LoadOp.of(out, target.address(cursor)))
+    load = Cursor.before(defining_op(result.value)).value(LoadOp.of(out, target.address(cursor)))
     result.value.replace_all_uses_with(load)
     erase_dead(
         kernel.body.ops,
-        lambda op: op is product.fold or isinstance(op, LoadOp) or loops.is_arithmetic(op),
+        lambda op: op is contraction.reduction or isinstance(op, LoadOp) or is_arithmetic(op),
     )
     if kernel.body.block.is_empty:
         erase(kernel)
@@ -119,8 +123,10 @@ def _allocated(operand: Operand, dtype: np.dtype, cursor: Cursor) -> SSAValue:
     return cursor.value(AllocOp.of(dtype, layout), "tmp")
 
 
-def _stored(factor: Factor, operand: Operand, product: Product, cursor: Cursor) -> SSAValue:
-    buffer = _allocated(operand, product.dtype, cursor)
+def _stored(
+    factor: Factor, operand: Operand, contraction: KernelContraction, cursor: Cursor
+) -> SSAValue:
+    buffer = _allocated(operand, contraction.dtype, cursor)
     kernel = KernelOp.of([cursor.size(axis.extent) for axis in operand.strides])
     values: dict[SSAValue, SSAValue] = {
         axis.index: new for axis, new in zip(operand.strides, kernel.axes, strict=True)
@@ -128,9 +134,8 @@ def _stored(factor: Factor, operand: Operand, product: Product, cursor: Cursor) 
     strides = map(cursor.size, operand.strides.values())
     address = Address(tuple(zip(strides, kernel.axes, strict=True)))
     body = cursor.inside(cursor.insert(kernel).body.block)
-    for op in ops_behind(factor.value, list(product.fold.body.ops)):
-        kernel.body.block.add_op(op.clone(values))
-    body.insert(StoreOp.of(values[factor.value], buffer, address))
+    value = clone_slice(factor.value, contraction.reduction.body.ops, Cursor(body.block), values)
+    body.insert(StoreOp.of(value, buffer, address))
     return buffer
 
 

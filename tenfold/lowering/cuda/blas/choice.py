@@ -1,10 +1,8 @@
-"""Decides whether a product is worth a call, and which of its operands go through temporaries.
+"""Whether a contraction is worth a call of the library, and which operands go through temporaries.
 
 The library is quicker for each multiply-add. Against that stand the launches and the memory
 traffic that our own kernel would not need. Both are priced in multiply-adds, as on an H100.
 """
-
-from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
@@ -15,14 +13,14 @@ from typing import Any, NamedTuple
 from tenfold.dialect.layout import Layout, reach_of
 from tenfold.dialect.sizes import is_static
 from tenfold.lowering.analysis.tensors import likely_extent
-from tenfold.lowering.cuda.blas.operands import Axis, Factor, Operand, Product, Result
+from tenfold.lowering.cuda.blas.operands import Axis, Factor, KernelContraction, Operand, Result
 
 # By the bytes in a factor's element: the multiply-adds that pay for a call, the launches that
 # they pay for, and those that pay for one byte.
 LEAST_WORK = {2: 512**3, 4: 1024**3, 8: 512**3}
 LAUNCHES_PAID = {2: 1, 4: 1, 8: 4}
 WORK_PER_BYTE = {2: 60, 4: 60, 8: 5}
-# A result no larger than this each way leaves the library's smallest tile nearly empty.
+# A result no larger than this on both sides leaves the library's smallest tile nearly empty.
 TINY_SIDE = 16
 # With no more results than this, the sums are long, and our own kernel splits them better.
 FEW_RESULTS = 64 * 64
@@ -32,6 +30,8 @@ MAX_SIDE = 2**31 - 1
 
 @dataclass(frozen=True)
 class Call:
+    """One possible call of the library for a contraction."""
+
     factors: tuple[Factor, Factor]
     result: Result
     operands: Sequence[Operand]
@@ -50,8 +50,8 @@ class _Span(NamedTuple):
     bias: Any
 
 
-def best_call(found: Product) -> Call | None:
-    """None if our own kernel is the quicker."""
+def best_call(found: KernelContraction) -> Call | None:
+    """The cheapest call for a contraction, or None if our own kernel is quicker still."""
     work = _size([*found.axes, found.depth])
     if work < LEAST_WORK[found.dtype.itemsize] or _size(found.axes) <= FEW_RESULTS:
         return None
@@ -63,8 +63,8 @@ def _size(axes: Sequence[Axis]) -> int:
     return math.prod(likely_extent(axis.extent) for axis in axes)
 
 
-def _cost(call: Call, found: Product) -> int:
-    """The library runs through the last axis of a batch, and the host through the others."""
+def _cost(call: Call, found: KernelContraction) -> int:
+    """A call's overhead. The library walks the last axis of a batch, and the host the others."""
     size, (*factors, out) = found.dtype.itemsize, call.operands
     copied = [_size(list(operand.strides)) * size for operand in factors if operand.buffer is None]
     if out.buffer is None:
@@ -74,8 +74,8 @@ def _cost(call: Call, found: Product) -> int:
     return launches * per_launch + 2 * sum(copied) * WORK_PER_BYTE[size]
 
 
-def _calls(found: Product) -> Iterator[Call]:
-    """Of those that cost the same, the earlier have the shorter epilogues."""
+def _calls(found: KernelContraction) -> Iterator[Call]:
+    """All possible calls. Of those that cost the same, the earlier have the shorter epilogues."""
     depth = found.depth
     for result, (left, right) in product(found.results(), permutations(found.factors)):
         rows, columns = _own_axes(left, right), _own_axes(right, left)
@@ -84,12 +84,12 @@ def _calls(found: Product) -> Iterator[Call]:
         choices = (
             (left.in_memory, Operand.temporary([*shared, *rows, depth])),
             (right.in_memory, Operand.temporary([*shared, depth, *columns])),
-            (found.place_of(result), Operand.temporary([*batch, *rows, *columns])),
+            (found.memory_of(result), Operand.temporary([*batch, *rows, *columns])),
         )
         # Rows and columns go as the kernel has them, so that what follows reads along the rows.
-        is_turned = found.axes[-1] in rows
+        is_transposed = found.axes[-1] in rows
         for operands in product(*(filter(None, pair) for pair in choices)):
-            if not rows or not columns or (is_turned and operands[2].buffer is None):
+            if not rows or not columns or (is_transposed and operands[2].buffer is None):
                 continue
             parts = (*operands, result.bias or Operand(None, {}))
             spans = [_spans(axes, parts) for axes in (batch, rows, columns, [depth])]
@@ -99,7 +99,7 @@ def _calls(found: Product) -> Iterator[Call]:
 
 
 def _own_axes(factor: Factor, other: Factor) -> list[Axis]:
-    """In the order in which the factor lies in memory."""
+    """The axes that only this factor has, in the order in which it lies in memory."""
     own, operand = [axis for axis in factor.axes if axis not in other.axes], factor.in_memory
     return own if operand is None else sorted(own, key=lambda a: -reach_of(operand.stride(a)))
 
@@ -116,7 +116,7 @@ def _spans(axes: Sequence[Axis], operands: Sequence[Operand]) -> list[_Span]:
 
 
 def _as_matrices(spans: list[list[_Span]], has_bias: bool) -> list[Layout] | None:
-    """None if the library cannot take the operands as they lie."""
+    """The operands as batches of matrices, or None if the library cannot take them as they lie."""
     batch, rows, columns, (inner,) = spans
     row, column = rows[-1], columns[-1]
     batch = sorted([*batch, *rows[:-1], *columns[:-1]], key=lambda s: likely_extent(s.extent))

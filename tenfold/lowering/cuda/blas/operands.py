@@ -1,4 +1,4 @@
-"""Recognises a product in a kernel: its factors, its epilogue, and where they lie in memory.
+"""Recognises a contraction in a kernel: its factors, its epilogue, and where they lie.
 
 A `Size` may stand for any extent, stride or offset here.
 """
@@ -22,17 +22,21 @@ from tenfold.dialect.target.fragments import is_mma_dtype
 from tenfold.dialect.tensor.references import AllocOp
 from tenfold.dialect.tensor.values import ConvertOp, constant_value
 from tenfold.dialect.types import dtype_of
-from tenfold.lowering.analysis.kernel_facts import may_run_ahead
-from tenfold.lowering.analysis.products import ops_behind
+from tenfold.lowering.analysis.dataflow import backward_slice, used_by, users
+from tenfold.lowering.analysis.kernels import allows_fission
 
 
 class Axis(NamedTuple):
+    """An axis of a kernel."""
+
     index: SSAValue  # type: ignore[assignment]
     extent: Any
 
 
 @dataclass(frozen=True)
 class Operand:
+    """Where a factor, a bias or a result lies in memory."""
+
     buffer: SSAValue | None
     """None for a temporary that is yet to be made."""
     strides: dict[Axis, Any]
@@ -40,7 +44,7 @@ class Operand:
 
     @staticmethod
     def of(access: Operation | Block, axes: Sequence[Axis]) -> Operand | None:
-        """None unless it is a load or a store whose address is linear in the axes."""
+        """The operand of a load or a store whose address is linear in the axes; else None."""
         if not isinstance(access, AccessOp):
             return None
         by_index = {axis.index: axis for axis in axes}
@@ -70,6 +74,8 @@ class Operand:
 
 @dataclass(frozen=True)
 class Factor:
+    """One operand of a contraction."""
+
     value: SSAValue
     axes: list[Axis]
     """Those that it depends on."""
@@ -98,8 +104,10 @@ class Result:
 
 
 @dataclass(frozen=True)
-class Product:
-    fold: KernelOp
+class KernelContraction:
+    """A contraction at the fused stage: a marked reduction, and the kernel around it."""
+
+    reduction: KernelOp
     kernel: KernelOp
     axes: list[Axis]
     """The kernel's."""
@@ -107,29 +115,35 @@ class Product:
     factors: tuple[Factor, Factor]
 
     @staticmethod
-    def of(fold: KernelOp, kernel: KernelOp) -> Product | None:
-        if MATMUL not in fold.attributes or fold.combiners != ["add"] or len(fold.axes) != 1:
+    def of(reduction: KernelOp, kernel: KernelOp) -> KernelContraction | None:
+        if (
+            MATMUL not in reduction.attributes
+            or reduction.combiners != ["add"]
+            or len(reduction.axes) != 1
+        ):
             return None
-        *body, end = fold.body.ops
+        *body, end = reduction.body.ops
         multiply = end.operands[0].owner
         if (
             not isinstance(multiply, ELEMENTWISE_OPS["multiply"])
             or dtype_of(multiply.result.type) not in (np.float32, np.float64)
             or kernel.sequential
-            or not may_run_ahead(fold, kernel)
+            or not allows_fission(reduction, kernel)
         ):
             return None
-        axes, (depth,) = _axes_of(kernel), _axes_of(fold)
+        axes, (depth,) = _axes_of(kernel), _axes_of(reduction)
         values = list(map(Factor.narrowest, multiply.operands))
         if values[0].type != values[1].type:
             values = list(multiply.operands)
 
         def factor(value: SSAValue) -> Factor:
-            used = {v for op in ops_behind(value, body) for i in op.walk() for v in i.operands}
+            used = {v for op in backward_slice(value, body) for v in used_by(op)}
             own = [axis for axis in (*axes, depth) if axis.index in used or axis is depth]
             return Factor(value, own, Operand.of(value.owner, own))
 
-        return Product(fold, kernel, axes, depth, (factor(values[0]), factor(values[1])))
+        return KernelContraction(
+            reduction, kernel, axes, depth, (factor(values[0]), factor(values[1]))
+        )
 
     @property
     def dtype(self) -> np.dtype:
@@ -137,7 +151,7 @@ class Product:
 
     def results(self) -> Iterator[Result]:
         """The sum, and then each step of an epilogue that the library has."""
-        result: Result | None = Result(self.fold.results[0])
+        result: Result | None = Result(self.reduction.results[0])
         required = set()  # the library rounds just once, and takes a bias of the result's dtype
         while result is not None:
             if result.dtype == self.dtype:
@@ -152,7 +166,7 @@ class Product:
     def _after(self, op: Operation, before: Result) -> Result | None:
         others = [value for value in op.operands if value is not before.value]
         if isinstance(op, ConvertOp):
-            is_own = op.result.type in (self.factors[0].value.type, self.fold.results[0].type)
+            is_own = op.result.type in (self.factors[0].value.type, self.reduction.results[0].type)
             return replace(before, value=op.result) if is_own else None
         if isinstance(op, ELEMENTWISE_OPS["maximum"]) and constant_value(others[0]) == 0:
             return replace(before, value=op.result, has_relu=True)
@@ -166,18 +180,17 @@ class Product:
     def store_of(self, result: Result) -> StoreOp | None:
         """A store of the result that the library may make, ahead of the rest of the kernel."""
         *body, last = self.kernel.body.ops
-        rest = set(body).difference(ops_behind(result.value, body))
-        for store in (use.operation for use in result.value.uses):
+        rest = set(body).difference(backward_slice(result.value, body))
+        for store in users(result.value):
             if isinstance(store, StoreOp) and store.parent_op() is self.kernel:
                 if store is last and all(isinstance(op, LoadOp) for op in rest):
                     return store
-                users = [use.operation for use in store.buffer.uses]
-                is_only_access = list(filter(self.kernel.is_ancestor, users)) == [store]
-                if is_only_access and isinstance(store.buffer.owner, AllocOp):
+                accesses = [op for op in users(store.buffer) if self.kernel.is_ancestor(op)]
+                if accesses == [store] and isinstance(store.buffer.owner, AllocOp):
                     return store
         return None
 
-    def place_of(self, result: Result) -> Operand | None:
+    def memory_of(self, result: Result) -> Operand | None:
         store = self.store_of(result)
         return None if store is None else Operand.of(store, self.axes)
 

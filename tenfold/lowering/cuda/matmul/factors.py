@@ -1,9 +1,7 @@
-"""The tiled kernel takes two matrices in memory. Anything else is stored by a nest before it.
+"""A contraction's factors as matrices in memory. Anything else is stored by a nest before it.
 
 That suits a factor that is an expression, too: each tile that uses it would compute it again.
 """
-
-from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -18,8 +16,11 @@ from tenfold.dialect.layout import Index
 from tenfold.dialect.target.fragments import FLOAT32
 from tenfold.dialect.tensor.values import ConvertOp
 from tenfold.dialect.types import dtype_of
-from tenfold.lowering.analysis.products import ops_behind
+from tenfold.lowering.analysis.dataflow import forward_slice
+from tenfold.lowering.analysis.nests import body_of, index_of, stride_along
 from tenfold.lowering.transforms import loops
+from tenfold.lowering.transforms.rewriting import clone_slice
+from tenfold.lowering.transforms.tiling import NewAxis, clone_nest
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,7 @@ class Factor:
     """From that of the array to that of the product."""
     axis: scf.ForOp
     """The rows for the left factor, and the columns for the right one."""
-    fold: scf.ForOp
+    reduction: scf.ForOp
 
     @property
     def narrow_dtype(self) -> np.dtype:
@@ -40,33 +41,35 @@ class Factor:
 
     @property
     def runs_along_depth(self) -> bool:
-        """Whether its neighbours in memory differ in the fold's index."""
+        """Whether its neighbours in memory differ in the reduction's index."""
 
         def distance(axis: scf.ForOp) -> float:
-            stride = loops.stride_along(self.load, loops.index_of(axis))
+            stride = stride_along(self.load, index_of(axis))
             return np.inf if stride == DYNAMIC_INDEX else abs(stride)
 
-        return distance(self.fold) < distance(self.axis)
+        return distance(self.reduction) < distance(self.axis)
 
 
 def whole_extent(loop: scf.ForOp) -> SSAValue:
-    """For a fold over one piece of a deep product, the end of the last piece."""
+    """A loop's upper bound; or after split-K, the end of its last piece."""
     stop = loop.ub.owner
     return stop.rhs if isinstance(stop, arith.MinSIOp) and known_index(loop.lb) != 0 else loop.ub
 
 
-def factor_of(value: SSAValue, axis: scf.ForOp, fold: scf.ForOp, nest: list[scf.ForOp]) -> Factor:
+def factor_of(
+    value: SSAValue, axis: scf.ForOp, reduction: scf.ForOp, nest: list[scf.ForOp]
+) -> Factor:
     dtypes = [dtype_of(value.type)]
-    while isinstance(value.owner, ConvertOp) and fold.is_ancestor(value.owner):
+    while isinstance(value.owner, ConvertOp) and reduction.is_ancestor(value.owner):
         value = value.owner.input
         dtypes.insert(0, dtype_of(value.type))
-    load, own = value.owner, {loops.index_of(axis), loops.index_of(fold)}
-    indices = own | set(map(loops.index_of, nest))
+    load, own = value.owner, {index_of(axis), index_of(reduction)}
+    indices = own | set(map(index_of, nest))
     if not (isinstance(load, memref.LoadOp) and own <= set(load.indices) <= indices):
-        body = loops.body_of(fold)
-        axes = [a for a in nest if a is axis or value in loops.dependents(body, loops.index_of(a))]
-        load, _ = store_first(value, [*axes, fold], nest[0])
-    return Factor(load, tuple(dtypes), axis, fold)
+        body = body_of(reduction)
+        axes = [a for a in nest if a is axis or value in forward_slice(body, index_of(a))]
+        load, _ = store_first(value, [*axes, reduction], nest[0])
+    return Factor(load, tuple(dtypes), axis, reduction)
 
 
 def store_first(
@@ -76,7 +79,7 @@ def store_first(
 
     Gives a load in that body which can replace it, and the new nest.
     """
-    cursor, body = Cursor.before(before), loops.body_of(axes[-1])
+    cursor, body = Cursor.before(before), body_of(axes[-1])
     extents = [whole_extent(axis) for axis in axes]
     strides: list[Index] = [1]
     for extent in reversed(extents):
@@ -84,14 +87,11 @@ def store_first(
     buffer = loops.new_buffer(cursor, dtype_of(value.type), strides[0], "stored")
     view = loops.new_view(cursor, buffer, extents, strides[1:])
 
-    loops.define_bounds(cursor)
-    indices = [loops.index_of(axis) for axis in axes]
-    values: dict[SSAValue, SSAValue] = {}
-    for index, extent in zip(indices, extents, strict=True):
-        values[index], cursor = loops.new_parallel_loop(cursor, extent, index.name_hint)
-    for op in ops_behind(value, body):
-        cursor.insert(op.clone(values))
-    loops.store(cursor, values.get(value, value), view, [values[index] for index in indices])
+    indices = [index_of(axis) for axis in axes]
+    new_axes = [NewAxis(index.name_hint, n) for index, n in zip(indices, extents, strict=True)]
+    new, cursor = clone_nest(cursor, new_axes, {})
+    values = dict(zip(indices, new, strict=True))
+    loops.store(cursor, clone_slice(value, body, cursor, values), view, new)
 
     loaded = loops.load(Cursor.before(body[0]), view, indices)
     assert isinstance(loaded.owner, memref.LoadOp) and isinstance(before.prev_op, scf.ForOp)

@@ -1,83 +1,97 @@
-"""The launch for one tiling of a product, and its loop over slabs.
+"""The launch for one tiling of a contraction: the loop over K-tiles, copies and epilogue.
 
-Shared memory has two stages, each with a slab of both factors. Threads multiply one stage while
-they fill the other, so one barrier for each slab is enough.
+Shared memory is double-buffered: it has two stages, each with a K-tile of both factors. Threads
+multiply one stage while they fill the other, so one barrier for each K-tile is enough.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Mapping, Sequence
 
 from xdsl.dialects import arith, scf
 from xdsl.ir import SSAValue
 
 from tenfold.dialect.builder import Cursor
 from tenfold.dialect.layout import Index
-from tenfold.dialect.target.fragments import ClaimRegistersOp
-from tenfold.dialect.target.gpu import THREADS, BarrierOp, SharedOp
-from tenfold.lowering.analysis.products import Product
-from tenfold.lowering.cuda.matmul.cores import Cores, Seat, digits
-from tenfold.lowering.cuda.matmul.epilogue import Epilogue
-from tenfold.lowering.cuda.matmul.slabs import SlabCopy
+from tenfold.dialect.target.fragments import ClaimRegistersOp, StoreSharedOp
+from tenfold.dialect.target.gpu import SHARED_BYTES, THREADS, BarrierOp, SharedOp
+from tenfold.dialect.types import dtype_of
+from tenfold.lowering.analysis.contractions import Contraction
+from tenfold.lowering.analysis.marks import Width
+from tenfold.lowering.analysis.nests import carried_args, end_of, index_of
+from tenfold.lowering.analysis.vector_axes import lanes_per_register
+from tenfold.lowering.cuda.matmul.atoms import MmaAtom, ThreadLayout
+from tenfold.lowering.cuda.matmul.factors import Factor, whole_extent
 from tenfold.lowering.cuda.matmul.tilings import tile_counts
-from tenfold.lowering.cuda.threads.nests import new_launches
+from tenfold.lowering.cuda.threads.launches import THREADS_PER_LINE, VALUE_BITS, new_launches
 from tenfold.lowering.transforms import loops
+from tenfold.lowering.transforms.indexing import delinearize, scaled
+from tenfold.lowering.transforms.loops import converted
+from tenfold.lowering.transforms.reductions import bounds_at, clone_epilogue
+from tenfold.lowering.transforms.rewriting import cursor_in
+from tenfold.lowering.transforms.tiling import Span
+from tenfold.lowering.transforms.vectors import pick, read, splat, zeros
 
 
 def launch_tiles(
-    host: Cursor, blocks: Index, nest: list[scf.ForOp], product: Product, cores: Cores
+    host: Cursor, blocks: Index, nest: list[scf.ForOp], contraction: Contraction, atom: MmaAtom
 ) -> None:
     launches, launch = new_launches(host, blocks, THREADS)
-    cursor, thread = Cursor(launch.body.block), launch.thread
-    cursor.location = product.fold.location
-    if cores.tiling.claims_registers:
+    cursor, thread = cursor_in(launch.body.block, contraction.reduction.location), launch.thread
+    if atom.tiling.claims_registers:
         cursor.insert(ClaimRegistersOp.of(1))
-    block = cursor.add(loops.index_of(launches), launch.block)
-    corner = _corner_of(cursor, block, cores.tiling.side, nest, product)
+    block = cursor.add(index_of(launches), launch.block)
+    corner = _corner_of(cursor, block, atom.tiling.side, nest, contraction)
 
-    epilogue = Epilogue(product, cores)
-    stages = 2 * _stage_size(cores) * cores.slab_dtype.itemsize // cores.sum_dtype.itemsize
-    memory = cursor.value(SharedOp.of(cores.sum_dtype, max(stages, epilogue.size)), "shared")
-    copies = [SlabCopy(cursor, cores, factor, thread, corner) for factor in cores.factors]
-    seat = cores.seat(cursor, thread)
-    sums = _sum_slabs(cursor, cores, memory, copies, seat, *product.bounds_at(cursor, corner))
-    epilogue.generate(cursor, memory, thread, seat, corner, sums)
+    epilogue = Epilogue(contraction, atom)
+    stages = 2 * _stage_size(atom) * atom.k_tile_dtype.itemsize // atom.sum_dtype.itemsize
+    memory = cursor.value(SharedOp.of(atom.sum_dtype, max(stages, epilogue.size)), "shared")
+    copies = [KTileCopy(cursor, atom, factor, thread, corner) for factor in atom.factors]
+    layout = atom.layout(cursor, thread)
+    sums = _sum_k_tiles(
+        cursor, atom, memory, copies, layout, *bounds_at(contraction, cursor, corner)
+    )
+    epilogue.generate(cursor, memory, thread, layout, corner, sums)
 
 
 def _corner_of(
-    cursor: Cursor, block: Index, side: int, nest: list[scf.ForOp], product: Product
+    cursor: Cursor, block: Index, side: int, nest: list[scf.ForOp], contraction: Contraction
 ) -> dict[SSAValue, SSAValue]:
     """The nest's indices at the first element of a block's tile."""
-    _, *counts = tile_counts(cursor, side, nest, product)
+    _, *counts = tile_counts(cursor, side, nest, contraction)
     corner = {}
-    for axis, tile in zip(reversed(nest), digits(cursor, block, *reversed(counts)), strict=True):
-        step = side if axis in (product.rows, product.columns) else 1
-        corner[loops.index_of(axis)] = cursor.index(cursor.multiply(tile, step))
+    for axis, tile in zip(
+        reversed(nest), delinearize(cursor, block, *reversed(counts)), strict=True
+    ):
+        step = side if axis in (contraction.rows, contraction.columns) else 1
+        corner[index_of(axis)] = cursor.index(cursor.multiply(tile, step))
     return corner
 
 
-def _stage_size(cores: Cores) -> int:
-    return sum(map(cores.slab_size, cores.factors))
+def _stage_size(atom: MmaAtom) -> int:
+    return sum(map(atom.k_tile_size, atom.factors))
 
 
-def _sum_slabs(
+def _sum_k_tiles(
     cursor: Cursor,
-    cores: Cores,
+    atom: MmaAtom,
     memory: SSAValue,
-    copies: Sequence[SlabCopy],
-    seat: Seat,
+    copies: Sequence[KTileCopy],
+    layout: ThreadLayout,
     first: SSAValue,
     stop: SSAValue,
 ) -> Sequence[SSAValue]:
-    """The last slab goes first. Only it can be partial, so the loop never tests a `k`.
+    """Build the main loop, and give a thread's sums.
 
-    A piece of a deep product starts where a slab does.
+    The last K-tile goes first. Only it can be partial, so the loop never tests a `k`. A piece of a
+    split-K contraction starts where a K-tile does.
     """
-    depth, size, slabs = cores.tiling.depth, _stage_size(cores), (0, cores.slab_size(cores.left))
+    depth, size, k_tiles = atom.tiling.depth, _stage_size(atom), (0, atom.k_tile_size(atom.left))
 
     def put(cursor: Cursor, fetched: list[list[SSAValue]], stage: Index) -> None:
-        for copy, vectors, slab in zip(copies, fetched, slabs, strict=True):
-            copy.put(cursor, vectors, memory, cursor.add(stage, slab))
+        for copy, vectors, k_tile in zip(copies, fetched, k_tiles, strict=True):
+            copy.put(cursor, vectors, memory, cursor.add(stage, k_tile))
 
     last = cursor.compute(arith.AndIOp, cursor.subtract(stop, 1), -depth, "last")
     inside = loops.new_if(cursor, cursor.compare(stop, "sgt", first))
@@ -85,31 +99,215 @@ def _sum_slabs(
     cursor.insert(BarrierOp())
 
     # Carrying the offsets keeps them in registers, where ptxas would compute them at each load.
-    reads = [cursor.index(cursor.add(*pair)) for pair in zip(slabs, seat.reads, strict=True)]
-    carried = [cursor.index(size), *reads, *cores.no_sums(cursor)]
+    reads = [cursor.index(cursor.add(*pair)) for pair in zip(k_tiles, layout.reads, strict=True)]
+    carried = [cursor.index(size), *reads, *atom.zero_sums(cursor)]
     loop, cursor = loops.new_loop(cursor, first, stop, depth, "next", carried)
-    start, (filling, left, right, *sums) = loops.index_of(loop), loops.carried_by(loop)
+    start, (filling, left, right, *sums) = index_of(loop), carried_args(loop)
 
     fetched = _fetch_if(cursor, cursor.compare(start, "slt", last, "has_next"), copies, start)
-    sums = cores.multiply(cursor, memory, [left, right], sums)
+    sums = atom.multiply(cursor, memory, [left, right], sums)
     put(cursor, fetched, filling)
     cursor.insert(BarrierOp())
 
     emptied = cursor.subtract(size, filling)
     step = cursor.subtract(filling, emptied)
     offsets = emptied, cursor.add(left, step), cursor.add(right, step)
-    loops.end_of(loop).operands = [*map(cursor.index, offsets), *sums]
+    end_of(loop).operands = [*map(cursor.index, offsets), *sums]
     return loop.results[len(offsets) :]
 
 
 def _fetch_if(
-    cursor: Cursor, condition: SSAValue, copies: Sequence[SlabCopy], start: Index
+    cursor: Cursor, condition: SSAValue, copies: Sequence[KTileCopy], start: Index
 ) -> list[list[SSAValue]]:
-    """The target stage has no `scf.if` with results, but a loop can run once or not at all."""
+    """Fetch the next K-tiles if the condition holds, in a loop that runs once or not at all."""
     nothing = [copy.nothing(cursor) for copy in copies]
     carried = [vector for vectors in nothing for vector in vectors]
     once, inside = loops.new_loop(cursor, 0, cursor.choose(condition, 1, 0), 1, "once", carried)
     fetched = (copy.fetch(inside, start, is_whole=True) for copy in copies)
-    loops.end_of(once).operands = [vector for vectors in fetched for vector in vectors]
+    end_of(once).operands = [vector for vectors in fetched for vector in vectors]
     results = iter(once.results)
     return [[next(results) for _ in vectors] for vectors in nothing]
+
+
+class KTileCopy:
+    """One thread's part in copying a factor's K-tiles to shared memory: a `fetch`, and a `put`.
+
+    It takes a few vectors, which lie along the array as adjacent threads do. Past an edge of the
+    matrix it reads the last elements again, so nothing is read outside the array. Spare rows and
+    columns only reach sums that nobody uses. Spare `k` would reach real sums, so they become zeros
+    in both factors: a zero in one alone would make NaN of an infinity.
+    """
+
+    def __init__(
+        self,
+        cursor: Cursor,
+        atom: MmaAtom,
+        factor: Factor,
+        thread: SSAValue,
+        corner: Mapping[SSAValue, SSAValue],
+    ) -> None:
+        """`corner` gives the nest's indices at the first element of the tile."""
+        self._atom, self._factor, self._corner = atom, factor, corner
+        self._along = factor.reduction if factor.runs_along_depth else factor.axis
+        # Reversing a pair leads from (row, column) in the array to (position, k), and back.
+        order = 1 if factor.runs_along_depth else -1
+        rows, length = (atom.tiling.side, atom.tiling.depth)[::order]
+        across = max(min(length // atom.lanes, THREADS_PER_LINE), THREADS // rows)
+        column, row = delinearize(cursor, thread, across)
+        position, self._k = (row, cursor.multiply(column, atom.lanes))[::order]
+        self._offset = atom.offset(cursor, factor, position, self._k)
+
+        corners = itertools.product(
+            range(0, rows, THREADS // across), range(0, length, across * atom.lanes)
+        )
+        # The position and `k` of each vector, counted from the first one's.
+        self._vectors = [at[::order] for at in corners]
+        first = cursor.add(corner[index_of(factor.axis)], position)
+        self._positions = [
+            self._kept_inside(cursor, cursor.add(first, distance), factor.axis)
+            for distance, _ in self._vectors
+        ]
+
+    def _kept_inside(self, cursor: Cursor, index: Index, axis: scf.ForOp) -> Index:
+        last = cursor.subtract(whole_extent(axis), 1)
+        if axis is self._along:  # the last vector, which may be partial
+            last = cursor.compute(arith.AndIOp, last, -self._atom.lanes)
+        return cursor.smaller(index, last)
+
+    def nothing(self, cursor: Cursor) -> list[SSAValue]:
+        """What stands for a K-tile that is not fetched."""
+        return [zeros(cursor, self._factor.dtypes[0], self._atom.lanes)] * len(self._vectors)
+
+    def fetch(self, cursor: Cursor, start: Index, *, is_whole: bool) -> list[SSAValue]:
+        """Load the K-tile that begins at `k = start`. Only a whole one does not wait for memory."""
+        reduction, lanes = self._factor.reduction, self._atom.lanes
+        first, fetched = cursor.add(start, self._k), []
+        for position, (_, distance) in zip(self._positions, self._vectors, strict=True):
+            k = cursor.add(first, distance)
+            if is_whole:
+                fetched.append(self._read(cursor, position, k, is_inside=self._along is reduction))
+                continue
+            clamped = self._kept_inside(cursor, k, reduction)
+            loaded = self._read(cursor, position, clamped, is_inside=False)
+            is_real = cursor.compare(k, "slt", whole_extent(reduction), "is_real")
+            mask = splat(cursor, is_real, (lanes,))
+            nothing = zeros(cursor, self._factor.dtypes[0], lanes)
+            fetched.append(loops.compute(cursor, "select", mask, loaded, nothing))
+        return fetched
+
+    def _read(self, cursor: Cursor, position: Index, k: Index, *, is_inside: bool) -> SSAValue:
+        """Load one vector. Lanes that are not inside the array are zero."""
+        factor = self._factor
+        values = {
+            **self._corner,
+            index_of(factor.axis): cursor.index(position),
+            index_of(factor.reduction): cursor.index(k),
+        }
+        at = [values[index] for index in factor.load.indices]
+        along, lanes = [factor.load.indices.index(index_of(self._along))], self._atom.lanes
+        fetched = read(cursor, factor.load.memref, at, (lanes,), along, are_inside=[is_inside])
+        fetched.name_hint = "fetched"
+        return fetched
+
+    def put(
+        self, cursor: Cursor, fetched: Sequence[SSAValue], memory: SSAValue, k_tile: Index
+    ) -> None:
+        """Convert the vectors, and store them in the K-tile that begins at this offset."""
+        atom, factor, first = self._atom, self._factor, cursor.add(k_tile, self._offset)
+        for value, (position, k) in zip(fetched, self._vectors, strict=True):
+            parts = [self._converted(cursor, value)]
+            if not atom.keeps_vectors(factor):
+                parts = [pick(cursor, parts, [lane]) for lane in range(atom.lanes)]
+            for lane, part in enumerate(parts):
+                at = cursor.add(first, atom.offset(cursor, factor, position, k + lane))
+                cursor.insert(StoreSharedOp.of(part, memory, cursor.index(at)))
+
+    def _converted(self, cursor: Cursor, value: SSAValue) -> SSAValue:
+        *earlier, last = self._factor.dtypes
+        if self._atom.k_tile_dtype.itemsize >= last.itemsize:  # tensor cores stop before it
+            earlier.append(last)
+        for dtype in (*earlier, self._atom.k_tile_dtype):
+            value = converted(cursor, value, dtype)
+        return value
+
+
+class Epilogue:
+    """Passes a tile's sums to the rest of the kernel's body, through shared memory.
+
+    Threads then take adjacent vectors of the result, whichever sums they held, so that stores are
+    coalesced. And the body becomes one small loop, not a copy for each register. A tile that does
+    not fit in shared memory goes through it in bands of rows.
+    """
+
+    def __init__(self, contraction: Contraction, atom: MmaAtom) -> None:
+        self._contraction, self._atom = contraction, atom
+        # The padding spreads the rows that a warp stores at once over the banks.
+        self._height, self._pitch = atom.tiling.side, atom.tiling.side + atom.lanes
+        while self.size * atom.sum_dtype.itemsize > SHARED_BYTES:
+            self._height //= 2
+
+    @property
+    def size(self) -> int:
+        """The elements in one band, with the sums of every slice."""
+        return self._atom.tiling.slices * self._height * self._pitch
+
+    def generate(
+        self,
+        cursor: Cursor,
+        memory: SSAValue,
+        thread: SSAValue,
+        layout: ThreadLayout,
+        corner: Mapping[SSAValue, SSAValue],
+        sums: Sequence[SSAValue],
+    ) -> None:
+        side, height, pitch = self._atom.tiling.side, self._height, self._pitch
+        fragments = list(self._atom.fragments(cursor, sums))
+        first = scaled(
+            cursor, layout.column, scaled(cursor, layout.row, layout.slice, height), pitch
+        )
+        bands, cursor = loops.new_loop(cursor, 0, side, height, "band")
+        # Registers cannot be indexed, so each band has stores of its own.
+        for top in range(0, side, height):
+            inside = loops.new_if(cursor, cursor.compare(index_of(bands), "eq", top))
+            for fragment in (
+                fragment for fragment in fragments if top <= fragment.down < top + height
+            ):
+                at = inside.add(first, (fragment.down - top) * pitch + fragment.across)
+                inside.insert(StoreSharedOp.of(fragment.sums, memory, inside.index(at)))
+        cursor.insert(BarrierOp())
+        self._finish_band(cursor, memory, thread, corner, index_of(bands))
+        cursor.insert(BarrierOp())
+
+    def _finish_band(
+        self,
+        cursor: Cursor,
+        memory: SSAValue,
+        thread: SSAValue,
+        corner: Mapping[SSAValue, SSAValue],
+        band: SSAValue,
+    ) -> None:
+        tiling, rows, columns = self._atom.tiling, self._contraction.rows, self._contraction.columns
+        top, left = cursor.add(corner[index_of(rows)], band), corner[index_of(columns)]
+        # The view takes the indices of the whole result, of which it holds one band.
+        sizes: list[Index] = [tiling.slices, rows.ub, columns.ub]
+        offset = cursor.subtract(0, scaled(cursor, left, top, self._pitch))
+        strides = [self._height * self._pitch, self._pitch, 1]
+        view = loops.new_view(cursor, memory, sizes, strides, offset)
+
+        lanes = min(self._atom.lanes, lanes_per_register(columns, VALUE_BITS))
+        across, down = delinearize(cursor, thread, tiling.side // lanes)
+        start, step = scaled(cursor, left, across, lanes), THREADS * lanes // tiling.side
+        bottom = cursor.block_end(top, self._height, rows.ub)
+        stop = cursor.block_end(start, lanes, columns.ub)
+        by_row, cursor = loops.new_loop(cursor, cursor.add(top, down), bottom, step, "row")
+        values = {**corner, index_of(rows): (row := index_of(by_row))}
+        vector = Span(columns, cursor.index(start), stop)
+        cursor = vector.loop(cursor, values, Width(lanes), "column")
+        column = values[index_of(columns)]
+        total = loops.load(cursor, view, [0, row, column])
+        for slice in range(1, tiling.slices):
+            part = loops.load(cursor, view, [slice, row, column])
+            total = loops.compute(cursor, "add", total, part)
+        reduction = self._contraction.reduction
+        total = converted(cursor, total, dtype_of(reduction.results[0].type))
+        clone_epilogue(reduction, total, cursor, values)

@@ -1,10 +1,8 @@
-"""The ways to cut a product into tiles, and the choice among them when the program runs.
+"""The tilings of a matrix product, and the choice among them when the program runs.
 
 Large tiles load each element the fewest times, but a small product has too few of them to occupy
 a GPU. So a product is compiled once for each tiling, and only one launch gets any blocks.
 """
-
-from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,7 +12,8 @@ from xdsl.dialects import scf
 
 from tenfold.dialect.builder import Cursor
 from tenfold.dialect.layout import Index
-from tenfold.lowering.analysis.products import Product
+from tenfold.lowering.analysis.contractions import Contraction
+from tenfold.lowering.transforms.indexing import product_of
 
 # Between an A100's 108 and an H100's 132. It is fixed so that only sizes decide a sum's order.
 MULTIPROCESSORS = 128
@@ -22,12 +21,14 @@ MULTIPROCESSORS = 128
 
 @dataclass(frozen=True)
 class Tiling:
+    """The shape of one block's work."""
+
     side: int
     """The rows and columns of a block's tile."""
     depth: int
-    """How much of the inner dimension is in one slab."""
+    """How much of the inner dimension is in one K-tile."""
     slices: int
-    """The threads form this many groups, which each sum the whole tile over part of every slab.
+    """The threads form this many groups, which each sum the whole tile over part of every K-tile.
 
     A small tile then still has work for all threads, and each thread a large share of it.
     """
@@ -41,19 +42,21 @@ class Tiling:
         return self.depth // self.slices
 
 
-def tile_counts(cursor: Cursor, side: int, nest: list[scf.ForOp], product: Product) -> list[Index]:
-    """Along each axis of the nest. A tile lies within one matrix of a batch."""
-    tiled = product.rows, product.columns
+def tile_counts(
+    cursor: Cursor, side: int, nest: list[scf.ForOp], contraction: Contraction
+) -> list[Index]:
+    """The tiles along each axis of the nest. A tile lies within one matrix of a batch."""
+    tiled = contraction.rows, contraction.columns
     return [cursor.divide_up(axis.ub, side) if axis in tiled else axis.ub for axis in nest]
 
 
 def share_out(
-    host: Cursor, tilings: Sequence[Tiling], nest: list[scf.ForOp], product: Product
+    host: Cursor, tilings: Sequence[Tiling], nest: list[scf.ForOp], contraction: Contraction
 ) -> list[Index]:
     """The blocks of each tiling: none, except where the busiest multiprocessor is done soonest."""
     counts, times = [], []
     for tiling in tilings:
-        counts.append(reduce(host.multiply, tile_counts(host, tiling.side, nest, product)))
+        counts.append(product_of(host, tile_counts(host, tiling.side, nest, contraction)))
         rounds = host.divide_up(counts[-1], MULTIPROCESSORS)
         times.append(host.multiply(rounds, tiling.side**2 * tiling.cost))
     least: Index = reduce(host.smaller, times)

@@ -7,8 +7,7 @@ within a block next to nothing.
     defer.py            a loop's last statement moves into the next trip, to save another
     independence.py     which loops have iterations that may run at once
     regions.py          what goes into each kernel, and how many blocks it gets
-    outline.py          the launch; by then each statement has been mapped to threads
-    distribute.py       which threads run each statement
+    outline.py          the launch, and which of its threads run each statement
     buffers.py          memory for what the loop allocates
     barriers.py         where the threads must wait for each other
 """

@@ -1,6 +1,4 @@
-"""Barrier placement: threads wait only before a step that depends on one since the last barrier."""
-
-from __future__ import annotations
+"""Barrier placement: threads wait only before a phase that depends on one since the last wait."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -12,16 +10,19 @@ from tenfold.dialect.builder import Cursor
 from tenfold.dialect.control_flow import blocks_in, is_flow
 from tenfold.dialect.target.persistent import SyncOp
 from tenfold.lowering.analysis.aliasing import Aliasing
+from tenfold.lowering.analysis.nests import buffers_touched
 from tenfold.lowering.cuda.persistent.buffers import Buffers
-from tenfold.lowering.transforms.loops import buffers_touched
+from tenfold.lowering.transforms.rewriting import after
 
 
-class Step(NamedTuple):
+class Phase(NamedTuple):
+    """An op of a persistent kernel that touches memory as one, between two barriers."""
+
     by_leader: bool = False
     may_fail: bool = False
     """In some of its threads. The others must hear of that before they go on."""
     of_one_block: Operation | None = None
-    """A loop inside it, whose steps each block runs by itself."""
+    """A loop inside it, whose phases each block runs by itself."""
 
 
 class _Access(NamedTuple):
@@ -36,24 +37,26 @@ Pending = frozenset[_Access]
 
 
 class Barriers:
+    """Inserts the barriers of one persistent kernel, across the grid or within a block."""
+
     def __init__(
         self,
         aliasing: Aliasing,
-        steps: Mapping[Operation, Step],
+        phases: Mapping[Operation, Phase],
         buffers: Buffers,
         *,
         is_grid: bool,
     ) -> None:
-        self._aliasing, self._steps, self._is_grid = aliasing, steps, is_grid
+        self._aliasing, self._phases, self._is_grid = aliasing, phases, is_grid
         self._buffers = buffers
 
     def place(self, block: Block, pending: Pending = frozenset()) -> Pending:
-        """Takes and gives the accesses since the last barrier."""
+        """Insert a block's barriers. Takes and gives the accesses since the last one."""
         for op in list(block.ops):
             if isinstance(op, SyncOp):
                 pending = frozenset()
-            elif op in self._steps:
-                pending = self._step(op, pending)
+            elif op in self._phases:
+                pending = self._phase(op, pending)
             elif isinstance(op, scf.IfOp):
                 ends = [self.place(inner, pending) for inner in blocks_in(op)]
                 pending = frozenset().union(*ends, *[pending] * (len(ends) < 2))
@@ -62,22 +65,22 @@ class Barriers:
         return pending
 
     def _loop(self, loop: Operation, before: Pending) -> Pending:
-        """The second time round finds what a trip needs from the one before."""
+        """Insert a loop's barriers. A second visit finds what a trip needs from the one before."""
         pending: Pending = frozenset()
         for _ in range(2):
             ends = []
             for block in blocks_in(loop):
                 ends.append(pending := _aged(self.place(block, pending)))
-        after = ends[0] if isinstance(loop, scf.WhileOp) else pending
-        return self._unless_needed(_aged(before), self._first_accesses(loop)[0], loop) | after
+        later = ends[0] if isinstance(loop, scf.WhileOp) else pending
+        return self._unless_needed(_aged(before), self._first_accesses(loop)[0], loop) | later
 
     def _first_accesses(self, parent: Operation) -> tuple[Pending, bool]:
-        """Those that may come before any barrier, and whether every way through meets one."""
+        """The accesses that may come before any barrier, and whether every path meets one."""
         found, stops = set[_Access](), []
         for block in blocks_in(parent):
             stops.append(False)
             for op in block.ops:
-                if op in self._steps:
+                if op in self._phases:
                     found |= self._accesses(op)
                 elif is_flow(op):
                     inner, stops[-1] = self._first_accesses(op)
@@ -88,7 +91,7 @@ class Barriers:
         return frozenset(found), isinstance(parent, scf.IfOp) and stops == [True, True]
 
     def _accesses(self, op: Operation) -> Pending:
-        (loaded, stored), by_leader = buffers_touched(op), self._steps[op].by_leader
+        (loaded, stored), by_leader = buffers_touched(op), self._phases[op].by_leader
         return frozenset(_Access(buffer, buffer in stored, by_leader) for buffer in loaded | stored)
 
     def _unless_needed(self, pending: Pending, own: Pending, op: Operation) -> Pending:
@@ -98,17 +101,16 @@ class Barriers:
         Cursor.before(op).insert(SyncOp.of(grid=self._is_grid))
         return frozenset()
 
-    def _step(self, op: Operation, pending: Pending) -> Pending:
-        step, own = self._steps[op], self._accesses(op)
+    def _phase(self, op: Operation, pending: Pending) -> Pending:
+        phase, own = self._phases[op], self._accesses(op)
         pending = self._unless_needed(self._less_alternated(pending, own, op), own, op)
-        if step.of_one_block is not None:
-            inner = Barriers(self._aliasing, self._steps, self._buffers, is_grid=False)
-            inner._loop(step.of_one_block, frozenset())
-        if not step.may_fail:
+        if phase.of_one_block is not None:
+            inner = Barriers(self._aliasing, self._phases, self._buffers, is_grid=False)
+            inner._loop(phase.of_one_block, frozenset())
+        if not phase.may_fail:
             return pending | own
         if not (isinstance(op.next_op, SyncOp) and op.next_op.checked):
-            assert op.next_op is not None
-            Cursor.before(op.next_op).insert(SyncOp.of(grid=self._is_grid, checked=True))
+            after(op).insert(SyncOp.of(grid=self._is_grid, checked=True))
         return frozenset()
 
     def _less_alternated(self, pending: Pending, own: Pending, op: Operation) -> Pending:
@@ -123,7 +125,7 @@ class Barriers:
         return frozenset(access for access in pending if access.buffer not in reused)
 
     def _starts_life(self, buffer: SSAValue, op: Operation) -> bool:
-        """Whether it first fills a buffer that a later step reads.
+        """Whether it first fills a buffer that a later phase reads.
 
         There is a barrier between those two, so the trip before last is done with this copy.
         """
@@ -132,7 +134,7 @@ class Barriers:
         first, *later = (
             each for each in op.parent.ops if buffer in set().union(*buffers_touched(each))
         )
-        is_read = any(each in self._steps and not self._steps[each].by_leader for each in later)
+        is_read = any(each in self._phases and not self._phases[each].by_leader for each in later)
         return first is op and buffer in buffers_touched(op)[1] and is_read
 
     def _conflict(self, old: _Access, new: _Access) -> bool:

@@ -1,10 +1,7 @@
 """Memory for what a persistent kernel's loops allocate. The host makes it all beforehand."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 
-import numpy as np
 from xdsl.dialects import memref
 from xdsl.ir import Block, Operation, SSAValue
 from xdsl.utils.exceptions import VerifyException
@@ -15,26 +12,27 @@ from tenfold.dialect.layout import Index, join_indices
 from tenfold.dialect.target.persistent import FreeBufferOp
 from tenfold.dialect.tensor.references import AllocOp
 from tenfold.dialect.types import dtype_of, shape_of
-from tenfold.lowering.cuda.threads.nests import is_outside
-from tenfold.lowering.cuda.threads.rows import move_views, whole_accesses
+from tenfold.lowering.analysis.dataflow import is_outside, users
+from tenfold.lowering.analysis.nests import Access, buffers_touched, layout_of_view
+from tenfold.lowering.cuda.threads.launches import whole_accesses
 from tenfold.lowering.transforms import loops
 from tenfold.lowering.transforms.loop_carried import blocks_down_to, threaded
+from tenfold.lowering.transforms.rewriting import replace_op
+from tenfold.lowering.transforms.staging import move_views
 
 Allocation = memref.AllocOp | AllocOp
 
 
 class Buffers:
+    """The allocations of one persistent kernel, each replaced by memory that the host makes."""
+
     def __init__(self, region: Operation, blocks: int) -> None:
         self._region, self.blocks = region, blocks
         self._private: dict[Operation, tuple[int, Index]] = {}
         self._alternating: set[SSAValue] = set()
 
-    def new_cell(self, dtype: np.dtype, cursor: Cursor) -> SSAValue:
-        """A view of one element."""
-        return loops.new_view(cursor, loops.new_buffer(cursor, dtype, 1, "cell"), [], [])
-
     def make_private(self, loop: Operation, copies: int, own: Index) -> None:
-        """Each worker gets its `own` copy of what the loop allocates."""
+        """Privatization: give each worker its `own` copy of what the loop allocates."""
         self._private |= {op: (copies, own) for op in loop.walk() if isinstance(op, Allocation)}
 
     def can_alternate(self, buffer: SSAValue, block: Block) -> bool:
@@ -70,7 +68,7 @@ class Buffers:
             op = op.parent_op()
 
     def _replace(self, op: Allocation, held: list[SSAValue]) -> None:
-        """With one buffer more than the handles can hold, one is always free."""
+        """Replace an allocation. With one buffer more than the handles hold, one is always free."""
         (old,), host, cursor = op.results, Cursor.before(self._region), Cursor.before(op)
         size, dtype = self._size_outside(op, host), dtype_of(old.type)
         name = old.name_hint or "buffer"
@@ -91,11 +89,9 @@ class Buffers:
             erase(op)
         elif held:
             spares = [loops.new_buffer(host, dtype, size, name) for _ in range(len(held) + 1)]
-            old.replace_all_uses_with(cursor.value(FreeBufferOp.of(spares, held), name))
-            erase(op)
+            replace_op(op, cursor.value(FreeBufferOp.of(spares, held), name))
         else:
-            old.replace_all_uses_with(loops.new_buffer(host, dtype, size, name))
-            erase(op)
+            replace_op(op, loops.new_buffer(host, dtype, size, name))
 
     def _size_outside(self, op: Allocation, host: Cursor) -> Index:
         size: Index = 1
@@ -117,33 +113,29 @@ def forward_scalars(region: Operation) -> None:
     for block in blocks_of(region):
         stored: dict[tuple[SSAValue, Index], SSAValue] = {}
         for op in list(block.ops):
-            if written := loops.buffers_touched(op)[1]:
+            if written := buffers_touched(op)[1]:
                 stored = {
-                    place: value for place, value in stored.items() if place[0] not in written
+                    element: value for element, value in stored.items() if element[0] not in written
                 }
-            if isinstance(op, memref.StoreOp) and (place := _place_of(op)) is not None:
-                stored[place] = op.value
+            if isinstance(op, memref.StoreOp) and (element := _element_of(op)) is not None:
+                stored[element] = op.value
             for load in [inner for inner in op.walk() if isinstance(inner, memref.LoadOp)]:
-                if (place := _place_of(load)) in stored:
-                    load.res.replace_all_uses_with(stored[place])
-                    erase(load)
+                if (element := _element_of(load)) in stored:
+                    replace_op(load, stored[element])
     for op in host_ops(region):
-        if isinstance(op, memref.StoreOp) and (place := _place_of(op)) is not None:
-            views = (use.operation for use in place[0].uses if use.operation.results)
-            if all(
-                isinstance(u.operation, memref.StoreOp) for v in views for u in v.results[0].uses
-            ):
+        if isinstance(op, memref.StoreOp) and (element := _element_of(op)) is not None:
+            views = (view for user in users(element[0]) for view in user.results)
+            if all(isinstance(user, memref.StoreOp) for view in views for user in users(view)):
                 erase(op)
 
 
-def _place_of(access: loops.Access) -> tuple[SSAValue, Index] | None:
-    """Of a lone element in a temporary that goes by no other name."""
+def _element_of(access: Access) -> tuple[SSAValue, Index] | None:
+    """The buffer and offset of a lone element in a temporary that goes by no other name."""
     view = access.memref.owner
     if access.indices or not isinstance(view, memref.ReinterpretCastOp):
         return None
-    users = (use.operation for use in view.source.uses)
     if isinstance(view.source.owner, Allocation) and all(
-        isinstance(user, memref.ReinterpretCastOp | memref.DeallocOp) for user in users
+        isinstance(user, memref.ReinterpretCastOp | memref.DeallocOp) for user in users(view.source)
     ):
-        return view.source, loops.layout_of_view(view)[0]
+        return view.source, layout_of_view(view)[0]
     return None

@@ -1,4 +1,4 @@
-"""Leave a loop's last statement to the loads of the next trip, which saves a barrier and a pass.
+"""Loop shifting: leave a loop's last statement to the next trip's loads, to save a barrier.
 
     scf.for (%u = ...) {                     scf.for (%u = ..., %last) {
       t[i] = g(%u[i - 1], %u[i + 1])           t[i] = g(f(%u[i - 1], %last), f(%u[i + 1], %last))
@@ -11,11 +11,8 @@ The first trip takes its elements as they are. Such a statement needs the result
 when a field is normalised, or it would have been merged with the one before.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from xdsl.dialects import scf
@@ -29,17 +26,22 @@ from tenfold.dialect.kernel.kernels import KernelOp
 from tenfold.dialect.tensor.references import AllocOp, ViewOp, layout_of
 from tenfold.dialect.tensor.values import constant_value
 from tenfold.dialect.types import dtype_of
+from tenfold.lowering.analysis.cost import cost_of
+from tenfold.lowering.analysis.dataflow import defining_op, is_arithmetic
+from tenfold.lowering.analysis.nests import body_of, carried_args, end_of, index_of
 from tenfold.lowering.analysis.value_ranges import Ranges
 from tenfold.lowering.cuda.persistent.regions import MAX_WORK
 from tenfold.lowering.function_pass import SizedPass
 from tenfold.lowering.transforms import loop_carried, loops
+from tenfold.lowering.transforms.rewriting import after, clone_ops, move, redirect
 
 # The instructions that a trip may spend on the statement, for each element.
 MAX_REPEATED_COST = 100
 
 
-@dataclass(frozen=True)
 class DeferPass(SizedPass):
+    """Loop shifting: fuse a loop's last statement into the loads of its next trip."""
+
     name = "tenfold-cuda-defer"
 
     def rewrite(self, function: FuncOp) -> None:
@@ -50,6 +52,8 @@ class DeferPass(SizedPass):
 
 
 class _Statement(NamedTuple):
+    """A loop's last statement: a kernel of one load, some arithmetic, and one store."""
+
     kernel: KernelOp
     load: LoadOp
     steps: list[Operation]
@@ -59,8 +63,8 @@ class _Statement(NamedTuple):
 
 
 def _last_statement(loop: scf.ForOp, ranges: Ranges) -> _Statement | None:
-    """If it maps one whole temporary to a new array, which the next trip reads a few times."""
-    kernel = next((op for op in loops.body_of(loop)[::-1] if not loops.is_arithmetic(op)), None)
+    """The last statement, if it maps a temporary to an array that the next trip reads a little."""
+    kernel = next((op for op in body_of(loop)[::-1] if not is_arithmetic(op)), None)
     if not isinstance(kernel, KernelOp) or not (ends := _ends_of_map(kernel)):
         return None
     (load, store), size = ends, ranges.points(kernel)
@@ -68,25 +72,25 @@ def _last_statement(loop: scf.ForOp, ranges: Ranges) -> _Statement | None:
     if size > MAX_WORK or not all(isinstance(use.operation, AccessOp) for use in load.buffer.uses):
         return None
     views = [use.operation for use in store.buffer.uses if use.operation is not store]
-    yielded = list(loops.end_of(loop).operands)
+    yielded = list(end_of(loop).operands)
     if len(views) != 1 or not isinstance(view := views[0], ViewOp):
         return None
     if not view.result.has_one_use() or view.result not in yielded or len(view.operands) > 1:
         return None
     position = yielded.index(view.result)
-    readers = [use.operation for use in loops.carried_by(loop)[position].uses]
+    readers = [use.operation for use in carried_args(loop)[position].uses]
     if not all(isinstance(op, LoadOp) for op in readers):
         return None
     repeats = sum(_times_in_a_trip(op, loop, ranges) for op in readers) / max(size, 1)
-    is_cheap = repeats * (sum(map(loops.cost_of, steps)) + 1) <= MAX_REPEATED_COST
+    is_cheap = repeats * (sum(map(cost_of, steps)) + 1) <= MAX_REPEATED_COST
     return _Statement(kernel, load, steps, store, position) if is_cheap else None
 
 
 def _ends_of_map(kernel: KernelOp) -> tuple[LoadOp, StoreOp] | None:
-    """Of a kernel that computes one whole temporary of its block from another, place by place."""
+    """The load and the store of a kernel that maps one whole temporary of its block to another."""
     if len(kernel.axes) != 1 or kernel.operands:
         return None
-    match [op for op in kernel.body.block.ops if not loops.is_arithmetic(op) and op.operands]:
+    match [op for op in kernel.body.block.ops if not is_arithmetic(op) and op.operands]:
         case [LoadOp() as load, StoreOp() as store] if load.buffer.type == store.buffer.type:
             is_map = len(list(kernel.axes[0].uses)) == 2 and not kernel.inner_kernels
             if is_map and _covers_a_temporary(load, kernel) and _covers_a_temporary(store, kernel):
@@ -109,7 +113,7 @@ def _covers_a_temporary(access: AccessOp, kernel: KernelOp) -> bool:
 def _times_in_a_trip(op: Operation, loop: scf.ForOp, ranges: Ranges) -> float:
     times, parent = 1.0, op.parent_op()
     while parent is not None and parent is not loop:
-        # A marked kernel, such as a product, is recognised by its loads.
+        # A marked kernel, such as a contraction, is recognised by its loads.
         if isinstance(parent, scf.ForOp | scf.WhileOp) or parent.attributes:
             return math.inf
         times *= ranges.points(parent) if isinstance(parent, KernelOp) else 1
@@ -119,12 +123,11 @@ def _times_in_a_trip(op: Operation, loop: scf.ForOp, ranges: Ranges) -> float:
 
 def _defer(loop: scf.ForOp, statement: _Statement) -> None:
     kernel, load, steps, store, position = statement
-    body, end = loop.body.block, loops.end_of(loop)
-    before, view = Cursor.before(loop), end.operands[position].owner
-    assert isinstance(view, Operation) and loop.next_op is not None
+    body, end = loop.body.block, end_of(loop)
+    before, view = Cursor.before(loop), defining_op(end.operands[position])
     used = dict.fromkeys([*(value for op in steps for value in op.operands), store.value])
     scalars = [v for v in used if loop.is_ancestor(v.owner) and not kernel.is_ancestor(v.owner)]
-    loops.move([v.owner for v in scalars if constant_value(v) is not None], before)  # type: ignore[misc]
+    move([defining_op(v) for v in scalars if constant_value(v) is not None], before)
     scalars = [value for value in scalars if constant_value(value) is None]
 
     types = [value.type for value in scalars]
@@ -133,13 +136,12 @@ def _defer(loop: scf.ForOp, statement: _Statement) -> None:
     earlier = dict(zip(scalars, loop_carried.add_arguments(body, types), strict=True))
     last = dict(zip(scalars, loop_carried.add_results(loop, types), strict=True))
 
-    is_first = loops.compute(loop_carried.at_start(body), "equal", loops.index_of(loop), loop.lb)
-    for use in list(loops.carried_by(loop)[position].uses):
+    is_first = loops.compute(loop_carried.at_start(body), "equal", index_of(loop), loop.lb)
+    for use in list(carried_args(loop)[position].uses):
         _apply_after(use.operation, statement, earlier, is_first)
     _finish_after(loop, statement, view, last)
-    allocation = store.buffer.owner
-    assert isinstance(allocation, Operation)
-    loops.move([view], Cursor.before(end))
+    allocation = defining_op(store.buffer)
+    move([view], Cursor.before(end))
     view.operands[0] = load.buffer
     erase(kernel)
     erase(allocation)
@@ -151,30 +153,21 @@ def _apply_after(
     scalars: Mapping[SSAValue, SSAValue],
     is_first: SSAValue,
 ) -> None:
-    assert reader.next_op is not None
-    (raw,), cursor = reader.results, Cursor.before(reader.next_op)
+    (raw,), cursor = reader.results, after(reader)
     uses, values = list(raw.uses), {**scalars, statement.load.result: raw}
-    for step in statement.steps:
-        cursor.location = step.location
-        cursor.insert(step.clone(values))
+    clone_ops(statement.steps, cursor, values)
     mapped = values.get(statement.store.value, statement.store.value)
-    chosen = loops.compute(cursor, "select", is_first, raw, mapped)
-    for use in uses:
-        use.operation.operands[use.index] = chosen
+    redirect(uses, loops.compute(cursor, "select", is_first, raw, mapped))
 
 
 def _finish_after(
     loop: scf.ForOp, statement: _Statement, view: Operation, scalars: Mapping[SSAValue, SSAValue]
 ) -> None:
     """Run the last trip's statement, if there was a trip."""
-    assert loop.next_op is not None
-    carried, after = loop.results[statement.position], Cursor.before(loop.next_op)
+    carried, cursor = loop.results[statement.position], after(loop)
     uses, values = list(carried.uses), {**scalars, statement.load.buffer: carried}
-    allocation = statement.store.buffer.owner
-    assert isinstance(allocation, Operation)
+    allocation = defining_op(statement.store.buffer)
     ops = [op.clone(values) for op in (allocation, view, statement.kernel)]
     then, otherwise = Block([*ops, scf.YieldOp(ops[1].results[0])]), Block([scf.YieldOp(carried)])
-    has_run = loops.compute(after, "less", loop.lb, loop.ub)
-    result = after.value(scf.IfOp(has_run, [carried.type], Region(then), Region(otherwise)))
-    for use in uses:
-        use.operation.operands[use.index] = result
+    has_run = loops.compute(cursor, "less", loop.lb, loop.ub)
+    redirect(uses, cursor.value(scf.IfOp(has_run, [carried.type], Region(then), Region(otherwise))))

@@ -9,12 +9,9 @@ A buffer that the loop allocates is private to each iteration. Of any other that
 each iteration must keep to elements of its own.
 """
 
-from __future__ import annotations
-
 import math
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from xdsl.dialects import scf
@@ -22,7 +19,7 @@ from xdsl.dialects.builtin import MemRefType, UnitAttr
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, BlockArgument, Operation, SSAValue
 
-from tenfold.dialect.control_flow import blocks_in, host_ops, is_flow, origins_of
+from tenfold.dialect.control_flow import blocks_in, is_flow, origins_of
 from tenfold.dialect.kernel.accesses import AccessOp, ClampOp, StoreOp, extent_of
 from tenfold.dialect.kernel.kernels import KernelOp
 from tenfold.dialect.sizes import Size, constant_part
@@ -32,10 +29,12 @@ from tenfold.dialect.tensor.references import AllocOp, CheckOp, root_of
 from tenfold.dialect.tensor.values import constant_value
 from tenfold.dialect.types import dtype_of
 from tenfold.lowering.analysis.aliasing import Aliasing
+from tenfold.lowering.analysis.dataflow import is_arithmetic
+from tenfold.lowering.analysis.kernels import host_kernels
+from tenfold.lowering.analysis.nests import body_of, child_loops, index_of
 from tenfold.lowering.analysis.value_ranges import Range, Ranges
 from tenfold.lowering.function_pass import SizedPass
-from tenfold.lowering.transforms.loop_carried import carried_by
-from tenfold.lowering.transforms.loops import body_of, index_of, is_arithmetic
+from tenfold.lowering.transforms.loop_carried import carried_by, op_around
 
 # Each iteration gets one block at most. With fewer than this, all blocks had better share each
 # statement, unless the statements are small.
@@ -45,9 +44,11 @@ MIN_ITERATIONS = 8
 MAX_PRIVATE_BYTES, MAX_THREAD_BYTES = 1 << 18, 256
 
 
-@dataclass(frozen=True)
 class MarkIndependentPass(SizedPass):
-    """Mark the outermost such loops, with those inside that only add an axis to them."""
+    """Dependence analysis: mark the user's loops whose iterations may run at once.
+
+    Only the outermost such loops are marked, with those inside that just add an axis to them.
+    """
 
     name = "tenfold-cuda-mark-independent"
 
@@ -57,7 +58,7 @@ class MarkIndependentPass(SizedPass):
 
 def marked_nest(loop: scf.ForOp) -> list[scf.ForOp]:
     """The marked loops, each directly inside the last, that start at `loop`."""
-    inner = [op for op in body_of(loop) if isinstance(op, scf.ForOp)]
+    inner = child_loops(loop)
     return [loop, *(marked_nest(inner[0]) if inner and INDEPENDENT in inner[0].attributes else [])]
 
 
@@ -82,6 +83,8 @@ class _Footprint(NamedTuple):
 
 
 class _Analysis:
+    """Finds and marks the independent loops of one function."""
+
     def __init__(self, function: FuncOp) -> None:
         self._aliasing, self._ranges = Aliasing(function), Ranges()
 
@@ -103,7 +106,7 @@ class _Analysis:
         return [loop, *(self._nest_at(steps[0], outermost) if len(steps) == 1 else [])]
 
     def _is_worthwhile(self, nest: list[scf.ForOp]) -> bool:
-        kernels = [op for op in host_ops(nest[0]) if isinstance(op, KernelOp)]
+        kernels = host_kernels(nest[0])
         is_small = max(map(self._ranges.work, kernels), default=0) <= SMALL_WORK
         return most_iterations(nest, self._ranges) >= (
             MIN_ITERATIONS if is_small else MANY_ITERATIONS
@@ -181,14 +184,14 @@ class _Analysis:
             else:
                 return None
         step, fixed = 0, []
-        for product, factor in rest.terms.items() if isinstance(rest, Size) else ():
-            if product == (index_of(loop),):
+        for monomial, factor in rest.terms.items() if isinstance(rest, Size) else ():
+            if monomial == (index_of(loop),):
                 step = factor
-            elif product and all(_is_invariant(symbol, loop) for symbol in product):
-                fixed.append((product, factor))
-            elif len(product) == 1:
-                varying.append((factor, self._ranges.of(product[0])))
-            elif product:
+            elif monomial and all(_is_invariant(symbol, loop) for symbol in monomial):
+                fixed.append((monomial, factor))
+            elif len(monomial) == 1:
+                varying.append((factor, self._ranges.of(monomial[0])))
+            elif monomial:
                 return None
         return _Footprint(step, Size.sum(fixed), constant_part(rest), varying)
 
@@ -196,7 +199,7 @@ class _Analysis:
         if isinstance(index.owner, ClampOp):
             return self._ranges.of(extent).high
         assert isinstance(index, BlockArgument)
-        kernel = index.block.parent_op()
+        kernel = op_around(index.block)
         assert isinstance(kernel, KernelOp)
         return self._ranges.extents(kernel)[index.index]
 
@@ -206,7 +209,7 @@ def _is_invariant(value: SSAValue, loop: Operation) -> bool:
 
 
 def _needs_order(op: Operation) -> bool:
-    """Or else needs what only whole buffers can give: a call, a scatter's scratch, or a swap."""
+    """Whether an op needs order, or whole buffers: a call, a scatter's scratch, or a swap."""
     if isinstance(op, scf.ForOp | scf.WhileOp | scf.IfOp):
         return any(isinstance(value.type, MemRefType) for value in carried_by(op))
     return isinstance(op, LibraryOp) or (isinstance(op, KernelOp) and bool(op.sequential))

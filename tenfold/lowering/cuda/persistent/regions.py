@@ -1,4 +1,4 @@
-"""Choose the loops that run as persistent kernels, while their sizes are still known.
+"""Region formation: choose the loops that run as persistent kernels, while sizes are known.
 
     tenfold.kernel ...                     %r = scf.while : () -> f32 {
     %r = scf.for ... { kernels }     =>      tenfold.kernel ...
@@ -14,7 +14,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import numpy as np
 from xdsl.dialects import scf
@@ -22,7 +21,7 @@ from xdsl.dialects.builtin import IntegerAttr, UnitAttr, i64
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, Operation, Region, SSAValue
 
-from tenfold.dialect.builder import Cursor, erase, erase_dead
+from tenfold.dialect.builder import Cursor, erase_dead
 from tenfold.dialect.control_flow import blocks_in, host_ops, is_flow
 from tenfold.dialect.kernel.accesses import LoadOp, StoreOp
 from tenfold.dialect.kernel.kernels import MATMUL, SERIAL, KernelOp
@@ -31,6 +30,8 @@ from tenfold.dialect.target.gpu import THREADS
 from tenfold.dialect.target.persistent import BY_BLOCKS, INDEPENDENT, MAX_RESULTS, PERSISTENT
 from tenfold.dialect.tensor.references import AllocOp, CheckOp, DataOp, ViewOp
 from tenfold.dialect.types import dtype_of
+from tenfold.lowering.analysis.dataflow import contains, defining_op, is_arithmetic
+from tenfold.lowering.analysis.kernels import is_static_kernel, kernels_in
 from tenfold.lowering.analysis.value_ranges import Ranges
 from tenfold.lowering.cuda.persistent.independence import (
     MAX_THREAD_BYTES,
@@ -40,7 +41,7 @@ from tenfold.lowering.cuda.persistent.independence import (
 )
 from tenfold.lowering.cuda.threads.placement import needs_host
 from tenfold.lowering.function_pass import SizedPass
-from tenfold.lowering.transforms.loops import is_arithmetic, move
+from tenfold.lowering.transforms.rewriting import after, escaping_uses, move, redirect, replace_op
 
 # By the work of the largest statement: the blocks that it gets. A barrier costs the same up to
 # one block for each multiprocessor, and beyond the last row, separate launches are as good.
@@ -54,8 +55,9 @@ NEIGHBOUR_FACTOR = 8
 _HARMLESS_MARKS = {SERIAL, MATMUL}
 
 
-@dataclass(frozen=True)
 class MarkPersistentPass(SizedPass):
+    """Region formation: enclose each loop of small statements that should be one launch."""
+
     name = "tenfold-cuda-mark-persistent"
 
     def rewrite(self, function: FuncOp) -> None:
@@ -71,20 +73,21 @@ class MarkPersistentPass(SizedPass):
                 limit = min(limit for limit in BLOCKS if most <= limit)
                 ops = _with_neighbours(op, work, limit * NEIGHBOUR_FACTOR)
                 if sum(len(each.results) for each in ops if not _is_free(each)) <= MAX_RESULTS:
-                    _enclose(ops, work.ranges).attributes[PERSISTENT] = IntegerAttr(
-                        BLOCKS[limit], i64
-                    )
+                    region = _enclose(ops, work.ranges)
+                    region.attributes[PERSISTENT] = IntegerAttr(BLOCKS[limit], i64)
                     continue
             for inner in blocks_in(op):
                 self._visit(inner, work)
 
 
 class _Work:
+    """Estimates the work in ops, by interval analysis."""
+
     def __init__(self) -> None:
         self.ranges = Ranges()
 
     def of(self, op: Operation) -> float:
-        """That of its largest statement. It is infinite if a persistent kernel cannot run it."""
+        """The work of an op's largest statement; infinite if a persistent kernel cannot run it."""
         if isinstance(op, KernelOp):
             return self._of_kernel(op)
         if isinstance(op, AllocOp):
@@ -100,16 +103,14 @@ class _Work:
         return most
 
     def _of_kernel(self, kernel: KernelOp) -> float:
-        kernels = [op for op in kernel.walk() if isinstance(op, KernelOp)]
-        work = self.ranges.work(kernel)
-        has_rows = any(isinstance(op, AllocOp) for op in kernel.walk())
+        kernels = kernels_in(kernel)
         if (
             any(set(op.attributes) - _HARMLESS_MARKS for op in kernels)
-            or (has_rows and any(op.operands for op in kernels))
+            or (contains(kernel, AllocOp) and not is_static_kernel(kernel))
             or any(op.sequential and self.ranges.work(op) > MAX_SEQUENTIAL_WORK for op in kernels)
         ):
             return math.inf
-        return work
+        return self.ranges.work(kernel)
 
 
 def _is_parallel(op: Operation) -> bool:
@@ -122,14 +123,14 @@ def _is_free(op: Operation) -> bool:
 
 
 def _with_neighbours(loop: Operation, work: _Work, limit: int) -> list[Operation]:
-    """They would each take a launch, and a scalar that passes to or from the loop one more."""
+    """A loop, with the small ops around it. Each would take a launch, and its scalars another."""
 
     def fits(op: Operation) -> bool:
-        is_loop = any(isinstance(inner, scf.ForOp | scf.WhileOp) for inner in op.walk())
+        is_loop = contains(op, scf.ForOp | scf.WhileOp)
         has_other_size = isinstance(op, AllocOp) and bool(op.sizes)
-        is_product = any(MATMUL in inner.attributes for inner in op.walk())
+        is_matmul = any(MATMUL in inner.attributes for inner in op.walk())
         is_last = op.next_op is None
-        return not (is_loop or has_other_size or is_product or is_last) and work.of(op) <= limit
+        return not (is_loop or has_other_size or is_matmul or is_last) and work.of(op) <= limit
 
     def run(direction: str) -> Iterator[Operation]:
         op = loop
@@ -154,9 +155,7 @@ def _enclose(ops: list[Operation], ranges: Ranges) -> Operation:
     results = _results_of(block, following)
     types = [value.type for value in results]
     regions = Region(block), Region(Block([scf.YieldOp()], arg_types=types))
-    first_copy = never.owner.next_op  # type: ignore[union-attr]
-    assert first_copy is not None
-    region = Cursor.before(first_copy).insert(scf.WhileOp([], types, *regions))
+    region = after(defining_op(never)).insert(scf.WhileOp([], types, *regions))
     for old, new in zip(results, region.results, strict=True):
         old.replace_uses_with_if(new, lambda use: not region.is_ancestor(use.operation))
     block.add_op(scf.ConditionOp(never, *results))
@@ -169,13 +168,11 @@ def _results_of(block: Block, following: Operation) -> list[SSAValue]:
     """What later ops use. They get copies of its views and arithmetic, and need only the rest."""
     results: list[SSAValue] = []
     for op in reversed(list(block.ops)):
-        for value in op.results:
-            later = [use for use in value.uses if not block.is_ancestor(use.operation)]
-            if later and _is_free(op):
+        for value, later in escaping_uses(op, block):
+            if _is_free(op):
                 following = Cursor.before(following).insert(op.clone())
-                for use in later:
-                    use.operation.operands[use.index] = following.results[0]
-            elif later:
+                redirect(later, following.results[0])
+            else:
                 results.append(value)
     return results
 
@@ -187,8 +184,7 @@ def _prepare(block: Block, ranges: Ranges, *, by_threads: bool = False) -> None:
             layout, cursor = Layout.dense((ranges.elements(op.result),)), Cursor.before(op)
             buffer = cursor.value(AllocOp.of(dtype_of(op.result.type), layout), op.result.name_hint)
             view = ViewOp.create(operands=[buffer], result_types=[op.result.type])
-            op.result.replace_all_uses_with(cursor.value(view))
-            erase(op)
+            replace_op(op, cursor.value(view))
         elif isinstance(op, KernelOp) and not by_threads:
             for inner in op.walk():
                 inner.attributes.pop(MATMUL, None)

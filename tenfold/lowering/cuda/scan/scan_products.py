@@ -1,22 +1,21 @@
-"""Take a sequential product from a scan, whose factors a team of threads loads together."""
+"""Reduction to scan: take an ordered product from a scan, whose factors threads load together.
 
-from __future__ import annotations
-
-from dataclasses import dataclass
+sequential_prod(x)  ->  prod(select(i == n - 1, cumprod(x), 1))
+"""
 
 from xdsl.dialects.func import FuncOp
 
-from tenfold.dialect.builder import Cursor, erase
+from tenfold.dialect.builder import Cursor
 from tenfold.dialect.control_flow import host_ops
 from tenfold.dialect.expr import Formula
 from tenfold.dialect.tensor.reductions import ReduceOp
 from tenfold.dialect.tensor.reindexing import IotaOp
 from tenfold.lowering.function_pass import FunctionPass
+from tenfold.lowering.transforms.rewriting import replace_op
 
 
-@dataclass(frozen=True)
 class ScanProductsPass(FunctionPass):
-    """sequential_prod(x)  ->  prod(select(i == n - 1, cumprod(x), 1))"""
+    """Reduction to scan: compute a product that keeps its order as the end of a `cumprod`."""
 
     name = "tenfold-cuda-scan-products"
 
@@ -25,8 +24,7 @@ class ScanProductsPass(FunctionPass):
             if isinstance(op, ReduceOp) and op.sequential:
                 cursor, (axis,) = Cursor.before(op), op.axes.get_values()
                 factors = Formula(cursor, op.input)
-                place = Formula(cursor, cursor.value(IotaOp.over(factors.shape, axis)))
-                is_last = place == factors.shape[axis] - 1
+                position = Formula(cursor, cursor.value(IotaOp.over(factors.shape, axis)))
+                is_last = position == factors.shape[axis] - 1
                 last = is_last.select(factors.scan("multiply", axis), 1)
-                op.result.replace_all_uses_with(last.reduce("multiply", [axis]).value)
-                erase(op)
+                replace_op(op, last.reduce("multiply", [axis]).value)

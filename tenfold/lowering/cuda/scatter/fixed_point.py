@@ -5,15 +5,13 @@ round at all. So each target finds its largest term, and its terms are added in 
 that scale. A number has one or more *digits*, each in an i64 with room for all the carries.
 """
 
-from __future__ import annotations
-
 import math
 
 import numpy as np
 from xdsl.ir import SSAValue
 
 from tenfold.dialect.types import INT64, dtype_of
-from tenfold.lowering.cuda.scatter.steps import Place, Scatter, Step
+from tenfold.lowering.cuda.scatter.steps import ElementRef, Scatter, Step
 
 _FLOAT64 = np.dtype(np.float64)
 
@@ -35,7 +33,7 @@ def add_in_fixed_point(scatter: Scatter) -> None:
     _add_totals(scatter.each_target(), keys, digits, digit_bits)
 
 
-def _add_terms(step: Step, keys: Place, digits: list[Place], digit_bits: int) -> None:
+def _add_terms(step: Step, keys: ElementRef, digits: list[ElementRef], digit_bits: int) -> None:
     term, largest = step.copy(step.scatter.term), _from_key(step, step.load(keys))
     scaled = step.compute("ldexp", term, _shift(step, largest, digit_bits))
     # With no scale, the digits instead count the terms that make the sum NaN, as -inf does to inf.
@@ -49,7 +47,7 @@ def _add_terms(step: Step, keys: Place, digits: list[Place], digit_bits: int) ->
             rest = step.compute("multiply", step.compute("subtract", rest, digit), 2.0**digit_bits)
 
 
-def _add_totals(step: Step, keys: Place, digits: list[Place], digit_bits: int) -> None:
+def _add_totals(step: Step, keys: ElementRef, digits: list[ElementRef], digit_bits: int) -> None:
     largest, target = _from_key(step, step.load(keys)), step.scatter.target
     *higher, scaled = (step.convert(step.load(slots), _FLOAT64) for slots in digits)
     for digit in reversed(higher):
@@ -67,7 +65,7 @@ def _add_totals(step: Step, keys: Place, digits: list[Place], digit_bits: int) -
 
 
 def _gives_scale(step: Step, largest: SSAValue) -> SSAValue:
-    """Zero, infinity and NaN do not."""
+    """Whether the largest term gives a scale. Zero, infinity and NaN do not."""
     is_finite = step.compute("less", step.compute("absolute", largest), np.inf)
     return step.compute("bitwise_and", is_finite, step.compute("not_equal", largest, 0))
 
@@ -79,7 +77,7 @@ def _shift(step: Step, largest: SSAValue, digit_bits: int) -> SSAValue:
 
 
 def _key(step: Step, term: SSAValue) -> SSAValue:
-    """Keys sort by magnitude, and then by sign. Key 0 is -0.0, which changes no sum."""
+    """An integer that sorts by magnitude, and then by sign. 0 is -0.0, which changes no sum."""
     return _rotated_left(step, step.bitcast(step.compute("negative", term), "u"), 1)
 
 

@@ -1,34 +1,39 @@
-"""Apply a scatter's updates all at once, in such a way that their order cannot show."""
+"""Scatter parallelization: apply the updates all at once, so that their order cannot show.
 
-from __future__ import annotations
+    kernel sequential (i) { x[at[i]] += v[i] }   ->   kernel (i) { atomic add x[at[i]], v[i] }
+
+That serves wide integers. An assignment first finds the last update of each target, and floats
+combine as integers. Products of floats stay in order, and so do sums of 16-bit floats, where
+NumPy's order decides when they stop growing. So does a scatter too short to pay for its steps.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import partial, reduce
 
 import numpy as np
 from xdsl.dialects.func import FuncOp
-from xdsl.ir import SSAValue
+from xdsl.ir import Block, SSAValue
 
 from tenfold.dialect.builder import Cursor, erase
-from tenfold.dialect.control_flow import host_ops
 from tenfold.dialect.expr import Formula
 from tenfold.dialect.kernel.accesses import Address, ClampOp, LoadOp, StoreOp
 from tenfold.dialect.kernel.atomic import AtomicOp, combines_atomically
-from tenfold.dialect.kernel.kernels import KernelOp
+from tenfold.dialect.kernel.kernels import KernelOp, YieldOp
 from tenfold.dialect.sizes import Size
 from tenfold.dialect.tensor.reductions import identity_of
 from tenfold.dialect.tensor.values import ConvertOp
-from tenfold.dialect.types import INT64, dtype_of, kind_of
+from tenfold.dialect.types import BOOL, INDEX, INT64, dtype_of, kind_of
 from tenfold.lowering.analysis.aliasing import Aliasing
-from tenfold.lowering.analysis.kernel_facts import numbering
+from tenfold.lowering.analysis.cost import cost_of
+from tenfold.lowering.analysis.kernels import host_kernels, numbering
 from tenfold.lowering.analysis.listings import listings_in
 from tenfold.lowering.cuda.mark_serial import MAX_SERIAL_POINTS
 from tenfold.lowering.cuda.scatter.fixed_point import add_in_fixed_point
-from tenfold.lowering.cuda.scatter.pairs import compare_pairs, is_cheap
-from tenfold.lowering.cuda.scatter.steps import Place, Scatter, Step, count_of
+from tenfold.lowering.cuda.scatter.steps import ElementRef, Scatter, Step, count_of, sizes_of
 from tenfold.lowering.function_pass import FunctionPass
 from tenfold.lowering.fusion.order_axes import OrderAxesPass
+from tenfold.lowering.transforms.loops import running_start
 
 # While a thread waits for one update, the whole GPU could clear and read this many slots.
 SLOTS_PER_TRIP = 1 << 14
@@ -37,14 +42,17 @@ SPARSE_TARGETS_PER_TRIP = 4
 
 _INT32, _FLOAT32 = np.dtype(np.int32), np.dtype(np.float32)
 
+# Of one update, which each other update computes again.
+MAX_PAIR_COST = 64
+
+_BYTE = np.dtype(np.uint8)
+
 
 @dataclass(frozen=True)
 class ScattersPass(FunctionPass):
-    """Replace sequential scatters with parallel kernels that use `tenfold.atomic`.
+    """Scatter parallelization: replace sequential scatters with kernels that use atomics.
 
-    Products of floats stay in order, and so do sums of 16-bit floats, where NumPy's order decides
-    when they stop growing. So does a scatter that is too short to pay for its steps. Up to
-    `most_pairs` pairs of updates are compared directly, in one kernel.
+    Up to `most_pairs` pairs of updates are compared directly, in one kernel.
     """
 
     name = "tenfold-cuda-scatters"
@@ -53,10 +61,10 @@ class ScattersPass(FunctionPass):
 
     def rewrite(self, function: FuncOp) -> None:
         for _, listing in listings_in(function):
-            _store_only_true_places(listing)
+            _store_only_nonzero_indices(listing)
         aliasing, has_changed = Aliasing(function), False
-        for op in host_ops(function):
-            scatter = Scatter.find(op, aliasing) if isinstance(op, KernelOp) else None
+        for op in host_kernels(function):
+            scatter = Scatter.find(op, aliasing)
             if scatter is not None and _replace(scatter, self.most_pairs):
                 erase(op)
                 has_changed = True
@@ -64,8 +72,8 @@ class ScattersPass(FunctionPass):
             OrderAxesPass().rewrite(function)
 
 
-def _store_only_true_places(listing: KernelOp) -> None:
-    """Every other store is overwritten, except the last element's."""
+def _store_only_nonzero_indices(listing: KernelOp) -> None:
+    """Make the scatter of `flatnonzero` parallel: it skips the stores that are overwritten."""
     position, *_, one, _, _, store = listing.body.block.ops
     assert isinstance(store, StoreOp)
     last = Formula.of_size(Cursor.before(listing), Size.of(listing.extents[0]) - 1)
@@ -88,8 +96,8 @@ def _replace(scatter: Scatter, most_pairs: int) -> bool:
     if scatter.trips <= MAX_SERIAL_POINTS:
         return False
     updates = count_of(scatter.update_axes)
-    if isinstance(updates, int) and updates * scatter.trips <= most_pairs and is_cheap(scatter):
-        compare_pairs(scatter)
+    if isinstance(updates, int) and updates * scatter.trips <= most_pairs and _is_cheap(scatter):
+        _compare_pairs(scatter)
         return True
 
     # In an assignment, the same update wins all along the free axes.
@@ -111,12 +119,12 @@ def _replace(scatter: Scatter, most_pairs: int) -> bool:
 
 
 def _is_sparse(scatter: Scatter, indices: list[SSAValue]) -> bool:
-    """Targets that are only counted at run time may be any number."""
+    """Whether targets far outnumber updates. A count that is not static may be any number."""
     targets = count_of(indices)
     return not isinstance(targets, int) or targets >= SPARSE_TARGETS_PER_TRIP * scatter.trips
 
 
-def _last_updates(scatter: Scatter, indices: list[SSAValue]) -> Place:
+def _last_updates(scatter: Scatter, indices: list[SSAValue]) -> ElementRef:
     """For each target that has updates, the number of the last one."""
     axes, dtype = scatter.ordered.axes, _INT32 if scatter.most_trips <= 2**31 else INT64
     last = scatter.slots(dtype, indices, "last")
@@ -134,7 +142,7 @@ def _last_updates(scatter: Scatter, indices: list[SSAValue]) -> Place:
 def _combine_in_a_copy(
     scatter: Scatter, indices: list[SSAValue], combine: Callable[[Scatter], None]
 ) -> None:
-    """Each update copies its target, and all those of one target then combine in the last's copy.
+    """Combine in copies: each update copies its target, and all use the copy of the last one.
 
     So slots are needed only for as many targets as there are updates.
     """
@@ -148,7 +156,9 @@ def _combine_in_a_copy(
     number = body.folded(ConvertOp.of(body.value(LoadOp.of(*last)), INT64))
     index = body.value(ClampOp.of(number, scatter.trips))
     free = (term for term in copies.address.terms if term[1] not in axes)
-    shared = Place(copies.buffer, Address(((copies.address.stride_of(axes[-1]), index), *free)))
+    shared = ElementRef(
+        copies.buffer, Address(((copies.address.stride_of(axes[-1]), index), *free))
+    )
     combine(replace(scatter, target=shared))
 
     step = scatter.each_update()
@@ -156,7 +166,7 @@ def _combine_in_a_copy(
 
 
 def _assign(scatter: Scatter, indices: list[SSAValue]) -> None:
-    """Only the last update of each target stores."""
+    """Run an assignment, in which only the last update of each target stores."""
     last, step = _last_updates(scatter, indices), scatter.each_update()
     own, winner = step.position(numbering(scatter.ordered.axes)), step.load(last)
     is_last = step.compute("equal", own, step.convert(winner, INT64))
@@ -164,7 +174,7 @@ def _assign(scatter: Scatter, indices: list[SSAValue]) -> None:
 
 
 def _combine_as_words(scatter: Scatter, combiner: str) -> None:
-    """Atomics take only wide integers. Narrow ones fit in those, and floats can sort as them."""
+    """Combine by atomics on wide integers. Narrow ones fit in those, and floats sort as them."""
     dtype, is_float = scatter.dtype, kind_of(scatter.dtype) == "f"
 
     def encoded(step: Step, value: SSAValue) -> SSAValue:
@@ -195,3 +205,62 @@ def _flip_negatives(step: Step, bits: SSAValue) -> SSAValue:
     """Turns a float's bits into an integer that sorts as the float does, and back again."""
     flipped = step.compute("bitwise_xor", bits, np.iinfo(dtype_of(bits.type)).max)
     return step.compute("select", step.compute("less", bits, 0), flipped, bits)
+
+
+def _is_cheap(scatter: Scatter) -> bool:
+    ordered = scatter.ordered
+    return not ordered.inner_kernels and sum(map(cost_of, ordered.body.block.ops)) <= MAX_PAIR_COST
+
+
+def _compare_pairs(scatter: Scatter) -> None:
+    """Run a short scatter as one kernel, with no slots: each update looks at all the others.
+
+        parallel i: last, total = reduce (j, v[j]) over the j where at[j] == at[i]
+                    if i == last: x[at[i]] += total
+
+    The work grows with the square of the updates, but takes less time than several launches would.
+    """
+    step, axes = scatter.each_update(), scatter.ordered.axes
+    chosen = [Address.along(i) for i in scatter.indices if i not in scatter.free_axes]
+    own_target = [step.position(index) for index in chosen]
+
+    block = Block(arg_types=[INDEX] * len(axes))
+    free = {axis: step.copy(axis) for axis in scatter.free_axes}
+    other = Step(
+        scatter, step.cursor.inside(block), free | dict(zip(axes, block.args, strict=True))
+    )
+    matches = (
+        other.compute("equal", own, other.position(index))
+        for own, index in zip(own_target, chosen, strict=True)
+    )
+    is_same = reduce(
+        partial(other.compute, "bitwise_and"), matches, other.cursor.constant(np.True_)
+    )
+    number = other.convert(other.position(numbering(axes)), _INT32)
+    reductions = [("maximum", other.compute("select", is_same, number, 0)), *_terms(other, is_same)]
+    block.add_op(YieldOp(*(term for _, term in reductions)))
+    reduction = KernelOp.of(sizes_of(axes), block, [combiner for combiner, _ in reductions])
+    last, *totals = step.cursor.insert(reduction).results
+
+    is_last = step.compute("equal", last, step.convert(step.position(numbering(axes)), _INT32))
+    if scatter.combiner is None:
+        value = step.copy(scatter.term)
+    else:
+        total = step.convert(totals[0], scatter.dtype)
+        if len(totals) > 1:
+            is_zero, signed = step.compute("equal", total, 0), step.compute("copysign", *totals)
+            total = step.compute("select", is_zero, signed, total)
+        value = step.compute(scatter.combiner, step.load(scatter.target), total)
+    step.atomic(None, value, scatter.target, is_last)
+
+
+def _terms(step: Step, is_same: SSAValue) -> list[tuple[str, SSAValue]]:
+    """Each combiner and its term. For a float sum, the highest sign tells if a zero is -0.0."""
+    if (combiner := step.scatter.combiner) is None:
+        return []
+    dtype = step.scatter.dtype
+    nothing = step.cursor.constant(running_start(combiner, dtype))
+    term = step.compute("select", is_same, step.copy(step.scatter.term), nothing)
+    if combiner == "add" and kind_of(dtype) == "f":
+        return [(combiner, term), ("maximum", step.compute("copysign", 1, term))]
+    return [(combiner, step.convert(term, _BYTE) if dtype == BOOL else term)]

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import SSAValue
 
 from tenfold.dialect.builder import Cursor
 from tenfold.dialect.elementwise import ELEMENTWISE_OPS, ElementwiseOp
@@ -26,14 +26,16 @@ from tenfold.dialect.tensor.references import AllocOp, CheckOp, root_of
 from tenfold.dialect.tensor.values import BitcastOp, ConvertOp
 from tenfold.dialect.types import dtype_of
 from tenfold.lowering.analysis.aliasing import Aliasing
-from tenfold.lowering.analysis.kernel_facts import points_of, step_along
-from tenfold.lowering.transforms.loops import dependents
+from tenfold.lowering.analysis.dataflow import forward_slice
+from tenfold.lowering.analysis.kernels import points_of, step_along
+from tenfold.lowering.transforms.loops import as_operands
+from tenfold.lowering.transforms.rewriting import clone_slice, cursor_in
 
 # A number of updates that is only known at run time is below this: no GPU has room for as many.
 MOST_UPDATES = (1 << 40) - 1
 
 
-class Place(NamedTuple):
+class ElementRef(NamedTuple):
     """An element in memory. The address is in terms of the original kernel's indices."""
 
     buffer: SSAValue
@@ -41,12 +43,12 @@ class Place(NamedTuple):
 
 
 def sizes_of(indices: Sequence[SSAValue]) -> list[Index]:
-    """Their extents, static or not."""
+    """The extents of indices, static or not."""
     return [n for n in map(extent_of, indices) if n is not None]
 
 
 def count_of(indices: Sequence[SSAValue]) -> int | Size:
-    """The combinations of their values."""
+    """The number of combinations of the indices' values."""
     return math.prod(map(Size.of, sizes_of(indices)))
 
 
@@ -60,7 +62,7 @@ class Scatter:
 
     outermost: KernelOp
     ordered: KernelOp
-    target: Place
+    target: ElementRef
     combiner: str | None
     term: SSAValue
     """What an update stores, or combines with its target."""
@@ -75,7 +77,7 @@ class Scatter:
             return None
         if not isinstance(store := effects[0], StoreOp) or store is not ordered.body.block.last_op:
             return None
-        target, combiner, term = Place(store.buffer, store.address), None, store.value
+        target, combiner, term = ElementRef(store.buffer, store.address), None, store.value
         loads = [op for op in ops if isinstance(op, LoadOp) and _may_meet(op, store, aliasing)]
         if len(loads) == 1 and (loads[0].buffer, loads[0].address) == target:
             old, update = loads[0].result, term.owner
@@ -104,7 +106,7 @@ class Scatter:
             and all(map(_is_size, (*self.outermost.operands, *self.ordered.operands)))
             and len(sizes) == len(numbers)
             and not Layout.from_numbers([*sizes, 0]).may_repeat_elements()
-            and all(from_data.isdisjoint(dependents(body, axis)) for axis in self.free_axes)
+            and from_data.isdisjoint(forward_slice(body, *self.free_axes))
         )
 
     def _is_offset(self, index: SSAValue) -> bool:
@@ -133,32 +135,29 @@ class Scatter:
 
     @property
     def indices(self) -> list[SSAValue]:
-        """Those that name a target, in memory order."""
+        """The indices that name a target, in memory order."""
         address = self.target.address
         indices = (index for _, index in address.terms if not self._is_offset(index))
         return sorted(indices, key=lambda index: -step_along(address, index))
 
     @property
     def update_axes(self) -> list[SSAValue]:
-        """The free axes keep their place in memory, so that a row's updates go side by side."""
+        """The axes that name an update. Free axes keep their order, so rows lie side by side."""
         indices = self.indices
         free = [index for index in indices if index in self.free_axes]
         outer = next((n for n, index in enumerate(indices) if index not in free), len(free))
         return [*free[:outer], *self.ordered.axes, *free[outer:]]
 
-    def slots(self, dtype: np.dtype, indices: Sequence[SSAValue], name: str) -> Place:
-        cursor, layout = (
-            Cursor.before(self.outermost),
-            Layout.dense(tuple(map(Size.of, sizes_of(indices)))),
-        )
+    def slots(self, dtype: np.dtype, indices: Sequence[SSAValue], name: str) -> ElementRef:
+        cursor = Cursor.before(self.outermost)
+        layout = Layout.dense(tuple(map(Size.of, sizes_of(indices))))
         address = Address(tuple(zip(layout.strides, indices, strict=True))).settled(cursor.size)
-        return Place(cursor.value(AllocOp.of(dtype, layout), name), address)
+        return ElementRef(cursor.value(AllocOp.of(dtype, layout), name), address)
 
     def step(self, indices: Sequence[SSAValue]) -> Step:
         """A new kernel, with an axis for each of these indices."""
         kernel = Cursor.before(self.outermost).insert(KernelOp.of(sizes_of(indices)))
-        cursor = Cursor(kernel.body.block)
-        cursor.location = self.outermost.location
+        cursor = cursor_in(kernel.body.block, self.outermost.location)
         return Step(self, cursor, dict(zip(indices, kernel.axes, strict=True)))
 
     def each_target(self) -> Step:
@@ -184,44 +183,37 @@ class Step:
     values: dict[SSAValue, SSAValue]
 
     def copy(self, value: SSAValue) -> SSAValue:
-        needed = {value}
-        ops: list[Operation] = []
-        for op in reversed(self.scatter.ordered.body.block.ops):
-            if any(result in needed and result not in self.values for result in op.results):
-                ops.append(op)
-                needed.update(operand for inner in op.walk() for operand in inner.operands)
-        for op in reversed(ops):
-            self.cursor.block.add_op(op.clone(self.values))
-        return self.values.get(value, value)
+        ops = self.scatter.ordered.body.ops
+        return clone_slice(value, ops, Cursor(self.cursor.block), self.values)
 
     def address(self, address: Address) -> Address:
         return Address(tuple((s, self.copy(index)) for s, index in address.terms), address.constant)
 
-    def load(self, place: Place) -> SSAValue:
-        return self.cursor.value(LoadOp.of(place.buffer, self.address(place.address)))
+    def load(self, element: ElementRef) -> SSAValue:
+        return self.cursor.value(LoadOp.of(element.buffer, self.address(element.address)))
 
-    def store(self, value: SSAValue, place: Place) -> None:
-        self.cursor.insert(StoreOp.of(value, place.buffer, self.address(place.address)))
+    def store(self, value: SSAValue, element: ElementRef) -> None:
+        self.cursor.insert(StoreOp.of(value, element.buffer, self.address(element.address)))
 
     def atomic(
-        self, combiner: str | None, value: SSAValue, place: Place, only_if: SSAValue | None = None
+        self,
+        combiner: str | None,
+        value: SSAValue,
+        element: ElementRef,
+        only_if: SSAValue | None = None,
     ) -> None:
-        address = self.address(place.address)
-        self.cursor.insert(AtomicOp.of(combiner, value, place.buffer, address, only_if))
+        address = self.address(element.address)
+        self.cursor.insert(AtomicOp.of(combiner, value, element.buffer, address, only_if))
 
     def position(self, address: Address) -> SSAValue:
         return self.cursor.value(PositionOp.of(self.address(address)))
 
-    def clear(self, place: Place) -> None:
-        self.store(self.cursor.constant(dtype_of(place.buffer.type).type(0)), place)
+    def clear(self, element: ElementRef) -> None:
+        self.store(self.cursor.constant(dtype_of(element.buffer.type).type(0)), element)
 
     def compute(self, name: str, *operands: SSAValue | float) -> SSAValue:
         """An elementwise primitive. A Python number takes the dtype of the last value."""
-        dtype = dtype_of([v for v in operands if isinstance(v, SSAValue)][-1].type)
-        values = (
-            v if isinstance(v, SSAValue) else self.cursor.constant(dtype.type(v)) for v in operands
-        )
-        return self.cursor.value(ELEMENTWISE_OPS[name].of(*values))
+        return self.cursor.value(ELEMENTWISE_OPS[name].of(*as_operands(self.cursor, operands)))
 
     def convert(self, value: SSAValue, dtype: np.dtype) -> SSAValue:
         return self.cursor.folded(ConvertOp.of(value, dtype))

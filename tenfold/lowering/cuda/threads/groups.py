@@ -1,11 +1,9 @@
-"""A team is the threads that share the inner loops of one point of a nest.
+"""Thread groups: the threads that share the inner loops of one point of a nest.
 
-Its size is a power of two, chosen when the program runs, and its members differ in some adjacent
-bits of their thread number. Members combine values by exchanging across one bit after another, in
-an order that only the sizes decide.
+A group's size is a power of two, chosen when the program runs, and its members differ in some
+adjacent bits of their thread number. They combine values by butterfly shuffles, across one bit
+after another, in an order that only the sizes decide.
 """
-
-from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -13,7 +11,7 @@ from functools import partial, reduce
 from itertools import accumulate
 
 from xdsl.dialects import arith, scf
-from xdsl.dialects.builtin import UnitAttr, VectorType
+from xdsl.dialects.builtin import UnitAttr
 from xdsl.ir import Block, Operation, Region, SSAValue
 from xdsl.traits import is_side_effect_free
 
@@ -22,59 +20,54 @@ from tenfold.dialect.elementwise import primitive_of
 from tenfold.dialect.layout import Index
 from tenfold.dialect.target.gpu import UNROLLED, AllReduceOp, ExchangeOp, RowClass
 from tenfold.dialect.tensor.reductions import COMBINERS, ReduceOp
-from tenfold.dialect.tensor.references import CheckOp
 from tenfold.dialect.types import dtype_of, kind_of
-from tenfold.lowering.analysis.vector_axes import is_free
-from tenfold.lowering.cuda.threads.nests import is_outside
+from tenfold.lowering.analysis import nests
+from tenfold.lowering.analysis.dataflow import contains, forward_slice, is_outside, primitive_name
+from tenfold.lowering.analysis.marks import PARALLEL, combiners_of, has_free_order
+from tenfold.lowering.analysis.nests import body_of, carried_args, end_of, index_of
 from tenfold.lowering.transforms import loops
-from tenfold.lowering.transforms.loops import (
-    Load,
-    Store,
-    body_of,
-    buffers_touched,
-    carried_by,
-    compute,
-    end_of,
-    index_of,
-)
-from tenfold.lowering.transforms.vectors import splat_like
+from tenfold.lowering.transforms.indexing import low_bits
+from tenfold.lowering.transforms.loops import compute
+from tenfold.lowering.transforms.rewriting import after, redirect, replace_op
+from tenfold.lowering.transforms.vectors import is_vector, splat_like
 
 # Adjacent elements of a row that a member scans by itself, between exchanges with the others.
 SCAN_RUN = 4
 
 
 def can_share(loop: scf.ForOp, nest: Operation) -> bool:
-    return is_free(loop) or (can_scan(loop, nest) and bool(running_totals(loop)))
+    """Whether a group can share the loop's iterations, in any layout of its threads."""
+    return has_free_order(loop) or (can_scan(loop, nest) and bool(regroupable_updates(loop)))
 
 
 def can_scan(loop: scf.ForOp, nest: Operation) -> bool:
-    """A scan has barriers in each round, so all teams of a block need the same number of rounds."""
-    return is_outside(loops.most_trips(loop), nest) and bool(scan_updates(loop))
+    """Whether a group can share it as a scan. Each round has barriers, so all need as many."""
+    return is_outside(nests.most_trips(loop), nest) and bool(scan_updates(loop))
 
 
-def running_totals(loop: scf.ForOp) -> list[Operation]:
+def regroupable_updates(loop: scf.ForOp) -> list[Operation]:
     """The `scan_updates`, if the scan may be regrouped."""
     updates = scan_updates(loop)
     return updates if all(map(_may_regroup, updates)) else []
 
 
 def _may_regroup(update: Operation) -> bool:
-    """NumPy's order decides where a product of floats overflows, or a 16-bit sum stops growing."""
-    dtype, name = dtype_of(update.results[0].type), combiner_of(update)
+    """Whether order cannot show. It decides where a product overflows, or a 16-bit sum stalls."""
+    dtype, name = dtype_of(update.results[0].type), primitive_name(update)
     is_exact = kind_of(dtype) != "f" or name in ("minimum", "maximum")
     return is_exact or (name == "add" and dtype.itemsize >= 4)
 
 
-def takes_turns(loop: scf.ForOp) -> bool:
+def combines_in_order(loop: scf.ForOp) -> bool:
     """Whether it is a scan whose members load and store together, but combine one after another."""
-    return not is_free(loop) and not all(map(_may_regroup, scan_updates(loop)))
+    return not has_free_order(loop) and not all(map(_may_regroup, scan_updates(loop)))
 
 
 def scan_updates(loop: scf.ForOp) -> list[Operation]:
     """The op that updates each carried value, if the loop is a scan."""
     updates = [value.owner for value in end_of(loop).operands]
     body, totals = body_of(loop), []
-    for total, update in zip(carried_by(loop), updates, strict=True):
+    for total, update in zip(carried_args(loop), updates, strict=True):
         if not isinstance(update, Operation) or (primitive := primitive_of(update)) is None:
             return []
         if not (
@@ -82,15 +75,13 @@ def scan_updates(loop: scf.ForOp) -> list[Operation]:
         ):
             return []
         totals.append(update)
-    from_totals = set().union(*(loops.dependents(body, op.results[0]) for op in totals))
-    loaded, stored = buffers_touched(loop)
+    from_totals = forward_slice(body, *(op.results[0] for op in totals))
+    loaded, stored = nests.buffers_touched(loop)
     is_plain = (
         loaded.isdisjoint(stored)
         and not any(op.operands[1] in from_totals for op in totals)
-        and all(index_of(loop) in op.operands for op in body if isinstance(op, Store))
-        and not any(
-            isinstance(op, Store | CheckOp) for top in body if top.regions for op in top.walk()
-        )
+        and all(index_of(loop) in op.operands for op in body if isinstance(op, nests.Store))
+        and not any(contains(op, nests.Effect) for op in body if op.regions)
         and all(result.first_use is None for result in loop.results)
     )
     return totals if is_plain else []
@@ -98,19 +89,18 @@ def scan_updates(loop: scf.ForOp) -> list[Operation]:
 
 def shared_loops(loop: scf.ForOp, nest: Operation) -> list[scf.ForOp]:
     """The loop, and those inside it that only continue it along another axis."""
-    body = body_of(loop)
-    inner = [op for op in body if isinstance(op, scf.ForOp)]
+    body, inner = body_of(loop), nests.child_loops(loop)
     if (
         len(inner) != 1
-        or not (is_free(loop) and is_free(inner[0]))
-        or not is_outside(loops.most_trips(inner[0]), nest)
+        or not (has_free_order(loop) and has_free_order(inner[0]))
+        or not is_outside(nests.most_trips(inner[0]), nest)
         or not all(op is inner[0] or is_side_effect_free(op) for op in body)
-        or any(isinstance(op, Load) for op in body)
-        or loops.combiners_of(loop) != loops.combiners_of(inner[0])
+        or any(isinstance(op, nests.Load) for op in body)
+        or combiners_of(loop) != combiners_of(inner[0])
     ):
         return [loop]
     for result, total, yielded in zip(
-        inner[0].results, carried_by(loop), end_of(loop).operands, strict=True
+        inner[0].results, carried_args(loop), end_of(loop).operands, strict=True
     ):
         term, update = _across_lanes(result), yielded.owner
         is_only_added = isinstance(update, Operation) and tuple(update.operands) == (total, term)
@@ -120,50 +110,52 @@ def shared_loops(loop: scf.ForOp, nest: Operation) -> list[scf.ForOp]:
 
 
 def _across_lanes(result: SSAValue) -> SSAValue:
-    """A fold's result, once the lanes of a vectorised one are combined."""
+    """A reduction's result, once the lanes of a vectorised one are combined."""
     user = result.get_user_of_unique_use()
     return user.result if isinstance(user, ReduceOp) else result
 
 
 def trips_of(cursor: Cursor, loop: scf.ForOp) -> Index:
-    return cursor.divide_up(loops.most_trips(loop), loop.step)
+    return cursor.divide_up(nests.most_trips(loop), loop.step)
 
 
 @dataclass(frozen=True)
-class Team:
+class ThreadGroup:
+    """One thread's view of its group."""
+
     bits: Index
     """Its size is `2**bits`."""
     lowest_bit: Index
     member: Index
     is_active: SSAValue
-    """The last block has teams with no point. They keep step with the others, and store nothing."""
+    """The last block has groups with no point. They keep in step, and store nothing."""
 
     def share(self, chain: list[scf.ForOp]) -> None:
         """Give each member its part of the loops, and then all of them the whole results."""
         outermost, cursor = chain[0], Cursor.before(chain[0])
-        if totals := [] if is_free(outermost) else scan_updates(outermost):
+        if totals := [] if has_free_order(outermost) else scan_updates(outermost):
             self._scan(outermost, totals)
             return
         bits_left, rest = self.bits, self.member
         for loop in reversed(chain):
-            bits, place = bits_left, rest
+            bits, rank = bits_left, rest
             if loop is not outermost:  # the innermost loop gets the adjacent members
                 bits = cursor.smaller(cursor.bits_for(trips_of(cursor, loop)), bits_left)
-                place = low_bits(cursor, rest, bits)
+                rank = low_bits(cursor, rest, bits)
                 bits_left = cursor.subtract(bits_left, bits)
                 rest = cursor.compute(arith.ShRUIOp, rest, bits)
             here = Cursor.before(loop)
-            start = here.add(loop.lb, here.multiply(place, loop.step))
+            start = here.add(loop.lb, here.multiply(rank, loop.step))
             if loop is outermost:
                 start = here.choose(self.is_active, start, loop.ub)
             step = here.compute(arith.ShLIOp, loop.step, bits)
             loop.operands[0], loop.operands[2] = here.index(start), here.index(step)
-            loop.attributes.pop(loops.PARALLEL, None)
+            loop.attributes.pop(PARALLEL, None)
         if outermost.results:
-            self._combine(outermost, loops.combiners_of(outermost))
+            self._combine(outermost, combiners_of(outermost))
 
     def unroll(self, loop: scf.ForOp, size: RowClass, rows: Mapping[SSAValue, SSAValue]) -> None:
-        """Like `share`, for a known team. Accesses to the `rows` go to the member's own parts."""
+        """Like `share`, for a known group. Accesses to the `rows` go to the member's own parts."""
         cursor, types = Cursor.before(loop), loop.result_types
         stop = size.chunks * size.lanes
         first = cursor.multiply(self.member, size.lanes)
@@ -173,43 +165,41 @@ class Team:
         offset = inside.multiply(index_of(chunks), size.team)
         index = inside.index(inside.add(first, offset))
         for op in loop.walk():
-            if isinstance(op, Load | Store):
-                place = int(isinstance(op, Store))
-                if (own := rows.get(loops.buffer_of(op.operands[place]))) is not None:
-                    op.operands[place], op.operands[place + 1] = own, index_of(chunks)
+            if isinstance(op, nests.Load | nests.Store):
+                rank = int(isinstance(op, nests.Store))
+                if (own := rows.get(nests.buffer_of(op.operands[rank]))) is not None:
+                    op.operands[rank], op.operands[rank + 1] = own, index_of(chunks)
         body = loop.body.detach_block(0)
-        for old, new in zip(tuple(body.args), (index, *carried_by(chunks)), strict=True):
+        for old, new in zip(tuple(body.args), (index, *carried_args(chunks)), strict=True):
             old.replace_all_uses_with(new)
             body.erase_arg(old)
-        otherwise = Region(Block([scf.YieldOp(*carried_by(chunks))]) if types else [])
+        otherwise = Region(Block([scf.YieldOp(*carried_args(chunks))]) if types else [])
         branch = scf.IfOp(inside.compare(offset, "slt", left), types, Region(body), otherwise)
         end_of(chunks).operands = inside.insert(branch).results
-        for result, total in zip(loop.results, chunks.results, strict=True):
-            result.replace_all_uses_with(total)
-        combiners = loops.combiners_of(loop)
-        erase(loop)
+        combiners = combiners_of(loop)
+        replace_op(loop, *chunks.results)
         if combiners:
             self._combine(chunks, combiners)
 
-    def _across_bits(
+    def _butterfly(
         self,
         cursor: Cursor,
         values: Sequence[SSAValue],
         step: Callable[[Cursor, SSAValue, Sequence[SSAValue]], list[SSAValue]],
     ) -> Sequence[SSAValue]:
+        """Apply `step` once for each bit of the group, with the distance to the partner."""
         stop = cursor.add(self.lowest_bit, self.bits)
         loop, inside = loops.new_loop(cursor, self.lowest_bit, stop, 1, "bit", values)
         distance = inside.index(inside.power_of_two(index_of(loop)))
-        end_of(loop).operands = step(inside, distance, carried_by(loop))
+        end_of(loop).operands = step(inside, distance, carried_args(loop))
         return loop.results
 
-    def _combine(self, fold: scf.ForOp, combiners: Sequence[str]) -> None:
-        parts = list(map(_across_lanes, fold.results))
+    def _combine(self, reduction: scf.ForOp, combiners: Sequence[str]) -> None:
+        parts = list(map(_across_lanes, reduction.results))
         uses = [list(part.uses) for part in parts]
-        last: Operation = fold
+        last: Operation = reduction
         while isinstance(last.next_op, ReduceOp):
             last = last.next_op
-        assert last.next_op is not None
 
         def step(cursor: Cursor, distance: SSAValue, mine: Sequence[SSAValue]) -> list[SSAValue]:
             return [
@@ -217,46 +207,45 @@ class Team:
                 for combiner, value in zip(combiners, mine, strict=True)
             ]
 
-        cursor = Cursor.before(last.next_op)
+        cursor = after(last)
         totals: Sequence[SSAValue]
-        if self.lowest_bit == 0 and not any(isinstance(p.type, VectorType) for p in parts):
+        if self.lowest_bit == 0 and not any(map(is_vector, parts)):
             bits, pairs = cursor.index(self.bits), zip(combiners, parts, strict=True)
             totals = [cursor.value(AllReduceOp.of(name, part, bits)) for name, part in pairs]
         else:
-            totals = self._across_bits(cursor, parts, step)
-        for total, users in zip(totals, uses, strict=True):
-            for use in users:
-                use.operation.operands[use.index] = total
+            totals = self._butterfly(cursor, parts, step)
+        for total, own_uses in zip(totals, uses, strict=True):
+            redirect(own_uses, total)
 
     def _scan(self, loop: scf.ForOp, totals: list[Operation]) -> None:
-        """In each round, a member takes a run of iterations. Any past the end repeat the last."""
+        """Share a scan. In each round a member takes a run; any past the end repeat the last."""
         # Down a column, a member's values are vectors, which take registers enough.
         cursor, run = Cursor.before(loop), SCAN_RUN if self.lowest_bit == 0 else 1
         size, starts = cursor.multiply(cursor.power_of_two(self.bits), run), loop.iter_args
-        chunks, inside = loops.new_loop(cursor, 0, loops.most_trips(loop), size, "chunk", starts)
+        chunks, inside = loops.new_loop(cursor, 0, nests.most_trips(loop), size, "chunk", starts)
         first = inside.add(loop.lb, inside.add(index_of(chunks), inside.multiply(self.member, run)))
         stop, last = inside.choose(self.is_active, loop.ub, loop.lb), inside.subtract(loop.ub, 1)
         indices = [inside.add(first, number) for number in range(run)]
         are_inside = [inside.compare(index, "slt", stop, "is_inside") for index in indices]
         copies = [{index_of(loop): inside.index(inside.smaller(index, last))} for index in indices]
-        carried = list(carried_by(chunks))
+        carried = list(carried_args(chunks))
         for op in body_of(loop):
             inside.location = op.location
             if op in totals:
                 number, term = totals.index(op), op.operands[1]
                 terms = [values.get(term, term) for values in copies]
-                combine = self._running if _may_regroup(op) else self._in_turn
+                combine = self._prefixes if _may_regroup(op) else self._prefixes_in_order
                 *running, carried[number] = combine(inside, op, carried[number], terms)
                 for values, total in zip(copies, running, strict=True):
                     values[op.results[0]] = total
                 continue
-            is_effect = isinstance(op, Store | CheckOp)
+            is_effect = isinstance(op, nests.Effect)
             for values, is_inside in zip(copies, are_inside, strict=True):
                 (loops.new_if(inside, is_inside) if is_effect else inside).insert(op.clone(values))
         end_of(chunks).operands = carried
         erase(loop)
 
-    def _running(
+    def _prefixes(
         self, cursor: Cursor, update: Operation, earlier: SSAValue, terms: list[SSAValue]
     ) -> list[SSAValue]:
         """The total up to each of this member's terms, and then up to the last member's last."""
@@ -268,49 +257,38 @@ class Team:
             own_bit = cursor.compute(arith.ShRUIOp, distance, self.lowest_bit)
             is_upper = cursor.compare(cursor.compute(arith.AndIOp, self.member, own_bit), "ne", 0)
             more = combined(cursor, other, before)
-            before = compute(cursor, "select", splat_like(cursor, is_upper, type), more, before)
+            before = compute(cursor, "select", is_upper, more, before)
             return [before, combined(cursor, half, other)]
 
         own = list(accumulate(terms, partial(combined, cursor)))
-        start = loops.running_start(combiner_of(update), dtype_of(type))
+        start = loops.running_start(primitive_name(update), dtype_of(type))
         nothing = splat_like(cursor, cursor.constant(start), type)
-        before, whole = self._across_bits(cursor, [nothing, own[-1]], step)
+        before, whole = self._butterfly(cursor, [nothing, own[-1]], step)
         totals = [*(combined(cursor, before, total) for total in own), whole]
         return [combined(cursor, earlier, total) for total in totals]
 
-    def _in_turn(
+    def _prefixes_in_order(
         self, cursor: Cursor, update: Operation, earlier: SSAValue, terms: list[SSAValue]
     ) -> list[SSAValue]:
-        """Like `_running`, in order. The total goes from member to member, and back to the first.
+        """Like `_prefixes`, in order. The total goes from member to member, and back to the first.
 
-        All compute in every turn, but only one of them has the true total.
+        All compute in every round, but only one of them has the true total.
         """
         size = cursor.power_of_two(self.bits)
-        turns, inside = loops.new_loop(cursor, 0, size, 1, "turn", [earlier, earlier])
-        turn, (total, own) = index_of(turns), carried_by(turns)
-        following = low_bits(inside, inside.add(turn, 1), self.bits)
-        shared = inside.multiply(inside.compute(arith.AndIOp, turn, following), 2)
-        distance = inside.index(inside.subtract(inside.add(turn, following), shared))  # their xor
+        rounds, inside = loops.new_loop(cursor, 0, size, 1, "turn", [earlier, earlier])
+        owner, (total, own) = index_of(rounds), carried_args(rounds)
+        following = low_bits(inside, inside.add(owner, 1), self.bits)
+        shared = inside.multiply(inside.compute(arith.AndIOp, owner, following), 2)
+        distance = inside.index(inside.subtract(inside.add(owner, following), shared))  # their xor
         passed = reduce(partial(_combined, update, inside), terms, total)
-        end_of(turns).operands = [
+        end_of(rounds).operands = [
             inside.value(ExchangeOp.of(passed, distance)),
-            compute(inside, "select", inside.compare(turn, "eq", self.member), total, own),
+            compute(inside, "select", inside.compare(owner, "eq", self.member), total, own),
         ]
-        last, start = turns.results
+        last, start = rounds.results
         _, *totals = accumulate([start, *terms], partial(_combined, update, cursor))
         return [*totals, last]
 
 
 def _combined(update: Operation, cursor: Cursor, first: SSAValue, second: SSAValue) -> SSAValue:
     return cursor.value(update.create(operands=[first, second], result_types=[first.type]))
-
-
-def combiner_of(update: Operation) -> str:
-    """Of one of the `scan_updates`."""
-    primitive = primitive_of(update)
-    assert primitive is not None
-    return primitive.name
-
-
-def low_bits(cursor: Cursor, number: Index, bits: Index) -> Index:
-    return cursor.compute(arith.AndIOp, number, cursor.subtract(cursor.power_of_two(bits), 1))

@@ -7,10 +7,7 @@ A division, a root or a math function branches to a slow path, and ptxas moves n
 branch. So a thread would wait for memory once for each load, and not once for all.
 """
 
-from __future__ import annotations
-
 import math
-from dataclasses import dataclass
 
 from xdsl.dialects.builtin import VectorType
 from xdsl.dialects.func import FuncOp
@@ -21,17 +18,20 @@ from tenfold.dialect.control_flow import host_ops
 from tenfold.dialect.primitives import PRIMITIVES
 from tenfold.dialect.target.gpu import LaunchOp
 from tenfold.dialect.types import dtype_of
-from tenfold.lowering.analysis.products import ops_behind
+from tenfold.lowering.analysis.cost import cost_of
+from tenfold.lowering.analysis.dataflow import backward_slice, is_arithmetic
+from tenfold.lowering.analysis.nests import Load
 from tenfold.lowering.function_pass import FunctionPass
-from tenfold.lowering.transforms import loops
+from tenfold.lowering.transforms.rewriting import move
 
 SLOW_COST = PRIMITIVES["divide"].cost
 # What the loads that are started early may take of a thread's registers.
 MAX_BYTES = 64
 
 
-@dataclass(frozen=True)
 class HoistLoadsPass(FunctionPass):
+    """Instruction scheduling: start loads before the slow arithmetic that they do not need."""
+
     name = "tenfold-cuda-hoist-loads"
 
     def rewrite(self, function: FuncOp) -> None:
@@ -41,28 +41,28 @@ class HoistLoadsPass(FunctionPass):
 
 
 def _hoist_in(block: Block) -> None:
-    """A load passes only arithmetic and other loads, so it runs when it would have, no oftener."""
+    """Hoist a block's loads. Each passes only arithmetic and other loads, so it runs as often."""
     passed: dict[Operation, None] = {}  # from a slow op on, in order
     room = MAX_BYTES
     for op in list(block.ops):
-        if isinstance(op, loops.Load):
-            *needed, _ = ops_behind(op.results[0], [*passed, op])
+        if isinstance(op, Load):
+            *needed, _ = backward_slice(op.results[0], [*passed, op])
             size = _bytes_of(op)
             if passed and size <= room and not any(map(_is_slow, needed)):
-                loops.move([*needed, op], Cursor.before(next(iter(passed))))
+                move([*needed, op], Cursor.before(next(iter(passed))))
                 room -= size
                 for each in needed:
                     del passed[each]
             elif passed:
                 passed[op] = None
-        elif not loops.is_arithmetic(op):
+        elif not is_arithmetic(op):
             passed, room = {}, MAX_BYTES
         elif passed or _is_slow(op):
             passed[op] = None
 
 
 def _is_slow(op: Operation) -> bool:
-    return isinstance(op, loops.Load) or loops.cost_of(op) >= SLOW_COST
+    return isinstance(op, Load) or cost_of(op) >= SLOW_COST
 
 
 def _bytes_of(load: Operation) -> int:

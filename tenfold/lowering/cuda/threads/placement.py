@@ -1,6 +1,4 @@
-"""Which of a program's loops and branches the host runs, and which scalars it does not have."""
-
-from __future__ import annotations
+"""Host-device placement: which loops and branches the host runs, and which scalars it lacks."""
 
 from xdsl.dialects import memref, scf
 from xdsl.dialects.builtin import MemRefType
@@ -15,7 +13,7 @@ from tenfold.dialect.tensor.library import ArrayCallOp
 from tenfold.dialect.tensor.references import AllocOp
 from tenfold.lowering.transforms.loop_carried import carried_by
 
-# On a loop of the host: each trip launches one thread on a stretch of the program's own loop.
+# On a loop of the host: each trip launches one thread on a strip of the program's own loop.
 STRETCHES = "tenfold.stretches"
 _NEVER_ONE_THREAD = {STRETCHES, PERSISTENT, INDEPENDENT}
 
@@ -42,7 +40,10 @@ def _steering(op: Operation) -> list[SSAValue]:
 
 
 class Placement:
-    """A scalar is on the device if it comes from memory, unless the host must have it to steer."""
+    """The placement of one function's control flow and scalars.
+
+    A scalar is on the device if it comes from memory, unless the host must have it to steer.
+    """
 
     def __init__(self, function: FuncOp) -> None:
         self._function = function
@@ -64,11 +65,11 @@ class Placement:
         return value not in self.on_device or value in self._downloaded
 
     def is_on_host(self, op: Operation) -> bool:
-        """For a loop or a branch."""
+        """Whether the host runs this loop or branch."""
         return op in self._driven or (isinstance(op, scf.IfOp) and self.is_known(op.cond))
 
     def blocks(self) -> list[Block]:
-        """Those that the host runs."""
+        """The blocks that the host runs."""
         blocks = [self._function.body.block]
         for block in blocks:
             blocks += [inner for op in block.ops if self.is_on_host(op) for inner in blocks_in(op)]

@@ -1,9 +1,14 @@
-"""Decide how each nest's threads lie over memory, so that a warp's accesses are side by side."""
+"""Memory coalescing: lay each nest's threads over memory so that a warp's accesses are adjacent.
 
-from __future__ import annotations
+    for i: for j: ... x[i, j]   ->   for i: {team = "adjacent"}     for j: {lanes = 4}
+    for j: for i: ... x[i, j]   ->   for j: {team = "interleaved", lanes = 4}     for i:
+
+Where the inner loops run along memory, as over a row, a point's group is adjacent threads. Where
+they stride across it, as down a column, adjacent threads take adjacent points instead.
+"""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Iterable
 
 from xdsl.dialects import scf
 from xdsl.dialects.builtin import StringAttr
@@ -11,112 +16,96 @@ from xdsl.dialects.func import FuncOp
 
 from tenfold.dialect.builder import known_index
 from tenfold.dialect.kernel.atomic import AtomicOp
+from tenfold.dialect.kernel.kernels import LONE
 from tenfold.dialect.target.gpu import ACCESS_BYTES, RowClass
 from tenfold.dialect.tensor.keys import KeyOp
 from tenfold.dialect.types import dtype_of
+from tenfold.lowering.analysis import nests
+from tenfold.lowering.analysis.cost import cost_of, is_tiny
+from tenfold.lowering.analysis.dataflow import contains
+from tenfold.lowering.analysis.marks import Width, has_free_order, lanes_of
+from tenfold.lowering.analysis.nests import body_of, index_of
 from tenfold.lowering.analysis.vector_axes import (
-    innermost_loops,
-    is_free,
     is_scattered,
     lanes_per_register,
     vectorises_better_outside,
 )
-from tenfold.lowering.cuda.reductions.lone_folds import points_per_thread
+from tenfold.lowering.cuda.threads import launches
 from tenfold.lowering.cuda.threads.groups import can_scan, can_share, scan_updates
-from tenfold.lowering.cuda.threads.nests import (
-    ADJACENT,
-    ALONE,
-    INTERLEAVED,
-    TEAM,
-    unscheduled_nests,
-)
 from tenfold.lowering.function_pass import FunctionPass
-from tenfold.lowering.transforms.loops import (
-    Access,
-    Store,
-    Width,
-    body_of,
-    cost_of,
-    index_of,
-    is_tiny,
-    stride_along,
-)
 
-# The most that one value of a thread may take in registers.
-VALUE_BITS = 256
 # A loop with no more work than this mostly waits for its loads.
 CHEAP_COST = 16
 
 
-@dataclass(frozen=True)
 class SchedulePass(FunctionPass):
-    """Mark the loop along which a thread takes 16 bytes at a time, and the kind of team.
-
-    Where the inner loops run along memory, as over a row, a point's team is adjacent threads.
-    Where they stride across it, as down a column, adjacent threads take adjacent points instead.
-    """
+    """Memory coalescing: mark each nest's thread layout, and the loop taken 16 bytes at a time."""
 
     name = "tenfold-cuda-schedule"
 
     def rewrite(self, function: FuncOp) -> None:
-        for nest in unscheduled_nests(function):
-            inner = [op for op in body_of(nest[-1]) if isinstance(op, scf.ForOp)]
+        for nest in launches.unscheduled_nests(function):
+            inner = nests.child_loops(nest[-1])
             if not inner:
                 _mark_points(nest)
-                team = ALONE
-            elif points := points_per_thread(inner):
+                group = launches.ALONE
+            elif points := _points_per_thread(inner):
                 if points > 1:
                     Width(points).mark(nest[-1])
-                team = ALONE
+                group = launches.ALONE
             elif (size := RowClass.of(nest[0])) is not None:
                 for loop in inner if size.lanes > 1 else ():
                     Width(size.lanes).mark(loop)
-                team = ADJACENT
+                group = launches.ADJACENT
             elif goes_down_columns(nest[-1]):
                 _mark(nest[-1])
-                team = INTERLEAVED
+                group = launches.INTERLEAVED
             else:
-                for loop in filter(is_free, innermost_loops(inner)):
+                for loop in filter(has_free_order, nests.innermost_loops(inner)):
                     _mark(loop, accesses=2 if _only_waits_for_loads(loop) else 1)
-                team = ADJACENT
+                group = launches.ADJACENT
             is_shared = all(
-                can_share(loop, nest[0]) or (team == ADJACENT and can_scan(loop, nest[0]))
+                can_share(loop, nest[0]) or (group == launches.ADJACENT and can_scan(loop, nest[0]))
                 for loop in inner
             )
-            nest[0].attributes[TEAM] = StringAttr(team if is_shared else ALONE)
+            nest[0].attributes[launches.THREAD_GROUP] = StringAttr(
+                group if is_shared else launches.ALONE
+            )
 
 
 def goes_down_columns(axis: scf.ForOp) -> bool:
     if known_index(axis.ub) == 1:
         return False
-    # A team can share a scan along a row, where a CPU's vector cannot.
-    loops = innermost_loops(body_of(axis))
-    is_scan = any(scan_updates(loop) for loop in loops if not is_free(loop))
+    # A group can share a scan along a row, where a CPU's vector cannot.
+    loops = nests.innermost_loops(body_of(axis))
+    is_scan = any(scan_updates(loop) for loop in loops if not has_free_order(loop))
     if is_scan and not any(is_scattered(op, loop) for loop in loops for op in body_of(loop)):
         return False
     return vectorises_better_outside(axis)
 
 
 def _only_waits_for_loads(loop: scf.ForOp) -> bool:
-    """Then a thread should have more loads under way, since it waits in each iteration."""
+    """Whether the loop is so cheap that a thread should have more loads under way."""
     body = body_of(loop)
-    return sum(map(cost_of, body)) <= CHEAP_COST and not any(isinstance(op, Store) for op in body)
+    return sum(map(cost_of, body)) <= CHEAP_COST and not any(
+        isinstance(op, nests.Store) for op in body
+    )
 
 
 def _lanes(loop: scf.ForOp, stride: int = 1, accesses: int = 1) -> int:
-    """1 if no access has this stride along the loop, or if one is atomic."""
-    if any(isinstance(op, AtomicOp) for op in loop.walk()):
+    """The lanes for a loop: 1 if no access has this stride along it, or if one is atomic."""
+    if contains(loop, AtomicOp):
         return 1
     sizes = [
         dtype_of(op.memref.type).itemsize
         for op in loop.walk()
-        if isinstance(op, Access) and stride_along(op, index_of(loop)) == stride
+        if isinstance(op, nests.Access) and nests.stride_along(op, index_of(loop)) == stride
     ]
     if not sizes:
         return 1
-    if accesses > 1 and any(isinstance(op, KeyOp) for op in loop.walk()):
+    if accesses > 1 and contains(loop, KeyOp):
         return min(accesses * ACCESS_BYTES // max(sizes), 16)  # one key is carried, not a vector
-    return min(accesses * ACCESS_BYTES // max(sizes), lanes_per_register(loop, VALUE_BITS))
+    return min(accesses * ACCESS_BYTES // max(sizes), lanes_per_register(loop, launches.VALUE_BITS))
 
 
 def _mark(loop: scf.ForOp, accesses: int = 1) -> None:
@@ -134,3 +123,9 @@ def _mark_points(nest: list[scf.ForOp]) -> None:
         if lanes > 1:
             Width(lanes // math.gcd(lanes, extent)).mark(nest[-2])
             Width(extent).mark(nest[-1])
+
+
+def _points_per_thread(inner: Iterable[scf.ForOp]) -> int | None:
+    """The points that one thread takes, if all these inner loops are left to single threads."""
+    marks = [lanes_of(loop, LONE) for loop in inner]
+    return marks[0] if all(marks) else None

@@ -1,21 +1,31 @@
-"""Bring transposed operands through shared memory, so that every access to memory is coalesced."""
+"""Operand staging: bring transposed operands through shared memory, so that all accesses coalesce.
 
-from __future__ import annotations
+    for i, j: y[i, j] = x[j, i]   ->   for each square tile:
+                                         for j, i in tile: staged[j, i] = x[j, i]
+                                         for i, j in tile: y[i, j] = staged[j, i]
 
-from dataclasses import dataclass
+`tenfold-cuda-map-threads` puts the buffer in shared memory.
+"""
+
+from functools import partial
 
 from xdsl.dialects import memref, scf
 from xdsl.dialects.func import FuncOp
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import SSAValue
 
 from tenfold.dialect.builder import Cursor, erase, known_index
-from tenfold.dialect.layout import Index, memref_type
+from tenfold.dialect.layout import memref_type
 from tenfold.dialect.target.persistent import blocks_for
 from tenfold.dialect.types import dtype_of
-from tenfold.lowering.analysis.vector_axes import loops_in, transposed_loads
-from tenfold.lowering.cuda.threads.nests import unscheduled_nests
+from tenfold.lowering.analysis.cost import is_tiny
+from tenfold.lowering.analysis.marks import PARALLEL
+from tenfold.lowering.analysis.nests import body_of, index_of, loops_in
+from tenfold.lowering.analysis.vector_axes import transposed_loads
+from tenfold.lowering.cuda.threads.launches import unscheduled_nests
 from tenfold.lowering.function_pass import FunctionPass
 from tenfold.lowering.transforms import loops
+from tenfold.lowering.transforms.rewriting import ValueMap, clone_ops
+from tenfold.lowering.transforms.tiling import NewAxis, Span, clone_nest
 
 # Of a tile's side: a whole cache line, and no less than a warp.
 SIDE_BYTES, MIN_SIDE = 128, 32
@@ -23,11 +33,8 @@ SIDE_BYTES, MIN_SIDE = 128, 32
 MAX_STAGED = 4
 
 
-@dataclass(frozen=True)
 class StageTransposesPass(FunctionPass):
-    """Walk the nest in square tiles. Each first copies its part of such an operand into a buffer,
-    in the operand's own order. `tenfold-cuda-map-threads` puts that buffer in shared memory.
-    """
+    """Operand staging: tile a nest, and copy each transposed operand's tile to shared memory."""
 
     name = "tenfold-cuda-stage-transposes"
 
@@ -35,7 +42,7 @@ class StageTransposesPass(FunctionPass):
         for nest in unscheduled_nests(function):
             if blocks_for(nest[0]):  # its arrays are in the cache
                 continue
-            if loops_in(loops.body_of(nest[-1])) or loops.is_tiny(known_index(nest[-1].ub)):
+            if loops_in(body_of(nest[-1])) or is_tiny(known_index(nest[-1].ub)):
                 continue
             for rows in reversed(nest[:-1]):
                 if staged := transposed_loads(nest, rows):
@@ -46,46 +53,32 @@ class StageTransposesPass(FunctionPass):
 def _tile(nest: list[scf.ForOp], rows: scf.ForOp, staged: list[memref.LoadOp]) -> None:
     columns, cursor = nest[-1], Cursor.before(nest[0])
     side = max(SIDE_BYTES // max(2, *(dtype_of(op.res.type).itemsize for op in staged)), MIN_SIDE)
-    counts = [cursor.divide_up(a.ub, side) if a in (rows, columns) else a.ub for a in nest]
-    loops.define_bounds(cursor, *counts)
-    values: dict[SSAValue, SSAValue] = {}
-    for axis, count in zip(nest, counts, strict=True):
-        name = "tile" if axis in (rows, columns) else loops.index_of(axis).name_hint
-        values[loops.index_of(axis)], cursor = loops.new_parallel_loop(cursor, count, name)
-    bounds: dict[scf.ForOp, tuple[Index, Index]] = {}
-    for axis in (rows, columns):
-        start = cursor.multiply(values[loops.index_of(axis)], side)
-        bounds[axis] = start, cursor.block_end(start, side, axis.ub)
+    axes = [
+        NewAxis("tile", cursor.divide_up(a.ub, side)) if a in (rows, columns) else a for a in nest
+    ]
+    values = ValueMap()
+    tiles, cursor = clone_nest(cursor, axes, values)
+    down, across = (Span.nth_strip(cursor, a, tiles[nest.index(a)], side) for a in (rows, columns))
 
     # With an odd pitch, the elements of a column fall into different banks.
     pitch, buffers, views = side + 1, [], {}
-    corner = cursor.add(cursor.multiply(bounds[columns][0], pitch), bounds[rows][0])
+    corner = cursor.add(cursor.multiply(across.start, pitch), down.start)
     for load in staged:
         type = memref_type(dtype_of(load.res.type), (side * pitch,))
         buffers.append(cursor.value(memref.AllocOp([], [], type), "staged"))
         sizes, offset = [columns.ub, rows.ub], cursor.subtract(0, corner)
         views[load] = loops.new_view(cursor, buffers[-1], sizes, [pitch, 1], offset)
 
-    def within_tile(*order: scf.ForOp) -> tuple[Cursor, list[SSAValue]]:
-        inside = cursor
-        for axis in order:
-            index = loops.index_of(axis)
-            values[index], inside = loops.new_parallel_loop(
-                inside, bounds[axis][1], index.name_hint, start=bounds[axis][0]
-            )
-        return inside, [values[loops.index_of(axis)] for axis in (columns, rows)]
+    def within_tile(outer: Span, inner: Span) -> tuple[Cursor, list[SSAValue]]:
+        inside = inner.loop(outer.loop(cursor, values, PARALLEL), values, PARALLEL)
+        return inside, [values[index_of(columns)], values[index_of(rows)]]
 
-    inside, place = within_tile(columns, rows)
+    inside, indices = within_tile(across, down)
     for load, view in views.items():
-        loops.store(inside, inside.value(load.clone(values)), view, place)
-    inside, place = within_tile(rows, columns)
-    op: Operation
-    for op in loops.body_of(columns):
-        inside.location = op.location
-        if isinstance(op, memref.LoadOp) and op in views:
-            values[op.res] = loops.load(inside, views[op], place)
-        else:
-            inside.insert(op.clone(values))
+        loops.store(inside, inside.value(load.clone(values)), view, indices)
+    inside, indices = within_tile(down, across)
+    loads = {load: partial(loops.load, inside, view, indices) for load, view in views.items()}
+    clone_ops(body_of(columns), inside, values, instead=loads)
     for buffer in buffers:
         cursor.insert(memref.DeallocOp.get(buffer))
     erase(nest[0])

@@ -1,0 +1,39 @@
+"""A cost model: roughly how many instructions an op or a loop nest takes."""
+
+from collections.abc import Iterable
+
+from xdsl.dialects import scf
+from xdsl.ir import Operation
+
+from tenfold.dialect.builder import Cursor, known_index
+from tenfold.dialect.elementwise import primitive_of
+from tenfold.dialect.layout import Index
+from tenfold.lowering.analysis.marks import lanes_of
+from tenfold.lowering.analysis.nests import body_of, most_trips
+
+# An extent or a stride up to this is built into the code: it is too short for a vector.
+TINY_EXTENT = 4
+
+
+def is_tiny(index: Index) -> bool:
+    return isinstance(index, int) and 0 < index <= TINY_EXTENT
+
+
+def cost_of(op: Operation) -> int:
+    primitive = primitive_of(op)
+    return 1 if primitive is None else primitive.cost
+
+
+def work_of(cursor: Cursor, ops: Iterable[Operation]) -> Index:
+    """Roughly the instructions that `ops` take, computed at `cursor` from their loops' extents."""
+    flat, looped = 0, []
+    for op in ops:
+        if isinstance(op, scf.ForOp):
+            trips = cursor.divide_up(most_trips(op), lanes_of(op) or known_index(op.step))
+            looped.append(cursor.multiply(trips, work_of(cursor, body_of(op))))
+        else:
+            flat += cost_of(op)
+    total: Index = flat
+    for part in looped:
+        total = cursor.add(total, part)
+    return total

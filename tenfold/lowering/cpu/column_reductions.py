@@ -1,0 +1,109 @@
+"""Reductions down columns, in an order that streams through memory: `x.sum(axis=0)` or `v @ A`.
+
+A prefetcher is fastest on a few long, separate streams. So the rows are cut into `STREAMS` bands,
+and each sweep takes the next row of every band, from left to right:
+
+    for block in parallel, for chunk in parallel:
+        for sweep in block:
+            for column in chunk, as vectors:
+                partial[block, column] += sum(x[sweep::band, column])
+"""
+
+from xdsl.dialects import arith, scf
+
+from tenfold.dialect.builder import Cursor
+from tenfold.dialect.kernel.kernels import ACROSS
+from tenfold.dialect.types import dtype_of
+from tenfold.lowering.analysis.marks import REDUCTION, combiners_of
+from tenfold.lowering.analysis.nests import index_of
+from tenfold.lowering.transforms import loops
+from tenfold.lowering.transforms.indexing import round_up
+from tenfold.lowering.transforms.reductions import clone_identities, combine_partials
+from tenfold.lowering.transforms.rewriting import ValueMap, replace_op
+from tenfold.lowering.transforms.staging import new_array
+from tenfold.lowering.transforms.tiling import NewAxis, Span, clone_nest, extents_of_axes
+
+# A term goes through at most STREAMS + SWEEPS plain additions, as in a pairwise sum.
+STREAMS, SWEEPS = 8, 8
+# A chunk's partial results stay in the first-level cache. It is a multiple of any vector's lanes.
+CHUNK_COLUMNS = 2048
+# Rows of partial results are padded to this, since a store of a part of a vector is slow.
+PADDED_BYTES = 32
+# A reduction that keeps its order has only its columns to share among threads.
+ORDERED_CHUNK_COLUMNS = 512
+
+
+class _ColumnChunks:
+    """A new parallel nest over chunks of a reduction's columns, with buffers for its results."""
+
+    def __init__(
+        self,
+        reduction: scf.ForOp,
+        nest: list[scf.ForOp],
+        cursor: Cursor,
+        most_columns: int,
+        blocks: NewAxis | None = None,
+    ) -> None:
+        """The columns are the last axis of the nest. The axis of the `blocks` goes outermost."""
+        *outer, self._columns = nest
+        axes: list[scf.ForOp | NewAxis] = [blocks, *outer] if blocks else [*outer]
+        self._width = cursor.smaller(cursor.larger(self._columns.ub, 1), most_columns)
+        chunks = NewAxis("chunk", cursor.divide_up(self._columns.ub, self._width))
+        self.buffers, self.values = [], ValueMap()
+        for like in reduction.results:
+            lanes = PADDED_BYTES // dtype_of(like.type).itemsize
+            extents = [*extents_of_axes(axes), round_up(cursor, self._columns.ub, lanes)]
+            self.buffers.append(new_array(cursor, like, extents, "partial"))
+        constants = [self._width] if blocks else [self._width, STREAMS]
+        self.indices, self.cursor = clone_nest(cursor, [*axes, chunks], self.values, *constants)
+        clone_identities(reduction, self.cursor, self.values)
+
+    def chunk(self) -> Span:
+        return Span.nth_strip(self.cursor, self._columns, self.indices[-1], self._width)
+
+
+def split_columns(reduction: scf.ForOp, nest: list[scf.ForOp], cursor: Cursor) -> scf.ForOp:
+    """Split a reduction down columns into blocks of sweeps. Gives the reduction over the blocks."""
+    band = cursor.index(cursor.larger(cursor.divide_up(reduction.ub, STREAMS), 1))
+    blocks = NewAxis("block", cursor.divide_up(band, SWEEPS))
+    new = _ColumnChunks(reduction, nest, cursor, CHUNK_COLUMNS, blocks)
+    cursor, block = new.cursor, new.indices[0]
+
+    top, chunk = cursor.multiply(block, SWEEPS), new.chunk()
+    sweeps, cursor = loops.new_loop(cursor, top, cursor.block_end(top, SWEEPS, band), 1, "sweep")
+    is_first = cursor.compare(index_of(sweeps), "eq", top, "is_first")
+    cursor = chunk.loop(cursor, new.values, ACROSS)
+    part = cursor.insert(reduction.clone(new.values))
+    part.operands[0], part.operands[2] = index_of(sweeps), band
+    del part.attributes[REDUCTION]  # it is short, and its order is fixed
+
+    indices = [block, *(new.values[index_of(axis)] for axis in nest)]
+    for combiner, partial, identity, result in zip(
+        combiners_of(reduction), new.buffers, part.iter_args, part.results, strict=True
+    ):
+        stored = loops.load(cursor, partial, indices)
+        so_far = cursor.value(arith.SelectOp(is_first, identity, stored))
+        loops.store(cursor, loops.compute(cursor, combiner, so_far, result), partial, indices)
+    return combine_partials(reduction, new.buffers, [blocks, *nest], blocks)
+
+
+def sweep_columns(reduction: scf.ForOp, nest: list[scf.ForOp], cursor: Cursor) -> None:
+    """Interchange a reduction that keeps its order with its columns: a sweep takes a few rows."""
+    height = cursor.larger(reduction.ub, 1)
+    new = _ColumnChunks(reduction, nest, cursor, ORDERED_CHUNK_COLUMNS)
+    chunk, values = new.chunk(), new.values
+
+    sweeps, cursor = loops.new_loop(new.cursor, 0, height, STREAMS, "sweep")
+    top = index_of(sweeps)
+    is_first = cursor.compare(top, "eq", 0, "is_first")
+    rows = Span(reduction, top, cursor.block_end(top, STREAMS, reduction.ub))
+    cursor = chunk.loop(cursor, values, ACROSS)
+    indices = [values[index_of(axis)] for axis in nest]
+    for start, total in zip(reduction.iter_args, new.buffers, strict=True):
+        stored = loops.load(cursor, total, indices)
+        values[start] = cursor.value(arith.SelectOp(is_first, values[start], stored))
+    for result, total in zip(rows.clone(cursor, values).results, new.buffers, strict=True):
+        loops.store(cursor, result, total, indices)
+
+    cursor, indices = Cursor.before(reduction), list(map(index_of, nest))
+    replace_op(reduction, *(loops.load(cursor, total, indices) for total in new.buffers))

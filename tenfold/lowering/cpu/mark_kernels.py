@@ -1,0 +1,215 @@
+"""The CPU's decisions that need sizes. They are left as marks, since sizes then leave the code."""
+
+from collections.abc import Hashable
+
+from xdsl.dialects.builtin import IntegerAttr, UnitAttr, i64
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import Operation, SSAValue
+from xdsl.traits import Pure
+
+from tenfold.dialect.kernel.accesses import ClampOp, LoadOp
+from tenfold.dialect.kernel.kernels import (
+    ACROSS,
+    MATMUL,
+    MAY_BE_EMPTY,
+    MAY_BE_TINY,
+    SERIAL,
+    SHORT,
+    SYMMETRIC,
+    THIN,
+    KernelOp,
+    kernels_around,
+)
+from tenfold.dialect.sizes import Size
+from tenfold.dialect.tensor.values import ConvertOp
+from tenfold.dialect.types import dtype_of, kind_of
+from tenfold.lowering.analysis.dataflow import contains
+from tenfold.lowering.analysis.kernels import (
+    host_kernels,
+    is_static_kernel,
+    kernels_in,
+    kernels_in_loops,
+    points_of,
+    total_points,
+)
+from tenfold.lowering.analysis.tensors import likely_extent
+from tenfold.lowering.function_pass import SizedPass
+
+# With no more points than this, a kernel would be one tile anyway.
+MAX_SERIAL_POINTS = 4096
+
+# Loading this many terms lane by lane takes about as long as combining the lanes of one vector.
+MAX_SHORT_TERMS = 12
+# Fewer reductions would not repay machine code of their own.
+MIN_REDUCTIONS = 8192
+# The axis around the reductions must fill a few vectors.
+MIN_LANES = 16
+
+THIN_COLUMNS = (4, 8, 16)
+# Fewer multiplications do not repay code of their own.
+MIN_THIN_WORK = 1 << 20
+
+
+class CpuMarkSerialPass(SizedPass):
+    """Serialization: mark the kernels in a loop that are too small for threads.
+
+        scf.for ... { kernel in (100) {...} }  ->  scf.for ... { kernel in (100) {...} {serial} }
+
+    A marked kernel runs in line, with no call to the pool, and is neither split nor packed. So
+    does a single reduction of run-time length, such as the dot product in a triangular solve.
+    """
+
+    name = "tenfold-cpu-mark-serial"
+
+    def rewrite(self, function: FuncOp) -> None:
+        for kernel in filter(_is_small, kernels_in_loops(function)):
+            kernel.attributes[SERIAL] = UnitAttr()
+            for op in kernels_in(kernel):
+                op.attributes.pop(MATMUL, None)
+
+
+def _is_small(kernel: KernelOp) -> bool:
+    if not is_static_kernel(kernel):
+        return all(extent == 1 for extent in kernel.extents)
+    return 0 < total_points(kernel) <= MAX_SERIAL_POINTS
+
+
+class MarkShortReductionsPass(SizedPass):
+    """Outer-loop vectorization: mark the reductions that are too short to be worth a vector.
+
+        kernel (i) in (10000) {           kernel (i) in (10000) {
+          add (j) in (6) {...}      ->      add (j) in (6) {...} {short}
+        }                                 } {across}
+
+    The last axis of the kernel around them is to be the vector instead.
+    """
+
+    name = "tenfold-cpu-mark-short-folds"
+
+    def rewrite(self, function: FuncOp) -> None:
+        for kernel in host_kernels(function):
+            if SERIAL not in kernel.attributes:
+                _mark_across(kernel, 1)
+            for reduction in kernels_in(kernel):
+                if _follows_arguments(reduction, function):
+                    reduction.attributes[MAY_BE_TINY] = UnitAttr()
+
+
+def _mark_across(kernel: KernelOp, repeats: int) -> bool:
+    """Choose the innermost kernels that will do, and say whether there were any."""
+    repeats *= points_of(kernel)
+    marked = [_mark_across(inner, repeats) for inner in kernel.inner_kernels]
+    if not marked or any(marked):
+        return any(marked)
+    innermost = [op for op in kernels_in(kernel) if not op.inner_kernels]
+    are_short = repeats >= MIN_REDUCTIONS and all(map(_is_short, innermost))
+    # A reduction that keeps its order makes no vector of its own, however long it is.
+    if not ((are_short or all(op.sequential for op in innermost)) and _suits_lanes(kernel)):
+        return False
+    kernel.attributes[ACROSS] = UnitAttr()
+    for reduction in (op for op in innermost if op.results and not op.sequential):
+        reduction.attributes[SHORT] = UnitAttr()
+    return True
+
+
+def _follows_arguments(reduction: KernelOp, function: FuncOp) -> bool:
+    """Whether it is a float sum whose length was a constant until an int argument kept changing."""
+    pairs = zip(reduction.combiners, reduction.result_types, strict=True)
+    if not any(name == "add" and kind_of(dtype_of(type)) == "f" for name, type in pairs):
+        return False
+    sources = list(reduction.operands)
+    for value in sources:
+        op = value.owner
+        if op is not function.body.block:
+            if not (isinstance(op, Operation) and op.has_trait(Pure)):
+                return False
+            sources += [operand for operand in op.operands if operand not in sources]
+    return bool(sources)
+
+
+def _is_short(kernel: KernelOp) -> bool:
+    return len(kernel.axes) == 1 and not kernel.operands and points_of(kernel) <= MAX_SHORT_TERMS
+
+
+def _suits_lanes(kernel: KernelOp) -> bool:
+    """Whether its last axis can be a vector. Lanes cannot index by data, scan, or be packed."""
+    if not kernel.axes or likely_extent(Size.of(kernel.extents[-1])) < MIN_LANES:
+        return False
+    return not contains(kernel, ClampOp) and not any(
+        (op.sequential and not op.results) or MATMUL in op.attributes for op in kernels_in(kernel)
+    )
+
+
+class MarkContractionsPass(SizedPass):
+    """Shape specialization: mark the matrix products that are thin or symmetric.
+
+        add (k) { a[i, k] * a[j, k] } {matmul}   ->   ... {matmul, symmetric}
+
+    `tenfold-cpu-matmul` then takes narrower vectors, or computes only half of the sums.
+    """
+
+    name = "tenfold-cpu-mark-products"
+
+    def rewrite(self, function: FuncOp) -> None:
+        for kernel in host_kernels(function):
+            if len(kernel.inner_kernels) == 1:
+                (reduction,) = kernel.inner_kernels
+                if MATMUL in reduction.attributes and len(kernel.axes) >= 2:
+                    _mark_shape(reduction, kernel)
+
+
+def _mark_shape(reduction: KernelOp, kernel: KernelOp) -> None:
+    columns = likely_extent(Size.of(kernel.extents[-1]))
+    if columns <= THIN_COLUMNS[-1] and points_of(kernel) * points_of(reduction) >= MIN_THIN_WORK:
+        reduction.attributes[THIN] = IntegerAttr(min(n for n in THIN_COLUMNS if n >= columns), i64)
+    elif kernel.extents[-2] == kernel.extents[-1] and _is_symmetric(reduction, kernel):
+        reduction.attributes[SYMMETRIC] = UnitAttr()
+
+
+def _is_symmetric(reduction: KernelOp, kernel: KernelOp) -> bool:
+    (row, column), ops = kernel.axes[-2:], list(reduction.body.block.ops)
+    if len(ops) < 2 or len(factors := ops[-2].operands) != 2:
+        return False
+    for left, right in (factors, factors[::-1]):
+        if (line := _line(left, row, column)) and line == _line(right, column, row):
+            return True
+    return False
+
+
+def _line(factor: SSAValue, own: SSAValue, other: SSAValue) -> Hashable:
+    """What a factor reads for one index on its `own` axis, without saying which axis that is."""
+    op = factor.owner
+    if isinstance(op, ConvertOp):
+        return (source := _line(op.input, own, other)) and (factor.type, source)
+    if not isinstance(op, LoadOp) or own not in op.operands or other in op.operands:
+        return None
+    terms = frozenset((s, None if index is own else index) for s, index in op.address.terms)
+    return op.buffer, terms, op.address.constant
+
+
+class MarkEmptyPass(SizedPass):
+    """Zero-trip analysis: mark the kernels that may not run at all, so no load is hoisted out.
+
+        add (j) in (%n) { x[i] * y[j] }   ->   add (j) in (%n) { x[i] * y[j] } {may_be_empty}
+
+    An empty array has no element to read ahead of the loop.
+    """
+
+    name = "tenfold-cpu-mark-empty"
+
+    def rewrite(self, function: FuncOp) -> None:
+        for kernel in kernels_in(function):
+            if _may_be_empty(kernel) and _repeats_a_load(kernel):
+                kernel.attributes[MAY_BE_EMPTY] = UnitAttr()
+
+
+def _may_be_empty(kernel: KernelOp) -> bool:
+    # An outermost parallel kernel is cut into tiles, and none of those is empty.
+    is_tiled = not (kernels_around(kernel) or kernel.results or kernel.sequential)
+    return not is_tiled and (0 in kernel.extents or bool(kernel.dynamic_extents))
+
+
+def _repeats_a_load(kernel: KernelOp) -> bool:
+    """Whether it has a load to hoist. Any other kernel shares its code with longer ones."""
+    loads = (op for op in kernel.walk() if isinstance(op, LoadOp))
+    return any(axis not in load.operands for load in loads for axis in kernel.axes)

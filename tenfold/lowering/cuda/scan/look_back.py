@@ -1,0 +1,279 @@
+"""Single-pass scans along rows, by decoupled look-back (Merrill and Garland), and their choice."""
+
+from collections.abc import Sequence
+from functools import partial, reduce
+
+from xdsl.dialects import arith, memref, scf, vector
+from xdsl.dialects.builtin import ArrayAttr, BoolAttr, IntegerAttr, i64
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import Operation, SSAValue
+
+from tenfold.dialect.builder import Cursor, erase, known_index
+from tenfold.dialect.kernel.accesses import AccessOp, LoadOp
+from tenfold.dialect.kernel.kernels import SCAN, SERIAL, KernelOp, RunningOp
+from tenfold.dialect.layout import Index
+from tenfold.dialect.target.gpu import ACCESS_BYTES, THREADS, WARP, LaunchOp
+from tenfold.dialect.target.persistent import blocks_for
+from tenfold.dialect.target.scans import STATE, LookBackOp, TicketOp, WarpScanOp, state_per_tile
+from tenfold.dialect.tensor.values import ConstantOp, ConvertOp
+from tenfold.dialect.types import dtype_of
+from tenfold.lowering.analysis import nests
+from tenfold.lowering.analysis.cost import TINY_EXTENT, cost_of
+from tenfold.lowering.analysis.dataflow import forward_slice, primitive_name, users
+from tenfold.lowering.analysis.kernels import host_kernels, kernels_in_loops, step_along
+from tenfold.lowering.analysis.marks import Width, combiners_of
+from tenfold.lowering.analysis.nests import body_of, carried_args, index_of
+from tenfold.lowering.analysis.value_ranges import Ranges
+from tenfold.lowering.cuda.threads.groups import regroupable_updates
+from tenfold.lowering.cuda.threads.launches import hoist_indices, unscheduled_nests
+from tenfold.lowering.function_pass import FunctionPass, SizedPass
+from tenfold.lowering.loops.vectorize import CudaVectorizePass
+from tenfold.lowering.transforms import loops
+from tenfold.lowering.transforms.indexing import delinearize, product_of
+from tenfold.lowering.transforms.rewriting import ValueMap, cursor_in, move
+
+# The elements that a thread takes in a small and in a large tile.
+FEW_ITEMS, MANY_ITEMS = 16, 64
+# Large tiles are quicker, once there are this many to fill a GPU with.
+ENOUGH_TILES = 256
+# A shorter row would leave most of a tile empty.
+MIN_ROW = FEW_ITEMS * THREADS // 2
+# One block scans this many elements in the time that a second launch would take.
+FEW_ELEMENTS = 4096
+# In a loop over arrays up to this size, plain launches serve, and blocks take no tickets.
+MAX_SMALL_ARRAY = 1 << 20
+
+# What a thread holds in registers while its block looks back.
+HELD_BYTES = 256
+# About the most instructions that a thread's terms may take, since they are written out.
+MAX_COST = 2048
+MAX_LANES = 8
+
+
+class MarkScansPass(SizedPass):
+    """Scan strategy: mark each scan along a row with the elements that a thread takes in a tile.
+
+        kernel sequential (j) in (1000000) {...}   ->   ... {tenfold.scan = 16}
+
+    The mark is 0 if one thread group takes the whole row. Scans down columns, and those over small
+    arrays in a loop, get no mark, and are cut into pieces.
+    """
+
+    name = "tenfold-cuda-mark-scans"
+
+    def rewrite(self, function: FuncOp) -> None:
+        ranges, repeated = Ranges(), set(kernels_in_loops(function))
+        for kernel in host_kernels(function):
+            if SERIAL in kernel.attributes or blocks_for(kernel):
+                continue
+            scan = kernel if kernel.sequential else kernel.body.block.last_op
+            if not (isinstance(scan, KernelOp) and _scans_rows(scan, is_alone=scan is kernel)):
+                continue
+            rows, length = 1 if scan is kernel else ranges.points(kernel), ranges.points(scan)
+            least = MAX_SMALL_ARRAY if kernel in repeated else FEW_ELEMENTS
+            if length >= MIN_ROW and rows * length > least:
+                large = MANY_ITEMS * THREADS
+                is_plenty = length >= 4 * large and rows * length >= ENOUGH_TILES * large
+                scan.attributes[SCAN] = IntegerAttr(MANY_ITEMS if is_plenty else FEW_ITEMS, i64)
+            elif length <= FEW_ELEMENTS:
+                scan.attributes[SCAN] = IntegerAttr(0, i64)
+
+
+def _scans_rows(scan: KernelOp, *, is_alone: bool) -> bool:
+    """Whether it is a scan whose accesses move little from one iteration to the next."""
+    ops = list(scan.body.block.ops)
+    return (
+        any(isinstance(op, RunningOp) for op in ops)
+        and not scan.inner_kernels
+        and all(
+            (is_alone and isinstance(op, LoadOp))
+            or step_along(op.address, scan.axes[0]) <= TINY_EXTENT
+            for op in ops
+            if isinstance(op, AccessOp)
+        )
+    )
+
+
+class LookBackScanPass(FunctionPass):
+    """Decoupled look-back: scan each marked row in one launch, with a block for each tile.
+
+        for j: total += x[j]; y[j] = total
+        ->
+        launch: tile = ticket; terms = x[this thread's chunks of the tile]
+                start = look_back(sum(terms))
+                for each chunk, unrolled: y[chunk], start = warp_scan(start, terms[chunk])
+
+    A warp's chunks follow each other in memory, and in a chunk each thread has one vector.
+    """
+
+    name = "tenfold-cuda-chain-scans"
+
+    def rewrite(self, function: FuncOp) -> None:
+        for nest in unscheduled_nests(function):
+            *starts, scan = body_of(nest[-1]) or [nest[-1]]
+            if isinstance(scan, scf.ForOp) and items_of(scan) and is_lone_scan(scan, starts):
+                _LookBackScan(function, nest, scan).launch()
+                erase(nest[0])
+
+
+def items_of(scan: scf.ForOp) -> int | None:
+    """The elements that a thread takes in a tile, if the scan is marked."""
+    mark = scan.attributes.get(SCAN)
+    return mark.value.data if isinstance(mark, IntegerAttr) else None
+
+
+def is_lone_scan(scan: scf.ForOp, before: Sequence[Operation]) -> bool:
+    """Whether it has one total that may be regrouped, and only constants come before it."""
+    return (
+        not combiners_of(scan)
+        and len(regroupable_updates(scan)) == 1
+        and all(isinstance(op, ConstantOp) for op in before)
+        and (known_index(scan.lb), known_index(scan.step)) == (0, 1)
+    )
+
+
+def _itemsize(value: SSAValue) -> int:
+    return dtype_of(value.type).itemsize
+
+
+class _LookBackScan:
+    """The launch that replaces one scan."""
+
+    def __init__(self, function: FuncOp, nest: list[scf.ForOp], scan: scf.ForOp) -> None:
+        self._function, self._nest, self._scan = function, nest, scan
+        (self._update,) = regroupable_updates(scan)
+        self._combiner, self._dtype = primitive_name(self._update), dtype_of(scan.results[0].type)
+        body = body_of(scan)
+        widest = max(_itemsize(op.memref) for op in body if isinstance(op, nests.Access))
+        self._lanes = min(ACCESS_BYTES // widest, MAX_LANES)
+
+        term = self._update.operands[1]
+        held = sum(max(_itemsize(op.memref), 4) for op in body if isinstance(op, memref.LoadOp))
+        if isinstance(term.owner, ConvertOp):  # ptxas keeps some terms narrow, and some wide
+            held = max(held, (max(_itemsize(term.owner.input), 4) + _itemsize(term)) // 2)
+        else:
+            held = max(held, _itemsize(term))
+        most = min(
+            HELD_BYTES // held,
+            MAX_COST // sum(map(cost_of, body)),
+            items_of(scan) or 1,
+        )
+        self._chunks = max(most // self._lanes, 1)
+
+    def launch(self) -> None:
+        host, per_warp = Cursor.before(self._nest[0]), WARP * self._chunks * self._lanes
+        tiles: Index = host.index(host.divide_up(self._scan.ub, THREADS // WARP * per_warp))
+        blocks = product_of(host, [tiles, *(axis.ub for axis in self._nest)])
+        state = _zeros(host, host.add(host.multiply(blocks, state_per_tile(self._dtype)), 1))
+        launch = host.insert(LaunchOp.of(host.index(blocks), THREADS))
+        cursor = cursor_in(launch.body.block, self._scan.location)
+
+        tile: Index = cursor.value(TicketOp.of(state), "ticket")
+        row: Index = 0
+        if blocks is not tiles:
+            tile, row = delinearize(cursor, tile, tiles)
+        rest = row
+        for axis in reversed(self._nest):
+            index, rest = (rest, 0) if axis is self._nest[0] else delinearize(cursor, rest, axis.ub)
+            index_of(axis).replace_all_uses_with(cursor.index(index))
+        lane, warp = delinearize(cursor, launch.thread, WARP)
+        begin = cursor.multiply(cursor.add(cursor.multiply(tile, THREADS // WARP), warp), per_warp)
+        first, end = (cursor.add(begin, n) for n in (cursor.multiply(lane, self._lanes), per_warp))
+        self._fill(cursor, first, end, [state, *map(cursor.index, (row, tile, tiles))])
+        hoist_indices(launch)
+
+    def _vectorised(self) -> tuple[scf.ForOp, Operation]:
+        """The scan's body on vectors, and its update there, whose first operand means nothing."""
+        scan, cursor = self._scan, Cursor.before(self._scan)
+        (total,) = carried_args(scan)
+        # The vectoriser carries only reductions, so the total poses as a load from an empty view.
+        nothing = loops.new_buffer(cursor, self._dtype, 0, "nothing")
+        view = loops.new_view(cursor, nothing, [scan.ub], [1])
+        loop, inside = loops.new_loop(cursor, 0, scan.ub, 1, index_of(scan).name_hint)
+        total.replace_all_uses_with(loops.load(inside, view, [index_of(loop)]))
+        index_of(scan).replace_all_uses_with(index_of(loop))
+        move(body_of(scan), inside)
+        Width(self._lanes).mark(loop)
+        CudaVectorizePass().rewrite(self._function)
+        (read,) = users(view)
+        (update,) = users(read.results[0])
+        return nests.parent_loop(read), update
+
+    def _fill(
+        self, cursor: Cursor, first: Index, end: Index, look_back: Sequence[SSAValue]
+    ) -> None:
+        """Build the launch's body. Only a warp whose `end` is past the row's tests each access."""
+        loop, update = self._vectorised()
+        around = body_of(self._nest[-1])
+        move([op for op in around if isinstance(op, ConstantOp | arith.ConstantOp)], cursor)
+        body, index = body_of(loop), index_of(loop)
+        varying, totals = (forward_slice(body, v) for v in (index, update.results[0]))
+        body = [op for op in body if op is not update.operands[0].owner]
+        late = [
+            op for op in body if isinstance(op, nests.Effect) or not totals.isdisjoint(op.results)
+        ]
+        move([op for op in body if op not in late and op.results[0] not in varying], cursor)
+        early = [op for op in body if op not in late and op.results[0] in varying]
+        # A term waits as it was before its conversion, which often takes half the registers.
+        term = update.operands[1]
+        if isinstance(term.owner, ConvertOp) and term.owner in early:
+            late.insert(0, term.owner)
+        used_late = {value for op in late for value in op.operands}
+        held: list[SSAValue] = [
+            v for op in early if op not in late for v in op.results if v in used_late
+        ]
+
+        offsets = [number * WARP * self._lanes for number in range(self._chunks)]
+        is_whole = cursor.compare(end, "sle", loop.ub, "is_whole")
+
+        def load(inside: Cursor, whole: bool) -> list[SSAValue]:
+            """Chunks past the end load the last vector again, which only later totals get."""
+            indices = [inside.add(first, offset) for offset in offsets]
+            if not whole:
+                last = inside.compute(arith.AndIOp, inside.subtract(loop.ub, 1), -self._lanes)
+                indices = [inside.smaller(own, last) for own in indices]
+            copies = [{index: inside.index(own)} for own in indices]
+            for op in early:  # each op for all chunks in turn, so that the loads overlap
+                for values in copies:
+                    _copy(op, values, inside, whole=whole)
+            terms = [values.get(term, term) for values in copies]
+            total = reduce(partial(loops.compute, inside, self._combiner), terms)
+            return [total, *(values[value] for values in copies for value in held)]
+
+        def store(
+            op: Operation, offset: int, values: ValueMap, inside: Cursor, whole: bool
+        ) -> list[SSAValue]:
+            values[index] = inside.index(inside.add(first, offset))
+            if not whole:
+                inside = loops.new_if(inside, inside.compare(values[index], "slt", loop.ub))
+            _copy(op, values, inside, whole=whole)
+            return []
+
+        total, *kept = loops.new_versions(cursor, is_whole, load)
+        cursor.location = update.location
+        start = cursor.value(LookBackOp.of(self._combiner, total, *look_back), "before")
+        for number, offset in enumerate(offsets):
+            values = dict(zip(held, kept[number * len(held) :], strict=False))
+            for op in late:
+                if op is update:
+                    step = WarpScanOp.of(self._combiner, start, values.get(term, term))
+                    values[update.results[0]], start = cursor.insert(step).results
+                elif isinstance(op, nests.Effect):
+                    loops.new_versions(cursor, is_whole, partial(store, op, offset, values))
+                else:
+                    _copy(op, values, cursor)
+
+
+def _copy(op: Operation, values: ValueMap, cursor: Cursor, *, whole: bool = False) -> None:
+    cursor.location = op.location
+    copy = cursor.insert(op.clone(values))
+    if whole and isinstance(copy, vector.TransferReadOp | vector.TransferWriteOp):
+        copy.in_bounds = ArrayAttr([BoolAttr.from_bool(True)])
+
+
+def _zeros(host: Cursor, size: Index) -> SSAValue:
+    buffer, zero = loops.new_buffer(host, STATE, size, "state"), host.constant(STATE.type(0))
+    view = loops.new_view(host, buffer, [size], [1])
+    index, inside = loops.new_parallel_loop(host, size, "i")
+    loops.store(inside, zero, view, [index])
+    return buffer

@@ -1,0 +1,77 @@
+"""Splitting a reduction into blocks that can run at once, as Halide's `rfactor` does.
+
+    for i: total += f(i)   ->   parallel b: partial[b] = sum(f(i) for i in block b)
+                                for b: total += partial[b]
+
+Also the parts of a reduction that a tiled contraction copies: its bounds, and its epilogue.
+"""
+
+from collections.abc import Sequence
+
+from xdsl.dialects import scf
+from xdsl.ir import SSAValue
+
+from tenfold.dialect.builder import Cursor
+from tenfold.dialect.layout import Index
+from tenfold.lowering.analysis.contractions import Contraction
+from tenfold.lowering.analysis.dataflow import defining_op
+from tenfold.lowering.analysis.marks import combiners_of
+from tenfold.lowering.analysis.nests import body_of, index_of, parent_loop
+from tenfold.lowering.transforms import loops
+from tenfold.lowering.transforms.rewriting import ValueMap, clone_ops, clone_slice, replace_op
+from tenfold.lowering.transforms.staging import new_array
+from tenfold.lowering.transforms.tiling import NewAxis, Span, clone_nest, extents_of_axes
+
+
+def split_reduction(
+    loop: scf.ForOp, nest: list[scf.ForOp], cursor: Cursor, size: Index, position: int
+) -> tuple[scf.ForOp, scf.ForOp]:
+    """Split a reduction into blocks of `size`. Gives the loop over one, and that over them all.
+
+    The blocks get a new nest at the cursor, with their axis at this `position` among the old ones.
+    """
+    blocks = NewAxis("block", cursor.divide_up(loop.ub, size))
+    axes: list[scf.ForOp | NewAxis] = [*nest[:position], blocks, *nest[position:]]
+    partials = [new_array(cursor, r, extents_of_axes(axes), "partial") for r in loop.results]
+    indices, cursor = clone_nest(cursor, axes, values := ValueMap(), size)
+    clone_identities(loop, cursor, values)
+    part = Span.nth_strip(cursor, loop, indices[position], size).clone(cursor, values)
+    for result, partial in zip(part.results, partials, strict=True):
+        loops.store(cursor, result, partial, indices)
+    return part, combine_partials(loop, partials, axes, blocks)
+
+
+def clone_identities(reduction: scf.ForOp, cursor: Cursor, values: ValueMap) -> None:
+    """Copy a reduction's initial values: constants in its nest, which another cannot reach."""
+    for start in reduction.iter_args:
+        cursor.insert(defining_op(start).clone(values))
+
+
+def combine_partials(
+    reduction: scf.ForOp,
+    partials: Sequence[SSAValue],
+    axes: Sequence[scf.ForOp | NewAxis],
+    blocks: NewAxis,
+) -> scf.ForOp:
+    """Replace a reduction with one over its `blocks`, one of the axes of the `partials`."""
+    cursor, combiners, like = Cursor.before(reduction), combiners_of(reduction), reduction.results
+    total, inside = loops.new_reduction(cursor, blocks.extent, blocks.name, combiners, like)
+    indices = [index_of(total if isinstance(axis, NewAxis) else axis) for axis in axes]
+    loops.finish_reduction(total, [loops.load(inside, partial, indices) for partial in partials])
+    replace_op(reduction, *total.results)
+    return total
+
+
+def bounds_at(
+    contraction: Contraction, cursor: Cursor, indices: ValueMap
+) -> tuple[SSAValue, SSAValue]:
+    """The bounds of a contraction's K loop. After split-K they depend on the batch's indices."""
+    reduction, values = contraction.reduction, dict(indices)
+    stop = clone_slice(reduction.ub, body_of(contraction.columns), cursor, values)
+    return values.get(reduction.lb, reduction.lb), stop
+
+
+def clone_epilogue(reduction: scf.ForOp, total: SSAValue, cursor: Cursor, values: ValueMap) -> None:
+    """Copy the rest of the body that a reduction is in, given its finished `total`."""
+    values[reduction.results[0]] = total
+    clone_ops((op for op in body_of(parent_loop(reduction)) if op is not reduction), cursor, values)
