@@ -37,4 +37,4 @@ def test_file(file, tmp_path, capsys):
 
 def test_every_pass_has_a_file():
     lines = " ".join(line for file in FILES for line in run_lines(file))
-    assert [name for name in UNIVERSE.all_passes if name not in lines] == []
+    assert set(UNIVERSE.all_passes) - set(re.findall(r"tenfold[\w-]+", lines)) == set()

@@ -1,4 +1,4 @@
-"""The CPU's packed products, at the edges of their panels, strips, chains, slabs and tiles."""
+"""The CPU's packed products, at the edges of their panels, strips, chains, K-tiles and tiles."""
 
 import itertools
 

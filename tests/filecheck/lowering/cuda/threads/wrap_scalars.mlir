@@ -22,7 +22,7 @@ func.func @fill(%x: memref<?xf32>, %y: memref<?xf32>, %s: f32, %n: index) {
   return
 }
 
-// The host drives a loop with a kernel. It carries the count itself, and the total in a cell.
+// The host drives a loop with a kernel. It carries the count itself, and the total in a box.
 // CHECK-LABEL: @accumulate
 // CHECK:      scf.for %t = {{.*}} -> (i64, memref<?xf32>)
 // CHECK-NEXT:   tenfold.gpu.scalar %total

@@ -12,7 +12,7 @@ func.func @no_columns(%x: memref<0xf32>, %y: memref<0xf32>) {
   return
 }
 
-// The outer kernel's tiles are never empty, but its fold may be.
+// The outer kernel's tiles are never empty, but its reduction may be.
 // CHECK-LABEL: @run_time_extents
 // CHECK:         } {tenfold.may_be_empty}
 // CHECK-NEXT:    tenfold.store

@@ -24,7 +24,7 @@ def test_narrow_counts_do_not_overflow(dtype, value):
     check(lambda x: (x.sum(), x.sum(1), np.count_nonzero(x)), np.full((70, 9001), value, dtype))
 
 
-def test_true_places_at_the_ends_of_words():
+def test_nonzero_indices_at_the_ends_of_words():
     compiled = tenfold.compile(lambda x: np.flatnonzero(x > 0))
     for size in (5, 63, 64, 65, 128, 1000):
         for x in (np.zeros(size), np.ones(size), np.arange(size) % 3 - 1.0, np.eye(size)[-1]):
@@ -33,7 +33,7 @@ def test_true_places_at_the_ends_of_words():
     assert "tenfold.list_places" in compiled.lower(x).ir("loops")
 
 
-def test_a_list_of_places_is_the_callers_to_change():
+def test_a_list_of_indices_is_the_callers_to_change():
     def function(x):
         mask = x > 0
         places = np.flatnonzero(mask)
@@ -44,7 +44,7 @@ def test_a_list_of_places_is_the_callers_to_change():
 
 
 @pytest.mark.parametrize("shape", [(9, 0), (5, 9), (64, 33), (65, 2049), (1031, 7), (3, 130, 4100)])
-def test_column_folds_reach_every_band_and_chunk(shape):
+def test_column_reductions_reach_every_band_and_chunk(shape):
     check(lambda x: (x.sum(-2), x.max(-2), x[..., ::2].min(-2)), sample(shape, np.int32))
 
 

@@ -5,7 +5,7 @@
 // CHECK:          tenfold.gpu.launch
 // CHECK-NEXT:       tenfold.gpu.claim_registers
 // CHECK:            scf.for %next
-// The next slab is fetched before this one is multiplied, and stored afterwards.
+// The next K-tile is fetched before this one is multiplied, and stored afterwards.
 // CHECK:              vector.transfer_read %a_view{{.*}} vector<4xf32>
 // CHECK:              vector.transfer_read %b_view{{.*}} vector<4xf32>
 // CHECK:              tenfold.gpu.load_shared {{.*}} -> vector<4xf32>

@@ -64,7 +64,7 @@ func.func @any(%x: memref<?xi1>, %y: memref<?xui8>, %n: index) {
   return
 }
 
-// One thread folds all the columns of a block.
+// One thread reduces all the columns of a block.
 // CHECK-LABEL: @channel_sums
 // CHECK:      scf.for %block =
 // CHECK-NEXT:   scf.for %[[I:\w+]] = %{{\w+}} to %n step

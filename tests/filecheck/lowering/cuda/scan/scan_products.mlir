@@ -1,6 +1,6 @@
 // RUN: tenfold-opt %s -p tenfold-cuda-scan-products | filecheck %s
 
-// Only the last running product is left to multiply, so the order of that fold is free.
+// Only the last running product is left to multiply, so the order of that reduction is free.
 // CHECK-LABEL: @sequential_product
 // CHECK:       %[[RUNNING:\w+]] = tenfold.scan multiply %x [1]
 // CHECK:       %[[LAST:\w+]] = tenfold.select %{{\w+}}, %[[RUNNING]]

@@ -42,7 +42,7 @@ func.func @column_sums(%x: memref<?xf32>, %y: memref<?xf32>, %n: index, %m: inde
   return
 }
 
-// A product of floats keeps its order, but a team can still share the loads and stores.
+// A product of floats keeps its order, but a thread group can still share the loads and stores.
 // CHECK-LABEL: @running_product
 // CHECK:       tenfold.team = "adjacent"
 func.func @running_product(%x: memref<?xf32>, %y: memref<?xf32>, %n: index, %m: index) {
@@ -56,7 +56,7 @@ func.func @running_product(%x: memref<?xf32>, %y: memref<?xf32>, %n: index, %m: 
   return
 }
 
-// The teams of one block would meet different numbers of barriers.
+// The groups of one block would meet different numbers of barriers.
 // CHECK-LABEL: @scans_of_different_lengths
 // CHECK:       tenfold.team = "alone"
 func.func @scans_of_different_lengths(%x: memref<?x?xi32>, %y: memref<?x?xi32>, %n: index) {

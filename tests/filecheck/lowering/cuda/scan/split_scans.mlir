@@ -28,7 +28,7 @@ func.func @rows_have_their_pieces_innermost(%x: memref<?xi32>, %y: memref<?xi32>
   return
 }
 
-// A sum of floats also folds the signs, to know whether it is -0.0.
+// A sum of floats also reduces the signs, to know whether it is -0.0.
 // CHECK-LABEL: @columns_have_them_outermost
 // CHECK:      scf.for %piece =
 // CHECK-NEXT:   scf.for %[[I:\w+]] = %{{\w+}} to %n step
