@@ -13,7 +13,7 @@ import numpy as np
 
 from tenfold.api import autoreload, pickling
 from tenfold.errors import TraceError
-from tenfold.frontend.capture.specialization import History
+from tenfold.frontend.capture.specialization import SpecializationPolicy
 from tenfold.jit.devices import backend_for, backend_to_show, canonical_device
 from tenfold.lock import COMPILING, compiling
 from tenfold.runtime.guards import MISS
@@ -82,7 +82,7 @@ class _Traces:
 
     def __init__(self) -> None:
         self.code_by_device: dict[str, CodeCache] = {}
-        self.history = History()
+        self.history = SpecializationPolicy()
         self.log: Log | None = None
         self._by_key: OrderedDict[Hashable, dict[Entry, Record]] = OrderedDict()
 
@@ -248,8 +248,12 @@ class CompiledFunction:
         return entry(args, kwargs, function)
 
     def _trace(
-        self, args: tuple[Any, ...], kwargs: dict[str, Any], history: History, device: str | None
-    ) -> tuple[TracedCall, History]:
+        self,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        history: SpecializationPolicy,
+        device: str | None,
+    ) -> tuple[TracedCall, SpecializationPolicy]:
         """Numbers stay constants for good, if the function fails only when they are not."""
         from tenfold.frontend.capture.inputs.signals import raise_if_from_signal
         from tenfold.frontend.capture.trace_call import trace_call
@@ -257,10 +261,10 @@ class CompiledFunction:
         try:
             traced = trace_call(self.__wrapped__, args, kwargs, history, device)
             raise_if_from_signal(traced.error)
-            if traced.error is None or not history.is_hopeful:
+            if traced.error is None or not history.has_dynamic_scalars:
                 return traced, history
         except (TraceError, RecursionError):
-            if not history.is_hopeful:
+            if not history.has_dynamic_scalars:
                 raise
         cautious = history.cautious()
         traced = trace_call(self.__wrapped__, args, kwargs, cautious, device)

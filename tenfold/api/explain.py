@@ -63,7 +63,7 @@ class Record:
         self.constants = {id(table): len(table.data) for table in self._held[0]}
         """The bytes in each array that was computed while tracing, by its identity."""
         self.constants |= {id(array): array.nbytes for array in self._held[1]}
-        labels = {input.value: input.path.label for input in traced.trace.inputs}
+        labels = {input.value: input.source.label for input in traced.trace.inputs}
         overlaps = overlaps_of(entry_of(traced.module)).items()
         pairs = {tuple(sorted((labels[a], labels[b]))) for a, others in overlaps for b in others}
         self._overlaps = ", ".join(f"`{a}` with `{b}`" for a, b in sorted(pairs)) or "none"
@@ -103,17 +103,17 @@ class Record:
         return (self._in_words(code), 0), None
 
     def _subject(self, variable: str) -> str:
-        path = self._assumed.paths.get(variable)
-        return f"{path.role if path else ''} `{self._in_words(variable)}`".lstrip()
+        source = self._assumed.sources.get(variable)
+        return f"{source.role if source else ''} `{self._in_words(variable)}`".lstrip()
 
     def _in_words(self, code: str) -> str:
         """Some of the guards' code, with the user's names."""
         return NAME.sub(lambda match: self._name_in_words(match[0]), code)
 
     def _name_in_words(self, name: str) -> str:
-        _, paths, expressions, constants = self._assumed
-        if name in paths:
-            return paths[name].label
+        _, sources, expressions, constants = self._assumed
+        if name in sources:
+            return sources[name].label
         if name in constants:
             return text_of(constants[name])
         if not (call := re.fullmatch(r"(c\d+)\(([\w, ]*)\)", expressions[name])):

@@ -20,12 +20,12 @@ import numpy as np
 
 # What a generated function returns when its trace does not apply. Nothing has run by then.
 MISS = object()
-# The names in that code: of a constant, of a root from which paths start, and of a variable.
+# The names in that code: of a constant, of a root from which sources start, and of a variable.
 NAME = re.compile(r"(?<![\w.])[cov]\d+\b")
 
 
 @dataclass(frozen=True)
-class Path:
+class Source:
     """How a value is reached on each call."""
 
     variable: str
@@ -42,7 +42,7 @@ class Assumptions(NamedTuple):
 
     steps: list[tuple[str, dict[str, Any] | None]]
     """In order: a variable and some aspects of its value, or else a condition and None."""
-    paths: dict[str, Path]
+    sources: dict[str, Source]
     expressions: dict[str, str]
     constants: dict[str, Any]
 
@@ -78,7 +78,7 @@ class Guards:
         self._constants: dict[int, str] = {}
         self._roots: dict[int, str] = {}
         self._variables: dict[str, str] = {}
-        self._paths: dict[str, Path] = {}
+        self._sources: dict[str, Source] = {}
         self._steps: list[tuple[str, dict[str, Any] | None]] = []
         self._members: dict[type, Collection[str]] = {}
         self._names: dict[tuple[str, ...], tuple[str, ...]] = {}
@@ -101,13 +101,13 @@ class Guards:
         """A constant that is a live view of the names that a class itself defines."""
         return self.constant(self._members.setdefault(cls, vars(cls).keys()))
 
-    def root(self, value: object, label: str) -> Path:
+    def root(self, value: object, label: str) -> Source:
         """Its name is not that of the constant, because `pass_in` may give it other values."""
         variable = self._roots.setdefault(id(value), f"o{len(self._roots)}")
         if variable.startswith("o"):
             self._scope[variable] = value
-        self._paths.setdefault(variable, path := Path(variable, label))
-        return path
+        self._sources.setdefault(variable, source := Source(variable, label))
+        return source
 
     def pass_in(self, function: object) -> None:
         """Let each call name the traced function, so that its copies can share the trace."""
@@ -120,32 +120,34 @@ class Guards:
             self._lines[f"{variable} = {expression}"] = None
         return self._variables[expression]
 
-    def follow(self, path: Path, template: str, label: str | None = None, role: str = "") -> Path:
-        """One step further; `template` has `{}` for the value at `path`."""
-        variable = self.evaluate(template.format(path.variable))
-        step = Path(variable, label or path.label, path.from_argument, role)
-        self._paths.setdefault(variable, step)
+    def follow(
+        self, source: Source, template: str, label: str | None = None, role: str = ""
+    ) -> Source:
+        """One step further; `template` has `{}` for the value at `source`."""
+        variable = self.evaluate(template.format(source.variable))
+        step = Source(variable, label or source.label, source.from_argument, role)
+        self._sources.setdefault(variable, step)
         return step
 
-    def attribute(self, path: Path, name: str) -> Path:
+    def attribute(self, source: Source, name: str) -> Source:
         is_plain = name.isascii() and name.isidentifier() and not keyword.iskeyword(name)
         template = f"{{}}.{name}" if is_plain else f"getattr({{}}, {self.constant(name)})"
-        return self.follow(path, template, f"{path.label}.{name}")
+        return self.follow(source, template, f"{source.label}.{name}")
 
-    def item(self, path: Path, key: object, label: str | None = None, role: str = "") -> Path:
+    def item(self, source: Source, key: object, label: str | None = None, role: str = "") -> Source:
         index = str(key) if type(key) is int else self.constant(key)
-        role = "argument" if path.variable in ("args", "kwargs") else role
-        return self.follow(path, f"{{}}[{index}]", label or self.item_label(path, key), role)
+        role = "argument" if source.variable in ("args", "kwargs") else role
+        return self.follow(source, f"{{}}[{index}]", label or self.item_label(source, key), role)
 
     @staticmethod
-    def item_label(path: Path, key: object) -> str:
+    def item_label(source: Source, key: object) -> str:
         is_plain = type(key) in (int, str)  # the text of another key may come from user code
-        return f"{path.label}[{repr(key) if is_plain else '...'}]"
+        return f"{source.label}[{repr(key) if is_plain else '...'}]"
 
-    def note(self, path: Path, **aspects: Any) -> None:
-        """Describe the value at `path`, for explanations. This checks nothing."""
-        self._paths.setdefault(path.variable, path)
-        self._steps.append((path.variable, aspects))
+    def note(self, source: Source, **aspects: Any) -> None:
+        """Describe the value at `source`, for explanations. This checks nothing."""
+        self._sources.setdefault(source.variable, source)
+        self._steps.append((source.variable, aspects))
 
     def require(self, condition: str) -> None:
         self._check(condition)
@@ -169,12 +171,12 @@ class Guards:
         self._check_same(variable, value)
         self._steps.append((variable, {"value": value}))
 
-    def require_function(self, path: Path, function: FunctionType) -> None:
+    def require_function(self, source: Source, function: FunctionType) -> None:
         """Any function with this code will do, since its globals are then reached through it."""
         self.functions.append(function)
-        self._check_same(self.attribute(path, "__code__").variable, function.__code__)
+        self._check_same(self.attribute(source, "__code__").variable, function.__code__)
         scope = function.__globals__
-        variable = self.attribute(path, "__globals__").variable
+        variable = self.attribute(source, "__globals__").variable
         if id(scope) not in self._constants and id(scope) not in self._roots:
             self._constants[id(scope)] = self._roots[id(scope)] = variable
         self.require_identical(variable, scope)
@@ -196,8 +198,8 @@ class Guards:
 
     def assumptions(self) -> Assumptions:
         expressions = {variable: expression for expression, variable in self._variables.items()}
-        constants = {n: c for n, c in self._used_in(self._lines).items() if n not in self._paths}
-        return Assumptions(self._steps, self._paths, expressions, constants)
+        constants = {n: c for n, c in self._used_in(self._lines).items() if n not in self._sources}
+        return Assumptions(self._steps, self._sources, expressions, constants)
 
     def _used_in(self, lines: Collection[str]) -> dict[str, Any]:
         names = set(NAME.findall("\n".join(lines))) - {self._parameter}

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from tenfold.frontend.capture.inputs.members import attributes_of, slot_names
-from tenfold.frontend.capture.inputs.proxies import Opaque, StandIn
+from tenfold.frontend.capture.inputs.proxies import Opaque, Proxy
 from tenfold.frontend.tracer import placeholders
 from tenfold.frontend.tracer.locations import is_user_class
 from tenfold.frontend.tracer.placeholders import Deferred
@@ -30,7 +30,7 @@ class Pending:
     """Takes all that the program has reported."""
 
 
-_UNREAL = (Traced, StandIn, Opaque, Pending)
+_UNREAL = (Traced, Proxy, Opaque, Pending)
 
 
 def traced_values_in(error: BaseException) -> list[Any]:

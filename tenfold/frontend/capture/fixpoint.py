@@ -10,7 +10,7 @@ from tenfold.dialect.layout import forget_expectations
 from tenfold.dialect.tensor.references import root_of
 from tenfold.dialect.tensor.values import constant_value
 from tenfold.frontend.capture.control_flow.copies import noticed
-from tenfold.frontend.capture.control_flow.lists import item_form
+from tenfold.frontend.capture.control_flow.lists import abstract_item
 from tenfold.frontend.capture.control_flow.loops import LARGE_BUDGET, Endless
 from tenfold.frontend.capture.control_flow.pruning import Liveness, prune
 from tenfold.frontend.capture.control_flow.raising import is_deliberate
@@ -63,7 +63,7 @@ def _may_grow(flow: Flow) -> bool:
     trips = constant_value(loop.inputs[0]) if loop and loop.inputs[0].type == i64 else None
     if trips is not None and int(trips) <= MAX_TRIPS_WITH_PYTHON_LIST:
         return False
-    if (item := item_form(at_first + now)) is not None:
+    if (item := abstract_item(at_first + now)) is not None:
         flow.plan.grow_in_program(key, item)
     return item is not None
 

@@ -12,9 +12,9 @@ from xdsl.ir import SSAValue
 
 from tenfold.api.tensor.creation import tensor
 from tenfold.api.tensor.tensor import as_tensor, wrap
-from tenfold.frontend.capture.control_flow.choices import OneOf
-from tenfold.frontend.capture.control_flow.lists import GrowingList
-from tenfold.frontend.capture.inputs.input_capture import Outside
+from tenfold.frontend.capture.control_flow.choices import TracedUnion
+from tenfold.frontend.capture.control_flow.lists import StagedList
+from tenfold.frontend.capture.inputs.input_capture import InputCapture
 from tenfold.frontend.capture.inputs.kinds import is_immutable, is_unique
 from tenfold.frontend.capture.inputs.members import attributes_of, instance_of
 from tenfold.frontend.capture.subclasses import like
@@ -39,8 +39,8 @@ def _is_in_tensor(array: TracedArray) -> bool:
 class Results:
     """`lines` rebuild the value from `r0`, `r1`, ...: the arrays that the program gives."""
 
-    def __init__(self, trace: Trace, outside: Outside, value: Any) -> None:
-        self._trace, self._outside, self._constant = trace, outside, trace.guards.constant
+    def __init__(self, trace: Trace, inputs: InputCapture, value: Any) -> None:
+        self._trace, self._inputs, self._constant = trace, inputs, trace.guards.constant
         self._gives_tensors = trace.placement.gives_tensors
         self.references: list[SSAValue] = []
         self.dtypes: list[np.dtype] = []
@@ -59,13 +59,13 @@ class Results:
 
     def _name(self, value: Any) -> str:
         """An object that appears twice in the value is built once."""
-        if (path := self._outside.path_of(value)) is not None:
+        if (source := self._inputs.source_of(value)) is not None:
             if isinstance(value, Traced):
                 self._expression(value)  # the IR returns it too, for `tenfold run`
             if isinstance(value, TracedArray) and _is_in_tensor(value):
-                return f"{self._constant(as_tensor)}({path.variable})"
-            return path.variable
-        if (subclassed := self._outside.subclass_behind(value)) is not None:
+                return f"{self._constant(as_tensor)}({source.variable})"
+            return source.variable
+        if (subclassed := self._inputs.subclass_behind(value)) is not None:
             return subclassed[1].variable
         if id(value) not in self._built:
             self._built[id(value)] = (value, None)
@@ -94,9 +94,9 @@ class Results:
         if not isinstance(value, Traced) or value.classes == PLAIN or self._gives_tensors:
             return expression
         assert self._trace.subclasses is not None
-        if (source := self._trace.subclasses.source_of(value)) is None:
+        if (model := self._trace.subclasses.model_of(value)) is None:
             return expression
-        return f"{self._constant(like)}({source.variable}, {expression})"
+        return f"{self._constant(like)}({model.variable}, {expression})"
 
     def _tagged(self, rebuild: Callable[..., Any], payload: TracedArray, *tag: TracedArray) -> str:
         names = [self._array(payload), *(f"tag{len(self.tags) + n}" for n in range(len(tag)))]
@@ -108,12 +108,12 @@ class Results:
 
     def _expression(self, value: Any) -> str:
         kind, constant = type(value), self._constant
-        if kind is OneOf:
+        if kind is TracedUnion:
             options = "".join(f"{self._name(option)}, " for option in value.options)
             return f"({options})[{self._array(TracedArray.of(value.term))}.item()]"
         if issubclass(kind, Traced) and value.tag and not self._gives_tensors:
             return self._tagged(tags.as_tagged_type, *tags.parts_of(value))
-        if kind is GrowingList and value.has_tags and not self._gives_tensors:
+        if kind is StagedList and value.has_tags and not self._gives_tensors:
             return self._tagged(tags.as_tagged_types, *value.snapshot().parts)
         if issubclass(kind, Traced) and hasattr(kind, "as_result"):
             template, arrays = value.as_result()

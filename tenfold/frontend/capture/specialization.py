@@ -11,8 +11,8 @@ from tenfold.runtime.guards import same
 VALUES_BEFORE_RUN_TIME = 3
 
 
-class History:
-    """It lasts from trace to trace, and knows each number by the label of its path."""
+class SpecializationPolicy:
+    """It lasts from trace to trace, and knows each number by the label of its source."""
 
     def __init__(self) -> None:
         self._floats: dict[str, Any] = {}
@@ -20,7 +20,7 @@ class History:
         self._static: frozenset[str] = frozenset()
         self._has_traced_known_call = self._guards_known_calls = False
 
-    def copy(self) -> History:
+    def copy(self) -> SpecializationPolicy:
         other = copy.copy(self)
         other._floats, other._ints = dict(self._floats), dict(self._ints)
         return other
@@ -46,11 +46,11 @@ class History:
         return self._has_traced_known_call
 
     @property
-    def is_hopeful(self) -> bool:
+    def has_dynamic_scalars(self) -> bool:
         """Whether traces leave to run time some numbers that they could take as constants."""
         return self._has_traced_known_call or bool(self.changing_ints)
 
-    def cautious(self) -> History:
+    def cautious(self) -> SpecializationPolicy:
         """A copy in which those numbers are constants."""
         other = self.copy()
         other._static |= self.changing_ints

@@ -18,14 +18,14 @@ from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
-from tenfold.frontend.capture.control_flow.choices import OneOf
+from tenfold.frontend.capture.control_flow.choices import TracedUnion
 from tenfold.frontend.numpy.indexing.masks import Selection
 from tenfold.frontend.numpy.library.samples import quietly
 from tenfold.frontend.numpy.library.undecided import Undecided
 from tenfold.frontend.tracer.trace import current, refuse
 from tenfold.frontend.tracer.values import PLAIN, Traced, TracedArray, TracedNumber
 from tenfold.pytree import leaves_of, map_leaves
-from tenfold.runtime.guards import Path
+from tenfold.runtime.guards import Source
 
 _MAX_ELEMENTS = 1 << 24
 
@@ -62,11 +62,11 @@ _REAL = _Specimens(math.inf)
 _SMALL = (_Specimens(2), _Specimens(2, (-1, 1)), _Specimens(1, (1, 1)), _Specimens(1, (0, 0)))
 
 
-def like(source: np.ndarray, result: Any) -> Any:
-    """A view of `result`, or of each item of a list, with the class of `source`."""
+def like(model: np.ndarray, result: Any) -> Any:
+    """A view of `result`, or of each item of a list, with the class of `model`."""
     if type(result) is list:
-        return [like(source, item) for item in result]
-    return np.ndarray.__array_wrap__(source, np.asarray(result))
+        return [like(model, item) for item in result]
+    return np.ndarray.__array_wrap__(model, np.asarray(result))
 
 
 def refuse_unknown_class(value: Traced) -> NoReturn:
@@ -82,19 +82,19 @@ def refuse_unknown_class(value: Traced) -> NoReturn:
 class Subclasses:
     def __init__(self, for_real: Callable[[], AbstractContextManager[None]]) -> None:
         self._for_real = for_real
-        self._inputs: dict[tuple[type, str], tuple[np.ndarray, Path]] = {}
+        self._inputs: dict[tuple[type, str], tuple[np.ndarray, Source]] = {}
         self.is_following = False
 
-    def add(self, traced: Traced, array: np.ndarray, path: Path) -> None:
-        self._inputs[type(array), path.label] = array, path
-        traced.classes = frozenset([Subclass(type(array), path.label, _is_mapped(array))])
+    def add(self, traced: Traced, array: np.ndarray, source: Source) -> None:
+        self._inputs[type(array), source.label] = array, source
+        traced.classes = frozenset([Subclass(type(array), source.label, _is_mapped(array))])
 
-    def source_of(self, value: Traced) -> Path | None:
+    def model_of(self, value: Traced) -> Source | None:
         """The input whose class a result is to have."""
-        source, *others = {one and (one.cls, one.label) for one in value.classes}
+        model, *others = {one and (one.cls, one.label) for one in value.classes}
         if others:
             refuse_unknown_class(value)
-        return source and self._inputs[source][1]
+        return model and self._inputs[model][1]
 
     def forget(self) -> None:
         self._inputs.clear()
@@ -160,13 +160,13 @@ class Subclasses:
         value: Any,
     ) -> Any:
         if isinstance(value, TracedNumber):
-            value = value.TYPE() if value.known is None else value.known.value()
+            value = value.TYPE() if value.host is None else value.host.value()
         if type(value) is int:
             return int(min(max(value, way.ints[0]), way.ints[1]))
         if not isinstance(value, Traced):
             return value
-        if value.known is not None:
-            return value.known.value()
+        if value.host is not None:
+            return value.host.value()
         subclass = chosen[value.classes]
         value = value.values if isinstance(value, Undecided) else value
         # Asking a selection for its length would add to the trace.
@@ -236,8 +236,8 @@ def _ways_to_try(result: Traced) -> tuple[_Specimens, ...]:
 
 def _in_classes(result: Traced, classes: Classes, operands: list[Traced]) -> Traced:
     """An operand that is handed back in another class, as by `np.asarray`, becomes a view."""
-    if type(result) is OneOf:
-        return OneOf(
+    if type(result) is TracedUnion:
+        return TracedUnion(
             result.term,
             [
                 _in_classes(one, classes, operands) if _is_array(one) else one

@@ -27,16 +27,16 @@ from tenfold.frontend.capture.fixpoint import (
     settle_shortcuts,
 )
 from tenfold.frontend.capture.hooks.cached_properties import storing
-from tenfold.frontend.capture.hooks.calls import Calls
-from tenfold.frontend.capture.inputs.input_capture import Outside
+from tenfold.frontend.capture.hooks.calls import PythonHooks
+from tenfold.frontend.capture.inputs.input_capture import InputCapture
 from tenfold.frontend.capture.results import Results
-from tenfold.frontend.capture.specialization import History
-from tenfold.frontend.tracer.locations import Place, user_place
+from tenfold.frontend.capture.specialization import SpecializationPolicy
+from tenfold.frontend.tracer.locations import Location, user_location
 from tenfold.frontend.tracer.trace import TooDeep, Trace
 from tenfold.frontend.tracer.values import Traced
 from tenfold.jit.compiler import CodeCache
 from tenfold.runtime.arrays.memory import Memory
-from tenfold.runtime.guards import MISS, Path
+from tenfold.runtime.guards import MISS, Source
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,7 @@ class TracedCall:
         )
         for input in inputs:  # the trace is full of cycles, and must not hold arrays until a GC
             input.sample = None
-        arguments = ", ".join(input.path.variable for input in inputs)
+        arguments = ", ".join(input.source.variable for input in inputs)
         lines = [f"r = {trace.guards.constant(executable.call)}({arguments})"]
         if trace.raised:
             meant = trace.guards.constant(functools.partial(as_raised, raised=trace.raised))
@@ -115,7 +115,7 @@ def trace_call(
     function: Callable[..., Any],
     args: tuple[Any, ...],
     kwargs: Mapping[str, Any],
-    history: History,
+    history: SpecializationPolicy,
     device: str | None = None,
 ) -> TracedCall:
     """With no `device`, the call is for that of its Tensors, or else for the CPU."""
@@ -129,12 +129,12 @@ def trace_call(
 
 def arrays_read_by(function: Callable[..., Any], argument: Any) -> list[Memory]:
     """The outside arrays whose values a call may use, as far as it can be traced. Nothing runs."""
-    start = user_place(None) or Place("<unknown>", 0, "")
+    start = user_location(None) or Location("<unknown>", 0, "")
     trace = Trace("", start, sys._getframe())
-    calls = Calls(trace, History(), Plan(), is_rehearsal=True)
+    calls = PythonHooks(trace, SpecializationPolicy(), Plan(), is_rehearsal=True)
     with trace.active(), suppress(TenfoldError, RecursionError):
-        args = (calls.outside.bring_in(argument, trace.guards.root(argument, "self")),)
-        Results(trace, calls.outside, _run(calls, function, args, {})[0])
+        args = (calls.inputs.capture(argument, trace.guards.root(argument, "self")),)
+        Results(trace, calls.inputs, _run(calls, function, args, {})[0])
     used = (input for input in trace.inputs if input.value.first_use or trace.refusal)
     return [input.sample for input in used if isinstance(input.sample, Memory)]
 
@@ -143,20 +143,20 @@ def _trace_once(
     function: Callable[..., Any],
     args: tuple[Any, ...],
     kwargs: Mapping[str, Any],
-    history: History,
+    history: SpecializationPolicy,
     device: str | None,
     plan: Plan,
 ) -> TracedCall | None:
     """None if the plan has changed, so that another pass is due."""
     code = getattr(inspect.unwrap(function), "__code__", None)
-    start = Place.of(code) if code else user_place(None) or Place("<unknown>", 0, "")
+    start = Location.of(code) if code else user_location(None) or Location("<unknown>", 0, "")
     name = getattr(function, "__name__", type(function).__name__)
     trace = Trace(name, start, sys._getframe(), device)
-    calls = Calls(trace, history, plan)
-    outside = calls.outside
+    calls = PythonHooks(trace, history, plan)
+    inputs = calls.inputs
     with trace.active(), _refusing_deep_recursion(trace):
-        args, kwargs = _bring_in_arguments(function, args, kwargs, trace, outside)
-        root = outside.bring_in(function, trace.guards.root(function, trace.name))
+        args, kwargs = _capture_arguments(function, args, kwargs, trace, inputs)
+        root = inputs.capture(function, trace.guards.root(function, trace.name))
         try:
             value, error = _run(calls, root, args, kwargs)
             revise_after_success(calls.flow, error)
@@ -164,7 +164,7 @@ def _trace_once(
                 return None
             raised_values = [] if error is None else traced_values_in(error)
             value, cached = value if error is None else raised_values, calls.cached.computed
-            results = Results(trace, outside, (value, cached) if cached else value)
+            results = Results(trace, inputs, (value, cached) if cached else value)
             follow_regions(trace, results.references)
             if not settle_shortcuts(calls.flow, results):
                 return None
@@ -175,10 +175,10 @@ def _trace_once(
                 if plan.has_changed:
                     return None
             raise plan.hidden or explained(refusal, plan.reason) from None
-        outside.guard_distinct_objects()
+        inputs.guard_distinct_objects()
         calls.ambient.guard_contexts()
-        module = trace.finish(results.references, outside.aliases(trace.inputs))
-        outside.forget()
+        module = trace.finish(results.references, inputs.aliases(trace.inputs))
+        inputs.forget()
         return TracedCall(trace, module, results, error, raised_values, bool(cached))
 
 
@@ -199,7 +199,7 @@ def _refusing_deep_recursion(trace: Trace) -> Iterator[None]:
 
 
 def _run(
-    calls: Calls, function: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any]
+    calls: PythonHooks, function: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any]
 ) -> tuple[Any, Exception | None]:
     """What the function returns, or else what it raises."""
     trace, value, error = calls.flow.trace, None, None
@@ -218,12 +218,12 @@ def _run(
     return value, error
 
 
-def _bring_in_arguments(
+def _capture_arguments(
     function: Callable[..., Any],
     args: tuple[Any, ...],
     kwargs: Mapping[str, Any],
     trace: Trace,
-    outside: Outside,
+    inputs: InputCapture,
 ) -> tuple[tuple[Any, ...], dict[str, Any]]:
     """In the order of the parameters, so that a call by keyword gives the same program."""
     guards = trace.guards
@@ -236,13 +236,13 @@ def _bring_in_arguments(
         parameters = {}  # type: ignore[assignment]
     names = [name for name, p in parameters.items() if p.kind <= p.POSITIONAL_OR_KEYWORD]
 
-    def bring_in(container: str, key: Any, value: Any, label: str) -> Any:
-        return outside.bring_in(value, guards.item(Path(container, label, True), key, label))
+    def capture(container: str, key: Any, value: Any, label: str) -> Any:
+        return inputs.capture(value, guards.item(Source(container, label, True), key, label))
 
     positional = tuple(
-        bring_in("args", n, value, names[n] if n < len(names) else f"args[{n}]")
+        capture("args", n, value, names[n] if n < len(names) else f"args[{n}]")
         for n, value in enumerate(args)
     )
     in_order = dict.fromkeys([*(name for name in parameters if name in kwargs), *kwargs])
-    named = {name: bring_in("kwargs", name, kwargs[name], name) for name in in_order}
+    named = {name: capture("kwargs", name, kwargs[name], name) for name in in_order}
     return positional, {name: named[name] for name in kwargs}

@@ -18,14 +18,14 @@ from typing import Any, NoReturn
 import numpy as np
 
 from tenfold.dialect.sizes import NotStatic
-from tenfold.frontend.capture.control_flow.choices import OneOf, as_one_number
-from tenfold.frontend.capture.control_flow.lists import GrowingList
+from tenfold.frontend.capture.control_flow.choices import TracedUnion, as_one_number
+from tenfold.frontend.capture.control_flow.lists import StagedList
 from tenfold.frontend.capture.control_flow.variants import call_on_tagged
-from tenfold.frontend.numpy import find
 from tenfold.frontend.numpy.byte_order import with_numpy_byte_order
 from tenfold.frontend.numpy.indexing.masks import Selection
 from tenfold.frontend.numpy.indexing.selections import call_on_selection
 from tenfold.frontend.numpy.library.undecided import Undecided
+from tenfold.frontend.numpy.registry import find
 from tenfold.frontend.numpy.scalars.asking import (
     is_changing_int,
     takes_run_time_ints,
@@ -36,7 +36,7 @@ from tenfold.frontend.tracer.constants import ConstantCall
 from tenfold.frontend.tracer.trace import current, refuse
 from tenfold.frontend.tracer.values import (
     PLAIN,
-    Known,
+    HostScalar,
     Method,
     Property,
     Traced,
@@ -75,9 +75,9 @@ def call(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, 
     args, kwargs = checked_arguments(function, args, kwargs)
     traced = [leaf for leaf in leaves_of((args, kwargs)) if isinstance(leaf, Traced)]
     for value in traced:
-        if type(value) is OneOf:
+        if type(value) is TracedUnion:
             return _call_on_choice(value, function, args, kwargs)
-        if type(value) is GrowingList:
+        if type(value) is StagedList:
             return value.call(function, args, kwargs)
     if any(value.classes != PLAIN for value in traced):
         assert trace.subclasses is not None
@@ -106,14 +106,14 @@ def call(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, 
         result = NotImplemented if implementation is None else implementation(*args, **kwargs)
     except NotStatic as error:
         current().refuse_size(error, name_of(function))
-    is_known = all(value.known is not None for value in varying)
+    is_known = all(value.host is not None for value in varying)
     if result is not NotImplemented:
         if is_known and len(varying) == len(traced) and not kwargs:
-            _keep_known(result, function, args)
+            _keep_on_host(result, function, args)
         return with_numpy_byte_order(result, function, args, kwargs)
     if is_known:
         return evaluate(function, args, kwargs)
-    _refuse(function, next(value for value in varying if value.known is None))
+    _refuse(function, next(value for value in varying if value.host is None))
 
 
 def _members_behind(function: Callable[..., Any]) -> tuple[str, ...]:
@@ -126,7 +126,7 @@ def _members_behind(function: Callable[..., Any]) -> tuple[str, ...]:
     return (_OLD_NAMES.get(name, name),)
 
 
-def _call_on_choice(choice: OneOf, function: Any, args: tuple[Any, ...], kwargs: Any) -> Any:
+def _call_on_choice(choice: TracedUnion, function: Any, args: tuple[Any, ...], kwargs: Any) -> Any:
     is_none_test = function in (operator.eq, operator.ne) and any(arg is None for arg in args)
     if is_none_test and not any(isinstance(option, np.ndarray) for option in choice.options):
         return choice.answer(lambda option: function(option is None, True))
@@ -153,14 +153,14 @@ def _is_constant(value: Traced) -> bool:
 def _is_flat(args: tuple[Any, ...]) -> bool:
     """Whether the guards can repeat a call with these arguments."""
     return all(
-        arg.known is not None if isinstance(arg, Traced) else type(arg) not in (tuple, list, slice)
+        arg.host is not None if isinstance(arg, Traced) else type(arg) not in (tuple, list, slice)
         for arg in args
     )
 
 
-def known_call(function: Callable[..., Any], args: tuple[Any, ...]) -> Known:
+def host_scalar_of(function: Callable[..., Any], args: tuple[Any, ...]) -> HostScalar:
     guards = current().guards
-    knowns = [arg.known if isinstance(arg, Traced) else None for arg in args]
+    knowns = [arg.host if isinstance(arg, Traced) else None for arg in args]
 
     @cache
     def value() -> Any:
@@ -174,28 +174,28 @@ def known_call(function: Callable[..., Any], args: tuple[Any, ...]) -> Known:
         )
         return guards.evaluate(f"{guards.constant(function)}({', '.join(names)})")
 
-    return Known(value, variable, any(k.is_variable for k in knowns if k))
+    return HostScalar(value, variable, any(k.is_variable for k in knowns if k))
 
 
-def _keep_known(result: Any, function: Callable[..., Any], args: tuple[Any, ...]) -> None:
+def _keep_on_host(result: Any, function: Callable[..., Any], args: tuple[Any, ...]) -> None:
     """A scalar that comes from call-time scalars is one too. An array could be written later."""
     is_scalar = isinstance(result, Traced) and getattr(result, "is_scalar", True)
-    if is_scalar and result.known is None and _is_flat(args):
-        result.known = known_call(function, args)
+    if is_scalar and result.host is None and _is_flat(args):
+        result.host = host_scalar_of(function, args)
 
 
 def concrete(value: Traced, purpose: str) -> Any:
     """The value itself, which then joins the signature."""
-    if value.known is not None:
-        keep_gradient(value.known, value.known.value(), purpose)
-        current().guards.require_same(value.known.variable(), value.known.value())
-        return value.known.value()
+    if value.host is not None:
+        keep_gradient(value.host, value.host.value(), purpose)
+        current().guards.require_same(value.host.variable(), value.host.value())
+        return value.host.value()
     if isinstance(value, TracedArray) and value.is_constant:
         return value.constant_view()
     _refuse_values(value, purpose)
 
 
-def keep_gradient(known: Known, answer: Any, purpose: str) -> None:
+def keep_gradient(known: HostScalar, answer: Any, purpose: str) -> None:
     """A truth or a whole number is constant nearby, but a float would lose its derivative."""
     if known.is_variable and current().open_gradients and np.asarray(answer).dtype.kind in "fcV":
         refuse(
@@ -208,13 +208,13 @@ def evaluate(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[s
     """Run the real function now. Call-time scalars among its operands become guards."""
     if not kwargs and _is_flat(args) and any(isinstance(arg, Traced) for arg in args):
         # Guard the answer rather than the operands: `if rate > 0` takes two traces at most.
-        known = known_call(function, args)
+        known = host_scalar_of(function, args)
         try:
             answer = known.value()
         except Exception:
             for arg in args:  # the trace holds only while Python raises
-                if isinstance(arg, Traced) and arg.known is not None:
-                    current().guards.require_same(arg.known.variable(), arg.known.value())
+                if isinstance(arg, Traced) and arg.host is not None:
+                    current().guards.require_same(arg.host.variable(), arg.host.value())
             raise
         else:
             if isinstance(answer, bool | int | float | str | np.generic):
@@ -228,7 +228,7 @@ def evaluate(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[s
     constants = ConstantCall()
 
     def unwrap(leaf: Any) -> Any:
-        if isinstance(leaf, TracedArray) and leaf.known is None:
+        if isinstance(leaf, TracedArray) and leaf.host is None:
             return constants.unwrap(leaf)
         return concrete(leaf, name_of(function)) if isinstance(leaf, Traced) else leaf
 
@@ -240,7 +240,7 @@ def evaluate(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[s
 def _refuse(function: Callable[..., Any], operand: Traced) -> NoReturn:
     if isinstance(function, Hashable) and function in _ASKS_FOR_VALUES:
         _refuse_values(operand, _ASKS_FOR_VALUES[function])
-    current().wanted = operand.sources
+    current().wanted = operand.ssa_values
     refuse(
         f"{name_of(function)} is not supported here, on a value that is only known when the "
         f"function runs ({operand.description})",
@@ -249,7 +249,7 @@ def _refuse(function: Callable[..., Any], operand: Traced) -> NoReturn:
 
 
 def _refuse_values(operand: Traced, purpose: str) -> NoReturn:
-    current().wanted = operand.sources
+    current().wanted = operand.ssa_values
     origin = operand.origin if isinstance(operand, TracedArray) else None
     what = f"`{origin}`" if origin else "an array"
     needs = f"the values in {what} ({operand.description}), but only its shape and dtype are known"

@@ -15,8 +15,7 @@ from torch._decomp import core_aten_decompositions, get_decompositions
 from torch._inductor import inductor_prims
 
 from tenfold.frontend.torch import attention
-from tenfold.frontend.torch.aten import rule_for
-from tenfold.frontend.torch.aten.table import RULES
+from tenfold.frontend.torch.aten.table import RULES, rule_for
 from tenfold.frontend.torch.checks import can_rehearse, with_checks
 from tenfold.frontend.torch.memory import memory_order
 

@@ -20,14 +20,14 @@ from torch.utils._python_dispatch import _disable_current_modes
 from xdsl.dialects.builtin import ModuleOp
 
 from tenfold.dialect.layout import Layout
-from tenfold.frontend.torch.aten import rule_for
+from tenfold.frontend.torch.aten.table import rule_for
 from tenfold.frontend.torch.memory import memory_of
 from tenfold.frontend.torch.support import is_size, is_view
 from tenfold.frontend.torch.values import Value, dtype_of, fake_of, layout_of
-from tenfold.frontend.tracer.locations import Place
+from tenfold.frontend.tracer.locations import Location
 from tenfold.frontend.tracer.storage import InputStorage, Storage
 from tenfold.frontend.tracer.trace import Trace
-from tenfold.runtime.guards import Path
+from tenfold.runtime.guards import Source
 
 _FRAME = re.compile(r'File "(.*)", line (\d+), in (\S+)')
 
@@ -53,19 +53,19 @@ class _GraphTrace(Trace):
     node: Node | None = None
 
     @property
-    def place(self) -> Place:
+    def location(self) -> Location:
         """The line of the model that the current node came from."""
         frames = _FRAME.findall((self.node and self.node.stack_trace) or "")
         if not frames:
             return self._start
         file, line, function = frames[-1]
-        return Place(file, int(line), function)
+        return Location(file, int(line), function)
 
 
 def trace_region(
     nodes: Sequence[Node], arguments: dict[Node, Any], outputs: Sequence[Node]
 ) -> TracedRegion:
-    trace = _GraphTrace("graph", Place("<graph>", 0, "forward"), None)
+    trace = _GraphTrace("graph", Location("<graph>", 0, "forward"), None)
     with trace.active(), _disable_current_modes(), torch._C._DisableAutocast():
         tensors = {n: a for n, a in arguments.items() if isinstance(a, torch.Tensor)}
         samples = {node: memory_of(tensor) for node, tensor in tensors.items()}
@@ -100,7 +100,7 @@ def _base_of(node: Node) -> Node:
 def _input(trace: Trace, fake: torch.Tensor, sample: Any) -> Value:
     dtype, layout = dtype_of(fake), layout_of(fake)
     # Names are part of the code cache's key, so the graph's would keep its layers from sharing.
-    input = trace.add_input(Path("input", "input"), sample, layout.memref(dtype))
+    input = trace.add_input(Source("input", "input"), sample, layout.memref(dtype))
     return Value(InputStorage(dtype, layout, input), fake)
 
 

@@ -10,8 +10,7 @@ from torch._ops import OperatorBase, OpOverload
 from torch.fx import Node
 from torch.utils._pytree import tree_leaves
 
-from tenfold.frontend.torch.aten import rule_for
-from tenfold.frontend.torch.aten.table import packet_of
+from tenfold.frontend.torch.aten.table import packet_of, rule_for
 from tenfold.frontend.torch.dtypes import NUMPY_DTYPES
 
 aten = torch.ops.aten

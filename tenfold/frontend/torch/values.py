@@ -105,7 +105,7 @@ def require_one_dtype(a: Value, b: Value) -> None:
     if a.dtype != b.dtype:
         raise RuntimeError(
             f"the operands must have the same dtype, but are {a.fake.dtype} and {b.fake.dtype} "
-            f"({current().place})"
+            f"({current().location})"
         )
 
 

@@ -59,14 +59,14 @@ def is_installed_class(cls: type) -> bool:
 
 
 @dataclass(frozen=True)
-class Place:
+class Location:
     file: str
     line: int
     function: str
 
     @staticmethod
-    def of(code: CodeType, line: int | None = None) -> Place:
-        return Place(code.co_filename, line or code.co_firstlineno, code.co_name)
+    def of(code: CodeType, line: int | None = None) -> Location:
+        return Location(code.co_filename, line or code.co_firstlineno, code.co_name)
 
     @property
     def text(self) -> str:
@@ -93,7 +93,7 @@ def frames() -> Iterator[FrameType]:
         frame = frame.f_back
 
 
-def user_place(outermost: FrameType | None) -> Place | None:
+def user_location(outermost: FrameType | None) -> Location | None:
     """The innermost line of the user's own that is running, or else of an installed package."""
     fallback = None
     for frame in frames():
@@ -102,6 +102,6 @@ def user_place(outermost: FrameType | None) -> Place | None:
         if is_user_scope(frame.f_globals):
             file = frame.f_code.co_filename
             if not _is_installed(file) and file != "<string>":
-                return Place.of(frame.f_code, frame.f_lineno)
-            fallback = fallback or Place.of(frame.f_code, frame.f_lineno)
+                return Location.of(frame.f_code, frame.f_lineno)
+            fallback = fallback or Location.of(frame.f_code, frame.f_lineno)
     return fallback

@@ -6,17 +6,17 @@ import threading
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from tenfold.frontend.capture.hooks.calls import Calls
+    from tenfold.frontend.capture.hooks.calls import PythonHooks
 
 
 class _Active(threading.local):
-    hooks: Calls | None = None
+    hooks: PythonHooks | None = None
 
 
 ACTIVE = _Active()
 
 
-def following_hooks() -> Calls | None:
+def following_hooks() -> PythonHooks | None:
     """The hooks of the running trace, unless it is running a memoised function for real."""
     hooks = ACTIVE.hooks
     return None if hooks is None or hooks.watchdog.is_paused else hooks

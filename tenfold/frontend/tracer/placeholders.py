@@ -184,7 +184,7 @@ def _is_never_empty(part: Any) -> bool:
 
 def _sources(deferred: Deferred) -> list[Any]:
     nested = (
-        _sources(a) if type(a) is Deferred else getattr(a, "sources", ()) for a in deferred.args
+        _sources(a) if type(a) is Deferred else getattr(a, "ssa_values", ()) for a in deferred.args
     )
     return [source for sources in nested for source in sources]
 

@@ -75,8 +75,8 @@ class Storage:
         return self._reference
 
     @property
-    def is_handed_on(self) -> bool:
-        return self._reference is not None and is_handed_on(self._reference)
+    def is_carried(self) -> bool:
+        return self._reference is not None and is_carried(self._reference)
 
     @property
     def memory(self) -> Storage:
@@ -294,7 +294,7 @@ class InputStorage(Storage):
         super().scatter(layout, indices, value, combiner)
 
 
-def is_handed_on(root: SSAValue) -> bool:
+def is_carried(root: SSAValue) -> bool:
     """By a loop or a branch, so that it may be any memory. An open body has no op around it yet."""
     if isinstance(root, BlockArgument):
         return root.block is not current().outermost.block

@@ -38,7 +38,7 @@ from tenfold.dialect.types import (
     number_attribute,
     part_dtype,
 )
-from tenfold.frontend.tracer.locations import Place
+from tenfold.frontend.tracer.locations import Location
 from tenfold.frontend.tracer.trace import current, refuse
 
 
@@ -275,7 +275,7 @@ def check(
     error: type[Exception],
     message: str,
     *details: Term,
-    place: Place | None = None,
+    location: Location | None = None,
 ) -> None:
     """Make the call raise unless the condition holds everywhere.
 
@@ -291,5 +291,5 @@ def check(
         if any(term.is_tensor for term in terms):
             terms = [term.broadcast(condition.shape) for term in terms]
         first, *rest = (term.value for term in terms)
-        text = printable(f"{message} ({place or trace.place})")
+        text = printable(f"{message} ({location or trace.location})")
         trace.cursor.insert(CheckOp.of(first, error.__name__, text, rest))

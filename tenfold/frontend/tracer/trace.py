@@ -20,13 +20,13 @@ from tenfold.dialect.module import new_module, set_overlaps
 from tenfold.dialect.sizes import NotStatic
 from tenfold.dialect.syntax import printable
 from tenfold.errors import DeviceError, TenfoldError, TraceError
-from tenfold.frontend.tracer.locations import Place, user_place
+from tenfold.frontend.tracer.locations import Location, user_location
 from tenfold.frontend.tracer.placement import Placement
 from tenfold.frontend.tracer.scope import Scope
 from tenfold.limits import MAX_INPUTS, MAX_OPERATIONS, MAX_STEPS
 from tenfold.runtime.arrays.memory import Memory, may_overlap
 from tenfold.runtime.cuda.arrays import DeviceArray
-from tenfold.runtime.guards import Guards, Path
+from tenfold.runtime.guards import Guards, Source
 
 if TYPE_CHECKING:
     from tenfold.frontend.capture.subclasses import Subclasses
@@ -50,23 +50,23 @@ class TooDeep(TraceError, RecursionError):
 class Input:
     """An array or a run-time scalar that each call fetches and passes to the program."""
 
-    path: Path
+    source: Source
     sample: Any
     value: SSAValue
     is_written: bool = False
     is_tensor: bool = False
-    """If so, `path` and `sample` are those of the Tensor's memory."""
+    """If so, `source` and `sample` are those of the Tensor's memory."""
 
     @property
     def writeable_flag(self) -> str:
         """How the guards ask whether this array can be written."""
         flags = "" if isinstance(self.sample, DeviceArray) else ".flags"
-        return f"{self.path.variable}{flags}.writeable"
+        return f"{self.source.variable}{flags}.writeable"
 
 
 class Trace:
     def __init__(
-        self, name: str, start: Place, caller: FrameType | None, device: str | None = None
+        self, name: str, start: Location, caller: FrameType | None, device: str | None = None
     ) -> None:
         self.name, self._start, self.caller = name, start, caller
         self.guards = Guards()
@@ -137,8 +137,8 @@ class Trace:
             self.scope = outer
 
     @property
-    def place(self) -> Place:
-        return user_place(self.caller) or self._start
+    def location(self) -> Location:
+        return user_location(self.caller) or self._start
 
     def locate(self) -> None:
         """Give the ops that follow the user's current line."""
@@ -147,14 +147,14 @@ class Trace:
             self.refuse_too_large()
         if self.steps > MAX_STEPS:
             self.refuse_too_long()
-        place = self.place
-        self.cursor.location = _location(place.file, place.line)
+        location = self.location
+        self.cursor.location = _location(location.file, location.line)
 
     def refuse(self, cause: str, way_out: str, kind: type[TraceError] = TraceError) -> NoReturn:
         """Raise a TraceError. It is remembered, so that catching it cannot hide it."""
-        place = self.place
-        quoted = f"\n    {place.text}" if place.text else ""
-        error = kind(f"{place}: {cause}. {way_out}{quoted}")
+        location = self.location
+        quoted = f"\n    {location.text}" if location.text else ""
+        error = kind(f"{location}: {cause}. {way_out}{quoted}")
         self.refusal = self.refusal or error
         raise error
 
@@ -202,7 +202,7 @@ class Trace:
             self.refusal = self.refusal or error
             raise
 
-    def add_input(self, path: Path, sample: Any, type: Attribute) -> Input:
+    def add_input(self, source: Source, sample: Any, type: Attribute) -> Input:
         if len(self.inputs) == MAX_INPUTS:
             self.is_hopeless = True
             self.refuse(
@@ -211,8 +211,8 @@ class Trace:
             )
         block = self.outermost.block
         value = block.insert_arg(type, len(block.args))
-        value.name_hint = _identifier(path.label)
-        self.inputs.append(Input(path, sample, value))
+        value.name_hint = _identifier(source.label)
+        self.inputs.append(Input(source, sample, value))
         return self.inputs[-1]
 
     @property
@@ -227,8 +227,8 @@ class Trace:
         block.add_op(ReturnOp.create(operands=results))
         types = (block.arg_types, [result.type for result in results])
         function = FuncOp(_identifier(self.name), types, Region(block))
-        places = ((self.inputs.index(a), self.inputs.index(b)) for a, b in aliases)
-        hidden = {(min(pair), max(pair)) for pair in places}
+        locations = ((self.inputs.index(a), self.inputs.index(b)) for a, b in aliases)
+        hidden = {(min(pair), max(pair)) for pair in locations}
         set_overlaps(function, sorted(self._overlaps() | hidden))
         return new_module(function)
 
@@ -251,7 +251,7 @@ def current() -> Trace:
     trace: Trace | None = getattr(_ACTIVE, "trace", None)
     if trace is None:
         raise TraceError(
-            f"{user_place(None)}: a traced value is used after its function has returned. "
+            f"{user_location(None)}: a traced value is used after its function has returned. "
             "Return it from the compiled function instead."
         )
     return trace

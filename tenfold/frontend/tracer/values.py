@@ -27,7 +27,7 @@ from tenfold.frontend.tracer.split_storage import storage_as
 from tenfold.frontend.tracer.storage import ConstantStorage, InputStorage, Storage, in_parts
 from tenfold.frontend.tracer.terms import Term, common_shape
 from tenfold.frontend.tracer.trace import Input, current, is_tracing
-from tenfold.runtime.guards import Path
+from tenfold.runtime.guards import Source
 
 ARITHMETIC = (
     *("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul"),
@@ -58,7 +58,7 @@ class Property:
 
 
 @dataclass(frozen=True)
-class Known:
+class HostScalar:
     """A scalar that is not built into the trace, but that Python can compute before each call."""
 
     value: Callable[[], Any]
@@ -75,17 +75,17 @@ def dispatch(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
 
 
 class Traced:
-    __slots__ = ("classes", "known", "may_be_alias", "path", "tag")
-    PLACES: ClassVar[tuple[str, ...]] = ()
+    __slots__ = ("classes", "host", "may_be_alias", "source", "tag")
+    MUTABLE: ClassVar[tuple[str, ...]] = ()
     """Its attributes that a loop or a branch may change."""
 
     def __init__(self) -> None:
         self.classes = PLAIN
         """Each `Subclass` of ndarray that it may have; None stands for ndarray or a scalar."""
-        self.known: Known | None = None
+        self.host: HostScalar | None = None
         self.may_be_alias = False
         """For a scalar: whether Python would have handed on an older object, as `min` does."""
-        self.path: Path | None = None
+        self.source: Source | None = None
         self.tag: Any = None
         """For a scalar that may have one of several types, the `Tag` that says which."""
 
@@ -110,14 +110,14 @@ class Traced:
 
     @property
     def has_value(self) -> bool:
-        return self.known is not None
+        return self.host is not None
 
     @property
     def description(self) -> str:
         raise NotImplementedError
 
     @property
-    def sources(self) -> list[SSAValue]:
+    def ssa_values(self) -> list[SSAValue]:
         """What it is in the IR."""
         term = getattr(self, "term", None)
         return [part.value for part in getattr(term, "parts", [term]) if part is not None]
@@ -132,7 +132,7 @@ class Traced:
         if is_tracing() and (
             isinstance(self, TracedNumber) or getattr(self, "number", None) is not None
         ):
-            current().shown += self.sources
+            current().shown += self.ssa_values
         return placeholder(function, self, *options)
 
     def __repr__(self) -> str:
@@ -361,7 +361,7 @@ class TracedArray(ArrayLike):
 
     @property
     def has_value(self) -> bool:
-        return self.known is not None or self.is_constant
+        return self.host is not None or self.is_constant
 
     @property
     def is_constant(self) -> bool:
@@ -391,8 +391,8 @@ class TracedArray(ArrayLike):
     def origin(self) -> str | None:
         """The name of the input that this is, or is a view of."""
         if self.input is not None:
-            return self.input.path.label
-        return None if self.path is None else self.path.label
+            return self.input.source.label
+        return None if self.source is None else self.source.label
 
     @property
     def shape(self) -> Shape:

@@ -1,7 +1,7 @@
-"""The form of a variable: which of it is fixed while tracing, and which the program carries.
+"""The abstract of a variable: which of it is fixed while tracing, and which the program carries.
 
-`joined` finds the form that fits two values. `flattened` takes a value apart into the scalars and
-buffers of that form, and `rebuilt` puts them together again.
+`join` finds one that fits two values. `flattened` takes a value apart into the scalars and
+buffers of that abstract, and `rebuilt` puts them together again.
 """
 
 from __future__ import annotations
@@ -19,10 +19,10 @@ from tenfold.dialect.layout import Layout, expect, spacing_of
 from tenfold.dialect.tensor.references import AllocOp, ViewOp
 from tenfold.dialect.types import INT64, part_dtype
 from tenfold.frontend.capture.control_flow import groups
-from tenfold.frontend.capture.control_flow.choices import OneOf
+from tenfold.frontend.capture.control_flow.choices import TracedUnion
 from tenfold.frontend.capture.control_flow.numbers import (
-    Facts,
     Number,
+    NumberFacts,
     common_number,
     shared_number,
 )
@@ -54,11 +54,11 @@ class Fixed:
         return self.value is other.value or (is_comparable and same(self.value, other.value))
 
     @cached_property
-    def facts(self) -> Facts | None:
+    def facts(self) -> NumberFacts | None:
         is_number = scalar_kinds.kind_of_scalar(
             self.value
         ) is not None and not scalar_kinds.is_huge(self.value)
-        return Facts.of_value(self.value) if is_number else None
+        return NumberFacts.of_value(self.value) if is_number else None
 
 
 @dataclass(frozen=True)
@@ -76,34 +76,34 @@ class Array:
 @dataclass(frozen=True)
 class Group:
     maker: groups.Maker
-    items: tuple[Form, ...]
+    items: tuple[AbstractValue, ...]
 
 
 @dataclass(frozen=True)
 class Choice:
-    options: tuple[Form, ...]
+    options: tuple[AbstractValue, ...]
 
 
-Form = Fixed | Number | Array | Group | Choice
+AbstractValue = Fixed | Number | Array | Group | Choice
 
 
-def opened(form: Form) -> Form:
+def opened(abstract: AbstractValue) -> AbstractValue:
     """A fixed value as one of its kind, if the program can carry that kind."""
-    if not isinstance(form, Fixed):
-        return form
-    value = _plain(form.value)
+    if not isinstance(abstract, Fixed):
+        return abstract
+    value = _plain(abstract.value)
     if isinstance(value, TracedArray) and not value.is_scalar:
         is_unsure = not value.writeable and value.storage.memory.may_be_writeable
         layout, writeable = value.layout, None if is_unsure else value.writeable
         spacings = tuple(map(spacing_of, layout.canonical.strides))
         return Array(value.dtype, layout.numbers, writeable, spacings, value.classes)
-    if type(value) is OneOf:
+    if type(value) is TracedUnion:
         return Choice(tuple(map(Fixed, value.options)))
-    if form.facts is not None:
-        return form.facts.form
+    if abstract.facts is not None:
+        return abstract.facts.abstract
     if (parts := groups.taken_apart(value)) is not None:
         return Group(parts[0], tuple(map(Fixed, parts[1])))
-    return form
+    return abstract
 
 
 def _plain(value: Any) -> Any:
@@ -112,22 +112,24 @@ def _plain(value: Any) -> Any:
     return as_array(value) if type(value) is np.ndarray else value
 
 
-def exported(form: Form) -> Form:
+def exported(abstract: AbstractValue) -> AbstractValue:
     """With nothing fixed that belongs to one scope."""
-    value = form.value if isinstance(form, Fixed) else None
+    value = abstract.value if isinstance(abstract, Fixed) else None
     if issubclass(type(value), _COMPARABLE) and not is_unknown(value):
-        return form
-    match form := opened(form):
+        return abstract
+    match abstract := opened(abstract):
         case Array():
-            return replace(form, numbers=tuple(n if type(n) is int else None for n in form.numbers))
+            return replace(
+                abstract, numbers=tuple(n if type(n) is int else None for n in abstract.numbers)
+            )
         case Group():
-            return Group(form.maker, tuple(map(exported, form.items)))
+            return Group(abstract.maker, tuple(map(exported, abstract.items)))
         case Choice():
-            return Choice(tuple(map(exported, form.options)))
-    return form
+            return Choice(tuple(map(exported, abstract.options)))
+    return abstract
 
 
-def joined(a: Form, b: Form) -> Form:
+def join(a: AbstractValue, b: AbstractValue) -> AbstractValue:
     if a == b:
         return a
     options = list(_options(a))
@@ -139,30 +141,36 @@ def joined(a: Form, b: Form) -> Form:
     return options[0] if len(options) == 1 else Choice(tuple(map(exported, options)))
 
 
-def _options(form: Form) -> tuple[Form, ...]:
-    form = opened(form) if isinstance(form, Fixed) and type(form.value) is OneOf else form
-    return form.options if isinstance(form, Choice) else (form,)
+def _options(abstract: AbstractValue) -> tuple[AbstractValue, ...]:
+    abstract = (
+        opened(abstract)
+        if isinstance(abstract, Fixed) and type(abstract.value) is TracedUnion
+        else abstract
+    )
+    return abstract.options if isinstance(abstract, Choice) else (abstract,)
 
 
-def with_options(form: Form, convert: Callable[[Any], Any], *, is_option: bool = False) -> Form:
+def with_options(
+    abstract: AbstractValue, convert: Callable[[Any], Any], *, is_option: bool = False
+) -> AbstractValue:
     """Convert the values that its choices hold as they are."""
-    match form:
+    match abstract:
         case Fixed() if is_option:
-            return Fixed(convert(form.value))
+            return Fixed(convert(abstract.value))
         case Group():
-            items = (with_options(item, convert, is_option=is_option) for item in form.items)
-            return Group(form.maker, tuple(items))
+            items = (with_options(item, convert, is_option=is_option) for item in abstract.items)
+            return Group(abstract.maker, tuple(items))
         case Choice():
-            return Choice(tuple(with_options(o, convert, is_option=True) for o in form.options))
-    return form
+            return Choice(tuple(with_options(o, convert, is_option=True) for o in abstract.options))
+    return abstract
 
 
-def option_for(options: Sequence[Form], form: Form) -> int | None:
-    fitting = (n for n, old in enumerate(options) if _can_merge(old, form))
-    return max(fitting, key=lambda n: _is_same_type(options[n], form), default=None)
+def option_for(options: Sequence[AbstractValue], abstract: AbstractValue) -> int | None:
+    fitting = (n for n, old in enumerate(options) if _can_merge(old, abstract))
+    return max(fitting, key=lambda n: _is_same_type(options[n], abstract), default=None)
 
 
-def _can_merge(first: Form, second: Form) -> bool:
+def _can_merge(first: AbstractValue, second: AbstractValue) -> bool:
     """It does not look inside a group, or each level of nesting would double the time."""
     match opened(first), opened(second):
         case Group() as a, Group() as b:
@@ -170,14 +178,14 @@ def _can_merge(first: Form, second: Form) -> bool:
     return _merged(first, second) is not None
 
 
-def _is_same_type(a: Form, b: Form) -> bool:
+def _is_same_type(a: AbstractValue, b: AbstractValue) -> bool:
     match opened(a), opened(b):
         case Number() as one, Number() as other:
             return one.payload == other.payload
     return False
 
 
-def _merged(first: Form, second: Form) -> Form | None:
+def _merged(first: AbstractValue, second: AbstractValue) -> AbstractValue | None:
     """None if only a choice fits both."""
     if first == second:
         return first
@@ -192,7 +200,7 @@ def _merged(first: Form, second: Form) -> Form | None:
             )
             return _like_both(a, b, numbers)
         case Group() as a, Group() as b if a.maker == b.maker:
-            return Group(a.maker, tuple(map(joined, a.items, b.items)))
+            return Group(a.maker, tuple(map(join, a.items, b.items)))
         case Number(), Number():
             return shared_number(_facts_of(first), _facts_of(second))
     return None
@@ -222,27 +230,27 @@ def _like_both(a: Array, b: Array, numbers: tuple[Any, ...]) -> Array:
     return Array(a.dtype, numbers, writeable, spacings, a.classes | b.classes)
 
 
-def one_number(options: Sequence[Form]) -> Number | None:
+def one_number(options: Sequence[AbstractValue]) -> Number | None:
     """The type that NumPy would give an array of them."""
     facts = [_facts_of(option) for option in options]
     return None if None in facts else common_number(*filter(None, facts))
 
 
-def _facts_of(form: Form) -> Facts | None:
+def _facts_of(abstract: AbstractValue) -> NumberFacts | None:
     """None for anything but a number, or an array with no axes."""
-    if isinstance(form, Fixed):
-        return form.facts
-    if isinstance(form, Array) and len(form.numbers) == 1:
-        form = Number(form.dtype, is_numpy=True, classes=form.classes)
-    return Facts.of_form(form) if isinstance(form, Number) else None
+    if isinstance(abstract, Fixed):
+        return abstract.facts
+    if isinstance(abstract, Array) and len(abstract.numbers) == 1:
+        abstract = Number(abstract.dtype, is_numpy=True, classes=abstract.classes)
+    return NumberFacts.of_abstract(abstract) if isinstance(abstract, Number) else None
 
 
-def widened(value: Any, earlier: Form | None) -> Form:
-    """The form for a loop's first value, given the one that an earlier pass found."""
-    form = Fixed(value)
+def widened(value: Any, earlier: AbstractValue | None) -> AbstractValue:
+    """The abstract for a loop's first value, given the one that an earlier pass found."""
+    abstract = Fixed(value)
     if earlier is None or isinstance(earlier, Fixed):
-        return form
-    match opened(form), earlier:
+        return abstract
+    match opened(abstract), earlier:
         case Array() as own, Array() if len(own.numbers) == len(earlier.numbers):
             pairs = zip(own.numbers, earlier.numbers, strict=True)
             numbers = tuple(None if old is None else n for n, old in pairs)
@@ -251,25 +259,27 @@ def widened(value: Any, earlier: Form | None) -> Form:
             values = (item.value for item in own.items if isinstance(item, Fixed))
             return Group(own.maker, tuple(map(widened, values, earlier.items)))
         case _, Number() | Choice():
-            return joined(earlier, form)
-    return form
+            return join(earlier, abstract)
+    return abstract
 
 
-def flattened(form: Form, value: Any) -> list[SSAValue]:
-    match form:
+def flattened(abstract: AbstractValue, value: Any) -> list[SSAValue]:
+    match abstract:
         case Number():
-            return [part for term in form.terms_of(value) for part in _parts(term.scalar())]
+            return [part for term in abstract.terms_of(value) for part in _parts(term.scalar())]
         case Array():
             array = _plain(value)
-            pairs = zip(form.numbers, array.layout.numbers, strict=True)
+            pairs = zip(abstract.numbers, array.layout.numbers, strict=True)
             return [_buffer_of(array), *(term_of(n).value for own, n in pairs if own is None)]
         case Group():
             parts = groups.taken_apart(value)
             assert parts is not None
             groups.freeze(value)
-            return [v for pair in zip(form.items, parts[1], strict=True) for v in flattened(*pair)]
+            return [
+                v for pair in zip(abstract.items, parts[1], strict=True) for v in flattened(*pair)
+            ]
         case Choice():
-            return _flattened_choice(form, value)
+            return _flattened_choice(abstract, value)
     return []
 
 
@@ -295,9 +305,9 @@ def _buffer_of(array: TracedArray) -> SSAValue:
     return current().cursor.folded(ViewOp.of_buffer(memory.shared_buffer()))
 
 
-def _flattened_choice(form: Choice, value: Any) -> list[SSAValue]:
-    options = value.options if type(value) is OneOf else [value]
-    numbers = [option_for(form.options, Fixed(option)) for option in options]
+def _flattened_choice(abstract: Choice, value: Any) -> list[SSAValue]:
+    options = value.options if type(value) is TracedUnion else [value]
+    numbers = [option_for(abstract.options, Fixed(option)) for option in options]
     tag = constant(numbers[0], INT64)
     for old, new in enumerate(numbers[1:], 1):
         tag = select(value.term == old, new or 0, tag)
@@ -306,74 +316,84 @@ def _flattened_choice(form: Choice, value: Any) -> list[SSAValue]:
         value.refuse()
     parts = (
         flattened(option, given[number]) if number in given else placeholders(option)
-        for number, option in enumerate(form.options)
+        for number, option in enumerate(abstract.options)
     )
     return [tag.value, *(part for listed in parts for part in listed)]
 
 
-def placeholders(form: Form) -> list[SSAValue]:
+def placeholders(abstract: AbstractValue) -> list[SSAValue]:
     """What a way that gives no value hands on."""
-    match form:
+    match abstract:
         case Number():
-            return [part for dtype in form.dtypes for part in _parts(constant(0, dtype))]
+            return [part for dtype in abstract.dtypes for part in _parts(constant(0, dtype))]
         case Array():
-            layout = Layout.from_numbers([n or 0 for n in form.numbers])
-            whole = Layout.dense((layout.span.stop + (form.dtype.kind == "c"),))
+            layout = Layout.from_numbers([n or 0 for n in abstract.numbers])
+            whole = Layout.dense((layout.span.stop + (abstract.dtype.kind == "c"),))
             cursor = current().cursor
-            buffer = ViewOp.of_buffer(cursor.value(AllocOp.of(_unit_of(form.dtype), whole)))
-            return [cursor.value(buffer), *(term_of(0).value for n in form.numbers if n is None)]
+            buffer = ViewOp.of_buffer(cursor.value(AllocOp.of(_unit_of(abstract.dtype), whole)))
+            return [
+                cursor.value(buffer),
+                *(term_of(0).value for n in abstract.numbers if n is None),
+            ]
         case Group():
-            return [part for item in form.items for part in placeholders(item)]
+            return [part for item in abstract.items for part in placeholders(item)]
         case Choice():
-            return [term_of(0).value, *(p for option in form.options for p in placeholders(option))]
+            return [
+                term_of(0).value,
+                *(p for option in abstract.options for p in placeholders(option)),
+            ]
     return []
 
 
-def rebuilt(form: Form, values: Iterator[SSAValue]) -> Any:
-    match form:
+def rebuilt(abstract: AbstractValue, values: Iterator[SSAValue]) -> Any:
+    match abstract:
         case Number():
-            return _rebuilt_number(form, values)
+            return _rebuilt_number(abstract, values)
         case Array():
-            return _rebuilt_array(form, values)
+            return _rebuilt_array(abstract, values)
         case Group():
-            return groups.stand_in(form.maker, [rebuilt(item, values) for item in form.items])
+            return groups.stand_in(
+                abstract.maker, [rebuilt(item, values) for item in abstract.items]
+            )
         case Choice():
-            return OneOf(Term(next(values)), [rebuilt(option, values) for option in form.options])
-    return form.value
+            return TracedUnion(
+                Term(next(values)), [rebuilt(option, values) for option in abstract.options]
+            )
+    return abstract.value
 
 
-def _rebuilt_number(form: Number, values: Iterator[SSAValue]) -> Any:
+def _rebuilt_number(abstract: Number, values: Iterator[SSAValue]) -> Any:
     term = Term(next(values))
-    term = ComplexTerm(term, Term(next(values))) if form.dtype.kind == "c" else term
-    number = scalar_kinds.scalar_of(term, form.kind)
+    term = ComplexTerm(term, Term(next(values))) if abstract.dtype.kind == "c" else term
+    number = scalar_kinds.scalar_of(term, abstract.kind)
     number.may_be_alias = True
-    if form.classes != PLAIN:
-        number.classes = form.classes
-    if form.types:
-        code, *whole = parts = [next(values) for _ in range(1 + form.has_whole)]
-        number.tag = tags.Tag(form.types, Term(code), form.reach, *map(Term, whole))
+    if abstract.classes != PLAIN:
+        number.classes = abstract.classes
+    if abstract.types:
+        code, *whole = parts = [next(values) for _ in range(1 + abstract.has_whole)]
+        number.tag = tags.Tag(abstract.types, Term(code), abstract.reach, *map(Term, whole))
         current_flow().plan.notes.tags += [part for part in parts if isinstance(part, OpResult)]
     return number
 
 
-def _rebuilt_array(form: Array, values: Iterator[SSAValue]) -> TracedArray:
-    handle, numbers = next(values), list(form.numbers)
+def _rebuilt_array(abstract: Array, values: Iterator[SSAValue]) -> TracedArray:
+    handle, numbers = next(values), list(abstract.numbers)
     for position in (position for position, n in enumerate(numbers) if n is None):
         term = Term(next(values))
         is_extent = position < len(numbers) // 2
         assume(term, 0 if is_extent else -MAX_ELEMENTS, MAX_ELEMENTS)
         numbers[position] = size_of(term)
-        if 0 <= (axis := position - len(numbers) // 2) < len(form.spacings):
-            expect(numbers[position], form.spacings[axis])
+        if 0 <= (axis := position - len(numbers) // 2) < len(abstract.spacings):
+            expect(numbers[position], abstract.spacings[axis])
     layout = Layout.from_numbers(numbers)
-    storage = storage_as(form.dtype, Storage.behind(handle, _unit_of(form.dtype), layout))
-    storage.memory.may_be_writeable = form.writeable is None
-    array = TracedArray(storage, layout, form.dtype, writeable=bool(form.writeable))
-    array.classes = form.classes
+    storage = storage_as(abstract.dtype, Storage.behind(handle, _unit_of(abstract.dtype), layout))
+    storage.memory.may_be_writeable = abstract.writeable is None
+    array = TracedArray(storage, layout, abstract.dtype, writeable=bool(abstract.writeable))
+    array.classes = abstract.classes
     return array
 
 
-def changes_kind(start: Form, end: Form) -> bool:
+def changes_kind(start: AbstractValue, end: AbstractValue) -> bool:
     """Whether an iteration has changed a value so much that the next should be traced anew."""
     if start == end:
         return False

@@ -22,7 +22,7 @@ class Loop:
     """For each argument of the body, its first value; for a counter, the bound."""
 
 
-class Blame:
+class BackwardSlicer:
     def __init__(self, outermost: Block) -> None:
         self._outermost = outermost
         self.loops: dict[Block, Loop] = {}

@@ -13,7 +13,7 @@ from xdsl.ir import Region
 from tenfold.dialect.control_flow import incoming
 from tenfold.dialect.types import BOOL
 from tenfold.frontend.capture.control_flow import abstract_values, counters
-from tenfold.frontend.capture.control_flow.mutable_state import Places
+from tenfold.frontend.capture.control_flow.mutable_state import MutableState
 from tenfold.frontend.capture.control_flow.raising import raise_unless
 from tenfold.frontend.tracer.scope import Scope
 from tenfold.frontend.tracer.terms import Term, constant
@@ -28,21 +28,21 @@ Arm = Callable[[], Any]
 class _Outcome:
     scope: Scope
     values: list[Any]
-    """Of each place, and then what the arm gave."""
+    """Of each slot, and then what the arm gave."""
     error: Exception | None
 
 
-def branch(flow: Flow, condition: Term, arms: Sequence[Arm], places: Places, tidy: Arm) -> Any:
+def branch(flow: Flow, condition: Term, arms: Sequence[Arm], state: MutableState, tidy: Arm) -> Any:
     """`tidy` forgets the variables that are dead afterwards."""
-    before = places.values()
+    before = state.values()
 
     def run(arm: Arm) -> _Outcome:
         scope = Scope(flow.trace.scope)
         with flow.trace.within(scope):
             value, error = flow.attempt(arm)
         tidy()
-        outcome = _Outcome(scope, [*places.values(), value], error)
-        places.assign(before)
+        outcome = _Outcome(scope, [*state.values(), value], error)
+        state.assign(before)
         return outcome
 
     first = run(arms[0])
@@ -52,17 +52,17 @@ def branch(flow: Flow, condition: Term, arms: Sequence[Arm], places: Places, tid
     second = run(arms[1])
     olds = [*before, None]
     changed = [n for n, old in enumerate(olds) if not first.values[n] is second.values[n] is old]
-    merged = {n: _form(first.values[n], second, n, olds[n]) for n in changed}
+    merged = {n: _abstract(first.values[n], second, n, olds[n]) for n in changed}
     with flow.trace.within(second.scope):
         if second.error is not None:
             raise_unless(constant(False, BOOL), second.error)
     for outcome in (first, second):
         with flow.trace.within(outcome.scope):
             handed = [
-                abstract_values.placeholders(form)
+                abstract_values.placeholders(abstract)
                 if outcome.error is not None
-                else abstract_values.flattened(form, outcome.values[n])
-                for n, form in merged.items()
+                else abstract_values.flattened(abstract, outcome.values[n])
+                for n, abstract in merged.items()
             ]
             end = flow.trace.cursor.insert(scf.YieldOp(*itertools.chain(*handed)))
     regions = [Region(outcome.scope.block) for outcome in (first, second)]
@@ -72,16 +72,16 @@ def branch(flow: Flow, condition: Term, arms: Sequence[Arm], places: Places, tid
     for result in op.results:
         counters.assume_either(result, incoming(result))
     results = iter(flow.insert(op).results)
-    for number, form in merged.items():
-        olds[number] = abstract_values.rebuilt(form, results)
+    for number, abstract in merged.items():
+        olds[number] = abstract_values.rebuilt(abstract, results)
     *values, value = olds
-    places.assign(values)
+    state.assign(values)
     return value
 
 
-def _form(mine: Any, second: _Outcome, number: int, old: Any) -> abstract_values.Form:
+def _abstract(mine: Any, second: _Outcome, number: int, old: Any) -> abstract_values.AbstractValue:
     if second.error is None:
-        return abstract_values.joined(
+        return abstract_values.join(
             abstract_values.Fixed(mine), abstract_values.Fixed(second.values[number])
         )
     return (

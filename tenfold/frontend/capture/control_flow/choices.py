@@ -28,7 +28,7 @@ class Foreseen(Exception):
     """Wraps what an arm of tenfold's own raises, which is no sign of a missing Python value."""
 
 
-class OneOf(ArrayLike):
+class TracedUnion(ArrayLike):
     """An operation on it is a branch, with an arm for each option."""
 
     __slots__ = ("options", "term")
@@ -48,8 +48,8 @@ class OneOf(ArrayLike):
     def __delitem__(self, key: Any) -> None:
         self.each(lambda option: option.__delitem__(key), self)
 
-    def snapshot(self) -> OneOf:
-        return OneOf(
+    def snapshot(self) -> TracedUnion:
+        return TracedUnion(
             self.term, [o.snapshot() if isinstance(o, Traced) else o for o in self.options]
         )
 
@@ -59,7 +59,7 @@ class OneOf(ArrayLike):
             return self.options[kept[0]]
         gap = next(number for number in range(len(self.options)) if number not in kept)
         tag = select(self.term > gap, self.term - 1, self.term)
-        return OneOf(tag, [self.options[number] for number in kept])
+        return TracedUnion(tag, [self.options[number] for number in kept])
 
     def _require_not(self, absent: Any, error: type[Exception], message: str) -> None:
         number = next(n for n, option in enumerate(self.options) if option is absent)
@@ -123,7 +123,7 @@ class OneOf(ArrayLike):
     def _each_of_optional(self, use: Callable[[Any], Any], state: Any) -> Any:
         """Most uses come after a test for None, and would raise for it: they only cost a check."""
         flow = current_flow()
-        if (key := flow.stack.key_for(OneOf)) in flow.plan.speculated:
+        if (key := flow.stack.key_for(TracedUnion)) in flow.plan.speculated:
             return use(self.not_none())
 
         def use_none() -> Any:
@@ -142,7 +142,7 @@ class OneOf(ArrayLike):
 
         (suspects := flow.plan.notes.optionals).add(key)
         result = flow.when(self.answer(lambda option: option is None), use_none, use_other, state)
-        if not any(type(leaf) is OneOf for leaf in leaves_of(result)):
+        if not any(type(leaf) is TracedUnion for leaf in leaves_of(result)):
             suspects.discard(key)
         return result
 
@@ -155,7 +155,7 @@ class OneOf(ArrayLike):
         way_out = "Test it with a plain `if`, or use a number in place of None."
         current_flow().require(
             ~self.answer(lambda option: option is None).term,
-            WrongType(f"{current().place}: {cause}. {way_out}"),
+            WrongType(f"{current().location}: {cause}. {way_out}"),
         )
         return self.without(None)
 
@@ -231,11 +231,11 @@ def as_one_number(value: Any, *, of_arrays: bool = False) -> Any:
         )
         return is_scalar and (of_arrays or not isinstance(option, np.ndarray))
 
-    if type(value) is not OneOf or not all(map(is_number, value.options)):
+    if type(value) is not TracedUnion or not all(map(is_number, value.options)):
         return value
     return tags.last_of(value.options, [value.term == n for n in range(1, len(value.options))])
 
 
 def narrowed(value: Any) -> Any:
     """A choice as one value, unless it can be walked as it is."""
-    return value.narrowed() if type(value) is OneOf and not value.has_rows else value
+    return value.narrowed() if type(value) is TracedUnion and not value.has_rows else value

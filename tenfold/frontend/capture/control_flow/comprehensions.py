@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tenfold.frontend.capture.control_flow.choices import OneOf
+from tenfold.frontend.capture.control_flow.choices import TracedUnion
 from tenfold.frontend.capture.control_flow.inspection import needs_no_data
-from tenfold.frontend.capture.control_flow.lists import GrowingList, item_form
+from tenfold.frontend.capture.control_flow.lists import StagedList, abstract_item
 from tenfold.frontend.capture.control_flow.loops import LARGE_BUDGET
 from tenfold.frontend.numpy.scalars.conversions import is_scalar
 from tenfold.frontend.tracer.bounds import larger
@@ -27,14 +27,14 @@ MAX_UNROLLED_ITEMS = 32
 
 
 def new_list(flow: Flow, length: Any) -> Any:
-    if type(items := flow.new_list([])) is GrowingList:
+    if type(items := flow.new_list([])) is StagedList:
         items.reserve(larger(length, 0))
     return items
 
 
 def put(flow: Flow, items: Any, number: Any, value: Any, is_new_list: bool) -> None:
     """A list or a tuple that nobody else holds can be kept as a row."""
-    if type(items) is GrowingList:
+    if type(items) is StagedList:
         items.has_lists = is_new_list
         items.put(number, _as_row(value) if is_new_list else value, leaves_of(value))
     elif isinstance(number, Traced) and (key := flow.lists[id(items)][0]) not in flow.plan.lists:
@@ -50,13 +50,15 @@ def _plan(flow: Flow, key: Hashable, value: Any) -> None:
     if site not in plan.budgets and not is_view and needs_no_data(flow.trace.cursor.block, []):
         plan.try_unrolling(site, LARGE_BUDGET)  # so that a table of constants stays one
     else:
-        plan.grow_in_program(key, item_form(value.options if type(value) is OneOf else [value]))
+        plan.grow_in_program(
+            key, abstract_item(value.options if type(value) is TracedUnion else [value])
+        )
 
 
 def _as_row(value: Any) -> Any:
     """Anything that is no table of numbers stays as it is, and has no item's form."""
     leaves = leaves_of(value)
-    if all(is_scalar(v) or isinstance(v, TracedArray | GrowingList) for v in leaves):
+    if all(is_scalar(v) or isinstance(v, TracedArray | StagedList) for v in leaves):
         try:
             return dispatch(np.array, value)
         except ValueError:  # ragged

@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
-from tenfold.frontend.capture.control_flow.choices import OneOf
+from tenfold.frontend.capture.control_flow.choices import TracedUnion
 from tenfold.frontend.capture.control_flow.mutable_state import is_record
 from tenfold.frontend.capture.control_flow.plan import current_flow
 from tenfold.frontend.capture.exceptions import exception_of, parts_of
@@ -104,7 +104,7 @@ def _attributes(record: Any) -> dict[str, Any]:
     from tenfold.frontend.capture.hooks.calls import active_calls  # it is built on this package
 
     calls = active_calls()
-    if not calls.outside.is_object(record):
+    if not calls.inputs.is_object(record):
         return dict(attributes_of(record))
     calls.flow.plan.notes.borrowed.add(type(record))
     return {name: calls.state.attribute(record, name) for name, _ in attributes_of(record)}
@@ -134,7 +134,7 @@ def require_original(value: Any) -> None:
 def require_originals_in(value: Any) -> None:
     """For a value that is compared or hashed. A plain object is equal only to itself."""
     for leaf in leaves_of(value) if current_flow().plan.notes.stand_ins else ():
-        if type(leaf) is OneOf:
+        if type(leaf) is TracedUnion:
             require_originals_in(leaf.options)
         elif type(leaf).__eq__ is object.__eq__:
             require_original(leaf)

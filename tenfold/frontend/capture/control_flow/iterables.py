@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 
 from tenfold.dialect.sizes import Size, is_static
-from tenfold.frontend.capture.control_flow.choices import OneOf
-from tenfold.frontend.capture.control_flow.lists import GrowingList
+from tenfold.frontend.capture.control_flow.choices import TracedUnion
+from tenfold.frontend.capture.control_flow.lists import StagedList
 from tenfold.frontend.capture.control_flow.truths import both
 from tenfold.frontend.numpy.indexing.masks import Selection
 from tenfold.frontend.numpy.scalars.conversions import as_int, is_scalar, size_from
@@ -31,12 +31,12 @@ _ENDLESS = 2**62
 
 
 @dataclass(frozen=True)
-class Walk:
+class IndexedIterable:
     length: Any
     """An int or a `Size`. A negative one means none."""
     item: Callable[[Any], Any]
     """Takes an int or a `Size`."""
-    lists: tuple[tuple[GrowingList, Any, Any], ...] = ()
+    lists: tuple[tuple[StagedList, Any, Any], ...] = ()
     """The lists behind it, each with the start and the stop from which the length comes."""
     has: Callable[[Any], Any] | None = None
     """If there are any: whether it has an item at a number, as they are now."""
@@ -47,9 +47,9 @@ class Walk:
     def reaches(self, number: Any) -> bool | TracedBool:
         return _is_below(number, self.length) if self.has is None else self.has(number)
 
-    def after(self, count: int) -> Walk:
+    def after(self, count: int) -> IndexedIterable:
         has = self.has and (lambda number: self.reaches(number + count))
-        return Walk(self.length - count, lambda n: self.item(n + count), self.lists, has)
+        return IndexedIterable(self.length - count, lambda n: self.item(n + count), self.lists, has)
 
 
 def _is_below(number: Any, limit: Any) -> bool | TracedBool:
@@ -58,23 +58,23 @@ def _is_below(number: Any, limit: Any) -> bool | TracedBool:
     return TracedBool(term_of(number) < term_of(limit))
 
 
-class Walker:
+class IndexedIterator:
     """An iterator such as `zip` gives. Python can step through it too, if its length is static."""
 
-    def __init__(self, walk: Walk) -> None:
-        self._walk, self._done = walk, 0
+    def __init__(self, indexed: IndexedIterable) -> None:
+        self._indexed, self._done = indexed, 0
         self._is_lost = False
 
-    def __iter__(self) -> Walker:
+    def __iter__(self) -> IndexedIterator:
         return self
 
     def __next__(self) -> Any:
-        if self._walk.is_stale():
-            self._walk.lists[0][0].refuse("changing it in a loop over it")
+        if self._indexed.is_stale():
+            self._indexed.lists[0][0].refuse("changing it in a loop over it")
         if self._done >= operator.index(as_number(self._length)):
             raise StopIteration
         self._done += 1
-        return self._walk.item(self._done - 1)
+        return self._indexed.item(self._done - 1)
 
     def __length_hint__(self) -> Any:
         return operator.index(as_number(larger(self._length - self._done, 0)))
@@ -83,10 +83,10 @@ class Walker:
     def _length(self) -> Any:
         if self._is_lost:
             current().needs_unrolling("this iterator is used again after a compiled loop")
-        return self._walk.length
+        return self._indexed.length
 
-    def rest(self) -> Walk:
-        return replace(self._walk, length=self._length).after(self._done)
+    def rest(self) -> IndexedIterable:
+        return replace(self._indexed, length=self._length).after(self._done)
 
     def hand_over(self) -> None:
         self._is_lost = True
@@ -147,39 +147,39 @@ def range_of(*numbers: Any) -> Any:
     return TracedRange(*(as_int(n) if isinstance(n, Traced) else int(n) for n in numbers))
 
 
-def walk_of(iterable: Any) -> Walk | None:
+def as_indexed(iterable: Any) -> IndexedIterable | None:
     kind = type(iterable)
-    if kind is Walker:
+    if kind is IndexedIterator:
         return iterable.rest()
     if kind in (range, TracedRange):
         numbers = iterable.start, iterable.stop, iterable.step
-        return None if any(map(is_huge, numbers)) else _range_walk(*map(size_from, numbers))
-    if kind is GrowingList:
-        return Walk(
+        return None if any(map(is_huge, numbers)) else _indexed_range(*map(size_from, numbers))
+    if kind is StagedList:
+        return IndexedIterable(
             iterable.shape[0],
             lambda number: iterable[as_number(number)],
             ((iterable, iterable.start, iterable.stop),),
             lambda number: _is_below(number, iterable.shape[0]),
         )
-    if kind is OneOf and iterable.has_rows:
+    if kind is TracedUnion and iterable.has_rows:
         length = iterable.common_length
         if length is None:
             length = size_from(iterable.each(lambda option: as_number(option.shape[0])))
-        return Walk(length, lambda row: iterable[as_number(row)])
+        return IndexedIterable(length, lambda row: iterable[as_number(row)])
     if kind is Selection:
-        return walk_of(iterable.compacted())
+        return as_indexed(iterable.compacted())
     if issubclass(kind, TracedArray) and iterable.ndim:
-        return Walk(
+        return IndexedIterable(
             iterable.shape[0], lambda row: dispatch(operator.getitem, iterable, as_number(row))
         )
     return None
 
 
-def _range_walk(start: Any, stop: Any, step: Any) -> Walk:
+def _indexed_range(start: Any, stop: Any, step: Any) -> IndexedIterable:
     if step == 0:
         raise ValueError("range() arg 3 must not be zero")
     if step in (1, -1):
-        return Walk(
+        return IndexedIterable(
             _distance(start, stop) if step == 1 else _distance(stop, start),
             lambda number: as_number(start + step * number),
         )
@@ -206,7 +206,7 @@ def _range_walk(start: Any, stop: Any, step: Any) -> Walk:
             return as_number(place)
         return as_number(bounds.symbol_between(place, *limits))
 
-    return Walk(length, item)
+    return IndexedIterable(length, item)
 
 
 def _distance(low: Any, high: Any) -> Any:
@@ -220,47 +220,53 @@ def _distance(low: Any, high: Any) -> Any:
     return size_of(select(term_of(low) < term_of(high), select(exact < 0, _ENDLESS, exact), 0))
 
 
-def _walks_of(iterables: Sequence[Any]) -> list[Walk] | None:
+def _all_indexed(iterables: Sequence[Any]) -> list[IndexedIterable] | None:
     """Unless one is not known to have a length. An iterator may be shared, so it is left alone."""
-    walks = list(map(walk_of, iterables))
-    walkers = [iterable for iterable in iterables if type(iterable) is Walker]
-    if not walks or None in walks or len(set(map(id, walkers))) < len(walkers):
+    parts = list(map(as_indexed, iterables))
+    iterators = [iterable for iterable in iterables if type(iterable) is IndexedIterator]
+    if not parts or None in parts or len(set(map(id, iterators))) < len(iterators):
         return None
-    for walker in walkers:
-        walker.hand_over()
-    return [walk for walk in walks if walk is not None]
+    for iterator in iterators:
+        iterator.hand_over()
+    return [indexed for indexed in parts if indexed is not None]
 
 
 def enumerate_of(iterable: Any, start: Any = 0) -> Any:
-    if not is_scalar(start, "iu") or is_huge(start) or (walks := _walks_of([iterable])) is None:
+    if not is_scalar(start, "iu") or is_huge(start) or (parts := _all_indexed([iterable])) is None:
         return NotImplemented
-    (walk,), first = walks, size_from(start)
-    return Walker(replace(walk, item=lambda n: (as_number(first + n), walk.item(n))))
+    (indexed,), first = parts, size_from(start)
+    return IndexedIterator(replace(indexed, item=lambda n: (as_number(first + n), indexed.item(n))))
 
 
 def zip_of(*iterables: Any, strict: bool = False) -> Any:
-    lengths = [larger(walk.length, 0) for walk in map(walk_of, iterables) if walk and strict]
+    lengths = [
+        larger(indexed.length, 0) for indexed in map(as_indexed, iterables) if indexed and strict
+    ]
     is_uneven = len(set(lengths)) > 1 and is_static(lengths)  # Python then raises at the end
-    if is_uneven or (walks := _walks_of(iterables)) is None:
+    if is_uneven or (parts := _all_indexed(iterables)) is None:
         return NotImplemented
     for length in lengths[1:]:
         require_equal((length,), (lengths[0],), "zip() has arguments of {} and {} items")
-    length = reduce(smaller, (walk.length for walk in walks))
-    lists = tuple(entry for walk in walks for entry in walk.lists)
-    has = (lambda n: reduce(both, (walk.reaches(n) for walk in walks))) if lists else None
-    return Walker(Walk(length, lambda n: tuple(walk.item(n) for walk in walks), lists, has))
+    length = reduce(smaller, (indexed.length for indexed in parts))
+    lists = tuple(entry for indexed in parts for entry in indexed.lists)
+    has = (lambda n: reduce(both, (indexed.reaches(n) for indexed in parts))) if lists else None
+    return IndexedIterator(
+        IndexedIterable(length, lambda n: tuple(indexed.item(n) for indexed in parts), lists, has)
+    )
 
 
 def reversed_of(sequence: Any) -> Any:
-    if type(sequence) is Walker or (walk := walk_of(sequence)) is None:
+    if type(sequence) is IndexedIterator or (indexed := as_indexed(sequence)) is None:
         return NotImplemented
-    last = walk.length - 1
-    has = walk.has and (lambda n: both(_is_below(n, walk.length), walk.reaches(last - n)))
-    return Walker(Walk(walk.length, lambda n: walk.item(last - n), walk.lists, has))
+    last = indexed.length - 1
+    has = indexed.has and (lambda n: both(_is_below(n, indexed.length), indexed.reaches(last - n)))
+    return IndexedIterator(
+        IndexedIterable(indexed.length, lambda n: indexed.item(last - n), indexed.lists, has)
+    )
 
 
-def _grid(walks: Sequence[Walk]) -> Walk:
-    lengths = [larger(walk.length, 0) for walk in walks]
+def _grid(parts: Sequence[IndexedIterable]) -> IndexedIterable:
+    lengths = [larger(indexed.length, 0) for indexed in parts]
 
     def item(number: Any) -> tuple[Any, ...]:
         places = []
@@ -269,40 +275,44 @@ def _grid(walks: Sequence[Walk]) -> Walk:
             places.append(place)
         if isinstance(number, Size):
             number = bounds.symbol_between(number, 0, lengths[0] - 1)
-        pairs = zip(walks, (number, *reversed(places)), strict=True)
-        return tuple(walk.item(place) for walk, place in pairs)
+        pairs = zip(parts, (number, *reversed(places)), strict=True)
+        return tuple(indexed.item(place) for indexed, place in pairs)
 
-    return Walk(math.prod(lengths), item)
+    return IndexedIterable(math.prod(lengths), item)
 
 
 def product_of(*iterables: Any, repeat: int = 1) -> Any:
     are_ranges = all(isinstance(iterable, range) for iterable in iterables)
-    walks = _walks_of(iterables * repeat) if are_ranges else None
-    return NotImplemented if walks is None else Walker(_grid(walks))
+    parts = _all_indexed(iterables * repeat) if are_ranges else None
+    return NotImplemented if parts is None else IndexedIterator(_grid(parts))
 
 
 def ndindex_of(*shape: Any) -> Any:
     shape = tuple(shape[0]) if len(shape) == 1 and isinstance(shape[0], tuple | list) else shape
     if not shape or not all(is_scalar(n, "iu") and is_at_most(0, size_from(n)) for n in shape):
         return NotImplemented
-    return Walker(_grid([Walk(size_from(n), as_number) for n in shape]))
+    return IndexedIterator(_grid([IndexedIterable(size_from(n), as_number) for n in shape]))
 
 
 def ndenumerate_of(arr: Any) -> Any:
     if not isinstance(arr, TracedArray) or not arr.ndim:
         return NotImplemented
-    grid = _grid([Walk(n, as_number) for n in arr.shape])
-    return Walker(Walk(grid.length, lambda n: (index := grid.item(n), arr[index])))
+    grid = _grid([IndexedIterable(n, as_number) for n in arr.shape])
+    return IndexedIterator(
+        IndexedIterable(grid.length, lambda n: (index := grid.item(n), arr[index]))
+    )
 
 
 def count_of(start: Any = 0, step: Any = 1) -> Any:
     if not all(type(n) is int and abs(n) < 2**31 for n in (start, step)):
         return NotImplemented
-    return Walker(Walk(_ENDLESS // max(abs(step), 1), lambda n: as_number(start + step * n)))
+    return IndexedIterator(
+        IndexedIterable(_ENDLESS // max(abs(step), 1), lambda n: as_number(start + step * n))
+    )
 
 
 # Each gives NotImplemented where the real function should run.
-WALKING: dict[int, Callable[..., Any]] = {
+INDEXED_ITERABLES: dict[int, Callable[..., Any]] = {
     **{id(range): range_of, id(enumerate): enumerate_of, id(zip): zip_of},
     **{id(reversed): reversed_of, id(itertools.product): product_of},
     **{id(itertools.count): count_of, id(np.ndindex): ndindex_of},

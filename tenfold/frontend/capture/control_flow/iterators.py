@@ -16,10 +16,15 @@ from typing import TYPE_CHECKING, Any, NoReturn
 from tenfold.dialect.tensor.library import LibraryOp
 from tenfold.dialect.tensor.references import CheckOp
 from tenfold.errors import TenfoldError
-from tenfold.frontend.capture.control_flow.choices import OneOf
+from tenfold.frontend.capture.control_flow.choices import TracedUnion
 from tenfold.frontend.capture.control_flow.inspection import ops_since
-from tenfold.frontend.capture.control_flow.iterables import Walker
-from tenfold.frontend.capture.control_flow.mutable_state import Place, Places, become, referents_of
+from tenfold.frontend.capture.control_flow.iterables import IndexedIterator
+from tenfold.frontend.capture.control_flow.mutable_state import (
+    MutableState,
+    StateSlot,
+    become,
+    referents_of,
+)
 from tenfold.frontend.capture.control_flow.truths import Truth, both, either
 from tenfold.frontend.capture.inputs.kinds import is_immutable
 from tenfold.frontend.tracer.values import Traced, TracedArray
@@ -32,10 +37,10 @@ _END: Any = object()
 
 
 class Snapshot:
-    """The contents of some places, and how often some arrays had been written."""
+    """The contents of some state, and how often some arrays had been written."""
 
-    def __init__(self, places: Places, values: list[Traced]) -> None:
-        self._places, self._before = places, places.values()
+    def __init__(self, state: MutableState, values: list[Traced]) -> None:
+        self._state, self._before = state, state.values()
         arrays = (v for v in values if isinstance(v, TracedArray) and not v.is_scalar)
         self._memories = list({array.storage.memory: None for array in arrays})
         self._versions = [memory.version for memory in self._memories]
@@ -43,8 +48,8 @@ class Snapshot:
     @property
     def is_stale(self) -> bool:
         return (
-            self._places.resized() is not None
-            or not all(map(operator.is_, self._places.values(), self._before))
+            self._state.resized() is not None
+            or not all(map(operator.is_, self._state.values(), self._before))
             or [memory.version for memory in self._memories] != self._versions
         )
 
@@ -71,12 +76,12 @@ class Iterators:
         return self._spent.get(id(iterator), (None, None))[1] is not None
 
     def items(
-        self, iterator: Iterator[Any], goes_on: Callable[[], Truth], state: Any = None
+        self, iterator: Iterator[Any], goes_on: Callable[[], Truth], roots: Any = None
     ) -> Iterator[tuple[Any, Truth]]:
-        """Each item, and whether the iterator has it. `state` is what the consumer can see."""
+        """Each item, and whether the iterator has it. `roots` is what the consumer can see."""
         _, rest = self._spent.pop(id(iterator), (None, None))
         waiting = collections.deque(rest.items if rest else ())
-        steps, left, spent_before = _Steps(self._flow, iterator, state), [], set(self._spent)
+        steps, left, spent_before = _Steps(self._flow, iterator, roots), [], set(self._spent)
         while (is_wanted := goes_on()) is not False:
             newly_spent = self._spent.keys() - spent_before  # by a loop inside this one
             if newly_spent and not newly_spent.isdisjoint(map(id, steps.iterators)):
@@ -97,11 +102,11 @@ class Iterators:
     ) -> None:
         for inner in steps.iterators:
             self._spent[id(inner)] = inner, None
-            if type(inner) is Walker and inner is not iterator:
+            if type(inner) is IndexedIterator and inner is not iterator:
                 inner.hand_over()
         if not steps.runs_code:  # or else its items could depend on what is still to come
-            places = self._flow.stack.reach(steps.shared)
-            source = rest.source if rest else Snapshot(places, places.traced)
+            state = self._flow.stack.reach(steps.shared)
+            source = rest.source if rest else Snapshot(state, state.traced)
             self._spent[id(iterator)] = iterator, _Rest(items, source)
 
     def refuse_if_spent(self, value: Any) -> None:
@@ -154,23 +159,23 @@ class Iterators:
 class _Steps:
     """Advances one iterator."""
 
-    def __init__(self, flow: Flow, iterator: Iterator[Any], state: Any) -> None:
-        self._flow, self._iterator, self._state = flow, iterator, state
+    def __init__(self, flow: Flow, iterator: Iterator[Any], roots: Any) -> None:
+        self._flow, self._iterator, self._roots = flow, iterator, roots
         reached = flow.stack.reach([iterator], enters_iterators=True)
         self.iterators, self.runs_code = reached.iterators, reached.has_code
         self.shared = [iterator, *(part for it in self.iterators for part in referents_of(it))]
         """What it holds at first. What it makes later is its own, until it hands that out."""
-        self._constants: list[tuple[Place, Any, Any]] = []
-        """What the last step left in a place, and what the branch around it made of that."""
+        self._constants: list[tuple[StateSlot, Any, Any]] = []
+        """What the last step left in a slot, and what the branch around it made of that."""
 
     def take(self, is_wanted: Truth) -> Any:
         if is_wanted is True or not self.runs_code:
             return next(self._iterator, _END)
-        if (key := self._flow.stack.path_to(next)) in self._flow.plan.cautious:
+        if (key := self._flow.stack.call_path(next)) in self._flow.plan.cautious:
             return self._take_in_branch(is_wanted)
         trace = self._flow.trace
-        places = self._places()
-        before = Snapshot(places, places.traced + self._held())
+        state = self._state()
+        before = Snapshot(state, state.traced + self._held())
         block = trace.cursor.block
         last = block.last_op
         try:
@@ -187,37 +192,39 @@ class _Steps:
             self._flow.retrace_with_care(key)
         return item
 
-    def _places(self) -> Places:
-        return self._flow.stack.reach([*self.shared, self._state])
+    def _state(self) -> MutableState:
+        return self._flow.stack.reach([*self.shared, self._roots])
 
     def _held(self, *more: Any) -> list[Traced]:
         return self._flow.stack.reach([self._iterator, *more], enters_iterators=True).traced
 
     def _take_in_branch(self, is_wanted: Truth) -> Any:
         """If this step is taken, so were all before it, and their results can be relied on."""
-        trace, places = self._flow.trace, self._places()
+        trace, state = self._flow.trace, self._state()
         seen = self._flow.stack.seen_without([self._iterator, *self.iterators])
-        places.leave_out(lambda container: not seen.reaches(container))
+        state.leave_out(lambda container: not seen.reaches(container))
         item, made, ends = _END, list[Traced](), list[Any]()
 
         def step() -> Any:
             nonlocal item
-            for place, constant, merged in self._constants:
-                if place.get() is merged:
-                    place.set(constant)
+            for slot, constant, merged in self._constants:
+                if slot.get() is merged:
+                    slot.set(constant)
             item = next(self._iterator, _END)
-            ends.extend(places.values())
+            ends.extend(state.values())
             made.extend(value for value in self._held(item) if _belongs_to(value, trace.scope))
             return tuple(made) or None
 
-        handed = self._flow.branch_over(places, is_wanted, step)
-        if type(handed) is OneOf:  # a frame cannot be given new objects, so the old ones change
+        handed = self._flow.branch_over(state, is_wanted, step)
+        if (
+            type(handed) is TracedUnion
+        ):  # a frame cannot be given new objects, so the old ones change
             for old, new in zip(made, handed.without(None), strict=True):
                 if type(old) is type(new):
                     become(old, new)
         self._constants = [
-            (place, end, place.get())
-            for place, end in zip(places.places, ends, strict=False)
+            (slot, end, slot.get())
+            for slot, end in zip(state.slots, ends, strict=False)
             if is_immutable(end)
         ]
         return item
@@ -227,4 +234,4 @@ def _belongs_to(value: Traced, scope: Any) -> bool:
     if isinstance(value, TracedArray):
         symbols = [s for number in value.layout.numbers for s in getattr(number, "symbols", ())]
         return value.storage.memory.scope is scope or scope in map(scope.home_of, symbols)
-    return scope in map(scope.home_of, value.sources)
+    return scope in map(scope.home_of, value.ssa_values)

@@ -20,8 +20,13 @@ from tenfold.dialect.layout import Layout
 from tenfold.dialect.sizes import Size, is_static
 from tenfold.dialect.types import BOOL, INT64
 from tenfold.frontend.capture.control_flow import abstract_values
-from tenfold.frontend.capture.control_flow.abstract_values import Array, Choice, Fixed, Form
-from tenfold.frontend.capture.control_flow.choices import OneOf
+from tenfold.frontend.capture.control_flow.abstract_values import (
+    AbstractValue,
+    Array,
+    Choice,
+    Fixed,
+)
+from tenfold.frontend.capture.control_flow.choices import TracedUnion
 from tenfold.frontend.capture.control_flow.copies import Copy
 from tenfold.frontend.capture.control_flow.numbers import Number
 from tenfold.frontend.capture.control_flow.variants import switch
@@ -51,19 +56,23 @@ _TELL_LISTS = (np.block, np.bmat, np.histogramdd, np.piecewise)
 _JOINS = (np.stack, np.concatenate, np.vstack, np.hstack, np.dstack, np.column_stack)
 
 
-def item_form(values: Iterable[Any], earlier: Item | None = None) -> Item | None:
+def abstract_item(values: Iterable[Any], earlier: Item | None = None) -> Item | None:
     """None unless they are all numbers, or all arrays of one dtype and one static shape."""
-    listed: list[Form] = [*([earlier] if earlier else []), *map(Fixed, values)]
-    form = abstract_values.opened(reduce(abstract_values.joined, listed)) if listed else None
-    if isinstance(form, Choice):
-        form = abstract_values.one_number(form.options)
-    if not isinstance(form, Array):
-        return form.lossless if isinstance(form, Number) else None
-    shape = form.numbers[: len(form.numbers) // 2]
+    listed: list[AbstractValue] = [*([earlier] if earlier else []), *map(Fixed, values)]
+    abstract = abstract_values.opened(reduce(abstract_values.join, listed)) if listed else None
+    if isinstance(abstract, Choice):
+        abstract = abstract_values.one_number(abstract.options)
+    if not isinstance(abstract, Array):
+        return abstract.lossless if isinstance(abstract, Number) else None
+    shape = abstract.numbers[: len(abstract.numbers) // 2]
     if None in shape or not is_static(shape):
         return None
     return Array(
-        form.dtype, (*shape, *[None] * (len(shape) + 1)), False, form.spacings, form.classes
+        abstract.dtype,
+        (*shape, *[None] * (len(shape) + 1)),
+        False,
+        abstract.spacings,
+        abstract.classes,
     )
 
 
@@ -76,12 +85,12 @@ def _moved(position: Any, distance: int) -> Any:
     return as_number(size_from(position) + distance)
 
 
-class GrowingList(Traced):
+class StagedList(Traced):
     __slots__ = (
         *("_flow", "_holds_views", "_item", "_key", "_scope", "_shares_memory", "_view"),
         *("buffers", "has_lists", "start", "stop"),
     )
-    PLACES = ("buffers", "start", "stop")
+    MUTABLE = ("buffers", "start", "stop")
 
     def __init__(self, flow: Flow, key: Hashable, item: Item, values: list[Any]) -> None:
         super().__init__()
@@ -170,10 +179,10 @@ class GrowingList(Traced):
 
     def put(self, number: Any, value: Any, sources: list[Any]) -> None:
         """`sources` are what a Python list would hold on to."""
-        if type(value) is OneOf:
+        if type(value) is TracedUnion:
             return value.each(lambda option: self.put(number, option, [option]), self)
         plan = self._flow.plan
-        if (item := item_form([value], self._item)) is None:
+        if (item := abstract_item([value], self._item)) is None:
             self.refuse("an item of another type or shape")
         if item != self._item:
             plan.lists[self._key], plan.has_widened = item, True
@@ -231,7 +240,7 @@ class GrowingList(Traced):
         for part in self.parts:
             part[...] = part[::-1].copy()
 
-    def snapshot(self) -> GrowingList:
+    def snapshot(self) -> StagedList:
         return self[:]
 
     def _note_copy(self, value: Any) -> None:
@@ -243,7 +252,7 @@ class GrowingList(Traced):
         if self.has_lists:
             self.refuse("taking an item that is a list")
         if type(key) is slice:
-            part = GrowingList(self._flow, self._key, self._item, [])
+            part = StagedList(self._flow, self._key, self._item, [])
             part._view = self._view
             part.buffers = tuple(filled[key].copy("K") for filled in self.parts)
             part.stop = as_number(part.buffers[0].shape[0])

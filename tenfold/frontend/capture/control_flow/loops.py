@@ -18,17 +18,22 @@ from tenfold.dialect.sizes import Size
 from tenfold.dialect.types import BOOL, INT64
 from tenfold.errors import TraceError
 from tenfold.frontend.capture.control_flow import abstract_values, counters
-from tenfold.frontend.capture.control_flow.abstract_values import Choice, Fixed, Form
+from tenfold.frontend.capture.control_flow.abstract_values import AbstractValue, Choice, Fixed
 from tenfold.frontend.capture.control_flow.blame import Loop
 from tenfold.frontend.capture.control_flow.branches import branch
-from tenfold.frontend.capture.control_flow.choices import UNBOUND, OneOf
+from tenfold.frontend.capture.control_flow.choices import UNBOUND, TracedUnion
 from tenfold.frontend.capture.control_flow.inspection import (
     checks_in,
     is_for_overflow,
     may_raise,
     needs_no_data,
 )
-from tenfold.frontend.capture.control_flow.mutable_state import Label, Name, Places, described
+from tenfold.frontend.capture.control_flow.mutable_state import (
+    Label,
+    MutableState,
+    ObjectLabel,
+    described,
+)
 from tenfold.frontend.capture.control_flow.numbers import Number
 from tenfold.frontend.capture.control_flow.pruning import Liveness
 from tenfold.frontend.capture.control_flow.raising import raise_unless
@@ -56,14 +61,14 @@ class Endless(TraceError):
     """Unrolling cannot help."""
 
 
-class CapturedLoop:
+class StagedLoop:
     """With a `condition` for its first trip, it is a `while`; with a `length`, it has a counter."""
 
     def __init__(
         self,
         flow: Flow,
         site: Site,
-        places: Places,
+        state: MutableState,
         length: Any,
         condition: Term | None,
         part: Hashable = None,
@@ -71,20 +76,20 @@ class CapturedLoop:
         """`part` is the key of one half of a loop that is split."""
         self._peels = flow.peels_of(site)
         self._may_peel = self._peels < MAX_PEELS and flow.has_room_to_peel(site)
-        self._flow, self._site, self._places = flow, site, places
+        self._flow, self._site, self._state = flow, site, state
         self._length, self._condition = length, condition
         self._trace, self._plan, self._key = flow.trace, flow.plan, part or flow.stack.key_for(site)
         self._is_part = part is not None
-        self._starts = places.values()
+        self._starts = state.values()
         earlier = {
             label: abstract_values.with_options(
-                form, lambda v: places.named(v) if type(v) is Name else v
+                abstract, lambda v: state.named(v) if type(v) is ObjectLabel else v
             )
-            for label, form in self._plan.forms.get(self._key, {}).items()
+            for label, abstract in self._plan.forms.get(self._key, {}).items()
         }
-        self._forms = [
-            abstract_values.widened(value, earlier.get(place.label))
-            for place, value in zip(places.places, self._starts, strict=True)
+        self._carried = [
+            abstract_values.widened(value, earlier.get(slot.label))
+            for slot, value in zip(state.slots, self._starts, strict=True)
         ]
 
     def run(self, trip: Trip, tidy: Callable[[], None]) -> None:
@@ -98,8 +103,8 @@ class CapturedLoop:
         self, trip: Trip, tidy: Callable[[], None], steady: dict[Hashable, type]
     ) -> None:
         """One loop until its numbers have these types, and then another that needs no tags."""
-        places, length = self._places, self._length
-        chosen = [(place, steady[place.label]) for place in places.places if place.label in steady]
+        state, length = self._state, self._length
+        chosen = [(slot, steady[slot.label]) for slot in state.slots if slot.label in steady]
 
         def is_steady() -> Term:
             return reduce(
@@ -113,26 +118,26 @@ class CapturedLoop:
             trip(counter)
             return goes_on(counter + 1)
 
-        def part(count: Any, condition: Term | None, name: str) -> CapturedLoop:
-            return CapturedLoop(self._flow, self._site, places, count, condition, (self._key, name))
+        def part(count: Any, condition: Term | None, name: str) -> StagedLoop:
+            return StagedLoop(self._flow, self._site, state, count, condition, (self._key, name))
 
         def rest() -> None:
-            for place, kind in chosen:
-                if tags.tag_of(number := place.get()):
-                    place.set(tags.variant(number, kind))
+            for slot, kind in chosen:
+                if tags.tag_of(number := slot.get()):
+                    slot.set(tags.variant(number, kind))
             part(length - done, None, "rest")._run(lambda counter: trip(done + counter), tidy)
 
         count = Term(part(length, goes_on(0), "start")._run(early_trip, tidy).results[0])
         bounds.assume(count, 0, bounds.larger(length, 0))
         done = bounds.size_of(count)
         has_more = count < bounds.term_of(length)
-        branch(self._flow, has_more, (rest, lambda: None), places, tidy)
+        branch(self._flow, has_more, (rest, lambda: None), state, tidy)
 
     def _run(self, trip: Trip, tidy: Callable[[], None]) -> Operation:
         trace, length = self._trace, self._length
         steering = [] if length is None else [bounds.term_of(0).value]
         steering += [] if self._condition is None else [self._condition.value]
-        inputs = _flattened(self._forms, self._starts)
+        inputs = _flattened(self._carried, self._starts)
         limit = [] if length is None else [bounds.term_of(length).value]
         scope = Scope(trace.scope)
         arguments = [scope.block.insert_arg(v.type, n) for n, v in enumerate(steering + inputs)]
@@ -142,18 +147,18 @@ class CapturedLoop:
         with trace.within(scope):
             counter = None if length is None else _counter(arguments[0], length)
             carried = iter(arguments[len(steering) :])
-            entries = [abstract_values.rebuilt(form, carried) for form in self._forms]
-            self._assume_guesses(self._forms, entries)
-            self._places.assign(entries)
+            entries = [abstract_values.rebuilt(abstract, carried) for abstract in self._carried]
+            self._assume_guesses(self._carried, entries)
+            self._state.assign(entries)
             again, error = self._flow.attempt(lambda: trip(counter))
             tidy()
-            ends = self._places.values()
+            ends = self._state.values()
             if error is not None:
                 ends = entries
                 raise_unless(again := constant(False, BOOL), error)
             settled = [
-                abstract_values.joined(f, Fixed(end))
-                for f, end in zip(self._forms, ends, strict=True)
+                abstract_values.join(f, Fixed(end))
+                for f, end in zip(self._carried, ends, strict=True)
             ]
             self._check_guesses(settled, entries, ends)
             integers = self._integers(settled) if self._surely_runs else ()
@@ -162,7 +167,7 @@ class CapturedLoop:
             if onward and counter is not None:
                 onward.insert(0, bounds.term_of(counter + 1).value)
             trace.cursor.insert(scf.YieldOp(*onward, *_flattened(settled, ends)))
-        if settled != self._forms:
+        if settled != self._carried:
             self._widen(settled, ends)
             inputs = _flattened(settled, self._starts)
         elif not self._plan.has_widened:
@@ -172,25 +177,27 @@ class CapturedLoop:
             self._consider_unrolling(scope.block, [*limit, *steering, *inputs])
         op = self._insert(scope.block, limit, steering, inputs)
         results = iter(op.results[len(op.results) - len(inputs) :])
-        values = [abstract_values.rebuilt(form, results) for form in settled]
+        values = [abstract_values.rebuilt(abstract, results) for abstract in settled]
         self._assume_guesses(settled, values)
         for number, limits in last.items():
             counters.assume_within(values[number], *limits)
         self._consider_splitting(scope.block, values)
-        self._places.assign(list(map(self._narrowed, values, settled, self._starts, ends)))
+        self._state.assign(list(map(self._narrowed, values, settled, self._starts, ends)))
         return op
 
-    def _integers(self, listed: list[Form]) -> Iterator[tuple[int, Hashable]]:
-        for number, (place, form) in enumerate(zip(self._places.places, listed, strict=True)):
-            if isinstance(form, Number) and form.dtype == INT64:
-                yield number, (self._key, place.label)
+    def _integers(self, listed: list[AbstractValue]) -> Iterator[tuple[int, Hashable]]:
+        for number, (slot, abstract) in enumerate(zip(self._state.slots, listed, strict=True)):
+            if isinstance(abstract, Number) and abstract.dtype == INT64:
+                yield number, (self._key, slot.label)
 
-    def _assume_guesses(self, listed: list[Form], values: list[Any]) -> None:
+    def _assume_guesses(self, listed: list[AbstractValue], values: list[Any]) -> None:
         for number, key in self._integers(listed):
             guess = self._plan.guesses.get(key)
             counters.assume_guess(values[number], self._starts[number], guess, self._length)
 
-    def _check_guesses(self, settled: list[Form], entries: list[Any], ends: list[Any]) -> None:
+    def _check_guesses(
+        self, settled: list[AbstractValue], entries: list[Any], ends: list[Any]
+    ) -> None:
         guesses = self._plan.guesses
         for n, key in self._integers(settled):
             if key not in guesses:
@@ -219,16 +226,16 @@ class CapturedLoop:
             self._length is None or bounds.is_at_most(1, self._length)
         )
 
-    def _narrowed(self, value: Any, form: Form, start: Any, end: Any) -> Any:
+    def _narrowed(self, value: Any, abstract: AbstractValue, start: Any, end: Any) -> Any:
         """After a loop that surely runs, a variable has the kind that an iteration gives it."""
-        if isinstance(form, Number) and form.types:
+        if isinstance(abstract, Number) and abstract.types:
             number = self._retagged(value, start, end)
-            if form.classes != PLAIN:
-                number.classes = form.classes
+            if abstract.classes != PLAIN:
+                number.classes = abstract.classes
             return number
-        if not isinstance(form, Choice) or type(end) is OneOf or not self._surely_runs:
+        if not isinstance(abstract, Choice) or type(end) is TracedUnion or not self._surely_runs:
             return value
-        return value.options[abstract_values.option_for(form.options, Fixed(end))]
+        return value.options[abstract_values.option_for(abstract.options, Fixed(end))]
 
     def _retagged(self, number: Any, start: Any, end: Any) -> Any:
         """If all iterations give it one type, the loop need not carry its tag."""
@@ -241,9 +248,9 @@ class CapturedLoop:
         code = select(runs, tags.code_of(end), tags.code_of(start).scalar())
         return tags.tagged(number, dataclasses.replace(tag, code=code))
 
-    def _widen(self, settled: list[Form], ends: list[Any]) -> None:
+    def _widen(self, settled: list[AbstractValue], ends: list[Any]) -> None:
         plan, site = self._plan, self._site
-        changes = zip(self._places.places, self._forms, settled, self._starts, ends, strict=True)
+        changes = zip(self._state.slots, self._carried, settled, self._starts, ends, strict=True)
         changed = [(p.label, new, a, b) for p, old, new, a, b in changes if old != new]
         is_new_kind = any(
             start is not UNBOUND and abstract_values.changes_kind(Fixed(start), Fixed(end))
@@ -271,7 +278,7 @@ class CapturedLoop:
         """What stands in the plan for a value that counts for its identity."""
         if not self._flow.stack.is_made_anew(value):
             return value
-        if (name := self._places.name_of(value)) is None or self._places.named(name) is not value:
+        if (name := self._state.name_of(value)) is None or self._state.named(name) is not value:
             refuse(
                 f"this loop gives {described(label)} another {value.__class__.__name__}, and "
                 "cannot keep track of which",
@@ -303,11 +310,11 @@ class CapturedLoop:
             or not is_long
         ):
             return
-        for place, value, form in zip(self._places.places, values, self._forms, strict=True):
-            later = [t for t in getattr(form, "types", ()) if issubclass(t, np.generic)]
+        for slot, value, abstract in zip(self._state.slots, values, self._carried, strict=True):
+            later = [t for t in getattr(abstract, "types", ()) if issubclass(t, np.generic)]
             if len(later) == 1 and tags.tag_of(value) and _is_tight(body):
                 self._plan.notes.unsettled.append(
-                    (value.tag.code.value, self._key, place.label, later[0])
+                    (value.tag.code.value, self._key, slot.label, later[0])
                 )
 
     def _consider_unrolling(self, body: Block, inputs: Sequence[SSAValue]) -> None:
@@ -336,7 +343,7 @@ def _is_of(value: Any, kind: type) -> Term:
     return constant(value.__class__ is kind, BOOL)
 
 
-def _flattened(listed: Sequence[Form], values: Sequence[Any]) -> list[SSAValue]:
+def _flattened(listed: Sequence[AbstractValue], values: Sequence[Any]) -> list[SSAValue]:
     return list(itertools.chain(*map(abstract_values.flattened, listed, values)))
 
 

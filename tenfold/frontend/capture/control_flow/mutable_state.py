@@ -13,10 +13,10 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from tenfold.frontend.capture.control_flow.choices import UNBOUND, OneOf
+from tenfold.frontend.capture.control_flow.choices import UNBOUND, TracedUnion
 from tenfold.frontend.capture.inputs.kinds import MEMOISED
 from tenfold.frontend.capture.inputs.members import is_compiled, slot_names
-from tenfold.frontend.capture.inputs.proxies import Opaque, StandIn
+from tenfold.frontend.capture.inputs.proxies import Opaque, Proxy
 from tenfold.frontend.capture.syntax.sites import RESERVED, is_reserved
 from tenfold.frontend.tracer.locations import is_user_class, is_user_scope
 from tenfold.frontend.tracer.trace import current, refuse
@@ -27,7 +27,7 @@ Label = tuple[str | int, ...]
 
 
 @dataclass(frozen=True, eq=False)
-class Place:
+class StateSlot:
     label: Label
     """A variable's name, and the position at each step from there. It is the same on each pass."""
     container: Any
@@ -56,15 +56,15 @@ class Place:
 
 
 @dataclass(frozen=True)
-class Name:
+class ObjectLabel:
     """How an object is reached. Each pass makes it anew, and finds it again by this."""
 
     label: Label
     kind: type
 
 
-class Header(Place):
-    """An array's shape and flags, which can be set in place. Its value is a view that has them."""
+class Header(StateSlot):
+    """An array's shape and flags, which can be set in slot. Its value is a view that has them."""
 
     def get(self) -> Any:
         array, views = self.container, self.key
@@ -74,13 +74,13 @@ class Header(Place):
 
     def set(self, value: Any) -> None:
         if value is not self.get():
-            become(self.container, value.refuse() if type(value) is OneOf else value)
+            become(self.container, value.refuse() if type(value) is TracedUnion else value)
             self.key.append(value)
 
 
 def become(value: Any, other: Any) -> Any:
     """Make a traced value stand for what another of its class does."""
-    for name in {*slot_names(type(value))} - {"known", "path"}:
+    for name in {*slot_names(type(value))} - {"host", "source"}:
         object.__setattr__(value, name, getattr(other, name))
     return value
 
@@ -108,7 +108,7 @@ def described(label: Label) -> str:
 
 
 def structure_of(container: Any) -> tuple[Any, ...]:
-    """What must stay as it is, whatever is stored at its places."""
+    """What must stay as it is, whatever is stored at its slots."""
     if isinstance(container, list):
         return (None,) * list.__len__(container)
     if isinstance(container, dict):
@@ -130,7 +130,7 @@ def referents_of(iterator: Any) -> list[Any]:
     return [contents_of(part) if type(part) is types.CellType else part for part in parts]
 
 
-class Places:
+class MutableState:
     """All that can be reached from some roots, such as the bodies of a branch."""
 
     def __init__(
@@ -140,10 +140,10 @@ class Places:
         enters_iterators: bool = False,
     ) -> None:
         """The hooks let nothing change what `is_outside`."""
-        self.places: list[Place] = []
+        self.slots: list[StateSlot] = []
         self.traced: list[Traced] = []
         self.iterators: list[Any] = []
-        """Those whose position no place holds."""
+        """Those whose position no slot holds."""
         self.caches: list[Any] = []
         self.has_code = False
         """Whether there is a function or an object that could do anything."""
@@ -163,23 +163,23 @@ class Places:
     def reaches(self, value: Any) -> bool:
         return id(value) in self._seen
 
-    def name_of(self, value: Any) -> Name | None:
+    def name_of(self, value: Any) -> ObjectLabel | None:
         label = next((label for label, found in self._found if found is value), None)
-        return None if label is None else Name(label, type(value))
+        return None if label is None else ObjectLabel(label, type(value))
 
-    def named(self, name: Name) -> Any:
+    def named(self, name: ObjectLabel) -> Any:
         """UNBOUND unless there is exactly one such object."""
-        found = [value for label, value in self._found if Name(label, type(value)) == name]
+        found = [value for label, value in self._found if ObjectLabel(label, type(value)) == name]
         return found[0] if len(found) == 1 else UNBOUND
 
     def leave_out(self, is_private: Callable[[Any], bool]) -> None:
         """Forget the lists, dicts and their like that may change in Python alone."""
         private = {id(value) for _, value, _ in self._structures if is_private(value)}
         self._structures = [entry for entry in self._structures if id(entry[1]) not in private]
-        self.places = [place for place in self.places if id(place.container) not in private]
+        self.slots = [slot for slot in self.slots if id(slot.container) not in private]
 
     def require_complete(self) -> None:
-        """Refuse any state that could change without a place to show it."""
+        """Refuse any state that could change without a slot to show it."""
         for obstacle in self._obstacles:
             _refuse(obstacle)
 
@@ -189,7 +189,7 @@ class Places:
             yield from self._inside_traced(label, value)
         elif hasattr(kind, "tenfold_instance"):  # a proxy
             yield label, value.tenfold_instance
-        elif issubclass(kind, StandIn | Opaque | type) or kind.__module__.startswith(_MACHINERY):
+        elif issubclass(kind, Proxy | Opaque | type) or kind.__module__.startswith(_MACHINERY):
             return
         elif self._is_outside(value):
             self.has_code |= is_record(value) or callable(value)
@@ -217,13 +217,13 @@ class Places:
     def _inside_traced(self, label: Label, value: Any) -> Iterator[tuple[Label, Any]]:
         kind = type(value)
         self.traced.append(value)
-        if kind is OneOf:
+        if kind is TracedUnion:
             yield label, tuple(value.options)
-        if kind is TracedArray and value.path is None:
-            self.places.append(header := Header((*label, "shape"), value, []))
+        if kind is TracedArray and value.source is None:
+            self.slots.append(header := Header((*label, "shape"), value, []))
             self._headers.append((header, header.get()))
-        for name in kind.PLACES:
-            yield self._add(Place((*label, name), value, name))
+        for name in kind.MUTABLE:
+            yield self._add(StateSlot((*label, name), value, name))
 
     def _inside_function(self, label: Label, function: Any) -> Iterator[tuple[Label, Any]]:
         """A library's function matters for what it wraps, as that of a decorator does."""
@@ -232,7 +232,7 @@ class Places:
             for name, cell in variables_of(function).items():
                 if id(cell) not in self._seen:
                     self._seen[id(cell)] = cell
-                    yield self._add(Place((*label, name), cell))
+                    yield self._add(StateSlot((*label, name), cell))
             yield label, (function.__defaults__, function.__kwdefaults__, function.__dict__)
         elif hasattr(function, "registry"):  # the cache of `singledispatch` changes no result
             yield label, tuple(function.registry.values())
@@ -251,7 +251,7 @@ class Places:
             yield label, keys if isinstance(value, dict) else None
             for number, key in enumerate(keys):
                 yield self._add(
-                    Place((*label, number), value, key if isinstance(value, dict) else number)
+                    StateSlot((*label, number), value, key if isinstance(value, dict) else number)
                 )
             if issubclass(kind, collections.defaultdict):
                 yield label, value.default_factory
@@ -269,11 +269,11 @@ class Places:
             yield label, object.__getattribute__(value, "__dict__")
         if is_record(value):
             for name in slot_names(kind):
-                yield self._add(Place((*label, name), value, name))
+                yield self._add(StateSlot((*label, name), value, name))
 
-    def _add(self, place: Place) -> tuple[Label, Any]:
-        self.places.append(place)
-        return place.label, place.get()
+    def _add(self, slot: StateSlot) -> tuple[Label, Any]:
+        self.slots.append(slot)
+        return slot.label, slot.get()
 
     def resized(self) -> tuple[Label, Any] | None:
         """A container that has gained or lost items."""
@@ -287,7 +287,7 @@ class Places:
         if (resized := self.resized()) is not None:
             label, current().resized = resized
             _refuse(f"adds to {described(label[:1])}, or takes from it, which only Python can")
-        values = [place.get() for place in self.places]
+        values = [slot.get() for slot in self.slots]
         views = {id(h.container): h.get() for h, first in self._headers if h.get() is not first}
         if not views:
             return values
@@ -301,8 +301,8 @@ class Places:
         return list(map(as_it_is_now, values))
 
     def assign(self, values: Sequence[Any]) -> None:
-        for place, value in zip(self.places, values, strict=True):
-            place.set(value)
+        for slot, value in zip(self.slots, values, strict=True):
+            slot.set(value)
 
 
 _PLAIN = frozenset(

@@ -1,4 +1,4 @@
-"""The form of a number that the program carries, and when two numbers can share one."""
+"""The abstract of a number that the program carries, and when two numbers can share one."""
 
 from __future__ import annotations
 
@@ -71,10 +71,10 @@ class Number:
 
 
 @dataclass(frozen=True)
-class Facts:
-    """All that decides which form a number can share with another."""
+class NumberFacts:
+    """All that decides which abstract a number can share with another."""
 
-    form: Number
+    abstract: Number
     types: frozenset[type]
     reach: int
     samples: tuple[Any, ...]
@@ -82,43 +82,47 @@ class Facts:
     is_constant: bool = False
 
     @staticmethod
-    def of_form(form: Number) -> Facts:
-        types = form.types or frozenset([tags.type_of_kind(form.kind)])
-        reach = form.reach if form.types else tags.WIDE * (int in types)
-        zero = form.dtype.type(0)
+    def of_abstract(abstract: Number) -> NumberFacts:
+        types = abstract.types or frozenset([tags.type_of_kind(abstract.kind)])
+        reach = abstract.reach if abstract.types else tags.WIDE * (int in types)
+        zero = abstract.dtype.type(0)
         sample = (
-            zero if form.is_numpy else scalar_kinds.MAX_INT if form.dtype == INT64 else zero.item()
+            zero
+            if abstract.is_numpy
+            else scalar_kinds.MAX_INT
+            if abstract.dtype == INT64
+            else zero.item()
         )
-        return Facts(form, types, reach, (sample,))
+        return NumberFacts(abstract, types, reach, (sample,))
 
     @staticmethod
-    def of_value(number: Any) -> Facts:
+    def of_value(number: Any) -> NumberFacts:
         kind, types, reach = (
             scalar_kinds.kind_of_scalar(number),
             tags.types_of(number),
             tags.reach_of(number),
         )
         assert kind is not None
-        form = Number.of(
+        abstract = Number.of(
             kind, types, reach, number.classes if isinstance(number, Traced) else PLAIN
         )
         if type(number) is TracedInt:
-            return Facts(form, types, reach, scalar_kinds.range_of(number))
-        if isinstance(number, Traced) or form.is_numpy:
-            return Facts(form, types, reach, Facts.of_form(form).samples)
-        return Facts(form, types, reach, (number,), is_constant=True)
+            return NumberFacts(abstract, types, reach, scalar_kinds.range_of(number))
+        if isinstance(number, Traced) or abstract.is_numpy:
+            return NumberFacts(abstract, types, reach, NumberFacts.of_abstract(abstract).samples)
+        return NumberFacts(abstract, types, reach, (number,), is_constant=True)
 
 
-def common_number(*numbers: Facts) -> Number:
+def common_number(*numbers: NumberFacts) -> Number:
     """With the type that NumPy would give an array of them."""
     kind = scalar_kinds.common_kind([sample for number in numbers for sample in number.samples])
     types = frozenset[type]().union(*(number.types for number in numbers))
-    classes = frozenset[Any]().union(*(number.form.classes for number in numbers))
+    classes = frozenset[Any]().union(*(number.abstract.classes for number in numbers))
     return Number.of(kind, types, max(number.reach for number in numbers), classes)
 
 
 @lru_cache(maxsize=4096)  # every branch asks, for each number that it can reach
-def shared_number(first: Facts, second: Facts) -> Number | None:
+def shared_number(first: NumberFacts, second: NumberFacts) -> Number | None:
     """None unless both give the same results in their common type as in their own."""
     common = common_number(first, second)
     return (
@@ -126,8 +130,8 @@ def shared_number(first: Facts, second: Facts) -> Number | None:
     )
 
 
-def _computes_in(number: Facts, dtype: np.dtype) -> bool:
-    own = number.form
+def _computes_in(number: NumberFacts, dtype: np.dtype) -> bool:
+    own = number.abstract
     if own.dtype in (dtype, bool):
         return True
     if own.is_numpy:

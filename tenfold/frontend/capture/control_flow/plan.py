@@ -14,7 +14,7 @@ from tenfold.frontend.tracer.nesting import ACTIVE
 if TYPE_CHECKING:
     from xdsl.ir import OpResult
 
-    from tenfold.frontend.capture.control_flow.abstract_values import Form
+    from tenfold.frontend.capture.control_flow.abstract_values import AbstractValue
     from tenfold.frontend.capture.control_flow.copies import Copy
     from tenfold.frontend.capture.control_flow.counters import Guess
     from tenfold.frontend.capture.control_flow.lists import Item
@@ -54,7 +54,7 @@ class Plan:
     """The passes end: forms only widen, and start afresh only after a decision that is final."""
 
     def __init__(self) -> None:
-        self.forms: dict[Hashable, dict[Hashable, Form]] = {}
+        self.forms: dict[Hashable, dict[Hashable, AbstractValue]] = {}
         """For each loop as it is reached, what each of its variables has turned out to need."""
         self.guesses: dict[Hashable, Guess | None] = {}
         """For each integer variable of those, the bounds that no pass has refuted yet."""

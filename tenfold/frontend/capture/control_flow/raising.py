@@ -9,7 +9,7 @@ from tenfold.frontend.capture.control_flow.reporting import Report, reported
 from tenfold.frontend.capture.exceptions import convert_values, copy_of
 from tenfold.frontend.capture.syntax.opcodes import is_raise
 from tenfold.frontend.tracer import placeholders
-from tenfold.frontend.tracer.locations import Place, is_user_scope
+from tenfold.frontend.tracer.locations import Location, is_user_scope
 from tenfold.frontend.tracer.nesting import following_hooks
 from tenfold.frontend.tracer.terms import Term, check
 from tenfold.frontend.tracer.trace import current
@@ -36,8 +36,8 @@ def raise_unless(condition: Term, error: Exception) -> None:
     """The program can only name a built-in type, so the trace keeps any other exception."""
     trace = current()
     steps = traceback.walk_tb(error.__traceback__)
-    places = [Place.of(f.f_code, line) for f, line in steps if is_user_scope(f.f_globals)]
-    place = places[-1] if places else trace.place
+    locations = [Location.of(f.f_code, line) for f, line in steps if is_user_scope(f.f_globals)]
+    location = locations[-1] if locations else trace.location
     error = as_in_python(error)
     kind = next(kind for kind in type(error).__mro__ if _takes_a_message(kind))
     is_text = len(error.args) == 1 and issubclass(type(error.args[0]), str)
@@ -45,9 +45,9 @@ def raise_unless(condition: Term, error: Exception) -> None:
     is_plain &= not is_deliberate(error)  # the user's own message stays as it is
     message, meant, report = placeholders.shown(_message_of(error)), copy_of(error), Report()
     if is_plain and is_text:
-        meant.args = (f"{error.args[0]} ({place})",)
+        meant.args = (f"{error.args[0]} ({location})",)
     else:
-        meant.add_note(f"({place})")
+        meant.add_note(f"({location})")
     convert_values(meant, report.add)
     trace.shown.clear()
     if report.out_of_reach and (hooks := following_hooks()) is not None:
@@ -55,13 +55,13 @@ def raise_unless(condition: Term, error: Exception) -> None:
     if report.arrays:
         key = f"#{len(trace.raised)}"
         trace.raised[kind, key] = meant
-        report.fail_unless(condition, kind, message, key, place)
+        report.fail_unless(condition, kind, message, key, location)
         return
     if not is_plain:
-        if (kind, printable(f"{message} ({place})")) in trace.raised:  # with other attributes
+        if (kind, printable(f"{message} ({location})")) in trace.raised:  # with other attributes
             message += f" #{len(trace.raised)}"
-        trace.raised[kind, printable(f"{message} ({place})")] = meant
-    check(condition, kind, message, place=place)
+        trace.raised[kind, printable(f"{message} ({location})")] = meant
+    check(condition, kind, message, location=location)
 
 
 def _message_of(error: Exception) -> str:

@@ -19,12 +19,12 @@ from tenfold.dialect.tensor.library import Array, LibraryOp
 from tenfold.dialect.tensor.library_functions import RAISE, Arguments, Slot
 from tenfold.dialect.tensor.references import CheckOp
 from tenfold.dialect.types import BOOL, INT64
-from tenfold.frontend.capture.control_flow.choices import OneOf
+from tenfold.frontend.capture.control_flow.choices import TracedUnion
 from tenfold.frontend.capture.exceptions import Pending, converted
 from tenfold.frontend.numpy.indexing.masks import Selection
 from tenfold.frontend.numpy.operands import as_array
 from tenfold.frontend.tracer import tags
-from tenfold.frontend.tracer.locations import Place
+from tenfold.frontend.tracer.locations import Location
 from tenfold.frontend.tracer.placeholders import UNKNOWN_TEXT
 from tenfold.frontend.tracer.scope import Scope
 from tenfold.frontend.tracer.terms import Term, check, constant
@@ -59,10 +59,10 @@ class Report:
             shell = converted(value, self.add)
             return lambda found: converted(shell, lambda pending: pending.read(found))
         if not _is_in_reach(value):
-            self.out_of_reach += value.sources if isinstance(value, TracedNumber) else []
+            self.out_of_reach += value.ssa_values if isinstance(value, TracedNumber) else []
             text = f"{UNKNOWN_TEXT}{value.description}>"
             return lambda found: text
-        if kind is OneOf:
+        if kind is TracedUnion:
             tag = self._array(TracedArray.of(value.term))
             readers = list(map(self._reader, value.options))
             return lambda found: readers[int(tag(found))](found)
@@ -88,13 +88,15 @@ class Report:
         return lambda found: _as_array(found[number], dtype)
 
     def fail_unless(
-        self, condition: Term, kind: type[Exception], message: str, key: str, place: Place
+        self, condition: Term, kind: type[Exception], message: str, key: str, location: Location
     ) -> None:
         message, arrays = message.replace("{}", "{ }"), self.arrays
         are_numbers = all(not a.ndim and a.dtype.kind != "c" for a in arrays)
         if are_numbers and len(arrays) <= CheckOp.MAX_DETAILS:
             words = [_word(array.term.scalar()) for array in arrays]
-            check(condition, kind, f"{message} [{key}{' {}' * len(words)}]", *words, place=place)
+            check(
+                condition, kind, f"{message} [{key}{' {}' * len(words)}]", *words, location=location
+            )
             return
         trace = current()
         with trace.within(scope := Scope(trace.scope)):
@@ -105,13 +107,15 @@ class Report:
             arguments = Arguments(tuple(map(Slot, range(len(ins)))), named)
             unused = _placed(TracedArray.of(constant(False, BOOL)))
             trace.cursor.insert(
-                LibraryOp.of(RAISE, arguments, printable(str(place)), ins, [unused])
+                LibraryOp.of(RAISE, arguments, printable(str(location)), ins, [unused])
             )
             trace.cursor.insert(scf.YieldOp())
         trace.scope.reads.clear()
         regions = [Region(scope.block), Region()]
         trace.cursor.insert(scf.IfOp.create(operands=[(~condition).value], regions=regions))
-        check(condition, kind, message, place=place)  # from which the passes know that it stops
+        check(
+            condition, kind, message, location=location
+        )  # from which the passes know that it stops
 
 
 def reported(error: Exception, message: str) -> tuple[str, Sequence[Any]] | None:
@@ -127,8 +131,8 @@ def _is_in_reach(value: Traced) -> bool:
     scope = current().scope
     if isinstance(value, TracedArray) and value.number is None:
         return scope.around(value.storage.memory.scope.block) is not None
-    is_number = isinstance(value, TracedArray | TracedNumber | OneOf)
-    return not is_number or None not in map(scope.home_of, value.sources)
+    is_number = isinstance(value, TracedArray | TracedNumber | TracedUnion)
+    return not is_number or None not in map(scope.home_of, value.ssa_values)
 
 
 def _placed(array: TracedArray) -> Array:

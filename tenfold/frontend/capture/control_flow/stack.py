@@ -8,18 +8,18 @@ from collections.abc import Callable, Hashable, Iterator
 from types import FrameType
 from typing import TYPE_CHECKING, Any
 
-from tenfold.frontend.capture.control_flow.mutable_state import Places
+from tenfold.frontend.capture.control_flow.mutable_state import MutableState
 from tenfold.frontend.capture.inputs.kinds import is_immutable, is_plain_builtin, is_unique
 from tenfold.frontend.capture.inputs.members import is_user_function
 from tenfold.frontend.tracer.locations import frames
 from tenfold.frontend.tracer.trace import Trace
 
 if TYPE_CHECKING:
-    from tenfold.frontend.capture.hooks.calls import Calls
+    from tenfold.frontend.capture.hooks.calls import PythonHooks
 
 
 class CallStack:
-    def __init__(self, calls: Calls, trace: Trace) -> None:
+    def __init__(self, calls: PythonHooks, trace: Trace) -> None:
         self._calls, self._trace = calls, trace
         self.iterating: list[Iterator[Any]] = []
         """The iterators of the loops that run in Python, which no variable holds."""
@@ -29,20 +29,20 @@ class CallStack:
         calls = itertools.takewhile(lambda frame: frame is not self._trace.caller, frames())
         return (frame for frame in calls if self._calls.is_hooked(frame.f_code))
 
-    def path_to(self, site: Hashable) -> Hashable:
+    def call_path(self, site: Hashable) -> Hashable:
         """The site, with the calls that have led to it."""
         return site, *((id(frame.f_code), frame.f_lasti) for frame in self.hooked_frames())
 
     def key_for(self, site: Hashable) -> Hashable:
         """The same on each pass, for the same arrival at a site."""
-        path = self.path_to(site)
+        path = self.call_path(site)
         self._arrivals[path] += 1
         return path, self._arrivals[path]
 
-    def reach(self, roots: list[Any], *, enters_iterators: bool = False) -> Places:
+    def reach(self, roots: list[Any], *, enters_iterators: bool = False) -> MutableState:
         return self._search(roots, self._is_outside, enters_iterators)
 
-    def seen_without(self, iterators: list[Any]) -> Places:
+    def seen_without(self, iterators: list[Any]) -> MutableState:
         """What the running functions and their loops can reach, other than through these."""
         roots = [value for frame in self.hooked_frames() for value in frame.f_locals.values()]
         hidden = set(map(id, iterators))
@@ -54,13 +54,13 @@ class CallStack:
         """Whether it counts for its identity, which the next pass would not find again."""
         lasts = is_immutable(value) or is_unique(value) or is_plain_builtin(value)
         return self._calls.watchdog.is_local(value) or not (
-            lasts or self._calls.outside.is_object(value)
+            lasts or self._calls.inputs.is_object(value)
         )
 
-    def _search(self, roots: list[Any], skips: Callable[[Any], bool], enters: bool) -> Places:
+    def _search(self, roots: list[Any], skips: Callable[[Any], bool], enters: bool) -> MutableState:
         with self._calls.watchdog.paused(), self._calls.watchdog.away():
-            return Places(roots, skips, enters)
+            return MutableState(roots, skips, enters)
 
     def _is_outside(self, value: Any) -> bool:
         is_foreign = is_user_function(value) and not self._calls.watchdog.is_local(value)
-        return is_foreign or self._calls.state.path_to(value) is not None
+        return is_foreign or self._calls.state.state_source(value) is not None

@@ -15,17 +15,21 @@ from tenfold.dialect.sizes import NotStatic, Size
 from tenfold.dialect.types import BOOL
 from tenfold.errors import TenfoldError
 from tenfold.frontend.capture.control_flow import branches, comprehensions
-from tenfold.frontend.capture.control_flow.blame import Blame
-from tenfold.frontend.capture.control_flow.choices import UNBOUND, Foreseen, OneOf, narrowed
+from tenfold.frontend.capture.control_flow.blame import BackwardSlicer
+from tenfold.frontend.capture.control_flow.choices import UNBOUND, Foreseen, TracedUnion, narrowed
 from tenfold.frontend.capture.control_flow.copies import Copy
 from tenfold.frontend.capture.control_flow.inspection import checks_in, is_for_overflow, ops_since
-from tenfold.frontend.capture.control_flow.iterables import Walk, Walker, walk_of
+from tenfold.frontend.capture.control_flow.iterables import (
+    IndexedIterable,
+    IndexedIterator,
+    as_indexed,
+)
 from tenfold.frontend.capture.control_flow.iterators import Iterators
-from tenfold.frontend.capture.control_flow.lists import GrowingList
-from tenfold.frontend.capture.control_flow.loops import LARGE_BUDGET, CapturedLoop
+from tenfold.frontend.capture.control_flow.lists import StagedList
+from tenfold.frontend.capture.control_flow.loops import LARGE_BUDGET, StagedLoop
 from tenfold.frontend.capture.control_flow.mutable_state import (
-    Place,
-    Places,
+    MutableState,
+    StateSlot,
     contents_of,
     variables_of,
 )
@@ -44,7 +48,7 @@ from tenfold.frontend.tracer.values import Traced, TracedBool
 from tenfold.limits import MAX_FLOW_DEPTH, MAX_OPERATIONS
 
 if TYPE_CHECKING:
-    from tenfold.frontend.capture.hooks.calls import Calls
+    from tenfold.frontend.capture.hooks.calls import PythonHooks
 
 Op = TypeVar("Op", bound=Operation)
 Body = Callable[..., Any]
@@ -58,10 +62,10 @@ MAX_NESTED_PEELS = 3
 class Flow:
     """One pass's loops and branches."""
 
-    def __init__(self, calls: Calls, trace: Trace, plan: Plan) -> None:
+    def __init__(self, calls: PythonHooks, trace: Trace, plan: Plan) -> None:
         self._calls, self.trace, self.plan = calls, trace, plan
         self.stack = CallStack(calls, trace)
-        self.blame = Blame(trace.outermost.block)
+        self.blame = BackwardSlicer(trace.outermost.block)
         self.suspects: dict[Site, int] = {}
         """Loops that may do better unrolled, each with a budget of operations."""
         self.refused_in: Site | None = None
@@ -85,9 +89,9 @@ class Flow:
     def truth(self, value: Any) -> bool | TracedBool:
         if type(value) is bool:
             return value
-        if type(value) is OneOf:
+        if type(value) is TracedUnion:
             return value.answer(self.truth)
-        if type(value) is GrowingList:
+        if type(value) is StagedList:
             return self.truth(value.stop > value.start)
         if isinstance(value, Traced) and not value.has_value:
             self.trace.locate()
@@ -120,20 +124,20 @@ class Flow:
 
     def new_list(self, items: list[Any]) -> Any:
         if (item := self.plan.lists.get(key := self.stack.key_for(list))) is not None:
-            return GrowingList(self, key, item, items)
+            return StagedList(self, key, item, items)
         self.lists[id(items)] = key, items, list(items)
         return items
 
     def is_short(self, iterable: Any) -> bool:
         """Whether a list comprehension over it had better be unrolled."""
-        walk = walk_of(narrowed(iterable))
+        indexed = as_indexed(narrowed(iterable))
         most = comprehensions.MAX_UNROLLED_ITEMS
-        return walk is None or (type(walk.length) is int and walk.length <= most)
+        return indexed is None or (type(indexed.length) is int and indexed.length <= most)
 
     def list_for(self, iterable: Any) -> Any:
-        walk = walk_of(narrowed(iterable))
-        assert walk is not None
-        return comprehensions.new_list(self, walk.length)
+        indexed = as_indexed(narrowed(iterable))
+        assert indexed is not None
+        return comprehensions.new_list(self, indexed.length)
 
     def put(self, items: Any, number: Any, value: Any, is_new_list: bool) -> None:
         comprehensions.put(self, items, number, value, is_new_list)
@@ -155,35 +159,41 @@ class Flow:
     def loop_over(self, site: Site, iterable: Any, body: Body) -> None:
         self.trace.locate()
         iterable = narrowed(iterable)
-        walk = None if self.iterators.can_resume(iterable) else walk_of(iterable)
-        is_live = walk is not None and walk.has is not None and site in self.plan.cautious
-        if walk is not None and (is_live or not self._is_unrolled(site, walk.length)):
-            if type(iterable) is Walker:
+        indexed = None if self.iterators.can_resume(iterable) else as_indexed(iterable)
+        is_live = indexed is not None and indexed.has is not None and site in self.plan.cautious
+        if indexed is not None and (is_live or not self._is_unrolled(site, indexed.length)):
+            if type(iterable) is IndexedIterator:
                 iterable.hand_over()
             if is_live:
-                self._live(site, walk, body)
+                self._live(site, indexed, body)
                 return
             with self._peeling(site) as peels:
-                self._counted(site, walk, body, peels)
+                self._counted(site, indexed, body, peels)
             return
-        length = walk.length if walk and isinstance(walk.length, int) else None
-        items = Walker(walk) if walk and type(iterable) is not Walker else self.iterate(iterable)
+        length = indexed.length if indexed and isinstance(indexed.length, int) else None
+        items = (
+            IndexedIterator(indexed)
+            if indexed and type(iterable) is not IndexedIterator
+            else self.iterate(iterable)
+        )
         tidy = self._tidier(site, body)
 
         def goes_on() -> bool | TracedBool:
             return self.negate(self._stop_of(site, body))
 
-        unrolling = Unrolling(self, site, length if walk else operator.length_hint(items) or None)
+        unrolling = Unrolling(
+            self, site, length if indexed else operator.length_hint(items) or None
+        )
         copies, self._copies = self._copies, self._copies * (unrolling.length or 1)
         is_short = length is not None and 1 < length <= MAX_SHORT_TRIPS
         self._unrolling.append(site if is_short and site not in self.plan.unrolled else None)
         self.stack.iterating.append(items)
         try:
-            self._require_steady(site, walk)
+            self._require_steady(site, indexed)
             for item, is_there in self.iterators.items(items, goes_on, body):
                 runs = both(is_there, goes_on())
                 self._choose(runs, lambda item=item: body(item), _nothing, [body], tidy)
-                self._require_steady(site, walk)
+                self._require_steady(site, indexed)
                 if self._stop_of(site, body) is not True:
                     unrolling.count_trip()
         finally:
@@ -213,17 +223,17 @@ class Flow:
 
     # Branches
 
-    def when(self, condition: Any, then: Body, otherwise: Body, state: Any = None) -> Any:
-        """A branch of tenfold's own, which may change that state."""
-        return self._choose(condition, then, otherwise, [state], _nothing)
+    def when(self, condition: Any, then: Body, otherwise: Body, roots: Any = None) -> Any:
+        """A branch of tenfold's own, which may change that roots."""
+        return self._choose(condition, then, otherwise, [roots], _nothing)
 
     def require(self, condition: Term, error: Exception) -> None:
         raise_unless(condition, error)
 
-    def branch_over(self, places: Places, condition: Any, then: Body) -> Any:
-        """One that changes nothing but these places."""
+    def branch_over(self, state: MutableState, condition: Any, then: Body) -> Any:
+        """One that changes nothing but these state."""
         self.trace.locate()
-        return branches.branch(self, _term_of(condition), (then, _nothing), places, _nothing)
+        return branches.branch(self, _term_of(condition), (then, _nothing), state, _nothing)
 
     def _choose(
         self, condition: Any, then: Body, otherwise: Body, bodies: list[Body], tidy: Body
@@ -237,15 +247,15 @@ class Flow:
         term = truth.term.scalar()
         self._branches.append((term.value, bool(self._open)))
         try:
-            return branches.branch(self, term, (then, otherwise), self._places(bodies), tidy)
+            return branches.branch(self, term, (then, otherwise), self._state(bodies), tidy)
         finally:
             self._branches.pop()
 
-    def _places(self, bodies: list[Body]) -> Places:
-        places = self.stack.reach(bodies)
-        places.require_complete()
-        self.caches |= {id(cache): cache for cache in places.caches}
-        return places
+    def _state(self, bodies: list[Body]) -> MutableState:
+        state = self.stack.reach(bodies)
+        state.require_complete()
+        self.caches |= {id(cache): cache for cache in state.caches}
+        return state
 
     def _tidier(self, site: Site, body: Body) -> Body:
         def forget_dead_variables() -> None:
@@ -253,7 +263,7 @@ class Flow:
             for name in (
                 site.assigned - site.live - self.plan.assigned_by_test.get(site, frozenset())
             ):
-                Place((), cells[name]).set(UNBOUND)
+                StateSlot((), cells[name]).set(UNBOUND)
 
         return forget_dead_variables
 
@@ -297,34 +307,34 @@ class Flow:
             return iterable
         return iter(self._calls.operands.prepare(iterable, Use.CONTAINER))
 
-    def _require_steady(self, site: Site, walk: Walk | None) -> None:
-        if walk is not None and walk.is_stale():
+    def _require_steady(self, site: Site, indexed: IndexedIterable | None) -> None:
+        if indexed is not None and indexed.is_stale():
             self.plan.unrolled.clear()  # they may have been, so that the list could stay in Python
             self.plan.reason = None
             self.retrace_with_care(site)
 
-    def _live(self, site: Site, walk: Walk, body: Body) -> None:
-        """A walk over lists that change meanwhile is a `while` loop."""
-        has, position = walk.has, list[Any]([0])
+    def _live(self, site: Site, indexed: IndexedIterable, body: Body) -> None:
+        """A indexed over lists that change meanwhile is a `while` loop."""
+        has, position = indexed.has, list[Any]([0])
         assert has is not None
 
         def trip() -> Any:
-            body(walk.item(size_from(position[0])))
+            body(indexed.item(size_from(position[0])))
             position[0] += 1
             goes_on = self.negate(self._stop_of(site, body))
             return both(goes_on, has(size_from(position[0])))
 
-        state = [body, position, *(items for items, *_ in walk.lists)]
+        roots = [body, position, *(items for items, *_ in indexed.lists)]
         with self._peeling(site) as peels:
-            self._conditional(site, has(0), trip, state, peels)
+            self._conditional(site, has(0), trip, roots, peels)
 
     def _unless_stopped(self, site: Site, body: Body, rest: Body, *others: Body) -> None:
         goes_on = self.negate(self._stop_of(site, body))
         self._choose(goes_on, rest, _nothing, [body, *others], self._tidier(site, body))
 
-    def _counted(self, site: Site, walk: Walk, body: Body, peels: int) -> None:
-        length, tidy = walk.length, self._tidier(site, body)
-        self._require_steady(site, walk)
+    def _counted(self, site: Site, indexed: IndexedIterable, body: Body, peels: int) -> None:
+        length, tidy = indexed.length, self._tidier(site, body)
+        self._require_steady(site, indexed)
         if bounds.is_at_most(length, 0):
             return
         if peels or site.stop is not None:
@@ -332,17 +342,17 @@ class Flow:
         if peels:
 
             def first_and_rest() -> None:
-                body(walk.item(0))
-                self._require_steady(site, walk)
-                rest = walk.after(1)
+                body(indexed.item(0))
+                self._require_steady(site, indexed)
+                rest = indexed.after(1)
                 self._unless_stopped(site, body, lambda: self._counted(site, rest, body, peels - 1))
 
             self._choose(runs, first_and_rest, _nothing, [body], tidy)
             return
 
         def trip(counter: Any) -> Term | None:
-            body(walk.item(counter))
-            self._require_steady(site, walk)
+            body(indexed.item(counter))
+            self._require_steady(site, indexed)
             if site.stop is None:
                 return None
             has_more = bounds.term_of(counter + 1) < bounds.term_of(length)
@@ -352,25 +362,25 @@ class Flow:
         self.trace.locate()
         condition = None if site.stop is None else _term_of(runs)
         with self._inside(site):
-            CapturedLoop(self, site, self._places([body]), length, condition).run(trip, tidy)
+            StagedLoop(self, site, self._state([body]), length, condition).run(trip, tidy)
 
     def _conditional(
-        self, site: Site, condition: Any, trip: Body, state: list[Any], peels: int
+        self, site: Site, condition: Any, trip: Body, roots: list[Any], peels: int
     ) -> None:
-        """`trip` gives the next condition. `state` starts with the loop's body."""
-        tidy = self._tidier(site, state[0])
+        """`trip` gives the next condition. `roots` starts with the loop's body."""
+        tidy = self._tidier(site, roots[0])
         if condition is False:
             return
         if peels:
 
             def first_and_rest() -> None:
-                self._conditional(site, trip(), trip, state, peels - 1)
+                self._conditional(site, trip(), trip, roots, peels - 1)
 
-            self._choose(condition, first_and_rest, _nothing, state, tidy)
+            self._choose(condition, first_and_rest, _nothing, roots, tidy)
             return
         tidy()
         with self._inside(site):
-            loop = CapturedLoop(self, site, self._places(state), None, _term_of(condition))
+            loop = StagedLoop(self, site, self._state(roots), None, _term_of(condition))
             loop.run(lambda counter: _term_of(trip()), tidy)
 
     def _again(self, site: Site, test: Body, body: Body) -> Any:
@@ -480,4 +490,4 @@ def _term_of(truth: Any) -> Term:
 
 def _not_none(value: Any) -> Any:
     """What `value or ...` gives, where it is true."""
-    return value.without(None) if type(value) is OneOf and value.may_be_none else value
+    return value.without(None) if type(value) is TracedUnion and value.may_be_none else value

@@ -17,7 +17,7 @@ import numpy as np
 from tenfold.dialect.tensor.references import CheckOp
 from tenfold.dialect.types import BOOL, kind_of
 from tenfold.errors import TraceError
-from tenfold.frontend.capture.control_flow.choices import OneOf, as_one_number
+from tenfold.frontend.capture.control_flow.choices import TracedUnion, as_one_number
 from tenfold.frontend.capture.control_flow.inspection import ops_since
 from tenfold.frontend.capture.control_flow.plan import current_flow
 from tenfold.frontend.capture.control_flow.raising import raise_unless
@@ -118,12 +118,12 @@ def _is_inexact(number: Any) -> bool:
 
 
 def has_several_types(value: Any) -> bool:
-    return type(value) is OneOf or tag_of(value) is not None
+    return type(value) is TracedUnion or tag_of(value) is not None
 
 
 def for_each_option(value: Any, use: Callable[[Any], Any]) -> Any:
     """For a choice or a tagged scalar. `use` may change nothing but the value."""
-    return value.each(use, value) if type(value) is OneOf else for_each_type(value, use)
+    return value.each(use, value) if type(value) is TracedUnion else for_each_type(value, use)
 
 
 def for_each_type(number: Any, use: Callable[[Any], Any]) -> Any:
@@ -151,7 +151,7 @@ def switch(arms: Mapping[Any, tuple[Term, Callable[[], Any]]], usual: Any = obje
         condition, arm = arms.get(usual) or [*arms.values()][-1]
         cause = "a number or a list still has the type that it had before a loop or a branch"
         way_out = "Give it one type, as in `total = np.float64(0)` or `np.array(items, int)`."
-        message = f"{current().place}: {cause}, and what follows needs one type. {way_out}"
+        message = f"{current().location}: {cause}, and what follows needs one type. {way_out}"
         raise_unless(condition, TraceError(message))
         return arm()
 
@@ -160,7 +160,7 @@ def switch(arms: Mapping[Any, tuple[Term, Callable[[], Any]]], usual: Any = obje
         return flow.when(TracedBool(condition), arm, partial(from_arm, others)) if others else arm()
 
     result = map_leaves(as_one_number, from_arm([*arms.values()]))
-    if any(type(leaf) is OneOf for leaf in leaves_of(result)):
+    if any(type(leaf) is TracedUnion for leaf in leaves_of(result)):
         flow.plan.notes.splits.append(key)
     return result
 
@@ -313,7 +313,7 @@ def _with_checks(function: Any, types: Sequence[type], operands: Sequence[Any]) 
     checks = [op for op in ops_since(last, trace.cursor.block) if isinstance(op, CheckOp)]
     trace.operations = operations  # only the checks are used
     divisor = operands[-1]
-    is_known = function in _DIVISIONS and isinstance(divisor, Traced) and divisor.known is not None
+    is_known = function in _DIVISIONS and isinstance(divisor, Traced) and divisor.host is not None
     for op in reversed(checks):
         op.detach()
         if is_known and op.error.data == "ZeroDivisionError" and divisor != 0:  # that is guarded

@@ -9,9 +9,9 @@ from collections.abc import Callable
 from functools import cache, partial
 from typing import Any
 
-from tenfold.frontend.capture.control_flow.choices import OneOf
+from tenfold.frontend.capture.control_flow.choices import TracedUnion
 from tenfold.frontend.capture.control_flow.variants import for_each_type
-from tenfold.frontend.capture.specialization import History
+from tenfold.frontend.capture.specialization import SpecializationPolicy
 from tenfold.frontend.numpy.dispatch import evaluate
 from tenfold.frontend.numpy.scalars import aggregates, conversions
 from tenfold.frontend.numpy.scalars.errors import are_known
@@ -71,7 +71,7 @@ _signature = cache(inspect.signature)
 
 
 def call_on_scalars(
-    function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], history: History
+    function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], history: SpecializationPolicy
 ) -> Any:
     """`function(*args, **kwargs)`, or NotImplemented if Python's own should run."""
     if (implementation := _BY_ID.get(id(function))) is None:
@@ -89,7 +89,7 @@ def call_on_scalars(
         return NotImplemented
     current().locate()
     result = implementation(*args, **kwargs)
-    known = result.known if isinstance(result, Traced) else None
+    known = result.host if isinstance(result, Traced) else None
     # Python could give this answer instead, as an array that is made from it may need.
     is_optional = known and not known.is_variable and function not in (float, *_OF_CONTAINERS)
     return NotImplemented if is_optional and not history.traces_known_call() else result
@@ -104,7 +104,11 @@ def _can_tell_type(function: Any, number: Any, arity: int) -> bool:
 
 
 def _call_on_variant(
-    function: Any, others: tuple[Any, ...], kwargs: dict[str, Any], history: History, number: Any
+    function: Any,
+    others: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    history: SpecializationPolicy,
+    number: Any,
 ) -> Any:
     number = conversions.as_int(number) if isinstance(number, bool) else number
     result = call_on_scalars(function, (number, *others), kwargs, history)
@@ -113,7 +117,7 @@ def _call_on_variant(
 
 def contains(container: Any, item: Any) -> Any:
     """`item in container`, which Python would turn into a plain bool."""
-    if type(item) is OneOf:
+    if type(item) is TracedUnion:
         return item.each(partial(contains, container), container)
     require_known(item)
     answer = aggregates.contains(container, item)
@@ -121,5 +125,5 @@ def contains(container: Any, item: Any) -> Any:
 
 
 def _without_constant_array(value: Any) -> Any:
-    is_constant = isinstance(value, TracedArray) and value.has_value and value.known is None
+    is_constant = isinstance(value, TracedArray) and value.has_value and value.host is None
     return value.constant_view() if is_constant and not value.ndim else value

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from tenfold.frontend.capture.control_flow.choices import OneOf
+from tenfold.frontend.capture.control_flow.choices import TracedUnion
 from tenfold.frontend.capture.control_flow.plan import Plan
 from tenfold.frontend.capture.control_flow.staging import Flow
 from tenfold.frontend.capture.control_flow.variants import has_several_types
@@ -20,13 +20,13 @@ from tenfold.frontend.capture.hooks.builtin_functions import contains
 from tenfold.frontend.capture.hooks.cached_properties import CachedProperties
 from tenfold.frontend.capture.hooks.classes import Classes, require_undefined
 from tenfold.frontend.capture.hooks.identity import identical
-from tenfold.frontend.capture.hooks.loads import State
+from tenfold.frontend.capture.hooks.loads import Loads
 from tenfold.frontend.capture.hooks.records import Records
 from tenfold.frontend.capture.hooks.special_methods import Operands
-from tenfold.frontend.capture.hooks.stdlib import Library
+from tenfold.frontend.capture.hooks.stdlib import StandardLibrary
 from tenfold.frontend.capture.hooks.stores import Stores
 from tenfold.frontend.capture.inputs.ambient import Ambient
-from tenfold.frontend.capture.inputs.input_capture import Outside
+from tenfold.frontend.capture.inputs.input_capture import InputCapture
 from tenfold.frontend.capture.inputs.kinds import MEMOISED, is_function_wrapper
 from tenfold.frontend.capture.inputs.members import (
     is_user_function,
@@ -37,7 +37,7 @@ from tenfold.frontend.capture.inputs.proxies import Opaque
 from tenfold.frontend.capture.inputs.queries import Queries
 from tenfold.frontend.capture.inputs.recursion import Recursion
 from tenfold.frontend.capture.inputs.watchdog import Watchdog
-from tenfold.frontend.capture.specialization import History
+from tenfold.frontend.capture.specialization import SpecializationPolicy
 from tenfold.frontend.capture.syntax.opcodes import Hooks, Rewriter
 from tenfold.frontend.capture.syntax.rewriting import captured
 from tenfold.frontend.numpy.composite.along_axis import apply_along_axis
@@ -53,27 +53,27 @@ from tenfold.frontend.tracer.values import Traced
 _HARMLESS_DECORATORS = ("contextlib", "dataclasses", "reprlib", "numpy._core._ufunc_config")
 
 
-class Calls:
+class PythonHooks:
     def __init__(
-        self, trace: Trace, history: History, plan: Plan, *, is_rehearsal: bool = False
+        self, trace: Trace, history: SpecializationPolicy, plan: Plan, *, is_rehearsal: bool = False
     ) -> None:
         self.is_rehearsal = is_rehearsal
         """Whether the trace is only to show what is read, and so must leave no mark."""
         self._guards = trace.guards
         self.watchdog = Watchdog(trace, Recursion(trace, plan), _REWRITER.is_hooked)
         self.ambient: Ambient = Ambient(trace.guards, self.watchdog)
-        self.outside: Outside = Outside(trace, self.watchdog, self.ambient, history)
+        self.inputs: InputCapture = InputCapture(trace, self.watchdog, self.ambient, history)
         self.classes: Classes = Classes(trace.guards, self)
         self.cached: CachedProperties = CachedProperties(trace, self)
-        self.queries = Queries(trace.guards, self.outside, self.watchdog)
-        self.state: State = State(
-            trace.guards, self.outside, self.watchdog, self.callee, self.cached.get
+        self.queries = Queries(trace.guards, self.inputs, self.watchdog)
+        self.state: Loads = Loads(
+            trace.guards, self.inputs, self.watchdog, self.callee, self.cached.get
         )
         self.stores: Stores = Stores(self)
         self.operands: Operands = Operands(self)
         self.records: Records = Records(self)
         self.flow: Flow = Flow(self, trace, plan)
-        self._library = Library(self)
+        self._library = StandardLibrary(self)
         self._copies: dict[types.FunctionType, types.FunctionType] = {}
 
     @contextmanager
@@ -102,7 +102,7 @@ class Calls:
         kind = type(function)
         if kind is types.FunctionType and _REWRITER.is_hooked(function.__code__):
             return function
-        if kind is OneOf and any(map(callable, function.options)):
+        if kind is TracedUnion and any(map(callable, function.options)):
             return functools.partial(self._call_choice, function, self.callee)
         is_flow = kind is types.MethodType and function.__self__ is self.flow
         if is_flow or not callable(function) or kind is Opaque:
@@ -134,7 +134,7 @@ class Calls:
             return functools.partial(self._construct, function) if is_plain else function
         return self._library.callee(function)
 
-    def _call_choice(self, choice: OneOf, callee: Any, /, *args: Any, **kwargs: Any) -> Any:
+    def _call_choice(self, choice: TracedUnion, callee: Any, /, *args: Any, **kwargs: Any) -> Any:
         """A branch, each of whose arms calls what `callee` gives for one option."""
         state = choice, callee, args, kwargs
         return choice.each(lambda option: callee(option)(*args, **kwargs), state)
@@ -176,28 +176,30 @@ class Calls:
 
         is_plain = not has_several_types(first)
         cls = (
-            self.outside.class_of(first, generic.dispatch) if is_plain else self.callee(type)(first)
+            self.inputs.class_of(first, generic.dispatch) if is_plain else self.callee(type)(first)
         )
-        if type(cls) is OneOf:
+        if type(cls) is TracedUnion:
             return self._call_choice(cls, implementation, first, *args, **kwargs)
         return implementation(cls)(first, *args, **kwargs)
 
     def _hooked_copy(self, function: Any) -> types.FunctionType:
         if function not in self._copies:
-            if (path := self.outside.path_of(function)) is None:
-                path = self._guards.root(function, function.__name__)
-                self.outside.bring_in(function, path)
-            if path.variable != self._guards.constant(function):
-                scope = self._guards.attribute(path, "__globals__")
+            if (source := self.inputs.source_of(function)) is None:
+                source = self._guards.root(function, function.__name__)
+                self.inputs.capture(function, source)
+            if source.variable != self._guards.constant(function):
+                scope = self._guards.attribute(source, "__globals__")
                 self._guards.require_identical(scope.variable, function.__globals__)
             with self.watchdog.paused(), self.watchdog.away():
                 code = _REWRITER.hooked(captured(function.__code__, function.__globals__, _FLOW))
-            closure = self.state.copy_closure(function, path)
+            closure = self.state.copy_closure(function, source)
             copy = types.FunctionType(code, function.__globals__, function.__name__, None, closure)
             if function.__defaults__:
-                copy.__defaults__ = self.outside.attribute(function, path, "__defaults__")
+                copy.__defaults__ = self.inputs.attribute(function, source, "__defaults__")
             if function.__kwdefaults__:
-                copy.__kwdefaults__ = dict(self.outside.attribute(function, path, "__kwdefaults__"))
+                copy.__kwdefaults__ = dict(
+                    self.inputs.attribute(function, source, "__kwdefaults__")
+                )
             self._copies[function] = copy
         return self._copies[function]
 
@@ -219,7 +221,7 @@ class Calls:
         return self.callee(self.state.attribute(cls, "__new__")) if is_users else cls.__new__
 
 
-def active_calls() -> Calls:
+def active_calls() -> PythonHooks:
     current()  # explains itself if the trace is over
     assert ACTIVE.hooks is not None
     return ACTIVE.hooks
@@ -253,14 +255,14 @@ _REWRITER = Rewriter(
             _hooked_frame(), name, value
         ),
         stored_nonlocal=lambda name: active_calls().state.stored_nonlocal(name),
-        loaded_cell=lambda value, name: value.bound(name) if type(value) is OneOf else value,
+        loaded_cell=lambda value, name: value.bound(name) if type(value) is TracedUnion else value,
         import_module=lambda *parts: active_calls().ambient.import_module(_hooked_frame(), *parts),
         attribute=_attribute,
         attribute_target=lambda owner: active_calls().stores.target(owner),
         callee=lambda function: active_calls().callee(function),
         operand=lambda value, use: active_calls().operands.prepare(value, use),
         match_class=lambda *parts: active_calls().records.match_class(*parts),
-        identical=lambda a, b: identical(active_calls().outside, a, b),
+        identical=lambda a, b: identical(active_calls().inputs, a, b),
         contains=contains,
         text=marked,
     )

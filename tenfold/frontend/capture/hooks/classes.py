@@ -11,17 +11,17 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tenfold.api.tensor import Tensor
-from tenfold.frontend.capture.control_flow.choices import OneOf
+from tenfold.api.tensor.tensor import Tensor
+from tenfold.frontend.capture.control_flow.choices import TracedUnion
 from tenfold.frontend.capture.hooks import tensors
 from tenfold.frontend.capture.inputs.members import user_method
 from tenfold.frontend.tracer import tags
 from tenfold.frontend.tracer.locations import is_user_class
 from tenfold.frontend.tracer.values import Traced
-from tenfold.runtime.guards import Guards, Path
+from tenfold.runtime.guards import Guards, Source
 
 if TYPE_CHECKING:
-    from tenfold.frontend.capture.hooks.calls import Calls
+    from tenfold.frontend.capture.hooks.calls import PythonHooks
 
 _IMMUTABLE_TYPE = 1 << 8  # in `type.__flags__`
 
@@ -41,13 +41,13 @@ def require_undefined(guards: Guards, bases: Iterable[type], *names: str) -> Non
 
 
 class Classes:
-    def __init__(self, guards: Guards, calls: Calls) -> None:
+    def __init__(self, guards: Guards, calls: PythonHooks) -> None:
         self._guards, self._calls = guards, calls
 
     def is_instance(self, value: Any, kinds: Any, /) -> Any:
-        if type(kinds) is OneOf:
+        if type(kinds) is TracedUnion:
             return kinds.answer(lambda option: self.is_instance(value, option))
-        if type(value) is OneOf:
+        if type(value) is TracedUnion:
             return value.answer(lambda option: self.is_instance(option, kinds))
         if tag := tags.tag_of(value):
             return tags.has_type(value, (kind for kind in tag.types if isinstance(kind(), kinds)))
@@ -56,12 +56,12 @@ class Classes:
         if user_method(type(kinds), "__instancecheck__") is not None:
             check = self._calls.special_method(kinds, "__instancecheck__")
             return type(value) is kinds or bool(self._calls.callee(check)(value))
-        outside = self._calls.outside
+        inputs = self._calls.inputs
         if _looks_at_instances(kinds):
-            if (subclassed := outside.subclass_behind(value)) is not None:
+            if (subclassed := inputs.subclass_behind(value)) is not None:
                 return self._ask_each_time(*subclassed, kinds)
-            if not isinstance(value, Traced) and (path := outside.path_of(value)) is not None:
-                return self._ask_each_time(outside.original(value), path, kinds)
+            if not isinstance(value, Traced) and (source := inputs.source_of(value)) is not None:
+                return self._ask_each_time(inputs.original(value), source, kinds)
         if isinstance(value, Traced):
             return self._is_traced_instance(value, kinds)
         answer = isinstance(value, kinds)
@@ -70,9 +70,9 @@ class Classes:
         return answer
 
     def is_subclass(self, cls: Any, kinds: Any, /) -> Any:
-        if type(kinds) is OneOf:
+        if type(kinds) is TracedUnion:
             return kinds.answer(lambda option: self.is_subclass(cls, option))
-        if type(cls) is OneOf:
+        if type(cls) is TracedUnion:
             return cls.answer(lambda option: self.is_subclass(option, kinds))
         if (options := _options(kinds)) is not None:
             return any(self.is_subclass(cls, option) for option in options)
@@ -84,14 +84,14 @@ class Classes:
             self._require_unregistered(cls, kinds)
         return answer
 
-    def _ask_each_time(self, original: Any, path: Path, protocol: type) -> bool:
+    def _ask_each_time(self, original: Any, source: Source, protocol: type) -> bool:
         with self._calls.watchdog.paused():
             answer = isinstance(original, protocol)
             # Asking takes microseconds, and a class that has all the methods answers for good.
             with contextlib.suppress(TypeError):
                 if issubclass(type(original), protocol):
                     return answer
-        question = f"isinstance({path.variable}, {self._guards.constant(protocol)})"
+        question = f"isinstance({source.variable}, {self._guards.constant(protocol)})"
         self._guards.require(question if answer else f"not {question}")
         return answer
 
@@ -106,7 +106,7 @@ class Classes:
             return isinstance(np.empty(0) if cls is np.ndarray else cls(), kind) or (
                 self._calls.state.as_subclass(value, lambda array: isinstance(array, kind))
             )
-        cls = self._calls.outside.class_of(value, lambda cls: issubclass(cls, kind))
+        cls = self._calls.inputs.class_of(value, lambda cls: issubclass(cls, kind))
         return bool(self.is_subclass(cls, kind))
 
     def _require_unregistered(self, cls: type, kind: Any) -> None:

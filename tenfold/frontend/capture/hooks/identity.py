@@ -10,11 +10,11 @@ from xdsl.ir import OpResult
 
 from tenfold.dialect.tensor.values import ConvertOp
 from tenfold.dialect.types import BOOL
-from tenfold.frontend.capture.control_flow.choices import OneOf
+from tenfold.frontend.capture.control_flow.choices import TracedUnion
 from tenfold.frontend.capture.control_flow.groups import require_original
 from tenfold.frontend.capture.control_flow.plan import current_flow
 from tenfold.frontend.capture.control_flow.variants import for_each_type
-from tenfold.frontend.capture.inputs.input_capture import Outside
+from tenfold.frontend.capture.inputs.input_capture import InputCapture
 from tenfold.frontend.numpy.indexing.masks import Selection
 from tenfold.frontend.numpy.scalars.conversions import as_bool
 from tenfold.frontend.tracer import tags
@@ -23,13 +23,13 @@ from tenfold.frontend.tracer.trace import WrongType, current, refuse
 from tenfold.frontend.tracer.values import Traced, TracedArray, TracedBool, TracedFloat, TracedInt
 
 
-def identical(outside: Outside, a: Any, b: Any) -> Any:
+def identical(inputs: InputCapture, a: Any, b: Any) -> Any:
     """`a is b`. One outside value reached in two ways has two stand-ins."""
     for choice, other in ((a, b), (b, a)):
-        if type(choice) is OneOf and a is not b:
-            return choice.answer(functools.partial(identical, outside, other))
+        if type(choice) is TracedUnion and a is not b:
+            return choice.answer(functools.partial(identical, inputs, other))
         if a is not b and (tag := tags.tag_of(choice)) and tag.types & {bool, int, float}:
-            return for_each_type(choice, functools.partial(identical, outside, other))
+            return for_each_type(choice, functools.partial(identical, inputs, other))
     if {type(a), type(b)} == {Selection, TracedArray}:  # as `np.ascontiguousarray(y) is y`
         a, b = (v.compacted() if type(v) is Selection and not v.is_lazy else v for v in (a, b))
     if a is not b and _may_be_one_array(a, b):
@@ -49,7 +49,7 @@ def identical(outside: Outside, a: Any, b: Any) -> Any:
             return as_bool(a == b)
         if isinstance(a, np.generic | float | complex):
             _require_unequal_if_aliased(a, b)
-    return outside.identical(a, b)
+    return inputs.identical(a, b)
 
 
 def _require_unequal_if_aliased(a: Any, b: Any) -> None:
@@ -58,7 +58,7 @@ def _require_unequal_if_aliased(a: Any, b: Any) -> None:
         current().locate()
         differ = (a != b) & ((a == a) | (b == b))
         cause = "`is` cannot tell equal numbers apart, once one has been chosen or carried"
-        refusal = WrongType(f"{current().place}: {cause}. Use `==`, or keep the item's index.")
+        refusal = WrongType(f"{current().location}: {cause}. Use `==`, or keep the item's index.")
         current_flow().require(scalar_term(differ, BOOL).scalar(), refusal)
 
 
@@ -83,9 +83,9 @@ def _is_carried_float(value: Any) -> bool:
     source = value.term.value
     while isinstance(source.owner, ConvertOp):
         source = source.owner.input
-    return bool(source.owner.regions) if isinstance(source, OpResult) else value.path is None
+    return bool(source.owner.regions) if isinstance(source, OpResult) else value.source is None
 
 
 def _may_be_one_array(*values: Any) -> bool:
     arrays = [v for v in values if isinstance(v, TracedArray) and not v.is_scalar]
-    return len(arrays) == 2 and any(array.storage.memory.is_handed_on for array in arrays)
+    return len(arrays) == 2 and any(array.storage.memory.is_carried for array in arrays)

@@ -12,14 +12,14 @@ from typing import Any
 
 import numpy as np
 
-from tenfold.frontend.capture.control_flow.choices import OneOf
+from tenfold.frontend.capture.control_flow.choices import TracedUnion
 from tenfold.frontend.capture.control_flow.variants import for_each_type
 from tenfold.frontend.capture.hooks import tensors
 from tenfold.frontend.capture.hooks.classes import require_undefined
-from tenfold.frontend.capture.inputs.input_capture import Outside
+from tenfold.frontend.capture.inputs.input_capture import InputCapture
 from tenfold.frontend.capture.inputs.kinds import SINGLETONS, is_function_wrapper
 from tenfold.frontend.capture.inputs.members import class_member, user_method
-from tenfold.frontend.capture.inputs.proxies import Opaque, StandIn, refuse_store
+from tenfold.frontend.capture.inputs.proxies import Opaque, Proxy, refuse_store
 from tenfold.frontend.capture.inputs.watchdog import Watchdog
 from tenfold.frontend.tracer import tags
 from tenfold.frontend.tracer.locations import is_user_class
@@ -27,32 +27,32 @@ from tenfold.frontend.tracer.nesting import following_hooks
 from tenfold.frontend.tracer.trace import current, refuse
 from tenfold.frontend.tracer.values import Traced, as_number
 from tenfold.pytree import map_leaves
-from tenfold.runtime.guards import Guards, Path
+from tenfold.runtime.guards import Guards, Source
 
 _ABSENT = object()
 _SIZES = ("shape", "size", "strides", "nbytes")
 
 
-class State:
+class Loads:
     def __init__(
         self,
         guards: Guards,
-        outside: Outside,
+        inputs: InputCapture,
         watchdog: Watchdog,
         callee: Callable[[Any], Any],
-        cached: Callable[[Any, Path | None, str], Any],
+        cached: Callable[[Any, Source | None, str], Any],
     ) -> None:
-        self._guards, self._outside, self._watchdog = guards, outside, watchdog
+        self._guards, self._inputs, self._watchdog = guards, inputs, watchdog
         self._callee, self._cached = callee, cached
         self._cells: list[tuple[types.CellType, Any]] = []
 
     def load_global(self, frame: types.FrameType, name: str) -> Any:
         for scope in (frame.f_globals, frame.f_builtins):
-            path = self._guards.root(scope, name)
+            source = self._guards.root(scope, name)
             if name in scope:
-                path = self._guards.item(path, name, name, "global")
-                return self._outside.bring_in(scope[name], path)
-            self._guards.require(f"{self._guards.constant(name)} not in {path.variable}")
+                source = self._guards.item(source, name, name, "global")
+                return self._inputs.capture(scope[name], source)
+            self._guards.require(f"{self._guards.constant(name)} not in {source.variable}")
         raise NameError(f"name {name!r} is not defined", name=name)
 
     def store_global(self, frame: types.FrameType, name: str, value: Any) -> None:
@@ -60,7 +60,9 @@ class State:
         if name not in frame.f_globals or self.load_global(frame, name) is not value:
             refuse_store(name)
 
-    def copy_closure(self, function: types.FunctionType, path: Path) -> tuple[types.CellType, ...]:
+    def copy_closure(
+        self, function: types.FunctionType, source: Source
+    ) -> tuple[types.CellType, ...]:
         """New cells that hold stand-ins for what the function's own cells hold."""
         cells = []
         for number, name in enumerate(function.__code__.co_freevars):
@@ -68,8 +70,8 @@ class State:
             cells.append(cell := types.CellType())
             if (value := _contents(function.__closure__[number])) is not _ABSENT:
                 template = f"{{}}.__closure__[{number}].cell_contents"
-                step = self._guards.follow(path, template, name, "closure variable")
-                cell.cell_contents = value = self._outside.bring_in(value, step)
+                step = self._guards.follow(source, template, name, "closure variable")
+                cell.cell_contents = value = self._inputs.capture(value, step)
             self._cells.append((cell, value))
         return tuple(cells)
 
@@ -77,11 +79,11 @@ class State:
         if any(_contents(cell) is not value for cell, value in self._cells):
             refuse_store(name)
 
-    def path_to(self, owner: Any) -> Path | None:
+    def state_source(self, owner: Any) -> Source | None:
         """How the guards reach an object whose attributes are outside state."""
-        if (path := self._outside.path_of(owner)) is not None:
-            return path
-        if (subclassed := self._outside.subclass_behind(owner)) is not None:
+        if (source := self._inputs.source_of(owner)) is not None:
+            return source
+        if (subclassed := self._inputs.subclass_behind(owner)) is not None:
             return subclassed[1]
         if issubclass(type(owner), SINGLETONS):
             is_named = issubclass(type(owner), types.ModuleType | type)
@@ -93,17 +95,17 @@ class State:
         base = next(base for base in cls.__mro__ if name in vars(base))
         require_undefined(self._guards, cls.__mro__[: cls.__mro__.index(base)], name)
         members = self._guards.attribute(self._guards.root(base, base.__name__), "__dict__")
-        path = self._guards.item(members, name, f"{base.__name__}.{name}")
-        return self._outside.bring_in(vars(base)[name], path)
+        source = self._guards.item(members, name, f"{base.__name__}.{name}")
+        return self._inputs.capture(vars(base)[name], source)
 
     def attribute(self, owner: Any, name: str) -> Any:
-        if type(owner) is OneOf:
+        if type(owner) is TracedUnion:
             return owner.attribute(name, self.attribute)
         if name in ("__class__", "real", "imag") and tags.tag_of(owner):
             return for_each_type(owner, lambda variant: self.attribute(variant, name))
         if name == "__class__" and isinstance(owner, Traced):
-            return self._outside.class_of(owner)
-        subclassed = self._outside.subclass_behind(owner)
+            return self._inputs.class_of(owner)
+        subclassed = self._inputs.subclass_behind(owner)
         if subclassed is not None and subclassed[0] is not owner:
             # A traced array or a rebuilt tuple lacks what the subclass adds.
             if not hasattr(owner.__class__, name) or name in _own_attributes(subclassed[0]):
@@ -123,13 +125,13 @@ class State:
             current().needs_unrolling("a cache cannot count the calls of a compiled loop or branch")
         if type(owner) is super:
             return self._inherited(owner, name)
-        return self._attribute(owner, self.path_to(owner), name)
+        return self._attribute(owner, self.state_source(owner), name)
 
     def as_subclass(self, value: Traced, question: Callable[[np.ndarray], bool]) -> bool:
         """The answer to a question that is false of a plain array, and may look at attributes."""
-        if (subclassed := self._outside.subclass_behind(value)) is not None:
+        if (subclassed := self._inputs.subclass_behind(value)) is not None:
             return question(subclassed[0])
-        for array in filter(question, self._outside.models_of(value)):
+        for array in filter(question, self._inputs.models_of(value)):
             refuse(
                 f"this asks for the attributes of a computed {type(array).__name__}, which only "
                 "the result has",
@@ -137,16 +139,16 @@ class State:
             )
         return False
 
-    def _added_attribute(self, owner: Any, original: Any, path: Path, name: str) -> Any:
+    def _added_attribute(self, owner: Any, original: Any, source: Source, name: str) -> Any:
         cls = type(original)
         if type(class_member(cls, name)) is property:
             return self._callee(self.attribute(cls, name).fget)(owner)
         if user_method(cls, name) is not None and name not in _own_attributes(original):
             return self._from_class(owner, cls, name)
-        return self._load(original, path, name, None)
+        return self._load(original, source, name, None)
 
-    def _attribute(self, owner: Any, path: Path | None, name: str) -> Any:
-        original = owner.tenfold_original if isinstance(owner, StandIn) else owner
+    def _attribute(self, owner: Any, source: Source | None, name: str) -> Any:
+        original = owner.tenfold_original if isinstance(owner, Proxy) else owner
         cls = type(original)
         member = class_member(cls, name)
         if isinstance(owner, enum.Enum) and type(member) is enum.property:
@@ -160,28 +162,28 @@ class State:
             if type(member) is property and member.fget is not None:
                 return self._callee(self.attribute(cls, name).fget)(owner)
             if type(member) is functools.cached_property and original is owner:
-                return self._cached(owner, path, name)
+                return self._cached(owner, source, name)
             is_shadowed = name in _own_attributes(original)
             if user_method(type(member), "__get__") and (
                 hasattr(type(member), "__set__") or not is_shadowed
             ):
                 if not hasattr(type(member), "__set__"):
-                    self._require_absent(path, name, statically=True)
+                    self._require_absent(source, name, statically=True)
                 get = self._callee(self.attribute(type(member), "__get__"))
                 return get(self.member(cls, name), owner, cls)
             if inspect.getattr_static(original, name, _ABSENT) is _ABSENT:
-                if path is None or user_method(cls, "__getattr__") is not None:
+                if source is None or user_method(cls, "__getattr__") is not None:
                     require_undefined(self._guards, cls.__mro__, name)
                 if user_method(cls, "__getattr__") is not None:
-                    self._require_absent(path, name, statically=True)
+                    self._require_absent(source, name, statically=True)
                     return self._callee(self.attribute(cls, "__getattr__"))(owner, name)
-            elif path is None and not is_shadowed:
+            elif source is None and not is_shadowed:
                 return self._from_class(owner, cls, name)
-        if path is None:
+        if source is None:
             return getattr(owner, name)
-        return self._load(original, path, name, member)
+        return self._load(original, source, name, member)
 
-    def _load(self, owner: Any, path: Path, name: str, member: Any) -> Any:
+    def _load(self, owner: Any, source: Source, name: str, member: Any) -> Any:
         try:
             if isinstance(owner, types.ModuleType) or type(member) is functools.cached_property:
                 # These may run code to compute the value, once, and then keep it.
@@ -189,16 +191,18 @@ class State:
                     _load_once(owner, name)
             value = getattr(owner, name)
         except AttributeError:
-            self._require_absent(path, name)
+            self._require_absent(source, name)
             raise
-        return self._outside.bring_in(value, self._guards.attribute(path, name))
+        return self._inputs.capture(value, self._guards.attribute(source, name))
 
-    def _require_absent(self, path: Path | None, name: str, *, statically: bool = False) -> None:
-        if path is not None:
-            place = f"getattr({path.variable}, '__dict__', ())"
+    def _require_absent(
+        self, source: Source | None, name: str, *, statically: bool = False
+    ) -> None:
+        if source is not None:
+            place = f"getattr({source.variable}, '__dict__', ())"
             key = self._guards.constant(name)
             absent = (
-                f"{key} not in {place}" if statically else f"not hasattr({path.variable}, {key})"
+                f"{key} not in {place}" if statically else f"not hasattr({source.variable}, {key})"
             )
             self._guards.require(absent)
 

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tenfold.frontend.capture.control_flow.choices import OneOf
+from tenfold.frontend.capture.control_flow.choices import TracedUnion
 from tenfold.frontend.capture.inputs.kinds import is_immutable, is_unique, keeps_state_in_attributes
 from tenfold.frontend.capture.inputs.members import class_member, slot_names, user_method
 from tenfold.frontend.capture.inputs.proxies import Opaque
@@ -19,7 +19,7 @@ from tenfold.frontend.tracer.trace import refuse
 from tenfold.frontend.tracer.values import Method, Traced, dispatch
 
 if TYPE_CHECKING:
-    from tenfold.frontend.capture.hooks.calls import Calls
+    from tenfold.frontend.capture.hooks.calls import PythonHooks
 
 # The flag on `int`, `str` and their like that makes `case int(n)` bind the subject itself.
 _MATCHES_SELF = 1 << 22
@@ -27,7 +27,7 @@ _PICKLING_METHODS = ("__reduce__", "__reduce_ex__", "__getstate__", "__setstate_
 
 
 class Records:
-    def __init__(self, calls: Calls) -> None:
+    def __init__(self, calls: PythonHooks) -> None:
         self._calls, self._load = calls, calls.state.attribute
 
     def match_class(
@@ -106,7 +106,7 @@ class Records:
             value.refuse()
         if kind is np.ndarray:
             return dispatch(Method("copy"), value, order="K")
-        if type(value) is OneOf:
+        if type(value) is TracedUnion:
             return value.each(lambda option: self._copy(option, inner, {}), value)
         if isinstance(value, Traced):
             return value.snapshot()

@@ -1,6 +1,6 @@
 """Follows the special methods of a user's class, which Python calls from C, past the hooks.
 
-Just before an operation, an instance is swapped for a proxy that has the same special methods and
+Just before an operation, an instance is swapped for a wrapper that has the same special methods and
 runs them hooked. Python's own rules then choose among them, as from `__bool__` to `__len__`.
 """
 
@@ -14,10 +14,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tenfold.frontend.capture.control_flow.choices import OneOf
+from tenfold.frontend.capture.control_flow.choices import TracedUnion
 from tenfold.frontend.capture.control_flow.groups import require_originals_in
 from tenfold.frontend.capture.control_flow.iterables import TracedRange
-from tenfold.frontend.capture.control_flow.lists import GrowingList
+from tenfold.frontend.capture.control_flow.lists import StagedList
 from tenfold.frontend.capture.hooks.formats import Template
 from tenfold.frontend.capture.inputs.kinds import NAMESPACES
 from tenfold.frontend.capture.inputs.members import class_member, user_method
@@ -29,7 +29,7 @@ from tenfold.frontend.tracer.values import ARITHMETIC, COMPARISONS, Traced, Trac
 from tenfold.pytree import leaves_of, map_leaves
 
 if TYPE_CHECKING:
-    from tenfold.frontend.capture.hooks.calls import Calls
+    from tenfold.frontend.capture.hooks.calls import PythonHooks
 
 
 def _special(*names: str) -> tuple[str, ...]:
@@ -61,7 +61,7 @@ _EXACT_RESULTS = {"__bool__": bool, "__int__": int, "__float__": float, "__compl
 _ARRAY_BUILDERS = (np.mgrid, np.ogrid, np.r_, np.c_)
 
 
-class _Proxy:
+class _HookedOperand:
     __slots__ = ("tenfold_instance", "tenfold_load")
 
     def __init__(self, instance: Any, load: Callable[[Any, str], Any]) -> None:
@@ -85,31 +85,31 @@ class _ArrayBuilder:
         return dispatch(operator.getitem, self._builder, key)
 
 
-def without_proxy(value: Any) -> Any:
-    return value.tenfold_instance if issubclass(type(value), _Proxy) else value
+def unwrapped(value: Any) -> Any:
+    return value.tenfold_instance if issubclass(type(value), _HookedOperand) else value
 
 
-def without_proxies(value: Any) -> Any:
+def unwrapped_leaves(value: Any) -> Any:
     """The value itself if it holds none, since whoever gets it may keep it or change it."""
-    has_proxy = any(issubclass(type(leaf), _Proxy) for leaf in leaves_of(value))
-    return map_leaves(without_proxy, value) if has_proxy else value
+    has_wrapper = any(issubclass(type(leaf), _HookedOperand) for leaf in leaves_of(value))
+    return map_leaves(unwrapped, value) if has_wrapper else value
 
 
 class Operands:
-    def __init__(self, calls: Calls) -> None:
+    def __init__(self, calls: PythonHooks) -> None:
         self._calls = calls
         self._classes: dict[type, type] = {}
-        # One proxy for each instance, because comparisons look at identity first.
-        self._proxies: dict[int, _Proxy] = {}
+        # One wrapper for each instance, because comparisons look at identity first.
+        self._wrappers: dict[int, _HookedOperand] = {}
 
     def prepare(self, value: Any, use: Use) -> Any:
         """What to operate on in place of `value`."""
         kind = type(value)
         if use is Use.NONE_TEST:
-            return value.not_none() if kind is OneOf else value
+            return value.not_none() if kind is TracedUnion else value
         if use & (Use.KEY | Use.COMPARISON):
             require_originals_in(value)
-        if kind is OneOf and use & (Use.EXACT | Use.CONTEXT) and not value.holds_arrays:
+        if kind is TracedUnion and use & (Use.EXACT | Use.CONTEXT) and not value.holds_arrays:
             return self.prepare(value.narrowed(), use)
         if use in (Use.KEY, Use.EXACT):
             return value
@@ -117,11 +117,11 @@ class Operands:
             self._calls.flow.iterators.refuse_if_spent(value)
         if use & Use.COMPARISON:
             require_known(value)
-        if kind in (OneOf, GrowingList) and use & Use.PATTERN:
+        if kind in (TracedUnion, StagedList) and use & Use.PATTERN:
             value.refuse()
         if kind is TracedRange and use & Use.PATTERN:
             return value[:]
-        if kind is OneOf and use & Use.CONTAINER and value.is_optional:
+        if kind is TracedUnion and use & Use.CONTAINER and value.is_optional:
             return self.prepare(value.narrowed(), use)
         if use & Use.PATTERN and kind is Opaque and hasattr(value.__class__, "__getitem__"):
             value.refuse()
@@ -131,11 +131,11 @@ class Operands:
             self._calls.ambient.use(np.get_printoptions)
         if use & Use.TEMPLATE and value.__class__ is str:
             return Template(value)
-        if self._needs_proxy(value, use):
-            return self._proxy(value, use is Use.TEXT)
-        return self._with_proxies_inside(value, use) if use & (Use.COMPARISON | Use.TEXT) else value
+        if self._needs_wrapper(value, use):
+            return self._wrap(value, use is Use.TEXT)
+        return self._with_wrapped_items(value, use) if use & (Use.COMPARISON | Use.TEXT) else value
 
-    def _needs_proxy(self, value: Any, use: Use) -> bool:
+    def _needs_wrapper(self, value: Any, use: Use) -> bool:
         kind = type(value)
         if issubclass(kind, NAMESPACES) and use & (Use.COMPARISON | Use.TEXT):
             return True
@@ -150,7 +150,7 @@ class Operands:
             return True  # a format may name its attributes
         return is_overloaded
 
-    def _with_proxies_inside(self, value: Any, use: Use) -> Any:
+    def _with_wrapped_items(self, value: Any, use: Use) -> Any:
         """A container is compared, and shown, by way of its items."""
         kind = type(value)
         if use is Use.TEXT and issubclass(kind, BaseException):
@@ -173,37 +173,39 @@ class Operands:
             return tuple.__new__(kind, prepared)
         return prepared if issubclass(kind, list) else collections.deque(prepared, value.maxlen)
 
-    def _proxy(self, instance: Any, is_shown: bool) -> _Proxy:
+    def _wrap(self, instance: Any, is_shown: bool) -> _HookedOperand:
         kind = type(instance)
         if kind not in self._classes:
             members: dict[str, Any] = {"__module__": __name__}
             for name in _ALL_METHODS:
                 member = class_member(kind, name)
-                # What `object` provides, the proxy inherits too, except those that see an address.
+                # What `object` provides, it inherits too, except those that see an address.
                 if member is not None and (
                     member is not vars(object).get(name) or name in ("__repr__", "__hash__")
                 ):
                     members[name] = self._method(name)
             if getattr(kind, "__array_ufunc__", True) is None:
                 members["__array_ufunc__"] = None
-            self._classes[kind] = type(kind.__name__, (_Proxy,), members)
+            self._classes[kind] = type(kind.__name__, (_HookedOperand,), members)
         if is_shown:
             return self._classes[kind](instance, self._shown_attribute)
-        if id(instance) not in self._proxies:
-            self._proxies[id(instance)] = self._classes[kind](instance, self._calls.state.attribute)
-        return self._proxies[id(instance)]
+        if id(instance) not in self._wrappers:
+            self._wrappers[id(instance)] = self._classes[kind](
+                instance, self._calls.state.attribute
+            )
+        return self._wrappers[id(instance)]
 
     def _shown_attribute(self, owner: Any, name: str) -> Any:
         """A format may go on to name its attributes."""
         return self.prepare(self._calls.state.attribute(owner, name), Use.TEXT)
 
     def _method(self, name: str) -> Callable[..., Any]:
-        return lambda proxy, *args: self._run(proxy, name, *args)
+        return lambda wrapper, *args: self._run(wrapper, name, *args)
 
-    def _run(self, proxy: _Proxy, name: str, *args: Any) -> Any:
-        instance, calls = proxy.tenfold_instance, self._calls
+    def _run(self, wrapper: _HookedOperand, name: str, *args: Any) -> Any:
+        instance, calls = wrapper.tenfold_instance, self._calls
         member = class_member(type(instance), name)
-        plain = [without_proxies(arg) for arg in args]
+        plain = [unwrapped_leaves(arg) for arg in args]
         if user_method(type(instance), name) is not None:
             result = calls.callee(calls.special_method(instance, name))(*plain)
             if name in _EXACT_RESULTS and isinstance(result, Traced):
@@ -213,9 +215,9 @@ class Operands:
             return self._run_on_namespace(instance, name, *plain)
         if type(member) is types.FunctionType and not isinstance(instance, tuple):
             # A mixin, as from `collections.abc`, is written in terms of the user's methods.
-            return without_proxy(member(proxy, *args))
+            return unwrapped(member(wrapper, *args))
         if member is object.__repr__ or member is object.__hash__:
-            calls.outside.pin(instance)
+            calls.inputs.pin(instance)
         return getattr(instance, name)(*plain)
 
     def _run_on_namespace(self, namespace: Any, name: str, *others: Any) -> Any:

@@ -15,13 +15,17 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tenfold.api.transforms import trace_gradient
-from tenfold.frontend.capture.control_flow.choices import OneOf, narrowed
-from tenfold.frontend.capture.control_flow.iterables import WALKING, TracedRange, walk_of
-from tenfold.frontend.capture.control_flow.lists import GrowingList
+from tenfold.frontend.capture.control_flow.choices import TracedUnion, narrowed
+from tenfold.frontend.capture.control_flow.iterables import (
+    INDEXED_ITERABLES,
+    TracedRange,
+    as_indexed,
+)
+from tenfold.frontend.capture.control_flow.lists import StagedList
 from tenfold.frontend.capture.control_flow.reductions import (
     extreme_by_branches,
-    fold_list,
     keep_their_types,
+    reduce_list,
 )
 from tenfold.frontend.capture.control_flow.variants import for_each_option, has_several_types
 from tenfold.frontend.capture.hooks import tensors
@@ -41,10 +45,10 @@ from tenfold.frontend.capture.hooks.catalogue import (
     unbound,
 )
 from tenfold.frontend.capture.hooks.identity import identical
-from tenfold.frontend.capture.hooks.special_methods import without_proxies, without_proxy
+from tenfold.frontend.capture.hooks.special_methods import unwrapped, unwrapped_leaves
 from tenfold.frontend.capture.inputs.ambient import decimal_context
 from tenfold.frontend.capture.inputs.kinds import MEMOISED, RANDOM_DRAWS, is_random
-from tenfold.frontend.capture.inputs.proxies import Opaque, StandIn
+from tenfold.frontend.capture.inputs.proxies import Opaque, Proxy
 from tenfold.frontend.capture.syntax.opcodes import Use
 from tenfold.frontend.numpy.dispatch import name_of
 from tenfold.frontend.numpy.scalars.asking import with_plain_ints
@@ -55,11 +59,11 @@ from tenfold.frontend.tracer.values import Method, Traced, as_number, dispatch
 from tenfold.pytree import leaves_of, map_leaves
 
 if TYPE_CHECKING:
-    from tenfold.frontend.capture.hooks.calls import Calls
+    from tenfold.frontend.capture.hooks.calls import PythonHooks
 
 
-class Library:
-    def __init__(self, calls: Calls) -> None:
+class StandardLibrary:
+    def __init__(self, calls: PythonHooks) -> None:
         self._calls, self._state = calls, calls.state
         self._replacements: dict[int, Callable[..., Any]] = {
             id(super): super,  # it looks at its caller's frame
@@ -69,8 +73,8 @@ class Library:
             id(isinstance): calls.classes.is_instance,
             id(issubclass): calls.classes.is_subclass,
             id(callable): self._callable,
-            id(operator.is_): functools.partial(identical, calls.outside),
-            id(operator.is_not): lambda a, b: identical(calls.outside, a, b) != True,  # noqa: E712
+            id(operator.is_): functools.partial(identical, calls.inputs),
+            id(operator.is_not): lambda a, b: identical(calls.inputs, a, b) != True,  # noqa: E712
             id(operator.call): lambda f, /, *args, **kwargs: calls.callee(f)(*args, **kwargs),
             id(trace_gradient): trace_gradient,  # it reads objects through the hooks itself
             id(getattr): self._getattr,
@@ -98,17 +102,18 @@ class Library:
     def callee(self, function: Any) -> Callable[..., Any]:
         if id(function) in self._replacements:
             return self._replacements[id(function)]
-        if id(function) in WALKING:
-            return functools.partial(self._walk, function)
+        if id(function) in INDEXED_ITERABLES:
+            return functools.partial(self._indexed, function)
         return self._as_it_is(function)
 
-    def _walk(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    def _indexed(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         if function is range:
             args = tuple(
-                a.each(self._as_it_is(operator.index)) if type(a) is OneOf else a for a in args
+                a.each(self._as_it_is(operator.index)) if type(a) is TracedUnion else a
+                for a in args
             )
-        walk = WALKING[id(function)](*map(narrowed, args), **kwargs)
-        return self._as_it_is(function)(*args, **kwargs) if walk is NotImplemented else walk
+        indexed = INDEXED_ITERABLES[id(function)](*map(narrowed, args), **kwargs)
+        return self._as_it_is(function)(*args, **kwargs) if indexed is NotImplemented else indexed
 
     def _as_it_is(self, function: Any) -> Callable[..., Any]:
         if type(function) is operator.attrgetter:
@@ -188,12 +193,12 @@ class Library:
         if is_extreme and keep_their_types(args):
             return extreme_by_branches(self._calls.flow, function, args)
         used = 1 if function is next else len(args)  # its default is only handed on
-        choice = next((arg for arg in args[:used] if type(arg) is OneOf), None)
+        choice = next((arg for arg in args[:used] if type(arg) is TracedUnion), None)
         if choice is not None and (package in ("math", "cmath") or id(function) in USES):
             return choice.into(functools.partial(self._pure, function, package), args, kwargs)
-        if is_among(function, (sum, min, max)) and len(args) == 1 and type(args[0]) is GrowingList:
+        if is_among(function, (sum, min, max)) and len(args) == 1 and type(args[0]) is StagedList:
             call = functools.partial(self._pure, function, package)
-            return fold_list(self._calls.flow, function, call, args[0], **kwargs)
+            return reduce_list(self._calls.flow, function, call, args[0], **kwargs)
         use = Use.NUMBER if package in ("math", "cmath") else USES.get(id(unbound(function)))
         if is_among(function, (min, max, sorted)) and kwargs.get("key") is None:
             use = Use.COMPARISON
@@ -209,17 +214,19 @@ class Library:
         self._refuse_looking_inside(function, package, (*args, *kwargs.values()))
         if package in NEED_PLAIN_INTS:
             args, kwargs = with_plain_ints((args, kwargs))
-        result = call_on_scalars(function, args, kwargs, self._calls.outside.history)
+        result = call_on_scalars(function, args, kwargs, self._calls.inputs.history)
         if result is NotImplemented:
             try:
                 result = placeholders.call(function, args, kwargs)
             except (TypeError, AttributeError):  # it has looked at a choice, and not handed it on
-                choice = next((v for v in leaves_of((args, kwargs)) if type(v) is OneOf), None)
+                choice = next(
+                    (v for v in leaves_of((args, kwargs)) if type(v) is TracedUnion), None
+                )
                 if choice is None:
                     raise
                 call = functools.partial(self._pure, function, package)
                 return choice.into(call, args, kwargs, function)
-        return without_proxies(result) if use is Use.COMPARISON else without_proxy(result)
+        return unwrapped_leaves(result) if use is Use.COMPARISON else unwrapped(result)
 
     def _refuse_looking_inside(self, function: Any, package: str, args: tuple[Any, ...]) -> None:
         # Built-in functions and containers hold an object or call its methods; they never look
@@ -228,8 +235,8 @@ class Library:
             args = ()
         owner = getattr(function, "__self__", None)
         exposed = [value for value in (owner, *args) if not callable(value)]
-        if any(map(self._calls.outside.is_object, exposed)) or (
-            type(owner) is MEMOISED and self._calls.outside.is_object(owner)
+        if any(map(self._calls.inputs.is_object, exposed)) or (
+            type(owner) is MEMOISED and self._calls.inputs.is_object(owner)
         ):
             refuse(
                 f"{name_of(function)} would use an object from outside the compiled function in a "
@@ -246,27 +253,27 @@ class Library:
         if has_several_types(value := args[0]):
             return for_each_option(value, self._type)
         is_disguised = isinstance(
-            value, Traced | StandIn | Opaque | TracedRange | placeholders.UnknownText
+            value, Traced | Proxy | Opaque | TracedRange | placeholders.UnknownText
         )
-        return self._calls.outside.class_of(value) if is_disguised else type(value)
+        return self._calls.inputs.class_of(value) if is_disguised else type(value)
 
     def _callable(self, value: Any, /) -> Any:
-        if type(value) is OneOf:
+        if type(value) is TracedUnion:
             return value.answer(self._callable)
         self._calls.require_inherited(type(value), "__call__")
         return self._pure(callable, "builtins", value)
 
     def _len(self, value: Any, /) -> Any:
-        if type(value) is OneOf:
+        if type(value) is TracedUnion:
             return value.each(self._len)
-        if type(value) is TracedRange and (walk := walk_of(value)):
-            return as_number(larger(walk.length, 0))
+        if type(value) is TracedRange and (indexed := as_indexed(value)):
+            return as_number(larger(indexed.length, 0))
         if isinstance(value, Traced) and (shape := getattr(value, "shape", ())):
             return as_number(shape[0])
         return self._pure(len, "builtins", value)
 
     def _hooked_if_callable(self, value: Any) -> Any:
-        is_choice = type(value) is OneOf and all(map(callable, value.options))
+        is_choice = type(value) is TracedUnion and all(map(callable, value.options))
         is_data = hasattr(type(value), "__iter__") and not is_choice
         return value if is_data else self._calls.callee(value)
 
@@ -277,7 +284,7 @@ class Library:
             if not isinstance(value, Traced):
                 return placeholders.shown(value)
             # Showing a value must not make it part of the signature.
-            return value.known.value() if value.known else _Shown(value)
+            return value.host.value() if value.host else _Shown(value)
 
         if self._calls.is_rehearsal or (
             function is warnings.warn and self._is_scipy_s_precaution()
@@ -293,7 +300,7 @@ class Library:
         return flow.plan.reports[key]
 
     def _hasattr(self, owner: Any, name: Any) -> Any:
-        if type(name) is OneOf:
+        if type(name) is TracedUnion:
             return name.each(lambda option: self._hasattr(owner, option), owner)
         if has_several_types(owner):
             return for_each_option(owner, lambda option: self._hasattr(option, name))
@@ -306,7 +313,7 @@ class Library:
         return frame is not None and frame.f_globals.get("__name__", "").startswith("scipy.")
 
     def _getattr(self, owner: Any, name: Any, *default: Any) -> Any:
-        if type(name) is OneOf:
+        if type(name) is TracedUnion:
             return name.each(lambda option: self._getattr(owner, option, *default), owner)
         if default and has_several_types(owner):
             return for_each_option(owner, lambda option: self._getattr(option, name, *default))
@@ -320,7 +327,7 @@ class Library:
 
 def _on_each_option(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     """For a function that looks inside its first argument."""
-    if args and type(args[0]) is OneOf:
+    if args and type(args[0]) is TracedUnion:
         return args[0].into(function, args, kwargs)
     return function(*args, **kwargs)
 

@@ -11,28 +11,28 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tenfold.dialect.control_flow import origins_of
-from tenfold.frontend.capture.control_flow.choices import OneOf
+from tenfold.frontend.capture.control_flow.choices import TracedUnion
 from tenfold.frontend.capture.control_flow.mutable_state import is_record
 from tenfold.frontend.capture.inputs.members import class_member, user_method
-from tenfold.frontend.capture.inputs.proxies import StandIn, refuse_store
+from tenfold.frontend.capture.inputs.proxies import Proxy, refuse_store
 from tenfold.frontend.tracer.trace import current, refuse
 from tenfold.frontend.tracer.values import Property, Traced, TracedArray, dispatch
 
 if TYPE_CHECKING:
-    from tenfold.frontend.capture.hooks.calls import Calls
+    from tenfold.frontend.capture.hooks.calls import PythonHooks
 
 
 class Stores:
     """Each method takes the value to set, or none to delete."""
 
-    def __init__(self, calls: Calls) -> None:
+    def __init__(self, calls: PythonHooks) -> None:
         self._calls, self._state = calls, calls.state
 
     def target(self, owner: Any) -> Any:
         return _Target(functools.partial(self.store, owner))
 
     def store(self, owner: Any, name: str, *value: Any) -> None:
-        if type(owner) is OneOf and not owner.holds_arrays:
+        if type(owner) is TracedUnion and not owner.holds_arrays:
             return owner.each(lambda option: self.store(option, name, *value), (owner, value))
         if isinstance(owner, Traced):
             if name == "shape" and type(owner) is TracedArray:
@@ -47,7 +47,7 @@ class Stores:
     def _require_one_name(self, array: TracedArray) -> None:
         """A loop or a branch hands an array on as a view, which has a shape of its own."""
         memory = array.storage.memory
-        if memory.root is None or not memory.is_handed_on:
+        if memory.root is None or not memory.is_carried:
             return
         for other in self._calls.flow.stack.seen_without([]).traced:
             is_alike = type(other) is TracedArray and other.ndim == array.ndim
@@ -73,8 +73,8 @@ class Stores:
             callee(function)(owner, *value)
         elif user_method(type(member), method) is not None:
             callee(self._calls.special_method(state.member(cls, name), method))(owner, *value)
-        elif (path := state.path_to(owner)) is None:
-            if current().is_in_flow and inspect.isdatadescriptor(member) and not _has_places(owner):
+        elif (source := state.state_source(owner)) is None:
+            if current().is_in_flow and inspect.isdatadescriptor(member) and not _has_slots(owner):
                 refuse(
                     f"this sets `{name}` of a {cls.__name__}, which a compiled loop or branch "
                     "cannot carry",
@@ -82,11 +82,11 @@ class Stores:
                 )
             plainly(owner, name, *value)
         elif not (value and self._holds(owner, name, value[0])):
-            refuse_store(f"{path.label}.{name}")
+            refuse_store(f"{source.label}.{name}")
 
     def _holds(self, owner: Any, name: str, value: Any) -> bool:
         """`self.w -= step` updates an array in place, and then stores the same array back."""
-        if not isinstance(value, Traced) or value.path is None:
+        if not isinstance(value, Traced) or value.source is None:
             return False
         try:
             return self._state.attribute(owner, name) is value
@@ -94,17 +94,17 @@ class Stores:
             return False
 
 
-def _has_places(owner: Any) -> bool:
+def _has_slots(owner: Any) -> bool:
     """Whether a loop sees its slots. An exception is only made to be raised."""
     return is_record(owner) or isinstance(owner, BaseException)
 
 
 def _class_of(owner: Any) -> type:
-    return type(owner.tenfold_original if isinstance(owner, StandIn) else owner)
+    return type(owner.tenfold_original if isinstance(owner, Proxy) else owner)
 
 
 def _set_on_array(array: Traced, name: str, *value: Any) -> None:
-    if type(array) is OneOf:
+    if type(array) is TracedUnion:
         array.refuse()
     kind = array.__class__
     if kind is not np.ndarray or not hasattr(kind, name) or not value:
@@ -122,9 +122,9 @@ def _set_on_array(array: Traced, name: str, *value: Any) -> None:
 
 
 def _set_shape(array: TracedArray, shape: Any) -> None:
-    if array.path is not None:
+    if array.source is not None:
         refuse(
-            f"this changes the shape of `{array.path.label}`, which lives outside the compiled "
+            f"this changes the shape of `{array.source.label}`, which lives outside the compiled "
             "function, and it would change only once, while compiling",
             "Use a view from reshape(...) instead.",
         )
@@ -132,7 +132,7 @@ def _set_shape(array: TracedArray, shape: Any) -> None:
         array.layout = dispatch(np.reshape, array, shape, copy=False).layout
     except ValueError:
         dispatch(np.reshape, array, shape)  # raises if it is the size that is wrong
-        if not array.layout.is_static and array.storage.memory.is_handed_on:
+        if not array.layout.is_static and array.storage.memory.is_carried:
             current().needs_unrolling("this sets a shape that may not fit the array's strides")
         raise AttributeError(
             "Incompatible shape for in-place modification. Use `.reshape()` to make a copy with "

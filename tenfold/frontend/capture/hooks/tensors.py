@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from tenfold.api.tensor import Tensor, creation, functions
+from tenfold.api.tensor import creation, functions
 from tenfold.api.tensor.arguments import device_and_dtype, dtype_or_shape
+from tenfold.api.tensor.tensor import Tensor
 from tenfold.frontend.tracer.trace import current
 from tenfold.frontend.tracer.values import Method, Traced, TracedArray, dispatch
 
@@ -18,7 +19,7 @@ def stands_for_tensor(value: Any) -> bool:
     """In a call that has Tensors, every array does, except for NumPy's own from outside."""
     if not isinstance(value, TracedArray) or not current().placement.has_tensors:
         return False
-    return value.known is None if value.input is None else value.input.is_tensor
+    return value.host is None if value.input is None else value.input.is_tensor
 
 
 def member(array: TracedArray, name: str) -> Any:

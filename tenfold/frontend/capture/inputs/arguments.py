@@ -19,39 +19,43 @@ from tenfold.frontend.tracer.split_storage import storage_as
 from tenfold.frontend.tracer.storage import InputStorage
 from tenfold.frontend.tracer.terms import ComplexTerm, Term
 from tenfold.frontend.tracer.trace import current
-from tenfold.frontend.tracer.values import Known, Traced, TracedArray
+from tenfold.frontend.tracer.values import HostScalar, Traced, TracedArray
 from tenfold.runtime.arrays.memory import Memory, is_contiguous, is_writeable
-from tenfold.runtime.guards import Path
+from tenfold.runtime.guards import Source
 
 _SMALL_INTS = (-(2**31), 2**31 - 1)
 
 
-def array_input(array: np.ndarray, path: Path) -> TracedArray:
-    guards, fetched = current().guards, path
+def array_input(array: np.ndarray, source: Source) -> TracedArray:
+    guards, fetched = current().guards, source
     if type(array) is not np.ndarray:
-        guards.require_type(path.variable, array)
-        fetched = guards.follow(path, f"{guards.constant(np.asarray)}({{}})")
-    return _memory_input(np.asarray(array), path, fetched, is_tensor=False)
+        guards.require_type(source.variable, array)
+        fetched = guards.follow(source, f"{guards.constant(np.asarray)}({{}})")
+    return _memory_input(np.asarray(array), source, fetched, is_tensor=False)
 
 
-def tensor_input(tensor: Tensor, path: Path, *, is_foreign: bool) -> TracedArray:
-    """If `is_foreign`, the value at `path` is another library's array, which `tensor` shares."""
+def tensor_input(tensor: Tensor, source: Source, *, is_foreign: bool) -> TracedArray:
+    """If `is_foreign`, the value at `source` is another library's array, which `tensor` shares."""
     trace = current()
     guards = trace.guards
-    trace.place_tensor(tensor.device, f"`{path.label}`")
-    trace.placement.gives_tensors |= path.from_argument
-    shared = guards.follow(path, f"{guards.constant(as_tensor)}({{}})") if is_foreign else path
+    trace.place_tensor(tensor.device, f"`{source.label}`")
+    trace.placement.gives_tensors |= source.from_argument
+    shared = guards.follow(source, f"{guards.constant(as_tensor)}({{}})") if is_foreign else source
     guards.require(f"{shared.variable}._device == {guards.constant(tensor.device)}")
-    array = _memory_input(tensor._memory, path, guards.follow(shared, "{}._memory"), is_tensor=True)
+    array = _memory_input(
+        tensor._memory, source, guards.follow(shared, "{}._memory"), is_tensor=True
+    )
     if not tensor.shape:
         guards.require(f"{shared.variable}._is_scalar is {tensor._is_scalar}")
     if tensor._is_scalar:
         array = TracedArray(array.storage, array.layout, array.dtype, is_scalar=True)
-        array.path = path
+        array.source = source
     return array
 
 
-def _memory_input(array: Memory, path: Path, fetched: Path, *, is_tensor: bool) -> TracedArray:
+def _memory_input(
+    array: Memory, source: Source, fetched: Source, *, is_tensor: bool
+) -> TracedArray:
     trace = current()
     # The stride of an axis with one element is never used, whatever it is.
     strides = [s if n > 1 else 0 for n, s in zip(array.shape, array.strides, strict=True)]
@@ -72,31 +76,31 @@ def _memory_input(array: Memory, path: Path, fetched: Path, *, is_tensor: bool) 
     traced = TracedArray(storage, layout, array.dtype, writeable=is_writeable(array))
     if not traced.writeable:  # the trace may depend on the error from a write that it caught
         trace.guards.require(f"not {input.writeable_flag}")
-    traced.path = path
+    traced.source = source
     return traced
 
 
-def scalar_input(scalar: Any, path: Path) -> Traced:
-    term = _int_term(scalar, path) if type(scalar) is int else _scalar_term(scalar, path)
+def scalar_input(scalar: Any, source: Source) -> Traced:
+    term = _int_term(scalar, source) if type(scalar) is int else _scalar_term(scalar, source)
     is_weak = is_python_number(scalar)
     traced = python_number(term) if is_weak else TracedArray.of(term, is_scalar=True)
-    traced.known, traced.path = Known(lambda: scalar, lambda: path.variable), path
+    traced.host, traced.source = HostScalar(lambda: scalar, lambda: source.variable), source
     return traced
 
 
-def _int_term(number: int, path: Path) -> Term:
+def _int_term(number: int, source: Source) -> Term:
     """Sums and products of small ints cannot overflow, so a large one gets a trace of its own."""
-    guards, name = current().guards, path.variable
+    guards, name = current().guards, source.variable
     low, high = _SMALL_INTS if _SMALL_INTS[0] <= number <= _SMALL_INTS[1] else (MIN_INT, MAX_INT)
     guards.require(f"type({name}) is int and {low} <= {name} <= {high}")
-    passed = guards.follow(path, f"{guards.constant(np.int64)}({{}})")
+    passed = guards.follow(source, f"{guards.constant(np.int64)}({{}})")
     return between(_scalar_term(np.int64(number), passed), low, high)
 
 
-def _scalar_term(scalar: Any, path: Path) -> Term:
+def _scalar_term(scalar: Any, source: Source) -> Term:
     trace, dtype = current(), np.asarray(scalar).dtype
     if dtype.kind != "c":
-        return Term(trace.add_input(path, scalar, element_type(dtype)).value)
-    trace.guards.require_type(path.variable, scalar)  # a real number has these parts too
-    parts = [(getattr(scalar, n), trace.guards.attribute(path, n)) for n in ("real", "imag")]
+        return Term(trace.add_input(source, scalar, element_type(dtype)).value)
+    trace.guards.require_type(source.variable, scalar)  # a real number has these parts too
+    parts = [(getattr(scalar, n), trace.guards.attribute(source, n)) for n in ("real", "imag")]
     return ComplexTerm(*(_scalar_term(*part) for part in parts))

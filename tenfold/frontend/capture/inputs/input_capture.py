@@ -32,9 +32,9 @@ from tenfold.frontend.capture.inputs.kinds import (
     wrapping_changes_values,
 )
 from tenfold.frontend.capture.inputs.members import is_user_function
-from tenfold.frontend.capture.inputs.proxies import LazyMapping, Opaque, StandIn, read_only
+from tenfold.frontend.capture.inputs.proxies import LazyMapping, Opaque, Proxy, read_only
 from tenfold.frontend.capture.inputs.watchdog import Watchdog
-from tenfold.frontend.capture.specialization import History
+from tenfold.frontend.capture.specialization import SpecializationPolicy
 from tenfold.frontend.capture.subclasses import Subclasses, refuse_unknown_class
 from tenfold.frontend.numpy.dispatch import concrete
 from tenfold.frontend.numpy.operands import holds_traced
@@ -45,7 +45,7 @@ from tenfold.frontend.tracer.values import Traced, TracedArray
 from tenfold.pytree import map_leaves
 from tenfold.runtime.addresses import is_numpys_own
 from tenfold.runtime.arrays.foreign import changes_arithmetic, is_tensor_like
-from tenfold.runtime.guards import Path
+from tenfold.runtime.guards import Source
 from tenfold.runtime.mappings import PRIVATE, aliases_of
 
 # A longer sequence of plain numbers is a constant, rather than that many run-time scalars.
@@ -54,13 +54,13 @@ MAX_SCALARS_IN_SEQUENCE = 64
 _EMPTY = ()
 
 
-class Outside:
+class InputCapture:
     def __init__(
         self,
         trace: Trace,
         watchdog: Watchdog,
         ambient: Ambient,
-        history: History,
+        history: SpecializationPolicy,
         static_ints: Container[str] = (),
     ) -> None:
         self._guards, self._watchdog, self.history = trace.guards, watchdog, history
@@ -68,33 +68,39 @@ class Outside:
         self.static_ints = static_ints
         """The labels of the ints that stay constants in this trace, however often they change."""
         self._int_changes: dict[str, bool] = {}
-        self._brought: dict[str, Any] = {}
-        self._objects: dict[int, tuple[Any, Path]] = {}
-        self._subclassed: dict[int, tuple[Any, Path]] = {}
+        self._captured: dict[str, Any] = {}
+        self._objects: dict[int, tuple[Any, Source]] = {}
+        self._subclassed: dict[int, tuple[Any, Source]] = {}
         self._tensors: dict[int, Any] = {}
-        self._sources: dict[int, list[tuple[Any, Path]]] = {}
+        self._originals: dict[int, list[tuple[Any, Source]]] = {}
         self._open: set[int] = set()
         self._subclasses = trace.subclasses = Subclasses(watchdog.paused)
 
     def forget(self) -> None:
         """Let go of the caller's objects, once the trace has ended."""
-        for held in (self._brought, self._objects, self._subclassed, self._tensors, self._sources):
+        for held in (
+            self._captured,
+            self._objects,
+            self._subclassed,
+            self._tensors,
+            self._originals,
+        ):
             held.clear()
         self._subclasses.forget()
 
-    def path_of(self, value: Any) -> Path | None:
+    def source_of(self, value: Any) -> Source | None:
         """How a value that the function holds was reached, if it came from outside."""
         if isinstance(value, Traced):
-            return value.path
-        if isinstance(value, StandIn | Opaque):
-            return value.tenfold_path
+            return value.source
+        if isinstance(value, Proxy | Opaque):
+            return value.tenfold_source
         return self._objects[id(value)][1] if id(value) in self._objects else None
 
     def is_object(self, value: Any) -> bool:
         """Whether this is an outside object itself, which only the hooks protect."""
         return id(value) in self._objects
 
-    def subclass_behind(self, value: Any) -> tuple[Any, Path] | None:
+    def subclass_behind(self, value: Any) -> tuple[Any, Source] | None:
         """The original of a tuple, or of an array or a string that may have its own attributes."""
         return self._subclassed.get(id(value))
 
@@ -115,39 +121,39 @@ class Outside:
 
     def identical(self, a: Any, b: Any) -> bool:
         """`a is b`. One outside value may have several stand-ins, and two may share one."""
-        if id(a) not in self._sources or id(b) not in self._sources:
+        if id(a) not in self._originals or id(b) not in self._originals:
             return a is b
-        (one, first), *more = self._sources[id(a)]
-        answer = one is self._sources[id(b)][0][0]
-        for other, second in (*more, *self._sources[id(b)]):
+        (one, first), *more = self._originals[id(a)]
+        answer = one is self._originals[id(b)][0][0]
+        for other, second in (*more, *self._originals[id(b)]):
             if first != second:
                 self._guards.require(f"({first.variable} is {second.variable}) is {one is other}")
         return answer
 
     def original(self, value: Any) -> Any:
-        """The outside value itself, for one that has a path."""
-        if isinstance(value, StandIn | Opaque):
+        """The outside value itself, for one that has a source."""
+        if isinstance(value, Proxy | Opaque):
             return value.tenfold_original
         if id(value) in self._tensors:
             return self._tensors[id(value)]
         if isinstance(value, Traced):
-            return value.known.value() if value.known else value.input.sample
+            return value.host.value() if value.host else value.input.sample
         return value
 
-    def bring_in(self, value: Any, path: Path) -> Any:
-        if path.variable not in self._brought:
-            self._brought[path.variable] = stand_in = self._stand_in(value, path)
+    def capture(self, value: Any, source: Source) -> Any:
+        if source.variable not in self._captured:
+            self._captured[source.variable] = stand_in = self._stand_in(value, source)
             if not self._has_guarded_identity(stand_in):
-                self._sources.setdefault(id(stand_in), []).append((value, path))
-        return self._brought[path.variable]
+                self._originals.setdefault(id(stand_in), []).append((value, source))
+        return self._captured[source.variable]
 
     def _has_guarded_identity(self, stand_in: Any) -> bool:
         """An int counts, because only small ones are ever compared by identity."""
         is_constant = type(stand_in) is int or is_unique(stand_in) or is_plain_builtin(stand_in)
         return is_constant or self.is_object(stand_in)
 
-    def attribute(self, owner: Any, path: Path, name: str) -> Any:
-        return self.bring_in(getattr(owner, name), self._guards.attribute(path, name))
+    def attribute(self, owner: Any, source: Source, name: str) -> Any:
+        return self.capture(getattr(owner, name), self._guards.attribute(source, name))
 
     def pin(self, value: Any) -> None:
         """Require an outside object to be this very one, as when it is a key."""
@@ -187,7 +193,7 @@ class Outside:
             # The native entry checks that memory which was NumPy's own still is.
             if input.is_written and not is_numpys_own(input.sample):
                 positions = aliases_of(input.sample, samples)
-                name, others = input.path.variable, ", ".join(a.path.variable for a in arrays)
+                name, others = input.source.variable, ", ".join(a.source.variable for a in arrays)
                 test = f"{guards.constant(aliases_of)}({name}, ({others})) == {positions}"
                 shortcut = "" if positions else f"id({name}) in {guards.constant(PRIVATE)} or "
                 guards.require(shortcut + test)
@@ -197,64 +203,64 @@ class Outside:
     def guard_distinct_objects(self) -> None:
         """Objects that were different must stay so, in case the function compared them."""
         alike = collections.defaultdict(list)
-        for value, path in self._objects.values():
+        for value, source in self._objects.values():
             kind = value.__code__ if type(value) is types.FunctionType else type(value)
-            alike[id(kind)].append(f"id({path.variable})")
+            alike[id(kind)].append(f"id({source.variable})")
         for group in alike.values():
             if len(group) > 1:
                 self._guards.require(f"len({{{', '.join(group)}}}) == {len(group)}")
 
-    def _stand_in(self, value: Any, path: Path) -> Any:
+    def _stand_in(self, value: Any, source: Source) -> Any:
         kind, guards = type(value), self._guards
-        is_run_time_scalar = self._is_run_time_scalar(value, path)
-        guards.note(path, **aspects_of(value, is_run_time_scalar))
+        is_run_time_scalar = self._is_run_time_scalar(value, source)
+        guards.note(source, **aspects_of(value, is_run_time_scalar))
         if issubclass(kind, np.ndarray):
-            return self._array(value, path)
+            return self._array(value, source)
         if is_run_time_scalar:
-            return scalar_input(value, path)
+            return scalar_input(value, source)
         if is_user_function(value):
-            guards.require_function(path, value)
-            return self._object(value, path)
+            guards.require_function(source, value)
+            return self._object(value, source)
         if is_unique(value) or is_plain_builtin(value):
-            guards.require_identical(path.variable, value)
+            guards.require_identical(source.variable, value)
             return self._item_getter(value) if kind is operator.itemgetter else value
         if is_immutable(value):
-            guards.require_same(path.variable, value)
+            guards.require_same(source.variable, value)
             if isinstance(value, frozenset | decimal.Decimal):
                 self.hold(value if isinstance(value, frozenset) else [value])
             if is_user_class(kind):
-                self._subclassed.setdefault(id(value), (value, path))
+                self._subclassed.setdefault(id(value), (value, source))
             return value
 
-        guards.require_type(path.variable, value)
+        guards.require_type(source.variable, value)
         if is_tensor_like(value):
-            return self._tensor(value, path)
+            return self._tensor(value, source)
         if is_foreign_array(value):  # first, since a sparse matrix may also be a dict
-            return Opaque(value, path, *why_not_followed(value))
+            return Opaque(value, source, *why_not_followed(value))
         if issubclass(kind, MAPPINGS):
-            return _as_stand_in(LazyMapping(self), value, path)
+            return _as_proxy(LazyMapping(self), value, source)
         if issubclass(kind, list | tuple | set | collections.deque) and id(value) not in self._open:
-            return self._sequence(value, path)
-        if (rebuilt := self._callable(value, path)) is not None:
+            return self._sequence(value, source)
+        if (rebuilt := self._callable(value, source)) is not None:
             return rebuilt
         if is_function_wrapper(value) or keeps_state_in_attributes(kind):
-            return self._object(value, path)
-        return Opaque(value, path, *why_not_followed(value))
+            return self._object(value, source)
+        return Opaque(value, source, *why_not_followed(value))
 
-    def _is_run_time_scalar(self, value: Any, path: Path) -> bool:
+    def _is_run_time_scalar(self, value: Any, source: Source) -> bool:
         if type(value) is int:
-            if path.label not in self._int_changes:  # two closures may give one label two values
-                self._int_changes[path.label] = self.history.int_changes(path.label, value)
-            is_static = path.label in self.static_ints or is_huge(value)
-            return self._int_changes[path.label] and not is_static
+            if source.label not in self._int_changes:  # two closures may give one label two values
+                self._int_changes[source.label] = self.history.int_changes(source.label, value)
+            is_static = source.label in self.static_ints or is_huge(value)
+            return self._int_changes[source.label] and not is_static
         if type(value) not in (float, complex) and not (
             issubclass(type(value), np.generic) and is_supported(value.dtype)
         ):
             return False
         # A global number is built in, until it is seen to change.
-        return path.from_argument or self.history.float_changes(path.label, value)
+        return source.from_argument or self.history.float_changes(source.label, value)
 
-    def _array(self, array: np.ndarray, path: Path) -> Any:
+    def _array(self, array: np.ndarray, source: Source) -> Any:
         kind = type(array)
         replaced = {
             name: f"is a {kind.__name__}, whose own `{name}` may change what NumPy computes"
@@ -272,17 +278,19 @@ class Outside:
             cause = f"has the dtype {array.dtype}, which is not supported"
             way_out = "Convert it with astype before the call, or pass its fields one by one."
         else:
-            traced = array_input(array, path)
-            current().replaced |= {name: f"`{path.label}` {why}" for name, why in replaced.items()}
+            traced = array_input(array, source)
+            current().replaced |= {
+                name: f"`{source.label}` {why}" for name, why in replaced.items()
+            }
             if kind is not np.ndarray:
-                self._subclassed[id(traced)] = (array, path)
-                self._subclasses.add(traced, array, path)
+                self._subclassed[id(traced)] = (array, source)
+                self._subclasses.add(traced, array, source)
             return traced
-        self._guards.require_type(path.variable, array)
-        self.attribute(array, path, "dtype")
-        return Opaque(array, path, cause, way_out)
+        self._guards.require_type(source.variable, array)
+        self.attribute(array, source, "dtype")
+        return Opaque(array, source, cause, way_out)
 
-    def _tensor(self, value: Any, path: Path) -> Any:
+    def _tensor(self, value: Any, source: Source) -> Any:
         """A Tensor, or another library's array, which the guards share again on each call."""
         try:
             with self._watchdog.paused():
@@ -291,9 +299,9 @@ class Outside:
             raise
         except Exception as error:  # each library has its own kinds, and it may go unused
             cause = f"cannot share its memory ({str(error).rstrip('.')})"
-            return Opaque(value, path, cause, "Convert it before the call.")
-        self._guards.note(path, device=tensor.device, **array_aspects(tensor._memory))
-        traced = tensor_input(tensor, path, is_foreign=tensor is not value)
+            return Opaque(value, source, cause, "Convert it before the call.")
+        self._guards.note(source, device=tensor.device, **array_aspects(tensor._memory))
+        traced = tensor_input(tensor, source, is_foreign=tensor is not value)
         self._tensors[id(traced)] = value
         return traced
 
@@ -302,40 +310,40 @@ class Outside:
         keys, root = getter.__reduce__()[1], self._guards.root
         if all(map(is_immutable, keys)):
             return getter
-        return operator.itemgetter(*(self.bring_in(key, root(key, repr(getter))) for key in keys))
+        return operator.itemgetter(*(self.capture(key, root(key, repr(getter))) for key in keys))
 
-    def _object(self, value: Any, path: Path) -> Any:
-        _, first = self._objects.setdefault(id(value), (value, path))
-        if first.variable != path.variable:
-            self._guards.require(f"{path.variable} is {first.variable}")
+    def _object(self, value: Any, source: Source) -> Any:
+        _, first = self._objects.setdefault(id(value), (value, source))
+        if first.variable != source.variable:
+            self._guards.require(f"{source.variable} is {first.variable}")
         return value
 
-    def _sequence(self, value: Any, path: Path) -> Any:
+    def _sequence(self, value: Any, source: Source) -> Any:
         guards, items = self._guards, list(value)
         is_long = len(items) > MAX_SCALARS_IN_SEQUENCE
         if isinstance(value, set) or (is_long and all(map(is_immutable, items))):
-            guards.require(f"same_items({path.variable}, {guards.constant(tuple(items))})")
+            guards.require(f"same_items({source.variable}, {guards.constant(tuple(items))})")
             self.hold(items)
         else:
-            guards.require(f"len({path.variable}) == {len(items)}")
+            guards.require(f"len({source.variable}) == {len(items)}")
             self._open.add(id(value))
-            items = [self.bring_in(item, guards.item(path, n)) for n, item in enumerate(items)]
+            items = [self.capture(item, guards.item(source, n)) for n, item in enumerate(items)]
             self._open.remove(id(value))
         if isinstance(value, tuple):
             rebuilt = tuple.__new__(type(value), items)
             if rebuilt is not _EMPTY:
-                self._subclassed[id(rebuilt)] = (value, path)
+                self._subclassed[id(rebuilt)] = (value, source)
             return rebuilt
         base = next(kind for kind in (list, set, collections.deque) if isinstance(value, kind))
         limit = []
         if base is collections.deque:
-            guards.require_same(guards.attribute(path, "maxlen").variable, value.maxlen)
+            guards.require_same(guards.attribute(source, "maxlen").variable, value.maxlen)
             limit = [value.maxlen]
-        return _as_stand_in(read_only(base)(items, *limit), value, path)
+        return _as_proxy(read_only(base)(items, *limit), value, source)
 
-    def _callable(self, value: Any, path: Path) -> Any:
+    def _callable(self, value: Any, source: Source) -> Any:
         """The same method or wrapper, made again from its parts; None for any other value."""
-        part = functools.partial(self.attribute, value, path)
+        part = functools.partial(self.attribute, value, source)
         if type(value) is types.MethodType:
             function = part("__func__")
             return (
@@ -353,6 +361,6 @@ def _plain(value: Any) -> Any:
     return concrete(value, "using it as a key") if isinstance(value, Traced) else value
 
 
-def _as_stand_in(stand_in: StandIn, original: Any, path: Path) -> Any:
-    stand_in.tenfold_original, stand_in.tenfold_path = original, path
+def _as_proxy(stand_in: Proxy, original: Any, source: Source) -> Any:
+    stand_in.tenfold_original, stand_in.tenfold_source = original, source
     return stand_in

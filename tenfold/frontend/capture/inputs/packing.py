@@ -11,7 +11,7 @@ import numpy as np
 
 from tenfold.frontend.tracer.trace import current
 from tenfold.frontend.tracer.values import Traced, TracedArray
-from tenfold.runtime.guards import Path
+from tenfold.runtime.guards import Source
 
 MIN_NUMBERS_TO_PACK = 65
 
@@ -34,19 +34,19 @@ def packed(sequence: Any) -> TracedArray | None:
     ):
         return None
     guards = current().guards
-    values = [n.known.value() if _is_input(n) else n for n in level]
+    values = [n.host.value() if _is_input(n) else n for n in level]
     if (sample := np.array(values)).dtype != np.float64:
         return None
-    names = [n.known.variable() if _is_input(n) else guards.constant(n) for n in level]
+    names = [n.host.variable() if _is_input(n) else guards.constant(n) for n in level]
     items = f"({', '.join(names)}), {guards.constant(sample.dtype)}, {len(names)}"
     variable = guards.evaluate(f"{guards.constant(np.fromiter)}({items}).reshape({tuple(shape)})")
-    path = Path(variable, "numbers")
-    guards.note(path)
-    return TracedArray.of(array_input(sample.reshape(shape), path).term)
+    source = Source(variable, "numbers")
+    guards.note(source)
+    return TracedArray.of(array_input(sample.reshape(shape), source).term)
 
 
 def _is_input(number: Any) -> bool:
     """Whether this is a number from outside, on which no gradient depends."""
-    if not isinstance(number, Traced) or number.path is None:
+    if not isinstance(number, Traced) or number.source is None:
         return False
-    return number.known is not None and not number.known.is_variable
+    return number.host is not None and not number.host.is_variable

@@ -14,10 +14,10 @@ from typing import TYPE_CHECKING, Any, NoReturn
 from tenfold.frontend.capture.inputs.members import class_member, user_method
 from tenfold.frontend.tracer.trace import current, refuse
 from tenfold.frontend.tracer.values import ARITHMETIC, COMPARISONS
-from tenfold.runtime.guards import Path
+from tenfold.runtime.guards import Source
 
 if TYPE_CHECKING:
-    from tenfold.frontend.capture.inputs.input_capture import Outside
+    from tenfold.frontend.capture.inputs.input_capture import InputCapture
 
 _MUTATORS = (
     *("append", "appendleft", "extend", "extendleft", "insert", "add", "update", "setdefault"),
@@ -35,27 +35,27 @@ def refuse_store(label: str) -> NoReturn:
     )
 
 
-class StandIn:
+class Proxy:
     """Its own attributes have odd names, because the original's show through."""
 
     tenfold_original: Any
-    tenfold_path: Path
+    tenfold_source: Source
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
         return type(self.tenfold_original)
 
 
-class _ReadOnly(StandIn):
+class _ReadOnly(Proxy):
     def __setitem__(self: Any, key: Any, value: Any) -> None:
         # `weights[0] -= step` updates an array in place, and then stores the same array back.
         if (isinstance(self, Mapping) and key not in self) or self[key] is not value:
-            refuse_store(self.tenfold_path.label)
+            refuse_store(self.tenfold_source.label)
 
 
 def _refusing_changes(base: type, names: tuple[str, ...]) -> dict[str, Any]:
-    def change(self: StandIn, *args: Any, **kwargs: Any) -> NoReturn:
-        refuse_store(self.tenfold_path.label)
+    def change(self: Proxy, *args: Any, **kwargs: Any) -> NoReturn:
+        refuse_store(self.tenfold_source.label)
 
     return {name: change for name in names if hasattr(base, name)}
 
@@ -82,7 +82,7 @@ def _on_a_copy(*names: str) -> dict[str, Any]:
     def method(name: str) -> Callable[..., Any]:
         def run(self: Any, *others: Any) -> Any:
             copy = self.copy()
-            others = tuple(o.copy() if issubclass(type(o), StandIn) else o for o in others)
+            others = tuple(o.copy() if issubclass(type(o), Proxy) else o for o in others)
             return getattr(copy, name)(*others) if hasattr(copy, name) else NotImplemented
 
         return run
@@ -93,28 +93,28 @@ def _on_a_copy(*names: str) -> dict[str, Any]:
 class LazyMapping(_ReadOnly, Mapping[Any, Any]):
     """Guards only the keys that are read, so that the others may change freely."""
 
-    def __init__(self, outside: Outside) -> None:
-        self._outside = outside
+    def __init__(self, inputs: InputCapture) -> None:
+        self._inputs = inputs
 
     def __contains__(self, key: object) -> bool:
-        with self._outside.looking_up(self.tenfold_original):
+        with self._inputs.looking_up(self.tenfold_original):
             found = key in self.tenfold_original
         test = "in" if found else "not in"
-        current().guards.require(f"{self._outside.key(key)} {test} {self.tenfold_path.variable}")
+        current().guards.require(f"{self._inputs.key(key)} {test} {self.tenfold_source.variable}")
         return found
 
     def __getitem__(self, key: Any) -> Any:
-        original, outside, guards = self.tenfold_original, self._outside, current().guards
-        with outside.looking_up(original):
+        original, inputs, guards = self.tenfold_original, self._inputs, current().guards
+        with inputs.looking_up(original):
             # For a plain dict that has the key, fetching the item on each call is guard enough.
             is_plain = not hasattr(type(original), "__missing__") and key in original
         if not is_plain and key not in self:
             return self._missing(key)
-        with outside.looking_up(original):
+        with inputs.looking_up(original):
             value = original[key]
-        label = guards.item_label(self.tenfold_path, key)
-        path = guards.follow(self.tenfold_path, f"{{}}[{outside.key(key)}]", label)
-        return outside.bring_in(value, path)
+        label = guards.item_label(self.tenfold_source, key)
+        source = guards.follow(self.tenfold_source, f"{{}}[{inputs.key(key)}]", label)
+        return inputs.capture(value, source)
 
     def _missing(self, key: Any) -> Any:
         from tenfold.frontend.capture.hooks.calls import (
@@ -128,15 +128,15 @@ class LazyMapping(_ReadOnly, Mapping[Any, Any]):
             return 0
         if member is None:
             raise KeyError(key)
-        refuse_store(self.tenfold_path.label)
+        refuse_store(self.tenfold_source.label)
 
     def get(self, key: Any, default: Any = None) -> Any:
         return self[key] if key in self else default  # noqa: SIM401
 
     def __iter__(self) -> Iterator[Any]:
         guards, keys = current().guards, tuple(self.tenfold_original)
-        guards.require(f"same_items({self.tenfold_path.variable}, {guards.constant(keys)})")
-        self._outside.hold(keys)
+        guards.require(f"same_items({self.tenfold_source.variable}, {guards.constant(keys)})")
+        self._inputs.hold(keys)
         return iter(keys)
 
     def __reversed__(self) -> Iterator[Any]:
@@ -148,7 +148,7 @@ class LazyMapping(_ReadOnly, Mapping[Any, Any]):
     def copy(self) -> dict[Any, Any]:
         original = self.tenfold_original
         if isinstance(original, defaultdict):
-            factory = self._outside.attribute(original, self.tenfold_path, "default_factory")
+            factory = self._inputs.attribute(original, self.tenfold_source, "default_factory")
             return defaultdict(factory, self.items())
         kinds: tuple[type[dict[Any, Any]], ...] = (Counter, OrderedDict)
         return next((kind for kind in kinds if isinstance(original, kind)), dict)(dict(self))
@@ -164,11 +164,11 @@ for _name, _method in (
 class Opaque:
     """A value that cannot be traced. It may be passed around; any use of it is refused."""
 
-    __slots__ = ("tenfold_original", "tenfold_path", "tenfold_reason")
+    __slots__ = ("tenfold_original", "tenfold_reason", "tenfold_source")
 
-    def __init__(self, original: Any, path: Path, cause: str, way_out: str) -> None:
-        self.tenfold_original, self.tenfold_path = original, path
-        self.tenfold_reason = (f"`{path.label}` {cause}", way_out)
+    def __init__(self, original: Any, source: Source, cause: str, way_out: str) -> None:
+        self.tenfold_original, self.tenfold_source = original, source
+        self.tenfold_reason = (f"`{source.label}` {cause}", way_out)
 
     def refuse(self, *args: Any, **kwargs: Any) -> NoReturn:
         refuse(*self.tenfold_reason)

@@ -9,13 +9,13 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from tenfold.frontend.capture.inputs.input_capture import Outside
+from tenfold.frontend.capture.inputs.input_capture import InputCapture
 from tenfold.frontend.capture.inputs.kinds import is_immutable, is_unique
 from tenfold.frontend.capture.inputs.watchdog import Watchdog
 from tenfold.frontend.numpy.dispatch import keep_gradient
 from tenfold.frontend.tracer.trace import refuse
 from tenfold.frontend.tracer.values import Traced
-from tenfold.runtime.guards import Guards, Path
+from tenfold.runtime.guards import Guards, Source
 
 
 def _raises(error: type, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> bool:
@@ -27,12 +27,12 @@ def _raises(error: type, function: Callable[..., Any], /, *args: Any, **kwargs: 
 
 
 class Queries:
-    def __init__(self, guards: Guards, outside: Outside, watchdog: Watchdog) -> None:
-        self._guards, self._outside, self._watchdog = guards, outside, watchdog
+    def __init__(self, guards: Guards, inputs: InputCapture, watchdog: Watchdog) -> None:
+        self._guards, self._inputs, self._watchdog = guards, inputs, watchdog
 
     def ask(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         guards, name = self._guards, getattr(function, "__name__", "function")
-        path = self._outside.path_of(function) or guards.root(function, name)
+        source = self._inputs.source_of(function) or guards.root(function, name)
         positional = [self._argument(name, arg) for arg in args]
         named = {key: self._argument(name, arg) for key, arg in kwargs.items()}
         texts = [text for _, text in positional]
@@ -44,21 +44,21 @@ class Queries:
                     **{key: value for key, (value, _) in named.items()},
                 )
         except Exception as error:  # the function may catch it
-            texts = [guards.constant(type(error)), path.variable, *texts]
+            texts = [guards.constant(type(error)), source.variable, *texts]
             guards.require(f"{guards.constant(_raises)}({', '.join(texts)})")
             raise
-        variable = guards.evaluate(f"{path.variable}({', '.join(texts)})")
-        return self._outside.bring_in(answer, Path(variable, f"{name}({'...' if texts else ''})"))
+        variable = guards.evaluate(f"{source.variable}({', '.join(texts)})")
+        return self._inputs.capture(answer, Source(variable, f"{name}({'...' if texts else ''})"))
 
     def _argument(self, name: str, value: Any) -> tuple[Any, str]:
         """The real value, and how the guards get it."""
         kind = type(value)
         if isinstance(value, Traced):
-            if value.known is not None:
-                keep_gradient(value.known, value.known.value(), f"`{name}`")
-                return value.known.value(), value.known.variable()
-        elif (path := self._outside.path_of(value)) is not None:
-            return self._outside.original(value), path.variable
+            if value.host is not None:
+                keep_gradient(value.host, value.host.value(), f"`{name}`")
+                return value.host.value(), value.host.variable()
+        elif (source := self._inputs.source_of(value)) is not None:
+            return self._inputs.original(value), source.variable
         elif issubclass(kind, tuple):
             items = [self._argument(name, item) for item in value]
             text = f"({''.join(f'{text}, ' for _, text in items)})"

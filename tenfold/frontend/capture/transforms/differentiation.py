@@ -27,7 +27,7 @@ from tenfold.frontend.tracer.trace import current
 from tenfold.frontend.tracer.values import Traced, TracedArray, TracedInt, TracedNumber
 from tenfold.lowering.autodiff import library_rules
 from tenfold.lowering.autodiff.activity import Activity, Families
-from tenfold.runtime.guards import Guards, Path
+from tenfold.runtime.guards import Guards, Source
 
 
 def differentiate(
@@ -140,7 +140,7 @@ def _rebuilt(value: Any, label: str, convert: Callable[[Any, str], Any]) -> Any:
     kind = value.__class__
     if isinstance(value, Mapping):
         mapping = collections.OrderedDict if kind is collections.OrderedDict else dict
-        labels = {key: Guards.item_label(Path("", label), key) for key in value}
+        labels = {key: Guards.item_label(Source("", label), key) for key in value}
         return mapping({key: _rebuilt(value[key], name, convert) for key, name in labels.items()})
     if isinstance(value, list | tuple):
         items = [_rebuilt(item, f"{label}[{n}]", convert) for n, item in enumerate(value)]

@@ -17,7 +17,13 @@ from tenfold.frontend.numpy.operands import as_array, layout_like
 from tenfold.frontend.tracer.storage import Storage, Uses
 from tenfold.frontend.tracer.terms import ComplexTerm, Term, constant
 from tenfold.frontend.tracer.trace import current, refuse
-from tenfold.frontend.tracer.values import Known, Traced, TracedArray, TracedFloat, TracedNumber
+from tenfold.frontend.tracer.values import (
+    HostScalar,
+    Traced,
+    TracedArray,
+    TracedFloat,
+    TracedNumber,
+)
 from tenfold.frontend.tracer.weak_complex import TracedComplex
 from tenfold.runtime.arrays.memory import Memory, may_overlap
 
@@ -53,8 +59,8 @@ class Variable:
         start: Any = self.parts[0].value.owner
         arrays = (a for a in (original, self.argument) if isinstance(a, TracedArray))
         self._handle_uses = [HandleUses(array.storage, start) for array in arrays]
-        if original.known is not None:
-            self.argument.known = dataclasses.replace(original.known, is_variable=True)
+        if original.host is not None:
+            self.argument.host = dataclasses.replace(original.host, is_variable=True)
 
     def holding(self, parts: list[Term]) -> Traced:
         """A new value of the original's kind."""
@@ -127,7 +133,7 @@ def _as_traced(value: Any, label: str) -> TracedArray | TracedNumber:
         )
     if traced is not value:
         guards = current().guards
-        traced.known = Known(lambda: value, lambda: guards.constant(value))
+        traced.host = HostScalar(lambda: value, lambda: guards.constant(value))
     return traced
 
 

@@ -76,7 +76,7 @@ def _integer_power(base: Term, exponent: Term) -> Term:
     return apply("power", base, exponent)
 
 
-# NumPy takes these paths when the exponent is one number, and they differ from pow in the last
+# NumPy takes these sources when the exponent is one number, and they differ from pow in the last
 # bit or at -inf.
 _EXACT_POWERS: dict[float, Callable[[Term], Term]] = {
     2: lambda x: x * x,

@@ -57,7 +57,7 @@ def _operate(function: Callable[..., Any], ufunc: np.ufunc, *operands: Any, out:
 
 @implements(Method("item"))
 def item(value: Any, *index: Any) -> Any:
-    if value.known and not is_scalar(value, "f"):
+    if value.host and not is_scalar(value, "f"):
         return NotImplemented  # its answer is guarded
     if len(index) == 1 and isinstance(index[0], tuple):
         index = index[0]

@@ -109,7 +109,7 @@ def _part(part: Any) -> Any:
     if type(part) is slice:
         return map_leaves(_bound, part)
     is_element = isinstance(part, TracedArray) and part.is_scalar and part.dtype.kind in "iu"
-    # Outside loops a computed index is gathered, so that a GPU need not wait for it.
+    # InputCapture loops a computed index is gathered, so that a GPU need not wait for it.
     if type(part) in (Size, TracedInt) or (is_element and current().is_in_flow):
         return _bound(part)
     if isinstance(

@@ -29,7 +29,7 @@ from tenfold.frontend.numpy.indexing.nonzero import count_of, nonzero, true_plac
 from tenfold.frontend.numpy.operands import as_array, as_operand, fitted, shape_of, supported
 from tenfold.frontend.numpy.shapes.creation import copy_method
 from tenfold.frontend.numpy.shapes.views import ravel, reshape, view_by
-from tenfold.frontend.tracer.storage import is_handed_on
+from tenfold.frontend.tracer.storage import is_carried
 from tenfold.frontend.tracer.structure import iota, reduce, scan
 from tenfold.frontend.tracer.terms import check, constant, select
 from tenfold.frontend.tracer.trace import current
@@ -109,8 +109,8 @@ class Selection(ArrayLike):
         return self.compacted().strides
 
     @property
-    def sources(self) -> list[SSAValue]:
-        return self.compacted().sources
+    def ssa_values(self) -> list[SSAValue]:
+        return self.compacted().ssa_values
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
@@ -252,4 +252,4 @@ def _may_overlap(a: SSAValue, b: SSAValue) -> bool:
     inputs = {input.value: input.sample for input in current().inputs}
     if a is not b and a in inputs and b in inputs:
         return may_overlap(inputs[a], inputs[b])
-    return a is b or is_handed_on(a) or is_handed_on(b)
+    return a is b or is_carried(a) or is_carried(b)

@@ -234,5 +234,5 @@ def _emit(name: str, arguments: Mapping[str, Any], outs: list[Array]) -> None:
     trace.may_raise = True
     for write_back in reversed(trace.open_gradients):  # earlier writes must outlast an error
         write_back()
-    place = printable(str(trace.place))
+    place = printable(str(trace.location))
     trace.cursor.insert(LibraryOp.of(name, _split(name, slots), place, ins, outs))

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tenfold.dialect.types import kind_of
-from tenfold.frontend.capture.control_flow.choices import OneOf, as_one_number
+from tenfold.frontend.capture.control_flow.choices import TracedUnion, as_one_number
 from tenfold.frontend.numpy.scalars.conversions import as_bool, is_scalar
 from tenfold.frontend.tracer import tags
 from tenfold.frontend.tracer.bounds import is_at_most, larger, size_of, smaller, term_of
@@ -114,7 +114,7 @@ def quantify(function: Any, values: Any, /) -> Any:
 
 
 def contains(container: Any, item: Any, /) -> Any:
-    if type(container) is OneOf and container.holds_arrays:
+    if type(container) is TracedUnion and container.holds_arrays:
         return container.each(lambda array: contains(array, item))
     if isinstance(container, np.ndarray):
         is_traced = _is_unknown(container) or _is_unknown(item)

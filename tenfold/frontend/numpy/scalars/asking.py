@@ -34,7 +34,7 @@ def takes_run_time_ints(function: Any) -> bool:
 
 
 def is_changing_int(value: Any) -> bool:
-    return type(value) is TracedInt and value.known is not None
+    return type(value) is TracedInt and value.host is not None
 
 
 def with_plain_ints(value: Any) -> Any:

@@ -99,7 +99,7 @@ def rounded(number: Any, ndigits: Any = None) -> Any:
         return NotImplemented
     if ndigits is None:
         return as_int(number, "rint")
-    if type(number) not in (TracedFloat, TracedInt) or number.known:
+    if type(number) not in (TracedFloat, TracedInt) or number.host:
         return NotImplemented
     digits = operator.index(ndigits)
     if type(number) is TracedInt:

@@ -8,7 +8,7 @@ from typing import Any
 from tenfold.frontend.tracer.scalar_kinds import MAX_INT, MIN_INT
 from tenfold.frontend.tracer.terms import Term, check
 from tenfold.frontend.tracer.trace import current
-from tenfold.frontend.tracer.values import Known, Traced
+from tenfold.frontend.tracer.values import HostScalar, Traced
 
 TOO_LONG = "the result does not fit in a 64-bit integer"
 
@@ -42,20 +42,20 @@ def computed(
     of the same type, and other calls are left to Python, so its errors can be caught and its ints
     have no limit.
     """
-    from tenfold.frontend.numpy.dispatch import known_call  # it is built on this package
+    from tenfold.frontend.numpy.dispatch import host_scalar_of  # it is built on this package
 
     if not are_known(operands):
         return formula(Errors())
-    known, errors = known_call(function, operands), Errors(are_guarded=True)
+    known, errors = host_scalar_of(function, operands), Errors(are_guarded=True)
     result = formula(errors)
     if isinstance(result, Traced) and errors.are_possible and not _guard(known, result.__class__):
         return NotImplemented
-    if isinstance(result, Traced) and result.known is None:
-        result.known = known
+    if isinstance(result, Traced) and result.host is None:
+        result.host = known
     return result
 
 
-def _guard(known: Known, kind: type) -> bool:
+def _guard(known: HostScalar, kind: type) -> bool:
     try:
         answer: Any = known.value()
     except (ArithmeticError, ValueError):

@@ -98,9 +98,10 @@ class Flags:
         _guard_writeable(array)
         if bool(value) == array.writeable:
             return
-        if array.path is not None:
+        if array.source is not None:
             refuse(
-                f"this changes the flags of `{array.path.label}`, which lives outside the function",
+                f"this changes the flags of `{array.source.label}`, which lives outside the "
+                "function",
                 "Set them on a view of it, or before the call.",
             )
         if value:  # whether NumPy allows it depends on the array's base, which is not tracked

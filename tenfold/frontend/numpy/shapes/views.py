@@ -12,11 +12,7 @@ import numpy as np
 from tenfold.dialect.layout import Layout
 from tenfold.dialect.types import Shape
 from tenfold.frontend.capture.control_flow.plan import current_flow
-from tenfold.frontend.numpy.operands import (
-    as_array,
-    layout_like,
-    supported,
-)
+from tenfold.frontend.numpy.operands import as_array, layout_like, supported
 from tenfold.frontend.numpy.registry import implements
 from tenfold.frontend.numpy.shapes.creation import astype
 from tenfold.frontend.numpy.shapes.view_or_copy import (

@@ -160,7 +160,7 @@ def div(out: Fake, a: Operand, b: Operand, *, rounding_mode: str | None = None) 
     return (left - apply("fmod", left, _nonzero(right))) // right
 
 
-# PyTorch takes these paths for an exponent that is a Python number.
+# PyTorch takes these sources for an exponent that is a Python number.
 _POWERS: dict[float, Callable[[Term], Term]] = {
     0: lambda x: x.like(1),
     1: lambda x: x,
