@@ -1,8 +1,20 @@
 """tenfold compiles NumPy functions to machine code, for the CPU or an NVIDIA GPU."""
 
 from tenfold.api.compile import compile
-from tenfold.api.tensor.creation import from_dlpack, scalar_tensor, tensor
-from tenfold.api.tensor.functions import add, concat, div, matmul, mul, pow, split, sub, view
+from tenfold.api.tensor.functions import (
+    add,
+    concat,
+    div,
+    from_dlpack,
+    matmul,
+    mul,
+    pow,
+    scalar_tensor,
+    split,
+    sub,
+    tensor,
+    view,
+)
 from tenfold.api.tensor.tensor import Tensor
 from tenfold.api.transforms import grad, value_and_grad
 from tenfold.errors import DeviceError, TenfoldError, TraceError

@@ -27,3 +27,10 @@ MAX_RANK = 64
 """NumPy's own, for the arguments and the results."""
 MAX_ELEMENTS = 1 << 52
 """Up to here a float64 counts exactly, and no size in bytes overflows."""
+
+
+EXTENT_BOUND = 1 << 48
+"""What a traced program checks its run-time extents against, and may then assume of them.
+
+No memory holds more. Sums and small multiples of such extents stay within `MAX_ELEMENTS`.
+"""

@@ -129,7 +129,7 @@ def doubling(x, depth=60):
 @pytest.mark.parametrize(
     ("limit", "function", "argument"),
     [
-        ("capture.control_flow.unrolling.MAX_STEPS", cycling, X),
+        ("capture.control_flow.loops.MAX_STEPS", cycling, X),
         ("tracer.trace.MAX_STEPS", lambda x: list(x), np.broadcast_to(X, (10**7, 4))),
         ("tracer.trace.MAX_OPERATIONS", doubling, X),
         ("tracer.trace.MAX_INPUTS", lambda a: 1, nested(X, 60, width=2)),

@@ -6,6 +6,8 @@ import sys
 from types import FunctionType
 from typing import Any
 
+from tenfold.frontend.interface import Compiled
+
 
 def register() -> None:
     """Add a rule to the extension, if it is loaded. A reload decorates before it updates."""
@@ -19,10 +21,8 @@ def _extension() -> Any:
 
 
 def _applies(old: Any, new: Any) -> bool:
-    """The edit may also have added the decorator, or removed it."""
-    from tenfold.api.compile import CompiledFunction  # it calls `register`
-
-    kinds = FunctionType, CompiledFunction
+    """Whether the rule applies. The edit may also have added the decorator, or removed it."""
+    kinds = FunctionType, Compiled
     return isinstance(old, kinds) and isinstance(new, kinds)
 
 

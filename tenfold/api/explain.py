@@ -1,25 +1,47 @@
 """Tells the `tenfold` logger why a function was traced again.
 
-The new trace's assumptions are compared with those of the earlier ones. No guard runs again, and
+The new trace's guards are compared with those of the earlier ones. No guard runs again, and
 no text is made unless the logger is on.
 """
 
 from __future__ import annotations
 
 import collections
+import enum
 import inspect
 import logging
 import re
+import types
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from tenfold.dialect.module import entry_of, overlaps_of
-from tenfold.frontend.capture.inputs.guarded_properties import RunTime, text_of
-from tenfold.frontend.capture.trace_call import TracedCall
-from tenfold.frontend.tracer.constant_pool import shared_tables
+from tenfold.frontend.capture.inputs.kinds import is_immutable
+from tenfold.frontend.capture.results import TracedCall
+from tenfold.frontend.tracer.locations import is_user_class
 from tenfold.frontend.tracer.values import Method, Property
-from tenfold.runtime.guards import NAME
+from tenfold.runtime.guards import (
+    ARGS,
+    KWARGS,
+    ArrayIs,
+    Call,
+    CodeIs,
+    DeviceIs,
+    Distinct,
+    Equals,
+    Expression,
+    IntBetween,
+    Is,
+    ItemsAre,
+    LengthIs,
+    ScalarIs,
+    Source,
+    TypeIs,
+    text_of_operand,
+)
 
 LOGGER = logging.getLogger("tenfold")
 MAX_CHANGES_SHOWN = 8
@@ -32,37 +54,42 @@ _SYMBOLS = {
     **{"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "ne": "!="},
     **{"add": "+", "sub": "-", "mul": "*", "truediv": "/", "floordiv": "//", "mod": "%"},
 }
-# The conditions that are facts about the whole call, and their words.
-_CALL_FACTS = (
-    (r"len\(args\) == (\d+)", "the number of positional arguments"),
-    (r"(?:tuple\(kwargs\) == (\w+)|not kwargs)", "the keyword arguments"),
-)
-_BROKEN_CONDITIONS = (
-    (r"same_items\((.+?), (\(.*\))\)", r"`\1` no longer holds exactly \2"),
-    (r"len\(\{(id\(.*)\}\) == \d+", r"these are no longer all different: `\1`"),
-    (r"type\((.+)\) is int and (\S+) <= .+ <= (\S+)", r"`\1` is no longer between \2 and \3"),
-    (r"(.*)", r"`\1` is no longer true"),
-)
+
+# What the operands of each guard say of its source.
+_PROPERTIES: dict[type, tuple[str, ...]] = {
+    **dict.fromkeys((Is, Equals, CodeIs), ("value",)),
+    **{TypeIs: ("type",), LengthIs: ("length",), DeviceIs: ("device",)},
+    ScalarIs: ("type", "value"),
+    ArrayIs: ("type", "dtype", "shape", "strides", "writeable"),
+}
+# How to say that another guard has failed.
+_FAILURES: dict[type, str] = {
+    ItemsAre: "`{0}` no longer holds exactly {1}",
+    Distinct: "these are no longer all different: `{rest}`",
+    IntBetween: "`{0}` is no longer between {1} and {2}",
+}
+_NAMED = (types.FunctionType, types.BuiltinFunctionType, np.ufunc, type(np.sum))
 
 
 class _Text(NamedTuple):
+    """The text of a property, and whether any other value would have done."""
+
     text: str
     is_run_time: bool = False
 
 
-# By subject, and its number among those of that name: its aspects, or None for a condition.
 Facts = dict[tuple[str, int], dict[str, _Text] | None]
+"""The properties of each subject, by its name and its number among those of that name.
+
+Any other guard is there as the words for its failure, with None.
+"""
 
 
-class Record:
-    """What one trace assumed, and its constants. Make it before the module is lowered."""
+class Assumptions:
+    """What one trace assumes: its guards, in words. Make it before the module is lowered."""
 
     def __init__(self, traced: TracedCall) -> None:
-        self._assumed, self.has_raised = traced.trace.guards.assumptions(), traced.error is not None
-        self._held = shared_tables(traced.module), traced.results.constant_arrays
-        self.constants = {id(table): len(table.data) for table in self._held[0]}
-        """The bytes in each array that was computed while tracing, by its identity."""
-        self.constants |= {id(array): array.nbytes for array in self._held[1]}
+        self._guards, self.has_raised = traced.trace.guards.as_data(), traced.error is not None
         labels = {input.value: input.source.label for input in traced.trace.inputs}
         overlaps = overlaps_of(entry_of(traced.module)).items()
         pairs = {tuple(sorted((labels[a], labels[b]))) for a, others in overlaps for b in others}
@@ -71,54 +98,63 @@ class Record:
     @cached_property
     def facts(self) -> Facts:
         facts: Facts = {}
-        keys: dict[str, tuple[str, int]] = {}
-        namesakes: collections.Counter[str] = collections.Counter()
-        for code, aspects in self._assumed.steps:
-            if aspects is None:
-                facts.update([self._condition(code)])
-                continue
-            if code not in keys:  # the closures of two functions may both have a `scale`
-                subject = self._subject(code)
-                namesakes[subject] += 1
-                keys[code] = subject, namesakes[subject]
-            texts = {name: _text(value) for name, value in aspects.items()}
-            facts[keys[code]] = (facts.get(keys[code]) or {}) | texts
+        keys: dict[Source, tuple[str, int]] = {}
+        homonyms: collections.Counter[str] = collections.Counter()
+        for guard in (step.expression for step in self._guards.steps if step.target is None):
+            source, *expected = guard.operands
+            if source in (ARGS, KWARGS):
+                what = "number of positional" if source == ARGS else "keyword"
+                text = text_of_operand(expected[0], self._in_words) if expected else "()"
+                facts[f"the {what} arguments", 0] = {"value": _Text(text)}
+            elif (properties := self._properties(guard)) is None:
+                code = _FAILURES.get(type(guard), f"`{guard.CODE}` is no longer true")
+                facts[guard.text(self._in_words, code), 0] = None
+            else:
+                if source not in keys:  # the closures of two functions may both have a `scale`
+                    role = self._guards.labels.get(source, source).role
+                    homonyms[subject := f"{role} `{self._in_words(source)}`".lstrip()] += 1
+                    keys[source] = subject, homonyms[subject]
+                facts[keys[source]] = (facts.get(keys[source]) or {}) | properties
         facts["the arrays that overlap", 0] = {"value": _Text(self._overlaps)}
         return facts
 
     @cached_property
     def fingerprint(self) -> int:
-        """The same for two traces that serve the same calls."""
+        """A hash that is the same for two traces that serve the same calls."""
         return hash(
             tuple(
-                (key, *(text for text, is_run_time in (aspects or {}).values() if not is_run_time))
-                for key, aspects in self.facts.items()
+                (key, *(text for text, is_run_time in (known or {}).values() if not is_run_time))
+                for key, known in self.facts.items()
             )
         )
 
-    def _condition(self, code: str) -> tuple[tuple[str, int], dict[str, _Text] | None]:
-        for pattern, subject in _CALL_FACTS:
-            if match := re.fullmatch(pattern, code):
-                return (subject, 0), {"value": _Text(self._in_words(match[1] or "()"))}
-        return (self._in_words(code), 0), None
+    def _properties(self, guard: Expression) -> dict[str, _Text] | None:
+        """What a guard says of one source; None if it is another kind of condition."""
+        (source, *expected), constants = guard.operands, self._guards.constants
+        is_relation = any(type(e) is Source and e.variable not in constants for e in expected)
+        if type(guard) not in _PROPERTIES or type(source) is not Source or is_relation:
+            return None
+        values = [constants[e.variable] if type(e) is Source else e for e in expected]
+        named = dict(zip(_PROPERTIES[type(guard)], values, strict=True))
+        if "type" not in named and "value" in named:
+            named["type"] = types.FunctionType if type(guard) is CodeIs else type(named["value"])
+        is_free = type(guard) is ScalarIs
+        return {name: _Text(text_of(v), is_free and name == "value") for name, v in named.items()}
 
-    def _subject(self, variable: str) -> str:
-        source = self._assumed.sources.get(variable)
-        return f"{source.role if source else ''} `{self._in_words(variable)}`".lstrip()
+    @cached_property
+    def _expressions(self) -> dict[Source | None, Expression]:
+        return {step.target: step.expression for step in self._guards.steps}
 
-    def _in_words(self, code: str) -> str:
-        """Some of the guards' code, with the user's names."""
-        return NAME.sub(lambda match: self._name_in_words(match[0]), code)
-
-    def _name_in_words(self, name: str) -> str:
-        _, sources, expressions, constants = self._assumed
-        if name in sources:
-            return sources[name].label
-        if name in constants:
-            return text_of(constants[name])
-        if not (call := re.fullmatch(r"(c\d+)\(([\w, ]*)\)", expressions[name])):
-            return self._in_words(expressions[name])
-        function, operands = constants[call[1]], [*map(self._in_words, call[2].split(", "))]
+    def _in_words(self, source: Source) -> str:
+        _, labels, constants = self._guards
+        if source in labels:
+            return labels[source].label
+        if source.variable in constants:
+            return text_of(constants[source.variable])
+        function, *arguments = (call := self._expressions[source]).operands
+        if type(call) is not Call or (function := constants.get(str(function))) is None:
+            return call.text(self._in_words)
+        operands = [text_of_operand(argument, self._in_words) for argument in arguments]
         is_member = isinstance(function, Method | Property)
         called = (function.name if is_member else getattr(function, "__name__", "")).strip("_")
         if called in _SYMBOLS:
@@ -130,20 +166,20 @@ class Log:
     """The account of one function's traces."""
 
     def __init__(self, function: Any, *, is_users: bool) -> None:
-        """If not `is_users`, it is one of the operations on Tensors."""
+        """A function that is not the user's is one of the operations on Tensors."""
         code = getattr(inspect.unwrap(function), "__code__", None)
         name = getattr(function, "__name__", type(function).__name__)
         self._name = f"{name} ({code.co_filename}:{code.co_firstlineno})" if code else name
         self._level = logging.INFO if is_users else logging.DEBUG
-        self._raised: Record | None = None
+        self._raised: Assumptions | None = None
         self._evicted: collections.deque[int] = collections.deque(maxlen=MAX_EVICTED)
 
-    def note_evicted(self, records: Iterable[Record]) -> None:
+    def note_evicted(self, evicted: Iterable[Assumptions]) -> None:
         if LOGGER.isEnabledFor(self._level):
-            self._evicted.extend(record.fingerprint for record in records)
+            self._evicted.extend(one.fingerprint for one in evicted)
 
-    def report(self, new: Record, kept: Iterable[Record], ran_llvm: bool) -> None:
-        """The latest of the `kept` traces comes first."""
+    def report(self, new: Assumptions, kept: Iterable[Assumptions], ran_llvm: bool) -> None:
+        """Say why the new trace was needed. The latest of the `kept` ones comes first."""
         if LOGGER.isEnabledFor(self._level):
             outcome = "Compiled new machine code" if ran_llvm else "Reused machine code"
             outcome = "It raised an exception" if new.has_raised else outcome
@@ -156,7 +192,7 @@ class Log:
         self._raised = new if new.has_raised else None
 
 
-def _against_nearest(new: Record, earlier: Sequence[Record]) -> str:
+def _against_nearest(new: Assumptions, earlier: Sequence[Assumptions]) -> str:
     compared = [([*_changes(old.facts, new.facts)], old) for old in earlier]
     changes, old = min(compared, key=lambda pair: (len(pair[0]), pair[1].has_raised))
     if not changes:
@@ -168,14 +204,16 @@ def _against_nearest(new: Record, earlier: Sequence[Record]) -> str:
 
 
 def _changes(old: Facts, new: Facts) -> Iterator[str]:
-    """Two traces agree up to the first change. After it, a missing condition may be its effect."""
+    """The differences. After the first, a condition that is missing may only be its effect."""
     have_agreed = True
-    for key, aspects in old.items():
-        if aspects is None:
+    for key, properties in old.items():
+        if properties is None:
             if have_agreed and key not in new:
                 have_agreed = False
-                yield _broken(key[0])
-        elif (now := new.get(key)) not in (None, aspects) and (text := _compare(aspects, now)):
+                yield _short(key[0])
+        elif (now := new.get(key)) not in (None, properties) and (
+            text := _compare(properties, now)
+        ):
             have_agreed = False
             yield f"{key[0]}: {text}"
 
@@ -196,15 +234,11 @@ def _compare(old: dict[str, _Text], new: Any) -> str:
     return ", ".join(f"{name} {_arrow(old[name].text, new[name].text)}" for name in changed)
 
 
-def _text(value: Any) -> _Text:
-    return _Text(text_of(value.sample), True) if type(value) is RunTime else _Text(text_of(value))
-
-
-def _summary(aspects: dict[str, _Text]) -> str:
-    kind = aspects["type"].text
-    if "shape" in aspects:
-        return f"{kind} of {aspects['dtype'].text} {aspects['shape'].text}"
-    return aspects["value"].text if "value" in aspects else kind
+def _summary(properties: dict[str, _Text]) -> str:
+    kind = properties["type"].text
+    if "shape" in properties:
+        return f"{kind} of {properties['dtype'].text} {properties['shape'].text}"
+    return properties["value"].text if "value" in properties else kind
 
 
 def _arrow(old: str, new: str) -> str:
@@ -212,12 +246,34 @@ def _arrow(old: str, new: str) -> str:
     return f"{before} -> {after if after != before else 'another ' + after}"
 
 
-def _broken(condition: str) -> str:
-    condition = _ADDRESS.sub("", condition)
-    matches = ((re.fullmatch(p, condition, re.DOTALL), words) for p, words in _BROKEN_CONDITIONS)
-    return next(_short(match.expand(words)) for match, words in matches if match)
-
-
 def _short(text: str) -> str:
     text, half = _ADDRESS.sub("", text), MAX_TEXT_LENGTH // 2
     return text if len(text) <= MAX_TEXT_LENGTH else f"{text[:half]}...{text[-half:]}"
+
+
+def text_of(value: Any) -> str:
+    """A value as text, with none of the user's code run. Values that guards tell apart differ."""
+    kind = type(value)
+    if issubclass(kind, tuple | frozenset):
+        base: Any = tuple if issubclass(kind, tuple) else frozenset
+        items = [text_of(item) for item in base.__iter__(value)]
+        inner = ", ".join(items)
+        return f"({inner}{',' * (len(items) == 1)})" if base is tuple else f"{{{inner}}}"
+    if kind is types.CodeType:
+        place = f"{value.co_filename}:{value.co_firstlineno}"
+        return f"{value.co_name} ({place}) at {hash(value) % 2**64:#x}"
+    if kind is slice:
+        return f"slice{text_of((value.start, value.stop, value.step))}"
+    if kind is int and value.bit_length() > 1024:  # Python refuses to print a long one in decimal
+        return hex(value)
+    if issubclass(kind, np.dtype):
+        return str(value)
+    if issubclass(kind, enum.Enum):
+        return f"{kind.__name__}.{value._name_}"
+    if value is None or value is ... or (is_immutable(value) and not is_user_class(kind)):
+        return repr(value)
+    for base in (str, int, float):
+        if issubclass(kind, base):
+            return f"{kind.__name__}({base.__repr__(value)})"
+    is_named = issubclass(kind, (type, types.ModuleType, *_NAMED))
+    return f"{value.__name__ if is_named else f'<{kind.__name__}>'} at {id(value):#x}"

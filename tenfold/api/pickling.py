@@ -1,8 +1,8 @@
 """A compiled function travels as a plain one would: by name under `pickle`, and by value under
 cloudpickle if the other process may lack its module, as it lacks `__main__`.
 
-An object cannot tell which of them is pickling it. So it hands over plain functions, its
-*namesakes*, and sees on arrival how they were treated.
+An object cannot tell which of them is pickling it. So it sends plain functions with its own
+name, as *probes*, and sees on arrival how they were treated.
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ from collections.abc import Callable, Iterable, Iterator
 from types import CellType, CodeType, FunctionType, MethodType, SimpleNamespace
 from typing import Any, NamedTuple
 
-from tenfold.frontend.capture.inputs.members import is_compiled
+from tenfold.frontend.interface import is_compiled
 from tenfold.frontend.tracer.locations import is_user_scope
 from tenfold.lock import COMPILING
 
@@ -35,7 +35,7 @@ class _Parts:
         self._device, self._attributes = compiled._device, vars(compiled)
 
     def __call__(self) -> tuple[str | None, dict[str, Any]]:
-        """For `copy.copy`, which hands it over as it is."""
+        """The parts themselves, for `copy.copy`, which passes this on as it is."""
         return self._device, dict(self._attributes)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -55,28 +55,29 @@ def _arrived(device: str | None, attributes: dict[str, Any], sources: list[Any])
     return device, attributes
 
 
-class Namesakes(NamedTuple):
-    """Two, because the copy must exist before its parts arrive, in case they refer to it."""
+class Probes(NamedTuple):
+    """The two probes of a function. A copy must exist before its parts, which may refer to it."""
 
     tag: Callable[[], None]
     parts: Callable[[], Any]
 
 
-def namesakes_of(compiled: Any) -> Namesakes:
+def probes_of(compiled: Any) -> Probes:
     parts = _Parts(compiled)
-    namesakes = Namesakes(lambda: None, lambda: parts)
+    probes = Probes(lambda: None, lambda: parts)
     module, name = _name_of(compiled)
-    for field, namesake in namesakes._asdict().items():
-        namesake.__module__, namesake.__qualname__ = module, f"{name}._namesakes.{field}"
-    return namesakes
+    for field, probe in probes._asdict().items():
+        probe.__module__, probe.__qualname__ = module, f"{name}._probes.{field}"
+    return probes
 
 
 def reduced(compiled: Any, protocol: int) -> str | tuple[Any, ...]:
+    """What `__reduce_ex__` gives for a compiled function."""
     module, name = _name_of(compiled)
     if _look_up(module, name) is not compiled:
         return _found_or_blank, (type(compiled), None), _Parts(compiled)
     if _may_go_by_value(module) and protocol >= _FIRST_PROTOCOL_WITH_DOTTED_NAMES:
-        return _found_or_blank, (type(compiled), compiled._namesakes.tag), compiled._namesakes.parts
+        return _found_or_blank, (type(compiled), compiled._probes.tag), compiled._probes.parts
     is_own_name = hasattr(compiled, "__qualname__")
     return name if is_own_name else (pkgutil.resolve_name, (f"{module}:{name}",))
 
@@ -89,7 +90,7 @@ def _may_go_by_value(module: str | None) -> bool:
 
 
 def _name_of(compiled: Any) -> tuple[str, str]:
-    """Where a decorator would have put it."""
+    """The module and the name where a decorator would have put it."""
     function = compiled if hasattr(compiled, "__qualname__") else inspect.unwrap(compiled)
     return getattr(function, "__module__", ""), getattr(function, "__qualname__", "")
 
@@ -103,23 +104,23 @@ def _look_up(module: str, name: str) -> Any:
 
 def _found_or_blank(kind: type, tag: Any) -> Any:
     if tag is not None:
-        found = _look_up(tag.__module__, tag.__qualname__.removesuffix("._namesakes.tag"))
-        if isinstance(found, kind) and found._namesakes.tag is tag:  # type: ignore[attr-defined]
+        found = _look_up(tag.__module__, tag.__qualname__.removesuffix("._probes.tag"))
+        if isinstance(found, kind) and found._probes.tag is tag:  # type: ignore[attr-defined]
             return found
     return object.__new__(kind)
 
 
-def lineage(function: Any) -> Any:
-    """Equal for the copies of a function. It only groups traces, and their guards decide."""
+def cache_identity(function: Any) -> Any:
+    """A key that is equal for the copies of a function. It only groups traces; guards decide."""
     kind = type(function)
     if kind is FunctionType:
         return function.__code__
     if kind is MethodType:
-        return lineage(function.__func__)
+        return cache_identity(function.__func__)
     if kind is functools.partial:
-        return tuple(map(lineage, (function.func, *function.args)))
+        return tuple(map(cache_identity, (function.func, *function.args)))
     if (wrapped := inspect.getattr_static(function, "__wrapped__", None)) is not None:
-        return lineage(wrapped)
+        return cache_identity(wrapped)
     return kind
 
 

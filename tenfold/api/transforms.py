@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from tenfold.api.compile import CompiledFunction
+from tenfold.frontend.interface import intrinsic
 
 Argnums = int | tuple[int, ...]
 
@@ -43,10 +44,10 @@ def _compiled(name: str, function: Callable[..., Any], argnums: Any) -> Compiled
     return compiled
 
 
+@intrinsic
 def trace_gradient(name: str, function: Any, argnums: Argnums, /, *args: Any, **kwargs: Any) -> Any:
-    from tenfold.frontend.capture.transforms.differentiation import (
-        differentiate,  # it loads the compiler
-    )
+    """The body of such a compiled function. It only ever runs in a trace."""
+    from tenfold.frontend.capture.transforms.differentiation import differentiate
 
     value, gradient = differentiate(function, argnums, args, kwargs)
     return gradient if name == "grad" else (value, gradient)

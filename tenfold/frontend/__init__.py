@@ -1,6 +1,10 @@
-"""From a Python function to the tensor stage, and the `compile` decorator.
+"""The frontend: a Python function or a PyTorch graph goes in, and the tensor stage comes out.
 
-`python/` follows the function through Python: what it calls and what it reads from outside.
-`numpy/` says what each NumPy function means on traced arrays.
-`tensors/` is the `Tensor` type, whose operations are small compiled functions.
+capture/            runs the user's Python: guards, hooks, loops and branches
+torch/              runs an FX graph instead, as a back end of `torch.compile`
+numpy/              what each of NumPy's functions means on traced values
+tracer/             the trace and its values; builds the IR, and knows no bytecode
+trace_cache.py      the cache in which both kinds of caller keep their traces
+interface.py        the little that the frontend knows of the API above it
+numpy_versions.py   where NumPy's releases differ
 """

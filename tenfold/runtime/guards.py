@@ -1,49 +1,238 @@
-"""The Python that runs before each call: it fetches the inputs and checks what a trace assumed.
+"""Guards: the checks, made before each call, that a trace still applies. As in Dynamo.
 
-The code is generated, because a line of it costs nanoseconds. Objects and names from the user's
-program enter it as constants, never as source text.
+A trace's guards are a straight-line program of records. Each step either fetches a value into a
+`Source`, or is a `Guard` on such values. For `lambda x, cfg: x * cfg.scale`:
+
+    v1 = Item(args, 1)            v1 = args[1]
+    TypeIs(v1, c0)                if not (type(v1) is c0): return MISS
+    v2 = Attribute(v1, "scale")   v2 = v1.scale
+    Equals(v2, c1)                if not (v2 is c1 or same(v2, c1)): return MISS
+
+The records are plain data, and name their constants. The Python on the right is generated from
+them, because a line of it costs nanoseconds. Objects and text from the user's program enter it as
+constants, never as source code.
 """
 
 from __future__ import annotations
 
 import keyword
 import re
-from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Hashable, Sequence
+from dataclasses import dataclass, field
 from datetime import datetime, time
 from decimal import Decimal
 from operator import is_
 from types import CodeType, FunctionType, NoneType
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
+from tenfold.pytree import item_label
+
 # What a generated function returns when its trace does not apply. Nothing has run by then.
 MISS = object()
-# The names in that code: of a constant, of a root from which sources start, and of a variable.
-NAME = re.compile(r"(?<![\w.])[cov]\d+\b")
+
+# The names in that code: of a constant, and of a root from which sources start.
+_GLOBAL = re.compile(r"(?<![\w.])[co]\d+\b")
 
 
 @dataclass(frozen=True)
 class Source:
-    """How a value is reached on each call."""
+    """A value that each call can reach: an argument, a constant, or what a step has fetched."""
 
     variable: str
     """Its name in the generated code."""
-    label: str
+    label: str = field(default="", compare=False)
     """Its name for people, such as `self.scale`."""
-    from_argument: bool = False
-    role: str = ""
+    from_argument: bool = field(default=False, compare=False)
+    role: str = field(default="", compare=False)
     """What kind of name the label is, such as "global"."""
 
+    def __str__(self) -> str:
+        return self.variable
 
-class Assumptions(NamedTuple):
-    """What a trace relies on, kept in order to say why a later call needs another."""
 
-    steps: list[tuple[str, dict[str, Any] | None]]
-    """In order: a variable and some aspects of its value, or else a condition and None."""
-    sources: dict[str, Source]
-    expressions: dict[str, str]
+ARGS, KWARGS = Source("args", "args", True), Source("kwargs", "kwargs", True)
+
+
+class Expression:
+    """A record of a computation. Each operand is a `Source`, a literal or another expression.
+
+    An operand may be given as any other object too. `Guards` then makes a constant of it.
+    """
+
+    __match_args__ = ("operands",)
+    CODE: ClassVar[str]
+    """Formats the operands. `rest` lists all but the first, and `each` all, with a last comma."""
+
+    def __init__(self, *operands: Any) -> None:
+        self.operands = operands
+
+    def text(self, name_of: Callable[[Source], str] = str, code: str | None = None) -> str:
+        """As Python, or in another format than `CODE`, with these names for its sources."""
+        texts = [text_of_operand(operand, name_of) for operand in self.operands]
+        each = "".join(f"{text}, " for text in texts)
+        return (code or self.CODE).format(*texts, rest=", ".join(texts[1:]), each=each)
+
+
+def text_of_operand(operand: Any, name_of: Callable[[Source], str]) -> str:
+    if isinstance(operand, Expression):
+        return operand.text(name_of)
+    return name_of(operand) if isinstance(operand, Source) else str(operand)
+
+
+class Attribute(Expression):
+    """`Attribute(owner, name)`"""
+
+    CODE = "{0}.{1}"
+
+
+class Item(Expression):
+    """`Item(container, key)`"""
+
+    CODE = "{0}[{1}]"
+
+
+class Call(Expression):
+    """`Call(function, *arguments)`"""
+
+    CODE = "{0}({rest})"
+
+
+class Keyword(Expression):
+    """`Keyword(name, value)`, among the arguments of a call."""
+
+    CODE = "**{{{0}: {1}}}"
+
+
+class Tuple(Expression):
+    """`Tuple(*items)`"""
+
+    CODE = "({each})"
+
+
+class Guard(Expression):
+    """A condition that must hold for a trace to apply. So must any expression that is required."""
+
+
+class TypeIs(Guard):
+    """`TypeIs(source, cls)`"""
+
+    CODE = "type({0}) is {1}"
+
+
+class Is(Guard):
+    """`Is(source, object)`"""
+
+    CODE = "{0} is {1}"
+
+
+class Equals(Guard):
+    """`Equals(source, value)`, in the strict sense of `same`."""
+
+    CODE = "{0} is {1} or same({0}, {1})"
+
+
+class Matches(Guard):
+    """`Matches(source, value)`, by plain `==`."""
+
+    CODE = "{0} == {1}"
+
+
+class CodeIs(Guard):
+    """`CodeIs(function, code)`"""
+
+    CODE = "{0}.__code__ is {1} or same({0}.__code__, {1})"
+
+
+class IntBetween(Guard):
+    """`IntBetween(source, low, high)`"""
+
+    CODE = "type({0}) is int and {1} <= {0} <= {2}"
+
+
+class DeviceIs(Guard):
+    """`DeviceIs(tensor, device)`"""
+
+    CODE = "{0}._device == {1}"
+
+
+class LengthIs(Guard):
+    """`LengthIs(container, length)`"""
+
+    CODE = "len({0}) == {1}"
+
+
+class ItemsAre(Guard):
+    """`ItemsAre(container, items)`, in this order."""
+
+    CODE = "same_items({0}, {1})"
+
+
+class Contains(Guard):
+    """`Contains(container, key)`"""
+
+    CODE = "{1} in {0}"
+
+
+class Lacks(Guard):
+    """`Lacks(container, key)`"""
+
+    CODE = "{1} not in {0}"
+
+
+class Distinct(Guard):
+    """`Distinct(count, *values)`: there are that many different ones."""
+
+    CODE = "len({{{rest}}}) == {0}"
+
+
+class KeywordsAre(Guard):
+    """`KeywordsAre(kwargs, names)`, in this order."""
+
+    CODE = "tuple({0}) == {1}"
+
+
+class Not(Guard):
+    """`Not(condition)`"""
+
+    CODE = "not {0}"
+
+
+class Either(Guard):
+    """`Either(condition, other)`. The first should be the cheaper."""
+
+    CODE = "{0} or {1}"
+
+
+class NativeGuard(Guard):
+    """A check that the program's own entry makes on an input, so that it needs no Python."""
+
+    CODE = "native({each})"
+
+
+class ArrayIs(NativeGuard):
+    """`ArrayIs(source, cls, dtype, shape, strides, is_writeable)`"""
+
+
+class ScalarIs(NativeGuard):
+    """`ScalarIs(source, cls, sample)`. Any other number of that class will do."""
+
+
+class Step(NamedTuple):
+    """One line of the guards."""
+
+    expression: Expression
+    target: Source | None
+    """What gets its value. With none, the trace applies only if the value is true."""
+
+
+class GuardList(NamedTuple):
+    """A trace's guards as data. It holds no root, so it keeps no function or module alive."""
+
+    steps: list[Step]
+    labels: dict[Source, Source]
+    """The first labelled source for each variable."""
     constants: dict[str, Any]
 
 
@@ -72,135 +261,115 @@ def same_items(a: Collection[Any], b: Collection[Any]) -> bool:
 
 
 class Guards:
+    """Collects the guards of one trace, in the order in which it relied on them."""
+
     def __init__(self) -> None:
-        self._lines: dict[str, None] = {}
+        self._steps: dict[str, Step] = {}
+        """By their code, so that none is repeated."""
         self._scope: dict[str, Any] = {}
-        self._constants: dict[int, str] = {}
+        self._constants: dict[int, Source] = {}
         self._roots: dict[int, str] = {}
-        self._variables: dict[str, str] = {}
-        self._sources: dict[str, Source] = {}
-        self._steps: list[tuple[str, dict[str, Any] | None]] = []
-        self._members: dict[type, Collection[str]] = {}
-        self._names: dict[tuple[str, ...], tuple[str, ...]] = {}
+        self._labels: dict[Source, Source] = {}
+        self._interned: dict[Hashable, Any] = {}
         self._parameter = "function"
         self.functions: list[FunctionType] = []
-        """Those of the user's that the trace has reached."""
+        """The user's functions that the trace has reached."""
 
-    def constant(self, value: object) -> str:
+    def constant(self, value: object) -> Source:
         """The name under which the generated code finds this very object."""
         if id(value) not in self._constants:
-            self._constants[id(value)] = name = f"c{len(self._constants)}"
-            self._scope[name] = value
+            self._constants[id(value)] = source = Source(f"c{len(self._constants)}")
+            self._scope[source.variable] = value
         return self._constants[id(value)]
 
-    def names(self, names: Sequence[str]) -> str:
-        """A constant that holds these strings. Equal ones share it, so no check is repeated."""
-        return self.constant(self._names.setdefault(key := tuple(names), key))
-
-    def members_of(self, cls: type) -> str:
-        """A constant that is a live view of the names that a class itself defines."""
-        return self.constant(self._members.setdefault(cls, vars(cls).keys()))
+    def interned(self, key: Hashable, value: object) -> Source:
+        """The constant for the first value with this key, so that equal guards are found equal."""
+        return self.constant(self._interned.setdefault(key, value))
 
     def root(self, value: object, label: str) -> Source:
-        """Its name is not that of the constant, because `pass_in` may give it other values."""
+        """An object from which sources start. Unlike a constant, it can become a parameter."""
         variable = self._roots.setdefault(id(value), f"o{len(self._roots)}")
         if variable.startswith("o"):
             self._scope[variable] = value
-        self._sources.setdefault(variable, source := Source(variable, label))
+        self._labels.setdefault(source := Source(variable, label), source)
         return source
 
     def pass_in(self, function: object) -> None:
         """Let each call name the traced function, so that its copies can share the trace."""
         self._parameter = self._roots[id(function)]
 
-    def evaluate(self, expression: str) -> str:
-        """Compute an expression once on each call. If it raises, the trace does not apply."""
-        if expression not in self._variables:
-            self._variables[expression] = variable = f"v{len(self._variables)}"
-            self._lines[f"{variable} = {expression}"] = None
-        return self._variables[expression]
-
-    def follow(
-        self, source: Source, template: str, label: str | None = None, role: str = ""
+    def evaluate(
+        self, expression: Expression, label: str = "", from_argument: bool = False, role: str = ""
     ) -> Source:
-        """One step further; `template` has `{}` for the value at `source`."""
-        variable = self.evaluate(template.format(source.variable))
-        step = Source(variable, label or source.label, source.from_argument, role)
-        self._sources.setdefault(variable, step)
-        return step
+        """Compute an expression once on each call. If it raises, the trace does not apply."""
+        named = self._named(expression)
+        step = Step(named, Source(f"v{len(self._steps)}"))
+        target = self._steps.setdefault(f"= {named.text()}", step).target
+        source = Source(str(target), label, from_argument, role)
+        if label:
+            self._labels.setdefault(source, source)
+        return source
 
-    def attribute(self, source: Source, name: str) -> Source:
-        is_plain = name.isascii() and name.isidentifier() and not keyword.iskeyword(name)
-        template = f"{{}}.{name}" if is_plain else f"getattr({{}}, {self.constant(name)})"
-        return self.follow(source, template, f"{source.label}.{name}")
+    def follow(self, start: Source, step: Expression, label: str = "", role: str = "") -> Source:
+        """Evaluate an expression that reaches a part of `start`, or another view of it."""
+        return self.evaluate(step, label or start.label, start.from_argument, role)
 
-    def item(self, source: Source, key: object, label: str | None = None, role: str = "") -> Source:
-        index = str(key) if type(key) is int else self.constant(key)
-        role = "argument" if source.variable in ("args", "kwargs") else role
-        return self.follow(source, f"{{}}[{index}]", label or self.item_label(source, key), role)
+    def attribute(self, owner: Source, name: str) -> Source:
+        return self.follow(owner, Attribute(owner, name), f"{owner.label}.{name}")
 
-    @staticmethod
-    def item_label(source: Source, key: object) -> str:
-        is_plain = type(key) in (int, str)  # the text of another key may come from user code
-        return f"{source.label}[{repr(key) if is_plain else '...'}]"
+    def item(self, container: Source, key: object, label: str = "", role: str = "") -> Source:
+        label = label or item_label(container.label, key)
+        return self.follow(container, Item(container, key), label, role)
 
-    def note(self, source: Source, **aspects: Any) -> None:
-        """Describe the value at `source`, for explanations. This checks nothing."""
-        self._sources.setdefault(source.variable, source)
-        self._steps.append((source.variable, aspects))
-
-    def require(self, condition: str) -> None:
-        self._check(condition)
-        self._steps.append((condition, None))
-
-    def allow_one_call(self) -> None:
-        self.require(f"next({self.constant(iter([True]))}, False)")
-
-    def _check(self, condition: str) -> None:
-        self._lines[f"if not ({condition}): return MISS"] = None
-
-    def _check_same(self, variable: str, value: object) -> None:
-        name = self.constant(value)
-        self._check(f"{variable} is {name} or same({variable}, {name})")
-
-    def require_identical(self, variable: str, value: object) -> None:
-        if variable != self.constant(value):
-            self.require(f"{variable} is {self.constant(value)}")
-
-    def require_same(self, variable: str, value: object) -> None:
-        self._check_same(variable, value)
-        self._steps.append((variable, {"value": value}))
+    def require(self, guard: Expression) -> None:
+        named = self._named(guard)
+        if type(named) is not Is or named.operands[0] != named.operands[1]:
+            self._steps.setdefault(named.text(), Step(named, None))
 
     def require_function(self, source: Source, function: FunctionType) -> None:
-        """Any function with this code will do, since its globals are then reached through it."""
+        """Accept any function with this code. Its globals are then reached through it."""
         self.functions.append(function)
-        self._check_same(self.attribute(source, "__code__").variable, function.__code__)
-        scope = function.__globals__
-        variable = self.attribute(source, "__globals__").variable
+        self.require(CodeIs(source, function.__code__))
+        scope, reached = function.__globals__, self.attribute(source, "__globals__")
         if id(scope) not in self._constants and id(scope) not in self._roots:
-            self._constants[id(scope)] = self._roots[id(scope)] = variable
-        self.require_identical(variable, scope)
+            self._constants[id(scope)], self._roots[id(scope)] = reached, reached.variable
+        self.require(Is(reached, scope))
 
-    def require_type(self, variable: str, value: object) -> None:
-        self.require(f"type({variable}) is {self.constant(type(value))}")
+    def allow_one_call(self) -> None:
+        self.require(Call(next, iter([True]), False))
+
+    def _named(self, operand: Any, may_be_literal: bool = True) -> Any:
+        """With a constant for each object, at any depth."""
+        kind = type(operand)
+        if kind is Attribute:
+            owner, name = operand.operands
+            is_plain = name.isascii() and name.isidentifier() and not keyword.iskeyword(name)
+            if is_plain:
+                return Attribute(self._named(owner), name)
+            return self._named(Call(getattr, owner, name))
+        if issubclass(kind, Expression):
+            return kind(*[self._named(part, kind not in (Is, Equals)) for part in operand.operands])
+        is_literal = may_be_literal and kind in (int, bool) and abs(operand) <= 2**63
+        return operand if kind is Source or is_literal else self.constant(operand)
+
+    def as_data(self) -> GuardList:
+        constants = {n: c for n, c in self._used_in(self._steps).items() if n.startswith("c")}
+        return GuardList(list(self._steps.values()), self._labels, constants)
 
     def function(self, name: str, then: Sequence[str]) -> Callable[..., Any]:
-        """`name(args, kwargs, function)`, which runs the lines of `then` if every guard holds.
+        """Generate `call(args, kwargs, function)`, which runs `then` if every guard holds.
 
         The last parameter is needed only after `pass_in`.
         """
         lines = [f"def call(args, kwargs, {self._parameter}=None):", " try:"]
-        lines += [f"  {line}" for line in self._lines]
+        for code, (expression, target) in self._steps.items():
+            if not isinstance(expression, NativeGuard):
+                lines.append(f"  {target} {code}" if target else f"  if not ({code}): return MISS")
         lines += [" except Exception:", "  return MISS", *(f" {line}" for line in then)]
         scope = {"MISS": MISS, "same": same, "same_items": same_items, **self._used_in(lines)}
         exec(compile("\n".join(lines), f"<tenfold guards of {name}>", "exec"), scope)
         return scope.pop("call")  # popped, so that the function is in no reference cycle
 
-    def assumptions(self) -> Assumptions:
-        expressions = {variable: expression for expression, variable in self._variables.items()}
-        constants = {n: c for n, c in self._used_in(self._lines).items() if n not in self._sources}
-        return Assumptions(self._steps, self._sources, expressions, constants)
-
     def _used_in(self, lines: Collection[str]) -> dict[str, Any]:
-        names = set(NAME.findall("\n".join(lines))) - {self._parameter}
+        names = set(_GLOBAL.findall("\n".join(lines))) - {self._parameter}
         return {name: self._scope[name] for name in names & self._scope.keys()}

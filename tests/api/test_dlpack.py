@@ -14,8 +14,8 @@ from tensor_helpers import assert_tensor, unreachable
 
 import tenfold
 from tenfold import from_dlpack, tensor
-from tenfold.api.tensor.tensor import wrap
 from tenfold.runtime.arrays import dlpack
+from tenfold.runtime.arrays.tensor_data import wrap
 from tenfold.runtime.cuda.arrays import DeviceArray
 from tenfold.runtime.devices import ordinal_of
 

@@ -13,8 +13,8 @@ import pytest
 from comparing import sample
 
 import tenfold
-from tenfold.api import compile as compiled_module
 from tenfold.api import explain
+from tenfold.frontend import trace_cache
 
 X = sample(7)
 SCALE, CONFIG = 2.5, {"gain": 3.0}
@@ -181,7 +181,7 @@ def test_long_values_and_many_changes_are_cut_short(said):
 
 @pytest.mark.parametrize("limit", ["MAX_SIGNATURES", "MAX_TRACES_PER_SIGNATURE"])
 def test_an_evicted_trace(said, monkeypatch, limit):
-    monkeypatch.setattr(compiled_module, limit, 2)
+    monkeypatch.setattr(trace_cache, limit, 2)
     function = tenfold.compile(lambda x, options: options.name)
     for n in (1, 2, 3, 1):
         function(X[:n] if limit == "MAX_SIGNATURES" else X, types.SimpleNamespace(name=str(n)))

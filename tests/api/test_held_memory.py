@@ -32,7 +32,7 @@ def test_unique_columns_have_no_gaps():
 
 @pytest.fixture
 def little_room(monkeypatch):
-    monkeypatch.setattr("tenfold.api.compile.MAX_CONSTANT_BYTES", 5 << 20)
+    monkeypatch.setattr("tenfold.api.traces.MAX_CONSTANT_BYTES", 5 << 20)
 
 
 def held_after(function, lengths):

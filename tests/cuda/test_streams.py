@@ -81,7 +81,7 @@ def driver(request, monkeypatch):
 def new_tensor(driver):
     buffer = driver.gpu.allocate(16)
     array = DeviceArray(ORDINAL, buffer.address, (4,), (4,), np.dtype("f4"), buffer)
-    return tenfold.api.tensor.tensor.wrap(array)
+    return tenfold.runtime.arrays.tensor_data.wrap(array)
 
 
 def test_only_a_side_stream_is_waited_for_and_waits(driver):

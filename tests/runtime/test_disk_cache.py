@@ -270,7 +270,7 @@ def test_a_process_killed_while_it_writes(folder):
 
 def test_eight_processes_share_one_cache(folder):
     eight = """
-import os, tenfold.frontend.capture.trace_call
+import os, tenfold.frontend.capture.fixpoint
 for number in range(8):
     if os.fork() == 0:
         break

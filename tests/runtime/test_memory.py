@@ -62,7 +62,7 @@ def test_memory_is_flat_over_calls_that_return_or_raise():
 
 @needs_glibc
 def test_memory_is_flat_over_sizes(monkeypatch):
-    monkeypatch.setattr("tenfold.api.compile.MAX_SIGNATURES", 8)
+    monkeypatch.setattr("tenfold.frontend.trace_cache.MAX_SIGNATURES", 8)
     function = tenfold.compile(lambda x: (x * 2 + 1, x.sum()))
     function(np.ones(99))
     bounded = [

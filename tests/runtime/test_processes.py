@@ -16,7 +16,7 @@ from comparing import assert_same, sample
 
 import tenfold
 from tenfold.api import compile
-from tenfold.frontend.tracer import terms
+from tenfold.frontend.tracer.ir import terms
 from tenfold.lock import COMPILING
 
 needs_proc = pytest.mark.skipif(not os.path.isdir("/proc/self/task"), reason="reads /proc")

@@ -6,9 +6,9 @@ import numpy as np
 from comparing import assert_values
 
 import tenfold
-from tenfold.api.tensor.tensor import wrap
-from tenfold.frontend.capture import trace_call
+from tenfold.frontend.capture import fixpoint
 from tenfold.jit.compiler import CodeCache
+from tenfold.runtime.arrays.tensor_data import wrap
 from tenfold.runtime.cuda.arrays import DeviceArray
 
 
@@ -28,7 +28,7 @@ def unreachable(shape=(4,), ordinal=0):
 def compiler_calls(monkeypatch):
     """Counts the traces and the runs of LLVM, whichever function they are for."""
     counts = {"traces": 0, "compiles": 0}
-    trace, code_for = trace_call.trace_call, CodeCache.code_for
+    trace, code_for = fixpoint.trace_call, CodeCache.code_for
 
     def counted_trace(*args, **kwargs):
         counts["traces"] += 1
@@ -41,6 +41,6 @@ def compiler_calls(monkeypatch):
         return code
 
     with monkeypatch.context() as patch:
-        patch.setattr(trace_call, "trace_call", counted_trace)
+        patch.setattr(fixpoint, "trace_call", counted_trace)
         patch.setattr(CodeCache, "code_for", counted_code)
         yield counts

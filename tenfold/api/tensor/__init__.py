@@ -1,9 +1,10 @@
 """`Tensor`, an array on either device, and what it does outside a compiled function.
 
-Nothing here computes. `eager.py` hands each operation to the compiler, as a function of one line.
-Inside a compiled function a Tensor is a traced array like any other: see `python/tensors.py`.
+Inside one, a Tensor is a traced array like any other: see `frontend/capture/hooks/tensors.py`.
+
+functions.py   `tensor`, `add`, `split` and the other public functions
+tensor.py      the class; its data is in `runtime/arrays/tensor_data.py`
+indexing.py    subscripts, read and written
+eager.py       gives each operation to the compiler, as a function of one line
+views.py       those that need no kernel
 """
-
-from tenfold.api.tensor.tensor import Tensor
-
-__all__ = ["Tensor"]

@@ -16,14 +16,14 @@ import numpy as np
 
 from tenfold.api.compile import CompiledFunction
 from tenfold.api.tensor import views
-from tenfold.api.tensor.tensor import Tensor, adopted, as_tensor, wrap
 from tenfold.errors import DeviceError, TraceError
-from tenfold.frontend.tracer.nesting import following_hooks
+from tenfold.frontend.tracer.context import following_hooks
 from tenfold.pytree import leaves_of, map_leaves
 from tenfold.runtime.arrays.foreign import is_tensor_like
 from tenfold.runtime.arrays.memory import is_element_type
+from tenfold.runtime.arrays.tensor_data import TensorData, adopted, as_tensor, wrap
 
-_OPERANDS = (Tensor, int, float, complex, np.ndarray, np.generic, list, tuple, range)
+_OPERANDS = (TensorData, int, float, complex, np.ndarray, np.generic, list, tuple, range)
 _WEAK = (int, float, complex)
 _BUILT_INTO_CODE = frozenset({int, bool, list, tuple, range})
 
@@ -40,7 +40,7 @@ def compiled(function: Callable[..., Any]) -> CompiledFunction:
 
 
 def is_operand(value: Any) -> bool:
-    """If not, Python asks the other operand to handle the operator."""
+    """Whether an operator takes it. If not, Python asks that operand to handle the operator."""
     return isinstance(value, _OPERANDS) or is_tensor_like(value)
 
 
@@ -49,7 +49,7 @@ def holds_tensors(value: Any) -> bool:
 
 
 def operate(ufunc: np.ufunc, a: Any, b: Any, *, out: Any = None) -> Any:
-    """A binary operator."""
+    """Apply a binary operator."""
     options = {} if out is None else {"out": out}
     if ufunc is np.power and type(b) in (int, float) and hasattr(a, "dtype"):
         # As on an ndarray, `**` calls other ufuncs for these exponents.
@@ -61,6 +61,7 @@ def operate(ufunc: np.ufunc, a: Any, b: Any, *, out: Any = None) -> Any:
 
 
 def call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Call a NumPy function whose operands hold Tensors."""
     if (hooks := following_hooks()) is not None:
         return hooks.callee(function)(*args, **kwargs)
     if type(function) is np.ufunc:
@@ -89,7 +90,7 @@ def _refuse_mixed_devices(operands: Any) -> None:
 
 
 def _with_run_time_scalars(ufunc: np.ufunc, operands: tuple[Any, ...]) -> tuple[Any, ...]:
-    """A Python int would be built into the code. A NumPy scalar of the loop's dtype is an input."""
+    """With a NumPy scalar, which is an input, for each int, which would be built into the code."""
     if _BUILT_INTO_CODE.isdisjoint(map(type, operands)):
         return operands
     operands = tuple(map(_as_numpy_would, operands))
@@ -116,13 +117,13 @@ def _as_numpy_would(operand: Any) -> Any:
 def _by_numpy(
     function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], refusal: TraceError
 ) -> Any:
-    tensors: dict[int, Tensor] = {}
+    tensors: dict[int, TensorData] = {}
 
     def unwrap(leaf: Any) -> Any:
         if not is_tensor_like(leaf):
             return leaf
         if (tensor := as_tensor(leaf)).device != "cpu":
-            from tenfold.frontend.numpy.dispatch import name_of  # the refusal has loaded it
+            from tenfold.frontend.tracer.values import name_of  # the refusal has loaded it
 
             if isinstance(refusal, TypeError):  # the operand is at fault, and not the device
                 raise refusal

@@ -1,4 +1,4 @@
-"""The public functions. Each says what it means in NumPy's terms, so it can be traced as well."""
+"""The public functions that make Tensors, and that operate on them."""
 
 from __future__ import annotations
 
@@ -11,7 +11,66 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from tenfold.api.tensor import eager
-from tenfold.api.tensor.tensor import adopted
+from tenfold.api.tensor.tensor import Tensor
+from tenfold.frontend.interface import intrinsic
+from tenfold.frontend.tracer.context import following_hooks
+from tenfold.runtime.arrays.foreign import is_tensor_like, shared_memory
+from tenfold.runtime.arrays.tensor_data import (
+    adopted,
+    as_tensor,
+    device_and_dtype,
+    tensor_copy,
+    view_in_shape,
+    wrap,
+)
+
+
+@intrinsic
+def tensor(data: Any, dtype: Any = None, device: str | None = None) -> Tensor:
+    """A contiguous copy of anything that `np.array` takes, or of any library's array.
+
+    By default it has the dtype that NumPy would choose, and is on the device that `data` is on.
+    """
+    device, dtype = device_and_dtype((), device, dtype)
+    if following_hooks() is not None:
+        from tenfold.frontend.capture.hooks.tensors import copied  # the trace has loaded it
+
+        return copied(data, dtype, device)
+    if is_tensor_like(data):
+        source = as_tensor(data)
+        if source.device != "cpu" and device in (None, source.device):
+            return source.astype(dtype or source.dtype, order="C")
+        data = source.numpy()
+    elif device is None and isinstance(data, list | tuple):
+        device = _device_of_items(data)
+    elif isinstance(data, np.ndarray) and type(data) is not np.ndarray:
+        data = shared_memory(data)  # which refuses to drop a mask
+    return tensor_copy(data, dtype, device)
+
+
+def _device_of_items(items: Any) -> str | None:
+    """The device of the first item, if it is a Tensor."""
+    while isinstance(items, list | tuple) and items:
+        items = items[0]
+    return as_tensor(items).device if is_tensor_like(items) else None
+
+
+@intrinsic
+def scalar_tensor(value: Any, dtype: Any = None, device: str | None = None) -> Tensor:
+    """A Tensor of no dimensions. The value goes straight to `dtype`, by way of no other."""
+    if shape := tuple(np.shape(value)):
+        raise ValueError(f"scalar_tensor takes one number, not an array of shape {shape}")
+    return tensor(value, dtype, device)
+
+
+@intrinsic
+def from_dlpack(x: Any, /) -> Tensor:
+    """A Tensor that shares the memory of any library's array, and keeps it alive."""
+    hooks = following_hooks()
+    return wrap(as_tensor(x)._memory) if hooks is None else hooks.callee(Tensor)(x)
+
+
+# Operations. Each says what it means in NumPy's terms, so it can be traced as well.
 
 
 def add(a: Any, b: Any, *, out: Any = None) -> Any:
@@ -49,15 +108,7 @@ def matmul(a: Any, b: Any, transpose_a: bool = False, transpose_b: bool = False)
 
 def view(x: Any, shape: int | Sequence[int]) -> Any:
     """The same memory in another shape. It is a ValueError if the strides do not allow that."""
-    x = _array(x)
-    try:
-        return x.reshape(shape, copy=False)
-    except ValueError:
-        np.broadcast_to(False, x.shape).reshape(shape)  # raises if it is the size that is wrong
-        raise ValueError(
-            f"an array of shape {x.shape} and strides {x.strides} has no view of shape {shape}. "
-            "Use reshape(), which copies if it must."
-        ) from None
+    return view_in_shape(_array(x), shape)
 
 
 def split(x: Any, size_or_sizes: int | Sequence[int], dim: int = 0) -> tuple[Any, ...]:

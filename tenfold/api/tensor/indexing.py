@@ -8,16 +8,15 @@ from typing import Any
 import numpy as np
 
 from tenfold.api.tensor import eager
-from tenfold.api.tensor.tensor import Tensor, adopted, as_tensor, wrap
-from tenfold.frontend.tracer.placement import Placement
 from tenfold.runtime.addresses import address_of
 from tenfold.runtime.arrays.foreign import is_tensor_like
 from tenfold.runtime.arrays.memory import ask_numpy, is_writeable, views_of
+from tenfold.runtime.arrays.tensor_data import Placement, TensorData, adopted, as_tensor, wrap
 
 Key = tuple[Any, ...]
 
 
-def read(tensor: Tensor, given: Any) -> Tensor:
+def read(tensor: TensorData, given: Any) -> Any:
     key = _parts(given)
     if not _is_basic(key):
         return eager.call(operator.getitem, tensor, _without_masks(tensor, key))
@@ -31,7 +30,7 @@ def read(tensor: Tensor, given: Any) -> Tensor:
     )
 
 
-def write(tensor: Tensor, given: Any, value: Any) -> None:
+def write(tensor: TensorData, given: Any, value: Any) -> None:
     if not is_writeable(tensor._memory):
         raise ValueError("assignment destination is read-only")
     key = _parts(given)
@@ -52,7 +51,7 @@ def _parts(key: Any) -> Key:
 
 
 def _part(part: Any) -> Any:
-    """In the form in which a change of its values needs no new trace."""
+    """A part of a key, such that a change of its values needs no new trace."""
     if type(part) is slice:
         bounds = (part.start, part.stop, part.step)
         return slice(*(None if bound is None else operator.index(bound) for bound in bounds))
@@ -68,33 +67,33 @@ def _is_basic(key: Key) -> bool:
     return all(part is None or part is ... or type(part) in (int, slice) for part in key)
 
 
-def _view(tensor: Tensor, key: Key) -> Tensor:
+def _view(tensor: TensorData, key: Key) -> Any:
     key = key if ... in key else (*key, ...)  # with an ellipsis, even one element comes as a view
     return wrap(views_of(tensor._memory, operator.itemgetter(key)))
 
 
-def _is_element(view: Tensor, key: Key) -> bool:
+def _is_element(view: TensorData, key: Key) -> bool:
     return not view.shape and ... not in key
 
 
-def _is_same_view(view: Tensor, value: Any) -> bool:
-    def place(tensor: Tensor) -> tuple[Any, ...]:
+def _is_same_view(view: TensorData, value: Any) -> bool:
+    def place(tensor: TensorData) -> tuple[Any, ...]:
         address = ask_numpy(address_of, tensor._memory)
         return tensor.device, address, tensor.dtype, tensor.shape, tensor.strides
 
-    return isinstance(value, Tensor) and place(value) == place(view)
+    return isinstance(value, TensorData) and place(value) == place(view)
 
 
 def _is_mask(part: Any) -> bool:
-    return isinstance(part, Tensor | np.ndarray) and part.dtype == bool
+    return isinstance(part, TensorData | np.ndarray) and part.dtype == bool
 
 
-def _without_masks(tensor: Tensor, key: Key) -> Key:
-    """A mask decides a shape, which the host must know. So it is read, and becomes indices."""
+def _without_masks(tensor: TensorData, key: Key) -> Key:
+    """The key with indices for each mask. A mask decides a shape, so the host must read it."""
     if not any(map(_is_mask, key)):
         return key
     _require_one_device(tensor, *key)
-    key = tuple(part.numpy() if isinstance(part, Tensor) else part for part in key)
+    key = tuple(part.numpy() if isinstance(part, TensorData) else part for part in key)
     np.empty(tensor.shape, "V0")[key]  # NumPy checks the masks' shapes, on items of no size
     return tuple(index for part in key for index in (_indices(part) if _is_mask(part) else [part]))
 
@@ -104,7 +103,7 @@ def _indices(mask: np.ndarray) -> Key:
 
 
 def _stored(value: Any, dtype: np.dtype) -> Any:
-    """NumPy converts numbers and lists, with its own errors. A number stays one: a scalar input."""
+    """The value as NumPy converts it, with its errors. A number stays one: a scalar input."""
     if isinstance(value, np.ndarray) or eager.holds_tensors(value):
         return value
     converted = np.empty(np.shape(value), dtype.newbyteorder("="))
@@ -113,20 +112,20 @@ def _stored(value: Any, dtype: np.dtype) -> Any:
     return converted[()]
 
 
-def _write_element(element: Tensor, value: Any) -> None:
+def _write_element(element: TensorData, value: Any) -> None:
     _require_one_device(element, value)
     cell = np.empty(1, element.dtype)
     with np.errstate(all="ignore"):
-        cell[0] = value.numpy()[()] if isinstance(value, Tensor) else value
+        cell[0] = value.numpy()[()] if isinstance(value, TensorData) else value
     if isinstance(element._memory, np.ndarray):
         element._memory[...] = cell[0]
     else:
         element._memory.copy_from_host(cell.reshape(()))
 
 
-def _require_one_device(tensor: Tensor, *others: Any) -> None:
+def _require_one_device(tensor: TensorData, *others: Any) -> None:
     placement = Placement()
     placement.add(tensor.device, "the indexed Tensor")
     for other in others:
-        if isinstance(other, Tensor):
+        if isinstance(other, TensorData):
             placement.add(other.device, "its index or value")

@@ -1,8 +1,7 @@
-"""The `Tensor` class."""
+"""The `Tensor` class: every operator and method, each of which calls into `eager.py`."""
 
 from __future__ import annotations
 
-import math
 import operator
 import sys
 from collections.abc import Callable, Iterator
@@ -10,11 +9,16 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tenfold.api.tensor import text
-from tenfold.api.tensor.arguments import device_and_dtype, dtype_or_shape
+from tenfold.api.tensor import eager, indexing, views
 from tenfold.runtime.arrays import cuda_interface, dlpack
-from tenfold.runtime.arrays.foreign import is_tensor_like, shared_memory
-from tenfold.runtime.arrays.memory import Memory, as_dtype, device_of, is_contiguous, moved, on_host
+from tenfold.runtime.arrays.memory import as_dtype, is_contiguous, moved
+from tenfold.runtime.arrays.tensor_data import (
+    TensorData,
+    device_and_dtype,
+    dtype_or_shape,
+    view_in_shape,
+    wrap,
+)
 
 # The methods that mean just what ndarray's do.
 _NDARRAY_METHODS = (
@@ -53,49 +57,14 @@ def _method(function: Callable[..., Any]) -> Callable[..., Tensor]:
     return method
 
 
-class Tensor:
+class Tensor(TensorData):
     """An array on the CPU or on a GPU, with NumPy's semantics.
 
     `Tensor(data)` shares the memory of an array, and copies anything else.
     """
 
-    __slots__ = ("__weakref__", "_device", "_is_scalar", "_memory")
+    __slots__ = ()
     __module__ = "tenfold"  # so that pickles do not depend on this file's place
-    _memory: Memory
-    _device: str
-    _is_scalar: bool
-    """Whether NumPy would have given a scalar, for which `+=` makes a new value."""
-
-    def __init__(self, data: Any) -> None:
-        is_array = isinstance(data, np.ndarray) or is_tensor_like(data)
-        self._memory = as_tensor(data if is_array else np.array(data))._memory
-        self._device, self._is_scalar = device_of(self._memory), False
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return self._memory.shape
-
-    @property
-    def dtype(self) -> np.dtype:
-        return self._memory.dtype
-
-    @property
-    def device(self) -> str:
-        """One of "cpu", "cuda" and, for a GPU other than the first, "cuda:N"."""
-        return self._device
-
-    @property
-    def strides(self) -> tuple[int, ...]:
-        """In bytes, as in NumPy."""
-        return self._memory.strides
-
-    @property
-    def ndim(self) -> int:
-        return len(self.shape)
-
-    @property
-    def size(self) -> int:
-        return math.prod(self.shape)
 
     @property
     def itemsize(self) -> int:
@@ -113,7 +82,7 @@ class Tensor:
     # Devices, dtypes and layouts
 
     def to(self, *targets: Any, device: Any = None, dtype: Any = None) -> Tensor:
-        """On another device, of another dtype, or both. It is `self` if nothing would change."""
+        """The Tensor on another device or in another dtype; `self` if nothing would change."""
         device, dtype = device_and_dtype(targets, device, dtype)
         tensor = (
             self
@@ -126,7 +95,7 @@ class Tensor:
         return self.to(device="cpu")
 
     def cuda(self, ordinal: int | None = None) -> Tensor:
-        """By default on the first GPU, unless it is on a GPU already."""
+        """The Tensor on a GPU: by default the one that it is on, or else the first."""
         if ordinal is not None:
             return self.to(device=f"cuda:{ordinal}")
         return self.to(device="cuda") if self._device == "cpu" else self
@@ -138,7 +107,7 @@ class Tensor:
         return is_contiguous(self._memory)
 
     def contiguous(self) -> Tensor:
-        """In C order: `self`, or else a copy."""
+        """The Tensor in C order: `self`, or else a copy."""
         return self if self.is_contiguous() else self.copy()
 
     def reshape(self, *shape: Any, **options: Any) -> Tensor:
@@ -149,7 +118,7 @@ class Tensor:
         """The same memory in another shape or, as in NumPy, as another dtype."""
         dtype, wanted = dtype_or_shape(shape, dtype)
         if wanted is not None:
-            return functions.view(self, wanted)
+            return view_in_shape(self, wanted)
         return views.viewed(self, lambda array: array.view(dtype or array.dtype))
 
     T = property(_method(np.transpose))
@@ -180,10 +149,6 @@ class Tensor:
 
     # Values for the host. On a GPU, each waits for the work that is queued.
 
-    def numpy(self) -> np.ndarray:
-        """It shares a CPU Tensor's memory, and is a copy of a CUDA Tensor's."""
-        return on_host(self._memory).view()
-
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         if self._device == "cpu":
             return np.array(self.numpy(), dtype, copy=copy)
@@ -207,7 +172,7 @@ class Tensor:
         return self[(*place, ...)].item()
 
     def _lone_element(self) -> np.ndarray:
-        """If there are more, NumPy is to raise its own error, and needs only the shape for that."""
+        """Its one element, or else an array of its shape, for NumPy to raise its own error."""
         if self.size == 1:
             return self.numpy()
         return np.broadcast_to(np.zeros((), self.dtype), self.shape)
@@ -234,10 +199,12 @@ class Tensor:
         return format(self.item(), spec) if spec and not self.shape else super().__format__(spec)
 
     def __str__(self) -> str:
-        return text.as_str(self)
+        return _values(self) if self.shape else str(self.numpy())
 
     def __repr__(self) -> str:
-        return text.as_repr(self)
+        values = _values(self, separator=", ", prefix="Tensor(")
+        shape = f", shape={self.shape}" if _is_abridged(self) or not self.size else ""
+        return f"Tensor({values}{shape}, dtype={self.dtype}, device={self.device!r})"
 
     # Arithmetic
 
@@ -325,23 +292,29 @@ class Tensor:
 for _name in _NDARRAY_METHODS:
     setattr(Tensor, _name, _method(getattr(np.ndarray, _name)))
 
-
-def wrap(memory: Memory, is_scalar: bool = False) -> Tensor:
-    """A Tensor around memory that needs no checks, and that nobody else holds."""
-    tensor = object.__new__(Tensor)
-    tensor._memory, tensor._device, tensor._is_scalar = memory, device_of(memory), is_scalar
-    return tensor
+TensorData.public = Tensor
 
 
-def as_tensor(array: Any) -> Tensor:
-    """A Tensor itself, or one that shares the memory of any other array."""
-    return array if isinstance(array, Tensor) else wrap(shared_memory(array))
+# As text. Of a large Tensor, only the elements that are shown leave the GPU.
 
 
-def adopted(value: Any) -> Any:
-    """Another library's array as a Tensor, and any other value as it is."""
-    return as_tensor(value) if is_tensor_like(value) else value
+def _is_abridged(tensor: Tensor) -> bool:
+    return tensor.size > np.get_printoptions()["threshold"]
 
 
-# They are built on the class. An import inside each method would slow every operation.
-from tenfold.api.tensor import eager, functions, indexing, views  # noqa: E402
+def _values(tensor: Tensor, **options: Any) -> str:
+    if _is_abridged(tensor):
+        return np.array2string(_edges(tensor), threshold=0, **options)
+    return np.array2string(tensor.numpy(), **options)
+
+
+def _edges(tensor: Tensor, axis: int = 0) -> np.ndarray:
+    """Both ends of each long axis, and one more element between them for NumPy to leave out."""
+    if axis == tensor.ndim:
+        return tensor.numpy()
+    count, extent = np.get_printoptions()["edgeitems"], tensor.shape[axis]
+    if extent <= 2 * count + 1:
+        return _edges(tensor, axis + 1)
+    ends = (slice(count + 1), slice(extent - count, None))
+    parts = [_edges(tensor[(*[slice(None)] * axis, end)], axis + 1) for end in ends]
+    return np.concatenate(parts, axis)

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from tenfold.api.tensor.tensor import Tensor, as_tensor, wrap
 from tenfold.pytree import map_leaves
 from tenfold.runtime.arrays.foreign import is_tensor_like
 from tenfold.runtime.arrays.memory import ask_numpy, is_contiguous, views_of
+from tenfold.runtime.arrays.tensor_data import TensorData, as_tensor, wrap
 from tenfold.runtime.arrays.view_functions import VIEW_FUNCTIONS, VIEW_METHODS
 
 _QUESTIONS = (
@@ -27,29 +27,29 @@ def without_computing(function: Any, args: tuple[Any, ...], kwargs: dict[str, An
         return function(*args, **kwargs)
     if function in (np.may_share_memory, np.shares_memory):
         return _share_memory(function, *args, **kwargs)
-    if function not in _VIEWS or not args or not isinstance(args[0], Tensor):
+    if function not in _VIEWS or not args or not isinstance(args[0], TensorData):
         return NotImplemented
     return _VIEWS[function](*args, **kwargs)
 
 
-def viewed(tensor: Tensor, function: Callable[[np.ndarray], Any]) -> Any:
-    """`function` must give views, and must not read the array."""
+def viewed(tensor: TensorData, function: Callable[[np.ndarray], Any]) -> Any:
+    """The Tensors for what `function` gives. It must give views, and must not read the array."""
     return map_leaves(wrap, views_of(tensor._memory, function))
 
 
 def _zeros_like(value: Any) -> Any:
-    if not isinstance(value, Tensor):
+    if not isinstance(value, TensorData):
         return value
     return np.broadcast_to(np.zeros((), value.dtype), value.shape)
 
 
 def _share_memory(function: Any, a: Any, b: Any, /, *args: Any, **kwargs: Any) -> bool:
-    a, b = (x if isinstance(x, Tensor) else Tensor(x) for x in (a, b))
+    a, b = (x if isinstance(x, TensorData) else TensorData(x) for x in (a, b))
     question = lambda *arrays: function(*arrays, *args, **kwargs)  # noqa: E731
     return a.device == b.device and ask_numpy(question, a._memory, b._memory)
 
 
-def _view_by(function: Any, tensor: Tensor, /, *args: Any, **kwargs: Any) -> Any:
+def _view_by(function: Any, tensor: TensorData, /, *args: Any, **kwargs: Any) -> Any:
     # Axes and positions may be Tensors too. Their values are needed here, on the host.
     args, kwargs = map_leaves(_on_host, (args, kwargs))
     return viewed(tensor, lambda array: function(array, *args, **kwargs))
@@ -59,7 +59,9 @@ def _on_host(value: Any) -> Any:
     return as_tensor(value).numpy() if is_tensor_like(value) else value
 
 
-def _reshape(tensor: Tensor, /, shape: Any, order: str = "C", *, copy: bool | None = None) -> Any:
+def _reshape(
+    tensor: TensorData, /, shape: Any, order: str = "C", *, copy: bool | None = None
+) -> Any:
     if copy:
         return NotImplemented
     try:
@@ -70,24 +72,24 @@ def _reshape(tensor: Tensor, /, shape: Any, order: str = "C", *, copy: bool | No
         return NotImplemented  # the compiler copies, or else finds the shape wrong too
 
 
-def _ravel(tensor: Tensor, /, order: str = "C") -> Any:
+def _ravel(tensor: TensorData, /, order: str = "C") -> Any:
     is_view = order in ("C", "F") and is_contiguous(tensor._memory, order)
     return _reshape(tensor, -1, order) if is_view else NotImplemented
 
 
-def _flip(tensor: Tensor, /, axis: Any = None) -> Any:
+def _flip(tensor: TensorData, /, axis: Any = None) -> Any:
     return _view_by(np.flip, tensor, axis) if tensor.ndim else NotImplemented
 
 
-def _imag(tensor: Tensor, /) -> Any:
+def _imag(tensor: TensorData, /) -> Any:
     return viewed(tensor, np.imag) if tensor.dtype.kind == "c" else NotImplemented
 
 
-def _unstack(tensor: Tensor, /, *, axis: int = 0) -> Any:
+def _unstack(tensor: TensorData, /, *, axis: int = 0) -> Any:
     return tuple(_view_by(np.moveaxis, tensor, axis, 0)) if tensor.ndim else NotImplemented
 
 
-def _at_least(function: Any, tensor: Tensor, /, *others: Any) -> Any:
+def _at_least(function: Any, tensor: TensorData, /, *others: Any) -> Any:
     return NotImplemented if others else viewed(tensor, function)
 
 

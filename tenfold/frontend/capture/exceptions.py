@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-import operator
-import types
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
-from tenfold.frontend.capture.inputs.members import attributes_of, slot_names
+from tenfold.frontend.capture.inputs.kinds import attributes_of, is_plain_record, slot_names
 from tenfold.frontend.capture.inputs.proxies import Opaque, Proxy
 from tenfold.frontend.tracer import placeholders
-from tenfold.frontend.tracer.locations import is_user_class
 from tenfold.frontend.tracer.placeholders import Deferred
 from tenfold.frontend.tracer.values import Traced
+from tenfold.pytree import map_children
 
 # An exception may refer to a large web of outside objects, which hold nothing traced.
 MAX_DEPTH = 6
@@ -24,7 +23,7 @@ Convert = Callable[[Any], Any]
 
 @dataclass(frozen=True)
 class Pending:
-    """Stands in an exception for a value that each failing call will give."""
+    """A place in an exception for a value that each failing call will give."""
 
     read: Callable[[Sequence[Any]], Any]
     """Takes all that the program has reported."""
@@ -34,14 +33,14 @@ _UNREAL = (Traced, Proxy, Opaque, Pending)
 
 
 def traced_values_in(error: BaseException) -> list[Any]:
-    """Also those that its text shows."""
+    """The traced and outside values that an exception holds, or that its text shows."""
     found: dict[int, Any] = {}
     convert_values(error, lambda value: found.setdefault(id(value), value))
     return list(found.values())
 
 
 def replace_traced_values(error: BaseException, values: Sequence[Any]) -> None:
-    """`values` are in the order of `traced_values_in`."""
+    """Put real values in their place, given in the order of `traced_values_in`."""
     traced = traced_values_in(error)
     real = dict(zip(map(id, traced), values, strict=True))
     convert_values(error, lambda value: real[id(value)])
@@ -55,7 +54,7 @@ def parts_of(error: BaseException) -> tuple[Any, ...]:
 
 
 def exception_of(kind: Any, args: Any, attributes: dict[str, Any], cause: Any) -> BaseException:
-    """Without running its class's code."""
+    """Make an exception without running its class's code."""
     base = next(base for base in kind.__mro__ if base.__module__ == "builtins")
     error: BaseException = _store(base.__new__(kind, *args), attributes)
     error.args = args
@@ -67,7 +66,7 @@ def exception_of(kind: Any, args: Any, attributes: dict[str, Any], cause: Any) -
 
 
 def copy_of(error: BaseException) -> BaseException:
-    """With no traceback."""
+    """A copy with no traceback."""
     return exception_of(type(error), *parts_of(error))
 
 
@@ -80,7 +79,7 @@ def convert_values(error: BaseException, convert: Convert) -> None:
 
 
 def _attributes(error: BaseException) -> dict[str, Any]:
-    """With those that a built-in class keeps in C, as `StopIteration` does its `value`."""
+    """Its attributes, with those that are kept in C, as `StopIteration` keeps its `value`."""
     names = (name for name in slot_names(type(error)) if name not in ("exceptions", "message"))
     members = {name: value for name in names if (value := getattr(error, name, None)) is not None}
     return members | vars(error)
@@ -96,7 +95,7 @@ def _store(owner: Any, attributes: dict[str, Any]) -> Any:
 
 
 def converted(value: Any, convert: Convert, depth: int = MAX_DEPTH) -> Any:
-    """A container or an object is copied, and only if it holds a traced value."""
+    """With each unreal value in it converted. Only the containers that hold one are copied."""
     kind: Any = type(value)
     if issubclass(kind, _UNREAL):
         return convert(value)
@@ -106,23 +105,19 @@ def converted(value: Any, convert: Convert, depth: int = MAX_DEPTH) -> Any:
         return _converted_text(value, convert)
     if depth == 0:
         return value
-    if issubclass(kind, tuple) or kind is list:
-        items = [converted(item, convert, depth - 1) for item in value]
-        if all(map(operator.is_, items, value)):
-            return value
-        return items if kind is list else tuple.__new__(kind, items)
-    if kind is dict:
-        old = list(value.values())
-        new = converted(old, convert, depth)
-        return value if new is old else dict(zip(value, new, strict=True))
-    is_error = issubclass(kind, BaseException)
-    is_record = is_user_class(kind) and kind.__new__ is object.__new__
-    if is_error or is_record or kind is types.SimpleNamespace:
-        parts = (value.args, _attributes(value)) if is_error else ((), dict(attributes_of(value)))
-        if (new := converted(parts, convert, depth)) is not parts:
-            value = _store(copy_of(value) if is_error else kind.__new__(kind), new[1])
-            if is_error:
-                value.args = new[0]
+    inner = partial(converted, convert=convert, depth=depth - 1)
+    if issubclass(kind, tuple) or kind in (list, dict):
+        return map_children(inner, value)
+    if issubclass(kind, BaseException):
+        parts = value.args, _attributes(value)
+        if (new := map_children(inner, parts)) is not parts:
+            value = _store(copy_of(value), new[1])
+            value.args = new[0]
+    elif is_plain_record(kind):
+        old = dict(attributes_of(value))
+        value = (
+            value if (attributes := inner(old)) is old else _store(kind.__new__(kind), attributes)
+        )
     return value
 
 

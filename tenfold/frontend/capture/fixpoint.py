@@ -1,108 +1,256 @@
-"""Decides, at the end of a pass over a function, whether another one could do better."""
+"""The re-tracing fixpoint: a call is traced again and again, until an attempt changes nothing.
+
+A loop's body is traced once, so the tracer must know beforehand which variables the loop carries,
+and as what. It must also guess whether a loop may be compiled at all, whether a list may stay in
+Python, and more. It guesses the cheapest answer, and learns from what goes wrong. The function's
+effects on Python are confined to objects that it makes itself, so running it again is harmless.
+
+    total = 0                 attempt 1: `total` is fixed at 0, but a trip leaves a float64. Widen.
+    for v in x:               attempt 2: it is carried, as an int or a float64. A trip leaves a
+        total = total + v                float64, which fits. Nothing has changed, so this stands.
+
+Two things last from one attempt to the next.
+
+* Each loop's `Invariant`: an abstract value for each slot, and a range for each int. These only
+  *widen*, as in abstract interpretation (`control_flow/staged_loop.py`).
+* The `Plan`: a set of *decisions* (`tracer/plan.py`), each for one site or one arrival at it.
+  A decision is open, then taken, then perhaps withdrawn for good. A decision changes what the
+  function does, so the invariants then start afresh.
+
+Some decisions are taken on the spot, where the need shows: to peel, to roll, to recheck a length,
+to step in a branch, to copy items. The others are taken here, when an attempt ends.
+
+* After a refusal, the first of these that changes the plan: stage the list that was resized; keep
+  subclasses apart; speculate that a value is not None; mix memory orders again; give up optional
+  unrolling; unroll the loops in the backward slice of the value that Python needed, or else the
+  loop around the refusal, or else all; speculate on tags; merge objects again; unstage all lists.
+  If none does, the refusal goes to the user.
+* After a run, the shortcuts are checked: a copy that the program can tell from a view, an order or
+  an identity that shows in the result, a loop that would be better unrolled, or split.
+
+Why it ends. An attempt is repeated only if it has widened an invariant or changed a decision.
+Between two decisions, a loop widens its values at most `MAX_WIDENINGS` times, and a range at most
+twice, and a staged list's items climb a finite lattice. Each decision moves one way, and peels
+stop at `MAX_PEELS`. There are finitely many sites, and arrivals are bounded by `MAX_STEPS`. Two
+decisions can become open again. Speculation on None does so once for each distinct refusal.
+Unrolling does so when `RECHECK_LENGTH` is taken, which is once for each site.
+
+Around all this is one more retry. Numbers that keep changing are run-time values, and if the
+function fails only for that reason, they become constants for good (`specialization.py`).
+"""
 
 from __future__ import annotations
 
-from xdsl.dialects.builtin import MemRefType, i64
-from xdsl.ir import Block, OpResult, SSAValue
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
 
-from tenfold.dialect.control_flow import is_flow, origins_of
-from tenfold.dialect.layout import forget_expectations
+from xdsl.dialects.builtin import MemRefType, i64
+from xdsl.ir import OpResult, SSAValue
+
+from tenfold.dialect.control_flow import origins_of
 from tenfold.dialect.tensor.references import root_of
 from tenfold.dialect.tensor.values import constant_value
+from tenfold.errors import TenfoldError, TraceError
+from tenfold.frontend.capture.attempt import Attempt, Findings
+from tenfold.frontend.capture.control_flow.analysis import TagLiveness
 from tenfold.frontend.capture.control_flow.copies import noticed
 from tenfold.frontend.capture.control_flow.lists import abstract_item
-from tenfold.frontend.capture.control_flow.loops import LARGE_BUDGET, Endless
-from tenfold.frontend.capture.control_flow.pruning import Liveness, prune
 from tenfold.frontend.capture.control_flow.raising import is_deliberate
+from tenfold.frontend.capture.control_flow.regions import LARGE_BUDGET
 from tenfold.frontend.capture.control_flow.staging import Flow
-from tenfold.frontend.capture.results import Results
+from tenfold.frontend.capture.results import Results, TracedCall
+from tenfold.frontend.capture.specialization import SpecializationPolicy
+from tenfold.frontend.capture.watchdog import raise_if_from_signal
+from tenfold.frontend.tracer.plan import (
+    ContainerResized,
+    Decision,
+    Endless,
+    Futile,
+    NeedsArrayClass,
+    NeedsConcreteValue,
+    NeedsUnrolling,
+    Refusal,
+    TooDeep,
+    TooLarge,
+    Trait,
+    Unbounded,
+)
 from tenfold.frontend.tracer.trace import Trace
-from tenfold.lowering.analysis.aliasing import roots_written_by
+from tenfold.limits import MAX_OPERATIONS, MAX_STEPS
 
-# What Python raises when it meets a stand-in where it wanted an int or a string.
+# What Python raises when it meets a traced value where it wanted an int or a string.
 _SUSPICIOUS = (TypeError, AttributeError, LookupError)
+
 MAX_TRIPS_WITH_PYTHON_LIST = 16
 
-
-def revise_after_refusal(flow: Flow) -> None:
-    plan, trace = flow.plan, flow.trace
-    if plan.has_changed or isinstance(trace.refusal, Endless) or _may_grow(flow):
-        return
-    if trace.asks_for_class and not plan.keeps_classes:
-        plan.keep_classes()
-        return
-    plan.try_speculating(plan.notes.optionals, str(trace.refusal))
-    if plan.has_changed:
-        return
-    if plan.keeps_orders:  # the function compiled without that
-        plan.keep_orders(False)
-        return
-    if any(plan.budgets.values()):
-        plan.give_up_unrolling(plan.budgets)
-        return
-    plan.unroll(flow.blame.loops_behind(trace.wanted or trace.shown), trace.refusal)
-    if not plan.has_changed and flow.refused_in is not None:
-        plan.unroll([flow.refused_in], trace.refusal)
-    if not plan.has_changed and trace.blames_all_loops:
-        plan.unroll((loop.site for loop in flow.blame.loops.values()), trace.refusal)
-    if not plan.has_changed:
-        plan.speculate(plan.notes.splits)
-    if not plan.has_changed:
-        plan.give_up_identities()
-    if not plan.has_changed and any(plan.lists.values()):
-        plan.hidden = trace.refusal
-        plan.keep_in_python(plan.lists)
+_TOO_LARGE_TO_UNROLL = (
+    f" Unrolling the loop instead would take more than {MAX_OPERATIONS:,} operations, or "
+    f"{MAX_STEPS:,} steps."
+)
 
 
-def _may_grow(flow: Flow) -> bool:
-    """Let the program fill the list that was resized, unless its loop is short."""
-    if (known := flow.lists.get(id(flow.trace.resized))) is None or known[0] in flow.plan.lists:
+def trace_call(
+    function: Callable[..., Any],
+    args: tuple[Any, ...],
+    kwargs: Mapping[str, Any],
+    policy: SpecializationPolicy,
+    device: str | None = None,
+) -> tuple[TracedCall, SpecializationPolicy]:
+    """Trace a call, and give the policy for later ones. With no `device`, its Tensors decide."""
+    try:
+        traced = _Fixpoint().run(function, args, kwargs, policy, device)
+        raise_if_from_signal(traced.error)
+        if traced.error is None or not policy.has_dynamic_scalars:
+            return traced, policy
+    except (TraceError, RecursionError):
+        if not policy.has_dynamic_scalars:
+            raise
+    specialized = policy.specialized()
+    traced = _Fixpoint().run(function, args, kwargs, specialized, device)
+    return traced, specialized if traced.error is None else policy
+
+
+class _Fixpoint:
+    """The attempts at one call."""
+
+    def __init__(self) -> None:
+        self._findings = Findings()
+        self._plan = self._findings.plan
+        self._trials: dict[str, list[Hashable]] = {}
+        """For the text of each refusal, the uses of None on which it has led to speculate."""
+        self._hidden: TenfoldError | None = None
+        """The refusal for which all lists were unstaged, although it did not name one."""
+
+    def run(
+        self,
+        function: Callable[..., Any],
+        args: tuple[Any, ...],
+        kwargs: Mapping[str, Any],
+        policy: SpecializationPolicy,
+        device: str | None,
+    ) -> TracedCall:
+        plan = self._plan
+        while True:
+            if plan.has_decided:
+                self._findings.invariants.clear()
+            plan.has_widened = plan.has_decided = False
+            attempt = Attempt(function, policy, device, self._findings)
+            with attempt.trace.active(), _refusing_deep_recursion(attempt.trace):
+                try:
+                    attempt.run(attempt.capture(args, kwargs))
+                    if self._accepts_run(attempt.flow, attempt.error):
+                        results = attempt.split_results()
+                        if self._accepts_results(attempt.flow, results):
+                            return attempt.finish(results)
+                except TraceError as refusal:
+                    if not self._can_avoid(attempt.trace.refusal or refusal, attempt.flow):
+                        raise self._for_user(refusal) from None
+
+    # After a refusal
+
+    def _can_avoid(self, refusal: TenfoldError, flow: Flow) -> bool:
+        """Change the plan so that the refusal may not come again. False if nothing is left."""
+        if isinstance(refusal, Futile):
+            return False
+        if self._plan.has_changed or isinstance(refusal, Endless):
+            return self._plan.has_changed
+        return any(self._remedies(refusal, flow))
+
+    def _remedies(self, refusal: TenfoldError, flow: Flow) -> Iterator[bool]:
+        """Try each in turn, and yield whether it has changed the plan."""
+        plan, notes = self._plan, flow.trace.notes
+        if isinstance(refusal, ContainerResized):
+            yield self._stage_list(refusal.container, flow)
+        if isinstance(refusal, NeedsArrayClass):
+            yield plan.take(Decision.KEEP_APART, [Trait.SUBCLASS])
+        yield self._speculate_on_none(notes.optionals, str(refusal))
+        yield plan.withdraw(Decision.KEEP_APART, [Trait.MEMORY_ORDER])  # it compiled without that
+        yield plan.withdraw(Decision.TRY_UNROLLING)
+
+        needed = refusal.values if isinstance(refusal, NeedsConcreteValue) else ()
+        yield plan.take(Decision.UNROLL, flow.slicer.loops_behind(needed or notes.shown), refusal)
+        yield plan.take(Decision.UNROLL, filter(None, [flow.refused_in]), refusal)
+        if isinstance(refusal, NeedsUnrolling):
+            sites = (loop.site for loop in flow.slicer.loops.values())
+            yield plan.take(Decision.UNROLL, sites, refusal)
+
+        yield plan.take(Decision.SPECULATE, notes.splits)
+        classes = (key for key in plan[Decision.KEEP_APART] if not isinstance(key, Trait))
+        yield plan.withdraw(Decision.KEEP_APART, classes)
+        if plan.withdraw(Decision.STAGE_LIST):
+            self._hidden = refusal
+            yield True
+
+    def _stage_list(self, resized: object, flow: Flow) -> bool:
+        """Let the program fill the list that was resized, unless its loop is short."""
+        if (made := flow.lists.get(id(resized))) is None:
+            return False
+        key, now, at_first = made
+        loops = flow.slicer.loops.values()
+        bound = next((loop.inputs[0] for loop in loops if loop.site is flow.refused_in), None)
+        trips = constant_value(bound) if bound and bound.type == i64 else None
+        is_short = trips is not None and int(trips) <= MAX_TRIPS_WITH_PYTHON_LIST
+        if is_short or key in self._plan[Decision.STAGE_LIST]:
+            return False
+        item = abstract_item(at_first + now)
+        return item is not None and self._plan.take(Decision.STAGE_LIST, [key], item)
+
+    def _speculate_on_none(self, uses: Iterable[Hashable], refusal: str) -> bool:
+        """Assume that these values are not None. That is undone if the same refusal comes again."""
+        speculated = self._plan[Decision.SPECULATE]
+        if refusal not in self._trials:
+            self._trials[refusal] = [key for key in uses if key not in speculated]
+            return self._plan.take(Decision.SPECULATE, self._trials[refusal])
+        while self._trials[refusal]:
+            del speculated[self._trials[refusal].pop()]
         return False
-    key, now, at_first = known
-    loop = next((loop for loop in flow.blame.loops.values() if loop.site is flow.refused_in), None)
-    trips = constant_value(loop.inputs[0]) if loop and loop.inputs[0].type == i64 else None
-    if trips is not None and int(trips) <= MAX_TRIPS_WITH_PYTHON_LIST:
-        return False
-    if (item := abstract_item(at_first + now)) is not None:
-        flow.plan.grow_in_program(key, item)
-    return item is not None
 
+    def _for_user(self, refusal: TraceError) -> BaseException:
+        """The error to show. If unrolling has failed too, that is the reason why it was tried."""
+        error, reason, note = self._hidden or refusal, self._plan.reason_to_unroll, ""
+        if self._hidden is None and reason and isinstance(refusal, TooLarge | Unbounded):
+            error = reason
+            note = _TOO_LARGE_TO_UNROLL if isinstance(refusal, TooLarge) else ""
+        first, newline, quoted = str(error).partition("\n")
+        kind = TraceError if isinstance(error, Refusal) else type(error)  # which holds no IR
+        return kind(first + note + newline + quoted).with_traceback(error.__traceback__)
 
-def revise_after_success(flow: Flow, error: Exception | None) -> None:
-    """`error` is what the function itself has raised."""
-    plan = flow.plan
-    if plan.has_changed:
-        return
-    if error is None:  # such text may be a key, which no lookup would find
-        plan.unroll(flow.blame.loops_behind(flow.trace.shown))
-    elif isinstance(error, _SUSPICIOUS) and not is_deliberate(error):
-        for loop in flow.blame.loops.values():
-            flow.suspect(loop.site, LARGE_BUDGET)
-    if flow.copies:
-        plan.keep_in_python(noticed(flow.copies, flow.trace))
-    for site, budget in flow.suspects.items():
-        plan.try_unrolling(site, budget)
+    # After a run
 
+    def _accepts_run(self, flow: Flow, error: Exception | None) -> bool:
+        """Whether the loops and the lists can stay as they are. `error` is the function's own."""
+        plan, trace = self._plan, flow.trace
+        if plan.has_changed:
+            return False
+        if error is None:  # such text may be a key, which no lookup would find
+            plan.take(Decision.UNROLL, flow.slicer.loops_behind(trace.notes.shown))
+        elif isinstance(error, _SUSPICIOUS) and not is_deliberate(error):
+            for loop in flow.slicer.loops.values():
+                flow.suspect(loop.site, LARGE_BUDGET)
+        if items := [copy for copy in flow.copies if copy.memory is None]:
+            plan.withdraw(Decision.STAGE_LIST, noticed(items, trace))
+        for site, budget in flow.suspects.items():
+            flow.try_unrolling(site, budget)
+        return not plan.has_changed
 
-def settle_shortcuts(flow: Flow, results: Results) -> bool:
-    """Whether the program cannot tell which ones the pass has taken. If so, tidy up after them."""
-    plan, trace, notes = flow.plan, flow.trace, flow.plan.notes
-    is_order_shown = notes.shows_order or any(map(_has_an_order, results.references))
-    if notes.mixes_orders and is_order_shown and plan.keeps_orders is None:
-        plan.keep_orders(True)
-    if notes.copies:
-        plan.decide_views(noticed(notes.copies, trace, results.references))
-    returned = map(type, filter(results.holds, notes.stand_ins.values()))
-    plan.keep_identities(notes.borrowed.intersection(returned))  # the caller could tell
-    liveness = Liveness(notes.tags)
-    for tag, key, label, kind in notes.unsettled if not plan.has_changed else ():
-        if liveness.is_live_slot(tag):
-            plan.split_loop(key, label, kind)
-    if plan.has_changed:
-        return False
-    prune(notes.tags, trace.outermost.block)
-    forget_expectations(trace.sizes)
-    return True
+    def _accepts_results(self, flow: Flow, results: Results) -> bool:
+        """Whether the caller cannot tell which shortcuts the attempt has taken."""
+        plan, trace, notes = self._plan, flow.trace, flow.trace.notes
+        if notes.mixes_orders and (
+            notes.shows_order or any(map(_has_an_order, results.references))
+        ):
+            plan.take(Decision.KEEP_APART, [Trait.MEMORY_ORDER])
+        if views := [copy for copy in flow.copies if copy.memory is not None]:
+            plan.take(Decision.BRANCH_ON_VIEW, noticed(views, trace, results.references))
+        returned = map(type, filter(results.holds, notes.rebuilt.values()))
+        borrowed = notes.borrowed.intersection(returned)
+        plan.take(Decision.KEEP_APART, (kind.__qualname__ for kind in borrowed))
+        liveness = TagLiveness(notes.tags)
+        for tag, key, label, kind in () if plan.has_changed else flow.unsettled:
+            if liveness.is_live_slot(tag):
+                plan.set(Decision.SPLIT, key, {**plan[Decision.SPLIT].get(key, {}), label: kind})
+        return not plan.has_changed
 
 
 def _has_an_order(result: SSAValue) -> bool:
@@ -112,26 +260,17 @@ def _has_an_order(result: SSAValue) -> bool:
     return any(isinstance(origin, OpResult) for origin in origins)
 
 
-def follow_regions(trace: Trace, results: list[SSAValue]) -> None:
-    """Note the arguments that are written through handles, and refuse what has leaked out."""
-    block = trace.outermost.block
-    if not any(map(is_flow, block.ops)):
+@contextmanager
+def _refusing_deep_recursion(trace: Trace) -> Iterator[None]:
+    try:
+        yield
+    except RecursionError as error:
+        if isinstance(error, TraceError):
+            raise
+    else:
         return
-    written = {root for op in block.ops for root in roots_written_by(op)}
-    origins = set().union(*map(origins_of, written))
-    for input in trace.inputs:
-        input.is_written |= input.value in origins
-    _check_scopes(trace, block, set())
-    if any(trace.outermost.home_of(result) is None for result in results):
-        trace.refuse_leak()
-
-
-def _check_scopes(trace: Trace, block: Block, visible: set[SSAValue]) -> None:
-    visible = visible | set(block.args)
-    for op in block.ops:
-        if not visible.issuperset(op.operands):
-            trace.refuse_leak()
-        for region in op.regions:
-            for inner in region.blocks:
-                _check_scopes(trace, inner, visible)
-        visible.update(op.results)
+    trace.refuse(  # outside the handler, so that no thousand frames come with it
+        "calls or containers are nested too deeply here for Python's recursion limit",
+        "Write the recursion as a loop, flatten the containers, or call sys.setrecursionlimit.",
+        TooDeep,
+    )

@@ -1,29 +1,46 @@
-"""Splits what a function returns into the program's results and the Python that rebuilds it."""
+"""A finished trace, and the Python around its program: how a call's results are rebuilt.
+
+The program gives a flat list of arrays. Generated lines put them back into the containers, records
+and scalars that the function returned, as the code after a Dynamo graph does.
+"""
 
 from __future__ import annotations
 
 import collections
+import functools
 import types
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 
-from tenfold.api.tensor.creation import tensor
-from tenfold.api.tensor.tensor import as_tensor, wrap
-from tenfold.frontend.capture.control_flow.choices import TracedUnion
+from tenfold.dialect.module import entry_of
 from tenfold.frontend.capture.control_flow.lists import StagedList
+from tenfold.frontend.capture.control_flow.raising import as_raised
+from tenfold.frontend.capture.exceptions import replace_traced_values
 from tenfold.frontend.capture.inputs.input_capture import InputCapture
-from tenfold.frontend.capture.inputs.kinds import is_immutable, is_unique
-from tenfold.frontend.capture.inputs.members import attributes_of, instance_of
-from tenfold.frontend.capture.subclasses import like
+from tenfold.frontend.capture.inputs.kinds import (
+    attributes_of,
+    instance_of,
+    is_immutable,
+    is_plain_record,
+    is_unique,
+)
+from tenfold.frontend.numpy.subclasses import like
 from tenfold.frontend.tracer import tags
-from tenfold.frontend.tracer.locations import is_user_class
+from tenfold.frontend.tracer.arrays import TracedArray
+from tenfold.frontend.tracer.constants import shared_tables
 from tenfold.frontend.tracer.placeholders import UNKNOWN_TEXT
 from tenfold.frontend.tracer.trace import Trace
-from tenfold.frontend.tracer.values import PLAIN, Traced, TracedArray, TracedNumber
+from tenfold.frontend.tracer.unions import TracedUnion
+from tenfold.frontend.tracer.values import PLAIN, Traced, TracedNumber, compacted
+from tenfold.jit.compiler import CodeCache
 from tenfold.runtime.arrays.memory import is_element_type, read_only
+from tenfold.runtime.arrays.tensor_data import as_tensor, tensor_copy, wrap
+from tenfold.runtime.guards import MISS
 
 
 def _read_only(array: np.ndarray) -> np.ndarray:
@@ -32,12 +49,12 @@ def _read_only(array: np.ndarray) -> np.ndarray:
 
 
 def _is_in_tensor(array: TracedArray) -> bool:
-    """A view of a Tensor is one too, even where the other results are ndarrays."""
+    """Whether it is a view of a Tensor. That is one too, even if the other results are ndarrays."""
     return array.input is not None and array.input.is_tensor
 
 
 class Results:
-    """`lines` rebuild the value from `r0`, `r1`, ...: the arrays that the program gives."""
+    """Splits a value into the program's results `r0`, `r1`, ..., and `lines` that rebuild it."""
 
     def __init__(self, trace: Trace, inputs: InputCapture, value: Any) -> None:
         self._trace, self._inputs, self._constant = trace, inputs, trace.guards.constant
@@ -58,12 +75,12 @@ class Results:
         return id(value) in self._built
 
     def _name(self, value: Any) -> str:
-        """An object that appears twice in the value is built once."""
+        """The variable for a value. An object that appears twice is built once."""
         if (source := self._inputs.source_of(value)) is not None:
             if isinstance(value, Traced):
                 self._expression(value)  # the IR returns it too, for `tenfold run`
             if isinstance(value, TracedArray) and _is_in_tensor(value):
-                return f"{self._constant(as_tensor)}({source.variable})"
+                return f"{self._constant(as_tensor)}({source})"
             return source.variable
         if (subclassed := self._inputs.subclass_behind(value)) is not None:
             return subclassed[1].variable
@@ -93,10 +110,9 @@ class Results:
     def _in_its_class(self, value: Any, expression: str) -> str:
         if not isinstance(value, Traced) or value.classes == PLAIN or self._gives_tensors:
             return expression
-        assert self._trace.subclasses is not None
-        if (model := self._trace.subclasses.model_of(value)) is None:
+        if (model := self._inputs.subclasses.model_of(value)) is None:
             return expression
-        return f"{self._constant(like)}({model.variable}, {expression})"
+        return f"{self._constant(like)}({model}, {expression})"
 
     def _tagged(self, rebuild: Callable[..., Any], payload: TracedArray, *tag: TracedArray) -> str:
         names = [self._array(payload), *(f"tag{len(self.tags) + n}" for n in range(len(tag)))]
@@ -107,7 +123,7 @@ class Results:
         return "{" + ", ".join(f"{self._name(k)}: {self._name(v)}" for k, v in entries) + "}"
 
     def _expression(self, value: Any) -> str:
-        kind, constant = type(value), self._constant
+        kind, constant = type(value := compacted(value)), self._constant
         if kind is TracedUnion:
             options = "".join(f"{self._name(option)}, " for option in value.options)
             return f"({options})[{self._array(TracedArray.of(value.term))}.item()]"
@@ -131,7 +147,8 @@ class Results:
         if kind is np.ndarray:
             self.constant_arrays.append(value)
         if self._gives_tensors and is_numpy and is_element_type(value.dtype):
-            return f"{constant(tensor)}({constant(value)}, None, {self._trace.placement.device!r})"
+            device = self._trace.placement.device
+            return f"{constant(tensor_copy)}({constant(value)}, None, {device!r})"
         if kind is np.ndarray and not value.dtype.hasobject:
             return f"{constant(value)}.copy('K')"
         if issubclass(kind, str) and UNKNOWN_TEXT in value:
@@ -144,7 +161,7 @@ class Results:
             limit = f", {value.maxlen}" if kind is collections.deque else ""
             return items if kind is list else f"{constant(kind)}({items}{limit})"
         if is_immutable(value) or (is_unique(value) and not self._is_local_function(value)):
-            return constant(value)
+            return constant(value).variable
         if kind in (dict, collections.OrderedDict, collections.Counter):
             return f"{constant(kind)}({self._entries(value.items())})"
         if kind is collections.defaultdict:
@@ -153,8 +170,7 @@ class Results:
         if issubclass(kind, tuple):
             items = f"({''.join(f'{self._name(item)}, ' for item in value)})"
             return items if kind is tuple else f"tuple.__new__({constant(kind)}, {items})"
-        is_record = is_user_class(kind) and kind.__new__ is object.__new__
-        if is_record or kind is types.SimpleNamespace:
+        if is_plain_record(kind):
             return (
                 f"{constant(instance_of)}({constant(kind)}, {self._entries(attributes_of(value))})"
             )
@@ -166,3 +182,96 @@ class Results:
     @staticmethod
     def _is_local_function(value: Any) -> bool:
         return type(value) is types.FunctionType and "<locals>" in value.__code__.co_qualname
+
+
+@dataclass(frozen=True)
+class TracedCall:
+    """One call of a function, as a tensor-stage module with its guards and its results."""
+
+    trace: Trace
+    module: ModuleOp
+    results: Results
+    error: Exception | None
+    """What the function raised. The module then holds what it did before that."""
+    raised_values: list[Any]
+    """The traced values inside the error. The module gives them as its results."""
+    fills_caches: bool
+    """Whether its results include the values of cached properties."""
+
+    @property
+    def device(self) -> str:
+        return self.trace.placement.device
+
+    def constants(self) -> dict[int, tuple[object, int]]:
+        """By id, each array that tracing has computed, and its bytes. Ask before `compile`."""
+        tables = {id(table): (table, len(table.data)) for table in shared_tables(self.module)}
+        return {**tables, **{id(a): (a, a.nbytes) for a in self.results.constant_arrays}}
+
+    def compile(self, cache: CodeCache) -> Callable[..., Any]:
+        """Give `call(args, kwargs)`, which answers MISS where this trace does not apply."""
+        trace, inputs = self.trace, self.trace.inputs
+        samples = [input.sample for input in inputs]
+        code = cache.code_for(self.module, samples)
+        executable = code.bind(
+            entry_of(self.module),
+            samples,
+            trace.written,
+            self.results.dtypes,
+            results_on_host=not trace.placement.gives_tensors,
+        )
+        for input in inputs:  # the trace is full of cycles, and must not hold arrays until a GC
+            input.sample = None
+        arguments = ", ".join(input.source.variable for input in inputs)
+        lines = [f"r = {trace.guards.constant(executable.call)}({arguments})"]
+        if trace.raised:
+            meant = trace.guards.constant(functools.partial(as_raised, raised=trace.raised))
+            again = f"raise (error := {meant}(e)) from error.__cause__"
+            lines = [f"try: {lines[0]}", f"except Exception as e: {again}"]
+        lines += ["if r is NotImplemented: return MISS"]
+        lines += [f"r{n} = r[{position}]" for n, position in enumerate(executable.positions)]
+        call = trace.guards.function(trace.name, lines + self.results.lines)
+        return _storing(call) if self.fills_caches else call
+
+    def run_until_error(
+        self, cache: CodeCache, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Exception:
+        """The error to raise. As in NumPy, earlier statements take effect, or raise their own."""
+        assert self.error is not None
+        if self.trace.written or self.trace.may_raise or self.raised_values:
+            if (values := self.compile(cache)(args, kwargs)) is MISS:
+                return self.described_error()
+            replace_traced_values(self.error, values)
+        return self.error
+
+    def without_tags(self) -> ModuleOp:
+        """The module for use outside Python, where a scalar has one type: that of its payload."""
+        if count := len(self.results.tags):
+            function = entry_of(self.module)
+            *_, end = function.body.block.ops
+            end.operands = end.operands[:-count]
+            function.update_function_type()
+        return self.module
+
+    def described_error(self) -> Exception:
+        """The error with text, such as "float32[8]", for the values that were never computed."""
+        assert self.error is not None
+        values = [
+            value.description if isinstance(value, Traced) else value.tenfold_original
+            for value in self.raised_values
+        ]
+        replace_traced_values(self.error, values)
+        return self.error
+
+
+def _storing(call: Callable[..., Any]) -> Callable[..., Any]:
+    """Wrap a call that gives `CachedProperties.computed` beside the function's result."""
+
+    def call_and_store(*arguments: Any) -> Any:
+        if (both := call(*arguments)) is MISS:
+            return MISS
+        result, computed = both
+        for owner, name, value in computed:
+            vars(owner)[name] = value
+        return result
+
+    return call_and_store

@@ -1,4 +1,8 @@
-"""What a compiled function remembers of the numbers that it has read from outside."""
+"""Which numbers from outside a trace is specialized on, and which it takes at run time.
+
+A number starts as a constant, and becomes a run-time value once it is seen to change: Dynamo's
+"automatic dynamic". Floats among the arguments are run-time values from the start.
+"""
 
 from __future__ import annotations
 
@@ -12,13 +16,13 @@ VALUES_BEFORE_RUN_TIME = 3
 
 
 class SpecializationPolicy:
-    """It lasts from trace to trace, and knows each number by the label of its source."""
+    """The values that one function has seen, from trace to trace, by the label of their source."""
 
     def __init__(self) -> None:
         self._floats: dict[str, Any] = {}
         self._ints: dict[str, frozenset[int]] = {}
         self._static: frozenset[str] = frozenset()
-        self._has_traced_known_call = self._guards_known_calls = False
+        self._has_traced_scalar_call = self._guards_scalar_calls = False
 
     def copy(self) -> SpecializationPolicy:
         other = copy.copy(self)
@@ -40,20 +44,20 @@ class SpecializationPolicy:
         often = (label for label, seen in self._ints.items() if len(seen) == VALUES_BEFORE_RUN_TIME)
         return set(often) - self._static
 
-    def traces_known_call(self) -> bool:
+    def traces_scalar_call(self) -> bool:
         """Whether to trace a call such as `math.sqrt(rate)`, rather than guard its answer."""
-        self._has_traced_known_call = not self._guards_known_calls
-        return self._has_traced_known_call
+        self._has_traced_scalar_call = not self._guards_scalar_calls
+        return self._has_traced_scalar_call
 
     @property
     def has_dynamic_scalars(self) -> bool:
         """Whether traces leave to run time some numbers that they could take as constants."""
-        return self._has_traced_known_call or bool(self.changing_ints)
+        return self._has_traced_scalar_call or bool(self.changing_ints)
 
-    def cautious(self) -> SpecializationPolicy:
+    def specialized(self) -> SpecializationPolicy:
         """A copy in which those numbers are constants."""
         other = self.copy()
         other._static |= self.changing_ints
-        other._guards_known_calls |= self._has_traced_known_call
-        other._has_traced_known_call = False
+        other._guards_scalar_calls |= self._has_traced_scalar_call
+        other._has_traced_scalar_call = False
         return other

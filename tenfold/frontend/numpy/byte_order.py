@@ -11,9 +11,10 @@ from typing import Any
 
 import numpy as np
 
+from tenfold.frontend.tracer.arrays import TracedArray
 from tenfold.frontend.tracer.constants import swapped_array, swapped_constant
 from tenfold.frontend.tracer.trace import current
-from tenfold.frontend.tracer.values import Method, TracedArray
+from tenfold.frontend.tracer.values import Method
 
 # Their results have the dtype of their first operand.
 _KEEP_DTYPE: set[object] = {

@@ -9,22 +9,23 @@ import numpy as np
 
 from tenfold.dialect.layout import Layout, spacing_of
 from tenfold.dialect.types import Shape, is_supported
-from tenfold.frontend.capture.inputs.packing import packed
+from tenfold.frontend.tracer.arrays import TracedArray
 from tenfold.frontend.tracer.constants import constant_array
+from tenfold.frontend.tracer.inputs import packed
+from tenfold.frontend.tracer.ir.bounds import may_broadcast
+from tenfold.frontend.tracer.ir.terms import Term, check, constant, require_equal
 from tenfold.frontend.tracer.locations import is_user_class
+from tenfold.frontend.tracer.plan import WrongType
 from tenfold.frontend.tracer.scalar_kinds import fits
-from tenfold.frontend.tracer.shapes import may_broadcast, require_equal
-from tenfold.frontend.tracer.terms import Term, check, constant
-from tenfold.frontend.tracer.trace import WrongType, current, refuse
+from tenfold.frontend.tracer.trace import current, refuse
 from tenfold.frontend.tracer.values import (
     Traced,
-    TracedArray,
+    TracedComplex,
     TracedFloat,
     TracedInt,
     TracedNumber,
     dispatch,
 )
-from tenfold.frontend.tracer.weak_complex import TracedComplex
 from tenfold.pytree import leaves_of
 
 # A Python scalar is weak: it takes the dtype of the arrays that it meets.
@@ -227,3 +228,15 @@ def result_layout(operands: Sequence[Operand], shape: Shape, order: str | None =
             place = position if votes else place
         inner_first.insert(place, axis)
     return Layout.dense(shape, inner_first[::-1])
+
+
+def as_target(out: Any) -> TracedArray:
+    if not isinstance(out, np.ndarray):
+        raise TypeError("return arrays must be of ArrayType")
+    if not isinstance(out, TracedArray):
+        refuse(
+            "this writes a traced value into an array that tenfold does not track",
+            "Make that array with np.array(...), np.zeros(...) or np.empty(...).",
+        )
+    out.require_writeable("output array")
+    return out

@@ -6,13 +6,15 @@ import operator
 from typing import Any
 
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
 
 from tenfold.dialect.layout import Layout
 from tenfold.dialect.sizes import Size, is_static
 from tenfold.dialect.types import Shape
-from tenfold.frontend.tracer.bounds import size_of
-from tenfold.frontend.tracer.shapes import checked_extent, require_room
-from tenfold.frontend.tracer.values import Traced, TracedArray, TracedInt, as_number
+from tenfold.frontend.tracer.arrays import TracedArray
+from tenfold.frontend.tracer.ir.shapes import checked_extent
+from tenfold.frontend.tracer.ir.terms import require_room, size_of
+from tenfold.frontend.tracer.values import Traced, TracedInt, as_number, concrete_leaves
 from tenfold.pytree import leaves_of, map_leaves
 
 
@@ -58,3 +60,10 @@ def section(array: TracedArray, axis: int, start: Any, count: Any) -> TracedArra
     shape, strides, offset = array.shape, array.layout.strides, array.layout.offset
     shape = (*shape[:axis], count, *shape[axis + 1 :])
     return array.with_layout(Layout(shape, strides, offset + start * strides[axis]))
+
+
+def as_axes(axis: Any, ndim: int) -> tuple[int, ...]:
+    axis = concrete_leaves(axis, "using it as an axis")
+    # NumPy checks the axes, on an array of one element.
+    np.add.reduce(np.zeros((1,) * ndim), axis)
+    return tuple(range(ndim)) if axis is None or not ndim else normalize_axis_tuple(axis, ndim)

@@ -14,7 +14,7 @@ from torch._guards import TracingContext
 from torch.fx import GraphModule
 from torch.utils.weak import WeakIdKeyDictionary
 
-from tenfold.api.compile import is_disabled
+from tenfold.frontend.interface import is_disabled
 from tenfold.frontend.torch.channels_last import use_channels_last
 from tenfold.frontend.torch.decompositions import decompositions
 from tenfold.frontend.torch.partition import left_to_pytorch, partitioned

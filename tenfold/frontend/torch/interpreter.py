@@ -20,12 +20,13 @@ from torch.utils._python_dispatch import _disable_current_modes
 from xdsl.dialects.builtin import ModuleOp
 
 from tenfold.dialect.layout import Layout
+from tenfold.frontend.numpy.dispatch import NumpyDispatcher
 from tenfold.frontend.torch.aten.table import rule_for
 from tenfold.frontend.torch.memory import memory_of
 from tenfold.frontend.torch.support import is_size, is_view
 from tenfold.frontend.torch.values import Value, dtype_of, fake_of, layout_of
+from tenfold.frontend.tracer.ir.storage import InputStorage, Storage
 from tenfold.frontend.tracer.locations import Location
-from tenfold.frontend.tracer.storage import InputStorage, Storage
 from tenfold.frontend.tracer.trace import Trace
 from tenfold.runtime.guards import Source
 
@@ -65,7 +66,7 @@ class _GraphTrace(Trace):
 def trace_region(
     nodes: Sequence[Node], arguments: dict[Node, Any], outputs: Sequence[Node]
 ) -> TracedRegion:
-    trace = _GraphTrace("graph", Location("<graph>", 0, "forward"), None)
+    trace = _GraphTrace("graph", Location("<graph>", 0, "forward"), NumpyDispatcher())
     with trace.active(), _disable_current_modes(), torch._C._DisableAutocast():
         tensors = {n: a for n, a in arguments.items() if isinstance(a, torch.Tensor)}
         samples = {node: memory_of(tensor) for node, tensor in tensors.items()}

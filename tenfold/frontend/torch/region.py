@@ -12,11 +12,11 @@ import torch
 from torch._C._dynamo.guards import TensorGuards
 from torch.fx import Node
 
-from tenfold.api.compile import MAX_SIGNATURES
 from tenfold.dialect.module import entry_of
 from tenfold.frontend.torch.calls import CpuCall, CudaCall
 from tenfold.frontend.torch.interpreter import TracedRegion, View, trace_region
 from tenfold.frontend.torch.support import device_of
+from tenfold.frontend.trace_cache import TraceCache
 from tenfold.jit.compiler import CodeCache
 from tenfold.jit.cpu import CpuBackend
 from tenfold.jit.devices import backend_for, canonical_device
@@ -42,7 +42,7 @@ class Region:
         self.inputs = list(dict.fromkeys(node for node in operands if node not in inside))
         self.outputs = [node for node in nodes if not inside.issuperset(node.users)]
         self._nodes, self._device = nodes, next(filter(None, map(device_of, nodes)))
-        self._programs: dict[Hashable, tuple[_Program, ...]] = {}
+        self._programs: TraceCache[_Program] = TraceCache()
         self._latest: _Program | None = None
 
     def run(self, *arguments: Any) -> list[Any]:
@@ -64,7 +64,7 @@ class Region:
         key = tuple(signature)
         while True:
             # There are several only if the tensors overlap or are aligned in different ways.
-            for program in (tried := self._programs.get(key, ())):
+            for program in (tried := self._programs[key]):
                 if (outputs := program.run(tensors)) is not None:
                     if program is self._latest and len(set(map(id, tensors))) == len(tensors):
                         program.expect(tensors)  # something else changed, such as `requires_grad`
@@ -72,7 +72,7 @@ class Region:
                     return outputs
             with compiling():
                 # Another thread may have compiled this signature while this one waited.
-                if self._programs.get(key, ()) == tried:
+                if self._programs[key] == tried:
                     self._latest = program = self._compile(key, arguments)
                     break
         outputs = program.run(tensors)
@@ -82,9 +82,7 @@ class Region:
     def _compile(self, key: Hashable, arguments: Sequence[Any]) -> _Program:
         given = dict(zip(self.inputs, arguments, strict=True))
         program = _Program(trace_region(self._nodes, given, self.outputs), arguments, self._device)
-        self._programs[key] = (program, *self._programs.get(key, ()))
-        if len(self._programs) > MAX_SIGNATURES:
-            del self._programs[next(iter(self._programs))]
+        self._programs.add(key, program)
         return program
 
 

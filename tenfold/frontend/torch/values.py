@@ -11,10 +11,10 @@ import torch
 from tenfold.dialect.layout import Layout
 from tenfold.dialect.types import BOOL, Shape, kind_of
 from tenfold.frontend.torch.dtypes import NUMPY_DTYPES
-from tenfold.frontend.tracer.storage import Storage
-from tenfold.frontend.tracer.terms import Term, constant
+from tenfold.frontend.tracer.arrays import TracedArray
+from tenfold.frontend.tracer.ir.storage import Storage
+from tenfold.frontend.tracer.ir.terms import Term, constant
 from tenfold.frontend.tracer.trace import current
-from tenfold.frontend.tracer.values import TracedArray
 
 # A tensor with a shape, strides, a dtype and a device, but no elements.
 Fake: TypeAlias = torch.Tensor

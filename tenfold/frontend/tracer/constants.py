@@ -4,15 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from typing import Any
+from weakref import WeakValueDictionary
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
+from xdsl.dialects.builtin import BytesAttr, ModuleOp
 
 from tenfold.dialect.layout import Layout
+from tenfold.dialect.tensor.references import DataOp
 from tenfold.dialect.types import is_supported, part_dtype
-from tenfold.frontend.tracer.split_storage import storage_as
-from tenfold.frontend.tracer.storage import ConstantStorage, Storage, in_parts
-from tenfold.frontend.tracer.values import TracedArray
+from tenfold.frontend.tracer.arrays import TracedArray
+from tenfold.frontend.tracer.ir.split_storage import storage_as
+from tenfold.frontend.tracer.ir.storage import ConstantStorage, Storage, in_parts
+from tenfold.frontend.tracer.values import ASKS_FOR_VALUES, HostScalar, Method, Traced, name_of
+from tenfold.pytree import map_leaves
 
 
 def constant_array(array: np.ndarray) -> TracedArray:
@@ -54,7 +59,7 @@ def swapped_constant(array: np.ndarray, dtype: np.dtype) -> TracedArray:
     return copy
 
 
-class ConstantCall:
+class _ConstantCall:
     """One call into NumPy. Results that are views of its operands stay views of them."""
 
     def __init__(self) -> None:
@@ -86,3 +91,60 @@ class ConstantCall:
         is_cut_off = any(np.may_share_memory(result, view) for view, _ in self._operands)
         copy.writeable = result.flags.writeable and not is_cut_off
         return copy
+
+
+def are_host_operands(args: tuple[Any, ...]) -> bool:
+    """Whether the guards can repeat a call with these arguments."""
+    return all(
+        arg.host is not None if isinstance(arg, Traced) else type(arg) not in (tuple, list, slice)
+        for arg in args
+    )
+
+
+def evaluate(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Run the real function while tracing. Host scalars among its operands become guards."""
+    hosts = [arg.host for arg in args if isinstance(arg, Traced)]
+    if hosts and not kwargs and are_host_operands(args):
+        # Guard the answer rather than the operands: `if rate > 0` takes two traces at most.
+        call = HostScalar.of_call(function, args)
+        try:
+            answer = call.value()
+        except Exception:
+            for host in filter(None, hosts):  # the trace holds only while Python raises
+                host.specialize()
+            raise
+        if isinstance(answer, bool | int | float | str | np.generic):
+            is_math = function == Method("__float__")
+            return call.specialize(ASKS_FOR_VALUES[function] if is_math else name_of(function))
+
+    constants = _ConstantCall()
+
+    def unwrap(leaf: Any) -> Any:
+        if isinstance(leaf, TracedArray) and leaf.host is None:
+            return constants.unwrap(leaf)
+        return leaf.concrete(name_of(function)) if isinstance(leaf, Traced) else leaf
+
+    args, kwargs = map_leaves(unwrap, (args, kwargs))
+    with np.errstate(all="ignore"):
+        return map_leaves(constants.wrap, function(*args, **kwargs))
+
+
+# The pool. Equal constants are kept once, whichever trace made them.
+
+
+# Smaller ones weigh less than the trace around them.
+MIN_SHARED_BYTES = 1 << 14
+
+_BY_HASH: WeakValueDictionary[int, BytesAttr] = WeakValueDictionary()
+
+
+def shared_tables(module: ModuleOp) -> list[BytesAttr]:
+    """Its large constants, which it now shares. They stay shared while the caller holds them."""
+    tables = []
+    for op in module.walk():
+        if isinstance(op, DataOp) and len(op.content.data) >= MIN_SHARED_BYTES:
+            known = _BY_HASH.setdefault(hash(op.content.data), op.content)
+            if known == op.content:
+                op.content = known
+            tables.append(op.content)
+    return tables

@@ -13,8 +13,9 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any, NoReturn
 
-from tenfold.frontend.tracer.nesting import following_hooks
-from tenfold.frontend.tracer.trace import current, is_tracing
+from tenfold.frontend.tracer.context import following_hooks, is_tracing
+from tenfold.frontend.tracer.plan import NeedsConcreteValue
+from tenfold.frontend.tracer.trace import current, refuse
 
 UNKNOWN_TEXT = "<traced "
 _PLACEHOLDER = re.compile(rf"{UNKNOWN_TEXT}#(\d+)>")
@@ -99,7 +100,7 @@ def derived(function: Callable[..., str], text: str, *args: Any) -> str:
 def parsed(text: str) -> Deferred:
     parts: list[Any] = _PLACEHOLDER.split("".join((text, "")))
     texts = current().texts if is_tracing() else []
-    # A loop may still hold a placeholder from an earlier pass.
+    # The text may have outlived its trace, as in a log record.
     parts[1::2] = [texts[n] if n < len(texts) else "<traced str>" for n in map(int, parts[1::2])]
     if len(parts) == 3 and parts[::2] == ["", ""] and type(parts[1]) is Deferred:
         return parts[1]
@@ -182,18 +183,20 @@ def _is_never_empty(part: Any) -> bool:
     return (keeps_length or type(part.args[0]) is not Deferred) and _is_never_empty(part.args[0])
 
 
-def _sources(deferred: Deferred) -> list[Any]:
+def _ssa_values_in(deferred: Deferred) -> list[Any]:
     nested = (
-        _sources(a) if type(a) is Deferred else getattr(a, "ssa_values", ()) for a in deferred.args
+        _ssa_values_in(a) if type(a) is Deferred else getattr(a, "ssa_values", ())
+        for a in deferred.args
     )
     return [source for sources in nested for source in sources]
 
 
 def _refuse(text: str) -> NoReturn:
-    trace, deferred = current(), parsed(text)
-    trace.wanted = _sources(deferred)
-    trace.refuse(
+    deferred = parsed(text)
+    refuse(
         f"this needs the characters of {deferred.shown!r}, which shows a value that is only known "
         "when the function runs",
         "Compute with the value itself, or return it and make the text outside.",
+        NeedsConcreteValue,
+        _ssa_values_in(deferred),
     )

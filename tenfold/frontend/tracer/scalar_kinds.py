@@ -8,22 +8,22 @@ from typing import Any
 import numpy as np
 
 from tenfold.dialect.types import BOOL, kind_of
-from tenfold.frontend.tracer.bounds import assume, interval
-from tenfold.frontend.tracer.terms import Term, constant
+from tenfold.frontend.tracer.arrays import TracedArray
+from tenfold.frontend.tracer.ir.shapes import interval
+from tenfold.frontend.tracer.ir.terms import Term, assume, constant
+from tenfold.frontend.tracer.shape_env import MAX_INT, MIN_INT
 from tenfold.frontend.tracer.values import (
-    TracedArray,
     TracedBool,
+    TracedComplex,
     TracedFloat,
     TracedInt,
     TracedNumber,
 )
-from tenfold.frontend.tracer.weak_complex import TracedComplex
 
 # One of Python's four types of number, or the dtype of a NumPy scalar.
 Kind = type | np.dtype
 
 INT, FLOAT, COMPLEX = np.dtype(np.int64), np.dtype(np.float64), np.dtype(np.complex128)
-MIN_INT, MAX_INT = -(2**63), 2**63 - 1
 # From the narrowest to the widest.
 DTYPES: dict[type, np.dtype] = {bool: BOOL, int: INT, float: FLOAT, complex: COMPLEX}
 _CLASSES = {"b": TracedBool, "i": TracedInt, "f": TracedFloat, "c": TracedComplex}
@@ -49,6 +49,11 @@ def kind_of_scalar(value: Any) -> Kind | None:
     is_numpy = isinstance(value, TracedArray | np.generic | np.ndarray)
     is_number = is_numpy and not value.ndim and kind_of(value.dtype) in "biufc"
     return value.dtype.newbyteorder("=") if is_number else None
+
+
+def fits_a_register(value: Any) -> bool:
+    """Whether it is a number, or an array with no axes, that the program can hold."""
+    return kind_of_scalar(value) is not None and not is_huge(value)
 
 
 def dtype_of_kind(kind: Kind) -> np.dtype:

@@ -1,8 +1,8 @@
-"""Tagged scalars: those whose type depends on the way that the program has taken.
+"""Tagged scalars: those whose type depends on the path that the program has taken.
 
 After `best = 0` and a loop that may assign it a float64, `best` is an int or a float64. It is held
 as one number of a type that suits both, its *payload*, and a `Tag` says which type it really has.
-Most operations need only the payload; `flow/variants.py` finds those that can tell.
+Most operations need only the payload; `numpy/tagged.py` finds those that can tell.
 """
 
 from __future__ import annotations
@@ -18,10 +18,11 @@ import numpy as np
 
 from tenfold.dialect.types import kind_of
 from tenfold.frontend.tracer import scalar_kinds
-from tenfold.frontend.tracer.bounds import assume
-from tenfold.frontend.tracer.scalar_kinds import FLOAT, INT, MAX_INT, MIN_INT, Kind
-from tenfold.frontend.tracer.terms import Term, apply, constant, select
-from tenfold.frontend.tracer.values import Traced, TracedArray, TracedBool
+from tenfold.frontend.tracer.arrays import TracedArray
+from tenfold.frontend.tracer.ir.terms import Term, apply, assume, constant, select
+from tenfold.frontend.tracer.scalar_kinds import FLOAT, INT, Kind
+from tenfold.frontend.tracer.shape_env import MAX_INT, MIN_INT
+from tenfold.frontend.tracer.values import Traced, TracedBool
 
 CODE = np.dtype(np.int8)
 # A type's code is its place here.
@@ -186,9 +187,15 @@ def promotions(are_there: Mapping[type, Term]) -> dict[np.dtype, Term]:
         cases = [(np.dtype(kind), is_alone)]
         for dtype, holds in dtypes.items():
             cases += [(dtype, holds & ~is_there), (np.result_type(dtype, kind), holds & is_there)]
-        dtypes = {}
-        for dtype, holds in cases:
-            dtypes[dtype] = dtypes[dtype] | holds if dtype in dtypes else holds
+        dtypes = by_dtype(cases)
+    return dtypes
+
+
+def by_dtype(cases: Iterable[tuple[np.dtype, Term]]) -> dict[np.dtype, Term]:
+    """For each dtype, the condition that one of its cases holds."""
+    dtypes: dict[np.dtype, Term] = {}
+    for dtype, holds in cases:
+        dtypes[dtype] = dtypes[dtype] | holds if dtype in dtypes else holds
     return dtypes
 
 

@@ -1,49 +1,110 @@
-"""One run of a function on traced arrays: the IR so far, its inputs, and what it assumed."""
+"""A trace: one run of a function on traced values, with the IR so far, its inputs and its guards.
+
+The layers above give it its meaning, through three small protocols: `Dispatcher` for NumPy's
+functions, `ControlFlow` for branches, and `Hooks` for Python.
+"""
 
 from __future__ import annotations
 
+import itertools
 import re
-import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
 from types import FrameType
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn, Protocol
 
-from xdsl.dialects.builtin import FileLineColLoc, IntAttr, ModuleOp, StringAttr
+from xdsl import ir
+from xdsl.dialects.builtin import FileLineColLoc, IntAttr, ModuleOp, StringAttr, TensorType
 from xdsl.dialects.func import FuncOp, ReturnOp
-from xdsl.ir import Attribute, Region, SSAValue
+from xdsl.ir import Block, Operation, Region, SSAValue
 
 from tenfold.dialect.builder import Cursor
 from tenfold.dialect.module import new_module, set_overlaps
-from tenfold.dialect.sizes import NotStatic
+from tenfold.dialect.sizes import NotStatic, Size
 from tenfold.dialect.syntax import printable
 from tenfold.errors import DeviceError, TenfoldError, TraceError
+from tenfold.frontend.tracer.context import ACTIVE, Hooks, Internal
 from tenfold.frontend.tracer.locations import Location, user_location
-from tenfold.frontend.tracer.placement import Placement
-from tenfold.frontend.tracer.scope import Scope
+from tenfold.frontend.tracer.plan import (
+    Futile,
+    NeedsConcreteValue,
+    NeedsUnrolling,
+    Notes,
+    Plan,
+    TooLarge,
+)
+from tenfold.frontend.tracer.shape_env import ShapeEnv
 from tenfold.limits import MAX_INPUTS, MAX_OPERATIONS, MAX_STEPS
-from tenfold.runtime.arrays.memory import Memory, may_overlap
+from tenfold.runtime.arrays.memory import Memory, is_writeable, may_overlap
+from tenfold.runtime.arrays.tensor_data import Placement
 from tenfold.runtime.cuda.arrays import DeviceArray
-from tenfold.runtime.guards import Guards, Source
-
-if TYPE_CHECKING:
-    from tenfold.frontend.capture.subclasses import Subclasses
-
-_ACTIVE = threading.local()
+from tenfold.runtime.guards import Attribute, Guards, Not, Source
 
 
-class TooLarge(TraceError):
-    """With its loops unrolled."""
+class Scope:
+    """A block that is being filled: the function's own, or the body of a loop or a branch.
 
+    It numbers its pure values, which removes common subexpressions as they are traced. An op with
+    regions is inserted last, so an outer scope can still get ops before it.
+    """
 
-class WrongType(TraceError, TypeError):
-    """For a type that NumPy or Python most likely refuses too."""
+    def __init__(self, parent: Scope | None = None) -> None:
+        self.parent, self.block = parent, Block()
+        self.depth: int = 0 if parent is None else parent.depth + 1
+        self.cursor: Cursor = (
+            Cursor(self.block) if parent is None else parent.cursor.inside(self.block)
+        )
+        # Asking again gives the same value; for a read, until the next write.
+        self.views: dict[object, SSAValue] = {}
+        self.reads: dict[object, SSAValue] = {}
+        self.equal_sizes: dict[Size, SSAValue] = {}
+        self._values: dict[Hashable, SSAValue] = {}
+        self._held: list[object] = []
 
+    def recall(self, key: Hashable) -> SSAValue | None:
+        """The value that this scope or an outer one remembers under a key.
 
-class TooDeep(TraceError, RecursionError):
-    """Tracing takes several of Python's frames for each of the function's own."""
+        A tensor from an outer scope would have to go through memory, so it is made again.
+        """
+        scope: Scope | None = self
+        while scope is not None:
+            if (value := scope._values.get(key)) is not None:
+                return value if scope is self or not isinstance(value.type, TensorType) else None
+            scope = scope.parent
+        return None
+
+    def remember(self, key: Hashable, value: SSAValue, held: object = None) -> SSAValue:
+        """Number a value. `held` is an object whose id is in the key, and so must stay alive."""
+        self._values[key] = value
+        self._held.append(held)
+        return value
+
+    def once(self, key: Hashable, make: Callable[[], SSAValue]) -> SSAValue:
+        """What `make` gives, the first time that this very scope is asked for the key."""
+        return self._values[key] if key in self._values else self.remember(key, make())
+
+    def equal_to(self, size: Size) -> SSAValue | None:
+        """The scalar that a check in this scope or an outer one has found equal to a size."""
+        if size in self.equal_sizes or self.parent is None:
+            return self.equal_sizes.get(size)
+        return self.parent.equal_to(size)
+
+    def around(self, block: Block | None) -> Scope | None:
+        """This scope or the outer one that has the block; None if that has ended."""
+        scope: Scope | None = self
+        while scope is not None and scope.block is not block:
+            scope = scope.parent
+        return scope
+
+    def home_of(self, value: SSAValue) -> Scope | None:
+        owner = value.owner
+        return self.around(owner if isinstance(owner, Block) else owner.parent)
+
+    def ops_since(self, last: Operation | None) -> list[Operation]:
+        """The ops that have been added to the block after `last`, the newest first."""
+        return list(itertools.takewhile(lambda op: op is not last, reversed(self.block.ops)))
 
 
 @dataclass(eq=False)
@@ -57,63 +118,86 @@ class Input:
     is_tensor: bool = False
     """If so, `source` and `sample` are those of the Tensor's memory."""
 
-    @property
-    def writeable_flag(self) -> str:
-        """How the guards ask whether this array can be written."""
-        flags = "" if isinstance(self.sample, DeviceArray) else ".flags"
-        return f"{self.source.variable}{flags}.writeable"
+    def guard_writeable(self) -> None:
+        """Require that this array can be written, or cannot, as in this call."""
+        flags = (
+            self.source if isinstance(self.sample, DeviceArray) else Attribute(self.source, "flags")
+        )
+        flag = Attribute(flags, "writeable")
+        current().guards.require(flag if is_writeable(self.sample) else Not(flag))
 
 
-class Trace:
+class Dispatcher(Protocol):
+    """Gives functions and operators their meaning on traced values: see `numpy/dispatch.py`."""
+
+    is_following_classes: bool
+    """Whether it is inside a call whose results' subclasses it will work out afterwards."""
+
+    def call(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any: ...
+
+
+class ControlFlow(Protocol):
+    """What the layers below `capture/control_flow` need of it, to branch on their own account."""
+
+    def when(
+        self,
+        condition: Any,
+        then: Callable[[], Any],
+        otherwise: Callable[[], Any],
+        roots: Any = None,
+    ) -> Any:
+        """What one of the arms gives. They may change the Python state that `roots` lead to."""
+
+    def require(self, condition: SSAValue, error: Exception) -> None:
+        """Make the program raise the error, unless the scalar is true."""
+
+    def key_for(self, site: Hashable) -> Hashable:
+        """A name for this arrival at a site, which is the same in each attempt."""
+
+    def note_copy(self, key: Hashable, array: Any, copy: Any) -> None:
+        """Check at the end that nothing can tell this copy from a view of the array."""
+
+
+class Trace(Internal):
+    """The state of one attempt at tracing a call, which ends as a tensor-stage module."""
+
     def __init__(
-        self, name: str, start: Location, caller: FrameType | None, device: str | None = None
+        self,
+        name: str,
+        start: Location,
+        dispatcher: Dispatcher,
+        caller: FrameType | None = None,
+        device: str | None = None,
+        plan: Plan | None = None,
     ) -> None:
         self.name, self._start, self.caller = name, start, caller
-        self.guards = Guards()
-        self.placement = Placement(device)
+        self.dispatcher = dispatcher
+        self.hooks: Hooks | None = None
+        self.flow: ControlFlow
+        """Set, with the hooks, only where Python is traced. A graph of PyTorch's has neither."""
+        self.plan, self.notes = plan or Plan(), Notes()
+        self.guards, self.shapes, self.placement = Guards(), ShapeEnv(), Placement(device)
         self.scope = self.outermost = Scope()
         self.inputs: list[Input] = []
         self.operations = self.steps = 0
-        # For `bounds.py`: integers as polynomials, and the bounds of their symbols.
-        self.sizes: dict[SSAValue, Any] = {}
-        self.bounds: dict[SSAValue, tuple[list[Any], list[Any]]] = {}
-        self.ranges: dict[SSAValue, tuple[int, int]] = {}
-        self.greatest: dict[tuple[Any, int], int] = {}
-        self.consulted: set[SSAValue] = set()
-        """The symbols on whose bounds those answers rest."""
         self.may_raise = False
         self.raised: dict[tuple[type, str], BaseException] = {}
         """The exceptions that checks stand for, by the built-in type and message of each."""
-        self.shown: list[SSAValue] = []
-        """Run-time numbers that were made into text, which only reports and errors may use."""
         self.texts: list[Any] = []
-        """What each placeholder of `texts.py` stands for, by its number."""
-        self.frozen: list[tuple[Any, Any]] = []
-        self.resized: object = None
-        """The container for whose new length a loop or a branch was refused."""
-        self.blames_all_loops = False
-        self.wanted: Sequence[SSAValue] | None = None
-        """The run-time values that a refusal would have needed while tracing."""
-        # For each call of `grad` that is running, what brings its arguments up to date.
+        """What each placeholder in a text stands for, by its number."""
         self.open_gradients: list[Callable[[], None]] = []
-        self.replaced: dict[str, str] = {}
-        """The members of ndarray that an input's class defines anew, and why each is refused."""
-        self.subclasses: Subclasses | None = None
-        """Only where the hooks bring in the inputs."""
-        self.asks_for_class = False
-        """Whether a refusal is for an array that may have one of several."""
+        """For each call of `grad` that is running, what brings its arguments up to date."""
         self.refusal: TenfoldError | None = None
-        self.is_hopeless = False
-        """Whether another pass could only end in the same refusal."""
+        """The first one. It is remembered, so that the user's `except` cannot hide it."""
 
     @contextmanager
     def active(self) -> Iterator[None]:
         # A memoised function runs for real, and its operations on Tensors are traced in turn.
-        outer, _ACTIVE.trace = getattr(_ACTIVE, "trace", None), self
+        outer, ACTIVE.trace = ACTIVE.trace, self
         try:
             yield
         finally:
-            _ACTIVE.trace, self.caller = outer, None
+            ACTIVE.trace, self.caller = outer, None
 
     @property
     def cursor(self) -> Cursor:
@@ -128,7 +212,7 @@ class Trace:
     def within(self, scope: Scope | None) -> Iterator[None]:
         """Add ops to another scope for a while. None is one that has ended."""
         if scope is None:
-            self.refuse_leak()
+            self.refuse_escape()
         scope.cursor.location = self.cursor.location
         outer, self.scope = self.scope, scope
         try:
@@ -150,34 +234,46 @@ class Trace:
         location = self.location
         self.cursor.location = _location(location.file, location.line)
 
-    def refuse(self, cause: str, way_out: str, kind: type[TraceError] = TraceError) -> NoReturn:
-        """Raise a TraceError. It is remembered, so that catching it cannot hide it."""
+    def prepare_to_raise(self) -> None:
+        """Call this before an op that may fail. The writes before it must outlast the error."""
+        self.may_raise = True
+        for write_back in reversed(self.open_gradients):
+            write_back()
+
+    def refuse(
+        self, cause: str, way_out: str, kind: type[TraceError] = TraceError, *subject: object
+    ) -> NoReturn:
+        """Raise an error with the user's line. `subject` is what else its class takes."""
         location = self.location
         quoted = f"\n    {location.text}" if location.text else ""
-        error = kind(f"{location}: {cause}. {way_out}{quoted}")
+        error = kind(f"{location}: {cause}. {way_out}{quoted}", *subject)
         self.refusal = self.refusal or error
         raise error
+
+    def retry(self) -> NoReturn:
+        """End an attempt that has changed the plan, and cannot go on under the old one."""
+        self.refuse("this needs another attempt at tracing", "It gets one.")
 
     def needs_unrolling(
         self,
         cause: str,
         way_out: str = "Keep it in a variable that the loop or the branch itself assigns.",
     ) -> NoReturn:
-        self.blames_all_loops = True
-        self.refuse(cause, way_out)
+        self.refuse(cause, way_out, NeedsUnrolling)
 
-    def refuse_leak(self) -> NoReturn:
+    def refuse_escape(self) -> NoReturn:
         self.needs_unrolling(
             "a value comes out of a compiled loop or branch in a way that tenfold cannot follow"
         )
 
     def refuse_size(self, error: NotStatic, what: str = "this") -> NoReturn:
-        self.wanted = error.size.symbols
         self.refuse(
             f"{what} is not supported where the size of an array is only known when the "
             "function runs",
             "Keep the size fixed, as with a mask or np.where, or move this step out of the "
             "compiled function.",
+            NeedsConcreteValue,
+            error.size.symbols,
         )
 
     def refuse_too_large(self) -> NoReturn:
@@ -195,19 +291,19 @@ class Trace:
         )
 
     def place_tensor(self, device: str, name: str) -> None:
-        """A conflict of devices is remembered, as a refusal is."""
+        """Note the device of a Tensor. A conflict is remembered, as a refusal is."""
         try:
             self.placement.add(device, name)
         except DeviceError as error:
             self.refusal = self.refusal or error
             raise
 
-    def add_input(self, source: Source, sample: Any, type: Attribute) -> Input:
+    def add_input(self, source: Source, sample: Any, type: ir.Attribute) -> Input:
         if len(self.inputs) == MAX_INPUTS:
-            self.is_hopeless = True
             self.refuse(
                 f"the function takes more than {MAX_INPUTS:,} arrays and numbers from outside",
                 "Stack them into fewer arrays.",
+                Futile,
             )
         block = self.outermost.block
         value = block.insert_arg(type, len(block.args))
@@ -217,12 +313,13 @@ class Trace:
 
     @property
     def written(self) -> list[int]:
+        """The positions of the inputs that the program writes to."""
         return [number for number, input in enumerate(self.inputs) if input.is_written]
 
     def finish(
         self, results: Sequence[SSAValue], aliases: Sequence[tuple[Input, Input]] = ()
     ) -> ModuleOp:
-        """`aliases` may overlap, whatever their addresses say."""
+        """Make the module. `aliases` are inputs that may overlap, whatever their addresses say."""
         block = self.cursor.block
         block.add_op(ReturnOp.create(operands=results))
         types = (block.arg_types, [result.type for result in results])
@@ -233,7 +330,7 @@ class Trace:
         return new_module(function)
 
     def _overlaps(self) -> set[tuple[int, int]]:
-        """Overlap only matters, and is only checked on later calls, where something is written."""
+        """The pairs of inputs that overlap, of which one is written. No other overlap matters."""
         samples = [input.sample for input in self.inputs]
         return {
             (min(a, b), max(a, b))
@@ -243,13 +340,9 @@ class Trace:
         }
 
 
-def is_tracing() -> bool:
-    return getattr(_ACTIVE, "trace", None) is not None
-
-
 def current() -> Trace:
-    trace: Trace | None = getattr(_ACTIVE, "trace", None)
-    if trace is None:
+    """The trace that is running on this thread."""
+    if not isinstance(trace := ACTIVE.trace, Trace):
         raise TraceError(
             f"{user_location(None)}: a traced value is used after its function has returned. "
             "Return it from the compiled function instead."
@@ -257,8 +350,10 @@ def current() -> Trace:
     return trace
 
 
-def refuse(cause: str, way_out: str) -> NoReturn:
-    current().refuse(cause, way_out)
+def refuse(
+    cause: str, way_out: str, kind: type[TraceError] = TraceError, *subject: object
+) -> NoReturn:
+    current().refuse(cause, way_out, kind, *subject)
 
 
 @lru_cache(maxsize=256)

@@ -5,29 +5,26 @@ These classes only hold state and hand every operation to `dispatch`, which find
 
 from __future__ import annotations
 
+import enum
 import math
 import operator
-from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from numbers import Number
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NoReturn
 
 import numpy as np
 from xdsl.ir import SSAValue
 
-from tenfold.dialect.layout import Layout
 from tenfold.dialect.sizes import Size
-from tenfold.dialect.types import Shape
-from tenfold.frontend.tracer.bounds import term_of
-from tenfold.frontend.tracer.locations import is_user_class
+from tenfold.frontend.tracer.context import Internal, is_tracing
+from tenfold.frontend.tracer.ir.terms import ComplexTerm, Term, term_of
 from tenfold.frontend.tracer.placeholders import placeholder
-from tenfold.frontend.tracer.split_storage import storage_as
-from tenfold.frontend.tracer.storage import ConstantStorage, InputStorage, Storage, in_parts
-from tenfold.frontend.tracer.terms import Term, common_shape
-from tenfold.frontend.tracer.trace import Input, current, is_tracing
-from tenfold.runtime.guards import Source
+from tenfold.frontend.tracer.plan import NeedsConcreteValue
+from tenfold.frontend.tracer.trace import current, refuse
+from tenfold.pytree import map_leaves
+from tenfold.runtime.guards import Call, Equals, Source
 
 ARITHMETIC = (
     *("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul"),
@@ -38,7 +35,7 @@ PLAIN: frozenset[Any] = frozenset([None])
 
 
 @dataclass(frozen=True)
-class Method:
+class Method(Internal):
     """`array.name(...)` as a function of the array."""
 
     name: str
@@ -48,7 +45,7 @@ class Method:
 
 
 @dataclass(frozen=True)
-class Property:
+class Property(Internal):
     """`array.name` as a function of the array."""
 
     name: str
@@ -57,27 +54,110 @@ class Property:
         return getattr(array, self.name)
 
 
+# The functions that need a plain value, and what a refusal calls each.
+ASKS_FOR_VALUES: dict[object, str] = {
+    bool: "testing its truth in a `match`, a generator, a comprehension's filter or a library, "
+    "or in code with no source,",
+    operator.index: "using a run-time int as an index of a list, an axis or a count",
+    operator.contains: "`in`",
+    hash: "using it as a key, or putting it in a set,",
+    round: "`round()` without digits",
+    Method("item"): "`item()`",
+    Method("tolist"): "`tolist()`",
+    Method("__float__"): "passing it to a function that needs a plain float",
+    **{function: f"`{function.__name__}()`" for function in (int, float, complex)},
+}
+
+_DESCRIPTIONS: dict[object, str] = {
+    operator.getitem: "this form of indexing",
+    operator.setitem: "this form of assignment to elements",
+    Method("view"): "`ndarray.view` with another item size, byte order or class",
+}
+
+
+def name_of(function: Callable[..., Any]) -> str:
+    """What a refusal calls a function."""
+    if isinstance(function, Hashable) and function in _DESCRIPTIONS:
+        return _DESCRIPTIONS[function]
+    if isinstance(function, Method | Property):
+        return f"`ndarray.{function.name}`"
+    name = getattr(function, "__name__", type(function).__name__)
+    if isinstance(owner := getattr(function, "__self__", None), np.ufunc):
+        return f"`numpy.{owner.__name__}.{name}`"
+    module = (getattr(function, "__module__", None) or "").lstrip("_")
+    return f"`{name}`" if module in ("", "builtins") else f"`{module}.{name}`"
+
+
 @dataclass(frozen=True)
 class HostScalar:
-    """A scalar that is not built into the trace, but that Python can compute before each call."""
+    """A scalar that is not built into the trace, but that Python can compute before each call.
+
+    The program takes it as an input. If the function needs its value, a guard can supply that.
+    """
 
     value: Callable[[], Any]
-    variable: Callable[[], str]
-    """Adds its computation to the guards, and names the result."""
+    """Gives its value in the call that is being traced."""
+    source: Callable[[], Source]
+    """Adds its computation to the guards."""
     is_variable: bool = False
     """Whether a gradient depends on it, so that Python must not compute floats from it."""
 
+    @staticmethod
+    def of_call(function: Callable[..., Any], args: Sequence[Any]) -> HostScalar:
+        """`function(*args)`, where each argument is a constant or has a host scalar."""
+        guards = current().guards
+        pairs = [(arg.host if isinstance(arg, Traced) else None, arg) for arg in args]
+
+        @cache
+        def value() -> Any:
+            with np.errstate(all="ignore"):
+                return function(*(host.value() if host else arg for host, arg in pairs))
+
+        @cache
+        def source() -> Source:
+            operands = (host.source() if host else arg for host, arg in pairs)
+            return guards.evaluate(Call(function, *operands))
+
+        return HostScalar(value, source, any(host.is_variable for host, _ in pairs if host))
+
+    def specialize(self, purpose: str | None = None) -> Any:
+        """Its value, to which a guard then holds the trace. `purpose` is what it is needed for."""
+        if purpose is not None:
+            self.keep_gradient(purpose)
+        current().guards.require(Equals(self.source(), self.value()))
+        return self.value()
+
+    def keep_gradient(self, purpose: str) -> None:
+        """Refuse to give Python a float that has a derivative. An int is constant nearby."""
+        is_needed = self.is_variable and current().open_gradients
+        if is_needed and np.asarray(self.value()).dtype.kind in "fcV":
+            refuse(
+                f"{purpose} would compute in Python with a number whose gradient is asked for",
+                "Use a NumPy function instead, such as np.round for `round`.",
+            )
+
+
+class Priority(enum.IntEnum):
+    """Which operand decides what a call does, as with NumPy's `__array_priority__`."""
+
+    NONE = 0
+    SELECTION = 1
+    TAGGED = 2
+    UNDECIDED = 3
+    SUBCLASS = 4
+    NOT_AN_ARRAY = 5
+
 
 def dispatch(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    from tenfold.frontend.numpy.dispatch import call  # it is built on these classes
-
-    return call(function, args, kwargs)
+    """Run a function or an operator on traced values, with the meaning that the trace gives it."""
+    return current().dispatcher.call(function, args, kwargs)
 
 
 class Traced:
     __slots__ = ("classes", "host", "may_be_alias", "source", "tag")
     MUTABLE: ClassVar[tuple[str, ...]] = ()
     """Its attributes that a loop or a branch may change."""
+    PRIORITY: ClassVar[Priority] = Priority.NONE
 
     def __init__(self) -> None:
         self.classes = PLAIN
@@ -96,9 +176,7 @@ class Traced:
         return dispatch(function, *args, **kwargs)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
-        from tenfold.frontend.numpy.dispatch import concrete
-
-        return np.array(concrete(self, "converting it to a plain array"), dtype, copy=True)
+        return np.array(self.concrete("converting it to a plain array"), dtype, copy=True)
 
     def __getattr__(self, name: str) -> Any:
         member = None if name.startswith("__") else getattr(self.__class__, name, None)
@@ -117,6 +195,11 @@ class Traced:
         raise NotImplementedError
 
     @property
+    def origin(self) -> str | None:
+        """The name of the input array that this is, or is a view of."""
+        return None
+
+    @property
     def ssa_values(self) -> list[SSAValue]:
         """What it is in the IR."""
         term = getattr(self, "term", None)
@@ -126,13 +209,48 @@ class Traced:
         """Its present value, which later writes do not change."""
         return self.copy() if isinstance(self, np.ndarray) else self
 
+    def compacted(self) -> Any:
+        """The value as an ordinary traced one, if it puts off some work, as a selection does."""
+        return self
+
+    def intercept(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """Run a call in which this operand has the highest `PRIORITY`, or give NotImplemented."""
+        return NotImplemented
+
+    def concrete(self, purpose: str) -> Any:
+        """The plain value, under a guard. Refuses if only the program can compute it."""
+        return self.refuse_value(purpose) if self.host is None else self.host.specialize(purpose)
+
+    def refuse_value(self, purpose: str) -> NoReturn:
+        origin = self.origin
+        what = f"`{origin}`" if origin else "an array"
+        needs = f"the values in {what} ({self.description}), but only its shape and dtype are known"
+        if not isinstance(self, np.ndarray) and not origin:
+            needs = f"the value of a number ({self.description}), but that is not known"
+        way_out = (
+            "Keep it a run-time value, with an array in place of a list or a dict, a plain `if` or "
+            "np.where, or move this step out of the compiled function."
+        )
+        if purpose == ASKS_FOR_VALUES[bool]:
+            way_out = (
+                "Use np.where, or a plain `if` in a function that has its source. There is none "
+                "after `exec` or `%%time`, and a file that was edited since its import must be "
+                "reloaded."
+            )
+        cause = f"{purpose} needs {needs} while compiling"
+        refuse(cause, way_out, NeedsConcreteValue, self.ssa_values)
+
+    def _with_object(self, function: Any, other: Any, reflected: bool) -> Any:
+        """Apply a binary operator whose other operand is no number or array."""
+        return dispatch(function, other, self) if reflected else dispatch(function, self, other)
+
     def text(self, function: Callable[..., str], *options: Any) -> str:
         if self.has_value:
             return dispatch(function, self, *options)
         if is_tracing() and (
             isinstance(self, TracedNumber) or getattr(self, "number", None) is not None
         ):
-            current().shown += self.ssa_values
+            current().notes.shown += self.ssa_values
         return placeholder(function, self, *options)
 
     def __repr__(self) -> str:
@@ -146,7 +264,6 @@ class Traced:
 
 
 _NUMERIC = (Traced, Number, np.ndarray, np.generic)
-_REPEATING = (list, tuple, str, bytes, deque)
 
 
 def _binary(function: Callable[..., Any], *, reflected: bool = False) -> Callable[..., Any]:
@@ -154,28 +271,11 @@ def _binary(function: Callable[..., Any], *, reflected: bool = False) -> Callabl
         # As in NumPy, an object that opts out of ufuncs gets to handle the operator itself.
         if not isinstance(other, Traced) and getattr(type(other), "__array_ufunc__", 0) is None:
             return NotImplemented
-        if isinstance(self, TracedNumber) and not isinstance(other, _NUMERIC):
-            return NotImplemented  # as in `[0] * n`
-        if type(self) is _TracedScalar and not isinstance(other, _NUMERIC):
-            return _scalar_with_object(function, self, other, reflected)
+        if not isinstance(other, _NUMERIC):
+            return self._with_object(function, other, reflected)
         return dispatch(function, other, self) if reflected else dispatch(function, self, other)
 
     return method
-
-
-def _scalar_with_object(function: Any, scalar: Traced, other: Any, reflected: bool) -> Any:
-    """A NumPy scalar lets a sequence repeat itself, and meets other objects as Python's number."""
-    if isinstance(other, _REPEATING) and function in (operator.mul, operator.imul):
-        return NotImplemented
-    if other is None and function in (operator.eq, operator.ne):
-        return function is operator.ne
-    kind = other.__class__
-    is_sequence = hasattr(kind, "__len__") and hasattr(kind, "__getitem__")
-    is_array_like = is_sequence or hasattr(kind, "__array__") or hasattr(kind, "__array_priority__")
-    if is_user_class(kind) and not is_array_like:
-        scalar = scalar.item()
-        return function(other, scalar) if reflected else function(scalar, other)
-    return dispatch(function, other, scalar) if reflected else dispatch(function, scalar, other)
 
 
 def _forward(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -218,6 +318,9 @@ class TracedNumber(Traced):
     def description(self) -> str:
         return self.TYPE.__name__
 
+    def _with_object(self, function: Any, other: Any, reflected: bool) -> Any:
+        return NotImplemented  # as in `[0] * n`
+
 
 class TracedFloat(TracedNumber):
     __slots__ = ()
@@ -234,6 +337,15 @@ class TracedInt(TracedNumber):
 class TracedBool(TracedNumber):
     __slots__ = ()
     TYPE = bool
+
+
+class TracedComplex(TracedNumber):
+    __slots__ = ()
+    TYPE = complex
+    term: ComplexTerm
+
+    def __float__(self) -> float:
+        raise TypeError("must be real number, not complex")
 
 
 class ArrayLike(Traced):
@@ -255,210 +367,34 @@ class ArrayLike(Traced):
         return np.empty(0).__array_namespace__(api_version=api_version)  # type: ignore[arg-type]
 
 
-class TracedArray(ArrayLike):
-    """An ndarray or, if `is_scalar`, a NumPy scalar."""
-
-    __slots__ = ("dtype", "is_scalar", "layout", "number", "storage", "writeable")
-
-    def __new__(cls, *args: Any, is_scalar: bool = False, **kwargs: Any) -> TracedArray:
-        return object.__new__(_TracedScalar if is_scalar else cls)
-
-    def __init__(
-        self,
-        storage: Storage,
-        layout: Layout,
-        dtype: np.dtype,
-        *,
-        is_scalar: bool = False,
-        writeable: bool = True,
-    ) -> None:
-        super().__init__()
-        if storage.dtype.kind == "c":  # a new storage; from here on, layouts count real parts
-            storage, layout = storage_as(dtype, storage.of_parts()), in_parts(layout)
-        self.storage, self.layout, self.dtype = storage, layout, dtype
-        self.is_scalar, self.writeable = is_scalar, writeable and not is_scalar
-        self.number: Term | None = None
-        """What a NumPy scalar holds. It never changes, so it needs no memory in any scope."""
-
-    @staticmethod
-    def of(term: Term, layout: Layout | None = None, *, is_scalar: bool = False) -> TracedArray:
-        """A new array that holds `term`."""
-        layout = layout or Layout.dense(term.shape)
-        storage = Storage(
-            term.dtype, layout, term.broadcast(layout.shape) if layout.shape else term
-        )
-        array = TracedArray(storage, layout, term.dtype, is_scalar=is_scalar)
-        array.number = term if is_scalar else None
-        return array
-
-    @staticmethod
-    def empty(dtype: np.dtype, layout: Layout) -> TracedArray:
-        return TracedArray(Storage(dtype, layout), layout, dtype)
-
-    def with_layout(self, layout: Layout, *, writeable: bool = True) -> TracedArray:
-        """A view of this array's memory."""
-        if self.is_scalar:
-            return TracedArray.of(self.term).with_layout(layout, writeable=writeable)
-        return TracedArray(self.storage, layout, self.dtype, writeable=self.writeable and writeable)
-
-    @property  # type: ignore[misc]
-    def __class__(self) -> type:
-        return self.dtype.type if self.is_scalar else np.ndarray
-
-    @property
-    def term(self) -> Term:
-        """The values that the array holds now."""
-        self._begin_read()
-        return self.storage.read(self.layout) if self.number is None else self.number
-
-    def readable(self) -> SSAValue:
-        """A reference into the memory behind it, for an op that reads that."""
-        self._begin_read()
-        return self.storage.readable(self.layout)
-
-    def assign(self, term: Term) -> None:
-        self._begin_write()
-        self.storage.write(self.layout, term.astype(self.dtype.newbyteorder("=")))
-
-    def gather(self, indices: Sequence[Term]) -> Term:
-        """The elements at int64 indices, one for each axis. They broadcast, and are not checked."""
-        self._begin_read()
-        return self.storage.gather(self.layout, _together(indices))
-
-    def scatter(self, indices: Sequence[Term], term: Term, combiner: str | None = None) -> None:
-        """The reverse of `gather`; with a combiner, what `ufunc.at` does."""
-        self._begin_write()
-        value = term.astype(self.dtype.newbyteorder("="))
-        self.storage.scatter(self.layout, _together(indices), value, combiner)
-
-    def require_writeable(self, name: str = "assignment destination") -> None:
-        if self.writeable:
-            return
-        if self.storage.memory.may_be_writeable:
-            current().blames_all_loops = True
-            current().refuse(
-                "this writes to an array that is read-only or not, depending on the way that the "
-                "function takes when it runs",
-                "Copy the read-only array before the loop or the branch.",
-            )
-        raise ValueError(f"{name} is read-only")
-
-    def _begin_read(self) -> None:
-        self._check_trace()
-        self.storage.memory.uses.reads += 1
-
-    def _begin_write(self) -> None:
-        self._check_trace()
-        self.require_writeable()
-        self.storage.memory.uses.writes += 1
-
-    def _check_trace(self) -> None:
-        if self.storage.trace is not current():
-            current().refuse(
-                "this array belongs to another call of a compiled function",
-                "Return it from that function, and pass it to this one.",
-            )
-
-    @property
-    def has_value(self) -> bool:
-        return self.host is not None or self.is_constant
-
-    @property
-    def is_constant(self) -> bool:
-        """A view of constants is not, if its place or its extents are run-time values."""
-        return self.storage.is_constant and self.layout.is_static
-
-    def constant_view(self) -> np.ndarray:
-        memory = self.storage.memory
-        assert isinstance(memory, ConstantStorage)
-        offset = self.layout.offset * memory.dtype.itemsize if self.size else 0
-        bytes = memory.data.view(np.uint8)
-        view: np.ndarray = np.ndarray(self.shape, self.dtype, bytes, offset, self.strides)
-        view.flags.writeable = self.writeable
-        return view
-
-    @property
-    def description(self) -> str:
-        return f"{self.dtype}[{', '.join(map(str, self.shape))}]"
-
-    @property
-    def input(self) -> Input | None:
-        """The array from outside whose memory this is."""
-        memory = self.storage.memory
-        return memory.input if isinstance(memory, InputStorage) else None
-
-    @property
-    def origin(self) -> str | None:
-        """The name of the input that this is, or is a view of."""
-        if self.input is not None:
-            return self.input.source.label
-        return None if self.source is None else self.source.label
-
-    @property
-    def shape(self) -> Shape:
-        return self.layout.shape
-
-    @property
-    def ndim(self) -> int:
-        return len(self.layout.shape)
-
-    @property
-    def size(self) -> int:
-        return self.layout.size
-
-    @property
-    def itemsize(self) -> int:
-        return self.dtype.itemsize
-
-    @property
-    def nbytes(self) -> int:
-        return self.size * self.itemsize
-
-    @property
-    def strides(self) -> Shape:
-        return tuple(stride * self.storage.dtype.itemsize for stride in self.layout.strides)
-
-    def is_contiguous(self, order: str) -> bool:
-        """In the order "C" or "F"."""
-        axes = range(self.ndim) if order == "C" else range(self.ndim)[::-1]
-        dense = Layout.dense(self.shape, axes).strides
-        wanted = Layout(self.shape, tuple(stride * self.itemsize for stride in dense))
-        return self.size == 0 or wanted.same_elements(Layout(self.shape, self.strides))
-
-    def __len__(self) -> int:
-        if not self.shape:
-            raise TypeError("len() of unsized object")
-        return operator.index(as_number(self.shape[0]))
-
-    def __iter__(self) -> Iterator[Any]:
-        if not self.shape:
-            raise TypeError("iteration over a 0-d array")
-        return (dispatch(operator.getitem, self, row) for row in range(len(self)))
-
-
-class _TracedScalar(TracedArray):
-    """A class of its own, because `collections.abc` also looks at a value's real class."""
-
-    __slots__ = ()
-    __len__ = __iter__ = __contains__ = None  # type: ignore[assignment]
-
-    def __getattribute__(self, name: str) -> Any:
-        if name in ("__len__", "__iter__", "__contains__"):
-            raise AttributeError(name)
-        return object.__getattribute__(self, name)
-
-    def __hash__(self) -> Any:  # type: ignore[override]
-        return dispatch(hash, self)
-
-
 def as_number(size: Any) -> Any:
     """A `Size` as the function sees it; anything else as it is."""
     return TracedInt(term_of(size)) if type(size) is Size else size
 
 
-def _together(indices: Sequence[Term]) -> list[Term]:
-    shape = common_shape(*(index.shape for index in indices))
-    return [index.broadcast(shape) for index in indices]
+def concrete_leaves(value: Any, purpose: str) -> Any:
+    """The same containers, with the plain value of each traced one."""
+    return map_leaves(lambda v: v.concrete(purpose) if isinstance(v, Traced) else v, value)
+
+
+def compacted(value: Any) -> Any:
+    return value.compacted() if isinstance(value, Traced) else value
 
 
 _add_operators()
+
+
+Truth = bool | TracedBool
+
+
+def both(a: Truth, b: Truth) -> Truth:
+    """`a and b`, of truths that may be run-time values. A known one adds no op."""
+    if type(a) is TracedBool and type(b) is TracedBool:
+        return TracedBool(a.term & b.term)
+    return b if a is True else a if b is True else False
+
+
+def either(a: Truth, b: Truth) -> Truth:
+    if type(a) is TracedBool and type(b) is TracedBool:
+        return TracedBool(a.term | b.term)
+    return b if a is False else a if b is False else True

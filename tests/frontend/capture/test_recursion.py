@@ -4,14 +4,14 @@ import numpy as np
 import pytest
 from comparing import check, refusal, sample
 
-from tenfold.frontend.capture.inputs import recursion
+from tenfold.frontend.capture import watchdog
 
 X = sample(24, np.int64)
 
 
 @pytest.fixture(autouse=True)
 def _small_samples(monkeypatch):
-    monkeypatch.setattr(recursion, "_SAMPLE_WORK", 200)
+    monkeypatch.setattr(watchdog, "_SAMPLE_WORK", 200)
     monkeypatch.setattr("tenfold.frontend.tracer.trace.MAX_OPERATIONS", 10_000)
 
 
@@ -43,8 +43,8 @@ def test_exponential_calls(function):
 
 
 def test_a_search_on_data(monkeypatch):
-    refused, refuse = [], recursion.Recursion._refuse
-    monkeypatch.setattr(recursion.Recursion, "_refuse", lambda r: refused.append(r) or refuse(r))
+    refused, refuse = [], watchdog.Recursion._refuse
+    monkeypatch.setattr(watchdog.Recursion, "_refuse", lambda r: refused.append(r) or refuse(r))
     assert "recursion" in refusal(lambda x: placements(x, 0), X) and refused
 
 

@@ -59,5 +59,5 @@ def test_the_rest_is_refused():
 
 
 def test_scipy_is_not_imported():
-    code = "import sys, tenfold.frontend.capture.trace_call; assert 'scipy' not in sys.modules"
+    code = "import sys, tenfold.frontend.capture.fixpoint; assert 'scipy' not in sys.modules"
     subprocess.run([sys.executable, "-c", code], check=True)

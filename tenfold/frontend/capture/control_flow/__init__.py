@@ -1,6 +1,13 @@
-"""Loops and branches, captured into `scf`.
+"""Loops and branches, captured into `scf` by running their bodies once, as AutoGraph does.
 
-`rewriting.py` turns a function's control flow into calls on `runtime.py`, with each body as a
-closure. The runtime runs a body once, on stand-ins, inside a region. Where an assumption fails,
-it notes that in the `plan.py`, and the function is traced again.
+`syntax/` has turned `while c: ...` into `flow.loop_while(site, test, body)`, with two closures.
+To follow that call, read from the top. `capture/fixpoint.py` repeats it until nothing changes.
+
+staging.py  loops.py    what rewritten code calls; whether a loop is unrolled, peeled or compiled
+staged_loop.py          emits one loop, and widens its invariant; `counters.py` bounds its ints
+iterables.py  iterators.py  lists.py      what a `for` runs over, and the lists that it fills
+branches.py  regions.py  raising.py       emit a branch; trace a body; raise from inside one
+abstract_values.py  numbers.py  containers.py     the lattice of what a variable may hold
+mutable_state.py        finds the variables, items and attributes that a body can change
+analysis.py  copies.py  questions about the traced IR, whose answers change the plan
 """

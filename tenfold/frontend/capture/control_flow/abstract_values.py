@@ -1,7 +1,13 @@
-"""The abstract of a variable: which of it is fixed while tracing, and which the program carries.
+"""Abstract values: what is fixed about a variable while tracing, and what the program carries.
 
-`join` finds one that fits two values. `flattened` takes a value apart into the scalars and
-buffers of that abstract, and `rebuilt` puts them together again.
+They make a lattice, as in abstract interpretation. From the most special to the most general:
+
+    Fixed                   one Python value, so that nothing is carried
+    Number, Array, Group    a scalar; a buffer and the parts of its layout that vary; a container
+    Choice                  any one of several of those, and an int that says which
+
+`join` gives the least one that fits two others. `flattened` takes a value apart into the SSA
+values that an abstract value carries, and `rebuilt` puts them together again.
 """
 
 from __future__ import annotations
@@ -18,26 +24,34 @@ from xdsl.ir import OpResult, SSAValue
 from tenfold.dialect.layout import Layout, expect, spacing_of
 from tenfold.dialect.tensor.references import AllocOp, ViewOp
 from tenfold.dialect.types import INT64, part_dtype
-from tenfold.frontend.capture.control_flow import groups
-from tenfold.frontend.capture.control_flow.choices import TracedUnion
+from tenfold.frontend.capture.control_flow import containers
 from tenfold.frontend.capture.control_flow.numbers import (
     Number,
     NumberFacts,
     common_number,
     shared_number,
 )
-from tenfold.frontend.capture.control_flow.plan import current_flow
-from tenfold.frontend.numpy.indexing.masks import Selection
 from tenfold.frontend.numpy.operands import as_array
-from tenfold.frontend.tracer import scalar_kinds, tags
-from tenfold.frontend.tracer.bounds import assume, size_of, term_of
+from tenfold.frontend.tracer import scalar_kinds
+from tenfold.frontend.tracer.arrays import TracedArray
+from tenfold.frontend.tracer.ir.split_storage import storage_as
+from tenfold.frontend.tracer.ir.storage import ConstantStorage, InputStorage, Storage
+from tenfold.frontend.tracer.ir.terms import (
+    ComplexTerm,
+    Term,
+    assume,
+    constant,
+    select,
+    size_of,
+    term_of,
+)
 from tenfold.frontend.tracer.placeholders import is_unknown
-from tenfold.frontend.tracer.shapes import MAX_ELEMENTS
-from tenfold.frontend.tracer.split_storage import storage_as
-from tenfold.frontend.tracer.storage import ConstantStorage, InputStorage, Storage
-from tenfold.frontend.tracer.terms import ComplexTerm, Term, constant, select
+from tenfold.frontend.tracer.plan import Decision, Trait
 from tenfold.frontend.tracer.trace import current, refuse
-from tenfold.frontend.tracer.values import PLAIN, TracedArray
+from tenfold.frontend.tracer.unions import TracedUnion
+from tenfold.frontend.tracer.values import PLAIN, compacted
+from tenfold.limits import EXTENT_BOUND
+from tenfold.pytree import Structure
 from tenfold.runtime.guards import same
 
 _COMPARABLE = (bool, int, float, complex, str, bytes, range, np.generic, np.dtype)
@@ -45,6 +59,8 @@ _COMPARABLE = (bool, int, float, complex, str, bytes, range, np.generic, np.dtyp
 
 @dataclass(frozen=True, eq=False)
 class Fixed:
+    """One value, which is the same on every path."""
+
     value: Any
 
     def __eq__(self, other: object) -> bool:
@@ -55,19 +71,19 @@ class Fixed:
 
     @cached_property
     def facts(self) -> NumberFacts | None:
-        is_number = scalar_kinds.kind_of_scalar(
-            self.value
-        ) is not None and not scalar_kinds.is_huge(self.value)
+        is_number = scalar_kinds.fits_a_register(self.value)
         return NumberFacts.of_value(self.value) if is_number else None
 
 
 @dataclass(frozen=True)
 class Array:
+    """An array of one dtype and rank. The program carries its buffer, and some of its layout."""
+
     dtype: np.dtype
     numbers: tuple[Any, ...]
     """Those of its layout, with None for each that is carried."""
     writeable: bool | None
-    """None if that depends on the way that the program has taken."""
+    """None if that depends on the path that the program has taken."""
     spacings: tuple[float, ...] = field(default=(), compare=False)
     """How far apart its elements are along each axis in one case, which shows their order."""
     classes: frozenset[Any] = PLAIN
@@ -75,12 +91,16 @@ class Array:
 
 @dataclass(frozen=True)
 class Group:
-    maker: groups.Maker
+    """A container, a record or a text, of which the program carries the items."""
+
+    structure: Structure
     items: tuple[AbstractValue, ...]
 
 
 @dataclass(frozen=True)
 class Choice:
+    """One of several kinds of value. At trace time it is a `TracedUnion`."""
+
     options: tuple[AbstractValue, ...]
 
 
@@ -88,7 +108,7 @@ AbstractValue = Fixed | Number | Array | Group | Choice
 
 
 def opened(abstract: AbstractValue) -> AbstractValue:
-    """A fixed value as one of its kind, if the program can carry that kind."""
+    """A fixed value as the most special abstract value that can be carried, if there is one."""
     if not isinstance(abstract, Fixed):
         return abstract
     value = _plain(abstract.value)
@@ -101,19 +121,17 @@ def opened(abstract: AbstractValue) -> AbstractValue:
         return Choice(tuple(map(Fixed, value.options)))
     if abstract.facts is not None:
         return abstract.facts.abstract
-    if (parts := groups.taken_apart(value)) is not None:
+    if (parts := containers.taken_apart(value)) is not None:
         return Group(parts[0], tuple(map(Fixed, parts[1])))
     return abstract
 
 
 def _plain(value: Any) -> Any:
-    if type(value) is Selection:
-        return value.compacted()
-    return as_array(value) if type(value) is np.ndarray else value
+    return as_array(value) if type(value) is np.ndarray else compacted(value)
 
 
 def exported(abstract: AbstractValue) -> AbstractValue:
-    """With nothing fixed that belongs to one scope."""
+    """The same, with nothing fixed that belongs to one scope."""
     value = abstract.value if isinstance(abstract, Fixed) else None
     if issubclass(type(value), _COMPARABLE) and not is_unknown(value):
         return abstract
@@ -123,13 +141,14 @@ def exported(abstract: AbstractValue) -> AbstractValue:
                 abstract, numbers=tuple(n if type(n) is int else None for n in abstract.numbers)
             )
         case Group():
-            return Group(abstract.maker, tuple(map(exported, abstract.items)))
+            return Group(abstract.structure, tuple(map(exported, abstract.items)))
         case Choice():
             return Choice(tuple(map(exported, abstract.options)))
     return abstract
 
 
 def join(a: AbstractValue, b: AbstractValue) -> AbstractValue:
+    """The least upper bound."""
     if a == b:
         return a
     options = list(_options(a))
@@ -159,22 +178,23 @@ def with_options(
             return Fixed(convert(abstract.value))
         case Group():
             items = (with_options(item, convert, is_option=is_option) for item in abstract.items)
-            return Group(abstract.maker, tuple(items))
+            return Group(abstract.structure, tuple(items))
         case Choice():
             return Choice(tuple(with_options(o, convert, is_option=True) for o in abstract.options))
     return abstract
 
 
 def option_for(options: Sequence[AbstractValue], abstract: AbstractValue) -> int | None:
+    """The position of the option with which an abstract value merges best."""
     fitting = (n for n, old in enumerate(options) if _can_merge(old, abstract))
     return max(fitting, key=lambda n: _is_same_type(options[n], abstract), default=None)
 
 
 def _can_merge(first: AbstractValue, second: AbstractValue) -> bool:
-    """It does not look inside a group, or each level of nesting would double the time."""
+    """Whether they merge. Entering a group would double the time for each level of nesting."""
     match opened(first), opened(second):
         case Group() as a, Group() as b:
-            return a.maker == b.maker
+            return a.structure == b.structure
     return _merged(first, second) is not None
 
 
@@ -186,42 +206,41 @@ def _is_same_type(a: AbstractValue, b: AbstractValue) -> bool:
 
 
 def _merged(first: AbstractValue, second: AbstractValue) -> AbstractValue | None:
-    """None if only a choice fits both."""
+    """Their join, or None if that would be a choice."""
     if first == second:
         return first
     match opened(first), opened(second):
-        case (Array() | Number()) as a, (Array() | Number()) as b if _keep_apart(a, b):
+        case (Array() | Number()) as a, (Array() | Number()) as b if _are_kept_apart(a, b):
             return None
         case Array() as a, Array() as b if a.dtype == b.dtype and len(a.numbers) == len(b.numbers):
-            if _differ_in_order(a, b) and not _may_mix_orders():
+            if not _may_share_layout(a, b):
                 return None
             numbers = tuple(
                 m if m == n else None for m, n in zip(a.numbers, b.numbers, strict=True)
             )
             return _like_both(a, b, numbers)
-        case Group() as a, Group() as b if a.maker == b.maker:
-            return Group(a.maker, tuple(map(join, a.items, b.items)))
+        case Group() as a, Group() as b if a.structure == b.structure:
+            return Group(a.structure, tuple(map(join, a.items, b.items)))
         case Number(), Number():
             return shared_number(_facts_of(first), _facts_of(second))
     return None
 
 
-def _keep_apart(a: Array | Number, b: Array | Number) -> bool:
-    """By their classes. The branches within one of NumPy's functions never are."""
-    if a.classes == b.classes or not current_flow().plan.keeps_classes:
+def _are_kept_apart(a: Array | Number, b: Array | Number) -> bool:
+    """Whether their classes count as different types. Within a function of NumPy's, none do."""
+    trace = current()
+    if a.classes == b.classes or trace.dispatcher.is_following_classes:
         return False
-    return not ((subclasses := current().subclasses) and subclasses.is_following)
+    return bool(trace.plan[Decision.KEEP_APART].get(Trait.SUBCLASS))
 
 
-def _differ_in_order(a: Array, b: Array) -> bool:
+def _may_share_layout(a: Array, b: Array) -> bool:
+    """Whether their axes lie in memory in one order, or else nothing has been seen to tell."""
     steps = [pair for pair in zip(a.spacings, b.spacings, strict=False) if all(pair)]
-    return any((i - k) * (j - m) < 0 for (i, j), (k, m) in itertools.combinations(steps, 2))
-
-
-def _may_mix_orders() -> bool:
-    plan = current_flow().plan
-    plan.notes.mixes_orders = True
-    return not plan.keeps_orders
+    if not any((i - k) * (j - m) < 0 for (i, j), (k, m) in itertools.combinations(steps, 2)):
+        return True
+    current().notes.mixes_orders = True
+    return not current().plan[Decision.KEEP_APART].get(Trait.MEMORY_ORDER)
 
 
 def _like_both(a: Array, b: Array, numbers: tuple[Any, ...]) -> Array:
@@ -231,13 +250,13 @@ def _like_both(a: Array, b: Array, numbers: tuple[Any, ...]) -> Array:
 
 
 def one_number(options: Sequence[AbstractValue]) -> Number | None:
-    """The type that NumPy would give an array of them."""
+    """The number that NumPy would give an array of them, if they are all numbers."""
     facts = [_facts_of(option) for option in options]
     return None if None in facts else common_number(*filter(None, facts))
 
 
 def _facts_of(abstract: AbstractValue) -> NumberFacts | None:
-    """None for anything but a number, or an array with no axes."""
+    """The facts of a number or of an array with no axes; otherwise None."""
     if isinstance(abstract, Fixed):
         return abstract.facts
     if isinstance(abstract, Array) and len(abstract.numbers) == 1:
@@ -246,7 +265,7 @@ def _facts_of(abstract: AbstractValue) -> NumberFacts | None:
 
 
 def widened(value: Any, earlier: AbstractValue | None) -> AbstractValue:
-    """The abstract for a loop's first value, given the one that an earlier pass found."""
+    """The abstract value for a loop's first value, given the one that an earlier attempt found."""
     abstract = Fixed(value)
     if earlier is None or isinstance(earlier, Fixed):
         return abstract
@@ -255,15 +274,16 @@ def widened(value: Any, earlier: AbstractValue | None) -> AbstractValue:
             pairs = zip(own.numbers, earlier.numbers, strict=True)
             numbers = tuple(None if old is None else n for n, old in pairs)
             return _like_both(own, earlier, numbers)
-        case Group() as own, Group() if own.maker == earlier.maker:
+        case Group() as own, Group() if own.structure == earlier.structure:
             values = (item.value for item in own.items if isinstance(item, Fixed))
-            return Group(own.maker, tuple(map(widened, values, earlier.items)))
+            return Group(own.structure, tuple(map(widened, values, earlier.items)))
         case _, Number() | Choice():
             return join(earlier, abstract)
     return abstract
 
 
 def flattened(abstract: AbstractValue, value: Any) -> list[SSAValue]:
+    """The SSA values that carry a value, which must fit the abstract one."""
     match abstract:
         case Number():
             return [part for term in abstract.terms_of(value) for part in _parts(term.scalar())]
@@ -272,9 +292,9 @@ def flattened(abstract: AbstractValue, value: Any) -> list[SSAValue]:
             pairs = zip(abstract.numbers, array.layout.numbers, strict=True)
             return [_buffer_of(array), *(term_of(n).value for own, n in pairs if own is None)]
         case Group():
-            parts = groups.taken_apart(value)
+            parts = containers.taken_apart(value)
             assert parts is not None
-            groups.freeze(value)
+            containers.freeze(value)
             return [
                 v for pair in zip(abstract.items, parts[1], strict=True) for v in flattened(*pair)
             ]
@@ -315,14 +335,14 @@ def _flattened_choice(abstract: Choice, value: Any) -> list[SSAValue]:
     if len(given) < len(options):
         value.refuse()
     parts = (
-        flattened(option, given[number]) if number in given else placeholders(option)
+        flattened(option, given[number]) if number in given else undefined(option)
         for number, option in enumerate(abstract.options)
     )
     return [tag.value, *(part for listed in parts for part in listed)]
 
 
-def placeholders(abstract: AbstractValue) -> list[SSAValue]:
-    """What a way that gives no value hands on."""
+def undefined(abstract: AbstractValue) -> list[SSAValue]:
+    """Values of the right types for an arm that raises, and so yields nothing that is used."""
     match abstract:
         case Number():
             return [part for dtype in abstract.dtypes for part in _parts(constant(0, dtype))]
@@ -336,24 +356,25 @@ def placeholders(abstract: AbstractValue) -> list[SSAValue]:
                 *(term_of(0).value for n in abstract.numbers if n is None),
             ]
         case Group():
-            return [part for item in abstract.items for part in placeholders(item)]
+            return [part for item in abstract.items for part in undefined(item)]
         case Choice():
             return [
                 term_of(0).value,
-                *(p for option in abstract.options for p in placeholders(option)),
+                *(p for option in abstract.options for p in undefined(option)),
             ]
     return []
 
 
 def rebuilt(abstract: AbstractValue, values: Iterator[SSAValue]) -> Any:
+    """The value that the next of these SSA values carry."""
     match abstract:
         case Number():
             return _rebuilt_number(abstract, values)
         case Array():
             return _rebuilt_array(abstract, values)
         case Group():
-            return groups.stand_in(
-                abstract.maker, [rebuilt(item, values) for item in abstract.items]
+            return containers.rebuilt_copy(
+                abstract.structure, [rebuilt(item, values) for item in abstract.items]
             )
         case Choice():
             return TracedUnion(
@@ -365,15 +386,9 @@ def rebuilt(abstract: AbstractValue, values: Iterator[SSAValue]) -> Any:
 def _rebuilt_number(abstract: Number, values: Iterator[SSAValue]) -> Any:
     term = Term(next(values))
     term = ComplexTerm(term, Term(next(values))) if abstract.dtype.kind == "c" else term
-    number = scalar_kinds.scalar_of(term, abstract.kind)
-    number.may_be_alias = True
-    if abstract.classes != PLAIN:
-        number.classes = abstract.classes
-    if abstract.types:
-        code, *whole = parts = [next(values) for _ in range(1 + abstract.has_whole)]
-        number.tag = tags.Tag(abstract.types, Term(code), abstract.reach, *map(Term, whole))
-        current_flow().plan.notes.tags += [part for part in parts if isinstance(part, OpResult)]
-    return number
+    tag = [next(values) for _ in abstract.dtypes[1:]]
+    current().notes.tags += [part for part in tag if isinstance(part, OpResult)]
+    return abstract.from_terms(term, *map(Term, tag))
 
 
 def _rebuilt_array(abstract: Array, values: Iterator[SSAValue]) -> TracedArray:
@@ -381,7 +396,7 @@ def _rebuilt_array(abstract: Array, values: Iterator[SSAValue]) -> TracedArray:
     for position in (position for position, n in enumerate(numbers) if n is None):
         term = Term(next(values))
         is_extent = position < len(numbers) // 2
-        assume(term, 0 if is_extent else -MAX_ELEMENTS, MAX_ELEMENTS)
+        assume(term, 0 if is_extent else -EXTENT_BOUND, EXTENT_BOUND)
         numbers[position] = size_of(term)
         if 0 <= (axis := position - len(numbers) // 2) < len(abstract.spacings):
             expect(numbers[position], abstract.spacings[axis])
@@ -400,7 +415,7 @@ def changes_kind(start: AbstractValue, end: AbstractValue) -> bool:
     match opened(start), opened(end):
         case (Choice(), _) | (_, Choice()):
             return False
-        case (Array() | Number()) as a, (Array() | Number()) as b if _keep_apart(a, b):
+        case (Array() | Number()) as a, (Array() | Number()) as b if _are_kept_apart(a, b):
             return True
         case Number() as a, Number() as b if a.is_numpy:
             return a.payload != b.payload
@@ -409,6 +424,6 @@ def changes_kind(start: AbstractValue, end: AbstractValue) -> bool:
             is_rearranged = mine.shape == theirs.shape and mine.strides != theirs.strides
             is_rearranged &= theirs.strides == Layout.dense(theirs.shape).strides
             return is_rearranged or bool(a.writeable) != bool(b.writeable)
-        case Group() as a, Group() as b if a.maker == b.maker:
+        case Group() as a, Group() as b if a.structure == b.structure:
             return any(map(changes_kind, a.items, b.items))
     return _merged(start, end) is None

@@ -1,6 +1,7 @@
-"""Copies that stand in for an array itself, or for a view of it, while nothing can tell.
+"""An alias check: whether the program can tell a copy from the array or the view that it replaces.
 
-A growing list holds copies of its items, and a reshape at run-time extents may be one.
+A staged list holds copies of its items, and a reshape at run-time extents may be a copy where
+NumPy gives a view. Only a later write, or a result, could show the difference.
 """
 
 from __future__ import annotations
@@ -14,20 +15,22 @@ from xdsl.ir import Operation, SSAValue
 
 from tenfold.dialect.control_flow import escapes, host_ops, is_handle, loops_around, origins_of
 from tenfold.dialect.tensor.references import ViewOp, root_of
-from tenfold.frontend.tracer.storage import ConstantStorage, Storage
+from tenfold.frontend.tracer.arrays import TracedArray
+from tenfold.frontend.tracer.ir.storage import ConstantStorage, Storage
 from tenfold.frontend.tracer.trace import Trace, current
-from tenfold.frontend.tracer.values import TracedArray
 from tenfold.lowering.analysis.aliasing import roots_written_by
 from tenfold.runtime.arrays.memory import Memory, may_overlap
 
 
 @dataclass(frozen=True)
 class Copy:
+    """One such copy, and the state of its source when it was made."""
+
     source: Storage
     version: Hashable
     made_at: Operation
     key: Hashable
-    """Of the place in the function, for the plan."""
+    """Of the arrival, for the plan."""
     memory: Storage | None
     """The copy's own, unless it is an item of a list."""
     is_writeable: bool
@@ -43,7 +46,7 @@ class Copy:
 def noticed(
     copies: Sequence[Copy], trace: Trace, results: Sequence[SSAValue] = ()
 ) -> list[Hashable]:
-    """The keys of those that are written or given out, or that miss a write to their source."""
+    """The keys of the copies that are written or given out, or miss a write to their source."""
     outermost = trace.outermost.block
     position = {op: number for number, op in enumerate(outermost.walk())}
     ops = [inner for op in outermost.ops for inner in (op, *host_ops(op)) if not inner.regions]
@@ -59,7 +62,7 @@ def noticed(
         return is_given_out or copy.memory.uses.writes > 0
 
     def last_use(copy: Copy) -> float:
-        """Its position; for one in a loop or a branch further in, that of their end."""
+        """The position of its last use, or of the end of the loop or branch around that."""
         memory, block = copy.memory, copy.made_at.parent
         if memory is None or block is None or (memory.root is not None and escapes(memory.root)):
             return math.inf

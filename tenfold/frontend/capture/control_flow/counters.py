@@ -1,6 +1,7 @@
-"""Bounds for the integers that loops and branches hand on.
+"""Value ranges for the integers that loops and branches carry.
 
-`count += 1` then needs no test for overflow, which would keep its loop from being vectorised.
+`count += 1` then needs no test for overflow, which would keep its loop from being vectorised. A
+loop's range is guessed from one attempt, assumed in the next, and weakened if a trip breaks it.
 """
 
 from __future__ import annotations
@@ -11,22 +12,22 @@ from typing import Any, NamedTuple
 from xdsl.dialects.builtin import i64
 from xdsl.ir import SSAValue
 
-from tenfold.dialect.sizes import Size
+from tenfold.dialect.sizes import Dim, Size
 from tenfold.dialect.types import INT64
-from tenfold.frontend.tracer.bounds import assume, is_bounded, record, size_interval, size_of
+from tenfold.frontend.tracer.ir.bounds import is_bounded, record, size_interval
+from tenfold.frontend.tracer.ir.terms import Term, assume, size_of
 from tenfold.frontend.tracer.scalar_kinds import scalar_term
-from tenfold.frontend.tracer.terms import Term
 from tenfold.frontend.tracer.trace import current
 
 # No loop lives to make more trips: at one a nanosecond, these take seven weeks.
 MAX_TRIPS = 2**52
 
 
-def _size(value: SSAValue) -> Any:
+def _size(value: SSAValue) -> Dim:
     return size_of(Term(value))
 
 
-def _size_held(number: Any) -> Any:
+def _size_held(number: Any) -> Dim:
     return size_of(scalar_term(number, INT64))
 
 
@@ -38,7 +39,7 @@ class Guess(NamedTuple):
     per_trip: bool
 
 
-def _guess(sizes: Sequence[Any], *, per_trip: bool) -> Guess | None:
+def _guess(sizes: Sequence[Dim], *, per_trip: bool) -> Guess | None:
     lows, highs = zip(*map(size_interval, sizes), strict=True)
     return Guess(min(lows), max(highs), per_trip) if all(map(is_bounded, sizes)) else None
 
@@ -48,7 +49,7 @@ def first_guess(entry: Any, end: Any) -> Guess | None:
 
 
 def next_guess(guess: Guess | None, start: Any, entry: Any, end: Any) -> Guess | None:
-    """The same one if a trip keeps to it. A range comes after a step, and nothing after that."""
+    """The same guess if a trip keeps to it. A range comes after a step, and nothing after that."""
     if guess is None:
         return None
     in_range = _guess([_size_held(start), _size_held(end)], per_trip=False)
@@ -58,8 +59,8 @@ def next_guess(guess: Guess | None, start: Any, entry: Any, end: Any) -> Guess |
     return in_range if guess.per_trip else None
 
 
-def assume_guess(number: Any, start: Any, guess: Guess | None, length: Any) -> None:
-    """For a variable on any trip of a loop, or after it."""
+def assume_guess(number: Any, start: Any, guess: Guess | None, length: Dim | None) -> None:
+    """Record what a guess says of a variable on any trip of a loop, or after it."""
     if guess is None:
         return
     low, high, per_trip = guess
@@ -75,17 +76,17 @@ def range_held(number: Any) -> tuple[int, int]:
 
 
 def assume_within(number: Any, low: int, high: int) -> None:
-    """Beside what is known of it."""
-    lows, highs = current().bounds.get(number.term.value, ([], []))
+    """Record a range, beside what is known of the number."""
+    lows, highs = current().shapes.bounds.get(number.term.value, ([], []))
     record(number.term.value, [*lows, low], [*highs, high])
 
 
 def assume_either(result: SSAValue, values: Sequence[SSAValue]) -> None:
-    """For the result of a branch. Its distance from a value that both arms can see is the best."""
+    """Bound the result of a branch, best by its distance from a value that both arms can see."""
     if result.type != i64:
         return
     sizes, scope = list(map(_size, values)), current().scope
-    anchors: Iterable[Any] = (
+    anchors: Iterable[Dim] = (
         size for size in sizes if isinstance(size, Size) and all(map(scope.home_of, size.symbols))
     )
     lows, highs = [], []

@@ -1,4 +1,8 @@
-"""What a compiled `for` can run over: anything with a length, and an item at each number."""
+"""What a compiled `for` can run over: anything with a length, and an item at each index.
+
+`range`, `zip`, `enumerate`, `reversed` and their like are replaced by versions that keep that
+property, so that the loop over any of them is a counted one.
+"""
 
 from __future__ import annotations
 
@@ -12,19 +16,31 @@ from typing import Any
 
 import numpy as np
 
-from tenfold.dialect.sizes import Size, is_static
-from tenfold.frontend.capture.control_flow.choices import TracedUnion
+from tenfold.dialect.sizes import Dim, Size, is_static
 from tenfold.frontend.capture.control_flow.lists import StagedList
-from tenfold.frontend.capture.control_flow.truths import both
-from tenfold.frontend.numpy.indexing.masks import Selection
 from tenfold.frontend.numpy.scalars.conversions import as_int, is_scalar, size_from
-from tenfold.frontend.tracer import bounds
-from tenfold.frontend.tracer.bounds import is_at_most, larger, size_of, smaller, term_of
+from tenfold.frontend.tracer.arrays import TracedArray
+from tenfold.frontend.tracer.ir.bounds import is_at_most, is_bounded
+from tenfold.frontend.tracer.ir.shapes import (
+    divided_up,
+    larger,
+    quotient_and_rest,
+    smaller,
+    symbol_between,
+)
+from tenfold.frontend.tracer.ir.terms import check, require_equal, select, size_of, term_of
 from tenfold.frontend.tracer.scalar_kinds import is_huge
-from tenfold.frontend.tracer.shapes import require_equal
-from tenfold.frontend.tracer.terms import check, select
 from tenfold.frontend.tracer.trace import current
-from tenfold.frontend.tracer.values import Traced, TracedArray, TracedBool, as_number, dispatch
+from tenfold.frontend.tracer.unions import TracedUnion
+from tenfold.frontend.tracer.values import (
+    Traced,
+    TracedBool,
+    Truth,
+    as_number,
+    both,
+    compacted,
+    dispatch,
+)
 
 # The length of `itertools.count`, with room for arithmetic.
 _ENDLESS = 2**62
@@ -32,19 +48,20 @@ _ENDLESS = 2**62
 
 @dataclass(frozen=True)
 class IndexedIterable:
-    length: Any
-    """An int or a `Size`. A negative one means none."""
-    item: Callable[[Any], Any]
-    """Takes an int or a `Size`."""
+    """An iterable as its length, and a function from an index to the item there."""
+
+    length: Dim
+    """A negative one means none."""
+    item: Callable[[Dim], Any]
     lists: tuple[tuple[StagedList, Any, Any], ...] = ()
     """The lists behind it, each with the start and the stop from which the length comes."""
-    has: Callable[[Any], Any] | None = None
+    has: Callable[[Dim], Any] | None = None
     """If there are any: whether it has an item at a number, as they are now."""
 
     def is_stale(self) -> bool:
         return any(v.start is not start or v.stop is not stop for v, start, stop in self.lists)
 
-    def reaches(self, number: Any) -> bool | TracedBool:
+    def reaches(self, number: Dim) -> Truth:
         return _is_below(number, self.length) if self.has is None else self.has(number)
 
     def after(self, count: int) -> IndexedIterable:
@@ -52,7 +69,7 @@ class IndexedIterable:
         return IndexedIterable(self.length - count, lambda n: self.item(n + count), self.lists, has)
 
 
-def _is_below(number: Any, limit: Any) -> bool | TracedBool:
+def _is_below(number: Dim, limit: Dim) -> Truth:
     if is_static((number, limit)):
         return bool(number < limit)
     return TracedBool(term_of(number) < term_of(limit))
@@ -80,7 +97,7 @@ class IndexedIterator:
         return operator.index(as_number(larger(self._length - self._done, 0)))
 
     @property
-    def _length(self) -> Any:
+    def _length(self) -> Dim:
         if self._is_lost:
             current().needs_unrolling("this iterator is used again after a compiled loop")
         return self._indexed.length
@@ -89,11 +106,12 @@ class IndexedIterator:
         return replace(self._indexed, length=self._length).after(self._done)
 
     def hand_over(self) -> None:
+        """Note that a compiled loop has used it up."""
         self._is_lost = True
 
 
 class TracedRange:
-    """A `range` with run-time bounds. Anything but walking it asks for their values."""
+    """A `range` with run-time bounds. Anything but a loop over it asks for their values."""
 
     def __init__(self, *numbers: Any) -> None:
         self.start, self.stop, self.step = (
@@ -148,7 +166,7 @@ def range_of(*numbers: Any) -> Any:
 
 
 def as_indexed(iterable: Any) -> IndexedIterable | None:
-    kind = type(iterable)
+    kind = type(iterable := compacted(iterable))
     if kind is IndexedIterator:
         return iterable.rest()
     if kind in (range, TracedRange):
@@ -166,8 +184,6 @@ def as_indexed(iterable: Any) -> IndexedIterable | None:
         if length is None:
             length = size_from(iterable.each(lambda option: as_number(option.shape[0])))
         return IndexedIterable(length, lambda row: iterable[as_number(row)])
-    if kind is Selection:
-        return as_indexed(iterable.compacted())
     if issubclass(kind, TracedArray) and iterable.ndim:
         return IndexedIterable(
             iterable.shape[0], lambda row: dispatch(operator.getitem, iterable, as_number(row))
@@ -175,7 +191,7 @@ def as_indexed(iterable: Any) -> IndexedIterable | None:
     return None
 
 
-def _indexed_range(start: Any, stop: Any, step: Any) -> IndexedIterable:
+def _indexed_range(start: Dim, stop: Dim, step: Dim) -> IndexedIterable:
     if step == 0:
         raise ValueError("range() arg 3 must not be zero")
     if step in (1, -1):
@@ -183,45 +199,45 @@ def _indexed_range(start: Any, stop: Any, step: Any) -> IndexedIterable:
             _distance(start, stop) if step == 1 else _distance(stop, start),
             lambda number: as_number(start + step * number),
         )
-    limits: tuple[Any, Any] | None = None
+    limits: tuple[Dim, Dim] | None = None
     if is_at_most(1, step):
         length, limits = (
-            bounds.divided_up(larger(_distance(start, stop), 0), step),
+            divided_up(larger(_distance(start, stop), 0), step),
             (start, stop - 1),
         )
     elif is_at_most(step, -1):
         length, limits = (
-            bounds.divided_up(larger(_distance(stop, start), 0), -step),
+            divided_up(larger(_distance(stop, start), 0), -step),
             (stop + 1, start),
         )
     else:
         pace, distance = term_of(step), term_of(_distance(start, stop))
         check(pace != 0, ValueError, "range() arg 3 must not be zero")
         ahead = larger(size_of(select(pace < 0, term_of(_distance(stop, start)), distance)), 0)
-        length = bounds.divided_up(ahead, size_of(abs(pace)))
+        length = divided_up(ahead, size_of(abs(pace)))
 
-    def item(number: Any) -> Any:
-        place = start + step * number
+    def item(number: Dim) -> Any:
+        index = start + step * number
         if limits is None or is_static([number]) or is_static((length, step)):
-            return as_number(place)
-        return as_number(bounds.symbol_between(place, *limits))
+            return as_number(index)
+        return as_number(symbol_between(index, *limits))
 
     return IndexedIterable(length, item)
 
 
-def _distance(low: Any, high: Any) -> Any:
+def _distance(low: Dim, high: Dim) -> Dim:
     """`high - low`, but with the right sign even between bounds such as `sys.maxsize`."""
     distance = high - low
     if is_static([distance]):
         return max(min(distance, _ENDLESS), -1)
-    if low == 0 or bounds.is_bounded(distance):
+    if low == 0 or is_bounded(distance):
         return distance
     exact = term_of(distance)
     return size_of(select(term_of(low) < term_of(high), select(exact < 0, _ENDLESS, exact), 0))
 
 
 def _all_indexed(iterables: Sequence[Any]) -> list[IndexedIterable] | None:
-    """Unless one is not known to have a length. An iterator may be shared, so it is left alone."""
+    """All of them as indexed iterables, or None. An iterator that is given twice is left alone."""
     parts = list(map(as_indexed, iterables))
     iterators = [iterable for iterable in iterables if type(iterable) is IndexedIterator]
     if not parts or None in parts or len(set(map(id, iterators))) < len(iterators):
@@ -268,15 +284,15 @@ def reversed_of(sequence: Any) -> Any:
 def _grid(parts: Sequence[IndexedIterable]) -> IndexedIterable:
     lengths = [larger(indexed.length, 0) for indexed in parts]
 
-    def item(number: Any) -> tuple[Any, ...]:
-        places = []
+    def item(number: Dim) -> tuple[Any, ...]:
+        indices = []
         for length in reversed(lengths[1:]):
-            number, place = bounds.quotient_and_rest(number, length)
-            places.append(place)
+            number, index = quotient_and_rest(number, length)
+            indices.append(index)
         if isinstance(number, Size):
-            number = bounds.symbol_between(number, 0, lengths[0] - 1)
-        pairs = zip(parts, (number, *reversed(places)), strict=True)
-        return tuple(indexed.item(place) for indexed, place in pairs)
+            number = symbol_between(number, 0, lengths[0] - 1)
+        pairs = zip(parts, (number, *reversed(indices)), strict=True)
+        return tuple(indexed.item(index) for indexed, index in pairs)
 
     return IndexedIterable(math.prod(lengths), item)
 
@@ -312,9 +328,8 @@ def count_of(start: Any = 0, step: Any = 1) -> Any:
 
 
 # Each gives NotImplemented where the real function should run.
-INDEXED_ITERABLES: dict[int, Callable[..., Any]] = {
-    **{id(range): range_of, id(enumerate): enumerate_of, id(zip): zip_of},
-    **{id(reversed): reversed_of, id(itertools.product): product_of},
-    **{id(itertools.count): count_of, id(np.ndindex): ndindex_of},
-    id(np.ndenumerate): ndenumerate_of,
+INDEXED_ITERABLES: dict[Any, Callable[..., Any]] = {
+    **{range: range_of, enumerate: enumerate_of, zip: zip_of, reversed: reversed_of},
+    **{itertools.product: product_of, itertools.count: count_of},
+    **{np.ndindex: ndindex_of, np.ndenumerate: ndenumerate_of},
 }

@@ -1,7 +1,7 @@
 """Steps through a Python iterator for a consumer that may stop on a run-time condition.
 
 Tracing needs every item, but the program must act as if none were drawn after the stop. A step
-with no effect is simply taken early. Once one has shown an effect, the next pass traces each step
+with no effect is simply taken early. Once one shows an effect, the next attempt traces each step
 in a branch. Afterwards the iterator's position is a run-time value, so Python must not use it.
 """
 
@@ -9,15 +9,14 @@ from __future__ import annotations
 
 import collections
 import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn
 
 from tenfold.dialect.tensor.library import LibraryOp
 from tenfold.dialect.tensor.references import CheckOp
 from tenfold.errors import TenfoldError
-from tenfold.frontend.capture.control_flow.choices import TracedUnion
-from tenfold.frontend.capture.control_flow.inspection import ops_since
+from tenfold.frontend.capture.control_flow.branches import Branches
 from tenfold.frontend.capture.control_flow.iterables import IndexedIterator
 from tenfold.frontend.capture.control_flow.mutable_state import (
     MutableState,
@@ -25,19 +24,20 @@ from tenfold.frontend.capture.control_flow.mutable_state import (
     become,
     referents_of,
 )
-from tenfold.frontend.capture.control_flow.truths import Truth, both, either
+from tenfold.frontend.capture.control_flow.regions import nothing, term_of_truth
 from tenfold.frontend.capture.inputs.kinds import is_immutable
-from tenfold.frontend.tracer.values import Traced, TracedArray
+from tenfold.frontend.capture.syntax.opcodes import Use
+from tenfold.frontend.tracer.arrays import TracedArray
+from tenfold.frontend.tracer.plan import Decision
+from tenfold.frontend.tracer.unions import TracedUnion
+from tenfold.frontend.tracer.values import Traced, Truth, both, either
 from tenfold.lowering.analysis.aliasing import roots_written_by
-
-if TYPE_CHECKING:
-    from tenfold.frontend.capture.control_flow.staging import Flow
 
 _END: Any = object()
 
 
-class Snapshot:
-    """The contents of some state, and how often some arrays had been written."""
+class _Snapshot:
+    """The contents of some slots, and how often some arrays had been written."""
 
     def __init__(self, state: MutableState, values: list[Traced]) -> None:
         self._state, self._before = state, state.values()
@@ -60,14 +60,14 @@ class _Rest:
 
     items: list[tuple[Any, Truth]]
     """Each with whether it is still there."""
-    source: Snapshot
+    source: _Snapshot
     """Of what the items were read from."""
 
 
 class Iterators:
-    """One pass's iterators whose position only the program knows."""
+    """Steps through Python iterators, and tracks those whose position only the program knows."""
 
-    def __init__(self, flow: Flow) -> None:
+    def __init__(self, flow: Branches) -> None:
         self._flow = flow
         self._spent: dict[int, tuple[Any, _Rest | None]] = {}
         """By id. One with no rest cannot be resumed."""
@@ -75,10 +75,16 @@ class Iterators:
     def can_resume(self, iterator: Any) -> bool:
         return self._spent.get(id(iterator), (None, None))[1] is not None
 
+    def iterate(self, iterable: Any) -> Iterator[Any]:
+        """`iter(iterable)`"""
+        if self.can_resume(iterable):
+            return iterable
+        return iter(self._flow.prepare(iterable, Use.CONTAINER))
+
     def items(
         self, iterator: Iterator[Any], goes_on: Callable[[], Truth], roots: Any = None
     ) -> Iterator[tuple[Any, Truth]]:
-        """Each item, and whether the iterator has it. `roots` is what the consumer can see."""
+        """Each item, and whether the iterator has it. `roots` are what the consumer can see."""
         _, rest = self._spent.pop(id(iterator), (None, None))
         waiting = collections.deque(rest.items if rest else ())
         steps, left, spent_before = _Steps(self._flow, iterator, roots), [], set(self._spent)
@@ -106,11 +112,11 @@ class Iterators:
                 inner.hand_over()
         if not steps.runs_code:  # or else its items could depend on what is still to come
             state = self._flow.stack.reach(steps.shared)
-            source = rest.source if rest else Snapshot(state, state.traced)
+            source = rest.source if rest else _Snapshot(state, state.traced)
             self._spent[id(iterator)] = iterator, _Rest(items, source)
 
     def refuse_if_spent(self, value: Any) -> None:
-        """Also if it is an iterator that draws from a spent one, or a method of either."""
+        """Refuse such an iterator, one that draws from it, or a method of either."""
         if not self._spent:
             return
         if callable(value) and not isinstance(value, Traced | type):
@@ -130,7 +136,7 @@ class Iterators:
         """`any`, `all` or `next`; NotImplemented where the real function should run."""
         if (function is any or function is all) and len(args) == 1 and not kwargs:
             if not isinstance(args[0], Traced | Sequence):
-                return self._quantify(self._flow.iterate(args[0]), function is any)
+                return self._quantify(self.iterate(args[0]), function is any)
         elif function is next and len(args) in (1, 2) and self.can_resume(args[0]):
             return self._next(*args)
         for value in (function, *args, *kwargs.values()):
@@ -159,7 +165,7 @@ class Iterators:
 class _Steps:
     """Advances one iterator."""
 
-    def __init__(self, flow: Flow, iterator: Iterator[Any], roots: Any) -> None:
+    def __init__(self, flow: Branches, iterator: Iterator[Any], roots: Any) -> None:
         self._flow, self._iterator, self._roots = flow, iterator, roots
         reached = flow.stack.reach([iterator], enters_iterators=True)
         self.iterators, self.runs_code = reached.iterators, reached.has_code
@@ -171,36 +177,40 @@ class _Steps:
     def take(self, is_wanted: Truth) -> Any:
         if is_wanted is True or not self.runs_code:
             return next(self._iterator, _END)
-        if (key := self._flow.stack.call_path(next)) in self._flow.plan.cautious:
+        if (key := self._flow.stack.call_path(next)) in self._flow.plan[Decision.STEP_IN_BRANCH]:
             return self._take_in_branch(is_wanted)
         trace = self._flow.trace
-        state = self._state()
-        before = Snapshot(state, state.traced + self._held())
-        block = trace.cursor.block
-        last = block.last_op
+        state = self.state_of()
+        before = _Snapshot(state, state.traced + self._held())
+        scope = trace.scope
+        last = scope.block.last_op
         try:
             item = next(self._iterator, _END)
         except TenfoldError:
             raise
         except Exception:
-            self._flow.retrace_with_care(key)
-        added = ops_since(last, block)
+            self._retry_in_branches(key)
+        added = scope.ops_since(last)
         made = {inner for op in added for inner in op.walk()}
         may_raise = any(isinstance(op, CheckOp | LibraryOp) for op in made)
         writes = any(root.owner not in made for op in added for root in roots_written_by(op))
         if may_raise or writes or before.is_stale:
-            self._flow.retrace_with_care(key)
+            self._retry_in_branches(key)
         return item
 
-    def _state(self) -> MutableState:
+    def _retry_in_branches(self, key: Hashable) -> NoReturn:
+        self._flow.plan.take(Decision.STEP_IN_BRANCH, [key])
+        self._flow.trace.retry()
+
+    def state_of(self) -> MutableState:
         return self._flow.stack.reach([*self.shared, self._roots])
 
     def _held(self, *more: Any) -> list[Traced]:
         return self._flow.stack.reach([self._iterator, *more], enters_iterators=True).traced
 
     def _take_in_branch(self, is_wanted: Truth) -> Any:
-        """If this step is taken, so were all before it, and their results can be relied on."""
-        trace, state = self._flow.trace, self._state()
+        """Step in a branch. If this step is taken, so were all before it, so their results hold."""
+        trace, state = self._flow.trace, self.state_of()
         seen = self._flow.stack.seen_without([self._iterator, *self.iterators])
         state.leave_out(lambda container: not seen.reaches(container))
         item, made, ends = _END, list[Traced](), list[Any]()
@@ -215,11 +225,12 @@ class _Steps:
             made.extend(value for value in self._held(item) if _belongs_to(value, trace.scope))
             return tuple(made) or None
 
-        handed = self._flow.branch_over(state, is_wanted, step)
+        trace.locate()
+        yielded = self._flow.stage_branch(term_of_truth(is_wanted), (step, nothing), state)
         if (
-            type(handed) is TracedUnion
+            type(yielded) is TracedUnion
         ):  # a frame cannot be given new objects, so the old ones change
-            for old, new in zip(made, handed.without(None), strict=True):
+            for old, new in zip(made, yielded.without(None), strict=True):
                 if type(old) is type(new):
                     become(old, new)
         self._constants = [

@@ -1,8 +1,8 @@
-"""A list that a compiled loop appends to. Its items are rows of a buffer, which doubles as needed.
+"""Lists that a compiled loop appends to. The items are rows of a buffer, which doubles as needed.
 
 Numbers of several types are tagged, and each part of a tag has a buffer of its own. Large views of
-one array are not copied: the rows then hold only their offsets.
-Whatever else is asked of it is refused, and the next pass then makes it a Python list again.
+one array are not copied: the rows then hold only their offsets. Whatever else is asked of such a
+list is refused, and the next attempt then makes it a Python list again.
 """
 
 from __future__ import annotations
@@ -11,13 +11,13 @@ import math
 import operator
 from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import replace
-from functools import partial, reduce
-from typing import TYPE_CHECKING, Any, NoReturn
+from functools import reduce
+from typing import Any, NoReturn
 
 import numpy as np
 
 from tenfold.dialect.layout import Layout
-from tenfold.dialect.sizes import Size, is_static
+from tenfold.dialect.sizes import Dim, Size, is_static
 from tenfold.dialect.types import BOOL, INT64
 from tenfold.frontend.capture.control_flow import abstract_values
 from tenfold.frontend.capture.control_flow.abstract_values import (
@@ -26,28 +26,27 @@ from tenfold.frontend.capture.control_flow.abstract_values import (
     Choice,
     Fixed,
 )
-from tenfold.frontend.capture.control_flow.choices import TracedUnion
-from tenfold.frontend.capture.control_flow.copies import Copy
 from tenfold.frontend.capture.control_flow.numbers import Number
-from tenfold.frontend.capture.control_flow.variants import switch
 from tenfold.frontend.numpy.operands import check_ints_fit
 from tenfold.frontend.numpy.scalars.conversions import is_scalar, size_from
 from tenfold.frontend.tracer import tags
-from tenfold.frontend.tracer.bounds import assume, is_at_most, larger, size_of, smaller, term_of
-from tenfold.frontend.tracer.scalar_kinds import FLOAT, scalar_of, scalar_term
-from tenfold.frontend.tracer.shapes import MAX_ELEMENTS, require_elements
-from tenfold.frontend.tracer.storage import InputStorage
-from tenfold.frontend.tracer.terms import Term, constant
-from tenfold.frontend.tracer.values import PLAIN, Traced, TracedArray, as_number, dispatch
-from tenfold.pytree import map_leaves
+from tenfold.frontend.tracer.arrays import TracedArray
+from tenfold.frontend.tracer.ir.bounds import is_at_most
+from tenfold.frontend.tracer.ir.shapes import larger, require_elements, smaller
+from tenfold.frontend.tracer.ir.storage import InputStorage
+from tenfold.frontend.tracer.ir.terms import Term, assume, constant, size_of, term_of
+from tenfold.frontend.tracer.plan import Decision
+from tenfold.frontend.tracer.scalar_kinds import FLOAT, scalar_term
+from tenfold.frontend.tracer.trace import current, refuse
+from tenfold.frontend.tracer.unions import TracedUnion, switch
+from tenfold.frontend.tracer.values import PLAIN, Priority, Traced, as_number, dispatch
+from tenfold.limits import EXTENT_BOUND
+from tenfold.pytree import substituted
 
-if TYPE_CHECKING:
-    from tenfold.frontend.capture.control_flow.staging import Flow
-
-Item = Number | Array
+AbstractItem = Number | Array
 
 _FIRST_CAPACITY = 16
-# A smaller view is copied, so that a list which becomes an array needs no further pass.
+# A smaller view is copied, so that a list which becomes an array needs no further attempt.
 _MIN_ELEMENTS_OF_VIEW = 1024
 # These mean something else for a list than for an array.
 _OWN_OPERATORS = ("operator", "_operator", "builtins")
@@ -56,8 +55,10 @@ _TELL_LISTS = (np.block, np.bmat, np.histogramdd, np.piecewise)
 _JOINS = (np.stack, np.concatenate, np.vstack, np.hstack, np.dstack, np.column_stack)
 
 
-def abstract_item(values: Iterable[Any], earlier: Item | None = None) -> Item | None:
-    """None unless they are all numbers, or all arrays of one dtype and one static shape."""
+def abstract_item(
+    values: Iterable[Any], earlier: AbstractItem | None = None
+) -> AbstractItem | None:
+    """What fits them, if all are numbers, or arrays of one dtype and one static shape."""
     listed: list[AbstractValue] = [*([earlier] if earlier else []), *map(Fixed, values)]
     abstract = abstract_values.opened(reduce(abstract_values.join, listed)) if listed else None
     if isinstance(abstract, Choice):
@@ -76,28 +77,31 @@ def abstract_item(values: Iterable[Any], earlier: Item | None = None) -> Item | 
     )
 
 
-def _shape_of(item: Item) -> tuple[int, ...]:
+def _shape_of(item: AbstractItem) -> tuple[int, ...]:
     return item.numbers[: len(item.numbers) // 2] if isinstance(item, Array) else ()
 
 
 def _moved(position: Any, distance: int) -> Any:
-    """With no check for an overflow."""
+    """A position plus a distance, with no check for an overflow."""
     return as_number(size_from(position) + distance)
 
 
 class StagedList(Traced):
+    """A list that lives in the program, as the rows from `start` to `stop` of its buffers."""
+
     __slots__ = (
-        *("_flow", "_holds_views", "_item", "_key", "_scope", "_shares_memory", "_view"),
+        *("_holds_views", "_item", "_key", "_scope", "_shares_memory", "_view"),
         *("buffers", "has_lists", "start", "stop"),
     )
+    PRIORITY = Priority.NOT_AN_ARRAY
     MUTABLE = ("buffers", "start", "stop")
 
-    def __init__(self, flow: Flow, key: Hashable, item: Item, values: list[Any]) -> None:
+    def __init__(self, key: Hashable, item: AbstractItem, values: list[Any]) -> None:
         super().__init__()
-        self._flow, self._key, self._item, self.classes = flow, key, item, item.classes
+        self._key, self._item, self.classes = key, item, item.classes
         is_large = isinstance(item, Array) and math.prod(_shape_of(item)) >= _MIN_ELEMENTS_OF_VIEW
-        self._holds_views = is_large and key not in flow.plan.cautious
-        self._scope = flow.trace.scope
+        self._holds_views = is_large and key not in current().plan[Decision.COPY_ITEMS]
+        self._scope = current().scope
         self._view: Any = None
         """One of the views that it holds. The others differ only in their offsets."""
         self.buffers = self._new_buffers(max(len(values), _FIRST_CAPACITY))
@@ -108,7 +112,7 @@ class StagedList(Traced):
         self.stop: Any = 0
         self.extend(values)
 
-    def reserve(self, length: Any) -> None:
+    def reserve(self, length: Dim) -> None:
         """Give an empty list that many items, each of which is yet to be `put`."""
         self.buffers, self.stop = self._new_buffers(length), as_number(length)
 
@@ -132,9 +136,9 @@ class StagedList(Traced):
         return "list"
 
     @property
-    def shape(self) -> tuple[Any]:
+    def shape(self) -> tuple[Dim]:
         count = size_from(self.stop) - size_from(self.start)
-        return (smaller(larger(count, 0), MAX_ELEMENTS),)
+        return (smaller(larger(count, 0), EXTENT_BOUND),)
 
     @property
     def rows(self) -> Any:
@@ -145,7 +149,7 @@ class StagedList(Traced):
         return list(map(self._filled, self.buffers))
 
     def _filled(self, buffer: Any) -> Any:
-        """Not a slice, whose bounds would be checked."""
+        """The rows in use. A slice would have its bounds checked."""
         whole = buffer.layout.moved(size_from(self.start) * buffer.layout.strides[0])
         return buffer.with_layout(replace(whole, shape=(*self.shape, *whole.shape[1:])))
 
@@ -163,8 +167,8 @@ class StagedList(Traced):
         return isinstance(self._item, Number) and self._item.is_numpy and not self.has_tags
 
     def refuse(self, what: str = "this") -> NoReturn:
-        self._flow.plan.keep_in_python([self._key])
-        self._flow.trace.refuse(
+        current().plan.withdraw(Decision.STAGE_LIST, [self._key])
+        refuse(
             f"{what} is not supported on a list that a compiled loop has filled",
             "Make it an array first, with np.array.",
         )
@@ -173,20 +177,20 @@ class StagedList(Traced):
         if self.has_lists:
             self.refuse("adding to a list of lists")
         is_full = self.stop == as_number(self.buffers[0].shape[0])
-        self._flow.when(is_full, self._grow, lambda: None, self)
+        current().flow.when(is_full, self._grow, lambda: None, self)
         self.put(self.stop, value, [value])
         self.stop = _moved(self.stop, 1)
 
     def put(self, number: Any, value: Any, sources: list[Any]) -> None:
-        """`sources` are what a Python list would hold on to."""
+        """Store an item. `sources` are what a Python list would hold on to."""
         if type(value) is TracedUnion:
             return value.each(lambda option: self.put(number, option, [option]), self)
-        plan = self._flow.plan
         if (item := abstract_item([value], self._item)) is None:
             self.refuse("an item of another type or shape")
         if item != self._item:
-            plan.lists[self._key], plan.has_widened = item, True
-            self._flow.trace.refuse("the items need a wider type", "The next pass has that.")
+            plan = current().plan
+            plan[Decision.STAGE_LIST][self._key], plan.has_widened = item, True
+            current().retry()
         if self._holds_views:
             self._require_views(not self.has_lists and self._is_like_the_views(value))
             self._view = value if self._view is None else self._view
@@ -211,7 +215,8 @@ class StagedList(Traced):
 
     def _require_views(self, suffice: bool) -> None:
         if self._holds_views and not suffice:
-            self._flow.retrace_with_care(self._key)
+            current().plan.take(Decision.COPY_ITEMS, [self._key])
+            current().retry()
 
     def _grow(self) -> None:
         parts, count = self.parts, size_from(self.stop) - size_from(self.start)
@@ -245,14 +250,14 @@ class StagedList(Traced):
 
     def _note_copy(self, value: Any) -> None:
         if isinstance(value, TracedArray) and not value.is_scalar:
-            self._flow.copies.append(Copy.of(value, self._key))
+            current().flow.note_copy(self._key, value, None)
             self._shares_memory |= isinstance(value.storage.memory, InputStorage)
 
     def __getitem__(self, key: Any) -> Any:
         if self.has_lists:
             self.refuse("taking an item that is a list")
         if type(key) is slice:
-            part = StagedList(self._flow, self._key, self._item, [])
+            part = StagedList(self._key, self._item, [])
             part._view = self._view
             part.buffers = tuple(filled[key].copy("K") for filled in self.parts)
             part.stop = as_number(part.buffers[0].shape[0])
@@ -267,23 +272,18 @@ class StagedList(Traced):
     def _item_at(self, key: Any) -> Any:
         value, *tag = (part[key] for part in self.parts)
         if isinstance(item := self._item, Number):
-            number = scalar_of(scalar_term(value, item.dtype), item.kind)
-            number.may_be_alias = True
-            if tag:
-                code, *whole = (scalar_term(part, part.dtype) for part in tag)
-                number.tag = tags.Tag(item.types, code, item.reach, *whole)
-            return number
+            return item.from_terms(*map(scalar_term, (value, *tag), item.dtypes))
         if self._holds_views:
             self._require_views(self._view is not None)
             if isinstance(offset := size_of(term := scalar_term(value, INT64).scalar()), Size):
-                assume(term, 0, MAX_ELEMENTS)
+                assume(term, 0, EXTENT_BOUND)
             layout = self._view.layout
             return self._view.with_layout(Layout(layout.shape, layout.strides, offset))
         self._note_copy(value := value[...].copy("K"))
         return value
 
-    def call(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        """NumPy takes a list as the array that it would make of it, whose dtype may vary."""
+    def intercept(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """Pass it to NumPy as the array that NumPy would make of it, whose dtype may vary."""
         repeats = function is operator.mul  # a scalar would leave that to the list
         is_with_array = any(
             isinstance(arg, TracedArray) and not (repeats and arg.is_scalar) for arg in args
@@ -309,7 +309,7 @@ class StagedList(Traced):
 
         def call_in(dtype: np.dtype | None) -> Any:
             array = [] if dtype is None else self._as_array(dtype, order)
-            given, named = map_leaves(lambda v: array if v is self else v, (args, kwargs))
+            given, named = substituted((args, kwargs), self, array)
             return array if is_stacked else dispatch(function, *given, **named)
 
         dtypes = self._dtypes()
@@ -318,10 +318,10 @@ class StagedList(Traced):
         if not (needs_items or is_as_if_empty or is_at_most(1, self.shape[0])):
             is_empty = term_of(self.shape[0]) == 0
             dtypes = {None: is_empty, **{d: holds & ~is_empty for d, holds in dtypes.items()}}
-        return switch({d: (holds, partial(call_in, d)) for d, holds in dtypes.items()})
+        return switch(dtypes, call_in)
 
     def _check_fit(self, dtype: Any) -> None:
-        """NumPy casts an array to integers, but each Python int must fit."""
+        """Check that each Python int fits the dtype, as NumPy does for a list."""
         if dtype is None or np.dtype(dtype).kind not in "iu" or not self.has_python_items:
             return
         if self._item.dtype == INT64 and np.dtype(dtype) != INT64:
@@ -331,10 +331,10 @@ class StagedList(Traced):
             def fail() -> None:
                 check_ints_fit(self[np.argmax(is_bad)], dtype)
 
-            self._flow.when(np.any(is_bad), fail, lambda: None)
+            current().flow.when(np.any(is_bad), fail, lambda: None)
 
     def _dtypes(self) -> dict[np.dtype | None, Term]:
-        """Those that an array of its items may have, each with its condition; the widest last."""
+        """The dtypes that an array of its items may have, with conditions; the widest last."""
         if not self.has_tags:
             return {self._item.dtype.newbyteorder("="): constant(True, BOOL)}
         assert isinstance(self._item, Number)
@@ -351,7 +351,7 @@ class StagedList(Traced):
         return array.astype(dtype, order)
 
     def as_result(self) -> tuple[str, list[TracedArray]]:
-        """Without its tags."""
+        """A format that rebuilds the list, without its tags, and the arrays that it takes."""
         if self.has_lists or self._shares_memory:
             self.refuse("returning lists, or views of an argument,")
         self._require_views(False)

@@ -1,354 +1,289 @@
-"""Traces a loop's body once, on stand-ins for whatever earlier passes have seen it change."""
+"""`for` and `while`: whether each is unrolled, peeled, or compiled as a `StagedLoop`.
+
+A loop is unrolled, which means that Python runs it, if it is very short, if its iterable has no
+indices, or if the plan says so. Otherwise the plan may have its first trips peeled, and the rest
+is compiled. A `break` or a `return` has become a flag, `site.stop`, which joins the condition.
+"""
 
 from __future__ import annotations
 
-import dataclasses
-import itertools
 import operator
-from collections.abc import Callable, Hashable, Iterator, Sequence
-from functools import partial, reduce
-from typing import TYPE_CHECKING, Any
+from collections import Counter
+from typing import Any, NoReturn
 
-import numpy as np
-from xdsl.dialects import scf
-from xdsl.dialects.builtin import TensorType
-from xdsl.ir import Block, Operation, Region, SSAValue
-
-from tenfold.dialect.sizes import Size
-from tenfold.dialect.types import BOOL, INT64
-from tenfold.errors import TraceError
-from tenfold.frontend.capture.control_flow import abstract_values, counters
-from tenfold.frontend.capture.control_flow.abstract_values import AbstractValue, Choice, Fixed
-from tenfold.frontend.capture.control_flow.blame import Loop
-from tenfold.frontend.capture.control_flow.branches import branch
-from tenfold.frontend.capture.control_flow.choices import UNBOUND, TracedUnion
-from tenfold.frontend.capture.control_flow.inspection import (
-    checks_in,
-    is_for_overflow,
-    may_raise,
-    needs_no_data,
+from tenfold.dialect.sizes import Dim, Size
+from tenfold.frontend.capture.control_flow.branches import Branches, Prepare
+from tenfold.frontend.capture.control_flow.iterables import (
+    IndexedIterable,
+    IndexedIterator,
+    as_indexed,
 )
-from tenfold.frontend.capture.control_flow.mutable_state import (
-    Label,
-    MutableState,
-    ObjectLabel,
-    described,
-)
-from tenfold.frontend.capture.control_flow.numbers import Number
-from tenfold.frontend.capture.control_flow.pruning import Liveness
-from tenfold.frontend.capture.control_flow.raising import raise_unless
+from tenfold.frontend.capture.control_flow.iterators import Iterators
+from tenfold.frontend.capture.control_flow.mutable_state import variables_of
+from tenfold.frontend.capture.control_flow.regions import Body, Invariants, nothing, term_of_truth
+from tenfold.frontend.capture.control_flow.staged_loop import StagedLoop
+from tenfold.frontend.capture.inputs.input_capture import InputCapture
+from tenfold.frontend.capture.inputs.kinds import contents_of
 from tenfold.frontend.capture.syntax.sites import Site
-from tenfold.frontend.tracer import bounds, tags
-from tenfold.frontend.tracer.scope import Scope
-from tenfold.frontend.tracer.terms import Term, constant, select
-from tenfold.frontend.tracer.trace import refuse
-from tenfold.frontend.tracer.values import PLAIN
+from tenfold.frontend.numpy.scalars.conversions import size_from
+from tenfold.frontend.tracer.ir.bounds import is_at_most
+from tenfold.frontend.tracer.ir.terms import Term, term_of
+from tenfold.frontend.tracer.plan import Decision, Unbounded
+from tenfold.frontend.tracer.trace import Trace
+from tenfold.frontend.tracer.unions import narrowed
+from tenfold.frontend.tracer.values import TracedBool, Truth, both
+from tenfold.limits import MAX_OPERATIONS, MAX_STEPS
 
-if TYPE_CHECKING:
-    from tenfold.frontend.capture.control_flow.staging import Flow
+# A loop this short is unrolled, so that its iterations fuse, while nested ones stay this few.
+MAX_SHORT_TRIPS, MAX_COPIES = 4, 16
 
-# The first iterations that may be traced by themselves, and the passes that one loop may ask for.
-MAX_PEELS, MAX_WIDENINGS = 3, 12
-# The operations that unrolling may take, where it is only likely to be better.
-SMALL_BUDGET, LARGE_BUDGET = 1000, 4000
-# Only a loop that is this long and this small gains from being split.
-MIN_SPLIT_TRIPS, MAX_SPLIT_OPERATIONS = 32, 400
+# The size of the whole is foretold from this many iterations.
+_SAMPLE_TRIPS = 16
 
-Trip = Callable[[Any], Term | None]
-
-
-class Endless(TraceError):
-    """Unrolling cannot help."""
+# Against a budget, an iteration counts as this many operations even if it has none.
+_TRIP_COST = 4
 
 
-class StagedLoop:
-    """With a `condition` for its first trip, it is a `while`; with a `length`, it has a counter."""
+class Loops(Branches):
+    """Runs the loops of one attempt."""
 
     def __init__(
-        self,
-        flow: Flow,
-        site: Site,
-        state: MutableState,
-        length: Any,
-        condition: Term | None,
-        part: Hashable = None,
+        self, trace: Trace, inputs: InputCapture, invariants: Invariants, prepare: Prepare
     ) -> None:
-        """`part` is the key of one half of a loop that is split."""
-        self._peels = flow.peels_of(site)
-        self._may_peel = self._peels < MAX_PEELS and flow.has_room_to_peel(site)
-        self._flow, self._site, self._state = flow, site, state
-        self._length, self._condition = length, condition
-        self._trace, self._plan, self._key = flow.trace, flow.plan, part or flow.stack.key_for(site)
-        self._is_part = part is not None
-        self._starts = state.values()
-        earlier = {
-            label: abstract_values.with_options(
-                abstract, lambda v: state.named(v) if type(v) is ObjectLabel else v
-            )
-            for label, abstract in self._plan.forms.get(self._key, {}).items()
-        }
-        self._carried = [
-            abstract_values.widened(value, earlier.get(slot.label))
-            for slot, value in zip(state.slots, self._starts, strict=True)
-        ]
+        super().__init__(trace, inputs, invariants, prepare)
+        self.iterators = Iterators(self)
+        self._spent: Counter[Site] = Counter()
+        """The operations that each unrolled loop has taken."""
+        self._unrolled: list[Site | None] = []
+        """The loops around here that run in Python; None for those that must."""
+        self._repeats = 1
+        """How many times those repeat the code here."""
 
-    def run(self, trip: Trip, tidy: Callable[[], None]) -> None:
-        """`trip` takes the counter, and gives the condition for the next one, if there is any."""
-        if self._condition is None and (steady := self._plan.steady_types.get(self._key)):
-            self._run_in_two(trip, tidy, steady)
-        else:
-            self._run(trip, tidy)
+    def loop_over(self, site: Site, iterable: Any, body: Body) -> None:
+        """`for item in iterable: body(item)`"""
+        self.trace.locate()
+        iterable = narrowed(iterable)
+        indexed = None if self.iterators.can_resume(iterable) else as_indexed(iterable)
+        is_live = (
+            indexed is not None
+            and indexed.has is not None
+            and site in self.plan[Decision.RECHECK_LENGTH]
+        )
+        if indexed is not None and (is_live or not self._is_unrolled(site, indexed.length)):
+            if type(iterable) is IndexedIterator:
+                iterable.hand_over()
+            if is_live:
+                self._live(site, indexed, body)
+                return
+            with self.peeling(site) as peels:
+                self._counted(site, indexed, body, peels)
+            return
+        length = indexed.length if indexed and isinstance(indexed.length, int) else None
+        items = (
+            IndexedIterator(indexed)
+            if indexed and type(iterable) is not IndexedIterator
+            else self.iterators.iterate(iterable)
+        )
+        tidy = self.tidier(site, body)
 
-    def _run_in_two(
-        self, trip: Trip, tidy: Callable[[], None], steady: dict[Hashable, type]
+        def goes_on() -> Truth:
+            return self.negate(self._stop_of(site, body))
+
+        unrolling = _Unrolling(
+            self.trace,
+            self._spent,
+            site,
+            length if indexed else operator.length_hint(items) or None,
+        )
+        copies, self._repeats = self._repeats, self._repeats * (unrolling.length or 1)
+        is_short = length is not None and 1 < length <= MAX_SHORT_TRIPS
+        self._unrolled.append(site if is_short and site not in self.plan[Decision.UNROLL] else None)
+        self.stack.iterating.append(items)
+        try:
+            self._require_steady(site, indexed)
+            for item, is_there in self.iterators.items(items, goes_on, body):
+                runs = both(is_there, goes_on())
+                self._branch_on(runs, lambda item=item: body(item), nothing, [body], tidy)
+                self._require_steady(site, indexed)
+                if self._stop_of(site, body) is not True:
+                    unrolling.count_trip()
+        finally:
+            self._repeats = copies
+            self._unrolled.pop()
+            self.stack.iterating.pop()
+
+    def loop_while(self, site: Site, test: Body, body: Body) -> None:
+        """`while test(): body()`"""
+        self.trace.locate()
+        condition = self._tested(site, test)
+        if self._is_unrolled(site, None):
+            unrolling = _Unrolling(self.trace, self._spent, site, None)
+            while condition is True:
+                body()
+                condition = self._again(site, test, body)
+                unrolling.count_trip()
+            if condition is not False:
+                unrolling.give_up()
+            return
+
+        def trip() -> Any:  # the test is traced twice, before the loop and at the end of its body
+            body()
+            return self._again(site, test, body)
+
+        with self.peeling(site) as peels:
+            self._conditional(site, condition, trip, [body, test], peels)
+
+    def _is_unrolled(self, site: Site, length: Dim | None) -> bool:
+        plan = self.plan
+        if isinstance(length, Size):
+            return False
+        if site in plan[Decision.UNROLL] or plan[Decision.TRY_UNROLLING].get(site):
+            return True
+        if length is not None and length <= MAX_SHORT_TRIPS:
+            is_few = self._repeats * length <= MAX_COPIES
+            if length <= 1 or (is_few and site not in plan[Decision.ROLL]):
+                return True
+        if self._repeats > MAX_SHORT_TRIPS:  # nothing fuses across this loop
+            plan.take(Decision.ROLL, filter(None, self._unrolled))
+        return False
+
+    def _stop_of(self, site: Site, body: Body) -> Any:
+        """The loop's flag for `break` and `return`."""
+        return site.stop is not None and contents_of(variables_of(body)[site.stop])
+
+    def _require_steady(self, site: Site, indexed: IndexedIterable | None) -> None:
+        """Start again if the body has resized a list that the loop runs over."""
+        if indexed is not None and indexed.is_stale():
+            self.plan[Decision.UNROLL].clear()  # that may have been for this list's sake
+            self.plan.take(Decision.RECHECK_LENGTH, [site])
+            self.trace.retry()
+
+    def _live(self, site: Site, indexed: IndexedIterable, body: Body) -> None:
+        """Compile a `for` over lists that change meanwhile, as a `while` loop."""
+        has, position = indexed.has, list[Any]([0])
+        assert has is not None
+
+        def trip() -> Any:
+            body(indexed.item(size_from(position[0])))
+            position[0] += 1
+            goes_on = self.negate(self._stop_of(site, body))
+            return both(goes_on, has(size_from(position[0])))
+
+        roots = [body, position, *(items for items, *_ in indexed.lists)]
+        with self.peeling(site) as peels:
+            self._conditional(site, has(0), trip, roots, peels)
+
+    def _unless_stopped(self, site: Site, body: Body, rest: Body, *others: Body) -> None:
+        goes_on = self.negate(self._stop_of(site, body))
+        self._branch_on(goes_on, rest, nothing, [body, *others], self.tidier(site, body))
+
+    def _counted(self, site: Site, indexed: IndexedIterable, body: Body, peels: int) -> None:
+        """Compile a `for` whose length is known when it starts."""
+        length, tidy = indexed.length, self.tidier(site, body)
+        self._require_steady(site, indexed)
+        if is_at_most(length, 0):
+            return
+        if peels or site.stop is not None:
+            runs = is_at_most(1, length) or TracedBool(term_of(length) > 0)
+        if peels:
+
+            def first_and_rest() -> None:
+                body(indexed.item(0))
+                self._require_steady(site, indexed)
+                rest = indexed.after(1)
+                self._unless_stopped(site, body, lambda: self._counted(site, rest, body, peels - 1))
+
+            self._branch_on(runs, first_and_rest, nothing, [body], tidy)
+            return
+
+        def trip(counter: Any) -> Term | None:
+            body(indexed.item(counter))
+            self._require_steady(site, indexed)
+            if site.stop is None:
+                return None
+            has_more = term_of(counter + 1) < term_of(length)
+            return has_more & term_of_truth(self.negate(self._stop_of(site, body)))
+
+        tidy()
+        self.trace.locate()
+        condition = None if site.stop is None else term_of_truth(runs)
+        with self.inside(site):
+            StagedLoop(self, site, self.state_of([body]), length, condition).run(trip, tidy)
+
+    def _conditional(
+        self, site: Site, condition: Any, trip: Body, roots: list[Any], peels: int
     ) -> None:
-        """One loop until its numbers have these types, and then another that needs no tags."""
-        state, length = self._state, self._length
-        chosen = [(slot, steady[slot.label]) for slot in state.slots if slot.label in steady]
-
-        def is_steady() -> Term:
-            return reduce(
-                operator.and_, (_is_of(p.get(), kind) for p, kind in chosen), constant(True, BOOL)
-            )
-
-        def goes_on(count: Any) -> Term:
-            return (bounds.term_of(count) < bounds.term_of(length)) & ~is_steady()
-
-        def early_trip(counter: Any) -> Term:
-            trip(counter)
-            return goes_on(counter + 1)
-
-        def part(count: Any, condition: Term | None, name: str) -> StagedLoop:
-            return StagedLoop(self._flow, self._site, state, count, condition, (self._key, name))
-
-        def rest() -> None:
-            for slot, kind in chosen:
-                if tags.tag_of(number := slot.get()):
-                    slot.set(tags.variant(number, kind))
-            part(length - done, None, "rest")._run(lambda counter: trip(done + counter), tidy)
-
-        count = Term(part(length, goes_on(0), "start")._run(early_trip, tidy).results[0])
-        bounds.assume(count, 0, bounds.larger(length, 0))
-        done = bounds.size_of(count)
-        has_more = count < bounds.term_of(length)
-        branch(self._flow, has_more, (rest, lambda: None), state, tidy)
-
-    def _run(self, trip: Trip, tidy: Callable[[], None]) -> Operation:
-        trace, length = self._trace, self._length
-        steering = [] if length is None else [bounds.term_of(0).value]
-        steering += [] if self._condition is None else [self._condition.value]
-        inputs = _flattened(self._carried, self._starts)
-        limit = [] if length is None else [bounds.term_of(length).value]
-        scope = Scope(trace.scope)
-        arguments = [scope.block.insert_arg(v.type, n) for n, v in enumerate(steering + inputs)]
-        self._flow.blame.loops[scope.block] = Loop(
-            self._site, limit + steering[len(limit) :] + inputs
-        )
-        with trace.within(scope):
-            counter = None if length is None else _counter(arguments[0], length)
-            carried = iter(arguments[len(steering) :])
-            entries = [abstract_values.rebuilt(abstract, carried) for abstract in self._carried]
-            self._assume_guesses(self._carried, entries)
-            self._state.assign(entries)
-            again, error = self._flow.attempt(lambda: trip(counter))
-            tidy()
-            ends = self._state.values()
-            if error is not None:
-                ends = entries
-                raise_unless(again := constant(False, BOOL), error)
-            settled = [
-                abstract_values.join(f, Fixed(end))
-                for f, end in zip(self._carried, ends, strict=True)
-            ]
-            self._check_guesses(settled, entries, ends)
-            integers = self._integers(settled) if self._surely_runs else ()
-            last = {n: counters.range_held(ends[n]) for n, _ in integers}
-            onward = [] if self._condition is None else [again.value]
-            if onward and counter is not None:
-                onward.insert(0, bounds.term_of(counter + 1).value)
-            trace.cursor.insert(scf.YieldOp(*onward, *_flattened(settled, ends)))
-        if settled != self._carried:
-            self._widen(settled, ends)
-            inputs = _flattened(settled, self._starts)
-        elif not self._plan.has_widened:
-            if again is not None and again.constant and not may_raise(scope.block):
-                trace.refuse("this loop never ends", "Give it a condition or a `break`.", Endless)
-            self._consider_peeling(scope.block, entries, ends)
-            self._consider_unrolling(scope.block, [*limit, *steering, *inputs])
-        op = self._insert(scope.block, limit, steering, inputs)
-        results = iter(op.results[len(op.results) - len(inputs) :])
-        values = [abstract_values.rebuilt(abstract, results) for abstract in settled]
-        self._assume_guesses(settled, values)
-        for number, limits in last.items():
-            counters.assume_within(values[number], *limits)
-        self._consider_splitting(scope.block, values)
-        self._state.assign(list(map(self._narrowed, values, settled, self._starts, ends)))
-        return op
-
-    def _integers(self, listed: list[AbstractValue]) -> Iterator[tuple[int, Hashable]]:
-        for number, (slot, abstract) in enumerate(zip(self._state.slots, listed, strict=True)):
-            if isinstance(abstract, Number) and abstract.dtype == INT64:
-                yield number, (self._key, slot.label)
-
-    def _assume_guesses(self, listed: list[AbstractValue], values: list[Any]) -> None:
-        for number, key in self._integers(listed):
-            guess = self._plan.guesses.get(key)
-            counters.assume_guess(values[number], self._starts[number], guess, self._length)
-
-    def _check_guesses(
-        self, settled: list[AbstractValue], entries: list[Any], ends: list[Any]
-    ) -> None:
-        guesses = self._plan.guesses
-        for n, key in self._integers(settled):
-            if key not in guesses:
-                guesses[key] = counters.first_guess(entries[n], ends[n])
-            guess = counters.next_guess(guesses[key], self._starts[n], entries[n], ends[n])
-            if guess != guesses[key]:
-                guesses[key], self._plan.has_widened = guess, True
-
-    def _insert(
-        self, body: Block, limit: list[SSAValue], steering: list[SSAValue], inputs: list[SSAValue]
-    ) -> Operation:
-        if self._condition is None:
-            operands = [*steering, *limit, bounds.term_of(1).value, *inputs]
-            types = [value.type for value in inputs]
-            op = scf.ForOp.create(operands=operands, result_types=types, regions=[Region(body)])
-            return self._flow.insert(op)
-        types = [value.type for value in steering + inputs]
-        test = Block(arg_types=types)
-        test.add_op(scf.ConditionOp(test.args[len(limit)], *test.args))
-        loop = scf.WhileOp(steering + inputs, types, Region(test), Region(body))
-        return self._flow.insert(loop)
-
-    @property
-    def _surely_runs(self) -> bool:
-        return bool(self._condition is None or self._condition.constant) and (
-            self._length is None or bounds.is_at_most(1, self._length)
-        )
-
-    def _narrowed(self, value: Any, abstract: AbstractValue, start: Any, end: Any) -> Any:
-        """After a loop that surely runs, a variable has the kind that an iteration gives it."""
-        if isinstance(abstract, Number) and abstract.types:
-            number = self._retagged(value, start, end)
-            if abstract.classes != PLAIN:
-                number.classes = abstract.classes
-            return number
-        if not isinstance(abstract, Choice) or type(end) is TracedUnion or not self._surely_runs:
-            return value
-        return value.options[abstract_values.option_for(abstract.options, Fixed(end))]
-
-    def _retagged(self, number: Any, start: Any, end: Any) -> Any:
-        """If all iterations give it one type, the loop need not carry its tag."""
-        tag, types = number.tag, tags.types_of(end)
-        if self._surely_runs:
-            return tags.tagged(number, dataclasses.replace(tag, types=types))
-        if len(types) > 1:
-            return number
-        runs = bounds.term_of(self._length) > 0 if self._condition is None else self._condition
-        code = select(runs, tags.code_of(end), tags.code_of(start).scalar())
-        return tags.tagged(number, dataclasses.replace(tag, code=code))
-
-    def _widen(self, settled: list[AbstractValue], ends: list[Any]) -> None:
-        plan, site = self._plan, self._site
-        changes = zip(self._state.slots, self._carried, settled, self._starts, ends, strict=True)
-        changed = [(p.label, new, a, b) for p, old, new, a, b in changes if old != new]
-        is_new_kind = any(
-            start is not UNBOUND and abstract_values.changes_kind(Fixed(start), Fixed(end))
-            for *_, start, end in changed
-        )
-        if is_new_kind and self._may_peel:
-            if not plan.has_widened:  # or else what this pass has seen may not last
-                plan.peel(site, self._peels + 1)
+        """Compile a `while`. `trip` gives the next condition, and `roots` start with the body."""
+        tidy = self.tidier(site, roots[0])
+        if condition is False:
             return
-        plan.widenings[self._key] += 1
-        if plan.widenings[self._key] > MAX_WIDENINGS:
-            refuse(
-                f"{described(changed[0][0])} takes another type in each iteration of this loop",
-                "Give it one type, such as an array of a fixed number of axes.",
-            )
-        plan.forms.setdefault(self._key, {}).update(
-            {
-                label: abstract_values.with_options(new, partial(self._lasting, label))
-                for label, new, *_ in changed
-            }
+        if peels:
+
+            def first_and_rest() -> None:
+                self._conditional(site, trip(), trip, roots, peels - 1)
+
+            self._branch_on(condition, first_and_rest, nothing, roots, tidy)
+            return
+        tidy()
+        with self.inside(site):
+            loop = StagedLoop(self, site, self.state_of(roots), None, term_of_truth(condition))
+            loop.run(lambda counter: term_of_truth(trip()), tidy)
+
+    def _again(self, site: Site, test: Body, body: Body) -> Any:
+        """Whether a `while` goes round again. After a `break` its test does not run."""
+        goes_on = self.negate(self._stop_of(site, body))
+        again = self._branch_on(
+            goes_on, lambda: self._tested(site, test), lambda: False, [test], nothing
         )
-        plan.has_widened = True
+        return self.truth(again)
 
-    def _lasting(self, label: Label, value: Any) -> Any:
-        """What stands in the plan for a value that counts for its identity."""
-        if not self._flow.stack.is_made_anew(value):
-            return value
-        if (name := self._state.name_of(value)) is None or self._state.named(name) is not value:
-            refuse(
-                f"this loop gives {described(label)} another {value.__class__.__name__}, and "
-                "cannot keep track of which",
-                "Keep numbers or arrays in the variable, such as a position.",
-            )
-        return name
-
-    def _consider_peeling(self, body: Block, entries: list[Any], ends: list[Any]) -> None:
-        """It spares each trip a test of a type that only the first trip can have."""
-        codes = [
-            entry.tag.code.value
-            for entry, end in zip(entries, ends, strict=True)
-            if tags.tag_of(entry) and entry is not end and not tags.tag_of(end)
-        ]
-        if (
-            codes
-            and self._may_peel
-            and Liveness(self._plan.notes.tags).is_live(codes, body.last_op)
-        ):
-            self._plan.peel(self._site, self._peels + 1)
-
-    def _consider_splitting(self, body: Block, values: list[Any]) -> None:
-        """A tag costs as much as the rest of a scalar loop, and keeps it from being vectorised."""
-        is_long = isinstance(self._length, Size) or (self._length or 0) >= MIN_SPLIT_TRIPS
-        if (
-            self._is_part
-            or self._condition is not None
-            or self._trace.open_gradients
-            or not is_long
-        ):
-            return
-        for slot, value, abstract in zip(self._state.slots, values, self._carried, strict=True):
-            later = [t for t in getattr(abstract, "types", ()) if issubclass(t, np.generic)]
-            if len(later) == 1 and tags.tag_of(value) and _is_tight(body):
-                self._plan.notes.unsettled.append(
-                    (value.tag.code.value, self._key, slot.label, later[0])
-                )
-
-    def _consider_unrolling(self, body: Block, inputs: Sequence[SSAValue]) -> None:
-        """Python does better with constants, and with ints that may outgrow 64 bits."""
-        if isinstance(self._length, Size) or (self._length or 0) > LARGE_BUDGET:
-            return
-        overflows = (op.condition for op in checks_in(body.ops) if is_for_overflow(op))
-        if needs_no_data(body, inputs):
-            self._flow.suspect(self._site, SMALL_BUDGET)
-        elif any(self._site in self._flow.blame.loops_behind([ok]) for ok in overflows):
-            self._flow.suspect(self._site, LARGE_BUDGET)
+    def _tested(self, site: Site, test: Body) -> Any:
+        """Run the test. What a `:=` in it assigns must be carried from there into the body."""
+        cells = variables_of(test)
+        before = {name: contents_of(cells[name]) for name in site.assigned}
+        truth = self.truth(test())
+        known = self.plan[Decision.CARRY_FROM_TEST].get(site, frozenset())
+        assigned = known | {n for n, old in before.items() if contents_of(cells[n]) is not old}
+        if assigned != known:
+            self.plan[Decision.CARRY_FROM_TEST][site] = assigned
+            self.plan.has_widened |= site in self._loops
+        return truth
 
 
-def _is_tight(body: Block) -> bool:
-    """Whether it is a few operations on scalars, with no inner loop to split instead."""
-    ops = list(itertools.islice(body.walk(), MAX_SPLIT_OPERATIONS + 1))
-    return len(ops) <= MAX_SPLIT_OPERATIONS and not any(
-        isinstance(op, scf.ForOp) or any(isinstance(kind, TensorType) for kind in op.result_types)
-        for op in ops
-    )
+class _Unrolling:
+    """Keeps a loop that runs in Python within its limits, and says early if it will not fit."""
 
+    def __init__(self, trace: Trace, spent: Counter[Site], site: Site, length: int | None) -> None:
+        self._trace, self._spent, self._site, self.length = trace, spent, site, length
+        self._trips, self._first, self._last = 0, trace.operations, trace.operations
+        self._first_step = trace.steps
+        is_needed = site in trace.plan[Decision.UNROLL]
+        self._budget = None if is_needed else trace.plan[Decision.TRY_UNROLLING].get(site)
 
-def _is_of(value: Any, kind: type) -> Term:
-    if (tag := tags.tag_of(value)) is not None:
-        return tag.holds(kind).scalar()
-    return constant(value.__class__ is kind, BOOL)
+    def count_trip(self) -> None:
+        trace, spent = self._trace, self._spent
+        self._trips += 1
+        spent[self._site] += trace.operations - self._last + _TRIP_COST
+        self._last = trace.operations
+        left = (self.length or 0) - self._trips if self._trips >= _SAMPLE_TRIPS else 0
+        foretold = left * (self._last - self._first) // self._trips
+        if self._budget and spent[self._site] + foretold > self._budget:
+            self.give_up()
+        if trace.operations + foretold > 2 * MAX_OPERATIONS:
+            trace.refuse_too_large()
+        trace.steps += 1
+        is_sure = self._site.stop is None  # no `break` or `return` can cut it short
+        steps_left = is_sure * left * (trace.steps - self._first_step) // self._trips
+        at_least = trace.steps + is_sure * max(left, 0)
+        if at_least > MAX_STEPS or trace.steps + steps_left > 2 * MAX_STEPS:
+            trace.refuse_too_long()
 
-
-def _flattened(listed: Sequence[AbstractValue], values: Sequence[Any]) -> list[SSAValue]:
-    return list(itertools.chain(*map(abstract_values.flattened, listed, values)))
-
-
-def _counter(value: SSAValue, length: Any) -> Any:
-    value.name_hint = "trip"
-    last = length - 1 if bounds.is_bounded(length - 1) else bounds.HIGHEST - 1
-    bounds.assume(Term(value), 0, last)
-    return bounds.size_of(Term(value))
+    def give_up(self) -> NoReturn:
+        """End the attempt. The next compiles the loop after all, unless it needs Python values."""
+        if self._budget:
+            self._trace.plan.withdraw(Decision.TRY_UNROLLING, [self._site])
+        self._trace.refuse(
+            "this loop cannot be unrolled, because its condition is only known when it runs",
+            "Loop over a range of a fixed length.",
+            Unbounded,
+        )

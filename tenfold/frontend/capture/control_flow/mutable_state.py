@@ -1,4 +1,9 @@
-"""The Python state that a body can reach and change: variables, items and attributes."""
+"""The Python state that a body can reach and change: variables, items and attributes.
+
+A compiled loop or branch runs its body once, while tracing, so it must find every slot that the
+body might assign. AutoGraph learns those from the syntax. Here they are found by a search of the
+objects that the body's closure leads to, which also sees what helpers and methods change.
+"""
 
 from __future__ import annotations
 
@@ -12,24 +17,41 @@ from dataclasses import dataclass
 from typing import Any, NoReturn
 
 import numpy as np
+from xdsl.ir import SSAValue
 
-from tenfold.frontend.capture.control_flow.choices import UNBOUND, TracedUnion
-from tenfold.frontend.capture.inputs.kinds import MEMOISED
-from tenfold.frontend.capture.inputs.members import is_compiled, slot_names
+from tenfold.dialect.layout import Layout
+from tenfold.dialect.sizes import Size
+from tenfold.errors import TraceError
+from tenfold.frontend.capture.inputs.kinds import MEMOISED, contents_of, is_record, slot_names
 from tenfold.frontend.capture.inputs.proxies import Opaque, Proxy
-from tenfold.frontend.capture.syntax.sites import RESERVED, is_reserved
+from tenfold.frontend.capture.syntax.sites import RESERVED, Site, is_reserved
+from tenfold.frontend.interface import is_compiled
+from tenfold.frontend.tracer.arrays import TracedArray
+from tenfold.frontend.tracer.context import Internal
 from tenfold.frontend.tracer.locations import is_user_class, is_user_scope
-from tenfold.frontend.tracer.trace import current, refuse
-from tenfold.frontend.tracer.values import Traced, TracedArray
+from tenfold.frontend.tracer.plan import ContainerResized
+from tenfold.frontend.tracer.trace import refuse
+from tenfold.frontend.tracer.unions import UNBOUND, TracedUnion
+from tenfold.frontend.tracer.values import Traced
 from tenfold.pytree import map_leaves
 
 Label = tuple[str | int, ...]
 
+"""A variable's name, and the position at each step from there. It is the same in each attempt."""
+
+_PLAIN = frozenset(
+    {int, float, bool, complex, str, range, type(None), np.ufunc}
+    | {types.ModuleType, types.FrameType, types.TracebackType}
+)
+# These hold nothing that the function could change.
+_SEALED = (Internal, Size, Layout, SSAValue, Site, Proxy, Opaque, type)
+
 
 @dataclass(frozen=True, eq=False)
 class StateSlot:
+    """A place that holds one Python value: a closure cell, an item or an attribute."""
+
     label: Label
-    """A variable's name, and the position at each step from there. It is the same on each pass."""
     container: Any
     key: Any = None
 
@@ -57,14 +79,14 @@ class StateSlot:
 
 @dataclass(frozen=True)
 class ObjectLabel:
-    """How an object is reached. Each pass makes it anew, and finds it again by this."""
+    """How an object is reached. Each attempt makes the object anew, and finds it again by this."""
 
     label: Label
     kind: type
 
 
 class Header(StateSlot):
-    """An array's shape and flags, which can be set in slot. Its value is a view that has them."""
+    """A slot for an array's shape and flags, which can be set in place. Its value is a view."""
 
     def get(self) -> Any:
         array, views = self.container, self.key
@@ -83,13 +105,6 @@ def become(value: Any, other: Any) -> Any:
     for name in {*slot_names(type(value))} - {"host", "source"}:
         object.__setattr__(value, name, getattr(other, name))
     return value
-
-
-def contents_of(cell: types.CellType) -> Any:
-    try:
-        return cell.cell_contents
-    except ValueError:
-        return UNBOUND
 
 
 def _base_of(container: Any) -> Any:
@@ -117,11 +132,6 @@ def structure_of(container: Any) -> tuple[Any, ...]:
     return tuple(container)
 
 
-def is_record(value: Any) -> bool:
-    kind = type(value)
-    return kind is types.SimpleNamespace or (is_user_class(kind) and not issubclass(kind, type))
-
-
 def referents_of(iterator: Any) -> list[Any]:
     """What a library's iterator holds. For a generator, that includes its variables' values."""
     if hasattr(iterator, "__dict__"):
@@ -131,7 +141,7 @@ def referents_of(iterator: Any) -> list[Any]:
 
 
 class MutableState:
-    """All that can be reached from some roots, such as the bodies of a branch."""
+    """The slots that can be reached from some roots, such as the arms of a branch."""
 
     def __init__(
         self,
@@ -139,7 +149,7 @@ class MutableState:
         is_outside: Callable[[Any], bool],
         enters_iterators: bool = False,
     ) -> None:
-        """The hooks let nothing change what `is_outside`."""
+        """The search stops at what `is_outside`, since the hooks let nothing change that."""
         self.slots: list[StateSlot] = []
         self.traced: list[Traced] = []
         self.iterators: list[Any] = []
@@ -168,7 +178,7 @@ class MutableState:
         return None if label is None else ObjectLabel(label, type(value))
 
     def named(self, name: ObjectLabel) -> Any:
-        """UNBOUND unless there is exactly one such object."""
+        """The object with this label; UNBOUND unless there is exactly one."""
         found = [value for label, value in self._found if ObjectLabel(label, type(value)) == name]
         return found[0] if len(found) == 1 else UNBOUND
 
@@ -187,9 +197,9 @@ class MutableState:
         kind = type(value)
         if issubclass(kind, Traced):
             yield from self._inside_traced(label, value)
-        elif hasattr(kind, "tenfold_instance"):  # a proxy
+        elif hasattr(kind, "tenfold_instance"):  # a hooked operand
             yield label, value.tenfold_instance
-        elif issubclass(kind, Proxy | Opaque | type) or kind.__module__.startswith(_MACHINERY):
+        elif issubclass(kind, _SEALED):
             return
         elif self._is_outside(value):
             self.has_code |= is_record(value) or callable(value)
@@ -226,7 +236,7 @@ class MutableState:
             yield self._add(StateSlot((*label, name), value, name))
 
     def _inside_function(self, label: Label, function: Any) -> Iterator[tuple[Label, Any]]:
-        """A library's function matters for what it wraps, as that of a decorator does."""
+        """Search a function. That of a library matters for what it wraps, as a decorator's does."""
         if is_user_scope(function.__globals__):
             self.has_code = True
             for name, cell in variables_of(function).items():
@@ -265,7 +275,7 @@ class MutableState:
 
     def _attributes(self, label: Label, value: Any) -> Iterator[tuple[Label, Any]]:
         kind = type(value)
-        if kind.__dictoffset__ and not kind.__module__.startswith("tenfold."):
+        if kind.__dictoffset__:
             yield label, object.__getattribute__(value, "__dict__")
         if is_record(value):
             for name in slot_names(kind):
@@ -284,16 +294,18 @@ class MutableState:
         return None
 
     def values(self) -> list[Any]:
+        """What each slot holds. Refuses if a container has been resized."""
         if (resized := self.resized()) is not None:
-            label, current().resized = resized
-            _refuse(f"adds to {described(label[:1])}, or takes from it, which only Python can")
+            label, container = resized
+            cause = f"adds to {described(label[:1])}, or takes from it, which only Python can"
+            _refuse(cause, ContainerResized, container)
         values = [slot.get() for slot in self.slots]
         views = {id(h.container): h.get() for h, first in self._headers if h.get() is not first}
         if not views:
             return values
 
         def as_it_is_now(value: Any) -> Any:
-            """The array itself gets its old shape back for the other arm."""
+            """With views of the reshaped arrays, since the other arm gets their old shapes."""
             if id(value) in self._seen and id(value) not in views:
                 return value
             return map_leaves(lambda leaf: views.get(id(leaf), leaf), value)
@@ -305,20 +317,10 @@ class MutableState:
             slot.set(value)
 
 
-_PLAIN = frozenset(
-    {int, float, bool, complex, str, range, type(None), np.ufunc}
-    | {types.ModuleType, types.FrameType, types.TracebackType}
-)
-# The tracer's own objects, which the methods that it hands out lead to.
-_MACHINERY = (
-    *("xdsl.", "tenfold.dialect.", "tenfold.runtime.guards"),
-    *(f"tenfold.frontend.capture.{name}" for name in ("hooks", "inputs", "control_flow.staging")),
-    *(f"tenfold.frontend.tracer.{name}" for name in ("trace", "values", "storage")),
-)
-
-
-def _refuse(cause: str) -> NoReturn:
+def _refuse(cause: str, kind: type[TraceError] = TraceError, *subject: object) -> NoReturn:
     refuse(
         f"this loop or branch depends on run-time values, and {cause}",
         "Make an array beforehand, and store into it.",
+        kind,
+        *subject,
     )

@@ -1,4 +1,4 @@
-"""The abstract of a number that the program carries, and when two numbers can share one."""
+"""The abstract value of a number that the program carries, and when two numbers can share one."""
 
 from __future__ import annotations
 
@@ -10,12 +10,14 @@ import numpy as np
 
 from tenfold.dialect.types import INT64
 from tenfold.frontend.tracer import scalar_kinds, tags
-from tenfold.frontend.tracer.terms import Term
+from tenfold.frontend.tracer.ir.terms import Term
 from tenfold.frontend.tracer.values import PLAIN, Traced, TracedInt
 
 
 @dataclass(frozen=True)
 class Number:
+    """A scalar of Python's or of NumPy's, or one of several such types with a tag."""
+
     dtype: np.dtype
     is_numpy: bool
     types: frozenset[type] = frozenset()
@@ -49,7 +51,7 @@ class Number:
 
     @property
     def lossless(self) -> Number:
-        """With a payload that holds every value of its types."""
+        """The same, with a payload that holds every value of its types."""
         if not (self.types and self.is_numpy):
             return self
         return Number.of(np.result_type(*self.types), self.types, self.reach, self.classes)
@@ -60,19 +62,27 @@ class Number:
 
     @property
     def dtypes(self) -> list[np.dtype]:
-        """Those of its payload, and of the parts of its tag."""
+        """The dtypes of its payload, and of the parts of its tag."""
         return [self.dtype, *[tags.CODE] * bool(self.types), *[INT64] * self.has_whole]
 
     def terms_of(self, number: Any) -> list[Term]:
-        """One for each of its dtypes."""
+        """A value of it as one term for each of its dtypes."""
         terms = [scalar_kinds.scalar_term(number, self.dtype)]
         terms += [tags.code_of(number)] if self.types else []
         return terms + ([tags.whole_of(number)] if self.has_whole else [])
 
+    def from_terms(self, payload: Term, *tag: Term) -> Any:
+        """The reverse of `terms_of`."""
+        number = scalar_kinds.scalar_of(payload, self.kind)
+        number.may_be_alias, number.classes = True, self.classes
+        if tag:
+            number.tag = tags.Tag(self.types, tag[0], self.reach, *tag[1:])
+        return number
+
 
 @dataclass(frozen=True)
 class NumberFacts:
-    """All that decides which abstract a number can share with another."""
+    """All that decides which abstract value a number can share with another."""
 
     abstract: Number
     types: frozenset[type]
@@ -114,7 +124,7 @@ class NumberFacts:
 
 
 def common_number(*numbers: NumberFacts) -> Number:
-    """With the type that NumPy would give an array of them."""
+    """The number with the type that NumPy would give an array of them."""
     kind = scalar_kinds.common_kind([sample for number in numbers for sample in number.samples])
     types = frozenset[type]().union(*(number.types for number in numbers))
     classes = frozenset[Any]().union(*(number.abstract.classes for number in numbers))
@@ -123,7 +133,7 @@ def common_number(*numbers: NumberFacts) -> Number:
 
 @lru_cache(maxsize=4096)  # every branch asks, for each number that it can reach
 def shared_number(first: NumberFacts, second: NumberFacts) -> Number | None:
-    """None unless both give the same results in their common type as in their own."""
+    """Their common number, if both give the same results in it as in their own types."""
     common = common_number(first, second)
     return (
         common if _computes_in(first, common.dtype) and _computes_in(second, common.dtype) else None

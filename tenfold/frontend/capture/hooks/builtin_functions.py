@@ -9,17 +9,17 @@ from collections.abc import Callable
 from functools import cache, partial
 from typing import Any
 
-from tenfold.frontend.capture.control_flow.choices import TracedUnion
-from tenfold.frontend.capture.control_flow.variants import for_each_type
 from tenfold.frontend.capture.specialization import SpecializationPolicy
-from tenfold.frontend.numpy.dispatch import evaluate
 from tenfold.frontend.numpy.scalars import aggregates, conversions
 from tenfold.frontend.numpy.scalars.errors import are_known
 from tenfold.frontend.numpy.scalars.mathematics import MATH_FUNCTIONS
+from tenfold.frontend.tracer.arrays import TracedArray
+from tenfold.frontend.tracer.constants import evaluate
 from tenfold.frontend.tracer.placeholders import require_known
 from tenfold.frontend.tracer.tags import tag_of, untagged
 from tenfold.frontend.tracer.trace import current
-from tenfold.frontend.tracer.values import Traced, TracedArray, TracedInt
+from tenfold.frontend.tracer.unions import TracedUnion, for_each_type
+from tenfold.frontend.tracer.values import Traced, TracedInt
 
 
 def _power(base: Any, exp: Any, mod: Any = None) -> Any:
@@ -71,14 +71,14 @@ _signature = cache(inspect.signature)
 
 
 def call_on_scalars(
-    function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], history: SpecializationPolicy
+    function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], policy: SpecializationPolicy
 ) -> Any:
     """`function(*args, **kwargs)`, or NotImplemented if Python's own should run."""
     if (implementation := _BY_ID.get(id(function))) is None:
         return NotImplemented
     if function not in _OF_CONTAINERS:
         if args and _can_tell_type(function, args[0], len(args) + len(kwargs)):
-            call = partial(_call_on_variant, function, args[1:], kwargs, history)
+            call = partial(_call_on_variant, function, args[1:], kwargs, policy)
             return for_each_type(args[0], call)
         args = tuple(_without_constant_array(untagged(arg)) for arg in args)
         if not any(isinstance(arg, Traced) for arg in (*args, *kwargs.values())):
@@ -89,14 +89,14 @@ def call_on_scalars(
         return NotImplemented
     current().locate()
     result = implementation(*args, **kwargs)
-    known = result.host if isinstance(result, Traced) else None
+    host = result.host if isinstance(result, Traced) else None
     # Python could give this answer instead, as an array that is made from it may need.
-    is_optional = known and not known.is_variable and function not in (float, *_OF_CONTAINERS)
-    return NotImplemented if is_optional and not history.traces_known_call() else result
+    is_optional = host and not host.is_variable and function not in (float, *_OF_CONTAINERS)
+    return NotImplemented if is_optional and not policy.traces_scalar_call() else result
 
 
 def _can_tell_type(function: Any, number: Any, arity: int) -> bool:
-    """Python rounds to digits in its own way, and a float payload may have rounded an integer."""
+    """Whether the payload will not do: Python rounds in its own way, or it has rounded an int."""
     if (tag := tag_of(number)) is None:
         return False
     is_rounded = tag.whole is not None and function in (int, round, math.floor, math.ceil)
@@ -107,11 +107,11 @@ def _call_on_variant(
     function: Any,
     others: tuple[Any, ...],
     kwargs: dict[str, Any],
-    history: SpecializationPolicy,
+    policy: SpecializationPolicy,
     number: Any,
 ) -> Any:
     number = conversions.as_int(number) if isinstance(number, bool) else number
-    result = call_on_scalars(function, (number, *others), kwargs, history)
+    result = call_on_scalars(function, (number, *others), kwargs, policy)
     return function(number, *others, **kwargs) if result is NotImplemented else result
 
 

@@ -13,37 +13,17 @@ from typing import Any
 
 import numpy as np
 
-from tenfold.frontend.capture.inputs.members import user_method
+from tenfold.frontend.capture.inputs.kinds import user_method
 from tenfold.frontend.capture.syntax.opcodes import Use
 from tenfold.frontend.tracer.values import COMPARISONS
 
 # The same arguments give the same answer, and nothing else happens.
-PURE_MODULES = frozenset(
-    [
-        "builtins",
-        "math",
-        "cmath",
-        "operator",
-        "functools",
-        "itertools",
-        "collections",
-        "typing",
-        "types",
-        "enum",
-        "numbers",
-        "abc",
-        "fractions",
-        "decimal",
-        "statistics",
-        "string",
-        "re",
-        "textwrap",
-        "bisect",
-        "contextlib",
-        "dataclasses",
-        "tenfold",
-    ]
-)
+PURE_MODULES = {
+    *("builtins", "math", "cmath", "operator", "functools", "itertools", "collections"),
+    *("typing", "types", "enum", "numbers", "abc", "fractions", "decimal"),
+    *("statistics", "string", "re", "textwrap", "bisect", "contextlib", "dataclasses", "tenfold"),
+}
+
 # The pure functions of other modules.
 PURE_FUNCTIONS = (inspect.signature, inspect.getfullargspec)
 # These look at the real type of a number.
@@ -52,28 +32,12 @@ NEED_PLAIN_INTS = frozenset({"fractions", "decimal", "statistics", "enum", "re"}
 # From Python 3.14, much of `warnings` is defined in `_py_warnings`.
 REPORTING_MODULES = frozenset({"logging", "warnings", "py_warnings", "pprint"})
 IMPURE_BUILTINS = (open, input, exec, eval, compile, globals, breakpoint, id, dir, __import__)
-IMPURE_NUMPY = frozenset(
-    [
-        "load",
-        "loadtxt",
-        "genfromtxt",
-        "fromfile",
-        "fromregex",
-        "save",
-        "savez",
-        "savez_compressed",
-        "savetxt",
-        "tofile",
-        "dump",
-        "memmap",
-        "open_memmap",
-        "seterr",
-        "seterrcall",
-        "setbufsize",
-        "set_printoptions",
-        "datetime64",
-    ]
-)
+IMPURE_NUMPY = {
+    *("load", "loadtxt", "genfromtxt", "fromfile", "fromregex"),
+    *("save", "savez", "savez_compressed", "savetxt", "tofile", "dump", "memmap", "open_memmap"),
+    *("seterr", "seterrcall", "setbufsize", "set_printoptions", "datetime64"),
+}
+
 TAKE_FUNCTIONS = (
     *(map, filter, sorted, min, max, iter, functools.reduce),
     *(itertools.starmap, itertools.accumulate, itertools.takewhile, itertools.dropwhile),

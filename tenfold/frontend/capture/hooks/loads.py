@@ -7,43 +7,49 @@ import functools
 import importlib.util
 import inspect
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Container, Iterable
 from typing import Any
 
 import numpy as np
 
-from tenfold.frontend.capture.control_flow.choices import TracedUnion
-from tenfold.frontend.capture.control_flow.variants import for_each_type
 from tenfold.frontend.capture.hooks import tensors
-from tenfold.frontend.capture.hooks.classes import require_undefined
+from tenfold.frontend.capture.hooks.cached_properties import CachedProperties
 from tenfold.frontend.capture.inputs.input_capture import InputCapture
-from tenfold.frontend.capture.inputs.kinds import SINGLETONS, is_function_wrapper
-from tenfold.frontend.capture.inputs.members import class_member, user_method
+from tenfold.frontend.capture.inputs.kinds import (
+    SINGLETONS,
+    class_member,
+    contents_of,
+    is_function_wrapper,
+    user_method,
+)
 from tenfold.frontend.capture.inputs.proxies import Opaque, Proxy, refuse_store
-from tenfold.frontend.capture.inputs.watchdog import Watchdog
 from tenfold.frontend.tracer import tags
+from tenfold.frontend.tracer.context import Internal, following_hooks
 from tenfold.frontend.tracer.locations import is_user_class
-from tenfold.frontend.tracer.nesting import following_hooks
 from tenfold.frontend.tracer.trace import current, refuse
+from tenfold.frontend.tracer.unions import UNBOUND, TracedUnion, for_each_type
 from tenfold.frontend.tracer.values import Traced, as_number
 from tenfold.pytree import map_leaves
-from tenfold.runtime.guards import Guards, Source
+from tenfold.runtime.guards import Attribute, Call, Item, Lacks, Not, Source
 
-_ABSENT = object()
 _SIZES = ("shape", "size", "strides", "nbytes")
 
+_IMMUTABLE_TYPE = 1 << 8  # in `type.__flags__`
 
-class Loads:
+
+class Loads(Internal):
+    """Loads globals, cells and attributes as Python would, and captures what comes from outside."""
+
     def __init__(
         self,
-        guards: Guards,
         inputs: InputCapture,
-        watchdog: Watchdog,
         callee: Callable[[Any], Any],
-        cached: Callable[[Any, Source | None, str], Any],
+        cached: CachedProperties,
+        caches: Container[int],
     ) -> None:
-        self._guards, self._inputs, self._watchdog = guards, inputs, watchdog
-        self._callee, self._cached = callee, cached
+        """`caches` are the ids of the memoised functions that compiled control flow can reach."""
+        self.inputs, self.callee = inputs, callee
+        self._guards, self._cached, self._caches = inputs.guards, cached, caches
         self._cells: list[tuple[types.CellType, Any]] = []
 
     def load_global(self, frame: types.FrameType, name: str) -> Any:
@@ -51,52 +57,67 @@ class Loads:
             source = self._guards.root(scope, name)
             if name in scope:
                 source = self._guards.item(source, name, name, "global")
-                return self._inputs.capture(scope[name], source)
-            self._guards.require(f"{self._guards.constant(name)} not in {source.variable}")
+                return self.inputs.capture(scope[name], source)
+            self._guards.require(Lacks(source, name))
         raise NameError(f"name {name!r} is not defined", name=name)
 
     def store_global(self, frame: types.FrameType, name: str, value: Any) -> None:
-        """Allowed only to store back the array that `W -= step` has just updated in place."""
+        """Refuse the store, unless it is of the array that `W -= step` has just updated."""
         if name not in frame.f_globals or self.load_global(frame, name) is not value:
             refuse_store(name)
 
     def copy_closure(
         self, function: types.FunctionType, source: Source
     ) -> tuple[types.CellType, ...]:
-        """New cells that hold stand-ins for what the function's own cells hold."""
+        """New cells, with what the function's own cells hold captured."""
         cells = []
         for number, name in enumerate(function.__code__.co_freevars):
             assert function.__closure__ is not None
             cells.append(cell := types.CellType())
-            if (value := _contents(function.__closure__[number])) is not _ABSENT:
-                template = f"{{}}.__closure__[{number}].cell_contents"
-                step = self._guards.follow(source, template, name, "closure variable")
-                cell.cell_contents = value = self._inputs.capture(value, step)
+            if (value := contents_of(function.__closure__[number])) is not UNBOUND:
+                contents = Attribute(
+                    Item(Attribute(source, "__closure__"), number), "cell_contents"
+                )
+                step = self._guards.follow(source, contents, name, "closure variable")
+                cell.cell_contents = value = self.inputs.capture(value, step)
             self._cells.append((cell, value))
         return tuple(cells)
 
     def stored_nonlocal(self, name: str) -> None:
-        if any(_contents(cell) is not value for cell, value in self._cells):
+        if any(contents_of(cell) is not value for cell, value in self._cells):
             refuse_store(name)
-
-    def state_source(self, owner: Any) -> Source | None:
-        """How the guards reach an object whose attributes are outside state."""
-        if (source := self._inputs.source_of(owner)) is not None:
-            return source
-        if (subclassed := self._inputs.subclass_behind(owner)) is not None:
-            return subclassed[1]
-        if issubclass(type(owner), SINGLETONS):
-            is_named = issubclass(type(owner), types.ModuleType | type)
-            return self._guards.root(owner, (owner if is_named else type(owner)).__name__)
-        return None
 
     def member(self, cls: type, name: str) -> Any:
         """A descriptor itself, where `attribute` would call its `__get__`."""
         base = next(base for base in cls.__mro__ if name in vars(base))
-        require_undefined(self._guards, cls.__mro__[: cls.__mro__.index(base)], name)
+        self._require_undefined(cls.__mro__[: cls.__mro__.index(base)], name)
         members = self._guards.attribute(self._guards.root(base, base.__name__), "__dict__")
         source = self._guards.item(members, name, f"{base.__name__}.{name}")
-        return self._inputs.capture(vars(base)[name], source)
+        return self.inputs.capture(vars(base)[name], source)
+
+    def special_method(self, owner: Any, name: str) -> Any:
+        """What to call for a method that Python looks up on the class."""
+        return self.callee(types.MethodType(self.attribute(type(owner), name), owner))
+
+    def require_inherited(self, cls: type, *names: str) -> None:
+        """Require that those of these methods which are not the user's own do not become so."""
+        self._require_undefined(cls.__mro__, *(n for n in names if user_method(cls, n) is None))
+
+    def _require_undefined(self, bases: Iterable[type], *names: str) -> None:
+        """Require that no class over which a lookup has passed gains one of the names."""
+        guards = self._guards
+        for base in bases:
+            if base.__flags__ & _IMMUTABLE_TYPE or not is_user_class(base):
+                continue
+            members = guards.interned(base, vars(base).keys())  # a live view
+            absent = tuple(name for name in names if name not in vars(base))
+            if len(absent) > 2:
+                guards.require(
+                    Call(Attribute(members, "isdisjoint"), guards.interned(absent, absent))
+                )
+            else:
+                for name in absent:
+                    guards.require(Lacks(members, name))
 
     def attribute(self, owner: Any, name: str) -> Any:
         if type(owner) is TracedUnion:
@@ -104,8 +125,8 @@ class Loads:
         if name in ("__class__", "real", "imag") and tags.tag_of(owner):
             return for_each_type(owner, lambda variant: self.attribute(variant, name))
         if name == "__class__" and isinstance(owner, Traced):
-            return self._inputs.class_of(owner)
-        subclassed = self._inputs.subclass_behind(owner)
+            return self.inputs.class_of(owner)
+        subclassed = self.inputs.subclass_behind(owner)
         if subclassed is not None and subclassed[0] is not owner:
             # A traced array or a rebuilt tuple lacks what the subclass adds.
             if not hasattr(owner.__class__, name) or name in _own_attributes(subclassed[0]):
@@ -121,17 +142,17 @@ class Loads:
         if isinstance(owner, Traced | Opaque):
             value = getattr(owner, name)
             return map_leaves(as_number, value) if name in _SIZES else value
-        if name == "cache_info" and (hooks := following_hooks()) and id(owner) in hooks.flow.caches:
+        if name == "cache_info" and id(owner) in self._caches and following_hooks():
             current().needs_unrolling("a cache cannot count the calls of a compiled loop or branch")
         if type(owner) is super:
             return self._inherited(owner, name)
-        return self._attribute(owner, self.state_source(owner), name)
+        return self._attribute(owner, self.inputs.state_source(owner), name)
 
     def as_subclass(self, value: Traced, question: Callable[[np.ndarray], bool]) -> bool:
         """The answer to a question that is false of a plain array, and may look at attributes."""
-        if (subclassed := self._inputs.subclass_behind(value)) is not None:
+        if (subclassed := self.inputs.subclass_behind(value)) is not None:
             return question(subclassed[0])
-        for array in filter(question, self._inputs.models_of(value)):
+        for array in filter(question, self.inputs.models_of(value)):
             refuse(
                 f"this asks for the attributes of a computed {type(array).__name__}, which only "
                 "the result has",
@@ -142,7 +163,7 @@ class Loads:
     def _added_attribute(self, owner: Any, original: Any, source: Source, name: str) -> Any:
         cls = type(original)
         if type(class_member(cls, name)) is property:
-            return self._callee(self.attribute(cls, name).fget)(owner)
+            return self.callee(self.attribute(cls, name).fget)(owner)
         if user_method(cls, name) is not None and name not in _own_attributes(original):
             return self._from_class(owner, cls, name)
         return self._load(original, source, name, None)
@@ -157,26 +178,27 @@ class Loads:
         if is_library_method and issubclass(cls, SINGLETONS):
             return getattr(owner, name)  # `logger.info` costs later calls nothing
         if original is not owner and user_method(cls, name) is None and hasattr(owner, name):
-            return getattr(owner, name)  # the stand-in's own version of a container's method
+            return getattr(owner, name)  # the proxy's own version of a container's method
         if is_user_class(cls):
             if type(member) is property and member.fget is not None:
-                return self._callee(self.attribute(cls, name).fget)(owner)
+                return self.callee(self.attribute(cls, name).fget)(owner)
             if type(member) is functools.cached_property and original is owner:
-                return self._cached(owner, source, name)
+                trace_it = lambda: self.callee(self.member(cls, name).func)(owner)  # noqa: E731
+                return self._cached.get(owner, source, name, trace_it)
             is_shadowed = name in _own_attributes(original)
             if user_method(type(member), "__get__") and (
                 hasattr(type(member), "__set__") or not is_shadowed
             ):
                 if not hasattr(type(member), "__set__"):
-                    self._require_absent(source, name, statically=True)
-                get = self._callee(self.attribute(type(member), "__get__"))
+                    self._require_not_in_dict(source, name)
+                get = self.callee(self.attribute(type(member), "__get__"))
                 return get(self.member(cls, name), owner, cls)
-            if inspect.getattr_static(original, name, _ABSENT) is _ABSENT:
+            if inspect.getattr_static(original, name, UNBOUND) is UNBOUND:
                 if source is None or user_method(cls, "__getattr__") is not None:
-                    require_undefined(self._guards, cls.__mro__, name)
+                    self._require_undefined(cls.__mro__, name)
                 if user_method(cls, "__getattr__") is not None:
-                    self._require_absent(source, name, statically=True)
-                    return self._callee(self.attribute(cls, "__getattr__"))(owner, name)
+                    self._require_not_in_dict(source, name)
+                    return self.callee(self.attribute(cls, "__getattr__"))(owner, name)
             elif source is None and not is_shadowed:
                 return self._from_class(owner, cls, name)
         if source is None:
@@ -187,27 +209,20 @@ class Loads:
         try:
             if isinstance(owner, types.ModuleType) or type(member) is functools.cached_property:
                 # These may run code to compute the value, once, and then keep it.
-                with self._watchdog.paused():
+                with self.inputs.watchdog.paused():
                     _load_once(owner, name)
             value = getattr(owner, name)
         except AttributeError:
-            self._require_absent(source, name)
+            self._guards.require(Not(Call(hasattr, source, name)))
             raise
-        return self._inputs.capture(value, self._guards.attribute(source, name))
+        return self.inputs.capture(value, self._guards.attribute(source, name))
 
-    def _require_absent(
-        self, source: Source | None, name: str, *, statically: bool = False
-    ) -> None:
-        if source is not None:
-            place = f"getattr({source.variable}, '__dict__', ())"
-            key = self._guards.constant(name)
-            absent = (
-                f"{key} not in {place}" if statically else f"not hasattr({source.variable}, {key})"
-            )
-            self._guards.require(absent)
+    def _require_not_in_dict(self, owner: Source | None, name: str) -> None:
+        if owner is not None:
+            self._guards.require(Lacks(Call(getattr, owner, "__dict__", ()), name))
 
     def _from_class(self, instance: Any, cls: type, name: str) -> Any:
-        """A class is outside state even where the instance was made inside the function."""
+        """A member of its class, which is outside state even if the function made the instance."""
         member = class_member(cls, name)
         if type(member) is types.FunctionType or is_function_wrapper(member):
             return types.MethodType(self.attribute(cls, name), instance)
@@ -220,9 +235,9 @@ class Loads:
         owner = proxy.__self__
         for base in bases[bases.index(proxy.__thisclass__) + 1 :]:
             if name not in vars(base):
-                require_undefined(self._guards, [base], name)
+                self._require_undefined([base], name)
             elif type(member := vars(base)[name]) is property:
-                return self._callee(self.attribute(base, name).fget)(owner)
+                return self.callee(self.attribute(base, name).fget)(owner)
             elif not is_user_class(base):
                 break
             elif owner is proxy.__self_class__ or type(member) is classmethod:
@@ -238,19 +253,12 @@ class Loads:
 
 
 def _load_once(owner: Any, name: str) -> None:
-    """`from package import module` must import the module if nothing has yet."""
+    """Import a submodule if nothing has yet, as `from package import module` must."""
     is_missing = not hasattr(owner, name) and hasattr(owner, "__path__")
     if is_missing and importlib.util.find_spec(f"{owner.__name__}.{name}") is not None:
         importlib.import_module(f"{owner.__name__}.{name}")
 
 
-def _contents(cell: types.CellType) -> Any:
-    try:
-        return cell.cell_contents
-    except ValueError:
-        return _ABSENT
-
-
 def _own_attributes(owner: Any) -> Any:
-    """Asked so that a class with slots and a `__getattr__` does not run it."""
+    """Its `__dict__`, asked for so that a class with slots does not run its `__getattr__`."""
     return vars(owner) if class_member(type(owner), "__dict__") is not None else ()

@@ -7,29 +7,33 @@ runs them hooked. Python's own rules then choose among them, as from `__bool__` 
 from __future__ import annotations
 
 import collections
+import itertools
 import operator
+import re
 import types
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+from typing import Any
 
 import numpy as np
 
-from tenfold.frontend.capture.control_flow.choices import TracedUnion
-from tenfold.frontend.capture.control_flow.groups import require_originals_in
+from tenfold.frontend.capture.control_flow.containers import require_originals_in
 from tenfold.frontend.capture.control_flow.iterables import TracedRange
+from tenfold.frontend.capture.control_flow.iterators import Iterators
 from tenfold.frontend.capture.control_flow.lists import StagedList
-from tenfold.frontend.capture.hooks.formats import Template
-from tenfold.frontend.capture.inputs.kinds import NAMESPACES
-from tenfold.frontend.capture.inputs.members import class_member, user_method
-from tenfold.frontend.capture.inputs.proxies import LazyMapping, Opaque
+from tenfold.frontend.capture.hooks.loads import Loads
+from tenfold.frontend.capture.inputs.input_capture import LazyMapping
+from tenfold.frontend.capture.inputs.kinds import NAMESPACES, class_member, user_method
+from tenfold.frontend.capture.inputs.proxies import Opaque
 from tenfold.frontend.capture.syntax.opcodes import Use
+from tenfold.frontend.tracer import placeholders
+from tenfold.frontend.tracer.arrays import TracedArray
+from tenfold.frontend.tracer.context import Internal
 from tenfold.frontend.tracer.locations import is_user_class
 from tenfold.frontend.tracer.placeholders import require_known
-from tenfold.frontend.tracer.values import ARITHMETIC, COMPARISONS, Traced, TracedArray, dispatch
-from tenfold.pytree import leaves_of, map_leaves
-
-if TYPE_CHECKING:
-    from tenfold.frontend.capture.hooks.calls import PythonHooks
+from tenfold.frontend.tracer.unions import TracedUnion
+from tenfold.frontend.tracer.values import ARITHMETIC, COMPARISONS, Traced, dispatch
+from tenfold.pytree import leaves_of, map_children, map_leaves
 
 
 def _special(*names: str) -> tuple[str, ...]:
@@ -62,6 +66,8 @@ _ARRAY_BUILDERS = (np.mgrid, np.ogrid, np.r_, np.c_)
 
 
 class _HookedOperand:
+    """The base of a wrapper whose special methods run those of a user's instance, hooked."""
+
     __slots__ = ("tenfold_instance", "tenfold_load")
 
     def __init__(self, instance: Any, load: Callable[[Any, str], Any]) -> None:
@@ -90,16 +96,18 @@ def unwrapped(value: Any) -> Any:
 
 
 def unwrapped_leaves(value: Any) -> Any:
-    """The value itself if it holds none, since whoever gets it may keep it or change it."""
+    """Without wrappers; the value itself if it has none, since whoever gets it may change it."""
     has_wrapper = any(issubclass(type(leaf), _HookedOperand) for leaf in leaves_of(value))
     return map_leaves(unwrapped, value) if has_wrapper else value
 
 
-class Operands:
-    def __init__(self, calls: PythonHooks) -> None:
-        self._calls = calls
+class Operands(Internal):
+    """Prepares the operands of operators and of built-in functions."""
+
+    def __init__(self, loads: Loads, iterators: Iterators) -> None:
+        self._loads, self._iterators = loads, iterators
         self._classes: dict[type, type] = {}
-        # One wrapper for each instance, because comparisons look at identity first.
+        # One for each instance, because comparisons look at identity first.
         self._wrappers: dict[int, _HookedOperand] = {}
 
     def prepare(self, value: Any, use: Use) -> Any:
@@ -114,7 +122,7 @@ class Operands:
         if use in (Use.KEY, Use.EXACT):
             return value
         if use & Use.CONTAINER:
-            self._calls.flow.iterators.refuse_if_spent(value)
+            self._iterators.refuse_if_spent(value)
         if use & Use.COMPARISON:
             require_known(value)
         if kind in (TracedUnion, StagedList) and use & Use.PATTERN:
@@ -128,9 +136,9 @@ class Operands:
         if use & Use.CONTAINER and any(value is builder for builder in _ARRAY_BUILDERS):
             return _ArrayBuilder(value)
         if use & Use.TEXT and kind is TracedArray and value.is_constant:
-            self._calls.ambient.use(np.get_printoptions)
+            self._loads.inputs.ambient.use(np.get_printoptions)
         if use & Use.TEMPLATE and value.__class__ is str:
-            return Template(value)
+            return _Template(value)
         if self._needs_wrapper(value, use):
             return self._wrap(value, use is Use.TEXT)
         return self._with_wrapped_items(value, use) if use & (Use.COMPARISON | Use.TEXT) else value
@@ -145,33 +153,26 @@ class Operands:
         is_overloaded = any(user_method(kind, name) for name in names)
         # Without any, arithmetic on an object is an error, and on a tuple or a number is its own.
         if is_overloaded or use & (Use.TRUTH | Use.COMPARISON | Use.TEXT):
-            self._calls.require_inherited(kind, *filter(_HAVE_FALLBACKS.__contains__, names))
+            self._loads.require_inherited(kind, *filter(_HAVE_FALLBACKS.__contains__, names))
         if use & Use.TEXT and class_member(kind, "__repr__") is object.__repr__:
             return True  # a format may name its attributes
         return is_overloaded
 
     def _with_wrapped_items(self, value: Any, use: Use) -> Any:
-        """A container is compared, and shown, by way of its items."""
+        """A container whose items are prepared, since it is compared and shown through them."""
         kind = type(value)
         if use is Use.TEXT and issubclass(kind, BaseException):
             args = self.prepare(value.args, use)
             return value if args is value.args else kind.__new__(kind, *args)
-        is_mapping = kind in (dict, collections.OrderedDict, LazyMapping)
-        is_ordered = is_mapping and value.__class__ is collections.OrderedDict
-        if use & Use.CONTAINER and is_mapping:  # `in` looks at one key
+        if kind in (dict, collections.OrderedDict, LazyMapping):
+            if use & Use.CONTAINER:  # `in` looks at one key
+                return value
+            if value.__class__ is collections.OrderedDict:  # a proxy would compare in any order
+                value = collections.OrderedDict(value)
+        elif not issubclass(kind, list | tuple | collections.deque):
             return value
-        if not is_mapping and not issubclass(kind, list | tuple | collections.deque):
-            return value
-        items = list(value.values() if is_mapping else value)
         # The items are compared with the operand, not searched for it.
-        prepared = [self.prepare(item, use & ~Use.CONTAINER) for item in items]
-        if all(map(operator.is_, items, prepared)) and not is_ordered:
-            return value
-        if is_mapping:
-            return (value.__class__ if is_ordered else dict)(zip(value, prepared, strict=True))
-        if issubclass(kind, tuple):
-            return tuple.__new__(kind, prepared)
-        return prepared if issubclass(kind, list) else collections.deque(prepared, value.maxlen)
+        return map_children(partial(self.prepare, use=use & ~Use.CONTAINER), value)
 
     def _wrap(self, instance: Any, is_shown: bool) -> _HookedOperand:
         kind = type(instance)
@@ -190,24 +191,22 @@ class Operands:
         if is_shown:
             return self._classes[kind](instance, self._shown_attribute)
         if id(instance) not in self._wrappers:
-            self._wrappers[id(instance)] = self._classes[kind](
-                instance, self._calls.state.attribute
-            )
+            self._wrappers[id(instance)] = self._classes[kind](instance, self._loads.attribute)
         return self._wrappers[id(instance)]
 
     def _shown_attribute(self, owner: Any, name: str) -> Any:
-        """A format may go on to name its attributes."""
-        return self.prepare(self._calls.state.attribute(owner, name), Use.TEXT)
+        """An attribute that a format names. The format may go on to name its attributes."""
+        return self.prepare(self._loads.attribute(owner, name), Use.TEXT)
 
     def _method(self, name: str) -> Callable[..., Any]:
         return lambda wrapper, *args: self._run(wrapper, name, *args)
 
     def _run(self, wrapper: _HookedOperand, name: str, *args: Any) -> Any:
-        instance, calls = wrapper.tenfold_instance, self._calls
+        instance = wrapper.tenfold_instance
         member = class_member(type(instance), name)
         plain = [unwrapped_leaves(arg) for arg in args]
         if user_method(type(instance), name) is not None:
-            result = calls.callee(calls.special_method(instance, name))(*plain)
+            result = self._loads.special_method(instance, name)(*plain)
             if name in _EXACT_RESULTS and isinstance(result, Traced):
                 return _EXACT_RESULTS[name](result)
             return self.prepare(result, Use.CONTAINER) if name == "__iter__" else result
@@ -217,12 +216,12 @@ class Operands:
             # A mixin, as from `collections.abc`, is written in terms of the user's methods.
             return unwrapped(member(wrapper, *args))
         if member is object.__repr__ or member is object.__hash__:
-            calls.inputs.pin(instance)
+            self._loads.inputs.pin(instance)
         return getattr(instance, name)(*plain)
 
     def _run_on_namespace(self, namespace: Any, name: str, *others: Any) -> Any:
         def contents(owner: Any, use: Use) -> Any:
-            return self.prepare(dict(self._calls.state.attribute(owner, "__dict__")), use)
+            return self.prepare(dict(self._loads.attribute(owner, "__dict__")), use)
 
         kind = type(namespace)
         if name == "__repr__":
@@ -233,3 +232,52 @@ class Operands:
             return NotImplemented
         is_equal = contents(namespace, Use.COMPARISON) == contents(others[0], Use.COMPARISON)
         return is_equal == (name == "__eq__")
+
+
+# Formatting with `%`, whose fields must not cut, pad or convert a placeholder
+
+
+_FIELD = re.compile(r"%(?:\((?P<key>[^()]*)\))?(?P<options>[-+ #\d.*]*[hlL]?)(?P<letter>.?)", re.S)
+
+
+class _Template:
+    """Stands for the text to the left of `%`."""
+
+    def __init__(self, text: str) -> None:
+        self._text = text
+
+    def __mod__(self, given: Any) -> str:
+        fields = [field for field in _FIELD.finditer(self._text) if field[0] != "%%"]
+        keys = [field["key"] for field in fields]
+        values = list(given) if isinstance(given, tuple) else [given]
+        if keys and None not in keys and isinstance(given, Mapping):
+            values = [given[key] for key in keys]
+        elif any(keys) or sum(map(_values_taken, fields)) != len(values):
+            return self._text % given  # Python knows what to make of that
+        return _FIELD.sub(partial(_filled, iter(values)), self._text)
+
+
+def _values_taken(field: re.Match[str]) -> int:
+    return 1 + field["options"].count("*")
+
+
+def _filled(values: Iterator[Any], field: re.Match[str]) -> str:
+    if field[0] == "%%":
+        return "%"
+    *stars, value = itertools.islice(values, _values_taken(field))
+    options, letter, widths = field["options"], field["letter"], list(map(operator.index, stars))
+    if letter in ("s", "r", "a") and not _formatted("any", f"{options}s", *widths):
+        return ""  # so that no placeholder stands for an empty text
+    if isinstance(value, Traced) and not value.has_value:
+        return value.text(_formatted, options + letter, *widths)
+    if letter not in ("s", "r", "a"):
+        return _formatted(value, options + letter, *widths)
+    text = _formatted(value, letter)
+    shown = _formatted(placeholders.shown(text), f"{options}s", *widths)
+    if not placeholders.is_unknown(text):
+        return shown
+    return placeholders.derived(_formatted, shown, text, f"{options}s", *widths)
+
+
+def _formatted(value: Any, form: str, *widths: int) -> str:
+    return f"%{form}" % (*widths, value)

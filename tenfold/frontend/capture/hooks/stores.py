@@ -6,27 +6,27 @@ import functools
 import inspect
 import operator
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from tenfold.dialect.control_flow import origins_of
-from tenfold.frontend.capture.control_flow.choices import TracedUnion
-from tenfold.frontend.capture.control_flow.mutable_state import is_record
-from tenfold.frontend.capture.inputs.members import class_member, user_method
+from tenfold.frontend.capture.control_flow.regions import CallStack
+from tenfold.frontend.capture.hooks.loads import Loads
+from tenfold.frontend.capture.inputs.kinds import class_member, is_record, user_method
 from tenfold.frontend.capture.inputs.proxies import Proxy, refuse_store
+from tenfold.frontend.tracer.arrays import TracedArray
+from tenfold.frontend.tracer.context import Internal
 from tenfold.frontend.tracer.trace import current, refuse
-from tenfold.frontend.tracer.values import Property, Traced, TracedArray, dispatch
-
-if TYPE_CHECKING:
-    from tenfold.frontend.capture.hooks.calls import PythonHooks
+from tenfold.frontend.tracer.unions import TracedUnion
+from tenfold.frontend.tracer.values import Property, Traced, dispatch
 
 
-class Stores:
-    """Each method takes the value to set, or none to delete."""
+class Stores(Internal):
+    """Sets and deletes attributes. Each method takes the value to set, or none to delete."""
 
-    def __init__(self, calls: PythonHooks) -> None:
-        self._calls, self._state = calls, calls.state
+    def __init__(self, loads: Loads, stack: CallStack) -> None:
+        self._loads, self._stack = loads, stack
 
     def target(self, owner: Any) -> Any:
         return _Target(functools.partial(self.store, owner))
@@ -40,16 +40,16 @@ class Stores:
             return _set_on_array(owner, name, *value)
         method = "__setattr__" if value else "__delattr__"
         if user_method(_class_of(owner), method) is None:
-            self._calls.require_inherited(_class_of(owner), method)
+            self._loads.require_inherited(_class_of(owner), method)
             return self._store(setattr if value else delattr, owner, name, *value)
-        self._calls.callee(self._state.attribute(_class_of(owner), method))(owner, name, *value)
+        self._loads.callee(self._loads.attribute(_class_of(owner), method))(owner, name, *value)
 
     def _require_one_name(self, array: TracedArray) -> None:
-        """A loop or a branch hands an array on as a view, which has a shape of its own."""
+        """Refuse to reshape a carried array that has another name: each has its own shape."""
         memory = array.storage.memory
         if memory.root is None or not memory.is_carried:
             return
-        for other in self._calls.flow.stack.seen_without([]).traced:
+        for other in self._stack.seen_without([]).traced:
             is_alike = type(other) is TracedArray and other.ndim == array.ndim
             root = other.storage.memory.root if is_alike else None
             if root and root is not memory.root and origins_of(root) & origins_of(memory.root):
@@ -63,17 +63,17 @@ class Stores:
         self._store(object.__setattr__ if value else object.__delattr__, owner, name, *value)
 
     def _store(self, plainly: Callable[..., None], owner: Any, name: str, *value: Any) -> None:
-        cls, state, callee = _class_of(owner), self._state, self._calls.callee
+        cls, loads = _class_of(owner), self._loads
         member, method = class_member(cls, name), "__set__" if value else "__delete__"
         if type(member) is property:
-            descriptor = state.member(cls, name)
+            descriptor = loads.member(cls, name)
             if (function := descriptor.fset if value else descriptor.fdel) is None:
                 missing = "setter" if value else "deleter"
                 raise AttributeError(f"property {name!r} of {cls.__name__!r} has no {missing}")
-            callee(function)(owner, *value)
+            loads.callee(function)(owner, *value)
         elif user_method(type(member), method) is not None:
-            callee(self._calls.special_method(state.member(cls, name), method))(owner, *value)
-        elif (source := state.state_source(owner)) is None:
+            loads.special_method(loads.member(cls, name), method)(owner, *value)
+        elif (source := loads.inputs.state_source(owner)) is None:
             if current().is_in_flow and inspect.isdatadescriptor(member) and not _has_slots(owner):
                 refuse(
                     f"this sets `{name}` of a {cls.__name__}, which a compiled loop or branch "
@@ -85,11 +85,11 @@ class Stores:
             refuse_store(f"{source.label}.{name}")
 
     def _holds(self, owner: Any, name: str, value: Any) -> bool:
-        """`self.w -= step` updates an array in place, and then stores the same array back."""
+        """Whether it is there already, as when `self.w -= step` stores the same array back."""
         if not isinstance(value, Traced) or value.source is None:
             return False
         try:
-            return self._state.attribute(owner, name) is value
+            return self._loads.attribute(owner, name) is value
         except AttributeError:
             return False
 

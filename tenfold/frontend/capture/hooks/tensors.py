@@ -8,15 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from tenfold.api.tensor import creation, functions
-from tenfold.api.tensor.arguments import device_and_dtype, dtype_or_shape
-from tenfold.api.tensor.tensor import Tensor
+from tenfold.frontend.tracer.arrays import TracedArray
 from tenfold.frontend.tracer.trace import current
-from tenfold.frontend.tracer.values import Method, Traced, TracedArray, dispatch
+from tenfold.frontend.tracer.values import Method, Traced, dispatch
+from tenfold.runtime.arrays.tensor_data import device_and_dtype, dtype_or_shape, view_in_shape
 
 
 def stands_for_tensor(value: Any) -> bool:
-    """In a call that has Tensors, every array does, except for NumPy's own from outside."""
+    """In a call that has Tensors, every array stands for one, except NumPy's own from outside."""
     if not isinstance(value, TracedArray) or not current().placement.has_tensors:
         return False
     return value.host is None if value.input is None else value.input.is_tensor
@@ -53,7 +52,7 @@ def _contiguous(array: TracedArray) -> Any:
 def _view(array: TracedArray, /, *shape: Any, dtype: Any = None) -> Any:
     dtype, wanted = dtype_or_shape(shape, dtype)
     if wanted is not None:
-        return functions.view(array, wanted)
+        return view_in_shape(array, wanted)
     return dispatch(Method("view"), array, dtype or array.dtype)
 
 
@@ -69,33 +68,21 @@ _METHODS: dict[str, Callable[..., Any]] = {
 MEMBERS = frozenset({*_METHODS, "device"})
 
 
-def _tensor(data: Any, dtype: Any = None, device: Any = None) -> Any:
-    device, dtype = device_and_dtype((), device, dtype)
+def copied(data: Any, dtype: Any = None, device: str | None = None) -> Any:
+    """`tenfold.tensor(data, dtype, device)`"""
     _made_on(device)
     return dispatch(np.array, data, dtype, order="C")
 
 
-def _scalar_tensor(value: Any, dtype: Any = None, device: Any = None) -> Any:
-    creation.require_scalar(value)
-    return _tensor(value, dtype, device)
-
-
-def _shared(data: Any) -> Any:
+def shared(data: Any) -> Any:
+    """`tenfold.Tensor(data)`"""
     _made_on(None)
-    return dispatch(np.asarray, data)[...] if isinstance(data, Traced) else _tensor(data)
+    return dispatch(np.asarray, data)[...] if isinstance(data, Traced) else copied(data)
 
 
 def _made_on(device: str | None) -> None:
-    """With no device given, a Tensor that the function makes is wherever the function runs."""
+    """Note a Tensor that the function makes. By default it is where the function runs."""
     trace = current()
     trace.placement.has_tensors = True
     if device is not None:
         trace.place_tensor(device, "a Tensor that the function makes")
-
-
-REPLACEMENTS: dict[int, Callable[..., Any]] = {
-    id(creation.tensor): _tensor,
-    id(creation.scalar_tensor): _scalar_tensor,
-    id(creation.from_dlpack): _shared,
-    id(Tensor): _shared,
-}

@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from tenfold.frontend.capture.inputs.watchdog import Watchdog
-from tenfold.runtime.guards import Guards
+from tenfold.frontend.capture.watchdog import Watchdog
+from tenfold.runtime.guards import Call, Guards, Is, Matches
 
 Reader = Callable[[], Any]
 
@@ -40,6 +40,8 @@ def _cannot_import(*arguments: Any) -> bool:
 
 
 class Ambient:
+    """One trace's use of imports, the decimal context and NumPy's print options."""
+
     def __init__(self, guards: Guards, watchdog: Watchdog) -> None:
         self._guards, self._watchdog = guards, watchdog
         self._at_first = {read: _snapshot(read) for read in _CONTEXTS}
@@ -50,12 +52,11 @@ class Ambient:
         self._used[context] = None
 
     def guard_contexts(self) -> None:
-        """At the end of the trace, when its `with` statements have restored them."""
+        """Guard those that were used. Call it last, when `with` statements have restored them."""
         guards = self._guards
         for read in self._used:
             if read() == self._at_first[read]:
-                state = guards.constant(self._at_first[read])
-                guards.require(f"{guards.constant(read)}() == {state}")
+                guards.require(Matches(Call(read), self._at_first[read]))
             else:  # the function sets it, which only tracing does
                 guards.allow_one_call()
 
@@ -69,13 +70,11 @@ class Ambient:
             with self._watchdog.paused():
                 module = frame.f_builtins["__import__"](*arguments)
         except ImportError:  # the function may do without it, until it is installed
-            texts = ", ".join(map(guards.constant, arguments))
-            guards.require(f"{guards.constant(_cannot_import)}({texts})")
+            guards.require(Call(_cannot_import, *arguments))
             raise
         full_name = importlib.util.resolve_name("." * level + name, scope.get("__package__"))
         modules = guards.root(sys.modules, "sys.modules")
         for key in dict.fromkeys([full_name, full_name if members else name.partition(".")[0]]):
             if key in sys.modules:
-                found = guards.item(modules, sys.intern(key))
-                guards.require_identical(found.variable, sys.modules[key])
+                guards.require(Is(guards.item(modules, sys.intern(key)), sys.modules[key]))
         return module

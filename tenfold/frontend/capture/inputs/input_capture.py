@@ -1,4 +1,14 @@
-"""Brings values from outside the function into a trace, and guards what it assumes of each."""
+"""Captures values from outside the function, and guards what the trace assumes of each.
+
+This is the job of Dynamo's `VariableBuilder`. What the function gets depends on the kind of value:
+
+    an array, a Tensor, a changing number   an input of the program
+    an immutable value                      itself, guarded by equality
+    a class, a module, a builtin            itself, guarded by identity
+    a list, a dict, a set, a deque          a read-only `Proxy` of captured items
+    a function, a user's object             itself, with its attributes captured as they are read
+    anything else                           an `Opaque`, which refuses any use
+"""
 
 from __future__ import annotations
 
@@ -8,44 +18,72 @@ import decimal
 import functools
 import operator
 import types
-from collections.abc import Callable, Container, Iterable, Sequence
+from collections import Counter, OrderedDict, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from tenfold.api.tensor.tensor import as_tensor
 from tenfold.dialect.types import is_supported
 from tenfold.errors import DeviceError
 from tenfold.frontend.capture.inputs.ambient import Ambient, decimal_context
-from tenfold.frontend.capture.inputs.arguments import array_input, scalar_input, tensor_input
-from tenfold.frontend.capture.inputs.guarded_properties import array_aspects, aspects_of
 from tenfold.frontend.capture.inputs.kinds import (
     MAPPINGS,
+    SINGLETONS,
+    class_member,
     is_foreign_array,
     is_function_wrapper,
     is_immutable,
     is_plain_builtin,
     is_unique,
+    is_user_function,
     keeps_state_in_attributes,
     replaced_members,
+    user_method,
     why_not_followed,
     wrapping_changes_values,
 )
-from tenfold.frontend.capture.inputs.members import is_user_function
-from tenfold.frontend.capture.inputs.proxies import LazyMapping, Opaque, Proxy, read_only
-from tenfold.frontend.capture.inputs.watchdog import Watchdog
+from tenfold.frontend.capture.inputs.proxies import (
+    MappingProxy,
+    Opaque,
+    Proxy,
+    read_only,
+    refuse_store,
+)
 from tenfold.frontend.capture.specialization import SpecializationPolicy
-from tenfold.frontend.capture.subclasses import Subclasses, refuse_unknown_class
-from tenfold.frontend.numpy.dispatch import concrete
+from tenfold.frontend.capture.watchdog import Watchdog
 from tenfold.frontend.numpy.operands import holds_traced
+from tenfold.frontend.numpy.subclasses import Subclasses, refuse_unknown_class
+from tenfold.frontend.tracer.arrays import TracedArray
+from tenfold.frontend.tracer.context import Internal, hooked
+from tenfold.frontend.tracer.inputs import array_input, scalar_input, tensor_input
 from tenfold.frontend.tracer.locations import is_user_class
 from tenfold.frontend.tracer.scalar_kinds import is_huge
-from tenfold.frontend.tracer.trace import Input, Trace, current
-from tenfold.frontend.tracer.values import Traced, TracedArray
-from tenfold.pytree import map_leaves
+from tenfold.frontend.tracer.trace import Input
+from tenfold.frontend.tracer.values import Traced, concrete_leaves
+from tenfold.pytree import item_label, map_leaves
 from tenfold.runtime.addresses import is_numpys_own
 from tenfold.runtime.arrays.foreign import changes_arithmetic, is_tensor_like
-from tenfold.runtime.guards import Source
+from tenfold.runtime.arrays.memory import Memory, is_writeable
+from tenfold.runtime.arrays.tensor_data import as_tensor
+from tenfold.runtime.guards import (
+    ArrayIs,
+    Call,
+    Contains,
+    Distinct,
+    Either,
+    Equals,
+    Guards,
+    Is,
+    ItemsAre,
+    Lacks,
+    LengthIs,
+    Matches,
+    Not,
+    Source,
+    Tuple,
+    TypeIs,
+)
 from tenfold.runtime.mappings import PRIVATE, aliases_of
 
 # A longer sequence of plain numbers is a constant, rather than that many run-time scalars.
@@ -54,39 +92,31 @@ MAX_SCALARS_IN_SEQUENCE = 64
 _EMPTY = ()
 
 
-class InputCapture:
+class InputCapture(Internal):
+    """The outside values that one trace has reached, and the source of each."""
+
     def __init__(
         self,
-        trace: Trace,
+        guards: Guards,
         watchdog: Watchdog,
-        ambient: Ambient,
-        history: SpecializationPolicy,
-        static_ints: Container[str] = (),
+        subclasses: Subclasses,
+        policy: SpecializationPolicy,
     ) -> None:
-        self._guards, self._watchdog, self.history = trace.guards, watchdog, history
-        self._ambient = ambient
-        self.static_ints = static_ints
-        """The labels of the ints that stay constants in this trace, however often they change."""
+        self.guards, self.watchdog, self.subclasses = guards, watchdog, subclasses
+        self.policy, self.ambient = policy, Ambient(guards, watchdog)
         self._int_changes: dict[str, bool] = {}
-        self._captured: dict[str, Any] = {}
+        self._captured: dict[Source, Any] = {}
         self._objects: dict[int, tuple[Any, Source]] = {}
         self._subclassed: dict[int, tuple[Any, Source]] = {}
         self._tensors: dict[int, Any] = {}
         self._originals: dict[int, list[tuple[Any, Source]]] = {}
         self._open: set[int] = set()
-        self._subclasses = trace.subclasses = Subclasses(watchdog.paused)
 
     def forget(self) -> None:
         """Let go of the caller's objects, once the trace has ended."""
-        for held in (
-            self._captured,
-            self._objects,
-            self._subclassed,
-            self._tensors,
-            self._originals,
-        ):
-            held.clear()
-        self._subclasses.forget()
+        self._captured, self._objects, self._subclassed = {}, {}, {}
+        self._tensors, self._originals = {}, {}
+        self.subclasses.forget()
 
     def source_of(self, value: Any) -> Source | None:
         """How a value that the function holds was reached, if it came from outside."""
@@ -95,6 +125,17 @@ class InputCapture:
         if isinstance(value, Proxy | Opaque):
             return value.tenfold_source
         return self._objects[id(value)][1] if id(value) in self._objects else None
+
+    def state_source(self, owner: Any) -> Source | None:
+        """How the guards reach an object whose attributes are outside state."""
+        if (source := self.source_of(owner)) is not None:
+            return source
+        if (subclassed := self.subclass_behind(owner)) is not None:
+            return subclassed[1]
+        if issubclass(type(owner), SINGLETONS):
+            is_named = issubclass(type(owner), types.ModuleType | type)
+            return self.guards.root(owner, (owner if is_named else type(owner)).__name__)
+        return None
 
     def is_object(self, value: Any) -> bool:
         """Whether this is an outside object itself, which only the hooks protect."""
@@ -105,7 +146,7 @@ class InputCapture:
         return self._subclassed.get(id(value))
 
     def models_of(self, value: Traced) -> list[np.ndarray]:
-        """The inputs whose class NumPy may have handed on to it."""
+        """The inputs whose class NumPy may have passed on to a value."""
         classes = tuple(one.cls for one in value.classes if one)
         return [array for array, _ in self._subclassed.values() if type(array) in classes]
 
@@ -120,14 +161,14 @@ class InputCapture:
         return cls
 
     def identical(self, a: Any, b: Any) -> bool:
-        """`a is b`. One outside value may have several stand-ins, and two may share one."""
+        """`a is b`. One outside value may be captured as several, and two as one."""
         if id(a) not in self._originals or id(b) not in self._originals:
             return a is b
         (one, first), *more = self._originals[id(a)]
         answer = one is self._originals[id(b)][0][0]
         for other, second in (*more, *self._originals[id(b)]):
             if first != second:
-                self._guards.require(f"({first.variable} is {second.variable}) is {one is other}")
+                self.guards.require(Is(first, second) if one is other else Not(Is(first, second)))
         return answer
 
     def original(self, value: Any) -> Any:
@@ -141,50 +182,52 @@ class InputCapture:
         return value
 
     def capture(self, value: Any, source: Source) -> Any:
-        if source.variable not in self._captured:
-            self._captured[source.variable] = stand_in = self._stand_in(value, source)
-            if not self._has_guarded_identity(stand_in):
-                self._originals.setdefault(id(stand_in), []).append((value, source))
-        return self._captured[source.variable]
+        """What the function sees of the outside value that `source` reaches. This guards it."""
+        if source not in self._captured:
+            self._captured[source] = traced = self._traced(value, source)
+            if not self._has_guarded_identity(traced):
+                self._originals.setdefault(id(traced), []).append((value, source))
+        return self._captured[source]
 
-    def _has_guarded_identity(self, stand_in: Any) -> bool:
-        """An int counts, because only small ones are ever compared by identity."""
-        is_constant = type(stand_in) is int or is_unique(stand_in) or is_plain_builtin(stand_in)
-        return is_constant or self.is_object(stand_in)
+    def _has_guarded_identity(self, traced: Any) -> bool:
+        """Whether `is` needs no guard. Of ints, only small ones are ever compared by identity."""
+        is_constant = type(traced) is int or is_unique(traced) or is_plain_builtin(traced)
+        return is_constant or self.is_object(traced)
 
     def attribute(self, owner: Any, source: Source, name: str) -> Any:
-        return self.capture(getattr(owner, name), self._guards.attribute(source, name))
+        return self.capture(getattr(owner, name), self.guards.attribute(source, name))
 
     def pin(self, value: Any) -> None:
         """Require an outside object to be this very one, as when it is a key."""
         if self.is_object(value):
-            self._guards.require_identical(self._objects[id(value)][1].variable, value)
+            self.guards.require(Is(self._objects[id(value)][1], value))
 
-    def key(self, key: Any) -> str:
+    def key(self, key: Any) -> Source:
         """How the guards name a key of an outside mapping."""
         if self.is_object(key):
-            return self._objects[id(key)][1].variable
+            return self._objects[id(key)][1]
         map_leaves(self.pin, key)
-        return self._guards.constant(map_leaves(_plain, key) if holds_traced(key) else key)
+        plain = concrete_leaves(key, "using it as a key") if holds_traced(key) else key
+        return self.guards.constant(plain)
 
     def looking_up(self, mapping: Any) -> contextlib.AbstractContextManager[None]:
-        """The guards repeat each lookup, so a key's `__hash__` and `__eq__` need no hooks."""
-        return contextlib.nullcontext() if is_user_class(type(mapping)) else self._watchdog.paused()
+        """A context for a lookup. The guards repeat it, so the key's methods need no hooks."""
+        return contextlib.nullcontext() if is_user_class(type(mapping)) else self.watchdog.paused()
 
     def hold(self, keys: Iterable[Any]) -> None:
-        """Objects that the function gets as keys, or out of a set, are outside state too."""
+        """Make outside state of the objects that the function gets as keys, or out of a set."""
 
         def hold(key: Any) -> None:
             if issubclass(type(key), decimal.Decimal):
-                self._ambient.use(decimal_context)
+                self.ambient.use(decimal_context)
             if keeps_state_in_attributes(type(key)) and not is_unique(key):
-                self._object(key, self._guards.root(key, type(key).__name__))
+                self._object(key, self.guards.root(key, type(key).__name__))
 
         map_leaves(hold, list(keys))
 
     def aliases(self, inputs: Sequence[Input]) -> list[tuple[Input, Input]]:
         """The arrays that may overlap at other addresses, which matters if one is written."""
-        guards, pairs = self._guards, []
+        pairs = []
         arrays = [
             input for input in inputs if type(input.sample) is np.ndarray and input.sample.size
         ]
@@ -193,46 +236,44 @@ class InputCapture:
             # The native entry checks that memory which was NumPy's own still is.
             if input.is_written and not is_numpys_own(input.sample):
                 positions = aliases_of(input.sample, samples)
-                name, others = input.source.variable, ", ".join(a.source.variable for a in arrays)
-                test = f"{guards.constant(aliases_of)}({name}, ({others})) == {positions}"
-                shortcut = "" if positions else f"id({name}) in {guards.constant(PRIVATE)} or "
-                guards.require(shortcut + test)
+                others = Tuple(*(array.source for array in arrays))
+                guard = Matches(Call(aliases_of, input.source, others), positions)
+                is_private = Contains(PRIVATE, Call(id, input.source))
+                self.guards.require(guard if positions else Either(is_private, guard))
                 pairs += [(input, arrays[position]) for position in positions]
         return pairs
 
     def guard_distinct_objects(self) -> None:
-        """Objects that were different must stay so, in case the function compared them."""
+        """Require objects that were different to stay so, in case the function compared them."""
         alike = collections.defaultdict(list)
         for value, source in self._objects.values():
             kind = value.__code__ if type(value) is types.FunctionType else type(value)
-            alike[id(kind)].append(f"id({source.variable})")
+            alike[id(kind)].append(Call(id, source))
         for group in alike.values():
             if len(group) > 1:
-                self._guards.require(f"len({{{', '.join(group)}}}) == {len(group)}")
+                self.guards.require(Distinct(len(group), *group))
 
-    def _stand_in(self, value: Any, source: Source) -> Any:
-        kind, guards = type(value), self._guards
-        is_run_time_scalar = self._is_run_time_scalar(value, source)
-        guards.note(source, **aspects_of(value, is_run_time_scalar))
+    def _traced(self, value: Any, source: Source) -> Any:
+        kind, guards = type(value), self.guards
         if issubclass(kind, np.ndarray):
             return self._array(value, source)
-        if is_run_time_scalar:
+        if self._is_run_time_scalar(value, source):
             return scalar_input(value, source)
         if is_user_function(value):
             guards.require_function(source, value)
             return self._object(value, source)
         if is_unique(value) or is_plain_builtin(value):
-            guards.require_identical(source.variable, value)
+            guards.require(Is(source, value))
             return self._item_getter(value) if kind is operator.itemgetter else value
         if is_immutable(value):
-            guards.require_same(source.variable, value)
+            guards.require(Equals(source, value))
             if isinstance(value, frozenset | decimal.Decimal):
                 self.hold(value if isinstance(value, frozenset) else [value])
             if is_user_class(kind):
                 self._subclassed.setdefault(id(value), (value, source))
             return value
 
-        guards.require_type(source.variable, value)
+        guards.require(TypeIs(source, kind))
         if is_tensor_like(value):
             return self._tensor(value, source)
         if is_foreign_array(value):  # first, since a sparse matrix may also be a dict
@@ -250,23 +291,23 @@ class InputCapture:
     def _is_run_time_scalar(self, value: Any, source: Source) -> bool:
         if type(value) is int:
             if source.label not in self._int_changes:  # two closures may give one label two values
-                self._int_changes[source.label] = self.history.int_changes(source.label, value)
-            is_static = source.label in self.static_ints or is_huge(value)
-            return self._int_changes[source.label] and not is_static
+                self._int_changes[source.label] = self.policy.int_changes(source.label, value)
+            return self._int_changes[source.label] and not is_huge(value)
         if type(value) not in (float, complex) and not (
             issubclass(type(value), np.generic) and is_supported(value.dtype)
         ):
             return False
         # A global number is built in, until it is seen to change.
-        return source.from_argument or self.history.float_changes(source.label, value)
+        return source.from_argument or self.policy.float_changes(source.label, value)
 
     def _array(self, array: np.ndarray, source: Source) -> Any:
         kind = type(array)
+        self._guard_layout(source, kind, np.ndarray.view(array, np.ndarray))
         replaced = {
             name: f"is a {kind.__name__}, whose own `{name}` may change what NumPy computes"
             for name in replaced_members(kind)
         }
-        with self._watchdog.paused():
+        with self.watchdog.paused():
             is_altered = changes_arithmetic(kind) or wrapping_changes_values(array)
         if is_altered:
             cause = f"is a {kind.__name__}, which changes what arithmetic means"
@@ -279,53 +320,54 @@ class InputCapture:
             way_out = "Convert it with astype before the call, or pass its fields one by one."
         else:
             traced = array_input(array, source)
-            current().replaced |= {
-                name: f"`{source.label}` {why}" for name, why in replaced.items()
-            }
+
             if kind is not np.ndarray:
                 self._subclassed[id(traced)] = (array, source)
-                self._subclasses.add(traced, array, source)
+                self.subclasses.add(traced, array, source, replaced)
             return traced
-        self._guards.require_type(source.variable, array)
+        self.guards.require(TypeIs(source, kind))
         self.attribute(array, source, "dtype")
         return Opaque(array, source, cause, way_out)
+
+    def _guard_layout(self, source: Source, kind: type, array: Memory) -> None:
+        layout = array.dtype, array.shape, array.strides, is_writeable(array)
+        self.guards.require(ArrayIs(source, kind, *layout))
 
     def _tensor(self, value: Any, source: Source) -> Any:
         """A Tensor, or another library's array, which the guards share again on each call."""
         try:
-            with self._watchdog.paused():
+            with self.watchdog.paused():
                 tensor = as_tensor(value)
         except DeviceError:
             raise
         except Exception as error:  # each library has its own kinds, and it may go unused
             cause = f"cannot share its memory ({str(error).rstrip('.')})"
             return Opaque(value, source, cause, "Convert it before the call.")
-        self._guards.note(source, device=tensor.device, **array_aspects(tensor._memory))
+        self._guard_layout(source, type(value), tensor._memory)
         traced = tensor_input(tensor, source, is_foreign=tensor is not value)
         self._tensors[id(traced)] = value
         return traced
 
     def _item_getter(self, getter: Any) -> Any:
-        """It cannot change, but its keys may."""
-        keys, root = getter.__reduce__()[1], self._guards.root
+        """An `itemgetter` of captured keys. It cannot change itself, but they may."""
+        keys, root = getter.__reduce__()[1], self.guards.root
         if all(map(is_immutable, keys)):
             return getter
         return operator.itemgetter(*(self.capture(key, root(key, repr(getter))) for key in keys))
 
     def _object(self, value: Any, source: Source) -> Any:
         _, first = self._objects.setdefault(id(value), (value, source))
-        if first.variable != source.variable:
-            self._guards.require(f"{source.variable} is {first.variable}")
+        self.guards.require(Is(source, first))
         return value
 
     def _sequence(self, value: Any, source: Source) -> Any:
-        guards, items = self._guards, list(value)
+        guards, items = self.guards, list(value)
         is_long = len(items) > MAX_SCALARS_IN_SEQUENCE
         if isinstance(value, set) or (is_long and all(map(is_immutable, items))):
-            guards.require(f"same_items({source.variable}, {guards.constant(tuple(items))})")
+            guards.require(ItemsAre(source, tuple(items)))
             self.hold(items)
         else:
-            guards.require(f"len({source.variable}) == {len(items)}")
+            guards.require(LengthIs(source, len(items)))
             self._open.add(id(value))
             items = [self.capture(item, guards.item(source, n)) for n, item in enumerate(items)]
             self._open.remove(id(value))
@@ -337,7 +379,7 @@ class InputCapture:
         base = next(kind for kind in (list, set, collections.deque) if isinstance(value, kind))
         limit = []
         if base is collections.deque:
-            guards.require_same(guards.attribute(source, "maxlen").variable, value.maxlen)
+            guards.require(Equals(guards.attribute(source, "maxlen"), value.maxlen))
             limit = [value.maxlen]
         return _as_proxy(read_only(base)(items, *limit), value, source)
 
@@ -357,10 +399,65 @@ class InputCapture:
         return None
 
 
-def _plain(value: Any) -> Any:
-    return concrete(value, "using it as a key") if isinstance(value, Traced) else value
+def _as_proxy(traced: Proxy, original: Any, source: Source) -> Any:
+    traced.tenfold_original, traced.tenfold_source = original, source
+    return traced
 
 
-def _as_proxy(stand_in: Proxy, original: Any, source: Source) -> Any:
-    stand_in.tenfold_original, stand_in.tenfold_source = original, source
-    return stand_in
+class LazyMapping(MappingProxy):
+    """A proxy for a mapping. It guards only the keys that are read, so the others may change."""
+
+    def __init__(self, inputs: InputCapture) -> None:
+        self._inputs = inputs
+
+    def __contains__(self, key: object) -> bool:
+        with self._inputs.looking_up(self.tenfold_original):
+            found = key in self.tenfold_original
+        guard = Contains if found else Lacks
+        self._inputs.guards.require(guard(self.tenfold_source, self._inputs.key(key)))
+        return found
+
+    def __getitem__(self, key: Any) -> Any:
+        original, source, inputs = self.tenfold_original, self.tenfold_source, self._inputs
+        with inputs.looking_up(original):
+            # For a plain dict that has the key, fetching the item on each call is guard enough.
+            is_plain = not hasattr(type(original), "__missing__") and key in original
+        if not is_plain and key not in self:
+            return self._missing(key)
+        with inputs.looking_up(original):
+            value = original[key]
+        label = item_label(source.label, key)
+        return inputs.capture(value, inputs.guards.item(source, inputs.key(key), label))
+
+    def _missing(self, key: Any) -> Any:
+        original = self.tenfold_original
+        if (method := user_method(type(original), "__missing__")) is not None:
+            return hooked(method)(self, key)
+        if (member := class_member(type(original), "__missing__")) is Counter.__missing__:
+            return 0
+        if member is None:
+            raise KeyError(key)
+        refuse_store(self.tenfold_source.label)
+
+    def get(self, key: Any, default: Any = None) -> Any:
+        return self[key] if key in self else default  # noqa: SIM401
+
+    def __iter__(self) -> Iterator[Any]:
+        keys = tuple(self.tenfold_original)
+        self._inputs.guards.require(ItemsAre(self.tenfold_source, keys))
+        self._inputs.hold(keys)
+        return iter(keys)
+
+    def __reversed__(self) -> Iterator[Any]:
+        return reversed(list(self))
+
+    def __len__(self) -> int:
+        return len(list(iter(self)))
+
+    def copy(self) -> dict[Any, Any]:
+        original = self.tenfold_original
+        if isinstance(original, defaultdict):
+            factory = self._inputs.attribute(original, self.tenfold_source, "default_factory")
+            return defaultdict(factory, self.items())
+        kinds: tuple[type[dict[Any, Any]], ...] = (Counter, OrderedDict)
+        return next((kind for kind in kinds if isinstance(original, kind)), dict)(dict(self))

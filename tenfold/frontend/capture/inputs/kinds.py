@@ -1,4 +1,4 @@
-"""Sorts the values from outside a function by how they can be guarded."""
+"""Sorts Python objects by how they can be guarded, without running any of their code."""
 
 from __future__ import annotations
 
@@ -18,8 +18,78 @@ from typing import Any
 
 import numpy as np
 
-from tenfold.frontend.capture.inputs.members import is_compiled, user_method
-from tenfold.frontend.tracer.locations import is_installed_class, is_user_class
+from tenfold import pytree
+from tenfold.frontend.interface import is_compiled
+from tenfold.frontend.tracer.locations import is_installed_class, is_user_class, is_user_scope
+from tenfold.frontend.tracer.unions import UNBOUND
+
+
+def class_member(cls: type, name: str) -> Any:
+    return next((vars(base)[name] for base in cls.__mro__ if name in vars(base)), None)
+
+
+def is_user_function(value: Any) -> bool:
+    return type(value) is types.FunctionType and is_user_scope(value.__globals__)
+
+
+def wraps_user_function(value: Any) -> bool:
+    """Whether this is what a library's decorator, such as `contextmanager`, made of one."""
+    if type(value) is not types.FunctionType or is_user_function(value):
+        return False
+    return is_user_function(inspect.unwrap(value, stop=is_user_function))
+
+
+def user_method(cls: type, name: str) -> Any:
+    """The class's member of this name, if it is a function of the user's or wraps one."""
+    member = class_member(cls, name)
+    member = member.__func__ if type(member) is staticmethod else member
+    is_users = is_user_function(member) or wraps_user_function(member) or is_compiled(member)
+    return member if is_users else None
+
+
+def slot_names(cls: type) -> list[str]:
+    members = {name: member for base in cls.__mro__[::-1] for name, member in vars(base).items()}
+    members.pop("__dict__", None)
+    return sorted(name for name, member in members.items() if inspect.ismemberdescriptor(member))
+
+
+def attributes_of(instance: Any) -> list[tuple[str, Any]]:
+    names = [name for name in slot_names(type(instance)) if hasattr(instance, name)]
+    return [*getattr(instance, "__dict__", {}).items(), *((n, getattr(instance, n)) for n in names)]
+
+
+def instance_of(cls: Any, attributes: dict[str, Any]) -> Any:
+    """A record with these attributes, made without running its `__init__`."""
+    instance = cls.__new__(cls)
+    for name, value in attributes.items():
+        object.__setattr__(instance, name, value)
+    return instance
+
+
+def is_record(value: Any) -> bool:
+    """Whether it is a namespace or an instance of a user's class."""
+    kind = type(value)
+    return kind is types.SimpleNamespace or (is_user_class(kind) and not issubclass(kind, type))
+
+
+def contents_of(cell: types.CellType) -> Any:
+    try:
+        return cell.cell_contents
+    except ValueError:
+        return UNBOUND
+
+
+def is_plain_record(cls: Any) -> bool:
+    """Whether `instance_of` can copy an instance."""
+    return cls is types.SimpleNamespace or (is_user_class(cls) and cls.__new__ is object.__new__)
+
+
+def flatten_record(cls: type, attributes: dict[str, Any]) -> pytree.Node:
+    return pytree.flatten_named(cls, attributes, functools.partial(instance_of, cls))
+
+
+# Values
+
 
 # Values that cannot change, compared by equality.
 _IMMUTABLE = (
@@ -70,6 +140,7 @@ def is_immutable(value: Any) -> bool:
 
 
 def is_unique(value: Any) -> bool:
+    """Whether it is compared by identity, as a class, a module or a function is."""
     kind = type(value)
     is_index_helper = kind.__module__.startswith("numpy.lib._index_tricks")  # np.s_, np.mgrid
     is_marker = kind is object or kind.__module__ in ("typing", "dataclasses", "numpy._globals")
@@ -86,8 +157,16 @@ def is_plain_builtin(value: Any) -> bool:
 
 
 def is_function_wrapper(value: Any) -> bool:
-    """A compiled or a memoised function."""
+    """Whether it is a compiled or a memoised function."""
     return type(value) is MEMOISED or is_compiled(value)
+
+
+def leads_to_user_function(value: Any) -> bool:
+    """Whether it is the user's function, or a method or a library's wrapper around one."""
+    function = value.__func__ if type(value) is types.MethodType else value
+    return (
+        is_user_function(function) or wraps_user_function(function) or is_function_wrapper(function)
+    )
 
 
 def is_random(module: str) -> bool:
@@ -108,7 +187,7 @@ def keeps_state_in_attributes(cls: type) -> bool:
 
 
 def replaced_members(cls: type[np.ndarray]) -> list[str]:
-    """Those of ndarray's that a subclass defines anew. A traced array would not call them."""
+    """The members of ndarray that a subclass defines anew. A traced array would not call them."""
     bases = cls.__mro__[: cls.__mro__.index(np.ndarray)]
     names = (name for base in bases if base not in (np.memmap, np.recarray) for name in vars(base))
     return [name for name in names if name not in _BOOKKEEPING and name in vars(np.ndarray)]
@@ -127,13 +206,13 @@ def wrapping_changes_values(array: np.ndarray) -> bool:
 
 
 def is_foreign_array(value: Any) -> bool:
-    """NumPy reads an `__array_interface__` with no call that the hooks could see."""
+    """Whether it is another library's array. NumPy reads `__array_interface__` past the hooks."""
     interface = inspect.getattr_static(value, "__array_interface__", None)
     return type(interface) is dict or _is_foreign_array_class(type(value))
 
 
 def _is_foreign_array_class(cls: type) -> bool:
-    """From pandas, xarray or the like. Following it would fail somewhere deep in its package."""
+    """Whether it is of pandas, xarray or the like. Following it would fail deep in its package."""
     return any(
         name in vars(base) and is_installed_class(base) and is_user_class(base)
         for base in cls.__mro__

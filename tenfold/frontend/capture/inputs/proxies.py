@@ -1,23 +1,19 @@
-"""What a function sees in place of containers and other state from outside it.
+"""Proxies: what a function sees in place of containers and other state from outside it.
 
-A change to outside state would happen once, while tracing, and not on each call. So these can be
-read like the originals, and refuse to be changed.
+A change to outside state would happen once, while tracing, and not on each call. So a proxy can be
+read like its original, and refuses to be changed.
 """
 
 from __future__ import annotations
 
-from collections import Counter, OrderedDict, defaultdict, deque
-from collections.abc import Callable, Iterator, Mapping
+from collections import deque
+from collections.abc import Callable, Mapping
 from functools import cache
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn
 
-from tenfold.frontend.capture.inputs.members import class_member, user_method
-from tenfold.frontend.tracer.trace import current, refuse
+from tenfold.frontend.tracer.trace import refuse
 from tenfold.frontend.tracer.values import ARITHMETIC, COMPARISONS
 from tenfold.runtime.guards import Source
-
-if TYPE_CHECKING:
-    from tenfold.frontend.capture.inputs.input_capture import InputCapture
 
 _MUTATORS = (
     *("append", "appendleft", "extend", "extendleft", "insert", "add", "update", "setdefault"),
@@ -36,7 +32,7 @@ def refuse_store(label: str) -> NoReturn:
 
 
 class Proxy:
-    """Its own attributes have odd names, because the original's show through."""
+    """A read-only copy of an outside container. The original's attributes show through its own."""
 
     tenfold_original: Any
     tenfold_source: Source
@@ -62,10 +58,10 @@ def _refusing_changes(base: type, names: tuple[str, ...]) -> dict[str, Any]:
 
 @cache
 def read_only(base: type) -> type:
-    """A subclass of list, set or deque that holds stand-ins for the original's items."""
+    """A subclass of list, set or deque that is a proxy, and holds the captured items."""
 
     def copy(self: Any) -> Any:
-        if base is set:  # its items are the original's own, in an order that history decides
+        if base is set:  # its items are the original's own, in an order that their past decides
             return set.copy(self.tenfold_original)
         return deque(self, self.maxlen) if base is deque else base(self)
 
@@ -90,75 +86,15 @@ def _on_a_copy(*names: str) -> dict[str, Any]:
     return {f"__{name}__": method(f"__{name}__") for name in names}
 
 
-class LazyMapping(_ReadOnly, Mapping[Any, Any]):
-    """Guards only the keys that are read, so that the others may change freely."""
-
-    def __init__(self, inputs: InputCapture) -> None:
-        self._inputs = inputs
-
-    def __contains__(self, key: object) -> bool:
-        with self._inputs.looking_up(self.tenfold_original):
-            found = key in self.tenfold_original
-        test = "in" if found else "not in"
-        current().guards.require(f"{self._inputs.key(key)} {test} {self.tenfold_source.variable}")
-        return found
-
-    def __getitem__(self, key: Any) -> Any:
-        original, inputs, guards = self.tenfold_original, self._inputs, current().guards
-        with inputs.looking_up(original):
-            # For a plain dict that has the key, fetching the item on each call is guard enough.
-            is_plain = not hasattr(type(original), "__missing__") and key in original
-        if not is_plain and key not in self:
-            return self._missing(key)
-        with inputs.looking_up(original):
-            value = original[key]
-        label = guards.item_label(self.tenfold_source, key)
-        source = guards.follow(self.tenfold_source, f"{{}}[{inputs.key(key)}]", label)
-        return inputs.capture(value, source)
-
-    def _missing(self, key: Any) -> Any:
-        from tenfold.frontend.capture.hooks.calls import (
-            active_callee,  # it is built on these classes
-        )
-
-        original = self.tenfold_original
-        if (method := user_method(type(original), "__missing__")) is not None:
-            return active_callee(method)(self, key)
-        if (member := class_member(type(original), "__missing__")) is Counter.__missing__:
-            return 0
-        if member is None:
-            raise KeyError(key)
-        refuse_store(self.tenfold_source.label)
-
-    def get(self, key: Any, default: Any = None) -> Any:
-        return self[key] if key in self else default  # noqa: SIM401
-
-    def __iter__(self) -> Iterator[Any]:
-        guards, keys = current().guards, tuple(self.tenfold_original)
-        guards.require(f"same_items({self.tenfold_source.variable}, {guards.constant(keys)})")
-        self._inputs.hold(keys)
-        return iter(keys)
-
-    def __reversed__(self) -> Iterator[Any]:
-        return reversed(list(self))
-
-    def __len__(self) -> int:
-        return len(list(iter(self)))
-
-    def copy(self) -> dict[Any, Any]:
-        original = self.tenfold_original
-        if isinstance(original, defaultdict):
-            factory = self._inputs.attribute(original, self.tenfold_source, "default_factory")
-            return defaultdict(factory, self.items())
-        kinds: tuple[type[dict[Any, Any]], ...] = (Counter, OrderedDict)
-        return next((kind for kind in kinds if isinstance(original, kind)), dict)(dict(self))
+class MappingProxy(_ReadOnly, Mapping[Any, Any]):
+    """The base of a proxy for a mapping, which has only to supply the reads and `copy`."""
 
 
 for _name, _method in (
     _refusing_changes(dict, _MUTATORS)
     | _on_a_copy("repr", "eq", "or", "ror", "and", "add", "sub", "lt", "le", "gt", "ge")
 ).items():
-    setattr(LazyMapping, _name, _method)
+    setattr(MappingProxy, _name, _method)
 
 
 class Opaque:

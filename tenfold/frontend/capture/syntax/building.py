@@ -57,7 +57,7 @@ def as_definition(function: ast.Lambda) -> ast.FunctionDef:
     return at(definition, function)
 
 
-class Builder:
+class SyntaxBuilder:
     """Holds the names and constants of one function and of all that is nested in it."""
 
     def __init__(self, runtime: object) -> None:
@@ -70,7 +70,7 @@ class Builder:
         return f"{RESERVED}{role}_{next(self._numbers)}"
 
     def constant(self, value: object) -> ast.Constant:
-        """Only literals can be compiled, so a string stands in for the object until `link`."""
+        """A string that holds the place of an object until `link`, since only literals compile."""
         placeholder = f"\0tenfold {id(value)}"
         self._objects[placeholder] = value
         return ast.Constant(placeholder)

@@ -78,6 +78,8 @@ def _head(statement: ast.stmt) -> Names:
 
 
 class Exits:
+    """The jumps that leave each statement of a function, and whether it can reach its end."""
+
     def __init__(self, body: Block) -> None:
         self.heads: dict[ast.stmt, Names] = {}
         """The names in each statement, outside its blocks."""

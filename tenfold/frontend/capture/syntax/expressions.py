@@ -17,7 +17,7 @@ from tenfold.frontend.capture.syntax.names import (
     parameters,
 )
 from tenfold.frontend.capture.syntax.reductions import Reduction, as_appending, as_reduction
-from tenfold.frontend.capture.syntax.scopes import Scope
+from tenfold.frontend.capture.syntax.scopes import FunctionScope
 from tenfold.frontend.capture.syntax.sites import RESERVED
 
 _LONGEST_CHAIN = 8
@@ -30,9 +30,11 @@ def _first_parameter(arguments: ast.arguments) -> str | None:
 
 
 class Expressions(ast.NodeTransformer):
+    """Rewrites the expressions of one function."""
+
     def __init__(
         self,
-        scope: Scope,
+        scope: FunctionScope,
         arguments: ast.arguments,
         rewrite_function: Callable[[ast.FunctionDef], None],
     ) -> None:

@@ -30,6 +30,8 @@ _NOWHERE: Targets = dict.fromkeys((ast.Break, ast.Continue, ast.Return, ast.Rais
 
 
 class Liveness:
+    """A backward liveness analysis of one function."""
+
     def __init__(self, body: Block, exits: Exits) -> None:
         self.before: dict[ast.stmt, Live] = {}
         self.at_head: dict[ast.stmt, Live] = {}
@@ -41,7 +43,7 @@ class Liveness:
         self._block(body, _NONE, _NOWHERE, record=True)
 
     def after(self, block: Block, taken: Iterable[Exit] = ()) -> Live:
-        """Where all ways out of the block meet, and the jumps that were `taken` before it."""
+        """What is live where all paths out of the block meet, and the jumps `taken` before it."""
         after, targets = self._after[block[-1]]
         kinds: list[Exit] = [ast.Raise, *taken, *self._exits.of(block)]
         return (after if self._exits.falls(block) else _NONE).union(*(targets[k] for k in kinds))

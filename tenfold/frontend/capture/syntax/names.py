@@ -15,6 +15,8 @@ _CONSUMERS = frozenset("sum min max any all prod fsum list tuple set sorted from
 
 @dataclass
 class Names:
+    """The variables that some syntax uses, and what else it does that keeps it in its frame."""
+
     read: set[str] = field(default_factory=set)
     bound: set[str] = field(default_factory=set)
     """Assigned or deleted by statements, other than augmented assignments."""

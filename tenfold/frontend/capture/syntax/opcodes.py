@@ -79,7 +79,9 @@ _MAX_COLUMN = 127
 
 
 @dataclass(frozen=True)
-class Hooks:
+class HookTable:
+    """The function that rewritten bytecode calls for each kind of instruction."""
+
     load_global: Callable[[str], Any]
     store_global: Callable[[str, Any], None]
     """Gets the name and the value; for `del`, the name twice."""
@@ -103,6 +105,8 @@ class Hooks:
 
 
 class _Apply:
+    """A function that is called by subscripting it."""
+
     __slots__ = ("_function",)
 
     def __init__(self, function: Callable[[Any], Any]) -> None:
@@ -141,7 +145,9 @@ def _as_callable(loaded: list[Step]) -> list[Step]:
 
 
 class Rewriter:
-    def __init__(self, hooks: Hooks) -> None:
+    """Makes hooked copies of code objects, and remembers them."""
+
+    def __init__(self, hooks: HookTable) -> None:
         self._hooks = hooks
         # By id, since code objects from different files can compare equal.
         self._rewritten: dict[int, CodeType] = {}
@@ -261,7 +267,7 @@ class Rewriter:
         return self._hooks.contains(container, item)
 
     def _extension(self, left: Any, right: Any) -> tuple[Any, Any]:
-        """A list extends itself only if the right side has no `__radd__`."""
+        """The operands of `+=`. A list extends itself only if the right side has no `__radd__`."""
         operand = self._hooks.operand
         right_use = Use.REFLECTED | Use.EXACT if isinstance(left, list) else Use.REFLECTED
         return operand(left, Use.ARITHMETIC), operand(right, right_use)
@@ -274,8 +280,10 @@ class Rewriter:
 
 
 def _encodable(place: InstrLocation | None) -> InstrLocation | None:
-    """`bytecode` puts columns up to 255 into one byte of the line table, where the top bit starts
-    an entry. CPython then finds wrong lines, and 3.11 writes past the end of a buffer.
+    """The location without columns that `bytecode` would encode wrongly.
+
+    It puts columns up to 255 into one byte of the line table, where the top bit starts an entry.
+    CPython then finds wrong lines, and 3.11 writes past the end of a buffer.
     """
     if place is None or max(place.col_offset or 0, place.end_col_offset or 0) <= _MAX_COLUMN:
         return place
@@ -283,7 +291,7 @@ def _encodable(place: InstrLocation | None) -> InstrLocation | None:
 
 
 def _assembled(bytecode: Bytecode, original: CodeType) -> CodeType:
-    """Following the stack's depth takes half of the time, and only handlers need it exactly."""
+    """Assemble it. Tracking the stack's depth takes half the time, and only handlers need that."""
     if original.co_exceptiontable:
         return bytecode.to_code()
     depth = original.co_stacksize + _MAX_EXTRA_DEPTH
@@ -312,7 +320,7 @@ def _callable_depth(items: list[Any], number: int) -> int | None:
 
 
 def _applies_decorator(items: list[Any], number: int) -> bool:
-    """Such a call has no arguments: the decorated function is in the place of a method's self."""
+    """Whether a call applies a decorator: the function is then in the place of a method's self."""
     start = number
     while getattr(items[start], "name", None) in ("PRECALL", "CALL") and items[start].arg == 0:
         start -= 1

@@ -14,7 +14,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from tenfold.frontend.capture.syntax.building import Builder, at, define
+from tenfold.frontend.capture.syntax.building import SyntaxBuilder, at, define
 from tenfold.frontend.capture.syntax.names import callee_name, names_in
 
 _BUILT_INS: dict[str, Callable[..., Any]] = {
@@ -35,13 +35,15 @@ class Part:
 
 @dataclass(frozen=True)
 class Reduction:
+    """A comprehension, spelled out as a function with a loop."""
+
     function: ast.FunctionDef
     """Takes the arguments, and then the parts."""
     arguments: list[ast.expr]
     parts: list[Part]
 
 
-def as_reduction(call: ast.Call, builder: Builder) -> Reduction | None:
+def as_reduction(call: ast.Call, builder: SyntaxBuilder) -> Reduction | None:
     name = callee_name(call)
     if name not in _BUILT_INS or not (isinstance(call.func, ast.Name) or name == "prod"):
         return None
@@ -82,7 +84,7 @@ def as_reduction(call: ast.Call, builder: Builder) -> Reduction | None:
     return Reduction(at(function, call), [call.func, items.generators[0].iter, *extra], parts)
 
 
-def as_appending(items: ast.ListComp, builder: Builder) -> Reduction | None:
+def as_appending(items: ast.ListComp, builder: SyntaxBuilder) -> Reduction | None:
     if hasattr(items, _FROM_TEMPLATE) or (apart := _taken_apart(items, is_test=False)) is None:
         return None
     clauses, element, parts = apart
@@ -177,7 +179,7 @@ def _steps(name: str, has_start: bool) -> tuple[str, list[str], list[str]]:
 
 
 def _empty_error(name: str) -> ValueError:
-    """Its wording depends on the version of Python."""
+    """The error for an empty iterable, whose wording depends on the version of Python."""
     try:
         _BUILT_INS[name](())
     except ValueError as error:
@@ -188,7 +190,7 @@ def _empty_error(name: str) -> ValueError:
 class _Template(ast.NodeTransformer):
     """Puts objects in place of names, and drops positions, so that the user's line is given."""
 
-    def __init__(self, builder: Builder, constants: dict[str, object]) -> None:
+    def __init__(self, builder: SyntaxBuilder, constants: dict[str, object]) -> None:
         self.builder, self._constants = builder, constants
 
     def visit(self, node: ast.AST) -> Any:

@@ -25,7 +25,7 @@ import weakref
 from types import CodeType
 from typing import Any
 
-from tenfold.frontend.capture.syntax.building import Builder, as_definition
+from tenfold.frontend.capture.syntax.building import SyntaxBuilder, as_definition
 from tenfold.frontend.capture.syntax.sources import class_name, compile_like, find_definition
 from tenfold.frontend.capture.syntax.statements import rewrite_function
 
@@ -66,7 +66,7 @@ def _capture(code: CodeType, scope: dict[str, Any], runtime: object) -> CodeType
 def _rewrite(
     definition: ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda, code: CodeType, runtime: object
 ) -> CodeType | None:
-    builder = Builder(runtime)
+    builder = SyntaxBuilder(runtime)
     function = as_definition(definition) if isinstance(definition, ast.Lambda) else definition
     rewrite_function(function, builder, class_name(code), code.co_freevars)
     if not builder.calls_runtime:

@@ -6,13 +6,15 @@ import ast
 from collections.abc import Iterable, Iterator, Set
 from contextlib import contextmanager
 
-from tenfold.frontend.capture.syntax.building import Builder, assign, at, define
+from tenfold.frontend.capture.syntax.building import SyntaxBuilder, assign, at, define
 from tenfold.frontend.capture.syntax.names import Function, Names, names_in, parameters
 from tenfold.frontend.capture.syntax.sites import Site
 
 
-class Scope:
-    def __init__(self, function: Function, builder: Builder, class_name: str | None) -> None:
+class FunctionScope:
+    """The variables of one function, and those that its rewritten parts assign."""
+
+    def __init__(self, function: Function, builder: SyntaxBuilder, class_name: str | None) -> None:
         self.builder = builder
         self.class_name = class_name
         self.names = names = names_in(*function.body)
@@ -72,7 +74,7 @@ class Scope:
         return define(self.builder.fresh(role), parameters, [*declared, *body] or [ast.Pass()])
 
     def declarations(self, free: Iterable[str]) -> list[ast.stmt]:
-        """For the top of the function. An annotation makes a name local without binding it."""
+        """The declarations for the function's top. An annotation makes an unbound name local."""
         outer = {*self.names.nonlocals, *free}
         own = (self.names.locals | self._written.assigned) - outer - self._parameters
         annotations = [

@@ -15,7 +15,10 @@ def is_reserved(name: str) -> bool:
 
 @dataclass(frozen=True, eq=False)
 class Site:
-    """Names are spelled as in `co_freevars`. Globals are in none of the sets that are assigned."""
+    """A loop, a branch or a conditional expression in the source, and the variables that it uses.
+
+    Names are spelled as in `co_freevars`. Globals are in none of the sets that are assigned.
+    """
 
     line: int
     live: frozenset[str] = frozenset()

@@ -47,7 +47,7 @@ def find_definition(code: CodeType, scope: dict[str, Any]) -> Definition | None:
 
 
 def excerpts_of(functions: Iterable[FunctionType]) -> list[Excerpt]:
-    """Of those that have a source. A lambda comes without what is around it."""
+    """The text of those that have a source. A lambda comes without what is around it."""
     scopes = {id(function.__code__): function for function in functions}.values()
     return [*filter(None, (_excerpt(each.__code__, each.__globals__) for each in scopes))]
 
@@ -166,7 +166,7 @@ def _parse_block(text: str, first: int) -> Any:
 
 @lru_cache(maxsize=32)
 def _lambdas(text: str) -> list[ast.Lambda]:
-    """A lambda can start in the middle of any statement, so it takes the whole file to find."""
+    """All of a file's lambdas. One can start inside any statement, so the whole file is parsed."""
     return [node for node in ast.walk(ast.parse(text)) if isinstance(node, ast.Lambda)]
 
 
@@ -184,7 +184,7 @@ def _bare(definition: Definition, code: CodeType) -> Definition:
 def _with_pytest_asserts(
     definition: Definition, lines: list[str], scope: dict[str, Any]
 ) -> Definition | None:
-    """pytest rewrites a test module's asserts. Having it do so again keeps the match exact."""
+    """The definition with its asserts rewritten, as pytest has those of a test module."""
     if isinstance(definition, ast.Lambda):
         return None
     config = getattr(scope.get("__loader__"), "config", None)
@@ -235,7 +235,7 @@ def _method_owners(code: CodeType) -> Iterator[str]:
 
 
 def _essence(code: CodeType) -> CodeType:
-    """Only for comparing: code objects are equal if their instructions, names and constants are."""
+    """The code, to be compared by its instructions, names and constants alone."""
     constants = tuple(_essence(c) if type(c) is CodeType else c for c in code.co_consts)
     flags = code.co_flags & ~_INCIDENTAL_FLAGS
     return code.replace(co_consts=constants, co_flags=flags, co_linetable=b"")

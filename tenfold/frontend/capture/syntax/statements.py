@@ -13,12 +13,12 @@ from collections.abc import Callable, Iterable, Mapping, Set
 from dataclasses import dataclass, field, replace
 from functools import partial
 
-from tenfold.frontend.capture.syntax.building import Builder, at, load
+from tenfold.frontend.capture.syntax.building import SyntaxBuilder, at, load
 from tenfold.frontend.capture.syntax.exits import Block, Exit, Exits, arms, statements_in
 from tenfold.frontend.capture.syntax.expressions import Expressions
 from tenfold.frontend.capture.syntax.liveness import Liveness
 from tenfold.frontend.capture.syntax.names import Function, names_in
-from tenfold.frontend.capture.syntax.scopes import Scope
+from tenfold.frontend.capture.syntax.scopes import FunctionScope
 
 Code = list[ast.stmt]
 
@@ -29,6 +29,8 @@ _DEEPEST = 12
 
 @dataclass(frozen=True)
 class _Context:
+    """What surrounds a statement."""
+
     flags: Mapping[Exit, tuple[str, ...]] = field(default_factory=dict)
     """What each kind of jump must set. A kind that is missing stays a real jump."""
     depth: int = 0
@@ -44,16 +46,18 @@ class _Context:
 
 
 def rewrite_function(
-    function: Function, builder: Builder, class_name: str | None, free: Iterable[str] = ()
+    function: Function, builder: SyntaxBuilder, class_name: str | None, free: Iterable[str] = ()
 ) -> None:
-    """In place. The variables in `free` stay free, even if only unreachable code uses them."""
+    """Rewrite it in place. The variables in `free` stay free, even if only dead code uses them."""
     _Statements(function, builder, class_name).rewrite(free)
 
 
 class _Statements:
-    def __init__(self, function: Function, builder: Builder, class_name: str | None) -> None:
+    """Rewrites the statements of one function."""
+
+    def __init__(self, function: Function, builder: SyntaxBuilder, class_name: str | None) -> None:
         self._function, self._builder = function, builder
-        self._scope = Scope(function, builder, class_name)
+        self._scope = FunctionScope(function, builder, class_name)
         self._body = [*function.body, at(ast.Return(None), function.body[-1])]
         self._exits = Exits(self._body)
         self._liveness = Liveness(self._body, self._exits)
@@ -80,7 +84,7 @@ class _Statements:
         rewrite_function(function, self._builder, self._scope.class_name)
 
     def _nested_class(self, definition: ast.ClassDef) -> None:
-        """Only its methods: a closure would not see the variables of the class's body."""
+        """Rewrite only its methods: a closure would not see the variables of the class's body."""
         for statement in statements_in(definition.body):
             if isinstance(statement, Function):
                 rewrite_function(statement, self._builder, definition.name)
@@ -237,7 +241,7 @@ class _Statements:
         return self._branch(statement, test, self._liveness.after([statement]) | context.live, fail)
 
     def _if(self, statement: ast.If, context: _Context, rest: Block) -> Code:
-        """With the `rest` of its block, which goes into the arm that does not always leave."""
+        """Rewrite an `if`. The `rest` of its block goes into the arm that does not always leave."""
         live = self._liveness.after([statement, *rest]) | context.live
         chain = arms(statement)
         if context.depth >= _DEEPEST and len(chain) > 2:
@@ -352,7 +356,7 @@ class _Statements:
         return code + self._undoing_jumps([statement], statement, context)
 
     def _undoing_jumps(self, code: Code, statement: ast.stmt, context: _Context) -> Code:
-        """An exception from `finally` or `__exit__` cancels the jump that was under way."""
+        """Make an exception from `finally` or `__exit__` cancel the jump that was under way."""
         kinds = self._exits.of([statement]) & context.flags.keys()
         flags = sorted({flag for kind in kinds for flag in context.flags[kind]})
         if not flags or not context.is_caught:

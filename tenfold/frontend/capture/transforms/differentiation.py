@@ -2,32 +2,38 @@
 
 from __future__ import annotations
 
-import collections
 import inspect
 import types
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
+from tenfold import pytree
 from tenfold.dialect.sizes import NotStatic, Size
 from tenfold.dialect.tensor.gradients import GradOp
 from tenfold.dialect.tensor.library import LibraryOp
 from tenfold.dialect.tensor.reductions import ScanOp
 from tenfold.dialect.types import extents_of, kind_of
-from tenfold.frontend.capture.control_flow.choices import as_one_number
-from tenfold.frontend.capture.hooks.calls import active_calls
-from tenfold.frontend.capture.inputs.kinds import is_unique, keeps_state_in_attributes
-from tenfold.frontend.capture.inputs.members import class_member, instance_of, slot_names
+from tenfold.frontend.capture.inputs.kinds import (
+    class_member,
+    flatten_record,
+    is_unique,
+    keeps_state_in_attributes,
+    slot_names,
+)
 from tenfold.frontend.capture.inputs.proxies import refuse_store
 from tenfold.frontend.capture.transforms.variables import Variable, describe, refuse_type
 from tenfold.frontend.numpy.operands import as_array
-from tenfold.frontend.tracer.terms import Term, constant
+from tenfold.frontend.tracer.arrays import TracedArray
+from tenfold.frontend.tracer.context import hooked
+from tenfold.frontend.tracer.ir.terms import Term, constant
 from tenfold.frontend.tracer.trace import current
-from tenfold.frontend.tracer.values import Traced, TracedArray, TracedInt, TracedNumber
+from tenfold.frontend.tracer.unions import as_one_number
+from tenfold.frontend.tracer.values import Traced, TracedInt, TracedNumber
 from tenfold.lowering.autodiff import library_rules
 from tenfold.lowering.autodiff.activity import Activity, Families
-from tenfold.runtime.guards import Guards, Source
+from tenfold.pytree import Structure, map_tree
 
 
 def differentiate(
@@ -49,13 +55,15 @@ def differentiate(
             variable.write_back()
 
     trace.locate()
-    varied = [_rebuilt(a, labels[n], vary) if n in labels else a for n, a in enumerate(args)]
+    varied = [
+        map_tree(vary, a, labels[n], _enter) if n in labels else a for n, a in enumerate(args)
+    ]
     leaves = {n: _leaves(varied[n], label) for n, label in labels.items()}
     for variable in variables.values():
         variable.watch()
     trace.open_gradients.append(write_back)
     try:
-        value = active_calls().callee(function)(*varied, **kwargs)
+        value = hooked(function)(*varied, **kwargs)
         trace.locate()
         parts = [part.value for variable in variables.values() for part in variable.parts]
         request = trace.cursor.insert(GradOp.of(_output(value).value, parts))
@@ -75,12 +83,12 @@ def differentiate(
     def gradient(leaf: Any, label: str) -> Traced:
         return variables[id(leaf)].holding(gradients[id(leaf)])
 
-    built = tuple(_rebuilt(varied[number], labels[number], gradient) for number in numbers)
+    built = tuple(map_tree(gradient, varied[n], labels[n], _enter) for n in numbers)
     return value, built if isinstance(argnums, tuple) else built[0]
 
 
 def _refuse_run_time_extents(request: GradOp) -> None:
-    """For the few rules that need static ones. Said now, it lets loops be unrolled instead."""
+    """Refuse them where a rule needs static ones. Said while tracing, it lets loops be unrolled."""
     assert request.parent is not None
     for op in Activity(request, Families(request.parent.ops)).varied_ops():
         if isinstance(op, ScanOp) and op.combiner.data != "add":
@@ -135,25 +143,23 @@ def _output(value: Any) -> Term:
     )
 
 
-def _rebuilt(value: Any, label: str, convert: Callable[[Any, str], Any]) -> Any:
-    """The same containers and records, around converted leaves."""
+def _enter(value: Any) -> pytree.Node | None:
+    """The containers and records of an argument. As in JAX, None is one with no children."""
     kind = value.__class__
-    if isinstance(value, Mapping):
-        mapping = collections.OrderedDict if kind is collections.OrderedDict else dict
-        labels = {key: Guards.item_label(Source("", label), key) for key in value}
-        return mapping({key: _rebuilt(value[key], name, convert) for key, name in labels.items()})
-    if isinstance(value, list | tuple):
-        items = [_rebuilt(item, f"{label}[{n}]", convert) for n, item in enumerate(value)]
-        return items if isinstance(value, list) else tuple.__new__(kind, items)
+    if value is None:
+        return Structure(kind, (), lambda _: None), []
+    if isinstance(value, Mapping | list | tuple):
+        return pytree.flatten(value)
     if isinstance(value, Traced) or is_unique(value) or not keeps_state_in_attributes(kind):
-        return None if value is None else convert(value, label)
-    load = active_calls().state.attribute
-    names = list(load(value, "__dict__")) if class_member(kind, "__dict__") else []
+        return None
+    hooks = current().hooks
+    assert hooks is not None
+    names = list(hooks.attribute(value, "__dict__")) if class_member(kind, "__dict__") else []
     names += [name for name in slot_names(kind) if hasattr(value, name)]
-    return instance_of(kind, {n: _rebuilt(load(value, n), f"{label}.{n}", convert) for n in names})
+    return flatten_record(kind, {name: hooks.attribute(value, name) for name in names})
 
 
 def _leaves(value: Any, label: str) -> list[tuple[str, int]]:
     found = []
-    _rebuilt(value, label, lambda leaf, name: found.append((name, id(leaf))))
+    map_tree(lambda leaf, name: found.append((name, id(leaf))), value, label, _enter)
     return found

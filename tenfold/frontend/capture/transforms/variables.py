@@ -4,32 +4,37 @@ from __future__ import annotations
 
 import copy
 import dataclasses
+from functools import partial
 from typing import Any, NoReturn
 
 import numpy as np
+from xdsl.dialects.builtin import MemRefType
+from xdsl.ir import Operation, SSAValue
 
+from tenfold.dialect.control_flow import incoming
 from tenfold.dialect.layout import Layout
 from tenfold.dialect.tensor.gradients import VariableOp
+from tenfold.dialect.tensor.references import root_of
 from tenfold.errors import TraceError
 from tenfold.frontend.capture.inputs.proxies import Opaque
-from tenfold.frontend.capture.transforms.handle_uses import HandleUses
 from tenfold.frontend.numpy.operands import as_array, layout_like
-from tenfold.frontend.tracer.storage import Storage, Uses
-from tenfold.frontend.tracer.terms import ComplexTerm, Term, constant
+from tenfold.frontend.tracer.arrays import TracedArray
+from tenfold.frontend.tracer.ir.storage import Storage, Uses
+from tenfold.frontend.tracer.ir.terms import ComplexTerm, Term, constant
 from tenfold.frontend.tracer.trace import current, refuse
 from tenfold.frontend.tracer.values import (
     HostScalar,
     Traced,
-    TracedArray,
+    TracedComplex,
     TracedFloat,
     TracedNumber,
 )
-from tenfold.frontend.tracer.weak_complex import TracedComplex
+from tenfold.lowering.autodiff.activity import Read, carried_by, written_by
 from tenfold.runtime.arrays.memory import Memory, may_overlap
 
 
 class GradientTypeError(TraceError, TypeError):
-    """Programs written for JAX expect the second of these."""
+    """A refusal that is also the TypeError which programs written for JAX expect."""
 
 
 def refuse_type(cause: str, way_out: str) -> NoReturn:
@@ -43,7 +48,7 @@ def describe(value: Any) -> str:
 
 
 class Variable:
-    """The function gets a copy, `argument`, so that other uses of the original stay constant."""
+    """One such value. The function gets a copy, `argument`, so that other uses stay constant."""
 
     def __init__(self, original: Any, label: str) -> None:
         self._original = original = _as_traced(original, label)
@@ -58,7 +63,7 @@ class Variable:
             self.argument.writeable = original.writeable
         start: Any = self.parts[0].value.owner
         arrays = (a for a in (original, self.argument) if isinstance(a, TracedArray))
-        self._handle_uses = [HandleUses(array.storage, start) for array in arrays]
+        self._carried_uses = [_CarriedUses(array.storage, start) for array in arrays]
         if original.host is not None:
             self.argument.host = dataclasses.replace(original.host, is_variable=True)
 
@@ -78,7 +83,7 @@ class Variable:
         original, own = self._original, self.argument
         if current().scope is not self._scope:  # a loop would copy the whole array on each trip
             return
-        for uses in self._handle_uses:
+        for uses in self._carried_uses:
             uses.count()
         if isinstance(own, TracedArray) and own.storage.memory.uses.writes > self._writes_passed_on:
             assert isinstance(original, TracedArray)
@@ -88,7 +93,7 @@ class Variable:
             self.watch()
 
     def refuse_other_uses(self) -> None:
-        """If the copy or the original is written, the other must be unused."""
+        """Refuse if the copy or the original is written, and the other is used."""
         original, own = self._original, self.argument
         if not (isinstance(original, TracedArray) and isinstance(own, TracedArray)):
             return
@@ -132,8 +137,7 @@ def _as_traced(value: Any, label: str) -> TracedArray | TracedNumber:
             "that `argnums` leaves out.",
         )
     if traced is not value:
-        guards = current().guards
-        traced.host = HostScalar(lambda: value, lambda: guards.constant(value))
+        traced.host = HostScalar(lambda: value, partial(current().guards.constant, value))
     return traced
 
 
@@ -158,3 +162,40 @@ def _placed(term: Term, layout: Layout) -> TracedArray:
     array.assign(term)
     array.storage.memory.uses = Uses()
     return array
+
+
+class _CarriedUses:
+    """Counts the reads and writes of an array under the names that loops and branches give it.
+
+    A carried buffer has a storage of its own, so the array's does not see them.
+    """
+
+    def __init__(self, storage: Storage, start: Operation) -> None:
+        self._storage, self._last, self._handles = storage, start, set[SSAValue]()
+
+    def count(self) -> None:
+        """Add those since the last time to the storage's."""
+        while (op := self._last.next_op) is not None:
+            self._last = op
+            if op.regions:
+                self._follow(op)
+            for inner in op.walk() if self._handles else ():
+                uses = self._storage.memory.uses
+                uses.writes += any(root_of(r) in self._handles for r in written_by(inner))
+                uses.reads += (
+                    isinstance(inner, Read) and root_of(inner.operands[0]) in self._handles
+                )
+
+    def _follow(self, flow: Operation) -> None:
+        if (buffer := self._storage.memory.buffer_so_far) is None:
+            return
+        carried = (value for op in flow.walk() if op.regions for value in carried_by(op))
+        sources = {
+            handle: set(map(root_of, incoming(handle)))
+            for handle in carried
+            if isinstance(handle.type, MemRefType)
+        }
+        found = {root_of(buffer), *self._handles}
+        while found:
+            found = {handle for handle in sources if sources[handle] & found} - self._handles
+            self._handles |= found

@@ -25,9 +25,10 @@ from tenfold.frontend.numpy.operands import (
     shape_of,
 )
 from tenfold.frontend.numpy.registry import implements
-from tenfold.frontend.tracer.numpy_versions import INDEX_CASTING
-from tenfold.frontend.tracer.terms import check, common_shape, select
-from tenfold.frontend.tracer.values import Method, TracedArray, dispatch
+from tenfold.frontend.numpy_versions import INDEX_CASTING
+from tenfold.frontend.tracer.arrays import TracedArray
+from tenfold.frontend.tracer.ir.terms import check, common_shape, select
+from tenfold.frontend.tracer.values import Method, dispatch
 
 
 def _on_each_part(function: Callable[[Any], Any], array: Any) -> Any:

@@ -26,14 +26,22 @@ from tenfold.frontend.numpy.operands import (
 )
 from tenfold.frontend.numpy.registry import implements
 from tenfold.frontend.numpy.shapes.ranges import positions
-from tenfold.frontend.numpy.shapes.views import plain
 from tenfold.frontend.numpy.sizing import as_numbers, as_size
-from tenfold.frontend.tracer.bounds import is_at_most, smaller, term_of
-from tenfold.frontend.tracer.numpy_versions import INTERP_ALWAYS_NEEDS_SAMPLES
-from tenfold.frontend.tracer.shapes import checked_extent, require_at_most, require_equal
-from tenfold.frontend.tracer.structure import reduce
-from tenfold.frontend.tracer.terms import Term, apply, constant, select, with_slope_of
-from tenfold.frontend.tracer.values import Method, TracedArray, as_number, dispatch
+from tenfold.frontend.numpy_versions import INTERP_ALWAYS_NEEDS_SAMPLES
+from tenfold.frontend.tracer.arrays import TracedArray
+from tenfold.frontend.tracer.ir.bounds import is_at_most
+from tenfold.frontend.tracer.ir.shapes import checked_extent, require_at_most, smaller
+from tenfold.frontend.tracer.ir.terms import (
+    Term,
+    apply,
+    constant,
+    require_equal,
+    select,
+    term_of,
+    with_slope_of,
+)
+from tenfold.frontend.tracer.reductions import reduce
+from tenfold.frontend.tracer.values import Method, as_number, concrete_leaves, dispatch
 
 FLOAT64 = np.dtype(np.float64)
 
@@ -154,7 +162,7 @@ def interp(
     if is_at_most(grid.size, 0):
         return dispatch(np.zeros, as_numbers(points.shape))
     if period is not None:
-        return _periodic(points, grid, values, abs(plain(period, "using it as a period")))
+        return _periodic(points, grid, values, abs(concrete_leaves(period, "using it as a period")))
 
     at = points.term.astype(FLOAT64)
     if is_static(grid.shape):
@@ -182,7 +190,7 @@ def interp(
 def _periodic(points: Any, grid: TracedArray, values: TracedArray, period: float) -> Any:
     if not period:
         raise ValueError("period must be a non-zero value")
-    phases = plain(grid, "sorting `xp` for a period").astype(FLOAT64) % period
+    phases = concrete_leaves(grid, "sorting `xp` for a period").astype(FLOAT64) % period
     order = np.pad(np.argsort(phases), 1, "wrap")
     unrolled = phases[order] + np.r_[-period, np.zeros(grid.size), period]
     return interp(points.astype(FLOAT64) % period, unrolled, values[order])

@@ -13,11 +13,18 @@ import numpy as np
 
 from tenfold.dialect.types import kind_of
 from tenfold.frontend.numpy.operands import as_array, as_operand, result_type
-from tenfold.frontend.numpy.reductions.framework import Reduction, accumulator, widened
+from tenfold.frontend.numpy.reductions.framework import (
+    Reduction,
+    accumulator,
+    held_constant,
+    log_sum_exp,
+    widened,
+)
 from tenfold.frontend.numpy.registry import FINDERS, Implementation, implements
-from tenfold.frontend.tracer.terms import ComplexTerm, Term, apply, select, with_slope_of
+from tenfold.frontend.tracer.arrays import TracedArray
+from tenfold.frontend.tracer.ir.terms import ComplexTerm, Term, apply, select, with_slope_of
 from tenfold.frontend.tracer.trace import current
-from tenfold.frontend.tracer.values import TracedArray, dispatch
+from tenfold.frontend.tracer.values import dispatch
 
 # Enough for float64 below an angle of 1.
 _SINC_TERMS = 11
@@ -43,29 +50,14 @@ def _smooth_sinc(angle: Term) -> Term:
     return select(abs(angle) < 1, series, apply("sin", angle) / angle)
 
 
-def _held(shift: Term) -> Term:
-    """The largest term cancels out of a result, so it needs no gradient, and its ties no rule."""
-    return with_slope_of(shift, lambda: shift.like(0))
-
-
 def _finite_or_zero(x: Term) -> Term:
     return select(abs(x) < np.inf, x, 0)
-
-
-def log_sum_exp(reduction: Reduction, term: Term) -> Term:
-    """The largest terms are counted apart, so that log1p keeps what the small ones add."""
-    top = _held(reduction.combine("maximum", term))
-    is_top = term == reduction.spread(top)
-    shares = apply("exp", term - reduction.spread(select(top == -np.inf, 0, top)))
-    others = reduction.combine("add", with_slope_of(select(is_top, 0, shares), lambda: shares))
-    ties = reduction.combine("add", is_top.astype(term.dtype)) - 1
-    return top + apply("log1p", others + ties)
 
 
 def _weighted(reduction: Reduction, a: Term, b: Term) -> tuple[Term, Term]:
     """The logarithm of the size of `sum(b * exp(a))`, and its sign. A zero weight hides any `a`."""
     real = a.real if isinstance(a, ComplexTerm) else a
-    top = _held(reduction.combine("maximum", select(b == 0, -np.inf, real)))
+    top = held_constant(reduction.combine("maximum", select(b == 0, -np.inf, real)))
     shift = _finite_or_zero(top)
     shares = apply("exp", a - reduction.spread(shift).astype(a.dtype))
     terms = select((b != 0) | (abs(shares) < np.inf), b * shares, 0)
@@ -109,7 +101,7 @@ def logsumexp(
 
 def _top(x: Any, axis: Any) -> Any:
     top = np.max(x, axis=axis, keepdims=True)
-    return TracedArray.of(_held(top.term), top.layout)
+    return TracedArray.of(held_constant(top.term), top.layout)
 
 
 def softmax(x: Any, axis: Any = None) -> Any:

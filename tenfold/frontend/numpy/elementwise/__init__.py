@@ -1,0 +1,1 @@
+"""The ufuncs: NumPy's rules for calling one (`ufuncs.py`), and each one's formula."""

@@ -16,8 +16,8 @@ from tenfold.dialect.primitives import PRIMITIVES
 from tenfold.dialect.tensor.gradients import SurrogateOp
 from tenfold.dialect.tensor.values import ConvertOp
 from tenfold.dialect.types import BOOL
-from tenfold.frontend.tracer.complex import COMPLEX_FORMULAS
-from tenfold.frontend.tracer.terms import Term, apply, check, constant, select, with_slope_of
+from tenfold.frontend.tracer.ir.complex import COMPLEX_FORMULAS
+from tenfold.frontend.tracer.ir.terms import Term, apply, check, constant, select, with_slope_of
 from tenfold.frontend.tracer.trace import current
 
 Formula = Callable[..., Term | tuple[Term, ...]]

@@ -17,6 +17,7 @@ from tenfold.frontend.numpy.operands import (
     Operand,
     as_array,
     as_operand,
+    as_target,
     promotion_type,
     result_layout,
     result_type,
@@ -26,11 +27,18 @@ from tenfold.frontend.numpy.operands import (
 )
 from tenfold.frontend.numpy.registry import implements
 from tenfold.frontend.numpy.signatures import NO_VALUE
+from tenfold.frontend.tracer.arrays import TracedArray
+from tenfold.frontend.tracer.ir.terms import (
+    Term,
+    apply,
+    common_shape,
+    constant,
+    require_equal,
+    select,
+)
 from tenfold.frontend.tracer.scalar_kinds import fits
-from tenfold.frontend.tracer.shapes import require_equal
-from tenfold.frontend.tracer.terms import Term, apply, common_shape, constant, select
-from tenfold.frontend.tracer.trace import current, refuse
-from tenfold.frontend.tracer.values import Method, TracedArray, TracedInt, dispatch
+from tenfold.frontend.tracer.trace import current
+from tenfold.frontend.tracer.values import Method, TracedInt, dispatch
 
 UFUNCS = {
     ufunc.__name__: ufunc
@@ -88,18 +96,6 @@ def _targets(out: Any, count: int) -> list[TracedArray | None]:
     if len(given) > count:
         raise ValueError("The 'out' tuple must have exactly one entry per ufunc output")
     return [None if t is None else as_target(t) for t in given] + [None] * (count - len(given))
-
-
-def as_target(out: Any) -> TracedArray:
-    if not isinstance(out, np.ndarray):
-        raise TypeError("return arrays must be of ArrayType")
-    if not isinstance(out, TracedArray):
-        refuse(
-            "this writes a traced value into an array that tenfold does not track",
-            "Make that array with np.array(...), np.zeros(...) or np.empty(...).",
-        )
-    out.require_writeable("output array")
-    return out
 
 
 def _check_fits(target: TracedArray, shape: Shape) -> None:

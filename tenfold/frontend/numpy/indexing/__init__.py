@@ -1,0 +1,1 @@
+"""Subscripts, read and written, and the functions that take or count elements."""

@@ -11,11 +11,11 @@ from tenfold.dialect.layout import Layout
 from tenfold.dialect.types import INT64
 from tenfold.frontend.numpy.operands import as_array
 from tenfold.frontend.numpy.registry import implements
-from tenfold.frontend.tracer import bounds
-from tenfold.frontend.tracer.shapes import require_equal
-from tenfold.frontend.tracer.structure import reduce
-from tenfold.frontend.tracer.terms import apply, check, constant
-from tenfold.frontend.tracer.values import Traced, TracedArray
+from tenfold.frontend.tracer.arrays import TracedArray
+from tenfold.frontend.tracer.ir.shapes import larger
+from tenfold.frontend.tracer.ir.terms import apply, assume, check, constant, require_equal, size_of
+from tenfold.frontend.tracer.reductions import reduce
+from tenfold.frontend.tracer.values import Traced
 
 _MAX_LENGTH = 2**56
 
@@ -41,8 +41,8 @@ def bincount(x: Any, /, weights: Any = None, minlength: Any = 0) -> Any:
     check(lowest >= 0, ValueError, "'list' argument must have no negative elements")
     check(highest < _MAX_LENGTH, ValueError, "array is too big")
     found = apply("maximum", highest + 1, 0).scalar()
-    bounds.assume(found, 0, _MAX_LENGTH)
-    shape = (bounds.larger(bounds.size_of(found), least),)
+    assume(found, 0, _MAX_LENGTH)
+    shape = (larger(size_of(found), least),)
     counts = TracedArray.of(constant(0, dtype), Layout.dense(shape))
     counts.scatter([indices], constant(1, dtype) if amounts is None else amounts.term, "add")
     return counts
@@ -54,7 +54,7 @@ def _least_length(minlength: Any) -> Any:
         if (array := as_array(minlength)).ndim or array.dtype.kind not in "iu":
             raise TypeError("'minlength' must be an integer")
         check(array.term.astype(INT64) >= 0, ValueError, message)
-        return bounds.size_of(array.term)
+        return size_of(array.term)
     if (number := operator.index(minlength)) < 0:
         raise ValueError(message)
     return number

@@ -11,11 +11,18 @@ from tenfold.dialect.sizes import is_static
 from tenfold.dialect.types import INT64
 from tenfold.frontend.numpy.indexing.keys import Key
 from tenfold.frontend.numpy.operands import as_array, result_layout, supported
-from tenfold.frontend.tracer.bounds import is_at_most, term_of
-from tenfold.frontend.tracer.shapes import step_to
-from tenfold.frontend.tracer.structure import iota
-from tenfold.frontend.tracer.terms import Term, check, common_shape, constant, select
-from tenfold.frontend.tracer.values import TracedArray
+from tenfold.frontend.tracer.arrays import TracedArray
+from tenfold.frontend.tracer.ir.bounds import is_at_most
+from tenfold.frontend.tracer.ir.structure import iota
+from tenfold.frontend.tracer.ir.terms import (
+    Term,
+    check,
+    common_shape,
+    constant,
+    select,
+    step_to,
+    term_of,
+)
 
 
 class Places:

@@ -12,13 +12,14 @@ from tenfold.dialect.types import BOOL
 from tenfold.frontend.numpy.indexing.nonzero import nonzero
 from tenfold.frontend.numpy.indexing.slicing import sliced
 from tenfold.frontend.numpy.operands import as_array, holds_traced
-from tenfold.frontend.numpy.shapes.views import phantom_of, plain, view_by, view_from
+from tenfold.frontend.numpy.shapes.views import phantom_of, view_by, view_from
 from tenfold.frontend.numpy.sizing import section
-from tenfold.frontend.tracer.bounds import HIGHEST, size_of, term_of
-from tenfold.frontend.tracer.shapes import are_equal, may_be, require_equal
-from tenfold.frontend.tracer.terms import apply, select
+from tenfold.frontend.tracer.arrays import TracedArray
+from tenfold.frontend.tracer.ir.bounds import are_equal, may_be
+from tenfold.frontend.tracer.ir.terms import apply, require_equal, select, size_of, term_of
+from tenfold.frontend.tracer.shape_env import MAX_INT
 from tenfold.frontend.tracer.trace import current
-from tenfold.frontend.tracer.values import TracedArray, TracedBool, TracedInt
+from tenfold.frontend.tracer.values import TracedBool, TracedInt, concrete_leaves
 from tenfold.pytree import leaves_of, map_leaves
 
 
@@ -78,7 +79,11 @@ class Key:
                 )
             if part.has_value or part.size == 0:
                 known = part.size != 0
-                mask = plain(part, "using it as a mask") if known else np.zeros((0,) * part.ndim)
+                mask = (
+                    concrete_leaves(part, "using it as a mask")
+                    if known
+                    else np.zeros((0,) * part.ndim)
+                )
                 indices = [as_array(index) for index in np.nonzero(np.atleast_1d(mask))]
             elif self._has_one_array:
                 self.mask, self.mask_axes = part, range(axis, axis + part.ndim)
@@ -134,7 +139,7 @@ def _bound(bound: Any) -> Any:
     is_computed = isinstance(bound, TracedArray) and not bound.shape and bound.dtype.kind in "iu"
     if type(bound) is TracedInt or (is_computed and (current().is_in_flow or not bound.has_value)):
         term = bound.term
-        return size_of(apply("minimum", term, HIGHEST) if term.dtype == np.uint64 else term)
+        return size_of(apply("minimum", term, MAX_INT) if term.dtype == np.uint64 else term)
     if not hasattr(bound.__class__, "__index__"):
         raise TypeError("slice indices must be integers or None or have an __index__ method")
     return operator.index(bound)

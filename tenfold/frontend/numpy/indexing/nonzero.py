@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
+from xdsl.ir import SSAValue
 
 from tenfold.dialect.layout import Layout
 from tenfold.dialect.types import BOOL, INT64
@@ -13,11 +14,13 @@ from tenfold.frontend.numpy.operands import as_array
 from tenfold.frontend.numpy.registry import implements
 from tenfold.frontend.numpy.shapes.views import ravel, reshape, view_by
 from tenfold.frontend.numpy.sizing import section
-from tenfold.frontend.tracer import bounds
-from tenfold.frontend.tracer.structure import iota, reduce, scan
-from tenfold.frontend.tracer.terms import Term
+from tenfold.frontend.tracer.arrays import TracedArray
+from tenfold.frontend.tracer.ir.bounds import is_at_most
+from tenfold.frontend.tracer.ir.structure import iota
+from tenfold.frontend.tracer.ir.terms import Term, assume, size_of, term_of
+from tenfold.frontend.tracer.reductions import reduce, scan
 from tenfold.frontend.tracer.trace import current
-from tenfold.frontend.tracer.values import Method, TracedArray, dispatch
+from tenfold.frontend.tracer.values import Method, dispatch
 
 
 def count_of(mask: TracedArray) -> Any:
@@ -25,11 +28,11 @@ def count_of(mask: TracedArray) -> Any:
     if mask.size == 0:
         return 0
     # Twice as many int32 as int64 fit in a vector.
-    dtype = np.int32 if bounds.is_at_most(mask.size, 2**31 - 1) else INT64
+    dtype = np.int32 if is_at_most(mask.size, 2**31 - 1) else INT64
     total = reduce("add", mask.term.astype(BOOL).astype(dtype), range(mask.ndim))
     count = total.scalar().astype(INT64)
-    bounds.assume(count, 0, mask.size)
-    return bounds.size_of(count)
+    assume(count, 0, mask.size)
+    return size_of(count)
 
 
 def true_places(mask: TracedArray) -> Term:
@@ -39,14 +42,15 @@ def true_places(mask: TracedArray) -> Term:
 
 @implements(np.flatnonzero)
 def flatnonzero(a: Any) -> TracedArray:
-    """One mask is only searched once."""
-    mask = as_array(a)
-    computed, key = current().scope.computed, ("places", mask.term.astype(BOOL).value)
-    if key in computed:
-        return TracedArray.of(Term(computed[key][1]))
-    places = _search(mask)
-    computed[key] = (None, places.term.value)
-    return places
+    """The indices of the true elements. One mask is only searched once."""
+    mask, found = as_array(a), list[TracedArray]()
+
+    def search() -> SSAValue:
+        found.append(_search(mask))
+        return found[0].term.value
+
+    indices = current().scope.once((flatnonzero, mask.term.astype(BOOL).value), search)
+    return found[0] if found else TracedArray.of(Term(indices))
 
 
 def _search(mask: TracedArray) -> TracedArray:
@@ -62,7 +66,7 @@ def nonzero(a: Any) -> tuple[TracedArray, ...]:
     if not (mask := as_array(a)).ndim:
         raise ValueError("Calling nonzero on 0d arrays is not allowed.")
     rest, indices = true_places(mask), []
-    for extent in map(bounds.term_of, mask.shape[:0:-1]):
+    for extent in map(term_of, mask.shape[:0:-1]):
         outer = rest // extent
         indices.append(rest - outer * extent)
         rest = outer

@@ -9,17 +9,17 @@ import numpy as np
 
 from tenfold.dialect.layout import Layout, expect
 from tenfold.dialect.sizes import NotStatic, Size, is_static
-from tenfold.frontend.tracer.bounds import (
+from tenfold.frontend.tracer.ir.bounds import is_at_most
+from tenfold.frontend.tracer.ir.shapes import divided_up, larger, smaller
+from tenfold.frontend.tracer.ir.terms import (
+    Term,
     assume,
-    divided_up,
-    is_at_most,
-    larger,
+    check,
+    select,
     size_of,
-    smaller,
     symbol_for,
     term_of,
 )
-from tenfold.frontend.tracer.terms import Term, check, select
 from tenfold.frontend.tracer.trace import current
 from tenfold.lowering.autodiff.shadow import may_repeat_when_read
 

@@ -8,15 +8,22 @@ from typing import Any
 import numpy as np
 
 from tenfold.dialect.types import BOOL
-from tenfold.frontend.numpy.elementwise.ufuncs import as_target
 from tenfold.frontend.numpy.indexing.index_arrays import Places
 from tenfold.frontend.numpy.indexing.keys import Key
-from tenfold.frontend.numpy.indexing.masks import Selection, read_masked, write_masked
-from tenfold.frontend.numpy.operands import as_array, as_operand, fitted, supported, term_in
+from tenfold.frontend.numpy.indexing.selections import Selection, read_masked, write_masked
+from tenfold.frontend.numpy.operands import (
+    as_array,
+    as_operand,
+    as_target,
+    fitted,
+    supported,
+    term_in,
+)
 from tenfold.frontend.numpy.registry import implements
 from tenfold.frontend.numpy.shapes.joining import join_items
-from tenfold.frontend.tracer.terms import Term, apply, check, select
-from tenfold.frontend.tracer.values import Method, TracedArray, TracedFloat, TracedInt
+from tenfold.frontend.tracer.arrays import TracedArray
+from tenfold.frontend.tracer.ir.terms import Term, apply, check, select
+from tenfold.frontend.tracer.values import Method, TracedFloat, TracedInt
 from tenfold.pytree import map_leaves
 
 

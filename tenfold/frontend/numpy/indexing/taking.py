@@ -13,21 +13,21 @@ from numpy.lib.array_utils import normalize_axis_index
 from tenfold.dialect.layout import Layout
 from tenfold.dialect.sizes import is_static
 from tenfold.dialect.types import BOOL, INT64
-from tenfold.frontend.numpy.elementwise.ufuncs import as_target
-from tenfold.frontend.numpy.indexing.masks import ranks
+from tenfold.frontend.numpy.indexing.selections import ranks
 from tenfold.frontend.numpy.indexing.slicing import sliced
-from tenfold.frontend.numpy.operands import as_array, ordered_layout, supported
+from tenfold.frontend.numpy.operands import as_array, as_target, ordered_layout, supported
 from tenfold.frontend.numpy.registry import implements
 from tenfold.frontend.numpy.shapes.creation import astype
 from tenfold.frontend.numpy.shapes.joining import concatenate
 from tenfold.frontend.numpy.shapes.rearranging import cycled, to_store
-from tenfold.frontend.numpy.shapes.views import along, plain, ravel, reshape, view_by
+from tenfold.frontend.numpy.shapes.views import along, ravel, reshape, view_by
 from tenfold.frontend.numpy.sizing import as_numbers, as_shape, as_size, is_run_time, section
-from tenfold.frontend.tracer.bounds import is_at_most, term_of
-from tenfold.frontend.tracer.numpy_versions import INDEX_CASTING
-from tenfold.frontend.tracer.shapes import require_at_most, require_equal
-from tenfold.frontend.tracer.terms import check, constant
-from tenfold.frontend.tracer.values import Method, Property, TracedArray, dispatch
+from tenfold.frontend.numpy_versions import INDEX_CASTING
+from tenfold.frontend.tracer.arrays import TracedArray
+from tenfold.frontend.tracer.ir.bounds import is_at_most
+from tenfold.frontend.tracer.ir.shapes import require_at_most
+from tenfold.frontend.tracer.ir.terms import check, constant, require_equal, term_of
+from tenfold.frontend.tracer.values import Method, Property, concrete_leaves, dispatch
 
 
 def index_in_mode(indices: Any, size: int, mode: str | None, casting: str = "same_kind") -> Any:
@@ -169,7 +169,9 @@ def _without(array: TracedArray, obj: Any, axis: int) -> Any:
     extent = array.shape[axis]
     if is_static([extent]) and not is_run_time(obj):
         return take(
-            array, np.delete(np.arange(extent), plain(obj, "choosing what to delete")), axis
+            array,
+            np.delete(np.arange(extent), concrete_leaves(obj, "choosing what to delete")),
+            axis,
         )
     if _is_one_index(obj):
         return concatenate(_split_at(array, axis, obj, 1), axis)
@@ -232,7 +234,7 @@ class FlatIterator:
         return operator.index(as_numbers(self._array.size))
 
     def __iter__(self) -> Iterator[Any]:
-        shape = plain(as_numbers(self._array.shape), "going over its elements")
+        shape = concrete_leaves(as_numbers(self._array.shape), "going over its elements")
         return (self._array[index] for index in np.ndindex(shape))
 
     def copy(self) -> Any:

@@ -8,10 +8,9 @@ from typing import Any
 import numpy as np
 
 from tenfold.dialect.types import BOOL, kind_of
-from tenfold.frontend.numpy.elementwise.ufuncs import as_target
 from tenfold.frontend.numpy.indexing.index_arrays import Places
 from tenfold.frontend.numpy.indexing.keys import Key
-from tenfold.frontend.numpy.operands import as_array, as_operand, fitted, supported
+from tenfold.frontend.numpy.operands import as_array, as_operand, as_target, fitted, supported
 from tenfold.frontend.numpy.registry import implements
 from tenfold.frontend.tracer.trace import refuse
 

@@ -18,15 +18,14 @@ from tenfold.dialect.tensor.library_functions import FUNCTIONS, Arguments, Slot,
 from tenfold.dialect.types import part_dtype
 from tenfold.errors import TraceError
 from tenfold.frontend.numpy.byte_order import in_byte_order
-from tenfold.frontend.numpy.elementwise.ufuncs import as_target
 from tenfold.frontend.numpy.library import samples
 from tenfold.frontend.numpy.library.extents import extent_in
 from tenfold.frontend.numpy.library.rules import RULES, Call, Extents, UpTo, replaced
-from tenfold.frontend.numpy.operands import as_array, holds_traced, supported
-from tenfold.frontend.numpy.shapes.views import plain
-from tenfold.frontend.tracer.shapes import require_equal
+from tenfold.frontend.numpy.operands import as_array, as_target, holds_traced, supported
+from tenfold.frontend.tracer.arrays import TracedArray
+from tenfold.frontend.tracer.ir.terms import require_equal
 from tenfold.frontend.tracer.trace import current, refuse
-from tenfold.frontend.tracer.values import Traced, TracedArray, TracedFloat, TracedInt
+from tenfold.frontend.tracer.values import Traced, TracedFloat, TracedInt, concrete_leaves
 from tenfold.pytree import leaves_of, map_leaves
 from tenfold.runtime.host_calls import function_named, results_in
 
@@ -88,7 +87,7 @@ def _prepared(function: str, name: str, value: Any) -> Any:
     purpose = f"passing it as `{name}` to `{function}`"
 
     def literal(leaf: Any) -> Any:
-        leaf = plain(leaf, purpose)
+        leaf = concrete_leaves(leaf, purpose)
         if isinstance(leaf, np.ndarray | np.generic | range):
             leaf = np.asarray(leaf).tolist()
         if any(type(item) not in _LITERALS for item in leaves_of(leaf)):
@@ -231,8 +230,6 @@ def _emit(name: str, arguments: Mapping[str, Any], outs: list[Array]) -> None:
         return leaf
 
     slots = {key: map_leaves(partial(slot, key), value) for key, value in arguments.items()}
-    trace.may_raise = True
-    for write_back in reversed(trace.open_gradients):  # earlier writes must outlast an error
-        write_back()
+    trace.prepare_to_raise()
     place = printable(str(trace.location))
     trace.cursor.insert(LibraryOp.of(name, _split(name, slots), place, ins, outs))

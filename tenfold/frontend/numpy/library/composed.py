@@ -16,8 +16,9 @@ from tenfold.frontend.numpy.library.undecided import scipy_eig, scipy_lstsq
 from tenfold.frontend.numpy.operands import as_array
 from tenfold.frontend.numpy.registry import FINDERS, IMPLEMENTATIONS, Implementation, implements
 from tenfold.frontend.numpy.scalars.asking import TAKE_RUN_TIME_INTS
+from tenfold.frontend.tracer.arrays import TracedArray
 from tenfold.frontend.tracer.trace import current
-from tenfold.frontend.tracer.values import Method, TracedArray, dispatch
+from tenfold.frontend.tracer.values import Method, dispatch
 
 _AROUND_SCIPY: dict[str, Implementation] = {
     "scipy.linalg.eig": scipy_eig,

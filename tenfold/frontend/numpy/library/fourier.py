@@ -13,10 +13,10 @@ from tenfold.frontend.numpy.library.extents import Extent, extent_from, half
 from tenfold.frontend.numpy.library.rules import Call, Extents, Samples, replaced, rule
 from tenfold.frontend.numpy.operands import as_array, supported
 from tenfold.frontend.numpy.registry import implements
-from tenfold.frontend.numpy.shapes.views import plain
 from tenfold.frontend.numpy.sizing import section
-from tenfold.frontend.tracer.bounds import larger
-from tenfold.frontend.tracer.values import Traced, TracedArray, dispatch
+from tenfold.frontend.tracer.arrays import TracedArray
+from tenfold.frontend.tracer.ir.shapes import larger
+from tenfold.frontend.tracer.values import Traced, concrete_leaves, dispatch
 
 BOTH = "numpy.fft scipy.fft"
 
@@ -70,7 +70,7 @@ for _module, _names, _form in (
 
 
 def _shifted(sign: int, x: Any, axes: Any = None) -> Any:
-    array, axes = as_array(x), plain(axes, "using it as an axis")
+    array, axes = as_array(x), concrete_leaves(axes, "using it as an axis")
     axes = range(array.ndim) if axes is None else normalize_axis_tuple(axes, array.ndim, None, True)
     if array.layout.is_rigid:
         return dispatch(np.roll, array, [sign * half(array.shape[a]) for a in axes], tuple(axes))
@@ -96,7 +96,7 @@ def _frequencies(is_real: bool, n: Any, d: Any = 1.0, device: Any = None) -> Any
     if not isinstance(n, int | np.integer):
         raise ValueError("n should be an integer")
     if isinstance(n, Traced) and n.has_value:
-        n = plain(n, "using it as a size")
+        n = concrete_leaves(n, "using it as a size")
     step = 1.0 / (n * d)
     counts = dispatch(np.arange, n // 2 + 1 if is_real else n)
     return (counts if is_real else np.where(counts > (n - 1) // 2, counts - n, counts)) * step

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from tenfold.frontend.numpy.library.rules import Call, Extents, Samples, UpTo, rule, shape_of
-from tenfold.frontend.numpy.reductions.framework import as_axes
-from tenfold.frontend.tracer.bounds import smaller
-from tenfold.frontend.tracer.terms import common_shape
+from tenfold.frontend.numpy.sizing import as_axes
+from tenfold.frontend.tracer.ir.shapes import smaller
+from tenfold.frontend.tracer.ir.terms import common_shape
 from tenfold.frontend.tracer.trace import refuse
 
 NUMPY, SCIPY, BOTH = "numpy.linalg", "scipy.linalg", "numpy.linalg scipy.linalg"

@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 
 from tenfold.frontend.numpy.library.rules import Call, Extents, Samples, UpTo, replaced, rule
-from tenfold.frontend.numpy.reductions.framework import as_axes
+from tenfold.frontend.numpy.sizing import as_axes
+from tenfold.frontend.tracer.arrays import TracedArray
 from tenfold.frontend.tracer.trace import refuse
-from tenfold.frontend.tracer.values import TracedArray
 from tenfold.pytree import leaves_of, map_leaves
 
 

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from tenfold.dialect.types import Shape, kind_of
-from tenfold.frontend.tracer.values import TracedArray, TracedNumber
+from tenfold.frontend.tracer.arrays import TracedArray
+from tenfold.frontend.tracer.values import TracedNumber
 from tenfold.pytree import leaves_of, map_leaves
 
 # The results' shapes follow from these, so their samples are never made smaller.

@@ -17,14 +17,15 @@ from tenfold.frontend.numpy.library.calls import call_library
 from tenfold.frontend.numpy.library.rules import shape_of
 from tenfold.frontend.numpy.operands import as_array
 from tenfold.frontend.numpy.registry import implements
-from tenfold.frontend.tracer.structure import reduce
+from tenfold.frontend.tracer.arrays import TracedArray
+from tenfold.frontend.tracer.reductions import reduce
 from tenfold.frontend.tracer.trace import refuse
 from tenfold.frontend.tracer.values import (
     COMPARISONS,
     ArrayLike,
     Method,
+    Priority,
     Property,
-    TracedArray,
     dispatch,
 )
 from tenfold.pytree import map_leaves
@@ -35,7 +36,10 @@ def _forms(*names: str) -> list[Any]:
 
 
 class Undecided(ArrayLike):
+    """A result that is one of two kinds of array, depending on the data."""
+
     __slots__ = ("values",)
+    PRIORITY = Priority.UNDECIDED
 
     WHY: ClassVar[tuple[str, str]]
     """The cause of a refusal, and the way out."""
@@ -60,14 +64,15 @@ class Undecided(ArrayLike):
     def snapshot(self) -> Undecided:
         return self  # nothing can write to it
 
-    def call(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        """For any call that has it among its operands."""
+    def intercept(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if not (args and args[0] is self and function in self.EITHER_WAY):
             refuse(*self.WHY)
         return dispatch(function, self.values, *args[1:], **kwargs)
 
 
 class RealOrComplex(Undecided):
+    """Eigenvalues or eigenvectors of a real matrix, held as complex numbers."""
+
     __slots__ = ("is_complex",)
 
     WHY = (
@@ -94,11 +99,11 @@ class RealOrComplex(Undecided):
     def __iter__(self) -> Any:
         return (self[row] for row in range(len(self)))
 
-    def call(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def intercept(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if args and args[0] is self and function in self._SELECTING and "out" not in kwargs:
             values = dispatch(function, self.values, *args[1:], **kwargs)
             return RealOrComplex(values, self.is_complex)
-        return super().call(function, args, kwargs)
+        return super().intercept(function, args, kwargs)
 
     def as_result(self) -> tuple[str, list[TracedArray]]:
         return "({0} if {1} else {0}.real.copy())", [self.values, self.is_complex]

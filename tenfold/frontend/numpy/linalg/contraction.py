@@ -14,10 +14,11 @@ from tenfold.dialect.types import BOOL
 from tenfold.frontend.numpy.operands import layout_like
 from tenfold.frontend.numpy.reductions.framework import accumulator, combiner_for
 from tenfold.frontend.numpy.shapes.views import reshape
-from tenfold.frontend.tracer.shapes import estimate
-from tenfold.frontend.tracer.structure import matmul, reduce
-from tenfold.frontend.tracer.terms import Term, common_shape
-from tenfold.frontend.tracer.values import TracedArray
+from tenfold.frontend.tracer.arrays import TracedArray
+from tenfold.frontend.tracer.ir.bounds import estimate
+from tenfold.frontend.tracer.ir.structure import matmul
+from tenfold.frontend.tracer.ir.terms import Term, common_shape
+from tenfold.frontend.tracer.reductions import reduce
 
 Labels = Sequence[Hashable]
 

@@ -15,19 +15,12 @@ from tenfold.frontend.numpy.operands import as_array, result_type
 from tenfold.frontend.numpy.reductions.framework import deliver
 from tenfold.frontend.numpy.registry import implements
 from tenfold.frontend.numpy.sizing import as_numbers
-from tenfold.frontend.tracer.bounds import (
-    assume,
-    divided_down,
-    is_at_most,
-    larger,
-    size_of,
-    smaller,
-    term_of,
-)
-from tenfold.frontend.tracer.shapes import estimate, require_elements
-from tenfold.frontend.tracer.structure import iota
-from tenfold.frontend.tracer.terms import constant
-from tenfold.frontend.tracer.values import TracedArray, dispatch
+from tenfold.frontend.tracer.arrays import TracedArray
+from tenfold.frontend.tracer.ir.bounds import estimate, is_at_most
+from tenfold.frontend.tracer.ir.shapes import divided_down, larger, require_elements, smaller
+from tenfold.frontend.tracer.ir.structure import iota
+from tenfold.frontend.tracer.ir.terms import assume, constant, size_of, term_of
+from tenfold.frontend.tracer.values import dispatch
 
 
 def _padding(mode: Any, length: int) -> tuple[int, int]:

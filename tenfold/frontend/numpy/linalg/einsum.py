@@ -14,8 +14,8 @@ from tenfold.frontend.numpy.linalg.contraction import Factor, Labels, common_ext
 from tenfold.frontend.numpy.operands import as_array, result_layout, result_type, supported
 from tenfold.frontend.numpy.reductions.framework import as_out, broadcast_to_out, deliver
 from tenfold.frontend.numpy.registry import implements
-from tenfold.frontend.tracer.shapes import require_equal
-from tenfold.frontend.tracer.values import TracedArray
+from tenfold.frontend.tracer.arrays import TracedArray
+from tenfold.frontend.tracer.ir.terms import require_equal
 
 _LETTERS = string.ascii_uppercase + string.ascii_lowercase
 _SUBSCRIPTS = re.compile(r"([A-Za-z]*)(\.\.\.)?([A-Za-z]*)")

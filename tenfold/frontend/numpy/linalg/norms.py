@@ -9,10 +9,11 @@ import numpy as np
 from tenfold.dialect.types import part_dtype
 from tenfold.frontend.numpy.elementwise.formulas import length_from
 from tenfold.frontend.numpy.operands import as_array, supported
-from tenfold.frontend.numpy.reductions.framework import Reduction, accumulator, as_axes
+from tenfold.frontend.numpy.reductions.framework import Reduction, accumulator
 from tenfold.frontend.numpy.reductions.statistics import squared_magnitude
 from tenfold.frontend.numpy.registry import implements
-from tenfold.frontend.numpy.shapes.views import plain
+from tenfold.frontend.numpy.sizing import as_axes
+from tenfold.frontend.tracer.values import concrete_leaves
 
 
 def _inexact(x: Any) -> Any:
@@ -22,7 +23,7 @@ def _inexact(x: Any) -> Any:
 
 @implements(np.linalg.vector_norm)
 def vector_norm(x: Any, /, *, axis: Any = None, keepdims: Any = False, ord: Any = 2) -> Any:
-    array, ord = _inexact(x), plain(ord, "using it as the order of a norm")
+    array, ord = _inexact(x), concrete_leaves(ord, "using it as the order of a norm")
     dtype = part_dtype(supported(array.dtype))
     if isinstance(ord, str):
         raise ValueError(f"Invalid norm order '{ord}' for vectors")
@@ -63,7 +64,7 @@ def _matrix_norm(array: Any, ord: Any, axes: tuple[int, ...], keepdims: Any) -> 
 
 @implements(np.linalg.norm)
 def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: Any = False) -> Any:
-    array, ord = _inexact(x), plain(ord, "using it as the order of a norm")
+    array, ord = _inexact(x), concrete_leaves(ord, "using it as the order of a norm")
     axes = as_axes(axis, array.ndim)
     if len(axes) == 1 or (axis is None and ord is None):
         return vector_norm(array, axis=axes, keepdims=keepdims, ord=ord)

@@ -22,11 +22,11 @@ from tenfold.frontend.numpy.operands import (
 from tenfold.frontend.numpy.reductions.framework import as_out, broadcast_to_out, deliver
 from tenfold.frontend.numpy.registry import implements
 from tenfold.frontend.numpy.shapes.creation import asarray, ascontiguousarray
-from tenfold.frontend.numpy.shapes.views import plain, reshape
+from tenfold.frontend.numpy.shapes.views import reshape
 from tenfold.frontend.numpy.sizing import as_numbers
-from tenfold.frontend.tracer.shapes import require_equal
-from tenfold.frontend.tracer.terms import common_shape
-from tenfold.frontend.tracer.values import Method, TracedArray, dispatch
+from tenfold.frontend.tracer.arrays import TracedArray
+from tenfold.frontend.tracer.ir.terms import common_shape, require_equal
+from tenfold.frontend.tracer.values import Method, concrete_leaves, dispatch
 
 # The last axes of each operand. `k` is summed, and the axes before these broadcast.
 _CORES: dict[np.ufunc, tuple[str, str]] = {
@@ -167,7 +167,7 @@ def vdot(a: Any, b: Any, /) -> TracedArray:
 
 @implements(np.tensordot, np.linalg.tensordot)
 def tensordot(a: Any, b: Any, axes: Any = 2) -> Any:
-    left, right, axes = as_array(a), as_array(b), plain(axes, "using it as an axis")
+    left, right, axes = as_array(a), as_array(b), concrete_leaves(axes, "using it as an axis")
     mine, theirs = axes if np.iterable(axes) else (range(-axes, 0), range(axes))
     pairs = normalize_axis_tuple(mine, left.ndim), normalize_axis_tuple(theirs, right.ndim)
     return asarray(_over_axes(left, right, *pairs))

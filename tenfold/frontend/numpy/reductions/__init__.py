@@ -1,0 +1,1 @@
+"""Reductions and scans: the shared framework, the ufuncs' methods, and the named functions."""

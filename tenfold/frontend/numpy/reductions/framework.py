@@ -7,22 +7,29 @@ from collections.abc import Container, Sequence
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_tuple
 
 from tenfold.dialect.layout import Layout
 from tenfold.dialect.sizes import Size
 from tenfold.dialect.tensor.reductions import identity_of
 from tenfold.dialect.types import BOOL, kind_of, part_dtype
-from tenfold.frontend.numpy.elementwise.ufuncs import as_mask, as_target
-from tenfold.frontend.numpy.operands import as_array, result_layout, supported
+from tenfold.frontend.numpy.elementwise.ufuncs import as_mask
+from tenfold.frontend.numpy.operands import as_array, as_target, result_layout, supported
 from tenfold.frontend.numpy.reductions.ordered_products import ordered_product
-from tenfold.frontend.numpy.shapes.views import plain
-from tenfold.frontend.tracer.bounds import is_at_most
-from tenfold.frontend.tracer.shapes import may_broadcast, require_equal, stretched
-from tenfold.frontend.tracer.structure import reduce
-from tenfold.frontend.tracer.terms import ComplexTerm, Term, constant, select
+from tenfold.frontend.numpy.sizing import as_axes
+from tenfold.frontend.tracer.arrays import TracedArray
+from tenfold.frontend.tracer.ir.bounds import is_at_most, may_broadcast
+from tenfold.frontend.tracer.ir.terms import (
+    ComplexTerm,
+    Term,
+    apply,
+    constant,
+    require_equal,
+    select,
+    stretched,
+    with_slope_of,
+)
+from tenfold.frontend.tracer.reductions import reduce
 from tenfold.frontend.tracer.trace import current
-from tenfold.frontend.tracer.values import TracedArray
 
 _ON_BOOLS = {
     **{"add": "bitwise_or", "maximum": "bitwise_or"},
@@ -48,13 +55,6 @@ def accumulator(dtype: np.dtype) -> np.dtype:
 
 def widened(term: Term) -> Term:
     return term.astype(accumulator(term.dtype))
-
-
-def as_axes(axis: Any, ndim: int) -> tuple[int, ...]:
-    axis = plain(axis, "using it as an axis")
-    # NumPy checks the axes, on an array of one element.
-    np.add.reduce(np.zeros((1,) * ndim), axis)
-    return tuple(range(ndim)) if axis is None or not ndim else normalize_axis_tuple(axis, ndim)
 
 
 def as_out(out: Any) -> TracedArray | None:
@@ -144,16 +144,9 @@ class Reduction:
             return self.combine("add", constant(1, self.index_dtype)).astype(dtype)
         # One constant for each array, so that its mean and its variance can share their work, but
         # never for two lengths that merely happen to be equal.
-        computed, key = (
-            current().scope.computed,
-            (self.array.storage, self.array.layout, self.axes, dtype),
-        )
-        if key not in computed:
-            length = constant(
-                self.length if type(self.length) is Size else np.int64(self.length), dtype
-            )
-            computed[key] = (None, length.value)
-        return Term(computed[key][1])
+        key = self.array.storage, self.array.layout, self.axes, dtype
+        length = self.length if type(self.length) is Size else np.int64(self.length)
+        return Term(current().scope.once(key, lambda: constant(length, dtype).value))
 
     @property
     def index_dtype(self) -> np.dtype:
@@ -169,3 +162,18 @@ class Reduction:
         if self._keepdims:
             return deliver(self.spread(reduced), out, self.order)
         return deliver(reduced, out, [self._kept.index(a) for a in self.order if a in self._kept])
+
+
+def held_constant(shift: Term) -> Term:
+    """The largest term cancels out of a result, so it needs no gradient, and its ties no rule."""
+    return with_slope_of(shift, lambda: shift.like(0))
+
+
+def log_sum_exp(reduction: Reduction, term: Term) -> Term:
+    """The largest terms are counted apart, so that log1p keeps what the small ones add."""
+    top = held_constant(reduction.combine("maximum", term))
+    is_top = term == reduction.spread(top)
+    shares = apply("exp", term - reduction.spread(select(top == -np.inf, 0, top)))
+    others = reduction.combine("add", with_slope_of(select(is_top, 0, shares), lambda: shares))
+    ties = reduction.combine("add", is_top.astype(term.dtype)) - 1
+    return top + apply("log1p", others + ties)

@@ -12,17 +12,18 @@ import numpy as np
 
 from tenfold.dialect.sizes import is_static
 from tenfold.dialect.types import BOOL, kind_of
-from tenfold.frontend.numpy.composite.ufunc_methods import accumulate_by, reduce_by
 from tenfold.frontend.numpy.operands import as_array, supported
-from tenfold.frontend.numpy.reductions.framework import Reduction, as_axes, as_out, deliver
+from tenfold.frontend.numpy.reductions.framework import Reduction, as_out, deliver
+from tenfold.frontend.numpy.reductions.ufunc_methods import accumulate_by, reduce_by
 from tenfold.frontend.numpy.registry import implements
 from tenfold.frontend.numpy.shapes.views import reshape
-from tenfold.frontend.numpy.sizing import as_numbers, section
-from tenfold.frontend.tracer.bounds import smaller
-from tenfold.frontend.tracer.shapes import are_different, require_elements
-from tenfold.frontend.tracer.structure import iota, positions
-from tenfold.frontend.tracer.terms import Term, check, constant, select
-from tenfold.frontend.tracer.values import Method, TracedArray, TracedBool
+from tenfold.frontend.numpy.sizing import as_axes, as_numbers, section
+from tenfold.frontend.tracer.arrays import TracedArray
+from tenfold.frontend.tracer.ir.bounds import are_different
+from tenfold.frontend.tracer.ir.shapes import require_elements, smaller
+from tenfold.frontend.tracer.ir.structure import iota, positions
+from tenfold.frontend.tracer.ir.terms import Term, check, constant, select
+from tenfold.frontend.tracer.values import Method, TracedBool
 
 
 def _total(ufunc: np.ufunc, /, a: Any, axis: Any = None, *args: Any, **options: Any) -> Any:

@@ -15,13 +15,24 @@ import numpy as np
 from tenfold.dialect.layout import Layout
 from tenfold.dialect.sizes import is_static
 from tenfold.dialect.types import INT64
+from tenfold.frontend.numpy.library.calls import call_library
 from tenfold.frontend.numpy.sizing import section
-from tenfold.frontend.tracer import bounds
-from tenfold.frontend.tracer.storage import in_parts
-from tenfold.frontend.tracer.structure import iota, reduce, scan, sequential_product
-from tenfold.frontend.tracer.terms import Term, apply, select, with_slope_of
+from tenfold.frontend.tracer.arrays import TracedArray
+from tenfold.frontend.tracer.ir.bounds import is_at_most
+from tenfold.frontend.tracer.ir.shapes import divided_down, larger, smaller
+from tenfold.frontend.tracer.ir.storage import in_parts
+from tenfold.frontend.tracer.ir.structure import iota
+from tenfold.frontend.tracer.ir.terms import (
+    Term,
+    apply,
+    assume,
+    select,
+    size_of,
+    term_of,
+    with_slope_of,
+)
+from tenfold.frontend.tracer.reductions import reduce, scan, sequential_product
 from tenfold.frontend.tracer.trace import current
-from tenfold.frontend.tracer.values import TracedArray
 
 # So few complex factors are written out, and fuse with their neighbours.
 MAX_UNROLLED = 16
@@ -57,7 +68,7 @@ def ordered_product(
             product = _in_numpy("prod", _after(initial, factors, axis), axis)
     elif (
         innermost not in axes  # columns make vectors as they are
-        or bounds.is_at_most(length, MAX_ALWAYS_ORDERED)
+        or is_at_most(length, MAX_ALWAYS_ORDERED)
         or current().open_gradients  # they cannot pass the blocks' scan, if its length varies
     ):
         product = _in_order(factors, axis, initial)
@@ -90,8 +101,6 @@ def _needs_numpy(length: Any) -> bool:
 
 
 def _in_numpy(name: str, factors: TracedArray, axis: Any) -> Term:
-    from tenfold.frontend.numpy.library.calls import call_library  # it is built on reductions
-
     result: TracedArray = call_library(f"numpy.{name}", factors, axis=axis)
     return result.term
 
@@ -129,7 +138,7 @@ def _in_order(factors: TracedArray, axis: int, initial: Term | None) -> Term:
     if initial is None:
         return sequential_product(term, axis)
     term = term * select(iota(term.shape, axis) == 0, _with_axis(initial, axis), 1)
-    is_empty = bounds.term_of(factors.shape[axis]) == 0
+    is_empty = term_of(factors.shape[axis]) == 0
     return select(is_empty, initial, sequential_product(term, axis))
 
 
@@ -141,26 +150,26 @@ def _by_blocks(factors: TracedArray, axis: int, initial: Term | None) -> Term:
     length = factors.shape[axis]
     product, blocks = _safe_blocks(factors, axis, initial)
     start = blocks * BLOCK
-    rest = bounds.larger(length - start, 0)
-    window = bounds.smaller(rest, WINDOW)
+    rest = larger(length - start, 0)
+    window = smaller(rest, WINDOW)
     product = _in_order(section(factors, axis, start, window), axis, product)
 
-    start, rest = start + window, bounds.larger(rest - window, 0)
+    start, rest = start + window, larger(rest - window, 0)
     are_settled = reduce("bitwise_and", ~_is_regular(product), range(len(product.shape)))
-    count = _count(select(are_settled.scalar(), bounds.term_of(rest), 0), rest)
+    count = _count(select(are_settled.scalar(), term_of(rest), 0), rest)
     term = section(factors, axis, start, count).term
     signs = select(_is_regular(term), apply("copysign", term.like(1), term), term)
     product = product * reduce("multiply", signs, [axis])
-    return _in_order(section(factors, axis, start, bounds.larger(rest - count, 0)), axis, product)
+    return _in_order(section(factors, axis, start, larger(rest - count, 0)), axis, product)
 
 
 def _safe_blocks(factors: TracedArray, axis: int, initial: Term | None) -> tuple[Term, Any]:
     """The product of the leading blocks within which no order leaves the range; and their count."""
     (shape, strides), length = (factors.shape, factors.layout.strides), factors.shape[axis]
-    count = bounds.divided_down(length, BLOCK)
+    count = divided_down(length, BLOCK)
     if not is_static([length]):  # the same bits as for a static length
-        is_long = bounds.term_of(length) > MAX_ALWAYS_ORDERED
-        count = _count(select(is_long, bounds.term_of(count), 0), count)
+        is_long = term_of(length) > MAX_ALWAYS_ORDERED
+        count = _count(select(is_long, term_of(count), 0), count)
     layout = Layout(
         (*shape[:axis], count, *shape[axis + 1 :], BLOCK),
         (*strides[:axis], BLOCK * strides[axis], *strides[axis + 1 :], strides[axis]),
@@ -182,9 +191,9 @@ def _safe_blocks(factors: TracedArray, axis: int, initial: Term | None) -> tuple
     before = abs(section(running, axis, 0, count).term)
     is_safe = abs(least) * apply("minimum", before, 1) >= 2 * float(limits.tiny)
     is_safe &= abs(most) * apply("maximum", before, 1) <= float(limits.max) / 2
-    places = select(is_safe, bounds.term_of(count), iota(is_safe.shape, axis))
+    places = select(is_safe, term_of(count), iota(is_safe.shape, axis))
     first = reduce("minimum", places, range(len(shape))).scalar()
-    safe = _count(apply("minimum", first, bounds.term_of(count)), count)
+    safe = _count(apply("minimum", first, term_of(count)), count)
     return _slice(running, axis, safe).astype(factors.dtype), safe
 
 
@@ -194,8 +203,8 @@ def _is_regular(term: Term) -> Term:
 
 def _count(term: Term, most: Any) -> Any:
     term = term.astype(INT64)
-    bounds.assume(term, 0, most)
-    return bounds.size_of(term)
+    assume(term, 0, most)
+    return size_of(term)
 
 
 def _with_axis(term: Term, axis: int) -> Term:

@@ -13,11 +13,10 @@ from tenfold.frontend.numpy.elementwise.formulas import length_from
 from tenfold.frontend.numpy.operands import as_array, as_operand, result_type, supported, term_in
 from tenfold.frontend.numpy.reductions.framework import Reduction, accumulator, as_out, widened
 from tenfold.frontend.numpy.registry import implements
-from tenfold.frontend.numpy.shapes.views import plain
 from tenfold.frontend.numpy.sizing import as_numbers
-from tenfold.frontend.tracer.shapes import require_equal
-from tenfold.frontend.tracer.terms import Term, check, select
-from tenfold.frontend.tracer.values import Method, TracedArray, dispatch
+from tenfold.frontend.tracer.arrays import TracedArray
+from tenfold.frontend.tracer.ir.terms import Term, check, require_equal, select
+from tenfold.frontend.tracer.values import Method, concrete_leaves, dispatch
 
 _FLOAT64 = np.dtype(np.float64)
 
@@ -156,7 +155,7 @@ def average(
 ) -> Any:
     array: Any = as_array(a)
     if axis is not None:
-        axis = normalize_axis_tuple(plain(axis, "using it as an axis"), array.ndim)
+        axis = normalize_axis_tuple(concrete_leaves(axis, "using it as an axis"), array.ndim)
     if weights is None:
         result = _mean(False, array, axis, keepdims=keepdims)
         scale: Any = dispatch(result.dtype.type, np.size(array) / np.size(result))
@@ -248,7 +247,7 @@ def corrcoef(x: Any, y: Any = None, rowvar: Any = True, *, dtype: Any = None) ->
 @implements(np.trapezoid)
 def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: Any = -1) -> Any:
     heights: Any = as_array(y)
-    (axis,) = normalize_axis_tuple(plain(axis, "using it as an axis"), heights.ndim)
+    (axis,) = normalize_axis_tuple(concrete_leaves(axis, "using it as an axis"), heights.ndim)
     if x is not None:
         points: Any = as_array(x)
         if points.ndim == 1:

@@ -9,10 +9,12 @@ from typing import Any
 import numpy as np
 
 from tenfold.dialect.types import kind_of
-from tenfold.frontend.capture.control_flow.choices import TracedUnion, as_one_number
 from tenfold.frontend.numpy.scalars.conversions import as_bool, is_scalar
 from tenfold.frontend.tracer import tags
-from tenfold.frontend.tracer.bounds import is_at_most, larger, size_of, smaller, term_of
+from tenfold.frontend.tracer.arrays import TracedArray
+from tenfold.frontend.tracer.ir.bounds import is_at_most
+from tenfold.frontend.tracer.ir.shapes import larger, smaller
+from tenfold.frontend.tracer.ir.terms import Term, apply, select, size_of, term_of
 from tenfold.frontend.tracer.scalar_kinds import (
     INT,
     dtype_of_kind,
@@ -21,8 +23,8 @@ from tenfold.frontend.tracer.scalar_kinds import (
     scalar_of,
     scalar_term,
 )
-from tenfold.frontend.tracer.terms import Term, apply, select
-from tenfold.frontend.tracer.values import Traced, TracedArray, dispatch
+from tenfold.frontend.tracer.unions import TracedUnion, as_one_number
+from tenfold.frontend.tracer.values import Traced, dispatch
 
 # An array of up to this many elements is taken apart, as Python does. A longer one is reduced.
 _SHORT = 4

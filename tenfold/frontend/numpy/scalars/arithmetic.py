@@ -11,10 +11,10 @@ from tenfold.frontend.numpy.scalars.comparisons import MIRRORED, compare
 from tenfold.frontend.numpy.scalars.errors import Errors, are_known, computed
 from tenfold.frontend.numpy.scalars.floats import COMPLEX_FORMULAS, FLOAT_FORMULAS
 from tenfold.frontend.numpy.scalars.integers import INTEGER_FORMULAS, require_divisor, require_range
+from tenfold.frontend.tracer.ir.terms import Term, apply
 from tenfold.frontend.tracer.scalar_kinds import (
     FLOAT,
     INT,
-    MAX_INT,
     common_kind,
     dtype_of_kind,
     is_huge,
@@ -22,7 +22,7 @@ from tenfold.frontend.tracer.scalar_kinds import (
     range_of,
     scalar_term,
 )
-from tenfold.frontend.tracer.terms import Term, apply
+from tenfold.frontend.tracer.shape_env import MAX_INT
 from tenfold.frontend.tracer.trace import refuse
 
 _LOGICAL = {operator.and_: "bitwise_and", operator.or_: "bitwise_or", operator.xor: "bitwise_xor"}

@@ -8,17 +8,16 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
+from tenfold.frontend.tracer.ir.terms import Term, select
 from tenfold.frontend.tracer.scalar_kinds import (
     FLOAT,
     INT,
-    MAX_INT,
-    MIN_INT,
     common_kind,
     dtype_of_kind,
     range_of,
     scalar_term,
 )
-from tenfold.frontend.tracer.terms import Term, select
+from tenfold.frontend.tracer.shape_env import MAX_INT, MIN_INT
 from tenfold.frontend.tracer.values import TracedBool, TracedNumber
 
 Comparison = Callable[[Any, Any], Any]

@@ -15,19 +15,25 @@ import numpy as np
 from tenfold.dialect.types import BOOL, kind_of
 from tenfold.frontend.numpy.scalars.errors import Errors, are_known, computed
 from tenfold.frontend.numpy.scalars.integers import between
-from tenfold.frontend.tracer.bounds import size_of
+from tenfold.frontend.tracer.arrays import TracedArray
+from tenfold.frontend.tracer.ir.terms import (
+    ComplexTerm,
+    Term,
+    apply,
+    select,
+    size_of,
+    with_slope_of,
+)
 from tenfold.frontend.tracer.scalar_kinds import (
     COMPLEX,
     FLOAT,
     INT,
-    MAX_INT,
     dtype_of_kind,
     kind_of_scalar,
     scalar_term,
 )
-from tenfold.frontend.tracer.terms import ComplexTerm, Term, apply, select, with_slope_of
-from tenfold.frontend.tracer.values import Traced, TracedArray, TracedBool, TracedFloat, TracedInt
-from tenfold.frontend.tracer.weak_complex import TracedComplex
+from tenfold.frontend.tracer.shape_env import MAX_INT
+from tenfold.frontend.tracer.values import Traced, TracedBool, TracedComplex, TracedFloat, TracedInt
 
 # Larger powers of ten are not exact as floats, or do not fit in an int.
 _MAX_FLOAT_DIGITS, _MAX_INT_DIGITS = 22, 18

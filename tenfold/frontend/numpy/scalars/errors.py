@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from tenfold.frontend.tracer.scalar_kinds import MAX_INT, MIN_INT
-from tenfold.frontend.tracer.terms import Term, check
+from tenfold.frontend.tracer.ir.terms import Term, check
+from tenfold.frontend.tracer.shape_env import MAX_INT, MIN_INT
 from tenfold.frontend.tracer.trace import current
 from tenfold.frontend.tracer.values import HostScalar, Traced
+from tenfold.runtime.guards import IntBetween, TypeIs
 
 TOO_LONG = "the result does not fit in a 64-bit integer"
 
@@ -42,11 +43,9 @@ def computed(
     of the same type, and other calls are left to Python, so its errors can be caught and its ints
     have no limit.
     """
-    from tenfold.frontend.numpy.dispatch import host_scalar_of  # it is built on this package
-
     if not are_known(operands):
         return formula(Errors())
-    known, errors = host_scalar_of(function, operands), Errors(are_guarded=True)
+    known, errors = HostScalar.of_call(function, operands), Errors(are_guarded=True)
     result = formula(errors)
     if isinstance(result, Traced) and errors.are_possible and not _guard(known, result.__class__):
         return NotImplemented
@@ -62,8 +61,8 @@ def _guard(known: HostScalar, kind: type) -> bool:
         return False
     if (type(answer) is int and not MIN_INT <= answer <= MAX_INT) or type(answer) is not kind:
         return False
-    guards, name = current().guards, known.variable()
-    guards.require_type(name, answer)
-    if kind is int:
-        guards.require(f"{MIN_INT} <= {name} <= {MAX_INT}")
+    source = known.source()
+    current().guards.require(
+        IntBetween(source, MIN_INT, MAX_INT) if kind is int else TypeIs(source, kind)
+    )
     return True

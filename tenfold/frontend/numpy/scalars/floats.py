@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from tenfold.frontend.numpy.scalars.errors import Errors
-from tenfold.frontend.tracer.terms import ComplexTerm, Term, apply, with_slope_of
+from tenfold.frontend.tracer.ir.terms import ComplexTerm, Term, apply, with_slope_of
 
 
 def is_finite(x: Term) -> Term:

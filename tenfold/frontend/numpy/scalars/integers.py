@@ -7,9 +7,10 @@ from collections.abc import Callable
 from typing import Any
 
 from tenfold.frontend.numpy.scalars.errors import Errors
-from tenfold.frontend.tracer.bounds import assume, interval
-from tenfold.frontend.tracer.scalar_kinds import FLOAT, MAX_INT, MIN_INT
-from tenfold.frontend.tracer.terms import Term, apply, select
+from tenfold.frontend.tracer.ir.shapes import interval
+from tenfold.frontend.tracer.ir.terms import Term, apply, assume, select
+from tenfold.frontend.tracer.scalar_kinds import FLOAT
+from tenfold.frontend.tracer.shape_env import MAX_INT, MIN_INT
 
 NEGATIVE_POWER = "an int to a negative power is a float: write the base as one, as in `2.0 ** n`"
 

@@ -9,23 +9,22 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-from tenfold.frontend.numpy.dispatch import evaluate
 from tenfold.frontend.numpy.elementwise.formulas import FORMULAS
 from tenfold.frontend.numpy.scalars import floats, integers
 from tenfold.frontend.numpy.scalars.conversions import as_int, int_term, is_scalar
 from tenfold.frontend.numpy.scalars.errors import Errors, are_known, computed
 from tenfold.frontend.numpy.scalars.floats import is_finite, require_finite
+from tenfold.frontend.tracer.constants import evaluate
+from tenfold.frontend.tracer.ir.terms import ComplexTerm, Term, apply, select
 from tenfold.frontend.tracer.scalar_kinds import (
     COMPLEX,
     FLOAT,
     INT,
-    MAX_INT,
-    MIN_INT,
     is_huge,
     python_number,
     scalar_term,
 )
-from tenfold.frontend.tracer.terms import ComplexTerm, Term, apply, select
+from tenfold.frontend.tracer.shape_env import MAX_INT, MIN_INT
 
 Formula = Callable[..., Any]
 

@@ -1,0 +1,1 @@
+"""The functions that make, view, join and rearrange arrays."""

@@ -27,9 +27,10 @@ from tenfold.frontend.numpy.shapes.view_or_copy import (
     view_or_copy,
 )
 from tenfold.frontend.numpy.sizing import as_shape
-from tenfold.frontend.tracer.storage import ConstantStorage
-from tenfold.frontend.tracer.terms import constant
-from tenfold.frontend.tracer.values import Method, TracedArray
+from tenfold.frontend.tracer.arrays import TracedArray
+from tenfold.frontend.tracer.ir.storage import ConstantStorage
+from tenfold.frontend.tracer.ir.terms import constant
+from tenfold.frontend.tracer.values import Method
 
 _NO_FILL = object()  # None is a value: as a float, it is NaN
 

@@ -14,12 +14,18 @@ from tenfold.dialect.sizes import is_static
 from tenfold.frontend.numpy.operands import as_array
 from tenfold.frontend.numpy.registry import implements
 from tenfold.frontend.numpy.shapes.view_or_copy import contiguous_view, note_order_shown
-from tenfold.frontend.numpy.shapes.views import plain
 from tenfold.frontend.numpy.sizing import as_numbers
+from tenfold.frontend.tracer.arrays import TracedArray
 from tenfold.frontend.tracer.trace import current, refuse
-from tenfold.frontend.tracer.values import Method, Property, TracedArray, TracedBool, TracedNumber
+from tenfold.frontend.tracer.unions import Stateless
+from tenfold.frontend.tracer.values import (
+    Method,
+    Property,
+    TracedBool,
+    TracedNumber,
+    concrete_leaves,
+)
 from tenfold.pytree import leaves_of, map_leaves
-from tenfold.runtime.arrays.memory import is_writeable
 
 
 def _sample_shape(array: TracedArray) -> tuple[int, ...]:
@@ -53,7 +59,7 @@ def shape(a: Any) -> Any:
 @implements(np.size, even_on_constants=True)
 def size(a: Any, axis: Any = None) -> Any:
     if not _has_extents(a):
-        return _ask(np.size, a, plain(axis, "using it as an axis"))
+        return _ask(np.size, a, concrete_leaves(axis, "using it as an axis"))
     extents = as_array(a).shape
     axes = range(len(extents)) if axis is None else normalize_axis_tuple(axis, len(extents))
     return as_numbers(math.prod(extents[own] for own in axes))
@@ -65,7 +71,7 @@ def _has_extents(value: Any) -> bool:
     return not all(is_static(array.shape) for array in arrays)
 
 
-class Flags:
+class Flags(Stateless):
     """The part of `ndarray.flags` that a trace can answer."""
 
     __slots__ = ("_array",)
@@ -117,7 +123,7 @@ class Flags:
 
 def _guard_writeable(array: TracedArray) -> None:
     if (input := array.input) is not None:
-        current().guards.require(f"{input.writeable_flag} is {is_writeable(input.sample)}")
+        input.guard_writeable()
 
 
 implements(Property("flags"), even_on_constants=True)(Flags)

@@ -10,20 +10,22 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from tenfold.dialect.layout import Layout, spacing_of
-from tenfold.frontend.numpy.elementwise.ufuncs import as_target
 from tenfold.frontend.numpy.operands import (
     as_array,
     as_operand,
+    as_target,
     is_weak,
     result_type,
     specimens,
     supported,
 )
 from tenfold.frontend.numpy.registry import implements
-from tenfold.frontend.numpy.shapes.views import plain, ravel, view_by
+from tenfold.frontend.numpy.shapes.views import ravel, view_by
 from tenfold.frontend.numpy.sizing import is_run_time, section
-from tenfold.frontend.tracer.shapes import known_as, require_equal
-from tenfold.frontend.tracer.values import TracedArray, dispatch
+from tenfold.frontend.tracer.arrays import TracedArray
+from tenfold.frontend.tracer.ir.bounds import known_as
+from tenfold.frontend.tracer.ir.terms import require_equal
+from tenfold.frontend.tracer.values import concrete_leaves, dispatch
 
 _WRONG_OUTPUT = "Output array is the wrong shape"
 _UNEQUAL = "all the input array dimensions except for the concatenation axis must match exactly"
@@ -43,7 +45,7 @@ def concatenate(
     parts = [ravel(operand) if axis is None else as_array(operand) for operand in operands]
     if not parts[0].ndim:
         raise ValueError("zero-dimensional arrays cannot be concatenated")
-    axis = normalize_axis_index(plain(axis, "using it as an axis") or 0, parts[0].ndim)
+    axis = normalize_axis_index(concrete_leaves(axis, "using it as an axis") or 0, parts[0].ndim)
     shape = _joined_shape(parts, axis)
 
     if out is None:
@@ -159,7 +161,7 @@ def block(arrays: Any) -> Any:
 
 def _range_of(span: slice) -> Any:
     if not is_run_time(span) or isinstance(span.step, complex):
-        return np.r_[plain(span, "using it in a range")]
+        return np.r_[concrete_leaves(span, "using it in a range")]
     return dispatch(np.arange, 0 if span.start is None else span.start, span.stop, span.step)
 
 

@@ -10,13 +10,14 @@ from tenfold.dialect.sizes import is_static
 from tenfold.frontend.numpy.operands import as_array, ordered_layout, supported
 from tenfold.frontend.numpy.registry import implements
 from tenfold.frontend.numpy.shapes.ranges import positions
-from tenfold.frontend.numpy.shapes.views import along, plain, view_by
+from tenfold.frontend.numpy.shapes.views import along, view_by
 from tenfold.frontend.numpy.sizing import as_numbers, as_size, is_run_time, section
-from tenfold.frontend.tracer.bounds import is_at_most, term_of
-from tenfold.frontend.tracer.shapes import checked_extent, require_room
-from tenfold.frontend.tracer.terms import check
+from tenfold.frontend.tracer.arrays import TracedArray
+from tenfold.frontend.tracer.ir.bounds import is_at_most
+from tenfold.frontend.tracer.ir.shapes import checked_extent
+from tenfold.frontend.tracer.ir.terms import check, require_room, term_of
 from tenfold.frontend.tracer.trace import refuse
-from tenfold.frontend.tracer.values import TracedArray
+from tenfold.frontend.tracer.values import concrete_leaves
 from tenfold.pytree import map_leaves
 
 _OPTIONS = {
@@ -80,7 +81,7 @@ def _widths(pad_width: Any, ndim: int) -> list[list[int]]:
 
         numbers = _widths(map_leaves(number_of, pad_width), ndim)
         return [[sizes[number] for number in pair] for pair in numbers]
-    given = plain(pad_width, "using it as a width")
+    given = concrete_leaves(pad_width, "using it as a width")
     if isinstance(given, dict):
         widths = np.zeros((ndim, 2), int)
         for axis, width in given.items():

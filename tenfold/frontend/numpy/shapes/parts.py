@@ -11,9 +11,9 @@ import numpy as np
 from tenfold.dialect.types import part_dtype
 from tenfold.frontend.numpy.operands import as_array, as_operand, holds_traced
 from tenfold.frontend.numpy.registry import implements
-from tenfold.frontend.tracer.split_storage import ComplexStorage
-from tenfold.frontend.tracer.values import Property, TracedArray, TracedBool, TracedFloat
-from tenfold.frontend.tracer.weak_complex import TracedComplex
+from tenfold.frontend.tracer.arrays import TracedArray
+from tenfold.frontend.tracer.ir.split_storage import ComplexStorage
+from tenfold.frontend.tracer.values import Property, TracedBool, TracedComplex, TracedFloat
 
 REAL, IMAG = 0, 1
 

@@ -10,11 +10,13 @@ from tenfold.dialect.types import INT64, Shape
 from tenfold.frontend.numpy.operands import as_operand, is_weak, ordered_layout, supported, term_in
 from tenfold.frontend.numpy.registry import implements
 from tenfold.frontend.numpy.sizing import as_shape, as_size, is_run_time
-from tenfold.frontend.tracer.bounds import divided_up, is_at_most, larger, size_of, term_of
-from tenfold.frontend.tracer.shapes import MAX_ELEMENTS, checked_extent
-from tenfold.frontend.tracer.structure import iota
-from tenfold.frontend.tracer.terms import Term, apply, check, select
-from tenfold.frontend.tracer.values import TracedArray, as_number, dispatch
+from tenfold.frontend.tracer.arrays import TracedArray
+from tenfold.frontend.tracer.ir.bounds import is_at_most
+from tenfold.frontend.tracer.ir.shapes import checked_extent, divided_up, larger
+from tenfold.frontend.tracer.ir.structure import iota
+from tenfold.frontend.tracer.ir.terms import Term, apply, check, select, size_of, term_of
+from tenfold.frontend.tracer.values import as_number, dispatch
+from tenfold.limits import EXTENT_BOUND
 
 _FLOAT64 = np.dtype(np.float64)
 
@@ -65,7 +67,7 @@ def _whole_steps(start: Any, stop: Any, step: Any) -> Any:
 def _fractional_steps(steps: Term) -> Any:
     check(steps == steps, ValueError, "arange: cannot compute length")
     check(abs(steps) < 2.0**63, ValueError, "Maximum allowed size exceeded")
-    count = apply("minimum", apply("ceil", steps), 2.0 * MAX_ELEMENTS)
+    count = apply("minimum", apply("ceil", steps), 2.0 * EXTENT_BOUND)
     return larger(size_of(count.astype(INT64)), 0)
 
 

@@ -14,21 +14,19 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from tenfold.dialect.layout import Layout
 from tenfold.dialect.sizes import is_static
 from tenfold.dialect.types import INT64, Shape
-from tenfold.frontend.numpy.elementwise.ufuncs import as_target
-from tenfold.frontend.numpy.operands import as_array, holds_traced, layout_like, supported
+from tenfold.frontend.numpy.operands import (
+    as_array,
+    as_target,
+    holds_traced,
+    layout_like,
+    supported,
+)
 from tenfold.frontend.numpy.registry import implements
 from tenfold.frontend.numpy.scalars.asking import is_changing_int
 from tenfold.frontend.numpy.shapes.creation import copy_method
 from tenfold.frontend.numpy.shapes.joining import concatenate
 from tenfold.frontend.numpy.shapes.ranges import positions
-from tenfold.frontend.numpy.shapes.views import (
-    along,
-    broadcast_arrays,
-    plain,
-    ravel,
-    reshape,
-    view_by,
-)
+from tenfold.frontend.numpy.shapes.views import along, broadcast_arrays, ravel, reshape, view_by
 from tenfold.frontend.numpy.signatures import NO_VALUE
 from tenfold.frontend.numpy.sizing import (
     as_numbers,
@@ -38,12 +36,23 @@ from tenfold.frontend.numpy.sizing import (
     is_run_time,
     section,
 )
-from tenfold.frontend.tracer.bounds import assume, is_at_most, larger, size_of, symbol_for, term_of
-from tenfold.frontend.tracer.shapes import MAX_ELEMENTS, checked_extent, require_equal
-from tenfold.frontend.tracer.structure import reduce, scan
-from tenfold.frontend.tracer.terms import Term, check, constant
+from tenfold.frontend.tracer.arrays import TracedArray
+from tenfold.frontend.tracer.ir.bounds import is_at_most
+from tenfold.frontend.tracer.ir.shapes import checked_extent, larger
+from tenfold.frontend.tracer.ir.terms import (
+    Term,
+    assume,
+    check,
+    constant,
+    require_equal,
+    size_of,
+    symbol_for,
+    term_of,
+)
+from tenfold.frontend.tracer.reductions import reduce, scan
 from tenfold.frontend.tracer.trace import current
-from tenfold.frontend.tracer.values import Method, TracedArray, dispatch
+from tenfold.frontend.tracer.values import Method, concrete_leaves, dispatch
+from tenfold.limits import EXTENT_BOUND
 from tenfold.pytree import leaves_of
 
 
@@ -52,7 +61,9 @@ def roll(a: Any, shift: Any, axis: Any = None) -> Any:
     array = as_array(a)
     if axis is None:
         return reshape(roll(ravel(array), shift, 0), array.shape)
-    axes = normalize_axis_tuple(plain(axis, "using it as an axis"), array.ndim, "axis", True)
+    axes = normalize_axis_tuple(
+        concrete_leaves(axis, "using it as an axis"), array.ndim, "axis", True
+    )
     is_computed = isinstance(shift, TracedArray) and not shift.has_value and not shift.ndim
     if is_computed and array.layout.is_rigid and not current().is_in_flow:
         wide = shift.astype(np.uint64 if shift.dtype.kind == "u" else np.int64)
@@ -62,7 +73,9 @@ def roll(a: Any, shift: Any, axis: Any = None) -> Any:
             array = dispatch(np.take, array, positions((size,)) - steps, rolled, mode="wrap")
         return array
 
-    amounts = as_sizes(shift) if is_run_time(shift) else plain(shift, "using it as a shift")
+    amounts = (
+        as_sizes(shift) if is_run_time(shift) else concrete_leaves(shift, "using it as a shift")
+    )
     places = np.arange(len(amounts)) if is_run_time(shift) else amounts
     if (pairs := np.broadcast(places, axes)).ndim > 1:
         raise ValueError("'shift' and 'axis' should be scalars or 1D sequences")
@@ -124,7 +137,7 @@ def tile(A: Any, reps: Any) -> TracedArray:
 @implements(np.repeat, Method("repeat"))
 def repeat(a: Any, repeats: Any, axis: int | None = None) -> Any:
     array = ravel(a) if axis is None else view_by(np.atleast_1d, a)
-    axis = normalize_axis_index(plain(axis, "using it as an axis") or 0, array.ndim)
+    axis = normalize_axis_index(concrete_leaves(axis, "using it as an axis") or 0, array.ndim)
     if is_run_time(repeats) or not is_static([array.shape[axis]]):
         counts = as_array(repeats)
         if counts.ndim > 1:
@@ -139,7 +152,7 @@ def repeat(a: Any, repeats: Any, axis: int | None = None) -> Any:
         only = repeats if isinstance(repeats, int) else reshape(counts, ())
         count = checked_extent(as_size(only))
     else:
-        counts = plain(repeats, "using it as the counts of `repeat`")
+        counts = concrete_leaves(repeats, "using it as the counts of `repeat`")
         if np.size(counts) != 1:
             return dispatch(np.take, array, np.repeat(np.arange(array.shape[axis]), counts), axis)
         count = np.repeat(np.zeros((0, 1)), counts, 1).shape[1]  # NumPy checks and converts it
@@ -151,10 +164,10 @@ def _runs(counts: TracedArray, extent: Any) -> TracedArray:
     """Each index of an axis, as often as its count says."""
     each = view_by(np.broadcast_to, counts, (extent,)).term
     check(each >= 0, ValueError, "repeats may not contain negative values.")
-    is_small = reduce("add", each.astype(np.float64), [0]) <= float(MAX_ELEMENTS)
+    is_small = reduce("add", each.astype(np.float64), [0]) <= float(EXTENT_BOUND)
     check(is_small, MemoryError, "Unable to allocate an array of this many elements")
     total = reduce("add", each, [0]).scalar()
-    assume(total, 0, MAX_ELEMENTS)
+    assume(total, 0, EXTENT_BOUND)
     # The index goes up by one wherever a run ends.
     steps = TracedArray.of(constant(0, INT64), Layout.dense((size_of(total) + 1,)))
     steps.scatter([scan("add", each, 0)], constant(1, INT64), "add")

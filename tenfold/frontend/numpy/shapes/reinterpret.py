@@ -11,9 +11,10 @@ from xdsl.ir import SSAValue
 from tenfold.dialect.layout import Layout
 from tenfold.dialect.types import BOOL, is_supported
 from tenfold.frontend.numpy.registry import implements
-from tenfold.frontend.tracer.storage import Storage
-from tenfold.frontend.tracer.terms import Term
-from tenfold.frontend.tracer.values import Method, TracedArray
+from tenfold.frontend.tracer.arrays import TracedArray
+from tenfold.frontend.tracer.ir.storage import Storage
+from tenfold.frontend.tracer.ir.terms import Term
+from tenfold.frontend.tracer.values import Method
 
 
 class _Reinterpreted(Storage):

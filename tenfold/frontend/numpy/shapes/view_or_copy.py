@@ -1,7 +1,7 @@
 """Where NumPy gives a view at some run-time extents or strides, and a copy at others.
 
-A copy fuses with its neighbours, so the first pass makes one. If the program could tell, through a
-write or a result, the next pass branches on NumPy's own condition.
+A copy fuses with its neighbours, so the first attempt makes one. If the program could tell, through
+a write or a result, the next attempt branches on NumPy's own condition.
 """
 
 from __future__ import annotations
@@ -11,12 +11,11 @@ from collections.abc import Callable
 
 from tenfold.dialect.layout import Layout
 from tenfold.dialect.types import BOOL, Shape
-from tenfold.frontend.capture.control_flow.copies import Copy
-from tenfold.frontend.capture.control_flow.plan import current_flow
-from tenfold.frontend.tracer.bounds import size_of, term_of
-from tenfold.frontend.tracer.nesting import ACTIVE
-from tenfold.frontend.tracer.terms import Term, constant, select
-from tenfold.frontend.tracer.values import TracedArray, TracedBool
+from tenfold.frontend.tracer.arrays import TracedArray
+from tenfold.frontend.tracer.ir.terms import Term, constant, select, size_of, term_of
+from tenfold.frontend.tracer.plan import Decision
+from tenfold.frontend.tracer.trace import current
+from tenfold.frontend.tracer.values import TracedBool
 
 # A condition, and the layout of the view where it holds.
 View = tuple[Term, Layout]
@@ -25,20 +24,19 @@ View = tuple[Term, Layout]
 def view_or_copy(
     array: TracedArray, view: Callable[[], View], copy: Callable[[], TracedArray]
 ) -> TracedArray:
-    flow = current_flow()
-    if (key := flow.stack.key_for(view_or_copy)) in flow.plan.views:
+    flow = current().flow
+    if current().plan[Decision.BRANCH_ON_VIEW].get(key := flow.key_for(view_or_copy)):
         is_view, layout = view()
         return flow.when(TracedBool(is_view), lambda: array.with_layout(layout), copy)
     result = copy()
-    flow.plan.notes.copies.append(Copy.of(array, key, result))
+    flow.note_copy(key, array, result)
     return result
 
 
 def note_order_shown() -> None:
     """For a function whose result depends on the order of an array's axes in memory."""
-    if ACTIVE.hooks is not None:  # a graph of PyTorch's has no branches to mix orders
-        notes = current_flow().plan.notes
-        notes.shows_order |= notes.mixes_orders
+    notes = current().notes
+    notes.shows_order |= notes.mixes_orders
 
 
 def contiguous_view(array: TracedArray, order: str) -> View:

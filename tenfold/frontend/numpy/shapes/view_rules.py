@@ -17,18 +17,18 @@ from tenfold.dialect.layout import Layout
 from tenfold.dialect.sizes import NotStatic, Size, is_static
 from tenfold.dialect.types import Shape
 from tenfold.frontend.numpy.sizing import as_shape, as_size, as_sizes, section
-from tenfold.frontend.tracer.bounds import divided_down, larger, smaller
-from tenfold.frontend.tracer.shapes import (
+from tenfold.frontend.tracer.arrays import TracedArray
+from tenfold.frontend.tracer.ir.bounds import may_be, may_broadcast
+from tenfold.frontend.tracer.ir.shapes import (
     checked_extent,
-    may_be,
-    may_broadcast,
+    divided_down,
+    larger,
     require_at_most,
     require_elements,
-    require_equal,
-    require_room,
-    step_to,
+    smaller,
 )
-from tenfold.frontend.tracer.values import Method, TracedArray
+from tenfold.frontend.tracer.ir.terms import require_equal, require_room, step_to
+from tenfold.frontend.tracer.values import Method
 
 
 def with_axes_moved(array: TracedArray, function: Callable[[np.ndarray], Any]) -> TracedArray:

@@ -11,7 +11,6 @@ import numpy as np
 
 from tenfold.dialect.layout import Layout
 from tenfold.dialect.types import Shape
-from tenfold.frontend.capture.control_flow.plan import current_flow
 from tenfold.frontend.numpy.operands import as_array, layout_like, supported
 from tenfold.frontend.numpy.registry import implements
 from tenfold.frontend.numpy.shapes.creation import astype
@@ -28,8 +27,10 @@ from tenfold.frontend.numpy.shapes.view_rules import (
     with_axes_moved,
 )
 from tenfold.frontend.numpy.sizing import as_sizes, is_run_time
-from tenfold.frontend.tracer.terms import check, common_shape
-from tenfold.frontend.tracer.values import Method, Property, Traced, TracedArray, TracedBool
+from tenfold.frontend.tracer.arrays import TracedArray
+from tenfold.frontend.tracer.ir.terms import check, common_shape
+from tenfold.frontend.tracer.trace import current
+from tenfold.frontend.tracer.values import Method, Property, TracedBool, concrete_leaves
 from tenfold.pytree import map_leaves
 from tenfold.runtime.arrays.view_functions import VIEW_FUNCTIONS, VIEW_METHODS
 
@@ -48,18 +49,11 @@ def view_from(array: TracedArray, phantom: np.ndarray) -> TracedArray:
     return array.with_layout(layout, writeable=phantom.flags.writeable)
 
 
-def plain(value: Any, purpose: str) -> Any:
-    """Axes, shapes and bounds as Python and NumPy values."""
-    from tenfold.frontend.numpy.dispatch import concrete
-
-    return map_leaves(lambda v: concrete(v, purpose) if isinstance(v, Traced) else v, value)
-
-
 def view_by(function: Callable[..., Any], a: Any, /, *args: Any, **kwargs: Any) -> Any:
     array = as_array(a)
     if function in VIEW_RULES and (not array.layout.is_rigid or is_run_time((args, kwargs))):
         return VIEW_RULES[function](array, *args, **kwargs)
-    args, kwargs = plain((args, kwargs), "using it as an axis, a shape or a position")
+    args, kwargs = concrete_leaves((args, kwargs), "using it as an axis, a shape or a position")
     if not array.layout.is_rigid:
         return with_axes_moved(array, lambda probe: function(probe, *args, **kwargs))
     phantom = phantom_of(array)
@@ -117,7 +111,7 @@ def _in_any_order(array: TracedArray, function: Callable[[str], Any]) -> Any:
     if is_c or is_f or array.layout.is_rigid or array.layout.order == tuple(range(array.ndim)):
         return function("F" if is_f and not is_c else "C")
     is_fortran = contiguous_view(array, "F")[0] & ~contiguous_view(array, "C")[0]
-    return current_flow().when(TracedBool(is_fortran), lambda: function("F"), lambda: function("C"))
+    return current().flow.when(TracedBool(is_fortran), lambda: function("F"), lambda: function("C"))
 
 
 def reshape(a: Any, /, shape: Any, order: str = "C", *, copy: bool | None = None) -> TracedArray:
@@ -127,7 +121,7 @@ def reshape(a: Any, /, shape: Any, order: str = "C", *, copy: bool | None = None
         order = "F" if array.is_contiguous("F") and not array.is_contiguous("C") else "C"
     if not array.layout.is_rigid or is_run_time(shape):
         return _reshape_at_run_time(array, as_sizes(shape), order, copy)
-    shape = plain(shape, "using it as a shape")
+    shape = concrete_leaves(shape, "using it as a shape")
     as_view = partial(np.reshape, shape=shape, order=order, copy=False)
     as_view(np.broadcast_to(False, array.shape))  # NumPy checks the shape
     if not copy:

@@ -11,8 +11,8 @@ from tenfold.dialect.types import INT64, kind_of
 from tenfold.frontend.torch.aten.table import aten, prims, rule
 from tenfold.frontend.torch.checks import rehearse, require_fit
 from tenfold.frontend.torch.values import Fake, Operand, Value, dtype_of, term_in
-from tenfold.frontend.tracer.structure import iota
-from tenfold.frontend.tracer.terms import Term
+from tenfold.frontend.tracer.ir.structure import iota
+from tenfold.frontend.tracer.ir.terms import Term
 
 
 def _is_unpinned(node: Node) -> bool:

@@ -15,9 +15,9 @@ from tenfold.frontend.numpy.reductions.framework import combiner_for, widened
 from tenfold.frontend.torch.aten.pointwise import scaled
 from tenfold.frontend.torch.aten.table import aten, rule
 from tenfold.frontend.torch.values import Fake, Operand, Value, dtype_of, require_one_dtype, term_in
-from tenfold.frontend.tracer.structure import iota
-from tenfold.frontend.tracer.terms import Term, apply, check, constant, select
-from tenfold.frontend.tracer.values import TracedArray
+from tenfold.frontend.tracer.arrays import TracedArray
+from tenfold.frontend.tracer.ir.structure import iota
+from tenfold.frontend.tracer.ir.terms import Term, apply, check, constant, select
 
 
 def _with_an_axis(x: Value) -> Value:

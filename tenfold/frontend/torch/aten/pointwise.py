@@ -17,7 +17,7 @@ from tenfold.frontend.torch import checks
 from tenfold.frontend.torch.aten.table import aten, prims, rule
 from tenfold.frontend.torch.dtypes import NUMPY_DTYPES
 from tenfold.frontend.torch.values import Fake, Operand, Value, dtype_of, fake_of, term_in
-from tenfold.frontend.tracer.terms import Term, apply, check, select
+from tenfold.frontend.tracer.ir.terms import Term, apply, check, select
 
 # Those used here each give one term, which the type of `FORMULAS` does not say.
 _NUMPY: dict[str, Callable[..., Any]] = FORMULAS

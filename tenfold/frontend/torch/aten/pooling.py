@@ -12,8 +12,8 @@ from torch.fx import Node
 
 from tenfold.frontend.torch.aten.table import aten, rule
 from tenfold.frontend.torch.values import Fake, Value, term_in
-from tenfold.frontend.tracer.structure import iota
-from tenfold.frontend.tracer.terms import Term, apply
+from tenfold.frontend.tracer.ir.structure import iota
+from tenfold.frontend.tracer.ir.terms import Term, apply
 
 # Each element of a window is a load of its own in the code.
 MAX_WINDOW = 25

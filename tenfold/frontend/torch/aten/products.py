@@ -11,9 +11,9 @@ from tenfold.frontend.numpy.reductions.framework import widened
 from tenfold.frontend.torch.aten.pointwise import scaled
 from tenfold.frontend.torch.aten.table import aten, rule
 from tenfold.frontend.torch.values import Fake, Value, dtype_of, require_one_dtype, term_in
-from tenfold.frontend.tracer.storage import Storage
-from tenfold.frontend.tracer.structure import matmul
-from tenfold.frontend.tracer.terms import Term
+from tenfold.frontend.tracer.ir.storage import Storage
+from tenfold.frontend.tracer.ir.structure import matmul
+from tenfold.frontend.tracer.ir.terms import Term
 
 
 @rule(aten.mm)

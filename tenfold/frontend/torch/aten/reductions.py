@@ -12,8 +12,8 @@ from tenfold.dialect.types import BOOL
 from tenfold.frontend.numpy.reductions.framework import Reduction, combiner_for, widened
 from tenfold.frontend.torch.aten.table import aten, rule
 from tenfold.frontend.torch.values import Fake, Value, dtype_of, term_in
-from tenfold.frontend.tracer.structure import scan
-from tenfold.frontend.tracer.terms import Term, apply
+from tenfold.frontend.tracer.ir.terms import Term, apply
+from tenfold.frontend.tracer.reductions import scan
 
 Dims = int | Sequence[int] | None
 

@@ -16,7 +16,7 @@ import torch
 from torch.fx import Node
 
 from tenfold.frontend.torch.values import Value
-from tenfold.frontend.tracer.terms import Term
+from tenfold.frontend.tracer.ir.terms import Term
 
 aten, prims = torch.ops.aten, torch.ops.prims
 

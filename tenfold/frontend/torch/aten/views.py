@@ -10,8 +10,8 @@ import numpy as np
 
 from tenfold.frontend.torch.aten.table import aten, prims, rule
 from tenfold.frontend.torch.values import Fake, Value, dtype_of, term_in
-from tenfold.frontend.tracer.structure import iota
-from tenfold.frontend.tracer.terms import Term, select
+from tenfold.frontend.tracer.ir.structure import iota
+from tenfold.frontend.tracer.ir.terms import Term, select
 
 
 @rule(

@@ -1,0 +1,171 @@
+"""One attempt at tracing a call: capture the arguments, run the hooked function, split its result.
+
+Whether the attempt stands, or what the next one should do differently, is for `fixpoint.py`.
+"""
+
+from __future__ import annotations
+
+import inspect
+import sys
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+from xdsl.ir import Block, SSAValue
+
+from tenfold.dialect.control_flow import is_flow, origins_of
+from tenfold.dialect.layout import forget_expectations
+from tenfold.dialect.sizes import NotStatic
+from tenfold.errors import TenfoldError
+from tenfold.frontend.capture.control_flow.analysis import prune_tags
+from tenfold.frontend.capture.control_flow.containers import refuse_changes_to_frozen
+from tenfold.frontend.capture.control_flow.raising import as_in_python, is_deliberate
+from tenfold.frontend.capture.control_flow.regions import Invariant, Invariants
+from tenfold.frontend.capture.exceptions import traced_values_in
+from tenfold.frontend.capture.hooks.calls import REWRITER, PythonHooks
+from tenfold.frontend.capture.hooks.stdlib import Reports
+from tenfold.frontend.capture.inputs.input_capture import InputCapture
+from tenfold.frontend.capture.results import Results, TracedCall
+from tenfold.frontend.capture.specialization import SpecializationPolicy
+from tenfold.frontend.capture.watchdog import Watchdog
+from tenfold.frontend.numpy.dispatch import NumpyDispatcher
+from tenfold.frontend.tracer.locations import Location, user_location
+from tenfold.frontend.tracer.plan import Plan
+from tenfold.frontend.tracer.trace import Trace
+from tenfold.lowering.analysis.aliasing import roots_written_by
+from tenfold.runtime.arrays.memory import Memory
+from tenfold.runtime.guards import ARGS, KWARGS, KeywordsAre, LengthIs, Not
+
+
+@dataclass
+class Findings:
+    """What lasts from one attempt to the next."""
+
+    plan: Plan = field(default_factory=Plan)
+    invariants: Invariants = field(default_factory=lambda: defaultdict(Invariant))
+    reports: Reports = field(default_factory=dict)
+
+
+class Attempt:
+    """A trace, with the hooks that fill it. Its methods are its steps, in order."""
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        policy: SpecializationPolicy,
+        device: str | None,
+        findings: Findings,
+        is_rehearsal: bool = False,
+    ) -> None:
+        """The frame that makes it must run it. A rehearsal shows nothing, and stores nothing."""
+        code = getattr(inspect.unwrap(function), "__code__", None)
+        start = Location.of(code) if code else user_location(None) or Location("<unknown>", 0, "")
+        name = getattr(function, "__name__", type(function).__name__)
+        dispatcher = NumpyDispatcher()
+        self.trace = trace = Trace(name, start, dispatcher, sys._getframe(1), device, findings.plan)
+        watchdog = Watchdog(trace, REWRITER.is_hooked)
+        dispatcher.subclasses.for_real = watchdog.paused
+        self._function = function
+        self._inputs = inputs = InputCapture(trace.guards, watchdog, dispatcher.subclasses, policy)
+        effects = (None, None) if is_rehearsal else (findings.reports, _arrays_read_by)
+        trace.hooks = self._hooks = PythonHooks(trace, inputs, findings.invariants, *effects)
+        trace.flow = self.flow = self._hooks.flow
+        self._value: Any = None
+        self.error: Exception | None = None
+        """What the function itself has raised."""
+
+    def capture(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Callable[[], Any]:
+        """The call, hooked. Inputs are in the order of the parameters, however they are passed."""
+        inputs, guards = self._inputs, self.trace.guards
+        guards.require(LengthIs(ARGS, len(args)))
+        guards.require(KeywordsAre(KWARGS, tuple(kwargs)) if kwargs else Not(KWARGS))
+        try:
+            parameters = dict(inspect.signature(self._function).parameters)
+        except ValueError:
+            parameters = {}
+        names = [name for name, p in parameters.items() if p.kind <= p.POSITIONAL_OR_KEYWORD]
+        positional = []
+        for n, value in enumerate(args):
+            label = names[n] if n < len(names) else f"args[{n}]"
+            positional.append(inputs.capture(value, guards.item(ARGS, n, label, "argument")))
+        named = dict(kwargs)
+        for name in dict.fromkeys([*(name for name in parameters if name in kwargs), *kwargs]):
+            named[name] = inputs.capture(kwargs[name], guards.item(KWARGS, name, name, "argument"))
+        function = inputs.capture(self._function, guards.root(self._function, self.trace.name))
+        return lambda: self._hooks.callee(function)(*positional, **named)
+
+    def run(self, call: Callable[[], Any]) -> None:
+        """Run the call, watched. Raises the first refusal, even if the function has caught it."""
+        with self._inputs.watchdog:
+            try:
+                self._value = call()
+            except Exception as raised:
+                self.error = as_in_python(raised)
+            if self.trace.refusal is not None:
+                raise self.trace.refusal
+            if isinstance(self.error, RecursionError) and not is_deliberate(self.error):
+                raise self.error
+            if isinstance(self.error, NotStatic):
+                self.trace.refuse_size(self.error)
+            refuse_changes_to_frozen()
+
+    def split_results(self) -> Results:
+        """The program's results. After an error, they are the traced values in that."""
+        if self.error is not None:
+            self._value = traced_values_in(self.error)
+        cached = self._hooks.cached.computed
+        results = Results(
+            self.trace, self._inputs, (self._value, cached) if cached else self._value
+        )
+        _follow_regions(self.trace, results.references)
+        return results
+
+    def finish(self, results: Results) -> TracedCall:
+        trace, inputs = self.trace, self._inputs
+        prune_tags(trace.notes.tags, trace.outermost.block)
+        forget_expectations(trace.shapes.sizes)
+        inputs.guard_distinct_objects()
+        inputs.ambient.guard_contexts()
+        module = trace.finish(results.references, inputs.aliases(trace.inputs))
+        inputs.forget()
+        in_error = [] if self.error is None else self._value
+        fills_caches = bool(self._hooks.cached.computed)
+        return TracedCall(trace, module, results, self.error, in_error, fills_caches)
+
+
+def _arrays_read_by(function: Callable[..., Any], argument: Any) -> list[Memory]:
+    """The outside arrays whose values a call may use, as far as a rehearsal of it gets."""
+    rehearsal = Attempt(function, SpecializationPolicy(), None, Findings(), is_rehearsal=True)
+    trace = rehearsal.trace
+    with trace.active(), suppress(TenfoldError, RecursionError):
+        rehearsal.run(rehearsal.capture((argument,), {}))
+        rehearsal.split_results()
+    used = (input for input in trace.inputs if input.value.first_use or trace.refusal)
+    return [input.sample for input in used if isinstance(input.sample, Memory)]
+
+
+def _follow_regions(trace: Trace, results: list[SSAValue]) -> None:
+    """Note the arguments that are written through handles, and refuse what has escaped."""
+    block = trace.outermost.block
+    if not any(map(is_flow, block.ops)):
+        return
+    written = {root for op in block.ops for root in roots_written_by(op)}
+    origins = set().union(*map(origins_of, written))
+    for input in trace.inputs:
+        input.is_written |= input.value in origins
+    _check_scopes(trace, block, set())
+    if any(trace.outermost.home_of(result) is None for result in results):
+        trace.refuse_escape()
+
+
+def _check_scopes(trace: Trace, block: Block, visible: set[SSAValue]) -> None:
+    visible = visible | set(block.args)
+    for op in block.ops:
+        if not visible.issuperset(op.operands):
+            trace.refuse_escape()
+        for region in op.regions:
+            for inner in region.blocks:
+                _check_scopes(trace, inner, visible)
+        visible.update(op.results)

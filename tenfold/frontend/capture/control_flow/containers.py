@@ -1,0 +1,118 @@
+"""Containers, records and texts that a loop or a branch replaces. It carries their items.
+
+Afterwards the function gets a copy, which stands for whichever of them the program means. That is
+sound until the function changes one, or asks for its identity. The next attempt then keeps the
+objects of that class apart, as the options of a union.
+"""
+
+from __future__ import annotations
+
+import collections
+import operator
+import types
+from functools import partial
+from typing import Any, NoReturn
+
+from tenfold import pytree
+from tenfold.frontend.capture.exceptions import exception_of, parts_of
+from tenfold.frontend.capture.inputs.kinds import (
+    attributes_of,
+    flatten_record,
+    is_record,
+    is_unique,
+)
+from tenfold.frontend.capture.inputs.proxies import Opaque
+from tenfold.frontend.tracer import placeholders
+from tenfold.frontend.tracer.plan import Decision
+from tenfold.frontend.tracer.trace import current
+from tenfold.frontend.tracer.unions import TracedUnion
+from tenfold.frontend.tracer.values import Traced
+from tenfold.pytree import Structure, leaves_of
+
+_UNCHANGING = (tuple, slice, str)
+_CONTAINERS = (list, slice, dict, collections.OrderedDict)
+
+
+def taken_apart(value: Any) -> pytree.Node | None:
+    """The structure and the children of a value, if the program can carry those in its place."""
+    if isinstance(value, Traced | Opaque):
+        return None
+    if placeholders.is_unknown(value):
+        recipe, shown = placeholders.taken_apart(value)
+        return Structure(str, (recipe,), partial(placeholders.put_together, recipe)), shown
+    kind = value.__class__
+    if current().plan[Decision.KEEP_APART].get(kind.__qualname__):
+        return None
+    if kind is set:  # it holds no run-time values
+        items = tuple(value)
+        return Structure(set, items, lambda _: set(items)), []
+    if kind in _CONTAINERS or issubclass(kind, tuple):
+        return pytree.flatten(value)
+    if issubclass(kind, BaseException):
+        args, attributes, cause = parts_of(value)
+        named = {"args": args, "__cause__": cause, **attributes}
+        return pytree.flatten_named(kind, named, partial(_exception_from, kind))
+    is_plain = kind.__new__ in (object.__new__, types.SimpleNamespace.__new__)
+    if is_record(value) and is_plain and not is_unique(value):
+        return flatten_record(kind, _attributes(value))
+    return None
+
+
+def _exception_from(kind: type, named: dict[str, Any]) -> BaseException:
+    args, cause = named.pop("args"), named.pop("__cause__")
+    return exception_of(kind, args, named, cause)
+
+
+def _attributes(record: Any) -> dict[str, Any]:
+    """A record's attributes. Those of an outside object are read through the hooks."""
+    trace, attributes = current(), dict(attributes_of(record))
+    if trace.hooks is None or not trace.hooks.is_outside(record):
+        return attributes
+    trace.notes.borrowed.add(type(record))
+    return {name: trace.hooks.attribute(record, name) for name in attributes}
+
+
+def freeze(container: Any) -> Any:
+    """Forbid changes to a container, which would go astray if the program means its copy."""
+    if not isinstance(container, _UNCHANGING) and (node := taken_apart(container)) is not None:
+        current().notes.frozen.append((container, *node))
+    return container
+
+
+def rebuilt_copy(structure: Structure, items: list[Any]) -> Any:
+    """A copy of whichever container the program means."""
+    copy = freeze(structure.build(items))
+    if not isinstance(copy, str):
+        current().notes.rebuilt[id(copy)] = copy
+    return copy
+
+
+def require_original(value: Any) -> None:
+    """Refuse a copy, for a use that can tell it from its original."""
+    if id(value) in current().notes.rebuilt:
+        _refuse(type(value), "asks for the identity of")
+
+
+def require_originals_in(value: Any) -> None:
+    """The same for a value that is compared or hashed. A plain object is equal only to itself."""
+    for leaf in leaves_of(value) if current().notes.rebuilt else ():
+        if type(leaf) is TracedUnion:
+            require_originals_in(leaf.options)
+        elif type(leaf).__eq__ is object.__eq__:
+            require_original(leaf)
+
+
+def _refuse(kind: type, deed: str) -> NoReturn:
+    current().plan.take(Decision.KEEP_APART, [kind.__qualname__])
+    current().needs_unrolling(
+        f"the function {deed} a {kind.__name__} that a compiled loop or branch has replaced, or "
+        "may have",
+        "Make a new one, or keep the values in an array.",
+    )
+
+
+def refuse_changes_to_frozen() -> None:
+    for container, structure, items in current().notes.frozen:
+        now = taken_apart(container)
+        if now is None or now[0] != structure or not all(map(operator.is_, now[1], items)):
+            _refuse(structure.kind, "changes")

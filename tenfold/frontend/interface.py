@@ -1,0 +1,34 @@
+"""The little that the frontend knows of the API above it. Importing this loads no compiler."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+INTRINSICS: set[int] = set()
+"""By id, the functions of the API that know when they are traced. The hooks call them unchecked."""
+
+
+def intrinsic(function: F) -> F:
+    """Register a function or a transformation among the `INTRINSICS`."""
+    INTRINSICS.add(id(function))
+    return function
+
+
+class Compiled:
+    """The base of compiled functions. A trace that calls one inlines the function inside it."""
+
+    __slots__ = ()
+    __wrapped__: Callable[..., Any]
+
+
+def is_compiled(value: Any) -> bool:
+    return issubclass(type(value), Compiled)  # `isinstance` could run a `__class__` of the user's
+
+
+def is_disabled() -> bool:
+    """Whether `TENFOLD_DISABLE` asks for the plain Python to run."""
+    return os.environ.get("TENFOLD_DISABLE", "").lower() not in ("", "0", "false", "no")
