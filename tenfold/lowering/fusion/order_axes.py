@@ -9,7 +9,6 @@ import math
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 from xdsl.dialects.func import FuncOp
 
@@ -17,7 +16,7 @@ from tenfold.dialect.builder import Cursor
 from tenfold.dialect.kernel.accesses import Address, AddressedOp, LoadOp, StoreOp
 from tenfold.dialect.kernel.kernels import MATMUL, KernelOp, kernels_around
 from tenfold.dialect.layout import Index, reach_of
-from tenfold.dialect.sizes import Size, SizeOp, is_static
+from tenfold.dialect.sizes import Dim, Size, SizeOp, is_static
 from tenfold.dialect.types import INDEX
 from tenfold.lowering.analysis.contractions import column_axes
 from tenfold.lowering.analysis.kernels import kernels_in
@@ -108,7 +107,7 @@ def _change_axes(
 
     known, cursor = {Size.of(value): value for value in values}, Cursor.before(top)
 
-    def index_for(size: Any) -> Index:
+    def index_for(size: Dim) -> Index:
         return known.get(size) or cursor.size(size)
 
     before = [
@@ -134,7 +133,7 @@ def _change_axes(
 
 def _merged(axes: list[_Axis], *, may_sort: bool) -> list[_Axis]:
     if (size := math.prod(axis.extent for axis in axes)) in (0, 1):
-        # Any strides would do, and these give the code that larger sizes have.
+        # Dim strides would do, and these give the code that larger sizes have.
         return [_Axis(size, (1,) * len(axes[0].strides))]
     axes = [axis for axis in axes if axis.extent != 1]
     if may_sort:

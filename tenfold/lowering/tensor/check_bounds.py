@@ -23,7 +23,7 @@ from tenfold.dialect.elementwise import ElementwiseOp
 from tenfold.dialect.expr import Formula
 from tenfold.dialect.kernel.accesses import AccessOp
 from tenfold.dialect.layout import Layout
-from tenfold.dialect.sizes import Size
+from tenfold.dialect.sizes import Dim, Size
 from tenfold.dialect.tensor.gradients import SurrogateOp
 from tenfold.dialect.tensor.indexed import GatherOp, ScatterOp
 from tenfold.dialect.tensor.library import LibraryOp
@@ -85,7 +85,7 @@ class _Lengths:
             sizes = map(self.of, _buffers(op.operands))
             add_operands(op, [Formula.of_size(Cursor.before(op), size).value for size in sizes])
 
-    def of(self, reference: SSAValue) -> Any:
+    def of(self, reference: SSAValue) -> Dim:
         root = root_of(reference)
         if root in self._carried:
             return Size.of(self._carried[root])
@@ -132,7 +132,7 @@ class _Conditions:
             for (*steps, start), extent in zip(op.rows, tensors[0], strict=True):
                 yield self._is_below(Layout(op.shape, tuple(steps), start), extent)
 
-    def _real(self, size: Any) -> Real:
+    def _real(self, size: Dim) -> Real:
         if not isinstance(size, Size):
             return float(size)
         if size not in self._reals:
@@ -147,7 +147,7 @@ class _Conditions:
     def _is_empty(self, shape: Shape) -> Condition:
         return _any(self._real(extent) == 0 for extent in shape)
 
-    def _are_equal(self, first: Sequence[Any], second: Sequence[Any]) -> Condition:
+    def _are_equal(self, first: Sequence[Dim], second: Sequence[Dim]) -> Condition:
         pairs = zip(first, second, strict=True)
         return _all(self._real(a) == self._real(b) for a, b in pairs if a != b)
 
@@ -155,7 +155,7 @@ class _Conditions:
         length = self._lengths.of(reference)
         return _all([self._is_shape(layout.shape), self._is_below(layout, length)])
 
-    def _is_below(self, layout: Layout, length: Any) -> Condition:
+    def _is_below(self, layout: Layout, length: Dim) -> Condition:
         """Whether all its offsets are in `range(length)`."""
         low = high = self._real(layout.offset)
         for extent, stride in zip(layout.shape, layout.strides, strict=True):
