@@ -56,7 +56,7 @@ bench: $(VENV)/installed
 	@echo "All the tables, and the plot, are in $(RESULTS)."
 
 docs: $(VENV)/installed
-	$(BIN)/python scripts/list_supported.py
+	$(BIN)/python scripts/generate_reference.py
 
 clean:
 	rm -rf $(VENV) build *.egg-info

@@ -6,7 +6,8 @@
 The workloads are single formulas, at sizes that fill a GPU. Their arrays are on the device
 beforehand, and a batch of calls is queued before the host waits, so a figure is the GPU's time
 unless launching takes longer. NumPy would take hours over some, so each is checked against NumPy on
-a corner of its arrays, and against CuPy on the whole. No system may use TF32.
+a corner of its arrays, and against CuPy on the whole. No system may use TF32. A figure is the
+median time of a call in a batch of 8 ms.
 
 The programs are those of compare_programs.py, beside the same source under CuPy, and are checked
 against NumPy. `>` marks a call that reached the time limit, and a blank one that CuPy cannot run.

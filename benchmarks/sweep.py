@@ -4,6 +4,9 @@
 
 The groups are the modules in benchmarks/sweeps. Both systems run in this process, one right after
 the other, so that they meet the same noise. A result that differs from NumPy's ends the run.
+
+The cases cover sizes from 1 to 10^8, odd extents, Fortran order, strides, every reduction axis, and
+small, thin, batched and transposed products. With --busy, another process spins on one core.
 """
 
 import argparse

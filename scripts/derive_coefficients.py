@@ -1,6 +1,11 @@
 """Derive the polynomials and constants of `tenfold.codegen.math`, and write its `coefficients.py`.
 
-Everything is computed in mpmath, so every machine writes the same file.
+    python scripts/derive_coefficients.py [--check]
+
+To change a polynomial's degree or interval, edit its entry here and run the script, which takes
+about a minute. It minimises the largest relative error with Lawson's algorithm. It rounds the
+coefficients one at a time, and fits the remaining ones again after each. Everything is computed in
+mpmath, so every machine writes the same file.
 """
 
 from __future__ import annotations

@@ -2,8 +2,16 @@
 
     python scripts/run_portable_tests.py [--full] [SETUP ...] [-- PYTEST_ARGUMENTS]
 
-Each setup is installed once, under build/portable. One whose Python or emulator cannot be had here
-is reported as not run.
+`make test-portable PORTABLE=...` passes these arguments. `SETUPS` lists the setups, and what each
+runs with and without --full. Each is installed once, under build/portable. Pythons come from the
+path, pyenv or micromamba, and emulators from Debian's qemu-user. A setup that cannot be had is
+reported as not run. So is `nehalem` where OPENBLAS_CORETYPE names a later CPU, since NumPy itself
+then traps.
+
+Under qemu, an instruction that the older x86 CPU lacks traps. But qemu on x86-64 does not reorder
+memory as an Arm CPU does, so it cannot show a missing barrier; the thread pool relies on release
+stores and sequentially consistent atomics alone. qemu 7.2 also crashes when a forked child starts
+threads, so `fork` is untested on AArch64.
 """
 
 from __future__ import annotations

@@ -4,13 +4,24 @@ import re
 import runpy
 
 import pytest
-from manual import FENCE, INTEGRATION, PAGES, PYTORCH, QUICK, ROOT, Reader, blocks_of, pages_in
+from manual import (
+    FENCE,
+    INTEGRATION,
+    PAGES,
+    PYTORCH,
+    QUICK,
+    ROOT,
+    Reader,
+    blocks_of,
+    name_of,
+    pages_in,
+)
 
 from tenfold.lowering.universe import UNIVERSE
 
 
 def each(pages):
-    return pytest.mark.parametrize("page", pages, ids=lambda page: page.name)
+    return pytest.mark.parametrize("page", pages, ids=name_of)
 
 
 @pytest.fixture
@@ -88,12 +99,18 @@ def test_the_source_files_that_pages_name_exist():
     assert [name for name in named if not any(f.endswith(f"/{name}") for f in files)] == []
 
 
-def test_the_list_of_functions_is_current():
-    script = runpy.run_path(str(ROOT / "scripts" / "list_supported.py"))
-    page = script["PAGE"].read_text(encoding="utf-8")
-    assert script["updated"](page) == page, "run `make docs`"
+def test_the_readme_links_every_page():
+    readme, *pages = PAGES
+    assert [page for page in pages if f"({page.relative_to(ROOT)})" not in prose_of(readme)] == []
 
 
-def test_every_pass_is_described():
-    page = prose_of(ROOT / "docs" / "architecture.md")
-    assert [name for name in UNIVERSE.all_passes if f"`{name}`" not in page] == []
+def test_the_generated_lists_are_current():
+    script = runpy.run_path(str(ROOT / "scripts" / "generate_reference.py"))
+    for page in script["PAGES"]:
+        text = page.read_text(encoding="utf-8")
+        assert script["updated"](text) == text, "run `make docs`"
+
+
+def test_the_reference_lists_every_pass():
+    page = prose_of(ROOT / "docs" / "reference" / "passes.md")
+    assert set(re.findall(r"^\| `([\w-]+)` \| \S", page, re.MULTILINE)) == set(UNIVERSE.all_passes)

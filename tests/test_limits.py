@@ -47,7 +47,7 @@ UNITS = {
 
 
 def test_the_manual_states_every_limit():
-    page = (Path(__file__).parent.parent / "docs" / "errors.md").read_text(encoding="utf-8")
+    page = (Path(__file__).parent.parent / "docs/reference/errors.md").read_text(encoding="utf-8")
     assert set(UNITS) == {name for name in vars(limits) if name.startswith("MAX_")}
     for name, unit in UNITS.items():
         n = getattr(limits, name)

@@ -1,4 +1,14 @@
-"""Inputs that are hard for math functions, and the error of their results in ULP."""
+"""Inputs that are hard for math functions, and the error of their results in ULP.
+
+The inputs are random bit patterns, subnormals, the ranges where a function changes method, and the
+floats closest to multiples of pi/2. The oracle is NumPy or SciPy in a wider type: float64, or x86's
+80-bit long double. Where there is none, the tests use mpmath.
+
+The table in docs/reference/accuracy.md took 250,000 inputs of each kind, with glibc's `erfl` and
+`erfcl` as the oracle for the float64 `erf` and `erfc`. Six float32 entries also cover every float
+in a range: `erf` from 1/2 to 4, `tanh` from 2^-6 to 11, `sin` and `cos` from 1/2 to 2^17, `arcsin`
+from 1/4 to 1, and `arctan` from 1/4 to 4.
+"""
 
 import itertools
 

@@ -1,4 +1,4 @@
-"""Takes IR text as far as docs/ir.md promises, and says how it ended. Any other end raises."""
+"""Takes IR text as far as docs/reference/commands.md promises. Any other end raises."""
 
 import builtins
 import math

@@ -27,7 +27,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 FENCE = re.compile(r"^```(\w*)\n(.*?)^```\n", re.MULTILINE | re.DOTALL)
 
 # The suite that runs a block: `make test`, `make test-integration` or `make test-torch`.
@@ -55,6 +55,11 @@ class Block:
         return '__name__ == "__main__"' in self.code
 
 
+def name_of(page):
+    """With its folder under docs/, since two folders may have pages of one name."""
+    return page.as_posix().rpartition("/docs/")[2] if "docs" in page.parts else page.name
+
+
 def blocks_of(page):
     text, blocks, end = page.read_text(encoding="utf-8"), [], 0
     for fence in FENCE.finditer(text):
@@ -63,7 +68,7 @@ def blocks_of(page):
             blocks[-1].output = code
         else:
             line = text.count("\n", 0, fence.start()) + 1
-            blocks.append(Block(language, code, f"{page.name}:{line}", QUICK))
+            blocks.append(Block(language, code, f"{name_of(page)}:{line}", QUICK))
             blocks[-1].suite = _suite_of(blocks)
         end = fence.end()
     return blocks
