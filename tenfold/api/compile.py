@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, SupportsIndex, over
 
 from tenfold.api import autoreload, pickling
 from tenfold.api.traces import Entry, Traces, traces_of_copies
-from tenfold.frontend.interface import Compiled, is_disabled
+from tenfold.frontend.interface import Compiled, PythonCall, is_disabled
 from tenfold.frontend.tracer.context import hooked
 from tenfold.jit.devices import backend_to_show, canonical_device
 from tenfold.lock import COMPILING, compiling
@@ -116,9 +116,8 @@ class CompiledFunction(Compiled):
         kept, compiles_before = self._kept, self._kept.compiles
         self._traces += 1
         try:
-            self._latest, first_call = kept.compile(
-                self.__wrapped__, args, kwargs, self._device, self.has_plain_python
-            )
+            call = PythonCall(self.__wrapped__, args, kwargs, self._device)
+            self._latest, first_call = kept.compile(call, is_users=self.has_plain_python)
         finally:
             self._compiles += kept.compiles - compiles_before
         return first_call
@@ -128,12 +127,13 @@ class CompiledFunction(Compiled):
     ) -> Lowered:
         """Trace the function for these arguments, without running it, to look at its IR."""
         device = None if target else self._device  # any Tensor can stand for a target's own
+        call = PythonCall(self.__wrapped__, args, kwargs, device)
         with compiling():  # around the imports too, which a fork would leave half done
             from tenfold.frontend.capture.fixpoint import trace_call
             from tenfold.frontend.capture.syntax.sources import excerpts_of
             from tenfold.jit.lowered import Lowered
 
-            traced, _ = trace_call(self.__wrapped__, args, kwargs, self._kept.policy.copy(), device)
+            traced, _ = trace_call(call, self._kept.policy.copy())
             if traced.error is not None:
                 raise traced.described_error()
             backend = backend_to_show(target or traced.device, arch)

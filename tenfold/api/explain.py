@@ -23,25 +23,7 @@ from tenfold.frontend.capture.inputs.kinds import is_immutable
 from tenfold.frontend.capture.results import TracedCall
 from tenfold.frontend.tracer.locations import is_user_class
 from tenfold.frontend.tracer.values import Method, Property
-from tenfold.runtime.guards import (
-    ARGS,
-    KWARGS,
-    ArrayIs,
-    Call,
-    CodeIs,
-    DeviceIs,
-    Distinct,
-    Equals,
-    Expression,
-    IntBetween,
-    Is,
-    ItemsAre,
-    LengthIs,
-    ScalarIs,
-    Source,
-    TypeIs,
-    text_of_operand,
-)
+from tenfold.runtime import guards
 
 LOGGER = logging.getLogger("tenfold")
 MAX_CHANGES_SHOWN = 8
@@ -57,16 +39,16 @@ _SYMBOLS = {
 
 # What the operands of each guard say of its source.
 _PROPERTIES: dict[type, tuple[str, ...]] = {
-    **dict.fromkeys((Is, Equals, CodeIs), ("value",)),
-    **{TypeIs: ("type",), LengthIs: ("length",), DeviceIs: ("device",)},
-    ScalarIs: ("type", "value"),
-    ArrayIs: ("type", "dtype", "shape", "strides", "writeable"),
+    **dict.fromkeys((guards.Is, guards.Equals, guards.CodeIs), ("value",)),
+    **{guards.TypeIs: ("type",), guards.LengthIs: ("length",), guards.DeviceIs: ("device",)},
+    guards.ScalarIs: ("type", "value"),
+    guards.ArrayIs: ("type", "dtype", "shape", "strides", "writeable"),
 }
 # How to say that another guard has failed.
 _FAILURES: dict[type, str] = {
-    ItemsAre: "`{0}` no longer holds exactly {1}",
-    Distinct: "these are no longer all different: `{rest}`",
-    IntBetween: "`{0}` is no longer between {1} and {2}",
+    guards.ItemsAre: "`{0}` no longer holds exactly {1}",
+    guards.Distinct: "these are no longer all different: `{rest}`",
+    guards.IntBetween: "`{0}` is no longer between {1} and {2}",
 }
 _NAMED = (types.FunctionType, types.BuiltinFunctionType, np.ufunc, type(np.sum))
 
@@ -98,17 +80,17 @@ class Assumptions:
     @cached_property
     def facts(self) -> Facts:
         facts: Facts = {}
-        keys: dict[Source, tuple[str, int]] = {}
+        keys: dict[guards.Source, tuple[str, int]] = {}
         homonyms: collections.Counter[str] = collections.Counter()
-        for guard in (step.expression for step in self._guards.steps if step.target is None):
+        for guard in (guard for guard, target in self._guards.steps if target is None):
             source, *expected = guard.operands
-            if source in (ARGS, KWARGS):
-                what = "number of positional" if source == ARGS else "keyword"
-                text = text_of_operand(expected[0], self._in_words) if expected else "()"
+            if source in (guards.ARGS, guards.KWARGS):
+                what = "number of positional" if source == guards.ARGS else "keyword"
+                text = self._in_words(expected[0]) if expected else "()"
                 facts[f"the {what} arguments", 0] = {"value": _Text(text)}
             elif (properties := self._properties(guard)) is None:
                 code = _FAILURES.get(type(guard), f"`{guard.CODE}` is no longer true")
-                facts[guard.text(self._in_words, code), 0] = None
+                facts[guard.filled(code, list(map(self._in_words, guard.operands))), 0] = None
             else:
                 if source not in keys:  # the closures of two functions may both have a `scale`
                     role = self._guards.labels.get(source, source).role
@@ -128,38 +110,45 @@ class Assumptions:
             )
         )
 
-    def _properties(self, guard: Expression) -> dict[str, _Text] | None:
+    def _properties(self, guard: guards.Expression) -> dict[str, _Text] | None:
         """What a guard says of one source; None if it is another kind of condition."""
         (source, *expected), constants = guard.operands, self._guards.constants
-        is_relation = any(type(e) is Source and e.variable not in constants for e in expected)
-        if type(guard) not in _PROPERTIES or type(source) is not Source or is_relation:
+        is_relation = any(type(e) is guards.Source and e not in constants for e in expected)
+        if type(guard) not in _PROPERTIES or type(source) is not guards.Source or is_relation:
             return None
-        values = [constants[e.variable] if type(e) is Source else e for e in expected]
+        values = [constants[e] if type(e) is guards.Source else e for e in expected]
         named = dict(zip(_PROPERTIES[type(guard)], values, strict=True))
         if "type" not in named and "value" in named:
-            named["type"] = types.FunctionType if type(guard) is CodeIs else type(named["value"])
-        is_free = type(guard) is ScalarIs
+            named["type"] = (
+                types.FunctionType if type(guard) is guards.CodeIs else type(named["value"])
+            )
+        is_free = type(guard) is guards.ScalarIs
         return {name: _Text(text_of(v), is_free and name == "value") for name, v in named.items()}
 
     @cached_property
-    def _expressions(self) -> dict[Source | None, Expression]:
-        return {step.target: step.expression for step in self._guards.steps}
+    def _expressions(self) -> dict[guards.Source | None, guards.Expression]:
+        return {target: expression for expression, target in self._guards.steps}
 
-    def _in_words(self, source: Source) -> str:
+    def _in_words(self, operand: Any) -> str:
+        """An operand of a guard, with the user's names."""
         _, labels, constants = self._guards
-        if source in labels:
-            return labels[source].label
-        if source.variable in constants:
-            return text_of(constants[source.variable])
-        function, *arguments = (call := self._expressions[source]).operands
-        if type(call) is not Call or (function := constants.get(str(function))) is None:
-            return call.text(self._in_words)
-        operands = [text_of_operand(argument, self._in_words) for argument in arguments]
+        if type(operand) is guards.Source:
+            if operand in labels or operand in constants:
+                return labels[operand].label if operand in labels else text_of(constants[operand])
+            operand = self._expressions[operand]
+        if not isinstance(operand, guards.Expression):
+            return str(operand)
+        if type(operand) is not guards.Call or operand.operands[0] not in constants:
+            return operand.filled(operand.CODE, list(map(self._in_words, operand.operands)))
+        function, texts = (
+            constants[operand.operands[0]],
+            [*map(self._in_words, operand.operands[1:])],
+        )
         is_member = isinstance(function, Method | Property)
         called = (function.name if is_member else getattr(function, "__name__", "")).strip("_")
         if called in _SYMBOLS:
-            return f" {_SYMBOLS[called]} ".join(f"({o})" if " " in o else o for o in operands)
-        return operands[0] if called in ("bool", "truth") else f"{called}({', '.join(operands)})"
+            return f" {_SYMBOLS[called]} ".join(f"({t})" if " " in t else t for t in texts)
+        return texts[0] if called in ("bool", "truth") else f"{called}({', '.join(texts)})"
 
 
 class Log:

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tenfold.frontend.capture.specialization import SpecializationPolicy
+from tenfold.frontend.interface import PythonCall
 from tenfold.frontend.trace_cache import TraceCache
 from tenfold.jit.devices import backend_for
 from tenfold.runtime.guards import MISS
@@ -60,20 +61,14 @@ class Traces:
         yield from self._cache[_key(args, kwargs, with_ints=True)]
         yield from self._cache[_key(args, kwargs, with_ints=False)]
 
-    def compile(
-        self,
-        function: Any,
-        args: tuple[Any, ...],
-        kwargs: dict[str, Any],
-        device: str | None,
-        is_users: bool,
-    ) -> tuple[Entry, Entry]:
+    def compile(self, call: PythonCall, is_users: bool) -> tuple[Entry, Entry]:
         """Trace and compile a call. Gives its entry, and one for this call, which must not miss."""
         from tenfold.api.explain import Assumptions, Log
         from tenfold.frontend.capture.fixpoint import trace_call
         from tenfold.jit.compiler import CodeCache
 
-        traced, self.policy = trace_call(function, args, kwargs, self.policy, device)
+        function, args, kwargs, _ = call
+        traced, self.policy = trace_call(call, self.policy)
         if (code := self._code_by_device.get(traced.device)) is None:
             code = self._code_by_device[traced.device] = CodeCache(backend_for(traced.device))
         log = self._log = self._log or Log(function, is_users=is_users)
@@ -85,17 +80,15 @@ class Traces:
         traced.trace.guards.pass_in(function)
         entry = traced.compile(code)
         log.report(assumptions, earlier, ran_llvm=code.compiles > compiles_before)
-        evicted = self._add(CachedTrace(entry, assumptions, constants), args, kwargs)
+        evicted = self._add(CachedTrace(entry, assumptions, constants), call)
         log.note_evicted(trace.assumptions for trace in evicted)
         return entry, functools.partial(_first_call, entry, traced)
 
-    def _add(
-        self, trace: CachedTrace, args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> list[CachedTrace]:
+    def _add(self, trace: CachedTrace, call: PythonCall) -> list[CachedTrace]:
         """Keep it, and give those that had to make room."""
         # A trace that asks for the value of a changing int is still found by that value.
         kinds = (True, False) if self.policy.changing_ints else (True,)
-        keys = {_key(args, kwargs, with_ints=with_ints) for with_ints in kinds}
+        keys = {_key(call.args, call.kwargs, with_ints=with_ints) for with_ints in kinds}
         evicted = [old for key in keys for old in self._cache.add(key, trace)]
         return evicted + (self._drop_constants() if trace.constants else [])
 

@@ -47,7 +47,7 @@ def _compiled(name: str, function: Callable[..., Any], argnums: Any) -> Compiled
 @intrinsic
 def trace_gradient(name: str, function: Any, argnums: Argnums, /, *args: Any, **kwargs: Any) -> Any:
     """The body of such a compiled function. It only ever runs in a trace."""
-    from tenfold.frontend.capture.transforms.differentiation import differentiate
+    from tenfold.frontend.capture.transforms import differentiate
 
     value, gradient = differentiate(function, argnums, args, kwargs)
     return gradient if name == "grad" else (value, gradient)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -32,3 +32,12 @@ def is_compiled(value: Any) -> bool:
 def is_disabled() -> bool:
     """Whether `TENFOLD_DISABLE` asks for the plain Python to run."""
     return os.environ.get("TENFOLD_DISABLE", "").lower() not in ("", "0", "false", "no")
+
+
+class PythonCall(NamedTuple):
+    """A call to trace. With no `device`, it is for that of its Tensors, or else for the CPU."""
+
+    function: Callable[..., Any]
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    device: str | None = None

@@ -18,7 +18,6 @@ from __future__ import annotations
 import keyword
 import re
 from collections.abc import Callable, Collection, Hashable, Sequence
-from dataclasses import dataclass, field
 from datetime import datetime, time
 from decimal import Decimal
 from operator import is_
@@ -36,23 +35,25 @@ MISS = object()
 _GLOBAL = re.compile(r"(?<![\w.])[co]\d+\b")
 
 
-@dataclass(frozen=True)
-class Source:
-    """A value that each call can reach: an argument, a constant, or what a step has fetched."""
+class Source(str):
+    """A value that each call can reach: an argument, a constant, or what a step has fetched.
 
-    variable: str
-    """Its name in the generated code."""
-    label: str = field(default="", compare=False)
+    As a string it is the name of its variable in the generated code.
+    """
+
+    label = ""
     """Its name for people, such as `self.scale`."""
-    from_argument: bool = field(default=False, compare=False)
-    role: str = field(default="", compare=False)
+    from_argument = False
+    role = ""
     """What kind of name the label is, such as "global"."""
 
-    def __str__(self) -> str:
-        return self.variable
+    def labelled(self, label: str, from_argument: bool = False, role: str = "") -> Source:
+        source = Source(self)
+        source.label, source.from_argument, source.role = label, from_argument, role
+        return source
 
 
-ARGS, KWARGS = Source("args", "args", True), Source("kwargs", "kwargs", True)
+ARGS, KWARGS = (Source(name).labelled(name, True) for name in ("args", "kwargs"))
 
 
 class Expression:
@@ -61,24 +62,19 @@ class Expression:
     An operand may be given as any other object too. `Guards` then makes a constant of it.
     """
 
-    __match_args__ = ("operands",)
     CODE: ClassVar[str]
     """Formats the operands. `rest` lists all but the first, and `each` all, with a last comma."""
 
     def __init__(self, *operands: Any) -> None:
         self.operands = operands
 
-    def text(self, name_of: Callable[[Source], str] = str, code: str | None = None) -> str:
-        """As Python, or in another format than `CODE`, with these names for its sources."""
-        texts = [text_of_operand(operand, name_of) for operand in self.operands]
-        each = "".join(f"{text}, " for text in texts)
-        return (code or self.CODE).format(*texts, rest=", ".join(texts[1:]), each=each)
+    def __str__(self) -> str:
+        return self.filled(self.CODE, list(map(str, self.operands)))
 
-
-def text_of_operand(operand: Any, name_of: Callable[[Source], str]) -> str:
-    if isinstance(operand, Expression):
-        return operand.text(name_of)
-    return name_of(operand) if isinstance(operand, Source) else str(operand)
+    @staticmethod
+    def filled(code: str, texts: list[str]) -> str:
+        """A format like `CODE`, with these texts for the operands."""
+        return code.format(*texts, rest=", ".join(texts[1:]), each=", ".join([*texts, ""]))
 
 
 class Attribute(Expression):
@@ -219,12 +215,8 @@ class ScalarIs(NativeGuard):
     """`ScalarIs(source, cls, sample)`. Any other number of that class will do."""
 
 
-class Step(NamedTuple):
-    """One line of the guards."""
-
-    expression: Expression
-    target: Source | None
-    """What gets its value. With none, the trace applies only if the value is true."""
+Step = tuple[Expression, Source | None]
+"""One line of the guards: an expression and what gets its value, or None if it must be true."""
 
 
 class GuardList(NamedTuple):
@@ -278,8 +270,8 @@ class Guards:
     def constant(self, value: object) -> Source:
         """The name under which the generated code finds this very object."""
         if id(value) not in self._constants:
-            self._constants[id(value)] = source = Source(f"c{len(self._constants)}")
-            self._scope[source.variable] = value
+            self._scope[name := f"c{len(self._constants)}"] = value
+            self._constants[id(value)] = Source(name)
         return self._constants[id(value)]
 
     def interned(self, key: Hashable, value: object) -> Source:
@@ -291,7 +283,7 @@ class Guards:
         variable = self._roots.setdefault(id(value), f"o{len(self._roots)}")
         if variable.startswith("o"):
             self._scope[variable] = value
-        self._labels.setdefault(source := Source(variable, label), source)
+        self._labels.setdefault(source := Source(variable).labelled(label), source)
         return source
 
     def pass_in(self, function: object) -> None:
@@ -302,11 +294,10 @@ class Guards:
         self, expression: Expression, label: str = "", from_argument: bool = False, role: str = ""
     ) -> Source:
         """Compute an expression once on each call. If it raises, the trace does not apply."""
-        named = self._named(expression)
-        step = Step(named, Source(f"v{len(self._steps)}"))
-        target = self._steps.setdefault(f"= {named.text()}", step).target
-        source = Source(str(target), label, from_argument, role)
+        named, new = self._named(expression), Source(f"v{len(self._steps)}")
+        source = self._steps.setdefault(f"= {named}", (named, new))[1] or new
         if label:
+            source = source.labelled(label, from_argument, role)
             self._labels.setdefault(source, source)
         return source
 
@@ -315,16 +306,16 @@ class Guards:
         return self.evaluate(step, label or start.label, start.from_argument, role)
 
     def attribute(self, owner: Source, name: str) -> Source:
-        return self.follow(owner, Attribute(owner, name), f"{owner.label}.{name}")
+        return self.evaluate(Attribute(owner, name), f"{owner.label}.{name}", owner.from_argument)
 
     def item(self, container: Source, key: object, label: str = "", role: str = "") -> Source:
         label = label or item_label(container.label, key)
-        return self.follow(container, Item(container, key), label, role)
+        return self.evaluate(Item(container, key), label, container.from_argument, role)
 
     def require(self, guard: Expression) -> None:
         named = self._named(guard)
         if type(named) is not Is or named.operands[0] != named.operands[1]:
-            self._steps.setdefault(named.text(), Step(named, None))
+            self._steps.setdefault(str(named), (named, None))
 
     def require_function(self, source: Source, function: FunctionType) -> None:
         """Accept any function with this code. Its globals are then reached through it."""
@@ -332,25 +323,27 @@ class Guards:
         self.require(CodeIs(source, function.__code__))
         scope, reached = function.__globals__, self.attribute(source, "__globals__")
         if id(scope) not in self._constants and id(scope) not in self._roots:
-            self._constants[id(scope)], self._roots[id(scope)] = reached, reached.variable
-        self.require(Is(reached, scope))
+            self._constants[id(scope)], self._roots[id(scope)] = reached, str(reached)
+        else:
+            self.require(Is(reached, scope))
 
     def allow_one_call(self) -> None:
         self.require(Call(next, iter([True]), False))
 
-    def _named(self, operand: Any, may_be_literal: bool = True) -> Any:
-        """With a constant for each object, at any depth."""
-        kind = type(operand)
+    def _named(self, expression: Expression) -> Expression:
+        """With a constant for each object among its operands, at any depth."""
+        kind, operands = type(expression), list(expression.operands)
         if kind is Attribute:
-            owner, name = operand.operands
-            is_plain = name.isascii() and name.isidentifier() and not keyword.iskeyword(name)
-            if is_plain:
-                return Attribute(self._named(owner), name)
-            return self._named(Call(getattr, owner, name))
-        if issubclass(kind, Expression):
-            return kind(*[self._named(part, kind not in (Is, Equals)) for part in operand.operands])
-        is_literal = may_be_literal and kind in (int, bool) and abs(operand) <= 2**63
-        return operand if kind is Source or is_literal else self.constant(operand)
+            name = operands[1]
+            if not (name.isascii() and name.isidentifier()) or keyword.iskeyword(name):
+                return self._named(Call(getattr, *operands))
+        for n, operand in enumerate(operands[: 1 if kind is Attribute else None]):
+            is_literal = type(operand) in (int, bool) and abs(operand) <= 2**63
+            if issubclass(type(operand), Expression):
+                operands[n] = self._named(operand)
+            elif type(operand) is not Source and (kind in (Is, Equals) or not is_literal):
+                operands[n] = self.constant(operand)
+        return kind(*operands)
 
     def as_data(self) -> GuardList:
         constants = {n: c for n, c in self._used_in(self._steps).items() if n.startswith("c")}

@@ -7,7 +7,7 @@ import torch
 from torch.utils._pytree import tree_leaves
 
 from tenfold.frontend.torch import calls, memory, region
-from tenfold.frontend.torch.dtypes import NUMPY_DTYPES
+from tenfold.frontend.torch.memory import NUMPY_DTYPES
 from tenfold.runtime.cuda.arrays import DeviceArray
 from tenfold.runtime.cuda.device import gpu
 from tenfold.runtime.devices import ordinal_of

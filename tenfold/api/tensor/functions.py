@@ -14,15 +14,8 @@ from tenfold.api.tensor import eager
 from tenfold.api.tensor.tensor import Tensor
 from tenfold.frontend.interface import intrinsic
 from tenfold.frontend.tracer.context import following_hooks
+from tenfold.runtime.arrays import tensor_data
 from tenfold.runtime.arrays.foreign import is_tensor_like, shared_memory
-from tenfold.runtime.arrays.tensor_data import (
-    adopted,
-    as_tensor,
-    device_and_dtype,
-    tensor_copy,
-    view_in_shape,
-    wrap,
-)
 
 
 @intrinsic
@@ -31,13 +24,13 @@ def tensor(data: Any, dtype: Any = None, device: str | None = None) -> Tensor:
 
     By default it has the dtype that NumPy would choose, and is on the device that `data` is on.
     """
-    device, dtype = device_and_dtype((), device, dtype)
+    device, dtype = tensor_data.device_and_dtype((), device, dtype)
     if following_hooks() is not None:
         from tenfold.frontend.capture.hooks.tensors import copied  # the trace has loaded it
 
         return copied(data, dtype, device)
     if is_tensor_like(data):
-        source = as_tensor(data)
+        source = tensor_data.as_tensor(data)
         if source.device != "cpu" and device in (None, source.device):
             return source.astype(dtype or source.dtype, order="C")
         data = source.numpy()
@@ -45,14 +38,14 @@ def tensor(data: Any, dtype: Any = None, device: str | None = None) -> Tensor:
         device = _device_of_items(data)
     elif isinstance(data, np.ndarray) and type(data) is not np.ndarray:
         data = shared_memory(data)  # which refuses to drop a mask
-    return tensor_copy(data, dtype, device)
+    return tensor_data.tensor_copy(data, dtype, device)
 
 
 def _device_of_items(items: Any) -> str | None:
     """The device of the first item, if it is a Tensor."""
     while isinstance(items, list | tuple) and items:
         items = items[0]
-    return as_tensor(items).device if is_tensor_like(items) else None
+    return tensor_data.as_tensor(items).device if is_tensor_like(items) else None
 
 
 @intrinsic
@@ -67,7 +60,11 @@ def scalar_tensor(value: Any, dtype: Any = None, device: str | None = None) -> T
 def from_dlpack(x: Any, /) -> Tensor:
     """A Tensor that shares the memory of any library's array, and keeps it alive."""
     hooks = following_hooks()
-    return wrap(as_tensor(x)._memory) if hooks is None else hooks.callee(Tensor)(x)
+    return (
+        tensor_data.wrap(tensor_data.as_tensor(x)._memory)
+        if hooks is None
+        else hooks.callee(Tensor)(x)
+    )
 
 
 # Operations. Each says what it means in NumPy's terms, so it can be traced as well.
@@ -75,27 +72,27 @@ def from_dlpack(x: Any, /) -> Tensor:
 
 def add(a: Any, b: Any, *, out: Any = None) -> Any:
     """`a + b`, with broadcasting."""
-    return eager.operate(np.add, adopted(a), adopted(b), out=out)
+    return eager.operate(np.add, tensor_data.adopted(a), tensor_data.adopted(b), out=out)
 
 
 def sub(a: Any, b: Any, *, out: Any = None) -> Any:
     """`a - b`, with broadcasting."""
-    return eager.operate(np.subtract, adopted(a), adopted(b), out=out)
+    return eager.operate(np.subtract, tensor_data.adopted(a), tensor_data.adopted(b), out=out)
 
 
 def mul(a: Any, b: Any, *, out: Any = None) -> Any:
     """`a * b`, with broadcasting."""
-    return eager.operate(np.multiply, adopted(a), adopted(b), out=out)
+    return eager.operate(np.multiply, tensor_data.adopted(a), tensor_data.adopted(b), out=out)
 
 
 def div(a: Any, b: Any, *, out: Any = None) -> Any:
     """`a / b`, with broadcasting. Integers give floats."""
-    return eager.operate(np.divide, adopted(a), adopted(b), out=out)
+    return eager.operate(np.divide, tensor_data.adopted(a), tensor_data.adopted(b), out=out)
 
 
 def pow(a: Any, b: Any, *, out: Any = None) -> Any:
     """`a ** b`, with broadcasting."""
-    return eager.operate(np.power, adopted(a), adopted(b), out=out)
+    return eager.operate(np.power, tensor_data.adopted(a), tensor_data.adopted(b), out=out)
 
 
 def matmul(a: Any, b: Any, transpose_a: bool = False, transpose_b: bool = False) -> Any:
@@ -108,7 +105,7 @@ def matmul(a: Any, b: Any, transpose_a: bool = False, transpose_b: bool = False)
 
 def view(x: Any, shape: int | Sequence[int]) -> Any:
     """The same memory in another shape. It is a ValueError if the strides do not allow that."""
-    return view_in_shape(_array(x), shape)
+    return tensor_data.view_in_shape(_array(x), shape)
 
 
 def split(x: Any, size_or_sizes: int | Sequence[int], dim: int = 0) -> tuple[Any, ...]:
@@ -137,5 +134,5 @@ def _sizes(given: Any, extent: int) -> list[int]:
 
 
 def _array(value: Any) -> Any:
-    value = adopted(value)
+    value = tensor_data.adopted(value)
     return value if hasattr(value, "shape") else eager.call(np.array, value)

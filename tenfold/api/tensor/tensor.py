@@ -9,16 +9,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tenfold.api.tensor import eager, indexing, views
-from tenfold.runtime.arrays import cuda_interface, dlpack
+from tenfold.api.tensor import eager, indexing
+from tenfold.runtime.arrays import cuda_interface, dlpack, tensor_data
 from tenfold.runtime.arrays.memory import as_dtype, is_contiguous, moved
-from tenfold.runtime.arrays.tensor_data import (
-    TensorData,
-    device_and_dtype,
-    dtype_or_shape,
-    view_in_shape,
-    wrap,
-)
 
 # The methods that mean just what ndarray's do.
 _NDARRAY_METHODS = (
@@ -57,7 +50,7 @@ def _method(function: Callable[..., Any]) -> Callable[..., Tensor]:
     return method
 
 
-class Tensor(TensorData):
+class Tensor(tensor_data.TensorData):
     """An array on the CPU or on a GPU, with NumPy's semantics.
 
     `Tensor(data)` shares the memory of an array, and copies anything else.
@@ -83,11 +76,11 @@ class Tensor(TensorData):
 
     def to(self, *targets: Any, device: Any = None, dtype: Any = None) -> Tensor:
         """The Tensor on another device or in another dtype; `self` if nothing would change."""
-        device, dtype = device_and_dtype(targets, device, dtype)
+        device, dtype = tensor_data.device_and_dtype(targets, device, dtype)
         tensor = (
             self
             if device in (None, self._device)
-            else wrap(moved(self._memory, device), self._is_scalar)
+            else tensor_data.wrap(moved(self._memory, device), self._is_scalar)
         )
         return tensor if dtype is None or dtype == tensor.dtype else tensor.astype(dtype)
 
@@ -116,10 +109,10 @@ class Tensor(TensorData):
 
     def view(self, *shape: Any, dtype: Any = None) -> Tensor:
         """The same memory in another shape or, as in NumPy, as another dtype."""
-        dtype, wanted = dtype_or_shape(shape, dtype)
+        dtype, wanted = tensor_data.dtype_or_shape(shape, dtype)
         if wanted is not None:
-            return view_in_shape(self, wanted)
-        return views.viewed(self, lambda array: array.view(dtype or array.dtype))
+            return tensor_data.view_in_shape(self, wanted)
+        return eager.viewed(self, lambda array: array.view(dtype or array.dtype))
 
     T = property(_method(np.transpose))
     mT = property(_method(np.matrix_transpose))
@@ -292,7 +285,7 @@ class Tensor(TensorData):
 for _name in _NDARRAY_METHODS:
     setattr(Tensor, _name, _method(getattr(np.ndarray, _name)))
 
-TensorData.public = Tensor
+tensor_data.TensorData.public = Tensor
 
 
 # As text. Of a large Tensor, only the elements that are shown leave the GPU.

@@ -1,7 +1,7 @@
 """Runs the user's Python on traced values, and captures all that it does. Start at `fixpoint.py`.
 
 fixpoint.py  attempt.py   trace a call again and again, until an attempt changes nothing
-transforms/               `grad`, while its function is traced
+transforms.py             `grad`, while its function is traced
 hooks/                    what rewritten bytecode calls: calls, loads, stores and operators
 results.py                a finished trace, and the code that rebuilds its results
 control_flow/             loops and branches; `exceptions.py` finds the traced values in an error

@@ -8,7 +8,7 @@ from __future__ import annotations
 import inspect
 import sys
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
@@ -30,6 +30,7 @@ from tenfold.frontend.capture.inputs.input_capture import InputCapture
 from tenfold.frontend.capture.results import Results, TracedCall
 from tenfold.frontend.capture.specialization import SpecializationPolicy
 from tenfold.frontend.capture.watchdog import Watchdog
+from tenfold.frontend.interface import PythonCall
 from tenfold.frontend.numpy.dispatch import NumpyDispatcher
 from tenfold.frontend.tracer.locations import Location, user_location
 from tenfold.frontend.tracer.plan import Plan
@@ -49,17 +50,17 @@ class Findings:
 
 
 class Attempt:
-    """A trace, with the hooks that fill it. Its methods are its steps, in order."""
+    """A trace, with the hooks that fill it. Its steps are `run`, `split_results` and `finish`."""
 
     def __init__(
         self,
-        function: Callable[..., Any],
+        call: PythonCall,
         policy: SpecializationPolicy,
-        device: str | None,
         findings: Findings,
-        is_rehearsal: bool = False,
+        rehearses: bool = False,
     ) -> None:
         """The frame that makes it must run it. A rehearsal shows nothing, and stores nothing."""
+        function, _, _, device = self._call = call
         code = getattr(inspect.unwrap(function), "__code__", None)
         start = Location.of(code) if code else user_location(None) or Location("<unknown>", 0, "")
         name = getattr(function, "__name__", type(function).__name__)
@@ -67,22 +68,21 @@ class Attempt:
         self.trace = trace = Trace(name, start, dispatcher, sys._getframe(1), device, findings.plan)
         watchdog = Watchdog(trace, REWRITER.is_hooked)
         dispatcher.subclasses.for_real = watchdog.paused
-        self._function = function
         self._inputs = inputs = InputCapture(trace.guards, watchdog, dispatcher.subclasses, policy)
-        effects = (None, None) if is_rehearsal else (findings.reports, _arrays_read_by)
+        effects = (None, None) if rehearses else (findings.reports, _arrays_read_by)
         trace.hooks = self._hooks = PythonHooks(trace, inputs, findings.invariants, *effects)
         trace.flow = self.flow = self._hooks.flow
         self._value: Any = None
         self.error: Exception | None = None
         """What the function itself has raised."""
 
-    def capture(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Callable[[], Any]:
+    def _captured_call(self) -> Callable[[], Any]:
         """The call, hooked. Inputs are in the order of the parameters, however they are passed."""
-        inputs, guards = self._inputs, self.trace.guards
+        (function, args, kwargs, _), inputs, guards = self._call, self._inputs, self.trace.guards
         guards.require(LengthIs(ARGS, len(args)))
         guards.require(KeywordsAre(KWARGS, tuple(kwargs)) if kwargs else Not(KWARGS))
         try:
-            parameters = dict(inspect.signature(self._function).parameters)
+            parameters = dict(inspect.signature(function).parameters)
         except ValueError:
             parameters = {}
         names = [name for name, p in parameters.items() if p.kind <= p.POSITIONAL_OR_KEYWORD]
@@ -93,11 +93,12 @@ class Attempt:
         named = dict(kwargs)
         for name in dict.fromkeys([*(name for name in parameters if name in kwargs), *kwargs]):
             named[name] = inputs.capture(kwargs[name], guards.item(KWARGS, name, name, "argument"))
-        function = inputs.capture(self._function, guards.root(self._function, self.trace.name))
+        function = inputs.capture(function, guards.root(function, self.trace.name))
         return lambda: self._hooks.callee(function)(*positional, **named)
 
-    def run(self, call: Callable[[], Any]) -> None:
+    def run(self) -> None:
         """Run the call, watched. Raises the first refusal, even if the function has caught it."""
+        call = self._captured_call()
         with self._inputs.watchdog:
             try:
                 self._value = call()
@@ -137,10 +138,11 @@ class Attempt:
 
 def _arrays_read_by(function: Callable[..., Any], argument: Any) -> list[Memory]:
     """The outside arrays whose values a call may use, as far as a rehearsal of it gets."""
-    rehearsal = Attempt(function, SpecializationPolicy(), None, Findings(), is_rehearsal=True)
+    call = PythonCall(function, (argument,), {})
+    rehearsal = Attempt(call, SpecializationPolicy(), Findings(), rehearses=True)
     trace = rehearsal.trace
     with trace.active(), suppress(TenfoldError, RecursionError):
-        rehearsal.run(rehearsal.capture((argument,), {}))
+        rehearsal.run()
         rehearsal.split_results()
     used = (input for input in trace.inputs if input.value.first_use or trace.refusal)
     return [input.sample for input in used if isinstance(input.sample, Memory)]

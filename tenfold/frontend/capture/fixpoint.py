@@ -41,9 +41,8 @@ function fails only for that reason, they become constants for good (`specializa
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any
 
 from xdsl.dialects.builtin import MemRefType, i64
 from xdsl.ir import OpResult, SSAValue
@@ -53,8 +52,7 @@ from tenfold.dialect.tensor.references import root_of
 from tenfold.dialect.tensor.values import constant_value
 from tenfold.errors import TenfoldError, TraceError
 from tenfold.frontend.capture.attempt import Attempt, Findings
-from tenfold.frontend.capture.control_flow.analysis import TagLiveness
-from tenfold.frontend.capture.control_flow.copies import noticed
+from tenfold.frontend.capture.control_flow.analysis import TagLiveness, noticed
 from tenfold.frontend.capture.control_flow.lists import abstract_item
 from tenfold.frontend.capture.control_flow.raising import is_deliberate
 from tenfold.frontend.capture.control_flow.regions import LARGE_BUDGET
@@ -62,6 +60,7 @@ from tenfold.frontend.capture.control_flow.staging import Flow
 from tenfold.frontend.capture.results import Results, TracedCall
 from tenfold.frontend.capture.specialization import SpecializationPolicy
 from tenfold.frontend.capture.watchdog import raise_if_from_signal
+from tenfold.frontend.interface import PythonCall
 from tenfold.frontend.tracer.plan import (
     ContainerResized,
     Decision,
@@ -91,15 +90,11 @@ _TOO_LARGE_TO_UNROLL = (
 
 
 def trace_call(
-    function: Callable[..., Any],
-    args: tuple[Any, ...],
-    kwargs: Mapping[str, Any],
-    policy: SpecializationPolicy,
-    device: str | None = None,
+    call: PythonCall, policy: SpecializationPolicy
 ) -> tuple[TracedCall, SpecializationPolicy]:
-    """Trace a call, and give the policy for later ones. With no `device`, its Tensors decide."""
+    """Trace a call, and give the policy for later ones."""
     try:
-        traced = _Fixpoint().run(function, args, kwargs, policy, device)
+        traced = _Fixpoint().run(call, policy)
         raise_if_from_signal(traced.error)
         if traced.error is None or not policy.has_dynamic_scalars:
             return traced, policy
@@ -107,7 +102,7 @@ def trace_call(
         if not policy.has_dynamic_scalars:
             raise
     specialized = policy.specialized()
-    traced = _Fixpoint().run(function, args, kwargs, specialized, device)
+    traced = _Fixpoint().run(call, specialized)
     return traced, specialized if traced.error is None else policy
 
 
@@ -122,23 +117,16 @@ class _Fixpoint:
         self._hidden: TenfoldError | None = None
         """The refusal for which all lists were unstaged, although it did not name one."""
 
-    def run(
-        self,
-        function: Callable[..., Any],
-        args: tuple[Any, ...],
-        kwargs: Mapping[str, Any],
-        policy: SpecializationPolicy,
-        device: str | None,
-    ) -> TracedCall:
+    def run(self, call: PythonCall, policy: SpecializationPolicy) -> TracedCall:
         plan = self._plan
         while True:
             if plan.has_decided:
                 self._findings.invariants.clear()
             plan.has_widened = plan.has_decided = False
-            attempt = Attempt(function, policy, device, self._findings)
+            attempt = Attempt(call, policy, self._findings)
             with attempt.trace.active(), _refusing_deep_recursion(attempt.trace):
                 try:
-                    attempt.run(attempt.capture(args, kwargs))
+                    attempt.run()
                     if self._accepts_run(attempt.flow, attempt.error):
                         results = attempt.split_results()
                         if self._accepts_results(attempt.flow, results):

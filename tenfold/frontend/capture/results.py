@@ -81,9 +81,9 @@ class Results:
                 self._expression(value)  # the IR returns it too, for `tenfold run`
             if isinstance(value, TracedArray) and _is_in_tensor(value):
                 return f"{self._constant(as_tensor)}({source})"
-            return source.variable
+            return source
         if (subclassed := self._inputs.subclass_behind(value)) is not None:
-            return subclassed[1].variable
+            return subclassed[1]
         if id(value) not in self._built:
             self._built[id(value)] = (value, None)
             expression = self._in_its_class(value, self._expression(value))
@@ -161,7 +161,7 @@ class Results:
             limit = f", {value.maxlen}" if kind is collections.deque else ""
             return items if kind is list else f"{constant(kind)}({items}{limit})"
         if is_immutable(value) or (is_unique(value) and not self._is_local_function(value)):
-            return constant(value).variable
+            return constant(value)
         if kind in (dict, collections.OrderedDict, collections.Counter):
             return f"{constant(kind)}({self._entries(value.items())})"
         if kind is collections.defaultdict:
@@ -221,7 +221,7 @@ class TracedCall:
         )
         for input in inputs:  # the trace is full of cycles, and must not hold arrays until a GC
             input.sample = None
-        arguments = ", ".join(input.source.variable for input in inputs)
+        arguments = ", ".join(input.source for input in inputs)
         lines = [f"r = {trace.guards.constant(executable.call)}({arguments})"]
         if trace.raised:
             meant = trace.guards.constant(functools.partial(as_raised, raised=trace.raised))

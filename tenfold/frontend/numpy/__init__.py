@@ -14,16 +14,13 @@ registry.py  signatures.py  operands.py  sizing.py  byte_order.py     what they 
 from tenfold.frontend.numpy import library, operators
 from tenfold.frontend.numpy.composite import conveniences, sampling, special
 from tenfold.frontend.numpy.elementwise import ufuncs
-from tenfold.frontend.numpy.indexing import counting, nonzero, subscripts, taking, ufunc_at
-from tenfold.frontend.numpy.linalg import convolution, einsum, norms, products
-from tenfold.frontend.numpy.reductions import functions, statistics, ufunc_methods
+from tenfold.frontend.numpy.indexing import nonzero, subscripts, taking
+from tenfold.frontend.numpy.linalg import contraction, norms, products
+from tenfold.frontend.numpy.reductions import functions, statistics
 from tenfold.frontend.numpy.shapes import (
     creation,
     inspection,
     joining,
-    padding,
-    parts,
-    ranges,
     rearranging,
     reinterpret,
     views,

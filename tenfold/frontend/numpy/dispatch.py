@@ -17,12 +17,12 @@ from typing import Any, NoReturn
 from tenfold.dialect.sizes import NotStatic
 from tenfold.frontend.numpy.byte_order import with_numpy_byte_order
 from tenfold.frontend.numpy.registry import find
-from tenfold.frontend.numpy.scalars.asking import (
+from tenfold.frontend.numpy.signatures import (
+    checked_arguments,
     is_changing_int,
     takes_run_time_ints,
     with_plain_ints,
 )
-from tenfold.frontend.numpy.signatures import checked_arguments
 from tenfold.frontend.numpy.subclasses import Subclasses
 from tenfold.frontend.numpy.tagged import call_on_tagged
 from tenfold.frontend.tracer.arrays import TracedArray

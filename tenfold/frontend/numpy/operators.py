@@ -12,8 +12,8 @@ import numpy as np
 from tenfold.frontend.numpy.elementwise.ufuncs import call_ufunc
 from tenfold.frontend.numpy.registry import implements
 from tenfold.frontend.numpy.scalars.arithmetic import operate
-from tenfold.frontend.numpy.scalars.asking import is_changing_int
 from tenfold.frontend.numpy.scalars.conversions import as_int, as_python_number, is_scalar
+from tenfold.frontend.numpy.signatures import is_changing_int
 from tenfold.frontend.tracer.arrays import TracedArray
 from tenfold.frontend.tracer.ir.terms import ComplexTerm, apply, require_equal
 from tenfold.frontend.tracer.scalar_kinds import is_python_number

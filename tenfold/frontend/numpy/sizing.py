@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from tenfold.dialect.layout import Layout
 from tenfold.dialect.sizes import Size, is_static
 from tenfold.dialect.types import Shape
 from tenfold.frontend.tracer.arrays import TracedArray
@@ -53,13 +52,6 @@ def as_shape(value: Any) -> Shape:
 def as_numbers(value: Any) -> Any:
     """With each `Size` in it as the function would see it, and as NumPy's functions take it."""
     return map_leaves(as_number, value)
-
-
-def section(array: TracedArray, axis: int, start: Any, count: Any) -> TracedArray:
-    """A slice that is known to lie inside the axis, and so keeps the extent that it is given."""
-    shape, strides, offset = array.shape, array.layout.strides, array.layout.offset
-    shape = (*shape[:axis], count, *shape[axis + 1 :])
-    return array.with_layout(Layout(shape, strides, offset + start * strides[axis]))
 
 
 def as_axes(axis: Any, ndim: int) -> tuple[int, ...]:

@@ -19,7 +19,7 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 
 from tenfold.frontend.numpy.indexing.selections import Selection
-from tenfold.frontend.numpy.library.samples import quietly
+from tenfold.frontend.numpy.library.calls import quietly
 from tenfold.frontend.numpy.library.undecided import Undecided
 from tenfold.frontend.tracer.arrays import TracedArray
 from tenfold.frontend.tracer.plan import NeedsArrayClass

@@ -23,8 +23,8 @@ from tenfold.frontend.tracer.tags import Tag, tag_of, types_of, untagged
 from tenfold.frontend.tracer.trace import current
 from tenfold.frontend.tracer.unions import for_each_type, switch
 from tenfold.frontend.tracer.values import (
-    ARITHMETIC,
     COMPARISONS,
+    OPERATORS,
     Method,
     Property,
     Traced,
@@ -35,16 +35,6 @@ from tenfold.pytree import leaves_of, map_leaves, substituted
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 
 _COMPARISONS = {getattr(operator, name) for name in COMPARISONS}
-# Each operator, with the one that it is on an immutable number.
-_OPERATORS: dict[object, Any] = {
-    **{
-        getattr(operator, f"__{prefix}{name}__"): getattr(operator, f"__{name}__")
-        for name in ARITHMETIC
-        for prefix in ("", "i")
-    },
-    **{f: f for f in (*_COMPARISONS, operator.neg, operator.pos, operator.abs, operator.invert)},
-    divmod: divmod,
-}
 _DIVISIONS = (operator.truediv, operator.floordiv, operator.mod)
 _LOGICAL = (operator.and_, operator.or_, operator.xor)
 # These promote as operators do. Other functions make an array of a number first.
@@ -60,11 +50,11 @@ def call_on_tagged(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any])
     arguments = args, kwargs
     if type(function).__hash__ is None:
         return _on_payloads(function, arguments)
-    is_elementwise = function in _OPERATORS or isinstance(function, np.ufunc)
+    is_elementwise = function in OPERATORS or isinstance(function, np.ufunc)
     if (is_elementwise or function in _PROMOTE_WEAKLY) and any(map(_lists_tagged, args)):
         arrays = (dispatch(np.array, arg) if _lists_tagged(arg) else arg for arg in args)
         return dispatch(function, *arrays, **kwargs)  # a list's items are not weak
-    if function in _OPERATORS and all(map(_is_numeric, args)):
+    if function in OPERATORS and all(map(_is_numeric, args)):
         result = _operate(function, args)
     elif isinstance(function, np.ufunc) or function in _PROMOTE_WEAKLY:
         operands = args[: function.nin] if isinstance(function, np.ufunc) else arguments
@@ -91,7 +81,7 @@ def _lists_tagged(value: Any) -> bool:
 
 def _on_number(function: Any, args: Sequence[Any]) -> Any:
     """The operator to apply. Python's numbers have no in-place ones."""
-    return _OPERATORS.get(function, function) if args and is_python_number(args[0]) else function
+    return OPERATORS.get(function, function) if args and is_python_number(args[0]) else function
 
 
 def _on_payloads(function: Any, arguments: Arguments) -> Any:
@@ -192,7 +182,7 @@ def _call_in_dtype(function: Any, arguments: Arguments, numbers: list[Any], dtyp
 
 def _operate(function: Any, operands: tuple[Any, ...]) -> Any:
     """On the payloads; NotImplemented unless that gives the right value for all types."""
-    pure, own = _OPERATORS[function], _promoted(None, map(_own_type, operands))
+    pure, own = OPERATORS[function], _promoted(None, map(_own_type, operands))
     is_rounded = any((tag := tag_of(o)) and tag.whole is not None for o in operands)
     in_python = []
     for types in itertools.product(*map(_possible_types, operands)):

@@ -15,8 +15,7 @@ from torch import Tensor
 from torch._C._dynamo.guards import _empty_strided_cuda
 
 from tenfold.codegen.signature import Output
-from tenfold.frontend.torch.dtypes import TORCH_DTYPES
-from tenfold.frontend.torch.memory import describer, require_memory, tensor_of
+from tenfold.frontend.torch.memory import TORCH_DTYPES, describer, require_memory, tensor_of
 from tenfold.runtime.cuda.call import Allocator, Allocators, Call
 from tenfold.runtime.cuda.device import Gpu
 from tenfold.runtime.cuda.streams import TorchBuffer

@@ -18,7 +18,7 @@ from torch._dispatch.python import no_python_dispatcher
 from torch.utils._python_dispatch import _disable_current_modes
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from tenfold.frontend.torch.dtypes import NUMPY_DTYPES
+from tenfold.frontend.torch.memory import NUMPY_DTYPES
 
 aten = torch.ops.aten
 

@@ -101,7 +101,7 @@ def _base_of(node: Node) -> Node:
 def _input(trace: Trace, fake: torch.Tensor, sample: Any) -> Value:
     dtype, layout = dtype_of(fake), layout_of(fake)
     # Names are part of the code cache's key, so the graph's would keep its layers from sharing.
-    input = trace.add_input(Source("input", "input"), sample, layout.memref(dtype))
+    input = trace.add_input(Source("input").labelled("input"), sample, layout.memref(dtype))
     return Value(InputStorage(dtype, layout, input), fake)
 
 

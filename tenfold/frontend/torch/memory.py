@@ -8,9 +8,8 @@ from functools import lru_cache
 import numpy as np
 import torch
 
-from tenfold.frontend.torch.dtypes import NUMPY_DTYPES
 from tenfold.runtime.addresses import described
-from tenfold.runtime.arrays.memory import Memory
+from tenfold.runtime.arrays.memory import Memory, as_dtype
 from tenfold.runtime.cuda.arrays import DeviceArray
 
 # Parameters stay where they are, and allocators put other tensors at the same few addresses.
@@ -58,3 +57,14 @@ def tensor_of(array: np.ndarray) -> torch.Tensor:
     if array.dtype.kind != "V":
         return torch.from_numpy(array)
     return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
+
+
+# PyTorch's dtypes as NumPy's. Which of them an op gives is always for PyTorch to say.
+
+
+_NAMES = (
+    *("bool", "uint8", "uint16", "uint32", "uint64", "int8", "int16", "int32", "int64"),
+    *("float16", "bfloat16", "float32", "float64"),
+)
+NUMPY_DTYPES: dict[torch.dtype, np.dtype] = {getattr(torch, n): as_dtype(n) for n in _NAMES}
+TORCH_DTYPES = {ours: theirs for theirs, ours in NUMPY_DTYPES.items()}

@@ -11,7 +11,7 @@ from torch.fx import Node
 from torch.utils._pytree import tree_leaves
 
 from tenfold.frontend.torch.aten.table import packet_of, rule_for
-from tenfold.frontend.torch.dtypes import NUMPY_DTYPES
+from tenfold.frontend.torch.memory import NUMPY_DTYPES
 
 aten = torch.ops.aten
 

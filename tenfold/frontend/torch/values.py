@@ -10,7 +10,7 @@ import torch
 
 from tenfold.dialect.layout import Layout
 from tenfold.dialect.types import BOOL, Shape, kind_of
-from tenfold.frontend.torch.dtypes import NUMPY_DTYPES
+from tenfold.frontend.torch.memory import NUMPY_DTYPES
 from tenfold.frontend.tracer.arrays import TracedArray
 from tenfold.frontend.tracer.ir.storage import Storage
 from tenfold.frontend.tracer.ir.terms import Term, constant

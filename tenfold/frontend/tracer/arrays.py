@@ -11,6 +11,7 @@ import numpy as np
 from xdsl.ir import SSAValue
 
 from tenfold.dialect.layout import Layout
+from tenfold.dialect.sizes import Dim
 from tenfold.dialect.types import Shape
 from tenfold.frontend.tracer.ir.split_storage import storage_as
 from tenfold.frontend.tracer.ir.storage import ConstantStorage, InputStorage, Storage, in_parts
@@ -131,7 +132,7 @@ class TracedArray(ArrayLike):
 
     @property
     def is_constant(self) -> bool:
-        """A view of constants is not, if its place or its extents are run-time values."""
+        """Whether its values are known. A view of constants at run-time bounds is not constant."""
         return self.storage.is_constant and self.layout.is_static
 
     def constant_view(self) -> np.ndarray:
@@ -188,7 +189,7 @@ class TracedArray(ArrayLike):
         return tuple(stride * self.storage.dtype.itemsize for stride in self.layout.strides)
 
     def is_contiguous(self, order: str) -> bool:
-        """In the order "C" or "F"."""
+        """Whether it is, in the order "C" or "F"."""
         axes = range(self.ndim) if order == "C" else range(self.ndim)[::-1]
         dense = Layout.dense(self.shape, axes).strides
         wanted = Layout(self.shape, tuple(stride * self.itemsize for stride in dense))
@@ -206,7 +207,7 @@ class TracedArray(ArrayLike):
 
 
 class _TracedScalar(TracedArray):
-    """A class of its own, because `collections.abc` also looks at a value's real class."""
+    """A NumPy scalar. It has its own class, because `collections.abc` looks at the real one too."""
 
     __slots__ = ()
     __len__ = __iter__ = __contains__ = None  # type: ignore[assignment]
@@ -238,3 +239,10 @@ class _TracedScalar(TracedArray):
 def _together(indices: Sequence[Term]) -> list[Term]:
     shape = common_shape(*(index.shape for index in indices))
     return [index.broadcast(shape) for index in indices]
+
+
+def section(array: TracedArray, axis: int, start: Dim, count: Any) -> TracedArray:
+    """A slice that is known to lie inside the axis, and so keeps the extent that it is given."""
+    shape, strides, offset = array.shape, array.layout.strides, array.layout.offset
+    shape = (*shape[:axis], count, *shape[axis + 1 :])
+    return array.with_layout(Layout(shape, strides, offset + start * strides[axis]))

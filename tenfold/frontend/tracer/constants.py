@@ -1,4 +1,4 @@
-"""Runs NumPy itself, while tracing, on arrays whose values are already known."""
+"""Constant folding: NumPy itself runs, while tracing, on arrays whose values are known."""
 
 from __future__ import annotations
 
@@ -139,7 +139,7 @@ _BY_HASH: WeakValueDictionary[int, BytesAttr] = WeakValueDictionary()
 
 
 def shared_tables(module: ModuleOp) -> list[BytesAttr]:
-    """Its large constants, which it now shares. They stay shared while the caller holds them."""
+    """Pool a module's large constants, and give them. They stay pooled while they are held."""
     tables = []
     for op in module.walk():
         if isinstance(op, DataOp) and len(op.content.data) >= MIN_SHARED_BYTES:

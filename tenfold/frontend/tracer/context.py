@@ -36,10 +36,14 @@ class Hooks(Protocol):
 
 
 class _Running(Protocol):
+    """What this file needs of a `Trace`."""
+
     hooks: Hooks | None
 
 
 class _Active(threading.local):
+    """The innermost trace of each thread."""
+
     trace: _Running | None = None
 
 

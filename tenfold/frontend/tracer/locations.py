@@ -60,6 +60,8 @@ def is_installed_class(cls: type) -> bool:
 
 @dataclass(frozen=True)
 class Location:
+    """A line of the user's source."""
+
     file: str
     line: int
     function: str

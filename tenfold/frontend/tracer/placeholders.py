@@ -73,12 +73,12 @@ def is_unknown(value: Any) -> bool:
 
 
 def marked(value: Any) -> Any:
-    """For whatever an operation that makes text has given."""
+    """The result of an operation that makes text, as an `UnknownText` if it has a placeholder."""
     return UnknownText(value) if type(value) is str and is_unknown(value) else value
 
 
 def placeholder(function: Callable[..., str], value: Any, *options: Any) -> str:
-    """For `function(value, *options)`, where the value is traced."""
+    """The text for `function(value, *options)`, where the value is traced."""
     text = f"{UNKNOWN_TEXT}{value.description}>"
     if following_hooks() is None:
         return text
@@ -93,7 +93,7 @@ def _new(deferred: Deferred) -> str:
 
 
 def derived(function: Callable[..., str], text: str, *args: Any) -> str:
-    """For `function(*args)`, where those hold such text. It is shown as `text`."""
+    """The text for `function(*args)`, where those hold placeholders. It is shown as `text`."""
     return _new(Deferred(function, tuple(parsed(a) if is_unknown(a) else a for a in args), text))
 
 
@@ -108,7 +108,7 @@ def parsed(text: str) -> Deferred:
 
 
 def taken_apart(text: str) -> tuple[Deferred, list[Any]]:
-    """Its recipe, with `...` for each traced value, and those values."""
+    """A text's recipe, with `...` for each traced value, and those values."""
     values: list[Any] = []
 
     def take(value: Any) -> Any:
@@ -137,7 +137,7 @@ def _joined(*parts: str) -> str:
 
 
 def shown(value: Any) -> Any:
-    """For a report. Each placeholder in a text then describes its value."""
+    """The value for a report, in which each placeholder describes its value."""
     return parsed(value).shown if is_unknown(value) else value
 
 
@@ -147,7 +147,7 @@ def require_known(value: Any) -> None:
 
 
 def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """Call a function of Python's library, which may hand such text on but not look into it."""
+    """Call a function of Python's library, which may pass such text on but not look into it."""
     owner = getattr(function, "__self__", None)
     text = next(filter(is_unknown, (owner, *args, *kwargs.values())), None)
     if text is None or function is bool or isinstance(owner, _CONTAINERS):

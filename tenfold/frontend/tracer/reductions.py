@@ -1,4 +1,4 @@
-"""The reductions and scans of complex numbers in which the two parts depend on each other."""
+"""Reductions and scans of terms, real or complex. NumPy's rules are for the callers to add."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from tenfold.dialect.layout import Layout
 from tenfold.dialect.sizes import is_static
 from tenfold.dialect.tensor.reductions import ReduceOp, ScanOp, identity_of
 from tenfold.dialect.types import INT64
-from tenfold.frontend.tracer.arrays import TracedArray
+from tenfold.frontend.tracer.arrays import TracedArray, section
 from tenfold.frontend.tracer.ir.bounds import is_at_most
 from tenfold.frontend.tracer.ir.shapes import larger
 from tenfold.frontend.tracer.ir.structure import viewed
@@ -61,15 +61,8 @@ def _complex_extreme(combiner: str, z: ComplexTerm, axes: Sequence[int]) -> Term
     return z.map(lambda part: reduce(combiner, select(is_candidate, part, loser), axes))
 
 
-def _slice(array: TracedArray, axis: int, start: int, stop: int) -> TracedArray:
-    shape, strides = list(array.shape), array.layout.strides
-    shape[axis] = stop - start
-    offset = array.layout.offset + start * strides[axis]
-    return array.with_layout(Layout(tuple(shape), strides, offset))
-
-
 def _complex_product(z: ComplexTerm, axes: Sequence[int]) -> Term:
-    """Each step multiplies the last half of what is left into the first.
+    """Multiply as a tree: each step multiplies the last half of what is left into the first.
 
     That is not NumPy's order, so powers of two are taken out before anything could overflow.
     """
@@ -83,14 +76,13 @@ def _complex_product(z: ComplexTerm, axes: Sequence[int]) -> Term:
         if not is_static([count := array.shape[axis]]):  # the last of the running products, after 1
             ones = Layout.dense((*array.shape[:axis], count + 1, *array.shape[axis + 1 :]))
             padded = TracedArray.of(z.like(1), ones)
-            _slice(padded, axis, 1, count + 1).assign(array.term)
-            array = _slice(
-                TracedArray.of(_complex_scan("multiply", padded.term, axis)), axis, count, count + 1
-            )
+            section(padded, axis, 1, count).assign(array.term)
+            running = TracedArray.of(_complex_scan("multiply", padded.term, axis))
+            array = section(running, axis, count, 1)
         while half := (count := array.shape[axis]) // 2:
-            first = _slice(array, axis, 0, half)
-            first.assign(first.term * _slice(array, axis, count - half, count).term)
-            array, steps = _slice(array, axis, 0, count - half), steps + 1
+            first = section(array, axis, 0, half)
+            first.assign(first.term * section(array, axis, count - half, half).term)
+            array, steps = section(array, axis, 0, count - half), steps + 1
             if steps % STEPS_IN_RANGE == 0:
                 mantissas, more = _normalized(array.term, axes)
                 array, exponent = TracedArray.of(mantissas), exponent + more
@@ -112,11 +104,11 @@ def _scaled(z: Term, exponent: Term) -> Term:
 
 
 def _complex_scan(combiner: str, z: Term, axis: int) -> Term:
-    """Each step doubles the number of elements that a result covers."""
+    """A Hillis-Steele scan: each step doubles the number of elements that a result covers."""
     array, count, covered = TracedArray.of(z), z.shape[axis], 1
     while not is_at_most(count, covered) and covered < EXTENT_BOUND:
         left = larger(count - covered, 0)
-        earlier, later = _slice(array, axis, 0, left), _slice(array, axis, count - left, count)
+        earlier, later = section(array, axis, 0, left), section(array, axis, count - left, left)
         later.assign(apply(combiner, earlier.term, later.term))
         covered *= 2
     return array.term

@@ -43,7 +43,7 @@ def python_number(term: Term) -> TracedNumber:
 
 
 def kind_of_scalar(value: Any) -> Kind | None:
-    """None for anything but a number or an array with no axes."""
+    """The kind of a number or of an array with no axes; otherwise None."""
     if is_python_number(value):
         return value.__class__
     is_numpy = isinstance(value, TracedArray | np.generic | np.ndarray)

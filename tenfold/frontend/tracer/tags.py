@@ -39,9 +39,11 @@ WIDE = -MIN_INT
 
 @dataclass(frozen=True, eq=False)
 class Tag:
+    """Which of several types a scalar has."""
+
     types: frozenset[type]
     code: Term
-    """That of the type which holds."""
+    """The position in `TYPES` of the type that holds."""
     reach: int = 0
     """The greatest magnitude that the number has as a Python int."""
     whole: Term | None = None
@@ -61,7 +63,7 @@ def kind_of_type(kind: type) -> Kind:
 
 @lru_cache(typed=True)
 def type_of_kind(kind: Kind) -> type:
-    """By name, because two of NumPy's types may have equal dtypes."""
+    """The Python type. It goes by name, because two of NumPy's types may have equal dtypes."""
     return np.dtype(kind.name).type if isinstance(kind, np.dtype) else kind
 
 
@@ -91,6 +93,7 @@ def reach_of(number: Any) -> int:
 
 
 def is_wide(reach: int) -> bool:
+    """Whether a float64 may round an int of this magnitude."""
     return reach > SMALL + SHORT_STEP
 
 
@@ -99,7 +102,7 @@ def needs_whole(dtype: np.dtype, types: frozenset[type], reach: int) -> bool:
 
 
 def whole_of(number: Any) -> Term:
-    """Its value, if it is an integer."""
+    """Its value as an int64, if it is an integer."""
     if (tag := tag_of(number)) is not None and tag.whole is not None:
         return tag.whole
     if all(kind_of(np.dtype(kind)) in "fc" for kind in types_of(number)):
@@ -155,7 +158,7 @@ def as_tagged_type(payload: np.ndarray, code: np.ndarray, whole: np.ndarray | No
 
 
 def as_tagged_types(payload: np.ndarray, codes: np.ndarray, whole: Any = None) -> list[Any]:
-    """The same for a list of them."""
+    """The list of scalars that a compiled function has returned in these parts."""
 
     def listed(kind: type, places: Any) -> list[Any]:
         dtype = np.dtype(kind)
@@ -174,7 +177,7 @@ def as_tagged_types(payload: np.ndarray, codes: np.ndarray, whole: Any = None) -
 
 
 def parts_of(number: Any) -> list[TracedArray]:
-    """What `as_tagged_type` takes."""
+    """The arrays that `as_tagged_type` takes."""
     terms = (number.term, number.tag.code, number.tag.whole)
     return [TracedArray.of(term) for term in terms if term is not None]
 

@@ -1,6 +1,7 @@
-"""What a function sees in place of its arrays and run-time scalars.
+"""Traced values: what a function sees in place of its arrays and run-time scalars.
 
-These classes only hold state and hand every operation to `dispatch`, which finds its meaning.
+They are JAX's tracers, but answer `isinstance` as what they stand for. They only hold state, and
+give every operation to `dispatch`, which finds its meaning. `arrays.py` has the arrays.
 """
 
 from __future__ import annotations
@@ -31,6 +32,14 @@ ARITHMETIC = (
     *("lshift", "rshift", "and", "or", "xor"),
 )
 COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
+
+# Each operator, with the one that it is on an immutable number: `+=` is `+`.
+OPERATORS: dict[object, Any] = {
+    getattr(operator, f"__{prefix}{name}__"): getattr(operator, f"__{name}__")
+    for name in (*ARITHMETIC, *COMPARISONS, "neg", "pos", "abs", "invert")
+    for prefix in (("", "i") if name in ARITHMETIC else ("",))
+} | {divmod: divmod}
+
 PLAIN: frozenset[Any] = frozenset([None])
 
 
@@ -154,6 +163,8 @@ def dispatch(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
 
 
 class Traced:
+    """The base of all traced values."""
+
     __slots__ = ("classes", "host", "may_be_alias", "source", "tag")
     MUTABLE: ClassVar[tuple[str, ...]] = ()
     """Its attributes that a loop or a branch may change."""
@@ -164,7 +175,7 @@ class Traced:
         """Each `Subclass` of ndarray that it may have; None stands for ndarray or a scalar."""
         self.host: HostScalar | None = None
         self.may_be_alias = False
-        """For a scalar: whether Python would have handed on an older object, as `min` does."""
+        """For a scalar, whether Python would have given back an older object, as `min` does."""
         self.source: Source | None = None
         self.tag: Any = None
         """For a scalar that may have one of several types, the `Tag` that says which."""
@@ -188,6 +199,7 @@ class Traced:
 
     @property
     def has_value(self) -> bool:
+        """Whether Python can have its value while tracing."""
         return self.host is not None
 
     @property
@@ -245,6 +257,7 @@ class Traced:
         return dispatch(function, other, self) if reflected else dispatch(function, self, other)
 
     def text(self, function: Callable[..., str], *options: Any) -> str:
+        """`function(self, *options)`, with a placeholder if the value is not known."""
         if self.has_value:
             return dispatch(function, self, *options)
         if is_tracing() and (
@@ -323,23 +336,29 @@ class TracedNumber(Traced):
 
 
 class TracedFloat(TracedNumber):
+    """A Python float."""
+
     __slots__ = ()
     TYPE = float
 
 
 class TracedInt(TracedNumber):
-    """It has 64 bits, and the program raises OverflowError for a result that needs more."""
+    """A Python int, in 64 bits. The program raises OverflowError for a result that needs more."""
 
     __slots__ = ()
     TYPE = int
 
 
 class TracedBool(TracedNumber):
+    """A Python bool."""
+
     __slots__ = ()
     TYPE = bool
 
 
 class TracedComplex(TracedNumber):
+    """A Python complex number."""
+
     __slots__ = ()
     TYPE = complex
     term: ComplexTerm

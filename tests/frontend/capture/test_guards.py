@@ -8,6 +8,7 @@ import functools
 import logging
 import math
 import os
+import pickle
 import sys
 import types
 
@@ -16,6 +17,10 @@ import pytest
 from comparing import assert_same, sample
 
 import tenfold
+from tenfold.frontend.capture.fixpoint import trace_call
+from tenfold.frontend.capture.specialization import SpecializationPolicy
+from tenfold.frontend.interface import PythonCall
+from tenfold.runtime.guards import Equals
 
 X = sample(8)
 SCALE, WEIGHTS, CONFIG = 2.0, sample(8, seed=1), {"k": 3, "unused": 0}
@@ -464,3 +469,20 @@ def test_disable(monkeypatch):
     compiled = tenfold.compile(lambda x: np.sort(x))
     assert_same(compiled(X), np.sort(X))
     assert compiled.cache_info() == (0, 0, 0)
+
+
+def test_guards_are_plain_data_that_names_its_constants():
+    def function(x, options):
+        return helper(x) * CONFIG["k"] if options.mode == "a" else x
+
+    call = PythonCall(function, (X, types.SimpleNamespace(mode="a")), {})
+    traced, _ = trace_call(call, SpecializationPolicy())
+    steps, labels, constants = traced.trace.guards.as_data()
+    copies = pickle.loads(pickle.dumps(steps))  # a function or a module among them would not go
+    assert [(str(step), target) for step, target in copies] == [(str(s), t) for s, t in steps]
+    expected = {
+        labels[step.operands[0]].label: constants[step.operands[1]]
+        for step, _ in copies
+        if type(step) is Equals
+    }
+    assert expected == {"options.mode": "a", "SCALE": 2.0, "CONFIG['k']": 3}

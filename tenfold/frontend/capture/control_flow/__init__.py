@@ -9,5 +9,5 @@ iterables.py  iterators.py  lists.py      what a `for` runs over, and the lists 
 branches.py  regions.py  raising.py       emit a branch; trace a body; raise from inside one
 abstract_values.py  numbers.py  containers.py     the lattice of what a variable may hold
 mutable_state.py        finds the variables, items and attributes that a body can change
-analysis.py  copies.py  questions about the traced IR, whose answers change the plan
+analysis.py             questions about the traced IR, whose answers change the plan
 """

@@ -13,7 +13,6 @@ a result of the `scf.if`, with the join of its two abstract values:
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -34,20 +33,16 @@ from tenfold.frontend.capture.control_flow.abstract_values import (
 from tenfold.frontend.capture.control_flow.lists import StagedList
 from tenfold.frontend.capture.control_flow.mutable_state import MutableState
 from tenfold.frontend.capture.control_flow.raising import raise_unless
-from tenfold.frontend.capture.control_flow.regions import Body, Invariants, Regions, nothing
-from tenfold.frontend.capture.inputs.input_capture import InputCapture
+from tenfold.frontend.capture.control_flow.regions import Body, Regions, nothing
 from tenfold.frontend.capture.syntax.opcodes import Use
 from tenfold.frontend.capture.syntax.sites import Site
 from tenfold.frontend.numpy.scalars.conversions import as_bool
 from tenfold.frontend.tracer.ir.structure import if_op
 from tenfold.frontend.tracer.ir.terms import Term, constant
-from tenfold.frontend.tracer.trace import Scope, Trace
+from tenfold.frontend.tracer.trace import Scope
 from tenfold.frontend.tracer.unions import TracedUnion
 from tenfold.frontend.tracer.values import Traced, TracedBool, Truth
 from tenfold.limits import MAX_FLOW_DEPTH
-
-Prepare = Callable[[Any, Use], Any]
-"""The hook that gives the object to operate on, so that a user's special methods are followed."""
 
 
 @dataclass
@@ -62,12 +57,6 @@ class _Outcome:
 
 class Branches(Regions):
     """Runs a branch as Python would if its condition is known, and compiles it if not."""
-
-    def __init__(
-        self, trace: Trace, inputs: InputCapture, invariants: Invariants, prepare: Prepare
-    ) -> None:
-        super().__init__(trace, inputs, invariants)
-        self.prepare = prepare
 
     def truth(self, value: Any) -> Truth:
         """`bool(value)`, which may be a run-time value."""

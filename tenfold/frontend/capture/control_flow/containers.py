@@ -15,12 +15,7 @@ from typing import Any, NoReturn
 
 from tenfold import pytree
 from tenfold.frontend.capture.exceptions import exception_of, parts_of
-from tenfold.frontend.capture.inputs.kinds import (
-    attributes_of,
-    flatten_record,
-    is_record,
-    is_unique,
-)
+from tenfold.frontend.capture.inputs import kinds
 from tenfold.frontend.capture.inputs.proxies import Opaque
 from tenfold.frontend.tracer import placeholders
 from tenfold.frontend.tracer.plan import Decision
@@ -53,8 +48,8 @@ def taken_apart(value: Any) -> pytree.Node | None:
         named = {"args": args, "__cause__": cause, **attributes}
         return pytree.flatten_named(kind, named, partial(_exception_from, kind))
     is_plain = kind.__new__ in (object.__new__, types.SimpleNamespace.__new__)
-    if is_record(value) and is_plain and not is_unique(value):
-        return flatten_record(kind, _attributes(value))
+    if kinds.is_record(value) and is_plain and not kinds.is_unique(value):
+        return kinds.flatten_record(kind, _attributes(value))
     return None
 
 
@@ -65,7 +60,7 @@ def _exception_from(kind: type, named: dict[str, Any]) -> BaseException:
 
 def _attributes(record: Any) -> dict[str, Any]:
     """A record's attributes. Those of an outside object are read through the hooks."""
-    trace, attributes = current(), dict(attributes_of(record))
+    trace, attributes = current(), dict(kinds.attributes_of(record))
     if trace.hooks is None or not trace.hooks.is_outside(record):
         return attributes
     trace.notes.borrowed.add(type(record))

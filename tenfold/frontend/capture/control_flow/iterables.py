@@ -201,15 +201,9 @@ def _indexed_range(start: Dim, stop: Dim, step: Dim) -> IndexedIterable:
         )
     limits: tuple[Dim, Dim] | None = None
     if is_at_most(1, step):
-        length, limits = (
-            divided_up(larger(_distance(start, stop), 0), step),
-            (start, stop - 1),
-        )
+        length, limits = divided_up(larger(_distance(start, stop), 0), step), (start, stop - 1)
     elif is_at_most(step, -1):
-        length, limits = (
-            divided_up(larger(_distance(stop, start), 0), -step),
-            (stop + 1, start),
-        )
+        length, limits = divided_up(larger(_distance(stop, start), 0), -step), (stop + 1, start)
     else:
         pace, distance = term_of(step), term_of(_distance(start, stop))
         check(pace != 0, ValueError, "range() arg 3 must not be zero")

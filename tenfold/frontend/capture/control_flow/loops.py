@@ -9,10 +9,11 @@ from __future__ import annotations
 
 import operator
 from collections import Counter
+from functools import partial
 from typing import Any, NoReturn
 
 from tenfold.dialect.sizes import Dim, Size
-from tenfold.frontend.capture.control_flow.branches import Branches, Prepare
+from tenfold.frontend.capture.control_flow.branches import Branches
 from tenfold.frontend.capture.control_flow.iterables import (
     IndexedIterable,
     IndexedIterator,
@@ -20,7 +21,13 @@ from tenfold.frontend.capture.control_flow.iterables import (
 )
 from tenfold.frontend.capture.control_flow.iterators import Iterators
 from tenfold.frontend.capture.control_flow.mutable_state import variables_of
-from tenfold.frontend.capture.control_flow.regions import Body, Invariants, nothing, term_of_truth
+from tenfold.frontend.capture.control_flow.regions import (
+    Body,
+    Invariants,
+    Prepare,
+    nothing,
+    term_of_truth,
+)
 from tenfold.frontend.capture.control_flow.staged_loop import StagedLoop
 from tenfold.frontend.capture.inputs.input_capture import InputCapture
 from tenfold.frontend.capture.inputs.kinds import contents_of
@@ -64,39 +71,32 @@ class Loops(Branches):
         self.trace.locate()
         iterable = narrowed(iterable)
         indexed = None if self.iterators.can_resume(iterable) else as_indexed(iterable)
-        is_live = (
-            indexed is not None
-            and indexed.has is not None
-            and site in self.plan[Decision.RECHECK_LENGTH]
-        )
-        if indexed is not None and (is_live or not self._is_unrolled(site, indexed.length)):
-            if type(iterable) is IndexedIterator:
-                iterable.hand_over()
-            if is_live:
-                self._live(site, indexed, body)
-                return
-            with self.peeling(site) as peels:
-                self._counted(site, indexed, body, peels)
-            return
-        length = indexed.length if indexed and isinstance(indexed.length, int) else None
-        items = (
-            IndexedIterator(indexed)
-            if indexed and type(iterable) is not IndexedIterator
-            else self.iterators.iterate(iterable)
-        )
-        tidy = self.tidier(site, body)
+        if indexed is None:
+            items = self.iterators.iterate(iterable)
+            return self._unroll(site, items, None, operator.length_hint(items) or None, body)
+        is_resized = indexed.has is not None and site in self.plan[Decision.RECHECK_LENGTH]
+        if not is_resized and self._is_unrolled(site, indexed.length):
+            items = iterable if type(iterable) is IndexedIterator else IndexedIterator(indexed)
+            return self._unroll(site, items, indexed, int(indexed.length), body)
+        if type(iterable) is IndexedIterator:
+            iterable.hand_over()
+        with self.peeling(site) as peels:
+            (self._rechecking if is_resized else self._counted)(site, indexed, body, peels)
 
-        def goes_on() -> Truth:
-            return self.negate(self._stop_of(site, body))
+    def _unroll(
+        self,
+        site: Site,
+        items: Any,
+        indexed: IndexedIterable | None,
+        length: int | None,
+        body: Body,
+    ) -> None:
+        """Run a `for` in Python. If it may have stopped, its later trips are branches."""
+        tidy, unrolling = self.tidier(site, body), _Unrolling(self.trace, self._spent, site, length)
 
-        unrolling = _Unrolling(
-            self.trace,
-            self._spent,
-            site,
-            length if indexed else operator.length_hint(items) or None,
-        )
-        copies, self._repeats = self._repeats, self._repeats * (unrolling.length or 1)
-        is_short = length is not None and 1 < length <= MAX_SHORT_TRIPS
+        goes_on = partial(self._goes_on, site, body)
+        repeats, self._repeats = self._repeats, self._repeats * (length or 1)
+        is_short = indexed is not None and 1 < (length or 0) <= MAX_SHORT_TRIPS
         self._unrolled.append(site if is_short and site not in self.plan[Decision.UNROLL] else None)
         self.stack.iterating.append(items)
         try:
@@ -108,7 +108,7 @@ class Loops(Branches):
                 if self._stop_of(site, body) is not True:
                     unrolling.count_trip()
         finally:
-            self._repeats = copies
+            self._repeats = repeats
             self._unrolled.pop()
             self.stack.iterating.pop()
 
@@ -151,6 +151,9 @@ class Loops(Branches):
         """The loop's flag for `break` and `return`."""
         return site.stop is not None and contents_of(variables_of(body)[site.stop])
 
+    def _goes_on(self, site: Site, body: Body) -> Truth:
+        return self.negate(self._stop_of(site, body))
+
     def _require_steady(self, site: Site, indexed: IndexedIterable | None) -> None:
         """Start again if the body has resized a list that the loop runs over."""
         if indexed is not None and indexed.is_stale():
@@ -158,7 +161,7 @@ class Loops(Branches):
             self.plan.take(Decision.RECHECK_LENGTH, [site])
             self.trace.retry()
 
-    def _live(self, site: Site, indexed: IndexedIterable, body: Body) -> None:
+    def _rechecking(self, site: Site, indexed: IndexedIterable, body: Body, peels: int) -> None:
         """Compile a `for` over lists that change meanwhile, as a `while` loop."""
         has, position = indexed.has, list[Any]([0])
         assert has is not None
@@ -166,16 +169,10 @@ class Loops(Branches):
         def trip() -> Any:
             body(indexed.item(size_from(position[0])))
             position[0] += 1
-            goes_on = self.negate(self._stop_of(site, body))
-            return both(goes_on, has(size_from(position[0])))
+            return both(self._goes_on(site, body), has(size_from(position[0])))
 
         roots = [body, position, *(items for items, *_ in indexed.lists)]
-        with self.peeling(site) as peels:
-            self._conditional(site, has(0), trip, roots, peels)
-
-    def _unless_stopped(self, site: Site, body: Body, rest: Body, *others: Body) -> None:
-        goes_on = self.negate(self._stop_of(site, body))
-        self._branch_on(goes_on, rest, nothing, [body, *others], self.tidier(site, body))
+        self._conditional(site, has(0), trip, roots, peels)
 
     def _counted(self, site: Site, indexed: IndexedIterable, body: Body, peels: int) -> None:
         """Compile a `for` whose length is known when it starts."""
@@ -190,8 +187,8 @@ class Loops(Branches):
             def first_and_rest() -> None:
                 body(indexed.item(0))
                 self._require_steady(site, indexed)
-                rest = indexed.after(1)
-                self._unless_stopped(site, body, lambda: self._counted(site, rest, body, peels - 1))
+                rest = partial(self._counted, site, indexed.after(1), body, peels - 1)
+                self._branch_on(self._goes_on(site, body), rest, nothing, [body], tidy)
 
             self._branch_on(runs, first_and_rest, nothing, [body], tidy)
             return
@@ -202,7 +199,7 @@ class Loops(Branches):
             if site.stop is None:
                 return None
             has_more = term_of(counter + 1) < term_of(length)
-            return has_more & term_of_truth(self.negate(self._stop_of(site, body)))
+            return has_more & term_of_truth(self._goes_on(site, body))
 
         tidy()
         self.trace.locate()
@@ -231,11 +228,8 @@ class Loops(Branches):
 
     def _again(self, site: Site, test: Body, body: Body) -> Any:
         """Whether a `while` goes round again. After a `break` its test does not run."""
-        goes_on = self.negate(self._stop_of(site, body))
-        again = self._branch_on(
-            goes_on, lambda: self._tested(site, test), lambda: False, [test], nothing
-        )
-        return self.truth(again)
+        tested = partial(self._tested, site, test)
+        return self.truth(self.when(self._goes_on(site, body), tested, lambda: False, test))
 
     def _tested(self, site: Site, test: Body) -> Any:
         """Run the test. What a `:=` in it assigns must be carried from there into the body."""

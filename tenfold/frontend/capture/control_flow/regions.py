@@ -15,13 +15,8 @@ from xdsl.ir import Operation, OpResult, SSAValue
 from tenfold.dialect.sizes import NotStatic
 from tenfold.dialect.types import BOOL
 from tenfold.errors import TenfoldError, TraceError
+from tenfold.frontend.capture.control_flow import analysis
 from tenfold.frontend.capture.control_flow.abstract_values import AbstractValue
-from tenfold.frontend.capture.control_flow.analysis import (
-    BackwardSlicer,
-    checks_in,
-    is_for_overflow,
-)
-from tenfold.frontend.capture.control_flow.copies import Copy
 from tenfold.frontend.capture.control_flow.counters import Guess
 from tenfold.frontend.capture.control_flow.mutable_state import (
     Label,
@@ -30,13 +25,9 @@ from tenfold.frontend.capture.control_flow.mutable_state import (
     variables_of,
 )
 from tenfold.frontend.capture.control_flow.raising import is_deliberate, raise_unless
+from tenfold.frontend.capture.inputs import kinds
 from tenfold.frontend.capture.inputs.input_capture import InputCapture
-from tenfold.frontend.capture.inputs.kinds import (
-    is_immutable,
-    is_plain_builtin,
-    is_unique,
-    is_user_function,
-)
+from tenfold.frontend.capture.syntax.opcodes import Use
 from tenfold.frontend.capture.syntax.sites import Site
 from tenfold.frontend.tracer.arrays import TracedArray
 from tenfold.frontend.tracer.context import Internal
@@ -50,6 +41,10 @@ from tenfold.limits import MAX_FLOW_DEPTH, MAX_OPERATIONS
 Op = TypeVar("Op", bound=Operation)
 
 Body = Callable[..., Any]
+
+Prepare = Callable[[Any, Use], Any]
+"""The hook that gives the object to operate on, so that a user's special methods are followed."""
+
 
 # Each peeled loop copies those inside it, so only this many may be nested.
 MAX_NESTED_PEELS = 3
@@ -108,7 +103,7 @@ class CallStack:
 
     def is_made_anew(self, value: Any) -> bool:
         """Whether it counts for its identity, which the next attempt would not find again."""
-        lasts = is_immutable(value) or is_unique(value) or is_plain_builtin(value)
+        lasts = kinds.is_immutable(value) or kinds.is_unique(value) or kinds.is_plain_builtin(value)
         return self._watchdog.is_local(value) or not (lasts or self._inputs.is_object(value))
 
     def _search(self, roots: list[Any], skips: Callable[[Any], bool], enters: bool) -> MutableState:
@@ -116,24 +111,27 @@ class CallStack:
             return MutableState(roots, skips, enters)
 
     def _is_outside(self, value: Any) -> bool:
-        is_foreign = is_user_function(value) and not self._watchdog.is_local(value)
+        is_foreign = kinds.is_user_function(value) and not self._watchdog.is_local(value)
         return is_foreign or self._inputs.state_source(value) is not None
 
 
 class Regions(Internal):
     """The loops and branches that are open in one attempt, and what it has noticed about them."""
 
-    def __init__(self, trace: Trace, inputs: InputCapture, invariants: Invariants) -> None:
+    def __init__(
+        self, trace: Trace, inputs: InputCapture, invariants: Invariants, prepare: Prepare
+    ) -> None:
+        self.prepare = prepare
         self.trace, self.plan, self.invariants = trace, trace.plan, invariants
         self.stack = CallStack(trace, inputs)
-        self.slicer = BackwardSlicer(trace.outermost.block)
+        self.slicer = analysis.BackwardSlicer(trace.outermost.block)
         self.suspects: dict[Site, int] = {}
         """Loops that may do better unrolled, each with a budget of operations."""
         self.refused_in: Site | None = None
         """The innermost compiled loop around the refusal."""
         self.unsettled: list[tuple[OpResult, Hashable, Label, type]] = []
         """Tags that would slow a tight loop: each with the loop, the slot and its later type."""
-        self.copies: list[Copy] = []
+        self.copies: list[analysis.Copy] = []
         self.caches: dict[int, Any] = {}
         """By id, the function's own memoised functions that a loop or a branch can reach."""
         self._loops: list[Site] = []
@@ -149,7 +147,7 @@ class Regions(Internal):
         raise_unless(Term(condition), error)
 
     def note_copy(self, key: Hashable, array: TracedArray, copy: TracedArray | None) -> None:
-        self.copies.append(Copy.of(array, key, copy))
+        self.copies.append(analysis.Copy.of(array, key, copy))
 
     @contextmanager
     def trying(self) -> Iterator[None]:
@@ -161,8 +159,8 @@ class Regions(Internal):
             yield
         finally:
             self._tries -= 1
-        checks = checks_in(scope.ops_since(last_before))
-        for check in itertools.filterfalse(is_for_overflow, checks):
+        checks = analysis.checks_in(scope.ops_since(last_before))
+        for check in itertools.filterfalse(analysis.is_for_overflow, checks):
             for site in self.slicer.loops_behind([check.condition]):
                 self.suspect(site, MAX_OPERATIONS)
 

@@ -29,7 +29,7 @@ from xdsl.ir import Block, Operation, Region, SSAValue
 
 from tenfold.dialect.sizes import Dim, Size
 from tenfold.dialect.types import BOOL, INT64
-from tenfold.frontend.capture.control_flow import counters
+from tenfold.frontend.capture.control_flow import analysis, counters
 from tenfold.frontend.capture.control_flow.abstract_values import (
     AbstractValue,
     Choice,
@@ -41,14 +41,6 @@ from tenfold.frontend.capture.control_flow.abstract_values import (
     rebuilt,
     widened,
     with_options,
-)
-from tenfold.frontend.capture.control_flow.analysis import (
-    LoopInputs,
-    TagLiveness,
-    checks_in,
-    is_for_overflow,
-    may_raise,
-    needs_no_data,
 )
 from tenfold.frontend.capture.control_flow.branches import Branches
 from tenfold.frontend.capture.control_flow.mutable_state import (
@@ -152,7 +144,7 @@ class StagedLoop:
         limit = [] if length is None else [term_of(length).value]
         scope = Scope(trace.scope)
         arguments = [scope.block.insert_arg(v.type, n) for n, v in enumerate(steering + inputs)]
-        self._flow.slicer.loops[scope.block] = LoopInputs(
+        self._flow.slicer.loops[scope.block] = analysis.LoopInputs(
             self._site, limit + steering[len(limit) :] + inputs
         )
         with trace.within(scope):
@@ -179,7 +171,7 @@ class StagedLoop:
             self._widen(joins, ends)
             inputs = _flattened(joins, self._starts)
         elif not self._plan.has_widened:
-            if again is not None and again.constant and not may_raise(scope.block):
+            if again is not None and again.constant and not analysis.may_raise(scope.block):
                 trace.refuse("this loop never ends", "Give it a condition or a `break`.", Endless)
             self._consider_peeling(scope.block, entries, ends)
             self._consider_unrolling(scope.block, [*limit, *steering, *inputs])
@@ -301,7 +293,7 @@ class StagedLoop:
         if (
             codes
             and self._may_peel
-            and TagLiveness(self._trace.notes.tags).is_live(codes, body.last_op)
+            and analysis.TagLiveness(self._trace.notes.tags).is_live(codes, body.last_op)
         ):
             self._plan.set(Decision.PEEL, self._site, self._peels + 1)
 
@@ -324,8 +316,10 @@ class StagedLoop:
         """Suggest unrolling if Python does better: with constants, or ints that outgrow 64 bits."""
         if isinstance(self._length, Size) or (self._length or 0) > LARGE_BUDGET:
             return
-        overflows = (op.condition for op in checks_in(body.ops) if is_for_overflow(op))
-        if needs_no_data(body, inputs):
+        overflows = (
+            op.condition for op in analysis.checks_in(body.ops) if analysis.is_for_overflow(op)
+        )
+        if analysis.needs_no_data(body, inputs):
             self._flow.suspect(self._site, SMALL_BUDGET)
         elif any(self._site in self._flow.slicer.loops_behind([ok]) for ok in overflows):
             self._flow.suspect(self._site, LARGE_BUDGET)

@@ -1,10 +1,10 @@
 """The hooks: what rewritten bytecode calls in place of a call, a load, a store or an operator.
 
 calls.py              calls; builds the hooks of an attempt, and hooks each function that it reaches
-stdlib.py             calls into NumPy and Python's library, by the lists in `catalogue.py`
+stdlib.py             calls into NumPy and Python's library: which are pure, replaced or refused
 builtin_functions.py  `int`, `min`, `math.sqrt` and their like, on run-time scalars
 introspection.py      `copy`, `dataclasses` and class patterns
 predicates.py         `isinstance`, `issubclass` and `is`
 special_methods.py    operators and formats, which call a user's methods from C
-loads.py  stores.py   globals, cells and attributes; `cached_properties.py` and `tensors.py` assist
+loads.py  stores.py   globals, cells and attributes; `tensors.py` adds a Tensor's members
 """

@@ -17,19 +17,11 @@ import numpy as np
 from tenfold.frontend.capture.control_flow.regions import Invariants
 from tenfold.frontend.capture.control_flow.staging import Flow
 from tenfold.frontend.capture.hooks.builtin_functions import contains
-from tenfold.frontend.capture.hooks.cached_properties import ArraysRead, CachedProperties
-from tenfold.frontend.capture.hooks.loads import Loads
+from tenfold.frontend.capture.hooks.loads import ArraysRead, CachedProperties, Loads
 from tenfold.frontend.capture.hooks.special_methods import Operands
 from tenfold.frontend.capture.hooks.stdlib import Reports, StandardLibrary
+from tenfold.frontend.capture.inputs import kinds
 from tenfold.frontend.capture.inputs.input_capture import InputCapture
-from tenfold.frontend.capture.inputs.kinds import (
-    MEMOISED,
-    is_function_wrapper,
-    is_user_function,
-    leads_to_user_function,
-    user_method,
-    wraps_user_function,
-)
 from tenfold.frontend.capture.inputs.proxies import Opaque
 from tenfold.frontend.capture.inputs.queries import ask
 from tenfold.frontend.capture.syntax.opcodes import HookTable, Rewriter
@@ -94,23 +86,23 @@ class PythonHooks(Internal):
             return self._apply_along_axis
         if library_name(function) is not None or from_scipy(function) is not None:
             return functools.partial(self.library.scipy, function)
-        if kind is types.MethodType and leads_to_user_function(function):
+        if kind is types.MethodType and kinds.leads_to_user_function(function):
             return types.MethodType(self.callee(function.__func__), function.__self__)
-        if is_user_function(function):
+        if kinds.is_user_function(function):
             return self._hooked_copy(function)
-        if wraps_user_function(function):
+        if kinds.wraps_user_function(function):
             return self._decorated(function)
         if kind is functools.partial:
             return functools.partial(
                 self.callee(function.func), *function.args, **function.keywords
             )
-        if kind is MEMOISED and function.cache_parameters()["maxsize"] != 0:
+        if kind is kinds.MEMOISED and function.cache_parameters()["maxsize"] != 0:
             # Its cache is outside state, unless the function has made it itself.
             is_local = self.watchdog.is_local(function.__wrapped__)
             return function if is_local else functools.partial(ask, self.inputs, function)
-        if is_function_wrapper(function):
+        if kinds.is_function_wrapper(function):
             return self.callee(self.loads.attribute(function, "__wrapped__"))
-        if user_method(kind, "__call__") is not None:
+        if kinds.user_method(kind, "__call__") is not None:
             return self.loads.special_method(function, "__call__")
         if issubclass(kind, type) and is_user_class(function):
             is_plain = kind.__call__ is type.__call__ and not issubclass(function, enum.Enum)
@@ -178,7 +170,7 @@ class PythonHooks(Internal):
         return self._copies[function]
 
     def _construct(self, cls: Any, /, *args: Any, **kwargs: Any) -> Any:
-        new, init = user_method(cls, "__new__"), user_method(cls, "__init__")
+        new, init = kinds.user_method(cls, "__new__"), kinds.user_method(cls, "__init__")
         self.loads.require_inherited(cls, "__new__", "__init__")
         if new is None and init is None:
             return cls(*args, **kwargs)
@@ -191,7 +183,7 @@ class PythonHooks(Internal):
         return instance
 
     def _new(self, cls: type) -> Any:
-        is_users = user_method(cls, "__new__") is not None
+        is_users = kinds.user_method(cls, "__new__") is not None
         return self.callee(self.loads.attribute(cls, "__new__")) if is_users else cls.__new__
 
 

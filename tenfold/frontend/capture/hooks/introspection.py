@@ -14,14 +14,7 @@ import numpy as np
 from tenfold import pytree
 from tenfold.frontend.capture.hooks.loads import Loads
 from tenfold.frontend.capture.hooks.predicates import Classes
-from tenfold.frontend.capture.inputs.kinds import (
-    class_member,
-    is_immutable,
-    is_unique,
-    keeps_state_in_attributes,
-    slot_names,
-    user_method,
-)
+from tenfold.frontend.capture.inputs import kinds
 from tenfold.frontend.capture.inputs.proxies import Opaque
 from tenfold.frontend.tracer.context import Internal
 from tenfold.frontend.tracer.trace import refuse
@@ -96,7 +89,7 @@ class Introspection(Internal):
         return build([(name, convert(self._load(instance, name))) for name in names])
 
     def copy(self, value: Any) -> Any:
-        if user_method(type(value), "__copy__") is not None:
+        if kinds.user_method(type(value), "__copy__") is not None:
             return self._loads.special_method(value, "__copy__")()
         return self._copy(value, lambda item: item, {})
 
@@ -104,7 +97,7 @@ class Introspection(Internal):
         memo = {} if memo is None else memo
         if id(value) not in memo:
             memo.setdefault(id(memo), []).append(value)  # so that its id is not used again
-            if user_method(type(value), "__deepcopy__") is not None:
+            if kinds.user_method(type(value), "__deepcopy__") is not None:
                 memo[id(value)] = self._loads.special_method(value, "__deepcopy__")(memo)
             else:
                 memo[id(value)] = self._copy(value, lambda item: self.deepcopy(item, memo), memo)
@@ -120,22 +113,22 @@ class Introspection(Internal):
             return value.each(lambda option: self._copy(option, inner, {}), value)
         if isinstance(value, Traced):
             return value.snapshot()
-        if is_immutable(value) or is_unique(value):
+        if kinds.is_immutable(value) or kinds.is_unique(value):
             return value
         if (rebuilt := _rebuilt_container(value, inner)) is not None:
             return rebuilt
-        if not keeps_state_in_attributes(kind) or any(
-            user_method(kind, name) for name in _PICKLING_METHODS
+        if not kinds.keeps_state_in_attributes(kind) or any(
+            kinds.user_method(kind, name) for name in _PICKLING_METHODS
         ):
             refuse(
                 f"a {kind.__name__} cannot be copied while compiling",
                 "Construct a new one, or copy it outside the compiled function.",
             )
         memo[id(value)] = copy = kind.__new__(kind)
-        if class_member(kind, "__dict__") is not None:
+        if kinds.class_member(kind, "__dict__") is not None:
             attributes = self._load(value, "__dict__")
             vars(copy).update({name: inner(item) for name, item in attributes.items()})
-        for name in slot_names(kind):
+        for name in kinds.slot_names(kind):
             with contextlib.suppress(AttributeError):  # an empty slot
                 object.__setattr__(copy, name, inner(self._load(value, name)))
         return copy

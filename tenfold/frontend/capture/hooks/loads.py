@@ -13,15 +13,8 @@ from typing import Any
 import numpy as np
 
 from tenfold.frontend.capture.hooks import tensors
-from tenfold.frontend.capture.hooks.cached_properties import CachedProperties
+from tenfold.frontend.capture.inputs import kinds
 from tenfold.frontend.capture.inputs.input_capture import InputCapture
-from tenfold.frontend.capture.inputs.kinds import (
-    SINGLETONS,
-    class_member,
-    contents_of,
-    is_function_wrapper,
-    user_method,
-)
 from tenfold.frontend.capture.inputs.proxies import Opaque, Proxy, refuse_store
 from tenfold.frontend.tracer import tags
 from tenfold.frontend.tracer.context import Internal, following_hooks
@@ -30,7 +23,65 @@ from tenfold.frontend.tracer.trace import current, refuse
 from tenfold.frontend.tracer.unions import UNBOUND, TracedUnion, for_each_type
 from tenfold.frontend.tracer.values import Traced, as_number
 from tenfold.pytree import map_leaves
-from tenfold.runtime.guards import Attribute, Call, Item, Lacks, Not, Source
+from tenfold.runtime.arrays.memory import Memory, may_overlap
+from tenfold.runtime.guards import Attribute, Call, Contains, Item, Lacks, Not, Source
+
+ArraysRead = Callable[[Callable[..., Any], Any], list[Memory]]
+"""Takes a function and its argument, and gives the outside arrays that the call may read."""
+
+
+class CachedProperties(Internal):
+    """Follows `functools.cached_property`, whose value depends on the moment of its first use.
+
+    That of an outside object is computed by plain Python before the compiled code runs, unless it
+    reads an array that the function has written by then. It is then traced, and stored afterwards.
+    """
+
+    def __init__(self, inputs: InputCapture, arrays_read_by: ArraysRead | None) -> None:
+        """A rehearsal, which must leave no mark, has no `arrays_read_by`."""
+        self._inputs, self._arrays_read_by = inputs, arrays_read_by
+        self.computed: list[tuple[Any, str, Any]] = []
+        """The owner, the name and the value of each that the program computes."""
+        self._known: dict[tuple[int, str], Any] = {}
+
+    def get(self, owner: Any, source: Source | None, name: str, trace_it: Callable[[], Any]) -> Any:
+        """The property's value. `source` is None for an object that the function has made."""
+        if source is None:
+            if name not in vars(owner):
+                vars(owner)[name] = trace_it()
+            return vars(owner)[name]
+        if (key := (id(owner), name)) not in self._known:
+            self._known[key] = self._from_outside(owner, source, name, trace_it)
+        return self._known[key]
+
+    def _from_outside(
+        self, owner: Any, source: Source, name: str, trace_it: Callable[[], Any]
+    ) -> Any:
+        trace, inputs = current(), self._inputs
+        if self._arrays_read_by is None:
+            return trace_it()
+        written = [input.sample for input in trace.inputs if input.is_written]
+        with inputs.watchdog.paused():
+            read = self._arrays_read_by(getattr(type(owner), name).func, owner) if written else []
+        if any(may_overlap(a, b) for a in read for b in written):
+            guard = Contains if name in vars(owner) else Lacks
+            trace.guards.require(guard(Attribute(source, "__dict__"), name))
+            if guard is Lacks:
+                if trace.is_in_flow:
+                    trace.needs_unrolling(
+                        f"the cached property `{source.label}.{name}` reads an array that this "
+                        "function writes, and is first used inside a compiled loop or branch",
+                        "Read it once before that.",
+                    )
+                self.computed.append((owner, name, value := trace_it()))
+                return value
+        with inputs.watchdog.paused():
+            value = getattr(owner, name)
+        return inputs.capture(value, trace.guards.attribute(source, name))
+
+
+# Globals, cells and attributes
+
 
 _SIZES = ("shape", "size", "strides", "nbytes")
 
@@ -74,7 +125,7 @@ class Loads(Internal):
         for number, name in enumerate(function.__code__.co_freevars):
             assert function.__closure__ is not None
             cells.append(cell := types.CellType())
-            if (value := contents_of(function.__closure__[number])) is not UNBOUND:
+            if (value := kinds.contents_of(function.__closure__[number])) is not UNBOUND:
                 contents = Attribute(
                     Item(Attribute(source, "__closure__"), number), "cell_contents"
                 )
@@ -84,7 +135,7 @@ class Loads(Internal):
         return tuple(cells)
 
     def stored_nonlocal(self, name: str) -> None:
-        if any(contents_of(cell) is not value for cell, value in self._cells):
+        if any(kinds.contents_of(cell) is not value for cell, value in self._cells):
             refuse_store(name)
 
     def member(self, cls: type, name: str) -> Any:
@@ -101,7 +152,9 @@ class Loads(Internal):
 
     def require_inherited(self, cls: type, *names: str) -> None:
         """Require that those of these methods which are not the user's own do not become so."""
-        self._require_undefined(cls.__mro__, *(n for n in names if user_method(cls, n) is None))
+        self._require_undefined(
+            cls.__mro__, *(n for n in names if kinds.user_method(cls, n) is None)
+        )
 
     def _require_undefined(self, bases: Iterable[type], *names: str) -> None:
         """Require that no class over which a lookup has passed gains one of the names."""
@@ -162,22 +215,22 @@ class Loads(Internal):
 
     def _added_attribute(self, owner: Any, original: Any, source: Source, name: str) -> Any:
         cls = type(original)
-        if type(class_member(cls, name)) is property:
+        if type(kinds.class_member(cls, name)) is property:
             return self.callee(self.attribute(cls, name).fget)(owner)
-        if user_method(cls, name) is not None and name not in _own_attributes(original):
+        if kinds.user_method(cls, name) is not None and name not in _own_attributes(original):
             return self._from_class(owner, cls, name)
         return self._load(original, source, name, None)
 
     def _attribute(self, owner: Any, source: Source | None, name: str) -> Any:
         original = owner.tenfold_original if isinstance(owner, Proxy) else owner
         cls = type(original)
-        member = class_member(cls, name)
+        member = kinds.class_member(cls, name)
         if isinstance(owner, enum.Enum) and type(member) is enum.property:
             name = {"name": "_name_", "value": "_value_"}.get(name, name)  # far quicker to guard
-        is_library_method = type(member) is types.FunctionType and not user_method(cls, name)
-        if is_library_method and issubclass(cls, SINGLETONS):
+        is_library_method = type(member) is types.FunctionType and not kinds.user_method(cls, name)
+        if is_library_method and issubclass(cls, kinds.SINGLETONS):
             return getattr(owner, name)  # `logger.info` costs later calls nothing
-        if original is not owner and user_method(cls, name) is None and hasattr(owner, name):
+        if original is not owner and kinds.user_method(cls, name) is None and hasattr(owner, name):
             return getattr(owner, name)  # the proxy's own version of a container's method
         if is_user_class(cls):
             if type(member) is property and member.fget is not None:
@@ -186,7 +239,7 @@ class Loads(Internal):
                 trace_it = lambda: self.callee(self.member(cls, name).func)(owner)  # noqa: E731
                 return self._cached.get(owner, source, name, trace_it)
             is_shadowed = name in _own_attributes(original)
-            if user_method(type(member), "__get__") and (
+            if kinds.user_method(type(member), "__get__") and (
                 hasattr(type(member), "__set__") or not is_shadowed
             ):
                 if not hasattr(type(member), "__set__"):
@@ -194,9 +247,9 @@ class Loads(Internal):
                 get = self.callee(self.attribute(type(member), "__get__"))
                 return get(self.member(cls, name), owner, cls)
             if inspect.getattr_static(original, name, UNBOUND) is UNBOUND:
-                if source is None or user_method(cls, "__getattr__") is not None:
+                if source is None or kinds.user_method(cls, "__getattr__") is not None:
                     self._require_undefined(cls.__mro__, name)
-                if user_method(cls, "__getattr__") is not None:
+                if kinds.user_method(cls, "__getattr__") is not None:
                     self._require_not_in_dict(source, name)
                     return self.callee(self.attribute(cls, "__getattr__"))(owner, name)
             elif source is None and not is_shadowed:
@@ -223,8 +276,8 @@ class Loads(Internal):
 
     def _from_class(self, instance: Any, cls: type, name: str) -> Any:
         """A member of its class, which is outside state even if the function made the instance."""
-        member = class_member(cls, name)
-        if type(member) is types.FunctionType or is_function_wrapper(member):
+        member = kinds.class_member(cls, name)
+        if type(member) is types.FunctionType or kinds.is_function_wrapper(member):
             return types.MethodType(self.attribute(cls, name), instance)
         if type(member) in (staticmethod, classmethod):
             return self._bound(self.attribute(cls, name), member, type(instance))
@@ -261,4 +314,4 @@ def _load_once(owner: Any, name: str) -> None:
 
 def _own_attributes(owner: Any) -> Any:
     """Its `__dict__`, asked for so that a class with slots does not run its `__getattr__`."""
-    return vars(owner) if class_member(type(owner), "__dict__") is not None else ()
+    return vars(owner) if kinds.class_member(type(owner), "__dict__") is not None else ()

@@ -6,7 +6,11 @@ import builtins
 import copy
 import dataclasses
 import functools
+import inspect
+import itertools
+import logging
 import operator
+import os
 import types
 import warnings
 from collections.abc import Callable, Hashable
@@ -14,45 +18,22 @@ from typing import Any
 
 import numpy as np
 
-from tenfold.frontend.capture.control_flow.iterables import (
-    INDEXED_ITERABLES,
-    TracedRange,
-    as_indexed,
-)
+from tenfold.frontend.capture.control_flow import iterables
 from tenfold.frontend.capture.control_flow.staging import Flow
 from tenfold.frontend.capture.hooks import tensors
 from tenfold.frontend.capture.hooks.builtin_functions import call_on_scalars
-from tenfold.frontend.capture.hooks.catalogue import (
-    IMPURE_BUILTINS,
-    IMPURE_NUMPY,
-    NEED_PLAIN_INTS,
-    PURE_FUNCTIONS,
-    PURE_MODULES,
-    QUERIES,
-    REPORTING_MODULES,
-    TAKE_FUNCTIONS,
-    USES,
-    is_among,
-    module_of,
-    unbound,
-)
 from tenfold.frontend.capture.hooks.introspection import Introspection
 from tenfold.frontend.capture.hooks.loads import Loads
 from tenfold.frontend.capture.hooks.predicates import Classes, identical
 from tenfold.frontend.capture.hooks.special_methods import Operands, unwrapped, unwrapped_leaves
 from tenfold.frontend.capture.hooks.stores import Stores
+from tenfold.frontend.capture.inputs import kinds
 from tenfold.frontend.capture.inputs.ambient import decimal_context
-from tenfold.frontend.capture.inputs.kinds import (
-    MEMOISED,
-    RANDOM_DRAWS,
-    is_random,
-    leads_to_user_function,
-)
 from tenfold.frontend.capture.inputs.proxies import Opaque, Proxy
 from tenfold.frontend.capture.inputs.queries import ask
 from tenfold.frontend.capture.syntax.opcodes import Use
 from tenfold.frontend.interface import INTRINSICS
-from tenfold.frontend.numpy.scalars.asking import with_plain_ints
+from tenfold.frontend.numpy.signatures import with_plain_ints
 from tenfold.frontend.tracer import placeholders
 from tenfold.frontend.tracer.context import Internal
 from tenfold.frontend.tracer.ir.shapes import larger
@@ -64,9 +45,96 @@ from tenfold.frontend.tracer.unions import (
     narrowed,
     union_in,
 )
-from tenfold.frontend.tracer.values import Method, Traced, as_number, dispatch, name_of
+from tenfold.frontend.tracer.values import COMPARISONS, Method, Traced, as_number, dispatch, name_of
 from tenfold.pytree import map_leaves
 from tenfold.runtime.arrays.tensor_data import TensorData
+
+# The same arguments give the same answer, and nothing else happens.
+PURE_MODULES = {
+    *("builtins", "math", "cmath", "operator", "functools", "itertools", "collections"),
+    *("typing", "types", "enum", "numbers", "abc", "fractions", "decimal"),
+    *("statistics", "string", "re", "textwrap", "bisect", "contextlib", "dataclasses", "tenfold"),
+}
+
+# The pure functions of other modules.
+PURE_FUNCTIONS = (inspect.signature, inspect.getfullargspec)
+# These look at the real type of a number.
+NEED_PLAIN_INTS = frozenset({"fractions", "decimal", "statistics", "enum", "re"})
+# These run while tracing, and on no later call.
+# From Python 3.14, much of `warnings` is defined in `_py_warnings`.
+REPORTING_MODULES = frozenset({"logging", "warnings", "py_warnings", "pprint"})
+IMPURE_BUILTINS = (open, input, exec, eval, compile, globals, breakpoint, id, dir, __import__)
+IMPURE_NUMPY = {
+    *("load", "loadtxt", "genfromtxt", "fromfile", "fromregex"),
+    *("save", "savez", "savez_compressed", "savetxt", "tofile", "dump", "memmap", "open_memmap"),
+    *("seterr", "seterrcall", "setbufsize", "set_printoptions", "datetime64"),
+}
+
+TAKE_FUNCTIONS = (
+    *(map, filter, sorted, min, max, iter, functools.reduce),
+    *(itertools.starmap, itertools.accumulate, itertools.takewhile, itertools.dropwhile),
+    *(itertools.filterfalse, itertools.groupby),
+)
+# They read state that may change between calls, and change none.
+QUERIES = (
+    *(os.getenv, np.geterr, np.getbufsize, np.get_printoptions),
+    *(logging.Logger.isEnabledFor, logging.Logger.getEffectiveLevel, logging.Logger.hasHandlers),
+    *(logging.LoggerAdapter.isEnabledFor, logging.LoggerAdapter.getEffectiveLevel),
+)
+# How each of these uses its arguments.
+USES = {
+    id(function): use
+    for use, functions in {
+        Use.CONTAINER: (len, iter, next, list, tuple, set, enumerate, zip, reversed, map, any, all),
+        Use.CONTAINER | Use.ARITHMETIC | Use.REFLECTED: (sum, abs, pow, divmod),
+        Use.NUMBER: (float, int, complex, round, range, operator.index),
+        Use.TRUTH: (bool, operator.truth, operator.not_),
+        Use.COMPARISON: (
+            *(hash, list.index, list.count, list.remove, tuple.index, tuple.count),
+            *(getattr(operator, name) for name in COMPARISONS),
+        ),
+        Use.TEXT: (str, repr, ascii, format, str.format, str.format_map),
+    }.items()
+    for function in functions
+}
+
+
+def module_of(function: Any) -> str:
+    if type(code := getattr(function, "__func__", function)) is types.FunctionType:
+        return str(code.__globals__["__name__"])
+    owner = getattr(function, "__self__", getattr(function, "__objclass__", None))
+    if isinstance(owner, types.ModuleType):
+        return getattr(function, "__module__", None) or owner.__name__
+    if owner is not None:
+        cls = owner if isinstance(owner, type) else type(owner)
+        name = getattr(function, "__name__", "")
+        # A user's class inherits what is written in C; `super()` reaches past its own method.
+        definers = (
+            base for base in cls.__mro__ if name in vars(base) and not kinds.user_method(base, name)
+        )
+        return next(definers, cls).__module__
+    return getattr(function, "__module__", None) or type(function).__module__
+
+
+def unbound(function: Any) -> Any:
+    """The member of a class that a method comes from; any other callable itself."""
+    if type(function) is types.MethodType:
+        return function.__func__
+    if type(function) is types.MethodWrapperType:
+        return getattr(function.__objclass__, function.__name__)
+    if type(function) is types.BuiltinMethodType:
+        for kind in (str, list, tuple):
+            if isinstance(function.__self__, kind):
+                return getattr(kind, function.__name__, function)
+    return function
+
+
+def is_among(function: Any, functions: tuple[Any, ...]) -> bool:
+    return any(function is other for other in functions)
+
+
+# The calls
+
 
 Reports = dict[Hashable, Any]
 """What each call of `print` and its like gave, by arrival. A later attempt does not repeat it."""
@@ -113,7 +181,7 @@ class StandardLibrary(Internal):
             vars: lambda owner: loads.attribute(owner, "__dict__"),
             TensorData.public: tensors.shared,
             **{f: functools.partial(_on_each_option, own) for f, own in on_each_option.items()},
-            **{f: functools.partial(self._indexed, f) for f in INDEXED_ITERABLES},
+            **{f: functools.partial(self._indexed, f) for f in iterables.INDEXED_ITERABLES},
         }
         self._replacements = {id(function): own for function, own in replacements.items()}
 
@@ -129,7 +197,7 @@ class StandardLibrary(Internal):
                 a.each(self._as_it_is(operator.index)) if type(a) is TracedUnion else a
                 for a in args
             )
-        indexed = INDEXED_ITERABLES[function](*map(narrowed, args), **kwargs)
+        indexed = iterables.INDEXED_ITERABLES[function](*map(narrowed, args), **kwargs)
         return self._as_it_is(function)(*args, **kwargs) if indexed is NotImplemented else indexed
 
     def _as_it_is(self, function: Any) -> Callable[..., Any]:
@@ -151,8 +219,8 @@ class StandardLibrary(Internal):
             function = types.MethodType(function.__func__, owner)
         if package == "decimal":
             self._inputs.ambient.use(decimal_context)
-        if is_random(module):
-            refuse(f"`{module.lstrip('_')}.{name}` {RANDOM_DRAWS[0]}", RANDOM_DRAWS[1])
+        if kinds.is_random(module):
+            refuse(f"`{module.lstrip('_')}.{name}` {kinds.RANDOM_DRAWS[0]}", kinds.RANDOM_DRAWS[1])
         if type(function) is np.vectorize:
             return functools.partial(self._numpy, _named_vectorize(function))
         if package in ("numpy", "ml_dtypes") or isinstance(function, np.ufunc):
@@ -175,7 +243,7 @@ class StandardLibrary(Internal):
                 value.refuse()
             placeholders.require_known(value)
             self._flow.iterators.refuse_if_spent(value)
-            return self._loads.callee(value) if leads_to_user_function(value) else value
+            return self._loads.callee(value) if kinds.leads_to_user_function(value) else value
 
         args, kwargs = map_leaves(prepare, (args, kwargs))
         result = dispatch(function, *args, **kwargs)
@@ -247,7 +315,7 @@ class StandardLibrary(Internal):
         owner = getattr(function, "__self__", None)
         exposed = [value for value in (owner, *args) if not callable(value)]
         if any(map(self._inputs.is_object, exposed)) or (
-            type(owner) is MEMOISED and self._inputs.is_object(owner)
+            type(owner) is kinds.MEMOISED and self._inputs.is_object(owner)
         ):
             refuse(
                 f"{name_of(function)} would use an object from outside the compiled function in a "
@@ -264,7 +332,7 @@ class StandardLibrary(Internal):
         if has_several_types(value := args[0]):
             return for_each_option(value, self._type)
         is_disguised = isinstance(
-            value, Traced | Proxy | Opaque | TracedRange | placeholders.UnknownText
+            value, Traced | Proxy | Opaque | iterables.TracedRange | placeholders.UnknownText
         )
         return self._inputs.class_of(value) if is_disguised else type(value)
 
@@ -277,7 +345,7 @@ class StandardLibrary(Internal):
     def _len(self, value: Any, /) -> Any:
         if type(value) is TracedUnion:
             return value.each(self._len)
-        if type(value) is TracedRange and (indexed := as_indexed(value)):
+        if type(value) is iterables.TracedRange and (indexed := iterables.as_indexed(value)):
             return as_number(larger(indexed.length, 0))
         if isinstance(value, Traced) and (shape := getattr(value, "shape", ())):
             return as_number(shape[0])

@@ -26,6 +26,7 @@ import numpy as np
 
 from tenfold.dialect.types import is_supported
 from tenfold.errors import DeviceError
+from tenfold.frontend.capture.inputs import proxies
 from tenfold.frontend.capture.inputs.ambient import Ambient, decimal_context
 from tenfold.frontend.capture.inputs.kinds import (
     MAPPINGS,
@@ -42,13 +43,6 @@ from tenfold.frontend.capture.inputs.kinds import (
     user_method,
     why_not_followed,
     wrapping_changes_values,
-)
-from tenfold.frontend.capture.inputs.proxies import (
-    MappingProxy,
-    Opaque,
-    Proxy,
-    read_only,
-    refuse_store,
 )
 from tenfold.frontend.capture.specialization import SpecializationPolicy
 from tenfold.frontend.capture.watchdog import Watchdog
@@ -122,7 +116,7 @@ class InputCapture(Internal):
         """How a value that the function holds was reached, if it came from outside."""
         if isinstance(value, Traced):
             return value.source
-        if isinstance(value, Proxy | Opaque):
+        if isinstance(value, proxies.Proxy | proxies.Opaque):
             return value.tenfold_source
         return self._objects[id(value)][1] if id(value) in self._objects else None
 
@@ -173,7 +167,7 @@ class InputCapture(Internal):
 
     def original(self, value: Any) -> Any:
         """The outside value itself, for one that has a source."""
-        if isinstance(value, Proxy | Opaque):
+        if isinstance(value, proxies.Proxy | proxies.Opaque):
             return value.tenfold_original
         if id(value) in self._tensors:
             return self._tensors[id(value)]
@@ -277,7 +271,7 @@ class InputCapture(Internal):
         if is_tensor_like(value):
             return self._tensor(value, source)
         if is_foreign_array(value):  # first, since a sparse matrix may also be a dict
-            return Opaque(value, source, *why_not_followed(value))
+            return proxies.Opaque(value, source, *why_not_followed(value))
         if issubclass(kind, MAPPINGS):
             return _as_proxy(LazyMapping(self), value, source)
         if issubclass(kind, list | tuple | set | collections.deque) and id(value) not in self._open:
@@ -286,7 +280,7 @@ class InputCapture(Internal):
             return rebuilt
         if is_function_wrapper(value) or keeps_state_in_attributes(kind):
             return self._object(value, source)
-        return Opaque(value, source, *why_not_followed(value))
+        return proxies.Opaque(value, source, *why_not_followed(value))
 
     def _is_run_time_scalar(self, value: Any, source: Source) -> bool:
         if type(value) is int:
@@ -327,7 +321,7 @@ class InputCapture(Internal):
             return traced
         self.guards.require(TypeIs(source, kind))
         self.attribute(array, source, "dtype")
-        return Opaque(array, source, cause, way_out)
+        return proxies.Opaque(array, source, cause, way_out)
 
     def _guard_layout(self, source: Source, kind: type, array: Memory) -> None:
         layout = array.dtype, array.shape, array.strides, is_writeable(array)
@@ -342,7 +336,7 @@ class InputCapture(Internal):
             raise
         except Exception as error:  # each library has its own kinds, and it may go unused
             cause = f"cannot share its memory ({str(error).rstrip('.')})"
-            return Opaque(value, source, cause, "Convert it before the call.")
+            return proxies.Opaque(value, source, cause, "Convert it before the call.")
         self._guard_layout(source, type(value), tensor._memory)
         traced = tensor_input(tensor, source, is_foreign=tensor is not value)
         self._tensors[id(traced)] = value
@@ -357,7 +351,8 @@ class InputCapture(Internal):
 
     def _object(self, value: Any, source: Source) -> Any:
         _, first = self._objects.setdefault(id(value), (value, source))
-        self.guards.require(Is(source, first))
+        if first != source:
+            self.guards.require(Is(source, first))
         return value
 
     def _sequence(self, value: Any, source: Source) -> Any:
@@ -381,7 +376,7 @@ class InputCapture(Internal):
         if base is collections.deque:
             guards.require(Equals(guards.attribute(source, "maxlen"), value.maxlen))
             limit = [value.maxlen]
-        return _as_proxy(read_only(base)(items, *limit), value, source)
+        return _as_proxy(proxies.read_only(base)(items, *limit), value, source)
 
     def _callable(self, value: Any, source: Source) -> Any:
         """The same method or wrapper, made again from its parts; None for any other value."""
@@ -389,22 +384,24 @@ class InputCapture(Internal):
         if type(value) is types.MethodType:
             function = part("__func__")
             return (
-                None if type(function) is Opaque else types.MethodType(function, part("__self__"))
+                None
+                if type(function) is proxies.Opaque
+                else types.MethodType(function, part("__self__"))
             )
         if type(value) in (types.BuiltinMethodType, types.MethodWrapperType):
             owner = part("__self__")
-            return None if isinstance(owner, Opaque) else getattr(owner, part("__name__"))
+            return None if isinstance(owner, proxies.Opaque) else getattr(owner, part("__name__"))
         if type(value) is functools.partial:
             return functools.partial(part("func"), *part("args"), **part("keywords"))
         return None
 
 
-def _as_proxy(traced: Proxy, original: Any, source: Source) -> Any:
+def _as_proxy(traced: proxies.Proxy, original: Any, source: Source) -> Any:
     traced.tenfold_original, traced.tenfold_source = original, source
     return traced
 
 
-class LazyMapping(MappingProxy):
+class LazyMapping(proxies.MappingProxy):
     """A proxy for a mapping. It guards only the keys that are read, so the others may change."""
 
     def __init__(self, inputs: InputCapture) -> None:
@@ -437,7 +434,7 @@ class LazyMapping(MappingProxy):
             return 0
         if member is None:
             raise KeyError(key)
-        refuse_store(self.tenfold_source.label)
+        proxies.refuse_store(self.tenfold_source.label)
 
     def get(self, key: Any, default: Any = None) -> Any:
         return self[key] if key in self else default  # noqa: SIM401

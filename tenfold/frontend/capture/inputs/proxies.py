@@ -43,6 +43,8 @@ class Proxy:
 
 
 class _ReadOnly(Proxy):
+    """A proxy that refuses to have an item set."""
+
     def __setitem__(self: Any, key: Any, value: Any) -> None:
         # `weights[0] -= step` updates an array in place, and then stores the same array back.
         if (isinstance(self, Mapping) and key not in self) or self[key] is not value:

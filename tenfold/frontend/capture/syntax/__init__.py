@@ -2,7 +2,7 @@
 
 rewriting.py    control flow becomes calls on a runtime, as in AutoGraph; start here
 statements.py  expressions.py  reductions.py     do that for each kind of syntax
-liveness.py  exits.py  names.py  scopes.py       the analyses that they need
+liveness.py  scopes.py                           the analyses that they need
 sites.py        what the runtime is told about each loop and branch
 building.py     makes syntax nodes
 sources.py      finds a function's syntax tree, and checks it against the bytecode

@@ -8,16 +8,9 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
+from tenfold.frontend.capture.syntax import scopes
 from tenfold.frontend.capture.syntax.building import at, deferred, load
-from tenfold.frontend.capture.syntax.names import (
-    Comprehension,
-    Names,
-    lists_locals,
-    names_in,
-    parameters,
-)
 from tenfold.frontend.capture.syntax.reductions import Reduction, as_appending, as_reduction
-from tenfold.frontend.capture.syntax.scopes import FunctionScope
 from tenfold.frontend.capture.syntax.sites import RESERVED
 
 _LONGEST_CHAIN = 8
@@ -34,7 +27,7 @@ class Expressions(ast.NodeTransformer):
 
     def __init__(
         self,
-        scope: FunctionScope,
+        scope: scopes.FunctionScope,
         arguments: ast.arguments,
         rewrite_function: Callable[[ast.FunctionDef], None],
     ) -> None:
@@ -99,14 +92,14 @@ class Expressions(ast.NodeTransformer):
             return split(node.left, middle)
         names = [self._scope.builder.fresh("operand") for _ in range(2)]
         with self._nested():
-            both = split(*map(load, names)) if self._can_defer(names_in(*rest)) else None
+            both = split(*map(load, names)) if self._can_defer(scopes.names_in(*rest)) else None
         if both is None:
             return self.generic_visit(node)
         operands = [self.visit(node.left), self.visit(middle)]
         return at(ast.Call(deferred(names, both), operands, []), node)
 
     def visit_Call(self, node: ast.Call) -> Any:
-        if lists_locals(node):
+        if scopes.lists_locals(node):
             return at(_without_reserved(node), node)
         match node:
             case ast.Call(ast.Name("super"), [], []) if self._scope.class_name and self._instance:
@@ -144,11 +137,11 @@ class Expressions(ast.NodeTransformer):
         node.iter, node.ifs = self.visit(node.iter), [self.test(test) for test in node.ifs]
         return node
 
-    def _visit_nested(self, node: Comprehension) -> Any:
+    def _visit_nested(self, node: scopes.Comprehension) -> Any:
         # From 3.12, Python inlines a comprehension, and then confuses its variables with free
         # variables of the same name. In a closure, nearly all variables are free.
-        if not names_in(node).looks_at_frame:
-            for name in sorted(names_in(*(part.target for part in node.generators)).bound):
+        if not scopes.names_in(node).looks_at_frame:
+            for name in sorted(scopes.names_in(*(part.target for part in node.generators)).bound):
                 _rename(node, name, self._scope.builder.fresh(name))
         with self._nested():
             return self.generic_visit(node)
@@ -162,13 +155,13 @@ class Expressions(ast.NodeTransformer):
         yield
         self._is_nested = outer
 
-    def _can_defer(self, names: Names) -> bool:
+    def _can_defer(self, names: scopes.Names) -> bool:
         return not (names.pauses or names.looks_at_frame or (names.walrus and self._is_nested))
 
     def _operand(self, node: ast.expr, is_test: bool) -> Any:
         if not is_test:
             return self.visit(node)
-        if isinstance(node, ast.BoolOp) and self._can_defer(names_in(node)):
+        if isinstance(node, ast.BoolOp) and self._can_defer(scopes.names_in(node)):
             return self.test(node)
         return at(self._call("truth", self.test(node)), node)
 
@@ -181,10 +174,10 @@ class Expressions(ast.NodeTransformer):
         is_test: bool,
     ) -> Any:
         """A call of the runtime that evaluates the `later` operands only if it needs them."""
-        scope, names = self._scope, names_in(*later)
+        scope, names = self._scope, scopes.names_in(*later)
         if not self._can_defer(names):
             return self.generic_visit(node)
-        written = Names(bound=set() if self._is_nested else scope.rebound(names))
+        written = scopes.Names(bound=set() if self._is_nested else scope.rebound(names))
         arguments = [scope.site(node.lineno, written, written.bound), first()]
         for operand in later:
             value = self._operand(operand, is_test)
@@ -197,14 +190,14 @@ class Expressions(ast.NodeTransformer):
         return at(self._call(method, *arguments), node)
 
 
-def _rename(comprehension: Comprehension, old: str, new: str) -> None:
+def _rename(comprehension: scopes.Comprehension, old: str, new: str) -> None:
     outside = comprehension.generators[0].iter
     pending: list[ast.AST] = [comprehension]
     while pending:
         node = pending.pop()
         if isinstance(node, ast.Name) and node.id == old:
             node.id = new
-        elif isinstance(node, ast.Lambda) and old in (p.arg for p in parameters(node.args)):
+        elif isinstance(node, ast.Lambda) and old in (p.arg for p in scopes.parameters(node.args)):
             pending.append(node.args)
         else:
             pending += (part for part in ast.iter_child_nodes(node) if part is not outside)

@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tenfold.frontend.capture.syntax.building import SyntaxBuilder, at, define
-from tenfold.frontend.capture.syntax.names import callee_name, names_in
+from tenfold.frontend.capture.syntax.scopes import callee_name, names_in
 
 _BUILT_INS: dict[str, Callable[..., Any]] = {
     function.__name__: function for function in (sum, min, max, any, all, math.prod)

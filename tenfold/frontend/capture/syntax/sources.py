@@ -20,7 +20,7 @@ from types import CodeType, FunctionType
 from typing import Any
 
 from tenfold.frontend.capture.syntax.building import at, define
-from tenfold.frontend.capture.syntax.names import parameters
+from tenfold.frontend.capture.syntax.scopes import parameters
 from tenfold.jit.excerpt import Excerpt
 
 Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda

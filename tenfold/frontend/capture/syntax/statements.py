@@ -14,11 +14,16 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from tenfold.frontend.capture.syntax.building import SyntaxBuilder, at, load
-from tenfold.frontend.capture.syntax.exits import Block, Exit, Exits, arms, statements_in
 from tenfold.frontend.capture.syntax.expressions import Expressions
-from tenfold.frontend.capture.syntax.liveness import Liveness
-from tenfold.frontend.capture.syntax.names import Function, names_in
-from tenfold.frontend.capture.syntax.scopes import FunctionScope
+from tenfold.frontend.capture.syntax.liveness import (
+    Block,
+    Exit,
+    Exits,
+    Liveness,
+    arms,
+    statements_in,
+)
+from tenfold.frontend.capture.syntax.scopes import Function, FunctionScope, names_in
 
 Code = list[ast.stmt]
 

@@ -25,7 +25,7 @@ from tenfold.frontend.numpy.operands import (
     term_in,
 )
 from tenfold.frontend.numpy.registry import implements
-from tenfold.frontend.numpy.shapes.ranges import positions
+from tenfold.frontend.numpy.shapes.creation import positions
 from tenfold.frontend.numpy.sizing import as_numbers, as_size
 from tenfold.frontend.numpy_versions import INTERP_ALWAYS_NEEDS_SAMPLES
 from tenfold.frontend.tracer.arrays import TracedArray
@@ -41,9 +41,8 @@ from tenfold.frontend.tracer.ir.terms import (
     with_slope_of,
 )
 from tenfold.frontend.tracer.reductions import reduce
+from tenfold.frontend.tracer.scalar_kinds import FLOAT
 from tenfold.frontend.tracer.values import Method, as_number, concrete_leaves, dispatch
-
-FLOAT64 = np.dtype(np.float64)
 
 
 def _anywhere(condition: Any) -> TracedArray:
@@ -164,14 +163,14 @@ def interp(
     if period is not None:
         return _periodic(points, grid, values, abs(concrete_leaves(period, "using it as a period")))
 
-    at = points.term.astype(FLOAT64)
+    at = points.term.astype(FLOAT)
     if is_static(grid.shape):
-        low = _last_where(lambda element: element.astype(FLOAT64) <= at, grid, points.shape)
+        low = _last_where(lambda element: element.astype(FLOAT) <= at, grid, points.shape)
     else:
-        above = searchsorted(grid.astype(FLOAT64), TracedArray.of(at), "right")
+        above = searchsorted(grid.astype(FLOAT), TracedArray.of(at), "right")
         low = apply("maximum", as_array(above).term - 1, 0)
     high = apply("minimum", low + 1, constant(grid.size - 1, INT64))
-    x0, x1, y0, y1 = (a.gather([i]).astype(FLOAT64) for a in (grid, values) for i in (low, high))
+    x0, x1, y0, y1 = (a.gather([i]).astype(FLOAT) for a in (grid, values) for i in (low, high))
     slope = (y1 - y0) / (x1 - x0)
     # Beside an infinite sample, one end may give NaN where the other does not.
     forwards, backwards = slope * (at - x0) + y0, slope * (at - x1) + y1
@@ -181,7 +180,7 @@ def interp(
     result = with_slope_of(exact, lambda: select(low == high, y0, forwards))
     for is_outside, given in ((at < x0, left), (at > x1, right)):
         result = select(
-            is_outside, y0 if given is None else term_in(as_operand(given), FLOAT64), result
+            is_outside, y0 if given is None else term_in(as_operand(given), FLOAT), result
         )
     is_nan = at != at if is_at_most(2, grid.size) else (at != at) & (term_of(grid.size) > 1)
     return TracedArray.of(select(is_nan, at, result))[()]
@@ -190,10 +189,10 @@ def interp(
 def _periodic(points: Any, grid: TracedArray, values: TracedArray, period: float) -> Any:
     if not period:
         raise ValueError("period must be a non-zero value")
-    phases = concrete_leaves(grid, "sorting `xp` for a period").astype(FLOAT64) % period
+    phases = concrete_leaves(grid, "sorting `xp` for a period").astype(FLOAT) % period
     order = np.pad(np.argsort(phases), 1, "wrap")
     unrolled = phases[order] + np.r_[-period, np.zeros(grid.size), period]
-    return interp(points.astype(FLOAT64) % period, unrolled, values[order])
+    return interp(points.astype(FLOAT) % period, unrolled, values[order])
 
 
 @implements(np.gradient)
@@ -207,7 +206,7 @@ def gradient(f: Any, *varargs: Any, axis: Any = None, edge_order: int = 1) -> An
         raise TypeError("invalid number of arguments")
     if edge_order > 2:
         raise ValueError("'edge_order' greater than 2 not supported")
-    array = array.astype(FLOAT64) if array.dtype.kind in "iu" else array
+    array = array.astype(FLOAT) if array.dtype.kind in "iu" else array
     slopes = [_derivative(array, *pair, edge_order) for pair in zip(axes, spacings, strict=True)]
     return slopes[0] if len(slopes) == 1 else tuple(slopes)
 
@@ -215,7 +214,7 @@ def gradient(f: Any, *varargs: Any, axis: Any = None, edge_order: int = 1) -> An
 def _derivative(array: TracedArray, axis: int, spacing: Any, edge_order: int) -> TracedArray:
     message = "a numerical gradient needs at least (edge_order + 1) elements along each axis"
     require_at_most(edge_order + 1, array.shape[axis], message)
-    dtype = supported(array.dtype) if array.dtype.kind in "fc" else FLOAT64
+    dtype = supported(array.dtype) if array.dtype.kind in "fc" else FLOAT
     result = TracedArray.empty(dtype, layout_like(array, "K"))
     # With the axis last, the steps of an uneven grid broadcast along it.
     samples, slopes = (dispatch(np.moveaxis, a, axis, -1) for a in (array, result))
@@ -263,7 +262,7 @@ def _on_coordinates(f: Any, coordinates: Any, edge_order: int) -> tuple[Any, ...
     message = "distances must be scalars, or 1-d and as long as the axis"
     if not require_equal(coordinates.shape, f.shape[-1:], message):
         raise ValueError(message)
-    steps = np.diff(coordinates.astype(FLOAT64) if coordinates.dtype.kind in "iu" else coordinates)
+    steps = np.diff(coordinates.astype(FLOAT) if coordinates.dtype.kind in "iu" else coordinates)
     uneven, even = _on_uneven_grid(f, steps, edge_order), _on_even_grid(f, steps[0], edge_order)
     if steps.is_constant:
         return uneven if (steps != steps[0]).any() else even

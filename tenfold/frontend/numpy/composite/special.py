@@ -13,13 +13,7 @@ import numpy as np
 
 from tenfold.dialect.types import kind_of
 from tenfold.frontend.numpy.operands import as_array, as_operand, result_type
-from tenfold.frontend.numpy.reductions.framework import (
-    Reduction,
-    accumulator,
-    held_constant,
-    log_sum_exp,
-    widened,
-)
+from tenfold.frontend.numpy.reductions import framework
 from tenfold.frontend.numpy.registry import FINDERS, Implementation, implements
 from tenfold.frontend.tracer.arrays import TracedArray
 from tenfold.frontend.tracer.ir.terms import ComplexTerm, Term, apply, select, with_slope_of
@@ -38,7 +32,7 @@ def sinc(x: Any) -> Any:
     result: Any = np.sin(nonzero) / nonzero
     if not current().open_gradients:
         return result
-    term = with_slope_of(result.term, lambda: _smooth_sinc(widened(angle.term)))
+    term = with_slope_of(result.term, lambda: _smooth_sinc(framework.widened(angle.term)))
     return TracedArray.of(term, result.layout, is_scalar=not term.shape)
 
 
@@ -54,10 +48,10 @@ def _finite_or_zero(x: Term) -> Term:
     return select(abs(x) < np.inf, x, 0)
 
 
-def _weighted(reduction: Reduction, a: Term, b: Term) -> tuple[Term, Term]:
+def _weighted(reduction: framework.Reduction, a: Term, b: Term) -> tuple[Term, Term]:
     """The logarithm of the size of `sum(b * exp(a))`, and its sign. A zero weight hides any `a`."""
     real = a.real if isinstance(a, ComplexTerm) else a
-    top = held_constant(reduction.combine("maximum", select(b == 0, -np.inf, real)))
+    top = framework.held_constant(reduction.combine("maximum", select(b == 0, -np.inf, real)))
     shift = _finite_or_zero(top)
     shares = apply("exp", a - reduction.spread(shift).astype(a.dtype))
     terms = select((b != 0) | (abs(shares) < np.inf), b * shares, 0)
@@ -81,13 +75,13 @@ def logsumexp(
     dtype = result_type(*operands)
     dtype = dtype if kind_of(dtype) in "fc" else np.dtype(float)
     arrays: Any = np.broadcast_arrays(*(np.atleast_1d(as_array(x)) for x in operands))
-    reduction = Reduction(arrays[0], axis, keepdims)
-    terms = [array.term.astype(dtype).astype(accumulator(dtype)) for array in arrays]
+    reduction = framework.Reduction(arrays[0], axis, keepdims)
+    terms = [array.term.astype(dtype).astype(framework.accumulator(dtype)) for array in arrays]
     if 0 in reduction.shape:
         size = reduction.combine("add", terms[0]) - np.inf
         total = size
     elif b is None and dtype.kind != "c":
-        size = log_sum_exp(reduction, terms[0])
+        size = framework.log_sum_exp(reduction, terms[0])
         total = select(size == size, (size > -np.inf).astype(size.dtype), np.nan)
     else:
         size, total = _weighted(reduction, terms[0], terms[0].like(1) if b is None else terms[1])
@@ -101,7 +95,7 @@ def logsumexp(
 
 def _top(x: Any, axis: Any) -> Any:
     top = np.max(x, axis=axis, keepdims=True)
-    return TracedArray.of(held_constant(top.term), top.layout)
+    return TracedArray.of(framework.held_constant(top.term), top.layout)
 
 
 def softmax(x: Any, axis: Any = None) -> Any:

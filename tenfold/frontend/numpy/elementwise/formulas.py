@@ -56,10 +56,10 @@ def _compare(name: str) -> Formula:
     return compare
 
 
-def _repeated_product(x: Term, count: int) -> Term:
+def repeated_product(x: Term, count: int) -> Term:
     if count <= 1:
         return x if count else x.like(1)
-    square = _repeated_product(x, count // 2)
+    square = repeated_product(x, count // 2)
     return square * square * x if count % 2 else square * square
 
 
@@ -70,7 +70,7 @@ def _integer_power(base: Term, exponent: Term) -> Term:
     if exponent.constant is not None:
         if exponent.constant < 0:
             raise ValueError(message)
-        return _repeated_product(base, int(exponent.constant))
+        return repeated_product(base, int(exponent.constant))
     if exponent.kind == "i":
         check(exponent >= 0, ValueError, message)
     return apply("power", base, exponent)
@@ -125,14 +125,14 @@ def _plain_power(base: Term, exponent: Term) -> Term:
         return apply("power", base, exponent)
     if (number := exponent.constant) is not None:
         if number in (0, 1, 3, 4):  # longer products would pass 2 ULP
-            return _repeated_product(base, int(number))
+            return repeated_product(base, int(number))
         return _EXACT_POWERS.get(number, lambda x: apply("power", x, exponent))(base)
     result = apply("power", base, exponent)
     for number, formula in _EXACT_POWERS.items():
         result = select(exponent == number, formula(base), result)
     if isinstance(exponent.value.owner, ConvertOp):  # an int, which earlier calls had as a constant
         for number in (3, 4):
-            result = select(exponent == number, _repeated_product(base, number), result)
+            result = select(exponent == number, repeated_product(base, number), result)
     return with_slope_of(result, lambda: apply("power", base, exponent))
 
 

@@ -1,7 +1,8 @@
-"""Picks out the places where a mask is true. How many there are is a run-time extent."""
+"""The indices where a mask is true, and `bincount`. Their lengths are run-time extents."""
 
 from __future__ import annotations
 
+import operator
 from typing import Any
 
 import numpy as np
@@ -13,14 +14,23 @@ from tenfold.dialect.types import BOOL, INT64
 from tenfold.frontend.numpy.operands import as_array
 from tenfold.frontend.numpy.registry import implements
 from tenfold.frontend.numpy.shapes.views import ravel, reshape, view_by
-from tenfold.frontend.numpy.sizing import section
-from tenfold.frontend.tracer.arrays import TracedArray
+from tenfold.frontend.tracer.arrays import TracedArray, section
 from tenfold.frontend.tracer.ir.bounds import is_at_most
+from tenfold.frontend.tracer.ir.shapes import larger
 from tenfold.frontend.tracer.ir.structure import iota
-from tenfold.frontend.tracer.ir.terms import Term, assume, size_of, term_of
+from tenfold.frontend.tracer.ir.terms import (
+    Term,
+    apply,
+    assume,
+    check,
+    constant,
+    require_equal,
+    size_of,
+    term_of,
+)
 from tenfold.frontend.tracer.reductions import reduce, scan
 from tenfold.frontend.tracer.trace import current
-from tenfold.frontend.tracer.values import Method, dispatch
+from tenfold.frontend.tracer.values import Method, Traced, dispatch
 
 
 def count_of(mask: TracedArray) -> Any:
@@ -33,11 +43,6 @@ def count_of(mask: TracedArray) -> Any:
     count = total.scalar().astype(INT64)
     assume(count, 0, mask.size)
     return size_of(count)
-
-
-def true_places(mask: TracedArray) -> Term:
-    """The positions, in C order, of the true elements."""
-    return flatnonzero(mask).term
 
 
 @implements(np.flatnonzero)
@@ -65,7 +70,7 @@ def _search(mask: TracedArray) -> TracedArray:
 def nonzero(a: Any) -> tuple[TracedArray, ...]:
     if not (mask := as_array(a)).ndim:
         raise ValueError("Calling nonzero on 0d arrays is not allowed.")
-    rest, indices = true_places(mask), []
+    rest, indices = flatnonzero(mask).term, []
     for extent in map(term_of, mask.shape[:0:-1]):
         outer = rest // extent
         indices.append(rest - outer * extent)
@@ -97,3 +102,49 @@ def compress_method(a: TracedArray, condition: Any, *args: Any, **kwargs: Any) -
 @implements(np.extract)
 def extract(condition: Any, arr: Any) -> Any:
     return compress(ravel(condition), arr)
+
+
+# `np.bincount`: a maximum for the length, and a scatter that adds.
+
+
+_MAX_LENGTH = 2**56
+
+
+@implements(np.bincount)
+def bincount(x: Any, /, weights: Any = None, minlength: Any = 0) -> Any:
+    labels, amounts = as_array(x), None if weights is None else as_array(weights)
+    # NumPy checks the ranks and the dtypes, and chooses the result's.
+    samples = [
+        None if a is None else np.zeros([int(n != 0) for n in a.layout.shape], a.dtype)
+        for a in (labels, amounts)
+    ]
+    dtype = np.bincount(*samples).dtype  # type: ignore[arg-type]
+    message = "The weights and list don't have the same length."
+    if amounts is not None and not require_equal(
+        labels.layout.shape, amounts.layout.shape, message
+    ):
+        raise ValueError(message)
+
+    least = _least_length(minlength)
+    indices = labels.term.astype(INT64)
+    lowest, highest = (reduce(name, indices, [0]) for name in ("minimum", "maximum"))
+    check(lowest >= 0, ValueError, "'list' argument must have no negative elements")
+    check(highest < _MAX_LENGTH, ValueError, "array is too big")
+    found = apply("maximum", highest + 1, 0).scalar()
+    assume(found, 0, _MAX_LENGTH)
+    shape = (larger(size_of(found), least),)
+    counts = TracedArray.of(constant(0, dtype), Layout.dense(shape))
+    counts.scatter([indices], constant(1, dtype) if amounts is None else amounts.term, "add")
+    return counts
+
+
+def _least_length(minlength: Any) -> Any:
+    message = "'minlength' must not be negative"
+    if isinstance(minlength, Traced) and not minlength.has_value:
+        if (array := as_array(minlength)).ndim or array.dtype.kind not in "iu":
+            raise TypeError("'minlength' must be an integer")
+        check(array.term.astype(INT64) >= 0, ValueError, message)
+        return size_of(array.term)
+    if (number := operator.index(minlength)) < 0:
+        raise ValueError(message)
+    return number

@@ -28,7 +28,7 @@ from tenfold.dialect.tensor.references import ReadOp, root_of
 from tenfold.dialect.types import INT64, Shape, kind_of
 from tenfold.frontend.numpy.byte_order import in_byte_order
 from tenfold.frontend.numpy.indexing.keys import Key
-from tenfold.frontend.numpy.indexing.nonzero import count_of, nonzero, true_places
+from tenfold.frontend.numpy.indexing.nonzero import count_of, flatnonzero, nonzero
 from tenfold.frontend.numpy.operands import as_array, as_operand, fitted, shape_of, supported
 from tenfold.frontend.numpy.shapes.creation import copy_method
 from tenfold.frontend.numpy.shapes.views import ravel, reshape, view_by
@@ -41,8 +41,7 @@ from tenfold.frontend.tracer.ir.terms import check, constant, select
 from tenfold.frontend.tracer.reductions import reduce, scan
 from tenfold.frontend.tracer.trace import current
 from tenfold.frontend.tracer.values import (
-    ARITHMETIC,
-    COMPARISONS,
+    OPERATORS,
     ArrayLike,
     Method,
     Priority,
@@ -104,7 +103,7 @@ class Selection(ArrayLike):
         return dispatch(function, *args, **kwargs)
 
     def _picked(self) -> TracedArray:
-        places, axis = true_places(self.mask), self.axis
+        places, axis = flatnonzero(self.mask).term, self.axis
         shape = self.shape_with(places.shape[0])
         source = reshape(self.values, self.shape_with(self.mask.size))
         # As with index arrays, the picked axis is outermost in memory.
@@ -286,14 +285,10 @@ def _may_overlap(a: SSAValue, b: SSAValue) -> bool:
 # Calls on a selection. Those that do not need its length run on the full arrays behind it.
 
 
-_OPERATORS = (
-    *(f"{prefix}{name}" for name in ARITHMETIC if name != "matmul" for prefix in ("", "i")),
-    *(*COMPARISONS, "neg", "pos", "abs", "invert"),
-)
 _MAKE_ALIKE = (np.zeros_like, np.ones_like, np.empty_like, np.full_like)
 _ELEMENTWISE = {
-    *(getattr(operator, f"__{name}__") for name in _OPERATORS),
-    *(divmod, np.where, np.clip, np.round, np.around, np.fix, np.nan_to_num, np.isclose, np.sinc),
+    *(function for function, pure in OPERATORS.items() if pure is not operator.matmul),
+    *(np.where, np.clip, np.round, np.around, np.fix, np.nan_to_num, np.isclose, np.sinc),
     *(np.real, np.imag, np.angle, np.isposinf, np.isneginf, np.astype, np.copy, np.asarray),
     *(*_MAKE_ALIKE, np.float32, np.float64),
     *map(Method, ("astype", "clip", "conj", "conjugate", "copy", "round")),

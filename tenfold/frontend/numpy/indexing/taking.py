@@ -13,17 +13,17 @@ from numpy.lib.array_utils import normalize_axis_index
 from tenfold.dialect.layout import Layout
 from tenfold.dialect.sizes import is_static
 from tenfold.dialect.types import BOOL, INT64
+from tenfold.frontend.numpy.indexing.keys import sliced
 from tenfold.frontend.numpy.indexing.selections import ranks
-from tenfold.frontend.numpy.indexing.slicing import sliced
 from tenfold.frontend.numpy.operands import as_array, as_target, ordered_layout, supported
 from tenfold.frontend.numpy.registry import implements
 from tenfold.frontend.numpy.shapes.creation import astype
 from tenfold.frontend.numpy.shapes.joining import concatenate
 from tenfold.frontend.numpy.shapes.rearranging import cycled, to_store
 from tenfold.frontend.numpy.shapes.views import along, ravel, reshape, view_by
-from tenfold.frontend.numpy.sizing import as_numbers, as_shape, as_size, is_run_time, section
+from tenfold.frontend.numpy.sizing import as_numbers, as_shape, as_size, is_run_time
 from tenfold.frontend.numpy_versions import INDEX_CASTING
-from tenfold.frontend.tracer.arrays import TracedArray
+from tenfold.frontend.tracer.arrays import TracedArray, section
 from tenfold.frontend.tracer.ir.bounds import is_at_most
 from tenfold.frontend.tracer.ir.shapes import require_at_most
 from tenfold.frontend.tracer.ir.terms import check, constant, require_equal, term_of

@@ -5,7 +5,8 @@ from __future__ import annotations
 import inspect
 import sys
 import types
-from collections.abc import Mapping
+import warnings
+from collections.abc import Callable, Mapping
 from functools import cache, partial
 from typing import Any
 
@@ -15,17 +16,21 @@ from tenfold.dialect.layout import Layout
 from tenfold.dialect.syntax import printable
 from tenfold.dialect.tensor.library import Array, LibraryOp
 from tenfold.dialect.tensor.library_functions import FUNCTIONS, Arguments, Slot, writes_operand
-from tenfold.dialect.types import part_dtype
+from tenfold.dialect.types import Shape, kind_of, part_dtype
 from tenfold.errors import TraceError
 from tenfold.frontend.numpy.byte_order import in_byte_order
-from tenfold.frontend.numpy.library import samples
-from tenfold.frontend.numpy.library.extents import extent_in
-from tenfold.frontend.numpy.library.rules import RULES, Call, Extents, UpTo, replaced
+from tenfold.frontend.numpy.library.rules import RULES, Call, Extents, UpTo, extent_in, replaced
 from tenfold.frontend.numpy.operands import as_array, as_target, holds_traced, supported
 from tenfold.frontend.tracer.arrays import TracedArray
 from tenfold.frontend.tracer.ir.terms import require_equal
 from tenfold.frontend.tracer.trace import current, refuse
-from tenfold.frontend.tracer.values import Traced, TracedFloat, TracedInt, concrete_leaves
+from tenfold.frontend.tracer.values import (
+    Traced,
+    TracedFloat,
+    TracedInt,
+    TracedNumber,
+    concrete_leaves,
+)
 from tenfold.pytree import leaves_of, map_leaves
 from tenfold.runtime.host_calls import function_named, results_in
 
@@ -154,17 +159,17 @@ def _foresee(name: str, arguments: dict[str, Any]) -> tuple[Any, list[Extents]]:
 
     def attempt(values: dict[str, Any]) -> tuple[Any, list[Extents]]:
         split = _split(name, values)
-        model = samples.quietly(function, *split.positional, **split.named)
+        model = quietly(function, *split.positional, **split.named)
         return model, [np.shape(result) for result in results_in(model)]
 
-    is_static = samples.is_static(arguments) and not any(
+    is_static = _are_static(arguments) and not any(
         holds_traced(arguments.get(key)) for key in ("n", "s")
     )
     defaults = {key: parameter.default for key, parameter in signature.parameters.items()}
     model = None
     if (rule := RULES.get(name)) is not None:
         try:
-            small = samples.small_samples(arguments)
+            small = small_samples(arguments)
             model, sampled = attempt(small | rule.fit(small))
         except TraceError:
             raise
@@ -172,7 +177,7 @@ def _foresee(name: str, arguments: dict[str, Any]) -> tuple[Any, list[Extents]]:
             if not is_static:
                 raise
         if model is None:  # with the real sizes, it either works or gives the right message
-            model, sampled = attempt(samples.whole_samples(arguments))
+            model, sampled = attempt(whole_samples(arguments))
             return model, list(rule.shapes(Call(defaults | arguments, sampled)) or sampled)
         if (shapes := rule.shapes(Call(defaults | arguments, sampled))) is not None:
             return model, list(shapes)
@@ -181,7 +186,7 @@ def _foresee(name: str, arguments: dict[str, Any]) -> tuple[Any, list[Extents]]:
             f"`{name}`, called in this way, needs extents that are known while compiling",
             "Pass it arrays of a fixed shape, or make this call outside.",
         )
-    return attempt(samples.whole_samples(arguments))
+    return attempt(whole_samples(arguments))
 
 
 class _Result:
@@ -233,3 +238,74 @@ def _emit(name: str, arguments: Mapping[str, Any], outs: list[Array]) -> None:
     trace.prepare_to_raise()
     place = printable(str(trace.location))
     trace.cursor.insert(LibraryOp.of(name, _split(name, slots), place, ins, outs))
+
+
+# Calls of the real function on harmless samples, which show the dtypes and structure of its results
+
+
+# The results' shapes follow from these, so their samples are never made smaller.
+_WHOLE = ("bins",)
+# Where the usual samples would be refused, all elements have this value.
+_FILLS = {"weights": 1, "w": 1, "range": 0}
+_FIRST_COLUMNS = ("c", "c_or_cr")
+
+
+def _arrays_in(arguments: Mapping[str, Any]) -> list[TracedArray]:
+    return [leaf for leaf in leaves_of(dict(arguments)) if isinstance(leaf, TracedArray)]
+
+
+def _are_static(arguments: Mapping[str, Any]) -> bool:
+    return all(type(n) is int for array in _arrays_in(arguments) for n in array.layout.shape)
+
+
+def small_samples(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """Extents keep their order, so that the function finds the same fault with the shapes."""
+    extents = {n for array in _arrays_in(arguments) for n in array.layout.shape} - {0, 1}
+    if _are_static(arguments):
+        small = {extent: rank + 2 for rank, extent in enumerate(sorted(extents))}
+    else:
+        small = dict.fromkeys(extents, 2)
+    return _samples(arguments, lambda extent: small.get(extent, extent))
+
+
+def whole_samples(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    return _samples(arguments, lambda extent: extent)
+
+
+def _samples(arguments: Mapping[str, Any], resize: Callable[[Any], int]) -> dict[str, Any]:
+    def sample(name: str, leaf: Any) -> Any:
+        if isinstance(leaf, TracedArray):
+            shape = tuple(
+                n if name in _WHOLE and type(n) is int else resize(n) for n in leaf.layout.shape
+            )
+            order = leaf.layout.order
+            array = np.empty([shape[axis] for axis in order], leaf.dtype)
+            array = array.transpose(np.argsort(order))
+            array[...] = _values(name, shape, kind_of(leaf.dtype))
+            return array
+        if isinstance(leaf, TracedNumber):
+            return leaf.TYPE(_FILLS.get(name, 0.5))
+        return type(leaf)(0) if name == "range" and type(leaf) in (int, float) else leaf
+
+    return {
+        name: map_leaves(lambda leaf, name=name: sample(name, leaf), value)  # type: ignore[misc]
+        for name, value in arguments.items()
+    }
+
+
+def _values(name: str, shape: Shape, kind: str) -> Any:
+    """Valid as a matrix to factorise, as quantiles, as the edges of bins or as indices."""
+    if name in _FILLS:
+        return _FILLS[name]
+    if name in _FIRST_COLUMNS and shape:
+        return np.eye(1, shape[-1])[0]
+    if len(shape) >= 2 and name not in _WHOLE:
+        return np.eye(*shape[-2:], dtype=bool)
+    if kind not in "fc":
+        return 0
+    return np.linspace(0.25, 0.75, shape[-1]) if shape else 0.5
+
+
+def quietly(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
+        return function(*args, **kwargs)

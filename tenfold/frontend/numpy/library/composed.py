@@ -15,7 +15,7 @@ from tenfold.frontend.numpy.library.calls import call_library, library_name
 from tenfold.frontend.numpy.library.undecided import scipy_eig, scipy_lstsq
 from tenfold.frontend.numpy.operands import as_array
 from tenfold.frontend.numpy.registry import FINDERS, IMPLEMENTATIONS, Implementation, implements
-from tenfold.frontend.numpy.scalars.asking import TAKE_RUN_TIME_INTS
+from tenfold.frontend.numpy.signatures import TAKE_RUN_TIME_INTS
 from tenfold.frontend.tracer.arrays import TracedArray
 from tenfold.frontend.tracer.trace import current
 from tenfold.frontend.tracer.values import Method, dispatch

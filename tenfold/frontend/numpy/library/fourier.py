@@ -9,19 +9,17 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from tenfold.dialect.layout import Layout
-from tenfold.frontend.numpy.library.extents import Extent, extent_from, half
-from tenfold.frontend.numpy.library.rules import Call, Extents, Samples, replaced, rule
+from tenfold.frontend.numpy.library import rules
 from tenfold.frontend.numpy.operands import as_array, supported
 from tenfold.frontend.numpy.registry import implements
-from tenfold.frontend.numpy.sizing import section
-from tenfold.frontend.tracer.arrays import TracedArray
+from tenfold.frontend.tracer.arrays import TracedArray, section
 from tenfold.frontend.tracer.ir.shapes import larger
 from tenfold.frontend.tracer.values import Traced, concrete_leaves, dispatch
 
 BOTH = "numpy.fft scipy.fft"
 
 
-def _short(samples: Samples) -> Samples:
+def _short(samples: rules.Samples) -> rules.Samples:
     def shortened(length: Any) -> Any:
         return 2 if type(length) is int and length >= 0 else length
 
@@ -32,7 +30,7 @@ def _short(samples: Samples) -> Samples:
     return {"n": shortened(samples["n"])} if "n" in samples else {}
 
 
-def _lengths(call: Call) -> list[tuple[int, Any]]:
+def _lengths(call: rules.Call) -> list[tuple[int, Any]]:
     """Each axis that is transformed, with the length that was asked for, or None."""
     if "n" in call.arguments:
         return [(call["axis"], call["n"])]
@@ -45,18 +43,20 @@ def _lengths(call: Call) -> list[tuple[int, Any]]:
     return list(zip(axes, lengths or [None] * len(axes), strict=True))
 
 
-def _transformed(form: str, call: Call) -> list[Extents] | None:
+def _transformed(form: str, call: rules.Call) -> list[rules.Extents] | None:
     shape, lengths = call.shape(), _lengths(call)
     if len({axis for axis, _ in lengths}) < len(lengths):
         return None
     for axis, given in lengths:
         is_last = axis == lengths[-1][0]
-        extent: Extent = shape[axis]
+        extent: rules.Extent = shape[axis]
         if given is None:
             extent = larger(2 * extent - 2, 0) if form == "to real" and is_last else extent
         elif "n" in call.arguments or type(given) is not int or given != -1:
-            extent = extent_from(given)
-        shape = replaced(shape, axis, half(extent) + 1 if form == "real" and is_last else extent)
+            extent = rules.extent_from(given)
+        shape = rules.replaced(
+            shape, axis, rules.half(extent) + 1 if form == "real" and is_last else extent
+        )
     return [shape]
 
 
@@ -66,21 +66,25 @@ for _module, _names, _form in (
     (BOTH, "rfft ihfft rfft2 rfftn", "real"),
     (BOTH, "irfft hfft irfft2 irfftn", "to real"),
 ):
-    rule(_module, _names, _short)(partial(_transformed, _form))
+    rules.rule(_module, _names, _short)(partial(_transformed, _form))
 
 
 def _shifted(sign: int, x: Any, axes: Any = None) -> Any:
     array, axes = as_array(x), concrete_leaves(axes, "using it as an axis")
     axes = range(array.ndim) if axes is None else normalize_axis_tuple(axes, array.ndim, None, True)
     if array.layout.is_rigid:
-        return dispatch(np.roll, array, [sign * half(array.shape[a]) for a in axes], tuple(axes))
+        return dispatch(
+            np.roll, array, [sign * rules.half(array.shape[a]) for a in axes], tuple(axes)
+        )
     for axis in axes:
         extent = array.shape[axis]
-        array = _rolled(array, axis, half(extent) if sign > 0 else extent - half(extent))
+        array = _rolled(
+            array, axis, rules.half(extent) if sign > 0 else extent - rules.half(extent)
+        )
     return array if axes else array.copy()
 
 
-def _rolled(array: TracedArray, axis: int, shift: Extent) -> TracedArray:
+def _rolled(array: TracedArray, axis: int, shift: rules.Extent) -> TracedArray:
     rest = array.shape[axis] - shift
     result = TracedArray.empty(supported(array.dtype), Layout.dense(array.shape))
     section(result, axis, shift, rest).assign(section(array, axis, 0, rest).term)

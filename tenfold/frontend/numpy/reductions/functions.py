@@ -1,4 +1,4 @@
-"""Sums, extremes, their positions and running totals, with the forms that skip NaN."""
+"""A ufunc's `reduce`, `accumulate` and `outer`, and the named reductions that are built on them."""
 
 from __future__ import annotations
 
@@ -12,18 +12,123 @@ import numpy as np
 
 from tenfold.dialect.sizes import is_static
 from tenfold.dialect.types import BOOL, kind_of
-from tenfold.frontend.numpy.operands import as_array, supported
-from tenfold.frontend.numpy.reductions.framework import Reduction, as_out, deliver
-from tenfold.frontend.numpy.reductions.ufunc_methods import accumulate_by, reduce_by
+from tenfold.frontend.numpy.elementwise.ufuncs import UFUNCS, call_ufunc
+from tenfold.frontend.numpy.operands import as_array, as_operand, result_layout, supported, term_in
+from tenfold.frontend.numpy.reductions import framework
+from tenfold.frontend.numpy.reductions.ordered_products import running_complex_product
 from tenfold.frontend.numpy.registry import implements
 from tenfold.frontend.numpy.shapes.views import reshape
-from tenfold.frontend.numpy.sizing import as_axes, as_numbers, section
-from tenfold.frontend.tracer.arrays import TracedArray
+from tenfold.frontend.numpy.signatures import NO_VALUE
+from tenfold.frontend.numpy.sizing import as_axes, as_numbers
+from tenfold.frontend.numpy_versions import ACCUMULATE_BROADCASTS_TO_OUT
+from tenfold.frontend.tracer.arrays import TracedArray, section
 from tenfold.frontend.tracer.ir.bounds import are_different
 from tenfold.frontend.tracer.ir.shapes import require_elements, smaller
 from tenfold.frontend.tracer.ir.structure import iota, positions
 from tenfold.frontend.tracer.ir.terms import Term, check, constant, select
+from tenfold.frontend.tracer.reductions import scan
 from tenfold.frontend.tracer.values import Method, TracedBool
+
+_COMBINERS: dict[np.ufunc, str] = {
+    **{np.add: "add", np.multiply: "multiply"},
+    **{np.minimum: "minimum", np.maximum: "maximum", np.fmin: "minimum", np.fmax: "maximum"},
+    **{np.bitwise_and: "bitwise_and", np.bitwise_or: "bitwise_or", np.bitwise_xor: "bitwise_xor"},
+    **{np.logical_and: "bitwise_and", np.logical_or: "bitwise_or", np.logical_xor: "bitwise_xor"},
+}
+
+
+def _loop_dtype(ufunc: np.ufunc, array: TracedArray, dtype: Any, out: Any) -> np.dtype:
+    target = framework.as_out(out)
+    given = (None if target is None else target.dtype, array.dtype, None)
+    signature = (None if dtype is None else np.dtype(dtype), None, None)
+    loop = ufunc.resolve_dtypes(given, signature=signature, casting="unsafe", reduction=True)
+    return supported(loop[0])
+
+
+def _combined(ufunc: np.ufunc, term: Term, combine: Callable[[str, Term], Term]) -> Term:
+    """`combine` reduces or scans by one of the dialect's combiners."""
+    name = framework.combiner_for(_COMBINERS[ufunc], term.dtype)
+    if ufunc not in (np.fmin, np.fmax) or term.kind not in "fc":
+        return combine(name, term)
+    is_number = term == term
+    extreme = combine(name, select(is_number, term, framework.identity(name, term.dtype)))
+    return select(combine("bitwise_or", is_number), extreme, np.nan)
+
+
+def reduce_by(
+    ufunc: np.ufunc,
+    /,
+    array: Any,
+    axis: Any = 0,
+    dtype: Any = None,
+    out: Any = None,
+    keepdims: Any = False,
+    initial: Any = NO_VALUE,
+    where: Any = True,
+) -> Any:
+    reduction = framework.Reduction(array, axis, keepdims, where)
+    loop = _loop_dtype(ufunc, reduction.array, dtype, out)
+    if initial is None or (initial is NO_VALUE and ufunc.identity is None):
+        operation = f"reduction operation {ufunc.__name__}"
+        if where is not True:
+            raise ValueError(f"{operation} has no identity, so `where` needs `initial`")
+        require_elements(reduction.length, f"zero-size array to {operation} which has no identity")
+
+    start = None if initial is None or initial is NO_VALUE else term_in(as_operand(initial), loop)
+    if start is not None and start.shape:
+        raise ValueError("`initial` must be a scalar")
+    term = reduction.array.term.astype(loop)
+    if ufunc is np.multiply and term.kind in "fc" and start is not None:
+        product = reduction.combine("multiply", framework.widened(term), framework.widened(start))
+        return reduction.result(product.astype(loop), out)
+    if ufunc is np.logaddexp:
+        total = framework.log_sum_exp(reduction, framework.widened(term))
+    else:
+        is_arithmetic = ufunc in (np.add, np.multiply)
+        total = _combined(
+            ufunc, framework.widened(term) if is_arithmetic else term, reduction.combine
+        )
+    if start is not None:
+        first = TracedArray.of(start.astype(total.dtype))
+        total = call_ufunc(ufunc, first, TracedArray.of(total)).term
+    return reduction.result(total.astype(loop), out)
+
+
+def accumulate_by(
+    ufunc: np.ufunc, /, array: Any, axis: Any = 0, dtype: Any = None, out: Any = None
+) -> Any:
+    source = as_array(array)
+    if not source.ndim:
+        raise TypeError("cannot accumulate on a scalar")
+    axes = as_axes(axis, source.ndim)
+    if len(axes) != 1:
+        raise ValueError("accumulate does not allow multiple axes")
+    loop = _loop_dtype(ufunc, source, dtype, out)
+    if ufunc is np.multiply and loop.kind == "c":
+        factors = source if source.dtype == loop else TracedArray.of(source.term.astype(loop))
+        running = running_complex_product(factors, axes[0])
+    else:
+        running = _combined(ufunc, source.term.astype(loop), partial(scan, axis=axes[0]))
+    if ACCUMULATE_BROADCASTS_TO_OUT:
+        running = framework.broadcast_to_out(out, running, set(range(source.ndim)) - set(axes))
+    return framework.deliver(running, out, result_layout([source], source.shape).order)
+
+
+def outer_by(ufunc: np.ufunc, a: Any, b: Any, /, **options: Any) -> Any:
+    left, right = as_array(a), as_array(b)
+    return call_ufunc(ufunc, left[(..., *(None,) * right.ndim)], right, **options)
+
+
+for _ufunc in (*_COMBINERS, np.logaddexp):
+    implements(_ufunc.reduce)(partial(reduce_by, _ufunc))
+for _ufunc in _COMBINERS:
+    implements(_ufunc.accumulate)(partial(accumulate_by, _ufunc))
+for _ufunc in UFUNCS.values():
+    if _ufunc.nin == 2:
+        implements(_ufunc.outer)(partial(outer_by, _ufunc))
+
+
+# Sums, extremes, their positions and running totals, with the forms that skip NaN.
 
 
 def _total(ufunc: np.ufunc, /, a: Any, axis: Any = None, *args: Any, **options: Any) -> Any:
@@ -92,7 +197,7 @@ def _nan_as(
     return function(array, *args, **options)
 
 
-def _flat_index(reduction: Reduction) -> Term:
+def _flat_index(reduction: framework.Reduction) -> Term:
     """Each element's position in C order among those that it is reduced with."""
     dtype, shape = reduction.index_dtype, reduction.shape
     if not reduction.axes:
@@ -105,9 +210,9 @@ def _position(
     name: str, /, a: Any, axis: Any = None, out: Any = None, *, keepdims: Any = False
 ) -> Any:
     """The first place that holds the extreme, or a NaN."""
-    reduction = Reduction(a, None if axis is None else operator.index(axis), keepdims)
+    reduction = framework.Reduction(a, None if axis is None else operator.index(axis), keepdims)
     require_elements(reduction.length, f"attempt to get arg{name[:3]} of an empty sequence")
-    if (target := as_out(out)) is not None and not np.can_cast(target.dtype, np.intp):
+    if (target := framework.as_out(out)) is not None and not np.can_cast(target.dtype, np.intp):
         raise TypeError(f"Cannot cast array data from {target.dtype!r} to {np.dtype(np.intp)!r}")
     term, nowhere = reduction.array.term, np.iinfo(reduction.index_dtype).max
     if term.kind == "b":  # no pass is needed to learn what to look for, but it may be missing
@@ -118,11 +223,11 @@ def _position(
         is_extreme |= term != term
     first = reduction.combine("minimum", select(is_extreme, _flat_index(reduction), nowhere))
     first = (select(first == nowhere, 0, first) if term.kind == "b" else first).astype(np.intp)
-    return deliver(reduction.spread(first) if keepdims else first, out)
+    return framework.deliver(reduction.spread(first) if keepdims else first, out)
 
 
 def _nan_position(name: str, /, a: Any, axis: Any = None, *args: Any, **options: Any) -> Any:
-    reduction = Reduction(a, axis)
+    reduction = framework.Reduction(a, axis)
     if kind_of(reduction.dtype) in "fc" and reduction.array.size != 0:
         term = reduction.array.term
         check(
@@ -158,7 +263,7 @@ _register("all", _truth, np.logical_and)
 
 @implements(np.count_nonzero)
 def count_nonzero(a: Any, axis: Any = None, *, keepdims: Any = False) -> TracedArray:
-    reduction = Reduction(a, axis, keepdims)
+    reduction = framework.Reduction(a, axis, keepdims)
     ones = reduction.array.term.astype(BOOL).astype(reduction.index_dtype)
     return reduction.result(reduction.combine("add", ones).astype(np.intp))
 

@@ -16,8 +16,7 @@ from tenfold.dialect.layout import Layout
 from tenfold.dialect.sizes import is_static
 from tenfold.dialect.types import INT64
 from tenfold.frontend.numpy.library.calls import call_library
-from tenfold.frontend.numpy.sizing import section
-from tenfold.frontend.tracer.arrays import TracedArray
+from tenfold.frontend.tracer.arrays import TracedArray, section
 from tenfold.frontend.tracer.ir.bounds import is_at_most
 from tenfold.frontend.tracer.ir.shapes import divided_down, larger, smaller
 from tenfold.frontend.tracer.ir.storage import in_parts

@@ -16,9 +16,8 @@ from tenfold.frontend.numpy.registry import implements
 from tenfold.frontend.numpy.sizing import as_numbers
 from tenfold.frontend.tracer.arrays import TracedArray
 from tenfold.frontend.tracer.ir.terms import Term, check, require_equal, select
+from tenfold.frontend.tracer.scalar_kinds import FLOAT
 from tenfold.frontend.tracer.values import Method, concrete_leaves, dispatch
-
-_FLOAT64 = np.dtype(np.float64)
 
 
 def squared_magnitude(x: Any) -> Term:
@@ -35,20 +34,18 @@ def _prepare(
     reduction, target = Reduction(a, axis, keepdims, where), as_out(out)
     is_inexact = kind_of(reduction.dtype) in "fc"
     if dtype is None:
-        dtype = reduction.dtype if is_inexact else _FLOAT64
+        dtype = reduction.dtype if is_inexact else FLOAT
         if target is not None and np.can_cast(dtype, target.dtype):
             dtype = target.dtype
     if skips_nans and is_inexact:
-        if any(
-            kind_of(d) not in "fc" for d in (np.dtype(dtype), getattr(target, "dtype", _FLOAT64))
-        ):
+        if any(kind_of(d) not in "fc" for d in (np.dtype(dtype), getattr(target, "dtype", FLOAT))):
             raise TypeError("If a is inexact, then dtype and out must be inexact")
         reduction.skip_nans()
     return reduction, supported(dtype)
 
 
 def _divisor_dtype(total: Term) -> np.dtype:
-    return part_dtype(total.dtype) if total.kind in "fc" else _FLOAT64
+    return part_dtype(total.dtype) if total.kind in "fc" else FLOAT
 
 
 def _divided(total: Term, count: Term) -> Term:
@@ -161,7 +158,7 @@ def average(
         scale: Any = dispatch(result.dtype.type, np.size(array) / np.size(result))
     else:
         weights = _aligned_weights(as_array(weights), array, axis)
-        least = [] if kind_of(array.dtype) in "fc" else [_FLOAT64]
+        least = [] if kind_of(array.dtype) in "fc" else [FLOAT]
         dtype = np.result_type(array.dtype, weights.dtype, *least)
         scale = np.sum(weights, axis, dtype, keepdims=keepdims)
         _require(scale != 0, ZeroDivisionError, "Weights sum to zero, can't be normalized")
@@ -209,7 +206,7 @@ def cov(
     ddof = int(not bias if ddof is None else ddof)
     first, *others = (as_array(data) for data in (m, y) if data is not None)
     if dtype is None:
-        dtype = np.result_type(first.dtype, *(other.dtype for other in others), _FLOAT64)
+        dtype = np.result_type(first.dtype, *(other.dtype for other in others), FLOAT)
     table = _variables(first, dtype, rowvar or first.ndim == 1)
     if table.shape[0] == 0:
         return np.empty_like(table, float, shape=(0, 0))

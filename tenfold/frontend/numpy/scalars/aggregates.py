@@ -10,19 +10,11 @@ import numpy as np
 
 from tenfold.dialect.types import kind_of
 from tenfold.frontend.numpy.scalars.conversions import as_bool, is_scalar
-from tenfold.frontend.tracer import tags
+from tenfold.frontend.tracer import scalar_kinds, tags
 from tenfold.frontend.tracer.arrays import TracedArray
 from tenfold.frontend.tracer.ir.bounds import is_at_most
 from tenfold.frontend.tracer.ir.shapes import larger, smaller
 from tenfold.frontend.tracer.ir.terms import Term, apply, select, size_of, term_of
-from tenfold.frontend.tracer.scalar_kinds import (
-    INT,
-    dtype_of_kind,
-    is_huge,
-    is_python_number,
-    scalar_of,
-    scalar_term,
-)
 from tenfold.frontend.tracer.unions import TracedUnion, as_one_number
 from tenfold.frontend.tracer.values import Traced, dispatch
 
@@ -58,24 +50,28 @@ def _extreme(function: Any, /, *args: Any, key: Any = None, **options: Any) -> A
     items = [as_one_number(item, of_arrays=True) for item in items]
     keys = items if key is None else list(map(key, items))
     are_scalars = all(map(is_scalar, keys)) and all(is_scalar(item, "biufc") for item in items)
-    if not are_scalars or not any(map(_is_unknown, keys)) or any(map(is_huge, (*items, *keys))):
+    if (
+        not are_scalars
+        or not any(map(_is_unknown, keys))
+        or any(map(scalar_kinds.is_huge, (*items, *keys)))
+    ):
         return items[function(range(len(items)), key=keys.__getitem__)]
 
     kind, beats = tags.payload_kind(keys), operator.gt if function is max else operator.lt
-    ranks = [scalar_term(rank, dtype_of_kind(kind)) for rank in keys]
+    ranks = [scalar_kinds.scalar_term(rank, scalar_kinds.dtype_of_kind(kind)) for rank in keys]
     are_ints = key is None and ranks[0].kind in "iu"
     if are_ints and tags.have_one_type(items):
-        return scalar_of(_extreme_of_ints(function, ranks), kind)
+        return scalar_kinds.scalar_of(_extreme_of_ints(function, ranks), kind)
     best, wins = ranks[0], []
     for rank in ranks[1:]:
         wins.append(beats(rank, best))
         best = select(wins[-1], rank, best)
     best = _extreme_of_ints(function, ranks) if are_ints else best
-    return tags.last_of(items, wins, scalar_of(best, kind) if key is None else None)
+    return tags.last_of(items, wins, scalar_kinds.scalar_of(best, kind) if key is None else None)
 
 
 def _extreme_of_ints(function: Any, terms: list[Term]) -> Term:
-    if terms[0].dtype != INT or any(term.is_tensor for term in terms):
+    if terms[0].dtype != scalar_kinds.INT or any(term.is_tensor for term in terms):
         return functools.reduce(functools.partial(apply, f"{function.__name__}imum"), terms)
     # As sizes, so that `a[min(i + 1, n - 1)]` is known to be in bounds.
     return term_of(functools.reduce(larger if function is max else smaller, map(size_of, terms)))
@@ -126,7 +122,7 @@ def contains(container: Any, item: Any, /) -> Any:
     if not is_scalar(item, "biufc"):
         return NotImplemented
     if type(container) is range and _is_unknown(item) and is_scalar(item):
-        return _in_range(container, item if is_python_number(item) else item.item())
+        return _in_range(container, item if scalar_kinds.is_python_number(item) else item.item())
     if not issubclass(type(container), tuple | list | set | frozenset):
         return NotImplemented
     others = container if isinstance(container, tuple | list) else ()  # a set holds none

@@ -6,6 +6,7 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+from tenfold.frontend.numpy.elementwise.formulas import repeated_product
 from tenfold.frontend.numpy.scalars.errors import Errors
 from tenfold.frontend.tracer.ir.shapes import interval
 from tenfold.frontend.tracer.ir.terms import Term, apply, assume, select
@@ -122,20 +123,13 @@ def _largest_base(exponent: int, limit: int) -> int:
     return int(base if base**exponent <= limit else base - 1)
 
 
-def _repeated_product(base: Term, count: int) -> Term:
-    if count <= 1:
-        return base if count else base.like(1)
-    root = _repeated_product(base, count // 2)
-    return root * root * base if count % 2 else root * root
-
-
 def power(errors: Errors, a: Term, b: Term) -> Term:
     """A constant exponent is not negative here, since that gives a float."""
     if b.constant is not None:
         if (count := int(b.constant)) > 1:
             high = _largest_base(count, MAX_INT)
             require_range(errors, a, -_largest_base(count, -MIN_INT) if count % 2 else -high, high)
-        return _repeated_product(a, count)
+        return repeated_product(a, count)
     require_range(errors, b, 0, MAX_INT, ValueError, NEGATIVE_POWER)
     if a.constant is None:
         result = apply("power", a, b)

@@ -13,7 +13,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from tenfold.dialect.sizes import is_static
 from tenfold.frontend.numpy.operands import as_array
 from tenfold.frontend.numpy.registry import implements
-from tenfold.frontend.numpy.shapes.view_or_copy import contiguous_view, note_order_shown
+from tenfold.frontend.numpy.shapes.view_rules import contiguous_view, note_order_shown
 from tenfold.frontend.numpy.sizing import as_numbers
 from tenfold.frontend.tracer.arrays import TracedArray
 from tenfold.frontend.tracer.trace import current, refuse

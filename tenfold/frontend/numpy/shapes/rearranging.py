@@ -22,21 +22,12 @@ from tenfold.frontend.numpy.operands import (
     supported,
 )
 from tenfold.frontend.numpy.registry import implements
-from tenfold.frontend.numpy.scalars.asking import is_changing_int
-from tenfold.frontend.numpy.shapes.creation import copy_method
+from tenfold.frontend.numpy.shapes.creation import copy_method, positions
 from tenfold.frontend.numpy.shapes.joining import concatenate
-from tenfold.frontend.numpy.shapes.ranges import positions
 from tenfold.frontend.numpy.shapes.views import along, broadcast_arrays, ravel, reshape, view_by
-from tenfold.frontend.numpy.signatures import NO_VALUE
-from tenfold.frontend.numpy.sizing import (
-    as_numbers,
-    as_shape,
-    as_size,
-    as_sizes,
-    is_run_time,
-    section,
-)
-from tenfold.frontend.tracer.arrays import TracedArray
+from tenfold.frontend.numpy.signatures import NO_VALUE, is_changing_int
+from tenfold.frontend.numpy.sizing import as_numbers, as_shape, as_size, as_sizes, is_run_time
+from tenfold.frontend.tracer.arrays import TracedArray, section
 from tenfold.frontend.tracer.ir.bounds import is_at_most
 from tenfold.frontend.tracer.ir.shapes import checked_extent, larger
 from tenfold.frontend.tracer.ir.terms import (

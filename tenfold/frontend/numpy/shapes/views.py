@@ -13,19 +13,8 @@ from tenfold.dialect.layout import Layout
 from tenfold.dialect.types import Shape
 from tenfold.frontend.numpy.operands import as_array, layout_like, supported
 from tenfold.frontend.numpy.registry import implements
+from tenfold.frontend.numpy.shapes import view_rules
 from tenfold.frontend.numpy.shapes.creation import astype
-from tenfold.frontend.numpy.shapes.view_or_copy import (
-    contiguous_view,
-    note_order_shown,
-    reshaped_view,
-    view_or_copy,
-)
-from tenfold.frontend.numpy.shapes.view_rules import (
-    VIEW_RULES,
-    reshaped,
-    resolved_shape,
-    with_axes_moved,
-)
 from tenfold.frontend.numpy.sizing import as_sizes, is_run_time
 from tenfold.frontend.tracer.arrays import TracedArray
 from tenfold.frontend.tracer.ir.terms import check, common_shape
@@ -51,11 +40,13 @@ def view_from(array: TracedArray, phantom: np.ndarray) -> TracedArray:
 
 def view_by(function: Callable[..., Any], a: Any, /, *args: Any, **kwargs: Any) -> Any:
     array = as_array(a)
-    if function in VIEW_RULES and (not array.layout.is_rigid or is_run_time((args, kwargs))):
-        return VIEW_RULES[function](array, *args, **kwargs)
+    if function in view_rules.VIEW_RULES and (
+        not array.layout.is_rigid or is_run_time((args, kwargs))
+    ):
+        return view_rules.VIEW_RULES[function](array, *args, **kwargs)
     args, kwargs = concrete_leaves((args, kwargs), "using it as an axis, a shape or a position")
     if not array.layout.is_rigid:
-        return with_axes_moved(array, lambda probe: function(probe, *args, **kwargs))
+        return view_rules.with_axes_moved(array, lambda probe: function(probe, *args, **kwargs))
     phantom = phantom_of(array)
     views = function(phantom, *args, **kwargs)
     if views is phantom and (not array.is_scalar or function is not np.broadcast_to):
@@ -85,7 +76,7 @@ def reshape_as_called(a: Any, /, shape: Any, order: Any = "C", *, copy: bool | N
     """A view exactly where NumPy gives one."""
     array = as_array(a)
     if array.ndim > 1:
-        note_order_shown()
+        view_rules.note_order_shown()
     if order in ("A", "a"):
         return _in_any_order(array, lambda order: reshape_as_called(array, shape, order, copy=copy))
     if copy or (array.layout.is_rigid and not is_run_time(shape)):
@@ -94,12 +85,14 @@ def reshape_as_called(a: Any, /, shape: Any, order: Any = "C", *, copy: bool | N
     if order in ("F", "f"):
         flipped = view_by(np.transpose, array), as_sizes(shape)[::-1]
         return view_by(np.transpose, reshape_as_called(*flipped, copy=copy))
-    shape = resolved_shape(array.size, as_sizes(shape))
-    if 0 in array.shape or reshaped(array.layout, shape) is not None:
+    shape = view_rules.resolved_shape(array.size, as_sizes(shape))
+    if 0 in array.shape or view_rules.reshaped(array.layout, shape) is not None:
         return _in_shape(array, shape)
-    view = partial(reshaped_view, array.layout, shape)
+    view = partial(view_rules.reshaped_view, array.layout, shape)
     if copy is None:
-        return view_or_copy(array, view, lambda: _in_shape(astype(array, array.dtype, "C"), shape))
+        return view_rules.view_or_copy(
+            array, view, lambda: _in_shape(astype(array, array.dtype, "C"), shape)
+        )
     is_view, layout = view()
     check(is_view, ValueError, "Unable to avoid creating a copy while reshaping.")
     return array.with_layout(layout)
@@ -110,7 +103,9 @@ def _in_any_order(array: TracedArray, function: Callable[[str], Any]) -> Any:
     is_c, is_f = array.is_contiguous("C"), array.is_contiguous("F")
     if is_c or is_f or array.layout.is_rigid or array.layout.order == tuple(range(array.ndim)):
         return function("F" if is_f and not is_c else "C")
-    is_fortran = contiguous_view(array, "F")[0] & ~contiguous_view(array, "C")[0]
+    is_fortran = (
+        view_rules.contiguous_view(array, "F")[0] & ~view_rules.contiguous_view(array, "C")[0]
+    )
     return current().flow.when(TracedBool(is_fortran), lambda: function("F"), lambda: function("C"))
 
 
@@ -138,8 +133,8 @@ def _reshape_at_run_time(array: TracedArray, shape: Shape, order: str, copy: boo
     if order in ("F", "f"):
         flipped = _reshape_at_run_time(view_by(np.transpose, array), shape[::-1], "C", copy)
         return view_by(np.transpose, flipped)
-    shape = resolved_shape(array.size, shape)
-    if copy or reshaped(array.layout, shape) is None:
+    shape = view_rules.resolved_shape(array.size, shape)
+    if copy or view_rules.reshaped(array.layout, shape) is None:
         array = astype(array, array.dtype, "C")
     return _in_shape(array, shape)
 
@@ -147,7 +142,7 @@ def _reshape_at_run_time(array: TracedArray, shape: Shape, order: str, copy: boo
 def _in_shape(array: TracedArray, shape: Shape) -> TracedArray:
     if 0 in array.shape:
         return TracedArray.empty(supported(array.dtype), Layout.dense(shape))
-    layout = reshaped(array.layout, shape)
+    layout = view_rules.reshaped(array.layout, shape)
     assert layout is not None
     return array.with_layout(layout)
 
@@ -166,7 +161,7 @@ def ravel(a: Any) -> TracedArray:
 def _flattened(copy: bool, a: Any, order: str | None = "C") -> Any:
     array = as_array(a)
     if array.ndim > 1:
-        note_order_shown()
+        view_rules.note_order_shown()
     if order in ("A", "a"):
         return _in_any_order(array, partial(_flattened, copy, array))
     in_order = view_by(np.transpose, array, layout_like(array, order or "C").order)

@@ -15,7 +15,7 @@ from tenfold.frontend.numpy.elementwise.formulas import FORMULAS
 from tenfold.frontend.numpy.reductions.framework import accumulator
 from tenfold.frontend.torch import checks
 from tenfold.frontend.torch.aten.table import aten, prims, rule
-from tenfold.frontend.torch.dtypes import NUMPY_DTYPES
+from tenfold.frontend.torch.memory import NUMPY_DTYPES
 from tenfold.frontend.torch.values import Fake, Operand, Value, dtype_of, fake_of, term_in
 from tenfold.frontend.tracer.ir.terms import Term, apply, check, select
 

@@ -1,7 +1,6 @@
-"""What is known of run-time integers: as polynomials, and between which bounds they lie.
+"""What is sure of a run-time extent: its bounds, and how it compares with another.
 
-A loop's counter lies in its range, so most subscripts need no check, and `a[i : i + 3]` has a
-static extent.
+These ask the running trace's `ShapeEnv`, and emit nothing. A false answer means "not sure".
 """
 
 from __future__ import annotations
@@ -43,7 +42,7 @@ def is_bounded(size: Dim) -> bool:
 
 
 def is_at_most(a: Dim, b: Dim) -> bool:
-    """Whether that is sure."""
+    """Whether `a <= b` is sure."""
     if is_static((a, b)):
         return bool(a <= b)
     may_wrap = any(least(n) < MIN_INT or greatest(n) > MAX_INT for n in (a, b))
@@ -56,6 +55,7 @@ def may_be(extent: Dim, number: int) -> bool:
 
 
 def estimate(extent: Dim) -> int:
+    """A number for an extent, in choosing between two methods."""
     return min(size_interval(extent)[1], _TYPICAL_EXTENT) if isinstance(extent, Size) else extent
 
 
@@ -67,7 +67,7 @@ def known_as(extent: Dim) -> Any:
 
 
 def are_equal(a: Dim, b: Dim) -> bool:
-    """Whether that is sure."""
+    """Whether `a == b` is sure."""
     a, b = known_as(a), known_as(b)
     return bool(a == b) or (is_at_most(a, b) and is_at_most(b, a))
 
@@ -79,7 +79,7 @@ def are_different(a: Shape, b: Shape) -> bool:
 
 
 def may_broadcast(shape: Shape, target: Shape) -> bool:
-    """False if it is sure not to. The program checks the rest as a term is `stretched`."""
+    """Whether it may. The program checks the rest as a term is `stretched`."""
     pairs = zip(reversed(shape), reversed(target), strict=False)
     return len(shape) <= len(target) and not any(
         is_static((have, want)) and have not in (1, want) for have, want in pairs

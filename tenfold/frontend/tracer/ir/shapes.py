@@ -1,4 +1,7 @@
-"""Comparing and broadcasting shapes. Where extents are run-time values, the program checks them."""
+"""Arithmetic on run-time extents that is not polynomial: minima, maxima and quotients.
+
+Each result is a new symbol with known bounds. What is not sure of an extent, the program checks.
+"""
 
 from __future__ import annotations
 
@@ -109,7 +112,7 @@ def symbol_between(size: Dim, low: Dim, high: Dim) -> Any:
 
 
 def quotient_and_rest(count: Dim, divisor: Dim) -> tuple[Any, Any]:
-    """Of a count that is not negative, by a positive divisor."""
+    """`divmod` of a count that is not negative, by a positive divisor."""
     if not isinstance(count, Size) and not isinstance(divisor, Size):
         return divmod(count, divisor)
     term = term_of(count) // term_of(divisor)

@@ -27,7 +27,7 @@ def storage_as(dtype: np.dtype, memory: Storage) -> Storage:
 
 
 class PiecedStorage(Storage):
-    """Each `element` is a row of `piece`s from another storage.
+    """A storage in which each `element` is a row of `piece`s from another one.
 
     Its `dtype` is still that of the buffer, in whose items layouts count.
     """
@@ -88,6 +88,8 @@ class PiecedStorage(Storage):
 
 
 class ComplexStorage(PiecedStorage):
+    """Complex numbers, each as its real and its imaginary part."""
+
     def _join(self, pieces: list[Term]) -> Term:
         return ComplexTerm(*pieces)
 
@@ -114,6 +116,8 @@ class ComplexStorage(PiecedStorage):
 
 
 class RawStorage(PiecedStorage):
+    """Byte-swapped or misaligned numbers, each as a row of unsigned integers."""
+
     _may_hold_variables = False
 
     def _swapped(self, bits: Term) -> Term:

@@ -3,7 +3,7 @@
 A storage stays out of memory for as long as it can. A constant is a NumPy buffer until the IR
 needs it, and a computed array is a pure value; either becomes a reference when it is written, or
 used in a loop or a branch, where a write might come before the read that is traced first.
-Memory is real: `pieces.py` puts complex numbers on top of a storage `of_parts`.
+Memory is real: `split_storage.py` puts complex numbers on top of a storage `of_parts`.
 """
 
 from __future__ import annotations
@@ -32,6 +32,8 @@ MIN_PATCHED_ELEMENTS = 1 << 12
 
 @dataclass
 class Uses:
+    """How often a storage has been read and written."""
+
     reads: int = 0
     writes: int = 0
 
@@ -40,7 +42,7 @@ class Storage(Internal):
     """Computed values, in a buffer of `dtype` whose own layout is `layout`."""
 
     may_be_writeable = False
-    """Whether a loop or a branch has handed on a read-only array here, or else another."""
+    """Whether a loop or a branch carries a read-only array here, or else another."""
     last_read: Operation | None = None
     """The op after which it was last read."""
 
@@ -52,7 +54,7 @@ class Storage(Internal):
 
     @staticmethod
     def behind(handle: SSAValue, dtype: np.dtype, layout: Layout) -> Storage:
-        """The memory that a loop or a branch hands on."""
+        """The storage of a buffer that a loop or a branch carries."""
         storage = Storage(dtype, layout)
         storage._reference = handle
         return storage
@@ -63,7 +65,7 @@ class Storage(Internal):
 
     @property
     def version(self) -> Hashable:
-        """It changes with each write."""
+        """A value that changes with each write."""
         return self.uses.writes
 
     @property
@@ -182,7 +184,7 @@ class Storage(Internal):
         return whole
 
     def shared_buffer(self) -> SSAValue:
-        """For code whose writes this storage will not see in order."""
+        """The buffer, for code whose writes this storage will not see in order."""
         buffer, self._value = self.buffer(), None
         return buffer
 
@@ -196,7 +198,7 @@ class ConstantStorage(Storage):
     def __init__(
         self, dtype: np.dtype, layout: Layout, data: np.ndarray | None = None, fill: Any = None
     ) -> None:
-        """Either the flat `data`, or one number to `fill` with; with neither, it is empty."""
+        """Give the flat `data`, or one number to `fill` with. With neither, it is empty."""
         super().__init__(dtype, layout)
         self._data, self._fill = data, None if fill is None else dtype.type(fill)
         self._emitted: DataOp | None = None
@@ -207,7 +209,7 @@ class ConstantStorage(Storage):
 
     @property
     def version(self) -> Hashable:
-        """NumPy's own writes to the buffer are not counted."""
+        """With a checksum, since NumPy's own writes to the buffer are not counted."""
         return self.uses.writes, None if self._data is None else zlib.crc32(
             self._data.view(np.uint8).data
         )
@@ -240,7 +242,7 @@ class ConstantStorage(Storage):
         return None if self._fill is None else constant(self._fill, self._fill.dtype)
 
     def _filled_memory(self) -> SSAValue:
-        """A large table with only its border set is filled and patched, and not copied."""
+        """Fill and patch a large table that has only its border set, rather than copy it."""
         if self._data is None or self._data.size < MIN_PATCHED_ELEMENTS:
             return super()._filled_memory()
         bits = self._data.view(f"u{self.dtype.itemsize}")
@@ -296,8 +298,8 @@ class InputStorage(Storage):
 
 
 def is_carried(root: SSAValue) -> bool:
-    """By a loop or a branch, so that it may be any memory. An open body has no op around it yet."""
-    if isinstance(root, BlockArgument):
+    """Whether a loop or a branch carries it, so that it may be any memory."""
+    if isinstance(root, BlockArgument):  # an open body has no op around it yet
         return root.block is not current().outermost.block
     return is_handle(root)
 
@@ -328,7 +330,7 @@ def _seen(value: Term, whole: Layout, view: Layout) -> Term | None:
 
 
 def _seen_part(value: ComplexTerm, whole: Layout, view: Layout) -> Term | None:
-    """With run-time sizes, a view must start at the first number."""
+    """`_seen` for a complex value at run-time sizes. The view must start at the first number."""
     if view.offset not in (0, 1):
         return None
     return _seen(

@@ -1,4 +1,4 @@
-"""The primitives that are not elementwise, on terms. NumPy's rules are for the callers to add."""
+"""The ops that are not elementwise, on terms. NumPy's rules are for the callers to add."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ def positions(shape: Shape) -> Term:
 
 
 def matmul(left: Term, right: Term) -> Term:
-    """Both have one dtype and at least two axes; their batch axes broadcast."""
+    """The matrix product. Both have one dtype and at least two axes; their batch axes broadcast."""
     if isinstance(left, ComplexTerm) and isinstance(right, ComplexTerm):
         (a, b), (c, d) = left.parts, right.parts
         return ComplexTerm(matmul(a, c) - matmul(b, d), matmul(a, d) + matmul(b, c))

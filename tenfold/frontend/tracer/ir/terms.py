@@ -60,7 +60,7 @@ TOO_MANY_ELEMENTS = "Unable to allocate an array of this many elements"
 
 
 class TooManyElements(MemoryError, ValueError):
-    """NumPy raises a ValueError for a size that it cannot count."""
+    """A size that cannot be counted, for which NumPy raises a ValueError."""
 
 
 def _operator(name: str, *, reflected: bool = False) -> Callable[..., Term]:
@@ -68,6 +68,8 @@ def _operator(name: str, *, reflected: bool = False) -> Callable[..., Term]:
 
 
 class Term(Internal):
+    """A scalar or a tensor in the IR. Its operators emit the elementwise primitives."""
+
     __slots__ = ("dtype", "shape", "value")
 
     def __init__(self, value: SSAValue) -> None:
@@ -93,7 +95,7 @@ class Term(Internal):
         return self if dtype == self.dtype else emit(ConvertOp.of(_local(self).value, dtype))
 
     def scalar(self) -> Term:
-        """Of a term with no axes. A tensor is taken out of its kernel, where it was computed."""
+        """A term with no axes as a scalar. A tensor is taken out of its kernel, where it is."""
         if not self.is_tensor:
             return self
         trace = current()
@@ -140,7 +142,7 @@ class Term(Internal):
 
 
 class ComplexTerm(Term):
-    """It has no `value`: whatever takes a term must take this one apart."""
+    """A pair of real terms. It has no `value`: whatever takes a term must take this one apart."""
 
     __slots__ = ("imag", "real")
     formulas: ClassVar[dict[str, Callable[..., Term]]] = {}
@@ -207,12 +209,12 @@ def emit(op: Operation) -> Term:
 
 
 def _local(term: Term) -> Term:
-    """In a loop or a branch, single numbers are scalars, which need no kernel."""
+    """The term, as a scalar if it is one number in a loop or a branch: that needs no kernel."""
     return term.scalar() if not term.shape and current().is_in_flow else term
 
 
 def constant(number: Any, dtype: np.dtype) -> Term:
-    """Raises OverflowError, as NumPy does, for a Python int that does not fit.
+    """A scalar constant. Raises OverflowError, as NumPy does, for an int that does not fit.
 
     One literal gives one op, so that repeated expressions are found. Numbers that are merely
     equal do not: they may be sizes, and sharing them would tie the code to those sizes.
@@ -353,7 +355,10 @@ def symbol_for(key: tuple[object, ...], make: Callable[[], Term]) -> Dim:
 
 
 def require_equal(a: Shape, b: Shape, message: str, error: type[Exception] = ValueError) -> bool:
-    """False if the shapes are sure to differ. The message may show two extents, as `{}`."""
+    """Make the program check that two shapes are equal. False if they are sure to differ.
+
+    The message may show two extents, as `{}`.
+    """
     if are_different(a, b):
         return False
     for pair in zip(a, b, strict=True):
@@ -371,7 +376,7 @@ def _age(extent: Dim) -> int:
 
 
 def require_room(shape: Shape) -> None:
-    """A product of run-time extents must not overflow. Floats cannot."""
+    """Check, in floats, that a product of run-time extents does not overflow."""
     extents = [extent for extent in shape if extent != 1]
     if is_static(extents) or math.prod(size_interval(n)[1] for n in extents) <= 2**56:
         return
@@ -380,7 +385,7 @@ def require_room(shape: Shape) -> None:
 
 
 def broadcast_shapes(*shapes: Shape) -> Shape:
-    """Whether run-time extents fit the result is checked as each operand is `stretched` to it."""
+    """The common shape. That run-time extents fit it is checked as each operand is `stretched`."""
     rank = max(map(len, shapes))
     padded = [(1,) * (rank - len(shape)) + shape for shape in shapes]
     fixed = broadcast_shape(*([n if isinstance(n, int) else 1 for n in s] for s in padded))
