@@ -7,7 +7,7 @@ import torch
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch_helpers import assert_close, check, compiled, values
 
-from tenfold.frontend.numpy.library.rules import RULES
+from tenfold.frontend.torch.aten.table import RULES
 from tenfold.frontend.torch.partition import left_to_pytorch, partitioned
 
 aten, prims = torch.ops.aten, torch.ops.prims

@@ -2,4 +2,3 @@
 
 # ruff: noqa: F401
 from tenfold.frontend.torch.aten import indexing, pointwise, products, reductions, views
-from tenfold.frontend.torch.aten.table import RULES, rule_for
