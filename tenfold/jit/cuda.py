@@ -10,8 +10,8 @@ from xdsl.dialects.func import FuncOp
 
 from tenfold.codegen.cuda.emitter import emit_kernels
 from tenfold.codegen.cuda.host import HostProgram
+from tenfold.codegen.cuda.interfaces import Interfaces
 from tenfold.codegen.cuda.machine import GpuMachine
-from tenfold.codegen.cuda.outlining import Outlining
 from tenfold.jit.backend import Backend
 from tenfold.llvm.builder import Module
 from tenfold.lowering.cuda.blas import has_large_product
@@ -48,13 +48,13 @@ class CudaBackend(Backend):
         return cuda_pipeline(self.machine.sm, unaligned, has_blas=has_blas)
 
     def emit(self, body: FuncOp) -> Module:
-        return emit_kernels(Outlining(body), self.machine)[0]
+        return emit_kernels(Interfaces(body), self.machine)[0]
 
     def compile(self, body: FuncOp) -> Code:
-        host = HostProgram(outlining := Outlining(body))
-        module, names = emit_kernels(outlining, self.machine)
+        host = HostProgram(interfaces := Interfaces(body))
+        module, names = emit_kernels(interfaces, self.machine)
         ptx, kernels = self.machine.assembly(module), tuple(names[op] for op in host.launches)
-        return outlining.tables.code(ptx.encode(), host_source=host.source, kernels=kernels)
+        return interfaces.tables.code(ptx.encode(), host_source=host.source, kernels=kernels)
 
     def load(self, code: Code) -> LoadedCode:
         return load_on_gpu(code, self._ordinal)

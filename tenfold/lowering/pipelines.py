@@ -49,6 +49,7 @@ from tenfold.lowering.cuda.scatter.parallelize import ScattersPass
 from tenfold.lowering.cuda.specialize import SpecializePass
 from tenfold.lowering.cuda.threads.hoist_loads import HoistLoadsPass
 from tenfold.lowering.cuda.threads.map_threads import MapThreadsPass
+from tenfold.lowering.cuda.threads.outline_kernels import OutlineKernelsPass
 from tenfold.lowering.cuda.threads.scalar_code import StripMineLoopsPass, WrapScalarsPass
 from tenfold.lowering.cuda.threads.schedule import SchedulePass
 from tenfold.lowering.cuda.threads.stage_transposes import StageTransposesPass
@@ -184,5 +185,6 @@ def cuda_pipeline(
             CarryIndicesPass(),
             HoistLoadsPass(),
             AssignBuffersPass(),  # for the buffers that this stage has added
+            OutlineKernelsPass(),
         ],
     )

@@ -17,7 +17,7 @@ from programs import PROGRAMS, folds, softmax
 
 import tenfold
 from tenfold.cli.run import run_module
-from tenfold.codegen.cuda.outlining import MAX_PARAMETERS
+from tenfold.codegen.cuda.interfaces import MAX_PARAMETERS
 from tenfold.dialect.module import parse_module, to_text
 from tenfold.dialect.target.gpu import SHARED_BYTES
 from tenfold.jit.lowered import IR_STAGES

@@ -13,7 +13,7 @@ from comparing import FLOATS, REALS
 from programs import PROGRAMS
 
 import tenfold
-from tenfold.codegen.cuda import outlining
+from tenfold.codegen.cuda import interfaces
 from tenfold.dialect.module import parse_module
 from tenfold.dialect.primitives import PRIMITIVES
 from tenfold.dialect.types import element_type, kind_of
@@ -116,7 +116,7 @@ def test_signs_are_set_by_logic(dtype, tmp_path):
 
 
 def test_too_many_parameters_go_through_memory(monkeypatch):
-    monkeypatch.setattr(outlining, "MAX_PARAMETERS", 3)
+    monkeypatch.setattr(interfaces, "MAX_PARAMETERS", 3)
     ptx = PROGRAMS["broadcasts"].lower().ir("ptx")
     assert set(re.findall(r"kernel0_param_\d+", ptx)) == {"kernel0_param_0"}
 

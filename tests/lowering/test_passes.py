@@ -43,6 +43,7 @@ tenfold-cuda-mark-scans
 tenfold-cuda-mark-serial
 tenfold-cuda-mark-splits
 tenfold-cuda-matmul sm=80
+tenfold-cuda-outline-kernels
 tenfold-cuda-outline-persistent
 tenfold-cuda-recompute-rows
 tenfold-cuda-scan-products

@@ -2,7 +2,7 @@
 
 host.py          the host program, as Python source; host_arithmetic.py has its scalar ops
 emitter.py       a kernel for each launch
-outlining.py     what the host computes, and what each kernel takes as parameters
+interfaces.py    the words that each kernel takes
 machine.py       the architectures, and repairs to LLVM's PTX
 elementwise.py   vector_memory.py   what a GPU does differently from a CPU
 cooperation.py   shared memory, barriers, shuffles and atomics

@@ -15,8 +15,8 @@ from tenfold.codegen.conversions import register_type
 from tenfold.codegen.cuda import cooperation, fragments, scans
 from tenfold.codegen.cuda.elementwise import GpuElementwise
 from tenfold.codegen.cuda.grid import Grid, first_not_among
+from tenfold.codegen.cuda.interfaces import Interfaces
 from tenfold.codegen.cuda.machine import GpuMachine
-from tenfold.codegen.cuda.outlining import Outlining
 from tenfold.codegen.cuda.vector_memory import GpuVectorAccess
 from tenfold.codegen.emitter import Emitter, Results, llvm_type
 from tenfold.codegen.memory import Counts, VectorAccess
@@ -41,21 +41,21 @@ from tenfold.runtime.program import MAX_DETAILS
 _RECIPROCAL = "llvm.nvvm.rcp.approx.ftz.f"
 
 
-def emit_kernels(outlining: Outlining, machine: GpuMachine) -> tuple[Module, dict[LaunchOp, str]]:
+def emit_kernels(interfaces: Interfaces, machine: GpuMachine) -> tuple[Module, dict[LaunchOp, str]]:
     """The module of a body's kernels, and the name of each launch's kernel in it."""
-    fragments.check_supported(outlining.body, machine)
+    fragments.check_supported(interfaces.body, machine)
     module, elementwise = Module(aligned=True, reciprocal=_RECIPROCAL), GpuElementwise(machine)
     return module, {
-        launch: _emit_kernel(f"kernel{number}", launch, outlining, module, elementwise)
-        for number, launch in enumerate(outlining.kernels)
+        launch: _emit_kernel(f"kernel{number}", launch, interfaces, module, elementwise)
+        for number, launch in enumerate(interfaces.kernels)
     }
 
 
 def _emit_kernel(
-    name: str, launch: LaunchOp, outlining: Outlining, module: Module, elementwise: GpuElementwise
+    name: str, launch: LaunchOp, interfaces: Interfaces, module: Module, elementwise: GpuElementwise
 ) -> str:
-    kernel = outlining.kernels[launch]
-    is_narrow = gpu.NARROW in outlining.body.attributes
+    kernel = interfaces.kernels[launch]
+    is_narrow = gpu.NARROW in interfaces.body.attributes
     types = [_word_type(value.type, is_narrow) for value in kernel.parameters]
     types += [POINTER, U64] * kernel.takes_report + [POINTER] * kernel.is_persistent
     # Each parameter takes 64 bits, of which a narrow index leaves the upper half unused.
@@ -79,10 +79,10 @@ def _emit_kernel(
         )
     if kernel.takes_report:
         report, epoch, *state = words[len(kernel.parameters) :]
-        emitter.use_report(outlining.tables, report, epoch, kernel.is_guarded)
+        emitter.use_report(interfaces.tables, report, epoch, kernel.is_guarded)
         if state:
             emitter.use_grid(*state)
-    for op in (*kernel.rematerialized, *launch.body.block.ops):
+    for op in launch.body.block.ops:
         emitter.emit_op(op)
     return module.unique(function)
 

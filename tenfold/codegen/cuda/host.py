@@ -23,9 +23,10 @@ from xdsl.ir import Block, BlockArgument, Operation, SSAValue
 
 from tenfold.codegen.cuda import host_arithmetic as arithmetic
 from tenfold.codegen.cuda.grid import STATE_BYTES
-from tenfold.codegen.cuda.outlining import Outlining
+from tenfold.codegen.cuda.interfaces import Interfaces
 from tenfold.codegen.emitter import is_memref
 from tenfold.codegen.side_tables import failure_of
+from tenfold.dialect.builder import known_index
 from tenfold.dialect.control_flow import blocks_in, handed_on, is_flow, origins_of
 from tenfold.dialect.kernel.gemm import GemmOp
 from tenfold.dialect.layout import join_indices
@@ -36,8 +37,8 @@ from tenfold.dialect.tensor.references import CheckOp
 from tenfold.dialect.tensor.values import ConstantOp
 from tenfold.dialect.types import INDEX, dtype_of
 from tenfold.errors import TenfoldError
+from tenfold.lowering.analysis.dataflow import is_arithmetic, is_index_arithmetic
 from tenfold.lowering.cuda.threads.placement import STRETCHES
-from tenfold.lowering.transforms.loops import is_arithmetic
 from tenfold.runtime.cuda.report import ALARM, RESULTS
 
 
@@ -49,8 +50,8 @@ class HostProgram:
     buffer that is sure to be it.
     """
 
-    def __init__(self, outlining: Outlining) -> None:
-        self._outlining, body = outlining, outlining.body
+    def __init__(self, interfaces: Interfaces) -> None:
+        self._interfaces, body = interfaces, interfaces.body
         self._names: dict[SSAValue, str] = {}
         self._globals: dict[str, str] = {}
         self.launches: list[LaunchOp] = []
@@ -64,11 +65,11 @@ class HostProgram:
         assert isinstance(returned, ReturnOp)
         self._results = {value: number for number, value in enumerate(returned.operands)}
         self._indent, self._may_have_failed = "  ", False
-        if not any(kernel.reports for kernel in outlining.kernels.values()):
+        if not any(kernel.reports for kernel in interfaces.kernels.values()):
             self._block(body.body.block)
         else:
             self._line("epoch = 0")
-            failures = self._global(f"failures[:{len(outlining.tables.failures)}]")  # the kernels'
+            failures = self._global(f"failures[:{len(interfaces.tables.failures)}]")  # the kernels'
             with self._nested(f"with DeviceReport.take(device, {failures}) as report:"):
                 self._block(body.body.block)
         start = [f"{name} = {expression}" for expression, name in self._globals.items()]
@@ -101,7 +102,7 @@ class HostProgram:
         return self._names.setdefault(value, f"v{len(self._names)}")
 
     def _is_argument(self, value: SSAValue) -> bool:
-        return value.owner is self._outlining.body.body.block
+        return value.owner is self._interfaces.body.body.block
 
     def _value(self, value: SSAValue) -> str:
         """A scalar as `host_arithmetic` has it, and a buffer as an object."""
@@ -146,8 +147,7 @@ class HostProgram:
 
     def _add(self, op: Operation) -> None:
         if is_arithmetic(op):
-            if op.results[0] in self._outlining.on_host:
-                self._compute(op, op.results[0])
+            self._compute(op, op.results[0])
         elif isinstance(op, LaunchOp):
             self._begin_epoch(op)
             self._launch(op)
@@ -160,7 +160,7 @@ class HostProgram:
         elif isinstance(op, scf.IfOp):
             self._if(op)
         elif isinstance(op, CheckOp):
-            raised = f"failures[{self._outlining.tables.status_of(failure_of(op)) - 1}].exception"
+            raised = f"failures[{self._interfaces.tables.status_of(failure_of(op)) - 1}].exception"
             details = self._values(op.details)
             self._line(f"if not {self._value(op.condition)}: raise {raised}([{details}])")
         elif isinstance(op, LibraryOp):
@@ -199,7 +199,7 @@ class HostProgram:
         else:
             operands = list(map(self._value, op.operands))
             expression = arithmetic.expression_of(op, operands, self._global)
-        if arithmetic.is_index_arithmetic(op) and self._fixed.issuperset(op.operands):
+        if is_index_arithmetic(op) and self._fixed.issuperset(op.operands):
             self._fixed.add(result)
             self._binding.append(f" {self._variable(result)} = {expression}")
         else:
@@ -251,7 +251,7 @@ class HostProgram:
         self._may_have_failed = any(after)
 
     def _reports(self, parent: Operation) -> bool:
-        kernels = self._outlining.kernels
+        kernels = self._interfaces.kernels
         return any(kernels[op].reports for op in parent.walk() if isinstance(op, LaunchOp))
 
     def _begin_iteration(self, loop: Operation) -> bool:
@@ -267,7 +267,7 @@ class HostProgram:
             self._line("epoch += 1")
 
     def _launch(self, op: LaunchOp) -> None:
-        kernel, name = self._outlining.kernels[op], f"kernel{len(self.launches)}"
+        kernel, name = self._interfaces.kernels[op], f"kernel{len(self.launches)}"
         self.launches.append(op)
         pack = self._global(f"Struct('{1 if kernel.is_indirect else kernel.word_count}q').pack")
         words = "".join(f"{self._word(value)}, " for value in kernel.parameters)
@@ -279,10 +279,11 @@ class HostProgram:
             self._line(f"parameters = upload(({words}))")
             words = "parameters.address, "
         shared = " + ".join(
-            f"({self._word(buffer.size)} * {dtype_of(buffer.result.type).itemsize} "
+            f"({self._word(known_index(size))} * {dtype_of(buffer.result.type).itemsize} "
             f"+ {ACCESS_BYTES - 1} & -{ACCESS_BYTES})"
             for buffer in op.body.block.ops
-            if isinstance(buffer, SharedOp) and buffer.sizes
+            if isinstance(buffer, SharedOp)
+            for size in buffer.sizes
         )
         blocks = self._word(op.blocks)
         shape = f"({blocks}, 1, 1), ({op.threads}, 1, 1)"
@@ -292,7 +293,7 @@ class HostProgram:
         self._may_have_failed |= kernel.reports
 
     def _host_call(self, op: LibraryOp | GemmOp) -> str:
-        return self._global(f"host_calls[{self._outlining.tables.add_host_call(op.host_call())}]")
+        return self._global(f"host_calls[{self._interfaces.tables.add_host_call(op.host_call())}]")
 
     def _gemm(self, op: GemmOp) -> None:
         left, right, *bias, out = op.arrays

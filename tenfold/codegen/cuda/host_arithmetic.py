@@ -69,13 +69,6 @@ _ON_INT64 = {
 }
 
 
-def is_index_arithmetic(op: Operation) -> bool:
-    if isinstance(op, arith.CmpiOp):
-        return True
-    is_listed = type(op) in _ON_INDICES or isinstance(op, arith.ConstantOp)
-    return is_listed and op.results[0].type == INDEX
-
-
 def scalar_dtype(type: Attribute) -> np.dtype:
     return INT64 if type == INDEX else dtype_of(type)
 
@@ -98,7 +91,7 @@ def literal_of(op: ConstantOp | arith.ConstantOp, hoist: Hoist) -> str:
 def expression_of(op: Operation, operands: Sequence[str], hoist: Hoist) -> str:
     if isinstance(op, arith.CmpiOp):
         return hoist(f"operator.{comparison_of(op).__name__}") + f"({', '.join(operands)})"
-    if is_index_arithmetic(op):
+    if type(op) in _ON_INDICES and op.results[0].type == INDEX:
         return _ON_INDICES[type(op)].format(*operands)
     if isinstance(op, SizeOp):
         names = dict(zip(op.operands, operands, strict=True))

@@ -12,9 +12,12 @@ Every thread of a block must reach a barrier or an exchange, and all the same on
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from functools import partial
 from typing import NamedTuple, Self
 
 import numpy as np
+from xdsl.dialects import arith
 from xdsl.dialects.builtin import (
     DenseArrayBase,
     IndexType,
@@ -42,13 +45,14 @@ from tenfold.dialect import syntax
 from tenfold.dialect.layout import Index, buffer_type, join_indices, memref_type, split_indices
 from tenfold.dialect.tensor.reductions import CombinerOp
 from tenfold.dialect.types import INDEX, dtype_of, element_type, shape_of
+from tenfold.runtime.program import ALIGNED_BYTES
 
 WARP = 32
 MAX_THREADS = 1024
 # In each block that the passes launch.
 THREADS = 256
 # The most that a thread moves with one instruction. Shared memory is aligned to it.
-ACCESS_BYTES = 16
+ACCESS_BYTES = ALIGNED_BYTES
 # The 32-bit words that each thread passes between warps at a time, through shared memory.
 EXCHANGED_WORDS = 4
 # Any GPU gives a block 48 kB of shared memory. This much is left beside the exchanges.
@@ -99,11 +103,13 @@ class LaunchOp(IRDLOperation):
           tenfold.gpu.barrier
         }
 
-    A launch of one thread runs scalar code, and stops at a check that fails.
+    A launch of one thread runs scalar code, and stops at a check that fails. Once it is outlined,
+    `args(%n : index, ...)` after the name lists the values from outside: the kernel's parameters.
     """
 
     name = "tenfold.gpu.launch"
     blocks = operand_def(IndexType)
+    parameters = var_operand_def()
     thread_count = prop_def(IntAttr)
     body = region_def("single_block")
     traits = traits_def(NoTerminator())
@@ -139,17 +145,47 @@ class LaunchOp(IRDLOperation):
             )
 
     def print(self, printer: Printer) -> None:
+        if self.parameters:
+            with printer.delimited(" args(", ")"):
+                printer.print_list(self.parameters, partial(_print_typed_operand, printer))
         syntax.print_nest(printer, self.body, [self.blocks, self.threads])
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
-        position = parser.pos
+        position, parameters = parser.pos, []
+        if parser.parse_optional_keyword("args"):
+            parameters = parser.parse_comma_separated_list(
+                parser.Delimiter.PAREN, partial(_parse_typed_operand, parser)
+            )
         match syntax.parse_nest(parser):
             case [SSAValue() as blocks, int(threads)], body:
-                return cls.of(blocks, threads, body)
+                launch = cls.of(blocks, threads, body)
+                launch.operands = (blocks, *parameters)
+                return launch
         parser.raise_error(
             "expected a value for the blocks, and a number for the threads", position
         )
+
+
+def _print_typed_operand(printer: Printer, operand: SSAValue) -> None:
+    printer.print_ssa_value(operand)
+    printer.print_string(" : ")
+    printer.print_attribute(operand.type)
+
+
+def _parse_typed_operand(parser: Parser) -> SSAValue:
+    operand = parser.parse_unresolved_operand()
+    parser.parse_punctuation(":")
+    return parser.resolve_operand(operand, parser.parse_type())
+
+
+def outside_launches(block: Block) -> Iterator[Operation]:
+    """The ops that the host runs, in program order. The launches themselves are among them."""
+    for op in block.ops:
+        yield op
+        for region in () if isinstance(op, LaunchOp) else op.regions:
+            for inner in region.blocks:
+                yield from outside_launches(inner)
 
 
 @irdl_op_definition
@@ -181,8 +217,9 @@ class SharedOp(IRDLOperation):
         syntax.expect_type("the result", self.result, flat)
         launch = self.parent_op()
         assert launch is not None
-        if not isinstance(size := self.size, int) and launch.is_ancestor(size.owner):
-            raise VerifyException("the size must come from outside the launch")
+        for size in self.sizes:
+            if launch.is_ancestor(size.owner) and not isinstance(size.owner, arith.ConstantOp):
+                raise VerifyException("the size must come from outside the launch")
 
 
 @irdl_op_definition
@@ -249,8 +286,7 @@ class ScalarOp(IRDLOperation):
 
         %s = tenfold.gpu.scalar %buffer : memref<?xf32>
 
-    It stands outside any launch. Each kernel that uses the value loads it, and the host downloads
-    it only if it needs it itself.
+    Outlining sinks it into each launch that uses the value. Outside a launch it is a download.
     """
 
     name = "tenfold.gpu.scalar"

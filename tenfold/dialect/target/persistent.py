@@ -63,7 +63,7 @@ def blocks_for(op: Operation) -> int | None:
 
 
 def is_persistent(launch: LaunchOp) -> bool:
-    return isinstance(launch.body.block.first_op, JoinOp)
+    return any(isinstance(op, JoinOp) for op in launch.body.block.ops)
 
 
 class PersistentOp(IRDLOperation):
@@ -76,7 +76,7 @@ class PersistentOp(IRDLOperation):
         while launch is not None and not isinstance(launch, LaunchOp):
             launch = launch.parent_op()
         if launch is None or not is_persistent(launch):
-            raise VerifyException(f"{self.name} needs a launch that starts with {JoinOp.name}")
+            raise VerifyException(f"{self.name} needs a launch that has a {JoinOp.name}")
 
 
 @irdl_op_definition

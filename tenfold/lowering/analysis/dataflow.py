@@ -3,13 +3,14 @@
 from collections.abc import Container, Iterable, Sequence
 from types import UnionType
 
-from xdsl.dialects import memref
+from xdsl.dialects import arith, memref
 from xdsl.ir import Operation, SSAValue
 from xdsl.traits import is_side_effect_free
 
 from tenfold.dialect.elementwise import primitive_of
 from tenfold.dialect.layout import Index
 from tenfold.dialect.primitives import PRIMITIVES
+from tenfold.dialect.types import INDEX
 
 
 def forward_slice(ops: Iterable[Operation], *values: SSAValue) -> set[SSAValue]:
@@ -57,6 +58,13 @@ def is_arithmetic(op: Operation) -> bool:
     """Whether it only computes a number or a view, and so may run wherever that is used."""
     is_pure = isinstance(op, memref.ReinterpretCastOp) or is_side_effect_free(op)
     return is_pure and bool(op.results) and not op.regions
+
+
+def is_index_arithmetic(op: Operation) -> bool:
+    """Whether it is an upstream op that computes an index, or compares two."""
+    if op.dialect_name() not in ("arith", "math") or isinstance(op, arith.IndexCastOp):
+        return False
+    return isinstance(op, arith.CmpiOp) or op.results[0].type == INDEX
 
 
 def computes(op: Operation, name: str) -> bool:

@@ -12,7 +12,7 @@ from simulator.memory import SimulatedGpu
 from simulator.threads import Launch, Threads
 from simulator.values import Value, dtype_in
 from tenfold.codegen.cuda.host import HostProgram
-from tenfold.codegen.cuda.outlining import Outlining
+from tenfold.codegen.cuda.interfaces import Interfaces
 from tenfold.codegen.side_tables import failure_of
 from tenfold.jit.cuda import CudaBackend
 from tenfold.runtime.cuda import host_program
@@ -44,21 +44,21 @@ def install(monkeypatch):
 
 
 class SimulatorBackend(CudaBackend):
-    """Its code names a recent outlining in this process, in place of holding PTX."""
+    """Its code names a recent body in this process, in place of holding PTX."""
 
     def compile(self, body):
-        host = HostProgram(outlining := Outlining(body.clone()))
-        _RECENT.append((outlining, host.launches))
-        return outlining.tables.code(b"%d" % id(outlining), host_source=host.source)
+        host = HostProgram(interfaces := Interfaces(body.clone()))
+        _RECENT.append((interfaces, host.launches))
+        return interfaces.tables.code(b"%d" % id(interfaces), host_source=host.source)
 
     def load(self, code):
-        ((outlining, launches),) = (pair for pair in _RECENT if id(pair[0]) == int(code.binary))
-        launchers = [partial(_launch, outlining, op) for op in launches]
+        ((interfaces, launches),) = (pair for pair in _RECENT if id(pair[0]) == int(code.binary))
+        launchers = [partial(_launch, interfaces, op) for op in launches]
         return partial(Call, _GPU, host_program.link(code, launchers, _GPU))
 
 
-def _launch(outlining, op, grid, block, packed, shared_bytes, stream):
-    kernel, words = outlining.kernels[op], np.frombuffer(packed, np.int64)
+def _launch(interfaces, op, grid, block, packed, shared_bytes, stream):
+    kernel, words = interfaces.kernels[op], np.frombuffer(packed, np.int64)
     if kernel.is_indirect:
         words = _words_at(words[0])
     address, epoch = words[len(kernel.parameters) :][:2] if kernel.takes_report else (0, 0)
@@ -68,13 +68,11 @@ def _launch(outlining, op, grid, block, packed, shared_bytes, stream):
     pairs = zip(kernel.parameters, words.tolist(), strict=False)
     start = Threads(_GPU, {v: _argument(v.type, word) for v, word in pairs}, failures={})
     with np.errstate(all="ignore"):
-        for inner in kernel.rematerialized:
-            start.run(inner)
         blocks = min(grid[0], ROSTER) if kernel.is_persistent else grid[0]
         if posted := Launch.execute(start, op, blocks):
             _words_at(report[MAILBOX]).view(np.uint64)[RESULTS:][: len(posted)] = posted
     for check, details in start.failures.items():
-        status, noted = outlining.tables.status_of(failure_of(check)), report.view(np.int32)
+        status, noted = interfaces.tables.status_of(failure_of(check)), report.view(np.int32)
         if not 0 < -noted[STATUS] <= status:
             first = DETAILS + (status - 1) * check.MAX_DETAILS
             report[first : first + len(details)] = details
