@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from xdsl.dialects import scf, vector
-from xdsl.ir import Block, Region, SSAValue
+from xdsl.dialects import vector
+from xdsl.ir import SSAValue
 
 from tenfold.dialect.builder import Cursor
 from tenfold.dialect.layout import Index
@@ -70,12 +70,10 @@ def micro_kernel(
     end_of(loop).operands = totals
 
     # Short chains that each start from zero lose less to rounding than one long chain.
-    adding, keeping = Block(), Block([scf.YieldOp(*loop.results)])
-    inside = cursor.inside(adding)
+    branch, inside, _ = loops.new_branch(cursor, is_later, *loop.results)
     pairs = zip(starts, loop.results, strict=True)
-    added = [loops.compute(inside, "add", read(inside, sums, at), new) for at, new in pairs]
-    inside.insert(scf.YieldOp(*added))
-    branch = cursor.insert(scf.IfOp(is_later, loop.result_types, Region(adding), Region(keeping)))
+    added = (loops.compute(inside, "add", read(inside, sums, at), new) for at, new in pairs)
+    loops.end_with(inside, *added)
     for at, total in zip(starts, branch.results, strict=True):
         vectors.write(cursor, total, sums, at, [1])
 

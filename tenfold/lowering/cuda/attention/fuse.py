@@ -39,7 +39,7 @@ from tenfold.lowering.cuda.attention import patterns
 from tenfold.lowering.cuda.attention.tiles import padded_head
 from tenfold.lowering.function_pass import FunctionPass
 from tenfold.lowering.fusion.scalarize import Body
-from tenfold.lowering.transforms.staging import materialize
+from tenfold.lowering.transforms.staging import materialize, store_tensor
 
 # With fewer queries or keys than this, most of each tile would be empty.
 MIN_LENGTH = 32
@@ -211,8 +211,7 @@ def _repack(factor: patterns.Factor, head: SSAValue, dtype: np.dtype) -> None:
     order = sorted(
         range(len(factor.point)), key=lambda axis: factor.point[axis] == Address.along(head)
     )
-    reference = cursor.allocate(dtype, Layout.dense(extents_of(value), order), "packed")
-    cursor.insert(WriteOp.of(cursor.folded(ConvertOp.of(value, dtype)), reference))
+    reference = store_tensor(cursor, cursor.folded(ConvertOp.of(value, dtype)), order, "packed")
     read = cursor.value(ReadOp.of(reference))
     factor.matmul.operands[factor.side] = cursor.folded(ConvertOp.of(read, dtype_of(value.type)))
 

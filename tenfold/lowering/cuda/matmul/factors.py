@@ -12,7 +12,6 @@ from xdsl.dialects.builtin import DYNAMIC_INDEX
 from xdsl.ir import Operation, SSAValue
 
 from tenfold.dialect.builder import Cursor, known_index
-from tenfold.dialect.layout import Index
 from tenfold.dialect.target.fragments import FLOAT32
 from tenfold.dialect.tensor.values import ConvertOp
 from tenfold.dialect.types import dtype_of
@@ -20,6 +19,7 @@ from tenfold.lowering.analysis.dataflow import forward_slice
 from tenfold.lowering.analysis.nests import body_of, index_of, stride_along
 from tenfold.lowering.transforms import loops
 from tenfold.lowering.transforms.rewriting import clone_slice
+from tenfold.lowering.transforms.staging import new_array
 from tenfold.lowering.transforms.tiling import NewAxis, clone_nest
 
 
@@ -81,11 +81,7 @@ def store_first(
     """
     cursor, body = Cursor.before(before), body_of(axes[-1])
     extents = [whole_extent(axis) for axis in axes]
-    strides: list[Index] = [1]
-    for extent in reversed(extents):
-        strides.insert(0, cursor.multiply(strides[0], extent))
-    buffer = loops.new_buffer(cursor, dtype_of(value.type), strides[0], "stored")
-    view = loops.new_view(cursor, buffer, extents, strides[1:])
+    view = new_array(cursor, value, extents, "stored")
 
     indices = [index_of(axis) for axis in axes]
     new_axes = [NewAxis(index.name_hint, n) for index, n in zip(indices, extents, strict=True)]

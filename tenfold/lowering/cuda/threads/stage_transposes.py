@@ -14,7 +14,6 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import SSAValue
 
 from tenfold.dialect.builder import Cursor, erase, known_index
-from tenfold.dialect.layout import memref_type
 from tenfold.dialect.target.persistent import blocks_for
 from tenfold.dialect.types import dtype_of
 from tenfold.lowering.analysis.cost import is_tiny
@@ -25,6 +24,7 @@ from tenfold.lowering.cuda.threads.launches import unscheduled_nests
 from tenfold.lowering.function_pass import FunctionPass
 from tenfold.lowering.transforms import loops
 from tenfold.lowering.transforms.rewriting import ValueMap, clone_ops
+from tenfold.lowering.transforms.staging import stage_operands
 from tenfold.lowering.transforms.tiling import NewAxis, Span, clone_nest
 
 # Of a tile's side: a whole cache line, and no less than a warp.
@@ -60,25 +60,16 @@ def _tile(nest: list[scf.ForOp], rows: scf.ForOp, staged: list[memref.LoadOp]) -
     tiles, cursor = clone_nest(cursor, axes, values)
     down, across = (Span.nth_strip(cursor, a, tiles[nest.index(a)], side) for a in (rows, columns))
 
-    # With an odd pitch, the elements of a column fall into different banks.
-    pitch, buffers, views = side + 1, [], {}
-    corner = cursor.add(cursor.multiply(across.start, pitch), down.start)
-    for load in staged:
-        type = memref_type(dtype_of(load.res.type), (side * pitch,))
-        buffers.append(cursor.value(memref.AllocOp([], [], type), "staged"))
-        sizes, offset = [columns.ub, rows.ub], cursor.subtract(0, corner)
-        views[load] = loops.new_view(cursor, buffers[-1], sizes, [pitch, 1], offset)
-
     def within_tile(outer: Span, inner: Span) -> tuple[Cursor, list[SSAValue]]:
         inside = inner.loop(outer.loop(cursor, values, PARALLEL), values, PARALLEL)
         return inside, [values[index_of(columns)], values[index_of(rows)]]
 
-    inside, indices = within_tile(across, down)
-    for load, view in views.items():
-        loops.store(inside, inside.value(load.clone(values)), view, indices)
-    inside, indices = within_tile(down, across)
-    loads = {load: partial(loops.load, inside, view, indices) for load, view in views.items()}
-    clone_ops(body_of(columns), inside, values, instead=loads)
-    for buffer in buffers:
-        cursor.insert(memref.DeallocOp.get(buffer))
+    # With an odd pitch, the elements of a column fall into different banks.
+    with stage_operands(cursor, dict.fromkeys(staged, side + 1), side, across, down) as views:
+        inside, indices = within_tile(across, down)
+        for load, view in views.items():
+            loops.store(inside, inside.value(load.clone(values)), view, indices)
+        inside, indices = within_tile(down, across)
+        loads = {load: partial(loops.load, inside, view, indices) for load, view in views.items()}
+        clone_ops(body_of(columns), inside, values, instead=loads)
     erase(nest[0])
