@@ -40,7 +40,8 @@ from tenfold.errors import TenfoldError
 from tenfold.llvm.builder import Function, Value
 from tenfold.llvm.operations import fma, larger, select, smaller
 from tenfold.llvm.types import I64, POINTER, U64, Type
-from tenfold.lowering.transforms.loops import is_tiny, layout_of_view
+from tenfold.lowering.analysis.cost import is_tiny
+from tenfold.lowering.analysis.nests import layout_of_view
 
 Results = Value | Sequence[Value] | None
 

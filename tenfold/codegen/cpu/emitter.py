@@ -53,7 +53,7 @@ from tenfold.errors import TenfoldError
 from tenfold.llvm.builder import Function, LValue, Module, Value
 from tenfold.llvm.operations import advance, item, larger, select, smaller
 from tenfold.llvm.types import BOOL, I32, I64, POINTER, U8, U32, U64, Type
-from tenfold.lowering.transforms.loops import TINY_EXTENT
+from tenfold.lowering.analysis.cost import TINY_EXTENT
 from tenfold.runtime.cpu.buffers import ALLOCATE, RELEASE, element_count, retain
 from tenfold.runtime.cpu.entry import BODY
 from tenfold.runtime.cpu.host_calls import POLL, emit_host_call

@@ -26,14 +26,11 @@ from tenfold.dialect.tensor.reductions import identity_of
 from tenfold.dialect.tensor.references import AllocOp
 from tenfold.dialect.tensor.values import ConvertOp
 from tenfold.dialect.types import INDEX, dtype_of, kind_of
-from tenfold.lowering.analysis.cost import TINY_EXTENT, is_tiny  # noqa: F401
-from tenfold.lowering.analysis.dataflow import is_arithmetic  # noqa: F401
 from tenfold.lowering.analysis.marks import PARALLEL, REDUCTION, combiners_of
 from tenfold.lowering.analysis.nests import (
     carried_args,
     end_of,
     index_of,
-    layout_of_view,  # noqa: F401
 )
 from tenfold.lowering.transforms.vectors import splat_scalars
 
