@@ -5,10 +5,11 @@ Ops are filed by the stage that brings them in. Loops, branches and index arithm
 
     stages, module, parser     a whole program: its text, and what one from outside must be like
     expr, builder              building ops: values with operators, over an insertion point
+    attributes                 the typed marks that passes leave for each other
     control_flow               the user's loops and branches, and the buffers that they carry
-    elementwise                an op for each primitive, at every stage
     target/                    one device: GPU threads, tensor cores, prefetches
     kernel/                    the fused stage: kernels and their accesses to memory
+    elementwise                an op for each primitive, at every stage
     tensor/                    pure values, between reads and writes of references
     primitives, operand        the table of elementwise functions, with their derivatives
     syntax                     shared pieces of printers, parsers and verifiers
@@ -21,6 +22,7 @@ from xdsl.dialect_interfaces.constant_materialization import ConstantMaterializa
 from xdsl.ir import Attribute, Dialect, Operation
 
 from tenfold.dialect import elementwise, sizes
+from tenfold.dialect.attributes import MARKS
 from tenfold.dialect.kernel import accesses, atomic, gemm, kernels, listing
 from tenfold.dialect.target import fragments, gpu, persistent, prefetch, scans
 from tenfold.dialect.tensor import (
@@ -62,4 +64,4 @@ class _Constants(ConstantMaterializationInterface):
         return values.ConstantOp.of(value)
 
 
-Tenfold = Dialect("tenfold", [*TENSOR_OPS, *_KERNEL_OPS, *_TARGET_OPS], [], [_Constants()])
+Tenfold = Dialect("tenfold", [*TENSOR_OPS, *_KERNEL_OPS, *_TARGET_OPS], [*MARKS], [_Constants()])

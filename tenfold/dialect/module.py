@@ -13,6 +13,7 @@ from xdsl.printer import Printer
 from xdsl.utils.exceptions import DiagnosticException, VerifyException
 
 from tenfold.dialect import Tenfold
+from tenfold.dialect.attributes import verify_marks
 from tenfold.dialect.control_flow import verify_flow
 from tenfold.dialect.parser import parse
 
@@ -44,6 +45,8 @@ def verify_parsed(module: ModuleOp) -> None:
             verify_flow(op)
     try:
         module.verify()
+        for op in module.walk():
+            verify_marks(op)
     except DiagnosticException:
         raise
     except RecursionError:

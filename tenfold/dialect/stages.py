@@ -21,14 +21,13 @@ from xdsl.ir import Attribute, Operation, SSAValue
 from xdsl.utils.exceptions import VerifyException
 
 from tenfold.dialect import TENSOR_OPS
+from tenfold.dialect.attributes import Mark
 from tenfold.dialect.control_flow import blocks_in, handed_on
 from tenfold.dialect.kernel.accesses import LoadOp, StoreOp
 from tenfold.dialect.layout import Layout
 from tenfold.dialect.module import entry_of, overlaps_of
 from tenfold.dialect.sizes import SizeOp
-from tenfold.dialect.tensor.references import (
-    is_buffer,
-)
+from tenfold.dialect.tensor.references import is_buffer
 from tenfold.dialect.types import INDEX, dtype_of, shape_of
 from tenfold.limits import MAX_ELEMENTS, MAX_RANK
 
@@ -98,8 +97,9 @@ def _verify_type(type: Attribute) -> None:
 
 
 def _verify_in_tensor_stage(op: Operation) -> None:
-    if marks := [name for name in op.attributes if name.startswith("tenfold.")]:
-        raise VerifyException(f"{marks[0]} is a mark of the later stages")
+    for name, attribute in op.attributes.items():
+        if isinstance(attribute, Mark) or name.startswith("tenfold."):
+            raise VerifyException(f"{name} is a mark of the later stages")
     if isinstance(op, scf.ForOp) and op.lb.type != i64:
         raise VerifyException(f"in the tensor stage, {op.name} counts in i64")
     if not op.regions:

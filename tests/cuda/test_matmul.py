@@ -146,7 +146,7 @@ def test_the_pieces_of_a_deep_product_are_tiled(function, dtype, shapes):
     for depth, rows, columns in shapes:
         a, b = sample((depth, rows), dtype) % 2, sample((depth, columns), dtype, seed=1) % 2
         target = lowered(function, a, b).ir("target")
-        assert "%partial = memref.alloc" in target and "tenfold.matmul" not in target
+        assert "%partial = memref.alloc" in target and "tenfold.contract" not in target
         check(function, a, b)
 
 

@@ -368,7 +368,7 @@ def long_rows(x):
 )
 def test_dependent_iterations_keep_their_order(function):
     text = check_copies(function, sample(100), zero_signs=False).lower(sample(100)).ir("fused")
-    assert "\n    } {tenfold.independent}" not in text
+    assert "\n    } {iterator = #tenfold.independent}" not in text
 
 
 @pytest.mark.parametrize("size", [100, 3000])

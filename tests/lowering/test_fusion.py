@@ -118,11 +118,11 @@ def test_column_sums_keep_few_partial_results():
         x = np.empty(shape, np.uint8)
         module = parse_module(tenfold.compile(function).lower(x).ir("fused"))
         CpuMarkSplitsPass().apply(new_context(), module)
-        return to_text(module).partition("tenfold.split = ")[2][:9]
+        return to_text(module).partition("#tenfold.split")[2][:9]
 
     assert split(lambda x: x.sum(0), (8, 1 << 20)) == ""
     assert split(lambda x: sliding_window_view(x, 512, axis=0).sum(-1), (2000, 1000)) == ""
-    assert split(lambda x: x.sum(0), (9000, 2001)) == '"columns"'
+    assert split(lambda x: x.sum(0), (9000, 2001)) == "<columns>"
     check(lambda x: x.sum(0), sample((9000, 2001), np.int8))
 
 

@@ -65,7 +65,7 @@ def test_a_product_with_at_most_one_row_is_not_packed():
     for start in (2, 3, 4, 5, -10, -2, -1, 0, 8, 9):  # it becomes a run-time value
         np.testing.assert_array_equal(compiled(x, a, start), x[start : start + 1] @ a)
     fused = compiled.lower(x, a, 7).ir("fused")
-    assert "tenfold.size" in fused and "tenfold.matmul" not in fused
+    assert "tenfold.size" in fused and "tenfold.contract" not in fused
 
 
 @pytest.mark.parametrize("shape", [(50_001, 3), (2, 70, 2), (5, 4)])

@@ -8,6 +8,7 @@ from xdsl.dialects import arith, memref, scf, vector
 from xdsl.dialects.builtin import i64
 from xdsl.ir import Block
 
+from tenfold.dialect.attributes import Width, lanes_of
 from tenfold.dialect.builder import INDEX_OPS, Cursor, erase
 from tenfold.dialect.elementwise import primitive_of
 from tenfold.dialect.kernel.accesses import Address, LoadOp
@@ -17,7 +18,6 @@ from tenfold.dialect.tensor.references import AllocOp
 from tenfold.dialect.tensor.values import ConstantOp, constant_value
 from tenfold.dialect.types import INDEX, INT64, dtype_of, shape_of
 from tenfold.lowering.analysis.dataflow import backward_slice, forward_slice
-from tenfold.lowering.analysis.marks import Width, lanes_of
 from tenfold.lowering.analysis.nests import (
     body_of,
     carried_args,

@@ -9,17 +9,15 @@ from dataclasses import dataclass, replace
 from functools import reduce
 
 from xdsl.dialects import vector
-from xdsl.dialects.builtin import IntegerAttr
-from xdsl.ir import Attribute
 from xdsl.ir.affine import AffineDimExpr
 
 from tenfold.codegen.memory import VectorAccess, View, is_exactly, lanes_below, picked, times
+from tenfold.dialect.attributes import Nontemporal
 from tenfold.dialect.types import shape_of
 from tenfold.errors import TenfoldError
 from tenfold.llvm.builder import LValue, Value
 from tenfold.llvm.operations import advance, item, select, smaller, vector_of
 from tenfold.llvm.types import I32, I64, Type
-from tenfold.lowering.cpu.nontemporal import STREAMS_FROM
 from tenfold.runtime.cpu.buffers import MAX_IDLE_BYTES
 from tenfold.runtime.cpu.machine import CpuMachine
 
@@ -246,10 +244,10 @@ def _transposed(rows: list[Value]) -> list[Value]:
     return rows
 
 
-def mark_of(op: vector.TransferWriteOp) -> Attribute | None:
+def mark_of(op: vector.TransferWriteOp) -> Nontemporal | None:
     """What `tenfold-cpu-mark-streams` has put on the loop around a write."""
     loop = op.parent_op()
-    return None if loop is None else loop.attributes.get(STREAMS_FROM)
+    return None if loop is None else Nontemporal.of(loop)
 
 
 class NontemporalStore:
@@ -260,14 +258,14 @@ class NontemporalStore:
 
     def __init__(self, op: vector.TransferWriteOp, view: View) -> None:
         fewest, along = mark_of(op), op.permutation_map.data.results[0]
-        if not isinstance(fewest, IntegerAttr) or not isinstance(along, AffineDimExpr):
-            raise TenfoldError(f"{STREAMS_FROM} must be an integer, for writes along a dimension")
+        if fewest is None or not isinstance(along, AffineDimExpr):
+            raise TenfoldError(f"#{Nontemporal.name} is for writes along a dimension")
         bits = view.element.stored.bits
         step_bytes = math.prod(shape_of(op.vector.type)[1:]) * bits // 8
         zero = view.buffer.function.constant(I64, 0)
         size = zero.like(reduce(times, view.sizes))
         # What is too large for the pool has fresh pages, which the system clears in the cache.
-        is_large = (size >= fewest.value.data) & (size <= 8 * MAX_IDLE_BYTES // bits)
+        is_large = (size >= fewest.elements) & (size <= 8 * MAX_IDLE_BYTES // bits)
         is_long = zero.like(view.sizes[along.position]) >= _MIN_ROW_BYTES // step_bytes
         # An address with any of these bits takes the ordinary store.
         self._refused = ((is_large & is_long).to(I64) - 1) | (_PIECE_BYTES - 1)

@@ -21,6 +21,7 @@ from tenfold.codegen.cuda.vector_memory import GpuVectorAccess
 from tenfold.codegen.emitter import Emitter, Results, llvm_type
 from tenfold.codegen.memory import Counts, VectorAccess
 from tenfold.codegen.side_tables import FailureReporter, SideTables
+from tenfold.dialect.attributes import Aligned, Narrow, Unrolled
 from tenfold.dialect.builder import comparison_of, known_index
 from tenfold.dialect.control_flow import is_flow
 from tenfold.dialect.kernel.atomic import AtomicOp
@@ -55,7 +56,7 @@ def _emit_kernel(
     name: str, launch: LaunchOp, interfaces: Interfaces, module: Module, elementwise: GpuElementwise
 ) -> str:
     kernel = interfaces.kernels[launch]
-    is_narrow = gpu.NARROW in interfaces.body.attributes
+    is_narrow = Narrow.is_on(interfaces.body)
     types = [_word_type(value.type, is_narrow) for value in kernel.parameters]
     types += [POINTER, U64] * kernel.takes_report + [POINTER] * kernel.is_persistent
     # Each parameter takes 64 bits, of which a narrow index leaves the upper half unused.
@@ -129,7 +130,7 @@ class KernelEmitter(Emitter):
                 yield counter
             return
         bounds = map(self.as_index, self.all([loop.lb, loop.ub, loop.step]))
-        with self.function.count(*bounds, unroll=gpu.UNROLLED in loop.attributes) as index:
+        with self.function.count(*bounds, unroll=Unrolled.is_on(loop)) as index:
             yield index.to(I64)
 
     def use_report(self, tables: SideTables, words: Value, epoch: Value, is_guarded: bool) -> None:
@@ -155,7 +156,7 @@ class KernelEmitter(Emitter):
         self, op: vector.TransferReadOp | vector.TransferWriteOp, type: Attribute
     ) -> VectorAccess:
         access = super().access_of(op, type)
-        return replace(access, is_aligned=gpu.is_aligned(op.source))  # type: ignore[call-arg]
+        return replace(access, is_aligned=Aligned.is_on(op.source.owner))  # type: ignore[call-arg]
 
     def emit_op(self, op: Operation) -> None:
         self.define(op, self._emit_for_gpu(op))

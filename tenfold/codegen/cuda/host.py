@@ -26,6 +26,7 @@ from tenfold.codegen.cuda.grid import STATE_BYTES
 from tenfold.codegen.cuda.interfaces import Interfaces
 from tenfold.codegen.emitter import is_memref
 from tenfold.codegen.side_tables import failure_of
+from tenfold.dialect.attributes import Strips
 from tenfold.dialect.builder import known_index
 from tenfold.dialect.control_flow import blocks_in, handed_on, is_flow, origins_of
 from tenfold.dialect.kernel.gemm import GemmOp
@@ -38,7 +39,6 @@ from tenfold.dialect.tensor.values import ConstantOp
 from tenfold.dialect.types import INDEX, dtype_of
 from tenfold.errors import TenfoldError
 from tenfold.lowering.analysis.dataflow import is_arithmetic, is_index_arithmetic
-from tenfold.lowering.cuda.threads.placement import STRETCHES
 from tenfold.runtime.cuda.report import ALARM, RESULTS
 
 
@@ -212,7 +212,7 @@ class HostProgram:
         self._assign(loop.results, loop.iter_args)
         bounds = self._values(loop.operands[:3])
         with self._nested(f"for {self._variable(counter)} in range({bounds}):"):
-            if STRETCHES in loop.attributes:  # or Ctrl-C would wait for a whole queue of them
+            if Strips.is_on(loop):  # or Ctrl-C would wait for a whole queue of them
                 is_later = f"{self._value(counter)} != {self._value(loop.lb)}"
                 self._line(f"if {is_later}: device.synchronize()")
             may_have_failed = self._begin_iteration(loop)

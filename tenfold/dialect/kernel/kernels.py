@@ -16,17 +16,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Self
 
-from xdsl.dialects.builtin import (
-    ArrayAttr,
-    DenseArrayBase,
-    IndexType,
-    IntegerAttr,
-    StringAttr,
-    UnitAttr,
-    i64,
-)
+from xdsl.dialects import scf
+from xdsl.dialects.builtin import ArrayAttr, DenseArrayBase, IndexType, StringAttr, UnitAttr, i64
 from xdsl.dialects.utils import AbstractYieldOperation
-from xdsl.ir import Attribute, Block, BlockArgument, Operation, Region
+from xdsl.ir import Attribute, Block, BlockArgument, Operation, Region, SSAValue
 from xdsl.irdl import (
     IRDLOperation,
     irdl_op_definition,
@@ -45,42 +38,11 @@ from xdsl.traits import HasParent, IsTerminator, NoTerminator, Pure, RecursiveMe
 from xdsl.utils.exceptions import VerifyException
 
 from tenfold.dialect import syntax
+from tenfold.dialect.elementwise import primitive_of
 from tenfold.dialect.layout import Index, join_indices, split_indices
+from tenfold.dialect.primitives import PRIMITIVES
 from tenfold.dialect.tensor.reductions import CombinerOp, verify_combiner
 from tenfold.dialect.types import INDEX
-
-# On a reduction that loop fission may take out of its kernel. It is the inner product of a matrix
-# multiplication that is large enough to pack; or it is worth cutting into blocks for threads.
-MATMUL, SPLIT = "tenfold.matmul", "tenfold.split"
-# On each kernel of a fused attention, which stays as it is: the padded sizes of its heads.
-ATTENTION = "tenfold.attention"
-# On a reduction: it has at most a few terms, although their number is not built into the code.
-SHORT = "tenfold.short"
-# On a reduction: an int argument gives its length, and it must round as if it were written out.
-MAY_BE_TINY = "tenfold.may_be_tiny"
-# On a kernel or a loop: its last axis is the one to vectorise, and not the loops inside it.
-ACROSS = "tenfold.across"
-# On a `MATMUL` reduction: swapping its kernel's last two axes leaves it the same.
-SYMMETRIC = "tenfold.symmetric"
-# On a `MATMUL` reduction: a power of two that its columns are unlikely to exceed.
-THIN = "tenfold.thin"
-# On a kernel in a loop: it is too small to be worth a call to the threads.
-SERIAL = "tenfold.serial"
-# On a sequential kernel: the elements that a GPU's thread takes in each tile; 0 for no tiles.
-SCAN = "tenfold.scan"
-# On a reduction: one thread runs it whole, for this many adjacent points at once.
-LONE = "tenfold.lone"
-# On a kernel: it may have no points, and then the elements that it loads need not exist.
-MAY_BE_EMPTY = "tenfold.may_be_empty"
-# On a kernel: this power of two divides its last extent. Each access that steps by one element
-# along that axis starts at a multiple of so many elements, or else of 16 bytes. Also on the views
-# of those accesses.
-GRANULE = "tenfold.granule"
-
-
-def granule_of(op: Operation | Block) -> int:
-    found = op.attributes.get(GRANULE) if isinstance(op, Operation) else None
-    return max(found.value.data, 1) if isinstance(found, IntegerAttr) else 1
 
 
 @irdl_op_definition
@@ -205,6 +167,60 @@ class RunningOp(CombinerOp):
         kernel = self.parent_op()
         if not (isinstance(kernel, KernelOp) and kernel.sequential and len(kernel.axes) == 1):
             raise VerifyException(f"{self.name} must be in a sequential kernel with one axis")
+
+
+@irdl_op_definition
+class ContractOp(IRDLOperation):
+    """The product that a contraction, such as a matrix product, sums over its reduction's axes.
+
+        %c = tenfold.kernel add (%k) in (8) {
+          %left = tenfold.load %a[8 * %i + %k] : memref<4x8xf32>
+          %right = tenfold.load %b[4 * %k + %j] : memref<8x4xf32>
+          %term = tenfold.contract %left, %right : f32
+          tenfold.yield %term : f32
+        }
+
+    The reduction's axes are the K axes, and there may be several. Of the axes around it, those that
+    only one operand depends on are the rows or the columns, and the others are the batch. The op
+    stays through the loops stage, until a device tiles it or demotes it to a multiplication.
+    """
+
+    name = "tenfold.contract"
+    left = operand_def(syntax.T)
+    right = operand_def(syntax.T)
+    result = result_def(syntax.T)
+    traits = traits_def(Pure(), HasParent(KernelOp, scf.ForOp))
+    assembly_format = "$left `,` $right attr-dict `:` type($result)"
+
+    @classmethod
+    def of(cls, left: SSAValue, right: SSAValue) -> Self:
+        return cls.create(operands=[left, right], result_types=[left.type])
+
+    def verify_(self) -> None:
+        verify_combiner("add", self.result.type)
+        reduction, user = self.parent_op(), self.result.get_user_of_unique_use()
+        if isinstance(reduction, KernelOp):
+            is_summed = isinstance(user, YieldOp) and reduction.combiners == ["add"]
+        else:
+            assert isinstance(reduction, scf.ForOp)
+            body = reduction.body.block
+            is_summed = (
+                user is not None
+                and primitive_of(user) is PRIMITIVES["add"]
+                and tuple(user.operands) == (*body.args[1:], self.result)
+                and user.results[0].get_user_of_unique_use() is body.last_op
+            )
+        if not is_summed:
+            raise VerifyException(
+                f"{self.name} must be the one term of a sum, and have no other use"
+            )
+
+
+def contraction_in(reduction: Operation) -> ContractOp | None:
+    """The product that a kernel or a loop sums, if it is a contraction."""
+    if not (reduction.results and isinstance(reduction, KernelOp | scf.ForOp)):
+        return None
+    return next((op for op in reduction.body.block.ops if isinstance(op, ContractOp)), None)
 
 
 def kernels_around(op: Operation) -> list[KernelOp]:

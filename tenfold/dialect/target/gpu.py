@@ -14,17 +14,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from functools import partial
-from typing import NamedTuple, Self
+from typing import Self
 
 import numpy as np
 from xdsl.dialects import arith
-from xdsl.dialects.builtin import (
-    DenseArrayBase,
-    IndexType,
-    IntAttr,
-    MemRefType,
-    VectorType,
-)
+from xdsl.dialects.builtin import IndexType, IntAttr, MemRefType, VectorType
 from xdsl.ir import Block, Operation, Region, SSAValue
 from xdsl.irdl import (
     IRDLOperation,
@@ -57,42 +51,6 @@ ACCESS_BYTES = ALIGNED_BYTES
 EXCHANGED_WORDS = 4
 # Any GPU gives a block 48 kB of shared memory. This much is left beside the exchanges.
 SHARED_BYTES = 48 * 1024 - 4 * EXCHANGED_WORDS * THREADS
-
-# On a function: 32 bits hold any index in its kernels.
-NARROW = "tenfold.narrow"
-# On a view: each vector in it starts at a multiple of its own size, or else of 16 bytes.
-ALIGNED = "tenfold.aligned"
-# On a loop with constant bounds: it is written out, so that it may index registers.
-UNROLLED = "tenfold.unrolled"
-# On a kernel, and then on its outermost loop: a `RowClass`.
-ROW_CLASS = "tenfold.row_class"
-
-
-class RowClass(NamedTuple):
-    """A size class of rows: those of up to `team * chunks * lanes` elements, which `lanes` divides.
-
-    A group of `team` threads holds a row in registers, each as `chunks` vectors.
-    """
-
-    team: int
-    chunks: int
-    lanes: int
-
-    def mark(self, op: Operation) -> None:
-        op.attributes[ROW_CLASS] = syntax.numbers(self)
-
-    @staticmethod
-    def of(op: Operation) -> RowClass | None:
-        if (mark := op.attributes.get(ROW_CLASS)) is None:
-            return None
-        numbers = [int(n) for n in mark.get_values()] if isinstance(mark, DenseArrayBase) else []
-        if len(numbers) != 3 or not all(0 < n <= MAX_THREADS for n in numbers):
-            raise VerifyException(f"{ROW_CLASS} must give threads, chunks and lanes, not {mark}")
-        return RowClass(*numbers)
-
-
-def is_aligned(view: SSAValue) -> bool:
-    return isinstance(view.owner, Operation) and ALIGNED in view.owner.attributes
 
 
 @irdl_op_definition

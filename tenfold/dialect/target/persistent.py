@@ -20,8 +20,8 @@ from collections.abc import Sequence
 from typing import Self
 
 from xdsl.dialects import memref
-from xdsl.dialects.builtin import IndexType, IntegerAttr, MemRefType, UnitAttr, i1
-from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
+from xdsl.dialects.builtin import IndexType, MemRefType, UnitAttr, i1
+from xdsl.ir import Attribute, Block, Region, SSAValue
 from xdsl.irdl import (
     AttrSizedOperandSegments,
     IRDLOperation,
@@ -41,25 +41,7 @@ from tenfold.dialect import syntax
 from tenfold.dialect.target.gpu import LaunchOp
 from tenfold.dialect.types import INDEX
 
-# On an `scf.while` that runs once: all that is in it becomes one launch, of this many blocks.
-PERSISTENT = "tenfold.persistent"
-# On a loop of the program: no iteration touches what another one stores.
-INDEPENDENT = "tenfold.independent"
-# On such a loop: each iteration goes to a block, and not to a thread.
-BY_BLOCKS = "tenfold.by_blocks"
-
 MAX_RESULTS = 500
-
-
-def blocks_for(op: Operation) -> int | None:
-    """The blocks that share a statement of a persistent kernel; None for any other statement."""
-    is_independent, parent = False, op.parent_op()
-    while parent is not None:
-        if isinstance(mark := parent.attributes.get(PERSISTENT), IntegerAttr):
-            return 1 if is_independent else max(mark.value.data, 1)
-        is_independent |= INDEPENDENT in parent.attributes
-        parent = parent.parent_op()
-    return None
 
 
 def is_persistent(launch: LaunchOp) -> bool:

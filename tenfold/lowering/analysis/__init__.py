@@ -5,7 +5,7 @@ aliasing.py                    which references may share memory, and the order 
 tensors.py                     sizes, users and memory orders at the tensor stage
 kernels.py  value_ranges.py    sizes and strides of kernels; interval analysis
 dependence.py                  the dependence test between the accesses of two kernels
-nests.py  marks.py             the parts of a loop nest; the attributes on its loops
+nests.py                       the parts of a loop nest
 vector_axes.py                 which loop of a nest makes the best vector
 contractions.py  listings.py   recognisers of matrix products and of `flatnonzero`
 """

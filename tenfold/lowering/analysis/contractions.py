@@ -1,22 +1,24 @@
-"""Recognises the contractions (matrix products) of a loop nest, for the passes that tile them."""
+"""The rows and columns of a `tenfold.contract`, which follow from the axes that its operands use.
+
+MLIR's `linalg` infers a contraction's dimensions from its indexing maps in the same manner.
+"""
 
 from dataclasses import dataclass
-from itertools import permutations
 
 from xdsl.dialects import scf
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import SSAValue
 
-from tenfold.dialect.elementwise import ELEMENTWISE_OPS
-from tenfold.dialect.kernel.kernels import MATMUL, KernelOp
-from tenfold.lowering.analysis.dataflow import computes, forward_slice
-from tenfold.lowering.analysis.marks import combiners_of
-from tenfold.lowering.analysis.nests import body_of, index_of
+from tenfold.dialect.attributes import Reduction
+from tenfold.dialect.kernel.kernels import ContractOp, contraction_in
+from tenfold.lowering.analysis.dataflow import forward_slice
+from tenfold.lowering.analysis.nests import body_of, child_loops, index_of, parent_loop
 
 
 @dataclass(frozen=True)
 class Contraction:
-    """A reduction that adds up `left * right`. The nest's other axes are its batch."""
+    """A contraction over one K loop, with its rows and columns. Other axes are its batch."""
 
+    op: ContractOp
     reduction: scf.ForOp
     rows: scf.ForOp
     columns: scf.ForOp
@@ -26,48 +28,39 @@ class Contraction:
     """The factor that is the same for every row."""
 
 
+def factors_along(
+    op: ContractOp, row: SSAValue, column: SSAValue
+) -> tuple[SSAValue, SSAValue] | None:
+    """The left and the right factor, if these two indices can be the row and the column."""
+    assert op.parent is not None
+    by_row, by_column = (forward_slice(op.parent.ops, index) for index in (row, column))
+    pairs = (op.left, op.right), (op.right, op.left)
+    return next(((a, b) for a, b in pairs if a not in by_column and b not in by_row), None)
+
+
 def contractions_in(nest: list[scf.ForOp]) -> list[Contraction]:
-    """The reductions marked `tenfold.matmul` that share their rows, as far in as those can be."""
+    """The contractions that can be tiled together. The columns are the nest's last axis."""
     if len(nest) < 2:
         return []
-    reductions = [op for op in body_of(nest[-1]) if MATMUL in op.attributes]
-    for rows in reversed(nest[:-1]):
-        found = (_recognise(reduction, rows, nest[-1]) for reduction in reductions)
-        if contractions := [contraction for contraction in found if contraction is not None]:
-            return contractions
+    *outer, columns = nest
+    ops = [op for op in map(contraction_in, child_loops(columns)) if op and _is_separable(op)]
+    for rows in reversed(outer):
+        found = [
+            Contraction(op, parent_loop(op), rows, columns, *factors)
+            for op in ops
+            # After split-K, the axis that the K loop's bounds follow counts the pieces.
+            if parent_loop(op).lb not in forward_slice(body_of(columns), index_of(rows))
+            if (factors := factors_along(op, index_of(rows), index_of(columns)))
+        ]
+        if found:
+            return found
     return []
 
 
-def _recognise(reduction: Operation, rows: scf.ForOp, columns: scf.ForOp) -> Contraction | None:
-    if not isinstance(reduction, scf.ForOp) or combiners_of(reduction) != ["add"]:
-        return None
-    body = body_of(reduction)
-    if len(body) < 2 or not computes(body[-2], "multiply"):
-        return None
-    around = columns.body.block
-    if any(op.regions or any(v.owner.parent is around for v in op.operands) for op in body):
-        return None
-    if reduction.lb in forward_slice(body_of(columns), index_of(rows)):
-        return None  # that axis counts the pieces of a split reduction
-    by_row, by_column = (forward_slice(body, index_of(a)) for a in (rows, columns))
-    for left, right in (body[-2].operands, body[-2].operands[::-1]):
-        if left not in by_column and right not in by_row:
-            return Contraction(reduction, rows, columns, left, right)
-    return None
-
-
-def column_axes(reduction: KernelOp, kernel: KernelOp) -> list[int]:
-    """The axes of a kernel that could be a contraction's columns, with another as its rows."""
-    *body, end = reduction.body.ops
-    factors = end.operands[0].owner
-    if not isinstance(factors, ELEMENTWISE_OPS["multiply"]):
-        return []
-    moving = [forward_slice(body, axis) for axis in kernel.axes]
-    return sorted(
-        {
-            column
-            for row, column in permutations(range(len(moving)), 2)
-            for left, right in permutations(factors.operands)
-            if left not in moving[column] and right not in moving[row]
-        }
+def _is_separable(op: ContractOp) -> bool:
+    """Whether the factors can be computed elsewhere, from the indices alone."""
+    reduction = parent_loop(op)
+    return Reduction.is_on(reduction) and not any(
+        inner.regions or any(value.owner.parent is reduction.parent for value in inner.operands)
+        for inner in body_of(reduction)
     )

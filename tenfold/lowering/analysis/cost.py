@@ -5,10 +5,10 @@ from collections.abc import Iterable
 from xdsl.dialects import scf
 from xdsl.ir import Operation
 
+from tenfold.dialect.attributes import lanes_of
 from tenfold.dialect.builder import Cursor, known_index
 from tenfold.dialect.elementwise import primitive_of
 from tenfold.dialect.layout import Index
-from tenfold.lowering.analysis.marks import lanes_of
 from tenfold.lowering.analysis.nests import body_of, most_trips
 
 # An extent or a stride up to this is built into the code: it is too short for a vector.

@@ -7,13 +7,14 @@ from xdsl.dialects import arith, memref, scf, vector
 from xdsl.dialects.builtin import DYNAMIC_INDEX
 from xdsl.ir import Operation, SSAValue
 
+from tenfold.dialect.attributes import Parallel, combiners_of
 from tenfold.dialect.builder import known_index
 from tenfold.dialect.kernel.atomic import AtomicOp
 from tenfold.dialect.layout import Index, join_indices
 from tenfold.dialect.syntax import memref_of
 from tenfold.dialect.tensor.indexed import GatherOp
 from tenfold.dialect.tensor.references import CheckOp
-from tenfold.lowering.analysis.marks import PARALLEL
+from tenfold.lowering.analysis.dataflow import operands_of
 
 Access = memref.LoadOp | memref.StoreOp
 Load = memref.LoadOp | vector.TransferReadOp | GatherOp
@@ -43,6 +44,14 @@ def body_of(loop: scf.ForOp | scf.ParallelOp) -> list[Operation]:
     return list(loop.body.block.ops)[:-1]
 
 
+def term_of(reduction: scf.ForOp) -> SSAValue | None:
+    """What a reduction with one result combines with its total, unless it masks some lanes."""
+    if len(combiners := combiners_of(reduction)) != 1:
+        return None
+    total, term = operands_of(end_of(reduction).operands[0], combiners[0]) or (None, None)
+    return term if total is carried_args(reduction)[0] else None
+
+
 def parent_loop(op: Operation) -> scf.ForOp:
     loop = op.parent_op()
     assert isinstance(loop, scf.ForOp)
@@ -68,7 +77,7 @@ def parallel_nest(op: Operation, *, any_step: bool = False) -> list[scf.ForOp]:
     nest: list[scf.ForOp] = []
     while (
         isinstance(op, scf.ForOp)
-        and PARALLEL in op.attributes
+        and Parallel.is_on(op)
         and (known_index(op.lb), len(op.results)) == (0, 0)
         and (any_step or known_index(op.step) == 1)
         and not (nest and nest[0].is_ancestor(op.ub.owner))

@@ -6,13 +6,12 @@ from xdsl.dialects import memref, scf
 from xdsl.dialects.builtin import IndexType, MemRefType
 from xdsl.ir import Operation
 
+from tenfold.dialect.attributes import Across, Parallel, has_free_order
 from tenfold.dialect.builder import known_index
-from tenfold.dialect.kernel.kernels import ACROSS
 from tenfold.dialect.types import dtype_of, kind_of
 from tenfold.lowering.analysis import nests
 from tenfold.lowering.analysis.cost import TINY_EXTENT, is_tiny
 from tenfold.lowering.analysis.dataflow import forward_slice
-from tenfold.lowering.analysis.marks import PARALLEL, has_free_order
 from tenfold.lowering.analysis.nests import body_of, index_of
 
 # The cost of an access whose lanes lie a few elements apart, and of one where they lie further.
@@ -32,10 +31,10 @@ def inner_vector_loops(ops: Iterable[Operation]) -> list[scf.ForOp]:
     found = []
     for loop in (op for op in ops if isinstance(op, scf.ForOp)):
         if nests.loops_in(body_of(loop)):
-            is_vector = PARALLEL in loop.attributes and vectorises_better_outside(loop)
+            is_vector = Parallel.is_on(loop) and vectorises_better_outside(loop)
         else:
             is_vector = has_free_order(loop)
-        if is_vector or ACROSS in loop.attributes:
+        if is_vector or Across.is_on(loop):
             found.append(loop)
         else:
             found += inner_vector_loops(body_of(loop))
@@ -74,7 +73,7 @@ def vectorises_better_outside(axis: scf.ForOp) -> bool:
     if any(loop.lb in along for loop in nests.loops_in(body_of(axis))):
         return False  # the blocks of a split reduction; lanes cannot run loops of their own
     innermost = nests.innermost_loops(body_of(axis))
-    if all(is_tiny(known_index(loop.ub)) for loop in innermost) or ACROSS in axis.attributes:
+    if all(is_tiny(known_index(loop.ub)) for loop in innermost) or Across.is_on(axis):
         return True
     inside = outside = 0
     for loop in innermost:

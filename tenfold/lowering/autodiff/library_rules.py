@@ -15,7 +15,6 @@ from tenfold.dialect.builder import Cursor
 from tenfold.dialect.expr import Expr
 from tenfold.dialect.layout import Layout
 from tenfold.dialect.tensor.library import Array, LibraryOp
-from tenfold.dialect.tensor.library_functions import Arguments, Slot
 from tenfold.dialect.tensor.references import ReadOp, ViewOp
 from tenfold.dialect.tensor.reindexing import IotaOp
 from tenfold.dialect.types import Shape
@@ -23,6 +22,7 @@ from tenfold.errors import TraceError
 from tenfold.lowering.autodiff.activity import float_outputs
 from tenfold.lowering.autodiff.cotangent import Cotangent
 from tenfold.lowering.autodiff.sweep import Sweep
+from tenfold.runtime.call_arguments import Arguments, Slot
 
 
 class _Call:

@@ -11,10 +11,9 @@ and each sweep takes the next row of every band, from left to right:
 
 from xdsl.dialects import arith, scf
 
+from tenfold.dialect.attributes import Across, Reduction, combiners_of
 from tenfold.dialect.builder import Cursor
-from tenfold.dialect.kernel.kernels import ACROSS
 from tenfold.dialect.types import dtype_of
-from tenfold.lowering.analysis.marks import REDUCTION, combiners_of
 from tenfold.lowering.analysis.nests import index_of
 from tenfold.lowering.transforms import loops
 from tenfold.lowering.transforms.indexing import round_up
@@ -72,10 +71,10 @@ def split_columns(reduction: scf.ForOp, nest: list[scf.ForOp], cursor: Cursor) -
     top, chunk = cursor.multiply(block, SWEEPS), new.chunk()
     sweeps, cursor = loops.new_loop(cursor, top, cursor.block_end(top, SWEEPS, band), 1, "sweep")
     is_first = cursor.compare(index_of(sweeps), "eq", top, "is_first")
-    cursor = chunk.loop(cursor, new.values, ACROSS)
+    cursor = chunk.loop(cursor, new.values, Across())
     part = cursor.insert(reduction.clone(new.values))
     part.operands[0], part.operands[2] = index_of(sweeps), band
-    del part.attributes[REDUCTION]  # it is short, and its order is fixed
+    Reduction.take_from(part)  # it is short, and its order is fixed
 
     indices = [block, *(new.values[index_of(axis)] for axis in nest)]
     for combiner, partial, identity, result in zip(
@@ -97,7 +96,7 @@ def sweep_columns(reduction: scf.ForOp, nest: list[scf.ForOp], cursor: Cursor) -
     top = index_of(sweeps)
     is_first = cursor.compare(top, "eq", 0, "is_first")
     rows = Span(reduction, top, cursor.block_end(top, STREAMS, reduction.ub))
-    cursor = chunk.loop(cursor, values, ACROSS)
+    cursor = chunk.loop(cursor, values, Across())
     indices = [values[index_of(axis)] for axis in nest]
     for start, total in zip(reduction.iter_args, new.buffers, strict=True):
         stored = loops.load(cursor, total, indices)

@@ -2,38 +2,30 @@
 
 from collections.abc import Hashable
 
-from xdsl.dialects.builtin import IntegerAttr, UnitAttr, i64
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation, SSAValue
 from xdsl.traits import Pure
 
+from tenfold.dialect.attributes import Across, MayBeEmpty, MayBeTiny, Serial, Short, Symmetric, Thin
 from tenfold.dialect.kernel.accesses import ClampOp, LoadOp
-from tenfold.dialect.kernel.kernels import (
-    ACROSS,
-    MATMUL,
-    MAY_BE_EMPTY,
-    MAY_BE_TINY,
-    SERIAL,
-    SHORT,
-    SYMMETRIC,
-    THIN,
-    KernelOp,
-    kernels_around,
-)
+from tenfold.dialect.kernel.kernels import ContractOp, KernelOp, contraction_in, kernels_around
 from tenfold.dialect.sizes import Size
 from tenfold.dialect.tensor.values import ConvertOp
 from tenfold.dialect.types import dtype_of, kind_of
+from tenfold.lowering.analysis.contractions import factors_along
 from tenfold.lowering.analysis.dataflow import contains
 from tenfold.lowering.analysis.kernels import (
     host_kernels,
     is_static_kernel,
     kernels_in,
     kernels_in_loops,
+    parent_kernel,
     points_of,
     total_points,
 )
 from tenfold.lowering.analysis.tensors import likely_extent
 from tenfold.lowering.function_pass import SizedPass
+from tenfold.lowering.transforms.reductions import demote_contractions
 
 # With no more points than this, a kernel would be one tile anyway.
 MAX_SERIAL_POINTS = 4096
@@ -63,9 +55,8 @@ class CpuMarkSerialPass(SizedPass):
 
     def rewrite(self, function: FuncOp) -> None:
         for kernel in filter(_is_small, kernels_in_loops(function)):
-            kernel.attributes[SERIAL] = UnitAttr()
-            for op in kernels_in(kernel):
-                op.attributes.pop(MATMUL, None)
+            Serial().mark(kernel)
+            demote_contractions(kernel)
 
 
 def _is_small(kernel: KernelOp) -> bool:
@@ -88,11 +79,11 @@ class MarkShortReductionsPass(SizedPass):
 
     def rewrite(self, function: FuncOp) -> None:
         for kernel in host_kernels(function):
-            if SERIAL not in kernel.attributes:
+            if not Serial.is_on(kernel):
                 _mark_across(kernel, 1)
             for reduction in kernels_in(kernel):
                 if _follows_arguments(reduction, function):
-                    reduction.attributes[MAY_BE_TINY] = UnitAttr()
+                    MayBeTiny().mark(reduction)
 
 
 def _mark_across(kernel: KernelOp, repeats: int) -> bool:
@@ -106,9 +97,9 @@ def _mark_across(kernel: KernelOp, repeats: int) -> bool:
     # A reduction that keeps its order makes no vector of its own, however long it is.
     if not ((are_short or all(op.sequential for op in innermost)) and _suits_lanes(kernel)):
         return False
-    kernel.attributes[ACROSS] = UnitAttr()
+    Across().mark(kernel)
     for reduction in (op for op in innermost if op.results and not op.sequential):
-        reduction.attributes[SHORT] = UnitAttr()
+        Short().mark(reduction)
     return True
 
 
@@ -136,14 +127,14 @@ def _suits_lanes(kernel: KernelOp) -> bool:
     if not kernel.axes or likely_extent(Size.of(kernel.extents[-1])) < MIN_LANES:
         return False
     return not contains(kernel, ClampOp) and not any(
-        (op.sequential and not op.results) or MATMUL in op.attributes for op in kernels_in(kernel)
+        (op.sequential and not op.results) or contraction_in(op) for op in kernels_in(kernel)
     )
 
 
 class MarkContractionsPass(SizedPass):
     """Shape specialization: mark the matrix products that are thin or symmetric.
 
-        add (k) { a[i, k] * a[j, k] } {matmul}   ->   ... {matmul, symmetric}
+        contract a[i, k], a[j, k]   ->   contract a[i, k], a[j, k] {#tenfold.symmetric}
 
     `tenfold-cpu-matmul` then takes narrower vectors, or computes only half of the sums.
     """
@@ -154,26 +145,24 @@ class MarkContractionsPass(SizedPass):
         for kernel in host_kernels(function):
             if len(kernel.inner_kernels) == 1:
                 (reduction,) = kernel.inner_kernels
-                if MATMUL in reduction.attributes and len(kernel.axes) >= 2:
-                    _mark_shape(reduction, kernel)
+                if (contraction := contraction_in(reduction)) and len(kernel.axes) >= 2:
+                    _mark_shape(contraction, kernel)
 
 
-def _mark_shape(reduction: KernelOp, kernel: KernelOp) -> None:
+def _mark_shape(contraction: ContractOp, kernel: KernelOp) -> None:
     columns = likely_extent(Size.of(kernel.extents[-1]))
-    if columns <= THIN_COLUMNS[-1] and points_of(kernel) * points_of(reduction) >= MIN_THIN_WORK:
-        reduction.attributes[THIN] = IntegerAttr(min(n for n in THIN_COLUMNS if n >= columns), i64)
-    elif kernel.extents[-2] == kernel.extents[-1] and _is_symmetric(reduction, kernel):
-        reduction.attributes[SYMMETRIC] = UnitAttr()
+    work = points_of(kernel) * points_of(parent_kernel(contraction))
+    if columns <= THIN_COLUMNS[-1] and work >= MIN_THIN_WORK:
+        Thin(min(n for n in THIN_COLUMNS if n >= columns)).mark(contraction)
+    elif kernel.extents[-2] == kernel.extents[-1] and _is_symmetric(contraction, *kernel.axes[-2:]):
+        Symmetric().mark(contraction)
 
 
-def _is_symmetric(reduction: KernelOp, kernel: KernelOp) -> bool:
-    (row, column), ops = kernel.axes[-2:], list(reduction.body.block.ops)
-    if len(ops) < 2 or len(factors := ops[-2].operands) != 2:
+def _is_symmetric(contraction: ContractOp, row: SSAValue, column: SSAValue) -> bool:
+    if (factors := factors_along(contraction, row, column)) is None:
         return False
-    for left, right in (factors, factors[::-1]):
-        if (line := _line(left, row, column)) and line == _line(right, column, row):
-            return True
-    return False
+    line = _line(factors[0], row, column)
+    return line is not None and line == _line(factors[1], column, row)
 
 
 def _line(factor: SSAValue, own: SSAValue, other: SSAValue) -> Hashable:
@@ -200,7 +189,7 @@ class MarkEmptyPass(SizedPass):
     def rewrite(self, function: FuncOp) -> None:
         for kernel in kernels_in(function):
             if _may_be_empty(kernel) and _repeats_a_load(kernel):
-                kernel.attributes[MAY_BE_EMPTY] = UnitAttr()
+                MayBeEmpty().mark(kernel)
 
 
 def _may_be_empty(kernel: KernelOp) -> bool:

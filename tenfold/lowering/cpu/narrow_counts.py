@@ -10,10 +10,10 @@ from xdsl.dialects import scf
 from xdsl.dialects.builtin import VectorType
 from xdsl.dialects.func import FuncOp
 
+from tenfold.dialect.attributes import combiners_of
 from tenfold.dialect.builder import Cursor
 from tenfold.dialect.tensor.values import ConvertOp
 from tenfold.dialect.types import dtype_of, kind_of, shape_of
-from tenfold.lowering.analysis.marks import combiners_of
 from tenfold.lowering.analysis.nests import body_of, carried_args, end_of, index_of
 from tenfold.lowering.function_pass import FunctionPass
 from tenfold.lowering.transforms import loops, vectors

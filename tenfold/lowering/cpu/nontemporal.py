@@ -1,6 +1,6 @@
 """Non-temporal stores: let a nest's stores bypass the cache once it is too large for it.
 
-    for i { write(v, y, i) }   ->   for i { write(v, y, i) } {tenfold.streams_from = 6291456}
+    for i { write(v, y, i) }   ->   for i { write(v, y, i) } {#tenfold.nontemporal<6291456>}
 
 An ordinary store first fetches the line that it overwrites. That is wasted where the line will
 leave the cache again before anything reads it. A mark costs code, so only light nests with one
@@ -10,20 +10,17 @@ result get any.
 from dataclasses import dataclass
 
 from xdsl.dialects import scf, vector
-from xdsl.dialects.builtin import IntegerAttr, i64
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation
 from xdsl.ir.affine import AffineDimExpr
 
+from tenfold.dialect.attributes import Nontemporal
 from tenfold.dialect.control_flow import host_ops
 from tenfold.dialect.types import dtype_of
 from tenfold.lowering.analysis.cost import cost_of
 from tenfold.lowering.analysis.nests import buffer_of, buffers_touched, index_of
 from tenfold.lowering.cpu.schedule import LATENCY_BOUND_COST
 from tenfold.lowering.function_pass import FunctionPass
-
-# On an `scf.for`: a vector that it stores in a view of this many elements may bypass the cache.
-STREAMS_FROM = "tenfold.streams_from"
 
 
 @dataclass(frozen=True)
@@ -58,7 +55,7 @@ class MarkNontemporalPass(FunctionPass):
             is_whole, *inner = (flag.value.data for flag in write.in_bounds)
             # A tail matters only if there are many rows, each with its own.
             if (loop := _loop_along(write)) is not None and (is_whole or rank > 1 + len(inner)):
-                loop.attributes[STREAMS_FROM] = IntegerAttr(elements, i64)
+                Nontemporal(elements).mark(loop)
 
 
 def _is_costly(op: Operation) -> bool:

@@ -7,13 +7,12 @@ from xdsl.dialects import math, memref, scf
 from xdsl.dialects.builtin import DYNAMIC_INDEX
 from xdsl.ir import Operation
 
+from tenfold.dialect.attributes import Across, OverBlocks, Reduction, Width
 from tenfold.dialect.builder import known_index
-from tenfold.dialect.kernel.kernels import ACROSS
 from tenfold.dialect.types import dtype_of
 from tenfold.lowering.analysis import nests
 from tenfold.lowering.analysis.cost import cost_of, is_tiny
 from tenfold.lowering.analysis.dataflow import forward_slice
-from tenfold.lowering.analysis.marks import OVER_BLOCKS, REDUCTION, Width
 from tenfold.lowering.analysis.nests import body_of, index_of
 from tenfold.lowering.analysis.vector_axes import (
     inner_vector_loops,
@@ -57,13 +56,13 @@ class Schedule:
 def width_of(loop: scf.ForOp, vector_bits: int) -> Width:
     """A loop's vector width. The tail takes a register at a time, as a short row is all tail."""
     is_latency_bound = any(
-        REDUCTION in op.attributes or ACROSS in op.attributes or cost_of(op) > LATENCY_BOUND_COST
+        Reduction.is_on(op) or Across.is_on(op) or cost_of(op) > LATENCY_BOUND_COST
         for op in loop.walk()
     )
     lanes = lanes_per_register(loop, vector_bits)
-    if all(OVER_BLOCKS in op.attributes for op in nests.innermost_loops([loop])):
+    if all(OverBlocks.is_on(op) for op in nests.innermost_loops([loop])):
         return Width(lanes)
-    if ACROSS in loop.attributes and any(is_scattered(op, loop) for op in loop.walk()):
+    if Across.is_on(loop) and any(is_scattered(op, loop) for op in loop.walk()):
         return Width(lanes)  # loads go lane by lane, so more lanes would only be more code
     return Width(lanes * (4 if is_latency_bound and len(loop.results) < 4 else 2), lanes)
 

@@ -8,6 +8,7 @@ import numpy as np
 from xdsl.dialects import arith, scf
 from xdsl.ir import SSAValue
 
+from tenfold.dialect.attributes import combiners_of
 from tenfold.dialect.builder import Cursor
 from tenfold.dialect.elementwise import ELEMENTWISE_OPS
 from tenfold.dialect.kernel.accesses import Address, PositionOp
@@ -15,7 +16,6 @@ from tenfold.dialect.kernel.kernels import KernelOp
 from tenfold.dialect.tensor.reductions import identity_of
 from tenfold.dialect.tensor.values import ConvertOp, constant_value
 from tenfold.dialect.types import BOOL, INDEX, INT64, dtype_of
-from tenfold.lowering.analysis.marks import combiners_of
 from tenfold.lowering.analysis.nests import end_of, index_of
 from tenfold.lowering.transforms import loops
 

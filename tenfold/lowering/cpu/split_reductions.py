@@ -1,11 +1,11 @@
 """Which reductions the CPU splits into blocks for its threads, and how."""
 
 from xdsl.dialects import scf
-from xdsl.dialects.builtin import UnitAttr
 
+from tenfold.dialect.attributes import OverBlocks, Parallel, Reduction, Short, SplitKind
 from tenfold.dialect.builder import Cursor
 from tenfold.dialect.kernel.accesses import LoadOp
-from tenfold.dialect.kernel.kernels import MATMUL, SHORT, KernelOp
+from tenfold.dialect.kernel.kernels import KernelOp, contraction_in
 from tenfold.dialect.layout import Index
 from tenfold.lowering.analysis.cost import TINY_EXTENT, work_of
 from tenfold.lowering.analysis.kernels import (
@@ -14,7 +14,6 @@ from tenfold.lowering.analysis.kernels import (
     runs_down_columns,
     step_along,
 )
-from tenfold.lowering.analysis.marks import OVER_BLOCKS, PARALLEL, REDUCTION
 from tenfold.lowering.analysis.nests import body_of, child_loops, parent_loop
 from tenfold.lowering.cpu.column_reductions import split_columns, sweep_columns
 from tenfold.lowering.cpu.searches import is_search, skip_after_a_find
@@ -43,26 +42,26 @@ MAX_K_SPLITS = 16
 class CpuMarkSplitsPass(MarkSplitsPass):
     """Reduction splitting, the choice: mark the reductions that threads should share.
 
-        add (j) in (1000000) {...}   ->   add (j) in (1000000) {...} {tenfold.split = "rows"}
+        add (j) in (1000000) {...}   ->   add (j) in (1000000) {...} {#tenfold.split<rows>}
 
     `rows`: there is too little else for threads to share.
     `columns`: it strides across memory, so it should finish a few whole rows at a time.
     `sweeps`: as for columns, but the reduction keeps its order.
     `interleaved`: the columns are too few for a vector, so each is reduced by itself.
     `search`: as for rows, but it may end early.
-    `product`: split-K. The pieces of a deep matrix product are a batch, and are still packed.
+    `contraction`: split-K. The pieces of a deep matrix product are a batch, and are still packed.
     """
 
     name = "tenfold-mark-splits"
 
-    def kind_of_split(self, reduction: KernelOp, kernel: KernelOp) -> str | None:
+    def kind_of_split(self, reduction: KernelOp, kernel: KernelOp) -> SplitKind | None:
         results, terms = points_of(kernel), points_of(reduction)
-        if MATMUL in reduction.attributes:
-            return "product" if results <= FEW_MATMUL_RESULTS and terms >= DEEP_MATMUL else None
+        if contraction_in(reduction):
+            return "contraction" if results <= FEW_MATMUL_RESULTS and terms >= DEEP_MATMUL else None
         if reduction.sequential:
             is_wide = results > 1 and terms > FEW_ROWS and runs_down_columns(reduction, kernel)
             return "sweeps" if is_wide and len(reduction.axes) == 1 else None
-        if SHORT in reduction.attributes:
+        if Short.is_on(reduction):
             return None
         if results <= 1:
             return "search" if not kernel.axes and is_search(reduction) else "rows"
@@ -91,25 +90,24 @@ class CpuSplitReductionsPass(SplitReductionsPass):
     name = "tenfold-split-folds"
 
     def split(self, loop: scf.ForOp, kind: str, nest: list[scf.ForOp], cursor: Cursor) -> None:
-        if REDUCTION not in loop.attributes:  # it keeps its order
+        if not Reduction.is_on(loop):  # it keeps its order
             if nest:
                 sweep_columns(loop, nest, cursor)
             return
         if kind == "columns" and nest:
             total = split_columns(loop, nest, cursor)
-        elif kind == "product":
+        elif kind == "contraction":
             granules = cursor.divide_up(loop.ub, MAX_K_SPLITS * BLOCK_GRANULE)
             size = cursor.larger(cursor.multiply(granules, BLOCK_GRANULE), 1)
-            part, total = split_reduction(loop, nest, cursor, size, 0)
-            part.attributes[MATMUL] = UnitAttr()
+            _, total = split_reduction(loop, nest, cursor, size, 0)
         else:
             is_interleaved, size = kind == "interleaved" and bool(nest), _block_size(loop, cursor)
             part, total = split_reduction(loop, nest, cursor, size, len(nest) - is_interleaved)
             if is_interleaved:  # a block stays in cache while one thread takes all its columns
-                del parent_loop(part).attributes[PARALLEL]
+                Parallel.take_from(parent_loop(part))
             elif kind == "search" and not nest:
                 skip_after_a_find(part, parent_loop(part))
-        total.attributes[OVER_BLOCKS] = UnitAttr()
+        OverBlocks().mark(total)
 
 
 def _block_size(reduction: scf.ForOp, cursor: Cursor) -> Index:

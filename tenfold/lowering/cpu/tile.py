@@ -2,7 +2,7 @@
 
     for i:                scf.parallel over tiles:
       for j: body   ->      for i in tile:
-                              for j in tile: body   {tenfold.lanes = 16}
+                              for j in tile: body   {#tenfold.width<16>}
 
 Tiles hold about equal work. Their sizes are computed at run time, so a small nest is one tile and
 wakes no thread.
@@ -16,9 +16,9 @@ from xdsl.dialects import memref, scf
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import SSAValue
 
+from tenfold.dialect.attributes import Serial
 from tenfold.dialect.builder import Cursor, erase, known_index
 from tenfold.dialect.control_flow import host_ops, is_flow
-from tenfold.dialect.kernel.kernels import SERIAL
 from tenfold.dialect.layout import Index
 from tenfold.dialect.types import dtype_of
 from tenfold.lowering.analysis.cost import is_tiny, work_of
@@ -58,7 +58,7 @@ class TilePass(FunctionPass):
         for op in host_ops(function):
             if not isinstance(op, scf.ForOp) or is_flow(op):
                 continue
-            is_serial = op.attributes.pop(SERIAL, None) is not None
+            is_serial = Serial.take_from(op) is not None
             nest = parallel_nest(op)
             chosen = (
                 schedule(nest, self.vector_bits) if nest else inner_schedule([op], self.vector_bits)

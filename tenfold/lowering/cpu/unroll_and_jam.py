@@ -9,18 +9,16 @@ row still adds its terms in the same order, whichever rows it is jammed with.
 """
 
 from xdsl.dialects import memref, scf
-from xdsl.dialects.builtin import ArrayAttr, StringAttr
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation, SSAValue
 
+from tenfold.dialect.attributes import MayBeTiny, Reduction, Serial, combiners_of
 from tenfold.dialect.builder import Cursor
 from tenfold.dialect.control_flow import host_ops
-from tenfold.dialect.kernel.kernels import MAY_BE_TINY, SERIAL
 from tenfold.dialect.tensor.references import CheckOp
 from tenfold.lowering.analysis import nests
 from tenfold.lowering.analysis.cost import cost_of
 from tenfold.lowering.analysis.dataflow import forward_slice
-from tenfold.lowering.analysis.marks import REDUCTION, combiners_of
 from tenfold.lowering.analysis.nests import body_of, carried_args, end_of, index_of
 from tenfold.lowering.analysis.vector_axes import vectorises_better_outside
 from tenfold.lowering.function_pass import FunctionPass
@@ -40,11 +38,7 @@ class UnrollAndJamPass(FunctionPass):
     def rewrite(self, function: FuncOp) -> None:
         for op in host_ops(function):
             nest = nests.parallel_nest(op)
-            if (
-                not nest
-                or SERIAL in op.attributes
-                or (reduction := _only_reduction(nest[-1])) is None
-            ):
+            if not nest or Serial.is_on(op) or (reduction := _only_reduction(nest[-1])) is None:
                 continue
             body = body_of(nest[-1])
             # The last axis of a split reduction counts its blocks, and the rows are the one before.
@@ -117,9 +111,9 @@ def _jammed_reduction(
     jammed, inside = loops.new_loop(
         cursor, reduction.lb, reduction.ub, 1, index_of(reduction).name_hint, starts
     )
-    jammed.attributes[REDUCTION] = ArrayAttr(map(StringAttr, combiners_of(reduction) * ROWS))
-    if MAY_BE_TINY in reduction.attributes:
-        jammed.attributes[MAY_BE_TINY] = reduction.attributes[MAY_BE_TINY]
+    Reduction(tuple(combiners_of(reduction) * ROWS)).mark(jammed)
+    if MayBeTiny.is_on(reduction):
+        MayBeTiny().mark(jammed)
     (carried,) = carried_args(reduction)
     own = forward_slice(body_of(reduction), index, carried)
     copies = [

@@ -1,15 +1,15 @@
 """Serialization: mark the kernels in a loop that are too small to launch.
 
-    scf.for ... { kernel in (3) {...} }   ->   scf.for ... { kernel in (3) {...} {tenfold.serial} }
+    scf.for ... { kernel in (3) {...} }   ->   scf.for ... { kernel in (3) {...} {#tenfold.serial} }
 
 A marked kernel counts as scalar code, so a loop of such kernels is one launch.
 """
 
-from xdsl.dialects.builtin import UnitAttr
 from xdsl.dialects.func import FuncOp
 
+from tenfold.dialect.attributes import Serial
 from tenfold.dialect.kernel.accesses import StoreOp
-from tenfold.dialect.kernel.kernels import SERIAL, KernelOp
+from tenfold.dialect.kernel.kernels import KernelOp
 from tenfold.dialect.tensor.references import AllocOp, CheckOp
 from tenfold.lowering.analysis.kernels import (
     is_static_kernel,
@@ -18,6 +18,7 @@ from tenfold.lowering.analysis.kernels import (
     total_points,
 )
 from tenfold.lowering.function_pass import SizedPass
+from tenfold.lowering.transforms.reductions import demote_contractions
 
 # One thread gets through this many points in about the time that a launch takes.
 MAX_SERIAL_POINTS = 32
@@ -30,8 +31,9 @@ class CudaMarkSerialPass(SizedPass):
 
     def rewrite(self, function: FuncOp) -> None:
         for kernel in filter(_suits_one_thread, kernels_in_loops(function)):
+            demote_contractions(kernel)
             for op in kernels_in(kernel):
-                op.attributes = {SERIAL: UnitAttr()}
+                Serial().mark(op)
 
 
 def _suits_one_thread(kernel: KernelOp) -> bool:

@@ -3,7 +3,7 @@
     tenfold.kernel (%i, %j) in (512, 1000) {       tenfold.kernel (%i, %j) in (512, 1000) {
       %a = tenfold.load %x[1024 * %i + %j]    =>     %a = tenfold.load %x[1024 * %i + %j]
       ...                                            ...
-    }                                              } {tenfold.granule = 8}
+    }                                              } {#tenfold.granule<8>}
 
 The sizes themselves stay out of the code, so all that share these facts share it.
 """
@@ -12,17 +12,17 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from xdsl.dialects.builtin import IntegerAttr, MemRefType, UnitAttr, i64
+from xdsl.dialects.builtin import MemRefType
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import BlockArgument, SSAValue
 
+from tenfold.dialect.attributes import Granule, Narrow, Serial, Split, blocks_for
 from tenfold.dialect.control_flow import origins_of
 from tenfold.dialect.kernel.accesses import AccessOp
-from tenfold.dialect.kernel.kernels import GRANULE, MATMUL, SERIAL, KernelOp
+from tenfold.dialect.kernel.kernels import KernelOp, contraction_in
 from tenfold.dialect.module import overlaps_of, set_aligned
 from tenfold.dialect.sizes import SizeOp
-from tenfold.dialect.target.gpu import ACCESS_BYTES, NARROW
-from tenfold.dialect.target.persistent import blocks_for
+from tenfold.dialect.target.gpu import ACCESS_BYTES
 from tenfold.dialect.tensor.references import AllocOp, DataOp
 from tenfold.dialect.types import dtype_of
 from tenfold.lowering.analysis.kernels import host_kernels, kernels_in
@@ -55,21 +55,23 @@ class SpecializePass(SizedPass):
         doubtful: set[SSAValue] = {a for a in function.args if a.index in self.unaligned}
         doubtful.update(overlaps_of(function))
         for outermost in host_kernels(function):
-            if SERIAL in outermost.attributes:
+            if Serial.is_on(outermost):
                 continue
-            is_matmul = any(MATMUL in reduction.attributes for reduction in outermost.inner_kernels)
+            is_tiled = any(
+                contraction_in(k) and not Split.is_on(k) for k in outermost.inner_kernels
+            )
             least = MIN_PERSISTENT_WORK if blocks_for(outermost) else MIN_SPECIALIZED_WORK
-            if is_matmul or ranges.work(outermost) < least:
+            if is_tiled or ranges.work(outermost) < least:
                 continue
             for kernel in kernels_in(outermost):
                 accesses = _along_last_axis(kernel)
                 origins = {origin for op in accesses for origin in origins_of(op.buffer)}
                 if doubtful.isdisjoint(origins) and (granule := _granule(kernel, accesses)) > 1:
-                    kernel.attributes[GRANULE] = IntegerAttr(granule, i64)
+                    Granule(granule).mark(kernel)
                     relied_on.update(o.index for o in origins if isinstance(o, BlockArgument))
         set_aligned(function, sorted(relied_on))
         if max(_index_bounds(function, ranges), default=0) < MAX_NARROW_INDEX:
-            function.attributes[NARROW] = UnitAttr()
+            Narrow().mark(function)
 
 
 def _along_last_axis(kernel: KernelOp) -> list[AccessOp]:
@@ -113,7 +115,7 @@ def _index_bounds(function: FuncOp, ranges: Ranges) -> Iterator[int]:
             extents = ranges.extents(op)
             yield from (*extents, points := math.prod(extents))
             for inner in op.inner_kernels:
-                if MATMUL in inner.attributes:  # a factor may be stored first
+                if contraction_in(inner):  # a factor may be stored first
                     yield points * ranges.points(inner) // max(min(extents, default=1), 1)
                 elif inner.inner_kernels:  # and so may each term
                     yield points * ranges.points(inner)

@@ -13,9 +13,10 @@ them, go through buffers instead. The reductions can then be split like any othe
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, Operation, SSAValue
 
+from tenfold.dialect.attributes import Attention
 from tenfold.dialect.builder import Cursor, erase
 from tenfold.dialect.kernel.accesses import AccessOp, Address, LoadOp, StoreOp
-from tenfold.dialect.kernel.kernels import ATTENTION, MATMUL, KernelOp
+from tenfold.dialect.kernel.kernels import KernelOp, contraction_in
 from tenfold.dialect.layout import Layout
 from tenfold.dialect.tensor.references import AllocOp, layout_of
 from tenfold.dialect.tensor.values import ConstantOp
@@ -65,8 +66,8 @@ class UnmergeRowsPass(FunctionPass):
 
 
 def _may_unmerge(kernel: KernelOp) -> bool:
-    return not (kernel.results or ATTENTION in kernel.attributes) and not any(
-        op.operands or (isinstance(op, KernelOp) and (op.sequential or MATMUL in op.attributes))
+    return not (kernel.results or Attention.is_on(kernel)) and not any(
+        op.operands or (isinstance(op, KernelOp) and (op.sequential or contraction_in(op)))
         for op in kernel.walk()
         if isinstance(op, KernelOp | AllocOp)
     )

@@ -19,10 +19,11 @@ from xdsl.ir import Block, BlockArgument, Operation, SSAValue
 from xdsl.rewriter import Rewriter
 from xdsl.traits import Pure
 
+from tenfold.dialect.attributes import Attention
 from tenfold.dialect.builder import erase, erase_dead
 from tenfold.dialect.control_flow import blocks_of, is_handle
 from tenfold.dialect.kernel.accesses import AccessOp, LoadOp, StoreOp
-from tenfold.dialect.kernel.kernels import ATTENTION, MATMUL, KernelOp, YieldOp
+from tenfold.dialect.kernel.kernels import KernelOp, YieldOp, contraction_in
 from tenfold.dialect.layout import reach_of
 from tenfold.dialect.tensor.references import AllocOp, CheckOp
 from tenfold.lowering.analysis.aliasing import Aliasing
@@ -63,7 +64,7 @@ def merge_in(block: Block, aliasing: Aliasing) -> None:
     """Fuse the kernels of one block, greedily and in program order."""
     earlier: list[Summary] = []
     for op in list(block.ops):
-        if not isinstance(op, KernelOp) or ATTENTION in op.attributes:
+        if not isinstance(op, KernelOp) or Attention.is_on(op):
             earlier.clear()
             continue
         second = Summary(op, aliasing)
@@ -85,7 +86,7 @@ def _undo_reshape(matmul: Summary, second: Summary) -> bool:
     """Give a matrix product and elementwise work on its result the same axes, by joining some."""
     mine, theirs = matmul.kernel, second.kernel
     is_elementwise = not (second.has_loops or second.is_sequential or theirs.results)
-    if not (matmul.has_matmul and is_elementwise) or len(mine.axes) == len(theirs.axes):
+    if not (matmul.has_contraction and is_elementwise) or len(mine.axes) == len(theirs.axes):
         return False
     stores = {op.buffer: op for op in mine.body.block.ops if isinstance(op, StoreOp)}
     for load in theirs.body.block.ops:
@@ -168,11 +169,11 @@ class _Pair:
             return False
         if first.length + second.length > MAX_LENGTH:
             return False
-        if MATMUL in first.kernel.attributes or MATMUL in second.kernel.attributes:
+        if contraction_in(first.kernel) or contraction_in(second.kernel):
             return False
         if self._shares_all_axes and not (first.has_loops or second.has_loops):
             return True
-        if first.has_matmul or second.has_matmul:  # only an elementwise epilogue
+        if first.has_contraction or second.has_contraction:  # only an elementwise epilogue
             return self._shares_all_axes and not (first.has_loops and second.has_loops)
         return (
             any(first.kernel.extents[axis] != 1 for axis in self._first_axes)
@@ -248,7 +249,7 @@ class Summary:
         self.accesses: Footprints = defaultdict(dict)
         self.stores: Footprints = defaultdict(dict)
         self.length = 0
-        self.has_check = self.has_loops = self.has_matmul = False
+        self.has_check = self.has_loops = self.has_contraction = False
         self.is_sequential = kernel.sequential is not None
         self._values: dict[SSAValue, dict[Footprint, SSAValue]] = defaultdict(dict)
         self._unread: dict[SSAValue, dict[Footprint, StoreOp]] = defaultdict(dict)
@@ -285,7 +286,7 @@ class Summary:
                 self.has_check = True
             elif isinstance(inner, KernelOp):
                 self.has_loops = True
-                self.has_matmul |= MATMUL in inner.attributes
+                self.has_contraction |= contraction_in(inner) is not None
                 self.is_sequential |= inner.sequential is not None
             elif inner is op and op.has_trait(Pure) and len(op.results) == 1:
                 key = (op.name, op.results[0].type, *op.operands, *op.properties.values())

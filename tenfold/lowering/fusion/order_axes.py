@@ -9,18 +9,21 @@ import math
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from functools import partial
+from itertools import permutations
 
 from xdsl.dialects.func import FuncOp
 
+from tenfold.dialect.attributes import Attention
 from tenfold.dialect.builder import Cursor
 from tenfold.dialect.kernel.accesses import Address, AddressedOp, LoadOp, StoreOp
-from tenfold.dialect.kernel.kernels import MATMUL, KernelOp, kernels_around
+from tenfold.dialect.kernel.kernels import ContractOp, KernelOp, contraction_in, kernels_around
 from tenfold.dialect.layout import Index, reach_of
 from tenfold.dialect.sizes import Dim, Size, SizeOp, is_static
 from tenfold.dialect.types import INDEX
-from tenfold.lowering.analysis.contractions import column_axes
+from tenfold.lowering.analysis.contractions import factors_along
 from tenfold.lowering.analysis.kernels import kernels_in
 from tenfold.lowering.function_pass import FunctionPass
+from tenfold.lowering.transforms.reductions import demote_contractions
 
 _AXIS_NAMES = "ijklmnpq"
 
@@ -35,17 +38,20 @@ class OrderAxesPass(FunctionPass):
             if op.axes:
                 _change_axes(op, partial(_merged, may_sort=op.sequential is None))
                 for reduction in op.inner_kernels:
-                    if MATMUL in reduction.attributes:
-                        _put_columns_last(reduction, op)
+                    # An attention's dot products have their rows further out.
+                    if (contraction := contraction_in(reduction)) and not Attention.is_on(op):
+                        _put_columns_last(contraction, op)
                 depth = sum(len(outer.axes) for outer in kernels_around(op))
                 for axis, name in zip(op.axes, _AXIS_NAMES[depth:], strict=False):
                     axis.name_hint = name
 
 
-def _put_columns_last(reduction: KernelOp, kernel: KernelOp) -> None:
-    if not (candidates := column_axes(reduction, kernel)):
-        del reduction.attributes[MATMUL]
-    elif (n := candidates[-1]) < len(kernel.axes) - 1 and kernel.sequential is None:
+def _put_columns_last(contraction: ContractOp, kernel: KernelOp) -> None:
+    pairs = permutations(kernel.axes, 2)
+    columns = [column.index for row, column in pairs if factors_along(contraction, row, column)]
+    if not columns:
+        demote_contractions(contraction)
+    elif (n := max(columns)) < len(kernel.axes) - 1 and kernel.sequential is None:
         _change_axes(kernel, lambda axes: [*axes[:n], *axes[n + 1 :], axes[n]])
 
 

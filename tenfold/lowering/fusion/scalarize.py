@@ -10,14 +10,13 @@ from functools import reduce
 from typing import Any, TypeVar
 
 import numpy as np
-from xdsl.dialects.builtin import UnitAttr
 from xdsl.ir import Block, Operation, SSAValue
 from xdsl.utils.exceptions import VerifyException
 
 from tenfold.dialect.builder import Cursor
 from tenfold.dialect.elementwise import ELEMENTWISE_OPS, ElementwiseOp
 from tenfold.dialect.kernel.accesses import Address, ClampOp, LoadOp, PositionOp
-from tenfold.dialect.kernel.kernels import MATMUL, KernelOp, YieldOp
+from tenfold.dialect.kernel.kernels import ContractOp, KernelOp, YieldOp
 from tenfold.dialect.layout import Index
 from tenfold.dialect.sizes import is_static
 from tenfold.dialect.tensor.indexed import GatherOp, ScatterOp
@@ -189,17 +188,17 @@ class Body:
         *batches, rows, depth = map(likely_extent, extents_of(op.left))
         columns = likely_extent(extents_of(op.right)[-1])
 
+        is_small = math.prod(batches) > 1 and rows * depth * columns <= MAX_UNPACKED_MATMUL
+        is_small |= min(rows, columns) <= 1 or (is_tiny(rows) and is_tiny(columns))
+
         def term(body: Body, reduced: Point) -> Steps:
             left = yield body, op.left, (*batch, row, *reduced)
             right = yield body, op.right, (*batch, *reduced, column)
-            return body._emit(op, ELEMENTWISE_OPS["multiply"].of(left, right))
+            if is_small or body is self:  # which means that the sum is written out
+                return body._emit(op, ELEMENTWISE_OPS["multiply"].of(left, right))
+            return body._emit(op, ContractOp.of(left, right))
 
-        total = yield from self._reduce_over(op, "add", extents_of(op.left)[-1:], term)
-        is_small = math.prod(batches) > 1 and rows * depth * columns <= MAX_UNPACKED_MATMUL
-        is_small |= is_tiny(rows) and is_tiny(columns)
-        if isinstance(total.owner, KernelOp) and min(rows, columns) > 1 and not is_small:
-            total.owner.attributes[MATMUL] = UnitAttr()
-        return total
+        return self._reduce_over(op, "add", extents_of(op.left)[-1:], term)
 
     def _reduce_over(self, op: Operation, combiner: str, shape: Shape, term: TermAt) -> Steps:
         size = math.prod(shape)

@@ -5,12 +5,12 @@ from itertools import takewhile
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation
 
+from tenfold.dialect.attributes import Independent
 from tenfold.dialect.builder import Cursor
 from tenfold.dialect.control_flow import blocks_of, escapes, host_ops, loops_around
 from tenfold.dialect.kernel.accesses import AccessOp, Address
 from tenfold.dialect.kernel.kernels import KernelOp, kernels_around
 from tenfold.dialect.layout import Layout
-from tenfold.dialect.target.persistent import INDEPENDENT
 from tenfold.dialect.tensor.references import AllocOp
 from tenfold.dialect.types import dtype_of
 from tenfold.lowering.analysis.dataflow import users
@@ -83,7 +83,7 @@ class HoistBuffersPass(FunctionPass):
     def rewrite(self, function: FuncOp) -> None:
         for block in blocks_of(function):
             # The iterations of an independent loop must not share a buffer.
-            around = takewhile(lambda op: INDEPENDENT not in op.attributes, loops_around(block))
+            around = takewhile(lambda op: not Independent.is_on(op), loops_around(block))
             if loops := list(around):
                 hoist_invariants(loops[-1], filter(_may_hoist, block.ops))
 

@@ -12,11 +12,10 @@ from xdsl.dialects import scf, vector
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation, SSAValue
 
+from tenfold.dialect.attributes import Reduction, Short, combiners_of
 from tenfold.dialect.builder import Cursor, known_index
-from tenfold.dialect.kernel.kernels import SHORT
 from tenfold.dialect.types import dtype_of, kind_of
 from tenfold.lowering.analysis.dataflow import computes
-from tenfold.lowering.analysis.marks import REDUCTION, combiners_of
 from tenfold.lowering.analysis.nests import carried_args, most_trips
 from tenfold.lowering.function_pass import FunctionPass
 from tenfold.lowering.transforms import loops
@@ -37,14 +36,14 @@ class CompensatedSumsPass(FunctionPass):
         for op in list(function.walk()):
             if not isinstance(op, scf.ForOp) or not (combiners := combiners_of(op)):
                 continue
-            del op.attributes[REDUCTION]
+            Reduction.take_from(op)
             sums = [
                 number
                 for number, (name, result) in enumerate(zip(combiners, op.results, strict=True))
                 if name == "add" and kind_of(dtype_of(result.type)) == "f"
             ]
             trips, step = most_trips(op), known_index(op.step)
-            is_short = op.attributes.pop(SHORT, None) is not None or (
+            is_short = Short.take_from(op) is not None or (
                 isinstance(trips, int) and isinstance(step, int) and trips <= step * BLOCK_TERMS
             )
             if sums and not is_short:

@@ -25,16 +25,15 @@ from xdsl.passes import ModulePass
 from xdsl.rewriter import Rewriter
 from xdsl.utils.exceptions import VerifyException
 
+from tenfold.dialect.attributes import Narrow, Persistent, Serial
 from tenfold.dialect.builder import Cursor, index_constant
 from tenfold.dialect.control_flow import escapes, host_ops, is_flow, is_handle, origins_of
 from tenfold.dialect.elementwise import primitive_of
 from tenfold.dialect.kernel.accesses import AccessOp, Address, AddressedOp, ClampOp
-from tenfold.dialect.kernel.kernels import SERIAL, KernelOp, kernels_around
+from tenfold.dialect.kernel.kernels import KernelOp, kernels_around
 from tenfold.dialect.layout import Index, buffer_type, memref_type
 from tenfold.dialect.module import functions_of, overlaps_of, set_overlaps
 from tenfold.dialect.sizes import SizeOp
-from tenfold.dialect.target.gpu import NARROW
-from tenfold.dialect.target.persistent import PERSISTENT
 from tenfold.dialect.tensor.library import ArrayCallOp
 from tenfold.dialect.tensor.references import AllocOp, DataOp, ViewOp, is_buffer, layout_of, root_of
 from tenfold.dialect.tensor.values import ConstantOp, constant_value
@@ -112,10 +111,10 @@ class _Split:
 
         name, types = f"{function.sym_name.data}.body", list(returned.operand_types)
         self.body = FuncOp(name, (block.arg_types, types), Region(block), "private")
-        if any(PERSISTENT in op.attributes for op in host_ops(self.body)):  # for its barriers
+        if any(Persistent.is_on(op) for op in host_ops(self.body)):  # for its barriers
             set_overlaps(self.body, self._overlapping_parameters(function))
-        if NARROW in function.attributes:
-            self.body.attributes[NARROW] = function.attributes.pop(NARROW)
+        if narrow := Narrow.take_from(function):
+            narrow.mark(self.body)
         call = self._wrapper.insert(CallOp(name, self._operands, types))
         self._outside.update(zip(allocations, call.results, strict=False))
         sizes = iter(call.results[len(allocations) :])
@@ -213,7 +212,7 @@ class _Split:
     def _lift_extents(self, kernel: KernelOp) -> None:
         extents = varying = kernel.extents
         # Tiny innermost extents stay, where there is an axis around them to vectorise instead.
-        is_serial = SERIAL in [kernel, *kernels_around(kernel)][-1].attributes
+        is_serial = any(map(Serial.is_on, (kernel, *kernels_around(kernel))))
         fewest = 0 if is_serial or kernels_around(kernel) else 1
         may_stay = is_serial or not kernel.inner_kernels
         while len(varying) > fewest and is_tiny(varying[-1]) and may_stay:

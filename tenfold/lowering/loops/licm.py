@@ -14,8 +14,8 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation, SSAValue
 from xdsl.traits import is_side_effect_free
 
+from tenfold.dialect.attributes import Pinned
 from tenfold.dialect.control_flow import host_ops
-from tenfold.lowering.analysis.marks import is_pinned
 from tenfold.lowering.analysis.nests import Load, body_of, buffer_of, buffers_touched
 from tenfold.lowering.function_pass import FunctionPass
 from tenfold.lowering.transforms.rewriting import hoist_invariants
@@ -43,7 +43,7 @@ def _hoist_within(parent: scf.ParallelOp | scf.ForOp) -> None:
 def _is_movable(op: Operation, touched: Callable[[], Sequence[set[SSAValue]]]) -> bool:
     if isinstance(op, Load):
         _, stored = touched()
-        return buffer_of(op.operands[0]) not in stored and not is_pinned(op.operands[0])
+        return buffer_of(op.operands[0]) not in stored and not Pinned.is_on(op.operands[0].owner)
     if isinstance(op, memref.AllocOp | memref.DeallocOp | vector.CreateMaskOp):
         return True
     return not op.regions and is_side_effect_free(op)

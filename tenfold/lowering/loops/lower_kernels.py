@@ -3,7 +3,7 @@
     tenfold.kernel (%i) in (%n) {        %view = memref.reinterpret_cast %x, strides: [2]
       tenfold.load %x[2 * %i]      ->    scf.for %i = 0 to %n {
     }                                      memref.load %view[%i]
-                                         } {tenfold.parallel}
+                                         } {iterator = #tenfold.parallel}
 
 Each address becomes a strided view with one dimension for each index that it uses, so later
 passes read an access's strides from its type.
@@ -11,11 +11,20 @@ passes read an access's strides from its type.
 
 from collections.abc import Sequence
 
-from xdsl.dialects.builtin import UnitAttr
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation, SSAValue
 from xdsl.utils.exceptions import VerifyException
 
+from tenfold.dialect.attributes import (
+    Across,
+    Granule,
+    Mark,
+    MayBeEmpty,
+    Parallel,
+    Pinned,
+    Reduction,
+    Scan,
+)
 from tenfold.dialect.builder import Cursor, erase
 from tenfold.dialect.control_flow import host_ops
 from tenfold.dialect.elementwise import ElementwiseOp
@@ -27,22 +36,10 @@ from tenfold.dialect.kernel.accesses import (
     StoreOp,
     extent_of,
 )
-from tenfold.dialect.kernel.kernels import (
-    ACROSS,
-    GRANULE,
-    MAY_BE_EMPTY,
-    SCAN,
-    SERIAL,
-    KernelOp,
-    RunningOp,
-    YieldOp,
-    kernels_around,
-)
+from tenfold.dialect.kernel.kernels import KernelOp, RunningOp, YieldOp, kernels_around
 from tenfold.dialect.layout import Index
-from tenfold.dialect.target.gpu import ROW_CLASS
 from tenfold.dialect.types import INT64, dtype_of
 from tenfold.lowering.analysis.dataflow import defining_op
-from tenfold.lowering.analysis.marks import PARALLEL, REDUCTION, pin
 from tenfold.lowering.analysis.nests import carried_args, end_of, index_of
 from tenfold.lowering.function_pass import FunctionPass
 from tenfold.lowering.transforms import loops
@@ -50,7 +47,7 @@ from tenfold.lowering.transforms.rewriting import replace_op
 
 
 class LowerKernelsPass(FunctionPass):
-    """Lowering to loops: make an `scf.for` of each axis, marked as parallel or as a reduction."""
+    """Lowering to loops: make an `scf.for` of each axis, marked as parallel, reduction or scan."""
 
     name = "tenfold-lower-kernels"
 
@@ -113,27 +110,25 @@ class _Nest:
             )
             starts = list(map(cursor.constant, firsts))
             loop, inside = loops.new_loop(cursor, 0, extent, 1, index.name_hint, starts)
-            if not kernel.sequential:
-                loop.attributes[PARALLEL] = UnitAttr()
-        if ACROSS in kernel.attributes and index is kernel.axes[-1]:
-            loop.attributes[ACROSS] = kernel.attributes.pop(ACROSS)
+            if running:
+                Scan(tuple(op.combiner.data for op in running)).mark(loop)
+            elif not kernel.sequential:
+                Parallel().mark(loop)
+        for mark in kernel.attributes.values():
+            own_axis = len(kernel.axes) - 1 if isinstance(mark, Across) else 0
+            is_for_views = isinstance(mark, Granule | MayBeEmpty)
+            if isinstance(mark, Mark) and axis == own_axis and not is_for_views:
+                mark.mark(loop)
         self._values[index] = index_of(loop)
         self._values.update(zip((op.result for op in running), carried_args(loop), strict=False))
 
         terms = self.lower(kernel, inside, axis + 1)
         if not kernel.results:
             end_of(loop).operands = self._mapped([op.result for op in running])
-            if axis == 0:
-                marks = kernel.attributes.items()
-                loop.attributes |= {n: mark for n, mark in marks if n in (SCAN, SERIAL, ROW_CLASS)}
             return ()
         loops.finish_reduction(loop, terms)
         if kernel.sequential:
-            del loop.attributes[REDUCTION]
-        if axis == 0:
-            loop.attributes |= kernel.attributes
-            for on_views in (MAY_BE_EMPTY, GRANULE):
-                loop.attributes.pop(on_views, None)
+            Reduction.take_from(loop)
         return loop.results
 
     def _lower_body(self, kernel: KernelOp, cursor: Cursor) -> Sequence[SSAValue]:
@@ -168,12 +163,12 @@ class _Nest:
             self._fixed(stride)
             self._fixed(dimensions.get(index, index))
         view = _view(cursor, self._values.get(access.buffer, access.buffer), access.address)
-        unsure = (kernel for kernel in kernels_around(access) if MAY_BE_EMPTY in kernel.attributes)
+        unsure = (kernel for kernel in kernels_around(access) if MayBeEmpty.is_on(kernel))
         if isinstance(access, LoadOp) and any(a not in dimensions for k in unsure for a in k.axes):
-            pin(view)
+            Pinned().mark(defining_op(view))
         for kernel in kernels_around(access):
-            if GRANULE in kernel.attributes and access.address.stride_of(kernel.axes[-1]) == 1:
-                defining_op(view).attributes[GRANULE] = kernel.attributes[GRANULE]
+            if (granule := Granule.of(kernel)) and access.address.stride_of(kernel.axes[-1]) == 1:
+                granule.mark(defining_op(view))
         return view
 
     def _position(self, address: Address, cursor: Cursor) -> SSAValue:

@@ -2,7 +2,7 @@
 
     for i in range(n):                 for i in range(0, n, 8):
       y[i] = a * x[i]           ->       write(splat(a) * read(x, i), y, i)
-    {tenfold.lanes = 8}
+    {#tenfold.width<8>}
 
 Values that differ from lane to lane become vectors; all others stay scalars. The marked loop may
 be innermost, or have loops inside it, which then carry vectors (outer-loop vectorization).
@@ -14,24 +14,34 @@ from collections.abc import Sequence
 
 import numpy as np
 from xdsl.dialects import arith, memref, scf, vector
-from xdsl.dialects.builtin import UnitAttr, i64
+from xdsl.dialects.builtin import i64
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation, SSAValue
 from xdsl.utils.exceptions import VerifyException
 
+from tenfold.dialect.attributes import (
+    Across,
+    Aligned,
+    MayBeTiny,
+    OverBlocks,
+    Pinned,
+    Width,
+    combiners_of,
+    granule_of,
+    lanes_of,
+)
 from tenfold.dialect.builder import Cursor, erase
 from tenfold.dialect.elementwise import primitive_of
 from tenfold.dialect.kernel.accesses import ClampOp
-from tenfold.dialect.kernel.kernels import ACROSS, MAY_BE_TINY, granule_of
 from tenfold.dialect.layout import Index, buffer_type, join_indices
-from tenfold.dialect.target.gpu import ACCESS_BYTES, ALIGNED
+from tenfold.dialect.target.gpu import ACCESS_BYTES
 from tenfold.dialect.tensor.indexed import GatherOp
 from tenfold.dialect.tensor.reductions import ReduceOp
 from tenfold.dialect.tensor.references import CheckOp
 from tenfold.dialect.tensor.reindexing import IotaOp
 from tenfold.dialect.tensor.values import CastOp
 from tenfold.dialect.types import BOOL, INDEX, INT64, dtype_of, shape_of, vector_type
-from tenfold.lowering.analysis import marks, nests
+from tenfold.lowering.analysis import nests
 from tenfold.lowering.analysis.cost import TINY_EXTENT
 from tenfold.lowering.analysis.dataflow import defining_op
 from tenfold.lowering.analysis.nests import body_of, carried_args, end_of, index_of
@@ -53,7 +63,7 @@ class VectorizePass(FunctionPass):
 
 
 class CpuVectorizePass(VectorizePass):
-    """Loop vectorization: turn the loops that have `tenfold.lanes` into SIMD vector ops."""
+    """Loop vectorization: turn the loops that have `#tenfold.width` into SIMD vector ops."""
 
     name = "tenfold-cpu-vectorize"
 
@@ -67,7 +77,7 @@ class CudaVectorizePass(VectorizePass):
 def _outermost_marked(parent: Operation) -> list[scf.ForOp]:
     found = []
     for op in (op for region in parent.regions for block in region.blocks for op in block.ops):
-        if isinstance(op, scf.ForOp) and marks.lanes_of(op):
+        if isinstance(op, scf.ForOp) and lanes_of(op):
             found.append(op)
         elif op.regions:
             found += _outermost_marked(op)
@@ -76,17 +86,15 @@ def _outermost_marked(parent: Operation) -> list[scf.ForOp]:
 
 def _vectorize(loop: scf.ForOp) -> None:
     marked = (op for op in loop.walk() if isinstance(op, scf.ForOp))
-    axes = {index_of(op): lanes for op in marked if (lanes := marks.lanes_of(op))}
-    cursor, lanes, combiners = Cursor.before(loop), axes[index_of(loop)], marks.combiners_of(loop)
-    if len(combiners) != len(loop.results):
-        raise VerifyException(f"a loop with {marks.LANES} may only carry the values of a reduction")
+    axes = {index_of(op): lanes for op in marked if (lanes := lanes_of(op))}
+    cursor, lanes, combiners = Cursor.before(loop), axes[index_of(loop)], combiners_of(loop)
     ranges: list[tuple[Index, Index, int, bool]] = [(loop.lb, loop.ub, lanes, False)]
     is_in_step = nests.divisor_of(loop.lb) % lanes == 0
     if is_in_step and any(_granule(op, index_of(loop)) % lanes == 0 for op in loop.walk()):
         ranges = [(loop.lb, loop.ub, lanes, True)]
-    elif (tail_lanes := marks.lanes_of(loop, marks.TAIL_LANES)) is not None:
+    elif (width := Width.of(loop)) and width.tail_lanes:
         middle = cursor.end_of_whole(loop.lb, loop.ub, lanes)
-        ranges = [(loop.lb, middle, lanes, True), (middle, loop.ub, tail_lanes, False)]
+        ranges = [(loop.lb, middle, lanes, True), (middle, loop.ub, width.tail_lanes, False)]
 
     carried = [vectors.splat(cursor, start, (lanes,)) for start in loop.iter_args]
     for number, (start, stop, step, whole) in enumerate(ranges):
@@ -98,7 +106,7 @@ def _vectorize(loop: scf.ForOp) -> None:
         carried = list(copy.results)
     for result, combiner, lanewise in zip(loop.results, combiners, carried, strict=True):
         total = cursor.value(ReduceOp.of(combiner, lanewise, [0]))
-        if MAY_BE_TINY in loop.attributes:
+        if MayBeTiny.is_on(loop):
             is_long = cursor.compare(loop.ub, "sgt", TINY_EXTENT)
             in_order = _combined_in_order(cursor, combiner, lanewise)
             total = cursor.value(arith.SelectOp(is_long, total, in_order))
@@ -115,13 +123,13 @@ def _granule(op: Operation, axis: SSAValue) -> int:
 def _marked_aligned(view: SSAValue) -> SSAValue:
     """A copy of the view that is marked as aligned. Other accesses may use the original."""
     copy = Cursor.before(op := defining_op(view)).insert(op.clone())
-    copy.attributes = {ALIGNED: UnitAttr()}
+    Aligned().mark(copy)
     return copy.results[0]
 
 
 def _copy_marks(loop: scf.ForOp, copy: scf.ForOp) -> None:
-    done = (marks.LANES, marks.TAIL_LANES, ACROSS, marks.OVER_BLOCKS, MAY_BE_TINY)
-    copy.attributes |= {name: mark for name, mark in loop.attributes.items() if name not in done}
+    done = Width | Across | OverBlocks | MayBeTiny
+    copy.attributes |= {key: m for key, m in loop.attributes.items() if not isinstance(m, done)}
 
 
 def _narrowed(cursor: Cursor, combiner: str, totals: SSAValue, lanes: int) -> SSAValue:
@@ -175,7 +183,7 @@ class _VectorBody:
 
     def _copy_loop(self, loop: scf.ForOp, cursor: Cursor) -> Sequence[SSAValue]:
         start, stop, step = map(self._mapped, (loop.lb, loop.ub, loop.step))
-        if marks.lanes_of(loop):
+        if lanes_of(loop):
             self._values[index_of(loop)] = start
             return self._copy_body(loop, None, cursor)
         carried = [self._vector(value, cursor) for value in loop.iter_args]
@@ -263,8 +271,8 @@ class _VectorBody:
         view = loops.new_view(
             cursor, buffer, [*map(mapped, sizes), *self._shape], [*wide, *own], start
         )
-        if marks.is_pinned(op.result):
-            marks.pin(view)
+        if Pinned.is_on(op):
+            Pinned().mark(defining_op(view))
         return view
 
     def _gather(self, op: memref.LoadOp, cursor: Cursor) -> Operation:

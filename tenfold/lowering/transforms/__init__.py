@@ -1,7 +1,7 @@
 """The transformations that passes are written with. They decide nothing, and check no dependence.
 
 tiling.py        `strip_mine`, `tile`, `reorder`, `clone_nest`, and `Span`, a part of a loop
-reductions.py    `split_reduction`, which is Halide's `rfactor`
+reductions.py    `split_reduction`, which is Halide's `rfactor`; `demote_contractions`
 staging.py       `materialize`, `stage_operands`: values that go through temporary memory
 rewriting.py     `move`, `replace_op`, `clone_slice`, `hoist_invariants`
 kernels.py       changing the axes of a kernel, at the fused stage

@@ -6,17 +6,10 @@ from functools import cache
 
 import numpy as np
 from xdsl.dialects import arith, memref, scf
-from xdsl.dialects.builtin import (
-    ArrayAttr,
-    DenseArrayBase,
-    IntegerType,
-    StringAttr,
-    UnitAttr,
-    i32,
-    i64,
-)
+from xdsl.dialects.builtin import DenseArrayBase, IntegerType, i32, i64
 from xdsl.ir import Attribute, Block, Region, SSAValue
 
+from tenfold.dialect.attributes import Parallel, Reduction, combiners_of
 from tenfold.dialect.builder import Cursor
 from tenfold.dialect.elementwise import ELEMENTWISE_OPS
 from tenfold.dialect.layout import Index, buffer_type, memref_type, split_indices
@@ -26,12 +19,7 @@ from tenfold.dialect.tensor.reductions import identity_of
 from tenfold.dialect.tensor.references import AllocOp
 from tenfold.dialect.tensor.values import ConvertOp
 from tenfold.dialect.types import INDEX, dtype_of, kind_of
-from tenfold.lowering.analysis.marks import PARALLEL, REDUCTION, combiners_of
-from tenfold.lowering.analysis.nests import (
-    carried_args,
-    end_of,
-    index_of,
-)
+from tenfold.lowering.analysis.nests import carried_args, end_of, index_of
 from tenfold.lowering.transforms.vectors import splat_scalars
 
 
@@ -55,7 +43,7 @@ def new_loop(
 def new_parallel_loop(cursor: Cursor, stop: Index, name: str | None) -> tuple[SSAValue, Cursor]:
     """Insert an empty parallel loop, and give its index with a cursor inside its body."""
     loop, inside = new_loop(cursor, 0, stop, name=name)
-    loop.attributes[PARALLEL] = UnitAttr()
+    Parallel().mark(loop)
     return index_of(loop), inside
 
 
@@ -70,7 +58,7 @@ def new_reduction(
     pairs = zip(combiners, like, strict=True)
     starts = [cursor.constant(identity_of(c, dtype_of(value.type))) for c, value in pairs]
     loop, inside = new_loop(cursor, 0, stop, 1, name, starts)
-    loop.attributes[REDUCTION] = ArrayAttr(map(StringAttr, combiners))
+    Reduction(tuple(combiners)).mark(loop)
     return loop, inside
 
 

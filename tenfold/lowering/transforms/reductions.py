@@ -3,19 +3,21 @@
     for i: total += f(i)   ->   parallel b: partial[b] = sum(f(i) for i in block b)
                                 for b: total += partial[b]
 
-Also the parts of a reduction that a tiled contraction copies: its bounds, and its epilogue.
+Also what a device does to a contraction: it copies the bounds and the epilogue, or demotes it.
 """
 
 from collections.abc import Sequence
 
 from xdsl.dialects import scf
-from xdsl.ir import SSAValue
+from xdsl.ir import Operation, SSAValue
 
+from tenfold.dialect.attributes import combiners_of
 from tenfold.dialect.builder import Cursor
+from tenfold.dialect.elementwise import ELEMENTWISE_OPS
+from tenfold.dialect.kernel.kernels import ContractOp, KernelOp
 from tenfold.dialect.layout import Index
 from tenfold.lowering.analysis.contractions import Contraction
 from tenfold.lowering.analysis.dataflow import defining_op
-from tenfold.lowering.analysis.marks import combiners_of
 from tenfold.lowering.analysis.nests import body_of, index_of, parent_loop
 from tenfold.lowering.transforms import loops
 from tenfold.lowering.transforms.rewriting import ValueMap, clone_ops, clone_slice, replace_op
@@ -60,6 +62,16 @@ def combine_partials(
     loops.finish_reduction(total, [loops.load(inside, partial, indices) for partial in partials])
     replace_op(reduction, *total.results)
     return total
+
+
+def demote_contractions(parent: Operation) -> None:
+    """Make a plain sum of products of each contraction in an op. No device will then tile it."""
+    for op in [op for op in parent.walk() if isinstance(op, ContractOp)]:
+        cursor = Cursor.before(op)
+        if isinstance(op.parent_op(), KernelOp):
+            replace_op(op, cursor.value(ELEMENTWISE_OPS["multiply"].of(*op.operands)))
+        else:
+            replace_op(op, loops.compute(cursor, "multiply", *op.operands))
 
 
 def bounds_at(

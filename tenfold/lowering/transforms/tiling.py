@@ -17,13 +17,12 @@ from functools import partial
 from typing import NamedTuple
 
 from xdsl.dialects import scf
-from xdsl.dialects.builtin import UnitAttr
 from xdsl.ir import SSAValue
 
+from tenfold.dialect.attributes import Mark, Width
 from tenfold.dialect.builder import Cursor
 from tenfold.dialect.layout import Index
 from tenfold.dialect.types import INDEX
-from tenfold.lowering.analysis.marks import LANES, TAIL_LANES, Width
 from tenfold.lowering.analysis.nests import carried_args, end_of, index_of
 from tenfold.lowering.transforms import loops
 from tenfold.lowering.transforms.loops import compute
@@ -63,16 +62,14 @@ class Span(NamedTuple):
         return Span(self.axis, cursor.index(start), stop)
 
     def loop(
-        self, cursor: Cursor, values: ValueMap, mark: Width | str | None = None, name: str = ""
+        self, cursor: Cursor, values: ValueMap, mark: Mark | None = None, name: str = ""
     ) -> Cursor:
         """Insert a loop over the elements, whose index takes the part of the axis's in `values`."""
         own = index_of(self.axis)
         loop, inside = loops.new_loop(cursor, self.start, self.stop, 1, name or own.name_hint)
         values[own] = index_of(loop)
-        if isinstance(mark, Width):
+        if mark is not None:
             mark.mark(loop)
-        elif mark is not None:
-            loop.attributes[mark] = UnitAttr()
         return inside
 
     def clone(self, cursor: Cursor, values: ValueMap) -> scf.ForOp:
@@ -131,7 +128,8 @@ def reorder(cursor: Cursor, spans: Iterable[Span]) -> Cursor:
     for axis, start, stop in spans:
         loop, cursor = loops.new_loop(cursor, start, stop, axis.step, index_of(axis).name_hint)
         index_of(axis).replace_all_uses_with(index_of(loop))
-        loop.attributes |= {n: v for n, v in axis.attributes.items() if n in (LANES, TAIL_LANES)}
+        if width := Width.of(axis):
+            width.mark(loop)
     return cursor
 
 

@@ -7,6 +7,7 @@ from xdsl.ir.affine import AffineDimExpr
 from simulator.memory import Allocation, Buffer, View
 from simulator.threads import Stopped, meaning
 from simulator.values import UNWRITTEN, Fault, Value, chosen, derived, poison_for, uniform
+from tenfold.dialect.attributes import Aligned
 from tenfold.dialect.target.gpu import (
     ACCESS_BYTES,
     AllReduceOp,
@@ -14,7 +15,6 @@ from tenfold.dialect.target.gpu import (
     ExchangeOp,
     ScalarOp,
     SharedOp,
-    is_aligned,
 )
 from tenfold.dialect.tensor.indexed import GatherOp
 from tenfold.dialect.tensor.references import CheckOp
@@ -143,7 +143,7 @@ def _store(launch, op, value, view, *indices):
 
 def _lanes_of(launch, op, shape, view, starts):
     """The indices of each lane of a transfer, and whether it takes part."""
-    if is_aligned(op.source):
+    if Aligned.is_on(op.source.owner):
         size = view.buffer.dtype.itemsize
         first = view.buffer.address + size * view.locate([i.data for i in starts], launch.active)
         if (first % min(size * shape[0], ACCESS_BYTES) * launch.active).any():

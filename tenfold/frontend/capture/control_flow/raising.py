@@ -19,7 +19,6 @@ from xdsl.dialects import scf
 
 from tenfold.dialect.syntax import printable
 from tenfold.dialect.tensor.library import Array, LibraryOp
-from tenfold.dialect.tensor.library_functions import RAISE, Arguments, Slot
 from tenfold.dialect.tensor.references import CheckOp
 from tenfold.dialect.types import BOOL, INT64
 from tenfold.frontend.capture.exceptions import Pending, convert_values, converted, copy_of
@@ -34,6 +33,8 @@ from tenfold.frontend.tracer.placeholders import UNKNOWN_TEXT
 from tenfold.frontend.tracer.trace import Scope, current
 from tenfold.frontend.tracer.unions import TracedUnion
 from tenfold.frontend.tracer.values import Traced, TracedNumber
+from tenfold.runtime.call_arguments import Arguments, Slot
+from tenfold.runtime.host_calls import RAISE
 
 
 def is_deliberate(error: BaseException) -> bool:

@@ -29,7 +29,8 @@ from tenfold.frontend.tracer.values import (
     TracedFloat,
     TracedNumber,
 )
-from tenfold.lowering.autodiff.activity import Read, carried_by, written_by
+from tenfold.lowering.autodiff.activity import Read, written_by
+from tenfold.lowering.transforms.loop_carried import carried_by
 from tenfold.runtime.arrays.memory import Memory, may_overlap
 
 

@@ -14,7 +14,7 @@ import numpy as np
 from tenfold.dialect.layout import Layout
 from tenfold.dialect.syntax import printable
 from tenfold.dialect.tensor.library import Array, LibraryOp
-from tenfold.dialect.tensor.library_functions import FUNCTIONS, Arguments, Slot, writes_operand
+from tenfold.dialect.tensor.library_functions import FUNCTIONS, writes_operand
 from tenfold.dialect.types import part_dtype
 from tenfold.errors import TraceError
 from tenfold.frontend.numpy.byte_order import in_byte_order
@@ -27,6 +27,7 @@ from tenfold.frontend.tracer.ir.terms import require_equal
 from tenfold.frontend.tracer.trace import current, refuse
 from tenfold.frontend.tracer.values import Traced, TracedFloat, TracedInt, concrete_leaves
 from tenfold.pytree import leaves_of, map_leaves
+from tenfold.runtime.call_arguments import Arguments, Slot
 from tenfold.runtime.host_calls import function_named, results_in
 
 # The parameters whose values may come with each call. All others are options, built into the IR.

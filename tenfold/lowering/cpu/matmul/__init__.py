@@ -1,6 +1,6 @@
 """Matrix products on the CPU, packed and register-tiled as in BLIS.
 
-Each `c[i, j] = f(sum(a[i, k] * b[k, j]))` that is marked `tenfold.matmul` becomes:
+Each `tenfold.contract`, as in `c[i, j] = f(sum(a[i, k] * b[k, j]))`, becomes:
 
     for each tile of the result, in parallel:                   tiles.py
       for each K-tile of the inner dimension:
@@ -12,20 +12,19 @@ Each `c[i, j] = f(sum(a[i, k] * b[k, j]))` that is marked `tenfold.matmul` becom
               after the last chain, run the epilogue f on it    epilogue.py
 
 Every sum is added up in the same chains, whatever the tiles and the K-tiles are. A contraction
-whose loops have another shape stays a plain reduction.
+whose loops have another shape is demoted to a plain reduction.
 """
 
 from dataclasses import dataclass
 from functools import reduce
 
 from xdsl.dialects import memref, scf
-from xdsl.dialects.builtin import IntegerAttr
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import SSAValue
 
+from tenfold.dialect.attributes import Symmetric, Thin
 from tenfold.dialect.builder import Cursor, erase
 from tenfold.dialect.control_flow import host_ops
-from tenfold.dialect.kernel.kernels import SYMMETRIC, THIN
 from tenfold.dialect.layout import Index
 from tenfold.dialect.types import dtype_of
 from tenfold.lowering.analysis.contractions import Contraction, contractions_in
@@ -42,7 +41,7 @@ from tenfold.lowering.cpu.matmul.packing import (
 from tenfold.lowering.cpu.matmul.tiles import deepest_k_tile, tile_sizes
 from tenfold.lowering.function_pass import FunctionPass
 from tenfold.lowering.transforms import loops
-from tenfold.lowering.transforms.reductions import bounds_at
+from tenfold.lowering.transforms.reductions import bounds_at, demote_contractions
 from tenfold.lowering.transforms.rewriting import ValueMap
 from tenfold.lowering.transforms.tiling import Span, tile
 
@@ -61,6 +60,7 @@ class CpuMatmulPass(FunctionPass):
             if contractions := contractions_in(nest):
                 _Tiling(nest, contractions, self.vector_bits).generate()
                 erase(op)
+        demote_contractions(function)
 
 
 class _Tiling:
@@ -73,12 +73,11 @@ class _Tiling:
         self._rows, self._columns = contractions[0].rows, contractions[0].columns
         self._batch_axes = [axis for axis in nest if axis not in (self._rows, self._columns)]
         self._itemsizes = [max(dtype_of(p.left.type).itemsize, 4) for p in contractions]
-        thin = contractions[0].reduction.attributes.get(THIN)
-        most_columns = thin.value.data if isinstance(thin, IntegerAttr) else None
+        most_columns = thin.columns if (thin := Thin.of(contractions[0].op)) else None
         self._micro = MicroTile.for_registers(vector_bits, max(self._itemsizes), most_columns)
         self._factors = [Factors(contraction, self._micro) for contraction in contractions]
         self._packs_left = any(factors.packs_left for factors in self._factors)
-        self._is_symmetric = all(SYMMETRIC in p.reduction.attributes for p in contractions)
+        self._is_symmetric = all(Symmetric.is_on(p.op) for p in contractions)
 
     def generate(self) -> None:
         nest, micro, itemsize = self._nest, self._micro, sum(self._itemsizes)

@@ -11,10 +11,10 @@ from typing import NamedTuple
 from xdsl.dialects import scf
 from xdsl.ir import SSAValue
 
+from tenfold.dialect.attributes import Width
 from tenfold.dialect.builder import Cursor
 from tenfold.dialect.layout import Index
 from tenfold.lowering.analysis.cost import cost_of
-from tenfold.lowering.analysis.marks import Width
 from tenfold.lowering.analysis.nests import body_of, index_of
 from tenfold.lowering.cpu.matmul.micro_kernel import MicroTile
 from tenfold.lowering.transforms import loops
@@ -54,7 +54,7 @@ class Epilogue:
     def run(self, cursor: Cursor, batch: ValueMap) -> None:
         lanes, indices = self._micro.columns, dict(batch)
         is_cheap = sum(map(cost_of, self._body)) <= MAX_COPIED_COST
-        cursor = self._panel.loop(cursor, indices, Width(lanes, lanes // 2 if is_cheap else None))
+        cursor = self._panel.loop(cursor, indices, Width(lanes, lanes // 2 if is_cheap else 0))
         cursor = self._strip.loop(cursor, indices)
         element = [indices[index_of(block.axis)] for block in (self._strip, self._panel)]
         self._copy_body(cursor, indices, element)

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from xdsl.dialects import memref, scf
 from xdsl.ir import Operation, SSAValue
 
+from tenfold.dialect.attributes import Width
 from tenfold.dialect.builder import Cursor
 from tenfold.dialect.elementwise import primitive_of
 from tenfold.dialect.layout import Index, buffer_type
@@ -18,7 +19,6 @@ from tenfold.dialect.types import dtype_of
 from tenfold.lowering.analysis.contractions import Contraction
 from tenfold.lowering.analysis.cost import TINY_EXTENT
 from tenfold.lowering.analysis.dataflow import backward_slice
-from tenfold.lowering.analysis.marks import Width
 from tenfold.lowering.analysis.nests import body_of, index_of, stride_along
 from tenfold.lowering.cpu.matmul.micro_kernel import CHAIN_TERMS, MicroTile, Strip
 from tenfold.lowering.transforms import loops, vectors

@@ -10,6 +10,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from xdsl.ir import SSAValue
 
+from tenfold.dialect.attributes import Width
 from tenfold.dialect.builder import Cursor
 from tenfold.dialect.layout import Index
 from tenfold.dialect.target.fragments import FmaxOp, is_mma_dtype
@@ -17,12 +18,11 @@ from tenfold.dialect.target.gpu import BarrierOp
 from tenfold.dialect.tensor.reductions import ReduceOp
 from tenfold.dialect.types import dtype_of
 from tenfold.lowering.analysis.dataflow import forward_slice
-from tenfold.lowering.analysis.marks import Width
 from tenfold.lowering.analysis.nests import body_of, carried_args, end_of, index_of
 from tenfold.lowering.analysis.vector_axes import lanes_per_register
 from tenfold.lowering.cuda.attention.atoms import AttentionAtom
 from tenfold.lowering.cuda.attention.evaluation import Evaluation, Unrounded
-from tenfold.lowering.cuda.attention.nest import AttentionNest, before_widening, term_of
+from tenfold.lowering.cuda.attention.nest import AttentionNest, before_widening, factors_of
 from tenfold.lowering.cuda.attention.tiles import BLOCK_THREADS, Tile
 from tenfold.lowering.cuda.threads.launches import THREADS_PER_LINE, VALUE_BITS, access_lanes
 from tenfold.lowering.transforms import loops
@@ -120,7 +120,7 @@ class Epilogue:
                 cursor, Unrounded(cursor, nest.outermost, known, unrounded).wide(value), dtype
             )
 
-        total = compute(cursor, "multiply", total, evaluate(term_of(nest.total)))
+        total = compute(cursor, "multiply", total, evaluate(nest.exponential))
         loops.store(cursor, total, pair, [1])
         (own,) = nest.total.results
         given[own] = converted(cursor, total, np.promote_types(np.float32, dtype_of(own.type)))
@@ -143,7 +143,7 @@ class Epilogue:
         evaluation = Evaluation(inside, nest.outermost, known)
         evaluation.values |= dict.fromkeys(nest.stored_scores, evaluation.exact(nest.score))
         evaluation.values[nest.stored_weight] = evaluation.exact(nest.weight)
-        term = evaluation.exact(term_of(nest.mixed))
+        term = compute(inside, "multiply", *map(evaluation.exact, factors_of(nest.mixed)))
         end_of(keys).operands = [compute(inside, "add", *carried_args(keys), term)]
         loops.store(cursor, keys.results[0], row, [column])
 

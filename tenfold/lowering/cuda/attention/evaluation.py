@@ -10,9 +10,9 @@ from collections.abc import Collection, Mapping
 import numpy as np
 from xdsl.ir import Operation, SSAValue
 
+from tenfold.dialect.attributes import Attention
 from tenfold.dialect.builder import Cursor
 from tenfold.dialect.elementwise import primitive_of
-from tenfold.dialect.kernel.kernels import ATTENTION
 from tenfold.dialect.target.fragments import FLOAT32, is_mma_dtype
 from tenfold.dialect.tensor.values import ConvertOp
 from tenfold.dialect.types import dtype_of, kind_of, shape_of
@@ -55,7 +55,7 @@ class Evaluation:
             copy = widen(self.cursor, op, operands, shape_of(wide.type))
         else:
             copy = op.clone(dict(self.values))
-            copy.attributes.pop(ATTENTION, None)
+            Attention.take_from(copy)
         self.values[value] = self.cursor.value(copy)
         copy.location = op.location
         return self.values[value]

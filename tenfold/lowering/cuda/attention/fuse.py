@@ -18,12 +18,11 @@ import numpy as np
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, Operation, SSAValue
 
-from tenfold.dialect import syntax
+from tenfold.dialect.attributes import Attention, AttentionRole
 from tenfold.dialect.builder import Cursor, erase, erase_dead
 from tenfold.dialect.control_flow import host_ops
-from tenfold.dialect.elementwise import ELEMENTWISE_OPS
 from tenfold.dialect.kernel.accesses import Address, LoadOp, StoreOp
-from tenfold.dialect.kernel.kernels import ATTENTION, KernelOp, YieldOp
+from tenfold.dialect.kernel.kernels import ContractOp, KernelOp, YieldOp
 from tenfold.dialect.layout import Layout
 from tenfold.dialect.target.fragments import FLOAT32, MMA_SM, is_mma_dtype
 from tenfold.dialect.tensor.matmul import MatmulOp
@@ -235,7 +234,7 @@ class _Former:
     """Builds the kernel of one attention."""
 
     def __init__(self, found: patterns.Attention, last: Operation) -> None:
-        self._found, self._mark = found, {ATTENTION: syntax.numbers(_heads(found))}
+        self._found, self._heads = found, _heads(found)
         self._outside = Cursor.before(last)
         self._outside.location = found.weights.matmul.location
 
@@ -248,9 +247,9 @@ class _Former:
         row = Cursor(Block(arg_types=[INDEX]))
         batch.location = row.location = outside.location
         self._fill(row, reference)
-        self._close(batch, row.block, [axes.query])
+        self._close("rows", batch, row.block, [axes.query])
         if axes.batch:
-            self._close(outside, batch.block, axes.batch)
+            self._close("batch", outside, batch.block, axes.batch)
         if target is None:
             found.result.replace_all_uses_with(outside.value(ReadOp.of(reference)))
 
@@ -264,49 +263,57 @@ class _Former:
 
         body, inner = _Scope(outside, {}), _Scope(outside, {})
         query, other = (inner.element(*f.element) for f in (found.queries, found.keys))
-        body.give({found.dot: self._dot(body, inner, axes.depth, query, other)})
+        body.give({found.dot: self._dot("dot", body, inner, axes.depth, query, other)})
         score = body.element(*found.score)
         body.cursor.insert(StoreOp.of(score, scores, Address.along(key)))
-        known = {found.top: self._reduction(row, body, key, "maximum", score)}
+        known = {found.top: self._reduction("maximum", row, body, key, score)}
 
         body = _Scope(outside, known)
         body.give({found.score: body.load(scores, key)})
-        known[found.total] = self._reduction(row, body, key, "add", body.element(*found.term))
+        known[found.total] = self._reduction("total", row, body, key, body.element(*found.term))
 
         body = _Scope(outside, known)
         body.give({found.score: body.load(scores, key)})
         body.cursor.insert(
             StoreOp.of(body.element(*found.weights.element), weights, Address.along(key))
         )
-        self._close(row, body.cursor.block, [key])
+        self._close("weights", row, body.cursor.block, [key])
 
         body, inner = _Scope(outside, known), _Scope(outside, {})
         pair = inner.load(weights, key), inner.element(*found.values.element)
-        body.give({found.mixed: self._dot(body, inner, key, *pair)})
+        body.give({found.mixed: self._dot("mixed", body, inner, key, *pair)})
         result, address = (
             body.element(found.result, found.point),
             body.address_in(target, found.point),
         )
         body.cursor.insert(StoreOp.of(result, root_of(target), address))
-        self._close(row, body.cursor.block, [axes.column])
+        self._close("columns", row, body.cursor.block, [axes.column])
 
-    def _dot(self, around: _Scope, body: _Scope, axis: SSAValue, *factors: SSAValue) -> SSAValue:
-        matmul = body.cursor.value(ELEMENTWISE_OPS["multiply"].of(*factors))
-        return self._reduction(around.cursor, body, axis, "add", matmul)
+    def _dot(
+        self, role: AttentionRole, around: _Scope, body: _Scope, axis: SSAValue, *factors: SSAValue
+    ) -> SSAValue:
+        term = body.cursor.value(ContractOp.of(*factors))
+        return self._reduction(role, around.cursor, body, axis, term)
 
     def _reduction(
-        self, cursor: Cursor, body: _Scope, axis: SSAValue, combiner: str, term: SSAValue
+        self, role: AttentionRole, cursor: Cursor, body: _Scope, axis: SSAValue, term: SSAValue
     ) -> SSAValue:
         body.cursor.insert(YieldOp(term))
-        return self._close(cursor, body.cursor.block, [axis], [combiner]).results[0]
+        combiner = "maximum" if role == "maximum" else "add"
+        return self._close(role, cursor, body.cursor.block, [axis], [combiner]).results[0]
 
     def _close(
-        self, cursor: Cursor, block: Block, axes: Sequence[SSAValue], combiners: Sequence[str] = ()
+        self,
+        role: AttentionRole,
+        cursor: Cursor,
+        block: Block,
+        axes: Sequence[SSAValue],
+        combiners: Sequence[str] = (),
     ) -> KernelOp:
         """Make a kernel of a block, whose ops have used the axes of the match so far."""
         for axis, own in zip(axes, block.args, strict=True):
             axis.replace_all_uses_with(own)
         extents = [self._outside.size(self._found.extents[axis]) for axis in axes]
         kernel = cursor.insert(KernelOp.of(extents, block, combiners))
-        kernel.attributes |= self._mark
+        Attention(role, *self._heads).mark(kernel)
         return kernel

@@ -24,8 +24,8 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import SSAValue
 from xdsl.utils.exceptions import VerifyException
 
+from tenfold.dialect.attributes import Attention
 from tenfold.dialect.builder import Cursor, erase
-from tenfold.dialect.kernel.kernels import ATTENTION
 from tenfold.dialect.layout import Index
 from tenfold.dialect.target.fragments import (
     MMA_SM,
@@ -38,7 +38,7 @@ from tenfold.dialect.target.fragments import (
 from tenfold.dialect.target.gpu import BarrierOp, ExchangeOp, SharedOp
 from tenfold.dialect.tensor.reindexing import IotaOp
 from tenfold.dialect.types import INT64, dtype_of, shape_of, vector_type
-from tenfold.lowering.analysis.dataflow import forward_slice
+from tenfold.lowering.analysis.dataflow import backward_slice, forward_slice
 from tenfold.lowering.analysis.nests import body_of, carried_args, end_of, index_of
 from tenfold.lowering.cuda.attention.atoms import AttentionAtom, FmaAttention, TensorCoreAttention
 from tenfold.lowering.cuda.attention.epilogue import Epilogue
@@ -90,7 +90,7 @@ class TileAttentionPass(FunctionPass):
         for nest in filter(None, map(AttentionNest.of, unscheduled_nests(function))):
             dtypes = dtype_of(nest.keys.res.type), dtype_of(nest.values.res.type)
             if any(n not in size_classes(d) for n, d in zip(nest.heads, dtypes, strict=True)):
-                raise VerifyException(f"{ATTENTION} has no size classes {nest.heads}")
+                raise VerifyException(f"#{Attention.name} has no size classes {nest.heads}")
             plans = (_Plan(nest, tiling) for tiling in tilings_for(*dtypes, *nest.heads))
             if plan := next((p for p in plans if p.bytes <= MAX_SHARED_BYTES), None):
                 _Kernel(nest, plan).generate()
@@ -226,7 +226,7 @@ class _Kernel:
         nest, tiling, (dot,) = self._nest, self._tiling, self._nest.dot.results
         given = {**fixed, dot: self._atom.dots(cursor), **self._positions(cursor, key)}
         given |= {load.res: self._read_input(cursor, load) for load in self._inputs}
-        unrounded = forward_slice(body_of(nest.maximum)[:-1], dot)
+        unrounded = forward_slice(backward_slice(nest.score, body_of(nest.maximum)), dot)
         if not all(map(is_continuous, unrounded - {dot})):
             unrounded = set()
         evaluation = Unrounded(

@@ -2,21 +2,29 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from xdsl.dialects import memref, scf
-from xdsl.dialects.builtin import DenseArrayBase
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import SSAValue
 from xdsl.utils.exceptions import VerifyException
 
-from tenfold.dialect.kernel.kernels import ATTENTION
+from tenfold.dialect.attributes import Attention
+from tenfold.dialect.kernel.kernels import contraction_in
 from tenfold.dialect.tensor.values import ConvertOp
 from tenfold.dialect.types import dtype_of, kind_of
-from tenfold.lowering.analysis.dataflow import computes
-from tenfold.lowering.analysis.marks import combiners_of
-from tenfold.lowering.analysis.nests import body_of, buffer_of, child_loops
+from tenfold.lowering.analysis.nests import body_of, buffer_of, loops_in, term_of
 
-_MISUSED = f"{ATTENTION} marks loops that do not have the form of a fused attention"
+_MISUSED = f"#{Attention.name} marks loops that do not make up a fused attention"
+# For each role, that of the loop around it.
+_PARENTS = {
+    "maximum": "rows",
+    "dot": "maximum",
+    "total": "rows",
+    "weights": "rows",
+    "columns": "rows",
+    "mixed": "columns",
+}
 
 
 @dataclass(frozen=True)
@@ -33,38 +41,41 @@ class AttentionNest:
     columns: scf.ForOp
     mixed: scf.ForOp
     """In `columns`."""
+    heads: tuple[int, int]
+    """The padded sizes of a key and of a value."""
 
     @staticmethod
     def of(nest: list[scf.ForOp]) -> AttentionNest | None:
-        if not (inner := child_loops(nest[-1])) or ATTENTION not in inner[0].attributes:
+        *batch, rows = nest
+        if (mark := Attention.of(rows)) is None:
             return None
-        match [(loop, *child_loops(loop)) for loop in inner]:
-            case [(maximum, dot), (total,), (weights,), (columns, mixed)]:
-                return AttentionNest(
-                    nest[:-1], nest[-1], maximum, dot, total, weights, columns, mixed
-                )
-        raise VerifyException(_MISUSED)
+        inner = loops_in([rows])
+        parts: dict[str, scf.ForOp] = {m.role: op for op in inner if (m := Attention.of(op))}
+        if len(inner) != len(_PARENTS) + 1 or not all(
+            role in parts and parts[role].parent_op() is parts.get(parent)
+            for role, parent in _PARENTS.items()
+        ):
+            raise VerifyException(_MISUSED)
+        return AttentionNest(batch, heads=(mark.depth, mark.width), **parts)
 
     @property
     def outermost(self) -> scf.ForOp:
         return [*self.batch, self.rows][0]
 
     @property
-    def heads(self) -> tuple[int, int]:
-        """The padded sizes of a key and of a value."""
-        mark = self.maximum.attributes[ATTENTION]
-        if not isinstance(mark, DenseArrayBase) or len(mark) != 2:
-            raise VerifyException(f"{ATTENTION} must hold two sizes, but is {mark}")
-        depth, width = map(int, mark.get_values())
-        return depth, width
+    def score(self) -> SSAValue:
+        return _term_of(self.maximum)
 
     @property
-    def score(self) -> SSAValue:
-        return term_of(self.maximum)
+    def exponential(self) -> SSAValue:
+        return _term_of(self.total)
 
     @property
     def weight(self) -> SSAValue:
-        return body_of(self.weights)[-1].operands[0]
+        stores = [op for op in body_of(self.weights) if isinstance(op, memref.StoreOp)]
+        if len(stores) != 1:
+            raise VerifyException(_MISUSED)
+        return stores[0].value
 
     @property
     def stored_weight(self) -> SSAValue:
@@ -96,10 +107,16 @@ class AttentionNest:
         return [op.res for op in loads if self.rows.is_ancestor(buffer_of(op.memref).owner)]
 
 
-def term_of(reduction: scf.ForOp) -> SSAValue:
-    if len(combiners_of(reduction)) != 1:
+def _term_of(reduction: scf.ForOp) -> SSAValue:
+    if (term := term_of(reduction)) is None:
         raise VerifyException(_MISUSED)
-    return body_of(reduction)[-1].operands[1]
+    return term
+
+
+def factors_of(reduction: scf.ForOp) -> Sequence[SSAValue]:
+    if (contraction := contraction_in(reduction)) is None:
+        raise VerifyException(_MISUSED)
+    return contraction.operands
 
 
 def before_widening(value: SSAValue) -> SSAValue:
@@ -112,9 +129,6 @@ def before_widening(value: SSAValue) -> SSAValue:
 
 
 def _factor_of(reduction: scf.ForOp, side: int) -> memref.LoadOp:
-    product = term_of(reduction).owner
-    if isinstance(product, Operation) and computes(product, "multiply"):
-        load = before_widening(product.operands[side]).owner
-        if isinstance(load, memref.LoadOp):
-            return load
-    raise VerifyException(_MISUSED)
+    if not isinstance(load := before_widening(factors_of(reduction)[side]).owner, memref.LoadOp):
+        raise VerifyException(_MISUSED)
+    return load

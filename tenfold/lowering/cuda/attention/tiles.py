@@ -11,8 +11,8 @@ import numpy as np
 from xdsl.dialects import arith, memref, scf
 from xdsl.ir import SSAValue
 
+from tenfold.dialect.attributes import granule_of
 from tenfold.dialect.builder import Cursor
-from tenfold.dialect.kernel.kernels import granule_of
 from tenfold.dialect.layout import Index
 from tenfold.dialect.sizes import Size
 from tenfold.dialect.target.fragments import (

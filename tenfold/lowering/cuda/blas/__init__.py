@@ -2,8 +2,8 @@
 
     tenfold.kernel (%i, %j) in (m, n) {             tenfold.gemm ins(%a, %b) outs(%product)
       %p = tenfold.kernel add (%k) in (k) {         tenfold.kernel (%i, %j) in (m, n) {
-        a[i, k] * b[k, j]                     ->      c[i, j] = tanh(product[i, j])
-      } {tenfold.matmul}                            }
+        tenfold.contract a[i, k], b[k, j]     ->      c[i, j] = tanh(product[i, j])
+      }                                             }
       c[i, j] = tanh(%p)
     }
 
@@ -23,11 +23,10 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import SSAValue
 
 from tenfold.dialect.builder import Cursor, erase, erase_dead
-from tenfold.dialect.control_flow import host_ops as host_ops
 from tenfold.dialect.elementwise import ELEMENTWISE_OPS
 from tenfold.dialect.kernel.accesses import Address, LoadOp, StoreOp
 from tenfold.dialect.kernel.gemm import GemmOp
-from tenfold.dialect.kernel.kernels import MATMUL, KernelOp
+from tenfold.dialect.kernel.kernels import ContractOp, KernelOp, kernels_around
 from tenfold.dialect.layout import Layout
 from tenfold.dialect.tensor.library import Array
 from tenfold.dialect.tensor.matmul import MatmulOp
@@ -72,12 +71,9 @@ def has_large_product(module: ModuleOp) -> bool:
             size = max(map(_itemsize_before_widening, op.operands))
             if work >= LEAST_WORK.get(size, math.inf) and dtype_of(op.result.type).kind == "f":
                 return True
-        elif isinstance(op, KernelOp) and MATMUL in op.attributes:
-            kernel = op.parent_op()
-            contraction = KernelContraction.of(op, kernel) if isinstance(kernel, KernelOp) else None
-            if contraction and points_of(op) * points_of(contraction.kernel) >= min(
-                LEAST_WORK.values()
-            ):
+        elif isinstance(op, ContractOp):
+            work = math.prod(map(points_of, kernels_around(op)))
+            if work >= min(LEAST_WORK.values()):
                 return True
     return False
 

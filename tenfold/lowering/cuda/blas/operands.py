@@ -1,4 +1,4 @@
-"""Recognises a contraction in a kernel: its factors, its epilogue, and where they lie.
+"""A contraction as a library sees it: its factors, its epilogue, and where they lie in memory.
 
 A `Size` may stand for any extent, stride or offset here.
 """
@@ -15,7 +15,7 @@ from xdsl.ir import Block, Operation, SSAValue
 from tenfold.dialect.builder import Cursor
 from tenfold.dialect.elementwise import ELEMENTWISE_OPS
 from tenfold.dialect.kernel.accesses import AccessOp, Address, LoadOp, StoreOp
-from tenfold.dialect.kernel.kernels import MATMUL, KernelOp
+from tenfold.dialect.kernel.kernels import KernelOp, contraction_in
 from tenfold.dialect.layout import Layout
 from tenfold.dialect.sizes import Size, SizeOp
 from tenfold.dialect.target.fragments import is_mma_dtype
@@ -105,7 +105,7 @@ class Result:
 
 @dataclass(frozen=True)
 class KernelContraction:
-    """A contraction at the fused stage: a marked reduction, and the kernel around it."""
+    """A contraction at the fused stage: its reduction, and the kernel around that."""
 
     reduction: KernelOp
     kernel: KernelOp
@@ -117,27 +117,20 @@ class KernelContraction:
     @staticmethod
     def of(reduction: KernelOp, kernel: KernelOp) -> KernelContraction | None:
         if (
-            MATMUL not in reduction.attributes
-            or reduction.combiners != ["add"]
+            (contraction := contraction_in(reduction)) is None
             or len(reduction.axes) != 1
-        ):
-            return None
-        *body, end = reduction.body.ops
-        multiply = end.operands[0].owner
-        if (
-            not isinstance(multiply, ELEMENTWISE_OPS["multiply"])
-            or dtype_of(multiply.result.type) not in (np.float32, np.float64)
+            or dtype_of(contraction.result.type) not in (np.float32, np.float64)
             or kernel.sequential
             or not allows_fission(reduction, kernel)
         ):
             return None
         axes, (depth,) = _axes_of(kernel), _axes_of(reduction)
-        values = list(map(Factor.narrowest, multiply.operands))
+        values = list(map(Factor.narrowest, contraction.operands))
         if values[0].type != values[1].type:
-            values = list(multiply.operands)
+            values = list(contraction.operands)
 
         def factor(value: SSAValue) -> Factor:
-            used = {v for op in backward_slice(value, body) for v in used_by(op)}
+            used = {v for op in backward_slice(value, reduction.body.ops) for v in used_by(op)}
             own = [axis for axis in (*axes, depth) if axis.index in used or axis is depth]
             return Factor(value, own, Operand.of(value.owner, own))
 

@@ -7,21 +7,21 @@ from collections.abc import Hashable
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, Operation, SSAValue
 
+from tenfold.dialect.attributes import (
+    Granule,
+    PerThread,
+    RowClass,
+    Serial,
+    Split,
+    blocks_for,
+    granule_of,
+)
 from tenfold.dialect.builder import Cursor, erase
 from tenfold.dialect.kernel.accesses import AccessOp, Address, LoadOp, StoreOp
 from tenfold.dialect.kernel.atomic import AtomicOp
-from tenfold.dialect.kernel.kernels import (
-    GRANULE,
-    LONE,
-    MATMUL,
-    SERIAL,
-    SPLIT,
-    KernelOp,
-    granule_of,
-)
+from tenfold.dialect.kernel.kernels import KernelOp, contraction_in
 from tenfold.dialect.layout import Layout
-from tenfold.dialect.target.gpu import ACCESS_BYTES, MAX_THREADS, SHARED_BYTES, RowClass
-from tenfold.dialect.target.persistent import blocks_for
+from tenfold.dialect.target.gpu import ACCESS_BYTES, MAX_THREADS, SHARED_BYTES
 from tenfold.dialect.tensor.references import AllocOp, root_of
 from tenfold.dialect.types import dtype_of
 from tenfold.lowering.analysis.aliasing import Aliasing
@@ -121,7 +121,7 @@ class HoldRowsPass(SizedPass):
                                               kernel (j) in (1000) { held[j] = x[i, j] }
           maximum (j) { x[i, j] }     ->      maximum (j) { held[j] }
           add (j) { x[i, j] ... }             add (j) { held[j] ... }
-        }                                   } {tenfold.row_class = array<i64: 128, 2, 4>}
+        }                                   } {#tenfold.row_class<128, 2, 4>}
 
     Registers cannot be indexed, so such code is compiled for a class of sizes. The loads all come
     first, so that they are under way together.
@@ -177,13 +177,13 @@ def _passes_over_rows(kernel: KernelOp) -> bool:
     passes = kernel.inner_kernels
     if len(passes) < 2 or not kernel.axes or kernel.results or kernel.sequential:
         return False
-    if SERIAL in kernel.attributes or contains(kernel, AtomicOp):
+    if Serial.is_on(kernel) or contains(kernel, AtomicOp):
         return False
     for inner in passes:
         is_plain = not (inner.sequential or inner.inner_kernels or inner.operands)
         if not is_plain or len(inner.axes) != 1 or inner.extents != passes[0].extents:
             return False
-        if not {MATMUL, SPLIT, LONE}.isdisjoint(inner.attributes):
+        if contraction_in(inner) or Split.is_on(inner) or PerThread.is_on(inner):
             return False
         if any(abs(op.address.stride_of(inner.axes[0])) > TINY_EXTENT for op in _accesses(inner)):
             return False
@@ -244,8 +244,8 @@ def _load_first(kernel: KernelOp) -> None:
     layout = Layout.dense((_length(kernel),))
     rows = [top.value(AllocOp.of(dtype_of(g[0].result.type), layout), "held") for g in groups]
     fill = top.insert(KernelOp.of(passes[0].extents))
-    if all(GRANULE in inner.attributes for inner in passes):
-        fill.attributes[GRANULE] = min(passes, key=granule_of).attributes[GRANULE]
+    if (granule := min(map(granule_of, passes))) > 1:
+        Granule(granule).mark(fill)
     inside = top.inside(fill.body.block)
 
     for row, loads in zip(rows, groups, strict=True):

@@ -14,9 +14,10 @@ reductions then merge with each other, and with what computes their terms.
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation
 
+from tenfold.dialect.attributes import Attention
 from tenfold.dialect.builder import Cursor, erase
 from tenfold.dialect.kernel.accesses import AddressedOp
-from tenfold.dialect.kernel.kernels import ATTENTION, KernelOp
+from tenfold.dialect.kernel.kernels import KernelOp, contraction_in
 from tenfold.lowering.analysis.cost import is_tiny
 from tenfold.lowering.analysis.kernels import host_kernels
 from tenfold.lowering.function_pass import SizedPass
@@ -31,7 +32,7 @@ class UnrollComponentsPass(SizedPass):
     name = "tenfold-cuda-unroll-components"
 
     def rewrite(self, function: FuncOp) -> None:
-        outer = (kernel for kernel in host_kernels(function) if ATTENTION not in kernel.attributes)
+        outer = (kernel for kernel in host_kernels(function) if not Attention.is_on(kernel))
         chosen = [inner for kernel in outer for inner in filter(_suits, kernel.inner_kernels)]
         for kernel in chosen:
             _unroll(kernel)
@@ -45,7 +46,7 @@ def _suits(kernel: KernelOp) -> bool:
         return False
     return (
         is_tiny(kernel.extents[0])
-        and all(reduction.results and not reduction.attributes for reduction in reductions)
+        and all(reduction.results and not contraction_in(reduction) for reduction in reductions)
         and all(_steps_evenly(use.operation) for use in kernel.axes[0].uses)
     )
 

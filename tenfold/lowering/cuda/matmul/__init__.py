@@ -1,6 +1,6 @@
 """Tiled matrix products on a GPU, in the manner of CUTLASS.
 
-Each `c[i, j] = f(sum(a[i, k] * b[k, j]))` that is marked `tenfold.matmul` becomes:
+Each `tenfold.contract`, as in `c[i, j] = f(sum(a[i, k] * b[k, j]))`, becomes:
 
     store any factor that is not a plain load                       factors.py
     launch a block of threads for each square tile of the result    tilings.py
@@ -10,7 +10,7 @@ Each `c[i, j] = f(sum(a[i, k] * b[k, j]))` that is marked `tenfold.matmul` becom
         put the next one in shared memory; barrier
       pass the sums through shared memory to the epilogue f         kernel.py
 
-A contraction whose loops have another shape stays a plain reduction.
+A contraction whose loops have another shape is demoted to a plain reduction.
 """
 
 from dataclasses import dataclass
@@ -20,7 +20,6 @@ from xdsl.dialects.func import FuncOp
 
 from tenfold.dialect.builder import Cursor, erase
 from tenfold.dialect.target.fragments import MMA_SM, is_mma_dtype
-from tenfold.dialect.types import BOOL, dtype_of
 from tenfold.lowering.analysis.contractions import Contraction, contractions_in
 from tenfold.lowering.analysis.dataflow import contains
 from tenfold.lowering.analysis.nests import parallel_nest
@@ -30,7 +29,7 @@ from tenfold.lowering.cuda.matmul.kernel import launch_tiles
 from tenfold.lowering.cuda.matmul.tilings import share_out
 from tenfold.lowering.cuda.threads.launches import unscheduled_nests
 from tenfold.lowering.function_pass import FunctionPass
-from tenfold.lowering.transforms import loops as loops
+from tenfold.lowering.transforms.reductions import demote_contractions
 from tenfold.lowering.transforms.rewriting import replace_op
 
 
@@ -46,11 +45,10 @@ class CudaMatmulPass(FunctionPass):
         for nest in unscheduled_nests(function):
             if not contains(nest[0], memref.AllocOp):
                 self._rewrite_nest(nest)
+        demote_contractions(function)
 
     def _rewrite_nest(self, nest: list[scf.ForOp]) -> None:
-        if not (
-            contractions := [p for p in contractions_in(nest) if dtype_of(p.left.type) != BOOL]
-        ):
+        if not (contractions := contractions_in(nest)):
             return
         # One contraction's sums fill the registers, so the others get launches of their own.
         *others, last = contractions

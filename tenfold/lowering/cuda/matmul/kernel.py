@@ -12,13 +12,13 @@ from collections.abc import Mapping, Sequence
 from xdsl.dialects import arith, scf
 from xdsl.ir import SSAValue
 
+from tenfold.dialect.attributes import Width
 from tenfold.dialect.builder import Cursor
 from tenfold.dialect.layout import Index
 from tenfold.dialect.target.fragments import ClaimRegistersOp, StoreSharedOp
 from tenfold.dialect.target.gpu import SHARED_BYTES, THREADS, BarrierOp, SharedOp
 from tenfold.dialect.types import dtype_of
 from tenfold.lowering.analysis.contractions import Contraction
-from tenfold.lowering.analysis.marks import Width
 from tenfold.lowering.analysis.nests import carried_args, end_of, index_of
 from tenfold.lowering.analysis.vector_axes import lanes_per_register
 from tenfold.lowering.cuda.matmul.atoms import MmaAtom, ThreadLayout

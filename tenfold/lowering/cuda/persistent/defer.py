@@ -19,10 +19,11 @@ from xdsl.dialects import scf
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, Operation, Region, SSAValue
 
+from tenfold.dialect.attributes import Attention
 from tenfold.dialect.builder import Cursor, erase
 from tenfold.dialect.control_flow import host_ops
 from tenfold.dialect.kernel.accesses import AccessOp, Address, LoadOp, StoreOp
-from tenfold.dialect.kernel.kernels import KernelOp
+from tenfold.dialect.kernel.kernels import KernelOp, contraction_in
 from tenfold.dialect.tensor.references import AllocOp, ViewOp, layout_of
 from tenfold.dialect.tensor.values import constant_value
 from tenfold.dialect.types import dtype_of
@@ -113,8 +114,9 @@ def _covers_a_temporary(access: AccessOp, kernel: KernelOp) -> bool:
 def _times_in_a_trip(op: Operation, loop: scf.ForOp, ranges: Ranges) -> float:
     times, parent = 1.0, op.parent_op()
     while parent is not None and parent is not loop:
-        # A marked kernel, such as a contraction, is recognised by its loads.
-        if isinstance(parent, scf.ForOp | scf.WhileOp) or parent.attributes:
+        # A contraction or an attention is tiled best if its operands are plain loads.
+        is_tiled = contraction_in(parent) or Attention.is_on(parent)
+        if is_tiled or isinstance(parent, scf.ForOp | scf.WhileOp):
             return math.inf
         times *= ranges.points(parent) if isinstance(parent, KernelOp) else 1
         parent = parent.parent_op()

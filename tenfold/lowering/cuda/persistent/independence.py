@@ -3,7 +3,7 @@
     scf.for %t = 0 to 500 {                      scf.for %t = 0 to 500 {
       ...                                  =>      ...
       tenfold.store %sum, %y[%t]                   tenfold.store %sum, %y[%t]
-    }                                            } {tenfold.independent}
+    }                                            } {iterator = #tenfold.independent}
 
 A buffer that the loop allocates is private to each iteration. Of any other that it stores to,
 each iteration must keep to elements of its own.
@@ -15,15 +15,15 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from xdsl.dialects import scf
-from xdsl.dialects.builtin import MemRefType, UnitAttr
+from xdsl.dialects.builtin import MemRefType
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, BlockArgument, Operation, SSAValue
 
+from tenfold.dialect.attributes import Independent
 from tenfold.dialect.control_flow import blocks_in, is_flow, origins_of
 from tenfold.dialect.kernel.accesses import AccessOp, ClampOp, StoreOp, extent_of
 from tenfold.dialect.kernel.kernels import KernelOp
 from tenfold.dialect.sizes import Size, constant_part
-from tenfold.dialect.target.persistent import INDEPENDENT
 from tenfold.dialect.tensor.library import LibraryOp
 from tenfold.dialect.tensor.references import AllocOp, CheckOp, root_of
 from tenfold.dialect.tensor.values import constant_value
@@ -59,7 +59,7 @@ class MarkIndependentPass(SizedPass):
 def marked_nest(loop: scf.ForOp) -> list[scf.ForOp]:
     """The marked loops, each directly inside the last, that start at `loop`."""
     inner = child_loops(loop)
-    return [loop, *(marked_nest(inner[0]) if inner and INDEPENDENT in inner[0].attributes else [])]
+    return [loop, *(marked_nest(inner[0]) if inner and Independent.is_on(inner[0]) else [])]
 
 
 def most_iterations(nest: list[scf.ForOp], ranges: Ranges) -> int:
@@ -92,7 +92,7 @@ class _Analysis:
         for op in filter(is_flow, block.ops):
             if (nest := self._nest_at(op, op)) and self._is_worthwhile(nest):
                 for loop in nest:
-                    loop.attributes[INDEPENDENT] = UnitAttr()
+                    Independent().mark(loop)
             else:
                 for inner in blocks_in(op):
                     self.visit(inner)

@@ -19,14 +19,12 @@ from xdsl.dialects.builtin import MemRefType, UnitAttr
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, Operation, SSAValue
 
+from tenfold.dialect.attributes import ByBlocks, Independent, Persistent, PerWarp, blocks_for
 from tenfold.dialect.builder import Cursor, erase, erase_dead
 from tenfold.dialect.control_flow import blocks_in, handed_on, host_ops, is_flow
 from tenfold.dialect.layout import Index
 from tenfold.dialect.target.gpu import THREADS, WARP, BarrierOp, LaunchOp
 from tenfold.dialect.target.persistent import (
-    BY_BLOCKS,
-    INDEPENDENT,
-    PERSISTENT,
     ExitUnlessOp,
     JoinOp,
     PollAloneOp,
@@ -34,13 +32,11 @@ from tenfold.dialect.target.persistent import (
     PostOp,
     ReceiveOp,
     ScopeOp,
-    blocks_for,
 )
 from tenfold.dialect.tensor.references import CheckOp
 from tenfold.dialect.types import dtype_of
 from tenfold.lowering.analysis import dataflow
 from tenfold.lowering.analysis.aliasing import Aliasing
-from tenfold.lowering.analysis.marks import OVER_BLOCKS
 from tenfold.lowering.analysis.nests import body_of, buffer_of, buffers_touched, end_of, index_of
 from tenfold.lowering.cuda.persistent.barriers import Barriers, Phase
 from tenfold.lowering.cuda.persistent.buffers import Buffers, forward_scalars
@@ -62,7 +58,7 @@ class OutlinePersistentPass(FunctionPass):
 
     def rewrite(self, function: FuncOp) -> None:
         for op in host_ops(function):
-            if isinstance(op, scf.WhileOp) and PERSISTENT in op.attributes:
+            if isinstance(op, scf.WhileOp) and Persistent.is_on(op):
                 _outline(op, function)
 
 
@@ -130,7 +126,7 @@ class Distribution:
 
     def run(self, block: Block, workers: Workers) -> None:
         for op in list(block.ops):
-            if isinstance(op, scf.ForOp) and INDEPENDENT in op.attributes:
+            if isinstance(op, scf.ForOp) and Independent.is_on(op):
                 self._deal_iterations(marked_nest(op), workers)
             elif is_flow(op) and (isinstance(op, scf.IfOp) or needs_host(op)):
                 self._follow(op, workers)
@@ -177,7 +173,7 @@ class Distribution:
         """
         cursor, step = Cursor.before(loop), Phase(may_fail=dataflow.contains(loop, CheckOp))
         bits, member = THREADS.bit_length() - 1, workers.thread
-        if OVER_BLOCKS in loop.attributes:
+        if PerWarp.is_on(loop):
             bits = WARP.bit_length() - 1
             member = cursor.index(low_bits(cursor, member, bits))
         group = ThreadGroup(bits, 0, member, cursor.constant(np.True_))
@@ -217,7 +213,7 @@ class Distribution:
         return inside.block
 
     def _deal_iterations(self, nest: list[scf.ForOp], workers: Workers) -> None:
-        outside, by_blocks = Cursor.before(nest[0]), BY_BLOCKS in nest[0].attributes
+        outside, by_blocks = Cursor.before(nest[0]), ByBlocks.is_on(nest[0])
         own, count, copies = workers.rank, workers.size, self._buffers.blocks
         if not by_blocks:
             own = outside.add(outside.multiply(own, THREADS), workers.thread)

@@ -5,7 +5,7 @@
     tenfold.kernel ...                       %last = scf.for ... { kernels }
                                              tenfold.kernel ...
                                              scf.condition(%false) %last
-                                           } do { ... } attributes {tenfold.persistent = 132}
+                                           } do { ... } attributes {#tenfold.persistent<132>}
 
 The `while` runs once. It is there so that later passes treat its contents as they do any others.
 """
@@ -17,17 +17,17 @@ from collections.abc import Iterator
 
 import numpy as np
 from xdsl.dialects import scf
-from xdsl.dialects.builtin import IntegerAttr, UnitAttr, i64
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, Operation, Region, SSAValue
 
+from tenfold.dialect.attributes import ByBlocks, Independent, Persistent, Serial
 from tenfold.dialect.builder import Cursor, erase_dead
 from tenfold.dialect.control_flow import blocks_in, host_ops, is_flow
 from tenfold.dialect.kernel.accesses import LoadOp, StoreOp
-from tenfold.dialect.kernel.kernels import MATMUL, SERIAL, KernelOp
+from tenfold.dialect.kernel.kernels import ContractOp, KernelOp
 from tenfold.dialect.layout import Layout
 from tenfold.dialect.target.gpu import THREADS
-from tenfold.dialect.target.persistent import BY_BLOCKS, INDEPENDENT, MAX_RESULTS, PERSISTENT
+from tenfold.dialect.target.persistent import MAX_RESULTS
 from tenfold.dialect.tensor.references import AllocOp, CheckOp, DataOp, ViewOp
 from tenfold.dialect.types import dtype_of
 from tenfold.lowering.analysis.dataflow import contains, defining_op, is_arithmetic
@@ -41,6 +41,7 @@ from tenfold.lowering.cuda.persistent.independence import (
 )
 from tenfold.lowering.cuda.threads.placement import needs_host
 from tenfold.lowering.function_pass import SizedPass
+from tenfold.lowering.transforms.reductions import demote_contractions
 from tenfold.lowering.transforms.rewriting import after, escaping_uses, move, redirect, replace_op
 
 # By the work of the largest statement: the blocks that it gets. A barrier costs the same up to
@@ -51,8 +52,6 @@ MAX_WORK = max(BLOCKS)
 MAX_SEQUENTIAL_WORK = 1 << 14
 # A statement beside the loop runs only once, so it may have this many times the work.
 NEIGHBOUR_FACTOR = 8
-# A kernel with any other mark, such as a fused attention, needs a launch of its own.
-_HARMLESS_MARKS = {SERIAL, MATMUL}
 
 
 class MarkPersistentPass(SizedPass):
@@ -65,7 +64,7 @@ class MarkPersistentPass(SizedPass):
 
     def _visit(self, block: Block, work: _Work) -> None:
         for op in list(block.ops):
-            if op.parent is not block or not is_flow(op) or PERSISTENT in op.attributes:
+            if op.parent is not block or not is_flow(op) or Persistent.is_on(op):
                 continue
             if not needs_host(op):
                 continue
@@ -74,7 +73,7 @@ class MarkPersistentPass(SizedPass):
                 ops = _with_neighbours(op, work, limit * NEIGHBOUR_FACTOR)
                 if sum(len(each.results) for each in ops if not _is_free(each)) <= MAX_RESULTS:
                     region = _enclose(ops, work.ranges)
-                    region.attributes[PERSISTENT] = IntegerAttr(BLOCKS[limit], i64)
+                    Persistent(BLOCKS[limit]).mark(region)
                     continue
             for inner in blocks_in(op):
                 self._visit(inner, work)
@@ -96,7 +95,7 @@ class _Work:
             is_known = isinstance(op, LoadOp | StoreOp | CheckOp | scf.YieldOp | scf.ConditionOp)
             return 0 if is_known or _is_free(op) else math.inf
         most = max((self.of(inner) for block in blocks_in(op) for inner in block.ops), default=0)
-        if isinstance(op, scf.ForOp) and INDEPENDENT in op.attributes and most <= MAX_WORK:
+        if isinstance(op, scf.ForOp) and Independent.is_on(op) and most <= MAX_WORK:
             trips = most_iterations(marked_nest(op), self.ranges)
             has_kernels = any(_is_parallel(inner) for inner in host_ops(op))
             return 0 if trips <= THREADS and not has_kernels else MAX_WORK
@@ -105,7 +104,7 @@ class _Work:
     def _of_kernel(self, kernel: KernelOp) -> float:
         kernels = kernels_in(kernel)
         if (
-            any(set(op.attributes) - _HARMLESS_MARKS for op in kernels)
+            any(op.attributes and not Serial.is_on(op) for op in kernels)  # an attention, say
             or (contains(kernel, AllocOp) and not is_static_kernel(kernel))
             or any(op.sequential and self.ranges.work(op) > MAX_SEQUENTIAL_WORK for op in kernels)
         ):
@@ -114,7 +113,7 @@ class _Work:
 
 
 def _is_parallel(op: Operation) -> bool:
-    return isinstance(op, KernelOp) and SERIAL not in op.attributes
+    return isinstance(op, KernelOp) and not Serial.is_on(op)
 
 
 def _is_free(op: Operation) -> bool:
@@ -128,7 +127,7 @@ def _with_neighbours(loop: Operation, work: _Work, limit: int) -> list[Operation
     def fits(op: Operation) -> bool:
         is_loop = contains(op, scf.ForOp | scf.WhileOp)
         has_other_size = isinstance(op, AllocOp) and bool(op.sizes)
-        is_matmul = any(MATMUL in inner.attributes for inner in op.walk())
+        is_matmul = contains(op, ContractOp)
         is_last = op.next_op is None
         return not (is_loop or has_other_size or is_matmul or is_last) and work.of(op) <= limit
 
@@ -186,20 +185,20 @@ def _prepare(block: Block, ranges: Ranges, *, by_threads: bool = False) -> None:
             view = ViewOp.create(operands=[buffer], result_types=[op.result.type])
             replace_op(op, cursor.value(view))
         elif isinstance(op, KernelOp) and not by_threads:
-            for inner in op.walk():
-                inner.attributes.pop(MATMUL, None)
-                inner.attributes.pop(SERIAL, None)
+            demote_contractions(op)
+            for inner in kernels_in(op):
+                Serial.take_from(inner)
         elif is_flow(op):
             is_serial = not isinstance(op, scf.IfOp) and _suits_threads(op, ranges)
-            if INDEPENDENT in op.attributes and not is_serial:
-                op.attributes[BY_BLOCKS] = UnitAttr()
+            if Independent.is_on(op) and not is_serial:
+                ByBlocks().mark(op)
             for inner_block in blocks_in(op):
                 _prepare(inner_block, ranges, by_threads=by_threads or is_serial)
 
 
 def _suits_threads(loop: Operation, ranges: Ranges) -> bool:
     """Whether one thread runs the loop, or if it is independent, each iteration."""
-    if INDEPENDENT not in loop.attributes:
+    if not Independent.is_on(loop):
         return not needs_host(loop)
     ops = host_ops(loop)
     return not any(map(_is_parallel, ops)) and private_bytes(ops, ranges) <= MAX_THREAD_BYTES

@@ -14,6 +14,7 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation, SSAValue
 from xdsl.rewriter import Rewriter
 
+from tenfold.dialect.attributes import Reduction
 from tenfold.dialect.builder import Cursor, erase_unused
 from tenfold.dialect.control_flow import host_ops
 from tenfold.dialect.expr import Formula
@@ -24,7 +25,6 @@ from tenfold.dialect.tensor.reindexing import IotaOp, ReindexOp
 from tenfold.dialect.tensor.values import ConvertOp, ItemOp, constant_value
 from tenfold.dialect.types import Shape, dtype_of, extents_of, kind_of, shape_of
 from tenfold.lowering.analysis.dataflow import defining_op, operands_of
-from tenfold.lowering.analysis.marks import REDUCTION
 from tenfold.lowering.analysis.nests import carried_args, end_of
 from tenfold.lowering.analysis.tensors import View, is_tensor
 from tenfold.lowering.function_pass import FunctionPass
@@ -237,7 +237,7 @@ def _carry_index(loop: scf.ForOp, number: int) -> scf.ForOp:
     wider = scf.ForOp.create(
         operands=[*loop.operands, *(splat_like(cursor, n, new.value.type) for n in starts)],
         result_types=[*loop.result_types, *(part.type for part in new)],
-        attributes={name: mark for name, mark in loop.attributes.items() if name != REDUCTION},
+        attributes={name: mark for name, mark in loop.attributes.items() if name != Reduction.KEY},
         regions=[loop.detach_region(0)],
     )
     results: list[SSAValue] = list(cursor.insert(wider).results)

@@ -1,13 +1,12 @@
 """Which reductions have too few results to fill a GPU, and how they are split into blocks."""
 
 from xdsl.dialects import arith, scf
-from xdsl.dialects.builtin import UnitAttr
 
+from tenfold.dialect.attributes import PerThread, PerWarp, SplitKind, blocks_for
 from tenfold.dialect.builder import Cursor, erase
 from tenfold.dialect.kernel.accesses import LoadOp
-from tenfold.dialect.kernel.kernels import MATMUL, KernelOp
+from tenfold.dialect.kernel.kernels import KernelOp, contraction_in
 from tenfold.dialect.layout import Index
-from tenfold.dialect.target.persistent import blocks_for
 from tenfold.lowering.analysis.dataflow import defining_op
 from tenfold.lowering.analysis.kernels import (
     is_static_kernel,
@@ -15,7 +14,6 @@ from tenfold.lowering.analysis.kernels import (
     points_of,
     runs_down_columns,
 )
-from tenfold.lowering.analysis.marks import OVER_BLOCKS
 from tenfold.lowering.analysis.nests import body_of, buffers_touched, end_of, loops_in
 from tenfold.lowering.analysis.value_ranges import Ranges
 from tenfold.lowering.loops.split_reductions import (
@@ -50,17 +48,17 @@ _SIZES = {
     "columns": (ENOUGH_COLUMNS, MIN_COLUMN_PIECE),
     "whole": (MOST_PIECES, MIN_ROW_PIECE),
     "tiles": (MOST_TILES, MIN_TILE),
-    "product": (ENOUGH_MATMUL_RESULTS, MIN_MATMUL_PIECE),
+    "contraction": (ENOUGH_MATMUL_RESULTS, MIN_MATMUL_PIECE),
 }
 
 
 class CudaMarkSplitsPass(MarkSplitsPass):
     """Reduction splitting, the choice: mark the reductions with too few results to fill a GPU.
 
-        add (j) in (1000000) {...}   ->   add (j) in (1000000) {...} {tenfold.split = "rows"}
+        add (j) in (1000000) {...}   ->   add (j) in (1000000) {...} {#tenfold.split<rows>}
 
     `rows`, `columns`: the reduction runs along memory, or across it.
-    `product`: split-K. The pieces of a deep matrix product are a batch, and are still tiled.
+    `contraction`: split-K. The pieces of a deep matrix product are a batch, and are still tiled.
     `terms`: each has a loop, and is computed first, by threads that read side by side.
     `tiles`: the pieces of a whole array, in a persistent kernel.
     """
@@ -72,8 +70,8 @@ class CudaMarkSplitsPass(MarkSplitsPass):
         is_lone = kernel.inner_kernels == [kernel.body.block.first_op]
         return not (is_lone and kernel.inner_kernels[0].results) and super().works_by_rows(kernel)
 
-    def kind_of_split(self, reduction: KernelOp, kernel: KernelOp) -> str | None:
-        if reduction.sequential:
+    def kind_of_split(self, reduction: KernelOp, kernel: KernelOp) -> SplitKind | None:
+        if reduction.sequential or PerThread.is_on(reduction):
             return None
         results, terms = points_of(kernel), points_of(reduction)
         if (blocks := blocks_for(kernel)) is not None:
@@ -81,18 +79,18 @@ class CudaMarkSplitsPass(MarkSplitsPass):
                 return "tiles" if Ranges().points(reduction) > 2 * MIN_TILE else None
             if blocks == 1 or not is_static_kernel(kernel):
                 return None  # the partial results would need memory of a run-time size
-        if MATMUL in reduction.attributes:
+        if contraction_in(reduction):
             is_deep = terms >= MIN_PIECES * MIN_MATMUL_PIECE
             if not is_deep or results * MIN_PIECES > ENOUGH_MATMUL_RESULTS:
                 return None
-            return "columns" if results <= FEW_MATMUL_RESULTS else "product"
+            return "columns" if results <= FEW_MATMUL_RESULTS else "contraction"
         if reduction.inner_kernels and (
             results * MIN_PIECES <= ENOUGH_ROWS or _has_a_row_for_each_term(reduction, kernel)
         ):
             return "terms"
         if results <= 1:
             return "rows"
-        kind = "columns" if runs_down_columns(reduction, kernel) else "rows"
+        kind: SplitKind = "columns" if runs_down_columns(reduction, kernel) else "rows"
         enough, piece = _SIZES[kind]
         return kind if 2 * results <= enough and terms >= MIN_PIECES * piece else None
 
@@ -127,13 +125,11 @@ class CudaSplitReductionsPass(SplitReductionsPass):
             loop.operands[2] = cursor.index(1)  # its copy cannot reach a step inside `nest`
         kind = kind if kind in _SIZES else "rows"
         size = piece_size(cursor, loop, nest, "whole" if kind == "rows" and not nest else kind)
-        piece, total = split_reduction(loop, nest, cursor, size, len(nest) if kind == "rows" else 0)
+        _, total = split_reduction(loop, nest, cursor, size, len(nest) if kind == "rows" else 0)
         if kind == "tiles":
-            total.attributes[OVER_BLOCKS] = UnitAttr()
+            PerWarp().mark(total)
             for alloc in map(defining_op, buffers_touched(total)[0]):
                 alloc.operands = [Cursor.before(alloc).index(MOST_TILES)]
-        elif kind == "product":
-            piece.attributes[MATMUL] = UnitAttr()
 
 
 def piece_size(cursor: Cursor, loop: scf.ForOp, nest: list[scf.ForOp], kind: str) -> Index:

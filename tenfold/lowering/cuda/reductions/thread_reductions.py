@@ -1,7 +1,7 @@
 """Thread-level reductions: decide which reductions one thread should take whole.
 
     kernel (i) in (1000000) {                 kernel (i) in (1000000) {
-      minimum (k) { f(x[i], c[k]) }     ->      a = x[i]; minimum (k) { f(a, c[k]) } {lone = 4}
+      minimum (k) { f(x[i], c[k]) }     ->      a = x[i]; minimum (k) { f(a, c[k]) } {per_thread<4>}
     }                                         }
 
 Where many points each walk the same array, as in the distances to a set of centres, a thread group
@@ -10,14 +10,13 @@ there are no results to combine. A thread has no room for a row that one reducti
 next, so it computes that again.
 """
 
-from xdsl.dialects.builtin import IntegerAttr, i64
 from xdsl.dialects.func import FuncOp
 
+from tenfold.dialect.attributes import PerThread, blocks_for
 from tenfold.dialect.kernel.accesses import LoadOp, StoreOp
 from tenfold.dialect.kernel.atomic import AtomicOp
-from tenfold.dialect.kernel.kernels import LONE, MATMUL, KernelOp
+from tenfold.dialect.kernel.kernels import KernelOp, contraction_in
 from tenfold.dialect.sizes import Size
-from tenfold.dialect.target.persistent import blocks_for
 from tenfold.dialect.tensor.references import AllocOp, CheckOp
 from tenfold.lowering.analysis.aliasing import Aliasing
 from tenfold.lowering.analysis.cost import cost_of
@@ -56,7 +55,7 @@ class MarkThreadReductionsPass(SizedPass):
                 recompute(row, formula)
             points = _points_together(kernel)
             for reduction in kernel.inner_kernels:
-                reduction.attributes[LONE] = IntegerAttr(points, i64)
+                PerThread(points).mark(reduction)
                 if all(isinstance(extent, int) and extent for extent in reduction.extents):
                     hoist_invariants(reduction, reduction.body.ops, lambda op: type(op) is LoadOp)
 
@@ -86,7 +85,7 @@ def _suits_single_threads(kernel: KernelOp) -> bool:
 
 def _walks_shared_arrays(reduction: KernelOp, kernel: KernelOp) -> bool:
     """Whether each of its loads is the same for all points, or else in all iterations."""
-    if not reduction.results or reduction.inner_kernels or MATMUL in reduction.attributes:
+    if not reduction.results or reduction.inner_kernels or contraction_in(reduction):
         return False
     ops = list(reduction.body.block.ops)
     stored = (op.buffer.owner for op in ops if isinstance(op, StoreOp))

@@ -4,16 +4,16 @@ from collections.abc import Sequence
 from functools import partial, reduce
 
 from xdsl.dialects import arith, memref, scf, vector
-from xdsl.dialects.builtin import ArrayAttr, BoolAttr, IntegerAttr, i64
+from xdsl.dialects.builtin import ArrayAttr, BoolAttr
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation, SSAValue
 
+from tenfold.dialect.attributes import LookBack, PerGroup, Serial, Width, blocks_for
 from tenfold.dialect.builder import Cursor, erase, known_index
 from tenfold.dialect.kernel.accesses import AccessOp, LoadOp
-from tenfold.dialect.kernel.kernels import SCAN, SERIAL, KernelOp, RunningOp
+from tenfold.dialect.kernel.kernels import KernelOp, RunningOp
 from tenfold.dialect.layout import Index
 from tenfold.dialect.target.gpu import ACCESS_BYTES, THREADS, WARP, LaunchOp
-from tenfold.dialect.target.persistent import blocks_for
 from tenfold.dialect.target.scans import STATE, LookBackOp, TicketOp, WarpScanOp, state_per_tile
 from tenfold.dialect.tensor.values import ConstantOp, ConvertOp
 from tenfold.dialect.types import dtype_of
@@ -21,7 +21,6 @@ from tenfold.lowering.analysis import nests
 from tenfold.lowering.analysis.cost import TINY_EXTENT, cost_of
 from tenfold.lowering.analysis.dataflow import forward_slice, primitive_name, users
 from tenfold.lowering.analysis.kernels import host_kernels, kernels_in_loops, step_along
-from tenfold.lowering.analysis.marks import Width, combiners_of
 from tenfold.lowering.analysis.nests import body_of, carried_args, index_of
 from tenfold.lowering.analysis.value_ranges import Ranges
 from tenfold.lowering.cuda.threads.groups import regroupable_updates
@@ -53,10 +52,10 @@ MAX_LANES = 8
 class MarkScansPass(SizedPass):
     """Scan strategy: mark each scan along a row with the elements that a thread takes in a tile.
 
-        kernel sequential (j) in (1000000) {...}   ->   ... {tenfold.scan = 16}
+        kernel sequential (j) in (1000000) {...}   ->   ... {#tenfold.look_back<16>}
 
-    The mark is 0 if one thread group takes the whole row. Scans down columns, and those over small
-    arrays in a loop, get no mark, and are cut into pieces.
+    A short row is marked for one thread group. Scans down columns, and those over small arrays in
+    a loop, get no mark, and are cut into pieces.
     """
 
     name = "tenfold-cuda-mark-scans"
@@ -64,19 +63,19 @@ class MarkScansPass(SizedPass):
     def rewrite(self, function: FuncOp) -> None:
         ranges, repeated = Ranges(), set(kernels_in_loops(function))
         for kernel in host_kernels(function):
-            if SERIAL in kernel.attributes or blocks_for(kernel):
+            if Serial.is_on(kernel) or blocks_for(kernel):
                 continue
-            scan = kernel if kernel.sequential else kernel.body.block.last_op
-            if not (isinstance(scan, KernelOp) and _scans_rows(scan, is_alone=scan is kernel)):
+            scan, *others = [kernel] if kernel.sequential else kernel.inner_kernels or [kernel]
+            if others or not _scans_rows(scan, is_alone=scan is kernel):
                 continue
             rows, length = 1 if scan is kernel else ranges.points(kernel), ranges.points(scan)
             least = MAX_SMALL_ARRAY if kernel in repeated else FEW_ELEMENTS
             if length >= MIN_ROW and rows * length > least:
                 large = MANY_ITEMS * THREADS
                 is_plenty = length >= 4 * large and rows * length >= ENOUGH_TILES * large
-                scan.attributes[SCAN] = IntegerAttr(MANY_ITEMS if is_plenty else FEW_ITEMS, i64)
+                LookBack(MANY_ITEMS if is_plenty else FEW_ITEMS).mark(scan)
             elif length <= FEW_ELEMENTS:
-                scan.attributes[SCAN] = IntegerAttr(0, i64)
+                PerGroup().mark(scan)
 
 
 def _scans_rows(scan: KernelOp, *, is_alone: bool) -> bool:
@@ -110,26 +109,18 @@ class LookBackScanPass(FunctionPass):
 
     def rewrite(self, function: FuncOp) -> None:
         for nest in unscheduled_nests(function):
-            *starts, scan = body_of(nest[-1]) or [nest[-1]]
-            if isinstance(scan, scf.ForOp) and items_of(scan) and is_lone_scan(scan, starts):
-                _LookBackScan(function, nest, scan).launch()
+            if (scan := lone_scan(body_of(nest[-1]))) and (tiles := LookBack.of(scan)):
+                _LookBackScan(function, nest, scan, tiles.items).launch()
                 erase(nest[0])
 
 
-def items_of(scan: scf.ForOp) -> int | None:
-    """The elements that a thread takes in a tile, if the scan is marked."""
-    mark = scan.attributes.get(SCAN)
-    return mark.value.data if isinstance(mark, IntegerAttr) else None
-
-
-def is_lone_scan(scan: scf.ForOp, before: Sequence[Operation]) -> bool:
-    """Whether it has one total that may be regrouped, and only constants come before it."""
-    return (
-        not combiners_of(scan)
-        and len(regroupable_updates(scan)) == 1
-        and all(isinstance(op, ConstantOp) for op in before)
-        and (known_index(scan.lb), known_index(scan.step)) == (0, 1)
-    )
+def lone_scan(ops: Sequence[Operation]) -> scf.ForOp | None:
+    """The one op among constants, if it is a scan with one total that may be regrouped."""
+    work = [op for op in ops if not isinstance(op, ConstantOp)]
+    if len(work) != 1 or not isinstance(scan := work[0], scf.ForOp):
+        return None
+    is_whole = (known_index(scan.lb), known_index(scan.step)) == (0, 1)
+    return scan if is_whole and len(regroupable_updates(scan)) == 1 else None
 
 
 def _itemsize(value: SSAValue) -> int:
@@ -139,7 +130,9 @@ def _itemsize(value: SSAValue) -> int:
 class _LookBackScan:
     """The launch that replaces one scan."""
 
-    def __init__(self, function: FuncOp, nest: list[scf.ForOp], scan: scf.ForOp) -> None:
+    def __init__(
+        self, function: FuncOp, nest: list[scf.ForOp], scan: scf.ForOp, items: int
+    ) -> None:
         self._function, self._nest, self._scan = function, nest, scan
         (self._update,) = regroupable_updates(scan)
         self._combiner, self._dtype = primitive_name(self._update), dtype_of(scan.results[0].type)
@@ -153,11 +146,7 @@ class _LookBackScan:
             held = max(held, (max(_itemsize(term.owner.input), 4) + _itemsize(term)) // 2)
         else:
             held = max(held, _itemsize(term))
-        most = min(
-            HELD_BYTES // held,
-            MAX_COST // sum(map(cost_of, body)),
-            items_of(scan) or 1,
-        )
+        most = min(HELD_BYTES // held, MAX_COST // sum(map(cost_of, body)), items)
         self._chunks = max(most // self._lanes, 1)
 
     def launch(self) -> None:

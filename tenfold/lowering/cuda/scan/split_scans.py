@@ -15,19 +15,18 @@ from functools import partial
 
 from xdsl.dialects import scf
 from xdsl.dialects.func import FuncOp
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import SSAValue
 
+from tenfold.dialect.attributes import LookBack, PerGroup, Serial, blocks_for
 from tenfold.dialect.builder import Cursor, erase, known_index
-from tenfold.dialect.control_flow import host_ops, is_flow
-from tenfold.dialect.kernel.kernels import SERIAL
+from tenfold.dialect.control_flow import host_ops
 from tenfold.dialect.layout import Index
-from tenfold.dialect.target.persistent import blocks_for
 from tenfold.dialect.types import dtype_of, kind_of
 from tenfold.lowering.analysis.cost import is_tiny
 from tenfold.lowering.analysis.dataflow import forward_slice, is_outside, primitive_name
 from tenfold.lowering.analysis.nests import Effect, body_of, carried_args, index_of, parallel_nest
 from tenfold.lowering.cuda.reductions.split_reductions import piece_size
-from tenfold.lowering.cuda.scan.look_back import is_lone_scan, items_of
+from tenfold.lowering.cuda.scan.look_back import lone_scan
 from tenfold.lowering.cuda.threads.groups import regroupable_updates
 from tenfold.lowering.cuda.threads.schedule import goes_down_columns
 from tenfold.lowering.function_pass import FunctionPass
@@ -46,28 +45,23 @@ class SplitScansPass(FunctionPass):
     def rewrite(self, function: FuncOp) -> None:
         for op in host_ops(function):
             nest = parallel_nest(op)
-            *starts, scan = (body_of(nest[-1]) if nest else []) or [op]
-            if (
-                not isinstance(scan, scf.ForOp)
-                or is_flow(scan)
-                or SERIAL in op.attributes
-                or blocks_for(op)
-                or not (is_lone_scan(scan, starts) and is_outside(scan.ub, op))
-                or is_tiny(known_index(scan.ub))
-            ):
+            scan = lone_scan(body_of(nest[-1]) if nest else [op])
+            if scan is None or PerGroup.is_on(scan) or Serial.is_on(op) or blocks_for(op):
                 continue
-            if items_of(scan) is None:
-                _ReduceThenScan(scan, nest, starts).split()
+            if not is_outside(scan.ub, op) or is_tiny(known_index(scan.ub)):
+                continue
+            if not LookBack.is_on(scan):
+                _ReduceThenScan(scan, nest).split()
                 erase(op)
-            elif items_of(scan) and not nest:  # or it would join the scalar code around it
+            elif not nest:  # or it would join the scalar code around it
                 move([scan], loops.new_parallel_loop(Cursor.before(scan), 1, "row")[1])
 
 
 class _ReduceThenScan:
     """The two nests that replace one scan."""
 
-    def __init__(self, scan: scf.ForOp, nest: list[scf.ForOp], starts: list[Operation]) -> None:
-        self._scan, self._nest, self._starts = scan, nest, starts
+    def __init__(self, scan: scf.ForOp, nest: list[scf.ForOp]) -> None:
+        self._scan, self._nest = scan, nest
         (self._update,) = regroupable_updates(scan)
         self._combiner = primitive_name(self._update)
         self._host = host = Cursor.before(nest[0] if nest else scan)
@@ -106,8 +100,9 @@ class _ReduceThenScan:
 
     def _new_nest(self, axes: list[scf.ForOp | NewAxis]) -> tuple[list[SSAValue], Cursor, ValueMap]:
         indices, cursor = clone_nest(self._host, axes, values := ValueMap())
-        for op in self._starts:
-            cursor.insert(op.clone(values))
+        for op in body_of(self._nest[-1]) if self._nest else ():
+            if op is not self._scan:
+                cursor.insert(op.clone(values))
         return indices, cursor, values
 
     def _term(self, values: ValueMap, cursor: Cursor, index: SSAValue) -> SSAValue:

@@ -7,5 +7,5 @@ map_threads.py       each parallel nest becomes a launch
 groups.py            how a thread group shares a reduction or a scan
 hoist_loads.py       loads start before slow arithmetic
 outline_kernels.py   what the host computes, and what each launch takes as parameters
-launches.py          what all the GPU's passes share: marks, limits, and making launches
+launches.py          what all the GPU's passes share: limits, and making launches
 """

@@ -11,19 +11,30 @@ from functools import partial, reduce
 from itertools import accumulate
 
 from xdsl.dialects import arith, scf
-from xdsl.dialects.builtin import UnitAttr
 from xdsl.ir import Block, Operation, Region, SSAValue
 from xdsl.traits import is_side_effect_free
 
+from tenfold.dialect.attributes import (
+    Parallel,
+    RowClass,
+    Scan,
+    Unrolled,
+    combiners_of,
+    has_free_order,
+)
 from tenfold.dialect.builder import Cursor, erase
-from tenfold.dialect.elementwise import primitive_of
 from tenfold.dialect.layout import Index
-from tenfold.dialect.target.gpu import UNROLLED, AllReduceOp, ExchangeOp, RowClass
-from tenfold.dialect.tensor.reductions import COMBINERS, ReduceOp
+from tenfold.dialect.target.gpu import AllReduceOp, ExchangeOp
+from tenfold.dialect.tensor.reductions import ReduceOp
 from tenfold.dialect.types import dtype_of, kind_of
 from tenfold.lowering.analysis import nests
-from tenfold.lowering.analysis.dataflow import contains, forward_slice, is_outside, primitive_name
-from tenfold.lowering.analysis.marks import PARALLEL, combiners_of, has_free_order
+from tenfold.lowering.analysis.dataflow import (
+    contains,
+    defining_op,
+    forward_slice,
+    is_outside,
+    primitive_name,
+)
 from tenfold.lowering.analysis.nests import body_of, carried_args, end_of, index_of
 from tenfold.lowering.transforms import loops
 from tenfold.lowering.transforms.indexing import low_bits
@@ -60,31 +71,24 @@ def _may_regroup(update: Operation) -> bool:
 
 def combines_in_order(loop: scf.ForOp) -> bool:
     """Whether it is a scan whose members load and store together, but combine one after another."""
-    return not has_free_order(loop) and not all(map(_may_regroup, scan_updates(loop)))
+    return not all(map(_may_regroup, scan_updates(loop)))
 
 
 def scan_updates(loop: scf.ForOp) -> list[Operation]:
-    """The op that updates each carried value, if the loop is a scan."""
-    updates = [value.owner for value in end_of(loop).operands]
-    body, totals = body_of(loop), []
-    for total, update in zip(carried_args(loop), updates, strict=True):
-        if not isinstance(update, Operation) or (primitive := primitive_of(update)) is None:
-            return []
-        if not (
-            primitive.name in COMBINERS and total.has_one_use() and update.operands[0] is total
-        ):
-            return []
-        totals.append(update)
-    from_totals = forward_slice(body, *(op.results[0] for op in totals))
+    """The op that updates each total of a scan, if the totals are all that orders its loop."""
+    if not Scan.is_on(loop):
+        return []
+    body, updates = body_of(loop), list(map(defining_op, end_of(loop).operands))
+    from_totals = forward_slice(body, *end_of(loop).operands)
     loaded, stored = nests.buffers_touched(loop)
     is_plain = (
         loaded.isdisjoint(stored)
-        and not any(op.operands[1] in from_totals for op in totals)
+        and not any(op.operands[1] in from_totals for op in updates)
         and all(index_of(loop) in op.operands for op in body if isinstance(op, nests.Store))
         and not any(contains(op, nests.Effect) for op in body if op.regions)
         and all(result.first_use is None for result in loop.results)
     )
-    return totals if is_plain else []
+    return updates if is_plain else []
 
 
 def shared_loops(loop: scf.ForOp, nest: Operation) -> list[scf.ForOp]:
@@ -133,7 +137,7 @@ class ThreadGroup:
     def share(self, chain: list[scf.ForOp]) -> None:
         """Give each member its part of the loops, and then all of them the whole results."""
         outermost, cursor = chain[0], Cursor.before(chain[0])
-        if totals := [] if has_free_order(outermost) else scan_updates(outermost):
+        if totals := scan_updates(outermost):
             self._scan(outermost, totals)
             return
         bits_left, rest = self.bits, self.member
@@ -150,7 +154,7 @@ class ThreadGroup:
                 start = here.choose(self.is_active, start, loop.ub)
             step = here.compute(arith.ShLIOp, loop.step, bits)
             loop.operands[0], loop.operands[2] = here.index(start), here.index(step)
-            loop.attributes.pop(PARALLEL, None)
+            Parallel.take_from(loop)
         if outermost.results:
             self._combine(outermost, combiners_of(outermost))
 
@@ -161,8 +165,8 @@ class ThreadGroup:
         first = cursor.multiply(self.member, size.lanes)
         left = cursor.choose(self.is_active, cursor.subtract(loop.ub, first), 0)
         chunks, inside = loops.new_loop(cursor, 0, stop, size.lanes, "item", loop.iter_args)
-        chunks.attributes[UNROLLED] = UnitAttr()
-        offset = inside.multiply(index_of(chunks), size.team)
+        Unrolled().mark(chunks)
+        offset = inside.multiply(index_of(chunks), size.threads)
         index = inside.index(inside.add(first, offset))
         for op in loop.walk():
             if isinstance(op, nests.Load | nests.Store):

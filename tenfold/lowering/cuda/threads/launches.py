@@ -1,4 +1,4 @@
-"""What the GPU's passes share: finding nests, marking them, and making launches of them."""
+"""What the GPU's passes share: finding nests, and making launches of them."""
 
 from typing import TypeGuard
 
@@ -7,9 +7,9 @@ from xdsl.dialects import arith, math, scf
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation
 
+from tenfold.dialect.attributes import Group, Serial
 from tenfold.dialect.builder import INDEX_OPS, Cursor
 from tenfold.dialect.control_flow import host_ops, is_flow
-from tenfold.dialect.kernel.kernels import SERIAL
 from tenfold.dialect.layout import Index
 from tenfold.dialect.target.gpu import ACCESS_BYTES, LaunchOp
 from tenfold.dialect.tensor.values import ConstantOp
@@ -23,9 +23,6 @@ VALUE_BITS = 256
 # This many adjacent threads, at 16 bytes each, cover a cache line.
 THREADS_PER_LINE = 8
 
-# On a nest's outermost loop: which threads share the inner loops of one of its points.
-THREAD_GROUP = "tenfold.team"
-ADJACENT, INTERLEAVED, ALONE = "adjacent", "interleaved", "alone"
 
 # In one launch.
 MAX_BLOCKS = 2**31 - 1
@@ -43,7 +40,7 @@ MAX_BLOCKS_WITH_GLOBAL_ROWS = 512
 
 def unscheduled_nests(function: FuncOp) -> list[list[scf.ForOp]]:
     """The parallel nests that no pass has yet given to threads."""
-    ops = (op for op in host_ops(function) if {THREAD_GROUP, SERIAL}.isdisjoint(op.attributes))
+    ops = (op for op in host_ops(function) if not (Group.is_on(op) or Serial.is_on(op)))
     nests = map(parallel_nest, ops)
     return [nest for nest in nests if nest]
 
@@ -67,7 +64,7 @@ def hoist_indices(parent: Operation) -> None:
 
 def is_for_a_group(op: Operation) -> TypeGuard[scf.ForOp]:
     """Whether the op is a kernel's loop that several threads may share."""
-    return isinstance(op, scf.ForOp) and not is_flow(op) and SERIAL not in op.attributes
+    return isinstance(op, scf.ForOp) and not is_flow(op) and not Serial.is_on(op)
 
 
 def access_lanes(dtype: np.dtype) -> int:

@@ -12,25 +12,15 @@ when the program runs, so one kernel serves many short rows as well as a few lon
 from collections.abc import Set
 
 from xdsl.dialects import arith, memref, scf
-from xdsl.dialects.builtin import StringAttr, UnitAttr
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation, SSAValue
 from xdsl.utils.exceptions import VerifyException
 
+from tenfold.dialect.attributes import Aligned, Group, GroupLayout, RowClass, blocks_for
 from tenfold.dialect.builder import Cursor, erase
 from tenfold.dialect.control_flow import host_ops, is_flow
 from tenfold.dialect.layout import Index, join_indices
-from tenfold.dialect.target.gpu import (
-    ALIGNED,
-    SHARED_BYTES,
-    THREADS,
-    WARP,
-    BarrierOp,
-    LaunchOp,
-    RowClass,
-    SharedOp,
-)
-from tenfold.dialect.target.persistent import blocks_for
+from tenfold.dialect.target.gpu import SHARED_BYTES, THREADS, WARP, BarrierOp, LaunchOp, SharedOp
 from tenfold.dialect.types import dtype_of, element_of
 from tenfold.lowering.analysis import nests
 from tenfold.lowering.analysis.dataflow import defining_op, is_outside
@@ -43,11 +33,8 @@ from tenfold.lowering.cuda.threads.groups import (
     trips_of,
 )
 from tenfold.lowering.cuda.threads.launches import (
-    ALONE,
-    INTERLEAVED,
     MAX_BLOCKS,
     MAX_BLOCKS_WITH_GLOBAL_ROWS,
-    THREAD_GROUP,
     THREADS_PER_LINE,
     hoist_indices,
     new_launches,
@@ -75,9 +62,9 @@ class MapThreadsPass(FunctionPass):
 
     def rewrite(self, function: FuncOp) -> None:
         for op in host_ops(function):
-            if isinstance(op, scf.ForOp) and THREAD_GROUP in op.attributes:
+            if isinstance(op, scf.ForOp) and (group := Group.of(op)):
                 hoist_indices(op)
-                hoist_indices(_Mapping(op).launches())
+                hoist_indices(_Mapping(op, group.layout).launches())
         # Most sizes are the same on every trip, and the host is slow at working them out.
         for op in reversed(host_ops(function)):
             if is_flow(op) and not isinstance(op, scf.IfOp):
@@ -87,9 +74,9 @@ class MapThreadsPass(FunctionPass):
 class _Mapping:
     """The launch that replaces one nest."""
 
-    def __init__(self, outermost: scf.ForOp) -> None:
+    def __init__(self, outermost: scf.ForOp, layout: GroupLayout) -> None:
         self._nest = nests.parallel_nest(outermost, any_step=True) or [outermost]
-        self._kind = outermost.attributes[THREAD_GROUP]
+        self._is_interleaved = layout == "interleaved"
         self._host = host = Cursor.before(outermost)
         self._counts = [host.divide_up(axis.ub, axis.step) for axis in self._nest]
         self._points = product_of(host, self._counts)
@@ -97,15 +84,12 @@ class _Mapping:
         self._in_registers = {} if self._class is None else _in_registers(self._nest, self._class)
         self._rows = RowBuffers(self._nest, host)
         inner = nests.child_loops(self._nest[-1])
-        self._chains = [shared_loops(loop, outermost) for loop in inner if not self._is(ALONE)]
-
-    def _is(self, kind: str) -> bool:
-        return self._kind == StringAttr(kind)
+        self._chains = [shared_loops(loop, outermost) for loop in inner if layout != "alone"]
 
     def launches(self) -> scf.ForOp:
         """A loop on the host, which runs once unless there are very many blocks."""
         host, bits = self._host, self._group_bits()
-        threads = THREADS if self._class is None else max(self._class.team, MIN_ROW_THREADS)
+        threads = THREADS if self._class is None else max(self._class.threads, MIN_ROW_THREADS)
         other_bits = host.subtract(threads.bit_length() - 1, bits)
         groups = host.power_of_two(other_bits)
         blocks = host.divide_up(self._points, groups)
@@ -113,17 +97,17 @@ class _Mapping:
         cursor = cursor_in(launch.body.block, host.location)
 
         # A thread's number has two fields, and adjacent threads differ in the low one.
-        split = other_bits if self._is(INTERLEAVED) else bits
+        split = other_bits if self._is_interleaved else bits
         low = low_bits(cursor, launch.thread, split)
         high = cursor.compute(arith.ShRUIOp, launch.thread, split)
-        group, member = (low, high) if self._is(INTERLEAVED) else (high, low)
+        group, member = (low, high) if self._is_interleaved else (high, low)
         self._rows.place(launch, cursor, group)
         block = cursor.add(index_of(launches), launch.block)
         point = cursor.add(cursor.multiply(block, groups), group)
         is_active = cursor.compare(point, "slt", self._points, "is_active")
         if self._chains:
             self._move_to(cursor.smaller(point, cursor.subtract(self._points, 1)), cursor)
-            lowest_bit = other_bits if self._is(INTERLEAVED) else 0
+            lowest_bit = other_bits if self._is_interleaved else 0
             self._cooperate(
                 list(launch.body.block.ops), ThreadGroup(bits, lowest_bit, member, is_active)
             )
@@ -136,7 +120,7 @@ class _Mapping:
         if not self._chains:
             return 0
         if self._class is not None:
-            return self._class.team.bit_length() - 1
+            return self._class.threads.bit_length() - 1
         if self._rows.surely_fit_once:  # a tile, which is made for one block
             return BLOCK_BITS
         host = self._host
@@ -147,7 +131,7 @@ class _Mapping:
         busy = host.divide_up(trips, TRIPS_PER_THREAD)
         blocks = blocks_for(self._nest[0])
         spare = host.times_within(blocks * THREADS if blocks else RESIDENT_THREADS, self._points)
-        if self._is(INTERLEAVED):
+        if self._is_interleaved:
             across = host.smaller(self._points, THREADS_PER_LINE)
             size = host.smaller(host.smaller(busy, spare), host.times_within(THREADS, across))
         else:
@@ -214,7 +198,7 @@ def _in_registers(nest: list[scf.ForOp], size: RowClass) -> dict[SSAValue, SSAVa
             own = cursor.value(memref.AllocaOp.get(element, shape=[items]), op.memref.name_hint)
             op.memref.replace_all_uses_with(own)
             views[own] = loops.new_view(cursor, own, [items], [1])
-            defining_op(views[own]).attributes[ALIGNED] = UnitAttr()
+            Aligned().mark(defining_op(views[own]))
             erase(op)
     return views
 

@@ -5,17 +5,12 @@ from xdsl.dialects.builtin import MemRefType
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, Operation, SSAValue
 
+from tenfold.dialect.attributes import Independent, Persistent, Serial, Strips, blocks_for
 from tenfold.dialect.control_flow import blocks_in, host_ops, incoming, is_flow
-from tenfold.dialect.kernel.kernels import SERIAL
 from tenfold.dialect.target.gpu import ScalarOp
-from tenfold.dialect.target.persistent import INDEPENDENT, PERSISTENT, blocks_for
 from tenfold.dialect.tensor.library import ArrayCallOp
 from tenfold.dialect.tensor.references import AllocOp
 from tenfold.lowering.transforms.loop_carried import carried_by
-
-# On a loop of the host: each trip launches one thread on a strip of the program's own loop.
-STRETCHES = "tenfold.stretches"
-_NEVER_ONE_THREAD = {STRETCHES, PERSISTENT, INDEPENDENT}
 
 
 def needs_host(op: Operation) -> bool:
@@ -25,9 +20,9 @@ def needs_host(op: Operation) -> bool:
             return True
         if is_flow(inner):
             carries_buffers = any(isinstance(v.type, MemRefType) for v in carried_by(inner))
-            if carries_buffers or not _NEVER_ONE_THREAD.isdisjoint(inner.attributes):
+            if carries_buffers or any(m.is_on(inner) for m in (Strips, Persistent, Independent)):
                 return True
-        elif inner.regions and SERIAL not in inner.attributes:
+        elif inner.regions and not Serial.is_on(inner):
             return True
     return False
 
@@ -51,7 +46,7 @@ class Placement:
             op
             for op in host_ops(function)
             if is_flow(op) and needs_host(op)
-            if PERSISTENT not in op.attributes and blocks_for(op) is None
+            if not Persistent.is_on(op) and blocks_for(op) is None
         }
         self._downloaded = {value for op in self._driven for value in _steering(op)}
         self.on_device: set[SSAValue] = set()
@@ -84,7 +79,7 @@ class Placement:
                     is_scalar = not isinstance(value.type, MemRefType)
                     if is_scalar and not all(map(self.is_known, incoming(value))):
                         self.on_device.add(value)
-            elif PERSISTENT not in op.attributes and (  # which posts its results to the host
+            elif not Persistent.is_on(op) and (  # which posts its results to the host
                 op.regions
                 or isinstance(op, memref.LoadOp | ScalarOp)
                 or not all(map(self.is_known, op.operands))

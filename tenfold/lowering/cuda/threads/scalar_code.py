@@ -4,11 +4,12 @@ from dataclasses import dataclass, field
 
 import numpy as np
 from xdsl.dialects import memref, scf
-from xdsl.dialects.builtin import MemRefType, UnitAttr, i1, i64
+from xdsl.dialects.builtin import MemRefType, i1, i64
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, BlockArgument, Operation, Region, SSAValue
 from xdsl.rewriter import Rewriter
 
+from tenfold.dialect.attributes import Parallel, Persistent, Strips
 from tenfold.dialect.builder import Cursor, erase_dead
 from tenfold.dialect.control_flow import (
     blocks_in,
@@ -20,13 +21,11 @@ from tenfold.dialect.control_flow import (
 )
 from tenfold.dialect.layout import buffer_type
 from tenfold.dialect.target.gpu import LaunchOp, ScalarOp
-from tenfold.dialect.target.persistent import PERSISTENT
 from tenfold.dialect.tensor.references import AllocOp, CheckOp
 from tenfold.dialect.types import INDEX, dtype_of
 from tenfold.lowering.analysis.dataflow import contains, is_arithmetic, used_by
-from tenfold.lowering.analysis.marks import PARALLEL
 from tenfold.lowering.cuda.threads.launches import is_for_a_group
-from tenfold.lowering.cuda.threads.placement import STRETCHES, Placement, needs_host
+from tenfold.lowering.cuda.threads.placement import Placement, needs_host
 from tenfold.lowering.function_pass import FunctionPass
 from tenfold.lowering.transforms import loops
 from tenfold.lowering.transforms.loop_carried import carried_by, op_around
@@ -42,7 +41,7 @@ INNER_TRIPS = 1 << 8
 class StripMineLoopsPass(FunctionPass):
     """Strip-mining: run a long loop of scalar code in strips, a launch each, for Ctrl-C's sake.
 
-        for i in range(n): ...   ->   for first in range(0, n, 2**18):   {tenfold.stretches}
+        for i in range(n): ...   ->   for first in range(0, n, 2**18):   {#tenfold.strips}
                                         for i in range(first, min(first + 2**18, n)): ...
 
     Nothing can interrupt a kernel. A loop inside one that the host drives stays whole, so that it
@@ -61,7 +60,7 @@ class StripMineLoopsPass(FunctionPass):
                     if isinstance(op, scf.ForOp)
                     else _strip_mine_while(op, trips)
                 )
-                outer.attributes[STRETCHES] = UnitAttr()
+                Strips().mark(outer)
 
 
 def _trips_per_launch(loop: Operation) -> int:
@@ -185,12 +184,12 @@ def _runs_in(block: Block, placement: Placement, box_stores: set[Operation]) -> 
 
 
 def _is_scalar_code(op: Operation, placement: Placement) -> bool:
-    if PERSISTENT in op.attributes:
+    if Persistent.is_on(op):
         return False
     if isinstance(op, CheckOp):
         return not all(map(placement.is_known, op.operands))
     if is_for_a_group(op):
-        return PARALLEL not in op.attributes and not contains(op, LaunchOp)
+        return not Parallel.is_on(op) and not contains(op, LaunchOp)
     return isinstance(op, memref.LoadOp | memref.StoreOp | scf.ForOp) or is_flow(op)
 
 

@@ -1,7 +1,7 @@
 """Memory coalescing: lay each nest's threads over memory so that a warp's accesses are adjacent.
 
-    for i: for j: ... x[i, j]   ->   for i: {team = "adjacent"}     for j: {lanes = 4}
-    for j: for i: ... x[i, j]   ->   for j: {team = "interleaved", lanes = 4}     for i:
+    for i: for j: ... x[i, j]   ->   for i: {group<adjacent>}                for j: {width<4>}
+    for j: for i: ... x[i, j]   ->   for j: {group<interleaved>, width<4>}     for i:
 
 Where the inner loops run along memory, as over a row, a point's group is adjacent threads. Where
 they stride across it, as down a column, adjacent threads take adjacent points instead.
@@ -11,19 +11,24 @@ import math
 from collections.abc import Iterable
 
 from xdsl.dialects import scf
-from xdsl.dialects.builtin import StringAttr
 from xdsl.dialects.func import FuncOp
 
+from tenfold.dialect.attributes import (
+    Group,
+    GroupLayout,
+    PerThread,
+    RowClass,
+    Width,
+    has_free_order,
+)
 from tenfold.dialect.builder import known_index
 from tenfold.dialect.kernel.atomic import AtomicOp
-from tenfold.dialect.kernel.kernels import LONE
-from tenfold.dialect.target.gpu import ACCESS_BYTES, RowClass
+from tenfold.dialect.target.gpu import ACCESS_BYTES
 from tenfold.dialect.tensor.keys import KeyOp
 from tenfold.dialect.types import dtype_of
 from tenfold.lowering.analysis import nests
 from tenfold.lowering.analysis.cost import cost_of, is_tiny
 from tenfold.lowering.analysis.dataflow import contains
-from tenfold.lowering.analysis.marks import Width, has_free_order, lanes_of
 from tenfold.lowering.analysis.nests import body_of, index_of
 from tenfold.lowering.analysis.vector_axes import (
     is_scattered,
@@ -46,31 +51,30 @@ class SchedulePass(FunctionPass):
     def rewrite(self, function: FuncOp) -> None:
         for nest in launches.unscheduled_nests(function):
             inner = nests.child_loops(nest[-1])
+            group: GroupLayout
             if not inner:
                 _mark_points(nest)
-                group = launches.ALONE
+                group = "alone"
             elif points := _points_per_thread(inner):
                 if points > 1:
                     Width(points).mark(nest[-1])
-                group = launches.ALONE
+                group = "alone"
             elif (size := RowClass.of(nest[0])) is not None:
                 for loop in inner if size.lanes > 1 else ():
                     Width(size.lanes).mark(loop)
-                group = launches.ADJACENT
+                group = "adjacent"
             elif goes_down_columns(nest[-1]):
                 _mark(nest[-1])
-                group = launches.INTERLEAVED
+                group = "interleaved"
             else:
                 for loop in filter(has_free_order, nests.innermost_loops(inner)):
                     _mark(loop, accesses=2 if _only_waits_for_loads(loop) else 1)
-                group = launches.ADJACENT
+                group = "adjacent"
             is_shared = all(
-                can_share(loop, nest[0]) or (group == launches.ADJACENT and can_scan(loop, nest[0]))
+                can_share(loop, nest[0]) or (group == "adjacent" and can_scan(loop, nest[0]))
                 for loop in inner
             )
-            nest[0].attributes[launches.THREAD_GROUP] = StringAttr(
-                group if is_shared else launches.ALONE
-            )
+            Group(group if is_shared else "alone").mark(nest[0])
 
 
 def goes_down_columns(axis: scf.ForOp) -> bool:
@@ -78,7 +82,7 @@ def goes_down_columns(axis: scf.ForOp) -> bool:
         return False
     # A group can share a scan along a row, where a CPU's vector cannot.
     loops = nests.innermost_loops(body_of(axis))
-    is_scan = any(scan_updates(loop) for loop in loops if not has_free_order(loop))
+    is_scan = any(map(scan_updates, loops))
     if is_scan and not any(is_scattered(op, loop) for loop in loops for op in body_of(loop)):
         return False
     return vectorises_better_outside(axis)
@@ -127,5 +131,5 @@ def _mark_points(nest: list[scf.ForOp]) -> None:
 
 def _points_per_thread(inner: Iterable[scf.ForOp]) -> int | None:
     """The points that one thread takes, if all these inner loops are left to single threads."""
-    marks = [lanes_of(loop, LONE) for loop in inner]
-    return marks[0] if all(marks) else None
+    marks = list(map(PerThread.of, inner))
+    return marks[0].points if marks[0] and all(marks) else None

@@ -13,11 +13,10 @@ from xdsl.dialects import memref, scf
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import SSAValue
 
+from tenfold.dialect.attributes import Parallel, blocks_for
 from tenfold.dialect.builder import Cursor, erase, known_index
-from tenfold.dialect.target.persistent import blocks_for
 from tenfold.dialect.types import dtype_of
 from tenfold.lowering.analysis.cost import is_tiny
-from tenfold.lowering.analysis.marks import PARALLEL
 from tenfold.lowering.analysis.nests import body_of, index_of, loops_in
 from tenfold.lowering.analysis.vector_axes import transposed_loads
 from tenfold.lowering.cuda.threads.launches import unscheduled_nests
@@ -61,7 +60,7 @@ def _tile(nest: list[scf.ForOp], rows: scf.ForOp, staged: list[memref.LoadOp]) -
     down, across = (Span.nth_strip(cursor, a, tiles[nest.index(a)], side) for a in (rows, columns))
 
     def within_tile(outer: Span, inner: Span) -> tuple[Cursor, list[SSAValue]]:
-        inside = inner.loop(outer.loop(cursor, values, PARALLEL), values, PARALLEL)
+        inside = inner.loop(outer.loop(cursor, values, Parallel()), values, Parallel())
         return inside, [values[index_of(columns)], values[index_of(rows)]]
 
     # With an odd pitch, the elements of a column fall into different banks.

@@ -7,7 +7,7 @@
 // CHECK-COUNT-4:     memref.load %a_view
 // CHECK-NEXT:        memref.load %v_view
 // CHECK-COUNT-4:     arith.mulf
-// CHECK:           } {tenfold.fold = ["add", "add", "add", "add"]}
+// CHECK:           } {iterator = #tenfold.reduction<add, add, add, add>}
 // CHECK-NEXT:      scf.for %row = %i to %n step %{{\w+}} iter_args(%[[TOTAL:\w+]] =
 // CHECK-NEXT:        %[[OLD:\w+]] = memref.load %y_view{{\w*}}[%row]
 // CHECK-NEXT:        arith.addf %[[OLD]], %[[TOTAL]]

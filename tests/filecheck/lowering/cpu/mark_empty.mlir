@@ -1,7 +1,7 @@
 // RUN: tenfold-opt %s -p tenfold-cpu-mark-empty | filecheck %s
 
 // CHECK-LABEL: @no_columns
-// CHECK:         } {tenfold.may_be_empty}
+// CHECK:         } {loads = #tenfold.may_be_empty}
 func.func @no_columns(%x: memref<0xf32>, %y: memref<0xf32>) {
   tenfold.kernel (%i) in (31) {
     tenfold.kernel sequential (%j) in (0) {
@@ -14,7 +14,7 @@ func.func @no_columns(%x: memref<0xf32>, %y: memref<0xf32>) {
 
 // The outer kernel's tiles are never empty, but its reduction may be.
 // CHECK-LABEL: @run_time_extents
-// CHECK:         } {tenfold.may_be_empty}
+// CHECK:         } {loads = #tenfold.may_be_empty}
 // CHECK-NEXT:    tenfold.store
 // CHECK-NEXT:  }{{$}}
 func.func @run_time_extents(%x: memref<?xf32>, %y: memref<?xf32>, %n: index) {
@@ -29,7 +29,7 @@ func.func @run_time_extents(%x: memref<?xf32>, %y: memref<?xf32>, %n: index) {
 }
 
 // CHECK-LABEL: @fixed_extents
-// CHECK-NOT:   tenfold.may_be_empty
+// CHECK-NOT:   loads = #tenfold.may_be_empty
 func.func @fixed_extents(%x: memref<700xf32>, %y: memref<100xf32>) {
   tenfold.kernel (%i) in (100) {
     %s = tenfold.kernel add (%j) in (7) {
@@ -42,7 +42,7 @@ func.func @fixed_extents(%x: memref<700xf32>, %y: memref<100xf32>) {
 }
 
 // CHECK-LABEL: @nothing_to_hoist
-// CHECK-NOT:   tenfold.may_be_empty
+// CHECK-NOT:   loads = #tenfold.may_be_empty
 func.func @nothing_to_hoist(%x: memref<0xf32>) {
   tenfold.kernel sequential (%i) in (0) {
     %a = tenfold.load %x[%i] : memref<0xf32>

@@ -1,7 +1,7 @@
 // RUN: tenfold-opt %s -p tenfold-cpu-mark-products --split-input-file | filecheck %s
 
 // CHECK-LABEL: @gram
-// CHECK:       } {tenfold.matmul, tenfold.symmetric}
+// CHECK:       tenfold.contract {{.*}} {strategy = #tenfold.symmetric}
 func.func @gram(%a: memref<500x100xf16>, %c: memref<100x100xf32>) {
   tenfold.kernel (%i, %j) in (100, 100) {
     %s = tenfold.kernel add (%k) in (500) {
@@ -9,9 +9,9 @@ func.func @gram(%a: memref<500x100xf16>, %c: memref<100x100xf32>) {
       %wide_x = tenfold.convert %x : f16 -> f32
       %y = tenfold.load %a[100 * %k + %j] : memref<500x100xf16>
       %wide_y = tenfold.convert %y : f16 -> f32
-      %p = tenfold.multiply %wide_x, %wide_y : f32
+      %p = tenfold.contract %wide_x, %wide_y : f32
       tenfold.yield %p : f32
-    } {tenfold.matmul}
+    }
     tenfold.store %s, %c[100 * %i + %j] : memref<100x100xf32>
   }
   return
@@ -20,15 +20,15 @@ func.func @gram(%a: memref<500x100xf16>, %c: memref<100x100xf32>) {
 // -----
 
 // CHECK-LABEL: @shifted
-// CHECK:       } {tenfold.matmul}
+// CHECK:       tenfold.contract %x, %y : f32
 func.func @shifted(%a: memref<501x100xf32>, %c: memref<100x100xf32>) {
   tenfold.kernel (%i, %j) in (100, 100) {
     %s = tenfold.kernel add (%k) in (500) {
       %x = tenfold.load %a[%i + 100 * %k] : memref<501x100xf32>
       %y = tenfold.load %a[100 * %k + %j + 100] : memref<501x100xf32>
-      %p = tenfold.multiply %x, %y : f32
+      %p = tenfold.contract %x, %y : f32
       tenfold.yield %p : f32
-    } {tenfold.matmul}
+    }
     tenfold.store %s, %c[100 * %i + %j] : memref<100x100xf32>
   }
   return
@@ -37,15 +37,15 @@ func.func @shifted(%a: memref<501x100xf32>, %c: memref<100x100xf32>) {
 // -----
 
 // CHECK-LABEL: @squared
-// CHECK:       } {tenfold.matmul}
+// CHECK:       tenfold.contract %x, %y : f32
 func.func @squared(%a: memref<200x200xf32>, %c: memref<200x200xf32>) {
   tenfold.kernel (%i, %j) in (200, 200) {
     %s = tenfold.kernel add (%k) in (200) {
       %x = tenfold.load %a[200 * %i + %k] : memref<200x200xf32>
       %y = tenfold.load %a[200 * %k + %j] : memref<200x200xf32>
-      %p = tenfold.multiply %x, %y : f32
+      %p = tenfold.contract %x, %y : f32
       tenfold.yield %p : f32
-    } {tenfold.matmul}
+    }
     tenfold.store %s, %c[200 * %i + %j] : memref<200x200xf32>
   }
   return
@@ -54,15 +54,15 @@ func.func @squared(%a: memref<200x200xf32>, %c: memref<200x200xf32>) {
 // -----
 
 // CHECK-LABEL: @thin
-// CHECK:       } {tenfold.matmul, tenfold.thin = 8 : i64}
+// CHECK:       tenfold.contract {{.*}} {strategy = #tenfold.thin<8>}
 func.func @thin(%a: memref<4000x200xf32>, %b: memref<200x5xf32>, %c: memref<4000x5xf32>) {
   tenfold.kernel (%i, %j) in (4000, 5) {
     %s = tenfold.kernel add (%k) in (200) {
       %x = tenfold.load %a[200 * %i + %k] : memref<4000x200xf32>
       %y = tenfold.load %b[5 * %k + %j] : memref<200x5xf32>
-      %p = tenfold.multiply %x, %y : f32
+      %p = tenfold.contract %x, %y : f32
       tenfold.yield %p : f32
-    } {tenfold.matmul}
+    }
     tenfold.store %s, %c[5 * %i + %j] : memref<4000x5xf32>
   }
   return

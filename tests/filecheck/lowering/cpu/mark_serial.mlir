@@ -4,11 +4,11 @@
 // CHECK:       tenfold.store %s, %x[%outside]
 // CHECK-NEXT:  }{{$}}
 // CHECK:       tenfold.store %s, %x[%small]
-// CHECK-NEXT:  } {tenfold.serial}
+// CHECK-NEXT:  } {strategy = #tenfold.serial}
 // CHECK:       tenfold.store %s, %x[%large]
 // CHECK-NEXT:  }{{$}}
 // CHECK:       tenfold.store %dot, %x[0]
-// CHECK-NEXT:  } {tenfold.serial}
+// CHECK-NEXT:  } {strategy = #tenfold.serial}
 func.func @small_kernels_in_a_loop(%x: memref<9000xf32>, %s: f32, %zero: i64, %n: i64, %one: i64) {
   tenfold.kernel (%outside) in (8) {
     tenfold.store %s, %x[%outside] : memref<9000xf32>

@@ -1,7 +1,7 @@
 // RUN: tenfold-opt %s -p tenfold-mark-splits | filecheck %s
 
 // CHECK-LABEL: @a_full_sum
-// CHECK:       } {tenfold.split = "rows"}
+// CHECK:       } {strategy = #tenfold.split<rows>}
 func.func @a_full_sum(%x: memref<72xf32>, %y: memref<1xf32>) {
   tenfold.kernel () in () {
     %s = tenfold.kernel add (%j) in (72) {
@@ -14,7 +14,7 @@ func.func @a_full_sum(%x: memref<72xf32>, %y: memref<1xf32>) {
 }
 
 // CHECK-LABEL: @column_sums
-// CHECK:       } {tenfold.split = "columns"}
+// CHECK:       } {strategy = #tenfold.split<columns>}
 func.func @column_sums(%x: memref<72xf32>, %y: memref<8xf32>) {
   tenfold.kernel (%i) in (8) {
     %s = tenfold.kernel add (%j) in (9) {
@@ -27,7 +27,7 @@ func.func @column_sums(%x: memref<72xf32>, %y: memref<8xf32>) {
 }
 
 // CHECK-LABEL: @two_long_rows
-// CHECK:       } {tenfold.split = "rows"}
+// CHECK:       } {strategy = #tenfold.split<rows>}
 func.func @two_long_rows(%x: memref<1000000xf32>, %y: memref<2xf32>) {
   tenfold.kernel (%i) in (2) {
     %s = tenfold.kernel add (%j) in (500000) {
@@ -40,7 +40,7 @@ func.func @two_long_rows(%x: memref<1000000xf32>, %y: memref<2xf32>) {
 }
 
 // CHECK-LABEL: @short_rows
-// CHECK-NOT:   tenfold.split
+// CHECK-NOT:   #tenfold.split
 func.func @short_rows(%x: memref<72xf32>, %y: memref<9xf32>) {
   tenfold.kernel (%i) in (9) {
     %s = tenfold.kernel add (%j) in (8) {
@@ -54,7 +54,7 @@ func.func @short_rows(%x: memref<72xf32>, %y: memref<9xf32>) {
 
 // The outer axis has at most one point, so each element of the matrix is still read once.
 // CHECK-LABEL: @at_most_one_row_times_a_matrix
-// CHECK:       } {tenfold.split = "columns"}
+// CHECK:       } {strategy = #tenfold.split<columns>}
 func.func @at_most_one_row_times_a_matrix(%x: memref<72xf32>, %y: memref<8xf32>, %count: i64) {
   %one = tenfold.constant 1 : i64
   %limited = tenfold.minimum %count, %one : i64
@@ -70,7 +70,7 @@ func.func @at_most_one_row_times_a_matrix(%x: memref<72xf32>, %y: memref<8xf32>,
 }
 
 // CHECK-LABEL: @any
-// CHECK:       } {tenfold.split = "search"}
+// CHECK:       } {strategy = #tenfold.split<search>}
 func.func @any(%x: memref<72xi1>, %y: memref<1xui8>) {
   tenfold.kernel () in () {
     %s = tenfold.kernel bitwise_or (%j) in (72) {
@@ -84,7 +84,7 @@ func.func @any(%x: memref<72xi1>, %y: memref<1xui8>) {
 }
 
 // CHECK-LABEL: @channel_sums
-// CHECK:       } {tenfold.split = "interleaved"}
+// CHECK:       } {strategy = #tenfold.split<interleaved>}
 func.func @channel_sums(%x: memref<72xf32>, %y: memref<3xf32>) {
   tenfold.kernel (%i) in (3) {
     %s = tenfold.kernel add (%j) in (24) {
@@ -97,15 +97,15 @@ func.func @channel_sums(%x: memref<72xf32>, %y: memref<3xf32>) {
 }
 
 // CHECK-LABEL: @a_deep_product
-// CHECK:       } {tenfold.split = "product"}
+// CHECK:       } {strategy = #tenfold.split<contraction>}
 func.func @a_deep_product(%a: memref<8x9000xf32>, %b: memref<9000x8xf32>, %c: memref<8x8xf32>) {
   tenfold.kernel (%i, %j) in (8, 8) {
     %s = tenfold.kernel add (%k) in (9000) {
       %x = tenfold.load %a[9000 * %i + %k] : memref<8x9000xf32>
       %y = tenfold.load %b[8 * %k + %j] : memref<9000x8xf32>
-      %p = tenfold.multiply %x, %y : f32
+      %p = tenfold.contract %x, %y : f32
       tenfold.yield %p : f32
-    } {tenfold.matmul}
+    }
     tenfold.store %s, %c[8 * %i + %j] : memref<8x8xf32>
   }
   return

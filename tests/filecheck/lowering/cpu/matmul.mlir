@@ -25,9 +25,9 @@ func.func @product(%a: memref<?xf32>, %b: memref<?xf32>, %c: memref<?xf32>, %n: 
     %s = tenfold.kernel add (%k) in (%n) {
       %x = tenfold.load %a[%n * %i + %k] : memref<?xf32>
       %y = tenfold.load %b[%n * %k + %j] : memref<?xf32>
-      %p = tenfold.multiply %x, %y : f32
+      %p = tenfold.contract %x, %y : f32
       tenfold.yield %p : f32
-    } {tenfold.matmul}
+    }
     %e = tenfold.exp %s : f32
     tenfold.store %e, %c[%n * %i + %j] : memref<?xf32>
   }
@@ -47,9 +47,9 @@ func.func @transposed(%a: memref<?xf32>, %b: memref<?xf32>, %c: memref<?xf32>, %
     %s = tenfold.kernel add (%k) in (%n) {
       %x = tenfold.load %a[%i + %n * %k] : memref<?xf32>
       %y = tenfold.load %b[%k + %n * %j] : memref<?xf32>
-      %p = tenfold.multiply %x, %y : f32
+      %p = tenfold.contract %x, %y : f32
       tenfold.yield %p : f32
-    } {tenfold.matmul}
+    }
     tenfold.store %s, %c[%n * %i + %j] : memref<?xf32>
   }
   return
@@ -64,9 +64,9 @@ func.func @symmetric(%a: memref<?xf32>, %c: memref<?xf32>, %n: index) {
     %s = tenfold.kernel add (%k) in (%n) {
       %x = tenfold.load %a[%i + %n * %k] : memref<?xf32>
       %y = tenfold.load %a[%n * %k + %j] : memref<?xf32>
-      %p = tenfold.multiply %x, %y : f32
+      %p = tenfold.contract %x, %y {strategy = #tenfold.symmetric} : f32
       tenfold.yield %p : f32
-    } {tenfold.matmul, tenfold.symmetric}
+    }
     tenfold.store %s, %c[%n * %i + %j] : memref<?xf32>
   }
   return

@@ -11,7 +11,7 @@
 // CHECK-NEXT:         %[[SO_FAR:\w+]] = arith.select %is_first, %{{\w+}}, %[[OLD]]
 // CHECK-NEXT:         %[[NEW:\w+]] = arith.addf %[[SO_FAR]], %[[PART]]
 // CHECK-NEXT:         memref.store %[[NEW]], %partial_view[%block, %[[I]]]
-// CHECK-NEXT:       } {tenfold.across}
+// CHECK-NEXT:       } {vector = #tenfold.across}
 // CHECK:      scf.for %[[B:block_\w+]] = %{{\w+}} to %[[BLOCKS]]
 // CHECK-NEXT:   memref.load %partial_view[%[[B]],
 func.func @column_sums(%x: memref<?xf32>, %y: memref<?xf32>, %n: index, %m: index) {
@@ -19,7 +19,7 @@ func.func @column_sums(%x: memref<?xf32>, %y: memref<?xf32>, %n: index, %m: inde
     %s = tenfold.kernel add (%j) in (%m) {
       %a = tenfold.load %x[%i + %n * %j] : memref<?xf32>
       tenfold.yield %a : f32
-    } {tenfold.split = "columns"}
+    } {strategy = #tenfold.split<columns>}
     tenfold.store %s, %y[%i] : memref<?xf32>
   }
   return
@@ -32,13 +32,13 @@ func.func @column_sums(%x: memref<?xf32>, %y: memref<?xf32>, %n: index, %m: inde
 // CHECK:        memref.store %[[PART]], %partial_view[%block]
 // CHECK:      scf.for %[[B:block_\w+]] = %{{\w+}} to %[[BLOCKS]]
 // CHECK-NEXT:   memref.load %partial_view[%[[B]]]
-// CHECK:      tenfold.over_blocks
+// CHECK:      strategy = #tenfold.over_blocks
 func.func @a_full_sum(%x: memref<?xf32>, %y: memref<?xf32>, %n: index) {
   tenfold.kernel () in () {
     %s = tenfold.kernel add (%j) in (%n) {
       %a = tenfold.load %x[%j] : memref<?xf32>
       tenfold.yield %a : f32
-    } {tenfold.split = "rows"}
+    } {strategy = #tenfold.split<rows>}
     tenfold.store %s, %y[0] : memref<?xf32>
   }
   return
@@ -58,7 +58,7 @@ func.func @any(%x: memref<?xi1>, %y: memref<?xui8>, %n: index) {
       %a = tenfold.load %x[%j] : memref<?xi1>
       %byte = tenfold.convert %a : i1 -> ui8
       tenfold.yield %byte : ui8
-    } {tenfold.split = "search"}
+    } {strategy = #tenfold.split<search>}
     tenfold.store %s, %y[0] : memref<?xui8>
   }
   return
@@ -70,13 +70,13 @@ func.func @any(%x: memref<?xi1>, %y: memref<?xui8>, %n: index) {
 // CHECK-NEXT:   scf.for %[[I:\w+]] = %{{\w+}} to %n step
 // CHECK:          memref.store %{{\w+}}, %partial_view[%block, %[[I]]]
 // CHECK-NEXT:   }{{$}}
-// CHECK-NEXT: } {tenfold.parallel}
+// CHECK-NEXT: } {iterator = #tenfold.parallel}
 func.func @channel_sums(%x: memref<?xf32>, %y: memref<?xf32>, %n: index, %m: index) {
   tenfold.kernel (%i) in (%n) {
     %s = tenfold.kernel add (%j) in (%m) {
       %a = tenfold.load %x[%i + 3 * %j] : memref<?xf32>
       tenfold.yield %a : f32
-    } {tenfold.split = "interleaved"}
+    } {strategy = #tenfold.split<interleaved>}
     tenfold.store %s, %y[%i] : memref<?xf32>
   }
   return
@@ -85,16 +85,16 @@ func.func @channel_sums(%x: memref<?xf32>, %y: memref<?xf32>, %n: index, %m: ind
 // The pieces of a product are a batch of products.
 // CHECK-LABEL: @a_deep_product
 // CHECK:       scf.for %block
-// CHECK:             } {{.*}}tenfold.matmul
-// CHECK-NEXT:        memref.store %{{\w+}}, %partial_view
+// CHECK:             tenfold.contract
+// CHECK:             memref.store %{{\w+}}, %partial_view
 func.func @a_deep_product(%a: memref<?xf32>, %c: memref<?xf32>, %n: index, %depth: index) {
   tenfold.kernel (%i, %j) in (%n, %n) {
     %s = tenfold.kernel add (%k) in (%depth) {
       %x = tenfold.load %a[%depth * %i + %k] : memref<?xf32>
       %y = tenfold.load %a[%n * %k + %j] : memref<?xf32>
-      %p = tenfold.multiply %x, %y : f32
+      %p = tenfold.contract %x, %y : f32
       tenfold.yield %p : f32
-    } {tenfold.split = "product"}
+    } {strategy = #tenfold.split<contraction>}
     tenfold.store %s, %c[%n * %i + %j] : memref<?xf32>
   }
   return

@@ -4,7 +4,7 @@
 // CHECK:       "scf.parallel"
 // CHECK:         %stop = arith.minsi %{{\w+}}, %n
 // CHECK-NEXT:    scf.for %i = %start to %stop
-// CHECK:         } {tenfold.lanes = 16 : i64, tenfold.tail_lanes = 8 : i64}
+// CHECK:         } {vector = #tenfold.width<16, 8>}
 func.func @the_innermost_axis_is_the_vector_axis(%x: memref<?xf64>, %s: f64, %n: index) {
   tenfold.kernel (%i) in (%n) {
     tenfold.store %s, %x[%i] : memref<?xf64>
@@ -13,8 +13,8 @@ func.func @the_innermost_axis_is_the_vector_axis(%x: memref<?xf64>, %s: f64, %n:
 }
 
 // CHECK-LABEL: @a_tiny_axis_joins_the_next
-// CHECK:       } {tenfold.lanes = 3 : i64}
-// CHECK-NEXT:  } {tenfold.lanes = 16 : i64,
+// CHECK:       } {vector = #tenfold.width<3>}
+// CHECK-NEXT:  } {vector = #tenfold.width<16,
 func.func @a_tiny_axis_joins_the_next(%x: memref<?xf32>, %y: memref<?xf32>, %n: index) {
   tenfold.kernel (%i, %j) in (%n, 3) {
     %a = tenfold.load %x[%j] : memref<?xf32>
@@ -55,7 +55,7 @@ func.func @a_transposed_operand_goes_through_a_buffer(%x: memref<?xf32>, %y: mem
 }
 
 // CHECK-LABEL: @a_row_s_fold_is_the_vector_axis
-// CHECK:       } {tenfold.fold = ["add"], tenfold.lanes = 64 : i64,
+// CHECK:       } {iterator = #tenfold.reduction<add>, vector = #tenfold.width<64,
 func.func @a_row_s_fold_is_the_vector_axis(%x: memref<?xf32>, %y: memref<?xf32>, %n: index, %m: index) {
   tenfold.kernel (%i) in (%n) {
     %s = tenfold.kernel add (%j) in (%m) {
@@ -68,8 +68,8 @@ func.func @a_row_s_fold_is_the_vector_axis(%x: memref<?xf32>, %y: memref<?xf32>,
 }
 
 // CHECK-LABEL: @a_column_s_fold_is_not
-// CHECK:       } {tenfold.fold = ["add"]}
-// CHECK:       } {tenfold.lanes = 64 : i64,
+// CHECK:       } {iterator = #tenfold.reduction<add>}
+// CHECK:       } {vector = #tenfold.width<64,
 func.func @a_column_s_fold_is_not(%x: memref<?xf32>, %y: memref<?xf32>, %n: index, %m: index) {
   tenfold.kernel (%i) in (%n) {
     %s = tenfold.kernel add (%j) in (%m) {
@@ -82,9 +82,9 @@ func.func @a_column_s_fold_is_not(%x: memref<?xf32>, %y: memref<?xf32>, %n: inde
 }
 
 // CHECK-LABEL: @an_inner_fold_down_columns
-// CHECK:         } {tenfold.fold = ["add"]}
+// CHECK:         } {iterator = #tenfold.reduction<add>}
 // CHECK-NEXT:    memref.store
-// CHECK-NEXT:  } {{.*}}tenfold.lanes
+// CHECK-NEXT:  } {{.*}}#tenfold.width
 func.func @an_inner_fold_down_columns(%v: memref<?xf32>, %y: memref<?xf32>) {
   tenfold.kernel (%i) in (12) {
     tenfold.kernel (%j) in (64) {
@@ -99,8 +99,8 @@ func.func @an_inner_fold_down_columns(%v: memref<?xf32>, %y: memref<?xf32>) {
 }
 
 // CHECK-LABEL: @each_lane_may_have_a_row_of_its_own
-// CHECK:         } {tenfold.fold = ["minimum"]}
-// CHECK:       } {{.*}}tenfold.lanes
+// CHECK:         } {iterator = #tenfold.reduction<minimum>}
+// CHECK:       } {{.*}}#tenfold.width
 func.func @each_lane_may_have_a_row_of_its_own(%c: memref<?xf32>, %y: memref<?xf32>, %n: index) {
   tenfold.kernel (%i) in (%n) {
     %row = tenfold.alloc : memref<64xf32>

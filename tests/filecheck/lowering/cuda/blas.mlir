@@ -17,9 +17,9 @@ func.func @a_bias_and_a_relu_go_into_the_call(%a: memref<1024x1024xf16>, %b: mem
       %x = tenfold.convert %xh : f16 -> f32
       %yh = tenfold.load %b[1024 * %j + %k] : memref<1024x1024xf16>
       %y = tenfold.convert %yh : f16 -> f32
-      %m = tenfold.multiply %x, %y : f32
+      %m = tenfold.contract %x, %y : f32
       tenfold.yield %m : f32
-    } {tenfold.matmul}
+    }
     %h = tenfold.convert %p : f32 -> f16
     %d = tenfold.load %bias[%j] : memref<1024xf16>
     %s = tenfold.add %h, %d : f16
@@ -42,9 +42,9 @@ func.func @another_epilogue_follows_the_rounded_product(%a: memref<1024x1024xf16
       %x = tenfold.convert %xh : f16 -> f32
       %yh = tenfold.load %b[%j + 1024 * %k] : memref<1024x1024xf16>
       %y = tenfold.convert %yh : f16 -> f32
-      %m = tenfold.multiply %x, %y : f32
+      %m = tenfold.contract %x, %y : f32
       tenfold.yield %m : f32
-    } {tenfold.matmul}
+    }
     %h = tenfold.convert %p : f32 -> f16
     %t = tenfold.tanh %h : f16
     tenfold.store %t, %c[1024 * %i + %j] : memref<1024x1024xf16>
@@ -66,9 +66,9 @@ func.func @an_expression_is_stored_first(%a: memref<2048x2048xf32>, %b: memref<2
       %n = tenfold.load %a[2048 * %i + %k] : memref<2048x2048xf32>
       %x = tenfold.negative %n : f32
       %y = tenfold.load %b[%j + 2048 * %k] : memref<2048x2048xf32>
-      %m = tenfold.multiply %x, %y : f32
+      %m = tenfold.contract %x, %y : f32
       tenfold.yield %m : f32
-    } {tenfold.matmul}
+    }
     tenfold.store %p, %c[2048 * %i + %j] : memref<2048x2048xf32>
   }
   return
@@ -76,15 +76,15 @@ func.func @an_expression_is_stored_first(%a: memref<2048x2048xf32>, %b: memref<2
 
 // CHECK-LABEL: @a_small_product_stays
 // CHECK-NOT:   tenfold.gemm
-// CHECK:       {tenfold.matmul}
+// CHECK:       tenfold.contract
 func.func @a_small_product_stays(%a: memref<512x512xf32>, %c: memref<512x512xf32>) {
   tenfold.kernel (%i, %j) in (512, 512) {
     %p = tenfold.kernel add (%k) in (512) {
       %x = tenfold.load %a[512 * %i + %k] : memref<512x512xf32>
       %y = tenfold.load %a[%j + 512 * %k] : memref<512x512xf32>
-      %m = tenfold.multiply %x, %y : f32
+      %m = tenfold.contract %x, %y : f32
       tenfold.yield %m : f32
-    } {tenfold.matmul}
+    }
     tenfold.store %p, %c[512 * %i + %j] : memref<512x512xf32>
   }
   return

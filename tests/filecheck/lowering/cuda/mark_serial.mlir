@@ -2,12 +2,12 @@
 
 // Only the kernel that is both small and in a loop is marked.
 // CHECK:      tenfold.kernel (%outside)
-// CHECK-NOT:  tenfold.serial
+// CHECK-NOT:  strategy = #tenfold.serial
 // CHECK:      tenfold.kernel (%large)
-// CHECK-NOT:  tenfold.serial
+// CHECK-NOT:  strategy = #tenfold.serial
 // CHECK:      tenfold.kernel (%small)
 // CHECK-NEXT:   tenfold.store
-// CHECK-NEXT: } {tenfold.serial}
+// CHECK-NEXT: } {strategy = #tenfold.serial}
 func.func @fill(%x: memref<100xf32>, %s: f32, %start: i64, %stop: i64, %step: i64) {
   tenfold.kernel (%outside) in (3) {
     tenfold.store %s, %x[%outside] : memref<100xf32>

@@ -17,18 +17,18 @@
 // CHECK:              %[[SUM:\w+]] = memref.load %shared_view
 // CHECK:              %[[E:\w+]] = math.exp %[[SUM]]
 // CHECK-NEXT:         memref.store %[[E]], %c_view
-// CHECK-NEXT:       } {tenfold.lanes = 4 : i64}
+// CHECK-NEXT:       } {vector = #tenfold.width<4>}
 // The two smaller tilings.
 // CHECK-COUNT-2:  tenfold.gpu.launch
-// CHECK-NOT:      tenfold.matmul
+// CHECK-NOT:      tenfold.contract
 func.func @plain_cores(%a: memref<?xf32>, %b: memref<?xf32>, %c: memref<?xf32>, %n: index) {
   tenfold.kernel (%i, %j) in (%n, %n) {
     %s = tenfold.kernel add (%k) in (%n) {
       %x = tenfold.load %a[%n * %i + %k] : memref<?xf32>
       %y = tenfold.load %b[%n * %k + %j] : memref<?xf32>
-      %p = tenfold.multiply %x, %y : f32
+      %p = tenfold.contract %x, %y : f32
       tenfold.yield %p : f32
-    } {tenfold.matmul}
+    }
     %e = tenfold.exp %s : f32
     tenfold.store %e, %c[%n * %i + %j] : memref<?xf32>
   }
@@ -51,9 +51,9 @@ func.func @tensor_cores(%a: memref<?xf16>, %b: memref<?xf16>, %c: memref<?xf32>,
       %y = tenfold.load %b[%n * %k + %j] : memref<?xf16>
       %u = tenfold.convert %x : f16 -> f32
       %v = tenfold.convert %y : f16 -> f32
-      %p = tenfold.multiply %u, %v : f32
+      %p = tenfold.contract %u, %v : f32
       tenfold.yield %p : f32
-    } {tenfold.matmul}
+    }
     tenfold.store %s, %c[%n * %i + %j] : memref<?xf32>
   }
   return
@@ -71,9 +71,9 @@ func.func @an_expression_is_stored_first(%a: memref<?xf64>, %c: memref<?xf64>, %
       %x = tenfold.load %a[%n * %i + %k] : memref<?xf64>
       %y = tenfold.load %a[%n * %k + %j] : memref<?xf64>
       %e = tenfold.exp %x : f64
-      %p = tenfold.multiply %e, %y : f64
+      %p = tenfold.contract %e, %y : f64
       tenfold.yield %p : f64
-    } {tenfold.matmul}
+    }
     tenfold.store %s, %c[%n * %i + %j] : memref<?xf64>
   }
   return
@@ -82,15 +82,17 @@ func.func @an_expression_is_stored_first(%a: memref<?xf64>, %c: memref<?xf64>, %
 // One factor depends on both the row and the column.
 // CHECK-LABEL:    @another_form_stays_a_fold
 // CHECK-NOT:      tenfold.gpu.launch
-// CHECK:          tenfold.matmul
+// CHECK-NOT:      tenfold.contract
+// CHECK:          arith.mulf
+// CHECK:          #tenfold.reduction<add>
 func.func @another_form_stays_a_fold(%a: memref<?xf32>, %c: memref<?xf32>, %n: index) {
   tenfold.kernel (%i, %j) in (%n, %n) {
     %s = tenfold.kernel add (%k) in (%n) {
       %x = tenfold.load %a[%n * %i + %j + %k] : memref<?xf32>
       %y = tenfold.load %a[%k] : memref<?xf32>
-      %p = tenfold.multiply %x, %y : f32
+      %p = tenfold.contract %x, %y : f32
       tenfold.yield %p : f32
-    } {tenfold.matmul}
+    }
     tenfold.store %s, %c[%n * %i + %j] : memref<?xf32>
   }
   return

@@ -2,8 +2,8 @@
 
 // The rows start at multiples of 16 bytes, and 8 divides their length.
 // CHECK-LABEL: @whole_and_aligned
-// CHECK-SAME:  attributes {tenfold.aligned = array<i64: 0, 1>, tenfold.narrow}
-// CHECK:       } {tenfold.granule = 8 : i64}
+// CHECK-SAME:  attributes {tenfold.aligned = array<i64: 0, 1>, indices = #tenfold.narrow}
+// CHECK:       } {alignment = #tenfold.granule<8>}
 func.func @whole_and_aligned(%x: memref<2048x1024xf32>, %y: memref<2048x1000xf32>) {
   tenfold.kernel (%i, %j) in (2048, 1000) {
     %a = tenfold.load %x[1024 * %i + %j + 4] : memref<2048x1024xf32>
@@ -13,7 +13,7 @@ func.func @whole_and_aligned(%x: memref<2048x1024xf32>, %y: memref<2048x1000xf32
 }
 
 // CHECK-LABEL: @an_offset_limits_the_granule
-// CHECK:       } {tenfold.granule = 2 : i64}
+// CHECK:       } {alignment = #tenfold.granule<2>}
 func.func @an_offset_limits_the_granule(%x: memref<2048x1024xf32>, %y: memref<2048x1000xf32>) {
   tenfold.kernel (%i, %j) in (2048, 1000) {
     %a = tenfold.load %x[1024 * %i + %j + 6] : memref<2048x1024xf32>

@@ -3,7 +3,7 @@
 // The first temporary is free again before the result is allocated, which is never freed.
 // CHECK:      %a = memref.alloc(%n)
 // CHECK:      %b = memref.alloc(%n)
-// CHECK:      } {tenfold.parallel}
+// CHECK:      } {iterator = #tenfold.parallel}
 // CHECK-NEXT: memref.dealloc %a
 // CHECK:      %out = memref.alloc(%n)
 // CHECK:      memref.dealloc %b

@@ -19,7 +19,7 @@ func.func @outer(%row: memref<?xf32>, %column: memref<?xf32>, %y: memref<?xf32>,
 
 // If the scan has no points, then `x` need have no elements.
 // CHECK-LABEL: @may_be_empty
-// CHECK:       %x_view = memref.reinterpret_cast {{.*}}{tenfold.pinned}
+// CHECK:       %x_view = memref.reinterpret_cast {{.*}}{loads = #tenfold.pinned}
 // CHECK:       scf.for %j =
 // CHECK-NEXT:    {{memref.load|vector.transfer_read}} %x_view[%i
 func.func @may_be_empty(%x: memref<?xf32>, %y: memref<?xf32>, %n: index, %m: index) {
@@ -28,7 +28,7 @@ func.func @may_be_empty(%x: memref<?xf32>, %y: memref<?xf32>, %n: index, %m: ind
       %a = tenfold.load %x[%i] : memref<?xf32>
       %b = tenfold.running add %a : f32
       tenfold.store %b, %y[%m * %i + %j] : memref<?xf32>
-    } {tenfold.may_be_empty}
+    } {loads = #tenfold.may_be_empty}
   }
   return
 }

@@ -9,8 +9,8 @@
 // CHECK-NEXT:      %[[B:\w+]] = math.exp %[[A]]
 // CHECK-NEXT:      %[[C:\w+]] = tenfold.maximum %[[A]], %[[B]]
 // CHECK-NEXT:      memref.store %[[C]], %y_view[%i, %j]
-// CHECK-NEXT:    } {tenfold.parallel}
-// CHECK-NEXT:  } {tenfold.parallel}
+// CHECK-NEXT:    } {iterator = #tenfold.parallel}
+// CHECK-NEXT:  } {iterator = #tenfold.parallel}
 func.func @nest(%x: memref<?xf32>, %y: memref<?xf32>, %n: index, %m: index, %s: index, %o: index) {
   tenfold.kernel (%i, %j) in (%n, %m) {
     %a = tenfold.load %x[%j + %o] : memref<?xf32>

@@ -20,7 +20,7 @@
 // CHECK:         tenfold.kernel (%[[C:\w+]]) in (40) {
 // CHECK:           %[[RESULT:\w+]] = tenfold.divide %{{\w+}}, %[[TOTAL]]
 // CHECK-NEXT:      tenfold.store %[[RESULT]], %out[40 * %[[I]] + %[[C]]]
-// CHECK-NEXT:    } {tenfold.attention = array<i64: 32, 64>}
+// CHECK-NEXT:    } {strategy = #tenfold.attention<columns, 32, 64>}
 // CHECK-NOT:   tenfold.write
 func.func @fused(%q: memref<40x24xf32>, %k: memref<24x50xf32>, %v: memref<50x40xf32>, %out: memref<40x40xf32>) {
   %0 = tenfold.read %q : memref<40x24xf32>

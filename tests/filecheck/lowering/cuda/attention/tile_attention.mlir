@@ -24,7 +24,7 @@
 // CHECK-COUNT-32:     tenfold.gpu.mma
 // CHECK-NEXT:         scf.yield
 // CHECK:            memref.store %{{\w+}}, %out_view
-// CHECK-NEXT:       } {tenfold.lanes = 4 : i64}
+// CHECK-NEXT:       } {vector = #tenfold.width<4>}
 // CHECK-NOT:      tenfold.attention
 func.func @tensor_cores(%x: memref<32x32xf16>, %v: memref<32x32xf16>, %out: memref<32x32xf32>) {
   %0 = tenfold.read %x : memref<32x32xf16>

@@ -11,7 +11,7 @@
 // CHECK:       tenfold.kernel
 // CHECK-NEXT:    tenfold.load %held
 // CHECK-NEXT:    tenfold.load %gains
-// CHECK:       } {tenfold.row_class = array<i64: 128, 8, 1>}
+// CHECK:       } {strategy = #tenfold.row_class<128, 8, 1>}
 func.func @two_passes_over_a_row(%x: memref<100x1000xf32>, %gains: memref<1000xf32>, %y: memref<100x1000xf32>) {
   tenfold.kernel (%i) in (100) {
     %s = tenfold.kernel add (%j) in (1000) {

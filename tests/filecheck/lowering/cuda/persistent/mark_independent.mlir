@@ -1,7 +1,7 @@
 // RUN: tenfold-opt %s -p tenfold-cuda-mark-independent | filecheck %s
 
 // CHECK-LABEL: @each_iteration_has_a_column
-// CHECK:       } {tenfold.independent}
+// CHECK:       } {iterator = #tenfold.independent}
 func.func @each_iteration_has_a_column(%y: memref<9x100xf32>, %v: f32) {
   %zero = tenfold.constant 0 : i64
   %one = tenfold.constant 1 : i64

@@ -6,7 +6,7 @@
 // CHECK-NEXT:    tenfold.kernel
 // CHECK:         scf.for
 // CHECK:           tenfold.alloc : memref<99xf32>
-// CHECK:       attributes {tenfold.persistent = 1 : i64}
+// CHECK:       attributes {strategy = #tenfold.persistent<1>}
 func.func @small_statements(%y: memref<100xf32>, %v: f32) {
   %zero = tenfold.constant 0 : i64
   %one = tenfold.constant 1 : i64
@@ -25,7 +25,7 @@ func.func @small_statements(%y: memref<100xf32>, %v: f32) {
 }
 
 // CHECK-LABEL: @larger_ones_get_the_grid
-// CHECK:       attributes {tenfold.persistent = 132 : i64}
+// CHECK:       attributes {strategy = #tenfold.persistent<132>}
 func.func @larger_ones_get_the_grid(%y: memref<50000xf32>, %v: f32, %n: i64) {
   scf.for %t = %n to %n step %n : i64 {
     tenfold.kernel (%i) in (50000) {

@@ -4,7 +4,7 @@
 // CHECK-NEXT: tenfold.kernel (%i)
 // CHECK-NEXT:   tenfold.load %points[%i]
 // CHECK-NEXT:   tenfold.kernel minimum
-// CHECK:        } {tenfold.lone = 8 : i64}
+// CHECK:        } {strategy = #tenfold.per_thread<8>}
 func.func @many_points_walk_one_array(%points: memref<2000000xf32>, %centres: memref<64xf32>, %y: memref<2000000xf32>) {
   tenfold.kernel (%i) in (2000000) {
     %least = tenfold.kernel minimum (%j) in (64) {
@@ -23,7 +23,7 @@ func.func @many_points_walk_one_array(%points: memref<2000000xf32>, %centres: me
 // CHECK:      tenfold.kernel add (%k)
 // CHECK-NEXT:   tenfold.load %centres[%k]
 // CHECK-NOT:  %row
-// CHECK:      } {tenfold.lone = 1 : i64}
+// CHECK:      } {strategy = #tenfold.per_thread<1>}
 func.func @a_row_is_computed_again(%points: memref<70000xf32>, %centres: memref<64xf32>, %y: memref<70000xf32>) {
   tenfold.kernel (%i) in (70000) {
     %row = tenfold.alloc : memref<64xf32>
@@ -45,7 +45,7 @@ func.func @a_row_is_computed_again(%points: memref<70000xf32>, %centres: memref<
 }
 
 // CHECK-LABEL: @rows_of_their_own_need_teams
-// CHECK-NOT:  tenfold.lone
+// CHECK-NOT:  #tenfold.per_thread
 func.func @rows_of_their_own_need_teams(%x: memref<70000x64xf32>, %y: memref<70000xf32>) {
   tenfold.kernel (%i) in (70000) {
     %least = tenfold.kernel minimum (%j) in (64) {

@@ -2,7 +2,7 @@
 
 // A hundred long rows keep a CPU busy, but not a GPU.
 // CHECK-LABEL: @few_long_rows
-// CHECK:       tenfold.split = "rows"
+// CHECK:       strategy = #tenfold.split<rows>
 func.func @few_long_rows(%x: memref<100x50000xf32>, %y: memref<100xf32>) {
   tenfold.kernel (%i) in (100) {
     %s = tenfold.kernel add (%j) in (50000) {
@@ -15,7 +15,7 @@ func.func @few_long_rows(%x: memref<100x50000xf32>, %y: memref<100xf32>) {
 }
 
 // CHECK-LABEL: @enough_columns
-// CHECK-NOT:   tenfold.split
+// CHECK-NOT:   #tenfold.split
 func.func @enough_columns(%x: memref<1000x50000xf32>, %y: memref<50000xf32>) {
   tenfold.kernel (%i) in (50000) {
     %s = tenfold.kernel add (%j) in (1000) {
@@ -28,7 +28,7 @@ func.func @enough_columns(%x: memref<1000x50000xf32>, %y: memref<50000xf32>) {
 }
 
 // CHECK-LABEL: @sum_of_row_maxima
-// CHECK:       tenfold.split = "terms"
+// CHECK:       strategy = #tenfold.split<terms>
 func.func @sum_of_row_maxima(%x: memref<100x100xf32>, %y: memref<f32>) {
   tenfold.kernel () in () {
     %s = tenfold.kernel add (%i) in (100) {
@@ -45,7 +45,7 @@ func.func @sum_of_row_maxima(%x: memref<100x100xf32>, %y: memref<f32>) {
 
 // There are results enough, but each thread would walk a row of its own.
 // CHECK-LABEL: @a_long_row_for_each_term
-// CHECK:       tenfold.split = "terms"
+// CHECK:       strategy = #tenfold.split<terms>
 func.func @a_long_row_for_each_term(%x: memref<512x64x4096xf32>, %y: memref<512xf32>) {
   tenfold.kernel (%i) in (512) {
     %s = tenfold.kernel add (%j) in (64) {
@@ -61,15 +61,15 @@ func.func @a_long_row_for_each_term(%x: memref<512x64x4096xf32>, %y: memref<512x
 }
 
 // CHECK-LABEL: @deep_product_of_one_tile
-// CHECK:       tenfold.split = "product"
+// CHECK:       strategy = #tenfold.split<contraction>
 func.func @deep_product_of_one_tile(%x: memref<9000x128xf32>, %y: memref<128x128xf32>) {
   tenfold.kernel (%i, %j) in (128, 128) {
     %s = tenfold.kernel add (%k) in (9000) {
       %a = tenfold.load %x[128 * %k + %i] : memref<9000x128xf32>
       %b = tenfold.load %x[128 * %k + %j] : memref<9000x128xf32>
-      %p = tenfold.multiply %a, %b : f32
+      %p = tenfold.contract %a, %b : f32
       tenfold.yield %p : f32
-    } {tenfold.matmul}
+    }
     tenfold.store %s, %y[128 * %i + %j] : memref<128x128xf32>
   }
   return

@@ -7,11 +7,11 @@
 // CHECK:        scf.for %j =
 // CHECK-NEXT:     memref.load %x_view[%[[ROW]], %j]
 // CHECK:        memref.store %{{\w+}}, %partial_view[%[[ROW]]]
-// CHECK-NEXT: } {tenfold.parallel}
+// CHECK-NEXT: } {iterator = #tenfold.parallel}
 // CHECK:      %partial_1 = tenfold.alloc
 // CHECK:          memref.load %partial_view[
 // CHECK:        memref.store %{{\w+}}, %partial_view_1[
-// CHECK-NEXT: } {tenfold.parallel}
+// CHECK-NEXT: } {iterator = #tenfold.parallel}
 // CHECK:        memref.load %partial_view_1[
 func.func @sum_of_row_maxima(%x: memref<?xf32>, %y: memref<?xf32>, %n: index, %m: index) {
   tenfold.kernel () in () {
@@ -21,7 +21,7 @@ func.func @sum_of_row_maxima(%x: memref<?xf32>, %y: memref<?xf32>, %n: index, %m
         tenfold.yield %a : f32
       }
       tenfold.yield %top : f32
-    } {tenfold.split = "terms"}
+    } {strategy = #tenfold.split<terms>}
     tenfold.store %s, %y[0] : memref<?xf32>
   }
   return
@@ -32,17 +32,17 @@ func.func @sum_of_row_maxima(%x: memref<?xf32>, %y: memref<?xf32>, %n: index, %m
 // CHECK:       scf.for %block =
 // CHECK-NEXT:    scf.for %i
 // CHECK-NEXT:      scf.for %j
-// CHECK:             } {tenfold.fold = ["add"], tenfold.matmul}
+// CHECK:             tenfold.contract
 // CHECK:       memref.load %partial_view[%block
-// CHECK-NOT:   tenfold.matmul
+// CHECK-NOT:   tenfold.contract
 func.func @deep_product(%x: memref<?xf32>, %y: memref<?xf32>, %n: index, %m: index) {
   tenfold.kernel (%i, %j) in (%n, %n) {
     %s = tenfold.kernel add (%k) in (%m) {
       %a = tenfold.load %x[%n * %k + %i] : memref<?xf32>
       %b = tenfold.load %x[%n * %k + %j] : memref<?xf32>
-      %p = tenfold.multiply %a, %b : f32
+      %p = tenfold.contract %a, %b : f32
       tenfold.yield %p : f32
-    } {tenfold.split = "product"}
+    } {strategy = #tenfold.split<contraction>}
     tenfold.store %s, %y[%n * %i + %j] : memref<?xf32>
   }
   return

@@ -22,7 +22,7 @@ func.func @two_chunks_for_each_thread(%x: memref<?xi32>, %y: memref<?xi64>, %n: 
     %b = tenfold.convert %a : i32 -> i64
     %t = tenfold.running add %b : i64
     tenfold.store %t, %y[%i] : memref<?xi64>
-  } {tenfold.scan = 4}
+  } {strategy = #tenfold.look_back<4>}
   return
 }
 
@@ -34,6 +34,6 @@ func.func @a_product_of_floats_keeps_its_order(%x: memref<?xf32>, %y: memref<?xf
     %a = tenfold.load %x[%i] : memref<?xf32>
     %t = tenfold.running multiply %a : f32
     tenfold.store %t, %y[%i] : memref<?xf32>
-  } {tenfold.scan = 4}
+  } {strategy = #tenfold.look_back<4>}
   return
 }

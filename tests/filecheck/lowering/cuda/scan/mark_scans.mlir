@@ -1,7 +1,7 @@
 // RUN: tenfold-opt %s -p tenfold-cuda-mark-scans | filecheck %s
 
 // CHECK-LABEL: @a_long_scan_takes_large_tiles
-// CHECK: {tenfold.scan = 64 : i64}
+// CHECK: {strategy = #tenfold.look_back<64>}
 func.func @a_long_scan_takes_large_tiles(%x: memref<8000000xi32>, %y: memref<8000000xi32>) {
   tenfold.kernel sequential (%j) in (8000000) {
     %a = tenfold.load %x[%j] : memref<8000000xi32>
@@ -12,7 +12,7 @@ func.func @a_long_scan_takes_large_tiles(%x: memref<8000000xi32>, %y: memref<800
 }
 
 // CHECK-LABEL: @rows_take_small_tiles
-// CHECK: {tenfold.scan = 16 : i64}
+// CHECK: {strategy = #tenfold.look_back<16>}
 func.func @rows_take_small_tiles(%x: memref<10000000xi32>, %y: memref<10000000xi32>) {
   tenfold.kernel (%i) in (2000) {
     tenfold.kernel sequential (%j) in (5000) {
@@ -25,7 +25,7 @@ func.func @rows_take_small_tiles(%x: memref<10000000xi32>, %y: memref<10000000xi
 }
 
 // CHECK-LABEL: @a_short_scan_takes_one_team
-// CHECK: {tenfold.scan = 0 : i64}
+// CHECK: {strategy = #tenfold.per_group}
 func.func @a_short_scan_takes_one_team(%x: memref<4000xi32>, %y: memref<4000xi32>) {
   tenfold.kernel sequential (%j) in (4000) {
     %a = tenfold.load %x[%j] : memref<4000xi32>

@@ -7,7 +7,7 @@
 // CHECK-NEXT:   scf.for %piece =
 // CHECK:          %[[PART:\w+]] = scf.for %k = %{{\w+}} to %stop
 // CHECK-NOT:        memref.store
-// CHECK:          } {tenfold.fold = ["maximum"]}
+// CHECK:          } {iterator = #tenfold.reduction<maximum>}
 // CHECK-NEXT:     memref.store %[[PART]], %partial_view[%[[I]], %piece]
 // CHECK:      scf.for %[[I:\w+]] = %{{\w+}} to %n step
 // CHECK-NEXT:   scf.for %[[PIECE:piece_\w+]] =
@@ -32,7 +32,7 @@ func.func @rows_have_their_pieces_innermost(%x: memref<?xi32>, %y: memref<?xi32>
 // CHECK-LABEL: @columns_have_them_outermost
 // CHECK:      scf.for %piece =
 // CHECK-NEXT:   scf.for %[[I:\w+]] = %{{\w+}} to %n step
-// CHECK:          } {tenfold.fold = ["add", "maximum"]}
+// CHECK:          } {iterator = #tenfold.reduction<add, maximum>}
 // CHECK:          memref.store %{{\w+}}, %partial_view[%piece, %[[I]]]
 func.func @columns_have_them_outermost(%x: memref<?xf32>, %y: memref<?xf32>, %n: index, %m: index) {
   tenfold.kernel (%i) in (%n) {

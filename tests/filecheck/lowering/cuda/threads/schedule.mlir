@@ -2,10 +2,10 @@
 // RUN: tenfold-opt %s -p tenfold-lower-kernels,tenfold-cuda-schedule,tenfold-cuda-vectorize | filecheck %s --check-prefix=VECTOR
 
 // CHECK-LABEL:  @halves
-// CHECK:        } {tenfold.parallel, tenfold.lanes = 8 : i64, tenfold.team = "alone"}
+// CHECK:        } {iterator = #tenfold.parallel, vector = #tenfold.width<8>, threads = #tenfold.group<alone>}
 // VECTOR-LABEL: @halves
 // VECTOR:       vector.transfer_read {{.*}} vector<8xf16>
-// VECTOR:       } {tenfold.parallel, tenfold.team = "alone"}
+// VECTOR:       } {iterator = #tenfold.parallel, threads = #tenfold.group<alone>}
 func.func @halves(%x: memref<?xf16>, %y: memref<?xf16>, %n: index) {
   tenfold.kernel (%i) in (%n) {
     %a = tenfold.load %x[%i] : memref<?xf16>
@@ -15,8 +15,8 @@ func.func @halves(%x: memref<?xf16>, %y: memref<?xf16>, %n: index) {
 }
 
 // CHECK-LABEL: @row_sums
-// CHECK:         } {tenfold.fold = ["add"], tenfold.lanes = 8 : i64}
-// CHECK:       } {tenfold.parallel, tenfold.team = "adjacent"}
+// CHECK:         } {iterator = #tenfold.reduction<add>, vector = #tenfold.width<8>}
+// CHECK:       } {iterator = #tenfold.parallel, threads = #tenfold.group<adjacent>}
 func.func @row_sums(%x: memref<?xf32>, %y: memref<?xf32>, %n: index, %m: index) {
   tenfold.kernel (%i) in (%n) {
     %s = tenfold.kernel add (%j) in (%m) {
@@ -29,8 +29,8 @@ func.func @row_sums(%x: memref<?xf32>, %y: memref<?xf32>, %n: index, %m: index) 
 }
 
 // CHECK-LABEL: @column_sums
-// CHECK:         } {tenfold.fold = ["add"]}
-// CHECK:       } {tenfold.parallel, tenfold.lanes = 4 : i64, tenfold.team = "interleaved"}
+// CHECK:         } {iterator = #tenfold.reduction<add>}
+// CHECK:       } {iterator = #tenfold.parallel, vector = #tenfold.width<4>, threads = #tenfold.group<interleaved>}
 func.func @column_sums(%x: memref<?xf32>, %y: memref<?xf32>, %n: index, %m: index) {
   tenfold.kernel (%i) in (%n) {
     %s = tenfold.kernel add (%j) in (%m) {
@@ -44,7 +44,7 @@ func.func @column_sums(%x: memref<?xf32>, %y: memref<?xf32>, %n: index, %m: inde
 
 // A product of floats keeps its order, but a thread group can still share the loads and stores.
 // CHECK-LABEL: @running_product
-// CHECK:       tenfold.team = "adjacent"
+// CHECK:       threads = #tenfold.group<adjacent>
 func.func @running_product(%x: memref<?xf32>, %y: memref<?xf32>, %n: index, %m: index) {
   tenfold.kernel (%i) in (%n) {
     tenfold.kernel sequential (%j) in (%m) {
@@ -58,7 +58,7 @@ func.func @running_product(%x: memref<?xf32>, %y: memref<?xf32>, %n: index, %m: 
 
 // The groups of one block would meet different numbers of barriers.
 // CHECK-LABEL: @scans_of_different_lengths
-// CHECK:       tenfold.team = "alone"
+// CHECK:       threads = #tenfold.group<alone>
 func.func @scans_of_different_lengths(%x: memref<?x?xi32>, %y: memref<?x?xi32>, %n: index) {
   %c0 = arith.constant 0 : index
   %c1 = arith.constant 1 : index
@@ -70,6 +70,6 @@ func.func @scans_of_different_lengths(%x: memref<?x?xi32>, %y: memref<?x?xi32>, 
       memref.store %next, %y[%i, %j] : memref<?x?xi32>
       scf.yield %next : i32
     }
-  } {tenfold.parallel}
+  } {iterator = #tenfold.parallel}
   return
 }

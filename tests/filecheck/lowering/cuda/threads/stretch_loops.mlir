@@ -5,7 +5,7 @@
 // CHECK-NEXT: scf.for %[[FIRST:\w+]] = %start to %stop step %[[SPAN]] iter_args(%[[SO_FAR:\w+]] = %s)
 // CHECK:        scf.for %i = %[[FIRST]] to %{{\w+}} step %step iter_args(%a = %[[SO_FAR]])
 // CHECK-NOT:  scf.for
-// CHECK:      tenfold.stretches
+// CHECK:      strategy = #tenfold.strips
 func.func @counted(%s: f32, %start: i64, %stop: i64, %step: i64) -> f32 {
   %total = scf.for %i = %start to %stop step %step iter_args(%a = %s) -> (f32) : i64 {
     %b = tenfold.add %a, %s : f32
@@ -22,7 +22,7 @@ func.func @counted(%s: f32, %start: i64, %stop: i64, %step: i64) -> f32 {
 // CHECK-NEXT:     scf.condition(%[[BOTH]]) %a, %goes_on
 // CHECK:        scf.condition(%[[UNFINISHED]])
 // CHECK:        tenfold.add
-// CHECK:      tenfold.stretches
+// CHECK:      strategy = #tenfold.strips
 func.func @conditional(%s: f32, %limit: f32) -> f32 {
   %total = scf.while (%a = %s) : (f32) -> f32 {
     %goes_on = tenfold.less %a, %limit : f32
