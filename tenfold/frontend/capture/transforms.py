@@ -52,7 +52,8 @@ from tenfold.frontend.tracer.values import (
     TracedNumber,
 )
 from tenfold.lowering.autodiff import library_rules
-from tenfold.lowering.autodiff.activity import Activity, Families, Read, carried_by, written_by
+from tenfold.lowering.autodiff.activity import Activity, Families, Read, written_by
+from tenfold.lowering.transforms.loop_carried import carried_by
 from tenfold.pytree import Structure, map_tree
 from tenfold.runtime.arrays.memory import Memory, may_overlap
 
