@@ -21,7 +21,7 @@ from xdsl.dialect_interfaces.constant_materialization import ConstantMaterializa
 from xdsl.ir import Attribute, Dialect, Operation
 
 from tenfold.dialect import elementwise, sizes
-from tenfold.dialect.kernel import accesses, atomic, gemm, kernels, listing
+from tenfold.dialect.kernel import accesses, atomic, gemm, kernels
 from tenfold.dialect.target import fragments, gpu, persistent, prefetch, scans
 from tenfold.dialect.tensor import (
     gradients,
@@ -53,7 +53,7 @@ TENSOR_OPS = [
     *_ops_in(values, sizes, reindexing, reductions, matmul),
     *_ops_in(references, indexed, gradients, library),
 ]
-_KERNEL_OPS = _ops_in(keys, kernels, accesses, atomic, gemm, listing)
+_KERNEL_OPS = _ops_in(keys, kernels, accesses, atomic, gemm)
 _TARGET_OPS = _ops_in(prefetch, gpu, persistent, scans, fragments)
 
 

@@ -10,7 +10,6 @@ from dataclasses import dataclass
 from xdsl.passes import ModulePass
 
 from tenfold.lowering.autodiff import GradPass
-from tenfold.lowering.cpu.list_places import NonzeroPass
 from tenfold.lowering.cpu.mark_kernels import (
     CpuMarkSerialPass,
     MarkContractionsPass,
@@ -42,6 +41,7 @@ from tenfold.lowering.cuda.reductions.split_reductions import (
     CudaSplitReductionsPass,
 )
 from tenfold.lowering.cuda.reductions.thread_reductions import MarkThreadReductionsPass
+from tenfold.lowering.cuda.scan.compaction import CompactionPass
 from tenfold.lowering.cuda.scan.look_back import LookBackScanPass, MarkScansPass
 from tenfold.lowering.cuda.scan.scan_products import ScanProductsPass
 from tenfold.lowering.cuda.scan.split_scans import SplitScansPass
@@ -98,7 +98,6 @@ def cpu_pipeline(vector_bits: int = 256) -> Pipeline:
             HoistBuffersPass(),  # allocations leave the user's loops
         ],
         generalize=[
-            NonzeroPass(),  # `flatnonzero` becomes one op
             CpuMarkSerialPass(),  # too small for threads
             MarkShortReductionsPass(),  # too short for a vector
             MarkContractionsPass(),  # thin or symmetric matrix products
@@ -132,7 +131,7 @@ def cuda_pipeline(
     return Pipeline(
         fuse=[
             GradPass(),
-            KeyArgReductionsPass(),  # `argmax` in one pass
+            KeyArgReductionsPass(),  # an `argmax` becomes a maximum of keys
             ScanProductsPass(),  # an ordered product becomes a scan
             LocalizePass(),
             ForwardCopiesPass(),
@@ -154,6 +153,7 @@ def cuda_pipeline(
             *blas * has_blas,  # large products go to cuBLASLt
             RecomputeRowsPass(),  # rows too long to keep
             UnmergeRowsPass(),  # rows too few or too long for a block each
+            CompactionPass(),  # `nonzero` becomes a scan
             ScattersPass(),  # scatters become atomics
             CudaMarkSerialPass(),  # too small to launch
             MarkPersistentPass(),  # before the other marks, which would keep a kernel out

@@ -32,7 +32,7 @@ def folds(x, axis):
 
 def through_scalars(x, y, scale):
     spread = (x.max() - x.min()) * scale
-    return y * spread + x[0], y[x.argmax()], spread
+    return y * spread + x[0], y[x.argmax()], y[: x.argmin()].sum(), spread
 
 
 def add_at(counts, places, weights):

@@ -44,9 +44,10 @@ def test_rows_and_columns(dtype):
     check(both(0), np.ascontiguousarray(x.T))
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("row", range(9))
-def test_whole_arrays_in_pieces(row):
-    check(both(None), awkward((9, 9001), np.float32)[row])
+def test_whole_arrays_in_pieces(row, dtype):
+    check(both(None), awkward((9, 9001), dtype)[row])
 
 
 @pytest.mark.parametrize("length", [400, 403])
@@ -58,8 +59,9 @@ def test_rows_in_registers(length, monkeypatch):
     check(lambda x: (x - x.min(1, keepdims=True)).argmax(1), x)
 
 
-def test_indices_count_in_c_order_whatever_the_layout():
-    x = sample((30, 5, 41), np.float32)
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_indices_count_in_c_order_whatever_the_layout(dtype):
+    x = sample((30, 5, 41), dtype)
     for view in (x.T, x[::-1, :, ::-2], x.transpose(1, 0, 2)):
         check(both(None), view)
     check(lambda x: (x.argmax(1, keepdims=True)[::-1], x[..., :3].argmin(2)), x)
@@ -77,12 +79,16 @@ def test_each_element_is_loaded_once(axis):
     assert low.ir("fused").count("tenfold.alloc") == 1
 
 
-def test_a_search_for_something_else_is_left_alone():
-    def first_match(x, y):
-        places = np.arange(x.shape[1], dtype=np.int32)
-        return np.where(x == y.max(1, keepdims=True), places, np.int32(2**31 - 1)).min(1)
+def test_kernels_that_were_fused_for_a_cpu_run_too(gpu):
+    def function(x):
+        return x.argmin(1), x.argmax(0), np.flatnonzero(x > 0)
 
-    check(first_match, sample((9, 40), np.int32), sample((9, 40), np.int32, seed=1))
+    x = awkward((9, 77), np.float32)
+    fused = tenfold.compile(function).lower(x, target="cpu").ir("fused")
+    for one, other in zip(
+        run_module(parse_module(fused), [("x", x)], gpu), function(x), strict=True
+    ):
+        assert_values(one, other)
 
 
 def test_keys_run_on_the_cpu_too():

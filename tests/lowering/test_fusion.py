@@ -137,7 +137,7 @@ def test_a_flattened_value_is_from_before_a_write():
 
 def test_rows_replace_whole_temporaries():
     assert sorted(allocations(softmax, normal((50, 70)))) == [70, 50 * 70]
-    assert sorted(allocations(nearest, normal((500, 30)), normal((20, 30)))) == [20, 500]
+    assert sorted(allocations(nearest, normal((500, 30)), normal((20, 30)))) == [500]
 
 
 @pytest.mark.parametrize(

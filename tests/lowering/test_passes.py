@@ -15,7 +15,6 @@ tenfold-assign-buffers
 tenfold-block-sums
 tenfold-contract-buffers
 tenfold-cpu-jam-rows
-tenfold-cpu-list-places
 tenfold-cpu-mark-empty
 tenfold-cpu-mark-products
 tenfold-cpu-mark-serial
@@ -28,6 +27,7 @@ tenfold-cpu-vectorize
 tenfold-cuda-blas sm=80
 tenfold-cuda-carry-places
 tenfold-cuda-chain-scans
+tenfold-cuda-compact
 tenfold-cuda-defer
 tenfold-cuda-forward-pieces
 tenfold-cuda-fuse-attention sm=80

@@ -30,7 +30,49 @@ def test_nonzero_indices_at_the_ends_of_words():
         for x in (np.zeros(size), np.ones(size), np.arange(size) % 3 - 1.0, np.eye(size)[-1]):
             np.testing.assert_array_equal(compiled(x), np.flatnonzero(x > 0), strict=True)
     assert compiled.cache_info().compiles == 1
-    assert "tenfold.list_places" in compiled.lower(x).ir("loops")
+
+
+@pytest.mark.parametrize(
+    "mask",
+    [
+        lambda x: x > 0,
+        lambda x: (x > 0).T,
+        lambda x: x[::2, ::3] > 0,
+        lambda x: x.sum(axis=1) > 0,
+        lambda x: (x > 0)[3, 5::2],
+        lambda x: x[1, int(x[0, 0]) :],
+    ],
+    ids=["plain", "transposed", "strided", "reduced", "a view", "of run-time length"],
+)
+def test_any_mask_is_searched_by_one_op(mask):
+    x = sample((30, 140))
+    lowered = check(lambda x: np.flatnonzero(mask(x)), x).lower(x, target="cpu")
+    assert lowered.ir("target").count("tenfold.nonzero") == 1
+    assert "sequential" not in lowered.ir("fused")
+
+
+@pytest.mark.parametrize("target", ["cpu", "cuda"])
+@pytest.mark.parametrize("dtype", [np.float64, np.float32, np.uint8, bool])
+@pytest.mark.parametrize("axis", [None, 0, 1])
+def test_an_arg_reduction_reads_its_input_once(axis, dtype, target):
+    lowered = tenfold.compile(lambda x: x.argmax(axis)).lower(
+        np.zeros((300, 500), dtype), target=target
+    )
+    assert lowered.ir("fused").count("tenfold.load") == 1
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32, np.int64, np.int8])
+@pytest.mark.parametrize("shape", [(3, 70_001), (9000, 7), (3000, 3), (700, 131)], ids=str)
+def test_the_first_of_many_ties_or_nans_wins(shape, dtype):
+    def function(x):
+        return x.argmax(), x.argmin(0), x.argmax(1), x.T.argmin(), x[::-1, ::2].argmax()
+
+    x = sample(shape, dtype)
+    check(function, x)
+    is_float = x.dtype.kind == "f"
+    check(function, np.full_like(x, -np.inf if is_float else np.iinfo(dtype).min))
+    if is_float:
+        check(function, np.where(sample(shape, seed=1) == 9, np.nan, x))
 
 
 def test_a_list_of_indices_is_the_callers_to_change():

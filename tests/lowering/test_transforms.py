@@ -27,6 +27,7 @@ from tenfold.lowering.analysis.nests import (
     parallel_nest,
 )
 from tenfold.lowering.transforms import loops, vectors
+from tenfold.lowering.transforms.combiners import finish_reduction
 from tenfold.lowering.transforms.indexing import delinearize, round_up
 from tenfold.lowering.transforms.kernels import shift_axis, with_outer_axes
 from tenfold.lowering.transforms.loops import compute
@@ -65,7 +66,7 @@ class Program:
         """`y[i, 0] = sum(x[i])`. Gives the nest and the reduction."""
         (i,), inside = clone_nest(self.cursor, [NewAxis("i", self.m)], {})
         loop, body = loops.new_reduction(inside, self.n, "j", ["add"], [self.x])
-        loops.finish_reduction(loop, [loops.load(body, self.x, [i, index_of(loop)])])
+        finish_reduction(loop, [loops.load(body, self.x, [i, index_of(loop)])])
         loops.store(inside, loop.results[0], self.y, [i, 0])
         return [loop.parent_op()], loop
 

@@ -86,6 +86,10 @@ def library(x, k):
     return np.linalg.solve(square, x[:, 0]), np.sort(x[0, k[0] :]), np.unique(x)
 
 
+def searches(x):
+    return x.argmax(1), x.astype(np.float32).argmin(), np.flatnonzero((x > 0).T)
+
+
 def gradient(x, k):
     """That of `loss`."""
     expected = 2 * x * 0.5**10 + np.sign(x)
@@ -111,6 +115,7 @@ PROGRAMS = {
     windows: (X, np.array([1, 0, 2])),
     growing: (X,),
     library: (X, np.array([2])),
+    searches: (X,),
     gradient: (X + 0.5, np.array([1])),
 }
 

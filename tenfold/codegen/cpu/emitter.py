@@ -30,7 +30,7 @@ from tenfold.codegen.cpu.vector_memory import (
 )
 from tenfold.codegen.elementwise import Elementwise
 from tenfold.codegen.emitter import Emitter, Phis, is_memref, llvm_type
-from tenfold.codegen.memory import Counts
+from tenfold.codegen.memory import Count, Counts
 from tenfold.codegen.side_tables import FailureReporter, SideTables
 from tenfold.dialect.builder import known_index
 from tenfold.dialect.control_flow import (
@@ -42,10 +42,9 @@ from tenfold.dialect.control_flow import (
     is_handle,
     is_in_loop,
 )
-from tenfold.dialect.kernel.listing import WORD, ListPlacesOp
 from tenfold.dialect.layout import join_indices
 from tenfold.dialect.target.prefetch import PrefetchOp
-from tenfold.dialect.tensor.library import LibraryOp
+from tenfold.dialect.tensor.library import LibraryOp, NonzeroOp
 from tenfold.dialect.tensor.references import CheckOp
 from tenfold.dialect.tensor.values import ConstantOp
 from tenfold.dialect.types import Shape, dtype_of
@@ -259,8 +258,11 @@ class _BodyEmitter(_TaskEmitter):
             self.emit_block(op.body.block)
         elif isinstance(op, scf.ParallelOp):
             self._run_in_parallel(op)
-        elif isinstance(op, ListPlacesOp):
-            _emit_nonzero(*self.all(op.operands))
+        elif isinstance(op, NonzeroOp):
+            (mask, indices), count = op.arrays, self._count
+            first = advance(self[mask.buffer], count(mask.offset))
+            target = advance(self[indices.buffer], count(indices.offset), I64)
+            _emit_nonzero(first, target, count(*mask.shape), count(*indices.shape))
         elif isinstance(op, LibraryOp):
             self._fail_if(self._call_host(op), RAISED)
         else:
@@ -388,18 +390,18 @@ class _BodyEmitter(_TaskEmitter):
         self.function.call_void(RUN_TILES, entry, words, tiles)
 
 
-def _emit_nonzero(mask: Value, length: Value, indices: Value, room: Value) -> None:
-    """The code for `tenfold.list_places`: a word of the mask becomes bits, and each an index."""
-    function = mask.function
-    count = function.variable(length.like(0))
-    with function.count(0, length, WORD) as start:
-        word = (LValue(advance(mask, start), U8.with_lanes(WORD)).get() != 0).as_bits()
-        last = (length - start - 1).to(U64)
-        last_bit = last.like(1) << (last & (WORD - 1))
-        bits = function.variable(select(last < WORD, word & (last_bit - 1) | last_bit, word))
+def _emit_nonzero(mask: Value, indices: Value, length: Count, room: Count) -> None:
+    """The code for `tenfold.nonzero`: 64 elements become a word of bits, and each bit an index."""
+    function, word = mask.function, U64.bits
+    count, bits = (function.variable(function.constant(type, 0)) for type in (I64, U64))
+    with function.count(0, length, word) as start:
+        with function.when(length - start >= word):
+            bits.set((LValue(advance(mask, start), U8.with_lanes(word)).get() != 0).as_bits())
+        with function.when(length - start < word), function.count(start, length, 1) as i:
+            bits.set(bits.get() | (item(mask, i, U8).get() != 0).to(U64) << (i - start).to(U64))
         with function.loop() as exit_if:
-            exit_if((left := bits.get()) == 0)
+            exit_if(((left := bits.get()) == 0) | (count.get() >= room))
             lowest = function.call("llvm.cttz.i64", I64, left, function.constant(BOOL, 1))
-            item(indices, smaller(count.get(), room - 1)).set(start + lowest)
+            item(indices, count.get()).set(start + lowest)
             count.set(count.get() + 1)
             bits.set(left & (left - 1))

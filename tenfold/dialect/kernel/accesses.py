@@ -10,12 +10,13 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
-from xdsl.dialects.builtin import DenseArrayBase, IndexType, MemRefType, VectorType, i64
+from xdsl.dialects.builtin import DenseArrayBase, IndexType, MemRefType, StringAttr, VectorType, i64
 from xdsl.ir import BlockArgument, SSAValue
 from xdsl.irdl import (
     IRDLOperation,
     irdl_op_definition,
     operand_def,
+    opt_prop_def,
     prop_def,
     result_def,
     traits_def,
@@ -30,6 +31,7 @@ from tenfold.dialect import syntax
 from tenfold.dialect.kernel.kernels import KernelOp, kernels_around
 from tenfold.dialect.layout import Index, Layout, join_indices, split_indices
 from tenfold.dialect.sizes import Size, constant_part, parse_sum, print_sum
+from tenfold.dialect.tensor.reductions import verify_combiner
 from tenfold.dialect.tensor.references import verify_inside, verify_writable
 from tenfold.dialect.types import INDEX, INT64, element_of, with_dtype
 
@@ -275,28 +277,43 @@ class LoadOp(AccessOp):
 
 @irdl_op_definition
 class StoreOp(AccessOp):
-    """Store a scalar at an address of a buffer.
+    """Store a scalar at an address of a buffer, or combine it with the element there.
 
-    tenfold.store %a, %x[8 * %i + %j] : memref<4x8xf32>
+        tenfold.store add %a, %x[8 * %i + %j] : memref<4x8xf32>
+
+    Only a scatter's update has a combiner, such as this `add`. Its kernel is sequential.
     """
 
     name = "tenfold.store"
     value = operand_def()
     target = operand_def(MemRefType)
     terms = var_operand_def(IndexType)
+    combiner_name = opt_prop_def(StringAttr)
     traits = traits_def(MemoryWriteEffect())
 
     FIXED_OPERANDS: ClassVar[int] = 2
 
     @classmethod
-    def of(cls, value: SSAValue, buffer: SSAValue, address: Address) -> Self:
+    def of(
+        cls, value: SSAValue, buffer: SSAValue, address: Address, combiner: str | None = None
+    ) -> Self:
         store = cls.create(operands=[value, buffer])
         store.address = address
+        if combiner is not None:
+            store.combiner_name = StringAttr(combiner)
         return store
+
+    @property
+    def combiner(self) -> str | None:
+        return None if self.combiner_name is None else self.combiner_name.data
 
     def verify_(self) -> None:
         self.verify_access(self.buffer, self.value)
         verify_writable(self.buffer)
+        if self.combiner is not None:
+            verify_combiner(self.combiner, self.value.type)
+            if not (isinstance(scatter := self.parent_op(), KernelOp) and scatter.sequential):
+                raise VerifyException("a store with a combiner must be in a sequential kernel")
         address = self.address
         for kernel in kernels_around(self):
             if kernel.sequential or kernel.is_ancestor(self.buffer.owner):
@@ -307,10 +324,15 @@ class StoreOp(AccessOp):
                 if Layout(shape, strides).may_repeat_elements():
                     raise VerifyException("two iterations store to the same element")
 
+    def print(self, printer: Printer) -> None:
+        printer.print_string("" if self.combiner is None else f" {self.combiner}")
+        super().print(printer)
+
     @classmethod
     def parse(cls, parser: Parser) -> Self:
-        value = parser.parse_unresolved_operand()
+        combiner, value = parser.parse_optional_identifier(), parser.parse_unresolved_operand()
         parser.parse_punctuation(",")
         name, address = parser.parse_unresolved_operand(), Address.parse(parser)
         buffer = syntax.parse_type_of(parser, name)
-        return cls.of(parser.resolve_operand(value, element_of(buffer.type)), buffer, address)
+        element = parser.resolve_operand(value, element_of(buffer.type))
+        return cls.of(element, buffer, address, combiner)

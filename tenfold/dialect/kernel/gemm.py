@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Self
 
 import numpy as np
-from xdsl.dialects.builtin import I1, IntAttr, UnitAttr, i1
+from xdsl.dialects.builtin import I1, UnitAttr, i1
 from xdsl.irdl import irdl_op_definition, opt_prop_def, opt_result_def
 from xdsl.parser import Parser
 from xdsl.printer import Printer
@@ -42,9 +42,7 @@ class GemmOp(ArrayCallOp):
 
     @classmethod
     def of(cls, ins: list[Array], outs: list[Array], *, relu: bool = False) -> Self:
-        op = cls.create(result_types=[i1] * (relu or len(ins) > 2))
-        op.properties["input_count"] = IntAttr(len(ins))
-        op.arrays = [*ins, *outs]
+        op = cls._create(ins, outs, result_types=[i1] * (relu or len(ins) > 2))
         if relu:
             op.relu = UnitAttr()
         return op

@@ -23,6 +23,7 @@ from xdsl.dialects.builtin import (
     IntegerAttr,
     StringAttr,
     UnitAttr,
+    i32,
     i64,
 )
 from xdsl.dialects.utils import AbstractYieldOperation
@@ -46,7 +47,7 @@ from xdsl.utils.exceptions import VerifyException
 
 from tenfold.dialect import syntax
 from tenfold.dialect.layout import Index, join_indices, split_indices
-from tenfold.dialect.tensor.reductions import CombinerOp, verify_combiner
+from tenfold.dialect.tensor.reductions import EXTREMES, INDEX_OF, CombinerOp, verify_combiner
 from tenfold.dialect.types import INDEX
 
 # On a reduction that loop fission may take out of its kernel. It is the inner product of a matrix
@@ -77,6 +78,8 @@ MAY_BE_EMPTY = "tenfold.may_be_empty"
 # of those accesses.
 GRANULE = "tenfold.granule"
 
+_FLAGS = ("sequential", "search")
+
 
 def granule_of(op: Operation | Block) -> int:
     found = op.attributes.get(GRANULE) if isinstance(op, Operation) else None
@@ -93,7 +96,9 @@ class KernelOp(IRDLOperation):
         }
 
     Unless it is `sequential`, no iteration touches an element that another one stores, and they
-    may run in any order.
+    may run in any order. The combiner `index` gives what was yielded beside the minimum or the
+    maximum before it; those numbers must grow along the last axis, and the least of all be 0.
+    In a `search`, the first term that is not the combiner's identity settles the result.
     """
 
     name = "tenfold.kernel"
@@ -101,6 +106,7 @@ class KernelOp(IRDLOperation):
     static_extents = prop_def(DenseArrayBase.constr(i64))
     combiner_names = opt_prop_def(ArrayAttr[StringAttr])
     sequential = opt_prop_def(UnitAttr)
+    search = opt_prop_def(UnitAttr)
     combined = var_result_def()
     body = region_def("single_block")
     traits = traits_def(NoTerminator(), RecursiveMemoryEffect())
@@ -159,20 +165,24 @@ class KernelOp(IRDLOperation):
             )
         if yielded and not extents:
             raise VerifyException("a reduction needs an axis")
-        for combiner, type in zip(self.combiners, yielded, strict=True):
-            verify_combiner(combiner, type)
+        for before, name, type in zip(["", *self.combiners], self.combiners, yielded, strict=False):
+            if name != INDEX_OF:
+                verify_combiner(name, type)
+            elif before not in EXTREMES or type not in (i32, i64):
+                raise VerifyException("an index is an i32 or an i64 after a minimum or a maximum")
 
     def print(self, printer: Printer) -> None:
-        for word in (*(["sequential"] if self.sequential else []), *self.combiners):
+        for word in (*(flag for flag in _FLAGS if flag in self.properties), *self.combiners):
             printer.print_string(f" {word}")
         syntax.print_nest(printer, self.body, self.extents)
         printer.print_op_attributes(self.attributes)
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
-        sequential = parser.parse_optional_keyword("sequential") is not None
+        flags = [flag for flag in _FLAGS if parser.parse_optional_keyword(flag)]
         combiners = list(iter(parser.parse_optional_identifier, None))
-        kernel = cls.of(*syntax.parse_nest(parser), combiners, sequential=sequential)
+        kernel = cls.of(*syntax.parse_nest(parser), combiners)
+        kernel.properties |= dict.fromkeys(flags, UnitAttr())
         kernel.attributes |= parser.parse_optional_attr_dict()
         return kernel
 

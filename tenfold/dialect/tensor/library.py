@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from xdsl.dialects.builtin import DenseArrayBase, IntAttr, StringAttr, i64
@@ -20,7 +20,7 @@ from tenfold.dialect.layout import Index, Layout, join_indices, split_indices
 from tenfold.dialect.sizes import Size, marked, operands_for
 from tenfold.dialect.tensor.library_functions import pure_arguments
 from tenfold.dialect.tensor.references import root_of, verify_inside, verify_writable
-from tenfold.dialect.types import INDEX, dtype_of
+from tenfold.dialect.types import BOOL, INDEX, INT64, dtype_of
 from tenfold.runtime.call_arguments import Arguments
 from tenfold.runtime.program import HostCall, Operand
 
@@ -113,7 +113,7 @@ class Array:
 
 
 class ArrayCallOp(IRDLOperation):
-    """A host call: an op between kernels, on arrays that it reads and arrays that it writes."""
+    """The base of the ops between kernels, on arrays that it reads and arrays that it writes."""
 
     buffers_and_indices = var_operand_def()
     input_count = prop_def(IntAttr)
@@ -121,6 +121,9 @@ class ArrayCallOp(IRDLOperation):
     """For each array: its rank, whether it is complex, and its partial axis."""
     static_indices = prop_def(DenseArrayBase.constr(i64))
     traits = traits_def(MemoryReadEffect(), MemoryWriteEffect())
+
+    IS_DENSE: ClassVar[bool] = False
+    """Whether the op demands its strides, which are then built into the code."""
 
     @property
     def arrays(self) -> list[Array]:
@@ -167,6 +170,13 @@ class ArrayCallOp(IRDLOperation):
         count = self.input_count.data
         return HostCall(callee, str(arguments), operands[:count], operands[count:], location)
 
+    @classmethod
+    def _create(cls, ins: Sequence[Array], outs: Sequence[Array], **parts: Any) -> Self:
+        op = cls.create(**parts)
+        op.properties["input_count"] = IntAttr(len(ins))
+        op.arrays = [*ins, *outs]
+        return op
+
     def lift_numbers(self, value_for: Callable[[int, str], SSAValue]) -> None:
         """Replace each number in the layouts with an operand. `value_for` also gets a name."""
 
@@ -178,7 +188,7 @@ class ArrayCallOp(IRDLOperation):
                 array,
                 offset=lifted("offset", array.offset)[0],
                 shape=lifted("n", *array.shape),
-                strides=lifted("stride", *array.strides),
+                strides=array.strides if self.IS_DENSE else lifted("stride", *array.strides),
             )
             for array in self.arrays
         ]
@@ -198,6 +208,13 @@ class ArrayCallOp(IRDLOperation):
             syntax.expect_type("an offset, extent or stride", index, INDEX)
         for array in self.arrays:
             array.verify()
+
+    def verify_outs_are_new(self) -> None:
+        roots = [root_of(array.buffer) for array in self.arrays]
+        for root in roots[self.input_count.data :]:
+            verify_writable(root)
+            if isinstance(root, BlockArgument) or roots.count(root) > 1:
+                raise VerifyException("each output must be an allocation of its own")
 
     def print_arrays(self, printer: Printer) -> None:
         for keyword, arrays in ((" ins", self.ins), (" outs", self.outs)):
@@ -242,10 +259,7 @@ class LibraryOp(ArrayCallOp):
         outs: Sequence[Array],
     ) -> Self:
         texts = {"function": function, "argument_text": str(arguments), "place": place}
-        op = cls.create(properties={name: StringAttr(text) for name, text in texts.items()})
-        op.properties["input_count"] = IntAttr(len(ins))
-        op.arrays = [*ins, *outs]
-        return op
+        return cls._create(ins, outs, properties={n: StringAttr(t) for n, t in texts.items()})
 
     @property
     def arguments(self) -> Arguments:
@@ -259,14 +273,7 @@ class LibraryOp(ArrayCallOp):
         self.verify_arrays()
         if any(slot.number >= self.input_count.data for slot in slots):
             raise VerifyException(f"the arguments name more than the {len(self.ins)} inputs")
-        self._verify_outs()
-
-    def _verify_outs(self) -> None:
-        roots = [root_of(array.buffer) for array in self.arrays]
-        for root in roots[self.input_count.data :]:
-            verify_writable(root)
-            if isinstance(root, BlockArgument) or roots.count(root) > 1:
-                raise VerifyException("each output must be an allocation of its own")
+        self.verify_outs_are_new()
         if any(array.partial_axis is not None for array in self.ins):
             raise VerifyException("only an output can be partial")
         *results, last = self.outs
@@ -285,3 +292,38 @@ class LibraryOp(ArrayCallOp):
         function, arguments = parser.parse_str_literal(), parser.parse_str_literal()
         place = parser.parse_str_literal() if parser.parse_optional_keyword("at") else ""
         return cls.of(function, arguments, place, *cls.parse_arrays(parser))
+
+
+@irdl_op_definition
+class NonzeroOp(ArrayCallOp):
+    """Store the indices of a mask's true elements, in order, as far as there is room for them.
+
+        tenfold.nonzero ins(%mask[0][8][1] : memref<8xi1>) outs(%indices[0][3][1] : memref<3xi64>)
+
+    Both arrays have one axis, with a stride of 1. The indices are an allocation that nothing else
+    writes first.
+    """
+
+    name = "tenfold.nonzero"
+
+    IS_DENSE: ClassVar[bool] = True
+
+    @classmethod
+    def of(cls, mask: Array, indices: Array) -> Self:
+        return cls._create([mask], [indices])
+
+    def verify_(self) -> None:
+        self.verify_arrays()
+        found = [(array.dtype, array.strides, array.partial_axis) for array in self.arrays]
+        if found != [(BOOL, (1,), None), (INT64, (1,), None)] or len(self.ins) != 1:
+            raise VerifyException(
+                "expected a mask of i1 and indices of i64, each with a stride of 1"
+            )
+        self.verify_outs_are_new()
+
+    def print(self, printer: Printer) -> None:
+        self.print_arrays(printer)
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        return cls._create(*cls.parse_arrays(parser))

@@ -33,15 +33,19 @@ from tenfold.dialect.types import (
     kind_of,
     shape_of,
     tensor_type,
+    with_dtype,
 )
 
 # The primitives that may combine many elements, in any order.
 COMBINERS = ("add", "multiply", "minimum", "maximum", "bitwise_and", "bitwise_or", "bitwise_xor")
+# Not a primitive: the result that tells where the one before it, a minimum or a maximum, is found.
+INDEX_OF = "index"
+EXTREMES = ("minimum", "maximum")
 
 
 def identity_of(combiner: str, dtype: np.dtype) -> Any:
     """What combining no elements gives."""
-    if combiner in ("minimum", "maximum"):
+    if combiner in EXTREMES:
         is_float = kind_of(dtype) == "f"
         low, high = (-np.inf, np.inf) if is_float else (np.iinfo(dtype).min, np.iinfo(dtype).max)
         return dtype.type(high if combiner == "minimum" else low)
@@ -90,12 +94,20 @@ class AlongAxesOp(IRDLOperation):
 
     @classmethod
     def of(
-        cls, combiner: str, input: SSAValue, axes: Sequence[int], *, sequential: bool = False
+        cls,
+        combiner: str,
+        input: SSAValue,
+        axes: Sequence[int],
+        dtype: np.dtype | None = None,
+        *,
+        sequential: bool = False,
     ) -> Self:
+        """`dtype` is that of the result, if it is not the input's."""
+        type = cls.result_type(input.type, axes)
         op = cls.create(
             operands=[input],
             properties={"combiner": StringAttr(combiner), "axes": syntax.numbers(axes)},
-            result_types=[cls.result_type(input.type, axes)],
+            result_types=[type if dtype is None else with_dtype(type, dtype)],
         )
         if sequential:
             op.sequential = UnitAttr()
@@ -103,38 +115,36 @@ class AlongAxesOp(IRDLOperation):
 
     def verify_(self) -> None:
         verify_combiner(self.combiner.data, self.input.type)
+        self.verify_axes(dtype_of(self.input.type))
+
+    def verify_axes(self, dtype: np.dtype) -> None:
         axes = list(self.axes.get_values())
         if not axes or axes != [a for a in range(len(shape_of(self.input.type))) if a in axes]:
             raise VerifyException(f"{axes} are not axes of {self.input.type} in increasing order")
         if self.sequential and (len(axes) != 1 or self.combiner.data != "multiply"):
             raise VerifyException("only a product along one axis can be sequential")
-        syntax.expect_type("the result", self.result, self.result_type(self.input.type, axes))
+        expected = with_dtype(self.result_type(self.input.type, axes), dtype)
+        syntax.expect_type("the result", self.result, expected)
 
     def print(self, printer: Printer) -> None:
         printer.print_string(f"{' sequential' if self.sequential else ''} {self.combiner.data}")
         syntax.print_operands(printer, self.operands)
         printer.print_string(f" {list(self.axes.get_values())}")
-        syntax.print_types(printer, self.input.type)
+        index = [element_of(self.result.type)] if isinstance(self, ArgReduceOp) else []
+        syntax.print_types(printer, self.input.type, *index)
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
         sequential = parser.parse_optional_keyword("sequential") is not None
         combiner, name = parser.parse_identifier(), parser.parse_unresolved_operand()
         axes = parser.parse_comma_separated_list(parser.Delimiter.SQUARE, parser.parse_integer)
-        return cls.of(combiner, syntax.parse_type_of(parser, name), axes, sequential=sequential)
+        input = syntax.parse_type_of(parser, name)
+        dtype = dtype_of(parser.parse_type()) if parser.parse_optional_punctuation("->") else None
+        return cls.of(combiner, input, axes, dtype, sequential=sequential)
 
 
-@irdl_op_definition
-class ReduceOp(AlongAxesOp):
-    """A reduction: combine the elements along some axes, which the result drops.
-
-        %b = tenfold.reduce add %a [1] : tensor<4x8xf32>
-
-    A vector gives a scalar. Unless the op is `sequential`, the order is not specified. A sum is as
-    accurate as a pairwise one.
-    """
-
-    name = "tenfold.reduce"
+class ReductionOp(AlongAxesOp):
+    """The base of the ops whose result drops the axes."""
 
     @staticmethod
     def result_type(input: Attribute, axes: Sequence[int]) -> Attribute:
@@ -147,6 +157,38 @@ class ReduceOp(AlongAxesOp):
     def shape(self) -> Shape:
         axes = self.axes.get_values()
         return tuple(n for axis, n in enumerate(extents_of(self.input)) if axis not in axes)
+
+
+@irdl_op_definition
+class ReduceOp(ReductionOp):
+    """A reduction: combine the elements along some axes, which the result drops.
+
+        %b = tenfold.reduce add %a [1] : tensor<4x8xf32>
+
+    A vector gives a scalar. Unless the op is `sequential`, the order is not specified. A sum is as
+    accurate as a pairwise one.
+    """
+
+    name = "tenfold.reduce"
+
+
+@irdl_op_definition
+class ArgReduceOp(ReductionOp):
+    """An arg-reduction: where along some axes the first minimum or maximum lies, or the first NaN.
+
+        %i = tenfold.arg_reduce maximum %a [1] : tensor<4x8xf32> -> i32
+
+    It counts in C order along those axes, in i32 or i64, and gives 0 if they are empty.
+    """
+
+    name = "tenfold.arg_reduce"
+
+    def verify_(self) -> None:
+        if self.combiner.data not in EXTREMES or not isinstance(self.input.type, TensorType):
+            raise VerifyException("expected the minimum or the maximum of a tensor")
+        if (dtype := dtype_of(self.result.type)) not in (np.int32, np.int64):
+            raise VerifyException(f"an index is an i32 or an i64, but not {dtype}")
+        self.verify_axes(dtype)
 
 
 @irdl_op_definition

@@ -8,7 +8,7 @@ import numpy as np
 
 from tenfold.dialect.layout import Layout
 from tenfold.dialect.sizes import is_static
-from tenfold.dialect.tensor.reductions import ReduceOp, ScanOp, identity_of
+from tenfold.dialect.tensor.reductions import ArgReduceOp, ReduceOp, ScanOp, identity_of
 from tenfold.dialect.types import INT64
 from tenfold.frontend.tracer.arrays import TracedArray
 from tenfold.frontend.tracer.ir.bounds import is_at_most
@@ -32,6 +32,13 @@ def reduce(combiner: str, term: Term, axes: Sequence[int]) -> Term:
     if combiner == "multiply":
         return _complex_product(term, axes)
     return _complex_extreme(combiner, term, axes)
+
+
+def arg_reduce(extreme: str, term: Term, axes: Sequence[int], dtype: np.dtype) -> Term:
+    """The index along the axes of a real term's first minimum or maximum, or of its first NaN."""
+    if not axes:
+        return constant(0, dtype)
+    return emit(ArgReduceOp.of(extreme, term.value, sorted(axes), dtype))
 
 
 def sequential_product(term: Term, axis: int) -> Term:

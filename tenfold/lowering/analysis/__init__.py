@@ -7,5 +7,5 @@ kernels.py  value_ranges.py    sizes and strides of kernels; interval analysis
 dependence.py                  the dependence test between the accesses of two kernels
 nests.py  marks.py             the parts of a loop nest; the attributes on its loops
 vector_axes.py                 which loop of a nest makes the best vector
-contractions.py  listings.py   recognisers of matrix products and of `flatnonzero`
+contractions.py   the recogniser of matrix products
 """

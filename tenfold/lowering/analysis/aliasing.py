@@ -138,7 +138,7 @@ def _origins_by_root(sources: dict[SSAValue, list[SSAValue]]) -> dict[SSAValue, 
 def roots_written_by(op: Operation) -> Iterator[SSAValue]:
     """The roots that an op writes to, itself or in its regions.
 
-    A library call does not count, since it only fills what nothing has read yet.
+    An `ArrayCallOp` does not count, since it only fills what nothing has read yet.
     """
     for inner in op.walk() if op.regions else (op,):
         if isinstance(inner, WriteOp | ScatterOp | StoreOp):

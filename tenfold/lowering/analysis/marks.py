@@ -10,7 +10,7 @@ from xdsl.dialects.builtin import ArrayAttr, IntegerAttr, StringAttr, UnitAttr, 
 from xdsl.ir import Operation, SSAValue
 from xdsl.utils.exceptions import VerifyException
 
-from tenfold.dialect.primitives import PRIMITIVES
+from tenfold.dialect.tensor.reductions import COMBINERS, INDEX_OF
 
 # On the reduction over the blocks. It is a small part of the work, so its code should be small too.
 OVER_BLOCKS = "tenfold.over_blocks"
@@ -36,7 +36,7 @@ def combiners_of(loop: scf.ForOp) -> list[str]:
         [n.data for n in names if isinstance(n, StringAttr)] if isinstance(names, ArrayAttr) else []
     )
     if REDUCTION in loop.attributes and (
-        len(found) != len(loop.results) or set(found) - set(PRIMITIVES)
+        len(found) != len(loop.results) or set(found) - {*COMBINERS, INDEX_OF}
     ):
         raise VerifyException(f"{REDUCTION} must name a combiner for each result, but is {names}")
     return found

@@ -10,7 +10,7 @@ from tenfold.dialect.elementwise import ELEMENTWISE_OPS
 from tenfold.dialect.layout import Layout, reach_of
 from tenfold.dialect.sizes import Size
 from tenfold.dialect.tensor.matmul import MatmulOp
-from tenfold.dialect.tensor.reductions import ReduceOp
+from tenfold.dialect.tensor.reductions import ReductionOp
 from tenfold.dialect.tensor.references import ReadOp, ViewOp, layout_of
 from tenfold.dialect.tensor.reindexing import ReindexOp
 from tenfold.dialect.tensor.values import BroadcastOp, constant_value
@@ -95,7 +95,7 @@ def memory_orders(producers: list[Operation]) -> dict[SSAValue, tuple[int, ...]]
             rows = [[n if isinstance(n, int) else 1 for n in row] for row in op.rows]
             columns = list(zip(*rows, strict=True))[:-1] or [()] * len(shape)
             found = tuple(sum(f * s for f, s in zip(c, known[0], strict=True)) for c in columns)
-        elif isinstance(op, ReduceOp):
+        elif isinstance(op, ReductionOp):
             found = tuple(s for axis, s in enumerate(known[0]) if axis not in op.axes.get_values())
         else:
             found = (0,) * (len(shape) - len(known[0])) + known[0]

@@ -23,7 +23,7 @@ from tenfold.dialect.kernel.accesses import LoadOp, StoreOp
 from tenfold.dialect.layout import Layout
 from tenfold.dialect.tensor.gradients import GradOp, SurrogateOp
 from tenfold.dialect.tensor.indexed import GatherOp, ScatterOp
-from tenfold.dialect.tensor.library import Array, LibraryOp
+from tenfold.dialect.tensor.library import Array, ArrayCallOp, LibraryOp
 from tenfold.dialect.tensor.references import ReadOp, ViewOp, WriteOp, layout_of, root_of
 from tenfold.dialect.tensor.values import BitcastOp
 from tenfold.dialect.types import dtype_of, kind_of
@@ -70,7 +70,7 @@ class Families:
 
 
 def written_by(op: Operation) -> Sequence[SSAValue]:
-    if isinstance(op, LibraryOp):
+    if isinstance(op, ArrayCallOp):
         return op.written
     return op.operands[1:2] if isinstance(op, Store) else ()
 

@@ -33,7 +33,7 @@ from tenfold.dialect.layout import Layout, buffer_type
 from tenfold.dialect.sizes import Dim, Size
 from tenfold.dialect.tensor.gradients import IdentityOp
 from tenfold.dialect.tensor.matmul import MatmulOp
-from tenfold.dialect.tensor.reductions import ReduceOp, ScanOp
+from tenfold.dialect.tensor.reductions import AlongAxesOp
 from tenfold.dialect.tensor.references import ViewOp, root_of
 from tenfold.dialect.tensor.reindexing import ReindexOp
 from tenfold.dialect.tensor.values import BroadcastOp, ConvertOp, constant_value
@@ -116,7 +116,7 @@ class _RecomputeOrCache:
 
     def _can_recompute(self, value: SSAValue) -> bool:
         op = value.owner
-        if isinstance(op, Block) or op.regions or isinstance(op, MatmulOp | ReduceOp | ScanOp):
+        if isinstance(op, Block) or op.regions or isinstance(op, MatmulOp | AlongAxesOp):
             return False
         if isinstance(op, Read):
             return self._is_unchanged(op.operands[0])

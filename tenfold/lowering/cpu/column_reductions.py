@@ -17,6 +17,7 @@ from tenfold.dialect.types import dtype_of
 from tenfold.lowering.analysis.marks import REDUCTION, combiners_of
 from tenfold.lowering.analysis.nests import index_of
 from tenfold.lowering.transforms import loops
+from tenfold.lowering.transforms.combiners import combine
 from tenfold.lowering.transforms.indexing import round_up
 from tenfold.lowering.transforms.reductions import clone_identities, combine_partials
 from tenfold.lowering.transforms.rewriting import ValueMap, replace_op
@@ -78,12 +79,13 @@ def split_columns(reduction: scf.ForOp, nest: list[scf.ForOp], cursor: Cursor) -
     del part.attributes[REDUCTION]  # it is short, and its order is fixed
 
     indices = [block, *(new.values[index_of(axis)] for axis in nest)]
-    for combiner, partial, identity, result in zip(
-        combiners_of(reduction), new.buffers, part.iter_args, part.results, strict=True
-    ):
-        stored = loops.load(cursor, partial, indices)
-        so_far = cursor.value(arith.SelectOp(is_first, identity, stored))
-        loops.store(cursor, loops.compute(cursor, combiner, so_far, result), partial, indices)
+    so_far = [
+        cursor.value(arith.SelectOp(is_first, identity, loops.load(cursor, partial, indices)))
+        for partial, identity in zip(new.buffers, part.iter_args, strict=True)
+    ]
+    totals = combine(cursor, combiners_of(reduction), so_far, part.results)
+    for total, partial in zip(totals, new.buffers, strict=True):
+        loops.store(cursor, total, partial, indices)
     return combine_partials(reduction, new.buffers, [blocks, *nest], blocks)
 
 

@@ -4,40 +4,20 @@ The blocks share a box that names a block with a find. Threads race for it, but 
 they see is true, and no block after that one can change the result.
 """
 
-import numpy as np
 from xdsl.dialects import arith, scf
-from xdsl.ir import SSAValue
 
 from tenfold.dialect.builder import Cursor
-from tenfold.dialect.elementwise import ELEMENTWISE_OPS
-from tenfold.dialect.kernel.accesses import Address, PositionOp
 from tenfold.dialect.kernel.kernels import KernelOp
-from tenfold.dialect.tensor.reductions import identity_of
-from tenfold.dialect.tensor.values import ConvertOp, constant_value
-from tenfold.dialect.types import BOOL, INDEX, INT64, dtype_of
+from tenfold.dialect.types import INDEX, INT64
 from tenfold.lowering.analysis.marks import combiners_of
 from tenfold.lowering.analysis.nests import end_of, index_of
 from tenfold.lowering.transforms import loops
 
 
-def is_search(reduction: KernelOp) -> bool:
-    """Whether the first term that matters settles the result."""
-    assert reduction.body.block.last_op is not None
-    term = reduction.body.block.last_op.operands[0].owner
-    if reduction.combiners in (["bitwise_or"], ["bitwise_and"]):
-        return isinstance(term, ConvertOp) and dtype_of(term.input.type) == BOOL
-    if reduction.combiners != ["minimum"] or not isinstance(term, ELEMENTWISE_OPS["select"]):
-        return False
-    _, position, otherwise = term.operands
-    nothing = identity_of("minimum", dtype_of(position.type))
-    return _is_own_position(position, reduction) and constant_value(otherwise) == nothing
-
-
-def _is_own_position(value: SSAValue, reduction: KernelOp) -> bool:
-    extent = reduction.extents[0]
-    if isinstance(op := value.owner, ConvertOp) and dtype_of(value.type) == np.int32:
-        return isinstance(extent, int) and extent < 2**31 and _is_own_position(op.input, reduction)
-    return isinstance(op, PositionOp) and op.address == Address.along(reduction.axes[0])
+def may_end_early(reduction: KernelOp) -> bool:
+    """Whether it is a search whose loops run in the order in which its finds count."""
+    is_any_order = reduction.combiners != ["minimum"]
+    return reduction.search is not None and (is_any_order or len(reduction.axes) == 1)
 
 
 def skip_after_a_find(part: scf.ForOp, blocks: scf.ForOp) -> None:

@@ -17,7 +17,7 @@ from tenfold.lowering.analysis.kernels import (
 from tenfold.lowering.analysis.marks import OVER_BLOCKS, PARALLEL, REDUCTION
 from tenfold.lowering.analysis.nests import body_of, child_loops, parent_loop
 from tenfold.lowering.cpu.column_reductions import split_columns, sweep_columns
-from tenfold.lowering.cpu.searches import is_search, skip_after_a_find
+from tenfold.lowering.cpu.searches import may_end_early, skip_after_a_find
 from tenfold.lowering.loops.split_reductions import (
     BLOCK_GRANULE,
     MarkSplitsPass,
@@ -65,7 +65,7 @@ class CpuMarkSplitsPass(MarkSplitsPass):
         if SHORT in reduction.attributes:
             return None
         if results <= 1:
-            return "search" if not kernel.axes and is_search(reduction) else "rows"
+            return "search" if not kernel.axes and may_end_early(reduction) else "rows"
         if not runs_down_columns(reduction, kernel):
             return "rows" if results < ENOUGH_ROWS and terms > MAX_ROW_ELEMENTS else None
         if _is_interleaved(reduction, kernel):

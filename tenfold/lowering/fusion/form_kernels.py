@@ -24,7 +24,7 @@ from tenfold.dialect.kernel.kernels import KernelOp, RunningOp
 from tenfold.dialect.layout import Layout
 from tenfold.dialect.sizes import Size
 from tenfold.dialect.tensor.indexed import ScatterOp
-from tenfold.dialect.tensor.library import LibraryOp
+from tenfold.dialect.tensor.library import ArrayCallOp
 from tenfold.dialect.tensor.reductions import ScanOp
 from tenfold.dialect.tensor.references import CheckOp, ViewOp, WriteOp, root_of
 from tenfold.dialect.types import extents_of
@@ -75,7 +75,7 @@ def _runs_of_sinks(
         elif sinks and (
             root_of(op.buffer) in written
             if isinstance(op, LoadOp)
-            else op.regions or op is ops[-1] or isinstance(op, StoreOp | CheckOp | LibraryOp)
+            else op.regions or op is ops[-1] or isinstance(op, StoreOp | CheckOp | ArrayCallOp)
         ):
             yield sinks, op
             sinks, written = [], set()
@@ -125,11 +125,12 @@ def _form(sink: Sink, constants: Cursor, end: Cursor) -> None:
     elif isinstance(sink, ScatterOp):
         value, buffer = body.element(tensor, point), root_of(sink.reference)
         address = body.indexed_address(sink, point)
-        if sink.combiner is not None:
+        free, combiner = _axes_that_never_collide(kernel, address), sink.combiner
+        if combiner is not None and len(free) == len(kernel.axes):  # it is no scatter after all
             (old,) = emit(LoadOp.of(buffer, address)).results
-            (value,) = emit(ELEMENTWISE_OPS[sink.combiner.data].of(old, value)).results
-        emit(StoreOp.of(value, buffer, address))
-        _free_axes(kernel, _axes_that_never_collide(kernel, address))
+            (value,), combiner = emit(ELEMENTWISE_OPS[combiner.data].of(old, value)).results, None
+        emit(StoreOp.of(value, buffer, address, combiner.data if combiner else None))
+        _free_axes(kernel, free)
     else:
         value = body.element(scan.input if scan else tensor, point)
         if scan is not None and keep is not None:

@@ -297,6 +297,8 @@ class Summary:
         self.accesses[root][footprint] = None
         if isinstance(op, StoreOp):
             self.stores[root][footprint] = None
+            if op.combiner is not None:
+                self._unread[root].clear()
             if not is_direct:
                 self._values[root].clear()
                 return

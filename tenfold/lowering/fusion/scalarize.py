@@ -16,13 +16,20 @@ from xdsl.utils.exceptions import VerifyException
 
 from tenfold.dialect.builder import Cursor
 from tenfold.dialect.elementwise import ELEMENTWISE_OPS, ElementwiseOp
+from tenfold.dialect.expr import Expr
 from tenfold.dialect.kernel.accesses import Address, ClampOp, LoadOp, PositionOp
 from tenfold.dialect.kernel.kernels import MATMUL, KernelOp, YieldOp
-from tenfold.dialect.layout import Index
+from tenfold.dialect.layout import Index, Layout
 from tenfold.dialect.sizes import is_static
 from tenfold.dialect.tensor.indexed import GatherOp, ScatterOp
 from tenfold.dialect.tensor.matmul import MatmulOp
-from tenfold.dialect.tensor.reductions import ReduceOp, identity_of
+from tenfold.dialect.tensor.reductions import (
+    INDEX_OF,
+    ArgReduceOp,
+    ReduceOp,
+    ReductionOp,
+    identity_of,
+)
 from tenfold.dialect.tensor.references import ReadOp, layout_of, root_of
 from tenfold.dialect.tensor.reindexing import IotaOp, ReindexOp
 from tenfold.dialect.tensor.values import CastOp, ConvertOp
@@ -38,15 +45,20 @@ from tenfold.dialect.types import (
 )
 from tenfold.lowering.analysis.cost import is_tiny
 from tenfold.lowering.analysis.tensors import View, is_tensor, likely_extent
+from tenfold.lowering.transforms.combiners import combine
 
 T = TypeVar("T")
 Point = tuple[Address, ...]
 Request = tuple["Body", SSAValue, Point]
 # Asks for the elements that it needs, so that a long chain of ops needs no deep recursion.
 Steps = Generator[Request, SSAValue, SSAValue]
-TermAt = Callable[["Body", Point], Steps]
+# What one point of a reduction contributes: a value for each combiner.
+Terms = Generator[Request, SSAValue, list[SSAValue]]
+TermsAt = Callable[["Body", Point], Terms]
 
 _BYTE = np.dtype(np.uint8)
+# The combiners of `any`, of `all`, and of an arg-reduction of bools.
+_SEARCHES = ("bitwise_or", "bitwise_and", "minimum")
 
 # Tiny reductions are written out, until nested ones would copy an expression more than this.
 MAX_COPIES = 16
@@ -82,6 +94,16 @@ def _beneath(view: View, point: Point) -> Point:
     return tuple(
         point[lead + a] if n == shape[lead + a] else Address() for a, n in enumerate(source)
     )
+
+
+def _reduced_shape(op: ReductionOp) -> Shape:
+    return tuple(extents_of(op.input)[axis] for axis in op.axes.get_values())
+
+
+def _along(op: ReductionOp, reduced: Point, kept: Point) -> Point:
+    """The point of a reduction's input, from its parts along the two kinds of axes."""
+    inner, outer, axes = iter(reduced), iter(kept), op.axes.get_values()
+    return tuple(next(inner if a in axes else outer) for a in range(len(reduced) + len(kept)))
 
 
 def _is_within(count: int, extent: int) -> bool:
@@ -148,6 +170,8 @@ class Body:
             return self._emit(op, LoadOp.of(root_of(op.reference), address))
         if isinstance(op, ReduceOp):
             return (yield from self._reduce(op, point))
+        if isinstance(op, ArgReduceOp):
+            return (yield from self._arg_reduce(op, point))
         if isinstance(op, MatmulOp):
             return (yield from self._matmul(op, point))
         if not isinstance(op, ElementwiseOp | CastOp):
@@ -175,56 +199,95 @@ class Body:
         return self.address_in(op.reference, found)
 
     def _reduce(self, op: ReduceOp, point: Point) -> Steps:
-        shape, axes = extents_of(op.input), op.axes.get_values()
+        def terms(body: Body, reduced: Point) -> Terms:
+            return [(yield body, op.input, _along(op, reduced, point))]
 
-        def term(body: Body, reduced: Point) -> Steps:
-            inner, outer = iter(reduced), iter(point)
-            at = tuple(next(inner if axis in axes else outer) for axis in range(len(shape)))
-            return (yield body, op.input, at)
+        (total,) = yield from self._reduce_over(op, [op.combiner.data], _reduced_shape(op), terms)
+        return total
 
-        return self._reduce_over(op, op.combiner.data, tuple(shape[axis] for axis in axes), term)
+    def _arg_reduce(self, op: ArgReduceOp, point: Point) -> Steps:
+        shape, dtype, extreme = _reduced_shape(op), dtype_of(op.result.type), op.combiner.data
+        if 0 in shape:
+            return self._constants.constant(dtype.type(0))
+
+        def terms(body: Body, reduced: Point) -> Terms:
+            value = yield body, op.input, _along(op, reduced, point)
+            address = Address.sum(zip(Layout.dense(shape).strides, reduced, strict=True))
+            index = body._emit(op, PositionOp.of(address.settled(self._constants.size)))
+            return [value, Expr(body.cursor, index).astype(dtype).value]
+
+        if dtype_of(op.input.type) != BOOL:
+            return (yield from self._reduce_over(op, [extreme, INDEX_OF], shape, terms))[1]
+
+        # Among bools the extreme is known beforehand, although it may be missing.
+        nowhere = self._constants.constant(identity_of("minimum", dtype))
+
+        def finds(body: Body, reduced: Point) -> Terms:
+            value, index = yield from terms(body, reduced)
+            choices = (index, nowhere) if extreme == "maximum" else (nowhere, index)
+            return [body._emit(op, ELEMENTWISE_OPS["select"].of(value, *choices))]
+
+        (found,) = yield from self._reduce_over(op, ["minimum"], shape, finds)
+        first = Expr(self.cursor, found)
+        zero = first.wrap(self._constants.constant(dtype.type(0)))
+        return (first == first.wrap(nowhere)).select(zero, first).value
 
     def _matmul(self, op: MatmulOp, point: Point) -> Steps:
         *batch, row, column = point
         *batches, rows, depth = map(likely_extent, extents_of(op.left))
         columns = likely_extent(extents_of(op.right)[-1])
 
-        def term(body: Body, reduced: Point) -> Steps:
+        def terms(body: Body, reduced: Point) -> Terms:
             left = yield body, op.left, (*batch, row, *reduced)
             right = yield body, op.right, (*batch, *reduced, column)
-            return body._emit(op, ELEMENTWISE_OPS["multiply"].of(left, right))
+            return [body._emit(op, ELEMENTWISE_OPS["multiply"].of(left, right))]
 
-        total = yield from self._reduce_over(op, "add", extents_of(op.left)[-1:], term)
+        (total,) = yield from self._reduce_over(op, ["add"], extents_of(op.left)[-1:], terms)
         is_small = math.prod(batches) > 1 and rows * depth * columns <= MAX_UNPACKED_MATMUL
         is_small |= is_tiny(rows) and is_tiny(columns)
         if isinstance(total.owner, KernelOp) and min(rows, columns) > 1 and not is_small:
             total.owner.attributes[MATMUL] = UnitAttr()
         return total
 
-    def _reduce_over(self, op: Operation, combiner: str, shape: Shape, term: TermAt) -> Steps:
+    def _reduce_over(self, op: Operation, combiners: list[str], shape: Shape, at: TermsAt) -> Terms:
         size = math.prod(shape)
         if size in (0, 1) or (is_tiny(size) and self._copies * size <= MAX_COPIES):
-            return self._written_out(op, combiner, shape, term)
-        return self._loop(op, combiner, shape, term)
+            return self._written_out(op, combiners, shape, at)
+        return self._loop(op, combiners, shape, at)
 
-    def _written_out(self, op: Operation, combiner: str, shape: Shape, term: TermAt) -> Steps:
+    def _written_out(self, op: Operation, combiners: list[str], shape: Shape, at: TermsAt) -> Terms:
         dtype, points = dtype_of(op.results[0].type), [] if 0 in shape else list(np.ndindex(shape))
         # Starting from +0.0 makes a sum of -0.0s NumPy's +0.0.
-        starts = not points or (combiner == "add" and kind_of(dtype) == "f")
-        values = [self._constants.constant(identity_of(combiner, dtype))] if starts else []
+        starts = not points or (combiners == ["add"] and kind_of(dtype) == "f")
+        terms = [[self._constants.constant(identity_of(combiners[0], dtype))]] if starts else []
         copies, self._copies = self._copies, self._copies * len(points)
         for numbers in points:
-            values.append((yield from term(self, tuple(Address((), n) for n in numbers))))
+            terms.append((yield from at(self, tuple(Address((), n) for n in numbers))))
         self._copies = copies
-        return reduce(lambda a, b: self._emit(op, ELEMENTWISE_OPS[combiner].of(a, b)), values)
 
-    def _loop(self, op: Operation, combiner: str, shape: Shape, term: TermAt) -> Steps:
+        def step(totals: list[SSAValue], term: list[SSAValue]) -> list[SSAValue]:
+            if INDEX_OF in combiners:
+                return combine(self.cursor, combiners, totals, term, in_order=True)
+            return [self._emit(op, ELEMENTWISE_OPS[combiners[0]].of(*totals, *term))]
+
+        return reduce(step, terms)
+
+    def _loop(self, op: Operation, combiners: list[str], shape: Shape, at: TermsAt) -> Terms:
         extents, block, reduced = new_space(shape, self._constants)
         body = Body(block, self._constants, self._copies)
-        value = yield from term(body, reduced)
+        terms = yield from at(body, reduced)
         # Bools go as bytes: LLVM carries a long vector of bits around a loop one by one.
-        is_bool = dtype_of(value.type) == BOOL
-        block.add_op(YieldOp(body._emit(op, ConvertOp.of(value, _BYTE)) if is_bool else value))
+        is_bool = dtype_of(terms[0].type) == BOOL
+        block.add_op(
+            YieldOp(*([body._emit(op, ConvertOp.of(terms[0], _BYTE))] if is_bool else terms))
+        )
         in_order = isinstance(op, ReduceOp) and op.sequential is not None
-        total = self._emit(op, KernelOp.of(extents, block, [combiner], sequential=in_order))
-        return self._emit(op, ConvertOp.of(total, BOOL)) if is_bool else total
+        self.cursor.location = op.location
+        kernel = self.cursor.insert(KernelOp.of(extents, block, combiners, sequential=in_order))
+        if dtype_of(op.operands[0].type) == BOOL and combiners[0] in _SEARCHES:
+            kernel.search = UnitAttr()
+        return (
+            [self._emit(op, ConvertOp.of(kernel.results[0], BOOL))]
+            if is_bool
+            else [*kernel.results]
+        )

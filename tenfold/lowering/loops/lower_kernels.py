@@ -46,6 +46,7 @@ from tenfold.lowering.analysis.marks import PARALLEL, REDUCTION, pin
 from tenfold.lowering.analysis.nests import carried_args, end_of, index_of
 from tenfold.lowering.function_pass import FunctionPass
 from tenfold.lowering.transforms import loops
+from tenfold.lowering.transforms.combiners import finish_reduction
 from tenfold.lowering.transforms.rewriting import replace_op
 
 
@@ -127,7 +128,7 @@ class _Nest:
                 marks = kernel.attributes.items()
                 loop.attributes |= {n: mark for n, mark in marks if n in (SCAN, SERIAL, ROW_CLASS)}
             return ()
-        loops.finish_reduction(loop, terms)
+        finish_reduction(loop, terms, in_order=index is kernel.axes[-1])
         if kernel.sequential:
             del loop.attributes[REDUCTION]
         if axis == 0:
@@ -152,7 +153,10 @@ class _Nest:
             indices = self._mapped(list(_dimensions(op.address)))
             if not isinstance(op, StoreOp):
                 return [loops.load(cursor, view, indices)]
-            loops.store(cursor, self._values.get(op.value, op.value), view, indices)
+            value = self._values.get(op.value, op.value)
+            if op.combiner is not None:
+                value = loops.compute(cursor, op.combiner, loops.load(cursor, view, indices), value)
+            loops.store(cursor, value, view, indices)
             return ()
         if isinstance(op, ElementwiseOp):
             return [loops.compute(cursor, op.PRIMITIVE.name, *self._mapped(op.operands))]

@@ -26,7 +26,6 @@ from tenfold.dialect.kernel.kernels import ACROSS, MAY_BE_TINY, granule_of
 from tenfold.dialect.layout import Index, buffer_type, join_indices
 from tenfold.dialect.target.gpu import ACCESS_BYTES, ALIGNED
 from tenfold.dialect.tensor.indexed import GatherOp
-from tenfold.dialect.tensor.reductions import ReduceOp
 from tenfold.dialect.tensor.references import CheckOp
 from tenfold.dialect.tensor.reindexing import IotaOp
 from tenfold.dialect.tensor.values import CastOp
@@ -37,6 +36,8 @@ from tenfold.lowering.analysis.dataflow import defining_op
 from tenfold.lowering.analysis.nests import body_of, carried_args, end_of, index_of
 from tenfold.lowering.function_pass import FunctionPass
 from tenfold.lowering.transforms import loops, vectors
+from tenfold.lowering.transforms.combiners import combine, combine_lanes
+from tenfold.lowering.transforms.rewriting import replace_values
 
 
 class VectorizePass(FunctionPass):
@@ -90,19 +91,18 @@ def _vectorize(loop: scf.ForOp) -> None:
 
     carried = [vectors.splat(cursor, start, (lanes,)) for start in loop.iter_args]
     for number, (start, stop, step, whole) in enumerate(ranges):
-        carried = [_narrowed(cursor, *pair, step) for pair in zip(combiners, carried, strict=True)]
+        carried = _narrowed(cursor, combiners, carried, step)
         copy, inside = loops.new_loop(cursor, start, stop, step, index_of(loop).name_hint, carried)
         if number == 0:
             _copy_marks(loop, copy)
         _VectorBody(axes | {index_of(loop): step}, copy, whole).fill(loop, inside)
         carried = list(copy.results)
-    for result, combiner, lanewise in zip(loop.results, combiners, carried, strict=True):
-        total = cursor.value(ReduceOp.of(combiner, lanewise, [0]))
-        if MAY_BE_TINY in loop.attributes:
-            is_long = cursor.compare(loop.ub, "sgt", TINY_EXTENT)
-            in_order = _combined_in_order(cursor, combiner, lanewise)
-            total = cursor.value(arith.SelectOp(is_long, total, in_order))
-        result.replace_all_uses_with(total)
+    totals = combine_lanes(cursor, combiners, carried)
+    if MAY_BE_TINY in loop.attributes:
+        is_long = cursor.compare(loop.ub, "sgt", TINY_EXTENT)
+        pairs = zip(totals, _combined_in_order(cursor, combiners, carried), strict=True)
+        totals = [cursor.value(arith.SelectOp(is_long, *pair)) for pair in pairs]
+    replace_values(loop.results, totals)
 
 
 def _granule(op: Operation, axis: SSAValue) -> int:
@@ -124,21 +124,28 @@ def _copy_marks(loop: scf.ForOp, copy: scf.ForOp) -> None:
     copy.attributes |= {name: mark for name, mark in loop.attributes.items() if name not in done}
 
 
-def _narrowed(cursor: Cursor, combiner: str, totals: SSAValue, lanes: int) -> SSAValue:
-    """Combine the halves of a reduction's vector until it has this many lanes."""
-    while (count := shape_of(totals.type)[0]) > lanes:
+def _narrowed(
+    cursor: Cursor, combiners: list[str], totals: list[SSAValue], lanes: int
+) -> list[SSAValue]:
+    """Combine the halves of a reduction's vectors until they have this many lanes."""
+    while totals and (count := shape_of(totals[0].type)[0]) > lanes:
         parts = range(count // 2), range(count // 2, count)
-        halves = [vectors.pick(cursor, [totals], part) for part in parts]
-        totals = loops.compute(cursor, combiner, *halves)
+        totals = combine(cursor, combiners, *(_lanes_of(cursor, totals, part) for part in parts))
     return totals
 
 
-def _combined_in_order(cursor: Cursor, combiner: str, totals: SSAValue) -> SSAValue:
+def _lanes_of(cursor: Cursor, totals: list[SSAValue], lanes: Sequence[int]) -> list[SSAValue]:
+    return [vectors.pick(cursor, [total], lanes) for total in totals]
+
+
+def _combined_in_order(
+    cursor: Cursor, combiners: list[str], totals: list[SSAValue]
+) -> list[SSAValue]:
     """Combine the first few lanes from left to right: a tiny reduction has a term in each."""
-    totals = _narrowed(cursor, combiner, totals, TINY_EXTENT)
-    lanes = (vectors.pick(cursor, [totals], [lane]) for lane in range(shape_of(totals.type)[0]))
-    last = functools.reduce(functools.partial(loops.compute, cursor, combiner), lanes)
-    return cursor.value(ReduceOp.of(combiner, last, [0]))
+    totals = _narrowed(cursor, combiners, totals, TINY_EXTENT)
+    lanes = (_lanes_of(cursor, totals, [lane]) for lane in range(shape_of(totals[0].type)[0]))
+    last = functools.reduce(functools.partial(combine, cursor, combiners), lanes)
+    return combine_lanes(cursor, combiners, last)
 
 
 class _VectorBody:

@@ -26,7 +26,7 @@ from tenfold.dialect.layout import Layout
 from tenfold.dialect.sizes import Dim, Size
 from tenfold.dialect.tensor.gradients import SurrogateOp
 from tenfold.dialect.tensor.indexed import GatherOp, ScatterOp
-from tenfold.dialect.tensor.library import LibraryOp
+from tenfold.dialect.tensor.library import ArrayCallOp
 from tenfold.dialect.tensor.matmul import MatmulOp
 from tenfold.dialect.tensor.references import (
     AllocOp,
@@ -106,7 +106,7 @@ class _Conditions:
             yield self._is_in_buffer(op.reference, layout_of(op.reference))
         elif isinstance(op, AccessOp):
             yield self._is_in_buffer(op.buffer, op.place)
-        elif isinstance(op, LibraryOp):
+        elif isinstance(op, ArrayCallOp):
             yield from (self._is_in_buffer(array.buffer, array.parts) for array in op.arrays)
         elif isinstance(op, ReturnOp):
             yield from (self._is_in_buffer(r, layout_of(r)) for r in _buffers(op.operands))

@@ -24,9 +24,9 @@ from tenfold.dialect.builder import Cursor, erase_dead
 from tenfold.dialect.control_flow import blocks_of
 from tenfold.dialect.elementwise import ElementwiseOp
 from tenfold.dialect.tensor.indexed import GatherOp, ScatterOp
-from tenfold.dialect.tensor.library import LibraryOp
+from tenfold.dialect.tensor.library import ArrayCallOp
 from tenfold.dialect.tensor.matmul import MatmulOp
-from tenfold.dialect.tensor.reductions import ReduceOp, ScanOp
+from tenfold.dialect.tensor.reductions import AlongAxesOp, ReductionOp, ScanOp
 from tenfold.dialect.tensor.references import AllocOp, ReadOp, WriteOp, layout_of, root_of
 from tenfold.dialect.tensor.reindexing import ReindexOp
 from tenfold.dialect.tensor.values import CastOp, ConvertOp
@@ -58,7 +58,7 @@ LOADED = 2  # a load, and perhaps a conversion
 CHEAP = 6  # quicker to compute again than to store and load
 HAS_LOOP = sys.maxsize  # a loop of its own
 
-_Loop = ReduceOp | MatmulOp | ScanOp
+_Loop = AlongAxesOp | MatmulOp
 
 # About the instructions that a store and a later load cost, once the array has left the cache.
 MAX_RECOMPUTED_COST = 10
@@ -160,7 +160,7 @@ class _Materialization:
                 and alloc.parent is op.parent
                 and not alloc.sizes
                 and len(self._writes[user.reference]) == 1
-                and not any(isinstance(use.operation, LibraryOp) for use in user.reference.uses)
+                and not any(isinstance(use.operation, ArrayCallOp) for use in user.reference.uses)
             ):
                 return user
         return None
@@ -376,12 +376,12 @@ def _holding_too_much(
             (root := root_of(op.reference)).owner, AllocOp
         ):
             held[value][root] = likely_size(root)
-        elif isinstance(op, ReduceOp | MatmulOp):
+        elif isinstance(op, ReductionOp | MatmulOp):
             loops[value].add(op)
 
         waits = _allocates_between(allocations, position[op], computed_at[op])
         large = [n for n in held[value].values() if n >= size]
-        frees_memory = len(large) > 1 or (isinstance(op, ReduceOp) and bool(large))
+        frees_memory = len(large) > 1 or (isinstance(op, ReductionOp) and bool(large))
         if not isinstance(op, View | ReadOp) and (
             (waits and frees_memory) or len(loops[value]) >= MAX_LOOPS_IN_EXPRESSION
         ):

@@ -2,6 +2,7 @@
 
 tiling.py        `strip_mine`, `tile`, `reorder`, `clone_nest`, and `Span`, a part of a loop
 reductions.py    `split_reduction`, which is Halide's `rfactor`
+combiners.py     the step of a reduction, also of one that finds an index
 staging.py       `materialize`, `stage_operands`: values that go through temporary memory
 rewriting.py     `move`, `replace_op`, `clone_slice`, `hoist_invariants`
 kernels.py       changing the axes of a kernel, at the fused stage

@@ -26,10 +26,8 @@ from tenfold.dialect.tensor.reductions import identity_of
 from tenfold.dialect.tensor.references import AllocOp
 from tenfold.dialect.tensor.values import ConvertOp
 from tenfold.dialect.types import INDEX, dtype_of, kind_of
-from tenfold.lowering.analysis.marks import PARALLEL, REDUCTION, combiners_of
+from tenfold.lowering.analysis.marks import PARALLEL, REDUCTION
 from tenfold.lowering.analysis.nests import (
-    carried_args,
-    end_of,
     index_of,
 )
 from tenfold.lowering.transforms.vectors import splat_scalars
@@ -72,13 +70,6 @@ def new_reduction(
     loop, inside = new_loop(cursor, 0, stop, 1, name, starts)
     loop.attributes[REDUCTION] = ArrayAttr(map(StringAttr, combiners))
     return loop, inside
-
-
-def finish_reduction(loop: scf.ForOp, terms: Iterable[SSAValue]) -> None:
-    """Make a reduction combine each of its totals with one of these terms."""
-    cursor = Cursor.before(end_of(loop))
-    steps = zip(combiners_of(loop), carried_args(loop), terms, strict=True)
-    end_of(loop).operands = [compute(cursor, name, total, term) for name, total, term in steps]
 
 
 def running_start(combiner: str, dtype: np.dtype) -> np.generic:

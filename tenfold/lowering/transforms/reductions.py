@@ -18,6 +18,7 @@ from tenfold.lowering.analysis.dataflow import defining_op
 from tenfold.lowering.analysis.marks import combiners_of
 from tenfold.lowering.analysis.nests import body_of, index_of, parent_loop
 from tenfold.lowering.transforms import loops
+from tenfold.lowering.transforms.combiners import finish_reduction
 from tenfold.lowering.transforms.rewriting import ValueMap, clone_ops, clone_slice, replace_op
 from tenfold.lowering.transforms.staging import new_array
 from tenfold.lowering.transforms.tiling import NewAxis, Span, clone_nest, extents_of_axes
@@ -57,7 +58,7 @@ def combine_partials(
     cursor, combiners, like = Cursor.before(reduction), combiners_of(reduction), reduction.results
     total, inside = loops.new_reduction(cursor, blocks.extent, blocks.name, combiners, like)
     indices = [index_of(total if isinstance(axis, NewAxis) else axis) for axis in axes]
-    loops.finish_reduction(total, [loops.load(inside, partial, indices) for partial in partials])
+    finish_reduction(total, [loops.load(inside, partial, indices) for partial in partials])
     replace_op(reduction, *total.results)
     return total
 

@@ -162,3 +162,28 @@ func.func @an_earlier_operand_follows_from_it_too(%a: f32, %x: memref<8xf32>) {
   "tenfold.write"(%a, %x) : (f32, memref<8xf32>) -> ()
   return
 }
+
+// -----
+// CHECK: expected the minimum or the maximum of a tensor
+func.func @the_index_of_a_sum(%a: tensor<8xf32>) {
+  %i = tenfold.arg_reduce add %a [0] : tensor<8xf32> -> i64
+  return
+}
+
+// -----
+// CHECK: an index is an i32 or an i64 after a minimum or a maximum
+func.func @an_index_by_itself(%n: i64) {
+  %i = tenfold.kernel index (%j) in (8) {
+    tenfold.yield %n : i64
+  }
+  return
+}
+
+// -----
+// CHECK: a store with a combiner must be in a sequential kernel
+func.func @an_update_in_any_order(%x: memref<8xf32>, %a: f32) {
+  tenfold.kernel (%j) in (8) {
+    tenfold.store add %a, %x[%j] : memref<8xf32>
+  }
+  return
+}

@@ -61,3 +61,11 @@ func.func @no_length(%x: memref<4xf32>) {
   tenfold.library "numpy.unique" "in0" ins(%x[0][4][1] : memref<4xf32>) outs(%y[0][4][1] partial 0 : memref<4xf32>)
   return
 }
+
+// -----
+// CHECK: expected a mask of i1 and indices of i64, each with a stride of 1
+func.func @a_strided_mask(%x: memref<8xi1>) {
+  %y = tenfold.alloc : memref<4xi64>
+  tenfold.nonzero ins(%x[0][4][2] : memref<8xi1>) outs(%y[0][4][1] : memref<4xi64>)
+  return
+}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,16 +10,15 @@ from numpy.lib.array_utils import normalize_axis_index
 from xdsl.ir import SSAValue
 
 from tenfold.dialect.layout import Layout
+from tenfold.dialect.tensor.library import Array, NonzeroOp
 from tenfold.dialect.types import BOOL, INT64
 from tenfold.frontend.numpy.operands import as_array
 from tenfold.frontend.numpy.registry import implements
 from tenfold.frontend.numpy.shapes.views import ravel, reshape, view_by
-from tenfold.frontend.numpy.sizing import section
 from tenfold.frontend.tracer.arrays import TracedArray
 from tenfold.frontend.tracer.ir.bounds import is_at_most
-from tenfold.frontend.tracer.ir.structure import iota
 from tenfold.frontend.tracer.ir.terms import Term, assume, size_of, term_of
-from tenfold.frontend.tracer.reductions import reduce, scan
+from tenfold.frontend.tracer.reductions import reduce
 from tenfold.frontend.tracer.trace import current
 from tenfold.frontend.tracer.values import Method, dispatch
 
@@ -54,11 +54,13 @@ def flatnonzero(a: Any) -> TracedArray:
 
 
 def _search(mask: TracedArray) -> TracedArray:
-    count, ones = count_of(mask), reshape(mask, -1).term.astype(BOOL).astype(INT64)
-    # Each element goes where the next true one belongs, which then replaces it.
-    places = TracedArray.empty(INT64, Layout.dense((count + 1,)))
-    places.scatter([scan("add", ones, 0) - ones], iota(ones.shape, 0))
-    return section(places, 0, 0, count)
+    indices = TracedArray.empty(INT64, Layout.dense((count_of(mask),)))
+    flat = reshape(mask if mask.dtype == BOOL else TracedArray.of(mask.term.astype(BOOL)), -1)
+    if flat.layout.strides != (1,):
+        flat = TracedArray.of(flat.term)
+    dense = (Array.of(a.readable(), replace(a.layout, strides=(1,))) for a in (flat, indices))
+    current().cursor.insert(NonzeroOp.of(*dense))
+    return indices
 
 
 @implements(np.nonzero, Method("nonzero"))

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from tenfold.dialect.sizes import is_static
-from tenfold.dialect.types import BOOL, kind_of
+from tenfold.dialect.types import BOOL, INT64, kind_of
 from tenfold.frontend.numpy.operands import as_array, supported
 from tenfold.frontend.numpy.reductions.framework import Reduction, as_out, deliver
 from tenfold.frontend.numpy.reductions.ufunc_methods import accumulate_by, reduce_by
@@ -21,8 +21,8 @@ from tenfold.frontend.numpy.sizing import as_axes, as_numbers, section
 from tenfold.frontend.tracer.arrays import TracedArray
 from tenfold.frontend.tracer.ir.bounds import are_different
 from tenfold.frontend.tracer.ir.shapes import require_elements, smaller
-from tenfold.frontend.tracer.ir.structure import iota, positions
-from tenfold.frontend.tracer.ir.terms import Term, check, constant, select
+from tenfold.frontend.tracer.ir.terms import check
+from tenfold.frontend.tracer.reductions import arg_reduce
 from tenfold.frontend.tracer.values import Method, TracedBool
 
 
@@ -92,15 +92,6 @@ def _nan_as(
     return function(array, *args, **options)
 
 
-def _flat_index(reduction: Reduction) -> Term:
-    """Each element's position in C order among those that it is reduced with."""
-    dtype, shape = reduction.index_dtype, reduction.shape
-    if not reduction.axes:
-        return constant(0, dtype)
-    *outer, inner = reduction.axes  # there are no outer ones unless every axis is reduced
-    return (positions(shape) if outer else iota(shape, inner)).astype(dtype)
-
-
 def _position(
     name: str, /, a: Any, axis: Any = None, out: Any = None, *, keepdims: Any = False
 ) -> Any:
@@ -109,15 +100,13 @@ def _position(
     require_elements(reduction.length, f"attempt to get arg{name[:3]} of an empty sequence")
     if (target := as_out(out)) is not None and not np.can_cast(target.dtype, np.intp):
         raise TypeError(f"Cannot cast array data from {target.dtype!r} to {np.dtype(np.intp)!r}")
-    term, nowhere = reduction.array.term, np.iinfo(reduction.index_dtype).max
-    if term.kind == "b":  # no pass is needed to learn what to look for, but it may be missing
-        is_extreme = term if name == "maximum" else ~term
-    else:
-        is_extreme = term == reduction.spread(reduction.combine(name, term))
-    if term.kind in "fc":
-        is_extreme |= term != term
-    first = reduction.combine("minimum", select(is_extreme, _flat_index(reduction), nowhere))
-    first = (select(first == nowhere, 0, first) if term.kind == "b" else first).astype(np.intp)
+    term, axes, dtype = reduction.array.term, reduction.axes, reduction.index_dtype
+    if term.kind == "c":  # no op orders these, so this looks for the extreme once it is known
+        term = (term == reduction.spread(reduction.combine(name, term))) | (term != term)
+        name = "maximum"
+    if term.dtype.itemsize == 8:  # each index then takes the same lane as its value
+        dtype = INT64
+    first = arg_reduce(name, term.broadcast(reduction.shape), axes, dtype).astype(np.intp)
     return deliver(reduction.spread(first) if keepdims else first, out)
 
 

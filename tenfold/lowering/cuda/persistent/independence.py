@@ -24,7 +24,7 @@ from tenfold.dialect.kernel.accesses import AccessOp, ClampOp, StoreOp, extent_o
 from tenfold.dialect.kernel.kernels import KernelOp
 from tenfold.dialect.sizes import Size, constant_part
 from tenfold.dialect.target.persistent import INDEPENDENT
-from tenfold.dialect.tensor.library import LibraryOp
+from tenfold.dialect.tensor.library import ArrayCallOp
 from tenfold.dialect.tensor.references import AllocOp, CheckOp, root_of
 from tenfold.dialect.tensor.values import constant_value
 from tenfold.dialect.types import dtype_of
@@ -212,4 +212,4 @@ def _needs_order(op: Operation) -> bool:
     """Whether an op needs order, or whole buffers: a call, a scatter's scratch, or a swap."""
     if isinstance(op, scf.ForOp | scf.WhileOp | scf.IfOp):
         return any(isinstance(value.type, MemRefType) for value in carried_by(op))
-    return isinstance(op, LibraryOp) or (isinstance(op, KernelOp) and bool(op.sequential))
+    return isinstance(op, ArrayCallOp) or (isinstance(op, KernelOp) and bool(op.sequential))

@@ -1,12 +1,10 @@
-"""Arg-reductions in one pass.
+"""Arg-reductions of values of up to 32 bits.
 
-The tensor stage finds the extreme, and then searches for it. A value and its index fit in one
-64-bit key, which threads combine as they do any maximum.
+Such a value and its index fit in one 64-bit key, which threads combine as they do any maximum.
+Wider values stay a reduction with two results, as on a CPU.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 from xdsl.dialects import scf, vector
@@ -16,120 +14,55 @@ from xdsl.rewriter import Rewriter
 
 from tenfold.dialect.builder import Cursor, erase_unused
 from tenfold.dialect.control_flow import host_ops
-from tenfold.dialect.expr import Formula
+from tenfold.dialect.expr import Expr
 from tenfold.dialect.layout import Layout
 from tenfold.dialect.tensor.keys import KEY, KEYED, KeyOp
-from tenfold.dialect.tensor.reductions import ReduceOp, identity_of
-from tenfold.dialect.tensor.reindexing import IotaOp, ReindexOp
-from tenfold.dialect.tensor.values import ConvertOp, ItemOp, constant_value
-from tenfold.dialect.types import Shape, dtype_of, extents_of, kind_of, shape_of
+from tenfold.dialect.tensor.reductions import ArgReduceOp, ReduceOp, identity_of
+from tenfold.dialect.tensor.reindexing import IotaOp
+from tenfold.dialect.tensor.values import ConvertOp
+from tenfold.dialect.types import BOOL, dtype_of, kind_of, shape_of
 from tenfold.lowering.analysis.dataflow import defining_op, operands_of
 from tenfold.lowering.analysis.marks import REDUCTION
 from tenfold.lowering.analysis.nests import carried_args, end_of
-from tenfold.lowering.analysis.tensors import View, is_tensor
 from tenfold.lowering.function_pass import FunctionPass
+from tenfold.lowering.transforms.combiners import Candidate, winner
 from tenfold.lowering.transforms.loops import compute
+from tenfold.lowering.transforms.rewriting import replace_op
 from tenfold.lowering.transforms.vectors import pick, splat_like
 
 _POSITION, _WORD = np.dtype(np.int32), np.dtype(np.uint32)
 
 
 class KeyArgReductionsPass(FunctionPass):
-    """Idiom recognition: make `argmax` or `argmin` one maximum, of keys that hold the index too.
+    """Packed keys: make an arg-reduction of 32-bit values one maximum, of keys that hold the index.
 
-        min(select(x == max(x) | x != x, i, nowhere))  ->  ~low_word(max(key(x) | ~i))
+        arg_reduce maximum x   ->   ~low_word(max(key(x) | ~i))
 
-    It serves values of up to 32 bits. A minimum is the maximum of the negated values.
+    A minimum is the maximum of the negated values.
     """
 
     name = "tenfold-cuda-key-arg-reductions"
 
     def rewrite(self, function: FuncOp) -> None:
         for op in host_ops(function):
-            if isinstance(op, ReduceOp) and op.parent is not None and is_tensor(op.input):
-                _use_keys(op)
+            if isinstance(op, ArgReduceOp) and dtype_of(op.result.type) == _POSITION:
+                dtype = dtype_of(op.input.type)
+                if dtype != BOOL and dtype.itemsize <= 4:
+                    _use_keys(op)
 
 
-def _use_keys(search: ReduceOp) -> None:
-    is_least_position = (
-        search.combiner.data == "minimum" and dtype_of(search.input.type) == _POSITION
-    )
-    if not (is_least_position and (choice := operands_of(search.input, "select"))):
-        return
-    (is_extreme, position, nowhere), axes = choice, search.axes.get_values()
-    extreme = _extreme_sought(is_extreme, axes)
-    if (
-        extreme is None
-        or constant_value(nowhere, through_broadcast=True) != identity_of("minimum", _POSITION)
-        or not _counts_along(position, axes)
-    ):
-        return
-    cursor = Cursor.before(search)
-    x = Formula(cursor, extreme.input)
+def _use_keys(op: ArgReduceOp) -> None:
+    cursor, axes = Cursor.before(op), op.axes.get_values()
+    x = Expr(cursor, op.input)
     x = x.astype(next(dtype for dtype in KEYED if dtype.kind == kind_of(x.dtype)))
-    if extreme.combiner.data == "minimum":
+    if op.combiner.data == "minimum":
         x = -x if x.dtype.kind == "f" else ~x
-    high = Formula(cursor, cursor.value(KeyOp.of(x.value, KEY)))
-    keys = high | (~Formula(cursor, position)).astype(_WORD).astype(KEY)
-    first = ~keys.reduce("maximum", axes).astype(_POSITION)
-    search.result.replace_all_uses_with(first.value)
-    erase_unused(search)
-
-
-def _extreme_sought(test: SSAValue, axes: Sequence[int]) -> ReduceOp | None:
-    """The `max(x)` in `x == max(x)`, where a float is also tested for NaN."""
-    test, is_nan = operands_of(test, "bitwise_or") or (test, None)
-    if not (compared := operands_of(test, "equal")):
-        return None
-    x, spread = compared
-    dtype, shape = dtype_of(x.type), extents_of(x)
-    is_float = kind_of(dtype) == "f"
-    if is_float != (is_nan is not None) or dtype.itemsize > 4:
-        return None
-    if is_nan is not None and tuple(operands_of(is_nan, "not_equal")) != (x, x):
-        return None
-    source, layout = _beneath_views(spread)
-    extreme = source.owner
-    kept = [axis for axis in range(len(shape)) if axis not in axes]
-    is_own = (
-        isinstance(extreme, ReduceOp)
-        and extreme.combiner.data in ("maximum", "minimum")
-        and (extreme.input, extreme.axes.get_values()) == (x, axes)
-        and layout.same_elements(_counting(shape, kept))
-    )
-    return extreme if is_own and isinstance(extreme, ReduceOp) else None
-
-
-def _counts_along(position: SSAValue, axes: Sequence[int]) -> bool:
-    """Whether it is each element's position, in C order, among those that it is reduced with."""
-    if not isinstance(conversion := position.owner, ConvertOp):
-        return False
-    source, layout = _beneath_views(conversion.input)
-    if not isinstance(iota := source.owner, IotaOp):
-        return False
-    if source is conversion.input:
-        layout = _counting(iota.shape, [iota.axis.data])
-    elif len(iota.shape) > 1:
-        return False
-    return layout.same_elements(_counting(extents_of(position), axes))
-
-
-def _counting(shape: Shape, axes: Sequence[int]) -> Layout:
-    """Dense along these axes, and repeated along the others."""
-    strides = iter(Layout.dense(tuple(shape[axis] for axis in axes)).strides)
-    return Layout(shape, tuple(next(strides) if a in axes else 0 for a in range(len(shape))))
-
-
-def _beneath_views(value: SSAValue) -> tuple[SSAValue, Layout]:
-    """A value's source below one view and any reshapes, and its layout there in C order."""
-    layout = Layout.dense(extents_of(value))
-    if isinstance(view := value.owner, View):
-        value, layout = view.input, view.layout
-    while isinstance(op := value.owner, ItemOp) or (
-        isinstance(op, ReindexOp) and op.layout.same_elements(Layout.dense(op.shape))
-    ):
-        value = op.operands[0]
-    return value, layout
+    reduced = Layout.dense(tuple(x.shape[axis] for axis in axes))
+    strides = dict(zip(axes, reduced.strides, strict=True))
+    row = [*(strides.get(axis, 0) for axis in range(len(x.shape))), 0]
+    position = x.emit(IotaOp.over((reduced.size,), 0)).reindexed(x.shape, [row])
+    keys = x.emit(KeyOp.of(x.value, KEY)) | (~position.astype(_POSITION)).astype(_WORD).astype(KEY)
+    replace_op(op, (~keys.reduce("maximum", axes).astype(_POSITION)).value)
 
 
 class CarryIndicesPass(FunctionPass):
@@ -150,37 +83,23 @@ class CarryIndicesPass(FunctionPass):
                 loop = _carry_index(loop, number)
 
 
-class _Candidate(NamedTuple):
-    """A value, and the half of its key that holds its index."""
-
-    value: SSAValue
-    low_word: SSAValue
-
-
 @dataclass(frozen=True)
 class _Order:
-    """The order in which values compete: rising, or for a minimum reversed."""
+    """The order in which values compete for the minimum or the maximum."""
 
-    is_reversed: bool
+    extreme: str
 
     def worst(self, cursor: Cursor, dtype: np.dtype) -> SSAValue:
-        return cursor.constant(identity_of("minimum" if self.is_reversed else "maximum", dtype))
+        return cursor.constant(identity_of(self.extreme, dtype))
 
-    def winner(self, cursor: Cursor, first: _Candidate, later: _Candidate) -> _Candidate:
-        """The better of two candidates. The first stays in a tie, and if it is NaN."""
-        comparison = "greater_equal" if self.is_reversed else "less_equal"
-        stays = compute(cursor, comparison, later.value, first.value)
-        if dtype_of(first.value.type).kind == "f":
-            is_nan = compute(cursor, "not_equal", first.value, first.value)
-            stays = compute(cursor, "bitwise_or", stays, is_nan)
-        pairs = zip(first, later, strict=True)
-        return _Candidate(*(compute(cursor, "select", stays, *pair) for pair in pairs))
+    def winner(self, cursor: Cursor, first: Candidate, later: Candidate) -> Candidate:
+        return winner(cursor, self.extreme, first, later, in_order=True)
 
-    def best_lane(self, cursor: Cursor, lanes: _Candidate) -> _Candidate:
+    def best_lane(self, cursor: Cursor, lanes: Candidate) -> Candidate:
         """The best of a vector's lanes. Neighbours meet, so that the indices stay in order."""
         while (count := shape_of(lanes.value.type)[0]) > 1:
             even, odd = (
-                _Candidate(*(pick(cursor, [part], range(start, count, 2)) for part in lanes))
+                Candidate(*(pick(cursor, [part], range(start, count, 2)) for part in lanes))
                 for start in (0, 1)
             )
             lanes = self.winner(cursor, even, odd)
@@ -219,14 +138,14 @@ def _carry_index(loop: scf.ForOp, number: int) -> scf.ForOp:
     dtype = dtype_of(key.input.type)
     reversal = "negative" if dtype.kind == "f" else "invert"
     (x,) = operands_of(key.input, reversal) or (key.input,)
-    order, cursor = _Order(x is not key.input), Cursor.before(end)
+    order, cursor = _Order("maximum" if x is key.input else "minimum"), Cursor.before(end)
     x = x if is_used is None else order.masked(cursor, x, is_used, loop)
-    new = _Candidate(x, cursor.value(ConvertOp.of(low, _WORD)))
+    new = Candidate(x, cursor.value(ConvertOp.of(low, _WORD)))
     across_lanes = loop.results[number].get_user_of_unique_use()
     if isinstance(across_lanes, ReduceOp):
         new = order.best_lane(cursor, new)
     block = loop.body.block
-    carried = _Candidate(*(block.insert_arg(part.type, len(block.args)) for part in new))
+    carried = Candidate(*(block.insert_arg(part.type, len(block.args)) for part in new))
     end.operands = [*end.operands, *order.winner(cursor, carried, new)]
     end.operands[number] = top
     erase_unused(defining_op(yielded))
@@ -242,7 +161,7 @@ def _carry_index(loop: scf.ForOp, number: int) -> scf.ForOp:
     )
     results: list[SSAValue] = list(cursor.insert(wider).results)
     *results, best, low = results
-    best = compute(cursor, reversal, best) if order.is_reversed else best
+    best = compute(cursor, reversal, best) if order.extreme == "minimum" else best
     words = cursor.value(KeyOp.of(best, KEY)), cursor.value(ConvertOp.of(low, KEY))
     found = compute(cursor, "bitwise_or", *words)
     if isinstance(across_lanes, ReduceOp):

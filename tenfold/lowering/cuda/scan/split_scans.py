@@ -32,6 +32,7 @@ from tenfold.lowering.cuda.threads.groups import regroupable_updates
 from tenfold.lowering.cuda.threads.schedule import goes_down_columns
 from tenfold.lowering.function_pass import FunctionPass
 from tenfold.lowering.transforms import loops
+from tenfold.lowering.transforms.combiners import finish_reduction
 from tenfold.lowering.transforms.loops import compute
 from tenfold.lowering.transforms.rewriting import ValueMap, move
 from tenfold.lowering.transforms.staging import new_array
@@ -137,9 +138,9 @@ class _ReduceThenScan:
         reduction.operands[0] = first
         term = term_at(inside, index_of(reduction))
         if not is_float_sum:
-            loops.finish_reduction(reduction, [term])
+            finish_reduction(reduction, [term])
             return reduction.results[0]
-        loops.finish_reduction(reduction, [term, compute(inside, "copysign", 1, term)])
+        finish_reduction(reduction, [term, compute(inside, "copysign", 1, term)])
         total, highest_sign = reduction.results
         is_zero = compute(cursor, "equal", total, 0)
         signed = compute(cursor, "copysign", total, highest_sign)

@@ -2,5 +2,5 @@
 
 parallelize.py  the pass, and an algorithm for each combiner and size
 fixed_point.py  sums of floats, added as integers
-steps.py        recognising a scatter, and building the kernels that replace it
+steps.py        a scatter's parts, and building the kernels that replace it
 """

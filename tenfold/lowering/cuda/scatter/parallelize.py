@@ -1,6 +1,6 @@
 """Scatter parallelization: apply the updates all at once, so that their order cannot show.
 
-    kernel sequential (i) { x[at[i]] += v[i] }   ->   kernel (i) { atomic add x[at[i]], v[i] }
+    kernel sequential (i) { store add v[i], x[at[i]] }  ->  kernel (i) { atomic add v[i], x[at[i]] }
 
 That serves wide integers. An assignment first finds the last update of each target, and floats
 combine as integers. Products of floats stay in order, and so do sums of 16-bit floats, where
@@ -16,18 +16,15 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, SSAValue
 
 from tenfold.dialect.builder import Cursor, erase
-from tenfold.dialect.expr import Formula
 from tenfold.dialect.kernel.accesses import Address, ClampOp, LoadOp, StoreOp
-from tenfold.dialect.kernel.atomic import AtomicOp, combines_atomically
+from tenfold.dialect.kernel.atomic import combines_atomically
 from tenfold.dialect.kernel.kernels import KernelOp, YieldOp
-from tenfold.dialect.sizes import Size
 from tenfold.dialect.tensor.reductions import identity_of
 from tenfold.dialect.tensor.values import ConvertOp
 from tenfold.dialect.types import BOOL, INDEX, INT64, dtype_of, kind_of
 from tenfold.lowering.analysis.aliasing import Aliasing
 from tenfold.lowering.analysis.cost import cost_of
 from tenfold.lowering.analysis.kernels import host_kernels, numbering
-from tenfold.lowering.analysis.listings import listings_in
 from tenfold.lowering.cuda.mark_serial import MAX_SERIAL_POINTS
 from tenfold.lowering.cuda.scatter.fixed_point import add_in_fixed_point
 from tenfold.lowering.cuda.scatter.steps import ElementRef, Scatter, Step, count_of, sizes_of
@@ -60,28 +57,15 @@ class ScattersPass(FunctionPass):
     most_pairs: int = 1 << 22
 
     def rewrite(self, function: FuncOp) -> None:
-        for _, listing in listings_in(function):
-            _store_only_nonzero_indices(listing)
         aliasing, has_changed = Aliasing(function), False
-        for op in host_kernels(function):
-            scatter = Scatter.find(op, aliasing)
+        ops = (op for kernel in host_kernels(function) for op in kernel.walk())
+        for store in [op for op in ops if isinstance(op, StoreOp)]:
+            scatter = Scatter.of(store, aliasing)
             if scatter is not None and _replace(scatter, self.most_pairs):
-                erase(op)
+                erase(scatter.outermost)
                 has_changed = True
         if has_changed:
             OrderAxesPass().rewrite(function)
-
-
-def _store_only_nonzero_indices(listing: KernelOp) -> None:
-    """Make the scatter of `flatnonzero` parallel: it skips the stores that are overwritten."""
-    position, *_, one, _, _, store = listing.body.block.ops
-    assert isinstance(store, StoreOp)
-    last = Formula.of_size(Cursor.before(listing), Size.of(listing.extents[0]) - 1)
-    cursor = Cursor.before(store)
-    is_kept = Formula(cursor, one.operands[0]) | (Formula(cursor, position.results[0]) == last)
-    cursor.insert(AtomicOp.of(None, store.value, store.buffer, store.address, is_kept.value))
-    erase(store)
-    listing.sequential = None
 
 
 def _replace(scatter: Scatter, most_pairs: int) -> bool:

@@ -1,4 +1,4 @@
-"""Recognises a scatter among the kernels, and builds the parallel kernels that replace it.
+"""A scatter's parts, and the builder of the parallel kernels that replace it.
 
 A scatter applies *updates* to the *targets* that its address can reach. Each new kernel, or
 step, runs over the one or the other. Between steps, values wait in *slots*, one for each target.
@@ -15,13 +15,12 @@ import numpy as np
 from xdsl.ir import SSAValue
 
 from tenfold.dialect.builder import Cursor
-from tenfold.dialect.elementwise import ELEMENTWISE_OPS, ElementwiseOp
+from tenfold.dialect.elementwise import ELEMENTWISE_OPS
 from tenfold.dialect.kernel.accesses import Address, ClampOp, LoadOp, PositionOp, StoreOp, extent_of
 from tenfold.dialect.kernel.atomic import AtomicOp
-from tenfold.dialect.kernel.kernels import KernelOp, RunningOp
+from tenfold.dialect.kernel.kernels import KernelOp, RunningOp, kernels_around
 from tenfold.dialect.layout import Index, Layout
 from tenfold.dialect.sizes import Size, SizeOp
-from tenfold.dialect.tensor.reductions import COMBINERS
 from tenfold.dialect.tensor.references import AllocOp, CheckOp, root_of
 from tenfold.dialect.tensor.values import BitcastOp, ConvertOp
 from tenfold.dialect.types import dtype_of
@@ -68,27 +67,18 @@ class Scatter:
     """What an update stores, or combines with its target."""
 
     @staticmethod
-    def find(kernel: KernelOp, aliasing: Aliasing) -> Scatter | None:
-        body = list(kernel.body.block.ops)
-        ordered = body[0] if len(body) == 1 and not kernel.sequential else kernel
-        ops = list(kernel.walk())
-        effects = [op for op in ops if isinstance(op, StoreOp | AtomicOp | CheckOp | RunningOp)]
-        if not (isinstance(ordered, KernelOp) and ordered.sequential and len(effects) == 1):
+    def of(store: StoreOp, aliasing: Aliasing) -> Scatter | None:
+        """The scatter that makes this store, if nothing else in its kernels needs the order."""
+        ordered, *around = kernels_around(store)
+        outermost = around[-1] if around else ordered
+        if not ordered.sequential or (around and not _only_repeats(outermost, ordered)):
             return None
-        if not isinstance(store := effects[0], StoreOp) or store is not ordered.body.block.last_op:
-            return None
-        target, combiner, term = ElementRef(store.buffer, store.address), None, store.value
-        loads = [op for op in ops if isinstance(op, LoadOp) and _may_meet(op, store, aliasing)]
-        if len(loads) == 1 and (loads[0].buffer, loads[0].address) == target:
-            old, update = loads[0].result, term.owner
-            if not (isinstance(update, ElementwiseOp) and update.PRIMITIVE.name in COMBINERS):
+        for op in ordered.walk():
+            is_effect = isinstance(op, StoreOp | AtomicOp | CheckOp | RunningOp) and op is not store
+            if is_effect or (isinstance(op, LoadOp) and _may_meet(op, store, aliasing)):
                 return None
-            if update.operands[0] is not old or not old.has_one_use():
-                return None
-            combiner, term = update.PRIMITIVE.name, update.operands[1]
-        elif loads:
-            return None
-        scatter = Scatter(kernel, ordered, target, combiner, term)
+        target = ElementRef(store.buffer, store.address)
+        scatter = Scatter(outermost, ordered, target, store.combiner, store.value)
         return scatter if scatter._is_plain() else None
 
     def _is_plain(self) -> bool:
@@ -165,6 +155,11 @@ class Scatter:
 
     def each_update(self) -> Step:
         return self.step(self.update_axes)
+
+
+def _only_repeats(kernel: KernelOp, inner: KernelOp) -> bool:
+    """Whether it does nothing but run `inner` at each of its points, in any order."""
+    return not kernel.sequential and list(kernel.body.ops) == [inner]
 
 
 def _may_meet(load: LoadOp, store: StoreOp, aliasing: Aliasing) -> bool:

@@ -19,13 +19,14 @@ from tenfold.dialect.builder import Cursor, erase
 from tenfold.dialect.elementwise import primitive_of
 from tenfold.dialect.layout import Index
 from tenfold.dialect.target.gpu import UNROLLED, AllReduceOp, ExchangeOp, RowClass
-from tenfold.dialect.tensor.reductions import COMBINERS, ReduceOp
+from tenfold.dialect.tensor.reductions import COMBINERS, INDEX_OF, ReduceOp
 from tenfold.dialect.types import dtype_of, kind_of
 from tenfold.lowering.analysis import nests
 from tenfold.lowering.analysis.dataflow import contains, forward_slice, is_outside, primitive_name
 from tenfold.lowering.analysis.marks import PARALLEL, combiners_of, has_free_order
 from tenfold.lowering.analysis.nests import body_of, carried_args, end_of, index_of
 from tenfold.lowering.transforms import loops
+from tenfold.lowering.transforms.combiners import combine
 from tenfold.lowering.transforms.indexing import low_bits
 from tenfold.lowering.transforms.loops import compute
 from tenfold.lowering.transforms.rewriting import after, redirect, replace_op
@@ -103,8 +104,8 @@ def shared_loops(loop: scf.ForOp, nest: Operation) -> list[scf.ForOp]:
         inner[0].results, carried_args(loop), end_of(loop).operands, strict=True
     ):
         term, update = _across_lanes(result), yielded.owner
-        is_only_added = isinstance(update, Operation) and tuple(update.operands) == (total, term)
-        if not (is_only_added and term.has_one_use()):
+        is_only_added = isinstance(update, Operation) and update.operands[-2:] == (total, term)
+        if not (is_only_added and (term.has_one_use() or combiners_of(loop)[1:] == [INDEX_OF])):
             return [loop]
     return [loop, *shared_loops(inner[0], nest)]
 
@@ -202,14 +203,12 @@ class ThreadGroup:
             last = last.next_op
 
         def step(cursor: Cursor, distance: SSAValue, mine: Sequence[SSAValue]) -> list[SSAValue]:
-            return [
-                compute(cursor, combiner, value, cursor.value(ExchangeOp.of(value, distance)))
-                for combiner, value in zip(combiners, mine, strict=True)
-            ]
+            theirs = [cursor.value(ExchangeOp.of(value, distance)) for value in mine]
+            return combine(cursor, combiners, mine, theirs)
 
         cursor = after(last)
         totals: Sequence[SSAValue]
-        if self.lowest_bit == 0 and not any(map(is_vector, parts)):
+        if self.lowest_bit == 0 and INDEX_OF not in combiners and not any(map(is_vector, parts)):
             bits, pairs = cursor.index(self.bits), zip(combiners, parts, strict=True)
             totals = [cursor.value(AllReduceOp.of(name, part, bits)) for name, part in pairs]
         else:
@@ -234,8 +233,8 @@ class ThreadGroup:
             if op in totals:
                 number, term = totals.index(op), op.operands[1]
                 terms = [values.get(term, term) for values in copies]
-                combine = self._prefixes if _may_regroup(op) else self._prefixes_in_order
-                *running, carried[number] = combine(inside, op, carried[number], terms)
+                prefixes = self._prefixes if _may_regroup(op) else self._prefixes_in_order
+                *running, carried[number] = prefixes(inside, op, carried[number], terms)
                 for values, total in zip(copies, running, strict=True):
                     values[op.results[0]] = total
                 continue

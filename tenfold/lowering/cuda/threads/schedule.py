@@ -19,11 +19,12 @@ from tenfold.dialect.kernel.atomic import AtomicOp
 from tenfold.dialect.kernel.kernels import LONE
 from tenfold.dialect.target.gpu import ACCESS_BYTES, RowClass
 from tenfold.dialect.tensor.keys import KeyOp
+from tenfold.dialect.tensor.reductions import INDEX_OF
 from tenfold.dialect.types import dtype_of
 from tenfold.lowering.analysis import nests
 from tenfold.lowering.analysis.cost import cost_of, is_tiny
 from tenfold.lowering.analysis.dataflow import contains
-from tenfold.lowering.analysis.marks import Width, has_free_order, lanes_of
+from tenfold.lowering.analysis.marks import Width, combiners_of, has_free_order, lanes_of
 from tenfold.lowering.analysis.nests import body_of, index_of
 from tenfold.lowering.analysis.vector_axes import (
     is_scattered,
@@ -93,8 +94,8 @@ def _only_waits_for_loads(loop: scf.ForOp) -> bool:
 
 
 def _lanes(loop: scf.ForOp, stride: int = 1, accesses: int = 1) -> int:
-    """The lanes for a loop: 1 if no access has this stride along it, or if one is atomic."""
-    if contains(loop, AtomicOp):
+    """The lanes for a loop: 1 if no access has this stride along it, or it cannot take vectors."""
+    if contains(loop, AtomicOp) or INDEX_OF in combiners_of(loop):
         return 1
     sizes = [
         dtype_of(op.memref.type).itemsize

@@ -73,7 +73,7 @@ func.func @at_most_one_row_times_a_matrix(%x: memref<72xf32>, %y: memref<8xf32>,
 // CHECK:       } {tenfold.split = "search"}
 func.func @any(%x: memref<72xi1>, %y: memref<1xui8>) {
   tenfold.kernel () in () {
-    %s = tenfold.kernel bitwise_or (%j) in (72) {
+    %s = tenfold.kernel search bitwise_or (%j) in (72) {
       %a = tenfold.load %x[%j] : memref<72xi1>
       %byte = tenfold.convert %a : i1 -> ui8
       tenfold.yield %byte : ui8

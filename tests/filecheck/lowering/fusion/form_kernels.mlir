@@ -71,7 +71,7 @@ func.func @only_a_scan_s_own_axis_is_sequential(%x: memref<9x8xf32>, %y: memref<
 // CHECK-NEXT:  tenfold.kernel (%i) in (8) {
 // CHECK-NEXT:    tenfold.kernel sequential (%j) in (20) {
 // CHECK:           %[[ROW:\w+]] = tenfold.clamp %{{\w+}} below 5
-// CHECK-NEXT:      tenfold.load %x[8 * %[[ROW]] + %i]
+// CHECK-NEXT:      tenfold.store add %s, %x[8 * %[[ROW]] + %i]
 func.func @scattered_rows(%x: memref<5x8xf32>, %rows: memref<20x1xi64>, %s: f32) {
   %r = tenfold.read %rows : memref<20x1xi64>
   %i = tenfold.broadcast %r : tensor<20x1xi64> -> tensor<20x8xi64>
@@ -89,5 +89,30 @@ func.func @scattered_element(%x: memref<5x1xf32>, %row: i64, %s: f32) {
   %j = tenfold.iota 1 : tensor<1x1xi64>
   %v = tenfold.broadcast %s : f32 -> tensor<1x1xf32>
   tenfold.scatter add %v, %x[%i, %j] : memref<5x1xf32> -> tensor<1x1xf32>
+  return
+}
+
+// One loop finds the extreme and its index, which counts in C order.
+// CHECK-LABEL: @arg_reduction
+// CHECK:       %{{\w+}}, %[[FIRST:\w+]] = tenfold.kernel minimum index (%[[I:\w+]], %[[J:\w+]]) in (5, 8) {
+// CHECK-NEXT:    %[[A:\w+]] = tenfold.load %x[8 * %[[I]] + %[[J]]]
+// CHECK-NEXT:    %[[AT:\w+]] = tenfold.position [8 * %[[I]] + %[[J]]]
+// CHECK-NEXT:    tenfold.yield %[[A]], %[[AT]] : f64, i64
+// CHECK:       tenfold.store %[[FIRST]], %y[0]
+func.func @arg_reduction(%x: memref<5x8xf64>, %y: memref<i64>) {
+  %a = tenfold.read %x : memref<5x8xf64>
+  %i = tenfold.arg_reduce minimum %a [0, 1] : tensor<5x8xf64> -> i64
+  tenfold.write %i, %y : memref<i64>
+  return
+}
+
+// The first true element ends the search.
+// CHECK-LABEL: @arg_reduction_of_bools
+// CHECK:       tenfold.kernel search minimum (%{{\w+}}) in (40) {
+// CHECK:         tenfold.select
+func.func @arg_reduction_of_bools(%x: memref<40xi1>, %y: memref<i32>) {
+  %a = tenfold.read %x : memref<40xi1>
+  %i = tenfold.arg_reduce maximum %a [0] : tensor<40xi1> -> i32
+  tenfold.write %i, %y : memref<i32>
   return
 }

@@ -12,9 +12,7 @@ func.func @words_are_updated_in_place(%x: memref<50xi32>, %at: memref<100xi64>, 
     %a = tenfold.load %v[%i] : memref<100xi32>
     %index = tenfold.load %at[%i] : memref<100xi64>
     %k = tenfold.clamp %index below 50 : i64
-    %old = tenfold.load %x[%k] : memref<50xi32>
-    %new = tenfold.add %old, %a : i32
-    tenfold.store %new, %x[%k] : memref<50xi32>
+    tenfold.store add %a, %x[%k] : memref<50xi32>
   }
   return
 }
@@ -53,9 +51,7 @@ func.func @floats_compare_as_integers(%x: memref<50xf32>, %at: memref<100xi64>, 
     %a = tenfold.load %v[%i] : memref<100xf32>
     %index = tenfold.load %at[%i] : memref<100xi64>
     %k = tenfold.clamp %index below 50 : i64
-    %old = tenfold.load %x[%k] : memref<50xf32>
-    %new = tenfold.minimum %old, %a : f32
-    tenfold.store %new, %x[%k] : memref<50xf32>
+    tenfold.store minimum %a, %x[%k] : memref<50xf32>
   }
   return
 }
@@ -78,9 +74,7 @@ func.func @floats_add_in_fixed_point(%x: memref<50xf32>, %at: memref<100xi64>, %
     %a = tenfold.load %v[%i] : memref<100xf32>
     %index = tenfold.load %at[%i] : memref<100xi64>
     %k = tenfold.clamp %index below 50 : i64
-    %old = tenfold.load %x[%k] : memref<50xf32>
-    %new = tenfold.add %old, %a : f32
-    tenfold.store %new, %x[%k] : memref<50xf32>
+    tenfold.store add %a, %x[%k] : memref<50xf32>
   }
   return
 }
@@ -93,9 +87,7 @@ func.func @many_terms_take_a_second_digit(%x: memref<50xf32>, %at: memref<100000
     %a = tenfold.load %v[%i] : memref<1000000xf32>
     %index = tenfold.load %at[%i] : memref<1000000xi64>
     %k = tenfold.clamp %index below 50 : i64
-    %old = tenfold.load %x[%k] : memref<50xf32>
-    %new = tenfold.add %old, %a : f32
-    tenfold.store %new, %x[%k] : memref<50xf32>
+    tenfold.store add %a, %x[%k] : memref<50xf32>
   }
   return
 }
@@ -107,9 +99,7 @@ func.func @a_short_scatter_stays_one_kernel(%x: memref<50xf32>, %at: memref<10xi
     %a = tenfold.load %v[%i] : memref<10xf32>
     %index = tenfold.load %at[%i] : memref<10xi64>
     %k = tenfold.clamp %index below 50 : i64
-    %old = tenfold.load %x[%k] : memref<50xf32>
-    %new = tenfold.add %old, %a : f32
-    tenfold.store %new, %x[%k] : memref<50xf32>
+    tenfold.store add %a, %x[%k] : memref<50xf32>
   }
   return
 }
@@ -140,9 +130,7 @@ func.func @few_updates_combine_in_a_copy(%x: memref<5000xi8>, %at: memref<100xi6
     %a = tenfold.load %v[%i] : memref<100xi8>
     %index = tenfold.load %at[%i] : memref<100xi64>
     %k = tenfold.clamp %index below 5000 : i64
-    %old = tenfold.load %x[%k] : memref<5000xi8>
-    %new = tenfold.add %old, %a : i8
-    tenfold.store %new, %x[%k] : memref<5000xi8>
+    tenfold.store add %a, %x[%k] : memref<5000xi8>
   }
   return
 }
