@@ -34,7 +34,7 @@ from xdsl.utils.exceptions import VerifyException
 from tenfold.dialect.control_flow import handed_on, is_flow
 from tenfold.dialect.elementwise import primitive_of
 from tenfold.dialect.kernel.kernels import ContractOp, KernelOp
-from tenfold.dialect.tensor.reductions import verify_combiner
+from tenfold.dialect.tensor.reductions import verify_combiners
 
 MARKS: list[type[Mark]] = []
 
@@ -177,8 +177,7 @@ class _Combining(Mark):
         super().verify_on(op)
         if not op.results or len(self.combiners) != len(op.results):
             raise VerifyException(f"{self} must name a combiner for each of the loop's results")
-        for combiner, type in zip(self.combiners, op.result_types, strict=True):
-            verify_combiner(combiner, type)
+        verify_combiners(self.combiners, op.result_types)
 
 
 class Reduction(_Combining, name="reduction", key="iterator", on="a loop"):

@@ -41,8 +41,10 @@ from tenfold.dialect import syntax
 from tenfold.dialect.elementwise import primitive_of
 from tenfold.dialect.layout import Index, join_indices, split_indices
 from tenfold.dialect.primitives import PRIMITIVES
-from tenfold.dialect.tensor.reductions import CombinerOp, verify_combiner
+from tenfold.dialect.tensor.reductions import CombinerOp, verify_combiners
 from tenfold.dialect.types import INDEX
+
+_FLAGS = ("sequential", "search")
 
 
 @irdl_op_definition
@@ -55,7 +57,9 @@ class KernelOp(IRDLOperation):
         }
 
     Unless it is `sequential`, no iteration touches an element that another one stores, and they
-    may run in any order.
+    may run in any order. The combiner `index` gives what was yielded beside the minimum or the
+    maximum before it; those numbers must grow along the last axis, and the least of all be 0.
+    In a `search`, the first term that is not the combiner's identity settles the result.
     """
 
     name = "tenfold.kernel"
@@ -63,6 +67,7 @@ class KernelOp(IRDLOperation):
     static_extents = prop_def(DenseArrayBase.constr(i64))
     combiner_names = opt_prop_def(ArrayAttr[StringAttr])
     sequential = opt_prop_def(UnitAttr)
+    search = opt_prop_def(UnitAttr)
     combined = var_result_def()
     body = region_def("single_block")
     traits = traits_def(NoTerminator(), RecursiveMemoryEffect())
@@ -121,20 +126,20 @@ class KernelOp(IRDLOperation):
             )
         if yielded and not extents:
             raise VerifyException("a reduction needs an axis")
-        for combiner, type in zip(self.combiners, yielded, strict=True):
-            verify_combiner(combiner, type)
+        verify_combiners(self.combiners, yielded)
 
     def print(self, printer: Printer) -> None:
-        for word in (*(["sequential"] if self.sequential else []), *self.combiners):
+        for word in (*(flag for flag in _FLAGS if flag in self.properties), *self.combiners):
             printer.print_string(f" {word}")
         syntax.print_nest(printer, self.body, self.extents)
         printer.print_op_attributes(self.attributes)
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
-        sequential = parser.parse_optional_keyword("sequential") is not None
+        flags = [flag for flag in _FLAGS if parser.parse_optional_keyword(flag)]
         combiners = list(iter(parser.parse_optional_identifier, None))
-        kernel = cls.of(*syntax.parse_nest(parser), combiners, sequential=sequential)
+        kernel = cls.of(*syntax.parse_nest(parser), combiners)
+        kernel.properties |= dict.fromkeys(flags, UnitAttr())
         kernel.attributes |= parser.parse_optional_attr_dict()
         return kernel
 

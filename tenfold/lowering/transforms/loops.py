@@ -9,7 +9,7 @@ from xdsl.dialects import arith, memref, scf
 from xdsl.dialects.builtin import DenseArrayBase, IntegerType, i32, i64
 from xdsl.ir import Attribute, Block, Region, SSAValue
 
-from tenfold.dialect.attributes import Parallel, Reduction, combiners_of
+from tenfold.dialect.attributes import Parallel, Reduction
 from tenfold.dialect.builder import Cursor
 from tenfold.dialect.elementwise import ELEMENTWISE_OPS
 from tenfold.dialect.layout import Index, buffer_type, memref_type, split_indices
@@ -19,7 +19,7 @@ from tenfold.dialect.tensor.reductions import identity_of
 from tenfold.dialect.tensor.references import AllocOp
 from tenfold.dialect.tensor.values import ConvertOp
 from tenfold.dialect.types import INDEX, dtype_of, kind_of
-from tenfold.lowering.analysis.nests import carried_args, end_of, index_of
+from tenfold.lowering.analysis.nests import index_of
 from tenfold.lowering.transforms.vectors import splat_scalars
 
 
@@ -60,13 +60,6 @@ def new_reduction(
     loop, inside = new_loop(cursor, 0, stop, 1, name, starts)
     Reduction(tuple(combiners)).mark(loop)
     return loop, inside
-
-
-def finish_reduction(loop: scf.ForOp, terms: Iterable[SSAValue]) -> None:
-    """Make a reduction combine each of its totals with one of these terms."""
-    cursor = Cursor.before(end_of(loop))
-    steps = zip(combiners_of(loop), carried_args(loop), terms, strict=True)
-    end_of(loop).operands = [compute(cursor, name, total, term) for name, total, term in steps]
 
 
 def running_start(combiner: str, dtype: np.dtype) -> np.generic:
