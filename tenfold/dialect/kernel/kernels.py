@@ -41,7 +41,7 @@ from tenfold.dialect import syntax
 from tenfold.dialect.elementwise import primitive_of
 from tenfold.dialect.layout import Index, join_indices, split_indices
 from tenfold.dialect.primitives import PRIMITIVES
-from tenfold.dialect.tensor.reductions import CombinerOp, verify_combiners
+from tenfold.dialect.tensor.reductions import CombinerOp, verify_combiner, verify_combiners
 from tenfold.dialect.types import INDEX
 
 _FLAGS = ("sequential", "search")
