@@ -18,7 +18,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tenfold.dialect.module import entry_of, overlaps_of
+from tenfold.dialect.arguments import overlaps_of
+from tenfold.dialect.module import entry_of
 from tenfold.frontend.capture.inputs.kinds import is_immutable
 from tenfold.frontend.capture.results import TracedCall
 from tenfold.frontend.tracer.locations import is_user_class

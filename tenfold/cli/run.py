@@ -15,17 +15,20 @@ from xdsl.dialects.builtin import MemRefType, ModuleOp
 from xdsl.ir import BlockArgument
 
 from tenfold.cli.console import Reported, read_array, read_text, report_errors, write_output
+from tenfold.codegen.signature import signature_of
+from tenfold.dialect.arguments import Flag, argument_dtypes
 from tenfold.dialect.kernel.atomic import AtomicOp
 from tenfold.dialect.module import entry_of, parse_module
 from tenfold.dialect.stages import is_tensor_stage, verify_program
 from tenfold.dialect.target.gpu import LaunchOp
 from tenfold.dialect.tensor.references import layout_of, root_of
-from tenfold.dialect.types import dtype_of, is_bfloat16, shape_of
+from tenfold.dialect.types import dtype_of, shape_of
 from tenfold.errors import TenfoldError
 from tenfold.jit.compiler import CodeCache
 from tenfold.jit.devices import backend_for
 from tenfold.jit.lowered import IR_STAGES
 from tenfold.lowering.tensor.check_bounds import check_bounds
+from tenfold.runtime.dtypes import is_bfloat16
 
 Inputs = Sequence[tuple[str, np.ndarray]]
 """Each array comes with its name, for messages."""
@@ -88,15 +91,16 @@ def compile_module(
             f"@{function.sym_name.data} takes {len(function.args)} arrays ({wanted}), "
             f"but got {len(inputs)}"
         )
-    arguments = [_as_argument(*pair, a) for pair, a in zip(inputs, function.args, strict=True)]
+    dtypes, parameters = argument_dtypes(function), function.args
+    arguments = list(map(_as_argument, inputs, parameters, dtypes))
     if is_tensor_stage(module):
         check_bounds(function)
     # A write to an argument shows only if it is returned, and then it must come back from a GPU.
     *_, end = function.body.block.ops
     returned = {root_of(value) for value in end.operands}
-    written = [argument.index for argument in function.args if argument in returned]
+    Flag.WRITTEN.set(function, (a.index for a in parameters if a in returned))
     body = CodeCache(backend_for(device), verify=True).code_for(module)
-    executable = body.bind(entry_of(module), arguments, written)
+    executable = body.bind(signature_of(entry_of(module)))
 
     def call() -> list[np.ndarray]:
         outputs = executable.call(*arguments)
@@ -105,29 +109,34 @@ def compile_module(
     return call
 
 
-def _as_argument(name: str, array: np.ndarray, parameter: BlockArgument) -> Any:
-    """Copy the array into the layout that the IR was made for."""
-    dtype, shape = dtype_of(parameter.type), shape_of(parameter.type)
-    held = f"{array.dtype.name}{list(array.shape)}"
-    if is_bfloat16(dtype) and array.dtype == "V2":  # .npy has no name for bfloat16
+def _as_argument(input: tuple[str, np.ndarray], parameter: BlockArgument, dtype: np.dtype) -> Any:
+    """Copy an array into the layout that the IR was made for.
+
+    It has the parameter's dtype, or else it is the raw elements that the IR sees.
+    """
+    (name, array), unit, shape = input, dtype_of(parameter.type), shape_of(parameter.type)
+    rank, held = len(shape) - (dtype.itemsize > unit.itemsize), array
+    if array.dtype == "V2" and is_bfloat16(dtype):  # .npy has no name for bfloat16
         array = array.view(dtype)
-    if array.dtype.kind == "c":  # the IR has the two parts along a last axis
+    if array.dtype.newbyteorder("=") == dtype.newbyteorder("=") and array.shape == shape[:rank]:
+        array = array.astype(dtype).reshape(-1).view(unit).reshape(shape)
+    elif array.dtype.kind == "c":
         array = np.stack([array.real, array.imag], axis=-1)
-    if array.shape != shape or array.dtype.newbyteorder("=") != dtype:
+    if array.shape != shape or array.dtype.newbyteorder("=") != unit:
         raise TenfoldError(
-            f"{name} holds {held}, but "
-            f"%{parameter.name_hint or parameter.index} is {dtype.name}{list(shape)}"
+            f"{name} holds {held.dtype.name}{list(held.shape)}, but "
+            f"%{parameter.name_hint or parameter.index} is {dtype.name}{list(shape[:rank])}"
         )
     if not isinstance(parameter.type, MemRefType):
-        return array.astype(dtype)[()]
+        return array.astype(unit).view(dtype)[()]
     layout = layout_of(parameter)
-    buffer = _new_buffer(max(layout.span.stop, layout.offset) * dtype.itemsize)
-    strides = [stride * dtype.itemsize for stride in layout.strides]
-    placed: np.ndarray = np.ndarray(shape, dtype, buffer, layout.offset * dtype.itemsize, strides)
+    buffer = _new_buffer(max(layout.span.stop, layout.offset) * unit.itemsize)
+    start, strides = layout.offset * unit.itemsize, [s * unit.itemsize for s in layout.strides]
+    placed: np.ndarray = np.ndarray(shape, unit, buffer, start, strides)
     placed[...] = array
-    if layout.may_repeat_elements() and placed.tobytes() != array.astype(dtype).tobytes():
+    if layout.may_repeat_elements() and placed.tobytes() != array.astype(unit).tobytes():
         raise TenfoldError(f"{name} does not repeat its elements as {parameter.type} does")
-    return placed
+    return np.ndarray(shape[:rank], dtype, buffer, start, strides[:rank])
 
 
 def _new_buffer(size: int) -> np.ndarray:

@@ -8,11 +8,11 @@ from __future__ import annotations
 
 import numpy as np
 
-from tenfold.dialect.types import is_bfloat16, kind_of
 from tenfold.llvm.builder import Value
 from tenfold.llvm.machine import Machine
 from tenfold.llvm.operations import select
 from tenfold.llvm.types import BOOL, F16, F32, F64, I32, I64, U16, U32, U64, Kind, Type
+from tenfold.runtime.dtypes import is_bfloat16, kind_of
 
 _KINDS: dict[str, Kind] = {"i": "int", "u": "uint", "f": "float"}
 

@@ -23,7 +23,7 @@ from tenfold.codegen.elementwise import Elementwise
 from tenfold.codegen.memory import Count, Counts, VectorAccess, View, lanes_below, register_lanes
 from tenfold.codegen.side_tables import FailureReporter, failure_of
 from tenfold.dialect.builder import comparison_of, known_index
-from tenfold.dialect.control_flow import handed_on, is_flow
+from tenfold.dialect.control_flow import is_user_control_flow, yielded_by
 from tenfold.dialect.elementwise import primitive_of
 from tenfold.dialect.kernel.accesses import ClampOp
 from tenfold.dialect.layout import Index
@@ -311,12 +311,12 @@ class Emitter(ABC):
 
     def emit_region(self, block: Block, onward: Phis) -> None:
         self.emit_block(block)
-        onward.store(handed_on(block))
+        onward.store(yielded_by(block))
 
     @contextmanager
     def induction_variable(self, loop: scf.ForOp) -> Iterator[Value]:
         """Repeat the `with` block for each value of the loop's counter."""
-        may_transform = is_flow(loop) or is_tiny(known_index(loop.ub))
+        may_transform = is_user_control_flow(loop) or is_tiny(known_index(loop.ub))
         bounds = self.all([loop.lb, loop.ub, loop.step])
         with self.function.count(*bounds, may_transform=may_transform) as index:
             yield index

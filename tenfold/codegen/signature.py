@@ -21,15 +21,15 @@ from xdsl.dialects.func import CallOp, FuncOp, ReturnOp
 from xdsl.ir import BlockArgument, OpResult, SSAValue
 
 from tenfold.codegen.emitter import is_memref
+from tenfold.dialect.arguments import Flag, argument_dtypes, overlaps_of, result_dtypes
 from tenfold.dialect.layout import Layout
-from tenfold.dialect.module import aligned_arguments, entry_of, functions_of, overlaps_of
-from tenfold.dialect.sizes import marked
+from tenfold.dialect.module import entry_of, functions_of
+from tenfold.dialect.sizes import static_shape
 from tenfold.dialect.tensor.references import DataOp, ViewOp, layout_of, root_of
 from tenfold.dialect.tensor.values import ConstantOp
-from tenfold.dialect.types import attribute_number, dtype_of
+from tenfold.dialect.types import Shape, attribute_number, dtype_of
 from tenfold.errors import TenfoldError
 from tenfold.lowering.analysis.tensors import likely_size
-from tenfold.runtime.addresses import is_numpys_own
 from tenfold.runtime.dtypes import bits_of
 from tenfold.runtime.program import (
     DynamicOutput,
@@ -39,43 +39,38 @@ from tenfold.runtime.program import (
     Overlap,
     Signature,
     Word,
+    conflicting_pairs,
 )
 
 
-def signature_of(
-    wrapper: FuncOp,
-    samples: Sequence[Any],
-    written: Sequence[int] = (),
-    result_dtypes: Sequence[np.dtype] | None = None,
-    *,
-    results_on_host: bool = True,
-) -> Signature:
-    """The calling convention of a wrapper, for arguments that are like the `samples`.
-
-    The IR knows only raw bytes and real parts, so it is told the rest: the arguments' real dtypes
-    and strides by the samples, the numbers of those that are `written`, and the results' dtypes.
-    """
+def signature_of(wrapper: FuncOp) -> Signature:
+    """The calling convention of a wrapper, for a caller that has ndarrays and NumPy scalars."""
     call, returned = call_in(wrapper), wrapper.body.block.last_op
     assert isinstance(returned, ReturnOp)
     roots = [root_of(operand) for operand in call.operands]
     words, positions = list(map(_constant_word, roots)), _positions_in_block(wrapper, roots)
-    aligned = aligned_arguments(wrapper)
+    written, aligned = Flag.WRITTEN.of(wrapper), Flag.ALIGNED.of(wrapper)
+    known = zip(wrapper.args, positions, argument_dtypes(wrapper), strict=True)
     inputs = tuple(
-        _input(*known, is_written=number in written, is_aligned=number in aligned)
-        for number, known in enumerate(zip(wrapper.args, positions, samples, strict=True))
+        _input(*facts, is_written=number in written, is_aligned=number in aligned)
+        for number, facts in enumerate(known)
     )
-    outputs = _Outputs(returned.operands, result_dtypes)
+    declared, arguments = overlaps_of(wrapper), wrapper.args
+    outputs = _Outputs(returned.operands, result_dtypes(wrapper))
     return Signature(
         inputs,
-        tuple(_overlaps(wrapper, inputs, samples)),
+        overlaps=tuple(
+            Overlap(a, b, expected=False)
+            for a, b in conflicting_pairs(inputs)
+            if arguments[b] not in declared.get(arguments[a], ())
+        ),
         words=(*words, *[0 for position in positions if position >= len(words)]),
         parameter_count=len(words),
         result_count=len(call.results),
         outputs=tuple(outputs.static),
         dynamic_outputs=tuple(outputs.dynamic),
         positions=outputs.positions,
-        elements=sum(map(likely_size, filter(is_memref, (*wrapper.args, *returned.operands)))),
-        results_on_host=results_on_host,
+        elements=sum(map(likely_size, filter(is_memref, (*arguments, *returned.operands)))),
     )
 
 
@@ -120,48 +115,30 @@ def _buffer_start(argument: SSAValue) -> int:
     return -layout_of(argument).offset * dtype_of(argument.type).itemsize
 
 
-def _input(argument: SSAValue, word: int, sample: Any, **flags: Any) -> Input:
+def _input(argument: SSAValue, word: int, dtype: np.dtype, **flags: Any) -> Input:
     if not is_memref(argument):
-        return Input(type(sample), word, np.asarray(sample).dtype)
-    unit, is_on_host = dtype_of(argument.type).itemsize, isinstance(sample, np.ndarray)
-    layout = sample.dtype, sample.shape, sample.strides
-    buffer = _buffer_start(argument), layout_of(argument).span.stop * unit, unit
-    # Other memory may overlap at other addresses, which the frontend looks into.
-    flags["is_numpys_own"] = flags["is_written"] and is_on_host and is_numpys_own(sample)
-    return Input(np.ndarray, word, *layout, *buffer, is_on_device=not is_on_host, **flags)
+        return Input(dtype.type, word, dtype)
+    layout, unit = layout_of(argument), dtype_of(argument.type).itemsize
+    buffer = _buffer_start(argument), layout.span.stop * unit, unit
+    return Input(np.ndarray, word, dtype, *_array_of(layout, unit, dtype), *buffer, **flags)
 
 
-def _overlaps(wrapper: FuncOp, inputs: Sequence[Input], samples: Sequence[Any]) -> list[Overlap]:
-    arrays = [number for number, input in enumerate(inputs) if input.buffer_size]
-    declared = overlaps_of(wrapper)
-
-    def is_expected(a: int, b: int) -> bool:
-        """Two maps of one file are declared to overlap, at different addresses."""
-        if wrapper.args[b] not in declared.get(wrapper.args[a], ()):
-            return False
-        pair = samples[a], samples[b]
-        return not all(type(sample) is np.ndarray for sample in pair) or np.may_share_memory(*pair)
-
-    return [
-        Overlap(a, b, is_expected(a, b))
-        for a in arrays
-        if inputs[a].is_written
-        for b in arrays
-        if b > a or not inputs[b].is_written
-    ]
+def _array_of(layout: Layout, unit: int, dtype: np.dtype) -> tuple[Shape, Shape]:
+    """An ndarray's shape and strides. The pieces of a wide element are the layout's last axis."""
+    rank = len(layout.shape) - (dtype.itemsize > unit)
+    return layout.shape[:rank], tuple(stride * unit for stride in layout.strides[:rank])
 
 
 class _Outputs:
     """The outputs that give a wrapper's results, and the position of each result among them."""
 
-    def __init__(self, results: Sequence[SSAValue], dtypes: Sequence[np.dtype] | None) -> None:
+    def __init__(self, results: Sequence[SSAValue], dtypes: Sequence[np.dtype]) -> None:
         self.static: list[Output] = []
         self.dynamic: list[DynamicOutput] = []
         self._owners: dict[SSAValue, int] = {}
         self._layouts: dict[SSAValue, list[Layout]] = defaultdict(list)
         for result in results:
             self._layouts[root_of(result)].append(layout_of(result))
-        dtypes = [dtype_of(result.type) for result in results] if dtypes is None else dtypes
         added = [self._add(*pair) for pair in zip(results, dtypes, strict=True)]
         self.positions = tuple(n + len(self.static) * is_dynamic for n, is_dynamic in added)
 
@@ -182,14 +159,12 @@ class _Outputs:
         if not layout.is_static:
             assert isinstance(result.owner, ViewOp)
             sizes = tuple(map(self._scalar, result.owner.sizes))
-            numbers = tuple(None if n == DYNAMIC_INDEX else n for n in marked(layout.numbers))
+            numbers = tuple(None if n == DYNAMIC_INDEX else n for n in static_shape(layout.numbers))
             self.dynamic.append(DynamicOutput(kind, source, dtype, unit.itemsize, numbers, sizes))
             return len(self.dynamic) - 1, True
         start = _buffer_start(root) if isinstance(root, BlockArgument) and is_memref(root) else 0
         offset = start + layout.offset * unit.itemsize
-        strides = tuple(stride * unit.itemsize for stride in layout.strides)
-        rank = len(strides) - (dtype.kind == "c")  # the last axis holds the two parts
-        shape, strides = layout.shape[:rank], strides[:rank]
+        shape, strides = _array_of(layout, unit.itemsize, dtype)
         return self._append(Output(kind, source, dtype, shape, strides, offset)), False
 
     def _owner(self, root: OpResult, unit: np.dtype) -> int:

@@ -31,7 +31,7 @@ from xdsl.parser import AttrParser
 from xdsl.printer import Printer
 from xdsl.utils.exceptions import VerifyException
 
-from tenfold.dialect.control_flow import handed_on, is_flow
+from tenfold.dialect.control_flow import is_user_control_flow, yielded_by
 from tenfold.dialect.elementwise import primitive_of
 from tenfold.dialect.kernel.kernels import ContractOp, KernelOp
 from tenfold.dialect.tensor.reductions import verify_combiners
@@ -48,7 +48,7 @@ AttentionRole = Literal["batch", "rows", "maximum", "dot", "total", "weights", "
 
 
 def _is_loop(op: Operation) -> bool:
-    return isinstance(op, scf.ForOp) and not is_flow(op)
+    return isinstance(op, scf.ForOp) and not is_user_control_flow(op)
 
 
 # Where a mark may stand. A kernel's mark passes to its outermost loop, unless it says otherwise.
@@ -61,7 +61,7 @@ _SITES: dict[str, Callable[[Operation], bool]] = {
     "a kernel or a view": lambda op: isinstance(op, KernelOp | memref.ReinterpretCastOp),
     "a view": lambda op: isinstance(op, memref.ReinterpretCastOp),
     "a contraction": lambda op: isinstance(op, ContractOp),
-    "a loop of the program": lambda op: is_flow(op) and not isinstance(op, scf.IfOp),
+    "a loop of the program": lambda op: is_user_control_flow(op) and not isinstance(op, scf.IfOp),
     "an scf.while": lambda op: isinstance(op, scf.WhileOp),
     "a function": lambda op: isinstance(op, FuncOp),
 }
@@ -193,7 +193,7 @@ class Scan(_Combining, name="scan", key="iterator", on="a loop"):
     def verify_on(self, op: Operation) -> None:
         super().verify_on(op)
         block = op.regions[0].block
-        for name, total, new in zip(self.combiners, block.args[1:], handed_on(block), strict=True):
+        for name, total, new in zip(self.combiners, block.args[1:], yielded_by(block), strict=True):
             update = total.get_user_of_unique_use()
             is_update = update is not None and update is new.owner and update.operands[0] is total
             if not (update and is_update and getattr(primitive_of(update), "name", "") == name):

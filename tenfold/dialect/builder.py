@@ -47,7 +47,7 @@ _COMPARISONS = {
 }
 
 
-class Cursor:
+class OpBuilder:
     """A builder: an insertion point in a block, and the source location that new ops get.
 
     Ops go before `next_op`, or else at the end. Each index constant and size is made once.
@@ -60,26 +60,26 @@ class Cursor:
         self._indices: dict[Dim, SSAValue] = {}
 
     @staticmethod
-    def before(op: Operation) -> Cursor:
+    def before(op: Operation) -> OpBuilder:
         assert op.parent is not None
-        return Cursor(op.parent, op, op.location)
+        return OpBuilder(op.parent, op, op.location)
 
     @staticmethod
-    def after(op: Operation) -> Cursor:
+    def after(op: Operation) -> OpBuilder:
         assert op.parent is not None
-        return Cursor(op.parent, op.next_op, op.location)
+        return OpBuilder(op.parent, op.next_op, op.location)
 
-    def inside(self, block: Block, before: Operation | None = None) -> Cursor:
+    def inside(self, block: Block, before: Operation | None = None) -> OpBuilder:
         """A builder in a block below this one, which can use the constants made here so far."""
-        cursor = Cursor(block, before, self.location)
-        cursor._indices = dict(self._indices)
-        return cursor
+        builder = OpBuilder(block, before, self.location)
+        builder._indices = dict(self._indices)
+        return builder
 
-    def detached(self) -> Cursor:
+    def detached(self) -> OpBuilder:
         """A builder for a new block, with this one's location and none of its constants."""
-        return Cursor(Block(), location=self.location)
+        return OpBuilder(Block(), location=self.location)
 
-    def settle(self, op: Operation) -> None:
+    def insert_size_ops(self, op: Operation) -> None:
         """Insert the `tenfold.size` ops that were made for this op, or use equal earlier ones."""
         for number, operand in enumerate(op.operands):
             if type(size := operand.owner) is SizeOp and size.parent is None:
@@ -104,7 +104,7 @@ class Cursor:
         return buffer if layout.is_static else self.value(ViewOp.of(buffer, layout))
 
     def insert(self, op: Op) -> Op:
-        self.settle(op)
+        self.insert_size_ops(op)
         if self.location is not None:
             op.location = self.location
         if self.next_op is None:
@@ -122,7 +122,7 @@ class Cursor:
     def folded(self, op: Operation) -> SSAValue:
         """Like `value`, but an op that can be constant-folded is replaced at once."""
         if isinstance(op, HasFolderInterface) and (folded := op.fold()) is not None:
-            self.settle(op)
+            self.insert_size_ops(op)
             op.drop_all_references()
             (value,) = folded
             return value if isinstance(value, SSAValue) else self.value(ConstantOp.of(value))

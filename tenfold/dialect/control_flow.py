@@ -19,7 +19,7 @@ from xdsl.utils.exceptions import VerifyException
 from tenfold.dialect.tensor.references import ViewOp, root_of
 
 
-def is_flow(op: Operation) -> bool:
+def is_user_control_flow(op: Operation) -> bool:
     """Whether an op outside any kernel is one of the user's loops or branches."""
     if isinstance(op, scf.ForOp):
         return not isinstance(op.operands[0].type, IndexType)
@@ -35,7 +35,10 @@ def blocks_of(parent: Operation) -> list[Block]:
     blocks = blocks_in(parent)
     for block in blocks:
         blocks += [
-            inner for op in block.ops if op.regions and is_flow(op) for inner in blocks_in(op)
+            inner
+            for op in block.ops
+            if op.regions and is_user_control_flow(op)
+            for inner in blocks_in(op)
         ]
     return blocks
 
@@ -58,19 +61,23 @@ def is_in_loop(block: Block) -> bool:
     return any(True for _ in loops_around(block))
 
 
-def is_handle(value: SSAValue) -> bool:
+def is_carried_buffer(value: SSAValue) -> bool:
     """Whether a value is a carried buffer."""
     owner = value.block.parent_op() if isinstance(value, BlockArgument) else value.owner
-    return isinstance(value.type, MemRefType) and isinstance(owner, Operation) and is_flow(owner)
+    return (
+        isinstance(value.type, MemRefType)
+        and isinstance(owner, Operation)
+        and is_user_control_flow(owner)
+    )
 
 
-def handed_on(block: Block) -> Sequence[SSAValue]:
+def yielded_by(block: Block) -> Sequence[SSAValue]:
     """The values that a block yields or returns, without the condition of an `scf.while`."""
     assert block.last_op is not None
     return block.last_op.operands[isinstance(block.last_op, scf.ConditionOp) :]
 
 
-def verify_flow(op: scf.ForOp | scf.IfOp | scf.WhileOp) -> None:
+def verify_control_flow(op: scf.ForOp | scf.IfOp | scf.WhileOp) -> None:
     """Check the types that a loop or a branch passes between blocks, which xDSL mostly does not."""
     blocks, results = blocks_in(op), tuple(op.result_types)
     ends: list[type[Operation]] = [scf.YieldOp] * len(op.regions)
@@ -82,7 +89,7 @@ def verify_flow(op: scf.ForOp | scf.IfOp | scf.WhileOp) -> None:
         names = " and ".join(end.name for end in ends)
         raise VerifyException(f"{op.name} needs blocks that end in {names}")
     given = [tuple(block.arg_types) for block in blocks]
-    yielded = [tuple(value.type for value in handed_on(block)) for block in blocks]
+    yielded = [tuple(value.type for value in yielded_by(block)) for block in blocks]
     if isinstance(op, scf.WhileOp):
         start = tuple(op.operand_types)
         fits = given == [start, results] and yielded == [results, start]
@@ -97,7 +104,7 @@ def incoming(value: SSAValue) -> list[SSAValue]:
     op = value.block.parent_op() if isinstance(value, BlockArgument) else value.owner
     number: int = value.index  # type: ignore[attr-defined]
     assert isinstance(op, Operation)
-    ends = [handed_on(block) for block in blocks_in(op)]
+    ends = [yielded_by(block) for block in blocks_in(op)]
     if isinstance(op, scf.ForOp):
         number -= isinstance(value, BlockArgument)
         ends.insert(0, op.iter_args)
@@ -113,7 +120,7 @@ def origins_of(reference: SSAValue) -> set[SSAValue]:
     while pending:
         if (root := pending.pop()) not in seen:
             seen.add(root)
-            if is_handle(root):
+            if is_carried_buffer(root):
                 pending += map(root_of, incoming(root))
             else:
                 origins.add(root)

@@ -21,7 +21,8 @@ from xdsl.utils.exceptions import VerifyException
 from tenfold.dialect import syntax
 from tenfold.dialect.primitives import PRIMITIVES, SCIPY_UFUNCS, Primitive
 from tenfold.dialect.tensor.values import constant_value
-from tenfold.dialect.types import dtype_of, kind_of, number_attribute, with_dtype
+from tenfold.dialect.types import dtype_of, number_attribute, with_dtype
+from tenfold.runtime.dtypes import kind_of
 
 
 class ElementwiseOp(IRDLOperation, HasFolderInterface):

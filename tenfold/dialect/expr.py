@@ -15,7 +15,7 @@ from numpy.typing import DTypeLike
 from xdsl.dialects.builtin import TensorType
 from xdsl.ir import Operation, SSAValue
 
-from tenfold.dialect.builder import Cursor
+from tenfold.dialect.builder import OpBuilder
 from tenfold.dialect.elementwise import ELEMENTWISE_OPS
 from tenfold.dialect.layout import Layout
 from tenfold.dialect.operand import Operand
@@ -27,7 +27,8 @@ from tenfold.dialect.tensor.reductions import ReduceOp, ScanOp
 from tenfold.dialect.tensor.references import ReadOp, ViewOp, WriteOp, layout_of
 from tenfold.dialect.tensor.reindexing import ReindexOp, identity_rows
 from tenfold.dialect.tensor.values import BitcastOp, BroadcastOp, ConvertOp, ItemOp
-from tenfold.dialect.types import INT64, Shape, dtype_of, extents_of, kind_of
+from tenfold.dialect.types import INT64, Shape, dtype_of, extents_of
+from tenfold.runtime.dtypes import kind_of
 
 
 class Expr(Operand):
@@ -38,22 +39,22 @@ class Expr(Operand):
     `aligned` to change where ops go, to share them, or to broadcast by other rules.
     """
 
-    __slots__ = ("cursor", "dtype", "shape", "value")
+    __slots__ = ("builder", "dtype", "shape", "value")
 
-    def __init__(self, cursor: Cursor, value: SSAValue) -> None:
-        self.cursor, self.value = cursor, value
+    def __init__(self, builder: OpBuilder, value: SSAValue) -> None:
+        self.builder, self.value = builder, value
         self.dtype, self.shape = dtype_of(value.type), extents_of(value)
 
     @staticmethod
-    def of_number(cursor: Cursor, number: np.generic) -> Expr:
-        return Expr(cursor, cursor.constant(number))
+    def of_number(builder: OpBuilder, number: np.generic) -> Expr:
+        return Expr(builder, builder.constant(number))
 
     @staticmethod
-    def of_size(cursor: Cursor, size: Dim) -> Expr:
+    def of_size(builder: OpBuilder, size: Dim) -> Expr:
         """An int or a `Size` as an int64 scalar."""
         if isinstance(size, Size):
-            return size.evaluate(partial(Expr, cursor), partial(Expr.of_size, cursor))
-        return Expr.of_number(cursor, INT64.type(size))
+            return size.evaluate(partial(Expr, builder), partial(Expr.of_size, builder))
+        return Expr.of_number(builder, INT64.type(size))
 
     @property
     def is_tensor(self) -> bool:
@@ -61,11 +62,11 @@ class Expr(Operand):
 
     def wrap(self, value: SSAValue) -> Self:
         """Another value, with the same builder."""
-        return type(self)(self.cursor, value)
+        return type(self)(self.builder, value)
 
     def emit(self, op: Operation) -> Self:
         """The result of a new op, which is folded or inserted."""
-        return self.wrap(self.cursor.folded(op))
+        return self.wrap(self.builder.folded(op))
 
     def aligned(self, operands: Sequence[Self]) -> Sequence[Self]:
         """The operands of a primitive, as all scalars or all tensors of one shape."""
@@ -74,10 +75,10 @@ class Expr(Operand):
 
     def like(self, number: Self | Dim | float | np.generic) -> Self:
         if isinstance(number, Size):
-            return self.wrap(Expr.of_size(self.cursor, number).value).astype(self.dtype)
+            return self.wrap(Expr.of_size(self.builder, number).value).astype(self.dtype)
         if isinstance(number, Expr):
             return number
-        return self.wrap(self.cursor.constant(self.dtype.type(number)))
+        return self.wrap(self.builder.constant(self.dtype.type(number)))
 
     def item(self) -> Self:
         """The element of a tensor with no axes, as a scalar."""
@@ -152,18 +153,18 @@ class Expr(Operand):
         return self.emit(ScanOp.of(combiner, self.value, [axis]))
 
     def view(self, reference: SSAValue, layout: Layout) -> SSAValue:
-        return self.cursor.folded(ViewOp.of(reference, layout))
+        return self.builder.folded(ViewOp.of(reference, layout))
 
     def read(self, reference: SSAValue) -> Self:
         return self.emit(ReadOp.of(reference))
 
     def write(self, reference: SSAValue) -> None:
         value = self.broadcast(layout_of(reference).shape).value
-        self.cursor.insert(WriteOp.of(value, reference))
+        self.builder.insert(WriteOp.of(value, reference))
 
     def stored(self, layout: Layout) -> SSAValue:
         """A reference to a new buffer that holds the value."""
-        reference = self.cursor.allocate(self.dtype, layout)
+        reference = self.builder.allocate(self.dtype, layout)
         self.write(reference)
         return reference
 
@@ -171,7 +172,4 @@ class Expr(Operand):
         self, reference: SSAValue, indices: Sequence[SSAValue], combiner: str | None = None
     ) -> None:
         value = self.broadcast(extents_of(indices[0])).value
-        self.cursor.insert(ScatterOp.of(value, reference, indices, combiner))
-
-
-Formula = Expr
+        self.builder.insert(ScatterOp.of(value, reference, indices, combiner))

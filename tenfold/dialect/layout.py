@@ -20,13 +20,13 @@ from xdsl.dialects.builtin import DYNAMIC_INDEX, MemRefType, NoneAttr, StridedLa
 from xdsl.ir import SSAValue
 from xdsl.utils.exceptions import VerifyException
 
-from tenfold.dialect.sizes import Dim, Size, constant_part, is_static, marked
+from tenfold.dialect.sizes import Dim, Size, constant_part, is_static, static_shape
 from tenfold.dialect.types import Shape, StaticShape, element_type
 
 # A size, stride or offset: known now, or computed when the program runs.
 Index = int | SSAValue
 
-# While a function is traced, what some symbols in strides are expected to be. See `expect`.
+# While a function is traced, what some symbols in strides are expected to be. See `expect_stride`.
 _EXPECTED: weakref.WeakKeyDictionary[SSAValue, float] = weakref.WeakKeyDictionary()
 
 
@@ -112,8 +112,8 @@ class Layout:
 
     def memref(self, dtype: np.dtype) -> MemRefType:
         if not self.is_static:
-            (offset,) = marked([self.offset])
-            return memref_type(dtype, marked(self.shape), marked(self.strides), offset)
+            (offset,) = static_shape([self.offset])
+            return memref_type(dtype, static_shape(self.shape), static_shape(self.strides), offset)
         if self == Layout.dense(self.shape):
             return memref_type(dtype, self.shape)
         return memref_type(dtype, self.shape, self.strides, self.offset)
@@ -216,7 +216,7 @@ def broadcast_shape(*shapes: Sequence[int]) -> Shape:
     return tuple(reversed(result))
 
 
-def reach_of(stride: Dim) -> int:
+def stride_magnitude(stride: Dim) -> int:
     """A stride's magnitude, for putting strides in order. A symbol counts as a large number."""
     if isinstance(stride, Size):
         return max(abs(factor) << 20 * len(monomial) for monomial, factor in stride.terms.items())
@@ -233,14 +233,14 @@ def spacing_of(stride: Dim) -> float:
     )
 
 
-def expect(factor: Dim, magnitude: float) -> None:
+def expect_stride(factor: Dim, magnitude: float) -> None:
     """Say where a run-time factor of strides puts its axis, which is otherwise outermost."""
     if isinstance(factor, Size):
         _EXPECTED.update(dict.fromkeys(factor.symbols, magnitude))
 
 
 def forget_expectations(values: Iterable[SSAValue]) -> None:
-    """Undo `expect`, since the passes must know nothing that the text of the IR does not say."""
+    """Undo `expect_stride`, since passes must know only what the text of the IR says."""
     for value in values if _EXPECTED else ():
         _EXPECTED.pop(value, None)
 

@@ -2,23 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
 from io import StringIO
 
 from xdsl.context import Context
 from xdsl.dialects import arith, builtin, func, math, memref, scf, vector
-from xdsl.dialects.builtin import ArrayAttr, DenseArrayBase, IntegerAttr, ModuleOp, i64
-from xdsl.ir import Operation, SSAValue
+from xdsl.dialects.builtin import IntegerAttr, ModuleOp, i64
+from xdsl.ir import Operation
 from xdsl.printer import Printer
 from xdsl.utils.exceptions import DiagnosticException, VerifyException
 
 from tenfold.dialect import Tenfold
 from tenfold.dialect.attributes import verify_marks
-from tenfold.dialect.control_flow import verify_flow
+from tenfold.dialect.control_flow import verify_control_flow
 from tenfold.dialect.parser import parse
 
 FORMAT_VERSION = 1
-_VERSION, _MAY_OVERLAP, _ALIGNED = "tenfold.version", "tenfold.may_overlap", "tenfold.aligned"
+_VERSION = "tenfold.version"
 
 DIALECTS = (
     *(Tenfold, builtin.Builtin, func.Func, arith.Arith),
@@ -42,7 +41,7 @@ def verify_parsed(module: ModuleOp) -> None:
     _check_version(module)
     for op in module.walk():
         if isinstance(op, scf.ForOp | scf.IfOp | scf.WhileOp):
-            verify_flow(op)
+            verify_control_flow(op)
     try:
         module.verify()
         for op in module.walk():
@@ -89,35 +88,3 @@ def entry_of(module: ModuleOp) -> func.FuncOp:
     if len(public) != 1:
         raise VerifyException(f"a program has one public function, but this has {len(public)}")
     return public[0]
-
-
-def set_aligned(function: func.FuncOp, numbers: Sequence[int]) -> None:
-    """Record the arguments whose buffers must start at a multiple of 16 bytes."""
-    if numbers:
-        function.attributes[_ALIGNED] = DenseArrayBase.from_list(i64, numbers)
-
-
-def aligned_arguments(function: func.FuncOp) -> Sequence[int]:
-    found = function.attributes.get(_ALIGNED)
-    return list(map(int, found.get_values())) if isinstance(found, DenseArrayBase) else ()
-
-
-def set_overlaps(function: func.FuncOp, pairs: Iterable[tuple[int, int]]) -> None:
-    """Record the pairs of arguments that may share memory. Any other pair does not."""
-    if listed := [ArrayAttr(IntegerAttr(number, i64) for number in pair) for pair in pairs]:
-        function.attributes[_MAY_OVERLAP] = ArrayAttr(listed)
-
-
-def overlaps_of(function: func.FuncOp) -> dict[SSAValue, list[SSAValue]]:
-    """The other arguments that may share memory with each argument."""
-    arguments = dict(enumerate(function.args))
-    others: dict[SSAValue, list[SSAValue]] = {}
-    pairs = function.attributes.get(_MAY_OVERLAP, ArrayAttr([]))
-    for pair in pairs if isinstance(pairs, ArrayAttr) else [pairs]:
-        numbers = pair if isinstance(pair, ArrayAttr) else []
-        found = [arguments.get(n.value.data) for n in numbers if isinstance(n, IntegerAttr)]
-        if len(found) != 2 or found[0] is None or found[1] is None:
-            raise VerifyException(f"{_MAY_OVERLAP} must list pairs of argument numbers: {pairs}")
-        others.setdefault(found[0], []).append(found[1])
-        others.setdefault(found[1], []).append(found[0])
-    return others

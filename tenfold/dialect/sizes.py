@@ -179,7 +179,7 @@ def exact_quotient(dividend: Dim, divisor: Dim) -> Any:
     return quotient
 
 
-def marked(numbers: Iterable[Dim]) -> tuple[int, ...]:
+def static_shape(numbers: Iterable[Dim]) -> tuple[int, ...]:
     """The static shape: the numbers as a type has them, with a `?` for each size."""
     return tuple(DYNAMIC_INDEX if isinstance(number, Size) else number for number in numbers)
 

@@ -21,11 +21,12 @@ from xdsl.ir import Attribute, Operation, SSAValue
 from xdsl.utils.exceptions import VerifyException
 
 from tenfold.dialect import TENSOR_OPS
+from tenfold.dialect.arguments import overlaps_of
 from tenfold.dialect.attributes import Mark
-from tenfold.dialect.control_flow import blocks_in, handed_on
+from tenfold.dialect.control_flow import blocks_in, yielded_by
 from tenfold.dialect.kernel.accesses import LoadOp, StoreOp
 from tenfold.dialect.layout import Layout
-from tenfold.dialect.module import entry_of, overlaps_of
+from tenfold.dialect.module import entry_of
 from tenfold.dialect.sizes import SizeOp
 from tenfold.dialect.tensor.references import is_buffer
 from tenfold.dialect.types import INDEX, dtype_of, shape_of
@@ -69,10 +70,10 @@ def _verify_signature(function: FuncOp) -> None:
             raise VerifyException(f"a program takes memrefs and scalars, but not {type}")
         if isinstance(type, MemRefType) and Layout.of(type).span.start < 0:
             raise VerifyException(f"{type} reaches below the start of its buffer")
-    for result in handed_on(function.body.block):
+    for result in yielded_by(function.body.block):
         if not isinstance(result.type, TensorType | MemRefType):
             raise VerifyException(f"a program returns tensors and memrefs, but not {result.type}")
-    for value in (*function.args, *handed_on(function.body.block)):
+    for value in (*function.args, *yielded_by(function.body.block)):
         if (rank := len(shape_of(value.type))) > MAX_RANK:
             raise VerifyException(f"an array has at most {MAX_RANK} axes, but one here has {rank}")
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from functools import cache, lru_cache
+from functools import lru_cache
 
 import numpy as np
 from xdsl.dialects import builtin
@@ -20,7 +20,8 @@ from xdsl.dialects.builtin import (
 from xdsl.ir import Attribute, SSAValue
 from xdsl.utils.exceptions import VerifyException
 
-from tenfold.dialect.sizes import is_static, marked
+from tenfold.dialect.sizes import is_static, static_shape
+from tenfold.runtime.dtypes import dtype_named, is_bfloat16
 
 # The shape of a type has `DYNAMIC_INDEX` for each run-time extent, and that of a value a `Size`.
 StaticShape = tuple[int, ...]
@@ -43,20 +44,6 @@ _ELEMENT_TYPES: dict[np.dtype, Attribute] = {
 _DTYPES = {type: dtype for dtype, type in _ELEMENT_TYPES.items()}
 _DTYPES_BY_IDENTITY = {id(type): dtype for type, dtype in _DTYPES.items()}
 
-NUMPY_DTYPES = tuple(_ELEMENT_TYPES)
-
-
-@cache
-def bfloat16() -> np.dtype:
-    """The bfloat16 dtype. It is imported on demand, because ml_dtypes can take a second to load."""
-    import ml_dtypes
-
-    return np.dtype(ml_dtypes.bfloat16)
-
-
-def is_bfloat16(dtype: np.dtype) -> bool:
-    return dtype.type.__name__ == "bfloat16"
-
 
 def is_supported(dtype: np.dtype) -> bool:
     """Whether the IR can hold a dtype. A complex one counts: it becomes a pair of floats."""
@@ -66,11 +53,6 @@ def is_supported(dtype: np.dtype) -> bool:
 def part_dtype(dtype: np.dtype) -> np.dtype:
     """The dtype of `array.real`."""
     return np.dtype(f"{dtype.byteorder}f{dtype.itemsize // 2}") if dtype.kind == "c" else dtype
-
-
-def kind_of(dtype: np.dtype) -> str:
-    """NumPy's kind letter, with bfloat16 among the floats."""
-    return "f" if is_bfloat16(dtype) else dtype.kind
 
 
 def element_type(dtype: np.dtype) -> Attribute:
@@ -87,7 +69,7 @@ def dtype_of(type: Attribute) -> np.dtype:
     if (dtype := _DTYPES_BY_IDENTITY.get(id(element))) is not None:  # hashing a type is slow
         return dtype
     if element == builtin.bf16:
-        return bfloat16()
+        return dtype_named("bfloat16")
     if element not in _DTYPES:
         raise VerifyException(f"{element} is not an element type of the tenfold dialect")
     return _DTYPES[element]
@@ -114,7 +96,7 @@ def extents_of(value: SSAValue) -> Shape:
 
 
 def tensor_type(dtype: np.dtype, shape: Shape) -> TensorType:
-    return _tensor_type(dtype, shape if is_static(shape) else marked(shape))
+    return _tensor_type(dtype, shape if is_static(shape) else static_shape(shape))
 
 
 @lru_cache(maxsize=1024)

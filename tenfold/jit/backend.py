@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import ClassVar
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import FuncOp
@@ -23,8 +22,8 @@ class Backend(ABC):
     machine: Machine
     pipeline: Pipeline
 
-    def pipeline_for(self, module: ModuleOp, samples: Sequence[Any] = ()) -> Pipeline:
-        """The passes, which a device may suit to the program and to arguments like `samples`."""
+    def pipeline_for(self, module: ModuleOp) -> Pipeline:
+        """The passes, which a device may suit to the program."""
         return self.pipeline
 
     def text_of(self, module: ModuleOp, stage: str) -> str:

@@ -9,23 +9,21 @@ from __future__ import annotations
 
 import itertools
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import xdsl
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.dialects.func import FuncOp
 from xdsl.passes import ModulePass
 
-from tenfold.codegen.signature import body_of, signature_of
+from tenfold.codegen.signature import body_of
 from tenfold.dialect.module import entry_of, new_context, to_text
 from tenfold.errors import TenfoldError
 from tenfold.jit.backend import Backend
 from tenfold.runtime.disk_cache import DiskCache, key_for
 from tenfold.runtime.loader import Executable
-from tenfold.runtime.program import Code, LoadedCode, Program, decode, encode
+from tenfold.runtime.program import Code, LoadedCode, Program, Signature, decode, encode
 
 _CONTEXT = new_context()
 _COMPILATIONS = itertools.count(1)
@@ -73,9 +71,7 @@ class CompiledBody:
     code: Code
     loaded: LoadedCode
 
-    def bind(self, wrapper: FuncOp, *facts: Any, results_on_host: bool = True) -> Executable:
-        """The program for one wrapper. `facts` are what `signature_of` takes beside the IR."""
-        signature = signature_of(wrapper, *facts, results_on_host=results_on_host)
+    def bind(self, signature: Signature) -> Executable:
         return Executable(Program(signature, self.code), self.loaded)
 
 
@@ -88,10 +84,10 @@ class CodeCache:
         self.compiles = 0
         """Runs of LLVM. Code from the disk cache needs none."""
 
-    def code_for(self, module: ModuleOp, samples: Sequence[Any] = ()) -> CompiledBody:
+    def code_for(self, module: ModuleOp) -> CompiledBody:
         """Lower `module` in place, at least until it has a wrapper to bind the code to."""
         backend, run = self._backend, PassRun(module, verify=self._verify)
-        pipeline = backend.pipeline_for(module, samples)
+        pipeline = backend.pipeline_for(module)
         run.apply(pipeline.fuse + pipeline.generalize)
         text, rest = to_text(body_of(module)), pipeline.lower + pipeline.target
         tools = type(backend).__name__, str(xdsl.__version__), repr(rest)

@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any
-
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import FuncOp
 
@@ -16,11 +13,10 @@ from tenfold.jit.backend import Backend
 from tenfold.llvm.builder import Module
 from tenfold.lowering.cuda.blas import has_large_product
 from tenfold.lowering.pipelines import Pipeline, cuda_pipeline
-from tenfold.runtime.cuda.arrays import DeviceArray
 from tenfold.runtime.cuda.call import load_on_gpu
 from tenfold.runtime.cuda.cublas import CUBLAS
 from tenfold.runtime.cuda.device import gpu
-from tenfold.runtime.program import ALIGNED_BYTES, Code, LoadedCode
+from tenfold.runtime.program import Code, LoadedCode
 
 
 class CudaBackend(Backend):
@@ -37,15 +33,10 @@ class CudaBackend(Backend):
             self.machine = GpuMachine(arch)
         self.pipeline = cuda_pipeline(self.machine.sm)
 
-    def pipeline_for(self, module: ModuleOp, samples: Sequence[Any] = ()) -> Pipeline:
-        unaligned = tuple(
-            number
-            for number, sample in enumerate(samples)
-            if isinstance(sample, DeviceArray) and sample.span.start % ALIGNED_BYTES
-        )
+    def pipeline_for(self, module: ModuleOp) -> Pipeline:
         wants_blas = not self._is_for_any_gpu and has_large_product(module)
         has_blas = wants_blas and CUBLAS.on(gpu(self._ordinal)) is not None
-        return cuda_pipeline(self.machine.sm, unaligned, has_blas=has_blas)
+        return cuda_pipeline(self.machine.sm, has_blas=has_blas)
 
     def emit(self, body: FuncOp) -> Module:
         return emit_kernels(Interfaces(body), self.machine)[0]

@@ -119,13 +119,8 @@ def cpu_pipeline(vector_bits: int = 256) -> Pipeline:
     )
 
 
-def cuda_pipeline(
-    sm: int = 80, unaligned: tuple[int, ...] = (), *, has_blas: bool = False
-) -> Pipeline:
-    """The passes for a GPU whose compute capability, times ten, is `sm`.
-
-    `unaligned` numbers the arguments that do not start at a multiple of 16 bytes.
-    """
+def cuda_pipeline(sm: int = 80, *, has_blas: bool = False) -> Pipeline:
+    """The passes for a GPU whose compute capability, times ten, is `sm`."""
     # What was a matrix product's epilogue may then join the kernel that follows.
     blas = [BlasPass(sm), MergeKernelsPass(), ContractBuffersPass(), OrderAxesPass()]
     return Pipeline(
@@ -160,7 +155,7 @@ def cuda_pipeline(
             MarkScansPass(),
             MarkThreadReductionsPass(),  # reductions for one thread
             CudaMarkSplitsPass(),  # reductions for many blocks
-            SpecializePass(unaligned),  # alignment, and 32-bit indices
+            SpecializePass(),  # alignment, and 32-bit indices
             HoldRowsPass(),  # rows in registers
             GeneralizePass(),
         ],

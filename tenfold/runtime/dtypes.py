@@ -19,6 +19,11 @@ def dtype_named(name: str) -> np.dtype:
     return np.dtype(ml_dtypes.bfloat16)
 
 
+def name_of(dtype: np.dtype) -> str:
+    """A name that `dtype_named` reads, with the byte order."""
+    return dtype.name if is_bfloat16(dtype) else dtype.str
+
+
 def is_bfloat16(dtype: np.dtype) -> bool:
     return dtype.type.__name__ == "bfloat16"
 

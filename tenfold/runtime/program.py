@@ -138,6 +138,13 @@ class Signature:
         return [word if isinstance(word, int) else address_of(word) for word in self.words]
 
 
+def conflicting_pairs(inputs: Sequence[Input]) -> list[tuple[int, int]]:
+    """The pairs of arrays whose overlap would matter, since the first of them is written."""
+    arrays = [number for number, input in enumerate(inputs) if input.buffer_size]
+    written = (a for a in arrays if inputs[a].is_written)
+    return [(a, b) for a in written for b in arrays if b > a or not inputs[b].is_written]
+
+
 @dataclass(frozen=True)
 class Failure:
     """An error that code can report, as a status and up to `MAX_DETAILS` numbers."""

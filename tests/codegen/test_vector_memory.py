@@ -7,6 +7,7 @@ import pytest
 from comparing import assert_same, sample
 
 import tenfold
+from tenfold.codegen.signature import signature_of
 from tenfold.dialect.module import entry_of, parse_module
 from tenfold.jit.compiler import CodeCache
 from tenfold.jit.cpu import CpuBackend
@@ -26,7 +27,7 @@ def eagerly_streaming(function, vector_bits):
 
     def run(*arguments):
         module = parse_module(tenfold.compile(function).lower(*arguments).ir())
-        cache.code_for(module).bind(entry_of(module), arguments).call(*arguments)
+        cache.code_for(module).bind(signature_of(entry_of(module))).call(*arguments)
 
     return run
 

@@ -16,10 +16,11 @@ from tenfold.codegen.cuda import host_arithmetic
 from tenfold.dialect.elementwise import ELEMENTWISE_OPS
 from tenfold.dialect.module import parse_module, to_text
 from tenfold.dialect.primitives import PRIMITIVES
-from tenfold.dialect.types import element_type, kind_of
+from tenfold.dialect.types import element_type
 from tenfold.lowering.cuda.persistent import regions
 from tenfold.lowering.cuda.threads import scalar_code
 from tenfold.runtime.cuda import scalars
+from tenfold.runtime.dtypes import kind_of
 
 pytestmark = pytest.mark.usefixtures("gpu")
 

@@ -16,9 +16,10 @@ import tenfold
 from tenfold.codegen.cuda import interfaces
 from tenfold.dialect.module import parse_module
 from tenfold.dialect.primitives import PRIMITIVES
-from tenfold.dialect.types import element_type, kind_of
+from tenfold.dialect.types import element_type
 from tenfold.jit.devices import backend_to_show
 from tenfold.jit.lowered import Lowered
+from tenfold.runtime.dtypes import kind_of
 
 WORKLOADS = {
     name.removeprefix("bench_"): make

@@ -12,6 +12,7 @@ from xdsl.transforms.common_subexpression_elimination import CommonSubexpression
 
 import tenfold
 from tenfold.cli.run import run_module
+from tenfold.codegen.signature import signature_of
 from tenfold.dialect.module import entry_of, new_context, parse_module, to_text
 from tenfold.jit.compiler import CodeCache
 from tenfold.jit.cpu import CpuBackend
@@ -120,4 +121,4 @@ def test_portable_paths():
         want = function(halves, singles)
     module = parse_module(tenfold.compile(function).lower(halves, singles).ir())
     code = CodeCache(CpuBackend(CpuMachine(host().triple, "x86-64", frozenset()))).code_for(module)
-    assert_same(code.bind(entry_of(module), [halves, singles]).call(halves, singles), want)
+    assert_same(code.bind(signature_of(entry_of(module))).call(halves, singles), want)

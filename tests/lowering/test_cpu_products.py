@@ -7,6 +7,7 @@ import pytest
 from comparing import assert_same, normal, sample
 
 import tenfold
+from tenfold.codegen.signature import signature_of
 from tenfold.dialect.module import entry_of, parse_module
 from tenfold.jit.compiler import CodeCache
 from tenfold.jit.cpu import CpuBackend
@@ -143,7 +144,9 @@ def test_other_vector_widths(bits, monkeypatch):
     a, b = sample((41, 300), np.float32), sample((300, 75), np.float32)
     module = parse_module(tenfold.compile(function).lower(a, b).ir())
     code = CodeCache(CpuBackend(host())).code_for(module)
-    assert_same(code.bind(entry_of(module), [a, b]).call(a, b), function(a, b), zero_signs=False)
+    assert_same(
+        code.bind(signature_of(entry_of(module))).call(a, b), function(a, b), zero_signs=False
+    )
 
 
 def test_attention_for_one_query_is_one_kernel():

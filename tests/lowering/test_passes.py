@@ -49,7 +49,7 @@ tenfold-cuda-recompute-rows
 tenfold-cuda-scan-products
 tenfold-cuda-scatters most_pairs=4194304
 tenfold-cuda-schedule
-tenfold-cuda-specialize unaligned=()
+tenfold-cuda-specialize
 tenfold-cuda-split-folds
 tenfold-cuda-split-readers
 tenfold-cuda-split-scans

@@ -9,7 +9,7 @@ from xdsl.dialects.builtin import i64
 from xdsl.ir import Block
 
 from tenfold.dialect.attributes import Width, lanes_of
-from tenfold.dialect.builder import INDEX_OPS, Cursor, erase
+from tenfold.dialect.builder import INDEX_OPS, OpBuilder, erase
 from tenfold.dialect.elementwise import primitive_of
 from tenfold.dialect.kernel.accesses import Address, LoadOp
 from tenfold.dialect.kernel.kernels import KernelOp
@@ -50,21 +50,23 @@ class Program:
 
     def __init__(self):
         self.block = Block([scf.YieldOp()], arg_types=[INDEX, INDEX, *[buffer_type(INT64)] * 2])
-        self.cursor = cursor = Cursor(self.block, self.block.last_op)
+        self.builder = builder = OpBuilder(self.block, self.block.last_op)
         self.m, self.n, *buffers = self.block.args
-        self.x, self.y = (loops.new_view(cursor, b, [self.m, self.n], [self.n, 1]) for b in buffers)
+        self.x, self.y = (
+            loops.new_view(builder, b, [self.m, self.n], [self.n, 1]) for b in buffers
+        )
 
     def nest(self):
         """`y[i, j] = 3 * x[i, j] + 1`"""
         axes = [NewAxis("i", self.m), NewAxis("j", self.n)]
-        indices, inside = clone_nest(self.cursor, axes, {})
+        indices, inside = clone_nest(self.builder, axes, {})
         scaled = compute(inside, "multiply", loops.load(inside, self.x, indices), 3)
         loops.store(inside, compute(inside, "add", scaled, 1), self.y, indices)
         return parallel_nest(self.block.last_op.prev_op)
 
     def row_sums(self):
         """`y[i, 0] = sum(x[i])`. Gives the nest and the reduction."""
-        (i,), inside = clone_nest(self.cursor, [NewAxis("i", self.m)], {})
+        (i,), inside = clone_nest(self.builder, [NewAxis("i", self.m)], {})
         loop, body = loops.new_reduction(inside, self.n, "j", ["add"], [self.x])
         finish_reduction(loop, [loops.load(body, self.x, [i, index_of(loop)])])
         loops.store(inside, loop.results[0], self.y, [i, 0])
@@ -170,11 +172,13 @@ def test_a_strip_can_start_afresh(program, size):
 
 
 def test_strips_of_a_users_loop_do_not_overflow(program):
-    cursor, top = program.cursor, 2**63 - 1
-    start, stop, step, trips, zero = (cursor.constant(np.int64(n)) for n in (top - 9, top, 2, 4, 0))
-    loop, inside = loops.new_loop(cursor, start, stop, step, "i", [zero])
+    builder, top = program.builder, 2**63 - 1
+    start, stop, step, trips, zero = (
+        builder.constant(np.int64(n)) for n in (top - 9, top, 2, 4, 0)
+    )
+    loop, inside = loops.new_loop(builder, start, stop, step, "i", [zero])
     loops.end_with(inside, compute(inside, "add", *carried_args(loop), 1))
-    loops.store(cursor, loop.results[0], program.y, [0, 0])
+    loops.store(builder, loop.results[0], program.y, [0, 0])
     outer, _ = strip_mine(loop, trips, None)
     assert index_of(outer).type == i64
     assert program.run(1, 1)[0] == [5]
@@ -184,7 +188,7 @@ def test_interchange(program):
     i, j = program.nest()
     Width(8, 4).mark(j)
     before, _ = program.run(2, 3)
-    inside = reorder(Cursor.before(i), [Span.whole(j), Span.whole(i)])
+    inside = reorder(OpBuilder.before(i), [Span.whole(j), Span.whole(i)])
     move(body_of(j), inside)
     erase(i)
     assert program.run(2, 3) == (before, [0, 3, 1, 4, 2, 5])
@@ -195,9 +199,9 @@ def test_interchange(program):
 def test_a_tiled_schedule_visits_each_point_once(program, size):
     i, j = program.nest()
     values, order = program.run(*size)
-    spans, cursor = tile(Cursor.before(i), {i: 5, j: 4})
-    strip, cursor = spans[i].strips(cursor, 2, "strip")
-    move(body_of(j), reorder(cursor, [spans[j], strip]))
+    spans, builder = tile(OpBuilder.before(i), {i: 5, j: 4})
+    strip, builder = spans[i].strips(builder, 2, "strip")
+    move(body_of(j), reorder(builder, [spans[j], strip]))
     erase(i)
     tiled_values, tiled_order = program.run(*size)
     assert (tiled_values, sorted(tiled_order)) == (values, order)
@@ -210,7 +214,7 @@ def test_a_tiled_schedule_visits_each_point_once(program, size):
 def test_a_split_reduction(program, position, size):
     nest, loop = program.row_sums()
     before = program.run(*size)
-    part, total = split_reduction(loop, nest, Cursor.before(nest[0]), 3, position)
+    part, total = split_reduction(loop, nest, OpBuilder.before(nest[0]), 3, position)
     assert program.run(*size) == before
     first = next(op for op in program.block.ops if isinstance(op, scf.ForOp))
     names = [index_of(axis).name_hint for axis in parallel_nest(first)]
@@ -221,7 +225,7 @@ def test_a_split_reduction(program, position, size):
 def test_constant_extents_do_not_cut_a_cloned_nest(program):
     i, _ = program.nest()
     values = {}
-    indices, _ = clone_nest(Cursor.before(i), [i, NewAxis("a", 7), NewAxis("b", 9)], values)
+    indices, _ = clone_nest(OpBuilder.before(i), [i, NewAxis("a", 7), NewAxis("b", 9)], values)
     assert list(map(index_of, parallel_nest(i.prev_op))) == indices
     assert values == {index_of(i): indices[0]}
 
@@ -231,14 +235,14 @@ def test_a_staged_operand(program, size):
     i, j = program.nest()
     before, _ = program.run(*size)
     load, *_ = body_of(j)
-    spans, cursor = tile(Cursor.before(i), {i: 3, j: 4})
-    with stage_operands(cursor, {load: 5}, 3, spans[i], spans[j]) as views:
+    spans, builder = tile(OpBuilder.before(i), {i: 3, j: 4})
+    with stage_operands(builder, {load: 5}, 3, spans[i], spans[j]) as views:
         values = {}
-        inside = spans[i].loop(spans[j].loop(cursor, values), values)
+        inside = spans[i].loop(spans[j].loop(builder, values), values)
         at = [values[index_of(i)], values[index_of(j)]]
         loops.store(inside, clone_slice(load.res, [load], inside, values), views[load], at)
-        replace_op(load, loops.load(Cursor.before(load), views[load], load.indices))
-        move(body_of(j), reorder(cursor, spans.values()))
+        replace_op(load, loops.load(OpBuilder.before(load), views[load], load.indices))
+        move(body_of(j), reorder(builder, spans.values()))
     erase(i)
     assert program.run(*size)[0] == before
     assert program.x.has_one_use()
@@ -260,24 +264,24 @@ def test_a_cloned_slice_has_only_what_is_needed_and_not_yet_known(program):
     _, j = program.nest()
     body = body_of(j)
     _, _, scaled, _, added, _ = body
-    cursor, values = Cursor(Block()), {}
-    first = clone_slice(scaled.results[0], body, cursor, values)
-    assert len(cursor.block.ops) == 3
-    second = clone_slice(added.results[0], body, cursor, values)
-    assert len(cursor.block.ops) == 5 and second.owner.operands[0] is first
-    assert clone_slice(program.x, body, cursor, values) is program.x
+    builder, values = OpBuilder(Block()), {}
+    first = clone_slice(scaled.results[0], body, builder, values)
+    assert len(builder.block.ops) == 3
+    second = clone_slice(added.results[0], body, builder, values)
+    assert len(builder.block.ops) == 5 and second.owner.operands[0] is first
+    assert clone_slice(program.x, body, builder, values) is program.x
 
 
 def test_cloning_with_an_op_replaced(program):
     _, j = program.nest()
-    body, cursor = body_of(j), Cursor(j.body.block, j.body.block.last_op)
-    clone_ops(body, cursor, {}, instead={body[0]: lambda: cursor.constant(np.int64(5))})
+    body, builder = body_of(j), OpBuilder(j.body.block, j.body.block.last_op)
+    clone_ops(body, builder, {}, instead={body[0]: lambda: builder.constant(np.int64(5))})
     assert program.run(1, 2) == ([16, 16], [0, 0, 1, 1])
 
 
 def test_hoisting(program):
     i, j = program.nest()
-    before, top = program.run(3, 4), Cursor.before(j.body.block.first_op)
+    before, top = program.run(3, 4), OpBuilder.before(j.body.block.first_op)
     buffer = top.value(memref.AllocOp([top.add(program.n, program.m)], [], buffer_type(INT64)))
     release = top.insert(memref.DeallocOp.get(buffer))
     hoist_invariants(j, body_of(j), lambda op: not isinstance(op, ConstantOp))
@@ -290,37 +294,37 @@ def test_hoisting(program):
 
 @pytest.mark.parametrize(("size", "expected"), [((1, 2), 1), ((2, 1), 0)])
 def test_versions(program, size, expected):
-    cursor = program.cursor
-    is_wide = cursor.compare(program.m, "slt", program.n)
+    builder = program.builder
+    is_wide = builder.compare(program.m, "slt", program.n)
     (value,) = loops.new_versions(
-        cursor, is_wide, lambda arm, holds: [arm.constant(np.int64(holds))]
+        builder, is_wide, lambda arm, holds: [arm.constant(np.int64(holds))]
     )
-    loops.store(cursor, value, program.y, [0, 0])
+    loops.store(builder, value, program.y, [0, 0])
     assert program.run(*size)[0][0] == expected
 
 
 def test_widening_splats_only_the_scalars(program):
-    cursor = program.cursor
-    a, b = (cursor.constant(np.float32(n)) for n in (1, 2))
-    wide = vectors.splat(cursor, a, (4,))
-    op = vectors.widen(cursor, compute(cursor, "less", a, b).owner, [wide, b], (4,))
+    builder = program.builder
+    a, b = (builder.constant(np.float32(n)) for n in (1, 2))
+    wide = vectors.splat(builder, a, (4,))
+    op = vectors.widen(builder, compute(builder, "less", a, b).owner, [wide, b], (4,))
     assert op.operands[0] is wide and isinstance(op.operands[1].owner, vector.BroadcastOp)
     assert (dtype_of(op.results[0].type), shape_of(op.results[0].type)) == (np.bool_, (4,))
-    assert compute(cursor, "add", wide, 1).type == wide.type
+    assert compute(builder, "add", wide, 1).type == wide.type
 
 
 def test_index_arithmetic_on_numbers_builds_nothing():
-    cursor = Cursor(Block())
-    assert delinearize(cursor, 123, 10, 5) == [3, 2, 2]
-    assert [round_up(cursor, n, 4) for n in (0, 1, 4, 5)] == [0, 4, 4, 8]
-    assert cursor.block.is_empty
+    builder = OpBuilder(Block())
+    assert delinearize(builder, 123, 10, 5) == [3, 2, 2]
+    assert [round_up(builder, n, 4) for n in (0, 1, 4, 5)] == [0, 4, 4, 8]
+    assert builder.block.is_empty
 
 
 def test_the_axes_of_a_kernel(program):
-    kernel = program.cursor.insert(KernelOp.of([2, 3]))
+    kernel = program.builder.insert(KernelOp.of([2, 3]))
     i, j = kernel.axes
     address = Address(((3, i), (1, j)))
-    load = Cursor(kernel.body.block).insert(LoadOp.of(program.block.args[2], address))
+    load = OpBuilder(kernel.body.block).insert(LoadOp.of(program.block.args[2], address))
     shift_axis(i, 2)
     assert load.address == Address(address.terms, 6)
     shift_axis(j, 1, is_fixed=True)

@@ -11,10 +11,12 @@ from comparing import BFLOAT16, assert_same, sample
 from xdsl.utils.exceptions import VerifyException
 
 import tenfold
+from tenfold.codegen.signature import signature_of
 from tenfold.dialect.module import entry_of, parse_module
 from tenfold.jit.compiler import CodeCache
 from tenfold.jit.devices import backend_for
 from tenfold.runtime import loader
+from tenfold.runtime.callers import for_caller
 from tenfold.runtime.program import Program, decode, encode
 
 X, ROWS = sample(40), np.array([3, 1, 39])
@@ -40,10 +42,10 @@ print([name for name in layers if f"tenfold.{name}" in sys.modules])
 """
 
 
-def executable_of(function, arguments, device, written=()):
+def executable_of(function, arguments, device):
     module = parse_module(tenfold.compile(function).lower(*arguments).ir())
     body = CodeCache(backend_for(device)).code_for(module)
-    return body.bind(entry_of(module), arguments, written)
+    return body.bind(for_caller(signature_of(entry_of(module)), arguments, results_on_host=True))
 
 
 def everything(x, rows, limit):
@@ -55,7 +57,7 @@ def everything(x, rows, limit):
 def test_a_saved_program_runs_without_the_compiler(device, tmp_path):
     if device not in ("cpu", "cuda"):
         pytest.skip("the simulator interprets IR")
-    program = executable_of(everything, [X, ROWS, 0.5], device, written=[0]).program
+    program = executable_of(everything, [X, ROWS, 0.5], device).program
     assert program.code.host_calls and program.signature.dynamic_outputs
     (tmp_path / "f.program").write_bytes(loader.save(program))
     np.save(tmp_path / "x.npy", X)
@@ -82,7 +84,7 @@ def test_every_record_comes_back_equal(device, gpu):
     halves, swapped = sample(4, BFLOAT16), sample(4).astype(">f4")
     arguments = [X, ROWS, 0.5, halves, swapped, np.longlong(2)]
     for name in {device, gpu}:
-        program = executable_of(function, arguments, name, written=[0]).program
+        program = executable_of(function, arguments, name).program
         again = decode(encode(program))
         assert again == program
         assert [i.dtype.char for i in again.signature.inputs] == list("dldEfq")
@@ -100,7 +102,7 @@ def test_a_damaged_or_foreign_program_is_refused(monkeypatch):
 
 # x += x; y = f(x, ...); x *= x; return -y
 CALL = """
-func.func @f(%x: memref<4xf64>, %a: i64, %b: i64) -> memref<4xf64> {{
+func.func @f(%x: memref<4xf64> {{tenfold.written}}, %a: i64, %b: i64) -> memref<4xf64> {{
   %0 = tenfold.read %x : memref<4xf64>
   %1 = tenfold.add %0, %0 : tensor<4xf64>
   tenfold.write %1, %x : memref<4xf64>
@@ -130,9 +132,7 @@ def calling_an_object(device):
     """IR cannot name an object, so this edits the records of a program that takes two int64s."""
     module, backend = parse_module(CALL.format("in0")), backend_for(device)
     body = CodeCache(backend).code_for(module)
-    signature = body.bind(
-        entry_of(module), [X[:4], np.int64(0), np.int64(0)], [0]
-    ).program.signature
+    signature = signature_of(entry_of(module))
     array, *others = signature.inputs
     signature = replace(signature, inputs=(array, *(replace(i, kind=object) for i in others)))
     (call,) = body.code.host_calls

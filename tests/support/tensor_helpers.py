@@ -34,9 +34,9 @@ def compiler_calls(monkeypatch):
         counts["traces"] += 1
         return trace(*args, **kwargs)
 
-    def counted_code(cache, module, *samples):
+    def counted_code(cache, module):
         before = cache.compiles
-        code = code_for(cache, module, *samples)
+        code = code_for(cache, module)
         counts["compiles"] += cache.compiles - before
         return code
 

@@ -37,10 +37,10 @@ from tenfold.dialect.control_flow import (
     blocks_in,
     blocks_of,
     escapes,
-    handed_on,
-    is_flow,
-    is_handle,
+    is_carried_buffer,
     is_in_loop,
+    is_user_control_flow,
+    yielded_by,
 )
 from tenfold.dialect.layout import join_indices
 from tenfold.dialect.target.prefetch import PrefetchOp
@@ -173,12 +173,12 @@ def _is_on_stack(op: memref.AllocOp) -> bool:
 
 def _own_allocations(block: Block) -> Iterator[SSAValue]:
     """The loop-carried buffers, and the allocations that are not left to the pool's tasks."""
-    yield from filter(is_handle, block.args)
+    yield from filter(is_carried_buffer, block.args)
     for op in block.ops:
         if isinstance(op, memref.AllocOp) and not _is_on_stack(op):
             yield op.memref
         elif op.regions and not _is_for_pool(op):
-            yield from filter(is_handle, op.results)
+            yield from filter(is_carried_buffer, op.results)
             for inner in blocks_in(op):
                 yield from _own_allocations(inner)
 
@@ -206,7 +206,9 @@ class _OwningPhis(Phis):
 
 
 def _is_strip_mined(loop: Operation) -> bool:
-    if not (isinstance(loop, scf.ForOp) and is_flow(loop)) or any(map(is_memref, loop.results)):
+    if not (isinstance(loop, scf.ForOp) and is_user_control_flow(loop)) or any(
+        map(is_memref, loop.results)
+    ):
         return False
     return all(isinstance(op, scf.IfOp) for op in loop.body.walk() if op.regions)
 
@@ -214,7 +216,7 @@ def _is_strip_mined(loop: Operation) -> bool:
 def _weight_in_trips(op: Operation) -> int:
     if _is_for_pool(op):
         return TRIPS_PER_KERNEL
-    return TRIPS_PER_SMALL_KERNEL if op.regions and not is_flow(op) else 1
+    return TRIPS_PER_SMALL_KERNEL if op.regions and not is_user_control_flow(op) else 1
 
 
 class _BodyEmitter(_TaskEmitter):
@@ -233,9 +235,9 @@ class _BodyEmitter(_TaskEmitter):
         function.module.has_scalar_loops = any(map(is_in_loop, self._host_blocks))
         with self.freeing_on_failure(body.body.block):
             self.emit_block(body.body.block)
-            for position, value in enumerate(handed_on(body.body.block)):
+            for position, value in enumerate(yielded_by(body.body.block)):
                 word = self[value].to(I64)
-                if is_handle(value):
+                if is_carried_buffer(value):
                     word = select(self.owner_of(value) == 0, -word, word)
                 item(results, position).set(word)
             function.ret(0)
@@ -271,7 +273,11 @@ class _BodyEmitter(_TaskEmitter):
             return
         if isinstance(op, CheckOp):
             self.abandon_if(~self[op.condition])
-        elif op.regions and not is_flow(op) and any(isinstance(i, _MAY_FAIL) for i in op.walk()):
+        elif (
+            op.regions
+            and not is_user_control_flow(op)
+            and any(isinstance(i, _MAY_FAIL) for i in op.walk())
+        ):
             self.abandon_if(self.reporter.status.get() != 0)
 
     def _fail_if(self, condition: Value, failure: Failure, *, rarely: bool = True) -> None:
@@ -300,7 +306,7 @@ class _BodyEmitter(_TaskEmitter):
 
     def emit_region(self, block: Block, onward: Phis) -> None:
         super().emit_region(block, onward)
-        for buffer in dict.fromkeys(filter(is_memref, handed_on(block))):
+        for buffer in dict.fromkeys(filter(is_memref, yielded_by(block))):
             if buffer.owner is block or buffer.owner.parent is block:
                 self.release(buffer)
 
@@ -319,7 +325,7 @@ class _BodyEmitter(_TaskEmitter):
                 yield index
 
     def begin_iteration(self, loop: Operation) -> None:
-        if is_flow(loop) and not _is_strip_mined(loop):
+        if is_user_control_flow(loop) and not _is_strip_mined(loop):
             self._count_down_to_poll(max(map(_weight_in_trips, loop.walk())))
 
     def _count_down_to_poll(self, trips: Value | int) -> None:

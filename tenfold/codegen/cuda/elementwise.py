@@ -11,9 +11,9 @@ from tenfold.codegen.cuda.machine import GpuMachine
 from tenfold.codegen.elementwise import MAX_INLINED_CALLS, Elementwise
 from tenfold.dialect.primitives import Primitive
 from tenfold.dialect.target.fragments import MMA_SM
-from tenfold.dialect.types import is_bfloat16
 from tenfold.llvm.builder import Value
 from tenfold.llvm.operations import intrinsic
+from tenfold.runtime.dtypes import is_bfloat16
 
 # A thread computes several lanes, and each makes its own call.
 _CALLS_PER_VECTOR = 8

@@ -23,7 +23,7 @@ from tenfold.codegen.memory import Counts, VectorAccess
 from tenfold.codegen.side_tables import FailureReporter, SideTables
 from tenfold.dialect.attributes import Aligned, Narrow, Unrolled
 from tenfold.dialect.builder import comparison_of, known_index
-from tenfold.dialect.control_flow import is_flow
+from tenfold.dialect.control_flow import is_user_control_flow
 from tenfold.dialect.kernel.atomic import AtomicOp
 from tenfold.dialect.primitives import PRIMITIVES
 from tenfold.dialect.target import gpu, persistent
@@ -125,7 +125,7 @@ class KernelEmitter(Emitter):
 
     @contextmanager
     def induction_variable(self, loop: scf.ForOp) -> Iterator[Value]:
-        if is_flow(loop):
+        if is_user_control_flow(loop):
             with super().induction_variable(loop) as counter:
                 yield counter
             return
@@ -167,7 +167,7 @@ class KernelEmitter(Emitter):
                 return self._shared(op)
             case gpu.ScalarOp():
                 type = llvm_type(op.result.type)
-                return LValue(self[op.cell], type.stored).get().to(type)
+                return LValue(self[op.buffer], type.stored).get().to(type)
             case CheckOp():
                 self._emit(op)
                 with self.function.when((~self[op.condition]).any(), rarely=True):

@@ -13,11 +13,12 @@ from tenfold.codegen.emitter import llvm_type
 from tenfold.codegen.math.exponential import exp_nonpositive
 from tenfold.dialect.target import fragments as ops
 from tenfold.dialect.target.gpu import ACCESS_BYTES
-from tenfold.dialect.types import dtype_of, is_bfloat16
+from tenfold.dialect.types import dtype_of
 from tenfold.errors import TenfoldError
 from tenfold.llvm.builder import Function, LValue, Value
 from tenfold.llvm.operations import advance, intrinsic, vector_of
 from tenfold.llvm.types import F16, F32, I32, I64, U16, U32, Type
+from tenfold.runtime.dtypes import is_bfloat16
 
 
 @dataclass(frozen=True)

@@ -28,7 +28,7 @@ from tenfold.codegen.emitter import is_memref
 from tenfold.codegen.side_tables import failure_of
 from tenfold.dialect.attributes import Strips
 from tenfold.dialect.builder import known_index
-from tenfold.dialect.control_flow import blocks_in, handed_on, is_flow, origins_of
+from tenfold.dialect.control_flow import blocks_in, is_user_control_flow, origins_of, yielded_by
 from tenfold.dialect.kernel.gemm import GemmOp
 from tenfold.dialect.layout import join_indices
 from tenfold.dialect.target.gpu import ACCESS_BYTES, LaunchOp, ScalarOp, SharedOp
@@ -140,7 +140,7 @@ class HostProgram:
             if not isinstance(op, scf.YieldOp | scf.ConditionOp):
                 self._add(op)
         if targets:
-            self._assign(targets, values := handed_on(block))
+            self._assign(targets, values := yielded_by(block))
             for value in dict.fromkeys(filter(is_memref, values)):
                 if block in (value.owner, value.owner.parent):
                     self._line(f"{self._value(value)} = None")
@@ -195,7 +195,7 @@ class HostProgram:
         if isinstance(op, ScalarOp):
             self._raise_any_failure()
             download = self._global(f"scalars.downloader({dtype_of(result.type).name!r})")
-            expression = f"{download}(device, {self._word(op.cell)})"
+            expression = f"{download}(device, {self._word(op.buffer)})"
         else:
             operands = list(map(self._value, op.operands))
             expression = arithmetic.expression_of(op, operands, self._global)
@@ -207,7 +207,7 @@ class HostProgram:
 
     def _for(self, loop: scf.ForOp) -> None:
         counter, *carried = loop.body.block.args
-        if not is_flow(loop):  # the launches of one nest
+        if not is_user_control_flow(loop):  # the launches of one nest
             self._begin_epoch(loop)
         self._assign(loop.results, loop.iter_args)
         bounds = self._values(loop.operands[:3])
@@ -256,14 +256,16 @@ class HostProgram:
 
     def _begin_iteration(self, loop: Operation) -> bool:
         self._may_have_failed |= self._reports(loop)
-        if self._may_have_failed and is_flow(loop):
+        if self._may_have_failed and is_user_control_flow(loop):
             self._line(f"if report.words[{ALARM}]: report.check()")
         return self._may_have_failed
 
     def _begin_epoch(self, op: Operation) -> None:
         """The launches of one nest share an epoch, so a failure in one lets the others finish."""
         parent = op.parent_op()
-        if (not isinstance(parent, scf.ForOp) or is_flow(parent)) and self._reports(op):
+        if (not isinstance(parent, scf.ForOp) or is_user_control_flow(parent)) and self._reports(
+            op
+        ):
             self._line("epoch += 1")
 
     def _launch(self, op: LaunchOp) -> None:

@@ -18,10 +18,10 @@ from tenfold.dialect.elementwise import primitive_of
 from tenfold.dialect.kernel.accesses import ClampOp
 from tenfold.dialect.sizes import SizeOp
 from tenfold.dialect.tensor.values import BitcastOp, ConstantOp, ConvertOp
-from tenfold.dialect.types import INDEX, INT64, attribute_number, dtype_of, kind_of
+from tenfold.dialect.types import INDEX, INT64, attribute_number, dtype_of
 from tenfold.errors import TenfoldError
 from tenfold.runtime.cuda.scalars import on_host
-from tenfold.runtime.dtypes import bits_of
+from tenfold.runtime.dtypes import bits_of, kind_of
 
 Hoist = Callable[[str], str]
 """Takes an expression to evaluate once, when the program is linked, and gives a name for it."""

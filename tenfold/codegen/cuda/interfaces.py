@@ -9,7 +9,7 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation, SSAValue
 
 from tenfold.codegen.side_tables import SideTables, failure_of
-from tenfold.dialect.control_flow import is_flow, loops_around
+from tenfold.dialect.control_flow import is_user_control_flow, loops_around
 from tenfold.dialect.target.gpu import LaunchOp, outside_launches
 from tenfold.dialect.target.persistent import is_persistent
 from tenfold.dialect.tensor.references import CheckOp
@@ -71,4 +71,4 @@ class Interfaces:
 
 def _user_loops_around(op: Operation) -> Iterator[Operation]:
     assert op.parent is not None
-    return filter(is_flow, loops_around(op.parent))
+    return filter(is_user_control_flow, loops_around(op.parent))

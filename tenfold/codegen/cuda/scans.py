@@ -26,7 +26,7 @@ from tenfold.codegen.cuda.cooperation import (
 from tenfold.codegen.elementwise import Elementwise
 from tenfold.dialect.primitives import PRIMITIVES
 from tenfold.dialect.target.gpu import WARP
-from tenfold.dialect.target.scans import LookBackOp, ScanStepOp, TicketOp
+from tenfold.dialect.target.scans import CooperativeScanOp, LookBackOp, TicketOp
 from tenfold.dialect.types import dtype_of
 from tenfold.llvm.builder import Function, LValue, Value
 from tenfold.llvm.operations import advance, item, select, vector_of
@@ -43,7 +43,11 @@ _POSTED = 1 << 32
 
 
 def emit(
-    op: ScanStepOp, operands: Sequence[Value], elementwise: Elementwise, thread: Value, threads: int
+    op: CooperativeScanOp,
+    operands: Sequence[Value],
+    elementwise: Elementwise,
+    thread: Value,
+    threads: int,
 ) -> list[Value]:
     if isinstance(op, TicketOp):
         return [_ticket(operands[0], thread)]

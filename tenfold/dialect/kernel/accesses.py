@@ -57,7 +57,7 @@ class Address:
                 strides[index] = strides.get(index, 0) + factor * stride  # type: ignore[operator]
         return Address(tuple((s, index) for index, s in strides.items() if s != 0), constant)
 
-    def settled(self, index_for: Callable[[Any], Any]) -> Address:
+    def with_size_ops(self, index_for: Callable[[Any], Any]) -> Address:
         """The address with an index for each `Size`. Those a fixed distance apart share one."""
         terms = [(index_for(stride), index) for stride, index in self.terms]
         fixed = constant_part(self.constant)
@@ -235,7 +235,7 @@ class AccessOp(AddressedOp):
         return self.operands[self.FIXED_OPERANDS - 1]
 
     @property
-    def place(self) -> Layout:
+    def element_layout(self) -> Layout:
         """The layout of the one element that the op reaches, outside a kernel."""
         address = self.address
         steps = (Size.of(stride) * Size.of(index) for stride, index in address.terms)

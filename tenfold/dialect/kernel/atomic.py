@@ -17,7 +17,8 @@ from tenfold.dialect import syntax
 from tenfold.dialect.kernel.accesses import Address, AddressedOp
 from tenfold.dialect.tensor.reductions import COMBINERS
 from tenfold.dialect.tensor.references import verify_writable
-from tenfold.dialect.types import INDEX, dtype_of, element_of, kind_of
+from tenfold.dialect.types import INDEX, dtype_of, element_of
+from tenfold.runtime.dtypes import kind_of
 
 
 def combines_atomically(combiner: str, dtype: np.dtype) -> bool:

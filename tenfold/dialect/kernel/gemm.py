@@ -14,8 +14,8 @@ from xdsl.utils.exceptions import VerifyException
 from tenfold.dialect.layout import Index
 from tenfold.dialect.tensor.library import Array, ArrayCallOp
 from tenfold.dialect.tensor.references import verify_writable
-from tenfold.dialect.types import kind_of
 from tenfold.runtime.call_arguments import Arguments, Slot
+from tenfold.runtime.dtypes import kind_of
 from tenfold.runtime.program import HostCall
 
 

@@ -156,7 +156,7 @@ class YieldOp(AbstractYieldOperation[Attribute]):
 
 
 @irdl_op_definition
-class RunningOp(CombinerOp):
+class ScanStepOp(CombinerOp):
     """A step of a scan: the combination of the inputs of this and all earlier iterations.
 
     %t = tenfold.running add %a : f32

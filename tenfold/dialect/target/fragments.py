@@ -35,7 +35,8 @@ from xdsl.utils.exceptions import VerifyException
 
 from tenfold.dialect import syntax
 from tenfold.dialect.target.gpu import ACCESS_BYTES, LaunchOp, SharedOp
-from tenfold.dialect.types import dtype_of, kind_of, shape_of, vector_type
+from tenfold.dialect.types import dtype_of, shape_of, vector_type
+from tenfold.runtime.dtypes import kind_of
 
 FLOAT32 = np.dtype(np.float32)
 # The first compute capability with `tenfold.gpu.mma`, `copy_async` and `pack`.

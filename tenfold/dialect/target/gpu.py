@@ -248,14 +248,14 @@ class ScalarOp(IRDLOperation):
     """
 
     name = "tenfold.gpu.scalar"
-    cell = operand_def(syntax.MEMREF_T)
+    buffer = operand_def(syntax.MEMREF_T)
     result = result_def(syntax.ELEMENT_OF_T)
     traits = traits_def(Pure())
-    assembly_format = "$cell attr-dict `:` type($cell)"
+    assembly_format = "$buffer attr-dict `:` type($buffer)"
 
     @classmethod
-    def of(cls, cell: SSAValue) -> Self:
-        return cls.create(operands=[cell], result_types=[element_type(dtype_of(cell.type))])
+    def of(cls, buffer: SSAValue) -> Self:
+        return cls.create(operands=[buffer], result_types=[element_type(dtype_of(buffer.type))])
 
     def verify_(self) -> None:
-        syntax.expect_type("the buffer", self.cell, buffer_type(dtype_of(self.cell.type)))
+        syntax.expect_type("the buffer", self.buffer, buffer_type(dtype_of(self.buffer.type)))

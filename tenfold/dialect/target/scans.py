@@ -112,4 +112,4 @@ class WarpScanOp(CombinerOp):
         syntax.expect_type("the start", self.start, element_of(self.terms.type))
 
 
-ScanStepOp = TicketOp | LookBackOp | WarpScanOp
+CooperativeScanOp = TicketOp | LookBackOp | WarpScanOp

@@ -27,7 +27,8 @@ from xdsl.traits import Pure
 from xdsl.utils.exceptions import VerifyException
 
 from tenfold.dialect import syntax
-from tenfold.dialect.types import dtype_of, kind_of, shape_of, tensor_type
+from tenfold.dialect.types import dtype_of, shape_of, tensor_type
+from tenfold.runtime.dtypes import kind_of
 
 
 def _verify_floats(what: str, value: SSAValue) -> None:

@@ -17,7 +17,7 @@ from xdsl.utils.exceptions import VerifyException
 
 from tenfold.dialect import syntax
 from tenfold.dialect.layout import Index, Layout, join_indices, split_indices
-from tenfold.dialect.sizes import Size, marked, operands_for
+from tenfold.dialect.sizes import Size, operands_for, static_shape
 from tenfold.dialect.tensor.library_functions import pure_arguments
 from tenfold.dialect.tensor.references import root_of, verify_inside, verify_writable
 from tenfold.dialect.types import BOOL, INDEX, INT64, dtype_of
@@ -48,7 +48,7 @@ class Array:
         partial_axis: int | None = None,
     ) -> Array:
         """The operand for a view. Its run-time sizes are inserted when the call is."""
-        *rest, offset = join_indices(marked(layout.numbers), operands_for(layout.numbers))
+        *rest, offset = join_indices(static_shape(layout.numbers), operands_for(layout.numbers))
         shape, strides = tuple(rest[: len(layout.shape)]), tuple(rest[len(layout.shape) :])
         return Array(root_of(reference), offset, shape, strides, is_complex, partial_axis)
 

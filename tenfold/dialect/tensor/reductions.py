@@ -38,11 +38,11 @@ from tenfold.dialect.types import (
     element_of,
     element_type,
     extents_of,
-    kind_of,
     shape_of,
     tensor_type,
     with_dtype,
 )
+from tenfold.runtime.dtypes import kind_of
 
 # The primitives that may combine many elements, in any order.
 COMBINERS = ("add", "multiply", "minimum", "maximum", "bitwise_and", "bitwise_or", "bitwise_xor")

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import builtins
 from collections.abc import Sequence
-from typing import ClassVar, Self
+from typing import Self
 
 import numpy as np
 from xdsl.dialects.builtin import (
@@ -46,6 +46,7 @@ from tenfold.dialect import syntax
 from tenfold.dialect.layout import Layout, buffer_type, join_indices
 from tenfold.dialect.sizes import operands_for
 from tenfold.dialect.types import BOOL, Shape, dtype_of, tensor_type
+from tenfold.runtime.program import MAX_DETAILS
 
 
 def root_of(reference: SSAValue) -> SSAValue:
@@ -278,8 +279,6 @@ class CheckOp(IRDLOperation):
         "$condition `else` custom<Bare>($error) $message $details attr-dict `:` type($condition)"
     )
 
-    MAX_DETAILS: ClassVar[int] = 2
-
     @classmethod
     def of(
         cls, condition: SSAValue, error: str, message: str, details: Sequence[SSAValue] = ()
@@ -290,8 +289,8 @@ class CheckOp(IRDLOperation):
     def verify_(self) -> None:
         if dtype_of(self.condition.type) != BOOL or isinstance(self.condition.type, MemRefType):
             raise VerifyException(f"the condition is {self.condition.type}, but must hold i1")
-        if len(self.details) > self.MAX_DETAILS:
-            raise VerifyException(f"a message takes at most {self.MAX_DETAILS} values")
+        if len(self.details) > MAX_DETAILS:
+            raise VerifyException(f"a message takes at most {MAX_DETAILS} values")
         error = getattr(builtins, self.error.data, None)
         if not (isinstance(error, type) and issubclass(error, Exception)):
             raise VerifyException(f"{self.error.data} is not a built-in exception")

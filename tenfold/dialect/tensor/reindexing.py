@@ -34,7 +34,15 @@ from xdsl.utils.exceptions import VerifyException
 
 from tenfold.dialect import syntax
 from tenfold.dialect.layout import Index, Layout, join_indices, mixed_sizes, split_indices
-from tenfold.dialect.sizes import Dim, Size, is_static, marked, operands_for, parse_sum, print_sum
+from tenfold.dialect.sizes import (
+    Dim,
+    Size,
+    is_static,
+    operands_for,
+    parse_sum,
+    print_sum,
+    static_shape,
+)
 from tenfold.dialect.types import (
     INDEX,
     INT64,
@@ -71,7 +79,7 @@ class ReindexOp(IRDLOperation, HasFolderInterface):
         numbers = [n for row in rows for n in row]
         return cls.create(
             operands=[input, *operands_for(numbers), *operands_for(shape)],
-            properties={"matrix": syntax.numbers(marked(numbers))},
+            properties={"matrix": syntax.numbers(static_shape(numbers))},
             result_types=[tensor_type(dtype_of(input.type), shape)],
         )
 

@@ -32,12 +32,12 @@ from tenfold.dialect.types import (
     dtype_of,
     element_type,
     extents_of,
-    kind_of,
     number_attribute,
     shape_of,
     tensor_type,
     with_dtype,
 )
+from tenfold.runtime.dtypes import kind_of
 
 
 @irdl_op_definition

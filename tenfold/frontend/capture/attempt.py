@@ -15,7 +15,7 @@ from typing import Any
 
 from xdsl.ir import Block, SSAValue
 
-from tenfold.dialect.control_flow import is_flow, origins_of
+from tenfold.dialect.control_flow import is_user_control_flow, origins_of
 from tenfold.dialect.layout import forget_expectations
 from tenfold.dialect.sizes import NotStatic
 from tenfold.errors import TenfoldError
@@ -129,7 +129,7 @@ class Attempt:
         forget_expectations(trace.shapes.sizes)
         inputs.guard_distinct_objects()
         inputs.ambient.guard_contexts()
-        module = trace.finish(results.references, inputs.aliases(trace.inputs))
+        module = trace.finish(results.references, results.dtypes, inputs.aliases(trace.inputs))
         inputs.forget()
         in_error = [] if self.error is None else self._value
         fills_caches = bool(self._hooks.cached.computed)
@@ -151,7 +151,7 @@ def _arrays_read_by(function: Callable[..., Any], argument: Any) -> list[Memory]
 def _follow_regions(trace: Trace, results: list[SSAValue]) -> None:
     """Note the arguments that are written through handles, and refuse what has escaped."""
     block = trace.outermost.block
-    if not any(map(is_flow, block.ops)):
+    if not any(map(is_user_control_flow, block.ops)):
         return
     written = {root for op in block.ops for root in roots_written_by(op)}
     origins = set().union(*map(origins_of, written))

@@ -14,9 +14,10 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.builtin import ArrayAttr, ModuleOp
 from xdsl.ir import SSAValue
 
+from tenfold.codegen.signature import signature_of
 from tenfold.dialect.module import entry_of
 from tenfold.frontend.capture.control_flow.lists import StagedList
 from tenfold.frontend.capture.control_flow.raising import as_raised
@@ -40,6 +41,7 @@ from tenfold.frontend.tracer.values import PLAIN, Traced, TracedNumber, compacte
 from tenfold.jit.compiler import CodeCache
 from tenfold.runtime.arrays.memory import is_element_type, read_only
 from tenfold.runtime.arrays.tensor_data import as_tensor, tensor_copy, wrap
+from tenfold.runtime.callers import for_caller
 from tenfold.runtime.guards import MISS
 
 
@@ -211,14 +213,9 @@ class TracedCall:
         """Give `call(args, kwargs)`, which answers MISS where this trace does not apply."""
         trace, inputs = self.trace, self.trace.inputs
         samples = [input.sample for input in inputs]
-        code = cache.code_for(self.module, samples)
-        executable = code.bind(
-            entry_of(self.module),
-            samples,
-            trace.written,
-            self.results.dtypes,
-            results_on_host=not trace.placement.gives_tensors,
-        )
+        code, on_host = cache.code_for(self.module), not trace.placement.gives_tensors
+        signature = signature_of(entry_of(self.module))
+        executable = code.bind(for_caller(signature, samples, results_on_host=on_host))
         for input in inputs:  # the trace is full of cycles, and must not hold arrays until a GC
             input.sample = None
         arguments = ", ".join(input.source for input in inputs)
@@ -250,6 +247,8 @@ class TracedCall:
             *_, end = function.body.block.ops
             end.operands = end.operands[:-count]
             function.update_function_type()
+            if function.res_attrs is not None:
+                function.res_attrs = ArrayAttr(function.res_attrs.data[:-count])
         return self.module
 
     def described_error(self) -> Exception:

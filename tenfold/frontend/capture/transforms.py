@@ -26,7 +26,7 @@ from tenfold.dialect.tensor.gradients import GradOp, VariableOp
 from tenfold.dialect.tensor.library import LibraryOp
 from tenfold.dialect.tensor.reductions import ScanOp
 from tenfold.dialect.tensor.references import root_of
-from tenfold.dialect.types import extents_of, kind_of
+from tenfold.dialect.types import extents_of
 from tenfold.errors import TraceError
 from tenfold.frontend.capture.inputs.kinds import (
     class_member,
@@ -52,10 +52,11 @@ from tenfold.frontend.tracer.values import (
     TracedNumber,
 )
 from tenfold.lowering.autodiff import library_rules
-from tenfold.lowering.autodiff.activity import Activity, Families, Read, written_by
+from tenfold.lowering.autodiff.activity import Activity, AliasClasses, Read, written_by
 from tenfold.lowering.transforms.loop_carried import carried_by
 from tenfold.pytree import Structure, map_tree
 from tenfold.runtime.arrays.memory import Memory, may_overlap
+from tenfold.runtime.dtypes import kind_of
 
 
 def differentiate(
@@ -88,7 +89,7 @@ def differentiate(
         value = hooked(function)(*varied, **kwargs)
         trace.locate()
         parts = [part.value for variable in variables.values() for part in variable.parts]
-        request = trace.cursor.insert(GradOp.of(_output(value).value, parts))
+        request = trace.builder.insert(GradOp.of(_output(value).value, parts))
         _refuse_run_time_extents(request)
         results = map(Term, request.results)
     finally:
@@ -112,7 +113,7 @@ def differentiate(
 def _refuse_run_time_extents(request: GradOp) -> None:
     """Refuse them where a rule needs static ones. Said while tracing, it lets loops be unrolled."""
     assert request.parent is not None
-    for op in Activity(request, Families(request.parent.ops)).varied_ops():
+    for op in Activity(request, AliasClasses(request.parent.ops)).varied_ops():
         if isinstance(op, ScanOp) and op.combiner.data != "add":
             what = f"`np.{op.combiner.data}.accumulate`"
             sizes = [extents_of(op.input)[axis] for axis in op.axes.get_values()]
@@ -210,9 +211,9 @@ class Variable:
     def __init__(self, original: Any, label: str) -> None:
         self._original = original = _as_traced(original, label)
         self._label, self._writes_passed_on, self._uses_before = label, 0, Uses()
-        self._scope, term, cursor = current().scope, original.term, current().cursor
+        self._scope, term, builder = current().scope, original.term, current().builder
         parts = term.parts if isinstance(term, ComplexTerm) else (term,)
-        self.parts = [Term(cursor.value(VariableOp.of(part.value))) for part in parts]
+        self.parts = [Term(builder.value(VariableOp.of(part.value))) for part in parts]
         self.argument = self.holding(self.parts)
         if isinstance(original, TracedArray) and isinstance(self.argument, TracedArray):
             if (layout := _with_the_same_gaps(original)) is not None:

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from tenfold.dialect.tensor.references import CheckOp
-from tenfold.dialect.types import BOOL, kind_of
+from tenfold.dialect.types import BOOL
 from tenfold.frontend.tracer import scalar_kinds, tags
 from tenfold.frontend.tracer.ir.terms import Term, constant, select
 from tenfold.frontend.tracer.scalar_kinds import FLOAT, is_python_number
@@ -31,6 +31,7 @@ from tenfold.frontend.tracer.values import (
     dispatch,
 )
 from tenfold.pytree import leaves_of, map_leaves, substituted
+from tenfold.runtime.dtypes import kind_of
 
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 
@@ -203,7 +204,9 @@ def _operate(function: Any, operands: tuple[Any, ...]) -> Any:
     else:
         outcomes = [(types, _with_checks(pure, types, operands)) for types in in_python]
         is_float = kind_of(own) == "f"
-        if any(n is None or (is_float and tags.is_wide(tags.reach_of(n))) for _, n in outcomes):
+        if any(
+            n is None or (is_float and tags.is_wide(tags.stride_magnitude(n))) for _, n in outcomes
+        ):
             return NotImplemented
     result = _on_payloads(function, (operands, {}))
     is_constant = not isinstance(result, Traced)  # as a comparison may be, by its operands' ranges
@@ -238,7 +241,7 @@ def _with_checks(function: Any, types: Sequence[type], operands: Sequence[Any]) 
     """Python's result on these types, with errors only if they hold. None if it always raises."""
     trace = current()
     pairs = list(zip(operands, types, strict=True))
-    last, operations = trace.cursor.block.last_op, trace.operations
+    last, operations = trace.builder.block.last_op, trace.operations
     try:
         result = function(*(tags.variant(o, kind) if tag_of(o) else o for o, kind in pairs))
     except (ArithmeticError, TypeError, ValueError):
@@ -253,7 +256,7 @@ def _with_checks(function: Any, types: Sequence[type], operands: Sequence[Any]) 
             op.drop_all_references()
             continue
         op.operands[0] = (Term(op.operands[0]) | ~_all_hold(operands, types).scalar()).value
-        trace.cursor.insert(op)
+        trace.builder.insert(op)
     return result
 
 
@@ -271,5 +274,5 @@ def _tagged_result(
     for given, outcome in outcomes:
         types.add(tags.payload_type(outcome))
         code = select(_all_hold(operands, given), tags.code_of(outcome), code)
-    reach = max(tags.reach_of(outcome) for _, outcome in outcomes)
+    reach = max(tags.stride_magnitude(outcome) for _, outcome in outcomes)
     return tags.tagged(payload, Tag(frozenset(types), code, reach))

@@ -46,7 +46,6 @@ class View:
 class TracedRegion:
     module: ModuleOp
     samples: list[Any]
-    written: list[int]
     outputs: list[View | float]
 
 
@@ -86,7 +85,7 @@ def trace_region(
             inputs = [values[node].storage for node in tensors]
             results, views = _results(inputs, [values[node] for node in outputs])
         module = trace.finish([storage.reference(layout) for storage, layout in results.items()])
-    traced = TracedRegion(module, list(samples.values()), trace.written, views)
+    traced = TracedRegion(module, list(samples.values()), views)
     for input in trace.inputs:  # the trace is full of cycles, and must not hold tensors until a GC
         input.sample = None
     return traced

@@ -12,6 +12,7 @@ import torch
 from torch._C._dynamo.guards import TensorGuards
 from torch.fx import Node
 
+from tenfold.codegen.signature import signature_of
 from tenfold.dialect.module import entry_of
 from tenfold.frontend.torch.calls import CpuCall, CudaCall
 from tenfold.frontend.torch.interpreter import TracedRegion, View, trace_region
@@ -21,6 +22,7 @@ from tenfold.jit.compiler import CodeCache
 from tenfold.jit.cpu import CpuBackend
 from tenfold.jit.devices import backend_for, canonical_device
 from tenfold.lock import compiling
+from tenfold.runtime.callers import for_caller
 from tenfold.runtime.cpu.machine import host
 from tenfold.runtime.cpu.native import runtime
 from tenfold.runtime.cuda.call import Call
@@ -90,9 +92,9 @@ class _Program:
     def __init__(
         self, traced: TracedRegion, arguments: Sequence[Any], device: torch.device
     ) -> None:
-        code = code_cache(canonical_device(device)).code_for(traced.module, traced.samples)
-        wrapper = entry_of(traced.module)
-        executable = code.bind(wrapper, traced.samples, traced.written, results_on_host=False)
+        code = code_cache(canonical_device(device)).code_for(traced.module)
+        signature = signature_of(entry_of(traced.module))
+        executable = code.bind(for_caller(signature, traced.samples, results_on_host=False))
         # Each result is a buffer of its own, so the call gives just those, in order.
         assert list(executable.positions) == list(range(len(executable.positions)))
         self._is_tensor = [isinstance(argument, torch.Tensor) for argument in arguments]

@@ -9,12 +9,13 @@ import numpy as np
 import torch
 
 from tenfold.dialect.layout import Layout
-from tenfold.dialect.types import BOOL, Shape, kind_of
+from tenfold.dialect.types import BOOL, Shape
 from tenfold.frontend.torch.memory import NUMPY_DTYPES
 from tenfold.frontend.tracer.arrays import TracedArray
 from tenfold.frontend.tracer.ir.storage import Storage
 from tenfold.frontend.tracer.ir.terms import Term, constant
 from tenfold.frontend.tracer.trace import current
+from tenfold.runtime.dtypes import kind_of
 
 # A tensor with a shape, strides, a dtype and a device, but no elements.
 Fake: TypeAlias = torch.Tensor

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tenfold.dialect.types import BOOL, kind_of
+from tenfold.dialect.types import BOOL
 from tenfold.frontend.tracer.arrays import TracedArray
 from tenfold.frontend.tracer.ir.shapes import interval
 from tenfold.frontend.tracer.ir.terms import Term, assume, constant
@@ -19,6 +19,7 @@ from tenfold.frontend.tracer.values import (
     TracedInt,
     TracedNumber,
 )
+from tenfold.runtime.dtypes import kind_of
 
 # One of Python's four types of number, or the dtype of a NumPy scalar.
 Kind = type | np.dtype

@@ -16,13 +16,13 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from tenfold.dialect.types import kind_of
 from tenfold.frontend.tracer import scalar_kinds
 from tenfold.frontend.tracer.arrays import TracedArray
 from tenfold.frontend.tracer.ir.terms import Term, apply, assume, constant, select
 from tenfold.frontend.tracer.scalar_kinds import FLOAT, INT, Kind
 from tenfold.frontend.tracer.shape_env import MAX_INT, MIN_INT
 from tenfold.frontend.tracer.values import Traced, TracedBool
+from tenfold.runtime.dtypes import kind_of
 
 CODE = np.dtype(np.int8)
 # A type's code is its place here.
@@ -86,7 +86,7 @@ def code_of(number: Any) -> Term:
     return tag.code if tag else constant(TYPES.index(payload_type(number)), CODE)
 
 
-def reach_of(number: Any) -> int:
+def stride_magnitude(number: Any) -> int:
     if (tag := tag_of(number)) is not None:
         return tag.reach
     return max(map(abs, scalar_kinds.range_of(number))) if payload_type(number) is int else 0
@@ -238,7 +238,7 @@ def last_of(numbers: Sequence[Any], conditions: Sequence[Term], payload: Any = N
     if have_one_type(numbers):
         return payload
     types = frozenset[type]().union(*map(types_of, numbers))
-    reach = max(map(reach_of, numbers))
+    reach = max(map(stride_magnitude, numbers))
     has_whole = needs_whole(payload.term.dtype, types, reach)
     whole = chosen(map(whole_of, numbers)) if has_whole else None
     return tagged(payload, Tag(types, chosen(map(code_of, numbers)), reach, whole))

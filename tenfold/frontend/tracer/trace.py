@@ -15,13 +15,15 @@ from functools import lru_cache
 from types import FrameType
 from typing import Any, NoReturn, Protocol
 
+import numpy as np
 from xdsl import ir
 from xdsl.dialects.builtin import FileLineColLoc, IntAttr, ModuleOp, StringAttr, TensorType
 from xdsl.dialects.func import FuncOp, ReturnOp
 from xdsl.ir import Block, Operation, Region, SSAValue
 
-from tenfold.dialect.builder import Cursor
-from tenfold.dialect.module import new_module, set_overlaps
+from tenfold.dialect.arguments import Flag, set_dtypes, set_overlaps
+from tenfold.dialect.builder import OpBuilder
+from tenfold.dialect.module import new_module
 from tenfold.dialect.sizes import NotStatic, Size
 from tenfold.dialect.syntax import printable
 from tenfold.errors import DeviceError, TenfoldError, TraceError
@@ -41,6 +43,7 @@ from tenfold.runtime.arrays.memory import Memory, is_writeable, may_overlap
 from tenfold.runtime.arrays.tensor_data import Placement
 from tenfold.runtime.cuda.arrays import DeviceArray
 from tenfold.runtime.guards import Attribute, Guards, Not, Source
+from tenfold.runtime.program import ALIGNED_BYTES
 
 
 class Scope:
@@ -53,8 +56,8 @@ class Scope:
     def __init__(self, parent: Scope | None = None) -> None:
         self.parent, self.block = parent, Block()
         self.depth: int = 0 if parent is None else parent.depth + 1
-        self.cursor: Cursor = (
-            Cursor(self.block) if parent is None else parent.cursor.inside(self.block)
+        self.builder: OpBuilder = (
+            OpBuilder(self.block) if parent is None else parent.builder.inside(self.block)
         )
         # Asking again gives the same value; for a read, until the next write.
         self.views: dict[object, SSAValue] = {}
@@ -200,8 +203,8 @@ class Trace(Internal):
             ACTIVE.trace, self.caller = outer, None
 
     @property
-    def cursor(self) -> Cursor:
-        return self.scope.cursor
+    def builder(self) -> OpBuilder:
+        return self.scope.builder
 
     @property
     def is_in_flow(self) -> bool:
@@ -213,7 +216,7 @@ class Trace(Internal):
         """Add ops to another scope for a while. None is one that has ended."""
         if scope is None:
             self.refuse_escape()
-        scope.cursor.location = self.cursor.location
+        scope.builder.location = self.builder.location
         outer, self.scope = self.scope, scope
         try:
             yield
@@ -232,7 +235,7 @@ class Trace(Internal):
         if self.steps > MAX_STEPS:
             self.refuse_too_long()
         location = self.location
-        self.cursor.location = _location(location.file, location.line)
+        self.builder.location = _location(location.file, location.line)
 
     def prepare_to_raise(self) -> None:
         """Call this before an op that may fail. The writes before it must outlast the error."""
@@ -317,16 +320,23 @@ class Trace(Internal):
         return [number for number, input in enumerate(self.inputs) if input.is_written]
 
     def finish(
-        self, results: Sequence[SSAValue], aliases: Sequence[tuple[Input, Input]] = ()
+        self,
+        results: Sequence[SSAValue],
+        dtypes: Sequence[np.dtype] = (),
+        aliases: Sequence[tuple[Input, Input]] = (),
     ) -> ModuleOp:
         """Make the module. `aliases` are inputs that may overlap, whatever their addresses say."""
-        block = self.cursor.block
+        block = self.builder.block
         block.add_op(ReturnOp.create(operands=results))
         types = (block.arg_types, [result.type for result in results])
         function = FuncOp(_identifier(self.name), types, Region(block))
         locations = ((self.inputs.index(a), self.inputs.index(b)) for a, b in aliases)
         hidden = {(min(pair), max(pair)) for pair in locations}
         set_overlaps(function, sorted(self._overlaps() | hidden))
+        samples = [input.sample for input in self.inputs]
+        set_dtypes(function, [getattr(s, "dtype", np.dtype(type(s))) for s in samples], dtypes)
+        Flag.WRITTEN.set(function, self.written)
+        Flag.UNALIGNED.set(function, (n for n, s in enumerate(samples) if _is_unaligned(s)))
         return new_module(function)
 
     def _overlaps(self) -> set[tuple[int, int]]:
@@ -354,6 +364,10 @@ def refuse(
     cause: str, way_out: str, kind: type[TraceError] = TraceError, *subject: object
 ) -> NoReturn:
     current().refuse(cause, way_out, kind, *subject)
+
+
+def _is_unaligned(sample: Any) -> bool:
+    return isinstance(sample, DeviceArray) and sample.span.start % ALIGNED_BYTES != 0
 
 
 @lru_cache(maxsize=256)

@@ -8,16 +8,16 @@ from xdsl.dialects.builtin import MemRefType
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, Operation, SSAValue
 
+from tenfold.dialect.arguments import overlaps_of
 from tenfold.dialect.control_flow import (
     block_of,
     incoming,
-    is_flow,
-    is_handle,
+    is_carried_buffer,
     is_in_loop,
+    is_user_control_flow,
     origins_of,
 )
 from tenfold.dialect.kernel.accesses import StoreOp
-from tenfold.dialect.module import overlaps_of
 from tenfold.dialect.tensor.indexed import ScatterOp
 from tenfold.dialect.tensor.references import ReadOp, WriteOp, root_of
 
@@ -30,10 +30,11 @@ class Aliasing:
         self._near: dict[SSAValue, list[SSAValue]] = {}
         self._age: dict[SSAValue, int] = {}
         self._answers: dict[tuple[SSAValue, SSAValue], bool] = {}
-        if any(map(is_flow, function.body.block.ops)):
+        if any(map(is_user_control_flow, function.body.block.ops)):
             self._age = {value: age for age, value in enumerate(_references_in(function))}
         self._sources = {
-            handle: list(map(root_of, incoming(handle))) for handle in filter(is_handle, self._age)
+            handle: list(map(root_of, incoming(handle)))
+            for handle in filter(is_carried_buffer, self._age)
         }
         self._origins = _origins_by_root(self._sources)
         self._origins |= {root: {root} for root in self._overlaps}

@@ -6,7 +6,7 @@ from xdsl.dialects import scf
 from xdsl.ir import Operation
 
 from tenfold.dialect.attributes import lanes_of
-from tenfold.dialect.builder import Cursor, known_index
+from tenfold.dialect.builder import OpBuilder, known_index
 from tenfold.dialect.elementwise import primitive_of
 from tenfold.dialect.layout import Index
 from tenfold.lowering.analysis.nests import body_of, most_trips
@@ -24,16 +24,16 @@ def cost_of(op: Operation) -> int:
     return 1 if primitive is None else primitive.cost
 
 
-def work_of(cursor: Cursor, ops: Iterable[Operation]) -> Index:
-    """Roughly the instructions that `ops` take, computed at `cursor` from their loops' extents."""
+def work_of(builder: OpBuilder, ops: Iterable[Operation]) -> Index:
+    """Roughly the instructions that `ops` take, computed at `builder` from their loops' extents."""
     flat, looped = 0, []
     for op in ops:
         if isinstance(op, scf.ForOp):
-            trips = cursor.divide_up(most_trips(op), lanes_of(op) or known_index(op.step))
-            looped.append(cursor.multiply(trips, work_of(cursor, body_of(op))))
+            trips = builder.divide_up(most_trips(op), lanes_of(op) or known_index(op.step))
+            looped.append(builder.multiply(trips, work_of(builder, body_of(op))))
         else:
             flat += cost_of(op)
     total: Index = flat
     for part in looped:
-        total = cursor.add(total, part)
+        total = builder.add(total, part)
     return total

@@ -11,7 +11,7 @@ from xdsl.ir import BlockArgument, SSAValue
 
 from tenfold.dialect.kernel.accesses import AccessOp, extent_of
 from tenfold.dialect.kernel.kernels import KernelOp
-from tenfold.dialect.layout import Index, Layout, reach_of
+from tenfold.dialect.layout import Index, Layout, stride_magnitude
 from tenfold.dialect.sizes import Size, SizeOp, is_static
 from tenfold.dialect.tensor.references import root_of
 from tenfold.lowering.analysis.cost import TINY_EXTENT
@@ -22,7 +22,9 @@ Dimension = tuple[int, int]
 
 
 def _sorted(steps: Iterable[Dimension]) -> list[Dimension]:
-    return sorted(steps, key=lambda step: [n if is_static([n]) else reach_of(n) for n in step])
+    return sorted(
+        steps, key=lambda step: [n if is_static([n]) else stride_magnitude(n) for n in step]
+    )
 
 
 def _layout(steps: Sequence[Dimension], offset: int) -> Layout:
@@ -86,7 +88,7 @@ class Footprint:
         """Whether it reaches the same elements, or those in between, as of a complex array."""
         if not self.is_comparable(other) or (self.steps, self.inner) != (other.steps, other.inner):
             return False
-        gap = min((reach_of(stride) for _, stride in self.row(())), default=1)
+        gap = min((stride_magnitude(stride) for _, stride in self.row(())), default=1)
         return abs(self.offset - other.offset) < min(gap, TINY_EXTENT)
 
     def row(self, shared: Sequence[int]) -> list[Dimension]:

@@ -9,7 +9,7 @@ from xdsl.ir import Operation, SSAValue
 from tenfold.dialect.control_flow import blocks_of, host_ops, is_in_loop
 from tenfold.dialect.kernel.accesses import Address, LoadOp, StoreOp, extent_of
 from tenfold.dialect.kernel.kernels import KernelOp
-from tenfold.dialect.layout import Layout, reach_of
+from tenfold.dialect.layout import Layout, stride_magnitude
 from tenfold.dialect.sizes import Size
 from tenfold.dialect.tensor.references import CheckOp
 from tenfold.lowering.analysis.tensors import likely_extent
@@ -73,7 +73,9 @@ def total_points(kernel: KernelOp) -> int:
 
 def step_along(address: Address, axis: SSAValue) -> int:
     """How far an address is likely to move for each step along an axis."""
-    return sum(reach_of(Size.of(stride)) for stride, index in address.terms if index is axis)
+    return sum(
+        stride_magnitude(Size.of(stride)) for stride, index in address.terms if index is axis
+    )
 
 
 def is_streamed(address: Address, reduction: KernelOp, kernel: KernelOp) -> bool:

@@ -7,7 +7,7 @@ from xdsl.dialects.builtin import DYNAMIC_INDEX, TensorType
 from xdsl.ir import Operation, SSAValue
 
 from tenfold.dialect.elementwise import ELEMENTWISE_OPS
-from tenfold.dialect.layout import Layout, reach_of
+from tenfold.dialect.layout import Layout, stride_magnitude
 from tenfold.dialect.sizes import Size
 from tenfold.dialect.tensor.matmul import MatmulOp
 from tenfold.dialect.tensor.reductions import ReductionOp
@@ -87,7 +87,8 @@ def memory_orders(producers: list[Operation]) -> dict[SSAValue, tuple[int, ...]]
         known = [steps[operand] for operand in op.operands if operand in steps]
         if isinstance(op, ReadOp):
             found = tuple(
-                s if isinstance(s, int) else reach_of(s) for s in layout_of(op.reference).strides
+                s if isinstance(s, int) else stride_magnitude(s)
+                for s in layout_of(op.reference).strides
             )
         elif not known or repeats_operand(op):
             continue

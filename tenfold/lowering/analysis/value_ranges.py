@@ -11,7 +11,7 @@ from xdsl.dialects import arith, scf
 from xdsl.ir import Block, Operation, SSAValue
 
 from tenfold.dialect.builder import known_index
-from tenfold.dialect.control_flow import handed_on, incoming, origins_of
+from tenfold.dialect.control_flow import incoming, origins_of, yielded_by
 from tenfold.dialect.elementwise import primitive_of
 from tenfold.dialect.kernel.accesses import AccessOp, LoadOp, StoreOp
 from tenfold.dialect.kernel.kernels import KernelOp
@@ -128,7 +128,7 @@ class Ranges:
     def _of_reduction(self, reduction: KernelOp, number: int) -> Range | None:
         if reduction.combiners[number] != "add":
             return None
-        term = self.of(handed_on(reduction.body.block)[number])
+        term = self.of(yielded_by(reduction.body.block)[number])
         return self._combine("multiply", term, Range(0, self.points(reduction)))
 
     def _of_primitive(self, op: Operation) -> Range | None:

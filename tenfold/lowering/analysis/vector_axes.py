@@ -8,11 +8,12 @@ from xdsl.ir import Operation
 
 from tenfold.dialect.attributes import Across, Parallel, has_free_order
 from tenfold.dialect.builder import known_index
-from tenfold.dialect.types import dtype_of, kind_of
+from tenfold.dialect.types import dtype_of
 from tenfold.lowering.analysis import nests
 from tenfold.lowering.analysis.cost import TINY_EXTENT, is_tiny
 from tenfold.lowering.analysis.dataflow import forward_slice
 from tenfold.lowering.analysis.nests import body_of, index_of
+from tenfold.runtime.dtypes import kind_of
 
 # The cost of an access whose lanes lie a few elements apart, and of one where they lie further.
 _SHUFFLED, _LANE_BY_LANE = 1, 4

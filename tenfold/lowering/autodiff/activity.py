@@ -18,7 +18,7 @@ from xdsl.dialects.builtin import IndexType, MemRefType
 from xdsl.ir import Operation, SSAValue
 from xdsl.utils.exceptions import VerifyException
 
-from tenfold.dialect.control_flow import block_of, incoming, is_flow
+from tenfold.dialect.control_flow import block_of, incoming, is_user_control_flow
 from tenfold.dialect.kernel.accesses import LoadOp, StoreOp
 from tenfold.dialect.layout import Layout
 from tenfold.dialect.tensor.gradients import GradOp, SurrogateOp
@@ -26,8 +26,9 @@ from tenfold.dialect.tensor.indexed import GatherOp, ScatterOp
 from tenfold.dialect.tensor.library import Array, ArrayCallOp, LibraryOp
 from tenfold.dialect.tensor.references import ReadOp, ViewOp, WriteOp, layout_of, root_of
 from tenfold.dialect.tensor.values import BitcastOp
-from tenfold.dialect.types import dtype_of, kind_of
+from tenfold.dialect.types import dtype_of
 from tenfold.lowering.transforms.loop_carried import carried_by
+from tenfold.runtime.dtypes import kind_of
 
 Read = ReadOp | GatherOp | LoadOp
 Store = WriteOp | ScatterOp | StoreOp
@@ -45,12 +46,12 @@ Owner = SSAValue | AliasClass
 Edge = tuple[list[Owner], list[Owner]]
 
 
-class Families:
+class AliasClasses:
     """The alias classes of the buffers that some ops carry through loops and branches."""
 
     def __init__(self, ops: Iterable[Operation]) -> None:
         self._classes: dict[SSAValue, AliasClass] = {}
-        for op in (inner for outer in ops for inner in outer.walk() if is_flow(inner)):
+        for op in (inner for outer in ops for inner in outer.walk() if is_user_control_flow(inner)):
             for value in carried_by(op):
                 if isinstance(value.type, MemRefType):
                     for source in incoming(value):
@@ -79,7 +80,7 @@ def accessed_by(op: ReadOp | WriteOp | LoadOp | StoreOp) -> tuple[SSAValue, Layo
     """The reference that an op reads or writes, and which elements of its buffer."""
     if isinstance(op, ReadOp | WriteOp):
         return op.reference, layout_of(op.reference)
-    return op.buffer, op.place
+    return op.buffer, op.element_layout
 
 
 def float_outputs(op: LibraryOp) -> list[Array]:
@@ -93,7 +94,7 @@ def is_float(value: SSAValue) -> bool:
 class Activity:
     """The activity analysis of one `tenfold.grad`."""
 
-    def __init__(self, request: GradOp, classes: Families) -> None:
+    def __init__(self, request: GradOp, classes: AliasClasses) -> None:
         self._classes = classes
         self.varied: set[Owner] = set(request.variables)
         """The owners that a variable reaches."""
@@ -131,7 +132,7 @@ class Activity:
 
     @staticmethod
     def _steps(op: Operation) -> Iterator[tuple[Sequence[SSAValue], Sequence[SSAValue]]]:
-        if op.regions and is_flow(op):
+        if op.regions and is_user_control_flow(op):
             scalars = (value for value in carried_by(op) if not isinstance(value.type, MemRefType))
             yield from ((incoming(value), [value]) for value in scalars)
         elif op.regions:  # so that it is found, and refused

@@ -11,7 +11,7 @@ import numpy as np
 from xdsl.dialects import scf
 from xdsl.ir import Block, Operation, Region
 
-from tenfold.dialect.builder import Cursor
+from tenfold.dialect.builder import OpBuilder
 from tenfold.dialect.expr import Expr
 from tenfold.dialect.layout import Layout
 from tenfold.dialect.tensor.library import Array, LibraryOp
@@ -29,7 +29,7 @@ class _Call:
     """A forward library call, as its rule sees it."""
 
     def __init__(self, op: LibraryOp, sweep: Sweep) -> None:
-        self._op, self._sweep, self.cursor = op, sweep, sweep.cursor
+        self._op, self._sweep, self.builder = op, sweep, sweep.builder
         self.order = sweep.request.order
 
     def input(self, number: int) -> Expr:
@@ -41,9 +41,9 @@ class _Call:
 
     def _read(self, array: Array, before: Operation) -> Expr:
         """An array as it is at the call, since later writes may change it."""
-        earlier = Cursor.before(before)
+        earlier = OpBuilder.before(before)
         view = earlier.folded(ViewOp.of(array.buffer, array.layout))
-        return Expr(self.cursor, earlier.value(ReadOp.of(view)))
+        return Expr(self.builder, earlier.value(ReadOp.of(view)))
 
     def call(self, name: str, *operands: Expr) -> Expr:
         """Call a function whose result is like its last operand."""
@@ -53,10 +53,10 @@ class _Call:
         model = operands[-1]
         ins = [Array.of(o.stored(Layout.dense(o.shape)), Layout.dense(o.shape)) for o in operands]
         layouts = list(map(Layout.dense, shapes))
-        buffers = [model.cursor.allocate(model.dtype, layout) for layout in layouts]
+        buffers = [model.builder.allocate(model.dtype, layout) for layout in layouts]
         outs = list(map(Array.of, buffers, layouts))
         arguments = Arguments(tuple(map(Slot, range(len(ins)))), {})
-        model.cursor.insert(LibraryOp.of(name, arguments, self._op.place.data, ins, outs))
+        model.builder.insert(LibraryOp.of(name, arguments, self._op.place.data, ins, outs))
         return list(map(model.read, buffers))
 
     def add(self, number: int, part: Callable[[], Expr | Cotangent]) -> None:
@@ -67,8 +67,8 @@ class _Call:
             shadow.add(layout, part())
 
 
-def _index(cursor: Cursor, shape: Shape, axis: int) -> Expr:
-    return Expr(cursor, cursor.value(IotaOp.over(shape, len(shape) + axis)))
+def _index(builder: OpBuilder, shape: Shape, axis: int) -> Expr:
+    return Expr(builder, builder.value(IotaOp.over(shape, len(shape) + axis)))
 
 
 def _matrix_axes(matrices: Expr) -> list[int]:
@@ -103,7 +103,7 @@ def _inverse(call: _Call, g: Cotangent) -> None:
 
 def _inverse_unless(call: _Call, a: Expr, is_singular: Expr) -> Expr:
     """The transposed inverse. The identity replaces a singular matrix, which NumPy refuses."""
-    row, column = (_index(a.cursor, a.shape, axis) for axis in (-2, -1))
+    row, column = (_index(a.builder, a.shape, axis) for axis in (-2, -1))
     regular = _for_each(is_singular, a).select((row == column).astype(a.dtype), a)
     return call.call("numpy.linalg.inv", regular).transposed()
 
@@ -130,7 +130,7 @@ def _determinant(call: _Call, g: Cotangent) -> None:
     regular = inverse * _for_each(determinant, a)
     cofactors = regular.stored(Layout.dense(a.shape))
 
-    inner = call.cursor.detached()
+    inner = call.builder.detached()
     matrices, others = Expr(inner, a.value), Expr(inner, regular.value)
     chosen = _for_each(Expr(inner, is_poor.value), a)
     chosen.select(_cofactors(call, chosen.select(matrices, 0)), others).write(cofactors)
@@ -138,7 +138,7 @@ def _determinant(call: _Call, g: Cotangent) -> None:
     batch = range(len(is_poor.shape))
     is_needed = is_poor.reduce("bitwise_or", batch) if batch else is_poor
     regions = Region(inner.block), Region(Block([scf.YieldOp()]))
-    call.cursor.insert(scf.IfOp(is_needed.item().value, [], *regions))
+    call.builder.insert(scf.IfOp(is_needed.item().value, [], *regions))
 
     scale = g.map(lambda part: _for_each(part, a))
     call.add(0, lambda: scale.restrict(a.read(cofactors) * scale.value))
@@ -149,7 +149,7 @@ def _cofactors(call: _Call, a: Expr) -> Expr:
     fixed, shape, last = a.with_slope_of(0), a.shape, len(a.shape) - 1
     u, s, vt = call.results("numpy.linalg.svd", [fixed], [shape, shape[:-1], shape])
     (sign,) = call.results("numpy.linalg.det", [u @ vt], [shape[:-2]])
-    is_diagonal = _index(a.cursor, shape, -2) == _index(a.cursor, shape, -1)
+    is_diagonal = _index(a.builder, shape, -2) == _index(a.builder, shape, -1)
 
     def diagonal(terms: Expr, combiner: str) -> Expr:
         return is_diagonal.select(terms.reduce(combiner, [last]).repeated(shape, [last]), 0)
@@ -158,7 +158,7 @@ def _cofactors(call: _Call, a: Expr) -> Expr:
     core = diagonal(is_diagonal.select(1, s.repeated(shape, [last - 1])), "multiply")
     if call.order > 1:  # and their slopes are the products of all but two
         cube = (*shape, shape[-1])
-        i, j, k = (_index(a.cursor, cube, axis) for axis in (-3, -2, -1))
+        i, j, k = (_index(a.builder, cube, axis) for axis in (-3, -2, -1))
         factors = ((k == i) | (k == j)).select(1, s.repeated(cube, [last - 1, last]))
         pairs = is_diagonal.select(0, factors.reduce("multiply", [last + 1]))
         change = u.transposed() @ (a - fixed) @ vt.transposed()
@@ -171,7 +171,7 @@ def _cofactors(call: _Call, a: Expr) -> Expr:
 def _cholesky(call: _Call, g: Cotangent) -> None:
     """NumPy reads only the lower triangle, so the upper one has no gradient."""
     factor = call.output(0)
-    row, column = (_index(call.cursor, factor.shape, axis) for axis in (-2, -1))
+    row, column = (_index(call.builder, factor.shape, axis) for axis in (-2, -1))
 
     def lower(matrix: Expr) -> Expr:
         return (row == column).select(matrix * 0.5, (row > column).select(matrix, 0))

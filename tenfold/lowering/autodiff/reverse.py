@@ -21,10 +21,10 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, Operation, Region, SSAValue
 from xdsl.utils.exceptions import VerifyException
 
-from tenfold.dialect.builder import Cursor, erase
-from tenfold.dialect.control_flow import blocks_in, handed_on, is_flow
+from tenfold.dialect.arguments import overlaps_of
+from tenfold.dialect.builder import OpBuilder, erase
+from tenfold.dialect.control_flow import blocks_in, is_user_control_flow, yielded_by
 from tenfold.dialect.expr import Expr
-from tenfold.dialect.module import overlaps_of
 from tenfold.dialect.tensor.gradients import GradOp
 from tenfold.dialect.tensor.references import AllocOp, layout_of, root_of
 from tenfold.dialect.tensor.values import constant_value
@@ -47,29 +47,29 @@ from tenfold.lowering.transforms.loop_carried import (
 
 def differentiate(request: GradOp, function: FuncOp, order: int) -> None:
     """Replace a request with the ops that compute it. `order` is as in `Request`."""
-    cursor = Cursor.before(request)
-    slots = Slots(function, cursor)
+    builder = OpBuilder.before(request)
+    slots = Slots(function, builder)
     activity = Activity(request, slots)
     _refuse_overlap(activity, slots, function)
     derived = {result for op in activity.ops for result in op.results}
     sources = frozenset(request.variables) - derived
-    sweep = Sweep(cursor.block, cursor, activity.varied, slots, Request(sources, order))
-    sweep.add(request.output, Expr(cursor, request.output).like(1))
+    sweep = Sweep(builder.block, builder, activity.varied, slots, Request(sources, order))
+    sweep.add(request.output, Expr(builder, request.output).like(1))
     changed: set[Owner] = set()
-    ops = list(cursor.block.ops)
+    ops = list(builder.block.ops)
     is_varied = set(activity.ops).__contains__
     for op in reversed(ops[: ops.index(request)]):
         changed.update(slots.owner_of(root) for inner in op.walk() for root in written_by(inner))
-        cursor.location = op.location
+        builder.location = op.location
         if is_varied(op) and op.regions:
             _Reversal(op, sweep, activity, slots).build(changed, function)
         elif is_varied(op):
             apply_vjp(op, sweep)
 
-    cursor.location = request.location
+    builder.location = request.location
     for variable, result in zip(request.variables, request.gradients, strict=True):
         cotangent = sweep.cotangent(variable)
-        gradient = Expr(cursor, variable).like(0) if cotangent is None else cotangent.filled()
+        gradient = Expr(builder, variable).like(0) if cotangent is None else cotangent.filled()
         result.replace_all_uses_with(gradient.broadcast(extents_of(variable)).value)
     erase(request)
 
@@ -94,7 +94,7 @@ class _Reversal:
 
     def __init__(self, op: Operation, sweep: Sweep, activity: Activity, slots: Slots) -> None:
         self._op, self._top, self._activity, self._slots = op, sweep, activity, slots
-        if not is_flow(op):
+        if not is_user_control_flow(op):
             raise VerifyException(f"{op.name} has no rule for gradients")
         self._active = activity.within(op, sweep.shadows)
         self._reverse_of: dict[Block, Block] = {}
@@ -118,12 +118,12 @@ class _Reversal:
         recompute_or_cache(self._op, self._reverse_of, is_unchanged)
 
     def _reverse(self, op: Operation, outer: Sweep) -> Operation:
-        if not is_flow(op):
+        if not is_user_control_flow(op):
             raise VerifyException(f"{op.name} has no rule for gradients")
         sweeps = []
         for block in blocks_in(op):
-            cursor = Cursor(self._reverse_of.setdefault(block, Block()), location=op.location)
-            sweeps.append(Sweep(block, cursor, self._active, self._slots, outer.request, outer))
+            builder = OpBuilder(self._reverse_of.setdefault(block, Block()), location=op.location)
+            sweeps.append(Sweep(block, builder, self._active, self._slots, outer.request, outer))
         if isinstance(op, scf.ForOp):
             reverse = self._reverse_for(op, outer, *sweeps)
         elif isinstance(op, scf.WhileOp):
@@ -137,49 +137,49 @@ class _Reversal:
     def _reverse_if(self, branch: Operation, outer: Sweep, sweeps: list[Sweep]) -> Operation:
         cotangents = [outer.cotangent(result) for result in branch.results]
         for sweep in sweeps:
-            for value, cotangent in zip(handed_on(sweep.block), cotangents, strict=True):
+            for value, cotangent in zip(yielded_by(sweep.block), cotangents, strict=True):
                 if cotangent is not None and is_scalar(value):
-                    _add_pairs(sweep, [value], _pair_of(outer.cursor, value, cotangent))
+                    _add_pairs(sweep, [value], _pair_of(outer.builder, value, cotangent))
             self._sweep_block(sweep)
-            sweep.cursor.insert(scf.YieldOp())
-        then, *otherwise = (sweep.cursor.block for sweep in sweeps)
+            sweep.builder.insert(scf.YieldOp())
+        then, *otherwise = (sweep.builder.block for sweep in sweeps)
         reverse = scf.IfOp(branch.operands[0], [], Region(then), Region(otherwise))
-        return outer.cursor.insert(reverse)
+        return outer.builder.insert(reverse)
 
     def _reverse_for(self, loop: scf.ForOp, outer: Sweep, body: Sweep) -> Operation:
         if (constant_value(loop.lb), constant_value(loop.step)) != (0, 1):
             raise VerifyException(f"a gradient needs {loop.name} to count from 0 in steps of 1")
         carried = loop.body.block.args[1:]
         indices = self._active_indices(carried, loop.results)
-        add_arguments(body.cursor.block, [i64])
+        add_arguments(body.builder.block, [i64])
         first = _cotangents(outer, _at(indices, loop.results))
         onward = self._sweep_loop_block(body, indices, _at(indices, carried))
-        body.cursor.insert(scf.YieldOp(*onward))
-        reverse = scf.ForOp(loop.lb, loop.ub, loop.step, first, Region(body.cursor.block))
-        _add_pairs(outer, _at(indices, loop.iter_args), outer.cursor.insert(reverse).results)
+        body.builder.insert(scf.YieldOp(*onward))
+        reverse = scf.ForOp(loop.lb, loop.ub, loop.step, first, Region(body.builder.block))
+        _add_pairs(outer, _at(indices, loop.iter_args), outer.builder.insert(reverse).results)
         return reverse
 
     def _reverse_while(
         self, loop: scf.WhileOp, outer: Sweep, test: Sweep, body: Sweep
     ) -> Operation:
         """The test runs first and last in both directions. The forward loop counts its trips."""
-        zero, end = Expr.of_size(Cursor.before(loop), 0), at_end(body.block)
+        zero, end = Expr.of_size(OpBuilder.before(loop), 0), at_end(body.block)
         (trips,) = threaded([body.block], [zero.value], lambda n: [(Expr(end, n[0]) + 1).value])
         to_test = self._active_indices(test.block.args)
         to_body = self._active_indices(body.block.args, loop.results)
         first = [trips, *_cotangents(outer, _at(to_body, loop.results))]
 
-        left = Expr(test.cursor, *add_arguments(test.cursor.block, [i64]))
+        left = Expr(test.builder, *add_arguments(test.builder.block, [i64]))
         onward = self._sweep_loop_block(test, to_body, _at(to_test, test.block.args))
-        test.cursor.insert(scf.ConditionOp((left > 0).value, left.value, *onward))
+        test.builder.insert(scf.ConditionOp((left > 0).value, left.value, *onward))
         types = [i64, *(value.type for value in onward)]
 
-        left = Expr(body.cursor, *add_arguments(body.cursor.block, [i64]))
+        left = Expr(body.builder, *add_arguments(body.builder.block, [i64]))
         onward = self._sweep_loop_block(body, to_test, _at(to_body, body.block.args))
-        body.cursor.insert(scf.YieldOp((left - 1).value, *onward))
+        body.builder.insert(scf.YieldOp((left - 1).value, *onward))
 
-        reverse = scf.WhileOp(first, types, Region(test.cursor.block), Region(body.cursor.block))
-        _add_pairs(outer, _at(to_test, loop.operands), outer.cursor.insert(reverse).results[1:])
+        reverse = scf.WhileOp(first, types, Region(test.builder.block), Region(body.builder.block))
+        _add_pairs(outer, _at(to_test, loop.operands), outer.builder.insert(reverse).results[1:])
         return reverse
 
     def _active_indices(self, *lists: Values) -> list[int]:
@@ -192,15 +192,15 @@ class _Reversal:
 
     def _sweep_loop_block(self, sweep: Sweep, indices: list[int], arguments: Values) -> Values:
         """From the cotangents of what a loop's block yields, to those of its arguments."""
-        ends = _at(indices, handed_on(sweep.block))
+        ends = _at(indices, yielded_by(sweep.block))
         types = [type for value in ends for type in (value.type, i1)]
-        _add_pairs(sweep, ends, add_arguments(sweep.cursor.block, types))
+        _add_pairs(sweep, ends, add_arguments(sweep.builder.block, types))
         self._sweep_block(sweep)
         return _cotangents(sweep, arguments)
 
     def _sweep_block(self, sweep: Sweep) -> None:
         for op in reversed(list(sweep.block.ops)):
-            sweep.cursor.location = op.location
+            sweep.builder.location = op.location
             if isinstance(op, AllocOp):
                 self._release_slot(op.result, sweep)
             elif self._activity.changes(op, self._active):
@@ -221,28 +221,28 @@ def _at(indices: Iterable[int], values: Values) -> Values:
     return [values[index] for index in indices]
 
 
-def _pair_of(cursor: Cursor, scalar: SSAValue, cotangent: Cotangent | None) -> Values:
+def _pair_of(builder: OpBuilder, scalar: SSAValue, cotangent: Cotangent | None) -> Values:
     """A scalar's cotangent as two values that a block can yield: itself and its mask."""
     if cotangent is None:
-        return [cursor.constant(dtype_of(scalar.type).type(0)), cursor.constant(np.False_)]
+        return [builder.constant(dtype_of(scalar.type).type(0)), builder.constant(np.False_)]
     part = cotangent.map(Expr.item)
-    return [part.value.value, cursor.constant(np.True_) if part.mask is None else part.mask.value]
+    return [part.value.value, builder.constant(np.True_) if part.mask is None else part.mask.value]
 
 
 def _cotangents(sweep: Sweep, scalars: Values) -> Values:
-    return [part for x in scalars for part in _pair_of(sweep.cursor, x, sweep.cotangent(x))]
+    return [part for x in scalars for part in _pair_of(sweep.builder, x, sweep.cotangent(x))]
 
 
 def _add_pairs(sweep: Sweep, scalars: Values, pairs: Sequence[SSAValue]) -> None:
     for value, part, mask in zip(scalars, pairs[::2], pairs[1::2], strict=False):
-        masks = None if constant_value(mask) else Expr(sweep.cursor, mask)
-        sweep.add(value, Cotangent(Expr(sweep.cursor, part), masks))
+        masks = None if constant_value(mask) else Expr(sweep.builder, mask)
+        sweep.add(value, Cotangent(Expr(sweep.builder, part), masks))
 
 
 def _yield_outer_cotangents(sweep: Sweep, outer: Sweep) -> None:
     """Carry out of a reverse block what it has added to the cotangents of outer scalars."""
-    block, end = sweep.cursor.block, sweep.cursor
-    end.next_op, before = block.last_op, Cursor.before(op_around(block))
+    block, end = sweep.builder.block, sweep.builder
+    end.next_op, before = block.last_op, OpBuilder.before(op_around(block))
     is_branch = isinstance(op_around(block), scf.IfOp)
 
     def gathered(start: SSAValue, part: Expr, combiner: str) -> Expr:
@@ -250,7 +250,7 @@ def _yield_outer_cotangents(sweep: Sweep, outer: Sweep) -> None:
             both = part if is_branch else getattr(Expr(end, total[0]), combiner)(part)
             return [both.value]
 
-        return Expr(outer.cursor, *threaded([block], [start], update))
+        return Expr(outer.builder, *threaded([block], [start], update))
 
     def anywhere(mask: Expr | None) -> Expr | None:
         if mask is None and not is_branch:

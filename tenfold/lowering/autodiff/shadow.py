@@ -17,10 +17,10 @@ from typing import Any
 import numpy as np
 from xdsl.ir import SSAValue
 
-from tenfold.dialect.builder import Cursor
+from tenfold.dialect.builder import OpBuilder
 from tenfold.dialect.expr import Expr
 from tenfold.dialect.kernel.accesses import Address, LoadOp, StoreOp
-from tenfold.dialect.layout import Layout, reach_of
+from tenfold.dialect.layout import Layout, stride_magnitude
 from tenfold.dialect.sizes import Size
 from tenfold.dialect.tensor.references import root_of
 from tenfold.dialect.tensor.reindexing import IotaOp, rows_between
@@ -200,7 +200,7 @@ class Shadow:
     def _fill(self, view: Layout, contents: Expr) -> None:
         """Give the memory its first contents, through a view that covers it."""
         zero = self._zero
-        self._memory = self._home or root_of(zero.cursor.allocate(zero.dtype, self._whole))
+        self._memory = self._home or root_of(zero.builder.allocate(zero.dtype, self._whole))
         self._write(view, contents)
 
     def _buffer(self) -> SSAValue:
@@ -214,7 +214,7 @@ class Shadow:
 
     def _read(self, view: Layout) -> Expr:
         if self._is_element(view):
-            return load(self._zero.cursor, self._buffer(), view.offset)
+            return load(self._zero.builder, self._buffer(), view.offset)
         return self._zero.read(self._zero.view(self._buffer(), view))
 
     def _write(self, view: Layout, value: Expr) -> None:
@@ -226,7 +226,7 @@ class Shadow:
     def _add_in_memory(self, view: Layout, part: Expr) -> None:
         if (window := _window_axes(view)) is None:
             flat = self._zero.view(self._buffer(), Layout.dense((self._whole.size,)))
-            part.scatter(flat, [positions(part.cursor, view).value], "add")
+            part.scatter(flat, [positions(part.builder, view).value], "add")
             return
         rank = len(view.shape)
         kept = [axis for axis in range(rank) if axis not in window]
@@ -239,21 +239,21 @@ class Shadow:
             self._write(target, old + (new if old.is_tensor else new.item()))
 
 
-def load(cursor: Cursor, buffer: SSAValue, offset: int) -> Expr:
-    address = Address((), offset).settled(cursor.size)
-    return Expr(cursor, cursor.value(LoadOp.of(buffer, address)))
+def load(builder: OpBuilder, buffer: SSAValue, offset: int) -> Expr:
+    address = Address((), offset).with_size_ops(builder.size)
+    return Expr(builder, builder.value(LoadOp.of(buffer, address)))
 
 
 def store(scalar: Expr, buffer: SSAValue, offset: int) -> None:
-    address = Address((), offset).settled(scalar.cursor.size)
-    scalar.cursor.insert(StoreOp.of(scalar.value, buffer, address))
+    address = Address((), offset).with_size_ops(scalar.builder.size)
+    scalar.builder.insert(StoreOp.of(scalar.value, buffer, address))
 
 
-def positions(cursor: Cursor, layout: Layout) -> Expr:
+def positions(builder: OpBuilder, layout: Layout) -> Expr:
     """Where in its buffer each element of the layout lies."""
-    total = Expr.of_size(cursor, layout.offset).broadcast(layout.shape)
+    total = Expr.of_size(builder, layout.offset).broadcast(layout.shape)
     for axis, stride in enumerate(layout.strides):
-        total = total + Expr(cursor, cursor.value(IotaOp.over(layout.shape, axis))) * stride
+        total = total + Expr(builder, builder.value(IotaOp.over(layout.shape, axis))) * stride
     return total
 
 
@@ -301,7 +301,7 @@ def may_repeat_when_read(view: Layout) -> bool:
         return True
     # A run-time extent is taken to be short enough for the next axis, if that leaves it room.
     shape = tuple(2 if isinstance(extent, Size) else extent for extent in view.shape)
-    return Layout(shape, tuple(map(reach_of, strides))).may_repeat_elements()
+    return Layout(shape, tuple(map(stride_magnitude, strides))).may_repeat_elements()
 
 
 def _is_boolean(symbol: SSAValue) -> bool:

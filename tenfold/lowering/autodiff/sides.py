@@ -27,17 +27,17 @@ import numpy as np
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, Operation, SSAValue
 
-from tenfold.dialect.builder import Cursor
+from tenfold.dialect.arguments import overlaps_of
+from tenfold.dialect.builder import OpBuilder
 from tenfold.dialect.elementwise import ElementwiseOp
 from tenfold.dialect.expr import Expr
 from tenfold.dialect.kernel.accesses import LoadOp, StoreOp
 from tenfold.dialect.layout import Layout
-from tenfold.dialect.module import overlaps_of
 from tenfold.dialect.tensor.gradients import GradOp
 from tenfold.dialect.tensor.reductions import ReduceOp
 from tenfold.dialect.tensor.references import ReadOp, WriteOp, root_of
 from tenfold.dialect.tensor.values import BroadcastOp, ItemOp
-from tenfold.lowering.autodiff.activity import Activity, Families, accessed_by, written_by
+from tenfold.lowering.autodiff.activity import Activity, AliasClasses, accessed_by, written_by
 from tenfold.lowering.autodiff.cotangent import Cotangent
 from tenfold.lowering.autodiff.shadow import positions
 from tenfold.lowering.autodiff.switches import (
@@ -65,7 +65,7 @@ def join_sides(function: FuncOp, requests: dict[GradOp, int]) -> None:
     """
     orders: dict[Operation, int] = {}
     varied: set[Hashable] = set()
-    classes = Families(function.body.ops)
+    classes = AliasClasses(function.body.ops)
     overlapping = set(map(classes.owner_of, overlaps_of(function)))
 
     def memory_of(reference: SSAValue) -> Hashable:
@@ -139,15 +139,15 @@ def _join(piecewise: Piecewise, orders: dict[Operation, int], varied: set[Hashab
     tie, joined = piecewise.tie, {}
     up, middle, down = _Side(1, piecewise, varied), _Copy(tie), _Side(-1, piecewise, varied)
     for op in piecewise.ops:
-        cursor, (result,) = Cursor.after(op), op.results
-        middle.repeat(op, cursor)
-        up.follow(op, cursor)
-        down.follow(op, cursor)
+        builder, (result,) = OpBuilder.after(op), op.results
+        middle.repeat(op, builder)
+        up.follow(op, builder)
+        down.follow(op, builder)
         if op not in uses or (agrees := _agree(result, middle.value(result), up, down)) is None:
             continue
-        y = Expr(cursor, result)
+        y = Expr(builder, result)
         if tie is not None:
-            is_tied = Expr(cursor, tie[0]) == tie[1]
+            is_tied = Expr(builder, tie[0]) == tie[1]
             agrees &= is_tied if y.is_tensor else is_tied.item()
         smooth = up.value(result)
         if orders[op] > 1:  # their curvatures may still differ
@@ -178,10 +178,10 @@ class _Copy:
         self._tie, self._values = tie, dict[SSAValue, SSAValue]()
 
     def value(self, value: SSAValue) -> Expr:
-        return Expr(self._cursor, self._values.get(value, value))
+        return Expr(self._builder, self._values.get(value, value))
 
-    def repeat(self, op: Operation, cursor: Cursor) -> None:
-        self._cursor = cursor
+    def repeat(self, op: Operation, builder: OpBuilder) -> None:
+        self._builder = builder
         if isinstance(op, ReduceOp):
             return
         if self._tie is not None and self._tie[0] in op.operands:
@@ -191,7 +191,7 @@ class _Copy:
             self._values[tied] = constant.with_slope_of(x).value
         if any(operand in self._values for operand in op.operands):
             operands = {operand: self._values.get(operand, operand) for operand in op.operands}
-            self._values[op.results[0]] = cursor.value(op.clone(operands))
+            self._values[op.results[0]] = builder.value(op.clone(operands))
 
 
 class _Side(_Copy):
@@ -209,7 +209,7 @@ class _Side(_Copy):
         if value not in self._tangents and value in self._varied:
             self._keep(value, self._opened(value, self._seed(value)))
         parts = self._tangents.get(value)
-        return parts and _Tangent(*(Expr(self._cursor, part) for part in parts))
+        return parts and _Tangent(*(Expr(self._builder, part) for part in parts))
 
     def _seed(self, value: SSAValue) -> _Tangent:
         """An input's tangent. Each has a speed of its own, so that ties between inputs open too."""
@@ -226,7 +226,7 @@ class _Side(_Copy):
             is_moving = (tangent.slope != 0) & (tangent.size < np.inf)
             is_stuck, other = (x == 0) & ~is_moving, self._seed(value)
             if (held := self._held.get(value)) is not None:
-                is_stuck &= ~Expr(self._cursor, held)
+                is_stuck &= ~Expr(self._builder, held)
         else:
             return tangent
         return other.where(is_stuck, tangent)
@@ -234,8 +234,8 @@ class _Side(_Copy):
     def _keep(self, value: SSAValue, tangent: _Tangent | None) -> None:
         self._tangents[value] = (tangent.slope.value, tangent.size.value) if tangent else None
 
-    def follow(self, op: Operation, cursor: Cursor) -> None:
-        self.repeat(op, cursor)
+    def follow(self, op: Operation, builder: OpBuilder) -> None:
+        self.repeat(op, builder)
         if (held := self._held_at_zero(op)) is not None:
             self._held[op.results[0]] = held.value
         if isinstance(op, ReduceOp):
@@ -262,7 +262,7 @@ class _Side(_Copy):
 
     def _stays_zero(self, value: SSAValue) -> Expr | None:
         if value in self._held:
-            return Expr(self._cursor, self._held[value])
+            return Expr(self._builder, self._held[value])
         return None if value in self._varied or number_in(value) else self.value(value) == 0
 
     def _jvp(self, op: Operation) -> _Tangent | None:
@@ -311,10 +311,10 @@ class _Side(_Copy):
 
     def _follow_extreme(self, op: ReduceOp) -> None:
         """Follow a reduced minimum or maximum: of two elements that tie, each wins on one side."""
-        x, y = Expr(self._cursor, op.input), Expr(self._cursor, op.result)
+        x, y = Expr(self._builder, op.input), Expr(self._builder, op.result)
         axes, outwards = op.axes.get_values(), 1 if op.combiner.data == "maximum" else -1
         wins = x == y.repeated(x.shape, axes)
-        rank = positions(self._cursor, Layout.dense(x.shape)) * (self._direction * outwards)
+        rank = positions(self._builder, Layout.dense(x.shape)) * (self._direction * outwards)
         best = wins.select(rank, np.iinfo(rank.dtype).min).reduce("maximum", axes)
         winner = (rank == best.repeated(x.shape, axes)).select(x, 0).reduce("add", axes)
         count = wins.astype(rank.dtype).reduce("add", axes)

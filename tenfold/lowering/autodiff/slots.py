@@ -22,14 +22,20 @@ from xdsl.dialects.builtin import MemRefType, i64
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, Operation, SSAValue
 
-from tenfold.dialect.builder import Cursor
-from tenfold.dialect.control_flow import blocks_in, handed_on, is_handle, is_in_loop, origins_of
+from tenfold.dialect.builder import OpBuilder
+from tenfold.dialect.control_flow import (
+    blocks_in,
+    is_carried_buffer,
+    is_in_loop,
+    origins_of,
+    yielded_by,
+)
 from tenfold.dialect.expr import Expr
 from tenfold.dialect.layout import Layout
 from tenfold.dialect.sizes import Dim, Size
 from tenfold.dialect.tensor.references import AllocOp, layout_of, root_of
 from tenfold.dialect.types import INT64, dtype_of, extents_of
-from tenfold.lowering.autodiff.activity import AliasClass, Families, Owner
+from tenfold.lowering.autodiff.activity import AliasClass, AliasClasses, Owner
 from tenfold.lowering.autodiff.shadow import load, store
 from tenfold.lowering.transforms.loop_carried import (
     Values,
@@ -42,15 +48,15 @@ from tenfold.lowering.transforms.loop_carried import (
 )
 
 
-class Slots(Families):
+class Slots(AliasClasses):
     """The layout of each owner's shadow. Slots are added to the forward program on first use.
 
-    `cursor` is where the reverse sweep starts a loop or a branch of the outermost level.
+    `builder` is where the reverse sweep starts a loop or a branch of the outermost level.
     """
 
-    def __init__(self, function: FuncOp, cursor: Cursor) -> None:
+    def __init__(self, function: FuncOp, builder: OpBuilder) -> None:
         super().__init__(function.body.block.ops)
-        self._body, self._cursor = function.body.block, cursor
+        self._body, self._builder = function.body.block, builder
         self._slots: dict[SSAValue, SSAValue | int] = {}
         self._sizes: dict[AliasClass, tuple[int, Any]] = {}
 
@@ -77,7 +83,7 @@ class Slots(Families):
         return self._sizes[aliases]
 
     def _assign(self, aliases: AliasClass) -> int:
-        carried = [root for root in aliases.roots if is_handle(root)]
+        carried = [root for root in aliases.roots if is_carried_buffer(root)]
         flow = dict.fromkeys(
             op_around(buffer.owner) if isinstance(buffer.owner, Block) else buffer.owner
             for buffer in carried
@@ -95,18 +101,18 @@ class Slots(Families):
             self._slots.update(zip(results, add_results(op, types), strict=True))
         count = 0
         for origin in aliases.roots:
-            if not is_handle(origin):
+            if not is_carried_buffer(origin):
                 count += self._choose_slot(origin, count, set(carried))
         for op in flow:
             if not isinstance(op, scf.IfOp):
-                add_operands(op, self._values(Cursor.before(op), own(op.operands)))
+                add_operands(op, self._values(OpBuilder.before(op), own(op.operands)))
             for block in blocks_in(op):
-                add_operands(block.last_op, self._values(at_end(block), own(handed_on(block))))
+                add_operands(block.last_op, self._values(at_end(block), own(yielded_by(block))))
         return count
 
-    def _values(self, cursor: Cursor, references: Values) -> Values:
+    def _values(self, builder: OpBuilder, references: Values) -> Values:
         slots = (self._slots[root_of(reference)] for reference in references)
-        return [cursor.constant(INT64.type(n)) if isinstance(n, int) else n for n in slots]
+        return [builder.constant(INT64.type(n)) if isinstance(n, int) else n for n in slots]
 
     def _choose_slot(self, origin: SSAValue, first: int, carried: set[SSAValue]) -> int:
         """Give a buffer a slot, in a loop one that is not in use. Returns how many it needs."""
@@ -114,9 +120,9 @@ class Slots(Families):
         if not isinstance(op, AllocOp) or op.parent is None or not is_in_loop(op.parent):
             return 1
         rivals = [h for h in _defined_before(op) if h in carried and origin in origins_of(h)]
-        cursor = Cursor.before(op)
-        held = [Expr.of_size(cursor, Size.of(self._slots[buffer])) for buffer in rivals]
-        slot = Expr.of_size(cursor, first)
+        builder = OpBuilder.before(op)
+        held = [Expr.of_size(builder, Size.of(self._slots[buffer])) for buffer in rivals]
+        slot = Expr.of_size(builder, first)
         for _ in held:
             slot = reduce(operator.or_, (slot == other for other in held)).select(slot + 1, slot)
         self._slots[origin] = slot.value if held else first
@@ -124,7 +130,7 @@ class Slots(Families):
 
     def _width(self, aliases: AliasClass) -> Any:
         """The size of the largest buffer. If that varies, the forward program keeps track."""
-        origins = [root for root in aliases.roots if not is_handle(root)]
+        origins = [root for root in aliases.roots if not is_carried_buffer(root)]
         varying = [root for root in origins if not layout_of(root).is_static]
         fixed = max((layout_of(r).span.stop for r in origins if r not in varying), default=0)
         if not varying:
@@ -134,9 +140,9 @@ class Slots(Families):
         store(Expr.of_size(start, fixed), widest, 0)
         for root in varying:
             assert isinstance(root.owner, Operation)
-            cursor = Cursor.before(root.owner)
-            store(load(cursor, widest, 0).maximum(layout_of(root).size), widest, 0)
-        return Size.of(load(self._cursor, widest, 0).value)
+            builder = OpBuilder.before(root.owner)
+            store(load(builder, widest, 0).maximum(layout_of(root).size), widest, 0)
+        return Size.of(load(self._builder, widest, 0).value)
 
 
 def _defined_before(op: Operation) -> Iterator[SSAValue]:

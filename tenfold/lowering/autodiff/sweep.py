@@ -9,7 +9,7 @@ from xdsl.dialects.builtin import MemRefType, TensorType
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, SSAValue
 
-from tenfold.dialect.builder import Cursor
+from tenfold.dialect.builder import OpBuilder
 from tenfold.dialect.control_flow import block_of
 from tenfold.dialect.expr import Expr
 from tenfold.dialect.layout import Layout
@@ -45,13 +45,13 @@ class Sweep:
     def __init__(
         self,
         block: Block,
-        cursor: Cursor,
+        builder: OpBuilder,
         active: Container[Owner],
         slots: Slots,
         request: Request,
         outer: Sweep | None = None,
     ) -> None:
-        self.block, self.cursor, self.shadows = block, cursor, dict[Owner, Shadow]()
+        self.block, self.builder, self.shadows = block, builder, dict[Owner, Shadow]()
         self._active, self._slots, self.request, self._outer = active, slots, request, outer
         self._is_in_flow = not isinstance(block.parent_op(), FuncOp)
 
@@ -63,7 +63,7 @@ class Sweep:
         op = value.owner
         if isinstance(op, BroadcastOp) and not (as_tensor or isinstance(op.input.type, TensorType)):
             value = op.input
-        return Expr(self.cursor, value)
+        return Expr(self.builder, value)
 
     def shadow(self, reference: SSAValue, layout: Layout) -> tuple[Shadow, Layout]:
         """The shadow of a buffer, and the view of it that corresponds to a view of the buffer."""
@@ -85,7 +85,7 @@ class Sweep:
             home = None
             if self._outer is not None and self._borrows(owner):
                 home = self._outer._shadow_of(owner).lent()
-            zero = Expr.of_number(self.cursor, dtype.type(0))
+            zero = Expr.of_number(self.builder, dtype.type(0))
             self.shadows[owner] = Shadow(
                 zero,
                 layout,

@@ -26,7 +26,7 @@ from xdsl.dialects.builtin import IndexType, MemRefType, TensorType
 from xdsl.ir import Block, Operation, Region, SSAValue
 from xdsl.traits import is_side_effect_free
 
-from tenfold.dialect.builder import Cursor, erase_dead
+from tenfold.dialect.builder import OpBuilder, erase_dead
 from tenfold.dialect.control_flow import block_of, blocks_of, host_ops
 from tenfold.dialect.expr import Expr
 from tenfold.dialect.layout import Layout, buffer_type
@@ -98,9 +98,9 @@ class _RecomputeOrCache:
         while pending:
             if (value := pending.pop()) not in found:
                 location = getattr(value.owner, "location", None)
-                cursor = Cursor(code.setdefault(value, Block()), location=location)
-                found[value] = self._fetch(value, cursor, is_cached=value in worth_caching)
-                pending += self._used_in(cursor.block)
+                builder = OpBuilder(code.setdefault(value, Block()), location=location)
+                found[value] = self._fetch(value, builder, is_cached=value in worth_caching)
+                pending += self._used_in(builder.block)
         start = at_start(self._reverse)
         for value in filter(code.__contains__, self._values):
             for op in list(code[value].ops):
@@ -147,25 +147,25 @@ class _RecomputeOrCache:
             sources[value] = missing
         return chosen
 
-    def _fetch(self, value: SSAValue, cursor: Cursor, *, is_cached: bool) -> SSAValue:
+    def _fetch(self, value: SSAValue, builder: OpBuilder, *, is_cached: bool) -> SSAValue:
         if value is self._counter:
-            trips = Expr(cursor, op_around(self._reverse).operands[1])
-            return (trips - 1 - Expr(cursor, self._reverse.args[0])).value
+            trips = Expr(builder, op_around(self._reverse).operands[1])
+            return (trips - 1 - Expr(builder, self._reverse.args[0])).value
         if is_cached or not self._can_recompute(value):
-            return _cache(value, self._top, self._reverse_of, cursor)
+            return _cache(value, self._top, self._reverse_of, builder)
         assert isinstance(value.owner, Operation)
-        return cursor.value(value.owner.clone())
+        return builder.value(value.owner.clone())
 
 
-def _cache(value: SSAValue, top: Block, reverse_of: Blocks, reader: Cursor) -> SSAValue:
+def _cache(value: SSAValue, top: Block, reverse_of: Blocks, reader: OpBuilder) -> SSAValue:
     """Store a value on a tape where it is defined, and give it as `reader` loads it again."""
     block, dtype, layout = block_of(value), dtype_of(value.type), Layout.dense(extents_of(value))
     assert block is not None
     after = block.first_op if isinstance(value.owner, Block) else value.owner.next_op
     assert after is not None
-    writer, path = Cursor.before(after), blocks_down_to(block, top)
+    writer, path = OpBuilder.before(after), blocks_down_to(block, top)
     depth = _depth_of_chunks(path, layout.size)
-    opener = writer if depth == len(path) else Cursor.before(op_around(path[depth]))
+    opener = writer if depth == len(path) else OpBuilder.before(op_around(path[depth]))
     amount, offset = layout.size, 0
     if depth < len(path):
         amount = _not_negative(opener, amount)
@@ -196,10 +196,10 @@ def _trips_of(loop: scf.ForOp) -> Dim:
     return Size.of(loop.ub) if number is None else int(number)
 
 
-def _not_negative(cursor: Cursor, size: Dim) -> Any:
+def _not_negative(builder: OpBuilder, size: Dim) -> Any:
     if not isinstance(size, Size):
         return max(size, 0)
-    return Size.of(Expr.of_size(cursor, size).maximum(0).value)
+    return Size.of(Expr.of_size(builder, size).maximum(0).value)
 
 
 def _depth_of_chunks(path: list[Block], amount: Dim) -> int:
@@ -220,15 +220,15 @@ def _depth_of_chunks(path: list[Block], amount: Dim) -> int:
 
 
 def _push(
-    path: list[Block], cursor: Cursor, dtype: np.dtype, amount: Dim
+    path: list[Block], builder: OpBuilder, dtype: np.dtype, amount: Dim
 ) -> tuple[SSAValue, Any, SSAValue, SSAValue]:
     """Reserve a chunk. Gives the stack and its start there, and the final stack and height."""
-    outside, inside = Cursor.before(op_around(path[0])), list[SSAValue]()
+    outside, inside = OpBuilder.before(op_around(path[0])), list[SSAValue]()
     empty = outside.value(ViewOp.of_buffer(outside.allocate(dtype, Layout.dense((1,)), "tape")))
     zero = Expr.of_size(outside, 0).value
 
     def push(state: Values) -> Values:
-        height = Expr(cursor, state[2]) + amount
+        height = Expr(builder, state[2]) + amount
         stack, capacity = _with_room(state, height)
         inside.extend((stack, state[2]))
         return stack, capacity, height.value
@@ -239,24 +239,24 @@ def _push(
 
 def _with_room(state: Values, wanted: Expr) -> Values:
     """The stack and its capacity, after a copy to twice the wanted size if it is too small."""
-    (stack, capacity, height), cursor = state, wanted.cursor
-    inner, dtype = cursor.detached(), dtype_of(stack.type)
+    (stack, capacity, height), builder = state, wanted.builder
+    inner, dtype = builder.detached(), dtype_of(stack.type)
     room, used = Expr(inner, wanted.value) * 2, Layout.dense((Size.of(height),))
     larger = root_of(inner.allocate(dtype, Layout.dense((Size.of(room.value),)), "tape"))
     room.read(room.view(stack, used)).write(room.view(larger, used))
     inner.insert(scf.YieldOp(larger, room.value))
     regions = Region(inner.block), Region(Block([scf.YieldOp(stack, capacity)]))
-    is_full = wanted > Expr(cursor, capacity)
+    is_full = wanted > Expr(builder, capacity)
     types = [buffer_type(dtype), capacity.type]
-    return cursor.insert(scf.IfOp(is_full.value, types, *regions)).results
+    return builder.insert(scf.IfOp(is_full.value, types, *regions)).results
 
 
-def _pop(path: list[Block], cursor: Cursor, height: SSAValue, amount: Dim) -> Any:
+def _pop(path: list[Block], builder: OpBuilder, height: SSAValue, amount: Dim) -> Any:
     """Release a chunk. Gives the chunk's start in the innermost block."""
     inside: list[SSAValue] = []
 
     def pop(state: Values) -> Values:
-        inside.append((Expr(cursor, state[0]) - amount).value)
+        inside.append((Expr(builder, state[0]) - amount).value)
         return inside
 
     threaded(path, [height], pop)

@@ -22,7 +22,7 @@ from xdsl.irdl import irdl_op_definition, traits_def
 from xdsl.traits import Pure
 from xdsl.utils.exceptions import VerifyException
 
-from tenfold.dialect.builder import Cursor
+from tenfold.dialect.builder import OpBuilder
 from tenfold.dialect.elementwise import ELEMENTWISE_OPS, ElementwiseOp
 from tenfold.dialect.expr import Expr
 from tenfold.dialect.kernel.accesses import LoadOp, StoreOp
@@ -282,8 +282,8 @@ def _scatter(op: ScatterOp, sweep: Sweep) -> None:
     memory, x, at = shadow.in_memory(layout), sweep.primal(op.value), op.indices
 
     def gathered(reference: SSAValue, before: Operation | None = None) -> Expr:
-        cursor = sweep.cursor if before is None else Cursor.before(before)
-        return x.wrap(cursor.value(GatherOp.of(reference, at)))
+        builder = sweep.builder if before is None else OpBuilder.before(before)
+        return x.wrap(builder.value(GatherOp.of(reference, at)))
 
     def at_own_target(elements: Expr, combiner: str | None) -> Expr:
         return gathered(_scattered(elements, layout.shape, at, combiner))
@@ -291,7 +291,7 @@ def _scatter(op: ScatterOp, sweep: Sweep) -> None:
     cotangent = Cotangent.unpack(gathered(memory))
     g = cotangent.value
     if op.combiner is None:  # of the elements that go to one target, only the last stays
-        order = positions(sweep.cursor, Layout.dense(g.shape))
+        order = positions(sweep.builder, Layout.dense(g.shape))
         sweep.add(op.value, cotangent.only_where(order == at_own_target(order, None)))
         g.like(UNREACHED).scatter(memory, at)
     elif op.combiner.data == "add":
@@ -315,7 +315,7 @@ def _scatter(op: ScatterOp, sweep: Sweep) -> None:
 def _scattered(x: Expr, shape: Shape, at: Sequence[SSAValue], combiner: str | None) -> SSAValue:
     """A new buffer that `x` is scattered into. With no combiner, the rest is uninitialised."""
     if combiner is None:
-        reference = x.cursor.allocate(x.dtype, Layout.dense(shape))
+        reference = x.builder.allocate(x.dtype, Layout.dense(shape))
     else:
         start = UNREACHED if combiner == "add" else identity_of(combiner, x.dtype)
         reference = x.like(start).stored(Layout.dense(shape))

@@ -11,7 +11,7 @@ from tenfold.dialect.kernel.accesses import ClampOp, LoadOp
 from tenfold.dialect.kernel.kernels import ContractOp, KernelOp, contraction_in, kernels_around
 from tenfold.dialect.sizes import Size
 from tenfold.dialect.tensor.values import ConvertOp
-from tenfold.dialect.types import dtype_of, kind_of
+from tenfold.dialect.types import dtype_of
 from tenfold.lowering.analysis.contractions import factors_along
 from tenfold.lowering.analysis.dataflow import contains
 from tenfold.lowering.analysis.kernels import (
@@ -26,6 +26,7 @@ from tenfold.lowering.analysis.kernels import (
 from tenfold.lowering.analysis.tensors import likely_extent
 from tenfold.lowering.function_pass import SizedPass
 from tenfold.lowering.transforms.reductions import demote_contractions
+from tenfold.runtime.dtypes import kind_of
 
 # With no more points than this, a kernel would be one tile anyway.
 MAX_SERIAL_POINTS = 4096

@@ -11,14 +11,15 @@ from xdsl.dialects.builtin import VectorType
 from xdsl.dialects.func import FuncOp
 
 from tenfold.dialect.attributes import combiners_of
-from tenfold.dialect.builder import Cursor
+from tenfold.dialect.builder import OpBuilder
 from tenfold.dialect.tensor.values import ConvertOp
-from tenfold.dialect.types import dtype_of, kind_of, shape_of
+from tenfold.dialect.types import dtype_of, shape_of
 from tenfold.lowering.analysis.nests import body_of, carried_args, end_of, index_of
 from tenfold.lowering.function_pass import FunctionPass
 from tenfold.lowering.transforms import loops, vectors
 from tenfold.lowering.transforms.rewriting import move, replace_op
 from tenfold.lowering.transforms.tiling import strip_mine
+from tenfold.runtime.dtypes import kind_of
 
 # For each dtype of a term, one in which this many of them cannot overflow.
 NARROW_TERMS = 128
@@ -51,7 +52,7 @@ def _widened_term(loop: scf.ForOp) -> ConvertOp | None:
 
 
 def _narrow(loop: scf.ForOp, term: ConvertOp) -> None:
-    before, narrow = Cursor.before(loop), _NARROW[dtype_of(term.input.type)]
+    before, narrow = OpBuilder.before(loop), _NARROW[dtype_of(term.input.type)]
     zeros = vectors.zeros(before, narrow, *shape_of(term.result.type))
     name = index_of(loop).name_hint
     inner, inside = loops.new_loop(before, loop.lb, loop.ub, loop.step, name, [zeros])
@@ -60,7 +61,7 @@ def _narrow(loop: scf.ForOp, term: ConvertOp) -> None:
     small = inside.value(ConvertOp.of(term.input, narrow))
     loops.end_with(inside, loops.compute(inside, "add", *carried_args(inner), small))
 
-    outer, cursor = strip_mine(inner, NARROW_TERMS, "block", loop.iter_args)
-    block = cursor.value(ConvertOp.of(inner.results[0], dtype_of(term.result.type)))
-    loops.end_with(cursor, loops.compute(cursor, "add", *carried_args(outer), block))
+    outer, builder = strip_mine(inner, NARROW_TERMS, "block", loop.iter_args)
+    block = builder.value(ConvertOp.of(inner.results[0], dtype_of(term.result.type)))
+    loops.end_with(builder, loops.compute(builder, "add", *carried_args(outer), block))
     replace_op(loop, *outer.results)

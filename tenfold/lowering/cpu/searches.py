@@ -7,7 +7,7 @@ they see is true, and no block after that one can change the result.
 from xdsl.dialects import arith, scf
 
 from tenfold.dialect.attributes import combiners_of
-from tenfold.dialect.builder import Cursor
+from tenfold.dialect.builder import OpBuilder
 from tenfold.dialect.kernel.kernels import KernelOp
 from tenfold.dialect.types import INDEX, INT64
 from tenfold.lowering.analysis.nests import end_of, index_of
@@ -22,19 +22,19 @@ def may_end_early(reduction: KernelOp) -> bool:
 
 def skip_after_a_find(part: scf.ForOp, blocks: scf.ForOp) -> None:
     """Empty the range of `part`, one block's reduction, if an earlier block has had a find."""
-    host, end = Cursor.before(blocks), part.ub.owner
+    host, end = OpBuilder.before(blocks), part.ub.owner
     assert isinstance(end, arith.MinSIOp)
     box = loops.new_box(host, INT64, "found")
     loops.store(host, loops.to_integer(host, blocks.ub), box, [])
 
-    cursor, block = Cursor.before(end), index_of(blocks)
-    found = cursor.value(arith.IndexCastOp(loops.load(cursor, box, []), INDEX), "found")
-    end.operands[1] = cursor.choose(cursor.compare(block, "sgt", found), part.lb, end.rhs)
+    builder, block = OpBuilder.before(end), index_of(blocks)
+    found = builder.value(arith.IndexCastOp(loops.load(builder, box, []), INDEX), "found")
+    end.operands[1] = builder.choose(builder.compare(block, "sgt", found), part.lb, end.rhs)
 
-    cursor, (total,) = Cursor.before(end_of(blocks)), part.results
+    builder, (total,) = OpBuilder.before(end_of(blocks)), part.results
     if combiners_of(part) == ["bitwise_and"]:
-        is_find = loops.compute(cursor, "equal", total, 0)
+        is_find = loops.compute(builder, "equal", total, 0)
     else:
-        is_find = loops.compute(cursor, "not_equal", total, part.iter_args[0])
-    cursor = loops.new_if(cursor, is_find)
-    loops.store(cursor, loops.to_integer(cursor, block), box, [])
+        is_find = loops.compute(builder, "not_equal", total, part.iter_args[0])
+    builder = loops.new_if(builder, is_find)
+    loops.store(builder, loops.to_integer(builder, block), box, [])

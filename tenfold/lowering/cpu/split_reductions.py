@@ -3,7 +3,7 @@
 from xdsl.dialects import scf
 
 from tenfold.dialect.attributes import OverBlocks, Parallel, Reduction, Short, SplitKind
-from tenfold.dialect.builder import Cursor
+from tenfold.dialect.builder import OpBuilder
 from tenfold.dialect.kernel.accesses import LoadOp
 from tenfold.dialect.kernel.kernels import KernelOp, contraction_in
 from tenfold.dialect.layout import Index
@@ -89,20 +89,20 @@ class CpuSplitReductionsPass(SplitReductionsPass):
 
     name = "tenfold-split-folds"
 
-    def split(self, loop: scf.ForOp, kind: str, nest: list[scf.ForOp], cursor: Cursor) -> None:
+    def split(self, loop: scf.ForOp, kind: str, nest: list[scf.ForOp], builder: OpBuilder) -> None:
         if not Reduction.is_on(loop):  # it keeps its order
             if nest:
-                sweep_columns(loop, nest, cursor)
+                sweep_columns(loop, nest, builder)
             return
         if kind == "columns" and nest:
-            total = split_columns(loop, nest, cursor)
+            total = split_columns(loop, nest, builder)
         elif kind == "contraction":
-            granules = cursor.divide_up(loop.ub, MAX_K_SPLITS * BLOCK_GRANULE)
-            size = cursor.larger(cursor.multiply(granules, BLOCK_GRANULE), 1)
-            _, total = split_reduction(loop, nest, cursor, size, 0)
+            granules = builder.divide_up(loop.ub, MAX_K_SPLITS * BLOCK_GRANULE)
+            size = builder.larger(builder.multiply(granules, BLOCK_GRANULE), 1)
+            _, total = split_reduction(loop, nest, builder, size, 0)
         else:
-            is_interleaved, size = kind == "interleaved" and bool(nest), _block_size(loop, cursor)
-            part, total = split_reduction(loop, nest, cursor, size, len(nest) - is_interleaved)
+            is_interleaved, size = kind == "interleaved" and bool(nest), _block_size(loop, builder)
+            part, total = split_reduction(loop, nest, builder, size, len(nest) - is_interleaved)
             if is_interleaved:  # a block stays in cache while one thread takes all its columns
                 Parallel.take_from(parent_loop(part))
             elif kind == "search" and not nest:
@@ -110,8 +110,8 @@ class CpuSplitReductionsPass(SplitReductionsPass):
         OverBlocks().mark(total)
 
 
-def _block_size(reduction: scf.ForOp, cursor: Cursor) -> Index:
+def _block_size(reduction: scf.ForOp, builder: OpBuilder) -> Index:
     body = body_of(reduction)
     granule = 1 if child_loops(reduction) else BLOCK_GRANULE
-    count = cursor.times_within(ROW_BLOCK_WORK // granule, work_of(cursor, body))
-    return cursor.multiply(count, granule)
+    count = builder.times_within(ROW_BLOCK_WORK // granule, work_of(builder, body))
+    return builder.multiply(count, granule)

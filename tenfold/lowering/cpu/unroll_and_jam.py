@@ -13,7 +13,7 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation, SSAValue
 
 from tenfold.dialect.attributes import MayBeTiny, Reduction, Serial, combiners_of
-from tenfold.dialect.builder import Cursor
+from tenfold.dialect.builder import OpBuilder
 from tenfold.dialect.control_flow import host_ops
 from tenfold.dialect.tensor.references import CheckOp
 from tenfold.lowering.analysis import nests
@@ -47,7 +47,7 @@ class UnrollAndJamPass(FunctionPass):
             )
             rows = next(axes, None)
             if rows and _gains(reduction, rows, body) and not vectorises_better_outside(nest[-1]):
-                _jam(reduction, rows, body, Cursor.before(op))
+                _jam(reduction, rows, body, OpBuilder.before(op))
 
 
 def _only_reduction(axis: scf.ForOp) -> scf.ForOp | None:
@@ -79,7 +79,7 @@ def _gains(reduction: scf.ForOp, rows: scf.ForOp, body: list[Operation]) -> bool
     )
 
 
-def _jam(reduction: scf.ForOp, rows: scf.ForOp, body: list[Operation], outside: Cursor) -> None:
+def _jam(reduction: scf.ForOp, rows: scf.ForOp, body: list[Operation], outside: OpBuilder) -> None:
     index, count = index_of(rows), rows.ub
     band, last = outside.index(outside.divide_up(count, ROWS)), outside.subtract(count, 1)
     rows.operands[1] = band
@@ -90,13 +90,13 @@ def _jam(reduction: scf.ForOp, rows: scf.ForOp, body: list[Operation], outside: 
     rest = [op for op in body[:position] if not by_row.isdisjoint(op.results)]
     rest += body[position + 1 :]
 
-    cursor = Cursor.before(reduction)
+    builder = OpBuilder.before(reduction)
     # Rows past the end repeat the last one, and their totals are dropped.
-    others = (cursor.add(index, cursor.multiply(band, k)) for k in range(1, ROWS))
-    indices = [index, *(cursor.index(cursor.smaller(other, last)) for other in others)]
-    totals = _jammed_reduction(reduction, index, indices, cursor).results
+    others = (builder.add(index, builder.multiply(band, k)) for k in range(1, ROWS))
+    indices = [index, *(builder.index(builder.smaller(other, last)) for other in others)]
+    totals = _jammed_reduction(reduction, index, indices, builder).results
 
-    finish, inside = loops.new_loop(cursor, index, count, step, "row", totals)
+    finish, inside = loops.new_loop(builder, index, count, step, "row", totals)
     total, *waiting = carried_args(finish)
     end_of(finish).operands = [*waiting, total]
     move(rest, inside)
@@ -105,11 +105,11 @@ def _jam(reduction: scf.ForOp, rows: scf.ForOp, body: list[Operation], outside: 
 
 
 def _jammed_reduction(
-    reduction: scf.ForOp, index: SSAValue, indices: list[SSAValue], cursor: Cursor
+    reduction: scf.ForOp, index: SSAValue, indices: list[SSAValue], builder: OpBuilder
 ) -> scf.ForOp:
     starts = [*reduction.iter_args] * len(indices)
     jammed, inside = loops.new_loop(
-        cursor, reduction.lb, reduction.ub, 1, index_of(reduction).name_hint, starts
+        builder, reduction.lb, reduction.ub, 1, index_of(reduction).name_hint, starts
     )
     Reduction(tuple(combiners_of(reduction) * ROWS)).mark(jammed)
     if MayBeTiny.is_on(reduction):

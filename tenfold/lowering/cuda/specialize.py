@@ -10,17 +10,16 @@ The sizes themselves stay out of the code, so all that share these facts share i
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from xdsl.dialects.builtin import MemRefType
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import BlockArgument, SSAValue
 
+from tenfold.dialect.arguments import Flag, overlaps_of
 from tenfold.dialect.attributes import Granule, Narrow, Serial, Split, blocks_for
 from tenfold.dialect.control_flow import origins_of
 from tenfold.dialect.kernel.accesses import AccessOp
 from tenfold.dialect.kernel.kernels import KernelOp, contraction_in
-from tenfold.dialect.module import overlaps_of, set_aligned
 from tenfold.dialect.sizes import SizeOp
 from tenfold.dialect.target.gpu import ACCESS_BYTES
 from tenfold.dialect.tensor.references import AllocOp, DataOp
@@ -37,22 +36,19 @@ MIN_PERSISTENT_WORK = 1 << 14
 MAX_NARROW_INDEX = 1 << 29
 
 
-@dataclass(frozen=True)
 class SpecializePass(SizedPass):
     """Specialization: mark kernels with whole, aligned vectors, and functions with small indices.
 
-    Arguments start at a multiple of 16 bytes, except for those numbered in `unaligned`. The
-    function lists the ones for which the marks rely on that, and a call checks them.
+    Arguments start at a multiple of 16 bytes, unless they are `tenfold.unaligned`. Those for
+    which the marks rely on that become `tenfold.aligned`, and a call checks them.
     """
 
     name = "tenfold-cuda-specialize"
 
-    unaligned: tuple[int, ...] = ()
-
     def rewrite(self, function: FuncOp) -> None:
         ranges, relied_on = Ranges(), set[int]()
         # Arrays that overlap keep their distance when they are copied to the GPU.
-        doubtful: set[SSAValue] = {a for a in function.args if a.index in self.unaligned}
+        doubtful: set[SSAValue] = {function.args[n] for n in Flag.UNALIGNED.of(function)}
         doubtful.update(overlaps_of(function))
         for outermost in host_kernels(function):
             if Serial.is_on(outermost):
@@ -69,7 +65,7 @@ class SpecializePass(SizedPass):
                 if doubtful.isdisjoint(origins) and (granule := _granule(kernel, accesses)) > 1:
                     Granule(granule).mark(kernel)
                     relied_on.update(o.index for o in origins if isinstance(o, BlockArgument))
-        set_aligned(function, sorted(relied_on))
+        Flag.ALIGNED.set(function, relied_on)
         if max(_index_bounds(function, ranges), default=0) < MAX_NARROW_INDEX:
             Narrow().mark(function)
 

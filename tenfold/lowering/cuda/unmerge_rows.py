@@ -14,7 +14,7 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, Operation, SSAValue
 
 from tenfold.dialect.attributes import Attention
-from tenfold.dialect.builder import Cursor, erase
+from tenfold.dialect.builder import OpBuilder, erase
 from tenfold.dialect.kernel.accesses import AccessOp, Address, LoadOp, StoreOp
 from tenfold.dialect.kernel.kernels import KernelOp, contraction_in
 from tenfold.dialect.layout import Layout
@@ -140,7 +140,7 @@ class _Unmerging:
 
     def _new_buffer(self, like: SSAValue, size: int, name: str, before: Operation) -> SSAValue:
         layout = Layout.dense((points_of(self._kernel) * size,))
-        return Cursor.before(before).value(AllocOp.of(dtype_of(like.type), layout), name)
+        return OpBuilder.before(before).value(AllocOp.of(dtype_of(like.type), layout), name)
 
     def _add_step(self, ops: list[Operation]) -> None:
         """A parallel inner kernel's axes join the outer ones."""
@@ -150,7 +150,7 @@ class _Unmerging:
             axes += first.axes
             extents += first.extents
             ops = list(first.body.block.ops)
-        step = Cursor.before(old).insert(KernelOp.of(extents))
+        step = OpBuilder.before(old).insert(KernelOp.of(extents))
         values: ValueMap = dict(zip(axes, step.axes, strict=True))
         for op in ops:
             if isinstance(op, KernelOp) and op.parent is old.body.block:
@@ -182,7 +182,7 @@ class _Unmerging:
             else:
                 point = numbering(self._kernel.axes)
                 address = Address(tuple((stride, values[axis]) for stride, axis in point.terms))
-                values[value] = Cursor(block).value(LoadOp.of(self._buffer_of(value), address))
+                values[value] = OpBuilder(block).value(LoadOp.of(self._buffer_of(value), address))
         block.add_op(op.clone(values))
 
     def _buffer_of(self, value: SSAValue) -> SSAValue:

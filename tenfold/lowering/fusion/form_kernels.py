@@ -16,11 +16,11 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation, SSAValue
 from xdsl.utils.exceptions import VerifyException
 
-from tenfold.dialect.builder import Cursor, erase, index_constant
-from tenfold.dialect.control_flow import blocks_of, is_flow
+from tenfold.dialect.builder import OpBuilder, erase, index_constant
+from tenfold.dialect.control_flow import blocks_of, is_user_control_flow
 from tenfold.dialect.elementwise import ELEMENTWISE_OPS
 from tenfold.dialect.kernel.accesses import Address, ClampOp, LoadOp, StoreOp
-from tenfold.dialect.kernel.kernels import KernelOp, RunningOp
+from tenfold.dialect.kernel.kernels import KernelOp, ScanStepOp
 from tenfold.dialect.layout import Layout
 from tenfold.dialect.sizes import Size
 from tenfold.dialect.tensor.indexed import ScatterOp
@@ -50,9 +50,12 @@ class FormKernelsPass(FunctionPass):
             ops = list(block.ops)
             if not any(_is_sink(op) or gives_tensor(op) for op in ops):
                 continue
-            if any(op.regions and not (isinstance(op, KernelOp) or is_flow(op)) for op in ops):
+            if any(
+                op.regions and not (isinstance(op, KernelOp) or is_user_control_flow(op))
+                for op in ops
+            ):
                 raise VerifyException("tensor ops can only be mixed with loops that count in i64")
-            scalars = Cursor(block)
+            scalars = OpBuilder(block)
             for sinks, barrier in _runs_of_sinks(ops, aliasing):
                 _form_before(barrier, sinks, scalars)
             _remove_tensors(ops)
@@ -81,9 +84,9 @@ def _runs_of_sinks(
             sinks, written = [], set()
 
 
-def _form_before(barrier: Operation, sinks: list[Operation], scalars: Cursor) -> None:
+def _form_before(barrier: Operation, sinks: list[Operation], scalars: OpBuilder) -> None:
     """Form the sinks' kernels below all scalars and allocations, so that they can merge."""
-    end = Cursor.before(barrier)
+    end = OpBuilder.before(barrier)
     # A placeholder, above which the sizes and constants of all these kernels go.
     scalars.next_op = mark = end.insert(index_constant(0))
     for op in sinks:
@@ -104,7 +107,7 @@ def _remove_tensors(ops: list[Operation]) -> None:
                 raise VerifyException(f"the tensor from {op.name} is never written")
 
 
-def _form(sink: Sink, constants: Cursor, end: Cursor) -> None:
+def _form(sink: Sink, constants: OpBuilder, end: OpBuilder) -> None:
     tensor = sink.operands[0]
     scan = tensor.owner if isinstance(tensor.owner, ScanOp) and isinstance(sink, WriteOp) else None
     shape = extents_of(tensor)
@@ -116,8 +119,8 @@ def _form(sink: Sink, constants: Cursor, end: Cursor) -> None:
     body = Body(block, constants)
 
     def emit(op: Operation) -> Operation:
-        body.cursor.location = sink.location
-        return body.cursor.insert(op)
+        body.builder.location = sink.location
+        return body.builder.insert(op)
 
     if isinstance(sink, CheckOp):
         operands = [body.element(operand, point) for operand in sink.operands]
@@ -134,7 +137,7 @@ def _form(sink: Sink, constants: Cursor, end: Cursor) -> None:
     else:
         value = body.element(scan.input if scan else tensor, point)
         if scan is not None and keep is not None:
-            (value,) = emit(RunningOp.of(scan.combiner.data, value)).results
+            (value,) = emit(ScanStepOp.of(scan.combiner.data, value)).results
         emit(StoreOp.of(value, root_of(sink.reference), body.address_in(sink.reference, point)))
         if scan is not None and keep is not None:
             _free_axes(kernel, [axis for axis in kernel.axes if not point[keep].stride_of(axis)])

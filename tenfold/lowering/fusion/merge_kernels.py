@@ -21,10 +21,10 @@ from xdsl.traits import Pure
 
 from tenfold.dialect.attributes import Attention
 from tenfold.dialect.builder import erase, erase_dead
-from tenfold.dialect.control_flow import blocks_of, is_handle
+from tenfold.dialect.control_flow import blocks_of, is_carried_buffer
 from tenfold.dialect.kernel.accesses import AccessOp, LoadOp, StoreOp
 from tenfold.dialect.kernel.kernels import KernelOp, YieldOp, contraction_in
-from tenfold.dialect.layout import reach_of
+from tenfold.dialect.layout import stride_magnitude
 from tenfold.dialect.tensor.references import AllocOp, CheckOp
 from tenfold.lowering.analysis.aliasing import Aliasing
 from tenfold.lowering.analysis.dataflow import contains
@@ -207,8 +207,10 @@ def _is_cached_row(footprint: Footprint, shared: list[int]) -> bool:
     """Whether one iteration of the shared axes reaches few elements, lying side by side."""
     if not footprint.is_exact:
         return True
-    within = [reach_of(stride) for _, stride in footprint.row(shared)]
-    between = [reach_of(stride) for axis in shared if (stride := footprint.steps[axis][1]) != 0]
+    within = [stride_magnitude(stride) for _, stride in footprint.row(shared)]
+    between = [
+        stride_magnitude(stride) for axis in shared if (stride := footprint.steps[axis][1]) != 0
+    ]
     is_column = bool(within and between) and min(within) > min(between)
     return not is_column and footprint.row_size(shared) <= MAX_ROW_ELEMENTS
 
@@ -263,7 +265,9 @@ class Summary:
 
     @property
     def writes_arguments(self) -> bool:
-        return any(isinstance(root, BlockArgument) or is_handle(root) for root in self.stores)
+        return any(
+            isinstance(root, BlockArgument) or is_carried_buffer(root) for root in self.stores
+        )
 
     def conflicts_with(self, later: Summary) -> list[tuple[Footprint, Footprint]]:
         """The pairs that may reach one element, and of which one at least is a store."""

@@ -14,10 +14,10 @@ from itertools import permutations
 from xdsl.dialects.func import FuncOp
 
 from tenfold.dialect.attributes import Attention
-from tenfold.dialect.builder import Cursor
+from tenfold.dialect.builder import OpBuilder
 from tenfold.dialect.kernel.accesses import Address, AddressedOp, LoadOp, StoreOp
 from tenfold.dialect.kernel.kernels import ContractOp, KernelOp, contraction_in, kernels_around
-from tenfold.dialect.layout import Index, reach_of
+from tenfold.dialect.layout import Index, stride_magnitude
 from tenfold.dialect.sizes import Dim, Size, SizeOp, is_static
 from tenfold.dialect.types import INDEX
 from tenfold.lowering.analysis.contractions import factors_along
@@ -111,10 +111,10 @@ def _change_axes(
     ):
         return False
 
-    known, cursor = {Size.of(value): value for value in values}, Cursor.before(top)
+    known, builder = {Size.of(value): value for value in values}, OpBuilder.before(top)
 
     def index_for(size: Dim) -> Index:
-        return known.get(size) or cursor.size(size)
+        return known.get(size) or builder.size(size)
 
     before = [
         _Axis(
@@ -146,6 +146,6 @@ def _merged(axes: list[_Axis], *, may_sort: bool) -> list[_Axis]:
         # The first address that moves along every axis decides.
         count = len(axes[0].strides)
         full = [n for n in range(count) if all(axis.strides[n] != 0 for axis in axes)]
-        axes.sort(key=lambda axis: [-reach_of(axis.strides[n]) for n in full])
+        axes.sort(key=lambda axis: [-stride_magnitude(axis.strides[n]) for n in full])
 
     return _coalesced(axes)

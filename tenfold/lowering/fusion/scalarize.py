@@ -14,7 +14,7 @@ from xdsl.dialects.builtin import UnitAttr
 from xdsl.ir import Block, Operation, SSAValue
 from xdsl.utils.exceptions import VerifyException
 
-from tenfold.dialect.builder import Cursor
+from tenfold.dialect.builder import OpBuilder
 from tenfold.dialect.elementwise import ELEMENTWISE_OPS, ElementwiseOp
 from tenfold.dialect.expr import Expr
 from tenfold.dialect.kernel.accesses import Address, ClampOp, LoadOp, PositionOp
@@ -33,19 +33,11 @@ from tenfold.dialect.tensor.reductions import (
 from tenfold.dialect.tensor.references import ReadOp, layout_of, root_of
 from tenfold.dialect.tensor.reindexing import IotaOp, ReindexOp
 from tenfold.dialect.tensor.values import CastOp, ConvertOp
-from tenfold.dialect.types import (
-    BOOL,
-    INDEX,
-    Shape,
-    dtype_of,
-    element_of,
-    extents_of,
-    kind_of,
-    shape_of,
-)
+from tenfold.dialect.types import BOOL, INDEX, Shape, dtype_of, element_of, extents_of, shape_of
 from tenfold.lowering.analysis.cost import is_tiny
 from tenfold.lowering.analysis.tensors import View, is_tensor, likely_extent
 from tenfold.lowering.transforms.combiners import combine
+from tenfold.runtime.dtypes import kind_of
 
 T = TypeVar("T")
 Point = tuple[Address, ...]
@@ -67,7 +59,7 @@ MAX_UNPACKED_MATMUL = 16**3
 
 
 def new_space(
-    shape: Shape, outside: Cursor, keep: int | None = None
+    shape: Shape, outside: OpBuilder, keep: int | None = None
 ) -> tuple[list[Index], Block, Point]:
     """The extents and the block of a kernel over `shape`, and the point that it is at.
 
@@ -113,9 +105,9 @@ def _is_within(count: int, extent: int) -> bool:
 class Body:
     """One kernel's block, and the elements that it has computed."""
 
-    def __init__(self, block: Block, constants: Cursor, copies: int = 1) -> None:
+    def __init__(self, block: Block, constants: OpBuilder, copies: int = 1) -> None:
         self._copies = copies
-        self.cursor, self._constants = Cursor(block), constants
+        self.builder, self._constants = OpBuilder(block), constants
         self._elements: dict[tuple[SSAValue, Point], SSAValue] = {}
 
     def element(self, value: SSAValue, point: Point) -> SSAValue:
@@ -126,7 +118,7 @@ class Body:
         # Any stride serves an axis of one element; 1 gives the code that longer axes have.
         strides = (1 if n == 1 else s for n, s in zip(layout.shape, layout.strides, strict=True))
         address = Address.sum(zip(strides, point, strict=True), layout.offset)
-        return address.settled(self._constants.size)
+        return address.with_size_ops(self._constants.size)
 
     def indexed_address(self, op: GatherOp | ScatterOp, point: Point) -> Address:
         return self._finish(self._indexed_address(op, point))
@@ -155,8 +147,8 @@ class Body:
         return self._elements[value, point]
 
     def _emit(self, source: Operation, op: Operation) -> SSAValue:
-        self.cursor.location = source.location
-        return self.cursor.value(op)
+        self.builder.location = source.location
+        return self.builder.value(op)
 
     def _compute(self, value: SSAValue, point: Point) -> Steps:
         op = value.owner
@@ -164,7 +156,9 @@ class Body:
             address = self.address_in(op.reference, point)
             return self._emit(op, LoadOp.of(root_of(op.reference), address))
         if isinstance(op, IotaOp):
-            return self._emit(op, PositionOp.of(point[op.axis.data].settled(self._constants.size)))
+            return self._emit(
+                op, PositionOp.of(point[op.axis.data].with_size_ops(self._constants.size))
+            )
         if isinstance(op, GatherOp):
             address = yield from self._indexed_address(op, point)
             return self._emit(op, LoadOp.of(root_of(op.reference), address))
@@ -213,8 +207,8 @@ class Body:
         def terms(body: Body, reduced: Point) -> Terms:
             value = yield body, op.input, _along(op, reduced, point)
             address = Address.sum(zip(Layout.dense(shape).strides, reduced, strict=True))
-            index = body._emit(op, PositionOp.of(address.settled(self._constants.size)))
-            return [value, Expr(body.cursor, index).astype(dtype).value]
+            index = body._emit(op, PositionOp.of(address.with_size_ops(self._constants.size)))
+            return [value, Expr(body.builder, index).astype(dtype).value]
 
         if dtype_of(op.input.type) != BOOL:
             return (yield from self._reduce_over(op, [extreme, INDEX_OF], shape, terms))[1]
@@ -228,7 +222,7 @@ class Body:
             return [body._emit(op, ELEMENTWISE_OPS["select"].of(value, *choices))]
 
         (found,) = yield from self._reduce_over(op, ["minimum"], shape, finds)
-        first = Expr(self.cursor, found)
+        first = Expr(self.builder, found)
         zero = first.wrap(self._constants.constant(dtype.type(0)))
         return (first == first.wrap(nowhere)).select(zero, first).value
 
@@ -268,7 +262,7 @@ class Body:
 
         def step(totals: list[SSAValue], term: list[SSAValue]) -> list[SSAValue]:
             if INDEX_OF in combiners:
-                return combine(self.cursor, combiners, totals, term, in_order=True)
+                return combine(self.builder, combiners, totals, term, in_order=True)
             return [self._emit(op, ELEMENTWISE_OPS[combiners[0]].of(*totals, *term))]
 
         return reduce(step, terms)
@@ -283,8 +277,8 @@ class Body:
             YieldOp(*([body._emit(op, ConvertOp.of(terms[0], _BYTE))] if is_bool else terms))
         )
         in_order = isinstance(op, ReduceOp) and op.sequential is not None
-        self.cursor.location = op.location
-        kernel = self.cursor.insert(KernelOp.of(extents, block, combiners, sequential=in_order))
+        self.builder.location = op.location
+        kernel = self.builder.insert(KernelOp.of(extents, block, combiners, sequential=in_order))
         if dtype_of(op.operands[0].type) == BOOL and combiners[0] in _SEARCHES:
             kernel.search = UnitAttr()
         return (

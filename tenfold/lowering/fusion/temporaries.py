@@ -6,7 +6,7 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation
 
 from tenfold.dialect.attributes import Independent
-from tenfold.dialect.builder import Cursor
+from tenfold.dialect.builder import OpBuilder
 from tenfold.dialect.control_flow import blocks_of, escapes, host_ops, loops_around
 from tenfold.dialect.kernel.accesses import AccessOp, Address
 from tenfold.dialect.kernel.kernels import KernelOp, kernels_around
@@ -63,9 +63,9 @@ def _contract(alloc: AllocOp) -> None:
     if stop - start > min(abs(stride) for stride in strides.pop()):
         return  # the parts are interleaved, so one would be as wide as the whole
 
-    cursor = Cursor(kernel.body.block, kernel.body.block.first_op)
+    builder = OpBuilder(kernel.body.block, kernel.body.block.first_op)
     part = AllocOp.of(dtype_of(alloc.result.type), Layout.dense((stop - start,)))
-    replace_op(alloc, cursor.value(part, "row"))
+    replace_op(alloc, builder.value(part, "row"))
     for access, row in zip(accesses, rows, strict=True):
         access.address = Address(row.terms, row.constant - start)
 

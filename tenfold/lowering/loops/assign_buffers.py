@@ -13,8 +13,8 @@ from xdsl.dialects.builtin import MemRefType
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, Operation, SSAValue
 
-from tenfold.dialect.builder import Cursor, erase
-from tenfold.dialect.control_flow import blocks_of, is_handle
+from tenfold.dialect.builder import OpBuilder, erase
+from tenfold.dialect.control_flow import blocks_of, is_carried_buffer
 from tenfold.dialect.target.gpu import ScalarOp
 from tenfold.dialect.tensor.references import AllocOp
 from tenfold.lowering.analysis.dataflow import is_arithmetic
@@ -34,13 +34,13 @@ class AssignBuffersPass(FunctionPass):
                 continue
             if users := sorted(_users(op.result, block), key=position.__getitem__):
                 alloc = memref.AllocOp(op.sizes, [], op.result.type)
-                buffer = Cursor.before(users[0]).value(alloc, op.result.name_hint)
+                buffer = OpBuilder.before(users[0]).value(alloc, op.result.name_hint)
                 op.result.replace_all_uses_with(buffer)
                 _free_after(users[-1], buffer)
             erase(op)
         for block in blocks_of(function):
             values = (*block.args, *(value for op in block.ops for value in op.results))
-            for handle in filter(is_handle, values):
+            for handle in filter(is_carried_buffer, values):
                 _free_handle(handle, block)
 
 
@@ -57,7 +57,7 @@ def _free_handle(handle: SSAValue, block: Block) -> None:
     if last := next((op for op in reversed(block.ops) if op in users or op is handle.owner), None):
         _free_after(last, handle)
     else:
-        Cursor(block, block.first_op).insert(memref.DeallocOp.get(handle))
+        OpBuilder(block, block.first_op).insert(memref.DeallocOp.get(handle))
 
 
 def _users(buffer: SSAValue, block: Block) -> set[Operation]:

@@ -13,8 +13,8 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation, SSAValue
 
 from tenfold.dialect.attributes import Reduction, Short, combiners_of
-from tenfold.dialect.builder import Cursor, known_index
-from tenfold.dialect.types import dtype_of, kind_of
+from tenfold.dialect.builder import OpBuilder, known_index
+from tenfold.dialect.types import dtype_of
 from tenfold.lowering.analysis.dataflow import computes
 from tenfold.lowering.analysis.nests import carried_args, most_trips
 from tenfold.lowering.function_pass import FunctionPass
@@ -22,6 +22,7 @@ from tenfold.lowering.transforms import loops
 from tenfold.lowering.transforms.loops import compute
 from tenfold.lowering.transforms.rewriting import after, move, replace_values
 from tenfold.lowering.transforms.tiling import strip_mine
+from tenfold.runtime.dtypes import kind_of
 
 # Terms that are added plainly, as many as NumPy's pairwise sum adds into each accumulator.
 BLOCK_TERMS = 16
@@ -52,7 +53,7 @@ class CompensatedSumsPass(FunctionPass):
 
 def _compensate(loop: scf.ForOp, sums: list[int]) -> None:
     """`sums` numbers the results that are float sums. The others pass through both loops."""
-    before, count = Cursor.before(loop), len(loop.results)
+    before, count = OpBuilder.before(loop), len(loop.results)
     # Each block is narrowed before it joins the total, which then takes fewer registers.
     narrowing = [_halvings(value) if n in sums else [] for n, value in enumerate(loop.results)]
     blocks: list[SSAValue] = [
@@ -60,8 +61,8 @@ def _compensate(loop: scf.ForOp, sums: list[int]) -> None:
     ]
     zeros = {n: loops.as_operands(before, [blocks[n], 0])[1] for n in sums}
     starts = [zeros.get(n, start) for n, start in enumerate(loop.iter_args)]
-    outer, cursor = strip_mine(loop, BLOCK_TERMS, "block", [*starts, *zeros.values()])
-    move(itertools.chain(*narrowing), cursor)
+    outer, builder = strip_mine(loop, BLOCK_TERMS, "block", [*starts, *zeros.values()])
+    move(itertools.chain(*narrowing), builder)
 
     results: list[SSAValue] = list(outer.results[:count])
     below = after(outer)
@@ -74,9 +75,9 @@ def _compensate(loop: scf.ForOp, sums: list[int]) -> None:
     starts = [loop.iter_args[n] if n in sums else total for n, total in enumerate(totals)]
     loop.operands = [*loop.operands[:3], *starts]
     for position, number in enumerate(sums):
-        blocks[number], lost = _two_sum(cursor, totals[number], blocks[number])
-        errors[position] = compute(cursor, "add", errors[position], lost)
-    loops.end_with(cursor, *blocks, *errors)
+        blocks[number], lost = _two_sum(builder, totals[number], blocks[number])
+        errors[position] = compute(builder, "add", errors[position], lost)
+    loops.end_with(builder, *blocks, *errors)
 
 
 def _halvings(total: SSAValue) -> list[Operation]:
@@ -90,16 +91,16 @@ def _halvings(total: SSAValue) -> list[Operation]:
     return [*halves, add, *_halvings(add.results[0])]
 
 
-def _two_sum(cursor: Cursor, a: SSAValue, b: SSAValue) -> tuple[SSAValue, SSAValue]:
+def _two_sum(builder: OpBuilder, a: SSAValue, b: SSAValue) -> tuple[SSAValue, SSAValue]:
     """Knuth's TwoSum: a sum, and exactly what its rounding lost."""
-    total = compute(cursor, "add", a, b)
-    from_b = compute(cursor, "subtract", total, a)
-    from_a = compute(cursor, "subtract", total, from_b)
-    lost = (compute(cursor, "subtract", *pair) for pair in ((a, from_a), (b, from_b)))
-    return total, compute(cursor, "add", *lost)
+    total = compute(builder, "add", a, b)
+    from_b = compute(builder, "subtract", total, a)
+    from_a = compute(builder, "subtract", total, from_b)
+    lost = (compute(builder, "subtract", *pair) for pair in ((a, from_a), (b, from_b)))
+    return total, compute(builder, "add", *lost)
 
 
-def _corrected(cursor: Cursor, total: SSAValue, error: SSAValue) -> SSAValue:
+def _corrected(builder: OpBuilder, total: SSAValue, error: SSAValue) -> SSAValue:
     """The total plus its error. An infinite total's error is NaN, and is left out."""
-    is_finite = compute(cursor, "less", compute(cursor, "absolute", error), np.inf)
-    return compute(cursor, "select", is_finite, compute(cursor, "add", total, error), total)
+    is_finite = compute(builder, "less", compute(builder, "absolute", error), np.inf)
+    return compute(builder, "select", is_finite, compute(builder, "add", total, error), total)

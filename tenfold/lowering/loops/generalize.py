@@ -25,21 +25,29 @@ from xdsl.passes import ModulePass
 from xdsl.rewriter import Rewriter
 from xdsl.utils.exceptions import VerifyException
 
+from tenfold.dialect.arguments import overlaps_of, set_overlaps
 from tenfold.dialect.attributes import Narrow, Persistent, Serial
-from tenfold.dialect.builder import Cursor, index_constant
-from tenfold.dialect.control_flow import escapes, host_ops, is_flow, is_handle, origins_of
+from tenfold.dialect.builder import OpBuilder, index_constant
+from tenfold.dialect.control_flow import (
+    escapes,
+    host_ops,
+    is_carried_buffer,
+    is_user_control_flow,
+    origins_of,
+)
 from tenfold.dialect.elementwise import primitive_of
 from tenfold.dialect.kernel.accesses import AccessOp, Address, AddressedOp, ClampOp
 from tenfold.dialect.kernel.kernels import KernelOp, kernels_around
 from tenfold.dialect.layout import Index, buffer_type, memref_type
-from tenfold.dialect.module import functions_of, overlaps_of, set_overlaps
+from tenfold.dialect.module import functions_of
 from tenfold.dialect.sizes import SizeOp
 from tenfold.dialect.tensor.library import ArrayCallOp
 from tenfold.dialect.tensor.references import AllocOp, DataOp, ViewOp, is_buffer, layout_of, root_of
 from tenfold.dialect.tensor.values import ConstantOp, constant_value
-from tenfold.dialect.types import dtype_of, kind_of
+from tenfold.dialect.types import dtype_of
 from tenfold.lowering.analysis.cost import TINY_EXTENT, is_tiny
 from tenfold.lowering.transforms.rewriting import replace_op
+from tenfold.runtime.dtypes import kind_of
 
 Terms = list[tuple[Index, SSAValue]]
 
@@ -69,7 +77,7 @@ class _Result(NamedTuple):
         if not layout.is_static:
             assert isinstance(view, ViewOp | AllocOp)
             return _Result(root, layout.memref(dtype_of(root.type)), list(view.sizes))
-        if is_handle(root) and any(isinstance(o, BlockArgument) for o in origins_of(root)):
+        if is_carried_buffer(root) and any(isinstance(o, BlockArgument) for o in origins_of(root)):
             # It may be an argument. A run-time offset has the runtime find out.
             type = memref_type(dtype_of(root.type), layout.shape, layout.strides, DYNAMIC_INDEX)
             return _Result(root, type, [layout.offset])
@@ -82,7 +90,7 @@ class _Split:
     def __init__(self, function: FuncOp) -> None:
         self._block = block = function.body.detach_block(0)
         function.body.add_block(Block(arg_types=block.arg_types))
-        self._wrapper = Cursor(function.body.block)
+        self._wrapper = OpBuilder(function.body.block)
         self._operands: list[SSAValue] = []
         # For each root that the wrapper knows, its name there.
         self._outside: dict[SSAValue, SSAValue] = {}
@@ -93,13 +101,13 @@ class _Split:
         if any(not isinstance(value.type, MemRefType) for value in returned.operands):
             raise VerifyException(f"@{function.sym_name.data} must return tensors or memrefs")
         results = [_Result.of(value) for value in returned.operands]
-        cursor = Cursor.before(returned)
-        returned.operands = [cursor.index(n) for result in results for n in result.sizes]
+        builder = OpBuilder.before(returned)
+        returned.operands = [builder.index(n) for result in results for n in result.sizes]
         for op in reversed(list(block.walk())):
             if isinstance(op, ViewOp):
                 replace_op(op, op.source)
 
-        self._has_flow = any(map(is_flow, block.ops))
+        self._has_flow = any(map(is_user_control_flow, block.ops))
         self._returned = {result.root for result in results}
         self._starts: dict[SSAValue, dict[int, Terms]] = {}
         self._factors: dict[int, SSAValue] = {}

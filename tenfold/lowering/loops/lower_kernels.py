@@ -25,7 +25,7 @@ from tenfold.dialect.attributes import (
     Reduction,
     Scan,
 )
-from tenfold.dialect.builder import Cursor, erase
+from tenfold.dialect.builder import OpBuilder, erase
 from tenfold.dialect.control_flow import host_ops
 from tenfold.dialect.elementwise import ElementwiseOp
 from tenfold.dialect.kernel.accesses import (
@@ -36,7 +36,7 @@ from tenfold.dialect.kernel.accesses import (
     StoreOp,
     extent_of,
 )
-from tenfold.dialect.kernel.kernels import KernelOp, RunningOp, YieldOp, kernels_around
+from tenfold.dialect.kernel.kernels import KernelOp, ScanStepOp, YieldOp, kernels_around
 from tenfold.dialect.layout import Index
 from tenfold.dialect.types import INT64, dtype_of
 from tenfold.lowering.analysis.dataflow import defining_op
@@ -55,27 +55,27 @@ class LowerKernelsPass(FunctionPass):
     def rewrite(self, function: FuncOp) -> None:
         for op in host_ops(function):
             if isinstance(op, KernelOp):
-                cursor = Cursor.before(op)
-                replace_op(op, *_Nest(op, cursor).lower(op, cursor))
+                builder = OpBuilder.before(op)
+                replace_op(op, *_Nest(op, builder).lower(op, builder))
             elif isinstance(op, LoadOp | StoreOp):
                 _lower_element(op)
 
 
 def _lower_element(access: LoadOp | StoreOp) -> None:
-    cursor = Cursor.before(access)
-    view = _view(cursor, access.buffer, access.address)
+    builder = OpBuilder.before(access)
+    view = _view(builder, access.buffer, access.address)
     indices = list(_dimensions(access.address))
     if isinstance(access, StoreOp):
-        loops.store(cursor, access.value, view, indices)
+        loops.store(builder, access.value, view, indices)
     else:
-        access.result.replace_all_uses_with(loops.load(cursor, view, indices))
+        access.result.replace_all_uses_with(loops.load(builder, view, indices))
     erase(access)
 
 
 class _Nest:
     """Lowers one outermost kernel."""
 
-    def __init__(self, kernel: KernelOp, outside: Cursor) -> None:
+    def __init__(self, kernel: KernelOp, outside: OpBuilder) -> None:
         self._kernel, self._outside = kernel, outside
         self._values: dict[SSAValue, SSAValue] = {}
         self._views: dict[AccessOp, SSAValue] = {}
@@ -95,22 +95,22 @@ class _Nest:
     def _mapped(self, values: Sequence[SSAValue]) -> list[SSAValue]:
         return [self._values.get(value, value) for value in values]
 
-    def lower(self, kernel: KernelOp, cursor: Cursor, axis: int = 0) -> Sequence[SSAValue]:
+    def lower(self, kernel: KernelOp, builder: OpBuilder, axis: int = 0) -> Sequence[SSAValue]:
         """Emit the loops from `axis` inwards, and give the kernel's results over them."""
         if axis == len(kernel.axes):
-            return self._lower_body(kernel, cursor)
+            return self._lower_body(kernel, builder)
         index, extent = kernel.axes[axis], self._outside.index(kernel.extents[axis])
-        running = [op for op in kernel.body.block.ops if isinstance(op, RunningOp)]
+        running = [op for op in kernel.body.block.ops if isinstance(op, ScanStepOp)]
         if kernel.results:
             loop, inside = loops.new_reduction(
-                cursor, extent, index.name_hint, kernel.combiners, kernel.results
+                builder, extent, index.name_hint, kernel.combiners, kernel.results
             )
         else:
             firsts = (
                 loops.running_start(op.combiner.data, dtype_of(op.result.type)) for op in running
             )
-            starts = list(map(cursor.constant, firsts))
-            loop, inside = loops.new_loop(cursor, 0, extent, 1, index.name_hint, starts)
+            starts = list(map(builder.constant, firsts))
+            loop, inside = loops.new_loop(builder, 0, extent, 1, index.name_hint, starts)
             if running:
                 Scan(tuple(op.combiner.data for op in running)).mark(loop)
             elif not kernel.sequential:
@@ -132,41 +132,43 @@ class _Nest:
             Reduction.take_from(loop)
         return loop.results
 
-    def _lower_body(self, kernel: KernelOp, cursor: Cursor) -> Sequence[SSAValue]:
+    def _lower_body(self, kernel: KernelOp, builder: OpBuilder) -> Sequence[SSAValue]:
         for op in kernel.body.block.ops:
             if isinstance(op, YieldOp):
                 return self._mapped(op.operands)
-            cursor.location = op.location
-            self._values.update(zip(op.results, self._lower_op(op, cursor), strict=True))
+            builder.location = op.location
+            self._values.update(zip(op.results, self._lower_op(op, builder), strict=True))
         return ()
 
-    def _lower_op(self, op: Operation, cursor: Cursor) -> Sequence[SSAValue]:
+    def _lower_op(self, op: Operation, builder: OpBuilder) -> Sequence[SSAValue]:
         if isinstance(op, KernelOp):
-            return self.lower(op, cursor)
+            return self.lower(op, builder)
         if isinstance(op, AccessOp):
-            view = self._views[op] if op in self._views else self._view(cursor, op)
+            view = self._views[op] if op in self._views else self._view(builder, op)
             indices = self._mapped(list(_dimensions(op.address)))
             if not isinstance(op, StoreOp):
-                return [loops.load(cursor, view, indices)]
+                return [loops.load(builder, view, indices)]
             value = self._values.get(op.value, op.value)
             if op.combiner is not None:
-                value = loops.compute(cursor, op.combiner, loops.load(cursor, view, indices), value)
-            loops.store(cursor, value, view, indices)
+                value = loops.compute(
+                    builder, op.combiner, loops.load(builder, view, indices), value
+                )
+            loops.store(builder, value, view, indices)
             return ()
         if isinstance(op, ElementwiseOp):
-            return [loops.compute(cursor, op.PRIMITIVE.name, *self._mapped(op.operands))]
-        if isinstance(op, RunningOp):  # its result stands for the carried total up to here
-            return [loops.compute(cursor, op.combiner.data, *self._mapped([op.result, op.input]))]
+            return [loops.compute(builder, op.PRIMITIVE.name, *self._mapped(op.operands))]
+        if isinstance(op, ScanStepOp):  # its result stands for the carried total up to here
+            return [loops.compute(builder, op.combiner.data, *self._mapped([op.result, op.input]))]
         if isinstance(op, PositionOp):
-            return [self._position(op.address, cursor)]
-        return cursor.insert(op.clone(self._values)).results
+            return [self._position(op.address, builder)]
+        return builder.insert(op.clone(self._values)).results
 
-    def _view(self, cursor: Cursor, access: AccessOp) -> SSAValue:
+    def _view(self, builder: OpBuilder, access: AccessOp) -> SSAValue:
         dimensions = _dimensions(access.address)
         for stride, index in access.address.terms:
             self._fixed(stride)
             self._fixed(dimensions.get(index, index))
-        view = _view(cursor, self._values.get(access.buffer, access.buffer), access.address)
+        view = _view(builder, self._values.get(access.buffer, access.buffer), access.address)
         unsure = (kernel for kernel in kernels_around(access) if MayBeEmpty.is_on(kernel))
         if isinstance(access, LoadOp) and any(a not in dimensions for k in unsure for a in k.axes):
             Pinned().mark(defining_op(view))
@@ -175,31 +177,33 @@ class _Nest:
                 granule.mark(defining_op(view))
         return view
 
-    def _position(self, address: Address, cursor: Cursor) -> SSAValue:
+    def _position(self, address: Address, builder: OpBuilder) -> SSAValue:
         """The value of an address as an i64, which vectors can hold."""
 
         def number(index: Index) -> SSAValue:
             if isinstance(index, int):
-                return cursor.constant(INT64.type(index))
-            return loops.to_integer(cursor, self._values.get(index, index))
+                return builder.constant(INT64.type(index))
+            return loops.to_integer(builder, self._values.get(index, index))
 
         total = number(address.constant)
         for stride, index in address.terms:
-            term = loops.compute(cursor, "multiply", number(index), number(stride))
-            total = loops.compute(cursor, "add", total, term)
+            term = loops.compute(builder, "multiply", number(index), number(stride))
+            total = loops.compute(builder, "add", total, term)
         return total
 
 
-def _view(cursor: Cursor, buffer: SSAValue, address: Address) -> SSAValue:
+def _view(builder: OpBuilder, buffer: SSAValue, address: Address) -> SSAValue:
     dimensions = _dimensions(address)
     strides: dict[SSAValue, Index] = dict.fromkeys(dimensions, 0)
     offset: Index = address.constant
     for stride, index in address.terms:
         if index in strides:
-            strides[index] = cursor.add(strides[index], stride)
+            strides[index] = builder.add(strides[index], stride)
         else:
-            offset = cursor.add(offset, cursor.multiply(stride, index))
-    return loops.new_view(cursor, buffer, list(dimensions.values()), list(strides.values()), offset)
+            offset = builder.add(offset, builder.multiply(stride, index))
+    return loops.new_view(
+        builder, buffer, list(dimensions.values()), list(strides.values()), offset
+    )
 
 
 def _dimensions(address: Address) -> dict[SSAValue, Index]:

@@ -10,7 +10,7 @@ from xdsl.dialects import scf
 from xdsl.dialects.func import FuncOp
 
 from tenfold.dialect.attributes import Serial, Split, SplitKind
-from tenfold.dialect.builder import Cursor
+from tenfold.dialect.builder import OpBuilder
 from tenfold.dialect.control_flow import host_ops
 from tenfold.dialect.kernel.accesses import StoreOp
 from tenfold.dialect.kernel.kernels import KernelOp, contraction_in
@@ -59,8 +59,8 @@ class SplitReductionsPass(FunctionPass):
             nest = parallel_nest(op)
             for reduction in body_of(nest[-1]) if nest else [op]:
                 if isinstance(reduction, scf.ForOp) and (split := Split.take_from(reduction)):
-                    self.split(reduction, split.kind, nest, Cursor.before(op))
+                    self.split(reduction, split.kind, nest, OpBuilder.before(op))
 
     @abstractmethod
-    def split(self, loop: scf.ForOp, kind: str, nest: list[scf.ForOp], cursor: Cursor) -> None:
-        """Split a loop in the body of `nest`, which may be empty. The cursor is before both."""
+    def split(self, loop: scf.ForOp, kind: str, nest: list[scf.ForOp], builder: OpBuilder) -> None:
+        """Split a loop in the body of `nest`, which may be empty. The builder is before both."""

@@ -17,10 +17,10 @@ from xdsl.dialects.builtin import MemRefType, i64
 from xdsl.dialects.func import FuncOp, ReturnOp
 from xdsl.ir import Operation, SSAValue
 
-from tenfold.dialect.builder import Cursor
+from tenfold.dialect.builder import OpBuilder
 from tenfold.dialect.control_flow import blocks_in, host_ops
 from tenfold.dialect.elementwise import ElementwiseOp
-from tenfold.dialect.expr import Formula
+from tenfold.dialect.expr import Expr
 from tenfold.dialect.kernel.accesses import AccessOp
 from tenfold.dialect.layout import Layout
 from tenfold.dialect.sizes import Dim, Size
@@ -44,7 +44,7 @@ from tenfold.limits import MAX_ELEMENTS
 from tenfold.lowering.analysis.tensors import is_tensor
 from tenfold.lowering.transforms.loop_carried import add_arguments, add_operands, add_results
 
-# A number, or a `Formula` for one that is only known at run time; the same for a truth.
+# A number, or a `Expr` for one that is only known at run time; the same for a truth.
 Real: TypeAlias = Any
 Condition: TypeAlias = Any
 
@@ -54,12 +54,12 @@ def check_bounds(function: FuncOp) -> None:
     ops = host_ops(function)
     lengths = _Lengths(op for op in ops if op.regions)
     for op in ops:
-        conditions = _Conditions(Cursor.before(op), lengths)
+        conditions = _Conditions(OpBuilder.before(op), lengths)
         if (holds := _all(conditions.of(op))) is not True:
             name = next((f"%{r.name_hint} = " for r in op.results if r.name_hint), "")
             message = f"the sizes in `{name}{op.name}` do not fit its arrays"
-            value = holds.value if holds else conditions.cursor.constant(np.False_)
-            conditions.cursor.insert(CheckOp.of(value, "IndexError", message))
+            value = holds.value if holds else conditions.builder.constant(np.False_)
+            conditions.builder.insert(CheckOp.of(value, "IndexError", message))
 
 
 def _buffers(values: Iterable[SSAValue]) -> list[SSAValue]:
@@ -83,7 +83,7 @@ class _Lengths:
                 senders += filter(None, [block.last_op])
         for op in senders:
             sizes = map(self.of, _buffers(op.operands))
-            add_operands(op, [Formula.of_size(Cursor.before(op), size).value for size in sizes])
+            add_operands(op, [Expr.of_size(OpBuilder.before(op), size).value for size in sizes])
 
     def of(self, reference: SSAValue) -> Dim:
         root = root_of(reference)
@@ -95,9 +95,9 @@ class _Lengths:
 class _Conditions:
     """Builds, for one op, the conditions under which it stays inside its arrays."""
 
-    def __init__(self, cursor: Cursor, lengths: _Lengths) -> None:
-        self.cursor, self._lengths = cursor, lengths
-        self._reals: dict[Size, Formula] = {}
+    def __init__(self, builder: OpBuilder, lengths: _Lengths) -> None:
+        self.builder, self._lengths = builder, lengths
+        self._reals: dict[Size, Expr] = {}
 
     def of(self, op: Operation) -> Iterator[Condition]:
         if isinstance(op, AllocOp):
@@ -105,7 +105,7 @@ class _Conditions:
         elif isinstance(op, ReadOp | WriteOp | GatherOp | ScatterOp):
             yield self._is_in_buffer(op.reference, layout_of(op.reference))
         elif isinstance(op, AccessOp):
-            yield self._is_in_buffer(op.buffer, op.place)
+            yield self._is_in_buffer(op.buffer, op.element_layout)
         elif isinstance(op, ArrayCallOp):
             yield from (self._is_in_buffer(array.buffer, array.parts) for array in op.arrays)
         elif isinstance(op, ReturnOp):
@@ -136,7 +136,7 @@ class _Conditions:
         if not isinstance(size, Size):
             return float(size)
         if size not in self._reals:
-            self._reals[size] = Formula.of_size(self.cursor, size).astype(np.float64)
+            self._reals[size] = Expr.of_size(self.builder, size).astype(np.float64)
         return self._reals[size]
 
     def _is_shape(self, shape: Shape) -> Condition:
@@ -166,13 +166,13 @@ class _Conditions:
 
 
 def _clipped(ufunc: str, real: Real, bound: int) -> Real:
-    if isinstance(real, Formula):
+    if isinstance(real, Expr):
         return getattr(real, ufunc)(bound)
     return float(getattr(np, ufunc)(real, bound))
 
 
 def _not(condition: Condition) -> Condition:
-    return ~condition if isinstance(condition, Formula) else not condition
+    return ~condition if isinstance(condition, Expr) else not condition
 
 
 def _all(conditions: Iterable[Condition]) -> Condition:

@@ -11,7 +11,7 @@ from itertools import chain, pairwise
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation, SSAValue
 
-from tenfold.dialect.builder import Cursor, erase
+from tenfold.dialect.builder import OpBuilder, erase
 from tenfold.dialect.control_flow import blocks_of
 from tenfold.dialect.layout import Layout
 from tenfold.dialect.tensor.indexed import GatherOp
@@ -73,7 +73,7 @@ def _forward(write: WriteOp, source: SSAValue, readers: list[Operation]) -> None
     for reader in readers:
         own = layout_of(reader.operands[0])
         layout = Layout(own.shape, own.strides, own.offset + layout_of(source).offset)
-        reader.operands[0] = Cursor.before(reader).folded(ViewOp.of(root_of(source), layout))
+        reader.operands[0] = OpBuilder.before(reader).folded(ViewOp.of(root_of(source), layout))
     erase(write)
 
 
@@ -94,20 +94,22 @@ def _forward_rows(write: WriteOp, source: SSAValue, reader: Operation) -> ReadOp
     shape, strides = zip(*chain(*parts), strict=True) if parts else ((), ())
     if (rows := rows_between(copy, Layout(shape, strides, view.offset))) is None:
         return None
-    fine, cursor = reindexed(old, shape, rows), Cursor.before(reader)
+    fine, builder = reindexed(old, shape, rows), OpBuilder.before(reader)
     steps = iter(fine.strides)
     groups = [[(extent, next(steps)) for extent, _ in part] for part in parts]
     if all(outer == n * inner for group in groups for (_, outer), (n, inner) in pairwise(group)):
         joined = Layout(view.shape, tuple(group[-1][1] for group in groups), fine.offset)
-        reader.operands[0] = cursor.folded(ViewOp.of(root_of(source), joined))
+        reader.operands[0] = builder.folded(ViewOp.of(root_of(source), joined))
     elif isinstance(user := reader.result.get_user_of_unique_use(), WriteOp):
         target = layout_of(user.reference)
         if not isinstance(root_of(user.reference).owner, AllocOp) or target != Layout.dense(
             view.shape
         ):
             return None
-        new = cursor.insert(ReadOp.of(cursor.folded(ViewOp.of(root_of(source), fine))))
-        dense = Cursor.before(user).folded(ViewOp.of(root_of(user.reference), Layout.dense(shape)))
+        new = builder.insert(ReadOp.of(builder.folded(ViewOp.of(root_of(source), fine))))
+        dense = OpBuilder.before(user).folded(
+            ViewOp.of(root_of(user.reference), Layout.dense(shape))
+        )
         user.operands = [new.result, dense]
         erase(reader)
         reader = new

@@ -9,7 +9,7 @@ scf.for ... {               ->     tenfold.write %t, %tmp
 from xdsl.dialects.func import FuncOp
 from xdsl.utils.exceptions import VerifyException
 
-from tenfold.dialect.builder import Cursor
+from tenfold.dialect.builder import OpBuilder
 from tenfold.dialect.control_flow import host_ops
 from tenfold.dialect.kernel.accesses import Address, LoadOp
 from tenfold.dialect.tensor.references import ReadOp
@@ -33,7 +33,7 @@ class LocalizePass(FunctionPass):
                 if far := [use for use in value.uses if use.operation.parent is not op.parent]:
                     reference = store_tensor(after(op), value)
                     for use in far:
-                        redirect([use], Cursor.before(use.operation).value(ReadOp.of(reference)))
+                        redirect([use], OpBuilder.before(use.operation).value(ReadOp.of(reference)))
             if isinstance(op, ItemOp):
-                cursor = Cursor.before(op)
-                replace_op(op, cursor.value(LoadOp.of(store_tensor(cursor, op.input), Address())))
+                builder = OpBuilder.before(op)
+                replace_op(op, builder.value(LoadOp.of(store_tensor(builder, op.input), Address())))

@@ -20,7 +20,7 @@ from typing import NamedTuple
 from xdsl.dialects.func import FuncOp, ReturnOp
 from xdsl.ir import Block, Operation, SSAValue
 
-from tenfold.dialect.builder import Cursor, erase_dead
+from tenfold.dialect.builder import OpBuilder, erase_dead
 from tenfold.dialect.control_flow import blocks_of
 from tenfold.dialect.elementwise import ElementwiseOp
 from tenfold.dialect.tensor.indexed import GatherOp, ScatterOp
@@ -30,7 +30,7 @@ from tenfold.dialect.tensor.reductions import AlongAxesOp, ReductionOp, ScanOp
 from tenfold.dialect.tensor.references import AllocOp, ReadOp, WriteOp, layout_of, root_of
 from tenfold.dialect.tensor.reindexing import ReindexOp
 from tenfold.dialect.tensor.values import CastOp, ConvertOp
-from tenfold.dialect.types import dtype_of, kind_of
+from tenfold.dialect.types import dtype_of
 from tenfold.lowering.analysis.aliasing import Aliasing, WriteOrder
 from tenfold.lowering.analysis.cost import cost_of
 from tenfold.lowering.analysis.dataflow import defining_op
@@ -46,6 +46,7 @@ from tenfold.lowering.analysis.tensors import (
 from tenfold.lowering.function_pass import FunctionPass
 from tenfold.lowering.transforms.rewriting import after, move
 from tenfold.lowering.transforms.staging import materialize, store_tensor
+from tenfold.runtime.dtypes import kind_of
 
 # A read is taken to conflict with the write after this many that it does not, to stay linear.
 MAX_WRITES_COMPARED = 64
@@ -90,8 +91,8 @@ def _store_in(block: Block, aliasing: Aliasing) -> None:
         if write is not None:
             _write_early(op, write)
         elif _converts(op, 2, 4):  # half the bytes, and they suit tensor cores
-            cursor = Cursor.before(op)
-            op.operands = [cursor.value(ReadOp.of(store_tensor(cursor, op.operands[0], order)))]
+            builder = OpBuilder.before(op)
+            op.operands = [builder.value(ReadOp.of(store_tensor(builder, op.operands[0], order)))]
         else:
             materialize(op, order)
 
@@ -101,10 +102,10 @@ def _return_references(function: FuncOp) -> None:
     returned = function.body.block.last_op
     if not isinstance(returned, ReturnOp) or not any(map(is_tensor, returned.operands)):
         return
-    cursor = Cursor.before(returned)
+    builder = OpBuilder.before(returned)
     for number, value in enumerate(returned.operands):
         if is_tensor(value):
-            returned.operands[number] = store_tensor(cursor, value, name="out")
+            returned.operands[number] = store_tensor(builder, value, name="out")
     function.update_function_type()
 
 
@@ -313,12 +314,12 @@ def _write_early(op: Operation, write: WriteOp) -> None:
     assert block is not None
     write.detach()
     if alloc is not block.first_op:  # its buffer may have views already, which must stay below it
-        move([alloc], Cursor(block, block.first_op))
-    cursor, read = after(op), ReadOp.of(write.reference)
-    cursor.location = op.location
+        move([alloc], OpBuilder(block, block.first_op))
+    builder, read = after(op), ReadOp.of(write.reference)
+    builder.location = op.location
     value.replace_uses_with_if(read.result, lambda use: use.operation is not write)
-    cursor.insert(write)
-    cursor.insert(read)
+    builder.insert(write)
+    builder.insert(read)
 
 
 def _is_cheap_to_repeat(root: Operation, stored: set[Operation]) -> bool:

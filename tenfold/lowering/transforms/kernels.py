@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from xdsl.ir import SSAValue
 
-from tenfold.dialect.builder import Cursor
+from tenfold.dialect.builder import OpBuilder
 from tenfold.dialect.kernel.accesses import Address, AddressedOp
 from tenfold.dialect.kernel.kernels import KernelOp
 from tenfold.dialect.layout import Index
@@ -17,7 +17,7 @@ def with_outer_axes(kernel: KernelOp, outer: Sequence[SSAValue]) -> KernelOp:
     if len(outer) == len(kernel.axes) and not kernel.sequential:
         return kernel
     extents: dict[SSAValue, Index] = dict(zip(kernel.axes, kernel.extents, strict=True))
-    around = Cursor.before(kernel).insert(KernelOp.of([extents.pop(axis) for axis in outer]))
+    around = OpBuilder.before(kernel).insert(KernelOp.of([extents.pop(axis) for axis in outer]))
     kernel.detach()
     around.body.block.add_op(kernel)
     replace_values(outer, around.axes)

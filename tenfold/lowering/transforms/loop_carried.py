@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from xdsl.dialects import scf
 from xdsl.ir import Attribute, Block, Operation, OpResult, SSAValue, SSAValues
 
-from tenfold.dialect.builder import Cursor
+from tenfold.dialect.builder import OpBuilder
 from tenfold.dialect.control_flow import blocks_in
 
 Values = Sequence[SSAValue]
@@ -23,14 +23,14 @@ def op_around(block: Block) -> Operation:
     return op
 
 
-def at_end(block: Block) -> Cursor:
+def at_end(block: Block) -> OpBuilder:
     assert block.last_op is not None
-    return Cursor.before(block.last_op)
+    return OpBuilder.before(block.last_op)
 
 
-def at_start(block: Block) -> Cursor:
+def at_start(block: Block) -> OpBuilder:
     assert block.first_op is not None
-    return Cursor.before(block.first_op)
+    return OpBuilder.before(block.first_op)
 
 
 def add_arguments(block: Block, types: Sequence[Attribute]) -> Values:

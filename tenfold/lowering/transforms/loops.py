@@ -10,7 +10,7 @@ from xdsl.dialects.builtin import DenseArrayBase, IntegerType, i32, i64
 from xdsl.ir import Attribute, Block, Region, SSAValue
 
 from tenfold.dialect.attributes import Parallel, Reduction
-from tenfold.dialect.builder import Cursor
+from tenfold.dialect.builder import OpBuilder
 from tenfold.dialect.elementwise import ELEMENTWISE_OPS
 from tenfold.dialect.layout import Index, buffer_type, memref_type, split_indices
 from tenfold.dialect.primitives import PRIMITIVES
@@ -18,46 +18,49 @@ from tenfold.dialect.syntax import memref_of, numbers
 from tenfold.dialect.tensor.reductions import identity_of
 from tenfold.dialect.tensor.references import AllocOp
 from tenfold.dialect.tensor.values import ConvertOp
-from tenfold.dialect.types import INDEX, dtype_of, kind_of
+from tenfold.dialect.types import INDEX, dtype_of
 from tenfold.lowering.analysis.nests import index_of
 from tenfold.lowering.transforms.vectors import splat_scalars
+from tenfold.runtime.dtypes import kind_of
 
 
 def new_loop(
-    cursor: Cursor,
+    builder: OpBuilder,
     start: Index,
     stop: Index,
     step: Index = 1,
     name: str | None = None,
     carried: Sequence[SSAValue] = (),
-) -> tuple[scf.ForOp, Cursor]:
-    """Insert an empty loop, and give it with a cursor inside its body."""
+) -> tuple[scf.ForOp, OpBuilder]:
+    """Insert an empty loop, and give it with a builder inside its body."""
     end, types = scf.YieldOp.create(), [value.type for value in carried]
     block = Block([end], arg_types=[INDEX if isinstance(start, int) else start.type, *types])
     block.args[0].name_hint = name
-    operands = [*map(cursor.index, (start, stop, step)), *carried]
+    operands = [*map(builder.index, (start, stop, step)), *carried]
     loop = scf.ForOp.create(operands=operands, result_types=types, regions=[Region(block)])
-    return cursor.insert(loop), cursor.inside(block, end)
+    return builder.insert(loop), builder.inside(block, end)
 
 
-def new_parallel_loop(cursor: Cursor, stop: Index, name: str | None) -> tuple[SSAValue, Cursor]:
-    """Insert an empty parallel loop, and give its index with a cursor inside its body."""
-    loop, inside = new_loop(cursor, 0, stop, name=name)
+def new_parallel_loop(
+    builder: OpBuilder, stop: Index, name: str | None
+) -> tuple[SSAValue, OpBuilder]:
+    """Insert an empty parallel loop, and give its index with a builder inside its body."""
+    loop, inside = new_loop(builder, 0, stop, name=name)
     Parallel().mark(loop)
     return index_of(loop), inside
 
 
 def new_reduction(
-    cursor: Cursor,
+    builder: OpBuilder,
     stop: Index,
     name: str | None,
     combiners: Sequence[str],
     like: Iterable[SSAValue],
-) -> tuple[scf.ForOp, Cursor]:
+) -> tuple[scf.ForOp, OpBuilder]:
     """Insert a reduction with results of the types of `like`. `finish_reduction` completes it."""
     pairs = zip(combiners, like, strict=True)
-    starts = [cursor.constant(identity_of(c, dtype_of(value.type))) for c, value in pairs]
-    loop, inside = new_loop(cursor, 0, stop, 1, name, starts)
+    starts = [builder.constant(identity_of(c, dtype_of(value.type))) for c, value in pairs]
+    loop, inside = new_loop(builder, 0, stop, 1, name, starts)
     Reduction(tuple(combiners)).mark(loop)
     return loop, inside
 
@@ -70,14 +73,16 @@ def running_start(combiner: str, dtype: np.dtype) -> np.generic:
 
 
 def new_tiles(
-    cursor: Cursor, stops: Sequence[Index], sizes: Sequence[Index]
-) -> tuple[list[tuple[SSAValue, Index]], Cursor]:
-    """An `scf.parallel` over tiles. Gives each axis's bounds in a tile, and a cursor there."""
+    builder: OpBuilder, stops: Sequence[Index], sizes: Sequence[Index]
+) -> tuple[list[tuple[SSAValue, Index]], OpBuilder]:
+    """An `scf.parallel` over tiles. Gives each axis's bounds in a tile, and a builder there."""
     end = scf.ReduceOp()
     block = Block([end], arg_types=[INDEX] * len(stops))
-    starts, limits, steps = ([cursor.index(n) for n in p] for p in ([0] * len(stops), stops, sizes))
-    cursor.insert(scf.ParallelOp(starts, limits, steps, Region(block)))
-    inside = cursor.inside(block, end)
+    starts, limits, steps = (
+        [builder.index(n) for n in p] for p in ([0] * len(stops), stops, sizes)
+    )
+    builder.insert(scf.ParallelOp(starts, limits, steps, Region(block)))
+    inside = builder.inside(block, end)
     bounds: list[tuple[SSAValue, Index]] = []
     for start, size, limit in zip(block.args, sizes, limits, strict=True):
         start.name_hint = "start"
@@ -85,54 +90,54 @@ def new_tiles(
     return bounds, inside
 
 
-def new_if(cursor: Cursor, condition: SSAValue) -> Cursor:
-    """Insert an `scf.if` with no `else`, and give a cursor inside it."""
+def new_if(builder: OpBuilder, condition: SSAValue) -> OpBuilder:
+    """Insert an `scf.if` with no `else`, and give a builder inside it."""
     end = scf.YieldOp.create()
     block = Block([end])
-    cursor.insert(scf.IfOp.create(operands=[condition], regions=[Region(block), Region()]))
-    return cursor.inside(block, end)
+    builder.insert(scf.IfOp.create(operands=[condition], regions=[Region(block), Region()]))
+    return builder.inside(block, end)
 
 
 def new_branch(
-    cursor: Cursor, condition: SSAValue, *like: SSAValue
-) -> tuple[scf.IfOp, Cursor, Cursor]:
-    """Insert an `scf.if`, and give a cursor in each arm. Both yield `like`, until `end_with`."""
+    builder: OpBuilder, condition: SSAValue, *like: SSAValue
+) -> tuple[scf.IfOp, OpBuilder, OpBuilder]:
+    """Insert an `scf.if`, and give a builder in each arm. Both yield `like`, until `end_with`."""
     yes, no = (Block([scf.YieldOp(*like)]) for _ in range(2))
-    branch = cursor.insert(scf.IfOp(condition, [v.type for v in like], Region(yes), Region(no)))
-    return branch, cursor.inside(yes, yes.last_op), cursor.inside(no, no.last_op)
+    branch = builder.insert(scf.IfOp(condition, [v.type for v in like], Region(yes), Region(no)))
+    return branch, builder.inside(yes, yes.last_op), builder.inside(no, no.last_op)
 
 
-def end_with(inside: Cursor, *values: SSAValue) -> None:
+def end_with(inside: OpBuilder, *values: SSAValue) -> None:
     """Make the arm of a branch, or the body of a loop, yield these values."""
     assert inside.next_op is not None
     inside.next_op.operands = values
 
 
 def new_versions(
-    cursor: Cursor, condition: SSAValue, build: Callable[[Cursor, bool], list[SSAValue]]
+    builder: OpBuilder, condition: SSAValue, build: Callable[[OpBuilder, bool], list[SSAValue]]
 ) -> Sequence[SSAValue]:
     """Code versioning: an `scf.if` whose arms `build` makes, knowing if the condition holds."""
     blocks = Block(), Block()
     for block, holds in zip(blocks, (True, False), strict=True):
-        results = build(cursor.inside(block), holds)
+        results = build(builder.inside(block), holds)
         block.add_op(scf.YieldOp(*results))
     types = [value.type for value in results]
-    return cursor.insert(scf.IfOp(condition, types, Region(blocks[0]), Region(blocks[1]))).results
+    return builder.insert(scf.IfOp(condition, types, Region(blocks[0]), Region(blocks[1]))).results
 
 
-def new_buffer(cursor: Cursor, dtype: np.dtype, size: Index, name: str) -> SSAValue:
+def new_buffer(builder: OpBuilder, dtype: np.dtype, size: Index, name: str) -> SSAValue:
     """A temporary, for `tenfold-assign-buffers` to place."""
-    alloc = AllocOp.create(operands=[cursor.index(size)], result_types=[buffer_type(dtype)])
-    return cursor.value(alloc, name)
+    alloc = AllocOp.create(operands=[builder.index(size)], result_types=[buffer_type(dtype)])
+    return builder.value(alloc, name)
 
 
-def new_box(cursor: Cursor, dtype: np.dtype, name: str = "cell") -> SSAValue:
+def new_box(builder: OpBuilder, dtype: np.dtype, name: str = "cell") -> SSAValue:
     """A view of a new temporary of one element, which takes no indices."""
-    return new_view(cursor, new_buffer(cursor, dtype, 1, name), [], [])
+    return new_view(builder, new_buffer(builder, dtype, 1, name), [], [])
 
 
 def new_view(
-    cursor: Cursor,
+    builder: OpBuilder,
     buffer: SSAValue,
     sizes: Sequence[Index],
     strides: Sequence[Index],
@@ -152,7 +157,7 @@ def new_view(
             "operandSegmentSizes": _segments(1, *map(len, dynamic)),
         },
     )
-    return cursor.value(cast, f"{buffer.name_hint or 'buffer'}_view")
+    return builder.value(cast, f"{buffer.name_hint or 'buffer'}_view")
 
 
 @cache
@@ -160,36 +165,36 @@ def _segments(*counts: int) -> Attribute:
     return DenseArrayBase.from_list(i32, counts)
 
 
-def load(cursor: Cursor, view: SSAValue, indices: Sequence[Index]) -> SSAValue:
-    operands, type = [view, *map(cursor.index, indices)], memref_of(view).element_type
-    return cursor.value(memref.LoadOp.create(operands=operands, result_types=[type]))
+def load(builder: OpBuilder, view: SSAValue, indices: Sequence[Index]) -> SSAValue:
+    operands, type = [view, *map(builder.index, indices)], memref_of(view).element_type
+    return builder.value(memref.LoadOp.create(operands=operands, result_types=[type]))
 
 
-def store(cursor: Cursor, value: SSAValue, view: SSAValue, indices: Sequence[Index]) -> None:
-    cursor.insert(memref.StoreOp.create(operands=[value, view, *map(cursor.index, indices)]))
+def store(builder: OpBuilder, value: SSAValue, view: SSAValue, indices: Sequence[Index]) -> None:
+    builder.insert(memref.StoreOp.create(operands=[value, view, *map(builder.index, indices)]))
 
 
-def compute(cursor: Cursor, name: str, *operands: SSAValue | float) -> SSAValue:
+def compute(builder: OpBuilder, name: str, *operands: SSAValue | float) -> SSAValue:
     """An elementwise primitive, in its upstream spelling if it has one for these operands."""
-    values = as_operands(cursor, operands)
+    values = as_operands(builder, operands)
     upstream, type = PRIMITIVES[name].upstream, values[0].type
     if upstream is not None and kind_of(dtype_of(type)) == "f":
-        return cursor.value(upstream.create(operands=values, result_types=[type]))
-    return cursor.value(ELEMENTWISE_OPS[name].of(*values))
+        return builder.value(upstream.create(operands=values, result_types=[type]))
+    return builder.value(ELEMENTWISE_OPS[name].of(*values))
 
 
-def as_operands(cursor: Cursor, given: Sequence[SSAValue | float]) -> list[SSAValue]:
+def as_operands(builder: OpBuilder, given: Sequence[SSAValue | float]) -> list[SSAValue]:
     """Python numbers take the dtype of the last value, and scalars beside a vector are splat."""
     values = [value for value in given if isinstance(value, SSAValue)]
     if len(values) < len(given):
         number = dtype_of(values[-1].type).type
-        values = [v if isinstance(v, SSAValue) else cursor.constant(number(v)) for v in given]
-    return splat_scalars(cursor, values)
+        values = [v if isinstance(v, SSAValue) else builder.constant(number(v)) for v in given]
+    return splat_scalars(builder, values)
 
 
-def converted(cursor: Cursor, value: SSAValue, dtype: np.dtype) -> SSAValue:
-    return value if dtype_of(value.type) == dtype else cursor.value(ConvertOp.of(value, dtype))
+def converted(builder: OpBuilder, value: SSAValue, dtype: np.dtype) -> SSAValue:
+    return value if dtype_of(value.type) == dtype else builder.value(ConvertOp.of(value, dtype))
 
 
-def to_integer(cursor: Cursor, index: Index, type: IntegerType = i64) -> SSAValue:
-    return cursor.value(arith.IndexCastOp(cursor.index(index), type))
+def to_integer(builder: OpBuilder, index: Index, type: IntegerType = i64) -> SSAValue:
+    return builder.value(arith.IndexCastOp(builder.index(index), type))

@@ -7,33 +7,33 @@ from xdsl.dialects import memref
 from xdsl.dialects.builtin import LocationAttr
 from xdsl.ir import Block, Operation, SSAValue, Use
 
-from tenfold.dialect.builder import Cursor, erase
+from tenfold.dialect.builder import OpBuilder, erase
 from tenfold.lowering.analysis.dataflow import backward_slice
 
 # For each value of the old code, the one that takes its part in a copy.
 ValueMap = dict[SSAValue, SSAValue]
 
 
-def after(op: Operation) -> Cursor:
-    """A cursor just below an op, with the source location of the op that follows."""
+def after(op: Operation) -> OpBuilder:
+    """A builder just below an op, with the source location of the op that follows."""
     assert op.next_op is not None
-    return Cursor.before(op.next_op)
+    return OpBuilder.before(op.next_op)
 
 
-def cursor_in(block: Block, location: LocationAttr | None) -> Cursor:
-    """A cursor at the end of a block that has no terminator. It shares no constants."""
-    cursor = Cursor(block)
-    cursor.location = location
-    return cursor
+def builder_in(block: Block, location: LocationAttr | None) -> OpBuilder:
+    """A builder at the end of a block that has no terminator. It shares no constants."""
+    builder = OpBuilder(block)
+    builder.location = location
+    return builder
 
 
-def move(ops: Iterable[Operation], cursor: Cursor) -> None:
-    """Move ops to the cursor, in order. They keep their source locations."""
-    location, cursor.location = cursor.location, None
+def move(ops: Iterable[Operation], builder: OpBuilder) -> None:
+    """Move ops to the builder, in order. They keep their source locations."""
+    location, builder.location = builder.location, None
     for op in ops:
         op.detach()
-        cursor.insert(op)
-    cursor.location = location
+        builder.insert(op)
+    builder.location = location
 
 
 def replace_values(old: Iterable[SSAValue], new: Iterable[SSAValue]) -> None:
@@ -55,31 +55,31 @@ def redirect(uses: Iterable[Use], value: SSAValue) -> None:
 
 def clone_ops(
     ops: Iterable[Operation],
-    cursor: Cursor,
+    builder: OpBuilder,
     values: ValueMap,
     instead: Mapping[Any, Callable[[], SSAValue]] | None = None,
 ) -> None:
-    """Copy ops to the cursor, which takes on their source locations, and note it in `values`.
+    """Copy ops to the builder, which takes on their source locations, and note it in `values`.
 
     An op that is listed in `instead` is not copied: its entry builds what replaces its result.
     """
     for op in ops:
-        cursor.location = op.location
+        builder.location = op.location
         if instead and op in instead:
             values[op.results[0]] = instead[op]()
         else:
-            cursor.insert(op.clone(values))
+            builder.insert(op.clone(values))
 
 
 def clone_slice(
-    value: SSAValue, ops: Iterable[Operation], cursor: Cursor, values: ValueMap
+    value: SSAValue, ops: Iterable[Operation], builder: OpBuilder, values: ValueMap
 ) -> SSAValue:
-    """Compute a value again at the cursor, by copying its backward slice among `ops`.
+    """Compute a value again at the builder, by copying its backward slice among `ops`.
 
-    The slice stops at what `values` already has. The copies get the cursor's location, if any.
+    The slice stops at what `values` already has. The copies get the builder's location, if any.
     """
     for op in backward_slice(value, ops, values):
-        cursor.insert(op.clone(values))
+        builder.insert(op.clone(values))
     return values.get(value, value)
 
 

@@ -16,7 +16,8 @@ from tenfold.dialect.sizes import SizeOp
 from tenfold.dialect.tensor.reductions import ReduceOp
 from tenfold.dialect.tensor.reindexing import IotaOp
 from tenfold.dialect.tensor.values import BitcastOp, ConstantOp, ConvertOp
-from tenfold.dialect.types import INDEX, attribute_number, kind_of, shape_of
+from tenfold.dialect.types import INDEX, attribute_number, shape_of
+from tenfold.runtime.dtypes import kind_of
 
 
 def _power(base, exponent):

@@ -21,7 +21,7 @@ from typing import Any
 import numpy as np
 from xdsl.ir import OpResult, SSAValue
 
-from tenfold.dialect.layout import Layout, expect, spacing_of
+from tenfold.dialect.layout import Layout, expect_stride, spacing_of
 from tenfold.dialect.tensor.references import AllocOp, ViewOp
 from tenfold.dialect.types import INT64, part_dtype
 from tenfold.frontend.capture.control_flow import containers
@@ -322,7 +322,7 @@ def _buffer_of(array: TracedArray) -> SSAValue:
             "through another dtype",
             "Use a copy of it.",
         )
-    return current().cursor.folded(ViewOp.of_buffer(memory.shared_buffer()))
+    return current().builder.folded(ViewOp.of_buffer(memory.shared_buffer()))
 
 
 def _flattened_choice(abstract: Choice, value: Any) -> list[SSAValue]:
@@ -349,10 +349,10 @@ def undefined(abstract: AbstractValue) -> list[SSAValue]:
         case Array():
             layout = Layout.from_numbers([n or 0 for n in abstract.numbers])
             whole = Layout.dense((layout.span.stop + (abstract.dtype.kind == "c"),))
-            cursor = current().cursor
-            buffer = ViewOp.of_buffer(cursor.value(AllocOp.of(_unit_of(abstract.dtype), whole)))
+            builder = current().builder
+            buffer = ViewOp.of_buffer(builder.value(AllocOp.of(_unit_of(abstract.dtype), whole)))
             return [
-                cursor.value(buffer),
+                builder.value(buffer),
                 *(term_of(0).value for n in abstract.numbers if n is None),
             ]
         case Group():
@@ -399,7 +399,7 @@ def _rebuilt_array(abstract: Array, values: Iterator[SSAValue]) -> TracedArray:
         assume(term, 0 if is_extent else -EXTENT_BOUND, EXTENT_BOUND)
         numbers[position] = size_of(term)
         if 0 <= (axis := position - len(numbers) // 2) < len(abstract.spacings):
-            expect(numbers[position], abstract.spacings[axis])
+            expect_stride(numbers[position], abstract.spacings[axis])
     layout = Layout.from_numbers(numbers)
     storage = storage_as(abstract.dtype, Storage.behind(handle, _unit_of(abstract.dtype), layout))
     storage.memory.may_be_writeable = abstract.writeable is None

@@ -21,7 +21,7 @@ from tenfold.dialect.control_flow import (
     escapes,
     host_ops,
     incoming,
-    is_handle,
+    is_carried_buffer,
     loops_around,
     origins_of,
 )
@@ -234,7 +234,7 @@ class Copy:
 
     @staticmethod
     def of(array: TracedArray, key: Hashable, copy: TracedArray | None = None) -> Copy:
-        source, op = array.storage.memory, current().cursor.block.last_op
+        source, op = array.storage.memory, current().builder.block.last_op
         assert op is not None
         memory = None if copy is None else copy.storage.memory
         return Copy(source, source.version, op, key, memory, array.writeable)
@@ -281,7 +281,7 @@ def noticed(
         assert copy.made_at.parent is not None
         loops = list(loops_around(copy.made_at.parent))
         return any(
-            is_handle(root)
+            is_carried_buffer(root)
             or position.get(root.owner, -1) < at < position[op]  # type: ignore[arg-type]
             or any(loop.is_ancestor(op) and not loop.is_ancestor(root.owner) for loop in loops)
             for op, root in rivals

@@ -152,7 +152,7 @@ class Branches(Regions):
                     flattened(kind, outcome.values[n]) if outcome.error is None else undefined(kind)
                     for n, kind in joins.items()
                 ]
-                trace.cursor.insert(scf.YieldOp(*itertools.chain(*yielded)))
+                trace.builder.insert(scf.YieldOp(*itertools.chain(*yielded)))
 
         op = if_op(condition, first.scope, second.scope)
         for result in op.results:
@@ -170,7 +170,7 @@ class Branches(Regions):
             return
         with self.trace.within(arm):
             raise_unless(constant(False, BOOL), error)
-            self.trace.cursor.insert(scf.YieldOp())
+            self.trace.builder.insert(scf.YieldOp())
         self.insert(if_op(condition, arm))
 
 

@@ -110,7 +110,7 @@ class NumberFacts:
         kind, types, reach = (
             scalar_kinds.kind_of_scalar(number),
             tags.types_of(number),
-            tags.reach_of(number),
+            tags.stride_magnitude(number),
         )
         assert kind is not None
         abstract = Number.of(

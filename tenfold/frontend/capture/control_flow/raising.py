@@ -19,7 +19,6 @@ from xdsl.dialects import scf
 
 from tenfold.dialect.syntax import printable
 from tenfold.dialect.tensor.library import Array, LibraryOp
-from tenfold.dialect.tensor.references import CheckOp
 from tenfold.dialect.types import BOOL, INT64
 from tenfold.frontend.capture.exceptions import Pending, convert_values, converted, copy_of
 from tenfold.frontend.capture.syntax.opcodes import is_raise
@@ -35,6 +34,7 @@ from tenfold.frontend.tracer.unions import TracedUnion
 from tenfold.frontend.tracer.values import Traced, TracedNumber
 from tenfold.runtime.call_arguments import Arguments, Slot
 from tenfold.runtime.host_calls import RAISE
+from tenfold.runtime.program import MAX_DETAILS
 
 
 def is_deliberate(error: BaseException) -> bool:
@@ -166,7 +166,7 @@ class _Report:
     ) -> None:
         message, arrays = message.replace("{}", "{ }"), self.arrays
         are_numbers = all(not a.ndim and a.dtype.kind != "c" for a in arrays)
-        if are_numbers and len(arrays) <= CheckOp.MAX_DETAILS:
+        if are_numbers and len(arrays) <= MAX_DETAILS:
             words = [_word(array.term.scalar()) for array in arrays]
             check(
                 condition, kind, f"{message} [{key}{' {}' * len(words)}]", *words, location=location
@@ -179,12 +179,12 @@ class _Report:
             named = {"error": kind.__name__, "message": printable(f"{message} [{key}]")}
             arguments = Arguments(tuple(map(Slot, range(len(ins)))), named)
             unused = _placed(TracedArray.of(constant(False, BOOL)))
-            trace.cursor.insert(
+            trace.builder.insert(
                 LibraryOp.of(RAISE, arguments, printable(str(location)), ins, [unused])
             )
-            trace.cursor.insert(scf.YieldOp())
+            trace.builder.insert(scf.YieldOp())
         trace.scope.reads.clear()
-        trace.cursor.insert(if_op(~condition, scope))
+        trace.builder.insert(if_op(~condition, scope))
         check(
             condition, kind, message, location=location
         )  # from which the passes know that it stops

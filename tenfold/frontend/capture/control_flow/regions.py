@@ -268,7 +268,7 @@ class Regions(Internal):
         self.trace.locate()
         self.trace.operations += 1
         self.trace.scope.reads.clear()
-        return self.trace.cursor.insert(op)
+        return self.trace.builder.insert(op)
 
 
 def nothing() -> None:

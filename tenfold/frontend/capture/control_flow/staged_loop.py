@@ -166,7 +166,7 @@ class StagedLoop:
             onward = [] if self._condition is None else [again.value]
             if onward and counter is not None:
                 onward.insert(0, term_of(counter + 1).value)
-            trace.cursor.insert(scf.YieldOp(*onward, *_flattened(joins, ends)))
+            trace.builder.insert(scf.YieldOp(*onward, *_flattened(joins, ends)))
         if joins != self._carried:
             self._widen(joins, ends)
             inputs = _flattened(joins, self._starts)

@@ -81,7 +81,7 @@ class Flow(Loops):
         plan, site = self.plan, self._loops[-1]
         is_view = isinstance(value, TracedArray) and value.ndim and not value.is_constant
         is_untried = site not in plan[Decision.TRY_UNROLLING]
-        if is_untried and not is_view and needs_no_data(self.trace.cursor.block, []):
+        if is_untried and not is_view and needs_no_data(self.trace.builder.block, []):
             self.try_unrolling(site, LARGE_BUDGET)  # so that a table of constants stays one
         else:
             values = value.options if type(value) is TracedUnion else [value]

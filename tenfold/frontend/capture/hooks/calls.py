@@ -79,8 +79,8 @@ class PythonHooks(Internal):
             return function
         if kind is TracedUnion and any(map(callable, function.options)):
             return functools.partial(self._call_union, function, self.callee)
-        is_flow = kind is types.MethodType and function.__self__ is self.flow
-        if is_flow or not callable(function) or kind is Opaque:
+        is_user_control_flow = kind is types.MethodType and function.__self__ is self.flow
+        if is_user_control_flow or not callable(function) or kind is Opaque:
             return function
         if function is np.apply_along_axis:
             return self._apply_along_axis

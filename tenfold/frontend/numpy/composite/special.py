@@ -11,7 +11,6 @@ from typing import Any
 
 import numpy as np
 
-from tenfold.dialect.types import kind_of
 from tenfold.frontend.numpy.operands import as_array, as_operand, result_type
 from tenfold.frontend.numpy.reductions import framework
 from tenfold.frontend.numpy.registry import FINDERS, Implementation, implements
@@ -19,6 +18,7 @@ from tenfold.frontend.tracer.arrays import TracedArray
 from tenfold.frontend.tracer.ir.terms import ComplexTerm, Term, apply, select, with_slope_of
 from tenfold.frontend.tracer.trace import current
 from tenfold.frontend.tracer.values import dispatch
+from tenfold.runtime.dtypes import kind_of
 
 # Enough for float64 below an angle of 1.
 _SINC_TERMS = 11

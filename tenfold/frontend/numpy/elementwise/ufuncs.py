@@ -11,7 +11,7 @@ import numpy as np
 from numpy._core.umath import clip as clip_ufunc  # type: ignore[attr-defined]
 
 from tenfold.dialect.primitives import SCIPY_UFUNCS
-from tenfold.dialect.types import BOOL, Shape, kind_of
+from tenfold.dialect.types import BOOL, Shape
 from tenfold.frontend.numpy.elementwise.formulas import FORMULAS
 from tenfold.frontend.numpy.operands import (
     Operand,
@@ -39,6 +39,7 @@ from tenfold.frontend.tracer.ir.terms import (
 from tenfold.frontend.tracer.scalar_kinds import fits
 from tenfold.frontend.tracer.trace import current
 from tenfold.frontend.tracer.values import Method, TracedInt, dispatch
+from tenfold.runtime.dtypes import kind_of
 
 UFUNCS = {
     ufunc.__name__: ufunc

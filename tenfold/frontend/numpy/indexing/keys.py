@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tenfold.dialect.layout import Layout, expect
+from tenfold.dialect.layout import Layout, expect_stride
 from tenfold.dialect.sizes import NotStatic, Size, is_static
 from tenfold.dialect.types import BOOL
 from tenfold.frontend.numpy.indexing.nonzero import nonzero
@@ -194,7 +194,7 @@ def sliced(layout: Layout, parts: Sequence[Any]) -> Layout:
             start, count, step = _span(part, extent)
             shape.append(count)
             strides.append(stride * step)
-            expect(step, _SHORT_STEP)
+            expect_stride(step, _SHORT_STEP)
         else:
             start = _position(part, extent, axis)
         offset, axis = offset + start * stride, axis + 1

@@ -65,7 +65,7 @@ def _search(mask: TracedArray) -> TracedArray:
     if flat.layout.strides != (1,):
         flat = TracedArray.of(flat.term)
     dense = (Array.of(a.readable(), replace(a.layout, strides=(1,))) for a in (flat, indices))
-    current().cursor.insert(NonzeroOp.of(*dense))
+    current().builder.insert(NonzeroOp.of(*dense))
     return indices
 
 

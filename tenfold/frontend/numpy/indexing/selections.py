@@ -25,7 +25,7 @@ from tenfold.dialect.sizes import is_static
 from tenfold.dialect.tensor.indexed import GatherOp
 from tenfold.dialect.tensor.reductions import identity_of
 from tenfold.dialect.tensor.references import ReadOp, root_of
-from tenfold.dialect.types import INT64, Shape, kind_of
+from tenfold.dialect.types import INT64, Shape
 from tenfold.frontend.numpy.byte_order import in_byte_order
 from tenfold.frontend.numpy.indexing.keys import Key
 from tenfold.frontend.numpy.indexing.nonzero import count_of, flatnonzero, nonzero
@@ -52,6 +52,7 @@ from tenfold.frontend.tracer.values import (
 from tenfold.lowering.analysis.aliasing import roots_written_by
 from tenfold.pytree import leaves_of, map_leaves
 from tenfold.runtime.arrays.memory import may_overlap
+from tenfold.runtime.dtypes import kind_of
 
 
 class Selection(ArrayLike):
@@ -265,7 +266,7 @@ def _are_same(first: SSAValue, second: SSAValue) -> bool:
 
 
 def _is_written_between(root: SSAValue, one: Operation, other: Operation) -> bool:
-    block = current().cursor.block
+    block = current().builder.block
     if one.parent is not block or other.parent is not block:
         return True
     ops = list(block.ops)

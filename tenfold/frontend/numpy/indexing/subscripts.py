@@ -11,7 +11,7 @@ import numpy as np
 
 from tenfold.dialect.layout import Layout
 from tenfold.dialect.sizes import is_static
-from tenfold.dialect.types import BOOL, INT64, kind_of
+from tenfold.dialect.types import BOOL, INT64
 from tenfold.frontend.numpy.indexing.keys import Key
 from tenfold.frontend.numpy.indexing.selections import Selection, read_masked, write_masked
 from tenfold.frontend.numpy.operands import (
@@ -41,6 +41,7 @@ from tenfold.frontend.tracer.ir.terms import (
 from tenfold.frontend.tracer.trace import refuse
 from tenfold.frontend.tracer.values import Method, TracedFloat, TracedInt
 from tenfold.pytree import map_leaves
+from tenfold.runtime.dtypes import kind_of
 
 
 @implements(operator.getitem)

@@ -16,7 +16,7 @@ from tenfold.dialect.layout import Layout
 from tenfold.dialect.syntax import printable
 from tenfold.dialect.tensor.library import Array, LibraryOp
 from tenfold.dialect.tensor.library_functions import FUNCTIONS, writes_operand
-from tenfold.dialect.types import Shape, kind_of, part_dtype
+from tenfold.dialect.types import Shape, part_dtype
 from tenfold.errors import TraceError
 from tenfold.frontend.numpy.byte_order import in_byte_order
 from tenfold.frontend.numpy.library.rules import RULES, Call, Extents, UpTo, extent_in, replaced
@@ -33,6 +33,7 @@ from tenfold.frontend.tracer.values import (
 )
 from tenfold.pytree import leaves_of, map_leaves
 from tenfold.runtime.call_arguments import Arguments, Slot
+from tenfold.runtime.dtypes import kind_of
 from tenfold.runtime.host_calls import function_named, results_in
 
 # The parameters whose values may come with each call. All others are options, built into the IR.
@@ -238,7 +239,7 @@ def _emit(name: str, arguments: Mapping[str, Any], outs: list[Array]) -> None:
     slots = {key: map_leaves(partial(slot, key), value) for key, value in arguments.items()}
     trace.prepare_to_raise()
     place = printable(str(trace.location))
-    trace.cursor.insert(LibraryOp.of(name, _split(name, slots), place, ins, outs))
+    trace.builder.insert(LibraryOp.of(name, _split(name, slots), place, ins, outs))
 
 
 # Calls of the real function on harmless samples, which show the dtypes and structure of its results

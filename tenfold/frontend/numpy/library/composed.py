@@ -10,7 +10,6 @@ import numpy as np
 
 from tenfold.dialect.layout import broadcast_shape
 from tenfold.dialect.tensor.library_functions import FUNCTIONS
-from tenfold.dialect.types import kind_of
 from tenfold.frontend.numpy.library.calls import call_library, library_name
 from tenfold.frontend.numpy.library.undecided import scipy_eig, scipy_lstsq
 from tenfold.frontend.numpy.operands import as_array
@@ -19,6 +18,7 @@ from tenfold.frontend.numpy.signatures import TAKE_RUN_TIME_INTS
 from tenfold.frontend.tracer.arrays import TracedArray
 from tenfold.frontend.tracer.trace import current
 from tenfold.frontend.tracer.values import Method, dispatch
+from tenfold.runtime.dtypes import kind_of
 
 _AROUND_SCIPY: dict[str, Implementation] = {
     "scipy.linalg.eig": scipy_eig,

@@ -12,7 +12,6 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from tenfold.dialect.layout import Layout
 from tenfold.dialect.sizes import is_static
-from tenfold.dialect.types import kind_of
 from tenfold.frontend.numpy.linalg.contraction import Factor, contract
 from tenfold.frontend.numpy.operands import (
     as_array,
@@ -40,6 +39,7 @@ from tenfold.frontend.tracer.ir.terms import (
     term_of,
 )
 from tenfold.frontend.tracer.values import Method, concrete_leaves, dispatch
+from tenfold.runtime.dtypes import kind_of
 
 # The last axes of each operand. `k` is summed, and the axes before these broadcast.
 _CORES: dict[np.ufunc, tuple[str, str]] = {

@@ -11,7 +11,7 @@ import numpy as np
 from tenfold.dialect.layout import Layout
 from tenfold.dialect.sizes import Size
 from tenfold.dialect.tensor.reductions import identity_of
-from tenfold.dialect.types import BOOL, kind_of, part_dtype
+from tenfold.dialect.types import BOOL, part_dtype
 from tenfold.frontend.numpy.elementwise.ufuncs import as_mask
 from tenfold.frontend.numpy.operands import as_array, as_target, result_layout, supported
 from tenfold.frontend.numpy.reductions.ordered_products import ordered_product
@@ -30,6 +30,7 @@ from tenfold.frontend.tracer.ir.terms import (
 )
 from tenfold.frontend.tracer.reductions import reduce
 from tenfold.frontend.tracer.trace import current
+from tenfold.runtime.dtypes import kind_of
 
 _ON_BOOLS = {
     **{"add": "bitwise_or", "maximum": "bitwise_or"},

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from tenfold.dialect.sizes import is_static
-from tenfold.dialect.types import BOOL, INT64, kind_of
+from tenfold.dialect.types import BOOL, INT64
 from tenfold.frontend.numpy.elementwise.ufuncs import UFUNCS, call_ufunc
 from tenfold.frontend.numpy.operands import as_array, as_operand, result_layout, supported, term_in
 from tenfold.frontend.numpy.reductions import framework
@@ -27,6 +27,7 @@ from tenfold.frontend.tracer.ir.shapes import require_elements, smaller
 from tenfold.frontend.tracer.ir.terms import Term, check, select
 from tenfold.frontend.tracer.reductions import arg_reduce, scan
 from tenfold.frontend.tracer.values import Method, TracedBool
+from tenfold.runtime.dtypes import kind_of
 
 _COMBINERS: dict[np.ufunc, str] = {
     **{np.add: "add", np.multiply: "multiply"},

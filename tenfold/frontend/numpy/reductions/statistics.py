@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from tenfold.dialect.types import kind_of, part_dtype
+from tenfold.dialect.types import part_dtype
 from tenfold.frontend.numpy.elementwise.formulas import length_from
 from tenfold.frontend.numpy.operands import as_array, as_operand, result_type, supported, term_in
 from tenfold.frontend.numpy.reductions.framework import Reduction, accumulator, as_out, widened
@@ -18,6 +18,7 @@ from tenfold.frontend.tracer.arrays import TracedArray
 from tenfold.frontend.tracer.ir.terms import Term, check, require_equal, select
 from tenfold.frontend.tracer.scalar_kinds import FLOAT
 from tenfold.frontend.tracer.values import Method, concrete_leaves, dispatch
+from tenfold.runtime.dtypes import kind_of
 
 
 def squared_magnitude(x: Any) -> Term:

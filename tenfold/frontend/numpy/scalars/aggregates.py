@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from tenfold.dialect.types import kind_of
 from tenfold.frontend.numpy.scalars.conversions import as_bool, is_scalar
 from tenfold.frontend.tracer import scalar_kinds, tags
 from tenfold.frontend.tracer.arrays import TracedArray
@@ -17,6 +16,7 @@ from tenfold.frontend.tracer.ir.shapes import larger, smaller
 from tenfold.frontend.tracer.ir.terms import Term, apply, select, size_of, term_of
 from tenfold.frontend.tracer.unions import TracedUnion, as_one_number
 from tenfold.frontend.tracer.values import Traced, dispatch
+from tenfold.runtime.dtypes import kind_of
 
 # An array of up to this many elements is taken apart, as Python does. A longer one is reduced.
 _SHORT = 4

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from tenfold.dialect.types import BOOL, kind_of
+from tenfold.dialect.types import BOOL
 from tenfold.frontend.numpy.scalars.errors import Errors, are_known, computed
 from tenfold.frontend.numpy.scalars.integers import between
 from tenfold.frontend.tracer.arrays import TracedArray
@@ -34,6 +34,7 @@ from tenfold.frontend.tracer.scalar_kinds import (
 )
 from tenfold.frontend.tracer.shape_env import MAX_INT
 from tenfold.frontend.tracer.values import Traced, TracedBool, TracedComplex, TracedFloat, TracedInt
+from tenfold.runtime.dtypes import kind_of
 
 # Larger powers of ten are not exact as floats, or do not fit in an int.
 _MAX_FLOAT_DIGITS, _MAX_INT_DIGITS = 22, 18

@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 from torch.fx import Node
 
-from tenfold.dialect.types import INT64, kind_of
+from tenfold.dialect.types import INT64
 from tenfold.frontend.torch.aten.table import aten, prims, rule
 from tenfold.frontend.torch.checks import rehearse, require_fit
 from tenfold.frontend.torch.values import Fake, Operand, Value, dtype_of, term_in
 from tenfold.frontend.tracer.ir.structure import iota
 from tenfold.frontend.tracer.ir.terms import Term, select
+from tenfold.runtime.dtypes import kind_of
 
 
 @rule(

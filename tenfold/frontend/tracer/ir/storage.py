@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 from xdsl.ir import BlockArgument, Operation, SSAValue
 
-from tenfold.dialect.control_flow import is_handle
+from tenfold.dialect.control_flow import is_carried_buffer
 from tenfold.dialect.kernel.accesses import Address, LoadOp, StoreOp
 from tenfold.dialect.layout import Layout
 from tenfold.dialect.tensor.indexed import GatherOp, ScatterOp
@@ -92,7 +92,7 @@ class Storage(Internal):
 
     def read(self, layout: Layout) -> Term:
         self._enter_scope()
-        self.last_read = self.trace.cursor.block.last_op
+        self.last_read = self.trace.builder.block.last_op
         term = None if self._value is None else _seen(self._value, self.layout, layout)
         is_static = self.layout.is_static and layout.is_static
         if term is None and type(self._value) is Term and self._reference is None and is_static:
@@ -124,7 +124,7 @@ class Storage(Internal):
     def gather(self, layout: Layout, indices: Sequence[Term]) -> Term:
         """The elements of a view at int64 indices: one for each axis, all of one shape."""
         op = GatherOp.of(self._source(layout), [index.value for index in indices])
-        return Term(self.trace.cursor.value(op))
+        return Term(self.trace.builder.value(op))
 
     def scatter(
         self, layout: Layout, indices: Sequence[Term], value: Term, combiner: str | None = None
@@ -174,7 +174,7 @@ class Storage(Internal):
 
     def _filled_memory(self) -> SSAValue:
         contents, layout = self._contents(), self.layout
-        whole = self.trace.cursor.allocate(self.dtype, layout)
+        whole = self.trace.builder.allocate(self.dtype, layout)
         if isinstance(contents, ComplexTerm):
             for number, part in enumerate(contents.parts):
                 place = Layout(layout.shape[:-1], layout.strides[:-1], number)
@@ -249,12 +249,12 @@ class ConstantStorage(Storage):
         usual = np.sort(bits[np.arange(1, 16) ** 3 * 7919 % bits.size])[7]
         if np.count_nonzero(is_other := bits != usual) > bits.size // 8:
             return super()._filled_memory()
-        cursor, places = self.trace.cursor, np.flatnonzero(is_other)
-        whole = cursor.allocate(self.dtype, self.layout)
+        builder, places = self.trace.builder, np.flatnonzero(is_other)
+        whole = builder.allocate(self.dtype, self.layout)
         _write(constant(usual.view(self.dtype), self.dtype).broadcast(self.layout.shape), whole)
         if places.size:
             tables = (DataOp.of(a, Layout.dense(a.shape)) for a in (self._data[places], places))
-            values, indices = (_read(cursor.value(table)).value for table in tables)
+            values, indices = (_read(builder.value(table)).value for table in tables)
             _store(ScatterOp.of(values, _view(whole, Layout.dense(bits.shape)), [indices], None))
         return whole
 
@@ -275,7 +275,7 @@ class ConstantStorage(Storage):
             return self.reference(layout)
         # NumPy may have written to the buffer since it was last put in the IR.
         if self._emitted is None or self._emitted.content.data != self.data.tobytes():
-            self._emitted = self.trace.cursor.insert(DataOp.of(self.data, self.layout))
+            self._emitted = self.trace.builder.insert(DataOp.of(self.data, self.layout))
         return _view(self._emitted.result, layout)
 
 
@@ -301,7 +301,7 @@ def is_carried(root: SSAValue) -> bool:
     """Whether a loop or a branch carries it, so that it may be any memory."""
     if isinstance(root, BlockArgument):  # an open body has no op around it yet
         return root.block is not current().outermost.block
-    return is_handle(root)
+    return is_carried_buffer(root)
 
 
 def in_parts(layout: Layout) -> Layout:
@@ -343,25 +343,25 @@ def _seen_part(value: ComplexTerm, whole: Layout, view: Layout) -> Term | None:
 def _view(root: SSAValue, layout: Layout) -> SSAValue:
     scope = current().scope
     if (root, layout) not in scope.views:
-        scope.views[root, layout] = scope.cursor.folded(ViewOp.of(root, layout))
+        scope.views[root, layout] = scope.builder.folded(ViewOp.of(root, layout))
     return scope.views[root, layout]
 
 
 def _read(reference: SSAValue) -> Term:
     scope = current().scope
     if reference not in scope.reads:
-        scope.reads[reference] = scope.cursor.value(ReadOp.of(reference))
+        scope.reads[reference] = scope.builder.value(ReadOp.of(reference))
     return Term(scope.reads[reference])
 
 
 def _address(element: Layout) -> Address:
-    return Address((), element.offset).settled(current().cursor.size)
+    return Address((), element.offset).with_size_ops(current().builder.size)
 
 
 def _load(buffer: SSAValue, element: Layout) -> Term:
     scope = current().scope
     if (buffer, element) not in scope.reads:
-        scope.reads[buffer, element] = scope.cursor.value(LoadOp.of(buffer, _address(element)))
+        scope.reads[buffer, element] = scope.builder.value(LoadOp.of(buffer, _address(element)))
     return Term(scope.reads[buffer, element])
 
 
@@ -376,6 +376,6 @@ def _store(op: WriteOp | ScatterOp | StoreOp) -> None:
             "this writes to an array whose elements share memory with each other",
             "Write to a copy of it.",
         )
-    trace.cursor.insert(op)
+    trace.builder.insert(op)
     trace.operations += 1
     trace.scope.reads.clear()

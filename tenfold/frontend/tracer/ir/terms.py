@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from functools import reduce
 from typing import Any, ClassVar
 
 import numpy as np
@@ -18,6 +17,7 @@ from xdsl.ir import Operation, SSAValue
 
 from tenfold.dialect.elementwise import ELEMENTWISE_OPS
 from tenfold.dialect.layout import broadcast_shape
+from tenfold.dialect.operand import Operators
 from tenfold.dialect.sizes import Dim, Size, age_of, is_static
 from tenfold.dialect.syntax import printable
 from tenfold.dialect.tensor.gradients import SurrogateOp
@@ -37,7 +37,6 @@ from tenfold.dialect.types import (
     Shape,
     dtype_of,
     extents_of,
-    kind_of,
     number_attribute,
     part_dtype,
 )
@@ -53,6 +52,7 @@ from tenfold.frontend.tracer.ir.bounds import (
 from tenfold.frontend.tracer.locations import Location
 from tenfold.frontend.tracer.trace import current, refuse
 from tenfold.limits import EXTENT_BOUND
+from tenfold.runtime.dtypes import kind_of
 
 _MISMATCH = "operands could not be broadcast together: an axis has {} elements, and another {}"
 
@@ -63,11 +63,7 @@ class TooManyElements(MemoryError, ValueError):
     """A size that cannot be counted, for which NumPy raises a ValueError."""
 
 
-def _operator(name: str, *, reflected: bool = False) -> Callable[..., Term]:
-    return lambda *operands: apply(name, *(operands[::-1] if reflected else operands))
-
-
-class Term(Internal):
+class Term(Operators, Internal):
     """A scalar or a tensor in the IR. Its operators emit the elementwise primitives."""
 
     __slots__ = ("dtype", "shape", "value")
@@ -120,22 +116,8 @@ class Term(Internal):
     def __bool__(self) -> bool:
         raise TypeError("a term has no truth while tracing: use select()")
 
-    __add__, __radd__ = _operator("add"), _operator("add", reflected=True)
-    __sub__, __rsub__ = _operator("subtract"), _operator("subtract", reflected=True)
-    __mul__, __rmul__ = _operator("multiply"), _operator("multiply", reflected=True)
-    __truediv__, __rtruediv__ = _operator("divide"), _operator("divide", reflected=True)
-    __floordiv__, __mod__ = _operator("floor_divide"), _operator("remainder")
-    __and__, __or__, __xor__ = map(_operator, ("bitwise_and", "bitwise_or", "bitwise_xor"))
-    __lshift__, __rshift__ = _operator("left_shift"), _operator("right_shift")
-    __neg__, __invert__ = _operator("negative"), _operator("invert")
-    __lt__, __le__ = _operator("less"), _operator("less_equal")
-    __gt__, __ge__ = _operator("greater"), _operator("greater_equal")
-
-    def __eq__(self, other: Term | float) -> Term:  # type: ignore[override]
-        return apply("equal", self, other)
-
-    def __ne__(self, other: Term | float) -> Term:  # type: ignore[override]
-        return apply("not_equal", self, other)
+    def apply(self, name: str, *operands: Any) -> Term:
+        return apply(name, *operands)
 
     def __abs__(self) -> Term:
         return self if self.kind in "bu" else apply("absolute", self)
@@ -159,7 +141,7 @@ class ComplexTerm(Term):
     def map(self, function: Callable[[Term], Term]) -> ComplexTerm:
         return ComplexTerm(function(self.real), function(self.imag))
 
-    def apply(self, name: str, operands: Sequence[Term | complex]) -> Term:
+    def by_formula(self, name: str, operands: Sequence[Term | complex]) -> Term:
         """Emit a primitive that has this among its operands. The others may be real."""
         if name not in self.formulas:
             refuse(f"`{name}` is not supported on complex numbers", "Call it outside the function.")
@@ -198,11 +180,11 @@ def emit(op: Operation) -> Term:
     if isinstance(result, TensorType) and math.prod(n for n in result.get_shape() if n > 0) >> 63:
         raise TooManyElements("Unable to allocate an array of 2**63 elements or more")
     scope = trace.scope
-    scope.cursor.settle(op)
+    scope.builder.insert_size_ops(op)
     key = (op.name, id(result), *op.operands, *op.properties.values())
     if (value := scope.recall(key)) is None:
         trace.operations += 1
-        value = scope.remember(key, scope.cursor.folded(op), result)
+        value = scope.remember(key, scope.builder.folded(op), result)
     else:
         op.drop_all_references()
     return Term(value)
@@ -231,7 +213,9 @@ def constant(number: Any, dtype: np.dtype) -> Term:
     if is_literal and (known := trace.scope.recall(key)) is not None:
         return Term(known)
     with np.errstate(all="ignore"):
-        value = trace.cursor.value(ConstantOp.of(number_attribute(np.array(number, dtype).flat[0])))
+        value = trace.builder.value(
+            ConstantOp.of(number_attribute(np.array(number, dtype).flat[0]))
+        )
     if is_literal:
         trace.scope.remember(key, value, number)
     return Term(value)
@@ -264,7 +248,7 @@ def apply(name: str, *operands: Term | complex) -> Term:
     """Emit the elementwise primitive of this name."""
     for operand in operands:
         if isinstance(operand, ComplexTerm):
-            return operand.apply(name, operands)
+            return operand.by_formula(name, operands)
     op = ELEMENTWISE_OPS[name]
     codes = op.PRIMITIVE.operand_codes
     typed = (o for o, code in zip(operands, codes, strict=True) if code == "T")
@@ -311,7 +295,7 @@ def check(
             terms = [term.broadcast(condition.shape) for term in terms]
         first, *rest = (term.value for term in terms)
         text = printable(f"{message} ({location or trace.location})")
-        trace.cursor.insert(CheckOp.of(first, error.__name__, text, rest))
+        trace.builder.insert(CheckOp.of(first, error.__name__, text, rest))
 
 
 # Sizes
@@ -324,14 +308,7 @@ def size_of(term: Term) -> Any:
 
 def term_of(size: Dim) -> Term:
     """An int or a `Size` as an int64 scalar."""
-    if not isinstance(size, Size):
-        return constant(size, INT64)
-    products = []
-    for product, factor in size.terms.items():
-        factors = [Term(symbol) for symbol in product]
-        factors += [constant(factor, INT64)] if factor != 1 or not product else []
-        products.append(reduce(Term.__mul__, factors))
-    return reduce(Term.__add__, products)
+    return size.evaluate(Term, term_of) if isinstance(size, Size) else constant(size, INT64)
 
 
 def assume(term: Term, low: Dim, high: Dim) -> None:

@@ -23,7 +23,7 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import SSAValue
 
 from tenfold.dialect.attributes import Symmetric, Thin
-from tenfold.dialect.builder import Cursor, erase
+from tenfold.dialect.builder import OpBuilder, erase
 from tenfold.dialect.control_flow import host_ops
 from tenfold.dialect.layout import Index
 from tenfold.dialect.types import dtype_of
@@ -81,85 +81,92 @@ class _Tiling:
 
     def generate(self) -> None:
         nest, micro, itemsize = self._nest, self._micro, sum(self._itemsizes)
-        cursor, axes = Cursor.before(nest[0]), (self._batch_axes, self._rows, self._columns)
+        builder, axes = OpBuilder.before(nest[0]), (self._batch_axes, self._rows, self._columns)
         # With no depth there is still one chain, which stores zeros as the sums.
         depths: list[Index] = [
             1,
             *(most_trips(contraction.reduction) for contraction in self._matmuls),
         ]
-        self._depth = reduce(cursor.larger, depths)
-        sizes = tile_sizes(cursor, axes, self._depth, micro, itemsize)
+        self._depth = reduce(builder.larger, depths)
+        sizes = tile_sizes(builder, axes, self._depth, micro, itemsize)
         height, width = sizes[self._rows], sizes[self._columns]
-        deepest = CHAIN_TERMS if self._packs_left else deepest_k_tile(cursor, width, itemsize)
-        self._k_tile_depth = cursor.smaller(self._depth, deepest)
+        deepest = CHAIN_TERMS if self._packs_left else deepest_k_tile(builder, width, itemsize)
+        self._k_tile_depth = builder.smaller(self._depth, deepest)
         # Sums that wait for no later K-tile or chain all use one slot, which stays in L1.
         has_k_tiles, has_chains = (
-            cursor.compare(self._depth, "sgt", terms) for terms in (deepest, CHAIN_TERMS)
+            builder.compare(self._depth, "sgt", terms) for terms in (deepest, CHAIN_TERMS)
         )
-        self._steps = cursor.choose(has_k_tiles, width, 0), cursor.choose(has_chains, micro.rows, 0)
-        kept = cursor.multiply(cursor.choose(has_k_tiles, height, micro.rows), width)
+        self._steps = (
+            builder.choose(has_k_tiles, width, 0),
+            builder.choose(has_chains, micro.rows, 0),
+        )
+        kept = builder.multiply(builder.choose(has_k_tiles, height, micro.rows), width)
 
-        self._tile, cursor = tile(cursor, {axis: sizes[axis] for axis in nest})
-        buffers = [factors.allocate(cursor, self._k_tile_depth, width) for factors in self._factors]
-        self._sums = {p.reduction: allocate(cursor, p.left, kept, "sums") for p in self._matmuls}
-        self._k_tiles(cursor, buffers)
+        self._tile, builder = tile(builder, {axis: sizes[axis] for axis in nest})
+        buffers = [
+            factors.allocate(builder, self._k_tile_depth, width) for factors in self._factors
+        ]
+        self._sums = {p.reduction: allocate(builder, p.left, kept, "sums") for p in self._matmuls}
+        self._k_tiles(builder, buffers)
         packed = [memory for own in buffers for memory in (own.right, own.left) if memory]
         for buffer in (*packed, *self._sums.values()):
-            cursor.insert(memref.DeallocOp.get(buffer))
+            builder.insert(memref.DeallocOp.get(buffer))
 
-    def _k_tiles(self, cursor: Cursor, buffers: list[PackingBuffers]) -> None:
+    def _k_tiles(self, builder: OpBuilder, buffers: list[PackingBuffers]) -> None:
         rows, columns, micro = self._tile[self._rows], self._tile[self._columns], self._micro
         if self._is_symmetric:
-            self._half = UpperTriangle.if_deep(cursor, self._depth, self._columns, micro)
-            columns = self._half.columns(cursor, columns, rows)
-            rows = self._half.rows(cursor, rows, columns)
+            self._half = UpperTriangle.if_deep(builder, self._depth, self._columns, micro)
+            columns = self._half.columns(builder, columns, rows)
+            rows = self._half.rows(builder, rows, columns)
         self._batch: ValueMap = {index_of(a): self._tile[a].start for a in self._batch_axes}
         for axis in self._batch_axes[-1:]:
-            cursor = self._tile[axis].loop(cursor, self._batch)
-        self._terms = [Span(p.reduction, *bounds_at(p, cursor, self._batch)) for p in self._matmuls]
+            builder = self._tile[axis].loop(builder, self._batch)
+        self._terms = [
+            Span(p.reduction, *bounds_at(p, builder, self._batch)) for p in self._matmuls
+        ]
 
         # K-tiles and chains count terms from the start of each reduction.
-        depth = Span(self._matmuls[0].reduction, cursor.index(0), self._depth)
-        k_tile, cursor = depth.strips(cursor, self._k_tile_depth, "slab")
+        depth = Span(self._matmuls[0].reduction, builder.index(0), self._depth)
+        k_tile, builder = depth.strips(builder, self._k_tile_depth, "slab")
         parts, rights = [], []
         for own, terms in zip(buffers, self._terms, strict=True):
-            parts.append(terms.part(cursor, k_tile))
-            rights.append(own.pack_right(cursor, self._batch, parts[-1], columns))
+            parts.append(terms.part(builder, k_tile))
+            rights.append(own.pack_right(builder, self._batch, parts[-1], columns))
         if self._packs_left:
-            rows, cursor = rows.strips(cursor, PACKED_STRIPS * micro.rows, "strips")
+            rows, builder = rows.strips(builder, PACKED_STRIPS * micro.rows, "strips")
         pairs = zip(buffers, parts, strict=True)
-        lefts = [own.pack_left(cursor, self._batch, part, rows) for own, part in pairs]
-        strip, cursor = rows.strips(cursor, micro.rows, "strip")
+        lefts = [own.pack_left(builder, self._batch, part, rows) for own, part in pairs]
+        strip, builder = rows.strips(builder, micro.rows, "strip")
         if self._is_symmetric:
-            columns = self._half.columns(cursor, columns, strip)
-        self._strip(cursor, strip, k_tile, columns, lefts, rights)
+            columns = self._half.columns(builder, columns, strip)
+        self._strip(builder, strip, k_tile, columns, lefts, rights)
 
     def _strip(
         self,
-        cursor: Cursor,
+        builder: OpBuilder,
         strip: Span,
         k_tile: Span,
         columns: Span,
         lefts: list[LeftRows],
         rights: list[SSAValue],
     ) -> None:
-        micro, strips = self._micro, [left.strip(cursor, strip) for left in lefts]
-        chain, cursor = k_tile.strips(cursor, CHAIN_TERMS, "chain")
-        is_later = cursor.compare(chain.start, "sgt", 0, "is_later")
-        is_last = cursor.compare(chain.stop, "eq", self._depth, "is_last")
-        chains = [terms.part(cursor, chain) for terms in self._terms]
+        micro, strips = self._micro, [left.strip(builder, strip) for left in lefts]
+        chain, builder = k_tile.strips(builder, CHAIN_TERMS, "chain")
+        is_later = builder.compare(chain.start, "sgt", 0, "is_later")
+        is_last = builder.compare(chain.stop, "eq", self._depth, "is_last")
+        chains = [terms.part(builder, chain) for terms in self._terms]
 
-        panel, cursor = columns.strips(cursor, micro.columns, "panel")
-        down, across = (cursor.subtract(b.start, self._tile[b.axis].start) for b in (strip, panel))
+        panel, builder = columns.strips(builder, micro.columns, "panel")
+        down, across = (builder.subtract(b.start, self._tile[b.axis].start) for b in (strip, panel))
         # Micro-tiles of sums lie one after another, in the order in which they are visited.
-        slot: Index = cursor.add(*map(cursor.multiply, (down, across), self._steps))
+        slot: Index = builder.add(*map(builder.multiply, (down, across), self._steps))
         for left, rows, right, terms in zip(lefts, strips, rights, chains, strict=True):
-            left.prefetch_next_strip(cursor, strip, terms, across)
-            sums = loops.new_view(cursor, self._sums[terms.axis], micro, [micro.columns, 1], slot)
-            micro_kernel(cursor, micro, rows, (right, panel.start), terms, sums, is_later)
+            left.prefetch_next_strip(builder, strip, terms, across)
+            sums = loops.new_view(builder, self._sums[terms.axis], micro, [micro.columns, 1], slot)
+            micro_kernel(builder, micro, rows, (right, panel.start), terms, sums, is_later)
 
-        finished = panel._replace(stop=cursor.choose(is_last, panel.stop, panel.start))
-        epilogue = Epilogue(cursor, micro, strip, finished, self._sums, slot)
-        epilogue.run(cursor, self._batch)
+        finished = panel._replace(stop=builder.choose(is_last, panel.stop, panel.start))
+        epilogue = Epilogue(builder, micro, strip, finished, self._sums, slot)
+        epilogue.run(builder, self._batch)
         if self._is_symmetric:
-            epilogue.run_transposed(cursor, self._batch, self._half)
+            epilogue.run_transposed(builder, self._batch, self._half)

@@ -12,7 +12,7 @@ from xdsl.dialects import scf
 from xdsl.ir import SSAValue
 
 from tenfold.dialect.attributes import Width
-from tenfold.dialect.builder import Cursor
+from tenfold.dialect.builder import OpBuilder
 from tenfold.dialect.layout import Index
 from tenfold.lowering.analysis.cost import cost_of
 from tenfold.lowering.analysis.nests import body_of, index_of
@@ -34,7 +34,7 @@ class Epilogue:
 
     def __init__(
         self,
-        cursor: Cursor,
+        builder: OpBuilder,
         micro: MicroTile,
         strip: Span,
         panel: Span,
@@ -44,33 +44,33 @@ class Epilogue:
         """`sums` has a buffer for each contraction, with the micro-tile at this `slot`."""
         self._micro, self._strip, self._panel = micro, strip, panel
         self._body = body_of(panel.axis)
-        corner = cursor.add(cursor.multiply(strip.start, micro.columns), panel.start)
-        sizes, offset = [strip.axis.ub, panel.axis.ub], cursor.subtract(slot, corner)
+        corner = builder.add(builder.multiply(strip.start, micro.columns), panel.start)
+        sizes, offset = [strip.axis.ub, panel.axis.ub], builder.subtract(slot, corner)
         self._sums = {
-            reduction: loops.new_view(cursor, buffer, sizes, [micro.columns, 1], offset)
+            reduction: loops.new_view(builder, buffer, sizes, [micro.columns, 1], offset)
             for reduction, buffer in sums.items()
         }
 
-    def run(self, cursor: Cursor, batch: ValueMap) -> None:
+    def run(self, builder: OpBuilder, batch: ValueMap) -> None:
         lanes, indices = self._micro.columns, dict(batch)
         is_cheap = sum(map(cost_of, self._body)) <= MAX_COPIED_COST
-        cursor = self._panel.loop(cursor, indices, Width(lanes, lanes // 2 if is_cheap else 0))
-        cursor = self._strip.loop(cursor, indices)
+        builder = self._panel.loop(builder, indices, Width(lanes, lanes // 2 if is_cheap else 0))
+        builder = self._strip.loop(builder, indices)
         element = [indices[index_of(block.axis)] for block in (self._strip, self._panel)]
-        self._copy_body(cursor, indices, element)
+        self._copy_body(builder, indices, element)
 
-    def run_transposed(self, cursor: Cursor, batch: ValueMap, half: UpperTriangle) -> None:
+    def run_transposed(self, builder: OpBuilder, batch: ValueMap, half: UpperTriangle) -> None:
         """Run it for the sums below the diagonal of a symmetric result that no micro-tile has."""
         strip, panel = self._strip, self._panel
-        row, cursor = panel.starts(cursor, 1, "row")
-        stop = cursor.smaller(strip.stop, half.first_column(cursor, row))
-        column, cursor = strip._replace(stop=stop).starts(cursor, 1, "column")
+        row, builder = panel.starts(builder, 1, "row")
+        stop = builder.smaller(strip.stop, half.first_column(builder, row))
+        column, builder = strip._replace(stop=stop).starts(builder, 1, "column")
         indices = batch | {index_of(strip.axis): row, index_of(panel.axis): column}
-        self._copy_body(cursor, indices, [column, row])
+        self._copy_body(builder, indices, [column, row])
 
-    def _copy_body(self, cursor: Cursor, indices: ValueMap, element: list[SSAValue]) -> None:
-        loads = {op: partial(loops.load, cursor, sums, element) for op, sums in self._sums.items()}
-        clone_ops(self._body, cursor, indices, instead=loads)
+    def _copy_body(self, builder: OpBuilder, indices: ValueMap, element: list[SSAValue]) -> None:
+        loads = {op: partial(loops.load, builder, sums, element) for op, sums in self._sums.items()}
+        clone_ops(self._body, builder, indices, instead=loads)
 
 
 class UpperTriangle(NamedTuple):
@@ -81,21 +81,21 @@ class UpperTriangle(NamedTuple):
 
     @staticmethod
     def if_deep(
-        cursor: Cursor, depth: Index, columns: scf.ForOp, micro: MicroTile
+        builder: OpBuilder, depth: Index, columns: scf.ForOp, micro: MicroTile
     ) -> UpperTriangle:
         epilogue = sum(map(cost_of, body_of(columns)))
-        is_deep = cursor.compare(depth, "sge", TERMS_PER_OP * epilogue, "is_halved")
+        is_deep = builder.compare(depth, "sge", TERMS_PER_OP * epilogue, "is_halved")
         return UpperTriangle(is_deep, micro)
 
-    def first_column(self, cursor: Cursor, row: Index) -> Index:
-        strip = cursor.end_of_whole(0, row, self.micro.rows)
-        return cursor.choose(self.applies, cursor.end_of_whole(0, strip, self.micro.columns), 0)
+    def first_column(self, builder: OpBuilder, row: Index) -> Index:
+        strip = builder.end_of_whole(0, row, self.micro.rows)
+        return builder.choose(self.applies, builder.end_of_whole(0, strip, self.micro.columns), 0)
 
-    def columns(self, cursor: Cursor, columns: Span, rows: Span) -> Span:
-        start = cursor.larger(columns.start, self.first_column(cursor, rows.start))
-        return columns._replace(start=cursor.index(start))
+    def columns(self, builder: OpBuilder, columns: Span, rows: Span) -> Span:
+        start = builder.larger(columns.start, self.first_column(builder, rows.start))
+        return columns._replace(start=builder.index(start))
 
-    def rows(self, cursor: Cursor, rows: Span, columns: Span) -> Span:
-        last = round_up(cursor, columns.stop, self.micro.rows)
-        stop = cursor.choose(self.applies, cursor.smaller(rows.stop, last), rows.stop)
+    def rows(self, builder: OpBuilder, rows: Span, columns: Span) -> Span:
+        last = round_up(builder, columns.stop, self.micro.rows)
+        stop = builder.choose(self.applies, builder.smaller(rows.stop, last), rows.stop)
         return rows._replace(stop=stop)

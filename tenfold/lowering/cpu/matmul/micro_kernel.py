@@ -8,18 +8,19 @@ from typing import NamedTuple
 from xdsl.dialects import vector
 from xdsl.ir import SSAValue
 
-from tenfold.dialect.builder import Cursor
+from tenfold.dialect.builder import OpBuilder
 from tenfold.dialect.layout import Index
-from tenfold.dialect.types import dtype_of, kind_of
+from tenfold.dialect.types import dtype_of
 from tenfold.lowering.analysis.nests import carried_args, end_of, index_of
 from tenfold.lowering.transforms import loops, vectors
 from tenfold.lowering.transforms.tiling import Span
+from tenfold.runtime.dtypes import kind_of
 
 # The terms that are added in one chain. So much of a strip also fits in L1.
 CHAIN_TERMS = 256
 
 # Loads one of a strip's rows, by its number, at an index along the inner dimension.
-Strip = Callable[[Cursor, int, SSAValue], SSAValue]
+Strip = Callable[[OpBuilder, int, SSAValue], SSAValue]
 # A view, and where one panel starts in its first dimension.
 Panel = tuple[SSAValue, SSAValue]
 
@@ -44,7 +45,7 @@ class MicroTile(NamedTuple):
 
 
 def micro_kernel(
-    cursor: Cursor,
+    builder: OpBuilder,
     shape: MicroTile,
     left: Strip,
     right: Panel,
@@ -54,14 +55,14 @@ def micro_kernel(
 ) -> None:
     """Store one chain's total in `sums`, or add it if the chain `is_later` than the first."""
     dtype, rows = dtype_of(sums.type), range(shape.rows)
-    lanes, zero = (shape.columns,), cursor.constant(dtype.type(0))
-    starts = [[cursor.index(row), cursor.index(0)] for row in rows]
+    lanes, zero = (shape.columns,), builder.constant(dtype.type(0))
+    starts = [[builder.index(row), builder.index(0)] for row in rows]
 
-    def read(cursor: Cursor, view: SSAValue, at: Sequence[Index]) -> SSAValue:
-        return vectors.read(cursor, view, at, lanes, [len(at) - 1], padding=zero)
+    def read(builder: OpBuilder, view: SSAValue, at: Sequence[Index]) -> SSAValue:
+        return vectors.read(builder, view, at, lanes, [len(at) - 1], padding=zero)
 
-    zeros = vectors.splat(cursor, zero, lanes)
-    loop, inside = loops.new_loop(cursor, terms.start, terms.stop, 1, "k", [zeros] * shape.rows)
+    zeros = vectors.splat(builder, zero, lanes)
+    loop, inside = loops.new_loop(builder, terms.start, terms.stop, 1, "k", [zeros] * shape.rows)
     (panels, panel), k, totals = right, index_of(loop), []
     across = read(inside, panels, [panel, k, 0])
     for row, total in enumerate(carried_args(loop)):
@@ -70,15 +71,15 @@ def micro_kernel(
     end_of(loop).operands = totals
 
     # Short chains that each start from zero lose less to rounding than one long chain.
-    branch, inside, _ = loops.new_branch(cursor, is_later, *loop.results)
+    branch, inside, _ = loops.new_branch(builder, is_later, *loop.results)
     pairs = zip(starts, loop.results, strict=True)
     added = (loops.compute(inside, "add", read(inside, sums, at), new) for at, new in pairs)
     loops.end_with(inside, *added)
     for at, total in zip(starts, branch.results, strict=True):
-        vectors.write(cursor, total, sums, at, [1])
+        vectors.write(builder, total, sums, at, [1])
 
 
-def _multiply_add(cursor: Cursor, a: SSAValue, b: SSAValue, total: SSAValue) -> SSAValue:
+def _multiply_add(builder: OpBuilder, a: SSAValue, b: SSAValue, total: SSAValue) -> SSAValue:
     if kind_of(dtype := dtype_of(total.type)) == "f" and dtype.itemsize >= 4:
-        return cursor.value(vector.FMAOp(a, b, total))
-    return loops.compute(cursor, "add", total, loops.compute(cursor, "multiply", a, b))
+        return builder.value(vector.FMAOp(a, b, total))
+    return loops.compute(builder, "add", total, loops.compute(builder, "multiply", a, b))

@@ -10,7 +10,7 @@ from xdsl.dialects import memref, scf
 from xdsl.ir import Operation, SSAValue
 
 from tenfold.dialect.attributes import Width
-from tenfold.dialect.builder import Cursor
+from tenfold.dialect.builder import OpBuilder
 from tenfold.dialect.elementwise import primitive_of
 from tenfold.dialect.layout import Index, buffer_type
 from tenfold.dialect.target.prefetch import PrefetchOp
@@ -35,9 +35,9 @@ PACKED_STRIPS = 16
 _ROW_PITCH = CHAIN_TERMS + 16
 
 
-def allocate(cursor: Cursor, like: SSAValue, size: Index, name: str) -> SSAValue:
-    alloc = memref.AllocOp([cursor.index(size)], [], buffer_type(dtype_of(like.type)))
-    return cursor.value(alloc, name)
+def allocate(builder: OpBuilder, like: SSAValue, size: Index, name: str) -> SSAValue:
+    alloc = memref.AllocOp([builder.index(size)], [], buffer_type(dtype_of(like.type)))
+    return builder.value(alloc, name)
 
 
 class Factor(NamedTuple):
@@ -60,11 +60,11 @@ class Factor(NamedTuple):
             for op in self.ops
         )
 
-    def at(self, cursor: Cursor, indices: ValueMap) -> SSAValue:
-        return clone_slice(self.value, self.ops, cursor, indices)
+    def at(self, builder: OpBuilder, indices: ValueMap) -> SSAValue:
+        return clone_slice(self.value, self.ops, builder, indices)
 
     def vector_at(
-        self, cursor: Cursor, indices: ValueMap, lanes: dict[scf.ForOp, int], *, is_whole: bool
+        self, builder: OpBuilder, indices: ValueMap, lanes: dict[scf.ForOp, int], *, is_whole: bool
     ) -> SSAValue:
         """A vector of its values. Unless that `is_whole`, it may be padded past the end.
 
@@ -78,16 +78,16 @@ class Factor(NamedTuple):
                 along = [op.indices.index(a) if a in op.indices else None for a in axes]
                 at = [indices.get(index, index) for index in op.indices]
                 inside = [is_whole or dimension is None for dimension in along]
-                copy = vectors.read(cursor, op.memref, at, shape, along, are_inside=inside)
+                copy = vectors.read(builder, op.memref, at, shape, along, are_inside=inside)
             else:
                 operands = (copies.get(value, value) for value in op.operands)
-                copy = cursor.value(vectors.widen(cursor, op, operands, shape))
+                copy = builder.value(vectors.widen(builder, op, operands, shape))
             copies[result] = copy
         return copies[self.value]
 
-    def prefetch(self, cursor: Cursor, indices: ValueMap) -> None:
+    def prefetch(self, builder: OpBuilder, indices: ValueMap) -> None:
         for load in self.loads:
-            cursor.insert(PrefetchOp.create(operands=[indices.get(v, v) for v in load.operands]))
+            builder.insert(PrefetchOp.create(operands=[indices.get(v, v) for v in load.operands]))
 
 
 @dataclass(frozen=True)
@@ -105,54 +105,54 @@ class Panels:
 
     @staticmethod
     def holding(
-        cursor: Cursor, memory: SSAValue, width: int, pitch: Index, across: Span, k_tile: Span
+        builder: OpBuilder, memory: SSAValue, width: int, pitch: Index, across: Span, k_tile: Span
     ) -> Panels:
         """Panels in this memory, with room for `pitch` terms: more than the K-tile has."""
-        before = cursor.multiply(across.start, pitch), cursor.multiply(k_tile.start, width)
-        offset = cursor.subtract(0, cursor.add(*before))
-        sizes = [across.stop, cursor.add(k_tile.stop, 1), _whole_vector(width)]
-        view = loops.new_view(cursor, memory, sizes, [pitch, width, 1], offset)
+        before = builder.multiply(across.start, pitch), builder.multiply(k_tile.start, width)
+        offset = builder.subtract(0, builder.add(*before))
+        sizes = [across.stop, builder.add(k_tile.stop, 1), _whole_vector(width)]
+        view = loops.new_view(builder, memory, sizes, [pitch, width, 1], offset)
         return Panels(view, width, across, k_tile)
 
-    def pack(self, cursor: Cursor, factor: Factor, batch: ValueMap) -> None:
+    def pack(self, builder: OpBuilder, factor: Factor, batch: ValueMap) -> None:
         if factor.runs_along(self.across.axis):
-            self._copy_vectors(cursor, factor, batch)
+            self._copy_vectors(builder, factor, batch)
             return
-        panel, cursor = self.across.strips(cursor, self.width, "panel")
-        self._clear_if_partial(cursor, panel)
+        panel, builder = self.across.strips(builder, self.width, "panel")
+        self._clear_if_partial(builder, panel)
         done = panel.start, self.k_tile.start
         if factor.runs_along(self.k_tile.axis):
-            done = self._copy_squares(cursor, factor, batch, panel)
-        self._copy_elements(cursor, factor, batch, panel, done)
+            done = self._copy_squares(builder, factor, batch, panel)
+        self._copy_elements(builder, factor, batch, panel, done)
 
     def _at(self, batch: ValueMap, across: SSAValue, k: SSAValue) -> ValueMap:
         return batch | {index_of(self.across.axis): across, index_of(self.k_tile.axis): k}
 
-    def _copy_vectors(self, cursor: Cursor, factor: Factor, batch: ValueMap) -> None:
+    def _copy_vectors(self, builder: OpBuilder, factor: Factor, batch: ValueMap) -> None:
         """Pack by vectors. Lanes beyond a panel's width are overwritten by the next term."""
-        k, cursor = self.k_tile.starts(cursor, 1, "k")
-        ahead = cursor.index(cursor.add(k, ROWS_AHEAD))
-        start, cursor = self.across.starts(cursor, self.width, "panel")
-        factor.prefetch(cursor, self._at(batch, start, ahead))
+        k, builder = self.k_tile.starts(builder, 1, "k")
+        ahead = builder.index(builder.add(k, ROWS_AHEAD))
+        start, builder = self.across.starts(builder, self.width, "panel")
+        factor.prefetch(builder, self._at(batch, start, ahead))
         lanes = {self.across.axis: _whole_vector(self.width)}
-        value = factor.vector_at(cursor, self._at(batch, start, k), lanes, is_whole=False)
-        vectors.write(cursor, value, self.view, [start, k, 0], [2])
+        value = factor.vector_at(builder, self._at(batch, start, k), lanes, is_whole=False)
+        vectors.write(builder, value, self.view, [start, k, 0], [2])
 
-    def _clear_if_partial(self, cursor: Cursor, panel: Span) -> None:
-        is_whole = cursor.compare(cursor.subtract(panel.stop, panel.start), "eq", self.width)
-        stop = cursor.choose(is_whole, self.k_tile.start, self.k_tile.stop)
-        k, cursor = self.k_tile._replace(stop=stop).starts(cursor, 1, "k")
-        zeros = vectors.zeros(cursor, dtype_of(self.view.type), self.width)
-        vectors.write(cursor, zeros, self.view, [panel.start, k, 0], [2])
+    def _clear_if_partial(self, builder: OpBuilder, panel: Span) -> None:
+        is_whole = builder.compare(builder.subtract(panel.stop, panel.start), "eq", self.width)
+        stop = builder.choose(is_whole, self.k_tile.start, self.k_tile.stop)
+        k, builder = self.k_tile._replace(stop=stop).starts(builder, 1, "k")
+        zeros = vectors.zeros(builder, dtype_of(self.view.type), self.width)
+        vectors.write(builder, zeros, self.view, [panel.start, k, 0], [2])
 
     def _copy_squares(
-        self, cursor: Cursor, factor: Factor, batch: ValueMap, panel: Span
+        self, builder: OpBuilder, factor: Factor, batch: ValueMap, panel: Span
     ) -> tuple[SSAValue, SSAValue]:
         """Transpose a factor's squares in registers. Gives where the whole ones end."""
         side = self.width // 2
-        across, down = (cursor.end_of_whole(s.start, s.stop, side) for s in (panel, self.k_tile))
-        ends = cursor.index(across), cursor.index(down)
-        start, inside = panel._replace(stop=ends[0]).starts(cursor, side, "half")
+        across, down = (builder.end_of_whole(s.start, s.stop, side) for s in (panel, self.k_tile))
+        ends = builder.index(across), builder.index(down)
+        start, inside = panel._replace(stop=ends[0]).starts(builder, side, "half")
         k, inside = self.k_tile._replace(stop=ends[1]).starts(inside, side, "square")
         lanes = {panel.axis: side, self.k_tile.axis: side}
         value = factor.vector_at(inside, self._at(batch, start, k), lanes, is_whole=True)
@@ -162,18 +162,20 @@ class Panels:
 
     def _copy_elements(
         self,
-        cursor: Cursor,
+        builder: OpBuilder,
         factor: Factor,
         batch: ValueMap,
         panel: Span,
         done: tuple[SSAValue, SSAValue],
     ) -> None:
         """Pack one by one all elements but those that come before `done` on both axes."""
-        index, cursor = panel.starts(cursor, 1, index_of(panel.axis).name_hint)
-        first = cursor.choose(cursor.compare(index, "slt", done[0]), done[1], self.k_tile.start)
-        k, cursor = self.k_tile._replace(start=first).starts(cursor, 1, "k")
-        value = factor.at(cursor, self._at(batch, index, k))
-        loops.store(cursor, value, self.view, [panel.start, k, cursor.subtract(index, panel.start)])
+        index, builder = panel.starts(builder, 1, index_of(panel.axis).name_hint)
+        first = builder.choose(builder.compare(index, "slt", done[0]), done[1], self.k_tile.start)
+        k, builder = self.k_tile._replace(start=first).starts(builder, 1, "k")
+        value = factor.at(builder, self._at(batch, index, k))
+        loops.store(
+            builder, value, self.view, [panel.start, k, builder.subtract(index, panel.start)]
+        )
 
 
 def _whole_vector(width: int) -> int:
@@ -196,16 +198,16 @@ class Factors:
         is_plain = len(left.ops) == 1 and left.ops == left.loads
         self.packs_left = self.is_transposed or not is_plain
 
-    def allocate(self, cursor: Cursor, depth: Index, columns: Index) -> PackingBuffers:
+    def allocate(self, builder: OpBuilder, depth: Index, columns: Index) -> PackingBuffers:
         """Make a tile's buffers. If it `packs_left`, a K-tile is no deeper than `CHAIN_TERMS`."""
         # The extra term keeps panels from competing for the same cache sets.
-        pitch = cursor.add(depth, 1)
-        right = allocate(cursor, self.contraction.right, cursor.multiply(columns, pitch), "right")
+        pitch = builder.add(depth, 1)
+        right = allocate(builder, self.contraction.right, builder.multiply(columns, pitch), "right")
         if not self.packs_left:
             return PackingBuffers(self, pitch, right, None)
         rows = PACKED_STRIPS * self.micro.rows
-        size = cursor.multiply(pitch if self.is_transposed else _ROW_PITCH, rows)
-        left = allocate(cursor, self.contraction.left, size, "left")
+        size = builder.multiply(pitch if self.is_transposed else _ROW_PITCH, rows)
+        left = allocate(builder, self.contraction.left, size, "left")
         return PackingBuffers(self, pitch, right, left)
 
 
@@ -217,26 +219,28 @@ class PackingBuffers(NamedTuple):
     right: SSAValue
     left: SSAValue | None
 
-    def pack_right(self, cursor: Cursor, batch: ValueMap, k_tile: Span, columns: Span) -> SSAValue:
+    def pack_right(
+        self, builder: OpBuilder, batch: ValueMap, k_tile: Span, columns: Span
+    ) -> SSAValue:
         """Pack the right factor, and give the view of its panels."""
         width = self.factors.micro.columns
-        panels = Panels.holding(cursor, self.right, width, self.pitch, columns, k_tile)
-        panels.pack(cursor, self.factors.right, batch)
+        panels = Panels.holding(builder, self.right, width, self.pitch, columns, k_tile)
+        panels.pack(builder, self.factors.right, batch)
         return panels.view
 
-    def pack_left(self, cursor: Cursor, batch: ValueMap, k_tile: Span, rows: Span) -> LeftRows:
+    def pack_left(self, builder: OpBuilder, batch: ValueMap, k_tile: Span, rows: Span) -> LeftRows:
         factors, micro = self.factors, self.factors.micro
         if self.left is None:
             return LeftRows(factors, batch, None)
         if factors.is_transposed:
-            panels = Panels.holding(cursor, self.left, micro.rows, self.pitch, rows, k_tile)
-            panels.pack(cursor, factors.left, batch)
+            panels = Panels.holding(builder, self.left, micro.rows, self.pitch, rows, k_tile)
+            panels.pack(builder, factors.left, batch)
             return LeftRows(factors, batch, panels.view)
         sizes, indices = [rows.stop, k_tile.stop], dict(batch)
-        view = window(cursor, self.left, sizes, _ROW_PITCH, rows.start, k_tile.start)
-        cursor = k_tile.loop(rows.loop(cursor, indices), indices, Width(micro.columns))
-        value = factors.left.at(cursor, indices)
-        loops.store(cursor, value, view, [indices[index_of(span.axis)] for span in (rows, k_tile)])
+        view = window(builder, self.left, sizes, _ROW_PITCH, rows.start, k_tile.start)
+        builder = k_tile.loop(rows.loop(builder, indices), indices, Width(micro.columns))
+        value = factors.left.at(builder, indices)
+        loops.store(builder, value, view, [indices[index_of(span.axis)] for span in (rows, k_tile)])
         return LeftRows(factors, batch, view)
 
 
@@ -248,26 +252,28 @@ class LeftRows(NamedTuple):
     packed: SSAValue | None
     """None if they are read in place."""
 
-    def strip(self, cursor: Cursor, strip: Span) -> Strip:
+    def strip(self, builder: OpBuilder, strip: Span) -> Strip:
         packed = self.packed
         if packed is not None and self.factors.is_transposed:
-            return lambda cursor, row, k: loops.load(cursor, packed, [strip.start, k, row])
+            return lambda builder, row, k: loops.load(builder, packed, [strip.start, k, row])
         # A strip that reaches past the end repeats the last row.
-        last = cursor.subtract(strip.stop, 1)
-        later = (cursor.add(strip.start, row) for row in range(1, self.factors.micro.rows))
-        rows = [strip.start, *(cursor.index(cursor.smaller(row, last)) for row in later)]
+        last = builder.subtract(strip.stop, 1)
+        later = (builder.add(strip.start, row) for row in range(1, self.factors.micro.rows))
+        rows = [strip.start, *(builder.index(builder.smaller(row, last)) for row in later)]
         if packed is not None:
-            return lambda cursor, row, k: loops.load(cursor, packed, [rows[row], k])
-        return lambda cursor, row, k: self.factors.left.at(cursor, self._at(rows[row], k))
+            return lambda builder, row, k: loops.load(builder, packed, [rows[row], k])
+        return lambda builder, row, k: self.factors.left.at(builder, self._at(rows[row], k))
 
-    def prefetch_next_strip(self, cursor: Cursor, strip: Span, terms: Span, part: Index) -> None:
+    def prefetch_next_strip(
+        self, builder: OpBuilder, strip: Span, terms: Span, part: Index
+    ) -> None:
         """Prefetch a `part` of the next strip. Each panel takes another, to spread the wait."""
         if self.packed is not None:
             return
-        k = cursor.index(cursor.add(terms.start, part))
+        k = builder.index(builder.add(terms.start, part))
         for number in range(self.factors.micro.rows):
-            row = cursor.index(cursor.add(strip.stop, number))
-            self.factors.left.prefetch(cursor, self._at(row, k))
+            row = builder.index(builder.add(strip.stop, number))
+            self.factors.left.prefetch(builder, self._at(row, k))
 
     def _at(self, row: SSAValue, k: SSAValue) -> ValueMap:
         contraction = self.factors.contraction

@@ -2,7 +2,7 @@
 
 from xdsl.dialects import arith, scf
 
-from tenfold.dialect.builder import Cursor
+from tenfold.dialect.builder import OpBuilder
 from tenfold.dialect.layout import Index
 from tenfold.lowering.cpu.matmul.micro_kernel import CHAIN_TERMS, MicroTile
 from tenfold.lowering.transforms.indexing import product_of
@@ -23,7 +23,7 @@ AMPLE_STEPS = 8192
 
 
 def tile_sizes(
-    cursor: Cursor,
+    builder: OpBuilder,
     axes: tuple[list[scf.ForOp], scf.ForOp, scf.ForOp],
     depth: Index,
     micro: MicroTile,
@@ -31,41 +31,43 @@ def tile_sizes(
 ) -> dict[scf.ForOp, Index]:
     """A tile's extent along each of the `axes`: those of the batch, the rows and the columns."""
     batch, rows, columns = axes
-    strips = cursor.larger(cursor.divide_up(rows.ub, micro.rows), 1)
-    panels = cursor.larger(cursor.divide_up(columns.ub, micro.columns), 1)
-    strip_steps = cursor.multiply(panels, cursor.add(depth, FINISHING_STEPS))
-    steps = cursor.multiply(strips, strip_steps)
+    strips = builder.larger(builder.divide_up(rows.ub, micro.rows), 1)
+    panels = builder.larger(builder.divide_up(columns.ub, micro.columns), 1)
+    strip_steps = builder.multiply(panels, builder.add(depth, FINISHING_STEPS))
+    steps = builder.multiply(strips, strip_steps)
 
     def divided(a: Index, b: Index) -> Index:
-        return cursor.compute(arith.DivUIOp, a, b)
+        return builder.compute(arith.DivUIOp, a, b)
 
     # So that threads have tiles to share, a lone matrix is cut into 1, 2 or 4 pieces.
-    matrices = product_of(cursor, (axis.ub for axis in batch))
-    wanted = cursor.smaller(cursor.times_within(4, matrices), cursor.times_within(steps, MIN_STEPS))
-    halves = cursor.smaller(wanted, 2)
-    pieces = cursor.choose(cursor.compare(wanted, "eq", 4), 4, halves)
+    matrices = product_of(builder, (axis.ub for axis in batch))
+    wanted = builder.smaller(
+        builder.times_within(4, matrices), builder.times_within(steps, MIN_STEPS)
+    )
+    halves = builder.smaller(wanted, 2)
+    pieces = builder.choose(builder.compare(wanted, "eq", 4), 4, halves)
     # Each tile reads its own rows and columns of the factors, so square ones read the least.
-    is_wide = cursor.compare(columns.ub, "sgt", cursor.multiply(rows.ub, 2))
-    is_tall = cursor.compare(rows.ub, "sgt", cursor.multiply(columns.ub, 2))
-    across = cursor.choose(is_wide, pieces, cursor.choose(is_tall, 1, halves))
+    is_wide = builder.compare(columns.ub, "sgt", builder.multiply(rows.ub, 2))
+    is_tall = builder.compare(rows.ub, "sgt", builder.multiply(columns.ub, 2))
+    across = builder.choose(is_wide, pieces, builder.choose(is_tall, 1, halves))
 
     def share(count: Index, most: Index, group: Index) -> Index:
-        groups = cursor.divide_up(count, cursor.multiply(most, group))
-        return cursor.divide_up(count, cursor.multiply(groups, group))
+        groups = builder.divide_up(count, builder.multiply(most, group))
+        return builder.divide_up(count, builder.multiply(groups, group))
 
-    k_tile = cursor.smaller(cursor.larger(depth, SHALLOW_DEPTH), CHAIN_TERMS)
+    k_tile = builder.smaller(builder.larger(depth, SHALLOW_DEPTH), CHAIN_TERMS)
     most_panels = divided(max(PANEL_BYTES // (itemsize * micro.columns), CHAIN_TERMS), k_tile)
-    most_strips = cursor.larger(divided(AMPLE_STEPS, strip_steps), TILE_ROWS // micro.rows)
+    most_strips = builder.larger(divided(AMPLE_STEPS, strip_steps), TILE_ROWS // micro.rows)
     down = divided(pieces, across)
     sizes: dict[scf.ForOp, Index] = dict.fromkeys(batch, 1)
     for axis in batch[-1:]:
-        sizes[axis] = cursor.times_within(AMPLE_STEPS, steps)
-    sizes[rows] = cursor.multiply(share(strips, most_strips, down), micro.rows)
-    sizes[columns] = cursor.multiply(share(panels, most_panels, across), micro.columns)
+        sizes[axis] = builder.times_within(AMPLE_STEPS, steps)
+    sizes[rows] = builder.multiply(share(strips, most_strips, down), micro.rows)
+    sizes[columns] = builder.multiply(share(panels, most_panels, across), micro.columns)
     return sizes
 
 
-def deepest_k_tile(cursor: Cursor, width: Index, itemsize: int) -> Index:
+def deepest_k_tile(builder: OpBuilder, width: Index, itemsize: int) -> Index:
     """The most terms in a K-tile. A narrow tile has room for more, and streams longer rows."""
-    chains = cursor.times_within(PANEL_BYTES // (itemsize * CHAIN_TERMS), width)
-    return cursor.multiply(chains, CHAIN_TERMS)
+    chains = builder.times_within(PANEL_BYTES // (itemsize * CHAIN_TERMS), width)
+    return builder.multiply(chains, CHAIN_TERMS)

@@ -11,7 +11,7 @@ import numpy as np
 from xdsl.ir import SSAValue
 
 from tenfold.dialect.attributes import Width
-from tenfold.dialect.builder import Cursor
+from tenfold.dialect.builder import OpBuilder
 from tenfold.dialect.layout import Index
 from tenfold.dialect.target.fragments import FmaxOp, is_mma_dtype
 from tenfold.dialect.target.gpu import BarrierOp
@@ -49,67 +49,67 @@ class Epilogue:
 
     def generate(
         self,
-        cursor: Cursor,
+        builder: OpBuilder,
         atom: AttentionAtom,
         top: SSAValue,
         total: SSAValue,
         sums: Sequence[SSAValue],
     ) -> None:
         tile, tiling = self._tile, atom.tiling
-        first = tile.offset(cursor, atom.row, cursor.multiply(atom.member, atom.result_run))
-        for run in atom.fragments(cursor, sums):
-            tile.write(cursor, run.sums, first, run.down, run.across)
-        leader = loops.new_if(cursor, cursor.compare(atom.member, "eq", 0))
+        first = tile.offset(builder, atom.row, builder.multiply(atom.member, atom.result_run))
+        for run in atom.fragments(builder, sums):
+            tile.write(builder, run.sums, first, run.down, run.across)
+        leader = loops.new_if(builder, builder.compare(atom.member, "eq", 0))
         for row, down in enumerate(tiling.row_offsets):
             pair = pick(leader, [top, total], [row, tiling.rows + row])
             tile.write(leader, pair, first, down, tiling.width)
-        cursor.insert(BarrierOp())
+        builder.insert(BarrierOp())
 
-        bottom = cursor.block_end(self._first, tiling.queries, self._nest.rows.ub)
-        query = cursor.index(cursor.add(self._first, self._thread))
-        self._normalise(loops.new_if(cursor, cursor.compare(query, "slt", bottom)), query)
-        cursor.insert(BarrierOp())
-        self._finish(cursor, bottom)
+        bottom = builder.block_end(self._first, tiling.queries, self._nest.rows.ub)
+        query = builder.index(builder.add(self._first, self._thread))
+        self._normalise(loops.new_if(builder, builder.compare(query, "slt", bottom)), query)
+        builder.insert(BarrierOp())
+        self._finish(builder, bottom)
 
-    def _row(self, cursor: Cursor, query: SSAValue, size: Index, start: int = 0) -> SSAValue:
-        offset = self._tile.offset(cursor, cursor.subtract(query, self._first), start)
-        return loops.new_view(cursor, self._tile.memory, [size], [1], offset)
+    def _row(self, builder: OpBuilder, query: SSAValue, size: Index, start: int = 0) -> SSAValue:
+        offset = self._tile.offset(builder, builder.subtract(query, self._first), start)
+        return loops.new_view(builder, self._tile.memory, [size], [1], offset)
 
-    def _statistics(self, cursor: Cursor, query: SSAValue) -> SSAValue:
-        return self._row(cursor, query, 2, self._tile.shape.width)
+    def _statistics(self, builder: OpBuilder, query: SSAValue) -> SSAValue:
+        return self._row(builder, query, 2, self._tile.shape.width)
 
-    def _known_at(self, cursor: Cursor, query: SSAValue) -> dict[SSAValue, SSAValue]:
+    def _known_at(self, builder: OpBuilder, query: SSAValue) -> dict[SSAValue, SSAValue]:
         """The values of the nest that hold for a whole row, once it is normalised."""
-        nest, pair = self._nest, self._statistics(cursor, query)
+        nest, pair = self._nest, self._statistics(builder, query)
         known = {**self._batch, index_of(nest.rows): query}
         for number, value in enumerate((*nest.maximum.results, *nest.total.results)):
             known[value] = converted(
-                cursor, loops.load(cursor, pair, [number]), dtype_of(value.type)
+                builder, loops.load(builder, pair, [number]), dtype_of(value.type)
             )
         return known
 
-    def _normalise(self, cursor: Cursor, query: SSAValue) -> None:
-        tile, lanes, factor = self._tile, self._lanes, self._factor_of(cursor, query)
-        start = zeros(cursor, tile.shape.dtype, lanes)
-        loop, inside = loops.new_loop(cursor, 0, tile.shape.width, lanes, "column", [start])
+    def _normalise(self, builder: OpBuilder, query: SSAValue) -> None:
+        tile, lanes, factor = self._tile, self._lanes, self._factor_of(builder, query)
+        start = zeros(builder, tile.shape.dtype, lanes)
+        loop, inside = loops.new_loop(builder, 0, tile.shape.width, lanes, "column", [start])
         at = tile.offset(inside, self._thread, index_of(loop))
         run = compute(inside, "multiply", tile.read(inside, at, 0, 0, lanes), factor)
         tile.write(inside, run, at, 0, 0)
         size = compute(inside, "absolute", run)
         end_of(loop).operands = [inside.value(FmaxOp.of(*carried_args(loop), size))]
-        largest = cursor.value(ReduceOp.of("maximum", loop.results[0], [0]))
-        self._repeat_infinite(loops.new_if(cursor, _is_infinite(cursor, largest)), query)
+        largest = builder.value(ReduceOp.of("maximum", loop.results[0], [0]))
+        self._repeat_infinite(loops.new_if(builder, _is_infinite(builder, largest)), query)
 
-    def _factor_of(self, cursor: Cursor, query: SSAValue) -> SSAValue:
+    def _factor_of(self, builder: OpBuilder, query: SSAValue) -> SSAValue:
         """The program's weight of the top score. Its own total replaces the one in the tile."""
-        nest, dtype, pair = self._nest, self._tile.shape.dtype, self._statistics(cursor, query)
-        top, total = (loops.load(cursor, pair, [number]) for number in (0, 1))
+        nest, dtype, pair = self._nest, self._tile.shape.dtype, self._statistics(builder, query)
+        top, total = (loops.load(builder, pair, [number]) for number in (0, 1))
         if is_mma_dtype(narrow := dtype_of(before_widening(nest.score).type)):
-            rounded = converted(cursor, converted(cursor, top, narrow), dtype)
-            top = compute(cursor, "select", _is_infinite(cursor, rounded), rounded, top)
+            rounded = converted(builder, converted(builder, top, narrow), dtype)
+            top = compute(builder, "select", _is_infinite(builder, rounded), rounded, top)
         wide = np.promote_types(np.float32, dtype_of(nest.score.type))
         given = dict.fromkeys(
-            (*nest.maximum.results, *nest.stored_scores), converted(cursor, top, wide)
+            (*nest.maximum.results, *nest.stored_scores), converted(builder, top, wide)
         )
 
         def evaluate(value: SSAValue) -> SSAValue:
@@ -117,27 +117,27 @@ class Epilogue:
             unrounded = forward_slice(ops, *given)
             known = {**self._batch, index_of(nest.rows): query, **given}
             return converted(
-                cursor, Unrounded(cursor, nest.outermost, known, unrounded).wide(value), dtype
+                builder, Unrounded(builder, nest.outermost, known, unrounded).wide(value), dtype
             )
 
-        total = compute(cursor, "multiply", total, evaluate(nest.exponential))
-        loops.store(cursor, total, pair, [1])
+        total = compute(builder, "multiply", total, evaluate(nest.exponential))
+        loops.store(builder, total, pair, [1])
         (own,) = nest.total.results
-        given[own] = converted(cursor, total, np.promote_types(np.float32, dtype_of(own.type)))
+        given[own] = converted(builder, total, np.promote_types(np.float32, dtype_of(own.type)))
         return evaluate(nest.weight)
 
-    def _repeat_infinite(self, cursor: Cursor, query: SSAValue) -> None:
+    def _repeat_infinite(self, builder: OpBuilder, query: SSAValue) -> None:
         """Compute each infinite sum again, slowly and with all the program's roundings.
 
         NumPy's is NaN if the weight of an infinite value rounds to zero, and may well be finite.
         """
-        nest, known = self._nest, self._known_at(cursor, query)
-        row = self._row(cursor, query, nest.columns.ub)
-        columns, cursor = loops.new_loop(cursor, 0, nest.columns.ub, 1, "column")
+        nest, known = self._nest, self._known_at(builder, query)
+        row = self._row(builder, query, nest.columns.ub)
+        columns, builder = loops.new_loop(builder, 0, nest.columns.ub, 1, "column")
         known[index_of(nest.columns)] = column = index_of(columns)
-        cursor = loops.new_if(cursor, _is_infinite(cursor, loops.load(cursor, row, [column])))
-        zero = cursor.constant(self._tile.shape.dtype.type(0))
-        keys, inside = loops.new_loop(cursor, 0, nest.maximum.ub, 1, "key", [zero])
+        builder = loops.new_if(builder, _is_infinite(builder, loops.load(builder, row, [column])))
+        zero = builder.constant(self._tile.shape.dtype.type(0))
+        keys, inside = loops.new_loop(builder, 0, nest.maximum.ub, 1, "key", [zero])
         for loop in (nest.maximum, nest.mixed):
             known[index_of(loop)] = index_of(keys)
         evaluation = Evaluation(inside, nest.outermost, known)
@@ -145,24 +145,24 @@ class Epilogue:
         evaluation.values[nest.stored_weight] = evaluation.exact(nest.weight)
         term = compute(inside, "multiply", *map(evaluation.exact, factors_of(nest.mixed)))
         end_of(keys).operands = [compute(inside, "add", *carried_args(keys), term)]
-        loops.store(cursor, keys.results[0], row, [column])
+        loops.store(builder, keys.results[0], row, [column])
 
-    def _finish(self, cursor: Cursor, bottom: Index) -> None:
+    def _finish(self, builder: OpBuilder, bottom: Index) -> None:
         """Threads take adjacent vectors of the result, and run the rest of the nest's body."""
         nest, columns = self._nest, self._nest.columns
         lanes = min(self._lanes, lanes_per_register(columns, VALUE_BITS))
-        across, down = delinearize(cursor, self._thread, THREADS_PER_LINE)
-        first, step = cursor.add(self._first, down), BLOCK_THREADS // THREADS_PER_LINE
-        by_row, cursor = loops.new_loop(cursor, first, bottom, step, "row")
-        values = self._known_at(cursor, index_of(by_row))
-        row = self._row(cursor, index_of(by_row), columns.ub)
-        count = cursor.divide_up(columns.ub, lanes)
-        by_run, cursor = loops.new_loop(cursor, across, count, THREADS_PER_LINE, "run")
-        run = Span.nth_strip(cursor, columns, index_of(by_run), lanes)
-        cursor = run.loop(cursor, values, Width(lanes), "column")
-        total = loops.load(cursor, row, [values[index_of(columns)]])
-        clone_epilogue(nest.mixed, total, cursor, values)
+        across, down = delinearize(builder, self._thread, THREADS_PER_LINE)
+        first, step = builder.add(self._first, down), BLOCK_THREADS // THREADS_PER_LINE
+        by_row, builder = loops.new_loop(builder, first, bottom, step, "row")
+        values = self._known_at(builder, index_of(by_row))
+        row = self._row(builder, index_of(by_row), columns.ub)
+        count = builder.divide_up(columns.ub, lanes)
+        by_run, builder = loops.new_loop(builder, across, count, THREADS_PER_LINE, "run")
+        run = Span.nth_strip(builder, columns, index_of(by_run), lanes)
+        builder = run.loop(builder, values, Width(lanes), "column")
+        total = loops.load(builder, row, [values[index_of(columns)]])
+        clone_epilogue(nest.mixed, total, builder, values)
 
 
-def _is_infinite(cursor: Cursor, value: SSAValue) -> SSAValue:
-    return compute(cursor, "equal", compute(cursor, "absolute", value), np.inf)
+def _is_infinite(builder: OpBuilder, value: SSAValue) -> SSAValue:
+    return compute(builder, "equal", compute(builder, "absolute", value), np.inf)

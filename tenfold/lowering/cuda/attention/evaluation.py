@@ -11,14 +11,15 @@ import numpy as np
 from xdsl.ir import Operation, SSAValue
 
 from tenfold.dialect.attributes import Attention
-from tenfold.dialect.builder import Cursor
+from tenfold.dialect.builder import OpBuilder
 from tenfold.dialect.elementwise import primitive_of
 from tenfold.dialect.target.fragments import FLOAT32, is_mma_dtype
 from tenfold.dialect.tensor.values import ConvertOp
-from tenfold.dialect.types import dtype_of, kind_of, shape_of
+from tenfold.dialect.types import dtype_of, shape_of
 from tenfold.lowering.analysis.dataflow import defining_op, primitive_name
 from tenfold.lowering.transforms.loops import compute, converted
 from tenfold.lowering.transforms.vectors import is_vector, widen
+from tenfold.runtime.dtypes import kind_of
 
 # Float16 overflows from 65520, which this takes just past the largest float32.
 MAGNIFICATION = 2.0**112 * (1 + 2.0**-12 + 2.0**-23)
@@ -40,10 +41,12 @@ def _wide_dtype(value: SSAValue) -> np.dtype:
 
 
 class Evaluation:
-    """Computes values exactly, by copying what each needs of the nest's ops to the cursor."""
+    """Computes values exactly, by copying what each needs of the nest's ops to the builder."""
 
-    def __init__(self, cursor: Cursor, nest: Operation, given: Mapping[SSAValue, SSAValue]) -> None:
-        self.cursor, self._nest, self.values = cursor, nest, dict(given)
+    def __init__(
+        self, builder: OpBuilder, nest: Operation, given: Mapping[SSAValue, SSAValue]
+    ) -> None:
+        self.builder, self._nest, self.values = builder, nest, dict(given)
 
     def exact(self, value: SSAValue) -> SSAValue:
         op = value.owner
@@ -52,11 +55,11 @@ class Evaluation:
         assert isinstance(op, Operation)
         operands = [self.exact(operand) for operand in op.operands]
         if wide := next(filter(is_vector, operands), None):
-            copy = widen(self.cursor, op, operands, shape_of(wide.type))
+            copy = widen(self.builder, op, operands, shape_of(wide.type))
         else:
             copy = op.clone(dict(self.values))
             Attention.take_from(copy)
-        self.values[value] = self.cursor.value(copy)
+        self.values[value] = self.builder.value(copy)
         copy.location = op.location
         return self.values[value]
 
@@ -66,14 +69,14 @@ class Unrounded(Evaluation):
 
     def __init__(
         self,
-        cursor: Cursor,
+        builder: OpBuilder,
         nest: Operation,
         given: Mapping[SSAValue, SSAValue],
         unrounded: Collection[SSAValue],
         *,
         uses_reciprocals: bool = False,
     ) -> None:
-        super().__init__(cursor, nest, given)
+        super().__init__(builder, nest, given)
         self._unrounded, self._uses_reciprocals = unrounded, uses_reciprocals
         self._plain = {value: given[value] for value in unrounded if value in given}
         self._magnified: dict[SSAValue, SSAValue] = {}
@@ -83,7 +86,7 @@ class Unrounded(Evaluation):
 
     def wide(self, value: SSAValue) -> SSAValue:
         if self.is_magnified(value):
-            return compute(self.cursor, "multiply", self.magnified(value), 1 / MAGNIFICATION)
+            return compute(self.builder, "multiply", self.magnified(value), 1 / MAGNIFICATION)
         return self._without_overflow(value)
 
     def magnified(self, value: SSAValue) -> SSAValue:
@@ -103,7 +106,7 @@ class Unrounded(Evaluation):
                 if primitive.name == "multiply" and first not in self._unrounded:
                     first, second = second, first
                 return self._apply(primitive.name, self.magnified(first), self.wide(second))
-        return compute(self.cursor, "multiply", self._without_overflow(value), MAGNIFICATION)
+        return compute(self.builder, "multiply", self._without_overflow(value), MAGNIFICATION)
 
     def _without_overflow(self, value: SSAValue) -> SSAValue:
         if value not in self._plain:
@@ -115,10 +118,10 @@ class Unrounded(Evaluation):
             else:
                 op = defining_op(value)
                 result = self._apply(primitive_name(op), *map(self.wide, op.operands))
-            self._plain[value] = converted(self.cursor, result, _wide_dtype(value))
+            self._plain[value] = converted(self.builder, result, _wide_dtype(value))
         return self._plain[value]
 
     def _apply(self, name: str, *operands: SSAValue) -> SSAValue:
         if name == "divide" and self._uses_reciprocals and not is_vector(operands[1]):
-            name, operands = "multiply", (operands[0], compute(self.cursor, name, 1, operands[1]))
-        return compute(self.cursor, name, *operands)
+            name, operands = "multiply", (operands[0], compute(self.builder, name, 1, operands[1]))
+        return compute(self.builder, name, *operands)

@@ -19,7 +19,7 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, Operation, SSAValue
 
 from tenfold.dialect.attributes import Attention, AttentionRole
-from tenfold.dialect.builder import Cursor, erase, erase_dead
+from tenfold.dialect.builder import OpBuilder, erase, erase_dead
 from tenfold.dialect.control_flow import host_ops
 from tenfold.dialect.kernel.accesses import Address, LoadOp, StoreOp
 from tenfold.dialect.kernel.kernels import ContractOp, KernelOp, YieldOp
@@ -206,28 +206,28 @@ def _stride_of(element: patterns.Element, axis: SSAValue) -> int:
 
 def _repack(factor: patterns.Factor, head: SSAValue, dtype: np.dtype) -> None:
     """Give the product a copy in this dtype, in which each head is contiguous."""
-    value, cursor = factor.matmul.operands[factor.side], Cursor.before(factor.matmul)
+    value, builder = factor.matmul.operands[factor.side], OpBuilder.before(factor.matmul)
     order = sorted(
         range(len(factor.point)), key=lambda axis: factor.point[axis] == Address.along(head)
     )
-    reference = store_tensor(cursor, cursor.folded(ConvertOp.of(value, dtype)), order, "packed")
-    read = cursor.value(ReadOp.of(reference))
-    factor.matmul.operands[factor.side] = cursor.folded(ConvertOp.of(read, dtype_of(value.type)))
+    reference = store_tensor(builder, builder.folded(ConvertOp.of(value, dtype)), order, "packed")
+    read = builder.value(ReadOp.of(reference))
+    factor.matmul.operands[factor.side] = builder.folded(ConvertOp.of(read, dtype_of(value.type)))
 
 
 class _Scope(Body):
     """The body of one of the kernels."""
 
-    def __init__(self, constants: Cursor, given: Mapping[patterns.Element, SSAValue]) -> None:
+    def __init__(self, constants: OpBuilder, given: Mapping[patterns.Element, SSAValue]) -> None:
         super().__init__(Block(arg_types=[INDEX]), constants)
-        self.cursor.location = constants.location
+        self.builder.location = constants.location
         self.give(given)
 
     def give(self, given: Mapping[patterns.Element, SSAValue]) -> None:
         self._elements.update(given.items())
 
     def load(self, row: SSAValue, key: SSAValue) -> SSAValue:
-        return self.cursor.value(LoadOp.of(row, Address.along(key)))
+        return self.builder.value(LoadOp.of(row, Address.along(key)))
 
 
 class _Former:
@@ -235,7 +235,7 @@ class _Former:
 
     def __init__(self, found: patterns.Attention, last: Operation) -> None:
         self._found, self._heads = found, _heads(found)
-        self._outside = Cursor.before(last)
+        self._outside = OpBuilder.before(last)
         self._outside.location = found.weights.matmul.location
 
     def form(self, target: SSAValue | None) -> None:
@@ -243,8 +243,8 @@ class _Former:
         found, outside, axes = self._found, self._outside, self._found.axes
         layout = Layout.dense(extents_of(found.result))
         reference = target or outside.allocate(dtype_of(found.result.type), layout, "tmp")
-        batch = Cursor(Block(arg_types=[INDEX] * len(axes.batch))) if axes.batch else outside
-        row = Cursor(Block(arg_types=[INDEX]))
+        batch = OpBuilder(Block(arg_types=[INDEX] * len(axes.batch))) if axes.batch else outside
+        row = OpBuilder(Block(arg_types=[INDEX]))
         batch.location = row.location = outside.location
         self._fill(row, reference)
         self._close("rows", batch, row.block, [axes.query])
@@ -253,7 +253,7 @@ class _Former:
         if target is None:
             found.result.replace_all_uses_with(outside.value(ReadOp.of(reference)))
 
-    def _fill(self, row: Cursor, target: SSAValue) -> None:
+    def _fill(self, row: OpBuilder, target: SSAValue) -> None:
         found, axes, outside = self._found, self._found.axes, self._outside
         key, layout = axes.key, Layout.dense((found.extents[axes.key],))
         outside.size(found.extents[key])
@@ -265,7 +265,7 @@ class _Former:
         query, other = (inner.element(*f.element) for f in (found.queries, found.keys))
         body.give({found.dot: self._dot("dot", body, inner, axes.depth, query, other)})
         score = body.element(*found.score)
-        body.cursor.insert(StoreOp.of(score, scores, Address.along(key)))
+        body.builder.insert(StoreOp.of(score, scores, Address.along(key)))
         known = {found.top: self._reduction("maximum", row, body, key, score)}
 
         body = _Scope(outside, known)
@@ -274,10 +274,10 @@ class _Former:
 
         body = _Scope(outside, known)
         body.give({found.score: body.load(scores, key)})
-        body.cursor.insert(
+        body.builder.insert(
             StoreOp.of(body.element(*found.weights.element), weights, Address.along(key))
         )
-        self._close("weights", row, body.cursor.block, [key])
+        self._close("weights", row, body.builder.block, [key])
 
         body, inner = _Scope(outside, known), _Scope(outside, {})
         pair = inner.load(weights, key), inner.element(*found.values.element)
@@ -286,26 +286,26 @@ class _Former:
             body.element(found.result, found.point),
             body.address_in(target, found.point),
         )
-        body.cursor.insert(StoreOp.of(result, root_of(target), address))
-        self._close("columns", row, body.cursor.block, [axes.column])
+        body.builder.insert(StoreOp.of(result, root_of(target), address))
+        self._close("columns", row, body.builder.block, [axes.column])
 
     def _dot(
         self, role: AttentionRole, around: _Scope, body: _Scope, axis: SSAValue, *factors: SSAValue
     ) -> SSAValue:
-        term = body.cursor.value(ContractOp.of(*factors))
-        return self._reduction(role, around.cursor, body, axis, term)
+        term = body.builder.value(ContractOp.of(*factors))
+        return self._reduction(role, around.builder, body, axis, term)
 
     def _reduction(
-        self, role: AttentionRole, cursor: Cursor, body: _Scope, axis: SSAValue, term: SSAValue
+        self, role: AttentionRole, builder: OpBuilder, body: _Scope, axis: SSAValue, term: SSAValue
     ) -> SSAValue:
-        body.cursor.insert(YieldOp(term))
+        body.builder.insert(YieldOp(term))
         combiner = "maximum" if role == "maximum" else "add"
-        return self._close(role, cursor, body.cursor.block, [axis], [combiner]).results[0]
+        return self._close(role, builder, body.builder.block, [axis], [combiner]).results[0]
 
     def _close(
         self,
         role: AttentionRole,
-        cursor: Cursor,
+        builder: OpBuilder,
         block: Block,
         axes: Sequence[SSAValue],
         combiners: Sequence[str] = (),
@@ -314,6 +314,6 @@ class _Former:
         for axis, own in zip(axes, block.args, strict=True):
             axis.replace_all_uses_with(own)
         extents = [self._outside.size(self._found.extents[axis]) for axis in axes]
-        kernel = cursor.insert(KernelOp.of(extents, block, combiners))
+        kernel = builder.insert(KernelOp.of(extents, block, combiners))
         Attention(role, *self._heads).mark(kernel)
         return kernel

@@ -25,7 +25,7 @@ from xdsl.ir import SSAValue
 from xdsl.utils.exceptions import VerifyException
 
 from tenfold.dialect.attributes import Attention
-from tenfold.dialect.builder import Cursor, erase
+from tenfold.dialect.builder import OpBuilder, erase
 from tenfold.dialect.layout import Index
 from tenfold.dialect.target.fragments import (
     MMA_SM,
@@ -64,7 +64,7 @@ from tenfold.lowering.function_pass import FunctionPass
 from tenfold.lowering.transforms import loops
 from tenfold.lowering.transforms.indexing import delinearize, product_of
 from tenfold.lowering.transforms.loops import compute, converted
-from tenfold.lowering.transforms.rewriting import cursor_in
+from tenfold.lowering.transforms.rewriting import builder_in
 from tenfold.lowering.transforms.vectors import joined, pick, splat, zeros
 
 _INT32 = np.dtype(np.int32)
@@ -119,21 +119,21 @@ class _Kernel:
 
     def __init__(self, nest: AttentionNest, plan: _Plan) -> None:
         self._nest, self._plan, self._tiling = nest, plan, plan.tiling
-        self._host = host = Cursor.before(nest.outermost)
+        self._host = host = OpBuilder.before(nest.outermost)
         counts = [
             *(axis.ub for axis in nest.batch),
             host.divide_up(nest.rows.ub, plan.tiling.queries),
         ]
         self._launches, launch = new_launches(host, product_of(host, counts), BLOCK_THREADS)
-        self._cursor = cursor = cursor_in(launch.body.block, nest.maximum.location)
+        self._builder = builder = builder_in(launch.body.block, nest.maximum.location)
         self._thread = launch.thread
-        cursor.insert(ClaimRegistersOp.of(plan.tiling.blocks_at_once(plan.bytes)))
+        builder.insert(ClaimRegistersOp.of(plan.tiling.blocks_at_once(plan.bytes)))
 
-        block = cursor.add(index_of(self._launches), launch.block)
-        tile, *batch = delinearize(cursor, block, *reversed(counts[1:]))
-        self._first_query = cursor.multiply(tile, plan.tiling.queries)
+        block = builder.add(index_of(self._launches), launch.block)
+        tile, *batch = delinearize(builder, block, *reversed(counts[1:]))
+        self._first_query = builder.multiply(tile, plan.tiling.queries)
         axes = map(index_of, reversed(nest.batch))
-        self._batch = dict(zip(axes, map(cursor.index, batch), strict=True))
+        self._batch = dict(zip(axes, map(builder.index, batch), strict=True))
 
         self._memory = self._shared(plan.tiling.sum_dtype, plan.main_bytes)
         starts = itertools.accumulate((shape.bytes for shape in plan.operands), initial=0)
@@ -145,38 +145,38 @@ class _Kernel:
             load: Tile(shape, self._shared(shape.dtype, shape.bytes))
             for load, shape in plan.inputs.items()
         }
-        self._atom: AttentionAtom = plan.atom(cursor, plan.tiling, tiles, launch.thread)
-        self._first_key = cursor.multiply(self._atom.member, plan.tiling.run)
+        self._atom: AttentionAtom = plan.atom(builder, plan.tiling, tiles, launch.thread)
+        self._first_key = builder.multiply(self._atom.member, plan.tiling.run)
 
     def _shared(self, dtype: np.dtype, size: int) -> SSAValue:
         """Dynamic shared memory: only that whose size is given at the launch can exceed 48 kB."""
-        count = Cursor.before(self._launches).index(size // dtype.itemsize)
-        return self._cursor.value(SharedOp.of(dtype, count), "shared")
+        count = OpBuilder.before(self._launches).index(size // dtype.itemsize)
+        return self._builder.value(SharedOp.of(dtype, count), "shared")
 
-    def _plan_copies(self) -> tuple[Callable[[Cursor, Index], None], TileCopy]:
+    def _plan_copies(self) -> tuple[Callable[[OpBuilder, Index], None], TileCopy]:
         """Start the copies that are made once. Give what starts those of keys, and of values."""
-        nest, atom, cursor, first = self._nest, self._atom, self._cursor, self._first_query
-        copy = partial(TileCopy, cursor, batch=self._batch, thread=self._thread)
-        copy(atom.queries, nest.queries, (nest.rows, nest.dot)).start(cursor, first, 0)
+        nest, atom, builder, first = self._nest, self._atom, self._builder, self._first_query
+        copy = partial(TileCopy, builder, batch=self._batch, thread=self._thread)
+        copy(atom.queries, nest.queries, (nest.rows, nest.dot)).start(builder, first, 0)
         keys = copy(atom.keys, nest.keys, (nest.maximum, nest.dot))
         masks: list[tuple[TileCopy, Index]] = []
         for load, tile in self._inputs.items():
             if index_of(nest.maximum) not in load.indices:
-                copy(tile, load, (None, nest.rows)).start(cursor, 0, first)
+                copy(tile, load, (None, nest.rows)).start(builder, 0, first)
             elif index_of(nest.rows) not in load.indices:
                 masks.append((copy(tile, load, (None, nest.maximum)), 0))
             else:
                 masks.append((copy(tile, load, (nest.rows, nest.maximum)), first))
 
-        def start_keys(cursor: Cursor, key: Index) -> None:
-            keys.start(cursor, key, 0)
+        def start_keys(builder: OpBuilder, key: Index) -> None:
+            keys.start(builder, key, 0)
             for mask, top in masks:
-                mask.start(cursor, top, key)
+                mask.start(builder, top, key)
 
         return start_keys, copy(atom.values, nest.values, (nest.mixed, nest.columns))
 
     def generate(self) -> None:
-        nest, tiling, atom, outside = self._nest, self._tiling, self._atom, self._cursor
+        nest, tiling, atom, outside = self._nest, self._tiling, self._atom, self._builder
         start_keys, values = self._plan_copies()
         start_keys(outside, 0)
         fixed = Evaluation(outside, nest.outermost, self._batch)
@@ -186,33 +186,33 @@ class _Kernel:
 
         lowest = splat(outside, outside.constant(tiling.sum_dtype.type(-np.inf)), (tiling.rows,))
         carried = [lowest, zeros(outside, tiling.sum_dtype, tiling.rows), *atom.zero_sums(outside)]
-        loop, cursor = loops.new_loop(outside, 0, nest.maximum.ub, tiling.keys, "key", carried)
+        loop, builder = loops.new_loop(outside, 0, nest.maximum.ub, tiling.keys, "key", carried)
         key, (top, total, *sums) = index_of(loop), carried_args(loop)
-        left = cursor.subtract(nest.maximum.ub, key)
+        left = builder.subtract(nest.maximum.ub, key)
 
         def switch_to_values() -> None:
-            _wait(cursor)
-            has_next = loops.new_if(cursor, cursor.compare(left, "sgt", tiling.keys, "has_next"))
+            _wait(builder)
+            has_next = loops.new_if(builder, builder.compare(left, "sgt", tiling.keys, "has_next"))
             start_keys(has_next, has_next.add(key, tiling.keys))
 
-        _wait(cursor)
-        values.start(cursor, key, 0)
-        scores, unit = self._scores(cursor, fixed.values, key)
-        scores = self._without_spare_keys(cursor, scores, left)
+        _wait(builder)
+        values.start(builder, key, 0)
+        scores, unit = self._scores(builder, fixed.values, key)
+        scores = self._without_spare_keys(builder, scores, left)
         if tiling.has_tensor_cores:  # early, so that the exponentials overlap the second product
             switch_to_values()
-        top, weights, shrink = self._online_softmax(cursor, scores, top, unit)
-        added = self._along_rows(cursor, weights, partial(compute, cursor, "add"))
-        total = cursor.value(vector.FMAOp(total, shrink, added))
+        top, weights, shrink = self._online_softmax(builder, scores, top, unit)
+        added = self._along_rows(builder, weights, partial(compute, builder, "add"))
+        total = builder.value(vector.FMAOp(total, shrink, added))
         if not tiling.has_tensor_cores:
-            atom.share(cursor, weights)
+            atom.share(builder, weights)
             switch_to_values()
-        end_of(loop).operands = [top, total, *atom.mix(cursor, weights, shrink, sums)]
+        end_of(loop).operands = [top, total, *atom.mix(builder, weights, shrink, sums)]
 
         self._finish(*loop.results, unit=unit)
 
     def _finish(self, top: SSAValue, total: SSAValue, *sums: SSAValue, unit: float) -> None:
-        nest, atom, outside = self._nest, self._atom, self._cursor
+        nest, atom, outside = self._nest, self._atom, self._builder
         total = self._butterfly(outside, total, partial(compute, outside, "add"))
         _wait(outside)
         results = Tile(self._plan.results, self._memory)
@@ -220,62 +220,64 @@ class _Kernel:
         epilogue.generate(outside, atom, compute(outside, "multiply", top, unit), total, sums)
 
     def _scores(
-        self, cursor: Cursor, fixed: dict[SSAValue, SSAValue], key: SSAValue
+        self, builder: OpBuilder, fixed: dict[SSAValue, SSAValue], key: SSAValue
     ) -> tuple[SSAValue, float]:
         """A vector of scores, and the number that it must be multiplied by."""
         nest, tiling, (dot,) = self._nest, self._tiling, self._nest.dot.results
-        given = {**fixed, dot: self._atom.dots(cursor), **self._positions(cursor, key)}
-        given |= {load.res: self._read_input(cursor, load) for load in self._inputs}
+        given = {**fixed, dot: self._atom.dots(builder), **self._positions(builder, key)}
+        given |= {load.res: self._read_input(builder, load) for load in self._inputs}
         unrounded = forward_slice(backward_slice(nest.score, body_of(nest.maximum)), dot)
         if not all(map(is_continuous, unrounded - {dot})):
             unrounded = set()
         evaluation = Unrounded(
-            cursor, nest.outermost, given, unrounded, uses_reciprocals=tiling.has_tensor_cores
+            builder, nest.outermost, given, unrounded, uses_reciprocals=tiling.has_tensor_cores
         )
         score = before_widening(nest.score)
         if tiling.has_tensor_cores and evaluation.is_magnified(score):
             return evaluation.magnified(score), 1 / MAGNIFICATION
-        return converted(cursor, evaluation.wide(score), tiling.sum_dtype), 1
+        return converted(builder, evaluation.wide(score), tiling.sum_dtype), 1
 
-    def _positions(self, cursor: Cursor, key: SSAValue) -> dict[SSAValue, SSAValue]:
+    def _positions(self, builder: OpBuilder, key: SSAValue) -> dict[SSAValue, SSAValue]:
         """The numbers of each score's query and key, where the program uses them."""
         nest, tiling, found = self._nest, self._tiling, dict[SSAValue, SSAValue]()
         for op in body_of(nest.maximum):
             if not isinstance(op, arith.IndexCastOp):
                 continue
             if op.input is index_of(nest.rows):
-                first = cursor.add(self._first_query, self._atom.row)
+                first = builder.add(self._first_query, self._atom.row)
                 offsets = [tiling.row_offsets[row] for row, _ in tiling.coordinates]
             elif op.input is index_of(nest.maximum):
-                first = cursor.add(key, self._first_key)
+                first = builder.add(key, self._first_key)
                 offsets = [tiling.key_offsets[column] for _, column in tiling.coordinates]
             else:
                 continue
             found[op.result] = compute(
-                cursor, "add", _numbers(cursor, offsets), loops.to_integer(cursor, first)
+                builder, "add", _numbers(builder, offsets), loops.to_integer(builder, first)
             )
         return found
 
-    def _read_input(self, cursor: Cursor, load: memref.LoadOp) -> SSAValue:
+    def _read_input(self, builder: OpBuilder, load: memref.LoadOp) -> SSAValue:
         """An input of the scores, such as a mask, with a lane for each score."""
         tiling, tile, row = self._tiling, self._inputs[load], self._atom.row
         if index_of(self._nest.maximum) not in load.indices:
-            first = tile.offset(cursor, 0, row)
-            loaded = [tile.read(cursor, first, 0, offset, 1) for offset in tiling.row_offsets]
-            return pick(cursor, [joined(cursor, loaded)], [row for row, _ in tiling.coordinates])
+            first = tile.offset(builder, 0, row)
+            loaded = [tile.read(builder, first, 0, offset, 1) for offset in tiling.row_offsets]
+            return pick(builder, [joined(builder, loaded)], [row for row, _ in tiling.coordinates])
         has_rows = tile.shape.height > 1
-        first = tile.offset(cursor, row if has_rows else 0, self._first_key)
+        first = tile.offset(builder, row if has_rows else 0, self._first_key)
         runs = itertools.product(
             tiling.row_offsets if has_rows else [0], tiling.key_offsets[:: tiling.run]
         )
-        vectors = [tile.read(cursor, first, down, across, tiling.run) for down, across in runs]
-        whole = joined(cursor, vectors)
-        return whole if has_rows else pick(cursor, [whole], [key for _, key in tiling.coordinates])
+        vectors = [tile.read(builder, first, down, across, tiling.run) for down, across in runs]
+        whole = joined(builder, vectors)
+        return whole if has_rows else pick(builder, [whole], [key for _, key in tiling.coordinates])
 
-    def _without_spare_keys(self, cursor: Cursor, scores: SSAValue, left: Index) -> SSAValue:
+    def _without_spare_keys(self, builder: OpBuilder, scores: SSAValue, left: Index) -> SSAValue:
         """The scores, with -inf for any past the last key. The values there are zeros."""
         tiling = self._tiling
-        branch, last, _ = loops.new_branch(cursor, cursor.compare(left, "slt", tiling.keys), scores)
+        branch, last, _ = loops.new_branch(
+            builder, builder.compare(left, "slt", tiling.keys), scores
+        )
         offsets = _numbers(last, [tiling.key_offsets[key] for _, key in tiling.coordinates])
         limit = loops.to_integer(last, last.subtract(left, self._first_key), i32)
         is_real = compute(last, "less", converted(last, offsets, _INT32), limit)
@@ -283,7 +285,7 @@ class _Kernel:
         return branch.results[0]
 
     def _online_softmax(
-        self, cursor: Cursor, scores: SSAValue, top: SSAValue, unit: float
+        self, builder: OpBuilder, scores: SSAValue, top: SSAValue, unit: float
     ) -> tuple[SSAValue, SSAValue, SSAValue]:
         """The new maxima, the weights, and the factors for the sums so far.
 
@@ -292,51 +294,53 @@ class _Kernel:
         tiling = self._tiling
 
         def larger(a: SSAValue, b: SSAValue) -> SSAValue:
-            return cursor.value(FmaxOp.of(a, b))
+            return builder.value(FmaxOp.of(a, b))
 
         def pivot_of(top: SSAValue) -> SSAValue:
             """Subtracting -inf would make NaN of a row that has only been masked so far."""
-            is_masked = compute(cursor, "equal", top, -np.inf)
-            return compute(cursor, "select", is_masked, 0, top)
+            is_masked = compute(builder, "equal", top, -np.inf)
+            return compute(builder, "select", is_masked, 0, top)
 
-        new = self._butterfly(cursor, larger(top, self._along_rows(cursor, scores, larger)), larger)
+        new = self._butterfly(
+            builder, larger(top, self._along_rows(builder, scores, larger)), larger
+        )
         pivot, rows = pivot_of(new), [row for row, _ in tiling.coordinates]
         if unit == 1:
             exponents = [
-                compute(cursor, "subtract", scores, pick(cursor, [pivot], rows)),
-                compute(cursor, "subtract", top, pivot),
+                compute(builder, "subtract", scores, pick(builder, [pivot], rows)),
+                compute(builder, "subtract", top, pivot),
             ]
             if tiling.has_tensor_cores:
-                exponents = [compute(cursor, "multiply", x, _LOG2_E) for x in exponents]
+                exponents = [compute(builder, "multiply", x, _LOG2_E) for x in exponents]
         else:  # a float16 is so small that the rounding of `shift` hardly changes a weight
-            factor = splat(cursor, cursor.constant(np.float32(unit * _LOG2_E)), (len(rows),))
-            shift = compute(cursor, "multiply", pivot, -unit * _LOG2_E)
+            factor = splat(builder, builder.constant(np.float32(unit * _LOG2_E)), (len(rows),))
+            shift = compute(builder, "multiply", pivot, -unit * _LOG2_E)
             exponents = [
-                cursor.value(vector.FMAOp(scores, factor, pick(cursor, [shift], rows))),
-                compute(cursor, "add", compute(cursor, "multiply", top, unit * _LOG2_E), shift),
+                builder.value(vector.FMAOp(scores, factor, pick(builder, [shift], rows))),
+                compute(builder, "add", compute(builder, "multiply", top, unit * _LOG2_E), shift),
             ]
         exp = ApproximateExp2Op if tiling.has_tensor_cores else ExpNonpositiveOp
-        weights, shrink = (cursor.value(exp.of(x)) for x in exponents)
+        weights, shrink = (builder.value(exp.of(x)) for x in exponents)
         return new, weights, shrink
 
-    def _along_rows(self, cursor: Cursor, lanes: SSAValue, combine: Combine) -> SSAValue:
+    def _along_rows(self, builder: OpBuilder, lanes: SSAValue, combine: Combine) -> SSAValue:
         """Combine a lane for each of the thread's scores into one for each of its rows."""
         while (count := shape_of(lanes.type)[0]) > self._tiling.rows:
-            lanes = combine(*(pick(cursor, [lanes], range(n, count, 2)) for n in (0, 1)))
+            lanes = combine(*(pick(builder, [lanes], range(n, count, 2)) for n in (0, 1)))
         return lanes
 
-    def _butterfly(self, cursor: Cursor, value: SSAValue, combine: Combine) -> SSAValue:
+    def _butterfly(self, builder: OpBuilder, value: SSAValue, combine: Combine) -> SSAValue:
         for bit in range(self._tiling.group.bit_length() - 1):
-            value = combine(value, cursor.value(ExchangeOp.of(value, cursor.index(1 << bit))))
+            value = combine(value, builder.value(ExchangeOp.of(value, builder.index(1 << bit))))
         return value
 
 
-def _wait(cursor: Cursor) -> None:
+def _wait(builder: OpBuilder) -> None:
     """Wait until the tiles in flight have arrived, and nobody still reads the others."""
-    cursor.insert(WaitCopiesOp())
-    cursor.insert(BarrierOp())
+    builder.insert(WaitCopiesOp())
+    builder.insert(BarrierOp())
 
 
-def _numbers(cursor: Cursor, numbers: Sequence[int]) -> SSAValue:
+def _numbers(builder: OpBuilder, numbers: Sequence[int]) -> SSAValue:
     type = vector_type(INT64, (1 << max(numbers).bit_length(),))
-    return pick(cursor, [cursor.value(IotaOp.of(type, 0))], numbers)
+    return pick(builder, [builder.value(IotaOp.of(type, 0))], numbers)

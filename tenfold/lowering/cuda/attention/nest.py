@@ -12,8 +12,9 @@ from xdsl.utils.exceptions import VerifyException
 from tenfold.dialect.attributes import Attention
 from tenfold.dialect.kernel.kernels import contraction_in
 from tenfold.dialect.tensor.values import ConvertOp
-from tenfold.dialect.types import dtype_of, kind_of
+from tenfold.dialect.types import dtype_of
 from tenfold.lowering.analysis.nests import body_of, buffer_of, loops_in, term_of
+from tenfold.runtime.dtypes import kind_of
 
 _MISUSED = f"#{Attention.name} marks loops that do not make up a fused attention"
 # For each role, that of the loop around it.

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 from xdsl.ir import Block, Operation, SSAValue
 
-from tenfold.dialect.builder import Cursor, erase
+from tenfold.dialect.builder import OpBuilder, erase
 from tenfold.dialect.elementwise import ELEMENTWISE_OPS, ElementwiseOp
 from tenfold.dialect.kernel.accesses import Address
 from tenfold.dialect.layout import Layout
@@ -23,9 +23,10 @@ from tenfold.dialect.tensor.reductions import ReduceOp
 from tenfold.dialect.tensor.references import AllocOp, ReadOp, WriteOp, layout_of, root_of
 from tenfold.dialect.tensor.reindexing import ReindexOp, rows_between
 from tenfold.dialect.tensor.values import ConvertOp, constant_value
-from tenfold.dialect.types import INDEX, dtype_of, extents_of, kind_of
+from tenfold.dialect.types import INDEX, dtype_of, extents_of
 from tenfold.lowering.analysis.tensors import View, is_tensor, users_of, views_and_users
 from tenfold.lowering.fusion.scalarize import Point, beneath_views
+from tenfold.runtime.dtypes import kind_of
 
 # At most this many ops may lie between the first product and the results.
 MAX_OPS = 96
@@ -360,7 +361,7 @@ class Forwarding:
         if read not in sources:
             return False
         for reader, (write, rows) in sources.items():
-            value = Cursor.before(reader).folded(ReindexOp.of(write.value, reader.shape, rows))
+            value = OpBuilder.before(reader).folded(ReindexOp.of(write.value, reader.shape, rows))
             for use in list(reader.result.uses):
                 self._before.setdefault(use.operation, tuple(use.operation.operands))
                 use.operation.operands[use.index] = value

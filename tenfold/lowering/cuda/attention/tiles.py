@@ -12,7 +12,7 @@ from xdsl.dialects import arith, memref, scf
 from xdsl.ir import SSAValue
 
 from tenfold.dialect.attributes import granule_of
-from tenfold.dialect.builder import Cursor
+from tenfold.dialect.builder import OpBuilder
 from tenfold.dialect.layout import Index
 from tenfold.dialect.sizes import Size
 from tenfold.dialect.target.fragments import (
@@ -153,22 +153,24 @@ class Tile:
     start: int = 0
     """In elements of the tile's dtype, as all offsets are."""
 
-    def offset(self, cursor: Cursor, row: Index, column: Index) -> Index:
-        return scaled(cursor, cursor.add(column, self.start), row, self.shape.pitch)
+    def offset(self, builder: OpBuilder, row: Index, column: Index) -> Index:
+        return scaled(builder, builder.add(column, self.start), row, self.shape.pitch)
 
-    def moved(self, cursor: Cursor, offset: Index, down: Index, across: Index) -> SSAValue:
-        return cursor.index(cursor.add(offset, scaled(cursor, across, down, self.shape.pitch)))
+    def moved(self, builder: OpBuilder, offset: Index, down: Index, across: Index) -> SSAValue:
+        return builder.index(builder.add(offset, scaled(builder, across, down, self.shape.pitch)))
 
-    def read(self, cursor: Cursor, offset: Index, down: int, across: int, lanes: int) -> SSAValue:
-        at = self.moved(cursor, offset, down, across)
+    def read(
+        self, builder: OpBuilder, offset: Index, down: int, across: int, lanes: int
+    ) -> SSAValue:
+        at = self.moved(builder, offset, down, across)
         type = vector_type(self.shape.dtype, (lanes,))
-        return cursor.value(LoadSharedOp.of(self.memory, at, type))
+        return builder.value(LoadSharedOp.of(self.memory, at, type))
 
     def write(
-        self, cursor: Cursor, value: SSAValue, offset: Index, down: Index, across: Index
+        self, builder: OpBuilder, value: SSAValue, offset: Index, down: Index, across: Index
     ) -> None:
-        cursor.insert(
-            StoreSharedOp.of(value, self.memory, self.moved(cursor, offset, down, across))
+        builder.insert(
+            StoreSharedOp.of(value, self.memory, self.moved(builder, offset, down, across))
         )
 
 
@@ -182,7 +184,7 @@ class TileCopy:
 
     def __init__(
         self,
-        cursor: Cursor,
+        builder: OpBuilder,
         tile: Tile,
         load: memref.LoadOp,
         axes: tuple[scf.ForOp | None, scf.ForOp],
@@ -197,72 +199,72 @@ class TileCopy:
         self._start, _, steps = layout_of_view(view)
         strides = dict(zip(load.indices, steps, strict=True))
         for index in (index for index in batch if index in strides):
-            self._start = scaled(cursor, self._start, batch[index], strides[index])
+            self._start = scaled(builder, self._start, batch[index], strides[index])
         self._sizes = [1 if axis is None else axis.ub for axis in axes]
         self._strides = [0 if a is None else strides.get(index_of(a), 0) for a in axes]
 
         self._is_aligned: bool | SSAValue = self._strides[1] == 1
         if self._is_aligned and granule_of(view) < self._lanes:
-            spare = cursor.compute(arith.AndIOp, self._strides[0], self._lanes - 1)
-            is_first = cursor.value(IsAlignedOp.of(self._buffer, cursor.index(self._start)))
-            self._is_aligned = _both(cursor, is_first, cursor.compare(spare, "eq", 0))
+            spare = builder.compute(arith.AndIOp, self._strides[0], self._lanes - 1)
+            is_first = builder.value(IsAlignedOp.of(self._buffer, builder.index(self._start)))
+            self._is_aligned = _both(builder, is_first, builder.compare(spare, "eq", 0))
 
-    def start(self, cursor: Cursor, top: Index, left: Index) -> None:
+    def start(self, builder: OpBuilder, top: Index, left: Index) -> None:
         """Start to copy the tile that has this corner. `left` is a multiple of its width."""
-        first = scaled(cursor, self._start, left, self._strides[1])
-        rows, columns = map(cursor.subtract, self._sizes, (top, left))
+        first = scaled(builder, self._start, left, self._strides[1])
+        rows, columns = map(builder.subtract, self._sizes, (top, left))
         if isinstance(self._is_aligned, bool):
             copy = self._copy_async if self._is_aligned else self._copy_through_registers
-            copy(cursor, first, top, rows, columns)
+            copy(builder, first, top, rows, columns)
             return
-        width = cursor.smaller(columns, self._tile.shape.width)
-        is_whole = cursor.compare(cursor.compute(arith.AndIOp, width, self._lanes - 1), "eq", 0)
-        _, fast, slow = loops.new_branch(cursor, _both(cursor, self._is_aligned, is_whole))
+        width = builder.smaller(columns, self._tile.shape.width)
+        is_whole = builder.compare(builder.compute(arith.AndIOp, width, self._lanes - 1), "eq", 0)
+        _, fast, slow = loops.new_branch(builder, _both(builder, self._is_aligned, is_whole))
         self._copy_async(fast, first, top, rows, columns)
         self._copy_through_registers(slow, first, top, rows, columns)
 
     def _copy_async(
-        self, cursor: Cursor, first: Index, top: Index, rows: Index, columns: Index
+        self, builder: OpBuilder, first: Index, top: Index, rows: Index, columns: Index
     ) -> None:
         tile, shape, stride = self._tile, self._tile.shape, self._strides[0]
         threads = math.gcd(shape.width // self._lanes, WARP)
         down, across = BLOCK_THREADS // threads, threads * self._lanes
-        own_column, own_row = delinearize(cursor, self._thread, threads)
-        own_column = cursor.multiply(own_column, self._lanes)
+        own_column, own_row = delinearize(builder, self._thread, threads)
+        own_column = builder.multiply(own_column, self._lanes)
         if shape.height < down:
-            cursor = loops.new_if(cursor, cursor.compare(own_row, "slt", shape.height))
-        first, top = cursor.add(first, own_column), cursor.add(top, own_row)
-        offset = tile.offset(cursor, own_row, own_column)
-        rows, columns = cursor.subtract(rows, own_row), cursor.subtract(columns, own_column)
+            builder = loops.new_if(builder, builder.compare(own_row, "slt", shape.height))
+        first, top = builder.add(first, own_column), builder.add(top, own_row)
+        offset = tile.offset(builder, own_row, own_column)
+        rows, columns = builder.subtract(rows, own_row), builder.subtract(columns, own_column)
         for column in range(0, shape.width, across):
-            real_rows = cursor.choose(cursor.compare(columns, "sgt", column), rows, 0)
+            real_rows = builder.choose(builder.compare(columns, "sgt", column), rows, 0)
             for row in range(0, shape.height, down):
                 # In another order, LLVM keeps the addresses of the first tile in registers.
-                source = cursor.index(
-                    scaled(cursor, cursor.add(first, column), cursor.add(top, row), stride)
+                source = builder.index(
+                    scaled(builder, builder.add(first, column), builder.add(top, row), stride)
                 )
-                target = tile.moved(cursor, offset, row, column)
-                is_real = cursor.compare(real_rows, "sgt", row)
+                target = tile.moved(builder, offset, row, column)
+                is_real = builder.compare(real_rows, "sgt", row)
                 operands = self._buffer, source, tile.memory, target, is_real
-                cursor.insert(CopyAsyncOp.create(operands=operands))
+                builder.insert(CopyAsyncOp.create(operands=operands))
 
     def _copy_through_registers(
-        self, cursor: Cursor, first: Index, top: Index, rows: Index, columns: Index
+        self, builder: OpBuilder, first: Index, top: Index, rows: Index, columns: Index
     ) -> None:
         """Copy unaligned rows. A loop takes few registers away from the usual case."""
         tile, shape, lanes = self._tile, self._tile.shape, self._lanes
-        first = scaled(cursor, first, top, self._strides[0])
-        view = loops.new_view(cursor, self._buffer, [rows, columns], self._strides, first)
+        first = scaled(builder, first, top, self._strides[0])
+        view = loops.new_view(builder, self._buffer, [rows, columns], self._strides, first)
         count = shape.height * shape.width // lanes
-        loop, cursor = loops.new_loop(cursor, self._thread, count, BLOCK_THREADS, "part")
-        column, row = delinearize(cursor, index_of(loop), shape.width // lanes)
-        column = cursor.multiply(column, lanes)
-        tests = cursor.compare(row, "slt", rows), cursor.compare(column, "slt", columns)
-        nothing = zeros(cursor, shape.dtype, lanes)
-        branch, inside, _ = loops.new_branch(cursor, _both(cursor, *tests), nothing)
+        loop, builder = loops.new_loop(builder, self._thread, count, BLOCK_THREADS, "part")
+        column, row = delinearize(builder, index_of(loop), shape.width // lanes)
+        column = builder.multiply(column, lanes)
+        tests = builder.compare(row, "slt", rows), builder.compare(column, "slt", columns)
+        nothing = zeros(builder, shape.dtype, lanes)
+        branch, inside, _ = loops.new_branch(builder, _both(builder, *tests), nothing)
         loops.end_with(inside, read(inside, view, [row, column], (lanes,), [1], are_inside=[False]))
-        tile.write(cursor, branch.results[0], tile.start, row, column)
+        tile.write(builder, branch.results[0], tile.start, row, column)
 
 
-def _both(cursor: Cursor, *conditions: SSAValue) -> SSAValue:
-    return loops.compute(cursor, "bitwise_and", *conditions)
+def _both(builder: OpBuilder, *conditions: SSAValue) -> SSAValue:
+    return loops.compute(builder, "bitwise_and", *conditions)

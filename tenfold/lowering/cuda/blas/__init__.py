@@ -22,7 +22,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import SSAValue
 
-from tenfold.dialect.builder import Cursor, erase, erase_dead
+from tenfold.dialect.builder import OpBuilder, erase, erase_dead
 from tenfold.dialect.elementwise import ELEMENTWISE_OPS
 from tenfold.dialect.kernel.accesses import Address, LoadOp, StoreOp
 from tenfold.dialect.kernel.gemm import GemmOp
@@ -31,7 +31,7 @@ from tenfold.dialect.layout import Layout
 from tenfold.dialect.tensor.library import Array
 from tenfold.dialect.tensor.matmul import MatmulOp
 from tenfold.dialect.tensor.references import AllocOp
-from tenfold.dialect.types import dtype_of, is_bfloat16
+from tenfold.dialect.types import dtype_of
 from tenfold.lowering.analysis.dataflow import defining_op, is_arithmetic
 from tenfold.lowering.analysis.kernels import host_kernels, points_of
 from tenfold.lowering.analysis.tensors import View, likely_shape, likely_size
@@ -40,6 +40,7 @@ from tenfold.lowering.cuda.blas.operands import Factor, KernelContraction, Opera
 from tenfold.lowering.function_pass import SizedPass
 from tenfold.lowering.transforms import loops
 from tenfold.lowering.transforms.rewriting import clone_slice
+from tenfold.runtime.dtypes import is_bfloat16
 
 
 @dataclass(frozen=True)
@@ -85,26 +86,28 @@ def _itemsize_before_widening(value: SSAValue) -> int:
 
 
 def _replace(contraction: KernelContraction, call: Call) -> None:
-    kernel, cursor, result = contraction.kernel, Cursor.before(contraction.kernel), call.result
-    cursor.location = contraction.reduction.location
+    kernel, builder, result = contraction.kernel, OpBuilder.before(contraction.kernel), call.result
+    builder.location = contraction.reduction.location
     buffers = [
-        operand.buffer or _stored(factor, operand, contraction, cursor)
+        operand.buffer or _stored(factor, operand, contraction, builder)
         for factor, operand in zip(call.factors, call.operands[:2], strict=True)
     ]
     target = call.operands[2]
-    out = target.buffer or _allocated(target, result.dtype, cursor)
+    out = target.buffer or _allocated(target, result.dtype, builder)
     arrays = [Array.of(*pair) for pair in zip((*buffers, out), call.layouts, strict=True)]
     ins = arrays[:2]
     if result.bias is not None and result.bias.buffer is not None:
         row = Layout(call.layouts[2].shape[-1:], (1,), result.bias.offset)
         ins.append(Array.of(result.bias.buffer, row))
-    gemm = cursor.insert(GemmOp.of(ins, arrays[2:], relu=result.has_relu))
+    gemm = builder.insert(GemmOp.of(ins, arrays[2:], relu=result.has_relu))
     if gemm.skipped is not None:
-        _apply_epilogue_if(gemm.skipped, call, out, cursor)
+        _apply_epilogue_if(gemm.skipped, call, out, builder)
 
     if target.buffer is not None and (store := contraction.store_of(result)) is not None:
         erase(store)
-    load = Cursor.before(defining_op(result.value)).value(LoadOp.of(out, target.address(cursor)))
+    load = OpBuilder.before(defining_op(result.value)).value(
+        LoadOp.of(out, target.address(builder))
+    )
     result.value.replace_all_uses_with(load)
     erase_dead(
         kernel.body.ops,
@@ -114,37 +117,37 @@ def _replace(contraction: KernelContraction, call: Call) -> None:
         erase(kernel)
 
 
-def _allocated(operand: Operand, dtype: np.dtype, cursor: Cursor) -> SSAValue:
+def _allocated(operand: Operand, dtype: np.dtype, builder: OpBuilder) -> SSAValue:
     layout = Layout.dense(tuple(axis.extent for axis in operand.strides))
-    return cursor.value(AllocOp.of(dtype, layout), "tmp")
+    return builder.value(AllocOp.of(dtype, layout), "tmp")
 
 
 def _stored(
-    factor: Factor, operand: Operand, contraction: KernelContraction, cursor: Cursor
+    factor: Factor, operand: Operand, contraction: KernelContraction, builder: OpBuilder
 ) -> SSAValue:
-    buffer = _allocated(operand, contraction.dtype, cursor)
-    kernel = KernelOp.of([cursor.size(axis.extent) for axis in operand.strides])
+    buffer = _allocated(operand, contraction.dtype, builder)
+    kernel = KernelOp.of([builder.size(axis.extent) for axis in operand.strides])
     values: dict[SSAValue, SSAValue] = {
         axis.index: new for axis, new in zip(operand.strides, kernel.axes, strict=True)
     }
-    strides = map(cursor.size, operand.strides.values())
+    strides = map(builder.size, operand.strides.values())
     address = Address(tuple(zip(strides, kernel.axes, strict=True)))
-    body = cursor.inside(cursor.insert(kernel).body.block)
-    value = clone_slice(factor.value, contraction.reduction.body.ops, Cursor(body.block), values)
+    body = builder.inside(builder.insert(kernel).body.block)
+    value = clone_slice(factor.value, contraction.reduction.body.ops, OpBuilder(body.block), values)
     body.insert(StoreOp.of(value, buffer, address))
     return buffer
 
 
-def _apply_epilogue_if(condition: SSAValue, call: Call, out: SSAValue, cursor: Cursor) -> None:
+def _apply_epilogue_if(condition: SSAValue, call: Call, out: SSAValue, builder: OpBuilder) -> None:
     layout, bias = call.layouts[2], call.result.bias
-    outside = loops.new_if(cursor, condition)
+    outside = loops.new_if(builder, condition)
     kernel = KernelOp.of(list(map(outside.size, layout.shape)))
     body = outside.inside(kernel.body.block)
     terms = zip(layout.strides, kernel.axes, strict=True)
-    address = Address(tuple(terms), layout.offset).settled(outside.size)
+    address = Address(tuple(terms), layout.offset).with_size_ops(outside.size)
     value = body.value(LoadOp.of(out, address))
     if bias is not None and bias.buffer is not None:
-        in_row = Address(((1, kernel.axes[-1]),), bias.offset).settled(outside.size)
+        in_row = Address(((1, kernel.axes[-1]),), bias.offset).with_size_ops(outside.size)
         addend = body.value(LoadOp.of(bias.buffer, in_row))
         value = body.value(ELEMENTWISE_OPS["add"].of(value, addend))
     if call.result.has_relu:

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from itertools import permutations, product
 from typing import Any, NamedTuple
 
-from tenfold.dialect.layout import Layout, reach_of
+from tenfold.dialect.layout import Layout, stride_magnitude
 from tenfold.dialect.sizes import is_static
 from tenfold.lowering.analysis.tensors import likely_extent
 from tenfold.lowering.cuda.blas.operands import Axis, Factor, KernelContraction, Operand, Result
@@ -101,7 +101,9 @@ def _calls(found: KernelContraction) -> Iterator[Call]:
 def _own_axes(factor: Factor, other: Factor) -> list[Axis]:
     """The axes that only this factor has, in the order in which it lies in memory."""
     own, operand = [axis for axis in factor.axes if axis not in other.axes], factor.in_memory
-    return own if operand is None else sorted(own, key=lambda a: -reach_of(operand.stride(a)))
+    return (
+        own if operand is None else sorted(own, key=lambda a: -stride_magnitude(operand.stride(a)))
+    )
 
 
 def _spans(axes: Sequence[Axis], operands: Sequence[Operand]) -> list[_Span]:

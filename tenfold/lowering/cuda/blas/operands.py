@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from xdsl.ir import Block, Operation, SSAValue
 
-from tenfold.dialect.builder import Cursor
+from tenfold.dialect.builder import OpBuilder
 from tenfold.dialect.elementwise import ELEMENTWISE_OPS
 from tenfold.dialect.kernel.accesses import AccessOp, Address, LoadOp, StoreOp
 from tenfold.dialect.kernel.kernels import KernelOp, contraction_in
@@ -67,9 +67,9 @@ class Operand:
     def stride(self, axis: Axis) -> Any:
         return self.strides.get(axis, 0)
 
-    def address(self, cursor: Cursor) -> Address:
+    def address(self, builder: OpBuilder) -> Address:
         terms = tuple((stride, axis.index) for axis, stride in self.strides.items())
-        return Address(terms, self.offset).settled(cursor.size)
+        return Address(terms, self.offset).with_size_ops(builder.size)
 
 
 @dataclass(frozen=True)

@@ -11,9 +11,9 @@ import numpy as np
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, Operation, SSAValue
 
-from tenfold.dialect.builder import Cursor, erase
+from tenfold.dialect.builder import OpBuilder, erase
 from tenfold.dialect.control_flow import blocks_of, host_ops
-from tenfold.dialect.expr import Formula
+from tenfold.dialect.expr import Expr
 from tenfold.dialect.kernel.accesses import AccessOp, AddressedOp, LoadOp, StoreOp
 from tenfold.dialect.kernel.kernels import KernelOp
 from tenfold.dialect.layout import Layout
@@ -78,8 +78,8 @@ class _Fill:
     shape: Shape
     scalar: SSAValue
 
-    def at(self, indices: Sequence[Formula], dtype: np.dtype) -> Formula:
-        return Formula(indices[0].cursor, self.scalar).astype(dtype).broadcast(indices[0].shape)
+    def at(self, indices: Sequence[Expr], dtype: np.dtype) -> Expr:
+        return Expr(indices[0].builder, self.scalar).astype(dtype).broadcast(indices[0].shape)
 
 
 @dataclass(frozen=True)
@@ -94,11 +94,11 @@ class _Runs:
     def shape(self) -> Shape:
         return tuple(sum(length for _, length in runs) for runs in self.runs)
 
-    def at(self, indices: Sequence[Formula], dtype: np.dtype) -> Formula:
-        cursor = indices[0].cursor
-        view = cursor.folded(ViewOp.of(self.root, self.layout))
+    def at(self, indices: Sequence[Expr], dtype: np.dtype) -> Expr:
+        builder = indices[0].builder
+        view = builder.folded(ViewOp.of(self.root, self.layout))
         moved = [_along(runs, index).value for runs, index in zip(self.runs, indices, strict=True)]
-        return Formula(cursor, cursor.value(GatherOp.of(view, moved))).astype(dtype)
+        return Expr(builder, builder.value(GatherOp.of(view, moved))).astype(dtype)
 
 
 @dataclass(frozen=True)
@@ -113,7 +113,7 @@ class _Joined:
         length = sum(part.shape[self.axis] for part in self.parts)
         return _with(self.parts[0].shape, self.axis, length)
 
-    def at(self, indices: Sequence[Formula], dtype: np.dtype) -> Formula:
+    def at(self, indices: Sequence[Expr], dtype: np.dtype) -> Expr:
         index, start = indices[self.axis], self.parts[0].shape[self.axis]
         value = self.parts[0].at(indices, dtype)
         for part in self.parts[1:]:
@@ -129,7 +129,7 @@ def _with(items: Sequence[Any], position: int, item: Any) -> tuple[Any, ...]:
     return (*items[:position], item, *items[position + 1 :])
 
 
-def _along(runs: Sequence[tuple[Any, Any]], index: Formula) -> Formula:
+def _along(runs: Sequence[tuple[Any, Any]], index: Expr) -> Expr:
     """The index into an array that is walked in runs. With one run it stays linear."""
     firsts = list(accumulate((length for _, length in runs), initial=0))
     shift = runs[0][0]
@@ -287,14 +287,14 @@ class _Forwarding:
 
     def _replace(self, reader: Operation, piece: _Piece, rows: list[list[int]]) -> None:
         """Replace a reader with gathers. Each has its own indices, so none is worth storing."""
-        cursor, (result,) = Cursor.before(reader), reader.results
+        builder, (result,) = OpBuilder.before(reader), reader.results
         earlier, dtype = reader.prev_op, dtype_of(result.type)
         if isinstance(reader, GatherOp):
-            given = [Formula(cursor, index) for index in reader.indices]
+            given = [Expr(builder, index) for index in reader.indices]
             value = piece.at([_combination(row, given) for row in rows], dtype)
         else:
             iotas = (IotaOp.over(piece.shape, axis) for axis in range(len(piece.shape)))
-            value = piece.at([Formula(cursor, cursor.value(iota)) for iota in iotas], dtype)
+            value = piece.at([Expr(builder, builder.value(iota)) for iota in iotas], dtype)
             value = value.reindexed(extents_of(result), rows)
         result.replace_all_uses_with(value.value)
         while earlier is not None and (earlier := earlier.next_op) is not reader:
@@ -314,7 +314,7 @@ def _whole_layout(alloc: AllocOp, references: Sequence[SSAValue]) -> Layout | No
     return next((v for v in views if v.size == size and v == Layout.dense(v.shape, v.order)), None)
 
 
-def _combination(row: Sequence[int], indices: Sequence[Formula]) -> Formula:
+def _combination(row: Sequence[int], indices: Sequence[Expr]) -> Expr:
     """One row of a `tenfold.reindex`, at these indices."""
     terms = [i if n == 1 else i * n for n, i in zip(row, indices, strict=False) if n]
     if row[-1] or not terms:
@@ -403,12 +403,14 @@ def _split(load: LoadOp, stores: list[StoreOp], axis: int) -> None:
     reader, start = parent_kernel(load), 0
     for store in stores:
         piece, values = parent_kernel(store), ValueMap()
-        part = Cursor.before(reader).insert(reader.clone(values))
+        part = OpBuilder.before(reader).insert(reader.clone(values))
         part.extents = piece.extents
         shift_axis(part.axes[axis], start)
         loaded = defining_op(values[load.result])
         values |= zip(piece.axes, part.axes, strict=True)
-        clone_ops((op for op in piece.body.ops if op is not store), Cursor.before(loaded), values)
+        clone_ops(
+            (op for op in piece.body.ops if op is not store), OpBuilder.before(loaded), values
+        )
         replace_op(loaded, values.get(store.value, store.value))
         start += _steps(store)[axis][0]
         erase(piece)

@@ -16,7 +16,7 @@ from tenfold.dialect.attributes import (
     blocks_for,
     granule_of,
 )
-from tenfold.dialect.builder import Cursor, erase
+from tenfold.dialect.builder import OpBuilder, erase
 from tenfold.dialect.kernel.accesses import AccessOp, Address, LoadOp, StoreOp
 from tenfold.dialect.kernel.atomic import AtomicOp
 from tenfold.dialect.kernel.kernels import KernelOp, contraction_in
@@ -108,7 +108,7 @@ def recompute(row: AllocOp, formula: list[Operation]) -> None:
     for load in accesses:
         if isinstance(load, LoadOp):
             values = {store.address.terms[0][1]: load.address.terms[0][1]}
-            clone_ops(formula, Cursor.before(load), values)
+            clone_ops(formula, OpBuilder.before(load), values)
             load.result.replace_all_uses_with(values.get(store.value, store.value))
     for op in (*accesses, row):
         erase(op)
@@ -239,7 +239,7 @@ def _load_first(kernel: KernelOp) -> None:
     groups, passes = _held_loads(kernel), kernel.inner_kernels
     if not groups:
         return
-    top = Cursor(kernel.body.block, kernel.body.block.first_op)
+    top = OpBuilder(kernel.body.block, kernel.body.block.first_op)
     top.location = groups[0][0].location
     layout = Layout.dense((_length(kernel),))
     rows = [top.value(AllocOp.of(dtype_of(g[0].result.type), layout), "held") for g in groups]
@@ -254,4 +254,4 @@ def _load_first(kernel: KernelOp) -> None:
             if load is loads[0]:
                 value = inside.value(load.clone({inner.axes[0]: fill.axes[0]}))
                 inside.insert(StoreOp.of(value, row, _own_element(fill)))
-            replace_op(load, Cursor.before(load).value(LoadOp.of(row, _own_element(inner))))
+            replace_op(load, OpBuilder.before(load).value(LoadOp.of(row, _own_element(inner))))

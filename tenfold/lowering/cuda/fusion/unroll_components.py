@@ -15,7 +15,7 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation
 
 from tenfold.dialect.attributes import Attention
-from tenfold.dialect.builder import Cursor, erase
+from tenfold.dialect.builder import OpBuilder, erase
 from tenfold.dialect.kernel.accesses import AddressedOp
 from tenfold.dialect.kernel.kernels import KernelOp, contraction_in
 from tenfold.lowering.analysis.cost import is_tiny
@@ -56,13 +56,13 @@ def _steps_evenly(op: Operation) -> bool:
 
 
 def _unroll(kernel: KernelOp) -> None:
-    (count,), cursor = kernel.extents, Cursor.before(kernel)
+    (count,), builder = kernel.extents, OpBuilder.before(kernel)
     assert isinstance(count, int)
-    bodies = [cursor.insert(kernel.clone()) for _ in range(count)]
+    bodies = [builder.insert(kernel.clone()) for _ in range(count)]
     for component, copy in enumerate(bodies):
         shift_axis(copy.axes[0], component, is_fixed=True)
     # No iteration touches what another stores, so they may advance in step.
     for ops in zip(*(list(copy.body.ops) for copy in bodies), strict=True):
-        move(ops, cursor)
+        move(ops, builder)
     for copy in (*bodies, kernel):
         erase(copy)

@@ -18,7 +18,7 @@ from dataclasses import dataclass
 from xdsl.dialects import memref, scf
 from xdsl.dialects.func import FuncOp
 
-from tenfold.dialect.builder import Cursor, erase
+from tenfold.dialect.builder import OpBuilder, erase
 from tenfold.dialect.target.fragments import MMA_SM, is_mma_dtype
 from tenfold.lowering.analysis.contractions import Contraction, contractions_in
 from tenfold.lowering.analysis.dataflow import contains
@@ -62,7 +62,7 @@ class CudaMatmulPass(FunctionPass):
     def _tile(self, nest: list[scf.ForOp], contraction: Contraction) -> None:
         left = factor_of(contraction.left, contraction.rows, contraction.reduction, nest)
         right = factor_of(contraction.right, contraction.columns, contraction.reduction, nest)
-        kind, host = self._atom_for(left, right), Cursor.before(nest[0])
+        kind, host = self._atom_for(left, right), OpBuilder.before(nest[0])
         tilings = kind.tilings_for(left)
         for tiling, blocks in zip(
             tilings, share_out(host, tilings, nest, contraction), strict=True

@@ -11,17 +11,18 @@ import numpy as np
 from xdsl.dialects import arith, vector
 from xdsl.ir import SSAValue
 
-from tenfold.dialect.builder import Cursor
+from tenfold.dialect.builder import OpBuilder
 from tenfold.dialect.layout import Index
 from tenfold.dialect.target.fragments import FLOAT32, LoadMatricesOp, LoadSharedOp, MmaOp
 from tenfold.dialect.target.gpu import ACCESS_BYTES, THREADS, WARP
-from tenfold.dialect.types import kind_of, vector_type
+from tenfold.dialect.types import vector_type
 from tenfold.lowering.analysis.nests import carried_args, end_of, index_of
 from tenfold.lowering.cuda.matmul.factors import Factor
 from tenfold.lowering.cuda.matmul.tilings import Tiling
 from tenfold.lowering.transforms import loops
 from tenfold.lowering.transforms.indexing import delinearize, scaled
 from tenfold.lowering.transforms.vectors import pick, zeros
+from tenfold.runtime.dtypes import kind_of
 
 # A thread's square is 8x8 in the first two, and 4x4 in all others.
 _TILINGS_OF_32_BITS = (
@@ -101,7 +102,7 @@ class MmaAtom(ABC):
     def k_tile_size(self, factor: Factor) -> int: ...
 
     @abstractmethod
-    def offset(self, cursor: Cursor, factor: Factor, position: Index, k: Index) -> Index:
+    def offset(self, builder: OpBuilder, factor: Factor, position: Index, k: Index) -> Index:
         """Where a K-tile keeps an element. `position` is its row, or for the right one its column.
 
         Offsets can be added up, provided that one of the two `k` is a multiple of `lanes`.
@@ -112,20 +113,24 @@ class MmaAtom(ABC):
         """Whether neighbours in the factor's array are neighbours in its K-tile too."""
 
     @abstractmethod
-    def layout(self, cursor: Cursor, thread: SSAValue) -> ThreadLayout: ...
+    def layout(self, builder: OpBuilder, thread: SSAValue) -> ThreadLayout: ...
 
     @abstractmethod
-    def zero_sums(self, cursor: Cursor) -> list[SSAValue]:
+    def zero_sums(self, builder: OpBuilder) -> list[SSAValue]:
         """The vectors in which a thread adds up its part of the tile, all zero."""
 
     @abstractmethod
     def multiply(
-        self, cursor: Cursor, memory: SSAValue, starts: Sequence[Index], sums: Sequence[SSAValue]
+        self,
+        builder: OpBuilder,
+        memory: SSAValue,
+        starts: Sequence[Index],
+        sums: Sequence[SSAValue],
     ) -> list[SSAValue]:
         """Add the products of one slice of a K-tile. `starts` are offsets in `memory`."""
 
     @abstractmethod
-    def fragments(self, cursor: Cursor, sums: Sequence[SSAValue]) -> Iterator[Fragment]: ...
+    def fragments(self, builder: OpBuilder, sums: Sequence[SSAValue]) -> Iterator[Fragment]: ...
 
 
 def _register_dtype(factor: Factor) -> np.dtype:
@@ -181,35 +186,41 @@ class FmaAtom(MmaAtom):
     def k_tile_size(self, factor: Factor) -> int:
         return self.tiling.depth * self.tiling.side + self.tiling.depth // self.lanes * self._skew
 
-    def offset(self, cursor: Cursor, factor: Factor, position: Index, k: Index) -> Index:
-        gaps = cursor.compute(arith.DivUIOp, k, self.lanes)
-        return scaled(cursor, scaled(cursor, position, k, self.tiling.side), gaps, self._skew)
+    def offset(self, builder: OpBuilder, factor: Factor, position: Index, k: Index) -> Index:
+        gaps = builder.compute(arith.DivUIOp, k, self.lanes)
+        return scaled(builder, scaled(builder, position, k, self.tiling.side), gaps, self._skew)
 
     def keeps_vectors(self, factor: Factor) -> bool:
         return not factor.runs_along_depth
 
-    def layout(self, cursor: Cursor, thread: SSAValue) -> ThreadLayout:
+    def layout(self, builder: OpBuilder, thread: SSAValue) -> ThreadLayout:
         # Four adjacent threads sit 2x2, so that each of their loads is shared by a pair.
         half = self._threads_across // 2
-        right, down, across_pairs, down_pairs, slice = delinearize(cursor, thread, 2, 2, half, half)
-        row = cursor.multiply(scaled(cursor, down, down_pairs, 2), self.lanes)
-        column = cursor.multiply(scaled(cursor, right, across_pairs, 2), self.lanes)
-        k = cursor.multiply(slice, self.tiling.slice_depth)
-        reads = self.offset(cursor, self.left, row, k), self.offset(cursor, self.right, column, k)
+        right, down, across_pairs, down_pairs, slice = delinearize(
+            builder, thread, 2, 2, half, half
+        )
+        row = builder.multiply(scaled(builder, down, down_pairs, 2), self.lanes)
+        column = builder.multiply(scaled(builder, right, across_pairs, 2), self.lanes)
+        k = builder.multiply(slice, self.tiling.slice_depth)
+        reads = self.offset(builder, self.left, row, k), self.offset(builder, self.right, column, k)
         return ThreadLayout(slice, row, column, reads)
 
-    def zero_sums(self, cursor: Cursor) -> list[SSAValue]:
+    def zero_sums(self, builder: OpBuilder) -> list[SSAValue]:
         """One vector holds the square, row by row."""
-        return [zeros(cursor, self.sum_dtype, len(self._positions) ** 2)]
+        return [zeros(builder, self.sum_dtype, len(self._positions) ** 2)]
 
     def multiply(
-        self, cursor: Cursor, memory: SSAValue, starts: Sequence[Index], sums: Sequence[SSAValue]
+        self,
+        builder: OpBuilder,
+        memory: SSAValue,
+        starts: Sequence[Index],
+        sums: Sequence[SSAValue],
     ) -> list[SSAValue]:
         depth = self.tiling.slice_depth
         if kind_of(self.sum_dtype) == "f":
-            return [self._steps(cursor, memory, starts, sums[0], depth)]
+            return [self._steps(builder, memory, starts, sums[0], depth)]
         # Integers take LLVM twice as long, and are seldom worth writing out in full.
-        loop, inside = loops.new_loop(cursor, 0, depth, self.lanes, "k", sums)
+        loop, inside = loops.new_loop(builder, 0, depth, self.lanes, "k", sums)
         distance = self.offset(inside, self.left, 0, index_of(loop))
         starts, (square,) = [inside.add(s, distance) for s in starts], carried_args(loop)
         end_of(loop).operands = [self._steps(inside, memory, starts, square, self.lanes)]
@@ -217,7 +228,7 @@ class FmaAtom(MmaAtom):
 
     def _steps(
         self,
-        cursor: Cursor,
+        builder: OpBuilder,
         memory: SSAValue,
         starts: Sequence[Index],
         square: SSAValue,
@@ -228,25 +239,27 @@ class FmaAtom(MmaAtom):
         type = vector_type(self.k_tile_dtype, (self.lanes,))
 
         def read(factor: Factor, start: Index, k: int) -> list[SSAValue]:
-            offsets = (self.offset(cursor, factor, p, k) for p in self._positions[:: self.lanes])
-            corners = [cursor.index(cursor.add(start, offset)) for offset in offsets]
-            return [cursor.value(LoadSharedOp.of(memory, at, type)) for at in corners]
+            offsets = (self.offset(builder, factor, p, k) for p in self._positions[:: self.lanes])
+            corners = [builder.index(builder.add(start, offset)) for offset in offsets]
+            return [builder.value(LoadSharedOp.of(memory, at, type)) for at in corners]
 
         for k in range(count):
-            left = pick(cursor, read(self.left, starts[0], k), [n // side for n in range(side**2)])
-            right = pick(cursor, read(self.right, starts[1], k), [n % side for n in range(side**2)])
+            left = pick(builder, read(self.left, starts[0], k), [n // side for n in range(side**2)])
+            right = pick(
+                builder, read(self.right, starts[1], k), [n % side for n in range(side**2)]
+            )
             if kind_of(self.sum_dtype) == "f":
-                square = cursor.value(vector.FMAOp(left, right, square))
+                square = builder.value(vector.FMAOp(left, right, square))
             else:
-                products = loops.compute(cursor, "multiply", left, right)
-                square = loops.compute(cursor, "add", square, products)
+                products = loops.compute(builder, "multiply", left, right)
+                square = loops.compute(builder, "add", square, products)
         return square
 
-    def fragments(self, cursor: Cursor, sums: Sequence[SSAValue]) -> Iterator[Fragment]:
+    def fragments(self, builder: OpBuilder, sums: Sequence[SSAValue]) -> Iterator[Fragment]:
         positions = self._positions
         for first in range(0, len(positions) ** 2, self.lanes):
             row, column = divmod(first, len(positions))
-            lanes = pick(cursor, sums, range(first, first + self.lanes))
+            lanes = pick(builder, sums, range(first, first + self.lanes))
             yield Fragment(positions[row], positions[column], lanes)
 
 
@@ -293,57 +306,61 @@ class TensorCoreAtom(MmaAtom):
         rows, pitch = self._shape(factor)
         return rows * pitch
 
-    def offset(self, cursor: Cursor, factor: Factor, position: Index, k: Index) -> Index:
+    def offset(self, builder: OpBuilder, factor: Factor, position: Index, k: Index) -> Index:
         row, column = (position, k) if factor.runs_along_depth else (k, position)
-        return scaled(cursor, column, row, self._shape(factor)[1])
+        return scaled(builder, column, row, self._shape(factor)[1])
 
     def keeps_vectors(self, factor: Factor) -> bool:
         return True
 
-    def layout(self, cursor: Cursor, thread: SSAValue) -> ThreadLayout:
+    def layout(self, builder: OpBuilder, thread: SSAValue) -> ThreadLayout:
         lane, across, down, slice = delinearize(
-            cursor, thread, WARP, self._warps_across, _WARPS_DOWN
+            builder, thread, WARP, self._warps_across, _WARPS_DOWN
         )
-        corners = cursor.multiply(down, SQUARE), cursor.multiply(across, SQUARE)
+        corners = builder.multiply(down, SQUARE), builder.multiply(across, SQUARE)
         # Each thread names one row of one 8x8 quarter of a square. `mma` wants the quarters of
         # the left one with `k` changing last, and those of the right one with `k` changing first.
-        quarter_row, low, high = delinearize(cursor, lane, HALF, 2)
-        first_k, reads = cursor.multiply(slice, self.tiling.slice_depth), []
+        quarter_row, low, high = delinearize(builder, lane, HALF, 2)
+        first_k, reads = builder.multiply(slice, self.tiling.slice_depth), []
         for factor, corner, (position_half, k_half) in zip(
             self.factors, corners, [(low, high), (high, low)], strict=True
         ):
-            position = scaled(cursor, corner, position_half, HALF)
-            quarter = self.offset(cursor, factor, position, scaled(cursor, first_k, k_half, HALF))
-            reads.append(scaled(cursor, quarter, quarter_row, self._shape(factor)[1]))
-        pair, row = delinearize(cursor, lane, 4)
+            position = scaled(builder, corner, position_half, HALF)
+            quarter = self.offset(builder, factor, position, scaled(builder, first_k, k_half, HALF))
+            reads.append(scaled(builder, quarter, quarter_row, self._shape(factor)[1]))
+        pair, row = delinearize(builder, lane, 4)
         return ThreadLayout(
-            slice, cursor.add(corners[0], row), scaled(cursor, corners[1], pair, 2), reads
+            slice, builder.add(corners[0], row), scaled(builder, corners[1], pair, 2), reads
         )
 
-    def zero_sums(self, cursor: Cursor) -> list[SSAValue]:
+    def zero_sums(self, builder: OpBuilder) -> list[SSAValue]:
         """One vector for each half of each square."""
-        return [zeros(cursor, FLOAT32, 4)] * (len(self._rows) * len(self._columns) * 2)
+        return [zeros(builder, FLOAT32, 4)] * (len(self._rows) * len(self._columns) * 2)
 
     def multiply(
-        self, cursor: Cursor, memory: SSAValue, starts: Sequence[Index], sums: Sequence[SSAValue]
+        self,
+        builder: OpBuilder,
+        memory: SSAValue,
+        starts: Sequence[Index],
+        sums: Sequence[SSAValue],
     ) -> list[SSAValue]:
         def read(factor: Factor, start: Index, position: int, k: int) -> SSAValue:
-            at = cursor.index(cursor.add(start, self.offset(cursor, factor, position, k)))
+            at = builder.index(builder.add(start, self.offset(builder, factor, position, k)))
             transposed = not factor.runs_along_depth
-            return cursor.value(
+            return builder.value(
                 LoadMatricesOp.of(memory, at, self.k_tile_dtype, transposed=transposed)
             )
 
         for k in range(0, self.tiling.slice_depth, SQUARE):
             lefts = [read(self.left, starts[0], row, k) for row in self._rows]
             rights = [read(self.right, starts[1], column, k) for column in self._columns]
-            halves = [pick(cursor, [right], lanes) for right in rights for lanes in _RIGHT_HALVES]
+            halves = [pick(builder, [right], lanes) for right in rights for lanes in _RIGHT_HALVES]
             steps = zip(itertools.product(lefts, halves), sums, strict=True)
-            sums = [cursor.value(MmaOp.of(left, half, total)) for (left, half), total in steps]
+            sums = [builder.value(MmaOp.of(left, half, total)) for (left, half), total in steps]
         return list(sums)
 
-    def fragments(self, cursor: Cursor, sums: Sequence[SSAValue]) -> Iterator[Fragment]:
+    def fragments(self, builder: OpBuilder, sums: Sequence[SSAValue]) -> Iterator[Fragment]:
         corners = itertools.product(self._rows, self._columns, (0, HALF))
         for (row, column, half), total in zip(corners, sums, strict=True):
-            yield Fragment(row, column + half, pick(cursor, [total], (0, 1)))
-            yield Fragment(row + HALF, column + half, pick(cursor, [total], (2, 3)))
+            yield Fragment(row, column + half, pick(builder, [total], (0, 1)))
+            yield Fragment(row + HALF, column + half, pick(builder, [total], (2, 3)))

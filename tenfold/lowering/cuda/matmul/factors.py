@@ -11,7 +11,7 @@ from xdsl.dialects import arith, memref, scf
 from xdsl.dialects.builtin import DYNAMIC_INDEX
 from xdsl.ir import Operation, SSAValue
 
-from tenfold.dialect.builder import Cursor, known_index
+from tenfold.dialect.builder import OpBuilder, known_index
 from tenfold.dialect.target.fragments import FLOAT32
 from tenfold.dialect.tensor.values import ConvertOp
 from tenfold.dialect.types import dtype_of
@@ -79,16 +79,16 @@ def store_first(
 
     Gives a load in that body which can replace it, and the new nest.
     """
-    cursor, body = Cursor.before(before), body_of(axes[-1])
+    builder, body = OpBuilder.before(before), body_of(axes[-1])
     extents = [whole_extent(axis) for axis in axes]
-    view = new_array(cursor, value, extents, "stored")
+    view = new_array(builder, value, extents, "stored")
 
     indices = [index_of(axis) for axis in axes]
     new_axes = [NewAxis(index.name_hint, n) for index, n in zip(indices, extents, strict=True)]
-    new, cursor = clone_nest(cursor, new_axes, {})
+    new, builder = clone_nest(builder, new_axes, {})
     values = dict(zip(indices, new, strict=True))
-    loops.store(cursor, clone_slice(value, body, cursor, values), view, new)
+    loops.store(builder, clone_slice(value, body, builder, values), view, new)
 
-    loaded = loops.load(Cursor.before(body[0]), view, indices)
+    loaded = loops.load(OpBuilder.before(body[0]), view, indices)
     assert isinstance(loaded.owner, memref.LoadOp) and isinstance(before.prev_op, scf.ForOp)
     return loaded.owner, before.prev_op

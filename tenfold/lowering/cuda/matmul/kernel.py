@@ -13,7 +13,7 @@ from xdsl.dialects import arith, scf
 from xdsl.ir import SSAValue
 
 from tenfold.dialect.attributes import Width
-from tenfold.dialect.builder import Cursor
+from tenfold.dialect.builder import OpBuilder
 from tenfold.dialect.layout import Index
 from tenfold.dialect.target.fragments import ClaimRegistersOp, StoreSharedOp
 from tenfold.dialect.target.gpu import SHARED_BYTES, THREADS, BarrierOp, SharedOp
@@ -29,43 +29,43 @@ from tenfold.lowering.transforms import loops
 from tenfold.lowering.transforms.indexing import delinearize, scaled
 from tenfold.lowering.transforms.loops import converted
 from tenfold.lowering.transforms.reductions import bounds_at, clone_epilogue
-from tenfold.lowering.transforms.rewriting import cursor_in
+from tenfold.lowering.transforms.rewriting import builder_in
 from tenfold.lowering.transforms.tiling import Span
 from tenfold.lowering.transforms.vectors import pick, read, splat, zeros
 
 
 def launch_tiles(
-    host: Cursor, blocks: Index, nest: list[scf.ForOp], contraction: Contraction, atom: MmaAtom
+    host: OpBuilder, blocks: Index, nest: list[scf.ForOp], contraction: Contraction, atom: MmaAtom
 ) -> None:
     launches, launch = new_launches(host, blocks, THREADS)
-    cursor, thread = cursor_in(launch.body.block, contraction.reduction.location), launch.thread
+    builder, thread = builder_in(launch.body.block, contraction.reduction.location), launch.thread
     if atom.tiling.claims_registers:
-        cursor.insert(ClaimRegistersOp.of(1))
-    block = cursor.add(index_of(launches), launch.block)
-    corner = _corner_of(cursor, block, atom.tiling.side, nest, contraction)
+        builder.insert(ClaimRegistersOp.of(1))
+    block = builder.add(index_of(launches), launch.block)
+    corner = _corner_of(builder, block, atom.tiling.side, nest, contraction)
 
     epilogue = Epilogue(contraction, atom)
     stages = 2 * _stage_size(atom) * atom.k_tile_dtype.itemsize // atom.sum_dtype.itemsize
-    memory = cursor.value(SharedOp.of(atom.sum_dtype, max(stages, epilogue.size)), "shared")
-    copies = [KTileCopy(cursor, atom, factor, thread, corner) for factor in atom.factors]
-    layout = atom.layout(cursor, thread)
+    memory = builder.value(SharedOp.of(atom.sum_dtype, max(stages, epilogue.size)), "shared")
+    copies = [KTileCopy(builder, atom, factor, thread, corner) for factor in atom.factors]
+    layout = atom.layout(builder, thread)
     sums = _sum_k_tiles(
-        cursor, atom, memory, copies, layout, *bounds_at(contraction, cursor, corner)
+        builder, atom, memory, copies, layout, *bounds_at(contraction, builder, corner)
     )
-    epilogue.generate(cursor, memory, thread, layout, corner, sums)
+    epilogue.generate(builder, memory, thread, layout, corner, sums)
 
 
 def _corner_of(
-    cursor: Cursor, block: Index, side: int, nest: list[scf.ForOp], contraction: Contraction
+    builder: OpBuilder, block: Index, side: int, nest: list[scf.ForOp], contraction: Contraction
 ) -> dict[SSAValue, SSAValue]:
     """The nest's indices at the first element of a block's tile."""
-    _, *counts = tile_counts(cursor, side, nest, contraction)
+    _, *counts = tile_counts(builder, side, nest, contraction)
     corner = {}
     for axis, tile in zip(
-        reversed(nest), delinearize(cursor, block, *reversed(counts)), strict=True
+        reversed(nest), delinearize(builder, block, *reversed(counts)), strict=True
     ):
         step = side if axis in (contraction.rows, contraction.columns) else 1
-        corner[index_of(axis)] = cursor.index(cursor.multiply(tile, step))
+        corner[index_of(axis)] = builder.index(builder.multiply(tile, step))
     return corner
 
 
@@ -74,7 +74,7 @@ def _stage_size(atom: MmaAtom) -> int:
 
 
 def _sum_k_tiles(
-    cursor: Cursor,
+    builder: OpBuilder,
     atom: MmaAtom,
     memory: SSAValue,
     copies: Sequence[KTileCopy],
@@ -89,40 +89,40 @@ def _sum_k_tiles(
     """
     depth, size, k_tiles = atom.tiling.depth, _stage_size(atom), (0, atom.k_tile_size(atom.left))
 
-    def put(cursor: Cursor, fetched: list[list[SSAValue]], stage: Index) -> None:
+    def put(builder: OpBuilder, fetched: list[list[SSAValue]], stage: Index) -> None:
         for copy, vectors, k_tile in zip(copies, fetched, k_tiles, strict=True):
-            copy.put(cursor, vectors, memory, cursor.add(stage, k_tile))
+            copy.put(builder, vectors, memory, builder.add(stage, k_tile))
 
-    last = cursor.compute(arith.AndIOp, cursor.subtract(stop, 1), -depth, "last")
-    inside = loops.new_if(cursor, cursor.compare(stop, "sgt", first))
+    last = builder.compute(arith.AndIOp, builder.subtract(stop, 1), -depth, "last")
+    inside = loops.new_if(builder, builder.compare(stop, "sgt", first))
     put(inside, [copy.fetch(inside, last, is_whole=False) for copy in copies], 0)
-    cursor.insert(BarrierOp())
+    builder.insert(BarrierOp())
 
     # Carrying the offsets keeps them in registers, where ptxas would compute them at each load.
-    reads = [cursor.index(cursor.add(*pair)) for pair in zip(k_tiles, layout.reads, strict=True)]
-    carried = [cursor.index(size), *reads, *atom.zero_sums(cursor)]
-    loop, cursor = loops.new_loop(cursor, first, stop, depth, "next", carried)
+    reads = [builder.index(builder.add(*pair)) for pair in zip(k_tiles, layout.reads, strict=True)]
+    carried = [builder.index(size), *reads, *atom.zero_sums(builder)]
+    loop, builder = loops.new_loop(builder, first, stop, depth, "next", carried)
     start, (filling, left, right, *sums) = index_of(loop), carried_args(loop)
 
-    fetched = _fetch_if(cursor, cursor.compare(start, "slt", last, "has_next"), copies, start)
-    sums = atom.multiply(cursor, memory, [left, right], sums)
-    put(cursor, fetched, filling)
-    cursor.insert(BarrierOp())
+    fetched = _fetch_if(builder, builder.compare(start, "slt", last, "has_next"), copies, start)
+    sums = atom.multiply(builder, memory, [left, right], sums)
+    put(builder, fetched, filling)
+    builder.insert(BarrierOp())
 
-    emptied = cursor.subtract(size, filling)
-    step = cursor.subtract(filling, emptied)
-    offsets = emptied, cursor.add(left, step), cursor.add(right, step)
-    end_of(loop).operands = [*map(cursor.index, offsets), *sums]
+    emptied = builder.subtract(size, filling)
+    step = builder.subtract(filling, emptied)
+    offsets = emptied, builder.add(left, step), builder.add(right, step)
+    end_of(loop).operands = [*map(builder.index, offsets), *sums]
     return loop.results[len(offsets) :]
 
 
 def _fetch_if(
-    cursor: Cursor, condition: SSAValue, copies: Sequence[KTileCopy], start: Index
+    builder: OpBuilder, condition: SSAValue, copies: Sequence[KTileCopy], start: Index
 ) -> list[list[SSAValue]]:
     """Fetch the next K-tiles if the condition holds, in a loop that runs once or not at all."""
-    nothing = [copy.nothing(cursor) for copy in copies]
+    nothing = [copy.nothing(builder) for copy in copies]
     carried = [vector for vectors in nothing for vector in vectors]
-    once, inside = loops.new_loop(cursor, 0, cursor.choose(condition, 1, 0), 1, "once", carried)
+    once, inside = loops.new_loop(builder, 0, builder.choose(condition, 1, 0), 1, "once", carried)
     fetched = (copy.fetch(inside, start, is_whole=True) for copy in copies)
     end_of(once).operands = [vector for vectors in fetched for vector in vectors]
     results = iter(once.results)
@@ -140,7 +140,7 @@ class KTileCopy:
 
     def __init__(
         self,
-        cursor: Cursor,
+        builder: OpBuilder,
         atom: MmaAtom,
         factor: Factor,
         thread: SSAValue,
@@ -153,81 +153,81 @@ class KTileCopy:
         order = 1 if factor.runs_along_depth else -1
         rows, length = (atom.tiling.side, atom.tiling.depth)[::order]
         across = max(min(length // atom.lanes, THREADS_PER_LINE), THREADS // rows)
-        column, row = delinearize(cursor, thread, across)
-        position, self._k = (row, cursor.multiply(column, atom.lanes))[::order]
-        self._offset = atom.offset(cursor, factor, position, self._k)
+        column, row = delinearize(builder, thread, across)
+        position, self._k = (row, builder.multiply(column, atom.lanes))[::order]
+        self._offset = atom.offset(builder, factor, position, self._k)
 
         corners = itertools.product(
             range(0, rows, THREADS // across), range(0, length, across * atom.lanes)
         )
         # The position and `k` of each vector, counted from the first one's.
         self._vectors = [at[::order] for at in corners]
-        first = cursor.add(corner[index_of(factor.axis)], position)
+        first = builder.add(corner[index_of(factor.axis)], position)
         self._positions = [
-            self._kept_inside(cursor, cursor.add(first, distance), factor.axis)
+            self._kept_inside(builder, builder.add(first, distance), factor.axis)
             for distance, _ in self._vectors
         ]
 
-    def _kept_inside(self, cursor: Cursor, index: Index, axis: scf.ForOp) -> Index:
-        last = cursor.subtract(whole_extent(axis), 1)
+    def _kept_inside(self, builder: OpBuilder, index: Index, axis: scf.ForOp) -> Index:
+        last = builder.subtract(whole_extent(axis), 1)
         if axis is self._along:  # the last vector, which may be partial
-            last = cursor.compute(arith.AndIOp, last, -self._atom.lanes)
-        return cursor.smaller(index, last)
+            last = builder.compute(arith.AndIOp, last, -self._atom.lanes)
+        return builder.smaller(index, last)
 
-    def nothing(self, cursor: Cursor) -> list[SSAValue]:
+    def nothing(self, builder: OpBuilder) -> list[SSAValue]:
         """What stands for a K-tile that is not fetched."""
-        return [zeros(cursor, self._factor.dtypes[0], self._atom.lanes)] * len(self._vectors)
+        return [zeros(builder, self._factor.dtypes[0], self._atom.lanes)] * len(self._vectors)
 
-    def fetch(self, cursor: Cursor, start: Index, *, is_whole: bool) -> list[SSAValue]:
+    def fetch(self, builder: OpBuilder, start: Index, *, is_whole: bool) -> list[SSAValue]:
         """Load the K-tile that begins at `k = start`. Only a whole one does not wait for memory."""
         reduction, lanes = self._factor.reduction, self._atom.lanes
-        first, fetched = cursor.add(start, self._k), []
+        first, fetched = builder.add(start, self._k), []
         for position, (_, distance) in zip(self._positions, self._vectors, strict=True):
-            k = cursor.add(first, distance)
+            k = builder.add(first, distance)
             if is_whole:
-                fetched.append(self._read(cursor, position, k, is_inside=self._along is reduction))
+                fetched.append(self._read(builder, position, k, is_inside=self._along is reduction))
                 continue
-            clamped = self._kept_inside(cursor, k, reduction)
-            loaded = self._read(cursor, position, clamped, is_inside=False)
-            is_real = cursor.compare(k, "slt", whole_extent(reduction), "is_real")
-            mask = splat(cursor, is_real, (lanes,))
-            nothing = zeros(cursor, self._factor.dtypes[0], lanes)
-            fetched.append(loops.compute(cursor, "select", mask, loaded, nothing))
+            clamped = self._kept_inside(builder, k, reduction)
+            loaded = self._read(builder, position, clamped, is_inside=False)
+            is_real = builder.compare(k, "slt", whole_extent(reduction), "is_real")
+            mask = splat(builder, is_real, (lanes,))
+            nothing = zeros(builder, self._factor.dtypes[0], lanes)
+            fetched.append(loops.compute(builder, "select", mask, loaded, nothing))
         return fetched
 
-    def _read(self, cursor: Cursor, position: Index, k: Index, *, is_inside: bool) -> SSAValue:
+    def _read(self, builder: OpBuilder, position: Index, k: Index, *, is_inside: bool) -> SSAValue:
         """Load one vector. Lanes that are not inside the array are zero."""
         factor = self._factor
         values = {
             **self._corner,
-            index_of(factor.axis): cursor.index(position),
-            index_of(factor.reduction): cursor.index(k),
+            index_of(factor.axis): builder.index(position),
+            index_of(factor.reduction): builder.index(k),
         }
         at = [values[index] for index in factor.load.indices]
         along, lanes = [factor.load.indices.index(index_of(self._along))], self._atom.lanes
-        fetched = read(cursor, factor.load.memref, at, (lanes,), along, are_inside=[is_inside])
+        fetched = read(builder, factor.load.memref, at, (lanes,), along, are_inside=[is_inside])
         fetched.name_hint = "fetched"
         return fetched
 
     def put(
-        self, cursor: Cursor, fetched: Sequence[SSAValue], memory: SSAValue, k_tile: Index
+        self, builder: OpBuilder, fetched: Sequence[SSAValue], memory: SSAValue, k_tile: Index
     ) -> None:
         """Convert the vectors, and store them in the K-tile that begins at this offset."""
-        atom, factor, first = self._atom, self._factor, cursor.add(k_tile, self._offset)
+        atom, factor, first = self._atom, self._factor, builder.add(k_tile, self._offset)
         for value, (position, k) in zip(fetched, self._vectors, strict=True):
-            parts = [self._converted(cursor, value)]
+            parts = [self._converted(builder, value)]
             if not atom.keeps_vectors(factor):
-                parts = [pick(cursor, parts, [lane]) for lane in range(atom.lanes)]
+                parts = [pick(builder, parts, [lane]) for lane in range(atom.lanes)]
             for lane, part in enumerate(parts):
-                at = cursor.add(first, atom.offset(cursor, factor, position, k + lane))
-                cursor.insert(StoreSharedOp.of(part, memory, cursor.index(at)))
+                at = builder.add(first, atom.offset(builder, factor, position, k + lane))
+                builder.insert(StoreSharedOp.of(part, memory, builder.index(at)))
 
-    def _converted(self, cursor: Cursor, value: SSAValue) -> SSAValue:
+    def _converted(self, builder: OpBuilder, value: SSAValue) -> SSAValue:
         *earlier, last = self._factor.dtypes
         if self._atom.k_tile_dtype.itemsize >= last.itemsize:  # tensor cores stop before it
             earlier.append(last)
         for dtype in (*earlier, self._atom.k_tile_dtype):
-            value = converted(cursor, value, dtype)
+            value = converted(builder, value, dtype)
         return value
 
 
@@ -253,7 +253,7 @@ class Epilogue:
 
     def generate(
         self,
-        cursor: Cursor,
+        builder: OpBuilder,
         memory: SSAValue,
         thread: SSAValue,
         layout: ThreadLayout,
@@ -261,53 +261,53 @@ class Epilogue:
         sums: Sequence[SSAValue],
     ) -> None:
         side, height, pitch = self._atom.tiling.side, self._height, self._pitch
-        fragments = list(self._atom.fragments(cursor, sums))
+        fragments = list(self._atom.fragments(builder, sums))
         first = scaled(
-            cursor, layout.column, scaled(cursor, layout.row, layout.slice, height), pitch
+            builder, layout.column, scaled(builder, layout.row, layout.slice, height), pitch
         )
-        bands, cursor = loops.new_loop(cursor, 0, side, height, "band")
+        bands, builder = loops.new_loop(builder, 0, side, height, "band")
         # Registers cannot be indexed, so each band has stores of its own.
         for top in range(0, side, height):
-            inside = loops.new_if(cursor, cursor.compare(index_of(bands), "eq", top))
+            inside = loops.new_if(builder, builder.compare(index_of(bands), "eq", top))
             for fragment in (
                 fragment for fragment in fragments if top <= fragment.down < top + height
             ):
                 at = inside.add(first, (fragment.down - top) * pitch + fragment.across)
                 inside.insert(StoreSharedOp.of(fragment.sums, memory, inside.index(at)))
-        cursor.insert(BarrierOp())
-        self._finish_band(cursor, memory, thread, corner, index_of(bands))
-        cursor.insert(BarrierOp())
+        builder.insert(BarrierOp())
+        self._finish_band(builder, memory, thread, corner, index_of(bands))
+        builder.insert(BarrierOp())
 
     def _finish_band(
         self,
-        cursor: Cursor,
+        builder: OpBuilder,
         memory: SSAValue,
         thread: SSAValue,
         corner: Mapping[SSAValue, SSAValue],
         band: SSAValue,
     ) -> None:
         tiling, rows, columns = self._atom.tiling, self._contraction.rows, self._contraction.columns
-        top, left = cursor.add(corner[index_of(rows)], band), corner[index_of(columns)]
+        top, left = builder.add(corner[index_of(rows)], band), corner[index_of(columns)]
         # The view takes the indices of the whole result, of which it holds one band.
         sizes: list[Index] = [tiling.slices, rows.ub, columns.ub]
-        offset = cursor.subtract(0, scaled(cursor, left, top, self._pitch))
+        offset = builder.subtract(0, scaled(builder, left, top, self._pitch))
         strides = [self._height * self._pitch, self._pitch, 1]
-        view = loops.new_view(cursor, memory, sizes, strides, offset)
+        view = loops.new_view(builder, memory, sizes, strides, offset)
 
         lanes = min(self._atom.lanes, lanes_per_register(columns, VALUE_BITS))
-        across, down = delinearize(cursor, thread, tiling.side // lanes)
-        start, step = scaled(cursor, left, across, lanes), THREADS * lanes // tiling.side
-        bottom = cursor.block_end(top, self._height, rows.ub)
-        stop = cursor.block_end(start, lanes, columns.ub)
-        by_row, cursor = loops.new_loop(cursor, cursor.add(top, down), bottom, step, "row")
+        across, down = delinearize(builder, thread, tiling.side // lanes)
+        start, step = scaled(builder, left, across, lanes), THREADS * lanes // tiling.side
+        bottom = builder.block_end(top, self._height, rows.ub)
+        stop = builder.block_end(start, lanes, columns.ub)
+        by_row, builder = loops.new_loop(builder, builder.add(top, down), bottom, step, "row")
         values = {**corner, index_of(rows): (row := index_of(by_row))}
-        vector = Span(columns, cursor.index(start), stop)
-        cursor = vector.loop(cursor, values, Width(lanes), "column")
+        vector = Span(columns, builder.index(start), stop)
+        builder = vector.loop(builder, values, Width(lanes), "column")
         column = values[index_of(columns)]
-        total = loops.load(cursor, view, [0, row, column])
+        total = loops.load(builder, view, [0, row, column])
         for slice in range(1, tiling.slices):
-            part = loops.load(cursor, view, [slice, row, column])
-            total = loops.compute(cursor, "add", total, part)
+            part = loops.load(builder, view, [slice, row, column])
+            total = loops.compute(builder, "add", total, part)
         reduction = self._contraction.reduction
-        total = converted(cursor, total, dtype_of(reduction.results[0].type))
-        clone_epilogue(reduction, total, cursor, values)
+        total = converted(builder, total, dtype_of(reduction.results[0].type))
+        clone_epilogue(reduction, total, builder, values)

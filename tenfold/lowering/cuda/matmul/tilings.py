@@ -10,7 +10,7 @@ from functools import reduce
 
 from xdsl.dialects import scf
 
-from tenfold.dialect.builder import Cursor
+from tenfold.dialect.builder import OpBuilder
 from tenfold.dialect.layout import Index
 from tenfold.lowering.analysis.contractions import Contraction
 from tenfold.lowering.transforms.indexing import product_of
@@ -43,15 +43,15 @@ class Tiling:
 
 
 def tile_counts(
-    cursor: Cursor, side: int, nest: list[scf.ForOp], contraction: Contraction
+    builder: OpBuilder, side: int, nest: list[scf.ForOp], contraction: Contraction
 ) -> list[Index]:
     """The tiles along each axis of the nest. A tile lies within one matrix of a batch."""
     tiled = contraction.rows, contraction.columns
-    return [cursor.divide_up(axis.ub, side) if axis in tiled else axis.ub for axis in nest]
+    return [builder.divide_up(axis.ub, side) if axis in tiled else axis.ub for axis in nest]
 
 
 def share_out(
-    host: Cursor, tilings: Sequence[Tiling], nest: list[scf.ForOp], contraction: Contraction
+    host: OpBuilder, tilings: Sequence[Tiling], nest: list[scf.ForOp], contraction: Contraction
 ) -> list[Index]:
     """The blocks of each tiling: none, except where the busiest multiprocessor is done soonest."""
     counts, times = [], []

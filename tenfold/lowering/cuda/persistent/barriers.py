@@ -6,8 +6,8 @@ from typing import NamedTuple
 from xdsl.dialects import scf
 from xdsl.ir import Block, Operation, SSAValue
 
-from tenfold.dialect.builder import Cursor
-from tenfold.dialect.control_flow import blocks_in, is_flow
+from tenfold.dialect.builder import OpBuilder
+from tenfold.dialect.control_flow import blocks_in, is_user_control_flow
 from tenfold.dialect.target.persistent import SyncOp
 from tenfold.lowering.analysis.aliasing import Aliasing
 from tenfold.lowering.analysis.nests import buffers_touched
@@ -60,7 +60,7 @@ class Barriers:
             elif isinstance(op, scf.IfOp):
                 ends = [self.place(inner, pending) for inner in blocks_in(op)]
                 pending = frozenset().union(*ends, *[pending] * (len(ends) < 2))
-            elif is_flow(op):
+            elif is_user_control_flow(op):
                 pending = self._loop(op, pending)
         return pending
 
@@ -82,7 +82,7 @@ class Barriers:
             for op in block.ops:
                 if op in self._phases:
                     found |= self._accesses(op)
-                elif is_flow(op):
+                elif is_user_control_flow(op):
                     inner, stops[-1] = self._first_accesses(op)
                     found |= inner
                 if stops[-1] or isinstance(op, SyncOp):
@@ -98,7 +98,7 @@ class Barriers:
         """What is still pending as `op` starts, after a barrier if its accesses need one."""
         if not any(self._conflict(old, new) for old in pending for new in own):
             return pending
-        Cursor.before(op).insert(SyncOp.of(grid=self._is_grid))
+        OpBuilder.before(op).insert(SyncOp.of(grid=self._is_grid))
         return frozenset()
 
     def _phase(self, op: Operation, pending: Pending) -> Pending:

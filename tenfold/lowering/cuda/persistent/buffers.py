@@ -6,8 +6,8 @@ from xdsl.dialects import memref
 from xdsl.ir import Block, Operation, SSAValue
 from xdsl.utils.exceptions import VerifyException
 
-from tenfold.dialect.builder import Cursor, erase, known_index
-from tenfold.dialect.control_flow import blocks_of, host_ops, is_handle, origins_of
+from tenfold.dialect.builder import OpBuilder, erase, known_index
+from tenfold.dialect.control_flow import blocks_of, host_ops, is_carried_buffer, origins_of
 from tenfold.dialect.layout import Index, join_indices
 from tenfold.dialect.target.persistent import FreeBufferOp
 from tenfold.dialect.tensor.references import AllocOp
@@ -63,25 +63,25 @@ class Buffers:
             while earlier is not None:
                 values += earlier.results
                 earlier = earlier.prev_op
-            handles = filter(is_handle, values)
+            handles = filter(is_carried_buffer, values)
             yield from (handle for handle in handles if allocation.results[0] in origins_of(handle))
             op = op.parent_op()
 
     def _replace(self, op: Allocation, held: list[SSAValue]) -> None:
         """Replace an allocation. With one buffer more than the handles hold, one is always free."""
-        (old,), host, cursor = op.results, Cursor.before(self._region), Cursor.before(op)
+        (old,), host, builder = op.results, OpBuilder.before(self._region), OpBuilder.before(op)
         size, dtype = self._size_outside(op, host), dtype_of(old.type)
         name = old.name_hint or "buffer"
         if op in self._private:
             copies, own = self._private[op]
             size = whole_accesses(host, size, dtype)
             memory = loops.new_buffer(host, dtype, host.multiply(size, copies), name)
-            move_views(op, memory, cursor.multiply(own, size))
+            move_views(op, memory, builder.multiply(own, size))
         elif old in self._alternating:
             pair = [loops.new_buffer(host, dtype, size, name) for _ in range(2)]
 
             def other(last: Sequence[SSAValue]) -> list[SSAValue]:
-                old.replace_all_uses_with(new := cursor.value(FreeBufferOp.of(pair, last), name))
+                old.replace_all_uses_with(new := builder.value(FreeBufferOp.of(pair, last), name))
                 return [new]
 
             assert op.parent is not None
@@ -89,11 +89,11 @@ class Buffers:
             erase(op)
         elif held:
             spares = [loops.new_buffer(host, dtype, size, name) for _ in range(len(held) + 1)]
-            replace_op(op, cursor.value(FreeBufferOp.of(spares, held), name))
+            replace_op(op, builder.value(FreeBufferOp.of(spares, held), name))
         else:
             replace_op(op, loops.new_buffer(host, dtype, size, name))
 
-    def _size_outside(self, op: Allocation, host: Cursor) -> Index:
+    def _size_outside(self, op: Allocation, host: OpBuilder) -> Index:
         size: Index = 1
         for extent in join_indices(shape_of(op.results[0].type), op.operands):
             extent = extent if isinstance(extent, int) else known_index(extent)

@@ -20,7 +20,7 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, Operation, Region, SSAValue
 
 from tenfold.dialect.attributes import Attention
-from tenfold.dialect.builder import Cursor, erase
+from tenfold.dialect.builder import OpBuilder, erase
 from tenfold.dialect.control_flow import host_ops
 from tenfold.dialect.kernel.accesses import AccessOp, Address, LoadOp, StoreOp
 from tenfold.dialect.kernel.kernels import KernelOp, contraction_in
@@ -126,7 +126,7 @@ def _times_in_a_trip(op: Operation, loop: scf.ForOp, ranges: Ranges) -> float:
 def _defer(loop: scf.ForOp, statement: _Statement) -> None:
     kernel, load, steps, store, position = statement
     body, end = loop.body.block, end_of(loop)
-    before, view = Cursor.before(loop), defining_op(end.operands[position])
+    before, view = OpBuilder.before(loop), defining_op(end.operands[position])
     used = dict.fromkeys([*(value for op in steps for value in op.operands), store.value])
     scalars = [v for v in used if loop.is_ancestor(v.owner) and not kernel.is_ancestor(v.owner)]
     move([defining_op(v) for v in scalars if constant_value(v) is not None], before)
@@ -143,7 +143,7 @@ def _defer(loop: scf.ForOp, statement: _Statement) -> None:
         _apply_after(use.operation, statement, earlier, is_first)
     _finish_after(loop, statement, view, last)
     allocation = defining_op(store.buffer)
-    move([view], Cursor.before(end))
+    move([view], OpBuilder.before(end))
     view.operands[0] = load.buffer
     erase(kernel)
     erase(allocation)
@@ -155,21 +155,23 @@ def _apply_after(
     scalars: Mapping[SSAValue, SSAValue],
     is_first: SSAValue,
 ) -> None:
-    (raw,), cursor = reader.results, after(reader)
+    (raw,), builder = reader.results, after(reader)
     uses, values = list(raw.uses), {**scalars, statement.load.result: raw}
-    clone_ops(statement.steps, cursor, values)
+    clone_ops(statement.steps, builder, values)
     mapped = values.get(statement.store.value, statement.store.value)
-    redirect(uses, loops.compute(cursor, "select", is_first, raw, mapped))
+    redirect(uses, loops.compute(builder, "select", is_first, raw, mapped))
 
 
 def _finish_after(
     loop: scf.ForOp, statement: _Statement, view: Operation, scalars: Mapping[SSAValue, SSAValue]
 ) -> None:
     """Run the last trip's statement, if there was a trip."""
-    carried, cursor = loop.results[statement.position], after(loop)
+    carried, builder = loop.results[statement.position], after(loop)
     uses, values = list(carried.uses), {**scalars, statement.load.buffer: carried}
     allocation = defining_op(statement.store.buffer)
     ops = [op.clone(values) for op in (allocation, view, statement.kernel)]
     then, otherwise = Block([*ops, scf.YieldOp(ops[1].results[0])]), Block([scf.YieldOp(carried)])
-    has_run = loops.compute(cursor, "less", loop.lb, loop.ub)
-    redirect(uses, cursor.value(scf.IfOp(has_run, [carried.type], Region(then), Region(otherwise))))
+    has_run = loops.compute(builder, "less", loop.lb, loop.ub)
+    redirect(
+        uses, builder.value(scf.IfOp(has_run, [carried.type], Region(then), Region(otherwise)))
+    )

@@ -11,7 +11,7 @@ from typing import TypeGuard
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation
 
-from tenfold.dialect.builder import Cursor
+from tenfold.dialect.builder import OpBuilder
 from tenfold.dialect.kernel.accesses import LoadOp
 from tenfold.dialect.kernel.kernels import KernelOp
 from tenfold.dialect.tensor.references import AllocOp, CheckOp, root_of
@@ -58,10 +58,10 @@ def _fuse_previous(outer: KernelOp, aliasing: Aliasing) -> bool:
         (reduction := _only_reduction(outer)) and _is_alike(producer := outer.prev_op, reduction)
     ):
         return False
-    move([producer], Cursor.before(reduction))
+    move([producer], OpBuilder.before(reduction))
     merge_in(outer.body.block, aliasing)
     if is_apart := len(outer.inner_kernels) > 1:
-        move([producer], Cursor.before(outer))
+        move([producer], OpBuilder.before(outer))
     return not is_apart
 
 
@@ -81,5 +81,5 @@ def _lift_next_statement(outer: KernelOp, reduction: KernelOp, aliasing: Aliasin
         and all(root.owner in needed for root in roots_written_by(op))
         and changed.isdisjoint(root_of(i.buffer) for i in op.walk() if isinstance(i, LoadOp))
     ):
-        move(needed, Cursor.before(producer))
-        move([op], Cursor.before(outer))
+        move(needed, OpBuilder.before(producer))
+        move([op], OpBuilder.before(outer))

@@ -20,7 +20,7 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, BlockArgument, Operation, SSAValue
 
 from tenfold.dialect.attributes import Independent
-from tenfold.dialect.control_flow import blocks_in, is_flow, origins_of
+from tenfold.dialect.control_flow import blocks_in, is_user_control_flow, origins_of
 from tenfold.dialect.kernel.accesses import AccessOp, ClampOp, StoreOp, extent_of
 from tenfold.dialect.kernel.kernels import KernelOp
 from tenfold.dialect.sizes import Size, constant_part
@@ -89,7 +89,7 @@ class _Analysis:
         self._aliasing, self._ranges = Aliasing(function), Ranges()
 
     def visit(self, block: Block) -> None:
-        for op in filter(is_flow, block.ops):
+        for op in filter(is_user_control_flow, block.ops):
             if (nest := self._nest_at(op, op)) and self._is_worthwhile(nest):
                 for loop in nest:
                     Independent().mark(loop)

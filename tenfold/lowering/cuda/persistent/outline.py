@@ -20,8 +20,8 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, Operation, SSAValue
 
 from tenfold.dialect.attributes import ByBlocks, Independent, Persistent, PerWarp, blocks_for
-from tenfold.dialect.builder import Cursor, erase, erase_dead
-from tenfold.dialect.control_flow import blocks_in, handed_on, host_ops, is_flow
+from tenfold.dialect.builder import OpBuilder, erase, erase_dead
+from tenfold.dialect.control_flow import blocks_in, host_ops, is_user_control_flow, yielded_by
 from tenfold.dialect.layout import Index
 from tenfold.dialect.target.gpu import THREADS, WARP, BarrierOp, LaunchOp
 from tenfold.dialect.target.persistent import (
@@ -48,7 +48,7 @@ from tenfold.lowering.function_pass import FunctionPass
 from tenfold.lowering.transforms import loops
 from tenfold.lowering.transforms.indexing import low_bits
 from tenfold.lowering.transforms.loop_carried import at_end, op_around
-from tenfold.lowering.transforms.rewriting import after, cursor_in, move, replace_op
+from tenfold.lowering.transforms.rewriting import after, builder_in, move, replace_op
 
 
 class OutlinePersistentPass(FunctionPass):
@@ -63,14 +63,14 @@ class OutlinePersistentPass(FunctionPass):
 
 
 def _outline(region: scf.WhileOp, function: FuncOp) -> None:
-    block, host = region.before_region.block, Cursor.before(region)
+    block, host = region.before_region.block, OpBuilder.before(region)
     assert block.last_op is not None
     blocks = blocks_for(block.last_op)
     assert blocks is not None
     forward_scalars(region)
 
     launch = LaunchOp.of(host.index(blocks), THREADS)
-    top = cursor_in(launch.body.block, region.location)
+    top = builder_in(launch.body.block, region.location)
     rank, size = top.insert(JoinOp.of()).results
     rank.name_hint, size.name_hint = "rank", "size"
     workers = Workers(launch.thread, *((0, 1) if blocks == 1 else (rank, size)))
@@ -80,7 +80,7 @@ def _outline(region: scf.WhileOp, function: FuncOp) -> None:
     Barriers(Aliasing(function), distribution.phases, buffers, is_grid=blocks > 1).place(block)
     buffers.allocate()
 
-    results = list(handed_on(block))
+    results = list(yielded_by(block))
     move(list(block.ops)[:-1], top)
     loops.new_if(top, workers.is_leader(top)).insert(PostOp.create(operands=results))
     host.insert(launch)
@@ -107,8 +107,8 @@ class Workers:
     def is_grid(self) -> bool:
         return self.size != 1
 
-    def is_leader(self, cursor: Cursor) -> SSAValue:
-        return cursor.compare(cursor.add(self.rank, self.thread), "eq", 0, "is_leader")
+    def is_leader(self, builder: OpBuilder) -> SSAValue:
+        return builder.compare(builder.add(self.rank, self.thread), "eq", 0, "is_leader")
 
 
 class Distribution:
@@ -128,7 +128,7 @@ class Distribution:
         for op in list(block.ops):
             if isinstance(op, scf.ForOp) and Independent.is_on(op):
                 self._deal_iterations(marked_nest(op), workers)
-            elif is_flow(op) and (isinstance(op, scf.IfOp) or needs_host(op)):
+            elif is_user_control_flow(op) and (isinstance(op, scf.IfOp) or needs_host(op)):
                 self._follow(op, workers)
             elif isinstance(op, CheckOp):
                 _exit_after_checks(op)
@@ -152,12 +152,12 @@ class Distribution:
         """Deal out the blocks of a loop of launches, one to each worker in each trip."""
         launch = body_of(launches)[-1]
         assert isinstance(launch, LaunchOp)
-        cursor = Cursor.before(launches)
-        stop = cursor.subtract(launches.ub, workers.rank)
-        launches.operands = [launches.lb, cursor.index(stop), cursor.index(workers.size)]
-        launch.block.replace_all_uses_with(cursor.index(workers.rank))
+        builder = OpBuilder.before(launches)
+        stop = builder.subtract(launches.ub, workers.rank)
+        launches.operands = [launches.lb, builder.index(stop), builder.index(workers.size)]
+        launch.block.replace_all_uses_with(builder.index(workers.rank))
         launch.thread.replace_all_uses_with(workers.thread)
-        inside = Cursor.before(launch)
+        inside = OpBuilder.before(launch)
         reuses_rows = dataflow.contains(launch, BarrierOp)
         move(list(launch.body.block.ops), inside)
         if reuses_rows:
@@ -171,15 +171,15 @@ class Distribution:
 
         Each warp adds up the partial results of tiles for itself, which takes no barrier.
         """
-        cursor, step = Cursor.before(loop), Phase(may_fail=dataflow.contains(loop, CheckOp))
+        builder, step = OpBuilder.before(loop), Phase(may_fail=dataflow.contains(loop, CheckOp))
         bits, member = THREADS.bit_length() - 1, workers.thread
         if PerWarp.is_on(loop):
             bits = WARP.bit_length() - 1
-            member = cursor.index(low_bits(cursor, member, bits))
-        group = ThreadGroup(bits, 0, member, cursor.constant(np.True_))
+            member = builder.index(low_bits(builder, member, bits))
+        group = ThreadGroup(bits, 0, member, builder.constant(np.True_))
         is_repeated = not (workers.is_grid and buffers_touched(loop)[1])
         if not is_repeated:
-            self._only_if(cursor.compare(workers.rank, "eq", 0), loop, step)
+            self._only_if(builder.compare(workers.rank, "eq", 0), loop, step)
         following = loop.next_op
         group.share(shared_loops(loop, loop))
         if is_repeated:  # a scan's loop has been replaced
@@ -191,16 +191,20 @@ class Distribution:
             _exit_after_checks(op)
             self.phases[op] = Phase()
             return
-        own = [each for each in op.walk() if is_flow(each) and not isinstance(each, scf.IfOp)]
+        own = [
+            each
+            for each in op.walk()
+            if is_user_control_flow(each) and not isinstance(each, scf.IfOp)
+        ]
         _poll_in(own, is_checked=False)
         step = Phase(by_leader=True, may_fail=_may_exit(op))
-        inside = self._only_if(workers.is_leader(Cursor.before(op)), op, step)
+        inside = self._only_if(workers.is_leader(OpBuilder.before(op)), op, step)
         if step.may_fail:
             _in_scope(list(inside.ops)[:-1])
 
     def _only_if(self, condition: SSAValue, op: Operation, step: Phase) -> Block:
         """Run an op only in some threads. The others get its results through memory."""
-        before, below = Cursor.before(op), after(op)
+        before, below = OpBuilder.before(op), after(op)
         used = [result for result in op.results if result.first_use is not None]
         boxes = [loops.new_box(before, dtype_of(result.type)) for result in used]
         inside = loops.new_if(before, condition)
@@ -213,13 +217,13 @@ class Distribution:
         return inside.block
 
     def _deal_iterations(self, nest: list[scf.ForOp], workers: Workers) -> None:
-        outside, by_blocks = Cursor.before(nest[0]), ByBlocks.is_on(nest[0])
+        outside, by_blocks = OpBuilder.before(nest[0]), ByBlocks.is_on(nest[0])
         own, count, copies = workers.rank, workers.size, self._buffers.blocks
         if not by_blocks:
             own = outside.add(outside.multiply(own, THREADS), workers.thread)
             count, copies = outside.multiply(count, THREADS), copies * THREADS
         scope = outside.insert(ScopeOp.of())
-        loop = _collapsed(nest, cursor_in(scope.body.block, outside.location), own, count)
+        loop = _collapsed(nest, builder_in(scope.body.block, outside.location), own, count)
         if by_blocks:
             self._follow(loop, Workers(workers.thread, 0, 1))
         else:
@@ -252,24 +256,24 @@ def _poll_in(lone_loops: Sequence[Operation], is_checked: bool) -> None:
 
 
 def _in_scope(ops: Sequence[Operation]) -> None:
-    scope = Cursor.before(ops[0]).insert(ScopeOp.of())
-    move(ops, Cursor(scope.body.block))
+    scope = OpBuilder.before(ops[0]).insert(ScopeOp.of())
+    move(ops, OpBuilder(scope.body.block))
     _exit_after_checks(scope)
 
 
-def _collapsed(nest: list[scf.ForOp], cursor: Cursor, first: Index, step: Index) -> scf.ForOp:
-    """One loop at `cursor` in place of the nest, over every `step`th of its iterations."""
+def _collapsed(nest: list[scf.ForOp], builder: OpBuilder, first: Index, step: Index) -> scf.ForOp:
+    """One loop at `builder` in place of the nest, over every `step`th of its iterations."""
 
-    zero, total, counts = cursor.constant(np.int64(0)), cursor.constant(np.int64(1)), []
+    zero, total, counts = builder.constant(np.int64(0)), builder.constant(np.int64(1)), []
     for loop in nest:
         for bound in (loop.lb, loop.ub):
             if nest[0].is_ancestor(bound.owner):  # a constant
-                move([dataflow.defining_op(bound)], cursor)
-        span = loops.compute(cursor, "subtract", loop.ub, loop.lb)
-        counts.append(loops.compute(cursor, "maximum", span, zero))
-        total = loops.compute(cursor, "multiply", total, counts[-1])
-    bounds = loops.to_integer(cursor, first), total, loops.to_integer(cursor, step)
-    collapsed, inside = loops.new_loop(cursor, *bounds)
+                move([dataflow.defining_op(bound)], builder)
+        span = loops.compute(builder, "subtract", loop.ub, loop.lb)
+        counts.append(loops.compute(builder, "maximum", span, zero))
+        total = loops.compute(builder, "multiply", total, counts[-1])
+    bounds = loops.to_integer(builder, first), total, loops.to_integer(builder, step)
+    collapsed, inside = loops.new_loop(builder, *bounds)
     rest = index_of(collapsed)
     for loop, count in zip(nest[::-1], counts[::-1], strict=True):
         position = rest

@@ -21,8 +21,8 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, Operation, Region, SSAValue
 
 from tenfold.dialect.attributes import ByBlocks, Independent, Persistent, Serial
-from tenfold.dialect.builder import Cursor, erase_dead
-from tenfold.dialect.control_flow import blocks_in, host_ops, is_flow
+from tenfold.dialect.builder import OpBuilder, erase_dead
+from tenfold.dialect.control_flow import blocks_in, host_ops, is_user_control_flow
 from tenfold.dialect.kernel.accesses import LoadOp, StoreOp
 from tenfold.dialect.kernel.kernels import ContractOp, KernelOp
 from tenfold.dialect.layout import Layout
@@ -64,7 +64,7 @@ class MarkPersistentPass(SizedPass):
 
     def _visit(self, block: Block, work: _Work) -> None:
         for op in list(block.ops):
-            if op.parent is not block or not is_flow(op) or Persistent.is_on(op):
+            if op.parent is not block or not is_user_control_flow(op) or Persistent.is_on(op):
                 continue
             if not needs_host(op):
                 continue
@@ -91,7 +91,7 @@ class _Work:
             return self._of_kernel(op)
         if isinstance(op, AllocOp):
             return 0 if self.ranges.elements(op.result) <= 2 * MAX_WORK else math.inf
-        if not is_flow(op):
+        if not is_user_control_flow(op):
             is_known = isinstance(op, LoadOp | StoreOp | CheckOp | scf.YieldOp | scf.ConditionOp)
             return 0 if is_known or _is_free(op) else math.inf
         most = max((self.of(inner) for block in blocks_in(op) for inner in block.ops), default=0)
@@ -142,7 +142,7 @@ def _with_neighbours(loop: Operation, work: _Work, limit: int) -> list[Operation
 def _enclose(ops: list[Operation], ranges: Ranges) -> Operation:
     following = ops[-1].next_op
     assert following is not None
-    before, inside = Cursor.before(following), set[SSAValue]()
+    before, inside = OpBuilder.before(following), set[SSAValue]()
     steps = []
     for op in ops:  # what needs nothing from the others stays outside, above them
         if isinstance(op, AllocOp) or (_is_free(op) and inside.isdisjoint(op.operands)):
@@ -150,7 +150,7 @@ def _enclose(ops: list[Operation], ranges: Ranges) -> Operation:
         steps.append(op)
         inside.update(op.results)
     block, never = Block(), before.constant(np.False_)
-    move(steps, Cursor(block))
+    move(steps, OpBuilder(block))
     results = _results_of(block, following)
     types = [value.type for value in results]
     regions = Region(block), Region(Block([scf.YieldOp()], arg_types=types))
@@ -169,7 +169,7 @@ def _results_of(block: Block, following: Operation) -> list[SSAValue]:
     for op in reversed(list(block.ops)):
         for value, later in escaping_uses(op, block):
             if _is_free(op):
-                following = Cursor.before(following).insert(op.clone())
+                following = OpBuilder.before(following).insert(op.clone())
                 redirect(later, following.results[0])
             else:
                 results.append(value)
@@ -180,15 +180,17 @@ def _prepare(block: Block, ranges: Ranges, *, by_threads: bool = False) -> None:
     """Fix the size of each buffer. Statements are neither tiled nor left to one thread."""
     for op in list(block.ops):
         if isinstance(op, AllocOp) and op.sizes:
-            layout, cursor = Layout.dense((ranges.elements(op.result),)), Cursor.before(op)
-            buffer = cursor.value(AllocOp.of(dtype_of(op.result.type), layout), op.result.name_hint)
+            layout, builder = Layout.dense((ranges.elements(op.result),)), OpBuilder.before(op)
+            buffer = builder.value(
+                AllocOp.of(dtype_of(op.result.type), layout), op.result.name_hint
+            )
             view = ViewOp.create(operands=[buffer], result_types=[op.result.type])
-            replace_op(op, cursor.value(view))
+            replace_op(op, builder.value(view))
         elif isinstance(op, KernelOp) and not by_threads:
             demote_contractions(op)
             for inner in kernels_in(op):
                 Serial.take_from(inner)
-        elif is_flow(op):
+        elif is_user_control_flow(op):
             is_serial = not isinstance(op, scf.IfOp) and _suits_threads(op, ranges)
             if Independent.is_on(op) and not is_serial:
                 ByBlocks().mark(op)

@@ -13,7 +13,7 @@ from xdsl.ir import Operation, SSAValue
 from xdsl.rewriter import Rewriter
 
 from tenfold.dialect.attributes import Reduction
-from tenfold.dialect.builder import Cursor, erase_unused
+from tenfold.dialect.builder import OpBuilder, erase_unused
 from tenfold.dialect.control_flow import host_ops
 from tenfold.dialect.expr import Expr
 from tenfold.dialect.layout import Layout
@@ -21,7 +21,7 @@ from tenfold.dialect.tensor.keys import KEY, KEYED, KeyOp
 from tenfold.dialect.tensor.reductions import ArgReduceOp, ReduceOp, identity_of
 from tenfold.dialect.tensor.reindexing import IotaOp
 from tenfold.dialect.tensor.values import ConvertOp
-from tenfold.dialect.types import BOOL, dtype_of, kind_of, shape_of
+from tenfold.dialect.types import BOOL, dtype_of, shape_of
 from tenfold.lowering.analysis.dataflow import defining_op, operands_of
 from tenfold.lowering.analysis.nests import carried_args, end_of
 from tenfold.lowering.function_pass import FunctionPass
@@ -29,6 +29,7 @@ from tenfold.lowering.transforms.combiners import Candidate, winner
 from tenfold.lowering.transforms.loops import compute
 from tenfold.lowering.transforms.rewriting import replace_op
 from tenfold.lowering.transforms.vectors import pick, splat_like
+from tenfold.runtime.dtypes import kind_of
 
 _POSITION, _WORD = np.dtype(np.int32), np.dtype(np.uint32)
 
@@ -52,8 +53,8 @@ class KeyArgReductionsPass(FunctionPass):
 
 
 def _use_keys(op: ArgReduceOp) -> None:
-    cursor, axes = Cursor.before(op), op.axes.get_values()
-    x = Expr(cursor, op.input)
+    builder, axes = OpBuilder.before(op), op.axes.get_values()
+    x = Expr(builder, op.input)
     x = x.astype(next(dtype for dtype in KEYED if dtype.kind == kind_of(x.dtype)))
     if op.combiner.data == "minimum":
         x = -x if x.dtype.kind == "f" else ~x
@@ -89,23 +90,25 @@ class _Order:
 
     extreme: str
 
-    def worst(self, cursor: Cursor, dtype: np.dtype) -> SSAValue:
-        return cursor.constant(identity_of(self.extreme, dtype))
+    def worst(self, builder: OpBuilder, dtype: np.dtype) -> SSAValue:
+        return builder.constant(identity_of(self.extreme, dtype))
 
-    def winner(self, cursor: Cursor, first: Candidate, later: Candidate) -> Candidate:
-        return winner(cursor, self.extreme, first, later, in_order=True)
+    def winner(self, builder: OpBuilder, first: Candidate, later: Candidate) -> Candidate:
+        return winner(builder, self.extreme, first, later, in_order=True)
 
-    def best_lane(self, cursor: Cursor, lanes: Candidate) -> Candidate:
+    def best_lane(self, builder: OpBuilder, lanes: Candidate) -> Candidate:
         """The best of a vector's lanes. Neighbours meet, so that the indices stay in order."""
         while (count := shape_of(lanes.value.type)[0]) > 1:
             even, odd = (
-                Candidate(*(pick(cursor, [part], range(start, count, 2)) for part in lanes))
+                Candidate(*(pick(builder, [part], range(start, count, 2)) for part in lanes))
                 for start in (0, 1)
             )
-            lanes = self.winner(cursor, even, odd)
+            lanes = self.winner(builder, even, odd)
         return lanes
 
-    def masked(self, cursor: Cursor, x: SSAValue, is_used: SSAValue, loop: Operation) -> SSAValue:
+    def masked(
+        self, builder: OpBuilder, x: SSAValue, is_used: SSAValue, loop: Operation
+    ) -> SSAValue:
         """`x` with the worst value in its unused lanes. A load can put it there for nothing."""
         loaded, dtype = x, dtype_of(x.type)
         if isinstance(op := x.owner, ConvertOp) and np.can_cast(dtype_of(op.input.type), dtype):
@@ -118,10 +121,10 @@ class _Order:
             and loaded.has_one_use()
             and dtype_of(loaded.type).kind != "b"
         ):
-            padding = self.worst(Cursor.before(loop), dtype_of(loaded.type))
+            padding = self.worst(OpBuilder.before(loop), dtype_of(loaded.type))
             read.operands[1 + len(read.indices)] = padding
             return x
-        return compute(cursor, "select", is_used, x, self.worst(cursor, dtype))
+        return compute(builder, "select", is_used, x, self.worst(builder, dtype))
 
 
 def _carry_index(loop: scf.ForOp, number: int) -> scf.ForOp:
@@ -138,32 +141,32 @@ def _carry_index(loop: scf.ForOp, number: int) -> scf.ForOp:
     dtype = dtype_of(key.input.type)
     reversal = "negative" if dtype.kind == "f" else "invert"
     (x,) = operands_of(key.input, reversal) or (key.input,)
-    order, cursor = _Order("maximum" if x is key.input else "minimum"), Cursor.before(end)
-    x = x if is_used is None else order.masked(cursor, x, is_used, loop)
-    new = Candidate(x, cursor.value(ConvertOp.of(low, _WORD)))
+    order, builder = _Order("maximum" if x is key.input else "minimum"), OpBuilder.before(end)
+    x = x if is_used is None else order.masked(builder, x, is_used, loop)
+    new = Candidate(x, builder.value(ConvertOp.of(low, _WORD)))
     across_lanes = loop.results[number].get_user_of_unique_use()
     if isinstance(across_lanes, ReduceOp):
-        new = order.best_lane(cursor, new)
+        new = order.best_lane(builder, new)
     block = loop.body.block
     carried = Candidate(*(block.insert_arg(part.type, len(block.args)) for part in new))
-    end.operands = [*end.operands, *order.winner(cursor, carried, new)]
+    end.operands = [*end.operands, *order.winner(builder, carried, new)]
     end.operands[number] = top
     erase_unused(defining_op(yielded))
 
     # If no value anywhere beats the worst, then all are the worst, and index 0 is right.
-    cursor = Cursor.before(loop)
-    starts = order.worst(cursor, dtype), cursor.constant(~_WORD.type(0))
+    builder = OpBuilder.before(loop)
+    starts = order.worst(builder, dtype), builder.constant(~_WORD.type(0))
     wider = scf.ForOp.create(
-        operands=[*loop.operands, *(splat_like(cursor, n, new.value.type) for n in starts)],
+        operands=[*loop.operands, *(splat_like(builder, n, new.value.type) for n in starts)],
         result_types=[*loop.result_types, *(part.type for part in new)],
         attributes={name: mark for name, mark in loop.attributes.items() if name != Reduction.KEY},
         regions=[loop.detach_region(0)],
     )
-    results: list[SSAValue] = list(cursor.insert(wider).results)
+    results: list[SSAValue] = list(builder.insert(wider).results)
     *results, best, low = results
-    best = compute(cursor, reversal, best) if order.extreme == "minimum" else best
-    words = cursor.value(KeyOp.of(best, KEY)), cursor.value(ConvertOp.of(low, KEY))
-    found = compute(cursor, "bitwise_or", *words)
+    best = compute(builder, reversal, best) if order.extreme == "minimum" else best
+    words = builder.value(KeyOp.of(best, KEY)), builder.value(ConvertOp.of(low, KEY))
+    found = compute(builder, "bitwise_or", *words)
     if isinstance(across_lanes, ReduceOp):
         across_lanes.operands[0] = found
     else:

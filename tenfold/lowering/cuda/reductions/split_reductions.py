@@ -3,7 +3,7 @@
 from xdsl.dialects import arith, scf
 
 from tenfold.dialect.attributes import PerThread, PerWarp, SplitKind, blocks_for
-from tenfold.dialect.builder import Cursor, erase
+from tenfold.dialect.builder import OpBuilder, erase
 from tenfold.dialect.kernel.accesses import LoadOp
 from tenfold.dialect.kernel.kernels import KernelOp, contraction_in
 from tenfold.dialect.layout import Index
@@ -116,39 +116,39 @@ class CudaSplitReductionsPass(SplitReductionsPass):
 
     name = "tenfold-cuda-split-folds"
 
-    def split(self, loop: scf.ForOp, kind: str, nest: list[scf.ForOp], cursor: Cursor) -> None:
+    def split(self, loop: scf.ForOp, kind: str, nest: list[scf.ForOp], builder: OpBuilder) -> None:
         if kind == "terms":
             # The new nest goes before `nest`, or else before the reduction over the terms.
-            term, loop = split_reduction(loop, nest, cursor, 1, len(nest))
+            term, loop = split_reduction(loop, nest, builder, 1, len(nest))
             _inline_only_iteration(term)
-            cursor = Cursor.before(nest[0] if nest else loop)
-            loop.operands[2] = cursor.index(1)  # its copy cannot reach a step inside `nest`
+            builder = OpBuilder.before(nest[0] if nest else loop)
+            loop.operands[2] = builder.index(1)  # its copy cannot reach a step inside `nest`
         kind = kind if kind in _SIZES else "rows"
-        size = piece_size(cursor, loop, nest, "whole" if kind == "rows" and not nest else kind)
-        _, total = split_reduction(loop, nest, cursor, size, len(nest) if kind == "rows" else 0)
+        size = piece_size(builder, loop, nest, "whole" if kind == "rows" and not nest else kind)
+        _, total = split_reduction(loop, nest, builder, size, len(nest) if kind == "rows" else 0)
         if kind == "tiles":
             PerWarp().mark(total)
             for alloc in map(defining_op, buffers_touched(total)[0]):
-                alloc.operands = [Cursor.before(alloc).index(MOST_TILES)]
+                alloc.operands = [OpBuilder.before(alloc).index(MOST_TILES)]
 
 
-def piece_size(cursor: Cursor, loop: scf.ForOp, nest: list[scf.ForOp], kind: str) -> Index:
+def piece_size(builder: OpBuilder, loop: scf.ForOp, nest: list[scf.ForOp], kind: str) -> Index:
     """How many of the loop's iterations go into one block."""
     enough, least = _SIZES[kind]
-    results = product_of(cursor, (axis.ub for axis in nest))
+    results = product_of(builder, (axis.ub for axis in nest))
     inner = [op.ub for op in loops_in(body_of(loop))]
-    size = cursor.larger(
-        cursor.divide_up(loop.ub, cursor.times_within(enough, results)),
-        cursor.times_within(least, product_of(cursor, inner)),
+    size = builder.larger(
+        builder.divide_up(loop.ub, builder.times_within(enough, results)),
+        builder.times_within(least, product_of(builder, inner)),
     )
     # A piece is whole vectors of a row, or whole K-tiles of a matmul.
     granule = 1 if inner or kind == "columns" else BLOCK_GRANULE
-    return round_up(cursor, size, granule)
+    return round_up(builder, size, granule)
 
 
 def _inline_only_iteration(loop: scf.ForOp) -> None:
     replace_values(loop.body.block.args, (loop.lb, *loop.iter_args))
-    move(body_of(loop), Cursor.before(loop))
+    move(body_of(loop), OpBuilder.before(loop))
     unused = loop.ub.owner
     replace_op(loop, *end_of(loop).operands)
     while isinstance(unused, arith.MinSIOp | arith.AddiOp) and unused.result.first_use is None:

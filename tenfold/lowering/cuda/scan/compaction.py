@@ -8,19 +8,19 @@ import numpy as np
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import SSAValue
 
-from tenfold.dialect.builder import Cursor, erase
+from tenfold.dialect.builder import OpBuilder, erase
 from tenfold.dialect.control_flow import host_ops
 from tenfold.dialect.expr import Expr
 from tenfold.dialect.kernel.accesses import Address, ClampOp, LoadOp, PositionOp, StoreOp
 from tenfold.dialect.kernel.atomic import AtomicOp
-from tenfold.dialect.kernel.kernels import KernelOp, RunningOp
+from tenfold.dialect.kernel.kernels import KernelOp, ScanStepOp
 from tenfold.dialect.layout import Layout
 from tenfold.dialect.sizes import Size
 from tenfold.dialect.tensor.library import Array, NonzeroOp
 from tenfold.dialect.tensor.references import root_of
 from tenfold.dialect.types import INT64
 from tenfold.lowering.function_pass import SizedPass
-from tenfold.lowering.transforms.rewriting import cursor_in
+from tenfold.lowering.transforms.rewriting import builder_in
 
 
 class CompactionPass(SizedPass):
@@ -37,21 +37,21 @@ class CompactionPass(SizedPass):
 
 
 def _compact(op: NonzeroOp) -> None:
-    (mask, indices), host = op.arrays, Cursor.before(op)
+    (mask, indices), host = op.arrays, OpBuilder.before(op)
     (length,), (room,) = mask.shape, indices.shape
     dtype = np.dtype(np.int32) if isinstance(length, int) and length < 2**31 else INT64
     counts = root_of(host.allocate(dtype, Layout.dense((Size.of(length),)), "counts"))
     limit = Expr.of_size(host, Size.of(room))
 
-    def new_kernel(*, sequential: bool) -> tuple[Cursor, Address, Expr]:
+    def new_kernel(*, sequential: bool) -> tuple[OpBuilder, Address, Expr]:
         kernel = host.insert(KernelOp.of([length], sequential=sequential))
-        body, (axis,) = cursor_in(kernel.body.block, op.location), kernel.axes
+        body, (axis,) = builder_in(kernel.body.block, op.location), kernel.axes
         is_true = body.value(LoadOp.of(mask.buffer, _address(mask, axis)))
         return body, Address.along(axis), Expr(body, is_true)
 
     body, own, is_true = new_kernel(sequential=True)
     body.insert(
-        StoreOp.of(body.value(RunningOp.of("add", is_true.astype(dtype).value)), counts, own)
+        StoreOp.of(body.value(ScanStepOp.of("add", is_true.astype(dtype).value)), counts, own)
     )
 
     body, own, is_true = new_kernel(sequential=False)

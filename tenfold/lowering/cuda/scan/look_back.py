@@ -9,9 +9,9 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation, SSAValue
 
 from tenfold.dialect.attributes import LookBack, PerGroup, Serial, Width, blocks_for
-from tenfold.dialect.builder import Cursor, erase, known_index
+from tenfold.dialect.builder import OpBuilder, erase, known_index
 from tenfold.dialect.kernel.accesses import AccessOp, LoadOp
-from tenfold.dialect.kernel.kernels import KernelOp, RunningOp
+from tenfold.dialect.kernel.kernels import KernelOp, ScanStepOp
 from tenfold.dialect.layout import Index
 from tenfold.dialect.target.gpu import ACCESS_BYTES, THREADS, WARP, LaunchOp
 from tenfold.dialect.target.scans import STATE, LookBackOp, TicketOp, WarpScanOp, state_per_tile
@@ -29,7 +29,7 @@ from tenfold.lowering.function_pass import FunctionPass, SizedPass
 from tenfold.lowering.loops.vectorize import CudaVectorizePass
 from tenfold.lowering.transforms import loops
 from tenfold.lowering.transforms.indexing import delinearize, product_of
-from tenfold.lowering.transforms.rewriting import ValueMap, cursor_in, move
+from tenfold.lowering.transforms.rewriting import ValueMap, builder_in, move
 
 # The elements that a thread takes in a small and in a large tile.
 FEW_ITEMS, MANY_ITEMS = 16, 64
@@ -82,7 +82,7 @@ def _scans_rows(scan: KernelOp, *, is_alone: bool) -> bool:
     """Whether it is a scan whose accesses move little from one iteration to the next."""
     ops = list(scan.body.block.ops)
     return (
-        any(isinstance(op, RunningOp) for op in ops)
+        any(isinstance(op, ScanStepOp) for op in ops)
         and not scan.inner_kernels
         and all(
             (is_alone and isinstance(op, LoadOp))
@@ -150,35 +150,41 @@ class _LookBackScan:
         self._chunks = max(most // self._lanes, 1)
 
     def launch(self) -> None:
-        host, per_warp = Cursor.before(self._nest[0]), WARP * self._chunks * self._lanes
+        host, per_warp = OpBuilder.before(self._nest[0]), WARP * self._chunks * self._lanes
         tiles: Index = host.index(host.divide_up(self._scan.ub, THREADS // WARP * per_warp))
         blocks = product_of(host, [tiles, *(axis.ub for axis in self._nest)])
         state = _zeros(host, host.add(host.multiply(blocks, state_per_tile(self._dtype)), 1))
         launch = host.insert(LaunchOp.of(host.index(blocks), THREADS))
-        cursor = cursor_in(launch.body.block, self._scan.location)
+        builder = builder_in(launch.body.block, self._scan.location)
 
-        tile: Index = cursor.value(TicketOp.of(state), "ticket")
+        tile: Index = builder.value(TicketOp.of(state), "ticket")
         row: Index = 0
         if blocks is not tiles:
-            tile, row = delinearize(cursor, tile, tiles)
+            tile, row = delinearize(builder, tile, tiles)
         rest = row
         for axis in reversed(self._nest):
-            index, rest = (rest, 0) if axis is self._nest[0] else delinearize(cursor, rest, axis.ub)
-            index_of(axis).replace_all_uses_with(cursor.index(index))
-        lane, warp = delinearize(cursor, launch.thread, WARP)
-        begin = cursor.multiply(cursor.add(cursor.multiply(tile, THREADS // WARP), warp), per_warp)
-        first, end = (cursor.add(begin, n) for n in (cursor.multiply(lane, self._lanes), per_warp))
-        self._fill(cursor, first, end, [state, *map(cursor.index, (row, tile, tiles))])
+            index, rest = (
+                (rest, 0) if axis is self._nest[0] else delinearize(builder, rest, axis.ub)
+            )
+            index_of(axis).replace_all_uses_with(builder.index(index))
+        lane, warp = delinearize(builder, launch.thread, WARP)
+        begin = builder.multiply(
+            builder.add(builder.multiply(tile, THREADS // WARP), warp), per_warp
+        )
+        first, end = (
+            builder.add(begin, n) for n in (builder.multiply(lane, self._lanes), per_warp)
+        )
+        self._fill(builder, first, end, [state, *map(builder.index, (row, tile, tiles))])
         hoist_indices(launch)
 
     def _vectorised(self) -> tuple[scf.ForOp, Operation]:
         """The scan's body on vectors, and its update there, whose first operand means nothing."""
-        scan, cursor = self._scan, Cursor.before(self._scan)
+        scan, builder = self._scan, OpBuilder.before(self._scan)
         (total,) = carried_args(scan)
         # The vectoriser carries only reductions, so the total poses as a load from an empty view.
-        nothing = loops.new_buffer(cursor, self._dtype, 0, "nothing")
-        view = loops.new_view(cursor, nothing, [scan.ub], [1])
-        loop, inside = loops.new_loop(cursor, 0, scan.ub, 1, index_of(scan).name_hint)
+        nothing = loops.new_buffer(builder, self._dtype, 0, "nothing")
+        view = loops.new_view(builder, nothing, [scan.ub], [1])
+        loop, inside = loops.new_loop(builder, 0, scan.ub, 1, index_of(scan).name_hint)
         total.replace_all_uses_with(loops.load(inside, view, [index_of(loop)]))
         index_of(scan).replace_all_uses_with(index_of(loop))
         move(body_of(scan), inside)
@@ -189,19 +195,19 @@ class _LookBackScan:
         return nests.parent_loop(read), update
 
     def _fill(
-        self, cursor: Cursor, first: Index, end: Index, look_back: Sequence[SSAValue]
+        self, builder: OpBuilder, first: Index, end: Index, look_back: Sequence[SSAValue]
     ) -> None:
         """Build the launch's body. Only a warp whose `end` is past the row's tests each access."""
         loop, update = self._vectorised()
         around = body_of(self._nest[-1])
-        move([op for op in around if isinstance(op, ConstantOp | arith.ConstantOp)], cursor)
+        move([op for op in around if isinstance(op, ConstantOp | arith.ConstantOp)], builder)
         body, index = body_of(loop), index_of(loop)
         varying, totals = (forward_slice(body, v) for v in (index, update.results[0]))
         body = [op for op in body if op is not update.operands[0].owner]
         late = [
             op for op in body if isinstance(op, nests.Effect) or not totals.isdisjoint(op.results)
         ]
-        move([op for op in body if op not in late and op.results[0] not in varying], cursor)
+        move([op for op in body if op not in late and op.results[0] not in varying], builder)
         early = [op for op in body if op not in late and op.results[0] in varying]
         # A term waits as it was before its conversion, which often takes half the registers.
         term = update.operands[1]
@@ -213,9 +219,9 @@ class _LookBackScan:
         ]
 
         offsets = [number * WARP * self._lanes for number in range(self._chunks)]
-        is_whole = cursor.compare(end, "sle", loop.ub, "is_whole")
+        is_whole = builder.compare(end, "sle", loop.ub, "is_whole")
 
-        def load(inside: Cursor, whole: bool) -> list[SSAValue]:
+        def load(inside: OpBuilder, whole: bool) -> list[SSAValue]:
             """Chunks past the end load the last vector again, which only later totals get."""
             indices = [inside.add(first, offset) for offset in offsets]
             if not whole:
@@ -230,7 +236,7 @@ class _LookBackScan:
             return [total, *(values[value] for values in copies for value in held)]
 
         def store(
-            op: Operation, offset: int, values: ValueMap, inside: Cursor, whole: bool
+            op: Operation, offset: int, values: ValueMap, inside: OpBuilder, whole: bool
         ) -> list[SSAValue]:
             values[index] = inside.index(inside.add(first, offset))
             if not whole:
@@ -238,29 +244,29 @@ class _LookBackScan:
             _copy(op, values, inside, whole=whole)
             return []
 
-        total, *kept = loops.new_versions(cursor, is_whole, load)
-        cursor.location = update.location
-        start = cursor.value(LookBackOp.of(self._combiner, total, *look_back), "before")
+        total, *kept = loops.new_versions(builder, is_whole, load)
+        builder.location = update.location
+        start = builder.value(LookBackOp.of(self._combiner, total, *look_back), "before")
         for number, offset in enumerate(offsets):
             values = dict(zip(held, kept[number * len(held) :], strict=False))
             for op in late:
                 if op is update:
                     step = WarpScanOp.of(self._combiner, start, values.get(term, term))
-                    values[update.results[0]], start = cursor.insert(step).results
+                    values[update.results[0]], start = builder.insert(step).results
                 elif isinstance(op, nests.Effect):
-                    loops.new_versions(cursor, is_whole, partial(store, op, offset, values))
+                    loops.new_versions(builder, is_whole, partial(store, op, offset, values))
                 else:
-                    _copy(op, values, cursor)
+                    _copy(op, values, builder)
 
 
-def _copy(op: Operation, values: ValueMap, cursor: Cursor, *, whole: bool = False) -> None:
-    cursor.location = op.location
-    copy = cursor.insert(op.clone(values))
+def _copy(op: Operation, values: ValueMap, builder: OpBuilder, *, whole: bool = False) -> None:
+    builder.location = op.location
+    copy = builder.insert(op.clone(values))
     if whole and isinstance(copy, vector.TransferReadOp | vector.TransferWriteOp):
         copy.in_bounds = ArrayAttr([BoolAttr.from_bool(True)])
 
 
-def _zeros(host: Cursor, size: Index) -> SSAValue:
+def _zeros(host: OpBuilder, size: Index) -> SSAValue:
     buffer, zero = loops.new_buffer(host, STATE, size, "state"), host.constant(STATE.type(0))
     view = loops.new_view(host, buffer, [size], [1])
     index, inside = loops.new_parallel_loop(host, size, "i")

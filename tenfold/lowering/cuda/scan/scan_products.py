@@ -5,9 +5,9 @@ sequential_prod(x)  ->  prod(select(i == n - 1, cumprod(x), 1))
 
 from xdsl.dialects.func import FuncOp
 
-from tenfold.dialect.builder import Cursor
+from tenfold.dialect.builder import OpBuilder
 from tenfold.dialect.control_flow import host_ops
-from tenfold.dialect.expr import Formula
+from tenfold.dialect.expr import Expr
 from tenfold.dialect.tensor.reductions import ReduceOp
 from tenfold.dialect.tensor.reindexing import IotaOp
 from tenfold.lowering.function_pass import FunctionPass
@@ -22,9 +22,9 @@ class ScanProductsPass(FunctionPass):
     def rewrite(self, function: FuncOp) -> None:
         for op in host_ops(function):
             if isinstance(op, ReduceOp) and op.sequential:
-                cursor, (axis,) = Cursor.before(op), op.axes.get_values()
-                factors = Formula(cursor, op.input)
-                position = Formula(cursor, cursor.value(IotaOp.over(factors.shape, axis)))
+                builder, (axis,) = OpBuilder.before(op), op.axes.get_values()
+                factors = Expr(builder, op.input)
+                position = Expr(builder, builder.value(IotaOp.over(factors.shape, axis)))
                 is_last = position == factors.shape[axis] - 1
                 last = is_last.select(factors.scan("multiply", axis), 1)
                 replace_op(op, last.reduce("multiply", [axis]).value)

@@ -18,10 +18,10 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import SSAValue
 
 from tenfold.dialect.attributes import LookBack, PerGroup, Serial, blocks_for
-from tenfold.dialect.builder import Cursor, erase, known_index
+from tenfold.dialect.builder import OpBuilder, erase, known_index
 from tenfold.dialect.control_flow import host_ops
 from tenfold.dialect.layout import Index
-from tenfold.dialect.types import dtype_of, kind_of
+from tenfold.dialect.types import dtype_of
 from tenfold.lowering.analysis.cost import is_tiny
 from tenfold.lowering.analysis.dataflow import forward_slice, is_outside, primitive_name
 from tenfold.lowering.analysis.nests import Effect, body_of, carried_args, index_of, parallel_nest
@@ -36,6 +36,7 @@ from tenfold.lowering.transforms.loops import compute
 from tenfold.lowering.transforms.rewriting import ValueMap, move
 from tenfold.lowering.transforms.staging import new_array
 from tenfold.lowering.transforms.tiling import NewAxis, Span, clone_nest, extents_of_axes
+from tenfold.runtime.dtypes import kind_of
 
 
 class SplitScansPass(FunctionPass):
@@ -55,7 +56,7 @@ class SplitScansPass(FunctionPass):
                 _ReduceThenScan(scan, nest).split()
                 erase(op)
             elif not nest:  # or it would join the scalar code around it
-                move([scan], loops.new_parallel_loop(Cursor.before(scan), 1, "row")[1])
+                move([scan], loops.new_parallel_loop(OpBuilder.before(scan), 1, "row")[1])
 
 
 class _ReduceThenScan:
@@ -65,7 +66,7 @@ class _ReduceThenScan:
         self._scan, self._nest = scan, nest
         (self._update,) = regroupable_updates(scan)
         self._combiner = primitive_name(self._update)
-        self._host = host = Cursor.before(nest[0] if nest else scan)
+        self._host = host = OpBuilder.before(nest[0] if nest else scan)
         by_columns = bool(nest) and goes_down_columns(nest[-1])
         # The axis of the pieces is outermost for columns, and innermost for rows.
         self._position = 0 if by_columns else len(nest)
@@ -80,55 +81,57 @@ class _ReduceThenScan:
         all_but_last = self._axes(host.larger(host.subtract(pieces, 1), 0))
         partials = new_array(host, scan.results[0], extents_of_axes(all_but_last), "partial")
 
-        indices, cursor, values = self._new_nest(all_but_last)
-        _, *bounds = Span.nth_strip(cursor, scan, indices[at], self._size)
-        total = self._reduction(cursor, bounds, partial(self._term, values))
-        loops.store(cursor, total, partials, indices)
+        indices, builder, values = self._new_nest(all_but_last)
+        _, *bounds = Span.nth_strip(builder, scan, indices[at], self._size)
+        total = self._reduction(builder, bounds, partial(self._term, values))
+        loops.store(builder, total, partials, indices)
 
-        def earlier_total(inside: Cursor, piece: SSAValue) -> SSAValue:
+        def earlier_total(inside: OpBuilder, piece: SSAValue) -> SSAValue:
             return loops.load(inside, partials, [*indices[:at], piece, *indices[at + 1 :]])
 
-        indices, cursor, values = self._new_nest(self._axes(pieces))
-        earlier = self._reduction(cursor, (0, indices[at]), earlier_total)
+        indices, builder, values = self._new_nest(self._axes(pieces))
+        earlier = self._reduction(builder, (0, indices[at]), earlier_total)
         (start,) = (values.get(value, value) for value in scan.iter_args)
-        start = compute(cursor, self._combiner, start, earlier)
-        piece = Span.nth_strip(cursor, scan, indices[at], self._size).clone(cursor, values)
+        start = compute(builder, self._combiner, start, earlier)
+        piece = Span.nth_strip(builder, scan, indices[at], self._size).clone(builder, values)
         piece.operands = [piece.lb, piece.ub, scan.step, start]
 
     def _axes(self, pieces: Index) -> list[scf.ForOp | NewAxis]:
         at = self._position
         return [*self._nest[:at], NewAxis("piece", pieces), *self._nest[at:]]
 
-    def _new_nest(self, axes: list[scf.ForOp | NewAxis]) -> tuple[list[SSAValue], Cursor, ValueMap]:
-        indices, cursor = clone_nest(self._host, axes, values := ValueMap())
+    def _new_nest(
+        self, axes: list[scf.ForOp | NewAxis]
+    ) -> tuple[list[SSAValue], OpBuilder, ValueMap]:
+        indices, builder = clone_nest(self._host, axes, values := ValueMap())
         for op in body_of(self._nest[-1]) if self._nest else ():
             if op is not self._scan:
-                cursor.insert(op.clone(values))
-        return indices, cursor, values
+                builder.insert(op.clone(values))
+        return indices, builder, values
 
-    def _term(self, values: ValueMap, cursor: Cursor, index: SSAValue) -> SSAValue:
+    def _term(self, values: ValueMap, builder: OpBuilder, index: SSAValue) -> SSAValue:
         """Copy the part of the scan's body that does not need the running total."""
         body, term = body_of(self._scan), self._update.operands[1]
         later = forward_slice(body, carried_args(self._scan)[0])
         values = values | {index_of(self._scan): index}
         for op in body:
             if later.isdisjoint(op.results) and not isinstance(op, Effect):
-                cursor.insert(op.clone(values))
+                builder.insert(op.clone(values))
         return values.get(term, term)
 
     def _reduction(
         self,
-        cursor: Cursor,
+        builder: OpBuilder,
         bounds: Sequence[Index],
-        term_at: Callable[[Cursor, SSAValue], SSAValue],
+        term_at: Callable[[OpBuilder, SSAValue], SSAValue],
     ) -> SSAValue:
         """Reduce terms, tracking signs too: a running sum is -0.0 until a term is not."""
         (like,) = self._scan.results
-        first, stop = map(cursor.index, bounds)
+        first, stop = map(builder.index, bounds)
         is_float_sum = self._combiner == "add" and kind_of(dtype_of(like.type)) == "f"
         combiners = ["add", "maximum"] if is_float_sum else [self._combiner]
         reduction, inside = loops.new_reduction(
-            cursor, stop, "k", combiners, [like] * len(combiners)
+            builder, stop, "k", combiners, [like] * len(combiners)
         )
         reduction.operands[0] = first
         term = term_at(inside, index_of(reduction))
@@ -137,6 +140,6 @@ class _ReduceThenScan:
             return reduction.results[0]
         finish_reduction(reduction, [term, compute(inside, "copysign", 1, term)])
         total, highest_sign = reduction.results
-        is_zero = compute(cursor, "equal", total, 0)
-        signed = compute(cursor, "copysign", total, highest_sign)
-        return compute(cursor, "select", is_zero, signed, total)
+        is_zero = compute(builder, "equal", total, 0)
+        signed = compute(builder, "copysign", total, highest_sign)
+        return compute(builder, "select", is_zero, signed, total)

@@ -15,13 +15,13 @@ import numpy as np
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, SSAValue
 
-from tenfold.dialect.builder import Cursor, erase
+from tenfold.dialect.builder import OpBuilder, erase
 from tenfold.dialect.kernel.accesses import Address, ClampOp, LoadOp, StoreOp
 from tenfold.dialect.kernel.atomic import combines_atomically
 from tenfold.dialect.kernel.kernels import KernelOp, YieldOp
 from tenfold.dialect.tensor.reductions import identity_of
 from tenfold.dialect.tensor.values import ConvertOp
-from tenfold.dialect.types import BOOL, INDEX, INT64, dtype_of, kind_of
+from tenfold.dialect.types import BOOL, INDEX, INT64, dtype_of
 from tenfold.lowering.analysis.aliasing import Aliasing
 from tenfold.lowering.analysis.cost import cost_of
 from tenfold.lowering.analysis.kernels import host_kernels, numbering
@@ -31,6 +31,7 @@ from tenfold.lowering.cuda.scatter.steps import ElementRef, Scatter, Step, count
 from tenfold.lowering.function_pass import FunctionPass
 from tenfold.lowering.fusion.order_axes import OrderAxesPass
 from tenfold.lowering.transforms.loops import running_start
+from tenfold.runtime.dtypes import kind_of
 
 # While a thread waits for one update, the whole GPU could clear and read this many slots.
 SLOTS_PER_TRIP = 1 << 14
@@ -114,7 +115,7 @@ def _last_updates(scatter: Scatter, indices: list[SSAValue]) -> ElementRef:
     last = scatter.slots(dtype, indices, "last")
     if _is_sparse(scatter, indices):
         step = scatter.step(axes)
-        step.atomic(None, step.cursor.constant(dtype.type(0)), last)
+        step.atomic(None, step.builder.constant(dtype.type(0)), last)
     else:
         scatter.step(indices).clear(last)
 
@@ -136,7 +137,7 @@ def _combine_in_a_copy(
     step.store(step.load(scatter.target), copies)
 
     # The steps copy this index from the scatter's body, as they do the original ones.
-    body = Cursor(scatter.ordered.body.block)
+    body = OpBuilder(scatter.ordered.body.block)
     number = body.folded(ConvertOp.of(body.value(LoadOp.of(*last)), INT64))
     index = body.value(ClampOp.of(number, scatter.trips))
     free = (term for term in copies.address.terms if term[1] not in axes)
@@ -172,7 +173,7 @@ def _combine_as_words(scatter: Scatter, combiner: str) -> None:
 
     words = scatter.slots(INT64 if dtype.itemsize == 8 else _INT32, scatter.indices, "words")
     step = scatter.each_target()
-    step.store(encoded(step, step.cursor.constant(identity_of(combiner, dtype))), words)
+    step.store(encoded(step, step.builder.constant(identity_of(combiner, dtype))), words)
 
     step = scatter.each_update()
     step.atomic(combiner, encoded(step, step.copy(scatter.term)), words)
@@ -211,20 +212,20 @@ def _compare_pairs(scatter: Scatter) -> None:
     block = Block(arg_types=[INDEX] * len(axes))
     free = {axis: step.copy(axis) for axis in scatter.free_axes}
     other = Step(
-        scatter, step.cursor.inside(block), free | dict(zip(axes, block.args, strict=True))
+        scatter, step.builder.inside(block), free | dict(zip(axes, block.args, strict=True))
     )
     matches = (
         other.compute("equal", own, other.position(index))
         for own, index in zip(own_target, chosen, strict=True)
     )
     is_same = reduce(
-        partial(other.compute, "bitwise_and"), matches, other.cursor.constant(np.True_)
+        partial(other.compute, "bitwise_and"), matches, other.builder.constant(np.True_)
     )
     number = other.convert(other.position(numbering(axes)), _INT32)
     reductions = [("maximum", other.compute("select", is_same, number, 0)), *_terms(other, is_same)]
     block.add_op(YieldOp(*(term for _, term in reductions)))
     reduction = KernelOp.of(sizes_of(axes), block, [combiner for combiner, _ in reductions])
-    last, *totals = step.cursor.insert(reduction).results
+    last, *totals = step.builder.insert(reduction).results
 
     is_last = step.compute("equal", last, step.convert(step.position(numbering(axes)), _INT32))
     if scatter.combiner is None:
@@ -243,7 +244,7 @@ def _terms(step: Step, is_same: SSAValue) -> list[tuple[str, SSAValue]]:
     if (combiner := step.scatter.combiner) is None:
         return []
     dtype = step.scatter.dtype
-    nothing = step.cursor.constant(running_start(combiner, dtype))
+    nothing = step.builder.constant(running_start(combiner, dtype))
     term = step.compute("select", is_same, step.copy(step.scatter.term), nothing)
     if combiner == "add" and kind_of(dtype) == "f":
         return [(combiner, term), ("maximum", step.compute("copysign", 1, term))]

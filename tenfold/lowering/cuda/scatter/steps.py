@@ -14,11 +14,11 @@ from typing import NamedTuple
 import numpy as np
 from xdsl.ir import SSAValue
 
-from tenfold.dialect.builder import Cursor
+from tenfold.dialect.builder import OpBuilder
 from tenfold.dialect.elementwise import ELEMENTWISE_OPS
 from tenfold.dialect.kernel.accesses import Address, ClampOp, LoadOp, PositionOp, StoreOp, extent_of
 from tenfold.dialect.kernel.atomic import AtomicOp
-from tenfold.dialect.kernel.kernels import KernelOp, RunningOp, kernels_around
+from tenfold.dialect.kernel.kernels import KernelOp, ScanStepOp, kernels_around
 from tenfold.dialect.layout import Index, Layout
 from tenfold.dialect.sizes import Size, SizeOp
 from tenfold.dialect.tensor.references import AllocOp, CheckOp, root_of
@@ -28,7 +28,7 @@ from tenfold.lowering.analysis.aliasing import Aliasing
 from tenfold.lowering.analysis.dataflow import forward_slice
 from tenfold.lowering.analysis.kernels import points_of, step_along
 from tenfold.lowering.transforms.loops import as_operands
-from tenfold.lowering.transforms.rewriting import clone_slice, cursor_in
+from tenfold.lowering.transforms.rewriting import builder_in, clone_slice
 
 # A number of updates that is only known at run time is below this: no GPU has room for as many.
 MOST_UPDATES = (1 << 40) - 1
@@ -74,7 +74,9 @@ class Scatter:
         if not ordered.sequential or (around and not _only_repeats(outermost, ordered)):
             return None
         for op in ordered.walk():
-            is_effect = isinstance(op, StoreOp | AtomicOp | CheckOp | RunningOp) and op is not store
+            is_effect = (
+                isinstance(op, StoreOp | AtomicOp | CheckOp | ScanStepOp) and op is not store
+            )
             if is_effect or (isinstance(op, LoadOp) and _may_meet(op, store, aliasing)):
                 return None
         target = ElementRef(store.buffer, store.address)
@@ -139,16 +141,18 @@ class Scatter:
         return [*free[:outer], *self.ordered.axes, *free[outer:]]
 
     def slots(self, dtype: np.dtype, indices: Sequence[SSAValue], name: str) -> ElementRef:
-        cursor = Cursor.before(self.outermost)
+        builder = OpBuilder.before(self.outermost)
         layout = Layout.dense(tuple(map(Size.of, sizes_of(indices))))
-        address = Address(tuple(zip(layout.strides, indices, strict=True))).settled(cursor.size)
-        return ElementRef(cursor.value(AllocOp.of(dtype, layout), name), address)
+        address = Address(tuple(zip(layout.strides, indices, strict=True))).with_size_ops(
+            builder.size
+        )
+        return ElementRef(builder.value(AllocOp.of(dtype, layout), name), address)
 
     def step(self, indices: Sequence[SSAValue]) -> Step:
         """A new kernel, with an axis for each of these indices."""
-        kernel = Cursor.before(self.outermost).insert(KernelOp.of(sizes_of(indices)))
-        cursor = cursor_in(kernel.body.block, self.outermost.location)
-        return Step(self, cursor, dict(zip(indices, kernel.axes, strict=True)))
+        kernel = OpBuilder.before(self.outermost).insert(KernelOp.of(sizes_of(indices)))
+        builder = builder_in(kernel.body.block, self.outermost.location)
+        return Step(self, builder, dict(zip(indices, kernel.axes, strict=True)))
 
     def each_target(self) -> Step:
         return self.step(self.indices)
@@ -174,21 +178,21 @@ class Step:
     """The body of a new kernel. It copies from the scatter's body what it turns out to need."""
 
     scatter: Scatter
-    cursor: Cursor
+    builder: OpBuilder
     values: dict[SSAValue, SSAValue]
 
     def copy(self, value: SSAValue) -> SSAValue:
         ops = self.scatter.ordered.body.ops
-        return clone_slice(value, ops, Cursor(self.cursor.block), self.values)
+        return clone_slice(value, ops, OpBuilder(self.builder.block), self.values)
 
     def address(self, address: Address) -> Address:
         return Address(tuple((s, self.copy(index)) for s, index in address.terms), address.constant)
 
     def load(self, element: ElementRef) -> SSAValue:
-        return self.cursor.value(LoadOp.of(element.buffer, self.address(element.address)))
+        return self.builder.value(LoadOp.of(element.buffer, self.address(element.address)))
 
     def store(self, value: SSAValue, element: ElementRef) -> None:
-        self.cursor.insert(StoreOp.of(value, element.buffer, self.address(element.address)))
+        self.builder.insert(StoreOp.of(value, element.buffer, self.address(element.address)))
 
     def atomic(
         self,
@@ -198,21 +202,21 @@ class Step:
         only_if: SSAValue | None = None,
     ) -> None:
         address = self.address(element.address)
-        self.cursor.insert(AtomicOp.of(combiner, value, element.buffer, address, only_if))
+        self.builder.insert(AtomicOp.of(combiner, value, element.buffer, address, only_if))
 
     def position(self, address: Address) -> SSAValue:
-        return self.cursor.value(PositionOp.of(self.address(address)))
+        return self.builder.value(PositionOp.of(self.address(address)))
 
     def clear(self, element: ElementRef) -> None:
-        self.store(self.cursor.constant(dtype_of(element.buffer.type).type(0)), element)
+        self.store(self.builder.constant(dtype_of(element.buffer.type).type(0)), element)
 
     def compute(self, name: str, *operands: SSAValue | float) -> SSAValue:
         """An elementwise primitive. A Python number takes the dtype of the last value."""
-        return self.cursor.value(ELEMENTWISE_OPS[name].of(*as_operands(self.cursor, operands)))
+        return self.builder.value(ELEMENTWISE_OPS[name].of(*as_operands(self.builder, operands)))
 
     def convert(self, value: SSAValue, dtype: np.dtype) -> SSAValue:
-        return self.cursor.folded(ConvertOp.of(value, dtype))
+        return self.builder.folded(ConvertOp.of(value, dtype))
 
     def bitcast(self, value: SSAValue, kind: str) -> SSAValue:
         dtype = np.dtype(f"{kind}{dtype_of(value.type).itemsize}")
-        return self.cursor.value(BitcastOp.of(value, dtype))
+        return self.builder.value(BitcastOp.of(value, dtype))

@@ -22,11 +22,11 @@ from tenfold.dialect.attributes import (
     combiners_of,
     has_free_order,
 )
-from tenfold.dialect.builder import Cursor, erase
+from tenfold.dialect.builder import OpBuilder, erase
 from tenfold.dialect.layout import Index
 from tenfold.dialect.target.gpu import AllReduceOp, ExchangeOp
 from tenfold.dialect.tensor.reductions import INDEX_OF, ReduceOp
-from tenfold.dialect.types import dtype_of, kind_of
+from tenfold.dialect.types import dtype_of
 from tenfold.lowering.analysis import nests
 from tenfold.lowering.analysis.dataflow import (
     contains,
@@ -42,6 +42,7 @@ from tenfold.lowering.transforms.indexing import low_bits
 from tenfold.lowering.transforms.loops import compute
 from tenfold.lowering.transforms.rewriting import after, redirect, replace_op
 from tenfold.lowering.transforms.vectors import is_vector, splat_like
+from tenfold.runtime.dtypes import kind_of
 
 # Adjacent elements of a row that a member scans by itself, between exchanges with the others.
 SCAN_RUN = 4
@@ -120,8 +121,8 @@ def _across_lanes(result: SSAValue) -> SSAValue:
     return user.result if isinstance(user, ReduceOp) else result
 
 
-def trips_of(cursor: Cursor, loop: scf.ForOp) -> Index:
-    return cursor.divide_up(nests.most_trips(loop), loop.step)
+def trips_of(builder: OpBuilder, loop: scf.ForOp) -> Index:
+    return builder.divide_up(nests.most_trips(loop), loop.step)
 
 
 @dataclass(frozen=True)
@@ -137,7 +138,7 @@ class ThreadGroup:
 
     def share(self, chain: list[scf.ForOp]) -> None:
         """Give each member its part of the loops, and then all of them the whole results."""
-        outermost, cursor = chain[0], Cursor.before(chain[0])
+        outermost, builder = chain[0], OpBuilder.before(chain[0])
         if totals := scan_updates(outermost):
             self._scan(outermost, totals)
             return
@@ -145,11 +146,11 @@ class ThreadGroup:
         for loop in reversed(chain):
             bits, rank = bits_left, rest
             if loop is not outermost:  # the innermost loop gets the adjacent members
-                bits = cursor.smaller(cursor.bits_for(trips_of(cursor, loop)), bits_left)
-                rank = low_bits(cursor, rest, bits)
-                bits_left = cursor.subtract(bits_left, bits)
-                rest = cursor.compute(arith.ShRUIOp, rest, bits)
-            here = Cursor.before(loop)
+                bits = builder.smaller(builder.bits_for(trips_of(builder, loop)), bits_left)
+                rank = low_bits(builder, rest, bits)
+                bits_left = builder.subtract(bits_left, bits)
+                rest = builder.compute(arith.ShRUIOp, rest, bits)
+            here = OpBuilder.before(loop)
             start = here.add(loop.lb, here.multiply(rank, loop.step))
             if loop is outermost:
                 start = here.choose(self.is_active, start, loop.ub)
@@ -161,11 +162,11 @@ class ThreadGroup:
 
     def unroll(self, loop: scf.ForOp, size: RowClass, rows: Mapping[SSAValue, SSAValue]) -> None:
         """Like `share`, for a known group. Accesses to the `rows` go to the member's own parts."""
-        cursor, types = Cursor.before(loop), loop.result_types
+        builder, types = OpBuilder.before(loop), loop.result_types
         stop = size.chunks * size.lanes
-        first = cursor.multiply(self.member, size.lanes)
-        left = cursor.choose(self.is_active, cursor.subtract(loop.ub, first), 0)
-        chunks, inside = loops.new_loop(cursor, 0, stop, size.lanes, "item", loop.iter_args)
+        first = builder.multiply(self.member, size.lanes)
+        left = builder.choose(self.is_active, builder.subtract(loop.ub, first), 0)
+        chunks, inside = loops.new_loop(builder, 0, stop, size.lanes, "item", loop.iter_args)
         Unrolled().mark(chunks)
         offset = inside.multiply(index_of(chunks), size.threads)
         index = inside.index(inside.add(first, offset))
@@ -188,13 +189,13 @@ class ThreadGroup:
 
     def _butterfly(
         self,
-        cursor: Cursor,
+        builder: OpBuilder,
         values: Sequence[SSAValue],
-        step: Callable[[Cursor, SSAValue, Sequence[SSAValue]], list[SSAValue]],
+        step: Callable[[OpBuilder, SSAValue, Sequence[SSAValue]], list[SSAValue]],
     ) -> Sequence[SSAValue]:
         """Apply `step` once for each bit of the group, with the distance to the partner."""
-        stop = cursor.add(self.lowest_bit, self.bits)
-        loop, inside = loops.new_loop(cursor, self.lowest_bit, stop, 1, "bit", values)
+        stop = builder.add(self.lowest_bit, self.bits)
+        loop, inside = loops.new_loop(builder, self.lowest_bit, stop, 1, "bit", values)
         distance = inside.index(inside.power_of_two(index_of(loop)))
         end_of(loop).operands = step(inside, distance, carried_args(loop))
         return loop.results
@@ -206,26 +207,28 @@ class ThreadGroup:
         while isinstance(last.next_op, ReduceOp):
             last = last.next_op
 
-        def step(cursor: Cursor, distance: SSAValue, mine: Sequence[SSAValue]) -> list[SSAValue]:
-            theirs = [cursor.value(ExchangeOp.of(value, distance)) for value in mine]
-            return combine(cursor, combiners, mine, theirs)
+        def step(
+            builder: OpBuilder, distance: SSAValue, mine: Sequence[SSAValue]
+        ) -> list[SSAValue]:
+            theirs = [builder.value(ExchangeOp.of(value, distance)) for value in mine]
+            return combine(builder, combiners, mine, theirs)
 
-        cursor = after(last)
+        builder = after(last)
         totals: Sequence[SSAValue]
         if self.lowest_bit == 0 and INDEX_OF not in combiners and not any(map(is_vector, parts)):
-            bits, pairs = cursor.index(self.bits), zip(combiners, parts, strict=True)
-            totals = [cursor.value(AllReduceOp.of(name, part, bits)) for name, part in pairs]
+            bits, pairs = builder.index(self.bits), zip(combiners, parts, strict=True)
+            totals = [builder.value(AllReduceOp.of(name, part, bits)) for name, part in pairs]
         else:
-            totals = self._butterfly(cursor, parts, step)
+            totals = self._butterfly(builder, parts, step)
         for total, own_uses in zip(totals, uses, strict=True):
             redirect(own_uses, total)
 
     def _scan(self, loop: scf.ForOp, totals: list[Operation]) -> None:
         """Share a scan. In each round a member takes a run; any past the end repeat the last."""
         # Down a column, a member's values are vectors, which take registers enough.
-        cursor, run = Cursor.before(loop), SCAN_RUN if self.lowest_bit == 0 else 1
-        size, starts = cursor.multiply(cursor.power_of_two(self.bits), run), loop.iter_args
-        chunks, inside = loops.new_loop(cursor, 0, nests.most_trips(loop), size, "chunk", starts)
+        builder, run = OpBuilder.before(loop), SCAN_RUN if self.lowest_bit == 0 else 1
+        size, starts = builder.multiply(builder.power_of_two(self.bits), run), loop.iter_args
+        chunks, inside = loops.new_loop(builder, 0, nests.most_trips(loop), size, "chunk", starts)
         first = inside.add(loop.lb, inside.add(index_of(chunks), inside.multiply(self.member, run)))
         stop, last = inside.choose(self.is_active, loop.ub, loop.lb), inside.subtract(loop.ub, 1)
         indices = [inside.add(first, number) for number in range(run)]
@@ -249,36 +252,38 @@ class ThreadGroup:
         erase(loop)
 
     def _prefixes(
-        self, cursor: Cursor, update: Operation, earlier: SSAValue, terms: list[SSAValue]
+        self, builder: OpBuilder, update: Operation, earlier: SSAValue, terms: list[SSAValue]
     ) -> list[SSAValue]:
         """The total up to each of this member's terms, and then up to the last member's last."""
         type, combined = earlier.type, partial(_combined, update)
 
-        def step(cursor: Cursor, distance: SSAValue, mine: Sequence[SSAValue]) -> list[SSAValue]:
+        def step(
+            builder: OpBuilder, distance: SSAValue, mine: Sequence[SSAValue]
+        ) -> list[SSAValue]:
             before, half = mine
-            other = cursor.value(ExchangeOp.of(half, distance))
-            own_bit = cursor.compute(arith.ShRUIOp, distance, self.lowest_bit)
-            is_upper = cursor.compare(cursor.compute(arith.AndIOp, self.member, own_bit), "ne", 0)
-            more = combined(cursor, other, before)
-            before = compute(cursor, "select", is_upper, more, before)
-            return [before, combined(cursor, half, other)]
+            other = builder.value(ExchangeOp.of(half, distance))
+            own_bit = builder.compute(arith.ShRUIOp, distance, self.lowest_bit)
+            is_upper = builder.compare(builder.compute(arith.AndIOp, self.member, own_bit), "ne", 0)
+            more = combined(builder, other, before)
+            before = compute(builder, "select", is_upper, more, before)
+            return [before, combined(builder, half, other)]
 
-        own = list(accumulate(terms, partial(combined, cursor)))
+        own = list(accumulate(terms, partial(combined, builder)))
         start = loops.running_start(primitive_name(update), dtype_of(type))
-        nothing = splat_like(cursor, cursor.constant(start), type)
-        before, whole = self._butterfly(cursor, [nothing, own[-1]], step)
-        totals = [*(combined(cursor, before, total) for total in own), whole]
-        return [combined(cursor, earlier, total) for total in totals]
+        nothing = splat_like(builder, builder.constant(start), type)
+        before, whole = self._butterfly(builder, [nothing, own[-1]], step)
+        totals = [*(combined(builder, before, total) for total in own), whole]
+        return [combined(builder, earlier, total) for total in totals]
 
     def _prefixes_in_order(
-        self, cursor: Cursor, update: Operation, earlier: SSAValue, terms: list[SSAValue]
+        self, builder: OpBuilder, update: Operation, earlier: SSAValue, terms: list[SSAValue]
     ) -> list[SSAValue]:
         """Like `_prefixes`, in order. The total goes from member to member, and back to the first.
 
         All compute in every round, but only one of them has the true total.
         """
-        size = cursor.power_of_two(self.bits)
-        rounds, inside = loops.new_loop(cursor, 0, size, 1, "turn", [earlier, earlier])
+        size = builder.power_of_two(self.bits)
+        rounds, inside = loops.new_loop(builder, 0, size, 1, "turn", [earlier, earlier])
         owner, (total, own) = index_of(rounds), carried_args(rounds)
         following = low_bits(inside, inside.add(owner, 1), self.bits)
         shared = inside.multiply(inside.compute(arith.AndIOp, owner, following), 2)
@@ -289,9 +294,9 @@ class ThreadGroup:
             compute(inside, "select", inside.compare(owner, "eq", self.member), total, own),
         ]
         last, start = rounds.results
-        _, *totals = accumulate([start, *terms], partial(_combined, update, cursor))
+        _, *totals = accumulate([start, *terms], partial(_combined, update, builder))
         return [*totals, last]
 
 
-def _combined(update: Operation, cursor: Cursor, first: SSAValue, second: SSAValue) -> SSAValue:
-    return cursor.value(update.create(operands=[first, second], result_types=[first.type]))
+def _combined(update: Operation, builder: OpBuilder, first: SSAValue, second: SSAValue) -> SSAValue:
+    return builder.value(update.create(operands=[first, second], result_types=[first.type]))

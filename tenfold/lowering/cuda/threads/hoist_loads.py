@@ -13,7 +13,7 @@ from xdsl.dialects.builtin import VectorType
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, Operation
 
-from tenfold.dialect.builder import Cursor
+from tenfold.dialect.builder import OpBuilder
 from tenfold.dialect.control_flow import host_ops
 from tenfold.dialect.primitives import PRIMITIVES
 from tenfold.dialect.target.gpu import LaunchOp
@@ -49,7 +49,7 @@ def _hoist_in(block: Block) -> None:
             *needed, _ = backward_slice(op.results[0], [*passed, op])
             size = _bytes_of(op)
             if passed and size <= room and not any(map(_is_slow, needed)):
-                move([*needed, op], Cursor.before(next(iter(passed))))
+                move([*needed, op], OpBuilder.before(next(iter(passed))))
                 room -= size
                 for each in needed:
                     del passed[each]

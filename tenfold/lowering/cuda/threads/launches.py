@@ -8,8 +8,8 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation
 
 from tenfold.dialect.attributes import Group, Serial
-from tenfold.dialect.builder import INDEX_OPS, Cursor
-from tenfold.dialect.control_flow import host_ops, is_flow
+from tenfold.dialect.builder import INDEX_OPS, OpBuilder
+from tenfold.dialect.control_flow import host_ops, is_user_control_flow
 from tenfold.dialect.layout import Index
 from tenfold.dialect.target.gpu import ACCESS_BYTES, LaunchOp
 from tenfold.dialect.tensor.values import ConstantOp
@@ -46,7 +46,7 @@ def unscheduled_nests(function: FuncOp) -> list[list[scf.ForOp]]:
 
 
 def new_launches(
-    host: Cursor, blocks: Index, threads: int, most: Index = MAX_BLOCKS
+    host: OpBuilder, blocks: Index, threads: int, most: Index = MAX_BLOCKS
 ) -> tuple[scf.ForOp, LaunchOp]:
     """Launch `most` blocks at a time. The loop's index is the number of a launch's first block.
 
@@ -64,7 +64,7 @@ def hoist_indices(parent: Operation) -> None:
 
 def is_for_a_group(op: Operation) -> TypeGuard[scf.ForOp]:
     """Whether the op is a kernel's loop that several threads may share."""
-    return isinstance(op, scf.ForOp) and not is_flow(op) and not Serial.is_on(op)
+    return isinstance(op, scf.ForOp) and not is_user_control_flow(op) and not Serial.is_on(op)
 
 
 def access_lanes(dtype: np.dtype) -> int:
@@ -72,6 +72,6 @@ def access_lanes(dtype: np.dtype) -> int:
     return ACCESS_BYTES // dtype.itemsize
 
 
-def whole_accesses(cursor: Cursor, size: Index, dtype: np.dtype) -> Index:
+def whole_accesses(builder: OpBuilder, size: Index, dtype: np.dtype) -> Index:
     """A size rounded up, so that parts of that size all start at a multiple of 16 bytes."""
-    return round_up(cursor, size, access_lanes(dtype))
+    return round_up(builder, size, access_lanes(dtype))

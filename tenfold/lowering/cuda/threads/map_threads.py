@@ -17,8 +17,8 @@ from xdsl.ir import Operation, SSAValue
 from xdsl.utils.exceptions import VerifyException
 
 from tenfold.dialect.attributes import Aligned, Group, GroupLayout, RowClass, blocks_for
-from tenfold.dialect.builder import Cursor, erase
-from tenfold.dialect.control_flow import host_ops, is_flow
+from tenfold.dialect.builder import OpBuilder, erase
+from tenfold.dialect.control_flow import host_ops, is_user_control_flow
 from tenfold.dialect.layout import Index, join_indices
 from tenfold.dialect.target.gpu import SHARED_BYTES, THREADS, WARP, BarrierOp, LaunchOp, SharedOp
 from tenfold.dialect.types import dtype_of, element_of
@@ -43,7 +43,7 @@ from tenfold.lowering.cuda.threads.launches import (
 from tenfold.lowering.function_pass import FunctionPass
 from tenfold.lowering.transforms import loops
 from tenfold.lowering.transforms.indexing import low_bits, product_of
-from tenfold.lowering.transforms.rewriting import cursor_in, move
+from tenfold.lowering.transforms.rewriting import builder_in, move
 from tenfold.lowering.transforms.staging import move_views
 
 BLOCK_BITS = THREADS.bit_length() - 1
@@ -67,7 +67,7 @@ class MapThreadsPass(FunctionPass):
                 hoist_indices(_Mapping(op, group.layout).launches())
         # Most sizes are the same on every trip, and the host is slow at working them out.
         for op in reversed(host_ops(function)):
-            if is_flow(op) and not isinstance(op, scf.IfOp):
+            if is_user_control_flow(op) and not isinstance(op, scf.IfOp):
                 hoist_indices(op)
 
 
@@ -77,7 +77,7 @@ class _Mapping:
     def __init__(self, outermost: scf.ForOp, layout: GroupLayout) -> None:
         self._nest = nests.parallel_nest(outermost, any_step=True) or [outermost]
         self._is_interleaved = layout == "interleaved"
-        self._host = host = Cursor.before(outermost)
+        self._host = host = OpBuilder.before(outermost)
         self._counts = [host.divide_up(axis.ub, axis.step) for axis in self._nest]
         self._points = product_of(host, self._counts)
         self._class = RowClass.of(outermost)
@@ -94,25 +94,25 @@ class _Mapping:
         groups = host.power_of_two(other_bits)
         blocks = host.divide_up(self._points, groups)
         launches, launch = new_launches(host, blocks, threads, self._rows.plan(groups, blocks))
-        cursor = cursor_in(launch.body.block, host.location)
+        builder = builder_in(launch.body.block, host.location)
 
         # A thread's number has two fields, and adjacent threads differ in the low one.
         split = other_bits if self._is_interleaved else bits
-        low = low_bits(cursor, launch.thread, split)
-        high = cursor.compute(arith.ShRUIOp, launch.thread, split)
+        low = low_bits(builder, launch.thread, split)
+        high = builder.compute(arith.ShRUIOp, launch.thread, split)
         group, member = (low, high) if self._is_interleaved else (high, low)
-        self._rows.place(launch, cursor, group)
-        block = cursor.add(index_of(launches), launch.block)
-        point = cursor.add(cursor.multiply(block, groups), group)
-        is_active = cursor.compare(point, "slt", self._points, "is_active")
+        self._rows.place(launch, builder, group)
+        block = builder.add(index_of(launches), launch.block)
+        point = builder.add(builder.multiply(block, groups), group)
+        is_active = builder.compare(point, "slt", self._points, "is_active")
         if self._chains:
-            self._move_to(cursor.smaller(point, cursor.subtract(self._points, 1)), cursor)
+            self._move_to(builder.smaller(point, builder.subtract(self._points, 1)), builder)
             lowest_bit = other_bits if self._is_interleaved else 0
             self._cooperate(
                 list(launch.body.block.ops), ThreadGroup(bits, lowest_bit, member, is_active)
             )
         else:
-            self._move_to(point, loops.new_if(cursor, is_active))
+            self._move_to(point, loops.new_if(builder, is_active))
         erase(self._nest[0])
         return launches
 
@@ -144,26 +144,28 @@ class _Mapping:
             )
         return host.smaller(host.bits_for(size), BLOCK_BITS)
 
-    def _move_to(self, point: Index, cursor: Cursor) -> None:
-        """Put the nest's body at `cursor`, with the indices of the point that has this number."""
+    def _move_to(self, point: Index, builder: OpBuilder) -> None:
+        """Put the nest's body at `builder`, with the indices of the point that has this number."""
         for axis, count in reversed(list(zip(self._nest, self._counts, strict=True))):
             position = point
             if axis is not self._nest[0]:
-                point = cursor.compute(arith.DivUIOp, position, count)
-                position = cursor.subtract(position, cursor.multiply(point, count))
-            index = cursor.index(cursor.multiply(position, axis.step))
+                point = builder.compute(arith.DivUIOp, position, count)
+                position = builder.subtract(position, builder.multiply(point, count))
+            index = builder.index(builder.multiply(position, axis.step))
             index.name_hint = index.name_hint or index_of(axis).name_hint
             index_of(axis).replace_all_uses_with(index)
-        move(body_of(self._nest[-1]), cursor)
+        move(body_of(self._nest[-1]), builder)
 
     def _cooperate(self, body: list[Operation], group: ThreadGroup) -> None:
         """Share the loops among members. All compute what lies between, and the first stores."""
         _insert_barriers(body, private=self._in_registers.keys())
         for op in body:
             if isinstance(op, nests.Effect):
-                cursor = Cursor.before(op)
-                is_first = cursor.compare(cursor.choose(group.is_active, group.member, 1), "eq", 0)
-                move([op], loops.new_if(cursor, is_first))
+                builder = OpBuilder.before(op)
+                is_first = builder.compare(
+                    builder.choose(group.is_active, group.member, 1), "eq", 0
+                )
+                move([op], loops.new_if(builder, is_first))
         for chain in self._chains:
             if self._class is None:
                 group.share(chain)
@@ -181,7 +183,7 @@ def _insert_barriers(ops: list[Operation], private: Set[SSAValue]) -> None:
     for op in ops:
         loads, stores = (buffers - private for buffers in nests.buffers_touched(op))
         if (loads | stores) & stored or stores & loaded:
-            Cursor.before(op).insert(BarrierOp())
+            OpBuilder.before(op).insert(BarrierOp())
             loaded, stored = set(), set()
         loaded |= loads
         stored |= stores
@@ -194,10 +196,10 @@ def _in_registers(nest: list[scf.ForOp], size: RowClass) -> dict[SSAValue, SSAVa
         if isinstance(op, memref.DeallocOp):
             erase(op)
         elif isinstance(op, memref.AllocOp):
-            cursor, element = Cursor.before(op), element_of(op.memref.type)
-            own = cursor.value(memref.AllocaOp.get(element, shape=[items]), op.memref.name_hint)
+            builder, element = OpBuilder.before(op), element_of(op.memref.type)
+            own = builder.value(memref.AllocaOp.get(element, shape=[items]), op.memref.name_hint)
             op.memref.replace_all_uses_with(own)
-            views[own] = loops.new_view(cursor, own, [items], [1])
+            views[own] = loops.new_view(builder, own, [items], [1])
             Aligned().mark(defining_op(views[own]))
             erase(op)
     return views
@@ -209,7 +211,7 @@ class RowBuffers:
     Each group gets a part of one buffer, in shared memory if all the parts fit there.
     """
 
-    def __init__(self, nest: list[scf.ForOp], host: Cursor) -> None:
+    def __init__(self, nest: list[scf.ForOp], host: OpBuilder) -> None:
         self._host = host
         # The statements of a persistent kernel would all need shared memory at once.
         self._persistent_blocks = blocks_for(nest[0])
@@ -259,7 +261,7 @@ class RowBuffers:
             for op, size in self._sizes.items()
         }
 
-    def place(self, launch: LaunchOp, top: Cursor, group: Index) -> None:
+    def place(self, launch: LaunchOp, top: OpBuilder, group: Index) -> None:
         """`group` numbers this thread's group within its block, and `top` is in the launch."""
         if self._persistent_blocks is not None:
             for op, size in self._sizes.items():
@@ -271,7 +273,7 @@ class RowBuffers:
             among_all = top.add(top.multiply(launch.block, self._groups), group)
             group = top.choose(self._fit, group, among_all)
         for op, size in self._sizes.items():
-            total = Cursor.before(launch).multiply(size, groups)
+            total = OpBuilder.before(launch).multiply(size, groups)
             memory = top.value(SharedOp.of(dtype_of(op.memref.type), total), op.memref.name_hint)
             if self._fit is not None:
                 memory = top.value(arith.SelectOp(self._fit, memory, self._global[op]), "rows")

@@ -6,7 +6,7 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, Operation, SSAValue
 
 from tenfold.dialect.attributes import Independent, Persistent, Serial, Strips, blocks_for
-from tenfold.dialect.control_flow import blocks_in, host_ops, incoming, is_flow
+from tenfold.dialect.control_flow import blocks_in, host_ops, incoming, is_user_control_flow
 from tenfold.dialect.target.gpu import ScalarOp
 from tenfold.dialect.tensor.library import ArrayCallOp
 from tenfold.dialect.tensor.references import AllocOp
@@ -18,7 +18,7 @@ def needs_host(op: Operation) -> bool:
     for inner in (op, *host_ops(op)):
         if isinstance(inner, ArrayCallOp | AllocOp | memref.AllocOp | memref.DeallocOp):
             return True
-        if is_flow(inner):
+        if is_user_control_flow(inner):
             carries_buffers = any(isinstance(v.type, MemRefType) for v in carried_by(inner))
             if carries_buffers or any(m.is_on(inner) for m in (Strips, Persistent, Independent)):
                 return True
@@ -45,7 +45,7 @@ class Placement:
         self._driven = {
             op
             for op in host_ops(function)
-            if is_flow(op) and needs_host(op)
+            if is_user_control_flow(op) and needs_host(op)
             if not Persistent.is_on(op) and blocks_for(op) is None
         }
         self._downloaded = {value for op in self._driven for value in _steering(op)}

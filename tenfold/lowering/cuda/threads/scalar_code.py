@@ -10,13 +10,13 @@ from xdsl.ir import Block, BlockArgument, Operation, Region, SSAValue
 from xdsl.rewriter import Rewriter
 
 from tenfold.dialect.attributes import Parallel, Persistent, Strips
-from tenfold.dialect.builder import Cursor, erase_dead
+from tenfold.dialect.builder import OpBuilder, erase_dead
 from tenfold.dialect.control_flow import (
     blocks_in,
     blocks_of,
     host_ops,
-    is_flow,
     is_in_loop,
+    is_user_control_flow,
     loops_around,
 )
 from tenfold.dialect.layout import buffer_type
@@ -53,8 +53,12 @@ class StripMineLoopsPass(FunctionPass):
     def rewrite(self, function: FuncOp) -> None:
         outermost = [op for b in blocks_of(function) if not is_in_loop(b) for op in b.ops]
         for op in outermost:
-            if isinstance(op, scf.ForOp | scf.WhileOp) and is_flow(op) and not needs_host(op):
-                trips = Cursor.before(op).constant(np.int64(_trips_per_launch(op)), "trips")
+            if (
+                isinstance(op, scf.ForOp | scf.WhileOp)
+                and is_user_control_flow(op)
+                and not needs_host(op)
+            ):
+                trips = OpBuilder.before(op).constant(np.int64(_trips_per_launch(op)), "trips")
                 outer = (
                     strip_mine(op, trips, None)[0]
                     if isinstance(op, scf.ForOp)
@@ -70,7 +74,7 @@ def _trips_per_launch(loop: Operation) -> int:
 
 def _strip_mine_while(loop: scf.WhileOp, trips: SSAValue) -> Operation:
     """Strip-mine a `while`. If the inner loop runs out of `trips`, the outer runs the body."""
-    before, start = Cursor.before(loop), Block(arg_types=loop.operand_types)
+    before, start = OpBuilder.before(loop), Block(arg_types=loop.operand_types)
     zero, one = (before.constant(np.int64(n)) for n in (0, 1))
     regions = Region(start), loop.after_region.clone()
     outer = before.insert(scf.WhileOp(loop.operands, loop.result_types, *regions))
@@ -79,12 +83,12 @@ def _strip_mine_while(loop: scf.WhileOp, trips: SSAValue) -> Operation:
     condition, end = test.last_op, body.last_op
     assert condition is not None and end is not None
     goes_on, *values = condition.operands
-    left, cursor = test.insert_arg(i64, len(test.args)), Cursor.before(condition)
-    may_go_on = loops.compute(cursor, "greater", left, zero)
-    may_go_on = loops.compute(cursor, "bitwise_and", goes_on, may_go_on)
+    left, builder = test.insert_arg(i64, len(test.args)), OpBuilder.before(condition)
+    may_go_on = loops.compute(builder, "greater", left, zero)
+    may_go_on = loops.compute(builder, "bitwise_and", goes_on, may_go_on)
     condition.operands = [may_go_on, *values, goes_on, left]
     _, left = (body.insert_arg(type, len(body.args)) for type in (i1, i64))
-    end.operands = [*end.operands, loops.compute(Cursor.before(end), "subtract", left, one)]
+    end.operands = [*end.operands, loops.compute(OpBuilder.before(end), "subtract", left, one)]
 
     inside = before.inside(start)
     inner = scf.WhileOp([*start.args, trips], body.arg_types, Region(test), Region(body))
@@ -156,7 +160,7 @@ class _Run:
         if self.has_group:
             _, inside = loops.new_parallel_loop(outside, 1, "once")
         else:
-            inside = Cursor(outside.insert(LaunchOp.of(outside.index(1), 1)).body.block)
+            inside = OpBuilder(outside.insert(LaunchOp.of(outside.index(1), 1)).body.block)
         move(self.ops, inside)
         move(freed, outside)
         return op_around(inside.block)
@@ -190,7 +194,7 @@ def _is_scalar_code(op: Operation, placement: Placement) -> bool:
         return not all(map(placement.is_known, op.operands))
     if is_for_a_group(op):
         return not Parallel.is_on(op) and not contains(op, LaunchOp)
-    return isinstance(op, memref.LoadOp | memref.StoreOp | scf.ForOp) or is_flow(op)
+    return isinstance(op, memref.LoadOp | memref.StoreOp | scf.ForOp) or is_user_control_flow(op)
 
 
 class _Boxes:
@@ -206,7 +210,7 @@ class _Boxes:
         box = Rewriter.replace_value_with_new_type(value, buffer_type(dtype_of(value.type)))
         first = owner.first_op if isinstance(owner, Block) else owner.next_op
         assert first is not None
-        scalar = Cursor.before(first).value(ScalarOp.of(box), box.name_hint)
+        scalar = OpBuilder.before(first).value(ScalarOp.of(box), box.name_hint)
         redirect(uses, scalar)
         self._holding[scalar] = box
         return scalar
@@ -228,8 +232,8 @@ class _Boxes:
         is_near = not isinstance(value, BlockArgument) and value.owner.parent is user.parent
         following = value.owner.next_op if is_near and isinstance(value.owner, Operation) else user
         assert following is not None
-        cursor = Cursor.before(following)
-        box = _stored(value, cursor, cursor)
+        builder = OpBuilder.before(following)
+        box = _stored(value, builder, builder)
         assert following.prev_op is not None
         self.stores.add(following.prev_op)
         if is_near:
@@ -240,22 +244,22 @@ class _Boxes:
         """Give later ops what they need from a run. They work out sizes and views anew."""
         block, following = blocks_in(wrapper)[0], wrapper.next_op
         assert following is not None
-        end = Cursor(block, None if isinstance(wrapper, LaunchOp) else block.last_op)
+        end = OpBuilder(block, None if isinstance(wrapper, LaunchOp) else block.last_op)
         end.location = wrapper.location
         for op in reversed(list(block.ops)):
             for value, later in escaping_uses(op, block):
                 if _is_layout(value) and not op.regions:
-                    following = Cursor.before(following).insert(op.clone())
+                    following = OpBuilder.before(following).insert(op.clone())
                 else:
-                    box = self._holding.get(value) or _stored(value, Cursor.before(wrapper), end)
-                    following = Cursor.before(following).insert(ScalarOp.of(box))
+                    box = self._holding.get(value) or _stored(value, OpBuilder.before(wrapper), end)
+                    following = OpBuilder.before(following).insert(ScalarOp.of(box))
                 (copy,) = following.results
                 copy.name_hint = value.name_hint
                 redirect(later, copy)
             erase_dead([op], is_arithmetic)
 
 
-def _stored(value: SSAValue, on_host: Cursor, on_device: Cursor) -> SSAValue:
+def _stored(value: SSAValue, on_host: OpBuilder, on_device: OpBuilder) -> SSAValue:
     box = loops.new_buffer(on_host, dtype_of(value.type), 1, "cell")
     loops.store(on_device, value, loops.new_view(on_host, box, [], []), [])
     return box

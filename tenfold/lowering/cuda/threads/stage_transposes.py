@@ -14,7 +14,7 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import SSAValue
 
 from tenfold.dialect.attributes import Parallel, blocks_for
-from tenfold.dialect.builder import Cursor, erase, known_index
+from tenfold.dialect.builder import OpBuilder, erase, known_index
 from tenfold.dialect.types import dtype_of
 from tenfold.lowering.analysis.cost import is_tiny
 from tenfold.lowering.analysis.nests import body_of, index_of, loops_in
@@ -50,21 +50,21 @@ class StageTransposesPass(FunctionPass):
 
 
 def _tile(nest: list[scf.ForOp], rows: scf.ForOp, staged: list[memref.LoadOp]) -> None:
-    columns, cursor = nest[-1], Cursor.before(nest[0])
+    columns, builder = nest[-1], OpBuilder.before(nest[0])
     side = max(SIDE_BYTES // max(2, *(dtype_of(op.res.type).itemsize for op in staged)), MIN_SIDE)
     axes = [
-        NewAxis("tile", cursor.divide_up(a.ub, side)) if a in (rows, columns) else a for a in nest
+        NewAxis("tile", builder.divide_up(a.ub, side)) if a in (rows, columns) else a for a in nest
     ]
     values = ValueMap()
-    tiles, cursor = clone_nest(cursor, axes, values)
-    down, across = (Span.nth_strip(cursor, a, tiles[nest.index(a)], side) for a in (rows, columns))
+    tiles, builder = clone_nest(builder, axes, values)
+    down, across = (Span.nth_strip(builder, a, tiles[nest.index(a)], side) for a in (rows, columns))
 
-    def within_tile(outer: Span, inner: Span) -> tuple[Cursor, list[SSAValue]]:
-        inside = inner.loop(outer.loop(cursor, values, Parallel()), values, Parallel())
+    def within_tile(outer: Span, inner: Span) -> tuple[OpBuilder, list[SSAValue]]:
+        inside = inner.loop(outer.loop(builder, values, Parallel()), values, Parallel())
         return inside, [values[index_of(columns)], values[index_of(rows)]]
 
     # With an odd pitch, the elements of a column fall into different banks.
-    with stage_operands(cursor, dict.fromkeys(staged, side + 1), side, across, down) as views:
+    with stage_operands(builder, dict.fromkeys(staged, side + 1), side, across, down) as views:
         inside, indices = within_tile(across, down)
         for load, view in views.items():
             loops.store(inside, inside.value(load.clone(values)), view, indices)

@@ -1,8 +1,8 @@
-// RUN: tenfold-opt %s -p 'tenfold-cuda-specialize{unaligned=2}' | filecheck %s
+// RUN: tenfold-opt %s -p tenfold-cuda-specialize | filecheck %s
 
 // The rows start at multiples of 16 bytes, and 8 divides their length.
 // CHECK-LABEL: @whole_and_aligned
-// CHECK-SAME:  attributes {tenfold.aligned = array<i64: 0, 1>, indices = #tenfold.narrow}
+// CHECK-SAME:  %x: memref<2048x1024xf32> {tenfold.aligned}, %y: memref<2048x1000xf32> {tenfold.aligned}) attributes {indices = #tenfold.narrow}
 // CHECK:       } {alignment = #tenfold.granule<8>}
 func.func @whole_and_aligned(%x: memref<2048x1024xf32>, %y: memref<2048x1000xf32>) {
   tenfold.kernel (%i, %j) in (2048, 1000) {
@@ -25,7 +25,7 @@ func.func @an_offset_limits_the_granule(%x: memref<2048x1024xf32>, %y: memref<20
 // CHECK-LABEL: @an_unaligned_argument
 // CHECK-NOT:   tenfold.aligned
 // CHECK-NOT:   granule
-func.func @an_unaligned_argument(%v: f32, %w: f32, %y: memref<2097152xf32>) {
+func.func @an_unaligned_argument(%v: f32, %y: memref<2097152xf32> {tenfold.unaligned}) {
   tenfold.kernel (%i) in (2097152) {
     tenfold.store %v, %y[%i] : memref<2097152xf32>
   }
