@@ -2,7 +2,8 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 RESULTS ?= build/bench
-GPU_TESTS ?= tests/cuda tests/api tests/frontend tests/gradients tests/lowering tests/codegen/test_math.py
+GPU_TESTS ?= tests/cuda tests/api tests/frontend tests/gradients tests/lowering \
+	tests/codegen/test_math.py tests/runtime/test_program.py
 TENFOLD_FUZZ_EXAMPLES ?= 20000
 
 .PHONY: demo test test-gpu test-torch test-integration test-portable fuzz lint bench docs clean
@@ -11,7 +12,7 @@ demo: $(VENV)/installed
 	$(BIN)/python examples/demo.py
 
 test: $(VENV)/installed
-	$(BIN)/python -m pytest -n auto -q
+	$(BIN)/python -m pytest -n auto -q $(PYTEST_FLAGS)
 
 # Each worker holds a CUDA context, which takes some hundred MB of the device's memory.
 test-gpu: $(VENV)/installed

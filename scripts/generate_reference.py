@@ -19,6 +19,7 @@ from xdsl.ir import Operation
 from xdsl.passes import ModulePass
 
 from tenfold.dialect import TENSOR_OPS, Tenfold
+from tenfold.dialect.attributes import MARKS, Mark
 from tenfold.dialect.elementwise import ELEMENTWISE_OPS
 from tenfold.dialect.primitives import SCIPY_UFUNCS
 from tenfold.dialect.tensor.library_functions import FUNCTIONS
@@ -102,9 +103,19 @@ def passes() -> str:
     return "\n\n".join(sections)
 
 
+def marks() -> str:
+    def row(mark: type[Mark]) -> list[str]:
+        words = ", ".join(field.name for field in dataclasses.fields(mark))
+        text = f"{mark.KEY} = #{mark.name}{f'<{words}>' if words else ''}"
+        return [f"`{text}`", mark.SITE, _summary(mark)]
+
+    return _table(["Mark", "On", "Meaning"], map(row, MARKS))
+
+
 _LISTS = {
     "functions": functions,
     "library calls": lambda: _names(_LIBRARY_CALLS),
+    "marks": marks,
     "ops": ops,
     "passes": passes,
 }

@@ -1,4 +1,4 @@
-"""The sizes past which tenfold refuses a function or a file. docs/errors.md explains each."""
+"""The sizes past which tenfold refuses a function or a file: see docs/reference/errors.md."""
 
 # Of a function that is traced
 

@@ -17,6 +17,11 @@ def pytest_addoption(parser):
         choices=["cpu", "cuda", "simulator"],
         help="where value tests run; tests of GPU code use the simulator unless this is cuda",
     )
+    parser.addoption(
+        "--require-packages",
+        action="store_true",
+        help="fail a test that would be skipped for want of a package",
+    )
 
 
 def pytest_configure(config):
@@ -27,6 +32,15 @@ def pytest_configure(config):
             tenfold.runtime.cuda.device.gpu()
         except tenfold.DeviceError as error:
             raise pytest.UsageError(f"--device cuda: {error}") from None
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    is_missing = report.skipped and "could not import" in str(report.longrepr)
+    if is_missing and item.config.getoption("--require-packages"):
+        report.outcome, report.longrepr = "failed", report.longrepr[-1]
+    return report
 
 
 def pytest_report_header(config):

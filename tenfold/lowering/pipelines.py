@@ -10,16 +10,17 @@ from dataclasses import dataclass
 from xdsl.passes import ModulePass
 
 from tenfold.lowering.autodiff import GradPass
-from tenfold.lowering.cpu.mark_kernels import (
+from tenfold.lowering.cpu.matmul import CpuMatmulPass
+from tenfold.lowering.cpu.narrow_counts import NarrowCountsPass
+from tenfold.lowering.cpu.nontemporal import MarkNontemporalPass
+from tenfold.lowering.cpu.split_reductions import CpuSplitReductionsPass
+from tenfold.lowering.cpu.strategy import (
     CpuMarkSerialPass,
+    CpuMarkSplitsPass,
     MarkContractionsPass,
     MarkEmptyPass,
     MarkShortReductionsPass,
 )
-from tenfold.lowering.cpu.matmul import CpuMatmulPass
-from tenfold.lowering.cpu.narrow_counts import NarrowCountsPass
-from tenfold.lowering.cpu.nontemporal import MarkNontemporalPass
-from tenfold.lowering.cpu.split_reductions import CpuMarkSplitsPass, CpuSplitReductionsPass
 from tenfold.lowering.cpu.tile import TilePass
 from tenfold.lowering.cpu.unroll_and_jam import UnrollAndJamPass
 from tenfold.lowering.cuda.attention.fuse import FuseAttentionPass
@@ -28,7 +29,6 @@ from tenfold.lowering.cuda.blas import BlasPass
 from tenfold.lowering.cuda.fusion.concatenations import ForwardPiecesPass, SplitReadersPass
 from tenfold.lowering.cuda.fusion.rows import HoldRowsPass, RecomputeRowsPass
 from tenfold.lowering.cuda.fusion.unroll_components import UnrollComponentsPass
-from tenfold.lowering.cuda.mark_serial import CudaMarkSerialPass
 from tenfold.lowering.cuda.matmul import CudaMatmulPass
 from tenfold.lowering.cuda.persistent.defer import DeferPass
 from tenfold.lowering.cuda.persistent.fuse_reductions import FuseReductionsPass
@@ -36,17 +36,19 @@ from tenfold.lowering.cuda.persistent.independence import MarkIndependentPass
 from tenfold.lowering.cuda.persistent.outline import OutlinePersistentPass
 from tenfold.lowering.cuda.persistent.regions import MarkPersistentPass
 from tenfold.lowering.cuda.reductions.arg_reductions import CarryIndicesPass, KeyArgReductionsPass
-from tenfold.lowering.cuda.reductions.split_reductions import (
-    CudaMarkSplitsPass,
-    CudaSplitReductionsPass,
-)
-from tenfold.lowering.cuda.reductions.thread_reductions import MarkThreadReductionsPass
+from tenfold.lowering.cuda.reductions.split_reductions import CudaSplitReductionsPass
 from tenfold.lowering.cuda.scan.compaction import CompactionPass
-from tenfold.lowering.cuda.scan.look_back import LookBackScanPass, MarkScansPass
+from tenfold.lowering.cuda.scan.look_back import LookBackScanPass
 from tenfold.lowering.cuda.scan.scan_products import ScanProductsPass
 from tenfold.lowering.cuda.scan.split_scans import SplitScansPass
 from tenfold.lowering.cuda.scatter.parallelize import ScattersPass
 from tenfold.lowering.cuda.specialize import SpecializePass
+from tenfold.lowering.cuda.strategy import (
+    CudaMarkSerialPass,
+    CudaMarkSplitsPass,
+    MarkScansPass,
+    MarkThreadReductionsPass,
+)
 from tenfold.lowering.cuda.threads.hoist_loads import HoistLoadsPass
 from tenfold.lowering.cuda.threads.map_threads import MapThreadsPass
 from tenfold.lowering.cuda.threads.outline_kernels import OutlineKernelsPass
@@ -121,8 +123,9 @@ def cpu_pipeline(vector_bits: int = 256) -> Pipeline:
 
 def cuda_pipeline(sm: int = 80, *, has_blas: bool = False) -> Pipeline:
     """The passes for a GPU whose compute capability, times ten, is `sm`."""
+    tidy = [ContractBuffersPass(), OrderAxesPass()]
     # What was a matrix product's epilogue may then join the kernel that follows.
-    blas = [BlasPass(sm), MergeKernelsPass(), ContractBuffersPass(), OrderAxesPass()]
+    blas = [BlasPass(sm), MergeKernelsPass(), *tidy]
     return Pipeline(
         fuse=[
             GradPass(),
@@ -148,6 +151,7 @@ def cuda_pipeline(sm: int = 80, *, has_blas: bool = False) -> Pipeline:
             *blas * has_blas,  # large products go to cuBLASLt
             RecomputeRowsPass(),  # rows too long to keep
             UnmergeRowsPass(),  # rows too few or too long for a block each
+            *tidy,
             CompactionPass(),  # `nonzero` becomes a scan
             ScattersPass(),  # scatters become atomics
             CudaMarkSerialPass(),  # too small to launch

@@ -4,8 +4,7 @@ from collections import Counter
 import pytest
 from simulator.memory import SimulatedGpu
 
-from tenfold.lowering.cuda.persistent import regions
-from tenfold.lowering.cuda.reductions import split_reductions
+from tenfold.lowering.cuda.thresholds import GPU
 from tenfold.runtime.cuda import host_program
 from tenfold.runtime.cuda.device import Gpu
 
@@ -30,5 +29,5 @@ def counts(monkeypatch):
 @pytest.fixture
 def on_the_grid(monkeypatch):
     """A persistent kernel gets many blocks, however small its statements are."""
-    monkeypatch.setitem(regions.BLOCKS, min(regions.BLOCKS), 132)
-    monkeypatch.setattr(split_reductions, "MIN_TILE", 4)
+    monkeypatch.setitem(GPU.persistent_blocks, min(GPU.persistent_blocks), 132)
+    monkeypatch.setattr(GPU, "min_tile", 4)

@@ -7,9 +7,7 @@ from comparing import BFLOAT16, assert_values, check, normal, sample
 import tenfold
 from tenfold.cli.run import run_module
 from tenfold.dialect.module import parse_module
-from tenfold.lowering.cuda import specialize
-from tenfold.lowering.cuda.fusion import rows as row_passes
-from tenfold.lowering.cuda.reductions import thread_reductions
+from tenfold.lowering.cuda.thresholds import GPU
 
 pytestmark = pytest.mark.usefixtures("gpu")
 
@@ -52,8 +50,8 @@ def test_whole_arrays_in_pieces(row, dtype):
 
 @pytest.mark.parametrize("length", [400, 403])
 def test_rows_in_registers(length, monkeypatch):
-    monkeypatch.setattr(row_passes, "MIN_ELEMENTS", 1)
-    monkeypatch.setattr(specialize, "MIN_SPECIALIZED_WORK", 1)
+    monkeypatch.setattr(GPU, "min_held_elements", 1)
+    monkeypatch.setattr(GPU, "min_specialized_work", 1)
     x = awkward((9, length), np.float32)
     check(both(1), x)
     check(lambda x: (x - x.min(1, keepdims=True)).argmax(1), x)
@@ -104,8 +102,8 @@ def test_one_thread_walks_what_all_points_share(count, dtype, monkeypatch):
     def nearest(points, centres):
         return ((points[:, None] - centres) ** 2).sum(-1).argmin(1)
 
-    monkeypatch.setattr(thread_reductions, "ENOUGH_THREADS", 64)
-    monkeypatch.setattr(row_passes, "MIN_ELEMENTS", 1)
+    monkeypatch.setattr(GPU, "enough_threads", 64)
+    monkeypatch.setattr(GPU, "min_held_elements", 1)
     points, centres = sample((count, 3), dtype), sample((21, 3), dtype, seed=1)
     points[3], points[4] = np.nan, np.inf
     check(nearest, points, centres)
@@ -122,5 +120,5 @@ def test_lone_threads_sum_gather_and_scatter(monkeypatch):
         np.add.at(counts, labels, np.abs(points[:, None] - centres).sum(1).astype(np.int64))
         return counts, (points[labels][:, None] * centres).max(1)
 
-    monkeypatch.setattr(thread_reductions, "ENOUGH_THREADS", 64)
+    monkeypatch.setattr(GPU, "enough_threads", 64)
     check(tally, sample(1031), sample(21, seed=1), sample(1031, np.int64) % 5, zero_signs=False)

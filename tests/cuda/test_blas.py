@@ -15,7 +15,8 @@ from tenfold.cli.run import run_module
 from tenfold.dialect.module import entry_of, parse_module, to_text
 from tenfold.jit.compiler import PassRun
 from tenfold.jit.devices import backend_for
-from tenfold.lowering.cuda.blas import BlasPass, choice, has_large_product
+from tenfold.lowering.cuda.blas import BlasPass, has_large_product
+from tenfold.lowering.cuda.thresholds import GPU
 from tenfold.lowering.pipelines import cuda_pipeline
 from tenfold.runtime.cuda import cublas, vendor
 from tenfold.runtime.cuda.device import gpu as gpu_numbered
@@ -28,10 +29,10 @@ def small(*shape, dtype=np.float32):
 
 @pytest.fixture
 def any_size(monkeypatch):
-    monkeypatch.setattr(choice, "FEW_RESULTS", 1)
-    for size in choice.LEAST_WORK:
-        monkeypatch.setitem(choice.LEAST_WORK, size, 100)
-        monkeypatch.setitem(choice.WORK_PER_BYTE, size, 0.01)
+    monkeypatch.setattr(GPU, "blas_few_results", 1)
+    for size in GPU.blas_work:
+        monkeypatch.setitem(GPU.blas_work, size, 100)
+        monkeypatch.setitem(GPU.blas_work_per_byte, size, 0.01)
 
 
 @pytest.fixture

@@ -17,8 +17,7 @@ from tenfold.dialect.elementwise import ELEMENTWISE_OPS
 from tenfold.dialect.module import parse_module, to_text
 from tenfold.dialect.primitives import PRIMITIVES
 from tenfold.dialect.types import element_type
-from tenfold.lowering.cuda.persistent import regions
-from tenfold.lowering.cuda.threads import scalar_code
+from tenfold.lowering.cuda.thresholds import GPU
 from tenfold.runtime.cuda import scalars
 from tenfold.runtime.dtypes import kind_of
 
@@ -28,7 +27,7 @@ pytestmark = pytest.mark.usefixtures("gpu")
 @pytest.fixture
 def on_host(monkeypatch):
     """As if the statements were too large for a persistent kernel."""
-    monkeypatch.setattr(regions, "MAX_WORK", -1)
+    monkeypatch.setattr(GPU, "persistent_blocks", {-1: 1})
 
 
 @pytest.fixture(params=["on_host", "in_one_block", "on_the_grid"])
@@ -124,7 +123,7 @@ def test_long_loops_run_in_strips(monkeypatch, counts):
             steps += 1
         return total, n, steps
 
-    monkeypatch.setattr(scalar_code, "TRIPS_PER_LAUNCH", 4)
+    monkeypatch.setattr(GPU, "trips_per_launch", 4)
     check_copies(walk, np.arange(27.0, 50))
     assert counts["launches"] > 2 * (11 // 4 + 23 // 5)
 
@@ -134,7 +133,7 @@ def test_a_signal_stops_an_endless_loop(monkeypatch):
         while x[0] > 0:
             x[1] += 1
 
-    monkeypatch.setattr(scalar_code, "TRIPS_PER_LAUNCH", 16)
+    monkeypatch.setattr(GPU, "trips_per_launch", 16)
     compiled, x = compile_for_device(endless), np.array([1.0, 0.0])
     compiled(np.zeros(2))
     with interrupted_after(0.1):

@@ -21,8 +21,7 @@ from tenfold.codegen.cuda.interfaces import MAX_PARAMETERS
 from tenfold.dialect.module import parse_module, to_text
 from tenfold.dialect.target.gpu import SHARED_BYTES
 from tenfold.jit.lowered import IR_STAGES
-from tenfold.lowering.cuda import unmerge_rows
-from tenfold.lowering.cuda.threads import map_threads
+from tenfold.lowering.cuda.thresholds import GPU
 
 pytestmark = pytest.mark.usefixtures("gpu")
 each_program = pytest.mark.parametrize("program", PROGRAMS.values(), ids=PROGRAMS)
@@ -143,7 +142,7 @@ def test_forces_between_all_pairs(components):
 
 def test_row_buffers_in_shared_and_in_global_memory(monkeypatch):
     """With so few blocks to a launch, the long rows take three."""
-    monkeypatch.setattr(map_threads, "MAX_BLOCKS_WITH_GLOBAL_ROWS", 2)
+    monkeypatch.setattr(GPU, "max_blocks_with_global_rows", 2)
     fitting = SHARED_BYTES // 8
     shapes = [(70, 5), (70, 90), (3, fitting), (5, fitting + 1)]
     check_each(softmax, [normal(shape) for shape in shapes], ulps=8)
@@ -173,7 +172,7 @@ def test_unmerged_rows(function, monkeypatch):
         )
 
     merged = kernels()
-    monkeypatch.setattr(unmerge_rows, "MIN_ROW_PIECE", 1)
+    monkeypatch.setattr(GPU, "min_row_piece", 1)
     assert kernels() > merged
     check_copies(function, *arguments, ulps=8, zero_signs=False)
 

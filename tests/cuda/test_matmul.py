@@ -1,11 +1,10 @@
 """Tiled products on a GPU. Operands are small whole numbers, so any order of sums is exact."""
 
 import re
-import shutil
-import subprocess
 
 import numpy as np
 import pytest
+from assembler import assembled
 from comparing import BFLOAT16, assert_values, compile_for_device, normal, sample
 from simulator import DEVICE, install
 from simulator.threads import Launch
@@ -16,7 +15,7 @@ from tenfold.codegen.signature import body_of
 from tenfold.dialect.module import parse_module
 from tenfold.jit.devices import backend_for
 from tenfold.lowering.cuda import matmul
-from tenfold.lowering.cuda.matmul import tilings
+from tenfold.lowering.cuda.thresholds import GPU
 
 pytestmark = pytest.mark.usefixtures("gpu")
 
@@ -27,7 +26,7 @@ SMALL, MEDIUM, LARGE = (29, 131, 70), (61, 67, 190), (250, 35, 125)
 @pytest.fixture(autouse=True)
 def one_multiprocessor(monkeypatch):
     """Real sizes for the larger tiles would take the simulator too long."""
-    monkeypatch.setattr(tilings, "MULTIPROCESSORS", 1)
+    monkeypatch.setattr(GPU, "multiprocessors", 1)
 
 
 def product(a, b):
@@ -95,7 +94,7 @@ def test_sizes_choose_the_tiling(monkeypatch):
         compiled(*operands(shape))
     assert launched == [1 * 3, 1 * 3, 2 * 1]
 
-    monkeypatch.setattr(tilings, "MULTIPROCESSORS", 128)
+    monkeypatch.setattr(GPU, "multiprocessors", 128)
     launched.clear()
     compiled = tenfold.compile(product, device=DEVICE)
     for shape in ((512, 8, 256), (1024, 8, 1024), (2048, 8, 2048)):
@@ -189,7 +188,6 @@ def test_mma_is_refused_for_an_older_gpu():
         backend_for("cuda", "sm_75").emit(body)
 
 
-@pytest.mark.skipif(not shutil.which("ptxas"), reason="needs ptxas")
 @pytest.mark.parametrize(
     ("dtype", "arch", "instructions"),
     [
@@ -202,7 +200,4 @@ def test_sums_stay_in_registers(dtype, arch, instructions, tmp_path):
     a = sample((40, 50), dtype)
     ptx = lowered(product, a, a.copy().T, arch=arch).ir("ptx")
     assert [text for text in instructions if text not in ptx] == []
-    (tmp_path / "product.ptx").write_text(ptx)
-    command = ["ptxas", "-v", "-arch", arch, "product.ptx"]
-    report = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
-    assert set(re.findall(r"(\d+) bytes (?:stack|spill)", report.stderr)) == {"0"}
+    assert set(re.findall(r"(\d+) bytes (?:stack|spill)", assembled(ptx, arch, tmp_path))) == {"0"}

@@ -1,14 +1,13 @@
 """What the PTX must hold, and that NVIDIA's assembler takes it. None of this needs a GPU."""
 
-import os
 import re
 import runpy
-import shutil
 import subprocess
 from pathlib import Path
 
 import numpy as np
 import pytest
+from assembler import assembled, tool
 from comparing import FLOATS, REALS
 from programs import PROGRAMS
 
@@ -29,23 +28,8 @@ WORKLOADS = {
 WIDE = r"\.(v4\.[bf]32|v2\.[bf]64)"
 
 
-def tool(name):
-    """From NVIDIA's wheels, which only Linux and Windows have."""
-    folders = [Path(folder, "cu13/bin") for folder in pytest.importorskip("nvidia").__path__]
-    return shutil.which(name, path=os.pathsep.join(map(str, folders))) or pytest.skip(f"no {name}")
-
-
 def ptx_of(function, *arguments, arch=None):
     return tenfold.compile(function).lower(*arguments, target="cuda", arch=arch).ir("ptx")
-
-
-def assembled(ptx, arch, folder):
-    """What the assembler says about each kernel's resources."""
-    (source := folder / "kernels.ptx").write_text(ptx)
-    command = [tool("ptxas"), "-v", f"-arch={arch}", source, "-o", folder / "kernels.cubin"]
-    result = subprocess.run(command, capture_output=True, text=True)
-    assert result.returncode == 0, result.stderr
-    return result.stderr
 
 
 @pytest.mark.parametrize("name", ["bytes", "float16", "bfloat16", "float32", "float64", "pixels"])

@@ -9,9 +9,8 @@ from comparing import BFLOAT16, assert_values, normal, sample
 import tenfold
 from tenfold.cli.run import run_module
 from tenfold.dialect.module import parse_module
-from tenfold.lowering.cuda import specialize
-from tenfold.lowering.cuda.scan import look_back
 from tenfold.lowering.cuda.scatter import parallelize
+from tenfold.lowering.cuda.thresholds import GPU
 
 
 @pytest.fixture
@@ -304,17 +303,17 @@ def test_scans_in_one_pass(on_gpu, function, dtype, shapes):
 
 def test_large_tiles_and_every_level_that_fits(on_gpu, gpu, monkeypatch):
     """The simulator has no tree, so there a few tiles show as much."""
-    monkeypatch.setattr(look_back, "ENOUGH_TILES", 1)
+    monkeypatch.setattr(GPU, "enough_scan_tiles", 1)
     x = sample(70_001, np.int32)
     assert_like_numpy(on_gpu(lambda x: np.cumsum(x)), np.cumsum, x)
-    monkeypatch.setattr(look_back, "MANY_ITEMS", 1)
+    monkeypatch.setattr(GPU, "many_scan_items", 1)
     x = sample(70_001 if gpu != "cuda" else 1100 * 512, np.int64)
     assert_like_numpy(on_gpu(lambda x: np.cumsum(x)), np.cumsum, x)
 
 
 @pytest.mark.parametrize("dtype", [np.int32, np.float32])
 def test_tiles_that_end_in_aligned_vectors(on_gpu, dtype, monkeypatch):
-    monkeypatch.setattr(specialize, "MIN_SPECIALIZED_WORK", 1)
+    monkeypatch.setattr(GPU, "min_specialized_work", 1)
     assert_like_numpy(
         on_gpu(lambda x: x.cumsum(1)), lambda x: x.cumsum(1), sample((2, 4104), dtype)
     )

@@ -9,16 +9,15 @@ from programs import softmax
 
 import tenfold
 from tenfold.dialect.module import parse_module, to_text
-from tenfold.lowering.cuda import specialize
-from tenfold.lowering.cuda.fusion import rows as row_passes
+from tenfold.lowering.cuda.thresholds import GPU
 
 pytestmark = pytest.mark.usefixtures("gpu")
 
 
 @pytest.fixture
 def at_any_size(monkeypatch):
-    monkeypatch.setattr(specialize, "MIN_SPECIALIZED_WORK", 1)
-    monkeypatch.setattr(row_passes, "MIN_ELEMENTS", 1)
+    monkeypatch.setattr(GPU, "min_specialized_work", 1)
+    monkeypatch.setattr(GPU, "min_held_elements", 1)
 
 
 def stage(name, function, *arguments):

@@ -18,7 +18,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 import tenfold
 from tenfold.dialect.module import new_context, parse_module, to_text
-from tenfold.lowering.cpu.split_reductions import CpuMarkSplitsPass
+from tenfold.lowering.cpu.strategy import CpuMarkSplitsPass
 
 
 def softmax(x):

@@ -1,7 +1,7 @@
 """Real functions on float32 and float64 scalars and vectors, emitted inline as plain arithmetic.
 
 Nothing here calls a C library, and a lane's result never depends on the other lanes.
-docs/math.md has the methods and the measured errors.
+docs/reference/accuracy.md has the methods and the measured errors.
 
 exponential.py  logarithm.py  power.py  trigonometric.py  hyperbolic.py  special.py
 exact.py          remainders, `frexp` and `ldexp`

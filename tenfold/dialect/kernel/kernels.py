@@ -178,16 +178,12 @@ class ScanStepOp(CombinerOp):
 class ContractOp(IRDLOperation):
     """The product that a contraction, such as a matrix product, sums over its reduction's axes.
 
-        %c = tenfold.kernel add (%k) in (8) {
-          %left = tenfold.load %a[8 * %i + %k] : memref<4x8xf32>
-          %right = tenfold.load %b[4 * %k + %j] : memref<8x4xf32>
-          %term = tenfold.contract %left, %right : f32
-          tenfold.yield %term : f32
-        }
+        %term = tenfold.contract %left, %right : f32
 
-    The reduction's axes are the K axes, and there may be several. Of the axes around it, those that
-    only one operand depends on are the rows or the columns, and the others are the batch. The op
-    stays through the loops stage, until a device tiles it or demotes it to a multiplication.
+    It is the term of an `add` reduction, whose axes are the K axes. There may be several. Of the
+    axes around it, those that only one operand depends on are the rows or the columns, and the
+    others are the batch. The op stays through the loops stage, until a device tiles it or demotes
+    it to a multiplication.
     """
 
     name = "tenfold.contract"

@@ -108,7 +108,7 @@ def _refuse(function: Any, operand: Traced) -> NoReturn:
     refuse(
         f"{name_of(function)} is not supported here, on a value that is only known when the "
         f"function runs ({operand.description})",
-        "Call it outside the compiled function, or use the functions in docs/supported.md.",
+        "Call it outside the compiled function, or use those in docs/reference/functions.md.",
         NeedsConcreteValue,
         operand.ssa_values,
     )

@@ -107,3 +107,11 @@ def numbering(indices: Sequence[SSAValue]) -> Address:
 
 def static_extents(indices: Sequence[SSAValue]) -> tuple[int, ...]:
     return tuple(n for n in map(extent_of, indices) if isinstance(n, int))
+
+
+def leading_reduction(kernel: KernelOp) -> KernelOp | None:
+    """A kernel's only inner one, if it is a reduction that nothing in the body runs before."""
+    match kernel.inner_kernels:
+        case [reduction] if reduction.results and reduction.prev_op is None:
+            return reduction
+    return None

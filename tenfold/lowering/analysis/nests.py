@@ -1,7 +1,10 @@
 """Reading the loop nests of the loops and target stages, and the accesses in them."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 from xdsl.dialects import arith, memref, scf, vector
 from xdsl.dialects.builtin import DYNAMIC_INDEX
@@ -89,12 +92,29 @@ def parallel_nest(op: Operation, *, any_step: bool = False) -> list[scf.ForOp]:
     return nest
 
 
+class Strip(NamedTuple):
+    """The range of a strip-mined loop: `start` to `min(start + size, limit)`."""
+
+    size: SSAValue
+    limit: SSAValue
+
+    @staticmethod
+    def of(loop: scf.ForOp) -> Strip | None:
+        """The inverse of `OpBuilder.block_end`. The loops stage says this in upstream ops."""
+        stop = loop.ub.owner
+        if isinstance(stop, arith.MinSIOp) and isinstance(end := stop.lhs.owner, arith.AddiOp):
+            return Strip(end.rhs, stop.rhs)
+        return None
+
+
 def most_trips(loop: scf.ForOp) -> Index:
-    """A bound on `ub - lb` that is known outside the nest: the extent, or the size of a block."""
-    stop = loop.ub.owner
-    if isinstance(stop, arith.MinSIOp) and isinstance(end := stop.lhs.owner, arith.AddiOp):
-        return known_index(end.rhs)
-    return known_index(loop.ub)
+    """A bound on `ub - lb` that is known outside the nest: the extent, or the size of a strip."""
+    return known_index(strip.size if (strip := Strip.of(loop)) else loop.ub)
+
+
+def whole_extent(loop: scf.ForOp) -> SSAValue:
+    """A loop's upper bound; or if it runs over a strip, the end of the last one."""
+    return strip.limit if (strip := Strip.of(loop)) else loop.ub
 
 
 def divisor_of(index: SSAValue) -> int:

@@ -19,7 +19,7 @@ from tenfold.dialect.control_flow import host_ops
 from tenfold.dialect.types import dtype_of
 from tenfold.lowering.analysis.cost import cost_of
 from tenfold.lowering.analysis.nests import buffer_of, buffers_touched, index_of
-from tenfold.lowering.cpu.schedule import LATENCY_BOUND_COST
+from tenfold.lowering.cpu.thresholds import CPU
 from tenfold.lowering.function_pass import FunctionPass
 
 
@@ -61,7 +61,7 @@ class MarkNontemporalPass(FunctionPass):
 def _is_costly(op: Operation) -> bool:
     """Whether the op makes its nest compute-bound. Spills would queue behind the slower stores."""
     is_reduction = isinstance(op, scf.ForOp) and bool(op.results)
-    return is_reduction or cost_of(op) > LATENCY_BOUND_COST
+    return is_reduction or cost_of(op) > CPU.latency_bound_cost
 
 
 def _loop_along(write: vector.TransferWriteOp) -> scf.ForOp | None:

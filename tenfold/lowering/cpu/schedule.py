@@ -7,7 +7,7 @@ from xdsl.dialects import math, memref, scf
 from xdsl.dialects.builtin import DYNAMIC_INDEX
 from xdsl.ir import Operation
 
-from tenfold.dialect.attributes import Across, OverBlocks, Reduction, Width
+from tenfold.dialect.attributes import Across, Brief, OverBlocks, Reduction, Width
 from tenfold.dialect.builder import known_index
 from tenfold.dialect.types import dtype_of
 from tenfold.lowering.analysis import nests
@@ -21,16 +21,10 @@ from tenfold.lowering.analysis.vector_axes import (
     transposed_loads,
     vectorises_better_outside,
 )
+from tenfold.lowering.cpu.thresholds import CPU
 
-# A vector op spans two registers, or four in a reduction or beside an op that costs more than this.
-# Their chains of instructions are independent, which hides latency.
-LATENCY_BOUND_COST = 12
 # Below 512 bits there are no masks for narrow types, and a partial vector moves lane by lane.
 MAX_TAIL_LANES = 8
-# A costlier body over one axis is not compiled again for its tail, which runs once in a call.
-MAX_COPIED_COST = 24
-# The least work that is worth blocking rows for, to do it once for all of them.
-WORTH_SHARING = 12
 # Blocked rows are walked this many together, a vector of each. A tile with a transposed operand
 # is taller, so that it reads several cache lines from each of that operand's rows.
 STRIP_ROWS, TRANSPOSED_ROWS = 8, 64
@@ -56,7 +50,7 @@ class Schedule:
 def width_of(loop: scf.ForOp, vector_bits: int) -> Width:
     """A loop's vector width. The tail takes a register at a time, as a short row is all tail."""
     is_latency_bound = any(
-        Reduction.is_on(op) or Across.is_on(op) or cost_of(op) > LATENCY_BOUND_COST
+        Reduction.is_on(op) or Across.is_on(op) or cost_of(op) > CPU.latency_bound_cost
         for op in loop.walk()
     )
     lanes = lanes_per_register(loop, vector_bits)
@@ -64,7 +58,8 @@ def width_of(loop: scf.ForOp, vector_bits: int) -> Width:
         return Width(lanes)
     if Across.is_on(loop) and any(is_scattered(op, loop) for op in loop.walk()):
         return Width(lanes)  # loads go lane by lane, so more lanes would only be more code
-    return Width(lanes * (4 if is_latency_bound and len(loop.results) < 4 else 2), lanes)
+    is_wide = is_latency_bound and len(loop.results) < 4 and not Brief.is_on(loop)
+    return Width(lanes * (4 if is_wide else 2), lanes)
 
 
 def inner_schedule(ops: Iterable[Operation], vector_bits: int) -> Schedule:
@@ -82,7 +77,7 @@ def schedule(nest: list[scf.ForOp], vector_bits: int) -> Schedule:
     *_, axis = (axis for axis in nest if axis is nest[0] or not is_tiny(known_index(axis.ub)))
     if axis is last:
         width = width_of(last, vector_bits)
-        if len(nest) == 1 and sum(map(cost_of, body)) > MAX_COPIED_COST:
+        if len(nest) == 1 and sum(map(cost_of, body)) > CPU.max_tail_cost:
             width = Width(width.lanes)
         elif vector_bits < 512:
             width = Width(width.lanes, min(lanes, MAX_TAIL_LANES))
@@ -105,7 +100,9 @@ def _axis_to_block(nest: list[scf.ForOp], body: list[Operation]) -> tuple[scf.Fo
             return axis, TRANSPOSED_ROWS
     savings = {axis: _shared_cost(body, axis, nest[-1]) for axis in reversed(nest[:-1])}
     best = max(savings, key=savings.__getitem__, default=None)
-    return (best, STRIP_ROWS) if best is not None and savings[best] >= WORTH_SHARING else (None, 1)
+    return (
+        (best, STRIP_ROWS) if best is not None and savings[best] >= CPU.worth_sharing else (None, 1)
+    )
 
 
 def _shared_cost(body: list[Operation], rows: scf.ForOp, columns: scf.ForOp) -> int:

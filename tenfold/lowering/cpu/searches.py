@@ -7,10 +7,11 @@ they see is true, and no block after that one can change the result.
 from xdsl.dialects import arith, scf
 
 from tenfold.dialect.attributes import combiners_of
-from tenfold.dialect.builder import OpBuilder
+from tenfold.dialect.builder import OpBuilder, erase_unused
 from tenfold.dialect.kernel.kernels import KernelOp
 from tenfold.dialect.types import INDEX, INT64
-from tenfold.lowering.analysis.nests import end_of, index_of
+from tenfold.lowering.analysis.dataflow import defining_op
+from tenfold.lowering.analysis.nests import Strip, end_of, index_of
 from tenfold.lowering.transforms import loops
 
 
@@ -22,14 +23,16 @@ def may_end_early(reduction: KernelOp) -> bool:
 
 def skip_after_a_find(part: scf.ForOp, blocks: scf.ForOp) -> None:
     """Empty the range of `part`, one block's reduction, if an earlier block has had a find."""
-    host, end = OpBuilder.before(blocks), part.ub.owner
-    assert isinstance(end, arith.MinSIOp)
+    host, strip = OpBuilder.before(blocks), Strip.of(part)
+    assert strip is not None
     box = loops.new_box(host, INT64, "found")
     loops.store(host, loops.to_integer(host, blocks.ub), box, [])
 
-    builder, block = OpBuilder.before(end), index_of(blocks)
+    builder, block = OpBuilder.before(part), index_of(blocks)
     found = builder.value(arith.IndexCastOp(loops.load(builder, box, []), INDEX), "found")
-    end.operands[1] = builder.choose(builder.compare(block, "sgt", found), part.lb, end.rhs)
+    limit = builder.choose(builder.compare(block, "sgt", found), part.lb, strip.limit)
+    stop, part.operands[1] = part.ub, builder.index(builder.block_end(part.lb, strip.size, limit))
+    erase_unused(defining_op(stop))
 
     builder, (total,) = OpBuilder.before(end_of(blocks)), part.results
     if combiners_of(part) == ["bitwise_and"]:

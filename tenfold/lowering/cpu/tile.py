@@ -32,14 +32,13 @@ from tenfold.lowering.cpu.schedule import (
     schedule,
     staged_columns,
 )
+from tenfold.lowering.cpu.thresholds import CPU
 from tenfold.lowering.function_pass import FunctionPass
 from tenfold.lowering.transforms import loops, vectors
 from tenfold.lowering.transforms.rewriting import move, replace_op
 from tenfold.lowering.transforms.staging import stage_operands
 from tenfold.lowering.transforms.tiling import Span, reorder, tile
 
-# Vector instructions in one tile: a few microseconds, so that claiming it costs next to nothing.
-TILE_COST = 16_000
 # Tiles hold whole groups of this many elements, so that two threads never write one cache line.
 _GRANULE = 64
 
@@ -98,7 +97,7 @@ class TilePass(FunctionPass):
         axis, is_alone = axes[-1], len(axes) == 1
         body = body_of(axis)
         if axis not in chosen.widths:  # the vectors inside span several registers
-            return builder.times_within(TILE_COST // 4, work_of(builder, body))
+            return builder.times_within(CPU.tile_cost // 4, work_of(builder, body))
         per_register = lanes_per_register(axis, self.vector_bits)
         work = work_of(builder, body)
         if (inner := loops_in(body)) and inner[0] in chosen.widths:
@@ -106,7 +105,7 @@ class TilePass(FunctionPass):
         scattered = sum(is_scattered(op, axis) for op in body) - len(chosen.staged)
         work = builder.add(work, per_register * scattered)
         granule = max(chosen.widths[axis].lanes, _GRANULE)
-        budget = TILE_COST * per_register * (2 if chosen.staged else 1) // chosen.block_rows
+        budget = CPU.tile_cost * per_register * (2 if chosen.staged else 1) // chosen.block_rows
         size = builder.multiply(builder.times_within(budget // granule, work), granule)
         if chosen.staged:
             return builder.smaller(size, staged_columns(chosen.staged))

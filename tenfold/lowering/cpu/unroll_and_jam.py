@@ -21,13 +21,12 @@ from tenfold.lowering.analysis.cost import cost_of
 from tenfold.lowering.analysis.dataflow import forward_slice
 from tenfold.lowering.analysis.nests import body_of, carried_args, end_of, index_of
 from tenfold.lowering.analysis.vector_axes import vectorises_better_outside
+from tenfold.lowering.cpu.thresholds import CPU
 from tenfold.lowering.function_pass import FunctionPass
 from tenfold.lowering.transforms import loops
 from tenfold.lowering.transforms.rewriting import move, replace_op
 
 ROWS = 4
-# A costlier term does not wait for its loads, and its copies would only slow compilation.
-MAX_TERM_COST = 8
 
 
 class UnrollAndJamPass(FunctionPass):
@@ -66,7 +65,7 @@ def _only_reduction(axis: scf.ForOp) -> scf.ForOp | None:
 
 def _gains(reduction: scf.ForOp, rows: scf.ForOp, body: list[Operation]) -> bool:
     terms, by_row = body_of(reduction), forward_slice(body, index_of(rows)) - {index_of(rows)}
-    if sum(map(cost_of, terms)) > MAX_TERM_COST or any(
+    if sum(map(cost_of, terms)) > CPU.max_jammed_cost or any(
         not by_row.isdisjoint(op.operands) for op in terms
     ):
         return False

@@ -26,12 +26,9 @@ from tenfold.dialect.tensor.references import AllocOp, DataOp
 from tenfold.dialect.types import dtype_of
 from tenfold.lowering.analysis.kernels import host_kernels, kernels_in
 from tenfold.lowering.analysis.value_ranges import Ranges
+from tenfold.lowering.cuda.thresholds import GPU
 from tenfold.lowering.function_pass import SizedPass
 
-# A smaller kernel takes no longer than its launch, and does better to share its code.
-MIN_SPECIALIZED_WORK = 1 << 20
-# In a persistent kernel there is no launch, and tests would make each load wait for the last.
-MIN_PERSISTENT_WORK = 1 << 14
 # Twice this still fits in 32 bits, as a sum of two indices must.
 MAX_NARROW_INDEX = 1 << 29
 
@@ -56,7 +53,11 @@ class SpecializePass(SizedPass):
             is_tiled = any(
                 contraction_in(k) and not Split.is_on(k) for k in outermost.inner_kernels
             )
-            least = MIN_PERSISTENT_WORK if blocks_for(outermost) else MIN_SPECIALIZED_WORK
+            least = (
+                GPU.min_specialized_persistent_work
+                if blocks_for(outermost)
+                else GPU.min_specialized_work
+            )
             if is_tiled or ranges.work(outermost) < least:
                 continue
             for kernel in kernels_in(outermost):

@@ -8,6 +8,9 @@
 Merging keeps a row in a CPU's cache. A GPU gives such a row to one block, so a few long rows leave
 most of it idle, and the buffers of many long rows overflow its cache. Rows, and the values between
 them, go through buffers instead. The reductions can then be split like any others.
+
+This is not left to a policy in `tenfold-merge-kernels`. Whether a row fits in registers shows only
+once all its passes are merged and its cheap temporaries are recomputed.
 """
 
 from xdsl.dialects.func import FuncOp
@@ -23,31 +26,14 @@ from tenfold.dialect.tensor.values import ConstantOp
 from tenfold.dialect.types import INDEX, dtype_of
 from tenfold.lowering.analysis.dataflow import defining_op, used_by
 from tenfold.lowering.analysis.kernels import (
-    allows_fission,
     host_kernels,
     numbering,
     parent_kernel,
     points_of,
 )
-from tenfold.lowering.analysis.tensors import bytes_of
-from tenfold.lowering.cuda.fusion.rows import fits_registers
-from tenfold.lowering.cuda.reductions.split_reductions import (
-    MIN_PIECES,
-    MIN_ROW_PIECE,
-    CudaMarkSplitsPass,
-)
-from tenfold.lowering.cuda.threads.launches import MAX_BLOCKS_WITH_GLOBAL_ROWS
+from tenfold.lowering.cuda.strategy import should_unmerge
 from tenfold.lowering.function_pass import FunctionPass
-from tenfold.lowering.fusion.order_axes import OrderAxesPass
-from tenfold.lowering.fusion.temporaries import ContractBuffersPass
 from tenfold.lowering.transforms.rewriting import ValueMap
-
-# No more than one block for each multiprocessor.
-FEW_ROWS = 128
-# Nor do so many blocks keep the memory busy, unless they are the large ones that hold their rows.
-FEW_STREAMED_ROWS = 512
-# What rows may take of the L2 cache, which has 40 MB on an A100.
-CACHE_BYTES = 32 << 20
 
 
 class UnmergeRowsPass(FunctionPass):
@@ -57,12 +43,8 @@ class UnmergeRowsPass(FunctionPass):
 
     def rewrite(self, function: FuncOp) -> None:
         kernels = host_kernels(function)
-        chosen = [kernel for kernel in kernels if _may_unmerge(kernel) and _should_unmerge(kernel)]
-        for kernel in chosen:
+        for kernel in [op for op in kernels if _may_unmerge(op) and should_unmerge(op)]:
             _Unmerging(kernel).run()
-        if chosen:
-            ContractBuffersPass().rewrite(function)
-            OrderAxesPass().rewrite(function)
 
 
 def _may_unmerge(kernel: KernelOp) -> bool:
@@ -71,24 +53,6 @@ def _may_unmerge(kernel: KernelOp) -> bool:
         for op in kernel.walk()
         if isinstance(op, KernelOp | AllocOp)
     )
-
-
-def _should_unmerge(kernel: KernelOp) -> bool:
-    if not CudaMarkSplitsPass().works_by_rows(kernel) and all(
-        allows_fission(reduction, kernel) for reduction in kernel.inner_kernels
-    ):
-        return False  # such reductions are split where they are
-    rows, buffers = points_of(kernel), _buffers_of(kernel)
-    is_held = fits_registers(kernel)
-    are_few = rows <= (FEW_ROWS if is_held else FEW_STREAMED_ROWS)
-    are_long = _row_length(kernel) >= MIN_PIECES * MIN_ROW_PIECE
-    row_bytes = sum(map(bytes_of, buffers))
-    overflow = row_bytes * min(rows, MAX_BLOCKS_WITH_GLOBAL_ROWS) > CACHE_BYTES
-    return rows > 0 and ((are_few and are_long) or (overflow and not is_held))
-
-
-def _row_length(kernel: KernelOp) -> int:
-    return max((points_of(inner) * _row_length(inner) for inner in kernel.inner_kernels), default=1)
 
 
 def _buffers_of(kernel: KernelOp) -> list[SSAValue]:

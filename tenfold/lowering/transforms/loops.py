@@ -7,7 +7,7 @@ from functools import cache
 import numpy as np
 from xdsl.dialects import arith, memref, scf
 from xdsl.dialects.builtin import DenseArrayBase, IntegerType, i32, i64
-from xdsl.ir import Attribute, Block, Region, SSAValue
+from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 
 from tenfold.dialect.attributes import Parallel, Reduction
 from tenfold.dialect.builder import OpBuilder
@@ -170,8 +170,11 @@ def load(builder: OpBuilder, view: SSAValue, indices: Sequence[Index]) -> SSAVal
     return builder.value(memref.LoadOp.create(operands=operands, result_types=[type]))
 
 
-def store(builder: OpBuilder, value: SSAValue, view: SSAValue, indices: Sequence[Index]) -> None:
-    builder.insert(memref.StoreOp.create(operands=[value, view, *map(builder.index, indices)]))
+def store(
+    builder: OpBuilder, value: SSAValue, view: SSAValue, indices: Sequence[Index]
+) -> Operation:
+    operands = [value, view, *map(builder.index, indices)]
+    return builder.insert(memref.StoreOp.create(operands=operands))
 
 
 def compute(builder: OpBuilder, name: str, *operands: SSAValue | float) -> SSAValue:

@@ -36,14 +36,11 @@ from tenfold.lowering.analysis.dataflow import defining_op
 from tenfold.lowering.analysis.tensors import gives_tensor, is_tensor, likely_extent, users_of
 from tenfold.lowering.cuda.attention import patterns
 from tenfold.lowering.cuda.attention.tiles import padded_head
+from tenfold.lowering.cuda.thresholds import GPU
 from tenfold.lowering.function_pass import FunctionPass
 from tenfold.lowering.fusion.scalarize import Body
 from tenfold.lowering.transforms.staging import materialize, store_tensor
 
-# With fewer queries or keys than this, most of each tile would be empty.
-MIN_LENGTH = 32
-# Each block walks all the keys. So unless those are few, the queries must fill much of a GPU.
-FEW_KEYS, FEW_KEYS_ON_TENSOR_CORES, MANY_QUERIES = 256, 1024, 4096
 # An input that takes more instructions than this, such as a mask, is computed beforehand.
 MAX_INPUT_COST = 16
 
@@ -115,9 +112,9 @@ def _is_worthwhile(found: patterns.Attention) -> bool:
         likely_extent(found.extents[axis]) for axis in (axes.query, axes.key, *axes.batch)
     )
     rows = queries * math.prod(batch)
-    few = FEW_KEYS_ON_TENSOR_CORES if is_mma_dtype(_tile_dtypes(found)[0]) else FEW_KEYS
-    is_parallel = keys <= few or rows >= MANY_QUERIES
-    return rows > 0 and min(queries, keys) >= MIN_LENGTH and is_parallel
+    few = GPU.few_keys_on_tensor_cores if is_mma_dtype(_tile_dtypes(found)[0]) else GPU.few_keys
+    is_parallel = keys <= few or rows >= GPU.many_queries
+    return rows > 0 and min(queries, keys) >= GPU.min_attention_length and is_parallel
 
 
 def _widened_from(factor: patterns.Factor) -> patterns.Element:

@@ -35,8 +35,9 @@ from tenfold.dialect.types import dtype_of
 from tenfold.lowering.analysis.dataflow import defining_op, is_arithmetic
 from tenfold.lowering.analysis.kernels import host_kernels, points_of
 from tenfold.lowering.analysis.tensors import View, likely_shape, likely_size
-from tenfold.lowering.cuda.blas.choice import LEAST_WORK, Call, best_call
+from tenfold.lowering.cuda.blas.choice import Call, best_call
 from tenfold.lowering.cuda.blas.operands import Factor, KernelContraction, Operand
+from tenfold.lowering.cuda.thresholds import GPU
 from tenfold.lowering.function_pass import SizedPass
 from tenfold.lowering.transforms import loops
 from tenfold.lowering.transforms.rewriting import clone_slice
@@ -70,11 +71,11 @@ def has_large_product(module: ModuleOp) -> bool:
         if isinstance(op, MatmulOp):
             work = likely_size(op.result) * likely_shape(op.left)[-1]
             size = max(map(_itemsize_before_widening, op.operands))
-            if work >= LEAST_WORK.get(size, math.inf) and dtype_of(op.result.type).kind == "f":
+            if work >= GPU.blas_work.get(size, math.inf) and dtype_of(op.result.type).kind == "f":
                 return True
         elif isinstance(op, ContractOp):
             work = math.prod(map(points_of, kernels_around(op)))
-            if work >= min(LEAST_WORK.values()):
+            if work >= min(GPU.blas_work.values()):
                 return True
     return False
 

@@ -14,16 +14,8 @@ from tenfold.dialect.layout import Layout, stride_magnitude
 from tenfold.dialect.sizes import is_static
 from tenfold.lowering.analysis.tensors import likely_extent
 from tenfold.lowering.cuda.blas.operands import Axis, Factor, KernelContraction, Operand, Result
+from tenfold.lowering.cuda.thresholds import GPU
 
-# By the bytes in a factor's element: the multiply-adds that pay for a call, the launches that
-# they pay for, and those that pay for one byte.
-LEAST_WORK = {2: 512**3, 4: 1024**3, 8: 512**3}
-LAUNCHES_PAID = {2: 1, 4: 1, 8: 4}
-WORK_PER_BYTE = {2: 60, 4: 60, 8: 5}
-# A result no larger than this on both sides leaves the library's smallest tile nearly empty.
-TINY_SIDE = 16
-# With no more results than this, the sums are long, and our own kernel splits them better.
-FEW_RESULTS = 64 * 64
 # The library counts a matrix's sides and strides in 32 bits.
 MAX_SIDE = 2**31 - 1
 
@@ -53,7 +45,7 @@ class _Span(NamedTuple):
 def best_call(found: KernelContraction) -> Call | None:
     """The cheapest call for a contraction, or None if our own kernel is quicker still."""
     work = _size([*found.axes, found.depth])
-    if work < LEAST_WORK[found.dtype.itemsize] or _size(found.axes) <= FEW_RESULTS:
+    if work < GPU.blas_work[found.dtype.itemsize] or _size(found.axes) <= GPU.blas_few_results:
         return None
     best = min(_calls(found), key=lambda call: _cost(call, found), default=None)
     return best if best is not None and _cost(best, found) <= work else None
@@ -70,8 +62,8 @@ def _cost(call: Call, found: KernelContraction) -> int:
     if out.buffer is None:
         copied.append(_size(found.axes) * call.result.dtype.itemsize)
     launches = len(copied) + math.prod(map(likely_extent, call.layouts[2].shape[:-3]))
-    per_launch = LEAST_WORK[size] // LAUNCHES_PAID[size]
-    return launches * per_launch + 2 * sum(copied) * WORK_PER_BYTE[size]
+    per_launch = GPU.blas_work[size] // GPU.blas_launches[size]
+    return launches * per_launch + 2 * sum(copied) * GPU.blas_work_per_byte[size]
 
 
 def _calls(found: KernelContraction) -> Iterator[Call]:
@@ -135,7 +127,7 @@ def _as_matrices(spans: list[list[_Span]], has_bias: bool) -> list[Layout] | Non
         all(_is_row_major(a, -2, -1) or _is_row_major(a, -1, -2) for a in (left, right))
         and _is_row_major(out, -2, -1)
         and not any(isinstance(n, int) and n < 0 for layout in layouts for n in layout.strides)
-        and max(likely_extent(row.extent), likely_extent(column.extent)) > TINY_SIDE
+        and max(likely_extent(row.extent), likely_extent(column.extent)) > GPU.blas_tiny_side
         and (not has_bias or (column.bias == 1 and all(s.bias == 0 for s in (*batch, row))))
     )
     return layouts if fits else None

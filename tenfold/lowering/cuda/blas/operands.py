@@ -172,11 +172,11 @@ class KernelContraction:
 
     def store_of(self, result: Result) -> StoreOp | None:
         """A store of the result that the library may make, ahead of the rest of the kernel."""
-        *body, last = self.kernel.body.ops
+        body = list(self.kernel.body.ops)
         rest = set(body).difference(backward_slice(result.value, body))
         for store in users(result.value):
             if isinstance(store, StoreOp) and store.parent_op() is self.kernel:
-                if store is last and all(isinstance(op, LoadOp) for op in rest):
+                if all(op is store or isinstance(op, LoadOp) for op in rest):
                     return store
                 accesses = [op for op in users(store.buffer) if self.kernel.is_ancestor(op)]
                 if accesses == [store] and isinstance(store.buffer.owner, AllocOp):

@@ -29,16 +29,12 @@ from tenfold.lowering.analysis.cost import TINY_EXTENT, cost_of
 from tenfold.lowering.analysis.dataflow import backward_slice, contains, is_arithmetic, users
 from tenfold.lowering.analysis.kernels import host_kernels, parent_kernel, points_of
 from tenfold.lowering.analysis.tensors import bytes_of
+from tenfold.lowering.cuda.thresholds import GPU
 from tenfold.lowering.function_pass import SizedPass
 from tenfold.lowering.transforms.rewriting import clone_ops, replace_op
 
-# A GPU does about this many instructions in the time that it stores a float.
-MAX_RECOMPUTED_COST = 48
-
 # Elements of a row for each thread, until the group is as large as a block can be.
 ITEMS = 8
-# A kernel with fewer takes little longer than its launch, and does better to serve all sizes.
-MIN_ELEMENTS = 1 << 16
 # This many adjacent threads cover a sector of the cache even with single elements.
 MIN_GROUP = 8
 # The 32-bit registers that held values may take. In the largest block, a thread has 64.
@@ -98,7 +94,9 @@ def formula_of(row: AllocOp, kernel: KernelOp, aliasing: Aliasing) -> list[Opera
         root_of(op.buffer) not in changing if isinstance(op, LoadOp) else is_arithmetic(op)
         for op in formula
     )
-    return formula if is_repeatable and sum(map(cost_of, formula)) <= MAX_RECOMPUTED_COST else None
+    return (
+        formula if is_repeatable and sum(map(cost_of, formula)) <= GPU.max_recomputed_cost else None
+    )
 
 
 def recompute(row: AllocOp, formula: list[Operation]) -> None:
@@ -166,7 +164,10 @@ def _class_for(length: int, lanes: int) -> RowClass:
 def fits_registers(kernel: KernelOp) -> bool:
     if not _passes_over_rows(kernel) or blocks_for(kernel):
         return False
-    if _length(kernel) <= TINY_EXTENT or points_of(kernel) * _length(kernel) < MIN_ELEMENTS:
+    if (
+        _length(kernel) <= TINY_EXTENT
+        or points_of(kernel) * _length(kernel) < GPU.min_held_elements
+    ):
         return False
     size = _class_for(_length(kernel), 1)
     return size.chunks * _most_words_held(kernel) <= MAX_HELD_WORDS

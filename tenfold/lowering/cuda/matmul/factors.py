@@ -7,17 +7,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from xdsl.dialects import arith, memref, scf
+from xdsl.dialects import memref, scf
 from xdsl.dialects.builtin import DYNAMIC_INDEX
 from xdsl.ir import Operation, SSAValue
 
-from tenfold.dialect.builder import OpBuilder, known_index
+from tenfold.dialect.builder import OpBuilder
 from tenfold.dialect.target.fragments import FLOAT32
 from tenfold.dialect.tensor.values import ConvertOp
 from tenfold.dialect.types import dtype_of
 from tenfold.lowering.analysis.dataflow import forward_slice
-from tenfold.lowering.analysis.nests import body_of, index_of, stride_along
+from tenfold.lowering.analysis.nests import body_of, index_of, stride_along, whole_extent
 from tenfold.lowering.transforms import loops
+from tenfold.lowering.transforms.loop_carried import at_start
 from tenfold.lowering.transforms.rewriting import clone_slice
 from tenfold.lowering.transforms.staging import new_array
 from tenfold.lowering.transforms.tiling import NewAxis, clone_nest
@@ -48,12 +49,6 @@ class Factor:
             return np.inf if stride == DYNAMIC_INDEX else abs(stride)
 
         return distance(self.reduction) < distance(self.axis)
-
-
-def whole_extent(loop: scf.ForOp) -> SSAValue:
-    """A loop's upper bound; or after split-K, the end of its last piece."""
-    stop = loop.ub.owner
-    return stop.rhs if isinstance(stop, arith.MinSIOp) and known_index(loop.lb) != 0 else loop.ub
 
 
 def factor_of(
@@ -89,6 +84,7 @@ def store_first(
     values = dict(zip(indices, new, strict=True))
     loops.store(builder, clone_slice(value, body, builder, values), view, new)
 
-    loaded = loops.load(OpBuilder.before(body[0]), view, indices)
-    assert isinstance(loaded.owner, memref.LoadOp) and isinstance(before.prev_op, scf.ForOp)
-    return loaded.owner, before.prev_op
+    loaded = loops.load(at_start(axes[-1].body.block), view, indices)
+    outermost = new[0].owner.parent_op()
+    assert isinstance(loaded.owner, memref.LoadOp) and isinstance(outermost, scf.ForOp)
+    return loaded.owner, outermost

@@ -19,10 +19,10 @@ from tenfold.dialect.target.fragments import ClaimRegistersOp, StoreSharedOp
 from tenfold.dialect.target.gpu import SHARED_BYTES, THREADS, BarrierOp, SharedOp
 from tenfold.dialect.types import dtype_of
 from tenfold.lowering.analysis.contractions import Contraction
-from tenfold.lowering.analysis.nests import carried_args, end_of, index_of
+from tenfold.lowering.analysis.nests import carried_args, end_of, index_of, whole_extent
 from tenfold.lowering.analysis.vector_axes import lanes_per_register
 from tenfold.lowering.cuda.matmul.atoms import MmaAtom, ThreadLayout
-from tenfold.lowering.cuda.matmul.factors import Factor, whole_extent
+from tenfold.lowering.cuda.matmul.factors import Factor
 from tenfold.lowering.cuda.matmul.tilings import tile_counts
 from tenfold.lowering.cuda.threads.launches import THREADS_PER_LINE, VALUE_BITS, new_launches
 from tenfold.lowering.transforms import loops

@@ -13,10 +13,8 @@ from xdsl.dialects import scf
 from tenfold.dialect.builder import OpBuilder
 from tenfold.dialect.layout import Index
 from tenfold.lowering.analysis.contractions import Contraction
+from tenfold.lowering.cuda.thresholds import GPU
 from tenfold.lowering.transforms.indexing import product_of
-
-# Between an A100's 108 and an H100's 132. It is fixed so that only sizes decide a sum's order.
-MULTIPROCESSORS = 128
 
 
 @dataclass(frozen=True)
@@ -57,7 +55,7 @@ def share_out(
     counts, times = [], []
     for tiling in tilings:
         counts.append(product_of(host, tile_counts(host, tiling.side, nest, contraction)))
-        rounds = host.divide_up(counts[-1], MULTIPROCESSORS)
+        rounds = host.divide_up(counts[-1], GPU.multiprocessors)
         times.append(host.multiply(rounds, tiling.side**2 * tiling.cost))
     least: Index = reduce(host.smaller, times)
     blocks: list[Index] = []

@@ -31,7 +31,7 @@ from tenfold.lowering.analysis.cost import cost_of
 from tenfold.lowering.analysis.dataflow import defining_op, is_arithmetic
 from tenfold.lowering.analysis.nests import body_of, carried_args, end_of, index_of
 from tenfold.lowering.analysis.value_ranges import Ranges
-from tenfold.lowering.cuda.persistent.regions import MAX_WORK
+from tenfold.lowering.cuda.thresholds import GPU
 from tenfold.lowering.function_pass import SizedPass
 from tenfold.lowering.transforms import loop_carried, loops
 from tenfold.lowering.transforms.rewriting import after, clone_ops, move, redirect
@@ -70,7 +70,9 @@ def _last_statement(loop: scf.ForOp, ranges: Ranges) -> _Statement | None:
         return None
     (load, store), size = ends, ranges.points(kernel)
     steps = [op for op in kernel.body.block.ops if op.results and op is not load]
-    if size > MAX_WORK or not all(isinstance(use.operation, AccessOp) for use in load.buffer.uses):
+    if size > GPU.max_persistent_work or not all(
+        isinstance(use.operation, AccessOp) for use in load.buffer.uses
+    ):
         return None
     views = [use.operation for use in store.buffer.uses if use.operation is not store]
     yielded = list(end_of(loop).operands)

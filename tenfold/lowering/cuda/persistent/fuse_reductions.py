@@ -17,8 +17,8 @@ from tenfold.dialect.kernel.kernels import KernelOp
 from tenfold.dialect.tensor.references import AllocOp, CheckOp, root_of
 from tenfold.lowering.analysis.aliasing import Aliasing, roots_written_by
 from tenfold.lowering.analysis.dataflow import is_arithmetic, used_by
-from tenfold.lowering.analysis.kernels import kernels_in_loops, points_of
-from tenfold.lowering.cuda.persistent.regions import MAX_WORK
+from tenfold.lowering.analysis.kernels import kernels_in_loops, leading_reduction, points_of
+from tenfold.lowering.cuda.thresholds import GPU
 from tenfold.lowering.function_pass import SizedPass
 from tenfold.lowering.fusion.merge_kernels import merge_in
 from tenfold.lowering.transforms.rewriting import move
@@ -39,10 +39,8 @@ class FuseReductionsPass(SizedPass):
 
 
 def _only_reduction(outer: KernelOp) -> KernelOp | None:
-    reduction = outer.body.block.first_op
-    if outer.axes or not isinstance(reduction, KernelOp) or outer.inner_kernels != [reduction]:
-        return None
-    return reduction if points_of(reduction) <= MAX_WORK else None
+    reduction = None if outer.axes else leading_reduction(outer)
+    return reduction if reduction and points_of(reduction) <= GPU.max_persistent_work else None
 
 
 def _is_alike(op: Operation | None, reduction: KernelOp) -> TypeGuard[KernelOp]:

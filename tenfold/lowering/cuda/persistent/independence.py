@@ -33,13 +33,10 @@ from tenfold.lowering.analysis.dataflow import is_arithmetic
 from tenfold.lowering.analysis.kernels import host_kernels
 from tenfold.lowering.analysis.nests import body_of, child_loops, index_of
 from tenfold.lowering.analysis.value_ranges import Range, Ranges
+from tenfold.lowering.cuda.thresholds import GPU
 from tenfold.lowering.function_pass import SizedPass
 from tenfold.lowering.transforms.loop_carried import carried_by, op_around
 
-# Each iteration gets one block at most. With fewer than this, all blocks had better share each
-# statement, unless the statements are small.
-MANY_ITERATIONS, SMALL_WORK = 64, 1 << 12
-MIN_ITERATIONS = 8
 # What one iteration may allocate: if each block gets a copy, and if each thread does.
 MAX_PRIVATE_BYTES, MAX_THREAD_BYTES = 1 << 18, 256
 
@@ -107,9 +104,9 @@ class _Analysis:
 
     def _is_worthwhile(self, nest: list[scf.ForOp]) -> bool:
         kernels = host_kernels(nest[0])
-        is_small = max(map(self._ranges.work, kernels), default=0) <= SMALL_WORK
+        is_small = max(map(self._ranges.work, kernels), default=0) <= GPU.small_iteration
         return most_iterations(nest, self._ranges) >= (
-            MIN_ITERATIONS if is_small else MANY_ITERATIONS
+            GPU.min_iterations if is_small else GPU.many_iterations
         )
 
     def _is_independent(self, loop: scf.ForOp) -> bool:

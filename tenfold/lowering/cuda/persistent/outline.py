@@ -37,7 +37,7 @@ from tenfold.dialect.tensor.references import CheckOp
 from tenfold.dialect.types import dtype_of
 from tenfold.lowering.analysis import dataflow
 from tenfold.lowering.analysis.aliasing import Aliasing
-from tenfold.lowering.analysis.nests import body_of, buffer_of, buffers_touched, end_of, index_of
+from tenfold.lowering.analysis.nests import body_of, buffer_of, buffers_touched, index_of
 from tenfold.lowering.cuda.persistent.barriers import Barriers, Phase
 from tenfold.lowering.cuda.persistent.buffers import Buffers, forward_scalars
 from tenfold.lowering.cuda.persistent.independence import marked_nest
@@ -133,8 +133,8 @@ class Distribution:
             elif isinstance(op, CheckOp):
                 _exit_after_checks(op)
                 self.phases[op] = Phase()
-            elif isinstance(op, scf.ForOp) and isinstance(end_of(op).prev_op, LaunchOp):
-                self._deal_blocks(op, workers)
+            elif isinstance(op, scf.ForOp) and (launch := _launch_in(op)):
+                self._deal_blocks(op, launch, workers)
             elif is_for_a_group(op) and can_share(op, op):
                 self._share(op, workers)
             elif op.regions or isinstance(op, memref.StoreOp):
@@ -148,10 +148,8 @@ class Distribution:
         if not isinstance(op, scf.IfOp):
             at_end(blocks_in(op)[-1]).insert(PollOp.of(grid=workers.is_grid))
 
-    def _deal_blocks(self, launches: scf.ForOp, workers: Workers) -> None:
+    def _deal_blocks(self, launches: scf.ForOp, launch: LaunchOp, workers: Workers) -> None:
         """Deal out the blocks of a loop of launches, one to each worker in each trip."""
-        launch = body_of(launches)[-1]
-        assert isinstance(launch, LaunchOp)
         builder = OpBuilder.before(launches)
         stop = builder.subtract(launches.ub, workers.rank)
         launches.operands = [launches.lb, builder.index(stop), builder.index(workers.size)]
@@ -180,11 +178,9 @@ class Distribution:
         is_repeated = not (workers.is_grid and buffers_touched(loop)[1])
         if not is_repeated:
             self._only_if(builder.compare(workers.rank, "eq", 0), loop, step)
-        following = loop.next_op
-        group.share(shared_loops(loop, loop))
-        if is_repeated:  # a scan's loop has been replaced
-            assert following is not None and following.prev_op is not None
-            self.phases[loop if loop.parent else following.prev_op] = step
+        shared = group.share(shared_loops(loop, loop))
+        if is_repeated:
+            self.phases[shared] = step
 
     def _leave_to_one(self, op: Operation, workers: Workers) -> None:
         if not buffers_touched(op)[1]:
@@ -237,6 +233,10 @@ class Distribution:
         self.phases[scope] = Phase(
             may_fail=_may_exit(loop), of_one_block=loop if by_blocks else None
         )
+
+
+def _launch_in(loop: scf.ForOp) -> LaunchOp | None:
+    return next((op for op in body_of(loop) if isinstance(op, LaunchOp)), None)
 
 
 def _exit_after_checks(parent: Operation) -> None:

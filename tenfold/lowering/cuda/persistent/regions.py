@@ -40,18 +40,10 @@ from tenfold.lowering.cuda.persistent.independence import (
     private_bytes,
 )
 from tenfold.lowering.cuda.threads.placement import needs_host
+from tenfold.lowering.cuda.thresholds import GPU
 from tenfold.lowering.function_pass import SizedPass
 from tenfold.lowering.transforms.reductions import demote_contractions
 from tenfold.lowering.transforms.rewriting import after, escaping_uses, move, redirect, replace_op
-
-# By the work of the largest statement: the blocks that it gets. A barrier costs the same up to
-# one block for each multiprocessor, and beyond the last row, separate launches are as good.
-BLOCKS = {1 << 11: 1, 1 << 18: 132, 1 << 21: 264}
-MAX_WORK = max(BLOCKS)
-# One block runs a scan or a scatter by itself.
-MAX_SEQUENTIAL_WORK = 1 << 14
-# A statement beside the loop runs only once, so it may have this many times the work.
-NEIGHBOUR_FACTOR = 8
 
 
 class MarkPersistentPass(SizedPass):
@@ -68,12 +60,12 @@ class MarkPersistentPass(SizedPass):
                 continue
             if not needs_host(op):
                 continue
-            if not isinstance(op, scf.IfOp) and (most := work.of(op)) <= MAX_WORK:
-                limit = min(limit for limit in BLOCKS if most <= limit)
-                ops = _with_neighbours(op, work, limit * NEIGHBOUR_FACTOR)
+            if not isinstance(op, scf.IfOp) and (most := work.of(op)) <= GPU.max_persistent_work:
+                limit = min(limit for limit in GPU.persistent_blocks if most <= limit)
+                ops = _with_neighbours(op, work, limit * GPU.neighbour_factor)
                 if sum(len(each.results) for each in ops if not _is_free(each)) <= MAX_RESULTS:
                     region = _enclose(ops, work.ranges)
-                    Persistent(BLOCKS[limit]).mark(region)
+                    Persistent(GPU.persistent_blocks[limit]).mark(region)
                     continue
             for inner in blocks_in(op):
                 self._visit(inner, work)
@@ -90,15 +82,15 @@ class _Work:
         if isinstance(op, KernelOp):
             return self._of_kernel(op)
         if isinstance(op, AllocOp):
-            return 0 if self.ranges.elements(op.result) <= 2 * MAX_WORK else math.inf
+            return 0 if self.ranges.elements(op.result) <= 2 * GPU.max_persistent_work else math.inf
         if not is_user_control_flow(op):
             is_known = isinstance(op, LoadOp | StoreOp | CheckOp | scf.YieldOp | scf.ConditionOp)
             return 0 if is_known or _is_free(op) else math.inf
         most = max((self.of(inner) for block in blocks_in(op) for inner in block.ops), default=0)
-        if isinstance(op, scf.ForOp) and Independent.is_on(op) and most <= MAX_WORK:
+        if isinstance(op, scf.ForOp) and Independent.is_on(op) and most <= GPU.max_persistent_work:
             trips = most_iterations(marked_nest(op), self.ranges)
             has_kernels = any(_is_parallel(inner) for inner in host_ops(op))
-            return 0 if trips <= THREADS and not has_kernels else MAX_WORK
+            return 0 if trips <= THREADS and not has_kernels else GPU.max_persistent_work
         return most
 
     def _of_kernel(self, kernel: KernelOp) -> float:
@@ -106,7 +98,9 @@ class _Work:
         if (
             any(op.attributes and not Serial.is_on(op) for op in kernels)  # an attention, say
             or (contains(kernel, AllocOp) and not is_static_kernel(kernel))
-            or any(op.sequential and self.ranges.work(op) > MAX_SEQUENTIAL_WORK for op in kernels)
+            or any(
+                op.sequential and self.ranges.work(op) > GPU.max_sequential_work for op in kernels
+            )
         ):
             return math.inf
         return self.ranges.work(kernel)

@@ -2,5 +2,4 @@
 
 arg_reductions.py     `argmax` and `argmin` in one pass over the data
 split_reductions.py   too few results to fill a GPU: blocks, and a second launch
-thread_reductions.py  many results that read the same array: one thread for each
 """

@@ -1,4 +1,4 @@
-"""Single-pass scans along rows, by decoupled look-back (Merrill and Garland), and their choice."""
+"""Single-pass scans along rows, by decoupled look-back (Merrill and Garland)."""
 
 from collections.abc import Sequence
 from functools import partial, reduce
@@ -8,89 +8,30 @@ from xdsl.dialects.builtin import ArrayAttr, BoolAttr
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation, SSAValue
 
-from tenfold.dialect.attributes import LookBack, PerGroup, Serial, Width, blocks_for
+from tenfold.dialect.attributes import LookBack, Width
 from tenfold.dialect.builder import OpBuilder, erase, known_index
-from tenfold.dialect.kernel.accesses import AccessOp, LoadOp
-from tenfold.dialect.kernel.kernels import KernelOp, ScanStepOp
 from tenfold.dialect.layout import Index
 from tenfold.dialect.target.gpu import ACCESS_BYTES, THREADS, WARP, LaunchOp
 from tenfold.dialect.target.scans import STATE, LookBackOp, TicketOp, WarpScanOp, state_per_tile
 from tenfold.dialect.tensor.values import ConstantOp, ConvertOp
 from tenfold.dialect.types import dtype_of
 from tenfold.lowering.analysis import nests
-from tenfold.lowering.analysis.cost import TINY_EXTENT, cost_of
+from tenfold.lowering.analysis.cost import cost_of
 from tenfold.lowering.analysis.dataflow import forward_slice, primitive_name, users
-from tenfold.lowering.analysis.kernels import host_kernels, kernels_in_loops, step_along
 from tenfold.lowering.analysis.nests import body_of, carried_args, index_of
-from tenfold.lowering.analysis.value_ranges import Ranges
 from tenfold.lowering.cuda.threads.groups import regroupable_updates
 from tenfold.lowering.cuda.threads.launches import hoist_indices, unscheduled_nests
-from tenfold.lowering.function_pass import FunctionPass, SizedPass
+from tenfold.lowering.function_pass import FunctionPass
 from tenfold.lowering.loops.vectorize import CudaVectorizePass
 from tenfold.lowering.transforms import loops
 from tenfold.lowering.transforms.indexing import delinearize, product_of
 from tenfold.lowering.transforms.rewriting import ValueMap, builder_in, move
-
-# The elements that a thread takes in a small and in a large tile.
-FEW_ITEMS, MANY_ITEMS = 16, 64
-# Large tiles are quicker, once there are this many to fill a GPU with.
-ENOUGH_TILES = 256
-# A shorter row would leave most of a tile empty.
-MIN_ROW = FEW_ITEMS * THREADS // 2
-# One block scans this many elements in the time that a second launch would take.
-FEW_ELEMENTS = 4096
-# In a loop over arrays up to this size, plain launches serve, and blocks take no tickets.
-MAX_SMALL_ARRAY = 1 << 20
 
 # What a thread holds in registers while its block looks back.
 HELD_BYTES = 256
 # About the most instructions that a thread's terms may take, since they are written out.
 MAX_COST = 2048
 MAX_LANES = 8
-
-
-class MarkScansPass(SizedPass):
-    """Scan strategy: mark each scan along a row with the elements that a thread takes in a tile.
-
-        kernel sequential (j) in (1000000) {...}   ->   ... {#tenfold.look_back<16>}
-
-    A short row is marked for one thread group. Scans down columns, and those over small arrays in
-    a loop, get no mark, and are cut into pieces.
-    """
-
-    name = "tenfold-cuda-mark-scans"
-
-    def rewrite(self, function: FuncOp) -> None:
-        ranges, repeated = Ranges(), set(kernels_in_loops(function))
-        for kernel in host_kernels(function):
-            if Serial.is_on(kernel) or blocks_for(kernel):
-                continue
-            scan, *others = [kernel] if kernel.sequential else kernel.inner_kernels or [kernel]
-            if others or not _scans_rows(scan, is_alone=scan is kernel):
-                continue
-            rows, length = 1 if scan is kernel else ranges.points(kernel), ranges.points(scan)
-            least = MAX_SMALL_ARRAY if kernel in repeated else FEW_ELEMENTS
-            if length >= MIN_ROW and rows * length > least:
-                large = MANY_ITEMS * THREADS
-                is_plenty = length >= 4 * large and rows * length >= ENOUGH_TILES * large
-                LookBack(MANY_ITEMS if is_plenty else FEW_ITEMS).mark(scan)
-            elif length <= FEW_ELEMENTS:
-                PerGroup().mark(scan)
-
-
-def _scans_rows(scan: KernelOp, *, is_alone: bool) -> bool:
-    """Whether it is a scan whose accesses move little from one iteration to the next."""
-    ops = list(scan.body.block.ops)
-    return (
-        any(isinstance(op, ScanStepOp) for op in ops)
-        and not scan.inner_kernels
-        and all(
-            (is_alone and isinstance(op, LoadOp))
-            or step_along(op.address, scan.axes[0]) <= TINY_EXTENT
-            for op in ops
-            if isinstance(op, AccessOp)
-        )
-    )
 
 
 class LookBackScanPass(FunctionPass):

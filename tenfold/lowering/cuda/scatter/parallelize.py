@@ -25,18 +25,13 @@ from tenfold.dialect.types import BOOL, INDEX, INT64, dtype_of
 from tenfold.lowering.analysis.aliasing import Aliasing
 from tenfold.lowering.analysis.cost import cost_of
 from tenfold.lowering.analysis.kernels import host_kernels, numbering
-from tenfold.lowering.cuda.mark_serial import MAX_SERIAL_POINTS
 from tenfold.lowering.cuda.scatter.fixed_point import add_in_fixed_point
 from tenfold.lowering.cuda.scatter.steps import ElementRef, Scatter, Step, count_of, sizes_of
+from tenfold.lowering.cuda.thresholds import GPU
 from tenfold.lowering.function_pass import FunctionPass
 from tenfold.lowering.fusion.order_axes import OrderAxesPass
 from tenfold.lowering.transforms.loops import running_start
 from tenfold.runtime.dtypes import kind_of
-
-# While a thread waits for one update, the whole GPU could clear and read this many slots.
-SLOTS_PER_TRIP = 1 << 14
-# From here on, it is cheaper to visit only the targets that have updates.
-SPARSE_TARGETS_PER_TRIP = 4
 
 _INT32, _FLOAT32 = np.dtype(np.int32), np.dtype(np.float32)
 
@@ -78,7 +73,7 @@ def _replace(scatter: Scatter, most_pairs: int) -> bool:
     is_float = kind_of(dtype) == "f"
     if is_float and (combiner == "multiply" or (combiner == "add" and dtype.itemsize < 4)):
         return False
-    if scatter.trips <= MAX_SERIAL_POINTS:
+    if scatter.trips <= GPU.max_serial_points:
         return False
     updates = count_of(scatter.update_axes)
     if isinstance(updates, int) and updates * scatter.trips <= most_pairs and _is_cheap(scatter):
@@ -88,7 +83,7 @@ def _replace(scatter: Scatter, most_pairs: int) -> bool:
     # In an assignment, the same update wins all along the free axes.
     chosen = [index for index in scatter.indices if index not in scatter.free_axes]
     slots = count_of(chosen if combiner is None else scatter.indices)
-    most_slots = scatter.trips * SLOTS_PER_TRIP
+    most_slots = scatter.trips * GPU.slots_per_update
     if combiner == "multiply" or (isinstance(slots, int) and slots > most_slots):
         return False
     if combiner is None:
@@ -106,7 +101,7 @@ def _replace(scatter: Scatter, most_pairs: int) -> bool:
 def _is_sparse(scatter: Scatter, indices: list[SSAValue]) -> bool:
     """Whether targets far outnumber updates. A count that is not static may be any number."""
     targets = count_of(indices)
-    return not isinstance(targets, int) or targets >= SPARSE_TARGETS_PER_TRIP * scatter.trips
+    return not isinstance(targets, int) or targets >= GPU.sparse_targets_per_update * scatter.trips
 
 
 def _last_updates(scatter: Scatter, indices: list[SSAValue]) -> ElementRef:

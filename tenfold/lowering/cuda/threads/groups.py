@@ -109,7 +109,7 @@ def shared_loops(loop: scf.ForOp, nest: Operation) -> list[scf.ForOp]:
         inner[0].results, carried_args(loop), end_of(loop).operands, strict=True
     ):
         term, update = _across_lanes(result), yielded.owner
-        is_only_added = isinstance(update, Operation) and update.operands[-2:] == (total, term)
+        is_only_added = isinstance(update, Operation) and {total, term} <= set(update.operands)
         if not (is_only_added and (term.has_one_use() or combiners_of(loop)[1:] == [INDEX_OF])):
             return [loop]
     return [loop, *shared_loops(inner[0], nest)]
@@ -136,12 +136,14 @@ class ThreadGroup:
     is_active: SSAValue
     """The last block has groups with no point. They keep in step, and store nothing."""
 
-    def share(self, chain: list[scf.ForOp]) -> None:
-        """Give each member its part of the loops, and then all of them the whole results."""
+    def share(self, chain: list[scf.ForOp]) -> scf.ForOp:
+        """Give each member its part of the loops, and then all of them the whole results.
+
+        Returns the outermost loop, which for a scan is a new one.
+        """
         outermost, builder = chain[0], OpBuilder.before(chain[0])
         if totals := scan_updates(outermost):
-            self._scan(outermost, totals)
-            return
+            return self._scan(outermost, totals)
         bits_left, rest = self.bits, self.member
         for loop in reversed(chain):
             bits, rank = bits_left, rest
@@ -159,6 +161,7 @@ class ThreadGroup:
             Parallel.take_from(loop)
         if outermost.results:
             self._combine(outermost, combiners_of(outermost))
+        return outermost
 
     def unroll(self, loop: scf.ForOp, size: RowClass, rows: Mapping[SSAValue, SSAValue]) -> None:
         """Like `share`, for a known group. Accesses to the `rows` go to the member's own parts."""
@@ -203,9 +206,8 @@ class ThreadGroup:
     def _combine(self, reduction: scf.ForOp, combiners: Sequence[str]) -> None:
         parts = list(map(_across_lanes, reduction.results))
         uses = [list(part.uses) for part in parts]
-        last: Operation = reduction
-        while isinstance(last.next_op, ReduceOp):
-            last = last.next_op
+        producers = set(map(defining_op, parts))
+        *_, last = (op for op in OpBuilder.before(reduction).block.ops if op in producers)
 
         def step(
             builder: OpBuilder, distance: SSAValue, mine: Sequence[SSAValue]
@@ -223,7 +225,7 @@ class ThreadGroup:
         for total, own_uses in zip(totals, uses, strict=True):
             redirect(own_uses, total)
 
-    def _scan(self, loop: scf.ForOp, totals: list[Operation]) -> None:
+    def _scan(self, loop: scf.ForOp, totals: list[Operation]) -> scf.ForOp:
         """Share a scan. In each round a member takes a run; any past the end repeat the last."""
         # Down a column, a member's values are vectors, which take registers enough.
         builder, run = OpBuilder.before(loop), SCAN_RUN if self.lowest_bit == 0 else 1
@@ -250,6 +252,7 @@ class ThreadGroup:
                 (loops.new_if(inside, is_inside) if is_effect else inside).insert(op.clone(values))
         end_of(chunks).operands = carried
         erase(loop)
+        return chunks
 
     def _prefixes(
         self, builder: OpBuilder, update: Operation, earlier: SSAValue, terms: list[SSAValue]

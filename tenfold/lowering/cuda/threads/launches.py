@@ -33,9 +33,6 @@ _ARITHMETIC: tuple[type[Operation], ...] = (
     ConstantOp,
     math.CountLeadingZerosOp,
 )
-# Rows that do not fit go to global memory, where few blocks keep them few. Where even those
-# would overflow the cache, `tenfold-cuda-unmerge-rows` has taken the kernel apart.
-MAX_BLOCKS_WITH_GLOBAL_ROWS = 512
 
 
 def unscheduled_nests(function: FuncOp) -> list[list[scf.ForOp]]:

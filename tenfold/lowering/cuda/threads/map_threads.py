@@ -34,12 +34,12 @@ from tenfold.lowering.cuda.threads.groups import (
 )
 from tenfold.lowering.cuda.threads.launches import (
     MAX_BLOCKS,
-    MAX_BLOCKS_WITH_GLOBAL_ROWS,
     THREADS_PER_LINE,
     hoist_indices,
     new_launches,
     whole_accesses,
 )
+from tenfold.lowering.cuda.thresholds import GPU
 from tenfold.lowering.function_pass import FunctionPass
 from tenfold.lowering.transforms import loops
 from tenfold.lowering.transforms.indexing import low_bits, product_of
@@ -47,8 +47,6 @@ from tenfold.lowering.transforms.rewriting import builder_in, move
 from tenfold.lowering.transforms.staging import move_views
 
 BLOCK_BITS = THREADS.bit_length() - 1
-# About what a large GPU runs at once.
-RESIDENT_THREADS = 1 << 18
 # With threads to spare, each still takes this many iterations, to pay for combining its result.
 TRIPS_PER_THREAD = 4
 # Groups that hold their rows wait for each other at barriers, so few share a block.
@@ -130,7 +128,9 @@ class _Mapping:
                 trips = host.larger(trips, product_of(host, (trips_of(host, c) for c in chain)))
         busy = host.divide_up(trips, TRIPS_PER_THREAD)
         blocks = blocks_for(self._nest[0])
-        spare = host.times_within(blocks * THREADS if blocks else RESIDENT_THREADS, self._points)
+        spare = host.times_within(
+            blocks * THREADS if blocks else GPU.resident_threads, self._points
+        )
         if self._is_interleaved:
             across = host.smaller(self._points, THREADS_PER_LINE)
             size = host.smaller(host.smaller(busy, spare), host.times_within(THREADS, across))
@@ -247,10 +247,10 @@ class RowBuffers:
         if isinstance(needed, int) and needed <= SHARED_BYTES:
             return MAX_BLOCKS
         self._fit = host.compare(needed, "sle", SHARED_BYTES, "fit")
-        blocks = host.smaller(blocks, MAX_BLOCKS_WITH_GLOBAL_ROWS)
+        blocks = host.smaller(blocks, GPU.max_blocks_with_global_rows)
         self._in_shared = host.choose(self._fit, groups, 0)
         self._global = self._in_global(host.choose(self._fit, 0, host.multiply(blocks, groups)))
-        return host.choose(self._fit, MAX_BLOCKS, MAX_BLOCKS_WITH_GLOBAL_ROWS)
+        return host.choose(self._fit, MAX_BLOCKS, GPU.max_blocks_with_global_rows)
 
     def _in_global(self, groups: Index) -> dict[memref.AllocOp, SSAValue]:
         host = self._host

@@ -26,14 +26,13 @@ from tenfold.dialect.types import INDEX, dtype_of
 from tenfold.lowering.analysis.dataflow import contains, is_arithmetic, used_by
 from tenfold.lowering.cuda.threads.launches import is_for_a_group
 from tenfold.lowering.cuda.threads.placement import Placement, needs_host
+from tenfold.lowering.cuda.thresholds import GPU
 from tenfold.lowering.function_pass import FunctionPass
 from tenfold.lowering.transforms import loops
 from tenfold.lowering.transforms.loop_carried import carried_by, op_around
 from tenfold.lowering.transforms.rewriting import after, escaping_uses, move, redirect, replace_op
 from tenfold.lowering.transforms.tiling import strip_mine
 
-# One thread takes about a tenth of a second for this many trips of an innermost loop.
-TRIPS_PER_LAUNCH = 1 << 18
 # What each loop further in is taken to make.
 INNER_TRIPS = 1 << 8
 
@@ -69,7 +68,7 @@ class StripMineLoopsPass(FunctionPass):
 
 def _trips_per_launch(loop: Operation) -> int:
     depth = max(len(list(loops_around(op.parent))) for op in host_ops(loop) if op.parent)
-    return int(max(TRIPS_PER_LAUNCH // INNER_TRIPS ** (depth - 1), 1))
+    return int(max(GPU.trips_per_launch // INNER_TRIPS ** (depth - 1), 1))
 
 
 def _strip_mine_while(loop: scf.WhileOp, trips: SSAValue) -> Operation:
@@ -233,9 +232,8 @@ class _Boxes:
         following = value.owner.next_op if is_near and isinstance(value.owner, Operation) else user
         assert following is not None
         builder = OpBuilder.before(following)
-        box = _stored(value, builder, builder)
-        assert following.prev_op is not None
-        self.stores.add(following.prev_op)
+        box, store = _stored(value, builder, builder)
+        self.stores.add(store)
         if is_near:
             self._holding[value] = box
         return box
@@ -251,7 +249,8 @@ class _Boxes:
                 if _is_layout(value) and not op.regions:
                     following = OpBuilder.before(following).insert(op.clone())
                 else:
-                    box = self._holding.get(value) or _stored(value, OpBuilder.before(wrapper), end)
+                    host = OpBuilder.before(wrapper)
+                    box = self._holding.get(value) or _stored(value, host, end)[0]
                     following = OpBuilder.before(following).insert(ScalarOp.of(box))
                 (copy,) = following.results
                 copy.name_hint = value.name_hint
@@ -259,7 +258,9 @@ class _Boxes:
             erase_dead([op], is_arithmetic)
 
 
-def _stored(value: SSAValue, on_host: OpBuilder, on_device: OpBuilder) -> SSAValue:
+def _stored(
+    value: SSAValue, on_host: OpBuilder, on_device: OpBuilder
+) -> tuple[SSAValue, Operation]:
+    """A new box, and the store that fills it."""
     box = loops.new_buffer(on_host, dtype_of(value.type), 1, "cell")
-    loops.store(on_device, value, loops.new_view(on_host, box, [], []), [])
-    return box
+    return box, loops.store(on_device, value, loops.new_view(on_host, box, [], []), [])

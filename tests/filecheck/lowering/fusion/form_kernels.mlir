@@ -94,9 +94,9 @@ func.func @scattered_element(%x: memref<5x1xf32>, %row: i64, %s: f32) {
 
 // One loop finds the extreme and its index, which counts in C order.
 // CHECK-LABEL: @arg_reduction
-// CHECK:       %{{\w+}}, %[[FIRST:\w+]] = tenfold.kernel minimum index (%[[I:\w+]], %[[J:\w+]]) in (5, 8) {
-// CHECK-NEXT:    %[[A:\w+]] = tenfold.load %x[8 * %[[I]] + %[[J]]]
-// CHECK-NEXT:    %[[AT:\w+]] = tenfold.position [8 * %[[I]] + %[[J]]]
+// CHECK:       %{{\w+}}, %[[FIRST:\w+]] = tenfold.kernel minimum index (%[[I:\w+]]) in (40) {
+// CHECK-NEXT:    %[[A:\w+]] = tenfold.load %x[%[[I]]]
+// CHECK-NEXT:    %[[AT:\w+]] = tenfold.position [%[[I]]]
 // CHECK-NEXT:    tenfold.yield %[[A]], %[[AT]] : f64, i64
 // CHECK:       tenfold.store %[[FIRST]], %y[0]
 func.func @arg_reduction(%x: memref<5x8xf64>, %y: memref<i64>) {

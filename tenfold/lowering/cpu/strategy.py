@@ -1,4 +1,8 @@
-"""The CPU's decisions that need sizes. They are left as marks, since sizes then leave the code."""
+"""The CPU's strategy: the decisions that need sizes, left as marks since sizes then leave the code.
+
+The passes are in the order in which they run. `thresholds.py` has their numbers, and `schedule.py`
+makes the choices that need only strides and costs.
+"""
 
 from collections.abc import Hashable
 
@@ -6,41 +10,47 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation, SSAValue
 from xdsl.traits import Pure
 
-from tenfold.dialect.attributes import Across, MayBeEmpty, MayBeTiny, Serial, Short, Symmetric, Thin
+from tenfold.dialect.attributes import (
+    Across,
+    Brief,
+    MayBeEmpty,
+    MayBeTiny,
+    Serial,
+    Short,
+    SplitKind,
+    Symmetric,
+    Thin,
+)
 from tenfold.dialect.kernel.accesses import ClampOp, LoadOp
 from tenfold.dialect.kernel.kernels import ContractOp, KernelOp, contraction_in, kernels_around
 from tenfold.dialect.sizes import Size
+from tenfold.dialect.tensor.reductions import INDEX_OF
 from tenfold.dialect.tensor.values import ConvertOp
 from tenfold.dialect.types import dtype_of
 from tenfold.lowering.analysis.contractions import factors_along
+from tenfold.lowering.analysis.cost import TINY_EXTENT
 from tenfold.lowering.analysis.dataflow import contains
 from tenfold.lowering.analysis.kernels import (
+    MAX_ROW_ELEMENTS,
     host_kernels,
     is_static_kernel,
     kernels_in,
     kernels_in_loops,
     parent_kernel,
     points_of,
+    runs_down_columns,
+    step_along,
     total_points,
 )
 from tenfold.lowering.analysis.tensors import likely_extent
+from tenfold.lowering.cpu.searches import may_end_early
+from tenfold.lowering.cpu.thresholds import CPU
 from tenfold.lowering.function_pass import SizedPass
+from tenfold.lowering.loops.split_reductions import (
+    MarkSplitsPass,
+)
 from tenfold.lowering.transforms.reductions import demote_contractions
 from tenfold.runtime.dtypes import kind_of
-
-# With no more points than this, a kernel would be one tile anyway.
-MAX_SERIAL_POINTS = 4096
-
-# Loading this many terms lane by lane takes about as long as combining the lanes of one vector.
-MAX_SHORT_TERMS = 12
-# Fewer reductions would not repay machine code of their own.
-MIN_REDUCTIONS = 8192
-# The axis around the reductions must fill a few vectors.
-MIN_LANES = 16
-
-THIN_COLUMNS = (4, 8, 16)
-# Fewer multiplications do not repay code of their own.
-MIN_THIN_WORK = 1 << 20
 
 
 class CpuMarkSerialPass(SizedPass):
@@ -63,7 +73,7 @@ class CpuMarkSerialPass(SizedPass):
 def _is_small(kernel: KernelOp) -> bool:
     if not is_static_kernel(kernel):
         return all(extent == 1 for extent in kernel.extents)
-    return 0 < total_points(kernel) <= MAX_SERIAL_POINTS
+    return 0 < total_points(kernel) <= CPU.max_serial_points
 
 
 class MarkShortReductionsPass(SizedPass):
@@ -73,7 +83,8 @@ class MarkShortReductionsPass(SizedPass):
           add (j) in (6) {...}      ->      add (j) in (6) {...} {short}
         }                                 } {across}
 
-    The last axis of the kernel around them is to be the vector instead.
+    The last axis of the kernel around them is to be the vector instead. A short arg-reduction
+    that stays a vector is marked for a narrower one.
     """
 
     name = "tenfold-cpu-mark-short-folds"
@@ -85,6 +96,8 @@ class MarkShortReductionsPass(SizedPass):
             for reduction in kernels_in(kernel):
                 if _follows_arguments(reduction, function):
                     MayBeTiny().mark(reduction)
+                if _is_brief_search(reduction):
+                    Brief().mark(reduction)
 
 
 def _mark_across(kernel: KernelOp, repeats: int) -> bool:
@@ -94,7 +107,7 @@ def _mark_across(kernel: KernelOp, repeats: int) -> bool:
     if not marked or any(marked):
         return any(marked)
     innermost = [op for op in kernels_in(kernel) if not op.inner_kernels]
-    are_short = repeats >= MIN_REDUCTIONS and all(map(_is_short, innermost))
+    are_short = repeats >= CPU.min_short_reductions and all(map(_is_short, innermost))
     # A reduction that keeps its order makes no vector of its own, however long it is.
     if not ((are_short or all(op.sequential for op in innermost)) and _suits_lanes(kernel)):
         return False
@@ -119,13 +132,20 @@ def _follows_arguments(reduction: KernelOp, function: FuncOp) -> bool:
     return bool(sources)
 
 
+def _is_brief_search(kernel: KernelOp) -> bool:
+    is_plain = INDEX_OF in kernel.combiners and not (kernel.operands or Short.is_on(kernel))
+    return is_plain and bool(kernels_around(kernel)) and points_of(kernel) <= CPU.max_brief_terms
+
+
 def _is_short(kernel: KernelOp) -> bool:
-    return len(kernel.axes) == 1 and not kernel.operands and points_of(kernel) <= MAX_SHORT_TERMS
+    return (
+        len(kernel.axes) == 1 and not kernel.operands and points_of(kernel) <= CPU.max_short_terms
+    )
 
 
 def _suits_lanes(kernel: KernelOp) -> bool:
     """Whether its last axis can be a vector. Lanes cannot index by data, scan, or be packed."""
-    if not kernel.axes or likely_extent(Size.of(kernel.extents[-1])) < MIN_LANES:
+    if not kernel.axes or likely_extent(Size.of(kernel.extents[-1])) < CPU.min_outer_lanes:
         return False
     return not contains(kernel, ClampOp) and not any(
         (op.sequential and not op.results) or contraction_in(op) for op in kernels_in(kernel)
@@ -153,8 +173,8 @@ class MarkContractionsPass(SizedPass):
 def _mark_shape(contraction: ContractOp, kernel: KernelOp) -> None:
     columns = likely_extent(Size.of(kernel.extents[-1]))
     work = points_of(kernel) * points_of(parent_kernel(contraction))
-    if columns <= THIN_COLUMNS[-1] and work >= MIN_THIN_WORK:
-        Thin(min(n for n in THIN_COLUMNS if n >= columns)).mark(contraction)
+    if columns <= CPU.thin_columns[-1] and work >= CPU.min_thin_work:
+        Thin(min(n for n in CPU.thin_columns if n >= columns)).mark(contraction)
     elif kernel.extents[-2] == kernel.extents[-1] and _is_symmetric(contraction, *kernel.axes[-2:]):
         Symmetric().mark(contraction)
 
@@ -175,6 +195,51 @@ def _line(factor: SSAValue, own: SSAValue, other: SSAValue) -> Hashable:
         return None
     terms = frozenset((s, None if index is own else index) for s, index in op.address.terms)
     return op.buffer, terms, op.address.constant
+
+
+class CpuMarkSplitsPass(MarkSplitsPass):
+    """Reduction splitting, the choice: mark the reductions that threads should share.
+
+        add (j) in (1000000) {...}   ->   add (j) in (1000000) {...} {#tenfold.split<rows>}
+
+    `rows`: there is too little else for threads to share.
+    `columns`: it strides across memory, so it should finish a few whole rows at a time.
+    `sweeps`: as for columns, but the reduction keeps its order.
+    `interleaved`: the columns are too few for a vector, so each is reduced by itself.
+    `search`: as for rows, but it may end early.
+    `contraction`: split-K. The pieces of a deep matrix product are a batch, and are still packed.
+    """
+
+    name = "tenfold-mark-splits"
+
+    def kind_of_split(self, reduction: KernelOp, kernel: KernelOp) -> SplitKind | None:
+        results, terms = points_of(kernel), points_of(reduction)
+        if contraction_in(reduction):
+            return (
+                "contraction"
+                if results <= CPU.few_matmul_results and terms >= CPU.deep_matmul
+                else None
+            )
+        if reduction.sequential:
+            is_wide = results > 1 and terms > CPU.few_rows and runs_down_columns(reduction, kernel)
+            return "sweeps" if is_wide and len(reduction.axes) == 1 else None
+        if Short.is_on(reduction):
+            return None
+        if results <= 1:
+            return "search" if not kernel.axes and may_end_early(reduction) else "rows"
+        if not runs_down_columns(reduction, kernel):
+            return "rows" if results < CPU.enough_rows and terms > MAX_ROW_ELEMENTS else None
+        if _is_interleaved(reduction, kernel):
+            return "interleaved"
+        # With few rows, the one block would only copy the results.
+        return None if results > MAX_ROW_ELEMENTS and terms <= CPU.few_rows else "columns"
+
+
+def _is_interleaved(reduction: KernelOp, kernel: KernelOp) -> bool:
+    """Whether a few columns lie so close that shuffles pick each out, as an image's channels do."""
+    addresses = (op.address for op in reduction.walk() if isinstance(op, LoadOp))
+    is_long = len(kernel.axes) == 1 or points_of(reduction) >= CPU.min_interleaved_rows
+    return is_long and all(step_along(a, reduction.axes[-1]) <= TINY_EXTENT for a in addresses)
 
 
 class MarkEmptyPass(SizedPass):
