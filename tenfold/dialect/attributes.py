@@ -215,10 +215,6 @@ class Short(Mark, name="short", key="strategy", on="a reduction"):
     """The reduction has at most a few terms, although their number is not built into the code."""
 
 
-class Brief(Mark, name="brief", key="strategy", on="a reduction"):
-    """The reduction has so few terms that the widest vector would cost most at its end."""
-
-
 class Split(Mark, name="split", key="strategy", on="a reduction"):
     """The reduction leaves its kernel by loop fission, and is cut into blocks for threads."""
 

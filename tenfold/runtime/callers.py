@@ -32,7 +32,7 @@ def for_caller(signature: Signature, samples: Sequence[Any], *, results_on_host:
 
 def _like(input: Input, sample: Any) -> Input:
     if input.kind is not np.ndarray:
-        return replace(input, kind=type(sample))
+        return replace(input, kind=type(sample), dtype=np.asarray(sample).dtype)
     is_on_host = isinstance(sample, np.ndarray)
     return replace(
         input,

@@ -7,8 +7,9 @@ from xdsl.dialects import math, memref, scf
 from xdsl.dialects.builtin import DYNAMIC_INDEX
 from xdsl.ir import Operation
 
-from tenfold.dialect.attributes import Across, Brief, OverBlocks, Reduction, Width
+from tenfold.dialect.attributes import Across, OverBlocks, Reduction, Width, combiners_of
 from tenfold.dialect.builder import known_index
+from tenfold.dialect.tensor.reductions import INDEX_OF
 from tenfold.dialect.types import dtype_of
 from tenfold.lowering.analysis import nests
 from tenfold.lowering.analysis.cost import cost_of, is_tiny
@@ -58,7 +59,9 @@ def width_of(loop: scf.ForOp, vector_bits: int) -> Width:
         return Width(lanes)
     if Across.is_on(loop) and any(is_scattered(op, loop) for op in loop.walk()):
         return Width(lanes)  # loads go lane by lane, so more lanes would only be more code
-    is_wide = is_latency_bound and len(loop.results) < 4 and not Brief.is_on(loop)
+    # Lanes with indices are costly to combine, which only a block of a long reduction repays.
+    ends_cheaply = INDEX_OF not in combiners_of(loop) or nests.Strip.of(loop) is not None
+    is_wide = is_latency_bound and len(loop.results) < 4 and ends_cheaply
     return Width(lanes * (4 if is_wide else 2), lanes)
 
 

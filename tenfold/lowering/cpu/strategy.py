@@ -12,7 +12,6 @@ from xdsl.traits import Pure
 
 from tenfold.dialect.attributes import (
     Across,
-    Brief,
     MayBeEmpty,
     MayBeTiny,
     Serial,
@@ -24,7 +23,6 @@ from tenfold.dialect.attributes import (
 from tenfold.dialect.kernel.accesses import ClampOp, LoadOp
 from tenfold.dialect.kernel.kernels import ContractOp, KernelOp, contraction_in, kernels_around
 from tenfold.dialect.sizes import Size
-from tenfold.dialect.tensor.reductions import INDEX_OF
 from tenfold.dialect.tensor.values import ConvertOp
 from tenfold.dialect.types import dtype_of
 from tenfold.lowering.analysis.contractions import factors_along
@@ -83,8 +81,7 @@ class MarkShortReductionsPass(SizedPass):
           add (j) in (6) {...}      ->      add (j) in (6) {...} {short}
         }                                 } {across}
 
-    The last axis of the kernel around them is to be the vector instead. A short arg-reduction
-    that stays a vector is marked for a narrower one.
+    The last axis of the kernel around them is to be the vector instead.
     """
 
     name = "tenfold-cpu-mark-short-folds"
@@ -96,8 +93,6 @@ class MarkShortReductionsPass(SizedPass):
             for reduction in kernels_in(kernel):
                 if _follows_arguments(reduction, function):
                     MayBeTiny().mark(reduction)
-                if _is_brief_search(reduction):
-                    Brief().mark(reduction)
 
 
 def _mark_across(kernel: KernelOp, repeats: int) -> bool:
@@ -130,11 +125,6 @@ def _follows_arguments(reduction: KernelOp, function: FuncOp) -> bool:
                 return False
             sources += [operand for operand in op.operands if operand not in sources]
     return bool(sources)
-
-
-def _is_brief_search(kernel: KernelOp) -> bool:
-    is_plain = INDEX_OF in kernel.combiners and not (kernel.operands or Short.is_on(kernel))
-    return is_plain and bool(kernels_around(kernel)) and points_of(kernel) <= CPU.max_brief_terms
 
 
 def _is_short(kernel: KernelOp) -> bool:

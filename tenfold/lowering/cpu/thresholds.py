@@ -23,8 +23,6 @@ class Thresholds:
     """Fewer reductions would not repay machine code of their own."""
     min_outer_lanes: int = 16
     """The axis around the reductions must fill a few vectors."""
-    max_brief_terms: int = 128
-    """Up to this length, an arg-reduction spends more on combining lanes than on its terms."""
 
     # Split reductions
     enough_rows: int = 64

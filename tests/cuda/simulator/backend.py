@@ -21,6 +21,7 @@ from tenfold.runtime.cuda.cublas import CUBLAS
 from tenfold.runtime.cuda.host_calls import CUPY
 from tenfold.runtime.cuda.report import ALARM, DETAILS, FAILED_EPOCH, MAILBOX, RESULTS, STATUS
 from tenfold.runtime.devices import cuda_device
+from tenfold.runtime.program import MAX_DETAILS
 
 # No machine has this many GPUs, so the real ones keep their names.
 _ORDINAL = 9999
@@ -74,7 +75,7 @@ def _launch(interfaces, op, grid, block, packed, shared_bytes, stream):
     for check, details in start.failures.items():
         status, noted = interfaces.tables.status_of(failure_of(check)), report.view(np.int32)
         if not 0 < -noted[STATUS] <= status:
-            first = DETAILS + (status - 1) * check.MAX_DETAILS
+            first = DETAILS + (status - 1) * MAX_DETAILS
             report[first : first + len(details)] = details
             noted[STATUS], report[FAILED_EPOCH] = -status, epoch
             _words_at(report[MAILBOX])[ALARM] = 1
