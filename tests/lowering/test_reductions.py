@@ -127,3 +127,15 @@ def test_interleaved_columns(shape):
 )
 def test_each_lane_takes_a_short_row(function):
     check(function, sample((8195, 7), np.int32))
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int8, np.int16, np.float16])
+def test_the_first_extreme_of_narrow_values_in_any_block(dtype):
+    def extremes(x):
+        return x.argmax(), x.argmin(), (x[::-1] // 2).argmax(), x[::3].argmin()
+
+    for places in [], [0], [39_999], [6399, 6400], [20_000, 7000, 33_333]:
+        for fill, mark in (0, 100), (100, 0), (5, np.nan if dtype is np.float16 else 5):
+            x = np.full(40_000, fill, dtype)
+            x[places] = mark
+            check(extremes, x)

@@ -59,8 +59,9 @@ def width_of(loop: scf.ForOp, vector_bits: int) -> Width:
         return Width(lanes)
     if Across.is_on(loop) and any(is_scattered(op, loop) for op in loop.walk()):
         return Width(lanes)  # loads go lane by lane, so more lanes would only be more code
-    # Lanes with indices are costly to combine, which only a block of a long reduction repays.
-    ends_cheaply = INDEX_OF not in combiners_of(loop) or nests.Strip.of(loop) is not None
+    # Lanes with indices are costly to combine, which only a long run of 32-bit values repays.
+    is_long = nests.Strip.of(loop) is not None and lanes * 32 >= vector_bits
+    ends_cheaply = is_long or INDEX_OF not in combiners_of(loop)
     is_wide = is_latency_bound and len(loop.results) < 4 and ends_cheaply
     return Width(lanes * (4 if is_wide else 2), lanes)
 

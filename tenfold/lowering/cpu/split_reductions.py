@@ -8,7 +8,11 @@ from tenfold.dialect.layout import Index
 from tenfold.lowering.analysis.cost import work_of
 from tenfold.lowering.analysis.nests import body_of, child_loops, parent_loop
 from tenfold.lowering.cpu.column_reductions import split_columns, sweep_columns
-from tenfold.lowering.cpu.searches import skip_after_a_find
+from tenfold.lowering.cpu.searches import (
+    has_narrow_values,
+    search_the_best_block,
+    skip_after_a_find,
+)
 from tenfold.lowering.cpu.thresholds import CPU
 from tenfold.lowering.loops.split_reductions import (
     BLOCK_GRANULE,
@@ -37,6 +41,8 @@ class CpuSplitReductionsPass(SplitReductionsPass):
             granules = builder.divide_up(loop.ub, CPU.max_k_splits * BLOCK_GRANULE)
             size = builder.larger(builder.multiply(granules, BLOCK_GRANULE), 1)
             _, total = split_reduction(loop, nest, builder, size, 0)
+        elif not nest and has_narrow_values(loop):
+            total = search_the_best_block(loop, builder, _block_size(loop, builder))
         else:
             is_interleaved, size = kind == "interleaved" and bool(nest), _block_size(loop, builder)
             part, total = split_reduction(loop, nest, builder, size, len(nest) - is_interleaved)

@@ -99,3 +99,23 @@ func.func @a_deep_product(%a: memref<?xf32>, %c: memref<?xf32>, %n: index, %dept
   }
   return
 }
+
+// A block of bytes yields only its maximum. The loop that carries indices runs over the best block.
+// CHECK-LABEL: @argmax_of_bytes
+// CHECK:         } {iterator = #tenfold.reduction<maximum>}
+// CHECK:       } {iterator = #tenfold.parallel}
+// CHECK:       } {iterator = #tenfold.reduction<maximum, index>, strategy = #tenfold.over_blocks}
+// CHECK:       %[[START:\w+]] = arith.muli %best,
+// CHECK:       scf.for %{{\w+}} = %[[START]] to %stop
+func.func @argmax_of_bytes(%x: memref<?xui8>, %y: memref<?xi32>, %n: index) {
+  tenfold.kernel () in () {
+    %most, %first = tenfold.kernel maximum index (%j) in (%n) {
+      %a = tenfold.load %x[%j] : memref<?xui8>
+      %at = tenfold.position [%j]
+      %i = tenfold.convert %at : i64 -> i32
+      tenfold.yield %a, %i : ui8, i32
+    } {strategy = #tenfold.split<rows>}
+    tenfold.store %first, %y[0] : memref<?xi32>
+  }
+  return
+}
