@@ -8,6 +8,7 @@ import functools
 import itertools
 import math
 import operator
+import random
 import types
 
 import numpy as np
@@ -81,8 +82,52 @@ def test_two_ints(function):
 def test_powers_shifts_and_quotients_of_ints():
     agree(operator.pow, INTS, INTS, oracle=power)
     agree(operator.lshift, INTS, INTS, oracle=shift)
-    exact = [n for n in INTS if float(n) == n]
-    agree(operator.truediv, exact, exact)
+    agree(operator.truediv, INTS, INTS)
+    for constant in (3, -7, 4, 2**53 + 1, MIN):
+        agree(lambda n, constant=constant: (n / constant, constant / n), INTS)
+
+
+def pairs_to_divide(count):
+    """Edge pairs, random ones of every length, and those at or beside a tie between two floats."""
+    rng = random.Random(0)
+    pairs = list(itertools.product(INTS, INTS))
+    for _ in range(count):
+        a, b = (rng.choice((1, -1)) * rng.getrandbits(rng.randint(1, 63)) for _ in range(2))
+        tie = 2**53 + 2 * rng.getrandbits(52) + 1
+        small, odd, bits = rng.randint(1, 511), abs(b) | 1, rng.randint(0, 53)
+        pairs += [(a, b), *((tie * small + off, small << bits) for off in (-1, 0, 1))]
+        # Here a / odd is 1 / (odd * 2**54) from a tie, which is as near as it can be.
+        pairs += [(sign * pow(2**54, -1, odd) % odd, odd) for sign in (1, -1)]
+    return [(a, b) for a, b in pairs if b]
+
+
+def test_a_quotient_of_ints_in_a_loop_is_correctly_rounded():
+    @compile_for_device
+    def quotients(pairs):
+        out = np.empty(len(pairs))
+        for i in range(len(pairs)):
+            out[i] = int(pairs[i, 0]) / int(pairs[i, 1])
+        return out
+
+    pairs = pairs_to_divide(20_000)
+    want = np.array([a / b for a, b in pairs])
+    assert_same(quotients(np.array(pairs)).view(np.int64), want.view(np.int64))
+    with pytest.raises(ZeroDivisionError):
+        quotients(np.array([*pairs[1:], (1, 0)]))
+
+
+def test_a_quotient_of_changing_arguments_is_correctly_rounded():
+    divide = compile_for_device(lambda a, b: a / b)
+    for a, b in pairs_to_divide(50):
+        assert divide(a, b).hex() == (a / b).hex()
+
+
+def test_ints_that_floats_can_hold_are_divided_as_floats():
+    def ramp(x, n):
+        for i in range(len(x)):
+            x[i] = i / len(x) + n.item() / 4
+
+    assert "rint" not in tenfold.compile(ramp).lower(np.zeros(1000), np.array(5)).ir()
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,12 @@ from typing import Any
 from tenfold.dialect.types import BOOL
 from tenfold.frontend.numpy.scalars.errors import Errors, are_known, computed
 from tenfold.frontend.numpy.scalars.floats import COMPLEX_FORMULAS, FLOAT_FORMULAS
-from tenfold.frontend.numpy.scalars.integers import INTEGER_FORMULAS, require_divisor, require_range
+from tenfold.frontend.numpy.scalars.integers import (
+    EXACT_IN_FLOAT,
+    INTEGER_FORMULAS,
+    require_divisor,
+    require_range,
+)
 from tenfold.frontend.tracer.ir.terms import Term, apply, select
 from tenfold.frontend.tracer.scalar_kinds import (
     FLOAT,
@@ -54,7 +59,7 @@ def _formula(errors: Errors, function: Callable[..., Any], operands: tuple[Any, 
     if kind in (float, complex):
         terms = (scalar_term(operand, dtype_of_kind(kind)) for operand in operands)
         return (FLOAT_FORMULAS if kind is float else COMPLEX_FORMULAS)[function](errors, *terms)
-    if function is operator.truediv:
+    if function is operator.truediv and any(map(is_huge, operands)):
         if not is_huge(last):
             require_divisor(errors, scalar_term(last, INT), "division by zero")
         return scalar_term(operands[0], FLOAT) / scalar_term(last, FLOAT)
@@ -90,7 +95,6 @@ MIRRORED: dict[Comparison, Comparison] = {
     **{operator.eq: operator.eq, operator.lt: operator.gt, operator.le: operator.ge},
     **{operator.ne: operator.ne, operator.gt: operator.lt, operator.ge: operator.le},
 }
-_EXACT_IN_FLOAT = 2**53
 
 
 def compare(function: Comparison, a: Any, b: Any) -> TracedBool | bool:
@@ -116,8 +120,8 @@ def _decided(function: Comparison, a: tuple[int, int], b: tuple[int, int]) -> bo
 
 def _int_with_float(function: Comparison, whole: Any, real: Any) -> Term:
     x = scalar_term(real, FLOAT)
-    if max(map(abs, range_of(whole))) <= _EXACT_IN_FLOAT or (
-        type(real) is float and abs(real) < _EXACT_IN_FLOAT
+    if max(map(abs, range_of(whole))) <= EXACT_IN_FLOAT or (
+        type(real) is float and abs(real) < EXACT_IN_FLOAT
     ):
         return function(scalar_term(whole, FLOAT), x)
     # Rounding the int keeps the order, except that it may make a tie.

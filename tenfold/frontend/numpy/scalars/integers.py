@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Callable
+from functools import reduce
 from typing import Any
 
 from tenfold.frontend.numpy.elementwise.formulas import repeated_product
 from tenfold.frontend.numpy.scalars.errors import Errors
 from tenfold.frontend.tracer.ir.shapes import interval
 from tenfold.frontend.tracer.ir.terms import Term, apply, assume, select
-from tenfold.frontend.tracer.scalar_kinds import FLOAT
+from tenfold.frontend.tracer.scalar_kinds import FLOAT, INT
 from tenfold.frontend.tracer.shape_env import MAX_INT, MIN_INT
+from tenfold.frontend.tracer.trace import current
+from tenfold.frontend.tracer.values import TracedBool, TracedFloat
 
+EXACT_IN_FLOAT = 2**53
 NEGATIVE_POWER = "an int to a negative power is a float: write the base as one, as in `2.0 ** n`"
 
 
@@ -118,6 +123,45 @@ def remainder(errors: Errors, a: Term, b: Term) -> Term:
     return between(result, min(low + 1, 0), max(high - 1, 0))
 
 
+def true_divide(errors: Errors, a: Term, b: Term) -> Term:
+    """The correctly rounded quotient. Floats give it, unless converting an operand rounds."""
+    wide = [n for n in (a, b) if max(map(abs, interval(n))) > EXACT_IN_FLOAT]
+    if not wide or _exponent_of_two(b) is not None:
+        require_divisor(errors, b, "division by zero")
+        return a.astype(FLOAT) / b.astype(FLOAT)
+    if not current().is_in_flow:  # it runs once, and a branch would keep kernels from fusing
+        return _long_division(errors, a, b)
+    # Only the rare arm can raise, which keeps LLVM from computing both arms in vectors.
+    exact = [abs(n.astype(FLOAT)) < EXACT_IN_FLOAT for n in wide]
+    return (
+        current()
+        .flow.when(
+            TracedBool(reduce(operator.and_, exact, b != 0)),
+            lambda: TracedFloat(a.astype(FLOAT) / b.astype(FLOAT)),
+            lambda: TracedFloat(_long_division(errors, a, b)),
+        )
+        .term
+    )
+
+
+def _long_division(errors: Errors, a: Term, b: Term) -> Term:
+    """`a / b` as two digits of 40 or more and of 20 bits, and a sticky bit. Their sum rounds once.
+
+    Floats estimate each digit. Its remainder fits in 64 bits, so wrapping arithmetic is exact.
+    """
+    require_divisor(errors, b, "division by zero")
+    divisor = b.astype(FLOAT)
+    estimate = a.astype(FLOAT) / divisor
+    shift = apply("maximum", 40 - apply("frexp_exponent", estimate).astype(INT), 0)
+    scale = apply("ldexp", divisor.like(1), shift)
+    high = apply("minimum", apply("rint", estimate * scale), math.nextafter(2.0**63, 0))
+    rest = (a << shift) - high.astype(INT) * b
+    low = apply("rint", rest.astype(FLOAT) / divisor * 2**20)
+    rest = (rest << 20) - low.astype(INT) * b
+    low += (rest // b).astype(FLOAT) + (rest != 0).astype(FLOAT) / 2
+    return apply("copysign", (high + low / 2**20) / scale, estimate)
+
+
 def _largest_base(exponent: int, limit: int) -> int:
     base = round(limit ** (1 / exponent))
     return int(base if base**exponent <= limit else base - 1)
@@ -189,6 +233,7 @@ INTEGER_FORMULAS: dict[Callable[..., Any], Callable[..., Term]] = {
     operator.add: add,
     operator.sub: subtract,
     operator.mul: multiply,
+    operator.truediv: true_divide,
     operator.floordiv: floor_divide,
     operator.mod: remainder,
     operator.pow: power,
