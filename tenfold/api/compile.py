@@ -40,7 +40,7 @@ def compile(function: Any = None, /, *, device: str | None = None) -> Any:
 
 
 class CacheInfo(NamedTuple):
-    """What `cache_info()` gives."""
+    """The statistics of a function's cache, as `cache_info()` gives them."""
 
     hits: int
     """Calls that reused a trace."""
@@ -171,7 +171,7 @@ class CompiledFunction(Compiled):
 
     @property
     def __code__(self) -> types.CodeType:
-        """Its code, by which `joblib.Memory` knows it in another process, and sees edits."""
+        """The code, by which `joblib.Memory` knows it in another process, and sees edits."""
         if type(self.__wrapped__) is not types.FunctionType:  # its code would not tell all
             raise AttributeError("only a compiled plain function has a __code__")
         return self.__wrapped__.__code__

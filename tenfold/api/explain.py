@@ -69,7 +69,7 @@ Any other guard is there as the words for its failure, with None.
 
 
 class Assumptions:
-    """What one trace assumes: its guards, in words. Make it before the module is lowered."""
+    """One trace's guards, in words. Make it before the module is lowered."""
 
     def __init__(self, traced: TracedCall) -> None:
         self._guards, self.has_raised = traced.trace.guards.as_data(), traced.error is not None

@@ -1,4 +1,6 @@
-"""A compiled function travels as a plain one would: by name under `pickle`, and by value under
+"""Pickling of compiled functions.
+
+A compiled function travels as a plain one would: by name under `pickle`, and by value under
 cloudpickle if the other process may lack its module, as it lacks `__main__`.
 
 An object cannot tell which of them is pickling it. So it sends plain functions with its own
@@ -29,7 +31,7 @@ _HOLDERS = (
 
 
 class _Parts:
-    """What a copy is made from. It arrives as the device and the attributes."""
+    """The state from which a copy is made. It arrives as the device and the attributes."""
 
     def __init__(self, compiled: Any) -> None:
         self._device, self._attributes = compiled._device, vars(compiled)

@@ -91,7 +91,7 @@ def _refuse_mixed_devices(operands: Any) -> None:
 
 
 def _with_run_time_scalars(ufunc: np.ufunc, operands: tuple[Any, ...]) -> tuple[Any, ...]:
-    """With a NumPy scalar, which is an input, for each int, which would be built into the code."""
+    """The operands with each int, which would be built into the code, as a NumPy scalar."""
     if _BUILT_INTO_CODE.isdisjoint(map(type, operands)):
         return operands
     operands = tuple(map(_as_numpy_would, operands))

@@ -165,7 +165,7 @@ class Tensor(tensor_data.TensorData):
         return self[(*place, ...)].item()
 
     def _lone_element(self) -> np.ndarray:
-        """Its one element, or else an array of its shape, for NumPy to raise its own error."""
+        """The one element, or else an array of its shape, for NumPy to raise its own error."""
         if self.size == 1:
             return self.numpy()
         return np.broadcast_to(np.zeros((), self.dtype), self.shape)

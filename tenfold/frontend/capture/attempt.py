@@ -149,7 +149,7 @@ def _arrays_read_by(function: Callable[..., Any], argument: Any) -> list[Memory]
 
 
 def _follow_regions(trace: Trace, results: list[SSAValue]) -> None:
-    """Note the arguments that are written through handles, and refuse what has escaped."""
+    """Note the arguments that are written through carried buffers, and refuse what has escaped."""
     block = trace.outermost.block
     if not any(map(is_user_control_flow, block.ops)):
         return

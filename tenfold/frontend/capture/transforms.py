@@ -329,7 +329,7 @@ class _CarriedUses:
     """
 
     def __init__(self, storage: Storage, start: Operation) -> None:
-        self._storage, self._last, self._handles = storage, start, set[SSAValue]()
+        self._storage, self._last, self._aliases = storage, start, set[SSAValue]()
 
     def count(self) -> None:
         """Add those since the last time to the storage's."""
@@ -337,11 +337,11 @@ class _CarriedUses:
             self._last = op
             if op.regions:
                 self._follow(op)
-            for inner in op.walk() if self._handles else ():
+            for inner in op.walk() if self._aliases else ():
                 uses = self._storage.memory.uses
-                uses.writes += any(root_of(r) in self._handles for r in written_by(inner))
+                uses.writes += any(root_of(r) in self._aliases for r in written_by(inner))
                 uses.reads += (
-                    isinstance(inner, Read) and root_of(inner.operands[0]) in self._handles
+                    isinstance(inner, Read) and root_of(inner.operands[0]) in self._aliases
                 )
 
     def _follow(self, flow: Operation) -> None:
@@ -349,11 +349,11 @@ class _CarriedUses:
             return
         carried = (value for op in flow.walk() if op.regions for value in carried_by(op))
         sources = {
-            handle: set(map(root_of, incoming(handle)))
-            for handle in carried
-            if isinstance(handle.type, MemRefType)
+            value: set(map(root_of, incoming(value)))
+            for value in carried
+            if isinstance(value.type, MemRefType)
         }
-        found = {root_of(buffer), *self._handles}
+        found = {root_of(buffer), *self._aliases}
         while found:
-            found = {handle for handle in sources if sources[handle] & found} - self._handles
-            self._handles |= found
+            found = {value for value in sources if sources[value] & found} - self._aliases
+            self._aliases |= found

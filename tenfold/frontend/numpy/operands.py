@@ -86,7 +86,7 @@ def as_array(value: Any) -> TracedArray:
 
 
 def _overrides_numpy(kind: type) -> bool:
-    """Only users' classes: a Tensor converts, and a stand-in has a better refusal of its own."""
+    """Whether a user's class does. A Tensor converts, and a proxy has a refusal of its own."""
     hooks = (getattr(kind, f"__array_{name}__", None) for name in ("ufunc", "function", "priority"))
     return any(hook is not None for hook in hooks) and is_user_class(kind)
 

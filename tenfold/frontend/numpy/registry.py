@@ -1,4 +1,4 @@
-"""Which function of ours stands for which of NumPy's."""
+"""The registry: tenfold's implementation of each of NumPy's functions and methods."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Holds a call to NumPy's own signature, and settles the options that many functions share."""
+"""Checks a call against NumPy's signature, and resolves the options that many functions share."""
 
 from __future__ import annotations
 

@@ -36,7 +36,7 @@ def as_size(value: Any) -> Any:
 
 
 def as_sizes(value: Any) -> Shape:
-    """Of one integer, or of a sequence of them."""
+    """One integer, or a sequence of them, as a tuple of `Dim`s."""
     is_sequence = isinstance(value, tuple | list) or (type(value) is not Size and np.ndim(value))
     return tuple(map(as_size, value if is_sequence else (value,)))
 
@@ -50,7 +50,7 @@ def as_shape(value: Any) -> Shape:
 
 
 def as_numbers(value: Any) -> Any:
-    """With each `Size` in it as the function would see it, and as NumPy's functions take it."""
+    """The value with each `Size` as a traced int, which NumPy's functions can take."""
     return map_leaves(as_number, value)
 
 

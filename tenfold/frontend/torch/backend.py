@@ -1,4 +1,4 @@
-"""What PyTorch finds through the `torch_dynamo_backends` entry point."""
+"""The Dynamo back end, which PyTorch finds through the `torch_dynamo_backends` entry point."""
 
 from __future__ import annotations
 
@@ -21,6 +21,8 @@ from tenfold.frontend.torch.partition import left_to_pytorch, partitioned
 
 
 class TorchBackend:
+    """A Dynamo back end, which compiles the forward and backward graphs from AOTAutograd."""
+
     __name__ = "tenfold"
 
     def __init__(self) -> None:

@@ -22,7 +22,7 @@ from tenfold.runtime.cuda.streams import TorchBuffer
 
 
 class CpuCall:
-    """The program takes and gives ndarrays, which share the tensors' memory."""
+    """A call of a CPU program, on ndarrays that share the tensors' memory."""
 
     def __init__(self, call: Callable[..., Any], samples: Sequence[Tensor]) -> None:
         self._call, self._describers = call, list(map(describer, samples))
@@ -40,7 +40,7 @@ def _temporary(device: Gpu, size: int) -> TorchBuffer:
 
 
 class _Result(TorchBuffer):
-    """A region's result fills its buffer, which can therefore be born as the tensor."""
+    """The buffer of a region's result. The result fills it, so it is allocated as the tensor."""
 
     __slots__ = ()
 
@@ -58,7 +58,7 @@ def _result_allocator(output: Output) -> Allocator:
 
 
 class CudaCall:
-    """The program takes addresses. Its results and temporaries come from PyTorch's allocator."""
+    """A call of a GPU program, on addresses. Its memory comes from PyTorch's allocator."""
 
     def __init__(self, call: Call, samples: Sequence[Tensor]) -> None:
         self._call, self._ordinal = call, call.device.ordinal

@@ -115,14 +115,14 @@ def _probabilities(x: Tensor, target: Tensor, *rest: Any) -> tuple[Any, ...]:
     return *(checked(p, (p >= 0) & (p <= 1), message.format(name)) for name, p in pairs), *rest
 
 
-def _pooled_places(x: Tensor, places: Tensor, size: list[int], *rest: Any) -> tuple[Any, ...]:
-    is_inside = (places >= 0) & (places < math.prod(size))
-    return x, checked(places, is_inside, "Found an invalid max index"), size, *rest
+def _pooled_indices(x: Tensor, indices: Tensor, size: list[int], *rest: Any) -> tuple[Any, ...]:
+    is_inside = (indices >= 0) & (indices < math.prod(size))
+    return x, checked(indices, is_inside, "Found an invalid max index"), size, *rest
 
 
 def _fitting_value(x: Tensor, *rest: Any) -> tuple[Any, ...]:
     """The last argument is a fill value in a tensor, which PyTorch converts as it does a number."""
-    *places, value = rest
+    *others, value = rest
     if x.dtype in (value.dtype, torch.bool) or not NUMPY_DTYPES.keys() >= {x.dtype, value.dtype}:
         return x, *rest
     if x.is_floating_point():
@@ -134,7 +134,7 @@ def _fitting_value(x: Tensor, *rest: Any) -> tuple[Any, ...]:
         wraps = low == 0 and not value.is_floating_point()  # as -1 does to 255
         fits = (number >= (-high if wraps else low)) & (number <= high)
     message = f"value cannot be converted to type {x.dtype} without overflow"
-    return x, *places, checked(value, fits, message)
+    return x, *others, checked(value, fits, message)
 
 
 # Each gives its op's arguments back, checked.
@@ -142,8 +142,8 @@ _DATA_CHECKS: dict[Any, Callable[..., tuple[Any, ...]]] = {
     aten.binary_cross_entropy.default: _probabilities,
     aten.masked_fill.Tensor: _fitting_value,
     aten.index_fill.int_Tensor: _fitting_value,
-    aten.max_unpool2d.default: _pooled_places,
-    aten.max_unpool3d.default: _pooled_places,
+    aten.max_unpool2d.default: _pooled_indices,
+    aten.max_unpool3d.default: _pooled_indices,
 }
 
 

@@ -44,12 +44,16 @@ class View:
 
 @dataclass(frozen=True)
 class TracedRegion:
+    """A region as a tensor-stage module, with samples of its inputs and its outputs' views."""
+
     module: ModuleOp
     samples: list[Any]
     outputs: list[View | float]
 
 
 class _GraphTrace(Trace):
+    """A trace whose source locations come from the nodes of an FX graph."""
+
     node: Node | None = None
 
     @property
@@ -69,10 +73,10 @@ def trace_region(
     with trace.active(), _disable_current_modes(), torch._C._DisableAutocast():
         tensors = {n: a for n, a in arguments.items() if isinstance(a, torch.Tensor)}
         samples = {node: memory_of(tensor) for node, tensor in tensors.items()}
-        forms = {n: (t.shape, t.stride(), t.dtype, t.device) for n, t in tensors.items()}
+        metadata = {n: (t.shape, t.stride(), t.dtype, t.device) for n, t in tensors.items()}
         with FakeTensorMode():
             values = dict(arguments)
-            for node, (shape, strides, dtype, device) in forms.items():
+            for node, (shape, strides, dtype, device) in metadata.items():
                 fake = torch.empty_strided(shape, strides, dtype=dtype, device=device)
                 values[node] = _input(trace, fake, samples[node])
             returned = set(map(_base_of, outputs))

@@ -48,7 +48,7 @@ def memory_of(tensor: torch.Tensor) -> Memory:
 
 
 def memory_order(tensor: torch.Tensor) -> list[int]:
-    """Its axes from the outermost in memory, as PyTorch would lay out a result like it."""
+    """A tensor's axes from the outermost in memory, as PyTorch would lay out a result like it."""
     return torch._prims_common.compute_elementwise_output_logical_to_physical_perm(tensor)[0]
 
 

@@ -134,7 +134,7 @@ def _kind(node: Node) -> Hashable:
 
 
 def _longest_repetition(kinds: np.ndarray) -> tuple[int, int, int]:
-    """The start, stop and period of the stretch that saves most. It has three periods at least."""
+    """The start, stop and period of the run that saves most. It has three periods at least."""
     saved, best = 0, (0, 0, 0)
     for period in range(MIN_PERIOD, min(len(kinds) // 3, MAX_NODES) + 1):
         breaks = np.flatnonzero(np.r_[True, kinds[period:] != kinds[:-period], True])

@@ -38,6 +38,8 @@ def code_cache(device: str) -> CodeCache:
 
 
 class Region:
+    """Consecutive nodes of an FX graph that run as one call, with a program for each signature."""
+
     def __init__(self, nodes: Sequence[Node]) -> None:
         inside = set(nodes)
         operands = (operand for node in nodes for operand in node.all_input_nodes)
@@ -89,6 +91,8 @@ class Region:
 
 
 class _Program:
+    """A region compiled for one signature."""
+
     def __init__(
         self, traced: TracedRegion, arguments: Sequence[Any], device: torch.device
     ) -> None:

@@ -1,4 +1,4 @@
-"""What a rule sees in place of a tensor."""
+"""Traced tensors: what a rule sees in place of a `torch.Tensor`."""
 
 from __future__ import annotations
 

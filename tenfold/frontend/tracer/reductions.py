@@ -80,12 +80,12 @@ def _complex_product(z: ComplexTerm, axes: Sequence[int]) -> Term:
     mantissas, exponent = _normalized(z, axes)
     array, steps = TracedArray.of(mantissas), 0
     for axis in axes:
-        if not is_static([count := array.shape[axis]]):  # the last of the running products, after 1
+        if not is_static([count := array.shape[axis]]):  # the last element of a scan, after 1
             ones = Layout.dense((*array.shape[:axis], count + 1, *array.shape[axis + 1 :]))
             padded = TracedArray.of(z.like(1), ones)
             section(padded, axis, 1, count).assign(array.term)
-            running = TracedArray.of(_complex_scan("multiply", padded.term, axis))
-            array = section(running, axis, count, 1)
+            scanned = TracedArray.of(_complex_scan("multiply", padded.term, axis))
+            array = section(scanned, axis, count, 1)
         while half := (count := array.shape[axis]) // 2:
             first = section(array, axis, 0, half)
             first.assign(first.term * section(array, axis, count - half, half).term)
@@ -99,7 +99,7 @@ def _complex_product(z: ComplexTerm, axes: Sequence[int]) -> Term:
 def _normalized(z: Term, axes: Sequence[int]) -> tuple[Term, Term]:
     """Factors whose larger parts are in [1/2, 1), and the exponent that their product lacks."""
     assert isinstance(z, ComplexTerm)
-    if not is_static([z.shape[axis] for axis in axes]):  # running products span too many of them
+    if not is_static([z.shape[axis] for axis in axes]):  # a scan would span too many of them
         return z, constant(0, INT64)
     exponents = apply("frexp_exponent", apply("maximum", abs(z.real), abs(z.imag))).astype(INT64)
     return _scaled(z, -exponents), reduce("add", exponents, axes)

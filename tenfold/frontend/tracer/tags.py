@@ -25,7 +25,7 @@ from tenfold.frontend.tracer.values import Traced, TracedBool
 from tenfold.runtime.dtypes import kind_of
 
 CODE = np.dtype(np.int8)
-# A type's code is its place here.
+# A type's code is its index here.
 TYPES: tuple[type, ...] = (
     *scalar_kinds.DTYPES,
     *(np.bool_, np.int8, np.int16, np.int32, np.int64, np.uint8, np.uint16, np.uint32, np.uint64),
@@ -160,9 +160,9 @@ def as_tagged_type(payload: np.ndarray, code: np.ndarray, whole: np.ndarray | No
 def as_tagged_types(payload: np.ndarray, codes: np.ndarray, whole: Any = None) -> list[Any]:
     """The list of scalars that a compiled function has returned in these parts."""
 
-    def listed(kind: type, places: Any) -> list[Any]:
+    def listed(kind: type, indices: Any) -> list[Any]:
         dtype = np.dtype(kind)
-        numbers = (payload if whole is None or dtype.kind not in "iu" else whole)[places]
+        numbers = (payload if whole is None or dtype.kind not in "iu" else whole)[indices]
         with np.errstate(all="ignore"):
             numbers = (numbers if dtype.kind == "c" else numbers.real).astype(dtype, copy=False)
         return numbers.tolist() if kind in scalar_kinds.DTYPES else list(numbers)
@@ -170,9 +170,9 @@ def as_tagged_types(payload: np.ndarray, codes: np.ndarray, whole: Any = None) -
     counts = np.bincount(codes, minlength=1)
     items = listed(TYPES[usual := counts.argmax()], ...)
     for code in set(np.flatnonzero(counts)) - {usual}:
-        places = np.flatnonzero(codes == code)
-        for place, number in zip(places.tolist(), listed(TYPES[code], places), strict=True):
-            items[place] = number
+        indices = np.flatnonzero(codes == code)
+        for index, number in zip(indices.tolist(), listed(TYPES[code], indices), strict=True):
+            items[index] = number
     return items
 
 

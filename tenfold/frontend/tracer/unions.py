@@ -44,7 +44,7 @@ _WITHOUT_STATE = (np.ndarray, np.generic, np.dtype, Stateless, type, int, float,
 
 
 class Foreseen(Exception):
-    """Wraps what an arm of tenfold's own raises, which is no sign of a missing Python value."""
+    """An error from an arm of tenfold's own, wrapped: it is no sign of a missing Python value."""
 
 
 class TracedUnion(ArrayLike):

@@ -318,7 +318,7 @@ def _buffer_of(array: TracedArray) -> SSAValue:
     is_plain = type(memory) in (Storage, ConstantStorage, InputStorage)
     if not is_plain or memory.dtype != _unit_of(array.dtype):
         refuse(
-            "a loop or a branch cannot hand on this array, whose elements are misaligned or seen "
+            "a loop or a branch cannot carry this array, whose elements are misaligned or seen "
             "through another dtype",
             "Use a copy of it.",
         )
@@ -392,7 +392,7 @@ def _rebuilt_number(abstract: Number, values: Iterator[SSAValue]) -> Any:
 
 
 def _rebuilt_array(abstract: Array, values: Iterator[SSAValue]) -> TracedArray:
-    handle, numbers = next(values), list(abstract.numbers)
+    buffer, numbers = next(values), list(abstract.numbers)
     for position in (position for position, n in enumerate(numbers) if n is None):
         term = Term(next(values))
         is_extent = position < len(numbers) // 2
@@ -401,7 +401,7 @@ def _rebuilt_array(abstract: Array, values: Iterator[SSAValue]) -> TracedArray:
         if 0 <= (axis := position - len(numbers) // 2) < len(abstract.spacings):
             expect_stride(numbers[position], abstract.spacings[axis])
     layout = Layout.from_numbers(numbers)
-    storage = storage_as(abstract.dtype, Storage.behind(handle, _unit_of(abstract.dtype), layout))
+    storage = storage_as(abstract.dtype, Storage.behind(buffer, _unit_of(abstract.dtype), layout))
     storage.memory.may_be_writeable = abstract.writeable is None
     array = TracedArray(storage, layout, abstract.dtype, writeable=bool(abstract.writeable))
     array.classes = abstract.classes

@@ -221,7 +221,7 @@ def _erase(slot: OpResult) -> None:
 
 @dataclass(frozen=True)
 class Copy:
-    """One such copy, and the state of its source when it was made."""
+    """A copy that replaces an array or a view, and the state of its source when it was made."""
 
     source: Storage
     version: Hashable

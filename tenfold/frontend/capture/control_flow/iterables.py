@@ -105,7 +105,7 @@ class IndexedIterator:
     def rest(self) -> IndexedIterable:
         return replace(self._indexed, length=self._length).after(self._done)
 
-    def hand_over(self) -> None:
+    def mark_consumed(self) -> None:
         """Note that a compiled loop has used it up."""
         self._is_lost = True
 
@@ -237,7 +237,7 @@ def _all_indexed(iterables: Sequence[Any]) -> list[IndexedIterable] | None:
     if not parts or None in parts or len(set(map(id, iterators))) < len(iterators):
         return None
     for iterator in iterators:
-        iterator.hand_over()
+        iterator.mark_consumed()
     return [indexed for indexed in parts if indexed is not None]
 
 

@@ -109,7 +109,7 @@ class Iterators:
         for inner in steps.iterators:
             self._spent[id(inner)] = inner, None
             if type(inner) is IndexedIterator and inner is not iterator:
-                inner.hand_over()
+                inner.mark_consumed()
         if not steps.runs_code:  # or else its items could depend on what is still to come
             state = self._flow.stack.reach(steps.shared)
             source = rest.source if rest else _Snapshot(state, state.traced)

@@ -79,7 +79,7 @@ class Loops(Branches):
             items = iterable if type(iterable) is IndexedIterator else IndexedIterator(indexed)
             return self._unroll(site, items, indexed, int(indexed.length), body)
         if type(iterable) is IndexedIterator:
-            iterable.hand_over()
+            iterable.mark_consumed()
         with self.peeling(site) as peels:
             (self._rechecking if is_resized else self._counted)(site, indexed, body, peels)
 

@@ -143,7 +143,7 @@ def identical(inputs: InputCapture, flow: Regions, a: Any, b: Any) -> Any:
     if {type(a), type(b)} == {Selection, TracedArray}:  # as `np.ascontiguousarray(y) is y`
         a, b = (v.compacted() if type(v) is Selection and not v.is_lazy else v for v in (a, b))
     if a is not b and _may_be_one_array(a, b):
-        current().needs_unrolling("`is` cannot tell what a compiled loop or branch has handed on")
+        current().needs_unrolling("`is` cannot tell what a compiled loop or branch has carried")
     if a is not b and a.__class__ is b.__class__:
         require_original(a)
         require_original(b)

@@ -208,8 +208,8 @@ class Liveness:
                     inside = self._block(case.body, after, targets, record)
                     live |= inside - self._names(case.pattern).bound
                 return live
-            case ast.Assign(places, value) if head.walrus:
-                return self._expression(value, after - head.bound | self._names(*places).read)
+            case ast.Assign(assigned, value) if head.walrus:
+                return self._expression(value, after - head.bound | self._names(*assigned).read)
         return after - head.bound | head.read
 
     def _loop(self, loop: Loop, after: Live, targets: Targets, record: bool) -> Live:

@@ -256,8 +256,8 @@ class Rewriter:
         def prepare(use: Use) -> Callable[[Any], Any]:
             return lambda value: self._hooks.operand(value, use)
 
-        places = [(depth, use) for depth, use in enumerate(uses, 1) if use]
-        return [step for depth, use in places for step in _at_depth(depth, prepare(use))]
+        operands = [(depth, use) for depth, use in enumerate(uses, 1) if use]
+        return [step for depth, use in operands for step in _at_depth(depth, prepare(use))]
 
     def _membership(self, item: Any, container: Any) -> Any:
         operand = self._hooks.operand

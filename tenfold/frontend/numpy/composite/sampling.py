@@ -229,8 +229,8 @@ def _derivative(array: TracedArray, axis: int, spacing: Any, edge_order: int) ->
 _FIRST, _INNER, _LAST = (0, 1, 2), (slice(-2), slice(1, -1), slice(2, None)), (-3, -2, -1)
 
 
-def _weighted(samples: Any, places: tuple[Any, ...], *weights: Any) -> Any:
-    a, b, c = (w * samples[..., place] for w, place in zip(weights, places, strict=True))
+def _weighted(samples: Any, indices: tuple[Any, ...], *weights: Any) -> Any:
+    a, b, c = (w * samples[..., index] for w, index in zip(weights, indices, strict=True))
     return a + b + c
 
 

@@ -1,1 +1,5 @@
-"""The ufuncs: NumPy's rules for calling one (`ufuncs.py`), and each one's formula."""
+"""The ufuncs.
+
+ufuncs.py     NumPy's rules for calling one: promotion, broadcasting, `out` and `where`
+formulas.py   each one that is not a primitive, composed from those that are
+"""

@@ -90,7 +90,7 @@ def _has_higher_derivatives() -> bool:
 
 
 def _operands_of(term: Term, name: str) -> list[Term]:
-    """If this primitive gave it."""
+    """A term's operands, if the primitive of this name gave it."""
     op = term.value.owner
     if isinstance(op, Operation) and getattr(primitive_of(op), "name", None) == name:
         return list(map(Term, op.operands))

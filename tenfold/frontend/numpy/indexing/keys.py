@@ -36,7 +36,7 @@ from tenfold.pytree import leaves_of, map_leaves
 
 
 class Key:
-    """A key is a view, from its ints, slices and `None`s, and then indices into that view."""
+    """A parsed subscript: the view from its ints, slices and `None`s, and indices into that."""
 
     def __init__(self, array: TracedArray, key: Any) -> None:
         parts = [_part(part) for part in (key if issubclass(type(key), tuple) else (key,))]
@@ -107,7 +107,7 @@ class Key:
 
     @property
     def has_index_arrays(self) -> bool:
-        """If not, NumPy gives a view or a scalar."""
+        """Whether this is advanced indexing. If not, NumPy gives a view or a scalar."""
         return not all(index.is_scalar for index in self.indices.values())
 
 
@@ -145,7 +145,7 @@ def _part(part: Any) -> Any:
 
 
 def _bound(bound: Any) -> Any:
-    """As None, an int or a `Size`."""
+    """A slice's bound as None, an int or a `Size`."""
     if bound is None or type(bound) is Size:
         return bound
     is_computed = isinstance(bound, TracedArray) and not bound.shape and bound.dtype.kind in "iu"
@@ -182,7 +182,7 @@ _SHORT_STEP = 1.25
 
 
 def sliced(layout: Layout, parts: Sequence[Any]) -> Layout:
-    """Each part is None, an int or a `Size`, or a slice of those."""
+    """Basic indexing of a layout. Each part is None, an int or a `Size`, or a slice of those."""
     shape, strides, offset, axis = [], [], layout.offset, 0
     for part in parts:
         if part is None:
@@ -259,9 +259,9 @@ def _span(part: slice, extent: Any) -> tuple[Any, Any, Any]:
     if is_at_most(1, step) or is_at_most(step, -1):
         return (*_stepping(part, extent, step, is_forward=is_at_most(1, step)), step)
     check(term_of(step) != 0, ValueError, "slice step cannot be zero")
-    ways = (_stepping(part, extent, step, is_forward=way) for way in (True, False))
+    spans = (_stepping(part, extent, step, is_forward=forward) for forward in (True, False))
     start, count = (
-        select(term_of(step) > 0, *map(term_of, pair)) for pair in zip(*ways, strict=True)
+        select(term_of(step) > 0, *map(term_of, pair)) for pair in zip(*spans, strict=True)
     )
     assume(count, 0, extent)
     return size_of(start), size_of(count), step

@@ -104,14 +104,14 @@ class Selection(ArrayLike):
         return dispatch(function, *args, **kwargs)
 
     def _picked(self) -> TracedArray:
-        places, axis = flatnonzero(self.mask).term, self.axis
-        shape = self.shape_with(places.shape[0])
+        picked, axis = flatnonzero(self.mask).term, self.axis
+        shape = self.shape_with(picked.shape[0])
         source = reshape(self.values, self.shape_with(self.mask.size))
         # As with index arrays, the picked axis is outermost in memory.
         layout = Layout.dense(shape, [axis, *(n for n in source.layout.order if n != axis)])
         if 0 in source.shape:
             return in_byte_order(TracedArray.empty(supported(self.dtype), layout), self.dtype)
-        index = TracedArray.of(places)[(..., *[None] * self.inner_axes)].term
+        index = TracedArray.of(picked)[(..., *[None] * self.inner_axes)].term
         indices = [index if n == axis else iota(shape, n) for n in range(self.ndim)]
         return in_byte_order(TracedArray.of(source.gather(indices), layout), self.dtype)
 
@@ -221,7 +221,7 @@ def write_masked(key: Key, value: Any) -> None:
             view = view if target.mask.ndim else view_by(np.expand_dims, view, target.axis)
             view[(*[slice(None)] * target.axis, *nonzero(mask))] = values
             return
-        source = _handed_out(values, target)
+        source = _expanded(values, target)
     stored = fitted(source, view.shape, supported(view.dtype))
     view.assign(select(target.aligned_mask.term, stored, view.term))
 
@@ -232,7 +232,7 @@ def ranks(mask: TracedArray) -> TracedArray:
     return reshape(TracedArray.of(counts - 1), mask.shape)
 
 
-def _handed_out(values: TracedArray, target: Selection) -> Any:
+def _expanded(values: TracedArray, target: Selection) -> Any:
     """Put each of the values, in turn, at the next place that the mask selects."""
     axis, mask = values.ndim - target.inner_axes - 1, target.mask
     count = reduce("add", mask.term.astype(INT64), range(mask.ndim))
@@ -297,9 +297,9 @@ _ELEMENTWISE = {
 }
 _POWERS = (operator.pow, operator.ipow, np.power)
 _REDUCTIONS = {
-    form: name
+    function: name
     for name in ("sum", "prod", "mean", "var", "std", "min", "max", "any", "all")
-    for form in (getattr(np, name), Method(name))
+    for function in (getattr(np, name), Method(name))
 } | {np.amin: "min", np.amax: "max", np.nansum: "nansum", np.nanmean: "nanmean"}
 
 

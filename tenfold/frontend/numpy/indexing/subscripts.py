@@ -88,8 +88,8 @@ def setitem(array: Any, given: Any, value: Any) -> None:
         where = as_array(given)[(..., *[None] * (array.ndim - given.ndim))]
         array.assign(select(where.term, fitted(value, (), supported(array.dtype)), array.term))
     elif key.indices:
-        places = _Elements(key)
-        places.write(fitted(value, places.shape, supported(view.dtype)))
+        elements = _Elements(key)
+        elements.write(fitted(value, elements.shape, supported(view.dtype)))
     elif not (is_alias and value.layout == view.layout):  # as it is after `a[i] += b`
         assign(view, value)
 
@@ -265,9 +265,9 @@ def _at(ufunc: np.ufunc, a: Any, indices: Any, b: Any, /) -> Any:
     if not key.view.ndim:
         ufunc(key.view, values, out=key.view, casting="unsafe")
         return None
-    places = _Elements(key)
-    term = fitted(as_operand(b) if is_extreme else values, places.shape, dtype)
-    places.write(-term if ufunc is np.subtract else term, combiner)
+    elements = _Elements(key)
+    term = fitted(as_operand(b) if is_extreme else values, elements.shape, dtype)
+    elements.write(-term if ufunc is np.subtract else term, combiner)
     return None
 
 

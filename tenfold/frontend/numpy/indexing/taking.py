@@ -208,18 +208,18 @@ def insert(arr: Any, obj: Any, values: Any, axis: int | None = None) -> Any:
     is_empty_list = not isinstance(obj, np.ndarray) and as_array(obj).size == 0
     if as_array(obj).dtype.kind not in "iu" and not is_empty_list:
         raise IndexError("arrays used as indices must be of integer (or boolean) type")
-    places: Any = astype(as_array(obj), np.intp)
-    places = dispatch(np.where, places < 0, places + as_numbers(extent), places)
+    indices: Any = astype(as_array(obj), np.intp)
+    indices = dispatch(np.where, indices < 0, indices + as_numbers(extent), indices)
     # Each new element moves up by the number of those that go in before it.
-    places[dispatch(np.argsort, places, kind="stable")] += dispatch(
-        np.arange, as_numbers(places.size)
+    indices[dispatch(np.argsort, indices, kind="stable")] += dispatch(
+        np.arange, as_numbers(indices.size)
     )
-    total = extent + places.size
+    total = extent + indices.size
     longer = (*shape[:axis], total, *shape[axis + 1 :])
     result = TracedArray.empty(dtype, Layout.dense(longer, _c_unless_fortran(array)))
     is_old, leading = dispatch(np.ones, as_numbers(total), BOOL), [slice(None)] * axis
-    is_old[places] = False
-    result[(*leading, places)] = values
+    is_old[indices] = False
+    result[(*leading, indices)] = values
     result[(*leading, dispatch(np.flatnonzero, is_old))] = array
     return result
 

@@ -43,7 +43,7 @@ def _lengths(call: rules.Call) -> list[tuple[int, Any]]:
     return list(zip(axes, lengths or [None] * len(axes), strict=True))
 
 
-def _transformed(form: str, call: rules.Call) -> list[rules.Extents] | None:
+def _transformed(kind: str, call: rules.Call) -> list[rules.Extents] | None:
     shape, lengths = call.shape(), _lengths(call)
     if len({axis for axis, _ in lengths}) < len(lengths):
         return None
@@ -51,22 +51,22 @@ def _transformed(form: str, call: rules.Call) -> list[rules.Extents] | None:
         is_last = axis == lengths[-1][0]
         extent: rules.Extent = shape[axis]
         if given is None:
-            extent = larger(2 * extent - 2, 0) if form == "to real" and is_last else extent
+            extent = larger(2 * extent - 2, 0) if kind == "to real" and is_last else extent
         elif "n" in call.arguments or type(given) is not int or given != -1:
             extent = rules.extent_from(given)
         shape = rules.replaced(
-            shape, axis, rules.half(extent) + 1 if form == "real" and is_last else extent
+            shape, axis, rules.half(extent) + 1 if kind == "real" and is_last else extent
         )
     return [shape]
 
 
-for _module, _names, _form in (
+for _module, _names, _kind in (
     (BOTH, "fft ifft fft2 ifft2 fftn ifftn", "plain"),
     ("scipy.fft", "dct idct dst idst dctn idctn dstn idstn", "plain"),
     (BOTH, "rfft ihfft rfft2 rfftn", "real"),
     (BOTH, "irfft hfft irfft2 irfftn", "to real"),
 ):
-    rules.rule(_module, _names, _short)(partial(_transformed, _form))
+    rules.rule(_module, _names, _short)(partial(_transformed, _kind))
 
 
 def _shifted(sign: int, x: Any, axes: Any = None) -> Any:

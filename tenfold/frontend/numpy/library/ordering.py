@@ -40,7 +40,7 @@ def _like_the_values(call: Call) -> list[Extents]:
 @rule("numpy", "prod median nanmedian percentile nanpercentile quantile nanquantile")
 def _reduced(call: Call) -> list[Extents] | None:
     shape, quantiles = call.shape(), call.shape("q")
-    if 0 in shape or len(quantiles) > 1:  # here the nan forms have shapes of their own
+    if 0 in shape or len(quantiles) > 1:  # here the nan variants have shapes of their own
         return None
     axis = tuple(call["axis"]) if type(call["axis"]) is list else call["axis"]
     axes, keeps = as_axes(axis, len(shape)), len(call.sampled[0]) - len(quantiles)

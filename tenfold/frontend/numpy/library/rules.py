@@ -1,4 +1,4 @@
-"""How the shapes of a library function's results follow from those of its arguments."""
+"""Shape rules: how the shapes of a library function's results follow from its arguments'."""
 
 from __future__ import annotations
 
@@ -46,7 +46,7 @@ class UpTo:
 
 
 def shape_of(value: Any) -> Extents:
-    """Of an array, a number or nested lists."""
+    """The shape of an array, a number or nested lists."""
     if isinstance(value, np.ndarray):
         return value.shape
     if type(value) in (tuple, list):
@@ -56,7 +56,7 @@ def shape_of(value: Any) -> Extents:
 
 @dataclass(frozen=True)
 class Call:
-    """What a rule sees. The function has accepted arguments like these."""
+    """A library call, as a rule sees it. The function has accepted arguments like these."""
 
     arguments: Mapping[str, Any]
     """With the defaults."""
@@ -67,7 +67,7 @@ class Call:
         return self.arguments.get(name)
 
     def shape(self, name: str | None = None) -> Extents:
-        """Of an argument; by default, of the first."""
+        """The shape of an argument; by default, of the first."""
         return shape_of(self[name or next(iter(self.arguments))])
 
 
@@ -77,6 +77,8 @@ Samples = dict[str, Any]
 
 @dataclass(frozen=True)
 class Rule:
+    """A shape rule: how to find the shapes of one library function's results."""
+
     shapes: Shapes
     """It may give None, and the function is then tried on samples of the full size."""
     fit: Callable[[Samples], Samples] = field(default=lambda samples: {})

@@ -1,7 +1,7 @@
 """Results whose dtype or rank the library chooses by looking at the answer.
 
-The program computes them in one form that holds either. They allow the steps that mean the same
-both ways, and get their true form when they are returned.
+The program computes them in one array that can hold either kind. They allow the operations that
+mean the same for both, and get their true kind when they are returned.
 """
 
 from __future__ import annotations
@@ -31,8 +31,8 @@ from tenfold.frontend.tracer.values import (
 from tenfold.pytree import map_leaves
 
 
-def _forms(*names: str) -> list[Any]:
-    return [form for name in names for form in (getattr(np, name), Method(name))]
+def _functions_and_methods(*names: str) -> list[Any]:
+    return [function for name in names for function in (getattr(np, name), Method(name))]
 
 
 class Undecided(ArrayLike):
@@ -43,8 +43,8 @@ class Undecided(ArrayLike):
 
     WHY: ClassVar[tuple[str, str]]
     """The cause of a refusal, and the way out."""
-    EITHER_WAY: ClassVar[tuple[Any, ...]] = ()
-    """Functions that give the same for both forms."""
+    SAME_FOR_BOTH: ClassVar[tuple[Any, ...]] = ()
+    """Functions that give the same for both kinds."""
 
     def __init__(self, values: TracedArray) -> None:
         super().__init__()
@@ -65,7 +65,7 @@ class Undecided(ArrayLike):
         return self  # nothing can write to it
 
     def intercept(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if not (args and args[0] is self and function in self.EITHER_WAY):
+        if not (args and args[0] is self and function in self.SAME_FOR_BOTH):
             refuse(*self.WHY)
         return dispatch(function, self.values, *args[1:], **kwargs)
 
@@ -81,13 +81,18 @@ class RealOrComplex(Undecided):
         "Take `.real` or `abs()` of them first, pass the matrix as `a.astype(complex)`, or use "
         "eigh or eigvalsh if it is symmetric.",
     )
-    EITHER_WAY = (
+    SAME_FOR_BOTH = (
         *(np.absolute, operator.abs, np.real, np.imag, np.isreal, np.iscomplex, np.shape, np.ndim),
         *map(Property, ("real", "imag", "shape", "ndim", "size")),
         *(getattr(operator, name) for name in COMPARISONS),
-        *(*_forms("argsort", "argmax", "argmin"), Method("astype")),
+        *(*_functions_and_methods("argsort", "argmax", "argmin"), Method("astype")),
     )
-    _SELECTING = (operator.getitem, np.sort, Property("T"), *_forms("max", "min", "copy"))
+    _SELECTING = (
+        operator.getitem,
+        np.sort,
+        Property("T"),
+        *_functions_and_methods("max", "min", "copy"),
+    )
 
     def __init__(self, values: TracedArray, is_complex: TracedArray) -> None:
         super().__init__(values)
@@ -110,7 +115,7 @@ class RealOrComplex(Undecided):
 
 
 class ScalarOrEmpty(Undecided):
-    """Held as an array of at most one element."""
+    """A result that is a scalar or an empty array, held as an array of at most one element."""
 
     __slots__ = ()
 
@@ -118,7 +123,7 @@ class ScalarOrEmpty(Undecided):
         "the residue is a scalar or an empty array, depending on the rank of the matrix",
         "Compute it as ((a @ x - b) ** 2).sum(), or use np.linalg.lstsq.",
     )
-    EITHER_WAY = (*_forms("sum"), np.size, Property("size"))
+    SAME_FOR_BOTH = (*_functions_and_methods("sum"), np.size, Property("size"))
 
     def as_result(self) -> tuple[str, list[TracedArray]]:
         is_array = np.lib.NumpyVersion(sys.modules["scipy"].__version__) >= "1.18.0"

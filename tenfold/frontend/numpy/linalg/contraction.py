@@ -1,4 +1,4 @@
-"""Sums of products over labelled axes. Every one of NumPy's products is a case of this."""
+"""Contractions: sums of products over labelled axes. Each of NumPy's products is one."""
 
 from __future__ import annotations
 
@@ -39,7 +39,7 @@ _THIN = 4
 
 @dataclass(frozen=True, eq=False)
 class Factor:
-    """An array with a label for each axis. Axes with one label are walked together."""
+    """An array with a label for each axis. Axes with one label share an index."""
 
     array: TracedArray
     labels: Labels
@@ -90,7 +90,7 @@ def contract(factors: Sequence[Factor], output: Labels, dtype: np.dtype) -> Term
 
 
 def _prepared(factor: Factor, extents: dict[Hashable, int], dtype: np.dtype) -> Factor:
-    """With diagonals taken and broadcast axes dropped, and with values that `dtype` can hold."""
+    """The factor with diagonals taken, broadcast axes dropped, and values that fit `dtype`."""
     factor = factor.only([own for own, n in factor.extents.items() if n != 1 or extents[own] == 1])
     array, shape = factor.array, tuple(extents[label] for label in factor.labels)
     if array.shape != shape:  # run-time extents, which the program checks
@@ -119,7 +119,7 @@ def _cost(pair: Sequence[Factor], kept: Labels, extents: dict[Hashable, int]) ->
 
 
 def _product(factors: Sequence[Factor], output: Labels, dtype: np.dtype) -> Term:
-    """Of one factor or two."""
+    """The contraction of one factor or two."""
     if len(factors) == 2:
         left, right = factors
         left = _summed_alone(left, {*output, *right.labels}, dtype)

@@ -85,7 +85,7 @@ def broadcast_to_out(out: Any, term: Term, axes: Container[int]) -> Term:
 
 
 class Reduction:
-    """One way of reducing an array. It serves for any term of that array's shape."""
+    """A reduction's axes, mask and result shape. It serves for any term of the array's shape."""
 
     multiplies_in_order = True
 
@@ -155,7 +155,7 @@ class Reduction:
         return np.dtype(np.int32 if is_at_most(self.length, 2**31 - 1) else np.int64)
 
     def spread(self, reduced: Term) -> Term:
-        """With the reduced axes back at extent 1, so that it broadcasts against the array."""
+        """A result with the reduced axes back at extent 1, to broadcast against the array."""
         key = tuple(None if axis in self.axes else slice(None) for axis in range(len(self.shape)))
         return TracedArray.of(reduced)[(*key, ...)].term
 

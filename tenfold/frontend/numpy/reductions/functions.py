@@ -15,7 +15,7 @@ from tenfold.dialect.types import BOOL, INT64
 from tenfold.frontend.numpy.elementwise.ufuncs import UFUNCS, call_ufunc
 from tenfold.frontend.numpy.operands import as_array, as_operand, result_layout, supported, term_in
 from tenfold.frontend.numpy.reductions import framework
-from tenfold.frontend.numpy.reductions.ordered_products import running_complex_product
+from tenfold.frontend.numpy.reductions.ordered_products import complex_cumprod
 from tenfold.frontend.numpy.registry import implements
 from tenfold.frontend.numpy.shapes.views import reshape
 from tenfold.frontend.numpy.signatures import NO_VALUE
@@ -106,12 +106,12 @@ def accumulate_by(
     loop = _loop_dtype(ufunc, source, dtype, out)
     if ufunc is np.multiply and loop.kind == "c":
         factors = source if source.dtype == loop else TracedArray.of(source.term.astype(loop))
-        running = running_complex_product(factors, axes[0])
+        scanned = complex_cumprod(factors, axes[0])
     else:
-        running = _combined(ufunc, source.term.astype(loop), partial(scan, axis=axes[0]))
+        scanned = _combined(ufunc, source.term.astype(loop), partial(scan, axis=axes[0]))
     if ACCUMULATE_BROADCASTS_TO_OUT:
-        running = framework.broadcast_to_out(out, running, set(range(source.ndim)) - set(axes))
-    return framework.deliver(running, out, result_layout([source], source.shape).order)
+        scanned = framework.broadcast_to_out(out, scanned, set(range(source.ndim)) - set(axes))
+    return framework.deliver(scanned, out, result_layout([source], source.shape).order)
 
 
 def outer_by(ufunc: np.ufunc, a: Any, b: Any, /, **options: Any) -> Any:
@@ -128,7 +128,7 @@ for _ufunc in UFUNCS.values():
         implements(_ufunc.outer)(partial(outer_by, _ufunc))
 
 
-# Sums, extremes, their positions and running totals, with the forms that skip NaN.
+# Sums, extremes, their positions and scans, with the variants that skip NaN.
 
 
 def _total(ufunc: np.ufunc, /, a: Any, axis: Any = None, *args: Any, **options: Any) -> Any:
@@ -152,9 +152,7 @@ def _truth(
     return reduce_by(ufunc, a, axis, BOOL, out, keepdims, where=where)
 
 
-def _running(
-    ufunc: np.ufunc, /, a: Any, axis: Any = None, dtype: Any = None, out: Any = None
-) -> Any:
+def _scan(ufunc: np.ufunc, /, a: Any, axis: Any = None, dtype: Any = None, out: Any = None) -> Any:
     array = as_array(a)
     if axis is None or not array.ndim:
         array = reshape(array, -1)
@@ -174,17 +172,17 @@ def _cumulative(
     if axis is None and as_array(x).ndim > 1:
         raise ValueError("For arrays which have more than one dimension, `axis` is required.")
     if not include_initial:
-        return _running(ufunc, x, axis, dtype, out)
+        return _scan(ufunc, x, axis, dtype, out)
     if out is not None:
         rest = np.moveaxis(out, axis or 0, 0)
-        _running(ufunc, x, axis, dtype, np.moveaxis(rest[1:], 0, axis or 0))
+        _scan(ufunc, x, axis, dtype, np.moveaxis(rest[1:], 0, axis or 0))
         rest[0] = ufunc.identity
         return out
-    running = _running(ufunc, x, axis, dtype)
-    (along,) = as_axes(axis, running.ndim)
-    shape = [1 if other == along else n for other, n in enumerate(running.shape)]
+    scanned = _scan(ufunc, x, axis, dtype)
+    (along,) = as_axes(axis, scanned.ndim)
+    shape = [1 if other == along else n for other, n in enumerate(scanned.shape)]
     return np.concatenate(
-        [np.full_like(running, ufunc.identity, shape=as_numbers(shape)), running], along
+        [np.full_like(scanned, ufunc.identity, shape=as_numbers(shape)), scanned], along
     )
 
 
@@ -227,17 +225,17 @@ def _nan_position(name: str, /, a: Any, axis: Any = None, *args: Any, **options:
 
 
 def _register(name: str, implementation: Callable[..., Any], *leading: Any) -> None:
-    """As the function of this name, and as the method if there is one."""
+    """Register it as the function of this name, and as the method if there is one."""
     methods = [Method(name)] if hasattr(np.ndarray, name) else []
     implements(getattr(np, name), *methods)(partial(implementation, *leading))
 
 
 for _name, _ufunc in (("sum", np.add), ("prod", np.multiply)):
     _register(_name, _total, _ufunc)
-    _register(f"cum{_name}", _running, _ufunc)
+    _register(f"cum{_name}", _scan, _ufunc)
     _register(f"cumulative_{_name}", _cumulative, _ufunc)
     _register(f"nan{_name}", _nan_as, _ufunc.identity, partial(_total, _ufunc))
-    _register(f"nancum{_name}", _nan_as, _ufunc.identity, partial(_running, _ufunc))
+    _register(f"nancum{_name}", _nan_as, _ufunc.identity, partial(_scan, _ufunc))
 
 for _name, _combiner in (("min", "minimum"), ("max", "maximum")):
     _register(_name, _extreme, getattr(np, _combiner))

@@ -76,8 +76,8 @@ def ordered_product(
     return with_slope_of(product, in_any_order)
 
 
-def running_complex_product(factors: TracedArray, axis: int) -> Term:
-    """`cumprod`, whose real form is a plain scan."""
+def complex_cumprod(factors: TracedArray, axis: int) -> Term:
+    """`cumprod` of complex numbers. That of real ones is a plain scan."""
     term = factors.term
 
     def by_doubling() -> Term:
@@ -87,11 +87,11 @@ def running_complex_product(factors: TracedArray, axis: int) -> Term:
         return term
     if _needs_numpy(length := term.shape[axis]):
         return with_slope_of(_in_numpy("cumprod", factors, axis), by_doubling)
-    running = TracedArray.empty(term.dtype, Layout.dense(term.shape))
+    scanned = TracedArray.empty(term.dtype, Layout.dense(term.shape))
     steps = (section(factors, axis, place, 1).term for place in range(length))
     for place, product in enumerate(itertools.accumulate(steps, operator.mul)):
-        section(running, axis, place, 1).assign(product)
-    return running.term
+        section(scanned, axis, place, 1).assign(product)
+    return scanned.term
 
 
 def _needs_numpy(length: Any) -> bool:
@@ -186,14 +186,14 @@ def _safe_blocks(factors: TracedArray, axis: int, initial: Term | None) -> tuple
         TracedArray.of(least * most),
         axis,
     )
-    running = TracedArray.of(scan("multiply", totals.term, axis))
-    before = abs(section(running, axis, 0, count).term)
+    scanned = TracedArray.of(scan("multiply", totals.term, axis))
+    before = abs(section(scanned, axis, 0, count).term)
     is_safe = abs(least) * apply("minimum", before, 1) >= 2 * float(limits.tiny)
     is_safe &= abs(most) * apply("maximum", before, 1) <= float(limits.max) / 2
-    places = select(is_safe, term_of(count), iota(is_safe.shape, axis))
-    first = reduce("minimum", places, range(len(shape))).scalar()
+    unsafe = select(is_safe, term_of(count), iota(is_safe.shape, axis))
+    first = reduce("minimum", unsafe, range(len(shape))).scalar()
     safe = _count(apply("minimum", first, term_of(count)), count)
-    return _slice(running, axis, safe).astype(factors.dtype), safe
+    return _slice(scanned, axis, safe).astype(factors.dtype), safe
 
 
 def _is_regular(term: Term) -> Term:
@@ -207,7 +207,7 @@ def _count(term: Term, most: Any) -> Any:
 
 
 def _with_axis(term: Term, axis: int) -> Term:
-    """With a new axis of one element, unless it is a scalar."""
+    """The term with a new axis of one element, unless it is a scalar."""
     return TracedArray.of(term)[(*(slice(None),) * axis, None)].term if term.shape else term
 
 

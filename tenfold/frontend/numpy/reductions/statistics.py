@@ -22,7 +22,7 @@ from tenfold.runtime.dtypes import kind_of
 
 
 def squared_magnitude(x: Any) -> Term:
-    """In the dtype in which to add it up."""
+    """`abs(x) ** 2`, in the dtype in which to add it up."""
     parts = (x.real, x.imag) if x.dtype.kind == "c" else (x,)
     first, *others = (term * term for term in (widened(as_array(part).term) for part in parts))
     return sum(others, first)

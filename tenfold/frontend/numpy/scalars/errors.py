@@ -1,4 +1,4 @@
-"""Who raises Python's errors: the program, or, for operands that it knows, Python itself."""
+"""Python's arithmetic errors: the program checks for them, unless guards rule them out."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ TOO_LONG = "the result does not fit in a 64-bit integer"
 
 
 class Errors:
-    """A formula states through this what its operands must satisfy."""
+    """The preconditions of one formula, each of which becomes a check unless it is guarded."""
 
     def __init__(self, *, are_guarded: bool = False) -> None:
         self.are_guarded = are_guarded

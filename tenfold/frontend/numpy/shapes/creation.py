@@ -266,7 +266,7 @@ def _fractional_steps(steps: Term) -> Any:
 
 
 def _above_diagonal(rows: Any, columns: Any) -> Term:
-    """By how much each element of a matrix is."""
+    """How far each element of a matrix is above the diagonal."""
     shape = as_shape((rows, rows if columns is None else columns))
     return iota(shape, 1) - iota(shape, 0)
 

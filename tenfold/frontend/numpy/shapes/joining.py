@@ -210,7 +210,7 @@ def pad(array: Any, pad_width: Any, mode: Any = "constant", **options: Any) -> T
     result = TracedArray.empty(supported(source.dtype), ordered_layout(shape, order))
 
     def middle(first_axis: int) -> TracedArray:
-        """With no borders from this axis on."""
+        """The result without its borders from this axis on."""
         view = result
         for axis, (size, (before, _)) in list(enumerate(widths))[first_axis:]:
             view = section(view, axis, before, size)
@@ -265,19 +265,19 @@ def _constant(values: Any, ndim: int, axis: int, side: int) -> Any:
 
 
 def _sources(start: Any, count: Any, size: Any, mode: str) -> Any:
-    """Which elements of an axis the places beyond its ends repeat; as a slice, if one will do."""
+    """The elements of an axis that its padding repeats; as a slice, if one will do."""
     is_fixed = is_static((start, count, size))
     if is_fixed and (mode == "edge" or size == 1):
         end = 0 if start < 0 else size - 1
         return slice(end, end + 1)
-    places = (np.arange(count) if is_fixed else positions((count,))) + as_numbers(start)
+    indices = (np.arange(count) if is_fixed else positions((count,))) + as_numbers(start)
     if mode == "edge":
-        return np.clip(places, 0, as_numbers(size - 1))
+        return np.clip(indices, 0, as_numbers(size - 1))
     if mode == "wrap":
-        sources = places % as_numbers(size)
+        sources = indices % as_numbers(size)
     else:
         turn = as_numbers(2 * size - (2 if mode == "reflect" else 1))
-        phases = places % (turn if mode == "reflect" else turn + 1)
+        phases = indices % (turn if mode == "reflect" else turn + 1)
         sources = np.minimum(phases, turn - phases)
     if not is_fixed:
         return sources

@@ -1,4 +1,4 @@
-"""Functions that copy an array's elements to new places, composed from views."""
+"""Functions that copy an array's elements to new positions, composed from views."""
 
 from __future__ import annotations
 
@@ -67,12 +67,12 @@ def roll(a: Any, shift: Any, axis: Any = None) -> Any:
     amounts = (
         as_sizes(shift) if is_run_time(shift) else concrete_leaves(shift, "using it as a shift")
     )
-    places = np.arange(len(amounts)) if is_run_time(shift) else amounts
-    if (pairs := np.broadcast(places, axes)).ndim > 1:
+    entries = np.arange(len(amounts)) if is_run_time(shift) else amounts
+    if (pairs := np.broadcast(entries, axes)).ndim > 1:
         raise ValueError("'shift' and 'axis' should be scalars or 1D sequences")
     shifts = [0] * array.ndim
     for given, rolled in pairs:
-        shifts[rolled] += int(given) if places is amounts else amounts[given]
+        shifts[rolled] += int(given) if entries is amounts else amounts[given]
     result = TracedArray.empty(supported(array.dtype), layout_like(array, "K"))
     for block in itertools.product(*map(_rolled_pieces, shifts, array.shape)):
         source, target = array, result
@@ -102,7 +102,7 @@ def _remainder(shift: Any, size: Any) -> Any:
 
 
 def _repeated(array: TracedArray, outer: Shape, inner: Shape) -> TracedArray:
-    """Each axis `outer` times over, with each of its elements `inner` times."""
+    """The array with each axis `outer` times over, and each of its elements `inner` times."""
     extents = list(zip(outer, array.shape, inner, strict=True))
     spread = array[(*(None, slice(None), None) * array.ndim, ...)]
     copies = view_by(np.broadcast_to, spread, sum(extents, ()))

@@ -36,24 +36,24 @@ def _checked(index: Value, size: int, error: type[Exception] = IndexError) -> Te
     return term
 
 
-def _read(out: Fake, x: Value, places: Sequence[Term]) -> Term:
+def _read(out: Fake, x: Value, point: Sequence[Term]) -> Term:
     if not (x.fake.numel() and out.numel()):  # then either the check fails or nothing is read
         return term_in(0, x.dtype)
-    return x.array.gather(places)
+    return x.array.gather(point)
 
 
 def _written(
-    out: Fake, x: Value, places: Sequence[Term], source: Term, combiner: str | None
+    out: Fake, x: Value, point: Sequence[Term], source: Term, combiner: str | None
 ) -> Value:
-    """A copy of `x`, with `source` stored at these places or combined with what is there."""
+    """A copy of `x`, with `source` stored at this point or combined with what is there."""
     if combiner and (wide := widened(x.term)).dtype != x.dtype:  # so that it is rounded once
         fake = out.float()
-        sums = _written(fake, Value.new(fake, wide), places, widened(source), combiner)
+        sums = _written(fake, Value.new(fake, wide), point, widened(source), combiner)
         return Value.new(out, sums.term)
     result = Value.new(out, x.term)
-    if out.numel() and all(0 not in place.shape for place in places):
+    if out.numel() and all(0 not in index.shape for index in point):
         name = combiner and combiner_for(combiner, x.dtype)
-        _with_an_axis(result).array.scatter(places, source, name)
+        _with_an_axis(result).array.scatter(point, source, name)
     return result
 
 
@@ -64,7 +64,7 @@ def _from_start(index: Value, size: int) -> Term:
 
 
 def _whole_slices(x: Value, dim: int, index: Value) -> list[Term]:
-    """The places of `x[:, :, index]`, with `dim` colons."""
+    """The index along each axis for `x[:, :, index]`, with `dim` colons."""
     x = _with_an_axis(x)
     axis = x.axis(dim)
     before, after = x.shape[:axis], x.shape[axis + 1 :]
@@ -99,28 +99,28 @@ def embedding_backward(
     out: Fake, grad: Value, indices: Value, count: int, padding: int, scale_by_frequency: bool
 ) -> Value:
     zeros = Value.new(out, term_in(0, dtype_of(out)))
-    places, rows = _whole_slices(zeros, 0, indices), grad.term
+    point, rows = _whole_slices(zeros, 0, indices), grad.term
     if scale_by_frequency and grad.fake.numel():
         uses = TracedArray.of(constant(0, INT64).broadcast((count,)))
         uses.scatter([term_in(indices, INT64)], constant(1, INT64), "add")
-        rows = widened(rows) / uses.gather(places[:1]).astype(widened(rows).dtype)
+        rows = widened(rows) / uses.gather(point[:1]).astype(widened(rows).dtype)
     if padding >= 0:
-        rows = select(places[0] == constant(np.int64(padding), INT64), 0, rows)
-    return _written(out, zeros, places, rows, "add")
+        rows = select(point[0] == constant(np.int64(padding), INT64), 0, rows)
+    return _written(out, zeros, point, rows, "add")
 
 
 @rule(aten.index_select)
 def index_select(out: Fake, x: Value, dim: int, index: Value) -> Term:
-    places = _whole_slices(x, dim, _with_an_axis(index))
-    return _shaped(_read(out, _with_an_axis(x), places), tuple(out.shape))
+    point = _whole_slices(x, dim, _with_an_axis(index))
+    return _shaped(_read(out, _with_an_axis(x), point), tuple(out.shape))
 
 
 @rule(aten.index_add)
 def index_add(
     out: Fake, x: Value, dim: int, index: Value, source: Value, *, alpha: float = 1
 ) -> Value:
-    places = _whole_slices(x, dim, _with_an_axis(index))
-    return _written(out, x, places, scaled(source.term, alpha), "add")
+    point = _whole_slices(x, dim, _with_an_axis(index))
+    return _written(out, x, point, scaled(source.term, alpha), "add")
 
 
 @rule(aten.index_copy)
@@ -132,8 +132,8 @@ def index_copy(out: Fake, x: Value, dim: int, index: Value, source: Value) -> Va
 def index_fill(out: Fake, x: Value, dim: int, index: Value, value: Operand) -> Value:
     size = _with_an_axis(x).shape[x.axis(dim)]
     from_start = Value.new(index.fake.long(), _from_start(index, size))
-    places = _whole_slices(x, dim, _with_an_axis(from_start))
-    return _written(out, x, places, term_in(value, x.dtype), None)
+    point = _whole_slices(x, dim, _with_an_axis(from_start))
+    return _written(out, x, point, term_in(value, x.dtype), None)
 
 
 @rule(aten.gather)
@@ -184,10 +184,10 @@ def unchecked_index(out: Fake, x: Value, indices: Sequence[Value | None]) -> Ter
     whole, shape = x.ndim - len(given), tuple(out.shape)
     if len(indices) != x.ndim or any(index is not None for index in indices[:whole]):
         return index(out, x, indices)
-    places = [iota(shape, axis) for axis in range(whole)]
+    point = [iota(shape, axis) for axis in range(whole)]
     for each, size in zip(given, x.shape[whole:], strict=True):
-        places.append(_from_start(each, size).broadcast(shape))
-    return _read(out, x, places)
+        point.append(_from_start(each, size).broadcast(shape))
+    return _read(out, x, point)
 
 
 def _needs_no_count(node: Node) -> bool:

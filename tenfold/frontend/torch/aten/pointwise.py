@@ -24,7 +24,7 @@ _NUMPY: dict[str, Callable[..., Any]] = FORMULAS
 
 
 def promoted(out: Fake, *operands: Operand) -> list[Term]:
-    """In the dtype of the result, or in float32 if that is a 16-bit float: PyTorch's "opmath".
+    """The operands in PyTorch's "opmath" dtype: the result's, or float32 for a 16-bit float.
 
     A number goes straight there, and so is never rounded to 16 bits.
     """

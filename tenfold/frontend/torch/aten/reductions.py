@@ -23,6 +23,8 @@ Dims = int | Sequence[int] | None
 
 
 class _Reduction(Reduction):
+    """A reduction with PyTorch's `dim` and `keepdim`."""
+
     multiplies_in_order = False  # nor does PyTorch
 
     def __init__(self, x: Value, dim: Dims, keepdim: bool) -> None:
@@ -99,7 +101,7 @@ def _extreme(name: str, out: Any, x: Value, dim: Dims = None, keepdim: bool = Fa
 
 
 def _position(name: str, out: Any, x: Value, dim: int | None = None, keepdim: bool = False) -> Term:
-    """As in NumPy, the first place that holds the extreme, or a NaN."""
+    """An arg-reduction. As in NumPy, it gives the first index of the extreme, or of a NaN."""
     _with_elements(_Reduction(x, dim, keepdim))
     find: Any = np.argmax if name == "maximum" else np.argmin
     return find(x.array, dim if x.ndim else None, keepdims=keepdim).term
@@ -115,15 +117,15 @@ for _op, _name in (("max", "maximum"), ("min", "minimum")):
     rule(getattr(aten, _op).dim)(partial(_extreme_and_position, _name))
 
 
-def _running(name: str, out: Fake, x: Value, dim: int, *, dtype: Any = None) -> Term:
+def _scan(name: str, out: Fake, x: Value, dim: int, *, dtype: Any = None) -> Term:
     """A scan adds in order, so floats take the next wider dtype, as they do on PyTorch's CPU."""
     term = term_in(x, dtype_of(out))
     term = term.astype(np.float64) if term.dtype == np.float32 else widened(term)
     return scan(combiner_for(name, term.dtype), term, x.axis(dim)) if x.ndim else term
 
 
-rule(aten.cumsum)(partial(_running, "add"))
-rule(aten.cumprod)(partial(_running, "multiply"))
+rule(aten.cumsum)(partial(_scan, "add"))
+rule(aten.cumprod)(partial(_scan, "multiply"))
 
 
 # Pooling over small windows.
@@ -137,10 +139,10 @@ def _pair(numbers: int | Sequence[int]) -> tuple[int, int]:
     return (numbers, numbers) if isinstance(numbers, int) else (numbers[0], numbers[-1])
 
 
-def _places(index: Term, size: int, step: int, padding: int) -> list[Term]:
-    """Those past the end are left to the gather, which takes the last element for them."""
-    places = (index * step + (offset - padding) for offset in range(size))
-    return [apply("maximum", place, 0) if n < padding else place for n, place in enumerate(places)]
+def _window_indices(index: Term, size: int, step: int, padding: int) -> list[Term]:
+    """The indices in a window. For those past the end, the gather takes the last element."""
+    indices = (index * step + (offset - padding) for offset in range(size))
+    return [apply("maximum", at, 0) if n < padding else at for n, at in enumerate(indices)]
 
 
 def _needs_only_maxima(node: Node) -> bool:
@@ -163,7 +165,7 @@ def max_pool(
     dilation: Any = 1,
     ceil_mode: bool = False,
 ) -> tuple[Term, Term]:
-    """The maximum of a gather for each place in the window.
+    """The maximum of a gather for each position in the window.
 
     One in the padding moves to the edge, which is in the same window. Nothing uses the positions.
     """
@@ -171,6 +173,6 @@ def max_pool(
         return term_in(0, x.dtype), term_in(0, x.dtype)
     *outer, row, column = (iota(tuple(out[0].shape), axis) for axis in range(x.ndim))
     axes = zip((row, column), _pair(window), _pair(stride or window), _pair(padding), strict=True)
-    places = [_places(*axis) for axis in axes]
-    elements = (x.array.gather([*outer, *place]) for place in product(*places))
+    indices = [_window_indices(*axis) for axis in axes]
+    elements = (x.array.gather([*outer, *at]) for at in product(*indices))
     return reduce(partial(apply, "maximum"), elements), term_in(0, x.dtype)

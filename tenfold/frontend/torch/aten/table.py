@@ -1,5 +1,6 @@
-"""A rule is a function `(out, *args, **kwargs)` with the arguments of its ATen op.
+"""The table of rules, each of which translates one ATen op.
 
+A rule is a function `(out, *args, **kwargs)` with the arguments of its op.
 `out` is the result that PyTorch gives on fake tensors, which has checked the arguments and has
 the right shape, strides and dtype. Tensors arrive as `Value`s. For each result the rule returns
 a `Value`, or just a term, which is then converted and broadcast to fit.
@@ -25,6 +26,8 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 @dataclass(frozen=True)
 class Rule:
+    """The translation of one ATen op, and the condition on the nodes that it can take."""
+
     function: Callable[..., Any]
     condition: Callable[[Node], bool] | None
 

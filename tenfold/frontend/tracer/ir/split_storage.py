@@ -57,7 +57,7 @@ class PiecedStorage(Storage):
         assert isinstance(self.memory, InputStorage)
         return self.memory.input
 
-    def _places(self, layout: Layout) -> list[Layout]:
+    def _layouts(self, layout: Layout) -> list[Layout]:
         offsets = (layout.offset + number * self._step for number in range(self._count))
         return [Layout(layout.shape, layout.strides, offset) for offset in offsets]
 
@@ -66,21 +66,21 @@ class PiecedStorage(Storage):
         return Layout((*layout.shape, self._count), (*layout.strides, self._step), layout.offset)
 
     def read(self, layout: Layout) -> Term:
-        return self._join([self._pieces.read(place) for place in self._places(layout)])
+        return self._join([self._pieces.read(place) for place in self._layouts(layout)])
 
     def gather(self, layout: Layout, indices: Sequence[Term]) -> Term:
-        return self._join([self._pieces.gather(place, indices) for place in self._places(layout)])
+        return self._join([self._pieces.gather(place, indices) for place in self._layouts(layout)])
 
     def write(self, layout: Layout, value: Term) -> None:
         if self._rows(layout).same_elements(self.layout):
             self.memory.discard()
-        for place, piece in zip(self._places(layout), self._split(value), strict=True):
+        for place, piece in zip(self._layouts(layout), self._split(value), strict=True):
             self._pieces.write(place, piece)
 
     def scatter(
         self, layout: Layout, indices: Sequence[Term], value: Term, combiner: str | None = None
     ) -> None:
-        for place, piece in zip(self._places(layout), self._split(value), strict=True):
+        for place, piece in zip(self._layouts(layout), self._split(value), strict=True):
             self._pieces.scatter(place, indices, piece, combiner)
 
     def reference(self, layout: Layout) -> SSAValue:
@@ -99,7 +99,7 @@ class ComplexStorage(PiecedStorage):
 
     def part(self, layout: Layout, number: int) -> tuple[Storage, Layout]:
         """Where the real (0) or the imaginary (1) parts of a view are."""
-        return self._pieces, self._places(layout)[number]
+        return self._pieces, self._layouts(layout)[number]
 
     def scatter(
         self, layout: Layout, indices: Sequence[Term], value: Term, combiner: str | None = None

@@ -53,10 +53,10 @@ class Storage(Internal):
         self.scope = self.trace.scope
 
     @staticmethod
-    def behind(handle: SSAValue, dtype: np.dtype, layout: Layout) -> Storage:
+    def behind(buffer: SSAValue, dtype: np.dtype, layout: Layout) -> Storage:
         """The storage of a buffer that a loop or a branch carries."""
         storage = Storage(dtype, layout)
-        storage._reference = handle
+        storage._reference = buffer
         return storage
 
     @property
@@ -249,11 +249,11 @@ class ConstantStorage(Storage):
         usual = np.sort(bits[np.arange(1, 16) ** 3 * 7919 % bits.size])[7]
         if np.count_nonzero(is_other := bits != usual) > bits.size // 8:
             return super()._filled_memory()
-        builder, places = self.trace.builder, np.flatnonzero(is_other)
+        builder, others = self.trace.builder, np.flatnonzero(is_other)
         whole = builder.allocate(self.dtype, self.layout)
         _write(constant(usual.view(self.dtype), self.dtype).broadcast(self.layout.shape), whole)
-        if places.size:
-            tables = (DataOp.of(a, Layout.dense(a.shape)) for a in (self._data[places], places))
+        if others.size:
+            tables = (DataOp.of(a, Layout.dense(a.shape)) for a in (self._data[others], others))
             values, indices = (_read(builder.value(table)).value for table in tables)
             _store(ScatterOp.of(values, _view(whole, Layout.dense(bits.shape)), [indices], None))
         return whole

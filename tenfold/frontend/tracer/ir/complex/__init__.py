@@ -1,4 +1,9 @@
-"""NumPy's ufuncs on complex numbers, composed from real primitives."""
+"""NumPy's ufuncs on complex numbers, composed from real primitives. This file has the table.
+
+arithmetic.py  exponential.py  inverse.py  power.py     the formulas, by family
+pairs.py    double-double arithmetic, for the steps that need it
+smooth.py   the textbook formulas, which gradients go through
+"""
 
 from __future__ import annotations
 
