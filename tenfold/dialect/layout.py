@@ -20,13 +20,15 @@ from xdsl.dialects.builtin import DYNAMIC_INDEX, MemRefType, NoneAttr, StridedLa
 from xdsl.ir import SSAValue
 from xdsl.utils.exceptions import VerifyException
 
-from tenfold.dialect.sizes import Dim, Size, constant_part, is_static, static_shape
+from tenfold.dialect.sizes import Dim, Size, as_static, constant_part, is_static, static_shape
 from tenfold.dialect.types import Shape, StaticShape, element_type
 
 # A size, stride or offset: known now, or computed when the program runs.
 Index = int | SSAValue
 
 # While a function is traced, what some symbols in strides are expected to be. See `expect_stride`.
+# This is not in the trace's `ShapeEnv`, because `Layout.order` needs it and knows no trace. Its
+# keys belong to one trace, so one compilation cannot affect another.
 _EXPECTED: weakref.WeakKeyDictionary[SSAValue, float] = weakref.WeakKeyDictionary()
 
 
@@ -46,33 +48,32 @@ def join_indices(numbers: Iterable[int | None], operands: Sequence[SSAValue]) ->
     return [next(remaining) if number == DYNAMIC_INDEX else number for number in numbers]
 
 
-def mixed_sizes(numbers: Iterable[int | None], operands: Sequence[SSAValue]) -> tuple[Any, ...]:
+def mixed_sizes(numbers: Iterable[int | None], operands: Sequence[SSAValue]) -> tuple[Dim, ...]:
     """A `Dim` for each number of a static shape, with its `?`s filled from the operands."""
     return tuple(map(Size.of, join_indices(numbers, operands)))
 
 
 @dataclass(frozen=True)
 class Layout:
-    """A strided layout: element `i` of an array is `offset + sum(i * strides)` in its buffer.
-
-    A `Size` may stand for any of the numbers.
-    """
+    """A strided layout: element `i` of an array is `offset + sum(i * strides)` in its buffer."""
 
     shape: Shape
-    strides: tuple[int, ...]
-    offset: int = 0
+    strides: tuple[Dim, ...]
+    offset: Any = 0
+    """A `Dim`. It is not declared so, because an `Address` takes it where it declares an int."""
 
     @staticmethod
     def dense(shape: Shape, order: Sequence[int] | None = None) -> Layout:
         """A layout without gaps. `order` lists the axes from outermost to innermost."""
-        strides, step = [0] * len(shape), 1
+        strides: list[Dim] = [0] * len(shape)
+        step: Dim = 1
         for axis in reversed(range(len(shape)) if order is None else order):
             strides[axis] = step
             step *= 1 if shape[axis] == 0 else shape[axis]
         return Layout(shape, tuple(strides))
 
     @staticmethod
-    def spanning(shape: Shape, strides: Sequence[int]) -> Layout:
+    def spanning(shape: Shape, strides: Sequence[Dim]) -> Layout:
         """The layout with these strides whose lowest element starts the buffer."""
         below = sum(-s * (n - 1) for n, s in zip(shape, strides, strict=True) if s < 0)
         return Layout(shape, tuple(strides), 0 if 0 in shape else below)
@@ -90,12 +91,12 @@ class Layout:
         return Layout.from_numbers(mixed_sizes((*shape, *strides, type.get_offset()), sizes))
 
     @staticmethod
-    def from_numbers(numbers: Sequence[int]) -> Layout:
+    def from_numbers(numbers: Sequence[Dim]) -> Layout:
         rank = len(numbers) // 2
         return Layout(tuple(numbers[:rank]), tuple(numbers[rank:-1]), numbers[-1])
 
     @property
-    def numbers(self) -> tuple[int, ...]:
+    def numbers(self) -> tuple[Dim, ...]:
         return (*self.shape, *self.strides, self.offset)
 
     @property
@@ -119,7 +120,7 @@ class Layout:
         return memref_type(dtype, self.shape, self.strides, self.offset)
 
     @property
-    def size(self) -> int:
+    def size(self) -> Dim:
         return math.prod(self.shape)
 
     @property
@@ -166,7 +167,7 @@ class Layout:
             return any(stride == 0 and extent not in (0, 1) for extent, stride in axes)
         if not self.is_static:
             return Layout(self.shape, self.strides).may_repeat_elements()
-        reach = 0
+        reach: Dim = 0
         for stride, extent in sorted(zip(map(abs, self.strides), self.shape, strict=True)):
             if extent > 1 and stride <= reach:
                 return self.size > 0 and not self._counts_distinct_elements()
@@ -177,7 +178,8 @@ class Layout:
         if self.size > min(len(self.span), 1 << 20):
             return False
         own = self._squeezed
-        offsets = sum(i * s for i, s in zip(np.indices(own.shape), own.strides, strict=True))
+        indices = np.indices(as_static(own.shape))
+        offsets = sum(i * s for i, s in zip(indices, as_static(own.strides), strict=True))
         return len(np.unique(offsets)) == self.size
 
     def may_intersect(self, other: Layout) -> bool:
@@ -199,14 +201,14 @@ class Layout:
 
     def phantom(self, origin: int, typestr: str) -> np.ndarray:
         """An ndarray with this layout in bytes from `origin`, over memory that is not there."""
-        shape, strides = (tuple(map(int, part)) for part in (self.shape, self.strides))
+        shape, strides = as_static(self.shape), as_static(self.strides)
         data = origin + int(self.offset), False
         described = dict(version=3, shape=shape, strides=strides, typestr=typestr, data=data)
         return np.asarray(SimpleNamespace(__array_interface__=described))
 
 
-def broadcast_shape(*shapes: Sequence[int]) -> Shape:
-    """The shape that `np.broadcast_shapes` gives, but with no limit of 32 axes."""
+def broadcast_shape(*shapes: Sequence[Dim]) -> StaticShape:
+    """`np.broadcast_shapes` of static shapes, but with no limit of 32 axes."""
     result = []
     for extents in itertools.zip_longest(*map(reversed, shapes), fillvalue=1):
         if len(longer := set(extents) - {1}) > 1:

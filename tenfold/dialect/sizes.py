@@ -13,7 +13,7 @@ import operator
 import weakref
 from collections.abc import Callable, Iterable, Sequence
 from functools import reduce
-from typing import Any, NoReturn, Self, TypeVar
+from typing import NoReturn, Self, TypeVar
 
 from xdsl.dialects.builtin import DYNAMIC_INDEX, DenseArrayBase, IndexType, i64
 from xdsl.ir import SSAValue
@@ -35,7 +35,8 @@ Monomial = tuple[SSAValue, ...]
 _INDEX = IndexType()
 
 # Factors are sorted by when they were first seen, so that the text is the same on every run.
-# Only the order of two ages matters, so one compilation cannot affect another.
+# Only the order of two ages matters, so one compilation cannot affect another. The table is not
+# in a `ShapeEnv`, because passes compute with sizes too, after the trace or on parsed IR.
 _AGES: weakref.WeakKeyDictionary[SSAValue, int] = weakref.WeakKeyDictionary()
 _CLOCK = itertools.count()
 
@@ -61,7 +62,7 @@ class Size:
         self.terms = terms
 
     @staticmethod
-    def of(value: SSAValue | int) -> Any:
+    def of(value: SSAValue | int) -> Dim:
         """A value as a `Dim`. A `tenfold.size` gives its polynomial; any other is a symbol."""
         if isinstance(value, int):
             return value
@@ -71,7 +72,7 @@ class Size:
         return Size({(value,): 1})
 
     @staticmethod
-    def sum(terms: Iterable[tuple[Monomial, int]]) -> Any:
+    def sum(terms: Iterable[tuple[Monomial, int]]) -> Dim:
         """The sum of monomials with their coefficients. It is an int if no symbol is left."""
         total: dict[Monomial, int] = {}
         for monomial, factor in terms:
@@ -92,25 +93,25 @@ class Size:
             summands.append(reduce(operator.mul, [*map(symbol, monomial), *coefficient]))
         return reduce(operator.add, summands)
 
-    def __add__(self, other: Dim) -> Any:
+    def __add__(self, other: Dim) -> Dim:
         return Size.sum([*self.terms.items(), *_terms_of(other)])
 
-    def __mul__(self, other: Dim) -> Any:
+    def __mul__(self, other: Dim) -> Dim:
         pairs = itertools.product(self.terms.items(), _terms_of(other))
         return Size.sum((mine + theirs, a * b) for (mine, a), (theirs, b) in pairs)
 
     __radd__, __rmul__ = __add__, __mul__
 
-    def __neg__(self) -> Any:
+    def __neg__(self) -> Dim:
         return self * -1
 
-    def __sub__(self, other: Dim) -> Any:
+    def __sub__(self, other: Dim) -> Dim:
         return self + -other
 
-    def __rsub__(self, other: Dim) -> Any:
+    def __rsub__(self, other: Dim) -> Dim:
         return -self + other
 
-    def __floordiv__(self, divisor: Dim) -> Any:
+    def __floordiv__(self, divisor: Dim) -> Dim:
         if (quotient := exact_quotient(self, divisor)) is None:
             raise NotStatic(self)
         return quotient
@@ -155,7 +156,12 @@ def is_static(numbers: Iterable[Dim]) -> bool:
     return Size not in map(type, numbers)
 
 
-def exact_quotient(dividend: Dim, divisor: Dim) -> Any:
+def as_static(numbers: Iterable[Dim]) -> tuple[int, ...]:
+    """The numbers as ints, for code that takes no `Size`. One among them raises `NotStatic`."""
+    return tuple(map(int, numbers))
+
+
+def exact_quotient(dividend: Dim, divisor: Dim) -> Dim | None:
     """The quotient, or None unless one polynomial is plainly a multiple of the other."""
     if divisor == 0:
         return None

@@ -20,12 +20,12 @@ from xdsl.dialects.builtin import (
 from xdsl.ir import Attribute, SSAValue
 from xdsl.utils.exceptions import VerifyException
 
-from tenfold.dialect.sizes import is_static, static_shape
+from tenfold.dialect.sizes import Dim, is_static, static_shape
 from tenfold.runtime.dtypes import dtype_named, is_bfloat16
 
 # The shape of a type has `DYNAMIC_INDEX` for each run-time extent, and that of a value a `Size`.
 StaticShape = tuple[int, ...]
-Shape = tuple[int, ...]
+Shape = tuple[Dim, ...]
 Shaped = TensorType | VectorType | MemRefType
 
 INDEX = IndexType()

@@ -305,7 +305,7 @@ def _with_the_same_gaps(array: TracedArray) -> Layout | None:
         return None
     strides, step, expected = [0] * array.ndim, 1, array.itemsize
     for axis in reversed(array.layout.order):
-        if (extent := array.shape[axis]) > 1:
+        if (extent := int(array.shape[axis])) > 1:
             stride = array.strides[axis]
             step += abs(stride) != expected
             strides[axis] = -step if stride < 0 else step

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from tenfold.dialect.sizes import Size, is_static
+from tenfold.dialect.sizes import Dim, Size, as_static, is_static
 from tenfold.dialect.types import Shape
 from tenfold.frontend.tracer.arrays import TracedArray
 from tenfold.frontend.tracer.ir.shapes import checked_extent
@@ -25,7 +25,7 @@ def is_run_time(value: Any) -> bool:
     )
 
 
-def as_size(value: Any) -> Any:
+def as_size(value: Any) -> Dim:
     """What `operator.index` gives, but a run-time integer stays one."""
     if type(value) is Size:
         return value
@@ -43,7 +43,7 @@ def as_sizes(value: Any) -> Shape:
 
 def as_shape(value: Any) -> Shape:
     if is_static(sizes := as_sizes(value)):
-        return np.broadcast_to(False, sizes).shape  # NumPy checks them, and takes no memory
+        return np.broadcast_to(False, as_static(sizes)).shape  # NumPy checks them, in no memory
     shape = tuple(map(checked_extent, sizes))
     require_room(shape)
     return shape

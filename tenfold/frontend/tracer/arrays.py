@@ -173,7 +173,7 @@ class TracedArray(ArrayLike):
         return len(self.layout.shape)
 
     @property
-    def size(self) -> int:
+    def size(self) -> Dim:
         return self.layout.size
 
     @property
@@ -181,7 +181,7 @@ class TracedArray(ArrayLike):
         return self.dtype.itemsize
 
     @property
-    def nbytes(self) -> int:
+    def nbytes(self) -> Dim:
         return self.size * self.itemsize
 
     @property
@@ -241,7 +241,7 @@ def _together(indices: Sequence[Term]) -> list[Term]:
     return [index.broadcast(shape) for index in indices]
 
 
-def section(array: TracedArray, axis: int, start: Dim, count: Any) -> TracedArray:
+def section(array: TracedArray, axis: int, start: Dim, count: Dim) -> TracedArray:
     """A slice that is known to lie inside the axis, and so keeps the extent that it is given."""
     shape, strides, offset = array.shape, array.layout.strides, array.layout.offset
     shape = (*shape[:axis], count, *shape[axis + 1 :])

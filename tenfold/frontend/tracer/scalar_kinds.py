@@ -25,6 +25,7 @@ from tenfold.runtime.dtypes import kind_of
 Kind = type | np.dtype
 
 INT, FLOAT, COMPLEX = np.dtype(np.int64), np.dtype(np.float64), np.dtype(np.complex128)
+EXACT_IN_FLOAT = 2**53
 # From the narrowest to the widest.
 DTYPES: dict[type, np.dtype] = {bool: BOOL, int: INT, float: FLOAT, complex: COMPLEX}
 _CLASSES = {"b": TracedBool, "i": TracedInt, "f": TracedFloat, "c": TracedComplex}

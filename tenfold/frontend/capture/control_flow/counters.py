@@ -63,8 +63,9 @@ def assume_guess(number: Any, start: Any, guess: Guess | None, length: Dim | Non
     """Record what a guess says of a variable on any trip of a loop, or after it."""
     if guess is None:
         return
-    low, high, per_trip = guess
-    if per_trip:
+    low: Dim = guess.low
+    high: Dim = guess.high
+    if guess.per_trip:
         trips = MAX_TRIPS if length is None else min(max(size_interval(length)[1], 0), MAX_TRIPS)
         low, high = (_size_held(start) + step * trips for step in (low, high))
     if is_bounded(low) and is_bounded(high):

@@ -56,7 +56,13 @@ from tenfold.frontend.capture.syntax.sites import Site
 from tenfold.frontend.tracer import tags
 from tenfold.frontend.tracer.ir.bounds import is_at_most, is_bounded
 from tenfold.frontend.tracer.ir.shapes import larger
-from tenfold.frontend.tracer.ir.terms import Term, assume, constant, select, size_of, term_of
+from tenfold.frontend.tracer.ir.terms import (
+    Term,
+    constant,
+    select,
+    size_up_to,
+    term_of,
+)
 from tenfold.frontend.tracer.plan import Decision, Endless
 from tenfold.frontend.tracer.shape_env import MAX_INT
 from tenfold.frontend.tracer.trace import Scope, refuse
@@ -131,8 +137,7 @@ class StagedLoop:
             part(length - done, None, "rest")._run(lambda counter: trip(done + counter), tidy)
 
         count = Term(part(length, goes_on(0), "start")._run(early_trip, tidy).results[0])
-        assume(count, 0, larger(length, 0))
-        done = size_of(count)
+        done = size_up_to(count, larger(length, 0))
         has_more = count < term_of(length)
         self._flow.stage_branch(has_more, (rest, lambda: None), state, tidy)
 
@@ -347,5 +352,4 @@ def _flattened(listed: Sequence[AbstractValue], values: Sequence[Any]) -> list[S
 def _counter(value: SSAValue, length: Dim) -> Dim:
     value.name_hint = "trip"
     last = length - 1 if is_bounded(length - 1) else MAX_INT - 1
-    assume(Term(value), 0, last)
-    return size_of(Term(value))
+    return size_up_to(Term(value), last)

@@ -116,7 +116,7 @@ def _last_where(holds: Callable[[Term], Term], table: TracedArray, shape: Any) -
     """The last index at which a test of a sorted table's element holds, or 0. Has no branches."""
     last = constant(table.size - 1, INT64)
     found = constant(0, INT64).broadcast(shape)
-    for bit in reversed(range((table.size - 1).bit_length())):
+    for bit in reversed(range(int(table.size - 1).bit_length())):
         probe = apply("minimum", found + (1 << bit), last)
         found = select(holds(table.gather([probe])), probe, found)
     return found

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from tenfold.dialect.layout import Layout, expect_stride
-from tenfold.dialect.sizes import NotStatic, Size, is_static
-from tenfold.dialect.types import BOOL
+from tenfold.dialect.sizes import Dim, NotStatic, Size, is_static
+from tenfold.dialect.types import BOOL, Shape
 from tenfold.frontend.numpy.indexing.nonzero import nonzero
 from tenfold.frontend.numpy.operands import as_array, holds_traced
 from tenfold.frontend.numpy.shapes.views import phantom_of, view_by, view_from
@@ -79,7 +79,7 @@ class Key:
             if extent != self.view.shape[axis]:  # checked to be equal, or the mask is empty
                 self.view = section(self.view, axis, 0, extent)
 
-    def _add(self, part: TracedArray, extents: tuple[int, ...], source: int, axis: int) -> None:
+    def _add(self, part: TracedArray, extents: Shape, source: int, axis: int) -> None:
         indices = [part]
         if part.dtype == BOOL:
             expected = tuple(map(_fitting_extent, part.shape, extents))
@@ -111,7 +111,7 @@ class Key:
         return not all(index.is_scalar for index in self.indices.values())
 
 
-def _fitting_extent(of_mask: Any, of_array: Any) -> Any:
+def _fitting_extent(of_mask: Dim, of_array: Dim) -> Dim:
     """What a mask's extent has to be. NumPy lets an empty axis stand for one of any length."""
     if of_mask == 0:
         return 0
@@ -144,7 +144,7 @@ def _part(part: Any) -> Any:
     )
 
 
-def _bound(bound: Any) -> Any:
+def _bound(bound: Any) -> Dim | None:
     """A slice's bound as None, an int or a `Size`."""
     if bound is None or type(bound) is Size:
         return bound
@@ -183,7 +183,7 @@ _SHORT_STEP = 1.25
 
 def sliced(layout: Layout, parts: Sequence[Any]) -> Layout:
     """Basic indexing of a layout. Each part is None, an int or a `Size`, or a slice of those."""
-    shape, strides, offset, axis = [], [], layout.offset, 0
+    shape, strides, offset, axis = list[Dim](), list[Dim](), layout.offset, 0
     for part in parts:
         if part is None:
             shape.append(1)
@@ -200,8 +200,7 @@ def sliced(layout: Layout, parts: Sequence[Any]) -> Layout:
         offset, axis = offset + start * stride, axis + 1
     view = Layout((*shape, *layout.shape[axis:]), (*strides, *layout.strides[axis:]), offset)
     if current().open_gradients and _hides_overlap(layout, view):
-        sizes: Any = (n for n in view.numbers if isinstance(n, Size))
-        raise NotStatic(next(sizes))
+        raise NotStatic(next(n for n in view.numbers if isinstance(n, Size)))
     return view
 
 
@@ -215,7 +214,7 @@ def _hides_overlap(source: Layout, view: Layout) -> bool:
     return not is_plain and may_repeat_when_read(source) and not may_repeat_when_read(view)
 
 
-def _position(index: Any, extent: Any, axis: int) -> Any:
+def _position(index: Dim, extent: Dim, axis: int) -> Dim:
     """From 0 to the extent, or an IndexError."""
     message = f"index {{}} is out of bounds for axis {axis} with size {{}}"
     if is_static((index, extent)) and not -extent <= index < extent:
@@ -235,11 +234,11 @@ def _position(index: Any, extent: Any, axis: int) -> Any:
     return symbol_for(("position", index, extent), checked)
 
 
-def _has_a_sign(index: Any) -> bool:
+def _has_a_sign(index: Dim) -> bool:
     return is_at_most(0, index) or is_at_most(index, -1)
 
 
-def _wrapped(index: Any, extent: Any) -> Any:
+def _wrapped(index: Dim, extent: Dim) -> Dim:
     """A negative index counts from the end."""
     if _has_a_sign(index):
         return index if is_at_most(0, index) else index + extent
@@ -251,7 +250,7 @@ def _wrapped(index: Any, extent: Any) -> Any:
     return symbol_for(("wrapped", index, extent), make)
 
 
-def _span(part: slice, extent: Any) -> tuple[Any, Any, Any]:
+def _span(part: slice, extent: Dim) -> tuple[Dim, Dim, Dim]:
     """The first index, how many there are, and the step."""
     step = 1 if part.step is None else part.step
     if step == 0:
@@ -267,10 +266,10 @@ def _span(part: slice, extent: Any) -> tuple[Any, Any, Any]:
     return size_of(start), size_of(count), step
 
 
-def _stepping(part: slice, extent: Any, step: Any, *, is_forward: bool) -> tuple[Any, Any]:
+def _stepping(part: slice, extent: Dim, step: Dim, *, is_forward: bool) -> tuple[Dim, Dim]:
     low, high = (0, extent) if is_forward else (-1, extent - 1)
 
-    def clamped(bound: Any, default: Any) -> Any:
+    def clamped(bound: Dim | None, default: Dim) -> Dim:
         if bound is None:
             return default
         return smaller(larger(_wrapped(bound, extent), low), high)

@@ -11,6 +11,7 @@ from numpy.lib.array_utils import normalize_axis_index
 from xdsl.ir import SSAValue
 
 from tenfold.dialect.layout import Layout
+from tenfold.dialect.sizes import Dim
 from tenfold.dialect.tensor.library import Array, NonzeroOp
 from tenfold.dialect.types import BOOL, INT64
 from tenfold.frontend.numpy.operands import as_array
@@ -22,11 +23,11 @@ from tenfold.frontend.tracer.ir.shapes import larger
 from tenfold.frontend.tracer.ir.terms import (
     Term,
     apply,
-    assume,
     check,
     constant,
     require_equal,
     size_of,
+    size_up_to,
     term_of,
 )
 from tenfold.frontend.tracer.reductions import reduce
@@ -34,16 +35,14 @@ from tenfold.frontend.tracer.trace import current
 from tenfold.frontend.tracer.values import Method, Traced, dispatch
 
 
-def count_of(mask: TracedArray) -> Any:
+def count_of(mask: TracedArray) -> Dim:
     """How many elements are true, as a `Size`."""
     if mask.size == 0:
         return 0
     # Twice as many int32 as int64 fit in a vector.
     dtype = np.int32 if is_at_most(mask.size, 2**31 - 1) else INT64
     total = reduce("add", mask.term.astype(BOOL).astype(dtype), range(mask.ndim))
-    count = total.scalar().astype(INT64)
-    assume(count, 0, mask.size)
-    return size_of(count)
+    return size_up_to(total.scalar().astype(INT64), mask.size)
 
 
 @implements(np.flatnonzero)
@@ -134,14 +133,13 @@ def bincount(x: Any, /, weights: Any = None, minlength: Any = 0) -> Any:
     check(lowest >= 0, ValueError, "'list' argument must have no negative elements")
     check(highest < _MAX_LENGTH, ValueError, "array is too big")
     found = apply("maximum", highest + 1, 0).scalar()
-    assume(found, 0, _MAX_LENGTH)
-    shape = (larger(size_of(found), least),)
+    shape = (larger(size_up_to(found, _MAX_LENGTH), least),)
     counts = TracedArray.of(constant(0, dtype), Layout.dense(shape))
     counts.scatter([indices], constant(1, dtype) if amounts is None else amounts.term, "add")
     return counts
 
 
-def _least_length(minlength: Any) -> Any:
+def _least_length(minlength: Any) -> Dim:
     message = "'minlength' must not be negative"
     if isinstance(minlength, Traced) and not minlength.has_value:
         if (array := as_array(minlength)).ndim or array.dtype.kind not in "iu":

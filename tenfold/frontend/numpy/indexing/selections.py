@@ -21,7 +21,7 @@ from xdsl.traits import Pure
 
 from tenfold.dialect.kernel.accesses import LoadOp
 from tenfold.dialect.layout import Layout
-from tenfold.dialect.sizes import is_static
+from tenfold.dialect.sizes import Dim, is_static
 from tenfold.dialect.tensor.indexed import GatherOp
 from tenfold.dialect.tensor.reductions import identity_of
 from tenfold.dialect.tensor.references import ReadOp, root_of
@@ -124,7 +124,7 @@ class Selection(ArrayLike):
         return self.shape_with(count_of(self.mask)) if self.is_lazy else self.compacted().shape
 
     @property
-    def size(self) -> int:
+    def size(self) -> Dim:
         return math.prod(self.shape)
 
     @property
@@ -132,7 +132,7 @@ class Selection(ArrayLike):
         return self.dtype.itemsize
 
     @property
-    def nbytes(self) -> int:
+    def nbytes(self) -> Dim:
         return self.size * self.itemsize
 
     @property

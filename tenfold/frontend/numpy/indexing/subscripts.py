@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from tenfold.dialect.layout import Layout
-from tenfold.dialect.sizes import is_static
+from tenfold.dialect.sizes import Dim, is_static
 from tenfold.dialect.types import BOOL, INT64
 from tenfold.frontend.numpy.indexing.keys import Key
 from tenfold.frontend.numpy.indexing.selections import Selection, read_masked, write_masked
@@ -196,7 +196,7 @@ class _Elements:
         return [terms[axis].broadcast(self.shape) for axis in sorted(terms)]
 
 
-def in_bounds(index: TracedArray, size: int, axis: int, new_axes: int = 0) -> Term:
+def in_bounds(index: TracedArray, size: Dim, axis: int, new_axes: int = 0) -> Term:
     """The index as int64 from 0 to `size`, with new axes after its own; or an IndexError."""
     message = f"index {{}} is out of bounds for axis {axis} with size {{}}"
     if not is_at_most(1, size):  # a gather moves each index into range, so there must be a range

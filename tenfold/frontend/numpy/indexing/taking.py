@@ -11,7 +11,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from tenfold.dialect.layout import Layout
-from tenfold.dialect.sizes import is_static
+from tenfold.dialect.sizes import Dim, is_static
 from tenfold.dialect.types import BOOL, INT64
 from tenfold.frontend.numpy.indexing.keys import sliced
 from tenfold.frontend.numpy.indexing.selections import ranks
@@ -30,7 +30,7 @@ from tenfold.frontend.tracer.ir.terms import check, constant, require_equal, ter
 from tenfold.frontend.tracer.values import Method, Property, concrete_leaves, dispatch
 
 
-def index_in_mode(indices: Any, size: int, mode: str | None, casting: str = "same_kind") -> Any:
+def index_in_mode(indices: Any, size: Dim, mode: str | None, casting: str = "same_kind") -> Any:
     """The modes of `take`, `put` and `choose`; "raise" is left to the indexing itself."""
     if mode not in ("raise", "wrap", "clip", None):
         raise ValueError(f"clipmode must be one of 'clip', 'raise', or 'wrap' (got {mode!r})")
@@ -170,7 +170,7 @@ def _without(array: TracedArray, obj: Any, axis: int) -> Any:
     if is_static([extent]) and not is_run_time(obj):
         return take(
             array,
-            np.delete(np.arange(extent), concrete_leaves(obj, "choosing what to delete")),
+            np.delete(np.arange(int(extent)), concrete_leaves(obj, "choosing what to delete")),
             axis,
         )
     if _is_one_index(obj):

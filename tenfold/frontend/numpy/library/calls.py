@@ -16,13 +16,13 @@ from tenfold.dialect.layout import Layout
 from tenfold.dialect.syntax import printable
 from tenfold.dialect.tensor.library import Array, LibraryOp
 from tenfold.dialect.tensor.library_functions import FUNCTIONS, writes_operand
-from tenfold.dialect.types import Shape, part_dtype
+from tenfold.dialect.types import StaticShape, part_dtype
 from tenfold.errors import TraceError
 from tenfold.frontend.numpy.byte_order import in_byte_order
-from tenfold.frontend.numpy.library.rules import RULES, Call, Extents, UpTo, extent_in, replaced
+from tenfold.frontend.numpy.library.rules import RULES, Call, Extents, UpTo, replaced
 from tenfold.frontend.numpy.operands import as_array, as_target, holds_traced, supported
 from tenfold.frontend.tracer.arrays import TracedArray
-from tenfold.frontend.tracer.ir.terms import require_equal
+from tenfold.frontend.tracer.ir.terms import require_equal, size_up_to
 from tenfold.frontend.tracer.trace import current, refuse
 from tenfold.frontend.tracer.values import (
     Traced,
@@ -76,7 +76,7 @@ def call_library(name: str, /, *args: Any, **kwargs: Any) -> Any:
     bounds = [result.bound for result in results if result.bound is not None]
     _emit(name, arguments, outs + ([_placed(length)] if bounds else []))
 
-    extent = extent_in(length, bounds[0]) if bounds else None
+    extent = size_up_to(length.term.scalar(), bounds[0]) if bounds else None
     values = iter([result.value(extent) for result in results])
     value = map_leaves(lambda leaf: None if leaf is None else next(values), model)
     if target is None:
@@ -295,7 +295,7 @@ def _samples(arguments: Mapping[str, Any], resize: Callable[[Any], int]) -> dict
     }
 
 
-def _values(name: str, shape: Shape, kind: str) -> Any:
+def _values(name: str, shape: StaticShape, kind: str) -> Any:
     """Valid as a matrix to factorise, as quantiles, as the edges of bins or as indices."""
     if name in _FILLS:
         return _FILLS[name]

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from tenfold.dialect.layout import broadcast_shape
+from tenfold.dialect.sizes import as_static
 from tenfold.dialect.tensor.library_functions import FUNCTIONS
 from tenfold.frontend.numpy.library.calls import call_library, library_name
 from tenfold.frontend.numpy.library.undecided import scipy_eig, scipy_lstsq
@@ -73,7 +74,7 @@ def solve(a: Any, b: Any) -> Any:
     columns = sides[:, None] if sides.ndim == 1 else sides
     batch = broadcast_shape(matrix.shape[:-2], columns.shape[:-2])
     operands = (
-        np.broadcast_to(x.astype(dtype, copy=False), batch + x.shape[-2:])
+        np.broadcast_to(x.astype(dtype, copy=False), batch + as_static(x.shape[-2:]))
         for x in (matrix, columns)
     )
     solution = call_library("numpy.linalg.solve", *operands)

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from tenfold.dialect.layout import Layout
+from tenfold.dialect.sizes import Dim
 from tenfold.frontend.numpy.library import rules
 from tenfold.frontend.numpy.operands import as_array, supported
 from tenfold.frontend.numpy.registry import implements
@@ -49,7 +50,7 @@ def _transformed(kind: str, call: rules.Call) -> list[rules.Extents] | None:
         return None
     for axis, given in lengths:
         is_last = axis == lengths[-1][0]
-        extent: rules.Extent = shape[axis]
+        extent: Dim = shape[axis]
         if given is None:
             extent = larger(2 * extent - 2, 0) if kind == "to real" and is_last else extent
         elif "n" in call.arguments or type(given) is not int or given != -1:

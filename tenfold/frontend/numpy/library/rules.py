@@ -8,28 +8,23 @@ from typing import Any
 
 import numpy as np
 
-from tenfold.frontend.tracer.arrays import TracedArray
+from tenfold.dialect.sizes import Dim
 from tenfold.frontend.tracer.ir.shapes import divided_up, larger
-from tenfold.frontend.tracer.ir.terms import assume, size_of
+from tenfold.frontend.tracer.ir.terms import size_of
 from tenfold.frontend.tracer.values import TracedInt
 
 Extent = Any
+"""A `Dim`; or, in the shape of a result, an `UpTo`."""
 
 
-def half(extent: Extent) -> Extent:
+def half(extent: Dim) -> Dim:
     return divided_up(extent + 1, 2) - 1
 
 
-def extent_from(number: int | TracedInt) -> Extent:
+def extent_from(number: int | TracedInt) -> Dim:
     """The function will refuse a negative one, but the memory for its result comes first."""
     size = size_of(number.term) if isinstance(number, TracedInt) else int(number)
     return larger(size, 0)
-
-
-def extent_in(length: TracedArray, bound: Extent) -> Extent:
-    term = length.term.scalar()
-    assume(term, 0, bound)
-    return size_of(term)
 
 
 # The rules
@@ -42,7 +37,7 @@ Extents = tuple[Extent, ...]
 class UpTo:
     """An extent that only the function finds out. All those of one call turn out equal."""
 
-    bound: Extent
+    bound: Dim
 
 
 def shape_of(value: Any) -> Extents:

@@ -31,7 +31,7 @@ from tenfold.frontend.tracer.values import (
 from tenfold.pytree import map_leaves
 
 
-def _functions_and_methods(*names: str) -> list[Any]:
+def _calls(*names: str) -> list[Any]:
     return [function for name in names for function in (getattr(np, name), Method(name))]
 
 
@@ -85,14 +85,9 @@ class RealOrComplex(Undecided):
         *(np.absolute, operator.abs, np.real, np.imag, np.isreal, np.iscomplex, np.shape, np.ndim),
         *map(Property, ("real", "imag", "shape", "ndim", "size")),
         *(getattr(operator, name) for name in COMPARISONS),
-        *(*_functions_and_methods("argsort", "argmax", "argmin"), Method("astype")),
+        *(*_calls("argsort", "argmax", "argmin"), Method("astype")),
     )
-    _SELECTING = (
-        operator.getitem,
-        np.sort,
-        Property("T"),
-        *_functions_and_methods("max", "min", "copy"),
-    )
+    _SELECTING = (operator.getitem, np.sort, Property("T"), *_calls("max", "min", "copy"))
 
     def __init__(self, values: TracedArray, is_complex: TracedArray) -> None:
         super().__init__(values)
@@ -123,7 +118,7 @@ class ScalarOrEmpty(Undecided):
         "the residue is a scalar or an empty array, depending on the rank of the matrix",
         "Compute it as ((a @ x - b) ** 2).sum(), or use np.linalg.lstsq.",
     )
-    SAME_FOR_BOTH = (*_functions_and_methods("sum"), np.size, Property("size"))
+    SAME_FOR_BOTH = (*_calls("sum"), np.size, Property("size"))
 
     def as_result(self) -> tuple[str, list[TracedArray]]:
         is_array = np.lib.NumpyVersion(sys.modules["scipy"].__version__) >= "1.18.0"

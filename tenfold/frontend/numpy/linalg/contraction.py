@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from tenfold.dialect.layout import Layout
+from tenfold.dialect.sizes import Dim
 from tenfold.dialect.types import BOOL
 from tenfold.frontend.numpy.operands import (
     as_array,
@@ -45,7 +46,7 @@ class Factor:
     labels: Labels
 
     @property
-    def extents(self) -> dict[Hashable, int]:
+    def extents(self) -> dict[Hashable, Dim]:
         return dict(zip(self.labels, self.array.shape, strict=True))
 
     def arranged(self, labels: Labels) -> TracedArray:
@@ -60,9 +61,9 @@ class Factor:
         return Factor(self.arranged(labels), labels)
 
 
-def common_extents(factors: Sequence[Factor]) -> dict[Hashable, int]:
+def common_extents(factors: Sequence[Factor]) -> dict[Hashable, Dim]:
     """Each label's extent. An extent of 1 broadcasts."""
-    extents: dict[Hashable, int] = {}
+    extents: dict[Hashable, Dim] = {}
     try:
         for factor in factors:
             for label, extent in factor.extents.items():
@@ -89,7 +90,7 @@ def contract(factors: Sequence[Factor], output: Labels, dtype: np.dtype) -> Term
     return _product(pending, output, wide).astype(dtype)
 
 
-def _prepared(factor: Factor, extents: dict[Hashable, int], dtype: np.dtype) -> Factor:
+def _prepared(factor: Factor, extents: dict[Hashable, Dim], dtype: np.dtype) -> Factor:
     """The factor with diagonals taken, broadcast axes dropped, and values that fit `dtype`."""
     factor = factor.only([own for own, n in factor.extents.items() if n != 1 or extents[own] == 1])
     array, shape = factor.array, tuple(extents[label] for label in factor.labels)
@@ -110,7 +111,7 @@ def _needed(pair: Sequence[Factor], pending: Sequence[Factor], output: Labels) -
     return [label for label in _labels_of(pair) if label in later]
 
 
-def _cost(pair: Sequence[Factor], kept: Labels, extents: dict[Hashable, int]) -> tuple[int, int]:
+def _cost(pair: Sequence[Factor], kept: Labels, extents: dict[Hashable, Dim]) -> tuple[int, int]:
     """Take first the pair that leaves the least behind, and then the one with the least work."""
     size, work = (
         math.prod(estimate(extents[label]) for label in group) for group in (kept, _labels_of(pair))
@@ -152,7 +153,7 @@ def _matrix_product(left: Factor, right: Factor, output: Labels, dtype: np.dtype
     if output.index(rows[-1]) > output.index(columns[-1]):
         return _matrix_product(right, left, output, dtype)
 
-    def size(labels: Labels) -> int:
+    def size(labels: Labels) -> Dim:
         return math.prod(extents[label] for label in labels)
 
     if len(summed) == 1:  # joining axes may take a copy, and batch axes take none

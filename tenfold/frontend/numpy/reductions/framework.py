@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tenfold.dialect.layout import Layout
-from tenfold.dialect.sizes import Size
+from tenfold.dialect.sizes import Dim, Size
 from tenfold.dialect.tensor.reductions import identity_of
 from tenfold.dialect.types import BOOL, part_dtype
 from tenfold.frontend.numpy.elementwise.ufuncs import as_mask
@@ -111,7 +111,7 @@ class Reduction:
             self.mask = is_number if self.mask is None else self.mask & is_number
 
     @property
-    def length(self) -> int:
+    def length(self) -> Dim:
         """How many elements go into each result, if there is no mask."""
         return math.prod(self.shape[axis] for axis in self.axes)
 

@@ -13,8 +13,7 @@ import ml_dtypes
 import numpy as np
 
 from tenfold.dialect.layout import Layout
-from tenfold.dialect.sizes import is_static
-from tenfold.dialect.types import INT64
+from tenfold.dialect.sizes import Dim, is_static
 from tenfold.frontend.numpy.library.calls import call_library
 from tenfold.frontend.tracer.arrays import TracedArray, section
 from tenfold.frontend.tracer.ir.bounds import is_at_most
@@ -24,9 +23,8 @@ from tenfold.frontend.tracer.ir.structure import iota
 from tenfold.frontend.tracer.ir.terms import (
     Term,
     apply,
-    assume,
     select,
-    size_of,
+    size_up_to,
     term_of,
     with_slope_of,
 )
@@ -94,7 +92,7 @@ def complex_cumprod(factors: TracedArray, axis: int) -> Term:
     return scanned.term
 
 
-def _needs_numpy(length: Any) -> bool:
+def _needs_numpy(length: Dim) -> bool:
     """No op carries a complex product along an axis."""
     return not is_static([length]) or length > MAX_UNROLLED
 
@@ -155,20 +153,20 @@ def _by_blocks(factors: TracedArray, axis: int, initial: Term | None) -> Term:
 
     start, rest = start + window, larger(rest - window, 0)
     are_settled = reduce("bitwise_and", ~_is_regular(product), range(len(product.shape)))
-    count = _count(select(are_settled.scalar(), term_of(rest), 0), rest)
+    count = size_up_to(select(are_settled.scalar(), term_of(rest), 0), rest)
     term = section(factors, axis, start, count).term
     signs = select(_is_regular(term), apply("copysign", term.like(1), term), term)
     product = product * reduce("multiply", signs, [axis])
     return _in_order(section(factors, axis, start, larger(rest - count, 0)), axis, product)
 
 
-def _safe_blocks(factors: TracedArray, axis: int, initial: Term | None) -> tuple[Term, Any]:
+def _safe_blocks(factors: TracedArray, axis: int, initial: Term | None) -> tuple[Term, Dim]:
     """The product of the leading blocks within which no order leaves the range; and their count."""
     (shape, strides), length = (factors.shape, factors.layout.strides), factors.shape[axis]
     count = divided_down(length, BLOCK)
     if not is_static([length]):  # the same bits as for a static length
         is_long = term_of(length) > MAX_ALWAYS_ORDERED
-        count = _count(select(is_long, term_of(count), 0), count)
+        count = size_up_to(select(is_long, term_of(count), 0), count)
     layout = Layout(
         (*shape[:axis], count, *shape[axis + 1 :], BLOCK),
         (*strides[:axis], BLOCK * strides[axis], *strides[axis + 1 :], strides[axis]),
@@ -192,7 +190,7 @@ def _safe_blocks(factors: TracedArray, axis: int, initial: Term | None) -> tuple
     is_safe &= abs(most) * apply("maximum", before, 1) <= float(limits.max) / 2
     unsafe = select(is_safe, term_of(count), iota(is_safe.shape, axis))
     first = reduce("minimum", unsafe, range(len(shape))).scalar()
-    safe = _count(apply("minimum", first, term_of(count)), count)
+    safe = size_up_to(apply("minimum", first, term_of(count)), count)
     return _slice(scanned, axis, safe).astype(factors.dtype), safe
 
 
@@ -200,17 +198,11 @@ def _is_regular(term: Term) -> Term:
     return (term != 0) & (abs(term) < np.inf)
 
 
-def _count(term: Term, most: Any) -> Any:
-    term = term.astype(INT64)
-    assume(term, 0, most)
-    return size_of(term)
-
-
 def _with_axis(term: Term, axis: int) -> Term:
     """The term with a new axis of one element, unless it is a scalar."""
     return TracedArray.of(term)[(*(slice(None),) * axis, None)].term if term.shape else term
 
 
-def _slice(array: TracedArray, axis: int, place: int) -> Term:
+def _slice(array: TracedArray, axis: int, place: Dim) -> Term:
     others = [other for other in range(array.ndim) if other != axis]
     return array.with_layout(section(array, axis, place, 1).layout.keeping(others)).term

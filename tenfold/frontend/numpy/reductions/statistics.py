@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
+from tenfold.dialect.sizes import Dim
 from tenfold.dialect.types import part_dtype
 from tenfold.frontend.numpy.elementwise.formulas import length_from
 from tenfold.frontend.numpy.operands import as_array, as_operand, result_type, supported, term_in
@@ -179,7 +180,7 @@ def _variables(data: Any, dtype: np.dtype, rowvar: Any) -> Any:
     return table if rowvar else table.T
 
 
-def _observation_weights(name: str, given: Any, count: int) -> Any:
+def _observation_weights(name: str, given: Any, count: Dim) -> Any:
     weights: Any = as_array(given).astype(float)
     if name == "fweights":
         _require(weights == np.rint(weights), TypeError, "fweights must be integer")

@@ -11,14 +11,10 @@ from typing import Any
 from tenfold.dialect.types import BOOL
 from tenfold.frontend.numpy.scalars.errors import Errors, are_known, computed
 from tenfold.frontend.numpy.scalars.floats import COMPLEX_FORMULAS, FLOAT_FORMULAS
-from tenfold.frontend.numpy.scalars.integers import (
-    EXACT_IN_FLOAT,
-    INTEGER_FORMULAS,
-    require_divisor,
-    require_range,
-)
+from tenfold.frontend.numpy.scalars.integers import INTEGER_FORMULAS, require_divisor, require_range
 from tenfold.frontend.tracer.ir.terms import Term, apply, select
 from tenfold.frontend.tracer.scalar_kinds import (
+    EXACT_IN_FLOAT,
     FLOAT,
     INT,
     common_kind,

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from tenfold.dialect.sizes import Dim
 from tenfold.dialect.types import BOOL
 from tenfold.frontend.numpy.scalars.errors import Errors, are_known, computed
 from tenfold.frontend.numpy.scalars.integers import between
@@ -152,6 +153,6 @@ def _error_of_product(a: Term, b: float, product: Term) -> Term:
     return a_high * b_high - product + a_high * b_low + a_low * b_high + a_low * b_low
 
 
-def size_from(number: Any) -> Any:
+def size_from(number: Any) -> Dim:
     """An integer as an int or a `Size`."""
     return size_of(number.term) if isinstance(number, Traced) else int(number)

@@ -12,12 +12,11 @@ from tenfold.frontend.numpy.elementwise.formulas import repeated_product
 from tenfold.frontend.numpy.scalars.errors import Errors
 from tenfold.frontend.tracer.ir.shapes import interval
 from tenfold.frontend.tracer.ir.terms import Term, apply, assume, select
-from tenfold.frontend.tracer.scalar_kinds import FLOAT, INT
+from tenfold.frontend.tracer.scalar_kinds import EXACT_IN_FLOAT, FLOAT, INT
 from tenfold.frontend.tracer.shape_env import MAX_INT, MIN_INT
 from tenfold.frontend.tracer.trace import current
 from tenfold.frontend.tracer.values import TracedBool, TracedFloat
 
-EXACT_IN_FLOAT = 2**53
 NEGATIVE_POWER = "an int to a negative power is a float: write the base as one, as in `2.0 ** n`"
 
 
@@ -133,15 +132,12 @@ def true_divide(errors: Errors, a: Term, b: Term) -> Term:
         return _long_division(errors, a, b)
     # Only the rare arm can raise, which keeps LLVM from computing both arms in vectors.
     exact = [abs(n.astype(FLOAT)) < EXACT_IN_FLOAT for n in wide]
-    return (
-        current()
-        .flow.when(
-            TracedBool(reduce(operator.and_, exact, b != 0)),
-            lambda: TracedFloat(a.astype(FLOAT) / b.astype(FLOAT)),
-            lambda: TracedFloat(_long_division(errors, a, b)),
-        )
-        .term
+    quotient = current().flow.when(
+        TracedBool(reduce(operator.and_, exact, b != 0)),
+        lambda: TracedFloat(a.astype(FLOAT) / b.astype(FLOAT)),
+        lambda: TracedFloat(_long_division(errors, a, b)),
     )
+    return quotient.term
 
 
 def _long_division(errors: Errors, a: Term, b: Term) -> Term:

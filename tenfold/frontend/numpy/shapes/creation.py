@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from tenfold.dialect.layout import Layout
+from tenfold.dialect.sizes import Dim
 from tenfold.dialect.types import INT64, Shape, is_supported
 from tenfold.frontend.numpy.byte_order import in_byte_order
 from tenfold.frontend.numpy.operands import (
@@ -250,7 +251,7 @@ def arange(
     return TracedArray.of(select(index == 0, one, select(index == 1, two, rest)))
 
 
-def _whole_steps(start: Any, stop: Any, step: Any) -> Any:
+def _whole_steps(start: Dim, stop: Dim, step: Dim) -> Dim:
     if is_at_most(1, step):
         return divided_up(larger(stop - start, 0), step)
     if is_at_most(step, -1):
@@ -258,7 +259,7 @@ def _whole_steps(start: Any, stop: Any, step: Any) -> Any:
     return larger(size_of(-(term_of(start - stop) // term_of(step))), 0)
 
 
-def _fractional_steps(steps: Term) -> Any:
+def _fractional_steps(steps: Term) -> Dim:
     check(steps == steps, ValueError, "arange: cannot compute length")
     check(abs(steps) < 2.0**63, ValueError, "Maximum allowed size exceeded")
     count = apply("minimum", apply("ceil", steps), 2.0 * EXTENT_BOUND)

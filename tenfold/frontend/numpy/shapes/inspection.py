@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from tenfold.dialect.sizes import is_static
+from tenfold.dialect.sizes import Size, is_static
 from tenfold.frontend.numpy.operands import as_array
 from tenfold.frontend.numpy.registry import implements
 from tenfold.frontend.numpy.shapes.view_rules import contiguous_view, note_order_shown
@@ -29,7 +29,7 @@ from tenfold.pytree import leaves_of, map_leaves
 
 
 def _sample_shape(array: TracedArray) -> tuple[int, ...]:
-    return tuple(extent if is_static([extent]) else 2 for extent in array.shape)
+    return tuple(2 if isinstance(extent, Size) else extent for extent in array.shape)
 
 
 def _stand_in(value: Any) -> Any:

@@ -10,7 +10,8 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from tenfold.dialect.layout import Layout, spacing_of
-from tenfold.dialect.sizes import is_static
+from tenfold.dialect.sizes import Dim, is_static
+from tenfold.dialect.types import Shape
 from tenfold.frontend.numpy.operands import (
     as_array,
     as_operand,
@@ -68,7 +69,7 @@ def concatenate(
                 f"the rule {casting!r}"
             )
 
-    start = 0
+    start: Dim = 0
     for part in parts:
         section(result, axis, start, part.shape[axis]).assign(part.term)
         start += part.shape[axis]
@@ -83,7 +84,7 @@ def _listed(arrays: Iterable[Any]) -> list[Any]:
     return listed
 
 
-def _joined_shape(parts: list[TracedArray], axis: int) -> tuple[int, ...]:
+def _joined_shape(parts: list[TracedArray], axis: int) -> Shape:
     before, after = parts[0].shape[:axis], parts[0].shape[axis + 1 :]
     for part in parts:
         others = part.shape[:axis] + part.shape[axis + 1 :]
@@ -235,9 +236,9 @@ def pad(array: Any, pad_width: Any, mode: Any = "constant", **options: Any) -> T
     return result
 
 
-def _widths(pad_width: Any, ndim: int) -> list[list[int]]:
+def _widths(pad_width: Any, ndim: int) -> list[list[Dim]]:
     if is_run_time(pad_width):
-        sizes = [0]
+        sizes: list[Dim] = [0]
 
         def number_of(width: Any) -> Any:
             if np.ndim(width):
@@ -256,7 +257,7 @@ def _widths(pad_width: Any, ndim: int) -> list[list[int]]:
         raise TypeError("`pad_width` must be of integral type.")
     if (widths < 0).any():
         raise ValueError("index can't contain negative values")
-    pairs: list[list[int]] = np.broadcast_to(widths, (ndim, 2)).tolist()
+    pairs: list[list[Dim]] = np.broadcast_to(widths, (ndim, 2)).tolist()
     return pairs
 
 
@@ -264,13 +265,13 @@ def _constant(values: Any, ndim: int, axis: int, side: int) -> Any:
     return view_by(np.broadcast_to, values, (ndim, 2))[axis, side]
 
 
-def _sources(start: Any, count: Any, size: Any, mode: str) -> Any:
+def _sources(start: Dim, count: Dim, size: Dim, mode: str) -> Any:
     """The elements of an axis that its padding repeats; as a slice, if one will do."""
     is_fixed = is_static((start, count, size))
     if is_fixed and (mode == "edge" or size == 1):
         end = 0 if start < 0 else size - 1
         return slice(end, end + 1)
-    indices = (np.arange(count) if is_fixed else positions((count,))) + as_numbers(start)
+    indices = (np.arange(int(count)) if is_fixed else positions((count,))) + as_numbers(start)
     if mode == "edge":
         return np.clip(indices, 0, as_numbers(size - 1))
     if mode == "wrap":

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from tenfold.dialect.layout import Layout
-from tenfold.dialect.sizes import is_static
+from tenfold.dialect.sizes import Dim, is_static
 from tenfold.dialect.types import INT64, Shape
 from tenfold.frontend.numpy.operands import (
     as_array,
@@ -36,7 +36,7 @@ from tenfold.frontend.tracer.ir.terms import (
     check,
     constant,
     require_equal,
-    size_of,
+    size_up_to,
     symbol_for,
     term_of,
 )
@@ -64,7 +64,7 @@ def roll(a: Any, shift: Any, axis: Any = None) -> Any:
             array = dispatch(np.take, array, positions((size,)) - steps, rolled, mode="wrap")
         return array
 
-    amounts = (
+    amounts: Any = (
         as_sizes(shift) if is_run_time(shift) else concrete_leaves(shift, "using it as a shift")
     )
     entries = np.arange(len(amounts)) if is_run_time(shift) else amounts
@@ -83,14 +83,14 @@ def roll(a: Any, shift: Any, axis: Any = None) -> Any:
     return result
 
 
-def _rolled_pieces(shift: Any, size: Any) -> list[tuple[Any, Any, Any]]:
+def _rolled_pieces(shift: Dim, size: Dim) -> list[tuple[Dim, Dim, Dim]]:
     """Where each piece of an axis comes from, where it goes, and how long it is."""
     if shift == 0 or size == 0 or (shift := _remainder(shift, size)) == 0:
         return [(0, 0, size)]
     return [(0, shift, size - shift), (size - shift, 0, shift)]
 
 
-def _remainder(shift: Any, size: Any) -> Any:
+def _remainder(shift: Dim, size: Dim) -> Dim:
     if is_static((shift, size)):
         return shift % size
 
@@ -145,24 +145,25 @@ def repeat(a: Any, repeats: Any, axis: int | None = None) -> Any:
     else:
         counts = concrete_leaves(repeats, "using it as the counts of `repeat`")
         if np.size(counts) != 1:
-            return dispatch(np.take, array, np.repeat(np.arange(array.shape[axis]), counts), axis)
+            return dispatch(
+                np.take, array, np.repeat(np.arange(int(array.shape[axis])), counts), axis
+            )
         count = np.repeat(np.zeros((0, 1)), counts, 1).shape[1]  # NumPy checks and converts it
     ones = (1,) * array.ndim
     return _repeated(array, ones, (*ones[:axis], count, *ones[axis + 1 :]))
 
 
-def _runs(counts: TracedArray, extent: Any) -> TracedArray:
+def _runs(counts: TracedArray, extent: Dim) -> TracedArray:
     """Each index of an axis, as often as its count says."""
     each = view_by(np.broadcast_to, counts, (extent,)).term
     check(each >= 0, ValueError, "repeats may not contain negative values.")
     is_small = reduce("add", each.astype(np.float64), [0]) <= float(EXTENT_BOUND)
     check(is_small, MemoryError, "Unable to allocate an array of this many elements")
-    total = reduce("add", each, [0]).scalar()
-    assume(total, 0, EXTENT_BOUND)
+    total = size_up_to(reduce("add", each, [0]).scalar(), EXTENT_BOUND)
     # The index goes up by one wherever a run ends.
-    steps = TracedArray.of(constant(0, INT64), Layout.dense((size_of(total) + 1,)))
+    steps = TracedArray.of(constant(0, INT64), Layout.dense((total + 1,)))
     steps.scatter([scan("add", each, 0)], constant(1, INT64), "add")
-    return TracedArray.of(scan("add", section(steps, 0, 0, size_of(total)).term, 0))
+    return TracedArray.of(scan("add", section(steps, 0, 0, total).term, 0))
 
 
 @implements(np.resize)
@@ -252,7 +253,7 @@ implements(np.triu)(partial(_triangle, np.greater_equal))
 
 
 @implements(np.diag)
-def diag(v: Any, k: int = 0) -> Any:
+def diag(v: Any, k: Any = 0) -> Any:
     array, k = as_array(v), as_size(k)
     if array.ndim == 2:
         return view_by(np.diagonal, array, k)

@@ -14,7 +14,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from numpy.lib.stride_tricks import sliding_window_view
 
 from tenfold.dialect.layout import Layout
-from tenfold.dialect.sizes import NotStatic, Size, is_static
+from tenfold.dialect.sizes import Dim, NotStatic, Size, is_static
 from tenfold.dialect.types import BOOL, Shape
 from tenfold.frontend.numpy.sizing import as_shape, as_size, as_sizes
 from tenfold.frontend.tracer.arrays import TracedArray, section
@@ -60,7 +60,7 @@ def with_axes_moved(array: TracedArray, function: Callable[[np.ndarray], Any]) -
     return array.with_layout(Layout(tuple(shape), tuple(strides), offset))
 
 
-def resolved_shape(size: Any, wanted: Shape) -> Shape:
+def resolved_shape(size: Dim, wanted: Shape) -> Shape:
     """The shape that `reshape` is asked for, with its -1 worked out."""
     unknown = [axis for axis, n in enumerate(wanted) if is_static([n]) and n < 0]
     if len(unknown) > 1:
@@ -79,14 +79,15 @@ def resolved_shape(size: Any, wanted: Shape) -> Shape:
 
 def reshaped(layout: Layout, shape: Shape) -> Layout | None:
     """A view with as many elements, in C order. None unless there is one at any extents."""
-    runs: list[tuple[Any, Any]] = []  # from the innermost: evenly spaced elements, and their stride
+    runs: list[tuple[Dim, Dim]] = []  # from the innermost: evenly spaced elements, and their stride
     for extent, stride in zip(layout.shape[::-1], layout.strides[::-1], strict=True):
         if runs and stride == math.prod(runs[-1]):
             runs[-1] = (runs[-1][0] * extent, runs[-1][1])
         elif extent != 1:
             runs.append((extent, stride))
     runs = runs or [(1, 1)]
-    strides, covered = [], 1
+    strides = []
+    covered: Dim = 1
     for extent in shape[::-1]:
         strides.append(covered * runs[0][1])
         covered *= extent
@@ -151,7 +152,7 @@ def _windows(
         shape[own] = larger(shape[own] - width, 0) + 1
     layout = Layout((*shape, *widths), (*strides, *(strides[a] for a in axes)), array.layout.offset)
     if writeable and not layout.is_rigid:  # whether its elements overlap cannot be told
-        raise NotStatic(next(n for n in layout.numbers if type(n) is Size))  # type: ignore[arg-type]
+        raise NotStatic(next(n for n in layout.numbers if type(n) is Size))
     return array.with_layout(layout, writeable=writeable)
 
 

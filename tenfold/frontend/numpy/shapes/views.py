@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from tenfold.dialect.layout import Layout
+from tenfold.dialect.sizes import as_static
 from tenfold.dialect.types import Shape
 from tenfold.frontend.numpy.operands import as_array, layout_like, supported
 from tenfold.frontend.numpy.registry import implements
@@ -118,7 +119,7 @@ def reshape(a: Any, /, shape: Any, order: str = "C", *, copy: bool | None = None
         return _reshape_at_run_time(array, as_sizes(shape), order, copy)
     shape = concrete_leaves(shape, "using it as a shape")
     as_view = partial(np.reshape, shape=shape, order=order, copy=False)
-    as_view(np.broadcast_to(False, array.shape))  # NumPy checks the shape
+    as_view(np.broadcast_to(False, as_static(array.shape)))  # NumPy checks the shape
     if not copy:
         try:
             return view_by(as_view, array)

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch.fx import Node
 
+from tenfold.dialect.sizes import Dim
 from tenfold.dialect.types import BOOL, INT64, Shape
 from tenfold.frontend.numpy.reductions.framework import combiner_for, widened
 from tenfold.frontend.torch.aten.pointwise import scaled
@@ -28,7 +29,7 @@ def _with_trailing_axes(x: Value, count: int) -> Value:
     return x.view(x.fake[(..., *[None] * count)])
 
 
-def _checked(index: Value, size: int, error: type[Exception] = IndexError) -> Term:
+def _checked(index: Value, size: Dim, error: type[Exception] = IndexError) -> Term:
     """To all ops but `x[index]` and `index_fill`, a negative index is an error."""
     term, extent = term_in(index, INT64), constant(size, INT64)
     message = "index {} is out of range for a dimension of size {}"
@@ -57,7 +58,7 @@ def _written(
     return result
 
 
-def _from_start(index: Value, size: int) -> Term:
+def _from_start(index: Value, size: Dim) -> Term:
     """The index, in which a negative number counts from the end."""
     term = term_in(index, INT64)
     return select(term < 0, term + constant(size, INT64), term)

@@ -46,7 +46,7 @@ def cat(out: Fake, tensors: list[Value], dim: int = 0) -> Value:
         if part.fake.numel():  # an empty one may even have the wrong rank
             place = result.fake.narrow(dim, start, part.shape[dim])
             result.view(place).assign(part.term)
-            start += part.shape[dim]
+            start += int(part.shape[dim])
     return result
 
 

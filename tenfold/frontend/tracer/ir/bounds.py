@@ -5,8 +5,6 @@ These ask the running trace's `ShapeEnv`, and emit nothing. A false answer means
 
 from __future__ import annotations
 
-from typing import Any
-
 from xdsl.ir import SSAValue
 
 from tenfold.dialect.sizes import Dim, Size, is_static
@@ -59,7 +57,7 @@ def estimate(extent: Dim) -> int:
     return min(size_interval(extent)[1], _TYPICAL_EXTENT) if isinstance(extent, Size) else extent
 
 
-def known_as(extent: Dim) -> Any:
+def known_as(extent: Dim) -> Dim:
     """The representative of the extents that the program has checked to be equal by this point."""
     while type(extent) is Size and (other := current().scope.equal_to(extent)) is not None:
         extent = current().shapes.size_of(other)

@@ -5,8 +5,6 @@ Each result is a new symbol with known bounds. What is not sure of an extent, th
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
 from tenfold.dialect.sizes import Dim, Size, exact_quotient, is_static
@@ -19,6 +17,7 @@ from tenfold.frontend.tracer.ir.terms import (
     assume,
     check,
     size_of,
+    size_up_to,
     symbol_for,
     term_of,
 )
@@ -34,7 +33,7 @@ def require_at_most(a: Dim, b: Dim, message: str, error: type[Exception] = Value
         check(term_of(a) <= term_of(b), error, message)
 
 
-def checked_extent(size: Dim, message: str = "negative dimensions are not allowed") -> Any:
+def checked_extent(size: Dim, message: str = "negative dimensions are not allowed") -> Dim:
     """A number that the function gives as an extent, as one whose bounds are known."""
     require_at_most(0, size, message)
     size = larger(size, 0)
@@ -63,11 +62,11 @@ def interval(term: Term) -> tuple[int, int]:
     return size_interval(size_of(term))
 
 
-def smaller(a: Dim, b: Dim) -> Any:
+def smaller(a: Dim, b: Dim) -> Dim:
     return a if is_at_most(a, b) else b if is_at_most(b, a) else _extreme("minimum", a, b)
 
 
-def larger(a: Dim, b: Dim) -> Any:
+def larger(a: Dim, b: Dim) -> Dim:
     return b if is_at_most(a, b) else a if is_at_most(b, a) else _extreme("maximum", a, b)
 
 
@@ -85,7 +84,7 @@ def _extreme(name: str, a: Dim, b: Dim) -> Dim:
     return symbol_for((name, frozenset((a, b))), make)
 
 
-def divided_up(count: Dim, step: Dim) -> Any:
+def divided_up(count: Dim, step: Dim) -> Dim:
     """How many steps cover a count. The count is not negative, and the step is positive."""
     if is_static((count, step)):
         return -(-count // step)
@@ -101,7 +100,7 @@ def divided_up(count: Dim, step: Dim) -> Any:
     return symbol_for(("divided", count, step), make)
 
 
-def symbol_between(size: Dim, low: Dim, high: Dim) -> Any:
+def symbol_between(size: Dim, low: Dim, high: Dim) -> Dim:
     """The same number as one symbol, of which more is known than its polynomial shows."""
     term = term_of(size)
     if current().scope.home_of(term.value) is not current().scope or size == Size.of(term.value):
@@ -111,17 +110,16 @@ def symbol_between(size: Dim, low: Dim, high: Dim) -> Any:
     return Size.of(term.value)
 
 
-def quotient_and_rest(count: Dim, divisor: Dim) -> tuple[Any, Any]:
+def quotient_and_rest(count: Dim, divisor: Dim) -> tuple[Dim, Dim]:
     """`divmod` of a count that is not negative, by a positive divisor."""
     if not isinstance(count, Size) and not isinstance(divisor, Size):
         return divmod(count, divisor)
     term = term_of(count) // term_of(divisor)
-    assume(term, 0, size_interval(count)[1] // max(least(divisor), 1))
-    quotient = size_of(term)
+    quotient = size_up_to(term, size_interval(count)[1] // max(least(divisor), 1))
     return quotient, symbol_between(count - quotient * divisor, 0, divisor - 1)
 
 
-def divided_down(count: Dim, step: Dim) -> Any:
+def divided_down(count: Dim, step: Dim) -> Dim:
     """How many whole steps fit in a count. It is not negative, and the step is positive."""
     if (exact := exact_quotient(count, step)) is not None:
         return exact

@@ -301,7 +301,7 @@ def check(
 # Sizes
 
 
-def size_of(term: Term) -> Any:
+def size_of(term: Term) -> Dim:
     """An integer with no axes as an int or a `Size`."""
     return current().shapes.size_of(term.scalar().astype(INT64).value)
 
@@ -318,6 +318,12 @@ def assume(term: Term, low: Dim, high: Dim) -> None:
             for symbol in bound.symbols if isinstance(bound, Size) else ():
                 age_of(symbol)
         record(term.value, [low], [high])
+
+
+def size_up_to(term: Term, most: Dim) -> Dim:
+    """An int64 scalar as a `Dim`, which is recorded to lie between 0 and `most`."""
+    assume(term, 0, most)
+    return size_of(term)
 
 
 def symbol_for(key: tuple[object, ...], make: Callable[[], Term]) -> Dim:
@@ -365,7 +371,7 @@ def broadcast_shapes(*shapes: Shape) -> Shape:
     """The common shape. That run-time extents fit it is checked as each operand is `stretched`."""
     rank = max(map(len, shapes))
     padded = [(1,) * (rank - len(shape)) + shape for shape in shapes]
-    fixed = broadcast_shape(*([n if isinstance(n, int) else 1 for n in s] for s in padded))
+    fixed: Shape = broadcast_shape(*([n if isinstance(n, int) else 1 for n in s] for s in padded))
     result = []
     for extent, extents in zip(fixed, zip(*padded, strict=True), strict=True):
         for other in dict.fromkeys(extents if extent == 1 else ()):
@@ -376,17 +382,16 @@ def broadcast_shapes(*shapes: Shape) -> Shape:
     return tuple(result)
 
 
-def _either(a: Dim, b: Dim) -> Any:
+def _either(a: Dim, b: Dim) -> Dim:
     if b == 1 or not may_be(a, 1) or are_equal(a, b):
         return a
     if not may_be(b, 1):
         return b
     extent = select(term_of(a) == 1, term_of(b), term_of(a))
-    assume(extent, 0, max(size_interval(n)[1] for n in (a, b)))
-    return size_of(extent)
+    return size_up_to(extent, max(size_interval(n)[1] for n in (a, b)))
 
 
-def step_to(have: Any, want: Any, error: type[Exception] = ValueError) -> Any:
+def step_to(have: Dim, want: Dim, error: type[Exception] = ValueError) -> Dim:
     """How far an axis moves for each step of the one that it is broadcast to: 1 or 0."""
     if are_equal(have, want) or have == 1:
         return int(are_equal(have, want))
@@ -410,7 +415,7 @@ def stretched(term: Term, shape: Shape) -> Term:
     if all(have in (1, want) for have, want in pairs):
         return term
     current().locate()
-    rows: list[list[Any]] = [[0] * (len(shape) + 1) for _ in pairs]
+    rows: list[list[Dim]] = [[0] * (len(shape) + 1) for _ in pairs]
     for axis, pair in enumerate(pairs):
         rows[axis][lead + axis] = step_to(*pair)
     return emit(ReindexOp.of(term.value, shape, rows))
