@@ -121,7 +121,7 @@ def test_saved_ir_takes_complex_arrays():
     z = whole((2, 3), np.complex64)
     module = parse_module(tenfold.compile(lambda z: z * z).lower(z).ir("tensor"))
     (result,) = run_module(module, [("z.npy", z)])
-    assert_values(joined(result[..., 0], result[..., 1], z.dtype), z * z)
+    assert_values(result, z * z)
 
 
 def test_read_only_flag():

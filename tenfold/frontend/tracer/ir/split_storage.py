@@ -84,7 +84,10 @@ class PiecedStorage(Storage):
             self._pieces.scatter(place, indices, piece, combiner)
 
     def reference(self, layout: Layout) -> SSAValue:
-        return self._pieces.reference(layout)
+        """A view of the memory, in which the units of a wider element take up a last axis."""
+        if (units := self._element.itemsize // self.dtype.itemsize) > 1:
+            layout = Layout((*layout.shape, units), (*layout.strides, 1), layout.offset)
+        return self.memory.reference(layout)
 
 
 class ComplexStorage(PiecedStorage):
@@ -110,9 +113,6 @@ class ComplexStorage(PiecedStorage):
                 "If no index repeats, write `a[i] = f(a[i], b)`.",
             )
         super().scatter(layout, indices, value, combiner)
-
-    def reference(self, layout: Layout) -> SSAValue:
-        return super().reference(self._rows(layout))
 
 
 class RawStorage(PiecedStorage):
