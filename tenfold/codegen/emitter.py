@@ -35,7 +35,7 @@ from tenfold.dialect.tensor.reductions import ReduceOp
 from tenfold.dialect.tensor.references import CheckOp
 from tenfold.dialect.tensor.reindexing import IotaOp
 from tenfold.dialect.tensor.values import BitcastOp, ConstantOp, ConvertOp
-from tenfold.dialect.types import Shape, attribute_number, dtype_of, shape_of
+from tenfold.dialect.types import StaticShape, attribute_number, dtype_of, shape_of
 from tenfold.errors import TenfoldError
 from tenfold.llvm.builder import Function, Value
 from tenfold.llvm.operations import fma, larger, select, smaller
@@ -111,7 +111,7 @@ class Emitter(ABC):
 
     @abstractmethod
     def access_at(
-        self, first: Value, element: Type, shape: Shape, strides: Counts, rows: Value | None
+        self, first: Value, element: Type, shape: StaticShape, strides: Counts, rows: Value | None
     ) -> VectorAccess: ...
 
     def __getitem__(self, value: SSAValue) -> Value:

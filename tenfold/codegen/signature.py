@@ -27,7 +27,7 @@ from tenfold.dialect.module import entry_of, functions_of
 from tenfold.dialect.sizes import static_shape
 from tenfold.dialect.tensor.references import DataOp, ViewOp, layout_of, root_of
 from tenfold.dialect.tensor.values import ConstantOp
-from tenfold.dialect.types import Shape, attribute_number, dtype_of
+from tenfold.dialect.types import StaticShape, attribute_number, dtype_of
 from tenfold.errors import TenfoldError
 from tenfold.lowering.analysis.tensors import likely_size
 from tenfold.runtime.dtypes import bits_of
@@ -123,10 +123,10 @@ def _input(argument: SSAValue, word: int, dtype: np.dtype, **flags: Any) -> Inpu
     return Input(np.ndarray, word, dtype, *_array_of(layout, unit, dtype), *buffer, **flags)
 
 
-def _array_of(layout: Layout, unit: int, dtype: np.dtype) -> tuple[Shape, Shape]:
+def _array_of(layout: Layout, unit: int, dtype: np.dtype) -> tuple[StaticShape, StaticShape]:
     """An ndarray's shape and strides. The pieces of a wide element are the layout's last axis."""
     rank = len(layout.shape) - (dtype.itemsize > unit)
-    return layout.shape[:rank], tuple(stride * unit for stride in layout.strides[:rank])
+    return layout.shape[:rank], tuple(stride * unit for stride in layout.strides[:rank])  # type: ignore[return-value, misc]
 
 
 class _Outputs:

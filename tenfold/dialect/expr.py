@@ -120,7 +120,7 @@ class Expr(Operand):
         is_done = self.is_tensor and self.shape == shape
         return self if is_done else self.emit(BroadcastOp.of(self.value, shape))
 
-    def reindexed(self, shape: Shape, rows: Sequence[Sequence[int]]) -> Self:
+    def reindexed(self, shape: Shape, rows: Sequence[Sequence[Dim]]) -> Self:
         return self.emit(ReindexOp.of(self.value, shape, rows)) if self.is_tensor else self
 
     def _with_axes(self, shape: Shape, axes: Sequence[int]) -> Self:

@@ -47,7 +47,7 @@ from tenfold.dialect.target.prefetch import PrefetchOp
 from tenfold.dialect.tensor.library import LibraryOp, NonzeroOp
 from tenfold.dialect.tensor.references import CheckOp
 from tenfold.dialect.tensor.values import ConstantOp
-from tenfold.dialect.types import Shape, dtype_of
+from tenfold.dialect.types import StaticShape, dtype_of
 from tenfold.errors import TenfoldError
 from tenfold.llvm.builder import Function, LValue, Module, Value
 from tenfold.llvm.operations import advance, item, larger, select, smaller
@@ -107,7 +107,7 @@ class _TaskEmitter(Emitter):
         self.nontemporal: dict[Operation, NontemporalStore] = {}
 
     def access_at(
-        self, first: Value, element: Type, shape: Shape, strides: Counts, rows: Value | None
+        self, first: Value, element: Type, shape: StaticShape, strides: Counts, rows: Value | None
     ) -> CpuVectorAccess:
         return CpuVectorAccess(first, element, shape, strides, rows, self.machine)
 

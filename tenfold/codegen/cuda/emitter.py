@@ -31,7 +31,7 @@ from tenfold.dialect.target.fragments import FragmentOp
 from tenfold.dialect.target.gpu import LaunchOp
 from tenfold.dialect.target.scans import LookBackOp, TicketOp, WarpScanOp
 from tenfold.dialect.tensor.references import CheckOp
-from tenfold.dialect.types import INDEX, Shape, dtype_of, shape_of
+from tenfold.dialect.types import INDEX, StaticShape, dtype_of, shape_of
 from tenfold.errors import TenfoldError
 from tenfold.llvm.builder import Function, LValue, Module, Value
 from tenfold.llvm.operations import advance, item, select
@@ -148,7 +148,7 @@ class KernelEmitter(Emitter):
         self._grid = Grid(self.function, state, self._mailbox, self[self._launch.thread])
 
     def access_at(
-        self, first: Value, element: Type, shape: Shape, strides: Counts, rows: Value | None
+        self, first: Value, element: Type, shape: StaticShape, strides: Counts, rows: Value | None
     ) -> GpuVectorAccess:
         return GpuVectorAccess(first, element, shape, strides, rows)
 

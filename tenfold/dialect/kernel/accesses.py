@@ -30,7 +30,7 @@ from xdsl.utils.exceptions import VerifyException
 from tenfold.dialect import syntax
 from tenfold.dialect.kernel.kernels import KernelOp, kernels_around
 from tenfold.dialect.layout import Index, Layout, join_indices, split_indices
-from tenfold.dialect.sizes import Size, constant_part, parse_sum, print_sum
+from tenfold.dialect.sizes import Dim, Size, constant_part, parse_sum, print_sum
 from tenfold.dialect.tensor.reductions import verify_combiner
 from tenfold.dialect.tensor.references import verify_inside, verify_writable
 from tenfold.dialect.types import INDEX, INT64, element_of, with_dtype
@@ -48,11 +48,11 @@ class Address:
         return Address(((1, index),))
 
     @staticmethod
-    def sum(parts: Iterable[tuple[int, Address]], constant: int = 0) -> Address:
+    def sum(parts: Iterable[tuple[Dim, Address]], constant: int = 0) -> Address:
         """`constant + sum(factor * address)`, of addresses whose strides are numbers or sizes."""
         strides: dict[SSAValue, Any] = {}
         for factor, part in parts:
-            constant += factor * part.constant
+            constant += factor * part.constant  # type: ignore[assignment]
             for stride, index in part.terms:
                 strides[index] = strides.get(index, 0) + factor * stride  # type: ignore[operator]
         return Address(tuple((s, index) for index, s in strides.items() if s != 0), constant)

@@ -179,12 +179,12 @@ def _parse_row(parser: Parser) -> dict[int | None, Index]:
     return row
 
 
-def identity_rows(rank: int) -> list[list[int]]:
+def identity_rows(rank: int) -> list[list[Dim]]:
     """The `ReindexOp` rows that move nothing."""
     return [[int(row == column) for column in range(rank + 1)] for row in range(rank)]
 
 
-def stays_inside(rows: Sequence[Sequence[int]], shape: Shape, source: Shape) -> bool:
+def stays_inside(rows: Sequence[Sequence[Dim]], shape: Shape, source: Shape) -> bool:
     """Whether `ReindexOp` rows map every index of `shape` to one of `source`."""
     for (*factors, constant), extent in zip(rows, source, strict=True):
         span = Layout(shape, tuple(factors), constant).span
@@ -193,7 +193,7 @@ def stays_inside(rows: Sequence[Sequence[int]], shape: Shape, source: Shape) -> 
     return True
 
 
-def rows_between(whole: Layout, view: Layout) -> list[list[int]] | None:
+def rows_between(whole: Layout, view: Layout) -> list[list[Dim]] | None:
     """The `ReindexOp` rows that give what `view` reads from a buffer in the dense layout `whole`.
 
     None if its indices are not linear in those of `whole`, as after a reshape that joins two axes.
@@ -201,7 +201,7 @@ def rows_between(whole: Layout, view: Layout) -> list[list[int]] | None:
     if not (whole.is_static and view.is_static):
         return _whole_axes_between(whole, view)
 
-    def index_at(position: int) -> list[int]:
+    def index_at(position: Dim) -> list[Dim]:
         axes = zip(whole.shape, whole.strides, strict=True)
         return [position // stride % extent if extent > 1 else 0 for extent, stride in axes]
 
@@ -211,7 +211,7 @@ def rows_between(whole: Layout, view: Layout) -> list[list[int]] | None:
     return rows if stays_inside(rows, view.shape, whole.shape) else None
 
 
-def _whole_axes_between(whole: Layout, view: Layout) -> list[list[int]] | None:
+def _whole_axes_between(whole: Layout, view: Layout) -> list[list[Dim]] | None:
     """The rows with run-time sizes, where a view may only permute, add or repeat axes."""
     axes = list(zip(whole.shape, whole.canonical.strides, strict=True))
     steps = list(zip(view.shape, view.canonical.strides, strict=True))

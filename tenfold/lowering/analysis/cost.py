@@ -9,13 +9,14 @@ from tenfold.dialect.attributes import lanes_of
 from tenfold.dialect.builder import OpBuilder, known_index
 from tenfold.dialect.elementwise import primitive_of
 from tenfold.dialect.layout import Index
+from tenfold.dialect.sizes import Size
 from tenfold.lowering.analysis.nests import body_of, most_trips
 
 # An extent or a stride up to this is built into the code: it is too short for a vector.
 TINY_EXTENT = 4
 
 
-def is_tiny(index: Index) -> bool:
+def is_tiny(index: Index | Size) -> bool:
     return isinstance(index, int) and 0 < index <= TINY_EXTENT
 
 

@@ -102,7 +102,7 @@ def runs_down_columns(reduction: KernelOp, kernel: KernelOp) -> bool:
 def numbering(indices: Sequence[SSAValue]) -> Address:
     """An address that counts the values of indices in C order. Only the first extent may vary."""
     strides = Layout.dense((1, *static_extents(indices[1:]))).strides[: len(indices)]
-    return Address(tuple(zip(strides, indices, strict=True)))
+    return Address(tuple(zip(strides, indices, strict=True)))  # type: ignore[arg-type]
 
 
 def static_extents(indices: Sequence[SSAValue]) -> tuple[int, ...]:

@@ -8,13 +8,13 @@ from xdsl.ir import Operation, SSAValue
 
 from tenfold.dialect.elementwise import ELEMENTWISE_OPS
 from tenfold.dialect.layout import Layout, stride_magnitude
-from tenfold.dialect.sizes import Size
+from tenfold.dialect.sizes import Dim, Size
 from tenfold.dialect.tensor.matmul import MatmulOp
 from tenfold.dialect.tensor.reductions import ReductionOp
 from tenfold.dialect.tensor.references import ReadOp, ViewOp, layout_of
 from tenfold.dialect.tensor.reindexing import ReindexOp
 from tenfold.dialect.tensor.values import BroadcastOp, constant_value
-from tenfold.dialect.types import Shape, dtype_of, shape_of
+from tenfold.dialect.types import Shape, StaticShape, dtype_of, shape_of
 from tenfold.lowering.analysis.dataflow import users
 
 # These only change which element is taken: they cost nothing, and are never stored.
@@ -35,7 +35,7 @@ def likely_extent(extent: int | Size) -> int:
     return LIKELY_EXTENT
 
 
-def likely_shape(value: SSAValue) -> Shape:
+def likely_shape(value: SSAValue) -> StaticShape:
     return tuple(LIKELY_EXTENT if n == DYNAMIC_INDEX else n for n in shape_of(value.type))
 
 
@@ -45,7 +45,7 @@ def likely_size(value: SSAValue) -> int:
 
 def bytes_of(buffer: SSAValue) -> int:
     """The size of a buffer that has no run-time extent."""
-    return layout_of(buffer).size * dtype_of(buffer.type).itemsize
+    return layout_of(buffer).size * dtype_of(buffer.type).itemsize  # type: ignore[return-value]
 
 
 def is_tensor(value: SSAValue) -> bool:
@@ -105,7 +105,7 @@ def memory_orders(producers: list[Operation]) -> dict[SSAValue, tuple[int, ...]]
     return {value: Layout(likely_shape(value), found).order for value, found in steps.items()}
 
 
-def reindexed(layout: Layout, shape: Shape, rows: Sequence[Sequence[int]]) -> Layout:
+def reindexed(layout: Layout, shape: Shape, rows: Sequence[Sequence[Dim]]) -> Layout:
     """Where the elements of a `tenfold.reindex` lie, if its operand lies in `layout`."""
     *strides, offset = (
         sum(row[column] * stride for row, stride in zip(rows, layout.strides, strict=True))

@@ -21,7 +21,7 @@ from tenfold.dialect.builder import OpBuilder
 from tenfold.dialect.expr import Expr
 from tenfold.dialect.kernel.accesses import Address, LoadOp, StoreOp
 from tenfold.dialect.layout import Layout, stride_magnitude
-from tenfold.dialect.sizes import Size
+from tenfold.dialect.sizes import Dim, Size
 from tenfold.dialect.tensor.references import root_of
 from tenfold.dialect.tensor.reindexing import IotaOp, rows_between
 from tenfold.dialect.tensor.values import ConvertOp
@@ -317,7 +317,7 @@ def _window_axes(view: Layout) -> tuple[int, ...] | None:
         return None
     axes = [axis for axis, extent in enumerate(view.shape) if extent > 1]
 
-    def size(window: tuple[int, ...]) -> int:
+    def size(window: tuple[int, ...]) -> Dim:
         return math.prod(view.shape[axis] for axis in window)
 
     choices = (window for count in (1, 2, 3) for window in itertools.combinations(axes, count))

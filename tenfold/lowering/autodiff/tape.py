@@ -171,7 +171,7 @@ def _cache(value: SSAValue, top: Block, reverse_of: Blocks, reader: OpBuilder) -
         amount = _not_negative(opener, amount)
     for inner in reversed(path[depth:]):
         if isinstance(loop := op_around(inner), scf.ForOp):
-            offset += Size.of(inner.args[0]) * amount
+            offset += Size.of(inner.args[0]) * amount  # type: ignore[assignment]
             amount *= _not_negative(opener, _trips_of(loop))
     if depth == 0:
         if amount == 0:  # the block never runs, but its view must be valid

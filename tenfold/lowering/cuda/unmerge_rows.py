@@ -21,6 +21,7 @@ from tenfold.dialect.builder import OpBuilder, erase
 from tenfold.dialect.kernel.accesses import AccessOp, Address, LoadOp, StoreOp
 from tenfold.dialect.kernel.kernels import KernelOp, contraction_in
 from tenfold.dialect.layout import Layout
+from tenfold.dialect.sizes import Dim
 from tenfold.dialect.tensor.references import AllocOp, layout_of
 from tenfold.dialect.tensor.values import ConstantOp
 from tenfold.dialect.types import INDEX, dtype_of
@@ -102,7 +103,7 @@ class _Unmerging:
             access.address = Address.sum([(size, point), (1, access.address)])
         row.replace_all_uses_with(self._new_buffer(row, size, "rows", self._kernel))
 
-    def _new_buffer(self, like: SSAValue, size: int, name: str, before: Operation) -> SSAValue:
+    def _new_buffer(self, like: SSAValue, size: Dim, name: str, before: Operation) -> SSAValue:
         layout = Layout.dense((points_of(self._kernel) * size,))
         return OpBuilder.before(before).value(AllocOp.of(dtype_of(like.type), layout), name)
 

@@ -57,10 +57,10 @@ def _put_columns_last(contraction: ContractOp, kernel: KernelOp) -> None:
 
 @dataclass(frozen=True)
 class _Axis:
-    """One axis of a kernel, as its addresses see it. A `Size` may stand for any of the numbers."""
+    """One axis of a kernel, as its addresses see it."""
 
-    extent: int
-    strides: tuple[int, ...]
+    extent: Dim
+    strides: tuple[Dim, ...]
     """One for each address."""
 
 

@@ -20,7 +20,7 @@ from tenfold.dialect.expr import Expr
 from tenfold.dialect.kernel.accesses import Address, ClampOp, LoadOp, PositionOp
 from tenfold.dialect.kernel.kernels import ContractOp, KernelOp, YieldOp
 from tenfold.dialect.layout import Index, Layout
-from tenfold.dialect.sizes import is_static
+from tenfold.dialect.sizes import Dim, is_static
 from tenfold.dialect.tensor.indexed import GatherOp, ScatterOp
 from tenfold.dialect.tensor.matmul import MatmulOp
 from tenfold.dialect.tensor.reductions import (
@@ -98,7 +98,7 @@ def _along(op: ReductionOp, reduced: Point, kept: Point) -> Point:
     return tuple(next(inner if a in axes else outer) for a in range(len(reduced) + len(kept)))
 
 
-def _is_within(count: int, extent: int) -> bool:
+def _is_within(count: Dim, extent: Dim) -> bool:
     return count == extent or (is_static((count, extent)) and count < extent)
 
 

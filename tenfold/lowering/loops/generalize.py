@@ -40,7 +40,7 @@ from tenfold.dialect.kernel.accesses import AccessOp, Address, AddressedOp, Clam
 from tenfold.dialect.kernel.kernels import KernelOp, kernels_around
 from tenfold.dialect.layout import Index, buffer_type, memref_type
 from tenfold.dialect.module import functions_of
-from tenfold.dialect.sizes import SizeOp
+from tenfold.dialect.sizes import Dim, SizeOp
 from tenfold.dialect.tensor.library import ArrayCallOp
 from tenfold.dialect.tensor.references import AllocOp, DataOp, ViewOp, is_buffer, layout_of, root_of
 from tenfold.dialect.tensor.values import ConstantOp, constant_value
@@ -175,7 +175,7 @@ class _Split:
             elif isinstance(op, SizeOp):
                 self._lift_factors(op)
             elif isinstance(op, AllocOp) and not op.sizes and not self._fits_registers(op):
-                size = self._number(layout_of(op.result).size, "size")
+                size = self._number(layout_of(op.result).size, "size")  # type: ignore[arg-type]
                 type = buffer_type(dtype_of(op.result.type))
                 flat = AllocOp.create(operands=[size], result_types=[type], location=op.location)
                 flat.result.name_hint, buffers[op.result] = op.result.name_hint, flat.result
@@ -251,7 +251,7 @@ class _Split:
         return [*terms, *starts[start]], constant - start
 
 
-def _is_built_in(op: ConstantOp, sizes: set[int]) -> bool:
+def _is_built_in(op: ConstantOp, sizes: set[Dim]) -> bool:
     """Whether knowing the constant gives better code: LLVM simplifies around these."""
     number = constant_value(op.result)
     assert number is not None

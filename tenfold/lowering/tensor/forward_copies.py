@@ -14,6 +14,7 @@ from xdsl.ir import Operation, SSAValue
 from tenfold.dialect.builder import OpBuilder, erase
 from tenfold.dialect.control_flow import blocks_of
 from tenfold.dialect.layout import Layout
+from tenfold.dialect.sizes import Dim
 from tenfold.dialect.tensor.indexed import GatherOp
 from tenfold.dialect.tensor.references import AllocOp, ReadOp, ViewOp, WriteOp, layout_of, root_of
 from tenfold.dialect.tensor.reindexing import rows_between
@@ -119,7 +120,7 @@ def _forward_rows(write: WriteOp, source: SSAValue, reader: Operation) -> ReadOp
     return reader
 
 
-def _cut(extent: int, stride: int, whole: Layout) -> list[tuple[int, int]]:
+def _cut(extent: Dim, stride: Dim, whole: Layout) -> list[tuple[Dim, Dim]]:
     """An axis of a view, as extents and strides that each stay within one axis of the whole."""
     parts = []
     for edge in sorted(whole.strides):

@@ -24,6 +24,7 @@ from tenfold.dialect.control_flow import host_ops
 from tenfold.dialect.kernel.accesses import Address, LoadOp, StoreOp
 from tenfold.dialect.kernel.kernels import ContractOp, KernelOp, YieldOp
 from tenfold.dialect.layout import Layout
+from tenfold.dialect.sizes import Dim
 from tenfold.dialect.target.fragments import FLOAT32, MMA_SM, is_mma_dtype
 from tenfold.dialect.tensor.matmul import MatmulOp
 from tenfold.dialect.tensor.references import AllocOp, ReadOp, WriteOp, layout_of, root_of
@@ -194,7 +195,7 @@ class _Operands:
         return False
 
 
-def _stride_of(element: patterns.Element, axis: SSAValue) -> int:
+def _stride_of(element: patterns.Element, axis: SSAValue) -> Dim:
     read = element.value.owner
     assert isinstance(read, ReadOp)
     steps = zip(layout_of(read.reference).strides, element.point, strict=True)

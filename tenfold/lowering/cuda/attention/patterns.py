@@ -18,6 +18,7 @@ from tenfold.dialect.builder import OpBuilder, erase
 from tenfold.dialect.elementwise import ELEMENTWISE_OPS, ElementwiseOp
 from tenfold.dialect.kernel.accesses import Address
 from tenfold.dialect.layout import Layout
+from tenfold.dialect.sizes import Dim
 from tenfold.dialect.tensor.matmul import MatmulOp
 from tenfold.dialect.tensor.reductions import ReduceOp
 from tenfold.dialect.tensor.references import AllocOp, ReadOp, WriteOp, layout_of, root_of
@@ -34,7 +35,7 @@ MAX_OPS = 96
 _Arithmetic = ElementwiseOp | ConvertOp
 
 # For each read, the write whose value it gets, and how it indexes that.
-_Sources = dict[ReadOp, tuple[WriteOp, list[list[int]]]]
+_Sources = dict[ReadOp, tuple[WriteOp, list[list[Dim]]]]
 
 
 class Element(NamedTuple):
@@ -115,7 +116,7 @@ class Attention:
     """A match: the parts of an attention, in the order in which they are computed."""
 
     axes: Axes
-    extents: dict[SSAValue, int]
+    extents: dict[SSAValue, Dim]
     queries: Factor
     keys: Factor
     dot: Element
@@ -187,7 +188,7 @@ def _steps_to_exp(weight: Element, key: SSAValue) -> list[Element]:
     return steps if steps[-1].computes("exp") else []
 
 
-def _term_of(total: Element, combiner: str, key: SSAValue, length: int) -> Element | None:
+def _term_of(total: Element, combiner: str, key: SSAValue, length: Dim) -> Element | None:
     """What a reduction over the keys combines."""
     op = total.value.owner
     if not isinstance(op, ReduceOp) or op.combiner.data != combiner or len(op.axes) != 1:
@@ -391,7 +392,7 @@ def _accesses_of(root: SSAValue) -> tuple[list[WriteOp], _Sources]:
     return writes, sources
 
 
-def _rows_within(write: WriteOp, read: ReadOp) -> list[list[int]] | None:
+def _rows_within(write: WriteOp, read: ReadOp) -> list[list[Dim]] | None:
     whole, part = layout_of(write.reference), layout_of(read.reference)
     is_dense = whole.size != 0 and whole.same_elements(Layout.dense(whole.shape, whole.order))
     if not is_dense or (whole.is_static and not part.is_static):

@@ -145,7 +145,7 @@ def _apply_epilogue_if(condition: SSAValue, call: Call, out: SSAValue, builder: 
     kernel = KernelOp.of(list(map(outside.size, layout.shape)))
     body = outside.inside(kernel.body.block)
     terms = zip(layout.strides, kernel.axes, strict=True)
-    address = Address(tuple(terms), layout.offset).with_size_ops(outside.size)
+    address = Address(tuple(terms), layout.offset).with_size_ops(outside.size)  # type: ignore[arg-type]
     value = body.value(LoadOp.of(out, address))
     if bias is not None and bias.buffer is not None:
         in_row = Address(((1, kernel.axes[-1]),), bias.offset).with_size_ops(outside.size)

@@ -17,7 +17,7 @@ from tenfold.dialect.elementwise import ELEMENTWISE_OPS
 from tenfold.dialect.kernel.accesses import AccessOp, Address, LoadOp, StoreOp
 from tenfold.dialect.kernel.kernels import KernelOp, contraction_in
 from tenfold.dialect.layout import Layout
-from tenfold.dialect.sizes import Size, SizeOp
+from tenfold.dialect.sizes import Dim, Size, SizeOp
 from tenfold.dialect.target.fragments import is_mma_dtype
 from tenfold.dialect.tensor.references import AllocOp
 from tenfold.dialect.tensor.values import ConvertOp, constant_value
@@ -49,7 +49,7 @@ class Operand:
             return None
         by_index = {axis.index: axis for axis in axes}
         strides: dict[Axis, Any] = {}
-        offset = access.address.constant
+        offset: Dim = access.address.constant
         for stride, index in access.address.terms:
             if (axis := by_index.get(index)) is not None:
                 strides[axis] = strides.get(axis, 0) + Size.of(stride)

@@ -17,7 +17,7 @@ from tenfold.dialect.expr import Expr
 from tenfold.dialect.kernel.accesses import AccessOp, AddressedOp, LoadOp, StoreOp
 from tenfold.dialect.kernel.kernels import KernelOp
 from tenfold.dialect.layout import Layout
-from tenfold.dialect.sizes import Size, exact_quotient, is_static
+from tenfold.dialect.sizes import Dim, Size, exact_quotient, is_static
 from tenfold.dialect.tensor.indexed import GatherOp
 from tenfold.dialect.tensor.references import (
     AllocOp,
@@ -172,7 +172,7 @@ def _cover(whole: Layout, pieces: dict[Any, _Piece], offset: Any, axis: int) -> 
     if axis == len(whole.shape):
         return pieces.pop(offset, None)
     parts: list[_Piece] = []
-    start = 0
+    start: Dim = 0
     while start != whole.shape[axis]:
         part = _cover(whole, pieces, offset + start * whole.strides[axis], axis + 1)
         if part is None or (parts and part.shape[:axis] != parts[0].shape[:axis]):
@@ -192,7 +192,9 @@ def _from_one_array(pieces: Sequence[_Piece], axis: int) -> _Runs | None:
         for p in parts
     }
     layout, lengths = parts[0].layout, [part.shape[axis] for part in parts]
-    starts = [exact_quotient(p.layout.offset - layout.offset, layout.strides[axis]) for p in parts]
+    starts: list[Any] = [
+        exact_quotient(p.layout.offset - layout.offset, layout.strides[axis]) for p in parts
+    ]
     if len(rests) > 1 or None in starts:
         return None
     ends = [start + length for start, length in zip(starts, lengths, strict=True)]
@@ -285,7 +287,7 @@ class _Forwarding:
             return None
         return joined if _never_loads_from_nothing(joined) else None
 
-    def _replace(self, reader: Operation, piece: _Piece, rows: list[list[int]]) -> None:
+    def _replace(self, reader: Operation, piece: _Piece, rows: list[list[Dim]]) -> None:
         """Replace a reader with gathers. Each has its own indices, so none is worth storing."""
         builder, (result,) = OpBuilder.before(reader), reader.results
         earlier, dtype = reader.prev_op, dtype_of(result.type)
@@ -314,7 +316,7 @@ def _whole_layout(alloc: AllocOp, references: Sequence[SSAValue]) -> Layout | No
     return next((v for v in views if v.size == size and v == Layout.dense(v.shape, v.order)), None)
 
 
-def _combination(row: Sequence[int], indices: Sequence[Expr]) -> Expr:
+def _combination(row: Sequence[Dim], indices: Sequence[Expr]) -> Expr:
     """One row of a `tenfold.reindex`, at these indices."""
     terms = [i if n == 1 else i * n for n, i in zip(row, indices, strict=False) if n]
     if row[-1] or not terms:

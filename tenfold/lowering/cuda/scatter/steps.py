@@ -143,7 +143,7 @@ class Scatter:
     def slots(self, dtype: np.dtype, indices: Sequence[SSAValue], name: str) -> ElementRef:
         builder = OpBuilder.before(self.outermost)
         layout = Layout.dense(tuple(map(Size.of, sizes_of(indices))))
-        address = Address(tuple(zip(layout.strides, indices, strict=True))).with_size_ops(
+        address = Address(tuple(zip(layout.strides, indices, strict=True))).with_size_ops(  # type: ignore[arg-type]
             builder.size
         )
         return ElementRef(builder.value(AllocOp.of(dtype, layout), name), address)
