@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from tenfold.dialect.sizes import Size, is_static
+from tenfold.dialect.sizes import Dim, Size, as_static, is_static
 from tenfold.dialect.types import Shape
 from tenfold.frontend.tracer.arrays import TracedArray
 from tenfold.frontend.tracer.ir.shapes import checked_extent
@@ -25,7 +25,7 @@ def is_run_time(value: Any) -> bool:
     )
 
 
-def as_size(value: Any) -> Any:
+def as_size(value: Any) -> Dim:
     """What `operator.index` gives, but a run-time integer stays one."""
     if type(value) is Size:
         return value
@@ -36,21 +36,21 @@ def as_size(value: Any) -> Any:
 
 
 def as_sizes(value: Any) -> Shape:
-    """Of one integer, or of a sequence of them."""
+    """One integer, or a sequence of them, as a tuple of `Dim`s."""
     is_sequence = isinstance(value, tuple | list) or (type(value) is not Size and np.ndim(value))
     return tuple(map(as_size, value if is_sequence else (value,)))
 
 
 def as_shape(value: Any) -> Shape:
     if is_static(sizes := as_sizes(value)):
-        return np.broadcast_to(False, sizes).shape  # NumPy checks them, and takes no memory
+        return np.broadcast_to(False, as_static(sizes)).shape  # NumPy checks them, in no memory
     shape = tuple(map(checked_extent, sizes))
     require_room(shape)
     return shape
 
 
 def as_numbers(value: Any) -> Any:
-    """With each `Size` in it as the function would see it, and as NumPy's functions take it."""
+    """The value with each `Size` as a traced int, which NumPy's functions can take."""
     return map_leaves(as_number, value)
 
 

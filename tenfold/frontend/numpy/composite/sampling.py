@@ -116,7 +116,7 @@ def _last_where(holds: Callable[[Term], Term], table: TracedArray, shape: Any) -
     """The last index at which a test of a sorted table's element holds, or 0. Has no branches."""
     last = constant(table.size - 1, INT64)
     found = constant(0, INT64).broadcast(shape)
-    for bit in reversed(range((table.size - 1).bit_length())):
+    for bit in reversed(range(int(table.size - 1).bit_length())):
         probe = apply("minimum", found + (1 << bit), last)
         found = select(holds(table.gather([probe])), probe, found)
     return found
@@ -229,8 +229,8 @@ def _derivative(array: TracedArray, axis: int, spacing: Any, edge_order: int) ->
 _FIRST, _INNER, _LAST = (0, 1, 2), (slice(-2), slice(1, -1), slice(2, None)), (-3, -2, -1)
 
 
-def _weighted(samples: Any, places: tuple[Any, ...], *weights: Any) -> Any:
-    a, b, c = (w * samples[..., place] for w, place in zip(weights, places, strict=True))
+def _weighted(samples: Any, indices: tuple[Any, ...], *weights: Any) -> Any:
+    a, b, c = (w * samples[..., index] for w, index in zip(weights, indices, strict=True))
     return a + b + c
 
 

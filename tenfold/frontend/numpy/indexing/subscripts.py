@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from tenfold.dialect.layout import Layout
-from tenfold.dialect.sizes import is_static
+from tenfold.dialect.sizes import Dim, is_static
 from tenfold.dialect.types import BOOL, INT64
 from tenfold.frontend.numpy.indexing.keys import Key
 from tenfold.frontend.numpy.indexing.selections import Selection, read_masked, write_masked
@@ -88,8 +88,8 @@ def setitem(array: Any, given: Any, value: Any) -> None:
         where = as_array(given)[(..., *[None] * (array.ndim - given.ndim))]
         array.assign(select(where.term, fitted(value, (), supported(array.dtype)), array.term))
     elif key.indices:
-        places = _Elements(key)
-        places.write(fitted(value, places.shape, supported(view.dtype)))
+        elements = _Elements(key)
+        elements.write(fitted(value, elements.shape, supported(view.dtype)))
     elif not (is_alias and value.layout == view.layout):  # as it is after `a[i] += b`
         assign(view, value)
 
@@ -196,7 +196,7 @@ class _Elements:
         return [terms[axis].broadcast(self.shape) for axis in sorted(terms)]
 
 
-def in_bounds(index: TracedArray, size: int, axis: int, new_axes: int = 0) -> Term:
+def in_bounds(index: TracedArray, size: Dim, axis: int, new_axes: int = 0) -> Term:
     """The index as int64 from 0 to `size`, with new axes after its own; or an IndexError."""
     message = f"index {{}} is out of bounds for axis {axis} with size {{}}"
     if not is_at_most(1, size):  # a gather moves each index into range, so there must be a range
@@ -265,9 +265,9 @@ def _at(ufunc: np.ufunc, a: Any, indices: Any, b: Any, /) -> Any:
     if not key.view.ndim:
         ufunc(key.view, values, out=key.view, casting="unsafe")
         return None
-    places = _Elements(key)
-    term = fitted(as_operand(b) if is_extreme else values, places.shape, dtype)
-    places.write(-term if ufunc is np.subtract else term, combiner)
+    elements = _Elements(key)
+    term = fitted(as_operand(b) if is_extreme else values, elements.shape, dtype)
+    elements.write(-term if ufunc is np.subtract else term, combiner)
     return None
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from tenfold.dialect.layout import Layout
-from tenfold.dialect.sizes import is_static
+from tenfold.dialect.sizes import Dim, is_static
 from tenfold.dialect.types import BOOL, INT64
 from tenfold.frontend.numpy.indexing.keys import sliced
 from tenfold.frontend.numpy.indexing.selections import ranks
@@ -30,7 +30,7 @@ from tenfold.frontend.tracer.ir.terms import check, constant, require_equal, ter
 from tenfold.frontend.tracer.values import Method, Property, concrete_leaves, dispatch
 
 
-def index_in_mode(indices: Any, size: int, mode: str | None, casting: str = "same_kind") -> Any:
+def index_in_mode(indices: Any, size: Dim, mode: str | None, casting: str = "same_kind") -> Any:
     """The modes of `take`, `put` and `choose`; "raise" is left to the indexing itself."""
     if mode not in ("raise", "wrap", "clip", None):
         raise ValueError(f"clipmode must be one of 'clip', 'raise', or 'wrap' (got {mode!r})")
@@ -170,7 +170,7 @@ def _without(array: TracedArray, obj: Any, axis: int) -> Any:
     if is_static([extent]) and not is_run_time(obj):
         return take(
             array,
-            np.delete(np.arange(extent), concrete_leaves(obj, "choosing what to delete")),
+            np.delete(np.arange(int(extent)), concrete_leaves(obj, "choosing what to delete")),
             axis,
         )
     if _is_one_index(obj):
@@ -208,18 +208,18 @@ def insert(arr: Any, obj: Any, values: Any, axis: int | None = None) -> Any:
     is_empty_list = not isinstance(obj, np.ndarray) and as_array(obj).size == 0
     if as_array(obj).dtype.kind not in "iu" and not is_empty_list:
         raise IndexError("arrays used as indices must be of integer (or boolean) type")
-    places: Any = astype(as_array(obj), np.intp)
-    places = dispatch(np.where, places < 0, places + as_numbers(extent), places)
+    indices: Any = astype(as_array(obj), np.intp)
+    indices = dispatch(np.where, indices < 0, indices + as_numbers(extent), indices)
     # Each new element moves up by the number of those that go in before it.
-    places[dispatch(np.argsort, places, kind="stable")] += dispatch(
-        np.arange, as_numbers(places.size)
+    indices[dispatch(np.argsort, indices, kind="stable")] += dispatch(
+        np.arange, as_numbers(indices.size)
     )
-    total = extent + places.size
+    total = extent + indices.size
     longer = (*shape[:axis], total, *shape[axis + 1 :])
     result = TracedArray.empty(dtype, Layout.dense(longer, _c_unless_fortran(array)))
     is_old, leading = dispatch(np.ones, as_numbers(total), BOOL), [slice(None)] * axis
-    is_old[places] = False
-    result[(*leading, places)] = values
+    is_old[indices] = False
+    result[(*leading, indices)] = values
     result[(*leading, dispatch(np.flatnonzero, is_old))] = array
     return result
 

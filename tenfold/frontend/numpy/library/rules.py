@@ -1,4 +1,4 @@
-"""How the shapes of a library function's results follow from those of its arguments."""
+"""Shape rules: how the shapes of a library function's results follow from its arguments'."""
 
 from __future__ import annotations
 
@@ -8,28 +8,23 @@ from typing import Any
 
 import numpy as np
 
-from tenfold.frontend.tracer.arrays import TracedArray
+from tenfold.dialect.sizes import Dim
 from tenfold.frontend.tracer.ir.shapes import divided_up, larger
-from tenfold.frontend.tracer.ir.terms import assume, size_of
+from tenfold.frontend.tracer.ir.terms import size_of
 from tenfold.frontend.tracer.values import TracedInt
 
 Extent = Any
+"""A `Dim`; or, in the shape of a result, an `UpTo`."""
 
 
-def half(extent: Extent) -> Extent:
+def half(extent: Dim) -> Dim:
     return divided_up(extent + 1, 2) - 1
 
 
-def extent_from(number: int | TracedInt) -> Extent:
+def extent_from(number: int | TracedInt) -> Dim:
     """The function will refuse a negative one, but the memory for its result comes first."""
     size = size_of(number.term) if isinstance(number, TracedInt) else int(number)
     return larger(size, 0)
-
-
-def extent_in(length: TracedArray, bound: Extent) -> Extent:
-    term = length.term.scalar()
-    assume(term, 0, bound)
-    return size_of(term)
 
 
 # The rules
@@ -42,11 +37,11 @@ Extents = tuple[Extent, ...]
 class UpTo:
     """An extent that only the function finds out. All those of one call turn out equal."""
 
-    bound: Extent
+    bound: Dim
 
 
 def shape_of(value: Any) -> Extents:
-    """Of an array, a number or nested lists."""
+    """The shape of an array, a number or nested lists."""
     if isinstance(value, np.ndarray):
         return value.shape
     if type(value) in (tuple, list):
@@ -56,7 +51,7 @@ def shape_of(value: Any) -> Extents:
 
 @dataclass(frozen=True)
 class Call:
-    """What a rule sees. The function has accepted arguments like these."""
+    """A library call, as a rule sees it. The function has accepted arguments like these."""
 
     arguments: Mapping[str, Any]
     """With the defaults."""
@@ -67,7 +62,7 @@ class Call:
         return self.arguments.get(name)
 
     def shape(self, name: str | None = None) -> Extents:
-        """Of an argument; by default, of the first."""
+        """The shape of an argument; by default, of the first."""
         return shape_of(self[name or next(iter(self.arguments))])
 
 
@@ -77,6 +72,8 @@ Samples = dict[str, Any]
 
 @dataclass(frozen=True)
 class Rule:
+    """A shape rule: how to find the shapes of one library function's results."""
+
     shapes: Shapes
     """It may give None, and the function is then tried on samples of the full size."""
     fit: Callable[[Samples], Samples] = field(default=lambda samples: {})

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tenfold.dialect.layout import Layout
-from tenfold.dialect.sizes import Size
+from tenfold.dialect.sizes import Dim, Size
 from tenfold.dialect.tensor.reductions import identity_of
 from tenfold.dialect.types import BOOL, part_dtype
 from tenfold.frontend.numpy.elementwise.ufuncs import as_mask
@@ -85,7 +85,7 @@ def broadcast_to_out(out: Any, term: Term, axes: Container[int]) -> Term:
 
 
 class Reduction:
-    """One way of reducing an array. It serves for any term of that array's shape."""
+    """A reduction's axes, mask and result shape. It serves for any term of the array's shape."""
 
     multiplies_in_order = True
 
@@ -111,7 +111,7 @@ class Reduction:
             self.mask = is_number if self.mask is None else self.mask & is_number
 
     @property
-    def length(self) -> int:
+    def length(self) -> Dim:
         """How many elements go into each result, if there is no mask."""
         return math.prod(self.shape[axis] for axis in self.axes)
 
@@ -155,7 +155,7 @@ class Reduction:
         return np.dtype(np.int32 if is_at_most(self.length, 2**31 - 1) else np.int64)
 
     def spread(self, reduced: Term) -> Term:
-        """With the reduced axes back at extent 1, so that it broadcasts against the array."""
+        """A result with the reduced axes back at extent 1, to broadcast against the array."""
         key = tuple(None if axis in self.axes else slice(None) for axis in range(len(self.shape)))
         return TracedArray.of(reduced)[(*key, ...)].term
 
