@@ -13,6 +13,7 @@ Ops are filed by the stage that brings them in. Loops, branches and index arithm
     tensor/                    pure values, between reads and writes of references
     primitives, operand        the table of elementwise functions, with their derivatives
     syntax                     shared pieces of printers, parsers and verifiers
+    arguments                  what a function says of its arguments, beyond their types
     layout, types, sizes       strides, dtypes, and extents that are only known at run time
 """
 

@@ -52,7 +52,7 @@ def dynamic_result(
     sizes = iter(output.sizes)
     *numbers, offset = [outputs[next(sizes)] if n is None else n for n in output.layout]
     axes = len(numbers) // 2
-    rank = axes - (output.dtype.kind == "c")  # the last axis holds the two parts
+    rank = axes - (output.dtype.itemsize > output.unit)  # the last axis holds the pieces
     shape, strides = tuple(numbers[:rank]), tuple(n * output.unit for n in numbers[axes:][:rank])
     offset *= output.unit
     argument = output.number if output.kind == OutputKind.ARGUMENT_VIEW else None

@@ -13,13 +13,15 @@ from tenfold.jit.compiler import CodeCache
 from tenfold.jit.devices import backend_for
 
 Z = np.arange(12).reshape(3, 4) * (1 - 2j)
+PACKED = np.array([(0, n) for n in range(5)], "u1,f8")["f1"]
 CASES = {
     "complex": (lambda z: (z * z, z.T[::2], z.sum(), abs(z)), Z.astype("c8")),
     "strided complex": (lambda z: (z + 1, z[z.real > 3]), Z[::-1, ::2]),
     "big-endian": (lambda x: (x + 1, x[1:], x.astype(">i2")), np.arange(5, dtype=">f4")),
     "big-endian complex": (lambda z: (z.conj(), z), Z.astype(">c16")),
     "viewed": (lambda x: (x.view("i8"), (x * 2).view("u8")), np.arange(4.0)),
-    "packed": (lambda x: (x * 2,), np.ones(5, "u1,f8")["f1"]),
+    "packed, with a run-time extent": (lambda x: (x[(x > 0).sum() // 2 :],), PACKED),
+    "packed": (lambda x: (x * 2, x[1:]), PACKED),
 }
 
 

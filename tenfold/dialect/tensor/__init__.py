@@ -5,6 +5,6 @@ reindexing                    views of values, and iota
 reductions, matmul            reductions, scans and the matrix product
 references, indexed           memory and checks; gathers and scatters
 gradients                     requests for gradients
-library, library_functions    calls of NumPy and SciPy
+library, library_functions    ops on whole arrays in memory: `nonzero`, and NumPy and SciPy
 keys                          sort keys, for a GPU's arg-reductions
 """

@@ -1,4 +1,4 @@
-"""`tenfold.library`, the host call that IR may hold, and the base class of all host calls' ops."""
+"""The ops on whole arrays in memory: `tenfold.library`, a host call, and `tenfold.nonzero`."""
 
 from __future__ import annotations
 

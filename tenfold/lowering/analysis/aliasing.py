@@ -33,8 +33,8 @@ class Aliasing:
         if any(map(is_user_control_flow, function.body.block.ops)):
             self._age = {value: age for age, value in enumerate(_references_in(function))}
         self._sources = {
-            handle: list(map(root_of, incoming(handle)))
-            for handle in filter(is_carried_buffer, self._age)
+            carried: list(map(root_of, incoming(carried)))
+            for carried in filter(is_carried_buffer, self._age)
         }
         self._origins = _origins_by_root(self._sources)
         self._origins |= {root: {root} for root in self._overlaps}
@@ -66,7 +66,7 @@ class Aliasing:
     def _may_alias(self, first: SSAValue, second: SSAValue) -> bool:
         """Follow the later root back to what it came from.
 
-        Two handles of one loop go back together, so that buffers which swap stay apart.
+        Two carried buffers of one loop go back together, so that buffers which swap stay apart.
         """
         pairs, seen = [(first, second)], {(first, second)}
         for a, b in pairs:
@@ -123,16 +123,18 @@ class WriteOrder:
 
 
 def _origins_by_root(sources: dict[SSAValue, list[SSAValue]]) -> dict[SSAValue, set[SSAValue]]:
-    """`origins_of` each handle and of each source, without following a long chain for each."""
-    origins = {handle: set[SSAValue]() for handle in sources}
+    """`origins_of` each carried buffer and source, without following a long chain for each."""
+    origins = {carried: set[SSAValue]() for carried in sources}
     origins |= {root: {root} for roots in sources.values() for root in roots if root not in sources}
     has_grown = True
-    while has_grown:  # the handles are about in order, so each level of nesting takes a sweep
+    while (
+        has_grown
+    ):  # the carried buffers are about in order, so each level of nesting takes a sweep
         has_grown = False
-        for handle, roots in sources.items():
-            count = len(origins[handle])
-            origins[handle].update(*(origins[root] for root in roots))
-            has_grown |= len(origins[handle]) > count
+        for carried, roots in sources.items():
+            count = len(origins[carried])
+            origins[carried].update(*(origins[root] for root in roots))
+            has_grown |= len(origins[carried]) > count
     return origins
 
 

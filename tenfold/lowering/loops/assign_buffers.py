@@ -40,8 +40,8 @@ class AssignBuffersPass(FunctionPass):
             erase(op)
         for block in blocks_of(function):
             values = (*block.args, *(value for op in block.ops for value in op.results))
-            for handle in filter(is_carried_buffer, values):
-                _free_handle(handle, block)
+            for carried in filter(is_carried_buffer, values):
+                _free_carried(carried, block)
 
 
 def _free_after(user: Operation, buffer: SSAValue) -> None:
@@ -50,14 +50,14 @@ def _free_after(user: Operation, buffer: SSAValue) -> None:
         after(user).insert(memref.DeallocOp.get(buffer))
 
 
-def _free_handle(handle: SSAValue, block: Block) -> None:
-    users = _users(handle, block)
+def _free_carried(carried: SSAValue, block: Block) -> None:
+    users = _users(carried, block)
     if any(isinstance(user, memref.DeallocOp) for user in users):
         return
-    if last := next((op for op in reversed(block.ops) if op in users or op is handle.owner), None):
-        _free_after(last, handle)
+    if last := next((op for op in reversed(block.ops) if op in users or op is carried.owner), None):
+        _free_after(last, carried)
     else:
-        OpBuilder(block, block.first_op).insert(memref.DeallocOp.get(handle))
+        OpBuilder(block, block.first_op).insert(memref.DeallocOp.get(carried))
 
 
 def _users(buffer: SSAValue, block: Block) -> set[Operation]:

@@ -73,13 +73,13 @@ class _Lengths:
         self._carried: dict[SSAValue, SSAValue] = {}
         senders: list[Operation] = []
         for op in flow:
-            handles = _buffers(op.results)
-            self._carried.update(zip(handles, add_results(op, [i64] * len(handles)), strict=True))
+            buffers = _buffers(op.results)
+            self._carried.update(zip(buffers, add_results(op, [i64] * len(buffers)), strict=True))
             senders.append(op)
             for block in blocks_in(op):
-                handles = _buffers(block.args)
-                lengths = add_arguments(block, [i64] * len(handles))
-                self._carried.update(zip(handles, lengths, strict=True))
+                buffers = _buffers(block.args)
+                lengths = add_arguments(block, [i64] * len(buffers))
+                self._carried.update(zip(buffers, lengths, strict=True))
                 senders += filter(None, [block.last_op])
         for op in senders:
             sizes = map(self.of, _buffers(op.operands))

@@ -131,7 +131,7 @@ def new_buffer(builder: OpBuilder, dtype: np.dtype, size: Index, name: str) -> S
     return builder.value(alloc, name)
 
 
-def new_box(builder: OpBuilder, dtype: np.dtype, name: str = "cell") -> SSAValue:
+def new_box(builder: OpBuilder, dtype: np.dtype, name: str = "box") -> SSAValue:
     """A view of a new temporary of one element, which takes no indices."""
     return new_view(builder, new_buffer(builder, dtype, 1, name), [], [])
 

@@ -55,7 +55,7 @@ class Buffers:
             self._replace(op, held)
 
     def _holders(self, allocation: Operation) -> Iterator[SSAValue]:
-        """The handles in reach of an allocation that may stand for one of its earlier buffers."""
+        """The carried buffers in reach of an allocation that may be one of its earlier buffers."""
         op: Operation | None = allocation
         while op is not None and op is not self._region and op.parent is not None:
             values: list[SSAValue] = list(op.parent.args)
@@ -63,12 +63,14 @@ class Buffers:
             while earlier is not None:
                 values += earlier.results
                 earlier = earlier.prev_op
-            handles = filter(is_carried_buffer, values)
-            yield from (handle for handle in handles if allocation.results[0] in origins_of(handle))
+            buffers = filter(is_carried_buffer, values)
+            yield from (
+                carried for carried in buffers if allocation.results[0] in origins_of(carried)
+            )
             op = op.parent_op()
 
     def _replace(self, op: Allocation, held: list[SSAValue]) -> None:
-        """Replace an allocation. With one buffer more than the handles hold, one is always free."""
+        """Replace an allocation. With one buffer more than are carried, one is always free."""
         (old,), host, builder = op.results, OpBuilder.before(self._region), OpBuilder.before(op)
         size, dtype = self._size_outside(op, host), dtype_of(old.type)
         name = old.name_hint or "buffer"

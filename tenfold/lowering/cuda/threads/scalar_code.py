@@ -262,5 +262,5 @@ def _stored(
     value: SSAValue, on_host: OpBuilder, on_device: OpBuilder
 ) -> tuple[SSAValue, Operation]:
     """A new box, and the store that fills it."""
-    box = loops.new_buffer(on_host, dtype_of(value.type), 1, "cell")
+    box = loops.new_buffer(on_host, dtype_of(value.type), 1, "box")
     return box, loops.store(on_device, value, loops.new_view(on_host, box, [], []), [])

@@ -2,13 +2,13 @@
 
 // The loaded value crosses to the next nest in memory. The product of arguments needs no kernel.
 // CHECK:      %square = arith.mulf %s, %s
-// CHECK:      %cell = tenfold.alloc
+// CHECK:      %box = tenfold.alloc
 // CHECK:      tenfold.gpu.launch {{.*}}, 1) {
 // CHECK-NEXT:   %a = memref.load %first[]
 // CHECK-NEXT:   %b = arith.addf %a, %square
-// CHECK-NEXT:   memref.store %b, %cell_view[]
+// CHECK-NEXT:   memref.store %b, %box_view[]
 // CHECK-NEXT: }
-// CHECK-NEXT: %[[B:\w+]] = tenfold.gpu.scalar %cell
+// CHECK-NEXT: %[[B:\w+]] = tenfold.gpu.scalar %box
 // CHECK:      scf.for %i =
 // CHECK-NEXT:   memref.store %[[B]], %y_view[%i]
 func.func @fill(%x: memref<?xf32>, %y: memref<?xf32>, %s: f32, %n: index) {
@@ -32,7 +32,7 @@ func.func @fill(%x: memref<?xf32>, %y: memref<?xf32>, %s: f32, %n: index) {
 // CHECK-NEXT:     %a = memref.load
 // CHECK-NEXT:     %sum = tenfold.add
 // CHECK-NEXT:     memref.store %sum
-// CHECK:        scf.yield %more, %cell
+// CHECK:        scf.yield %more, %box
 func.func @accumulate(%x: memref<?xf32>, %s: f32, %n: index, %start: i64, %stop: i64, %step: i64) {
   %r:2 = scf.for %t = %start to %stop step %step iter_args(%count = %start, %total = %s) -> (i64, f32) : i64 {
     tenfold.kernel (%i) in (%n) {
