@@ -41,6 +41,7 @@ function fails only for that reason, they become constants for good (`specializa
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Hashable, Iterable, Iterator
 from contextlib import contextmanager
 
@@ -83,6 +84,8 @@ _SUSPICIOUS = (TypeError, AttributeError, LookupError)
 
 MAX_TRIPS_WITH_PYTHON_LIST = 16
 
+_LOG = logging.getLogger("tenfold.attempts")
+
 _TOO_LARGE_TO_UNROLL = (
     f" Unrolling the loop instead would take more than {MAX_OPERATIONS:,} operations, or "
     f"{MAX_STEPS:,} steps."
@@ -122,6 +125,10 @@ class _Fixpoint:
         while True:
             if plan.has_decided:
                 self._findings.invariants.clear()
+                taken = [decision.name for decision in Decision if any(plan[decision].values())]
+                _LOG.debug("another attempt, with the decisions %s", taken)
+            elif plan.has_widened:
+                _LOG.debug("another attempt, with a wider invariant")
             plan.has_widened = plan.has_decided = False
             attempt = Attempt(call, policy, self._findings)
             with attempt.trace.active(), _refusing_deep_recursion(attempt.trace):
