@@ -5,8 +5,6 @@
 containers and records to enter, and `map_tree` is the walk over such a choice.
 """
 
-from __future__ import annotations
-
 import operator
 from collections import OrderedDict, deque
 from collections.abc import Callable, Mapping
@@ -99,9 +97,9 @@ def flatten_named(
     return structure, list(named.values())
 
 
-def map_children(function: Callable[[Any], Any], value: Any, node: Node | None = None) -> Any:
+def map_children(function: Callable[[Any], Any], value: Any) -> Any:
     """A container or a record around converted children; `value` itself if none has changed."""
-    structure, children = node or flatten(value)
+    structure, children = flatten(value)
     converted = list(map(function, children))
     return value if all(map(operator.is_, converted, children)) else structure.build(converted)
 

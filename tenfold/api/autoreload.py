@@ -1,7 +1,5 @@
 """Lets IPython's `%autoreload` update compiled functions in place, as it does plain ones."""
 
-from __future__ import annotations
-
 import sys
 from types import FunctionType
 from typing import Any

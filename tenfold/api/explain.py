@@ -4,8 +4,6 @@ The new trace's guards are compared with those of the earlier ones. No guard run
 no text is made unless the logger is on.
 """
 
-from __future__ import annotations
-
 import collections
 import enum
 import inspect

@@ -7,8 +7,6 @@ An object cannot tell which of them is pickling it. So it sends plain functions 
 name, as *probes*, and sees on arrival how they were treated.
 """
 
-from __future__ import annotations
-
 import functools
 import gc
 import inspect

@@ -1,7 +1,5 @@
 """`grad` and `value_and_grad`: compiled functions that also work inside other compiled ones."""
 
-from __future__ import annotations
-
 import functools
 import operator
 from collections.abc import Callable

@@ -1,7 +1,5 @@
 """The commands' inputs and outputs, and their errors as short messages with an exit status."""
 
-from __future__ import annotations
-
 import io
 import os
 import sys

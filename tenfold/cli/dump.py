@@ -1,7 +1,5 @@
 """`tenfold dump`: show the stages of a Python function, for arguments given by their types."""
 
-from __future__ import annotations
-
 import argparse
 import ast
 import contextlib

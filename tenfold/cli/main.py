@@ -1,7 +1,5 @@
 """The `tenfold` command, with its subcommands `cache` and `info`."""
 
-from __future__ import annotations
-
 import argparse
 import os
 import platform

@@ -1,7 +1,5 @@
 """`tenfold-opt`: xDSL's driver, with tenfold's dialect and passes."""
 
-from __future__ import annotations
-
 import io
 import sys
 from collections.abc import Sequence

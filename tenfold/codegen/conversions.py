@@ -4,21 +4,15 @@ float16 and bfloat16 are held as their bits. Arithmetic widens them to float32 a
 result back, as NumPy does.
 """
 
-from __future__ import annotations
-
 import numpy as np
 
 from tenfold.llvm.builder import Value
 from tenfold.llvm.machine import Machine
 from tenfold.llvm.operations import select
 from tenfold.llvm.types import BOOL, F16, F32, F64, I32, I64, U16, U32, U64, Kind, Type
-from tenfold.runtime.dtypes import is_bfloat16, kind_of
+from tenfold.runtime.dtypes import is_bfloat16, is_half
 
 _KINDS: dict[str, Kind] = {"i": "int", "u": "uint", "f": "float"}
-
-
-def is_half(dtype: np.dtype) -> bool:
-    return dtype.itemsize == 2 and kind_of(dtype) == "f"
 
 
 def register_type(dtype: np.dtype) -> Type:

@@ -1,7 +1,5 @@
 """The code for each elementwise primitive, on scalars and vectors alike."""
 
-from __future__ import annotations
-
 import operator
 from collections import Counter
 from collections.abc import Callable, Sequence

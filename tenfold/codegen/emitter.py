@@ -18,12 +18,12 @@ from xdsl.dialects.builtin import IndexType, IntegerAttr, MemRefType, VectorType
 from xdsl.ir import Attribute, Block, Operation, SSAValue
 from xdsl.ir.affine import AffineDimExpr
 
-from tenfold.codegen.conversions import is_half, key_of, register_type
+from tenfold.codegen.conversions import key_of, register_type
 from tenfold.codegen.elementwise import Elementwise
 from tenfold.codegen.memory import Count, Counts, VectorAccess, View, lanes_below, register_lanes
 from tenfold.codegen.side_tables import FailureReporter, failure_of
 from tenfold.dialect.builder import comparison_of, known_index
-from tenfold.dialect.control_flow import is_user_control_flow, yielded_by
+from tenfold.dialect.control_flow import is_user_control_flow, terminator, yielded_by
 from tenfold.dialect.elementwise import primitive_of
 from tenfold.dialect.kernel.accesses import ClampOp
 from tenfold.dialect.layout import Index
@@ -42,6 +42,7 @@ from tenfold.llvm.operations import fma, larger, select, smaller
 from tenfold.llvm.types import I64, POINTER, U64, Type
 from tenfold.lowering.analysis.cost import is_tiny
 from tenfold.lowering.analysis.nests import layout_of_view
+from tenfold.runtime.dtypes import is_half
 
 Results = Value | Sequence[Value] | None
 
@@ -343,8 +344,7 @@ class Emitter(ABC):
         with self.function.loop(may_transform=True) as exit_if:
             to_test.load(test.args)
             self.emit_region(test, to_body)
-            assert test.last_op is not None
-            exit_if(~self[test.last_op.operands[0]])
+            exit_if(~self[terminator(test).operands[0]])
             to_body.load(body.args)
             self.begin_iteration(loop)
             self.emit_region(body, to_test)

@@ -3,8 +3,6 @@
 A function that is named after a primitive is that primitive's code.
 """
 
-from __future__ import annotations
-
 from tenfold.llvm.builder import Value
 from tenfold.llvm.operations import intrinsic, select
 from tenfold.llvm.types import BOOL, F32, F64, I32, I64, U8, Type

@@ -1,7 +1,5 @@
 """The failures and host calls that generated code refers to by number, and how it reports one."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any

@@ -7,8 +7,6 @@ func.func @f(%x: memref<4x8xf32>) {                 inputs:   float32[4, 8], in 
 }
 """
 
-from __future__ import annotations
-
 import itertools
 from collections import Counter, defaultdict
 from collections.abc import Sequence

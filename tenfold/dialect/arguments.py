@@ -7,8 +7,6 @@
 All of them are optional. With the types, they give a program's whole calling convention.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from enum import Enum

@@ -64,11 +64,6 @@ class OpBuilder:
         assert op.parent is not None
         return OpBuilder(op.parent, op, op.location)
 
-    @staticmethod
-    def after(op: Operation) -> OpBuilder:
-        assert op.parent is not None
-        return OpBuilder(op.parent, op.next_op, op.location)
-
     def inside(self, block: Block, before: Operation | None = None) -> OpBuilder:
         """A builder in a block below this one, which can use the constants made here so far."""
         builder = OpBuilder(block, before, self.location)

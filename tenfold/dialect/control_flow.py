@@ -5,8 +5,6 @@ scalars and whole buffers. A block argument or a result that is a buffer is a *c
 which memory it is, is only known when the program runs.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 
 from xdsl.dialects import scf
@@ -24,6 +22,17 @@ def is_user_control_flow(op: Operation) -> bool:
     if isinstance(op, scf.ForOp):
         return not isinstance(op.operands[0].type, IndexType)
     return isinstance(op, scf.IfOp | scf.WhileOp)
+
+
+def terminator(block: Block) -> Operation:
+    assert block.last_op is not None
+    return block.last_op
+
+
+def ops_before(op: Operation) -> Iterator[Operation]:
+    """The earlier ops of its block, the nearest first."""
+    while op.prev_op is not None:
+        yield (op := op.prev_op)
 
 
 def blocks_in(op: Operation) -> list[Block]:
@@ -73,8 +82,8 @@ def is_carried_buffer(value: SSAValue) -> bool:
 
 def yielded_by(block: Block) -> Sequence[SSAValue]:
     """The values that a block yields or returns, without the condition of an `scf.while`."""
-    assert block.last_op is not None
-    return block.last_op.operands[isinstance(block.last_op, scf.ConditionOp) :]
+    end = terminator(block)
+    return end.operands[isinstance(end, scf.ConditionOp) :]
 
 
 def verify_control_flow(op: scf.ForOp | scf.IfOp | scf.WhileOp) -> None:

@@ -4,8 +4,6 @@ One op serves every stage: its operands are all tensors, all scalars or all vect
 for each row of `primitives.py`.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import ClassVar, Self
 

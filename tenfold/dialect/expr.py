@@ -28,7 +28,7 @@ from tenfold.dialect.tensor.references import ReadOp, ViewOp, WriteOp, layout_of
 from tenfold.dialect.tensor.reindexing import ReindexOp, identity_rows
 from tenfold.dialect.tensor.values import BitcastOp, BroadcastOp, ConvertOp, ItemOp
 from tenfold.dialect.types import INT64, Shape, dtype_of, extents_of
-from tenfold.runtime.dtypes import kind_of
+from tenfold.runtime.dtypes import is_half
 
 
 class Expr(Operand):
@@ -113,8 +113,7 @@ class Expr(Operand):
 
     def widened(self) -> Self:
         """A 16-bit float as float32, so that a formula rounds once. Any other value as it is."""
-        is_half = kind_of(self.dtype) == "f" and self.dtype.itemsize == 2
-        return self.astype(np.float32) if is_half else self
+        return self.astype(np.float32) if is_half(self.dtype) else self
 
     def broadcast(self, shape: Shape) -> Self:
         is_done = self.is_tensor and self.shape == shape

@@ -1,7 +1,5 @@
 """A program is one module: its format version, its entry function and its text."""
 
-from __future__ import annotations
-
 from io import StringIO
 
 from xdsl.context import Context

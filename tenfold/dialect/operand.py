@@ -4,8 +4,6 @@ The table in `primitives.py` is written against `Operand`, which `Expr` implemen
 The tracer's `Term` has the same `Operators`, with NumPy's broadcasting and complex numbers.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any, Generic, NamedTuple, Self, TypeVar
 

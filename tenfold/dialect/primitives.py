@@ -5,8 +5,6 @@ answers for division by zero and long shifts. To add one, add its row here and i
 `tenfold.codegen.math`.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any

@@ -1,7 +1,5 @@
 """The rules for a whole program that was read from text, before it is compiled and run."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 

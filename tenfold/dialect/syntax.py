@@ -5,8 +5,6 @@ from here. An op has a `print` and a `parse` of its own where its syntax holds a
 its result's type depends on more than one other type.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence, Set
 from dataclasses import dataclass
 from functools import lru_cache

@@ -1,7 +1,5 @@
 """NumPy's dtypes as xDSL types. Constructors are cached, since xDSL verifies each new type."""
 
-from __future__ import annotations
-
 from functools import lru_cache
 
 import numpy as np

@@ -1,7 +1,5 @@
 """The little that the frontend knows of the API above it. Importing this loads no compiler."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar

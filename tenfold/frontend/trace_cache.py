@@ -4,8 +4,6 @@ A cheap key, such as the shapes of the arguments, narrows down the traces to try
 decide. Importing this loads no compiler.
 """
 
-from __future__ import annotations
-
 import itertools
 from collections import OrderedDict
 from collections.abc import Collection, Hashable, Iterator

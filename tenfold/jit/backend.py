@@ -1,7 +1,5 @@
 """What the driver needs from a device."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from typing import ClassVar
 

@@ -5,8 +5,6 @@ the body's text ----------------> `Code`: from memory, from the disk, or by the 
 the wrapper --------------------> a `Signature`, and with that code a `Program`
 """
 
-from __future__ import annotations
-
 import itertools
 import os
 from collections.abc import Iterable

@@ -1,7 +1,5 @@
 """The back end for the CPU."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 
 from xdsl.dialects.func import FuncOp

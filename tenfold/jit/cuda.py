@@ -1,7 +1,5 @@
 """The back end for NVIDIA GPUs."""
 
-from __future__ import annotations
-
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import FuncOp
 

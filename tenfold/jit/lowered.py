@@ -1,7 +1,5 @@
 """A traced function, as the text of any stage."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Iterator, Sequence
 

@@ -1,7 +1,5 @@
 """A processor to compile for, and the calls into LLVM that optimise and assemble its code."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager

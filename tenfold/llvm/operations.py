@@ -1,7 +1,5 @@
 """The instructions that Python has no operator for: addressing, selection and intrinsics."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from tenfold.llvm.builder import Function, LValue, Operand, Value

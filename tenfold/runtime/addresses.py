@@ -1,7 +1,5 @@
 """Raw addresses: an ndarray over one, the address of an ndarray, and the bytes between."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from types import SimpleNamespace
 from typing import Any

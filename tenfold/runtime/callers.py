@@ -4,8 +4,6 @@ The IR says what a program needs. It does not say whether a float comes as Pytho
 or on which side of the bus an array lies, since the code is the same either way.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any

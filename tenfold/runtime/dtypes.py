@@ -1,7 +1,5 @@
 """The dtypes that programs compute with, and their names. bfloat16 is not one of NumPy's own."""
 
-from __future__ import annotations
-
 from functools import cache
 from typing import Any
 
@@ -31,6 +29,11 @@ def is_bfloat16(dtype: np.dtype) -> bool:
 def kind_of(dtype: np.dtype) -> str:
     """NumPy's kind letter, with bfloat16 among the floats."""
     return "f" if is_bfloat16(dtype) else dtype.kind
+
+
+def is_half(dtype: np.dtype) -> bool:
+    """Whether it is float16 or bfloat16."""
+    return dtype.itemsize == 2 and kind_of(dtype) == "f"
 
 
 def bits_of(scalar: Any) -> int:

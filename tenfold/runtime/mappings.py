@@ -4,8 +4,6 @@ Only memory that NumPy does not own can. Linux says which file lies behind an ad
 not known, or would take longer to ask than a temporary copy, the arrays are taken to overlap.
 """
 
-from __future__ import annotations
-
 import array
 import mmap
 import weakref

@@ -1,7 +1,5 @@
 """The public functions that make Tensors, and that operate on them."""
 
-from __future__ import annotations
-
 import itertools
 import operator
 from collections.abc import Iterable, Sequence

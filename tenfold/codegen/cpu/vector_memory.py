@@ -13,6 +13,7 @@ from xdsl.ir.affine import AffineDimExpr
 
 from tenfold.codegen.memory import VectorAccess, View, is_exactly, lanes_below, picked, times
 from tenfold.dialect.attributes import Nontemporal
+from tenfold.dialect.control_flow import ops_before
 from tenfold.dialect.types import shape_of
 from tenfold.errors import TenfoldError
 from tenfold.llvm.builder import LValue, Value
@@ -287,8 +288,5 @@ class NontemporalStore:
 
 def reads_before(write: vector.TransferWriteOp) -> Iterator[vector.TransferReadOp]:
     """The reads earlier in the write's block whose arrays may be as large as its own."""
-    op = write.prev_op
-    while op is not None:
-        if isinstance(op, vector.TransferReadOp) and len(op.indices) >= len(write.indices):
-            yield op
-        op = op.prev_op
+    reads = (op for op in ops_before(write) if isinstance(op, vector.TransferReadOp))
+    return (read for read in reads if len(read.indices) >= len(write.indices))

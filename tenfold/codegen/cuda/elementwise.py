@@ -1,19 +1,16 @@
 """The elementwise primitives for which a GPU has an instruction with NumPy's meaning."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import numpy as np
 
-from tenfold.codegen.conversions import is_half
 from tenfold.codegen.cuda.machine import GpuMachine
 from tenfold.codegen.elementwise import MAX_INLINED_CALLS, Elementwise
 from tenfold.dialect.primitives import Primitive
 from tenfold.dialect.target.fragments import MMA_SM
 from tenfold.llvm.builder import Value
 from tenfold.llvm.operations import intrinsic
-from tenfold.runtime.dtypes import is_bfloat16
+from tenfold.runtime.dtypes import is_bfloat16, is_half
 
 # A thread computes several lanes, and each makes its own call.
 _CALLS_PER_VECTOR = 8

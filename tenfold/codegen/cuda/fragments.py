@@ -1,7 +1,5 @@
 """The instructions for fragments of matrices: copies, shared accesses, `ldmatrix`, `mma.sync`."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property

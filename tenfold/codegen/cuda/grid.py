@@ -7,8 +7,6 @@ discovery protocol of Sorensen and others; it needs no cooperative launch.
 The atomics are inline assembly, because LLVM drops `release` from an `atomicrmw`.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 

@@ -12,8 +12,6 @@ A buffer is an object with an address, so Python's reference counts own those th
 `runtime/cuda/host_program.py` defines the names that the source uses.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
@@ -28,7 +26,13 @@ from tenfold.codegen.emitter import is_memref
 from tenfold.codegen.side_tables import failure_of
 from tenfold.dialect.attributes import Strips
 from tenfold.dialect.builder import known_index
-from tenfold.dialect.control_flow import blocks_in, is_user_control_flow, origins_of, yielded_by
+from tenfold.dialect.control_flow import (
+    blocks_in,
+    is_user_control_flow,
+    origins_of,
+    terminator,
+    yielded_by,
+)
 from tenfold.dialect.kernel.gemm import GemmOp
 from tenfold.dialect.layout import join_indices
 from tenfold.dialect.target.gpu import ACCESS_BYTES, LaunchOp, ScalarOp, SharedOp
@@ -222,12 +226,11 @@ class HostProgram:
 
     def _while(self, loop: scf.WhileOp) -> None:
         test, body = blocks_in(loop)
-        assert test.last_op is not None
         self._assign(test.args, loop.operands)
         with self._nested("while True:"):
             self._begin_iteration(loop)
             self._block(test, loop.results)
-            self._line(f"if not {self._value(test.last_op.operands[0])}: break")
+            self._line(f"if not {self._value(terminator(test).operands[0])}: break")
             may_have_failed = self._may_have_failed
             self._take(body.args, loop.results)
             self._block(body, test.args)

@@ -4,8 +4,6 @@ An index, an integer or a bool is a Python int, and a float is a NumPy scalar. I
 common ops on i64, are written out. All others call the ufunc whose meaning they have.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 
 import numpy as np

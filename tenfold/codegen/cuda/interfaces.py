@@ -1,7 +1,5 @@
 """The calling convention of each kernel: its parameters, and the words that report failures."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 

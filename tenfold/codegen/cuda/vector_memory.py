@@ -3,8 +3,6 @@
 Alignment that is not known is tested as the code runs, so one kernel serves any view of an array.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext

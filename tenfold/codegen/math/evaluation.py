@@ -3,8 +3,6 @@
 Coefficients start with the constant term.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import NamedTuple
 

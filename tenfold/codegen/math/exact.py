@@ -1,7 +1,5 @@
 """Functions with the same bits as NumPy's: remainders, floored quotients, `frexp` and `ldexp`."""
 
-from __future__ import annotations
-
 from math import nan
 
 from tenfold.codegen.math.floats import (

@@ -1,7 +1,5 @@
 """Exponentials: write x = n log(2) + r with a small r, so that exp(x) = 2^n exp(r)."""
 
-from __future__ import annotations
-
 from math import ceil, inf, log
 
 from tenfold.codegen.math.coefficients import EXP, EXP2, LN2, LOG2_E

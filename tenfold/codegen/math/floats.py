@@ -1,7 +1,5 @@
 """The layout of a float, and the bit tricks that move between floats and their exponents."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from math import inf
 

@@ -1,7 +1,5 @@
 """Hyperbolic functions and their inverses, in forms that do not cancel near zero."""
 
-from __future__ import annotations
-
 from math import log
 
 from tenfold.codegen.math.coefficients import EXP, LN2, LOG2_E

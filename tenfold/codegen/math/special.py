@@ -1,7 +1,5 @@
 """The error function and the logistic function, with their relatives from `scipy.special`."""
 
-from __future__ import annotations
-
 from tenfold.codegen.math.coefficients import ERF, ERF_TAIL, ERFC, EXP, LN2
 from tenfold.codegen.math.evaluation import (
     Pair,

@@ -1,7 +1,5 @@
 """The one write that several iterations of a parallel kernel may make to the same element."""
 
-from __future__ import annotations
-
 from typing import Self
 
 import numpy as np

@@ -1,7 +1,5 @@
 """`tenfold.gemm`, the host call that has the device's BLAS multiply matrices."""
 
-from __future__ import annotations
-
 from typing import Self
 
 import numpy as np

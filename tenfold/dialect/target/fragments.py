@@ -4,8 +4,6 @@
 Their layouts are PTX's. For the thread that is lane `l` of its warp, `g = l // 4` and `t = l % 4`.
 """
 
-from __future__ import annotations
-
 from typing import Self
 
 import numpy as np
@@ -36,16 +34,12 @@ from xdsl.utils.exceptions import VerifyException
 from tenfold.dialect import syntax
 from tenfold.dialect.target.gpu import ACCESS_BYTES, LaunchOp, SharedOp
 from tenfold.dialect.types import dtype_of, shape_of, vector_type
-from tenfold.runtime.dtypes import kind_of
+from tenfold.runtime.dtypes import is_half
 
 FLOAT32 = np.dtype(np.float32)
 # The first compute capability with `tenfold.gpu.mma`, `copy_async` and `pack`.
 MMA_SM = 80
 _VECTOR_T = VarConstraint.get("T", VectorType)
-
-
-def is_mma_dtype(dtype: np.dtype) -> bool:
-    return kind_of(dtype) == "f" and dtype.itemsize == 2
 
 
 class FragmentOp(IRDLOperation):
@@ -339,5 +333,5 @@ def _expect_shared(memory: SSAValue) -> None:
 
 
 def _expect_halves(what: str, value: SSAValue, count: int) -> None:
-    if shape_of(value.type) != (count,) or not is_mma_dtype(dtype_of(value.type)):
+    if shape_of(value.type) != (count,) or not is_half(dtype_of(value.type)):
         raise VerifyException(f"{what} is {value.type}, but must hold {count} of f16 or bf16")

@@ -10,8 +10,6 @@
 Every thread of a block must reach a barrier or an exchange, and all the same one.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from functools import partial
 from typing import Self

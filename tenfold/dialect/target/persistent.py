@@ -14,8 +14,6 @@
 All threads follow the program's own control flow together.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Self
 

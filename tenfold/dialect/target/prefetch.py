@@ -1,7 +1,5 @@
 """A hint to the CPU's caches. xDSL has no `memref.prefetch`."""
 
-from __future__ import annotations
-
 from xdsl.dialects.builtin import IndexType, MemRefType
 from xdsl.irdl import IRDLOperation, irdl_op_definition, operand_def, var_operand_def
 from xdsl.utils.exceptions import VerifyException

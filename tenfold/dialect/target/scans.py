@@ -8,21 +8,13 @@ The state is a buffer that starts as zeros. Terms are grouped by their positions
 floats has the same bits on every run. All threads of a block must reach each of these ops.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Self
 
 import numpy as np
 from xdsl.dialects.builtin import IndexType
 from xdsl.ir import Attribute, SSAValue
-from xdsl.irdl import (
-    IRDLOperation,
-    irdl_op_definition,
-    operand_def,
-    result_def,
-    traits_def,
-)
+from xdsl.irdl import IRDLOperation, irdl_op_definition, operand_def, result_def, traits_def
 from xdsl.traits import HasAncestor
 
 from tenfold.dialect import syntax

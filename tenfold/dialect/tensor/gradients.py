@@ -5,8 +5,6 @@
 %g = tenfold.grad %loss (%w) : tensor<f32> (tensor<8xf32>)
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import ClassVar, Self
 

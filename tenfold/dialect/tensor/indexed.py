@@ -4,8 +4,6 @@ There is an index tensor for each axis of the reference, and all have one shape.
 range is moved into range, so these ops are always safe; a `tenfold.check` before them raises.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Self
 

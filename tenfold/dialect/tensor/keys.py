@@ -1,7 +1,5 @@
 """Integers that sort as values do, so that one `maximum` finds a value and its index."""
 
-from __future__ import annotations
-
 import numpy as np
 from xdsl.irdl import irdl_op_definition
 from xdsl.utils.exceptions import VerifyException

@@ -3,8 +3,6 @@
 IR may come from anywhere. This allow-list is what keeps `tenfold run` from calling anything else.
 """
 
-from __future__ import annotations
-
 from xdsl.utils.exceptions import VerifyException
 
 from tenfold.runtime.call_arguments import Arguments, Slot, parse_arguments

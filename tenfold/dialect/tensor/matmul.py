@@ -1,7 +1,5 @@
 """The matrix product of two tensors."""
 
-from __future__ import annotations
-
 from typing import Self
 
 from xdsl.dialects.builtin import TensorType

@@ -1,7 +1,5 @@
 """Reductions and scans: ops that combine the elements along some axes."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any, Self
 

@@ -4,8 +4,6 @@ A reference is a memref. It is an argument, an allocation or constant data, each
 a buffer, or a view into one of those buffers.
 """
 
-from __future__ import annotations
-
 import builtins
 from collections.abc import Sequence
 from typing import Self

@@ -1,7 +1,5 @@
 """Pure ops that make values, or change their shape or type."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Self
 

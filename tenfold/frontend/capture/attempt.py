@@ -3,8 +3,6 @@
 Whether the attempt stands, or what the next one should do differently, is for `fixpoint.py`.
 """
 
-from __future__ import annotations
-
 import inspect
 import sys
 from collections import defaultdict

@@ -1,7 +1,5 @@
 """Finds the traced values inside an exception, and puts real ones in their place."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial

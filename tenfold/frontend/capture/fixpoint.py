@@ -39,8 +39,6 @@ Around all this is one more retry. Numbers that keep changing are run-time value
 function fails only for that reason, they become constants for good (`specialization.py`).
 """
 
-from __future__ import annotations
-
 import logging
 from collections.abc import Hashable, Iterable, Iterator
 from contextlib import contextmanager

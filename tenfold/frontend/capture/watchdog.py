@@ -4,8 +4,6 @@ It refuses user code that would run without the hooks, and so read or change sta
 says early that a recursion will not fit in a trace, and lets signal handlers run for real.
 """
 
-from __future__ import annotations
-
 import collections
 import functools
 import inspect

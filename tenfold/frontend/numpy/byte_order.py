@@ -3,8 +3,6 @@
 Implementations compute in the native order, and their results are converted here.
 """
 
-from __future__ import annotations
-
 import operator
 from collections.abc import Callable
 from typing import Any

@@ -9,8 +9,6 @@ their `Priority`. Otherwise, in order of preference:
 4. It is refused.
 """
 
-from __future__ import annotations
-
 from collections.abc import Hashable
 from typing import Any, NoReturn
 

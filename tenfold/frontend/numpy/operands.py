@@ -1,7 +1,5 @@
 """Turning what users pass into traced arrays and terms, and choosing the layout of a result."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

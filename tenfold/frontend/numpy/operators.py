@@ -1,7 +1,5 @@
 """Python's operators: ufuncs on arrays, and Python's own arithmetic among Python scalars."""
 
-from __future__ import annotations
-
 import operator
 from collections.abc import Callable
 from functools import partial

@@ -1,7 +1,5 @@
 """Checks a call against NumPy's signature, and resolves the options that many functions share."""
 
-from __future__ import annotations
-
 import inspect
 import operator
 from collections.abc import Callable

@@ -1,7 +1,5 @@
 """Extents, counts and positions that a function passes to NumPy, as ints or `Size`s."""
 
-from __future__ import annotations
-
 import operator
 from typing import Any
 

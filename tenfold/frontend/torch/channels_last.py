@@ -4,8 +4,6 @@ Tensor cores need that order, so cuDNN would transpose the operands and the resu
 A change of order is a `clone` here, which fuses into the kernel that computes the tensor.
 """
 
-from __future__ import annotations
-
 import operator
 from collections.abc import Iterable
 from typing import Any

@@ -3,8 +3,6 @@
 Most of these decompositions are PyTorch's. Ours are for where those would not fuse.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from functools import cache, partial
 from typing import Any

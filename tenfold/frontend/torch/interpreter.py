@@ -4,8 +4,6 @@ The graph's own metadata may hold symbolic sizes. So each op runs again here on 
 the real sizes, which gives its rule plain numbers for the shape and strides of the result.
 """
 
-from __future__ import annotations
-
 import operator
 import re
 from collections.abc import Sequence

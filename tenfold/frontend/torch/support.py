@@ -1,7 +1,5 @@
 """What kind of work a node of an FX graph is, and whether tenfold can do it."""
 
-from __future__ import annotations
-
 import operator
 from typing import Any
 

@@ -3,8 +3,6 @@
 There is one ambient trace, as in JAX. `trace.current()` gives it with its full type.
 """
 
-from __future__ import annotations
-
 import threading
 from typing import Any, Protocol
 

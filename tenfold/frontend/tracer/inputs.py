@@ -3,8 +3,6 @@
 The native entry checks their types and layouts, so they need few guards in Python.
 """
 
-from __future__ import annotations
-
 import math
 from typing import Any
 
@@ -20,7 +18,7 @@ from tenfold.frontend.tracer.scalar_kinds import is_python_number, python_number
 from tenfold.frontend.tracer.shape_env import MAX_INT, MIN_INT
 from tenfold.frontend.tracer.trace import current
 from tenfold.frontend.tracer.values import HostScalar, Traced
-from tenfold.runtime.arrays.memory import Memory, is_contiguous, is_writeable
+from tenfold.runtime.arrays.memory import Memory, is_contiguous
 from tenfold.runtime.arrays.tensor_data import TensorData, as_tensor
 from tenfold.runtime.guards import (
     Attribute,
@@ -33,6 +31,7 @@ from tenfold.runtime.guards import (
     Tuple,
     TypeIs,
 )
+from tenfold.runtime.results import is_writeable
 
 _SMALL_INTS = (-(2**31), 2**31 - 1)
 

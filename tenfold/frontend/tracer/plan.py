@@ -4,8 +4,6 @@ This is only the record, which every layer reads and writes. `capture/fixpoint.p
 decisions are taken, and why the attempts come to an end.
 """
 
-from __future__ import annotations
-
 import enum
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field

@@ -1,7 +1,5 @@
 """Reductions and scans of terms, real or complex. NumPy's rules are for the callers to add."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import numpy as np

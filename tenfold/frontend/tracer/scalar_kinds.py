@@ -1,7 +1,5 @@
 """Which kind of number a scalar is, and the kind that can stand for several."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

@@ -5,8 +5,6 @@ counter lies in its range, so most subscripts need no check, and `a[i : i + 3]` 
 Nothing here emits an op.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

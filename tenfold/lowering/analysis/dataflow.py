@@ -7,6 +7,7 @@ from xdsl.dialects import arith, memref
 from xdsl.ir import Operation, SSAValue
 from xdsl.traits import is_side_effect_free
 
+from tenfold.dialect.control_flow import ops_before
 from tenfold.dialect.elementwise import primitive_of
 from tenfold.dialect.layout import Index
 from tenfold.dialect.primitives import PRIMITIVES
@@ -58,6 +59,11 @@ def is_arithmetic(op: Operation) -> bool:
     """Whether it only computes a number or a view, and so may run wherever that is used."""
     is_pure = isinstance(op, memref.ReinterpretCastOp) or is_side_effect_free(op)
     return is_pure and bool(op.results) and not op.regions
+
+
+def previous_statement(op: Operation) -> Operation | None:
+    """The nearest earlier op of its block that is more than arithmetic."""
+    return next((earlier for earlier in ops_before(op) if not is_arithmetic(earlier)), None)
 
 
 def is_index_arithmetic(op: Operation) -> bool:

@@ -6,12 +6,13 @@ from collections.abc import Sequence
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation, SSAValue
 
-from tenfold.dialect.control_flow import blocks_of, host_ops, is_in_loop
+from tenfold.dialect.control_flow import blocks_of, host_ops, is_in_loop, ops_before
 from tenfold.dialect.kernel.accesses import Address, LoadOp, StoreOp, extent_of
 from tenfold.dialect.kernel.kernels import KernelOp
 from tenfold.dialect.layout import Layout, stride_magnitude
 from tenfold.dialect.sizes import Size
 from tenfold.dialect.tensor.references import CheckOp
+from tenfold.lowering.analysis.dataflow import previous_statement
 from tenfold.lowering.analysis.tensors import likely_extent
 
 # A longer row would not stay in cache, and is better spread over the threads.
@@ -50,10 +51,7 @@ def allows_fission(reduction: KernelOp, kernel: KernelOp) -> bool:
 
     It must take nothing from the kernel but the axes: no value, and no stored element.
     """
-    stored, earlier = set(), reduction.prev_op
-    while earlier is not None:
-        stored |= {earlier.buffer} if isinstance(earlier, StoreOp) else set()
-        earlier = earlier.prev_op
+    stored = {op.buffer for op in ops_before(reduction) if isinstance(op, StoreOp)}
     return not any(
         isinstance(op, CheckOp)
         or any(value in stored or value.owner.parent is kernel.body.block for value in op.operands)
@@ -110,8 +108,8 @@ def static_extents(indices: Sequence[SSAValue]) -> tuple[int, ...]:
 
 
 def leading_reduction(kernel: KernelOp) -> KernelOp | None:
-    """A kernel's only inner one, if it is a reduction that nothing in the body runs before."""
+    """A kernel's only inner one, if it is a reduction that no statement of the body precedes."""
     match kernel.inner_kernels:
-        case [reduction] if reduction.results and reduction.prev_op is None:
+        case [reduction] if reduction.results and previous_statement(reduction) is None:
             return reduction
     return None

@@ -12,6 +12,7 @@ from xdsl.ir import Operation, SSAValue
 
 from tenfold.dialect.attributes import Parallel, combiners_of
 from tenfold.dialect.builder import known_index
+from tenfold.dialect.control_flow import terminator
 from tenfold.dialect.kernel.atomic import AtomicOp
 from tenfold.dialect.layout import Index, join_indices
 from tenfold.dialect.syntax import memref_of
@@ -38,8 +39,7 @@ def carried_args(loop: scf.ForOp) -> Sequence[SSAValue]:
 
 
 def end_of(loop: scf.ForOp) -> Operation:
-    assert loop.body.block.last_op is not None
-    return loop.body.block.last_op
+    return terminator(loop.body.block)
 
 
 def body_of(loop: scf.ForOp | scf.ParallelOp) -> list[Operation]:

@@ -34,8 +34,6 @@ through it for a higher derivative.
     switches, sides             kinks that cancel, as in `sign(x) * abs(x)`
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 from xdsl.dialects.func import FuncOp

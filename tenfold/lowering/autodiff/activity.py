@@ -8,8 +8,6 @@ The analysis is about *owners*, each of which has one shadow. A tensor or a scal
 owner. Memory counts as a whole: the owner of a view is its buffer, or that buffer's alias class.
 """
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field

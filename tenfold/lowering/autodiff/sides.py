@@ -34,14 +34,13 @@ from tenfold.dialect.expr import Expr
 from tenfold.dialect.kernel.accesses import LoadOp, StoreOp
 from tenfold.dialect.layout import Layout
 from tenfold.dialect.tensor.gradients import GradOp
-from tenfold.dialect.tensor.reductions import ReduceOp
+from tenfold.dialect.tensor.reductions import EXTREMES, ReduceOp
 from tenfold.dialect.tensor.references import ReadOp, WriteOp, root_of
 from tenfold.dialect.tensor.values import BroadcastOp, ItemOp
 from tenfold.lowering.autodiff.activity import Activity, AliasClasses, accessed_by, written_by
 from tenfold.lowering.autodiff.cotangent import Cotangent
 from tenfold.lowering.autodiff.shadow import positions
 from tenfold.lowering.autodiff.switches import (
-    EXTREMES,
     KEEP_ZERO,
     ORDERINGS,
     Piecewise,
@@ -139,7 +138,8 @@ def _join(piecewise: Piecewise, orders: dict[Operation, int], varied: set[Hashab
     tie, joined = piecewise.tie, {}
     up, middle, down = _Side(1, piecewise, varied), _Copy(tie), _Side(-1, piecewise, varied)
     for op in piecewise.ops:
-        builder, (result,) = OpBuilder.after(op), op.results
+        builder, (result,) = OpBuilder.before(op), op.results
+        builder.next_op = op.next_op
         middle.repeat(op, builder)
         up.follow(op, builder)
         down.follow(op, builder)

@@ -27,6 +27,7 @@ from tenfold.dialect.control_flow import (
     blocks_in,
     is_carried_buffer,
     is_in_loop,
+    ops_before,
     origins_of,
     yielded_by,
 )
@@ -149,9 +150,6 @@ def _defined_before(op: Operation) -> Iterator[SSAValue]:
     """The values that dominate an op."""
     while not isinstance(op, FuncOp):
         assert op.parent is not None
-        earlier = op.prev_op
-        while earlier is not None:
-            yield from earlier.results
-            earlier = earlier.prev_op
+        yield from (result for earlier in ops_before(op) for result in earlier.results)
         yield from op.parent.args
         op = op_around(op.parent)

@@ -37,7 +37,7 @@ from xdsl.utils.disjoint_set import DisjointSet
 
 from tenfold.dialect.elementwise import ElementwiseOp
 from tenfold.dialect.tensor.gradients import SurrogateOp
-from tenfold.dialect.tensor.reductions import ReduceOp
+from tenfold.dialect.tensor.reductions import EXTREMES, ReduceOp
 from tenfold.dialect.tensor.values import BroadcastOp, ConvertOp, ItemOp, constant_value
 from tenfold.dialect.types import extents_of
 from tenfold.lowering.autodiff.activity import is_float
@@ -51,7 +51,6 @@ Gaps = tuple[frozenset[Hashable], ...]
 # So that a long chain of products takes linear time.
 MAX_GAPS = 32
 
-EXTREMES = ("maximum", "minimum")
 ORDERINGS = ("less", "less_equal", "greater", "greater_equal")
 _PIECEWISE_LINEAR = ("add", "subtract", "negative", "select", "absolute", "copysign", *EXTREMES)
 # These give 0 where their first operand is 0.

@@ -14,7 +14,7 @@ from tenfold.dialect.attributes import combiners_of
 from tenfold.dialect.builder import OpBuilder
 from tenfold.dialect.tensor.values import ConvertOp
 from tenfold.dialect.types import dtype_of, shape_of
-from tenfold.lowering.analysis.nests import body_of, carried_args, end_of, index_of
+from tenfold.lowering.analysis.nests import body_of, carried_args, end_of, index_of, term_of
 from tenfold.lowering.function_pass import FunctionPass
 from tenfold.lowering.transforms import loops, vectors
 from tenfold.lowering.transforms.rewriting import move, replace_op
@@ -40,15 +40,12 @@ class NarrowCountsPass(FunctionPass):
 def _widened_term(loop: scf.ForOp) -> ConvertOp | None:
     if combiners_of(loop) != ["add"] or not isinstance(loop.results[0].type, VectorType):
         return None
-    match body_of(loop):
-        case [*_, ConvertOp() as term, add] if tuple(add.operands) == (
-            *carried_args(loop),
-            term.result,
-        ) and tuple(add.results) == tuple(end_of(loop).operands):
-            narrow, wide = _NARROW.get(dtype_of(term.input.type)), dtype_of(term.result.type)
-            if narrow is not None and kind_of(wide) in "iu" and wide.itemsize > narrow.itemsize:
-                return term
-    return None
+    term = term_of(loop)
+    if term is None or not (term.has_one_use() and isinstance(op := term.owner, ConvertOp)):
+        return None
+    narrow, wide = _NARROW.get(dtype_of(op.input.type)), dtype_of(term.type)
+    is_wider = narrow is not None and kind_of(wide) in "iu" and wide.itemsize > narrow.itemsize
+    return op if is_wider else None
 
 
 def _narrow(loop: scf.ForOp, term: ConvertOp) -> None:
@@ -56,7 +53,8 @@ def _narrow(loop: scf.ForOp, term: ConvertOp) -> None:
     zeros = vectors.zeros(before, narrow, *shape_of(term.result.type))
     name = index_of(loop).name_hint
     inner, inside = loops.new_loop(before, loop.lb, loop.ub, loop.step, name, [zeros])
-    move(body_of(loop)[:-2], inside)
+    step = term, end_of(loop).operands[0].owner
+    move((op for op in body_of(loop) if op not in step), inside)
     index_of(loop).replace_all_uses_with(index_of(inner))
     small = inside.value(ConvertOp.of(term.input, narrow))
     loops.end_with(inside, loops.compute(inside, "add", *carried_args(inner), small))

@@ -14,10 +14,7 @@ from tenfold.lowering.cpu.searches import (
     skip_after_a_find,
 )
 from tenfold.lowering.cpu.thresholds import CPU
-from tenfold.lowering.loops.split_reductions import (
-    BLOCK_GRANULE,
-    SplitReductionsPass,
-)
+from tenfold.lowering.loops.split_reductions import BLOCK_GRANULE, SplitReductionsPass
 from tenfold.lowering.transforms.reductions import split_reduction
 
 

@@ -44,9 +44,7 @@ from tenfold.lowering.analysis.tensors import likely_extent
 from tenfold.lowering.cpu.searches import may_end_early
 from tenfold.lowering.cpu.thresholds import CPU
 from tenfold.lowering.function_pass import SizedPass
-from tenfold.lowering.loops.split_reductions import (
-    MarkSplitsPass,
-)
+from tenfold.lowering.loops.split_reductions import MarkSplitsPass
 from tenfold.lowering.transforms.reductions import demote_contractions
 from tenfold.runtime.dtypes import kind_of
 

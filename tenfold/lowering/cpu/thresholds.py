@@ -46,6 +46,8 @@ class Thresholds:
     max_k_splits: int = 16
     max_jammed_cost: int = 8
     """A costlier term does not wait for its loads, and its copies would only slow compilation."""
+    max_epilogue_tail_cost: int = 12
+    """A costlier epilogue is not compiled again for the last few columns."""
 
     # Vectors
     latency_bound_cost: int = 12

@@ -7,14 +7,7 @@ mostly on what is legal, so those packages decide for themselves.
 
 from xdsl.dialects.func import FuncOp
 
-from tenfold.dialect.attributes import (
-    LookBack,
-    PerGroup,
-    PerThread,
-    Serial,
-    SplitKind,
-    blocks_for,
-)
+from tenfold.dialect.attributes import LookBack, PerGroup, PerThread, Serial, SplitKind, blocks_for
 from tenfold.dialect.kernel.accesses import AccessOp, LoadOp, StoreOp
 from tenfold.dialect.kernel.atomic import AtomicOp
 from tenfold.dialect.kernel.kernels import KernelOp, ScanStepOp, contraction_in
@@ -23,10 +16,7 @@ from tenfold.dialect.target.gpu import THREADS
 from tenfold.dialect.tensor.references import AllocOp, CheckOp
 from tenfold.lowering.analysis.aliasing import Aliasing
 from tenfold.lowering.analysis.cost import TINY_EXTENT, cost_of
-from tenfold.lowering.analysis.dataflow import (
-    contains,
-    forward_slice,
-)
+from tenfold.lowering.analysis.dataflow import contains, forward_slice
 from tenfold.lowering.analysis.kernels import (
     allows_fission,
     host_kernels,
@@ -45,13 +35,9 @@ from tenfold.lowering.analysis.value_ranges import Ranges
 from tenfold.lowering.cuda.fusion.rows import fits_registers, formula_of, recompute
 from tenfold.lowering.cuda.thresholds import GPU
 from tenfold.lowering.function_pass import SizedPass
-from tenfold.lowering.loops.split_reductions import (
-    MarkSplitsPass,
-)
+from tenfold.lowering.loops.split_reductions import MarkSplitsPass
 from tenfold.lowering.transforms.reductions import demote_contractions
-from tenfold.lowering.transforms.rewriting import (
-    hoist_invariants,
-)
+from tenfold.lowering.transforms.rewriting import hoist_invariants
 
 
 def should_unmerge(kernel: KernelOp) -> bool:

@@ -26,6 +26,8 @@ class Thresholds:
     """About what a large GPU runs at once."""
     multiprocessors: int = 128
     """Between an A100's 108 and an H100's 132. It is fixed, so only sizes decide a sum's order."""
+    cheap_cost: int = 16
+    """A loop with no more work than this mostly waits for its loads."""
 
     # Rows
     min_held_elements: int = 1 << 16
@@ -40,6 +42,16 @@ class Thresholds:
     """What rows may take of the L2 cache, which has 40 MB on an A100."""
     max_blocks_with_global_rows: int = 512
     """Rows that fit nowhere else go to global memory, where few blocks keep them few."""
+
+    # Concatenations
+    max_gathered_sources: int = 4
+    """An element is loaded from every source and then selected, so many cost more than a copy."""
+    max_gathered_pieces: int = 32
+    """Each piece costs a comparison for each element."""
+    max_reader_copies: int = 4
+    """If the reader is split instead, each piece takes a copy of its code."""
+    min_piece_length: int = 8
+    """A shorter piece would not fill a vector."""
 
     # Split reductions
     enough_rows: int = 2048
@@ -82,6 +94,8 @@ class Thresholds:
     """While a thread waits for one update, the whole GPU could clear and read this many slots."""
     sparse_targets_per_update: int = 4
     """From here on, it is cheaper to visit only the targets that have updates."""
+    max_pair_cost: int = 64
+    """Of one update, if each other update is to compute it again."""
 
     # Matrix products
     enough_matmul_results: int = 1 << 21
@@ -125,6 +139,8 @@ class Thresholds:
     small_iteration: int = 1 << 12
     """Unless the statements are this small, and there are `min_iterations`."""
     min_iterations: int = 8
+    max_deferred_cost: int = 100
+    """What a trip may spend, for each element, on a statement deferred from the last one."""
 
     @property
     def max_persistent_work(self) -> int:

@@ -26,12 +26,7 @@ from tenfold.dialect.tensor.references import AllocOp, layout_of
 from tenfold.dialect.tensor.values import ConstantOp
 from tenfold.dialect.types import INDEX, dtype_of
 from tenfold.lowering.analysis.dataflow import defining_op, used_by
-from tenfold.lowering.analysis.kernels import (
-    host_kernels,
-    numbering,
-    parent_kernel,
-    points_of,
-)
+from tenfold.lowering.analysis.kernels import host_kernels, numbering, parent_kernel, points_of
 from tenfold.lowering.cuda.strategy import should_unmerge
 from tenfold.lowering.function_pass import FunctionPass
 from tenfold.lowering.transforms.rewriting import ValueMap

@@ -6,7 +6,7 @@ from xdsl.dialects import scf
 from xdsl.ir import Attribute, Block, Operation, OpResult, SSAValue, SSAValues
 
 from tenfold.dialect.builder import OpBuilder
-from tenfold.dialect.control_flow import blocks_in
+from tenfold.dialect.control_flow import blocks_in, terminator
 
 Values = Sequence[SSAValue]
 
@@ -24,8 +24,7 @@ def op_around(block: Block) -> Operation:
 
 
 def at_end(block: Block) -> OpBuilder:
-    assert block.last_op is not None
-    return OpBuilder.before(block.last_op)
+    return OpBuilder.before(terminator(block))
 
 
 def at_start(block: Block) -> OpBuilder:

@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 from xdsl.dialects import memref
-from xdsl.dialects.builtin import LocationAttr
 from xdsl.ir import Block, Operation, SSAValue, Use
 
 from tenfold.dialect.builder import OpBuilder, erase
@@ -18,13 +17,6 @@ def after(op: Operation) -> OpBuilder:
     """A builder just below an op, with the source location of the op that follows."""
     assert op.next_op is not None
     return OpBuilder.before(op.next_op)
-
-
-def builder_in(block: Block, location: LocationAttr | None) -> OpBuilder:
-    """A builder at the end of a block that has no terminator. It shares no constants."""
-    builder = OpBuilder(block)
-    builder.location = location
-    return builder
 
 
 def move(ops: Iterable[Operation], builder: OpBuilder) -> None:

@@ -1,7 +1,5 @@
 """Version 3 of `__cuda_array_interface__`, which Numba, CuPy and pycuda use, in both directions."""
 
-from __future__ import annotations
-
 import math
 import operator
 from typing import Any

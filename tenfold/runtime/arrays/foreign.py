@@ -1,7 +1,5 @@
 """Arrays of other libraries, whose memory a Tensor can share."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -1,7 +1,5 @@
 """What a Tensor holds: an ndarray on the CPU, or a `DeviceArray` on a GPU."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -76,10 +74,6 @@ def views_of(memory: Memory, function: Callable[[np.ndarray], Any]) -> Any:
 
 def is_contiguous(memory: Memory, order: str = "C") -> bool:
     return ask_numpy(lambda array: array.flags[order], memory)
-
-
-def is_writeable(memory: Memory) -> bool:
-    return memory.flags.writeable if isinstance(memory, np.ndarray) else memory.writeable
 
 
 def read_only(memory: Memory) -> Memory:

@@ -1,7 +1,5 @@
 """How many cores this process may use, given its CPU affinity and its container's quota."""
 
-from __future__ import annotations
-
 import contextlib
 import ctypes
 import math

@@ -1,7 +1,5 @@
 """A CPU's features, and the linker that loads its code."""
 
-from __future__ import annotations
-
 import itertools
 import os
 from collections.abc import Iterable, Mapping

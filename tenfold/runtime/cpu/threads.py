@@ -10,8 +10,6 @@ Between another library's operations, its OpenMP threads spin on the cores for m
 program that runs there has those threads do the work, in place of the pool's own.
 """
 
-from __future__ import annotations
-
 import sys
 
 from tenfold.llvm.builder import Function, LValue, Module, Value

@@ -1,7 +1,5 @@
 """Calls a CUDA program with arrays on the device or the host, and wraps what it returns."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Container, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple

@@ -1,7 +1,5 @@
 """Links a host program: the generated Python that launches a body's kernels."""
 
-from __future__ import annotations
-
 import operator
 from collections.abc import Callable, Iterable
 from struct import Struct

@@ -1,7 +1,5 @@
 """Lends a GPU program the ndarrays among its arguments, for one call."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 

@@ -5,8 +5,6 @@ around each piece of our work. The default stream cannot join the capture of a C
 during one a stream of our own takes its place. pycuda lacks some of these driver calls.
 """
 
-from __future__ import annotations
-
 import ctypes
 import sys
 import threading

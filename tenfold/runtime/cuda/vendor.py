@@ -4,8 +4,6 @@ Each is loaded when a program first needs it, and tried on that GPU, since an in
 still not work. Without one, tenfold gets the same answers more slowly, and warns once.
 """
 
-from __future__ import annotations
-
 import warnings
 from collections.abc import Callable
 from typing import Generic, TypeVar

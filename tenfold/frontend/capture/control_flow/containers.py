@@ -5,8 +5,6 @@ sound until the function changes one, or asks for its identity. The next attempt
 objects of that class apart, as the options of a union.
 """
 
-from __future__ import annotations
-
 import collections
 import operator
 import types

@@ -4,8 +4,6 @@
 loop's range is guessed from one attempt, assumed in the next, and weakened if a trip breaks it.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 

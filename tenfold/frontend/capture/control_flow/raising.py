@@ -7,8 +7,6 @@ If it holds run-time values, one or two numbers travel as the details of the che
 loop nothing. Anything more goes through a library call that raises.
 """
 
-from __future__ import annotations
-
 import re
 import traceback
 from collections.abc import Callable, Sequence

@@ -56,13 +56,7 @@ from tenfold.frontend.capture.syntax.sites import Site
 from tenfold.frontend.tracer import tags
 from tenfold.frontend.tracer.ir.bounds import is_at_most, is_bounded
 from tenfold.frontend.tracer.ir.shapes import larger
-from tenfold.frontend.tracer.ir.terms import (
-    Term,
-    constant,
-    select,
-    size_up_to,
-    term_of,
-)
+from tenfold.frontend.tracer.ir.terms import Term, constant, select, size_up_to, term_of
 from tenfold.frontend.tracer.plan import Decision, Endless
 from tenfold.frontend.tracer.shape_env import MAX_INT
 from tenfold.frontend.tracer.trace import Scope, refuse

@@ -1,7 +1,5 @@
 """Which of Python's own functions take run-time scalars without asking for their values."""
 
-from __future__ import annotations
-
 import inspect
 import math
 import operator

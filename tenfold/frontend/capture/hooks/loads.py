@@ -1,7 +1,5 @@
 """The hooks for globals and closure cells, and for the attributes that a function loads."""
 
-from __future__ import annotations
-
 import enum
 import functools
 import importlib.util

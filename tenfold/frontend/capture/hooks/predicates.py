@@ -3,8 +3,6 @@
 The answers about classes are guarded, since a class may be patched or registered at any time.
 """
 
-from __future__ import annotations
-
 import abc
 import contextlib
 import functools

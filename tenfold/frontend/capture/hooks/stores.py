@@ -1,7 +1,5 @@
 """The hook for `owner.name = value` and `del owner.name`."""
 
-from __future__ import annotations
-
 import functools
 import inspect
 import operator

@@ -1,7 +1,5 @@
 """Tensors while tracing. Each is a traced array, which then offers a Tensor's members as well."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import partial
 from typing import Any

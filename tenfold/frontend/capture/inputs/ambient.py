@@ -1,7 +1,5 @@
 """Guards the state that Python and NumPy consult by themselves: modules and contexts."""
 
-from __future__ import annotations
-
 import decimal
 import importlib.util
 import sys

@@ -1,7 +1,5 @@
 """Sorts Python objects by how they can be guarded, without running any of their code."""
 
-from __future__ import annotations
-
 import argparse
 import datetime
 import enum

@@ -4,8 +4,6 @@ Such a call runs for real, while tracing and before each later call, and its ans
 like a global.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

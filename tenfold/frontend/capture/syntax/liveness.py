@@ -1,7 +1,5 @@
 """Flow analyses of a function: how control leaves each statement, and what is live there."""
 
-from __future__ import annotations
-
 import ast
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache

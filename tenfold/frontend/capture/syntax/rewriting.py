@@ -16,8 +16,6 @@ can read and write those variables through the closure's cells.
 Where only the truth of `and`, `or` or a conditional matters, its operands pass `runtime.truth`.
 """
 
-from __future__ import annotations
-
 import ast
 import dis
 import warnings

@@ -1,7 +1,5 @@
 """The variables of a function: which ones its syntax uses, and how closures declare them."""
 
-from __future__ import annotations
-
 import ast
 from collections.abc import Iterable, Iterator, Set
 from contextlib import contextmanager

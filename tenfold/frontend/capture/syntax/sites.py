@@ -1,7 +1,5 @@
 """What the runtime is told about each loop, branch and conditional expression."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import cached_property
 

@@ -1,7 +1,5 @@
 """`np.apply_along_axis`, which is traced like a user's function, so that its loop is compiled."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from typing import Any

@@ -3,8 +3,6 @@
 Their values need special cases, at zeros and ties, which derivatives must go around.
 """
 
-from __future__ import annotations
-
 import math
 import sys
 from typing import Any

@@ -1,7 +1,5 @@
 """What all ufuncs share: promotion, broadcasting, `out`, `where` and the layout of the result."""
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Callable, Sequence
 from functools import partial

@@ -1,7 +1,5 @@
 """`array[key]`, read and written, and `ufunc.at`."""
 
-from __future__ import annotations
-
 import math
 import operator
 from functools import partial

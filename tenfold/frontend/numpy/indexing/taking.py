@@ -1,7 +1,5 @@
 """Functions that read or write by index, in terms of `array[key]`."""
 
-from __future__ import annotations
-
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial

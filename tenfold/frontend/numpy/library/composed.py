@@ -1,7 +1,5 @@
 """Registers the library functions, and those that are a few steps around one."""
 
-from __future__ import annotations
-
 import operator
 from functools import partial
 from typing import Any

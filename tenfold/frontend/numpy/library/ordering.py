@@ -1,7 +1,5 @@
 """The shapes that sorting, searching, order statistics, products and histograms give."""
 
-from __future__ import annotations
-
 import math
 
 from tenfold.frontend.numpy.library.rules import Call, Extents, Samples, UpTo, replaced, rule

@@ -1,7 +1,5 @@
 """Vector and matrix norms."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -1,7 +1,5 @@
 """What all reductions share: `axis`, `keepdims`, `where`, `out` and the layout of the result."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Container, Sequence
 from typing import Any

@@ -1,7 +1,5 @@
 """A ufunc's `reduce`, `accumulate` and `outer`, and the named reductions that are built on them."""
 
-from __future__ import annotations
-
 import functools
 import operator
 from collections.abc import Callable

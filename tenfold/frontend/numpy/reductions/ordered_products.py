@@ -20,14 +20,7 @@ from tenfold.frontend.tracer.ir.bounds import is_at_most
 from tenfold.frontend.tracer.ir.shapes import divided_down, larger, smaller
 from tenfold.frontend.tracer.ir.storage import in_parts
 from tenfold.frontend.tracer.ir.structure import iota
-from tenfold.frontend.tracer.ir.terms import (
-    Term,
-    apply,
-    select,
-    size_up_to,
-    term_of,
-    with_slope_of,
-)
+from tenfold.frontend.tracer.ir.terms import Term, apply, select, size_up_to, term_of, with_slope_of
 from tenfold.frontend.tracer.reductions import reduce, scan, sequential_product
 from tenfold.frontend.tracer.trace import current
 

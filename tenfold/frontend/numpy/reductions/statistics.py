@@ -1,7 +1,5 @@
 """Means, variances and covariances, and the trapezoidal rule."""
 
-from __future__ import annotations
-
 from functools import partial
 from typing import Any
 

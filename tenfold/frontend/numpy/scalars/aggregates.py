@@ -1,7 +1,5 @@
 """Built-in `min`, `max`, `sum`, `any`, `all` and `in`, over run-time scalars or an array."""
 
-from __future__ import annotations
-
 import functools
 import operator
 from typing import Any

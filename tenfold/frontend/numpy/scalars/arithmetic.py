@@ -1,7 +1,5 @@
 """Python's operators among Python's numbers, of which some are traced."""
 
-from __future__ import annotations
-
 import math
 import operator
 import sys

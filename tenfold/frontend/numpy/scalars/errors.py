@@ -1,7 +1,5 @@
 """Python's arithmetic errors: the program checks for them, unless guards rule them out."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Functions that make an array, or convert or copy one."""
 
-from __future__ import annotations
-
 import operator
 from functools import partial
 from typing import Any

@@ -1,7 +1,5 @@
 """Questions about an array that its shape and dtype answer."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from functools import partial

@@ -1,7 +1,5 @@
 """Views of an array's memory in another dtype: `ndarray.view`, `.real` and `.imag`."""
 
-from __future__ import annotations
-
 import operator
 from collections.abc import Sequence
 from functools import partial

@@ -1,7 +1,5 @@
 """NumPy's views where extents or arguments are run-time values, so that NumPy cannot make them."""
 
-from __future__ import annotations
-
 import itertools
 import math
 import operator

@@ -1,7 +1,5 @@
 """Functions that give a view. NumPy works each one out, on an array with no elements behind it."""
 
-from __future__ import annotations
-
 import inspect
 from collections.abc import Callable
 from functools import partial

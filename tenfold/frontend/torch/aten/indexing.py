@@ -1,7 +1,5 @@
 """Ops that read or write at indices which are tensors. Each index is checked when the op runs."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from functools import partial
 from typing import Any

@@ -1,7 +1,5 @@
 """Ops that work element by element. Most are NumPy's formulas under PyTorch's promotion."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from functools import partial

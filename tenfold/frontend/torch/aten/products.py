@@ -1,7 +1,5 @@
 """Matrix products. PyTorch breaks `matmul`, `linear` and `einsum` into these."""
 
-from __future__ import annotations
-
 import math
 from typing import Any
 

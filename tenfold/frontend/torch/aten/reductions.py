@@ -1,7 +1,5 @@
 """Ops that combine the elements along some axes, or within small windows."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from functools import partial, reduce

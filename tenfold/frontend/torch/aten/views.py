@@ -1,7 +1,5 @@
 """Views, and the ops that make tensors or put them together."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import partial
 from typing import Any

@@ -3,8 +3,6 @@
 These ask the running trace's `ShapeEnv`, and emit nothing. A false answer means "not sure".
 """
 
-from __future__ import annotations
-
 from xdsl.ir import SSAValue
 
 from tenfold.dialect.sizes import Dim, Size, is_static

@@ -4,8 +4,6 @@ A complex number is its two parts. A real input whose bytes are swapped, or whos
 multiples of its item size, is a row of unsigned integers. A complex input can be both at once.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import numpy as np

@@ -1,13 +1,12 @@
 """The ops that are not elementwise, on terms. NumPy's rules are for the callers to add."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 
 from xdsl.dialects import scf
 from xdsl.ir import Region, SSAValue
 
+from tenfold.dialect.control_flow import terminator
 from tenfold.dialect.elementwise import ElementwiseOp
 from tenfold.dialect.layout import Layout
 from tenfold.dialect.tensor.matmul import MatmulOp
@@ -82,7 +81,6 @@ def on_one_axis(term: Term, read_flat: Callable[[ReadOp], Term | None]) -> Term 
 
 def if_op(condition: Term, then: Scope, otherwise: Scope | None = None) -> scf.IfOp:
     """An `scf.if` of finished scopes, each of which ends with its `scf.yield`."""
-    assert then.block.last_op is not None
     regions = [Region(then.block), Region(otherwise.block) if otherwise else Region()]
-    types = then.block.last_op.operand_types
+    types = terminator(then.block).operand_types
     return scf.IfOp.create(operands=[condition.value], result_types=types, regions=regions)

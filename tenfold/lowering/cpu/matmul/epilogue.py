@@ -17,13 +17,11 @@ from tenfold.dialect.layout import Index
 from tenfold.lowering.analysis.cost import cost_of
 from tenfold.lowering.analysis.nests import body_of, index_of
 from tenfold.lowering.cpu.matmul.micro_kernel import MicroTile
+from tenfold.lowering.cpu.thresholds import CPU
 from tenfold.lowering.transforms import loops
 from tenfold.lowering.transforms.indexing import round_up
 from tenfold.lowering.transforms.rewriting import ValueMap, clone_ops
 from tenfold.lowering.transforms.tiling import Span
-
-# A costlier epilogue is not compiled again for the last few columns.
-MAX_COPIED_COST = 12
 
 # The lower half's epilogue is scalar code. Each op of it takes as long as this many terms.
 TERMS_PER_OP = 64
@@ -53,7 +51,7 @@ class Epilogue:
 
     def run(self, builder: OpBuilder, batch: ValueMap) -> None:
         lanes, indices = self._micro.columns, dict(batch)
-        is_cheap = sum(map(cost_of, self._body)) <= MAX_COPIED_COST
+        is_cheap = sum(map(cost_of, self._body)) <= CPU.max_epilogue_tail_cost
         builder = self._panel.loop(builder, indices, Width(lanes, lanes // 2 if is_cheap else 0))
         builder = self._strip.loop(builder, indices)
         element = [indices[index_of(block.axis)] for block in (self._strip, self._panel)]

@@ -13,7 +13,7 @@ from xdsl.ir import SSAValue
 from tenfold.dialect.attributes import Width
 from tenfold.dialect.builder import OpBuilder
 from tenfold.dialect.layout import Index
-from tenfold.dialect.target.fragments import FmaxOp, is_mma_dtype
+from tenfold.dialect.target.fragments import FmaxOp
 from tenfold.dialect.target.gpu import BarrierOp
 from tenfold.dialect.tensor.reductions import ReduceOp
 from tenfold.dialect.types import dtype_of
@@ -31,6 +31,7 @@ from tenfold.lowering.transforms.loops import compute, converted
 from tenfold.lowering.transforms.reductions import clone_epilogue
 from tenfold.lowering.transforms.tiling import Span
 from tenfold.lowering.transforms.vectors import pick, zeros
+from tenfold.runtime.dtypes import is_half
 
 
 class Epilogue:
@@ -104,7 +105,7 @@ class Epilogue:
         """The program's weight of the top score. Its own total replaces the one in the tile."""
         nest, dtype, pair = self._nest, self._tile.shape.dtype, self._statistics(builder, query)
         top, total = (loops.load(builder, pair, [number]) for number in (0, 1))
-        if is_mma_dtype(narrow := dtype_of(before_widening(nest.score).type)):
+        if is_half(narrow := dtype_of(before_widening(nest.score).type)):
             rounded = converted(builder, converted(builder, top, narrow), dtype)
             top = compute(builder, "select", _is_infinite(builder, rounded), rounded, top)
         wide = np.promote_types(np.float32, dtype_of(nest.score.type))

@@ -13,13 +13,13 @@ from xdsl.ir import Operation, SSAValue
 from tenfold.dialect.attributes import Attention
 from tenfold.dialect.builder import OpBuilder
 from tenfold.dialect.elementwise import primitive_of
-from tenfold.dialect.target.fragments import FLOAT32, is_mma_dtype
+from tenfold.dialect.target.fragments import FLOAT32
 from tenfold.dialect.tensor.values import ConvertOp
 from tenfold.dialect.types import dtype_of, shape_of
 from tenfold.lowering.analysis.dataflow import defining_op, primitive_name
 from tenfold.lowering.transforms.loops import compute, converted
 from tenfold.lowering.transforms.vectors import is_vector, widen
-from tenfold.runtime.dtypes import kind_of
+from tenfold.runtime.dtypes import is_half, kind_of
 
 # Float16 overflows from 65520, which this takes just past the largest float32.
 MAGNIFICATION = 2.0**112 * (1 + 2.0**-12 + 2.0**-23)
@@ -37,7 +37,7 @@ def is_continuous(value: SSAValue) -> bool:
 
 
 def _wide_dtype(value: SSAValue) -> np.dtype:
-    return FLOAT32 if is_mma_dtype(dtype := dtype_of(value.type)) else dtype
+    return FLOAT32 if is_half(dtype := dtype_of(value.type)) else dtype
 
 
 class Evaluation:

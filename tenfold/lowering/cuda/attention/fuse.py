@@ -1,5 +1,7 @@
 """Attention fusion: one kernel for `softmax(f(q @ k.T)) @ v`, with a row of scores at a time.
 
+    %scores = matmul %q, %keys;  %top = reduce maximum ...;  %out = matmul %weights, %v
+    ->
     kernel (%batch) { kernel (%query) {
       %top = kernel maximum (%key) { scores[%key] = f(kernel add (%depth) { q * k }) }
       %total = kernel add (%key) { exp(scores[%key] - %top) }
@@ -25,7 +27,7 @@ from tenfold.dialect.kernel.accesses import Address, LoadOp, StoreOp
 from tenfold.dialect.kernel.kernels import ContractOp, KernelOp, YieldOp
 from tenfold.dialect.layout import Layout
 from tenfold.dialect.sizes import Dim
-from tenfold.dialect.target.fragments import FLOAT32, MMA_SM, is_mma_dtype
+from tenfold.dialect.target.fragments import FLOAT32, MMA_SM
 from tenfold.dialect.tensor.matmul import MatmulOp
 from tenfold.dialect.tensor.references import AllocOp, ReadOp, WriteOp, layout_of, root_of
 from tenfold.dialect.tensor.reindexing import IotaOp
@@ -41,6 +43,7 @@ from tenfold.lowering.cuda.thresholds import GPU
 from tenfold.lowering.function_pass import FunctionPass
 from tenfold.lowering.fusion.scalarize import Body
 from tenfold.lowering.transforms.staging import materialize, store_tensor
+from tenfold.runtime.dtypes import is_half
 
 # An input that takes more instructions than this, such as a mask, is computed beforehand.
 MAX_INPUT_COST = 16
@@ -113,7 +116,7 @@ def _is_worthwhile(found: patterns.Attention) -> bool:
         likely_extent(found.extents[axis]) for axis in (axes.query, axes.key, *axes.batch)
     )
     rows = queries * math.prod(batch)
-    few = GPU.few_keys_on_tensor_cores if is_mma_dtype(_tile_dtypes(found)[0]) else GPU.few_keys
+    few = GPU.few_keys_on_tensor_cores if is_half(_tile_dtypes(found)[0]) else GPU.few_keys
     is_parallel = keys <= few or rows >= GPU.many_queries
     return rows > 0 and min(queries, keys) >= GPU.min_attention_length and is_parallel
 
@@ -135,7 +138,7 @@ def _tile_dtypes(found: patterns.Attention) -> tuple[np.dtype, np.dtype]:
     """
     first, second = found.dot.dtype, found.mixed.dtype
     narrow, *others = {_widened_from(f).dtype for f in (found.queries, found.keys, found.values)}
-    is_narrow = not others and is_mma_dtype(narrow) and narrow in found.weight_dtypes
+    is_narrow = not others and is_half(narrow) and narrow in found.weight_dtypes
     return (narrow, narrow) if is_narrow and first == second == FLOAT32 else (first, second)
 
 

@@ -64,7 +64,6 @@ from tenfold.lowering.function_pass import FunctionPass
 from tenfold.lowering.transforms import loops
 from tenfold.lowering.transforms.indexing import delinearize, product_of
 from tenfold.lowering.transforms.loops import compute, converted
-from tenfold.lowering.transforms.rewriting import builder_in
 from tenfold.lowering.transforms.vectors import joined, pick, splat, zeros
 
 _INT32 = np.dtype(np.int32)
@@ -125,7 +124,7 @@ class _Kernel:
             host.divide_up(nest.rows.ub, plan.tiling.queries),
         ]
         self._launches, launch = new_launches(host, product_of(host, counts), BLOCK_THREADS)
-        self._builder = builder = builder_in(launch.body.block, nest.maximum.location)
+        self._builder = builder = OpBuilder(launch.body.block, location=nest.maximum.location)
         self._thread = launch.thread
         builder.insert(ClaimRegistersOp.of(plan.tiling.blocks_at_once(plan.bytes)))
 

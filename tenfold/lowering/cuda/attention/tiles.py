@@ -21,7 +21,6 @@ from tenfold.dialect.target.fragments import (
     IsAlignedOp,
     LoadSharedOp,
     StoreSharedOp,
-    is_mma_dtype,
 )
 from tenfold.dialect.target.gpu import WARP
 from tenfold.dialect.types import vector_type
@@ -30,6 +29,7 @@ from tenfold.lowering.cuda.threads.launches import access_lanes
 from tenfold.lowering.transforms import loops
 from tenfold.lowering.transforms.indexing import delinearize, scaled
 from tenfold.lowering.transforms.vectors import read, zeros
+from tenfold.runtime.dtypes import is_half
 
 BLOCK_THREADS = 128
 # What a block may take on any GPU from sm_80, and what a multiprocessor of an H100 has.
@@ -51,7 +51,7 @@ def padded_head(size: int | Size, dtype: np.dtype) -> int:
 
 
 def size_classes(dtype: np.dtype) -> tuple[int, ...]:
-    return _HEADS_ON_TENSOR_CORES if is_mma_dtype(dtype) else _HEADS
+    return _HEADS_ON_TENSOR_CORES if is_half(dtype) else _HEADS
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,7 @@ class Tiling:
 
     @property
     def has_tensor_cores(self) -> bool:
-        return is_mma_dtype(self.value_dtype)
+        return is_half(self.value_dtype)
 
     @property
     def sum_dtype(self) -> np.dtype:

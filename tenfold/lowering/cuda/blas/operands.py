@@ -18,12 +18,12 @@ from tenfold.dialect.kernel.accesses import AccessOp, Address, LoadOp, StoreOp
 from tenfold.dialect.kernel.kernels import KernelOp, contraction_in
 from tenfold.dialect.layout import Layout
 from tenfold.dialect.sizes import Dim, Size, SizeOp
-from tenfold.dialect.target.fragments import is_mma_dtype
 from tenfold.dialect.tensor.references import AllocOp
 from tenfold.dialect.tensor.values import ConvertOp, constant_value
 from tenfold.dialect.types import dtype_of
 from tenfold.lowering.analysis.dataflow import backward_slice, used_by, users
 from tenfold.lowering.analysis.kernels import allows_fission
+from tenfold.runtime.dtypes import is_half
 
 
 class Axis(NamedTuple):
@@ -87,7 +87,7 @@ class Factor:
         op = value.owner
         if not isinstance(op, ConvertOp) or dtype_of(value.type) != np.float32:
             return value
-        return op.input if is_mma_dtype(dtype_of(op.input.type)) else value
+        return op.input if is_half(dtype_of(op.input.type)) else value
 
 
 @dataclass(frozen=True)

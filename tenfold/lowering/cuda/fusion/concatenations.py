@@ -35,20 +35,11 @@ from tenfold.lowering.analysis.aliasing import Aliasing, WriteOrder
 from tenfold.lowering.analysis.dataflow import defining_op, users
 from tenfold.lowering.analysis.kernels import parent_kernel
 from tenfold.lowering.analysis.tensors import is_tensor, reindexed, views_and_users
+from tenfold.lowering.cuda.thresholds import GPU
 from tenfold.lowering.function_pass import FunctionPass, SizedPass
 from tenfold.lowering.tensor.materialize import MaterializePass
 from tenfold.lowering.transforms.kernels import shift_axis
 from tenfold.lowering.transforms.rewriting import ValueMap, clone_ops, replace_op
-
-# An element is loaded from every source before one is selected, so many cost more than the copy.
-MAX_SOURCES = 4
-# Each piece costs a comparison for each element.
-MAX_PIECES = 32
-
-# Each piece takes a copy of the reader's code.
-MAX_READER_COPIES = 4
-# A shorter one would not fill a vector.
-LEAST_LENGTH = 8
 
 
 class ForwardPiecesPass(FunctionPass):
@@ -234,7 +225,9 @@ class _Forwarding:
     def run(self) -> bool:
         """Forward all that can be, the last buffer first, so that its gathers may follow."""
         allocations = [op for op in self._position if isinstance(op, AllocOp)]
-        joined = [op for op in allocations if 1 < len(self._writes[op.result]) <= MAX_PIECES]
+        joined = [
+            op for op in allocations if 1 < len(self._writes[op.result]) <= GPU.max_gathered_pieces
+        ]
         joined.sort(key=lambda op: -self._position[self._writes[op.result][-1]])
         return sum(map(self._forward, joined)) > 0
 
@@ -283,7 +276,7 @@ class _Forwarding:
             if not is_box or pieces.setdefault(layout.offset, piece) is not piece:
                 return None
         joined = _cover(whole, pieces, 0, 0)
-        if joined is None or pieces or sum(1 for _ in _sources(joined)) > MAX_SOURCES:
+        if joined is None or pieces or sum(1 for _ in _sources(joined)) > GPU.max_gathered_sources:
             return None
         return joined if _never_loads_from_nothing(joined) else None
 
@@ -341,7 +334,7 @@ class SplitReadersPass(SizedPass):
         for alloc in [op for op in host_ops(function) if isinstance(op, AllocOp)]:
             stores = [op for op in users(alloc.result) if isinstance(op, StoreOp)]
             others = [op for op in users(alloc.result) if op not in stores]
-            if not (1 < len(stores) <= MAX_READER_COPIES and len(others) == 1):
+            if not (1 < len(stores) <= GPU.max_reader_copies and len(others) == 1):
                 continue
             (load,) = others
             if isinstance(load, LoadOp) and all(_is_plain(op, alloc) for op in (load, *stores)):
@@ -386,7 +379,7 @@ def _joined_axis(load: LoadOp, stores: list[StoreOp]) -> int | None:
         *starts, stop = accumulate(lengths, initial=0)
         if (
             stop == extent
-            and min(lengths) >= LEAST_LENGTH
+            and min(lengths) >= GPU.min_piece_length
             and pieces == [[*whole[:axis], (n, stride), *whole[axis + 1 :]] for n in lengths]
             and offsets == [start * stride for start in starts]
         ):

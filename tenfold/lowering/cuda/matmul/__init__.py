@@ -19,7 +19,7 @@ from xdsl.dialects import memref, scf
 from xdsl.dialects.func import FuncOp
 
 from tenfold.dialect.builder import OpBuilder, erase
-from tenfold.dialect.target.fragments import MMA_SM, is_mma_dtype
+from tenfold.dialect.target.fragments import MMA_SM
 from tenfold.lowering.analysis.contractions import Contraction, contractions_in
 from tenfold.lowering.analysis.dataflow import contains
 from tenfold.lowering.analysis.nests import parallel_nest
@@ -31,6 +31,7 @@ from tenfold.lowering.cuda.threads.launches import unscheduled_nests
 from tenfold.lowering.function_pass import FunctionPass
 from tenfold.lowering.transforms.reductions import demote_contractions
 from tenfold.lowering.transforms.rewriting import replace_op
+from tenfold.runtime.dtypes import is_half
 
 
 @dataclass(frozen=True)
@@ -72,6 +73,6 @@ class CudaMatmulPass(FunctionPass):
 
     def _atom_for(self, left: Factor, right: Factor) -> type[MmaAtom]:
         narrow = left.narrow_dtype
-        if self.sm >= MMA_SM and is_mma_dtype(narrow) and right.narrow_dtype == narrow:
+        if self.sm >= MMA_SM and is_half(narrow) and right.narrow_dtype == narrow:
             return TensorCoreAtom
         return FmaAtom

@@ -29,7 +29,6 @@ from tenfold.lowering.transforms import loops
 from tenfold.lowering.transforms.indexing import delinearize, scaled
 from tenfold.lowering.transforms.loops import converted
 from tenfold.lowering.transforms.reductions import bounds_at, clone_epilogue
-from tenfold.lowering.transforms.rewriting import builder_in
 from tenfold.lowering.transforms.tiling import Span
 from tenfold.lowering.transforms.vectors import pick, read, splat, zeros
 
@@ -38,7 +37,10 @@ def launch_tiles(
     host: OpBuilder, blocks: Index, nest: list[scf.ForOp], contraction: Contraction, atom: MmaAtom
 ) -> None:
     launches, launch = new_launches(host, blocks, THREADS)
-    builder, thread = builder_in(launch.body.block, contraction.reduction.location), launch.thread
+    builder, thread = (
+        OpBuilder(launch.body.block, location=contraction.reduction.location),
+        launch.thread,
+    )
     if atom.tiling.claims_registers:
         builder.insert(ClaimRegistersOp.of(1))
     block = builder.add(index_of(launches), launch.block)

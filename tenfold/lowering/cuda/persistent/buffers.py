@@ -7,7 +7,13 @@ from xdsl.ir import Block, Operation, SSAValue
 from xdsl.utils.exceptions import VerifyException
 
 from tenfold.dialect.builder import OpBuilder, erase, known_index
-from tenfold.dialect.control_flow import blocks_of, host_ops, is_carried_buffer, origins_of
+from tenfold.dialect.control_flow import (
+    blocks_of,
+    host_ops,
+    is_carried_buffer,
+    ops_before,
+    origins_of,
+)
 from tenfold.dialect.layout import Index, join_indices
 from tenfold.dialect.target.persistent import FreeBufferOp
 from tenfold.dialect.tensor.references import AllocOp
@@ -58,15 +64,9 @@ class Buffers:
         """The carried buffers in reach of an allocation that may be one of its earlier buffers."""
         op: Operation | None = allocation
         while op is not None and op is not self._region and op.parent is not None:
-            values: list[SSAValue] = list(op.parent.args)
-            earlier = op.prev_op
-            while earlier is not None:
-                values += earlier.results
-                earlier = earlier.prev_op
+            values = [*op.parent.args, *(v for earlier in ops_before(op) for v in earlier.results)]
             buffers = filter(is_carried_buffer, values)
-            yield from (
-                carried for carried in buffers if allocation.results[0] in origins_of(carried)
-            )
+            yield from (b for b in buffers if allocation.results[0] in origins_of(b))
             op = op.parent_op()
 
     def _replace(self, op: Allocation, held: list[SSAValue]) -> None:

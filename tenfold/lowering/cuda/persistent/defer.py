@@ -36,9 +36,6 @@ from tenfold.lowering.function_pass import SizedPass
 from tenfold.lowering.transforms import loop_carried, loops
 from tenfold.lowering.transforms.rewriting import after, clone_ops, move, redirect
 
-# The instructions that a trip may spend on the statement, for each element.
-MAX_REPEATED_COST = 100
-
 
 class DeferPass(SizedPass):
     """Loop shifting: fuse a loop's last statement into the loads of its next trip."""
@@ -85,7 +82,7 @@ def _last_statement(loop: scf.ForOp, ranges: Ranges) -> _Statement | None:
     if not all(isinstance(op, LoadOp) for op in readers):
         return None
     repeats = sum(_times_in_a_trip(op, loop, ranges) for op in readers) / max(size, 1)
-    is_cheap = repeats * (sum(map(cost_of, steps)) + 1) <= MAX_REPEATED_COST
+    is_cheap = repeats * (sum(map(cost_of, steps)) + 1) <= GPU.max_deferred_cost
     return _Statement(kernel, load, steps, store, position) if is_cheap else None
 
 
@@ -172,7 +169,10 @@ def _finish_after(
     uses, values = list(carried.uses), {**scalars, statement.load.buffer: carried}
     allocation = defining_op(statement.store.buffer)
     ops = [op.clone(values) for op in (allocation, view, statement.kernel)]
-    then, otherwise = Block([*ops, scf.YieldOp(ops[1].results[0])]), Block([scf.YieldOp(carried)])
+    then, otherwise = (
+        Block([*ops, scf.YieldOp(values[view.results[0]])]),
+        Block([scf.YieldOp(carried)]),
+    )
     has_run = loops.compute(builder, "less", loop.lb, loop.ub)
     redirect(
         uses, builder.value(scf.IfOp(has_run, [carried.type], Region(then), Region(otherwise)))

@@ -16,7 +16,7 @@ from tenfold.dialect.kernel.accesses import LoadOp
 from tenfold.dialect.kernel.kernels import KernelOp
 from tenfold.dialect.tensor.references import AllocOp, CheckOp, root_of
 from tenfold.lowering.analysis.aliasing import Aliasing, roots_written_by
-from tenfold.lowering.analysis.dataflow import is_arithmetic, used_by
+from tenfold.lowering.analysis.dataflow import is_arithmetic, previous_statement, used_by
 from tenfold.lowering.analysis.kernels import kernels_in_loops, leading_reduction, points_of
 from tenfold.lowering.cuda.thresholds import GPU
 from tenfold.lowering.function_pass import SizedPass
@@ -52,9 +52,8 @@ def _is_alike(op: Operation | None, reduction: KernelOp) -> TypeGuard[KernelOp]:
 
 
 def _fuse_previous(outer: KernelOp, aliasing: Aliasing) -> bool:
-    if not (
-        (reduction := _only_reduction(outer)) and _is_alike(producer := outer.prev_op, reduction)
-    ):
+    reduction, producer = _only_reduction(outer), previous_statement(outer)
+    if reduction is None or not _is_alike(producer, reduction):
         return False
     move([producer], OpBuilder.before(reduction))
     merge_in(outer.body.block, aliasing)
@@ -69,7 +68,9 @@ def _lift_next_statement(outer: KernelOp, reduction: KernelOp, aliasing: Aliasin
     op = outer.next_op
     while op is not None and (isinstance(op, LoadOp | AllocOp) or is_arithmetic(op)):
         passed, op = [*passed, op], op.next_op
-    if not (_is_alike(op, reduction) and isinstance(producer := outer.prev_op, KernelOp)):
+    if not (
+        _is_alike(op, reduction) and isinstance(producer := previous_statement(outer), KernelOp)
+    ):
         return
     used = set(used_by(op))
     needed = [each for each in passed if used.intersection(each.results)]

@@ -21,7 +21,13 @@ from xdsl.ir import Block, Operation, SSAValue
 
 from tenfold.dialect.attributes import ByBlocks, Independent, Persistent, PerWarp, blocks_for
 from tenfold.dialect.builder import OpBuilder, erase, erase_dead
-from tenfold.dialect.control_flow import blocks_in, host_ops, is_user_control_flow, yielded_by
+from tenfold.dialect.control_flow import (
+    blocks_in,
+    host_ops,
+    is_user_control_flow,
+    terminator,
+    yielded_by,
+)
 from tenfold.dialect.layout import Index
 from tenfold.dialect.target.gpu import THREADS, WARP, BarrierOp, LaunchOp
 from tenfold.dialect.target.persistent import (
@@ -48,7 +54,7 @@ from tenfold.lowering.function_pass import FunctionPass
 from tenfold.lowering.transforms import loops
 from tenfold.lowering.transforms.indexing import low_bits
 from tenfold.lowering.transforms.loop_carried import at_end, op_around
-from tenfold.lowering.transforms.rewriting import after, builder_in, move, replace_op
+from tenfold.lowering.transforms.rewriting import after, move, replace_op
 
 
 class OutlinePersistentPass(FunctionPass):
@@ -64,13 +70,12 @@ class OutlinePersistentPass(FunctionPass):
 
 def _outline(region: scf.WhileOp, function: FuncOp) -> None:
     block, host = region.before_region.block, OpBuilder.before(region)
-    assert block.last_op is not None
-    blocks = blocks_for(block.last_op)
+    blocks = blocks_for(terminator(block))
     assert blocks is not None
     forward_scalars(region)
 
     launch = LaunchOp.of(host.index(blocks), THREADS)
-    top = builder_in(launch.body.block, region.location)
+    top = OpBuilder(launch.body.block, location=region.location)
     rank, size = top.insert(JoinOp.of()).results
     rank.name_hint, size.name_hint = "rank", "size"
     workers = Workers(launch.thread, *((0, 1) if blocks == 1 else (rank, size)))
@@ -219,7 +224,7 @@ class Distribution:
             own = outside.add(outside.multiply(own, THREADS), workers.thread)
             count, copies = outside.multiply(count, THREADS), copies * THREADS
         scope = outside.insert(ScopeOp.of())
-        loop = _collapsed(nest, builder_in(scope.body.block, outside.location), own, count)
+        loop = _collapsed(nest, OpBuilder(scope.body.block, location=outside.location), own, count)
         if by_blocks:
             self._follow(loop, Workers(workers.thread, 0, 1))
         else:

@@ -20,7 +20,7 @@ from xdsl.dialects import scf
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, Operation, Region, SSAValue
 
-from tenfold.dialect.attributes import ByBlocks, Independent, Persistent, Serial
+from tenfold.dialect.attributes import Attention, ByBlocks, Independent, Persistent, Serial
 from tenfold.dialect.builder import OpBuilder, erase_dead
 from tenfold.dialect.control_flow import blocks_in, host_ops, is_user_control_flow
 from tenfold.dialect.kernel.accesses import LoadOp, StoreOp
@@ -96,7 +96,7 @@ class _Work:
     def _of_kernel(self, kernel: KernelOp) -> float:
         kernels = kernels_in(kernel)
         if (
-            any(op.attributes and not Serial.is_on(op) for op in kernels)  # an attention, say
+            any(map(Attention.is_on, kernels))
             or (contains(kernel, AllocOp) and not is_static_kernel(kernel))
             or any(
                 op.sequential and self.ranges.work(op) > GPU.max_sequential_work for op in kernels

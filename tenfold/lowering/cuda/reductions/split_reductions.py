@@ -8,10 +8,7 @@ from tenfold.dialect.layout import Index
 from tenfold.lowering.analysis.dataflow import defining_op
 from tenfold.lowering.analysis.nests import body_of, buffers_touched, end_of, loops_in
 from tenfold.lowering.cuda.thresholds import GPU
-from tenfold.lowering.loops.split_reductions import (
-    BLOCK_GRANULE,
-    SplitReductionsPass,
-)
+from tenfold.lowering.loops.split_reductions import BLOCK_GRANULE, SplitReductionsPass
 from tenfold.lowering.transforms.indexing import product_of, round_up
 from tenfold.lowering.transforms.reductions import split_reduction
 from tenfold.lowering.transforms.rewriting import move, replace_op, replace_values

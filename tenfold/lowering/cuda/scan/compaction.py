@@ -20,7 +20,6 @@ from tenfold.dialect.tensor.library import Array, NonzeroOp
 from tenfold.dialect.tensor.references import root_of
 from tenfold.dialect.types import INT64
 from tenfold.lowering.function_pass import SizedPass
-from tenfold.lowering.transforms.rewriting import builder_in
 
 
 class CompactionPass(SizedPass):
@@ -45,7 +44,7 @@ def _compact(op: NonzeroOp) -> None:
 
     def new_kernel(*, sequential: bool) -> tuple[OpBuilder, Address, Expr]:
         kernel = host.insert(KernelOp.of([length], sequential=sequential))
-        body, (axis,) = builder_in(kernel.body.block, op.location), kernel.axes
+        body, (axis,) = OpBuilder(kernel.body.block, location=op.location), kernel.axes
         is_true = body.value(LoadOp.of(mask.buffer, _address(mask, axis)))
         return body, Address.along(axis), Expr(body, is_true)
 

@@ -25,7 +25,7 @@ from tenfold.lowering.function_pass import FunctionPass
 from tenfold.lowering.loops.vectorize import CudaVectorizePass
 from tenfold.lowering.transforms import loops
 from tenfold.lowering.transforms.indexing import delinearize, product_of
-from tenfold.lowering.transforms.rewriting import ValueMap, builder_in, move
+from tenfold.lowering.transforms.rewriting import ValueMap, move
 
 # What a thread holds in registers while its block looks back.
 HELD_BYTES = 256
@@ -96,7 +96,7 @@ class _LookBackScan:
         blocks = product_of(host, [tiles, *(axis.ub for axis in self._nest)])
         state = _zeros(host, host.add(host.multiply(blocks, state_per_tile(self._dtype)), 1))
         launch = host.insert(LaunchOp.of(host.index(blocks), THREADS))
-        builder = builder_in(launch.body.block, self._scan.location)
+        builder = OpBuilder(launch.body.block, location=self._scan.location)
 
         tile: Index = builder.value(TicketOp.of(state), "ticket")
         row: Index = 0

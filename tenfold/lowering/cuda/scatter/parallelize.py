@@ -35,8 +35,6 @@ from tenfold.runtime.dtypes import kind_of
 
 _INT32, _FLOAT32 = np.dtype(np.int32), np.dtype(np.float32)
 
-# Of one update, which each other update computes again.
-MAX_PAIR_COST = 64
 
 _BYTE = np.dtype(np.uint8)
 
@@ -189,7 +187,9 @@ def _flip_negatives(step: Step, bits: SSAValue) -> SSAValue:
 
 def _is_cheap(scatter: Scatter) -> bool:
     ordered = scatter.ordered
-    return not ordered.inner_kernels and sum(map(cost_of, ordered.body.block.ops)) <= MAX_PAIR_COST
+    return (
+        not ordered.inner_kernels and sum(map(cost_of, ordered.body.block.ops)) <= GPU.max_pair_cost
+    )
 
 
 def _compare_pairs(scatter: Scatter) -> None:

@@ -28,7 +28,7 @@ from tenfold.lowering.analysis.aliasing import Aliasing
 from tenfold.lowering.analysis.dataflow import forward_slice
 from tenfold.lowering.analysis.kernels import points_of, step_along
 from tenfold.lowering.transforms.loops import as_operands
-from tenfold.lowering.transforms.rewriting import builder_in, clone_slice
+from tenfold.lowering.transforms.rewriting import clone_slice
 
 # A number of updates that is only known at run time is below this: no GPU has room for as many.
 MOST_UPDATES = (1 << 40) - 1
@@ -151,7 +151,7 @@ class Scatter:
     def step(self, indices: Sequence[SSAValue]) -> Step:
         """A new kernel, with an axis for each of these indices."""
         kernel = OpBuilder.before(self.outermost).insert(KernelOp.of(sizes_of(indices)))
-        builder = builder_in(kernel.body.block, self.outermost.location)
+        builder = OpBuilder(kernel.body.block, location=self.outermost.location)
         return Step(self, builder, dict(zip(indices, kernel.axes, strict=True)))
 
     def each_target(self) -> Step:

@@ -43,7 +43,7 @@ from tenfold.lowering.cuda.thresholds import GPU
 from tenfold.lowering.function_pass import FunctionPass
 from tenfold.lowering.transforms import loops
 from tenfold.lowering.transforms.indexing import low_bits, product_of
-from tenfold.lowering.transforms.rewriting import builder_in, move
+from tenfold.lowering.transforms.rewriting import move
 from tenfold.lowering.transforms.staging import move_views
 
 BLOCK_BITS = THREADS.bit_length() - 1
@@ -92,7 +92,7 @@ class _Mapping:
         groups = host.power_of_two(other_bits)
         blocks = host.divide_up(self._points, groups)
         launches, launch = new_launches(host, blocks, threads, self._rows.plan(groups, blocks))
-        builder = builder_in(launch.body.block, host.location)
+        builder = OpBuilder(launch.body.block, location=host.location)
 
         # A thread's number has two fields, and adjacent threads differ in the low one.
         split = other_bits if self._is_interleaved else bits

@@ -6,7 +6,13 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, Operation, SSAValue
 
 from tenfold.dialect.attributes import Independent, Persistent, Serial, Strips, blocks_for
-from tenfold.dialect.control_flow import blocks_in, host_ops, incoming, is_user_control_flow
+from tenfold.dialect.control_flow import (
+    blocks_in,
+    host_ops,
+    incoming,
+    is_user_control_flow,
+    terminator,
+)
 from tenfold.dialect.target.gpu import ScalarOp
 from tenfold.dialect.tensor.library import ArrayCallOp
 from tenfold.dialect.tensor.references import AllocOp
@@ -29,8 +35,7 @@ def needs_host(op: Operation) -> bool:
 
 def _steering(op: Operation) -> list[SSAValue]:
     if isinstance(op, scf.WhileOp):
-        assert op.before_region.block.last_op is not None
-        return [op.before_region.block.last_op.operands[0]]
+        return [terminator(op.before_region.block).operands[0]]
     return list(op.operands[:3])
 
 

@@ -18,6 +18,7 @@ from tenfold.dialect.control_flow import (
     is_in_loop,
     is_user_control_flow,
     loops_around,
+    terminator,
 )
 from tenfold.dialect.layout import buffer_type
 from tenfold.dialect.target.gpu import LaunchOp, ScalarOp
@@ -216,7 +217,7 @@ class _Boxes:
 
     def box_operands(self, op: Operation) -> None:
         """Wherever a loop or a branch now takes a box, give it one."""
-        ends = [block.last_op for block in blocks_in(op) if block.last_op is not None]
+        ends = list(map(terminator, blocks_in(op)))
         for user in ends if isinstance(op, scf.IfOp) else [op, *ends]:
             restarts = isinstance(op, scf.WhileOp) and not isinstance(user, scf.ConditionOp)
             targets = blocks_in(op)[0].args if restarts else op.results

@@ -39,10 +39,8 @@ from tenfold.lowering.analysis.vector_axes import (
 )
 from tenfold.lowering.cuda.threads import launches
 from tenfold.lowering.cuda.threads.groups import can_scan, can_share, scan_updates
+from tenfold.lowering.cuda.thresholds import GPU
 from tenfold.lowering.function_pass import FunctionPass
-
-# A loop with no more work than this mostly waits for its loads.
-CHEAP_COST = 16
 
 
 class SchedulePass(FunctionPass):
@@ -93,7 +91,7 @@ def goes_down_columns(axis: scf.ForOp) -> bool:
 def _only_waits_for_loads(loop: scf.ForOp) -> bool:
     """Whether the loop is so cheap that a thread should have more loads under way."""
     body = body_of(loop)
-    return sum(map(cost_of, body)) <= CHEAP_COST and not any(
+    return sum(map(cost_of, body)) <= GPU.cheap_cost and not any(
         isinstance(op, nests.Store) for op in body
     )
 

@@ -1,7 +1,5 @@
 """Histograms. NumPy works out the edges, from the data's extremes, and the device counts."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from functools import cache

@@ -4,8 +4,6 @@ Eigenvectors and singular vectors are left to the host, since cuSOLVER gives the
 are SciPy's `solve` and `inv`, which warn about a condition number that CuPy does not estimate.
 """
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

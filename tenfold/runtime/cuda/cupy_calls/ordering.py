@@ -3,8 +3,6 @@
 CuPy's sort is stable, which suits every `kind`. A sorted array is also a partitioned one.
 """
 
-from __future__ import annotations
-
 import math
 from functools import partial
 from typing import Any

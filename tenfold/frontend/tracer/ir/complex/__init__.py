@@ -5,8 +5,6 @@ pairs.py    double-double arithmetic, for the steps that need it
 smooth.py   the textbook formulas, which gradients go through
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 import numpy as np

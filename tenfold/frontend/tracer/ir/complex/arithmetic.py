@@ -1,7 +1,5 @@
 """Complex arithmetic, in either precision. No step overflows before its result does."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from tenfold.frontend.numpy_versions import RECIPROCAL_OF_COMPLEX_ZERO_IS_NAN

@@ -1,7 +1,5 @@
 """Complex exponentials and logarithms. All but `exp` are for complex128 only."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from tenfold.codegen.math.coefficients import LN2

@@ -1,7 +1,5 @@
 """Complex powers: products for a small whole exponent, as in NumPy, and otherwise exp(w log z)."""
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

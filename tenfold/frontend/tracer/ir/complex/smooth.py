@@ -3,8 +3,6 @@
 Those have special cases on the axes, where they keep the value right but lose the slope.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 import numpy as np
