@@ -2,6 +2,7 @@
 
 import contextlib
 import gc
+import importlib.util
 import subprocess
 import sys
 import types
@@ -9,7 +10,7 @@ import weakref
 
 import numpy as np
 import pytest
-from comparing import BFLOAT16, REALS, assert_values, refusal, sample
+from comparing import BFLOAT16, REALS, refusal, sample
 from tensor_helpers import assert_tensor, unreachable
 
 import tenfold
@@ -226,16 +227,24 @@ def test_empty_arrays_pass_to_pytorch_and_back(torch):
     assert_tensor(from_dlpack(back), np.ones((2, 0)), "cpu")
 
 
+WITH_JAX = """
+import jax, jax.numpy as jnp, numpy as np, pytest, tenfold
+
+source = jnp.arange(64, dtype=jnp.bfloat16, device=jax.devices("cpu")[0])
+shared = tenfold.from_dlpack(source)
+assert shared.numpy().ctypes.data == source.unsafe_buffer_pointer()
+with pytest.raises(ValueError, match="read-only"):
+    shared[0] = 1
+doubled = jnp.from_dlpack(tenfold.add(source, source))
+assert doubled.dtype == jnp.bfloat16 and doubled.tolist() == list(range(0, 128, 2))
+"""
+
+
 def test_jax():
-    jax = pytest.importorskip("jax")
-    jnp = jax.numpy
-    source = jnp.arange(64, dtype=jnp.bfloat16, device=jax.devices("cpu")[0])
-    shared = from_dlpack(source)
-    assert shared.numpy().ctypes.data == source.unsafe_buffer_pointer()
-    with pytest.raises(ValueError, match="read-only"):
-        shared[0] = 1
-    doubled = tenfold.add(source, source)
-    assert_values(jnp.from_dlpack(doubled), np.arange(0, 128, 2).astype(BFLOAT16))
+    """In a process of its own, since JAX's threads make it unsafe for later tests to fork."""
+    if importlib.util.find_spec("jax") is None:
+        pytest.skip("could not import 'jax'")
+    subprocess.run([sys.executable, "-c", WITH_JAX], check=True)
 
 
 def test_the_cuda_array_interface_describes_gpu_memory():

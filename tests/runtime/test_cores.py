@@ -52,7 +52,7 @@ def test_quota(tmp_path, monkeypatch, membership, mounts, files, want):
 @pytest.mark.parametrize("is_loaded_first", [True, False])
 def test_openmp_binds_only_the_main_thread(is_loaded_first):
     if (torch := importlib.util.find_spec("torch")) is None:
-        pytest.skip("needs PyTorch's OpenMP runtime")
+        pytest.skip("could not import 'torch', for its OpenMP runtime")
     if not (runtimes := list(Path(torch.origin).parent.glob("lib/libgomp*"))):
         pytest.skip("this PyTorch has another OpenMP runtime")
     steps = [f"ctypes.CDLL({str(runtimes[0])!r})", "f(np.ones(2))"]
