@@ -94,7 +94,8 @@ def _checked(name: Attribute, type: Attribute) -> np.dtype:
         if isinstance(name, StringAttr):
             dtype, unit = dtype_named(name.data), dtype_of(type).itemsize
             pieces, rest = divmod(dtype.itemsize, unit)
-            fits = not rest and (pieces == 1 or shape_of(type)[-1:] == (pieces,))
+            is_whole = pieces == 1 and dtype.kind != "c"
+            fits = not rest and (is_whole or (pieces > 1 and shape_of(type)[-1:] == (pieces,)))
             if fits and is_supported(dtype.newbyteorder("=")):
                 return dtype
     raise VerifyException(f"{_DTYPE} = {name} is not a dtype that {type} can hold")

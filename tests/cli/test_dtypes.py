@@ -64,7 +64,7 @@ def test_the_signature_comes_from_the_text():
     assert [(o.first, o.second, o.expected) for o in signature.overlaps] == [(0, 1, False)]
 
 
-@pytest.mark.parametrize("dtype", ['"c16"', '"O"', '"u1"', '"no such"', '"f8,f8"', "3"])
+@pytest.mark.parametrize("dtype", ['"c16"', '"c8"', '"O"', '"u1"', '"no such"', '"f8,f8"', "3"])
 def test_a_dtype_that_does_not_fit_is_refused(dtype):
     text = f"func.func @f(%x: memref<3xf64> {{tenfold.dtype = {dtype}}}) {{ return }}"
     with pytest.raises(VerifyException, match="is not a dtype that memref<3xf64> can hold"):

@@ -6,7 +6,7 @@ import re
 import numpy as np
 import pytest
 from alarm import interrupted_after
-from comparing import assert_values, check_copies, compile_for_device, normal, sample
+from comparing import assert_values, check, check_copies, compile_for_device, normal, sample
 
 import tenfold
 from tenfold.dialect.module import parse_module, to_text
@@ -386,3 +386,13 @@ def test_a_signal_stops_an_endless_loop(size, gpu):
         compiled(x)
     assert x[1] > 1
     compiled(np.zeros(size))
+
+
+def test_one_thread_stores_the_result_of_a_block_s_reduction(gpu):
+    def extremes(z):
+        total = 0.0
+        for i in range(7):
+            total += z[i:].max() + z[: i + 1].min()
+        return total
+
+    check(extremes, sample(4099) * (1 + 2j), ulps=8)

@@ -182,7 +182,7 @@ class Distribution:
         group = ThreadGroup(bits, 0, member, builder.constant(np.True_))
         is_repeated = not (workers.is_grid and buffers_touched(loop)[1])
         if not is_repeated:
-            self._only_if(builder.compare(workers.rank, "eq", 0), loop, step)
+            self._only_if(builder.compare(workers.rank, "eq", 0), loop, step, workers)
         shared = group.share(shared_loops(loop, loop))
         if is_repeated:
             self.phases[shared] = step
@@ -203,16 +203,19 @@ class Distribution:
         if step.may_fail:
             _in_scope(list(inside.ops)[:-1])
 
-    def _only_if(self, condition: SSAValue, op: Operation, step: Phase) -> Block:
-        """Run an op only in some threads. The others get its results through memory."""
+    def _only_if(
+        self, condition: SSAValue, op: Operation, step: Phase, group: Workers | None = None
+    ) -> Block:
+        """Run an op only in one thread, or a `group`. All get its results through memory."""
         before, below = OpBuilder.before(op), after(op)
         used = [result for result in op.results if result.first_use is not None]
         boxes = [loops.new_box(before, dtype_of(result.type)) for result in used]
         inside = loops.new_if(before, condition)
         move([op], inside)
+        leader = loops.new_if(inside, group.is_leader(inside)) if group and used else inside
         for result, box in zip(used, boxes, strict=True):
             result.replace_all_uses_with(loaded := loops.load(below, box, []))
-            loops.store(inside, result, box, [])
+            loops.store(leader, result, box, [])
             self.phases[dataflow.defining_op(loaded)] = Phase()
         self.phases[op_around(inside.block)] = step
         return inside.block
