@@ -31,6 +31,11 @@ def address_of(array: np.ndarray) -> int:
     return array.__array_interface__["data"][0]
 
 
+def is_writeable(array: Any) -> bool:
+    """Of an ndarray, or of an array on a device."""
+    return array.flags.writeable if isinstance(array, np.ndarray) else array.writeable
+
+
 def is_numpys_own(array: np.ndarray) -> bool:
     """Whether NumPy allocated this array or its base. The native entry makes the same test."""
     return array.flags.owndata or (type(array.base) is np.ndarray and array.base.flags.owndata)

@@ -8,7 +8,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from tenfold.errors import TenfoldError
-from tenfold.runtime.addresses import address_of, described
+from tenfold.runtime.addresses import address_of, described, is_writeable
 from tenfold.runtime.program import DynamicOutput, OutputKind, Signature
 
 Shape = tuple[int, ...]
@@ -23,10 +23,6 @@ class DeviceMemory(Protocol):
 
 
 Array = np.ndarray | DeviceMemory
-
-
-def is_writeable(array: Array) -> bool:
-    return array.flags.writeable if isinstance(array, np.ndarray) else array.writeable
 
 
 def view_of(base: Array, offset: int, shape: Shape, strides: Shape, dtype: np.dtype) -> Array:

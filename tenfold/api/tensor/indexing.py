@@ -8,11 +8,10 @@ from typing import Any
 import numpy as np
 
 from tenfold.api.tensor import eager
-from tenfold.runtime.addresses import address_of
+from tenfold.runtime.addresses import address_of, is_writeable
 from tenfold.runtime.arrays.foreign import is_tensor_like
 from tenfold.runtime.arrays.memory import ask_numpy, views_of
 from tenfold.runtime.arrays.tensor_data import Placement, TensorData, adopted, as_tensor, wrap
-from tenfold.runtime.results import is_writeable
 
 Key = tuple[Any, ...]
 

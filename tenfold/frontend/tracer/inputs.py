@@ -18,6 +18,7 @@ from tenfold.frontend.tracer.scalar_kinds import is_python_number, python_number
 from tenfold.frontend.tracer.shape_env import MAX_INT, MIN_INT
 from tenfold.frontend.tracer.trace import current
 from tenfold.frontend.tracer.values import HostScalar, Traced
+from tenfold.runtime.addresses import is_writeable
 from tenfold.runtime.arrays.memory import Memory, is_contiguous
 from tenfold.runtime.arrays.tensor_data import TensorData, as_tensor
 from tenfold.runtime.guards import (
@@ -31,7 +32,6 @@ from tenfold.runtime.guards import (
     Tuple,
     TypeIs,
 )
-from tenfold.runtime.results import is_writeable
 
 _SMALL_INTS = (-(2**31), 2**31 - 1)
 

@@ -39,12 +39,12 @@ from tenfold.frontend.tracer.plan import (
 )
 from tenfold.frontend.tracer.shape_env import ShapeEnv
 from tenfold.limits import MAX_INPUTS, MAX_OPERATIONS, MAX_STEPS
+from tenfold.runtime.addresses import is_writeable
 from tenfold.runtime.arrays.memory import Memory, may_overlap
 from tenfold.runtime.arrays.tensor_data import Placement
 from tenfold.runtime.cuda.arrays import DeviceArray
 from tenfold.runtime.guards import Attribute, Guards, Not, Source
 from tenfold.runtime.program import ALIGNED_BYTES
-from tenfold.runtime.results import is_writeable
 
 
 class Scope:

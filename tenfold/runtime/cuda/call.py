@@ -7,14 +7,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tenfold.errors import DeviceError
-from tenfold.runtime.addresses import address_of
+from tenfold.runtime.addresses import address_of, is_writeable
 from tenfold.runtime.cuda import host_program
 from tenfold.runtime.cuda.arrays import DeviceArray
 from tenfold.runtime.cuda.device import Gpu, gpu
 from tenfold.runtime.cuda.staging import Staging
 from tenfold.runtime.dtypes import bits_of
 from tenfold.runtime.program import ALIGNED_BYTES, Code, Input, LoadedCode, OutputKind, Signature
-from tenfold.runtime.results import dynamic_result, is_writeable, view_of
+from tenfold.runtime.results import dynamic_result, view_of
 
 _BUFFER, _ARGUMENT_VIEW, _, _SCALAR = OutputKind  # a global is quicker to look up than a member
 

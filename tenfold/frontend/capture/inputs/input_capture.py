@@ -56,7 +56,7 @@ from tenfold.frontend.tracer.scalar_kinds import is_huge
 from tenfold.frontend.tracer.trace import Input
 from tenfold.frontend.tracer.values import Traced, concrete_leaves
 from tenfold.pytree import item_label, map_leaves
-from tenfold.runtime.addresses import is_numpys_own
+from tenfold.runtime.addresses import is_numpys_own, is_writeable
 from tenfold.runtime.arrays.foreign import changes_arithmetic, is_tensor_like
 from tenfold.runtime.arrays.memory import Memory
 from tenfold.runtime.arrays.tensor_data import as_tensor
@@ -79,7 +79,6 @@ from tenfold.runtime.guards import (
     TypeIs,
 )
 from tenfold.runtime.mappings import PRIVATE, aliases_of
-from tenfold.runtime.results import is_writeable
 
 # A longer sequence of plain numbers is a constant, rather than that many run-time scalars.
 MAX_SCALARS_IN_SEQUENCE = 64
