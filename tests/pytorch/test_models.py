@@ -27,7 +27,7 @@ def test_mlp(traces):
     check_gradients(Classifier(), torch.randn(16, 20), torch.randint(10, (16,)))
     forward, backward = (Lowered(module, backend_for("cpu")).ir("fused") for module in traces)
     # No product is computed twice, and each activation is part of a product's kernel.
-    assert (forward.count("tenfold.matmul"), backward.count("tenfold.matmul")) == (3, 5)
+    assert (forward.count("tenfold.contract"), backward.count("tenfold.contract")) == (3, 5)
     assert "tenfold.scatter" not in backward
 
 
