@@ -61,7 +61,7 @@ MACHINE = [
     *tests(NUMPY, "ufuncs:float64_rounds_to_float16_once"),
     *tests(NUMPY, "ufuncs:ties_round_to_bfloat16_as_in_ml_dtypes"),
     *tests(NUMPY, "reductions:narrow_floats_add_up_in_float32"),
-    *tests("lowering", "cpu_products:batches folds:true_places_at_the_ends_of_words"),
+    *tests("lowering", "cpu_products:batches reductions:nonzero_indices_at_the_ends_of_words"),
 ]
 MORE_MACHINE = [
     *tests("codegen", "math.py"),

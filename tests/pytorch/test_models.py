@@ -28,7 +28,7 @@ def test_mlp(traces):
     forward, backward = (Lowered(module, backend_for("cpu")).ir("fused") for module in traces)
     # No product is computed twice, and each activation is part of a product's kernel.
     assert (forward.count("tenfold.contract"), backward.count("tenfold.contract")) == (3, 5)
-    assert "tenfold.scatter" not in backward
+    assert "kernel sequential" not in backward  # which a scatter would be
 
 
 @pytest.mark.parametrize("foreach", [True, False])
