@@ -5,6 +5,7 @@ import pytest
 from comparing import check, sample
 
 import tenfold
+from tenfold.dialect.module import parse_module, to_text
 
 
 def test_searches_find_the_first_hit_in_any_block():
@@ -139,3 +140,15 @@ def test_the_first_extreme_of_narrow_values_in_any_block(dtype):
             x = np.full(40_000, fill, dtype)
             x[places] = mark
             check(extremes, x)
+
+
+@pytest.mark.parametrize("target", ["cpu", "cuda"])
+@pytest.mark.parametrize("dtype", [np.uint16, np.float64])
+def test_arg_reductions_parse_back_after_each_pass(target, dtype, tmp_path, monkeypatch):
+    def extremes(x):
+        return x.argmax(), x.argmin(0), x.argmax(1), x.argmin(2)
+
+    monkeypatch.setenv("TENFOLD_DUMP", str(tmp_path))
+    tenfold.compile(extremes).lower(np.ones((400, 7, 30), dtype), target=target).ir("target")
+    texts = {file.read_text() for file in tmp_path.rglob("*.mlir")}
+    assert len(texts) > 5 and all(to_text(parse_module(text)) == text for text in texts)

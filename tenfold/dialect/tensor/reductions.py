@@ -70,7 +70,7 @@ def verify_combiners(names: Sequence[str], types: Sequence[Attribute]) -> None:
     for before, name, type in zip(["", *names], names, types, strict=False):
         if name != INDEX_OF:
             verify_combiner(name, type)
-        elif before not in EXTREMES or type not in (i32, i64):
+        elif before not in EXTREMES or element_of(type) not in (i32, i64):
             raise VerifyException("an index is an i32 or an i64 after a minimum or a maximum")
 
 
