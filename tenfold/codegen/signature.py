@@ -25,9 +25,10 @@ from tenfold.dialect.module import entry_of, functions_of
 from tenfold.dialect.sizes import static_shape
 from tenfold.dialect.tensor.references import DataOp, ViewOp, layout_of, root_of
 from tenfold.dialect.tensor.values import ConstantOp
-from tenfold.dialect.types import StaticShape, attribute_number, dtype_of
+from tenfold.dialect.types import attribute_number, dtype_of
 from tenfold.errors import TenfoldError
 from tenfold.lowering.analysis.tensors import likely_size
+from tenfold.runtime.addresses import array_layout
 from tenfold.runtime.dtypes import bits_of
 from tenfold.runtime.program import (
     DynamicOutput,
@@ -118,13 +119,8 @@ def _input(argument: SSAValue, word: int, dtype: np.dtype, **flags: Any) -> Inpu
         return Input(dtype.type, word, dtype)
     layout, unit = layout_of(argument), dtype_of(argument.type).itemsize
     buffer = _buffer_start(argument), layout.span.stop * unit, unit
-    return Input(np.ndarray, word, dtype, *_array_of(layout, unit, dtype), *buffer, **flags)
-
-
-def _array_of(layout: Layout, unit: int, dtype: np.dtype) -> tuple[StaticShape, StaticShape]:
-    """An ndarray's shape and strides. The pieces of a wide element are the layout's last axis."""
-    rank = len(layout.shape) - (dtype.itemsize > unit)
-    return layout.shape[:rank], tuple(stride * unit for stride in layout.strides[:rank])  # type: ignore[return-value, misc]
+    array = array_layout(layout.shape, layout.strides, unit, dtype)
+    return Input(np.ndarray, word, dtype, *array, *buffer, **flags)
 
 
 class _Outputs:
@@ -162,7 +158,7 @@ class _Outputs:
             return len(self.dynamic) - 1, True
         start = _buffer_start(root) if isinstance(root, BlockArgument) and is_memref(root) else 0
         offset = start + layout.offset * unit.itemsize
-        shape, strides = _array_of(layout, unit.itemsize, dtype)
+        shape, strides = array_layout(layout.shape, layout.strides, unit.itemsize, dtype)
         return self._append(Output(kind, source, dtype, shape, strides, offset)), False
 
     def _owner(self, root: OpResult, unit: np.dtype) -> int:

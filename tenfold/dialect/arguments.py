@@ -58,7 +58,6 @@ def _updated(
 
 def set_dtypes(function: FuncOp, inputs: Sequence[np.dtype], outputs: Sequence[np.dtype]) -> None:
     """Record the dtypes that element types do not give: complex, byte-swapped or viewed ones."""
-
     type = function.function_type
     function.arg_attrs = _described(function.arg_attrs, type.inputs.data, inputs)
     function.res_attrs = _described(function.res_attrs, type.outputs.data, outputs)

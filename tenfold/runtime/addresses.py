@@ -41,6 +41,17 @@ def is_numpys_own(array: np.ndarray) -> bool:
     return array.flags.owndata or (type(array.base) is np.ndarray and array.base.flags.owndata)
 
 
+def array_layout(
+    shape: Sequence[Any], strides: Sequence[Any], unit: int, dtype: np.dtype
+) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    """An ndarray's shape and strides, from a layout that counts in units of `unit` bytes.
+
+    There, the pieces of a wider element take up the last axis.
+    """
+    rank = len(shape) - (dtype.itemsize > unit)
+    return tuple(shape[:rank]), tuple(stride * unit for stride in strides[:rank])
+
+
 def host_bytes(address: int, size: int) -> np.ndarray:
     return described(address, (size,), (1,), np.dtype(np.uint8))
 

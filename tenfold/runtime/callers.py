@@ -19,13 +19,10 @@ def for_caller(signature: Signature, samples: Sequence[Any], *, results_on_host:
     inputs = tuple(map(_like, signature.inputs, samples))
     apart = {(overlap.first, overlap.second) for overlap in signature.overlaps}
     # Code that allows for an overlap is slower, so a call with none should get a trace of its own.
-    overlaps = (
-        Overlap(a, b, (a, b) not in apart and _share_addresses(samples[a], samples[b]))
-        for a, b in conflicting_pairs(inputs)
-    )
-    return replace(
-        signature, inputs=inputs, overlaps=tuple(overlaps), results_on_host=results_on_host
-    )
+    allowed = (pair for pair in conflicting_pairs(inputs) if pair not in apart)
+    more = tuple(Overlap(a, b, _share_addresses(samples[a], samples[b])) for a, b in allowed)
+    overlaps = signature.overlaps + more
+    return replace(signature, inputs=inputs, overlaps=overlaps, results_on_host=results_on_host)
 
 
 def _like(input: Input, sample: Any) -> Input:

@@ -8,7 +8,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from tenfold.errors import TenfoldError
-from tenfold.runtime.addresses import address_of, described, is_writeable
+from tenfold.runtime.addresses import address_of, array_layout, described, is_writeable
 from tenfold.runtime.program import DynamicOutput, OutputKind, Signature
 
 Shape = tuple[int, ...]
@@ -48,8 +48,7 @@ def dynamic_result(
     sizes = iter(output.sizes)
     *numbers, offset = [outputs[next(sizes)] if n is None else n for n in output.layout]
     axes = len(numbers) // 2
-    rank = axes - (output.dtype.itemsize > output.unit)  # the last axis holds the pieces
-    shape, strides = tuple(numbers[:rank]), tuple(n * output.unit for n in numbers[axes:][:rank])
+    shape, strides = array_layout(numbers[:axes], numbers[axes:], output.unit, output.dtype)
     offset *= output.unit
     argument = output.number if output.kind == OutputKind.ARGUMENT_VIEW else None
     base = outputs[output.number] if argument is None else None

@@ -12,7 +12,7 @@ from tenfold.dialect.kernel.kernels import KernelOp
 from tenfold.dialect.layout import Layout, stride_magnitude
 from tenfold.dialect.sizes import Size
 from tenfold.dialect.tensor.references import CheckOp
-from tenfold.lowering.analysis.dataflow import previous_statement
+from tenfold.lowering.analysis.dataflow import contains, previous_statement
 from tenfold.lowering.analysis.tensors import likely_extent
 
 # A longer row would not stay in cache, and is better spread over the threads.
@@ -113,3 +113,7 @@ def leading_reduction(kernel: KernelOp) -> KernelOp | None:
         case [reduction] if reduction.results and previous_statement(reduction) is None:
             return reduction
     return None
+
+
+def has_inner_stores(kernel: KernelOp) -> bool:
+    return any(contains(inner, StoreOp) for inner in kernel.inner_kernels)

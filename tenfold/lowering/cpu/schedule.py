@@ -104,9 +104,9 @@ def _axis_to_block(nest: list[scf.ForOp], body: list[Operation]) -> tuple[scf.Fo
             return axis, TRANSPOSED_ROWS
     savings = {axis: _shared_cost(body, axis, nest[-1]) for axis in reversed(nest[:-1])}
     best = max(savings, key=savings.__getitem__, default=None)
-    return (
-        (best, STRIP_ROWS) if best is not None and savings[best] >= CPU.worth_sharing else (None, 1)
-    )
+    if best is None or savings[best] < CPU.worth_sharing:
+        return None, 1
+    return best, STRIP_ROWS
 
 
 def _shared_cost(body: list[Operation], rows: scf.ForOp, columns: scf.ForOp) -> int:

@@ -19,6 +19,7 @@ from tenfold.lowering.analysis.cost import TINY_EXTENT, cost_of
 from tenfold.lowering.analysis.dataflow import contains, forward_slice
 from tenfold.lowering.analysis.kernels import (
     allows_fission,
+    has_inner_stores,
     host_kernels,
     is_static_kernel,
     is_streamed,
@@ -259,5 +260,4 @@ def _has_a_row_for_each_term(reduction: KernelOp, kernel: KernelOp) -> bool:
 
 def _works_by_rows(kernel: KernelOp) -> bool:
     """A reduction that nothing precedes can take its stores along, since they overtake nothing."""
-    stores = any(contains(inner, StoreOp) for inner in kernel.inner_kernels)
-    return stores and leading_reduction(kernel) is None
+    return has_inner_stores(kernel) and leading_reduction(kernel) is None

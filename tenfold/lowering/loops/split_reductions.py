@@ -12,10 +12,8 @@ from xdsl.dialects.func import FuncOp
 from tenfold.dialect.attributes import Serial, Split, SplitKind
 from tenfold.dialect.builder import OpBuilder
 from tenfold.dialect.control_flow import host_ops
-from tenfold.dialect.kernel.accesses import StoreOp
 from tenfold.dialect.kernel.kernels import KernelOp, contraction_in
-from tenfold.lowering.analysis.dataflow import contains
-from tenfold.lowering.analysis.kernels import allows_fission, host_kernels
+from tenfold.lowering.analysis.kernels import allows_fission, has_inner_stores, host_kernels
 from tenfold.lowering.analysis.nests import body_of, parallel_nest
 from tenfold.lowering.function_pass import FunctionPass, SizedPass
 from tenfold.lowering.transforms.reductions import demote_contractions
@@ -45,7 +43,7 @@ class MarkSplitsPass(SizedPass):
 
     def works_by_rows(self, kernel: KernelOp) -> bool:
         """Whether its reductions stay with it, so that a row is read from memory only once."""
-        return any(contains(inner, StoreOp) for inner in kernel.inner_kernels)
+        return has_inner_stores(kernel)
 
     @abstractmethod
     def kind_of_split(self, reduction: KernelOp, kernel: KernelOp) -> SplitKind | None: ...

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from tenfold.runtime.cuda.device import Gpu
-from tenfold.runtime.dtypes import bits_of, dtype_named, kind_of
+from tenfold.runtime.dtypes import bits_of, dtype_named, is_half, kind_of
 
 _UNLIKE_A_UFUNC: dict[str, Callable[..., Any]] = {
     # A check reports a negative integer exponent; the op itself must not raise.
@@ -67,7 +67,7 @@ def ufunc(name: str, *dtype_names: str) -> Callable[..., Any]:
         np if hasattr(np, name) else importlib.import_module("scipy.special"), name
     )
     # As in a kernel, 16-bit floats are widened, and the result is rounded back.
-    types = [np.float32 if kind_of(d) == "f" and d.itemsize == 2 else d.type for d in sources]
+    types = [np.float32 if is_half(d) else d.type for d in sources]
 
     @np.errstate(all="ignore")
     def compute(*values: Any) -> Any:

@@ -28,7 +28,7 @@ from tenfold.frontend.tracer.ir.terms import (
 )
 from tenfold.frontend.tracer.reductions import reduce
 from tenfold.frontend.tracer.trace import current
-from tenfold.runtime.dtypes import kind_of
+from tenfold.runtime.dtypes import is_half, kind_of
 
 _ON_BOOLS = {
     **{"add": "bitwise_or", "maximum": "bitwise_or"},
@@ -49,7 +49,7 @@ def identity(name: str, dtype: np.dtype) -> Term:
 
 def accumulator(dtype: np.dtype) -> np.dtype:
     """The dtype in which to add up many values of this one."""
-    return np.dtype(np.float32) if kind_of(dtype) == "f" and dtype.itemsize < 4 else dtype
+    return np.dtype(np.float32) if is_half(dtype) else dtype
 
 
 def widened(term: Term) -> Term:
