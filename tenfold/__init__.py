@@ -1,5 +1,6 @@
 """tenfold compiles NumPy functions to machine code, for the CPU or an NVIDIA GPU."""
 
+from tenfold.api.callback import callback
 from tenfold.api.compile import compile
 from tenfold.api.tensor.functions import (
     add,
@@ -25,6 +26,7 @@ __all__ = [
     "Tensor",
     "TraceError",
     "add",
+    "callback",
     "compile",
     "concat",
     "div",

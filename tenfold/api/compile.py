@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, SupportsIndex, over
 
 from tenfold.api import autoreload, pickling
 from tenfold.api.traces import Entry, Traces, traces_of_copies
-from tenfold.frontend.interface import Compiled, PythonCall, is_disabled
+from tenfold.frontend.interface import Compiled, PythonCall, Restart, is_disabled
 from tenfold.frontend.tracer.context import hooked
 from tenfold.jit.devices import backend_to_show, canonical_device
 from tenfold.lock import COMPILING, compiling
@@ -83,11 +83,25 @@ class CompiledFunction(Compiled):
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         entry = self._latest  # read once, since another thread may replace it
-        result = entry(args, kwargs, self.__wrapped__)
-        if result is MISS:
-            return self._call_another(entry, args, kwargs)
-        self._hits += 1
-        return result
+        try:
+            result = entry(args, kwargs, self.__wrapped__)
+            if result is MISS:
+                return self._call_another(entry, args, kwargs)
+            self._hits += 1
+            return result
+        except Restart as restart:
+            learnt = restart.feedback, restart.journal
+        return self._restart(args, kwargs, *learnt)
+
+    def _restart(self, args: tuple[Any, ...], kwargs: dict[str, Any], *learnt: Any) -> Any:
+        """Trace and run a call again, until its host calls give what the trace predicts."""
+        while True:
+            try:
+                with compiling():
+                    entry = self._compile(args, kwargs, *learnt)
+                return entry(args, kwargs, self.__wrapped__)
+            except Restart as restart:
+                learnt = restart.feedback, restart.journal
 
     def _call_another(self, missed: Entry, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Try the other traces, and then make a new one."""
@@ -108,7 +122,7 @@ class CompiledFunction(Compiled):
                     break
         return entry(args, kwargs, function)
 
-    def _compile(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Entry:
+    def _compile(self, args: tuple[Any, ...], kwargs: dict[str, Any], *learnt: Any) -> Entry:
         from tenfold.frontend.capture.watchdog import is_called_by_trace  # it loads the compiler
 
         if self.has_plain_python and is_called_by_trace():  # through a library's function
@@ -116,7 +130,7 @@ class CompiledFunction(Compiled):
         kept, compiles_before = self._kept, self._kept.compiles
         self._traces += 1
         try:
-            call = PythonCall(self.__wrapped__, args, kwargs, self._device)
+            call = PythonCall(self.__wrapped__, args, kwargs, self._device, *learnt)
             self._latest, first_call = kept.compile(call, is_users=self.has_plain_python)
         finally:
             self._compiles += kept.compiles - compiles_before
@@ -129,11 +143,10 @@ class CompiledFunction(Compiled):
         device = None if target else self._device  # any Tensor can stand for a target's own
         call = PythonCall(self.__wrapped__, args, kwargs, device)
         with compiling():  # around the imports too, which a fork would leave half done
-            from tenfold.frontend.capture.fixpoint import trace_call
             from tenfold.frontend.capture.syntax.sources import excerpts_of
             from tenfold.jit.lowered import Lowered
 
-            traced, _ = trace_call(call, self._kept.policy.copy())
+            traced = self._kept.rehearsed(call)
             if traced.error is not None:
                 raise traced.described_error()
             backend = backend_to_show(target or traced.device, arch)

@@ -166,12 +166,19 @@ class Log:
         if LOGGER.isEnabledFor(self._level):
             self._evicted.extend(one.fingerprint for one in evicted)
 
-    def report(self, new: Assumptions, kept: Iterable[Assumptions], ran_llvm: bool) -> None:
-        """Say why the new trace was needed. The latest of the `kept` ones comes first."""
+    def report(
+        self, new: Assumptions, kept: Iterable[Assumptions], ran_llvm: bool, journal: Any
+    ) -> None:
+        """Say why the new trace was needed. The latest of the `kept` ones comes first.
+
+        There is a `journal` if the call has restarted.
+        """
         if LOGGER.isEnabledFor(self._level):
             outcome = "Compiled new machine code" if ran_llvm else "Reused machine code"
             outcome = "It raised an exception" if new.has_raised else outcome
-            if not (earlier := [*filter(None, [self._raised]), *kept]):
+            if journal is not None:
+                LOGGER.log(self._level, "Retraced %s: %s. %s.", self._name, journal.reason, outcome)
+            elif not (earlier := [*filter(None, [self._raised]), *kept]):
                 LOGGER.debug("Traced %s for the first time. %s.", self._name, outcome)
             else:
                 was_evicted = new.fingerprint in self._evicted

@@ -7,13 +7,14 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Hashable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from tenfold.frontend.capture.specialization import SpecializationPolicy
-from tenfold.frontend.interface import PythonCall
+from tenfold.frontend.interface import PythonCall, Restart
 from tenfold.frontend.trace_cache import TraceCache
 from tenfold.jit.devices import backend_for
 from tenfold.runtime.guards import MISS
@@ -42,6 +43,7 @@ class CachedTrace:
     assumptions: Assumptions
     constants: dict[int, tuple[object, int]]
     """By id, each array that it holds, and its bytes."""
+    feedback: object
 
 
 class Traces:
@@ -65,24 +67,50 @@ class Traces:
         """Trace and compile a call. Gives its entry, and one for this call, which must not miss."""
         from tenfold.api.explain import Assumptions, Log
         from tenfold.frontend.capture.fixpoint import trace_call
-        from tenfold.jit.compiler import CodeCache
+        from tenfold.frontend.capture.host.predictions import Feedback
 
-        function, args, kwargs, _ = call
+        function = call.function
+        if call.feedback is not None:
+            self._cache.discard([old for old in self._cache if old.feedback is call.feedback])
+        elif is_users:
+            call = call._replace(feedback=Feedback())
         traced, self.policy = trace_call(call, self.policy)
-        if (code := self._code_by_device.get(traced.device)) is None:
-            code = self._code_by_device[traced.device] = CodeCache(backend_for(traced.device))
+        code = self._code_for(traced.device)
         log = self._log = self._log or Log(function, is_users=is_users)
         assumptions, earlier = Assumptions(traced), (kept.assumptions for kept in self._cache)
         if traced.error is not None:
-            log.report(assumptions, earlier, ran_llvm=False)
-            raise traced.run_until_error(code, args, kwargs)
+            log.report(assumptions, earlier, False, call.journal)
+            raise traced.run_until_error(code, call)
         constants, compiles_before = traced.constants(), code.compiles
         traced.trace.guards.pass_in(function)
         entry = traced.compile(code)
-        log.report(assumptions, earlier, ran_llvm=code.compiles > compiles_before)
-        evicted = self._add(CachedTrace(entry, assumptions, constants), call)
+        log.report(assumptions, earlier, code.compiles > compiles_before, call.journal)
+        evicted = self._add(CachedTrace(entry, assumptions, constants, call.feedback), call)
         log.note_evicted(trace.assumptions for trace in evicted)
-        return entry, functools.partial(_first_call, entry, traced)
+        return entry, functools.partial(_first_call, entry, traced, call.journal)
+
+    def rehearsed(self, call: PythonCall) -> TracedCall:
+        """A trace to look at. If it needs to know what host calls give, a run is made and undone."""
+        from tenfold.frontend.capture.fixpoint import trace_call
+        from tenfold.frontend.capture.host.predictions import Feedback
+        from tenfold.frontend.capture.host.runs import Journal
+
+        call, policy = call._replace(feedback=Feedback()), self.policy.copy()
+        while (traced := trace_call(call, policy)[0]).sites.has_traps:
+            version = call.feedback.version
+            with suppress(Restart):
+                entry = traced.compile(self._code_for(traced.device), is_rehearsal=True)
+                entry(call.args, call.kwargs, None, Journal(is_rehearsal=True))
+            if call.feedback.version == version:  # the others are not reached
+                return trace_call(call, policy)[0]
+        return traced
+
+    def _code_for(self, device: str) -> CodeCache:
+        from tenfold.jit.compiler import CodeCache
+
+        if device not in self._code_by_device:
+            self._code_by_device[device] = CodeCache(backend_for(device))
+        return self._code_by_device[device]
 
     def _add(self, trace: CachedTrace, call: PythonCall) -> list[CachedTrace]:
         """Keep it, and give those that had to make room."""
@@ -112,10 +140,8 @@ def traces_of_copies(identity: Hashable, device: str | None) -> Traces:
     return Traces()
 
 
-def _first_call(
-    entry: Entry, traced: TracedCall, args: tuple[Any, ...], kwargs: dict[str, Any], function: Any
-) -> Any:
-    if (result := entry(args, kwargs, function)) is MISS:
+def _first_call(entry: Any, traced: TracedCall, journal: Any, *call: Any) -> Any:
+    if (result := entry(*call, journal)) is MISS:
         traced.trace.refuse(
             "a value that the function reads from outside changes each time that it is read",
             "Read it outside the compiled function, and pass it in as an argument.",

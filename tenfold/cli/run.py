@@ -21,6 +21,7 @@ from tenfold.dialect.kernel.atomic import AtomicOp
 from tenfold.dialect.module import entry_of, parse_module
 from tenfold.dialect.stages import is_tensor_stage, verify_program
 from tenfold.dialect.target.gpu import LaunchOp
+from tenfold.dialect.tensor.host_call import HostCallOp
 from tenfold.dialect.tensor.references import layout_of, root_of
 from tenfold.dialect.types import dtype_of, shape_of
 from tenfold.errors import TenfoldError
@@ -85,6 +86,12 @@ def compile_module(
     """Lower the module in place, and give what runs it on these inputs."""
     verify_program(module)
     function = entry_of(module)
+    for op in module.walk():
+        if isinstance(op, HostCallOp):
+            raise TenfoldError(
+                f"the program calls `{op.label.data}` through tenfold.host_call, which only the "
+                "Python function that it was traced from can supply"
+            )
     if len(inputs) != len(function.args):
         wanted = ", ".join(f"%{a.name_hint or a.index}: {a.type}" for a in function.args)
         raise TenfoldError(

@@ -28,6 +28,7 @@ from tenfold.dialect.kernel import accesses, atomic, gemm, kernels
 from tenfold.dialect.target import fragments, gpu, persistent, prefetch, scans
 from tenfold.dialect.tensor import (
     gradients,
+    host_call,
     indexed,
     keys,
     library,
@@ -54,7 +55,7 @@ def _ops_in(*modules: ModuleType) -> list[type[Operation]]:
 TENSOR_OPS = [
     *elementwise.ELEMENTWISE_OPS.values(),
     *_ops_in(values, sizes, reindexing, reductions, matmul),
-    *_ops_in(references, indexed, gradients, library),
+    *_ops_in(references, indexed, gradients, library, host_call),
 ]
 _KERNEL_OPS = _ops_in(keys, kernels, accesses, atomic, gemm)
 _TARGET_OPS = _ops_in(prefetch, gpu, persistent, scans, fragments)

@@ -14,6 +14,7 @@ from xdsl.ir import Block, BlockArgument, Operation, SSAValue
 from xdsl.traits import IsTerminator
 from xdsl.utils.exceptions import VerifyException
 
+from tenfold.dialect.tensor.host_call import HostCallOp, is_adopted
 from tenfold.dialect.tensor.references import ViewOp, root_of
 
 
@@ -80,6 +81,11 @@ def is_carried_buffer(value: SSAValue) -> bool:
     )
 
 
+def is_received_buffer(value: SSAValue) -> bool:
+    """Whether it is a buffer that comes with a count: a carried one, or one that Python has made."""
+    return is_carried_buffer(value) or is_adopted(value)
+
+
 def yielded_by(block: Block) -> Sequence[SSAValue]:
     """The values that a block yields or returns, without the condition of an `scf.while`."""
     end = terminator(block)
@@ -137,13 +143,13 @@ def origins_of(reference: SSAValue) -> set[SSAValue]:
 
 
 def escapes(buffer: SSAValue) -> bool:
-    """Whether a buffer is returned, or is carried by a loop or a branch."""
+    """Whether a buffer is returned, is lent to Python, or is carried by a loop or a branch."""
     for use in buffer.uses:
         user = use.operation
         if isinstance(user, ViewOp):
             if escapes(user.result):
                 return True
-        elif user.regions or user.has_trait(IsTerminator):
+        elif user.regions or user.has_trait(IsTerminator) or isinstance(user, HostCallOp):
             return True
     return False
 

@@ -39,3 +39,14 @@ class PythonCall(NamedTuple):
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
     device: str | None = None
+    feedback: Any = None
+    """What earlier runs have found out about its host calls; None if it is to make none."""
+    journal: Any = None
+    """What those runs have done for good. `capture/host` has both classes."""
+
+
+class Restart(BaseException):
+    """A run has been undone, since a host call gave something new. It needs another trace."""
+
+    def __init__(self, feedback: Any, journal: Any) -> None:
+        self.feedback, self.journal = feedback, journal

@@ -1,6 +1,6 @@
 """The arguments of a host call, and their text: literals, and references to the call's inputs.
 
-    in0, (in1, in2), axis=-1, n=int(in3), key=object(in4)
+    in0, (in1, in2), axis=-1, n=int(in3)
 
 The text is only ever read as data: nothing in it is evaluated.
 """
@@ -8,7 +8,6 @@ The text is only ever read as data: nothing in it is evaluated.
 from __future__ import annotations
 
 import ast
-import ctypes
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -17,16 +16,13 @@ from typing import Any
 
 import numpy as np
 
-_CONVERSIONS: dict[str, type] = {kind.__name__: kind for kind in (int, float, complex, object)}
+_CONVERSIONS: dict[str, type] = {kind.__name__: kind for kind in (int, float, complex)}
 _SPECIAL_FLOATS = {"inf": math.inf, "nan": math.nan}
 
 
 @dataclass(frozen=True)
 class Slot:
-    """A reference to an input: as an ndarray, or converted to a Python number or to an object.
-
-    An object travels through a program as its address, in an int64.
-    """
+    """A reference to an input: as an ndarray, or converted to a Python number."""
 
     number: int
     conversion: type | None = None
@@ -36,8 +32,6 @@ class Slot:
         return name if self.conversion is None else f"{self.conversion.__name__}({name})"
 
     def value_of(self, array: np.ndarray) -> Any:
-        if self.conversion is object:
-            return ctypes.cast(int(array), ctypes.py_object).value
         return array if self.conversion is None else self.conversion(array)
 
 

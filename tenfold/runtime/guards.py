@@ -350,11 +350,11 @@ class Guards:
         return GuardList(list(self._steps.values()), self._labels, constants)
 
     def function(self, name: str, then: Sequence[str]) -> Callable[..., Any]:
-        """Generate `call(args, kwargs, function)`, which runs `then` if every guard holds.
+        """Generate `call(args, kwargs, function, journal)`, which runs `then` if every guard holds.
 
-        The last parameter is needed only after `pass_in`.
+        The function is needed only after `pass_in`, and the journal only after a restart.
         """
-        lines = [f"def call(args, kwargs, {self._parameter}=None):", " try:"]
+        lines = [f"def call(args, kwargs, {self._parameter}=None, journal=None):", " try:"]
         for code, (expression, target) in self._steps.items():
             if not isinstance(expression, NativeGuard):
                 lines.append(f"  {target} {code}" if target else f"  if not ({code}): return MISS")

@@ -1,4 +1,4 @@
-"""Host calls: how a running program calls Python, in program order, on either device.
+"""Library calls: how a running program calls a function by its name, on either device.
 
 A device wraps the operands of a `HostCall` as ndarrays, and calls its `host_function`. That builds
 the arguments from the inputs, calls the callee, checks its results and stores them in the outputs.
@@ -12,7 +12,6 @@ from __future__ import annotations
 import builtins
 import contextvars
 import importlib
-import operator
 import re
 import traceback
 from collections.abc import Callable, Iterator, Sequence
@@ -88,7 +87,7 @@ def results_in(value: Any) -> Iterator[Any]:
 
 def host_function(host_call: HostCall) -> Callable[..., None]:
     """The function `call(*inputs, *outputs)`. It has no state, so threads may share it."""
-    name, location = host_call.callee or "a callback", host_call.location
+    name, location = host_call.callee, host_call.location
     run = _storing(name, host_call)
     note = f"in {name}, called at {location}" if location else f"in {name}"
     shortcut = _shortcut_for(host_call)
@@ -126,16 +125,8 @@ def _forget_locals(error: BaseException | None) -> None:
         error = error.__context__
 
 
-def _call_object(arguments: Arguments, arrays: Arrays) -> Any:
-    """The callee gets copies, since it may keep them after the program has freed its buffers."""
-    filled = arguments.filled(lambda slot: slot.value_of(arrays[slot.number].copy()))
-    return operator.call(*filled.positional, **filled.named)
-
-
 def _computing(call: HostCall) -> Callable[[Arrays], Any]:
     name, arguments, count = call.callee, call.arguments, len(call.inputs)
-    if name is None:
-        return partial(_call_object, arguments)
     function, named = function_named(name), arguments.named
     takes_out = name in _TAKES_OUT or (name in _TAKES_OUT_UNLESS_RESIZED and "s" not in named)
 

@@ -2,11 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any
-
-import numpy as np
-
 from tenfold.errors import TenfoldError
 from tenfold.runtime.cpu.machine import host
 from tenfold.runtime.cpu.native import load_on_cpu
@@ -20,20 +15,6 @@ class Executable:
     def __init__(self, program: Program, code: LoadedCode) -> None:
         self.program, self.positions = program, program.signature.positions
         self.call = code(program.signature)
-        if any(objects := [input.kind is object for input in program.signature.inputs]):
-            self.call = _passing_objects(self.call, objects)
-
-
-def _passing_objects(call: Callable[..., Any], objects: list[bool]) -> Callable[..., Any]:
-    """To a device's entry, an object is an int64: its address, which holds during the call."""
-
-    def with_addresses(*arguments: Any) -> Any:
-        if len(arguments) != len(objects):
-            return NotImplemented
-        pairs = zip(arguments, objects, strict=True)
-        return call(*[np.int64(id(value)) if is_object else value for value, is_object in pairs])
-
-    return with_addresses
 
 
 def save(program: Program) -> bytes:

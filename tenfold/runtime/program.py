@@ -41,7 +41,7 @@ class Input:
     """What one argument must be like, and the word of the argument block that it fills."""
 
     kind: type
-    """`np.ndarray` for an array, the class of a scalar, or `object` for any object at all."""
+    """`np.ndarray` for an array, or the class of a scalar."""
     word: int
     dtype: np.dtype
     shape: tuple[int, ...] = ()
@@ -58,11 +58,6 @@ class Input:
     """Whether the array is a `DeviceArray`, in place of an ndarray."""
     is_numpys_own: bool = False
     """Whether NumPy must have allocated it, so that its memory has no second address."""
-
-    @property
-    def scalar_class(self) -> type:
-        """What a device's entry gets for an input that is no array."""
-        return np.int64 if self.kind is object else self.kind
 
 
 @dataclass(frozen=True)
@@ -173,15 +168,21 @@ class Operand:
 
 @dataclass(frozen=True)
 class HostCall:
-    """A call from a running program to Python. `runtime/host_calls.py` says what it does."""
+    """A call from a running program to Python: of a library's function, or of a `site`."""
 
-    callee: str | None
-    """A function's dotted name; or None, to call the first argument on the others."""
+    callee: str
+    """A function's dotted name. `runtime/host_calls.py` says how it is called."""
     argument_text: str
     inputs: tuple[Operand, ...]
     outputs: tuple[Operand, ...]
     location: str = ""
     """The user's line, for errors."""
+    site: int | None = None
+    """The position of the function in a tuple that each caller supplies. The name is then a label."""
+    scalars: tuple[Operand, ...] = ()
+    """The ints and floats that a site gets before its arrays."""
+    results: tuple[Operand, ...] = ()
+    """What a site gives: an int or a float for the rank 0, and a contiguous array for the rank 1."""
 
     @property
     def arguments(self) -> Arguments:
@@ -221,7 +222,7 @@ LoadedCode = Callable[[Signature], Callable[..., Any]]
 """Code in a device's memory. Given a signature, it gives the function that calls it that way."""
 
 _RECORDS = Program, Signature, Input, Overlap, Output, DynamicOutput, Code, Failure, HostCall
-_CLASSES: dict[str, Any] = {c.__name__: c for c in (*_RECORDS, Operand, np.ndarray, float, object)}
+_CLASSES: dict[str, Any] = {c.__name__: c for c in (*_RECORDS, Operand, np.ndarray, float)}
 
 
 def encode(record: Code | Program) -> bytes:

@@ -39,11 +39,13 @@ from tenfold.dialect.control_flow import (
     escapes,
     is_carried_buffer,
     is_in_loop,
+    is_received_buffer,
     is_user_control_flow,
     yielded_by,
 )
 from tenfold.dialect.layout import join_indices
 from tenfold.dialect.target.prefetch import PrefetchOp
+from tenfold.dialect.tensor.host_call import HostCallOp
 from tenfold.dialect.tensor.library import LibraryOp, NonzeroOp
 from tenfold.dialect.tensor.references import CheckOp
 from tenfold.dialect.tensor.values import ConstantOp
@@ -53,7 +55,7 @@ from tenfold.llvm.builder import Function, LValue, Module, Value
 from tenfold.llvm.operations import advance, item, larger, select, smaller
 from tenfold.llvm.types import BOOL, I32, I64, POINTER, U8, U32, U64, Type
 from tenfold.lowering.analysis.cost import TINY_EXTENT
-from tenfold.runtime.cpu.buffers import ALLOCATE, RELEASE, element_count, retain
+from tenfold.runtime.cpu.buffers import ALLOCATE, RELEASE, RELEASE_LENT, element_count, retain
 from tenfold.runtime.cpu.entry import BODY
 from tenfold.runtime.cpu.host_calls import POLL, emit_host_call
 from tenfold.runtime.cpu.machine import CpuMachine
@@ -62,7 +64,7 @@ from tenfold.runtime.program import Failure
 
 OUT_OF_MEMORY = Failure("MemoryError", "not enough memory for a result or a temporary")
 # Python's own exception is then set, and the entry raises that in place of this one.
-RAISED = Failure("RuntimeError", "a library call failed")
+RAISED = Failure("RuntimeError", "a host call failed")
 
 _MAY_FAIL = CheckOp, memref.AllocOp
 
@@ -98,6 +100,8 @@ class _TaskEmitter(Emitter):
     abandon_if: Callable[[Value], None]
     """Frees what is allocated and leaves the function, if a condition holds."""
     live: dict[SSAValue, LValue]
+    lends = False
+    """Whether Python may hold some of its buffers, whose counts must then be atomic."""
 
     def __init__(
         self, function: Function, machine: CpuMachine, elementwise: Elementwise, tables: SideTables
@@ -125,7 +129,7 @@ class _TaskEmitter(Emitter):
             yield
         if allocations:
             with function.count(0, len(allocations)) as number:
-                function.call_void(RELEASE, item(live, number, POINTER).get())
+                self._release(item(live, number, POINTER).get())
 
     def emit_op(self, op: Operation) -> None:
         if isinstance(op, memref.AllocOp):
@@ -148,8 +152,11 @@ class _TaskEmitter(Emitter):
 
     def release(self, buffer: SSAValue) -> None:
         if buffer in self.live:
-            self.function.call_void(RELEASE, self.live[buffer].get())
+            self._release(self.live[buffer].get())
             self.live[buffer].set(0)
+
+    def _release(self, owner: Value) -> None:
+        self.function.call_void(RELEASE_LENT if self.lends else RELEASE, owner)
 
     def _allocate(self, op: memref.AllocOp) -> None:
         if _is_on_stack(op):
@@ -177,8 +184,8 @@ def _own_allocations(block: Block) -> Iterator[SSAValue]:
     for op in block.ops:
         if isinstance(op, memref.AllocOp) and not _is_on_stack(op):
             yield op.memref
-        elif op.regions and not _is_for_pool(op):
-            yield from filter(is_carried_buffer, op.results)
+        elif not _is_for_pool(op):
+            yield from filter(is_received_buffer, op.results)
             for inner in blocks_in(op):
                 yield from _own_allocations(inner)
 
@@ -197,7 +204,7 @@ class _OwningPhis(Phis):
         super().store(values)
         for slot, buffer in zip(self._owners, filter(is_memref, values), strict=True):
             slot.set(owner := self._emitter.owner_of(buffer))
-            retain(owner)
+            retain(owner, is_atomic=self._emitter.lends)
 
     def load(self, targets: Sequence[SSAValue]) -> list[Value]:
         for slot, buffer in zip(self._owners, filter(is_memref, targets), strict=True):
@@ -231,6 +238,7 @@ class _BodyEmitter(_TaskEmitter):
         self.reporter = FailureReporter(self.tables, status, results)
         self._trips_left = function.variable(function.constant(I64, TRIPS_PER_POLL))
         self._last_poll = function.variable(function.constant(I64, 0))
+        self.lends = any(isinstance(op, HostCallOp) and op.arrays for op in body.walk())
         self._host_blocks = set(blocks_of(body))
         function.module.has_scalar_loops = any(map(is_in_loop, self._host_blocks))
         with self.freeing_on_failure(body.body.block):
@@ -265,8 +273,8 @@ class _BodyEmitter(_TaskEmitter):
             first = advance(self[mask.buffer], count(mask.offset))
             target = advance(self[indices.buffer], count(indices.offset), I64)
             _emit_nonzero(first, target, count(*mask.shape), count(*indices.shape))
-        elif isinstance(op, LibraryOp):
-            self._fail_if(self._call_host(op), RAISED)
+        elif isinstance(op, LibraryOp | HostCallOp):
+            self._call_host(op)
         else:
             super().emit_op(op)
         if op.parent not in self._host_blocks:
@@ -285,21 +293,26 @@ class _BodyEmitter(_TaskEmitter):
             self.reporter.fail(failure)
         self.abandon_if(condition)
 
-    def _call_host(self, op: LibraryOp) -> Value:
-        """Emit a host call, and give whether it raised."""
-
-        def words() -> Iterator[Value]:
-            for array in op.arrays:
-                offset, *rest = map(
-                    self.function.constant(I64, 0).like, map(self._count, array.indices)
-                )
-                unit, rank = dtype_of(array.buffer.type).itemsize, len(array.shape)
-                yield advance(self[array.buffer], offset * unit)
-                yield from (*rest[:rank], *(stride * unit for stride in rest[rank:]))
-
-        return emit_host_call(
-            self.function, self.tables.add_host_call(op.host_call()), list(words())
+    def _call_host(self, op: LibraryOp | HostCallOp) -> None:
+        null, lends = self.function.constant(POINTER, 0), isinstance(op, HostCallOp)
+        sites, *words = self.all(op.scalars) if lends else [null]
+        for array in op.arrays:
+            offset, *rest = map(null.to(I64).like, map(self._count, array.indices))
+            unit, rank = dtype_of(array.buffer.type).itemsize, len(array.shape)
+            words.append(advance(self[array.buffer], offset * unit))
+            words.append(self.owner_of(array.buffer) if lends else null)
+            words += *rest[:rank], *(stride * unit for stride in rest[rank:])
+        number = self.tables.add_host_call(op.host_call())
+        raised, block = emit_host_call(
+            self.function, number, sites.to(POINTER), words, len(op.results)
         )
+        self._fail_if(raised, RAISED)
+        for position, result in enumerate(op.results):
+            self.values[result] = _word(block, position, llvm_type(result.type)).get()
+        for buffer in filter(is_memref, op.results):
+            self.live[buffer].set(self[buffer])
+        for buffer in filter(is_memref, op.results):
+            self._fail_if(self[buffer] == 0, OUT_OF_MEMORY)
 
     def phis(self, like: Sequence[SSAValue]) -> Phis:
         return _OwningPhis(self, like)

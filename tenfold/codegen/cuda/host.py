@@ -37,6 +37,7 @@ from tenfold.dialect.kernel.gemm import GemmOp
 from tenfold.dialect.layout import join_indices
 from tenfold.dialect.target.gpu import ACCESS_BYTES, LaunchOp, ScalarOp, SharedOp
 from tenfold.dialect.target.persistent import ReceiveOp
+from tenfold.dialect.tensor.host_call import HostCallOp
 from tenfold.dialect.tensor.library import LibraryOp
 from tenfold.dialect.tensor.references import CheckOp
 from tenfold.dialect.tensor.values import ConstantOp
@@ -171,6 +172,8 @@ class HostProgram:
             self._raise_any_failure()
             words, outs = ", ".join(map(self._word, _words_of(op))), self._values(op.written)
             self._line(f"[{outs}] = {self._host_call(op)}(device, [{outs}], {words})")
+        elif isinstance(op, HostCallOp):
+            self._call_site(op)
         elif isinstance(op, GemmOp):
             self._gemm(op)
         elif isinstance(op, memref.AllocOp):
@@ -297,8 +300,18 @@ class HostProgram:
             self._line("report.post()")
         self._may_have_failed |= kernel.reports
 
-    def _host_call(self, op: LibraryOp | GemmOp) -> str:
+    def _host_call(self, op: LibraryOp | GemmOp | HostCallOp) -> str:
         return self._global(f"host_calls[{self._interfaces.tables.add_host_call(op.host_call())}]")
+
+    def _call_site(self, op: HostCallOp) -> None:
+        self._raise_any_failure()
+        arrays = "".join(
+            f"({self._value(array.buffer)}, {', '.join(map(self._word, array.indices))}), "
+            for array in op.arrays
+        )
+        results = ", ".join(map(self._variable, op.results))
+        call = f"{self._host_call(op)}(device, ({arrays}), {self._values(op.scalars)})"
+        self._line(f"[{results}] = {call}")
 
     def _gemm(self, op: GemmOp) -> None:
         left, right, *bias, out = op.arrays

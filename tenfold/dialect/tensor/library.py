@@ -1,4 +1,4 @@
-"""The ops on whole arrays in memory: `tenfold.library`, a host call, and `tenfold.nonzero`."""
+"""The ops on whole arrays in memory: `tenfold.library` and `tenfold.nonzero`."""
 
 from __future__ import annotations
 
@@ -126,11 +126,20 @@ class ArrayCallOp(IRDLOperation):
     """Whether the op demands its strides, which are then built into the code."""
 
     @property
+    def scalars(self) -> Sequence[SSAValue]:
+        """The last operands, which belong to no array."""
+        return ()
+
+    @property
+    def _sizes(self) -> Sequence[SSAValue]:
+        return self.operands[len(self.forms) // 3 : len(self.operands) - len(self.scalars)]
+
+    @property
     def arrays(self) -> list[Array]:
         """The ins, and then the outs."""
         kinds = self.forms.get_values()
         count = len(kinds) // 3
-        indices = join_indices(self.static_indices.get_values(), self.operands[count:])
+        indices = join_indices(self.static_indices.get_values(), self._sizes)
         arrays = []
         for number, buffer in enumerate(self.operands[:count]):
             rank, is_complex, axis = kinds[3 * number : 3 * number + 3]
@@ -144,7 +153,7 @@ class ArrayCallOp(IRDLOperation):
     @arrays.setter
     def arrays(self, arrays: Sequence[Array]) -> None:
         numbers, indices = split_indices(index for array in arrays for index in array.indices)
-        self.operands = [*(array.buffer for array in arrays), *indices]
+        self.operands = [*(array.buffer for array in arrays), *indices, *self.scalars]
         kinds: list[int] = []
         for array in arrays:
             axis = _NO_AXIS if array.partial_axis is None else array.partial_axis
@@ -164,11 +173,11 @@ class ArrayCallOp(IRDLOperation):
     def written(self) -> Sequence[SSAValue]:
         return self.operands[self.input_count.data : len(self.forms) // 3]
 
-    def _host_call(self, callee: str, arguments: Arguments, location: str = "") -> HostCall:
+    def _host_call(self, callee: str, arguments: object = "", **rest: Any) -> HostCall:
         """The record from which the runtime makes this call."""
         operands = tuple(Operand(a.dtype, len(a.shape), a.partial_axis) for a in self.arrays)
         count = self.input_count.data
-        return HostCall(callee, str(arguments), operands[:count], operands[count:], location)
+        return HostCall(callee, str(arguments), operands[:count], operands[count:], **rest)
 
     @classmethod
     def _create(cls, ins: Sequence[Array], outs: Sequence[Array], **parts: Any) -> Self:
@@ -193,18 +202,19 @@ class ArrayCallOp(IRDLOperation):
             for array in self.arrays
         ]
 
-    def verify_arrays(self) -> None:
+    def verify_arrays(self, least_outputs: int = 1) -> None:
         if (parent := self.parent_op()) is not None and parent.name == "tenfold.kernel":
             raise VerifyException(f"{self.name} cannot be inside a tenfold.kernel")
         ranks = self.forms.get_values()[::3]
         if (
             len(self.forms) % 3
-            or not 0 <= self.input_count.data < len(ranks) <= len(self.operands)
-            or min(ranks) < 0
+            or not 0 <= self.input_count.data <= len(ranks) - least_outputs
+            or len(ranks) > len(self.operands) - len(self.scalars)
+            or min(ranks, default=0) < 0
             or len(self.static_indices) != sum(1 + 2 * rank for rank in ranks)
         ):
             raise VerifyException("expected at least one output, and a layout for each array")
-        for index in self.operands[len(ranks) :]:
+        for index in self._sizes:
             syntax.expect_type("an offset, extent or stride", index, INDEX)
         for array in self.arrays:
             array.verify()
@@ -266,7 +276,7 @@ class LibraryOp(ArrayCallOp):
         return pure_arguments(self.function.data, self.argument_text.data)
 
     def host_call(self) -> HostCall:
-        return self._host_call(self.function.data, self.arguments, self.place.data)
+        return self._host_call(self.function.data, self.arguments, location=self.place.data)
 
     def verify_(self) -> None:
         slots = self.arguments.slots

@@ -48,6 +48,4 @@ def pure_arguments(function: str, text: str) -> Arguments:
         raise VerifyException(f"a library call cannot take `{name}`")
     if any(type(value) is not Slot or value.conversion for value in arguments.positional):
         raise VerifyException("a library call takes only arrays by position; name the others")
-    if any(slot.conversion is object for slot in arguments.slots):
-        raise VerifyException("a library call cannot take an object")
     return arguments

@@ -3,7 +3,8 @@
 fixpoint.py  attempt.py   trace a call again and again, until an attempt changes nothing
 transforms.py             `grad`, while its function is traced
 hooks/                    what rewritten bytecode calls: calls, loads, stores and operators
-results.py                a finished trace, and the code that rebuilds its results
+results.py                a finished trace, and its entry; `rebuilding.py` makes real values
+host/                     what Python is to do while the program runs
 control_flow/             loops and branches; `exceptions.py` finds the traced values in an error
 inputs/                   values from outside, and their guards
 watchdog.py               refuses user code that would run past the hooks

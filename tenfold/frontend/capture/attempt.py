@@ -7,7 +7,6 @@ import inspect
 import sys
 from collections import defaultdict
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -23,7 +22,8 @@ from tenfold.frontend.capture.control_flow.raising import as_in_python, is_delib
 from tenfold.frontend.capture.control_flow.regions import Invariant, Invariants
 from tenfold.frontend.capture.exceptions import traced_values_in
 from tenfold.frontend.capture.hooks.calls import REWRITER, PythonHooks
-from tenfold.frontend.capture.hooks.stdlib import Reports
+from tenfold.frontend.capture.host.operations import Host
+from tenfold.frontend.capture.host.predictions import Feedback
 from tenfold.frontend.capture.inputs.input_capture import InputCapture
 from tenfold.frontend.capture.results import Results, TracedCall
 from tenfold.frontend.capture.specialization import SpecializationPolicy
@@ -31,10 +31,9 @@ from tenfold.frontend.capture.watchdog import Watchdog
 from tenfold.frontend.interface import PythonCall
 from tenfold.frontend.numpy.dispatch import NumpyDispatcher
 from tenfold.frontend.tracer.locations import Location, user_location
-from tenfold.frontend.tracer.plan import Plan
+from tenfold.frontend.tracer.plan import Plan, Trap
 from tenfold.frontend.tracer.trace import Trace
 from tenfold.lowering.analysis.aliasing import roots_written_by
-from tenfold.runtime.arrays.memory import Memory
 from tenfold.runtime.guards import ARGS, KWARGS, KeywordsAre, LengthIs, Not
 
 
@@ -44,7 +43,6 @@ class Findings:
 
     plan: Plan = field(default_factory=Plan)
     invariants: Invariants = field(default_factory=lambda: defaultdict(Invariant))
-    reports: Reports = field(default_factory=dict)
 
 
 class Attempt:
@@ -55,20 +53,19 @@ class Attempt:
         call: PythonCall,
         policy: SpecializationPolicy,
         findings: Findings,
-        rehearses: bool = False,
     ) -> None:
-        """The frame that makes it must run it. A rehearsal shows nothing, and stores nothing."""
-        function, _, _, device = self._call = call
+        """The frame that makes it must run it."""
+        self._call, function, device = call, call.function, call.device
         code = getattr(inspect.unwrap(function), "__code__", None)
         start = Location.of(code) if code else user_location(None) or Location("<unknown>", 0, "")
         name = getattr(function, "__name__", type(function).__name__)
-        dispatcher = NumpyDispatcher()
+        dispatcher = NumpyDispatcher(calls_host=call.feedback is not None)
         self.trace = trace = Trace(name, start, dispatcher, sys._getframe(1), device, findings.plan)
         watchdog = Watchdog(trace, REWRITER.is_hooked)
         dispatcher.subclasses.for_real = watchdog.paused
         self._inputs = inputs = InputCapture(trace.guards, watchdog, dispatcher.subclasses, policy)
-        effects = (None, None) if rehearses else (findings.reports, _arrays_read_by)
-        trace.hooks = self._hooks = PythonHooks(trace, inputs, findings.invariants, *effects)
+        trace.host = self._host = Host(trace, inputs, call.feedback or Feedback())
+        trace.hooks = self._hooks = PythonHooks(trace, inputs, findings.invariants)
         trace.flow = self.flow = self._hooks.flow
         self._value: Any = None
         self.error: Exception | None = None
@@ -76,7 +73,7 @@ class Attempt:
 
     def _captured_call(self) -> Callable[[], Any]:
         """The call, hooked. Inputs are in the order of the parameters, however they are passed."""
-        (function, args, kwargs, _), inputs, guards = self._call, self._inputs, self.trace.guards
+        (function, args, kwargs, *_), inputs, guards = self._call, self._inputs, self.trace.guards
         guards.require(LengthIs(ARGS, len(args)))
         guards.require(KeywordsAre(KWARGS, tuple(kwargs)) if kwargs else Not(KWARGS))
         try:
@@ -96,12 +93,22 @@ class Attempt:
 
     def run(self) -> None:
         """Run the call, watched. Raises the first refusal, even if the function has caught it."""
+        self._inputs.places.prepare()
         call = self._captured_call()
         with self._inputs.watchdog:
             try:
-                self._value = call()
-            except Exception as raised:
-                self.error = as_in_python(raised)
+                try:
+                    self._value = call()
+                except TenfoldError:
+                    raise
+                except Exception as raised:
+                    self.error = as_in_python(raised)
+                self._host.settle()
+            except Trap:
+                self._value = self.error = None
+                self._inputs.places.by_identity.clear()
+            except TenfoldError as raised:
+                self.error = raised
             if self.trace.refusal is not None:
                 raise self.trace.refusal
             if isinstance(self.error, RecursionError) and not is_deliberate(self.error):
@@ -114,10 +121,9 @@ class Attempt:
         """The program's results. After an error, they are the traced values in that."""
         if self.error is not None:
             self._value = traced_values_in(self.error)
-        cached = self._hooks.cached.computed
-        results = Results(
-            self.trace, self._inputs, (self._value, cached) if cached else self._value
-        )
+        places = self._inputs.places
+        stored = [places.by_identity[identity] for identity in places.in_order()]
+        results = Results(self.trace, self._inputs, self._value, stored)
         _follow_regions(self.trace, results.references)
         return results
 
@@ -126,24 +132,15 @@ class Attempt:
         prune_tags(trace.notes.tags, trace.outermost.block)
         forget_expectations(trace.shapes.sizes)
         inputs.guard_distinct_objects()
+        inputs.places.guard_aliases()
+        sites, checkpoints = self._host.sites, self._host.checkpoints
+        home = getattr(self._call.function, "__module__", None) or "__main__"
+        sites.finish(checkpoints.definitions(), checkpoints.mailbox, home)
         inputs.ambient.guard_contexts()
         module = trace.finish(results.references, results.dtypes, inputs.aliases(trace.inputs))
         inputs.forget()
         in_error = [] if self.error is None else self._value
-        fills_caches = bool(self._hooks.cached.computed)
-        return TracedCall(trace, module, results, self.error, in_error, fills_caches)
-
-
-def _arrays_read_by(function: Callable[..., Any], argument: Any) -> list[Memory]:
-    """The outside arrays whose values a call may use, as far as a rehearsal of it gets."""
-    call = PythonCall(function, (argument,), {})
-    rehearsal = Attempt(call, SpecializationPolicy(), Findings(), rehearses=True)
-    trace = rehearsal.trace
-    with trace.active(), suppress(TenfoldError, RecursionError):
-        rehearsal.run()
-        rehearsal.split_results()
-    used = (input for input in trace.inputs if input.value.first_use or trace.refusal)
-    return [input.sample for input in used if isinstance(input.sample, Memory)]
+        return TracedCall(trace, module, results, self.error, in_error, sites)
 
 
 def _follow_regions(trace: Trace, results: list[SSAValue]) -> None:

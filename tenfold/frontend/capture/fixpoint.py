@@ -39,6 +39,7 @@ Around all this is one more retry. Numbers that keep changing are run-time value
 function fails only for that reason, they become constants for good (`specialization.py`).
 """
 
+import itertools
 import logging
 from collections.abc import Hashable, Iterable, Iterator
 from contextlib import contextmanager
@@ -64,6 +65,7 @@ from tenfold.frontend.tracer.plan import (
     ContainerResized,
     Decision,
     Endless,
+    Fallback,
     Futile,
     NeedsArrayClass,
     NeedsConcreteValue,
@@ -144,8 +146,9 @@ class _Fixpoint:
 
     def _can_avoid(self, refusal: TenfoldError, flow: Flow) -> bool:
         """Change the plan so that the refusal may not come again. False if nothing is left."""
+        fallback = self._plan.fallbacks.get(refusal)
         if isinstance(refusal, Futile):
-            return False
+            return fallback is not None and fallback.is_first and self._fall_back(fallback)
         if self._plan.has_changed or isinstance(refusal, Endless):
             return self._plan.has_changed
         return any(self._remedies(refusal, flow))
@@ -153,6 +156,8 @@ class _Fixpoint:
     def _remedies(self, refusal: TenfoldError, flow: Flow) -> Iterator[bool]:
         """Try each in turn, and yield whether it has changed the plan."""
         plan, notes = self._plan, flow.trace.notes
+        fallback = plan.fallbacks.get(refusal)
+        yield plan.take(Decision.FORMAT_NOW, itertools.chain(*notes.formatted.values()))
         if isinstance(refusal, ContainerResized):
             yield self._stage_list(refusal.container, flow)
         if isinstance(refusal, NeedsArrayClass):
@@ -161,8 +166,14 @@ class _Fixpoint:
         yield plan.withdraw(Decision.KEEP_APART, [Trait.MEMORY_ORDER])  # it compiled without that
         yield plan.withdraw(Decision.TRY_UNROLLING)
 
+        yield fallback is not None and fallback.is_first and self._fall_back(fallback)
+        if isinstance(refusal, TooLarge | Unbounded) and (reason := plan.reason_to_unroll):
+            yield self._fall_back(plan.fallbacks.get(reason), instead_of=reason)
+
         needed = refusal.values if isinstance(refusal, NeedsConcreteValue) else ()
         yield plan.take(Decision.UNROLL, flow.slicer.loops_behind(needed or notes.shown), refusal)
+        yield self._fall_back(fallback)
+        yield plan.take(Decision.FORMAT_NOW, notes.formats)
         yield plan.take(Decision.UNROLL, filter(None, [flow.refused_in]), refusal)
         if isinstance(refusal, NeedsUnrolling):
             sites = (loop.site for loop in flow.slicer.loops.values())
@@ -174,6 +185,15 @@ class _Fixpoint:
         if plan.withdraw(Decision.STAGE_LIST):
             self._hidden = refusal
             yield True
+
+    def _fall_back(self, fallback: Fallback | None, instead_of: object = None) -> bool:
+        """Leave a step to Python, and compile the loops that were unrolled for its refusal."""
+        if fallback is None or not self._plan.take(fallback.decision, [fallback.key]):
+            return False
+        unrolled = self._plan[Decision.UNROLL]
+        for site in [site for site, reason in unrolled.items() if reason is instead_of]:
+            del unrolled[site]
+        return True
 
     def _stage_list(self, resized: object, flow: Flow) -> bool:
         """Let the program fill the list that was resized, unless its loop is short."""
@@ -216,6 +236,8 @@ class _Fixpoint:
         plan, trace = self._plan, flow.trace
         if plan.has_changed:
             return False
+        if error is not None:
+            plan.take(Decision.FORMAT_NOW, itertools.chain(*trace.notes.formatted.values()))
         if error is None:  # such text may be a key, which no lookup would find
             plan.take(Decision.UNROLL, flow.slicer.loops_behind(trace.notes.shown))
         elif isinstance(error, _SUSPICIOUS) and not is_deliberate(error):
@@ -236,6 +258,7 @@ class _Fixpoint:
             plan.take(Decision.KEEP_APART, [Trait.MEMORY_ORDER])
         if views := [copy for copy in flow.copies if copy.memory is not None]:
             plan.take(Decision.BRANCH_ON_VIEW, noticed(views, trace, results.references))
+        plan.take(Decision.FORMAT_NOW, itertools.chain(*notes.formatted.values()))
         returned = map(type, filter(results.holds, notes.rebuilt.values()))
         borrowed = notes.borrowed.intersection(returned)
         plan.take(Decision.KEEP_APART, (kind.__qualname__ for kind in borrowed))

@@ -23,6 +23,8 @@ class SpecializationPolicy:
         self._ints: dict[str, frozenset[int]] = {}
         self._static: frozenset[str] = frozenset()
         self._has_traced_scalar_call = self._guards_scalar_calls = False
+        self.in_python: frozenset[str] = frozenset()
+        """The containers that the function resizes, and so uses only through host calls."""
 
     def copy(self) -> SpecializationPolicy:
         other = copy.copy(self)
@@ -38,6 +40,16 @@ class SpecializationPolicy:
         if len(seen := self._ints.get(label, frozenset())) < VALUES_BEFORE_RUN_TIME:
             self._ints[label] = seen = seen | {value}
         return len(seen) == VALUES_BEFORE_RUN_TIME and label not in self._static
+
+    def note_stored(self, label: str, old: Any) -> bool:
+        """Expect a number to change, since the function replaces it. False if that is not news."""
+        if type(old) is int and len(self._ints.get(label, ())) in range(1, VALUES_BEFORE_RUN_TIME):
+            self._ints[label] = frozenset(range(VALUES_BEFORE_RUN_TIME))
+            return True
+        is_news = self._floats.get(label) is not None
+        if is_news:
+            self._floats[label] = None
+        return is_news
 
     @property
     def changing_ints(self) -> set[str]:

@@ -35,7 +35,7 @@ from tenfold.frontend.capture.inputs.kinds import (
     keeps_state_in_attributes,
     slot_names,
 )
-from tenfold.frontend.capture.inputs.proxies import Opaque, refuse_store
+from tenfold.frontend.capture.inputs.proxies import Opaque
 from tenfold.frontend.numpy.operands import as_array, layout_like
 from tenfold.frontend.tracer.arrays import TracedArray
 from tenfold.frontend.tracer.context import hooked
@@ -64,6 +64,7 @@ def differentiate(
 ) -> tuple[Any, Any]:
     """The function's value, and its gradient."""
     trace = current()
+    trace.host.before_gradient()
     numbers = _positions(argnums if isinstance(argnums, tuple) else (argnums,), len(args))
     labels = {number: _name_of_argument(function, number) for number in numbers}
     variables: dict[int, Variable] = {}
@@ -97,7 +98,10 @@ def differentiate(
         write_back()
     for number, label in labels.items():  # the function has had copies of the containers too
         if _leaves(varied[number], label) != leaves[number]:
-            refuse_store(label)
+            refuse(
+                f"this stores into `{label}`, whose gradient is asked for",
+                "Return the new value, or keep it in another argument.",
+            )
     gradients = {}
     for key, variable in variables.items():
         variable.refuse_other_uses()

@@ -6,10 +6,11 @@ their `Priority`. Otherwise, in order of preference:
 1. With only constants among its operands, NumPy runs it while tracing (constant folding).
 2. If tenfold implements it, it emits IR.
 3. With only constants and host scalars, NumPy runs it while tracing, under a guard.
-4. It is refused.
+4. Python runs it in the program, as a host call. So it does if an implementation refuses.
 """
 
 from collections.abc import Hashable
+from functools import partial
 from typing import Any, NoReturn
 
 from tenfold.dialect.sizes import NotStatic
@@ -31,6 +32,7 @@ from tenfold.frontend.tracer.values import (
     ASKS_FOR_VALUES,
     PLAIN,
     HostScalar,
+    Method,
     Priority,
     Traced,
     dispatch,
@@ -38,15 +40,30 @@ from tenfold.frontend.tracer.values import (
 )
 from tenfold.pytree import leaves_of
 
+_UNSUPPORTED = object()
+
 
 class NumpyDispatcher:
     """The `Dispatcher` of one trace."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, calls_host: bool = False) -> None:
+        self._calls_host = calls_host
         self.subclasses = Subclasses()
         self.is_following_classes = False
+        self._may_fall_back = calls_host
+        """Whether no other call is around the next one, which Python could then make."""
 
     def call(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if not self._may_fall_back or _needs_plain_value(function):
+            return self._call(function, args, kwargs)
+        self._may_fall_back = False
+        try:
+            trace_it = partial(self._call, function, args, kwargs)
+            return current().host.compiled_or_called(function, args, kwargs, trace_it)
+        finally:
+            self._may_fall_back = True
+
+    def _call(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         current().locate()
         self.subclasses.refuse_if_replaced(function)
         args, kwargs = checked_arguments(function, args, kwargs)
@@ -61,7 +78,12 @@ class NumpyDispatcher:
             first = next(value for value in traced if priority == value.PRIORITY)
             if (result := first.intercept(function, args, kwargs)) is not NotImplemented:
                 return result
-        return _call_on_arrays(function, args, kwargs, traced)
+        result = _call_on_arrays(function, args, kwargs, traced)
+        if result is not _UNSUPPORTED:
+            return result
+        if not self._calls_host or _needs_plain_value(function):
+            _refuse(function, next(value for value in traced if not value.has_value))
+        return current().host.call(function, args, kwargs)
 
     def _follow_classes(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         self.is_following_classes = True
@@ -87,7 +109,7 @@ def _call_on_arrays(
         current().refuse_size(error, name_of(function))
     unknown = next((value for value in varying if value.host is None), None)
     if result is NotImplemented:
-        return evaluate(function, args, kwargs) if unknown is None else _refuse(function, unknown)
+        return evaluate(function, args, kwargs) if unknown is None else _UNSUPPORTED
     if unknown is None and len(varying) == len(traced) and not kwargs:
         _keep_on_host(result, function, args)
     return with_numpy_byte_order(result, function, args, kwargs)
@@ -98,6 +120,12 @@ def _keep_on_host(result: Any, function: Any, args: tuple[Any, ...]) -> None:
     is_scalar = isinstance(result, Traced) and getattr(result, "is_scalar", True)
     if is_scalar and result.host is None and are_host_operands(args):
         result.host = HostScalar.of_call(function, args)
+
+
+def _needs_plain_value(function: Any) -> bool:
+    """Whether Python calls it from C, and takes no traced answer."""
+    is_asking = isinstance(function, Hashable) and function in ASKS_FOR_VALUES
+    return is_asking and function not in (Method("item"), Method("tolist"))
 
 
 def _refuse(function: Any, operand: Traced) -> NoReturn:

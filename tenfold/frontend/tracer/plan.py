@@ -7,7 +7,7 @@ decisions are taken, and why the attempts come to an end.
 import enum
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from xdsl.ir import OpResult, SSAValue
 
@@ -67,6 +67,10 @@ class Futile(Refusal):
     """Another attempt could only end in the same refusal."""
 
 
+class Trap(BaseException):
+    """Ends the trace of a function, or of a region, at a point that the program never passes."""
+
+
 class Decision(enum.Enum):
     """How to trace something other than by default. Each says what its key is, and its value.
 
@@ -99,6 +103,29 @@ class Decision(enum.Enum):
     """Compile only the usual arm of a branch on a type, behind a check. By arrival."""
     KEEP_APART = enum.auto()
     """Count as different types what `join` would merge. By `Trait`, or by a class's name."""
+    CALL_ON_HOST = enum.auto()
+    """Leave a call to Python, since compiling it was refused. By call path."""
+    KEEP_IN_PYTHON = enum.auto()
+    """Make a run-time object of a container, since Python must change it. By its id."""
+    OBSERVE = enum.auto()
+    """Find out what a host call gives, although it can run only once. By arrival."""
+    CARRY_PLACE = enum.auto()
+    """Let loops and branches carry a place. By its identity: its label, and whether it is read."""
+    FORMAT_NOW = enum.auto()
+    """Make the text of an outside number while tracing, under a guard. By call path."""
+    COPY_RESULTS = enum.auto()
+    """Copy the arrays that host calls give, for a gradient's sake. By None."""
+    WIDEN_MAILBOX = enum.auto()
+    """Give checkpoints more room. By None: the number of words."""
+
+
+class Fallback(NamedTuple):
+    """A decision that would leave to Python the step that was refused."""
+
+    decision: Decision
+    key: Hashable
+    is_first: bool
+    """Whether to take it before loops are unrolled."""
 
 
 class Trait(enum.Enum):
@@ -120,6 +147,9 @@ class Plan:
         """Whether this attempt has found that a loop's invariant must be more general."""
         self.has_decided = False
         """Whether it has taken or withdrawn a decision, which voids all invariants."""
+
+        self.fallbacks: dict[Exception, Fallback] = {}
+        """By the refusal that each would avoid."""
 
     def __getitem__(self, decision: Decision) -> dict[Any, Any]:
         return self._values[decision]
@@ -158,6 +188,10 @@ class Notes:
 
     shown: list[SSAValue] = field(default_factory=list)
     """Run-time numbers that were made into text, which only reports and errors may use."""
+    formats: list[Hashable] = field(default_factory=list)
+    """Where outside numbers were made into text that was left to the program."""
+    formatted: dict[int, list[Hashable]] = field(default_factory=dict)
+    """Those of them that Python has not been given, by the number's id."""
     tags: list[OpResult] = field(default_factory=list)
     """The results of loops and branches that hold a part of a tag."""
     splits: list[Hashable] = field(default_factory=list)

@@ -1,7 +1,7 @@
 """A trace: one run of a function on traced values, with the IR so far, its inputs and its guards.
 
-The layers above give it its meaning, through three small protocols: `Dispatcher` for NumPy's
-functions, `ControlFlow` for branches, and `Hooks` for Python.
+The layers above give it its meaning, through small interfaces: `Dispatcher` for NumPy's
+functions, `ControlFlow` for branches, `Hooks` for Python, and `host` for what Python does at run time.
 """
 
 from __future__ import annotations
@@ -30,6 +30,8 @@ from tenfold.errors import DeviceError, TenfoldError, TraceError
 from tenfold.frontend.tracer.context import ACTIVE, Hooks, Internal
 from tenfold.frontend.tracer.locations import Location, user_location
 from tenfold.frontend.tracer.plan import (
+    Decision,
+    Fallback,
     Futile,
     NeedsConcreteValue,
     NeedsUnrolling,
@@ -45,6 +47,8 @@ from tenfold.runtime.arrays.tensor_data import Placement
 from tenfold.runtime.cuda.arrays import DeviceArray
 from tenfold.runtime.guards import Attribute, Guards, Not, Source
 from tenfold.runtime.program import ALIGNED_BYTES
+
+MAX_STEPS_IN_LIBRARY = 2000
 
 
 class Scope:
@@ -143,6 +147,9 @@ class Dispatcher(Protocol):
 class ControlFlow(Protocol):
     """What the layers below `capture/control_flow` need of it, to branch on their own account."""
 
+    stack: Any
+    """The traced functions that are running."""
+
     def when(
         self,
         condition: Any,
@@ -178,7 +185,9 @@ class Trace(Internal):
         self.dispatcher = dispatcher
         self.hooks: Hooks | None = None
         self.flow: ControlFlow
-        """Set, with the hooks, only where Python is traced. A graph of PyTorch's has neither."""
+        self.host: Any = None
+        """Set, like `flow` and `hooks`, only where Python is traced: `capture/host/operations.py`."""
+        self._budget = MAX_STEPS
         self.plan, self.notes = plan or Plan(), Notes()
         self.guards, self.shapes, self.placement = Guards(), ShapeEnv(), Placement(device)
         self.scope = self.outermost = Scope()
@@ -233,7 +242,7 @@ class Trace(Internal):
         self.steps += 1
         if self.operations > MAX_OPERATIONS:
             self.refuse_too_large()
-        if self.steps > MAX_STEPS:
+        if self.steps > self._budget:
             self.refuse_too_long()
         location = self.location
         self.builder.location = _location(location.file, location.line)
@@ -243,6 +252,36 @@ class Trace(Internal):
         self.may_raise = True
         for write_back in reversed(self.open_gradients):
             write_back()
+        if self.host is not None:
+            self.host.checkpoint()
+
+    @contextmanager
+    def falling_back(
+        self, choice: Callable[[], tuple[Decision, Hashable]], *, is_first: bool | None = None
+    ) -> Iterator[None]:
+        """A context for a step that Python could take instead, if tracing it is refused.
+
+        By default that comes before unrolling, unless the step needs a plain value.
+        """
+        earlier = self.refusal
+        try:
+            yield
+        finally:
+            if (refusal := self.refusal) is not None and earlier is None:
+                is_first = (
+                    not isinstance(refusal, NeedsConcreteValue) if is_first is None else is_first
+                )
+                self.plan.fallbacks[refusal] = Fallback(*choice(), is_first)
+
+    @contextmanager
+    def on_a_budget(self) -> Iterator[None]:
+        """A context for a step that is not worth a long trace."""
+        if not self.open_gradients:
+            self._budget = min(self.steps + MAX_STEPS_IN_LIBRARY, MAX_STEPS)
+        try:
+            yield
+        finally:
+            self._budget = MAX_STEPS
 
     def refuse(
         self, cause: str, way_out: str, kind: type[TraceError] = TraceError, *subject: object

@@ -19,10 +19,10 @@ import numpy as np
 from xdsl.ir import SSAValue
 
 from tenfold.dialect.sizes import Size
-from tenfold.frontend.tracer.context import Internal, is_tracing
+from tenfold.frontend.tracer.context import Internal, following_hooks, is_tracing
 from tenfold.frontend.tracer.ir.terms import ComplexTerm, Term, term_of
 from tenfold.frontend.tracer.placeholders import placeholder
-from tenfold.frontend.tracer.plan import NeedsConcreteValue
+from tenfold.frontend.tracer.plan import Decision, NeedsConcreteValue
 from tenfold.frontend.tracer.trace import current, refuse
 from tenfold.pytree import map_leaves
 from tenfold.runtime.guards import Call, Equals, Source
@@ -155,6 +155,7 @@ class Priority(enum.IntEnum):
     UNDECIDED = 3
     SUBCLASS = 4
     NOT_AN_ARRAY = 5
+    OBJECT = 6
 
 
 def dispatch(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
@@ -258,6 +259,13 @@ class Traced:
 
     def text(self, function: Callable[..., str], *options: Any) -> str:
         """`function(self, *options)`, with a placeholder if the value is not known."""
+        if self.host is not None and following_hooks() is not None:
+            # A guard on the text would cost a trace for each value, unless Python needs it.
+            trace = current()
+            if (key := trace.flow.stack.call_path(format)) not in trace.plan[Decision.FORMAT_NOW]:
+                trace.notes.formatted.setdefault(id(self), []).append(key)
+                trace.notes.formats.append(key)
+                return placeholder(function, self, *options)
         if self.has_value:
             return dispatch(function, self, *options)
         if is_tracing() and (

@@ -18,6 +18,7 @@ from tenfold.dialect.control_flow import (
     origins_of,
 )
 from tenfold.dialect.kernel.accesses import StoreOp
+from tenfold.dialect.tensor.host_call import HostCallOp
 from tenfold.dialect.tensor.indexed import ScatterOp
 from tenfold.dialect.tensor.references import ReadOp, WriteOp, root_of
 
@@ -141,11 +142,13 @@ def _origins_by_root(sources: dict[SSAValue, list[SSAValue]]) -> dict[SSAValue, 
 def roots_written_by(op: Operation) -> Iterator[SSAValue]:
     """The roots that an op writes to, itself or in its regions.
 
-    An `ArrayCallOp` does not count, since it only fills what nothing has read yet.
+    A library call does not count, since it only fills what nothing has read yet.
     """
     for inner in op.walk() if op.regions else (op,):
         if isinstance(inner, WriteOp | ScatterOp | StoreOp):
             yield root_of(inner.operands[1])
+        elif isinstance(inner, HostCallOp):
+            yield from map(root_of, inner.written)
 
 
 def _references_in(parent: Operation) -> Iterator[SSAValue]:

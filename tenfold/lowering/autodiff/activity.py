@@ -20,6 +20,7 @@ from tenfold.dialect.control_flow import block_of, incoming, is_user_control_flo
 from tenfold.dialect.kernel.accesses import LoadOp, StoreOp
 from tenfold.dialect.layout import Layout
 from tenfold.dialect.tensor.gradients import GradOp, SurrogateOp
+from tenfold.dialect.tensor.host_call import HostCallOp
 from tenfold.dialect.tensor.indexed import GatherOp, ScatterOp
 from tenfold.dialect.tensor.library import Array, ArrayCallOp, LibraryOp
 from tenfold.dialect.tensor.references import ReadOp, ViewOp, WriteOp, layout_of, root_of
@@ -137,6 +138,8 @@ class Activity:
             yield [value for inner in op.walk() for value in inner.operands], op.results
         elif isinstance(op, LibraryOp):
             yield op.operands, [out.buffer for out in float_outputs(op)]
+        elif isinstance(op, HostCallOp):
+            yield op.operands, [*op.written, *op.results]
         elif isinstance(op, SurrogateOp):
             yield op.operands[1:], op.results
         elif not isinstance(op, ViewOp | BitcastOp):

@@ -26,6 +26,7 @@ from tenfold.dialect.builder import OpBuilder, erase
 from tenfold.dialect.control_flow import blocks_in, is_user_control_flow, yielded_by
 from tenfold.dialect.expr import Expr
 from tenfold.dialect.tensor.gradients import GradOp
+from tenfold.dialect.tensor.host_call import HostCallOp
 from tenfold.dialect.tensor.references import AllocOp, layout_of, root_of
 from tenfold.dialect.tensor.values import constant_value
 from tenfold.dialect.types import dtype_of, extents_of
@@ -111,7 +112,7 @@ class _Reversal:
         def is_unchanged(reference: SSAValue) -> bool:
             root = root_of(reference)
             is_made_inside = self._op.is_ancestor(root.owner) and (
-                isinstance(root.owner, Block | AllocOp) or bool(root.owner.regions)
+                isinstance(root.owner, Block | AllocOp | HostCallOp) or bool(root.owner.regions)
             )
             return not is_made_inside and self._slots.owner_of(root) not in changed
 

@@ -30,6 +30,7 @@ from tenfold.dialect.layout import Layout
 from tenfold.dialect.operand import Where
 from tenfold.dialect.sizes import is_static
 from tenfold.dialect.tensor.gradients import IdentityOp, SurrogateOp, VariableOp
+from tenfold.dialect.tensor.host_call import HostCallOp
 from tenfold.dialect.tensor.indexed import GatherOp, ScatterOp
 from tenfold.dialect.tensor.library import LibraryOp
 from tenfold.dialect.tensor.matmul import MatmulOp
@@ -40,7 +41,7 @@ from tenfold.dialect.tensor.values import BroadcastOp, ConvertOp, ItemOp
 from tenfold.dialect.types import INT64, Shape, dtype_of
 from tenfold.lowering.autodiff.activity import accessed_by, written_by
 from tenfold.lowering.autodiff.cotangent import UNREACHED, Cotangent
-from tenfold.lowering.autodiff.library_rules import library_vjp
+from tenfold.lowering.autodiff.library_rules import host_call_vjp, library_vjp
 from tenfold.lowering.autodiff.shadow import positions
 from tenfold.lowering.autodiff.sweep import Sweep
 
@@ -48,7 +49,7 @@ from tenfold.lowering.autodiff.sweep import Sweep
 def apply_vjp(op: Operation, sweep: Sweep) -> None:
     """Propagate cotangents back through one op, if any has reached it."""
     if type(op) in EFFECT_RULES:
-        if any(map(sweep.has_reached, written_by(op))):
+        if any(map(sweep.has_reached, (*written_by(op), *op.results))):
             EFFECT_RULES[type(op)](op, sweep)
     elif (cotangent := sweep.cotangent(op.results[0])) is not None:
         if type(op) not in VALUE_RULES:
@@ -338,4 +339,5 @@ EFFECT_RULES: dict[type[Operation], Callable[[Any, Sweep], None]] = {
     **dict.fromkeys((WriteOp, StoreOp), _write),
     ScatterOp: _scatter,
     LibraryOp: library_vjp,
+    HostCallOp: host_call_vjp,
 }

@@ -25,6 +25,7 @@ from tenfold.dialect.control_flow import blocks_of, is_carried_buffer
 from tenfold.dialect.kernel.accesses import AccessOp, LoadOp, StoreOp
 from tenfold.dialect.kernel.kernels import KernelOp, YieldOp, contraction_in
 from tenfold.dialect.layout import stride_magnitude
+from tenfold.dialect.tensor.host_call import is_lent
 from tenfold.dialect.tensor.references import AllocOp, CheckOp
 from tenfold.lowering.analysis.aliasing import Aliasing
 from tenfold.lowering.analysis.dataflow import contains
@@ -266,7 +267,8 @@ class Summary:
     @property
     def writes_arguments(self) -> bool:
         return any(
-            isinstance(root, BlockArgument) or is_carried_buffer(root) for root in self.stores
+            isinstance(root, BlockArgument) or is_carried_buffer(root) or is_lent(root)
+            for root in self.stores
         )
 
     def conflicts_with(self, later: Summary) -> list[tuple[Footprint, Footprint]]:

@@ -14,8 +14,9 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, Operation, SSAValue
 
 from tenfold.dialect.builder import OpBuilder, erase
-from tenfold.dialect.control_flow import blocks_of, is_carried_buffer
+from tenfold.dialect.control_flow import blocks_of, is_received_buffer
 from tenfold.dialect.target.gpu import ScalarOp
+from tenfold.dialect.tensor.host_call import HostCallOp
 from tenfold.dialect.tensor.references import AllocOp
 from tenfold.lowering.analysis.dataflow import is_arithmetic
 from tenfold.lowering.function_pass import FunctionPass
@@ -40,7 +41,7 @@ class AssignBuffersPass(FunctionPass):
             erase(op)
         for block in blocks_of(function):
             values = (*block.args, *(value for op in block.ops for value in op.results))
-            for carried in filter(is_carried_buffer, values):
+            for carried in filter(is_received_buffer, values):
                 _free_carried(carried, block)
 
 
@@ -68,7 +69,7 @@ def _users(buffer: SSAValue, block: Block) -> set[Operation]:
             op = use.operation
             if (outermost := block.find_ancestor_op_in_block(op)) is not None:
                 users.add(outermost)
-            if not op.regions and _passes_on(op, value):
+            if not (op.regions or isinstance(op, HostCallOp)) and _passes_on(op, value):
                 values += [result for result in op.results if result not in values]
     return users
 

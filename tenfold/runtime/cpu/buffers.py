@@ -19,6 +19,8 @@ from tenfold.llvm.operations import advance, item, select
 from tenfold.llvm.types import F64, I32, I64, POINTER, U64
 
 ALLOCATE, RELEASE = "tenfold_allocate", "tenfold_release"
+RELEASE_LENT = "tenfold_release_lent"
+"""`RELEASE` for a buffer that Python may hold too, on any thread."""
 RESET_BUFFERS, IDLE_BYTES = "tenfold_reset_buffers", "tenfold_idle_bytes"
 
 MAX_IDLE_BYTES = 256 << 20
@@ -53,10 +55,17 @@ def element_count(function: Function, extents: Iterable[Value | int]) -> Value:
     return select(estimate > _MAX_COUNT, count.like(-1), count)
 
 
-def retain(buffer: Value) -> None:
-    """Add a holder to a buffer. Only the body's own thread, or the GIL's, counts holders."""
+def retain(buffer: Value, *, is_atomic: bool = False) -> None:
+    """Add a holder to a buffer. Unless it may be lent, only the body's own thread counts them."""
     with buffer.function.when(buffer != 0):
-        _other_holders(buffer).set(_other_holders(buffer).get() + 1)
+        if is_atomic:
+            _other_holders(buffer).atomic_update("add", 1)
+        else:
+            _other_holders(buffer).set(_other_holders(buffer).get() + 1)
+
+
+def is_shared(buffer: Value) -> Value:
+    return _other_holders(buffer).get() > 0
 
 
 class _Pool:
@@ -98,6 +107,7 @@ def add_buffer_pool(module: Module) -> None:
     allocate = module.define(ALLOCATE, POINTER, [I64, I64], exported=True, attributes="noinline")
     _add_allocate(allocate)
     _add_release(module.define(RELEASE, None, [POINTER], exported=True, attributes="noinline"))
+    _add_release_lent(module.define(RELEASE_LENT, None, [POINTER], exported=True))
     idle = module.define(IDLE_BYTES, I64, [], exported=True)
     idle.ret(_Pool(idle).bytes.get())
 
@@ -149,6 +159,16 @@ def _add_allocate(function: Function) -> None:
     _block_of(buffer).set(block)
     capacity_of(buffer).set(size)
     function.ret(buffer)
+
+
+def _add_release_lent(function: Function) -> None:
+    (buffer,) = function.parameters
+    with (
+        function.when(buffer != 0),
+        function.when(_other_holders(buffer).atomic_update("sub", 1) <= 0),
+    ):
+        _other_holders(buffer).set(0)
+        function.call_void(RELEASE, buffer)
 
 
 def _add_release(function: Function) -> None:

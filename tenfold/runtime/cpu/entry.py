@@ -19,7 +19,7 @@ from tenfold.llvm.builder import Function, Module, Value
 from tenfold.llvm.operations import advance, item, select
 from tenfold.llvm.types import I32, I64, POINTER
 from tenfold.runtime.cpu import python_api
-from tenfold.runtime.cpu.python_api import WRITEABLE, Object
+from tenfold.runtime.cpu.python_api import WRITEABLE, Object, Words
 from tenfold.runtime.program import MAX_DETAILS, Input, Output, OutputKind, Overlap, Signature
 
 ENTRY, BODY = "tenfold_entry", "tenfold_body"
@@ -28,24 +28,12 @@ ENTRY, BODY = "tenfold_entry", "tenfold_body"
 MIN_ELEMENTS_WITHOUT_GIL = 512
 
 
-class _Reader:
+class _Reader(Words):
     """Emits the loads that step through a table."""
 
     def __init__(self, function: Function, table: Value) -> None:
-        self.function, self._position = function, function.variable(table)
-        self._mismatch = self.object()
-
-    def skip(self, count: Value | int) -> Value:
-        """The address of the next `count` words."""
-        start = self._position.get()
-        self._position.set(advance(start, count, I64))
-        return start
-
-    def word(self) -> Value:
-        return item(self.skip(1), 0).get()
-
-    def object(self) -> Object:
-        return Object(self.word().to(POINTER))
+        super().__init__(table)
+        self.function, self._mismatch = function, self.object()
 
     @contextmanager
     def each(self) -> Iterator[Value]:
@@ -59,7 +47,7 @@ class _Reader:
 
 def _input_words(input: Input, *, has_others: bool) -> list[int]:
     if input.kind is not np.ndarray:
-        return [id(input.scalar_class), input.word, input.dtype.itemsize]
+        return [id(input.kind), input.word, input.dtype.itemsize]
     head = [id(np.ndarray), input.word, 0, python_api.dtype_word(input.dtype)]
     axes = [n for axis in zip(input.shape, input.strides, strict=True) for n in axis]
     flags = WRITEABLE * input.is_written, input.is_numpys_own and has_others

@@ -18,7 +18,13 @@ from tenfold.runtime.program import Code, LoadedCode, Signature
 from tenfold.runtime.results import dynamic_result
 
 # What a body may call.
-_SERVICES = threads.RUN_TILES, buffers.ALLOCATE, buffers.RELEASE, host_calls.POLL
+_SERVICES: tuple[str, ...] = (
+    threads.RUN_TILES,
+    buffers.ALLOCATE,
+    buffers.RELEASE,
+    buffers.RELEASE_LENT,
+)
+_SERVICES += host_calls.POLL, host_calls.CALL
 _EXPORTS = [*_SERVICES, *python_api.ALLOCATOR_FUNCTIONS, entry.ENTRY, buffers.RESET_BUFFERS]
 _EXPORTS += buffers.IDLE_BYTES, threads.RESET_THREADS, threads.SET_OPENMP, threads.RUN_ON_OPENMP
 
@@ -50,6 +56,7 @@ def _runtime_code() -> bytes:
     buffers.add_buffer_pool(module)
     python_api.add_allocator(module)
     host_calls.add_poll(module)
+    host_calls.add_call(module)
     entry.add_entry(module)
     disk.put(key, name, code := host().object_code(module))
     return code
@@ -66,6 +73,8 @@ class Runtime:
 
         allocator = [self._object[name] for name in python_api.ALLOCATOR_FUNCTIONS]
         self.memory_handler = python_api.memory_handler(allocator)
+        self.allocator = python_api.allocator_variable(self.memory_handler)
+        """While this variable has this value, NumPy allocates from the pool."""
         self.new_entry = python_api.fastcall_factory(self._object[entry.ENTRY])
         self.services = {name: self._object[name] for name in _SERVICES}
         self._cores = affinity() if openmp_binds_threads() else None
@@ -107,7 +116,7 @@ def runtime() -> Runtime:
 
 def load_on_cpu(code: Code, services: Mapping[str, int] | None = None) -> LoadedCode:
     """Link a body into this process. `services` replace the runtime's own threads and memory."""
-    symbols, sites = host_calls.link_sites(code.host_calls)
+    symbols, sites = host_calls.link_sites(code.host_calls, runtime().memory_handler)
     symbols |= services or runtime().services
     linked = LinkedObject(code.binary, [entry.BODY], symbols)
     failures, has_loops = code.failures, code.has_loops

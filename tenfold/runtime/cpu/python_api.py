@@ -6,6 +6,7 @@ Python reports, before any such code runs.
 
 from __future__ import annotations
 
+import contextvars
 import ctypes
 import struct
 import sys
@@ -16,9 +17,9 @@ import numpy as np
 
 from tenfold.errors import TenfoldError
 from tenfold.llvm.builder import Function, LValue, Module, Value
-from tenfold.llvm.operations import advance, smaller
-from tenfold.llvm.types import I32, I64, POINTER, Type
-from tenfold.runtime.cpu.buffers import ALLOCATE, RELEASE, capacity_of
+from tenfold.llvm.operations import advance, item, smaller
+from tenfold.llvm.types import F64, I32, I64, POINTER, Type
+from tenfold.runtime.cpu.buffers import ALLOCATE, RELEASE_LENT, capacity_of
 from tenfold.runtime.dtypes import NUMPY_DTYPES
 
 WRITEABLE, _OWNS_DATA = 0x0400, 0x0004
@@ -28,16 +29,18 @@ _METH_FASTCALL = 0x0080
 # a NumPy scalar comes right after the object's head.
 _TYPE, _PAYLOAD = 8, 16
 _DATA, _NDIM, _SHAPE, _STRIDES, _DTYPE, _FLAGS, _MEMORY_HANDLER = 16, 24, 32, 40, 56, 64, 88
-_BASE = 48
+_BASE, _REFERENCES, _ITEMSIZE = 48, 0, 40
 _DTYPE_WORD = 24  # kind, type code, byte order and type number: enough to tell our dtypes apart
 
 _NUMPY_FUNCTIONS = {"PyArray_NewFromDescr": 94, "PyArray_SetBaseObject": 282}
+_SET_HANDLER = 304
 _PYTHON_FUNCTIONS = (
     *("Py_IncRef", "Py_DecRef", "PyTuple_New", "PyTuple_GetItem", "PyTuple_SetItem"),
     *("PyBytes_AsString", "PyLong_FromLongLong", "PyObject_CallOneArg"),
     *("PyErr_CheckSignals", "PyEval_SaveThread", "PyEval_RestoreThread"),
     *("PyGILState_Ensure", "PyGILState_Release", "PyObject_Call", "PyErr_Occurred"),
-    "PyGILState_GetThisThreadState",
+    *("PyGILState_GetThisThreadState", "PyFloat_FromDouble", "PyFloat_AsDouble"),
+    "PyLong_AsUnsignedLongLongMask",
 )
 ALLOCATOR_FUNCTIONS = ("numpy_malloc", "numpy_calloc", "numpy_realloc", "numpy_free")
 
@@ -60,8 +63,7 @@ def _peek(address: int, type: Any = ctypes.c_int64) -> int:
     return int(type.from_address(address).value)
 
 
-def imports() -> dict[str, int]:
-    """The address of each C function that the generated entry calls."""
+def _numpy_function(index: int) -> int:
     capsule_pointer = _python_function(
         "PyCapsule_GetPointer", ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p
     )
@@ -70,7 +72,12 @@ def imports() -> dict[str, int]:
         raise TenfoldError(
             f"the C interface of NumPy {np.__version__} is not one that tenfold knows"
         )
-    addresses = {name: _peek(table + 8 * index) for name, index in _NUMPY_FUNCTIONS.items()}
+    return _peek(table + 8 * index)
+
+
+def imports() -> dict[str, int]:
+    """The address of each C function that the generated entry calls."""
+    addresses = {name: _numpy_function(index) for name, index in _NUMPY_FUNCTIONS.items()}
     for name in _PYTHON_FUNCTIONS:
         addresses[name] = ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value or 0
     return addresses
@@ -95,6 +102,8 @@ def check_layouts() -> None:
         and _peek(_peek(at + _STRIDES) + 8) == 8
         and _peek(at + _BASE) == id(owner)
         and _peek(at + _DTYPE) == id(view.dtype)
+        and _peek(id(view.dtype) + _ITEMSIZE) == 4
+        and _peek(at + _REFERENCES, ctypes.c_int32) == 1
         and _peek(at + _FLAGS, ctypes.c_int32) & (WRITEABLE | _OWNS_DATA) == WRITEABLE
         and _peek(at + _MEMORY_HANDLER) == 0
         and capsule_name(_peek(id(owner) + _MEMORY_HANDLER)) == b"mem_handler"
@@ -118,6 +127,15 @@ def memory_handler(allocator: list[int]) -> int:
     handler = _leak(struct.pack("127sB5P", b"tenfold", 1, 0, *allocator))
     new = _python_function("PyCapsule_New", *[ctypes.c_void_p] * 4)
     return int(new(handler, _leak(b"mem_handler"), None))
+
+
+def allocator_variable(handler: int) -> tuple[contextvars.ContextVar[object], object]:
+    """NumPy's context variable for its memory handler, and the value that selects this one."""
+    set_handler = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p)
+    context = contextvars.Context()
+    context.run(set_handler(_numpy_function(_SET_HANDLER)), handler)
+    (pair,) = context.items()
+    return pair
 
 
 def fastcall_factory(address: int) -> Callable[[object], Callable[..., Any]]:
@@ -146,6 +164,7 @@ class Object:
     type, data = _Field(_TYPE, I64), _Field(_DATA)
     shape, strides = _Field(_SHAPE), _Field(_STRIDES)
     ndim, flags = _Field(_NDIM, I32), _Field(_FLAGS, I32)
+    memory_handler = _Field(_MEMORY_HANDLER)
 
     def __init__(self, pointer: Value) -> None:
         self.pointer, self._function = pointer, pointer.function
@@ -168,6 +187,25 @@ class Object:
     @property
     def owns_data(self) -> Value:
         return (self.flags & _OWNS_DATA) != 0
+
+    @property
+    def is_alone(self) -> Value:
+        """Whether only one reference leads to it."""
+        return self._field(_REFERENCES, I32).get() == 1
+
+    def byte_count(self) -> Value:
+        count = self._function.variable(
+            LValue(advance(self._field(_DTYPE).get(), _ITEMSIZE), I64).get()
+        )
+        with self._function.count(0, self.ndim) as axis:
+            count.set(count.get() * item(self.shape, axis).get())
+        return count.get()
+
+    def as_int(self) -> Value:
+        return self._function.call("PyLong_AsUnsignedLongLongMask", I64, self.pointer)
+
+    def as_float(self) -> Value:
+        return self._function.call("PyFloat_AsDouble", F64, self.pointer)
 
     def retained(self) -> Value:
         self._function.call_void("Py_IncRef", self.pointer)
@@ -202,6 +240,25 @@ class Object:
 
     def keep_alive(self, base: Object) -> None:
         self._function.call("PyArray_SetBaseObject", I32, self.pointer, base.retained())
+
+
+class Words:
+    """Emits the loads that step through 64-bit words."""
+
+    def __init__(self, start: Value) -> None:
+        self._position = start.function.variable(start)
+
+    def skip(self, count: Value | int) -> Value:
+        """The address of the next `count` words."""
+        start = self._position.get()
+        self._position.set(advance(start, count, I64))
+        return start
+
+    def word(self) -> Value:
+        return item(self.skip(1), 0).get()
+
+    def object(self) -> Object:
+        return Object(self.word().to(POINTER))
 
 
 def new_tuple(count: Value) -> Object:
@@ -246,6 +303,10 @@ def new_int(number: Value) -> Object:
     return Object(number.function.call("PyLong_FromLongLong", POINTER, number.to(I64)))
 
 
+def new_float(number: Value) -> Object:
+    return Object(number.function.call("PyFloat_FromDouble", POINTER, number))
+
+
 def has_raised(function: Function) -> Value:
     return function.call("PyErr_Occurred", POINTER) != 0
 
@@ -269,8 +330,8 @@ def add_allocator(module: Module) -> None:
     buffer = function.call(ALLOCATE, POINTER, size, 1)
     with function.when((buffer != 0) & (old != 0)):
         function.call("memcpy", POINTER, buffer, old, smaller(capacity_of(old).get(), size))
-        function.call_void(RELEASE, old)
+        function.call_void(RELEASE_LENT, old)
     function.ret(buffer)
 
     function = module.define(free, None, [POINTER, POINTER, I64], exported=True)
-    function.call_void(RELEASE, function.parameters[1])
+    function.call_void(RELEASE_LENT, function.parameters[1])

@@ -83,11 +83,11 @@ class DeviceArray:
         return replace(self, address=address, owner=buffer, writeable=True)
 
     def copy_from_host(self, values: np.ndarray) -> None:
-        """Overwrite an array that has no gaps."""
+        """Overwrite its elements. Any gaps between them cross the bus twice."""
         span = self.span
-        if len(span) != self.size * self.dtype.itemsize:
-            raise ValueError("only a dense array can be copied into directly")
         data = np.empty(len(span), np.uint8)
+        if len(span) != self.size * self.dtype.itemsize:
+            gpu(self.ordinal).download(data, span.start)
         offset = self.address - span.start
         np.ndarray(self.shape, self.dtype, data, offset, self.strides)[...] = values
         gpu(self.ordinal).upload(span.start, data)

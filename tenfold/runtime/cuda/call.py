@@ -48,7 +48,7 @@ def _argument_key(argument: Any) -> Any:
 
 def _input_key(input: Input, ordinal: int) -> Any:
     if input.kind is not np.ndarray:
-        return input.scalar_class
+        return input.kind
     return *[ordinal] * input.is_on_device, input.dtype, input.shape, input.strides
 
 

@@ -70,7 +70,7 @@ class GpuHostCall:
 
     def __init__(self, call: HostCall) -> None:
         self._operands = *call.inputs, *call.outputs
-        self._action, self._count = f"calls {call.callee or 'Python'}", len(call.inputs)
+        self._action, self._count = f"calls {call.callee}", len(call.inputs)
         self._on_host, self._by_cupy = host_function(call), None
         if call.callee in COUNTERPARTS and not any(is_bfloat16(o.dtype) for o in self._operands):
             self._by_cupy = _CupyCall(call.callee, call)

@@ -4,6 +4,7 @@ They make a lattice, as in abstract interpretation. From the most special to the
 
     Fixed                   one Python value, so that nothing is carried
     Number, Array, Group    a scalar; a buffer and the parts of its layout that vary; a container
+    Object                  a run-time object, as a handle
     Choice                  any one of several of those, and an int that says which
 
 `join` gives the least one that fits two others. `flattened` takes a value apart into the SSA
@@ -45,6 +46,7 @@ from tenfold.frontend.tracer.ir.terms import (
     size_of,
     term_of,
 )
+from tenfold.frontend.tracer.objects import Reach, TracedObject
 from tenfold.frontend.tracer.placeholders import is_unknown
 from tenfold.frontend.tracer.plan import Decision, Trait
 from tenfold.frontend.tracer.trace import current, refuse
@@ -104,7 +106,15 @@ class Choice:
     options: tuple[AbstractValue, ...]
 
 
-AbstractValue = Fixed | Number | Array | Group | Choice
+@dataclass(frozen=True)
+class Object:
+    """A run-time object of one class. The program carries a handle, which is good for one use."""
+
+    kind: type
+    reach: Reach
+
+
+AbstractValue = Fixed | Number | Array | Group | Object | Choice
 
 
 def opened(abstract: AbstractValue) -> AbstractValue:
@@ -117,6 +127,8 @@ def opened(abstract: AbstractValue) -> AbstractValue:
         layout, writeable = value.layout, None if is_unsure else value.writeable
         spacings = tuple(map(spacing_of, layout.canonical.strides))
         return Array(value.dtype, layout.numbers, writeable, spacings, value.classes)
+    if type(value) is TracedObject:
+        return Object(value.known_class, value.reach)
     if type(value) is TracedUnion:
         return Choice(tuple(map(Fixed, value.options)))
     if abstract.facts is not None:
@@ -221,6 +233,8 @@ def _merged(first: AbstractValue, second: AbstractValue) -> AbstractValue | None
             return _like_both(a, b, numbers)
         case Group() as a, Group() as b if a.structure == b.structure:
             return Group(a.structure, tuple(map(join, a.items, b.items)))
+        case Object() as a, Object() as b if a.kind is b.kind:
+            return Object(a.kind, max(a.reach, b.reach))
         case Number(), Number():
             return shared_number(_facts_of(first), _facts_of(second))
     return None
@@ -277,7 +291,7 @@ def widened(value: Any, earlier: AbstractValue | None) -> AbstractValue:
         case Group() as own, Group() if own.structure == earlier.structure:
             values = (item.value for item in own.items if isinstance(item, Fixed))
             return Group(own.structure, tuple(map(widened, values, earlier.items)))
-        case _, Number() | Choice():
+        case _, Number() | Object() | Choice():
             return join(earlier, abstract)
     return abstract
 
@@ -298,6 +312,8 @@ def flattened(abstract: AbstractValue, value: Any) -> list[SSAValue]:
             return [
                 v for pair in zip(abstract.items, parts[1], strict=True) for v in flattened(*pair)
             ]
+        case Object():
+            return [current().host.pin(value)]
         case Choice():
             return _flattened_choice(abstract, value)
     return []
@@ -357,6 +373,8 @@ def undefined(abstract: AbstractValue) -> list[SSAValue]:
             ]
         case Group():
             return [part for item in abstract.items for part in undefined(item)]
+        case Object():
+            return [term_of(0).value]
         case Choice():
             return [
                 term_of(0).value,
@@ -376,6 +394,8 @@ def rebuilt(abstract: AbstractValue, values: Iterator[SSAValue]) -> Any:
             return containers.rebuilt_copy(
                 abstract.structure, [rebuilt(item, values) for item in abstract.items]
             )
+        case Object():
+            return current().host.unpin(next(values), abstract.kind, abstract.reach)
         case Choice():
             return TracedUnion(
                 Term(next(values)), [rebuilt(option, values) for option in abstract.options]

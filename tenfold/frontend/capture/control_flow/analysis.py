@@ -25,6 +25,7 @@ from tenfold.dialect.control_flow import (
     loops_around,
     origins_of,
 )
+from tenfold.dialect.tensor.host_call import HostCallOp
 from tenfold.dialect.tensor.library import LibraryOp
 from tenfold.dialect.tensor.references import CheckOp, ViewOp, root_of
 from tenfold.dialect.tensor.values import ConstantOp
@@ -49,7 +50,7 @@ def is_for_overflow(check: CheckOp) -> bool:
 
 def may_raise(body: Block) -> bool:
     """Whether it may, other than for an overflow, which a counter takes centuries to reach."""
-    has_call = any(isinstance(op, LibraryOp) for op in body.walk())
+    has_call = any(isinstance(op, LibraryOp | HostCallOp) for op in body.walk())
     return has_call or not all(map(is_for_overflow, checks_in(body.ops)))
 
 
@@ -58,7 +59,7 @@ def needs_no_data(body: Block, inputs: Sequence[SSAValue]) -> bool:
     ops = list(body.walk())
     inside = {body, *ops, *(block for op in ops for block in blocks_in(op))}
     used = [*inputs, *(value for op in ops for value in op.operands)]
-    return not any(
+    return not any(isinstance(op, HostCallOp) for op in ops) and not any(
         isinstance(value.type, MemRefType | TensorType)
         or not (value.owner in inside or isinstance(value.owner, ConstantOp))
         for value in used
@@ -86,12 +87,12 @@ class BackwardSlicer:
         """By the block of the body."""
 
     def loops_behind(self, values: Iterable[SSAValue]) -> list[Site]:
-        """Their sites; none if a value depends on an outside array, which unrolling cannot help."""
+        """Their sites; none if a value depends on an outside array or on Python, which unrolling cannot help."""
         sites, pending = [], list(values)
         seen = set(pending)
         for value in pending:
             owner, is_memory = value.owner, isinstance(value.type, MemRefType)
-            if owner is self._outermost and is_memory:
+            if (owner is self._outermost and is_memory) or isinstance(owner, HostCallOp):
                 return []
             blocks = [owner] if isinstance(owner, Block) else blocks_in(owner)
             sites += [self.loops[block].site for block in blocks if block in self.loops]

@@ -39,6 +39,7 @@ from tenfold.frontend.capture.syntax.sites import Site
 from tenfold.frontend.numpy.scalars.conversions import as_bool
 from tenfold.frontend.tracer.ir.structure import if_op
 from tenfold.frontend.tracer.ir.terms import Term, constant
+from tenfold.frontend.tracer.objects import TracedObject
 from tenfold.frontend.tracer.trace import Scope
 from tenfold.frontend.tracer.unions import TracedUnion
 from tenfold.frontend.tracer.values import Traced, TracedBool, Truth
@@ -64,6 +65,8 @@ class Branches(Regions):
             return value
         if type(value) is TracedUnion:
             return value.answer(self.truth)
+        if type(value) is TracedObject:
+            return self.trace.host.truth(value)
         if type(value) is StagedList:
             return self.truth(value.stop > value.start)
         if isinstance(value, Traced) and not value.has_value:

@@ -13,6 +13,7 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
+from tenfold.dialect.tensor.host_call import HostCallOp
 from tenfold.dialect.tensor.library import LibraryOp
 from tenfold.dialect.tensor.references import CheckOp
 from tenfold.errors import TenfoldError
@@ -192,7 +193,7 @@ class _Steps:
             self._retry_in_branches(key)
         added = scope.ops_since(last)
         made = {inner for op in added for inner in op.walk()}
-        may_raise = any(isinstance(op, CheckOp | LibraryOp) for op in made)
+        may_raise = any(isinstance(op, CheckOp | LibraryOp | HostCallOp) for op in made)
         writes = any(root.owner not in made for op in added for root in roots_written_by(op))
         if may_raise or writes or before.is_stale:
             self._retry_in_branches(key)

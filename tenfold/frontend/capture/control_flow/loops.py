@@ -35,6 +35,7 @@ from tenfold.frontend.capture.syntax.sites import Site
 from tenfold.frontend.numpy.scalars.conversions import size_from
 from tenfold.frontend.tracer.ir.bounds import is_at_most
 from tenfold.frontend.tracer.ir.terms import Term, term_of
+from tenfold.frontend.tracer.objects import TracedObject
 from tenfold.frontend.tracer.plan import Decision, Unbounded
 from tenfold.frontend.tracer.trace import Trace
 from tenfold.frontend.tracer.unions import narrowed
@@ -70,6 +71,9 @@ class Loops(Branches):
         """`for item in iterable: body(item)`"""
         self.trace.locate()
         iterable = narrowed(iterable)
+        if type(iterable) is TracedObject and not self._is_unrolled(site, None):
+            advance, item = self.trace.host.steps(iterable)
+            return self._stepping(site, advance, item, body)
         indexed = None if self.iterators.can_resume(iterable) else as_indexed(iterable)
         if indexed is None:
             items = self.iterators.iterate(iterable)
@@ -173,6 +177,16 @@ class Loops(Branches):
 
         roots = [body, position, *(items for items, *_ in indexed.lists)]
         self._conditional(site, has(0), trip, roots, peels)
+
+    def _stepping(self, site: Site, advance: Body, item: Body, body: Body) -> None:
+        """Compile a `for` over a run-time object, as a `while` loop."""
+
+        def trip() -> Any:
+            body(item())
+            return self.truth(self.when(self._goes_on(site, body), advance, lambda: False))
+
+        with self.peeling(site) as peels:
+            self._conditional(site, advance(), trip, [body], peels)
 
     def _counted(self, site: Site, indexed: IndexedIterable, body: Body, peels: int) -> None:
         """Compile a `for` whose length is known when it starts."""

@@ -12,7 +12,7 @@ import contextlib
 import gc
 import operator
 import types
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
@@ -23,6 +23,7 @@ from tenfold.dialect.layout import Layout
 from tenfold.dialect.sizes import Size
 from tenfold.errors import TraceError
 from tenfold.frontend.capture.inputs.kinds import MEMOISED, contents_of, is_record, slot_names
+from tenfold.frontend.capture.inputs.places import Place
 from tenfold.frontend.capture.inputs.proxies import Opaque, Proxy
 from tenfold.frontend.capture.syntax.sites import RESERVED, Site, is_reserved
 from tenfold.frontend.interface import is_compiled
@@ -30,13 +31,12 @@ from tenfold.frontend.tracer.arrays import TracedArray
 from tenfold.frontend.tracer.context import Internal
 from tenfold.frontend.tracer.locations import is_user_class, is_user_scope
 from tenfold.frontend.tracer.plan import ContainerResized
-from tenfold.frontend.tracer.trace import refuse
+from tenfold.frontend.tracer.trace import current, refuse
 from tenfold.frontend.tracer.unions import UNBOUND, TracedUnion
 from tenfold.frontend.tracer.values import Traced
 from tenfold.pytree import map_leaves
 
-Label = tuple[str | int, ...]
-
+Label = tuple[Any, ...]
 """A variable's name, and the position at each step from there. It is the same in each attempt."""
 
 _PLAIN = frozenset(
@@ -117,9 +117,10 @@ def variables_of(function: Callable[..., Any]) -> dict[str, types.CellType]:
 
 def described(label: Label) -> str:
     name = label[0] if label else RESERVED
-    if type(name) is not str:  # a branch of tenfold's own has no variables
+    if type(name) is not str or not label:  # a branch of tenfold's own has no variables
         return "a value"
-    return "the result" if is_reserved(name) else f"`{name}`" + "'s contents" * (len(label) > 1)
+    is_inside = len(label) > 1 + (type(label[-1]) is tuple)  # a place's label has its identity
+    return "the result" if is_reserved(name) else f"`{name}`" + "'s contents" * is_inside
 
 
 def structure_of(container: Any) -> tuple[Any, ...]:
@@ -148,8 +149,9 @@ class MutableState:
         roots: Iterable[Any],
         is_outside: Callable[[Any], bool],
         enters_iterators: bool = False,
+        places: Mapping[Any, Place] | None = None,
     ) -> None:
-        """The search stops at what `is_outside`, since the hooks let nothing change that."""
+        """The search stops at what `is_outside`. Any body could store into the `places` there."""
         self.slots: list[StateSlot] = []
         self.traced: list[Traced] = []
         self.iterators: list[Any] = []
@@ -164,6 +166,8 @@ class MutableState:
         self._found: list[tuple[Label, Any]] = []
         self._is_outside, self._enters_iterators = is_outside, enters_iterators
         pending: list[tuple[Label, Any]] = [((), root) for root in roots]
+        for identity, place in (places or {}).items():
+            pending.append(self._add(StateSlot((place.label, identity), place, "value")))
         for label, value in pending:
             if type(value) not in _PLAIN and id(value) not in self._seen:
                 self._seen[id(value)] = value
@@ -315,6 +319,7 @@ class MutableState:
     def assign(self, values: Sequence[Any]) -> None:
         for slot, value in zip(self.slots, values, strict=True):
             slot.set(value)
+        current().host.assume_checkpoint()
 
 
 def _refuse(cause: str, kind: type[TraceError] = TraceError, *subject: object) -> NoReturn:

@@ -33,7 +33,7 @@ from tenfold.frontend.tracer.arrays import TracedArray
 from tenfold.frontend.tracer.context import Internal
 from tenfold.frontend.tracer.ir.terms import Term, constant
 from tenfold.frontend.tracer.locations import frames
-from tenfold.frontend.tracer.plan import Decision, Futile
+from tenfold.frontend.tracer.plan import Decision, Futile, Trap
 from tenfold.frontend.tracer.trace import Trace, refuse
 from tenfold.frontend.tracer.unions import UNBOUND, Foreseen
 from tenfold.limits import MAX_FLOW_DEPTH, MAX_OPERATIONS
@@ -108,7 +108,7 @@ class CallStack:
 
     def _search(self, roots: list[Any], skips: Callable[[Any], bool], enters: bool) -> MutableState:
         with self._watchdog.paused(), self._watchdog.away():
-            return MutableState(roots, skips, enters)
+            return MutableState(roots, skips, enters, self._inputs.places.by_identity)
 
     def _is_outside(self, value: Any) -> bool:
         is_foreign = kinds.is_user_function(value) and not self._watchdog.is_local(value)
@@ -166,6 +166,8 @@ class Regions(Internal):
 
     def state_of(self, roots: list[Any]) -> MutableState:
         """The slots that these roots lead to. Refuses state that could change without one."""
+        self.trace.host.settle()
+        self.trace.host.checkpoint()
         state = self.stack.reach(roots)
         state.require_complete()
         self.caches |= {id(cache): cache for cache in state.caches}
@@ -214,6 +216,16 @@ class Regions(Internal):
 
     def run_body(self, body: Body) -> tuple[Any, Exception | None]:
         """Trace a region's body. Gives its result, or else what the program is to raise there."""
+        host = self.trace.host
+        try:
+            outcome = self._outcome_of(body)
+            host.settle()
+            host.checkpoint()
+        except Trap:
+            return None, RuntimeError("the program has gone past a trap")
+        return outcome
+
+    def _outcome_of(self, body: Body) -> tuple[Any, Exception | None]:
         try:
             return body(), None
         except TenfoldError:
@@ -237,6 +249,8 @@ class Regions(Internal):
                     "the `try` around it cannot catch it",
                     "Test the condition with `if`, or catch the error outside the function.",
                 )
+            if not is_deliberate(error):
+                self.trace.host.leave_library()
             if self._loops and not is_deliberate(error):  # it may be for want of a Python value
                 self.suspect(self._loops[-1], LARGE_BUDGET)
             return None, error

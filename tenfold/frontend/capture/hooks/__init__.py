@@ -1,7 +1,8 @@
 """The hooks: what rewritten bytecode calls in place of a call, a load, a store or an operator.
 
 calls.py              calls; builds the hooks of an attempt, and hooks each function that it reaches
-stdlib.py             calls into NumPy and Python's library: which are pure, replaced or refused
+stdlib.py             calls into NumPy and Python's library: which are pure, replaced or host calls
+reports.py            `print`, logging, warnings and clocks
 builtin_functions.py  `int`, `min`, `math.sqrt` and their like, on run-time scalars
 introspection.py      `copy`, `dataclasses` and class patterns
 predicates.py         `isinstance`, `issubclass` and `is`

@@ -13,11 +13,12 @@ from tenfold.frontend.numpy.scalars.errors import are_known
 from tenfold.frontend.numpy.scalars.mathematics import MATH_FUNCTIONS
 from tenfold.frontend.tracer.arrays import TracedArray
 from tenfold.frontend.tracer.constants import evaluate
+from tenfold.frontend.tracer.objects import TracedObject
 from tenfold.frontend.tracer.placeholders import require_known
 from tenfold.frontend.tracer.tags import tag_of, untagged
 from tenfold.frontend.tracer.trace import current
 from tenfold.frontend.tracer.unions import TracedUnion, for_each_type
-from tenfold.frontend.tracer.values import Traced, TracedInt
+from tenfold.frontend.tracer.values import Traced, TracedInt, dispatch
 
 
 def _power(base: Any, exp: Any, mod: Any = None) -> Any:
@@ -117,6 +118,8 @@ def contains(container: Any, item: Any) -> Any:
     """`item in container`, which Python would turn into a plain bool."""
     if type(item) is TracedUnion:
         return item.each(partial(contains, container), container)
+    if type(container) is TracedObject:
+        return dispatch(operator.contains, container, item)
     require_known(item)
     answer = aggregates.contains(container, item)
     return item in container if answer is NotImplemented else answer

@@ -17,11 +17,13 @@ import numpy as np
 from tenfold.frontend.capture.control_flow.regions import Invariants
 from tenfold.frontend.capture.control_flow.staging import Flow
 from tenfold.frontend.capture.hooks.builtin_functions import contains
-from tenfold.frontend.capture.hooks.loads import ArraysRead, CachedProperties, Loads
+from tenfold.frontend.capture.hooks.loads import Loads
 from tenfold.frontend.capture.hooks.special_methods import Operands
-from tenfold.frontend.capture.hooks.stdlib import Reports, StandardLibrary
+from tenfold.frontend.capture.hooks.stdlib import StandardLibrary
+from tenfold.frontend.capture.host.operations import Host
 from tenfold.frontend.capture.inputs import kinds
 from tenfold.frontend.capture.inputs.input_capture import InputCapture
+from tenfold.frontend.capture.inputs.places import OutsideCell
 from tenfold.frontend.capture.inputs.proxies import Opaque
 from tenfold.frontend.capture.inputs.queries import ask
 from tenfold.frontend.capture.syntax.opcodes import HookTable, Rewriter
@@ -32,6 +34,7 @@ from tenfold.frontend.numpy.composite.special import from_scipy
 from tenfold.frontend.numpy.library.calls import library_name
 from tenfold.frontend.tracer.context import Internal
 from tenfold.frontend.tracer.locations import is_user_class
+from tenfold.frontend.tracer.objects import BoundMethod, TracedObject
 from tenfold.frontend.tracer.placeholders import marked
 from tenfold.frontend.tracer.trace import Trace, current
 from tenfold.frontend.tracer.unions import TracedUnion, has_several_types
@@ -45,21 +48,12 @@ _HARMLESS_DECORATORS = ("contextlib", "dataclasses", "reprlib", "numpy._core._uf
 class PythonHooks(Internal):
     """The hooks of one attempt. This builds the others, and gives each only what it needs."""
 
-    def __init__(
-        self,
-        trace: Trace,
-        inputs: InputCapture,
-        invariants: Invariants,
-        reports: Reports | None,
-        arrays_read_by: ArraysRead | None,
-    ) -> None:
-        """A rehearsal has None for the last two: it is only to show what the function reads."""
+    def __init__(self, trace: Trace, inputs: InputCapture, invariants: Invariants) -> None:
         self.inputs, self._guards, self.watchdog = inputs, trace.guards, inputs.watchdog
         self.flow = Flow(trace, inputs, invariants, lambda *use: self.operands.prepare(*use))
-        self.cached = CachedProperties(inputs, arrays_read_by)
-        self.loads = Loads(inputs, self.callee, self.cached, self.flow.caches)
+        self.loads = Loads(inputs, self.callee, self.flow.caches)
         self.operands: Operands = Operands(self.loads, self.flow.iterators)
-        self.library = StandardLibrary(self.loads, self.operands, self.flow, reports)
+        self.library = StandardLibrary(self.loads, self.operands, self.flow)
         self._copies: dict[types.FunctionType, types.FunctionType] = {}
 
     @property
@@ -77,15 +71,32 @@ class PythonHooks(Internal):
         kind = type(function)
         if kind is types.FunctionType and REWRITER.is_hooked(function.__code__):
             return function
+        if kind is functools.partial and type(getattr(function.func, "__self__", None)) is Host:
+            return function
         if kind is TracedUnion and any(map(callable, function.options)):
             return functools.partial(self._call_union, function, self.callee)
+        if kind is TracedObject:
+            _ = function.known_class
+            return lambda *args, **kwargs: current().host.call(function, args, kwargs)
         is_user_control_flow = kind is types.MethodType and function.__self__ is self.flow
-        if is_user_control_flow or not callable(function) or kind is Opaque:
+        if is_user_control_flow or not callable(function) or kind in (Opaque, BoundMethod):
             return function
         if function is np.apply_along_axis:
             return self._apply_along_axis
         if library_name(function) is not None or from_scipy(function) is not None:
             return functools.partial(self.library.scipy, function)
+        defined = function.__func__ if kind is types.MethodType else function
+        if (package := kinds.package_of(defined)) in kinds.RUN_FOR_REAL:
+            return self.library.for_real(function)
+        if package == "scipy" and (
+            kinds.is_user_function(defined)
+            or is_user_class(defined if isinstance(defined, type) else type(defined))
+        ):
+            return functools.partial(current().host.library, function, self._hooked(function))
+        return self._hooked(function)
+
+    def _hooked(self, function: Any) -> Any:
+        kind = type(function)
         if kind is types.MethodType and kinds.leads_to_user_function(function):
             return types.MethodType(self.callee(function.__func__), function.__self__)
         if kinds.is_user_function(function):
@@ -167,6 +178,7 @@ class PythonHooks(Internal):
                     self.inputs.attribute(function, source, "__kwdefaults__")
                 )
             self._copies[function] = copy
+            self.inputs.note_hooked(copy, function)
         return self._copies[function]
 
     def _construct(self, cls: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -202,6 +214,8 @@ def _hooked_frame() -> types.FrameType:
 
 
 def _loaded_cell(value: Any, name: str) -> Any:
+    if type(value) is OutsideCell:
+        return _active().inputs.places.cell_contents(value)
     if type(value) is not TracedUnion:
         return value
     return value.bound(None if is_reserved(name) else name)
@@ -212,7 +226,7 @@ _FLOW = object()
 REWRITER = Rewriter(
     HookTable(
         load_global=lambda name: _active().loads.load_global(_hooked_frame(), name),
-        store_global=lambda *pair: _active().loads.store_global(_hooked_frame(), *pair),
+        store_global=lambda *parts: _active().loads.store_global(_hooked_frame(), *parts),
         stored_nonlocal=lambda name: _active().loads.stored_nonlocal(name),
         loaded_cell=_loaded_cell,
         import_module=lambda *parts: _active().inputs.ambient.import_module(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import contextlib
+import copy
 import dataclasses
 import functools
 from collections.abc import Callable
@@ -17,6 +18,7 @@ from tenfold.frontend.capture.hooks.predicates import Classes
 from tenfold.frontend.capture.inputs import kinds
 from tenfold.frontend.capture.inputs.proxies import Opaque
 from tenfold.frontend.tracer.context import Internal
+from tenfold.frontend.tracer.objects import TracedObject
 from tenfold.frontend.tracer.trace import refuse
 from tenfold.frontend.tracer.unions import TracedUnion
 from tenfold.frontend.tracer.values import Method, Traced, dispatch
@@ -91,7 +93,7 @@ class Introspection(Internal):
     def copy(self, value: Any) -> Any:
         if kinds.user_method(type(value), "__copy__") is not None:
             return self._loads.special_method(value, "__copy__")()
-        return self._copy(value, lambda item: item, {})
+        return self._copy(value, _itself, {})
 
     def deepcopy(self, value: Any, memo: dict[int, Any] | None = None) -> Any:
         memo = {} if memo is None else memo
@@ -107,6 +109,8 @@ class Introspection(Internal):
         kind: Any = value.__class__
         if type(value) is Opaque:
             value.refuse()
+        if type(value) is TracedObject:
+            return dispatch(copy.copy if inner is _itself else copy.deepcopy, value)
         if kind is np.ndarray:
             return dispatch(Method("copy"), value, order="K")
         if type(value) is TracedUnion:
@@ -124,14 +128,18 @@ class Introspection(Internal):
                 f"a {kind.__name__} cannot be copied while compiling",
                 "Construct a new one, or copy it outside the compiled function.",
             )
-        memo[id(value)] = copy = kind.__new__(kind)
+        memo[id(value)] = made = kind.__new__(kind)
         if kinds.class_member(kind, "__dict__") is not None:
             attributes = self._load(value, "__dict__")
-            vars(copy).update({name: inner(item) for name, item in attributes.items()})
+            vars(made).update({name: inner(item) for name, item in attributes.items()})
         for name in kinds.slot_names(kind):
             with contextlib.suppress(AttributeError):  # an empty slot
-                object.__setattr__(copy, name, inner(self._load(value, name)))
-        return copy
+                object.__setattr__(made, name, inner(self._load(value, name)))
+        return made
+
+
+def _itself(item: Any) -> Any:
+    return item
 
 
 def _rebuilt_container(value: Any, convert: Callable[[Any], Any]) -> Any:

@@ -1,11 +1,14 @@
 """The hooks for globals and closure cells, and for the attributes that a function loads."""
 
+from __future__ import annotations
+
 import enum
 import functools
 import importlib.util
 import inspect
 import types
 from collections.abc import Callable, Container, Iterable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,73 +16,25 @@ import numpy as np
 from tenfold.frontend.capture.hooks import tensors
 from tenfold.frontend.capture.inputs import kinds
 from tenfold.frontend.capture.inputs.input_capture import InputCapture
-from tenfold.frontend.capture.inputs.proxies import Opaque, Proxy, refuse_store
+from tenfold.frontend.capture.inputs.places import (
+    ATTRIBUTE,
+    DELETED,
+    ITEM,
+    OWN_ATTRIBUTE,
+    Identity,
+    OutsideCell,
+    Target,
+)
+from tenfold.frontend.capture.inputs.proxies import Opaque, Proxy
 from tenfold.frontend.tracer import tags
 from tenfold.frontend.tracer.context import Internal, following_hooks
 from tenfold.frontend.tracer.locations import is_user_class
+from tenfold.frontend.tracer.objects import TracedObject
 from tenfold.frontend.tracer.trace import current, refuse
 from tenfold.frontend.tracer.unions import UNBOUND, TracedUnion, for_each_type
 from tenfold.frontend.tracer.values import Traced, as_number
 from tenfold.pytree import map_leaves
-from tenfold.runtime.arrays.memory import Memory, may_overlap
 from tenfold.runtime.guards import Attribute, Call, Contains, Item, Lacks, Not, Source
-
-ArraysRead = Callable[[Callable[..., Any], Any], list[Memory]]
-"""Takes a function and its argument, and gives the outside arrays that the call may read."""
-
-
-class CachedProperties(Internal):
-    """Follows `functools.cached_property`, whose value depends on the moment of its first use.
-
-    That of an outside object is computed by plain Python before the compiled code runs, unless it
-    reads an array that the function has written by then. It is then traced, and stored afterwards.
-    """
-
-    def __init__(self, inputs: InputCapture, arrays_read_by: ArraysRead | None) -> None:
-        """A rehearsal, which must leave no mark, has no `arrays_read_by`."""
-        self._inputs, self._arrays_read_by = inputs, arrays_read_by
-        self.computed: list[tuple[Any, str, Any]] = []
-        """The owner, the name and the value of each that the program computes."""
-        self._known: dict[tuple[int, str], Any] = {}
-
-    def get(self, owner: Any, source: Source | None, name: str, trace_it: Callable[[], Any]) -> Any:
-        """The property's value. `source` is None for an object that the function has made."""
-        if source is None:
-            if name not in vars(owner):
-                vars(owner)[name] = trace_it()
-            return vars(owner)[name]
-        if (key := (id(owner), name)) not in self._known:
-            self._known[key] = self._from_outside(owner, source, name, trace_it)
-        return self._known[key]
-
-    def _from_outside(
-        self, owner: Any, source: Source, name: str, trace_it: Callable[[], Any]
-    ) -> Any:
-        trace, inputs = current(), self._inputs
-        if self._arrays_read_by is None:
-            return trace_it()
-        written = [input.sample for input in trace.inputs if input.is_written]
-        with inputs.watchdog.paused():
-            read = self._arrays_read_by(getattr(type(owner), name).func, owner) if written else []
-        if any(may_overlap(a, b) for a in read for b in written):
-            guard = Contains if name in vars(owner) else Lacks
-            trace.guards.require(guard(Attribute(source, "__dict__"), name))
-            if guard is Lacks:
-                if trace.is_in_flow:
-                    trace.needs_unrolling(
-                        f"the cached property `{source.label}.{name}` reads an array that this "
-                        "function writes, and is first used inside a compiled loop or branch",
-                        "Read it once before that.",
-                    )
-                self.computed.append((owner, name, value := trace_it()))
-                return value
-        with inputs.watchdog.paused():
-            value = getattr(owner, name)
-        return inputs.capture(value, trace.guards.attribute(source, name))
-
-
-# Globals, cells and attributes
-
 
 _SIZES = ("shape", "size", "strides", "nbytes")
 
@@ -90,51 +45,66 @@ class Loads(Internal):
     """Loads globals, cells and attributes as Python would, and captures what comes from outside."""
 
     def __init__(
-        self,
-        inputs: InputCapture,
-        callee: Callable[[Any], Any],
-        cached: CachedProperties,
-        caches: Container[int],
+        self, inputs: InputCapture, callee: Callable[[Any], Any], caches: Container[int]
     ) -> None:
         """`caches` are the ids of the memoised functions that compiled control flow can reach."""
         self.inputs, self.callee = inputs, callee
-        self._guards, self._cached, self._caches = inputs.guards, cached, caches
-        self._cells: list[tuple[types.CellType, Any]] = []
+        self._guards, self._places, self._caches = inputs.guards, inputs.places, caches
+        self._cells: list[OutsideCell] = []
 
     def load_global(self, frame: types.FrameType, name: str) -> Any:
-        for scope in (frame.f_globals, frame.f_builtins):
-            source = self._guards.root(scope, name)
-            if name in scope:
-                source = self._guards.item(source, name, name, "global")
-                return self.inputs.capture(scope[name], source)
-            self._guards.require(Lacks(source, name))
-        raise NameError(f"name {name!r} is not defined", name=name)
+        def fetch() -> Any:
+            for scope in (frame.f_globals, frame.f_builtins):
+                source = self._guards.root(scope, name)
+                if name in scope:
+                    source = self._guards.item(source, name, name, "global")
+                    return self.inputs.capture(scope[name], source)
+                self._guards.require(Lacks(source, name))
+            raise missing
 
-    def store_global(self, frame: types.FrameType, name: str, value: Any) -> None:
-        """Refuse the store, unless it is of the array that `W -= step` has just updated."""
-        if name not in frame.f_globals or self.load_global(frame, name) is not value:
-            refuse_store(name)
+        missing = NameError(f"name {name!r} is not defined", name=name)
+        return self._places.load((id(frame.f_globals), name), fetch, missing)
+
+    def store_global(self, frame: types.FrameType, name: str, value: Any = DELETED) -> None:
+        if value is DELETED:
+            self.load_global(frame, name)
+        scope, key = self._guards.root(frame.f_globals, name), self._guards.constant(name)
+        self._places.store((id(frame.f_globals), name), Target(ITEM, scope, key, name), value)
 
     def copy_closure(
         self, function: types.FunctionType, source: Source
     ) -> tuple[types.CellType, ...]:
-        """New cells, with what the function's own cells hold captured."""
+        """New cells, each of which holds an `OutsideCell` for one of the function's own."""
         cells = []
         for number, name in enumerate(function.__code__.co_freevars):
             assert function.__closure__ is not None
-            cells.append(cell := types.CellType())
-            if (value := kinds.contents_of(function.__closure__[number])) is not UNBOUND:
-                contents = Attribute(
-                    Item(Attribute(source, "__closure__"), number), "cell_contents"
+            real, path = (
+                function.__closure__[number],
+                Item(Attribute(source, "__closure__"), number),
+            )
+            if (value := kinds.contents_of(real)) is not UNBOUND:
+                contents = Attribute(path, "cell_contents")
+                value = self.inputs.capture(
+                    value, self._guards.follow(source, contents, name, "closure variable")
                 )
-                step = self._guards.follow(source, contents, name, "closure variable")
-                cell.cell_contents = value = self.inputs.capture(value, step)
-            self._cells.append((cell, value))
+            outside = OutsideCell(
+                types.CellType(), real, value, name, partial(self._guards.evaluate, path)
+            )
+            # Python itself reads `__class__`, for `super()`.
+            outside.copy.cell_contents = value if name == "__class__" else outside
+            self._cells += [outside] * (name != "__class__")
+            cells.append(outside.copy)
         return tuple(cells)
 
     def stored_nonlocal(self, name: str) -> None:
-        if any(kinds.contents_of(cell) is not value for cell, value in self._cells):
-            refuse_store(name)
+        """Move what has just been stored in the copy of an outside cell to that cell's place."""
+        for cell in self._cells:
+            if cell.name == name and (value := kinds.contents_of(cell.copy)) is not cell:
+                cell.copy.cell_contents = cell
+                target = Target(ATTRIBUTE, cell.source(), "cell_contents", name)
+                self._places.store(
+                    (id(cell.real), "cell_contents"), target, DELETED if value is UNBOUND else value
+                )
 
     def member(self, cls: type, name: str) -> Any:
         """A descriptor itself, where `attribute` would call its `__get__`."""
@@ -173,6 +143,8 @@ class Loads(Internal):
     def attribute(self, owner: Any, name: str) -> Any:
         if type(owner) is TracedUnion:
             return owner.attribute(name, self.attribute)
+        if type(owner) is TracedObject:
+            return current().host.attribute(owner, name)
         if name in ("__class__", "real", "imag") and tags.tag_of(owner):
             return for_each_type(owner, lambda variant: self.attribute(variant, name))
         if name == "__class__" and isinstance(owner, Traced):
@@ -223,6 +195,28 @@ class Loads(Internal):
         original = owner.tenfold_original if isinstance(owner, Proxy) else owner
         cls = type(original)
         member = kinds.class_member(cls, name)
+        is_computed = inspect.isdatadescriptor(member) and not inspect.ismemberdescriptor(member)
+        if is_computed or (source is None and name in _own_attributes(owner)):
+            return self._unstored(owner, source, name, member)
+        fetch = partial(self._unstored, owner, source, name, member)
+        missing = AttributeError(f"{cls.__name__!r} object has no attribute {name!r}")
+        # A store into a class shows through its subclasses and their instances.
+        is_class = isinstance(original, type)
+        is_own = name in _own_attributes(original) and not is_class
+        bases = () if is_own else original.__mro__ if is_class else cls.__mro__
+        definer = next((n for n, base in enumerate(bases) if name in vars(base)), len(bases))
+        for base in reversed(bases[is_class : definer + 1]):
+            fetch = partial(self._places.load, (id(base), name), fetch, missing)
+        return (
+            fetch()
+            if source is None
+            else self._places.load(identity_of(original, name), fetch, missing)
+        )
+
+    def _unstored(self, owner: Any, source: Source | None, name: str, member: Any) -> Any:
+        """An attribute, but for what the function has stored into outside objects."""
+        original = owner.tenfold_original if isinstance(owner, Proxy) else owner
+        cls = type(original)
         if isinstance(owner, enum.Enum) and type(member) is enum.property:
             name = {"name": "_name_", "value": "_value_"}.get(name, name)  # far quicker to guard
         is_library_method = type(member) is types.FunctionType and not kinds.user_method(cls, name)
@@ -234,8 +228,7 @@ class Loads(Internal):
             if type(member) is property and member.fget is not None:
                 return self.callee(self.attribute(cls, name).fget)(owner)
             if type(member) is functools.cached_property and original is owner:
-                trace_it = lambda: self.callee(self.member(cls, name).func)(owner)  # noqa: E731
-                return self._cached.get(owner, source, name, trace_it)
+                return self._cached_property(owner, source, name)
             is_shadowed = name in _own_attributes(original)
             if kinds.user_method(type(member), "__get__") and (
                 hasattr(type(member), "__set__") or not is_shadowed
@@ -255,6 +248,28 @@ class Loads(Internal):
         if source is None:
             return getattr(owner, name)
         return self._load(original, source, name, member)
+
+    def _cached_property(self, owner: Any, source: Source | None, name: str) -> Any:
+        """A `functools.cached_property`, whose value depends on the moment of its first use.
+
+        That of an outside object is computed by plain Python before the program runs, unless the
+        function may have changed something by then, or may not get there.
+        """
+        trace, member = current(), partial(self.member, type(owner), name)
+        if source is None:
+            if name not in vars(owner):
+                vars(owner)[name] = self.callee(member().func)(owner)
+            return vars(owner)[name]
+        if trace.written or trace.is_in_flow or self._places.in_order():
+            guard = Contains if name in vars(owner) else Lacks
+            self._guards.require(guard(Attribute(source, "__dict__"), name))
+            if guard is Lacks:
+                value, label = self.callee(member().func)(owner), f"{source.label}.{name}"
+                self._places.store(
+                    identity_of(owner, name), Target(OWN_ATTRIBUTE, source, name, label), value
+                )
+                return value
+        return self._load(owner, source, name, kinds.class_member(type(owner), name))
 
     def _load(self, owner: Any, source: Source, name: str, member: Any) -> Any:
         try:
@@ -308,6 +323,15 @@ def _load_once(owner: Any, name: str) -> None:
     is_missing = not hasattr(owner, name) and hasattr(owner, "__path__")
     if is_missing and importlib.util.find_spec(f"{owner.__name__}.{name}") is not None:
         importlib.import_module(f"{owner.__name__}.{name}")
+
+
+def identity_of(owner: Any, name: str) -> Identity:
+    """That of an attribute's place. It is an item of `__dict__` too, or a global of a module."""
+    has_dict = type(owner).__dictoffset__ and not isinstance(owner, type)
+    is_slot = inspect.ismemberdescriptor(kinds.class_member(type(owner), name))
+    return id(
+        object.__getattribute__(owner, "__dict__") if has_dict and not is_slot else owner
+    ), name
 
 
 def _own_attributes(owner: Any) -> Any:

@@ -6,6 +6,7 @@ The answers about classes are guarded, since a class may be patched or registere
 import abc
 import contextlib
 import functools
+import operator
 import types
 import typing
 from typing import Any
@@ -19,6 +20,7 @@ from tenfold.frontend.capture.control_flow.containers import require_original
 from tenfold.frontend.capture.control_flow.regions import Regions
 from tenfold.frontend.capture.hooks import tensors
 from tenfold.frontend.capture.hooks.loads import Loads
+from tenfold.frontend.capture.host.calls import Options
 from tenfold.frontend.capture.inputs.input_capture import InputCapture
 from tenfold.frontend.capture.inputs.kinds import user_method
 from tenfold.frontend.numpy.indexing.selections import Selection
@@ -27,6 +29,7 @@ from tenfold.frontend.tracer import tags
 from tenfold.frontend.tracer.arrays import TracedArray
 from tenfold.frontend.tracer.context import Internal
 from tenfold.frontend.tracer.locations import is_user_class
+from tenfold.frontend.tracer.objects import TracedObject
 from tenfold.frontend.tracer.plan import Decision, WrongType
 from tenfold.frontend.tracer.scalar_kinds import scalar_term
 from tenfold.frontend.tracer.trace import current, refuse
@@ -98,6 +101,8 @@ class Classes(Internal):
             with contextlib.suppress(TypeError):  # from a protocol that needs an instance
                 if issubclass(TensorData.public, kind):
                     return True
+        if type(value) is TracedObject and _looks_at_instances(kind):
+            return bool(current().host.call(isinstance, (value, kind), {}, Options(is_exact=True)))
         if _looks_at_instances(kind):
             cls = value.__class__
             return isinstance(np.empty(0) if cls is np.ndarray else cls(), kind) or (
@@ -138,6 +143,9 @@ def identical(inputs: InputCapture, flow: Regions, a: Any, b: Any) -> Any:
             return value.answer(functools.partial(identical, inputs, flow, other))
         if a is not b and (tag := tags.tag_of(value)) and tag.types & {bool, int, float}:
             return for_each_type(value, functools.partial(identical, inputs, flow, other))
+    if a is not b and TracedObject in (type(a), type(b)):
+        classes = [inputs.class_of(value) for value in (a, b)]
+        return classes[0] is classes[1] and current().host.operate(operator.is_, (a, b), {})
     if {type(a), type(b)} == {Selection, TracedArray}:  # as `np.ascontiguousarray(y) is y`
         a, b = (v.compacted() if type(v) is Selection and not v.is_lazy else v for v in (a, b))
     if a is not b and _may_be_one_array(a, b):

@@ -22,15 +22,17 @@ from tenfold.frontend.capture.control_flow.iterables import TracedRange
 from tenfold.frontend.capture.control_flow.iterators import Iterators
 from tenfold.frontend.capture.control_flow.lists import StagedList
 from tenfold.frontend.capture.hooks.loads import Loads
-from tenfold.frontend.capture.inputs.input_capture import LazyMapping
 from tenfold.frontend.capture.inputs.kinds import NAMESPACES, class_member, user_method
+from tenfold.frontend.capture.inputs.mappings import LazyMapping
 from tenfold.frontend.capture.inputs.proxies import Opaque
 from tenfold.frontend.capture.syntax.opcodes import Use
 from tenfold.frontend.tracer import placeholders
 from tenfold.frontend.tracer.arrays import TracedArray
 from tenfold.frontend.tracer.context import Internal
 from tenfold.frontend.tracer.locations import is_user_class
+from tenfold.frontend.tracer.objects import TracedObject
 from tenfold.frontend.tracer.placeholders import require_known
+from tenfold.frontend.tracer.trace import current
 from tenfold.frontend.tracer.unions import TracedUnion
 from tenfold.frontend.tracer.values import ARITHMETIC, COMPARISONS, Traced, dispatch
 from tenfold.pytree import leaves_of, map_children, map_leaves
@@ -113,6 +115,8 @@ class Operands(Internal):
     def prepare(self, value: Any, use: Use) -> Any:
         """What to operate on in place of `value`."""
         kind = type(value)
+        if kind is TracedObject and use is Use.NONE_TEST:
+            return None if current().host.class_of(value) is type(None) else value
         if use is Use.NONE_TEST:
             return value.not_none() if kind is TracedUnion else value
         if use & (Use.KEY | Use.COMPARISON):
@@ -268,7 +272,7 @@ def _filled(values: Iterator[Any], field: re.Match[str]) -> str:
     options, letter, widths = field["options"], field["letter"], list(map(operator.index, stars))
     if letter in ("s", "r", "a") and not _formatted("any", f"{options}s", *widths):
         return ""  # so that no placeholder stands for an empty text
-    if isinstance(value, Traced) and not value.has_value:
+    if isinstance(value, Traced) and (value.host or not value.has_value):
         return value.text(_formatted, options + letter, *widths)
     if letter not in ("s", "r", "a"):
         return _formatted(value, options + letter, *widths)

@@ -12,8 +12,8 @@ import logging
 import operator
 import os
 import types
-import warnings
-from collections.abc import Callable, Hashable
+import typing
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -25,10 +25,17 @@ from tenfold.frontend.capture.hooks.builtin_functions import call_on_scalars
 from tenfold.frontend.capture.hooks.introspection import Introspection
 from tenfold.frontend.capture.hooks.loads import Loads
 from tenfold.frontend.capture.hooks.predicates import Classes, identical
+from tenfold.frontend.capture.hooks.reports import REPORTING_MODULES, report
 from tenfold.frontend.capture.hooks.special_methods import Operands, unwrapped, unwrapped_leaves
 from tenfold.frontend.capture.hooks.stores import Stores
+from tenfold.frontend.capture.host import effects
+from tenfold.frontend.capture.host.calls import Options
+from tenfold.frontend.capture.host.effects import Effect
+from tenfold.frontend.capture.host.predictions import Object
+from tenfold.frontend.capture.host.snapshots import CONTAINERS
 from tenfold.frontend.capture.inputs import kinds
 from tenfold.frontend.capture.inputs.ambient import decimal_context
+from tenfold.frontend.capture.inputs.places import OutsideCell
 from tenfold.frontend.capture.inputs.proxies import Opaque, Proxy
 from tenfold.frontend.capture.inputs.queries import ask
 from tenfold.frontend.capture.syntax.opcodes import Use
@@ -37,6 +44,7 @@ from tenfold.frontend.numpy.signatures import with_plain_ints
 from tenfold.frontend.tracer import placeholders
 from tenfold.frontend.tracer.context import Internal
 from tenfold.frontend.tracer.ir.shapes import larger
+from tenfold.frontend.tracer.objects import Reach, TracedObject
 from tenfold.frontend.tracer.trace import current, refuse
 from tenfold.frontend.tracer.unions import (
     TracedUnion,
@@ -46,7 +54,7 @@ from tenfold.frontend.tracer.unions import (
     union_in,
 )
 from tenfold.frontend.tracer.values import COMPARISONS, Method, Traced, as_number, dispatch, name_of
-from tenfold.pytree import map_leaves
+from tenfold.pytree import leaves_of, map_leaves
 from tenfold.runtime.arrays.tensor_data import TensorData
 
 # The same arguments give the same answer, and nothing else happens.
@@ -60,15 +68,12 @@ PURE_MODULES = {
 PURE_FUNCTIONS = (inspect.signature, inspect.getfullargspec)
 # These look at the real type of a number.
 NEED_PLAIN_INTS = frozenset({"fractions", "decimal", "statistics", "enum", "re"})
-# These run while tracing, and on no later call.
-# From Python 3.14, much of `warnings` is defined in `_py_warnings`.
-REPORTING_MODULES = frozenset({"logging", "warnings", "py_warnings", "pprint"})
-IMPURE_BUILTINS = (open, input, exec, eval, compile, globals, breakpoint, id, dir, __import__)
-IMPURE_NUMPY = {
-    *("load", "loadtxt", "genfromtxt", "fromfile", "fromregex"),
-    *("save", "savez", "savez_compressed", "savetxt", "tofile", "dump", "memmap", "open_memmap"),
-    *("seterr", "seterrcall", "setbufsize", "set_printoptions", "datetime64"),
-}
+# These look at the frame or the objects of the trace, and not those of the function.
+INTROSPECTIVE = (exec, eval, globals, breakpoint, id, dir, __import__, builtins.__build_class__)
+WITH_EFFECTS = (open, input, compile)
+# These change only their operands.
+IN_PLACE_MODULES = frozenset({"heapq", "json", "struct", "unicodedata"})
+IMPURE_NUMPY = ("seterr", "seterrcall", "datetime64")
 
 TAKE_FUNCTIONS = (
     *(map, filter, sorted, min, max, iter, functools.reduce),
@@ -77,7 +82,7 @@ TAKE_FUNCTIONS = (
 )
 # They read state that may change between calls, and change none.
 QUERIES = (
-    *(os.getenv, np.geterr, np.getbufsize, np.get_printoptions),
+    *(logging.getLogger, os.getenv, np.geterr, np.getbufsize, np.get_printoptions),
     *(logging.Logger.isEnabledFor, logging.Logger.getEffectiveLevel, logging.Logger.hasHandlers),
     *(logging.LoggerAdapter.isEnabledFor, logging.LoggerAdapter.getEffectiveLevel),
 )
@@ -136,19 +141,12 @@ def is_among(function: Any, functions: tuple[Any, ...]) -> bool:
 # The calls
 
 
-Reports = dict[Hashable, Any]
-"""What each call of `print` and its like gave, by arrival. A later attempt does not repeat it."""
-
-
 class StandardLibrary(Internal):
-    """Runs a library's function if it is pure, and otherwise replaces it or refuses it."""
+    """Runs a library's function if it is pure, and otherwise replaces it or leaves it to the program."""
 
-    def __init__(
-        self, loads: Loads, operands: Operands, flow: Flow, reports: Reports | None
-    ) -> None:
-        """A rehearsal, which must show nothing, has no `reports`."""
+    def __init__(self, loads: Loads, operands: Operands, flow: Flow) -> None:
         self._loads, self._inputs, self._operands = loads, loads.inputs, operands
-        self._flow, self._reports = flow, reports
+        self._flow = flow
         self.stores, classes = Stores(loads, flow.stack), Classes(loads)
         self.introspection = introspection = Introspection(loads, classes)
         self.identical = functools.partial(identical, loads.inputs, flow)
@@ -163,7 +161,7 @@ class StandardLibrary(Internal):
         }
         replacements: dict[Any, Callable[..., Any]] = {
             super: super,  # it looks at its caller's frame
-            locals: locals,
+            locals: self._locals,
             type: self._type,
             len: self._len,
             isinstance: classes.is_instance,
@@ -212,7 +210,7 @@ class StandardLibrary(Internal):
         package = module.partition(".")[0].lstrip("_")
         name = getattr(function, "__name__", "")
         if function is builtins.print or package in REPORTING_MODULES:
-            return functools.partial(self._report, function)
+            return functools.partial(report, self._inputs, function)
         if module == "collections.abc" and type(function) is types.MethodType:
             # A mixin method, such as `get`, is written in terms of the user's special methods.
             owner = self._operands.prepare(function.__self__, Use.CONTAINER)
@@ -220,31 +218,61 @@ class StandardLibrary(Internal):
         if package == "decimal":
             self._inputs.ambient.use(decimal_context)
         if kinds.is_random(module):
-            refuse(f"`{module.lstrip('_')}.{name}` {kinds.RANDOM_DRAWS[0]}", kinds.RANDOM_DRAWS[1])
-        if type(function) is np.vectorize:
-            return functools.partial(self._numpy, _named_vectorize(function))
-        if package in ("numpy", "ml_dtypes") or isinstance(function, np.ufunc):
-            if name not in IMPURE_NUMPY:
-                is_method = getattr(function, "__objclass__", None) is np.ndarray
-                return functools.partial(self._numpy, Method(name) if is_method else function)
-        elif is_among(function, PURE_FUNCTIONS):
+            return functools.partial(self._draw, function)
+        if effects.uses_files(function) or (package == "numpy" and name in IMPURE_NUMPY[:2]):
+            return self.for_real(function)
+        if package in ("numpy", "ml_dtypes") or isinstance(function, np.ufunc | np.vectorize):
+            is_method = getattr(function, "__objclass__", None) is np.ndarray
+            return functools.partial(self._numpy, Method(name) if is_method else function)
+        if is_among(function, PURE_FUNCTIONS):
             return functools.partial(self._inspect, function)
-        elif package in PURE_MODULES and not is_among(function, IMPURE_BUILTINS):
-            return functools.partial(self._pure, function, package)
-        refuse(
-            f"`{module.lstrip('_')}.{name}` may have an effect or give another answer each time, "
-            "but it would run only once, while compiling",
-            "Call it outside the compiled function, and pass its result in.",
+        if is_among(function, INTROSPECTIVE):
+            refuse(
+                f"`{name}` would see the tracer's objects, and not the function's own",
+                "Call it outside the compiled function, or in a `tenfold.callback`.",
+            )
+        if (
+            package == "scipy"
+            or package in IN_PLACE_MODULES
+            or type(function).__name__ == "fortran"
+        ):
+            return functools.partial(self._on_host, function, Options())
+        if package in PURE_MODULES and not is_among(function, WITH_EFFECTS):
+            return functools.partial(self._pure_or_on_host, function, package)
+        return self.for_real(function)
+
+    def for_real(self, function: Any) -> Callable[..., Any]:
+        """What to call for a function that may do anything: the program calls it, once."""
+        return functools.partial(self._on_host, function, Options(Effect.OPAQUE))
+
+    def _on_host(self, function: Any, options: Options, /, *args: Any, **kwargs: Any) -> Any:
+        return current().host.call(function, args, kwargs, options)
+
+    def _draw(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        """Call a function of a random module. One that seeds from the system cannot run again."""
+        is_seeded = any(value is not None for value in (*args, *kwargs.values()))
+        is_repeatable = is_seeded and not module_of(function).startswith("secrets")
+        made = np.random.Generator if function is np.random.default_rng else function
+        result = Object(made) if isinstance(made, type) else None
+        value = self._on_host(
+            function,
+            Options(Effect.PURE if is_repeatable else Effect.REPORT, result),
+            *args,
+            **kwargs,
         )
+        if type(value) is TracedObject and not is_repeatable:  # the journal keeps it for a restart
+            value.reach = max(value.reach, Reach.OUTSIDE)
+        return value
 
     def _numpy(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         def prepare(value: Any) -> Any:
             if isinstance(value, Opaque):
                 value.refuse()
-            placeholders.require_known(value)
             self._flow.iterators.refuse_if_spent(value)
             return self._loads.callee(value) if kinds.leads_to_user_function(value) else value
 
+        if any(map(placeholders.is_unknown, leaves_of((args, kwargs)))):
+            return current().host.call(function, args, kwargs)
         args, kwargs = map_leaves(prepare, (args, kwargs))
         result = dispatch(function, *args, **kwargs)
         if type(result) is str:
@@ -261,10 +289,19 @@ class StandardLibrary(Internal):
         with self._inputs.watchdog.paused():
             return function(subject, **options)
 
+    def _pure_or_on_host(self, function: Any, package: str, /, *args: Any, **kwargs: Any) -> Any:
+        """Python makes the call if it needs values that only the program has."""
+        trace_it = functools.partial(self._pure, function, package, *args, **kwargs)
+        if package == "tenfold" or isinstance(getattr(function, "__self__", None), CONTAINERS):
+            return trace_it()
+        return current().host.compiled_or_called(function, args, kwargs, trace_it)
+
     def _pure(self, function: Any, package: str, /, *args: Any, **kwargs: Any) -> Any:
         """Call a function that has no effects, with its arguments prepared for how it uses them."""
         if (result := self._flow.iterators.call(function, args, kwargs)) is not NotImplemented:
             return result
+        if _looks_into_object(function, args, kwargs):
+            return current().host.operate(function, args, kwargs)
         again = functools.partial(self._pure, function, package)
         if is_among(function, TAKE_FUNCTIONS):
             args = tuple(map(self._hooked_if_callable, args))
@@ -336,15 +373,26 @@ class StandardLibrary(Internal):
         )
         return self._inputs.class_of(value) if is_disguised else type(value)
 
+    def _locals(self) -> dict[str, Any]:
+        variables, places = next(self._flow.stack.hooked_frames()).f_locals, self._inputs.places
+        return {
+            name: places.cell_contents(value) if type(value) is OutsideCell else value
+            for name, value in variables.items()
+        }
+
     def _callable(self, value: Any, /) -> Any:
         if type(value) is TracedUnion:
             return value.answer(self._callable)
+        if type(value) is TracedObject:
+            return current().host.is_callable(value)
         self._loads.require_inherited(type(value), "__call__")
         return self._pure(callable, "builtins", value)
 
     def _len(self, value: Any, /) -> Any:
         if type(value) is TracedUnion:
             return value.each(self._len)
+        if type(value) is TracedObject:
+            return current().host.length(value)
         if type(value) is iterables.TracedRange and (indexed := iterables.as_indexed(value)):
             return as_number(larger(indexed.length, 0))
         if isinstance(value, Traced) and (shape := getattr(value, "shape", ())):
@@ -356,43 +404,23 @@ class StandardLibrary(Internal):
         is_data = hasattr(type(value), "__iter__") and not is_union
         return value if is_data else self._loads.callee(value)
 
-    def _report(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
-        def shown(value: Any) -> Any:
-            if isinstance(value, Opaque):
-                return value.tenfold_original
-            if not isinstance(value, Traced):
-                return placeholders.shown(value)
-            # Showing a value must not make it part of the signature.
-            return value.host.value() if value.host else _Shown(value)
-
-        if self._reports is None or (function is warnings.warn and self._is_scipy_s_precaution()):
-            return None
-        args, kwargs = map_leaves(shown, (args, kwargs))
-        current().notes.shown.clear()
-        key = self._flow.key_for(getattr(function, "__name__", None))
-        if self._reports.get(key, self) is not None:  # an earlier attempt has not shown it
-            with self._inputs.watchdog.paused():
-                self._reports[key] = function(*args, **kwargs)
-        return self._reports[key]
-
     def _hasattr(self, owner: Any, name: Any) -> Any:
         if type(name) is TracedUnion:
             return name.each(lambda option: self._hasattr(owner, option), owner)
         if has_several_types(owner):
             return for_each_option(owner, lambda option: self._hasattr(option, name))
+        if type(owner) is TracedObject:
+            return current().host.has_attribute(owner, name)
         return self._getattr(owner, name, self) is not self
-
-    def _is_scipy_s_precaution(self) -> bool:
-        """Whether SciPy warns in a compiled branch, about data that the call may never have."""
-        flow = self._flow
-        frame = next(flow.stack.hooked_frames(), None) if flow.trace.is_in_flow else None
-        return frame is not None and frame.f_globals.get("__name__", "").startswith("scipy.")
 
     def _getattr(self, owner: Any, name: Any, *default: Any) -> Any:
         if type(name) is TracedUnion:
             return name.each(lambda option: self._getattr(owner, option, *default), owner)
         if default and has_several_types(owner):
             return for_each_option(owner, lambda option: self._getattr(option, name, *default))
+        if default and type(owner) is TracedObject:
+            load = functools.partial(self._loads.attribute, owner, name)
+            return self._flow.when(self._hasattr(owner, name), load, lambda: default[0])
         try:
             return self._loads.attribute(owner, name)
         except AttributeError:
@@ -401,31 +429,28 @@ class StandardLibrary(Internal):
             return default[0]
 
 
+def _looks_into_object(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+    """Whether a pure function would do more with a run-time object than hold it, or pass it on."""
+    owner = getattr(function, "__self__", None)
+    holds = isinstance(owner, CONTAINERS) or function is dispatch
+    is_record = (
+        isinstance(function, type)
+        and module_of(function) != "builtins"
+        and (issubclass(function, tuple) or function is types.SimpleNamespace)
+    )
+    if (
+        holds
+        or is_record
+        or function in (functools.partial, slice, typing.cast)
+        or (isinstance(function, type) and issubclass(function, BaseException))
+    ):
+        return False
+    values = args if function is dict else (*args, *kwargs.values())
+    return any(type(value) is TracedObject for value in values)
+
+
 def _on_each_option(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Call a function that looks inside its first argument, which may be a union."""
     if args and type(args[0]) is TracedUnion:
         return args[0].into(function, args, kwargs)
     return function(*args, **kwargs)
-
-
-class _Shown:
-    """An array in a log record, which may be formatted after the trace has ended."""
-
-    def __init__(self, array: Traced) -> None:
-        self._text = placeholders.shown(str(array))
-
-    def __repr__(self) -> str:
-        return self._text
-
-    def __float__(self) -> float:
-        return float("nan")
-
-
-def _named_vectorize(vectorized: Callable[..., Any]) -> Callable[..., Any]:
-    """A `np.vectorize` under its own name. That of the function inside would confuse a message."""
-
-    def vectorize(*args: Any, **kwargs: Any) -> Any:
-        return vectorized(*args, **kwargs)
-
-    vectorize.__module__ = "numpy"
-    return vectorize

@@ -3,6 +3,7 @@
 import functools
 import inspect
 import operator
+import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -10,11 +11,13 @@ import numpy as np
 
 from tenfold.dialect.control_flow import origins_of
 from tenfold.frontend.capture.control_flow.regions import CallStack
-from tenfold.frontend.capture.hooks.loads import Loads
+from tenfold.frontend.capture.hooks.loads import Loads, identity_of
 from tenfold.frontend.capture.inputs.kinds import class_member, is_record, user_method
-from tenfold.frontend.capture.inputs.proxies import Proxy, refuse_store
+from tenfold.frontend.capture.inputs.places import ATTRIBUTE, DELETED, OWN_ATTRIBUTE, Target
+from tenfold.frontend.capture.inputs.proxies import Proxy
 from tenfold.frontend.tracer.arrays import TracedArray
 from tenfold.frontend.tracer.context import Internal
+from tenfold.frontend.tracer.objects import TracedObject
 from tenfold.frontend.tracer.trace import current, refuse
 from tenfold.frontend.tracer.unions import TracedUnion
 from tenfold.frontend.tracer.values import Property, Traced, dispatch
@@ -32,6 +35,8 @@ class Stores(Internal):
     def store(self, owner: Any, name: str, *value: Any) -> None:
         if type(owner) is TracedUnion and not owner.holds_arrays:
             return owner.each(lambda option: self.store(option, name, *value), (owner, value))
+        if type(owner) is TracedObject:
+            return dispatch(setattr if value else delattr, owner, name, *value)
         if isinstance(owner, Traced):
             if name == "shape" and type(owner) is TracedArray:
                 self._require_one_name(owner)
@@ -62,6 +67,7 @@ class Stores(Internal):
 
     def _store(self, plainly: Callable[..., None], owner: Any, name: str, *value: Any) -> None:
         cls, loads = _class_of(owner), self._loads
+        original = owner.tenfold_original if isinstance(owner, Proxy) else owner
         member, method = class_member(cls, name), "__set__" if value else "__delete__"
         if type(member) is property:
             descriptor = loads.member(cls, name)
@@ -79,17 +85,18 @@ class Stores(Internal):
                     "Keep the value in a variable.",
                 )
             plainly(owner, name, *value)
-        elif not (value and self._holds(owner, name, value[0])):
-            refuse_store(f"{source.label}.{name}")
-
-    def _holds(self, owner: Any, name: str, value: Any) -> bool:
-        """Whether it is there already, as when `self.w -= step` stores the same array back."""
-        if not isinstance(value, Traced) or value.source is None:
-            return False
-        try:
-            return self._loads.attribute(owner, name) is value
-        except AttributeError:
-            return False
+        else:
+            if not value:
+                loads.attribute(owner, name)  # which raises if there is none
+            elif (
+                member is None
+                and not type(original).__dictoffset__
+                and not isinstance(original, threading.local)
+            ):
+                raise AttributeError(f"{cls.__name__!r} object has no attribute {name!r}")
+            access = ATTRIBUTE if plainly in (setattr, delattr) else OWN_ATTRIBUTE
+            target = Target(access, source, name, f"{source.label}.{name}")
+            loads.inputs.places.store(identity_of(original, name), target, *value or [DELETED])
 
 
 def _has_slots(owner: Any) -> bool:

@@ -5,9 +5,10 @@ This is the job of Dynamo's `VariableBuilder`. What the function gets depends on
     an array, a Tensor, a changing number   an input of the program
     an immutable value                      itself, guarded by equality
     a class, a module, a builtin            itself, guarded by identity
-    a list, a dict, a set, a deque          a read-only `Proxy` of captured items
+    a list, a dict, a set, a deque          a `Proxy` of captured items
     a function, a user's object             itself, with its attributes captured as they are read
-    anything else                           an `Opaque`, which refuses any use
+    another library's array                 an `Opaque`, which refuses any use
+    anything else                           a run-time object, which only host calls use
 """
 
 from __future__ import annotations
@@ -18,8 +19,7 @@ import decimal
 import functools
 import operator
 import types
-from collections import Counter, OrderedDict, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -31,31 +31,33 @@ from tenfold.frontend.capture.inputs.ambient import Ambient, decimal_context
 from tenfold.frontend.capture.inputs.kinds import (
     MAPPINGS,
     SINGLETONS,
-    class_member,
     is_foreign_array,
     is_function_wrapper,
     is_immutable,
+    is_numerical,
     is_plain_builtin,
     is_unique,
     is_user_function,
     keeps_state_in_attributes,
+    reach_of_class,
     replaced_members,
-    user_method,
     why_not_followed,
     wrapping_changes_values,
 )
+from tenfold.frontend.capture.inputs.mappings import LazyMapping
+from tenfold.frontend.capture.inputs.places import Places
 from tenfold.frontend.capture.specialization import SpecializationPolicy
 from tenfold.frontend.capture.watchdog import Watchdog
-from tenfold.frontend.numpy.operands import holds_traced
 from tenfold.frontend.numpy.subclasses import Subclasses, refuse_unknown_class
 from tenfold.frontend.tracer.arrays import TracedArray
-from tenfold.frontend.tracer.context import Internal, hooked
+from tenfold.frontend.tracer.context import Internal
 from tenfold.frontend.tracer.inputs import array_input, scalar_input, tensor_input
 from tenfold.frontend.tracer.locations import is_user_class
+from tenfold.frontend.tracer.objects import BoundMethod, Reach, TracedObject
 from tenfold.frontend.tracer.scalar_kinds import is_huge
-from tenfold.frontend.tracer.trace import Input
-from tenfold.frontend.tracer.values import Traced, concrete_leaves
-from tenfold.pytree import item_label, map_leaves
+from tenfold.frontend.tracer.trace import Input, current
+from tenfold.frontend.tracer.values import Traced
+from tenfold.pytree import map_leaves
 from tenfold.runtime.addresses import is_numpys_own, is_writeable
 from tenfold.runtime.arrays.foreign import changes_arithmetic, is_tensor_like
 from tenfold.runtime.arrays.memory import Memory
@@ -70,7 +72,6 @@ from tenfold.runtime.guards import (
     Guards,
     Is,
     ItemsAre,
-    Lacks,
     LengthIs,
     Matches,
     Not,
@@ -98,19 +99,30 @@ class InputCapture(Internal):
     ) -> None:
         self.guards, self.watchdog, self.subclasses = guards, watchdog, subclasses
         self.policy, self.ambient = policy, Ambient(guards, watchdog)
+        self.places = Places(guards, policy)
+        self._unhooked: dict[int, tuple[Any, Any]] = {}
         self._int_changes: dict[str, bool] = {}
         self._captured: dict[Source, Any] = {}
         self._objects: dict[int, tuple[Any, Source]] = {}
         self._subclassed: dict[int, tuple[Any, Source]] = {}
-        self._tensors: dict[int, Any] = {}
+        self._converted: dict[int, Any] = {}
         self._originals: dict[int, list[tuple[Any, Source]]] = {}
         self._open: set[int] = set()
 
     def forget(self) -> None:
         """Let go of the caller's objects, once the trace has ended."""
         self._captured, self._objects, self._subclassed = {}, {}, {}
-        self._tensors, self._originals = {}, {}
+        self._converted, self._originals = {}, {}
+        self._unhooked = {}
         self.subclasses.forget()
+        self.places.forget()
+
+    def note_hooked(self, copy: Any, function: Any) -> None:
+        self._unhooked[id(copy)] = copy, function
+
+    def unhooked(self, value: Any) -> Any:
+        """The user's function, for a hooked copy of it; any other value itself."""
+        return self._unhooked.get(id(value), (None, value))[1]
 
     def source_of(self, value: Any) -> Source | None:
         """How a value that the function holds was reached, if it came from outside."""
@@ -146,6 +158,8 @@ class InputCapture(Internal):
 
     def class_of(self, value: Any, use: Callable[[type], Any] = lambda cls: cls) -> type:
         """The class of what a value stands for. All that matters of it is what `use` gives."""
+        if type(value) is TracedObject:
+            return current().host.class_of(value)
         own: type = value.__class__
         if not isinstance(value, Traced) or own is list:
             return own
@@ -169,8 +183,8 @@ class InputCapture(Internal):
         """The outside value itself, for one that has a source."""
         if isinstance(value, proxies.Proxy | proxies.Opaque):
             return value.tenfold_original
-        if id(value) in self._tensors:
-            return self._tensors[id(value)]
+        if id(value) in self._converted:
+            return self._converted[id(value)]
         if isinstance(value, Traced):
             return value.host.value() if value.host else value.input.sample
         return value
@@ -201,8 +215,7 @@ class InputCapture(Internal):
         if self.is_object(key):
             return self._objects[id(key)][1]
         map_leaves(self.pin, key)
-        plain = concrete_leaves(key, "using it as a key") if holds_traced(key) else key
-        return self.guards.constant(plain)
+        return self.guards.constant(key)
 
     def looking_up(self, mapping: Any) -> contextlib.AbstractContextManager[None]:
         """A context for a lookup. The guards repeat it, so the key's methods need no hooks."""
@@ -271,16 +284,33 @@ class InputCapture(Internal):
         if is_tensor_like(value):
             return self._tensor(value, source)
         if is_foreign_array(value):  # first, since a sparse matrix may also be a dict
+            if is_numerical(value):
+                return self._run_time_object(value, source)
             return proxies.Opaque(value, source, *why_not_followed(value))
+        is_container = issubclass(kind, (*MAPPINGS, list, set, collections.deque))
+        if is_container and self.places.is_kept_in_python(value, source):
+            return self._run_time_object(value, source)
         if issubclass(kind, MAPPINGS):
-            return _as_proxy(LazyMapping(self), value, source)
+            return self._as_proxy(LazyMapping(self), value, source)
         if issubclass(kind, list | tuple | set | collections.deque) and id(value) not in self._open:
             return self._sequence(value, source)
         if (rebuilt := self._callable(value, source)) is not None:
             return rebuilt
         if is_function_wrapper(value) or keeps_state_in_attributes(kind):
             return self._object(value, source)
-        return proxies.Opaque(value, source, *why_not_followed(value))
+        return self._run_time_object(value, source)
+
+    def _run_time_object(self, value: Any, source: Source) -> TracedObject:
+        # An iterator cannot be put back, whatever it runs over.
+        is_volatile = hasattr(type(value), "__next__") or reach_of_class(type(value))
+        traced = TracedObject(source, type(value), Reach.VOLATILE if is_volatile else Reach.OUTSIDE)
+        traced.source, self._converted[id(traced)] = source, value
+        return traced
+
+    def _as_proxy(self, proxy: proxies.Proxy, original: Any, source: Source) -> Any:
+        proxy.tenfold_original, proxy.tenfold_source = original, source
+        proxy.tenfold_places = self.places
+        return proxy
 
     def _is_run_time_scalar(self, value: Any, source: Source) -> bool:
         if type(value) is int:
@@ -310,8 +340,8 @@ class InputCapture(Internal):
             cause = replaced[undispatched[0]]
             way_out = "Pass a plain ndarray, from np.asarray(...)."
         elif not is_supported(array.dtype if array.dtype.isnative else array.dtype.newbyteorder()):
-            cause = f"has the dtype {array.dtype}, which is not supported"
-            way_out = "Convert it with astype before the call, or pass its fields one by one."
+            self.guards.require(TypeIs(source, kind))
+            return self._run_time_object(array, source)
         else:
             traced = array_input(array, source)
 
@@ -339,7 +369,7 @@ class InputCapture(Internal):
             return proxies.Opaque(value, source, cause, "Convert it before the call.")
         self._guard_layout(source, type(value), tensor._memory)
         traced = tensor_input(tensor, source, is_foreign=tensor is not value)
-        self._tensors[id(traced)] = value
+        self._converted[id(traced)] = value
         return traced
 
     def _item_getter(self, getter: Any) -> Any:
@@ -376,85 +406,21 @@ class InputCapture(Internal):
         if base is collections.deque:
             guards.require(Equals(guards.attribute(source, "maxlen"), value.maxlen))
             limit = [value.maxlen]
-        return _as_proxy(proxies.read_only(base)(items, *limit), value, source)
+        return self._as_proxy(proxies.proxy_class(base)(items, *limit), value, source)
 
     def _callable(self, value: Any, source: Source) -> Any:
         """The same method or wrapper, made again from its parts; None for any other value."""
         part = functools.partial(self.attribute, value, source)
         if type(value) is types.MethodType:
-            function = part("__func__")
-            return (
-                None
-                if type(function) is proxies.Opaque
-                else types.MethodType(function, part("__self__"))
-            )
+            function, owner = part("__func__"), part("__self__")
+            if type(owner) is TracedObject and hasattr(owner.cls, value.__name__):
+                return BoundMethod(owner, value.__name__)
+            return None if isinstance(function, Traced) else types.MethodType(function, owner)
         if type(value) in (types.BuiltinMethodType, types.MethodWrapperType):
             owner = part("__self__")
+            if type(owner) is TracedObject:
+                return BoundMethod(owner, part("__name__"))
             return None if isinstance(owner, proxies.Opaque) else getattr(owner, part("__name__"))
         if type(value) is functools.partial:
             return functools.partial(part("func"), *part("args"), **part("keywords"))
         return None
-
-
-def _as_proxy(traced: proxies.Proxy, original: Any, source: Source) -> Any:
-    traced.tenfold_original, traced.tenfold_source = original, source
-    return traced
-
-
-class LazyMapping(proxies.MappingProxy):
-    """A proxy for a mapping. It guards only the keys that are read, so the others may change."""
-
-    def __init__(self, inputs: InputCapture) -> None:
-        self._inputs = inputs
-
-    def __contains__(self, key: object) -> bool:
-        with self._inputs.looking_up(self.tenfold_original):
-            found = key in self.tenfold_original
-        guard = Contains if found else Lacks
-        self._inputs.guards.require(guard(self.tenfold_source, self._inputs.key(key)))
-        return found
-
-    def __getitem__(self, key: Any) -> Any:
-        original, source, inputs = self.tenfold_original, self.tenfold_source, self._inputs
-        with inputs.looking_up(original):
-            # For a plain dict that has the key, fetching the item on each call is guard enough.
-            is_plain = not hasattr(type(original), "__missing__") and key in original
-        if not is_plain and key not in self:
-            return self._missing(key)
-        with inputs.looking_up(original):
-            value = original[key]
-        label = item_label(source.label, key)
-        return inputs.capture(value, inputs.guards.item(source, inputs.key(key), label))
-
-    def _missing(self, key: Any) -> Any:
-        original = self.tenfold_original
-        if (method := user_method(type(original), "__missing__")) is not None:
-            return hooked(method)(self, key)
-        if (member := class_member(type(original), "__missing__")) is Counter.__missing__:
-            return 0
-        if member is None:
-            raise KeyError(key)
-        proxies.refuse_store(self.tenfold_source.label)
-
-    def get(self, key: Any, default: Any = None) -> Any:
-        return self[key] if key in self else default  # noqa: SIM401
-
-    def __iter__(self) -> Iterator[Any]:
-        keys = tuple(self.tenfold_original)
-        self._inputs.guards.require(ItemsAre(self.tenfold_source, keys))
-        self._inputs.hold(keys)
-        return iter(keys)
-
-    def __reversed__(self) -> Iterator[Any]:
-        return reversed(list(self))
-
-    def __len__(self) -> int:
-        return len(list(iter(self)))
-
-    def copy(self) -> dict[Any, Any]:
-        original = self.tenfold_original
-        if isinstance(original, defaultdict):
-            factory = self._inputs.attribute(original, self.tenfold_source, "default_factory")
-            return defaultdict(factory, self.items())
-        kinds: tuple[type[dict[Any, Any]], ...] = (Counter, OrderedDict)
-        return next((kind for kind in kinds if isinstance(original, kind)), dict)(dict(self))

@@ -1,6 +1,7 @@
 """Sorts Python objects by how they can be guarded, without running any of their code."""
 
 import argparse
+import collections
 import datetime
 import enum
 import functools
@@ -10,7 +11,9 @@ import numbers
 import operator
 import os
 import pathlib
+import random
 import re
+import threading
 import types
 from typing import Any
 
@@ -19,6 +22,7 @@ import numpy as np
 from tenfold import pytree
 from tenfold.frontend.interface import is_compiled
 from tenfold.frontend.tracer.locations import is_installed_class, is_user_class, is_user_scope
+from tenfold.frontend.tracer.objects import Reach
 from tenfold.frontend.tracer.unions import UNBOUND
 
 
@@ -112,7 +116,6 @@ _CONVERSIONS = {
     "pandas": "Pass its .to_numpy(), or call the function with df.apply(..., raw=True).",
     "xarray": "Pass its .to_numpy(), or call the function with xr.apply_ufunc.",
     "dask": "Pass its .compute(), or call the function with dask.array.map_blocks.",
-    "scipy": "Pass its .toarray(), or its .data, .indices and .indptr.",
 }
 # A subclass of ndarray may replace these, and still give the same numbers.
 _BOOKKEEPING = frozenset(
@@ -124,10 +127,18 @@ _BOOKKEEPING = frozenset(
     )
 )
 _RANDOM_MODULES = ("random.", "_random.", "secrets.", "numpy.random.")
-RANDOM_DRAWS = (
-    "draws random numbers, which would be drawn only once, while compiling, and be the same on "
-    "every call",
-    "Draw them outside the compiled function, and pass them in.",
+
+
+# Packages of progress bars, plots and logs. They are there for their effects, so none is traced.
+RUN_FOR_REAL = frozenset(
+    {"tqdm", "rich", "matplotlib", "IPython", "loguru", "wandb", "h5py", "PIL"}
+)
+
+
+_WITHOUT_EFFECTS = ("builtins", "itertools", "collections", "random", "numpy", "scipy", "tenfold")
+_WITH_CODE = (
+    *(object, types.GeneratorType, types.FunctionType, types.MethodType, types.ModuleType),
+    *(types.BuiltinMethodType, random.SystemRandom, np.vectorize),
 )
 
 
@@ -143,8 +154,9 @@ def is_unique(value: Any) -> bool:
     is_index_helper = kind.__module__.startswith("numpy.lib._index_tricks")  # np.s_, np.mgrid
     is_marker = kind is object or kind.__module__ in ("typing", "dataclasses", "numpy._globals")
     is_struct = issubclass(kind, tuple) and hasattr(kind, "n_sequence_fields")  # sys.float_info
-    is_transform = kind.__module__ == "uarray"  # a function of scipy.fft
-    return issubclass(kind, _UNIQUE) or is_index_helper or is_marker or is_struct or is_transform
+    # A function of scipy.fft, or a wrapper of LAPACK's.
+    is_routine = kind.__module__ == "uarray" or kind.__name__ == "fortran" or is_extension(value)
+    return issubclass(kind, _UNIQUE) or is_index_helper or is_marker or is_struct or is_routine
 
 
 def is_plain_builtin(value: Any) -> bool:
@@ -173,9 +185,9 @@ def is_random(module: str) -> bool:
 
 def keeps_state_in_attributes(cls: type) -> bool:
     """Whether attribute loads see all of an instance: no part of it is written in C."""
-    if issubclass(cls, NAMESPACES) or cls.__module__ == "dataclasses":
+    if issubclass(cls, (*NAMESPACES, threading.local)) or cls.__module__ == "dataclasses":
         return True
-    if not is_user_class(cls) or _is_foreign_array_class(cls):
+    if not is_user_class(cls) or package_of(cls) in RUN_FOR_REAL or _is_foreign_array_class(cls):
         return False
     return not any(
         type(member) is types.WrapperDescriptorType and member.__objclass__ is base
@@ -218,22 +230,40 @@ def _is_foreign_array_class(cls: type) -> bool:
     )
 
 
-def why_not_followed(value: Any) -> tuple[str, str]:
-    """The cause and the way out, for a value that fits none of the kinds above."""
-    kind = type(value)
-    owner = value.__self__ if kind in (types.BuiltinMethodType, types.MethodType) else value
-    is_cython = kind.__name__ == "cython_function_or_method"
-    if is_random(str(value.__module__) if is_cython else type(owner).__module__):
-        return RANDOM_DRAWS
-    if is_foreign_array(value):
-        packages = [base.__module__.partition(".")[0] for base in kind.__mro__]
-        ways_out = (_CONVERSIONS[package] for package in packages if package in _CONVERSIONS)
-        return (
-            f"is a {packages[0]}.{kind.__qualname__}, not a NumPy array",
-            next(ways_out, "Convert it before the call, as with np.asarray(...)."),
-        )
+def why_not_followed(array: Any) -> tuple[str, str]:
+    """The cause and the way out, for another library's array."""
+    kind = type(array)
+    packages = [base.__module__.partition(".")[0] for base in kind.__mro__]
+    ways_out = (_CONVERSIONS[package] for package in packages if package in _CONVERSIONS)
     return (
-        f"is a {kind.__module__}.{kind.__qualname__}, whose state tenfold cannot follow from "
-        "call to call",
-        "Use it outside the compiled function, and pass in the values that it gives.",
+        f"is a {packages[0]}.{kind.__qualname__}, not a NumPy array",
+        next(ways_out, "Convert it before the call, as with np.asarray(...)."),
     )
+
+
+def package_of(value: Any) -> str:
+    """The package that defines a class or a function, or the class of any other value."""
+    if type(value) is types.FunctionType:
+        module = value.__globals__.get("__name__")
+    else:
+        module = (
+            value if isinstance(value, type) or is_extension(value) else type(value)
+        ).__module__
+    return str(module).partition(".")[0].lstrip("_")
+
+
+def is_numerical(value: Any) -> bool:
+    """Whether it is NumPy's or SciPy's, whose code changes nothing but its operands."""
+    return package_of(value) in ("numpy", "scipy") and type(value) is not np.vectorize
+
+
+def is_extension(value: Any) -> bool:
+    """Whether it is a function that Cython has compiled."""
+    return type(value).__name__ in ("cython_function_or_method", "fused_cython_function")
+
+
+def reach_of_class(cls: type) -> Reach:
+    """The least that a run-time object of this class has."""
+    is_plain = issubclass(cls, (*_IMMUTABLE, list, tuple, dict, set, collections.deque))
+    is_known = package_of(cls) in _WITHOUT_EFFECTS and cls not in _WITH_CODE
+    return Reach.OWN if is_plain or is_known else Reach.VOLATILE

@@ -1,65 +1,97 @@
-"""Proxies: what a function sees in place of containers and other state from outside it.
+"""Proxies: what a function sees in place of a container from outside it.
 
-A change to outside state would happen once, while tracing, and not on each call. So a proxy can be
-read like its original, and refuses to be changed.
+A proxy reads like its original, and its items are `places`. Any change other than to an item hands
+the container over to Python, in the next attempt.
 """
 
-from __future__ import annotations
-
+import operator
 from collections import deque
-from collections.abc import Callable, Mapping
-from functools import cache
+from collections.abc import Callable, Iterator, Mapping
+from functools import cache, partial
 from typing import Any, NoReturn
 
+from tenfold.frontend.capture.inputs.places import ITEM, Places, Target
 from tenfold.frontend.tracer.trace import refuse
-from tenfold.frontend.tracer.values import ARITHMETIC, COMPARISONS
+from tenfold.frontend.tracer.values import ARITHMETIC, COMPARISONS, Traced
+from tenfold.pytree import item_label
 from tenfold.runtime.guards import Source
 
-_MUTATORS = (
+MAX_PLACES = 64
+
+MUTATORS = (
     *("append", "appendleft", "extend", "extendleft", "insert", "add", "update", "setdefault"),
     *("pop", "popleft", "popitem", "remove", "discard", "clear", "sort", "reverse", "rotate"),
-    *("move_to_end", "difference_update", "intersection_update", "symmetric_difference_update"),
+    *(
+        "move_to_end",
+        "subtract",
+        "difference_update",
+        "intersection_update",
+        "symmetric_difference_update",
+    ),
     *("__delitem__", "__iadd__", "__imul__", "__ior__", "__iand__", "__isub__", "__ixor__"),
 )
 
 
-def refuse_store(label: str) -> NoReturn:
-    refuse(
-        f"this changes `{label}`, which lives outside the compiled function, and it would change "
-        "only once, while compiling",
-        "Return the new value and store it outside, or update an array in place (`w -= step`).",
-    )
-
-
 class Proxy:
-    """A read-only copy of an outside container. The original's attributes show through its own."""
+    """The stand-in for an outside container. The original's attributes show through its own."""
 
     tenfold_original: Any
     tenfold_source: Source
+    tenfold_places: Places
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
         return type(self.tenfold_original)
 
 
-class _ReadOnly(Proxy):
-    """A proxy that refuses to have an item set."""
-
-    def __setitem__(self: Any, key: Any, value: Any) -> None:
-        # `weights[0] -= step` updates an array in place, and then stores the same array back.
-        if (isinstance(self, Mapping) and key not in self) or self[key] is not value:
-            refuse_store(self.tenfold_source.label)
+def _change(self: Proxy, *args: Any, **kwargs: Any) -> NoReturn:
+    self.tenfold_places.keep_in_python(self, "this changes")
 
 
-def _refusing_changes(base: type, names: tuple[str, ...]) -> dict[str, Any]:
-    def change(self: Proxy, *args: Any, **kwargs: Any) -> NoReturn:
-        refuse_store(self.tenfold_source.label)
+def _changes(base: type) -> dict[str, Any]:
+    return {name: _change for name in MUTATORS if hasattr(base, name)}
 
-    return {name: change for name in names if hasattr(base, name)}
+
+class _ListProxy(Proxy, list[Any]):
+    """Holds the captured items, and looks for a stored one first."""
+
+    def _load(self, index: int) -> Any:
+        fetch = partial(list.__getitem__, self, index)
+        return self.tenfold_places.load((id(self.tenfold_original), index), fetch, IndexError())
+
+    def _position(self, key: Any, what: str) -> int:
+        with self.tenfold_places.or_kept_in_python(self.tenfold_original):
+            index = operator.index(key)
+        if not -len(self) <= index < len(self):
+            raise IndexError(f"list {what} out of range")
+        return index % len(self)
+
+    def __getitem__(self, key: Any) -> Any:
+        if type(key) is slice or not hasattr(type(key), "__index__"):
+            return list(self)[key]
+        return self._load(self._position(key, "index"))
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        # An index that changes would cost a trace for each value, and a long loop one store each.
+        is_varied = isinstance(key, Traced) and (key.host is not None or len(self) > MAX_PLACES)
+        if type(key) is slice or is_varied:
+            _change(self)
+        index, source = self._position(key, "assignment index"), self.tenfold_source
+        target = Target(ITEM, source, index, item_label(source.label, index))
+        self.tenfold_places.store((id(self.tenfold_original), index), target, value)
+
+    def __iter__(self) -> Iterator[Any]:
+        return map(self._load, range(len(self)))
+
+    def __reversed__(self) -> Iterator[Any]:
+        return map(self._load, reversed(range(len(self))))
+
+    def __radd__(self, other: Any) -> Any:
+        return other + list(self) if type(other) is list else NotImplemented
 
 
 @cache
-def read_only(base: type) -> type:
+def proxy_class(base: type) -> type:
     """A subclass of list, set or deque that is a proxy, and holds the captured items."""
 
     def copy(self: Any) -> Any:
@@ -67,15 +99,21 @@ def read_only(base: type) -> type:
             return set.copy(self.tenfold_original)
         return deque(self, self.maxlen) if base is deque else base(self)
 
-    members = _refusing_changes(base, _MUTATORS) | {"copy": copy, "__copy__": copy}
-    members |= _on_a_copy("repr", *(("add", "mul", "rmul") if base is deque else ()))
+    members = _changes(base) | {"copy": copy, "__copy__": copy} | _on_a_copy("__repr__")
     if base is set:
         members["__iter__"] = lambda self: set.__iter__(self.tenfold_original)
-    return type(base.__name__, (_ReadOnly, base), members)
+        return type("set", (Proxy, set), members)
+    members |= _on_a_copy("__add__", "__mul__", "__rmul__")
+    if base is deque:
+        return type("deque", (Proxy, deque), members | {"__setitem__": _change})
+    members |= _on_a_copy(
+        *(f"__{name}__" for name in COMPARISONS), "__contains__", "index", "count"
+    )
+    return type("list", (_ListProxy,), members)
 
 
 def _on_a_copy(*names: str) -> dict[str, Any]:
-    """Special methods that leave the work to a real container with the same items."""
+    """Methods that leave the work to a real container with the same items."""
 
     def method(name: str) -> Callable[..., Any]:
         def run(self: Any, *others: Any) -> Any:
@@ -85,17 +123,15 @@ def _on_a_copy(*names: str) -> dict[str, Any]:
 
         return run
 
-    return {f"__{name}__": method(f"__{name}__") for name in names}
+    return {name: method(name) for name in names}
 
 
-class MappingProxy(_ReadOnly, Mapping[Any, Any]):
-    """The base of a proxy for a mapping, which has only to supply the reads and `copy`."""
+class MappingProxy(Proxy, Mapping[Any, Any]):
+    """The base of a proxy for a mapping, which has only to supply its items and `copy`."""
 
 
-for _name, _method in (
-    _refusing_changes(dict, _MUTATORS)
-    | _on_a_copy("repr", "eq", "or", "ror", "and", "add", "sub", "lt", "le", "gt", "ge")
-).items():
+_OPERATORS = ("repr", "eq", "or", "ror", "and", "add", "sub", "lt", "le", "gt", "ge")
+for _name, _method in (_changes(dict) | _on_a_copy(*(f"__{n}__" for n in _OPERATORS))).items():
     setattr(MappingProxy, _name, _method)
 
 

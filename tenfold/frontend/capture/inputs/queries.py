@@ -9,6 +9,7 @@ from typing import Any
 
 from tenfold.frontend.capture.inputs.input_capture import InputCapture
 from tenfold.frontend.capture.inputs.kinds import is_immutable, is_unique
+from tenfold.frontend.tracer.objects import TracedObject
 from tenfold.frontend.tracer.trace import refuse
 from tenfold.frontend.tracer.values import Traced
 from tenfold.runtime.guards import Call, Expression, Keyword, Source, Tuple
@@ -38,7 +39,7 @@ def ask(inputs: InputCapture, function: Any, /, *args: Any, **kwargs: Any) -> An
 def _argument(inputs: InputCapture, name: str, value: Any) -> tuple[Any, Source | Expression]:
     """The real value, and how the guards get it."""
     kind = type(value)
-    if isinstance(value, Traced):
+    if isinstance(value, Traced) and type(value) is not TracedObject:
         if value.host is not None:
             value.host.keep_gradient(f"`{name}`")
             return value.host.value(), value.host.source()

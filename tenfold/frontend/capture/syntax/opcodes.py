@@ -83,8 +83,8 @@ class HookTable:
     """The function that rewritten bytecode calls for each kind of instruction."""
 
     load_global: Callable[[str], Any]
-    store_global: Callable[[str, Any], None]
-    """Gets the name and the value; for `del`, the name twice."""
+    store_global: Callable[..., None]
+    """Gets the name, and the value unless this is a `del`."""
     stored_nonlocal: Callable[[str], None]
     loaded_cell: Callable[[Any, str], Any]
     """Gets a variable's value and name, and gives the value to use."""
@@ -203,8 +203,8 @@ class Rewriter:
             case "IMPORT_FROM":
                 return [("COPY", 1), *_on_top(lambda module: hooks.attribute(module, name))]
             case "STORE_GLOBAL" | "DELETE_GLOBAL":
-                value = [("LOAD_CONST", name)] if opcode == "DELETE_GLOBAL" else []
-                return [*value, *_on_top(lambda v: hooks.store_global(name, v)), ("POP_TOP",)]
+                value = [("BUILD_TUPLE", int(opcode == "STORE_GLOBAL"))]
+                return [*value, *_on_top(lambda v: hooks.store_global(name, *v)), ("POP_TOP",)]
             case "STORE_DEREF" | "DELETE_DEREF" if arg.name in code.co_freevars:
                 return [
                     instr,
@@ -300,6 +300,19 @@ def _assembled(bytecode: Bytecode, original: CodeType) -> CodeType:
 
 def is_raise(code: CodeType, offset: int) -> bool:
     return dis.opname[code.co_code[offset]] in ("RAISE_VARARGS", "RERAISE")
+
+
+def assigns_free_variables(code: CodeType) -> bool:
+    stores = (i for i in dis.get_instructions(code) if i.opname in ("STORE_DEREF", "DELETE_DEREF"))
+    return any(store.argval in code.co_freevars for store in stores)
+
+
+def relocated(code: CodeType, file: str, line: int, name: str) -> CodeType:
+    """The same code, as if all of it were on one line of another function."""
+    # An entry of the line table for each instruction: it has no columns, and stays on the line.
+    table = b"\xe8\x00" * (len(code.co_code) // 2)
+    place = {"co_filename": file, "co_firstlineno": line, "co_linetable": table}
+    return code.replace(co_name=name, co_qualname=name, **place)  # type: ignore[arg-type]
 
 
 def _callable_depth(items: list[Any], number: int) -> int | None:

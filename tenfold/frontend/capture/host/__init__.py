@@ -1,0 +1,12 @@
+"""Host calls: what the program leaves to Python, to be done in order on every call.
+
+operations.py    `Host`: what is done to run-time objects, and the calls that fall back to Python
+stores.py        writes stored state back: at the end, or after a failure
+calls.py         traces one call; start here. `effects.py` says what a callee may do
+boxing.py        the Python that makes real values of a call's traced operands
+unboxing.py      the Python that checks its result, and the traced value for that
+sites.py         collects those pieces of Python into the entry, and emits the ops
+runs.py          one run of such a program, and how it restarts after a wrong prediction
+predictions.py   the types that results have been seen to have
+snapshots.py     saves and restores what a call may change
+"""

@@ -1,0 +1,238 @@
+"""`Host`, which the rest of the frontend calls on: operations on run-time objects, and fallbacks."""
+
+from __future__ import annotations
+
+import inspect
+import operator
+from collections.abc import Callable, Hashable, Iterable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from tenfold.errors import TenfoldError
+from tenfold.frontend.capture.host import effects
+from tenfold.frontend.capture.host.calls import PLAIN, HostCalls, Options
+from tenfold.frontend.capture.host.effects import Effect
+from tenfold.frontend.capture.host.predictions import Constant, Number, Object
+from tenfold.frontend.capture.host.snapshots import CONTAINERS, GENERATORS
+from tenfold.frontend.capture.inputs.kinds import class_member
+from tenfold.frontend.tracer.objects import BoundMethod, Reach, TracedObject
+from tenfold.frontend.tracer.plan import Decision
+from tenfold.frontend.tracer.values import Method, Property, name_of
+
+# What Python calls from C, and takes only a plain answer from.
+_SLOTS = (bool, int, complex, hash, operator.index, Method("__float__"))
+# These are predicted as constants at first, so that arrays which are made from them are static.
+_SIZES = ("shape", "ndim", "size", "dtype", "format", "itemsize")
+_GIVE = {
+    len: Number(int),
+    bool: Number(bool),
+    operator.contains: Number(bool),
+    float: Number(float),
+}
+_GIVE_NONE = (operator.setitem, operator.delitem, setattr, delattr)
+_METHODS_GIVING_NONE = ("append", "appendleft", "extend", "insert", "add", "update", "clear")
+
+
+class Cursor:
+    """An iterator whose step is apart from its item, as a compiled loop needs it."""
+
+    __slots__ = ("_iterator", "item")
+
+    def __init__(self, iterable: Iterable[Any]) -> None:
+        self._iterator = iter(iterable)
+
+    def advance(self) -> bool:
+        for self.item in self._iterator:  # noqa: B020
+            return True
+        return False
+
+
+class Host(HostCalls):
+    """All that one attempt leaves to Python."""
+
+    _library: Hashable = None
+    """The call into SciPy that is being traced."""
+
+    def call(
+        self, function: Any, args: Any, kwargs: dict[str, Any], options: Options = PLAIN
+    ) -> Any:
+        if options.effect is not Effect.REPORT:
+            self.leave_library()
+        return super().call(function, args, kwargs, options)
+
+    def checkpoint(self) -> None:
+        self.checkpoints.take()
+
+    def assume_checkpoint(self) -> None:
+        self.checkpoints.assume_taken()
+
+    # Falling back
+
+    def compiled_or_called(
+        self, function: Any, args: Any, kwargs: Any, trace_it: Callable[[], Any]
+    ) -> Any:
+        """What `trace_it` gives. If that refuses, the next attempt leaves the call to Python."""
+        trace = self._trace
+
+        def key() -> Hashable:
+            return trace.flow.stack.call_path(name_of(function))
+
+        if (on_host := trace.plan[Decision.CALL_ON_HOST]) and key() in on_host:
+            return self.call(function, args, kwargs)
+        with trace.falling_back(lambda: (Decision.CALL_ON_HOST, key())):
+            return trace_it()
+
+    def library(
+        self, function: Any, traced: Callable[..., Any], /, *args: Any, **kwargs: Any
+    ) -> Any:
+        """Call a function of SciPy's that is written in Python. It is compiled whole, or not at all."""
+        trace = self._trace
+        if self._library is not None:
+            return traced(*args, **kwargs)
+        key = trace.flow.stack.call_path(name_of(function))
+        is_constructor = isinstance(function, type) and not trace.open_gradients
+        if is_constructor or key in trace.plan[Decision.CALL_ON_HOST]:
+            return self.call(function, args, kwargs)
+        self._library = key
+        try:
+            with (
+                trace.falling_back(
+                    lambda: (Decision.CALL_ON_HOST, key), is_first=not trace.open_gradients
+                ),
+                trace.on_a_budget(),
+            ):
+                return traced(*args, **kwargs)
+        except TenfoldError:
+            raise
+        except Exception:  # if the error is a true one, Python will raise it too
+            self.leave_library()
+            raise
+        finally:
+            self._library = None
+
+    def leave_library(self) -> None:
+        """If SciPy is being traced, end the attempt, and let the next one call it in Python."""
+        if self._library is not None:
+            self._trace.plan.take(Decision.CALL_ON_HOST, [self._library])
+            self._trace.retry()
+
+    # Run-time objects
+
+    def operate(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """Apply any function, method or operator that has a run-time object among its operands."""
+        if any(function is slot for slot in _SLOTS) or function == _SLOTS[-1]:
+            _ = args[0].known_class
+            return function(self.call(function, args, kwargs))  # which needs its value
+        return self.call(function, args, kwargs, Options(result=self._sure_result(function, args)))
+
+    def _sure_result(self, function: Any, args: tuple[Any, ...]) -> Any:
+        if not args or type(args[0]) is not TracedObject or args[0].cls is None:
+            return None
+        is_mutator = isinstance(function, Method) and function.name in _METHODS_GIVING_NONE
+        if (
+            is_mutator
+            and effects.is_instance(args[0], CONTAINERS)
+            and args[0].cls.__module__ in ("builtins", "collections")
+        ):
+            return Constant(None)
+        if any(function is other for other in _GIVE_NONE):
+            return Constant(None)
+        return next((result for other, result in _GIVE.items() if other is function), None)
+
+    def text(self, function: Callable[..., str], value: TracedObject, *options: Any) -> Any:
+        return self.call(
+            function,
+            (value, *options),
+            {},
+            Options(Effect.REPORT if value.cls is None else Effect.PURE, Object(str)),
+        )
+
+    def is_callable(self, value: Any) -> bool:
+        return (
+            class_member(value.known_class, "__call__") is not None
+            if type(value) is TracedObject
+            else callable(value)
+        )
+
+    def truth(self, value: TracedObject) -> Any:
+        return self.call(
+            bool, (value,), {}, Options(result=Number(bool) if value.known_class else None)
+        )
+
+    def length(self, value: TracedObject) -> Any:
+        """`len`. That of an array is taken to stay, and that of a container to change."""
+        is_container = issubclass(value.known_class, CONTAINERS)
+        options = Options(result=Number(int)) if is_container else Options(is_exact=True)
+        return self.call(len, (value,), {}, options)
+
+    def items(self, value: TracedObject) -> tuple[Any, ...]:
+        """Its items, for Python to unpack. Their number joins the signature."""
+        _ = value.known_class
+        items = self.call(tuple, (value,), {}, Options(is_required=True))
+        if type(items) is not tuple:
+            self._trace.refuse(
+                f"this steps through a long {value.description} while compiling",
+                "Use a `for` statement, or make an array of it.",
+            )
+        return items
+
+    def steps(self, value: TracedObject) -> tuple[Callable[[], Any], Callable[[], Any]]:
+        """For a loop over it: a function that says if there is another item, and one to get that."""
+        _ = value.known_class
+        cursor = self.call(Cursor, (value,), {}, Options(result=Object(Cursor), label="iter"))
+        cursor.reach = value.reach
+        advancing = Options(result=Number(bool), label="next")
+        return (
+            partial(self.call, Method("advance"), (cursor,), {}, advancing),
+            partial(self.call, Property("item"), (cursor,), {}, Options(label="next", traps=True)),
+        )
+
+    def attribute(self, owner: TracedObject, name: str) -> Any:
+        if owner.cls is None and owner.reach is not Reach.VOLATILE:
+            is_method = inspect.ismethoddescriptor(getattr(np.ndarray, name, None))
+            if is_method and not effects.uses_files(Method(name)):
+                return BoundMethod(owner, name)
+        if name == "__class__":
+            return self.class_of(owner)
+        member = class_member(owner.known_class, name)
+        if callable(member) and hasattr(type(member), "__get__"):
+            return BoundMethod(owner, name)
+        if owner.source is not None and self._may_guard(owner, name):
+            return self._inputs.attribute(self._inputs.original(owner), owner.source, name)
+        return self.call(Property(name), (owner,), {}, Options(is_exact=name in _SIZES, traps=True))
+
+    def _may_guard(self, owner: TracedObject, name: str) -> bool:
+        """Whether an attribute can be read before the call, as the arrays of a sparse matrix can."""
+        original = self._inputs.original(owner)
+        if isinstance(original, np.ndarray):
+            return name in _SIZES
+        if owner.reach is Reach.VOLATILE or isinstance(original, (*CONTAINERS, *GENERATORS)):
+            return False
+        is_data = name in _SIZES or type(getattr(original, "__dict__", {}).get(name)) is np.ndarray
+        return is_data and hasattr(original, name) and self._inputs.places.may_inspect(original)
+
+    def has_attribute(self, owner: TracedObject, name: str) -> Any:
+        if class_member(owner.known_class, name) is not None:
+            return True
+        return self.call(hasattr, (owner, name), {}, Options(is_exact=True, traps=True))
+
+    def class_of(self, value: TracedObject) -> Any:
+        if value.known_class is object:
+            return self.call(type, (value,), {}, Options(traps=True))
+        return value.cls
+
+    def enter(self, context: TracedObject) -> Any:
+        """`__enter__`. If the program fails before `exit`, the entry calls that."""
+        options = Options(Effect.OPAQUE, label="__enter__", callee="run.enter")
+        return self.call(None, (context,), {}, options)
+
+    def exit(self, context: TracedObject, error: BaseException | None) -> Any:
+        if error is not None and not (
+            isinstance(error, Exception) and not isinstance(error, TenfoldError)
+        ):
+            return False  # the trace ends here
+        result = Constant(False) if error is None else None
+        options = Options(Effect.OPAQUE, result, "__exit__", callee="run.exit", is_exact=True)
+        return self.call(None, (context, error), {}, options)

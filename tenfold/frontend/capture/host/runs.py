@@ -1,0 +1,257 @@
+"""One run of a program that has host calls, and its restart: the deoptimization of this JIT.
+
+When a result is not as predicted, the rest of the program is wrong for it. The run then ends, and
+the call is traced and run again from its start. Nobody can tell, because each effect so far is
+
+* not made yet: stores into Python state wait for the end (`stores.py`);
+* undone: written arguments, generators and containers are saved before they change; or
+* skipped: a call that cannot be undone, such as `print`, is in a *journal*, which is replayed.
+
+Most restarts are in the first call, when nothing is known yet.
+"""
+
+from __future__ import annotations
+
+import itertools
+import sys
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, NoReturn
+
+import numpy as np
+
+from tenfold.errors import TraceError
+from tenfold.frontend.capture.host import snapshots
+from tenfold.frontend.capture.host.predictions import Argument, Fact, Feedback, observed
+from tenfold.frontend.capture.host.snapshots import GLOBAL_GENERATORS, Snapshot
+from tenfold.frontend.interface import Restart
+from tenfold.frontend.tracer.locations import Location
+
+# A journal stops here, counting each entry as some bytes even if it has no array.
+MAX_JOURNAL_BYTES, _ENTRY_BYTES = 256 << 20, 128
+MAX_RESTARTS = 500
+
+Arguments = Mapping[Argument, Any]
+
+
+@dataclass(frozen=True)
+class Subject:
+    """A call whose result is predicted, as the running program knows it."""
+
+    key: Hashable
+    label: str
+    location: Location
+    changes: frozenset[Argument]
+    """The arguments that the trace expects it to change."""
+    is_exact: bool = False
+    """Whether ints are predicted as constants at first, as those of a shape are."""
+    is_required: bool = False
+    """Whether the trace cannot do with a wider prediction, so that a wrong one is replaced."""
+
+
+class _Entry(NamedTuple):
+    value: Any
+    error: BaseException | None
+    states: list[Any]
+    """Of the operands that the call may have changed, and then of the global generators."""
+
+
+@dataclass
+class Journal:
+    """What the runs of one call have done for good."""
+
+    entries: list[_Entry] = field(default_factory=list)
+    room: int = MAX_JOURNAL_BYTES
+    contexts: list[Any] = field(default_factory=list)
+    """Those that a `with` has entered, and not yet left."""
+    replaced: set[Hashable] = field(default_factory=set)
+    restarts: int = 0
+    reason: str = ""
+    """For the latest restart."""
+    is_rehearsal: bool = False
+
+
+class Run:
+    """The state of one run. Generated code calls these methods."""
+
+    __slots__ = (
+        *("_feedback", "_handles", "_pinned", "_position", "_subject", "_undo"),
+        *("journal", "kept", "replays"),
+    )
+
+    def __init__(self, feedback: Feedback, journal: Journal | None) -> None:
+        self._feedback, self.journal, self._position = feedback, journal, 0
+        self.replays = journal is not None and bool(journal.entries)
+        self._undo: dict[Hashable, Callable[[], None]] = {}
+        self._subject: Subject | None = None
+        """The latest call of which this run has learnt something."""
+        self._pinned: dict[int, Any] = {}
+        self._handles = 0
+        self.kept: dict[int, tuple[Any, ...]] = {}
+        """The operands of each store that is yet to be made."""
+
+    # Learning
+
+    def watch(self, arguments: Arguments) -> dict[Argument | None, Snapshot]:
+        """Save the arguments of a call about which nothing is known."""
+        roots: list[tuple[Any, Any]] = [(None, GLOBAL_GENERATORS), *arguments.items()]
+        watched = {name: Snapshot(root) for name, root in roots}
+        self.on_restart(id(watched), lambda: list(map(Snapshot.restore, watched.values())))
+        return watched
+
+    def learn(
+        self,
+        subject: Subject,
+        value: Any,
+        arguments: Arguments,
+        watched: dict[Argument | None, Snapshot] | None = None,
+    ) -> None:
+        """Note what a call has given. If it has written to an argument, the run cannot go on."""
+        changed = {name for name, saved in (watched or {}).items() if saved.has_changed}
+        if watched is not None and not changed:
+            del self._undo[id(watched)]
+        result = observed(value, arguments, is_exact=subject.is_exact)
+        changes = {name for name in changed if name is not None}
+        if watched is not None:  # it may have written the values that were there already
+            changes |= {
+                name
+                for name, given in arguments.items()
+                if given is value or (value is None and (name == 0 or type(given) is np.ndarray))
+                if not isinstance(given, snapshots.CONTAINERS)
+            }
+        if subject.is_required:
+            if subject.key in (journal := self._journal()).replaced:
+                raise _unpredictable(
+                    subject, "another number of items each time that it is reached"
+                )
+            journal.replaced.add(subject.key)
+        fact = Fact(result, frozenset(changes), None in changed)
+        self._feedback.learn(subject.key, fact, replaces=subject.is_required)
+        self._subject = subject
+        self._journal().reason = f"it has seen what `{subject.label}` gives, at {subject.location}"
+        if changed - {None, *subject.changes}:
+            self.trap()
+
+    def trap(self) -> NoReturn:
+        """End a run that has come to where its trace stops, or was wrong."""
+        raise Restart(self._feedback, self._journal())
+
+    # Undoing
+
+    def on_restart(self, key: Hashable, undo: Callable[[], Any]) -> None:
+        self._undo.setdefault(key, undo)
+
+    def save(self, holder: Any) -> None:
+        """Save an array, a generator or a container; or all that any other object leads to."""
+        if id(holder) not in self._undo:
+            state = snapshots.state_of(holder)
+            undo = Snapshot(holder).restore if state is None else None
+            self._undo[id(holder)] = undo or (lambda: snapshots.restore(holder, state))
+
+    def save_length(self, items: list[Any]) -> None:
+        """Save a list that is about to grow. A history may be too long to copy on every call."""
+        if (key := -id(items)) not in self._undo:
+            tail = slice(len(items), None)
+            self._undo[key] = lambda: items.__delitem__(tail)
+
+    # Skipping
+
+    def record(self, value: Any, error: BaseException | None, *changed: Any) -> None:
+        journal = self.journal or self._journal()
+        if journal.room > 0:
+            draws = id(GLOBAL_GENERATORS) in self._undo
+            holders = (*changed, *GLOBAL_GENERATORS) if draws else changed
+            states = list(map(snapshots.state_of, holders))
+            journal.entries.append(_Entry(value, error, states))
+            journal.room -= _ENTRY_BYTES + sum(
+                getattr(v, "nbytes", 0) for v in (value, *states) if v is not None
+            )
+
+    def replay(self, *changed: Any) -> Any:
+        entries = self._journal().entries
+        value, error, states = entries[self._position]
+        self._position += 1
+        self.replays = self._position < len(entries)
+        for holder, state in zip(itertools.chain(changed, GLOBAL_GENERATORS), states, strict=False):
+            snapshots.restore(holder, state)
+        if error is not None:
+            raise error
+        return value
+
+    def _journal(self) -> Journal:
+        self.journal = self.journal or Journal()
+        return self.journal
+
+    # Objects and contexts
+
+    def pin(self, value: Any) -> int:
+        """An int by which a loop or a branch can carry an object to one `unpin`."""
+        self._handles += 1
+        self._pinned[self._handles] = value
+        return self._handles
+
+    def unpin(self, handle: int) -> Any:
+        return self._pinned.pop(handle, None)
+
+    def enter(self, context: Any) -> Any:
+        value = context.__enter__()
+        self._journal().contexts.append(context)
+        return value
+
+    def exit(self, context: Any, error: BaseException | None) -> bool:
+        self._journal().contexts.remove(context)
+        details = (None,) * 3 if error is None else (type(error), error, error.__traceback__)
+        return bool(context.__exit__(*details))
+
+    # The end of a run that has failed
+
+    def unwind(self, error: BaseException, store: Callable[[], None] | None = None) -> None:
+        """Raise a `Restart`, or else leave things as the error would have in Python."""
+        subject, journal = self._subject, self._journal()
+        # After something new, an error may be only an effect of what the trace did not know.
+        may_restart = subject is not None and isinstance(error, Restart | Exception)
+        if journal.is_rehearsal or (
+            may_restart and journal.room > 0 and journal.restarts < MAX_RESTARTS
+        ):
+            for undo in reversed(self._undo.values()):
+                undo()
+            journal.restarts += 1
+            raise Restart(self._feedback, journal) from None
+        if store is not None:
+            store()
+        while journal.contexts:
+            self.exit(journal.contexts[-1], error)
+        if subject is not None and isinstance(error, Restart):
+            raise _unpredictable(
+                subject, "a new kind of result, too late in the call to start over"
+            )
+
+
+def _unpredictable(subject: Subject, what: str) -> TraceError:
+    return TraceError(
+        f"{subject.location}: `{subject.label}` gives {what}. Convert its result to an array of one "
+        "dtype and rank, or make this call outside the compiled function."
+    )
+
+
+@dataclass(frozen=True)
+class LevelOutside:
+    """A `stacklevel` that names a caller of the compiled function. The first is at 1."""
+
+    levels: int
+
+    def from_site(self) -> int:
+        frame, level = sys._getframe(2), 2
+        while frame.f_back and frame.f_globals.get("__package__", "tenfold") in _OUR_CALLERS:
+            frame, level = frame.f_back, level + 1
+        return level + self.levels - 1
+
+
+# The packages of the frames between a site and the user's call. The entry's globals name none.
+_OUR_CALLERS = (
+    "tenfold",
+    "tenfold.api",
+    "tenfold.frontend.capture",
+    "tenfold.runtime.cpu",
+    "tenfold.runtime.cuda",
+)
