@@ -1,11 +1,11 @@
-"""Derive the polynomials and constants of `tenfold.codegen.math`, and write its `coefficients.py`.
+"""Derive the polynomials and constants of `tenfold.codegen.math`, and write them as its modules.
 
-    python scripts/derive_coefficients.py [--check]
+    python scripts/derive_coefficients.py [--check] [FILE ...]
 
 To change a polynomial's degree or interval, edit its entry here and run the script, which takes
-about a minute. It minimises the largest relative error with Lawson's algorithm. It rounds the
+a minute a file. It minimises the largest relative error with Lawson's algorithm. It rounds the
 coefficients one at a time, and fits the remaining ones again after each. Everything is computed in
-mpmath, so every machine writes the same file.
+mpmath, so every machine writes the same files.
 """
 
 from __future__ import annotations
@@ -13,11 +13,12 @@ from __future__ import annotations
 import argparse
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 from mpmath import mp, mpf
 
-OUTPUT = Path(__file__).parents[1] / "tenfold" / "codegen" / "math" / "coefficients.py"
+FOLDER = Path(__file__).parents[1] / "tenfold" / "codegen" / "math"
 PRECISION = {32: 24, 64: 53}
 GRID_POINTS = 120
 mp.prec = 256
@@ -60,6 +61,28 @@ def scaled_erfc(u: mpf) -> mpf:
     """Dividing out how erfc decays, and mapping its long tail to u < 1, leaves a flat function."""
     x = 3 * (1 + u) / (1 - u)
     return (1 + 2 * x) * mp.exp(x * x) * mp.erfc(x)
+
+
+def stirling_remainder(x: mpf) -> mpf:
+    return mp.loggamma(x) - (x - HALF) * mp.log(x) + x - mp.log(2 * mp.pi) / 2
+
+
+def digamma_remainder(x: mpf) -> mpf:
+    return mp.log(x) - 1 / (2 * x) - mp.digamma(x)
+
+
+def bessel_series(order: int, square: mpf) -> mpf:
+    return mp.besseli(order, mp.sqrt(square)) / mp.sqrt(square) ** order
+
+
+def scaled_bessel(order: int, u: mpf) -> mpf:
+    x = 8 / (u + HALF)
+    return mp.besseli(order, x) * mp.sqrt(x) * mp.exp(-x)
+
+
+def erfcinv_over_root(w: mpf) -> mpf:
+    """erfcinv(exp(-w)) / sqrt(w)"""
+    return mp.findroot(lambda x: mp.log(mp.erfc(x)) + w, mp.sqrt(w)) / mp.sqrt(w)
 
 
 HALF = mpf(1) / 2
@@ -187,6 +210,121 @@ CONSTANTS = [
     ("ARCTAN_HALF", mp.atan(HALF), 2, False),
 ]
 
+DIGAMMA_ROOT, NEGATIVE_ROOT = (mp.findroot(mp.digamma, start) for start in (1.46, -0.504))
+
+# Those with no float32 entry serve slow paths that compute in float64.
+GAMMA_POLYNOMIALS = [
+    Polynomial(
+        "LOG_GAMMA",
+        "log(gamma(2 + t)) = t P(t)",
+        lambda t: mp.loggamma(2 + t) / t,
+        around_zero(HALF),
+        {32: 9, 64: 19},
+        constant=None,
+        doubled={32: 1, 64: 2},
+    ),
+    Polynomial(
+        "STIRLING",
+        "log(gamma(x)) = (x - 1/2) log(x) - x + log(2 pi) / 2 + P(1 / x^2) / x",
+        over_root(lambda u: stirling_remainder(1 / u)),
+        squares_to(mpf(2) / 5),
+        {32: 4, 64: 13},
+        constant=None,
+        scale=lambda square: 1 / mp.sqrt(square),
+    ),
+    Polynomial(
+        "DIGAMMA",
+        "digamma(DIGAMMA_ROOT + t) = t P(t)",
+        lambda t: mp.digamma(DIGAMMA_ROOT + t) / t,
+        (1 - DIGAMMA_ROOT, 2 - DIGAMMA_ROOT),
+        {32: 11, 64: 22},
+        constant=None,
+        doubled={32: 1, 64: 1},
+    ),
+    Polynomial(
+        "DIGAMMA_TAIL",
+        "digamma(x) = log(x) - 1 / (2 x) - P(1 / x^2) / x^2",
+        lambda square: digamma_remainder(1 / mp.sqrt(square)) / square,
+        squares_to(mpf(1) / 3),
+        {32: 4, 64: 12},
+        constant=None,
+        scale=lambda square: 1 / square,
+    ),
+    Polynomial(
+        "NEGATIVE_DIGAMMA",
+        "digamma(NEGATIVE_ROOT + t) = t P(t)",
+        lambda t: mp.digamma(NEGATIVE_ROOT + t) / t,
+        around_zero(mpf(1) / 16),
+        {64: 15},
+        constant=None,
+        doubled={64: 1},
+    ),
+    Polynomial(
+        "COT_PI",
+        "pi r cot(pi r) (1 - r^2) / (1 - 4 r^2) = 1 + r^2 P(r^2)",
+        lambda s: mp.pi * (1 - s) / (1 - 4 * s) / over_root(lambda r: mp.tan(mp.pi * r))(s),
+        squares_to(HALF),
+        {64: 9},
+    ),
+]
+GAMMA_CONSTANTS = [
+    ("STIRLING_CONSTANT", (mp.log(2 * mp.pi) - 1) / 2, 2, False),
+    ("DIGAMMA_ROOT", DIGAMMA_ROOT, 2, False),
+    ("NEGATIVE_ROOT", NEGATIVE_ROOT, 2, False),
+]
+
+SPECIAL_POLYNOMIALS = [
+    Polynomial(
+        "ERFINV",
+        "erfinv(y) = y P(-log(1 - y^2) - 25/8)",
+        lambda t: over_root(mp.erfinv)(-mp.expm1(-t - mpf(25) / 8)),
+        around_zero(mpf(25) / 8),
+        {32: 11, 64: 25},
+        constant=None,
+        doubled={32: 2, 64: 2},
+    ),
+    Polynomial(
+        "ERFCINV",
+        "erfcinv(exp(-s^2)) = s + s P(1 / sqrt(s) - 3/8)",
+        lambda v: erfcinv_over_root((v + mpf(3) / 8) ** -4) - 1,
+        (mpf(-184) / 1000, mpf(242) / 1000),
+        {32: 8, 64: 19},
+        constant=None,
+        scale=lambda v: mpf(1),
+    ),
+    *(
+        Polynomial(
+            f"I{order}",
+            f"i{order}(x) = {'x ' * order}P(x^2)",
+            partial(bessel_series, order),
+            squares_to(mpf(8)),
+            {32: 10, 64: 16 - order},
+            constant=None,
+            doubled={32: 4, 64: 4},
+        )
+        for order in (0, 1)
+    ),
+    *(
+        Polynomial(
+            f"I{order}_TAIL",
+            f"i{order}(x) = exp(x) P(8 / x - 1/2) / sqrt(x)",
+            partial(scaled_bessel, order),
+            (mpf(1) / 100 - HALF, HALF),
+            {32: 7, 64: 25},
+            constant=None,
+            doubled={32: 1, 64: 1},
+        )
+        for order in (0, 1)
+    ),
+]
+SPECIAL_CONSTANTS = [("SQRT_HALF", mp.sqrt(HALF), 2, False)]
+
+FILES = {
+    "coefficients": (CONSTANTS, POLYNOMIALS),
+    "gamma_coefficients": (GAMMA_CONSTANTS, GAMMA_POLYNOMIALS),
+    "special_coefficients": (SPECIAL_CONSTANTS, SPECIAL_POLYNOMIALS),
+}
+
 
 def split(number: mpf, bits: int, count: int, down: bool = False) -> list[float]:
     """`count` floats of a width whose sum is close to `number`, the largest first."""
@@ -266,7 +404,8 @@ def table(name: str, by_width: dict[int, list[float]]) -> Iterator[str]:
     yield "}"
 
 
-def source_lines() -> Iterator[str]:
+def source_lines(file: str) -> Iterator[str]:
+    constants, polynomials = FILES[file]
     yield '"""Written by scripts/derive_coefficients.py: change that script, not this file.'
     yield ""
     yield "Each table is keyed by the width of the type. A constant is the sum of its floats, and a"
@@ -274,11 +413,11 @@ def source_lines() -> Iterator[str]:
     yield '"""'
     yield ""
     yield "Table = dict[int, list[float]]"
-    for name, value, count, down in CONSTANTS:
+    for name, value, count, down in constants:
         yield ""
         yield from table(name, {bits: split(value, bits, count, down) for bits in PRECISION})
-    for request in POLYNOMIALS:
-        fits = {bits: fit(request, bits) for bits in PRECISION}
+    for request in polynomials:
+        fits = {bits: fit(request, bits) for bits in request.terms}
         reached = " and ".join(f"2^{float(mp.log(error, 2)):.1f}" for _, error in fits.values())
         yield ""
         yield f"# {request.formula}, within {reached}."
@@ -290,6 +429,8 @@ def source_lines() -> Iterator[str]:
                 for bits, (found, _) in fits.items()
             }
             yield from table(f"{request.name}_LOW", lows)
+    if file != "coefficients":
+        return
     yield ""
     yield "# The bits of 2/pi. The binary point follows the first word."
     yield "TWO_OVER_PI_WORDS = ["
@@ -299,13 +440,15 @@ def source_lines() -> Iterator[str]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--check", action="store_true", help="only check that the file is current")
-    check = parser.parse_args().check
-    source = "\n".join(source_lines()) + "\n"
-    if not check:
-        OUTPUT.write_text(source)
-    elif OUTPUT.read_text() != source:
-        raise SystemExit(f"{OUTPUT} is out of date: run this script without --check")
+    parser.add_argument("--check", action="store_true", help="only check that they are current")
+    parser.add_argument("files", nargs="*", default=FILES, help=f"some of: {', '.join(FILES)}")
+    options = parser.parse_args()
+    for file in options.files:
+        path, source = FOLDER / f"{file}.py", "\n".join(source_lines(file)) + "\n"
+        if not options.check:
+            path.write_text(source)
+        elif path.read_text() != source:
+            raise SystemExit(f"{path} is out of date: run this script without --check")
 
 
 if __name__ == "__main__":

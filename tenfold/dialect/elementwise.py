@@ -63,7 +63,7 @@ class ElementwiseOp(IRDLOperation, HasFolderInterface):
             return None if condition is None else [self.operands[1 if condition else 2]]
         ufunc = getattr(np, self.PRIMITIVE.name, None)
         numbers = [constant_value(operand) for operand in self.operands]
-        if ufunc is None or any(number is None for number in numbers):
+        if not isinstance(ufunc, np.ufunc) or any(number is None for number in numbers):
             return None
         try:
             with np.errstate(all="ignore"):

@@ -5,8 +5,9 @@ answers for division by zero and long shifts. To add one, add its row here and i
 `tenfold.codegen.math`.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from math import factorial
 from typing import Any
 
 import numpy as np
@@ -112,6 +113,55 @@ def _bell(x: Operand) -> Operand:
     return (-x * x).exp() * (2 / np.sqrt(np.pi))
 
 
+def _polynomial(x: Operand, coefficients: Sequence[float]) -> Operand:
+    constant, *rest = coefficients
+    return _polynomial(x, rest) * x + constant if rest else x.like(constant)
+
+
+# B2, B4 and so on: enough for the asymptotic series in float64, from an argument of 8.
+_BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6, -3617 / 510, 43867 / 798)
+_ASYMPTOTIC = 8
+
+
+def _trigamma(x: Operand) -> Operand:
+    """By reflection, recurrence and the asymptotic series. Its derivatives are the polygammas."""
+    is_negative = x < 0
+    z = is_negative.select(1 - x, x)
+    far = 1 / (z + _ASYMPTOTIC)
+    total = far + far * far * (0.5 + far * _polynomial(far * far, _BERNOULLI))
+    for step in reversed(range(_ASYMPTOTIC)):
+        inverse = 1 / (z + step)
+        total = total + inverse * inverse
+    cosecant = np.pi / ((x - x.rint()) * np.pi).sin()
+    return is_negative.select(cosecant * cosecant - total, total)
+
+
+def _digamma_gap(a: Operand, b: Operand) -> Operand:
+    """digamma(a) - digamma(a + b). Where they would cancel, their series are subtracted."""
+    total, ratio = a + b, b / a
+    terms = [0, *(number / (2 * k) for k, number in enumerate(_BERNOULLI, 1))]
+    of_total, of_a = (_polynomial(inverse * inverse, terms) for inverse in (1 / total, 1 / a))
+    series = of_total - of_a - ratio / total * 0.5 - ratio.log1p()
+    is_close = (a > 2 * _ASYMPTOTIC) & (ratio.absolute() < 0.5)
+    return is_close.select(series, a.digamma() - total.digamma())
+
+
+def _betaln(g: Operand, a: Operand, b: Operand, y: Operand) -> tuple[Operand, Operand]:
+    return g * _digamma_gap(a, b), g * _digamma_gap(b, a)
+
+
+def _x_log(g: Operand, x: Operand, argument: Operand, log: Operand) -> tuple[Operand, Where]:
+    """The derivative of x log(argument), which is 0 all along x = 0."""
+    return g * log, Where(g * (x / argument), (x != 0) | (argument != 0))
+
+
+def _i1(g: Operand, x: Operand, y: Operand) -> Operand:
+    """Near zero the derivatives of the quotient cancel, so there it is the Taylor series."""
+    terms = [(k + 0.5) / (4**k * factorial(k) * factorial(k + 1)) for k in range(10)]
+    return g * (x.absolute() < 1).select(_polynomial(x * x, terms), x.i0() - y / x)
+
+
+_ROOT_2_PI, _HALF_ROOT_PI = np.sqrt([2 * np.pi, np.pi / 4]).tolist()
 _LOG_2, _LOG_10 = np.log([2, 10]).tolist()
 
 UNARY, BINARY, COMPARISON = "T->T", "TT->T", "TT->?"
@@ -185,6 +235,18 @@ _SPECIAL = (
     Primitive("erfc", UNARY, "f", 65, rule=lambda g, x, y: -g * _bell(x)),
     Primitive("expit", UNARY, "f", 34, rule=lambda g, x, y: g * y * (1 - y)),
     Primitive("logit", UNARY, "f", 45, rule=lambda g, x, y: g / (x * (1 - x))),
+    Primitive("ndtr", UNARY, "f", 75, rule=lambda g, x, y: g * (x * x * -0.5).exp() / _ROOT_2_PI),
+    Primitive("ndtri", UNARY, "f", 120, rule=lambda g, x, y: g * (y * y * 0.5).exp() * _ROOT_2_PI),
+    Primitive("erfinv", UNARY, "f", 110, rule=lambda g, x, y: g * (y * y).exp() * _HALF_ROOT_PI),
+    Primitive("erfcinv", UNARY, "f", 115, rule=lambda g, x, y: -g * (y * y).exp() * _HALF_ROOT_PI),
+    Primitive("gamma", UNARY, "f", 180, rule=lambda g, x, y: g * y * x.digamma()),
+    Primitive("gammaln", UNARY, "f", 140, rule=lambda g, x, y: g * x.digamma()),
+    Primitive("digamma", UNARY, "f", 120, rule=lambda g, x, y: g * _trigamma(x)),
+    Primitive("betaln", BINARY, "f", 450, rule=_betaln),
+    Primitive("xlogy", BINARY, "f", 55, rule=lambda g, a, b, y: _x_log(g, a, b, b.log())),
+    Primitive("xlog1py", BINARY, "f", 70, rule=lambda g, a, b, y: _x_log(g, a, 1 + b, b.log1p())),
+    Primitive("i0", UNARY, "f", 130, rule=lambda g, x, y: g * x.i1()),
+    Primitive("i1", UNARY, "f", 135, rule=_i1),
 )
 PRIMITIVES = {primitive.name: primitive for primitive in (*_TABLE, *_SPECIAL)}
 SCIPY_UFUNCS = tuple(primitive.name for primitive in _SPECIAL)

@@ -16,6 +16,8 @@ import mpmath
 import numpy as np
 import scipy.special
 
+from tenfold.dialect.primitives import SCIPY_UFUNCS
+
 # The ranges in which a function changes method or is least accurate.
 RANGES = {
     "exp": [(-1, 1), (-20, 20), (-110, 90), (-750, 712)],
@@ -58,7 +60,7 @@ def numpy_function(name):
     if name.startswith("frexp"):
         index = 0 if name == "frexp_mantissa" else 1
         return lambda x: np.frexp(x)[index]
-    return getattr(np, name, None) or getattr(scipy.special, name)
+    return getattr(scipy.special if name in SCIPY_UFUNCS else np, name)
 
 
 def special_values(dtype):

@@ -1,9 +1,11 @@
 """The math library, through `tenfold.compile`, against NumPy in the same or a wider type."""
 
 import functools
+import math
 
 import numpy as np
 import pytest
+from codegen import special_samples
 from codegen.math_samples import (
     APPROXIMATE,
     EXACT,
@@ -35,6 +37,8 @@ def compiled(name):
 
 
 def hard_arguments(name, dtype, count):
+    if name in special_samples.RANGES:
+        return special_samples.hard_arguments(name, dtype, count)
     random = random_arguments(name, dtype, count, np.random.default_rng(0))
     both = zip(special_arguments(name, dtype), random, strict=True)
     return [np.concatenate(parts) for parts in both]
@@ -58,6 +62,14 @@ def test_within_two_ulp(name, dtype):
     count, measure = (5000, ulp_errors) if has_oracle(name, dtype) else (100, mpmath_errors)
     arguments = hard_arguments(name, dtype, count)
     errors = measure(name, arguments, compiled(name)(*arguments))
+    worst = errors.argmax()
+    assert errors[worst] < 2, f"at {[argument[worst] for argument in arguments]}"
+
+
+@pytest.mark.parametrize("name", special_samples.RANGES)
+def test_within_two_ulp_of_mpmath(name, dtype):
+    arguments = hard_arguments(name, dtype, 25)
+    (errors,) = special_samples.ulp_errors(name, arguments, compiled(name)(*arguments))
     worst = errors.argmax()
     assert errors[worst] < 2, f"at {[argument[worst] for argument in arguments]}"
 
@@ -116,12 +128,17 @@ def test_whole_roots_are_exact(dtype):
     assert_exact("hypot", dtype, 3 * roots, 4 * roots, expected=5 * abs(roots))
 
 
-@pytest.mark.parametrize("name", ["exp", "cos", "cosh", "erfc"])
+def test_factorials_that_fit_the_type_are_exact(dtype):
+    n = np.arange({np.float32: 14, np.float64: 23}[dtype])
+    assert_exact("gamma", dtype, n + 1, expected=[float(math.factorial(k)) for k in n])
+
+
+@pytest.mark.parametrize("name", ["exp", "cos", "cosh", "erfc", "i0"])
 def test_exactly_one_at_zero(name, dtype):
     assert_exact(name, dtype, [0.0, -0.0, 1e-20], expected=[1, 1, 1])
 
 
-@pytest.mark.parametrize("name", ["sin", "cos", "tanh", "erf", "expit"])
+@pytest.mark.parametrize("name", ["sin", "cos", "tanh", "erf", "expit", "ndtr"])
 def test_never_beyond_one(name, dtype):
     x = np.concatenate([np.linspace(-25, 25, 100_001), np.arange(1000) * np.pi / 2]).astype(dtype)
     assert abs(compiled(name)(x)).max() == 1

@@ -15,7 +15,7 @@ from tenfold.cli.run import run_module
 from tenfold.codegen.cuda import host_arithmetic
 from tenfold.dialect.elementwise import ELEMENTWISE_OPS
 from tenfold.dialect.module import parse_module, to_text
-from tenfold.dialect.primitives import PRIMITIVES
+from tenfold.dialect.primitives import PRIMITIVES, SCIPY_UFUNCS
 from tenfold.dialect.types import element_type
 from tenfold.lowering.cuda.thresholds import GPU
 from tenfold.runtime.cuda import scalars
@@ -253,7 +253,7 @@ def test_the_host_computes_as_numpy_does(name):
         "byteswap": lambda x: x.byteswap(),
         "frexp_mantissa": lambda x: np.frexp(x)[0],
         "frexp_exponent": lambda x: np.frexp(x)[1],
-    }.get(name) or (getattr(np, name, None) or getattr(scipy.special, name))
+    }.get(name) or getattr(scipy.special if name in SCIPY_UFUNCS else np, name, None)
     for dtype in REALS:
         if kind_of(dtype) not in primitive.kinds or (kind_of(dtype), dtype.itemsize) == ("f", 2):
             continue
@@ -268,4 +268,4 @@ def test_the_host_computes_as_numpy_does(name):
         with np.errstate(all="ignore"):
             want = np.array([oracle(*row) for row in rows], primitive.result_dtype(dtype))
         got = [compute(*map(scalars.on_host, row)) for row in rows]
-        assert_values(np.array(got, want.dtype), want, ulps=0 if hasattr(np, name) else 4)
+        assert_values(np.array(got, want.dtype), want, ulps=16 if name in SCIPY_UFUNCS else 0)

@@ -169,7 +169,7 @@ def test_python_may_branch_on_a_float_but_not_compute_with_it():
     slope = on_device(grad(lambda x: x * x if x > 0 else int(x) * x))
     assert (slope(3.0), slope(-2.5), slope(4.0)) == (6, -2, 8)
     with pytest.raises(tenfold.TraceError, match=r"test_interface\.py.*NumPy function"):
-        grad(lambda x: math.gamma(2 * x))(1.0)
+        grad(lambda x: math.ulp(2 * x))(1.0)
     assert on_device(grad(lambda x: math.sin(2 * x) + math.sqrt(x + 1)))(0.0) == 2.5
     with pytest.raises(tenfold.TraceError, match="compute in Python"):
         grad(functools.cache(lambda x: 2 * x))(1.0)

@@ -5,6 +5,7 @@ import pytest
 import scipy.special
 from comparing import FLOATS, assert_values, normal
 from differences import check_gradients, on_device, weighted
+from mpmath import mp
 from numpy.lib.stride_tricks import sliding_window_view
 from op_table import OPS, Op
 
@@ -19,7 +20,7 @@ def test_every_primitive_that_gives_floats_has_a_rule_and_is_checked():
     floats = [p for p in PRIMITIVES.values() if "f" in p.kinds and p.signature.endswith("T")]
     assert [p.name for p in floats if p.rule is None] == []
     unchecked = {p.name for p in floats} - {op.name for op in DIFFERENTIABLE}
-    assert unchecked == {"select", "frexp_mantissa"}  # np.where and np.frexp have these
+    assert unchecked == {"select", "frexp_mantissa", "digamma"}  # np.where, np.frexp and psi
 
 
 @pytest.mark.parametrize("op", DIFFERENTIABLE, ids=lambda op: op.name)
@@ -141,6 +142,47 @@ def test_complex_functions_have_slopes_on_the_real_axis_too(ufunc):
 def gradients(function, *arguments):
     argnums = tuple(range(len(arguments)))
     return on_device(tenfold.grad(lambda *a: np.sum(function(*a)), argnums))(*arguments)
+
+
+def derivatives(function, x, count):
+    def all_orders(x):
+        results, derivative = [], function
+        for _ in range(count):
+            derivative = tenfold.grad(lambda x, f=derivative: np.sum(f(x)))
+            results.append(derivative(x))
+        return results
+
+    return on_device(all_orders)(np.array(x))
+
+
+@pytest.mark.parametrize(
+    ("function", "exact", "x"),
+    [
+        (scipy.special.gammaln, mp.psi, [1e-9, 0.3, 1, 7.9, 40, 1e9, -0.4, -3.001, -77.7]),
+        (np.i0, lambda n, x: mp.diff(mp.j0, 1j * x, n + 1) * 1j ** (n + 1), [0, 1e-9, -0.99, 1, -9, 99]),
+        (
+            lambda x: scipy.special.betaln(x, 2.5),
+            lambda n, x: mp.psi(n, x) - mp.psi(n, x + 2.5),
+            [0.1, 4, 16.5, 1e4, 1e15],
+        ),
+    ],
+    ids=["gammaln", "i0", "betaln"],
+)
+def test_special_functions_to_the_third_order(function, exact, x):
+    for n, got in enumerate(derivatives(function, x, 3)):
+        with mp.workprec(150):
+            want = [float(mp.chop(exact(n, mp.mpf(point))).real) for point in x]
+        np.testing.assert_allclose(got, want, rtol=1e-13)
+
+
+def test_a_zero_times_a_logarithm_has_no_slope_at_its_pole():
+    x, y = np.array([0.0, 0.0, 3.0]), np.array([0.0, 2.0, 2.0])
+    for of_x, of_y in (
+        gradients(scipy.special.xlogy, x, y),
+        gradients(scipy.special.xlog1py, x, y - 1),
+    ):
+        assert_values(of_x, np.array([-np.inf, np.log(2), np.log(2)]), ulps=2)
+        assert of_y.tolist() == [0, 0, 1.5]
 
 
 def test_powers_of_zero():

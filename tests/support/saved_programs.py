@@ -104,6 +104,12 @@ def loss(x, k):
     return (y * y).sum() + 3 * x[k[0] :].sum() + (np.sign(x) * x).sum()
 
 
+def statistics(x):
+    names = "ndtr ndtri erfinv erfcinv gamma gammaln digamma i0 i1"
+    binary = [f(x, x + 1) for f in (special.betaln, special.xlogy, special.xlog1py)]
+    return *(getattr(special, name)(x) for name in names.split()), *binary
+
+
 PROGRAMS = {
     arithmetic: (X.astype(np.float32), np.float32(2.5)),
     bits: (sample(6, np.int16), FRACTIONS),
@@ -117,6 +123,7 @@ PROGRAMS = {
     library: (X, np.array([2])),
     searches: (X,),
     gradient: (X + 0.5, np.array([1])),
+    statistics: (FRACTIONS,),
 }
 
 

@@ -1,7 +1,8 @@
 """Scalar arithmetic for the host's side of a GPU program, as Python expressions.
 
 An index, an integer or a bool is a Python int, and a float is a NumPy scalar. Indices, and the
-common ops on i64, are written out. All others call the ufunc whose meaning they have.
+common ops on i64, are written out. SciPy's ufuncs are compiled for the CPU. All others call the
+ufunc of NumPy whose meaning they have.
 """
 
 from collections.abc import Callable, Sequence
@@ -11,13 +12,18 @@ from xdsl.dialects import arith
 from xdsl.dialects import math as math_dialect
 from xdsl.ir import Attribute, Operation
 
+from tenfold.codegen import math
 from tenfold.dialect.builder import comparison_of, known_index
 from tenfold.dialect.elementwise import primitive_of
 from tenfold.dialect.kernel.accesses import ClampOp
+from tenfold.dialect.primitives import SCIPY_UFUNCS, Primitive
 from tenfold.dialect.sizes import SizeOp
 from tenfold.dialect.tensor.values import BitcastOp, ConstantOp, ConvertOp
 from tenfold.dialect.types import INDEX, INT64, attribute_number, dtype_of
 from tenfold.errors import TenfoldError
+from tenfold.llvm.builder import Module
+from tenfold.llvm.types import F32, F64
+from tenfold.runtime.cpu import scalar_math
 from tenfold.runtime.cuda.scalars import on_host
 from tenfold.runtime.dtypes import bits_of, kind_of
 
@@ -100,7 +106,11 @@ def expression_of(op: Operation, operands: Sequence[str], hoist: Hoist) -> str:
         return f"{operands[0]} if 0 <= {operands[0]} < {extent} else {extent} - 1"
     if (template := _template_of(op)) is not None:
         return template.format(*operands)
-    return f"{hoist(_through_numpy(op))}({', '.join(operands)})"
+    if (primitive := primitive_of(op)) is not None and primitive.name in SCIPY_UFUNCS:
+        function = _compiled(primitive, dtype_of(op.results[0].type))
+    else:
+        function = _through_numpy(op)
+    return f"{hoist(function)}({', '.join(operands)})"
 
 
 def _template_of(op: Operation) -> str | None:
@@ -114,6 +124,16 @@ def _template_of(op: Operation) -> str | None:
     if dtype == INT64 and primitive.name in _ON_INT64:
         return _ON_INT64[primitive.name]
     return None if kind_of(dtype) == "f" else _ON_ANY_INTEGERS.get(primitive.name)
+
+
+def _compiled(primitive: Primitive, dtype: np.dtype) -> str:
+    """As in a kernel, 16-bit floats are computed in float32."""
+    module, arity = Module(), len(primitive.operand_codes)
+    function = module.define(scalar_math.SYMBOL, F64, [F64] * arity, exported=True)
+    operands = (x.to(F64 if dtype.itemsize == 8 else F32) for x in function.parameters)
+    function.ret(math.FUNCTIONS[primitive.name](*operands).to(F64))
+    library = f"__import__({scalar_math.__name__!r}, fromlist=['linked'])"
+    return f"{library}.linked({str(module)!r}, {dtype.name!r}, {arity})"
 
 
 def _through_numpy(op: Operation) -> str:

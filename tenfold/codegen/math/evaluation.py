@@ -3,18 +3,61 @@
 Coefficients start with the constant term.
 """
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from __future__ import annotations
 
-from tenfold.llvm.builder import Value
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from math import inf
+
+from tenfold.llvm.builder import LValue, Value
 from tenfold.llvm.operations import fma, select, sqrt
 
 
-class Pair(NamedTuple):
-    """A double-word number: the unevaluated sum of two floats, with twice the precision."""
+@dataclass(frozen=True, eq=False)
+class Pair:
+    """A double-word number: the unevaluated sum of two floats, with twice the precision.
+
+    The operators do not renormalise, so after a cancellation the low part may be the larger. It
+    never feeds the high part, so an infinity survives there.
+    """
 
     high: Value
     low: Value
+
+    @staticmethod
+    def of(x: Value) -> Pair:
+        return Pair(x, x.like(0.0))
+
+    @property
+    def has_low(self) -> bool:
+        """LLVM may not drop arithmetic on a zero, so the operators do."""
+        return self.low.name != self.low.like(0.0).name
+
+    def like(self, other: Pair | Value | float | list[float]) -> Pair:
+        """`other` as a pair of this type. A list holds the two floats of a constant."""
+        if isinstance(other, list):
+            return Pair(*map(self.high.like, other))
+        return other if isinstance(other, Pair) else Pair.of(self.high.like(other))
+
+    def __neg__(self) -> Pair:
+        return Pair(-self.high, -self.low if self.has_low else self.low)
+
+    def __add__(self, other: Pair | Value | float | list[float]) -> Pair:
+        other = self.like(other)
+        total = exact_sum(self.high, other.high)
+        return Pair(total.high, sum((x.low for x in (self, other) if x.has_low), total.low))
+
+    def __sub__(self, other: Pair | Value | float) -> Pair:
+        return self + -self.like(other)
+
+    def __mul__(self, other: Pair | Value | float | list[float]) -> Pair:
+        other = self.like(other)
+        product = exact_product(self.high, other.high)
+        low = fma(self.high, other.low, product.low) if other.has_low else product.low
+        return Pair(product.high, fma(self.low, other.high, low) if self.has_low else low)
+
+    def rounded(self) -> Value:
+        return select(abs(self.high) < inf, self.high + self.low, self.high)
 
 
 def exact_sum(a: Value, b: Value) -> Pair:
@@ -58,6 +101,21 @@ def select_pair(condition: Value, if_true: Pair, if_false: Pair) -> Pair:
     return Pair(
         select(condition, if_true.high, if_false.high), select(condition, if_true.low, if_false.low)
     )
+
+
+def either(condition: Value, if_true: Callable[[], Pair], if_false: Callable[[], Pair]) -> Pair:
+    """`select_pair` of two long formulas. A vector computes both, and a scalar only its own."""
+    if condition.type.lanes is not None:
+        return select_pair(condition, if_true(), if_false())
+    function, slots = condition.function, list[LValue]()
+
+    def store(pair: Pair) -> None:
+        slots[:] = slots or [function.stack_slot(pair.high.type) for _ in range(2)]
+        slots[0].set(pair.high)
+        slots[1].set(pair.low)
+
+    function.branch(condition, lambda: store(if_true()), lambda: store(if_false()), likely=False)
+    return Pair(slots[0].get(), slots[1].get())
 
 
 _LONGEST_CHAIN = 8

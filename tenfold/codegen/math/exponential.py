@@ -3,7 +3,7 @@
 from math import ceil, inf, log
 
 from tenfold.codegen.math.coefficients import EXP, EXP2, LN2, LOG2_E
-from tenfold.codegen.math.evaluation import Pair, ordered_fma, polynomial
+from tenfold.codegen.math.evaluation import Pair, ordered_fma, ordered_sum, polynomial
 from tenfold.codegen.math.floats import (
     Whole,
     at_least,
@@ -44,6 +44,15 @@ def precise_exp(x: Value, *, base_two: bool) -> Pair:
     high = _scale(near_one.high, n)
     # The scale is not at hand, but `high` is the scale times `near_one.high`.
     return Pair(high, select(high > 0.0, high * (near_one.low / near_one.high), 0.0))
+
+
+def exp_in_parts(x: Pair) -> tuple[Pair, Value]:
+    """A pair near 1 and n, whose product with 2^n is exp(x). `x` must not pass the type's bias."""
+    n, rest = reduce_by_ln2(x.high)
+    rest_low = fma(n.value, -LN2[rest.type.bits][1], x.low)
+    r, lead = rest + rest_low, ordered_sum(rest.like(1.0), rest)
+    tail = fma(r * r, polynomial(r, EXP[r.type.bits]), rest_low + lead.low)
+    return ordered_sum(lead.high, tail), n.value
 
 
 def _reduce_exp(x: Value) -> tuple[Whole, Value, Value]:

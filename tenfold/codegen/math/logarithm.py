@@ -4,10 +4,31 @@ from __future__ import annotations
 
 from math import inf, nan, sqrt
 
-from tenfold.codegen.math.coefficients import LN2, LOG, LOG2_E, LOG10_2, LOG10_E
-from tenfold.codegen.math.evaluation import Pair, exact_sum, ordered_sum, polynomial
+from tenfold.codegen.math.coefficients import (
+    LN2,
+    LOG,
+    LOG2_E,
+    LOG10_2,
+    LOG10_E,
+    POWER_LOG2,
+    POWER_LOG2_LOW,
+)
+from tenfold.codegen.math.evaluation import (
+    Pair,
+    exact_product,
+    exact_sum,
+    ordered_fma,
+    ordered_sum,
+    polynomial,
+    precise_polynomial,
+)
 from tenfold.codegen.math.exponential import precise_exp
-from tenfold.codegen.math.floats import is_not_positive_normal, split, split_normal
+from tenfold.codegen.math.floats import (
+    is_finite_nonzero,
+    is_not_positive_normal,
+    split,
+    split_normal,
+)
 from tenfold.codegen.math.slow_paths import patch_all
 from tenfold.llvm.builder import Value
 from tenfold.llvm.operations import copysign, fma, larger, select
@@ -51,6 +72,62 @@ def log_of_pair(x: Pair, doublings: Value | None = None) -> Value:
         k = k + doublings
     correction = select(abs(k) < inf, fma(k, low, x.low / x.high), 0.0)
     return fma(k, high, f + fma(-s, factor, correction))
+
+
+def precise_log2(mantissa: Value, k: Value) -> Pair:
+    """log2(mantissa 2^k) = k + s P(s^2), with s = (mantissa - 1) / (mantissa + 1)."""
+    f = mantissa - 1.0
+    reciprocal = 1.0 / (mantissa + 1.0)
+    s = f * reciprocal
+    # The residual f - s (2 + f) is taken in two steps, because 2 + f would round.
+    twice_s = s + s
+    s_low = fma(-s, f, f - twice_s) * reciprocal
+    square = exact_product(s, s)
+    square = Pair(square.high, fma(twice_s, s_low, square.low))
+    series = precise_polynomial(square, POWER_LOG2[f.type.bits], POWER_LOG2_LOW[f.type.bits])
+    total = ordered_fma(s, series.high, k)
+    return Pair(total.high, fma(s, series.low, fma(s_low, series.high, total.low)))
+
+
+def precise_log(x: Pair) -> Pair:
+    """log(x) with about 8 (float32) or 11 extra bits, for a positive and finite `x`."""
+    natural = precise_log2(*split(x.high, LOWEST_MANTISSA)) * LN2[x.high.type.bits]
+    return Pair(natural.high, natural.low + x.low / x.high) if x.has_low else natural
+
+
+def paired_log(x: Pair, *, is_normal: bool = True) -> Pair:
+    """A cheaper `precise_log`, with about 3 extra bits.
+
+    In log(1 + f) = f - f^2 / 2 + s (f^2 / 2 + s^2 P(s^2)), only the small last term rounds.
+    """
+    mantissa, k = (split_normal if is_normal else split)(x.high, LOWEST_MANTISSA)
+    f, (high, low) = mantissa - 1.0, LN2[k.type.bits]
+    s, half = f / (mantissa + 1.0), f * 0.5
+    square, leading = s * s, ordered_fma(-half, f, f)
+    total = fma(k, high, leading.high)
+    errors = fma(k, low, (fma(k, high, -total) + leading.high) + leading.low)
+    errors = errors + x.low / x.high if x.has_low else errors
+    series = fma(square, polynomial(square, LOG[k.type.bits]), half * f)
+    return ordered_sum(total, fma(s, series, errors))
+
+
+def xlogy(x: Value, y: Value) -> Value:
+    logarithm = paired_log(Pair.of(y), is_normal=False)
+    return _times(x, _with_special_logarithms(y, logarithm.high), logarithm.low, y)
+
+
+def xlog1py(x: Value, y: Value) -> Value:
+    total = exact_sum(y.like(1.0), y)
+    logarithm = paired_log(total)
+    high = copysign(_with_special_logarithms(total.high, logarithm.high), y)
+    return _times(x, high, logarithm.low, y)
+
+
+def _times(x: Value, high: Value, low: Value, y: Value) -> Value:
+    """x times a logarithm of `y`, rounded once. It is 0 for x = 0, unless `y` is NaN."""
+    plain = x * high
+    product = select(is_finite_nonzero(plain), fma(x, high, x * low), plain)
+    return select((x == 0.0) & (y == y), 0.0, product)
 
 
 def logaddexp(x: Value, y: Value) -> Value:

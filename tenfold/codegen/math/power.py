@@ -12,15 +12,12 @@ from tenfold.codegen.math.coefficients import (
     CBRT,
     POWER_EXP2,
     POWER_EXP2_LOW,
-    POWER_LOG2,
-    POWER_LOG2_LOW,
 )
 from tenfold.codegen.math.evaluation import (
     Pair,
     exact_product,
     ordered_fma,
     polynomial,
-    precise_polynomial,
 )
 from tenfold.codegen.math.exponential import is_extreme, scale_extreme, scale_normal
 from tenfold.codegen.math.floats import (
@@ -34,7 +31,7 @@ from tenfold.codegen.math.floats import (
     split,
     split_normal,
 )
-from tenfold.codegen.math.logarithm import LOWEST_MANTISSA
+from tenfold.codegen.math.logarithm import LOWEST_MANTISSA, precise_log2
 from tenfold.codegen.math.slow_paths import out_of_line, patch, patch_all
 from tenfold.llvm.builder import Value
 from tenfold.llvm.operations import fma, intrinsic, larger, select, sqrt
@@ -42,7 +39,7 @@ from tenfold.llvm.operations import fma, intrinsic, larger, select, sqrt
 
 def power(x: Value, y: Value) -> Value:
     # No branch comes before the logarithm, so LLVM can hoist it if the base is loop-invariant.
-    logarithm = _log2(*split_normal(abs(x), LOWEST_MANTISSA))
+    logarithm = precise_log2(*split_normal(abs(x), LOWEST_MANTISSA))
     near_one, n = _exp2_of_product(y, logarithm)
     return patch(
         scale_normal(near_one, n),
@@ -50,21 +47,6 @@ def power(x: Value, y: Value) -> Value:
         is_not_positive_normal(x),
         is_extreme(n),
     )
-
-
-def _log2(mantissa: Value, k: Value) -> Pair:
-    """log2(mantissa 2^k) = k + s P(s^2), with s = (mantissa - 1) / (mantissa + 1)."""
-    f = mantissa - 1.0
-    reciprocal = 1.0 / (mantissa + 1.0)
-    s = f * reciprocal
-    # The residual f - s (2 + f) is taken in two steps, because 2 + f would round.
-    twice_s = s + s
-    s_low = fma(-s, f, f - twice_s) * reciprocal
-    square = exact_product(s, s)
-    square = Pair(square.high, fma(twice_s, s_low, square.low))
-    series = precise_polynomial(square, POWER_LOG2[f.type.bits], POWER_LOG2_LOW[f.type.bits])
-    total = ordered_fma(s, series.high, k)
-    return Pair(total.high, fma(s, series.low, fma(s_low, series.high, total.low)))
 
 
 def _exp2_of_product(y: Value, logarithm: Pair) -> tuple[Value, Whole]:
@@ -88,7 +70,7 @@ def _unusual_power(x: Value, y: Value, near_one: Value, n: Value) -> list[Value]
     size = abs(x)
 
     def start_again() -> tuple[Value, Value]:
-        near_one, n = _exp2_of_product(y, _log2(*split(size, LOWEST_MANTISSA)))
+        near_one, n = _exp2_of_product(y, precise_log2(*split(size, LOWEST_MANTISSA)))
         return near_one, n.value
 
     subnormal = (size < format_of(x).smallest_normal) & (size > 0.0)

@@ -109,7 +109,7 @@ def reduce_angle_precisely(size: Value) -> tuple[Value, Pair]:
     # The first difference is exact and has no bits below the step's, so the order does not matter.
     r = ordered_sum(fma(n.value, -first, size), step.high)
     r = ordered_sum(r.high, r.low + fma(n.value, -third, step.low))
-    quadrant, high, low = _patch_huge(size, [n.bits.as_float(), *r])
+    quadrant, high, low = _patch_huge(size, [n.bits.as_float(), r.high, r.low])
     return quadrant.as_uint(), Pair(high, low)
 
 

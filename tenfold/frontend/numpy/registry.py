@@ -50,5 +50,5 @@ def find(function: object, *, on_constants: bool = False) -> Implementation | No
 
 def _is_scipy_s(ufunc: np.ufunc) -> bool:
     """SciPy is never imported here: whoever calls it has done that."""
-    name = ufunc.__name__
-    return name in SCIPY_UFUNCS and getattr(sys.modules.get("scipy.special"), name, None) is ufunc
+    special = sys.modules.get("scipy.special")
+    return any(getattr(special, name, None) is ufunc for name in SCIPY_UFUNCS)

@@ -55,7 +55,7 @@ ORDERINGS = ("less", "less_equal", "greater", "greater_equal")
 _PIECEWISE_LINEAR = ("add", "subtract", "negative", "select", "absolute", "copysign", *EXTREMES)
 # These give 0 where their first operand is 0.
 KEEP_ZERO = (
-    *("negative", "absolute", "copysign", "divide", "expm1", "log1p", "erf"),
+    *("negative", "absolute", "copysign", "divide", "expm1", "log1p", "erf", "erfinv", "i1"),
     *("sin", "tan", "sinh", "tanh", "arcsin", "arctan", "arcsinh", "arctanh"),
 )
 

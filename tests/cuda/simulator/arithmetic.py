@@ -11,7 +11,7 @@ from simulator.values import Fault, Value, chosen, derived, dtype_in, uniform
 from tenfold.dialect.builder import comparison_of
 from tenfold.dialect.elementwise import ELEMENTWISE_OPS, primitive_of
 from tenfold.dialect.kernel.accesses import ClampOp
-from tenfold.dialect.primitives import PRIMITIVES
+from tenfold.dialect.primitives import PRIMITIVES, SCIPY_UFUNCS
 from tenfold.dialect.sizes import SizeOp
 from tenfold.dialect.tensor.reductions import ReduceOp
 from tenfold.dialect.tensor.reindexing import IotaOp
@@ -41,8 +41,8 @@ def _widened(data):
 def compute(name, dtype, *operands):
     if name == "select":
         return chosen(*operands)
-    function = _UNLIKE_THEIR_UFUNC.get(name) or getattr(np, name, None)
-    function = function or getattr(scipy.special, name)
+    function = _UNLIKE_THEIR_UFUNC.get(name)
+    function = function or getattr(scipy.special if name in SCIPY_UFUNCS else np, name)
     # Given one exponent for all, NumPy's power would take its short cuts for squares and roots.
     arrays = np.broadcast_arrays(*(_widened(operand.data) for operand in operands))
     return derived(function(*map(np.ascontiguousarray, arrays)).astype(dtype), *operands)

@@ -1,12 +1,18 @@
 """The ufuncs of `scipy.special`. tests/codegen/test_math.py measures their accuracy."""
 
+import itertools
+import math
 import subprocess
 import sys
 
 import numpy as np
+import pytest
 import scipy.special
-from comparing import REALS, check, check_copies, kernel_count, normal, refusal
+from comparing import REALS, check, check_copies, compile_for_device, kernel_count, normal, refusal
 from scipy.special import erf, erfc, expit, log_softmax, logit, logsumexp, softmax
+
+import tenfold
+from tenfold.dialect.primitives import SCIPY_UFUNCS
 
 
 def test_dtypes_are_scipy_s():
@@ -16,6 +22,75 @@ def test_dtypes_are_scipy_s():
         return [f(x).dtype for f in (erf, erfc, expit, logit) for x in (*arrays, arrays[-1][0], 1)]
 
     check(dtypes, arrays)
+
+
+@pytest.mark.parametrize("name", SCIPY_UFUNCS[4:])
+def test_ints_and_python_numbers_promote_as_in_scipy(name):
+    ufunc = getattr(scipy.special, name)
+    arrays = [np.ones(2, dtype) for dtype in ("?", "i1", "u2", "i4", "f2", "f4", "f8")]
+
+    def dtypes(arrays):
+        others = (0.5, 2, arrays[1], arrays[5])
+        rest = list(itertools.product(others, repeat=ufunc.nin - 1))
+        return [ufunc(x, *more).dtype for x in arrays for more in rest]
+
+    check(dtypes, arrays)
+
+
+def test_numpy_s_i0():
+    def function(x, k, half):
+        return np.i0(x), np.i0(x.T), np.i0(k), np.i0(x[0, 0]), np.i0([1, k[0]]), np.i0(half).dtype
+
+    check(function, 5 * normal((3, 4)), np.arange(-2, 3, dtype="i1"), np.ones(2, "f2"), ulps=8)
+    with pytest.raises(TypeError, match="complex"):
+        compile_for_device(lambda z: np.i0(z))(np.ones(2, complex))
+
+
+def test_a_log_likelihood_is_one_kernel():
+    def likelihood(k, n, p):
+        ways = (
+            scipy.special.gammaln(n + 1)
+            - scipy.special.gammaln(k + 1)
+            - scipy.special.gammaln(n - k + 1)
+        )
+        return (
+            ways
+            + scipy.special.xlogy(k, p)
+            + scipy.special.xlog1py(n - k, -p)
+            - scipy.special.betaln(p, 9) * 99
+        )
+
+    arguments = np.arange(21), 20, np.linspace(0.001, 0.2, 21)
+    np.testing.assert_allclose(
+        compile_for_device(likelihood)(*arguments), likelihood(*arguments), rtol=1e-13
+    )
+    assert kernel_count(likelihood, *arguments) == 1
+
+
+@pytest.mark.parametrize("function", [math.lgamma, math.gamma], ids=["lgamma", "gamma"])
+def test_python_s_gamma_functions_and_their_errors(function):
+    compiled = compile_for_device(lambda x: function(x[0]))
+    sizes = [0.0, 5e-324, 1e-300, 0.5, 1.0, 2.0, 4.25, 171.5, 172.0, 200.5, 1e300, 1e308, math.inf]
+    for x in (*sizes, *(-size for size in sizes), math.nan):
+        try:
+            want = function(x)
+        except (ValueError, OverflowError) as error:
+            with pytest.raises(type(error)):
+                compiled(np.array([x]))
+        else:
+            got = compiled(np.array([x]))
+            assert type(got) is float
+            assert got == pytest.approx(want, rel=1e-14, abs=0, nan_ok=True)
+
+
+def test_a_gpu_s_host_gives_the_bits_of_the_cpu(gpu):
+    def function(x, a):
+        for _ in range(len(x)):
+            a = math.lgamma(a + 1.5) + scipy.special.digamma(a * a + 1)
+        return x * a
+
+    got = compile_for_device(function)(np.ones(5), 0.4999)
+    assert got.tolist() == tenfold.compile(function)(np.ones(5), 0.4999).tolist()
 
 
 def test_keywords_and_scalars():
@@ -55,7 +130,7 @@ def test_the_options_of_logsumexp():
 
 def test_the_rest_is_refused():
     assert "complex" in refusal(lambda z: erf(z), np.ones(3, complex))
-    assert "gamma" in refusal(lambda x: scipy.special.gamma(x), np.ones(3))
+    assert "j0" in refusal(lambda x: scipy.special.j0(x), np.ones(3))
 
 
 def test_scipy_is_not_imported():

@@ -222,7 +222,7 @@ def test_a_python_float_from_an_array():
     check(function, sample(9, np.float32))
     check_copies(function, np.zeros(3, np.float32))
     check(lambda s: math.sqrt(s) + float(s), np.float32(2.5))
-    assert "needs the values" in refusal(lambda x: math.gamma(x[0]), sample(3))
+    assert "needs the values" in refusal(lambda x: math.ulp(x[0]), sample(3))
 
 
 def test_ufunc_keywords():

@@ -1,4 +1,4 @@
-"""Special functions that are formulas: `sinc`, and SciPy's `logsumexp` and softmaxes.
+"""Special functions that are no ufuncs: `sinc`, `i0`, and SciPy's `logsumexp` and softmaxes.
 
 Their values need special cases, at zeros and ties, which derivatives must go around.
 """
@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from tenfold.frontend.numpy.operands import as_array, as_operand, result_type
+from tenfold.frontend.numpy.operands import as_array, as_operand, result_layout, result_type
 from tenfold.frontend.numpy.reductions import framework
 from tenfold.frontend.numpy.registry import FINDERS, Implementation, implements
 from tenfold.frontend.tracer.arrays import TracedArray
@@ -40,6 +40,15 @@ def _smooth_sinc(angle: Term) -> Term:
     for n in reversed(range(_SINC_TERMS)):
         series = series * square + (-1) ** n / math.factorial(2 * n + 1)
     return select(abs(angle) < 1, series, apply("sin", angle) / angle)
+
+
+@implements(np.i0)
+def i0(x: Any) -> Any:
+    x = as_array(x)
+    if x.dtype.kind == "c":
+        raise TypeError("i0 not supported for complex values")
+    term = apply("i0", x.term if x.dtype.kind == "f" else x.term.astype(np.float64))
+    return TracedArray.of(term, result_layout([x], x.shape))
 
 
 def _finite_or_zero(x: Term) -> Term:

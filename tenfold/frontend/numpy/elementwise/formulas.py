@@ -250,6 +250,7 @@ FORMULAS: dict[str, Formula] = {
     "ldexp": lambda x, n: apply("ldexp", x, n.astype(np.int64)),
     "nextafter": _nextafter,
     "spacing": _spacing,
+    "psi": _primitive("digamma"),  # the `__name__` of that ufunc
 }
 FORMULAS |= {
     name: _by_kind(c=formula, biuf=FORMULAS[name]) for name, formula in COMPLEX_FORMULAS.items()

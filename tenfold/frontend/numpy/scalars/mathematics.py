@@ -68,6 +68,20 @@ def _logarithm(is_outside: Callable[[Term], Term]) -> Formula:
     return formula
 
 
+def _lgamma(errors: Errors, x: Term) -> Term:
+    """Unlike SciPy's, it is infinite and positive at -inf."""
+    x = select(x == -math.inf, math.inf, x)
+    return require_finite(errors, _defined_unless(_is_pole, "gammaln")(errors, x), x)
+
+
+def _gamma(errors: Errors, x: Term) -> Term:
+    return require_finite(errors, _defined_unless(_is_pole, "gamma")(errors, x), x)
+
+
+def _is_pole(x: Term) -> Term:
+    return (x <= 0) & (apply("floor", x) == x)
+
+
 def _hypot(errors: Errors, first: Term, *rest: Term) -> Term:
     return functools.reduce(functools.partial(apply, "hypot"), rest, first if rest else abs(first))
 
@@ -186,6 +200,8 @@ _OF_REALS: dict[str, Formula] = {
         lambda a, b: ((abs(a) == math.inf) & (b == b)) | ((b == 0) & (a == a)), "fmod"
     ),
     "pow": functools.partial(floats.power, at_zero=ValueError),
+    "lgamma": _lgamma,
+    "gamma": _gamma,
     "hypot": _hypot,
     "frexp": _frexp,
     "radians": lambda errors, x: x * (math.pi / 180),
