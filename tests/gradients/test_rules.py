@@ -159,7 +159,11 @@ def derivatives(function, x, count):
     ("function", "exact", "x"),
     [
         (scipy.special.gammaln, mp.psi, [1e-9, 0.3, 1, 7.9, 40, 1e9, -0.4, -3.001, -77.7]),
-        (np.i0, lambda n, x: mp.diff(mp.j0, 1j * x, n + 1) * 1j ** (n + 1), [0, 1e-9, -0.99, 1, -9, 99]),
+        (
+            np.i0,
+            lambda n, x: mp.diff(mp.j0, 1j * x, n + 1) * 1j ** (n + 1),
+            [0, 1e-9, -0.99, 1, -9, 99],
+        ),
         (
             lambda x: scipy.special.betaln(x, 2.5),
             lambda n, x: mp.psi(n, x) - mp.psi(n, x + 2.5),
@@ -171,7 +175,7 @@ def derivatives(function, x, count):
 def test_special_functions_to_the_third_order(function, exact, x):
     for n, got in enumerate(derivatives(function, x, 3)):
         with mp.workprec(150):
-            want = [float(mp.chop(exact(n, mp.mpf(point))).real) for point in x]
+            want = [float(mp.chop(exact(n, mp.mpf(point)), 1e-50).real) for point in x]
         np.testing.assert_allclose(got, want, rtol=1e-13)
 
 

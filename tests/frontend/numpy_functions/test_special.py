@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 import scipy.special
 from comparing import REALS, check, check_copies, compile_for_device, kernel_count, normal, refusal
+from mpmath import mp
 from scipy.special import erf, erfc, expit, log_softmax, logit, logsumexp, softmax
 
-import tenfold
 from tenfold.dialect.primitives import SCIPY_UFUNCS
 
 
@@ -83,14 +83,18 @@ def test_python_s_gamma_functions_and_their_errors(function):
             assert got == pytest.approx(want, rel=1e-14, abs=0, nan_ok=True)
 
 
-def test_a_gpu_s_host_gives_the_bits_of_the_cpu(gpu):
-    def function(x, a):
-        for _ in range(len(x)):
-            a = math.lgamma(a + 1.5) + scipy.special.digamma(a * a + 1)
-        return x * a
+def test_a_gpu_s_host_keeps_the_accuracy_beside_a_zero(gpu):
+    """Its loop has kernels, so the host computes `size`. SciPy has only 9 digits of it."""
 
-    got = compile_for_device(function)(np.ones(5), 0.4999)
-    assert got.tolist() == tenfold.compile(function)(np.ones(5), 0.4999).tolist()
+    def function(x, a):
+        size = 0.0
+        while size >= 0:
+            x, a = x @ x, a - 1
+            size = math.lgamma(a)
+        return x, size
+
+    _, size = compile_for_device(function)(np.eye(130), 3 + 2.0**-30)
+    assert size == pytest.approx(float(mp.loggamma(1 + 2.0**-30)), rel=5e-16, abs=0)
 
 
 def test_keywords_and_scalars():
