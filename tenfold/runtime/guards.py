@@ -27,6 +27,7 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from tenfold.pytree import item_label
+from tenfold.runtime.errstate import STATE, raised_now
 
 # What a generated function returns when its trace does not apply. Nothing has run by then.
 MISS = object()
@@ -201,6 +202,12 @@ class Either(Guard):
     CODE = "{0} or {1}"
 
 
+class ErrstateIs(Guard):
+    """`ErrstateIs(get, latest, remember_if, read, value)`: see `errstate.remember_if`."""
+
+    CODE = "{0}() in {1} or {2}({3}, {4}, {1})"
+
+
 class NativeGuard(Guard):
     """A check that the program's own entry makes on an input, so that it needs no Python."""
 
@@ -266,6 +273,10 @@ class Guards:
         self._parameter = "function"
         self.functions: list[FunctionType] = []
         """The user's functions that the trace has reached."""
+        self.errstate, self.raised_errors = STATE.get(), raised_now()
+        """NumPy's error state at the call, under which the guards run."""
+        self.around: Callable[[Any], Any] = lambda call: call
+        """Wraps the generated function."""
 
     def constant(self, value: object) -> Source:
         """The name under which the generated code finds this very object."""
@@ -361,7 +372,7 @@ class Guards:
         lines += [" except Exception:", "  return MISS", *(f" {line}" for line in then)]
         scope = {"MISS": MISS, "same": same, "same_items": same_items, **self._used_in(lines)}
         exec(compile("\n".join(lines), f"<tenfold guards of {name}>", "exec"), scope)
-        return scope.pop("call")  # popped, so that the function is in no reference cycle
+        return self.around(scope.pop("call"))  # popped, so that it is in no reference cycle
 
     def _used_in(self, lines: Collection[str]) -> dict[str, Any]:
         names = set(_GLOBAL.findall("\n".join(lines))) - {self._parameter}

@@ -18,11 +18,13 @@ import numpy as np
 from tenfold.api.compile import CompiledFunction
 from tenfold.errors import DeviceError, TraceError
 from tenfold.frontend.tracer.context import following_hooks
+from tenfold.frontend.tracer.locations import user_location
 from tenfold.pytree import leaves_of, map_leaves
 from tenfold.runtime.arrays.foreign import is_tensor_like
 from tenfold.runtime.arrays.memory import ask_numpy, is_contiguous, is_element_type, views_of
 from tenfold.runtime.arrays.tensor_data import TensorData, adopted, as_tensor, wrap
 from tenfold.runtime.arrays.view_functions import VIEW_FUNCTIONS, VIEW_METHODS
+from tenfold.runtime.errstate import raised_now, raising_only
 
 _OPERANDS = (TensorData, int, float, complex, np.ndarray, np.generic, list, tuple, range)
 _WEAK = (int, float, complex)
@@ -74,10 +76,17 @@ def call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         return compiled(function)(*args, **kwargs)
     except TraceError as error:  # nothing has run
         refusal = error
+    except FloatingPointError as error:  # the code has the line that first needed it
+        raise FloatingPointError(_at_this_line(str(error))) from None
     except DeviceError:
         _refuse_mixed_devices((args, kwargs))  # here the compiler knows no names of the user's
         raise
     return _by_numpy(function, args, kwargs, refusal)
+
+
+def _at_this_line(message: str) -> str:
+    location = user_location(None)
+    return message.partition(" (")[0] + (f" ({location})" if location else "")
 
 
 def _refuse_mixed_devices(operands: Any) -> None:
@@ -98,7 +107,7 @@ def _with_run_time_scalars(ufunc: np.ufunc, operands: tuple[Any, ...]) -> tuple[
     try:
         kinds = tuple(type(o) if type(o) in _WEAK else o.dtype for o in operands)
         loop = ufunc.resolve_dtypes(kinds + (None,) * ufunc.nout)
-        with np.errstate(all="ignore"):
+        with raising_only(raised_now()):
             return tuple(
                 dtype.type(operand) if type(operand) is int else operand
                 for operand, dtype in zip(operands, loop, strict=False)

@@ -97,7 +97,7 @@ class Attempt:
     def run(self) -> None:
         """Run the call, watched. Raises the first refusal, even if the function has caught it."""
         call = self._captured_call()
-        with self._inputs.watchdog:
+        with self._inputs.ambient.following_errstate(), self._inputs.watchdog:
             try:
                 self._value = call()
             except Exception as raised:

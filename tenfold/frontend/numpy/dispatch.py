@@ -13,6 +13,7 @@ from collections.abc import Hashable
 from typing import Any, NoReturn
 
 from tenfold.dialect.sizes import NotStatic
+from tenfold.frontend.numpy import errstate
 from tenfold.frontend.numpy.byte_order import with_numpy_byte_order
 from tenfold.frontend.numpy.registry import find
 from tenfold.frontend.numpy.signatures import (
@@ -24,7 +25,7 @@ from tenfold.frontend.numpy.signatures import (
 from tenfold.frontend.numpy.subclasses import Subclasses
 from tenfold.frontend.numpy.tagged import call_on_tagged
 from tenfold.frontend.tracer.arrays import TracedArray
-from tenfold.frontend.tracer.constants import are_host_operands, evaluate
+from tenfold.frontend.tracer.constants import are_host_operands, evaluate, raising
 from tenfold.frontend.tracer.plan import NeedsConcreteValue
 from tenfold.frontend.tracer.trace import current, refuse
 from tenfold.frontend.tracer.values import (
@@ -33,10 +34,11 @@ from tenfold.frontend.tracer.values import (
     HostScalar,
     Priority,
     Traced,
+    compacted,
     dispatch,
     name_of,
 )
-from tenfold.pytree import leaves_of
+from tenfold.pytree import leaves_of, map_leaves
 
 
 class NumpyDispatcher:
@@ -56,7 +58,10 @@ class NumpyDispatcher:
         if may_follow and any(value.classes != PLAIN for value in traced):
             return self._follow_classes(function, args, kwargs)
         if priority < Priority.TAGGED and any(value.tag for value in traced):
-            return call_on_tagged(function, args, kwargs)
+            with errstate.unless_in_python(function, args):
+                return call_on_tagged(function, args, kwargs)
+        if priority is Priority.SELECTION and raising():  # the elements left out must not raise
+            return self.call(function, *map_leaves(compacted, (args, kwargs)))
         if priority:
             first = next(value for value in traced if priority == value.PRIORITY)
             if (result := first.intercept(function, args, kwargs)) is not NotImplemented:
@@ -81,6 +86,7 @@ def _call_on_arrays(
     if is_asked and not takes_run_time_ints(function):
         args, kwargs = with_plain_ints((args, kwargs))
         return dispatch(function, *args, **kwargs)
+    implementation = implementation and errstate.checked(function, implementation)
     try:
         result = NotImplemented if implementation is None else implementation(*args, **kwargs)
     except NotStatic as error:

@@ -8,11 +8,13 @@ from typing import Any
 import numpy as np
 
 from tenfold.frontend.numpy.elementwise.ufuncs import call_ufunc
+from tenfold.frontend.numpy.operands import as_operand, result_type
 from tenfold.frontend.numpy.registry import implements
 from tenfold.frontend.numpy.scalars.arithmetic import operate
 from tenfold.frontend.numpy.scalars.conversions import as_int, as_python_number, is_scalar
 from tenfold.frontend.numpy.signatures import is_changing_int
 from tenfold.frontend.tracer.arrays import TracedArray
+from tenfold.frontend.tracer.constants import raising
 from tenfold.frontend.tracer.ir.terms import ComplexTerm, apply, require_equal
 from tenfold.frontend.tracer.scalar_kinds import is_python_number
 from tenfold.frontend.tracer.values import Method, Traced, TracedBool, TracedComplex, TracedInt
@@ -49,7 +51,20 @@ def _operate(function: Callable[..., Any], ufunc: np.ufunc, *operands: Any, out:
             return call_ufunc(np.sqrt, base, out=out)
         if type(exponent) is int and exponent == -1 and base.dtype.kind == "c":
             return call_ufunc(np.reciprocal, base, out=out)
-    return call_ufunc(ufunc, *operands, out=out)
+        if type(exponent) is int and exponent == -1 and base.dtype.kind == "f":
+            return call_ufunc(ufunc, *operands, out=out, known_as="reciprocal")
+    is_scalar_math = raising() and _is_scalar_math(operands)
+    name = f"scalar {ufunc.__name__}" if is_scalar_math else None
+    return call_ufunc(ufunc, *operands, out=out, known_as=name)
+
+
+def _is_scalar_math(operands: tuple[Any, ...]) -> bool:
+    """Whether NumPy's scalars compute it themselves: one of them has the common dtype."""
+    scalars = [operand for operand in operands if not is_python_number(operand)]
+    if not all(isinstance(s, np.generic) for s in scalars) or isinstance(scalars[0], np.bool_):
+        return False
+    dtype = result_type(*map(as_operand, operands))
+    return dtype.kind in "iufc" and any(scalar.dtype == dtype for scalar in scalars)
 
 
 @implements(Method("item"))

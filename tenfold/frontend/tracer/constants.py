@@ -16,8 +16,15 @@ from tenfold.dialect.types import is_supported, part_dtype
 from tenfold.frontend.tracer.arrays import TracedArray
 from tenfold.frontend.tracer.ir.split_storage import storage_as
 from tenfold.frontend.tracer.ir.storage import ConstantStorage, Storage, in_parts
+from tenfold.frontend.tracer.trace import current
 from tenfold.frontend.tracer.values import ASKS_FOR_VALUES, HostScalar, Method, Traced, name_of
 from tenfold.pytree import map_leaves
+from tenfold.runtime.errstate import Kinds, raised_now, raising_only
+
+
+def raising() -> Kinds:
+    """The floating-point errors that raise at this line. A graph of PyTorch's has none."""
+    return (kinds := raised_now()) and (kinds if current().hooks else ())
 
 
 def constant_array(array: np.ndarray) -> TracedArray:
@@ -106,7 +113,7 @@ def evaluate(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[s
     hosts = [arg.host for arg in args if isinstance(arg, Traced)]
     if hosts and not kwargs and are_host_operands(args):
         # Guard the answer rather than the operands: `if rate > 0` takes two traces at most.
-        call = HostScalar.of_call(function, args)
+        call = HostScalar.of_call(function, args, raising())
         try:
             answer = call.value()
         except Exception:
@@ -125,8 +132,14 @@ def evaluate(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[s
         return leaf.concrete(name_of(function)) if isinstance(leaf, Traced) else leaf
 
     args, kwargs = map_leaves(unwrap, (args, kwargs))
-    with np.errstate(all="ignore"):
-        return map_leaves(constants.wrap, function(*args, **kwargs))
+    try:
+        with raising_only(raising()):
+            result = function(*args, **kwargs)
+    except FloatingPointError as error:
+        if not current().is_in_flow:  # where its check gets the line
+            error.args = (f"{error} ({current().location})",)
+        raise
+    return map_leaves(constants.wrap, result)
 
 
 # The pool. Equal constants are kept once, whichever trace made them.

@@ -25,6 +25,7 @@ from tenfold.frontend.tracer.placeholders import placeholder
 from tenfold.frontend.tracer.plan import NeedsConcreteValue
 from tenfold.frontend.tracer.trace import current, refuse
 from tenfold.pytree import map_leaves
+from tenfold.runtime.errstate import Kinds, raised_now, under
 from tenfold.runtime.guards import Call, Equals, Source
 
 ARITHMETIC = (
@@ -39,6 +40,13 @@ OPERATORS: dict[object, Any] = {
     for name in (*ARITHMETIC, *COMPARISONS, "neg", "pos", "abs", "invert")
     for prefix in (("", "i") if name in ARITHMETIC else ("",))
 } | {divmod: divmod}
+
+# A NumPy scalar on the left of an operator calls these ufuncs, whose errors are not the operator's.
+_SCALAR_OPERATORS: dict[np.ufunc, Any] = {
+    **{np.add: operator.add, np.subtract: operator.sub, np.multiply: operator.mul},
+    **{np.divide: operator.truediv, np.floor_divide: operator.floordiv, np.divmod: divmod},
+    **{np.remainder: operator.mod, np.power: operator.pow},
+}
 
 PLAIN: frozenset[Any] = frozenset([None])
 
@@ -112,20 +120,25 @@ class HostScalar:
     """Whether a gradient depends on it, so that Python must not compute floats from it."""
 
     @staticmethod
-    def of_call(function: Callable[..., Any], args: Sequence[Any]) -> HostScalar:
-        """`function(*args)`, where each argument is a constant or has a host scalar."""
+    def of_call(
+        function: Callable[..., Any], args: Sequence[Any], raises: Kinds = ()
+    ) -> HostScalar:
+        """`function(*args)`, where each argument is a constant or has a host scalar.
+
+        `raises` has the floating-point errors that no check in the program stands for.
+        """
         guards = current().guards
         pairs = [(arg.host if isinstance(arg, Traced) else None, arg) for arg in args]
 
         @cache
         def value() -> Any:
-            with np.errstate(all="ignore"):
-                return function(*(host.value() if host else arg for host, arg in pairs))
+            return under(raises, function)(*(host.value() if host else arg for host, arg in pairs))
 
         @cache
         def source() -> Source:
             operands = (host.source() if host else arg for host, arg in pairs)
-            return guards.evaluate(Call(function, *operands))
+            callee = function if raises == guards.raised_errors else under(raises, function)
+            return guards.evaluate(Call(callee, *operands))
 
         return HostScalar(value, source, any(host.is_variable for host, _ in pairs if host))
 
@@ -181,6 +194,9 @@ class Traced:
         """For a scalar that may have one of several types, the `Tag` that says which."""
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
+        if raised_now() and method == "__call__" and len(args) == 2 and not kwargs:
+            is_operator = issubclass(type(args[0]), np.generic) and ufunc in _SCALAR_OPERATORS
+            return dispatch(_SCALAR_OPERATORS[ufunc] if is_operator else ufunc, *args)
         return dispatch(ufunc if method == "__call__" else getattr(ufunc, method), *args, **kwargs)
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:

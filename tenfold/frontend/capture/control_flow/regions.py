@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from types import FrameType
 from typing import Any, NoReturn, TypeVar, cast
 
+import numpy as np
 from xdsl.ir import Operation, OpResult, SSAValue
 
 from tenfold.dialect.sizes import NotStatic
@@ -214,6 +215,16 @@ class Regions(Internal):
 
     def run_body(self, body: Body) -> tuple[Any, Exception | None]:
         """Trace a region's body. Gives its result, or else what the program is to raise there."""
+        modes = np.geterr()
+        outcome = self._outcome_of(body)
+        if np.geterr() != modes:
+            refuse(
+                "`np.seterr` under a run-time condition would outlast its loop or branch",
+                "Call it before the condition, or use `with np.errstate(...)`.",
+            )
+        return outcome
+
+    def _outcome_of(self, body: Body) -> tuple[Any, Exception | None]:
         try:
             return body(), None
         except TenfoldError:

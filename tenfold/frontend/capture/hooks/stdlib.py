@@ -67,7 +67,7 @@ IMPURE_BUILTINS = (open, input, exec, eval, compile, globals, breakpoint, id, di
 IMPURE_NUMPY = {
     *("load", "loadtxt", "genfromtxt", "fromfile", "fromregex"),
     *("save", "savez", "savez_compressed", "savetxt", "tofile", "dump", "memmap", "open_memmap"),
-    *("seterr", "seterrcall", "setbufsize", "set_printoptions", "datetime64"),
+    *("seterrcall", "setbufsize", "set_printoptions", "datetime64"),
 }
 
 TAKE_FUNCTIONS = (
@@ -77,7 +77,7 @@ TAKE_FUNCTIONS = (
 )
 # They read state that may change between calls, and change none.
 QUERIES = (
-    *(os.getenv, np.geterr, np.getbufsize, np.get_printoptions),
+    *(os.getenv, np.getbufsize, np.get_printoptions),
     *(logging.Logger.isEnabledFor, logging.Logger.getEffectiveLevel, logging.Logger.hasHandlers),
     *(logging.LoggerAdapter.isEnabledFor, logging.LoggerAdapter.getEffectiveLevel),
 )
@@ -179,6 +179,8 @@ class StandardLibrary(Internal):
             object.__setattr__: self.stores.store_as_object,
             object.__delattr__: self.stores.store_as_object,
             vars: lambda owner: loads.attribute(owner, "__dict__"),
+            np.seterr: self._inputs.ambient.seterr,
+            np.geterr: self._inputs.ambient.geterr,
             TensorData.public: tensors.shared,
             **{f: functools.partial(_on_each_option, own) for f, own in on_each_option.items()},
             **{f: functools.partial(self._indexed, f) for f in iterables.INDEXED_ITERABLES},
@@ -206,6 +208,8 @@ class StandardLibrary(Internal):
         member = unbound(function)
         if member is object.__setattr__ or member is object.__delattr__:
             return functools.partial(self.stores.store_as_object, function.__self__)
+        if is_among(member, (np.errstate.__enter__, np.errstate.__exit__)):
+            return function
         if is_among(member, QUERIES) or getattr(function, "__name__", "") == "__subclasses__":
             return functools.partial(ask, self._inputs, function)
         module = module_of(function)

@@ -4,13 +4,18 @@ import decimal
 import importlib.util
 import sys
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from tenfold.frontend.capture.watchdog import Watchdog
-from tenfold.runtime.guards import Call, Guards, Is, Matches
+from tenfold.frontend.tracer.trace import current
+from tenfold.frontend.tracer.values import concrete_leaves
+from tenfold.runtime.errstate import STATE, raised_now, remember_if
+from tenfold.runtime.guards import MISS, Call, ErrstateIs, Guards, Is, Matches
 
 Reader = Callable[[], Any]
 
@@ -37,13 +42,59 @@ def _cannot_import(*arguments: Any) -> bool:
     return False
 
 
+def _leaving(changes: dict[str, Any], early: dict[str, Any], call: Callable[..., Any]) -> Any:
+    """A trace's entry that then calls `np.seterr`, with only the `early` changes if it raises."""
+
+    def call_and_set(*arguments: Any) -> Any:
+        try:
+            result = call(*arguments)
+        except BaseException:
+            np.seterr(**early)
+            raise
+        if result is not MISS:
+            np.seterr(**changes)
+        return result
+
+    return call_and_set
+
+
 class Ambient:
-    """One trace's use of imports, the decimal context and NumPy's print options."""
+    """One trace's use of imports, the decimal context, NumPy's print options and its errstate."""
 
     def __init__(self, guards: Guards, watchdog: Watchdog) -> None:
         self._guards, self._watchdog = guards, watchdog
         self._at_first = {read: _snapshot(read) for read in _CONTEXTS}
         self._used: dict[Reader, None] = {}
+        self._modes: Any = np.geterr()
+        self._early_modes = self._modes
+        """As they were before the first op that may raise."""
+        self._reads_modes = False
+
+    def geterr(self) -> Any:
+        self._reads_modes = True
+        return np.geterr()
+
+    def seterr(self, *args: Any, **kwargs: Any) -> Any:
+        old = self.geterr()
+        args, kwargs = concrete_leaves((args, kwargs), "passing it to `np.seterr`")
+        np.seterr(*args, **kwargs)
+        if not current().may_raise:
+            self._early_modes = np.geterr()
+        return old
+
+    @contextmanager
+    def following_errstate(self) -> Iterator[None]:
+        """A context for the function's run. What it leaves changed is left to each call."""
+        token = STATE.set(STATE.get())
+        try:
+            yield
+        finally:
+            modes: Any = np.geterr()
+            STATE.reset(token)
+        if changes := dict(modes.items() - self._modes.items()):
+            early = dict(changes.items() & self._early_modes.items())
+            self._guards.around = partial(_leaving, changes, early)
+            self._reads_modes = current().may_raise = True  # so that a call that raises still runs
 
     def use(self, context: Reader) -> None:
         """Note that the trace may depend on `decimal_context` or on `np.get_printoptions`."""
@@ -52,6 +103,8 @@ class Ambient:
     def guard_contexts(self) -> None:
         """Guard those that were used. Call it last, when `with` statements have restored them."""
         guards = self._guards
+        read: Reader = np.geterr if self._reads_modes else raised_now
+        guards.require(ErrstateIs(STATE.get, [STATE.get()], remember_if, read, read()))
         for read in self._used:
             if read() == self._at_first[read]:
                 guards.require(Matches(Call(read), self._at_first[read]))

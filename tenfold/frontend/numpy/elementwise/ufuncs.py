@@ -10,6 +10,7 @@ from numpy._core.umath import clip as clip_ufunc  # type: ignore[attr-defined]
 
 from tenfold.dialect.primitives import SCIPY_UFUNCS
 from tenfold.dialect.types import BOOL, Shape
+from tenfold.frontend.numpy import errstate
 from tenfold.frontend.numpy.elementwise.formulas import FORMULAS
 from tenfold.frontend.numpy.operands import (
     Operand,
@@ -26,6 +27,7 @@ from tenfold.frontend.numpy.operands import (
 from tenfold.frontend.numpy.registry import implements
 from tenfold.frontend.numpy.signatures import NO_VALUE
 from tenfold.frontend.tracer.arrays import TracedArray
+from tenfold.frontend.tracer.constants import raising
 from tenfold.frontend.tracer.ir.terms import (
     Term,
     apply,
@@ -58,7 +60,9 @@ def call_ufunc(
     order: str | None = "K",
     subok: bool = True,
     signature: Any = None,
+    known_as: str | None = None,
 ) -> Any:
+    """`known_as` is what a floating-point error calls it, if not by its name."""
     if not ufunc.nin <= len(args) <= ufunc.nargs or (out is not None and len(args) > ufunc.nin):
         raise TypeError(f"{ufunc.__name__}() takes {ufunc.nin} inputs and {ufunc.nout} outputs")
     inputs = [as_operand(arg) for arg in args[: ufunc.nin]]
@@ -74,7 +78,11 @@ def call_ufunc(
     masks = [] if where is True else [_mask(where)]
     arrays = [*inputs, *masks, *(target for target in targets if target is not None)]
     shape = common_shape(*map(shape_of, arrays))
-    results = _compute(ufunc, inputs, loop, masks)
+    operands, results = _compute(ufunc, inputs, loop, masks)
+    skipping = [mask.term for mask in masks] if raising() else []
+    for operand, loop_dtype in zip(inputs, loop, strict=False):
+        with errstate.only_where(*skipping if shape_of(operand) else ()):
+            errstate.check_cast(operand, loop_dtype)
 
     made = []
     for term, target in zip(results, targets, strict=True):
@@ -87,6 +95,13 @@ def call_ufunc(
                 term = select(masks[0].term, term.astype(supported(target.dtype)), target.term)
             target.assign(term)
             made.append(target)
+    if raising() and ufunc.__name__ not in SCIPY_UFUNCS:  # after the writes, as in NumPy
+        name = known_as or ufunc.__name__
+        casts = (
+            errstate.of_cast(t, supported(a.dtype)) for t, a in zip(results, made, strict=True)
+        )
+        with errstate.only_where(*skipping):
+            errstate.report(name, errstate.of_ufunc(name, operands, *results), *casts, shape=shape)
     return made[0] if ufunc.nout == 1 else tuple(made)
 
 
@@ -120,13 +135,14 @@ def _mask(where: Any) -> TracedArray:
 
 def _compute(
     ufunc: np.ufunc, inputs: Sequence[Operand], loop: list[np.dtype], masks: list[TracedArray]
-) -> Sequence[Term]:
+) -> tuple[Sequence[Term], Sequence[Term]]:
+    """The operands in the loop's dtypes, and the results."""
     if ufunc in _COMPARISONS and loop[0].kind in "iu":
         # A Python int that the dtype cannot hold is above or below every element.
         limits = np.iinfo(loop[0])
         outside = [n if type(n) is int and not limits.min <= n <= limits.max else 0 for n in inputs]
         if any(outside):
-            return [constant(ufunc(*(np.sign(float(n)) for n in outside)), BOOL)]
+            return [], [constant(ufunc(*(np.sign(float(n)) for n in outside)), BOOL)]
         if any(type(n) is TracedInt and not fits(n, loop[0]) for n in inputs):
             unsigned = [getattr(n, "dtype", None) == np.uint64 for n in inputs]
             loop = [np.dtype(np.uint64 if is_unsigned else np.int64) for is_unsigned in unsigned]
@@ -134,7 +150,7 @@ def _compute(
     if masks and ufunc is np.power and loop[1].kind == "i":  # a skipped element raises nothing
         terms[1] = select(masks[0].term, terms[1], 0)
     results = FORMULAS[ufunc.__name__](*terms)
-    return results if isinstance(results, tuple) else [results]
+    return terms, results if isinstance(results, tuple) else [results]
 
 
 for _ufunc in UFUNCS.values():

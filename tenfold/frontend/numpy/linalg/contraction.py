@@ -16,6 +16,7 @@ import numpy as np
 from tenfold.dialect.layout import Layout
 from tenfold.dialect.sizes import Dim
 from tenfold.dialect.types import BOOL
+from tenfold.frontend.numpy import errstate
 from tenfold.frontend.numpy.operands import (
     as_array,
     layout_like,
@@ -27,6 +28,7 @@ from tenfold.frontend.numpy.reductions import framework
 from tenfold.frontend.numpy.registry import implements
 from tenfold.frontend.numpy.shapes.views import reshape
 from tenfold.frontend.tracer.arrays import TracedArray
+from tenfold.frontend.tracer.constants import raising
 from tenfold.frontend.tracer.ir.bounds import estimate
 from tenfold.frontend.tracer.ir.structure import matmul
 from tenfold.frontend.tracer.ir.terms import Term, common_shape, require_equal
@@ -88,6 +90,19 @@ def contract(factors: Sequence[Factor], output: Labels, dtype: np.dtype) -> Term
         pending = [factor for factor in pending if factor not in pair]
         pending.insert(0, Factor(TracedArray.of(_product(pair, kept, wide)), kept))
     return _product(pending, output, wide).astype(dtype)
+
+
+def errors_of(product: Term, factors: Sequence[Factor], output: Labels) -> errstate.Errors:
+    """The floating-point errors of a contraction. Ask before anything is written."""
+    if not raising() or product.kind not in "fc":
+        return {}
+
+    def largest(factor: Factor) -> Term:
+        labels = [*output, *(label for label in factor.labels if label not in output)]
+        sizes = errstate.magnitude(factor.arranged(labels).term)
+        return reduce("maximum", sizes, range(len(output), len(labels)))
+
+    return errstate.of_contraction(product, list(map(largest, factors)))
 
 
 def _prepared(factor: Factor, extents: dict[Hashable, Dim], dtype: np.dtype) -> Factor:

@@ -5,12 +5,14 @@ from typing import Any
 import numpy as np
 
 from tenfold.dialect.types import part_dtype
+from tenfold.frontend.numpy import errstate
 from tenfold.frontend.numpy.elementwise.formulas import length_from
 from tenfold.frontend.numpy.operands import as_array, supported
 from tenfold.frontend.numpy.reductions.framework import Reduction, accumulator
-from tenfold.frontend.numpy.reductions.statistics import squared_magnitude
+from tenfold.frontend.numpy.reductions.statistics import check_squares, squared_magnitude
 from tenfold.frontend.numpy.registry import implements
 from tenfold.frontend.numpy.sizing import as_axes
+from tenfold.frontend.tracer.constants import raising
 from tenfold.frontend.tracer.values import concrete_leaves
 
 
@@ -21,13 +23,22 @@ def _inexact(x: Any) -> Any:
 
 @implements(np.linalg.vector_norm)
 def vector_norm(x: Any, /, *, axis: Any = None, keepdims: Any = False, ord: Any = 2) -> Any:
+    return _vector_norm(x, axis, keepdims, ord)
+
+
+def _vector_norm(x: Any, axis: Any, keepdims: Any, ord: Any, *, by_dot: bool = False) -> Any:
+    """`by_dot` if NumPy takes a dot product, which its floating-point errors then name."""
     array, ord = _inexact(x), concrete_leaves(ord, "using it as the order of a norm")
     dtype = part_dtype(supported(array.dtype))
     if isinstance(ord, str):
         raise ValueError(f"Invalid norm order '{ord}' for vectors")
     if ord is None or ord == 2:
         reduction = Reduction(array, axis, keepdims)
-        total = reduction.combine("add", squared_magnitude(array))
+        total = reduction.combine("add", squares := squared_magnitude(array))
+        check_squares("dot" if by_dot else "multiply", array)
+        if raising():
+            errors = errstate.of_reduction("add", squares, total.astype(dtype), reduction.combine)
+            errstate.report("dot" if by_dot else "reduce", errors)
         length = length_from(total, lambda: reduction.combine("add", abs(array.term)))
         return reduction.result(length.astype(dtype))
     if ord == np.inf:
@@ -64,8 +75,11 @@ def _matrix_norm(array: Any, ord: Any, axes: tuple[int, ...], keepdims: Any) -> 
 def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: Any = False) -> Any:
     array, ord = _inexact(x), concrete_leaves(ord, "using it as the order of a norm")
     axes = as_axes(axis, array.ndim)
-    if len(axes) == 1 or (axis is None and ord is None):
-        return vector_norm(array, axis=axes, keepdims=keepdims, ord=ord)
+    is_euclidean = ord is None or (len(axes) == 2 and ord in ("fro", "f"))
+    if len(axes) == 1 or (axis is None and is_euclidean):
+        return _vector_norm(
+            array, axes, keepdims, None if is_euclidean else ord, by_dot=axis is None
+        )
     if len(axes) != 2:
         raise ValueError("Improper number of dimensions to norm.")
     return _matrix_norm(array, ord, axes, keepdims)

@@ -12,7 +12,8 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from tenfold.dialect.layout import Layout
 from tenfold.dialect.sizes import is_static
-from tenfold.frontend.numpy.linalg.contraction import Factor, contract
+from tenfold.frontend.numpy import errstate
+from tenfold.frontend.numpy.linalg.contraction import Factor, Labels, contract, errors_of
 from tenfold.frontend.numpy.operands import (
     as_array,
     as_operand,
@@ -31,6 +32,7 @@ from tenfold.frontend.tracer.ir.bounds import estimate, is_at_most
 from tenfold.frontend.tracer.ir.shapes import divided_down, larger, require_elements, smaller
 from tenfold.frontend.tracer.ir.structure import iota
 from tenfold.frontend.tracer.ir.terms import (
+    Term,
     assume,
     common_shape,
     constant,
@@ -99,6 +101,7 @@ def _batched_product(
     stacks = [left.arranged(batch), right.arranged(batch)]
     shape = common_shape(*(stack.shape for stack in stacks))
     product = contract([left, right], [*batch, *core], supported(loop))
+    errors = errors_of(product, [left, right], [*batch, *core])
     if target is not None:  # it may have a larger batch, or lack leading axes of one
         if core and not target.ndim:
             raise ValueError(f"{ufunc.__name__}: `out` does not have enough dimensions")
@@ -106,7 +109,9 @@ def _batched_product(
         padded = target[(*[None] * (rank - target.ndim), ...)]
         product = product.broadcast((1,) * (rank - len(product.shape)) + product.shape)
         deliver(broadcast_to_out(padded, product, range(rank - len(core))), padded)
+        errstate.report(ufunc.__name__, errors)
         return target
+    errstate.report(ufunc.__name__, errors)
     outer = result_layout(stacks, shape, order).order
     return deliver(product, out, [*outer, *range(len(batch), len(product.shape))])
 
@@ -144,7 +149,13 @@ def _over_axes(
     right_labels = [partners.get(axis, left.ndim + axis) for axis in range(right.ndim)]
     factors = Factor(left, range(left.ndim)), Factor(right, right_labels)
     output = [label for factor in factors for label in factor.labels if label not in left_axes]
-    return deliver(contract(factors, output, result_type(left, right)))
+    return deliver(_dot(factors, output, result_type(left, right)))
+
+
+def _dot(factors: Sequence[Factor], output: Labels, dtype: np.dtype) -> Term:
+    product = contract(factors, output, dtype)
+    errstate.report("dot", errors_of(product, factors, output))
+    return product
 
 
 @implements(np.dot, Method("dot"))
@@ -175,7 +186,8 @@ def vdot(a: Any, b: Any, /) -> TracedArray:
     left, right = conjugated(as_array(a)), as_array(b)
     if left.shape != right.shape:
         left, right = reshape(left, -1), reshape(right, -1)
-    return _over_axes(left, right, range(left.ndim), range(right.ndim))
+    with errstate.suppressed():  # NumPy does not look
+        return _over_axes(left, right, range(left.ndim), range(right.ndim))
 
 
 @implements(np.tensordot, np.linalg.tensordot)
@@ -267,7 +279,7 @@ def multi_dot(arrays: Any, *, out: Any = None) -> Any:
     if not require_equal(tuple(columns), tuple(rows), _NOT_ALIGNED):
         raise ValueError(f"shapes {' '.join(str(array.shape) for array in chain)} not aligned")
     output = [*labels[0][:-1], *labels[-1][1:]]
-    return deliver(contract(list(map(Factor, chain, labels)), output, result_type(*chain)), out)
+    return deliver(_dot(list(map(Factor, chain, labels)), output, result_type(*chain)), out)
 
 
 @implements(np.linalg.matrix_power)

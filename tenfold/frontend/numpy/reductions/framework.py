@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Container, Sequence
+from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from tenfold.dialect.layout import Layout
 from tenfold.dialect.sizes import Dim, Size
 from tenfold.dialect.tensor.reductions import identity_of
 from tenfold.dialect.types import BOOL, part_dtype
+from tenfold.frontend.numpy import errstate
 from tenfold.frontend.numpy.elementwise.ufuncs import as_mask
 from tenfold.frontend.numpy.operands import as_array, as_target, result_layout, supported
 from tenfold.frontend.numpy.reductions.ordered_products import ordered_product
@@ -126,6 +128,14 @@ class Reduction:
         if name == "multiply" and term.kind in "fc" and self.multiplies_in_order:
             return ordered_product(self._holding(term), self.axes, self.order, initial)
         return reduce(name, term.broadcast(self.shape), self.axes)
+
+    def check(self, name: str, term: Term, total: Term, initial: Term | None = None) -> None:
+        """Check for the floating-point errors of a `total`, which combines `term` by a ufunc."""
+        errstate.report("reduce", errstate.of_reduction(name, term, total, self.combine, initial))
+
+    def checking(self) -> AbstractContextManager[None]:
+        """A context in which the elements that it skips have no floating-point errors."""
+        return errstate.only_where(*[] if self.mask is None else [self.mask])
 
     def _holding(self, term: Term) -> TracedArray:
         """The array itself if the term is its values, which saves a library call a copy."""

@@ -10,6 +10,7 @@ import numpy as np
 
 from tenfold.dialect.sizes import is_static
 from tenfold.dialect.types import BOOL, INT64
+from tenfold.frontend.numpy import errstate
 from tenfold.frontend.numpy.elementwise.ufuncs import UFUNCS, call_ufunc
 from tenfold.frontend.numpy.operands import as_array, as_operand, result_layout, supported, term_in
 from tenfold.frontend.numpy.reductions import framework
@@ -20,6 +21,7 @@ from tenfold.frontend.numpy.signatures import NO_VALUE
 from tenfold.frontend.numpy.sizing import as_axes, as_numbers
 from tenfold.frontend.numpy_versions import ACCUMULATE_BROADCASTS_TO_OUT
 from tenfold.frontend.tracer.arrays import TracedArray, section
+from tenfold.frontend.tracer.constants import raising
 from tenfold.frontend.tracer.ir.bounds import are_different
 from tenfold.frontend.tracer.ir.shapes import require_elements, smaller
 from tenfold.frontend.tracer.ir.terms import Term, check, select
@@ -76,9 +78,22 @@ def reduce_by(
     if start is not None and start.shape:
         raise ValueError("`initial` must be a scalar")
     term = reduction.array.term.astype(loop)
+    with errstate.suppressed():
+        total = _reduced(ufunc, reduction, term, start).astype(loop)
+    result = reduction.result(total, out)
+    if raising():
+        with reduction.checking():
+            errstate.report("reduce", errstate.of_cast(reduction.array.term, loop))
+        reduction.check(ufunc.__name__, term, total, start)
+        errstate.report("reduce", errstate.of_cast(total, supported(result.dtype)))
+    return result
+
+
+def _reduced(
+    ufunc: np.ufunc, reduction: framework.Reduction, term: Term, start: Term | None
+) -> Term:
     if ufunc is np.multiply and term.kind in "fc" and start is not None:
-        product = reduction.combine("multiply", framework.widened(term), framework.widened(start))
-        return reduction.result(product.astype(loop), out)
+        return reduction.combine("multiply", framework.widened(term), framework.widened(start))
     if ufunc is np.logaddexp:
         total = framework.log_sum_exp(reduction, framework.widened(term))
     else:
@@ -89,7 +104,7 @@ def reduce_by(
     if start is not None:
         first = TracedArray.of(start.astype(total.dtype))
         total = call_ufunc(ufunc, first, TracedArray.of(total)).term
-    return reduction.result(total.astype(loop), out)
+    return total
 
 
 def accumulate_by(
@@ -104,12 +119,19 @@ def accumulate_by(
     loop = _loop_dtype(ufunc, source, dtype, out)
     if ufunc is np.multiply and loop.kind == "c":
         factors = source if source.dtype == loop else TracedArray.of(source.term.astype(loop))
-        scanned = complex_cumprod(factors, axes[0])
+        with errstate.suppressed():
+            scanned = complex_cumprod(factors, axes[0])
     else:
         scanned = _combined(ufunc, source.term.astype(loop), partial(scan, axis=axes[0]))
+    errors = {}
+    if raising():
+        along = partial(scan, axis=axes[0])
+        errors = errstate.of_reduction(ufunc.__name__, source.term.astype(loop), scanned, along)
     if ACCUMULATE_BROADCASTS_TO_OUT:
         scanned = framework.broadcast_to_out(out, scanned, set(range(source.ndim)) - set(axes))
-    return framework.deliver(scanned, out, result_layout([source], source.shape).order)
+    result = framework.deliver(scanned, out, result_layout([source], source.shape).order)
+    errstate.report("accumulate", errors)
+    return result
 
 
 def outer_by(ufunc: np.ufunc, a: Any, b: Any, /, **options: Any) -> Any:

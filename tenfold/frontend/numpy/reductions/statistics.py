@@ -1,5 +1,7 @@
 """Means, variances and covariances, and the trapezoidal rule."""
 
+import operator
+from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
@@ -8,16 +10,19 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from tenfold.dialect.sizes import Dim
 from tenfold.dialect.types import part_dtype
+from tenfold.frontend.numpy import errstate
 from tenfold.frontend.numpy.elementwise.formulas import length_from
 from tenfold.frontend.numpy.operands import as_array, as_operand, result_type, supported, term_in
 from tenfold.frontend.numpy.reductions.framework import Reduction, accumulator, as_out, widened
 from tenfold.frontend.numpy.registry import implements
 from tenfold.frontend.numpy.sizing import as_numbers
 from tenfold.frontend.tracer.arrays import TracedArray
+from tenfold.frontend.tracer.constants import raising
 from tenfold.frontend.tracer.ir.terms import Term, check, require_equal, select
 from tenfold.frontend.tracer.scalar_kinds import FLOAT
 from tenfold.frontend.tracer.values import Method, concrete_leaves, dispatch
 from tenfold.runtime.dtypes import kind_of
+from tenfold.runtime.errstate import raising_only
 
 
 def squared_magnitude(x: Any) -> Term:
@@ -25,6 +30,14 @@ def squared_magnitude(x: Any) -> Term:
     parts = (x.real, x.imag) if x.dtype.kind == "c" else (x,)
     first, *others = (term * term for term in (widened(as_array(part).term) for part in parts))
     return sum(others, first)
+
+
+def check_squares(name: str, x: Any) -> None:
+    """Check for the floating-point errors of `squared_magnitude`, as NumPy's `name` has them."""
+    if raising():
+        for part in (x.real, x.imag) if x.dtype.kind == "c" else (x,):
+            term = as_array(part).term
+            errstate.report(name, errstate.of_ufunc("square", [term], term * term))
 
 
 def _prepare(
@@ -48,14 +61,21 @@ def _divisor_dtype(total: Term) -> np.dtype:
     return part_dtype(total.dtype) if total.kind in "fc" else FLOAT
 
 
-def _divided(total: Term, count: Term) -> Term:
+def _divided(total: Term, count: Term, is_scalar: bool, skips_nans: bool) -> Term:
+    """`is_scalar` if NumPy divides scalars. Its nan-functions may divide by zero in silence."""
     dtype = np.result_type(total.dtype, count.dtype)
-    return (total.astype(dtype) / count.astype(dtype)).astype(total.dtype)
+    operands = total.astype(dtype), count.astype(dtype)
+    quotient, name = operator.truediv(*operands), "scalar divide" if is_scalar else "divide"
+    with errstate.suppressed("divide", "invalid") if skips_nans else nullcontext():
+        errstate.report(name, errstate.of_ufunc(name, operands, quotient))
+    return quotient.astype(total.dtype)
 
 
-def _mean_of(reduction: Reduction, dtype: np.dtype) -> Term:
-    total = reduction.combine("add", widened(reduction.array.term.astype(dtype)))
-    return _divided(total, reduction.count(_divisor_dtype(total)))
+def _mean_of(reduction: Reduction, dtype: np.dtype, keeps_axes: bool, skips_nans: bool) -> Term:
+    total = reduction.combine("add", term := widened(reduction.array.term.astype(dtype)))
+    reduction.check("add", term, total)
+    count = reduction.count(_divisor_dtype(total))
+    return _divided(total, count, not (keeps_axes or total.shape), skips_nans)
 
 
 def _mean(
@@ -70,7 +90,9 @@ def _mean(
     where: Any = True,
 ) -> TracedArray:
     reduction, dtype = _prepare(a, axis, dtype, out, keepdims, where, skips_nans)
-    return reduction.result(_mean_of(reduction, dtype).astype(dtype), out)
+    skips_nans = skips_nans and kind_of(reduction.dtype) in "fc"
+    mean = _mean_of(reduction, dtype, bool(keepdims) or out is not None, skips_nans)
+    return reduction.result(mean.astype(dtype), out)
 
 
 def _variance(
@@ -99,21 +121,25 @@ def _variance(
 
     # The mean comes off first: the mean of the squares less the square of the mean cancels.
     if mean is None:
-        center: Any = TracedArray.of(reduction.spread(_mean_of(reduction, mean_dtype)))
+        center: Any = _mean_of(reduction, mean_dtype, True, skips_nans)
+        center = TracedArray.of(reduction.spread(center))
     else:
         center = as_operand(mean)
         if dtype is None and not skips_nans and kind_of(reduction.dtype) in "fc":
             mean_dtype = np.result_type(mean_dtype, result_type(reduction.array, center))
     dtype = part_dtype(mean_dtype)
-    deviations = np.subtract(reduction.array, center)
-    squares = squared_magnitude(deviations)
-    total = reduction.combine("add", squares.astype(accumulator(dtype)))
+    with reduction.checking() if skips_nans else nullcontext():
+        deviations = np.subtract(reduction.array, center)
+        check_squares("multiply" if skips_nans else "square", deviations)
+    squares = squared_magnitude(deviations).astype(accumulator(dtype))
+    total = reduction.combine("add", squares)
+    reduction.check("add", squares, total)
 
     freedom = reduction.count(total.dtype)
     if type(ddof) is not int or ddof:
         freedom -= term_in(as_operand(ddof), total.dtype)
         freedom = select(freedom > 0, freedom, np.nan if skips_nans else 0)
-    result = total / freedom
+    result = _divided(total, freedom, not (keepdims or total.shape) and out is None, skips_nans)
     if takes_root:
         result = length_from(result, lambda: reduction.combine("add", abs(deviations.term)))
     return reduction.result(result.astype(dtype), out)
@@ -224,8 +250,8 @@ def cov(
         freedom = total - ddof * (weights * factors.get("aweights", 1)).sum() / total
     centered = (table - average(table, 1, weights, keepdims=True)).astype(dtype)
     products = np.dot(centered, (centered if weights is None else centered * weights).T.conj())
-    with np.errstate(all="ignore"):
-        scale = 1 / np.maximum(freedom, 0.0)
+    with raising_only(raising()):  # on a constant this runs now, and must not warn
+        scale = np.divide(1, np.maximum(freedom, 0.0))
     return (products * scale).astype(products.dtype).squeeze()
 
 
