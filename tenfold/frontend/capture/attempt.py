@@ -95,7 +95,7 @@ class Attempt:
         """Run the call, watched. Raises the first refusal, even if the function has caught it."""
         self._inputs.places.prepare()
         call = self._captured_call()
-        with self._inputs.watchdog:
+        with self._inputs.ambient.following_errstate(), self._inputs.watchdog:
             try:
                 try:
                     self._value = call()

@@ -73,7 +73,6 @@ INTROSPECTIVE = (exec, eval, globals, breakpoint, id, dir, __import__, builtins.
 WITH_EFFECTS = (open, input, compile)
 # These change only their operands.
 IN_PLACE_MODULES = frozenset({"heapq", "json", "struct", "unicodedata"})
-IMPURE_NUMPY = ("seterr", "seterrcall", "datetime64")
 
 TAKE_FUNCTIONS = (
     *(map, filter, sorted, min, max, iter, functools.reduce),
@@ -82,7 +81,7 @@ TAKE_FUNCTIONS = (
 )
 # They read state that may change between calls, and change none.
 QUERIES = (
-    *(logging.getLogger, os.getenv, np.geterr, np.getbufsize, np.get_printoptions),
+    *(logging.getLogger, os.getenv, np.getbufsize, np.get_printoptions),
     *(logging.Logger.isEnabledFor, logging.Logger.getEffectiveLevel, logging.Logger.hasHandlers),
     *(logging.LoggerAdapter.isEnabledFor, logging.LoggerAdapter.getEffectiveLevel),
 )
@@ -177,6 +176,8 @@ class StandardLibrary(Internal):
             object.__setattr__: self.stores.store_as_object,
             object.__delattr__: self.stores.store_as_object,
             vars: lambda owner: loads.attribute(owner, "__dict__"),
+            np.seterr: self._inputs.ambient.seterr,
+            np.geterr: self._inputs.ambient.geterr,
             TensorData.public: tensors.shared,
             **{f: functools.partial(_on_each_option, own) for f, own in on_each_option.items()},
             **{f: functools.partial(self._indexed, f) for f in iterables.INDEXED_ITERABLES},
@@ -204,6 +205,8 @@ class StandardLibrary(Internal):
         member = unbound(function)
         if member is object.__setattr__ or member is object.__delattr__:
             return functools.partial(self.stores.store_as_object, function.__self__)
+        if is_among(member, (np.errstate.__enter__, np.errstate.__exit__)):
+            return function
         if is_among(member, QUERIES) or getattr(function, "__name__", "") == "__subclasses__":
             return functools.partial(ask, self._inputs, function)
         module = module_of(function)
@@ -219,7 +222,7 @@ class StandardLibrary(Internal):
             self._inputs.ambient.use(decimal_context)
         if kinds.is_random(module):
             return functools.partial(self._draw, function)
-        if effects.uses_files(function) or (package == "numpy" and name in IMPURE_NUMPY[:2]):
+        if effects.uses_files(function):
             return self.for_real(function)
         if package in ("numpy", "ml_dtypes") or isinstance(function, np.ufunc | np.vectorize):
             is_method = getattr(function, "__objclass__", None) is np.ndarray
@@ -265,6 +268,9 @@ class StandardLibrary(Internal):
         return value
 
     def _numpy(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if any(type(text) is str and text.lower() in ("now", "today") for text in leaves_of(args)):
+            return self._on_host(function, Options(Effect.REPORT), *args, **kwargs)  # a date
+
         def prepare(value: Any) -> Any:
             if isinstance(value, Opaque):
                 value.refuse()

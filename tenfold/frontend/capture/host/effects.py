@@ -25,7 +25,7 @@ class Effect(enum.Enum):
 # The functions and methods of NumPy and SciPy that reach beyond the process's memory.
 _WITH_FILES = frozenset(
     """load loadtxt genfromtxt fromfile fromregex save savez savez_compressed savetxt tofile dump
-    memmap open_memmap save_npz load_npz setbufsize set_printoptions show_config""".split()  # noqa: SIM905
+    memmap open_memmap save_npz load_npz setbufsize seterrcall set_printoptions show_config""".split()  # noqa: SIM905
 )
 _MODULES_WITH_FILES = ("scipy.io", "scipy.datasets", "numpy.lib._datasource", "numpy.lib._format")
 
