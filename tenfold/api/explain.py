@@ -45,6 +45,7 @@ _PROPERTIES: dict[type, tuple[str, ...]] = {
 }
 # How to say that another guard has failed.
 _FAILURES: dict[type, str] = {
+    guards.ErrstateIs: "NumPy's error state is no longer {4}",
     guards.ItemsAre: "`{0}` no longer holds exactly {1}",
     guards.Distinct: "these are no longer all different: `{rest}`",
     guards.IntBetween: "`{0}` is no longer between {1} and {2}",

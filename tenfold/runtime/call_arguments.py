@@ -16,6 +16,9 @@ from typing import Any
 
 import numpy as np
 
+ERRSTATE = "errstate"
+"""A library call's keyword that is not passed on: the floating-point errors that raise in it."""
+
 _CONVERSIONS: dict[str, type] = {kind.__name__: kind for kind in (int, float, complex)}
 _SPECIAL_FLOATS = {"inf": math.inf, "nan": math.nan}
 

@@ -22,6 +22,7 @@ import numpy as np
 
 from tenfold.errors import TenfoldError
 from tenfold.runtime.call_arguments import Arguments, Slot
+from tenfold.runtime.errstate import under
 from tenfold.runtime.program import HostCall
 
 RAISE = "tenfold.raise"
@@ -90,7 +91,9 @@ def host_function(host_call: HostCall) -> Callable[..., None]:
     name, location = host_call.callee, host_call.location
     run = _storing(name, host_call)
     note = f"in {name}, called at {location}" if location else f"in {name}"
-    shortcut = _shortcut_for(host_call)
+    shortcut = None if host_call.errstate else _shortcut_for(host_call)
+    if host_call.errstate is not None:
+        run = under(host_call.errstate, run)
 
     def call(*arrays: np.ndarray) -> None:
         try:

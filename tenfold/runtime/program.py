@@ -24,7 +24,7 @@ from typing import Any
 
 import numpy as np
 
-from tenfold.runtime.call_arguments import Arguments, Slot, parse_arguments
+from tenfold.runtime.call_arguments import ERRSTATE, Arguments, Slot, parse_arguments
 from tenfold.runtime.dtypes import dtype_named, is_bfloat16
 
 MAX_DETAILS = 2
@@ -186,7 +186,15 @@ class HostCall:
 
     @property
     def arguments(self) -> Arguments:
-        return parse_arguments(self.argument_text)
+        given = parse_arguments(self.argument_text)
+        if self.errstate is None:
+            return given
+        return Arguments(given.positional, {k: v for k, v in given.named.items() if k != ERRSTATE})
+
+    @property
+    def errstate(self) -> tuple[str, ...] | None:
+        """The floating-point errors that raise in it; None for those of the program's caller."""
+        return parse_arguments(self.argument_text).named.get(ERRSTATE)
 
     @property
     def is_plain(self) -> bool:

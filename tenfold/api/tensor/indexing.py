@@ -12,6 +12,7 @@ from tenfold.runtime.addresses import address_of, is_writeable
 from tenfold.runtime.arrays.foreign import is_tensor_like
 from tenfold.runtime.arrays.memory import ask_numpy, views_of
 from tenfold.runtime.arrays.tensor_data import Placement, TensorData, adopted, as_tensor, wrap
+from tenfold.runtime.errstate import raised_now, raising_only
 
 Key = tuple[Any, ...]
 
@@ -107,7 +108,7 @@ def _stored(value: Any, dtype: np.dtype) -> Any:
     if isinstance(value, np.ndarray) or eager.holds_tensors(value):
         return value
     converted = np.empty(np.shape(value), dtype.newbyteorder("="))
-    with np.errstate(all="ignore"):
+    with raising_only(raised_now()):
         converted[...] = value
     return converted[()]
 
@@ -115,7 +116,7 @@ def _stored(value: Any, dtype: np.dtype) -> Any:
 def _write_element(element: TensorData, value: Any) -> None:
     _require_one_device(element, value)
     cell = np.empty(1, element.dtype)
-    with np.errstate(all="ignore"):
+    with raising_only(raised_now()):
         cell[0] = value.numpy()[()] if isinstance(value, TensorData) else value
     if isinstance(element._memory, np.ndarray):
         element._memory[...] = cell[0]

@@ -132,8 +132,7 @@ def _compiled(primitive: Primitive, dtype: np.dtype) -> str:
     function = module.define(scalar_math.SYMBOL, F64, [F64] * arity, exported=True)
     operands = (x.to(F64 if dtype.itemsize == 8 else F32) for x in function.parameters)
     function.ret(math.FUNCTIONS[primitive.name](*operands).to(F64))
-    library = f"__import__({scalar_math.__name__!r}, fromlist=['linked'])"
-    return f"{library}.linked({str(module)!r}, {dtype.name!r}, {arity})"
+    return f"scalar_math.linked({str(module)!r}, {dtype.name!r}, {arity})"
 
 
 def _through_numpy(op: Operation) -> str:

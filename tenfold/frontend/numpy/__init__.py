@@ -5,7 +5,7 @@ composite/       functions that are written in terms of others
 linalg/  reductions/  indexing/  shapes/      the functions, by family
 library/         those that NumPy or SciPy itself runs, between kernels
 operators.py     Python's operators, which are ufuncs on arrays and `scalars/` on Python's numbers
-elementwise/     the ufuncs
+elementwise/     the ufuncs; `errstate.py` checks them for floating-point errors
 registry.py  signatures.py  operands.py  sizing.py  byte_order.py     what they all share
 """
 

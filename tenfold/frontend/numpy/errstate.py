@@ -37,11 +37,10 @@ from tenfold.frontend.tracer.ir.terms import (
     select,
 )
 from tenfold.frontend.tracer.scalar_kinds import FLOAT
-from tenfold.frontend.tracer.trace import current
 from tenfold.frontend.tracer.values import OPERATORS, Method, compacted
 from tenfold.pytree import leaves_of
 from tenfold.runtime.dtypes import is_bfloat16, is_half, kind_of
-from tenfold.runtime.errstate import KINDS, STATE, raising_only, under
+from tenfold.runtime.errstate import KINDS, raising_only, under
 
 Errors = dict[str, Callable[[], Term]]
 """For each kind of error that an operation can have, what emits the mask of where it has it."""
@@ -62,11 +61,6 @@ def report(name: str, *found: Errors, shape: Shape = ()) -> None:
                 message = f"{_WORDS[kind]} encountered in {name}"
                 holds = holds.broadcast(common_shape(shape, holds.shape)) if shape else holds
                 check(holds, FloatingPointError, message)
-
-
-def under_line_errstate(function: Callable[..., Any]) -> Callable[..., Any]:
-    """What a host call runs in place of `function`, to have the state of the line being traced."""
-    return function if STATE.get() is current().guards.errstate else under(raising(), function)
 
 
 def suppressed(*kinds: str) -> AbstractContextManager[Any]:

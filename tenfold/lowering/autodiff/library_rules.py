@@ -202,10 +202,10 @@ def needs_static_extents(op: LibraryOp) -> bool:
 
 def _has_rule(op: LibraryOp) -> bool:
     """Whether the call is on floats of one dtype and static shapes, with no option or broadcast."""
-    arguments, (first, *others) = op.arguments, op.ins
+    first, *others = op.ins
     return (
         op.function.data in _RULES
-        and arguments == Arguments(tuple(map(Slot, range(len(op.ins)))), {})
+        and op.host_call().arguments == Arguments(tuple(map(Slot, range(len(op.ins)))), {})
         and all(array.dtype == first.dtype and not array.is_complex for array in op.arrays)
         and all(array.layout.is_rigid for array in op.arrays)
         and all(len(array.shape) == len(first.shape) for array in others)

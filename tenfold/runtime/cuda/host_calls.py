@@ -72,7 +72,8 @@ class GpuHostCall:
         self._operands = *call.inputs, *call.outputs
         self._action, self._count = f"calls {call.callee}", len(call.inputs)
         self._on_host, self._by_cupy = host_function(call), None
-        if call.callee in COUNTERPARTS and not any(is_bfloat16(o.dtype) for o in self._operands):
+        has_counterpart = call.callee in COUNTERPARTS and not call.errstate  # CuPy sets no flags
+        if has_counterpart and not any(is_bfloat16(o.dtype) for o in self._operands):
             self._by_cupy = _CupyCall(call.callee, call)
         self._layouts = lru_cache(_RECENT_CALLS)(self._lay_out)
 

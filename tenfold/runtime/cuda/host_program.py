@@ -10,6 +10,7 @@ import numpy as np
 
 from tenfold.errors import TraceError
 from tenfold.runtime.addresses import address_of, host_bytes
+from tenfold.runtime.cpu import scalar_math
 from tenfold.runtime.cuda import scalars
 from tenfold.runtime.cuda.arrays import DeviceArray
 from tenfold.runtime.cuda.cublas import GEMM, GemmCall
@@ -73,6 +74,7 @@ def link(
         **{f"kernel{number}": launcher for number, launcher in enumerate(launchers)},
         **{"device": device, "failures": code.failures, "host_calls": calls},
         **{"operator": operator, "scalars": scalars, "module": module},  # which must stay loaded
+        "scalar_math": scalar_math,
         "buffer_at": lambda address, *buffers: next(b for b in buffers if b.address == address),
         "upload": lambda words: device.holding(np.array(words, np.int64).tobytes()),
     }

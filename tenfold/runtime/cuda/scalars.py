@@ -6,8 +6,6 @@ int whose bits a kernel takes as a parameter. Dtypes are given by name.
 
 from __future__ import annotations
 
-import importlib
-import math
 from collections.abc import Callable
 from typing import Any
 
@@ -22,10 +20,6 @@ _UNLIKE_A_UFUNC: dict[str, Callable[..., Any]] = {
     "byteswap": lambda x: x.byteswap(),
     "frexp_mantissa": lambda x: np.frexp(x)[0],
     "frexp_exponent": lambda x: np.frexp(x)[1],
-    "erf": math.erf,
-    "erfc": math.erfc,
-    "expit": lambda x: np.exp(np.minimum(x, 0)) / (1 + np.exp(-abs(x))),
-    "logit": lambda x: 2 * np.arctanh(2 * x - 1) if 0.25 < x < 0.75 else np.log(x / (1 - x)),
 }
 
 
@@ -61,11 +55,9 @@ def downloader(dtype_name: str) -> Callable[[Gpu, int], Any]:
 
 
 def ufunc(name: str, *dtype_names: str) -> Callable[..., Any]:
-    """A primitive, by its ufunc of NumPy or SciPy. The result's dtype comes first."""
+    """A primitive, by its ufunc of NumPy. The result's dtype comes first."""
     target, *sources = map(dtype_named, dtype_names)
-    function = _UNLIKE_A_UFUNC.get(name) or getattr(
-        np if hasattr(np, name) else importlib.import_module("scipy.special"), name
-    )
+    function = _UNLIKE_A_UFUNC.get(name) or getattr(np, name)
     # As in a kernel, 16-bit floats are widened, and the result is rounded back.
     types = [np.float32 if is_half(d) else d.type for d in sources]
 

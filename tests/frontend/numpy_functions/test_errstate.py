@@ -267,3 +267,26 @@ def test_tensors():
             1 / zeros
     assert f":{caught.tb.tb_lineno}," in str(caught.value)
     assert np.isinf((1 / zeros).numpy()).all()
+
+
+def test_a_store_into_a_tensor():
+    with np.errstate(over="raise"), pytest.raises(FloatingPointError, match="overflow"):
+        tenfold.tensor(np.ones(2, np.float16))[0] = 1e9
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("outer", ["raise", "warn"])
+def test_library_calls_see_the_state_of_their_line(outer):
+    def function(x):
+        with np.errstate(all="ignore"):
+            x[0, 1] = np.isinf(np.fft.fft(x.diagonal() * INF)).any()
+        with np.errstate(over="raise"):
+            return np.linalg.det(x)
+
+    errors = agree(function, (np.eye(2),), (np.eye(2) * 1e200,), all=outer)
+    assert errors == [None, "overflow encountered in det"]
+
+
+def test_a_gradient_through_a_library_call():
+    with np.errstate(all="raise"):
+        assert_same(tenfold.grad(np.linalg.det)(np.eye(2)), np.eye(2), zero_signs=False)

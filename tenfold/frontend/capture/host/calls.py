@@ -55,6 +55,7 @@ from tenfold.frontend.tracer.plan import Decision, Trap
 from tenfold.frontend.tracer.trace import Trace
 from tenfold.frontend.tracer.values import Method, Traced, name_of
 from tenfold.pytree import leaves_of
+from tenfold.runtime.errstate import STATE
 
 
 @dataclass(frozen=True)
@@ -178,6 +179,10 @@ class HostCalls(Internal):
         site.lines += [f"{name} = {value}" for name, value in unboxed.variables]
         if unboxed.words:
             site.lines.append(f"return {''.join(f'{w.expression}, ' for w in unboxed.words)}")
+        if (state := STATE.get()) is not trace.guards.errstate:  # inside an `np.errstate`
+            variable, state = self._constant(STATE), self._constant(state)
+            start = [f"token = {variable}.set({state})", "try:"]
+            site.lines[:] = [*start, *indented(site.lines), f"finally: {variable}.reset(token)"]
         results = self.sites.emit(site, label, [word.type for word in unboxed.words])
         if is_probe:
             self._is_probing = True

@@ -22,6 +22,7 @@ from tenfold.frontend.numpy.byte_order import in_byte_order
 from tenfold.frontend.numpy.library.rules import RULES, Call, Extents, UpTo, replaced
 from tenfold.frontend.numpy.operands import as_array, as_target, holds_traced, supported
 from tenfold.frontend.tracer.arrays import TracedArray
+from tenfold.frontend.tracer.constants import raising
 from tenfold.frontend.tracer.ir.terms import require_equal, size_up_to
 from tenfold.frontend.tracer.trace import current, refuse
 from tenfold.frontend.tracer.values import (
@@ -32,8 +33,9 @@ from tenfold.frontend.tracer.values import (
     concrete_leaves,
 )
 from tenfold.pytree import leaves_of, map_leaves
-from tenfold.runtime.call_arguments import Arguments, Slot
+from tenfold.runtime.call_arguments import ERRSTATE, Arguments, Slot
 from tenfold.runtime.dtypes import kind_of
+from tenfold.runtime.errstate import STATE
 from tenfold.runtime.host_calls import function_named, results_in
 
 # The parameters whose values may come with each call. All others are options, built into the IR.
@@ -237,6 +239,8 @@ def _emit(name: str, arguments: Mapping[str, Any], outs: list[Array]) -> None:
         return leaf
 
     slots = {key: map_leaves(partial(slot, key), value) for key, value in arguments.items()}
+    if raising() or STATE.get() is not trace.guards.errstate:  # or else the caller's state serves
+        slots[ERRSTATE] = raising()
     trace.prepare_to_raise()
     place = printable(str(trace.location))
     trace.builder.insert(LibraryOp.of(name, _split(name, slots), place, ins, outs))
