@@ -210,7 +210,7 @@ class Rebuilder:
         if issubclass(kind, BaseException):
             return f"{constant(exception_of)}({self._names((kind, *parts_of(value)))})"
         is_ours = kind.__module__.startswith("tenfold.frontend.")
-        if kinds.is_plain_record(kind) or (kind.__new__ is object.__new__ and not is_ours):
+        if kinds.is_plain_record(kind) or (kinds.is_pure_python(kind) and not is_ours):
             attributes = self._entries(kinds.attributes_of(value))
             return f"{constant(kinds.instance_of)}({constant(kind)}, {attributes})"
         return None

@@ -101,6 +101,8 @@ class Boxing(Rebuilder):
 
     def _array(self, array: TracedArray) -> str:
         constant, is_written = self.constant, self.writes and array.writeable
+        if self.writes and not array.writeable and array.storage.memory.may_be_writeable:
+            array.require_writeable()
         if array.is_scalar and not self._gives_tensors:
             return self._scalar(array)
         if array.is_constant and not (self._is_kept or is_written or self._gives_tensors):

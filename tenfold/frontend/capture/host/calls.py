@@ -46,7 +46,7 @@ from tenfold.frontend.capture.host.stores import Checkpoints
 from tenfold.frontend.capture.host.unboxing import Unboxing
 from tenfold.frontend.capture.inputs import kinds
 from tenfold.frontend.capture.inputs.input_capture import InputCapture
-from tenfold.frontend.capture.inputs.proxies import Proxy
+from tenfold.frontend.capture.inputs.proxies import Opaque, Proxy
 from tenfold.frontend.tracer.arrays import TracedArray
 from tenfold.frontend.tracer.context import Internal
 from tenfold.frontend.tracer.locations import Location
@@ -107,6 +107,8 @@ class HostCalls(Internal):
         for leaf in leaves if options.effect is Effect.PURE else ():
             if type(leaf) is TracedObject and leaf.cls is None and leaf.reach is Reach.VOLATILE:
                 self.find_class(leaf)
+            if type(leaf) is Opaque:
+                leaf.refuse()
         is_on_container = effects.is_instance(arguments.get(0), CONTAINERS)
         effect = options.effect
         if effect is Effect.PURE and not is_on_container:

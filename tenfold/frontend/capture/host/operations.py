@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from tenfold.errors import TenfoldError
+from tenfold.errors import TenfoldError, TraceError
 from tenfold.frontend.capture.host import effects
 from tenfold.frontend.capture.host.calls import PLAIN, HostCalls, Options
 from tenfold.frontend.capture.host.effects import Effect
@@ -79,8 +79,13 @@ class Host(HostCalls):
         def key() -> Hashable:
             return trace.flow.stack.call_path(name_of(function))
 
-        if (on_host := trace.plan[Decision.CALL_ON_HOST]) and key() in on_host:
-            return self.call(function, args, kwargs)
+        if (on_host := trace.plan[Decision.CALL_ON_HOST]) and on_host.get(key()):
+            try:
+                return self.call(function, args, kwargs)
+            except TraceError:  # so that the other remedies for the first refusal get their turn
+                if not trace.plan.has_changed:
+                    trace.plan.withdraw(Decision.CALL_ON_HOST, [key()])
+                raise
         with trace.falling_back(lambda: (Decision.CALL_ON_HOST, key())):
             return trace_it()
 

@@ -64,7 +64,10 @@ def instance_of(cls: Any, attributes: dict[str, Any]) -> Any:
     """A record with these attributes, made without running its `__init__`."""
     instance = cls.__new__(cls)
     for name, value in attributes.items():
-        object.__setattr__(instance, name, value)
+        if inspect.ismemberdescriptor(class_member(cls, name)):
+            object.__setattr__(instance, name, value)
+        else:
+            object.__getattribute__(instance, "__dict__")[name] = value
     return instance
 
 
@@ -189,6 +192,15 @@ def keeps_state_in_attributes(cls: type) -> bool:
         return True
     if not is_user_class(cls) or package_of(cls) in RUN_FOR_REAL or _is_foreign_array_class(cls):
         return False
+    return _has_no_c_state(cls)
+
+
+def is_pure_python(cls: type) -> bool:
+    """Whether `instance_of` can copy an instance, even if the class is a library's."""
+    return cls.__new__ is object.__new__ and _has_no_c_state(cls)
+
+
+def _has_no_c_state(cls: type) -> bool:
     return not any(
         type(member) is types.WrapperDescriptorType and member.__objclass__ is base
         for base in cls.__mro__[:-1]
