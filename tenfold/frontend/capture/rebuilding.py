@@ -20,6 +20,7 @@ from tenfold.frontend.capture.exceptions import exception_of, parts_of
 from tenfold.frontend.capture.inputs import kinds
 from tenfold.frontend.capture.inputs.input_capture import InputCapture
 from tenfold.frontend.capture.inputs.places import OutsideCell
+from tenfold.frontend.capture.inputs.proxies import Proxy
 from tenfold.frontend.capture.syntax.opcodes import assigns_free_variables
 from tenfold.frontend.numpy.subclasses import like
 from tenfold.frontend.tracer import placeholders, tags
@@ -200,6 +201,8 @@ class Rebuilder:
             return self._function(value)
         if kind is BoundMethod:
             return f"getattr({self._names((value.owner, value.name))})"
+        if kind is types.MethodType and isinstance(value.__self__, Proxy):
+            return f"getattr({self._names((value.__self__, value.__name__))})"
         if kind is types.MethodType:
             return f"{constant(kind)}({self._names((value.__func__, value.__self__))})"
         if kind is types.BuiltinMethodType:

@@ -94,6 +94,8 @@ _DESCRIPTIONS: dict[object, str] = {
 
 def name_of(function: Callable[..., Any]) -> str:
     """What a refusal calls a function."""
+    if isinstance(function, Traced):
+        return f"`{function.description}`"
     if isinstance(function, Hashable) and function in _DESCRIPTIONS:
         return _DESCRIPTIONS[function]
     if isinstance(function, Method | Property):

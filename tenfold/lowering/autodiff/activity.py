@@ -11,8 +11,9 @@ owner. Memory counts as a whole: the owner of a view is its buffer, or that buff
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import NoReturn
 
-from xdsl.dialects.builtin import IndexType, MemRefType
+from xdsl.dialects.builtin import FileLineColLoc, IndexType, MemRefType
 from xdsl.ir import Operation, SSAValue
 from xdsl.utils.exceptions import VerifyException
 
@@ -26,6 +27,7 @@ from tenfold.dialect.tensor.library import Array, ArrayCallOp, LibraryOp
 from tenfold.dialect.tensor.references import ReadOp, ViewOp, WriteOp, layout_of, root_of
 from tenfold.dialect.tensor.values import BitcastOp
 from tenfold.dialect.types import dtype_of
+from tenfold.errors import TraceError
 from tenfold.lowering.transforms.loop_carried import carried_by
 from tenfold.runtime.dtypes import kind_of
 
@@ -171,3 +173,13 @@ def _closure(start: set[Owner], edges: Iterable[Edge]) -> set[Owner]:
         found |= new
         pending += new
     return found
+
+
+def refuse_host_call(op: HostCallOp, *_: object) -> NoReturn:
+    """Python has no rule, so nothing that it computes from a variable may reach the output."""
+    at = op.location
+    place = f"{at.filename.data}:{at.line.data}: " if isinstance(at, FileLineColLoc) else ""
+    raise TraceError(
+        f"{place}a gradient cannot go through `{op.label.data}`, which runs in Python. Write it "
+        "with functions that tenfold compiles, or make the call outside and pass its result in."
+    )

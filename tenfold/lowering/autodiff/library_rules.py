@@ -9,13 +9,11 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 from xdsl.dialects import scf
-from xdsl.dialects.builtin import FileLineColLoc
 from xdsl.ir import Block, Operation, Region
 
 from tenfold.dialect.builder import OpBuilder
 from tenfold.dialect.expr import Expr
 from tenfold.dialect.layout import Layout
-from tenfold.dialect.tensor.host_call import HostCallOp
 from tenfold.dialect.tensor.library import Array, LibraryOp
 from tenfold.dialect.tensor.references import ReadOp, ViewOp
 from tenfold.dialect.tensor.reindexing import IotaOp
@@ -227,13 +225,3 @@ def library_vjp(op: LibraryOp, sweep: Sweep) -> None:
         shadow, layout = sweep.shadow(last.buffer, last.layout)
         if (g := shadow.get(layout)) is not None:
             _RULES[op.function.data](_Call(op, sweep), g.map(lambda x: x.broadcast(layout.shape)))
-
-
-def host_call_vjp(op: HostCallOp, sweep: Sweep) -> None:
-    """Python has no rule, so nothing that it computes from a variable may reach the output."""
-    at = op.location
-    place = f"{at.filename.data}:{at.line.data}: " if isinstance(at, FileLineColLoc) else ""
-    raise TraceError(
-        f"{place}a gradient cannot go through `{op.label.data}`, which runs in Python. Write it "
-        "with functions that tenfold compiles, or make the call outside and pass its result in."
-    )

@@ -34,9 +34,10 @@ from tenfold.dialect.control_flow import (
 from tenfold.dialect.expr import Expr
 from tenfold.dialect.layout import Layout
 from tenfold.dialect.sizes import Dim, Size
+from tenfold.dialect.tensor.host_call import HostCallOp
 from tenfold.dialect.tensor.references import AllocOp, layout_of, root_of
 from tenfold.dialect.types import INT64, dtype_of, extents_of
-from tenfold.lowering.autodiff.activity import AliasClass, AliasClasses, Owner
+from tenfold.lowering.autodiff.activity import AliasClass, AliasClasses, Owner, refuse_host_call
 from tenfold.lowering.autodiff.shadow import load, store
 from tenfold.lowering.transforms.loop_carried import (
     Values,
@@ -66,6 +67,8 @@ class Slots(AliasClasses):
         if isinstance(owner, AliasClass):
             count, width = self._size_of(owner)
             return dtype_of(owner.roots[0].type), Layout.dense((count * width,))
+        if isinstance(owner.owner, HostCallOp):
+            refuse_host_call(owner.owner)
         is_root = isinstance(owner.type, MemRefType)
         layout = layout_of(owner) if is_root else Layout.dense(extents_of(owner))
         return dtype_of(owner.type), layout

@@ -39,9 +39,9 @@ from tenfold.dialect.tensor.references import ReadOp, WriteOp, layout_of
 from tenfold.dialect.tensor.reindexing import ReindexOp
 from tenfold.dialect.tensor.values import BroadcastOp, ConvertOp, ItemOp
 from tenfold.dialect.types import INT64, Shape, dtype_of
-from tenfold.lowering.autodiff.activity import accessed_by, written_by
+from tenfold.lowering.autodiff.activity import accessed_by, refuse_host_call, written_by
 from tenfold.lowering.autodiff.cotangent import UNREACHED, Cotangent
-from tenfold.lowering.autodiff.library_rules import host_call_vjp, library_vjp
+from tenfold.lowering.autodiff.library_rules import library_vjp
 from tenfold.lowering.autodiff.shadow import positions
 from tenfold.lowering.autodiff.sweep import Sweep
 
@@ -339,5 +339,5 @@ EFFECT_RULES: dict[type[Operation], Callable[[Any, Sweep], None]] = {
     **dict.fromkeys((WriteOp, StoreOp), _write),
     ScatterOp: _scatter,
     LibraryOp: library_vjp,
-    HostCallOp: host_call_vjp,
+    HostCallOp: refuse_host_call,
 }

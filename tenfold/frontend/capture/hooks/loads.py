@@ -25,7 +25,7 @@ from tenfold.frontend.capture.inputs.places import (
     OutsideCell,
     Target,
 )
-from tenfold.frontend.capture.inputs.proxies import Opaque, Proxy
+from tenfold.frontend.capture.inputs.proxies import Opaque, Proxy, change
 from tenfold.frontend.tracer import tags
 from tenfold.frontend.tracer.context import Internal, following_hooks
 from tenfold.frontend.tracer.locations import is_user_class
@@ -223,6 +223,8 @@ class Loads(Internal):
         if is_library_method and issubclass(cls, kinds.SINGLETONS):
             return getattr(owner, name)  # `logger.info` costs later calls nothing
         if original is not owner and kinds.user_method(cls, name) is None and hasattr(owner, name):
+            if getattr(type(owner), name, None) is change:  # the method may be passed on
+                change(owner)
             return getattr(owner, name)  # the proxy's own version of a container's method
         if is_user_class(cls):
             if type(member) is property and member.fget is not None:

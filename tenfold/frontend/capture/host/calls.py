@@ -249,7 +249,11 @@ class HostCalls(Internal):
         for value in changed:
             is_object = type(value) is TracedObject
             if self._reach_of(value) is Reach.OUTSIDE:
-                grows = effects.is_instance(value, (list,)) and function in _GROWING
+                grows = (
+                    effects.is_instance(value, (list,))
+                    and isinstance(function, Method)
+                    and function.name in ("append", "extend")
+                )
                 name = value.name if is_object else self._inputs.source_of(value)
                 site.lines += [ForRestart(f"run.save{'_length' * grows}({name})")] * bool(name)
         if fact is not None and fact.draws:
@@ -328,9 +332,6 @@ class HostCalls(Internal):
         site.lines.append(f"{(name := self.sites.variable(site))} = run.unpin(n0)")
         self.sites.emit(site, "unpin")
         return TracedObject(name, cls, reach)
-
-
-_GROWING = (Method("append"), Method("extend"))
 
 
 def _containers_in(*copies: Any) -> Snapshot:

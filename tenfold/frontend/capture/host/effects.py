@@ -65,6 +65,6 @@ def surely_changed(function: Any, arguments: dict[Argument, Any]) -> set[Argumen
     overwrites = any(
         str(name).startswith("overwrite") and value for name, value in arguments.items()
     )
-    if overwrites or function == Method("shuffle"):
+    if overwrites or (isinstance(function, Method) and function.name == "shuffle"):
         changed.update(arguments)
     return changed

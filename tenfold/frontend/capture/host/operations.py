@@ -22,7 +22,7 @@ from tenfold.frontend.tracer.plan import Decision
 from tenfold.frontend.tracer.values import Method, Property, name_of
 
 # What Python calls from C, and takes only a plain answer from.
-_SLOTS = (bool, int, complex, hash, operator.index, Method("__float__"))
+_SLOTS = (bool, int, complex, hash, operator.index)
 # These are predicted as constants at first, so that arrays which are made from them are static.
 _SIZES = ("shape", "ndim", "size", "dtype", "format", "itemsize")
 _GIVE = {
@@ -127,7 +127,9 @@ class Host(HostCalls):
 
     def operate(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Apply any function, method or operator that has a run-time object among its operands."""
-        if any(function is slot for slot in _SLOTS) or function == _SLOTS[-1]:
+        if any(function is slot for slot in _SLOTS) or (
+            isinstance(function, Method) and function.name == "__float__"
+        ):
             _ = args[0].known_class
             return function(self.call(function, args, kwargs))  # which needs its value
         return self.call(function, args, kwargs, Options(result=self._sure_result(function, args)))

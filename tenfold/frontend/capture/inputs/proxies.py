@@ -44,12 +44,13 @@ class Proxy:
         return type(self.tenfold_original)
 
 
-def _change(self: Proxy, *args: Any, **kwargs: Any) -> NoReturn:
+def change(self: Proxy, *args: Any, **kwargs: Any) -> NoReturn:
+    """Stands for each method that would change the container."""
     self.tenfold_places.keep_in_python(self, "this changes")
 
 
 def _changes(base: type) -> dict[str, Any]:
-    return {name: _change for name in MUTATORS if hasattr(base, name)}
+    return {name: change for name in MUTATORS if hasattr(base, name)}
 
 
 class _ListProxy(Proxy, list[Any]):
@@ -75,7 +76,7 @@ class _ListProxy(Proxy, list[Any]):
         # An index that changes would cost a trace for each value, and a long loop one store each.
         is_varied = isinstance(key, Traced) and (key.host is not None or len(self) > MAX_PLACES)
         if type(key) is slice or is_varied:
-            _change(self)
+            change(self)
         index, source = self._position(key, "assignment index"), self.tenfold_source
         target = Target(ITEM, source, index, item_label(source.label, index))
         self.tenfold_places.store((id(self.tenfold_original), index), target, value)
@@ -105,7 +106,7 @@ def proxy_class(base: type) -> type:
         return type("set", (Proxy, set), members)
     members |= _on_a_copy("__add__", "__mul__", "__rmul__")
     if base is deque:
-        return type("deque", (Proxy, deque), members | {"__setitem__": _change})
+        return type("deque", (Proxy, deque), members | {"__setitem__": change})
     members |= _on_a_copy(
         *(f"__{name}__" for name in COMPARISONS), "__contains__", "index", "count"
     )
@@ -121,6 +122,7 @@ def _on_a_copy(*names: str) -> dict[str, Any]:
             others = tuple(o.copy() if issubclass(type(o), Proxy) else o for o in others)
             return getattr(copy, name)(*others) if hasattr(copy, name) else NotImplemented
 
+        run.__name__ = name
         return run
 
     return {name: method(name) for name in names}
