@@ -52,7 +52,6 @@ from tenfold.dialect.tensor.values import constant_value
 from tenfold.errors import TenfoldError, TraceError
 from tenfold.frontend.capture.attempt import Attempt, Findings
 from tenfold.frontend.capture.control_flow.analysis import TagLiveness, noticed
-from tenfold.frontend.capture.control_flow.lists import abstract_item
 from tenfold.frontend.capture.control_flow.raising import is_deliberate
 from tenfold.frontend.capture.control_flow.regions import LARGE_BUDGET
 from tenfold.frontend.capture.control_flow.staging import Flow
@@ -177,17 +176,14 @@ class _Fixpoint:
 
     def _stage_list(self, resized: object, flow: Flow) -> bool:
         """Let the program fill the list that was resized, unless its loop is short."""
-        if (made := flow.lists.get(id(resized))) is None:
+        if type(resized) is not list:
             return False
-        key, now, at_first = made
         loops = flow.slicer.loops.values()
         bound = next((loop.inputs[0] for loop in loops if loop.site is flow.refused_in), None)
         trips = constant_value(bound) if bound and bound.type == i64 else None
         is_short = trips is not None and int(trips) <= MAX_TRIPS_WITH_PYTHON_LIST
-        if is_short or key in self._plan[Decision.STAGE_LIST]:
-            return False
-        item = abstract_item(at_first + now)
-        return item is not None and self._plan.take(Decision.STAGE_LIST, [key], item)
+        is_grid = any(isinstance(item, list) for item in resized[-1:])
+        return (is_grid or not is_short) and flow.stage(resized, with_arrays=True)
 
     def _speculate_on_none(self, uses: Iterable[Hashable], refusal: str) -> bool:
         """Assume that these values are not None. That is undone if the same refusal comes again."""

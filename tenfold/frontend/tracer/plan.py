@@ -90,7 +90,7 @@ class Decision(enum.Enum):
     STEP_IN_BRANCH = enum.auto()
     """Trace each step of an iterator in a branch, since steps have effects. By call path."""
     STAGE_LIST = enum.auto()
-    """Let the program fill a list. By arrival: the abstract value of its items."""
+    """Keep a list in the program. By arrival: its `Family`, which has the type of its items."""
     COPY_ITEMS = enum.auto()
     """Store copies in a staged list, and not the offsets of views. By arrival."""
     BRANCH_ON_VIEW = enum.auto()

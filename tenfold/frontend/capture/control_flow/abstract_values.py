@@ -151,6 +151,8 @@ def join(a: AbstractValue, b: AbstractValue) -> AbstractValue:
     """The least upper bound."""
     if a == b:
         return a
+    if isinstance(a, Fixed) and isinstance(b, Fixed):
+        containers.reconcile(a.value, b.value)
     options = list(_options(a))
     for new in sorted(_options(b), key=lambda new: not any(_is_same_type(o, new) for o in options)):
         if (number := option_for(options, new)) is None:

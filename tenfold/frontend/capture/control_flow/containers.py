@@ -29,12 +29,13 @@ _CONTAINERS = (list, slice, dict, collections.OrderedDict)
 def taken_apart(value: Any) -> pytree.Node | None:
     """The structure and the children of a value, if the program can carry those in its place."""
     if isinstance(value, Traced | Opaque):
-        return None
+        is_staged = hasattr(type(value), "taken_apart")
+        return value.taken_apart() if is_staged and not _is_kept_apart(list) else None  # type: ignore[operator]
     if placeholders.is_unknown(value):
         recipe, shown = placeholders.taken_apart(value)
         return Structure(str, (recipe,), partial(placeholders.put_together, recipe)), shown
     kind = value.__class__
-    if current().plan[Decision.KEEP_APART].get(kind.__qualname__):
+    if _is_kept_apart(kind):
         return None
     if kind is set:  # it holds no run-time values
         items = tuple(value)
@@ -49,6 +50,17 @@ def taken_apart(value: Any) -> pytree.Node | None:
     if kinds.is_record(value) and is_plain and not kinds.is_unique(value):
         return kinds.flatten_record(kind, _attributes(value))
     return None
+
+
+def _is_kept_apart(kind: type) -> bool:
+    return bool(current().plan[Decision.KEEP_APART].get(kind.__qualname__))
+
+
+def reconcile(a: Any, b: Any) -> None:
+    """Give one structure to two lists that meet in a variable, if staging them does that."""
+    if a.__class__ is b.__class__ is list and not _is_kept_apart(list):
+        flow: Any = current().flow
+        flow.reconcile(a, b)
 
 
 def _exception_from(kind: type, named: dict[str, Any]) -> BaseException:
@@ -69,7 +81,13 @@ def freeze(container: Any) -> Any:
     """Forbid changes to a container, which would go astray if the program means its copy."""
     if not isinstance(container, _UNCHANGING) and (node := taken_apart(container)) is not None:
         current().notes.frozen.append((container, *node))
+        if hasattr(type(container), "share"):
+            container.share()
     return container
+
+
+def is_frozen(container: Any) -> bool:
+    return any(container is frozen for frozen, *_ in current().notes.frozen)
 
 
 def rebuilt_copy(structure: Structure, items: list[Any]) -> Any:
@@ -83,7 +101,9 @@ def rebuilt_copy(structure: Structure, items: list[Any]) -> Any:
 def require_original(value: Any) -> None:
     """Refuse a copy, for a use that can tell it from its original."""
     if id(value) in current().notes.rebuilt:
-        _refuse(type(value), "asks for the identity of")
+        _refuse(value.__class__, "asks for the identity of")
+    if isinstance(value, Traced) and getattr(value, "is_row", False):
+        value.refuse("`is`")
 
 
 def require_originals_in(value: Any) -> None:

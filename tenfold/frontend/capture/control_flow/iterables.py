@@ -18,8 +18,10 @@ import numpy as np
 
 from tenfold.dialect.sizes import Dim, Size, is_static
 from tenfold.frontend.capture.control_flow.lists import StagedList
+from tenfold.frontend.capture.control_flow.sequences import flow, is_sequence, length_of
 from tenfold.frontend.numpy.scalars.conversions import as_int, is_scalar, size_from
 from tenfold.frontend.tracer.arrays import TracedArray
+from tenfold.frontend.tracer.context import hooked
 from tenfold.frontend.tracer.ir.bounds import is_at_most, is_bounded
 from tenfold.frontend.tracer.ir.shapes import (
     divided_up,
@@ -53,13 +55,13 @@ class IndexedIterable:
     length: Dim
     """A negative one means none."""
     item: Callable[[Dim], Any]
-    lists: tuple[tuple[StagedList, Any, Any], ...] = ()
-    """The lists behind it, each with the start and the stop from which the length comes."""
+    lists: tuple[tuple[Any, tuple[Any, ...]], ...] = ()
+    """The lists behind it, each with the version from which the length comes."""
     has: Callable[[Dim], Any] | None = None
     """If there are any: whether it has an item at a number, as they are now."""
 
     def is_stale(self) -> bool:
-        return any(v.start is not start or v.stop is not stop for v, start, stop in self.lists)
+        return any(_version_of(items) != version for items, version in self.lists)
 
     def reaches(self, number: Dim) -> Truth:
         return _is_below(number, self.length) if self.has is None else self.has(number)
@@ -67,6 +69,10 @@ class IndexedIterable:
     def after(self, count: int) -> IndexedIterable:
         has = self.has and (lambda number: self.reaches(number + count))
         return IndexedIterable(self.length - count, lambda n: self.item(n + count), self.lists, has)
+
+
+def _version_of(items: Any) -> tuple[Any, ...]:
+    return items.version if type(items) is StagedList else (len(items),)
 
 
 def _is_below(number: Dim, limit: Dim) -> Truth:
@@ -87,7 +93,7 @@ class IndexedIterator:
 
     def __next__(self) -> Any:
         if self._indexed.is_stale():
-            self._indexed.lists[0][0].refuse("changing it in a loop over it")
+            flow().refuse_list(self._indexed.lists[0][0], "changing it in a loop over it")
         if self._done >= operator.index(as_number(self._length)):
             raise StopIteration
         self._done += 1
@@ -101,6 +107,10 @@ class IndexedIterator:
         if self._is_lost:
             current().needs_unrolling("this iterator is used again after a compiled loop")
         return self._indexed.length
+
+    @property
+    def lists(self) -> list[Any]:
+        return [items for items, _ in self._indexed.lists]
 
     def rest(self) -> IndexedIterable:
         return replace(self._indexed, length=self._length).after(self._done)
@@ -172,12 +182,12 @@ def as_indexed(iterable: Any) -> IndexedIterable | None:
     if kind in (range, TracedRange):
         numbers = iterable.start, iterable.stop, iterable.step
         return None if any(map(is_huge, numbers)) else _indexed_range(*map(size_from, numbers))
-    if kind is StagedList:
+    if kind is StagedList or (is_sequence(iterable) and flow().is_long_table(iterable)):
         return IndexedIterable(
-            iterable.shape[0],
-            lambda number: iterable[as_number(number)],
-            ((iterable, iterable.start, iterable.stop),),
-            lambda number: _is_below(number, iterable.shape[0]),
+            length_of(iterable),
+            lambda number: flow().item_at(iterable, as_number(number)),
+            ((iterable, _version_of(iterable)),),
+            lambda number: _is_below(number, length_of(iterable)),
         )
     if kind is TracedUnion and iterable.has_rows:
         length = iterable.common_length
@@ -275,6 +285,16 @@ def reversed_of(sequence: Any) -> Any:
     )
 
 
+def map_of(function: Any = None, *iterables: Any, **options: Any) -> Any:
+    """Only for a function with no state, which the loop over this would not know to carry."""
+    is_plain = any(function is own for own in (sum, min, max, len, abs, int, float, list, sorted))
+    if options or not is_plain or [type(items) for items in iterables] != [StagedList]:
+        return NotImplemented
+    indexed = as_indexed(iterables[0])
+    assert indexed is not None
+    return IndexedIterator(replace(indexed, item=lambda n: hooked(function)(indexed.item(n))))
+
+
 def _grid(parts: Sequence[IndexedIterable]) -> IndexedIterable:
     lengths = [larger(indexed.length, 0) for indexed in parts]
 
@@ -323,7 +343,7 @@ def count_of(start: Any = 0, step: Any = 1) -> Any:
 
 # Each gives NotImplemented where the real function should run.
 INDEXED_ITERABLES: dict[Any, Callable[..., Any]] = {
-    **{range: range_of, enumerate: enumerate_of, zip: zip_of, reversed: reversed_of},
+    **{range: range_of, enumerate: enumerate_of, zip: zip_of, reversed: reversed_of, map: map_of},
     **{itertools.product: product_of, itertools.count: count_of},
     **{np.ndindex: ndindex_of, np.ndenumerate: ndenumerate_of},
 }

@@ -1,139 +1,403 @@
 """`Flow`, the object on which rewritten code calls. `syntax/rewriting.py` lists those calls.
 
-It inherits the branches and the loops. This file adds the lists that loops fill: displays such as
-`[]`, comprehensions, and Python's `sum`, `min` and `max` over them.
+It inherits the branches and the loops. This file adds the decisions to stage a list. Each list
+starts as Python's own, and is noted with the arrival that made it. Once the program has to resize
+it, or to store into it at a run-time index, the next attempt makes a `StagedList` at that arrival.
+A sequence that is only read stays Python's own, and the program gets a *table*, which is a copy.
 """
 
 from __future__ import annotations
 
+import math
 import operator
-from collections.abc import Hashable, Sequence
-from functools import cached_property, partial, reduce
-from typing import Any
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NoReturn
 
 import numpy as np
 
-from tenfold.frontend.capture.control_flow.abstract_values import AbstractValue, Choice, Fixed, join
+from tenfold.dialect.sizes import Dim
+from tenfold.dialect.types import INT64
+from tenfold.frontend.capture.control_flow import list_items, sequences
 from tenfold.frontend.capture.control_flow.analysis import needs_no_data
-from tenfold.frontend.capture.control_flow.iterables import as_indexed
-from tenfold.frontend.capture.control_flow.lists import StagedList, abstract_item
-from tenfold.frontend.capture.control_flow.loops import Loops
-from tenfold.frontend.capture.control_flow.regions import LARGE_BUDGET, Body
+from tenfold.frontend.capture.control_flow.iterables import IndexedIterator, TracedRange, as_indexed
+from tenfold.frontend.capture.control_flow.list_items import Family
+from tenfold.frontend.capture.control_flow.list_references import Keys
+from tenfold.frontend.capture.control_flow.list_storage import Columns
+from tenfold.frontend.capture.control_flow.lists import StagedList
+from tenfold.frontend.capture.control_flow.loops import MAX_SHORT_TRIPS, Loops
+from tenfold.frontend.capture.control_flow.mutable_state import MutableState
+from tenfold.frontend.capture.control_flow.regions import LARGE_BUDGET, Body, term_of_truth
+from tenfold.frontend.capture.control_flow.sequences import OWN_SITES, SWEEP, is_sequence
 from tenfold.frontend.capture.syntax.sites import Site
-from tenfold.frontend.numpy.scalars.conversions import is_scalar
+from tenfold.frontend.numpy.scalars.conversions import size_from
+from tenfold.frontend.tracer import tags
 from tenfold.frontend.tracer.arrays import TracedArray
-from tenfold.frontend.tracer.ir.shapes import larger, require_elements
+from tenfold.frontend.tracer.ir.shapes import larger
+from tenfold.frontend.tracer.ir.terms import check, term_of
 from tenfold.frontend.tracer.plan import Decision
-from tenfold.frontend.tracer.unions import TracedUnion, narrowed
-from tenfold.frontend.tracer.values import Traced, dispatch
+from tenfold.frontend.tracer.trace import Scope
+from tenfold.frontend.tracer.unions import TracedUnion, has_several_types, narrowed
+from tenfold.frontend.tracer.values import Traced, as_number, dispatch
 from tenfold.pytree import leaves_of
 
 # Up to here, a comprehension's compile time matters less than the copies that a loop would make.
 MAX_UNROLLED_ITEMS = 32
+# Each item of a Python list is a slot, which every loop and branch around it has to look at.
+MAX_PYTHON_ITEMS = 256
 
-_SITE = Site(line=0)
+
+@dataclass
+class _Table:
+    """What one attempt knows of a sequence that the program reads."""
+
+    items: Any
+    key: Hashable
+    copy: StagedList | None = None
+    copied: Sequence[Any] = ()
+    """The items as they were then."""
 
 
 class Flow(Loops):
     """The control flow of one attempt. It runs as Python would, until it meets a run-time value."""
 
+    _is_filling = False
+    """Whether the next loop is that of a staged comprehension."""
+
     @cached_property
-    def lists(self) -> dict[int, tuple[Hashable, list[Any], list[Any]]]:
-        """By its id, each short list that the function has made, with its key and first items."""
+    def lists(self) -> dict[int, tuple[Hashable, list[Any]]]:
+        """By its id, each Python list that the function has made, with its key."""
         return {}
 
-    def new_list(self, items: list[Any]) -> Any:
-        """A list display. It stays a Python list until a compiled loop is seen to resize it."""
-        if (item := self.plan[Decision.STAGE_LIST].get(key := self.key_for(list))) is not None:
-            return StagedList(key, item, items)
-        self.lists[id(items)] = key, items, list(items)
+    @cached_property
+    def extremes(self) -> dict[int, tuple[Any, Any]]:
+        """By its id, each result of `min` or `max`, with the sequence that it is from."""
+        return {}
+
+    @cached_property
+    def _tables(self) -> dict[int, _Table]:
+        return {}
+
+    @cached_property
+    def _large(self) -> list[list[Any]]:
+        return []
+
+    # The plan
+
+    def family_for(self, key: Hashable) -> Family | None:
+        """The family for a list that is staged from the start; None if that has failed."""
+        families = self.plan[Decision.STAGE_LIST]
+        if key not in families:
+            families[key] = Family(self._compiled_loops())
+        return families[key]
+
+    def planned(self, key: Hashable) -> Family | None:
+        """The family of a list that the plan stages. An unrolled loop does better with Python's."""
+        family = self.plan[Decision.STAGE_LIST].get(key)
+        return None if family is None or any(map(self._may_unroll, family.loops)) else family
+
+    def _may_unroll(self, site: Site) -> bool:
+        return site in self.plan[Decision.UNROLL] or bool(
+            self.plan[Decision.TRY_UNROLLING].get(site)
+        )
+
+    def _compiled_loops(self) -> list[Site]:
+        return [
+            site for site in self._loops if site not in OWN_SITES and not self._may_unroll(site)
+        ]
+
+    def stage(self, *lists: Any, more: Sequence[Any] = (), with_arrays: bool = False) -> bool:
+        """Have the next attempt stage Python's lists, if one type fits their items and `more`."""
+        family, families = Family(), self.plan[Decision.STAGE_LIST]
+        originals = [original for items in lists for original in self._originals(items)]
+        keys = [self.lists[id(items)][0] for items in originals if id(items) in self.lists]
+        if not keys or any(families.get(key, family) is None for key in keys):
+            return False
+        if not all(map(family.admit_all, (*lists, more))) or family.holds_arrays > with_arrays:
+            return False
+        family.loops = self._compiled_loops()
+        for key in keys:
+            tried = families[key].loops if key in families and self._loops else ()
+            budgets = self.plan[Decision.TRY_UNROLLING]
+            # Unrolling only some of its loops would not make its items constants.
+            futile = [site for site in tried if (budgets.get(site) or 0) <= LARGE_BUDGET]
+            self.plan.withdraw(Decision.TRY_UNROLLING, futile)
+            self.plan.set(Decision.STAGE_LIST, key, family)
+        rows = {id(row): row for items in originals for row in items if type(row) is list}
+        for row in rows.values():
+            self.stage(row, with_arrays=with_arrays)
+        return True
+
+    def _originals(self, items: Any) -> list[Any]:
+        """The lists that it may stand for, if a loop or a branch has carried it."""
+        notes = self.trace.notes
+        if id(items) not in notes.rebuilt:
+            return [items]
+        carried = (other for other, *_ in notes.frozen if type(other) is list)
+        return [other for other in carried if len(other) == len(items)]
+
+    def require_staged(self, items: Any, *more: Any) -> None:
+        """End the attempt if the next can stage this list."""
+        if type(items) is list and self.stage(items, more=more):
+            self.trace.retry()
+
+    def reconcile(self, a: Any, b: Any) -> None:
+        """Two lists meet in a variable. If one is staged, or a loop changes its length, both are."""
+        plain = [items for items in (a, b) if type(items) is not StagedList]
+        if not plain:
+            a.meet(b)
+        elif (len(plain) == 1 or (self._loops and len(a) != len(b))) and self.stage(*plain):
+            self.trace.retry()
+
+    def state_of(self, roots: list[Any]) -> MutableState:
+        if large := self._large[:]:
+            self._large.clear()
+            seen = self.stack.seen_without(large)
+            if sum(self.stage(items) for items in large if seen.reaches(items)):
+                self.trace.retry()
+        return super().state_of(roots)
+
+    def _is_unrolled(self, site: Site, length: Dim | None) -> bool:
+        is_filling, self._is_filling = self._is_filling, False
+        if site in OWN_SITES:
+            return type(length) is int and length <= MAX_SHORT_TRIPS
+        if is_filling and site not in self.plan[Decision.UNROLL]:
+            return False
+        return super()._is_unrolled(site, length)
+
+    def loop_over(self, site: Site, iterable: Any, body: Body) -> None:
+        lists = iterable.lists if type(iterable) is IndexedIterator else [iterable]
+        # The body can reach a list of lists through the rows that it is given.
+        vars(body)["grids"] = tuple(
+            v for v in lists if type(v) is StagedList and v.family.levels[1:]
+        )
+        super().loop_over(site, iterable, body)
+
+    def sweep(self, count: Dim, body: Callable[[Dim], None]) -> None:
+        """A loop of tenfold's own."""
+        self.loop_over(SWEEP, TracedRange(as_number(count)), lambda n: body(size_from(n)))
+
+    def for_each_integer(self, key: Any, use: Callable[[Any], Any], roots: Any) -> Any:
+        """`use(key)`, for an index that has one of several types."""
+        if type(key) is TracedUnion:
+            return key.each(use, roots)
+        kinds = [kind for kind in tags.in_order(key.tag.types) if np.dtype(kind).kind in "iu"]
+        is_integer = term_of_truth(tags.has_type(key, kinds))
+        check(is_integer, TypeError, "list indices must be integers or slices, not float")
+        return use(tags.variant(key, np.int64))
+
+    # New lists
+
+    def new_list(self, items: list[Any], key: Hashable = None) -> Any:
+        """What the function gets for a list that it has just made, and that nothing else holds."""
+        key = key or self.key_for(list)
+        if (family := self.planned(key)) is not None:
+            if family.admit_all(items):
+                return StagedList.holding((key,), family, items)
+            self.plan.withdraw(Decision.STAGE_LIST, [key])
+        self.lists[id(items)] = key, items
+        if _size_of(items) > MAX_PYTHON_ITEMS:
+            self._large.append(items)
+        return items
+
+    def family_of_new(self, key: Hashable, length: Any) -> Family | None:
+        """`planned`, for a list that Python should not make if it is long or its length unknown."""
+        if isinstance(length, Traced):
+            return self.planned(key) if length.has_value else self.family_for(key)
+        return self.family_for(key) if length > MAX_PYTHON_ITEMS else self.planned(key)
+
+    def as_sequence(self, iterable: Any) -> Any:
+        """A list or a tuple with its items."""
+        return iterable if is_sequence(iterable) else self.list_of(iterable)
+
+    def list_of(self, iterable: Any) -> Any:
+        """`list(iterable)`"""
+        if type(iterable) is StagedList:
+            return iterable.copy()
+        key, indexed = self.key_for(list), None if is_sequence(iterable) else as_indexed(iterable)
+        has_views = isinstance(iterable, np.ndarray) and iterable.ndim != 1
+        if indexed is None or has_views:
+            return self.new_list(list(self.iterators.iterate(iterable)), key)
+        length = larger(indexed.length, 0)
+        is_known = type(iterable) is TracedRange and not sequences.is_unknown(vars(iterable))
+        family = self.planned(key) if is_known else self.family_of_new(key, as_number(length))
+        if family is None:
+            return self.new_list(list(iterable), key)
+        if isinstance(iterable, TracedArray):
+            return self.list_from_array(key, family, iterable, iterable.dtype)
+        items = StagedList.reserved((key,), family, length)
+        self.sweep(length, lambda n: items.put(as_number(n), indexed.item(n)))
+        if type(iterable) is IndexedIterator:
+            iterable.mark_consumed()
+        return items
+
+    def list_from_array(self, key: Hashable, family: Family, array: Any, kind: Any) -> StagedList:
+        """The elements as numbers of a kind, in a list for each axis."""
+        item = list_items.item_of_kind(kind, array.dtype)
+        flat = array.astype(item.dtype, "C").reshape(-1)
+        (own := Family()).widen(item)
+        source = StagedList((key,), own, Columns([flat], 0, as_number(flat.shape[0])), None)
+        levels = [family]
+        for extent in array.shape[1:]:
+            if not levels[-1].admit_rows():
+                source.refuse("an item of another type or shape")
+            levels = family.levels[: len(levels) + 1]
+            levels[-1].note_length(extent)
+        if not levels[-1].admit_all(source):
+            source.refuse("an item of another type or shape")
+        items = StagedList.holding((key,), levels[-1], source, 0)
+        for axis in reversed(range(1, array.ndim)):
+            count, width = map(as_number, (math.prod(array.shape[:axis]), array.shape[axis]))
+            starts = dispatch(np.arange, count) * width
+            items = StagedList.around((key,), levels[axis - 1], items, starts, starts + width)
         return items
 
     # A comprehension with one `for` knows its length first, so an array of it has that extent.
 
-    def is_short(self, iterable: Any) -> bool:
-        """Whether a list comprehension over it had better be unrolled."""
-        indexed = as_indexed(narrowed(iterable))
-        length = 0 if indexed is None else indexed.length
-        return type(length) is int and length <= MAX_UNROLLED_ITEMS
+    def comprehension(self) -> Hashable:
+        return self.key_for(list)
 
-    def list_for(self, iterable: Any) -> Any:
+    def is_short(self, key: Hashable, iterable: Any, has_one_clause: bool) -> bool:
+        """Whether a list comprehension over it had better be Python's own."""
+        indexed = as_indexed(narrowed(iterable))
+        if key in self.plan[Decision.ROLL] or indexed is None:
+            return key not in self.plan[Decision.ROLL]
+        is_short = type(indexed.length) is int and indexed.length <= MAX_UNROLLED_ITEMS
+        return is_short and not (has_one_clause and self.planned(key))
+
+    def keeps(self, key: Hashable, condition: Any) -> bool:
+        """The filter of a short comprehension, which Python can apply only if it is known."""
+        if type(truth := self.truth(condition)) is not bool:
+            self.plan.take(Decision.ROLL, [key])
+            self.trace.retry()
+        return truth
+
+    def list_for(self, key: Hashable, iterable: Any) -> Any:
         """The list for a comprehension over it, with room for an item from each trip."""
         indexed = as_indexed(narrowed(iterable))
-        assert indexed is not None
-        if type(items := self.new_list([])) is StagedList:
-            items.reserve(larger(indexed.length, 0))
-        return items
+        if indexed is None or (family := self.planned(key)) is None:
+            return self.new_list([], key)
+        self._is_filling = True
+        return StagedList.reserved((key,), family, larger(indexed.length, 0))
 
     def put(self, items: Any, number: Any, value: Any, is_new_list: bool) -> None:
-        """Store one trip's item. A list or a tuple that nobody else holds can be kept as a row."""
+        """Store one trip's item."""
         if type(items) is StagedList:
-            items.has_lists = is_new_list
-            items.put(number, _as_row(value) if is_new_list else value, leaves_of(value))
-            return
-        key = self.lists[id(items)][0]
-        if isinstance(number, Traced) and key not in self.plan[Decision.STAGE_LIST]:
-            self._plan_comprehension(key, _as_row(value) if is_new_list else value)
+            return items.put(number, value, is_new_list)
+        key, site = self.lists[id(items)][0], self._loops[-1] if self._loops else None
+        if site and isinstance(number, Traced) and self.plan[Decision.STAGE_LIST].get(key, True):
+            is_view = isinstance(value, TracedArray) and value.ndim and not value.is_constant
+            is_plain = not (is_view or isinstance(value, list))
+            is_untried = site not in self.plan[Decision.TRY_UNROLLING] and not self._may_unroll(
+                site
+            )
+            if is_untried and is_plain and needs_no_data(self.trace.builder.block, []):
+                self.try_unrolling(site, LARGE_BUDGET)  # so that a table of constants stays one
+            elif not self.stage(items, more=[value], with_arrays=True):
+                self.plan.set(Decision.STAGE_LIST, key, None)
             self.trace.retry()
         items.append(value)
 
-    def _plan_comprehension(self, key: Hashable, value: Any) -> None:
-        plan, site = self.plan, self._loops[-1]
-        is_view = isinstance(value, TracedArray) and value.ndim and not value.is_constant
-        is_untried = site not in plan[Decision.TRY_UNROLLING]
-        if is_untried and not is_view and needs_no_data(self.trace.builder.block, []):
-            self.try_unrolling(site, LARGE_BUDGET)  # so that a table of constants stays one
-        else:
-            values = value.options if type(value) is TracedUnion else [value]
-            plan.set(Decision.STAGE_LIST, key, abstract_item(values))
+    # Tables
 
-    # Python's own reductions, as loops and branches, so that each number keeps its type
+    def _table(self, items: Any) -> tuple[_Table, Family | None]:
+        """The entry for a sequence, with its family if a table can stand for it."""
+        if id(items) not in self._tables:
+            self._tables[id(items)] = _Table(items, self.key_for(_Table))
+        table = self._tables[id(items)]
+        if _has_own_rows(items) or (family := self.family_for(table.key)) is None:
+            return table, None
+        is_same = table.copy is not None and _are_same(items, table.copied)
+        if not is_same and not (_fits(items) and family.admit_all(items)):
+            return table, None
+        family.allow_copies()
+        return table, family
 
-    def aggregate(self, function: Any, call: Body, args: tuple[Any, ...], kwargs: Any) -> Any:
-        """`sum`, `min` or `max`; NotImplemented if it needs no control flow. `call` traces it."""
-        if len(args) == 1 and type(args[0]) is StagedList:
-            return self._reduce_list(function, call, args[0], kwargs)
-        if function is sum or len(args) < 2 or kwargs or not _keep_their_types(args):
-            return NotImplemented
-        beats = operator.gt if function is max else operator.lt
-        return reduce(lambda a, b: self.when(beats(b, a), lambda: b, lambda: a), args)
+    def is_long_table(self, items: Any) -> bool:
+        """Whether a loop over a sequence should be compiled."""
+        if len(items) <= MAX_UNROLLED_ITEMS:
+            return False
+        if type(items) is list and _has_own_rows(items):
+            return id(items) in self.lists and self._may_stage(items)
+        return self._table(items)[1] is not None
 
-    def _reduce_list(self, function: Any, call: Body, items: StagedList, options: Any) -> Any:
-        if not options.keys() <= {"start" if function is sum else "default"}:
-            items.refuse(f"this form of `{function.__name__}`")
-        if function is not sum and options:
-            whole = partial(self._reduce_list, function, call, items, {})
-            return self.when(items, whole, lambda: options["default"])
-        if function is not sum:
-            require_elements(items.shape[0], f"{function.__name__}() iterable argument is empty")
-        if items.is_like_a_vector and items.rows.dtype != bool:
-            return call(items.rows, **options)
-        state = [options.get("start", 0) if function is sum else items[0]]
+    def _may_stage(self, items: list[Any]) -> bool:
+        return bool(self.plan[Decision.STAGE_LIST].get(self.lists[id(items)][0], True)) and _fits(
+            items
+        )
 
-        def step(item: Any) -> None:
-            state[0] = state[0] + item if function is sum else call(state[0], item)
+    def table_of(self, items: Any) -> StagedList | None:
+        """A staged list to read in place of a sequence, made in the outermost scope that can."""
+        if _has_own_rows(items):
+            self.require_staged(items)
+        table, family = self._table(items)
+        if family is None:
+            return None
+        scope = self.trace.scope
+        is_open = table.copy is not None and scope.around(table.copy.store.scope.block)
+        if not (is_open and _are_same(items, table.copied)):
+            traced = (v for v in leaves_of(items) if isinstance(v, Traced))
+            homes = [_home_of(number, scope) for number in traced]
+            with self.trace.within(max(homes, key=lambda s: s.depth, default=self.trace.outermost)):
+                table.copy, table.copied = _copy_of((table.key,), family, items), list(items)
+        return table.copy
 
-        self.loop_over(_SITE, items, step)
-        return state[0]
+    def item_at(self, items: Any, index: Any) -> Any:
+        """`items[index]`. If no table fits the items, Python asks for the index's value."""
+        if type(items) is StagedList or not sequences.is_unknown(index):
+            return items[index]
+        if type(index) is TracedUnion or (tags.tag_of(index) and not sequences.is_index(index)):
+            return self.for_each_integer(index, lambda one: self.item_at(items, one), None)
+        if not sequences.is_index(index):
+            return items[index]
+        is_short = 0 < len(items) <= sequences.MAX_SHORT and sequences.are_alike(items)
+        if not is_short and (table := self.table_of(items)) is None:
+            return items[index]
+        message = f"{items.__class__.__name__} index out of range"
+        position = sequences.position_of(index, len(items), message)
+        if not is_short:
+            return table[as_number(position)]
+        return sequences.chosen(items, [term_of(position) == n for n in range(1, len(items))])
+
+    def refuse_list(self, items: Any, what: str) -> NoReturn:
+        """Give up a staged list, or the table for one of Python's."""
+        if type(items) is StagedList:
+            items.refuse(what)
+        keys = [self._table(items)[0].key, *self.lists.get(id(items), ())[:1]]
+        for key in keys:
+            self.plan.set(Decision.STAGE_LIST, key, None)
+        self.trace.retry()
 
 
-def _as_row(value: Any) -> Any:
-    """A table of numbers as an array. Anything else stays as it is, and fits no staged list."""
-    leaves = leaves_of(value)
-    if all(is_scalar(v) or isinstance(v, TracedArray | StagedList) for v in leaves):
-        try:
-            return dispatch(np.array, value)
-        except ValueError:  # ragged
-            pass
-    return value
+def _size_of(items: Any) -> int:
+    return len(items) * _size_of(items[0]) if type(items) is list and items else 1
 
 
-def _keep_their_types(values: Sequence[Any]) -> bool:
-    """Whether no one type would compute as each of them does."""
-    if any(type(value) is TracedUnion for value in values):
-        return True
-    is_unknown = any(isinstance(value, Traced) and not value.has_value for value in values)
-    if not is_unknown or not all(map(is_scalar, values)):
-        return False
-    listed: list[AbstractValue] = list(map(Fixed, values))
-    return isinstance(reduce(join, listed), Choice)
+def _has_own_rows(items: Any) -> bool:
+    """Whether it holds lists that the function could change, so that a copy would not do."""
+    return not {list, StagedList}.isdisjoint(map(type, items))
+
+
+def _fits(items: Any) -> bool:
+    return (trial := Family()).admit_all(items) and not trial.holds_arrays
+
+
+def _are_same(a: Sequence[Any], b: Sequence[Any]) -> bool:
+    return len(a) == len(b) and all(map(operator.is_, a, b))
+
+
+def _home_of(number: Traced, scope: Scope) -> Scope:
+    """The outermost scope that can store a number, within this one."""
+    if has_several_types(number):
+        return scope
+    homes = (scope.home_of(value) or scope for value in number.ssa_values)
+    return max(homes, key=lambda home: home.depth)
+
+
+def _copy_of(keys: Keys, family: Family, items: Sequence[Any]) -> StagedList:
+    if not isinstance(rows := family.item, Family):
+        return StagedList.holding(keys, family, items, 0)
+    cells = _copy_of(keys, rows, [item for row in items for item in row])
+    stops = np.cumsum(lengths := np.array(list(map(len, items)), INT64))
+    return StagedList.around(keys, family, cells, stops - lengths, stops)

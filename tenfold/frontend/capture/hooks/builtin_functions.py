@@ -7,6 +7,7 @@ from collections.abc import Callable
 from functools import cache, partial
 from typing import Any
 
+from tenfold.frontend.capture.hooks import sequences
 from tenfold.frontend.capture.specialization import SpecializationPolicy
 from tenfold.frontend.numpy.scalars import aggregates, conversions
 from tenfold.frontend.numpy.scalars.errors import are_known
@@ -118,7 +119,8 @@ def contains(container: Any, item: Any) -> Any:
     if type(item) is TracedUnion:
         return item.each(partial(contains, container), container)
     require_known(item)
-    answer = aggregates.contains(container, item)
+    if (answer := sequences.contains(container, item)) is NotImplemented:
+        answer = aggregates.contains(container, item)
     return item in container if answer is NotImplemented else answer
 
 

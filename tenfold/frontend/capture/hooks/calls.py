@@ -18,6 +18,7 @@ from tenfold.frontend.capture.control_flow.regions import Invariants
 from tenfold.frontend.capture.control_flow.staging import Flow
 from tenfold.frontend.capture.hooks.builtin_functions import contains
 from tenfold.frontend.capture.hooks.loads import ArraysRead, CachedProperties, Loads
+from tenfold.frontend.capture.hooks.sequences import left_operand
 from tenfold.frontend.capture.hooks.special_methods import Operands
 from tenfold.frontend.capture.hooks.stdlib import Reports, StandardLibrary
 from tenfold.frontend.capture.inputs import kinds
@@ -225,6 +226,7 @@ REWRITER = Rewriter(
         match_class=lambda *parts: _active().library.introspection.match_class(*parts),
         identical=lambda a, b: _active().library.identical(a, b),
         contains=contains,
+        left_operand=left_operand,
         text=marked,
     )
 )

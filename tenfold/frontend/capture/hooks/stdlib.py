@@ -20,7 +20,7 @@ import numpy as np
 
 from tenfold.frontend.capture.control_flow import iterables
 from tenfold.frontend.capture.control_flow.staging import Flow
-from tenfold.frontend.capture.hooks import tensors
+from tenfold.frontend.capture.hooks import sequences, tensors
 from tenfold.frontend.capture.hooks.builtin_functions import call_on_scalars
 from tenfold.frontend.capture.hooks.introspection import Introspection
 from tenfold.frontend.capture.hooks.loads import Loads
@@ -153,8 +153,8 @@ class StandardLibrary(Internal):
         self.introspection = introspection = Introspection(loads, classes)
         self.identical = functools.partial(identical, loads.inputs, flow)
         on_each_option = {
-            copy.copy: introspection.copy,
-            copy.deepcopy: introspection.deepcopy,
+            copy.copy: functools.partial(sequences.shallow_copy, introspection.copy),
+            copy.deepcopy: functools.partial(sequences.deep_copy, introspection.deepcopy),
             dataclasses.replace: introspection.replace,
             dataclasses.asdict: introspection.asdict,
             dataclasses.astuple: introspection.astuple,
@@ -274,10 +274,9 @@ class StandardLibrary(Internal):
             and function is not dict
         ):
             kwargs["key"] = self._hooked_if_callable(kwargs["key"])
-        if is_among(function, (sum, min, max)):
-            result = self._flow.aggregate(function, again, args, kwargs)
-            if result is not NotImplemented:
-                return result
+        member, given = unbound(function), args
+        if (result := sequences.call(member, function, again, args, kwargs)) is not NotImplemented:
+            return result
         used = 1 if function is next else len(args)  # its default is only passed on
         union = next((arg for arg in args[:used] if type(arg) is TracedUnion), None)
         if union is not None and (package in ("math", "cmath") or id(function) in USES):
@@ -305,7 +304,8 @@ class StandardLibrary(Internal):
                 if (union := union_in((args, kwargs))) is None:
                     raise
                 return union.into(again, args, kwargs, function)
-        return unwrapped_leaves(result) if use is Use.COMPARISON else unwrapped(result)
+        result = unwrapped_leaves(result) if use is Use.COMPARISON else unwrapped(result)
+        return sequences.noted(member, given, kwargs, result)
 
     def _refuse_looking_inside(self, function: Any, package: str, args: tuple[Any, ...]) -> None:
         # Built-in functions and containers hold an object or call its methods; they never look

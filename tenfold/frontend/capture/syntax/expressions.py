@@ -14,8 +14,6 @@ from tenfold.frontend.capture.syntax.reductions import Reduction, as_appending, 
 from tenfold.frontend.capture.syntax.sites import RESERVED
 
 _LONGEST_CHAIN = 8
-# A list that is written with more items is a table, and not the start of a history.
-_LONGEST_GROWING_LIST = 3
 
 
 def _first_parameter(arguments: ast.arguments) -> str | None:
@@ -56,7 +54,7 @@ class Expressions(ast.NodeTransformer):
 
     def visit_List(self, node: ast.List) -> Any:
         self.generic_visit(node)
-        is_made = isinstance(node.ctx, ast.Load) and len(node.elts) <= _LONGEST_GROWING_LIST
+        is_made = isinstance(node.ctx, ast.Load)
         return at(self._call("new_list", node), node) if is_made else node
 
     def visit_UnaryOp(self, node: ast.UnaryOp) -> Any:

@@ -72,6 +72,7 @@ _USES: dict[str, tuple[Use | None, ...]] = {
     }.items()
     for opcode in opcodes.split()
 }
+_ON_LISTS = (BinaryOp.ADD, BinaryOp.INPLACE_ADD, BinaryOp.MULTIPLY)
 _HAS_FORMAT_SPEC = 4
 # No replacement of an instruction pushes more than this beyond what the instruction itself does.
 _MAX_EXTRA_DEPTH = 4
@@ -100,6 +101,8 @@ class HookTable:
     identical: Callable[[Any, Any], Any]
     contains: Callable[[Any, Any], Any]
     """Gets the container and the item. Like `identical`, it may give a traced bool."""
+    left_operand: Callable[[Any, Any], Any]
+    """Gets the operands of what may be an operator on a list, and gives the left one to use."""
     text: Callable[[Any], Any]
     """Gets what a format has made, and gives the value to use."""
 
@@ -234,7 +237,7 @@ class Rewriter:
             case "BINARY_OP" if arg in (BinaryOp.REMAINDER, BinaryOp.INPLACE_REMAINDER):
                 return [*_on_pair(self._remainder), instr, *_on_top(hooks.text)]
             case "BINARY_OP" if arg == BinaryOp.INPLACE_ADD:
-                return [*_on_pair(self._extension), instr]
+                return [*_on_pair(self._extension), *self._left_operand(opcode, arg), instr]
             case "BUILD_SET":
                 return [*self._operands(*[Use.KEY] * arg), instr]
             case "BUILD_MAP":
@@ -250,7 +253,17 @@ class Rewriter:
             case "CALL_INTRINSIC_1" if arg.name == "INTRINSIC_UNARY_POSITIVE":
                 opcode = "UNARY_POSITIVE"
         uses = _USES.get(opcode, ())
-        return [*self._operands(*uses), instr, *(_on_top(hooks.text) if Use.TEXT in uses else ())]
+        operands = [*self._operands(*uses), *self._left_operand(opcode, arg)]
+        return [*operands, instr, *(_on_top(hooks.text) if Use.TEXT in uses else ())]
+
+    def _left_operand(self, opcode: str, arg: Any) -> list[Step]:
+        hook = self._hooks.left_operand
+        if opcode.endswith(("BINARY_SLICE", "STORE_SLICE")):
+            return _at_depth(3, lambda items: hook(items, None))
+        is_taken = (
+            arg in _ON_LISTS if opcode == "BINARY_OP" else opcode.endswith(("SUBSCR", "COMPARE_OP"))
+        )
+        return _on_pair(lambda left, right: (hook(left, right), right)) if is_taken else []
 
     def _operands(self, *uses: Use | None) -> list[Step]:
         def prepare(use: Use) -> Callable[[Any], Any]:

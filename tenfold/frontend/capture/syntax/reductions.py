@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import ast
 import math
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -88,14 +89,25 @@ def as_appending(items: ast.ListComp, builder: SyntaxBuilder) -> Reduction | Non
     if hasattr(items, _FROM_TEMPLATE) or (apart := _taken_apart(items, is_test=False)) is None:
         return None
     clauses, element, parts = apart
-    lines = [f"if runtime.is_short(items): return [{' '.join([element, *clauses])}]"]
+    kept = (re.sub("^if (.*)", r"if runtime.keeps(key, \1)", clause) for clause in clauses)
+    lines = [
+        "key = runtime.comprehension()",
+        f"if runtime.is_short(key, items, {len(clauses) == 1}):",
+        f" return runtime.new_list([{' '.join([element, *kept])}], key)",
+    ]
     if len(clauses) == 1:
         target = clauses[0].removeprefix("for ").removesuffix(" in items")
-        is_new_list = isinstance(items.elt, ast.List | ast.Tuple | ast.ListComp)
-        lines += ["total = runtime.list_for(items)", f"for number, {target} in enumerate(items):"]
+        is_new_list = isinstance(items.elt, ast.List | ast.ListComp)
+        lines += [
+            "total = runtime.list_for(key, items)",
+            f"for number, {target} in enumerate(items):",
+        ]
         lines += [f" runtime.put(total, number, {element}, {is_new_list})"]
     else:
-        lines += ["total = []", *_nested(clauses, [f"total.append({element})"])]
+        lines += [
+            "total = runtime.list_for(key, None)",
+            *_nested(clauses, [f"total.append({element})"]),
+        ]
     template = _Template(builder, {"enumerate": enumerate})
     function = _define("list", ["items"], parts, [*lines, "return total"], template)
     return Reduction(at(function, items), [items.generators[0].iter], parts)
