@@ -69,16 +69,22 @@ class Plain:
     def either(self, site, first, second):
         return first or self._run(site, second)
 
-    def is_short(self, items):
+    def comprehension(self):
+        return None
+
+    def keeps(self, key, condition):
+        return condition
+
+    def is_short(self, key, items, has_one_clause):
         return type(items) is not range or len(items) < 2
 
-    def list_for(self, items):
+    def list_for(self, key, items):
         return []
 
     def put(self, items, number, value, is_new_list):
         items.insert(number, value)
 
-    def new_list(self, items):
+    def new_list(self, items, key=None):
         return items
 
     def negate(self, value):

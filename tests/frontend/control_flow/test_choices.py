@@ -192,7 +192,7 @@ def test_the_shape_of_a_chosen_array_is_not_set_apart_from_it():
 def test_a_numpy_scalar_leaves_a_product_to_sequences_and_objects():
     check(lambda x, n: ([1.0] * n, n * (2,), x[0] * Body(2.0), x[0] * range(3)), MIXED, np.int64(3))
     check(lambda x: x[0] == None, MIXED)  # noqa: E711
-    assert "needs the value" in refusal(lambda x: [0] * x.argmax(), MIXED)
+    check_both(lambda x: [0] * x.argmax())
 
 
 def test_a_decorator_inside_the_function_is_followed():

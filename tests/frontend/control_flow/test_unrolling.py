@@ -199,8 +199,8 @@ def test_past_the_limit_the_error_says_why():
 
 def test_a_long_list_is_refused_early():
     def over_a_list(x):
-        for step in [1.5] * 10**5:
-            x = x + step
+        for step in [np.sin] * 10**5:
+            x = step(x)
 
     assert "runs over Python objects" in refusal(over_a_list, X)
 

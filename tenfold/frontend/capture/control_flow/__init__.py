@@ -5,7 +5,10 @@ To follow that call, read from the top. `capture/fixpoint.py` repeats it until n
 
 staging.py  loops.py    what rewritten code calls; whether a loop is unrolled, peeled or compiled
 staged_loop.py          emits one loop, and widens its invariant; `counters.py` bounds its ints
-iterables.py  iterators.py  lists.py      what a `for` runs over, and the lists that it fills
+iterables.py  iterators.py                what a `for` runs over
+lists.py  list_references.py              staged lists: their methods, and their aliases
+list_items.py  list_storage.py  list_conversion.py    their types; memory; arrays and results
+sequences.py            searches, compares and sorts lists and tuples of run-time numbers
 branches.py  regions.py  raising.py       emit a branch; trace a body; raise from inside one
 abstract_values.py  numbers.py  containers.py     the lattice of what a variable may hold
 mutable_state.py        finds the variables, items and attributes that a body can change

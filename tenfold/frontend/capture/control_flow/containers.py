@@ -30,7 +30,7 @@ def taken_apart(value: Any) -> pytree.Node | None:
     """The structure and the children of a value, if the program can carry those in its place."""
     if isinstance(value, Traced | Opaque):
         is_staged = hasattr(type(value), "taken_apart")
-        return value.taken_apart() if is_staged and not _is_kept_apart(list) else None  # type: ignore[operator]
+        return value.taken_apart() if is_staged and not _is_kept_apart(list) else None
     if placeholders.is_unknown(value):
         recipe, shown = placeholders.taken_apart(value)
         return Structure(str, (recipe,), partial(placeholders.put_together, recipe)), shown

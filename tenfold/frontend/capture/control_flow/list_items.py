@@ -59,6 +59,8 @@ class Family(Internal):
         """Whether it has copied a view of an argument."""
         self.is_copied = False
         """Whether copies stand in for references to its lists, so that no shared one may change."""
+        self.is_uneven = False
+        """Whether the rows of one pool may differ in a length that is a run-time value."""
         self._widths: frozenset[int | None] = frozenset()
         self._item: Item = NOTHING
         self._parent: Family | None = None
@@ -127,6 +129,7 @@ class Family(Internal):
         if own in other.levels or other in own.levels or not own.widen(other.item):
             return False
         own._update(_widths=own._widths | other._widths, is_copied=own.is_copied or other.is_copied)
+        own._update(is_uneven=own.is_uneven or other.is_uneven)
         other._update(_parent=own)
         own.is_used |= other.is_used
         return True
@@ -135,6 +138,9 @@ class Family(Internal):
         """Note a row's length; None for one that changes."""
         widths = self.root._widths | {length if type(length) is int else None}
         self._update(_widths=widths if len(widths) == 1 else frozenset([None]))
+
+    def allow_uneven(self) -> None:
+        self._update(is_uneven=True)
 
     def allow_copies(self) -> None:
         self._update(is_copied=True)
@@ -163,7 +169,7 @@ def _samples(values: Sequence[Any]) -> Sequence[Any]:
     kinds = set(map(type, values))
     if not kinds <= {type(None), *tags.TYPES}:
         return values
-    groups = ([value for value in values if type(value) is kind] for kind in kinds)
+    groups: Any = ([value for value in values if type(value) is kind] for kind in kinds)
     return [max(group, key=abs) if type(group[0]) is int else group[0] for group in groups]
 
 
@@ -181,7 +187,7 @@ def item_of(value: Any) -> Item | None:
         return None if None in fields else Group(flatten(value)[0], fields)
     if not isinstance(value, np.ndarray) and (facts := Fixed(value).facts) is not None:
         return _with_reach(facts.abstract.lossless, facts.reach)
-    array = abstract_values.opened(Fixed(value)) if isinstance(value, np.ndarray) else None
+    array = abstract_values.opened(Fixed(value)) if isinstance(value, Traced) else None
     if not isinstance(array, Array) or not is_static(shape := shape_of(array)):
         return None
     return replace(array, numbers=(*shape, *[None] * (len(shape) + 1)), writeable=False)
@@ -221,7 +227,9 @@ def _joined(a: Item | None, b: Item | None) -> Item | None:
             return _with_reach(common_number(*facts).lossless, max(a.reach, b.reach))
         case ((Number() | Array()), (Number() | Array())):
             # Equal arrays would not have their orders in memory compared.
-            both = abstract_values.join(a, replace(b, writeable=None) if shape_of(b) else b)
+            both = abstract_values.join(
+                a, replace(b, writeable=None) if isinstance(b, Array) else b
+            )
             if isinstance(both, Array):
                 return replace(both, writeable=False) if shape_of(a) == shape_of(b) else None
             number = abstract_values.one_number([a, b])

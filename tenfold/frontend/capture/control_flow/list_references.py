@@ -22,6 +22,7 @@ from tenfold.frontend.capture.control_flow.list_storage import (
     Columns,
     Pool,
     Row,
+    Spans,
     Store,
     cells_at,
     fill,
@@ -41,7 +42,7 @@ from tenfold.frontend.tracer.values import PLAIN, Traced, as_number, compacted, 
 from tenfold.pytree import Node, Structure, leaves_of, substituted
 
 Keys = tuple[Hashable, ...]
-"""The arrivals whose decisions a refusal withdraws: a list's origin, and its own if it is a copy."""
+"""The arrivals whose decisions a refusal withdraws: a list's origin, and a copy's own."""
 
 # A smaller view is copied, so that a list which becomes an array needs no further attempt.
 _MIN_ELEMENTS_OF_VIEW = 1024
@@ -83,11 +84,20 @@ class ListReference(Traced):
         return items
 
     @classmethod
-    def around(cls, keys: Keys, family: Family, cells: Self, starts: Any, stops: Any) -> Self:
+    def around(
+        cls,
+        keys: Keys,
+        family: Family,
+        cells: Self,
+        starts: Any,
+        stops: Any,
+        width: Dim | None = None,
+    ) -> Self:
         """A list of lists, whose rows are these spans of another list's items."""
         count, spans = starts.shape[0], None
         if cells.family.width is None:
-            spans = Columns.of([INT64] * 3, count, count)
+            spans = Spans.of([INT64] * 3, count, count)
+            spans.lengths = {None if cells.family.is_uneven else width}
             fill(parts_of(spans), [starts, stops, stops])
         assert type(cells._store) is Columns
         pool = Pool(cells._store, spans, cells.family.width, cells._pool)
@@ -119,6 +129,10 @@ class ListReference(Traced):
         return (0 if self.family.item == NOTHING else self.store.length,)
 
     @property
+    def is_in_scope(self) -> bool:
+        return current().scope.around(self._scope.block) is not None
+
+    @property
     def is_row(self) -> bool:
         """Whether other objects may stand for the same list."""
         return self._is_shared or type(self._store) is Row
@@ -127,7 +141,7 @@ class ListReference(Traced):
     def version(self) -> tuple[Any, ...]:
         """A value that changes when the function resizes it."""
         if type(store := self._store) is Row:
-            return id(store.pool.cells), store.pool.spans and store.pool.spans.version
+            return id(store.pool.cells), getattr(store.pool.spans, "resizes", 0)
         return id(store), store.start, store.stop
 
     def refuse(self, what: str = "this") -> NoReturn:
@@ -149,13 +163,13 @@ class ListReference(Traced):
     def meet(self, other: ListReference) -> None:
         """Make one family of two lists that a variable may hold."""
         has_arrays = self.family.holds_arrays or other.family.holds_arrays
-        if not has_arrays and self.family.unite(other.family):
-            if type(self._store) is not type(other._store):
-                self.family.allow_copies()
+        is_mixed = type(self._store) is not type(other._store)
+        if not has_arrays and self.family.unite(other.family) and is_mixed:
+            self.family.allow_copies()
         settle()
 
     def share(self) -> None:
-        """Note that a copy may stand for it from here on. In a loop, that includes what is above."""
+        """Note that a copy may stand for it from here on, and so in all of a loop's later trips."""
         if not self.family.is_copied:
             return
         scope = self._written_in
@@ -171,9 +185,10 @@ class ListReference(Traced):
         self._written_in = current().scope
         if resizes and type(store := self.store) is Row:
             self.family.note_length(None)
+            self.family.allow_uneven()
             settle()
             assert store.pool.spans is not None
-            store.pool.spans.version += 1
+            store.pool.spans.resizes += 1
 
     # Items
 
@@ -227,10 +242,11 @@ class ListReference(Traced):
         pool, family = self._pool, self.family.item
         assert pool is not None and isinstance(family, Family)
         if not is_staged(source):
-            if not is_new:
+            if not is_new or isinstance(family.item, Family):
                 if not family.is_copied and not flow().stage(source):
                     family.allow_copies()
-                containers.freeze(source)
+                if not containers.is_frozen(containers.freeze(source)):
+                    self.refuse("holding a list that may change")
         elif type(store := source.store) is Row and store.pool.cells is pool.cells:
             return size_from(store.handle)
         elif family.is_copied or source.family.is_copied or not getattr(store, "is_local", False):
@@ -238,7 +254,7 @@ class ListReference(Traced):
             source.family.allow_copies()
             source.share()
         settle()
-        row = row or pool.allocate(length_of(source))
+        row = row or pool.allocate(family, length_of(source))
         type(self)(self._keys, family, row, pool.inner)._write(0, source)
         if is_staged(source) and not family.is_copied:
             source._keys, source.family = self._keys, family
@@ -276,7 +292,7 @@ class ListReference(Traced):
             if not pool.cells.is_local:
                 family.allow_copies()
         settle()
-        parts = [parts[0] + as_number(self._pool.absorb(other._pool))]
+        parts = [parts[0] + as_number(self._pool.absorb(self.family.item, other._pool))]
         for pool in other._pool.levels:
             pool.cells.is_abandoned = True
         return parts
@@ -286,7 +302,7 @@ class ListReference(Traced):
         copy = self.new(self._keys, self.family, length, length)
         copy._view, parts = self._view, list[Any](window(self.store, 0, length))
         if copy._pool is not None and self._pool is not None:
-            parts = [parts[0] + as_number(copy._pool.absorb(self._pool))]
+            parts = [parts[0] + as_number(copy._pool.absorb(self.family.item, self._pool))]
         copy._require_views(copy._holds_views == self._holds_views)
         fill(parts_of(copy.store), parts)
         return copy

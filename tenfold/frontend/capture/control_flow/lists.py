@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from tenfold.dialect.layout import Layout
-from tenfold.dialect.sizes import Dim
+from tenfold.dialect.sizes import Dim, Size
 from tenfold.frontend.capture.control_flow import list_items, sequences
 from tenfold.frontend.capture.control_flow.list_conversion import Block, rebuilding
 from tenfold.frontend.capture.control_flow.list_items import Family, shape_of
@@ -39,12 +39,26 @@ from tenfold.frontend.capture.control_flow.sequences import (
 from tenfold.frontend.numpy.scalars.conversions import size_from
 from tenfold.frontend.tracer.arrays import TracedArray
 from tenfold.frontend.tracer.context import hooked
-from tenfold.frontend.tracer.ir.bounds import are_equal, is_at_most
-from tenfold.frontend.tracer.ir.shapes import checked_extent, larger, require_elements
-from tenfold.frontend.tracer.ir.terms import require_equal, require_room, term_of
+from tenfold.frontend.tracer.ir.bounds import are_equal, is_at_most, record
+from tenfold.frontend.tracer.ir.shapes import (
+    checked_extent,
+    larger,
+    require_at_most,
+    require_elements,
+)
+from tenfold.frontend.tracer.ir.terms import (
+    Term,
+    apply,
+    require_equal,
+    require_room,
+    symbol_for,
+    term_of,
+)
 from tenfold.frontend.tracer.scalar_kinds import FLOAT
+from tenfold.frontend.tracer.trace import current
 from tenfold.frontend.tracer.unions import has_several_types, switch
 from tenfold.frontend.tracer.values import COMPARISONS, PLAIN, Priority, as_number, dispatch
+from tenfold.limits import EXTENT_BOUND
 from tenfold.pytree import substituted
 
 # These mean something else for a list than for an array.
@@ -75,12 +89,15 @@ class StagedList(ListReference):
     def reserved(keys: Keys, family: Family, length: Dim) -> StagedList:
         """A list with that many items, each of which is yet to be `put`."""
         list_items.settle()
+        length = checked_extent(length)
         return StagedList.new(keys, family, length, length, Pool.for_items_of(family, length))
 
     def put(self, number: Any, value: Any, is_new: bool = False) -> None:
         """Store an item for the first time. `is_new` is for a list that nothing else holds."""
         self._admit([value])
         position, pool = size_from(number), self._pool
+        if pool is not None:
+            pool.expect(self.family.item, larger(self.shape[0] - position, 0), length_of(value))
         row = Row(pool, as_number(position * pool.width)) if pool and pool.width else None
         self._save(position, value, is_new=is_new, row=row)
 
@@ -234,7 +251,9 @@ class StagedList(ListReference):
             return
         sequences.require_ordered(ranks)
         ranks = [rank[::-1] if reverse else rank for rank in reversed(ranks)]
-        order = np.lexsort(ranks) if len(ranks) > 1 else np.argsort(ranks[0], kind="stable")
+        order = (
+            dispatch(np.lexsort, ranks) if len(ranks) > 1 else np.argsort(ranks[0], kind="stable")
+        )
         order = (as_number(length - 1) - order)[::-1] if reverse else order
         parts = parts_of(self.store)
         fill(parts, [part[order] for part in parts])
@@ -286,7 +305,7 @@ class StagedList(ListReference):
     def repeated(self, keys: Keys, family: Family, count: Any) -> StagedList:
         if not family.admit_all(self):
             self.refuse("an item of another type or shape")
-        times, once = checked_extent(larger(size_from(count), 0)), self
+        times, once = _repetitions(size_from(count)), self
         if family.item != self.family.item:
             once = StagedList.holding(keys, family, self, 0)
         require_room((times, length := self.shape[0]))
@@ -411,6 +430,25 @@ class StagedList(ListReference):
             self.refuse("returning these arrays")
         self._require_views(False)
         return rebuilding(item, iter(parts_of(self.store)), self._pool, arrays), arrays
+
+
+def _repetitions(count: Dim) -> Dim:
+    """The count as an extent, computed outside the loops that do not change it."""
+    if not isinstance(count, Size):
+        return max(count, 0)
+    require_at_most(count, EXTENT_BOUND, "the list would be too long", MemoryError)
+
+    def make() -> Term:
+        term = apply("minimum", term_of(size := larger(count, 0)), EXTENT_BOUND)
+        record(term.value, [0, size], [EXTENT_BOUND, size])
+        return term
+
+    if is_at_most(0, count) and is_at_most(count, EXTENT_BOUND):
+        return count
+    trace = current()
+    homes = (trace.scope.home_of(symbol) or trace.scope for symbol in count.symbols)
+    with trace.within(max(homes, key=lambda scope: scope.depth)):
+        return symbol_for(("repetitions", count), make)
 
 
 for _name in COMPARISONS:

@@ -75,7 +75,7 @@ def is_unknown(value: Any) -> bool:
 
 
 def is_data(value: Any) -> bool:
-    """Whether it is made of numbers, texts and None, so that comparing it runs none of the user's."""
+    """Whether it is made of numbers, texts and None, which compare with no code of the user's."""
     if type(value) is TracedUnion:
         return all(map(is_data, value.options))
     if is_sequence(value):
@@ -194,7 +194,7 @@ def _first(test: Callable[[Any], Truth], start: Dim, stop: Dim, sequences: Seque
         while start + len(passes) < stop and (truth := test(start + len(passes))) is not True:
             passes.append(truth)
         found = term_of(start + len(passes))
-        for number, truth in reversed(list(enumerate(passes, start))):
+        for number, truth in reversed(list(enumerate(passes, int(start)))):
             found = found if truth is False else select(_term(truth), number, found)
         return size_of(found) if found.constant is not None else size_up_to(found, max(start, stop))
     position = [as_number(start)]
@@ -323,9 +323,8 @@ def _plain_bound(bound: Any) -> int:
 def require_ordered(keys: Any) -> None:
     """Refuse a NaN among numbers or arrays, whose place depends on Python's very algorithm."""
     nans = [np.any(key != key) for key in keys if np.result_type(key).kind not in "biu"]
-    _refuse_if(
-        reduce(either, map(flow().truth, nans), False), "a NaN has no place in a sorted list"
-    )
+    truths: list[Truth] = [False, *map(flow().truth, nans)]
+    _refuse_if(reduce(either, truths), "a NaN has no place in a sorted list")
 
 
 def sorted_by_selects(items: Sequence[Any], keys: Sequence[Any], reverse: bool) -> list[Any]:

@@ -47,6 +47,8 @@ MAX_UNROLLED_ITEMS = 32
 # Each item of a Python list is a slot, which every loop and branch around it has to look at.
 MAX_PYTHON_ITEMS = 256
 
+_DEEPEST = 4
+
 
 @dataclass
 class _Table:
@@ -143,7 +145,7 @@ class Flow(Loops):
             self.trace.retry()
 
     def reconcile(self, a: Any, b: Any) -> None:
-        """Two lists meet in a variable. If one is staged, or a loop changes its length, both are."""
+        """Stage both lists in a variable, if one is staged or a loop changes the length."""
         plain = [items for items in (a, b) if type(items) is not StagedList]
         if not plain:
             a.meet(b)
@@ -182,7 +184,7 @@ class Flow(Loops):
         """`use(key)`, for an index that has one of several types."""
         if type(key) is TracedUnion:
             return key.each(use, roots)
-        kinds = [kind for kind in tags.in_order(key.tag.types) if np.dtype(kind).kind in "iu"]
+        kinds = [kind for kind in key.tag.types if issubclass(kind, int | np.integer)]
         is_integer = term_of_truth(tags.has_type(key, kinds))
         check(is_integer, TypeError, "list indices must be integers or slices, not float")
         return use(tags.variant(key, np.int64))
@@ -203,9 +205,8 @@ class Flow(Loops):
 
     def family_of_new(self, key: Hashable, length: Any) -> Family | None:
         """`planned`, for a list that Python should not make if it is long or its length unknown."""
-        if isinstance(length, Traced):
-            return self.planned(key) if length.has_value else self.family_for(key)
-        return self.family_for(key) if length > MAX_PYTHON_ITEMS else self.planned(key)
+        is_long = isinstance(length, Traced) or length > MAX_PYTHON_ITEMS
+        return self.family_for(key) if is_long else self.planned(key)
 
     def as_sequence(self, iterable: Any) -> Any:
         """A list or a tuple with its items."""
@@ -220,9 +221,7 @@ class Flow(Loops):
         if indexed is None or has_views:
             return self.new_list(list(self.iterators.iterate(iterable)), key)
         length = larger(indexed.length, 0)
-        is_known = type(iterable) is TracedRange and not sequences.is_unknown(vars(iterable))
-        family = self.planned(key) if is_known else self.family_of_new(key, as_number(length))
-        if family is None:
+        if (family := self.family_of_new(key, as_number(length))) is None:
             return self.new_list(list(iterable), key)
         if isinstance(iterable, TracedArray):
             return self.list_from_array(key, family, iterable, iterable.dtype)
@@ -250,7 +249,9 @@ class Flow(Loops):
         for axis in reversed(range(1, array.ndim)):
             count, width = map(as_number, (math.prod(array.shape[:axis]), array.shape[axis]))
             starts = dispatch(np.arange, count) * width
-            items = StagedList.around((key,), levels[axis - 1], items, starts, starts + width)
+            items = StagedList.around(
+                (key,), levels[axis - 1], items, starts, starts + width, array.shape[axis]
+            )
         return items
 
     # A comprehension with one `for` knows its length first, so an array of it has that extent.
@@ -284,6 +285,8 @@ class Flow(Loops):
     def put(self, items: Any, number: Any, value: Any, is_new_list: bool) -> None:
         """Store one trip's item."""
         if type(items) is StagedList:
+            if self._loops and self._loops[-1] in self.plan[Decision.RECHECK_LENGTH]:
+                items.refuse("filling it from a list that changes meanwhile")
             return items.put(number, value, is_new_list)
         key, site = self.lists[id(items)][0], self._loops[-1] if self._loops else None
         if site and isinstance(number, Traced) and self.plan[Decision.STAGE_LIST].get(key, True):
@@ -334,11 +337,9 @@ class Flow(Loops):
         table, family = self._table(items)
         if family is None:
             return None
-        scope = self.trace.scope
-        is_open = table.copy is not None and scope.around(table.copy.store.scope.block)
-        if not (is_open and _are_same(items, table.copied)):
+        if table.copy is None or not (table.copy.is_in_scope and _are_same(items, table.copied)):
             traced = (v for v in leaves_of(items) if isinstance(v, Traced))
-            homes = [_home_of(number, scope) for number in traced]
+            homes = [_home_of(number, self.trace.scope) for number in traced]
             with self.trace.within(max(homes, key=lambda s: s.depth, default=self.trace.outermost)):
                 table.copy, table.copied = _copy_of((table.key,), family, items), list(items)
         return table.copy
@@ -349,14 +350,15 @@ class Flow(Loops):
             return items[index]
         if type(index) is TracedUnion or (tags.tag_of(index) and not sequences.is_index(index)):
             return self.for_each_integer(index, lambda one: self.item_at(items, one), None)
-        if not sequences.is_index(index):
-            return items[index]
+        if not sequences.is_index(index):  # Python has its own words for a float
+            return items[index.__class__() if isinstance(index, float | np.generic) else index]
         is_short = 0 < len(items) <= sequences.MAX_SHORT and sequences.are_alike(items)
-        if not is_short and (table := self.table_of(items)) is None:
+        table = None if is_short else self.table_of(items)
+        if table is None and not is_short:
             return items[index]
         message = f"{items.__class__.__name__} index out of range"
         position = sequences.position_of(index, len(items), message)
-        if not is_short:
+        if table is not None:
             return table[as_number(position)]
         return sequences.chosen(items, [term_of(position) == n for n in range(1, len(items))])
 
@@ -371,7 +373,12 @@ class Flow(Loops):
 
 
 def _size_of(items: Any) -> int:
-    return len(items) * _size_of(items[0]) if type(items) is list and items else 1
+    """About how many items it has, with those of its rows."""
+    size = 1
+    for _ in range(_DEEPEST):
+        if type(items) is list and items:
+            size, items = size * len(items), items[0]
+    return size
 
 
 def _has_own_rows(items: Any) -> bool:

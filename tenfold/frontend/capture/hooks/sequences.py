@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial, partialmethod, reduce
 from typing import Any
 
@@ -27,6 +28,7 @@ from tenfold.frontend.capture.control_flow.sequences import (
     is_unknown,
 )
 from tenfold.frontend.capture.control_flow.staging import MAX_UNROLLED_ITEMS
+from tenfold.frontend.capture.inputs.proxies import Proxy
 from tenfold.frontend.numpy.registry import implements
 from tenfold.frontend.numpy.scalars.conversions import as_python_number, is_scalar
 from tenfold.frontend.tracer.arrays import TracedArray
@@ -155,7 +157,8 @@ def noted(member: Any, args: tuple[Any, ...], kwargs: Any, result: Any) -> Any:
     """What the function gets for the result of Python's own call."""
     if (member is min or member is max) and len(args) == 1 and not kwargs:
         flow().extremes[id(result)] = result, args[0]
-    is_new = member is list or member is sorted or member is list.copy
+    is_copy = type(result) is list and getattr(member, "__name__", None) == "copy"
+    is_new = member is list or member is sorted or is_copy
     return flow().new_list(result) if is_new else result
 
 
@@ -177,7 +180,7 @@ def _search(member: Any, again: Any, items: Any, /, *args: Any, **kwargs: Any) -
 
 
 def _resize(member: Any, again: Any, items: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """Stage a list for `pop`, `insert`, `remove` or `extend`, if Python cannot tell what they do."""
+    """Stage a list for `pop`, `insert`, `remove` or `extend`, if Python cannot follow that."""
     if member is list.extend:
         is_needed = any(map(_has_unknown_length, args))
     else:
@@ -341,12 +344,23 @@ def shallow_copy(copy: Any, value: Any, /) -> Any:
 
 
 def deep_copy(copy: Any, value: Any, /, *args: Any, **kwargs: Any) -> Any:
+    is_long = _is_plain(value) and value.__class__ is list and flow().is_long_table(value)
+    if is_long and not (args or kwargs) and all(map(_is_outside_row, value)):
+        rows = as_indexed(value)  # so that one loop can copy them all
+        assert rows is not None
+        copies = replace(rows, item=lambda n: flow().list_of(rows.item(n)))
+        return flow().list_of(IndexedIterator(copies))
     result = copy(value, *args, **kwargs)
     return (
         result
         if args or kwargs or type(result) is not list or not is_data(result)
         else _noted_deeply(result, {})
     )
+
+
+def _is_outside_row(row: Any) -> bool:
+    is_outside = issubclass(type(row), Proxy) and _is_plain(row)
+    return is_outside and not any(isinstance(item, list) for item in row[:1])
 
 
 def _noted_deeply(value: Any, seen: dict[int, Any]) -> Any:

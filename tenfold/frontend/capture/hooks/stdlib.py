@@ -197,7 +197,8 @@ class StandardLibrary(Internal):
                 a.each(self._as_it_is(operator.index)) if type(a) is TracedUnion else a
                 for a in args
             )
-        indexed = iterables.INDEXED_ITERABLES[function](*map(narrowed, args), **kwargs)
+        given = args if function is map else map(narrowed, args)
+        indexed = iterables.INDEXED_ITERABLES[function](*given, **kwargs)
         return self._as_it_is(function)(*args, **kwargs) if indexed is NotImplemented else indexed
 
     def _as_it_is(self, function: Any) -> Callable[..., Any]:
