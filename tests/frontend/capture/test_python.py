@@ -214,7 +214,6 @@ MODEL, RNG, STREAM = types.SimpleNamespace(w=X), np.random.default_rng(0), iter(
         (lambda x: x + globals()["COUNTER"], "globals"),
         (lambda x: np.roots(x), "numpy.roots"),
         (swallow, "numpy.unwrap"),
-        (lambda x: x.tolist(), "needs the values in `x`"),
         (lambda x: f"{x[0]:.2f}", "text of an array"),
         (lambda x: x.astype(np.longdouble), "not supported"),
         (lambda x: lambda: x, "cannot be returned"),
@@ -444,7 +443,7 @@ def test_an_endless_loop_is_refused():
 
 def test_too_many_operations_are_refused(monkeypatch):
     monkeypatch.setattr("tenfold.frontend.tracer.trace.MAX_OPERATIONS", 100)
-    assert "more than 100 operations" in refusal(lambda x: [x + n for n in [*range(200)]], X)
+    assert "more than 100 operations" in refusal(lambda x: [x + n for n in {*range(200)}], X)
 
 
 def test_devices():

@@ -30,9 +30,11 @@ from tenfold.frontend.capture.control_flow.list_storage import (
     position_in,
     window,
 )
+from tenfold.frontend.capture.control_flow.numbers import Number
 from tenfold.frontend.capture.control_flow.sequences import flow, is_staged, length_of
 from tenfold.frontend.numpy.scalars.conversions import size_from
 from tenfold.frontend.tracer.arrays import TracedArray
+from tenfold.frontend.tracer.inputs import packed
 from tenfold.frontend.tracer.ir.storage import InputStorage
 from tenfold.frontend.tracer.ir.terms import term_of
 from tenfold.frontend.tracer.plan import Decision
@@ -200,6 +202,7 @@ class ListReference(Traced):
 
     def _load(self, position: Dim) -> Any:
         item, cells = self.family.item, cells_at(self.store, position)
+        flow().note_read(self._keys[0])
         if self._holds_views:
             self._require_views(self._view is not None)
             layout = self._view.layout
@@ -270,6 +273,9 @@ class ListReference(Traced):
             if (tables := list_items.tables_of(item, values)) is not None:
                 parts = [table[0] if len(set(map(id, values))) == 1 else table for table in tables]
                 return fill(window(self.store, position, count, step), parts)
+            is_vector = isinstance(item, Number) and not item.types
+            if is_vector and (whole := packed(values)) is not None:
+                return fill(window(self.store, position, count, step), [whole])
             for number, value in enumerate(values):
                 self._save(position + number * step, value)
         elif values.family.item == item:

@@ -31,6 +31,7 @@ from tenfold.frontend.capture.control_flow.mutable_state import MutableState
 from tenfold.frontend.capture.control_flow.regions import LARGE_BUDGET, Body, term_of_truth
 from tenfold.frontend.capture.control_flow.sequences import OWN_SITES, SWEEP, is_sequence
 from tenfold.frontend.capture.syntax.sites import Site
+from tenfold.frontend.numpy.operands import holds_traced
 from tenfold.frontend.numpy.scalars.conversions import size_from
 from tenfold.frontend.tracer import tags
 from tenfold.frontend.tracer.arrays import TracedArray
@@ -109,6 +110,11 @@ class Flow(Loops):
             site for site in self._loops if site not in OWN_SITES and not self._may_unroll(site)
         ]
 
+    def note_read(self, key: Hashable) -> None:
+        """Let a list be Python's own again if a loop that reads it here is unrolled."""
+        if (family := self.plan[Decision.STAGE_LIST].get(key)) is not None:
+            family.loops = [*dict.fromkeys([*family.loops, *self._compiled_loops()])]
+
     def stage(self, *lists: Any, more: Sequence[Any] = (), with_arrays: bool = False) -> bool:
         """Have the next attempt stage Python's lists, if one type fits their items and `more`."""
         family, families = Family(), self.plan[Decision.STAGE_LIST]
@@ -118,9 +124,9 @@ class Flow(Loops):
             return False
         if not all(map(family.admit_all, (*lists, more))) or family.holds_arrays > with_arrays:
             return False
-        family.loops = self._compiled_loops()
+        family.loops, is_in_loop = self._compiled_loops(), self._loops or self.refused_in
         for key in keys:
-            tried = families[key].loops if key in families and self._loops else ()
+            tried = families[key].loops if key in families and is_in_loop else ()
             budgets = self.plan[Decision.TRY_UNROLLING]
             # Unrolling only some of its loops would not make its items constants.
             futile = [site for site in tried if (budgets.get(site) or 0) <= LARGE_BUDGET]
@@ -205,8 +211,11 @@ class Flow(Loops):
 
     def family_of_new(self, key: Hashable, length: Any) -> Family | None:
         """`planned`, for a list that Python should not make if it is long or its length unknown."""
-        is_long = isinstance(length, Traced) or length > MAX_PYTHON_ITEMS
-        return self.family_for(key) if is_long else self.planned(key)
+        if isinstance(length, Traced):
+            return self.family_for(key)
+        if length > MAX_PYTHON_ITEMS:
+            self.family_for(key)
+        return self.planned(key)
 
     def as_sequence(self, iterable: Any) -> Any:
         """A list or a tuple with its items."""
@@ -318,8 +327,8 @@ class Flow(Loops):
         return table, family
 
     def is_long_table(self, items: Any) -> bool:
-        """Whether a loop over a sequence should be compiled."""
-        if len(items) <= MAX_UNROLLED_ITEMS:
+        """Whether a sequence has so many constants that a loop over it should be compiled."""
+        if len(items) <= MAX_UNROLLED_ITEMS or holds_traced(items[-1]):
             return False
         if type(items) is list and _has_own_rows(items):
             return id(items) in self.lists and self._may_stage(items)
