@@ -115,7 +115,7 @@ def test_identity_of_tensors():
 def test_errors_while_tracing():
     x = tensor(sample((3, 4)))
     assert "before or after the call" in refusal(lambda x: x.cuda(), x)
-    assert "`x`" in refusal(lambda x: x.T[0, 0, ...].tolist(), x)
+    assert "`x`" in refusal(lambda x: {x.T[0, 0]}, x)
     with pytest.raises(ValueError, match="reshape"):
         tenfold.compile(lambda x: (x + 1).T.view(12))(x)
 
