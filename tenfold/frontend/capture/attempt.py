@@ -65,7 +65,7 @@ class Attempt:
         dispatcher.subclasses.for_real = watchdog.paused
         self._inputs = inputs = InputCapture(trace.guards, watchdog, dispatcher.subclasses, policy)
         trace.host = self._host = Host(trace, inputs, call.feedback or Feedback())
-        trace.hooks = self._hooks = PythonHooks(trace, inputs, findings.invariants)
+        trace.hooks = self._hooks = PythonHooks(trace, inputs, findings.invariants, function)
         trace.flow = self.flow = self._hooks.flow
         self._value: Any = None
         self.error: Exception | None = None

@@ -41,6 +41,7 @@ function fails only for that reason, they become constants for good (`specializa
 
 import itertools
 import logging
+import math
 from collections.abc import Hashable, Iterable, Iterator
 from contextlib import contextmanager
 
@@ -64,7 +65,6 @@ from tenfold.frontend.tracer.plan import (
     ContainerResized,
     Decision,
     Endless,
-    Fallback,
     Futile,
     NeedsArrayClass,
     NeedsConcreteValue,
@@ -74,6 +74,7 @@ from tenfold.frontend.tracer.plan import (
     TooLarge,
     Trait,
     Unbounded,
+    When,
 )
 from tenfold.frontend.tracer.trace import Trace
 from tenfold.limits import MAX_OPERATIONS, MAX_STEPS
@@ -82,6 +83,7 @@ from tenfold.limits import MAX_OPERATIONS, MAX_STEPS
 _SUSPICIOUS = (TypeError, AttributeError, LookupError)
 
 MAX_TRIPS_WITH_PYTHON_LIST = 16
+MAX_TRIPS_WITH_PYTHON_DICT = 256
 
 _LOG = logging.getLogger("tenfold.attempts")
 
@@ -145,9 +147,8 @@ class _Fixpoint:
 
     def _can_avoid(self, refusal: TenfoldError, flow: Flow) -> bool:
         """Change the plan so that the refusal may not come again. False if nothing is left."""
-        fallback = self._plan.fallbacks.get(refusal)
         if isinstance(refusal, Futile):
-            return fallback is not None and fallback.is_first and self._fall_back(fallback)
+            return self._fall_back(refusal, When.FIRST) or self._fall_back(refusal, When.LAST)
         if self._plan.has_changed or isinstance(refusal, Endless):
             return self._plan.has_changed
         return any(self._remedies(refusal, flow))
@@ -155,23 +156,24 @@ class _Fixpoint:
     def _remedies(self, refusal: TenfoldError, flow: Flow) -> Iterator[bool]:
         """Try each in turn, and yield whether it has changed the plan."""
         plan, notes = self._plan, flow.trace.notes
-        fallback = plan.fallbacks.get(refusal)
         yield plan.take(Decision.FORMAT_NOW, itertools.chain(*notes.formatted.values()))
         if isinstance(refusal, ContainerResized):
-            yield self._stage_list(refusal.container, flow)
+            trips = _trips_around_refusal(flow)
+            yield self._stage_list(refusal.container, trips, flow)
+            yield trips > MAX_TRIPS_WITH_PYTHON_DICT and self._fall_back(refusal, When.LAST)
         if isinstance(refusal, NeedsArrayClass):
             yield plan.take(Decision.KEEP_APART, [Trait.SUBCLASS])
         yield self._speculate_on_none(notes.optionals, str(refusal))
         yield plan.withdraw(Decision.KEEP_APART, [Trait.MEMORY_ORDER])  # it compiled without that
         yield plan.withdraw(Decision.TRY_UNROLLING)
 
-        yield fallback is not None and fallback.is_first and self._fall_back(fallback)
+        yield self._fall_back(refusal, When.FIRST)
         if isinstance(refusal, TooLarge | Unbounded) and (reason := plan.reason_to_unroll):
-            yield self._fall_back(plan.fallbacks.get(reason), instead_of=reason)
+            yield any(self._fall_back(reason, when) for when in When)
 
         needed = refusal.values if isinstance(refusal, NeedsConcreteValue) else ()
         yield plan.take(Decision.UNROLL, flow.slicer.loops_behind(needed or notes.shown), refusal)
-        yield self._fall_back(fallback)
+        yield self._fall_back(refusal, When.SECOND)
         yield plan.take(Decision.FORMAT_NOW, notes.formats)
         yield plan.take(Decision.UNROLL, filter(None, [flow.refused_in]), refusal)
         if isinstance(refusal, NeedsUnrolling):
@@ -181,29 +183,28 @@ class _Fixpoint:
         yield plan.take(Decision.SPECULATE, notes.splits)
         classes = (key for key in plan[Decision.KEEP_APART] if not isinstance(key, Trait))
         yield plan.withdraw(Decision.KEEP_APART, classes)
+        yield self._fall_back(refusal, When.LAST)
         if plan.withdraw(Decision.STAGE_LIST):
             self._hidden = refusal
             yield True
 
-    def _fall_back(self, fallback: Fallback | None, instead_of: object = None) -> bool:
-        """Leave a step to Python, and compile the loops that were unrolled for its refusal."""
-        if fallback is None or not self._plan.take(fallback.decision, [fallback.key]):
+    def _fall_back(self, error: BaseException, when: When) -> bool:
+        """Leave a step to Python, and compile the loops that were unrolled for its error."""
+        plan, unrolled = self._plan, self._plan[Decision.UNROLL]
+        steps = (step for step in plan.fallbacks[error] if step.when is when)
+        if not any(plan.take(step.decision, [step.key]) for step in steps):
             return False
-        unrolled = self._plan[Decision.UNROLL]
-        for site in [site for site, reason in unrolled.items() if reason is instead_of]:
+        for site in [site for site, reason in unrolled.items() if str(reason) == str(error)]:
             del unrolled[site]
         return True
 
-    def _stage_list(self, resized: object, flow: Flow) -> bool:
+    def _stage_list(self, resized: object, trips: float, flow: Flow) -> bool:
         """Let the program fill the list that was resized, unless its loop is short."""
         if type(resized) is not list:
             return False
-        loops = flow.slicer.loops.values()
-        bound = next((loop.inputs[0] for loop in loops if loop.site is flow.refused_in), None)
-        trips = constant_value(bound) if bound and bound.type == i64 else None
-        is_short = trips is not None and int(trips) <= MAX_TRIPS_WITH_PYTHON_LIST
         is_grid = any(isinstance(item, list) for item in resized[-1:])
-        return (is_grid or not is_short) and flow.stage(resized, with_arrays=True)
+        is_long = trips > MAX_TRIPS_WITH_PYTHON_LIST
+        return (is_grid or is_long) and flow.stage(resized, with_arrays=True)
 
     def _speculate_on_none(self, uses: Iterable[Hashable], refusal: str) -> bool:
         """Assume that these values are not None. That is undone if the same refusal comes again."""
@@ -239,6 +240,7 @@ class _Fixpoint:
         elif isinstance(error, _SUSPICIOUS) and not is_deliberate(error):
             for loop in flow.slicer.loops.values():
                 flow.suspect(loop.site, LARGE_BUDGET)
+            self._fall_back(error, When.LAST)
         if items := [copy for copy in flow.copies if copy.memory is None]:
             plan.withdraw(Decision.STAGE_LIST, noticed(items, trace))
         for site, budget in flow.suspects.items():
@@ -263,6 +265,14 @@ class _Fixpoint:
             if liveness.is_live_slot(tag):
                 plan.set(Decision.SPLIT, key, {**plan[Decision.SPLIT].get(key, {}), label: kind})
         return not plan.has_changed
+
+
+def _trips_around_refusal(flow: Flow) -> float:
+    """Those of the innermost compiled loop around it. Infinity if they are not known."""
+    loops = flow.slicer.loops.values()
+    bound = next((loop.inputs[0] for loop in loops if loop.site is flow.refused_in), None)
+    trips = constant_value(bound) if bound and bound.type == i64 else None
+    return math.inf if trips is None else int(trips)
 
 
 def _has_an_order(result: SSAValue) -> bool:

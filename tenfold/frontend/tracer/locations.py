@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cache
-from types import CodeType, FrameType
+from types import CodeType, FrameType, FunctionType
 from typing import Any
 
 _OWN_PACKAGES = (
@@ -56,6 +56,12 @@ def is_user_class(cls: type) -> bool:
 
 def is_installed_class(cls: type) -> bool:
     return _is_installed(getattr(sys.modules.get(cls.__module__), "__file__", None) or "")
+
+
+def is_installed_function(value: Any) -> bool:
+    """Whether it is written in Python, in a package other than NumPy and tenfold's own."""
+    is_users = type(value) is FunctionType and is_user_scope(value.__globals__)
+    return is_users and _is_installed(value.__code__.co_filename)
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ decisions are taken, and why the attempts come to an end.
 """
 
 import enum
+from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -106,7 +107,8 @@ class Decision(enum.Enum):
     CALL_ON_HOST = enum.auto()
     """Leave a call to Python, since compiling it was refused. By call path."""
     KEEP_IN_PYTHON = enum.auto()
-    """Make a run-time object of a container, since Python must change it. By its id."""
+    """Make a run-time object of a container, since Python must change it. By its id if it is from
+    outside, and by arrival if the function makes it."""
     OBSERVE = enum.auto()
     """Find out what a host call gives, although it can run only once. By arrival."""
     CARRY_PLACE = enum.auto()
@@ -119,13 +121,22 @@ class Decision(enum.Enum):
     """Give checkpoints more room. By None: the number of words."""
 
 
+class When(enum.Enum):
+    """The turn of a fallback among the remedies for a refusal."""
+
+    FIRST = enum.auto()
+    """Before any loop is unrolled."""
+    SECOND = enum.auto()
+    """After the loops are unrolled that may make a needed value plain."""
+    LAST = enum.auto()
+
+
 class Fallback(NamedTuple):
     """A decision that would leave to Python the step that was refused."""
 
     decision: Decision
     key: Hashable
-    is_first: bool
-    """Whether to take it before loops are unrolled."""
+    when: When
 
 
 class Trait(enum.Enum):
@@ -148,8 +159,8 @@ class Plan:
         self.has_decided = False
         """Whether it has taken or withdrawn a decision, which voids all invariants."""
 
-        self.fallbacks: dict[Exception, Fallback] = {}
-        """By the refusal that each would avoid."""
+        self.fallbacks: dict[BaseException, list[Fallback]] = defaultdict(list)
+        """By the error that they would avoid, from the innermost step outwards."""
 
     def __getitem__(self, decision: Decision) -> dict[Any, Any]:
         return self._values[decision]
@@ -204,6 +215,8 @@ class Notes:
     """The classes of the outside objects among those several."""
     frozen: list[tuple[Any, Structure, list[Any]]] = field(default_factory=list)
     """Those copies and their originals, none of which may change, each with its contents."""
+    made: dict[int, tuple[Hashable, Any]] = field(default_factory=dict)
+    """By id, each container or library object that Python could make instead, and its arrival."""
     mixes_orders: bool = False
     """Whether one variable has taken arrays whose axes lie in memory in different orders."""
     shows_order: bool = False

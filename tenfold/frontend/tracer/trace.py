@@ -38,6 +38,7 @@ from tenfold.frontend.tracer.plan import (
     Notes,
     Plan,
     TooLarge,
+    When,
 )
 from tenfold.frontend.tracer.shape_env import ShapeEnv
 from tenfold.limits import MAX_INPUTS, MAX_OPERATIONS, MAX_STEPS
@@ -257,7 +258,7 @@ class Trace(Internal):
 
     @contextmanager
     def falling_back(
-        self, choice: Callable[[], tuple[Decision, Hashable]], *, is_first: bool | None = None
+        self, choice: Callable[[], tuple[Decision, Hashable]], when: When | None = None
     ) -> Iterator[None]:
         """A context for a step that Python could take instead, if tracing it is refused.
 
@@ -268,10 +269,8 @@ class Trace(Internal):
             yield
         finally:
             if (refusal := self.refusal) is not None and earlier is None:
-                is_first = (
-                    not isinstance(refusal, NeedsConcreteValue) if is_first is None else is_first
-                )
-                self.plan.fallbacks[refusal] = Fallback(*choice(), is_first)
+                usual = When.SECOND if isinstance(refusal, NeedsConcreteValue) else When.FIRST
+                self.plan.fallbacks[refusal].append(Fallback(*choice(), when or usual))
 
     @contextmanager
     def on_a_budget(self) -> Iterator[None]:

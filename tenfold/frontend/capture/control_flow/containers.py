@@ -13,10 +13,10 @@ from typing import Any, NoReturn
 
 from tenfold import pytree
 from tenfold.frontend.capture.exceptions import exception_of, parts_of
-from tenfold.frontend.capture.inputs import kinds
+from tenfold.frontend.capture.inputs import keeping, kinds
 from tenfold.frontend.capture.inputs.proxies import Opaque
 from tenfold.frontend.tracer import placeholders
-from tenfold.frontend.tracer.plan import Decision
+from tenfold.frontend.tracer.plan import Decision, When
 from tenfold.frontend.tracer.trace import current
 from tenfold.frontend.tracer.unions import TracedUnion
 from tenfold.frontend.tracer.values import Traced
@@ -128,4 +128,5 @@ def refuse_changes_to_frozen() -> None:
     for container, structure, items in current().notes.frozen:
         now = taken_apart(container)
         if now is None or now[0] != structure or not all(map(operator.is_, now[1], items)):
-            _refuse(structure.kind, "changes")
+            with keeping.or_kept(container, When.LAST):
+                _refuse(structure.kind, "changes")

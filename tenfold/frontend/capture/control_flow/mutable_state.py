@@ -22,6 +22,7 @@ from xdsl.ir import SSAValue
 from tenfold.dialect.layout import Layout
 from tenfold.dialect.sizes import Size
 from tenfold.errors import TraceError
+from tenfold.frontend.capture.inputs import keeping
 from tenfold.frontend.capture.inputs.kinds import MEMOISED, contents_of, is_record, slot_names
 from tenfold.frontend.capture.inputs.places import Place
 from tenfold.frontend.capture.inputs.proxies import Opaque, Proxy
@@ -30,7 +31,7 @@ from tenfold.frontend.interface import is_compiled
 from tenfold.frontend.tracer.arrays import TracedArray
 from tenfold.frontend.tracer.context import Internal
 from tenfold.frontend.tracer.locations import is_user_class, is_user_scope
-from tenfold.frontend.tracer.plan import ContainerResized
+from tenfold.frontend.tracer.plan import ContainerResized, When
 from tenfold.frontend.tracer.trace import current, refuse
 from tenfold.frontend.tracer.unions import UNBOUND, TracedUnion
 from tenfold.frontend.tracer.values import Traced
@@ -302,7 +303,8 @@ class MutableState:
         if (resized := self.resized()) is not None:
             label, container = resized
             cause = f"adds to {described(label[:1])}, or takes from it, which only Python can"
-            _refuse(cause, ContainerResized, container)
+            with keeping.or_kept(None if current().open_gradients else container, When.LAST):
+                _refuse(cause, ContainerResized, container)
         values = [slot.get() for slot in self.slots]
         views = {id(h.container): h.get() for h, first in self._headers if h.get() is not first}
         if not views:

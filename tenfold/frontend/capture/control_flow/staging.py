@@ -30,6 +30,7 @@ from tenfold.frontend.capture.control_flow.loops import MAX_SHORT_TRIPS, Loops
 from tenfold.frontend.capture.control_flow.mutable_state import MutableState
 from tenfold.frontend.capture.control_flow.regions import LARGE_BUDGET, Body, term_of_truth
 from tenfold.frontend.capture.control_flow.sequences import OWN_SITES, SWEEP, is_sequence
+from tenfold.frontend.capture.inputs import keeping
 from tenfold.frontend.capture.syntax.sites import Site
 from tenfold.frontend.numpy.operands import holds_traced
 from tenfold.frontend.numpy.scalars.conversions import size_from
@@ -200,6 +201,8 @@ class Flow(Loops):
     def new_list(self, items: list[Any], key: Hashable = None) -> Any:
         """What the function gets for a list that it has just made, and that nothing else holds."""
         key = key or self.key_for(list)
+        if (kept := keeping.made(items, key)) is not items:
+            return kept
         if (family := self.planned(key)) is not None:
             if family.admit_all(items):
                 return StagedList.holding((key,), family, items)

@@ -8,6 +8,7 @@ from functools import cache, partial
 from typing import Any
 
 from tenfold.frontend.capture.hooks import sequences
+from tenfold.frontend.capture.inputs import keeping
 from tenfold.frontend.capture.specialization import SpecializationPolicy
 from tenfold.frontend.numpy.scalars import aggregates, conversions
 from tenfold.frontend.numpy.scalars.errors import are_known
@@ -121,6 +122,7 @@ def contains(container: Any, item: Any) -> Any:
         return item.each(partial(contains, container), container)
     if type(container) is TracedObject:
         return dispatch(operator.contains, container, item)
+    keeping.require_plain_key(container, item)
     require_known(item)
     if (answer := sequences.contains(container, item)) is NotImplemented:
         answer = aggregates.contains(container, item)

@@ -20,9 +20,9 @@ from tenfold.frontend.capture.hooks.builtin_functions import contains
 from tenfold.frontend.capture.hooks.loads import Loads
 from tenfold.frontend.capture.hooks.sequences import left_operand
 from tenfold.frontend.capture.hooks.special_methods import Operands
-from tenfold.frontend.capture.hooks.stdlib import StandardLibrary
+from tenfold.frontend.capture.hooks.stdlib import StandardLibrary, is_among
 from tenfold.frontend.capture.host.operations import Host
-from tenfold.frontend.capture.inputs import kinds
+from tenfold.frontend.capture.inputs import keeping, kinds
 from tenfold.frontend.capture.inputs.input_capture import InputCapture
 from tenfold.frontend.capture.inputs.places import OutsideCell
 from tenfold.frontend.capture.inputs.proxies import Opaque
@@ -34,7 +34,11 @@ from tenfold.frontend.numpy.composite.along_axis import apply_along_axis
 from tenfold.frontend.numpy.composite.special import from_scipy
 from tenfold.frontend.numpy.library.calls import library_name
 from tenfold.frontend.tracer.context import Internal
-from tenfold.frontend.tracer.locations import is_user_class
+from tenfold.frontend.tracer.locations import (
+    is_installed_class,
+    is_installed_function,
+    is_user_class,
+)
 from tenfold.frontend.tracer.objects import BoundMethod, TracedObject
 from tenfold.frontend.tracer.placeholders import marked
 from tenfold.frontend.tracer.trace import Trace, current
@@ -49,7 +53,11 @@ _HARMLESS_DECORATORS = ("contextlib", "dataclasses", "reprlib", "numpy._core._uf
 class PythonHooks(Internal):
     """The hooks of one attempt. This builds the others, and gives each only what it needs."""
 
-    def __init__(self, trace: Trace, inputs: InputCapture, invariants: Invariants) -> None:
+    def __init__(
+        self, trace: Trace, inputs: InputCapture, invariants: Invariants, function: Any
+    ) -> None:
+        self._outermost = kinds.layers_of(function)
+        """These never fall back on Python, or nothing would be compiled."""
         self.inputs, self._guards, self.watchdog = inputs, trace.guards, inputs.watchdog
         self.flow = Flow(trace, inputs, invariants, lambda *use: self.operands.prepare(*use))
         self.loads = Loads(inputs, self.callee, self.flow.caches)
@@ -94,6 +102,8 @@ class PythonHooks(Internal):
             or is_user_class(defined if isinstance(defined, type) else type(defined))
         ):
             return functools.partial(current().host.library, function, self._hooked(function))
+        if is_installed_function(defined) and not is_among(defined, self._outermost):
+            return functools.partial(current().host.helper, function, self._hooked(function))
         return self._hooked(function)
 
     def _hooked(self, function: Any) -> Any:
@@ -189,6 +199,10 @@ class PythonHooks(Internal):
             return cls(*args, **kwargs)
         if cls.__new__ is object.__new__:
             instance = cls.__new__(cls)
+            if is_installed_class(cls):
+                if keeping.is_kept(arrival := self.flow.key_for(cls)):
+                    return self.library.for_real(cls)(*args, **kwargs)
+                keeping.note_made(instance, arrival)
         else:
             instance = self._new(cls)(cls, *args, **kwargs)
         if init is not None and isinstance(instance, cls):
@@ -242,5 +256,6 @@ REWRITER = Rewriter(
         contains=contains,
         left_operand=left_operand,
         text=marked,
+        made=keeping.made,
     )
 )

@@ -21,6 +21,8 @@ from tenfold.frontend.capture.control_flow.regions import Regions
 from tenfold.frontend.capture.hooks import tensors
 from tenfold.frontend.capture.hooks.loads import Loads
 from tenfold.frontend.capture.host.calls import Options
+from tenfold.frontend.capture.host.snapshots import CONTAINERS
+from tenfold.frontend.capture.inputs import keeping, kinds
 from tenfold.frontend.capture.inputs.input_capture import InputCapture
 from tenfold.frontend.capture.inputs.kinds import user_method
 from tenfold.frontend.numpy.indexing.selections import Selection
@@ -144,8 +146,7 @@ def identical(inputs: InputCapture, flow: Regions, a: Any, b: Any) -> Any:
         if a is not b and (tag := tags.tag_of(value)) and tag.types & {bool, int, float}:
             return for_each_type(value, functools.partial(identical, inputs, flow, other))
     if a is not b and TracedObject in (type(a), type(b)):
-        classes = [inputs.class_of(value) for value in (a, b)]
-        return classes[0] is classes[1] and current().host.operate(operator.is_, (a, b), {})
+        return _is_same_object(inputs, *((a, b) if type(a) is TracedObject else (b, a)))
     if {type(a), type(b)} == {Selection, TracedArray}:  # as `np.ascontiguousarray(y) is y`
         a, b = (v.compacted() if type(v) is Selection and not v.is_lazy else v for v in (a, b))
     if a is not b and _may_be_one_array(a, b):
@@ -166,6 +167,21 @@ def identical(inputs: InputCapture, flow: Regions, a: Any, b: Any) -> Any:
         if isinstance(a, np.generic | float | complex):
             _require_unequal_if_aliased(a, b)
     return inputs.identical(a, b)
+
+
+def _is_same_object(inputs: InputCapture, value: TracedObject, other: Any) -> Any:
+    """`is`, for a run-time object. Python cannot be asked about what it would get a copy of."""
+    kind = other.known_class if type(other) is TracedObject else inputs.class_of(other)
+    if value.known_class is not kind and object not in (value.cls, kind):
+        return False
+    is_own = type(other) is not TracedObject and inputs.source_of(other) is None
+    if (
+        is_own
+        and not kinds.is_unique(other)
+        and (isinstance(other, CONTAINERS) or kinds.is_record(other))
+    ):
+        keeping.keep(other, "this asks for the identity of")
+    return current().host.operate(operator.is_, (value, other), {})
 
 
 def _require_unequal_if_aliased(a: Any, b: Any) -> None:

@@ -28,6 +28,7 @@ from tenfold.frontend.capture.control_flow.sequences import (
     is_unknown,
 )
 from tenfold.frontend.capture.control_flow.staging import MAX_UNROLLED_ITEMS
+from tenfold.frontend.capture.inputs import keeping
 from tenfold.frontend.capture.inputs.proxies import Proxy
 from tenfold.frontend.numpy.registry import implements
 from tenfold.frontend.numpy.scalars.conversions import as_python_number, is_scalar
@@ -53,6 +54,7 @@ def _is_count(value: Any) -> bool:
 
 def left_operand(left: Any, right: Any) -> Any:
     """What to subscript, compare, add or multiply in place of `left`."""
+    keeping.require_plain_key(left, right)
     is_taken = _is_plain(left) or (type(right) is list and _is_count(left))
     return _Operand(left) if is_taken else left
 

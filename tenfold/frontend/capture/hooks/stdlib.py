@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+import collections
 import copy
 import dataclasses
 import functools
@@ -33,18 +34,20 @@ from tenfold.frontend.capture.host.calls import Options
 from tenfold.frontend.capture.host.effects import Effect
 from tenfold.frontend.capture.host.predictions import Object
 from tenfold.frontend.capture.host.snapshots import CONTAINERS
-from tenfold.frontend.capture.inputs import kinds
+from tenfold.frontend.capture.inputs import keeping, kinds
 from tenfold.frontend.capture.inputs.ambient import decimal_context
 from tenfold.frontend.capture.inputs.places import OutsideCell
 from tenfold.frontend.capture.inputs.proxies import Opaque, Proxy
 from tenfold.frontend.capture.inputs.queries import ask
 from tenfold.frontend.capture.syntax.opcodes import Use
 from tenfold.frontend.interface import INTRINSICS
+from tenfold.frontend.numpy.indexing.taking import FlatIterator
 from tenfold.frontend.numpy.signatures import with_plain_ints
 from tenfold.frontend.tracer import placeholders
 from tenfold.frontend.tracer.context import Internal
 from tenfold.frontend.tracer.ir.shapes import larger
-from tenfold.frontend.tracer.objects import Reach, TracedObject
+from tenfold.frontend.tracer.locations import is_user_class
+from tenfold.frontend.tracer.objects import BoundMethod, Reach, TracedObject
 from tenfold.frontend.tracer.trace import current, refuse
 from tenfold.frontend.tracer.unions import (
     TracedUnion,
@@ -64,8 +67,10 @@ PURE_MODULES = {
     *("statistics", "string", "re", "textwrap", "bisect", "contextlib", "dataclasses", "tenfold"),
 }
 
-# The pure functions of other modules.
-PURE_FUNCTIONS = (inspect.signature, inspect.getfullargspec)
+# What `inspect` says of a function's parameters depends on nothing else.
+SIGNATURES = frozenset(
+    {"signature", "getfullargspec", "Signature", "Parameter", "BoundArguments", "_ParameterKind"}
+)
 # These look at the real type of a number.
 NEED_PLAIN_INTS = frozenset({"fractions", "decimal", "statistics", "enum", "re"})
 # These look at the frame or the objects of the trace, and not those of the function.
@@ -85,6 +90,7 @@ QUERIES = (
     *(logging.Logger.isEnabledFor, logging.Logger.getEffectiveLevel, logging.Logger.hasHandlers),
     *(logging.LoggerAdapter.isEnabledFor, logging.LoggerAdapter.getEffectiveLevel),
 )
+_TAKE_A_KEY = ("get", "pop", "setdefault", "add", "remove", "discard")
 # How each of these uses its arguments.
 USES = {
     id(function): use
@@ -171,6 +177,7 @@ class StandardLibrary(Internal):
             operator.call: lambda f, /, *args, **kwargs: loads.callee(f)(*args, **kwargs),
             getattr: self._getattr,
             hasattr: self._hasattr,
+            inspect.getattr_static: self._getattr_static,
             setattr: lambda owner, name, value: self.stores.store(owner, name, value),
             delattr: lambda owner, name: self.stores.store(owner, name),
             object.__setattr__: self.stores.store_as_object,
@@ -228,8 +235,10 @@ class StandardLibrary(Internal):
         if package in ("numpy", "ml_dtypes") or isinstance(function, np.ufunc | np.vectorize):
             is_method = getattr(function, "__objclass__", None) is np.ndarray
             return functools.partial(self._numpy, Method(name) if is_method else function)
-        if is_among(function, PURE_FUNCTIONS):
+        if module == "inspect" and function.__qualname__.partition(".")[0] in SIGNATURES:
             return functools.partial(self._inspect, function)
+        if module == "inspect" and name.startswith("is"):
+            return functools.partial(self._is_kind, function)
         if is_among(function, INTROSPECTIVE):
             refuse(
                 f"`{name}` would see the tracer's objects, and not the function's own",
@@ -276,6 +285,8 @@ class StandardLibrary(Internal):
             if isinstance(value, Opaque):
                 value.refuse()
             self._flow.iterators.refuse_if_spent(value)
+            if type(value) is FlatIterator:
+                return value.as_array()
             return self._loads.callee(value) if kinds.leads_to_user_function(value) else value
 
         if any(map(placeholders.is_unknown, leaves_of((args, kwargs)))):
@@ -291,10 +302,16 @@ class StandardLibrary(Internal):
         with self._inputs.watchdog.paused():
             return self._numpy(function, *args, **kwargs)
 
-    def _inspect(self, function: Any, subject: Any, /, **options: Any) -> Any:
-        """Ask for a signature, which the guards on the function cover."""
+    def _inspect(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        """Ask for a signature, which the guards on the function cover, or use one."""
         with self._inputs.watchdog.paused():
-            return function(subject, **options)
+            return function(*args, **kwargs)
+
+    def _is_kind(self, predicate: Any, value: Any) -> Any:
+        """Ask one of `inspect`'s predicates, such as `isclass`."""
+        if isinstance(value, Traced | BoundMethod):
+            return self._on_host(predicate, Options(is_exact=True, traps=True), value)
+        return self._inspect(predicate, value)
 
     def _pure_or_on_host(self, function: Any, package: str, /, *args: Any, **kwargs: Any) -> Any:
         """Python makes the call if it needs values that only the program has."""
@@ -335,6 +352,8 @@ class StandardLibrary(Internal):
             isinstance(owner, dict | set | frozenset) or is_among(function, (set, frozenset))
         ):
             self._operands.prepare(args[0], Use.KEY)
+            if function.__name__ in _TAKE_A_KEY:
+                keeping.require_plain_key(owner, args[0])
         if use is Use.TEXT:
             kwargs = {key: self._operands.prepare(arg, use) for key, arg in kwargs.items()}
         self._refuse_looking_inside(function, package, (*args, *kwargs.values()))
@@ -349,6 +368,8 @@ class StandardLibrary(Internal):
                     raise
                 return union.into(again, args, kwargs, function)
         result = unwrapped_leaves(result) if use is Use.COMPARISON else unwrapped(result)
+        if function is type(result) and issubclass(function, dict | set | collections.deque):
+            return keeping.made(result)
         return sequences.noted(member, given, kwargs, result)
 
     def _refuse_looking_inside(self, function: Any, package: str, args: tuple[Any, ...]) -> None:
@@ -418,7 +439,15 @@ class StandardLibrary(Internal):
             return for_each_option(owner, lambda option: self._hasattr(option, name))
         if type(owner) is TracedObject:
             return current().host.has_attribute(owner, name)
+        if isinstance(owner, Traced) and kinds.class_member(owner.__class__, name) is not None:
+            return True
         return self._getattr(owner, name, self) is not self
+
+    def _getattr_static(self, obj: Any, attr: str, *default: Any) -> Any:
+        is_plain = isinstance(obj, Traced | Proxy) and type(obj) not in (TracedObject, TracedUnion)
+        if default and is_plain and type(cls := self._type(obj)) is type and not is_user_class(cls):
+            return kinds.class_member(cls, attr) or default[0]
+        return self._on_host(inspect.getattr_static, Options(is_required=True), obj, attr, *default)
 
     def _getattr(self, owner: Any, name: Any, *default: Any) -> Any:
         if type(name) is TracedUnion:

@@ -44,7 +44,7 @@ from tenfold.frontend.capture.host.snapshots import (
 )
 from tenfold.frontend.capture.host.stores import Checkpoints
 from tenfold.frontend.capture.host.unboxing import Unboxing
-from tenfold.frontend.capture.inputs import kinds
+from tenfold.frontend.capture.inputs import keeping, kinds
 from tenfold.frontend.capture.inputs.input_capture import InputCapture
 from tenfold.frontend.capture.inputs.proxies import Opaque, Proxy
 from tenfold.frontend.tracer.arrays import TracedArray
@@ -134,6 +134,12 @@ class HostCalls(Internal):
             if options.callee
             else boxing.call(function, names)
         )
+        for value, _ in boxing.copies if is_kept else ():
+            if kinds.is_record(value) and keeping.can_keep(value):
+                keeping.keep(value, "Python may change")
+            if is_on_container and keeping.can_keep(value):  # it can be changed through that
+                keeping.keep(value, "Python holds")
+            freeze(value)
         convert = options.convert and boxing.call(
             options.convert[0], {0: "v", 1: boxing.name(options.convert[1])}
         )
@@ -165,7 +171,8 @@ class HostCalls(Internal):
         )
         unboxed = unboxing.boxed(None, "v") if fact is None else unboxing.of(fact.result, "v")
         # The result of a call that runs only once is left alone, unless the trace asks about it.
-        is_probe = fact is None and (effect is Effect.PURE or key in trace.plan[Decision.OBSERVE])
+        is_asked = options.is_required or key in trace.plan[Decision.OBSERVE]
+        is_probe = fact is None and (effect is Effect.PURE or is_asked)
         if effect is not Effect.PURE:  # a rehearsal can go on only where nothing needs the result
             site.instead = "run.trap()" if unboxed.words or is_probe else "pass"
         if options.convert is not None:
@@ -235,7 +242,7 @@ class HostCalls(Internal):
                 and type(value) is not TracedObject
                 and isinstance(value, CONTAINERS)
             ):
-                self._inputs.places.keep_in_python(value, "Python changes")
+                keeping.keep(value, "Python changes")
             names[name] = boxing.name(value)
             for view in value.views if name in changed and type(value) is TracedObject else ():
                 boxing.lend_written(view)
@@ -286,8 +293,6 @@ class HostCalls(Internal):
             site.lines.append(
                 f"if saved.has_changed: {self._constant(_refuse_change)}({self._constant(subject)})"
             )
-            for value, _ in boxing.copies:
-                freeze(value)
 
     def _follow_gradients(self, boxing: Boxing, makes_objects: bool) -> None:
         """Let a gradient see what may reach a result through objects, as if those were one array."""

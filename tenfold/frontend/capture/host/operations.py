@@ -18,7 +18,7 @@ from tenfold.frontend.capture.host.predictions import Constant, Number, Object
 from tenfold.frontend.capture.host.snapshots import CONTAINERS, GENERATORS
 from tenfold.frontend.capture.inputs.kinds import class_member
 from tenfold.frontend.tracer.objects import BoundMethod, Reach, TracedObject
-from tenfold.frontend.tracer.plan import Decision
+from tenfold.frontend.tracer.plan import Decision, Fallback, When
 from tenfold.frontend.tracer.values import Method, Property, name_of
 
 # What Python calls from C, and takes only a plain answer from.
@@ -29,6 +29,7 @@ _GIVE = {
     len: Number(int),
     bool: Number(bool),
     operator.contains: Number(bool),
+    operator.is_: Number(bool),
     float: Number(float),
 }
 _GIVE_NONE = (operator.setitem, operator.delitem, setattr, delattr)
@@ -80,12 +81,7 @@ class Host(HostCalls):
             return trace.flow.stack.call_path(name_of(function))
 
         if (on_host := trace.plan[Decision.CALL_ON_HOST]) and on_host.get(key()):
-            try:
-                return self.call(function, args, kwargs)
-            except TraceError:  # so that the other remedies for the first refusal get their turn
-                if not trace.plan.has_changed:
-                    trace.plan.withdraw(Decision.CALL_ON_HOST, [key()])
-                raise
+            return self._call_in_place_of(key(), function, args, kwargs)
         with trace.falling_back(lambda: (Decision.CALL_ON_HOST, key())):
             return trace_it()
 
@@ -100,12 +96,10 @@ class Host(HostCalls):
         is_constructor = isinstance(function, type) and not trace.open_gradients
         if is_constructor or key in trace.plan[Decision.CALL_ON_HOST]:
             return self.call(function, args, kwargs)
-        self._library = key
+        self._library, when = key, When.SECOND if trace.open_gradients else When.FIRST
         try:
             with (
-                trace.falling_back(
-                    lambda: (Decision.CALL_ON_HOST, key), is_first=not trace.open_gradients
-                ),
+                trace.falling_back(lambda: (Decision.CALL_ON_HOST, key), when),
                 trace.on_a_budget(),
             ):
                 return traced(*args, **kwargs)
@@ -117,6 +111,31 @@ class Host(HostCalls):
         finally:
             self._library = None
 
+    def helper(
+        self, function: Any, traced: Callable[..., Any], /, *args: Any, **kwargs: Any
+    ) -> Any:
+        """Call a function of another installed package. Python runs it if all else has failed."""
+        trace = self._trace
+        if trace.open_gradients:
+            return traced(*args, **kwargs)
+        key = trace.flow.stack.call_path(name_of(function))
+        if trace.plan[Decision.CALL_ON_HOST].get(key):
+            return self._call_in_place_of(key, function, args, kwargs, Options(Effect.OPAQUE))
+        try:
+            with trace.falling_back(lambda: (Decision.CALL_ON_HOST, key), When.LAST):
+                return traced(*args, **kwargs)
+        except Exception as error:  # it may have met a traced value where it wanted a real one
+            trace.plan.fallbacks[error].append(Fallback(Decision.CALL_ON_HOST, key, When.LAST))
+            raise
+
+    def _call_in_place_of(self, key: Hashable, *call: Any) -> Any:
+        try:
+            return self.call(*call)
+        except TraceError:  # so that the other remedies for the first refusal get their turn
+            if not self._trace.plan.has_changed:
+                self._trace.plan.withdraw(Decision.CALL_ON_HOST, [key])
+            raise
+
     def leave_library(self) -> None:
         """If SciPy is being traced, end the attempt, and let the next one call it in Python."""
         if self._library is not None:
@@ -124,6 +143,11 @@ class Host(HostCalls):
             self._trace.retry()
 
     # Run-time objects
+
+    def copy_of(self, container: Any) -> Any:
+        """A run-time object with the items of a new container."""
+        options = Options(result=Object(type(container)), label=type(container).__name__)
+        return self.call(Method("copy"), (container,), {}, options)
 
     def operate(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Apply any function, method or operator that has a run-time object among its operands."""
@@ -227,7 +251,7 @@ class Host(HostCalls):
 
     def class_of(self, value: TracedObject) -> Any:
         if value.known_class is object:
-            return self.call(type, (value,), {}, Options(traps=True))
+            return self.call(type, (value,), {}, Options(is_required=True))
         return value.cls
 
     def enter(self, context: TracedObject) -> Any:

@@ -41,6 +41,17 @@ def wraps_user_function(value: Any) -> bool:
     return is_user_function(inspect.unwrap(value, stop=is_user_function))
 
 
+def layers_of(function: Any) -> tuple[Any, ...]:
+    """A callable, and all that it wraps."""
+    if type(function) is functools.partial:
+        return layers_of(function.func)
+    if type(function) is types.MethodType:
+        return layers_of(function.__func__)
+    inner = inspect.getattr_static(function, "__wrapped__", None)
+    inner = inner or user_method(type(function), "__call__")
+    return function, *(layers_of(inner) if inner else ())
+
+
 def user_method(cls: type, name: str) -> Any:
     """The class's member of this name, if it is a function of the user's or wraps one."""
     member = class_member(cls, name)

@@ -6,7 +6,7 @@ from collections import Counter, OrderedDict, defaultdict
 from collections.abc import Hashable, Iterator
 from typing import Any
 
-from tenfold.frontend.capture.inputs import proxies
+from tenfold.frontend.capture.inputs import keeping, proxies
 from tenfold.frontend.capture.inputs.kinds import class_member, user_method
 from tenfold.frontend.capture.inputs.places import DELETED, ITEM, Identity, Target, is_unstored
 from tenfold.frontend.tracer.context import hooked
@@ -23,7 +23,7 @@ class LazyMapping(proxies.MappingProxy):
         self._inputs = inputs
 
     def _plain(self, key: Any) -> Any:
-        with self.tenfold_places.or_kept_in_python(self.tenfold_original):
+        with keeping.or_kept(self):
             hash(key) if isinstance(key, str) else None  # text with a placeholder refuses
             return concrete_leaves(key, "using it as a key") if _holds_traced(key) else key
 
@@ -48,7 +48,7 @@ class LazyMapping(proxies.MappingProxy):
         options = places.by_identity[identity].options
         answers = {self._had(key) if is_unstored(v) else v is not DELETED for v in options}
         if len(answers) > 1:
-            places.keep_in_python(self, "this asks for a key of")
+            keeping.keep(self, "this asks for a key of")
         return answers.pop()
 
     def __getitem__(self, key: Any) -> Any:
@@ -91,7 +91,7 @@ class LazyMapping(proxies.MappingProxy):
             or not isinstance(original, dict)
             or user_method(type(original), "__setitem__")
         ):
-            self.tenfold_places.keep_in_python(self, "this changes")
+            keeping.keep(self, "this changes")
         key = self._plain(key)
         target = Target(ITEM, source, self._inputs.key(key), item_label(source.label, key))
         self.tenfold_places.store(self._identity(key), target, value)
@@ -106,7 +106,7 @@ class LazyMapping(proxies.MappingProxy):
 
     def update(self, *others: Any, **named: Any) -> None:
         if isinstance(self.tenfold_original, Counter):  # which adds
-            self.tenfold_places.keep_in_python(self, "this changes")
+            keeping.keep(self, "this changes")
         for key, value in dict(*others, **named).items():
             self[key] = value
 
@@ -117,7 +117,7 @@ class LazyMapping(proxies.MappingProxy):
         self._inputs.hold(keys)
         stored = [key for holder, key in places.in_order() if holder == id(original)]
         if any(type(key) is tuple and key[:1] == (id,) for key in stored):
-            places.keep_in_python(self, "this steps through")
+            keeping.keep(self, "this steps through")
         listed = [*keys, *(key for key in stored if key not in original)]
         return iter([key for key in listed if key in self] if stored else keys)
 

@@ -4,23 +4,22 @@ A *place* is an attribute, an item, a global or a closure cell. A store changes 
 record of it, which later loads read, and which loops and branches carry like a variable. Generated
 code makes the real store when the program has ended (`host/stores.py`).
 
-A container whose very keys or length change is not followed. It is *kept in Python*: from the next
-attempt on it is a run-time object, and each use of it is a host call.
+A container whose very keys or length change is not followed. It is kept in Python
+(`keeping.py`).
 """
 
 from __future__ import annotations
 
 import operator
 import types
-from collections.abc import Callable, Hashable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple
 
 from tenfold.frontend.capture.specialization import SpecializationPolicy
 from tenfold.frontend.tracer.context import Internal
 from tenfold.frontend.tracer.plan import Decision
-from tenfold.frontend.tracer.trace import current, refuse
+from tenfold.frontend.tracer.trace import current
 from tenfold.frontend.tracer.unions import UNBOUND, TracedUnion
 from tenfold.runtime.guards import Guards, Is, Not, Source
 
@@ -181,26 +180,6 @@ class Places(Internal):
                 current().plan.has_decided = True  # it has been captured under another name
             plan[id(container)] = True
         return is_kept
-
-    def keep_in_python(self, container: Any, deed: str) -> NoReturn:
-        """End the attempt, so that the next one leaves this container to Python."""
-        trace = current()
-        trace.host.leave_library()
-        if not hasattr(container, "tenfold_original"):
-            refuse(
-                f"{deed} a {type(container).__name__} that the compiled function has made",
-                "Use an array, or make it outside the function.",
-            )
-        trace.plan.take(Decision.KEEP_IN_PYTHON, [id(container.tenfold_original)])
-        trace.retry()
-
-    @contextmanager
-    def or_kept_in_python(self, original: Any) -> Iterator[None]:
-        """A context that needs a plain key. If unrolling gives none, Python keeps the container."""
-        with current().falling_back(
-            lambda: (Decision.KEEP_IN_PYTHON, id(original)), is_first=False
-        ):
-            yield
 
     def may_inspect(self, original: Any) -> bool:
         """Whether guards may read the attributes of a run-time object from outside."""

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import cache, partial
 from typing import Any, NoReturn
 
+from tenfold.frontend.capture.inputs import keeping
 from tenfold.frontend.capture.inputs.places import ITEM, Places, Target
 from tenfold.frontend.tracer.trace import refuse
 from tenfold.frontend.tracer.values import ARITHMETIC, COMPARISONS, Traced
@@ -37,7 +38,7 @@ class Proxy:
 
     tenfold_original: Any
     tenfold_source: Source
-    tenfold_places: Places
+    tenfold_places: Places = None  # type: ignore[assignment]
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
@@ -46,7 +47,7 @@ class Proxy:
 
 def change(self: Proxy, *args: Any, **kwargs: Any) -> NoReturn:
     """Stands for each method that would change the container."""
-    self.tenfold_places.keep_in_python(self, "this changes")
+    keeping.keep(self, "this changes")
 
 
 def _changes(base: type) -> dict[str, Any]:
@@ -61,7 +62,7 @@ class _ListProxy(Proxy, list[Any]):
         return self.tenfold_places.load((id(self.tenfold_original), index), fetch, IndexError())
 
     def _position(self, key: Any, what: str) -> int:
-        with self.tenfold_places.or_kept_in_python(self.tenfold_original):
+        with keeping.or_kept(self):
             index = operator.index(key)
         if not -len(self) <= index < len(self):
             raise IndexError(f"list {what} out of range")

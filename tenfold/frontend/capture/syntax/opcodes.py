@@ -73,6 +73,10 @@ _USES: dict[str, tuple[Use | None, ...]] = {
     for opcode in opcodes.split()
 }
 _ON_LISTS = (BinaryOp.ADD, BinaryOp.INPLACE_ADD, BinaryOp.MULTIPLY)
+_MAKE_CONTAINERS = frozenset(
+    {"BUILD_LIST", "BUILD_SET", "BUILD_MAP", "BUILD_CONST_KEY_MAP"}
+    | {"LIST_EXTEND", "SET_UPDATE", "DICT_UPDATE"}
+)
 _HAS_FORMAT_SPEC = 4
 # No replacement of an instruction pushes more than this beyond what the instruction itself does.
 _MAX_EXTRA_DEPTH = 4
@@ -105,6 +109,8 @@ class HookTable:
     """Gets the operands of what may be an operator on a list, and gives the left one to use."""
     text: Callable[[Any], Any]
     """Gets what a format has made, and gives the value to use."""
+    made: Callable[[Any], Any]
+    """The same for a display, or a comprehension, that is about to get its first name."""
 
 
 class _Apply:
@@ -177,6 +183,10 @@ class Rewriter:
             steps: list[Any] = self._replace(item, code)
             if (depth := _callable_depth(items, number)) is not None:
                 steps = [*_at_depth(depth, self._hooks.callee), *steps]
+            if _completes_container(items, number) and not code.co_name.endswith("comp>"):
+                steps += _on_top(self._hooks.made)
+            if item.name == "RETURN_VALUE" and code.co_name in ("<dictcomp>", "<setcomp>"):
+                steps = [*_on_top(self._hooks.made), *steps]
             for step in steps:
                 yield step if step is item else Instr(*step, location=item.location)
 
@@ -326,6 +336,16 @@ def relocated(code: CodeType, file: str, line: int, name: str) -> CodeType:
     table = b"\xe8\x00" * (len(code.co_code) // 2)
     place = {"co_filename": file, "co_firstlineno": line, "co_linetable": table}
     return code.replace(co_name=name, co_qualname=name, **place)  # type: ignore[arg-type]
+
+
+def _completes_container(items: list[Any], number: int) -> bool:
+    """Whether this instruction leaves a new container, and the next ones store or return that."""
+    if items[number].name not in _MAKE_CONTAINERS:
+        return False
+    first, second, *_ = (getattr(item, "name", "") for item in (*items[number + 1 : number + 3], 0))
+    if first.startswith(("STORE_FAST", "STORE_DEREF", "STORE_GLOBAL", "RETURN_VALUE")):
+        return True
+    return first.startswith(("LOAD_FAST", "LOAD_DEREF")) and second == "STORE_ATTR"
 
 
 def _callable_depth(items: list[Any], number: int) -> int | None:

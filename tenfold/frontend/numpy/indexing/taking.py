@@ -238,6 +238,10 @@ class FlatIterator:
     def copy(self) -> Any:
         return self._array.flatten()
 
+    def as_array(self) -> Any:
+        """What NumPy's functions make of it."""
+        return self._array.ravel()
+
     def __getitem__(self, key: Any) -> Any:
         return self._array.reshape(-1)[key].copy()
 
