@@ -1,7 +1,7 @@
 """Results whose dtype or rank the library chooses by looking at the answer.
 
-The program computes them in one array that can hold either kind. They allow the operations that
-mean the same for both, and get their true kind when they are returned.
+The program computes them in one array that can hold either kind. An operation that means the same
+for both takes that array. Any other is a branch on the kind, or else a host call.
 """
 
 from __future__ import annotations
@@ -19,13 +19,14 @@ from tenfold.frontend.numpy.operands import as_array
 from tenfold.frontend.numpy.registry import implements
 from tenfold.frontend.tracer.arrays import TracedArray
 from tenfold.frontend.tracer.reductions import reduce
-from tenfold.frontend.tracer.trace import refuse
+from tenfold.frontend.tracer.trace import current, refuse
 from tenfold.frontend.tracer.values import (
     COMPARISONS,
     ArrayLike,
     Method,
     Priority,
     Property,
+    compacted,
     dispatch,
 )
 from tenfold.pytree import map_leaves
@@ -61,13 +62,13 @@ class Undecided(ArrayLike):
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NoReturn:
         refuse(*self.WHY)
 
-    def snapshot(self) -> Undecided:
-        return self  # nothing can write to it
-
     def intercept(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if not (args and args[0] is self and function in self.SAME_FOR_BOTH):
-            refuse(*self.WHY)
-        return dispatch(function, self.values, *args[1:], **kwargs)
+        if args and args[0] is self and function in self.SAME_FOR_BOTH:
+            return dispatch(function, self.values, *args[1:], **kwargs)
+        return self._by_kind(function, args, kwargs)
+
+    def _by_kind(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        refuse(*self.WHY)
 
 
 class RealOrComplex(Undecided):
@@ -102,11 +103,25 @@ class RealOrComplex(Undecided):
     def intercept(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if args and args[0] is self and function in self._SELECTING and "out" not in kwargs:
             values = dispatch(function, self.values, *args[1:], **kwargs)
-            return RealOrComplex(values, self.is_complex)
+            return RealOrComplex(compacted(values), self.is_complex)
         return super().intercept(function, args, kwargs)
 
+    def _by_kind(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """One branch for all that come from this spectrum. As in NumPy, a real one is a view."""
+
+        def call(is_complex: bool) -> Any:
+            def decided(leaf: Any) -> Any:
+                if type(leaf) is not RealOrComplex or leaf.is_complex is not self.is_complex:
+                    return leaf
+                return leaf.values if is_complex else leaf.values.real
+
+            given, named = map_leaves(decided, (args, kwargs))
+            return dispatch(function, *given, **named)
+
+        return current().flow.when(self.is_complex, partial(call, True), partial(call, False))
+
     def as_result(self) -> tuple[str, list[TracedArray]]:
-        return "({0} if {1} else {0}.real.copy())", [self.values, self.is_complex]
+        return "({0} if {1} else {0}.real)", [self.values, self.is_complex]
 
 
 class ScalarOrEmpty(Undecided):
@@ -119,6 +134,9 @@ class ScalarOrEmpty(Undecided):
         "Compute it as ((a @ x - b) ** 2).sum(), or use np.linalg.lstsq.",
     )
     SAME_FOR_BOTH = (*_calls("sum"), np.size, Property("size"))
+
+    def snapshot(self) -> Undecided:
+        return self
 
     def as_result(self) -> tuple[str, list[TracedArray]]:
         is_array = np.lib.NumpyVersion(sys.modules["scipy"].__version__) >= "1.18.0"
