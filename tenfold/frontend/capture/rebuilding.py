@@ -14,6 +14,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from tenfold.dialect.types import part_dtype
 from tenfold.frontend.capture.control_flow.iterables import TracedRange
 from tenfold.frontend.capture.control_flow.lists import StagedList
 from tenfold.frontend.capture.exceptions import exception_of, parts_of
@@ -24,6 +25,8 @@ from tenfold.frontend.capture.syntax.opcodes import assigns_free_variables
 from tenfold.frontend.numpy.subclasses import like
 from tenfold.frontend.tracer import placeholders, tags
 from tenfold.frontend.tracer.arrays import TracedArray
+from tenfold.frontend.tracer.encoded import Encoded, decoded, words_of
+from tenfold.frontend.tracer.ir.split_storage import refuse_gradient_through_words
 from tenfold.frontend.tracer.ir.terms import Term
 from tenfold.frontend.tracer.objects import BoundMethod, TracedObject
 from tenfold.frontend.tracer.trace import Trace
@@ -44,6 +47,8 @@ class Rebuilder:
 
     DEED: ClassVar[str]
     """What is done with the values, for a refusal."""
+    writes = False
+    """Whether Python may write to the arrays."""
 
     def __init__(self, trace: Trace, inputs: InputCapture, gives_tensors: bool) -> None:
         self._trace, self._inputs, self.constant = trace, inputs, trace.guards.constant
@@ -71,6 +76,8 @@ class Rebuilder:
         """The name that the entry has for a value already."""
         if type(value) is TracedObject:
             return value.name
+        if isinstance(value, Encoded):  # whose memory the program knows only as `raw`
+            return value.source and self._source_of(value.raw) and value.source
         if (subclassed := self._inputs.subclass_behind(value)) and not isinstance(value, Traced):
             return subclassed[1]
         return self._inputs.source_of(value)
@@ -134,6 +141,8 @@ class Rebuilder:
             return self._tagged(tags.as_tagged_type, *tags.parts_of(value))
         if kind is StagedList and value.has_tags and not self._gives_tensors:
             return self._tagged(tags.as_tagged_types, *value.snapshot().parts)
+        if issubclass(kind, Encoded):
+            return self._encoded(value)
         if hasattr(kind, "as_result"):
             template, arrays = value.as_result()
             return str(template.format(*map(self._array, arrays)))
@@ -144,7 +153,21 @@ class Rebuilder:
                 f"this value ({value.description}) cannot be {self.DEED}",
                 "Use the arrays that it comes from, and compute it outside.",
             )
+        is_pieced = value.storage.memory.dtype != part_dtype(value.dtype) and value.dtype.isnative
+        if is_pieced and not (value.is_scalar or self._gives_tensors):
+            return self._encoded(words_of(value))
         return self._array(value)
+
+    def _encoded(self, value: Encoded) -> str:
+        """A view of the plain numbers behind it. No Tensor could hold its dtype."""
+        if self.writes and self._trace.open_gradients and value.raw.dtype.kind == "u":
+            refuse_gradient_through_words()
+        if value.is_constant:  # Python may give back a view, and so must not get a copy
+            value.raw.storage.memory.shared_buffer()
+        gives_tensors, self._gives_tensors = self._gives_tensors, False
+        raw = self._traced(value.raw)
+        self._gives_tensors = gives_tensors
+        return f"{self.constant(decoded)}({raw}, {self._names((value.dtype, value.cls))})"
 
     def _constant_array(self, value: Any) -> str | None:
         kind, constant = type(value), self.constant

@@ -1,7 +1,8 @@
 """Decides what a function or an operator does on traced values.
 
 First, an operand that is more than a plain array or number may take the call over, in the order of
-their `Priority`. Otherwise, in order of preference:
+their `Priority`. Records and times have rules of their own, in `encoded`. Otherwise, in order of
+preference:
 
 1. With only constants among its operands, NumPy runs it while tracing (constant folding).
 2. If tenfold implements it, it emits IR.
@@ -16,6 +17,7 @@ from typing import Any, NoReturn
 from tenfold.dialect.sizes import NotStatic
 from tenfold.frontend.numpy import errstate
 from tenfold.frontend.numpy.byte_order import with_numpy_byte_order
+from tenfold.frontend.numpy.encoded.calls import call_on_encoded
 from tenfold.frontend.numpy.registry import find
 from tenfold.frontend.numpy.signatures import (
     checked_arguments,
@@ -27,6 +29,7 @@ from tenfold.frontend.numpy.subclasses import Subclasses
 from tenfold.frontend.numpy.tagged import call_on_tagged
 from tenfold.frontend.tracer.arrays import TracedArray
 from tenfold.frontend.tracer.constants import are_host_operands, evaluate, raising
+from tenfold.frontend.tracer.encoded import is_encoded
 from tenfold.frontend.tracer.plan import NeedsConcreteValue
 from tenfold.frontend.tracer.trace import current, refuse
 from tenfold.frontend.tracer.values import (
@@ -69,8 +72,12 @@ class NumpyDispatcher:
         current().locate()
         self.subclasses.refuse_if_replaced(function)
         args, kwargs = checked_arguments(function, args, kwargs)
-        traced = [leaf for leaf in leaves_of((args, kwargs)) if isinstance(leaf, Traced)]
+        leaves = leaves_of((args, kwargs))
+        traced = [leaf for leaf in leaves if isinstance(leaf, Traced)]
         priority = max([value.PRIORITY for value in traced], default=Priority.NONE)
+        if traced and priority < Priority.NOT_AN_ARRAY and any(map(is_encoded, leaves)):
+            result = _call_on_encoded(function, args, kwargs, traced)
+            return self._or_on_host(result, function, args, kwargs)
         may_follow = priority < Priority.SUBCLASS and not self.is_following_classes
         if may_follow and any(value.classes != PLAIN for value in traced):
             return self._follow_classes(function, args, kwargs)
@@ -84,10 +91,14 @@ class NumpyDispatcher:
             if (result := first.intercept(function, args, kwargs)) is not NotImplemented:
                 return result
         result = _call_on_arrays(function, args, kwargs, traced)
+        return self._or_on_host(result, function, args, kwargs)
+
+    def _or_on_host(self, result: Any, function: Any, args: Any, kwargs: Any) -> Any:
         if result is not _UNSUPPORTED:
             return result
         if not self._calls_host or _needs_plain_value(function):
-            _refuse(function, next(value for value in traced if not value.has_value))
+            traced = [leaf for leaf in leaves_of((args, kwargs)) if isinstance(leaf, Traced)]
+            _refuse(function, min(traced, key=lambda value: value.has_value))
         return current().host.call(function, args, kwargs)
 
     def _follow_classes(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -119,6 +130,21 @@ def _call_on_arrays(
     if unknown is None and len(varying) == len(traced) and not kwargs:
         _keep_on_host(result, function, args)
     return with_numpy_byte_order(result, function, args, kwargs)
+
+
+def _call_on_encoded(
+    function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], traced: list[Traced]
+) -> Any:
+    varying = [value for value in traced if not getattr(value, "is_constant", False)]
+    are_known = all(value.host is not None for value in varying)
+    if (result := call_on_encoded(function, args, kwargs)) is NotImplemented:
+        # A guard on a time from outside would cost a trace for each value.
+        needs_value = _needs_plain_value(function) or function in (str, repr, format)
+        is_folded = are_known and (needs_value or not varying)
+        return evaluate(function, args, kwargs) if is_folded else _UNSUPPORTED
+    if are_known and len(varying) == len(traced) and not kwargs:
+        _keep_on_host(result, function, args)
+    return result
 
 
 def _keep_on_host(result: Any, function: Any, args: tuple[Any, ...]) -> None:

@@ -9,6 +9,7 @@ from tenfold.dialect.layout import Layout, spacing_of
 from tenfold.dialect.types import Shape, is_supported
 from tenfold.frontend.tracer.arrays import TracedArray
 from tenfold.frontend.tracer.constants import constant_array
+from tenfold.frontend.tracer.encoded import Encoded
 from tenfold.frontend.tracer.inputs import packed
 from tenfold.frontend.tracer.ir.bounds import may_broadcast
 from tenfold.frontend.tracer.ir.terms import Term, check, constant, require_equal
@@ -58,6 +59,8 @@ def as_array(value: Any) -> TracedArray:
         return value
     if isinstance(value, TracedNumber):
         return TracedArray.of(value.term)
+    if isinstance(value, Encoded):
+        supported(value.dtype)
     if isinstance(value, list | tuple) and holds_traced(value):
         whole = packed(value)
         return _from_sequence([as_array(item) for item in value]) if whole is None else whole

@@ -14,6 +14,14 @@ from tenfold.dialect.layout import Layout
 from tenfold.dialect.tensor.references import DataOp
 from tenfold.dialect.types import is_supported, part_dtype
 from tenfold.frontend.tracer.arrays import TracedArray
+from tenfold.frontend.tracer.encoded import (
+    ARRAY_CLASSES,
+    Encoded,
+    encoded,
+    is_encodable,
+    raw_dtype,
+    raw_of,
+)
 from tenfold.frontend.tracer.ir.split_storage import storage_as
 from tenfold.frontend.tracer.ir.storage import ConstantStorage, Storage, in_parts
 from tenfold.frontend.tracer.trace import current
@@ -70,21 +78,33 @@ class _ConstantCall:
     """One call into NumPy. Results that are views of its operands stay views of them."""
 
     def __init__(self) -> None:
-        self._operands: list[tuple[np.ndarray, TracedArray]] = []
+        self._operands: list[tuple[Any, Any]] = []
 
-    def unwrap(self, array: TracedArray) -> np.ndarray:
+    def unwrap(self, array: TracedArray | Encoded) -> Any:
         self._operands.append((array.constant_view(), array))
         return self._operands[-1][0]
 
     def wrap(self, result: Any) -> Any:
+        for view, operand in self._operands:
+            if result is view:
+                return operand
+        array = result.base if isinstance(result, np.void) else result
+        shared = [
+            operand
+            for view, operand in (self._operands if isinstance(array, np.ndarray) else ())
+            if np.may_share_memory(array, view.base if isinstance(view, np.void) else view)
+        ]
+        if any(isinstance(operand, Encoded) for operand in shared):
+            current().refuse("this view of records or times is not compiled", "Use a copy.")
+        if type(result) in ARRAY_CLASSES and is_encodable(result.dtype) and not shared:
+            raw = constant_array(raw_of(result.copy("K"), raw_dtype(result.dtype)))
+            raw.writeable = result.flags.writeable
+            return encoded(raw, result.dtype, type(result))
         if type(result) is not np.ndarray:
             return result
         dtype = result.dtype
         if not is_supported(dtype if dtype.isnative else dtype.newbyteorder()):
             return result
-        for view, operand in self._operands:
-            if result is view:
-                return operand
         for view, operand in self._operands:
             if result.dtype == view.dtype and np.may_share_memory(result, view):
                 memory = operand.storage.memory
@@ -95,8 +115,7 @@ class _ConstantCall:
                 return operand.with_layout(layout, writeable=result.flags.writeable)
         copy = constant_array(result) if dtype.isnative else swapped_constant(result, dtype)
         # A view as another dtype cannot stay one, so it must not be written as if it were.
-        is_cut_off = any(np.may_share_memory(result, view) for view, _ in self._operands)
-        copy.writeable = result.flags.writeable and not is_cut_off
+        copy.writeable = result.flags.writeable and not shared
         return copy
 
 
@@ -127,7 +146,7 @@ def evaluate(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[s
     constants = _ConstantCall()
 
     def unwrap(leaf: Any) -> Any:
-        if isinstance(leaf, TracedArray) and leaf.host is None:
+        if isinstance(leaf, TracedArray | Encoded) and leaf.host is None:
             return constants.unwrap(leaf)
         return leaf.concrete(name_of(function)) if isinstance(leaf, Traced) else leaf
 

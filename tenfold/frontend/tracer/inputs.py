@@ -3,14 +3,16 @@
 The native entry checks their types and layouts, so they need few guards in Python.
 """
 
+import copy
 import math
 from typing import Any
 
 import numpy as np
 
 from tenfold.dialect.layout import Layout
-from tenfold.dialect.types import element_type, part_dtype
+from tenfold.dialect.types import INT64, element_type, part_dtype
 from tenfold.frontend.tracer.arrays import TracedArray
+from tenfold.frontend.tracer.encoded import TIME_SCALARS, Encoded, encoded, raw_dtype, raw_of
 from tenfold.frontend.tracer.ir.split_storage import storage_as
 from tenfold.frontend.tracer.ir.storage import InputStorage
 from tenfold.frontend.tracer.ir.terms import ComplexTerm, Term, assume
@@ -27,6 +29,7 @@ from tenfold.runtime.guards import (
     DeviceIs,
     IntBetween,
     Is,
+    Matches,
     ScalarIs,
     Source,
     Tuple,
@@ -42,6 +45,24 @@ def array_input(array: np.ndarray, source: Source) -> TracedArray:
         guards.require(TypeIs(source, type(array)))
         fetched = guards.follow(source, Call(np.asarray, source))
     return _memory_input(np.asarray(array), source, fetched, is_tensor=False)
+
+
+def encoded_input(array: np.ndarray, source: Source) -> Encoded:
+    """The input for records or times. The program gets a view of them as plain numbers."""
+    guards, dtype = current().guards, raw_dtype(array.dtype, *array.strides)
+    _guard_dtype(array, source)
+    fetched = guards.follow(source, Call(raw_of, source, dtype))
+    traced = encoded(array_input(raw_of(array, dtype), fetched), array.dtype, type(array))
+    traced.source = source
+    return traced
+
+
+def _guard_dtype(value: Any, source: Source) -> None:
+    guards, dtype = current().guards, Attribute(source, "dtype")
+    guards.require(TypeIs(source, type(value)))
+    guards.require(Matches(dtype, copy.deepcopy(value.dtype)))  # fields can be renamed in place
+    if value.dtype.names is not None:  # `==` does not tell np.record from np.void
+        guards.require(Is(Attribute(dtype, "type"), value.dtype.type))
 
 
 def tensor_input(tensor: TensorData, source: Source, *, is_foreign: bool) -> TracedArray:
@@ -91,10 +112,16 @@ def _memory_input(
 
 
 def scalar_input(scalar: Any, source: Source) -> Traced:
-    current().guards.require(ScalarIs(source, type(scalar), scalar))
-    term = _int_term(scalar, source) if type(scalar) is int else _scalar_term(scalar, source)
-    is_weak = is_python_number(scalar)
-    traced = python_number(term) if is_weak else TracedArray.of(term, is_scalar=True)
+    guards = current().guards
+    guards.require(ScalarIs(source, type(scalar), scalar))
+    if type(scalar) in TIME_SCALARS:
+        _guard_dtype(scalar, source)
+        count = guards.follow(source, Call(Attribute(source, "view"), INT64))
+        traced = encoded(scalar_input(scalar.view(INT64), count), scalar.dtype)
+    else:
+        term = _int_term(scalar, source) if type(scalar) is int else _scalar_term(scalar, source)
+        is_weak = is_python_number(scalar)
+        traced = python_number(term) if is_weak else TracedArray.of(term, is_scalar=True)
     traced.host, traced.source = HostScalar(lambda: scalar, lambda: source), source
     return traced
 

@@ -11,23 +11,31 @@ import types
 from functools import partial
 from typing import Any, NoReturn
 
+import numpy as np
+
 from tenfold import pytree
 from tenfold.frontend.capture.exceptions import exception_of, parts_of
 from tenfold.frontend.capture.inputs import kinds
 from tenfold.frontend.capture.inputs.proxies import Opaque
 from tenfold.frontend.tracer import placeholders
+from tenfold.frontend.tracer.encoded import TIME_SCALARS, Encoded, encoded
 from tenfold.frontend.tracer.plan import Decision
 from tenfold.frontend.tracer.trace import current
 from tenfold.frontend.tracer.unions import TracedUnion
 from tenfold.frontend.tracer.values import Traced
 from tenfold.pytree import Structure, leaves_of
 
-_UNCHANGING = (tuple, slice, str)
+_UNCHANGING = (tuple, slice, str, Encoded, *TIME_SCALARS)
 _CONTAINERS = (list, slice, dict, collections.OrderedDict)
 
 
 def taken_apart(value: Any) -> pytree.Node | None:
     """The structure and the children of a value, if the program can carry those in its place."""
+    if isinstance(value, Encoded) or type(value) in TIME_SCALARS:
+        cls, dtype = value.__class__, value.dtype
+        raw = value.raw if isinstance(value, Encoded) else value.view(np.int64)
+        keys = dtype, raw.dtype, raw.ndim
+        return Structure(cls, keys, lambda parts: encoded(parts[0], dtype, cls)), [raw]
     if isinstance(value, Traced | Opaque):
         return None
     if placeholders.is_unknown(value):

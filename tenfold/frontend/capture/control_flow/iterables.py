@@ -20,6 +20,7 @@ from tenfold.dialect.sizes import Dim, Size, is_static
 from tenfold.frontend.capture.control_flow.lists import StagedList
 from tenfold.frontend.numpy.scalars.conversions import as_int, is_scalar, size_from
 from tenfold.frontend.tracer.arrays import TracedArray
+from tenfold.frontend.tracer.encoded import Encoded
 from tenfold.frontend.tracer.ir.bounds import is_at_most, is_bounded
 from tenfold.frontend.tracer.ir.shapes import (
     divided_up,
@@ -184,7 +185,7 @@ def as_indexed(iterable: Any) -> IndexedIterable | None:
         if length is None:
             length = size_from(iterable.each(lambda option: as_number(option.shape[0])))
         return IndexedIterable(length, lambda row: iterable[as_number(row)])
-    if issubclass(kind, TracedArray) and iterable.ndim:
+    if issubclass(kind, TracedArray | Encoded) and iterable.ndim:
         return IndexedIterable(
             iterable.shape[0], lambda row: dispatch(operator.getitem, iterable, as_number(row))
         )

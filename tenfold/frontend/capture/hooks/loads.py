@@ -28,6 +28,7 @@ from tenfold.frontend.capture.inputs.places import (
 from tenfold.frontend.capture.inputs.proxies import Opaque, Proxy
 from tenfold.frontend.tracer import tags
 from tenfold.frontend.tracer.context import Internal, following_hooks
+from tenfold.frontend.tracer.encoded import TracedRecords
 from tenfold.frontend.tracer.locations import is_user_class
 from tenfold.frontend.tracer.objects import TracedObject
 from tenfold.frontend.tracer.trace import current, refuse
@@ -145,6 +146,8 @@ class Loads(Internal):
             return owner.attribute(name, self.attribute)
         if type(owner) is TracedObject:
             return current().host.attribute(owner, name)
+        if type(owner) is TracedRecords and owner.has_attribute(name):
+            return owner[name]
         if name in ("__class__", "real", "imag") and tags.tag_of(owner):
             return for_each_type(owner, lambda variant: self.attribute(variant, name))
         if name == "__class__" and isinstance(owner, Traced):

@@ -18,6 +18,7 @@ import numpy as np
 from tenfold.dialect.layout import Layout
 from tenfold.dialect.types import is_supported
 from tenfold.frontend.capture.host.snapshots import reachable
+from tenfold.frontend.tracer.encoded import is_encoded
 from tenfold.frontend.tracer.scalar_kinds import DTYPES, is_huge
 from tenfold.runtime.guards import same
 
@@ -47,7 +48,7 @@ class Number:
 
 @dataclass(frozen=True)
 class Array:
-    """A plain ndarray."""
+    """A plain ndarray, or an encoded value of the class `kind`."""
 
     dtype: np.dtype
     shape: tuple[Any, ...]
@@ -57,6 +58,7 @@ class Array:
     """The arguments that lead to its memory."""
     argument: Argument | None = None
     """The argument that it is, as `out` is."""
+    kind: type = np.ndarray
 
 
 @dataclass(frozen=True)
@@ -109,13 +111,14 @@ def observed(
         for name, argument in arguments.items()
         if own and any(np.may_share_memory(a, b) for a in _arrays_in(argument) for b in own)
     )
-    if kind is not np.ndarray or not (value.dtype.isnative and is_supported(value.dtype)):
+    is_plain = kind is np.ndarray and value.dtype.isnative and is_supported(value.dtype)
+    if not (is_plain or is_encoded(value)):
         return Object(kind, shares)
     order = (
         range(value.ndim) if value.flags.c_contiguous else Layout(value.shape, value.strides).order
     )
     identical = next((name for name, argument in arguments.items() if argument is value), None)
-    return Array(value.dtype, value.shape, tuple(order), shares, identical)
+    return Array(value.dtype, value.shape, tuple(order), shares, identical, kind)
 
 
 def _is_named_tuple(value: Any) -> bool:
@@ -126,7 +129,8 @@ def _is_named_tuple(value: Any) -> bool:
 
 
 def _arrays_in(value: Any) -> list[np.ndarray]:
-    return [part for part in reachable(value) if isinstance(part, np.ndarray)]
+    parts = (part.base if isinstance(part, np.void) else part for part in reachable(value))
+    return [part for part in parts if isinstance(part, np.ndarray)]
 
 
 def join(old: Prediction, new: Prediction) -> Prediction:
@@ -147,6 +151,8 @@ def _merged(a: Prediction, b: Prediction) -> Prediction | None:
         return a
     match _opened(a), _opened(b):
         case Array() as a, Array() as b if a.dtype == b.dtype and len(a.shape) == len(b.shape):
+            if a.kind is not b.kind:
+                return None
             shape = tuple(m if m == n else None for m, n in zip(a.shape, b.shape, strict=True))
             argument = a.argument if a.argument == b.argument else None
             return replace(a, shape=shape, shares=a.shares | b.shares, argument=argument)
@@ -168,7 +174,8 @@ def _opened(prediction: Prediction) -> Prediction:
 
 def has_objects(prediction: Prediction) -> bool:
     parts = getattr(prediction, "items", None) or getattr(prediction, "options", ())
-    return isinstance(prediction, Object) or any(map(has_objects, parts))
+    has_fields = isinstance(prediction, Array) and prediction.dtype.names is not None
+    return isinstance(prediction, Object) or has_fields or any(map(has_objects, parts))
 
 
 @dataclass(frozen=True)

@@ -32,6 +32,7 @@ from tenfold.frontend.capture.host.sites import Site, Sites
 from tenfold.frontend.capture.inputs.kinds import reach_of_class
 from tenfold.frontend.tracer import scalar_kinds, tags
 from tenfold.frontend.tracer.arrays import TracedArray
+from tenfold.frontend.tracer.encoded import Encoded, encoded, is_encodable, raw_dtype, raw_of
 from tenfold.frontend.tracer.ir.split_storage import storage_as
 from tenfold.frontend.tracer.ir.storage import Storage, in_parts
 from tenfold.frontend.tracer.ir.terms import ComplexTerm, Term, size_up_to
@@ -122,10 +123,14 @@ class Unboxing:
     def _array(self, array: Array, value: str) -> Unboxed:
         trace, constant = current(), self._constant
         given, name = self._arguments.get(array.argument, (None, ""))  # type: ignore[arg-type]
-        if isinstance(given, TracedArray):
+        if isinstance(given, TracedArray | Encoded):
             return Unboxed(f"{value} is {name}", [], [], lambda _: given)
         if trace.plan[Decision.BRANCH_ON_VIEW].get(self._key):
-            return self.boxed(Object(np.ndarray, array.shares), value)  # a copy would not do
+            return self.boxed(Object(array.kind, array.shares), value)  # a copy would not do
+        if array.dtype.names and trace.open_gradients:  # which follows objects, and not words
+            return self.boxed(Object(array.kind, array.shares), value)
+        if is_encodable(array.dtype):
+            return self._encoded(array, value)
         dtype, shape, unit = array.dtype, array.shape, part_dtype(array.dtype)
         tests = [self._has_type(value, np.ndarray), f"{value}.dtype == {constant(dtype)}"]
         if not all(type(extent) is int for extent in shape):
@@ -160,10 +165,25 @@ class Unboxing:
 
         return Unboxed(" and ".join(tests), words, [], build)
 
+    def _encoded(self, array: Array, value: str) -> Unboxed:
+        words, constant = raw_dtype(array.dtype), self._constant
+        raw = f"{constant(raw_of)}({value}, {constant(words)})"
+        if issubclass(array.kind, np.generic):
+            plain = self._number(np.int64, f"{value}.view({constant(words)})")
+        else:
+            shape, order = array.shape + words.shape, array.order + (len(array.shape),) * words.ndim
+            plain = self._array(Array(words.base, shape, order, array.shares), raw)
+        test = f"{self._has_type(value, array.kind)} and {value}.dtype == {constant(array.dtype)}"
+        return plain._replace(
+            test=f"{test} and {plain.test}",
+            build=lambda values: encoded(plain.build(values), array.dtype, array.kind),
+        )
+
     def _views(self, prediction: Array | Object) -> list[TracedArray]:
         """The traced arrays whose memory a result may share."""
         leaves = leaves_of([self._arguments.get(name, (None,))[0] for name in prediction.shares])
         arrays = [view for leaf in leaves if type(leaf) is TracedObject for view in leaf.views]
+        arrays += [leaf.raw for leaf in leaves if isinstance(leaf, Encoded)]
         return arrays + [a for a in leaves if type(a) is TracedArray and not a.is_constant]
 
     def _record(self, record: Record, value: str) -> Unboxed:

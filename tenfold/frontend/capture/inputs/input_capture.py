@@ -51,7 +51,8 @@ from tenfold.frontend.capture.watchdog import Watchdog
 from tenfold.frontend.numpy.subclasses import Subclasses, refuse_unknown_class
 from tenfold.frontend.tracer.arrays import TracedArray
 from tenfold.frontend.tracer.context import Internal
-from tenfold.frontend.tracer.inputs import array_input, scalar_input, tensor_input
+from tenfold.frontend.tracer.encoded import TIME_SCALARS, is_encoded
+from tenfold.frontend.tracer.inputs import array_input, encoded_input, scalar_input, tensor_input
 from tenfold.frontend.tracer.locations import is_user_class
 from tenfold.frontend.tracer.objects import BoundMethod, Reach, TracedObject
 from tenfold.frontend.tracer.scalar_kinds import is_huge
@@ -317,7 +318,7 @@ class InputCapture(Internal):
             if source.label not in self._int_changes:  # two closures may give one label two values
                 self._int_changes[source.label] = self.policy.int_changes(source.label, value)
             return self._int_changes[source.label] and not is_huge(value)
-        if type(value) not in (float, complex) and not (
+        if type(value) not in (float, complex, *TIME_SCALARS) and not (
             issubclass(type(value), np.generic) and is_supported(value.dtype)
         ):
             return False
@@ -339,6 +340,9 @@ class InputCapture(Internal):
         elif undispatched := [name for name in replaced if name in vars(TracedArray)]:
             cause = replaced[undispatched[0]]
             way_out = "Pass a plain ndarray, from np.asarray(...)."
+        elif is_encoded(array):
+            self._converted[id(records := encoded_input(array, source))] = array
+            return records
         elif not is_supported(array.dtype if array.dtype.isnative else array.dtype.newbyteorder()):
             self.guards.require(TypeIs(source, kind))
             return self._run_time_object(array, source)

@@ -26,19 +26,43 @@ from tenfold.frontend.numpy.registry import implements
 from tenfold.frontend.numpy.shapes.view_rules import contiguous_view, note_order_shown, view_or_copy
 from tenfold.frontend.numpy.sizing import as_shape, as_size, is_run_time
 from tenfold.frontend.tracer.arrays import TracedArray
+from tenfold.frontend.tracer.encoded import (
+    TIME_SCALARS,
+    Encoded,
+    as_count,
+    encoded,
+    is_encodable,
+    is_time,
+    raw_dtype,
+)
 from tenfold.frontend.tracer.ir.bounds import is_at_most
 from tenfold.frontend.tracer.ir.shapes import checked_extent, divided_up, larger
 from tenfold.frontend.tracer.ir.storage import ConstantStorage
 from tenfold.frontend.tracer.ir.structure import iota
 from tenfold.frontend.tracer.ir.terms import Term, apply, check, constant, select, size_of, term_of
 from tenfold.frontend.tracer.scalar_kinds import FLOAT
-from tenfold.frontend.tracer.values import Method, as_number, dispatch
+from tenfold.frontend.tracer.values import Method, TracedInt, as_number, dispatch
 from tenfold.limits import EXTENT_BOUND
 
 _NO_FILL = object()  # None is a value: as a float, it is NaN
+_NO_BITS = np.int8(0)  # unlike any other 0, it leaves a field of strings empty
+
+
+def _filled_encoded(layout: Layout, dtype: np.dtype, fill: Any) -> Any:
+    if isinstance(fill, tuple | list):
+        return NotImplemented
+    words, rank = raw_dtype(dtype), len(layout.shape)
+    rows = Layout.dense(layout.shape + words.shape, (*layout.order, *[rank] * words.ndim))
+    array = encoded(_filled(rows, words.base, 0 if fill is _NO_BITS else _NO_FILL), dtype)
+    if fill is not _NO_BITS and fill is not _NO_FILL:
+        array[...] = fill
+    return array
 
 
 def _filled(layout: Layout, dtype: np.dtype, fill: Any) -> Any:
+    if is_encodable(dtype):
+        has_unit = not is_time(dtype) or np.datetime_data(dtype)[0] != "generic"
+        return _filled_encoded(layout, dtype, fill) if has_unit else NotImplemented
     if not dtype.isnative:
         native = _filled(layout, dtype.newbyteorder("="), fill)
         return native if native is NotImplemented else in_byte_order(native, dtype)
@@ -77,25 +101,28 @@ def _new_like(
         return NotImplemented
     model = as_array(a)
     layout = layout_like(model, order, None if shape is None else as_shape(shape))
-    supported(dtype := np.dtype(model.dtype if dtype is None else dtype))
+    if not is_encodable(dtype := np.dtype(model.dtype if dtype is None else dtype)):
+        supported(dtype)
     return _filled(layout, dtype, fill)
 
 
-for _name, _fill in (("empty", _NO_FILL), ("zeros", 0), ("ones", 1)):
+for _name, _fill in (("empty", _NO_FILL), ("zeros", _NO_BITS), ("ones", 1)):
     implements(getattr(np, _name), even_on_constants=True)(partial(_new, _fill))
     implements(getattr(np, f"{_name}_like"), even_on_constants=True)(partial(_new_like, _fill))
 
 
 @implements(np.ndarray, even_on_constants=True)
 def ndarray(shape: Any, dtype: Any = None, *memory: Any, order: str = "C", **options: Any) -> Any:
-    return NotImplemented if memory or options else _new(None, shape, dtype, order)
+    return NotImplemented if memory or options else _new(_NO_FILL, shape, dtype, order)
 
 
 @implements(np.full, even_on_constants=True)
 def full(
     shape: Any, fill_value: Any, dtype: Any = None, order: str = "C", *, device: Any = None
 ) -> Any:
-    if dtype is None:
+    if dtype is None and isinstance(fill_value, Encoded):
+        dtype = fill_value.dtype
+    elif dtype is None:
         dtype = (as_array if holds_traced(fill_value) else np.asarray)(fill_value).dtype
     return _new(fill_value, shape, dtype, order)
 
@@ -130,6 +157,9 @@ def astype(
         if not array.layout.is_rigid:
             view = partial(contiguous_view, array, order.upper())
             return view_or_copy(array, view, partial(astype, array, dtype, order))
+    if is_time(dtype := np.dtype(dtype)) and array.dtype.kind in "biuf":
+        counts = TracedArray.of(as_count(array.term), layout, is_scalar=array.is_scalar)
+        return encoded(counts, dtype)
     term = array.term.astype(supported(dtype))
     return in_byte_order(TracedArray.of(term, layout, is_scalar=array.is_scalar), dtype)
 
@@ -201,9 +231,12 @@ def copy_method(a: TracedArray, order: str = "C") -> TracedArray:
 
 
 @implements(np.generic)
-def construct_scalar(kind: type[np.generic], value: Any) -> Any:
+def construct_scalar(kind: type[np.generic], value: Any, *unit: Any) -> Any:
     """`np.float32(x)` and its like."""
-    if not is_supported(np.dtype(kind)):
+    is_count = type(value) is TracedInt or (isinstance(value, np.int64) and holds_traced(value))
+    if kind in TIME_SCALARS and is_count and not holds_traced(unit):
+        return encoded(TracedArray.of(value.term, is_scalar=True), kind(0, *unit).dtype)
+    if unit or not is_supported(np.dtype(kind)):
         return NotImplemented
     check_ints_fit(value, kind)
     source = as_array(value)

@@ -9,10 +9,11 @@ import numpy as np
 from xdsl.ir import SSAValue
 
 from tenfold.dialect.layout import Layout
-from tenfold.dialect.types import BOOL, is_supported, part_dtype
+from tenfold.dialect.types import BOOL, INT64, is_supported, part_dtype
 from tenfold.frontend.numpy.operands import as_array, as_operand, holds_traced
 from tenfold.frontend.numpy.registry import implements
 from tenfold.frontend.tracer.arrays import TracedArray
+from tenfold.frontend.tracer.encoded import encoded, is_time
 from tenfold.frontend.tracer.ir.split_storage import ComplexStorage
 from tenfold.frontend.tracer.ir.storage import Storage
 from tenfold.frontend.tracer.ir.terms import Term
@@ -59,6 +60,8 @@ def view(array: TracedArray, dtype: Any = None, type: Any = np.ndarray) -> Any:
         return NotImplemented
     if wanted == array.dtype:
         return array if array.is_scalar else array[...]
+    if is_time(wanted) and array.dtype == INT64:
+        return encoded(array if array.is_scalar else array[...], wanted)
     are_plain = array.storage.dtype == array.dtype and wanted.isnative and wanted.kind != "c"
     if wanted.itemsize != array.itemsize or not are_plain or not is_supported(wanted):
         return NotImplemented

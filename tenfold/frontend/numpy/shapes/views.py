@@ -6,13 +6,14 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 
 from tenfold.dialect.layout import Layout
 from tenfold.dialect.sizes import as_static
 from tenfold.dialect.types import Shape
 from tenfold.frontend.numpy.operands import as_array, layout_like, supported
 from tenfold.frontend.numpy.registry import implements
-from tenfold.frontend.numpy.shapes import view_rules
+from tenfold.frontend.numpy.shapes import strided, view_rules
 from tenfold.frontend.numpy.shapes.creation import astype
 from tenfold.frontend.numpy.sizing import as_sizes, is_run_time
 from tenfold.frontend.tracer.arrays import TracedArray
@@ -68,6 +69,7 @@ def _like_scalar(source: Any, view: Any) -> Any:
 _VIEW_MEMBERS: list[Callable[..., Any]] = [*map(Method, VIEW_METHODS), *map(Property, ("T", "mT"))]
 for _function in (*VIEW_FUNCTIONS, *_VIEW_MEMBERS):
     implements(_function)(partial(_view_as_called, _function))
+implements(as_strided, even_on_constants=True)(strided.as_strided)
 
 
 @implements(np.reshape)

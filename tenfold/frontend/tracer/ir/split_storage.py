@@ -2,26 +2,28 @@
 
 A complex number is its two parts. A real input whose bytes are swapped, or whose strides are not
 multiples of its item size, is a row of unsigned integers. A complex input can be both at once.
+A field of a record is such a row too, unless all fields have one dtype.
 """
 
 from collections.abc import Sequence
+from typing import NoReturn
 
 import numpy as np
 from xdsl.ir import SSAValue
 
 from tenfold.dialect.layout import Layout
-from tenfold.dialect.types import part_dtype
+from tenfold.dialect.types import BOOL, part_dtype
 from tenfold.frontend.tracer.ir.storage import InputStorage, Storage
 from tenfold.frontend.tracer.ir.terms import ComplexTerm, Term, apply
 from tenfold.frontend.tracer.trace import Input, refuse
 
 
-def storage_as(dtype: np.dtype, memory: Storage) -> Storage:
+def storage_as(dtype: np.dtype, memory: Storage, raw: "type[RawStorage] | None" = None) -> Storage:
     """A storage that finds elements of `dtype` in this memory."""
     if dtype.kind == "c":
         part = part_dtype(dtype)
-        return ComplexStorage(dtype, storage_as(part, memory), part)
-    return memory if dtype == memory.dtype else RawStorage(dtype, memory, memory.dtype)
+        return ComplexStorage(dtype, storage_as(part, memory, raw), part)
+    return memory if dtype == memory.dtype else (raw or RawStorage)(dtype, memory, memory.dtype)
 
 
 class PiecedStorage(Storage):
@@ -150,3 +152,24 @@ class RawStorage(PiecedStorage):
         copy = Storage(value.dtype, whole, self.read(layout))
         copy.scatter(whole, indices, value, combiner)
         self.write(layout, copy.read(whole))
+
+
+def refuse_gradient_through_words() -> NoReturn:
+    refuse(
+        "a gradient cannot follow values through records whose fields differ in dtype",
+        "Write them to an ordinary array.",
+    )
+
+
+class FieldStorage(RawStorage):
+    """A field of records. Other storages share its memory, and do not see what it writes."""
+
+    def _join(self, pieces: list[Term]) -> Term:
+        return pieces[0] != 0 if self._element == BOOL else super()._join(pieces)
+
+    def _split(self, value: Term) -> Sequence[Term]:
+        if self.trace.open_gradients and value.kind == "f" and value.constant is None:
+            refuse_gradient_through_words()
+        pieces = [value.astype(self.dtype)] if value.dtype == BOOL else super()._split(value)
+        self._may_hold_variables = False
+        return pieces
