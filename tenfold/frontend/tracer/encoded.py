@@ -218,6 +218,9 @@ def decoded(raw: Any, dtype: np.dtype, cls: type) -> Any:
     """The inverse of `raw_of`."""
     if type(raw) is np.int64:
         return raw.view(dtype)
-    array = on_host(raw).view(dtype)
-    array = array if is_time(dtype) else array[..., 0]
+    if is_time(dtype):
+        return on_host(raw).view(dtype)
+    words = on_host(raw)
+    is_scattered = words.shape[-1] > 1 and words.strides[-1] != words.itemsize
+    array = (words.copy() if is_scattered else words).view(dtype)[..., 0]  # as a GPU's copy may be
     return array if cls is np.ndarray else array.view(cls) if cls is np.recarray else array[()]
