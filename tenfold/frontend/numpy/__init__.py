@@ -1,6 +1,7 @@
 """What NumPy's functions mean on traced values. Importing a module here registers its functions.
 
 dispatch.py      what a call does, by its operands; `tagged.py` and `subclasses.py` are its cases
+encoded/         records, `datetime64` and `timedelta64`
 composite/       functions that are written in terms of others
 linalg/  reductions/  indexing/  shapes/      the functions, by family
 library/         those that NumPy or SciPy itself runs, between kernels

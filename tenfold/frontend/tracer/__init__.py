@@ -2,6 +2,7 @@
 
 unions.py  tags.py  scalar_kinds.py     values whose type depends on the path taken
 objects.py                              Python objects that only the running program has
+encoded.py                              records and times, as arrays of plain numbers
 inputs.py  constants.py  reductions.py  arrays from outside, known ones, and reduced ones
 arrays.py  values.py  placeholders.py   what a function sees: arrays, numbers and text
 ir/                                     tensor-stage values with operators, and their memory

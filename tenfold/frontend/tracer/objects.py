@@ -34,7 +34,7 @@ class Reach(enum.IntEnum):
 class TracedObject(ArrayLike):
     """A Python object of which the trace knows at most the class."""
 
-    __slots__ = ("cls", "key", "name", "reach", "values", "views")
+    __slots__ = ("cls", "key", "name", "reach", "stand_in", "values", "views")
     PRIORITY = Priority.OBJECT
 
     def __init__(self, name: str, cls: type | None, reach: Reach, key: Hashable = None) -> None:
@@ -45,6 +45,8 @@ class TracedObject(ArrayLike):
         """The traced arrays whose memory it shares."""
         self.values: Sequence[SSAValue] = ()
         """What it was made from."""
+        self.stand_in: Any = None
+        """What a loop is to run over in its place, as for a progress bar."""
 
     @property
     def known_class(self) -> type:
@@ -74,7 +76,7 @@ class TracedObject(ArrayLike):
         return operator.index(current().host.length(self))
 
     def __iter__(self) -> Iterator[Any]:
-        return iter(current().host.items(self))
+        return iter(self.stand_in or current().host.items(self))
 
     def __hash__(self) -> Any:  # type: ignore[override]
         return dispatch(hash, self)
@@ -83,7 +85,8 @@ class TracedObject(ArrayLike):
         dispatch(operator.delitem, self, key)
 
     def __enter__(self) -> Any:
-        return current().host.enter(self)
+        entered = current().host.enter(self)
+        return self if self.stand_in else entered
 
     def __exit__(self, kind: Any, error: Any, traceback: Any) -> Any:
         return current().host.exit(self, error)

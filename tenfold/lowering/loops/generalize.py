@@ -49,6 +49,8 @@ from tenfold.lowering.analysis.cost import TINY_EXTENT, is_tiny
 from tenfold.lowering.transforms.rewriting import replace_op
 from tenfold.runtime.dtypes import kind_of
 
+_BY_CONSTANTS = ("floor_divide", "remainder", "fmod", "left_shift", "right_shift")
+
 Terms = list[tuple[Index, SSAValue]]
 
 
@@ -264,7 +266,7 @@ def _is_built_in(op: ConstantOp, sizes: set[Dim]) -> bool:
         and any(
             use.index == 1
             and (primitive := primitive_of(use.operation)) is not None
-            and primitive.name in ("floor_divide", "remainder", "fmod")
+            and primitive.name in _BY_CONSTANTS
             for use in op.result.uses
         )
     )

@@ -136,22 +136,24 @@ def test_a_context_is_left_after_an_error():
 
 
 def test_a_progress_bar_does_not_unroll_its_loop():
-    tqdm = pytest.importorskip("tqdm").tqdm
+    tqdm = pytest.importorskip("tqdm")
+    screen = io.StringIO()
 
-    def f(x, layers, screen):
-        for _ in tqdm(range(100_000), file=screen):
+    def f(x, layers):
+        for _ in tqdm.trange(100_000, file=screen):
             x = x * 0.5 + 1
-        bar = tqdm(enumerate(x), total=len(x), file=screen)
-        for i, v in bar:
-            bar.set_postfix(last=f"{i}:{v:.1f}")
-        for layer in tqdm(layers, file=screen):
+        with tqdm.tqdm(enumerate(x), total=len(x), file=screen) as bar:
+            for i, v in bar:
+                bar.set_postfix(last=f"{i}:{float(v):.1f}")
+        for i, v in enumerate(tqdm.tqdm(x[:3], file=screen)):
+            x = x + i * v
+        for layer in tqdm.tqdm(layers, file=screen):
             x = x * layer
         return x
 
-    screen, compiled = io.StringIO(), compile_for_device(f)
-    if compiled.lower(X, [X], screen) and compiled._device is None:
-        np.testing.assert_allclose(compiled(X, [X, X], screen), f(X, [X, X], io.StringIO()))
-        assert all(text in screen.getvalue() for text in ("100000/100000", "5:2.0", "2/2"))
+    result, shown = compile_for_device(f)(X, [X, X]), screen.getvalue()
+    np.testing.assert_allclose(result, f(X, [X, X]))
+    assert all(text in shown for text in ("100000/100000", "6/6", "5:2.0", "3/3", "2/2"))
 
 
 def test_a_callback_runs_each_time_that_it_is_reached():

@@ -149,3 +149,24 @@ def test_a_gradient_goes_through_fields_or_is_refused():
     x = sample(4)
     assert_identical(tenfold.grad(loss)(x, DTYPES["uniform"]), 2 * x)
     assert "gradient" in refusal(tenfold.grad(loss), x, DTYPES["packed"])
+
+
+def test_attributes_of_a_recarray_are_assigned():
+    def function(r):
+        r.x *= 2
+        for p in r:
+            p.k += 1
+
+    check_exactly(function, records(DTYPES["packed"], 20).view(np.recarray))
+
+
+def test_loops_and_branches_carry_fields():
+    def function(b):
+        x, u, w = b["x"], b["v"][:, 0], b["v"][:, 1]
+        while x.max() > 1:
+            x = x / 2
+            u += w
+            u, w = w, u
+        return x, u, b["x"] if b["k"][1] < 0 else b["x"] * 2
+
+    check_exactly(function, records(DTYPES["packed"]))

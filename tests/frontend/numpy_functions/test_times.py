@@ -109,3 +109,24 @@ def test_on_a_gpu(gpu):
     b["seen"] = DATES
     start = np.datetime64("1970-01-02")
     assert_identical(compile_for_device(function)(b, start), function(b, start))
+
+
+def test_pythons_own_functions():
+    def function(t, d):
+        longest = np.timedelta64(0, "s")
+        for span in d:
+            if span:
+                longest = max(longest, span)
+        return longest, max(t), min(t), max(t[2:]), sum(d), t[1] in t, t[1] + 1 in t
+
+    check_exactly(function, np.tile(DATES, 3), np.tile(SPANS, 3), is_native=False)
+
+
+def test_an_error_shows_a_time():
+    def function(t):
+        for i in range(1, len(t)):
+            if t[i] < t[i - 1]:
+                raise ValueError(f"back to {t[i]}")
+
+    with pytest.raises(ValueError, match="back to 1969-12-31T23:58:59"):
+        tenfold.compile(function)(DATES)

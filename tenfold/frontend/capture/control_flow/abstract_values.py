@@ -35,7 +35,7 @@ from tenfold.frontend.capture.control_flow.numbers import (
 from tenfold.frontend.numpy.operands import as_array
 from tenfold.frontend.tracer import scalar_kinds
 from tenfold.frontend.tracer.arrays import TracedArray
-from tenfold.frontend.tracer.ir.split_storage import storage_as
+from tenfold.frontend.tracer.ir.split_storage import FieldStorage, storage_as
 from tenfold.frontend.tracer.ir.storage import ConstantStorage, InputStorage, Storage
 from tenfold.frontend.tracer.ir.terms import (
     ComplexTerm,
@@ -89,6 +89,12 @@ class Array:
     spacings: tuple[float, ...] = field(default=(), compare=False)
     """How far apart its elements are along each axis in one case, which shows their order."""
     classes: frozenset[Any] = PLAIN
+    word: np.dtype | None = None
+    """What its buffer holds, if it is a field of records or misaligned."""
+
+    @property
+    def unit(self) -> np.dtype:
+        return _unit_of(self.dtype) if self.word is None else self.word
 
 
 @dataclass(frozen=True)
@@ -126,7 +132,8 @@ def opened(abstract: AbstractValue) -> AbstractValue:
         is_unsure = not value.writeable and value.storage.memory.may_be_writeable
         layout, writeable = value.layout, None if is_unsure else value.writeable
         spacings = tuple(map(spacing_of, layout.canonical.strides))
-        return Array(value.dtype, layout.numbers, writeable, spacings, value.classes)
+        word = None if value.storage.dtype == _unit_of(value.dtype) else value.storage.dtype
+        return Array(value.dtype, layout.numbers, writeable, spacings, value.classes, word)
     if type(value) is TracedObject:
         return Object(value.known_class, value.reach)
     if type(value) is TracedUnion:
@@ -227,7 +234,7 @@ def _merged(first: AbstractValue, second: AbstractValue) -> AbstractValue | None
         case (Array() | Number()) as a, (Array() | Number()) as b if _are_kept_apart(a, b):
             return None
         case Array() as a, Array() as b if a.dtype == b.dtype and len(a.numbers) == len(b.numbers):
-            if not _may_share_layout(a, b):
+            if a.unit != b.unit or not _may_share_layout(a, b):
                 return None
             numbers = tuple(
                 m if m == n else None for m, n in zip(a.numbers, b.numbers, strict=True)
@@ -262,7 +269,7 @@ def _may_share_layout(a: Array, b: Array) -> bool:
 def _like_both(a: Array, b: Array, numbers: tuple[Any, ...]) -> Array:
     spacings = max(a.spacings, b.spacings, key=lambda steps: sum(map(bool, steps)))
     writeable = a.writeable if a.writeable == b.writeable else None
-    return Array(a.dtype, numbers, writeable, spacings, a.classes | b.classes)
+    return Array(a.dtype, numbers, writeable, spacings, a.classes | b.classes, a.word)
 
 
 def one_number(options: Sequence[AbstractValue]) -> Number | None:
@@ -333,11 +340,9 @@ def _unit_of(dtype: np.dtype) -> np.dtype:
 
 def _buffer_of(array: TracedArray) -> SSAValue:
     memory = array.storage.memory
-    is_plain = type(memory) in (Storage, ConstantStorage, InputStorage)
-    if not is_plain or memory.dtype != _unit_of(array.dtype):
+    if type(memory) not in (Storage, ConstantStorage, InputStorage):
         refuse(
-            "a loop or a branch cannot carry this array, whose elements are misaligned or seen "
-            "through another dtype",
+            "a loop or a branch cannot carry this array, which is seen through another dtype",
             "Use a copy of it.",
         )
     return current().builder.folded(ViewOp.of_buffer(memory.shared_buffer()))
@@ -366,9 +371,10 @@ def undefined(abstract: AbstractValue) -> list[SSAValue]:
             return [part for dtype in abstract.dtypes for part in _parts(constant(0, dtype))]
         case Array():
             layout = Layout.from_numbers([n or 0 for n in abstract.numbers])
-            whole = Layout.dense((layout.span.stop + (abstract.dtype.kind == "c"),))
+            pieces = abstract.dtype.itemsize // abstract.unit.itemsize
+            whole = Layout.dense((layout.span.stop + pieces - 1,))
             builder = current().builder
-            buffer = ViewOp.of_buffer(builder.value(AllocOp.of(_unit_of(abstract.dtype), whole)))
+            buffer = ViewOp.of_buffer(builder.value(AllocOp.of(abstract.unit, whole)))
             return [
                 builder.value(buffer),
                 *(term_of(0).value for n in abstract.numbers if n is None),
@@ -423,7 +429,8 @@ def _rebuilt_array(abstract: Array, values: Iterator[SSAValue]) -> TracedArray:
         if 0 <= (axis := position - len(numbers) // 2) < len(abstract.spacings):
             expect_stride(numbers[position], abstract.spacings[axis])
     layout = Layout.from_numbers(numbers)
-    storage = storage_as(abstract.dtype, Storage.behind(buffer, _unit_of(abstract.dtype), layout))
+    memory = Storage.behind(buffer, abstract.unit, layout)
+    storage = storage_as(abstract.dtype, memory, None if abstract.word is None else FieldStorage)
     storage.memory.may_be_writeable = abstract.writeable is None
     array = TracedArray(storage, layout, abstract.dtype, writeable=bool(abstract.writeable))
     array.classes = abstract.classes

@@ -37,6 +37,7 @@ from tenfold.frontend.capture.control_flow.regions import Body, Regions, nothing
 from tenfold.frontend.capture.syntax.opcodes import Use
 from tenfold.frontend.capture.syntax.sites import Site
 from tenfold.frontend.numpy.scalars.conversions import as_bool
+from tenfold.frontend.tracer.encoded import TracedTimes
 from tenfold.frontend.tracer.ir.structure import if_op
 from tenfold.frontend.tracer.ir.terms import Term, constant
 from tenfold.frontend.tracer.objects import TracedObject
@@ -67,6 +68,8 @@ class Branches(Regions):
             return value.answer(self.truth)
         if type(value) is TracedObject:
             return self.trace.host.truth(value)
+        if type(value) is TracedTimes and value.dtype.kind == "m":
+            return self.truth(value.raw)
         if type(value) is StagedList:
             return self.truth(value.stop > value.start)
         if isinstance(value, Traced) and not value.has_value:

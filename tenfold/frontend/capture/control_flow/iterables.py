@@ -32,6 +32,7 @@ from tenfold.frontend.tracer.ir.shapes import (
     symbol_between,
 )
 from tenfold.frontend.tracer.ir.terms import check, require_equal, select, size_of, term_of
+from tenfold.frontend.tracer.objects import TracedObject
 from tenfold.frontend.tracer.scalar_kinds import is_huge
 from tenfold.frontend.tracer.trace import current
 from tenfold.frontend.tracer.unions import TracedUnion
@@ -180,6 +181,8 @@ def as_indexed(iterable: Any) -> IndexedIterable | None:
     kind = type(iterable := compacted(iterable))
     if kind is IndexedIterator:
         return iterable.rest()
+    if kind is TracedObject and iterable.stand_in:
+        return iterable.stand_in.as_indexed()
     if kind in (range, TracedRange):
         numbers = iterable.start, iterable.stop, iterable.step
         return None if any(map(is_huge, numbers)) else _indexed_range(*map(size_from, numbers))

@@ -190,7 +190,8 @@ def item_of(value: Any) -> Item | None:
     array = abstract_values.opened(Fixed(value)) if isinstance(value, Traced) else None
     if not isinstance(array, Array) or not is_static(shape := shape_of(array)):
         return None
-    return replace(array, numbers=(*shape, *[None] * (len(shape) + 1)), writeable=False)
+    numbers = (*shape, *[None] * (len(shape) + 1))
+    return replace(array, numbers=numbers, writeable=False, word=None)  # a copy is no record field
 
 
 def item_of_kind(kind: Kind, dtype: np.dtype) -> Number:

@@ -71,9 +71,16 @@ class Loops(Branches):
         """`for item in iterable: body(item)`"""
         self.trace.locate()
         iterable = narrowed(iterable)
-        if type(iterable) is TracedObject and not self._is_unrolled(site, None):
+        if type(iterable) is TracedObject and iterable.stand_in:
+            self._loop_over_traced(site, iterable, body)
+            iterable.stand_in.close()
+        elif type(iterable) is TracedObject and not self._is_unrolled(site, None):
             advance, item = self.trace.host.steps(iterable)
-            return self._stepping(site, advance, item, body)
+            self._stepping(site, advance, item, body)
+        else:
+            self._loop_over_traced(site, iterable, body)
+
+    def _loop_over_traced(self, site: Site, iterable: Any, body: Body) -> None:
         indexed = None if self.iterators.can_resume(iterable) else as_indexed(iterable)
         if indexed is None:
             items = self.iterators.iterate(iterable)

@@ -23,6 +23,7 @@ from tenfold.frontend.capture.syntax.opcodes import is_raise
 from tenfold.frontend.numpy.operands import as_array
 from tenfold.frontend.tracer import placeholders, tags
 from tenfold.frontend.tracer.arrays import TracedArray
+from tenfold.frontend.tracer.encoded import Encoded, decoded
 from tenfold.frontend.tracer.ir.structure import if_op
 from tenfold.frontend.tracer.ir.terms import Term, check, constant
 from tenfold.frontend.tracer.locations import Location, is_user_scope
@@ -138,6 +139,9 @@ class _Report:
             tag = self._array(TracedArray.of(value.term))
             readers = list(map(self._reader, value.options))
             return lambda found: readers[int(tag(found))](found)
+        if issubclass(kind, Encoded):
+            read, dtype, cls = self._reader(value.raw), value.dtype, value.cls
+            return lambda found: decoded(read(found), dtype, cls)
         if value.tag:
             return self._parts(tags.as_tagged_type, tags.parts_of(value))
         if issubclass(kind, TracedNumber):

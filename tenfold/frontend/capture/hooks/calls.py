@@ -18,6 +18,7 @@ from tenfold.frontend.capture.control_flow.regions import Invariants
 from tenfold.frontend.capture.control_flow.staging import Flow
 from tenfold.frontend.capture.hooks.builtin_functions import contains
 from tenfold.frontend.capture.hooks.loads import Loads
+from tenfold.frontend.capture.hooks.progress import Progress, class_of_bar
 from tenfold.frontend.capture.hooks.sequences import left_operand
 from tenfold.frontend.capture.hooks.special_methods import Operands
 from tenfold.frontend.capture.hooks.stdlib import StandardLibrary, is_among
@@ -96,6 +97,8 @@ class PythonHooks(Internal):
             return functools.partial(self.library.scipy, function)
         defined = function.__func__ if kind is types.MethodType else function
         if (package := kinds.package_of(defined)) in kinds.RUN_FOR_REAL:
+            if package == "tqdm" and class_of_bar(function):
+                return functools.partial(Progress(self.flow, self.operands.prepare).make, function)
             return self.library.for_real(function)
         if package == "scipy" and (
             kinds.is_user_function(defined)

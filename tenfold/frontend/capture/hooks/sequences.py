@@ -34,6 +34,7 @@ from tenfold.frontend.numpy.registry import implements
 from tenfold.frontend.numpy.scalars.conversions import as_python_number, is_scalar
 from tenfold.frontend.tracer.arrays import TracedArray
 from tenfold.frontend.tracer.context import hooked
+from tenfold.frontend.tracer.encoded import TracedTimes
 from tenfold.frontend.tracer.ir.shapes import larger, require_elements
 from tenfold.frontend.tracer.unions import TracedUnion
 from tenfold.frontend.tracer.values import COMPARISONS, Method, Traced, as_number
@@ -314,7 +315,7 @@ def _extreme_by_loop(function: Any, again: Any, items: Any, beats: Any, options:
 
 def _keep_their_types(values: Any) -> bool:
     """Whether no one type would compute as each of them does."""
-    if any(type(value) is TracedUnion for value in values):
+    if any(type(value) in (TracedUnion, TracedTimes) for value in values):
         return True
     if not is_unknown(values) or not all(map(is_scalar, values)):
         return False

@@ -17,6 +17,7 @@ from tenfold.frontend.capture.inputs.places import ATTRIBUTE, DELETED, OWN_ATTRI
 from tenfold.frontend.capture.inputs.proxies import Proxy
 from tenfold.frontend.tracer.arrays import TracedArray
 from tenfold.frontend.tracer.context import Internal
+from tenfold.frontend.tracer.encoded import TracedRecords
 from tenfold.frontend.tracer.objects import TracedObject
 from tenfold.frontend.tracer.trace import current, refuse
 from tenfold.frontend.tracer.unions import TracedUnion
@@ -37,6 +38,8 @@ class Stores(Internal):
             return owner.each(lambda option: self.store(option, name, *value), (owner, value))
         if type(owner) is TracedObject:
             return dispatch(setattr if value else delattr, owner, name, *value)
+        if type(owner) is TracedRecords and value and owner.has_attribute(name):
+            return dispatch(operator.setitem, owner, name, *value)
         if isinstance(owner, Traced):
             if name == "shape" and type(owner) is TracedArray:
                 self._require_one_name(owner)

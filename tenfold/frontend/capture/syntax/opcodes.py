@@ -62,8 +62,6 @@ _USES: dict[str, tuple[Use | None, ...]] = {
         "POP_JUMP_IF_NONE POP_JUMP_FORWARD_IF_NONE POP_JUMP_BACKWARD_IF_NONE": (Use.NONE_TEST,),
         "POP_JUMP_IF_NOT_NONE POP_JUMP_FORWARD_IF_NOT_NONE": (Use.NONE_TEST,),
         "POP_JUMP_BACKWARD_IF_NOT_NONE": (Use.NONE_TEST,),
-        "SET_ADD": (Use.KEY,),
-        "MAP_ADD": (None, Use.KEY),
         "DICT_MERGE DICT_UPDATE": (Use.EXACT,),
         "BEFORE_WITH LOAD_SPECIAL": (Use.CONTEXT,),
         "FORMAT_VALUE FORMAT_SIMPLE CONVERT_VALUE": (Use.TEXT,),
@@ -110,7 +108,7 @@ class HookTable:
     text: Callable[[Any], Any]
     """Gets what a format has made, and gives the value to use."""
     made: Callable[[Any], Any]
-    """The same for a display, or a comprehension, that is about to get its first name."""
+    """The same for a list, a dict or a set that has just been made."""
 
 
 class _Apply:
@@ -183,10 +181,8 @@ class Rewriter:
             steps: list[Any] = self._replace(item, code)
             if (depth := _callable_depth(items, number)) is not None:
                 steps = [*_at_depth(depth, self._hooks.callee), *steps]
-            if _completes_container(items, number) and not code.co_name.endswith("comp>"):
+            if _completes_container(items, number):
                 steps += _on_top(self._hooks.made)
-            if item.name == "RETURN_VALUE" and code.co_name in ("<dictcomp>", "<setcomp>"):
-                steps = [*_on_top(self._hooks.made), *steps]
             for step in steps:
                 yield step if step is item else Instr(*step, location=item.location)
 
@@ -248,6 +244,10 @@ class Rewriter:
                 return [*_on_pair(self._remainder), instr, *_on_top(hooks.text)]
             case "BINARY_OP" if arg == BinaryOp.INPLACE_ADD:
                 return [*_on_pair(self._extension), *self._left_operand(opcode, arg), instr]
+            case "MAP_ADD" | "SET_ADD":
+                entry = ("BUILD_TUPLE", 1 + (opcode == "MAP_ADD"))
+                add = _on_top(lambda pair: self._add(pair[1], *pair[0]))
+                return [entry, ("COPY", arg + 1), ("BUILD_TUPLE", 2), *add, ("POP_TOP",)]
             case "BUILD_SET":
                 return [*self._operands(*[Use.KEY] * arg), instr]
             case "BUILD_MAP":
@@ -288,6 +288,15 @@ class Rewriter:
         is_searched = not isinstance(container, Mapping | Set | str)  # these use no `==`
         item = operand(item, Use.COMPARISON if is_searched else Use.KEY)
         return self._hooks.contains(container, item)
+
+    def _add(self, container: Any, key: Any, *value: Any) -> None:
+        """Add to the dict or the set that a comprehension makes, which may be a run-time object."""
+        hooks = self._hooks
+        key = hooks.operand(key, Use.KEY)
+        if value:
+            hooks.left_operand(container, key)[key] = value[0]
+        else:
+            hooks.callee(hooks.attribute(container, "add"))(key)
 
     def _extension(self, left: Any, right: Any) -> tuple[Any, Any]:
         """The operands of `+=`. A list extends itself only if the right side has no `__radd__`."""
@@ -339,10 +348,13 @@ def relocated(code: CodeType, file: str, line: int, name: str) -> CodeType:
 
 
 def _completes_container(items: list[Any], number: int) -> bool:
-    """Whether this instruction leaves a new container, and the next ones store or return that."""
+    """Whether this instruction leaves a new container, which no later one needs to be real."""
     if items[number].name not in _MAKE_CONTAINERS:
         return False
     first, second, *_ = (getattr(item, "name", "") for item in (*items[number + 1 : number + 3], 0))
+    is_empty = items[number].name in ("BUILD_MAP", "BUILD_SET") and not items[number].arg
+    if is_empty and (first == "SWAP" or (first == "LOAD_FAST" and items[number + 1].arg == ".0")):
+        return True  # a comprehension is about to fill it
     if first.startswith(("STORE_FAST", "STORE_DEREF", "STORE_GLOBAL", "RETURN_VALUE")):
         return True
     return first.startswith(("LOAD_FAST", "LOAD_DEREF")) and second == "STORE_ATTR"

@@ -9,6 +9,7 @@ import numpy as np
 from tenfold.frontend.numpy.scalars.conversions import as_bool, is_scalar
 from tenfold.frontend.tracer import scalar_kinds, tags
 from tenfold.frontend.tracer.arrays import TracedArray
+from tenfold.frontend.tracer.encoded import Encoded, is_encoded
 from tenfold.frontend.tracer.ir.bounds import is_at_most
 from tenfold.frontend.tracer.ir.shapes import larger, smaller
 from tenfold.frontend.tracer.ir.terms import Term, apply, select, size_of, term_of
@@ -27,7 +28,7 @@ def _is_unknown(value: Any) -> bool:
 def _is_reduced(value: Any) -> bool:
     if not (_is_unknown(value) and isinstance(value, np.ndarray) and value.ndim):
         return False
-    length = value.shape[0] if isinstance(value, TracedArray) else None
+    length = value.shape[0] if isinstance(value, TracedArray | Encoded) else None
     return type(length) is not int or length > _SHORT
 
 
@@ -78,7 +79,7 @@ def _extreme_of_ints(function: Any, terms: list[Term]) -> Term:
 def _extreme_of_array(function: Any, array: Any, **options: Any) -> Any:
     if options and not len(array):
         return options["default"]
-    if kind_of(array.dtype) != "f":
+    if kind_of(array.dtype) not in "fmM":
         return (np.max if function is max else np.min)(array)
     rest = (np.nanmax if function is max else np.nanmin)(array)
     return np.where(np.isnan(array[0]), array[0], rest)[()]
@@ -87,6 +88,8 @@ def _extreme_of_array(function: Any, array: Any, **options: Any) -> Any:
 def total(values: Any, /, start: Any = 0) -> Any:
     if not _is_reduced(values) or not is_scalar(start, "biufc"):
         return NotImplemented
+    if is_encoded(values):
+        return start + np.sum(values, 0)
     result = start + np.sum(values, 0, dtype=np.result_type(values.dtype, start))
     if values.ndim > 1 or is_at_most(1, length := values.shape[0]):
         return result
@@ -114,7 +117,8 @@ def contains(container: Any, item: Any, /) -> Any:
         return container.each(lambda array: contains(array, item))
     if isinstance(container, np.ndarray):
         is_traced = _is_unknown(container) or _is_unknown(item)
-        if not is_traced or not (is_scalar(item, "biufc") or isinstance(item, np.ndarray)):
+        is_numpys = isinstance(item, np.ndarray | np.generic)
+        if not is_traced or not (is_scalar(item, "biufc") or is_numpys):
             return NotImplemented
         return as_bool(dispatch(np.any, container == item))
     if not is_scalar(item, "biufc"):
