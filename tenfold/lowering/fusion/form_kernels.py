@@ -118,8 +118,8 @@ def _form(sink: Sink, constants: OpBuilder, end: OpBuilder) -> None:
     kernel = end.insert(KernelOp.of(extents, block, sequential=in_order))
     body = Body(block, constants)
 
-    def emit(op: Operation) -> Operation:
-        body.builder.location = sink.location
+    def emit(op: Operation, source: Operation = sink) -> Operation:
+        body.builder.location = source.location
         return body.builder.insert(op)
 
     if isinstance(sink, CheckOp):
@@ -137,7 +137,7 @@ def _form(sink: Sink, constants: OpBuilder, end: OpBuilder) -> None:
     else:
         value = body.element(scan.input if scan else tensor, point)
         if scan is not None and keep is not None:
-            (value,) = emit(ScanStepOp.of(scan.combiner.data, value)).results
+            (value,) = emit(ScanStepOp.of(scan.combiner.data, value), scan).results
         emit(StoreOp.of(value, root_of(sink.reference), body.address_in(sink.reference, point)))
         if scan is not None and keep is not None:
             _free_axes(kernel, [axis for axis in kernel.axes if not point[keep].stride_of(axis)])
