@@ -13,6 +13,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, SupportsIndex, overload
 
 from tenfold.api import autoreload, pickling
+from tenfold.api.methods import InstanceFunction, function_for
 from tenfold.api.traces import Entry, Traces, traces_of_copies
 from tenfold.frontend.interface import Compiled, PythonCall, Restart, is_disabled
 from tenfold.frontend.tracer.context import hooked
@@ -23,6 +24,7 @@ from tenfold.runtime.guards import MISS
 
 if TYPE_CHECKING:
     from tenfold.jit.lowered import Lowered
+    from tenfold.jit.profile import Profile
 
 
 @overload
@@ -59,7 +61,7 @@ class CompiledFunction(Compiled):
     # Slots, so that `functools.wraps` does not copy them to another function.
     __slots__ = (
         *("__dict__", "__weakref__", "_compiles", "_device", "_hits"),
-        *("_kept", "_latest", "_made_probes", "_traces"),
+        *("_by_instance", "_kept", "_latest", "_made_probes", "_traces"),
     )
     has_plain_python: ClassVar[bool] = True
     """Whether the function can also be called as it is, without the compiler."""
@@ -79,6 +81,7 @@ class CompiledFunction(Compiled):
         self._device, self._kept = device, kept
         self._latest: Entry = _always_miss
         self._made_probes: pickling.Probes | None = None
+        self._by_instance: dict[int, InstanceFunction] = {}
         self._hits = self._traces = self._compiles = 0
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -153,13 +156,28 @@ class CompiledFunction(Compiled):
             source = excerpts_of(traced.trace.guards.functions)
             return Lowered(traced.without_tags(), backend, source, traced.trace.name)
 
+    def profile(self, /, *args: Any, **kwargs: Any) -> Profile:
+        """Call the function once, and give the time of each source line, with the `result`."""
+        with compiling():
+            from tenfold.api.profile import ProfiledTraces
+
+            traces = ProfiledTraces(self._kept, self.__wrapped__)
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self))
+        twin._start(self._device, traces)
+        return traces.profile(lambda: twin(*args, **kwargs))
+
     def cache_info(self) -> CacheInfo:
         return CacheInfo(self._hits, self._traces, self._compiles)
 
     # Passing for a plain function: as a method, in a pickle, and to reloaders
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
-        return self if instance is None else types.MethodType(self, instance)
+        if instance is None:
+            return self
+        kept = self._by_instance
+        function = kept.get(id(instance)) or function_for(self, instance, kept)
+        return types.MethodType(function, instance)
 
     def __reduce_ex__(self, protocol: SupportsIndex) -> str | tuple[Any, ...]:
         return pickling.reduced(self, int(protocol))

@@ -87,7 +87,10 @@ class Traces:
         log.report(assumptions, earlier, code.compiles > compiles_before, call.journal)
         evicted = self._add(CachedTrace(entry, assumptions, constants, call.feedback), call)
         log.note_evicted(trace.assumptions for trace in evicted)
-        return entry, functools.partial(_first_call, entry, traced, call.journal)
+        return entry, self._first_entry(entry, traced, call.journal)
+
+    def _first_entry(self, entry: Entry, traced: TracedCall, journal: Any) -> Entry:
+        return functools.partial(_first_call, entry, traced, journal)
 
     def rehearsed(self, call: PythonCall) -> TracedCall:
         """A trace to look at. If it needs to know what host calls give, a run is made and undone."""

@@ -29,6 +29,7 @@ from tenfold.dialect.kernel.accesses import ClampOp
 from tenfold.dialect.layout import Index
 from tenfold.dialect.primitives import PRIMITIVES
 from tenfold.dialect.sizes import SizeOp
+from tenfold.dialect.target.probe import ProbeOp
 from tenfold.dialect.tensor.indexed import GatherOp
 from tenfold.dialect.tensor.keys import KeyOp
 from tenfold.dialect.tensor.reductions import ReduceOp
@@ -42,6 +43,7 @@ from tenfold.llvm.operations import fma, larger, select, smaller
 from tenfold.llvm.types import I64, POINTER, U64, Type
 from tenfold.lowering.analysis.cost import is_tiny
 from tenfold.lowering.analysis.nests import layout_of_view
+from tenfold.runtime.cpu.probes import LAP, MARK
 from tenfold.runtime.dtypes import is_half
 
 Results = Value | Sequence[Value] | None
@@ -191,6 +193,10 @@ class Emitter(ABC):
     @emit.register
     def _check(self, op: CheckOp) -> None:
         self.reporter.check(failure_of(op), self[op.condition], self.all(op.details))
+
+    @emit.register
+    def _probe(self, op: ProbeOp) -> None:
+        self.function.call_void(MARK if op.timed is None else LAP, op.section.data)
 
     @emit.register
     def _reinterpret(self, op: memref.ReinterpretCastOp) -> Value:

@@ -47,8 +47,7 @@ _FRAGMENT = """\
 <div class="tenfold-page tex2jax_ignore mathjax_ignore">
 <style>{css}</style>
 <p class="tenfold-title"><b>{title}</b></p>
-{sections}<script>{js}</script>
-</div>"""
+{body}</div>"""
 _DOCUMENT = """\
 <!DOCTYPE html>
 <html lang="en">
@@ -135,8 +134,16 @@ def fragment(
             ir=ir,
         )
         parts.append(section)
-    files = {kind: _file(f"page.{kind}") for kind in ("css", "js")}
-    return printable(_FRAGMENT.format(title=escape(title), sections="".join(parts), **files))
+    return styled(title, f"{''.join(parts)}<script>{_file('page.js')}</script>\n")
+
+
+def styled(title: str, body: str) -> str:
+    """Markup under a title, with the style sheet."""
+    return printable(_FRAGMENT.format(title=escape(title), body=body, css=_file("page.css")))
+
+
+def python_markup(text: str) -> str:
+    return _coloured(text, _PYTHON)
 
 
 def _source_lines(
@@ -154,7 +161,7 @@ def _source_lines(
         if excerpt.file != file:
             yield f"<b>{escape(file := excerpt.file)}</b>", None
         text = textwrap.dedent(excerpt.text.removesuffix("\n"))
-        yield from zip(_coloured(text, _PYTHON).split("\n"), span, strict=True)
+        yield from zip(python_markup(text).split("\n"), span, strict=True)
         shown.update(span)
     for origin in sorted(set(origins) - shown):
         yield f"<i>{escape(origin[0])}: no source</i>", origin
