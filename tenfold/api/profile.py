@@ -170,7 +170,7 @@ class _Lines:
 
 
 def _serial_seconds(timings: list[Timing]) -> dict[Line, float]:
-    """The time on one thread, by the line to mark: a whole loop's, or a kernel's costliest."""
+    """The time on one thread, by the line to mark: a loop, a scan, or a kernel's costliest."""
     margins: dict[Line, float] = defaultdict(float)
     for timing in timings:
         for line in timing.section.loop_lines:
@@ -181,7 +181,7 @@ def _serial_seconds(timings: list[Timing]) -> dict[Line, float]:
         if loops := [line for line in section.loop_lines if margins[line] > 0]:
             serial[loops[0]] += timing.seconds
         elif section.is_kernel and costs and timing.seconds >= MIN_KERNEL_SECONDS * timing.runs:
-            serial[max(costs, key=costs.__getitem__)] += timing.seconds
+            serial[section.ordered or max(costs, key=costs.__getitem__)] += timing.seconds
     return serial
 
 

@@ -52,6 +52,8 @@ class Section:
     is_kernel: bool = False
     is_parallel: bool = False
     """Whether it may use several threads. On the CPU, its sizes decide when it runs."""
+    ordered: Line | None = None
+    """The line of a scan or a scatter in it, which keeps the rest in order too."""
     costs: dict[Line, float] = field(default_factory=dict)
     """Of one run, by line. It is empty if no op has a location."""
 
@@ -63,6 +65,7 @@ class CostsByLine:
         """This changes the columns of the function's locations."""
         self._costs: dict[Attribute, float] = defaultdict(float)
         self._looped: set[Attribute] = set()
+        self.ordered: set[Attribute] = set()
         for number, statement in enumerate(host_ops(function), 1):
             for op in statement.walk() if isinstance(statement, KernelOp) else [statement]:
                 if isinstance(at := op.location, FileLineColLoc):
@@ -83,6 +86,8 @@ class CostsByLine:
             self._charge(op, repeats, len(op.results))
         for inner in op.body.block.ops:
             self._count(inner, repeats)
+            if op.sequential and isinstance(inner, ScanStepOp | ClampOp):
+                self.ordered.add(inner.location)
 
     def _charge(self, op: Operation, repeats: int, cost: int) -> None:
         self._costs[op.location] += repeats * cost
@@ -136,6 +141,8 @@ def sections_of(body: FuncOp, costs: CostsByLine) -> list[Section]:
                 is_parallel = any(map(_is_parallel, op.walk()))
                 kernel = Section(first, loop, inside, is_kernel=True, is_parallel=is_parallel)
                 sections.append(kernel)
+                ordered = (inner for inner in op.walk() if inner.location in costs.ordered)
+                kernel.ordered = next(map(_line_of, ordered), None)
                 _add(kernel, costs.of(op) or {op.location: 1})
 
     visit(body.body.block, None, ())

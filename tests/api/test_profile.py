@@ -177,7 +177,7 @@ def test_one_thread_is_marked_where_no_others_worked(any_time_matters):
         return np.sin(x) * t
 
     profile = tenfold.compile(f).profile(np.zeros(1 << 18), 100)
-    assert marked(profile, ONE_THREAD) == ["y = np.exp(x)", "for _ in range(n):"]
+    assert marked(profile, ONE_THREAD) == ["y = np.cumsum(y)", "for _ in range(n):"]
     assert row(profile, "exp").shared_with == ((__file__, row(profile, "cumsum").line),)
 
 
