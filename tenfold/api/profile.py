@@ -20,11 +20,13 @@ from tenfold.api.explain import Log
 from tenfold.api.traces import Entry, Traces
 from tenfold.dialect.syntax import printable
 from tenfold.dialect.tensor.host_call import HostCallOp
+from tenfold.frontend.capture.control_flow.loops import MAX_SHORT_TRIPS
 from tenfold.frontend.capture.results import TracedCall
 from tenfold.frontend.capture.syntax.sources import excerpts_of
 from tenfold.frontend.capture.watchdog import is_called_by_trace
 from tenfold.frontend.interface import Restart
-from tenfold.frontend.tracer.trace import refuse
+from tenfold.frontend.tracer.plan import Decision, Plan, Unrolled
+from tenfold.frontend.tracer.trace import Trace, refuse
 from tenfold.jit.devices import backend_for
 from tenfold.jit.instrumented import Instrumented, Timing, instrumented
 from tenfold.jit.profile import Profile, Row, duration
@@ -69,6 +71,8 @@ class ProfiledTraces(Traces):
         with COMPILING:  # finding a source changes the warning filters, which all threads share
             lines = _Lines(traced.trace.guards.functions)
         lines.charge(self._code.timings() + self._for_good, seconds)
+        for line, mark in _unrolled(traced.trace):
+            lines.marks[line].append(mark)
         return Profile(self._name, self._code.about, result, seconds, lines.rows())
 
     def _code_for(self, device: str) -> Instrumented:
@@ -100,6 +104,31 @@ def _runs_once(timing: Timing, traced: TracedCall) -> bool:
     """Whether it is a host call that cannot be undone."""
     call, sites = timing.section.call, traced.sites._sites
     return isinstance(call, HostCallOp) and sites[call.site.data - 1].instead is not None
+
+
+def _unrolled(trace: Trace) -> Iterator[tuple[Line, str]]:
+    """The mark of each loop that has made copies of its body."""
+    arrivals: dict[tuple[Line, str], list[int]] = defaultdict(list)
+    for loop in trace.notes.unrolled:
+        line = printable(loop.location.file), loop.location.line
+        arrivals[line, _why_unrolled(loop, trace.plan)].append(loop.trips)
+    for (line, why), trips in arrivals.items():
+        if max(trips) > 1:
+            places = f" in {len(trips):,} places" * (len(trips) > 1)
+            yield line, f"unrolled ({sum(trips):,} trips{places}): {why}"
+
+
+def _why_unrolled(loop: Unrolled, plan: Plan) -> str:
+    if isinstance(reason := plan[Decision.UNROLL].get(loop.site), Exception):
+        # A refusal reads "file:line, in function: cause. Way out."
+        found = re.search(r":(\d+), in [^:]*: (.*?)\.(?: [A-Z`]|$)", str(reason), re.MULTILINE)
+        return f"on line {found[1]}, {found[2]}" if found else str(reason).partition("\n")[0]
+    if reason:
+        return "Python makes text of its values"
+    if plan[Decision.TRY_UNROLLING].get(loop.site):
+        return "it is small, and may need Python's own values"
+    is_short = loop.site is None or loop.trips <= MAX_SHORT_TRIPS
+    return "it is short" if is_short else "it runs over Python objects"
 
 
 class _Lines:

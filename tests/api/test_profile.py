@@ -239,6 +239,29 @@ def test_gradients_tensors_and_helpers_in_other_files(tmp_path):
     assert row(profile, "sin").function == "loss" and "timed with layers.py:2" in str(profile)
 
 
+def test_unrolled_loops_are_marked_with_their_trips_and_a_reason():
+    def f(x, layers):
+        for _ in range(3):
+            x = x + 1
+        for name, w in layers.items():
+            x = x * w
+            if name == "f":
+                break
+        for k in range(7):
+            x = x + np.ones((1,) * k).ndim
+        for _ in range(100):
+            x = x * 0.5
+        return np.stack([x * n for n in range(9)])
+
+    profile = tenfold.compile(f).profile(X, dict.fromkeys("abcdefgh", X))
+    marks = [m for r in profile.rows for m in r.marks if m.startswith("unrolled")]
+    assert len(marks) == 4 and marks[0] == "unrolled (3 trips): it is short"
+    assert marks[1] == "unrolled (6 trips): it runs over Python objects"
+    assert marks[2].startswith(f"unrolled (7 trips): on line {row(profile, 'range(7)').line + 1}, ")
+    assert marks[3] == "unrolled (9 trips): it is short"
+    assert marks[3] in row(profile, "stack").marks
+
+
 def test_a_function_with_no_source():
     text = "def f(x):\n    for _ in range(9):\n        x = x * 2\n    return x"
     exec(compile(text, "<typed>", "exec"), scope := {})

@@ -194,6 +194,15 @@ class Plan:
 
 
 @dataclass
+class Unrolled:
+    """One arrival at a loop that Python has run, for a profile to show."""
+
+    location: Any
+    site: Hashable
+    trips: int = 0
+
+
+@dataclass
 class Notes:
     """The shortcuts that one attempt has taken, to be checked at its end."""
 
@@ -221,3 +230,4 @@ class Notes:
     """Whether one variable has taken arrays whose axes lie in memory in different orders."""
     shows_order: bool = False
     """Whether something since then depends on the order of an array."""
+    unrolled: list[Unrolled] = field(default_factory=list)

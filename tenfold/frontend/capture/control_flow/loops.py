@@ -36,7 +36,7 @@ from tenfold.frontend.numpy.scalars.conversions import size_from
 from tenfold.frontend.tracer.ir.bounds import is_at_most
 from tenfold.frontend.tracer.ir.terms import Term, term_of
 from tenfold.frontend.tracer.objects import TracedObject
-from tenfold.frontend.tracer.plan import Decision, Unbounded
+from tenfold.frontend.tracer.plan import Decision, Unbounded, Unrolled
 from tenfold.frontend.tracer.trace import Trace
 from tenfold.frontend.tracer.unions import narrowed
 from tenfold.frontend.tracer.values import TracedBool, Truth, both
@@ -114,6 +114,7 @@ class Loops(Branches):
             self._require_steady(site, indexed)
             for item, is_there in self.iterators.items(items, goes_on, body):
                 runs = both(is_there, goes_on())
+                unrolling.note.trips += 1
                 self._branch_on(runs, lambda item=item: body(item), nothing, [body], tidy)
                 self._require_steady(site, indexed)
                 if self._stop_of(site, body) is not True:
@@ -130,6 +131,7 @@ class Loops(Branches):
         if self._is_unrolled(site, None):
             unrolling = _Unrolling(self.trace, self._spent, site, None)
             while condition is True:
+                unrolling.note.trips += 1
                 body()
                 condition = self._again(site, test, body)
                 unrolling.count_trip()
@@ -271,7 +273,8 @@ class _Unrolling:
     def __init__(self, trace: Trace, spent: Counter[Site], site: Site, length: int | None) -> None:
         self._trace, self._spent, self._site, self.length = trace, spent, site, length
         self._trips, self._first, self._last = 0, trace.operations, trace.operations
-        self._first_step = trace.steps
+        self._first_step, self.note = trace.steps, Unrolled(trace.location, site)
+        trace.notes.unrolled.append(self.note)
         is_needed = site in trace.plan[Decision.UNROLL]
         self._budget = None if is_needed else trace.plan[Decision.TRY_UNROLLING].get(site)
 

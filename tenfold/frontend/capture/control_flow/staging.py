@@ -38,7 +38,7 @@ from tenfold.frontend.tracer import tags
 from tenfold.frontend.tracer.arrays import TracedArray
 from tenfold.frontend.tracer.ir.shapes import larger
 from tenfold.frontend.tracer.ir.terms import check, term_of
-from tenfold.frontend.tracer.plan import Decision
+from tenfold.frontend.tracer.plan import Decision, Unrolled
 from tenfold.frontend.tracer.trace import Scope
 from tenfold.frontend.tracer.unions import TracedUnion, has_several_types, narrowed
 from tenfold.frontend.tracer.values import Traced, as_number, dispatch
@@ -277,7 +277,10 @@ class Flow(Loops):
         if key in self.plan[Decision.ROLL] or indexed is None:
             return key not in self.plan[Decision.ROLL]
         is_short = type(indexed.length) is int and indexed.length <= MAX_UNROLLED_ITEMS
-        return is_short and not (has_one_clause and self.planned(key))
+        if is_short := is_short and not (has_one_clause and self.planned(key)):
+            note = Unrolled(self.trace.location, None, int(indexed.length))
+            self.trace.notes.unrolled.append(note)
+        return is_short
 
     def keeps(self, key: Hashable, condition: Any) -> bool:
         """The filter of a short comprehension, which Python can apply only if it is known."""
