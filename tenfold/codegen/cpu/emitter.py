@@ -21,6 +21,7 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, BlockArgument, Operation, SSAValue
 
 from tenfold.codegen.conversions import register_type
+from tenfold.codegen.cpu.draws import Draws
 from tenfold.codegen.cpu.vector_memory import (
     CpuVectorAccess,
     NontemporalStore,
@@ -239,7 +240,7 @@ class _BodyEmitter(_TaskEmitter):
         self._trips_left = function.variable(function.constant(I64, TRIPS_PER_POLL))
         self._last_poll = function.variable(function.constant(I64, 0))
         self.lends = any(isinstance(op, HostCallOp) and op.arrays for op in body.walk())
-        self._host_blocks = set(blocks_of(body))
+        self._host_blocks, self._draws = set(blocks_of(body)), Draws(self, body)
         function.module.has_scalar_loops = any(map(is_in_loop, self._host_blocks))
         with self.freeing_on_failure(body.body.block):
             self.emit_block(body.body.block)
@@ -249,6 +250,7 @@ class _BodyEmitter(_TaskEmitter):
                     word = select(self.owner_of(value) == 0, -word, word)
                 item(results, position).set(word)
             function.ret(0)
+        self._draws.end_leases()
         function.ret((-status.get()).to(I32))
 
     def _load_parameter(self, parameter: BlockArgument) -> Value:
@@ -273,12 +275,18 @@ class _BodyEmitter(_TaskEmitter):
             first = advance(self[mask.buffer], count(mask.offset))
             target = advance(self[indices.buffer], count(indices.offset), I64)
             _emit_nonzero(first, target, count(*mask.shape), count(*indices.shape))
+        elif isinstance(op, HostCallOp) and op.lease:
+            self._draws.emit(op, self._call_host, lambda raised: self._fail_if(raised, RAISED))
+            self._receive_buffers(op)
         elif isinstance(op, LibraryOp | HostCallOp):
             self._call_host(op)
+            self._receive_buffers(op)
         else:
             super().emit_op(op)
         if op.parent not in self._host_blocks:
             return
+        if op.parent is self._parameters and op.regions and is_user_control_flow(op):
+            self._draws.end_leases()
         if isinstance(op, CheckOp):
             self.abandon_if(~self[op.condition])
         elif (
@@ -294,6 +302,7 @@ class _BodyEmitter(_TaskEmitter):
         self.abandon_if(condition)
 
     def _call_host(self, op: LibraryOp | HostCallOp) -> None:
+        self._draws.end_leases()
         null, lends = self.function.constant(POINTER, 0), isinstance(op, HostCallOp)
         sites, *words = self.all(op.scalars) if lends else [null]
         for array in op.arrays:
@@ -309,6 +318,8 @@ class _BodyEmitter(_TaskEmitter):
         self._fail_if(raised, RAISED)
         for position, result in enumerate(op.results):
             self.values[result] = _word(block, position, llvm_type(result.type)).get()
+
+    def _receive_buffers(self, op: Operation) -> None:
         for buffer in filter(is_memref, op.results):
             self.live[buffer].set(self[buffer])
         for buffer in filter(is_memref, op.results):
@@ -345,6 +356,7 @@ class _BodyEmitter(_TaskEmitter):
         self._trips_left.set(self._trips_left.get() - trips)
         with self.function.when(self._trips_left.get() <= 0, rarely=True):
             self._trips_left.set(TRIPS_PER_POLL)
+            self._draws.end_leases(if_expired=True)
             raised = self.function.call(POLL, I32, self._last_poll.address) != 0
             self._fail_if(raised, RAISED, rarely=False)
 
@@ -406,6 +418,7 @@ class _BodyEmitter(_TaskEmitter):
             word = _word(words, number, value.type)
             word.set(value.to(word.type))
         entry = self.function.symbol(module.unique(function))
+        self._draws.before_kernel(tiles)
         self.function.call_void(RUN_TILES, entry, words, tiles)
 
 

@@ -5,7 +5,7 @@ from typing import Self
 
 from xdsl.dialects.builtin import IntAttr, MemRefType, StringAttr, f64, i64
 from xdsl.ir import Attribute, SSAValue
-from xdsl.irdl import irdl_op_definition, prop_def, var_result_def
+from xdsl.irdl import irdl_op_definition, opt_prop_def, prop_def, var_result_def
 from xdsl.parser import Parser
 from xdsl.printer import Printer
 from xdsl.utils.exceptions import VerifyException
@@ -27,12 +27,20 @@ class HostCallOp(ArrayCallOp):
     only for readers. It gets the other scalars, the `ins`, and the `outs`, which it may write. It
     may keep any of those arrays. It gives numbers, and arrays that become new buffers. What it
     raises stops the program, as a check does. `tenfold run` refuses this op.
+
+        %x = tenfold.host_call "Generator.normal" 2 (%sites, %mean, %scale, %count : ...)
+            ins() outs() draw 1 -> f64
+
+    `draw` marks a random draw. A number after it lets a CPU draw in native code, where it can: the
+    function with that number gives the generator, the name is that of a sampler, and the last
+    scalars are its parameters and the number of elements (`runtime/cpu/samplers.py`).
     """
 
     name = "tenfold.host_call"
     label = prop_def(StringAttr)
     site = prop_def(IntAttr)
     scalar_count = prop_def(IntAttr)
+    draw = opt_prop_def(IntAttr)
     values = var_result_def()
 
     @classmethod
@@ -44,14 +52,22 @@ class HostCallOp(ArrayCallOp):
         ins: Sequence[Array] = (),
         outs: Sequence[Array] = (),
         types: Sequence[Attribute] = (),
+        draw: int | None = None,
     ) -> Self:
         properties = {"label": StringAttr(label), "site": IntAttr(site)}
         properties["scalar_count"] = IntAttr(len(scalars))
+        if draw is not None:
+            properties["draw"] = IntAttr(draw)
         return cls._create(ins, outs, operands=scalars, properties=properties, result_types=types)
 
     @property
     def scalars(self) -> Sequence[SSAValue]:
         return self.operands[len(self.operands) - self.scalar_count.data :]
+
+    @property
+    def lease(self) -> int:
+        """The number of the function that gives a native draw its generator; otherwise 0."""
+        return 0 if self.draw is None else self.draw.data
 
     def host_call(self) -> HostCall:
         def operand(value: SSAValue) -> Operand:
@@ -59,6 +75,7 @@ class HostCallOp(ArrayCallOp):
 
         return self._host_call(
             self.label.data,
+            self.label.data if self.lease else "",
             site=self.site.data,
             scalars=tuple(map(operand, self.scalars[1:])),
             results=tuple(map(operand, self.results)),
@@ -74,6 +91,8 @@ class HostCallOp(ArrayCallOp):
         numbers = [r for r, whole in zip(self.results, is_whole, strict=True) if not whole]
         if any(value.type not in (i64, f64) for value in (*self.scalars, *numbers)):
             raise VerifyException("scalars must be i64 or f64, and other results whole buffers")
+        if self.lease and (len(self.results) != 1 or self.scalars[-1].type != i64):
+            raise VerifyException("a native draw has one result, and its last scalar is a count")
 
     def print(self, printer: Printer) -> None:
         printer.print_string(" ")
@@ -84,6 +103,8 @@ class HostCallOp(ArrayCallOp):
             printer.print_string(" : ")
             printer.print_list((value.type for value in self.scalars), printer.print_attribute)
         self.print_arrays(printer)
+        if self.draw is not None:
+            printer.print_string(f" draw {self.lease}" if self.lease else " draw")
         printer.print_string(" -> " * bool(self.results))
         printer.print_list(self.result_types, printer.print_attribute)
 
@@ -98,9 +119,12 @@ class HostCallOp(ArrayCallOp):
             kinds = parser.parse_comma_separated_list(none, parser.parse_type)
             scalars = parser.resolve_operands(names, kinds, position)
         ins, outs = cls.parse_arrays(parser)
+        draw = None
+        if parser.parse_optional_keyword("draw"):
+            draw = parser.parse_optional_integer(allow_boolean=False, allow_negative=False) or 0
         has_results = parser.parse_optional_punctuation("->")
         types = parser.parse_comma_separated_list(none, parser.parse_type) if has_results else []
-        return cls.of(label, site, scalars, ins, outs, types)
+        return cls.of(label, site, scalars, ins, outs, types, draw)
 
 
 def is_lent(buffer: SSAValue) -> bool:

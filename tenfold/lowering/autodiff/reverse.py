@@ -13,10 +13,11 @@ added to their shadows in memory. Memory is never rolled back: see `tape.py`.
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from itertools import takewhile
 
 import numpy as np
 from xdsl.dialects import scf
-from xdsl.dialects.builtin import MemRefType, i1, i64
+from xdsl.dialects.builtin import FileLineColLoc, MemRefType, i1, i64
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, Operation, Region, SSAValue
 from xdsl.utils.exceptions import VerifyException
@@ -31,7 +32,14 @@ from tenfold.dialect.tensor.references import AllocOp, layout_of, root_of
 from tenfold.dialect.tensor.values import constant_value
 from tenfold.dialect.types import dtype_of, extents_of
 from tenfold.errors import TraceError
-from tenfold.lowering.autodiff.activity import Activity, AliasClass, Owner, Store, written_by
+from tenfold.lowering.autodiff.activity import (
+    Activity,
+    AliasClass,
+    Owner,
+    Store,
+    is_float,
+    written_by,
+)
 from tenfold.lowering.autodiff.cotangent import Cotangent
 from tenfold.lowering.autodiff.slots import Slots
 from tenfold.lowering.autodiff.sweep import Request, Sweep, is_scalar
@@ -52,6 +60,7 @@ def differentiate(request: GradOp, function: FuncOp, order: int) -> None:
     slots = Slots(function, builder)
     activity = Activity(request, slots)
     _refuse_overlap(activity, slots, function)
+    _refuse_discrete_draws(request, activity, slots)
     derived = {result for op in activity.ops for result in op.results}
     sources = frozenset(request.variables) - derived
     sweep = Sweep(builder.block, builder, activity.varied, slots, Request(sources, order))
@@ -83,6 +92,21 @@ def _refuse_overlap(activity: Activity, slots: Slots, function: FuncOp) -> None:
             raise TraceError(
                 f"a gradient cannot follow the write to `{root.name_hint}`, which shares memory "
                 "with another argument. Pass a copy of one."
+            )
+
+
+def _refuse_discrete_draws(request: GradOp, activity: Activity, slots: Slots) -> None:
+    """Refuse a draw of integers whose odds depend on a variable: its gradient would be zero."""
+    earlier = takewhile(lambda op: op is not request, request.parent.ops if request.parent else ())
+    for op in (inner for outer in earlier for inner in outer.walk()):
+        if not isinstance(op, HostCallOp) or op.draw is None or any(map(is_float, op.results)):
+            continue
+        if any(slots.owner_of(value) in activity.varied for value in op.operands):
+            at = op.location
+            place = f"{at.filename.data}:{at.line.data}: " if isinstance(at, FileLineColLoc) else ""
+            raise TraceError(
+                f"{place}a gradient cannot go through `{op.label.data}`, which draws integers with "
+                "odds that depend on the variable. Draw outside, and pass the result in."
             )
 
 

@@ -7,7 +7,6 @@ A host call copies no array. An operand is *lent*: Python gets an ndarray that h
 buffer. A result is *adopted* if it lies in a buffer of the pool that nothing else holds.
 """
 
-import time
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -15,7 +14,7 @@ import numpy as np
 from tenfold.llvm.builder import Function, LValue, Module, Value
 from tenfold.llvm.operations import item, select
 from tenfold.llvm.types import BOOL, F64, I32, I64, POINTER
-from tenfold.runtime.cpu import python_api
+from tenfold.runtime.cpu import draws, python_api
 from tenfold.runtime.cpu.buffers import ALLOCATE, is_shared, retain
 from tenfold.runtime.cpu.python_api import WRITEABLE, Object, Words
 from tenfold.runtime.host_calls import host_function
@@ -50,7 +49,8 @@ def emit_host_call(
 def link_sites(calls: Sequence[HostCall], memory_handler: int) -> tuple[dict[str, int], object]:
     """The symbols that a body's host calls import, and what must live as long as its code."""
     sites = [_site(call, memory_handler) for call in calls]
-    return {_SITE.format(number): id(site) for number, site in enumerate(sites)}, sites
+    symbols = {_SITE.format(number): id(site) for number, site in enumerate(sites)}
+    return symbols | draws.symbols_for(call.argument_text for call in calls if call.site), sites
 
 
 def _site(call: HostCall, handler: int) -> tuple[Callable[..., None] | None, bytes, HostCall]:
@@ -161,9 +161,7 @@ def _adopt(array: Object, ndarray: Object, handler: Object, word: LValue) -> Non
 def add_poll(module: Module) -> None:
     """`i32 poll(ptr time_of_last_poll)`, which is not 0 if a handler has raised."""
     function = module.define(POLL, I32, [POINTER], exported=True)
-    last, clock = item(function.parameters[0], 0), function.stack_array(I64, 2)
-    function.call("clock_gettime", I32, function.constant(I32, time.CLOCK_MONOTONIC), clock)
-    now = item(clock, 0).get() * 10**9 + item(clock, 1).get()
+    last, now = item(function.parameters[0], 0), draws.nanoseconds(function)
     with function.when(last.get() == 0):
         last.set(now)
     with function.when(now - last.get() < NANOSECONDS_BETWEEN_POLLS):

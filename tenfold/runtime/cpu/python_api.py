@@ -10,7 +10,8 @@ import contextvars
 import ctypes
 import struct
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,8 @@ from tenfold.runtime.dtypes import NUMPY_DTYPES
 
 WRITEABLE, _OWNS_DATA = 0x0400, 0x0004
 _METH_FASTCALL = 0x0080
+HAD_GIL, LACKED_GIL = 0, 1
+"""What `ensure_gil` gives."""
 
 # Byte offsets into PyObject, PyArrayObject and PyArray_Descr. The value of a Python float and of
 # a NumPy scalar comes right after the object's head.
@@ -40,8 +43,10 @@ _PYTHON_FUNCTIONS = (
     *("PyErr_CheckSignals", "PyEval_SaveThread", "PyEval_RestoreThread"),
     *("PyGILState_Ensure", "PyGILState_Release", "PyObject_Call", "PyErr_Occurred"),
     *("PyGILState_GetThisThreadState", "PyFloat_FromDouble", "PyFloat_AsDouble"),
-    "PyLong_AsUnsignedLongLongMask",
+    *("PyLong_AsUnsignedLongLongMask", "PyObject_CallNoArgs", "PyErr_Fetch", "PyErr_Restore"),
+    *("PyObject_GetAttr", "PyObject_SetAttr"),
 )
+_SINGLETONS = {None: "python_none", True: "python_true", float: "python_float"}
 ALLOCATOR_FUNCTIONS = ("numpy_malloc", "numpy_calloc", "numpy_realloc", "numpy_free")
 
 
@@ -76,11 +81,11 @@ def _numpy_function(index: int) -> int:
 
 
 def imports() -> dict[str, int]:
-    """The address of each C function that the generated entry calls."""
+    """The address of each C function and object that the runtime uses."""
     addresses = {name: _numpy_function(index) for name, index in _NUMPY_FUNCTIONS.items()}
     for name in _PYTHON_FUNCTIONS:
         addresses[name] = ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value or 0
-    return addresses
+    return addresses | {name: id(value) for value, name in _SINGLETONS.items()}
 
 
 def dtype_word(dtype: np.dtype) -> int:
@@ -223,6 +228,15 @@ class Object:
     def bytes_content(self) -> Value:
         return self._function.call("PyBytes_AsString", POINTER, self.pointer)
 
+    def attribute(self, name: Object) -> Object:
+        return Object(self._function.call("PyObject_GetAttr", POINTER, self.pointer, name.pointer))
+
+    def set_attribute(self, name: Object, value: Object) -> None:
+        self._function.call("PyObject_SetAttr", I32, self.pointer, name.pointer, value.pointer)
+
+    def call(self) -> Object:
+        return Object(self._function.call("PyObject_CallNoArgs", POINTER, self.pointer))
+
     def call_with_int(self, number: Value) -> Value:
         argument = new_int(number)
         result = self._function.call("PyObject_CallOneArg", POINTER, self.pointer, argument.pointer)
@@ -259,6 +273,12 @@ class Words:
 
     def object(self) -> Object:
         return Object(self.word().to(POINTER))
+
+
+def singleton(function: Function, value: Any) -> Object:
+    """`None`, `True` or `float`."""
+    function.module.add_global(_SINGLETONS[value], "external global i8")
+    return Object(function.symbol(_SINGLETONS[value]))
 
 
 def new_tuple(count: Value) -> Object:
@@ -309,6 +329,15 @@ def new_float(number: Value) -> Object:
 
 def has_raised(function: Function) -> Value:
     return function.call("PyErr_Occurred", POINTER) != 0
+
+
+@contextmanager
+def error_set_aside(function: Function) -> Iterator[None]:
+    """Let the `with` block call Python, even if an exception is on its way out."""
+    parts = [function.stack_slot(POINTER) for _ in range(3)]
+    function.call_void("PyErr_Fetch", *(part.address for part in parts))
+    yield
+    function.call_void("PyErr_Restore", *(part.get() for part in parts))
 
 
 def add_allocator(module: Module) -> None:

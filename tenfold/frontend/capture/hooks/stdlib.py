@@ -28,7 +28,7 @@ from tenfold.frontend.capture.hooks.predicates import Classes, identical
 from tenfold.frontend.capture.hooks.reports import REPORTING_MODULES, report
 from tenfold.frontend.capture.hooks.special_methods import Operands, unwrapped, unwrapped_leaves
 from tenfold.frontend.capture.hooks.stores import Stores
-from tenfold.frontend.capture.host import effects
+from tenfold.frontend.capture.host import draws, effects
 from tenfold.frontend.capture.host.calls import Options
 from tenfold.frontend.capture.host.effects import Effect
 from tenfold.frontend.capture.host.predictions import Object
@@ -253,10 +253,12 @@ class StandardLibrary(Internal):
 
     def _draw(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         """Call a function of a random module. One that seeds from the system cannot run again."""
+        if (drawn := draws.trace_function(function, args, kwargs)) is not NotImplemented:
+            return drawn
         is_seeded = any(value is not None for value in (*args, *kwargs.values()))
         is_repeatable = is_seeded and not module_of(function).startswith("secrets")
-        made = np.random.Generator if function is np.random.default_rng else function
-        result = Object(made) if isinstance(made, type) else None
+        made = draws.class_made_by(function, args, kwargs)
+        result = Object(made) if made else None
         value = self._on_host(
             function,
             Options(Effect.PURE if is_repeatable else Effect.REPORT, result),

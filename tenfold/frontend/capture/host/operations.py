@@ -5,13 +5,14 @@ from __future__ import annotations
 import inspect
 import operator
 from collections.abc import Callable, Hashable, Iterable
+from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from tenfold.errors import TenfoldError, TraceError
-from tenfold.frontend.capture.host import effects
+from tenfold.frontend.capture.host import draws, effects
 from tenfold.frontend.capture.host.calls import PLAIN, HostCalls, Options
 from tenfold.frontend.capture.host.effects import Effect
 from tenfold.frontend.capture.host.predictions import Constant, Number, Object
@@ -60,7 +61,8 @@ class Host(HostCalls):
     ) -> Any:
         if options.effect is not Effect.REPORT:
             self.leave_library()
-        return super().call(function, args, kwargs, options)
+        with self.sites.drawing() if draws.is_draw(function, args, kwargs) else nullcontext():
+            return super().call(function, args, kwargs, options)
 
     def checkpoint(self) -> None:
         self.checkpoints.take()
@@ -130,6 +132,8 @@ class Host(HostCalls):
         if any(function is slot for slot in _SLOTS) or function == _SLOTS[-1]:
             _ = args[0].known_class
             return function(self.call(function, args, kwargs))  # which needs its value
+        if (drawn := draws.trace_method(function, args, kwargs)) is not NotImplemented:
+            return drawn
         return self.call(function, args, kwargs, Options(result=self._sure_result(function, args)))
 
     def _sure_result(self, function: Any, args: tuple[Any, ...]) -> Any:

@@ -14,10 +14,11 @@ are variables of the entry. Its code is then moved to the user's line, for trace
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from types import CodeType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from xdsl.dialects.builtin import i64
@@ -70,6 +71,15 @@ class Site:
         return [f"def {name}({', '.join(self.parameters)}):", *indented([*head, *lines, "pass"])]
 
 
+class Native(NamedTuple):
+    """What a draw's op needs beyond its site's operands, for a CPU to make it in native code."""
+
+    lease: list[str]
+    """The lines of the function that gives the generator."""
+    scalars: list[SSAValue]
+    ins: list[Array]
+
+
 def indented(lines: Iterable[str]) -> list[str]:
     return [type(line)(f" {line}") for line in lines]
 
@@ -86,7 +96,9 @@ class Sites:
         self._lenders: list[Input] = []
         self.locations: dict[str, Location] = {}
         """Of each nested function, by its name."""
-        self.adopts = self.has_traps = False
+        self.adopts = self.has_traps = self._is_drawing = False
+        self._native: Native | None = None
+        self._leases: dict[tuple[str, ...], int] = {}
 
     def variable(self, site: Site) -> str:
         """A new variable for a run-time object, which this site assigns."""
@@ -98,17 +110,41 @@ class Sites:
         trace = self._trace
         if self._address is None:
             self._address = trace.add_input(Source("address").labelled("sites"), np.int64(0), i64)
-        self._sites.append(site)
-        site.is_in_flow = trace.is_in_flow
-        site.written = [input for input in trace.inputs if input.is_written]
-        self.locations[f"site{len(self._sites)}"] = site.location
-        scalars = [self._address.value, *site.scalars]
-        op = HostCallOp.of(printable(label), len(self._sites), scalars, site.ins, site.outs, types)
+        draw = self._as_draw(site) if self._is_drawing and types else None
+        number, scalars = self._add(site), [self._address.value, *site.scalars]
+        op = HostCallOp.of(printable(label), number, scalars, site.ins, site.outs, types, draw)
         self._ops.append(trace.builder.insert(op))
         trace.operations += 1
         trace.may_raise = True
         trace.scope.reads.clear()
         return op.results
+
+    def _add(self, site: Site) -> int:
+        self._sites.append(site)
+        site.is_in_flow = self._trace.is_in_flow
+        site.written = [input for input in self._trace.inputs if input.is_written]
+        self.locations[f"site{len(self._sites)}"] = site.location
+        return len(self._sites)
+
+    @contextmanager
+    def drawing(self, native: Native | None = None) -> Iterator[None]:
+        """A context for tracing one call that is a random draw. Only its own site has results."""
+        outer = self._is_drawing, self._native
+        self._is_drawing, self._native = True, native or self._native
+        try:
+            yield
+        finally:
+            self._is_drawing, self._native = outer
+
+    def _as_draw(self, site: Site) -> int:
+        """The number of the draw's lease, which those of one generator share; or else 0."""
+        if (native := self._native) is None:
+            return 0
+        site.scalars += native.scalars
+        site.ins += native.ins
+        if (key := tuple(native.lease)) not in self._leases:
+            self._leases[key] = self._add(Site(site.location, native.lease))
+        return self._leases[key]
 
     def finish(self, definitions: list[str], mailbox: Input | None, module: str) -> None:
         """Take what the entry needs from the IR, which lowering is about to change.
