@@ -5,7 +5,7 @@ entry.py        the function that Python calls, which interprets a `Signature`
 scalar_math.py  the kernels' math functions, for the host side of a GPU's program
 host_calls.py   calls back into Python, and polling for Ctrl-C
 draws.py        native random draws, and their locking; samplers.py has each distribution
-generators.py   the state of NumPy's and Python's generators, in generated code
+generators.py   the state of NumPy's and Python's generators; twister.py is their MT19937
 python_api.py   all that tenfold knows of the C interfaces of CPython and NumPy
 threads.py      the thread pool; cores.py says how large it is
 buffers.py      the buffer pool

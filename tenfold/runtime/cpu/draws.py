@@ -26,7 +26,7 @@ from tenfold.llvm.builder import Function, LValue, Module, Value
 from tenfold.llvm.operations import advance, item
 from tenfold.llvm.types import F64, I32, I64, POINTER
 from tenfold.runtime.cpu import python_api
-from tenfold.runtime.cpu.generators import FOREIGN, GAUSS_NEXT
+from tenfold.runtime.cpu.generators import FOREIGN, GAUSS_NEXT, addresses
 from tenfold.runtime.cpu.machine import LinkedObject, host
 from tenfold.runtime.cpu.python_api import Object
 from tenfold.runtime.cpu.samplers import DOMAINS, SAMPLERS, Sampler
@@ -52,8 +52,9 @@ def symbols_for(names: Iterable[str]) -> dict[str, int]:
 
 def _load(module: Module, exports: Sequence[str]) -> dict[str, int]:
     """Compile and link a module for good. Raises AttributeError if NumPy lacks what it calls."""
-    imports = python_api.imports() | {GAUSS_NEXT: id(sys.intern(GAUSS_NEXT))}
-    module.add_global(GAUSS_NEXT, "external global i8")
+    imports = python_api.imports() | addresses()
+    for symbol in addresses():
+        module.add_global(symbol, "external global i8")
     module.has_scalar_loops, text = True, str(module)
     for line in text.splitlines():
         if line.startswith("declare") and (name := line.partition(f"@{FOREIGN}")[2]):
@@ -110,7 +111,7 @@ def _agrees(sampler: Sampler, address: int, *, is_real: bool) -> bool:
     types = [ctypes.c_double if type(word) is float else ctypes.c_int64 for word in words]
     draw = ctypes.PYFUNCTYPE(ctypes.c_int32, ctypes.py_object, ctypes.c_void_p, *types)(address)
     cls, out = sampler.stream.CLASS, (ctypes.c_double if is_real else ctypes.c_int64)()
-    ours, theirs = (cls(0 if cls is random.Random else np.random.PCG64(0)) for _ in range(2))
+    ours, theirs = (cls(0 if cls is random.Random else np.random.MT19937(0)) for _ in range(2))
     method = getattr(theirs, sampler.method)
     return all(
         draw(ours, ctypes.byref(out), *words)

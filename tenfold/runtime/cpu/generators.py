@@ -10,29 +10,107 @@ import ctypes
 import math
 import random
 import struct
-from typing import Any
+import sys
+from functools import cache
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tenfold.llvm.builder import Function, LValue, Value
-from tenfold.llvm.operations import advance, item, select, sqrt
+from tenfold.llvm.operations import advance, item, select, sqrt, table
 from tenfold.llvm.types import BOOL, F64, I32, I64, POINTER, U32, U64, Type
 from tenfold.runtime.cpu import python_api
 from tenfold.runtime.cpu.python_api import Object
+from tenfold.runtime.cpu.twister import WORDS, Twister
 
 FOREIGN = "c."
 """Marks a function of NumPy's or of libm's. LLVM would rewrite those whose names it knows."""
-GAUSS_NEXT = "gauss_next"
+GAUSS_NEXT, TWISTER_STEP = "gauss_next", "twister_step"
 
-# NumPy's `bitgen_t` is a state and four functions of it.
-_BITGEN_BYTES, _NEXT_DOUBLE = 40, 3
-# The Mersenne Twister: the words in its state, the distance to the one it mixes in, and its matrix.
-_WORDS, _LAG, _MATRIX = 624, 397, 0x9908B0DF
+# NumPy's `bitgen_t` is a state and four functions of it. Distributions use these three.
+_BITGEN_BYTES, _STEPS = 40, (U64, U32, F64)
 
 
 def _offset_in(owner: Any, content: bytes) -> int | None:
     offset = ctypes.string_at(id(owner), type(owner).__basicsize__).find(content)
     return None if offset < 0 else offset
+
+
+@cache
+def addresses() -> dict[str, int]:
+    """The symbols that streams import: a name, and the function by which an MT19937 is known."""
+    sample = np.random.MT19937(0)
+    state, interface = sample.state["state"], sample.ctypes
+    content = state["key"].tobytes() + struct.pack("i", state["pos"])
+    is_known = ctypes.string_at(interface.state, len(content)) == content
+    step = ctypes.cast(interface.next_uint32, ctypes.c_void_p).value or 0
+    return {GAUSS_NEXT: id(sys.intern(GAUSS_NEXT)), TWISTER_STEP: step if is_known else 1}
+
+
+def _leading_zeros(x: Value) -> Value:
+    return x.function.call("llvm.ctlz.i64", x.type, x, x.function.constant(BOOL, 1))
+
+
+def _next(bitgen: Value, type: Type) -> Value:
+    """A bit generator's next uint64, uint32 or float."""
+    state, step = (item(bitgen, n, POINTER).get() for n in (0, 1 + _STEPS.index(type)))
+    return bitgen.function.call(step, type, state)
+
+
+class Ziggurat(NamedTuple):
+    """Where one of NumPy's ziggurats finds its layer, and its point in that, in a random word."""
+
+    method: str
+    layer_shift: int
+    point_shift: int
+    point_bits: int
+    sign_bit: int | None = None
+
+
+NORMAL = Ziggurat("standard_normal", 0, 9, 52, sign_bit=8)
+EXPONENTIAL = Ziggurat("standard_exponential", 3, 11, 53)
+_LAYERS = 256
+
+
+@cache
+def _tables(ziggurat: Ziggurat) -> tuple[list[float], list[int]]:
+    """Each layer's step, and a point below which NumPy takes just one word.
+
+    NumPy does not export them. They are measured with an SFC64, whose state sets its next word.
+    """
+    bits = np.random.SFC64(0)
+    draw, state = getattr(np.random.Generator(bits), ziggurat.method), bits.state
+
+    def probe(layer: int, point: int) -> tuple[float, bool]:
+        word = layer << ziggurat.layer_shift | point << ziggurat.point_shift
+        state["state"]["state"][:] = word, 0, 0, 0
+        bits.state = state
+        return draw(), bool(bits.state["state"]["state"][3] == 1)
+
+    steps, limits = [probe(layer, 1)[0] for layer in range(_LAYERS)], []
+    for layer, step in enumerate(steps):  # its core is as wide as the layer before it
+        limit = int(min(steps[layer - 1] / step, 1) * (1 - 1e-9) * 2**ziggurat.point_bits)
+        limits.append(limit if probe(layer, limit) == (limit * step, True) else 0)
+    return steps, limits
+
+
+def _replaying(bitgen: Value, word: Value) -> Value:
+    """A `bitgen_t` that gives a word again, and then goes on with the one that it came from."""
+    function, module = bitgen.function, bitgen.function.module
+    replay = function.stack_array(I64, 8)
+    fields = [replay]
+    for type in _STEPS:
+        step = module.define(f"replay_{type.kind}{type.bits}", type, [POINTER])
+        real, saved, is_pending = (item(step.parameters[0], n, U64) for n in (5, 6, 7))
+        if type == U64:
+            with step.when(is_pending.get() != 0):
+                is_pending.set(0)
+                step.ret(saved.get())
+        step.ret(_next(real.get().to(POINTER), type))
+        fields.append(function.symbol(step.name))
+    for position, field in enumerate([*fields, replay.like(0), bitgen, word, word.like(1)]):
+        item(replay, position, field.type).set(field)
+    return replay
 
 
 class Stream:
@@ -71,8 +149,6 @@ class NumpyStream(Stream):
     """A `np.random.Generator`, which holds a copy of its bit generator's `bitgen_t`."""
 
     CLASS: type = np.random.Generator
-    MASKS_INTEGERS = False
-    """Whether bounded integers come from masked rejection, and not from Lemire's method."""
 
     @classmethod
     def offsets(cls) -> tuple[int | None, ...]:
@@ -82,17 +158,40 @@ class NumpyStream(Stream):
         return (_offset_in(sample, bitgen) if has_lock else None,)
 
     def uniform(self) -> Value:
-        state, step = (item(self._fields[0], n, POINTER).get() for n in (0, _NEXT_DOUBLE))
-        return self.function.call(step, F64, state)
+        return _next(self._fields[0], F64)
+
+    def normal(self) -> Value:
+        return self._from_ziggurat(NORMAL)
+
+    def exponential(self) -> Value:
+        return self._from_ziggurat(EXPONENTIAL)
+
+    def _from_ziggurat(self, ziggurat: Ziggurat) -> Value:
+        """The usual case, with no branch on the sign, as NumPy's has. NumPy does the rest."""
+        function, word, name = self.function, _next(self._fields[0], U64), ziggurat.method
+        layer = (word >> ziggurat.layer_shift & _LAYERS - 1).to(I64)
+        point = (word >> ziggurat.point_shift & 2**ziggurat.point_bits - 1).to(I64)
+        step, limit = (
+            item(table(function, f"{name}_{type.kind}", type, numbers), layer, type).get()
+            for type, numbers in zip((F64, I64), _tables(ziggurat), strict=True)
+        )
+        value = point.to(F64) * step
+        if ziggurat.sign_bit is not None:
+            value = (value.as_uint() | word >> ziggurat.sign_bit << 63).as_float()
+        result = function.variable(value)
+        with function.when(point >= limit, rarely=True):
+            bitgen = _replaying(self._fields[0], word)
+            result.set(function.call(f"{FOREIGN}random_{name}", F64, bitgen))
+        return result.get()
 
     def exported(self, name: str, result: Type, *parameters: Value | int) -> Value:
         """A distribution from NumPy's C interface, which is in numpy/random/distributions.h."""
         return self.function.call(f"{FOREIGN}random_{name}", result, self._fields[0], *parameters)
 
     def between(self, low: Value, high: Value) -> Value:
-        """An int64 from `low` to `high`, which is included."""
+        """An int64 from `low` to `high`, which is included, by Lemire's method."""
         out = self.function.stack_slot(I64)
-        masks = self.function.constant(U32, self.MASKS_INTEGERS)
+        masks = self.function.constant(U32, 0)
         parameters = self._fields[0], low, high - low, 1, masks, out.address
         self.function.call_void(f"{FOREIGN}random_bounded_uint64_fill", *parameters)
         return out.get()
@@ -102,7 +201,6 @@ class LegacyStream(NumpyStream):
     """A `np.random.RandomState`. NumPy has frozen its algorithms, and exports few of them."""
 
     CLASS = np.random.RandomState
-    MASKS_INTEGERS = True
 
     @classmethod
     def offsets(cls) -> tuple[int | None, ...]:
@@ -110,6 +208,32 @@ class LegacyStream(NumpyStream):
         sample.standard_normal()
         spare = sample.get_state(legacy=False)["gauss"]
         return *super().offsets(), _offset_in(sample, struct.pack("id", 1, spare))
+
+    exponential = Stream.exponential
+
+    def between(self, low: Value, high: Value) -> Value:
+        """By masked rejection, from words of 32 bits where those are enough."""
+        function, width = self.function, (high - low).to(U64)
+        offset = function.variable(width)
+
+        def reject(type: Type) -> None:
+            with function.loop() as exit_if:
+                offset.set(_next(self._fields[0], type).to(U64) & mask)
+                exit_if(offset.get() <= width)
+
+        def from_twister() -> None:
+            twister = Twister(words, advance(words, WORDS, U32))
+            offset.set(twister.first_up_to(width.to(U32), lambda w: w & mask.to(U32)).to(U64))
+
+        def narrow() -> None:
+            is_twister = step == function.symbol(TWISTER_STEP)
+            function.branch(is_twister, from_twister, lambda: reject(U32))
+
+        with function.when(width != 0):
+            mask = width.like(-1) >> _leading_zeros(width)
+            words, step = (item(self._fields[0], n, POINTER).get() for n in (0, 2))
+            function.branch(width < 2**32, narrow, lambda: reject(U64))
+        return low + offset.get().to(I64)
 
     def normal(self) -> Value:
         """Marsaglia's polar method. It gives two, of which the generator keeps one."""
@@ -187,32 +311,14 @@ class PythonStream(Stream):
         sample = random.Random(0)
         sample.getrandbits(32)
         *words, position = sample.getstate()[1]
-        return (_offset_in(sample, struct.pack(f"i{_WORDS}I", position, *words)),)
+        return (_offset_in(sample, struct.pack(f"i{WORDS}I", position, *words)),)
+
+    @property
+    def _twister(self) -> Twister:
+        return Twister(advance(self._fields[0], 1, I32), self._fields[0])
 
     def _word(self) -> Value:
-        position, words = LValue(self._fields[0], I32), advance(self._fields[0], 1, I32)
-        with self.function.when(position.get() >= _WORDS, rarely=True):
-            self.function.call_void(self._twist(), words)
-            position.set(0)
-        word = item(words, position.get(), U32).get()
-        position.set(position.get() + 1)
-        word ^= word >> 11
-        word ^= (word << 7) & 0x9D2C5680
-        word ^= (word << 15) & 0xEFC60000
-        return (word ^ (word >> 18)).to(U64)
-
-    def _twist(self) -> str:
-        """The function that makes the next words. Within each of its loops no index wraps."""
-        function = self.function.module.define("twist", None, [POINTER], attributes="noinline")
-        for start, stop in ((0, _WORDS - _LAG), (_WORDS - _LAG, _WORDS - 1), (_WORDS - 1, _WORDS)):
-            with function.count(start, stop, may_transform=True) as i:
-                own, after, far = (
-                    item(function.parameters[0], i + ((start + step) % _WORDS - start), U32)
-                    for step in (0, 1, _LAG)
-                )
-                joined = (own.get() & 0x80000000) | (after.get() & 0x7FFFFFFF)
-                own.set(far.get() ^ (joined >> 1) ^ (-(joined & 1) & _MATRIX))
-        return function.name
+        return self._twister.word().to(U64)
 
     def uniform(self) -> Value:
         high, low = self._word() >> 5, self._word() >> 6
@@ -231,29 +337,38 @@ class PythonStream(Stream):
     def below(self, limit: Value) -> Value:
         """An int from 0 up to a limit, by rejection."""
         self.require(limit > 0)
-        zeros = self.function.call("llvm.ctlz.i64", I64, limit, self.function.constant(BOOL, 1))
-        with self.function.loop() as exit_if:
-            exit_if((bits := self.bits(64 - zeros)) < limit)
-        return bits
+        count, result = 64 - _leading_zeros(limit), self.function.variable(limit)
+
+        def narrow() -> None:
+            most, shift = (limit - 1).to(U32), (32 - count).to(U32)
+            result.set(self._twister.first_up_to(most, lambda word: word >> shift).to(I64))
+
+        def wide() -> None:
+            with self.function.loop() as exit_if:
+                result.set(self.bits(count))
+                exit_if(result.get() < limit)
+
+        self.function.branch(count <= 32, narrow, wide)
+        return result.get()
 
     def normal(self) -> Value:
         """`gauss`: the method of Box and Muller. It gives two, and keeps one as an attribute."""
-        function, generator = self.function, Object(self.generator)
+        function, members = self.function, Object(self.generator).members()
         name, none = Object(function.symbol(GAUSS_NEXT)), python_api.singleton(function, None)
-        (spare := generator.attribute(name)).drop()  # the generator still holds it
-        result = function.stack_slot(F64)
+        spare, result = members.dict_item(name), function.stack_slot(F64)
+        self.require(spare.pointer != 0)
 
         def make_pair() -> None:
             angle = self.uniform() * math.tau
             radius = sqrt(-2.0 * self.math("log", 1.0 - self.uniform()))
             result.set(self.math("cos", angle) * radius)
-            generator.set_attribute(name, y := python_api.new_float(self.math("sin", angle) * radius))
+            members.set_dict_item(name, y := python_api.new_float(self.math("sin", angle) * radius))
             y.drop()
 
         def take_spare() -> None:
             self.require(spare.type == python_api.singleton(function, float).pointer.to(I64))
             result.set(LValue(spare.payload, F64).get())
-            generator.set_attribute(name, none)
+            members.set_dict_item(name, none)
 
         function.branch(spare.pointer == none.pointer, make_pair, take_spare, likely=False)
         return result.get()

@@ -44,7 +44,7 @@ _PYTHON_FUNCTIONS = (
     *("PyGILState_Ensure", "PyGILState_Release", "PyObject_Call", "PyErr_Occurred"),
     *("PyGILState_GetThisThreadState", "PyFloat_FromDouble", "PyFloat_AsDouble"),
     *("PyLong_AsUnsignedLongLongMask", "PyObject_CallNoArgs", "PyErr_Fetch", "PyErr_Restore"),
-    *("PyObject_GetAttr", "PyObject_SetAttr"),
+    *("PyObject_GenericGetDict", "PyDict_GetItem", "PyDict_SetItem"),
 )
 _SINGLETONS = {None: "python_none", True: "python_true", float: "python_float"}
 ALLOCATOR_FUNCTIONS = ("numpy_malloc", "numpy_calloc", "numpy_realloc", "numpy_free")
@@ -228,11 +228,17 @@ class Object:
     def bytes_content(self) -> Value:
         return self._function.call("PyBytes_AsString", POINTER, self.pointer)
 
-    def attribute(self, name: Object) -> Object:
-        return Object(self._function.call("PyObject_GetAttr", POINTER, self.pointer, name.pointer))
+    def members(self) -> Object:
+        """Its `__dict__`, as a borrowed reference."""
+        parts = self.pointer, self.pointer.like(0)
+        (members := Object(self._function.call("PyObject_GenericGetDict", POINTER, *parts))).drop()
+        return members
 
-    def set_attribute(self, name: Object, value: Object) -> None:
-        self._function.call("PyObject_SetAttr", I32, self.pointer, name.pointer, value.pointer)
+    def dict_item(self, key: Object) -> Object:
+        return Object(self._function.call("PyDict_GetItem", POINTER, self.pointer, key.pointer))
+
+    def set_dict_item(self, key: Object, value: Object) -> None:
+        self._function.call("PyDict_SetItem", I32, self.pointer, key.pointer, value.pointer)
 
     def call(self) -> Object:
         return Object(self._function.call("PyObject_CallNoArgs", POINTER, self.pointer))

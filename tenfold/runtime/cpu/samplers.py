@@ -14,7 +14,7 @@ import numpy as np
 
 from tenfold.llvm.builder import Value
 from tenfold.llvm.operations import item, sqrt
-from tenfold.llvm.types import F32, F64, I64, POINTER, U64, Type
+from tenfold.llvm.types import F32, F64, I64, POINTER, Type
 from tenfold.runtime.cpu.generators import LegacyStream, NumpyStream, PythonStream, Stream
 
 MAX_ELEMENTS = 1024
@@ -132,9 +132,11 @@ def _chisquare(s: LegacyStream, df: Value) -> Value:
 
 def _in_range(s: PythonStream, start: Value, stop: Value, step: Value) -> Value:
     s.require((start < stop) & (step > 0))
-    steps = ((stop - start - 1).to(U64) / step.to(U64)).to(I64)
-    s.require(steps >= 0)
-    return start + step * s.below(steps + 1)
+    s.require((width := stop - start) > 0)
+    count = s.function.variable(width)
+    with s.function.when(step != 1, rarely=True):
+        count.set((width - 1) / step + 1)
+    return start + step * s.below(count.get())
 
 
 def _in_interval(s: PythonStream, low: Value, high: Value) -> Value:
@@ -149,6 +151,11 @@ def _bits(s: PythonStream, count: Value) -> Value:
 
 for _both in (NumpyStream, LegacyStream):
     _add(_both, "random", "", lambda s: s.uniform())
+    _add(_both, "standard_normal", "", lambda s: s.normal())
+    _add(_both, "normal", "rz", lambda s, mean, scale: mean + scale * s.normal())
+    _add(_both, "lognormal", "rz", lambda s, m, scale: s.math("exp", m + scale * s.normal()))
+    _add(_both, "standard_exponential", "", lambda s: s.exponential())
+    _add(_both, "exponential", "z", lambda s, scale: scale * s.exponential())
     _add(_both, "uniform", "rr", _uniform)
     _add(_both, "choice", "i", lambda s, count: _integer(s, count.like(0), count))
     _add(_both, "choice", "iwii", _weighted, p=np.array([0.125, 0.5, 0.0, 0.375]))
@@ -156,10 +163,10 @@ for _both in (NumpyStream, LegacyStream):
     _export(_both, "triangular", "rrr", F64, lambda a, b, c: (a <= b) & (b <= c) & (a < c))
     _export(_both, "poisson", "z", I64, lambda mean: mean < 1e18)
 
-_export(NumpyStream, "standard_normal standard_exponential standard_cauchy", "")
-_export(NumpyStream, "exponential rayleigh weibull standard_gamma", "z")
+_export(NumpyStream, "standard_cauchy", "")
+_export(NumpyStream, "rayleigh weibull standard_gamma", "z")
 _export(NumpyStream, "chisquare pareto power standard_t", "p")
-_export(NumpyStream, "normal lognormal vonmises", "rz")
+_export(NumpyStream, "vonmises", "rz")
 _export(NumpyStream, "gamma", "zz")
 _export(NumpyStream, "beta f wald", "pp")
 _export(NumpyStream, "noncentral_chisquare", "pz")
@@ -182,11 +189,7 @@ for _method, _name in (("random", "standard_uniform_f"), ("standard_normal", "st
     _add(NumpyStream, _method, "", lambda s, f=_name: s.exported(f, F32).to(F64), dtype=np.float32)
 
 _add(LegacyStream, "rand random_sample", "", lambda s: s.uniform())
-_add(LegacyStream, "randn standard_normal", "", LegacyStream.normal)
-_add(LegacyStream, "normal", "rz", lambda s, mean, scale: mean + scale * s.normal())
-_add(LegacyStream, "lognormal", "rz", lambda s, m, scale: s.math("exp", m + scale * s.normal()))
-_add(LegacyStream, "standard_exponential", "", LegacyStream.exponential)
-_add(LegacyStream, "exponential", "z", lambda s, scale: scale * s.exponential())
+_add(LegacyStream, "randn", "", LegacyStream.normal)
 _add(LegacyStream, "weibull", "p", lambda s, a: s.math("pow", s.exponential(), 1.0 / a))
 _add(LegacyStream, "pareto", "p", lambda s, a: s.math("exp", s.exponential() / a) - 1.0)
 _add(LegacyStream, "standard_cauchy", "", lambda s: s.normal() / s.normal())

@@ -39,7 +39,7 @@ from tenfold.frontend.tracer.ir.terms import check, term_of, with_slope_of
 from tenfold.frontend.tracer.objects import Reach, TracedObject
 from tenfold.frontend.tracer.scalar_kinds import FLOAT, INT
 from tenfold.frontend.tracer.trace import current
-from tenfold.frontend.tracer.unions import TracedUnion, as_one_number
+from tenfold.frontend.tracer.unions import TracedUnion
 from tenfold.frontend.tracer.values import Method, Traced, as_number, compacted, dispatch
 from tenfold.pytree import leaves_of
 from tenfold.runtime.cpu.draws import is_plain, sampler_address, terms_of_lease
@@ -66,7 +66,7 @@ _LOCATION_SCALE: dict[str, tuple[str, Callable[..., Any]]] = {
 }
 # Its `lognormal(x, 0)` is libm's `exp(x)`. Neither tenfold's `exp` nor NumPy's has just those bits.
 _FOR_EXP = np.random.default_rng(0)
-_MAX_OPTIONS = 32
+_MAX_OPTIONS, _MAX_SHUFFLED = 32, 256
 
 
 def is_draw(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
@@ -150,6 +150,16 @@ class _Draw:
             arguments = (self.owner, *self.args)
             return host.call(function or self.function, arguments, self.kwargs, declared)
 
+    def shuffle_list(self, items: list[Any]) -> Any:
+        """Shuffle a list that the function has made, of which Python would only get a copy."""
+        if (pick := _picker(items)) is None or len(items) > _MAX_SHUFFLED:
+            return NotImplemented
+        self.args, self.kwargs = [len(items)], {}
+        function = partial(_shuffled_indices, self.function)
+        order = self.call(_predicted(int, INT, (len(items),)), function=function)
+        items[:] = [pick(scalar_kinds.python_number(index.term.scalar())) for index in order]
+        return None
+
     def _native(self, name: str, parameters: Sequence[Any], result: Prediction) -> Native | None:
         trace, owner = current(), self.owner
         is_wanted = trace.is_in_flow and trace.placement.device == "cpu"
@@ -178,6 +188,8 @@ class _NumpyDraw(_Draw):
 
     def trace(self, given: dict[str, Any]) -> Any:
         method, size = self.method, given.pop("size", None)
+        if method == "shuffle" and type(given["x"]) is list and given.get("axis", 0) == 0:
+            return self.shuffle_list(given["x"])
         if method in ("seed", "shuffle"):
             return self.call(Constant(None))
         if method in ("rand", "randn"):
@@ -212,11 +224,11 @@ class _NumpyDraw(_Draw):
         stretched = [np.broadcast_to(array, as_numbers(size)) for array in arrays]
         if self.method == "uniform":
             width = arrays[1] - arrays[0]
-            check(np.isfinite(width).term, OverflowError, "high - low range exceeds valid bounds")
+            _require(np.isfinite(width), OverflowError, "high - low range exceeds valid bounds")
             name, spread = "high - low", width if self.cls is np.random.Generator else abs(width)
         else:
             name, spread = [*parameters][-1], arrays[-1]
-        check((np.isnan(spread) | ~np.signbit(spread)).term, ValueError, f"{name} < 0")
+        _require(np.isnan(spread) | ~np.signbit(spread), ValueError, f"{name} < 0")
         standard, formula = _LOCATION_SCALE[self.method]
         value = formula(self.another(standard, as_numbers(size) or None), *stretched)
         term = value.term
@@ -296,6 +308,8 @@ class _PythonDraw(_Draw):
         method, values = self.method, list(given.values())
         if method == "seed":
             return self.call(Constant(None))
+        if method == "shuffle" and type(values[0]) is list:
+            return self.shuffle_list(*values)
         if method == "choice":
             return self._choice(*values)
         if method == "randrange" and values[1] is None and values[2] is given["step"] == 1:
@@ -336,14 +350,11 @@ class _PythonDraw(_Draw):
             length, pick = as_number(items.shape[0]), partial(operator.getitem, items)
         elif type(items) is range and all(map(_is_word, (items.start, items.stop, items.step))):
             length, pick = len(items), lambda index: items.start + items.step * index
-        elif issubclass(type(items), list | tuple) and len(items) <= _MAX_OPTIONS:
-            length, pick = len(items), lambda i: as_one_number(TracedUnion(i.term, list(items)))
+        elif issubclass(type(items), list | tuple) and (picker := _picker(items)) is not None:
+            length, pick = len(items), picker
         else:
             return NotImplemented
-        if type(length) is int and not length:
-            return NotImplemented
-        some = scalar_kinds.scalar_term(length, INT) > 0
-        check(some, IndexError, "Cannot choose from an empty sequence")
+        _require(length > 0, IndexError, "Cannot choose from an empty sequence")
         return pick(self._standard("randrange", 0, length, 1, kind=int))
 
 
@@ -351,6 +362,23 @@ _KINDS: dict[Any, Any] = {
     **dict.fromkeys((np.random.Generator, np.random.RandomState), _NumpyDraw),
     random.Random: _PythonDraw,
 }
+
+
+def _require(condition: Any, error: type[Exception], message: str) -> None:
+    check(dispatch(np.asarray, condition).term, error, message)
+
+
+def _picker(items: Sequence[Any]) -> Callable[[Any], Any] | None:
+    """The function from a run-time int to an item of a list or a tuple, if there is one."""
+    kinds = {item.__class__ for item in items}
+    is_numeric = all(_fits(item, FLOAT) and not tags.tag_of(item) for item in items)
+    if is_numeric and kinds in ({int}, {float}):
+        table = dispatch(np.asarray, items)
+        return lambda index: scalar_kinds.python_number(table[index].term.scalar())
+    if not 0 < len(items) <= _MAX_OPTIONS:
+        return None
+    options = list(items)
+    return lambda index: TracedUnion(index.term, options).each(lambda item: item, options)
 
 
 # What the arguments say of a result
@@ -444,6 +472,11 @@ def _seed(state: np.random.RandomState, /, *args: Any, **kwargs: Any) -> None:
 
 def _choose_indices(generator: Any, count: int, **options: Any) -> Any:
     return generator.choice(count or np.empty(0, int), **options)  # with the error for an array
+
+
+def _shuffled_indices(shuffle: Callable[..., None], generator: Any, count: int) -> np.ndarray:
+    shuffle(generator, indices := list(range(count)))
+    return np.array(indices)
 
 
 def _call_unreplaced(method: str, generator: random.Random, /, *args: Any, **kwargs: Any) -> Any:

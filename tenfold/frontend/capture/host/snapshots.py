@@ -12,7 +12,10 @@ import numpy as np
 from tenfold.runtime.arrays.tensor_data import TensorData
 from tenfold.runtime.cuda.arrays import DeviceArray
 
-GENERATORS = (np.random.Generator, np.random.RandomState, np.random.BitGenerator, random.Random)
+GENERATORS = (
+    *(np.random.Generator, np.random.RandomState, np.random.BitGenerator, np.random.SeedSequence),
+    random.Random,
+)
 CONTAINERS = (list, dict, set, deque, bytearray)
 GLOBAL_GENERATORS = (np.random.rand.__self__, random.seed.__self__)  # type: ignore[attr-defined]
 
@@ -28,7 +31,9 @@ def state_of(holder: Any) -> Any:
     if isinstance(holder, np.random.RandomState):
         return holder.get_state(legacy=False)
     if isinstance(holder, np.random.Generator | np.random.BitGenerator):
-        return _bits_of(holder).state
+        return _bits_of(holder).state, state_of(_bits_of(holder).seed_seq)
+    if isinstance(holder, np.random.SeedSequence):  # it counts what it has spawned
+        return holder.state
     if isinstance(holder, random.Random) and not isinstance(holder, random.SystemRandom):
         return holder.getstate()
     if isinstance(holder, dict):
@@ -47,7 +52,10 @@ def restore(holder: Any, state: Any) -> None:
     elif isinstance(holder, np.random.RandomState):
         holder.set_state(state)
     elif isinstance(holder, np.random.Generator | np.random.BitGenerator):
-        _bits_of(holder).state = state
+        _bits_of(holder).state = state[0]
+        restore(_bits_of(holder).seed_seq, state[1])
+    elif isinstance(holder, np.random.SeedSequence):
+        np.random.SeedSequence.__init__(holder, **state)
     elif isinstance(holder, random.Random):
         holder.setstate(state)
     else:
