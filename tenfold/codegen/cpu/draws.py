@@ -11,15 +11,15 @@ from collections.abc import Callable
 
 from xdsl.dialects.func import FuncOp
 
-from tenfold.codegen.emitter import Emitter, is_memref
 from tenfold.codegen.conversions import register_type
+from tenfold.codegen.emitter import Emitter, is_memref
 from tenfold.dialect.tensor.host_call import HostCallOp
 from tenfold.dialect.types import dtype_of
 from tenfold.llvm.builder import Value
 from tenfold.llvm.operations import advance, item
 from tenfold.llvm.types import BOOL, F64, I32, I64, POINTER
 from tenfold.runtime.cpu.buffers import ALLOCATE
-from tenfold.runtime.cpu.draws import END_LEASES, EXPIRE_LEASES, LEASE, Leases, symbol_of
+from tenfold.runtime.cpu.draws import END_LEASES, EXPIRE_LEASES, LEASE, Leases, add_sampler
 from tenfold.runtime.cpu.samplers import MAX_ELEMENTS, SAMPLERS
 
 
@@ -57,7 +57,9 @@ class Draws:
         generator, _ = self._leases.slot(slot)
         with function.when(generator.get() == 0, rarely=True):
             sites = emitter[op.scalars[0]].to(POINTER)
-            fail_if_raised(function.call(LEASE, I32, self._leases.address, slot, sites, op.lease) != 0)
+            fail_if_raised(
+                function.call(LEASE, I32, self._leases.address, slot, sites, op.lease) != 0
+            )
 
         dtype, is_array = dtype_of(result.type), is_memref(result)
         out = function.stack_slot(F64 if dtype.kind == "f" else I64)
@@ -66,7 +68,7 @@ class Draws:
         is_done = function.variable(function.constant(BOOL, 0))
 
         def sample() -> Value:
-            callee = symbol_of(op.label.data)
+            callee = add_sampler(function.module, op.label.data).name
             return function.call(callee, I32, generator.get(), out.address, *parameters) != 0
 
         with function.when((generator.get() != 0) & (count > 0) & (count <= MAX_ELEMENTS)):

@@ -2,18 +2,19 @@
 
     i32 sampler(ptr generator, ptr result, parameters...)       0 if it declines
 
-A sampler is compiled at its first use, and then tried against the method that it stands for.
+A body inlines its samplers. Before one is first used, a copy is tried against NumPy's own method.
 
-A lock for each draw would cost more than the draw. So a program takes a *lease* at its first one: it
-holds NumPy's lock of that generator, or the GIL for a `random.Random`. It gives its leases back
-before it calls Python, starts a large kernel or leaves its loop, and otherwise after a time. It never
-waits for a lock while it holds another: if one is taken, that draw is left to Python.
+A lock for each draw would cost more than the draw. So a program takes a *lease* at its first one:
+it holds NumPy's lock of that generator, or the GIL for a `random.Random`. It ends its leases before
+it calls Python, starts a large kernel or leaves its loop, and otherwise after a time. It never
+waits for one of NumPy's locks: if that is taken, the draw is left to Python, with no lease held.
 """
 
 from __future__ import annotations
 
 import ctypes
 import random
+import re
 import sys
 import time
 from collections.abc import Iterable, Sequence
@@ -40,31 +41,29 @@ _TRIAL_DRAWS = 64
 _PYTHON_METHODS = dict(vars(random.Random))
 
 
-def symbol_of(sampler: str) -> str:
-    return f"draw.{sampler.replace('(', '.').rstrip(')')}"
-
-
 def symbols_for(names: Iterable[str]) -> dict[str, int]:
     """What a body imports, given the sampler that each of its host calls names, if any."""
-    found = {symbol_of(name): address for name in names if (address := sampler_address(name))}
+    modules = [_alone(name)[0] for name in set(names) if name]
+    found = {name: address for module in modules for name, address in _imports(module).items()}
     return found and found | _lease_functions()
 
 
+def _imports(module: Module) -> dict[str, int]:
+    """Raises AttributeError if NumPy lacks a function that the module calls."""
+    library = ctypes.CDLL(sys.modules[np.random.Generator.__module__].__file__)
+    foreign = {
+        FOREIGN + name: ctypes.cast(library[name], ctypes.c_void_p).value or 0
+        for name in set(re.findall(rf"@{re.escape(FOREIGN)}(\w+)", str(module)))
+    }
+    return python_api.imports() | addresses() | foreign
+
+
 def _load(module: Module, exports: Sequence[str]) -> dict[str, int]:
-    """Compile and link a module for good. Raises AttributeError if NumPy lacks what it calls."""
-    imports = python_api.imports() | addresses()
-    for symbol in addresses():
-        module.add_global(symbol, "external global i8")
-    module.has_scalar_loops, text = True, str(module)
-    for line in text.splitlines():
-        if line.startswith("declare") and (name := line.partition(f"@{FOREIGN}")[2]):
-            library = ctypes.CDLL(sys.modules[np.random.Generator.__module__].__file__)
-            name = name.partition("(")[0]
-            imports[FOREIGN + name] = ctypes.cast(library[name], ctypes.c_void_p).value or 0
-    disk = DiskCache.from_environment()
-    if (code := disk.get(key := key_for(host(), text), exports[0])) is None:
+    """Compile and link a module for good."""
+    module.has_scalar_loops, disk = True, DiskCache.from_environment()
+    if (code := disk.get(key := key_for(host(), str(module)), exports[0])) is None:
         disk.put(key, exports[0], code := host().object_code(module))
-    linked = LinkedObject(code, exports, imports)
+    linked = LinkedObject(code, exports, _imports(module))
     linked.keep_forever()
     return {name: linked[name] for name in exports}
 
@@ -72,34 +71,47 @@ def _load(module: Module, exports: Sequence[str]) -> dict[str, int]:
 # Samplers
 
 
-def sampler_address(name: str) -> int | None:
-    """Of the code. None if there is no such sampler, or if it does not suit this installation."""
-    return _compiled(name) if name in SAMPLERS else None
-
-
-@cache
-def _compiled(name: str) -> int | None:
-    sampler, module = SAMPLERS[name], Module()
-    if None in (offsets := sampler.stream.offsets()):
-        return None
-    types = [DOMAINS[letter][0] for letter in sampler.domains]
-    function = module.define(symbol_of(name), I32, [POINTER, POINTER, *types], exported=True)
+def add_sampler(module: Module, name: str) -> Function:
+    """The sampler's function in a module, which is defined at the first request."""
+    sampler, symbol = SAMPLERS[name], re.sub(r"\W", "_", f"draw_{name}")
+    if symbol in module.functions:
+        return module.functions[symbol]
+    for imported in addresses():
+        module.add_global(imported, "external global i8")
+    types = [POINTER, POINTER, *(DOMAINS[letter][0] for letter in sampler.domains)]
+    function = module.define(symbol, I32, types, attributes="alwaysinline")
     generator, out, *parameters = function.parameters
-    stream = sampler.stream(generator, *offsets)  # type: ignore[arg-type]
+    stream = sampler.stream(generator, *sampler.stream.offsets())  # type: ignore[arg-type]
     for letter, parameter in zip(sampler.domains, parameters, strict=True):
         if (test := DOMAINS[letter][1]) is not None:
             stream.require(test(parameter))
     result = sampler.draw(stream, *parameters)
     LValue(out, result.type).set(result)
     function.ret(1)
-    try:
-        (address,) = _load(module, [function.name]).values()
-    except (AttributeError, OSError):
+    return function
+
+
+def _alone(name: str) -> tuple[Module, str]:
+    """A module that exports just this sampler, and its symbol."""
+    function = add_sampler(Module(), name)
+    function.exported = True
+    return function.module, function.name
+
+
+@cache
+def sampler_address(name: str) -> int | None:
+    """That of a copy of the sampler, which has passed its trial; None if it cannot be used."""
+    if None in SAMPLERS[name].stream.offsets():
         return None
-    return address if _agrees(sampler, address, is_real=result.type == F64) else None
+    try:
+        module, symbol = _alone(name)
+        address = _load(module, [symbol])[symbol]
+    except (ArithmeticError, AttributeError, OSError):
+        return None
+    return address if _agrees(SAMPLERS[name], address) else None
 
 
-def _agrees(sampler: Sampler, address: int, *, is_real: bool) -> bool:
+def _agrees(sampler: Sampler, address: int) -> bool:
     """Whether it draws as its method does. NumPy may have been built to contract `a * b + c`."""
     given: list[Any] = [
         0.3 if letter == "u" else 1.3 + 0.6 * n if DOMAINS[letter][0] == F64 else 20 + 17 * n
@@ -110,12 +122,12 @@ def _agrees(sampler: Sampler, address: int, *, is_real: bool) -> bool:
         given, words = [len(weights)], [len(weights), weights.ctypes.data, len(weights), 1]
     types = [ctypes.c_double if type(word) is float else ctypes.c_int64 for word in words]
     draw = ctypes.PYFUNCTYPE(ctypes.c_int32, ctypes.py_object, ctypes.c_void_p, *types)(address)
-    cls, out = sampler.stream.CLASS, (ctypes.c_double if is_real else ctypes.c_int64)()
+    cls, out = sampler.stream.CLASS, ctypes.create_string_buffer(8)
     ours, theirs = (cls(0 if cls is random.Random else np.random.MT19937(0)) for _ in range(2))
     method = getattr(theirs, sampler.method)
     return all(
-        draw(ours, ctypes.byref(out), *words)
-        and out.value == method(*given, **sampler.options)
+        draw(ours, out, *words)
+        and out.raw == np.array(method(*given, **sampler.options)).tobytes()
         and ours.random() == theirs.random()
         for _ in range(_TRIAL_DRAWS)
     )

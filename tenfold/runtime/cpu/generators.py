@@ -73,7 +73,7 @@ _LAYERS = 256
 
 
 @cache
-def _tables(ziggurat: Ziggurat) -> tuple[list[float], list[int]]:
+def _tables(ziggurat: Ziggurat) -> tuple[list[float], list[float]]:
     """Each layer's step, and a point below which NumPy takes just one word.
 
     NumPy does not export them. They are measured with an SFC64, whose state sets its next word.
@@ -87,7 +87,8 @@ def _tables(ziggurat: Ziggurat) -> tuple[list[float], list[int]]:
         bits.state = state
         return draw(), bool(bits.state["state"]["state"][3] == 1)
 
-    steps, limits = [probe(layer, 1)[0] for layer in range(_LAYERS)], []
+    steps = [probe(layer, 1)[0] for layer in range(_LAYERS)]
+    limits: list[float] = []
     for layer, step in enumerate(steps):  # its core is as wide as the layer before it
         limit = int(min(steps[layer - 1] / step, 1) * (1 - 1e-9) * 2**ziggurat.point_bits)
         limits.append(limit if probe(layer, limit) == (limit * step, True) else 0)

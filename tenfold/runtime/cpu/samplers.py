@@ -18,7 +18,7 @@ from tenfold.llvm.types import F32, F64, I64, POINTER, Type
 from tenfold.runtime.cpu.generators import LegacyStream, NumpyStream, PythonStream, Stream
 
 MAX_ELEMENTS = 1024
-"""Of a result, or of the weights. Beyond that a call costs little, and Ctrl-C would have to wait."""
+"""Of a result, or of the weights. Beyond that Python costs little, and notices Ctrl-C sooner."""
 
 # A parameter's domain, by its letter. Each has a type, and a test.
 DOMAINS: dict[str, tuple[Type, Callable[[Value], Value] | None]] = {

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 
 from tenfold.llvm.builder import LValue, Value
-from tenfold.llvm.operations import advance, item, smaller
-from tenfold.llvm.types import BOOL, I32, POINTER, U32
+from tenfold.llvm.operations import item
+from tenfold.llvm.types import POINTER, U32
 
 # The words in its state, the distance to the one that it mixes in, and its matrix.
 WORDS, _LAG, _MATRIX = 624, 397, 0x9908B0DF

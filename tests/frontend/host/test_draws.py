@@ -14,6 +14,7 @@ import pytest
 
 import tenfold
 from tenfold.cli.main import main
+from tenfold.frontend.capture.host import draws as host_draws
 from tenfold.runtime.cpu import draws
 from tenfold.runtime.cpu.samplers import DOMAINS, SAMPLERS
 
@@ -29,7 +30,7 @@ def state_of(rng):
 
 
 def same_stream(function, make, *arguments, calls=2):
-    """Compare some calls with Python's, and the generator after each. Gives the compiled function."""
+    """Compare some calls with Python's, and the state after each. Gives the compiled function."""
     compiled, ours, theirs = comparing.compile_for_device(function), make(1), make(1)
     for _ in range(calls):
         comparing.assert_same(compiled(ours, *arguments), function(theirs, *arguments))
@@ -146,6 +147,23 @@ def test_a_declared_draw_costs_one_trace_at_any_size():
     assert compiled.cache_info().traces == 1
 
 
+@pytest.mark.parametrize("make", [np.random.default_rng, random.Random])
+def test_lists_that_the_function_makes_are_shuffled_and_chosen_from(make):
+    def deal(rng):
+        cards, x, y = list(range(6)), 0, 0
+        rng.shuffle(cards)
+        for _ in range(40):
+            dx, dy = rng.choice([(0, 1), (1, 0), (-1, 0)])
+            x, y = x + dx, y + dy
+        return cards, x, y
+
+    same_stream(deal, make)
+
+
+def test_a_restart_does_not_spawn_twice():
+    same_stream(lambda rng: [child.random() for child in rng.spawn(2)], np.random.default_rng)
+
+
 def test_seeding_inside_the_function():
     def seeded(seed):
         np.random.seed(seed), random.seed(seed)
@@ -202,7 +220,7 @@ def test_a_replaced_method_is_called():
 def test_a_sampler_that_disagrees_is_not_used(monkeypatch):
     wrong = replace(SAMPLERS["Generator.uniform"], draw=lambda s, low, high: s.uniform())
     monkeypatch.setitem(SAMPLERS, "Generator.uniform", wrong)
-    monkeypatch.setattr(draws, "_compiled", draws._compiled.__wrapped__)
+    monkeypatch.setattr(host_draws, "sampler_address", draws.sampler_address.__wrapped__)
     same_stream(total_of, np.random.default_rng)
 
 
@@ -215,7 +233,9 @@ def test_threads_share_out_one_stream(make):
     compiled, (a, b), out = tenfold.compile(fill), map(make, (1, 2)), np.empty((3, 40_000, 2))
     compiled(make(0), make(0), out[0])
     jobs = [(compiled, a, b), (compiled, b, a), (fill, a, b)]
-    threads = [threading.Thread(target=f, args=(*r, o)) for (f, *r), o in zip(jobs, out, strict=True)]
+    threads = [
+        threading.Thread(target=f, args=(*r, o)) for (f, *r), o in zip(jobs, out, strict=True)
+    ]
     for step in (threading.Thread.start, threading.Thread.join):
         list(map(step, threads))
     twin, got = make(1), [*out[0, :, 0], *out[1, :, 1], *out[2, :, 0]]

@@ -3,7 +3,7 @@
 operations.py    `Host`: what is done to run-time objects, and the calls that fall back to Python
 stores.py        writes stored state back: at the end, or after a failure
 calls.py         traces one call; start here. `effects.py` says what a callee may do
-draws.py         random draws: declared results, native samplers, reparameterized gradients
+draws.py         random draws, native or reparameterized; `draw_results.py` declares their results
 boxing.py        the Python that makes real values of a call's traced operands
 unboxing.py      the Python that checks its result, and the traced value for that
 sites.py         collects those pieces of Python into the entry, and emits the ops

@@ -23,12 +23,22 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from tenfold.dialect.sizes import Size
 from tenfold.dialect.tensor import library
 from tenfold.dialect.types import Shape
 from tenfold.errors import TraceError
 from tenfold.frontend.capture.host import effects
 from tenfold.frontend.capture.host.calls import Options
+from tenfold.frontend.capture.host.draw_results import (
+    as_dtype,
+    broadcast_result,
+    fits,
+    is_plain_doubles,
+    is_python_number,
+    is_word,
+    predicted,
+    shape_for,
+    shape_of,
+)
 from tenfold.frontend.capture.host.predictions import Array, Constant, Number, Prediction
 from tenfold.frontend.capture.host.sites import ForRestart, Native
 from tenfold.frontend.capture.host.snapshots import GENERATORS, GLOBAL_GENERATORS
@@ -44,13 +54,12 @@ from tenfold.frontend.tracer.values import Method, Traced, as_number, compacted,
 from tenfold.pytree import leaves_of
 from tenfold.runtime.cpu.draws import is_plain, sampler_address, terms_of_lease
 from tenfold.runtime.cpu.samplers import DOMAINS, SAMPLERS, sampler_name
-from tenfold.runtime.dtypes import kind_of
 from tenfold.runtime.guards import Call, Not
 
 # NumPy's methods whose parameters broadcast, by what they give.
-_REALS = """beta chisquare exponential f gamma gumbel laplace logistic lognormal noncentral_chisquare
-noncentral_f normal pareto power random random_sample rayleigh standard_cauchy standard_exponential
-standard_gamma standard_normal standard_t triangular uniform vonmises wald weibull""".split()  # noqa: SIM905
+_REALS = """beta chisquare exponential f gamma gumbel laplace logistic lognormal normal pareto
+noncentral_chisquare noncentral_f power random random_sample rayleigh standard_cauchy standard_t
+standard_exponential standard_gamma standard_normal triangular uniform vonmises wald weibull""".split()  # noqa: SIM905
 _COUNTS = "binomial geometric hypergeometric logseries negative_binomial poisson zipf".split()  # noqa: SIM905
 # Those that give vectors, with the parameter that has their length.
 _VECTORS = {"dirichlet": "alpha", "multinomial": "pvals", "multivariate_normal": "mean"}
@@ -156,7 +165,7 @@ class _Draw:
             return NotImplemented
         self.args, self.kwargs = [len(items)], {}
         function = partial(_shuffled_indices, self.function)
-        order = self.call(_predicted(int, INT, (len(items),)), function=function)
+        order = self.call(predicted(int, INT, (len(items),)), function=function)
         items[:] = [pick(scalar_kinds.python_number(index.term.scalar())) for index in order]
         return None
 
@@ -168,7 +177,7 @@ class _Draw:
         numbers, _, has_weights = SAMPLERS[name].domains.partition("w")
         dtypes = [FLOAT if DOMAINS[letter][0].kind == "float" else INT for letter in numbers]
         scalars, arrays = parameters[: len(dtypes)], parameters[len(dtypes) :]
-        if len(arrays) != bool(has_weights) or not all(map(_fits, scalars, dtypes)):
+        if len(arrays) != bool(has_weights) or not all(map(fits, scalars, dtypes)):
             return None
         with trace.hooks.watchdog.paused():  # type: ignore[union-attr]
             if sampler_address(name) is None:
@@ -196,7 +205,7 @@ class _NumpyDraw(_Draw):
             size = given.pop("args") or None
         elif method not in (*_REALS, *_COUNTS, *_VECTORS, *_SPECIAL):
             return NotImplemented
-        if given.pop("out", None) is not None or (shape := _shape_for(size)) is NotImplemented:
+        if given.pop("out", None) is not None or (shape := shape_for(size)) is NotImplemented:
             return NotImplemented
         if method in _VECTORS:
             return self._vectors(shape, given)
@@ -206,8 +215,9 @@ class _NumpyDraw(_Draw):
         self, size: Shape | None, dtype: Any = None, method: Any = "zig", **parameters: Any
     ) -> Any:
         kind = int if self.method in _COUNTS else float
-        values, element = list(parameters.values()), _dtype(dtype or kind)
-        if element is None or (result := _result(kind, element, size, values)) is None:
+        values, element = list(parameters.values()), as_dtype(dtype or kind)
+        is_known = element is not None and element in (np.dtype(kind), np.float32)
+        if not is_known or (result := broadcast_result(kind, element, size, values)) is None:
             return NotImplemented
         is_varied = current().open_gradients and any(
             isinstance(leaf, Traced) for leaf in leaves_of(values)
@@ -215,7 +225,9 @@ class _NumpyDraw(_Draw):
         if is_varied and self.method in _LOCATION_SCALE and _keeps_bits(self.cls, self.method):
             return self._reparameterized(size, parameters)
         is_usual = type(method) is str and method == "zig"
-        return self.call(result, values if is_usual else None, *["dtype"] * (element != np.dtype(kind)))
+        return self.call(
+            result, values if is_usual else None, *["dtype"] * (element != np.dtype(kind))
+        )
 
     def _reparameterized(self, size: Shape | None, parameters: dict[str, Any]) -> Any:
         arrays = [dispatch(np.asarray, value, FLOAT) for value in parameters.values()]
@@ -234,7 +246,7 @@ class _NumpyDraw(_Draw):
         term = value.term
         if self.method == "lognormal":
             exp = partial(_NumpyDraw, _object(_FOR_EXP, Reach.OWN), "lognormal")((value, 0.0), {})
-            exact = exp.call(_predicted(float, FLOAT, value.shape or None), (value, 0.0))
+            exact = exp.call(predicted(float, FLOAT, value.shape or None), (value, 0.0))
             term = with_slope_of(exact.term, lambda: np.exp(value).term)
         return TracedArray.of(term) if size else scalar_kinds.python_number(term.scalar())
 
@@ -242,29 +254,32 @@ class _NumpyDraw(_Draw):
         self, size: Shape | None, low: Any, high: Any, dtype: Any, endpoint: Any = False
     ) -> Any:
         bounds = [0, low] if high is None else [low, high]
-        if (element := _dtype(dtype)) is None or type(endpoint) is not bool:
+        if (element := as_dtype(dtype)) is None or type(endpoint) is not bool:
             return NotImplemented
-        kind = dtype if dtype is int or dtype is bool else element.type
-        if element.kind not in "biu" or (result := _result(kind, element, size, bounds)) is None:
+        kind = dtype if dtype is int or dtype is bool else tags.type_of_kind(element)
+        if (
+            element.kind not in "biu"
+            or (result := broadcast_result(kind, element, size, bounds)) is None
+        ):
             return NotImplemented
         return self.call(result, bounds if element == INT else None, *["endpoint"] * endpoint)
 
     def _choice(
         self, size: Shape | None, a: Any, replace: Any, p: Any, axis: Any = 0, **options: Any
     ) -> Any:
-        if (population := _shape_of(a)) is None or type(axis) is not int or axis:
+        if (population := shape_of(a)) is None or type(axis) is not int or axis:
             return NotImplemented
         if len(population) > 1 and self.cls is np.random.RandomState:
             return NotImplemented
         parameters, weights = [as_number(population[0]) if population else a], []
-        if p is not None and len(_shape_of(p) or ()) == 1:
-            weights = [array] if _is_plain_doubles(array := dispatch(np.asarray, p)) else []
+        if size is None and len(shape_of(p) or ()) == 1:  # a sampler sums them at each draw
+            weights = [array] if is_plain_doubles(array := dispatch(np.asarray, p)) else []
         is_native = replace is True and (p is None or bool(weights))
         if population:
             self.args, self.function = parameters, _choose_indices  # type: ignore[assignment]
             self.kwargs = {"size": size and as_numbers(size), "replace": replace, "p": p, **options}
         drawn = self.call(
-            _predicted(int, INT, size),
+            predicted(int, INT, size),
             [*parameters, *weights] if is_native else None,
             *["p"] * bool(weights),
         )
@@ -274,23 +289,23 @@ class _NumpyDraw(_Draw):
         return chosen.copy() if size is None and len(population) > 1 else chosen
 
     def _permutation(self, size: None, x: Any, axis: Any = 0) -> Any:
-        if (shape := _shape_of(x)) is None or type(axis) is not int or axis:
+        if (shape := shape_of(x)) is None or type(axis) is not int or axis:
             return NotImplemented
         if shape:
             self.args, self.kwargs = [as_number(shape[0])], {}
-            return dispatch(np.asarray, x)[self.call(_predicted(int, INT, shape[:1]))]
-        if not _fits(x, INT) or isinstance(x, np.ndarray):
+            return dispatch(np.asarray, x)[self.call(predicted(int, INT, shape[:1]))]
+        if not fits(x, INT) or isinstance(x, np.ndarray):
             return NotImplemented
-        return self.call(_predicted(int, INT, as_shape(dispatch(np.maximum, x, 0))))
+        return self.call(predicted(int, INT, as_shape(dispatch(np.maximum, x, 0))))
 
     def _vectors(self, size: Shape | None, given: dict[str, Any]) -> Any:
-        vector = _shape_of(given[_VECTORS[self.method]])
-        if vector is None or len(vector) != 1 or _shape_of(given.get("n", 0)) != ():
+        vector = shape_of(given[_VECTORS[self.method]])
+        if vector is None or len(vector) != 1 or shape_of(given.get("n", 0)) != ():
             return NotImplemented
         dtype = INT if self.method == "multinomial" else FLOAT
-        if self.method == "multivariate_normal" and not _shape_of(given["cov"]):
+        if self.method == "multivariate_normal" and not shape_of(given["cov"]):
             return NotImplemented
-        return self.call(_predicted(float, dtype, (*(size or ()), *vector)))
+        return self.call(predicted(float, dtype, (*(size or ()), *vector)))
 
 
 _SPECIAL = {
@@ -312,9 +327,14 @@ class _PythonDraw(_Draw):
             return self.shuffle_list(*values)
         if method == "choice":
             return self._choice(*values)
-        if method == "randrange" and values[1] is None and values[2] is given["step"] == 1:
+        if (
+            method == "randrange"
+            and values[1] is None
+            and type(step := values[2]) is int
+            and step == 1
+        ):
             values = [0, values[0], 1]
-        if not all(_fits(value, FLOAT) for value in values):
+        if not all(fits(value, FLOAT) for value in values):
             return NotImplemented
         if method in ("gauss", "normalvariate"):
             return values[0] + self._standard(method, -0.0, 1.0) * values[1]
@@ -322,10 +342,10 @@ class _PythonDraw(_Draw):
             return values[0] + (values[1] - values[0]) * self._standard("random")
         if method == "expovariate":
             return self._standard(method, 1.0) / values[0]
-        if method == "random" or (method in _PYTHON_REALS and all(map(_is_python_number, values))):
+        if method == "random" or (method in _PYTHON_REALS and all(map(is_python_number, values))):
             return self.call(Number(float), values)
         is_short = method == "getrandbits" and type(values[0]) is int and values[0] < 64
-        if is_short or (method in ("randrange", "randint") and all(map(_is_word, values))):
+        if is_short or (method in ("randrange", "randint") and all(map(is_word, values))):
             return self.call(Number(int), values)
         return NotImplemented
 
@@ -348,7 +368,7 @@ class _PythonDraw(_Draw):
     def _choice(self, items: Any) -> Any:
         if isinstance(items, Traced) and items.__class__ in (np.ndarray, list) and items.shape:
             length, pick = as_number(items.shape[0]), partial(operator.getitem, items)
-        elif type(items) is range and all(map(_is_word, (items.start, items.stop, items.step))):
+        elif type(items) is range and all(map(is_word, (items.start, items.stop, items.step))):
             length, pick = len(items), lambda index: items.start + items.step * index
         elif issubclass(type(items), list | tuple) and (picker := _picker(items)) is not None:
             length, pick = len(items), picker
@@ -371,7 +391,7 @@ def _require(condition: Any, error: type[Exception], message: str) -> None:
 def _picker(items: Sequence[Any]) -> Callable[[Any], Any] | None:
     """The function from a run-time int to an item of a list or a tuple, if there is one."""
     kinds = {item.__class__ for item in items}
-    is_numeric = all(_fits(item, FLOAT) and not tags.tag_of(item) for item in items)
+    is_numeric = all(fits(item, FLOAT) and not tags.tag_of(item) for item in items)
     if is_numeric and kinds in ({int}, {float}):
         table = dispatch(np.asarray, items)
         return lambda index: scalar_kinds.python_number(table[index].term.scalar())
@@ -379,76 +399,6 @@ def _picker(items: Sequence[Any]) -> Callable[[Any], Any] | None:
         return None
     options = list(items)
     return lambda index: TracedUnion(index.term, options).each(lambda item: item, options)
-
-
-# What the arguments say of a result
-
-
-def _fits(value: Any, dtype: np.dtype) -> bool:
-    """Whether it is a scalar that NumPy would convert to an int64 or a float64, as a cast does."""
-    return scalar_kinds.fits_a_register(value) and all(
-        kind_of(np.dtype(kind)) != "b" and np.can_cast(kind, dtype) for kind in tags.types_of(value)
-    )
-
-
-def _is_python_number(value: Any) -> bool:
-    return tags.types_of(value) <= {int, float}
-
-
-def _is_word(value: Any) -> bool:
-    return _fits(value, INT) and tags.types_of(value) <= {int, np.int64}
-
-
-def _is_plain_doubles(array: TracedArray) -> bool:
-    return bool(array.dtype == array.storage.memory.dtype == FLOAT)
-
-
-def _dtype(value: Any) -> np.dtype | None:
-    try:
-        return np.dtype(value) if isinstance(value, type | np.dtype | str) else None
-    except TypeError:
-        return None
-
-
-def _shape_of(value: Any) -> Shape | None:
-    """That of a real number, or of an array or a list of them; otherwise None."""
-    if type(value) is TracedArray:
-        return value.shape if kind_of(value.dtype) in "biuf" else None
-    if not issubclass(type(value), list | tuple):
-        return () if _fits(value, FLOAT) else None
-    shapes = set(map(_shape_of, value))
-    return (len(value), *shape) if len(shapes) == 1 and (shape := shapes.pop()) is not None else None
-
-
-def _shape_for(size: Any) -> Any:
-    """The shape for a `size`, or None for none. NotImplemented if NumPy is to judge it."""
-    if size is None:
-        return None
-    extents = size if issubclass(type(size), list | tuple) else [size]
-    is_valid = all(_fits(n, INT) and (isinstance(n, Traced) or n >= 0) for n in extents)
-    return as_shape(tuple(extents)) if extents and is_valid else NotImplemented
-
-
-def _result(kind: type, dtype: np.dtype, size: Shape | None, values: list[Any]) -> Any:
-    """The prediction for a draw whose parameters broadcast; None if one is not numeric."""
-    shapes: list[Any] = list(map(_shape_of, values))
-    if None in shapes:
-        return None
-    if size is None and (rank := max(map(len, shapes), default=0)):
-        axes = zip(*((1,) * (rank - len(shape)) + shape for shape in shapes), strict=True)
-        size = tuple(map(_common_extent, axes))
-    return _predicted(kind, dtype, size)
-
-
-def _common_extent(extents: Shape) -> Any:
-    """None leaves it to the result. NumPy raises if they do not broadcast."""
-    others = set(extents) - {1}
-    fixed = [extent for extent in others if type(extent) is not Size]
-    return fixed[0] if fixed else None if len(others) > 1 else next(iter(others), 1)
-
-
-def _predicted(kind: type, dtype: np.dtype, shape: Shape | None) -> Prediction:
-    return Number(kind) if shape is None else Array(dtype, shape, tuple(range(len(shape))))
 
 
 @cache
