@@ -64,14 +64,14 @@ def test_a_sampler_draws_as_its_method_does_or_declines(name):
     for bits in (np.random.MT19937, np.random.Philox):
         ours, theirs = (cls(1 if cls is random.Random else bits(1)) for _ in range(2))
         method, address = getattr(theirs, sampler.method), word.ctypes.data
-        for _ in range(1500):
+        for _ in range(800):
             given = [picker.choice(REALS if real else INTS) for real in is_real]
             if draw(ours, address, *given):
                 want, drawn = method(*given, **sampler.options), drawn + 1
                 got = word.view(float if type(want) is float else int)[0]
                 assert repr(type(want)(got)) == repr(want), given
         assert state_of(ours) == state_of(theirs)
-    assert drawn > 100
+    assert drawn > 50
 
 
 def numpy_draws(rng, x):

@@ -59,7 +59,8 @@ from tenfold.runtime.guards import Call, Not
 # NumPy's methods whose parameters broadcast, by what they give.
 _REALS = """beta chisquare exponential f gamma gumbel laplace logistic lognormal normal pareto
 noncentral_chisquare noncentral_f power random random_sample rayleigh standard_cauchy standard_t
-standard_exponential standard_gamma standard_normal triangular uniform vonmises wald weibull""".split()  # noqa: SIM905
+standard_exponential standard_gamma standard_normal triangular uniform vonmises wald
+weibull""".split()  # noqa: SIM905
 _COUNTS = "binomial geometric hypergeometric logseries negative_binomial poisson zipf".split()  # noqa: SIM905
 # Those that give vectors, with the parameter that has their length.
 _VECTORS = {"dirichlet": "alpha", "multinomial": "pvals", "multivariate_normal": "mean"}
