@@ -3,7 +3,6 @@
 tensor/         `Tensor` and its functions, each of which is a small compiled function
 transforms.py   `grad` and `value_and_grad`
 compile.py      `compile`, the entry point
-methods.py      binds one to an instance
 profile.py      runs one instrumented call, and charges its time to source lines
 traces.py       the traces of one function: how they are made, found again and evicted
 explain.py      tells the logger why a function was traced again

@@ -13,7 +13,6 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, SupportsIndex, overload
 
 from tenfold.api import autoreload, pickling
-from tenfold.api.methods import InstanceFunction, function_for
 from tenfold.api.traces import Entry, Traces, traces_of_copies
 from tenfold.frontend.interface import Compiled, PythonCall, Restart, is_disabled
 from tenfold.frontend.tracer.context import hooked
@@ -61,7 +60,7 @@ class CompiledFunction(Compiled):
     # Slots, so that `functools.wraps` does not copy them to another function.
     __slots__ = (
         *("__dict__", "__weakref__", "_compiles", "_device", "_hits"),
-        *("_by_instance", "_kept", "_latest", "_made_probes", "_traces"),
+        *("_kept", "_latest", "_made_probes", "_traces"),
     )
     has_plain_python: ClassVar[bool] = True
     """Whether the function can also be called as it is, without the compiler."""
@@ -81,7 +80,6 @@ class CompiledFunction(Compiled):
         self._device, self._kept = device, kept
         self._latest: Entry = _always_miss
         self._made_probes: pickling.Probes | None = None
-        self._by_instance: dict[int, InstanceFunction] = {}
         self._hits = self._traces = self._compiles = 0
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -173,11 +171,7 @@ class CompiledFunction(Compiled):
     # Passing for a plain function: as a method, in a pickle, and to reloaders
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
-        if instance is None:
-            return self
-        kept = self._by_instance
-        function = kept.get(id(instance)) or function_for(self, instance, kept)
-        return types.MethodType(function, instance)
+        return self if instance is None else types.MethodType(self, instance)
 
     def __reduce_ex__(self, protocol: SupportsIndex) -> str | tuple[Any, ...]:
         return pickling.reduced(self, int(protocol))

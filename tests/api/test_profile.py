@@ -1,17 +1,11 @@
 """`f.profile`: which lines get time and marks, and that the call is a real one, made once."""
 
-import copy
-import gc
-import inspect
 import json
-import pickle
 import re
 import runpy
 import threading
 import time
 import warnings
-import weakref
-from typing import NamedTuple
 
 import numpy as np
 import pytest
@@ -314,36 +308,5 @@ class Model:
         return x * self.scale
 
 
-class Pair(NamedTuple):
-    scale: float
-
-    @tenfold.compile
-    def step(self, x):
-        return x * self.scale
-
-
-@pytest.mark.parametrize("kind", [Model, Pair])
-def test_a_method_takes_self(kind):
-    model, other = kind(2.0), kind(3.0)
-    first, second = model.step, other.step
-    assert first.profile(X).result[0] == 2 and kind.step.profile(other, x=X).result[0] == 3
-    assert first.lower(X).ir() == kind.step.lower(model, X).ir()
-    assert first == model.step and first != second and hash(first) == hash(model.step)
-
-
-def test_a_bound_method_is_still_pythons():
-    model = Model(2.0)
-    assert inspect.ismethod(model.step) and model.step.__doc__ == "Scale it."
-    assert str(inspect.signature(model.step)) == "(x)"
-    assert model.step.__wrapped__ is Model.step.__wrapped__
-    for same in (pickle.loads(pickle.dumps(model.step)), copy.copy(model.step)):
-        assert same(X)[0] == 2
-    apply = tenfold.compile(lambda method, x: method(x))
-    assert [apply(m.step, X)[0] for m in (model, Model(2.0))] == [2, 2]
-    assert apply.cache_info().traces == 1 and model.step.cache_info() == Model.step.cache_info()
-
-    weak = weakref.WeakMethod(model.step)
-    assert weak()(X)[0] == 2
-    del model, same
-    gc.collect()
-    assert weak() is None
+def test_a_method_takes_its_instance_first():
+    assert Model.step.profile(Model(3.0), x=X).result[0] == 3

@@ -66,6 +66,10 @@ class Rebuilder:
     def _array(self, array: TracedArray) -> str:
         raise NotImplementedError
 
+    def _part(self, array: TracedArray) -> str:
+        """The same for one that a traced value of another class is made from."""
+        return self._array(array)
+
     def _number(self, term: Term) -> str:
         """The expression for a scalar, as Python's number."""
         raise NotImplementedError
@@ -146,7 +150,7 @@ class Rebuilder:
             return self._encoded(value)
         if hasattr(kind, "as_result"):
             template, arrays = value.as_result()
-            return str(template.format(*map(self._array, arrays)))
+            return str(template.format(*map(self._part, arrays)))
         if issubclass(kind, TracedNumber):
             return self._number(value.term)
         if not issubclass(kind, TracedArray):

@@ -85,6 +85,9 @@ class Results(Rebuilder):
             return f"{name}[()]"
         return f"{constant(_read_only)}({name})" if is_locked else name
 
+    def _part(self, array: TracedArray) -> str:
+        return self._array(array.copy("K"))  # a list's buffer has spare room
+
     def _number(self, term: Term) -> str:
         return f"{self._array(TracedArray.of(term))}.item()"
 

@@ -150,6 +150,8 @@ class ControlFlow(Protocol):
 
     stack: Any
     """The traced functions that are running."""
+    slicer: Any
+    """It knows the loops that have been compiled so far."""
 
     def when(
         self,

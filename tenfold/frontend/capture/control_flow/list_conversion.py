@@ -135,7 +135,7 @@ def rebuilding(item: Any, parts: Iterator[Any], pool: Pool | None, arrays: list[
     """A format for Python that makes the list. This adds the arrays for its fields to `arrays`."""
 
     def field(part: TracedArray) -> str:
-        arrays.append(part.copy("K"))
+        arrays.append(part)
         return f"{{{len(arrays) - 1}}}"
 
     trace = current()

@@ -38,10 +38,11 @@ from tenfold.frontend.tracer import tags
 from tenfold.frontend.tracer.arrays import TracedArray
 from tenfold.frontend.tracer.ir.shapes import larger
 from tenfold.frontend.tracer.ir.terms import check, term_of
+from tenfold.frontend.tracer.objects import TracedObject
 from tenfold.frontend.tracer.plan import Decision, Unrolled
 from tenfold.frontend.tracer.trace import Scope
 from tenfold.frontend.tracer.unions import TracedUnion, has_several_types, narrowed
-from tenfold.frontend.tracer.values import Traced, as_number, dispatch
+from tenfold.frontend.tracer.values import Method, Traced, as_number, dispatch
 from tenfold.pytree import leaves_of
 
 # Up to here, a comprehension's compile time matters less than the copies that a loop would make.
@@ -303,6 +304,9 @@ class Flow(Loops):
             if self._loops and self._loops[-1] in self.plan[Decision.RECHECK_LENGTH]:
                 items.refuse("filling it from a list that changes meanwhile")
             return items.put(number, value, is_new_list)
+        if type(items) is TracedObject:
+            self.trace.host.operate(Method("append"), (items, value), {})
+            return
         key, site = self.lists[id(items)][0], self._loops[-1] if self._loops else None
         if site and isinstance(number, Traced) and self.plan[Decision.STAGE_LIST].get(key, True):
             is_view = isinstance(value, TracedArray) and value.ndim and not value.is_constant

@@ -34,7 +34,7 @@ from tenfold.frontend.capture.host.predictions import (
     Prediction,
     has_objects,
 )
-from tenfold.frontend.capture.host.runs import Subject
+from tenfold.frontend.capture.host.runs import Event, Subject
 from tenfold.frontend.capture.host.sites import ForRestart, Site, Sites, indented
 from tenfold.frontend.capture.host.snapshots import (
     CONTAINERS,
@@ -93,6 +93,9 @@ class HostCalls(Internal):
         self._is_probing = False
         """Whether a pure call is unknown, so that what follows may be wrong until a trap."""
         self._taint: TracedArray | None = None
+        self._opaque_calls = 0
+        self._depth = 0
+        """How many functions of installed packages are being traced, other than the outermost."""
 
     def call(
         self, function: Any, args: Sequence[Any], kwargs: dict[str, Any], options: Options = PLAIN
@@ -279,15 +282,18 @@ class HostCalls(Internal):
             changed = ""
         if copies:
             site.lines.append(f"saved = {self._constant(_containers_in)}({', '.join(copies)})")
+        self._opaque_calls += effect is Effect.OPAQUE
+        event = self._constant(Event(subject.label, effect is Effect.REPORT and self._depth > 0))
         lines = [
             f"try: v = {call}",
             "except Exception as error:",
-            ForRestart(f" run.record(None, error, {changed})"),
+            ForRestart(f" run.record({event}, None, error, {changed})"),
             " raise",
-            ForRestart(f"run.record(v, None, {changed})"),
+            ForRestart(f"run.record({event}, v, None, {changed})"),
         ]
         if self._feedback.version:  # or else this trace follows no restart
-            lines = [f"if run.replays: v = run.replay({changed})", "else:", *indented(lines)]
+            replay = f"if run.replays and run.has_made({event}): v = run.replay({changed})"
+            lines = [replay, "else:", *indented(lines)]
         site.lines += lines
         if copies:
             site.lines.append(

@@ -99,6 +99,7 @@ class Host(HostCalls):
         if is_constructor or key in trace.plan[Decision.CALL_ON_HOST]:
             return self.call(function, args, kwargs)
         self._library, when = key, When.SECOND if trace.open_gradients else When.FIRST
+        self._depth += 1
         try:
             with (
                 trace.falling_back(lambda: (Decision.CALL_ON_HOST, key), when),
@@ -112,23 +113,36 @@ class Host(HostCalls):
             raise
         finally:
             self._library = None
+            self._depth -= 1
 
     def helper(
         self, function: Any, traced: Callable[..., Any], /, *args: Any, **kwargs: Any
     ) -> Any:
-        """Call a function of another installed package. Python runs it if all else has failed."""
+        """Call a function of another installed package. Python runs it if all else has failed.
+
+        That choice is gone once the program has run an effect of it. So one with effects and no
+        loop, such as a check of arguments inside `warnings.catch_warnings`, goes to Python at once.
+        """
         trace = self._trace
         if trace.open_gradients:
             return traced(*args, **kwargs)
-        key = trace.flow.stack.call_path(name_of(function))
-        if trace.plan[Decision.CALL_ON_HOST].get(key):
+        key, plan = trace.flow.stack.call_path(name_of(function)), trace.plan
+        if plan[Decision.CALL_ON_HOST].get(key):
             return self._call_in_place_of(key, function, args, kwargs, Options(Effect.OPAQUE))
+        calls, loops, refusal = self._opaque_calls, len(trace.flow.slicer.loops), trace.refusal
+        self._depth += 1
         try:
-            with trace.falling_back(lambda: (Decision.CALL_ON_HOST, key), When.LAST):
-                return traced(*args, **kwargs)
-        except Exception as error:  # it may have met a traced value where it wanted a real one
-            trace.plan.fallbacks[error].append(Fallback(Decision.CALL_ON_HOST, key, When.LAST))
+            return traced(*args, **kwargs)
+        except Exception as error:  # or it has met a traced value where it wanted a real one
+            if refusal is None:
+                fallback = Fallback(Decision.CALL_ON_HOST, key, When.LAST)
+                plan.fallbacks[trace.refusal or error].append(fallback)
             raise
+        finally:
+            self._depth -= 1
+            is_futile = self._opaque_calls > calls and len(trace.flow.slicer.loops) == loops
+            if is_futile and plan.take(Decision.CALL_ON_HOST, [key]):
+                trace.retry()
 
     def _call_in_place_of(self, key: Hashable, *call: Any) -> Any:
         try:

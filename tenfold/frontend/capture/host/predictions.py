@@ -92,6 +92,8 @@ def observed(
 ) -> Prediction:
     """The narrowest prediction for a result. An int or a bool is a constant only if `is_exact`."""
     kind = type(value)
+    if isinstance(value, np.dtype) and value.metadata:  # which equality would ignore
+        return Object(kind)
     if (
         value is None
         or kind is str
@@ -112,7 +114,7 @@ def observed(
         if own and any(np.may_share_memory(a, b) for a in _arrays_in(argument) for b in own)
     )
     is_plain = kind is np.ndarray and value.dtype.isnative and is_supported(value.dtype)
-    if not (is_plain or is_encoded(value)):
+    if not (is_plain or is_encoded(value)) or value.dtype.metadata is not None:
         return Object(kind, shares)
     order = (
         range(value.ndim) if value.flags.c_contiguous else Layout(value.shape, value.strides).order

@@ -12,7 +12,6 @@ Most restarts are in the first call, when nothing is known yet.
 
 from __future__ import annotations
 
-import itertools
 import sys
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
@@ -49,11 +48,22 @@ class Subject:
     """Whether the trace cannot do with a wider prediction, so that a wrong one is replaced."""
 
 
+class Event(NamedTuple):
+    """What tells one call in a journal from another."""
+
+    label: str
+    is_optional: bool
+    """Whether it is a report by a library's function, which a later trace may call as a whole."""
+
+
 class _Entry(NamedTuple):
+    event: Event
     value: Any
     error: BaseException | None
     states: list[Any]
-    """Of the operands that the call may have changed, and then of the global generators."""
+    """Of the operands that the call may have changed, and then of the `generators`."""
+    generators: tuple[Any, ...]
+    """Those that a restart puts back. The call may have drawn from them."""
 
 
 @dataclass
@@ -75,7 +85,7 @@ class Run:
     """The state of one run. Generated code calls these methods."""
 
     __slots__ = (
-        *("_feedback", "_handles", "_pinned", "_position", "_subject", "_undo"),
+        *("_feedback", "_generators", "_handles", "_pinned", "_position", "_subject", "_undo"),
         *("journal", "kept", "replays"),
     )
 
@@ -85,6 +95,7 @@ class Run:
         self._undo: dict[Hashable, Callable[[], None]] = {}
         self._subject: Subject | None = None
         """The latest call of which this run has learnt something."""
+        self._generators: list[Any] = []
         self._pinned: dict[int, Any] = {}
         self._handles = 0
         self.kept: dict[int, tuple[Any, ...]] = {}
@@ -144,6 +155,8 @@ class Run:
     def save(self, holder: Any) -> None:
         """Save an array, a generator or a container; or all that any other object leads to."""
         if id(holder) not in self._undo:
+            found = holder if holder is GLOBAL_GENERATORS else [holder]
+            self._generators += [g for g in found if isinstance(g, snapshots.GENERATORS)]
             state = snapshots.state_of(holder)
             undo = Snapshot(holder).restore if state is None else None
             self._undo[id(holder)] = undo or (lambda: snapshots.restore(holder, state))
@@ -156,23 +169,34 @@ class Run:
 
     # Skipping
 
-    def record(self, value: Any, error: BaseException | None, *changed: Any) -> None:
+    def record(self, event: Event, value: Any, error: BaseException | None, *changed: Any) -> None:
         journal = self.journal or self._journal()
         if journal.room > 0:
-            draws = id(GLOBAL_GENERATORS) in self._undo
-            holders = (*changed, *GLOBAL_GENERATORS) if draws else changed
-            states = list(map(snapshots.state_of, holders))
-            journal.entries.append(_Entry(value, error, states))
+            states = list(map(snapshots.state_of, (*changed, *self._generators)))
+            journal.entries.append(_Entry(event, value, error, states, tuple(self._generators)))
             journal.room -= _ENTRY_BYTES + sum(
                 getattr(v, "nbytes", 0) for v in (value, *states) if v is not None
             )
 
+    def has_made(self, event: Event) -> bool:
+        """Whether an earlier run has made this call, so that it is the next to `replay`."""
+        entries = self._journal().entries
+        while self.replays and (made := entries[self._position].event).label != event.label:
+            if not made.is_optional:
+                raise TraceError(
+                    f"the call had to start over, and came to `{event.label}` where it had called "
+                    f"`{made.label}`. Make those calls outside the compiled function."
+                )
+            del entries[self._position]
+            self.replays = self._position < len(entries)
+        return self.replays
+
     def replay(self, *changed: Any) -> Any:
         entries = self._journal().entries
-        value, error, states = entries[self._position]
+        _, value, error, states, generators = entries[self._position]
         self._position += 1
         self.replays = self._position < len(entries)
-        for holder, state in zip(itertools.chain(changed, GLOBAL_GENERATORS), states, strict=False):
+        for holder, state in zip((*changed, *generators), states, strict=True):
             snapshots.restore(holder, state)
         if error is not None:
             raise error

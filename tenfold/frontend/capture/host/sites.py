@@ -33,6 +33,7 @@ from tenfold.frontend.capture.host.runs import Run
 from tenfold.frontend.capture.syntax.opcodes import relocated
 from tenfold.frontend.tracer.locations import Location
 from tenfold.frontend.tracer.trace import Input, Trace
+from tenfold.lowering.analysis.aliasing import roots_written_by
 from tenfold.runtime.cpu.native import runtime
 from tenfold.runtime.guards import Attribute as AttributeOf
 from tenfold.runtime.guards import Matches, Source
@@ -91,6 +92,7 @@ class Sites:
         self._trace, self._feedback = trace, feedback
         self._sites: list[Site] = []
         self._ops: list[HostCallOp] = []
+        self._journaled: list[tuple[HostCallOp, Site]] = []
         self._address: Input | None = None
         self._variables = (f"p{n}" for n in itertools.count())
         self._lenders: list[Input] = []
@@ -114,6 +116,7 @@ class Sites:
         number, scalars = self._add(site), [self._address.value, *site.scalars]
         op = HostCallOp.of(printable(label), number, scalars, site.ins, site.outs, types, draw)
         self._ops.append(trace.builder.insert(op))
+        self._journaled += [(op, site)] * (site.instead is not None)
         trace.operations += 1
         trace.may_raise = True
         trace.scope.reads.clear()
@@ -155,7 +158,12 @@ class Sites:
         self._definitions, self._mailbox, self._module = definitions, mailbox, module
         lent = {root for op in self._ops for a in op.arrays for root in origins_of(a.buffer)}
         self._lenders = [input for input in self._trace.inputs if input.value in lent]
-        self._ops.clear()
+        block = self._trace.outermost.block
+        written = {o for op in block.ops for root in roots_written_by(op) for o in origins_of(root)}
+        for op, site in self._journaled:  # the journal is to give what the call gave
+            if not written.isdisjoint(op.results):
+                site.lines.insert(-1, ForRestart("run.save(v)"))
+        self._ops, self._journaled = [], []
         if self._feedback.version or any(site.may_restart for site in self._sites):
             version = AttributeOf(
                 self._trace.guards.root(self._feedback, "the host calls"), "version"

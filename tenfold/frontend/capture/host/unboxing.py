@@ -133,6 +133,7 @@ class Unboxing:
             return self._encoded(array, value)
         dtype, shape, unit = array.dtype, array.shape, part_dtype(array.dtype)
         tests = [self._has_type(value, np.ndarray), f"{value}.dtype == {constant(dtype)}"]
+        tests.append(f"{value}.dtype.metadata is None")
         if not all(type(extent) is int for extent in shape):
             tests.append(f"{value}.ndim == {len(shape)}")
             tests += [f"{value}.shape[{n}] == {e}" for n, e in enumerate(shape) if type(e) is int]
@@ -218,6 +219,7 @@ class Unboxing:
         """The value as a run-time object. With no prediction, its class is not known."""
         name, kind = self._sites.variable(self._site), prediction.kind if prediction else None
         reach = max(self._reach, reach_of_class(kind)) if kind else self._reach
+        reach = min(reach, Reach.OUTSIDE) if kind is np.ndarray else reach  # it can be put back
         traced = TracedObject(name, kind, reach, self._key)
         traced.views = self._views(prediction) if prediction else ()
         traced.values = [*self._site.scalars, *(array.buffer for array in self._site.ins)]
