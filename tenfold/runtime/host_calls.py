@@ -3,20 +3,22 @@
 A device wraps the operands of a `HostCall` as ndarrays, and calls its `host_function`. That builds
 the arguments from the inputs, calls the callee, checks its results and stores them in the outputs.
 An exception stops the program, which frees its buffers, and then reaches the program's caller.
+Under a handler it is kept instead, for the host call that comes to fetch it.
 
 Any function may be named here. What IR may name is for the dialect's verifier to say.
 """
 
 from __future__ import annotations
 
-import builtins
 import contextvars
 import importlib
 import re
+import threading
 import traceback
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import cache, partial, wraps
-from typing import Any, Literal, NoReturn
+from typing import Any, Literal
 
 import numpy as np
 
@@ -25,8 +27,8 @@ from tenfold.runtime.call_arguments import Arguments, Slot
 from tenfold.runtime.errstate import under
 from tenfold.runtime.program import HostCall
 
-RAISE = "tenfold.raise"
-"""Raises the built-in `error` with the `message`, and with copies of its inputs as its `values`."""
+CATCHING = "try "
+"""Starts the name of a call that raises nothing. A first output says whether it has succeeded."""
 
 Arrays = Sequence[np.ndarray]
 
@@ -37,8 +39,6 @@ _TAKES_OUT_UNLESS_RESIZED = {f"numpy.fft.{name}" for name in ("fft2", "fftn", "i
 
 def function_named(name: str) -> Callable[..., Any]:
     """The callee with this dotted name, adapted where its results' types depend on their values."""
-    if name == RAISE:
-        return _raise
     module, _, member = name.rpartition(".")
     try:
         function = getattr(importlib.import_module(module), member)
@@ -48,15 +48,6 @@ def function_named(name: str) -> Callable[..., Any]:
         return function
     adapt = _ADAPTERS[name]
     return wraps(function)(lambda *args, **kwargs: adapt(function(*args, **kwargs)))
-
-
-def _raise(*values: np.ndarray, error: str, message: str) -> NoReturn:
-    kind = getattr(builtins, error, None)
-    if not (isinstance(kind, type) and issubclass(kind, Exception)):
-        raise TenfoldError(f"{error} is not a built-in exception")
-    raised: Any = kind(message)
-    raised.values = [value.copy() for value in values]
-    raise raised
 
 
 def _as_complex(result: Any) -> Any:
@@ -86,9 +77,43 @@ def results_in(value: Any) -> Iterator[Any]:
         yield value
 
 
+_CAUGHT = threading.local()
+
+
+def keep_error(error: BaseException) -> None:
+    """Keep an error for its handler, which is the next Python that the program calls."""
+    _CAUGHT.error = error
+
+
+def take_error() -> BaseException:
+    error: BaseException = vars(_CAUGHT).pop("error")
+    return error
+
+
+def _catching(host_call: HostCall) -> Callable[..., None]:
+    name, count = host_call.callee.removeprefix(CATCHING), len(host_call.inputs)
+    plain = host_function(replace(host_call, callee=name, outputs=host_call.outputs[1:]))
+
+    def call(*arrays: np.ndarray) -> None:
+        arrays[count][()] = False
+        try:
+            plain(*arrays[:count], *arrays[count + 1 :])
+            arrays[count][()] = True
+        except TenfoldError:
+            raise
+        except Exception as error:
+            keep_error(error)
+        finally:
+            del arrays  # the error leads to this frame
+
+    return call
+
+
 def host_function(host_call: HostCall) -> Callable[..., None]:
-    """The function `call(*inputs, *outputs)`. It has no state, so threads may share it."""
+    """The function `call(*inputs, *outputs)`. Threads may share it."""
     name, location = host_call.callee, host_call.location
+    if name.startswith(CATCHING):
+        return _catching(host_call)
     run = _storing(name, host_call)
     note = f"in {name}, called at {location}" if location else f"in {name}"
     shortcut = None if host_call.errstate else _shortcut_for(host_call)

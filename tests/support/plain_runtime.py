@@ -1,8 +1,8 @@
 """Runs a function whose loops and branches are rewritten, on a runtime that does as Python does."""
 
-import contextlib
 import itertools
 import linecache
+import sys
 import types
 from typing import NamedTuple
 
@@ -14,7 +14,6 @@ class Plain:
 
     def __init__(self):
         self.sites = []
-        self.tries = 0
 
     def _cells(self, site, function):
         if site not in self.sites[-8:]:
@@ -87,10 +86,66 @@ class Plain:
     def truth(self, value):
         return bool(value)
 
-    @contextlib.contextmanager
-    def trying(self):
-        self.tries += 1
-        yield
+    def _protected(self, site, body, *args):
+        """Run a body. After an error, forget what its site calls lost."""
+        try:
+            body(*args)
+        except BaseException:
+            for name, cell in self._cells(site, body).items():
+                if name in site.lost:
+                    del cell.cell_contents
+            raise
+        self._forget(site, body)
+
+    def _swap_jumps(self, site, body, values=None):
+        flags = [self._cells(site, body)[name] for name in site.jumps]
+        old = [flag.cell_contents for flag in flags]
+        for flag, value in zip(flags, values or itertools.repeat(False), strict=False):
+            flag.cell_contents = value
+        return old
+
+    def handle(self, site, body, clauses, otherwise):
+        try:
+            self._protected(site, body)
+        except BaseException as error:
+            matching = (run for test, _, run in clauses if not test or isinstance(error, test()))
+            if (clause := next(matching, None)) is None:
+                raise
+            clause(error)
+        else:
+            if otherwise:
+                otherwise()
+        self._forget(site, body)
+
+    def finalize(self, site, body, final):
+        try:
+            self._protected(site, body)
+        except BaseException:
+            if not final():
+                raise
+        else:
+            jump = self._swap_jumps(site, body)
+            if not final():
+                self._swap_jumps(site, body, jump)
+        self._forget(site, body)
+
+    def within(self, site, manager, body):
+        jump = None
+        with manager as value:
+            self._protected(site, body, value)
+            jump = self._swap_jumps(site, body)
+        self._swap_jumps(site, body, jump)
+
+    def is_inlining(self):
+        return False
+
+    def raisable(self, *parts):
+        if len(parts) < 2:
+            return parts[0] if parts else sys.exception()
+        try:
+            raise parts[0] from parts[1]
+        except BaseException as error:
+            return error
 
 
 def contents(cell):

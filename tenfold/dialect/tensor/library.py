@@ -22,6 +22,7 @@ from tenfold.dialect.tensor.library_functions import pure_arguments
 from tenfold.dialect.tensor.references import root_of, verify_inside, verify_writable
 from tenfold.dialect.types import BOOL, INDEX, INT64, dtype_of
 from tenfold.runtime.call_arguments import Arguments
+from tenfold.runtime.host_calls import CATCHING
 from tenfold.runtime.program import HostCall, Operand
 
 _NO_AXIS = -1
@@ -252,6 +253,7 @@ class LibraryOp(ArrayCallOp):
 
     The outs are allocations that nothing else writes first. If any is partial, one more follows:
     an i64 that gets their length. What the function raises stops the program, as a check does.
+    If the name starts with "try ", it goes on, and a first output of one i1 says whether all is well.
     """
 
     name = "tenfold.library"
@@ -286,6 +288,10 @@ class LibraryOp(ArrayCallOp):
         self.verify_outs_are_new()
         if any(array.partial_axis is not None for array in self.ins):
             raise VerifyException("only an output can be partial")
+        if self.function.data.startswith(CATCHING):
+            flag, *others = self.outs
+            if flag.dtype != BOOL or flag.shape or not others:
+                raise VerifyException("a call that catches errors needs a first output of one i1")
         *results, last = self.outs
         is_length = last.dtype == np.int64 and not last.shape and results
         if any(array.partial_axis is not None for array in self.outs) and not is_length:

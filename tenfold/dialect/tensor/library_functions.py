@@ -6,7 +6,7 @@ IR may come from anywhere. This allow-list is what keeps `tenfold run` from call
 from xdsl.utils.exceptions import VerifyException
 
 from tenfold.runtime.call_arguments import Arguments, Slot, parse_arguments
-from tenfold.runtime.host_calls import RAISE
+from tenfold.runtime.host_calls import CATCHING
 
 _FOURIER = "fft ifft rfft irfft hfft ihfft fft2 ifft2 rfft2 irfft2 fftn ifftn rfftn irfftn"
 _NAMES = {
@@ -29,7 +29,7 @@ _NAMES = {
 FUNCTIONS = frozenset(f"{m}.{name}" for m, names in _NAMES.items() for name in names.split())
 # These are compiled, and only called on complex numbers, which must be multiplied in order.
 PRODUCTS = frozenset({"numpy.prod", "numpy.cumprod"})
-_ALLOWED = FUNCTIONS | PRODUCTS | {RAISE}
+_ALLOWED = FUNCTIONS | PRODUCTS
 
 
 def writes_operand(parameter: str) -> bool:
@@ -38,7 +38,7 @@ def writes_operand(parameter: str) -> bool:
 
 def pure_arguments(function: str, text: str) -> Arguments:
     """Parse the arguments of a call, and verify that it can do nothing but compute."""
-    if function not in _ALLOWED:
+    if function.removeprefix(CATCHING) not in _ALLOWED:
         raise VerifyException(f"{function!r} is not a function that tenfold calls")
     try:
         arguments = parse_arguments(text)

@@ -56,7 +56,7 @@ def exception_of(kind: Any, args: Any, attributes: dict[str, Any], cause: Any) -
     base = next(base for base in kind.__mro__ if base.__module__ == "builtins")
     error: BaseException = _store(base.__new__(kind, *args), attributes)
     error.args = args
-    if hasattr(error, "__notes__"):
+    if type(getattr(error, "__notes__", None)) is list:
         error.__notes__ = list(error.__notes__)
     if cause is not None:
         error.__cause__ = copy_of(cause)

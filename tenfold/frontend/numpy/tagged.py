@@ -14,10 +14,9 @@ from typing import Any
 
 import numpy as np
 
-from tenfold.dialect.tensor.references import CheckOp
 from tenfold.dialect.types import BOOL
 from tenfold.frontend.tracer import scalar_kinds, tags
-from tenfold.frontend.tracer.ir.terms import Term, constant, select
+from tenfold.frontend.tracer.ir.terms import Term, constant, excusing, select
 from tenfold.frontend.tracer.scalar_kinds import FLOAT, is_python_number
 from tenfold.frontend.tracer.tags import Tag, tag_of, types_of, untagged
 from tenfold.frontend.tracer.trace import current
@@ -241,22 +240,20 @@ def _with_checks(function: Any, types: Sequence[type], operands: Sequence[Any]) 
     """Python's result on these types, with errors only if they hold. None if it always raises."""
     trace = current()
     pairs = list(zip(operands, types, strict=True))
-    last, operations = trace.builder.block.last_op, trace.operations
+    divisor, operations = operands[-1], trace.operations
+    is_known = function in _DIVISIONS and isinstance(divisor, Traced) and divisor.host is not None
+
+    def excuse(error: type[Exception]) -> Term:
+        if is_known and error is ZeroDivisionError and divisor != 0:  # that is guarded
+            return constant(True, BOOL)
+        return ~_all_hold(operands, types).scalar()
+
     try:
-        result = function(*(tags.variant(o, kind) if tag_of(o) else o for o, kind in pairs))
+        with excusing(excuse):
+            result = function(*(tags.variant(o, kind) if tag_of(o) else o for o, kind in pairs))
     except (ArithmeticError, TypeError, ValueError):
         result = None
-    checks = [op for op in trace.scope.ops_since(last) if isinstance(op, CheckOp)]
     trace.operations = operations  # only the checks are used
-    divisor = operands[-1]
-    is_known = function in _DIVISIONS and isinstance(divisor, Traced) and divisor.host is not None
-    for op in reversed(checks):
-        op.detach()
-        if is_known and op.error.data == "ZeroDivisionError" and divisor != 0:  # that is guarded
-            op.drop_all_references()
-            continue
-        op.operands[0] = (Term(op.operands[0]) | ~_all_hold(operands, types).scalar()).value
-        trace.builder.insert(op)
     return result
 
 

@@ -58,9 +58,10 @@ class Scope:
     regions is inserted last, so an outer scope can still get ops before it.
     """
 
-    def __init__(self, parent: Scope | None = None) -> None:
+    def __init__(self, parent: Scope | None = None, *, is_nested: bool = True) -> None:
+        """One that follows a point of failure will not be nested in its parent."""
         self.parent, self.block = parent, Block()
-        self.depth: int = 0 if parent is None else parent.depth + 1
+        self.depth: int = 0 if parent is None else parent.depth + is_nested
         self.builder: OpBuilder = (
             OpBuilder(self.block) if parent is None else parent.builder.inside(self.block)
         )
@@ -95,9 +96,10 @@ class Scope:
 
     def equal_to(self, size: Size) -> SSAValue | None:
         """The scalar that a check in this scope or an outer one has found equal to a size."""
-        if size in self.equal_sizes or self.parent is None:
-            return self.equal_sizes.get(size)
-        return self.parent.equal_to(size)
+        scope = self
+        while size not in scope.equal_sizes and scope.parent is not None:
+            scope = scope.parent
+        return scope.equal_sizes.get(size)
 
     def around(self, block: Block | None) -> Scope | None:
         """This scope or the outer one that has the block; None if that has ended."""
@@ -144,11 +146,18 @@ class Dispatcher(Protocol):
     def call(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any: ...
 
 
+Catcher = Callable[[Any, BaseException | None], None]
+"""Makes a point of failure. It takes a term that is true unless there is an error, or None if there
+surely is; and the error, or None for the one that Python has caught (`runtime/host_calls.py`)."""
+
+
 class ControlFlow(Protocol):
     """What the layers below `capture/control_flow` need of it, to branch on their own account."""
 
     stack: Any
     """The traced functions that are running."""
+    handled: Any
+    """The error whose handler is being traced, or None."""
 
     def when(
         self,
@@ -161,6 +170,12 @@ class ControlFlow(Protocol):
 
     def require(self, condition: SSAValue, error: Exception) -> None:
         """Make the program raise the error, unless the scalar is true."""
+
+    def catcher(self, *kinds: type[BaseException], are_exact: bool = False) -> Catcher | None:
+        """How an error of these classes, or else of a subclass, gets to its handler, if it has any."""
+
+    def catches_check(self, condition: Any, error: type[Exception], message: str, *details: Any) -> bool:
+        """If a handler could see this check fail, make a point of failure in its place."""
 
     def key_for(self, site: Hashable) -> Hashable:
         """A name for this arrival at a site, which is the same in each attempt."""
@@ -187,6 +202,8 @@ class Trace(Internal):
         self.flow: ControlFlow
         self.host: Any = None
         """Set, like `flow` and `hooks`, only where Python is traced: `capture/host/operations.py`."""
+        self.exits: Any = None
+        """The points of failure of the body that is being traced: `control_flow/failures.py`."""
         self._budget = MAX_STEPS
         self.plan, self.notes = plan or Plan(), Notes()
         self.guards, self.shapes, self.placement = Guards(), ShapeEnv(), Placement(device)
@@ -227,11 +244,11 @@ class Trace(Internal):
         if scope is None:
             self.refuse_escape()
         scope.builder.location = self.builder.location
-        outer, self.scope = self.scope, scope
+        outer, self.scope, self.exits = (self.scope, self.exits), scope, None
         try:
             yield
         finally:
-            self.scope = outer
+            self.scope, self.exits = outer
 
     @property
     def location(self) -> Location:

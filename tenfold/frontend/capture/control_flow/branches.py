@@ -13,10 +13,13 @@ a result of the `scf.if`, with the join of its two abstract values:
 from __future__ import annotations
 
 import itertools
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 from xdsl.dialects import scf
+from xdsl.ir import SSAValue
 
 from tenfold.dialect.control_flow import incoming
 from tenfold.dialect.types import BOOL
@@ -30,16 +33,25 @@ from tenfold.frontend.capture.control_flow.abstract_values import (
     rebuilt,
     undefined,
 )
+from tenfold.frontend.capture.control_flow.failures import Failure, Join
 from tenfold.frontend.capture.control_flow.lists import StagedList
-from tenfold.frontend.capture.control_flow.mutable_state import MutableState
+from tenfold.frontend.capture.control_flow.mutable_state import MutableState, StateSlot
 from tenfold.frontend.capture.control_flow.raising import raise_unless
-from tenfold.frontend.capture.control_flow.regions import Body, Regions, nothing
+from tenfold.frontend.capture.control_flow.regions import (
+    KEEP_ALL,
+    Body,
+    Ending,
+    Regions,
+    Tidier,
+    nothing,
+)
 from tenfold.frontend.capture.syntax.opcodes import Use
 from tenfold.frontend.capture.syntax.sites import Site
 from tenfold.frontend.numpy.scalars.conversions import as_bool
 from tenfold.frontend.tracer.ir.structure import if_op
 from tenfold.frontend.tracer.ir.terms import Term, constant
 from tenfold.frontend.tracer.objects import TracedObject
+from tenfold.frontend.tracer.plan import ContainerResized
 from tenfold.frontend.tracer.trace import Scope
 from tenfold.frontend.tracer.unions import TracedUnion
 from tenfold.frontend.tracer.values import Traced, TracedBool, Truth
@@ -53,7 +65,7 @@ class _Outcome:
     scope: Scope
     values: list[Any]
     """Of each slot, and then what the arm gave."""
-    error: Exception | None
+    ending: Ending
 
 
 class Branches(Regions):
@@ -94,18 +106,18 @@ class Branches(Regions):
 
     def both(self, site: Site, first: Any, second: Body) -> Any:
         kept = False if type(first) is TracedBool else first
-        return self._branch_on(first, second, lambda: kept, [second], nothing)
+        return self._branch_on(first, second, lambda: kept, [second], KEEP_ALL)
 
     def either(self, site: Site, first: Any, second: Body) -> Any:
         kept = True if type(first) is TracedBool else first
-        return self._branch_on(first, lambda: _not_none(kept), second, [second], nothing)
+        return self._branch_on(first, lambda: _not_none(kept), second, [second], KEEP_ALL)
 
     def when(self, condition: Any, then: Body, otherwise: Body, roots: Any = None) -> Any:
         """A branch of tenfold's own, which may change the state that `roots` lead to."""
-        return self._branch_on(condition, then, otherwise, [roots], nothing)
+        return self._branch_on(condition, then, otherwise, [roots], KEEP_ALL)
 
     def _branch_on(
-        self, condition: Any, then: Body, otherwise: Body, roots: list[Any], tidy: Body
+        self, condition: Any, then: Body, otherwise: Body, roots: list[Any], tidy: Tidier
     ) -> Any:
         truth = self.truth(condition)
         if type(truth) is bool:
@@ -121,60 +133,147 @@ class Branches(Regions):
             self._branches.pop()
 
     def stage_branch(
-        self, condition: Term, arms: tuple[Body, Body], state: MutableState, tidy: Body = nothing
+        self,
+        condition: Term,
+        arms: tuple[Body, Body],
+        state: MutableState,
+        tidy: Tidier = KEEP_ALL,
     ) -> Any:
         """Emit the `scf.if`, and give what its arms do. `tidy` forgets the dead variables."""
         trace, before = self.trace, state.values()
 
         def run(arm: Body) -> _Outcome:
             with trace.within(scope := Scope(trace.scope)):
-                value, error = self.run_body(arm)
+                ending = self.run_region(arm, state, tidy)
             tidy()
-            outcome = _Outcome(scope, [*state.values(), value], error)
+            if not ending.goes_on:  # then only a handler could see what it has done
+                torn = state.undo_resizing()
+                ending = ending._replace(failure=ending.failure and ending.failure.tearing(torn))
+            outcome = _Outcome(scope, [*state.values(), ending.value], ending)
             state.assign(before)
             return outcome
 
         first = run(arms[0])
-        if first.error is not None:  # what follows is only reached through the other arm
-            self._raise_if(condition, first.scope, first.error)
+        if not first.ending.goes_on:  # what follows is only reached through the other arm
+            self._leave_if(condition, first, state)
             return arms[1]()
         second = run(arms[1])
 
         olds = [*before, None]
         joins = {
-            n: _joined(old, first.values[n], second.values[n], second.error is not None)
+            n: _joined(old, first.values[n], second.values[n], not second.ending.goes_on)
             for n, old in enumerate(olds)
             if not first.values[n] is second.values[n] is old
         }
+        failures = [o.ending.failure for o in (first, second) if o.ending.failure]
+        failed = Join([failure.heap for failure in failures], state.reaches)
         with trace.within(second.scope):
-            if second.error is not None:
-                raise_unless(constant(False, BOOL), second.error)
+            if second.ending.error is not None:
+                raise_unless(constant(False, BOOL), second.ending.error)
         for outcome in (first, second):
+            failure, goes_on = outcome.ending.failure, outcome.ending.goes_on
             with trace.within(outcome.scope):
                 yielded = [
-                    flattened(kind, outcome.values[n]) if outcome.error is None else undefined(kind)
+                    flattened(kind, outcome.values[n]) if goes_on else undefined(kind)
                     for n, kind in joins.items()
                 ]
+                if failures:
+                    ok = failure.flag if failure else constant(True, BOOL).value
+                    yielded += [[ok], failed.flattened(failure.heap if failure else {})]
                 trace.builder.insert(scf.YieldOp(*itertools.chain(*yielded)))
 
-        op = if_op(condition, first.scope, second.scope)
-        for result in op.results:
-            counters.assume_either(result, incoming(result))
-        results = iter(self.insert(op).results)
+        results = self._results_of(condition, first.scope, second.scope)
         for number, abstract in joins.items():
             olds[number] = rebuilt(abstract, results)
         *values, value = olds
         state.assign(values)
+        if failures:
+            torn = [value for failure in failures for value in failure.torn]
+            self.propagate(Failure(Term(next(results)), failed.rebuilt(results)).tearing(torn))
         return value
 
-    def _raise_if(self, condition: Term, arm: Scope, error: Exception) -> None:
-        if arm.block.first_op is None:
+    def _results_of(self, condition: Term, then: Scope, otherwise: Scope) -> Iterator[SSAValue]:
+        op = if_op(condition, then, otherwise)
+        for result in op.results:
+            counters.assume_either(result, incoming(result))
+        return iter(self.insert(op).results)
+
+    def _leave_if(self, condition: Term, arm: _Outcome, state: MutableState) -> None:
+        """Emit an arm that ends in an error."""
+        trace, (_, error, failure) = self.trace, arm.ending
+        is_empty = arm.scope.block.first_op is None
+        if error is not None and is_empty:
             raise_unless(~condition, error)
+        elif error is not None:
+            with trace.within(arm.scope):
+                raise_unless(constant(False, BOOL), error)
+                trace.builder.insert(scf.YieldOp())
+            self.insert(if_op(condition, arm.scope))
+        elif failure is not None:
+            failed = Join([failure.heap], lambda value: is_empty or state.reaches(value))
+            results: Iterator[SSAValue] = iter(())
+            if not is_empty:
+                other = Scope(trace.scope)
+                for scope, heap in ((arm.scope, failure.heap), (other, {})):
+                    with trace.within(scope):
+                        trace.builder.insert(scf.YieldOp(*failed.flattened(heap)))
+                results = self._results_of(condition, arm.scope, other)
+            self.propagate(Failure(~condition, failed.rebuilt(results), failure.torn))
+
+    def branch_on_failure(
+        self,
+        failure: Failure,
+        failed: Body,
+        proceed: Body,
+        roots: list[Any],
+        tidy: Tidier,
+        slots: Sequence[StateSlot],
+    ) -> None:
+        """Trace `failed` with the error and its state, and `proceed` for when there is none.
+
+        They may change these `slots`, and what the `roots` lead to.
+        """
+        changes = failure.changes
+
+        def restore() -> None:
+            for slot, value in changes.items():
+                slot.set(value)
+            self.trace.host.assume_checkpoint()
+
+        def arm() -> None:
+            restore()
+            self.trace.exits.torn += failure.torn
+            if failure.torn:
+                seen = self.stack.reach([roots, failure.error])
+                self._refuse_torn(list(filter(seen.reaches, failure.torn)))
+            modes: Any = np.geterr()
+            try:
+                failed(*failure.error)
+            except BaseException:  # as after `finally: np.seterr(**old)`
+                if np.geterr() != modes:
+                    np.seterr(**modes)
+                raise
+            self._refuse_torn(failure.torn)
+
+        if failure.ok is None:
+            self._refuse_torn(failure.torn)
+            restore()
+            failed(*failure.error)
             return
-        with self.trace.within(arm):
-            raise_unless(constant(False, BOOL), error)
-            self.trace.builder.insert(scf.YieldOp())
-        self.insert(if_op(condition, arm))
+        self.trace.locate()
+        state = self.state_of([roots, failure.error, *changes.values()])
+        state.include([*changes, *slots])
+        self.stage_branch(~failure.ok, (arm, proceed), state, tidy)
+
+    def _refuse_torn(self, torn: list[Any]) -> None:
+        for value in torn:
+            self.trace.refuse(
+                f"a {value.__class__.__name__} changes after a step that may fail, in a way that "
+                "only Python can follow, and is still in use after the error is caught",
+                "Make an array beforehand and store into it, or make the change after the `try`.",
+                ContainerResized,
+                value,
+            )
 
 
 def _joined(old: Any, first: Any, second: Any, second_raises: bool) -> AbstractValue:

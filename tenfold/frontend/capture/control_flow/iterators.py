@@ -194,6 +194,7 @@ class _Steps:
         added = scope.ops_since(last)
         made = {inner for op in added for inner in op.walk()}
         may_raise = any(isinstance(op, CheckOp | LibraryOp | HostCallOp) for op in made)
+        may_raise |= trace.scope is not scope  # for a handler
         writes = any(root.owner not in made for op in added for root in roots_written_by(op))
         if may_raise or writes or before.is_stale:
             self._retry_in_branches(key)

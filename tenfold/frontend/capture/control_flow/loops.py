@@ -13,7 +13,7 @@ from functools import partial
 from typing import Any, NoReturn
 
 from tenfold.dialect.sizes import Dim, Size
-from tenfold.frontend.capture.control_flow.branches import Branches
+from tenfold.frontend.capture.control_flow.handlers import Handlers
 from tenfold.frontend.capture.control_flow.iterables import (
     IndexedIterable,
     IndexedIterator,
@@ -52,7 +52,7 @@ _SAMPLE_TRIPS = 16
 _TRIP_COST = 4
 
 
-class Loops(Branches):
+class Loops(Handlers):
     """Runs the loops of one attempt."""
 
     def __init__(

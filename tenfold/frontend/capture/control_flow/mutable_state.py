@@ -14,6 +14,7 @@ import operator
 import types
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NoReturn
 
 import numpy as np
@@ -45,6 +46,7 @@ _PLAIN = frozenset(
 )
 # These hold nothing that the function could change.
 _SEALED = (Internal, Size, Layout, SSAValue, Site, Proxy, Opaque, type)
+_RESIZABLE = (list, collections.OrderedDict, dict, set, collections.deque, bytearray)
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,6 +56,17 @@ class StateSlot:
     label: Label
     container: Any
     key: Any = None
+
+    def __hash__(self) -> int:
+        return hash(self._place)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, StateSlot) and self._place == other._place
+
+    @cached_property
+    def _place(self) -> tuple[Any, ...]:
+        is_plain = type(self.key) in (str, int)
+        return id(self.container), is_plain, self.key if is_plain else id(self.key)
 
     def get(self) -> Any:
         container = self.container
@@ -156,6 +169,8 @@ class MutableState:
         self.traced: list[Traced] = []
         self.iterators: list[Any] = []
         """Those whose position no slot holds."""
+        self.arrays: list[np.ndarray] = []
+        """Those that only NumPy follows."""
         self.caches: list[Any] = []
         self.has_code = False
         """Whether there is a function or an object that could do anything."""
@@ -176,6 +191,15 @@ class MutableState:
 
     def reaches(self, value: Any) -> bool:
         return id(value) in self._seen
+
+    @property
+    def objects(self) -> list[Any]:
+        return [value for _, value in self._found]
+
+    def include(self, slots: Iterable[StateSlot]) -> None:
+        """Add slots that no root leads to."""
+        known = set(self.slots)
+        self.slots += [slot for slot in slots if slot not in known and type(slot) is not Header]
 
     def name_of(self, value: Any) -> ObjectLabel | None:
         label = next((label for label, found in self._found if found is value), None)
@@ -212,6 +236,7 @@ class MutableState:
         elif is_compiled(value):
             yield label, vars(value)
         elif kind is np.ndarray:
+            self.arrays.append(value)
             self._obstacles.append(
                 f"uses {described(label)}, which holds an array that only NumPy follows"
             )
@@ -289,13 +314,38 @@ class MutableState:
         self.slots.append(slot)
         return slot.label, slot.get()
 
-    def resized(self) -> tuple[Label, Any] | None:
-        """A container that has gained or lost items."""
+    def _resized(self) -> Iterator[tuple[Label, Any, tuple[Any, ...]]]:
         for label, container, before in self._structures:
             now = structure_of(container)
             if len(now) != len(before) or not all(map(operator.is_, now, before)):
-                return label, container
-        return None
+                yield label, container, before
+
+    def resized(self) -> tuple[Label, Any] | None:
+        """A container that has gained or lost items."""
+        return next((entry[:2] for entry in self._resized()), None)
+
+    def undo_resizing(self) -> list[Any]:
+        """Give such containers their old slots, which are yet to be assigned. Gives them."""
+        resized = list(self._resized())
+        for _, container, before in resized:
+            base: Any = next(base for base in _RESIZABLE if isinstance(container, base))
+            base.clear(container)
+            if isinstance(container, dict):
+                for key in before:
+                    base.__setitem__(container, key, None)
+            else:
+                (base.update if base is set else base.extend)(container, before)
+        return [container for _, container, _ in resized]
+
+    def torn(self, unfollowed: Iterable[Any]) -> list[Any]:
+        """The objects here that are among these, or have changed in a way that no slot shows."""
+        reshaped = [h.container for h, first in self._headers if h.get() is not first]
+        resized = [container for _, container, _ in self._resized()]
+        return [*resized, *reshaped, *filter(self.reaches, unfollowed)]
+
+    def contents(self) -> dict[Any, Any]:
+        """By slot, what each holds, apart from the arrays' shapes."""
+        return {slot: slot.get() for slot in self.slots if type(slot) is not Header}
 
     def values(self) -> list[Any]:
         """What each slot holds. Refuses if a container has been resized."""

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
+import sys
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from types import FrameType
-from typing import Any, NoReturn, TypeVar, cast
+from functools import partial
+from types import CellType, FrameType
+from typing import Any, NamedTuple, NoReturn, TypeVar
 
 import numpy as np
 from xdsl.ir import Operation, OpResult, SSAValue
@@ -19,25 +22,35 @@ from tenfold.errors import TenfoldError, TraceError
 from tenfold.frontend.capture.control_flow import analysis
 from tenfold.frontend.capture.control_flow.abstract_values import AbstractValue
 from tenfold.frontend.capture.control_flow.counters import Guess
+from tenfold.frontend.capture.control_flow.failures import Exits, Failure
 from tenfold.frontend.capture.control_flow.mutable_state import (
     Label,
     MutableState,
     StateSlot,
     variables_of,
 )
-from tenfold.frontend.capture.control_flow.raising import is_deliberate, raise_unless
+from tenfold.frontend.capture.control_flow.raising import (
+    as_in_python,
+    error_of_check,
+    is_deliberate,
+    is_users,
+    origin_of,
+    raise_unless,
+)
 from tenfold.frontend.capture.inputs import kinds
 from tenfold.frontend.capture.inputs.input_capture import InputCapture
+from tenfold.frontend.capture.syntax.exception_tables import handlers_of
 from tenfold.frontend.capture.syntax.opcodes import Use
-from tenfold.frontend.capture.syntax.sites import Site
+from tenfold.frontend.capture.syntax.sites import RESERVED, Site
+from tenfold.frontend.numpy.scalars.errors import LIMITS
 from tenfold.frontend.tracer.arrays import TracedArray
 from tenfold.frontend.tracer.context import Internal
 from tenfold.frontend.tracer.ir.terms import Term, constant
-from tenfold.frontend.tracer.locations import frames
+from tenfold.frontend.tracer.locations import Location, frames
 from tenfold.frontend.tracer.plan import Decision, Futile, Trap
-from tenfold.frontend.tracer.trace import Trace, refuse
+from tenfold.frontend.tracer.trace import Catcher, Trace, refuse
 from tenfold.frontend.tracer.unions import UNBOUND, Foreseen
-from tenfold.limits import MAX_FLOW_DEPTH, MAX_OPERATIONS
+from tenfold.limits import MAX_FLOW_DEPTH
 
 Op = TypeVar("Op", bound=Operation)
 
@@ -68,6 +81,47 @@ Invariants = defaultdict[Hashable, Invariant]
 """By the arrival at the loop."""
 
 
+class Handler(NamedTuple):
+    """An `except`, a `finally` or a `with`, around what is being traced."""
+
+    classes: Callable[[], tuple[type, ...]] = lambda: (BaseException,)
+    is_passive: Callable[[], bool] = lambda: False
+    """Whether the entry sees to it when the program stops, so that it need not catch anything."""
+    native: Location | None = None
+    """If it is left to Python, which no error of the program's reaches: a line inside it."""
+
+
+class Ending(NamedTuple):
+    """How a body ends."""
+
+    value: Any = None
+    error: BaseException | None = None
+    """What the program is to raise at its end, with no handler to catch that."""
+    failure: Failure | None = None
+
+    @property
+    def goes_on(self) -> bool:
+        return self.error is None and (self.failure is None or self.failure.ok is not None)
+
+
+@dataclass(frozen=True)
+class Tidier:
+    """Unbinds the dead variables of a statement, so that none is carried."""
+
+    dead: Callable[[], list[StateSlot]] = list
+
+    def __call__(self) -> None:
+        for slot in self.dead():
+            slot.set(UNBOUND)
+
+
+KEEP_ALL = Tidier()
+_UNREACHABLE = RuntimeError("the program has gone past a trap")
+
+# The frame in which a `contextmanager` that decorates a function enters itself.
+_DECORATING = contextlib.ContextDecorator()(len).__code__
+
+
 class CallStack:
     """The traced functions that are running: where they are, and what state they can reach."""
 
@@ -75,6 +129,7 @@ class CallStack:
         self._trace, self._inputs, self._watchdog = trace, inputs, inputs.watchdog
         self.iterating: list[Iterator[Any]] = []
         """The iterators of the loops that run in Python, which no variable holds."""
+        self._held: list[Any] = []
         self._arrivals: Counter[Hashable] = Counter()
 
     def hooked_frames(self) -> Iterator[FrameType]:
@@ -101,6 +156,32 @@ class CallStack:
         return self._search(
             roots + self.iterating, lambda v: id(v) in hidden or self._is_outside(v), True
         )
+
+    def seen_from(self, frame: FrameType, *roots: Any) -> MutableState:
+        """What the callers of a frame and their statements can reach, and some more roots."""
+        callers = itertools.takewhile(
+            lambda caller: caller is not self._trace.caller,
+            itertools.dropwhile(lambda caller: caller is not frame, frames()),
+        )
+        hooked = (caller for caller in callers if self._watchdog.is_hooked(caller.f_code))
+        values = [value for caller in hooked for value in caller.f_locals.values()]
+        return self.reach(
+            [*itertools.chain(*roots), *values, *self.iterating, *self._held], enters_iterators=True
+        )
+
+    def unfollowed_in(self, roots: list[Any]) -> list[Any]:
+        """What these lead to that can change, and has no slots."""
+        state = self.reach(roots, enters_iterators=True)
+        return state.iterators + state.arrays
+
+    @contextmanager
+    def holding(self, value: Any) -> Iterator[None]:
+        """A context in which a statement holds a value, as `with` does, and no variable need."""
+        self._held.append(value)
+        try:
+            yield
+        finally:
+            self._held.pop()
 
     def is_made_anew(self, value: Any) -> bool:
         """Whether it counts for its identity, which the next attempt would not find again."""
@@ -139,7 +220,15 @@ class Regions(Internal):
         self._peeled: list[Site] = []
         self._branches: list[tuple[SSAValue, bool]] = []
         """The condition of each open one, and whether it is in a compiled loop."""
-        self._tries = 0
+        self._is_hooked = inputs.watchdog.is_hooked
+        self._handlers: dict[FrameType, Sequence[Handler]] = {}
+        self._native: dict[Hashable, list[Handler]] = {}
+        self.handled: Any = None
+        """The error whose handler is being traced."""
+        self.origins: dict[int, tuple[BaseException, Any]] = {}
+        """By id, each error that has come out of a failure, with the line that first raised it."""
+        self.loop_error = StateSlot((f"{RESERVED}error",), CellType())
+        """Where a loop carries the error that has stopped it."""
 
     def key_for(self, site: Hashable) -> Hashable:
         return self.stack.key_for(site)
@@ -150,20 +239,101 @@ class Regions(Internal):
     def note_copy(self, key: Hashable, array: TracedArray, copy: TracedArray | None) -> None:
         self.copies.append(analysis.Copy.of(array, key, copy))
 
+    # Handlers
+
+    def handling(self, handlers: Sequence[Handler]) -> contextlib.AbstractContextManager[None]:
+        """A context in which the calling frame has these handlers."""
+        return self._handling(sys._getframe(1), handlers)
+
     @contextmanager
-    def trying(self) -> Iterator[None]:
-        """The body of a `try`. No handler can catch a failed check, so this suggests unrolling."""
-        scope = self.trace.scope
-        last_before = scope.block.last_op
-        self._tries += 1
+    def _handling(self, frame: FrameType, handlers: Sequence[Handler]) -> Iterator[None]:
+        self._handlers[frame] = handlers
         try:
             yield
         finally:
-            self._tries -= 1
-        checks = analysis.checks_in(scope.ops_since(last_before))
-        for check in itertools.filterfalse(analysis.is_for_overflow, checks):
-            for site in self.slicer.loops_behind([check.condition]):
-                self.suspect(site, MAX_OPERATIONS)
+            del self._handlers[frame]
+
+    def native_handlers(self, frame: FrameType) -> list[Handler]:
+        """Those that Python has where a frame is."""
+        if frame.f_code is _DECORATING:  # a second one of these runs, and nothing leads to it
+            function = getattr(frame.f_locals["self"], "func", None)
+            has_any = function and self._is_hooked(code := function.__code__) and code.co_exceptiontable
+            return [Handler(native=Location.of(code))] if has_any else []
+        if not (frame.f_code.co_exceptiontable and self._is_hooked(frame.f_code)):
+            return []
+        if (key := (id(frame.f_code), frame.f_lasti)) not in self._native:
+            place = Location.of(frame.f_code, frame.f_lineno)
+            self._native[key] = [
+                Handler(partial(tuple, classes), partial(bool, is_passive), place)
+                for classes, is_passive in handlers_of(frame, self.trace.guards.functions)
+            ]
+        return self._native[key]
+
+    def catcher(self, *kinds: type[BaseException], are_exact: bool = False) -> Catcher | None:
+        native = None
+        for frame in itertools.takewhile(lambda frame: frame is not self.trace.caller, frames()):
+            for handler in self._handlers.get(frame) or self.native_handlers(frame):
+                pairs = itertools.product(kinds, handler.classes())
+                if any(issubclass(a, b) or (issubclass(b, a) and not are_exact) for a, b in pairs):
+                    native = native or handler.native
+                    if not handler.is_passive():
+                        return self._fail if native is None else partial(self._fall_short, native)
+        return None
+
+    def catches_check(
+        self, condition: Term, error: type[Exception], message: str, *details: Term
+    ) -> bool:
+        is_limit = error is MemoryError or message.startswith(LIMITS)
+        if is_limit or (catcher := self.catcher(error, are_exact=True)) is None:
+            return False
+        catcher(*error_of_check(condition, error, message, details))
+        return True
+
+    def _fail(self, ok: Term | None, error: BaseException | None) -> None:
+        self.trace.notes.shown.clear()
+        self.propagate(Failure(ok, {None: (error, "" if error is None else origin_of(error))}))
+
+    def propagate(self, failure: Failure) -> None:
+        """Make a point of failure in the body that is being traced."""
+        trace = self.trace
+        if trace.exits is not None and trace.exits.gradients == len(trace.open_gradients):
+            trace.prepare_to_raise()
+            trace.exits.add(failure)
+        else:
+            refusal = TraceError(
+                f"{trace.location}: an error here cannot reach the `try` or the `with` around the "
+                "call of `grad`. Catch it inside the function whose gradient is asked for."
+            )
+            raise_unless(Term(failure.flag), refusal)
+
+    def _fall_short(self, native: Location, ok: Term | None, error: BaseException | None) -> None:
+        """Refuse the calls that have this error. The others are right without its handler."""
+        refusal = TraceError(
+            f"{self.trace.location}: {'an error' if error is None else type(error).__name__} is "
+            f"raised here, and cannot reach the `try` or the `with` around {native}. tenfold does "
+            "not follow one that has no source, a `yield` or an `except*`, nor a library's "
+            "manager such as `ExitStack`. Use a plain `try`, in a function that has its source."
+        )
+        raise_unless(constant(False, BOOL) if ok is None else ok, refusal)
+
+    def deferring_errors(self, body: Body, roots: list[Any]) -> tuple[Any, Body]:
+        """What a body gives, in the scope where it started; and a function that raises its errors.
+
+        A gradient is asked for in between, since it must be in the block of its variables.
+        """
+        search = partial(self.stack.seen_from, sys._getframe(), roots)
+        exits = Exits(self.trace, search, nothing, (), partial(self.stack.unfollowed_in, roots))
+        value, _, failure = self.run_body(body, exits, is_region=False)
+        if failure is None:
+            return value, nothing
+        return (0.0 if failure.ok is None else value), partial(self._go_on_unless, failure)
+
+    def _go_on_unless(self, failure: Failure) -> None:
+        self.propagate(failure)
+        if failure.ok is None:
+            raise Trap
+
+    # Loops and branches
 
     def state_of(self, roots: list[Any]) -> MutableState:
         """The slots that these roots lead to. Refuses state that could change without one."""
@@ -174,16 +344,13 @@ class Regions(Internal):
         self.caches |= {id(cache): cache for cache in state.caches}
         return state
 
-    def tidier(self, site: Site, body: Body) -> Body:
-        """A function that unbinds the dead variables of a statement, so that none is carried."""
-
-        def forget_dead_variables() -> None:
+    def tidier(self, site: Site, body: Body) -> Tidier:
+        def dead_variables() -> list[StateSlot]:
             cells = variables_of(body)
             carried = self.plan[Decision.CARRY_FROM_TEST].get(site, frozenset())
-            for name in site.assigned - site.live - carried:
-                StateSlot((), cells[name]).set(UNBOUND)
+            return [StateSlot((), cells[name]) for name in site.assigned - site.live - carried]
 
-        return forget_dead_variables
+        return Tidier(dead_variables)
 
     @contextmanager
     def peeling(self, site: Site) -> Iterator[int]:
@@ -215,52 +382,87 @@ class Regions(Internal):
         finally:
             self._loops.pop()
 
-    def run_body(self, body: Body) -> tuple[Any, Exception | None]:
-        """Trace a region's body. Gives its result, or else what the program is to raise there."""
-        host, modes = self.trace.host, np.geterr()
-        try:
-            outcome = self._outcome_of(body)
-            host.settle()
-            host.checkpoint()
-        except Trap:
-            np.seterr(**modes)
-            return None, RuntimeError("the program has gone past a trap")
-        if np.geterr() != modes:
-            refuse(
-                "`np.seterr` under a run-time condition would outlast its loop or branch",
-                "Call it before the condition, or use `with np.errstate(...)`.",
-            )
-        return outcome
+    def run_region(self, body: Body, state: MutableState, tidy: Tidier) -> Ending:
+        """Trace an arm or a trip, which can change this state."""
 
-    def _outcome_of(self, body: Body) -> tuple[Any, Exception | None]:
+        def search(roots: list[Any]) -> MutableState:
+            found = self.stack.reach([*state.objects, *roots], enters_iterators=True)
+            found.include(slot for slot in state.slots if not found.reaches(slot.container))
+            return found
+
+        def unfollowed() -> list[Any]:
+            return self.stack.unfollowed_in(state.objects)
+
+        return self.run_body(body, Exits(self.trace, search, tidy, tidy.dead(), unfollowed))
+
+    def run_body(self, body: Body, exits: Exits, *, is_region: bool = True) -> Ending:
+        """Trace a body. Unless it is a region's, it runs as in Python up to a point of failure."""
+        trace, modes = self.trace, np.geterr()
+        outer, trace.exits = (trace.scope, trace.exits), exits
         try:
-            return body(), None
-        except TenfoldError:
-            raise
-        except Foreseen as wrapper:
-            return None, cast(Exception, wrapper.__cause__)
-        except RecursionError:
+            ending = self._ending_of(body, lambda: is_region or bool(exits.points), modes)
+            now = np.geterr()
+            if now != modes and (is_region or any(point.modes != now for point in exits.points)):
+                refuse(
+                    "`np.seterr` under a run-time condition would outlast its loop or branch",
+                    "Call it before the condition, or use `with np.errstate(...)`.",
+                )
+            if ending.error is not None and ending.error is not _UNREACHABLE:
+                error = as_in_python(ending.error)
+                if catcher := self.catcher(type(error), are_exact=True):
+                    catcher(None, error)
+                    ending = Ending(error=_UNREACHABLE)
+            if not exits.points:
+                return ending
+            if ending.error is not None and ending.error is not _UNREACHABLE:
+                raise_unless(constant(False, BOOL), ending.error)
+            value, failure = exits.close(ending.value, goes_on=ending.error is None)
+            return Ending(value, None, failure)
+        finally:
+            trace.scope, trace.exits = outer
+
+    def _ending_of(self, body: Body, is_conditional: Callable[[], bool], modes: Any) -> Ending:
+        try:
+            try:
+                ending = Ending(body())
+            except (Trap, TenfoldError):
+                raise
+            except BaseException as error:
+                if not is_conditional():
+                    raise
+                ending = Ending(error=self._meant_by(error))
+            if is_conditional():
+                self.trace.host.settle()
+                self.trace.host.checkpoint()
+        except Trap:
+            if not is_conditional():
+                raise
+            if np.geterr() != modes:
+                np.seterr(**modes)
+            return Ending(error=_UNREACHABLE)
+        return ending
+
+    def _meant_by(self, error: BaseException) -> BaseException:
+        """What the program is to raise, for an error that tracing has met under a condition."""
+        if isinstance(error, Foreseen) and error.__cause__ is not None:
+            return error.__cause__
+        if isinstance(error, RecursionError):
             self._refuse_recursion()
-        except NotStatic as error:
+        if isinstance(error, NotStatic):
             self.trace.refuse_size(error)
-        except Exception as error:
-            names = (frame.f_code.co_name for frame in self.stack.hooked_frames())
-            if isinstance(error, StopIteration) and "__next__" in names:
-                refuse(
-                    "this iterator would end on a run-time condition",
-                    "Let it go on, and leave the loop over it with `break`.",
-                )
-            if self._tries:
-                refuse(
-                    f"a {type(error).__name__} would be raised under a run-time condition, where "
-                    "the `try` around it cannot catch it",
-                    "Test the condition with `if`, or catch the error outside the function.",
-                )
-            if not is_deliberate(error):
-                self.trace.host.leave_library()
-            if self._loops and not is_deliberate(error):  # it may be for want of a Python value
-                self.suspect(self._loops[-1], LARGE_BUDGET)
-            return None, error
+        if not is_users(error):
+            raise error
+        names = (frame.f_code.co_name for frame in self.stack.hooked_frames())
+        if isinstance(error, StopIteration) and "__next__" in names:
+            refuse(
+                "this iterator would end on a run-time condition",
+                "Let it go on, and leave the loop over it with `break`.",
+            )
+        if not is_deliberate(error):
+            self.trace.host.leave_library()
+        if self._loops and not is_deliberate(error):  # it may be for want of a Python value
+            self.suspect(self._loops[-1], LARGE_BUDGET)
+        return error
 
     def _refuse_recursion(self) -> NoReturn:
         # Only unrolling could end it, and not that of a loop which starts when it is already deep.

@@ -11,6 +11,8 @@ The loop carries each slot that its `Invariant` names. At first that is none, so
 the values from before the loop. If a slot then holds something that does not fit, the invariant is
 widened, or a trip is peeled if the kind of value has changed. This attempt goes on to its end, to
 find out what else it can, and the function is traced again.
+
+An error that a handler may catch stops the loop, which carries it in one more slot.
 """
 
 from __future__ import annotations
@@ -43,6 +45,7 @@ from tenfold.frontend.capture.control_flow.abstract_values import (
     with_options,
 )
 from tenfold.frontend.capture.control_flow.branches import Branches
+from tenfold.frontend.capture.control_flow.failures import Failure
 from tenfold.frontend.capture.control_flow.mutable_state import (
     Label,
     MutableState,
@@ -51,7 +54,13 @@ from tenfold.frontend.capture.control_flow.mutable_state import (
 )
 from tenfold.frontend.capture.control_flow.numbers import Number
 from tenfold.frontend.capture.control_flow.raising import raise_unless
-from tenfold.frontend.capture.control_flow.regions import LARGE_BUDGET, SMALL_BUDGET
+from tenfold.frontend.capture.control_flow.regions import (
+    LARGE_BUDGET,
+    SMALL_BUDGET,
+    Tidier,
+    nothing,
+    term_of_truth,
+)
 from tenfold.frontend.capture.syntax.sites import Site
 from tenfold.frontend.tracer import tags
 from tenfold.frontend.tracer.ir.bounds import is_at_most, is_bounded
@@ -61,6 +70,7 @@ from tenfold.frontend.tracer.plan import Decision, Endless
 from tenfold.frontend.tracer.shape_env import MAX_INT
 from tenfold.frontend.tracer.trace import Scope, refuse
 from tenfold.frontend.tracer.unions import UNBOUND, TracedUnion
+from tenfold.frontend.tracer.values import TracedBool
 
 # The first iterations that may be traced by themselves, and the attempts that one loop may ask for.
 MAX_PEELS, MAX_WIDENINGS = 3, 12
@@ -89,6 +99,7 @@ class StagedLoop:
         self._may_peel = self._peels < MAX_PEELS and flow.has_room_to_peel(site)
         self._key, self._is_part = part or flow.key_for(site), part is not None
         self._invariant = flow.invariants[self._key]
+        state.include([flow.loop_error])
         self._starts = state.values()
         earlier = {
             label: with_options(abstract, lambda v: state.named(v) if type(v) is ObjectLabel else v)
@@ -97,14 +108,14 @@ class StagedLoop:
         pairs = zip(state.slots, self._starts, strict=True)
         self._carried = [widened(value, earlier.get(slot.label)) for slot, value in pairs]
 
-    def run(self, trip: Trip, tidy: Callable[[], None]) -> None:
+    def run(self, trip: Trip, tidy: Tidier) -> None:
         """Emit it. `trip` takes the counter, and gives the condition for the next trip, if any."""
         if self._condition is None and (steady := self._plan[Decision.SPLIT].get(self._key)):
             self._run_in_two(trip, tidy, steady)
         else:
             self._run(trip, tidy)
 
-    def _run_in_two(self, trip: Trip, tidy: Callable[[], None], steady: dict[Label, type]) -> None:
+    def _run_in_two(self, trip: Trip, tidy: Tidier, steady: dict[Label, type]) -> None:
         """Emit one loop until its numbers have these types, and then another that needs no tags."""
         state, length = self._state, self._length
         chosen = [(slot, steady[slot.label]) for slot in state.slots if slot.label in steady]
@@ -135,8 +146,10 @@ class StagedLoop:
         has_more = count < term_of(length)
         self._flow.stage_branch(has_more, (rest, lambda: None), state, tidy)
 
-    def _run(self, trip: Trip, tidy: Callable[[], None]) -> Operation:
+    def _run(self, trip: Trip, tidy: Tidier) -> Operation:
         trace, length = self._trace, self._length
+        if self._condition is None and self._flow.loop_error.label in self._invariant.values:
+            self._condition = term_of_truth(is_at_most(1, length) or TracedBool(term_of(length) > 0))
         steering = [] if length is None else [term_of(0).value]
         steering += [] if self._condition is None else [self._condition.value]
         inputs = _flattened(self._carried, self._starts)
@@ -152,7 +165,7 @@ class StagedLoop:
             entries = [rebuilt(abstract, carried) for abstract in self._carried]
             self._assume_guesses(self._carried, entries)
             self._state.assign(entries)
-            again, error = self._flow.run_body(lambda: trip(counter))
+            again, error = self._trace_trip(trip, counter, tidy)
             tidy()
             ends = self._state.values()
             if error is not None:
@@ -182,7 +195,37 @@ class StagedLoop:
             counters.assume_within(values[number], *limits)
         self._consider_splitting(scope.block, values)
         self._state.assign(list(map(self._narrowed, values, joins, self._starts, ends)))
+        self._pass_error_on()
         return op
+
+    def _trace_trip(self, trip: Trip, counter: Any, tidy: Tidier) -> tuple[Any, BaseException | None]:
+        """The condition for the next trip, if any; or else the error that each trip ends in."""
+        flow, slot = self._flow, self._flow.loop_error
+
+        def run() -> TracedBool | None:
+            again = trip(counter)
+            if again is None and self._condition is not None:
+                again = term_of(counter + 1) < term_of(self._length)
+            return None if again is None else TracedBool(again)
+
+        slot.set(UNBOUND)
+        value, error, failure = flow.run_region(run, self._state, tidy)
+        if failure is None:
+            return None if value is None else value.term, error
+        flow.branch_on_failure(failure, lambda *error: slot.set(error), nothing, [], tidy, [slot])
+        if self._condition is None:  # the next attempt has one
+            return None, None
+        return constant(False, BOOL) if failure.ok is None else value.term & failure.ok, None
+
+    def _pass_error_on(self) -> None:
+        slot = self._flow.loop_error
+        if (error := slot.get()) is UNBOUND:
+            return
+        slot.set(UNBOUND)
+        ok = constant(False, BOOL)
+        if type(error) is TracedUnion:
+            ok, error = error.answer(lambda option: option is UNBOUND).term, error.without(UNBOUND)
+        self._flow.propagate(Failure(ok, {None: error}))
 
     def _integers(self, listed: list[AbstractValue]) -> Iterator[tuple[int, Label]]:
         for number, (slot, abstract) in enumerate(zip(self._state.slots, listed, strict=True)):

@@ -12,6 +12,7 @@ A call goes through up to three states, as the traces of one signature follow ea
 from __future__ import annotations
 
 import functools
+import sys
 import types
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -22,7 +23,7 @@ from xdsl.dialects.builtin import i64
 from xdsl.ir import SSAValue
 
 from tenfold.dialect.layout import Layout
-from tenfold.errors import TraceError
+from tenfold.errors import TenfoldError, TraceError
 from tenfold.frontend.capture.control_flow.containers import freeze
 from tenfold.frontend.capture.host import effects
 from tenfold.frontend.capture.host.boxing import Boxing
@@ -43,12 +44,14 @@ from tenfold.frontend.capture.host.snapshots import (
     Snapshot,
 )
 from tenfold.frontend.capture.host.stores import Checkpoints
-from tenfold.frontend.capture.host.unboxing import Unboxing
+from tenfold.frontend.capture.host.unboxing import Unboxing, Word
 from tenfold.frontend.capture.inputs import kinds
 from tenfold.frontend.capture.inputs.input_capture import InputCapture
 from tenfold.frontend.capture.inputs.proxies import Opaque, Proxy
+from tenfold.frontend.interface import Restart
 from tenfold.frontend.tracer.arrays import TracedArray
 from tenfold.frontend.tracer.context import Internal
+from tenfold.frontend.tracer.ir.terms import Term
 from tenfold.frontend.tracer.locations import Location
 from tenfold.frontend.tracer.objects import BoundMethod, Reach, TracedObject
 from tenfold.frontend.tracer.plan import Decision, Trap
@@ -56,6 +59,7 @@ from tenfold.frontend.tracer.trace import Trace
 from tenfold.frontend.tracer.values import Method, Traced, name_of
 from tenfold.pytree import leaves_of
 from tenfold.runtime.errstate import STATE
+from tenfold.runtime.host_calls import keep_error
 
 
 @dataclass(frozen=True)
@@ -114,7 +118,9 @@ class HostCalls(Internal):
         if effect is Effect.PURE and not is_on_container:
             is_opaque = reach is Reach.VOLATILE or effects.uses_files(function)
             effect = Effect.OPAQUE if is_opaque else effect
-        if effect is not Effect.PURE:
+        is_plain_report = effect is Effect.REPORT and options.result and reach is Reach.OWN
+        catcher = trace.flow.catcher(*((OSError, Warning) if is_plain_report else (BaseException,)))
+        if effect is not Effect.PURE or catcher:
             self.settle()
         fact = Fact(options.result) if options.result is not None else self._feedback[key]
         changed = effects.surely_changed(function, arguments) | (fact.changes if fact else set())
@@ -137,6 +143,7 @@ class HostCalls(Internal):
         convert = options.convert and boxing.call(
             options.convert[0], {0: "v", 1: boxing.name(options.convert[1])}
         )
+        handled = self._handled_for(function, kwargs, boxing)
         self._follow_gradients(boxing, bool(changed) or fact is None or has_objects(fact.result))
         if boxing.outside or any(value.reach for value in boxing.objects):
             self.checkpoints.flush(site)
@@ -146,11 +153,14 @@ class HostCalls(Internal):
         )
         listed = ", ".join(f"{self._constant(key)}: {name}" for key, name in names.items())
         learn = f"run.learn({self._constant(subject)}, v, {{{listed}}}"
+        start = len(site.lines)
         if effect is Effect.PURE:
             site.lines += [f"watched = run.watch({{{listed}}})"] * (fact is None) + [f"v = {call}"]
         else:
             self._call_once(site, call, boxing, effect, subject)
-        site.lines += boxing.after
+        if handled:
+            head = [f"try: raise {handled}", "except BaseException:"]
+            site.lines[start:] = [*head, *indented(site.lines[start:])]
         trace.notes.shown.clear()
 
         traced = {name: (arguments[name], names[name]) for name in names}
@@ -164,10 +174,17 @@ class HostCalls(Internal):
             traced,
         )
         unboxed = unboxing.boxed(None, "v") if fact is None else unboxing.of(fact.result, "v")
+        words = unboxed.words
+        if catcher:
+            unused = "".join(f"{word.unused}, " for word in words)
+            site.lines[start:] = self._catching(site.lines[start:], f"0, {unused}")
+            words = [Word("1", i64), *words]
+        site.lines += boxing.after
         # The result of a call that runs only once is left alone, unless the trace asks about it.
         is_probe = fact is None and (effect is Effect.PURE or key in trace.plan[Decision.OBSERVE])
         if effect is not Effect.PURE:  # a rehearsal can go on only where nothing needs the result
-            site.instead = "run.trap()" if unboxed.words or is_probe else "pass"
+            skipped = "return 1," if catcher else "pass"
+            site.instead = "run.trap()" if unboxed.words or is_probe else skipped
         if options.convert is not None:
             converted = f"v = {convert}"
             site.lines.append(
@@ -179,13 +196,15 @@ class HostCalls(Internal):
             site.lines.append(f"if not ({unboxed.test}): {learn}); run.trap()")
             site.may_restart = True
         site.lines += [f"{name} = {value}" for name, value in unboxed.variables]
-        if unboxed.words:
-            site.lines.append(f"return {''.join(f'{w.expression}, ' for w in unboxed.words)}")
+        if words:
+            site.lines.append(f"return {''.join(f'{w.expression}, ' for w in words)}")
         if (state := STATE.get()) is not trace.guards.errstate:  # inside an `np.errstate`
             variable, state = self._constant(STATE), self._constant(state)
             start = [f"token = {variable}.set({state})", "try:"]
             site.lines[:] = [*start, *indented(site.lines), f"finally: {variable}.reset(token)"]
-        results = self.sites.emit(site, label, [word.type for word in unboxed.words])
+        results = iter(self.sites.emit(site, label, [word.type for word in words]))
+        if catcher:
+            catcher(Term(next(results)) != 0, None)
         if is_probe:
             self._is_probing = True
             # Only on results of NumPy and SciPy is any operation sure to be pure.
@@ -197,7 +216,23 @@ class HostCalls(Internal):
                 or options.traps
             ):
                 self.settle()
-        return unboxed.build(iter(results))
+        return unboxed.build(results)
+
+    def _catching(self, lines: list[str], result: str) -> list[str]:
+        """These lines, with an error kept for a handler, and this result given instead."""
+        own, keep = self._constant((TenfoldError, Restart)), self._constant(keep_error)
+        caught = f"except BaseException as caught: {keep}(caught); return {result}"
+        return ["try:", *indented(lines), f"except {own}: raise", caught]
+
+    def _handled_for(self, function: Any, kwargs: dict[str, Any], boxing: Boxing) -> str | None:
+        """The error whose handler is being traced, if the function asks Python for that."""
+        error = self._trace.flow.handled
+        asks = error is not None and (
+            function is sys.exc_info
+            or "exc_info" in kwargs
+            or getattr(function, "__name__", None) in ("exception", "print_exc", "format_exc")
+        )
+        return boxing.name(error) if asks else None
 
     def _constant(self, value: Any) -> str:
         return self._trace.guards.constant(value)
@@ -270,7 +305,7 @@ class HostCalls(Internal):
             site.lines.append(f"saved = {self._constant(_containers_in)}({', '.join(copies)})")
         lines = [
             f"try: v = {call}",
-            "except Exception as error:",
+            "except BaseException as error:",
             ForRestart(f" run.record(None, error, {changed})"),
             " raise",
             ForRestart(f"run.record(v, None, {changed})"),

@@ -9,17 +9,23 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from xdsl.dialects.builtin import i64
 
 from tenfold.errors import TenfoldError, TraceError
+from tenfold.frontend.capture.control_flow.raising import is_users
 from tenfold.frontend.capture.host import effects
+from tenfold.frontend.capture.host.boxing import Boxing
 from tenfold.frontend.capture.host.calls import PLAIN, HostCalls, Options
 from tenfold.frontend.capture.host.effects import Effect
 from tenfold.frontend.capture.host.predictions import Constant, Number, Object
+from tenfold.frontend.capture.host.sites import Site
 from tenfold.frontend.capture.host.snapshots import CONTAINERS, GENERATORS
 from tenfold.frontend.capture.inputs.kinds import class_member
+from tenfold.frontend.tracer.ir.terms import Term
 from tenfold.frontend.tracer.objects import BoundMethod, Reach, TracedObject
 from tenfold.frontend.tracer.plan import Decision
-from tenfold.frontend.tracer.values import Method, Property, name_of
+from tenfold.frontend.tracer.values import Method, Property, TracedBool, name_of
+from tenfold.runtime.host_calls import take_error
 
 # What Python calls from C, and takes only a plain answer from.
 _SLOTS = (bool, int, complex, hash, operator.index, Method("__float__"))
@@ -233,11 +239,42 @@ class Host(HostCalls):
         options = Options(Effect.OPAQUE, label="__enter__", callee="run.enter")
         return self.call(None, (context,), {}, options)
 
-    def exit(self, context: TracedObject, error: BaseException | None) -> Any:
-        if error is not None and not (
-            isinstance(error, Exception) and not isinstance(error, TenfoldError)
-        ):
+    def exit(self, context: TracedObject, error: Any, *, may_suppress: bool = True) -> Any:
+        if not (error is None or type(error) is TracedObject or is_users(error)):
             return False  # the trace ends here
-        result = Constant(False) if error is None else None
+        result = None if error is not None and may_suppress else Constant(False)
         options = Options(Effect.OPAQUE, result, "__exit__", callee="run.exit", is_exact=True)
         return self.call(None, (context, error), {}, options)
+
+    # Errors that only Python has. None of this is in the journal, since it can be done again.
+
+    def _site_with(self, *values: Any) -> tuple[Site, list[str]]:
+        site = Site(self._trace.location)
+        boxing = Boxing(self._trace, self._inputs, site, as_tensors=False, is_kept=False)
+        return site, list(map(boxing.name, values))
+
+    def _error_from(self, expression: str, site: Site) -> TracedObject:
+        site.lines.append(f"{(name := self.sites.variable(site))} = {expression}")
+        self.sites.emit(site, "an error")
+        return TracedObject(name, object, Reach.VOLATILE)
+
+    def caught(self) -> TracedObject:
+        """The error with which a host call or a library call has just failed."""
+        return self._error_from(f"{self._constant(take_error)}()", Site(self._trace.location))
+
+    def with_cause(self, error: Any, cause: Any) -> TracedObject:
+        site, names = self._site_with(error, cause)
+        site.lines += [f"try: raise {' from '.join(names)}", "except BaseException as e: v = e"]
+        return self._error_from("v", site)
+
+    def is_error_of(self, error: TracedObject, classes: Any) -> TracedBool:
+        site, names = self._site_with(error, classes)
+        site.lines.append(f"return int(isinstance({', '.join(names)})),")
+        return TracedBool(Term(self.sites.emit(site, "except", [i64])[0]) != 0)
+
+    def throw(self, error: Any, *, is_caught: bool = False) -> None:
+        """Raise an error. If it is to be `caught`, the program goes on."""
+        self._trace.prepare_to_raise()
+        site, (name,) = self._site_with(error)
+        site.lines += self._catching([f"raise {name}"], "") if is_caught else [f"raise {name}"]
+        self.sites.emit(site, "raise")

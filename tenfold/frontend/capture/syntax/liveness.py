@@ -83,7 +83,7 @@ class Exits:
         self.heads: dict[ast.stmt, Names] = {}
         """The names in each statement, outside its blocks."""
         self.pinned: set[ast.stmt] = set()
-        """Statements that cannot move into a closure: they pause, or jump out of a `finally`."""
+        """Statements that cannot move into a closure: they pause, or have an `except*`."""
         self._exits: dict[ast.stmt, frozenset[Exit]] = {}
         self._falls: dict[ast.stmt, bool] = {}
         for statement in reversed(list(statements_in(body))):
@@ -92,7 +92,7 @@ class Exits:
             self._falls[statement] = self._may_fall(statement)
             if (
                 self.heads[statement].pauses
-                or self.of(getattr(statement, "finalbody", ()))
+                or isinstance(statement, ast.TryStar)
                 or any(not self.pinned.isdisjoint(block) for block in blocks(statement))
             ):
                 self.pinned.add(statement)
@@ -168,6 +168,10 @@ class Liveness:
         after, targets = self._after[block[-1]]
         kinds: list[Exit] = [ast.Raise, *taken, *self._exits.of(block)]
         return (after if self._exits.falls(block) else _NONE).union(*(targets[k] for k in kinds))
+
+    def on_error(self, block: Block) -> Live:
+        """What is live where an exception in the block leads."""
+        return self._after[block[-1]][1][ast.Raise]
 
     def _block(self, block: Block, live: Live, targets: Targets, record: bool) -> Live:
         for statement in reversed(block):

@@ -11,7 +11,10 @@ can read and write those variables through the closure's cells.
     not a                   runtime.negate(a)
     [a]                     runtime.new_list([a])
     [a for x in xs]         a loop that appends, unless runtime.is_short(xs)
-    try: ... except: ...    try: with runtime.trying(): ...
+    try: ... except: ...    runtime.handle(site, body, clauses, otherwise or None)
+    try: ... finally: ...   runtime.finalize(site, body, final)
+    with m as x: ...        runtime.within(site, m, body)
+    raise e from c          raise runtime.raisable(e, c)
 
 Where only the truth of `and`, `or` or a conditional matters, its operands pass `runtime.truth`.
 """
@@ -27,7 +30,9 @@ from tenfold.frontend.capture.syntax.building import SyntaxBuilder, as_definitio
 from tenfold.frontend.capture.syntax.sources import class_name, compile_like, find_definition
 from tenfold.frontend.capture.syntax.statements import rewrite_function
 
-_CONTROL_FLOW = frozenset([*dis.hasjrel, *dis.hasjabs, dis.opmap["UNARY_NOT"]])
+_CONTROL_FLOW = frozenset(
+    [*dis.hasjrel, *dis.hasjabs, dis.opmap["UNARY_NOT"], dis.opmap["RAISE_VARARGS"]]
+)
 
 # By id, since code objects from different files can compare equal. None stands for the code
 # itself, which must not be kept alive.

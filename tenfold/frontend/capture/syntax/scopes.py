@@ -209,8 +209,12 @@ class FunctionScope:
         live: Set[str],
         live_in: Set[str] | None = None,
         stop: str | None = None,
+        *,
+        on_error: Set[str] | None = None,
+        jumps: Iterable[str] = (),
     ) -> ast.expr:
         result = written.bound & {self.returned}
+        lost = () if on_error is None else self._variables - on_error - self._always_live
         site = Site(
             line,
             live=self._mangled({*live, *self._always_live, *result}),
@@ -219,6 +223,8 @@ class FunctionScope:
             updated=self._mangled(written.updated),
             stop=stop,
             returned=self.returned,
+            lost=self._mangled(lost),
+            jumps=tuple(jumps),
         )
         return self.builder.constant(site)
 

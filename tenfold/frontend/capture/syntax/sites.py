@@ -1,9 +1,11 @@
-"""What the runtime is told about each loop, branch and conditional expression."""
+"""What the runtime is told about each loop, branch, handler and conditional expression."""
 
 from dataclasses import dataclass
 from functools import cached_property
 
 RESERVED = "$"
+INLINED = f"{RESERVED}inlined"
+"""The variable for the form of a `contextmanager` that calls the body of its `with`."""
 
 
 def is_reserved(name: str) -> bool:
@@ -13,7 +15,7 @@ def is_reserved(name: str) -> bool:
 
 @dataclass(frozen=True, eq=False)
 class Site:
-    """A loop, a branch or a conditional expression in the source, and the variables that it uses.
+    """A loop, a branch, a handler or a conditional expression in the source, and the variables that it uses.
 
     Names are spelled as in `co_freevars`. Globals are in none of the sets that are assigned.
     """
@@ -31,6 +33,10 @@ class Site:
     """The flag that ends a loop, if it is true after an iteration."""
     returned: str | None = None
     """The variable for the function's result. It is unbound until a `return` is reached."""
+    lost: frozenset[str] = frozenset()
+    """The variables that nothing reads after an error in the body of a `try` or a `with`."""
+    jumps: tuple[str, ...] = ()
+    """The flags of the jumps that leave that statement."""
 
     @cached_property
     def assigned(self) -> frozenset[str]:

@@ -13,23 +13,28 @@ from collections.abc import Callable, Iterable, Mapping, Set
 from dataclasses import dataclass, field, replace
 from functools import partial
 
-from tenfold.frontend.capture.syntax.building import SyntaxBuilder, at, load
+from tenfold.frontend.capture.syntax.building import SyntaxBuilder, assign, at, load
 from tenfold.frontend.capture.syntax.expressions import Expressions
+from tenfold.frontend.capture.syntax.generators import with_inlined_form
 from tenfold.frontend.capture.syntax.liveness import (
     Block,
     Exit,
     Exits,
     Liveness,
     arms,
+    blocks,
     statements_in,
 )
-from tenfold.frontend.capture.syntax.scopes import Function, FunctionScope, names_in
+from tenfold.frontend.capture.syntax.scopes import Function, FunctionScope, Names, names_in
 
 Code = list[ast.stmt]
 
 # An `elif`, or what follows a jump, nests in the arm before it, where no variable needs merging.
 # Past this depth they are laid out one after another, so that nothing recurses without limit.
 _DEEPEST = 12
+
+_MOVABLE = (ast.If, ast.For, ast.While, ast.Try, ast.With)
+_PLAIN_CLASSES = (ast.Name, ast.Attribute, ast.Tuple, ast.Load)
 
 
 @dataclass(frozen=True)
@@ -39,8 +44,6 @@ class _Context:
     flags: Mapping[Exit, tuple[str, ...]] = field(default_factory=dict)
     """What each kind of jump must set. A kind that is missing stays a real jump."""
     depth: int = 0
-    is_caught: bool = False
-    """Whether this function may go on after an exception here."""
 
     @property
     def live(self) -> set[str]:
@@ -62,6 +65,7 @@ class _Statements:
 
     def __init__(self, function: Function, builder: SyntaxBuilder, class_name: str | None) -> None:
         self._function, self._builder = function, builder
+        function.body = with_inlined_form(function, builder)
         self._scope = FunctionScope(function, builder, class_name)
         self._body = [*function.body, at(ast.Return(None), function.body[-1])]
         self._exits = Exits(self._body)
@@ -72,7 +76,7 @@ class _Statements:
         function, scope = self._function, self._scope
         start = int(ast.get_docstring(function, clean=False) is not None)
         statements = list(statements_in(function.body))
-        movable = [s for s in statements if isinstance(s, ast.If | ast.For | ast.While)]
+        movable = [s for s in statements if isinstance(s, _MOVABLE)]
         context, body, end = _Context(), self._body[start:-1], list[ast.stmt]()
         if not self._exits.pinned and any(ast.Return in self._exits.of([s]) for s in movable):
             context = _Context({ast.Return: ()})
@@ -203,10 +207,21 @@ class _Statements:
                 statement.orelse = self._suite(statement.orelse, context)
             case ast.Assert():
                 return [] if sys.flags.optimize else self._assert(statement, context)
+            case ast.With() if not stays:
+                return self._with(statement, statement.items, context)
+            case ast.Try() if not stays:
+                return (self._finally if statement.finalbody else self._except)(statement, context)
             case ast.With() | ast.AsyncWith():
-                return self._with(statement, context)
+                statement.items = [visit(item) for item in statement.items]
+                statement.body = self._suite(statement.body, context)
             case ast.Try() | ast.TryStar():
-                return self._try(statement, context)
+                for part in (statement, *statement.handlers):
+                    part.body = self._suite(part.body, context)
+                statement.orelse = self._suite(statement.orelse, context)
+                statement.finalbody = self._suite(statement.finalbody, context)
+            case ast.Raise(error, cause):
+                parts = [visit(part) for part in (error, cause) if part]
+                return [ast.Raise(self._builder.call("raisable", *parts))]
             case ast.Match():
                 statement.subject = visit(statement.subject)
                 for case in statement.cases:
@@ -325,49 +340,115 @@ class _Statements:
             return code + self._unless(stop, loop.orelse, liveness.after([loop]), context, loop)
         return code + self._block(loop.orelse, context)
 
-    def _with(self, statement: ast.With | ast.AsyncWith, context: _Context) -> Code:
-        items = [self._expressions.visit(item) for item in statement.items]
-        caught = replace(context, is_caught=True)
-        code = self._suite(statement.body, caught)
-        for item in reversed(items):
-            code = [type(statement)(items=[item], body=code)]
-            code = self._undoing_jumps(code, statement, context if item is items[0] else caught)
-        return code
+    def _closure(self, role: str, rewrite: Callable[[], Code], *names: str) -> ast.FunctionDef:
+        with self._scope.recording() as written:
+            body = self._with_hoisted(rewrite)
+        return self._scope.closure(role, body, written, *names)
 
-    def _try(self, statement: ast.Try | ast.TryStar, context: _Context) -> Code:
-        exits, body, orelse = self._exits, statement.body, statement.orelse
-        if statement.handlers and any(exits.heads[part].pauses for part in statements_in(body)):
-            return [statement]  # `trying` would stay in force while other code runs
-        inside, code = context, list[ast.stmt]()
-        if orelse and (kinds := exits.of(body) & context.flags.keys()):
+    def _protected(
+        self, statement: ast.Try | ast.With, written: Names, context: _Context
+    ) -> ast.expr:
+        """The site of a statement that handles errors. Its body is to declare all `written`."""
+        liveness, jumps = self._liveness, self._flags_of(statement, context)
+        written.bound |= jumps
+        lives = map(liveness.after, filter(None, [[statement], *blocks(statement)]))
+        live, on_error = context.live.union(*lives), liveness.on_error(statement.body)
+        return self._scope.site(
+            statement.lineno, written, live, on_error=on_error, jumps=sorted(jumps)
+        )
+
+    def _flags_of(self, statement: ast.stmt, context: _Context) -> set[str]:
+        return {flag for kind in self._exits.of([statement]) for flag in context.flags[kind]}
+
+    def _with(self, statement: ast.With, items: list[ast.withitem], context: _Context) -> Code:
+        scope, visit, (item, *rest) = self._scope, self._expressions.visit, items
+        manager, value = visit(item.context_expr), self._builder.fresh("value")
+
+        def enter() -> Code:
+            scope.note(names_in(item.optional_vars, *rest))
+            targets = [visit(item.optional_vars)] if item.optional_vars else []
+            code: Code = [ast.Assign(targets=[target], value=load(value)) for target in targets]
+            if rest:
+                return code + self._with(statement, rest, context)
+            return code + self._block(statement.body, context)
+
+        with scope.recording() as written:
+            code = self._with_hoisted(enter)
+            site = self._protected(statement, written, context)
+        body = scope.closure("body", code, written, value)
+        return [body, ast.Expr(self._builder.call("within", site, manager, load(body.name)))]
+
+    def _except(self, statement: ast.Try, context: _Context) -> Code:
+        """Rewrite all of a `try` but its `finally`."""
+        scope, orelse = self._scope, statement.orelse
+        if not statement.handlers:
+            return self._block(statement.body, context)
+        inside, code, closures, clauses = context, list[ast.stmt](), list[ast.stmt](), []
+        otherwise = partial(self._block, orelse, context)
+        if orelse and (kinds := self._exits.of(statement.body)):
             flag, inside, code = self._flag("skip", kinds, context, statement)
             live = self._liveness.after(orelse, kinds)
-            statement.orelse = self._unless(flag, orelse, live, context, statement)
-        else:
-            statement.orelse = self._suite(orelse, context)
-        if statement.handlers:
-            trying = ast.withitem(self._builder.call("trying"))
-            body = self._suite(body, replace(inside, is_caught=True))
-            statement.body = [at(ast.With(items=[trying], body=body), statement)]
-        else:
-            statement.body = self._suite(body, inside)
-        for handler in statement.handlers:
-            handler.type = handler.type and self._expressions.visit(handler.type)
-            handler.body = self._suite(handler.body, context)
-        if not statement.finalbody:
-            return [*code, statement]
-        # It runs with flags set, and no jump that leaves it is ever turned into a flag.
-        statement.finalbody = self._suite(statement.finalbody, replace(context, flags={}))
-        return code + self._undoing_jumps([statement], statement, context)
+            otherwise = partial(self._unless, flag, orelse, live, context, statement)
+        with scope.recording() as written:
+            protected = self._block(statement.body, inside)
+            for handler in statement.handlers:
+                parts, clause = self._clause(handler, written.assigned, context)
+                closures += parts
+                clauses.append(clause)
+            last = [self._closure("else", otherwise)] if orelse else []
+            site = self._protected(statement, written, inside)
+        body = scope.closure("try", protected, written)
+        names = load(body.name), ast.Tuple(clauses, ast.Load()), _name_or_none(last)
+        return [*code, body, *closures, *last, ast.Expr(self._builder.call("handle", site, *names))]
 
-    def _undoing_jumps(self, code: Code, statement: ast.stmt, context: _Context) -> Code:
-        """Make an exception from `finally` or `__exit__` cancel the jump that was under way."""
-        kinds = self._exits.of([statement]) & context.flags.keys()
-        flags = sorted({flag for kind in kinds for flag in context.flags[kind]})
-        if not flags or not context.is_caught:
-            return code
-        cleared = [self._scope.assign(flag, False, statement) for flag in flags]
-        return [ast.Try(code, [ast.ExceptHandler(None, None, [*cleared, ast.Raise()])], [], [])]
+    def _clause(
+        self, handler: ast.ExceptHandler, assigned: Set[str], context: _Context
+    ) -> tuple[Code, ast.expr]:
+        """The closures of an `except`, and the tuple that the runtime gets for it."""
+        error, name, classes = self._builder.fresh("error"), handler.name, handler.type
+        is_plain = classes is None or (
+            all(isinstance(node, _PLAIN_CLASSES) for node in ast.walk(classes))
+            and names_in(classes).read.isdisjoint(assigned)
+        )
+
+        def evaluate() -> Code:
+            self._scope.note(names_in(classes))
+            return [ast.Return(self._expressions.visit(classes))]  # type: ignore[arg-type]
+
+        def handle() -> Code:
+            code = self._block(handler.body, context)
+            if name is None:
+                return code
+            self._scope.note(Names(bound={name}))
+            unbind = assign(name, ast.Constant(None)), ast.Delete([ast.Name(name, ast.Del())])
+            return [assign(name, load(error)), *code, *unbind]
+
+        tests = [self._closure("classes", evaluate)] if classes else []
+        body = self._closure("except", handle, error)
+        parts = [_name_or_none(tests), ast.Constant(is_plain), load(body.name)]
+        return [at(part, handler) for part in (*tests, body)], ast.Tuple(parts, ast.Load())
+
+    def _finally(self, statement: ast.Try, context: _Context) -> Code:
+        scope, block = self._scope, statement.finalbody
+
+        def finish() -> Code:
+            scope.note(Names(bound=self._flags_of(statement, context)))
+            if not (kinds := self._exits.of(block)):
+                return self._block(block, context)
+            flag, inside, code = self._flag("left", kinds, context, statement)
+            return [*code, *self._block(block, inside), ast.Return(load(flag))]
+
+        with scope.recording() as written:
+            code = self._except(statement, context)
+            final = self._closure("finally", finish)
+            site = self._protected(statement, written, context)
+        body = scope.closure("try", code, written)
+        call = self._builder.call("finalize", site, load(body.name), load(final.name))
+        return [body, final, ast.Expr(call)]
+
+
+def _name_or_none(closures: list[ast.FunctionDef]) -> ast.expr:
+    return load(closures[0].name) if closures else ast.Constant(None)
 
 
 def _returns_value(statement: ast.stmt) -> bool:

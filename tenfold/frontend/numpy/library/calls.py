@@ -36,7 +36,7 @@ from tenfold.pytree import leaves_of, map_leaves
 from tenfold.runtime.call_arguments import ERRSTATE, Arguments, Slot
 from tenfold.runtime.dtypes import kind_of
 from tenfold.runtime.errstate import STATE
-from tenfold.runtime.host_calls import function_named, results_in
+from tenfold.runtime.host_calls import CATCHING, function_named, results_in
 
 # The parameters whose values may come with each call. All others are options, built into the IR.
 _DATA = frozenset(
@@ -45,6 +45,10 @@ _DATA = frozenset(
 )
 # Ints here tend to follow the sizes of arrays, and so are kept out of the machine code's key.
 _SIZES = ("n", "s", "kth", "bins")
+# No data makes these raise, apart from floating-point errors.
+_INFALLIBLE = frozenset(
+    """sort argsort lexsort searchsorted isin unique prod cumprod det slogdet""".split()  # noqa: SIM905
+)
 _LITERALS = (type(None), bool, int, float, str)
 
 
@@ -72,12 +76,23 @@ def call_library(name: str, /, *args: Any, **kwargs: Any) -> Any:
         key: _prepared(name, key, value) for key, value in given.items() if not writes_operand(key)
     }
     model, shapes = _foresee(name, arguments)
-    results = [_Result(*pair) for pair in zip(results_in(model), shapes, strict=True)]
-    outs = [result.out for result in results]
-    length = TracedArray.empty(np.dtype(np.int64), Layout.dense(()))
-    bounds = [result.bound for result in results if result.bound is not None]
-    _emit(name, arguments, outs + ([_placed(length)] if bounds else []))
+    trace = current()
 
+    def call(callee: str, *first: Array) -> tuple[list[_Result], TracedArray]:
+        results = [_Result(*pair) for pair in zip(results_in(model), shapes, strict=True)]
+        length = TracedArray.empty(np.dtype(np.int64), Layout.dense(()))
+        last = [_placed(length)] if any(result.bound is not None for result in results) else []
+        _emit(name, callee, arguments, [*first, *(result.out for result in results), *last])
+        return results, length
+
+    if catcher := trace.hooks and trace.flow.catcher(*_errors_of(name, arguments)):
+        ok = TracedArray.empty(np.dtype(bool), Layout.dense(()))
+        results, length = call(CATCHING + name, _placed(ok))
+        catcher(ok.term.scalar(), None)
+    if not catcher or trace.open_gradients:  # a gradient needs a call that is sure to have results
+        results, length = call(name)
+
+    bounds = [result.bound for result in results if result.bound is not None]
     extent = size_up_to(length.term.scalar(), bounds[0]) if bounds else None
     values = iter([result.value(extent) for result in results])
     value = map_leaves(lambda leaf: None if leaf is None else next(values), model)
@@ -89,6 +104,18 @@ def call_library(name: str, /, *args: Any, **kwargs: Any) -> Any:
     np.empty(0, value.dtype).astype(out.dtype, casting="same_kind")  # raises as NumPy does
     out.assign(value.term)
     return target
+
+
+def _errors_of(name: str, arguments: dict[str, Any]) -> list[type[Exception]]:
+    """What a call may raise on some data, although it works on samples."""
+    module, _, function = name.rpartition(".")
+    errors: list[type[Exception]] = [FloatingPointError] if raising() else []
+    is_sized = _are_static(arguments) and not any(holds_traced(arguments.get(k)) for k in _SIZES)
+    if is_sized and (module.endswith("fft") or (function in _INFALLIBLE and "scipy" not in module)):
+        return errors
+    if module == "numpy.linalg" and is_sized:
+        return [*errors, np.linalg.LinAlgError]
+    return [*errors, ValueError, Warning, *[IndexError] * (module == "numpy" and not is_sized)]
 
 
 def _prepared(function: str, name: str, value: Any) -> Any:
@@ -225,7 +252,7 @@ def _placed(array: TracedArray, partial_axis: int | None = None) -> Array:
     return Array.of(array.readable(), array.layout, array.dtype.kind == "c", partial_axis)
 
 
-def _emit(name: str, arguments: Mapping[str, Any], outs: list[Array]) -> None:
+def _emit(name: str, callee: str, arguments: Mapping[str, Any], outs: list[Array]) -> None:
     trace, ins = current(), list[Array]()
 
     def slot(key: str, leaf: Any) -> Any:
@@ -243,7 +270,7 @@ def _emit(name: str, arguments: Mapping[str, Any], outs: list[Array]) -> None:
         slots[ERRSTATE] = raising()
     trace.prepare_to_raise()
     place = printable(str(trace.location))
-    trace.builder.insert(LibraryOp.of(name, _split(name, slots), place, ins, outs))
+    trace.builder.insert(LibraryOp.of(callee, _split(name, slots), place, ins, outs))
 
 
 # Calls of the real function on harmless samples, which show the dtypes and structure of its results

@@ -10,6 +10,11 @@ from tenfold.frontend.tracer.values import HostScalar, Traced
 from tenfold.runtime.guards import IntBetween, TypeIs
 
 TOO_LONG = "the result does not fit in a 64-bit integer"
+# How the messages start where Python has no error, and only tenfold's numbers fall short.
+LIMITS = (
+    *(TOO_LONG, "the float does not fit in a 64-bit integer"),
+    *("an int to a negative power", "a negative number to a fractional power"),
+)
 
 
 class Errors:

@@ -8,7 +8,9 @@ pair of real ones, so the IR never holds a complex number.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any, ClassVar
 
 import numpy as np
@@ -49,7 +51,6 @@ from tenfold.frontend.tracer.ir.bounds import (
     record,
     size_interval,
 )
-from tenfold.frontend.tracer.locations import Location
 from tenfold.frontend.tracer.trace import current, refuse
 from tenfold.limits import EXTENT_BOUND
 from tenfold.runtime.dtypes import kind_of
@@ -275,27 +276,48 @@ def _surrogate(term: Term, smooth: Term) -> Term:
     return emit(SurrogateOp.of(*(operand.value for operand in _aligned([term, smooth]))))
 
 
-def check(
-    condition: Term,
-    error: type[Exception],
-    message: str,
-    *details: Term,
-    location: Location | None = None,
-) -> None:
-    """Make the call raise unless the condition holds everywhere.
+Excuse = Callable[[type[Exception]], Term]
+"""Gives a scalar that is true if an error of this class is not to be raised."""
+
+_EXCUSES: ContextVar[tuple[Excuse, ...]] = ContextVar("excuses", default=())
+
+
+@contextmanager
+def excusing(excuse: Excuse) -> Iterator[None]:
+    """A context whose checks fail only if they have no excuse."""
+    token = _EXCUSES.set((*_EXCUSES.get(), excuse))
+    try:
+        yield
+    finally:
+        _EXCUSES.reset(token)
+
+
+def check(condition: Term, error: type[Exception], message: str, *details: Term) -> None:
+    """Make the call raise unless the condition holds everywhere. A handler may catch that.
 
     Up to two int64 details fill the `{}`s of the message. Put sizes there and not in the text,
     which is part of the machine code's key.
     """
     trace = current()
-    if not condition.constant:
-        trace.prepare_to_raise()
-        terms = [_local(term) for term in (condition, *details)]
-        if any(term.is_tensor for term in terms):
-            terms = [term.broadcast(condition.shape) for term in terms]
-        first, *rest = (term.value for term in terms)
-        text = printable(f"{message} ({location or trace.location})")
-        trace.builder.insert(CheckOp.of(first, error.__name__, text, rest))
+    for excuse in _EXCUSES.get():
+        if not condition.constant:
+            excused = excuse(error)
+            condition = excused if excused.constant else condition | excused
+    if condition.constant:
+        return
+    if trace.hooks is None or not trace.flow.catches_check(condition, error, message, *details):
+        stop_unless(condition, error, f"{message} ({trace.location})", *details)
+
+
+def stop_unless(condition: Term, error: type[Exception], text: str, *details: Term) -> None:
+    """A check that ends the program, whatever handlers are around it."""
+    trace = current()
+    trace.prepare_to_raise()
+    terms = [_local(term) for term in (condition, *details)]
+    if any(term.is_tensor for term in terms):
+        terms = [term.broadcast(condition.shape) for term in terms]
+    first, *rest = (term.value for term in terms)
+    trace.builder.insert(CheckOp.of(first, error.__name__, printable(text), rest))
 
 
 # Sizes
@@ -328,10 +350,11 @@ def size_up_to(term: Term, most: Dim) -> Dim:
 
 def symbol_for(key: tuple[object, ...], make: Callable[[], Term]) -> Dim:
     """The size that `make` computes, once for each key, so that equal slices have equal extents."""
-    scope = current().scope
-    if (value := scope.recall(key)) is None:
-        value = scope.remember(key, make().value)
-    return current().shapes.size_of(value)
+    trace = current()
+    if (value := trace.scope.recall(key)) is None:
+        value = make().value
+        trace.scope.remember(key, value)  # a check in `make` may have started another scope
+    return trace.shapes.size_of(value)
 
 
 # Broadcasting at run-time extents
