@@ -92,7 +92,7 @@ class Plain:
             body(*args)
         except BaseException:
             for name, cell in self._cells(site, body).items():
-                if name in site.lost:
+                if name in site.lost & site.assigned:
                     del cell.cell_contents
             raise
         self._forget(site, body)

@@ -261,7 +261,7 @@ class Branches(Regions):
             failed(*failure.error)
             return
         self.trace.locate()
-        state = self.state_of([roots, failure.error, *changes.values()])
+        state = self.state_of([roots, *failure.held, *changes.values()])
         state.include([*changes, *slots])
         self.stage_branch(~failure.ok, (arm, proceed), state, tidy)
 

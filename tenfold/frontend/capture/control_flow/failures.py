@@ -20,6 +20,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import reduce
+from types import CellType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -59,6 +60,11 @@ class Failure:
         """The exception, or None if Python has it; and its line. Each may be a union."""
         exception, origin = self.heap[None]
         return exception, origin
+
+    @property
+    def held(self) -> list[Any]:
+        """The values in the exception."""
+        return _leaves(self.heap[None])
 
     @property
     def changes(self) -> Heap:
@@ -147,6 +153,18 @@ def _map_parts(function: Callable[[Any], Any], value: Any) -> Any:
     return None
 
 
+def _leaves(value: Any) -> list[Any]:
+    found: list[Any] = []
+
+    def visit(part: Any) -> Any:
+        if _map_parts(visit, part) is None:
+            found.append(part)
+        return part
+
+    visit(value)
+    return found
+
+
 @contextmanager
 def _holding(heap: Mapping[StateSlot, Any]) -> Iterator[None]:
     before = {slot: slot.get() for slot in heap}
@@ -201,12 +219,18 @@ class Exits(Internal):
         if not self.points:
             self._before = self._search([])
         with _holding(failure.changes | dict.fromkeys(self.unread, UNBOUND)):
-            state = self._search([failure.error])
+            state = self._state_with(failure.held)
             heap = {s: v for s, v in state.contents().items() if s not in self.unread}
         torn = list(filter(state.reaches, (*failure.torn, *self.torn)))
         recorded = Failure(failure.ok, heap | {None: failure.heap[None]}, torn)
         self.points.append(_Point(trace.scope, recorded, state, np.geterr()))
         trace.scope = Scope(trace.scope, is_nested=False)
+
+    def _state_with(self, roots: list[Any]) -> MutableState:
+        state = self._search(roots)
+        # A dead variable may be all that leads to a closure, and that to a caller's variable.
+        state.include(s for s in self._before.slots if type(s.container) is CellType)
+        return state
 
     def close(self, result: Any, *, goes_on: bool) -> tuple[Any, Failure]:
         """End the scopes. Gives the body's result, if it `goes_on` to its end, and its failure."""
@@ -220,7 +244,7 @@ class Exits(Internal):
             [failure.heap for failure in failures],
             lambda value: id(value) in at_first or self._before.reaches(value),
         )
-        ends = self._search([result]).contents() | {None: result} if goes_on else {}
+        ends = self._state_with([result]).contents() | {None: result} if goes_on else {}
         succeeded = Join([ends], self._before.reaches)
 
         # All of this comes before any scope ends, since it may put an array there into memory.
@@ -238,10 +262,10 @@ class Exits(Internal):
         for value, *options in (*zip(values, *given, strict=True), *zip(results, last, strict=True)):
             if value is not options[0]:
                 counters.assume_either(value, options)
-        heap = succeeded.rebuilt(iter(results))
+        heap, at_error = succeeded.rebuilt(iter(results)), failed.rebuilt(iter(values))
         result = heap.pop(None, None)
-        _assign_in_place(heap)
-        return result, Failure(ok if goes_on else None, failed.rebuilt(iter(values)), torn)
+        _assign_in_place({slot: value for slot, value in at_error.items() if slot} | heap)
+        return result, Failure(ok if goes_on else None, at_error, torn)
 
     def _emit(
         self,
@@ -283,7 +307,7 @@ def _assign_in_place(heap: Heap) -> None:
     """Give slots the names that their values have outside. To a frozen copy that is no change."""
     trace = current()
     changes = {slot: value for slot, value in heap.items() if slot.get() is not value}
-    if has_items := any(slot.key is not None for slot in changes):
+    if has_items := any(type(slot.container) is not CellType for slot in changes):
         containers.refuse_changes_to_frozen()
     for slot, value in changes.items():
         slot.set(value)

@@ -171,7 +171,8 @@ class Handlers(Branches):
 
         outer, self._is_inlining = self.trace.exits, True
         function, *args = next(generator)
-        function(*args, run)
+        with self.stack.holding(run):
+            function(*args, run)
         self.when(has_run[0], nothing, partial(self._throw, RuntimeError("generator didn't yield")))
         _resume(site, body, jump)
 
