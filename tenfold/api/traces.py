@@ -93,7 +93,7 @@ class Traces:
         return functools.partial(_first_call, entry, traced, journal)
 
     def rehearsed(self, call: PythonCall) -> TracedCall:
-        """A trace to look at. If it needs to know what host calls give, a run is made and undone."""
+        """A trace to look at. To learn what host calls give, a run is made and undone."""
         from tenfold.frontend.capture.fixpoint import trace_call
         from tenfold.frontend.capture.host.predictions import Feedback
         from tenfold.frontend.capture.host.runs import Journal

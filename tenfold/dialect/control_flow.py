@@ -82,7 +82,7 @@ def is_carried_buffer(value: SSAValue) -> bool:
 
 
 def is_received_buffer(value: SSAValue) -> bool:
-    """Whether it is a buffer that comes with a count: a carried one, or one that Python has made."""
+    """Whether it is a buffer that comes with a count: one that is carried, or is from Python."""
     return is_carried_buffer(value) or is_adopted(value)
 
 

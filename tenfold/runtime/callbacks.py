@@ -41,7 +41,7 @@ class Model:
 
 
 def conformed(result: Any, expected: Any, label: str = "a result") -> Any:
-    """The result with each leaf in its model's class. Raises unless it has their dtypes and shapes."""
+    """The result with each leaf in its model's class. Raises for another dtype or shape."""
     if type(expected) is Model:
         array = np.asarray(result.numpy() if hasattr(result, "_memory") else result)
         if array.dtype != expected.dtype or array.shape != expected.shape:

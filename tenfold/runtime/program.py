@@ -178,11 +178,11 @@ class HostCall:
     location: str = ""
     """The user's line, for errors."""
     site: int | None = None
-    """The position of the function in a tuple that each caller supplies. The name is then a label."""
+    """The function's position in a tuple that each caller supplies. The name is then a label."""
     scalars: tuple[Operand, ...] = ()
     """The ints and floats that a site gets before its arrays."""
     results: tuple[Operand, ...] = ()
-    """What a site gives: an int or a float for the rank 0, and a contiguous array for the rank 1."""
+    """What a site gives: an int or a float for rank 0, and a contiguous array for rank 1."""
 
     @property
     def arguments(self) -> Arguments:

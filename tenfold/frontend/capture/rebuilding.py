@@ -180,7 +180,8 @@ class Rebuilder:
             self.constant_arrays.append(value)
         is_numpy = kind is np.ndarray or issubclass(kind, np.generic)
         if self._gives_tensors and is_numpy and is_element_type(value.dtype):
-            return f"{constant(tensor_copy)}({constant(value)}, None, {self._trace.placement.device!r})"
+            device = self._trace.placement.device
+            return f"{constant(tensor_copy)}({constant(value)}, None, {device!r})"
         if not issubclass(kind, np.ndarray | np.void):
             return None
         items = leaves_of(value.tolist()) if value.dtype.hasobject else ()

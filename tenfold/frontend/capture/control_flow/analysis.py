@@ -87,7 +87,7 @@ class BackwardSlicer:
         """By the block of the body."""
 
     def loops_behind(self, values: Iterable[SSAValue]) -> list[Site]:
-        """Their sites; none if a value depends on an outside array or on Python, which unrolling cannot help."""
+        """Their sites; none if a value depends on an outside array or on a host call."""
         sites, pending = [], list(values)
         seen = set(pending)
         for value in pending:

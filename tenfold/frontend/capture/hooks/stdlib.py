@@ -147,7 +147,7 @@ def is_among(function: Any, functions: tuple[Any, ...]) -> bool:
 
 
 class StandardLibrary(Internal):
-    """Runs a library's function if it is pure, and otherwise replaces it or leaves it to the program."""
+    """Runs a library's function if it is pure, or else replaces it, or makes it a host call."""
 
     def __init__(self, loads: Loads, operands: Operands, flow: Flow) -> None:
         self._loads, self._inputs, self._operands = loads, loads.inputs, operands

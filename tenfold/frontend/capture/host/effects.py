@@ -24,8 +24,9 @@ class Effect(enum.Enum):
 
 # The functions and methods of NumPy and SciPy that reach beyond the process's memory.
 _WITH_FILES = frozenset(
-    """load loadtxt genfromtxt fromfile fromregex save savez savez_compressed savetxt tofile dump
-    memmap open_memmap save_npz load_npz setbufsize seterrcall set_printoptions show_config""".split()  # noqa: SIM905
+    {"load", "loadtxt", "genfromtxt", "fromfile", "fromregex", "memmap", "open_memmap", "load_npz"}
+    | {"save", "savez", "savez_compressed", "savetxt", "tofile", "dump", "save_npz"}
+    | {"setbufsize", "seterrcall", "set_printoptions", "show_config"}
 )
 _MODULES_WITH_FILES = ("scipy.io", "scipy.datasets", "numpy.lib._datasource", "numpy.lib._format")
 

@@ -1,4 +1,4 @@
-"""`Host`, which the rest of the frontend calls on: operations on run-time objects, and fallbacks."""
+"""`Host`, the face of this package: operations on run-time objects, and fallbacks."""
 
 from __future__ import annotations
 
@@ -10,17 +10,23 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from xdsl.dialects.builtin import i64
 
 from tenfold.errors import TenfoldError, TraceError
+from tenfold.frontend.capture.control_flow.raising import is_users
 from tenfold.frontend.capture.host import draws, effects
+from tenfold.frontend.capture.host.boxing import Boxing
 from tenfold.frontend.capture.host.calls import PLAIN, HostCalls, Options
 from tenfold.frontend.capture.host.effects import Effect
 from tenfold.frontend.capture.host.predictions import Constant, Number, Object
+from tenfold.frontend.capture.host.sites import Site
 from tenfold.frontend.capture.host.snapshots import CONTAINERS, GENERATORS
 from tenfold.frontend.capture.inputs.kinds import class_member
+from tenfold.frontend.tracer.ir.terms import Term
 from tenfold.frontend.tracer.objects import BoundMethod, Reach, TracedObject
 from tenfold.frontend.tracer.plan import Decision, Fallback, When
-from tenfold.frontend.tracer.values import Method, Property, name_of
+from tenfold.frontend.tracer.values import Method, Property, TracedBool, name_of
+from tenfold.runtime.host_calls import take_error
 
 # What Python calls from C, and takes only a plain answer from.
 _SLOTS = (bool, int, complex, hash, operator.index)
@@ -90,7 +96,7 @@ class Host(HostCalls):
     def library(
         self, function: Any, traced: Callable[..., Any], /, *args: Any, **kwargs: Any
     ) -> Any:
-        """Call a function of SciPy's that is written in Python. It is compiled whole, or not at all."""
+        """Call a Python function of SciPy's. It is compiled whole, or not at all."""
         trace = self._trace
         if self._library is not None:
             return traced(*args, **kwargs)
@@ -228,7 +234,7 @@ class Host(HostCalls):
         return items
 
     def steps(self, value: TracedObject) -> tuple[Callable[[], Any], Callable[[], Any]]:
-        """For a loop over it: a function that says if there is another item, and one to get that."""
+        """For a loop over it: a function that looks for another item, and one that gives it."""
         _ = value.known_class
         cursor = self.call(Cursor, (value,), {}, Options(result=Object(Cursor), label="iter"))
         cursor.reach = value.reach
@@ -253,7 +259,7 @@ class Host(HostCalls):
         return self.call(Property(name), (owner,), {}, Options(is_exact=name in _SIZES, traps=True))
 
     def _may_guard(self, owner: TracedObject, name: str) -> bool:
-        """Whether an attribute can be read before the call, as the arrays of a sparse matrix can."""
+        """Whether an attribute can be read before the call, as a sparse matrix's arrays can."""
         original = self._inputs.original(owner)
         if isinstance(original, np.ndarray):
             return name in _SIZES
@@ -277,11 +283,42 @@ class Host(HostCalls):
         options = Options(Effect.OPAQUE, label="__enter__", callee="run.enter")
         return self.call(None, (context,), {}, options)
 
-    def exit(self, context: TracedObject, error: BaseException | None) -> Any:
-        if error is not None and not (
-            isinstance(error, Exception) and not isinstance(error, TenfoldError)
-        ):
+    def exit(self, context: TracedObject, error: Any, *, may_suppress: bool = True) -> Any:
+        if not (error is None or type(error) is TracedObject or is_users(error)):
             return False  # the trace ends here
-        result = Constant(False) if error is None else None
+        result = None if error is not None and may_suppress else Constant(False)
         options = Options(Effect.OPAQUE, result, "__exit__", callee="run.exit", is_exact=True)
         return self.call(None, (context, error), {}, options)
+
+    # Errors that only Python has. None of this is in the journal, since it can be done again.
+
+    def _site_with(self, *values: Any) -> tuple[Site, list[str]]:
+        site = Site(self._trace.location)
+        boxing = Boxing(self._trace, self._inputs, site, as_tensors=False, is_kept=False)
+        return site, list(map(boxing.name, values))
+
+    def _error_from(self, expression: str, site: Site) -> TracedObject:
+        site.lines.append(f"{(name := self.sites.variable(site))} = {expression}")
+        self.sites.emit(site, "an error")
+        return TracedObject(name, object, Reach.VOLATILE)
+
+    def caught(self) -> TracedObject:
+        """The error with which a host call or a library call has just failed."""
+        return self._error_from(f"{self._constant(take_error)}()", Site(self._trace.location))
+
+    def with_cause(self, error: Any, cause: Any) -> TracedObject:
+        site, names = self._site_with(error, cause)
+        site.lines += [f"try: raise {' from '.join(names)}", "except BaseException as e: v = e"]
+        return self._error_from("v", site)
+
+    def is_error_of(self, error: TracedObject, classes: Any) -> TracedBool:
+        site, names = self._site_with(error, classes)
+        site.lines.append(f"return int(isinstance({', '.join(names)})),")
+        return TracedBool(Term(self.sites.emit(site, "except", [i64])[0]) != 0)
+
+    def throw(self, error: Any, *, is_caught: bool = False) -> None:
+        """Raise an error. If it is to be `caught`, the program goes on."""
+        self._trace.prepare_to_raise()
+        site, (name,) = self._site_with(error)
+        site.lines += self._catching([f"raise {name}"], "") if is_caught else [f"raise {name}"]
+        self.sites.emit(site, "raise")

@@ -253,8 +253,8 @@ class Run:
 
 def _unpredictable(subject: Subject, what: str) -> TraceError:
     return TraceError(
-        f"{subject.location}: `{subject.label}` gives {what}. Convert its result to an array of one "
-        "dtype and rank, or make this call outside the compiled function."
+        f"{subject.location}: `{subject.label}` gives {what}. Convert its result to an array of "
+        "one dtype and rank, or make this call outside the compiled function."
     )
 
 

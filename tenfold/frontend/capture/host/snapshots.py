@@ -1,4 +1,4 @@
-"""Snapshots: the state of Python objects, saved so that it can be compared and put back in place."""
+"""Snapshots: the state of Python objects, saved to be compared or put back."""
 
 import pickle
 import random

@@ -151,10 +151,10 @@ class Checkpoints(Internal):
             self._sites.emit(keep, f"a store to {place.label}")
             arguments = [f"*run.kept[{number}]"]
         else:
-            arguments = [
-                f"{'floats' if value.type == f64 else 'ints'}[{self._post(Term(value), self._reserve())}]"
-                for value in site.scalars
-            ]
+            arguments = []
+            for value in site.scalars:
+                position = self._post(Term(value), self._reserve())
+                arguments.append(f"{'floats' if value.type == f64 else 'ints'}[{position}]")
         if place not in self._cells:
             self._cells[place] = self._reserve()
         self._post(constant(number, INT), self._cells[place])

@@ -143,7 +143,8 @@ class Unboxing:
         dense = (
             f"{constant(np.ascontiguousarray)}({value}{'' if is_c else f'.transpose{array.order}'})"
         )
-        room = f"{constant(np.empty)}({math.prod(n if type(n) is int else 0 for n in shape)}, {constant(dtype)})"
+        size = math.prod(n if type(n) is int else 0 for n in shape)
+        room = f"{constant(np.empty)}({size}, {constant(dtype)})"
         words = [Word(dense, buffer_type(unit), room)]
         words += [Word(f"{value}.shape[{n}]", i64) for n, e in enumerate(shape) if e is None]
         self._sites.adopts = True
