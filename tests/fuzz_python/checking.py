@@ -5,8 +5,10 @@ import contextlib
 import copy
 import dataclasses
 import functools
+import io
 import itertools
 import linecache
+import random
 import warnings
 
 import numpy as np
@@ -17,7 +19,7 @@ from fuzz_python.prelude import Mode, Settings
 import tenfold
 
 CALLS = 6
-_MODULES = (collections, contextlib, copy, dataclasses, functools, itertools)
+_MODULES = (collections, contextlib, copy, dataclasses, functools, itertools, random)
 
 
 def _scope_of(source, seed):
@@ -36,7 +38,7 @@ def _arguments(seed, call):
     y = (rng.integers(-16, 17, 8) / 2).astype([np.float64, np.float32][seed % 3 == 0])
     late = max(call - 2, 0)
     weights = {"a": 1.5} if late == 3 else {"a": 0.5 * call, "b": 2}
-    return x, y, Settings(5 + late, 0.5 * (1 + late), list(Mode)[late // 2], weights)
+    return x, y, Settings(5 + late, 0.5 * (1 + late), list(Mode)[late // 2], weights, rng)
 
 
 def described(value, arrays):
@@ -45,6 +47,8 @@ def described(value, arrays):
     if isinstance(value, np.ndarray):
         shared = [np.shares_memory(value, array) for array in arrays]
         return kind, value.dtype, value.tolist(), shared
+    if isinstance(value, np.random.Generator):
+        return value.bit_generator.state
     if isinstance(value, tuple | list):
         return kind, [described(item, arrays) for item in value]
     if isinstance(value, dict):
@@ -59,13 +63,18 @@ def described(value, arrays):
 
 
 def _outcome(function, arguments):
+    prelude.NOTED, screen = 0, io.StringIO()
+    np.random.seed(1)
+    random.seed(1)
     try:
-        result = function(*arguments)
+        with contextlib.redirect_stdout(screen):
+            result = function(*arguments)
     except tenfold.TraceError:
         raise
     except Exception as error:
         result = error
-    return result, described([result, arguments], arguments[:2])
+    effects = [prelude.NOTED, screen.getvalue(), np.random.rand(), random.random()]
+    return result, described([result, arguments, effects], arguments[:2])
 
 
 def _has_a_huge_int(result):

@@ -139,9 +139,21 @@ class Settings:
     rate: float
     mode: Mode
     weights: dict
+    rng: np.random.Generator
+    total: float = 0
+    last: object = None
+    log: list = dataclasses.field(default_factory=list)
 
     def scaled(self, value):
         return value * self.rate if self.mode is Mode.LOW else value - self.limit
+
+
+NOTED = 0
+
+
+def note(value):
+    global NOTED
+    NOTED += value
 
 
 class Failed(Exception):

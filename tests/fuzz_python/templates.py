@@ -28,12 +28,12 @@ def _lines(text):
     ]
 
 
-def _feature(setups, result, statements, numbers="", tests="", blocks=""):
+def feature(setups, result, statements, numbers="", tests="", blocks=""):
     return Feature(_lines(setups), result, *map(_lines, (statements, numbers, tests, blocks)))
 
 
 # `x` holds eight integers and `y` eight floats, all small enough to add exactly.
-CORE = _feature(
+CORE = feature(
     """
     p, q = 0, x[0]
     p, q = 0, 1
@@ -90,7 +90,7 @@ CORE = _feature(
 
 FEATURES = {
     # Generators and iterators
-    "generator": _feature(
+    "generator": feature(
         """
         steps = running_totals(x[:4])
         steps = decrements($a, 3)
@@ -110,7 +110,7 @@ FEATURES = {
         for $e, _ in zip(steps, range(2)): | >...loop
         """,
     ),
-    "fresh generators": _feature(
+    "fresh generators": feature(
         "pass",
         "None",
         """
@@ -141,7 +141,7 @@ FEATURES = {
         for $e, _ in itertools.product(range(2), range(3)): | >...loop
         """,
     ),
-    "own generator": _feature(
+    "own generator": feature(
         """
         def own(v): | >nonlocal p, q | >yield v | >...def | >yield $v | >yield v + 1
         def own(v): | >nonlocal p, q | >for _ in range(3): | >>...def | >>yield $v
@@ -153,7 +153,7 @@ FEATURES = {
         "any(v > $k for v in itertools.islice(own($v), 3))",
         "for _, $e in zip(range(3), own($v)): | >...loop",
     ),
-    "iterator": _feature(
+    "iterator": feature(
         """
         items = iter($a)
         items = iter([p, q, 3, 4])
@@ -165,9 +165,9 @@ FEATURES = {
         "",
         "for $e in items: | >...loop",
     ),
-    "iterator class": _feature("ring = Ring($a)", "ring.position", "next(ring)", "next(ring)"),
+    "iterator class": feature("ring = Ring($a)", "ring.position", "next(ring)", "next(ring)"),
     # Closures and decorators
-    "closure": _feature(
+    "closure": feature(
         """
         advance = counter()
         advance = functools.partial(counter(), step=2)
@@ -179,7 +179,7 @@ FEATURES = {
         "advance()",
         "advance() % 3 == 0",
     ),
-    "own function": _feature(
+    "own function": feature(
         """
         def change(v): | >nonlocal p, q | >...def | >return $v
         def change(v, old=p): | >nonlocal p, q | >if $t: | >>return old | >...def | >return v
@@ -191,7 +191,7 @@ FEATURES = {
         "change($v)",
         "change($v)",
     ),
-    "counted function": _feature(
+    "counted function": feature(
         "@counted | def tick(v): | >nonlocal p, q | >...def | >return v",
         "tick.calls",
         "tick($v)",
@@ -200,7 +200,7 @@ FEATURES = {
         tick.calls
         """,
     ),
-    "lambda": _feature(
+    "lambda": feature(
         "late = lambda: p",
         "late()",
         """
@@ -213,7 +213,7 @@ FEATURES = {
         (lambda v: v + p)($v)
         """,
     ),
-    "dispatch": _feature(
+    "dispatch": feature(
         "pass",
         "rank(p)",
         """
@@ -232,7 +232,7 @@ FEATURES = {
         type($p) is bool
         """,
     ),
-    "context": _feature(
+    "context": feature(
         "depth = Depth()",
         "depth.now, depth.most",
         "with depth as inner: | >$p = inner.now",
@@ -245,7 +245,7 @@ FEATURES = {
         """,
     ),
     # Classes
-    "object": _feature(
+    "object": feature(
         """
         tally = other = Tally()
         tally = other = PeakTally($v)
@@ -277,7 +277,7 @@ FEATURES = {
         hasattr(tally, "extra")
         """,
     ),
-    "property": _feature(
+    "property": feature(
         "dial = Clamped()",
         "dial.level",
         """
@@ -286,8 +286,8 @@ FEATURES = {
         """,
         "dial.level",
     ),
-    "cached property": _feature("lazy = Lazy($a)", "lazy.total", "$a[$i] += 1", "lazy.total"),
-    "stack": _feature(
+    "cached property": feature("lazy = Lazy($a)", "lazy.total", "$a[$i] += 1", "lazy.total"),
+    "stack": feature(
         "stack = Stack()",
         "stack.data, stack.size",
         """
@@ -298,7 +298,7 @@ FEATURES = {
         "stack.push($n)",
         "while stack.size > 2: | >$p += stack.pop()",
     ),
-    "record": _feature(
+    "record": feature(
         "point = Vector($v, $k)",
         "point",
         """
@@ -313,7 +313,7 @@ FEATURES = {
         """,
         "point < Vector($v, 0)",
     ),
-    "named tuple": _feature(
+    "named tuple": feature(
         "pair = Pair($v, $k)",
         "pair",
         """
@@ -328,7 +328,7 @@ FEATURES = {
         """,
         "$v in pair",
     ),
-    "state": _feature(
+    "state": feature(
         "mode, word = Mode.LOW, 'none'",
         "mode, word",
         """
@@ -349,7 +349,7 @@ FEATURES = {
         'some words'.startswith(word)
         """,
     ),
-    "optional": _feature(
+    "optional": feature(
         "best = None",
         "best",
         """
@@ -372,7 +372,7 @@ FEATURES = {
         hasattr(best, 'dtype')
         """,
     ),
-    "settings": _feature(
+    "settings": feature(
         "pass",
         "None",
         "$p += OFFSET",
@@ -393,7 +393,7 @@ FEATURES = {
         """,
     ),
     # Containers
-    "growing list": _feature(
+    "growing list": feature(
         """
         kept = []
         kept = [$v]
@@ -423,7 +423,7 @@ FEATURES = {
         for $e in kept: | >if len(kept) < 6 and ($t): | >>kept.append($e + 1)
         """,
     ),
-    "fixed list": _feature(
+    "fixed list": feature(
         """
         row = alias = [0, 0, 0]
         row, alias = [$v, $v, 1], [1, 2, 3]
@@ -447,7 +447,7 @@ FEATURES = {
         "row == alias",
         "for $e in row: | >...loop",
     ),
-    "dict": _feature(
+    "dict": feature(
         """
         table = {'a': 0, 'b': $v}
         table = collections.defaultdict(int, a=1, b=2)
@@ -473,7 +473,7 @@ FEATURES = {
         "'c' in table",
         "for $e in list(table.values()): | >...loop",
     ),
-    "deque": _feature(
+    "deque": feature(
         "window = collections.deque([0, $v], maxlen=2)",
         "list(window)",
         """
@@ -486,7 +486,7 @@ FEATURES = {
         sum(window)
         """,
     ),
-    "set": _feature(
+    "set": feature(
         "seen = {1}",
         "seen",
         """
@@ -497,7 +497,7 @@ FEATURES = {
         "len(seen)",
         "$v in seen",
     ),
-    "nested": _feature(
+    "nested": feature(
         "nest = {'rows': [[0, 1], [2, 3]], 'top': (x[:2], y[:2]), 'own': Tally()}",
         "nest['rows'], nest['top'], nest['own'].total",
         """
@@ -513,7 +513,7 @@ FEATURES = {
         nest['top'][0].sum()
         """,
     ),
-    "view": _feature(
+    "view": feature(
         """
         part = x[2:6]
         part = x[:4].copy()
@@ -534,7 +534,7 @@ FEATURES = {
         "for $e in part: | >...loop",
     ),
     # Exceptions
-    "raise": _feature(
+    "raise": feature(
         "pass",
         "None",
         """
@@ -553,7 +553,7 @@ FEATURES = {
         $a[x[$i]]
         """,
     ),
-    "handler": _feature(
+    "handler": feature(
         "pass",
         "None",
         """

@@ -3,6 +3,7 @@
 import random
 import re
 
+from fuzz_python.effects import EFFECTS
 from fuzz_python.templates import CORE, FEATURES
 
 # Longer programs take far longer to compile, and are refused more often.
@@ -77,7 +78,9 @@ class _Writer:
         self.depth -= 1
 
     def function(self):
-        chosen = [FEATURES[name] for name in self.random.sample(list(FEATURES), 2)]
+        pools = [EFFECTS if self.random.random() < 0.25 else FEATURES for _ in range(2)]
+        names = dict.fromkeys(self.random.choice(list(pool)) for pool in pools)
+        chosen = [(FEATURES | EFFECTS)[name] for name in names]
         self.depth = MAX_DEPTH - 2  # a function of the program's own is short
         for feature in (CORE, *chosen):
             yield from self.expanded(self.random.choice(feature.setups))
