@@ -51,8 +51,11 @@ class Draws:
         call_host: Callable[[HostCallOp], None],
         fail_if_raised: Callable[[Value], None],
     ) -> None:
-        """Emit the op. A result that is a buffer is null if memory has run out."""
-        emitter, function, (result,) = self._emitter, self._function, op.results
+        """Emit the op. A result that is a buffer is null if memory has run out.
+
+        Inside a `try`, a first result says whether all is well.
+        """
+        emitter, function, (*flags, result) = self._emitter, self._function, op.results
         slot = self._sites.index(op.lease)
         generator, _ = self._leases.slot(slot)
         with function.when(generator.get() == 0, rarely=True):
@@ -66,6 +69,7 @@ class Draws:
         *parameters, count = self._operands(op)
         value = function.stack_slot(POINTER) if is_array else out
         is_done = function.variable(function.constant(BOOL, 0))
+        states = [(flag, function.variable(function.constant(I64, 1))) for flag in flags]
 
         def sample() -> Value:
             callee = add_sampler(function.module, op.label.data).name
@@ -83,8 +87,10 @@ class Draws:
                     item(buffer, position, element).set(out.get().to(element))
         with function.when(~is_done.get(), rarely=True):
             call_host(op)
-            value.set(emitter[result])
-        emitter.values[result] = value.get()
+            for part, variable in (*states, (result, value)):
+                variable.set(emitter[part])
+        for part, variable in (*states, (result, value)):
+            emitter.values[part] = variable.get()
 
     def _operands(self, op: HostCallOp) -> list[Value]:
         """The sampler's parameters, and then the number of draws. They are the op's last."""

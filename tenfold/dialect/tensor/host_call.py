@@ -91,8 +91,8 @@ class HostCallOp(ArrayCallOp):
         numbers = [r for r, whole in zip(self.results, is_whole, strict=True) if not whole]
         if any(value.type not in (i64, f64) for value in (*self.scalars, *numbers)):
             raise VerifyException("scalars must be i64 or f64, and other results whole buffers")
-        if self.lease and (len(self.results) != 1 or self.scalars[-1].type != i64):
-            raise VerifyException("a native draw has one result, and its last scalar is a count")
+        if self.lease and (len(self.results) not in (1, 2) or self.scalars[-1].type != i64):
+            raise VerifyException("a native draw has one or two results, and ends in a count")
 
     def print(self, printer: Printer) -> None:
         printer.print_string(" ")

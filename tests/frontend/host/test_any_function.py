@@ -65,7 +65,7 @@ def by_rows(x):
 def integrated(x):
     rate = abs(x[0, 0])
     solution = integrate.solve_ivp(lambda t, y: -rate * y, (0, 1), x[1], t_eval=[0.5, 1])
-    return solution.y[:, -1] * 2 if solution.success else x[0]
+    return solution.y * 2
 
 
 def peaks(x):

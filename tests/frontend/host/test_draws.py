@@ -91,6 +91,19 @@ def test_native_and_host_draws_interleave(make):
     assert same_stream(numpy_draws, make, X).cache_info().traces == 1
 
 
+def test_a_handler_sees_a_draw_fail():
+    def f(rng):
+        total = 0
+        for i in range(40):
+            try:
+                total += rng.integers(3, i % 7)
+            except ValueError:
+                total += 100
+        return total
+
+    same_stream(f, np.random.default_rng)
+
+
 def test_the_same_program_runs_on_a_gpu(gpu):
     def walk(rng, x):
         for _ in range(9):
