@@ -253,7 +253,7 @@ class LibraryOp(ArrayCallOp):
 
     The outs are allocations that nothing else writes first. If any is partial, one more follows:
     an i64 that gets their length. What the function raises stops the program, as a check does.
-    If the name starts with "try ", it goes on, and a first output of one i1 says whether all is well.
+    With "try " before the name it does not, and a first output, an i1, is true on success.
     """
 
     name = "tenfold.library"

@@ -172,9 +172,11 @@ class ControlFlow(Protocol):
         """Make the program raise the error, unless the scalar is true."""
 
     def catcher(self, *kinds: type[BaseException], are_exact: bool = False) -> Catcher | None:
-        """How an error of these classes, or else of a subclass, gets to its handler, if it has any."""
+        """How an error of these classes, or of a subclass, gets to its handler, if it has one."""
 
-    def catches_check(self, condition: Any, error: type[Exception], message: str, *details: Any) -> bool:
+    def catches_check(
+        self, condition: Any, error: type[Exception], message: str, *details: Any
+    ) -> bool:
         """If a handler could see this check fail, make a point of failure in its place."""
 
     def key_for(self, site: Hashable) -> Hashable:

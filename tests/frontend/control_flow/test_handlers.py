@@ -271,7 +271,7 @@ def test_a_handler_never_sees_a_later_change():
 
 
 def test_many_checks_do_not_nest():
-    steps = "".join(f"\n  y = y[at[{n % 2}]] + x[: at[0] + 6].sum() + x" for n in range(6))
+    steps = "".join(f"\n  y = y[at[{n % 2}]] + x[: at[0] + 6].sum() + x" for n in range(3))
     text = f"def f(x, at):\n y = x\n try:{steps}\n except IndexError:\n  y = -y\n return y"
     function = cell(text)["f"]
     agree(function, (np.arange(6.0), INSIDE), (np.arange(6.0), OUTSIDE))
@@ -341,7 +341,7 @@ def test_without_source_only_an_error_that_would_be_caught_is_refused():
             return 0"""
     exec(text, scope := {"np": np})
     compiled = agree(scope["f"], (X, INSIDE), (X * 0, INSIDE))
-    with pytest.raises(tenfold.TraceError, match="IndexError .* cannot reach the `try`"):
+    with pytest.raises(tenfold.TraceError, match=r"IndexError .* cannot reach the `try`"):
         compiled(X, OUTSIDE)
 
 

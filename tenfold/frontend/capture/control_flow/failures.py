@@ -107,7 +107,8 @@ class Join:
                 aliases.setdefault(tuple(id(h.get(key, self)) for h in heaps), []).append(key)
         self._joined: list[tuple[list[Any], AbstractValue]] = []
         for keys in aliases.values():
-            values = (Fixed(self._boxed(heap[keys[0]])) for heap in heaps if keys[0] in heap)
+            key = keys[0]
+            values: list[AbstractValue] = [Fixed(self._boxed(h[key])) for h in heaps if key in h]
             joined = reduce(abstract_values.join, values)
             self._joined.append((keys, abstract_values.exported(joined)))
 
@@ -259,7 +260,10 @@ class Exits(Internal):
         scopes, trace.scope = [*(point.scope for point in points[1:]), trace.scope], points[0].scope
         ok, values, results = self._emit(scopes, failures, given, last, succeeded)
 
-        for value, *options in (*zip(values, *given, strict=True), *zip(results, last, strict=True)):
+        for value, *options in (
+            *zip(values, *given, strict=True),
+            *zip(results, last, strict=True),
+        ):
             if value is not options[0]:
                 counters.assume_either(value, options)
         heap, at_error = succeeded.rebuilt(iter(results)), failed.rebuilt(iter(values))

@@ -22,10 +22,11 @@ import numpy as np
 
 from tenfold.errors import TraceError
 from tenfold.frontend.capture.control_flow.branches import Branches
+from tenfold.frontend.capture.control_flow.catching import Handler
 from tenfold.frontend.capture.control_flow.failures import Exits
 from tenfold.frontend.capture.control_flow.mutable_state import StateSlot, variables_of
 from tenfold.frontend.capture.control_flow.raising import as_in_python, is_users, raise_again
-from tenfold.frontend.capture.control_flow.regions import Body, Handler, nothing
+from tenfold.frontend.capture.control_flow.regions import Body, nothing
 from tenfold.frontend.capture.syntax.exception_tables import never_suppresses
 from tenfold.frontend.capture.syntax.opcodes import Use
 from tenfold.frontend.capture.syntax.sites import INLINED, Site
@@ -119,9 +120,9 @@ class Handlers(Branches):
 
     def _handlers_of(self, manager: Any) -> list[Handler]:
         """What a manager that is left only while tracing would do about an error."""
-        if type(manager) is _FROM_GENERATOR:
+        if (kind := type(manager)) is _FROM_GENERATOR:
             return self.native_handlers(manager.gen.gi_frame)
-        return [] if isinstance(manager, _TRANSPARENT) else [Handler(native=self.trace.location)]
+        return [] if issubclass(kind, _TRANSPARENT) else [Handler(native=self.trace.location)]
 
     def _follow(self, site: Site, manager: Any, body: Body) -> None:
         host, is_object = self.trace.host, type(manager) is TracedObject
@@ -162,7 +163,9 @@ class Handlers(Branches):
         has_run, jump = [False], [False] * len(site.jumps)
 
         def run(value: Any) -> None:
-            self.when(has_run[0], partial(self._throw, RuntimeError("generator didn't stop")), nothing)
+            self.when(
+                has_run[0], partial(self._throw, RuntimeError("generator didn't stop")), nothing
+            )
             has_run[0] = True
             if self.trace.exits is not outer:
                 self.trace.exits.unread.update(_unread(site, body))
@@ -238,7 +241,7 @@ class Handlers(Branches):
             error = sys.exception()
             if type(error) is _Elsewhere:
                 self._throw(self.handled)
-            return error or RuntimeError("No active exception to reraise")
+            return RuntimeError("No active exception to reraise") if error is None else error
         for number, part in enumerate(parts):
             if type(part) is TracedUnion:
 

@@ -86,7 +86,7 @@ def _pass_through_memory(tensor: SSAValue, uses: list[Use], end: Operation) -> l
     _make_again(uses, lambda: ReadOp.of(reference))
     added: list[Operation] = []
     while last is not None and (last := last.next_op) not in (end, None):
-        added.append(last)  # type: ignore[arg-type]
+        added.append(last)
     return added
 
 

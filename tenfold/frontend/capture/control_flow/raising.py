@@ -178,7 +178,9 @@ def _is_in_reach(value: Traced) -> bool:
 
 
 def _fits_a_word(value: Any) -> bool:
-    is_number = isinstance(value, TracedNumber) or (isinstance(value, TracedArray) and value.is_scalar)
+    is_number = isinstance(value, TracedNumber) or (
+        isinstance(value, TracedArray) and value.is_scalar
+    )
     return is_number and not value.tag and value.term.kind != "c"
 
 

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import contextlib
 import itertools
 import sys
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
@@ -21,6 +20,7 @@ from tenfold.dialect.types import BOOL
 from tenfold.errors import TenfoldError, TraceError
 from tenfold.frontend.capture.control_flow import analysis
 from tenfold.frontend.capture.control_flow.abstract_values import AbstractValue
+from tenfold.frontend.capture.control_flow.catching import Catching
 from tenfold.frontend.capture.control_flow.counters import Guess
 from tenfold.frontend.capture.control_flow.failures import Exits, Failure
 from tenfold.frontend.capture.control_flow.mutable_state import (
@@ -31,24 +31,19 @@ from tenfold.frontend.capture.control_flow.mutable_state import (
 )
 from tenfold.frontend.capture.control_flow.raising import (
     as_in_python,
-    error_of_check,
     is_deliberate,
     is_users,
-    origin_of,
     raise_unless,
 )
 from tenfold.frontend.capture.inputs import kinds
 from tenfold.frontend.capture.inputs.input_capture import InputCapture
-from tenfold.frontend.capture.syntax.exception_tables import handlers_of
 from tenfold.frontend.capture.syntax.opcodes import Use
 from tenfold.frontend.capture.syntax.sites import RESERVED, Site
-from tenfold.frontend.numpy.scalars.errors import LIMITS
 from tenfold.frontend.tracer.arrays import TracedArray
-from tenfold.frontend.tracer.context import Internal
 from tenfold.frontend.tracer.ir.terms import Term, constant
-from tenfold.frontend.tracer.locations import Location, frames
+from tenfold.frontend.tracer.locations import frames
 from tenfold.frontend.tracer.plan import Decision, Futile, Trap
-from tenfold.frontend.tracer.trace import Catcher, Trace, refuse
+from tenfold.frontend.tracer.trace import Trace, refuse
 from tenfold.frontend.tracer.unions import UNBOUND, Foreseen
 from tenfold.limits import MAX_FLOW_DEPTH
 
@@ -81,16 +76,6 @@ Invariants = defaultdict[Hashable, Invariant]
 """By the arrival at the loop."""
 
 
-class Handler(NamedTuple):
-    """An `except`, a `finally` or a `with`, around what is being traced."""
-
-    classes: Callable[[], tuple[type, ...]] = lambda: (BaseException,)
-    is_passive: Callable[[], bool] = lambda: False
-    """Whether the entry sees to it when the program stops, so that it need not catch anything."""
-    native: Location | None = None
-    """If it is left to Python, which no error of the program's reaches: a line inside it."""
-
-
 class Ending(NamedTuple):
     """How a body ends."""
 
@@ -117,9 +102,6 @@ class Tidier:
 
 KEEP_ALL = Tidier()
 _UNREACHABLE = RuntimeError("the program has gone past a trap")
-
-# The frame in which a `contextmanager` that decorates a function enters itself.
-_DECORATING = contextlib.ContextDecorator()(len).__code__
 
 
 class CallStack:
@@ -197,14 +179,14 @@ class CallStack:
         return is_foreign or self._inputs.state_source(value) is not None
 
 
-class Regions(Internal):
+class Regions(Catching):
     """The loops and branches that are open in one attempt, and what it has noticed about them."""
 
     def __init__(
         self, trace: Trace, inputs: InputCapture, invariants: Invariants, prepare: Prepare
     ) -> None:
-        self.prepare = prepare
-        self.trace, self.plan, self.invariants = trace, trace.plan, invariants
+        super().__init__(trace, inputs.watchdog.is_hooked)
+        self.prepare, self.plan, self.invariants = prepare, trace.plan, invariants
         self.stack = CallStack(trace, inputs)
         self.slicer = analysis.BackwardSlicer(trace.outermost.block)
         self.suspects: dict[Site, int] = {}
@@ -220,13 +202,6 @@ class Regions(Internal):
         self._peeled: list[Site] = []
         self._branches: list[tuple[SSAValue, bool]] = []
         """The condition of each open one, and whether it is in a compiled loop."""
-        self._is_hooked = inputs.watchdog.is_hooked
-        self._handlers: dict[FrameType, Sequence[Handler]] = {}
-        self._native: dict[Hashable, list[Handler]] = {}
-        self.handled: Any = None
-        """The error whose handler is being traced."""
-        self.origins: dict[int, tuple[BaseException, Any]] = {}
-        """By id, each error that has come out of a failure, with the line that first raised it."""
         self.loop_error = StateSlot((f"{RESERVED}error",), CellType())
         """Where a loop carries the error that has stopped it."""
 
@@ -238,83 +213,6 @@ class Regions(Internal):
 
     def note_copy(self, key: Hashable, array: TracedArray, copy: TracedArray | None) -> None:
         self.copies.append(analysis.Copy.of(array, key, copy))
-
-    # Handlers
-
-    def handling(self, handlers: Sequence[Handler]) -> contextlib.AbstractContextManager[None]:
-        """A context in which the calling frame has these handlers."""
-        return self._handling(sys._getframe(1), handlers)
-
-    @contextmanager
-    def _handling(self, frame: FrameType, handlers: Sequence[Handler]) -> Iterator[None]:
-        self._handlers[frame] = handlers
-        try:
-            yield
-        finally:
-            del self._handlers[frame]
-
-    def native_handlers(self, frame: FrameType) -> list[Handler]:
-        """Those that Python has where a frame is."""
-        if frame.f_code is _DECORATING:  # a second one of these runs, and nothing leads to it
-            function = getattr(frame.f_locals["self"], "func", None)
-            has_any = function and self._is_hooked(code := function.__code__) and code.co_exceptiontable
-            return [Handler(native=Location.of(code))] if has_any else []
-        if not (frame.f_code.co_exceptiontable and self._is_hooked(frame.f_code)):
-            return []
-        if (key := (id(frame.f_code), frame.f_lasti)) not in self._native:
-            place = Location.of(frame.f_code, frame.f_lineno)
-            self._native[key] = [
-                Handler(partial(tuple, classes), partial(bool, is_passive), place)
-                for classes, is_passive in handlers_of(frame, self.trace.guards.functions)
-            ]
-        return self._native[key]
-
-    def catcher(self, *kinds: type[BaseException], are_exact: bool = False) -> Catcher | None:
-        native = None
-        for frame in itertools.takewhile(lambda frame: frame is not self.trace.caller, frames()):
-            for handler in self._handlers.get(frame) or self.native_handlers(frame):
-                pairs = itertools.product(kinds, handler.classes())
-                if any(issubclass(a, b) or (issubclass(b, a) and not are_exact) for a, b in pairs):
-                    native = native or handler.native
-                    if not handler.is_passive():
-                        return self._fail if native is None else partial(self._fall_short, native)
-        return None
-
-    def catches_check(
-        self, condition: Term, error: type[Exception], message: str, *details: Term
-    ) -> bool:
-        is_limit = error is MemoryError or message.startswith(LIMITS)
-        if is_limit or (catcher := self.catcher(error, are_exact=True)) is None:
-            return False
-        catcher(*error_of_check(condition, error, message, details))
-        return True
-
-    def _fail(self, ok: Term | None, error: BaseException | None) -> None:
-        self.trace.notes.shown.clear()
-        self.propagate(Failure(ok, {None: (error, "" if error is None else origin_of(error))}))
-
-    def propagate(self, failure: Failure) -> None:
-        """Make a point of failure in the body that is being traced."""
-        trace = self.trace
-        if trace.exits is not None and trace.exits.gradients == len(trace.open_gradients):
-            trace.prepare_to_raise()
-            trace.exits.add(failure)
-        else:
-            refusal = TraceError(
-                f"{trace.location}: an error here cannot reach the `try` or the `with` around the "
-                "call of `grad`. Catch it inside the function whose gradient is asked for."
-            )
-            raise_unless(Term(failure.flag), refusal)
-
-    def _fall_short(self, native: Location, ok: Term | None, error: BaseException | None) -> None:
-        """Refuse the calls that have this error. The others are right without its handler."""
-        refusal = TraceError(
-            f"{self.trace.location}: {'an error' if error is None else type(error).__name__} is "
-            f"raised here, and cannot reach the `try` or the `with` around {native}. tenfold does "
-            "not follow one that has no source, a `yield` or an `except*`, nor a library's "
-            "manager such as `ExitStack`. Use a plain `try`, in a function that has its source."
-        )
-        raise_unless(constant(False, BOOL) if ok is None else ok, refusal)
 
     def deferring_errors(self, body: Body, roots: list[Any]) -> tuple[Any, Body]:
         """What a body gives, in the scope where it started; and a function that raises its errors.
@@ -332,8 +230,6 @@ class Regions(Internal):
         self.propagate(failure)
         if failure.ok is None:
             raise Trap
-
-    # Loops and branches
 
     def state_of(self, roots: list[Any]) -> MutableState:
         """The slots that these roots lead to. Refuses state that could change without one."""

@@ -149,7 +149,9 @@ class StagedLoop:
     def _run(self, trip: Trip, tidy: Tidier) -> Operation:
         trace, length = self._trace, self._length
         if self._condition is None and self._flow.loop_error.label in self._invariant.values:
-            self._condition = term_of_truth(is_at_most(1, length) or TracedBool(term_of(length) > 0))
+            self._condition = term_of_truth(
+                is_at_most(1, length) or TracedBool(term_of(length) > 0)
+            )
         steering = [] if length is None else [term_of(0).value]
         steering += [] if self._condition is None else [self._condition.value]
         inputs = _flattened(self._carried, self._starts)
@@ -198,7 +200,9 @@ class StagedLoop:
         self._pass_error_on()
         return op
 
-    def _trace_trip(self, trip: Trip, counter: Any, tidy: Tidier) -> tuple[Any, BaseException | None]:
+    def _trace_trip(
+        self, trip: Trip, counter: Any, tidy: Tidier
+    ) -> tuple[Any, BaseException | None]:
         """The condition for the next trip, if any; or else the error that each trip ends in."""
         flow, slot = self._flow, self._flow.loop_error
 

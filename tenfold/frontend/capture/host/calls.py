@@ -153,14 +153,14 @@ class HostCalls(Internal):
         )
         listed = ", ".join(f"{self._constant(key)}: {name}" for key, name in names.items())
         learn = f"run.learn({self._constant(subject)}, v, {{{listed}}}"
-        start = len(site.lines)
+        first = len(site.lines)
         if effect is Effect.PURE:
             site.lines += [f"watched = run.watch({{{listed}}})"] * (fact is None) + [f"v = {call}"]
         else:
             self._call_once(site, call, boxing, effect, subject)
         if handled:
             head = [f"try: raise {handled}", "except BaseException:"]
-            site.lines[start:] = [*head, *indented(site.lines[start:])]
+            site.lines[first:] = [*head, *indented(site.lines[first:])]
         trace.notes.shown.clear()
 
         traced = {name: (arguments[name], names[name]) for name in names}
@@ -177,7 +177,7 @@ class HostCalls(Internal):
         words = unboxed.words
         if catcher:
             unused = "".join(f"{word.unused}, " for word in words)
-            site.lines[start:] = self._catching(site.lines[start:], f"0, {unused}")
+            site.lines[first:] = self._catching(site.lines[first:], f"0, {unused}")
             words = [Word("1", i64), *words]
         site.lines += boxing.after
         # The result of a call that runs only once is left alone, unless the trace asks about it.

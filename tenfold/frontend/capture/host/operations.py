@@ -273,7 +273,7 @@ class Host(HostCalls):
         return TracedBool(Term(self.sites.emit(site, "except", [i64])[0]) != 0)
 
     def throw(self, error: Any, *, is_caught: bool = False) -> None:
-        """Raise an error. If it is to be `caught`, the program goes on."""
+        """Raise an error. If it is caught, the program goes on."""
         self._trace.prepare_to_raise()
         site, (name,) = self._site_with(error)
         site.lines += self._catching([f"raise {name}"], "") if is_caught else [f"raise {name}"]

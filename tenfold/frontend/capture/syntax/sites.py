@@ -15,7 +15,7 @@ def is_reserved(name: str) -> bool:
 
 @dataclass(frozen=True, eq=False)
 class Site:
-    """A loop, a branch, a handler or a conditional expression in the source, and the variables that it uses.
+    """A loop, a branch, a handler or a conditional expression, and the variables that it uses.
 
     Names are spelled as in `co_freevars`. Globals are in none of the sets that are assigned.
     """
