@@ -134,7 +134,7 @@ class Handlers(Branches):
             if is_object:
                 suppresses = host.exit(manager, error, may_suppress=not is_passive())
             elif type(error) is TracedObject:
-                suppresses = manager.__exit__(host.class_of(error), error, None)
+                suppresses = manager.__exit__(host.class_of_error(error), error, None)
             else:
                 suppresses = manager.__exit__(type(error), error, error.__traceback__)
             self.when(suppresses, nothing, partial(self._throw, error))

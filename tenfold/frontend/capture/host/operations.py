@@ -256,11 +256,15 @@ class Host(HostCalls):
     def _error_from(self, expression: str, site: Site) -> TracedObject:
         site.lines.append(f"{(name := self.sites.variable(site))} = {expression}")
         self.sites.emit(site, "an error")
-        return TracedObject(name, object, Reach.VOLATILE)
+        return TracedObject(name, object, Reach.OWN)
 
     def caught(self) -> TracedObject:
         """The error with which a host call or a library call has just failed."""
         return self._error_from(f"{self._constant(take_error)}()", Site(self._trace.location))
+
+    def class_of_error(self, error: TracedObject) -> Any:
+        """Its class, with no prediction, which would make every run ready for a restart."""
+        return self.call(type, (error,), {}, Options(result=Object(type)))
 
     def with_cause(self, error: Any, cause: Any) -> TracedObject:
         site, names = self._site_with(error, cause)
