@@ -266,8 +266,9 @@ def test_a_handler_never_sees_a_later_change():
             found["a"] = x[at[1]]
         return len(found)
 
-    with contextlib.suppress(tenfold.TraceError):
-        agree(function, (X, INSIDE), (X, OUTSIDE))
+    compiled = agree(function, (X, INSIDE))
+    with pytest.raises(tenfold.TraceError, match="cannot reach"):
+        compiled(X, OUTSIDE)
 
 
 def test_many_checks_do_not_nest():

@@ -38,7 +38,7 @@ class Handler(NamedTuple):
     is_passive: Callable[[], bool] = lambda: False
     """Whether the entry sees to it when the program stops, so that it need not catch anything."""
     native: Location | None = None
-    """If it is left to Python, which no error of the program's reaches: a line inside it."""
+    """If it is left to Python, which no error of the program's reaches: a line of it."""
 
 
 class Catching(Internal):
@@ -124,8 +124,8 @@ class Catching(Internal):
         """Refuse the calls that have this error. The others are right without its handler."""
         refusal = TraceError(
             f"{self.trace.location}: {'an error' if error is None else type(error).__name__} is "
-            f"raised here, and cannot reach the `try` or the `with` around {native}. tenfold does "
-            "not follow one that has no source, a `yield` or an `except*`, nor a library's "
-            "manager such as `ExitStack`. Use a plain `try`, in a function that has its source."
+            f"raised here, and cannot reach the `try` or the `with` around {native}. Use a plain "
+            "`try` with no `yield` in it, in a function that has its source, and add to no list or "
+            "dict of the function's own in it. Or test for the error with `if`."
         )
         raise_unless(constant(False, BOOL) if ok is None else ok, refusal)

@@ -6,7 +6,8 @@ has a branch of its own for each class of exception:
 
     scf.if %failed { ...the handler... } else { ...the `else` clause... }
 
-A `finally` or an `__exit__` is traced in both arms.
+A `finally` or an `__exit__` is traced in both arms. If those branches lead to a refusal, the plan's
+last resort is to speculate that the body does not fail, and to refuse only the calls where it does.
 """
 
 from __future__ import annotations
@@ -32,7 +33,7 @@ from tenfold.frontend.capture.syntax.opcodes import Use
 from tenfold.frontend.capture.syntax.sites import INLINED, Site
 from tenfold.frontend.tracer.context import hooked
 from tenfold.frontend.tracer.objects import TracedObject
-from tenfold.frontend.tracer.plan import Trap
+from tenfold.frontend.tracer.plan import Decision, Trap
 from tenfold.frontend.tracer.unions import TracedUnion
 from tenfold.pytree import leaves_of
 
@@ -197,16 +198,20 @@ class Handlers(Branches):
         search = partial(stack.seen_from, sys._getframe(), [body, args])
         unfollowed = partial(stack.unfollowed_in, [body, args])
         exits = Exits(self.trace, search, tidy, _unread(site, body), unfollowed)
+        if self.plan[Decision.SPECULATE].get(site):  # that nothing fails, behind a check
+            handler = handler._replace(native=self.trace.location)
         try:
             with self.handling([handler]), stack.holding(manager):
                 ending = self.run_body(partial(body, *args), exits, is_region=False)
         except BaseException as raised:
+            self.trace.notes.splits += [site] * bool(exits.points)
             if not is_users(raised):
                 raise
             error = as_in_python(raised)
         else:
             if ending.failure is None:
                 return proceed()
+            self.trace.notes.splits.append(site)
             failed = partial(self._recover_from_any, recover, roots)
             flags = list(_flags(site, body))
             return self.branch_on_failure(ending.failure, failed, proceed, roots, tidy, flags)
