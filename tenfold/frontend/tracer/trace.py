@@ -179,6 +179,9 @@ class ControlFlow(Protocol):
     ) -> bool:
         """If a handler could see this check fail, make a point of failure in its place."""
 
+    def deferring_errors(self, body: Callable[[], Any], roots: list[Any]) -> tuple[Any, Any]:
+        """What a body gives, and a function that takes its errors on to the handlers."""
+
     def key_for(self, site: Hashable) -> Hashable:
         """A name for this arrival at a site, which is the same in each attempt."""
 
