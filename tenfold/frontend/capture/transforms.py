@@ -87,7 +87,8 @@ def differentiate(
         variable.watch()
     trace.open_gradients.append(write_back)
     try:
-        value = hooked(function)(*varied, **kwargs)
+        call = partial(hooked(function), *varied, **kwargs)
+        value, raise_errors = trace.flow.deferring_errors(call, [call])
         trace.locate()
         parts = [part.value for variable in variables.values() for part in variable.parts]
         request = trace.builder.insert(GradOp.of(_output(value).value, parts))
@@ -96,6 +97,7 @@ def differentiate(
     finally:
         trace.open_gradients.pop()
         write_back()
+    raise_errors()
     for number, label in labels.items():  # the function has had copies of the containers too
         if _leaves(varied[number], label) != leaves[number]:
             refuse(

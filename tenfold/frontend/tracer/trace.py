@@ -175,12 +175,15 @@ class ControlFlow(Protocol):
         """Make the program raise the error, unless the scalar is true."""
 
     def catcher(self, *kinds: type[BaseException], are_exact: bool = False) -> Catcher | None:
-        """How an error of these classes, or else of a subclass, gets to its handler, if it has any."""
+        """How an error of these classes, or of a subclass, gets to its handler, if it has one."""
 
     def catches_check(
         self, condition: Any, error: type[Exception], message: str, *details: Any
     ) -> bool:
         """If a handler could see this check fail, make a point of failure in its place."""
+
+    def deferring_errors(self, body: Callable[[], Any], roots: list[Any]) -> tuple[Any, Any]:
+        """What a body gives, and a function that takes its errors on to the handlers."""
 
     def key_for(self, site: Hashable) -> Hashable:
         """A name for this arrival at a site, which is the same in each attempt."""

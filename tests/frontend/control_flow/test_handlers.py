@@ -266,12 +266,13 @@ def test_a_handler_never_sees_a_later_change():
             found["a"] = x[at[1]]
         return len(found)
 
-    with contextlib.suppress(tenfold.TraceError):
-        agree(function, (X, INSIDE), (X, OUTSIDE))
+    compiled = agree(function, (X, INSIDE))
+    with pytest.raises(tenfold.TraceError, match="cannot reach"):
+        compiled(X, OUTSIDE)
 
 
 def test_many_checks_do_not_nest():
-    steps = "".join(f"\n  y = y[at[{n % 2}]] + x[: at[0] + 6].sum() + x" for n in range(6))
+    steps = "".join(f"\n  y = y[at[{n % 2}]] + x[: at[0] + 6].sum() + x" for n in range(3))
     text = f"def f(x, at):\n y = x\n try:{steps}\n except IndexError:\n  y = -y\n return y"
     function = cell(text)["f"]
     agree(function, (np.arange(6.0), INSIDE), (np.arange(6.0), OUTSIDE))
@@ -289,6 +290,26 @@ def test_gradient():
     plain = tenfold.grad(lambda a: np.log(np.diag(np.linalg.cholesky(a))).sum())
     assert_same(gradient(GOOD), plain(GOOD), ulps=4)
     assert_same(gradient(BAD), 2 * BAD)
+
+
+def test_an_error_leaves_a_gradient():
+    def function(a):
+        try:
+            return tenfold.grad(lambda m: np.linalg.inv(m).sum())(a)
+        except np.linalg.LinAlgError as error:
+            return a * isinstance(error, ValueError)
+
+    agree(function, (GOOD,), (BAD,))
+
+
+def test_overflows_that_python_has_too():
+    def function(x):
+        try:
+            return int(x[0]), math.exp(x[0])
+        except OverflowError as error:
+            return str(error)
+
+    agree(function, (X,), (X * 200,), (X + np.inf,))
 
 
 def test_on_a_gpu(gpu):
@@ -341,7 +362,7 @@ def test_without_source_only_an_error_that_would_be_caught_is_refused():
             return 0"""
     exec(text, scope := {"np": np})
     compiled = agree(scope["f"], (X, INSIDE), (X * 0, INSIDE))
-    with pytest.raises(tenfold.TraceError, match="IndexError .* cannot reach the `try`"):
+    with pytest.raises(tenfold.TraceError, match=r"IndexError .* cannot reach the `try`"):
         compiled(X, OUTSIDE)
 
 

@@ -425,19 +425,6 @@ def test_reductions_are_loops():
     assert loop.assigned & loop.live == {"total"}
 
 
-def test_only_a_try_with_handlers_is_announced():
-    def function(n):
-        try:
-            try:
-                return 1 // n
-            finally:
-                n = None
-        except ZeroDivisionError:
-            return n if n else 0
-
-    assert agree(function, (0,)).tries == 1
-
-
 def test_asserts_that_pytest_has_rewritten():
     def function(n):
         assert math.isfinite(n) and n > 0, "not positive"

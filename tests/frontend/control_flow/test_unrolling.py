@@ -301,18 +301,6 @@ def test_an_error_in_a_branch_that_is_not_taken():
     check_copies(rarely_wrong, -abs(X))
 
 
-def test_a_try_cannot_catch_a_run_time_raise():
-    def caught(x):
-        try:
-            if x[0] > 0:
-                raise ValueError
-        except ValueError:
-            return 0
-        return 1
-
-    assert "cannot catch" in refusal(caught, X)
-
-
 @pytest.mark.parametrize(
     "loop",
     ["for i in range(10**15): x[0] = x[0] * 0.5 + i", "while x[0] < 1: x = np.sin(x) / 2"],

@@ -107,7 +107,8 @@ class Join:
                 aliases.setdefault(tuple(id(h.get(key, self)) for h in heaps), []).append(key)
         self._joined: list[tuple[list[Any], AbstractValue]] = []
         for keys in aliases.values():
-            values = (Fixed(self._boxed(heap[keys[0]])) for heap in heaps if keys[0] in heap)
+            key = keys[0]
+            values: list[AbstractValue] = [Fixed(self._boxed(h[key])) for h in heaps if key in h]
             joined = reduce(abstract_values.join, values)
             self._joined.append((keys, abstract_values.exported(joined)))
 

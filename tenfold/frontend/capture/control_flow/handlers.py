@@ -6,7 +6,8 @@ has a branch of its own for each class of exception:
 
     scf.if %failed { ...the handler... } else { ...the `else` clause... }
 
-A `finally` or an `__exit__` is traced in both arms.
+A `finally` or an `__exit__` is traced in both arms. If those branches lead to a refusal, the plan's
+last resort is to speculate that the body does not fail, and to refuse only the calls where it does.
 """
 
 from __future__ import annotations
@@ -22,16 +23,17 @@ import numpy as np
 
 from tenfold.errors import TraceError
 from tenfold.frontend.capture.control_flow.branches import Branches
+from tenfold.frontend.capture.control_flow.catching import Handler
 from tenfold.frontend.capture.control_flow.failures import Exits
 from tenfold.frontend.capture.control_flow.mutable_state import StateSlot, variables_of
 from tenfold.frontend.capture.control_flow.raising import as_in_python, is_users, raise_again
-from tenfold.frontend.capture.control_flow.regions import Body, Handler, nothing
+from tenfold.frontend.capture.control_flow.regions import Body, nothing
 from tenfold.frontend.capture.syntax.exception_tables import never_suppresses
 from tenfold.frontend.capture.syntax.opcodes import Use
 from tenfold.frontend.capture.syntax.sites import INLINED, Site
 from tenfold.frontend.tracer.context import hooked
 from tenfold.frontend.tracer.objects import TracedObject
-from tenfold.frontend.tracer.plan import Trap
+from tenfold.frontend.tracer.plan import Decision, Trap
 from tenfold.frontend.tracer.unions import TracedUnion
 from tenfold.pytree import leaves_of
 
@@ -119,9 +121,9 @@ class Handlers(Branches):
 
     def _handlers_of(self, manager: Any) -> list[Handler]:
         """What a manager that is left only while tracing would do about an error."""
-        if type(manager) is _FROM_GENERATOR:
+        if (kind := type(manager)) is _FROM_GENERATOR:
             return self.native_handlers(manager.gen.gi_frame)
-        return [] if isinstance(manager, _TRANSPARENT) else [Handler(native=self.trace.location)]
+        return [] if issubclass(kind, _TRANSPARENT) else [Handler(native=self.trace.location)]
 
     def _follow(self, site: Site, manager: Any, body: Body) -> None:
         host, is_object = self.trace.host, type(manager) is TracedObject
@@ -133,7 +135,7 @@ class Handlers(Branches):
             if is_object:
                 suppresses = host.exit(manager, error, may_suppress=not is_passive())
             elif type(error) is TracedObject:
-                suppresses = manager.__exit__(host.class_of(error), error, None)
+                suppresses = manager.__exit__(host.class_of_error(error), error, None)
             else:
                 suppresses = manager.__exit__(type(error), error, error.__traceback__)
             self.when(suppresses, nothing, partial(self._throw, error))
@@ -196,16 +198,20 @@ class Handlers(Branches):
         search = partial(stack.seen_from, sys._getframe(), [body, args])
         unfollowed = partial(stack.unfollowed_in, [body, args])
         exits = Exits(self.trace, search, tidy, _unread(site, body), unfollowed)
+        if self.plan[Decision.SPECULATE].get(site):  # that nothing fails, behind a check
+            handler = handler._replace(native=self.trace.location)
         try:
             with self.handling([handler]), stack.holding(manager):
                 ending = self.run_body(partial(body, *args), exits, is_region=False)
         except BaseException as raised:
+            self.trace.notes.splits += [site] * bool(exits.points)
             if not is_users(raised):
                 raise
             error = as_in_python(raised)
         else:
             if ending.failure is None:
                 return proceed()
+            self.trace.notes.splits.append(site)
             failed = partial(self._recover_from_any, recover, roots)
             flags = list(_flags(site, body))
             return self.branch_on_failure(ending.failure, failed, proceed, roots, tidy, flags)
@@ -240,7 +246,7 @@ class Handlers(Branches):
             error = sys.exception()
             if type(error) is _Elsewhere:
                 self._throw(self.handled)
-            return error or RuntimeError("No active exception to reraise")
+            return RuntimeError("No active exception to reraise") if error is None else error
         for number, part in enumerate(parts):
             if type(part) is TracedUnion:
 

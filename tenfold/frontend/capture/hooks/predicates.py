@@ -21,6 +21,7 @@ from tenfold.frontend.capture.control_flow.regions import Regions
 from tenfold.frontend.capture.hooks import tensors
 from tenfold.frontend.capture.hooks.loads import Loads
 from tenfold.frontend.capture.host.calls import Options
+from tenfold.frontend.capture.host.predictions import Number
 from tenfold.frontend.capture.host.snapshots import CONTAINERS
 from tenfold.frontend.capture.inputs import keeping, kinds
 from tenfold.frontend.capture.inputs.input_capture import InputCapture
@@ -40,6 +41,8 @@ from tenfold.frontend.tracer.values import Traced, TracedBool, TracedFloat, Trac
 from tenfold.runtime.arrays.tensor_data import TensorData
 from tenfold.runtime.guards import Call, Either, Matches, Not, Source
 
+_GIVES_BOOL = Options(result=Number(bool))
+
 
 class Classes(Internal):
     """Answers questions about classes."""
@@ -54,6 +57,8 @@ class Classes(Internal):
             return value.answer(lambda option: self.is_instance(option, kinds))
         if tag := tags.tag_of(value):
             return tags.has_type(value, (kind for kind in tag.types if isinstance(kind(), kinds)))
+        if type(value) is TracedObject and value.cls is object:  # as a host call's error is
+            return current().host.call(isinstance, (value, kinds), {}, _GIVES_BOOL)
         if (options := _options(kinds)) is not None:
             return any(self.is_instance(value, option) for option in options)
         if user_method(type(kinds), "__instancecheck__") is not None:
@@ -77,6 +82,8 @@ class Classes(Internal):
             return kinds.answer(lambda option: self.is_subclass(cls, option))
         if type(cls) is TracedUnion:
             return cls.answer(lambda option: self.is_subclass(option, kinds))
+        if type(cls) is TracedObject:
+            return current().host.call(issubclass, (cls, kinds), {}, _GIVES_BOOL)
         if (options := _options(kinds)) is not None:
             return any(self.is_subclass(cls, option) for option in options)
         if user_method(type(kinds), "__subclasscheck__") is not None:

@@ -300,11 +300,15 @@ class Host(HostCalls):
     def _error_from(self, expression: str, site: Site) -> TracedObject:
         site.lines.append(f"{(name := self.sites.variable(site))} = {expression}")
         self.sites.emit(site, "an error")
-        return TracedObject(name, object, Reach.VOLATILE)
+        return TracedObject(name, object, Reach.OWN)
 
     def caught(self) -> TracedObject:
         """The error with which a host call or a library call has just failed."""
         return self._error_from(f"{self._constant(take_error)}()", Site(self._trace.location))
+
+    def class_of_error(self, error: TracedObject) -> Any:
+        """Its class, with no prediction, which would make every run ready for a restart."""
+        return self.call(type, (error,), {}, Options(result=Object(type)))
 
     def with_cause(self, error: Any, cause: Any) -> TracedObject:
         site, names = self._site_with(error, cause)
@@ -317,7 +321,7 @@ class Host(HostCalls):
         return TracedBool(Term(self.sites.emit(site, "except", [i64])[0]) != 0)
 
     def throw(self, error: Any, *, is_caught: bool = False) -> None:
-        """Raise an error. If it is to be `caught`, the program goes on."""
+        """Raise an error. If it is caught, the program goes on."""
         self._trace.prepare_to_raise()
         site, (name,) = self._site_with(error)
         site.lines += self._catching([f"raise {name}"], "") if is_caught else [f"raise {name}"]

@@ -34,6 +34,7 @@ from tenfold.frontend.tracer.scalar_kinds import (
     scalar_term,
 )
 from tenfold.frontend.tracer.shape_env import MAX_INT
+from tenfold.frontend.tracer.trace import current
 from tenfold.frontend.tracer.values import Traced, TracedBool, TracedComplex, TracedFloat, TracedInt
 from tenfold.runtime.dtypes import kind_of
 
@@ -91,6 +92,9 @@ def as_int(value: Any, rounding: str | None = None) -> Any:
         return NotImplemented
     x, errors = scalar_term(value, FLOAT), Errors()
     errors.unless(lambda: x == x, ValueError, "cannot convert float NaN to integer")
+    if current().flow.catcher(OverflowError, are_exact=True):  # the next check is a limit
+        message = "cannot convert float infinity to integer"
+        errors.unless(lambda: abs(x) != np.inf, OverflowError, message)
     message = "the float does not fit in a 64-bit integer"
     errors.unless(lambda: (x >= -(2.0**63)) & (x < 2.0**63), OverflowError, message)
     return TracedInt((apply(rounding, x) if rounding else x).astype(INT))

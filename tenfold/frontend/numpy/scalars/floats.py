@@ -10,6 +10,8 @@ from typing import Any
 from tenfold.frontend.numpy.scalars.errors import Errors
 from tenfold.frontend.tracer.ir.terms import ComplexTerm, Term, apply, with_slope_of
 
+_TOO_LARGE = "result too large"
+
 
 def is_finite(x: Term) -> Term:
     if isinstance(x, ComplexTerm):
@@ -17,7 +19,9 @@ def is_finite(x: Term) -> Term:
     return abs(x) < math.inf
 
 
-def require_finite(errors: Errors, result: Term, *operands: Term) -> Term:
+def require_finite(
+    errors: Errors, result: Term, *operands: Term, message: str = "math range error"
+) -> Term:
     """Finite operands must give a finite result."""
 
     def holds() -> Term:
@@ -28,7 +32,7 @@ def require_finite(errors: Errors, result: Term, *operands: Term) -> Term:
                 excused |= abs(operand) == math.inf if is_real else ~is_finite(operand)
         return excused
 
-    errors.unless(holds, OverflowError, "result too large")
+    errors.unless(holds, OverflowError, message)
     return result
 
 
@@ -59,7 +63,7 @@ def power(errors: Errors, a: Term, b: Term, at_zero: type[Exception] = ZeroDivis
         )
     result = _power(a, b, exponent, may_round_twice=not errors.are_guarded)
     cannot_grow = exponent is not None and 0 <= exponent <= 1
-    return result if cannot_grow else require_finite(errors, result, a, b)
+    return result if cannot_grow else require_finite(errors, result, a, b, message=_TOO_LARGE)
 
 
 def _power(a: Term, b: Term, exponent: float | None, *, may_round_twice: bool) -> Term:
@@ -80,7 +84,7 @@ def _complex_power(errors: Errors, a: Term, b: Term) -> Term:
             ZeroDivisionError,
             "zero to a negative or complex power",
         )
-    return require_finite(errors, apply("power", a, b), a, b)
+    return require_finite(errors, apply("power", a, b), a, b, message=_TOO_LARGE)
 
 
 def _plain(name: str) -> Callable[..., Term]:
@@ -101,5 +105,5 @@ FLOAT_FORMULAS: dict[Callable[..., Any], Callable[..., Term]] = {
 }
 COMPLEX_FORMULAS: dict[Callable[..., Any], Callable[..., Term]] = FLOAT_FORMULAS | {
     operator.pow: _complex_power,
-    operator.abs: lambda errors, a: require_finite(errors, abs(a), a),
+    operator.abs: lambda errors, a: require_finite(errors, abs(a), a, message=_TOO_LARGE),
 }
