@@ -22,6 +22,7 @@ from tenfold.dialect.syntax import printable
 from tenfold.dialect.tensor.host_call import HostCallOp
 from tenfold.frontend.capture.control_flow.loops import MAX_SHORT_TRIPS
 from tenfold.frontend.capture.results import TracedCall
+from tenfold.frontend.capture.syntax.opcodes import nested_code
 from tenfold.frontend.capture.syntax.sources import excerpts_of
 from tenfold.frontend.capture.watchdog import is_called_by_trace
 from tenfold.frontend.interface import Restart
@@ -147,7 +148,7 @@ class _Lines:
     def _read(self, function: FunctionType) -> None:
         code = function.__code__
         file, name = printable(code.co_filename), code.co_qualname.rpartition("<locals>.")[2]
-        numbers = {line for part in _nested(code) for *_, line in part.co_lines() if line}
+        numbers = {line for part in nested_code(code) for *_, line in part.co_lines() if line}
         self._order.setdefault(name, len(self._order))
         for number in numbers:
             self._functions.setdefault((file, number), name)
@@ -225,16 +226,10 @@ def _times(count: int) -> str:
     return "once" if count == 1 else f"{count:,} times"
 
 
-def _nested(code: CodeType) -> Iterator[CodeType]:
-    yield code
-    for inner in code.co_consts:
-        yield from _nested(inner) if type(inner) is CodeType else ()
-
-
 def _loops_in(code: CodeType) -> set[int]:
     """The lines of the `for` loops in the bytecode, and those at which other loops start over."""
     lines = set()
-    for part in _nested(code):
+    for part in nested_code(code):
         by_offset = {step.offset: step for step in dis.get_instructions(part)}
         for step in by_offset.values():
             if step.opcode in dis.hasjrel and step.argval < step.offset:

@@ -145,6 +145,8 @@ def traces_of_copies(identity: Hashable, device: str | None) -> Traces:
 
 def _first_call(entry: Any, traced: TracedCall, journal: Any, *call: Any) -> Any:
     if (result := entry(*call, journal)) is MISS:
+        if traced.sites.is_outdated:  # another thread has learnt something meanwhile
+            raise Restart(traced.sites.feedback, journal)
         traced.trace.refuse(
             "a value that the function reads from outside changes each time that it is read",
             "Read it outside the compiled function, and pass it in as an argument.",

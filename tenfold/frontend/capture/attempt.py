@@ -103,7 +103,7 @@ class Attempt:
                     raise
                 except Exception as raised:
                     self.error = as_in_python(raised)
-                self._host.settle()
+                self._host.trap_if_probing()
             except Trap:
                 self._value = self.error = None
                 self._inputs.places.by_identity.clear()
@@ -135,7 +135,8 @@ class Attempt:
         inputs.places.guard_aliases()
         sites, checkpoints = self._host.sites, self._host.checkpoints
         home = getattr(self._call.function, "__module__", None) or "__main__"
-        sites.finish(checkpoints.definitions(), checkpoints.mailbox, home)
+        definitions = [*checkpoints.definitions(), *self._host.watch.definitions()]
+        sites.finish(definitions, checkpoints.mailbox, home)
         inputs.ambient.guard_contexts()
         module = trace.finish(results.references, results.dtypes, inputs.aliases(trace.inputs))
         inputs.forget()

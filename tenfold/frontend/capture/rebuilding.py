@@ -9,7 +9,7 @@ import copy
 import functools
 import keyword
 import types
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, ClassVar
 
 import numpy as np
@@ -22,7 +22,7 @@ from tenfold.frontend.capture.inputs import kinds
 from tenfold.frontend.capture.inputs.input_capture import InputCapture
 from tenfold.frontend.capture.inputs.places import OutsideCell
 from tenfold.frontend.capture.inputs.proxies import Proxy
-from tenfold.frontend.capture.syntax.opcodes import assigns_free_variables
+from tenfold.frontend.capture.syntax.opcodes import assigns_free_variables, nested_code
 from tenfold.frontend.numpy.subclasses import like
 from tenfold.frontend.tracer import placeholders, tags
 from tenfold.frontend.tracer.arrays import TracedArray
@@ -40,7 +40,11 @@ from tenfold.runtime.arrays.tensor_data import tensor_copy
 
 def is_identifier(name: str) -> bool:
     """Whether the user's text may stand in generated code as it is."""
-    return name.isascii() and name.isidentifier() and not keyword.iskeyword(name)
+    return (
+        name.isascii()
+        and name.isidentifier()
+        and not (keyword.iskeyword(name) or name == "__debug__")
+    )
 
 
 class Rebuilder:
@@ -288,15 +292,13 @@ def _original_code(
             code.co_varnames[: code.co_argcount],
         )
 
-    def nested(code: types.CodeType) -> Iterator[types.CodeType]:
-        for inner in code.co_consts:
-            yield from (inner, *nested(inner)) if type(inner) is types.CodeType else ()
-
     def spans(code: types.CodeType) -> set[Any]:
-        return {span for part in (code, *nested(code)) for span in part.co_positions() if span[3]}
+        return {span for part in nested_code(code) for span in part.co_positions() if span[3]}
 
     found = list(
-        dict.fromkeys(c for f in outer for c in nested(f.__code__) if place(c) == place(hooked))
+        dict.fromkeys(
+            c for f in outer for c in nested_code(f.__code__) if place(c) == place(hooked)
+        )
     )
     scores = sorted(((len(spans(c) & spans(hooked)), n) for n, c in enumerate(found)), reverse=True)
     is_clear = len(scores) == 1 or (scores and scores[0][0] > scores[1][0])

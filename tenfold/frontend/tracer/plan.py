@@ -226,6 +226,8 @@ class Notes:
     """Those copies and their originals, none of which may change, each with its contents."""
     made: dict[int, tuple[Hashable, Any]] = field(default_factory=dict)
     """By id, each container or library object that Python could make instead, and its arrival."""
+    sets_levels: bool = False
+    """Whether the function has changed what `logging` lets through."""
     mixes_orders: bool = False
     """Whether one variable has taken arrays whose axes lie in memory in different orders."""
     shows_order: bool = False

@@ -54,7 +54,8 @@ def events(x):
 
 
 def shared(x):
-    table, row, y = {}, [], x * 2
+    table = {}
+    row, y = [], x * 2
     table[int(x[0] * 5)] = row, y
     row.append(x[1])
     y += 1
@@ -99,6 +100,9 @@ def checked(x):
 
 def ratio(v):
     return len({"big" if v > 0.5 else "small", "small"})
+
+def depth(v):
+    return np.ones((1,) * int(v * 3)).ndim
 
 def scaled(x):
     return checked(x) * ratio(x[0])

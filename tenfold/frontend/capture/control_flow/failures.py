@@ -215,7 +215,7 @@ class Exits(Internal):
     def add(self, failure: Failure) -> None:
         """Add a point. What is traced from now on runs only if that does not fail."""
         trace = self._trace
-        trace.host.settle()
+        trace.host.trap_if_probing()
         trace.host.checkpoint()
         if not self.points:
             self._before = self._search([])

@@ -233,7 +233,7 @@ class Regions(Catching):
 
     def state_of(self, roots: list[Any]) -> MutableState:
         """The slots that these roots lead to. Refuses state that could change without one."""
-        self.trace.host.settle()
+        self.trace.host.trap_if_probing()
         self.trace.host.checkpoint()
         state = self.stack.reach(roots)
         state.require_complete()
@@ -328,7 +328,7 @@ class Regions(Catching):
                     raise
                 ending = Ending(error=self._meant_by(error))
             if is_conditional():
-                self.trace.host.settle()
+                self.trace.host.trap_if_probing()
                 self.trace.host.checkpoint()
         except Trap:
             if not is_conditional():

@@ -29,7 +29,7 @@ from tenfold.frontend.capture.inputs.proxies import Opaque, Proxy, change
 from tenfold.frontend.tracer import tags
 from tenfold.frontend.tracer.context import Internal, following_hooks
 from tenfold.frontend.tracer.encoded import TracedRecords
-from tenfold.frontend.tracer.locations import is_user_class
+from tenfold.frontend.tracer.locations import is_user_class, is_user_scope
 from tenfold.frontend.tracer.objects import TracedObject
 from tenfold.frontend.tracer.trace import current, refuse
 from tenfold.frontend.tracer.unions import UNBOUND, TracedUnion, for_each_type
@@ -64,13 +64,18 @@ class Loads(Internal):
             raise missing
 
         missing = NameError(f"name {name!r} is not defined", name=name)
-        return self._places.load((id(frame.f_globals), name), fetch, missing)
+        is_data = kinds.is_data(frame.f_globals.get(name, frame.f_builtins.get(name)))
+        target = self._global(frame, name) if is_data else None
+        return self._places.load((id(frame.f_globals), name), fetch, missing, target)
 
     def store_global(self, frame: types.FrameType, name: str, value: Any = DELETED) -> None:
         if value is DELETED:
             self.load_global(frame, name)
-        scope, key = self._guards.root(frame.f_globals, name), self._guards.constant(name)
-        self._places.store((id(frame.f_globals), name), Target(ITEM, scope, key, name), value)
+        self._places.store((id(frame.f_globals), name), self._global(frame, name), value)
+
+    def _global(self, frame: types.FrameType, name: str) -> Target:
+        scope = self._guards.root(frame.f_globals, name)
+        return Target(ITEM, scope, self._guards.constant(name), name)
 
     def copy_closure(
         self, function: types.FunctionType, source: Source
@@ -102,10 +107,8 @@ class Loads(Internal):
         for cell in self._cells:
             if cell.name == name and (value := kinds.contents_of(cell.copy)) is not cell:
                 cell.copy.cell_contents = cell
-                target = Target(ATTRIBUTE, cell.source(), "cell_contents", name)
-                self._places.store(
-                    (id(cell.real), "cell_contents"), target, DELETED if value is UNBOUND else value
-                )
+                stored = DELETED if value is UNBOUND else value
+                self._places.store((id(cell.real), "cell_contents"), cell.target(), stored)
 
     def member(self, cls: type, name: str) -> Any:
         """A descriptor itself, where `attribute` would call its `__get__`."""
@@ -210,11 +213,11 @@ class Loads(Internal):
         definer = next((n for n, base in enumerate(bases) if name in vars(base)), len(bases))
         for base in reversed(bases[is_class : definer + 1]):
             fetch = partial(self._places.load, (id(base), name), fetch, missing)
-        return (
-            fetch()
-            if source is None
-            else self._places.load(identity_of(original, name), fetch, missing)
-        )
+        if source is None:
+            return fetch()
+        is_data = _holds_data(original, name)
+        target = Target(ATTRIBUTE, source, name, f"{source.label}.{name}") if is_data else None
+        return self._places.load(identity_of(original, name), fetch, missing, target)
 
     def _unstored(self, owner: Any, source: Source | None, name: str, member: Any) -> Any:
         """An attribute, but for what the function has stored into outside objects."""
@@ -337,6 +340,22 @@ def identity_of(owner: Any, name: str) -> Identity:
     return id(
         object.__getattribute__(owner, "__dict__") if has_dict and not is_slot else owner
     ), name
+
+
+def _holds_data(owner: Any, name: str) -> bool:
+    """Whether an attribute is data, or is missing, and asking for it runs no code."""
+    cls = type(owner)
+    if cls is types.ModuleType:
+        return is_user_scope(vars(owner)) and kinds.is_data(vars(owner).get(name, owner))
+    if not (kinds.is_record(owner) or (isinstance(owner, type) and is_user_class(owner))):
+        return False
+    if isinstance(owner, enum.Enum) or kinds.user_method(cls, "__getattribute__"):
+        return False
+    member = inspect.getattr_static(owner, name, UNBOUND)
+    if member is UNBOUND:
+        return not hasattr(cls, "__getattr__")
+    is_stored = inspect.ismemberdescriptor(member) or not hasattr(type(member), "__get__")
+    return is_stored and kinds.is_data(member) and not name.startswith("__")
 
 
 def _own_attributes(owner: Any) -> Any:

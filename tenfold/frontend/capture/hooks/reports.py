@@ -27,9 +27,11 @@ _CLOCKS = (time.time, time.perf_counter, time.monotonic, time.process_time, time
 def report(inputs: InputCapture, function: Any, /, *args: Any, **kwargs: Any) -> Any:
     trace, name = current(), getattr(function, "__name__", "")
     result: Prediction | None = Constant(None) if name in _GIVE_NONE else None
-    logger, location = getattr(function, "__self__", None), None
+    logger: Any = getattr(function, "__self__", None)
+    location = None
+    trace.notes.sets_levels |= name in ("setLevel", "basicConfig", "disable")
     is_logged = isinstance(logger, logging.Logger) and name in _LEVELS
-    if is_logged and not ask(inputs, logger.isEnabledFor, _LEVELS[name]):  # type: ignore[union-attr]
+    if is_logged and not (trace.notes.sets_levels or ask(inputs, logger.isEnabledFor, _LEVELS[name])):
         trace.notes.shown.clear()
         trace.notes.formatted.clear()
         return None  # so that it costs a loop nothing

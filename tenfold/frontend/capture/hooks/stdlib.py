@@ -86,7 +86,7 @@ TAKE_FUNCTIONS = (
 )
 # They read state that may change between calls, and change none.
 QUERIES = (
-    *(logging.getLogger, os.getenv, np.getbufsize, np.get_printoptions),
+    *(logging.getLogger, np.getbufsize, np.get_printoptions),
     *(logging.Logger.isEnabledFor, logging.Logger.getEffectiveLevel, logging.Logger.hasHandlers),
     *(logging.LoggerAdapter.isEnabledFor, logging.LoggerAdapter.getEffectiveLevel),
 )
@@ -184,6 +184,7 @@ class StandardLibrary(Internal):
             object.__delattr__: self.stores.store_as_object,
             vars: lambda owner: loads.attribute(owner, "__dict__"),
             np.seterr: self._inputs.ambient.seterr,
+            os.getenv: self._getenv,
             np.geterr: self._inputs.ambient.geterr,
             TensorData.public: tensors.shared,
             **{f: functools.partial(_on_each_option, own) for f, own in on_each_option.items()},
@@ -230,7 +231,7 @@ class StandardLibrary(Internal):
             self._inputs.ambient.use(decimal_context)
         if kinds.is_random(module):
             return functools.partial(self._draw, function)
-        if effects.uses_files(function):
+        if effects.reaches_outside(function):
             return self.for_real(function)
         if package in ("numpy", "ml_dtypes") or isinstance(function, np.ufunc | np.vectorize):
             is_method = getattr(function, "__objclass__", None) is np.ndarray
@@ -265,8 +266,9 @@ class StandardLibrary(Internal):
         """Call a function of a random module. One that seeds from the system cannot run again."""
         if (drawn := draws.trace_function(function, args, kwargs)) is not NotImplemented:
             return drawn
-        is_seeded = any(value is not None for value in (*args, *kwargs.values()))
-        is_repeatable = is_seeded and not module_of(function).startswith("secrets")
+        is_repeatable = draws.is_seeded(args, kwargs) and not module_of(function).startswith(
+            "secrets"
+        )
         made = draws.class_made_by(function, args, kwargs)
         result = Object(made) if made else None
         value = self._on_host(
@@ -402,6 +404,10 @@ class StandardLibrary(Internal):
             value, Traced | Proxy | Opaque | iterables.TracedRange | placeholders.UnknownText
         )
         return self._inputs.class_of(value) if is_disguised else type(value)
+
+    def _getenv(self, key: Any, default: Any = None) -> Any:
+        environment = self._loads.attribute(os, "environ")
+        return self._loads.attribute(environment, "get")(key, default)
 
     def _locals(self) -> dict[str, Any]:
         variables, places = next(self._flow.stack.hooked_frames()).f_locals, self._inputs.places

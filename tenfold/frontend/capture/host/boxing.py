@@ -33,7 +33,7 @@ class Boxing(Rebuilder):
     ) -> None:
         """If an operand `is_kept`, Python must see the program's later writes to it."""
         super().__init__(trace, inputs, as_tensors and trace.placement.gives_tensors)
-        self._site, self.lines, self._is_kept = site, site.lines, is_kept
+        self._site, self.lines, self.is_kept = site, site.lines, is_kept
         self._is_on_host = trace.placement.device == "cpu"
         self.writes = False
         """Whether Python may write to the arrays that are named from now on."""
@@ -105,7 +105,7 @@ class Boxing(Rebuilder):
             array.require_writeable()
         if array.is_scalar and not self._gives_tensors:
             return self._scalar(array)
-        if array.is_constant and not (self._is_kept or is_written or self._gives_tensors):
+        if array.is_constant and not (self.is_kept or is_written or self._gives_tensors):
             return f"{constant(array.constant_view().copy('K'))}.copy('K')"
         if array.storage.memory.dtype != part_dtype(array.dtype):  # swapped or misaligned
             if is_written:

@@ -36,7 +36,7 @@ from tenfold.frontend.capture.host.predictions import (
     has_objects,
 )
 from tenfold.frontend.capture.host.runs import Event, Subject
-from tenfold.frontend.capture.host.sites import ForRestart, Site, Sites, indented
+from tenfold.frontend.capture.host.sites import ForRestart, IfResultWritten, Site, Sites, indented
 from tenfold.frontend.capture.host.snapshots import (
     CONTAINERS,
     GENERATORS,
@@ -44,7 +44,8 @@ from tenfold.frontend.capture.host.snapshots import (
     Snapshot,
 )
 from tenfold.frontend.capture.host.stores import Checkpoints
-from tenfold.frontend.capture.host.unboxing import Unboxing, Word
+from tenfold.frontend.capture.host.unboxing import Unboxed, Unboxing, Word
+from tenfold.frontend.capture.host.watching import Watch
 from tenfold.frontend.capture.inputs import keeping, kinds
 from tenfold.frontend.capture.inputs.input_capture import InputCapture
 from tenfold.frontend.capture.inputs.proxies import Opaque, Proxy
@@ -56,7 +57,7 @@ from tenfold.frontend.tracer.locations import Location
 from tenfold.frontend.tracer.objects import BoundMethod, Reach, TracedObject
 from tenfold.frontend.tracer.plan import Decision, Trap
 from tenfold.frontend.tracer.trace import Trace
-from tenfold.frontend.tracer.values import Method, Traced, name_of
+from tenfold.frontend.tracer.values import Traced, name_of
 from tenfold.pytree import leaves_of
 from tenfold.runtime.errstate import STATE
 from tenfold.runtime.host_calls import keep_error
@@ -82,9 +83,34 @@ class Options:
     """Whether a result that passes the prediction's test needs no conversion."""
     callee: str | None = None
     """The function's expression, if it is a method of the run."""
+    gives_state: bool = False
+    """Whether the result is outside state. An array then stays in Python."""
 
 
 PLAIN = Options()
+# What `print` and its like can raise, given plain values.
+_FROM_REPORTS = (OSError, Warning, TypeError, ValueError)
+
+
+@dataclass
+class _Call:
+    """One call that is being traced."""
+
+    function: Any
+    arguments: dict[Argument, Any]
+    options: Options
+    subject: Subject
+    effect: Effect
+    reach: Reach
+    """The greatest among its operands."""
+    fact: Fact | None
+    catcher: Any
+    """What leads its errors to a handler, if there is one."""
+    site: Site
+
+    @property
+    def is_on_container(self) -> bool:
+        return effects.is_instance(self.arguments.get(0), CONTAINERS)
 
 
 class HostCalls(Internal):
@@ -94,6 +120,7 @@ class HostCalls(Internal):
         self._trace, self._inputs, self._feedback = trace, inputs, feedback
         self.sites = Sites(trace, feedback)
         self.checkpoints = Checkpoints(trace, inputs, self.sites)
+        self.watch = Watch(trace, inputs, feedback)
         self._is_probing = False
         """Whether a pure call is unknown, so that what follows may be wrong until a trap."""
         self._taint: TracedArray | None = None
@@ -104,128 +131,148 @@ class HostCalls(Internal):
     def call(
         self, function: Any, args: Sequence[Any], kwargs: dict[str, Any], options: Options = PLAIN
     ) -> Any:
+        """Trace a call, and give what stands for its result."""
+        call = self._classified(function, args, kwargs, options)
+        self._trace.prepare_to_raise()
+        boxing, names = self._boxed(call)
+        listed = ", ".join(f"{self._constant(key)}: {name}" for key, name in names.items())
+        convert = options.convert and boxing.call(
+            options.convert[0], {0: "v", 1: boxing.name(options.convert[1])}
+        )
+        lines = self._calling(call, boxing, names, listed)
+        unboxed = self._unboxed(call, names)
+        if call.catcher:
+            lines = self._catching(
+                lines, "".join(["0, ", *(f"{w.unused}, " for w in unboxed.words)])
+            )
+        call.site.lines += [*lines, *boxing.after]
+        if convert:
+            test = f"if not ({unboxed.test}): " if options.may_fit else ""
+            call.site.lines.append(f"{test}v = {convert}")
+        return self._emitted(call, unboxed, listed)
+
+    def _classified(
+        self, function: Any, args: Sequence[Any], kwargs: dict[str, Any], options: Options
+    ) -> _Call:
+        """Decide what a call may do, and look up what it has been seen to give."""
         trace = self._trace
         trace.locate()
         arguments: dict[Argument, Any] = dict([*enumerate(args), *kwargs.items()])
         label = options.label or name_of(function).strip("`").removeprefix("ndarray.")
-        key = trace.flow.key_for(label)
-        leaves = leaves_of((function, args, kwargs))
-        reach = max(map(self._reach_of, leaves))
-        for leaf in leaves if options.effect is Effect.PURE else ():
+        key, leaves = trace.flow.key_for(label), leaves_of((function, args, kwargs))
+        reach, effect = max(map(self._reach_of, leaves)), options.effect
+        for leaf in leaves if effect is Effect.PURE else ():
             if type(leaf) is TracedObject and leaf.cls is None and leaf.reach is Reach.VOLATILE:
                 self.find_class(leaf)
             if type(leaf) is Opaque:
                 leaf.refuse()
-        is_on_container = effects.is_instance(arguments.get(0), CONTAINERS)
-        effect = options.effect
-        if effect is Effect.PURE and not is_on_container:
-            is_opaque = reach is Reach.VOLATILE or effects.uses_files(function)
+        if effect is Effect.PURE and not effects.is_instance(arguments.get(0), CONTAINERS):
+            is_opaque = reach is Reach.VOLATILE or effects.reaches_outside(function)
             effect = Effect.OPAQUE if is_opaque else effect
         is_plain_report = effect is Effect.REPORT and options.result and reach is Reach.OWN
-        catcher = trace.flow.catcher(*((OSError, Warning) if is_plain_report else (BaseException,)))
+        catcher = trace.flow.catcher(*(_FROM_REPORTS if is_plain_report else (BaseException,)))
         if effect is not Effect.PURE or catcher:
-            self.settle()
+            self.trap_if_probing()
         fact = Fact(options.result) if options.result is not None else self._feedback[key]
-        changed = effects.surely_changed(function, arguments) | (fact.changes if fact else set())
-        if effect is Effect.REPORT:
-            changed = set()
-        trace.prepare_to_raise()
-
+        changes = effects.surely_changed(function, arguments) | (fact.changes if fact else set())
+        changed = frozenset(() if effect is Effect.REPORT else changes)
         site = Site(options.location or trace.location)
-        is_kept = effect is Effect.OPAQUE or (is_on_container and 0 in changed)
-        as_tensors = is_kept or effect is Effect.REPORT
-        boxing = Boxing(
-            trace, self._inputs, site, as_tensors=as_tensors and not options.callee, is_kept=is_kept
-        )
-        names = self._box(boxing, arguments, changed, effect)
-        call = (
-            f"{options.callee}({', '.join(names.values())})"
-            if options.callee
-            else boxing.call(function, names)
-        )
-        for value, _ in boxing.copies if is_kept else ():
-            if kinds.is_record(value) and keeping.can_keep(value):
-                keeping.keep(value, "Python may change")
-            if is_on_container and keeping.can_keep(value):  # it can be changed through that
-                keeping.keep(value, "Python holds")
-            freeze(value)
-        convert = options.convert and boxing.call(
-            options.convert[0], {0: "v", 1: boxing.name(options.convert[1])}
-        )
-        handled = self._handled_for(function, kwargs, boxing)
-        self._follow_gradients(boxing, bool(changed) or fact is None or has_objects(fact.result))
-        if boxing.outside or any(value.reach for value in boxing.objects):
-            self.checkpoints.flush(site)
-        self._save(site, function, [arguments[name] for name in changed & names.keys()], fact)
-        subject = Subject(
-            key, label, site.location, frozenset(changed), options.is_exact, options.is_required
-        )
-        listed = ", ".join(f"{self._constant(key)}: {name}" for key, name in names.items())
-        learn = f"run.learn({self._constant(subject)}, v, {{{listed}}}"
-        first = len(site.lines)
-        if effect is Effect.PURE:
-            site.lines += [f"watched = run.watch({{{listed}}})"] * (fact is None) + [f"v = {call}"]
-        else:
-            self._call_once(site, call, boxing, effect, subject)
-        if handled:
-            head = [f"try: raise {handled}", "except BaseException:"]
-            site.lines[first:] = [*head, *indented(site.lines[first:])]
-        trace.notes.shown.clear()
+        subject = Subject(key, label, site.location, changed, options.is_exact, options.is_required)
+        return _Call(function, arguments, options, subject, effect, reach, fact, catcher, site)
 
-        traced = {name: (arguments[name], names[name]) for name in names}
-        unboxing = Unboxing(
-            self.sites,
-            site,
-            key,
-            Reach.VOLATILE
-            if effect is Effect.OPAQUE or (fact is None and effect is Effect.REPORT)
-            else reach,
-            traced,
-        )
-        unboxed = unboxing.boxed(None, "v") if fact is None else unboxing.of(fact.result, "v")
-        words = unboxed.words
-        if catcher:
-            unused = "".join(f"{word.unused}, " for word in words)
-            site.lines[first:] = self._catching(site.lines[first:], f"0, {unused}")
-            words = [Word("1", i64), *words]
-        site.lines += boxing.after
+    def _boxed(self, call: _Call) -> tuple[Boxing, dict[Argument, str]]:
+        """The name of each argument in the site. Those that are changed are boxed first."""
+        trace, changed = self._trace, call.subject.changes
+        is_kept = call.effect is Effect.OPAQUE or (call.is_on_container and 0 in changed)
+        as_tensors = (is_kept or call.effect is Effect.REPORT) and not call.options.callee
+        boxing = Boxing(trace, self._inputs, call.site, as_tensors=as_tensors, is_kept=is_kept)
+        writes_all, names = call.effect is Effect.OPAQUE and not trace.open_gradients, {}
+        for name in sorted(call.arguments, key=lambda name: name not in changed):
+            boxing.writes, value = writes_all or name in changed, call.arguments[name]
+            is_object = type(value) is TracedObject
+            if name in changed and not is_object and isinstance(value, CONTAINERS):
+                keeping.keep(value, "Python changes")
+            names[name] = boxing.name(value)
+            for view in value.views if name in changed and is_object else ():
+                boxing.lend_written(view)
+            if name in changed and is_object and value.source is not None:
+                self._inputs.places.note_changed(self._inputs.original(value))
+        boxing.writes = writes_all
+        for array in self.watch.arrays_behind(call.function, call.arguments) * writes_all:
+            boxing.depend_on(array, is_written=True)
+        return boxing, {name: names[name] for name in call.arguments}
+
+    def _calling(
+        self, call: _Call, boxing: Boxing, names: dict[Argument, str], listed: str
+    ) -> list[str]:
+        """The lines that leave the result in `v`. This adds those that prepare for them."""
+        callee, fact, changed = call.options.callee, call.fact, call.subject.changes
+        if callee:
+            expression = f"{callee}({', '.join(names.values())})"
+        else:
+            expression = boxing.call(call.function, names)
+        for value, _ in boxing.copies if boxing.is_kept else ():
+            if (call.is_on_container or kinds.is_record(value)) and keeping.can_keep(value):
+                keeping.keep(value, "Python may change")
+            freeze(value)
+        handled = self._handled_for(call, boxing)
+        self._follow_gradients(boxing, bool(changed) or fact is None or has_objects(fact.result))
+        sees_state = boxing.outside or any(value.reach for value in boxing.objects)
+        if sees_state or call.effect is Effect.OPAQUE:
+            self.checkpoints.flush(call.site)
+        before, after = self._undoing(call)
+        if call.effect is Effect.PURE:
+            lines = [f"watched = run.watch({{{listed}}})"] * (fact is None) + [f"v = {expression}"]
+        else:
+            lines = self._once(call, expression, boxing)
+        if handled:
+            lines = [f"try: raise {handled}", "except BaseException:", *indented(lines)]
+        self._trace.notes.shown.clear()
+        return [*before, *lines, *after]
+
+    def _unboxed(self, call: _Call, names: dict[Argument, str]) -> Unboxed:
+        reach, fact = call.reach, call.fact
+        if call.effect is Effect.OPAQUE or (fact is None and call.effect is Effect.REPORT):
+            reach = Reach.VOLATILE
+        if call.options.gives_state:
+            reach = Reach.OUTSIDE
+        traced = {name: (call.arguments[name], names[name]) for name in names}
+        unboxing = Unboxing(self.sites, call.site, call.subject.key, reach, traced)
+        unboxing.adopts = not call.options.gives_state
+        return unboxing.boxed(None, "v") if fact is None else unboxing.of(fact.result, "v")
+
+    def _emitted(self, call: _Call, unboxed: Unboxed, listed: str) -> Any:
+        """End the site with the test of its prediction, add its op, and give the traced result."""
+        trace, site, options, subject = self._trace, call.site, call.options, call.subject
+        is_pure, words = call.effect is Effect.PURE, [Word("1", i64)] * bool(call.catcher)
         # The result of a call that runs only once is left alone, unless the trace asks about it.
-        is_asked = options.is_required or key in trace.plan[Decision.OBSERVE]
-        is_probe = fact is None and (effect is Effect.PURE or is_asked)
-        if effect is not Effect.PURE:  # a rehearsal can go on only where nothing needs the result
-            skipped = "return 1," if catcher else "pass"
+        is_asked = options.is_required or subject.key in trace.plan[Decision.OBSERVE]
+        is_probe = call.fact is None and (is_pure or is_asked)
+        if not is_pure:  # a rehearsal can go on only where nothing needs the result
+            skipped = "return 1," if call.catcher else "pass"
             site.instead = "run.trap()" if unboxed.words or is_probe else skipped
-        if options.convert is not None:
-            converted = f"v = {convert}"
-            site.lines.append(
-                f"if not ({unboxed.test}): {converted}" if options.may_fit else converted
-            )
+            site.lines += [IfResultWritten("run.save(v)")] * bool(unboxed.words)
+        learn = f"run.learn({self._constant(subject)}, v, {{{listed}}}"
         if is_probe:
-            site.lines.append(f"{learn}{', watched' * (effect is Effect.PURE)})")
-        elif fact is not None and options.result is None and unboxed.test != "True":
+            site.lines.append(f"{learn}{', watched' * is_pure})")
+        elif call.fact is not None and options.result is None and unboxed.test != "True":
             site.lines.append(f"if not ({unboxed.test}): {learn}); run.trap()")
             site.may_restart = True
         site.lines += [f"{name} = {value}" for name, value in unboxed.variables]
-        if words:
-            site.lines.append(f"return {''.join(f'{w.expression}, ' for w in words)}")
+        if words := words + unboxed.words:
+            site.lines.append(f"return {''.join(f'{word.expression}, ' for word in words)}")
         if (state := STATE.get()) is not trace.guards.errstate:  # inside an `np.errstate`
             variable, state = self._constant(STATE), self._constant(state)
             head = [f"token = {variable}.set({state})", "try:"]
             site.lines[:] = [*head, *indented(site.lines), f"finally: {variable}.reset(token)"]
-        results = iter(self.sites.emit(site, label, [word.type for word in words]))
-        if catcher:
-            catcher(Term(next(results)) != 0, None)
-        if is_probe:
-            self._is_probing = True
-            # Only on results of NumPy and SciPy is any operation sure to be pure.
-            if (
-                effect is not Effect.PURE
-                or is_on_container
-                or trace.open_gradients
-                or options.is_required
-                or options.traps
-            ):
-                self.settle()
+        results = iter(self.sites.emit(site, subject.label, [word.type for word in words]))
+        if call.catcher:
+            call.catcher(Term(next(results)) != 0, None)
+        self._is_probing |= is_probe
+        # Only on results of NumPy and SciPy is any operation sure to be pure.
+        is_unsafe = options.is_required or options.traps or call.is_on_container
+        if is_probe and (is_unsafe or not is_pure or trace.open_gradients):
+            self.trap_if_probing()
         return unboxed.build(results)
 
     def _catching(self, lines: list[str], result: str) -> list[str]:
@@ -234,12 +281,12 @@ class HostCalls(Internal):
         caught = f"except BaseException as caught: {keep}(caught); return {result}"
         return ["try:", *indented(lines), f"except {own}: raise", caught]
 
-    def _handled_for(self, function: Any, kwargs: dict[str, Any], boxing: Boxing) -> str | None:
+    def _handled_for(self, call: _Call, boxing: Boxing) -> str | None:
         """The error whose handler is being traced, if the function asks Python for that."""
-        error = self._trace.flow.handled
+        error, function = self._trace.flow.handled, call.function
         asks = error is not None and (
             function is sys.exc_info
-            or "exc_info" in kwargs
+            or "exc_info" in call.arguments
             or getattr(function, "__name__", None) in ("exception", "print_exc", "format_exc")
         )
         return boxing.name(error) if asks else None
@@ -267,73 +314,52 @@ class HostCalls(Internal):
             return Reach.VOLATILE
         return Reach.OUTSIDE if isinstance(value, Proxy) else Reach.OWN
 
-    def _box(
-        self, boxing: Boxing, arguments: dict[Argument, Any], changed: set[Argument], effect: Effect
-    ) -> dict[Argument, str]:
-        """The name of each argument in the site. Those that are changed come first."""
-        is_opaque = effect is Effect.OPAQUE and not self._trace.open_gradients
-        names = {}
-        for name in sorted(arguments, key=lambda name: name not in changed):
-            boxing.writes, value = is_opaque or name in changed, arguments[name]
-            if (
-                name in changed
-                and type(value) is not TracedObject
-                and isinstance(value, CONTAINERS)
-            ):
-                keeping.keep(value, "Python changes")
-            names[name] = boxing.name(value)
-            for view in value.views if name in changed and type(value) is TracedObject else ():
-                boxing.lend_written(view)
-            if name in changed and type(value) is TracedObject and value.source is not None:
-                self._inputs.places.note_changed(self._inputs.original(value))
-        boxing.writes = is_opaque
-        return {name: names[name] for name in arguments}
+    def _undoing(self, call: _Call) -> tuple[list[str], list[str]]:
+        """The lines before and after a call that let a restart undo it."""
+        before, after = [], []
+        for value in map(call.arguments.get, call.subject.changes):
+            name = value.name if type(value) is TracedObject else self._inputs.source_of(value)
+            if not name or self._reach_of(value) is not Reach.OUTSIDE:
+                continue
+            if effects.is_instance(value, (list,)) and effects.only_adds(call.function):
+                before.append(f"length = len({name})")
+                after.append(f"run.note_grown({name}, length)")
+            else:
+                before.append(f"run.save({name})")
+        if call.fact is not None and call.fact.draws:
+            before.append(f"run.save({self._constant(GLOBAL_GENERATORS)})")
+        return [*map(ForRestart, before)], [*map(ForRestart, after)]
 
-    def _save(self, site: Site, function: Any, changed: list[Any], fact: Fact | None) -> None:
-        """Add the lines that let a restart undo a call."""
-        for value in changed:
-            is_object = type(value) is TracedObject
-            if self._reach_of(value) is Reach.OUTSIDE:
-                grows = (
-                    effects.is_instance(value, (list,))
-                    and isinstance(function, Method)
-                    and function.name in ("append", "extend")
-                )
-                name = value.name if is_object else self._inputs.source_of(value)
-                site.lines += [ForRestart(f"run.save{'_length' * grows}({name})")] * bool(name)
-        if fact is not None and fact.draws:
-            site.lines.append(ForRestart(f"run.save({self._constant(GLOBAL_GENERATORS)})"))
-
-    def _call_once(
-        self, site: Site, call: str, boxing: Boxing, effect: Effect, subject: Subject
-    ) -> None:
-        """Add the lines for a call that goes into the journal."""
-        objects = [
-            o.name for o in boxing.objects if effects.is_instance(o, (*GENERATORS, *CONTAINERS))
-        ]
-        changed = "".join(f"{name}, " for name in (*boxing.written, *objects))
-        copies = [name for _, name in boxing.copies] if effect is Effect.OPAQUE else []
-        if effect is Effect.REPORT:
-            changed = ""
-        if copies:
-            site.lines.append(f"saved = {self._constant(_containers_in)}({', '.join(copies)})")
-        self._opaque_calls += effect is Effect.OPAQUE
-        event = self._constant(Event(subject.label, effect is Effect.REPORT and self._depth > 0))
+    def _once(self, call: _Call, expression: str, boxing: Boxing) -> list[str]:
+        """The lines for a call that goes into the journal."""
+        subject, is_opaque = self._constant(call.subject), call.effect is Effect.OPAQUE
+        is_read = is_opaque and effects.only_reads(call.function)
+        holders = (
+            value.name
+            for value in boxing.objects
+            if effects.is_instance(value, (*GENERATORS, *CONTAINERS))
+            and not (value.cls is list and value.source)  # the watch sees that grow
+        )
+        changed = "".join(f"{name}, " for name in (*boxing.written, *holders)) * is_opaque
+        is_optional = is_read or (self._depth > 0 and not is_opaque)
+        event = self._constant(Event(call.subject.label, is_optional))
         lines = [
-            f"try: v = {call}",
+            f"try: v = {expression}",
             "except BaseException as error:",
             ForRestart(f" run.record({event}, None, error, {changed})"),
             " raise",
-            ForRestart(f"run.record({event}, v, None, {changed})"),
+            ForRestart(f"else: run.record({event}, v, None, {changed})"),
         ]
+        if is_opaque and not is_read:
+            self._opaque_calls += 1
+            lines = self.watch.around(lines, call.site, subject)
         if self._feedback.version:  # or else this trace follows no restart
             replay = f"if run.replays and run.has_made({event}): v = run.replay({changed})"
             lines = [replay, "else:", *indented(lines)]
-        site.lines += lines
-        if copies:
-            site.lines.append(
-                f"if saved.has_changed: {self._constant(_refuse_change)}({self._constant(subject)})"
-            )
+        if is_opaque and (copies := ", ".join(name for _, name in boxing.copies)):
+            check = f"if saved.has_changed: {self._constant(_refuse_change)}({subject})"
+            lines = [f"saved = {self._constant(_containers_in)}({copies})", *lines, check]
+        return lines
 
     def _follow_gradients(self, boxing: Boxing, makes_objects: bool) -> None:
         """Let a gradient see what may reach a result through objects, as if they were an array."""
@@ -348,7 +374,7 @@ class HostCalls(Internal):
 
     # Traps
 
-    def settle(self) -> None:
+    def trap_if_probing(self) -> None:
         """Stop at a trap, if the trace has gone on from a call that is unknown."""
         if self._is_probing:
             self._is_probing, self.sites.has_traps = False, True
@@ -357,13 +383,13 @@ class HostCalls(Internal):
 
     def find_class(self, value: TracedObject) -> NoReturn:
         """End the trace here, so that the next one knows the class."""
-        self.settle()
+        self.trap_if_probing()
         self._trace.plan.take(Decision.OBSERVE, [value.key])
         self._trace.retry()
 
     def before_gradient(self) -> None:
         """A gradient cannot give a shadow to a buffer of Python's, so it gets copies."""
-        self.settle()
+        self.trap_if_probing()
         if self._trace.plan.take(Decision.COPY_RESULTS, [None]) and self.sites.adopts:
             self._trace.retry()
 

@@ -87,6 +87,12 @@ def is_draw(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
     )
 
 
+def is_seeded(args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
+    """Whether a call that makes or seeds a generator takes nothing from the system."""
+    seeds = (*args[:1], *(kwargs.get(name) for name in ("seed", "entropy", "key", "bit_generator")))
+    return any(seed is not None for seed in seeds)
+
+
 def class_made_by(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> type | None:
     """The class of what a function of a random module is sure to give."""
     if function is not np.random.default_rng:
@@ -99,7 +105,8 @@ def class_made_by(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) ->
 def trace_function(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     """Trace a function of `np.random` that is no bound method, or give NotImplemented."""
     if function is np.random.seed:
-        options = Options(result=Constant(None), label="numpy.random.seed")
+        effect = effects.Effect.PURE if is_seeded(args, kwargs) else effects.Effect.OPAQUE
+        options = Options(effect, Constant(None), "numpy.random.seed")
         return current().host.call(_seed, (_object(GLOBAL_GENERATORS[0]), *args), kwargs, options)
     if function is np.random.ranf or function is np.random.sample:
         return trace_method(Method("random"), (_object(GLOBAL_GENERATORS[0]), *args), kwargs)
@@ -119,6 +126,8 @@ def trace_method(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> 
     bound.apply_defaults()
     _, *named = bound.arguments.items()
     given = {name: compacted(value) for name, value in named}
+    if function.name == "seed" and not is_seeded(args[1:], {"seed": kwargs.get("a"), **kwargs}):
+        return current().host.call(function, args, kwargs, Options(effects.Effect.OPAQUE))
     if any(type(leaf) is TracedObject for leaf in leaves_of(given)):
         return NotImplemented
     return kind(owner, function.name, args[1:], kwargs).trace(given)

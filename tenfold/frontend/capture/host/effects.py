@@ -8,7 +8,7 @@ from tenfold.frontend.capture.host.predictions import Argument
 from tenfold.frontend.capture.host.snapshots import GENERATORS
 from tenfold.frontend.capture.inputs.proxies import MUTATORS
 from tenfold.frontend.tracer.objects import TracedObject
-from tenfold.frontend.tracer.values import ARITHMETIC, Method
+from tenfold.frontend.tracer.values import ARITHMETIC, Method, Property
 
 
 class Effect(enum.Enum):
@@ -22,13 +22,18 @@ class Effect(enum.Enum):
     """It may do anything, and write to any operand. It must run once."""
 
 
-# The functions and methods of NumPy and SciPy that reach beyond the process's memory.
-_WITH_FILES = frozenset(
+# The functions and methods of NumPy and SciPy that use files, or change NumPy's settings.
+_REACHING_OUTSIDE = frozenset(
     {"load", "loadtxt", "genfromtxt", "fromfile", "fromregex", "memmap", "open_memmap", "load_npz"}
     | {"save", "savez", "savez_compressed", "savetxt", "tofile", "dump", "save_npz"}
-    | {"setbufsize", "seterrcall", "set_printoptions", "show_config"}
+    | {"setbufsize", "seterrcall", "printoptions", "set_printoptions", "show_config"}
 )
-_MODULES_WITH_FILES = ("scipy.io", "scipy.datasets", "numpy.lib._datasource", "numpy.lib._format")
+_MODULES_REACHING_OUTSIDE = (
+    "scipy.io",
+    "scipy.datasets",
+    "numpy.lib._datasource",
+    "numpy.lib._format",
+)
 
 _WRITE_FIRST = (
     *(operator.setitem, operator.delitem, setattr, delattr),
@@ -37,11 +42,21 @@ _WRITE_FIRST = (
 _WRITTEN_KEYWORDS = ("out", "output")
 
 
-def uses_files(function: Any) -> bool:
+def reaches_outside(function: Any) -> bool:
     name = function.name if isinstance(function, Method) else getattr(function, "__name__", None)
-    return name in _WITH_FILES or str(getattr(function, "__module__", "")).startswith(
-        _MODULES_WITH_FILES
+    return name in _REACHING_OUTSIDE or str(getattr(function, "__module__", "")).startswith(
+        _MODULES_REACHING_OUTSIDE
     )
+
+
+def only_adds(function: Any) -> bool:
+    return isinstance(function, Method) and function.name in ("append", "extend")
+
+
+def only_reads(function: Any) -> bool:
+    """Whether it asks a question of an object, which another trace may have no need to ask."""
+    questions = (bool, len, type, hasattr, isinstance, issubclass, operator.is_, str, repr, format)
+    return isinstance(function, Property) or any(function is other for other in questions)
 
 
 def is_instance(value: Any, kinds: tuple[type, ...]) -> bool:

@@ -13,15 +13,18 @@ import numpy as np
 from xdsl.dialects.builtin import i64
 
 from tenfold.errors import TenfoldError, TraceError
+from tenfold.frontend.capture.control_flow.containers import freeze
 from tenfold.frontend.capture.control_flow.raising import is_users
 from tenfold.frontend.capture.host import draws, effects
 from tenfold.frontend.capture.host.boxing import Boxing
 from tenfold.frontend.capture.host.calls import PLAIN, HostCalls, Options
 from tenfold.frontend.capture.host.effects import Effect
 from tenfold.frontend.capture.host.predictions import Constant, Number, Object
-from tenfold.frontend.capture.host.sites import Site
+from tenfold.frontend.capture.host.sites import ForRestart, Site
 from tenfold.frontend.capture.host.snapshots import CONTAINERS, GENERATORS
+from tenfold.frontend.capture.inputs import keeping
 from tenfold.frontend.capture.inputs.kinds import class_member
+from tenfold.frontend.capture.inputs.places import DELETED, Target, peek, write
 from tenfold.frontend.tracer.ir.terms import Term
 from tenfold.frontend.tracer.objects import BoundMethod, Reach, TracedObject
 from tenfold.frontend.tracer.plan import Decision, Fallback, When
@@ -164,6 +167,46 @@ class Host(HostCalls):
             self._trace.plan.take(Decision.CALL_ON_HOST, [self._library])
             self._trace.retry()
 
+    # State that opaque calls change
+
+    def load(self, target: Target, missing: Exception | None) -> Any:
+        """What a volatile place holds. If it may be missing, the error for that is given."""
+        place = self._place(target)
+        if missing is not None:
+            test = f"(lambda: {self._constant(peek)}({place}) is not {self._constant(DELETED)})"
+            options = Options(label="hasattr", callee=test, is_exact=True, is_required=True)
+            if not self.call(None, (), {}, options):
+                raise missing
+        callee = f"(lambda: {self._constant(peek)}({place}))"
+        options = Options(label=target.label, callee=callee, traps=True, gives_state=True)
+        return self.call(None, (), {}, options)
+
+    def store(self, target: Target, value: Any) -> None:
+        """Store into a volatile place at once."""
+        place, site = self._place(target), Site(self._trace.location)
+        self.trap_if_probing()
+        boxing = Boxing(self._trace, self._inputs, site, as_tensors=True, is_kept=True)
+        line = f"{self._constant(write)}({place}, {boxing.name(value)})"
+        site.lines += [ForRestart(f"run.save_place({place})"), line]
+        for copy, _ in boxing.copies:
+            if keeping.can_keep(copy):
+                keeping.keep(copy, "Python may change")
+            freeze(copy)
+        self.sites.emit(site, f"a store to {target.label}")
+
+    def _place(self, target: Target) -> str:
+        if self._trace.open_gradients:
+            self._trace.refuse(
+                f"`{target.label}` is changed by Python while a gradient is being taken",
+                "Pass its value to the differentiated function as an argument.",
+            )
+        return target.place(self._constant)
+
+    def note_input(self, array: Any) -> None:
+        """Mark a new input as written here, if an earlier opaque call can reach it."""
+        if self.watch.has_seen(array) and not self._trace.open_gradients:
+            self.call(id, (array,), {}, Options(Effect.OPAQUE, Number(int), "a written array"))
+
     # Run-time objects
 
     def copy_of(self, container: Any) -> Any:
@@ -247,7 +290,7 @@ class Host(HostCalls):
     def attribute(self, owner: TracedObject, name: str) -> Any:
         if owner.cls is None and owner.reach is not Reach.VOLATILE:
             is_method = inspect.ismethoddescriptor(getattr(np.ndarray, name, None))
-            if is_method and not effects.uses_files(Method(name)):
+            if is_method and not effects.reaches_outside(Method(name)):
                 return BoundMethod(owner, name)
         if name == "__class__":
             return self.class_of(owner)

@@ -197,6 +197,8 @@ class Feedback:
     def __init__(self) -> None:
         self._facts: dict[Hashable, Fact] = {}
         self._latest: dict[Hashable, Fact] = {}
+        self.volatile: dict[str, bool] = {}
+        """The places that an opaque call has changed, as in `Places`."""
         self.version = 0
         """Changes with each fact. A trace is for one version."""
 

@@ -1,7 +1,7 @@
 """One run of a program that has host calls, and its restart: the deoptimization of this JIT.
 
 When a result is not as predicted, the rest of the program is wrong for it. The run then ends, and
-the call is traced and run again from its start. Nobody can tell, because each effect so far is
+the call is traced and run again from its start. Each effect so far is
 
 * not made yet: stores into Python state wait for the end (`stores.py`);
 * undone: written arguments, generators and containers are saved before they change; or
@@ -23,6 +23,7 @@ from tenfold.errors import TraceError
 from tenfold.frontend.capture.host import snapshots
 from tenfold.frontend.capture.host.predictions import Argument, Fact, Feedback, observed
 from tenfold.frontend.capture.host.snapshots import GLOBAL_GENERATORS, Snapshot
+from tenfold.frontend.capture.inputs.places import DELETED, LENGTH, Access, peek, write
 from tenfold.frontend.interface import Restart
 from tenfold.frontend.tracer.locations import Location
 
@@ -53,7 +54,7 @@ class Event(NamedTuple):
 
     label: str
     is_optional: bool
-    """Whether it is a report by a library's function, which a later trace may call as a whole."""
+    """Whether another trace may do without it: a question, or a report from inside a library."""
 
 
 class _Entry(NamedTuple):
@@ -64,6 +65,8 @@ class _Entry(NamedTuple):
     """Of the operands that the call may have changed, and then of the `generators`."""
     generators: tuple[Any, ...]
     """Those that a restart puts back. The call may have drawn from them."""
+    changes: list[tuple[Access, Any, Any, Any]]
+    """The watched places that it has changed, each with its new value or its new items."""
 
 
 @dataclass
@@ -86,7 +89,7 @@ class Run:
 
     __slots__ = (
         *("_feedback", "_generators", "_handles", "_pinned", "_position", "_subject", "_undo"),
-        *("journal", "kept", "replays"),
+        *("_growth", "journal", "kept", "replays"),
     )
 
     def __init__(self, feedback: Feedback, journal: Journal | None) -> None:
@@ -96,6 +99,8 @@ class Run:
         self._subject: Subject | None = None
         """The latest call of which this run has learnt something."""
         self._generators: list[Any] = []
+        self._growth: dict[int, list[int]] = {}
+        """By a list's id, the start and the end of the latest items that it has gained."""
         self._pinned: dict[int, Any] = {}
         self._handles = 0
         self.kept: dict[int, tuple[Any, ...]] = {}
@@ -132,8 +137,9 @@ class Run:
             }
         if subject.is_required:
             if subject.key in (journal := self._journal()).replaced:
-                raise _unpredictable(
-                    subject, "another number of items each time that it is reached"
+                raise TraceError(
+                    f"{subject.location}: `{subject.label}` gives another number of items each "
+                    "time that it is reached. Use a `for` statement, or make an array of it."
                 )
             journal.replaced.add(subject.key)
         fact = Fact(result, frozenset(changes), None in changed)
@@ -161,27 +167,64 @@ class Run:
             undo = Snapshot(holder).restore if state is None else None
             self._undo[id(holder)] = undo or (lambda: snapshots.restore(holder, state))
 
-    def save_length(self, items: list[Any]) -> None:
-        """Save a list that is about to grow. A history may be too long to copy on every call."""
-        if (key := -id(items)) not in self._undo:
-            tail = slice(len(items), None)
-            self._undo[key] = lambda: items.__delitem__(tail)
+    def save_place(self, access: Access, owner: Any, key: Any) -> None:
+        self._save_value(access, owner, key, peek(access, owner, key))
+
+    def _save_value(self, access: Access, owner: Any, key: Any, old: Any) -> None:
+        self.on_restart((id(owner), key), lambda: write(access, owner, key, old))
+
+    def note_grown(self, items: list[Any], length: int) -> None:
+        """Note what a list has gained. A history may be too long to copy on every call."""
+        added = self._growth.get(id(items))
+        if added is None or added[1] != length:
+            span = added = self._growth[id(items)] = [length, length]
+            self.on_restart((id(items), id(span)), lambda: items.__delitem__(slice(*span)))
+        added[1] = len(items)
+
+    def adapt(self, subject: Subject, places: Any, before: Any, after: Any) -> None:
+        """Note how an opaque call has changed outside state. If that is news, the run ends."""
+        journal, known, is_news = self._journal(), self._feedback.volatile, False
+        for (access, owner, key, label), old, new in zip(places, before, after, strict=True):
+            if old is new or (access is LENGTH and old == new):
+                continue
+            if access is not LENGTH:
+                self._save_value(access, owner, key, old)
+            elif new > old:
+                self.note_grown(owner, old)
+            else:
+                journal.room = 0  # what it has taken out is lost
+            if journal.room > 0:
+                value = owner[old:] if access is LENGTH else new
+                journal.entries[self._position - 1].changes.append((access, owner, key, value))
+            may_lack = old is DELETED or new is DELETED
+            if label not in known or may_lack > known[label]:
+                known[label], is_news = may_lack, True
+                journal.reason = f"`{subject.label}` changes `{label}`, at {subject.location}"
+        if is_news:
+            self._feedback.version += 1
+            self._subject = subject
+            self.trap()
 
     # Skipping
 
     def record(self, event: Event, value: Any, error: BaseException | None, *changed: Any) -> None:
         journal = self.journal or self._journal()
         if journal.room > 0:
-            states = list(map(snapshots.state_of, (*changed, *self._generators)))
-            journal.entries.append(_Entry(event, value, error, states, tuple(self._generators)))
-            journal.room -= _ENTRY_BYTES + sum(
-                getattr(v, "nbytes", 0) for v in (value, *states) if v is not None
-            )
+            holders = (*changed, *self._generators)
+            states = list(map(snapshots.state_of, holders)) if holders else []
+            entry = _Entry(event, value, error, states, tuple(self._generators), [])
+            journal.entries.insert(self._position, entry)
+            self._position += 1
+            journal.room -= _ENTRY_BYTES
+            for kept in (value, *states) if states or value is not None else ():
+                journal.room -= kept.nbytes if type(kept) is np.ndarray else sys.getsizeof(kept)
 
     def has_made(self, event: Event) -> bool:
         """Whether an earlier run has made this call, so that it is the next to `replay`."""
         entries = self._journal().entries
         while self.replays and (made := entries[self._position].event).label != event.label:
+            if event.is_optional and not made.is_optional:
+                return False
             if not made.is_optional:
                 raise TraceError(
                     f"the call had to start over, and came to `{event.label}` where it had called "
@@ -193,11 +236,18 @@ class Run:
 
     def replay(self, *changed: Any) -> Any:
         entries = self._journal().entries
-        _, value, error, states, generators = entries[self._position]
+        _, value, error, states, generators, changes = entries[self._position]
         self._position += 1
         self.replays = self._position < len(entries)
         for holder, state in zip((*changed, *generators), states, strict=True):
             snapshots.restore(holder, state)
+        for access, owner, key, new in changes:
+            if access is LENGTH:
+                owner += new
+                self.note_grown(owner, len(owner) - len(new))
+            else:
+                self.save_place(access, owner, key)
+                write(access, owner, key, new)
         if error is not None:
             raise error
         return value
@@ -246,16 +296,10 @@ class Run:
         while journal.contexts:
             self.exit(journal.contexts[-1], error)
         if subject is not None and isinstance(error, Restart):
-            raise _unpredictable(
-                subject, "a new kind of result, too late in the call to start over"
+            raise TraceError(
+                f"the call is too far along to start over, but {journal.reason}. Later calls will "
+                "expect that."
             )
-
-
-def _unpredictable(subject: Subject, what: str) -> TraceError:
-    return TraceError(
-        f"{subject.location}: `{subject.label}` gives {what}. Convert its result to an array of "
-        "one dtype and rank, or make this call outside the compiled function."
-    )
 
 
 @dataclass(frozen=True)

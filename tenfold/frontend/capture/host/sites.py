@@ -43,6 +43,14 @@ class ForRestart(str):
     """A line that is left out if no restart can come after its site."""
 
 
+class IfResultWritten(ForRestart):
+    """One that is also left out unless the program writes to an array that its site gives."""
+
+
+class IfWatching(ForRestart):
+    """One that is also left out if there is no outside state to watch."""
+
+
 @dataclass
 class Site:
     """One function. The program passes its `scalars`, its `ins` and its `outs`, in that order."""
@@ -66,9 +74,12 @@ class Site:
         counts = {"n": len(self.scalars), "a": len(self.ins), "w": len(self.outs)}
         return [f"{letter}{n}" for letter, count in counts.items() for n in range(count)]
 
+    def drop(self, kind: type[ForRestart]) -> None:
+        self.lines[:] = [line for line in self.lines if type(line) is not kind]
+
     def definition(self, name: str, *, for_restart: bool = False) -> list[str]:
         head = [f"nonlocal {', '.join(self.assigned)}"] * bool(self.assigned)
-        lines = [line for line in self.lines if for_restart or type(line) is not ForRestart]
+        lines = [line for line in self.lines if for_restart or not isinstance(line, ForRestart)]
         return [f"def {name}({', '.join(self.parameters)}):", *indented([*head, *lines, "pass"])]
 
 
@@ -89,10 +100,10 @@ class Sites:
     """The sites of one trace."""
 
     def __init__(self, trace: Trace, feedback: Feedback) -> None:
-        self._trace, self._feedback = trace, feedback
+        self._trace, self.feedback = trace, feedback
+        self._version = feedback.version
         self._sites: list[Site] = []
-        self._ops: list[HostCallOp] = []
-        self._journaled: list[tuple[HostCallOp, Site]] = []
+        self._ops: dict[HostCallOp, Site] = {}
         self._address: Input | None = None
         self._variables = (f"p{n}" for n in itertools.count())
         self._lenders: list[Input] = []
@@ -101,6 +112,10 @@ class Sites:
         self.adopts = self.has_traps = self._is_drawing = False
         self._native: Native | None = None
         self._leases: dict[tuple[str, ...], int] = {}
+
+    @property
+    def is_outdated(self) -> bool:
+        return self._version != self.feedback.version
 
     def variable(self, site: Site) -> str:
         """A new variable for a run-time object, which this site assigns."""
@@ -115,8 +130,7 @@ class Sites:
         draw = self._as_draw(site) if self._is_drawing and types else None
         number, scalars = self._add(site), [self._address.value, *site.scalars]
         op = HostCallOp.of(printable(label), number, scalars, site.ins, site.outs, types, draw)
-        self._ops.append(trace.builder.insert(op))
-        self._journaled += [(op, site)] * (site.instead is not None)
+        self._ops[trace.builder.insert(op)] = site
         trace.operations += 1
         trace.may_raise = True
         trace.scope.reads.clear()
@@ -160,15 +174,15 @@ class Sites:
         self._lenders = [input for input in self._trace.inputs if input.value in lent]
         block = self._trace.outermost.block
         written = {o for op in block.ops for root in roots_written_by(op) for o in origins_of(root)}
-        for op, site in self._journaled:  # the journal is to give what the call gave
-            if not written.isdisjoint(op.results):
-                site.lines.insert(-1, ForRestart("run.save(v)"))
-        self._ops, self._journaled = [], []
-        if self._feedback.version or any(site.may_restart for site in self._sites):
+        for op, site in self._ops.items():
+            if written.isdisjoint(op.results):
+                site.drop(IfResultWritten)
+        self._ops.clear()
+        if self._version or any(site.may_restart for site in self._sites):
             version = AttributeOf(
-                self._trace.guards.root(self._feedback, "the host calls"), "version"
+                self._trace.guards.root(self.feedback, "the host calls"), "version"
             )
-            self._trace.guards.require(Matches(version, self._feedback.version))
+            self._trace.guards.require(Matches(version, self._version))
 
     def around(self, call: list[str], *, is_rehearsal: bool) -> list[str]:
         """The entry's lines, around those that call the program. A rehearsal is always undone."""
@@ -205,7 +219,7 @@ class Sites:
         if store is None and not any("run." in line for line in lines):
             handler = []
         else:
-            lines.insert(0, f"run = {constant(Run)}({constant(self._feedback)}, journal)")
+            lines.insert(0, f"run = {constant(Run)}({constant(self.feedback)}, journal)")
         if self.adopts and self._trace.placement.device == "cpu":
             variable, pool = map(constant, runtime().allocator)
             lines.append(f"token = {variable}.set({pool})")

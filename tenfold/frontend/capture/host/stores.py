@@ -17,8 +17,6 @@ from __future__ import annotations
 
 import operator
 from collections import deque
-from collections.abc import Callable
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -35,9 +33,9 @@ from tenfold.frontend.capture.inputs.places import (
     ATTRIBUTE,
     DELETED,
     ITEM,
-    Access,
     Place,
     is_unstored,
+    write,
 )
 from tenfold.frontend.capture.rebuilding import Rebuilder, is_identifier
 from tenfold.frontend.tracer.context import Internal
@@ -51,22 +49,6 @@ from tenfold.runtime.guards import Source
 _FIRST_CAPACITY = 32
 
 
-def write(access: Access, owner: Any, key: Any, value: Any) -> None:
-    if value is DELETED:
-        with suppress(AttributeError, KeyError):  # it may have been made in the same call
-            access.delete(owner, key)
-    elif not is_unstored(value):
-        access.set(owner, key, value)
-
-
-def _undoing(access: Access, owner: Any, key: Any) -> Callable[[], None]:
-    try:
-        old = access.get(owner, key)
-    except (AttributeError, LookupError, ValueError):
-        old = DELETED
-    return lambda: write(access, owner, key, old)
-
-
 def write_back(place: Place, rebuilder: Rebuilder) -> str:
     """The line that stores what a place holds now."""
     assert place.target is not None
@@ -76,13 +58,7 @@ def write_back(place: Place, rebuilder: Rebuilder) -> str:
             return f"{owner}[{key}] = {value}"
         if access is ATTRIBUTE and is_identifier(key):
             return f"{owner}.{key} = {value}"
-    return f"{rebuilder.constant(write)}({_place_of(place, rebuilder.constant)}, {value})"
-
-
-def _place_of(place: Place, constant: Callable[[Any], str]) -> str:
-    assert place.target is not None
-    access, owner, key, _ = place.target
-    return f"{constant(access)}, {owner}, {key if access is ITEM else constant(key)}"
+    return f"{rebuilder.constant(write)}({place.target.place(rebuilder.constant)}, {value})"
 
 
 class Checkpoints(Internal):
@@ -200,8 +176,9 @@ class Checkpoints(Internal):
             return []
         constant_ = self._trace.guards.constant
         saves = [
-            f"run.on_restart({cell}, {constant_(_undoing)}({_place_of(place, constant_)}))"
-            for place, cell in self._cells.items()
+            f"run.save_place({place.target.place(constant_)})"
+            for place in self._cells
+            if place.target
         ]
         return [
             f"mailbox = {constant_(np.zeros)}({self._capacity}, {constant_(INT)})",

@@ -83,6 +83,8 @@ class Unboxing:
         self._sites, self._site, self._key = sites, site, key
         self._reach, self._arguments = reach, arguments
         self._constant, self._choices = current().guards.constant, 0
+        self.adopts = True
+        """Whether the program may take over an array, and not leave it a run-time object."""
 
     def of(self, prediction: Prediction, value: str) -> Unboxed:
         match prediction:
@@ -92,6 +94,8 @@ class Unboxing:
                 return Unboxed(test, [], [], lambda _: constant)
             case Number():
                 return self._number(prediction.kind, value)
+            case Array() if not self.adopts:
+                return self.boxed(Object(prediction.kind), value)
             case Array():
                 return self._array(prediction, value)
             case Record():

@@ -206,6 +206,9 @@ class InputCapture(Internal):
     def attribute(self, owner: Any, source: Source, name: str) -> Any:
         return self.capture(getattr(owner, name), self.guards.attribute(source, name))
 
+    def arrays(self) -> list[TracedArray]:
+        return [v for v in self._captured.values() if type(v) is TracedArray and not v.is_scalar]
+
     def pin(self, value: Any) -> None:
         """Require an outside object to be this very one, as when it is a key."""
         if self.is_object(value):
@@ -348,7 +351,7 @@ class InputCapture(Internal):
             return self._run_time_object(array, source)
         else:
             traced = array_input(array, source)
-
+            current().host.note_input(traced)
             if kind is not np.ndarray:
                 self._subclassed[id(traced)] = (array, source)
                 self.subclasses.add(traced, array, source, replaced)

@@ -173,6 +173,12 @@ def is_unique(value: Any) -> bool:
     return issubclass(kind, _UNIQUE) or is_index_helper or is_marker or is_struct or is_routine
 
 
+def is_data(value: Any) -> bool:
+    """Whether it is anything but a module, a class or a function."""
+    is_code = callable(value) and (is_unique(value) or is_plain_builtin(value))
+    return not (is_code or type(value) is types.ModuleType or is_function_wrapper(value))
+
+
 def is_plain_builtin(value: Any) -> bool:
     """A function written in C, and not a method of some object with state."""
     if type(value) is not types.BuiltinFunctionType:

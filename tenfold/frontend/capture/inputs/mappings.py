@@ -10,6 +10,7 @@ from tenfold.frontend.capture.inputs import keeping, proxies
 from tenfold.frontend.capture.inputs.kinds import class_member, user_method
 from tenfold.frontend.capture.inputs.places import DELETED, ITEM, Identity, Target, is_unstored
 from tenfold.frontend.tracer.context import hooked
+from tenfold.frontend.tracer.trace import current
 from tenfold.frontend.tracer.values import Traced, concrete_leaves
 from tenfold.pytree import item_label, leaves_of
 from tenfold.runtime.guards import Contains, ItemsAre, Lacks
@@ -21,6 +22,7 @@ class LazyMapping(proxies.MappingProxy):
     def __init__(self, inputs: Any) -> None:
         """It takes the `InputCapture`."""
         self._inputs = inputs
+        self._added: set[Identity] = set()
 
     def _plain(self, key: Any) -> Any:
         with keeping.or_kept(self):
@@ -42,6 +44,10 @@ class LazyMapping(proxies.MappingProxy):
 
     def __contains__(self, key: object) -> bool:
         key, places = self._plain(key), self.tenfold_places
+        if isinstance(self.tenfold_original, dict):
+            target = places.used.setdefault(self._identity(key), self._target(key))
+            if places.volatile.get(target.label):
+                keeping.keep(self, "this asks for a key of")
         if (identity := self._identity(key)) not in places:
             places.note_loaded(identity)
             return self._had(key)
@@ -57,7 +63,9 @@ class LazyMapping(proxies.MappingProxy):
         with inputs.looking_up(original):
             # For a plain dict that has the key, fetching the item on each call is guard enough.
             is_plain = not hasattr(type(original), "__missing__") and key in original
-        if not is_plain and key not in self:
+        target = self._target(key) if isinstance(original, dict) else None
+        is_volatile = target is not None and target.label in self.tenfold_places.volatile
+        if not (is_plain or is_volatile) and key not in self:
             return self._missing(key)
 
         def fetch() -> Any:
@@ -66,7 +74,7 @@ class LazyMapping(proxies.MappingProxy):
             label = item_label(source.label, key)
             return inputs.capture(value, inputs.guards.item(source, inputs.key(key), label))
 
-        return self.tenfold_places.load(self._identity(key), fetch, KeyError(key))
+        return self.tenfold_places.load(self._identity(key), fetch, KeyError(key), target)
 
     def _missing(self, key: Any) -> Any:
         original = self.tenfold_original
@@ -83,7 +91,7 @@ class LazyMapping(proxies.MappingProxy):
         return value
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        original, source = self.tenfold_original, self.tenfold_source
+        original = self.tenfold_original
         # A key that changes would cost a trace for each value.
         is_varied = any(isinstance(leaf, Traced) and leaf.host for leaf in leaves_of(key))
         if (
@@ -93,8 +101,15 @@ class LazyMapping(proxies.MappingProxy):
         ):
             keeping.keep(self, "this changes")
         key = self._plain(key)
-        target = Target(ITEM, source, self._inputs.key(key), item_label(source.label, key))
-        self.tenfold_places.store(self._identity(key), target, value)
+        if current().is_in_flow and key not in original:  # the program decides the keys' order
+            self._added.add(self._identity(key))
+            if len(self._added) > 1:
+                keeping.keep(self, "this changes")
+        self.tenfold_places.store(self._identity(key), self._target(key), value)
+
+    def _target(self, key: Any) -> Target:
+        source = self.tenfold_source
+        return Target(ITEM, source, self._inputs.key(key), item_label(source.label, key))
 
     def get(self, key: Any, default: Any = None) -> Any:
         return self[key] if key in self else default  # noqa: SIM401

@@ -13,9 +13,11 @@ from __future__ import annotations
 import operator
 import types
 from collections.abc import Callable, Hashable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from tenfold.frontend.capture.inputs import kinds
 from tenfold.frontend.capture.specialization import SpecializationPolicy
 from tenfold.frontend.tracer.context import Internal
 from tenfold.frontend.tracer.plan import Decision
@@ -40,18 +42,43 @@ class Access(NamedTuple):
 ITEM = Access(operator.getitem, operator.setitem, operator.delitem)
 ATTRIBUTE = Access(getattr, setattr, delattr)
 OWN_ATTRIBUTE = Access(object.__getattribute__, object.__setattr__, object.__delattr__)
+# The length of a list, which is only ever watched.
+LENGTH = ITEM._replace(get=lambda items, _: len(items))
 
 Identity = tuple[int, Hashable]
 """The id of what holds a place, such as an object's `__dict__`, and its key there."""
 
 
 class Target(NamedTuple):
-    """Where each call is to make a store."""
+    """How each call reaches a place."""
 
     access: Access
     owner: Source
     key: Any
     label: str
+
+    def place(self, constant: Callable[[Any], str]) -> str:
+        """The access, the owner and the key, in generated code."""
+        key = self.key if self.access is ITEM else constant(self.key)
+        return f"{constant(self.access)}, {self.owner}, {key}"
+
+
+def peek(access: Access, owner: Any, key: Any) -> Any:
+    """What a place holds, or else `DELETED`."""
+    if access is ITEM and isinstance(owner, dict):
+        return dict.get(owner, key, DELETED)  # a defaultdict would add the key
+    try:
+        return access.get(owner, key)
+    except (AttributeError, LookupError, ValueError):
+        return DELETED
+
+
+def write(access: Access, owner: Any, key: Any, value: Any) -> None:
+    if value is DELETED:
+        with suppress(AttributeError, KeyError):  # it may have been made in the same call
+            access.delete(owner, key)
+    elif not is_unstored(value):
+        access.set(owner, key, value)
 
 
 class Place(Internal):
@@ -82,6 +109,9 @@ class OutsideCell(Internal):
     name: str
     source: Callable[[], Source]
 
+    def target(self) -> Target:
+        return Target(ATTRIBUTE, self.source(), "cell_contents", self.name)
+
 
 def is_unstored(value: Any) -> bool:
     return value is UNBOUND or value is UNSTORED
@@ -98,6 +128,10 @@ class Places(Internal):
         self._containers: dict[Source, Any] = {}
         self._changed: set[int] = set()
         self._inspected: set[int] = set()
+        self.used: dict[Identity, Target] = {}
+        """The places that an opaque call must watch (`host/watching.py`)."""
+        self.volatile: dict[str, bool] = {}
+        """The labels of those that one has changed, each with whether the place may be missing."""
 
     def prepare(self) -> None:
         """Add the places that loops and branches store into, which must exist before those do."""
@@ -115,8 +149,21 @@ class Places(Internal):
     def note_loaded(self, identity: Identity) -> None:
         self._loaded.setdefault(identity, None)
 
-    def load(self, identity: Identity, fetch: Callable[[], Any], missing: Exception) -> Any:
-        """What a place holds. `fetch` gives what it held before the call."""
+    def load(
+        self,
+        identity: Identity,
+        fetch: Callable[[], Any],
+        missing: Exception,
+        target: Target | None = None,
+    ) -> Any:
+        """What a place holds. `fetch` gives what it held before the call.
+
+        The `target` is needed if the place holds data, which an opaque call may change.
+        """
+        if target is not None:
+            self.used.setdefault(identity, target)
+            if target.label in self.volatile:
+                return current().host.load(target, missing if self.volatile[target.label] else None)
         if identity not in self:
             self.note_loaded(identity)  # even if it is missing
             self._loaded[identity] = value = fetch()
@@ -145,10 +192,15 @@ class Places(Internal):
             return cell.first
 
         missing = NameError(f"cannot access free variable {cell.name!r}", name=cell.name)
-        return self.load((id(cell.real), "cell_contents"), fetch, missing)
+        target = cell.target() if kinds.is_data(kinds.contents_of(cell.real)) else None
+        return self.load((id(cell.real), "cell_contents"), fetch, missing, target)
 
     def store(self, identity: Identity, target: Target, value: Any) -> None:
         trace, old = current(), self._loaded.get(identity, UNBOUND)
+        self.used.setdefault(identity, target)
+        if target.label in self.volatile:
+            trace.host.store(target, value)
+            return
         if identity not in self.by_identity:
             if value is old and old is not None:  # as after `self.w -= step`
                 return
@@ -168,10 +220,14 @@ class Places(Internal):
     def is_kept_in_python(self, container: Any, source: Source) -> bool:
         """Whether an outside container is. This notes it, for `guard_aliases`."""
         self._containers[source] = container
-        if id(container) in current().plan[Decision.KEEP_IN_PYTHON]:
+        label = f"len({source.label})"
+        if type(container) is list:
+            self.used.setdefault((id(container), LENGTH), Target(LENGTH, source, None, label))
+        if id(container) in current().plan[Decision.KEEP_IN_PYTHON] or label in self.volatile:
             self._policy.in_python |= {source.label}
         if is_kept := source.label in self._policy.in_python:
             self._changed.add(id(container))
+            self.volatile.setdefault(label, False)
             plan = current().plan[Decision.KEEP_IN_PYTHON]
             if (
                 id(container) not in plan

@@ -59,7 +59,13 @@ class _ListProxy(Proxy, list[Any]):
 
     def _load(self, index: int) -> Any:
         fetch = partial(list.__getitem__, self, index)
-        return self.tenfold_places.load((id(self.tenfold_original), index), fetch, IndexError())
+        target = self._target(index) if len(self) <= MAX_PLACES else None
+        identity = id(self.tenfold_original), index
+        return self.tenfold_places.load(identity, fetch, IndexError(), target)
+
+    def _target(self, index: int) -> Target:
+        source = self.tenfold_source
+        return Target(ITEM, source, index, item_label(source.label, index))
 
     def _position(self, key: Any, what: str) -> int:
         with keeping.or_kept(self):
@@ -78,9 +84,8 @@ class _ListProxy(Proxy, list[Any]):
         is_varied = isinstance(key, Traced) and (key.host is not None or len(self) > MAX_PLACES)
         if type(key) is slice or is_varied:
             change(self)
-        index, source = self._position(key, "assignment index"), self.tenfold_source
-        target = Target(ITEM, source, index, item_label(source.label, index))
-        self.tenfold_places.store((id(self.tenfold_original), index), target, value)
+        index = self._position(key, "assignment index")
+        self.tenfold_places.store((id(self.tenfold_original), index), self._target(index), value)
 
     def __iter__(self) -> Iterator[Any]:
         return map(self._load, range(len(self)))

@@ -330,6 +330,13 @@ def _assembled(bytecode: Bytecode, original: CodeType) -> CodeType:
     return bytecode.to_code(stacksize=depth, compute_exception_stack_depths=False)
 
 
+def nested_code(code: CodeType) -> Iterator[CodeType]:
+    """A code object, and those of all that is defined in it."""
+    yield code
+    for inner in code.co_consts:
+        yield from nested_code(inner) if type(inner) is CodeType else ()
+
+
 def is_raise(code: CodeType, offset: int) -> bool:
     return dis.opname[code.co_code[offset]] in ("RAISE_VARARGS", "RERAISE")
 
