@@ -3,6 +3,7 @@
 calls.py              calls; builds the hooks of an attempt, and hooks each function that it reaches
 stdlib.py             calls into NumPy and Python's library: which are pure, replaced or host calls
 reports.py            `print`, logging, warnings and clocks
+progress.py           a `tqdm` bar around a loop
 builtin_functions.py  `int`, `min`, `math.sqrt` and their like, on run-time scalars
 sequences.py          operators, methods and built-in functions on lists and tuples; `tolist`
 introspection.py      `copy`, `dataclasses` and class patterns

@@ -5,5 +5,6 @@ input_capture.py   turns an outside value into what the function sees, and guard
 ambient.py         state that Python and NumPy consult by themselves
 proxies.py         stand-ins for containers, with `mappings.py`; values that cannot be used at all
 places.py          the stores into all that, which the trace keeps to itself
+keeping.py         containers and objects whose changes it cannot follow, and so leaves to Python
 kinds.py           sorts objects by how they can be guarded
 """
