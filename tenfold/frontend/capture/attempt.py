@@ -24,6 +24,7 @@ from tenfold.frontend.capture.exceptions import traced_values_in
 from tenfold.frontend.capture.hooks.calls import REWRITER, PythonHooks
 from tenfold.frontend.capture.host.operations import Host
 from tenfold.frontend.capture.host.predictions import Feedback
+from tenfold.frontend.capture.inputs import keeping
 from tenfold.frontend.capture.inputs.input_capture import InputCapture
 from tenfold.frontend.capture.results import Results, TracedCall
 from tenfold.frontend.capture.specialization import SpecializationPolicy
@@ -116,6 +117,7 @@ class Attempt:
             if isinstance(self.error, NotStatic):
                 self.trace.refuse_size(self.error)
             refuse_changes_to_frozen()
+            keeping.refuse_changes_to_lent()
 
     def split_results(self) -> Results:
         """The program's results. After an error, they are the traced values in that."""
@@ -138,7 +140,8 @@ class Attempt:
         definitions = [*checkpoints.definitions(), *self._host.watch.definitions()]
         sites.finish(definitions, checkpoints.mailbox, home)
         inputs.ambient.guard_contexts()
-        module = trace.finish(results.references, results.dtypes, inputs.aliases(trace.inputs))
+        aliases = inputs.aliases([i for i in trace.inputs if i is not checkpoints.mailbox])
+        module = trace.finish(results.references, results.dtypes, aliases)
         inputs.forget()
         in_error = [] if self.error is None else self._value
         return TracedCall(trace, module, results, self.error, in_error, sites)

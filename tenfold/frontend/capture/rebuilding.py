@@ -21,7 +21,7 @@ from tenfold.frontend.capture.exceptions import exception_of, parts_of
 from tenfold.frontend.capture.inputs import kinds
 from tenfold.frontend.capture.inputs.input_capture import InputCapture
 from tenfold.frontend.capture.inputs.places import OutsideCell
-from tenfold.frontend.capture.inputs.proxies import Proxy
+from tenfold.frontend.capture.inputs.proxies import MUTATORS, Proxy
 from tenfold.frontend.capture.syntax.opcodes import assigns_free_variables, nested_code
 from tenfold.frontend.numpy.subclasses import like
 from tenfold.frontend.tracer import placeholders, tags
@@ -63,6 +63,8 @@ class Rebuilder:
         """Those that `lines` hold, and copy for each call."""
         self.copies: list[tuple[Any, str]] = []
         """The containers and records that could be changed, each with the name of its copy."""
+        self.has_mutators = False
+        """Whether a function among the values has a call such as `append`."""
         self._built: dict[int, tuple[Any, str | None]] = {}
 
     # What differs between results and operands
@@ -261,6 +263,7 @@ class Rebuilder:
                 f"`{code.co_name}` assigns a `nonlocal` variable, and so cannot be {self.DEED}",
                 "Keep that value in an array, or in an object from outside the compiled function.",
             )
+        self.has_mutators |= any(name in MUTATORS for c in nested_code(code) for name in c.co_names)
         contents = [kinds.contents_of(cells[name]) for name in code.co_freevars]
         contents = [
             self._inputs.places.cell_contents(c) if type(c) is OutsideCell else c for c in contents

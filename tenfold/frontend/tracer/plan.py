@@ -225,7 +225,9 @@ class Notes:
     frozen: list[tuple[Any, Structure, list[Any]]] = field(default_factory=list)
     """Those copies and their originals, none of which may change, each with its contents."""
     made: dict[int, tuple[Hashable, Any]] = field(default_factory=dict)
-    """By id, each container or library object that Python could make instead, and its arrival."""
+    """By id, each container or record that Python could make instead, and its arrival."""
+    lent: list[tuple[Any, list[Any]]] = field(default_factory=list)
+    """The containers and records of which Python holds a copy, each with its contents then."""
     sets_levels: bool = False
     """Whether the function has changed what `logging` lets through."""
     mixes_orders: bool = False

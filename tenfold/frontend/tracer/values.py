@@ -73,8 +73,7 @@ class Property(Internal):
 
 # The functions that need a plain value, and what a refusal calls each.
 ASKS_FOR_VALUES: dict[object, str] = {
-    bool: "testing its truth in a `match`, a generator, a comprehension's filter or a library, "
-    "or in code with no source,",
+    bool: "testing its truth in a `match`, a generator or a library, or in code with no source,",
     operator.index: "using a run-time int as an index of a list, an axis or a count",
     operator.contains: "`in`",
     hash: "using it as a key, or putting it in a set,",

@@ -36,7 +36,6 @@ from tenfold.frontend.numpy.composite.special import from_scipy
 from tenfold.frontend.numpy.library.calls import library_name
 from tenfold.frontend.tracer.context import Internal
 from tenfold.frontend.tracer.locations import (
-    is_installed_class,
     is_installed_function,
     is_user_class,
 )
@@ -202,10 +201,9 @@ class PythonHooks(Internal):
             return cls(*args, **kwargs)
         if cls.__new__ is object.__new__:
             instance = cls.__new__(cls)
-            if is_installed_class(cls):
-                if keeping.is_kept(arrival := self.flow.key_for(cls)):
-                    return self.library.for_real(cls)(*args, **kwargs)
-                keeping.note_made(instance, arrival)
+            if keeping.is_kept(arrival := self.flow.key_for(cls.__name__)):
+                return self.library.for_real(cls)(*args, **kwargs)
+            keeping.note_made(instance, arrival)
         else:
             instance = self._new(cls)(cls, *args, **kwargs)
         if init is not None and isinstance(instance, cls):

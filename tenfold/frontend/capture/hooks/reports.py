@@ -31,7 +31,9 @@ def report(inputs: InputCapture, function: Any, /, *args: Any, **kwargs: Any) ->
     location = None
     trace.notes.sets_levels |= name in ("setLevel", "basicConfig", "disable")
     is_logged = isinstance(logger, logging.Logger) and name in _LEVELS
-    if is_logged and not (trace.notes.sets_levels or ask(inputs, logger.isEnabledFor, _LEVELS[name])):
+    if is_logged and not (
+        trace.notes.sets_levels or ask(inputs, logger.isEnabledFor, _LEVELS[name])
+    ):
         trace.notes.shown.clear()
         trace.notes.formatted.clear()
         return None  # so that it costs a loop nothing

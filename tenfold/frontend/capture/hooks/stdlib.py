@@ -90,6 +90,7 @@ QUERIES = (
     *(logging.Logger.isEnabledFor, logging.Logger.getEffectiveLevel, logging.Logger.hasHandlers),
     *(logging.LoggerAdapter.isEnabledFor, logging.LoggerAdapter.getEffectiveLevel),
 )
+_KEEPABLE = (dict, set, collections.deque, types.SimpleNamespace)
 _TAKE_A_KEY = ("get", "pop", "setdefault", "add", "remove", "discard")
 # How each of these uses its arguments.
 USES = {
@@ -372,7 +373,7 @@ class StandardLibrary(Internal):
                     raise
                 return union.into(again, args, kwargs, function)
         result = unwrapped_leaves(result) if use is Use.COMPARISON else unwrapped(result)
-        if function is type(result) and issubclass(function, dict | set | collections.deque):
+        if function is type(result) and issubclass(function, _KEEPABLE):
             return keeping.made(result)
         return sequences.noted(member, given, kwargs, result)
 

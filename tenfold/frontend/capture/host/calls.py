@@ -14,7 +14,7 @@ from __future__ import annotations
 import functools
 import sys
 import types
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
@@ -24,7 +24,6 @@ from xdsl.ir import SSAValue
 
 from tenfold.dialect.layout import Layout
 from tenfold.errors import TenfoldError, TraceError
-from tenfold.frontend.capture.control_flow.containers import freeze
 from tenfold.frontend.capture.host import effects
 from tenfold.frontend.capture.host.boxing import Boxing
 from tenfold.frontend.capture.host.effects import Effect
@@ -53,7 +52,7 @@ from tenfold.frontend.interface import Restart
 from tenfold.frontend.tracer.arrays import TracedArray
 from tenfold.frontend.tracer.context import Internal
 from tenfold.frontend.tracer.ir.terms import Term
-from tenfold.frontend.tracer.locations import Location
+from tenfold.frontend.tracer.locations import Location, is_installed_class
 from tenfold.frontend.tracer.objects import BoundMethod, Reach, TracedObject
 from tenfold.frontend.tracer.plan import Decision, Trap
 from tenfold.frontend.tracer.trace import Trace
@@ -211,10 +210,13 @@ class HostCalls(Internal):
             expression = f"{callee}({', '.join(names.values())})"
         else:
             expression = boxing.call(call.function, names)
-        for value, _ in boxing.copies if boxing.is_kept else ():
-            if (call.is_on_container or kinds.is_record(value)) and keeping.can_keep(value):
-                keeping.keep(value, "Python may change")
-            freeze(value)
+        copies = [value for value, _ in boxing.copies]
+        if fact is not None and fact.gives_operands and copies:
+            keeping.keep(
+                next(filter(keeping.can_keep, copies[::-1]), copies[0]), "Python gives back"
+            )
+        if boxing.is_kept:
+            self._hand_over(copies, may_change=call.is_on_container or boxing.has_mutators)
         handled = self._handled_for(call, boxing)
         self._follow_gradients(boxing, bool(changed) or fact is None or has_objects(fact.result))
         sees_state = boxing.outside or any(value.reach for value in boxing.objects)
@@ -275,6 +277,15 @@ class HostCalls(Internal):
             self.trap_if_probing()
         return unboxed.build(results)
 
+    def _hand_over(self, copies: Iterable[Any], *, may_change: bool = True) -> None:
+        """Python gets copies of these for good. It must keep those that it may change."""
+        for value in copies:
+            is_library_object = kinds.is_record(value) and is_installed_class(type(value))
+            is_container = not kinds.is_record(value)
+            if (is_library_object or (may_change and is_container)) and keeping.can_keep(value):
+                keeping.keep(value, "Python may change")
+            keeping.lend(value)
+
     def _catching(self, lines: list[str], result: str) -> list[str]:
         """These lines, with an error kept for a handler, and this result given instead."""
         own, keep = self._constant((TenfoldError, Restart)), self._constant(keep_error)
@@ -305,11 +316,11 @@ class HostCalls(Internal):
         if kind is types.MethodType:
             return max(self._reach_of(value.__func__), self._reach_of(value.__self__))
         if isinstance(value, Traced | Internal | type) or kinds.is_numerical(value):
-            return (
-                Reach.OUTSIDE
-                if self._inputs.is_object(value) and kind is not types.FunctionType
-                else Reach.OWN
-            )
+            if kind is types.FunctionType or not self._inputs.is_object(value):
+                return Reach.OWN
+            # A solver or a sampler has a state. One such as `scipy.stats.norm` has none.
+            members = vars(sys.modules[kind.__module__]).values()
+            return Reach.OUTSIDE if any(value is m for m in members) else Reach.VOLATILE
         if kinds.leads_to_user_function(value) or kinds.is_record(value) or kind is np.vectorize:
             return Reach.VOLATILE
         return Reach.OUTSIDE if isinstance(value, Proxy) else Reach.OWN
@@ -342,7 +353,7 @@ class HostCalls(Internal):
         )
         changed = "".join(f"{name}, " for name in (*boxing.written, *holders)) * is_opaque
         is_optional = is_read or (self._depth > 0 and not is_opaque)
-        event = self._constant(Event(call.subject.label, is_optional))
+        event = self._constant(Event(call.subject.label, call.site.location, is_optional))
         lines = [
             f"try: v = {expression}",
             "except BaseException as error:",

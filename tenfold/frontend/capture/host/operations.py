@@ -13,7 +13,6 @@ import numpy as np
 from xdsl.dialects.builtin import i64
 
 from tenfold.errors import TenfoldError, TraceError
-from tenfold.frontend.capture.control_flow.containers import freeze
 from tenfold.frontend.capture.control_flow.raising import is_users
 from tenfold.frontend.capture.host import draws, effects
 from tenfold.frontend.capture.host.boxing import Boxing
@@ -22,13 +21,13 @@ from tenfold.frontend.capture.host.effects import Effect
 from tenfold.frontend.capture.host.predictions import Constant, Number, Object
 from tenfold.frontend.capture.host.sites import ForRestart, Site
 from tenfold.frontend.capture.host.snapshots import CONTAINERS, GENERATORS
-from tenfold.frontend.capture.inputs import keeping
 from tenfold.frontend.capture.inputs.kinds import class_member
 from tenfold.frontend.capture.inputs.places import DELETED, Target, peek, write
 from tenfold.frontend.tracer.ir.terms import Term
 from tenfold.frontend.tracer.objects import BoundMethod, Reach, TracedObject
-from tenfold.frontend.tracer.plan import Decision, Fallback, When
+from tenfold.frontend.tracer.plan import Decision, Fallback, Trap, When
 from tenfold.frontend.tracer.values import Method, Property, TracedBool, name_of
+from tenfold.pytree import leaves_of
 from tenfold.runtime.host_calls import take_error
 
 # What Python calls from C, and takes only a plain answer from.
@@ -129,8 +128,9 @@ class Host(HostCalls):
     ) -> Any:
         """Call a function of another installed package. Python runs it if all else has failed.
 
-        That choice is gone once the program has run an effect of it. So one with effects and no
-        loop, such as a check of arguments inside `warnings.catch_warnings`, goes to Python at once.
+        That choice is gone once the program has run an effect of it, and each trap in it costs a
+        trace. So one that has either, and no loop, goes to Python at once: it is most likely a
+        check of arguments.
         """
         trace = self._trace
         if trace.open_gradients:
@@ -139,9 +139,13 @@ class Host(HostCalls):
         if plan[Decision.CALL_ON_HOST].get(key):
             return self._call_in_place_of(key, function, args, kwargs, Options(Effect.OPAQUE))
         calls, loops, refusal = self._opaque_calls, len(trace.flow.slicer.loops), trace.refusal
+        was_probing, is_futile = self._is_probing, False
         self._depth += 1
         try:
             return traced(*args, **kwargs)
+        except Trap:
+            is_futile = not was_probing
+            raise
         except Exception as error:  # or it has met a traced value where it wanted a real one
             if refusal is None:
                 fallback = Fallback(Decision.CALL_ON_HOST, key, When.LAST)
@@ -149,8 +153,9 @@ class Host(HostCalls):
             raise
         finally:
             self._depth -= 1
-            is_futile = self._opaque_calls > calls and len(trace.flow.slicer.loops) == loops
-            if is_futile and plan.take(Decision.CALL_ON_HOST, [key]):
+            is_futile |= self._opaque_calls > calls
+            has_loops = len(trace.flow.slicer.loops) > loops
+            if is_futile and not has_loops and plan.take(Decision.CALL_ON_HOST, [key]):
                 trace.retry()
 
     def _call_in_place_of(self, key: Hashable, *call: Any) -> Any:
@@ -188,10 +193,7 @@ class Host(HostCalls):
         boxing = Boxing(self._trace, self._inputs, site, as_tensors=True, is_kept=True)
         line = f"{self._constant(write)}({place}, {boxing.name(value)})"
         site.lines += [ForRestart(f"run.save_place({place})"), line]
-        for copy, _ in boxing.copies:
-            if keeping.can_keep(copy):
-                keeping.keep(copy, "Python may change")
-            freeze(copy)
+        self._hand_over(copy for copy, _ in boxing.copies)
         self.sites.emit(site, f"a store to {target.label}")
 
     def _place(self, target: Target) -> str:
@@ -211,8 +213,15 @@ class Host(HostCalls):
 
     def copy_of(self, container: Any) -> Any:
         """A run-time object with the items of a new container."""
-        options = Options(result=Object(type(container)), label=type(container).__name__)
-        return self.call(Method("copy"), (container,), {}, options)
+        site = Site(self._trace.location)
+        boxing = Boxing(self._trace, self._inputs, site, as_tensors=True, is_kept=True)
+        value, name = boxing.name(container), self.sites.variable(site)
+        site.lines.append(f"{name} = {value}")
+        self._hand_over(copy for copy, _ in boxing.copies if copy is not container)
+        self._follow_gradients(boxing, makes_objects=True)
+        self.sites.emit(site, type(container).__name__)
+        reach = max(map(self._reach_of, leaves_of(container)), default=Reach.OWN)
+        return TracedObject(name, type(container), reach)
 
     def operate(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Apply any function, method or operator that has a run-time object among its operands."""

@@ -17,7 +17,8 @@ import numpy as np
 
 from tenfold.dialect.layout import Layout
 from tenfold.dialect.types import is_supported
-from tenfold.frontend.capture.host.snapshots import reachable
+from tenfold.frontend.capture.host.snapshots import CONTAINERS, reachable
+from tenfold.frontend.capture.inputs.kinds import is_record
 from tenfold.frontend.tracer.encoded import is_encoded
 from tenfold.frontend.tracer.scalar_kinds import DTYPES, is_huge
 from tenfold.runtime.guards import same
@@ -135,6 +136,12 @@ def _arrays_in(value: Any) -> list[np.ndarray]:
     return [part for part in parts if isinstance(part, np.ndarray)]
 
 
+def gives_operands(value: Any, arguments: Mapping[Argument, Any]) -> bool:
+    parts = (p for p in reachable(value) if isinstance(p, CONTAINERS) or is_record(p))
+    own = set(map(id, parts))
+    return bool(own) and not own.isdisjoint(map(id, reachable(list(arguments.values()))))
+
+
 def join(old: Prediction, new: Prediction) -> Prediction:
     """The least prediction that covers both."""
     options = list(old.options if isinstance(old, Either) else [old])
@@ -189,6 +196,8 @@ class Fact:
     """The arguments that it writes to."""
     draws: bool = False
     """Whether it uses the global generators."""
+    gives_operands: bool = False
+    """Whether its result has a container or a record of its arguments', as that of `max` may."""
 
 
 class Feedback:
@@ -211,6 +220,7 @@ class Feedback:
             result = (
                 fact.result if replaces or key not in self._facts else join(old.result, fact.result)
             )
-            fact = Fact(result, old.changes | fact.changes, old.draws or fact.draws)
+            gives = old.gives_operands or fact.gives_operands
+            fact = Fact(result, old.changes | fact.changes, old.draws or fact.draws, gives)
         self._facts[key] = self._latest[key[0]] = fact
         self.version += 1

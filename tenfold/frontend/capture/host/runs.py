@@ -21,7 +21,13 @@ import numpy as np
 
 from tenfold.errors import TraceError
 from tenfold.frontend.capture.host import snapshots
-from tenfold.frontend.capture.host.predictions import Argument, Fact, Feedback, observed
+from tenfold.frontend.capture.host.predictions import (
+    Argument,
+    Fact,
+    Feedback,
+    gives_operands,
+    observed,
+)
 from tenfold.frontend.capture.host.snapshots import GLOBAL_GENERATORS, Snapshot
 from tenfold.frontend.capture.inputs.places import DELETED, LENGTH, Access, peek, write
 from tenfold.frontend.interface import Restart
@@ -53,6 +59,7 @@ class Event(NamedTuple):
     """What tells one call in a journal from another."""
 
     label: str
+    location: Location
     is_optional: bool
     """Whether another trace may do without it: a question, or a report from inside a library."""
 
@@ -142,7 +149,7 @@ class Run:
                     "time that it is reached. Use a `for` statement, or make an array of it."
                 )
             journal.replaced.add(subject.key)
-        fact = Fact(result, frozenset(changes), None in changed)
+        fact = Fact(result, frozenset(changes), None in changed, gives_operands(value, arguments))
         self._feedback.learn(subject.key, fact, replaces=subject.is_required)
         self._subject = subject
         self._journal().reason = f"it has seen what `{subject.label}` gives, at {subject.location}"
@@ -227,8 +234,9 @@ class Run:
                 return False
             if not made.is_optional:
                 raise TraceError(
-                    f"the call had to start over, and came to `{event.label}` where it had called "
-                    f"`{made.label}`. Make those calls outside the compiled function."
+                    f"{event.location}: the call had to start over, and came to `{event.label}` "
+                    f"where it had called `{made.label}`. Make those calls outside the "
+                    "compiled function."
                 )
             del entries[self._position]
             self.replays = self._position < len(entries)

@@ -96,6 +96,8 @@ def reachable(root: Any) -> Iterator[Any]:
             parts = list(value.values())
         elif isinstance(value, list | tuple | deque):
             parts = list(value)
+        elif isinstance(value, np.ndarray) and value.dtype == object:
+            parts = list(value.flat)
         else:
             parts = []
         if type(value).__dictoffset__ and not isinstance(value, _LEAVES):

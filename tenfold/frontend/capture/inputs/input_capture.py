@@ -39,6 +39,7 @@ from tenfold.frontend.capture.inputs.kinds import (
     is_unique,
     is_user_function,
     keeps_state_in_attributes,
+    package_of,
     reach_of_class,
     replaced_members,
     why_not_followed,
@@ -305,8 +306,9 @@ class InputCapture(Internal):
         return self._run_time_object(value, source)
 
     def _run_time_object(self, value: Any, source: Source) -> TracedObject:
-        # An iterator cannot be put back, whatever it runs over.
-        is_volatile = hasattr(type(value), "__next__") or reach_of_class(type(value))
+        # An iterator cannot be put back, nor can what SciPy keeps in C.
+        has_state = package_of(value) == "scipy" and not is_foreign_array(value)
+        is_volatile = has_state or hasattr(type(value), "__next__") or reach_of_class(type(value))
         traced = TracedObject(source, type(value), Reach.VOLATILE if is_volatile else Reach.OUTSIDE)
         traced.source, self._converted[id(traced)] = source, value
         return traced

@@ -1,14 +1,18 @@
 """Containers and objects that are *kept in Python*, since the trace cannot follow their changes.
 
 From the next attempt on, such a one is a run-time object, and each use of it is a host call. One
+import operator
+from tenfold.frontend.capture.inputs.kinds import attributes_of, is_record
 from outside is found again by its id. One that the function makes is found by the arrival at the
 expression that makes it, where nothing else can hold it yet.
 """
 
+import operator
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager, nullcontext
 from typing import Any, NoReturn
 
+from tenfold.frontend.capture.inputs.kinds import attributes_of, is_record
 from tenfold.frontend.tracer.plan import Decision, When
 from tenfold.frontend.tracer.trace import current, refuse
 from tenfold.frontend.tracer.values import Traced
@@ -71,3 +75,21 @@ def require_plain_key(container: Any, key: Any) -> None:
     if is_hashed and any(isinstance(v, Traced) and not v.has_value for v in leaves_of(key)):
         with or_kept(container):
             hash(key)
+
+
+def lend(value: Any) -> None:
+    """Note that Python holds a copy of it, which its later changes would not reach."""
+    current().notes.lent.append((value, _contents_of(value)))
+
+
+def refuse_changes_to_lent() -> None:
+    for value, then in current().notes.lent:
+        now = _contents_of(value)
+        if len(now) != len(then) or not all(map(operator.is_, now, then)):
+            keep(value, "after passing it to Python, this changes")
+
+
+def _contents_of(value: Any) -> list[Any]:
+    if isinstance(value, dict):
+        return [*value, *value.values()]
+    return [item for _, item in attributes_of(value)] if is_record(value) else list(value)
