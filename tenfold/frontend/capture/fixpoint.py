@@ -123,6 +123,8 @@ class _Fixpoint:
 
     def run(self, call: PythonCall, policy: SpecializationPolicy) -> TracedCall:
         plan = self._plan
+        if call.feedback is not None:  # a restart need not find these out again
+            plan[Decision.CALL_ON_HOST].update(call.feedback.on_host)
         while True:
             if plan.has_decided:
                 self._findings.invariants.clear()
@@ -138,6 +140,8 @@ class _Fixpoint:
                     if self._accepts_run(attempt.flow, attempt.error):
                         results = attempt.split_results()
                         if self._accepts_results(attempt.flow, results):
+                            if call.feedback is not None:
+                                call.feedback.on_host.update(plan[Decision.CALL_ON_HOST])
                             return attempt.finish(results)
                 except TraceError as refusal:
                     if not self._can_avoid(attempt.trace.refusal or refusal, attempt.flow):

@@ -29,7 +29,7 @@ from tenfold.frontend.capture.host.predictions import (
     observed,
 )
 from tenfold.frontend.capture.host.snapshots import GLOBAL_GENERATORS, Snapshot
-from tenfold.frontend.capture.inputs.places import DELETED, LENGTH, Access, peek, write
+from tenfold.frontend.capture.inputs.places import DELETED, ITEM, LENGTH, Access, peek, write
 from tenfold.frontend.interface import Restart
 from tenfold.frontend.tracer.locations import Location
 
@@ -194,15 +194,20 @@ class Run:
         for (access, owner, key, label), old, new in zip(places, before, after, strict=True):
             if old is new or (access is LENGTH and old == new):
                 continue
+            changes = [(access, owner, key, new)]
             if access is not LENGTH:
                 self._save_value(access, owner, key, old)
-            elif new > old:
-                self.note_grown(owner, old)
-            else:
+            elif new < old:
                 journal.room = 0  # what it has taken out is lost
+            elif isinstance(owner, list):
+                self.note_grown(owner, old)
+                changes = [(access, owner, key, owner[old:])]
+            else:
+                changes = [(ITEM, owner, *item) for item in list(owner.items())[old:]]
+                for _, _, added, _ in changes:
+                    self._save_value(ITEM, owner, added, DELETED)
             if journal.room > 0:
-                value = owner[old:] if access is LENGTH else new
-                journal.entries[self._position - 1].changes.append((access, owner, key, value))
+                journal.entries[self._position - 1].changes.extend(changes)
             may_lack = old is DELETED or new is DELETED
             if label not in known or may_lack > known[label]:
                 known[label], is_news = may_lack, True

@@ -130,6 +130,8 @@ class LazyMapping(proxies.MappingProxy):
         keys = tuple(original)
         self._inputs.guards.require(ItemsAre(self.tenfold_source, keys))
         self._inputs.hold(keys)
+        if isinstance(original, dict):
+            places.watch_length(original, self.tenfold_source)
         stored = [key for holder, key in places.in_order() if holder == id(original)]
         if any(type(key) is tuple and key[:1] == (id,) for key in stored):
             keeping.keep(self, "this steps through")

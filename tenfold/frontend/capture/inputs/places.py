@@ -42,7 +42,7 @@ class Access(NamedTuple):
 ITEM = Access(operator.getitem, operator.setitem, operator.delitem)
 ATTRIBUTE = Access(getattr, setattr, delattr)
 OWN_ATTRIBUTE = Access(object.__getattribute__, object.__setattr__, object.__delattr__)
-# The length of a list, which is only ever watched.
+# The length of a list or a dict, which is only ever watched.
 LENGTH = ITEM._replace(get=lambda items, _: len(items))
 
 Identity = tuple[int, Hashable]
@@ -221,8 +221,8 @@ class Places(Internal):
         """Whether an outside container is. This notes it, for `guard_aliases`."""
         self._containers[source] = container
         label = f"len({source.label})"
-        if type(container) is list:
-            self.used.setdefault((id(container), LENGTH), Target(LENGTH, source, None, label))
+        if type(container) is list or label in self.volatile:
+            self.watch_length(container, source)
         if id(container) in current().plan[Decision.KEEP_IN_PYTHON] or label in self.volatile:
             self._policy.in_python |= {source.label}
         if is_kept := source.label in self._policy.in_python:
@@ -236,6 +236,10 @@ class Places(Internal):
                 current().plan.has_decided = True  # it has been captured under another name
             plan[id(container)] = True
         return is_kept
+
+    def watch_length(self, container: Any, source: Source) -> None:
+        target = Target(LENGTH, source, None, f"len({source.label})")
+        self.used.setdefault((id(container), LENGTH), target)
 
     def may_inspect(self, original: Any) -> bool:
         """Whether guards may read the attributes of a run-time object from outside."""
