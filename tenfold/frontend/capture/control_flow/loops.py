@@ -47,6 +47,8 @@ MAX_SHORT_TRIPS, MAX_COPIES = 4, 16
 
 # The size of the whole is foretold from this many iterations.
 _SAMPLE_TRIPS = 16
+# That may be twice too high, as for a triangle, unless this many in a row have had one size.
+_EVEN_TRIPS = 256
 
 # Against a budget, an iteration counts as this many operations even if it has none.
 _TRIP_COST = 4
@@ -275,22 +277,28 @@ class _Unrolling:
         self._trips, self._first, self._last = 0, trace.operations, trace.operations
         self._first_step, self.note = trace.steps, Unrolled(trace.location, site)
         trace.notes.unrolled.append(self.note)
+        self._size = self._streak = 0
+        """The operations of the latest trip, and how many trips in a row have had as many."""
         is_needed = site in trace.plan[Decision.UNROLL]
         self._budget = None if is_needed else trace.plan[Decision.TRY_UNROLLING].get(site)
 
     def count_trip(self) -> None:
         trace, spent = self._trace, self._spent
         self._trips += 1
-        spent[self._site] += trace.operations - self._last + _TRIP_COST
-        self._last = trace.operations
+        size, self._last = trace.operations - self._last, trace.operations
+        spent[self._site] += size + _TRIP_COST
+        self._size, self._streak = size, self._streak + 1 if size == self._size else 1
         left = (self.length or 0) - self._trips if self._trips >= _SAMPLE_TRIPS else 0
         foretold = left * (self._last - self._first) // self._trips
         if self._budget and spent[self._site] + foretold > self._budget:
             self.give_up()
-        if trace.operations + foretold > 2 * MAX_OPERATIONS:
+        is_sure = self._site.stop is None  # no `break` or `return` can cut it short
+        is_even = is_sure and self._streak >= _EVEN_TRIPS
+        if trace.operations + foretold > 2 * MAX_OPERATIONS or (
+            is_even and trace.operations + left * size > MAX_OPERATIONS
+        ):
             trace.refuse_too_large()
         trace.steps += 1
-        is_sure = self._site.stop is None  # no `break` or `return` can cut it short
         steps_left = is_sure * left * (trace.steps - self._first_step) // self._trips
         at_least = trace.steps + is_sure * max(left, 0)
         if at_least > MAX_STEPS or trace.steps + steps_left > 2 * MAX_STEPS:
