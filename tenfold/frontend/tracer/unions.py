@@ -129,6 +129,10 @@ class TracedUnion(ArrayLike):
         """What `use` gives for the option that holds. It may change what `roots` lead to."""
         if self.is_optional:
             return self._each_of_optional(use, roots)
+        return self.branch(use, roots)
+
+    def branch(self, use: Callable[[Any], Any], roots: Any = None) -> Any:
+        """`each` for a use that can take None, so that the plan never speculates on it."""
         flow = current().flow
 
         def from_option(number: int) -> Any:

@@ -183,7 +183,7 @@ class Places(Internal):
                 "when it runs",
                 "Give it a value before the call, such as None.",
             )
-        return place.value.each(lambda option: old if is_unstored(option) else option)
+        return place.value.branch(lambda option: old if is_unstored(option) else option)
 
     def cell_contents(self, cell: OutsideCell) -> Any:
         def fetch() -> Any:
