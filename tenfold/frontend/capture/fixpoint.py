@@ -223,9 +223,9 @@ class _Fixpoint:
     def _for_user(self, refusal: TraceError) -> BaseException:
         """The error to show. If unrolling has failed too, that is the reason why it was tried."""
         error, reason, note = self._hidden or refusal, self._plan.reason_to_unroll, ""
-        if self._hidden is None and reason and isinstance(refusal, TooLarge | Unbounded):
+        if reason and isinstance(error, TooLarge | Unbounded):
+            note = _TOO_LARGE_TO_UNROLL if isinstance(error, TooLarge) else ""
             error = reason
-            note = _TOO_LARGE_TO_UNROLL if isinstance(refusal, TooLarge) else ""
         first, newline, quoted = str(error).partition("\n")
         kind = TraceError if isinstance(error, Refusal) else type(error)  # which holds no IR
         return kind(first + note + newline + quoted).with_traceback(error.__traceback__)
