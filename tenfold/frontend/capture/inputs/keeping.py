@@ -1,8 +1,6 @@
 """Containers and objects that are *kept in Python*, since the trace cannot follow their changes.
 
 From the next attempt on, such a one is a run-time object, and each use of it is a host call. One
-import operator
-from tenfold.frontend.capture.inputs.kinds import attributes_of, is_record
 from outside is found again by its id. One that the function makes is found by the arrival at the
 expression that makes it, where nothing else can hold it yet.
 """
