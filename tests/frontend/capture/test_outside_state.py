@@ -15,7 +15,8 @@ import typing
 
 import numpy as np
 import pytest
-from comparing import assert_same, refusal, sample
+from comparing import assert_same, sample
+from effects import agree
 
 import tenfold
 
@@ -343,12 +344,44 @@ def test_a_cached_property_is_computed_at_its_first_use(function):
     assert compiled.cache_info().traces <= 2
 
 
-def test_a_cached_property_of_written_data_is_refused_under_a_run_time_condition():
+def test_a_cached_property_of_written_data_under_a_run_time_condition():
     def function(model, x):
         model.w += x
         return model.total if x[0] > 0 else x[0]
 
-    assert "cached property `model.total`" in refusal(function, Model(), X)
+    def program(jit):
+        f, model = jit(function), Model()
+        return [(f(model, x), copy.deepcopy(vars(model))) for x in (-X, -X, X * 3, X, -X)]
+
+    (f,) = agree(program)
+    assert f.cache_info().traces == 2
+
+
+class Lazy:
+    def __init__(self):
+        self.matrix, self._inverse, self.inversions = np.eye(2), None, 0
+
+    @property
+    def inverse(self):
+        if self._inverse is None:
+            self._inverse = np.linalg.inv(self.matrix)
+            self.inversions += 1
+        return self._inverse
+
+    def update(self, z):
+        if z @ self.inverse @ z > 0.3:
+            self.matrix, self._inverse = self.matrix + np.outer(z, z), None
+        return z @ self.inverse @ z
+
+
+def test_a_lazy_attribute_that_a_branch_resets():
+    def program(jit):
+        update, lazy = jit(Lazy.update), Lazy()
+        steps = (np.array([1.0, 0.5]) * scale for scale in (1, 2, 0.1, 4, 0.1, 0.1, 9, 20))
+        return [(update(lazy, z), dict(vars(lazy))) for z in steps]
+
+    (update,) = agree(program, ulps=2**12)
+    assert update.cache_info().traces <= 3
 
 
 def test_many_floats_become_one_array():

@@ -1,4 +1,4 @@
-"""The text of a run-time value is refused where it would count, and is real in an exception."""
+"""The text of a run-time value is real wherever it counts, or else it is refused."""
 
 import dataclasses
 import re
@@ -7,6 +7,7 @@ import textwrap
 import numpy as np
 import pytest
 from comparing import assert_same, check, compile_for_device, refusal
+from effects import agree
 
 import tenfold
 
@@ -38,10 +39,20 @@ USES = {
 }
 
 
-@pytest.mark.parametrize("name", USES)
+IN_PYTHON = ["key", "number", "method", "argument", "pattern", "array", "truth", "order"]
+
+
+@pytest.mark.parametrize("name", [name for name in USES if name not in IN_PYTHON])
 def test_the_text_of_an_element_is_not_a_value(name):
     use = USES[name]
     assert "needs the characters" in refusal(lambda x: x * use(x.argmax()), X)
+
+
+@pytest.mark.parametrize("name", IN_PYTHON)
+def test_a_host_call_sees_the_text_of_an_element(name):
+    use, rows = USES[name], np.eye(12)[[3, 0, 11, 4, 3, 10, 0, 4]]
+    (f,) = agree(lambda jit: list(map(jit(lambda x: x * use(x.argmax())), rows)))
+    assert f.cache_info().hits >= 5
 
 
 def test_a_loop_whose_counter_is_text_is_unrolled_although_it_prints():
@@ -54,7 +65,7 @@ def test_a_loop_whose_counter_is_text_is_unrolled_although_it_prints():
     check(f, X)
 
 
-def test_text_may_be_handed_on_and_printed(capsys):
+def test_text_may_be_handed_on_and_printed():
     def f(x):
         lines = []
         lines.append(("sum " + f"{x.sum():.2f}").upper())
@@ -62,8 +73,7 @@ def test_text_may_be_handed_on_and_printed(capsys):
             print(textwrap.indent("max {}".format(x.max()), " "), *lines)  # noqa: UP032
         return x + 1
 
-    assert_same(tenfold.compile(f)(X), X + 1)
-    assert capsys.readouterr().out == " max <traced float64[]> SUM <TRACED FLOAT64[]>\n"
+    agree(lambda jit: list(map(jit(f), (X, X * 2.5))))
 
 
 @dataclasses.dataclass
@@ -141,8 +151,11 @@ def test_a_message_from_an_earlier_trip_and_one_with_a_list():
     assert error.__notes__ == [f"({__file__}:{f.__code__.co_firstlineno + 7}, in f)"]
 
 
-def test_a_choice_of_strings_is_no_key():
-    assert "depends on the way" in refusal(lambda x: WEIGHTS["3" if x[0] > 0 else "k3"], X)
+def test_a_choice_of_strings_as_a_key():
+    def f(x):
+        return WEIGHTS["3" if x[1] > 0 else "k3"]
+
+    agree(lambda jit: list(map(jit(f), (X, -X, X))))
 
 
 def test_an_unconditional_error_shows_its_values():

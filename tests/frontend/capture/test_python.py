@@ -5,19 +5,16 @@ import contextlib
 import copy
 import dataclasses
 import functools
-import heapq
-import logging
 import operator
 import pickle
-import random
 import subprocess
 import sys
-import time
 import types
 
 import numpy as np
 import pytest
 from comparing import assert_same, check, check_with, kernel_count, refusal, sample
+from effects import agree
 
 import tenfold
 
@@ -112,21 +109,6 @@ def test_compiled_functions_fuse_into_their_caller():
     assert kernel_count(lambda x: inner(x) + inner(-x), X) == 1
 
 
-def test_print_and_logging_run_while_tracing(capsys, caplog):
-    logger = logging.getLogger("model")
-
-    @tenfold.compile
-    def function(x, s):
-        print("got", x, s)
-        logger.warning("shape %s", x.shape)
-        return x * s
-
-    function(X, 1.5)
-    function(X, 2.5)
-    assert capsys.readouterr().out == "got <traced float64[8]> 1.5\n"
-    assert caplog.messages == ["shape (8,)"]
-
-
 def test_a_function_with_no_source():
     program = "import numpy, tenfold; W = 3; print(tenfold.compile(lambda x: x * W)(numpy.ones(2)))"
     assert subprocess.check_output([sys.executable], input=program, text=True) == "[3. 3.]\n"
@@ -157,34 +139,11 @@ def test_error_gives_place_cause_and_way_out():
     assert "needs the value" in message and "np.where" in message and "x / {1.0: 2}" in message
 
 
-def store_global(x):
-    global COUNTER
-    COUNTER += 1
-
-
-def store_nonlocal():
-    calls = 0
-
-    def count(x):
-        nonlocal calls
-        calls += 1
-
-    return count
-
-
 def swallow(x):
     try:
-        return np.unwrap(x)
+        return x + globals()["COUNTER"]
     except Exception:
         return x
-
-
-class Ordered:
-    def __lt__(self, other):
-        HISTORY.append(1)
-
-    def __index__(self):
-        return COUNTER
 
 
 @functools.cache
@@ -192,43 +151,72 @@ def memoised(key):
     return key
 
 
-MODEL, RNG, STREAM = types.SimpleNamespace(w=X), np.random.default_rng(0), iter(range(9))
-
-
 @pytest.mark.parametrize(
     ("function", "cause"),
     [
-        (store_global, "`COUNTER`"),
-        (store_nonlocal(), "`calls`"),
-        (lambda x: HISTORY.append(x), "`HISTORY`"),
-        (lambda x: heapq.heappush(HISTORY, 1), "heappush"),
-        (lambda x: setattr(MODEL, "w", x + 1), "`MODEL.w`"),
-        (lambda x: object.__setattr__(MODEL, "w", x), "outside"),
-        (lambda x: vars(MODEL).update(w=x), "`MODEL.__dict__`"),
-        (lambda x: x + np.random.rand(), "random.rand` draws random numbers"),
-        (lambda x: x + np.random.default_rng().random(), "default_rng` draws random numbers"),
-        (lambda x: x + RNG.normal(), "`RNG` draws random numbers"),
-        (lambda x: x + random.random(), "`random.random` draws random numbers"),
-        (lambda x: x + time.time(), "time.time"),
-        (lambda x: x + next(STREAM), "`STREAM`"),
         (lambda x: x + globals()["COUNTER"], "globals"),
-        (lambda x: np.roots(x), "numpy.roots"),
-        (swallow, "numpy.unwrap"),
-        (lambda x: f"{x[0]:.2f}", "text of an array"),
-        (lambda x: x.astype(np.longdouble), "not supported"),
-        (lambda x: lambda: x, "cannot be returned"),
-        (lambda x: Ordered() < Ordered(), "`HISTORY`"),
-        (lambda x: x[: Ordered()], "in <lambda>: `Ordered.__index__`"),
+        (swallow, "globals"),
         (lambda x: memoised(x[0]), "`memoised.__wrapped__`"),
-        (lambda x: memoised.cache_clear(), "outside"),
-        (lambda x: np.vectorize(lambda a: a)(x), "`numpy.vectorize`"),
         (lambda x: setattr(x, "shape", (2, 4)), "the shape of `x`"),
     ],
 )
 def test_refusals(function, cause):
     message = refusal(function, X)
     assert cause in message and __file__ in message
-    assert (COUNTER, HISTORY) == (0, []) and MODEL.w is X
+
+
+class Ordered:
+    def __init__(self, state):
+        self.state = state
+
+    def __lt__(self, other):
+        self.state.log.append(1)
+
+    def __index__(self):
+        return self.state.n
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, s: setattr(s, "w", s.w + x),
+        lambda x, s: object.__setattr__(s, "w", s.w + x),
+        lambda x, s: x + next(s.stream),
+        lambda x, s: f"{x[0]:.2f}",
+        lambda x, s: x.astype(np.longdouble),
+        lambda x, s: Ordered(s) < Ordered(s),
+        lambda x, s: x[: Ordered(s)],
+        lambda x, s: memoised.cache_clear(),
+        lambda x, s: np.vectorize(lambda a: s.log.append(a) or a)(x),
+        lambda x, s: np.poly1d([1, 2, 3])(x),
+    ],
+)
+def test_what_only_python_can_do(function):
+    def program(jit):
+        f, seen = jit(function), []
+        s = types.SimpleNamespace(w=X, n=0, log=[], stream=iter(range(9)))
+        for n in range(6):
+            s.n = memoised(n % 2 + 1)
+            seen.append((f(X + n, s), s.w, s.log[:], memoised.cache_info().currsize))
+        memoised.cache_clear()
+        return seen, next(s.stream)
+
+    memoised.cache_clear()
+    (f,) = agree(program)
+    assert f.cache_info().hits >= 3
+
+
+def test_a_generator_with_no_seed_is_new_on_each_call():
+    draw = tenfold.compile(lambda: np.random.default_rng().random())
+    assert len({draw() for _ in range(3)}) == 3
+
+
+def test_a_returned_closure_keeps_the_values_of_its_call():
+    def function(x):
+        y = x * 2
+        return lambda: x + y
+
+    agree(lambda jit: [closure() for closure in list(map(jit(function), (X, X + 1, X + 2)))])
 
 
 def test_arrays_of_other_libraries_are_refused(monkeypatch):
@@ -489,7 +477,3 @@ class Declining:
 
 def test_a_method_may_decline():
     check(lambda x: (x * (Declining() + Factor()), Factor() == "auto"), sample(4))
-
-
-def test_an_unhashable_function_is_refused():
-    assert "poly1d" in refusal(lambda x: np.poly1d([1, 2, 3])(x), sample(4))

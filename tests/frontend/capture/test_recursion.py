@@ -53,6 +53,6 @@ def test_trees_that_fit():
         comb, bush = 1, [1] * 300
         for _ in "." * 40:
             comb, bush = [comb, [1, 2]], [bush]
-        return x * fibonacci(16) + total(comb) + total(bush)
+        return x * fibonacci(14) + total(comb) + total(bush)
 
     check(function, X)

@@ -5,6 +5,7 @@ import copy
 import numpy as np
 import pytest
 from comparing import assert_same, check, check_copies, compile_for_device, refusal, sample
+from effects import agree
 
 X = sample(40)
 
@@ -144,9 +145,20 @@ def test_another_refusal_is_not_hidden():
         for value in x:
             if value > 0:
                 values.append(value)
+        return globals()["X"] * np.array(values).sum()
+
+    assert "globals" in refusal(partitioned, X).partition("\n")[0]
+
+
+def test_a_list_that_the_program_fills_goes_to_a_host_call():
+    def roots(x):
+        values = []
+        for value in x:
+            if value > 0:
+                values.append(value)
         return np.roots(np.array(values))
 
-    assert "numpy.roots" in refusal(partitioned, X)
+    agree(lambda jit: list(map(jit(roots), (X, -X, X + 3))))
 
 
 def positives(x, first):

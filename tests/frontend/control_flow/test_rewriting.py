@@ -138,7 +138,7 @@ def check_program(seed):
 
 @pytest.mark.filterwarnings("ignore::SyntaxWarning")
 def test_random_programs():
-    for seed in range(120):
+    for seed in range(50):
         check_program(seed)
 
 

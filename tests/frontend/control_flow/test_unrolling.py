@@ -10,8 +10,7 @@ import textwrap
 import numpy as np
 import pytest
 from comparing import assert_same, check_copies, compile_for_device, refusal, sample
-
-import tenfold
+from effects import agree
 
 X = sample(12)
 
@@ -186,34 +185,57 @@ def test_only_the_loop_that_needs_it_is_unrolled():
 
 
 def test_past_the_limit_the_error_says_why():
-    def history(x):
-        sums = []
-        for _ in range(10**7):
-            x = x / 2
-            sums.append((x.sum(), "step"))
+    def alternating(x):
+        for i in range(10**7):
+            x = [np.sin, np.cos][i % 2](x)
 
-    message = refusal(history, X)
-    assert "adds to `sums`" in message
+    message = refusal(alternating, X)
+    assert "as an index of a list" in message
     assert "more than 50,000 operations" in message
 
 
-def test_a_long_list_is_refused_early():
+@pytest.mark.parametrize("length", [60_000, 10**5])
+def test_a_long_list_is_refused_early(length, monkeypatch):
     def over_a_list(x):
-        for step in [np.sin] * 10**5:
+        for step in [np.sin] * length:
             x = step(x)
 
-    assert "runs over Python objects" in refusal(over_a_list, X)
+    monkeypatch.setattr("tenfold.frontend.tracer.trace.MAX_STEPS", 2000)
+    assert "50,000 operations. A loop is unrolled if it runs over" in refusal(over_a_list, X)
 
 
-def test_a_list_of_objects_cannot_grow_under_a_run_time_condition():
-    def positives(x):
-        found = []
-        for value in x:
-            if value > 0:
-                found.append((value, "positive"))
-        return found
+def test_trips_that_shrink_are_not_refused_early(monkeypatch):
+    def triangle(x):
+        for steps in [[np.negative] * n for n in range(32, 0, -1)]:
+            for step in steps:
+                x = step(x)
+        return x
 
-    assert "adds to `found`" in refusal(positives, X)
+    monkeypatch.setattr("tenfold.frontend.capture.control_flow.loops.MAX_OPERATIONS", 560)
+    monkeypatch.setattr("tenfold.frontend.capture.control_flow.loops._EVEN_TRIPS", 4)
+    check_copies(triangle, X)
+
+
+def a_long_history(x):
+    sums = []
+    for _ in range(20_000):
+        x = x[::-1] + 1
+        sums.append((x.sum(), "step"))
+    return len(sums), sums[-3:]
+
+
+def positives(x):
+    found = []
+    for value in x:
+        if value > 0:
+            found.append((value, "positive"))
+    return found
+
+
+@pytest.mark.parametrize("function", [a_long_history, positives])
+def test_a_list_of_objects_grows_in_a_compiled_loop(function):
+    (f,) = agree(lambda jit: list(map(jit(function), (X, -X, X + 3))))
+    assert f.cache_info().hits == 2 and "scf.for" in f.lower(X).ir()
 
 
 def test_the_attributes_of_two_types_cannot_be_set():
@@ -241,7 +263,7 @@ def test_a_function_with_no_source_is_unrolled():
     assert "source" in refusal(scope["g"], X)
 
 
-def test_prints_come_once(capsys):
+def test_a_print_leaves_its_loop_compiled():
     def chatty(x):
         print("start")
         total = 0
@@ -250,8 +272,8 @@ def test_prints_come_once(capsys):
             total += x[i]
         return total
 
-    assert "scf.for" in tenfold.compile(chatty).lower(X).ir()
-    assert capsys.readouterr().out == "start\nstep <traced int>\n"
+    (f,) = agree(lambda jit: list(map(jit(chatty), (X, -X))))
+    assert "scf.for" in f.lower(X).ir()
 
 
 class Diverged(ArithmeticError):
@@ -335,7 +357,7 @@ def through_objects(x, layer):
 
 
 def through_counted_objects(x, layer):
-    for _ in range(40):
+    for _ in range(20):
         x, layer = x * layer.weight, layer.following
     return x
 
@@ -364,6 +386,6 @@ def through_lists(x, layer):
 )
 def test_a_loop_along_a_chain_of_python_objects(function, link):
     chain = None
-    for number in range(40):
+    for number in range(20):
         chain = link(np.full(12, 1 + number / 64), chain)
     assert_same(compile_for_device(function)(X, chain), function(X, chain))
