@@ -267,9 +267,11 @@ def test_an_endless_loop_lets_other_threads_draw_and_can_be_interrupted(make):
 
     compiled, rng, drawn = tenfold.compile(spin), make(0), []
     compiled(rng, 0.5)
+    old = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
     threading.Timer(0.05, draw_and_interrupt).start()
     with pytest.raises(KeyboardInterrupt):
         compiled(rng, 2.0)
+    signal.signal(signal.SIGINT, old)
     assert drawn
 
 
