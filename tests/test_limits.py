@@ -122,6 +122,11 @@ def cycling(x):
         pass
 
 
+def stepping(x):
+    for _ in itertools.chain(x):
+        pass
+
+
 def doubling(x, depth=60):
     return doubling(doubling(x, depth - 1), depth - 1) if depth else x + 1
 
@@ -130,7 +135,7 @@ def doubling(x, depth=60):
     ("limit", "function", "argument"),
     [
         ("capture.control_flow.loops.MAX_STEPS", cycling, X),
-        ("tracer.trace.MAX_STEPS", lambda x: list(x), np.broadcast_to(X, (10**7, 4))),
+        ("tracer.trace.MAX_STEPS", stepping, np.broadcast_to(X, (10**7, 4))),
         ("tracer.trace.MAX_OPERATIONS", doubling, X),
         ("tracer.trace.MAX_INPUTS", lambda a: 1, nested(X, 60, width=2)),
     ],

@@ -84,8 +84,12 @@ def test_a_saved_array_and_a_tensor(tmp_path):
     assert_values((tenfold.Tensor(array) + 1).numpy(), X + 1)
 
 
-def test_flushing_inside_is_refused(mapped):
-    assert "flush" in refusal(lambda a: a.flush(), mapped("r+"))
+def test_flushing_inside(mapped):
+    def clear(a):
+        a[0] = 0
+        return a.flush()
+
+    assert tenfold.compile(clear)(array := mapped("r+")) is None and not array[0].any()
 
 
 USES = [
@@ -94,16 +98,20 @@ USES = [
     ("__sub__", lambda a: a - 1),
     ("__rand__", lambda a: True & (a > 0)),
     ("__getitem__", lambda a: a[1:]),
-    ("__iter__", lambda a: sum(a)),
     ("T", lambda a: a.T),
 ]
 
 
 @pytest.mark.parametrize(("member", "function"), USES)
-def test_a_member_that_a_subclass_replaces_is_refused(member, function):
-    special = X.view(type("Special", (np.ndarray,), {member: lambda *args, **kwargs: 42}))
-    message = refusal(function, special)
-    assert f"`a` is a Special, whose own `{member}`" in message and "np.asarray" in message
+def test_python_runs_a_member_that_a_subclass_replaces(member, function):
+    own = property(lambda _: 42) if member == "T" else lambda *args, **kwargs: 42
+    special = X.view(type("Special", (np.ndarray,), {member: own}))
+    assert tenfold.compile(function)(special) == function(special) == 42
+
+
+def test_a_subclass_with_its_own_iteration_is_refused():
+    message = refusal(lambda a: sum(a), X.view(type("Special", (np.ndarray,), {"__iter__": iter})))
+    assert "`a` is a Special, whose own `__iter__`" in message and "np.asarray" in message
 
 
 @pytest.mark.parametrize("member", ["sum", "copy", "__deepcopy__", "__getitem__", "__array_wrap__"])
@@ -237,7 +245,12 @@ def test_an_array_interface_is_not_taken_for_a_constant():
     assert "`b` is a types.SimpleNamespace, not a NumPy array" in message
 
 
-@pytest.mark.parametrize("hook", ["__array_ufunc__", "__array_function__", "__array_priority__"])
-def test_an_object_that_takes_over_from_numpy_is_refused(hook):
-    custom = type("Custom", (), {hook: 9.0 if "priority" in hook else lambda *args, **named: 42})
-    assert "its own meaning for NumPy's functions" in refusal(lambda a, b: a + b, X, custom())
+@pytest.mark.parametrize(
+    "members",
+    [
+        {"__array_ufunc__": lambda *args, **named: 42},
+        {"__array_priority__": 9.0, "__radd__": lambda *args: 42},
+    ],
+)
+def test_python_calls_an_object_that_takes_over_from_numpy(members):
+    assert tenfold.compile(lambda a, b: a + b)(X, type("Custom", (), members)()) == 42

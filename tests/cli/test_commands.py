@@ -18,7 +18,7 @@ print("loading")
 def scale(x, s, n=1):
     return x * s + n, x > 0
 def branch(x):
-    return x.tolist()
+    return id(x)
 """
 
 

@@ -18,9 +18,10 @@ def test_a_saved_file_gives_numpys_answers(function, device):
 
 
 def test_the_saved_files_have_every_op():
-    modules = [parse_module(file.read_text(encoding="utf-8")) for file in FOLDER.glob("*.mlir")]
+    """Those with host calls open, but only their own Python can run them."""
+    modules = [parse_module(file.read_text(encoding="utf-8")) for file in FOLDER.rglob("*.mlir")]
     seen = {type(op) for module in modules for op in module.walk()}
-    assert len(modules) == len(PROGRAMS)
+    assert len(list(FOLDER.glob("*.mlir"))) == len(PROGRAMS)
     assert [op.name for op in TENSOR_STAGE_OPS - seen] == [], "save a new program that has these"
 
 

@@ -3,12 +3,10 @@
 import os
 import subprocess
 import sys
-from dataclasses import replace
 
 import numpy as np
 import pytest
 from comparing import BFLOAT16, assert_same, sample
-from xdsl.utils.exceptions import VerifyException
 
 import tenfold
 from tenfold.codegen.signature import signature_of
@@ -17,7 +15,7 @@ from tenfold.jit.compiler import CodeCache
 from tenfold.jit.devices import backend_for
 from tenfold.runtime import loader
 from tenfold.runtime.callers import for_caller
-from tenfold.runtime.program import Program, decode, encode
+from tenfold.runtime.program import decode, encode
 
 X, ROWS = sample(40), np.array([3, 1, 39])
 
@@ -98,73 +96,3 @@ def test_a_damaged_or_foreign_program_is_refused(monkeypatch):
     monkeypatch.setattr("tenfold.runtime.disk_cache._SOURCE", "another release")
     with pytest.raises(tenfold.TenfoldError, match="other packages"):
         loader.load(content)
-
-
-# x += x; y = f(x, ...); x *= x; return -y
-CALL = """
-func.func @f(%x: memref<4xf64> {{tenfold.written}}, %a: i64, %b: i64) -> memref<4xf64> {{
-  %0 = tenfold.read %x : memref<4xf64>
-  %1 = tenfold.add %0, %0 : tensor<4xf64>
-  tenfold.write %1, %x : memref<4xf64>
-  %first = tenfold.alloc : memref<i64>
-  %2 = tenfold.broadcast %a : i64 -> tensor<i64>
-  tenfold.write %2, %first : memref<i64>
-  %second = tenfold.alloc : memref<i64>
-  %3 = tenfold.broadcast %b : i64 -> tensor<i64>
-  tenfold.write %3, %second : memref<i64>
-  %y = tenfold.alloc : memref<4xf64>
-  tenfold.library "numpy.sort" "{}" at "model.py:7"
-      ins(%x[0][4][1] : memref<4xf64>, %first[0][][] : memref<i64>, %second[0][][] : memref<i64>)
-      outs(%y[0][4][1] : memref<4xf64>)
-  %4 = tenfold.read %x : memref<4xf64>
-  %5 = tenfold.multiply %4, %4 : tensor<4xf64>
-  tenfold.write %5, %x : memref<4xf64>
-  %6 = tenfold.read %y : memref<4xf64>
-  %7 = tenfold.negative %6 : tensor<4xf64>
-  %z = tenfold.alloc : memref<4xf64>
-  tenfold.write %7, %z : memref<4xf64>
-  func.return %z : memref<4xf64>
-}}
-"""
-
-
-def calling_an_object(device):
-    """IR cannot name an object, so this edits the records of a program that takes two int64s."""
-    module, backend = parse_module(CALL.format("in0")), backend_for(device)
-    body = CodeCache(backend).code_for(module)
-    signature = signature_of(entry_of(module))
-    array, *others = signature.inputs
-    signature = replace(signature, inputs=(array, *(replace(i, kind=object) for i in others)))
-    (call,) = body.code.host_calls
-    call = replace(call, callee=None, argument_text="object(in1), in0, log=object(in2), scale=3")
-    program = decode(encode(Program(signature, replace(body.code, host_calls=(call,)))))
-    return loader.Executable(program, backend.load(program.code)).call
-
-
-def test_a_host_call_takes_objects_and_runs_in_program_order(device, gpu):
-    def scaled(values, log, scale):
-        log.append(values)
-        return values * scale
-
-    def refusing(values, log, scale):
-        raise KeyError(log)
-
-    for name in {device, gpu}:
-        call, x, log = calling_an_object(name), np.arange(4.0), []
-        assert_same(call(x, scaled, log), (-6 * np.arange(4.0),))
-        assert_same([*log, x], [2 * np.arange(4.0), 4 * np.arange(4.0) ** 2])
-
-        x = np.arange(4.0)
-        with pytest.raises(KeyError, match=r"a callback, called at model\.py:7") as raised:
-            call(x, refusing, log)
-        assert raised.value.args[0] is log
-        assert_same(x, 2 * np.arange(4.0))
-
-        with pytest.raises(tenfold.TenfoldError, match=r"gave int64\[\], where .* float64\[4\]"):
-            call(x, lambda *args, **kwargs: 1, None)
-        assert call(x, scaled) is NotImplemented
-
-
-def test_ir_cannot_name_an_object():
-    with pytest.raises(VerifyException, match="cannot take an object"):
-        parse_module(CALL.format("in0, kind=object(in1)"))

@@ -72,6 +72,10 @@ class Rebuilder:
     def _array(self, array: TracedArray) -> str:
         raise NotImplementedError
 
+    def _needs_words(self, array: TracedArray) -> bool:
+        """Whether an array that lies in words of another size must travel as those."""
+        return True
+
     def _part(self, array: TracedArray) -> str:
         """The same for one that a traced value of another class is made from."""
         return self._array(array)
@@ -112,7 +116,8 @@ class Rebuilder:
                 self.lines.append(f"b{len(self.lines)} = {expression}")
                 expression = f"b{len(self.lines) - 1}"
             self._built[id(value)] = (value, expression)
-            if type(value) in (list, dict, set, collections.deque) or kinds.is_record(value):
+            is_record = kinds.is_record(value) and not kinds.is_unique(value)
+            if type(value) in (list, dict, set, collections.deque) or is_record:
                 self.copies += [(value, expression)] * (not isinstance(value, tuple))
         if (name := self._built[id(value)][1]) is None:
             self._trace.refuse(
@@ -165,7 +170,7 @@ class Rebuilder:
                 "Use the arrays that it comes from, and compute it outside.",
             )
         is_pieced = value.storage.memory.dtype != part_dtype(value.dtype) and value.dtype.isnative
-        if is_pieced and not (value.is_scalar or self._gives_tensors):
+        if is_pieced and self._needs_words(value) and not (value.is_scalar or self._gives_tensors):
             return self._encoded(words_of(value))
         return self._array(value)
 

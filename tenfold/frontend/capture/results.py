@@ -85,6 +85,9 @@ class Results(Rebuilder):
             return f"{name}[()]"
         return f"{constant(_read_only)}({name})" if is_locked else name
 
+    def _needs_words(self, array: TracedArray) -> bool:
+        return array.storage.memory.dtype != np.uint8 or array.dtype.itemsize == 1
+
     def _part(self, array: TracedArray) -> str:
         return self._array(array.copy("K"))  # a list's buffer has spare room
 

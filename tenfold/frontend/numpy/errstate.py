@@ -396,7 +396,7 @@ _IGNORED: dict[str, Sequence[str]] = {
     **dict.fromkeys(("logsumexp", "arange", "interp"), KINDS),
 }
 # These compute cases that NumPy does not reach, so only their results are looked at.
-_BY_RESULT = {np.linspace: "multiply", np.logspace: "power"}
+_BY_RESULT = {np.linspace: "multiply", np.logspace: "power", np.i0: "exp"}
 
 
 def checked(function: Any, implementation: Callable[..., Any]) -> Callable[..., Any]:

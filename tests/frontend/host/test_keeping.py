@@ -2,8 +2,10 @@
 
 import collections
 import heapq
+import importlib
 import inspect
-import runpy
+import re
+import sys
 
 import numpy as np
 import pytest
@@ -102,7 +104,7 @@ def ratio(v):
     return len({"big" if v > 0.5 else "small", "small"})
 
 def depth(v):
-    return np.ones((1,) * int(v * 3)).ndim
+    return id(v)
 
 def scaled(x):
     return checked(x) * ratio(x[0])
@@ -116,10 +118,12 @@ class Counter:
 
 
 @pytest.fixture
-def library(tmp_path):
+def library(tmp_path, monkeypatch):
     (path := tmp_path / "site-packages" / "library.py").parent.mkdir()
     path.write_text(LIBRARY)
-    return runpy.run_path(str(path))
+    monkeypatch.syspath_prepend(path.parent)
+    yield vars(importlib.import_module("library"))
+    del sys.modules["library"]
 
 
 def test_python_runs_what_cannot_be_traced_of_an_installed_package(library):
@@ -132,5 +136,15 @@ def test_python_runs_what_cannot_be_traced_of_an_installed_package(library):
 
 
 def test_python_never_runs_the_compiled_function_itself(library):
-    with pytest.raises(tenfold.TraceError, match="in ratio"):
-        compile_for_device(library["ratio"])(SAMPLES[0, 0])
+    with pytest.raises(tenfold.TraceError, match="in depth"):
+        compile_for_device(library["depth"])(SAMPLES[0, 0])
+
+
+def test_an_unknown_call_in_a_handler_that_is_not_reached(library):
+    def f(x):
+        try:
+            return library["checked"](x) * 2
+        except ValueError as error:
+            raise KeyError(re.sub("could", "can", str(error))) from error
+
+    agree(lambda jit: list(map(jit(f), SAMPLES)))

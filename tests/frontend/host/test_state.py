@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from comparing import normal
 from effects import agree, raised
+from scipy import sparse, stats
 
 import tenfold
 
@@ -299,5 +300,60 @@ def test_python_sees_the_stores_so_far():
         state = types.SimpleNamespace(total=0.0)
         jit(f)(state, X)
         return state.total
+
+    agree(program)
+
+
+def test_state_that_a_callback_changes():
+    def program(jit):
+        state, history, buffer = types.SimpleNamespace(rate=1.0), [], np.zeros(4)
+
+        def report(loss):
+            state.rate *= 0.5
+            state.best = loss
+            history.append(loss)
+            buffer[:] += 1
+
+        @jit
+        def step(x):
+            before = buffer * state.rate
+            for _ in range(9):
+                state.rate += 1
+                tenfold.callback(report, x.sum())
+                x = x * state.rate + buffer
+            return np.union1d(x, before), state.best, len(history)
+
+        return [step(np.arange(4.0)) for _ in range(3)], vars(state), history
+
+    agree(program)
+
+
+def test_a_sampler_of_scipys_runs_once():
+    def program(jit):
+        sampler, matrix = stats.qmc.Halton(1, scramble=False), sparse.lil_matrix((2, 2))
+
+        @jit
+        def step(x):
+            matrix[0, 1] += x[0]
+            return matrix @ x + sampler.random(2).ravel()
+
+        return [step(np.ones(2)) for _ in range(3)]
+
+    agree(program)
+
+
+def test_an_object_that_python_holds_sees_later_stores():
+    def program(jit):
+        history = []
+
+        @jit
+        def step(x):
+            history.append(record := types.SimpleNamespace(value=x[0]))
+            record.value = x[1]
+            counts = [{"value": v, "wins": 0} for v in x]
+            max(counts, key=lambda count: count["value"])["wins"] += 1
+            return counts
+
+        return step(np.arange(3.0)), vars(history[0])
 
     agree(program)

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from comparing import assert_values, check, check_copies, refusal, sample
+from comparing import assert_values, check, check_copies, sample
 
 import tenfold
 
@@ -58,7 +58,7 @@ def test_a_branch_may_give_either_byte_order():
         return total(x), x.copy().view(np.int64)
 
     check(total, sample(5, ">f8"))
-    assert "byte order" in refusal(bits, sample(5, ">f8"))
+    check(bits, sample(5, ">f8"))
 
 
 def test_each_branch_gives_its_own_byte_order():

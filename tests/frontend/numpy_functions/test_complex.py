@@ -251,4 +251,4 @@ def test_index_arrays(name):
         return -taken
 
     check_with(function, lambda: [LAYOUTS[name](whole(6)), np.array([4, -1, 4, 0])])
-    assert "multiply.at" in refusal(lambda z: np.multiply.at(z, [0, 0], 2j), whole(3))
+    check_copies(lambda z: np.multiply.at(z, [0, 0], 2j), whole(3))

@@ -8,7 +8,6 @@ from comparing import (
     check_with,
     compile_for_device,
     kernel_count,
-    refusal,
     sample,
 )
 
@@ -170,6 +169,8 @@ def test_earlier_writes_stay_and_later_ones_do_not_happen(failure):
     check_copies(function, sample(99, int), np.arange(97, -2, -1))
 
 
-def test_an_array_that_overlaps_itself_is_not_written():
-    x = np.lib.stride_tricks.as_strided(sample(9), (5, 5), (8, 8))
-    assert "share memory" in refusal(lambda x: np.negative(x, out=x), x)
+def test_an_array_that_overlaps_itself_is_written_by_numpy():
+    def overlapping():
+        return [np.lib.stride_tricks.as_strided(sample(9), (5, 5), (8, 8))]
+
+    check_with(lambda x: np.negative(x, out=x), overlapping)

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from comparing import assert_same, check, check_copies, normal, refusal, sample
+from comparing import assert_same, check, check_copies, normal, sample
 
 SPECIAL = np.array([0.0, -0.0, 0.5, -1.5, 2.675, 1234.5678, 1e-9, np.inf, -np.inf, np.nan])
 X = normal((5, 6))
@@ -89,7 +89,7 @@ def test_interp_and_searchsorted(size):
 
 def test_interp_with_a_period():
     check(lambda x: np.interp(x * 9, [5, -1, 2], x[0, :3], period=4), X)
-    assert "period" in refusal(lambda x: np.interp(x, x[0], x[1], period=4), X)
+    check(lambda x: np.interp(x, x[0], x[1], period=4), X)
 
 
 @pytest.mark.parametrize("edge_order", [1, 2])

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import scipy.fft
 import scipy.linalg
-from comparing import BFLOAT16, assert_same, check, check_copies, normal, refusal, sample
+from comparing import BFLOAT16, assert_same, check, check_copies, normal, sample
 from differences import check_gradients
 
 import tenfold
@@ -198,10 +198,7 @@ def test_the_spectrum_of_a_real_matrix():
 
     compiled = check(function, SQUARE, ulps=4)
     assert_same(compiled(POSITIVE), function(POSITIVE))
-    if np.iscomplexobj(la.eigvals(POSITIVE)):  # from NumPy 2.5, whatever the data
-        check(lambda a: la.eigvals(a) * 2, SQUARE)
-    else:
-        assert "real or complex" in refusal(lambda a: la.eigvals(a) * 2, SQUARE)
+    check(lambda a: la.eigvals(a) * 2, SQUARE)
 
 
 @pytest.mark.parametrize(
@@ -339,16 +336,16 @@ def test_errors_have_the_library_s_words(function):
 
 
 @pytest.mark.parametrize(
-    ("function", "cause"),
+    "function",
     [
-        (lambda a: np.histogram(a, "auto"), "number of bins depends on the data"),
-        (lambda a: sla.eigh(a, subset_by_value=(0, 2)), "depends on the data"),
-        (lambda a: np.sort(a, a.argmin()), "passing it as `axis`"),
-        (lambda a: np.isin(a, {1.0}), "cannot take a set"),
+        lambda a: np.histogram(a, "auto"),
+        lambda a: sla.eigh(a, subset_by_value=(0, 9)),
+        lambda a: np.sort(a, a.argmin() % 2),
+        lambda a: np.isin(a, {1.0}),
     ],
 )
-def test_refusals(function, cause):
-    assert cause in refusal(function, POSITIVE)
+def test_other_forms_are_host_calls(function):
+    check(function, POSITIVE)
 
 
 def ridge(x, y, z):

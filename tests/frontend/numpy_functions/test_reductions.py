@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from comparing import BFLOAT16, check, check_copies, compile_for_device, normal, refusal, sample
+from comparing import BFLOAT16, check, check_copies, compile_for_device, normal, sample
 
 X = sample((3, 4, 5))
 MATRIX = sample((5, 6), seed=1)
@@ -180,8 +180,8 @@ def test_new_sizes_need_no_new_code():
     assert compiled.cache_info().compiles <= 1
 
 
-def test_other_reductions_are_refused():
-    assert "not supported" in refusal(lambda x: np.subtract.reduce(x), MATRIX)
+def test_other_reductions_are_host_calls():
+    check(lambda x: np.subtract.reduce(x), MATRIX)
 
 
 def test_results_have_numpys_memory_order():

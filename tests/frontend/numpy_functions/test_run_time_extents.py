@@ -10,7 +10,7 @@ import warnings
 
 import numpy as np
 import pytest
-from comparing import assert_same, assert_values, compile_for_device, kernel_count, refusal, sample
+from comparing import assert_same, assert_values, compile_for_device, kernel_count, sample
 from numpy.lib.stride_tricks import sliding_window_view
 
 import tenfold
@@ -189,8 +189,9 @@ np.linalg.matrix_norm(b), np.linalg.vector_norm(b), np.isposinf(x), np.isneginf(
 np.copyto(x, 2, where=x > 0); y.fill(n); np.put_along_axis(a, a.argmin(1)[:, None], 0, 1); np.isscalar(x), np.iterable(x), np.iscomplexobj(z), np.isrealobj(x), np.can_cast(x.dtype, int)
 """
 GROUPS = (FUSED, OTHER_NAMES, VIEWS, CREATION, REDUCTIONS, PRODUCTS, INDEXING, MASKS, REARRANGING)
+OTHERS = ["np.squeeze(b)", "np.i0(b)", "b.tolist()"]
 NO_EXTENTS = {"bit_count", "is_integer", "device", "flags", "setflags", "common_type"}
-IN_OTHER_FILES = {"bincount", "argsort", "argpartition"}
+IN_OTHER_FILES = {"bincount", "argsort", "argpartition", "as_strided"}
 
 
 @pytest.mark.parametrize("case", [case for group in GROUPS for case in group.strip().splitlines()])
@@ -200,7 +201,7 @@ def test_against_numpy(case):
 
 def test_every_function_has_a_case():
     """A function that was written for static extents could go wrong silently with others."""
-    names = set(re.findall(r"\w+", "".join(GROUPS)))
+    names = set(re.findall(r"\w+", " ".join([*GROUPS, *OTHERS])))
     untested = {
         getattr(function, "name", None) or function.__name__
         for function, implementation in IMPLEMENTATIONS.items()
@@ -221,14 +222,9 @@ def test_run_time_axes_are_sorted_and_joined():
     assert "tenfold.kernel (%i) in (%" in text
 
 
-@pytest.mark.parametrize(
-    ("case", "words"),
-    [
-        ("np.squeeze(b)", "size of an array is only known"),
-    ],
-)
-def test_refusals(case, words):
-    assert words in refusal(function_of(case), *arguments_for(0, (3, 3)))
+@pytest.mark.parametrize("case", OTHERS)
+def test_ranks_special_functions_and_lists(case):
+    check_case(case)
 
 
 @pytest.mark.parametrize("counts", [(2**50, 1), (2**40, 2**40)])

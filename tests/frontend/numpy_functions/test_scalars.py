@@ -402,7 +402,7 @@ def test_an_attribute_or_a_closure_may_keep_changing():
 
 
 def test_an_int_that_is_always_asked_for_is_traced_once_for_each_value():
-    assert traces_for(lambda x, n: f"{n}", [*range(40)] * 2) == 40
+    assert traces_for(lambda x, n: len(f"{n}"), [*range(40)] * 2) == 40
 
 
 class Level(enum.IntEnum):

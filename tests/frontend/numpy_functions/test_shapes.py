@@ -4,7 +4,7 @@ from collections import abc
 
 import numpy as np
 import pytest
-from comparing import assert_same, check, check_copies, compile_for_device, refusal, sample
+from comparing import assert_same, check, check_copies, compile_for_device, sample
 from numpy.lib.stride_tricks import sliding_window_view
 
 X = sample((4, 6))
@@ -120,7 +120,7 @@ def test_writes():
 def test_view_as_another_dtype():
     check_layout(lambda x: (x.view(np.int64), x.T.view("u8") >> 52, (x > 0).view(np.uint8)), X)
     check(lambda x: (x[0, 0].view(np.int64), x.view()), X)
-    assert "item size" in refusal(lambda x: x.view(np.uint8), X)
+    check(lambda x: x.view(np.uint8), X)
 
 
 ERRORS = [

@@ -8,7 +8,7 @@ import sys
 import numpy as np
 import pytest
 import scipy.special
-from comparing import REALS, check, check_copies, compile_for_device, kernel_count, normal, refusal
+from comparing import REALS, check, check_copies, compile_for_device, kernel_count, normal
 from mpmath import mp
 from scipy.special import erf, erfc, expit, log_softmax, logit, logsumexp, softmax
 
@@ -132,9 +132,9 @@ def test_the_options_of_logsumexp():
     check(function, x, np.array([[1, 2, 0], [-1, 1, 1]], np.float32), ulps=8)
 
 
-def test_the_rest_is_refused():
-    assert "complex" in refusal(lambda z: erf(z), np.ones(3, complex))
-    assert "j0" in refusal(lambda x: scipy.special.j0(x), np.ones(3))
+def test_the_rest_is_left_to_scipy():
+    check(lambda z: erf(z), np.ones(3, complex))
+    check(lambda x: scipy.special.j0(x), np.ones(3))
 
 
 def test_scipy_is_not_imported():

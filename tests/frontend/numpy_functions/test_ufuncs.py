@@ -16,7 +16,6 @@ from comparing import (
     check_copies,
     compile_for_device,
     normal,
-    refusal,
     sample,
 )
 from op_table import OPS, values
@@ -222,7 +221,7 @@ def test_a_python_float_from_an_array():
     check(function, sample(9, np.float32))
     check_copies(function, np.zeros(3, np.float32))
     check(lambda s: math.sqrt(s) + float(s), np.float32(2.5))
-    assert "needs the values" in refusal(lambda x: math.ulp(x[0]), sample(3))
+    check(lambda x: math.ulp(x[0]), sample(3))
 
 
 def test_ufunc_keywords():

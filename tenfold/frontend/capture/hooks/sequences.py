@@ -111,8 +111,9 @@ class _Operand:
         if items.__class__ is not list or not _is_count(count):
             return self._value * other
         key = flow().key_for(list)
-        fits = (trial := Family()).admit_all(items) and not trial.holds_arrays
         length = count if isinstance(count, Traced) else len(items) * int(count)
+        is_single = not isinstance(count, Traced) and count <= 1
+        fits = not is_single and (trial := Family()).admit_all(items) and not trial.holds_arrays
         family = flow().family_of_new(key, length) if fits else None
         if family is None or not family.admit_all(items):
             return flow().new_list(items * count, key)

@@ -242,8 +242,9 @@ class StandardLibrary(Internal):
         if module == "inspect" and name.startswith("is"):
             return functools.partial(self._is_kind, function)
         if is_among(function, INTROSPECTIVE):
+            what = "a `class` statement" if name == "__build_class__" else f"`{name}`"
             refuse(
-                f"`{name}` would see the tracer's objects, and not the function's own",
+                f"{what} would see the tracer's objects, and not the function's own",
                 "Call it outside the compiled function, or in a `tenfold.callback`.",
             )
         if (
@@ -384,6 +385,8 @@ class StandardLibrary(Internal):
             args = ()
         owner = getattr(function, "__self__", None)
         exposed = [value for value in (owner, *args) if not callable(value)]
+        if isinstance(owner, Proxy):  # a container only holds what it is given
+            return
         if any(map(self._inputs.is_object, exposed)) or (
             type(owner) is kinds.MEMOISED and self._inputs.is_object(owner)
         ):

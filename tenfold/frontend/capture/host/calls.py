@@ -55,7 +55,7 @@ from tenfold.frontend.tracer.ir.terms import Term
 from tenfold.frontend.tracer.locations import Location, is_installed_class
 from tenfold.frontend.tracer.objects import BoundMethod, Reach, TracedObject
 from tenfold.frontend.tracer.plan import Decision, Trap
-from tenfold.frontend.tracer.trace import Trace
+from tenfold.frontend.tracer.trace import Scope, Trace
 from tenfold.frontend.tracer.values import Traced, name_of
 from tenfold.pytree import leaves_of
 from tenfold.runtime.errstate import STATE
@@ -120,8 +120,8 @@ class HostCalls(Internal):
         self.sites = Sites(trace, feedback)
         self.checkpoints = Checkpoints(trace, inputs, self.sites)
         self.watch = Watch(trace, inputs, feedback)
-        self._is_probing = False
-        """Whether a pure call is unknown, so that what follows may be wrong until a trap."""
+        self._probed_in: Scope | None = None
+        """Where a call is unknown, so that what follows may be wrong until a trap."""
         self._taint: TracedArray | None = None
         self._opaque_calls = 0
         self._depth = 0
@@ -160,6 +160,8 @@ class HostCalls(Internal):
         label = options.label or name_of(function).strip("`").removeprefix("ndarray.")
         key, leaves = trace.flow.key_for(label), leaves_of((function, args, kwargs))
         reach, effect = max(map(self._reach_of, leaves)), options.effect
+        if effects.changes_header(function) and type(arguments.get(0)) is TracedArray:
+            trace.refuse(f"`{label}` would change what the trace knows of an array", "Use a view.")
         for leaf in leaves if effect is Effect.PURE else ():
             if type(leaf) is TracedObject and leaf.cls is None and leaf.reach is Reach.VOLATILE:
                 self.find_class(leaf)
@@ -268,14 +270,16 @@ class HostCalls(Internal):
             head = [f"token = {variable}.set({state})", "try:"]
             site.lines[:] = [*head, *indented(site.lines), f"finally: {variable}.reset(token)"]
         results = iter(self.sites.emit(site, subject.label, [word.type for word in words]))
-        if call.catcher:
-            call.catcher(Term(next(results)) != 0, None)
-        self._is_probing |= is_probe
+        status = next(results) if call.catcher else None
+        result = unboxed.build(results)
+        if status is not None:
+            call.catcher(Term(status) != 0, None)
+        self._probed_in = trace.scope if is_probe and not self._probed_in else self._probed_in
         # Only on results of NumPy and SciPy is any operation sure to be pure.
         is_unsafe = options.is_required or options.traps or call.is_on_container
         if is_probe and (is_unsafe or not is_pure or trace.open_gradients):
             self.trap_if_probing()
-        return unboxed.build(results)
+        return result
 
     def _hand_over(self, copies: Iterable[Any], *, may_change: bool = True) -> None:
         """Python gets copies of these for good. It must keep those that it may change."""
@@ -387,9 +391,13 @@ class HostCalls(Internal):
 
     def trap_if_probing(self) -> None:
         """Stop at a trap, if the trace has gone on from a call that is unknown."""
-        if self._is_probing:
-            self._is_probing, self.sites.has_traps = False, True
-            self.sites.emit(Site(self._trace.location, ["run.trap()"], may_restart=True), "a trap")
+        if (scope := self._probed_in) is None:
+            return
+        self._probed_in, self.sites.has_traps = None, True
+        is_sure = self._trace.scope.around(scope.block) is not None  # not if it was in a handler
+        line = "run.trap()" if is_sure else "if run.has_learnt: run.trap()"
+        self.sites.emit(Site(self._trace.location, [line], may_restart=True), "a trap")
+        if is_sure:
             raise Trap
 
     def find_class(self, value: TracedObject) -> NoReturn:

@@ -49,6 +49,11 @@ def reaches_outside(function: Any) -> bool:
     )
 
 
+def changes_header(function: Any) -> bool:
+    """Whether it changes an array's shape or flags in place."""
+    return isinstance(function, Method) and function.name in ("setflags", "resize")
+
+
 def only_adds(function: Any) -> bool:
     return isinstance(function, Method) and function.name in ("append", "extend")
 

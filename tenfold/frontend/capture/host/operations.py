@@ -139,7 +139,7 @@ class Host(HostCalls):
         if plan[Decision.CALL_ON_HOST].get(key):
             return self._call_in_place_of(key, function, args, kwargs, Options(Effect.OPAQUE))
         calls, loops, refusal = self._opaque_calls, len(trace.flow.slicer.loops), trace.refusal
-        was_probing, is_futile = self._is_probing, False
+        was_probing, is_futile = self._probed_in is not None, False
         self._depth += 1
         try:
             return traced(*args, **kwargs)

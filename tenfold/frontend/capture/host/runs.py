@@ -156,6 +156,10 @@ class Run:
         if changed - {None, *subject.changes}:
             self.trap()
 
+    @property
+    def has_learnt(self) -> bool:
+        return self._subject is not None
+
     def trap(self) -> NoReturn:
         """End a run that has come to where its trace stops, or was wrong."""
         raise Restart(self._feedback, self._journal())
@@ -308,7 +312,7 @@ class Run:
             store()
         while journal.contexts:
             self.exit(journal.contexts[-1], error)
-        if subject is not None and isinstance(error, Restart):
+        if isinstance(error, Restart) and error.journal is journal:
             raise TraceError(
                 f"the call is too far along to start over, but {journal.reason}. Later calls will "
                 "expect that."
