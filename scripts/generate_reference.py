@@ -18,6 +18,7 @@ import numpy as np
 from xdsl.ir import Operation
 from xdsl.passes import ModulePass
 
+import tenfold.frontend.capture.hooks.sequences  # noqa: F401  it implements `tolist`
 from tenfold.dialect import TENSOR_OPS, Tenfold
 from tenfold.dialect.attributes import MARKS, Mark
 from tenfold.dialect.elementwise import ELEMENTWISE_OPS

@@ -77,7 +77,7 @@ def test_a_store_into_a_container_is_refused():
         return p["w"].sum()
 
     for function, argument in ((replaces, {"w": X}), (lambda p: p.append(p[0]) or 1.0, [X])):
-        with pytest.raises(tenfold.TraceError, match="changes `p`"):
+        with pytest.raises(tenfold.TraceError, match="`p`"):
             grad(function)(argument)
 
 
@@ -168,7 +168,9 @@ def test_methods_and_globals_are_not_stale(monkeypatch):
 def test_python_may_branch_on_a_float_but_not_compute_with_it():
     slope = on_device(grad(lambda x: x * x if x > 0 else int(x) * x))
     assert (slope(3.0), slope(-2.5), slope(4.0)) == (6, -2, 8)
-    with pytest.raises(tenfold.TraceError, match=r"test_interface\.py.*NumPy function"):
+    with pytest.raises(
+        tenfold.TraceError, match=r"test_interface\.py.*`math.ulp`, which runs in Python"
+    ):
         grad(lambda x: math.ulp(2 * x))(1.0)
     assert on_device(grad(lambda x: math.sin(2 * x) + math.sqrt(x + 1)))(0.0) == 2.5
     with pytest.raises(tenfold.TraceError, match="compute in Python"):

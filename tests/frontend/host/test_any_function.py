@@ -163,7 +163,7 @@ def test_a_late_surprise_is_an_error_and_then_learnt(monkeypatch):
     f = compile_for_device(f)
     f(np.ones(2))
     monkeypatch.setattr(runs, "_ENTRY_BYTES", runs.MAX_JOURNAL_BYTES)
-    with pytest.raises(tenfold.TraceError, match="too far along to start over.*sqrt"):
+    with pytest.raises(tenfold.TraceError, match=r"too far along to start over.*sqrt"):
         f(-np.ones(2))
     monkeypatch.undo()
     np.testing.assert_array_equal(f(-np.ones(2)), [1j, 1j])

@@ -197,13 +197,14 @@ class PythonHooks(Internal):
     def _construct(self, cls: Any, /, *args: Any, **kwargs: Any) -> Any:
         new, init = kinds.user_method(cls, "__new__"), kinds.user_method(cls, "__init__")
         self.loads.require_inherited(cls, "__new__", "__init__")
-        if new is None and init is None:
-            return cls(*args, **kwargs)
         if cls.__new__ is object.__new__:
-            instance = cls.__new__(cls)
             if keeping.is_kept(arrival := self.flow.key_for(cls.__name__)):
                 return self.library.for_real(cls)(*args, **kwargs)
-            keeping.note_made(instance, arrival)
+            instance = keeping.note_made(
+                cls.__new__(cls) if init else cls(*args, **kwargs), arrival
+            )
+        elif new is None and init is None:
+            return cls(*args, **kwargs)
         else:
             instance = self._new(cls)(cls, *args, **kwargs)
         if init is not None and isinstance(instance, cls):

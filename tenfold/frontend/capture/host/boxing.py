@@ -128,6 +128,8 @@ class Boxing(Rebuilder):
     def _lend(self, array: TracedArray, *, is_operand: bool = True) -> str:
         """Pass an array, and give its parameter. One from outside need not be an operand."""
         memory, is_written = array.storage.memory, self.writes and array.writeable
+        if self._trace.open_gradients and memory.dtype != part_dtype(array.dtype):
+            _ = array.term  # this refuses if a variable may lie in those words, unseen
         if array.input is not None:
             array.input.guard_writeable()
             array.input.is_written |= is_written

@@ -40,6 +40,7 @@ from tenfold.frontend.capture.host.snapshots import (
     CONTAINERS,
     GENERATORS,
     GLOBAL_GENERATORS,
+    Remade,
     Snapshot,
 )
 from tenfold.frontend.capture.host.stores import Checkpoints
@@ -355,7 +356,13 @@ class HostCalls(Internal):
             if effects.is_instance(value, (*GENERATORS, *CONTAINERS))
             and not (value.cls is list and value.source)  # the watch sees that grow
         )
-        changed = "".join(f"{name}, " for name in (*boxing.written, *holders)) * is_opaque
+        records = (
+            f"{self._constant(Remade)}({value.name})"
+            for value in boxing.objects
+            if not (is_read or value.source) and value.cls and kinds.is_plain_record(value.cls)
+        )
+        names = (*boxing.written, *holders, *records) if is_opaque else ()
+        changed = "".join(f"{name}, " for name in names)
         is_optional = is_read or (self._depth > 0 and not is_opaque)
         event = self._constant(Event(call.subject.label, call.site.location, is_optional))
         lines = [

@@ -5,10 +5,12 @@ import random
 import types
 from collections import deque
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from tenfold.frontend.capture.inputs.kinds import attributes_of
 from tenfold.runtime.arrays.tensor_data import TensorData
 from tenfold.runtime.cuda.arrays import DeviceArray
 
@@ -22,8 +24,17 @@ GLOBAL_GENERATORS = (np.random.rand.__self__, random.seed.__self__)  # type: ign
 _LEAVES = (type, types.ModuleType, types.FunctionType, *GENERATORS)
 
 
+@dataclass(frozen=True)
+class Remade:
+    """A record that a restart may make anew. Only a new one needs the old one's attributes."""
+
+    record: Any
+
+
 def state_of(holder: Any) -> Any:
     """A copy of what an array, a generator or a container holds itself. None for any other."""
+    if type(holder) is Remade:
+        return holder.record, attributes_of(holder.record)
     if isinstance(holder, np.ndarray):
         return np.array(holder, subok=False)
     if isinstance(holder, DeviceArray):
@@ -43,6 +54,10 @@ def state_of(holder: Any) -> Any:
 
 def restore(holder: Any, state: Any) -> None:
     """The reverse of `state_of`."""
+    if type(holder) is Remade:
+        for name, value in state[1] if holder.record is not state[0] else ():
+            object.__setattr__(holder.record, name, value)
+        return
     if state is None or is_in_state(holder, state):  # it may be read-only
         return
     if isinstance(holder, np.ndarray):
