@@ -2,6 +2,7 @@
 
 operations.py    `Host`: what is done to run-time objects, and the calls that fall back to Python
 stores.py        writes stored state back: at the end, or after a failure
+watching.py      notices state that a callback changes
 calls.py         traces one call; start here. `effects.py` says what a callee may do
 draws.py         random draws, native or reparameterized; `draw_results.py` declares their results
 boxing.py        the Python that makes real values of a call's traced operands

@@ -40,6 +40,7 @@ def trace_callback(
         result,
         label,
         convert=(convert, described),
+        is_model_traced=not is_exact,
         may_fit=is_exact and type(expected) is Model,
     )
     leaves = iter(leaves_of(host.call(function, args, kwargs, options)))

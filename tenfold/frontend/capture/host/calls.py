@@ -79,6 +79,8 @@ class Options:
     """Whether an unknown result may be something that it is not safe to go on with."""
     convert: tuple[Callable[..., Any], Any] | None = None
     """A function that makes the result fit, or raises, and its second argument."""
+    is_model_traced: bool = False
+    """Whether that argument holds run-time values."""
     may_fit: bool = False
     """Whether a result that passes the prediction's test needs no conversion."""
     callee: str | None = None
@@ -136,9 +138,11 @@ class HostCalls(Internal):
         self._trace.prepare_to_raise()
         boxing, names = self._boxed(call)
         listed = ", ".join(f"{self._constant(key)}: {name}" for key, name in names.items())
-        convert = options.convert and boxing.call(
-            options.convert[0], {0: "v", 1: boxing.name(options.convert[1])}
-        )
+        convert = None
+        if options.convert is not None:
+            converter, model = options.convert
+            name = boxing.name(model) if options.is_model_traced else self._constant(model)
+            convert = f"{self._constant(converter)}(v, {name})"
         lines = self._calling(call, boxing, names, listed)
         unboxed = self._unboxed(call, names)
         if call.catcher:

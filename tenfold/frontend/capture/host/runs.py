@@ -68,7 +68,7 @@ class _Entry(NamedTuple):
     event: Event
     value: Any
     error: BaseException | None
-    states: list[Any]
+    states: tuple[Any, ...]
     """Of the operands that the call may have changed, and then of the `generators`."""
     generators: tuple[Any, ...]
     """Those that a restart puts back. The call may have drawn from them."""
@@ -225,15 +225,18 @@ class Run:
 
     def record(self, event: Event, value: Any, error: BaseException | None, *changed: Any) -> None:
         journal = self.journal or self._journal()
-        if journal.room > 0:
-            holders = (*changed, *self._generators)
-            states = list(map(snapshots.state_of, holders)) if holders else []
-            entry = _Entry(event, value, error, states, tuple(self._generators), [])
-            journal.entries.insert(self._position, entry)
-            self._position += 1
-            journal.room -= _ENTRY_BYTES
-            for kept in (value, *states) if states or value is not None else ():
-                journal.room -= kept.nbytes if type(kept) is np.ndarray else sys.getsizeof(kept)
+        if journal.room <= 0:
+            return
+        states: tuple[Any, ...] = ()
+        generators, size = states, _ENTRY_BYTES + (value.nbytes if type(value) is np.ndarray else 0)
+        if changed or self._generators:
+            generators = tuple(self._generators)
+            states = tuple(map(snapshots.state_of, changed + generators))
+            size += sum(s.nbytes if type(s) is np.ndarray else sys.getsizeof(s) for s in states)
+        entry = tuple.__new__(_Entry, (event, value, error, states, generators, []))  # for speed
+        journal.entries.insert(self._position, entry)
+        self._position += 1
+        journal.room -= size
 
     def has_made(self, event: Event) -> bool:
         """Whether an earlier run has made this call, so that it is the next to `replay`."""

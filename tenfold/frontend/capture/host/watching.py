@@ -9,7 +9,6 @@ Comparing arrays would take too long. One that the callee's code names is taken 
 """
 
 import functools
-import operator
 import types
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -20,7 +19,7 @@ from tenfold.frontend.capture.host.predictions import Argument, Feedback
 from tenfold.frontend.capture.host.sites import IfWatching, Site
 from tenfold.frontend.capture.inputs import kinds
 from tenfold.frontend.capture.inputs.input_capture import InputCapture
-from tenfold.frontend.capture.inputs.places import ATTRIBUTE, DELETED, LENGTH, Target, peek
+from tenfold.frontend.capture.inputs.places import ATTRIBUTE, DELETED, ITEM, LENGTH, Target, peek
 from tenfold.frontend.capture.syntax.opcodes import nested_code
 from tenfold.frontend.tracer.arrays import TracedArray
 from tenfold.frontend.tracer.context import Internal
@@ -43,14 +42,11 @@ class Watch(Internal):
     def around(self, lines: list[str], site: Site, subject: str) -> list[str]:
         """A `try` statement, with the lines that compare the state before and after it."""
         self._sites.append(site)
-        differ = (
-            f"not all(map({self._trace.guards.constant(operator.is_)}, before, now := state()))"
-        )
-        check = f" if {differ}: run.adapt({subject}, places(), before, now)"
+        check = f" if not is_still(before): run.adapt({subject}, places(), before, state())"
         return [IfWatching("before = state()"), *lines, IfWatching("finally:"), IfWatching(check)]
 
     def definitions(self) -> list[str]:
-        """The entry's lines for `state` and `places`."""
+        """The entry's lines for `state`, `is_still` and `places`."""
         places, constant = self._inputs.places, self._trace.guards.constant
         targets = list(places.used.values()) if self._sites else []
         for site in self._sites:
@@ -60,7 +56,12 @@ class Watch(Internal):
         if not targets:
             return []
         records = (f"({t.place(constant)}, {constant(t.label)}), " for t in targets)
+        tests = (
+            f"old[{n}] {'==' if t.access is LENGTH else 'is'} {self._value_of(t)}"
+            for n, t in enumerate(targets)
+        )
         return [
+            f"def is_still(old): return {' and '.join(tests)}",
             f"def state(): return {''.join(f'{self._value_of(t)}, ' for t in targets)}",
             f"def places(): return {''.join(records)}",
         ]
@@ -71,6 +72,8 @@ class Watch(Internal):
             return f"len({target.owner})"
         if target.access is ATTRIBUTE:
             return f"getattr({target.owner}, {constant(target.key)}, {constant(DELETED)})"
+        if target.access is ITEM and type(target.key) is not int:  # as those of a list are
+            return f"{constant(dict.get)}({target.owner}, {target.key}, {constant(DELETED)})"
         return f"{constant(peek)}({target.place(constant)})"
 
     # Arrays
