@@ -2,6 +2,7 @@
 
 calls.py              calls; builds the hooks of an attempt, and hooks each function that it reaches
 stdlib.py             calls into NumPy and Python's library: which are pure, replaced or host calls
+catalogue.py          what is known of each of those
 reports.py            `print`, logging, warnings and clocks
 progress.py           a `tqdm` bar around a loop
 builtin_functions.py  `int`, `min`, `math.sqrt` and their like, on run-time scalars

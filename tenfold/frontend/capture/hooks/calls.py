@@ -17,11 +17,12 @@ import numpy as np
 from tenfold.frontend.capture.control_flow.regions import Invariants
 from tenfold.frontend.capture.control_flow.staging import Flow
 from tenfold.frontend.capture.hooks.builtin_functions import contains
+from tenfold.frontend.capture.hooks.catalogue import is_among
 from tenfold.frontend.capture.hooks.loads import Loads
 from tenfold.frontend.capture.hooks.progress import Progress, class_of_bar
 from tenfold.frontend.capture.hooks.sequences import left_operand
 from tenfold.frontend.capture.hooks.special_methods import Operands
-from tenfold.frontend.capture.hooks.stdlib import StandardLibrary, is_among
+from tenfold.frontend.capture.hooks.stdlib import StandardLibrary
 from tenfold.frontend.capture.host.operations import Host
 from tenfold.frontend.capture.inputs import keeping, kinds
 from tenfold.frontend.capture.inputs.input_capture import InputCapture

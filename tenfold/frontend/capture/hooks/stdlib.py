@@ -3,13 +3,10 @@
 from __future__ import annotations
 
 import builtins
-import collections
 import copy
 import dataclasses
 import functools
 import inspect
-import itertools
-import logging
 import operator
 import os
 import types
@@ -23,6 +20,22 @@ from tenfold.frontend.capture.control_flow import iterables
 from tenfold.frontend.capture.control_flow.staging import Flow
 from tenfold.frontend.capture.hooks import sequences, tensors
 from tenfold.frontend.capture.hooks.builtin_functions import call_on_scalars
+from tenfold.frontend.capture.hooks.catalogue import (
+    IN_PLACE_MODULES,
+    INTROSPECTIVE,
+    KEEPABLE,
+    NEED_PLAIN_INTS,
+    PURE_MODULES,
+    QUERIES,
+    SIGNATURES,
+    TAKE_A_KEY,
+    TAKE_FUNCTIONS,
+    USES,
+    WITH_EFFECTS,
+    is_among,
+    module_of,
+    unbound,
+)
 from tenfold.frontend.capture.hooks.introspection import Introspection
 from tenfold.frontend.capture.hooks.loads import Loads
 from tenfold.frontend.capture.hooks.predicates import Classes, identical
@@ -56,95 +69,9 @@ from tenfold.frontend.tracer.unions import (
     narrowed,
     union_in,
 )
-from tenfold.frontend.tracer.values import COMPARISONS, Method, Traced, as_number, dispatch, name_of
+from tenfold.frontend.tracer.values import Method, Traced, as_number, dispatch, name_of
 from tenfold.pytree import leaves_of, map_leaves
 from tenfold.runtime.arrays.tensor_data import TensorData
-
-# The same arguments give the same answer, and nothing else happens.
-PURE_MODULES = {
-    *("builtins", "math", "cmath", "operator", "functools", "itertools", "collections"),
-    *("typing", "types", "enum", "numbers", "abc", "fractions", "decimal"),
-    *("statistics", "string", "re", "textwrap", "bisect", "contextlib", "dataclasses", "tenfold"),
-}
-
-# What `inspect` says of a function's parameters depends on nothing else.
-SIGNATURES = frozenset(
-    {"signature", "getfullargspec", "Signature", "Parameter", "BoundArguments", "_ParameterKind"}
-)
-# These look at the real type of a number.
-NEED_PLAIN_INTS = frozenset({"fractions", "decimal", "statistics", "enum", "re"})
-# These look at the frame or the objects of the trace, and not those of the function.
-INTROSPECTIVE = (exec, eval, globals, breakpoint, id, dir, __import__, builtins.__build_class__)
-WITH_EFFECTS = (open, input, compile)
-# These change only their operands.
-IN_PLACE_MODULES = frozenset({"heapq", "json", "struct", "unicodedata"})
-
-TAKE_FUNCTIONS = (
-    *(map, filter, sorted, min, max, iter, functools.reduce),
-    *(itertools.starmap, itertools.accumulate, itertools.takewhile, itertools.dropwhile),
-    *(itertools.filterfalse, itertools.groupby),
-)
-# They read state that may change between calls, and change none.
-QUERIES = (
-    *(logging.getLogger, np.getbufsize, np.get_printoptions),
-    *(logging.Logger.isEnabledFor, logging.Logger.getEffectiveLevel, logging.Logger.hasHandlers),
-    *(logging.LoggerAdapter.isEnabledFor, logging.LoggerAdapter.getEffectiveLevel),
-)
-_KEEPABLE = (dict, set, collections.deque, types.SimpleNamespace)
-_TAKE_A_KEY = ("get", "pop", "setdefault", "add", "remove", "discard")
-# How each of these uses its arguments.
-USES = {
-    id(function): use
-    for use, functions in {
-        Use.CONTAINER: (len, iter, next, list, tuple, set, enumerate, zip, reversed, map, any, all),
-        Use.CONTAINER | Use.ARITHMETIC | Use.REFLECTED: (sum, abs, pow, divmod),
-        Use.NUMBER: (float, int, complex, round, range, operator.index),
-        Use.TRUTH: (bool, operator.truth, operator.not_),
-        Use.COMPARISON: (
-            *(hash, list.index, list.count, list.remove, tuple.index, tuple.count),
-            *(getattr(operator, name) for name in COMPARISONS),
-        ),
-        Use.TEXT: (str, repr, ascii, format, str.format, str.format_map),
-    }.items()
-    for function in functions
-}
-
-
-def module_of(function: Any) -> str:
-    if type(code := getattr(function, "__func__", function)) is types.FunctionType:
-        return str(code.__globals__["__name__"])
-    owner = getattr(function, "__self__", getattr(function, "__objclass__", None))
-    if isinstance(owner, types.ModuleType):
-        return getattr(function, "__module__", None) or owner.__name__
-    if owner is not None:
-        cls = owner if isinstance(owner, type) else type(owner)
-        name = getattr(function, "__name__", "")
-        # A user's class inherits what is written in C; `super()` reaches past its own method.
-        definers = (
-            base for base in cls.__mro__ if name in vars(base) and not kinds.user_method(base, name)
-        )
-        return next(definers, cls).__module__
-    return getattr(function, "__module__", None) or type(function).__module__
-
-
-def unbound(function: Any) -> Any:
-    """The member of a class that a method comes from; any other callable itself."""
-    if type(function) is types.MethodType:
-        return function.__func__
-    if type(function) is types.MethodWrapperType:
-        return getattr(function.__objclass__, function.__name__)
-    if type(function) is types.BuiltinMethodType:
-        for kind in (str, list, tuple):
-            if isinstance(function.__self__, kind):
-                return getattr(kind, function.__name__, function)
-    return function
-
-
-def is_among(function: Any, functions: tuple[Any, ...]) -> bool:
-    return any(function is other for other in functions)
-
-
-# The calls
 
 
 class StandardLibrary(Internal):
@@ -358,7 +285,7 @@ class StandardLibrary(Internal):
             isinstance(owner, dict | set | frozenset) or is_among(function, (set, frozenset))
         ):
             self._operands.prepare(args[0], Use.KEY)
-            if function.__name__ in _TAKE_A_KEY:
+            if function.__name__ in TAKE_A_KEY:
                 keeping.require_plain_key(owner, args[0])
         if use is Use.TEXT:
             kwargs = {key: self._operands.prepare(arg, use) for key, arg in kwargs.items()}
@@ -374,7 +301,7 @@ class StandardLibrary(Internal):
                     raise
                 return union.into(again, args, kwargs, function)
         result = unwrapped_leaves(result) if use is Use.COMPARISON else unwrapped(result)
-        if function is type(result) and issubclass(function, _KEEPABLE):
+        if function is type(result) and issubclass(function, KEEPABLE):
             return keeping.made(result)
         return sequences.noted(member, given, kwargs, result)
 
