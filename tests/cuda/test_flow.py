@@ -18,6 +18,7 @@ from tenfold.dialect.module import parse_module, to_text
 from tenfold.dialect.primitives import PRIMITIVES, SCIPY_UFUNCS
 from tenfold.dialect.types import element_type
 from tenfold.lowering.cuda.thresholds import GPU
+from tenfold.runtime.cpu import scalar_math
 from tenfold.runtime.cuda import scalars
 from tenfold.runtime.dtypes import kind_of
 
@@ -242,7 +243,7 @@ def edge_values(dtype):
 
 @pytest.mark.parametrize("name", PRIMITIVES)
 def test_the_host_computes_as_numpy_does(name):
-    primitive, scope = PRIMITIVES[name], {"scalars": scalars}
+    primitive, scope = PRIMITIVES[name], {"scalars": scalars, "scalar_math": scalar_math}
 
     def named(expression):
         scope["f"] = eval(expression, scope)

@@ -10,7 +10,7 @@ import warnings
 
 import numpy as np
 import pytest
-from comparing import assert_same, assert_values, compile_for_device, kernel_count, sample
+from comparing import assert_same, assert_values, check, compile_for_device, kernel_count, sample
 from numpy.lib.stride_tricks import sliding_window_view
 
 import tenfold
@@ -189,7 +189,7 @@ np.linalg.matrix_norm(b), np.linalg.vector_norm(b), np.isposinf(x), np.isneginf(
 np.copyto(x, 2, where=x > 0); y.fill(n); np.put_along_axis(a, a.argmin(1)[:, None], 0, 1); np.isscalar(x), np.iterable(x), np.iscomplexobj(z), np.isrealobj(x), np.can_cast(x.dtype, int)
 """
 GROUPS = (FUSED, OTHER_NAMES, VIEWS, CREATION, REDUCTIONS, PRODUCTS, INDEXING, MASKS, REARRANGING)
-OTHERS = ["np.squeeze(b)", "np.i0(b)", "b.tolist()"]
+OTHERS = ["np.i0(b)", "b.tolist()"]
 NO_EXTENTS = {"bit_count", "is_integer", "device", "flags", "setflags", "common_type"}
 IN_OTHER_FILES = {"bincount", "argsort", "argpartition", "as_strided"}
 
@@ -223,8 +223,12 @@ def test_run_time_axes_are_sorted_and_joined():
 
 
 @pytest.mark.parametrize("case", OTHERS)
-def test_ranks_special_functions_and_lists(case):
+def test_special_functions_and_lists(case):
     check_case(case)
+
+
+def test_a_rank_that_depends_on_the_data():
+    check(function_of("np.squeeze(b)"), *arguments_for(0, (3, 3)))
 
 
 @pytest.mark.parametrize("counts", [(2**50, 1), (2**40, 2**40)])
