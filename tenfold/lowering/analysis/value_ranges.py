@@ -17,9 +17,11 @@ from tenfold.dialect.kernel.accesses import AccessOp, LoadOp, StoreOp
 from tenfold.dialect.kernel.kernels import KernelOp
 from tenfold.dialect.layout import Index
 from tenfold.dialect.sizes import SizeOp
+from tenfold.dialect.tensor.host_call import is_adopted
 from tenfold.dialect.tensor.references import AllocOp, layout_of
 from tenfold.dialect.tensor.values import ConstantOp, ConvertOp, constant_value
 from tenfold.dialect.types import INDEX, dtype_of
+from tenfold.limits import EXTENT_BOUND
 
 # Longer chains are rare, and must not exhaust Python's stack.
 _MAX_DEPTH = 40
@@ -145,12 +147,12 @@ class Ranges:
 
     def elements(self, buffer: SSAValue) -> int:
         """The most that the memory behind a reference can hold."""
-        return max(
-            max(self.of(op.sizes[0]).high, 0)
-            if isinstance(op := origin.owner, AllocOp) and op.sizes
-            else layout_of(origin).span.stop
-            for origin in origins_of(buffer)
-        )
+        return max(map(self._room_of, origins_of(buffer)))
+
+    def _room_of(self, root: SSAValue) -> int:
+        if isinstance(op := root.owner, AllocOp) and op.sizes:
+            return max(self.of(op.sizes[0]).high, 0)
+        return EXTENT_BOUND if is_adopted(root) else layout_of(root).span.stop
 
     def extents(self, kernel: KernelOp) -> list[int]:
         """The most that each extent can be. An axis is no longer than a buffer that it walks."""
