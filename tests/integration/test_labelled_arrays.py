@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 import scipy.sparse
 import xarray as xr
-from comparing import assert_same, refusal, sample
+from comparing import assert_same, check, refusal, sample
 
 import tenfold
 
@@ -28,7 +28,6 @@ FOREIGN = [
     (pd.array([1, None]), ".to_numpy()"),
     *((value, "xr.apply_ufunc") for value in (GRID, GRID.variable, GRID.to_dataset(name="v"))),
     (da.from_array(X), "map_blocks"),
-    *((getattr(scipy.sparse, name)(X), ".toarray()") for name in ("csr_matrix", "dok_array")),
 ]
 USES = [
     lambda a: a * 2,
@@ -72,9 +71,15 @@ def test_a_trace_for_an_ndarray_does_not_serve_a_series():
         total(FRAME["b"])
 
 
-@pytest.mark.parametrize("kind", [pd.Series, xr.DataArray])
-def test_making_one_inside_is_refused(kind):
-    assert __file__ in refusal(lambda x: kind(x).sum(), X[:, 1])
+def test_making_one_inside():
+    check(lambda x: pd.Series(x).sum(), X[:, 1])
+    assert __file__ in refusal(lambda x: xr.DataArray(x).sum(), X[:, 1])
+
+
+@pytest.mark.parametrize("kind", [scipy.sparse.csr_matrix, scipy.sparse.dok_array])
+def test_a_sparse_matrix_is_an_operand(kind):
+    matrix = kind(np.eye(3))
+    check(lambda x: matrix @ x + matrix.sum(), np.arange(3.0))
 
 
 def test_to_numpy():
@@ -91,8 +96,9 @@ def test_the_read_only_arrays_of_pandas_stay_unwritten():
     pd.testing.assert_frame_equal(frame, FRAME)
 
 
-def test_a_column_that_is_not_numbers_is_refused():
-    assert "dtype object" in refusal(centred, FRAME.assign(name="x").to_numpy())
+def test_a_column_that_is_not_numbers_gives_numpys_error():
+    with pytest.raises(TypeError, match="'float' and 'str'"):
+        tenfold.compile(centred)(FRAME.assign(name="x").to_numpy())
 
 
 @pytest.mark.parametrize("axis", [0, 1])
