@@ -7,6 +7,7 @@ import importlib.machinery
 import importlib.util
 import linecache
 import math
+import mmap
 import re
 import sys
 from pathlib import Path
@@ -16,7 +17,6 @@ from typing import Any
 import numpy as np
 
 from tenfold.api.compile import CompiledFunction
-from tenfold.dialect.layout import Layout
 from tenfold.dialect.types import element_type
 from tenfold.errors import TenfoldError
 from tenfold.jit.lowered import IR_STAGES, Lowered, whole_page
@@ -27,26 +27,27 @@ _DTYPE_NAMES = {"bf16": "bfloat16", "c64": "complex64", "c128": "complex128"}
 for _dtype in NUMPY_DTYPES:
     _name = str(element_type(_dtype))
     _DTYPE_NAMES[_name] = _DTYPE_NAMES[_name.replace("ui", "u")] = _dtype.name
-# Tracing never reads an array, so each gets a range of addresses of its own and no memory.
-_ADDRESSES_PER_ARGUMENT = 1 << 52
+_NO_RESERVE = 0x4000 if sys.platform == "linux" else 0  # `mmap` names it from Python 3.13
 
 
-def _phantom(shape: tuple[int, ...], dtype: np.dtype, position: int) -> np.ndarray:
-    if math.prod(shape) * dtype.itemsize > _ADDRESSES_PER_ARGUMENT:
-        raise TenfoldError(f"an array of the shape {list(shape)} would not fit in any memory")
-    layout = Layout(shape, tuple(step * dtype.itemsize for step in Layout.dense(shape).strides))
-    origin = (position + 1) * _ADDRESSES_PER_ARGUMENT
-    return layout.phantom(origin, f"|V{dtype.itemsize}").view(dtype)
+def _zeros(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    """Zeros that take no memory until they are used, as they are to learn a host call's result."""
+    size = max(math.prod(shape) * dtype.itemsize, 1)
+    try:
+        return np.ndarray(shape, dtype, mmap.mmap(-1, size, mmap.MAP_PRIVATE | _NO_RESERVE))
+    except (OSError, OverflowError, ValueError):
+        message = f"an array of the shape {list(shape)} would not fit in any memory"
+        raise TenfoldError(message) from None
 
 
-def parse_argument(text: str, position: int) -> Any:
+def parse_argument(text: str) -> Any:
     """`f32[4,8]` is an array, `f32` a NumPy scalar, and anything else a Python literal."""
     match = re.fullmatch(r"\s*(\w+)\s*(?:\[([\d\s,]*)\])?\s*", text)
     if match and match[1] in (*_DTYPE_NAMES, *_DTYPE_NAMES.values()):
         dtype = dtype_named(_DTYPE_NAMES.get(match[1], match[1]))
         if match[2] is None:
             return dtype.type(1)
-        return _phantom(tuple(map(int, match[2].replace(",", " ").split())), dtype, position)
+        return _zeros(tuple(map(int, match[2].replace(",", " ").split())), dtype)
     try:
         return ast.literal_eval(text)
     except (ValueError, SyntaxError):
@@ -86,7 +87,7 @@ def load_function(reference: str) -> CompiledFunction:
 
 
 def _lowered(reference: str, arguments: list[str], target: str | None, arch: str | None) -> Lowered:
-    samples = [parse_argument(text, position) for position, text in enumerate(arguments)]
+    samples = list(map(parse_argument, arguments))
     with contextlib.redirect_stdout(sys.stderr):  # what the file prints is not part of the IR
         return load_function(reference).lower(*samples, target=target, arch=arch)
 

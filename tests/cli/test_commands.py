@@ -79,7 +79,7 @@ def test_dump_arguments(folder, capfd, arguments, expected):
 
 
 def test_dump_knows_complex_dtypes():
-    dtypes = [parse_argument(text, 0).dtype for text in ("c64[2]", "c128", "complex64[]")]
+    dtypes = [parse_argument(text).dtype for text in ("c64[2]", "c128", "complex64[]")]
     assert dtypes == [np.complex64, np.complex128, np.complex64]
 
 
@@ -145,3 +145,11 @@ def test_opt_errors_lose_nothing(folder, capfd, text, options, message):
     assert opt.main(["f.mlir", "-o", "f.mlir", *options]) == 1
     assert message in capfd.readouterr().err
     assert Path("f.mlir").read_text() == text
+
+
+def test_dump_learns_what_a_host_call_gives(tmp_path, capsys):
+    (file := tmp_path / "sets.py").write_text(
+        "import numpy as np\nf = lambda x: np.union1d(x, x) * 2"
+    )
+    assert main.main(["dump", f"{file}:f", "f32[1000]"]) == 0
+    assert "tenfold.host_call" in (text := capsys.readouterr().out) and "tenfold.multiply" in text
