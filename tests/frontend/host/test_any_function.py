@@ -98,7 +98,10 @@ CALLS = {
 
 
 @pytest.mark.parametrize("function", CALLS.values(), ids=CALLS)
-def test_values(function):
+def test_values(function, device):
+    if function is a_view and device != "cpu":
+        pytest.skip("Python gets a copy of a GPU's array")
+
     def program(jit):
         f = jit(function)
         return [f(normal((8, 8), seed=seed % 5)) for seed in range(10)]

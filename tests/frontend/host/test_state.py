@@ -115,7 +115,10 @@ def test_attributes(function):
     agree(program)
 
 
-def test_a_stored_array_is_the_one_that_the_function_goes_on_with():
+def test_a_stored_array_is_the_one_that_the_function_goes_on_with(device):
+    if device != "cpu":
+        pytest.skip("Python gets a copy of a GPU's array")
+
     def program(jit):
         def f(state, history, x):
             y = x * 2
@@ -128,8 +131,7 @@ def test_a_stored_array_is_the_one_that_the_function_goes_on_with():
         y = jit(f)(state, history, X)
         return y is state.y, y, history
 
-    if tenfold.tensor(0).device == "cpu":
-        agree(program)
+    agree(program)
 
 
 def test_globals_and_cells():

@@ -155,6 +155,14 @@ class Boxing(Rebuilder):
         if self._trace.scope.around(array.storage.memory.scope.block) is not None:
             self.depend_on(array, is_written=True)
 
+    def expose(self, array: TracedArray) -> None:
+        """Let Python read and write an outside ndarray by its own name. A GPU has only a copy."""
+        name = self._lend(array)
+        if not self._is_on_host and array.source is not None:
+            self.lines.append(f"{array.source}[...] = {name}.to_host()")
+            self.after.append(f"{name}.copy_from_host({array.source})")
+            self.written.append(array.source)
+
     def depend_on(self, array: TracedArray, *, is_written: bool) -> None:
         """Make an operand of an array that the site does not use."""
         writes, self.writes = self.writes, is_written

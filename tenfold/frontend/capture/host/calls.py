@@ -205,7 +205,7 @@ class HostCalls(Internal):
                 self._inputs.places.note_changed(self._inputs.original(value))
         boxing.writes = writes_all
         for array in self.watch.arrays_behind(call.function, call.arguments) * writes_all:
-            boxing.depend_on(array, is_written=True)
+            boxing.expose(array)
         return boxing, {name: names[name] for name in call.arguments}
 
     def _calling(
