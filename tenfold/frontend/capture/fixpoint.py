@@ -39,7 +39,6 @@ Around all this is one more retry. Numbers that keep changing are run-time value
 function fails only for that reason, they become constants for good (`specialization.py`).
 """
 
-import itertools
 import logging
 import math
 from collections.abc import Hashable, Iterable, Iterator
@@ -160,7 +159,7 @@ class _Fixpoint:
     def _remedies(self, refusal: TenfoldError, flow: Flow) -> Iterator[bool]:
         """Try each in turn, and yield whether it has changed the plan."""
         plan, notes = self._plan, flow.trace.notes
-        yield plan.take(Decision.FORMAT_NOW, itertools.chain(*notes.formatted.values()))
+        yield plan.take(Decision.FORMAT_NOW, notes.unused_formats)
         if isinstance(refusal, ContainerResized):
             trips = _trips_around_refusal(flow)
             yield self._stage_list(refusal.container, trips, flow)
@@ -238,7 +237,7 @@ class _Fixpoint:
         if plan.has_changed:
             return False
         if error is not None:
-            plan.take(Decision.FORMAT_NOW, itertools.chain(*trace.notes.formatted.values()))
+            plan.take(Decision.FORMAT_NOW, trace.notes.unused_formats)
         if error is None:  # such text may be a key, which no lookup would find
             plan.take(Decision.UNROLL, flow.slicer.loops_behind(trace.notes.shown))
         elif isinstance(error, _SUSPICIOUS) and not is_deliberate(error):
@@ -260,7 +259,7 @@ class _Fixpoint:
             plan.take(Decision.KEEP_APART, [Trait.MEMORY_ORDER])
         if views := [copy for copy in flow.copies if copy.memory is not None]:
             plan.take(Decision.BRANCH_ON_VIEW, noticed(views, trace, results.references))
-        plan.take(Decision.FORMAT_NOW, itertools.chain(*notes.formatted.values()))
+        plan.take(Decision.FORMAT_NOW, notes.unused_formats)
         returned = map(type, filter(results.holds, notes.rebuilt.values()))
         borrowed = notes.borrowed.intersection(returned)
         plan.take(Decision.KEEP_APART, (kind.__qualname__ for kind in borrowed))

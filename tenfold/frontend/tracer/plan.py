@@ -234,4 +234,10 @@ class Notes:
     """Whether one variable has taken arrays whose axes lie in memory in different orders."""
     shows_order: bool = False
     """Whether something since then depends on the order of an array."""
+
+    @property
+    def unused_formats(self) -> list[Hashable]:
+        """The places in `formatted`, whatever their number."""
+        return [place for places in self.formatted.values() for place in places]
+
     unrolled: list[Unrolled] = field(default_factory=list)

@@ -177,9 +177,14 @@ def _closure(start: set[Owner], edges: Iterable[Edge]) -> set[Owner]:
 
 def refuse_host_call(op: HostCallOp, *_: object) -> NoReturn:
     """Python has no rule, so nothing that it computes from a variable may reach the output."""
+    refuse_gradient_through(
+        op,
+        "runs in Python. Write it with functions that tenfold compiles, or make the call outside "
+        "and pass its result in.",
+    )
+
+
+def refuse_gradient_through(op: HostCallOp, why: str) -> NoReturn:
     at = op.location
     place = f"{at.filename.data}:{at.line.data}: " if isinstance(at, FileLineColLoc) else ""
-    raise TraceError(
-        f"{place}a gradient cannot go through `{op.label.data}`, which runs in Python. Write it "
-        "with functions that tenfold compiles, or make the call outside and pass its result in."
-    )
+    raise TraceError(f"{place}a gradient cannot go through `{op.label.data}`, which {why}")

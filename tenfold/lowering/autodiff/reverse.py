@@ -17,7 +17,7 @@ from itertools import takewhile
 
 import numpy as np
 from xdsl.dialects import scf
-from xdsl.dialects.builtin import FileLineColLoc, MemRefType, i1, i64
+from xdsl.dialects.builtin import MemRefType, i1, i64
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, Operation, Region, SSAValue
 from xdsl.utils.exceptions import VerifyException
@@ -38,6 +38,7 @@ from tenfold.lowering.autodiff.activity import (
     Owner,
     Store,
     is_float,
+    refuse_gradient_through,
     written_by,
 )
 from tenfold.lowering.autodiff.cotangent import Cotangent
@@ -102,11 +103,10 @@ def _refuse_discrete_draws(request: GradOp, activity: Activity, slots: Slots) ->
         if not isinstance(op, HostCallOp) or op.draw is None or any(map(is_float, op.results)):
             continue
         if any(slots.owner_of(value) in activity.varied for value in op.operands):
-            at = op.location
-            place = f"{at.filename.data}:{at.line.data}: " if isinstance(at, FileLineColLoc) else ""
-            raise TraceError(
-                f"{place}a gradient cannot go through `{op.label.data}`, which draws integers with "
-                "odds that depend on the variable. Draw outside, and pass the result in."
+            refuse_gradient_through(
+                op,
+                "draws integers with odds that depend on the variable. Draw outside, and pass the "
+                "result in.",
             )
 
 

@@ -79,6 +79,11 @@ class Host(HostCalls):
     def assume_checkpoint(self) -> None:
         self.checkpoints.assume_taken()
 
+    def _new_site(self, *, is_kept: bool) -> tuple[Site, Boxing]:
+        """For a step that is no call. What Python keeps is boxed as a result would be."""
+        site = Site(self._trace.location)
+        return site, Boxing(self._trace, self._inputs, site, as_tensors=is_kept, is_kept=is_kept)
+
     # Falling back
 
     def compiled_or_called(
@@ -188,9 +193,8 @@ class Host(HostCalls):
 
     def store(self, target: Target, value: Any) -> None:
         """Store into a volatile place at once."""
-        place, site = self._place(target), Site(self._trace.location)
+        place, (site, boxing) = self._place(target), self._new_site(is_kept=True)
         self.trap_if_probing()
-        boxing = Boxing(self._trace, self._inputs, site, as_tensors=True, is_kept=True)
         line = f"{self._constant(write)}({place}, {boxing.name(value)})"
         site.lines += [ForRestart(f"run.save_place({place})"), line]
         self._hand_over(copy for copy, _ in boxing.copies)
@@ -213,8 +217,7 @@ class Host(HostCalls):
 
     def copy_of(self, container: Any) -> Any:
         """A run-time object with the items of a new container."""
-        site = Site(self._trace.location)
-        boxing = Boxing(self._trace, self._inputs, site, as_tensors=True, is_kept=True)
+        site, boxing = self._new_site(is_kept=True)
         value, name = boxing.name(container), self.sites.variable(site)
         site.lines.append(f"{name} = {value}")
         self._hand_over(copy for copy, _ in boxing.copies if copy is not container)
@@ -345,8 +348,7 @@ class Host(HostCalls):
     # Errors that only Python has. None of this is in the journal, since it can be done again.
 
     def _site_with(self, *values: Any) -> tuple[Site, list[str]]:
-        site = Site(self._trace.location)
-        boxing = Boxing(self._trace, self._inputs, site, as_tensors=False, is_kept=False)
+        site, boxing = self._new_site(is_kept=False)
         return site, list(map(boxing.name, values))
 
     def _error_from(self, expression: str, site: Site) -> TracedObject:
