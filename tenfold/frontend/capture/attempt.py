@@ -34,6 +34,7 @@ from tenfold.frontend.numpy.dispatch import NumpyDispatcher
 from tenfold.frontend.tracer.locations import Location, user_location
 from tenfold.frontend.tracer.plan import Plan, Trap
 from tenfold.frontend.tracer.trace import Trace
+from tenfold.lock import compiling
 from tenfold.lowering.analysis.aliasing import roots_written_by
 from tenfold.runtime.guards import ARGS, KWARGS, KeywordsAre, LengthIs, Not
 
@@ -96,7 +97,7 @@ class Attempt:
         """Run the call, watched. Raises the first refusal, even if the function has caught it."""
         self._inputs.places.prepare()
         call = self._captured_call()
-        with self._inputs.ambient.following_errstate(), self._inputs.watchdog:
+        with compiling(), self._inputs.ambient.following_errstate(), self._inputs.watchdog:
             try:
                 try:
                     self._value = call()
