@@ -9,6 +9,7 @@ from tenfold.codegen.math.floats import (
     at_least,
     at_most,
     format_of,
+    power_of_two,
     round_product,
     scale_in_halves,
 )
@@ -104,6 +105,8 @@ def _scale(near_one: Value, n: Whole) -> Value:
 
 def scale_normal(near_one: Value, n: Whole) -> Value:
     """near_one 2^n by adding to the exponent field, which is right unless `is_extreme(n)`."""
+    if near_one.type.lanes is None:  # the same bits, with no wait for an integer register
+        return near_one * power_of_two(n.value)
     return (near_one.as_uint() + n.in_exponent_field()).as_float()
 
 

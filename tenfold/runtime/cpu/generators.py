@@ -362,8 +362,10 @@ class PythonStream(Stream):
         def make_pair() -> None:
             angle = self.uniform() * math.tau
             radius = sqrt(-2.0 * self.math("log", 1.0 - self.uniform()))
-            result.set(self.math("cos", angle) * radius)
-            members.set_dict_item(name, y := python_api.new_float(self.math("sin", angle) * radius))
+            sine, cosine = function.stack_slot(F64), function.stack_slot(F64)
+            function.call_void(f"{FOREIGN}sincos", angle, sine.address, cosine.address)
+            result.set(cosine.get() * radius)
+            members.set_dict_item(name, y := python_api.new_float(sine.get() * radius))
             y.drop()
 
         def take_spare() -> None:

@@ -44,7 +44,7 @@ _PYTHON_FUNCTIONS = (
     *("PyGILState_Ensure", "PyGILState_Release", "PyObject_Call", "PyErr_Occurred"),
     *("PyGILState_GetThisThreadState", "PyFloat_FromDouble", "PyFloat_AsDouble"),
     *("PyLong_AsUnsignedLongLongMask", "PyObject_CallNoArgs", "PyErr_Fetch", "PyErr_Restore"),
-    *("PyObject_GenericGetDict", "PyDict_GetItem", "PyDict_SetItem"),
+    *("PyObject_GenericGetDict", "PyDict_GetItemWithError", "PyDict_SetItem"),
 )
 _SINGLETONS = {None: "python_none", True: "python_true", float: "python_float"}
 ALLOCATOR_FUNCTIONS = ("numpy_malloc", "numpy_calloc", "numpy_realloc", "numpy_free")
@@ -235,7 +235,9 @@ class Object:
         return members
 
     def dict_item(self, key: Object) -> Object:
-        return Object(self._function.call("PyDict_GetItem", POINTER, self.pointer, key.pointer))
+        return Object(
+            self._function.call("PyDict_GetItemWithError", POINTER, self.pointer, key.pointer)
+        )
 
     def set_dict_item(self, key: Object, value: Object) -> None:
         self._function.call("PyDict_SetItem", I32, self.pointer, key.pointer, value.pointer)

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from tenfold.llvm.builder import LValue, Value
-from tenfold.llvm.operations import item
+from tenfold.llvm.operations import item, select
 from tenfold.llvm.types import POINTER, U32
 
 # The words in its state, the distance to the one that it mixes in, and its matrix.
@@ -45,6 +45,18 @@ class Twister:
 
     def first_up_to(self, most: Value, candidate: Callable[[Value], Value]) -> Value:
         """Rejection sampling: draw words until the `candidate` of one is at most a uint32."""
-        with self._function.loop() as exit_if:
-            exit_if((result := candidate(self.word())) <= most)
-        return result
+        function, result = self._function, self._function.variable(most)
+
+        def from_two() -> None:
+            first, second = (
+                candidate(_tempered(item(self._words, position + n, U32).get())) for n in (0, 1)
+            )
+            result.set(select(first <= most, first, second))
+            self._position.set(position + 1 + (first > most).to(U32))
+
+        # Up to half are rejected, which no CPU can foresee. Two at a time square that chance.
+        with function.loop() as exit_if:
+            has_two = (position := self._position.get()) < WORDS - 1
+            function.branch(has_two, from_two, lambda: result.set(candidate(self.word())))
+            exit_if(result.get() <= most)
+        return result.get()
