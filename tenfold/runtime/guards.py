@@ -205,7 +205,7 @@ class Either(Guard):
 class ErrstateIs(Guard):
     """`ErrstateIs(get, latest, remember_if, read, value)`: see `errstate.remember_if`."""
 
-    CODE = "{0}() in {1} or {2}({3}, {4}, {1})"
+    CODE = "{0}() is {1}[0] or {2}({3}, {4}, {1})"
 
 
 class NativeGuard(Guard):
@@ -365,9 +365,13 @@ class Guards:
 
         The function is needed only after `pass_in`, and the journal only after a restart.
         """
-        lines = [f"def call(args, kwargs, {self._parameter}=None, journal=None):", " try:"]
+        head = f"def call(args, kwargs, {self._parameter}=None, journal=None):"
+        # One unpacking is quicker than the steps on `args`, and fails where they would.
+        on_args = {code: s for code, s in self._steps.items() if s[0].operands[:1] == (ARGS,)}
+        positional = [target for _, target in on_args.values() if target]
+        lines = [head, " try:", f"  [{', '.join(positional)}] = args"]
         for code, (expression, target) in self._steps.items():
-            if not isinstance(expression, NativeGuard):
+            if code not in on_args and not isinstance(expression, NativeGuard):
                 lines.append(f"  {target} {code}" if target else f"  if not ({code}): return MISS")
         lines += [" except Exception:", "  return MISS", *(f" {line}" for line in then)]
         scope = {"MISS": MISS, "same": same, "same_items": same_items, **self._used_in(lines)}

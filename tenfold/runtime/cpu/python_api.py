@@ -33,13 +33,13 @@ HAD_GIL, LACKED_GIL = 0, 1
 _TYPE, _PAYLOAD = 8, 16
 _DATA, _NDIM, _SHAPE, _STRIDES, _DTYPE, _FLAGS, _MEMORY_HANDLER = 16, 24, 32, 40, 56, 64, 88
 _BASE, _REFERENCES, _ITEMSIZE = 48, 0, 40
+_TUPLE_ITEMS, _BYTES_CONTENT = tuple.__basicsize__, bytes.__basicsize__ - 1
 _DTYPE_WORD = 24  # kind, type code, byte order and type number: enough to tell our dtypes apart
 
 _NUMPY_FUNCTIONS = {"PyArray_NewFromDescr": 94, "PyArray_SetBaseObject": 282}
 _SET_HANDLER = 304
 _PYTHON_FUNCTIONS = (
-    *("Py_IncRef", "Py_DecRef", "PyTuple_New", "PyTuple_GetItem", "PyTuple_SetItem"),
-    *("PyBytes_AsString", "PyLong_FromLongLong", "PyObject_CallOneArg"),
+    *("Py_IncRef", "Py_DecRef", "PyTuple_New", "PyLong_FromLongLong", "PyObject_CallOneArg"),
     *("PyErr_CheckSignals", "PyEval_SaveThread", "PyEval_RestoreThread"),
     *("PyGILState_Ensure", "PyGILState_Release", "PyObject_Call", "PyErr_Occurred"),
     *("PyGILState_GetThisThreadState", "PyFloat_FromDouble", "PyFloat_AsDouble"),
@@ -96,10 +96,12 @@ def check_layouts() -> None:
     owner = np.empty((3, 5), np.float32)
     view = owner[1:, ::2]
     capsule_name = _python_function("PyCapsule_GetName", ctypes.c_char_p, ctypes.c_void_p)
-    at = id(view)
+    at, pair = id(view), (owner, content := b"tenfold")
     matches = (
         sys.byteorder == "little"
         and ctypes.sizeof(ctypes.c_void_p) == 8
+        and _peek(id(pair) + _TUPLE_ITEMS + 8) == id(content)
+        and ctypes.string_at(id(content) + _BYTES_CONTENT) == content
         and _peek(at + _TYPE) == id(np.ndarray)
         and _peek(at + _DATA) == view.ctypes.data
         and _peek(at + _NDIM, ctypes.c_int32) == 2
@@ -220,13 +222,14 @@ class Object:
         self._function.call_void("Py_DecRef", self.pointer)
 
     def tuple_item(self, index: Value | int) -> Object:
-        return Object(self._function.call("PyTuple_GetItem", POINTER, self.pointer, index))
+        return Object(item(advance(self.pointer, _TUPLE_ITEMS), index, POINTER).get())
 
     def give_tuple_item(self, index: Value, element: Object) -> None:
-        self._function.call("PyTuple_SetItem", I32, self.pointer, index, element.pointer)
+        """Fill a place in a new tuple."""
+        item(advance(self.pointer, _TUPLE_ITEMS), index, POINTER).set(element.pointer)
 
     def bytes_content(self) -> Value:
-        return self._function.call("PyBytes_AsString", POINTER, self.pointer)
+        return advance(self.pointer, _BYTES_CONTENT)
 
     def members(self) -> Object:
         """Its `__dict__`, as a borrowed reference."""
