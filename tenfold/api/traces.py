@@ -95,8 +95,8 @@ class Traces:
     def rehearsed(self, call: PythonCall) -> TracedCall:
         """A trace to look at. To learn what host calls give, a run is made and undone."""
         from tenfold.frontend.capture.fixpoint import trace_call
+        from tenfold.frontend.capture.host.journal import Journal
         from tenfold.frontend.capture.host.predictions import Feedback
-        from tenfold.frontend.capture.host.runs import Journal
 
         call, policy = call._replace(feedback=Feedback()), self.policy.copy()
         while (traced := trace_call(call, policy)[0]).sites.has_traps:

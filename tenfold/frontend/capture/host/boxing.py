@@ -74,7 +74,8 @@ class Boxing(Rebuilder):
         elif isinstance(value, TracedArray) and not value.is_scalar and source is not None:
             if not self._is_on_host or value.input is None or value.input.is_tensor:
                 return None
-            self._lend(value, is_operand=bool(self._trace.open_gradients))
+            name = self._lend(value, is_operand=bool(self._trace.open_gradients))
+            self.written = [source if each == name else each for each in self.written]
         elif source is not None and not isinstance(value, Traced):
             self.outside.append(value)
         return source

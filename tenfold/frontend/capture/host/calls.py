@@ -19,7 +19,7 @@ from dataclasses import dataclass
 from typing import Any, NoReturn
 
 import numpy as np
-from xdsl.dialects.builtin import i64
+from xdsl.dialects.builtin import MemRefType, i64
 from xdsl.ir import SSAValue
 
 from tenfold.dialect.layout import Layout
@@ -27,6 +27,7 @@ from tenfold.errors import TenfoldError, TraceError
 from tenfold.frontend.capture.host import effects
 from tenfold.frontend.capture.host.boxing import Boxing
 from tenfold.frontend.capture.host.effects import Effect
+from tenfold.frontend.capture.host.journal import Event
 from tenfold.frontend.capture.host.predictions import (
     Argument,
     Fact,
@@ -34,8 +35,8 @@ from tenfold.frontend.capture.host.predictions import (
     Prediction,
     has_objects,
 )
-from tenfold.frontend.capture.host.runs import Event, Subject
-from tenfold.frontend.capture.host.sites import ForRestart, IfResultWritten, Site, Sites, indented
+from tenfold.frontend.capture.host.runs import Subject
+from tenfold.frontend.capture.host.sites import ForRestart, IfLearning, Site, Sites, indented
 from tenfold.frontend.capture.host.snapshots import (
     CONTAINERS,
     GENERATORS,
@@ -143,16 +144,24 @@ class HostCalls(Internal):
             converter, model = options.convert
             name = boxing.name(model) if options.is_model_traced else self._constant(model)
             convert = f"{self._constant(converter)}(v, {name})"
-        lines = self._calling(call, boxing, names, listed)
+        expression, handled = self._prepared(call, boxing, names)
         unboxed = self._unboxed(call, names)
+        lines = [f"v = {expression}"]
+        if convert:
+            lines.append(f"{f'if not ({unboxed.test}): ' * options.may_fit}v = {convert}")
+        if call.effect is not Effect.PURE:
+            lines = self._once(call, lines, boxing, unboxed)
+        elif call.fact is None:
+            lines.insert(0, f"watched = run.watch({{{listed}}})")
+        if handled:
+            lines = [f"try: raise {handled}", "except BaseException:", *indented(lines)]
+        before, after = self._undoing(call)
+        lines = [*before, *lines, *after]
         if call.catcher:
             lines = self._catching(
                 lines, "".join(["0, ", *(f"{w.unused}, " for w in unboxed.words)])
             )
         call.site.lines += [*lines, *boxing.after]
-        if convert:
-            test = f"if not ({unboxed.test}): " if options.may_fit else ""
-            call.site.lines.append(f"{test}v = {convert}")
         return self._emitted(call, unboxed, listed)
 
     def _classified(
@@ -208,10 +217,10 @@ class HostCalls(Internal):
             boxing.expose(array)
         return boxing, {name: names[name] for name in call.arguments}
 
-    def _calling(
-        self, call: _Call, boxing: Boxing, names: dict[Argument, str], listed: str
-    ) -> list[str]:
-        """The lines that leave the result in `v`. This adds those that prepare for them."""
+    def _prepared(
+        self, call: _Call, boxing: Boxing, names: dict[Argument, str]
+    ) -> tuple[str, str | None]:
+        """Add the lines that come before the call. Gives its expression, and the error in hand."""
         callee, fact, changed = call.options.callee, call.fact, call.subject.changes
         if callee:
             expression = f"{callee}({', '.join(names.values())})"
@@ -229,15 +238,8 @@ class HostCalls(Internal):
         sees_state = boxing.outside or any(value.reach for value in boxing.objects)
         if sees_state or call.effect is Effect.OPAQUE:
             self.checkpoints.flush(call.site)
-        before, after = self._undoing(call)
-        if call.effect is Effect.PURE:
-            lines = [f"watched = run.watch({{{listed}}})"] * (fact is None) + [f"v = {expression}"]
-        else:
-            lines = self._once(call, expression, boxing)
-        if handled:
-            lines = [f"try: raise {handled}", "except BaseException:", *indented(lines)]
         self._trace.notes.shown.clear()
-        return [*before, *lines, *after]
+        return expression, handled
 
     def _unboxed(self, call: _Call, names: dict[Argument, str]) -> Unboxed:
         reach, fact = call.reach, call.fact
@@ -260,7 +262,6 @@ class HostCalls(Internal):
         if not is_pure:  # a rehearsal can go on only where nothing needs the result
             skipped = "return 1," if call.catcher else "pass"
             site.instead = "run.trap()" if unboxed.words or is_probe else skipped
-            site.lines += [IfResultWritten("run.save(v)")] * bool(unboxed.words)
         learn = f"run.learn({self._constant(subject)}, v, {{{listed}}}"
         if is_probe:
             site.lines.append(f"{learn}{', watched' * is_pure})")
@@ -350,8 +351,8 @@ class HostCalls(Internal):
             before.append(f"run.save({self._constant(GLOBAL_GENERATORS)})")
         return [*map(ForRestart, before)], [*map(ForRestart, after)]
 
-    def _once(self, call: _Call, expression: str, boxing: Boxing) -> list[str]:
-        """The lines for a call that goes into the journal."""
+    def _once(self, call: _Call, making: list[str], boxing: Boxing, unboxed: Unboxed) -> list[str]:
+        """The lines for a call that goes into the journal, around those that make it."""
         subject, is_opaque = self._constant(call.subject), call.effect is Effect.OPAQUE
         is_read = is_opaque and effects.only_reads(call.function)
         holders = (
@@ -368,19 +369,36 @@ class HostCalls(Internal):
         names = (*boxing.written, *holders, *records) if is_opaque else ()
         changed = "".join(f"{name}, " for name in names)
         is_optional = is_read or (self._depth > 0 and not is_opaque)
-        event = self._constant(Event(call.subject.label, call.site.location, is_optional))
+        takes_arrays = any(isinstance(word.type, MemRefType) for word in unboxed.words)
+        call.site.event = Event(
+            call.subject.label,
+            call.site.location,
+            is_optional,
+            is_opaque,
+            call.fact is None,
+            takes_arrays,
+        )
+        event, is_plain = (
+            self._constant(call.site.event),
+            call.fact and not (changed or takes_arrays),
+        )
+        record = f"run.note({event}, v)" if is_plain else f"run.record({event}, v, None, {changed})"
         lines = [
-            f"try: v = {expression}",
+            *[IfLearning(f"run.look({changed})")] * bool(changed and self._trace.is_in_flow),
+            "try:",
+            *indented(making),
             "except BaseException as error:",
             ForRestart(f" run.record({event}, None, error, {changed})"),
             " raise",
-            ForRestart(f"else: run.record({event}, v, None, {changed})"),
+            ForRestart(f"else: {record}"),
         ]
         if is_opaque and not is_read:
             self._opaque_calls += 1
             lines = self.watch.around(lines, call.site, subject)
         if self._feedback.version:  # or else this trace follows no restart
-            replay = f"if run.replays and run.has_made({event}): v = run.replay({changed})"
+            replay = (
+                f"if run.replays and journal.has_made({event}): v = run.replay({event}, {changed})"
+            )
             lines = [replay, "else:", *indented(lines)]
         if is_opaque and (copies := ", ".join(name for _, name in boxing.copies)):
             check = f"if saved.has_changed: {self._constant(_refuse_change)}({subject})"

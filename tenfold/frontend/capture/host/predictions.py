@@ -106,7 +106,7 @@ def observed(
         issubclass(kind, np.generic) and is_supported(value.dtype)
     ):
         return Number(kind)
-    if (kind is tuple or _is_named_tuple(value)) and len(value) <= MAX_ITEMS:
+    if is_unpacked(value):
         return Record(kind, tuple(observed(item, arguments, is_exact=is_exact) for item in value))
     own = _arrays_in(value)
     shares = frozenset(
@@ -124,11 +124,11 @@ def observed(
     return Array(value.dtype, value.shape, tuple(order), shares, identical, kind)
 
 
-def _is_named_tuple(value: Any) -> bool:
-    """Whether it is one with nothing but its items."""
-    return (
-        isinstance(value, tuple) and hasattr(value, "_make") and not getattr(value, "__dict__", ())
-    )
+def is_unpacked(value: Any) -> bool:
+    """Whether it is a short tuple, or named tuple, with nothing but its items."""
+    if not isinstance(value, tuple) or len(value) > MAX_ITEMS:
+        return False
+    return type(value) is tuple or (hasattr(value, "_make") and not getattr(value, "__dict__", ()))
 
 
 def _arrays_in(value: Any) -> list[np.ndarray]:

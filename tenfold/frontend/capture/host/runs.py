@@ -5,7 +5,7 @@ the call is traced and run again from its start. Each effect so far is
 
 * not made yet: stores into Python state wait for the end (`stores.py`);
 * undone: written arguments, generators and containers are saved before they change; or
-* skipped: a call that cannot be undone, such as `print`, is in a *journal*, which is replayed.
+* skipped: a call that cannot be undone, such as `print`, is replayed from `journal.py`.
 
 Most restarts are in the first call, when nothing is known yet.
 """
@@ -13,14 +13,22 @@ Most restarts are in the first call, when nothing is known yet.
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Hashable, Mapping
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple, NoReturn
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NoReturn
 
 import numpy as np
 
 from tenfold.errors import TraceError
 from tenfold.frontend.capture.host import snapshots
+from tenfold.frontend.capture.host.journal import (
+    ENTRY_BYTES,
+    MAX_JOURNAL_BYTES,
+    Entry,
+    Event,
+    Journal,
+    with_operands,
+)
 from tenfold.frontend.capture.host.predictions import (
     Argument,
     Fact,
@@ -28,14 +36,18 @@ from tenfold.frontend.capture.host.predictions import (
     gives_operands,
     observed,
 )
-from tenfold.frontend.capture.host.snapshots import GLOBAL_GENERATORS, Snapshot
+from tenfold.frontend.capture.host.snapshots import (
+    GLOBAL_GENERATORS,
+    Snapshot,
+    is_in_state,
+    state_of,
+)
 from tenfold.frontend.capture.inputs.places import DELETED, ITEM, LENGTH, Access, peek, write
 from tenfold.frontend.interface import Restart
 from tenfold.frontend.tracer.locations import Location
 
-# A journal stops here, counting each entry as some bytes even if it has no array.
-MAX_JOURNAL_BYTES, _ENTRY_BYTES = 256 << 20, 128
 MAX_RESTARTS = 500
+_WITH_ARRAYS = (np.ndarray, tuple)
 
 Arguments = Mapping[Argument, Any]
 
@@ -55,53 +67,18 @@ class Subject:
     """Whether the trace cannot do with a wider prediction, so that a wrong one is replaced."""
 
 
-class Event(NamedTuple):
-    """What tells one call in a journal from another."""
-
-    label: str
-    location: Location
-    is_optional: bool
-    """Whether another trace may do without it: a question, or a report from inside a library."""
-
-
-class _Entry(NamedTuple):
-    event: Event
-    value: Any
-    error: BaseException | None
-    states: tuple[Any, ...]
-    """Of the operands that the call may have changed, and then of the `generators`."""
-    generators: tuple[Any, ...]
-    """Those that a restart puts back. The call may have drawn from them."""
-    changes: list[tuple[Access, Any, Any, Any]]
-    """The watched places that it has changed, each with its new value or its new items."""
-
-
-@dataclass
-class Journal:
-    """What the runs of one call have done for good."""
-
-    entries: list[_Entry] = field(default_factory=list)
-    room: int = MAX_JOURNAL_BYTES
-    contexts: list[Any] = field(default_factory=list)
-    """Those that a `with` has entered, and not yet left."""
-    replaced: set[Hashable] = field(default_factory=set)
-    restarts: int = 0
-    reason: str = ""
-    """For the latest restart."""
-    is_rehearsal: bool = False
-
-
 class Run:
     """The state of one run. Generated code calls these methods."""
 
     __slots__ = (
-        *("_feedback", "_generators", "_handles", "_pinned", "_position", "_subject", "_undo"),
-        *("_growth", "journal", "kept", "replays"),
+        *("_before", "_feedback", "_generators", "_growth", "_handles", "_pinned"),
+        *("_subject", "_undo", "journal", "kept", "replays"),
     )
 
     def __init__(self, feedback: Feedback, journal: Journal | None) -> None:
-        self._feedback, self.journal, self._position = feedback, journal, 0
-        self.replays = journal is not None and bool(journal.entries)
+        self._feedback, self.journal = feedback, journal
+        self.replays = journal.pending if journal else ()
+        self._before: Sequence[Any] = ()
         self._undo: dict[Hashable, Callable[[], None]] = {}
         self._subject: Subject | None = None
         """The latest call of which this run has learnt something."""
@@ -174,7 +151,7 @@ class Run:
         if id(holder) not in self._undo:
             found = holder if holder is GLOBAL_GENERATORS else [holder]
             self._generators += [g for g in found if isinstance(g, snapshots.GENERATORS)]
-            state = snapshots.state_of(holder)
+            state = state_of(holder)
             undo = Snapshot(holder).restore if state is None else None
             self._undo[id(holder)] = undo or (lambda: snapshots.restore(holder, state))
 
@@ -211,7 +188,8 @@ class Run:
                 for _, _, added, _ in changes:
                     self._save_value(ITEM, owner, added, DELETED)
             if journal.room > 0:
-                journal.entries[self._position - 1].changes.extend(changes)
+                entry = Entry(*journal.made[-1])
+                journal.made[-1] = entry._replace(changes=(*entry.changes, *changes))
             may_lack = old is DELETED or new is DELETED
             if label not in known or may_lack > known[label]:
                 known[label], is_news = may_lack, True
@@ -223,42 +201,47 @@ class Run:
 
     # Skipping
 
-    def record(self, event: Event, value: Any, error: BaseException | None, *changed: Any) -> None:
+    def look(self, *changed: Any) -> None:
+        """Copy a call's arrays beforehand, so that the journal keeps only those that it writes."""
+        self._before = [state_of(a) if type(a) is np.ndarray else None for a in changed]
+
+    def note(self, event: Event, value: Any) -> None:
+        """A quicker `record`, for a call that has no arrays."""
         journal = self.journal or self._journal()
-        if journal.room <= 0:
+        if self._generators:
+            self.record(event, value, None)
+        elif journal.room > 0:
+            journal.room -= ENTRY_BYTES
+            journal.made.append((event, value))
+
+    def record(self, event: Event, value: Any, error: BaseException | None, *changed: Any) -> None:
+        journal, before, self._before = self.journal or self._journal(), self._before, ()
+        if (room := journal.room) <= 0:
             return
-        states: tuple[Any, ...] = ()
-        generators, size = states, _ENTRY_BYTES + (value.nbytes if type(value) is np.ndarray else 0)
-        if changed or self._generators:
-            generators = tuple(self._generators)
-            states = tuple(map(snapshots.state_of, changed + generators))
-            size += sum(s.nbytes if type(s) is np.ndarray else sys.getsizeof(s) for s in states)
-        entry = tuple.__new__(_Entry, (event, value, error, states, generators, []))  # for speed
-        journal.entries.insert(self._position, entry)
-        self._position += 1
-        journal.room -= size
+        frozen, generators = None, tuple(self._generators)
+        if isinstance(value, _WITH_ARRAYS):
+            value, frozen = journal.versions_of(value, event, changed)
+        states = [*changed, *generators]
+        for n, holder in enumerate(states):
+            if n in event.settled:
+                continue
+            if n < len(before) and before[n] is not None and is_in_state(holder, before[n]):
+                states[n] = None
+            else:
+                states[n] = state = state_of(holder)
+                journal.room -= state.nbytes if type(state) is np.ndarray else sys.getsizeof(state)
+        journal.made.append((event, value, frozen, error, states, generators))
+        journal.room = max(journal.room, room - MAX_JOURNAL_BYTES // 4) - ENTRY_BYTES
 
-    def has_made(self, event: Event) -> bool:
-        """Whether an earlier run has made this call, so that it is the next to `replay`."""
-        entries = self._journal().entries
-        while self.replays and (made := entries[self._position].event).label != event.label:
-            if event.is_optional and not made.is_optional:
-                return False
-            if not made.is_optional:
-                raise TraceError(
-                    f"{event.location}: the call had to start over, and came to `{event.label}` "
-                    f"where it had called `{made.label}`. Make those calls outside the "
-                    "compiled function."
-                )
-            del entries[self._position]
-            self.replays = self._position < len(entries)
-        return self.replays
-
-    def replay(self, *changed: Any) -> Any:
-        entries = self._journal().entries
-        _, value, error, states, generators, changes = entries[self._position]
-        self._position += 1
-        self.replays = self._position < len(entries)
+    def replay(self, event: Event, *changed: Any) -> Any:
+        journal = self._journal()
+        entry = Entry(*journal.pending.popleft())
+        if event.takes_arrays and not entry.event.takes_arrays and not entry.event.is_unknown:
+            # It was mispredicted, so it has no copy yet.
+            frozen = journal.versions_of(entry.value, event, ())[1]
+            entry = entry._replace(event=replace(entry.event, is_unknown=True), frozen=frozen)
+        journal.made.append(entry)
+        _, value, frozen, error, states, generators, changes = entry
         for holder, state in zip((*changed, *generators), states, strict=True):
             snapshots.restore(holder, state)
         for access, owner, key, new in changes:
@@ -270,7 +253,7 @@ class Run:
                 write(access, owner, key, new)
         if error is not None:
             raise error
-        return value
+        return with_operands(frozen if event.takes_arrays else value, changed)
 
     def _journal(self) -> Journal:
         self.journal = self.journal or Journal()
@@ -307,6 +290,7 @@ class Run:
         if journal.is_rehearsal or (
             may_restart and journal.room > 0 and journal.restarts < MAX_RESTARTS
         ):
+            journal.rewind()
             for undo in reversed(self._undo.values()):
                 undo()
             journal.restarts += 1

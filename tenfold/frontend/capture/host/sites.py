@@ -28,12 +28,13 @@ from tenfold.dialect.control_flow import origins_of
 from tenfold.dialect.syntax import printable
 from tenfold.dialect.tensor.host_call import HostCallOp
 from tenfold.dialect.tensor.library import Array
+from tenfold.frontend.capture.host.journal import Event
 from tenfold.frontend.capture.host.predictions import Feedback
 from tenfold.frontend.capture.host.runs import Run
+from tenfold.frontend.capture.host.settling import settle_operands
 from tenfold.frontend.capture.syntax.opcodes import relocated
 from tenfold.frontend.tracer.locations import Location
 from tenfold.frontend.tracer.trace import Input, Trace
-from tenfold.lowering.analysis.aliasing import roots_written_by
 from tenfold.runtime.cpu.native import runtime
 from tenfold.runtime.guards import Attribute as AttributeOf
 from tenfold.runtime.guards import Matches, Source
@@ -43,8 +44,8 @@ class ForRestart(str):
     """A line that is left out if no restart can come after its site."""
 
 
-class IfResultWritten(ForRestart):
-    """One that is also left out unless the program writes to an array that its site gives."""
+class IfLearning(ForRestart):
+    """One that is also left out unless the trace has a trap, and so is likely to restart."""
 
 
 class IfWatching(ForRestart):
@@ -64,6 +65,8 @@ class Site:
     """The variables of the run-time objects that it gives."""
     instead: str | None = None
     """The line for a rehearsal, if the call cannot be undone."""
+    event: Event | None = None
+    """Its call, if that goes into the journal."""
     may_restart: bool = False
     is_in_flow: bool = False
     written: Sequence[Input] = ()
@@ -109,7 +112,7 @@ class Sites:
         self._lenders: list[Input] = []
         self.locations: dict[str, Location] = {}
         """Of each nested function, by its name."""
-        self.adopts = self.has_traps = self._is_drawing = False
+        self.adopts = self.has_traps = self._is_drawing = self._are_inputs_settled = False
         self._native: Native | None = None
         self._leases: dict[tuple[str, ...], int] = {}
 
@@ -172,11 +175,11 @@ class Sites:
         self._definitions, self._mailbox, self._module = definitions, mailbox, module
         lent = {root for op in self._ops for a in op.arrays for root in origins_of(a.buffer)}
         self._lenders = [input for input in self._trace.inputs if input.value in lent]
-        block = self._trace.outermost.block
-        written = {o for op in block.ops for root in roots_written_by(op) for o in origins_of(root)}
-        for op, site in self._ops.items():
-            if written.isdisjoint(op.results):
-                site.drop(IfResultWritten)
+        opaque = {op: s.event for op, s in self._ops.items() if s.event and s.event.is_opaque}
+        if opaque and self._trace.placement.device == "cpu":
+            self._are_inputs_settled = settle_operands(self._trace.outermost.block, opaque)
+        for site in () if self.has_traps else self._sites:
+            site.drop(IfLearning)
         self._ops.clear()
         if self._version or any(site.may_restart for site in self._sites):
             version = AttributeOf(
@@ -206,7 +209,7 @@ class Sites:
                 f"sites = ({kept}), {functions}",
                 f"address = {constant(np.int64)}(id(sites))",
             ]
-        if last >= 0:
+        if last >= 0 and not self._are_inputs_settled:
             inputs = (
                 self._trace.inputs
                 if sites[last].is_in_flow or is_rehearsal

@@ -33,10 +33,10 @@ class Remade:
 
 def state_of(holder: Any) -> Any:
     """A copy of what an array, a generator or a container holds itself. None for any other."""
-    if type(holder) is Remade:
-        return holder.record, attributes_of(holder.record)
     if isinstance(holder, np.ndarray):
         return np.array(holder, subok=False)
+    if type(holder) is Remade:
+        return holder.record, attributes_of(holder.record)
     if isinstance(holder, DeviceArray):
         return holder.to_host()
     if isinstance(holder, np.random.RandomState):

@@ -1,0 +1,140 @@
+"""A restart replays each callback's result and writes as they were, with few copies."""
+
+import numpy as np
+import pytest
+from comparing import compile_for_device, normal
+from effects import agree
+
+import tenfold
+from tenfold.frontend.capture.host import runs
+
+
+def surprise(value):
+    """A call whose result is complex or real, so that a change of sign restarts."""
+    return np.emath.sqrt(value * np.ones(2)).sum()
+
+
+def double(a):
+    a *= 2
+
+
+def between(x, sign):
+    y = x + 1
+    tenfold.callback(double, y)
+    first = y.sum()
+    tenfold.callback(double, y)
+    return first, y.sum(), surprise(sign)
+
+
+def in_a_row(x, sign):
+    y = x + 1
+    tenfold.callback(double, y)
+    tenfold.callback(double, y[1:])
+    return y * 1, surprise(sign)
+
+
+def written_afterwards(x, sign):
+    y = x + 1
+    tenfold.callback(double, y)
+    y += 1
+    return y, surprise(sign)
+
+
+def an_argument(x, sign):
+    tenfold.callback(double, x)
+    tenfold.callback(double, x)
+    return x.sum(), surprise(sign)
+
+
+def an_argument_that_is_read_first(x, sign):
+    first = x.sum()
+    tenfold.callback(double, x)
+    return first, x.sum(), surprise(sign)
+
+
+def an_argument_that_python_reads_first(x, sign):
+    first = np.unwrap(x)
+    tenfold.callback(double, x)
+    return first, surprise(sign)
+
+
+def an_argument_that_is_written_between_restarts(x, sign):
+    tenfold.callback(double, x)
+    x[0] += abs(surprise(sign))
+    return surprise(x[0] * 0 - sign), x.sum()
+
+
+def in_a_loop(x, sign):
+    total = 0.0
+    for i in range(20):
+        tenfold.callback(lambda a, n: double(a) if n % 7 == 3 else None, x, i)
+        total += x[i % 5]
+    return total, surprise(sign)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        *(between, in_a_row, written_afterwards, in_a_loop),
+        *(an_argument, an_argument_that_is_read_first, an_argument_that_python_reads_first),
+        an_argument_that_is_written_between_restarts,
+    ],
+)
+def test_writes_are_replayed(function):
+    def program(jit):
+        f, x = jit(function), normal(5)
+        return [f(x, sign) for sign in (1.0, 1.0, -1.0, 1.0)], x
+
+    agree(program)
+
+
+@pytest.mark.parametrize("wrap", [lambda a: a, lambda a: (a, 1.0), lambda a: {"k": [a[::-1]]}])
+def test_a_callback_that_fills_its_result_again(wrap):
+    def program(jit):
+        reading = [np.zeros(3)]
+
+        def read():
+            reading[0] += 1
+            return wrap(reading[0])
+
+        def f(x, sign):
+            sums = []
+            for _ in range(2):
+                value = tenfold.callback(read, returns=wrap(x))
+                sums.append(np.sum(value["k"][0] if type(value) is dict else value[0]))
+            return sums, surprise(sign)
+
+        f = jit(f)
+        return [f(np.ones(3), sign) for sign in (1.0, -1.0)]
+
+    agree(program)
+
+
+@pytest.mark.parametrize("trips", [1, 50])
+def test_a_first_call_may_show_python_more_than_the_journal_holds(monkeypatch, trips):
+    def f(x):
+        for _ in range(trips):
+            x += 1
+            tenfold.callback(lambda a: None, x)
+        return surprise(x[0])
+
+    f, x = compile_for_device(f), np.zeros(1000)
+    monkeypatch.setattr(runs, "ENTRY_BYTES", 0)
+    monkeypatch.setattr(runs, "MAX_JOURNAL_BYTES", 4000)
+    monkeypatch.setattr(runs, "Journal", lambda cls=runs.Journal: cls(room=4000))
+    assert f(x) == pytest.approx(2 * np.sqrt(trips)) and x[0] == trips
+
+
+def test_operands_that_the_program_leaves_alone_are_not_copied(monkeypatch):
+    @tenfold.compile
+    def f(x):
+        tenfold.callback(double, x)
+        y = x + 1
+        tenfold.callback(double, y)
+        tenfold.callback(double, y)
+        return surprise(y.sum())
+
+    f(np.ones(4))
+    copied = []
+    monkeypatch.setattr(runs, "state_of", copied.append)
+    assert f(np.ones(4)) == pytest.approx(2 * np.sqrt(48)) and not copied
