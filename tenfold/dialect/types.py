@@ -87,8 +87,8 @@ def extents_of(value: SSAValue) -> Shape:
     while DYNAMIC_INDEX in shape:
         if not hasattr(op := value.owner, "operands"):
             raise VerifyException(f"{value.type} must come from an op that gives its extents")
-        if hasattr(op, "shape"):
-            return op.shape
+        if (own := getattr(op, "shape", None)) is not None:  # asked once, since it may recurse
+            return own
         value = op.model_of(value) if hasattr(op, "model_of") else op.operands[0]
     return shape
 

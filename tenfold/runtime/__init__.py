@@ -3,7 +3,7 @@
 loader.py        saves and loads a `Program`, and makes it callable
 arrays/          a Tensor's memory, and its exchange with other libraries
 cpu/  cuda/      each device's entry, memory and threads or streams
-host_calls.py    library calls from a running program; `callbacks.py` checks what a callback gives
+library_calls.py calls to NumPy and SciPy by name; `callbacks.py` checks what a callback gives
 results.py       the results whose layout is only known after a call
 callers.py       narrows a `Signature` to one kind of caller
 program.py       the records: `Program`, `Signature`, `Code`, `HostCall` (with call_arguments.py)

@@ -171,7 +171,7 @@ class HostCall:
     """A call from a running program to Python: of a library's function, or of a `site`."""
 
     callee: str
-    """A function's dotted name. `runtime/host_calls.py` says how it is called."""
+    """A function's dotted name. `runtime/library_calls.py` says how it is called."""
     argument_text: str
     inputs: tuple[Operand, ...]
     outputs: tuple[Operand, ...]

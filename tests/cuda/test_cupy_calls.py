@@ -18,7 +18,7 @@ from tenfold.runtime.cuda.cublas import CUBLAS
 from tenfold.runtime.cuda.cupy_calls.table import COUNTERPARTS
 from tenfold.runtime.cuda.device import gpu as gpu_numbered
 from tenfold.runtime.devices import ordinal_of
-from tenfold.runtime.host_calls import results_in
+from tenfold.runtime.library_calls import results_in
 
 la, fft, sla = np.linalg, np.fft, scipy.linalg
 

@@ -431,6 +431,11 @@ def _emit_nonzero(mask: Value, indices: Value, length: Count, room: Count) -> No
             bits.set((LValue(advance(mask, start), U8.with_lanes(word)).get() != 0).as_bits())
         with function.when(length - start < word), function.count(start, length, 1) as i:
             bits.set(bits.get() | (item(mask, i, U8).get() != 0).to(U64) << (i - start).to(U64))
+        with function.when((~bits.get() == 0) & (count.get() + word <= room)):  # as after `~isnan`
+            with function.count(0, word, may_transform=True) as i:
+                item(indices, count.get() + i).set(start + i)
+            count.set(count.get() + word)
+            bits.set(0)
         with function.loop() as exit_if:
             exit_if(((left := bits.get()) == 0) | (count.get() >= room))
             lowest = function.call("llvm.cttz.i64", I64, left, function.constant(BOOL, 1))

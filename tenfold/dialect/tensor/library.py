@@ -22,7 +22,7 @@ from tenfold.dialect.tensor.library_functions import pure_arguments
 from tenfold.dialect.tensor.references import root_of, verify_inside, verify_writable
 from tenfold.dialect.types import BOOL, INDEX, INT64, dtype_of
 from tenfold.runtime.call_arguments import Arguments
-from tenfold.runtime.host_calls import CATCHING
+from tenfold.runtime.library_calls import CATCHING
 from tenfold.runtime.program import HostCall, Operand
 
 _NO_AXIS = -1

@@ -6,7 +6,7 @@ IR may come from anywhere. This allow-list is what keeps `tenfold run` from call
 from xdsl.utils.exceptions import VerifyException
 
 from tenfold.runtime.call_arguments import Arguments, Slot, parse_arguments
-from tenfold.runtime.host_calls import CATCHING
+from tenfold.runtime.library_calls import CATCHING
 
 _FOURIER = "fft ifft rfft irfft hfft ihfft fft2 ifft2 rfft2 irfft2 fftn ifftn rfftn irfftn"
 _NAMES = {

@@ -149,7 +149,7 @@ class Dispatcher(Protocol):
 
 Catcher = Callable[[Any, BaseException | None], None]
 """Makes a point of failure. It takes a term that is true unless there is an error, or None if there
-surely is; and the error, or None for the one that Python has caught (`runtime/host_calls.py`)."""
+surely is; and the error, or None for one that Python has caught (`runtime/library_calls.py`)."""
 
 
 class ControlFlow(Protocol):

@@ -17,7 +17,7 @@ from tenfold.llvm.types import BOOL, F64, I32, I64, POINTER
 from tenfold.runtime.cpu import draws, python_api
 from tenfold.runtime.cpu.buffers import ALLOCATE, is_shared, retain
 from tenfold.runtime.cpu.python_api import WRITEABLE, Object, Words
-from tenfold.runtime.host_calls import host_function
+from tenfold.runtime.library_calls import host_function
 from tenfold.runtime.program import HostCall, Operand
 
 POLL, CALL, _SITE = "tenfold_poll", "tenfold_call_host", "host_site{}"

@@ -18,7 +18,7 @@ from tenfold.runtime.cuda.cupy_calls.table import COUNTERPARTS, SHORTCUTS, requi
 from tenfold.runtime.cuda.device import Gpu
 from tenfold.runtime.cuda.vendor import VendorLibrary, reason_for
 from tenfold.runtime.dtypes import is_bfloat16
-from tenfold.runtime.host_calls import host_function, results_in
+from tenfold.runtime.library_calls import host_function, results_in
 from tenfold.runtime.program import HostCall
 
 # The layouts that one call remembers having seen.

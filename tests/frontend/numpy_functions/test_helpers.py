@@ -87,6 +87,30 @@ def test_interp_and_searchsorted(size):
     check(function, np.r_[SPECIAL, xp, X.ravel()], xp, fp)
 
 
+@pytest.mark.parametrize("limit", [0.01, 0.3, 2.0])
+def test_interp_on_a_grid_of_run_time_length(limit):
+    def function(x, xp, limit):
+        grid = xp[xp < limit]
+        return np.interp(x, grid, grid * grid), np.interp(x[x > 0], grid, -grid, 5, 6)
+
+    check(function, np.r_[SPECIAL, X.ravel() / 9], np.linspace(0, 1, 70), limit)
+
+
+def test_a_long_chain_of_gathers_of_run_time_length():
+    def function(successor):
+        at = successor[successor > 3]
+        for step in [1] * 40:
+            at = successor[at - step]
+        return at
+
+    check(function, np.random.default_rng(0).permutation(9))
+
+
+@pytest.mark.parametrize("axis", [None, 0, -1])
+def test_partition(axis):
+    check(lambda x: (np.partition(x, 2, axis), np.partition(x.T, [1, 3], axis=axis), x), X)
+
+
 def test_interp_with_a_period():
     check(lambda x: np.interp(x * 9, [5, -1, 2], x[0, :3], period=4), X)
     check(lambda x: np.interp(x, x[0], x[1], period=4), X)

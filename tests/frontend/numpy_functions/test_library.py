@@ -274,7 +274,7 @@ def test_an_error_is_the_library_s_own(device):
     # The frames inside the call have held arrays over buffers that are gone.
     frames = [frame for frame, _ in traceback.walk_tb(caught.tb)]
     first = next(
-        n for n, f in enumerate(frames) if f.f_code.co_filename.endswith("runtime/host_calls.py")
+        n for n, f in enumerate(frames) if f.f_code.co_filename.endswith("runtime/library_calls.py")
     )
     assert not [v for f in frames[first:] for v in f.f_locals.values() if type(v) is np.ndarray]
     assert_same(compiled(np.eye(3), log), np.eye(3) / 2)

@@ -61,7 +61,7 @@ from tenfold.frontend.tracer.trace import Scope, Trace
 from tenfold.frontend.tracer.values import Traced, name_of
 from tenfold.pytree import leaves_of
 from tenfold.runtime.errstate import STATE
-from tenfold.runtime.host_calls import keep_error
+from tenfold.runtime.library_calls import keep_error
 
 
 @dataclass(frozen=True)

@@ -28,7 +28,7 @@ from tenfold.frontend.tracer.objects import BoundMethod, Reach, TracedObject
 from tenfold.frontend.tracer.plan import Decision, Fallback, Trap, When
 from tenfold.frontend.tracer.values import Method, Property, TracedBool, name_of
 from tenfold.pytree import leaves_of
-from tenfold.runtime.host_calls import take_error
+from tenfold.runtime.library_calls import take_error
 
 # What Python calls from C, and takes only a plain answer from.
 _SLOTS = (bool, int, complex, hash, operator.index)

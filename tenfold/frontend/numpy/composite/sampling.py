@@ -29,7 +29,7 @@ from tenfold.frontend.numpy.shapes.creation import positions
 from tenfold.frontend.numpy.sizing import as_numbers, as_size
 from tenfold.frontend.numpy_versions import INTERP_ALWAYS_NEEDS_SAMPLES
 from tenfold.frontend.tracer.arrays import TracedArray
-from tenfold.frontend.tracer.ir.bounds import is_at_most
+from tenfold.frontend.tracer.ir.bounds import greatest, is_at_most
 from tenfold.frontend.tracer.ir.shapes import checked_extent, require_at_most, smaller
 from tenfold.frontend.tracer.ir.terms import (
     Term,
@@ -112,11 +112,15 @@ def logspace(
     return powers if dtype is None else powers.astype(dtype)
 
 
+# A search takes a step for each bit of a table's greatest length. Beyond this, NumPy searches.
+MAX_SEARCHED = 1 << 28
+
+
 def _last_where(holds: Callable[[Term], Term], table: TracedArray, shape: Any) -> Term:
     """The last index at which a test of a sorted table's element holds, or 0. Has no branches."""
-    last = constant(table.size - 1, INT64)
+    last = term_of(table.size - 1)
     found = constant(0, INT64).broadcast(shape)
-    for bit in reversed(range(int(table.size - 1).bit_length())):
+    for bit in reversed(range(greatest(table.size - 1).bit_length())):
         probe = apply("minimum", found + (1 << bit), last)
         found = select(holds(table.gather([probe])), probe, found)
     return found
@@ -164,7 +168,7 @@ def interp(
         return _periodic(points, grid, values, abs(concrete_leaves(period, "using it as a period")))
 
     at = points.term.astype(FLOAT)
-    if is_static(grid.shape):
+    if is_static(grid.shape) or greatest(grid.size) < MAX_SEARCHED:
         low = _last_where(lambda element: element.astype(FLOAT) <= at, grid, points.shape)
     else:
         above = searchsorted(grid.astype(FLOAT), TracedArray.of(at), "right")

@@ -36,7 +36,7 @@ from tenfold.pytree import leaves_of, map_leaves
 from tenfold.runtime.call_arguments import ERRSTATE, Arguments, Slot
 from tenfold.runtime.dtypes import kind_of
 from tenfold.runtime.errstate import STATE
-from tenfold.runtime.host_calls import CATCHING, function_named, results_in
+from tenfold.runtime.library_calls import CATCHING, function_named, results_in
 
 # The parameters whose values may come with each call. All others are options, built into the IR.
 _DATA = frozenset(

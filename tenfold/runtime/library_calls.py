@@ -157,6 +157,8 @@ def _computing(call: HostCall) -> Callable[[Arrays], Any]:
     name, arguments, count = call.callee, call.arguments, len(call.inputs)
     function, named = function_named(name), arguments.named
     takes_out = name in _TAKES_OUT or (name in _TAKES_OUT_UNLESS_RESIZED and "s" not in named)
+    if name == "numpy.partition":
+        function, takes_out = _partition, True
 
     if call.is_plain:
         bound = partial(function, **named) if named else function
@@ -176,6 +178,15 @@ def _computing(call: HostCall) -> Callable[[Arrays], Any]:
         return function(*positional(arrays), **keywords)
 
     return compute
+
+
+def _partition(a: np.ndarray, kth: Any, axis: Any = -1, *rest: Any, out: Any, **named: Any) -> Any:
+    """`np.partition`, with the output as its copy."""
+    if axis is None or (a.shape, a.dtype) != (out.shape, out.dtype):
+        return np.partition(a, kth, axis, *rest, **named)
+    out[...] = a
+    out.partition(kth, axis, *rest, **named)
+    return out
 
 
 def _builder(value: Any) -> Callable[[Arrays], Any]:
