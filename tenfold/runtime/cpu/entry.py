@@ -18,9 +18,18 @@ import numpy as np
 from tenfold.llvm.builder import Function, Module, Value
 from tenfold.llvm.operations import advance, item, select
 from tenfold.llvm.types import I32, I64, POINTER
+from tenfold.runtime.addresses import array_layout
 from tenfold.runtime.cpu import python_api
 from tenfold.runtime.cpu.python_api import WRITEABLE, Object, Words
-from tenfold.runtime.program import MAX_DETAILS, Input, Output, OutputKind, Overlap, Signature
+from tenfold.runtime.program import (
+    MAX_DETAILS,
+    DynamicOutput,
+    Input,
+    Output,
+    OutputKind,
+    Overlap,
+    Signature,
+)
 
 ENTRY, BODY = "tenfold_entry", "tenfold_body"
 
@@ -86,24 +95,62 @@ def _check_overlap(table: _Reader, block: Value) -> None:
     table.require(overlaps.to(I64) == table.word())
 
 
-def _output_words(output: Output) -> list[int]:
+def _output_words(output: Output, patches: Sequence[tuple[int, int, int]] = ()) -> list[int]:
+    """A patch has a position in the record, a result of the body's to add there, and a factor."""
     head = [output.kind, output.number, output.offset, id(output.dtype), len(output.shape)]
-    return [*head, *output.shape, *output.strides]
+    record = [*head, *output.shape, *output.strides]
+    return [len(record), *record, len(patches), *(word for patch in patches for word in patch)]
+
+
+def _dynamic_words(signature: Signature, output: DynamicOutput) -> list[int]:
+    """The words of a static output with zeros for its run-time numbers, and a patch for each."""
+
+    def placed(numbers: Sequence[int]) -> Output:
+        axes, unit = len(numbers) // 2, output.unit
+        layout = array_layout(numbers[:axes], numbers[axes:-1], unit, output.dtype)
+        return Output(output.kind, output.number, output.dtype, *layout, start + numbers[-1] * unit)
+
+    is_argument = output.kind == OutputKind.ARGUMENT_VIEW
+    start = signature.inputs[output.number].buffer_start if is_argument else 0
+    known = [number or 0 for number in output.layout]
+    zeroed, patches = _output_words(placed(known))[1:], []
+    unknown = (n for n, number in enumerate(output.layout) if number is None)
+    for n, size in zip(unknown, output.sizes, strict=True):
+        stepped = _output_words(placed([*known[:n], 1, *known[n + 1 :]]))[1:]
+        steps = enumerate(new - old for old, new in zip(zeroed, stepped, strict=True))
+        patches += [(at, signature.outputs[size].number, step) for at, step in steps if step]
+    return _output_words(placed(known), patches)
+
+
+def _patched_record(table: _Reader, results: Value) -> Words:
+    function, length = table.function, table.word()
+    record = function.variable(table.skip(length))
+    with function.when((count := table.word()) != 0):
+        copy = function.instruction(POINTER, f"alloca i64, {length}")
+        function.call("memcpy", POINTER, copy, record.get(), length * 8)
+        record.set(copy)
+        with function.count(0, count):
+            word = item(copy, table.word())
+            word.set(word.get() + item(results, table.word()).get() * table.word())
+    return Words(record.get())
 
 
 def _make_output(
     table: _Reader, results: Value, arguments: Value, outputs: Object, context: tuple[Value, Object]
 ) -> Object:
     function, (ndarray, handler) = table.function, context
-    kind, number, offset = table.word(), table.word(), table.word()
-    dtype, ndim = table.object(), table.word()
-    shape, strides = table.skip(ndim), table.skip(ndim)
+    record = _patched_record(table, results)
+    kind, number, offset = record.word(), record.word(), record.word()
+    dtype, ndim = record.object(), record.word()
+    shape, strides = record.skip(ndim), record.skip(ndim)
     owns, is_scalar = kind == OutputKind.BUFFER, kind == OutputKind.SCALAR
     source = function.variable(select(owns | is_scalar, results, arguments))
     with function.when(kind != OutputKind.OUTPUT_VIEW):
         source.set(item(source.get(), number, POINTER).get())
     with function.when(kind == OutputKind.OUTPUT_VIEW):
-        source.set(outputs.tuple_item(number).pointer)
+        source.set((owner := outputs.tuple_item(number)).pointer)
+        with function.when(owner.type != ndarray.to(I64), rarely=True):
+            source.set(-1)  # its buffer has turned out to be an argument's: Python makes the view
     base, made = Object(source.get()), function.variable(results)
     word = base.pointer.to(I64)
 
@@ -139,7 +186,11 @@ def pack_table(signature: Signature, body: int, memory_handler: int, *, has_loop
     words += listed(partial(_overlap_words, signature.inputs), signature.overlaps)
     releases_gil = has_loops or signature.elements >= MIN_ELEMENTS_WITHOUT_GIL
     words += [signature.result_count, releases_gil, body, id(np.ndarray), memory_handler]
-    words += listed(_output_words, signature.outputs)
+    outputs = [
+        *map(_output_words, signature.outputs),
+        *(_dynamic_words(signature, output) for output in signature.dynamic_outputs),
+    ]
+    words += listed(list, outputs)
     return np.array(words, np.int64).tobytes()
 
 

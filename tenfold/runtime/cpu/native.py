@@ -130,12 +130,16 @@ def load_on_cpu(code: Code, services: Mapping[str, int] | None = None) -> Loaded
         table = entry.pack_table(signature, linked[entry.BODY], handler, has_loops=has_loops)
         # The table and the code hold bare addresses, so the function keeps their objects alive.
         call = runtime().new_entry((table, raise_failure, signature, linked, sites))
-        dynamic = signature.dynamic_outputs
+        dynamic = list(enumerate(signature.dynamic_outputs, len(signature.outputs)))
 
         def call_and_view(*arguments: Any) -> Any:
             if (outputs := call(*arguments)) is NotImplemented:
                 return outputs
-            return *outputs, *[dynamic_result(o, signature, arguments, outputs) for o in dynamic]
+            for n, output in dynamic:
+                if type(outputs[n]) is int:  # the entry has left it
+                    view = dynamic_result(output, signature, arguments, outputs)
+                    outputs = (*outputs[:n], view, *outputs[n + 1 :])
+            return outputs
 
         return call_and_view if dynamic else call
 
