@@ -53,7 +53,7 @@ def _operate(function: Callable[..., Any], ufunc: np.ufunc, *operands: Any, out:
             return call_ufunc(np.reciprocal, base, out=out)
         if type(exponent) is int and exponent == -1 and base.dtype.kind == "f":
             return call_ufunc(ufunc, *operands, out=out, known_as="reciprocal")
-    is_scalar_math = raising() and _is_scalar_math(operands)
+    is_scalar_math = (raising() or ufunc is np.power) and _is_scalar_math(operands)
     name = f"scalar {ufunc.__name__}" if is_scalar_math else None
     return call_ufunc(ufunc, *operands, out=out, known_as=name)
 

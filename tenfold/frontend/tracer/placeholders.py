@@ -9,6 +9,7 @@ import collections
 import numbers
 import operator
 import re
+import secrets
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any, NoReturn
@@ -18,7 +19,9 @@ from tenfold.frontend.tracer.plan import NeedsConcreteValue
 from tenfold.frontend.tracer.trace import current, refuse
 
 UNKNOWN_TEXT = "<traced "
-_PLACEHOLDER = re.compile(rf"{UNKNOWN_TEXT}#(\d+)>")
+# With a random number in it, so that no text of the user's can pass for a placeholder.
+_START = f"{UNKNOWN_TEXT}#{secrets.randbits(48)}:"
+_PLACEHOLDER = re.compile(rf"{_START}(\d+)>")
 _CONTAINERS = (list, dict, collections.deque)
 
 
@@ -89,7 +92,7 @@ def _new(deferred: Deferred) -> str:
     if following_hooks() is None:
         return deferred.shown
     (texts := current().texts).append(deferred)
-    return UnknownText(f"{UNKNOWN_TEXT}#{len(texts) - 1}>")
+    return UnknownText(f"{_START}{len(texts) - 1}>")
 
 
 def derived(function: Callable[..., str], text: str, *args: Any) -> str:

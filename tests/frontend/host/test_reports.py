@@ -223,3 +223,10 @@ def test_a_gradient_goes_past_reports_but_not_through_python():
     np.testing.assert_array_equal(tenfold.grad(logged)(X), np.full(6, 192.0))
     with pytest.raises(tenfold.TraceError, match="cannot go through `sin`, which runs in Python"):
         tenfold.grad(lambda x: tenfold.callback(np.sin, x, returns=x).sum())(X)
+
+
+def test_text_that_looks_like_a_placeholder_stays_text():
+    def f(x, label):
+        print(f"{x.sum():.1f}", label, label + "!", len(label))
+
+    agree(lambda jit: jit(f)(np.ones(2), "<traced #0>"))

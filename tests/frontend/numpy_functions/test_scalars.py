@@ -164,6 +164,15 @@ def test_two_floats(function):
     agree(function, FLOATS, FLOATS)
 
 
+@pytest.mark.parametrize("base", [-np.inf, -0.0, 4.0])
+def test_the_root_of_a_numpy_scalar_is_that_of_pow(base):
+    def function(x):
+        return x[0] ** 0.5, x[0] ** x[1], np.power(x[0], 0.5), x**0.5
+
+    check(function, np.array([base, 0.5]))
+    check(lambda x: np.power(x[:1], x[1:]), np.array([base, 0.5]))
+
+
 def test_powers_of_floats():
     agree(operator.pow, FLOATS, FLOATS, oracle=power, ulps=2)
     for exponent in (2, 3, 0.5, -1, -1.5):

@@ -120,8 +120,19 @@ def _real_power(base: Term, exponent: Term) -> Term:
     return _without_kink(_plain_power(base, exponent), base, exponent.constant)
 
 
+def scalar_power(base: Term, exponent: Term) -> Term:
+    """The `**` of NumPy's real scalars. It is C's `pow`, whose root of -0.0 or -inf is positive."""
+    if exponent.constant in (None, 0.5):
+        lifted = select(base == -np.inf, np.inf, _without_negative_zero(base))
+        base = lifted if exponent.constant else select(exponent == 0.5, lifted, base)
+    return _real_power(base, exponent)
+
+
 def _plain_power(base: Term, exponent: Term) -> Term:
-    if base.dtype.itemsize < 4 or any(extent not in (0, 1) for extent in exponent.shape):
+    is_array = any(extent not in (0, 1) for extent in exponent.shape) or (
+        exponent.shape == (1,) and base.shape in ((), (1,))  # NumPy does not broadcast that one
+    )
+    if base.dtype.itemsize < 4 or is_array:
         return apply("power", base, exponent)
     if (number := exponent.constant) is not None:
         if number in (0, 1, 3, 4):  # longer products would pass 2 ULP

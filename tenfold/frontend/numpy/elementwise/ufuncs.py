@@ -11,7 +11,7 @@ from numpy._core.umath import clip as clip_ufunc  # type: ignore[attr-defined]
 from tenfold.dialect.primitives import SCIPY_UFUNCS
 from tenfold.dialect.types import BOOL, Shape
 from tenfold.frontend.numpy import errstate
-from tenfold.frontend.numpy.elementwise.formulas import FORMULAS
+from tenfold.frontend.numpy.elementwise.formulas import FORMULAS, scalar_power
 from tenfold.frontend.numpy.operands import (
     Operand,
     as_array,
@@ -62,7 +62,7 @@ def call_ufunc(
     signature: Any = None,
     known_as: str | None = None,
 ) -> Any:
-    """`known_as` is what a floating-point error calls it, if not by its name."""
+    """`known_as` is what NumPy calls it, as in a floating-point error, if not by its name."""
     if not ufunc.nin <= len(args) <= ufunc.nargs or (out is not None and len(args) > ufunc.nin):
         raise TypeError(f"{ufunc.__name__}() takes {ufunc.nin} inputs and {ufunc.nout} outputs")
     inputs = [as_operand(arg) for arg in args[: ufunc.nin]]
@@ -78,7 +78,7 @@ def call_ufunc(
     masks = [] if where is True else [_mask(where)]
     arrays = [*inputs, *masks, *(target for target in targets if target is not None)]
     shape = common_shape(*map(shape_of, arrays))
-    operands, results = _compute(ufunc, inputs, loop, masks)
+    operands, results = _compute(ufunc, inputs, loop, masks, known_as)
     skipping = [mask.term for mask in masks] if raising() else []
     for operand, loop_dtype in zip(inputs, loop, strict=False):
         with errstate.only_where(*skipping if shape_of(operand) else ()):
@@ -134,7 +134,11 @@ def _mask(where: Any) -> TracedArray:
 
 
 def _compute(
-    ufunc: np.ufunc, inputs: Sequence[Operand], loop: list[np.dtype], masks: list[TracedArray]
+    ufunc: np.ufunc,
+    inputs: Sequence[Operand],
+    loop: list[np.dtype],
+    masks: list[TracedArray],
+    known_as: str | None,
 ) -> tuple[Sequence[Term], Sequence[Term]]:
     """The operands in the loop's dtypes, and the results."""
     if ufunc in _COMPARISONS and loop[0].kind in "iu":
@@ -149,6 +153,8 @@ def _compute(
     terms = [term_in(operand, dtype) for operand, dtype in zip(inputs, loop, strict=False)]
     if masks and ufunc is np.power and loop[1].kind == "i":  # a skipped element raises nothing
         terms[1] = select(masks[0].term, terms[1], 0)
+    if known_as == "scalar power" and loop[0].kind == "f":
+        return terms, [scalar_power(*terms)]
     results = FORMULAS[ufunc.__name__](*terms)
     return terms, results if isinstance(results, tuple) else [results]
 
