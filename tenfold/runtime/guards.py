@@ -3,7 +3,7 @@
 A trace's guards are a straight-line program of records. Each step either fetches a value into a
 `Source`, or is a `Guard` on such values. For `lambda x, cfg: x * cfg.scale`:
 
-    v1 = Item(args, 1)            v1 = args[1]
+    v1 = Item(args, 1)            [v0, v1] = args
     TypeIs(v1, c0)                if not (type(v1) is c0): return MISS
     v2 = Attribute(v1, "scale")   v2 = v1.scale
     Equals(v2, c1)                if not (v2 is c1 or same(v2, c1)): return MISS
@@ -366,8 +366,12 @@ class Guards:
         The function is needed only after `pass_in`, and the journal only after a restart.
         """
         head = f"def call(args, kwargs, {self._parameter}=None, journal=None):"
-        # One unpacking is quicker than the steps on `args`, and fails where they would.
-        on_args = {code: s for code, s in self._steps.items() if s[0].operands[:1] == (ARGS,)}
+        # One unpacking does the steps on `args`: its length, and then each of its items in turn.
+        on_args = {
+            code: (step, target)
+            for code, (step, target) in self._steps.items()
+            if type(step) in (Item, LengthIs) and step.operands[0] == ARGS
+        }
         positional = [target for _, target in on_args.values() if target]
         lines = [head, " try:", f"  [{', '.join(positional)}] = args"]
         for code, (expression, target) in self._steps.items():

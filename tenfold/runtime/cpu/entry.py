@@ -36,6 +36,10 @@ ENTRY, BODY = "tenfold_entry", "tenfold_body"
 # With fewer elements a call keeps the GIL, as NumPy does: getting it back can take milliseconds.
 MIN_ELEMENTS_WITHOUT_GIL = 512
 
+# The int in place of a view whose buffer has turned out to be an argument's.
+_LEFT_TO_PYTHON = 1
+_OFFSET_WORD, _SHAPE_WORD = 2, 5  # in an output's record
+
 
 class _Reader(Words):
     """Emits the loads that step through a table."""
@@ -96,7 +100,7 @@ def _check_overlap(table: _Reader, block: Value) -> None:
 
 
 def _output_words(output: Output, patches: Sequence[tuple[int, int, int]] = ()) -> list[int]:
-    """A patch has a position in the record, a result of the body's to add there, and a factor."""
+    """An output's record, and its patches: a position, a result of the body's, and its factor."""
     head = [output.kind, output.number, output.offset, id(output.dtype), len(output.shape)]
     record = [*head, *output.shape, *output.strides]
     return [len(record), *record, len(patches), *(word for patch in patches for word in patch)]
@@ -104,22 +108,17 @@ def _output_words(output: Output, patches: Sequence[tuple[int, int, int]] = ()) 
 
 def _dynamic_words(signature: Signature, output: DynamicOutput) -> list[int]:
     """The words of a static output with zeros for its run-time numbers, and a patch for each."""
-
-    def placed(numbers: Sequence[int]) -> Output:
-        axes, unit = len(numbers) // 2, output.unit
-        layout = array_layout(numbers[:axes], numbers[axes:-1], unit, output.dtype)
-        return Output(output.kind, output.number, output.dtype, *layout, start + numbers[-1] * unit)
-
-    is_argument = output.kind == OutputKind.ARGUMENT_VIEW
+    *known, offset = (number or 0 for number in output.layout)
+    axes, unit = len(known) // 2, output.unit
+    shape, strides = array_layout(known[:axes], known[axes:], unit, output.dtype)
+    is_argument, rank = output.kind == OutputKind.ARGUMENT_VIEW, len(shape)
     start = signature.inputs[output.number].buffer_start if is_argument else 0
-    known = [number or 0 for number in output.layout]
-    zeroed, patches = _output_words(placed(known))[1:], []
-    unknown = (n for n, number in enumerate(output.layout) if number is None)
-    for n, size in zip(unknown, output.sizes, strict=True):
-        stepped = _output_words(placed([*known[:n], 1, *known[n + 1 :]]))[1:]
-        steps = enumerate(new - old for old, new in zip(zeroed, stepped, strict=True))
-        patches += [(at, signature.outputs[size].number, step) for at, step in steps if step]
-    return _output_words(placed(known), patches)
+    static = Output(output.kind, output.number, output.dtype, shape, strides, start + offset * unit)
+    places = [(_SHAPE_WORD + n, 1) for n in range(axes)]
+    places += [*((_SHAPE_WORD + rank + n, unit) for n in range(axes)), (_OFFSET_WORD, unit)]
+    unknown = (place for place, n in zip(places, output.layout, strict=True) if n is None)
+    results = (signature.outputs[size].number for size in output.sizes)
+    return _output_words(static, [(at, n, k) for (at, k), n in zip(unknown, results, strict=True)])
 
 
 def _patched_record(table: _Reader, results: Value) -> Words:
@@ -150,7 +149,7 @@ def _make_output(
     with function.when(kind == OutputKind.OUTPUT_VIEW):
         source.set((owner := outputs.tuple_item(number)).pointer)
         with function.when(owner.type != ndarray.to(I64), rarely=True):
-            source.set(-1)  # its buffer has turned out to be an argument's: Python makes the view
+            source.set(-_LEFT_TO_PYTHON)
     base, made = Object(source.get()), function.variable(results)
     word = base.pointer.to(I64)
 

@@ -13,7 +13,7 @@ from scipy import integrate, interpolate, linalg, ndimage, optimize, signal, spa
 import tenfold
 from tenfold.cli.run import run_module
 from tenfold.dialect.module import parse_module
-from tenfold.frontend.capture.host import journal, runs
+from tenfold.frontend.capture.host import journal
 
 BAND = sparse.diags_array([1.0, 4.0, 1.0], offsets=[-1, 0, 1], shape=(8, 8)).tocsr()
 SPLINE = interpolate.CubicSpline(np.arange(-4.0, 5), np.arange(9.0) ** 2)
@@ -165,7 +165,7 @@ def test_a_late_surprise_is_an_error_and_then_learnt(monkeypatch):
 
     f = compile_for_device(f)
     f(np.ones(2))
-    monkeypatch.setattr(runs, "ENTRY_BYTES", journal.MAX_JOURNAL_BYTES)
+    monkeypatch.setattr(journal, "ENTRY_BYTES", journal.MAX_JOURNAL_BYTES)
     with pytest.raises(tenfold.TraceError, match=r"too far along to start over.*sqrt"):
         f(-np.ones(2))
     monkeypatch.undo()

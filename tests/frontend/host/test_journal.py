@@ -1,12 +1,18 @@
 """A restart replays each callback's result and writes as they were, with few copies."""
 
+import collections
+import contextvars
+
 import numpy as np
 import pytest
 from comparing import compile_for_device, normal
 from effects import agree
+from scipy import sparse
 
 import tenfold
-from tenfold.frontend.capture.host import runs
+from tenfold.frontend.capture.host import journal, runs
+
+CONTEXT, KEPT = contextvars.Context(), collections.deque(maxlen=1)
 
 
 def surprise(value):
@@ -64,6 +70,47 @@ def an_argument_that_is_written_between_restarts(x, sign):
     return surprise(x[0] * 0 - sign), x.sum()
 
 
+def then_an_unknown_writer(x, sign):
+    y = x + 1
+    tenfold.callback(double, y)
+    tenfold.callback(double, x)
+    np.negative.at(y, [0])
+    np.putmask(x, x < 99, np.unwrap(x) * 3)
+    return y, surprise(sign)
+
+
+def given_back(x, sign):
+    y = x + 1
+    first = tenfold.callback(lambda a: a, y, returns=y).sum()
+    tenfold.callback(double, y)
+    return first, surprise(sign)
+
+
+def given_back_by_a_library(x, sign):
+    y = x + 1
+    same = CONTEXT.run(lambda a: a, y)
+    same += 1
+    return y.sum(), surprise(sign)
+
+
+def a_view_by_surprise(x, sign):
+    first = x.sum()
+    view = CONTEXT.run(lambda a, s: double(a) or (a[::-1] if s < 0 else None), x, sign)
+    return first if view is None else view.sum()
+
+
+def a_number_by_surprise(x, sign):
+    value = CONTEXT.run(lambda a, s: a * 2 if s > 0 else 5.0, x, sign)
+    return x * 0 if value is None else x + value
+
+
+def kept_and_written_later(x, sign):
+    tenfold.callback(lambda a: KEPT.append(a), x)
+    first = x.sum()
+    tenfold.callback(lambda: double(KEPT[-1]))
+    return first, x.sum(), surprise(sign)
+
+
 def in_a_loop(x, sign):
     total = 0.0
     for i in range(20):
@@ -77,13 +124,32 @@ def in_a_loop(x, sign):
     [
         *(between, in_a_row, written_afterwards, in_a_loop),
         *(an_argument, an_argument_that_is_read_first, an_argument_that_python_reads_first),
-        an_argument_that_is_written_between_restarts,
+        *(an_argument_that_is_written_between_restarts, then_an_unknown_writer, given_back),
+        *(
+            given_back_by_a_library,
+            a_view_by_surprise,
+            a_number_by_surprise,
+            kept_and_written_later,
+        ),
     ],
 )
 def test_writes_are_replayed(function):
     def program(jit):
         f, x = jit(function), normal(5)
         return [f(x, sign) for sign in (1.0, 1.0, -1.0, 1.0)], x
+
+    agree(program)
+
+
+def test_an_argument_that_a_library_writes_through_an_object():
+    def program(jit):
+        def f(x, matrix, sign):
+            tenfold.callback(double, x)
+            matrix *= 3
+            return surprise(sign)
+
+        f, matrix = jit(f), sparse.csr_array(np.eye(2))
+        return [(f(matrix.data, matrix, sign), matrix.toarray()) for sign in (1.0, 1.0, -1.0)]
 
     agree(program)
 
@@ -119,22 +185,21 @@ def test_a_first_call_may_show_python_more_than_the_journal_holds(monkeypatch, t
         return surprise(x[0])
 
     f, x = compile_for_device(f), np.zeros(1000)
-    monkeypatch.setattr(runs, "ENTRY_BYTES", 0)
-    monkeypatch.setattr(runs, "MAX_JOURNAL_BYTES", 4000)
-    monkeypatch.setattr(runs, "Journal", lambda cls=runs.Journal: cls(room=4000))
+    monkeypatch.setattr(journal, "ENTRY_BYTES", 0)
+    monkeypatch.setattr(journal, "MAX_JOURNAL_BYTES", 4000)
     assert f(x) == pytest.approx(2 * np.sqrt(trips)) and x[0] == trips
 
 
 def test_operands_that_the_program_leaves_alone_are_not_copied(monkeypatch):
     @tenfold.compile
     def f(x):
-        tenfold.callback(double, x)
-        y = x + 1
+        y = x + 2
         tenfold.callback(double, y)
         tenfold.callback(double, y)
         return surprise(y.sum())
 
     f(np.ones(4))
     copied = []
-    monkeypatch.setattr(runs, "state_of", copied.append)
+    for module in (journal, runs):
+        monkeypatch.setattr(module, "state_of", copied.append)
     assert f(np.ones(4)) == pytest.approx(2 * np.sqrt(48)) and not copied

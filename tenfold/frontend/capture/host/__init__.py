@@ -9,7 +9,7 @@ boxing.py        the Python that makes real values of a call's traced operands
 unboxing.py      the Python that checks its result, and the traced value for that
 sites.py         collects those pieces of Python into the entry, and emits the ops
 runs.py          one run of such a program, and how it restarts after a wrong prediction
-journal.py       the calls that a restart replays; `settling.py` spares it copies
+journal.py       the calls that a restart replays; `borrowing.py` spares it copies
 predictions.py   the types that results have been seen to have
 snapshots.py     saves and restores what a call may change
 """

@@ -75,6 +75,7 @@ class Boxing(Rebuilder):
             if not self._is_on_host or value.input is None or value.input.is_tensor:
                 return None
             name = self._lend(value, is_operand=bool(self._trace.open_gradients))
+            # The journal knows a result that is this array only by the name that the callee gets.
             self.written = [source if each == name else each for each in self.written]
         elif source is not None and not isinstance(value, Traced):
             self.outside.append(value)

@@ -27,7 +27,7 @@ from tenfold.errors import TenfoldError, TraceError
 from tenfold.frontend.capture.host import effects
 from tenfold.frontend.capture.host.boxing import Boxing
 from tenfold.frontend.capture.host.effects import Effect
-from tenfold.frontend.capture.host.journal import Event
+from tenfold.frontend.capture.host.journal import Event, snapshot_arrays
 from tenfold.frontend.capture.host.predictions import (
     Argument,
     Fact,
@@ -148,7 +148,8 @@ class HostCalls(Internal):
         unboxed = self._unboxed(call, names)
         lines = [f"v = {expression}"]
         if convert:
-            lines.append(f"{f'if not ({unboxed.test}): ' * options.may_fit}v = {convert}")
+            test = f"if not ({unboxed.test}): " if options.may_fit else ""
+            lines.append(f"{test}v = {convert}")
         if call.effect is not Effect.PURE:
             lines = self._once(call, lines, boxing, unboxed)
         elif call.fact is None:
@@ -213,7 +214,7 @@ class HostCalls(Internal):
             if name in changed and is_object and value.source is not None:
                 self._inputs.places.note_changed(self._inputs.original(value))
         boxing.writes = writes_all
-        for array in self.watch.arrays_behind(call.function, call.arguments) * writes_all:
+        for array in self.watch.arrays_behind(call.function, call.arguments) if writes_all else ():
             boxing.expose(array)
         return boxing, {name: names[name] for name in call.arguments}
 
@@ -368,27 +369,25 @@ class HostCalls(Internal):
         )
         names = (*boxing.written, *holders, *records) if is_opaque else ()
         changed = "".join(f"{name}, " for name in names)
-        is_optional = is_read or (self._depth > 0 and not is_opaque)
-        takes_arrays = any(isinstance(word.type, MemRefType) for word in unboxed.words)
-        call.site.event = Event(
-            call.subject.label,
-            call.site.location,
-            is_optional,
-            is_opaque,
-            call.fact is None,
-            takes_arrays,
+        call.site.event = made = Event(
+            label=call.subject.label,
+            location=call.site.location,
+            is_optional=is_read or (self._depth > 0 and not is_opaque),
+            is_opaque=is_opaque,
+            is_unknown=call.fact is None,
+            takes_arrays=any(isinstance(word.type, MemRefType) for word in unboxed.words),
         )
-        event, is_plain = (
-            self._constant(call.site.event),
-            call.fact and not (changed or takes_arrays),
-        )
-        record = f"run.note({event}, v)" if is_plain else f"run.record({event}, v, None, {changed})"
-        lines = [
-            *[IfLearning(f"run.look({changed})")] * bool(changed and self._trace.is_in_flow),
+        event, lines = self._constant(made), list[str]()
+        record = f"journal.record_result({event}, v)"
+        if changed or made.is_unknown or made.takes_arrays:
+            record = f"journal.record({event}, v, None, ({changed}), old)"
+            snapshot = f"old = {self._constant(snapshot_arrays)}({changed})"
+            lines = [ForRestart("old = ()"), IfLearning(snapshot)]
+        lines += [
             "try:",
             *indented(making),
             "except BaseException as error:",
-            ForRestart(f" run.record({event}, None, error, {changed})"),
+            ForRestart(f" journal.record({event}, None, error, ({changed}))"),
             " raise",
             ForRestart(f"else: {record}"),
         ]
@@ -397,7 +396,7 @@ class HostCalls(Internal):
             lines = self.watch.around(lines, call.site, subject)
         if self._feedback.version:  # or else this trace follows no restart
             replay = (
-                f"if run.replays and journal.has_made({event}): v = run.replay({event}, {changed})"
+                f"if journal.pending and journal.seek({event}): v = run.replay({event}, {changed})"
             )
             lines = [replay, "else:", *indented(lines)]
         if is_opaque and (copies := ", ".join(name for _, name in boxing.copies)):

@@ -106,7 +106,7 @@ def observed(
         issubclass(kind, np.generic) and is_supported(value.dtype)
     ):
         return Number(kind)
-    if is_unpacked(value):
+    if is_plain_tuple(value):
         return Record(kind, tuple(observed(item, arguments, is_exact=is_exact) for item in value))
     own = _arrays_in(value)
     shares = frozenset(
@@ -124,7 +124,7 @@ def observed(
     return Array(value.dtype, value.shape, tuple(order), shares, identical, kind)
 
 
-def is_unpacked(value: Any) -> bool:
+def is_plain_tuple(value: Any) -> bool:
     """Whether it is a short tuple, or named tuple, with nothing but its items."""
     if not isinstance(value, tuple) or len(value) > MAX_ITEMS:
         return False

@@ -13,8 +13,8 @@ Most restarts are in the first call, when nothing is known yet.
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass
 from typing import Any, NoReturn
 
 import numpy as np
@@ -22,12 +22,8 @@ import numpy as np
 from tenfold.errors import TraceError
 from tenfold.frontend.capture.host import snapshots
 from tenfold.frontend.capture.host.journal import (
-    ENTRY_BYTES,
-    MAX_JOURNAL_BYTES,
-    Entry,
     Event,
     Journal,
-    with_operands,
 )
 from tenfold.frontend.capture.host.predictions import (
     Argument,
@@ -39,7 +35,6 @@ from tenfold.frontend.capture.host.predictions import (
 from tenfold.frontend.capture.host.snapshots import (
     GLOBAL_GENERATORS,
     Snapshot,
-    is_in_state,
     state_of,
 )
 from tenfold.frontend.capture.inputs.places import DELETED, ITEM, LENGTH, Access, peek, write
@@ -47,7 +42,6 @@ from tenfold.frontend.interface import Restart
 from tenfold.frontend.tracer.locations import Location
 
 MAX_RESTARTS = 500
-_WITH_ARRAYS = (np.ndarray, tuple)
 
 Arguments = Mapping[Argument, Any]
 
@@ -71,18 +65,14 @@ class Run:
     """The state of one run. Generated code calls these methods."""
 
     __slots__ = (
-        *("_before", "_feedback", "_generators", "_growth", "_handles", "_pinned"),
-        *("_subject", "_undo", "journal", "kept", "replays"),
+        *("_feedback", "_growth", "_handles", "_pinned", "_subject", "_undo", "journal", "kept"),
     )
 
     def __init__(self, feedback: Feedback, journal: Journal | None) -> None:
         self._feedback, self.journal = feedback, journal
-        self.replays = journal.pending if journal else ()
-        self._before: Sequence[Any] = ()
         self._undo: dict[Hashable, Callable[[], None]] = {}
         self._subject: Subject | None = None
         """The latest call of which this run has learnt something."""
-        self._generators: list[Any] = []
         self._growth: dict[int, list[int]] = {}
         """By a list's id, the start and the end of the latest items that it has gained."""
         self._pinned: dict[int, Any] = {}
@@ -120,7 +110,7 @@ class Run:
                 if not isinstance(given, snapshots.CONTAINERS)
             }
         if subject.is_required:
-            if subject.key in (journal := self._journal()).replaced:
+            if subject.key in (journal := self.open_journal()).replaced:
                 raise TraceError(
                     f"{subject.location}: `{subject.label}` gives another number of items each "
                     "time that it is reached. Use a `for` statement, or make an array of it."
@@ -129,7 +119,9 @@ class Run:
         fact = Fact(result, frozenset(changes), None in changed, gives_operands(value, arguments))
         self._feedback.learn(subject.key, fact, replaces=subject.is_required)
         self._subject = subject
-        self._journal().reason = f"it has seen what `{subject.label}` gives, at {subject.location}"
+        self.open_journal().reason = (
+            f"it has seen what `{subject.label}` gives, at {subject.location}"
+        )
         if changed - {None, *subject.changes}:
             self.trap()
 
@@ -139,7 +131,7 @@ class Run:
 
     def trap(self) -> NoReturn:
         """End a run that has come to where its trace stops, or was wrong."""
-        raise Restart(self._feedback, self._journal())
+        raise Restart(self._feedback, self.open_journal())
 
     # Undoing
 
@@ -150,7 +142,8 @@ class Run:
         """Save an array, a generator or a container; or all that any other object leads to."""
         if id(holder) not in self._undo:
             found = holder if holder is GLOBAL_GENERATORS else [holder]
-            self._generators += [g for g in found if isinstance(g, snapshots.GENERATORS)]
+            if isinstance(found[0], snapshots.GENERATORS):
+                self.open_journal().generators += tuple(found)
             state = state_of(holder)
             undo = Snapshot(holder).restore if state is None else None
             self._undo[id(holder)] = undo or (lambda: snapshots.restore(holder, state))
@@ -171,7 +164,7 @@ class Run:
 
     def adapt(self, subject: Subject, places: Any, before: Any, after: Any) -> None:
         """Note how an opaque call has changed outside state. If that is news, the run ends."""
-        journal, known, is_news = self._journal(), self._feedback.volatile, False
+        journal, known, is_news = self.open_journal(), self._feedback.volatile, False
         for (access, owner, key, label), old, new in zip(places, before, after, strict=True):
             if old is new or (access is LENGTH and old == new):
                 continue
@@ -187,9 +180,7 @@ class Run:
                 changes = [(ITEM, owner, *item) for item in list(owner.items())[old:]]
                 for _, _, added, _ in changes:
                     self._save_value(ITEM, owner, added, DELETED)
-            if journal.room > 0:
-                entry = Entry(*journal.made[-1])
-                journal.made[-1] = entry._replace(changes=(*entry.changes, *changes))
+            journal.add_changes(changes)
             may_lack = old is DELETED or new is DELETED
             if label not in known or may_lack > known[label]:
                 known[label], is_news = may_lack, True
@@ -201,61 +192,20 @@ class Run:
 
     # Skipping
 
-    def look(self, *changed: Any) -> None:
-        """Copy a call's arrays beforehand, so that the journal keeps only those that it writes."""
-        self._before = [state_of(a) if type(a) is np.ndarray else None for a in changed]
-
-    def note(self, event: Event, value: Any) -> None:
-        """A quicker `record`, for a call that has no arrays."""
-        journal = self.journal or self._journal()
-        if self._generators:
-            self.record(event, value, None)
-        elif journal.room > 0:
-            journal.room -= ENTRY_BYTES
-            journal.made.append((event, value))
-
-    def record(self, event: Event, value: Any, error: BaseException | None, *changed: Any) -> None:
-        journal, before, self._before = self.journal or self._journal(), self._before, ()
-        if (room := journal.room) <= 0:
-            return
-        frozen, generators = None, tuple(self._generators)
-        if isinstance(value, _WITH_ARRAYS):
-            value, frozen = journal.versions_of(value, event, changed)
-        states = [*changed, *generators]
-        for n, holder in enumerate(states):
-            if n in event.settled:
-                continue
-            if n < len(before) and before[n] is not None and is_in_state(holder, before[n]):
-                states[n] = None
-            else:
-                states[n] = state = state_of(holder)
-                journal.room -= state.nbytes if type(state) is np.ndarray else sys.getsizeof(state)
-        journal.made.append((event, value, frozen, error, states, generators))
-        journal.room = max(journal.room, room - MAX_JOURNAL_BYTES // 4) - ENTRY_BYTES
-
-    def replay(self, event: Event, *changed: Any) -> Any:
-        journal = self._journal()
-        entry = Entry(*journal.pending.popleft())
-        if event.takes_arrays and not entry.event.takes_arrays and not entry.event.is_unknown:
-            # It was mispredicted, so it has no copy yet.
-            frozen = journal.versions_of(entry.value, event, ())[1]
-            entry = entry._replace(event=replace(entry.event, is_unknown=True), frozen=frozen)
-        journal.made.append(entry)
-        _, value, frozen, error, states, generators, changes = entry
-        for holder, state in zip((*changed, *generators), states, strict=True):
-            snapshots.restore(holder, state)
-        for access, owner, key, new in changes:
+    def replay(self, event: Event, *operands: Any) -> Any:
+        entry, value = self.open_journal().replay(event, operands)
+        for access, owner, key, new in entry.changes:
             if access is LENGTH:
                 owner += new
                 self.note_grown(owner, len(owner) - len(new))
             else:
                 self.save_place(access, owner, key)
                 write(access, owner, key, new)
-        if error is not None:
-            raise error
-        return with_operands(frozen if event.takes_arrays else value, changed)
+        if entry.error is not None:
+            raise entry.error
+        return value
 
-    def _journal(self) -> Journal:
+    def open_journal(self) -> Journal:
         self.journal = self.journal or Journal()
         return self.journal
 
@@ -272,11 +222,11 @@ class Run:
 
     def enter(self, context: Any) -> Any:
         value = context.__enter__()
-        self._journal().contexts.append(context)
+        self.open_journal().contexts.append(context)
         return value
 
     def exit(self, context: Any, error: BaseException | None) -> bool:
-        self._journal().contexts.remove(context)
+        self.open_journal().contexts.remove(context)
         details = (None,) * 3 if error is None else (type(error), error, error.__traceback__)
         return bool(context.__exit__(*details))
 
@@ -284,7 +234,7 @@ class Run:
 
     def unwind(self, error: BaseException, store: Callable[[], None] | None = None) -> None:
         """Raise a `Restart`, or else leave things as the error would have in Python."""
-        subject, journal = self._subject, self._journal()
+        subject, journal = self._subject, self.open_journal()
         # After something new, an error may be only an effect of what the trace did not know.
         may_restart = subject is not None and isinstance(error, Restart | Exception)
         if journal.is_rehearsal or (

@@ -28,10 +28,10 @@ from tenfold.dialect.control_flow import origins_of
 from tenfold.dialect.syntax import printable
 from tenfold.dialect.tensor.host_call import HostCallOp
 from tenfold.dialect.tensor.library import Array
+from tenfold.frontend.capture.host.borrowing import ARGUMENTS, mark_borrowed
 from tenfold.frontend.capture.host.journal import Event
 from tenfold.frontend.capture.host.predictions import Feedback
 from tenfold.frontend.capture.host.runs import Run
-from tenfold.frontend.capture.host.settling import settle_operands
 from tenfold.frontend.capture.syntax.opcodes import relocated
 from tenfold.frontend.tracer.locations import Location
 from tenfold.frontend.tracer.trace import Input, Trace
@@ -45,7 +45,7 @@ class ForRestart(str):
 
 
 class IfLearning(ForRestart):
-    """One that is also left out unless the trace has a trap, and so is likely to restart."""
+    """A line for a trace that has a trap, and so is likely to restart."""
 
 
 class IfWatching(ForRestart):
@@ -112,7 +112,8 @@ class Sites:
         self._lenders: list[Input] = []
         self.locations: dict[str, Location] = {}
         """Of each nested function, by its name."""
-        self.adopts = self.has_traps = self._is_drawing = self._are_inputs_settled = False
+        self.adopts = self.has_traps = self._is_drawing = False
+        self._undoes_inputs = True
         self._native: Native | None = None
         self._leases: dict[tuple[str, ...], int] = {}
 
@@ -176,8 +177,9 @@ class Sites:
         lent = {root for op in self._ops for a in op.arrays for root in origins_of(a.buffer)}
         self._lenders = [input for input in self._trace.inputs if input.value in lent]
         opaque = {op: s.event for op, s in self._ops.items() if s.event and s.event.is_opaque}
-        if opaque and self._trace.placement.device == "cpu":
-            self._are_inputs_settled = settle_operands(self._trace.outermost.block, opaque)
+        # Before a trap there are calls whose writes the IR does not show yet.
+        if opaque and not self.has_traps and self._trace.placement.device == "cpu":
+            self._undoes_inputs = ARGUMENTS in mark_borrowed(self._trace.outermost.block, opaque)
         for site in () if self.has_traps else self._sites:
             site.drop(IfLearning)
         self._ops.clear()
@@ -209,7 +211,7 @@ class Sites:
                 f"sites = ({kept}), {functions}",
                 f"address = {constant(np.int64)}(id(sites))",
             ]
-        if last >= 0 and not self._are_inputs_settled:
+        if last >= 0 and self._undoes_inputs:
             inputs = (
                 self._trace.inputs
                 if sites[last].is_in_flow or is_rehearsal
@@ -219,10 +221,12 @@ class Sites:
                 f"run.save({i.source})" for i in inputs if i.is_written and i is not self._mailbox
             ]
         handler, ends = [f"except BaseException as e: run.unwind(e, {store}); raise"], []
-        if store is None and not any("run." in line for line in lines):
+        if store is None and not any("run." in line or "journal." in line for line in lines):
             handler = []
         else:
-            lines.insert(0, f"run = {constant(Run)}({constant(self.feedback)}, journal)")
+            head = [f"run = {constant(Run)}({constant(self.feedback)}, journal)"]
+            head += ["journal = run.open_journal()"] * any("journal." in line for line in lines)
+            lines = head + lines
         if self.adopts and self._trace.placement.device == "cpu":
             variable, pool = map(constant, runtime().allocator)
             lines.append(f"token = {variable}.set({pool})")

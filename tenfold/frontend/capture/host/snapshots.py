@@ -82,7 +82,9 @@ def restore(holder: Any, state: Any) -> None:
 
 
 def is_in_state(holder: Any, state: Any) -> bool:
-    now = state_of(holder)
+    now = (
+        np.ndarray.view(holder, np.ndarray) if isinstance(holder, np.ndarray) else state_of(holder)
+    )
     if isinstance(now, np.ndarray):
         return now.tobytes() == state.tobytes()
     if isinstance(holder, dict):

@@ -5,7 +5,8 @@ if Python changes it in between. So the site of an opaque call looks at every pl
 has used, before the call and after it. A place that has changed becomes *volatile*, and the call
 restarts: from then on, each load of it and each store is a host call.
 
-Comparing arrays would take too long. One that the callee's code names is taken to be written.
+Comparing arrays would take too long. One that the callee's code names is taken to be written, as
+is an input that an earlier callee may have kept.
 """
 
 import functools
@@ -38,6 +39,8 @@ class Watch(Internal):
         self._sites: list[Site] = []
         self._named: list[np.ndarray] = []
         """The arrays that the callees so far can write to."""
+        self._given: list[np.ndarray] = []
+        """The inputs that have been operands of the user's code, which may have kept them."""
 
     def around(self, lines: list[str], site: Site, subject: str) -> list[str]:
         """A `try` statement, with the lines that compare the state before and after it."""
@@ -80,13 +83,26 @@ class Watch(Internal):
 
     def arrays_behind(self, function: Any, arguments: Mapping[Argument, Any]) -> list[TracedArray]:
         """The inputs that a callee can reach other than as its operands."""
-        roots = map(self._inputs.unhooked, leaves_of((function, list(arguments.values()))))
+        roots = list(map(self._inputs.unhooked, leaves_of((function, list(arguments.values())))))
         named = list(_named_arrays([root for root in roots if not isinstance(root, Traced)]))
         self._named += named
+        if _may_keep_arrays(roots[0]):
+            given = [
+                root.input.sample for root in roots if type(root) is TracedArray and root.input
+            ]
+            named += self._given
+            self._given += [sample for sample in given if isinstance(sample, np.ndarray)]
         return [array for array in self._inputs.arrays() if _is_among(array, named)]
 
     def has_seen(self, array: TracedArray) -> bool:
         return _is_among(array, self._named)
+
+
+def _may_keep_arrays(function: Any) -> bool:
+    """Whether it is more than a library's plain function, such as a callback or a method."""
+    if type(function) is types.FunctionType:
+        return not is_installed_function(function)
+    return not isinstance(getattr(function, "__self__", None), types.ModuleType)
 
 
 def _is_among(array: TracedArray, others: list[np.ndarray]) -> bool:
