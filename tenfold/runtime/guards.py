@@ -323,6 +323,25 @@ class Guards:
         label = label or item_label(container.label, key)
         return self.evaluate(Item(container, key), label, container.from_argument, role)
 
+    def path_to(self, operand: Any) -> Callable[[Guards], Any]:
+        """A function that fetches this source again, in the guards of another attempt."""
+        if type(operand) is Source and operand in self._scope:
+            value, is_root = self._scope[operand], operand.startswith("o")
+            return lambda other: other.root(value, operand.label) if is_root else value
+        fetches = (step for step, target in self._steps.values() if target == operand)
+        step = next(fetches, None) if type(operand) is Source else operand
+        if not isinstance(step, Expression):
+            return lambda _: operand
+        parts = list(map(self.path_to, step.operands))
+
+        def fetch(other: Guards) -> Any:
+            again = type(step)(*(part(other) for part in parts))
+            if step is operand:
+                return again
+            return other.evaluate(again, operand.label, operand.from_argument, operand.role)
+
+        return fetch
+
     def require(self, guard: Expression) -> None:
         named = self._named(guard)
         if type(named) is not Is or named.operands[0] != named.operands[1]:

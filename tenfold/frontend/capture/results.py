@@ -10,6 +10,7 @@ from xdsl.dialects.builtin import ArrayAttr, ModuleOp
 from xdsl.ir import SSAValue
 
 from tenfold.codegen.signature import signature_of
+from tenfold.dialect.control_flow import origins_of
 from tenfold.dialect.module import entry_of
 from tenfold.frontend.capture.control_flow.raising import as_raised
 from tenfold.frontend.capture.exceptions import replace_traced_values
@@ -25,6 +26,7 @@ from tenfold.frontend.tracer.ir.terms import Term
 from tenfold.frontend.tracer.trace import Trace
 from tenfold.frontend.tracer.values import Traced, TracedNumber
 from tenfold.jit.compiler import CodeCache
+from tenfold.runtime.addresses import is_writeable
 from tenfold.runtime.arrays.memory import read_only
 from tenfold.runtime.arrays.tensor_data import as_tensor, wrap
 from tenfold.runtime.callers import for_caller
@@ -77,13 +79,19 @@ class Results(Rebuilder):
         self.references.append(array.storage.reference(array.layout))
         self.dtypes.append(array.dtype)
         name, constant = f"r{len(self.references) - 1}", self.constant
-        is_locked = not (array.writeable or array.is_scalar)
+        is_locked = not (array.writeable or array.is_scalar or self._is_argument_or_new(array))
         if self._gives_tensors or _is_in_tensor(array):
             memory = f"{constant(read_only)}({name})" if is_locked else name
             return f"{constant(wrap)}({memory}, {array.is_scalar})"
         if array.is_scalar:
             return f"{name}[()]"
         return f"{constant(_read_only)}({name})" if is_locked else name
+
+    def _is_argument_or_new(self, array: TracedArray) -> bool:
+        """Whether it may be a read-only input or a writeable array. A view has its base's flag."""
+        origins = origins_of(self.references[-1])
+        samples = (input.sample for input in self._trace.inputs if input.value in origins)
+        return array.storage.memory.may_be_writeable and not all(map(is_writeable, samples))
 
     def _needs_words(self, array: TracedArray) -> bool:
         return array.storage.memory.dtype != np.uint8 or array.dtype.itemsize == 1

@@ -12,6 +12,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cache
+from importlib.machinery import EXTENSION_SUFFIXES
 from types import CodeType, FrameType, FunctionType
 from typing import Any
 
@@ -56,6 +57,13 @@ def is_user_class(cls: type) -> bool:
 
 def is_installed_class(cls: type) -> bool:
     return _is_installed(getattr(sys.modules.get(cls.__module__), "__file__", None) or "")
+
+
+def is_extension_class(cls: type) -> bool:
+    """Whether it is a user's or a package's class whose code is native, as Cython's is."""
+    file = getattr(sys.modules.get(cls.__module__), "__file__", None) or ""
+    is_native = file.endswith(tuple(EXTENSION_SUFFIXES)) and not issubclass(cls, BaseException)
+    return is_native and is_user_class(cls)
 
 
 def is_installed_function(value: Any) -> bool:

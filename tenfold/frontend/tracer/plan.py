@@ -111,6 +111,8 @@ class Decision(enum.Enum):
     outside, and by arrival if the function makes it."""
     OBSERVE = enum.auto()
     """Find out what a host call gives, although it can run only once. By arrival."""
+    CAPTURE_EARLY = enum.auto()
+    """Make an input of an array once a callee may write to it. By its id: it, and its path."""
     CARRY_PLACE = enum.auto()
     """Let loops and branches carry a place. By its identity: its label, and whether it is read."""
     FORMAT_NOW = enum.auto()

@@ -462,3 +462,15 @@ def test_a_list_of_large_views_can_become_an_array():
         return np.array(windows), np.stack([x[i : i + 5000] * 2 for i in range(40)])
 
     agree(f, np.arange(6000.0))
+
+
+@pytest.mark.parametrize("start", [0.1, 8.0])
+def test_a_result_is_read_only_just_if_it_is_the_argument(start):
+    def halve(x):
+        while x.sum() > 1:
+            x = x / 2
+        return x
+
+    x = np.full(3, start)
+    x.flags.writeable = False
+    assert tenfold.compile(halve)(x).flags.writeable == halve(x).flags.writeable

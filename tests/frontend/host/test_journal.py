@@ -2,10 +2,11 @@
 
 import collections
 import contextvars
+import types
 
 import numpy as np
 import pytest
-from comparing import compile_for_device, normal
+from comparing import assert_same, compile_for_device, normal
 from effects import agree
 from scipy import sparse
 
@@ -129,7 +130,6 @@ def in_a_loop(x, sign):
             given_back_by_a_library,
             a_view_by_surprise,
             a_number_by_surprise,
-            kept_and_written_later,
         ),
     ],
 )
@@ -141,6 +141,12 @@ def test_writes_are_replayed(function):
     agree(program)
 
 
+def test_an_argument_that_a_callback_keeps():
+    f, x, y = tenfold.compile(kept_and_written_later), np.ones(2), np.ones(2)
+    for sign in (1.0, 1.0, -1.0):
+        assert f(x, sign) == kept_and_written_later(y, sign)
+
+
 def test_an_argument_that_a_library_writes_through_an_object():
     def program(jit):
         def f(x, matrix, sign):
@@ -150,6 +156,66 @@ def test_an_argument_that_a_library_writes_through_an_object():
 
         f, matrix = jit(f), sparse.csr_array(np.eye(2))
         return [(f(matrix.data, matrix, sign), matrix.toarray()) for sign in (1.0, 1.0, -1.0)]
+
+    assert_same(program(tenfold.compile), program(lambda f: f))
+
+
+def after(sign, state, tick):
+    tenfold.callback(tick, state)
+    return surprise(sign), state["w"].sum()
+
+
+def in_a_branch(sign, state, tick):
+    tenfold.callback(tick, state)
+    return abs(surprise(state["w"][0] * sign)) if np.sum(sign) < 0 else 0.0
+
+
+def later_in_a_loop(sign, state, tick):
+    for i in range(20):
+        tenfold.callback(tick, state)
+        state["w"][i % 2] -= 1
+    return surprise(sign)
+
+
+def before(sign, state, tick):
+    old = state["w"].copy()
+    tenfold.callback(tick, state)
+    return state["w"] - old, surprise(sign)
+
+
+@pytest.mark.parametrize("function", [after, in_a_branch, later_in_a_loop, before])
+@pytest.mark.parametrize("by_name", [False, True])
+def test_an_outside_array_that_a_callback_writes(function, by_name):
+    def program(jit):
+        f, state = jit(function), {"w": (w := np.full(2, 3.0))}
+        tick = (lambda _: double(w)) if by_name else (lambda given: double(given["w"]))
+        return [f(np.array(sign), state, tick) for sign in (1.0, 1.0, -1.0, 1.0)], w
+
+    agree(program)
+
+
+def test_an_operand_that_is_an_object_until_a_restart():
+    def program(jit):
+        def f(x, rng):
+            total = rng.integers(9)
+            made = CONTEXT.run(lambda a: (a + 1, 2.0), x)
+            tenfold.callback(lambda pair: double(pair[0]), made)
+            return made[0] * total, surprise(1.0)
+
+        f, rng = jit(f), np.random.default_rng(0)
+        return f(normal(3), rng), f(normal(3), rng)
+
+    agree(program)
+
+
+def test_an_attribute_that_a_callback_has_made_under_another_name():
+    def program(jit):
+        def f(state):
+            count = len(vars(state))
+            tenfold.callback(lambda: setattr(state, "seen", 3.0))
+            return count, surprise(1.0) > 0 and state.seen
+
+        return jit(f)(types.SimpleNamespace())
 
     agree(program)
 

@@ -37,6 +37,7 @@ from tenfold.frontend.numpy.composite.special import from_scipy
 from tenfold.frontend.numpy.library.calls import library_name
 from tenfold.frontend.tracer.context import Internal
 from tenfold.frontend.tracer.locations import (
+    is_extension_class,
     is_installed_function,
     is_user_class,
 )
@@ -129,6 +130,8 @@ class PythonHooks(Internal):
             return self.callee(self.loads.attribute(function, "__wrapped__"))
         if kinds.user_method(kind, "__call__") is not None:
             return self.loads.special_method(function, "__call__")
+        if issubclass(kind, type) and is_extension_class(function):
+            return self.library.for_real(function)
         if issubclass(kind, type) and is_user_class(function):
             is_plain = kind.__call__ is type.__call__ and not issubclass(function, enum.Enum)
             return functools.partial(self._construct, function) if is_plain else function

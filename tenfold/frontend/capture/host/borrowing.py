@@ -37,7 +37,8 @@ def mark_borrowed(body: Block, events: Mapping[HostCallOp, Event]) -> set[object
     for op in reversed(body.ops):
         if isinstance(op, HostCallOp) and op in events:
             outs = list(enumerate(memory_of([buffer]) for buffer in op.written))
-            events[op].borrowed = frozenset(n for n, own in outs if needs_copy.isdisjoint(own))
+            known = [] if events[op].has_objects else outs  # or else the positions are not
+            events[op].borrowed = frozenset(n for n, own in known if needs_copy.isdisjoint(own))
             events[op].free = frozenset(n for n, own in outs if own <= {ARGUMENTS, *lent_later})
             lent_later |= memory_of(op.written)
             continue

@@ -40,7 +40,9 @@ class Boxing(Rebuilder):
         self.objects: list[TracedObject] = []
         self.outside: list[Any] = []
         """The outside objects, containers and functions among the operands."""
-        self.written: list[str] = []
+        self.written: list[str | TracedObject] = []
+        """In the order of the operands: each array that Python may write to, and each object."""
+        self.exposed: list[str] = []
         self.after: list[str] = []
         """Lines for after the call."""
 
@@ -69,14 +71,16 @@ class Boxing(Rebuilder):
             return f"{self.constant(value)}.from_site()"
         if type(value) is TracedObject:
             self.objects.append(value)
+            self.written.append(value)
         elif isinstance(value, TracedNumber) and value.host and not value.host.is_variable:
             return value.host.source()
         elif isinstance(value, TracedArray) and not value.is_scalar and source is not None:
-            if not self._is_on_host or value.input is None or value.input.is_tensor:
+            is_written = self.writes and value.writeable
+            if value.input is None or value.input.is_tensor or not (self._is_on_host or is_written):
                 return None
-            name = self._lend(value, is_operand=bool(self._trace.open_gradients))
-            # The journal knows a result that is this array only by the name that the callee gets.
-            self.written = [source if each == name else each for each in self.written]
+            if not self._has_named(source):
+                self._share(value, is_operand=bool(self._trace.open_gradients))
+                self.written += [source] * is_written
         elif source is not None and not isinstance(value, Traced):
             self.outside.append(value)
         return source
@@ -123,6 +127,7 @@ class Boxing(Rebuilder):
             name = f"host_{name}"
         elif not (self._is_on_host or is_written):
             name = f"{constant(lasting)}({name})"
+        self.written += [name] * is_written
         if not (array.writeable or array.is_scalar):
             name = f"{constant(read_only)}({name})"
         return f"{constant(wrap)}({name}, {array.is_scalar})" if self._gives_tensors else name
@@ -143,9 +148,7 @@ class Boxing(Rebuilder):
         memory.uses.writes += is_written
         group = self._site.outs if is_written else self._site.ins
         group.append(Array.of(array.readable(), array.layout, array.dtype.kind == "c"))
-        name = f"{'w' if is_written else 'a'}{len(group) - 1}"
-        self.written += [name] * is_written
-        return name
+        return f"{'w' if is_written else 'a'}{len(group) - 1}"
 
     def lend_written(self, array: TracedArray) -> None:
         """Tell the compiler that Python may write to an array through an object that shares it."""
@@ -158,17 +161,27 @@ class Boxing(Rebuilder):
             self.depend_on(array, is_written=True)
 
     def expose(self, array: TracedArray) -> None:
-        """Let Python read and write an outside ndarray by its own name. A GPU has only a copy."""
-        name = self._lend(array)
-        if not self._is_on_host and array.source is not None:
+        """Let Python read and write an input that is no operand, by a name of its own."""
+        assert array.input is not None
+        if not self._has_named(array.source):
+            self._share(array)
+            self.exposed.append(array.input.source)
+
+    def _has_named(self, source: str | None) -> bool:
+        return any(type(name) is not TracedObject and name == source for name in self.written)
+
+    def _share(self, array: TracedArray, *, is_operand: bool = True) -> None:
+        """Lend an outside ndarray as itself. A GPU has only a copy, which goes there and back."""
+        name = self._lend(array, is_operand=is_operand)
+        if not self._is_on_host:
             self.lines.append(f"{array.source}[...] = {name}.to_host()")
-            self.after.append(f"{name}.copy_from_host({array.source})")
-            self.written.append(array.source)
+            self.after.insert(0, f"{name}.copy_from_host({array.source})")  # before any view's
 
     def depend_on(self, array: TracedArray, *, is_written: bool) -> None:
         """Make an operand of an array that the site does not use."""
         writes, self.writes = self.writes, is_written
-        self._lend(array)
+        name = self._lend(array)
+        self.written += [name] * name.startswith("w")
         self.writes = writes
 
 

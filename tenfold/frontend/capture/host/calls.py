@@ -27,7 +27,7 @@ from tenfold.errors import TenfoldError, TraceError
 from tenfold.frontend.capture.host import effects
 from tenfold.frontend.capture.host.boxing import Boxing
 from tenfold.frontend.capture.host.effects import Effect
-from tenfold.frontend.capture.host.journal import Event, snapshot_arrays
+from tenfold.frontend.capture.host.journal import Event
 from tenfold.frontend.capture.host.predictions import (
     Argument,
     Fact,
@@ -214,8 +214,6 @@ class HostCalls(Internal):
             if name in changed and is_object and value.source is not None:
                 self._inputs.places.note_changed(self._inputs.original(value))
         boxing.writes = writes_all
-        for array in self.watch.arrays_behind(call.function, call.arguments) if writes_all else ():
-            boxing.expose(array)
         return boxing, {name: names[name] for name in call.arguments}
 
     def _prepared(
@@ -227,6 +225,10 @@ class HostCalls(Internal):
             expression = f"{callee}({', '.join(names.values())})"
         else:
             expression = boxing.call(call.function, names)
+        for array in (
+            self.watch.arrays_behind(call.function, call.arguments) if boxing.writes else ()
+        ):
+            boxing.expose(array)
         copies = [value for value, _ in boxing.copies]
         if fact is not None and fact.gives_operands and copies:
             keeping.keep(
@@ -356,53 +358,58 @@ class HostCalls(Internal):
         """The lines for a call that goes into the journal, around those that make it."""
         subject, is_opaque = self._constant(call.subject), call.effect is Effect.OPAQUE
         is_read = is_opaque and effects.only_reads(call.function)
-        holders = (
-            value.name
-            for value in boxing.objects
-            if effects.is_instance(value, (*GENERATORS, *CONTAINERS))
-            and not (value.cls is list and value.source)  # the watch sees that grow
-        )
-        records = (
-            f"{self._constant(Remade)}({value.name})"
-            for value in boxing.objects
-            if not (is_read or value.source) and value.cls and kinds.is_plain_record(value.cls)
-        )
-        names = (*boxing.written, *holders, *records) if is_opaque else ()
-        changed = "".join(f"{name}, " for name in names)
+        operands, outside = self._journaled(boxing, is_read) if is_opaque else ([], [])
         call.site.event = made = Event(
             label=call.subject.label,
             location=call.site.location,
             is_optional=is_read or (self._depth > 0 and not is_opaque),
             is_opaque=is_opaque,
             is_unknown=call.fact is None,
+            has_objects=bool(boxing.objects),
             takes_arrays=any(isinstance(word.type, MemRefType) for word in unboxed.words),
         )
         event, lines = self._constant(made), list[str]()
+        changed, others = ("".join(f"{name}, " for name in names) for names in (operands, outside))
         record = f"journal.record_result({event}, v)"
-        if changed or made.is_unknown or made.takes_arrays:
-            record = f"journal.record({event}, v, None, ({changed}), old)"
-            snapshot = f"old = {self._constant(snapshot_arrays)}({changed})"
+        if changed or others or made.is_unknown or made.takes_arrays:
+            record = f"journal.record({event}, v, None, ({changed}), ({others}), old)"
+            snapshot = f"old = {event}.snapshot(({changed}), ({others}))"
             lines = [ForRestart("old = ()"), IfLearning(snapshot)]
         lines += [
             "try:",
             *indented(making),
             "except BaseException as error:",
-            ForRestart(f" journal.record({event}, None, error, ({changed}))"),
+            ForRestart(f" journal.record({event}, None, error, ({changed}), ({others}))"),
             " raise",
             ForRestart(f"else: {record}"),
         ]
-        if is_opaque and not is_read:
-            self._opaque_calls += 1
-            lines = self.watch.around(lines, call.site, subject)
         if self._feedback.version:  # or else this trace follows no restart
             replay = (
                 f"if journal.pending and journal.seek({event}): v = run.replay({event}, {changed})"
             )
             lines = [replay, "else:", *indented(lines)]
+        if is_opaque and not is_read:
+            self._opaque_calls += 1
+            lines = self.watch.around(lines, call.site, subject)
         if is_opaque and (copies := ", ".join(name for _, name in boxing.copies)):
             check = f"if saved.has_changed: {self._constant(_refuse_change)}({subject})"
             lines = [f"saved = {self._constant(_containers_in)}({copies})", *lines, check]
         return lines
+
+    def _journaled(self, boxing: Boxing, is_read: bool) -> tuple[list[str], list[str]]:
+        """What an opaque call may change: the operands that each run makes, and outside state."""
+        operands, outside = [], list(boxing.exposed)
+        for value in boxing.written:
+            if type(value) is not TracedObject:
+                operands.append(str(value))
+            elif value.source:
+                has_state = effects.is_instance(value, (*GENERATORS, *CONTAINERS))
+                outside += [value.name] * (has_state and value.cls is not list)  # which is watched
+            elif value.cls and kinds.is_plain_record(value.cls):
+                operands += [f"{self._constant(Remade)}({value.name})"] * (not is_read)
+            else:
+                operands.append(value.name)
+        return operands, outside
 
     def _follow_gradients(self, boxing: Boxing, makes_objects: bool) -> None:
         """Let a gradient see what may reach a result through objects, as if they were an array."""

@@ -7,21 +7,32 @@ from __future__ import annotations
 
 import sys
 from collections import deque
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain, pairwise
 from typing import Any
 
 import numpy as np
 
 from tenfold.errors import TraceError
 from tenfold.frontend.capture.host.predictions import is_plain_tuple
-from tenfold.frontend.capture.host.snapshots import is_in_state, restore, state_of
+from tenfold.frontend.capture.host.snapshots import (
+    CONTAINERS,
+    GENERATORS,
+    Remade,
+    is_in_state,
+    restore,
+    state_of,
+)
 from tenfold.frontend.capture.inputs.places import Access
 from tenfold.frontend.tracer.locations import Location
+from tenfold.runtime.cuda.arrays import DeviceArray
 
 # A journal stops here. An entry counts as some bytes even if it has no array, and as a quarter of
 # the whole at most, so that a few calls fit whatever their size.
 MAX_JOURNAL_BYTES, ENTRY_BYTES = 256 << 20, 128
+
+_WITH_STATE = (*GENERATORS, *CONTAINERS, Remade)
 
 
 @dataclass(eq=False, kw_only=True)
@@ -35,12 +46,30 @@ class Event:
     is_opaque: bool
     is_unknown: bool
     """Whether its result has no prediction yet."""
+    has_objects: bool
+    """Whether it has run-time objects among its operands, and so has to sort those out."""
     takes_arrays: bool
     """Whether the program takes over the arrays in its result."""
     borrowed: frozenset[int] = frozenset()
     """The operands that need no copy until a restart. `borrowing.py` finds them afterwards."""
     free: frozenset[int] = frozenset()
     """The operands whose memory stays alive anyway, so that borrowing them takes no room."""
+
+    def holders(self, operands: Sequence[Any]) -> tuple[Sequence[Any], Sequence[Any]]:
+        """The arrays among its operands, and the other values with a state.
+
+        They are the same in every trace, although an object of one may be unboxed in the next.
+        """
+        if not self.has_objects:
+            return operands, ()
+        values = {id(value): value for value in _unpacked(operands)}.values()
+        arrays = [value for value in values if isinstance(value, np.ndarray | DeviceArray)]
+        return arrays, [value for value in values if isinstance(value, _WITH_STATE)]
+
+    def snapshot(self, operands: Sequence[Any], outside: Sequence[Any]) -> list[Any]:
+        """The `before` of `Journal.record`."""
+        holders = chain(*self.holders(operands), outside)
+        return [state_of(holder) if type(holder) is np.ndarray else None for holder in holders]
 
 
 @dataclass(frozen=True)
@@ -62,8 +91,11 @@ class Entry:
     """If not, the trace expected no arrays, and `frozen` is the value itself."""
     error: BaseException | None = None
     states: Any = ()
-    """The contents of the operands that it may have changed, and then of the `generators`."""
-    generators: tuple[Any, ...] = ()
+    """The contents of each holder among its operands, and then of the `outside` ones."""
+    arrays: int = 0
+    """How many of the operands are arrays. They come first."""
+    outside: tuple[Any, ...] = ()
+    """The outside arrays, containers and generators that it may have changed."""
     changes: tuple[tuple[Access, Any, Any, Any], ...] = ()
     """The watched places that it has changed, each with its new value or its new items."""
 
@@ -72,13 +104,15 @@ class Journal:
     """What the runs of one call have done for good. Generated code calls these methods."""
 
     __slots__ = (
-        *("_done", "contexts", "generators", "is_rehearsal", "pending"),
+        *("_done", "_replayed", "contexts", "generators", "is_rehearsal", "pending"),
         *("reason", "replaced", "restarts", "room"),
     )
 
     def __init__(self, *, is_rehearsal: bool = False) -> None:
         self._done: list[Entry | tuple[Event, Any]] = []
         """The entries that this run has come past. A pair is quicker to make."""
+        self._replayed = 0
+        """How many there were after the latest replay."""
         self.pending: deque[Entry] = deque()
         """Those of earlier runs that it has yet to replay."""
         self.generators: tuple[Any, ...] = ()
@@ -95,7 +129,7 @@ class Journal:
     def record_result(self, event: Event, value: Any) -> None:
         """A quicker `record`, for a call that has no arrays."""
         if self.generators:
-            self.record(event, value, None, ())
+            self.record(event, value, None, (), ())
         elif self.room > 0:
             self.room -= ENTRY_BYTES
             self._done.append((event, value))
@@ -106,14 +140,16 @@ class Journal:
         value: Any,
         error: BaseException | None,
         operands: Sequence[Any],
+        outside: tuple[Any, ...],
         before: Sequence[Any] = (),
     ) -> None:
         """Add an entry. It keeps nothing of an operand that is as it was `before`."""
         if (room := self.room) <= 0:
             return
         copies, named = event.takes_arrays or event.is_unknown, list[int]()
-        value, frozen = self._freeze(value, event, operands, named)
-        states = [*operands, *self.generators]
+        arrays, others = event.holders(operands)
+        value, frozen = self._freeze(value, event, arrays, named)
+        states = [*arrays, *others, *(outside := outside + self.generators)]
         for n, holder in enumerate(states):
             if n in event.borrowed and n not in named:  # unboxing reads a result at once
                 self.room -= holder.nbytes * (n not in event.free)
@@ -122,7 +158,7 @@ class Journal:
             else:
                 states[n] = state = state_of(holder)
                 self.room -= state.nbytes if type(state) is np.ndarray else sys.getsizeof(state)
-        self._done.append(Entry(event, value, frozen, copies, error, states, self.generators))
+        self._done.append(Entry(event, value, frozen, copies, error, states, len(arrays), outside))
         self.room = max(self.room, room - MAX_JOURNAL_BYTES // 4) - ENTRY_BYTES
 
     def _freeze(self, value: Any, event: Event, operands: Sequence[Any], named: list[int]) -> Any:
@@ -143,6 +179,11 @@ class Journal:
         # The program can adopt an array only if nothing else holds it.
         return copy if event.takes_arrays and value.base is None else value, copy
 
+    @property
+    def has_replayed(self) -> bool:
+        """Whether the latest call was skipped."""
+        return self.room > 0 and 0 < len(self._done) == self._replayed
+
     def add_changes(self, changes: Sequence[tuple[Access, Any, Any, Any]]) -> None:
         """Add to the latest entry."""
         if self.room > 0:
@@ -158,7 +199,7 @@ class Journal:
             for n in entry.event.borrowed:
                 entry.states[n] = state_of(entry.states[n])
         self.pending.extendleft(reversed(entries))
-        self._done, self.generators = [], ()
+        self._done, self._replayed, self.generators = [], 0, ()
 
     def seek(self, event: Event) -> bool:
         """Skip the optional entries before this call's. False if no earlier run has made it."""
@@ -177,16 +218,29 @@ class Journal:
     def replay(self, event: Event, operands: Sequence[Any]) -> tuple[Entry, Any]:
         """Make the next entry's writes to its operands again. Gives it, and its result."""
         self._done.append(entry := self.pending.popleft())
-        for holder, state in zip((*operands, *entry.generators), entry.states, strict=True):
-            restore(holder, state)
+        self._replayed = len(self._done)
+        arrays, others = event.holders(operands)
+        ends = 0, entry.arrays, len(entry.states) - len(entry.outside), None
+        for holders, (start, stop) in zip(
+            (arrays, others, entry.outside), pairwise(ends), strict=True
+        ):
+            if all(state is None for state in entry.states[start:stop]):
+                continue
+            if len(holders) != len(states := entry.states[start:stop]):
+                raise TraceError(
+                    f"{event.location}: the call had to start over, and cannot repeat what "
+                    f"`{event.label}` did to its arguments. Call that outside the function."
+                )
+            for holder, state in zip(holders, states, strict=True):
+                restore(holder, state)
         if event.takes_arrays and not entry.has_copies:  # it was mispredicted
             entry.frozen, entry.has_copies = self._freeze(entry.value, event, (), [])[1], True
-        return entry, _with_operands(entry.frozen if event.takes_arrays else entry.value, operands)
+        return entry, _with_operands(entry.frozen if event.takes_arrays else entry.value, arrays)
 
 
-def snapshot_arrays(*operands: Any) -> list[Any]:
-    """The `before` of `Journal.record`."""
-    return [state_of(operand) if type(operand) is np.ndarray else None for operand in operands]
+def _unpacked(values: Sequence[Any]) -> Iterator[Any]:
+    for value in values:
+        yield from _unpacked(value) if is_plain_tuple(value) else [value]
 
 
 def _as_entry(done: Entry | tuple[Event, Any]) -> Entry:

@@ -209,9 +209,7 @@ class Host(HostCalls):
         return target.place(self._constant)
 
     def note_input(self, array: Any) -> None:
-        """Mark a new input as written here, if an earlier opaque call can reach it."""
-        if self.watch.has_seen(array) and not self._trace.open_gradients:
-            self.call(id, (array,), {}, Options(Effect.OPAQUE, Number(int), "a written array"))
+        self.watch.note_input(array)
 
     # Run-time objects
 

@@ -168,19 +168,8 @@ class Run:
         for (access, owner, key, label), old, new in zip(places, before, after, strict=True):
             if old is new or (access is LENGTH and old == new):
                 continue
-            changes = [(access, owner, key, new)]
-            if access is not LENGTH:
-                self._save_value(access, owner, key, old)
-            elif new < old:
-                journal.room = 0  # what it has taken out is lost
-            elif isinstance(owner, list):
-                self.note_grown(owner, old)
-                changes = [(access, owner, key, owner[old:])]
-            else:
-                changes = [(ITEM, owner, *item) for item in list(owner.items())[old:]]
-                for _, _, added, _ in changes:
-                    self._save_value(ITEM, owner, added, DELETED)
-            journal.add_changes(changes)
+            if not journal.has_replayed:  # an earlier trace has seen it, if by another name
+                self._note_change(access, owner, key, old, new)
             may_lack = old is DELETED or new is DELETED
             if label not in known or may_lack > known[label]:
                 known[label], is_news = may_lack, True
@@ -189,6 +178,22 @@ class Run:
             self._feedback.version += 1
             self._subject = subject
             self.trap()
+
+    def _note_change(self, access: Access, owner: Any, key: Any, old: Any, new: Any) -> None:
+        """Let a restart undo a change, and make it again."""
+        changes = [(access, owner, key, new)]
+        if access is not LENGTH:
+            self._save_value(access, owner, key, old)
+        elif new < old:
+            self.open_journal().room = 0  # what it has taken out is lost
+        elif isinstance(owner, list):
+            self.note_grown(owner, old)
+            changes = [(access, owner, key, owner[old:])]
+        else:
+            changes = [(ITEM, owner, k, v) for k, v in list(owner.items())[old:]]
+            for _, _, added, _ in changes:
+                self._save_value(ITEM, owner, added, DELETED)
+        self.open_journal().add_changes(changes)
 
     # Skipping
 

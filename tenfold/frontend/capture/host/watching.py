@@ -11,23 +11,28 @@ is an input that an earlier callee may have kept.
 
 import functools
 import types
-from collections.abc import Iterator, Mapping
+from collections import deque
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from tenfold.frontend.capture.host.predictions import Argument, Feedback
-from tenfold.frontend.capture.host.sites import IfWatching, Site
+from tenfold.frontend.capture.host.sites import IfWatching, Site, indented
 from tenfold.frontend.capture.inputs import kinds
 from tenfold.frontend.capture.inputs.input_capture import InputCapture
 from tenfold.frontend.capture.inputs.places import ATTRIBUTE, DELETED, ITEM, LENGTH, Target, peek
+from tenfold.frontend.capture.inputs.proxies import Proxy
 from tenfold.frontend.capture.syntax.opcodes import nested_code
 from tenfold.frontend.tracer.arrays import TracedArray
 from tenfold.frontend.tracer.context import Internal
-from tenfold.frontend.tracer.locations import is_installed_function
+from tenfold.frontend.tracer.locations import is_installed_class, is_installed_function
+from tenfold.frontend.tracer.objects import TracedObject
+from tenfold.frontend.tracer.plan import Decision
 from tenfold.frontend.tracer.trace import Trace
 from tenfold.frontend.tracer.values import Traced
 from tenfold.pytree import leaves_of
+from tenfold.runtime.arrays.tensor_data import TensorData
 
 
 class Watch(Internal):
@@ -43,10 +48,17 @@ class Watch(Internal):
         """The inputs that have been operands of the user's code, which may have kept them."""
 
     def around(self, lines: list[str], site: Site, subject: str) -> list[str]:
-        """A `try` statement, with the lines that compare the state before and after it."""
+        """These lines, between those that compare the state before and after them."""
         self._sites.append(site)
         check = f" if not is_still(before): run.adapt({subject}, places(), before, state())"
-        return [IfWatching("before = state()"), *lines, IfWatching("finally:"), IfWatching(check)]
+        return [
+            IfWatching("before = state()"),
+            "try:",
+            *indented(lines),
+            "finally:",
+            IfWatching(check),
+            " pass",
+        ]
 
     def definitions(self) -> list[str]:
         """The entry's lines for `state`, `is_still` and `places`."""
@@ -83,19 +95,44 @@ class Watch(Internal):
 
     def arrays_behind(self, function: Any, arguments: Mapping[Argument, Any]) -> list[TracedArray]:
         """The inputs that a callee can reach other than as its operands."""
-        roots = list(map(self._inputs.unhooked, leaves_of((function, list(arguments.values())))))
-        named = list(_named_arrays([root for root in roots if not isinstance(root, Traced)]))
+        values = (function, *arguments.values())
+        leaves = leaves_of([self._as_outside(value) for value in values])
+        roots = [self._as_outside(leaf) for leaf in leaves if not isinstance(leaf, Traced)]
+        named = _named_arrays(roots, is_blind=not _is_readable(self._as_outside(function)))
         self._named += named
-        if _may_keep_arrays(roots[0]):
-            given = [
-                root.input.sample for root in roots if type(root) is TracedArray and root.input
-            ]
+        for array, path in self._trace.plan[Decision.CAPTURE_EARLY].values():
+            if _is_among(array, named):
+                self._inputs.capture(array, path(self._trace.guards))
+        if _may_keep_arrays(self._as_outside(function)):
             named += self._given
-            self._given += [sample for sample in given if isinstance(sample, np.ndarray)]
-        return [array for array in self._inputs.arrays() if _is_among(array, named)]
+            self._given += filter(_is_array, map(_sample_of, leaves))
+        arrays = (array for array in self._inputs.arrays() if array.writeable)
+        return [array for array in arrays if _is_among(_sample_of(array), named)]
 
-    def has_seen(self, array: TracedArray) -> bool:
-        return _is_among(array, self._named)
+    def note_input(self, array: TracedArray) -> None:
+        """If an earlier callee can reach a new input, trace again, and let that call have it."""
+        trace, sample = self._trace, _sample_of(array)
+        if array.writeable and not trace.open_gradients and _is_among(sample, self._named):
+            path = trace.guards.path_to(array.source)
+            trace.plan.take(Decision.CAPTURE_EARLY, [id(sample)], (sample, path))
+
+    def _as_outside(self, value: Any) -> Any:
+        is_stand_in = isinstance(value, Proxy) or (type(value) is TracedObject and value.source)
+        return self._inputs.original(value) if is_stand_in else self._inputs.unhooked(value)
+
+
+def _sample_of(value: Any) -> Any:
+    return value.input.sample if type(value) is TracedArray and value.input else None
+
+
+def _is_array(value: Any) -> bool:
+    return issubclass(type(value), np.ndarray)
+
+
+def _is_readable(function: Any) -> bool:
+    """Whether it is the user's own code, whose names say what it can reach."""
+    function = function.__func__ if type(function) is types.MethodType else function
+    return kinds.is_user_function(function) and not is_installed_function(function)
 
 
 def _may_keep_arrays(function: Any) -> bool:
@@ -105,39 +142,43 @@ def _may_keep_arrays(function: Any) -> bool:
     return not isinstance(getattr(function, "__self__", None), types.ModuleType)
 
 
-def _is_among(array: TracedArray, others: list[np.ndarray]) -> bool:
-    sample = array.input and array.input.sample
-    is_plain = isinstance(sample, np.ndarray) and array.writeable
-    return is_plain and any(np.may_share_memory(sample, other) for other in others)
+def _is_among(array: Any, others: list[np.ndarray]) -> bool:
+    return _is_array(array) and any(np.may_share_memory(array, other) for other in others)
 
 
-def _named_arrays(roots: list[Any]) -> Iterator[np.ndarray]:
-    """The arrays that the user's functions among the roots can reach by the names in their code."""
+def _named_arrays(roots: list[Any], *, is_blind: bool) -> list[np.ndarray]:
+    """The arrays that the user's functions among the roots can reach by the names in their code.
+
+    Any other code may use every attribute: of a library's object, or of any if the call `is_blind`.
+    """
     found = {id(root): root for root in roots}
     names: set[str] = set()
     size = None
     while size != (size := (len(found), len(names))):
         for value in list(found.values()):
-            found.update((id(part), part) for part in _parts_of(value, names))
-    return (value for value in found.values() if issubclass(type(value), np.ndarray))
+            found.update((id(part), part) for part in _parts_of(value, names, is_blind))
+    return list(filter(_is_array, found.values()))
 
 
-def _parts_of(value: Any, names: set[str]) -> list[Any]:
+def _parts_of(value: Any, names: set[str], is_blind: bool) -> list[Any]:
     """What a value leads to by these names. A function adds its own."""
     kind = type(value)
     if kind is types.MethodType:
         return [value.__func__, value.__self__]
+    if issubclass(kind, TensorData):
+        return [value._memory]
     if kind is functools.partial:
         return [value.func, *value.args, *value.keywords.values()]
-    if kinds.is_user_function(value) and not is_installed_function(value):
+    if _is_readable(value):
         own = {name for code in nested_code(value.__code__) for name in code.co_names}
         names |= own
         cells = map(kinds.contents_of, value.__closure__ or ())
         return [*cells, *(value.__defaults__ or ()), *map(value.__globals__.get, own)]
-    if kind in (list, tuple, dict):
-        items = value.values() if kind is dict else value
+    if issubclass(kind, list | tuple | dict | deque):
+        items = dict.values(value) if issubclass(kind, dict) else value
         return [item for item in items if not kinds.is_immutable(item)]
     if kinds.is_record(value):
         held = dict(kinds.attributes_of(value))
-        return [held.get(name, kinds.class_member(kind, name)) for name in (*names, "__call__")]
+        used = (*names, "__call__", *(held if is_blind or is_installed_class(kind) else ()))
+        return [held.get(name, kinds.class_member(kind, name)) for name in used]
     return []
