@@ -56,7 +56,9 @@ EFFECTS = {
         "None",
         """
         print($v, $a[:$i])
-        print(f"{$v:.2f} of {p!r}")
+        print(f'''{$v:.2f} of {p!r}''')
+        callback(bump, $a)
+        $p = callback(bump, y, returns=y)[$i]
         """,
         """
         len(np.union1d(x[:$i], [$k]))

@@ -8,6 +8,8 @@ import typing
 
 import numpy as np
 
+from tenfold import callback  # noqa: F401
+
 
 class Tally:
     def __init__(self, total=0):
@@ -241,3 +243,8 @@ def checked(value):
     if value > 8:
         raise Failed(f"{value} is too large", value)
     return value
+
+
+def bump(array):
+    array[0] += 1
+    return array[::-1]

@@ -269,3 +269,15 @@ def test_operands_that_the_program_leaves_alone_are_not_copied(monkeypatch):
     for module in (journal, runs):
         monkeypatch.setattr(module, "state_of", copied.append)
     assert f(np.ones(4)) == pytest.approx(2 * np.sqrt(48)) and not copied
+
+
+def test_a_native_object_whose_fields_are_new_numbers_each_time():
+    class Unreadable(UnicodeDecodeError):
+        pass
+
+    def program(jit):
+        holder, seen = types.SimpleNamespace(error=Unreadable("ascii", b"", 1000, 2000, "")), []
+        jit(lambda x: CONTEXT.run(seen.append, holder))(np.ones(2))
+        return len(seen)
+
+    agree(program)

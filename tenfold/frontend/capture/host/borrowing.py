@@ -24,7 +24,7 @@ ARGUMENTS = "arguments"
 
 
 def mark_borrowed(body: Block, events: Mapping[HostCallOp, Event]) -> set[object]:
-    """Fill in the events outside any loop or branch, whose operands are their ops' `written`.
+    """Fill in the events outside any loop or branch.
 
     Gives the memory that could not be borrowed at the start. A restart must undo only that.
     """
@@ -36,10 +36,9 @@ def mark_borrowed(body: Block, events: Mapping[HostCallOp, Event]) -> set[object
     needs_copy, lent_later = set[object](), set[object]()
     for op in reversed(body.ops):
         if isinstance(op, HostCallOp) and op in events:
-            outs = list(enumerate(memory_of([buffer]) for buffer in op.written))
-            known = [] if events[op].has_objects else outs  # or else the positions are not
-            events[op].borrowed = frozenset(n for n, own in known if needs_copy.isdisjoint(own))
-            events[op].free = frozenset(n for n, own in outs if own <= {ARGUMENTS, *lent_later})
+            for place, buffer in zip(events[op].positions, op.written, strict=False):
+                if needs_copy.isdisjoint(own := memory_of([buffer])):
+                    events[op].borrowed[place] = not own <= {ARGUMENTS, *lent_later}
             lent_later |= memory_of(op.written)
             continue
         needs_copy |= memory_of(roots_written_by(op))

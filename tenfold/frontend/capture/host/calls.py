@@ -359,6 +359,9 @@ class HostCalls(Internal):
         subject, is_opaque = self._constant(call.subject), call.effect is Effect.OPAQUE
         is_read = is_opaque and effects.only_reads(call.function)
         operands, outside = self._journaled(boxing, is_read) if is_opaque else ([], [])
+        arrays = {name for name in boxing.written if type(name) is not TracedObject}.union(
+            boxing.exposed
+        )
         call.site.event = made = Event(
             label=call.subject.label,
             location=call.site.location,
@@ -366,6 +369,7 @@ class HostCalls(Internal):
             is_opaque=is_opaque,
             is_unknown=call.fact is None,
             has_objects=bool(boxing.objects),
+            positions=tuple(n for n, name in enumerate(operands + outside) if name in arrays),
             takes_arrays=any(isinstance(word.type, MemRefType) for word in unboxed.words),
         )
         event, lines = self._constant(made), list[str]()

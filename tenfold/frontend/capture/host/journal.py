@@ -8,7 +8,7 @@ from __future__ import annotations
 import sys
 from collections import deque
 from collections.abc import Hashable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import chain, pairwise
 from typing import Any
 
@@ -50,10 +50,11 @@ class Event:
     """Whether it has run-time objects among its operands, and so has to sort those out."""
     takes_arrays: bool
     """Whether the program takes over the arrays in its result."""
-    borrowed: frozenset[int] = frozenset()
-    """The operands that need no copy until a restart. `borrowing.py` finds them afterwards."""
-    free: frozenset[int] = frozenset()
-    """The operands whose memory stays alive anyway, so that borrowing them takes no room."""
+    positions: tuple[int, ...]
+    """For each array that its op may write, the place among its operands and outside holders."""
+    borrowed: dict[int, bool] = field(default_factory=dict)
+    """Those places that need no copy until a restart, each with whether it keeps memory alive.
+    `borrowing.py` finds them afterwards."""
 
     def holders(self, operands: Sequence[Any]) -> tuple[Sequence[Any], Sequence[Any]]:
         """The arrays among its operands, and the other values with a state.
@@ -96,6 +97,8 @@ class Entry:
     """How many of the operands are arrays. They come first."""
     outside: tuple[Any, ...] = ()
     """The outside arrays, containers and generators that it may have changed."""
+    borrowed: Sequence[int] = ()
+    """The `states` that are still the arrays themselves."""
     changes: tuple[tuple[Access, Any, Any, Any], ...] = ()
     """The watched places that it has changed, each with its new value or its new items."""
 
@@ -150,15 +153,20 @@ class Journal:
         arrays, others = event.holders(operands)
         value, frozen = self._freeze(value, event, arrays, named)
         states = [*arrays, *others, *(outside := outside + self.generators)]
+        given, borrowed = (*operands, *outside), []
+        takes_room = {id(given[place]): takes for place, takes in event.borrowed.items()}
         for n, holder in enumerate(states):
-            if n in event.borrowed and n not in named:  # unboxing reads a result at once
-                self.room -= holder.nbytes * (n not in event.free)
+            if id(holder) in takes_room and n not in named:  # unboxing reads a result at once
+                self.room -= holder.nbytes * takes_room[id(holder)]
+                borrowed.append(n)
             elif n < len(before) and before[n] is not None and is_in_state(holder, before[n]):
                 states[n] = None
             else:
                 states[n] = state = state_of(holder)
                 self.room -= state.nbytes if type(state) is np.ndarray else sys.getsizeof(state)
-        self._done.append(Entry(event, value, frozen, copies, error, states, len(arrays), outside))
+        self._done.append(
+            Entry(event, value, frozen, copies, error, states, len(arrays), outside, borrowed)
+        )
         self.room = max(self.room, room - MAX_JOURNAL_BYTES // 4) - ENTRY_BYTES
 
     def _freeze(self, value: Any, event: Event, operands: Sequence[Any], named: list[int]) -> Any:
@@ -196,8 +204,9 @@ class Journal:
         """Make every entry pending. Call this before anything is undone."""
         entries = list(map(_as_entry, self._done))
         for entry in entries:
-            for n in entry.event.borrowed:
+            for n in entry.borrowed:
                 entry.states[n] = state_of(entry.states[n])
+            entry.borrowed = ()
         self.pending.extendleft(reversed(entries))
         self._done, self._replayed, self.generators = [], 0, ()
 

@@ -156,7 +156,8 @@ def _named_arrays(roots: list[Any], *, is_blind: bool) -> list[np.ndarray]:
     size = None
     while size != (size := (len(found), len(names))):
         for value in list(found.values()):
-            found.update((id(part), part) for part in _parts_of(value, names, is_blind))
+            parts = _parts_of(value, names, is_blind)  # a native field gives a new number each time
+            found.update((id(part), part) for part in parts if not kinds.is_immutable(part))
     return list(filter(_is_array, found.values()))
 
 
@@ -175,8 +176,7 @@ def _parts_of(value: Any, names: set[str], is_blind: bool) -> list[Any]:
         cells = map(kinds.contents_of, value.__closure__ or ())
         return [*cells, *(value.__defaults__ or ()), *map(value.__globals__.get, own)]
     if issubclass(kind, list | tuple | dict | deque):
-        items = dict.values(value) if issubclass(kind, dict) else value
-        return [item for item in items if not kinds.is_immutable(item)]
+        return list(dict.values(value) if issubclass(kind, dict) else value)
     if kinds.is_record(value):
         held = dict(kinds.attributes_of(value))
         used = (*names, "__call__", *(held if is_blind or is_installed_class(kind) else ()))
