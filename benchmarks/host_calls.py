@@ -25,6 +25,10 @@ def identity(value: Any) -> Any:
     return value
 
 
+def first(values: np.ndarray) -> Any:
+    return values[0]
+
+
 def a_number(x: np.ndarray) -> None:
     for i in range(len(x)):
         x[i] = math.ulp(x[i])
@@ -61,6 +65,11 @@ def a_callback_beside_state(x: np.ndarray) -> None:
         x[i] = SETTINGS.rate * tenfold.callback(identity, x[i], returns=x[i])
 
 
+def a_callback_on_an_array_beside_state(x: np.ndarray) -> None:
+    for i in range(len(x) - 3):
+        x[i] = SETTINGS.rate * tenfold.callback(first, x[i : i + 3], returns=x[i])
+
+
 CASES: dict[Callable[..., None], str] = {
     a_number: "math.ulp(v)",
     an_array: "np.subtract.reduce(row)",
@@ -69,6 +78,7 @@ CASES: dict[Callable[..., None], str] = {
     an_append: "items.append(v)",
     a_callback: "identity(v)",
     a_callback_beside_state: "identity(v)",
+    a_callback_on_an_array_beside_state: "first(row)",
 }
 
 
@@ -79,7 +89,7 @@ def main() -> None:
         compiled = tenfold.compile(function)
         whole = min(timeit.repeat(lambda f=compiled: f(x.copy()), number=1, repeat=7))
         own = min(timeit.repeat(call, number=TRIPS, repeat=7, globals=scope))
-        print(f"{function.__name__.replace('_', ' '):28}{(whole - own) / TRIPS * 1e9:6.0f} ns")
+        print(f"{function.__name__.replace('_', ' '):38}{(whole - own) / TRIPS * 1e9:6.0f} ns")
 
 
 if __name__ == "__main__":

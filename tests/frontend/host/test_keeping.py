@@ -66,7 +66,9 @@ def shared(x):
 
 
 @pytest.mark.parametrize("function", [counts, groups, distinct, smallest, events, shared])
-def test_a_container_that_the_function_makes(function):
+def test_a_container_that_the_function_makes(function, device):
+    if function is shared and device != "cpu":
+        pytest.skip("on a GPU, Python keeps a copy of an array")
     agree(lambda jit: list(map(jit(function), SAMPLES)))
 
 

@@ -362,22 +362,23 @@ class HostCalls(Internal):
         arrays = {name for name in boxing.written if type(name) is not TracedObject}.union(
             boxing.exposed
         )
+        takes_arrays = any(isinstance(word.type, MemRefType) for word in unboxed.words)
         call.site.event = made = Event(
             label=call.subject.label,
             location=call.site.location,
             is_optional=is_read or (self._depth > 0 and not is_opaque),
             is_opaque=is_opaque,
-            is_unknown=call.fact is None,
             has_objects=bool(boxing.objects),
             positions=tuple(n for n, name in enumerate(operands + outside) if name in arrays),
-            takes_arrays=any(isinstance(word.type, MemRefType) for word in unboxed.words),
+            takes_arrays=takes_arrays,
+            copies_arrays=takes_arrays or call.fact is None,
         )
         event, lines = self._constant(made), list[str]()
         changed, others = ("".join(f"{name}, " for name in names) for names in (operands, outside))
         record = f"journal.record_result({event}, v)"
-        if changed or others or made.is_unknown or made.takes_arrays:
+        if changed or others or made.copies_arrays:
             record = f"journal.record({event}, v, None, ({changed}), ({others}), old)"
-            snapshot = f"old = {event}.snapshot(({changed}), ({others}))"
+            snapshot = f"old = journal.snapshot({event}, ({changed}), ({others}))"
             lines = [ForRestart("old = ()"), IfLearning(snapshot)]
         lines += [
             "try:",

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import sys
 from collections import deque
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from itertools import chain, pairwise
 from typing import Any
@@ -32,7 +32,8 @@ from tenfold.runtime.cuda.arrays import DeviceArray
 # the whole at most, so that a few calls fit whatever their size.
 MAX_JOURNAL_BYTES, ENTRY_BYTES = 256 << 20, 128
 
-_WITH_STATE = (*GENERATORS, *CONTAINERS, Remade)
+_MAY_HAVE_ARRAYS = (np.ndarray, tuple)
+_ARRAYS, _WITH_STATE = (np.ndarray, DeviceArray), (*GENERATORS, *CONTAINERS, Remade)
 
 
 @dataclass(eq=False, kw_only=True)
@@ -44,12 +45,12 @@ class Event:
     is_optional: bool
     """Whether another trace may do without it: a question, or a report from inside a library."""
     is_opaque: bool
-    is_unknown: bool
-    """Whether its result has no prediction yet."""
     has_objects: bool
     """Whether it has run-time objects among its operands, and so has to sort those out."""
     takes_arrays: bool
     """Whether the program takes over the arrays in its result."""
+    copies_arrays: bool
+    """Whether it does, or a later trace may, since the result has no prediction yet."""
     positions: tuple[int, ...]
     """For each array that its op may write, the place among its operands and outside holders."""
     borrowed: dict[int, bool] = field(default_factory=dict)
@@ -63,14 +64,17 @@ class Event:
         """
         if not self.has_objects:
             return operands, ()
-        values = {id(value): value for value in _unpacked(operands)}.values()
-        arrays = [value for value in values if isinstance(value, np.ndarray | DeviceArray)]
-        return arrays, [value for value in values if isinstance(value, _WITH_STATE)]
-
-    def snapshot(self, operands: Sequence[Any], outside: Sequence[Any]) -> list[Any]:
-        """The `before` of `Journal.record`."""
-        holders = chain(*self.holders(operands), outside)
-        return [state_of(holder) if type(holder) is np.ndarray else None for holder in holders]
+        arrays: dict[int, Any] = {}
+        others: dict[int, Any] = {}
+        pending = list(operands)
+        for n, value in enumerate(pending):
+            if isinstance(value, _ARRAYS):
+                arrays[id(value)] = value
+            elif isinstance(value, _WITH_STATE):
+                others[id(value)] = value
+            elif is_plain_tuple(value):
+                pending[n + 1 : n + 1] = value
+        return [*arrays.values()], [*others.values()]
 
 
 @dataclass(frozen=True)
@@ -112,8 +116,8 @@ class Journal:
     )
 
     def __init__(self, *, is_rehearsal: bool = False) -> None:
-        self._done: list[Entry | tuple[Event, Any]] = []
-        """The entries that this run has come past. A pair is quicker to make."""
+        self._done: list[Entry | tuple[Any, ...]] = []
+        """The entries that this run has come past. A tuple of fields is quicker to make."""
         self._replayed = 0
         """How many there were after the latest replay."""
         self.pending: deque[Entry] = deque()
@@ -135,7 +139,13 @@ class Journal:
             self.record(event, value, None, (), ())
         elif self.room > 0:
             self.room -= ENTRY_BYTES
-            self._done.append((event, value))
+            self._done.append((event, value, value))
+
+    def snapshot(self, event: Event, operands: Sequence[Any], outside: Sequence[Any]) -> list[Any]:
+        """The `before` of `record`. It costs time, so it is empty until room gets short."""
+        holders = chain(*event.holders(operands), outside)
+        is_short = 0 < self.room < MAX_JOURNAL_BYTES * 7 // 8
+        return [state_of(a) if type(a) is np.ndarray else None for a in holders] if is_short else []
 
     def record(
         self,
@@ -149,23 +159,34 @@ class Journal:
         """Add an entry. It keeps nothing of an operand that is as it was `before`."""
         if (room := self.room) <= 0:
             return
-        copies, named = event.takes_arrays or event.is_unknown, list[int]()
         arrays, others = event.holders(operands)
-        value, frozen = self._freeze(value, event, arrays, named)
-        states = [*arrays, *others, *(outside := outside + self.generators)]
-        given, borrowed = (*operands, *outside), []
-        takes_room = {id(given[place]): takes for place, takes in event.borrowed.items()}
+        outside += self.generators
+        states, borrowed, frozen = [*arrays, *others, *outside], [], value
+        named: list[int] = []
+        if isinstance(value, _MAY_HAVE_ARRAYS):
+            value, frozen = self._freeze(value, event, arrays, named)
+        for place, takes_room in event.borrowed.items():
+            array = (*operands, *outside)[place]
+            for n, holder in enumerate(states):
+                if holder is array and n not in named:  # unboxing reads a result at once
+                    borrowed.append(n)
+                    self.room -= array.nbytes * takes_room
         for n, holder in enumerate(states):
-            if id(holder) in takes_room and n not in named:  # unboxing reads a result at once
-                self.room -= holder.nbytes * takes_room[id(holder)]
-                borrowed.append(n)
-            elif n < len(before) and before[n] is not None and is_in_state(holder, before[n]):
+            if n in borrowed:
+                continue
+            if (
+                before
+                and n < len(before)
+                and before[n] is not None
+                and is_in_state(holder, before[n])
+            ):
                 states[n] = None
             else:
                 states[n] = state = state_of(holder)
                 self.room -= state.nbytes if type(state) is np.ndarray else sys.getsizeof(state)
+        copies = event.copies_arrays
         self._done.append(
-            Entry(event, value, frozen, copies, error, states, len(arrays), outside, borrowed)
+            (event, value, frozen, copies, error, states, len(arrays), outside, borrowed)
         )
         self.room = max(self.room, room - MAX_JOURNAL_BYTES // 4) - ENTRY_BYTES
 
@@ -181,7 +202,7 @@ class Journal:
                 named.append(position)
                 return (OperandRef(position),) * 2
         self.room -= value.nbytes
-        if value.dtype.hasobject or not (event.takes_arrays or event.is_unknown):
+        if value.dtype.hasobject or not event.copies_arrays:
             return value, value
         copy = value.copy("K")
         # The program can adopt an array only if nothing else holds it.
@@ -247,13 +268,8 @@ class Journal:
         return entry, _with_operands(entry.frozen if event.takes_arrays else entry.value, arrays)
 
 
-def _unpacked(values: Sequence[Any]) -> Iterator[Any]:
-    for value in values:
-        yield from _unpacked(value) if is_plain_tuple(value) else [value]
-
-
-def _as_entry(done: Entry | tuple[Event, Any]) -> Entry:
-    return done if isinstance(done, Entry) else Entry(*done, done[1])
+def _as_entry(done: Entry | tuple[Any, ...]) -> Entry:
+    return done if isinstance(done, Entry) else Entry(*done)
 
 
 def _with_operands(value: Any, operands: Sequence[Any]) -> Any:
