@@ -7,6 +7,7 @@ calls.py         traces one call; start here. `effects.py` says what a callee ma
 draws.py         random draws, native or reparameterized; `draw_results.py` declares their results
 boxing.py        the Python that makes real values of a call's traced operands
 unboxing.py      the Python that checks its result, and the traced value for that
+recording.py     the Python that enters it in the journal, if it cannot be undone
 sites.py         collects those pieces of Python into the entry, and emits the ops
 runs.py          one run of such a program, and how it restarts after a wrong prediction
 journal.py       the calls that a restart replays; `borrowing.py` spares it copies

@@ -35,13 +35,13 @@ from tenfold.frontend.capture.host.predictions import (
     Prediction,
     has_objects,
 )
+from tenfold.frontend.capture.host.recording import recorded
 from tenfold.frontend.capture.host.runs import Subject
-from tenfold.frontend.capture.host.sites import ForRestart, IfLearning, Site, Sites, indented
+from tenfold.frontend.capture.host.sites import ForRestart, Site, Sites, indented
 from tenfold.frontend.capture.host.snapshots import (
     CONTAINERS,
     GENERATORS,
     GLOBAL_GENERATORS,
-    Remade,
     Snapshot,
 )
 from tenfold.frontend.capture.host.stores import Checkpoints
@@ -358,41 +358,16 @@ class HostCalls(Internal):
         """The lines for a call that goes into the journal, around those that make it."""
         subject, is_opaque = self._constant(call.subject), call.effect is Effect.OPAQUE
         is_read = is_opaque and effects.only_reads(call.function)
-        operands, outside = self._journaled(boxing, is_read) if is_opaque else ([], [])
-        arrays = {name for name in boxing.written if type(name) is not TracedObject}.union(
-            boxing.exposed
-        )
         takes_arrays = any(isinstance(word.type, MemRefType) for word in unboxed.words)
-        call.site.event = made = Event(
+        call.site.event = event = Event(
             label=call.subject.label,
             location=call.site.location,
             is_optional=is_read or (self._depth > 0 and not is_opaque),
             is_opaque=is_opaque,
-            has_objects=bool(boxing.objects),
-            positions=tuple(n for n, name in enumerate(operands + outside) if name in arrays),
             takes_arrays=takes_arrays,
             copies_arrays=takes_arrays or call.fact is None,
         )
-        event, lines = self._constant(made), list[str]()
-        changed, others = ("".join(f"{name}, " for name in names) for names in (operands, outside))
-        record = f"journal.record_result({event}, v)"
-        if changed or others or made.copies_arrays:
-            record = f"journal.record({event}, v, None, ({changed}), ({others}), old)"
-            snapshot = f"old = journal.snapshot({event}, ({changed}), ({others}))"
-            lines = [ForRestart("old = ()"), IfLearning(snapshot)]
-        lines += [
-            "try:",
-            *indented(making),
-            "except BaseException as error:",
-            ForRestart(f" journal.record({event}, None, error, ({changed}), ({others}))"),
-            " raise",
-            ForRestart(f"else: {record}"),
-        ]
-        if self._feedback.version:  # or else this trace follows no restart
-            replay = (
-                f"if journal.pending and journal.seek({event}): v = run.replay({event}, {changed})"
-            )
-            lines = [replay, "else:", *indented(lines)]
+        lines = recorded(making, event, boxing, may_replay=self._feedback.version > 0)
         if is_opaque and not is_read:
             self._opaque_calls += 1
             lines = self.watch.around(lines, call.site, subject)
@@ -400,21 +375,6 @@ class HostCalls(Internal):
             check = f"if saved.has_changed: {self._constant(_refuse_change)}({subject})"
             lines = [f"saved = {self._constant(_containers_in)}({copies})", *lines, check]
         return lines
-
-    def _journaled(self, boxing: Boxing, is_read: bool) -> tuple[list[str], list[str]]:
-        """What an opaque call may change: the operands that each run makes, and outside state."""
-        operands, outside = [], list(boxing.exposed)
-        for value in boxing.written:
-            if type(value) is not TracedObject:
-                operands.append(str(value))
-            elif value.source:
-                has_state = effects.is_instance(value, (*GENERATORS, *CONTAINERS))
-                outside += [value.name] * (has_state and value.cls is not list)  # which is watched
-            elif value.cls and kinds.is_plain_record(value.cls):
-                operands += [f"{self._constant(Remade)}({value.name})"] * (not is_read)
-            else:
-                operands.append(value.name)
-        return operands, outside
 
     def _follow_gradients(self, boxing: Boxing, makes_objects: bool) -> None:
         """Let a gradient see what may reach a result through objects, as if they were an array."""

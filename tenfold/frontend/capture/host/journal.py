@@ -45,13 +45,13 @@ class Event:
     is_optional: bool
     """Whether another trace may do without it: a question, or a report from inside a library."""
     is_opaque: bool
-    has_objects: bool
-    """Whether it has run-time objects among its operands, and so has to sort those out."""
     takes_arrays: bool
     """Whether the program takes over the arrays in its result."""
     copies_arrays: bool
     """Whether it does, or a later trace may, since the result has no prediction yet."""
-    positions: tuple[int, ...]
+    has_objects: bool = False
+    """Whether it has run-time objects among its operands, and so has to sort those out."""
+    positions: tuple[int, ...] = ()
     """For each array that its op may write, the place among its operands and outside holders."""
     borrowed: dict[int, bool] = field(default_factory=dict)
     """Those places that need no copy until a restart, each with whether it keeps memory alive.
@@ -174,12 +174,7 @@ class Journal:
         for n, holder in enumerate(states):
             if n in borrowed:
                 continue
-            if (
-                before
-                and n < len(before)
-                and before[n] is not None
-                and is_in_state(holder, before[n])
-            ):
+            if n < len(before) and before[n] is not None and is_in_state(holder, before[n]):
                 states[n] = None
             else:
                 states[n] = state = state_of(holder)
