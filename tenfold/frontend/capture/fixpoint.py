@@ -43,11 +43,13 @@ import logging
 import math
 from collections.abc import Hashable, Iterable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 from xdsl.dialects.builtin import MemRefType, i64
 from xdsl.ir import OpResult, SSAValue
 
 from tenfold.dialect.control_flow import origins_of
+from tenfold.dialect.tensor.host_call import HostCallOp
 from tenfold.dialect.tensor.references import root_of
 from tenfold.dialect.tensor.values import constant_value
 from tenfold.errors import TenfoldError, TraceError
@@ -77,6 +79,7 @@ from tenfold.frontend.tracer.plan import (
 )
 from tenfold.frontend.tracer.trace import Trace
 from tenfold.limits import MAX_OPERATIONS, MAX_STEPS
+from tenfold.lowering.analysis.aliasing import roots_written_by
 
 # What Python raises when it meets a traced value where it wanted an int or a string.
 _SUSPICIOUS = (TypeError, AttributeError, LookupError)
@@ -259,6 +262,7 @@ class _Fixpoint:
             plan.take(Decision.KEEP_APART, [Trait.MEMORY_ORDER])
         if views := [copy for copy in flow.copies if copy.memory is not None]:
             plan.take(Decision.BRANCH_ON_VIEW, noticed(views, trace, results.references))
+        plan.take(Decision.BRANCH_ON_VIEW, _written_among(notes.held, trace))
         plan.take(Decision.FORMAT_NOW, notes.unused_formats)
         returned = map(type, filter(results.holds, notes.rebuilt.values()))
         borrowed = notes.borrowed.intersection(returned)
@@ -276,6 +280,14 @@ def _trips_around_refusal(flow: Flow) -> float:
     bound = next((loop.inputs[0] for loop in loops if loop.site is flow.refused_in), None)
     trips = constant_value(bound) if bound and bound.type == i64 else None
     return math.inf if trips is None else int(trips)
+
+
+def _written_among(copies: Iterable[tuple[Hashable, Any]], trace: Trace) -> Iterator[Hashable]:
+    """The keys of the copies that the program itself writes to, perhaps as a loop's variable."""
+    ops = (op for op in trace.outermost.block.walk() if not op.regions) if copies else ()
+    roots = (root for op in ops if not isinstance(op, HostCallOp) for root in roots_written_by(op))
+    written = {origin for root in roots for origin in origins_of(root)}
+    return (key for key, memory in copies if memory.root in written)
 
 
 def _has_an_order(result: SSAValue) -> bool:

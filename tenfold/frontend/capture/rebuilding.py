@@ -259,7 +259,7 @@ class Rebuilder:
 
     def _function(self, function: types.FunctionType) -> str | None:
         """A function that was defined while tracing, with its own code in place of the hooked."""
-        code = _original_code(function.__code__, self._trace.guards.functions)
+        code = original_code(function.__code__, self._trace.guards.functions)
         cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
         if code is None or not cells.keys() >= set(code.co_freevars):
             return None
@@ -287,9 +287,7 @@ def _closure(scope: Any, code: types.CodeType, contents: Any, defaults: Any, key
     return function
 
 
-def _original_code(
-    hooked: types.CodeType, outer: list[types.FunctionType]
-) -> types.CodeType | None:
+def original_code(hooked: types.CodeType, outer: list[types.FunctionType]) -> types.CodeType | None:
     """The code that a nested function has in one of these. Its place in the source tells."""
 
     def place(code: types.CodeType) -> tuple[Any, ...]:

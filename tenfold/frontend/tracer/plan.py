@@ -112,7 +112,7 @@ class Decision(enum.Enum):
     OBSERVE = enum.auto()
     """Find out what a host call gives, although it can run only once. By arrival."""
     CAPTURE_EARLY = enum.auto()
-    """Make an input of an array once a callee may write to it. By its id: it, and its path."""
+    """Capture an array or a container once a callee may change it. By its id: how to fetch it."""
     CARRY_PLACE = enum.auto()
     """Let loops and branches carry a place. By its identity: its label, and whether it is read."""
     FORMAT_NOW = enum.auto()
@@ -230,6 +230,8 @@ class Notes:
     """By id, each container or record that Python could make instead, and its arrival."""
     lent: list[tuple[Any, list[Any]]] = field(default_factory=list)
     """The containers and records of which Python holds a copy, each with its contents then."""
+    held: list[tuple[Hashable, Any]] = field(default_factory=list)
+    """The memory of each copy of an array that Python holds, and its arrival. None may change."""
     sets_levels: bool = False
     """Whether the function has changed what `logging` lets through."""
     mixes_orders: bool = False

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+import collections
 import copy
 import dataclasses
 import functools
@@ -220,6 +221,8 @@ class StandardLibrary(Internal):
             self._flow.iterators.refuse_if_spent(value)
             if type(value) is FlatIterator:
                 return value.as_array()
+            if issubclass(type(value), collections.deque):
+                return map_leaves(prepare, list(value))
             return self._loads.callee(value) if kinds.leads_to_user_function(value) else value
 
         if any(map(placeholders.is_unknown, leaves_of((args, kwargs)))):

@@ -43,6 +43,8 @@ class Boxing(Rebuilder):
         self.written: list[str | TracedObject] = []
         """In the order of the operands: each array that Python may write to, and each object."""
         self.exposed: list[str] = []
+        self.containers: list[str] = []
+        """The outside arrays and containers that the callee reaches by itself."""
         self.after: list[str] = []
         """Lines for after the call."""
 
@@ -166,6 +168,11 @@ class Boxing(Rebuilder):
         if not self._has_named(array.source):
             self._share(array)
             self.exposed.append(array.input.source)
+
+    def expose_own(self, array: TracedArray) -> None:
+        """The same for an array that the function has made, and stored where Python finds it."""
+        if self._is_on_host:
+            self.name(array)
 
     def _has_named(self, source: str | None) -> bool:
         return any(type(name) is not TracedObject and name == source for name in self.written)

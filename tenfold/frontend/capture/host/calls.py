@@ -27,6 +27,7 @@ from tenfold.errors import TenfoldError, TraceError
 from tenfold.frontend.capture.host import effects
 from tenfold.frontend.capture.host.boxing import Boxing
 from tenfold.frontend.capture.host.effects import Effect
+from tenfold.frontend.capture.host.holders import is_held
 from tenfold.frontend.capture.host.journal import Event
 from tenfold.frontend.capture.host.predictions import (
     Argument,
@@ -150,13 +151,18 @@ class HostCalls(Internal):
         if convert:
             test = f"if not ({unboxed.test}): " if options.may_fit else ""
             lines.append(f"{test}v = {convert}")
+        if call.fact is None:
+            note = (
+                f"{self._constant(self._feedback.held)}.add({self._constant(call.subject.key[0])})"
+            )
+            lines.append(f"if {self._constant(is_held)}(v): {note}")
         if call.effect is not Effect.PURE:
             lines = self._once(call, lines, boxing, unboxed)
         elif call.fact is None:
             lines.insert(0, f"watched = run.watch({{{listed}}})")
         if handled:
             lines = [f"try: raise {handled}", "except BaseException:", *indented(lines)]
-        before, after = self._undoing(call)
+        before, after = self._undoing(call, boxing)
         lines = [*before, *lines, *after]
         if call.catcher:
             lines = self._catching(
@@ -225,10 +231,8 @@ class HostCalls(Internal):
             expression = f"{callee}({', '.join(names.values())})"
         else:
             expression = boxing.call(call.function, names)
-        for array in (
-            self.watch.arrays_behind(call.function, call.arguments) if boxing.writes else ()
-        ):
-            boxing.expose(array)
+        if boxing.writes:
+            self.watch.expose(call.function, call.arguments, boxing)
         copies = [value for value, _ in boxing.copies]
         if fact is not None and fact.gives_operands and copies:
             keeping.keep(
@@ -253,6 +257,7 @@ class HostCalls(Internal):
         traced = {name: (call.arguments[name], names[name]) for name in names}
         unboxing = Unboxing(self.sites, call.site, call.subject.key, reach, traced)
         unboxing.adopts = not call.options.gives_state
+        unboxing.is_held = self._is_held(call)
         return unboxing.boxed(None, "v") if fact is None else unboxing.of(fact.result, "v")
 
     def _emitted(self, call: _Call, unboxed: Unboxed, listed: str) -> Any:
@@ -315,6 +320,9 @@ class HostCalls(Internal):
         )
         return boxing.name(error) if asks else None
 
+    def _is_held(self, call: _Call) -> bool:
+        return call.options.result is None and call.subject.key[0] in self._feedback.held
+
     def _constant(self, value: Any) -> str:
         return self._trace.guards.constant(value)
 
@@ -338,7 +346,7 @@ class HostCalls(Internal):
             return Reach.VOLATILE
         return Reach.OUTSIDE if isinstance(value, Proxy) else Reach.OWN
 
-    def _undoing(self, call: _Call) -> tuple[list[str], list[str]]:
+    def _undoing(self, call: _Call, boxing: Boxing) -> tuple[list[str], list[str]]:
         """The lines before and after a call that let a restart undo it."""
         before, after = [], []
         for value in map(call.arguments.get, call.subject.changes):
@@ -350,6 +358,10 @@ class HostCalls(Internal):
                 after.append(f"run.note_grown({name}, length)")
             else:
                 before.append(f"run.save({name})")
+        generators = (each for each in boxing.objects if effects.is_instance(each, GENERATORS))
+        inner = [g for g in generators if all(g is not given for given in call.arguments.values())]
+        before += [f"run.save({each.name})" for each in inner if each.reach is Reach.OUTSIDE]
+        before += [f"run.save({name})" for name in boxing.containers]
         if call.fact is not None and call.fact.draws:
             before.append(f"run.save({self._constant(GLOBAL_GENERATORS)})")
         return [*map(ForRestart, before)], [*map(ForRestart, after)]
@@ -365,6 +377,7 @@ class HostCalls(Internal):
             is_optional=is_read or (self._depth > 0 and not is_opaque),
             is_opaque=is_opaque,
             takes_arrays=takes_arrays,
+            is_held=self._is_held(call),
             copies_arrays=takes_arrays or call.fact is None,
         )
         lines = recorded(making, event, boxing, may_replay=self._feedback.version > 0)

@@ -61,7 +61,8 @@ def only_adds(function: Any) -> bool:
 def only_reads(function: Any) -> bool:
     """Whether it asks a question of an object, which another trace may have no need to ask."""
     questions = (bool, len, type, hasattr, isinstance, issubclass, operator.is_, str, repr, format)
-    return isinstance(function, Property) or any(function is other for other in questions)
+    tests = (operator.eq, operator.ne, operator.contains)
+    return isinstance(function, Property) or any(function is other for other in questions + tests)
 
 
 def is_instance(value: Any, kinds: tuple[type, ...]) -> bool:

@@ -49,6 +49,8 @@ class Event:
     """Whether the program takes over the arrays in its result."""
     copies_arrays: bool
     """Whether it does, or a later trace may, since the result has no prediction yet."""
+    is_held: bool
+    """Whether Python holds those arrays too, so that a later trace may need the very ones."""
     has_objects: bool = False
     """Whether it has run-time objects among its operands, and so has to sort those out."""
     positions: tuple[int, ...] = ()
@@ -201,12 +203,18 @@ class Journal:
             return value, value
         copy = value.copy("K")
         # The program can adopt an array only if nothing else holds it.
-        return copy if event.takes_arrays and value.base is None else value, copy
+        is_adopted = event.takes_arrays and value.base is None and not event.is_held
+        return copy if is_adopted else value, copy
 
     @property
     def has_replayed(self) -> bool:
         """Whether the latest call was skipped."""
         return self.room > 0 and 0 < len(self._done) == self._replayed
+
+    def has_contents_of(self, container: Any) -> bool:
+        """Whether the latest entry holds all of it."""
+        outside = _as_entry(self._done[-1]).outside if self.room > 0 else ()
+        return any(holder is container for holder in outside)
 
     def add_changes(self, changes: Sequence[tuple[Access, Any, Any, Any]]) -> None:
         """Add to the latest entry."""

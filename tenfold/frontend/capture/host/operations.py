@@ -208,9 +208,6 @@ class Host(HostCalls):
             )
         return target.place(self._constant)
 
-    def note_input(self, array: Any) -> None:
-        self.watch.note_input(array)
-
     # Run-time objects
 
     def copy_of(self, container: Any) -> Any:

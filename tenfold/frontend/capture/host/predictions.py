@@ -208,6 +208,8 @@ class Feedback:
         self._latest: dict[Hashable, Fact] = {}
         self.volatile: dict[str, bool] = {}
         """The places that an opaque call has changed, as in `Places`."""
+        self.held: set[Hashable] = set()
+        """The sites of the calls that have given an array which Python holds too."""
         self.on_host: dict[Hashable, Any] = {}
         """The earlier traces' decisions to `CALL_ON_HOST`."""
         self.version = 0

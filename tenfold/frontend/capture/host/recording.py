@@ -11,7 +11,7 @@ from tenfold.frontend.capture.host import effects
 from tenfold.frontend.capture.host.boxing import Boxing
 from tenfold.frontend.capture.host.journal import Event
 from tenfold.frontend.capture.host.sites import ForRestart, IfLearning, indented
-from tenfold.frontend.capture.host.snapshots import CONTAINERS, GENERATORS, Remade
+from tenfold.frontend.capture.host.snapshots import GENERATORS, Remade
 from tenfold.frontend.capture.inputs import kinds
 from tenfold.frontend.tracer.objects import TracedObject
 
@@ -44,15 +44,14 @@ def recorded(making: list[str], event: Event, boxing: Boxing, *, may_replay: boo
 
 def _changeable(event: Event, boxing: Boxing) -> tuple[list[str], list[str]]:
     """What an opaque call may change: the operands that each run makes anew, and outside state."""
-    operands, outside = [], list(boxing.exposed)
+    operands, outside = [], [*boxing.exposed, *boxing.containers]
     for value in boxing.written:
         if type(value) is not TracedObject:
             operands.append(str(value))
         elif event.is_optional:  # it only asks a question
             continue
         elif value.source:
-            has_state = effects.is_instance(value, (*GENERATORS, *CONTAINERS))
-            outside += [value.name] * (has_state and value.cls is not list)  # which is watched
+            outside += [value.name] * effects.is_instance(value, GENERATORS)
         elif value.cls and kinds.is_plain_record(value.cls):
             operands.append(f"{boxing.constant(Remade)}({value.name})")
         else:

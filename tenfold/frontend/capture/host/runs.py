@@ -50,7 +50,8 @@ Arguments = Mapping[Argument, Any]
 class Subject:
     """A call whose result is predicted, as the running program knows it."""
 
-    key: Hashable
+    key: Any
+    """Its arrival, which starts with its site."""
     label: str
     location: Location
     changes: frozenset[Argument]
@@ -168,7 +169,8 @@ class Run:
         for (access, owner, key, label), old, new in zip(places, before, after, strict=True):
             if old is new or (access is LENGTH and old == new):
                 continue
-            if not journal.has_replayed:  # an earlier trace has seen it, if by another name
+            # An earlier trace has seen a change that is replayed, if by another name.
+            if not (journal.has_replayed or (access is LENGTH and journal.has_contents_of(owner))):
                 self._note_change(access, owner, key, old, new)
             may_lack = old is DELETED or new is DELETED
             if label not in known or may_lack > known[label]:

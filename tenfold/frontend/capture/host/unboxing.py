@@ -85,6 +85,8 @@ class Unboxing:
         self._constant, self._choices = current().guards.constant, 0
         self.adopts = True
         """Whether the program may take over an array, and not leave it a run-time object."""
+        self.is_held = False
+        """Whether Python holds the result's arrays too, and would miss a write to a copy."""
 
     def of(self, prediction: Prediction, value: str) -> Unboxed:
         match prediction:
@@ -167,6 +169,8 @@ class Unboxing:
                 traced = TracedArray.of(traced.term, layout)
             for source in (*self._views(array), traced) if array.shares else ():
                 trace.flow.note_copy(self._key, source, traced)
+            if self.is_held:
+                trace.notes.held.append((self._key, traced.storage.memory))
             return traced
 
         return Unboxed(" and ".join(tests), words, [], build)

@@ -5,34 +5,43 @@ if Python changes it in between. So the site of an opaque call looks at every pl
 has used, before the call and after it. A place that has changed becomes *volatile*, and the call
 restarts: from then on, each load of it and each store is a host call.
 
-Comparing arrays would take too long. One that the callee's code names is taken to be written, as
-is an input that an earlier callee may have kept.
+Comparing arrays would take too long. One that the callee can reach (`reachable.py`) is taken to be
+written, as is an input that an earlier callee may have kept.
 """
 
-import functools
 import types
-from collections import deque
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
+from tenfold.frontend.capture.host.boxing import Boxing
 from tenfold.frontend.capture.host.predictions import Argument, Feedback
+from tenfold.frontend.capture.host.reachable import Reachable, overlaps
 from tenfold.frontend.capture.host.sites import IfWatching, Site, indented
-from tenfold.frontend.capture.inputs import kinds
+from tenfold.frontend.capture.host.snapshots import CONTAINERS
+from tenfold.frontend.capture.inputs import keeping, kinds
 from tenfold.frontend.capture.inputs.input_capture import InputCapture
-from tenfold.frontend.capture.inputs.places import ATTRIBUTE, DELETED, ITEM, LENGTH, Target, peek
+from tenfold.frontend.capture.inputs.places import (
+    ATTRIBUTE,
+    DELETED,
+    ITEM,
+    LENGTH,
+    OutsideCell,
+    Target,
+    peek,
+)
 from tenfold.frontend.capture.inputs.proxies import Proxy
-from tenfold.frontend.capture.syntax.opcodes import nested_code
+from tenfold.frontend.capture.rebuilding import original_code
 from tenfold.frontend.tracer.arrays import TracedArray
 from tenfold.frontend.tracer.context import Internal
-from tenfold.frontend.tracer.locations import is_installed_class, is_installed_function
+from tenfold.frontend.tracer.locations import is_installed_function
 from tenfold.frontend.tracer.objects import TracedObject
 from tenfold.frontend.tracer.plan import Decision
 from tenfold.frontend.tracer.trace import Trace
 from tenfold.frontend.tracer.values import Traced
 from tenfold.pytree import leaves_of
-from tenfold.runtime.arrays.tensor_data import TensorData
+from tenfold.runtime.guards import Source
 
 
 class Watch(Internal):
@@ -42,8 +51,8 @@ class Watch(Internal):
         self._trace, self._inputs = trace, inputs
         inputs.places.volatile = dict(feedback.volatile)
         self._sites: list[Site] = []
-        self._named: list[np.ndarray] = []
-        """The arrays that the callees so far can write to."""
+        self._reached: list[Reachable] = []
+        """What each callee so far can change."""
         self._given: list[np.ndarray] = []
         """The inputs that have been operands of the user's code, which may have kept them."""
 
@@ -91,32 +100,64 @@ class Watch(Internal):
             return f"{constant(dict.get)}({target.owner}, {target.key}, {constant(DELETED)})"
         return f"{constant(peek)}({target.place(constant)})"
 
-    # Arrays
+    # Arrays and containers
 
-    def arrays_behind(self, function: Any, arguments: Mapping[Argument, Any]) -> list[TracedArray]:
-        """The inputs that a callee can reach other than as its operands."""
-        values = (function, *arguments.values())
-        leaves = leaves_of([self._as_outside(value) for value in values])
-        roots = [self._as_outside(leaf) for leaf in leaves if not isinstance(leaf, Traced)]
-        named = _named_arrays(roots, is_blind=not _is_readable(self._as_outside(function)))
-        self._named += named
-        for array, path in self._trace.plan[Decision.CAPTURE_EARLY].values():
-            if _is_among(array, named):
-                self._inputs.capture(array, path(self._trace.guards))
-        if _may_keep_arrays(self._as_outside(function)):
-            named += self._given
-            self._given += filter(_is_array, map(_sample_of, leaves))
-        arrays = (array for array in self._inputs.arrays() if array.writeable)
-        return [array for array in arrays if _is_among(_sample_of(array), named)]
+    def expose(self, function: Any, arguments: Mapping[Argument, Any], boxing: Boxing) -> None:
+        """Give a site the state that its callee can reach other than as its operands."""
+        inputs, callee = self._inputs, self._as_outside(function)
+        leaves = leaves_of((function, *arguments.values()))
+        given = [self._as_outside(value) for value in (*arguments.values(), *leaves)]
+        reach = Reachable(
+            [callee, *(v for v in given if not isinstance(v, Traced))], callee, self._as_outside
+        )
+        self._reached.append(reach)
+        for value, state, path in self._trace.plan[Decision.CAPTURE_EARLY].values():
+            if state in reach:
+                inputs.capture(value, path(self._trace.guards))
+        for (holder, key), place in inputs.places.by_identity.items():
+            if place.may_be_stored and reach.has_place(holder, key):
+                self._expose_stored(place.options, boxing)
+        kept = self._given if _may_keep_arrays(callee) else []
+        for value in inputs.captured():
+            if type(value) is TracedArray and value.writeable and not value.is_scalar:
+                if _sample_of(value) in reach or overlaps(_sample_of(value), kept):
+                    boxing.expose(value)
+            elif (container := self._as_outside(value)) is not value and container in reach:
+                self._expose_container(value, container, reach, boxing)
+        kept += [sample for sample in map(_sample_of, leaves) if sample is not None]
 
-    def note_input(self, array: TracedArray) -> None:
-        """If an earlier callee can reach a new input, trace again, and let that call have it."""
-        trace, sample = self._trace, _sample_of(array)
-        if array.writeable and not trace.open_gradients and _is_among(sample, self._named):
-            path = trace.guards.path_to(array.source)
-            trace.plan.take(Decision.CAPTURE_EARLY, [id(sample)], (sample, path))
+    def _expose_container(self, value: Any, real: Any, reach: Reachable, boxing: Boxing) -> None:
+        if type(value) is TracedObject and isinstance(real, CONTAINERS):
+            boxing.containers.append(value.name)
+        elif isinstance(value, Proxy) and reach.may_rearrange(real):
+            keeping.keep(value, "Python may change")
+
+    def _expose_stored(self, values: Iterable[Any], boxing: Boxing) -> None:
+        """What the function has made and stored. Python must get that itself, and not a copy."""
+        for value in values:
+            if type(value) is tuple:
+                self._expose_stored(value, boxing)
+            elif type(value) is TracedArray and not value.is_scalar and value.source is None:
+                boxing.expose_own(value)
+            elif type(value) is TracedObject and value.source is None:
+                boxing.name(value)
+            elif not isinstance(value, Proxy | Traced) and keeping.can_keep(value):
+                keeping.keep(value, "Python may change")
+
+    def note_captured(self, value: Any, state: Any, source: Source) -> None:
+        """If an earlier callee can reach a new input, trace again, and let that call have it.
+
+        The `state` is the value itself, or a Tensor's memory.
+        """
+        if not self._trace.open_gradients and any(state in reach for reach in self._reached):
+            path = self._trace.guards.path_to(source)
+            self._trace.plan.take(Decision.CAPTURE_EARLY, [id(value)], (value, state, path))
 
     def _as_outside(self, value: Any) -> Any:
+        if type(value) is types.CodeType:  # that of a function made while tracing is hooked
+            return original_code(value, self._trace.guards.functions) or value
+        if type(value) is OutsideCell:
+            return kinds.contents_of(value.real)
         is_stand_in = isinstance(value, Proxy) or (type(value) is TracedObject and value.source)
         return self._inputs.original(value) if is_stand_in else self._inputs.unhooked(value)
 
@@ -125,60 +166,8 @@ def _sample_of(value: Any) -> Any:
     return value.input.sample if type(value) is TracedArray and value.input else None
 
 
-def _is_array(value: Any) -> bool:
-    return issubclass(type(value), np.ndarray)
-
-
-def _is_readable(function: Any) -> bool:
-    """Whether it is the user's own code, whose names say what it can reach."""
-    function = function.__func__ if type(function) is types.MethodType else function
-    return kinds.is_user_function(function) and not is_installed_function(function)
-
-
 def _may_keep_arrays(function: Any) -> bool:
     """Whether it is more than a library's plain function, such as a callback or a method."""
     if type(function) is types.FunctionType:
         return not is_installed_function(function)
     return not isinstance(getattr(function, "__self__", None), types.ModuleType)
-
-
-def _is_among(array: Any, others: list[np.ndarray]) -> bool:
-    return _is_array(array) and any(np.may_share_memory(array, other) for other in others)
-
-
-def _named_arrays(roots: list[Any], *, is_blind: bool) -> list[np.ndarray]:
-    """The arrays that the user's functions among the roots can reach by the names in their code.
-
-    Any other code may use every attribute: of a library's object, or of any if the call `is_blind`.
-    """
-    found = {id(root): root for root in roots}
-    names: set[str] = set()
-    size = None
-    while size != (size := (len(found), len(names))):
-        for value in list(found.values()):
-            parts = _parts_of(value, names, is_blind)  # a native field gives a new number each time
-            found.update((id(part), part) for part in parts if not kinds.is_immutable(part))
-    return list(filter(_is_array, found.values()))
-
-
-def _parts_of(value: Any, names: set[str], is_blind: bool) -> list[Any]:
-    """What a value leads to by these names. A function adds its own."""
-    kind = type(value)
-    if kind is types.MethodType:
-        return [value.__func__, value.__self__]
-    if issubclass(kind, TensorData):
-        return [value._memory]
-    if kind is functools.partial:
-        return [value.func, *value.args, *value.keywords.values()]
-    if _is_readable(value):
-        own = {name for code in nested_code(value.__code__) for name in code.co_names}
-        names |= own
-        cells = map(kinds.contents_of, value.__closure__ or ())
-        return [*cells, *(value.__defaults__ or ()), *map(value.__globals__.get, own)]
-    if issubclass(kind, list | tuple | dict | deque):
-        return list(dict.values(value) if issubclass(kind, dict) else value)
-    if kinds.is_record(value):
-        held = dict(kinds.attributes_of(value))
-        used = (*names, "__call__", *(held if is_blind or is_installed_class(kind) else ()))
-        return [held.get(name, kinds.class_member(kind, name)) for name in used]
-    return []

@@ -195,6 +195,10 @@ class InputCapture(Internal):
         """What the function sees of the outside value that `source` reaches. This guards it."""
         if source not in self._captured:
             self._captured[source] = traced = self._traced(value, source)
+            is_array = type(traced) is TracedArray and traced.writeable and not traced.is_scalar
+            if is_array or issubclass(type(value), (list, dict, set, collections.deque)):
+                state = traced.input.sample if is_array and traced.input else value
+                current().host.watch.note_captured(value, state, source)
             if not self._has_guarded_identity(traced):
                 self._originals.setdefault(id(traced), []).append((value, source))
         return self._captured[source]
@@ -207,8 +211,8 @@ class InputCapture(Internal):
     def attribute(self, owner: Any, source: Source, name: str) -> Any:
         return self.capture(getattr(owner, name), self.guards.attribute(source, name))
 
-    def arrays(self) -> list[TracedArray]:
-        return [v for v in self._captured.values() if type(v) is TracedArray and not v.is_scalar]
+    def captured(self) -> list[Any]:
+        return list(self._captured.values())
 
     def pin(self, value: Any) -> None:
         """Require an outside object to be this very one, as when it is a key."""
@@ -353,7 +357,6 @@ class InputCapture(Internal):
             return self._run_time_object(array, source)
         else:
             traced = array_input(array, source)
-            current().host.note_input(traced)
             if kind is not np.ndarray:
                 self._subclassed[id(traced)] = (array, source)
                 self.subclasses.add(traced, array, source, replaced)
