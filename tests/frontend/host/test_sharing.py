@@ -72,6 +72,17 @@ def a_new_list_in_an_attribute(jit):
     return [(fit(model, X), list(model.history)) for _ in range(2)]
 
 
+def a_new_list_in_an_item(jit):
+    def f(x):
+        log["seen"] = []
+        callback(lambda: log["seen"].append(1))
+        log.setdefault(int(x[1] > 0), []).append(2)
+        return len(log["seen"])
+
+    log = {}
+    return jit(f)(X), log
+
+
 def a_new_array_in_an_attribute(jit):
     def f(x):
         state.total = state.total + x
@@ -151,6 +162,7 @@ def groups_by_a_run_time_key(jit):
         views_from_a_generator,
         an_array_from_a_queue,
         a_new_list_in_an_attribute,
+        a_new_list_in_an_item,
         a_new_array_in_an_attribute,
         a_queue_that_both_change,
         a_buffer_that_a_callback_empties,
@@ -198,6 +210,8 @@ def stepping(layer):
 ROUTES = {
     "super": lambda layer: layer.step,
     "property": lambda layer: lambda: halve(layer.parameters),
+    "vars": lambda layer: lambda: halve(vars(layer).values()),
+    "set": lambda layer: lambda layers=frozenset([layer]): halve(*layers),
     "special method": lambda layer: lambda: halve(layer),
     "decorator": lambda layer: np.errstate(all="ignore")(lambda: layer.step()),
     "compiled function": lambda layer: tenfold.compile(lambda: layer.step()),
@@ -227,3 +241,16 @@ def test_a_new_array_from_a_library_is_written_in_place():
         return y
 
     assert tenfold.compile(f).lower(np.ones(50)).ir("tensor").count("host_call") == 1
+
+
+def test_an_attribute_that_holds_a_function():
+    def program(jit):
+        def f(x):
+            before = state.activate(x)
+            callback(setattr, state, "activate", np.cos)
+            return before, state.activate(x)
+
+        state = types.SimpleNamespace(activate=np.sin)
+        return jit(f)(X)
+
+    same_on_the_cpu(program)

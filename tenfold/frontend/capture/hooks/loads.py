@@ -354,6 +354,8 @@ def _holds_data(owner: Any, name: str) -> bool:
     member = inspect.getattr_static(owner, name, UNBOUND)
     if member is UNBOUND:
         return not hasattr(cls, "__getattr__")
+    if kinds.is_record(owner) and member is not kinds.class_member(cls, name):
+        return True  # the instance's own, which may be a function
     is_stored = inspect.ismemberdescriptor(member) or not hasattr(type(member), "__get__")
     return is_stored and kinds.is_data(member) and not name.startswith("__")
 

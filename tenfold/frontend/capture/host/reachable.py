@@ -26,6 +26,7 @@ from tenfold.runtime.arrays.tensor_data import TensorData
 
 # What a watch on the length of a list or a dict can follow.
 _GROWING = frozenset({"append", "extend", "update", "setdefault", "add"})
+_BY_ANY_NAME = ("vars", "__dict__", "getattr")
 
 
 class Reachable:
@@ -40,7 +41,7 @@ class Reachable:
         while size != (size := (len(self._found), len(self._names))):
             for value in list(self._found.values()):
                 parts = map(real, self._parts_of(value))  # a native field gives new numbers
-                self._found.update((id(p), p) for p in parts if not kinds.is_immutable(p))
+                self._found.update((id(p), p) for p in parts if not _is_leaf(p))
         self._arrays = [v for v in self._found.values() if issubclass(type(v), np.ndarray)]
 
     def __contains__(self, value: Any) -> bool:
@@ -59,11 +60,12 @@ class Reachable:
         return any(n not in followed and hasattr(container, n) for n in self._names & {*MUTATORS})
 
     def _shows_all(self, value: Any) -> bool:
-        return kinds.is_record(value) and (self._is_blind or is_installed_class(type(value)))
+        is_blind = self._is_blind or not self._names.isdisjoint(_BY_ANY_NAME)
+        return kinds.is_record(value) and (is_blind or is_installed_class(type(value)))
 
     def _parts_of(self, value: Any) -> list[Any]:
         kind = type(value)
-        if issubclass(kind, list | tuple | dict | deque):
+        if issubclass(kind, list | tuple | dict | deque | set | frozenset):
             return list(dict.values(value) if issubclass(kind, dict) else value)
         if _is_readable(value):
             cells = map(kinds.contents_of, value.__closure__ or ())
@@ -101,6 +103,10 @@ def overlaps(value: Any, arrays: Iterable[Any]) -> bool:
     return is_array and any(
         isinstance(a, np.ndarray) and np.may_share_memory(value, a) for a in arrays
     )
+
+
+def _is_leaf(value: Any) -> bool:
+    return kinds.is_immutable(value) and type(value) is not frozenset
 
 
 def _is_special(name: str) -> bool:

@@ -112,7 +112,7 @@ class Watch(Internal):
         )
         self._reached.append(reach)
         for value, state, path in self._trace.plan[Decision.CAPTURE_EARLY].values():
-            if state in reach:
+            if value in reach or state in reach:
                 inputs.capture(value, path(self._trace.guards))
         for (holder, key), place in inputs.places.by_identity.items():
             if place.may_be_stored and reach.has_place(holder, key):
@@ -120,7 +120,8 @@ class Watch(Internal):
         kept = self._given if _may_keep_arrays(callee) else []
         for value in inputs.captured():
             if type(value) is TracedArray and value.writeable and not value.is_scalar:
-                if _sample_of(value) in reach or overlaps(_sample_of(value), kept):
+                sample = _sample_of(value)  # the original may be another library's tensor
+                if sample in reach or inputs.original(value) in reach or overlaps(sample, kept):
                     boxing.expose(value)
             elif (container := self._as_outside(value)) is not value and container in reach:
                 self._expose_container(value, container, reach, boxing)
@@ -141,7 +142,9 @@ class Watch(Internal):
                 boxing.expose_own(value)
             elif type(value) is TracedObject and value.source is None:
                 boxing.name(value)
-            elif not isinstance(value, Proxy | Traced) and keeping.can_keep(value):
+            elif isinstance(value, Proxy | Traced):
+                continue
+            elif keeping.can_keep(value) or (isinstance(value, CONTAINERS) and not value):
                 keeping.keep(value, "Python may change")
 
     def note_captured(self, value: Any, state: Any, source: Source) -> None:
@@ -149,7 +152,7 @@ class Watch(Internal):
 
         The `state` is the value itself, or a Tensor's memory.
         """
-        if not self._trace.open_gradients and any(state in reach for reach in self._reached):
+        if not self._trace.open_gradients and any(value in r or state in r for r in self._reached):
             path = self._trace.guards.path_to(source)
             self._trace.plan.take(Decision.CAPTURE_EARLY, [id(value)], (value, state, path))
 

@@ -40,19 +40,22 @@ _CAPTURED: dict[tuple[int, int], CodeType | None] = {}
 
 
 def captured(code: CodeType, scope: dict[str, Any], runtime: object) -> CodeType:
-    """Code that fits the same closure; `code` itself if it has no control flow or no source."""
+    """Code that fits the same closure; `code` itself if it needs no rewrite or has no source."""
     key = id(code), id(runtime)
     if key not in _CAPTURED:
-        _CAPTURED[key] = _capture(code, scope, runtime) if _has_control_flow(code) else None
+        _CAPTURED[key] = _capture(code, scope, runtime) if _needs_rewriting(code) else None
         weakref.finalize(code, _CAPTURED.pop, key, None)
     return _CAPTURED[key] or code
 
 
-def _has_control_flow(code: CodeType) -> bool:
+def _needs_rewriting(code: CodeType) -> bool:
+    """Whether it has control flow, or an empty list, which Python may have to keep."""
+    steps = zip(code.co_code[::2], code.co_code[1::2], strict=True)
     return (
         bool(code.co_exceptiontable)
         or not _CONTROL_FLOW.isdisjoint(code.co_code[::2])
-        or any(_has_control_flow(inner) for inner in code.co_consts if type(inner) is CodeType)
+        or (dis.opmap["BUILD_LIST"], 0) in steps
+        or any(_needs_rewriting(inner) for inner in code.co_consts if type(inner) is CodeType)
     )
 
 
