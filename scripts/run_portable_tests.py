@@ -49,6 +49,7 @@ NUMPY = "frontend/numpy_functions"
 LANGUAGE = [
     *tests("frontend/capture", "opcodes.py guards.py python.py"),
     *tests("frontend/control_flow", "comprehensions.py loops.py"),
+    *tests("frontend/host", "sharing.py"),
     *tests(NUMPY, "helpers.py effects.py library_sizes.py"),
     *tests(NUMPY, "complex:ufunc reductions:running_results_broadcast_to_out"),
     *tests("api", "dlpack.py"),

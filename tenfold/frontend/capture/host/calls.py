@@ -155,7 +155,7 @@ class HostCalls(Internal):
             note = (
                 f"{self._constant(self._feedback.held)}.add({self._constant(call.subject.key[0])})"
             )
-            lines.append(f"if {self._constant(is_held)}(v): {note}")
+            lines.append(f"if {self._constant(is_held)}((v,), 1): {note}")
         if call.effect is not Effect.PURE:
             lines = self._once(call, lines, boxing, unboxed)
         elif call.fact is None:
