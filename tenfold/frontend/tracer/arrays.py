@@ -18,12 +18,12 @@ from tenfold.frontend.tracer.ir.storage import ConstantStorage, InputStorage, St
 from tenfold.frontend.tracer.ir.terms import Term, common_shape
 from tenfold.frontend.tracer.locations import is_user_class
 from tenfold.frontend.tracer.trace import Input, current
-from tenfold.frontend.tracer.values import ArrayLike, as_number, dispatch
+from tenfold.frontend.tracer.values import ShapedArray, as_number, dispatch
 
 _REPEATING = (list, tuple, str, bytes, deque)
 
 
-class TracedArray(ArrayLike):
+class TracedArray(ShapedArray):
     """An ndarray or, if `is_scalar`, a NumPy scalar."""
 
     __slots__ = ("dtype", "is_scalar", "layout", "number", "storage", "writeable")
@@ -175,14 +175,6 @@ class TracedArray(ArrayLike):
     @property
     def size(self) -> Dim:
         return self.layout.size
-
-    @property
-    def itemsize(self) -> int:
-        return self.dtype.itemsize
-
-    @property
-    def nbytes(self) -> Dim:
-        return self.size * self.itemsize
 
     @property
     def strides(self) -> Shape:

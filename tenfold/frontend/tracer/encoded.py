@@ -18,11 +18,10 @@ import numpy as np
 from xdsl.ir import SSAValue
 
 from tenfold.dialect.layout import Layout
-from tenfold.dialect.sizes import Dim
 from tenfold.dialect.types import INT64, Shape, is_supported, part_dtype
 from tenfold.frontend.tracer.arrays import TracedArray
 from tenfold.frontend.tracer.ir.terms import Term, select
-from tenfold.frontend.tracer.values import ArrayLike, Method, as_number, dispatch
+from tenfold.frontend.tracer.values import Method, ShapedArray, as_number, dispatch
 from tenfold.runtime.arrays.memory import on_host
 
 NAT = -(2**63)
@@ -30,7 +29,7 @@ TIME_SCALARS = (np.datetime64, np.timedelta64)
 ARRAY_CLASSES = (np.ndarray, np.recarray)
 
 
-class Encoded(ArrayLike):
+class Encoded(ShapedArray):
     """An array or a scalar of the class `cls`, whose bytes are those of `raw`."""
 
     __slots__ = ("cls", "dtype", "raw")
@@ -71,18 +70,6 @@ class Encoded(ArrayLike):
     @property
     def ndim(self) -> int:
         return len(self.shape)
-
-    @property
-    def size(self) -> Dim:
-        return math.prod(self.shape)
-
-    @property
-    def itemsize(self) -> int:
-        return self.dtype.itemsize
-
-    @property
-    def nbytes(self) -> Dim:
-        return self.size * self.itemsize
 
     @property
     def description(self) -> str:

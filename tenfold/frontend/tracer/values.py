@@ -18,7 +18,7 @@ from typing import Any, ClassVar, NoReturn
 import numpy as np
 from xdsl.ir import SSAValue
 
-from tenfold.dialect.sizes import Size
+from tenfold.dialect.sizes import Dim, Size
 from tenfold.frontend.tracer.context import Internal, following_hooks, is_tracing
 from tenfold.frontend.tracer.ir.terms import ComplexTerm, Term, term_of
 from tenfold.frontend.tracer.placeholders import placeholder
@@ -409,6 +409,24 @@ class ArrayLike(Traced):
 
     def __array_namespace__(self, *, api_version: str | None = None) -> Any:
         return np.empty(0).__array_namespace__(api_version=api_version)  # type: ignore[arg-type]
+
+
+class ShapedArray(ArrayLike):
+    """One that has a `shape` and a `dtype`, from which its sizes follow."""
+
+    __slots__ = ()
+
+    @property
+    def size(self) -> Dim:
+        return math.prod(self.shape)
+
+    @property
+    def itemsize(self) -> int:
+        return self.dtype.itemsize
+
+    @property
+    def nbytes(self) -> Dim:
+        return self.size * self.itemsize
 
 
 def as_number(size: Any) -> Any:

@@ -43,8 +43,9 @@ class Boxing(Rebuilder):
         self.written: list[str | TracedObject] = []
         """In the order of the operands: each array that Python may write to, and each object."""
         self.exposed: list[str] = []
+        """The inputs that the callee reaches by itself."""
         self.containers: list[str] = []
-        """The outside arrays and containers that the callee reaches by itself."""
+        """The outside containers that it reaches so."""
         self.after: list[str] = []
         """Lines for after the call."""
 

@@ -25,7 +25,7 @@ from tenfold.frontend.tracer.locations import (
 from tenfold.runtime.arrays.tensor_data import TensorData
 
 # What a watch on the length of a list or a dict can follow.
-_GROWING = frozenset({"append", "extend", "update", "setdefault", "add"})
+_GROWING = frozenset({"append", "extend", "update", "setdefault"})
 _BY_ANY_NAME = ("vars", "__dict__", "getattr")
 
 

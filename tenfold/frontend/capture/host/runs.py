@@ -21,10 +21,7 @@ import numpy as np
 
 from tenfold.errors import TraceError
 from tenfold.frontend.capture.host import snapshots
-from tenfold.frontend.capture.host.journal import (
-    Event,
-    Journal,
-)
+from tenfold.frontend.capture.host.journal import Event, Journal
 from tenfold.frontend.capture.host.predictions import (
     Argument,
     Fact,
@@ -32,11 +29,7 @@ from tenfold.frontend.capture.host.predictions import (
     gives_operands,
     observed,
 )
-from tenfold.frontend.capture.host.snapshots import (
-    GLOBAL_GENERATORS,
-    Snapshot,
-    state_of,
-)
+from tenfold.frontend.capture.host.snapshots import GLOBAL_GENERATORS, Snapshot, state_of
 from tenfold.frontend.capture.inputs.places import DELETED, ITEM, LENGTH, Access, peek, write
 from tenfold.frontend.interface import Restart
 from tenfold.frontend.tracer.locations import Location

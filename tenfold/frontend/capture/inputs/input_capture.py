@@ -58,7 +58,7 @@ from tenfold.frontend.tracer.locations import is_user_class
 from tenfold.frontend.tracer.objects import BoundMethod, Reach, TracedObject
 from tenfold.frontend.tracer.scalar_kinds import is_huge
 from tenfold.frontend.tracer.trace import Input, current
-from tenfold.frontend.tracer.values import Traced
+from tenfold.frontend.tracer.values import ShapedArray, Traced
 from tenfold.pytree import map_leaves
 from tenfold.runtime.addresses import is_numpys_own, is_writeable
 from tenfold.runtime.arrays.foreign import changes_arithmetic, is_tensor_like
@@ -87,6 +87,7 @@ from tenfold.runtime.mappings import PRIVATE, aliases_of
 MAX_SCALARS_IN_SEQUENCE = 64
 
 _EMPTY = ()
+_UNDISPATCHED = {*vars(TracedArray), *vars(ShapedArray)}
 
 
 class InputCapture(Internal):
@@ -346,7 +347,7 @@ class InputCapture(Internal):
         if is_altered:
             cause = f"is a {kind.__name__}, which changes what arithmetic means"
             way_out = "Pass a plain ndarray, from np.asarray(...) or .filled(...)."
-        elif undispatched := [name for name in replaced if name in vars(TracedArray)]:
+        elif undispatched := [name for name in replaced if name in _UNDISPATCHED]:
             cause = replaced[undispatched[0]]
             way_out = "Pass a plain ndarray, from np.asarray(...)."
         elif is_encoded(array):

@@ -8,7 +8,6 @@ compacted into a real array when some use needs that.
 from __future__ import annotations
 
 import itertools
-import math
 import operator
 from collections.abc import Callable, Iterator
 from functools import cache
@@ -21,7 +20,7 @@ from xdsl.traits import Pure
 
 from tenfold.dialect.kernel.accesses import LoadOp
 from tenfold.dialect.layout import Layout
-from tenfold.dialect.sizes import Dim, is_static
+from tenfold.dialect.sizes import is_static
 from tenfold.dialect.tensor.indexed import GatherOp
 from tenfold.dialect.tensor.reductions import identity_of
 from tenfold.dialect.tensor.references import ReadOp, root_of
@@ -42,10 +41,10 @@ from tenfold.frontend.tracer.reductions import reduce, scan
 from tenfold.frontend.tracer.trace import current
 from tenfold.frontend.tracer.values import (
     OPERATORS,
-    ArrayLike,
     Method,
     Priority,
     Property,
+    ShapedArray,
     compacted,
     dispatch,
 )
@@ -55,7 +54,7 @@ from tenfold.runtime.arrays.memory import may_overlap
 from tenfold.runtime.dtypes import kind_of
 
 
-class Selection(ArrayLike):
+class Selection(ShapedArray):
     """`x[mask]`, held as all of `x` and the mask for as long as nothing needs its length.
 
     Its axis number `axis` has no known length. In `values`, the mask's axes are in its place.
@@ -122,18 +121,6 @@ class Selection(ArrayLike):
     @property
     def shape(self) -> Shape:
         return self.shape_with(count_of(self.mask)) if self.is_lazy else self.compacted().shape
-
-    @property
-    def size(self) -> Dim:
-        return math.prod(self.shape)
-
-    @property
-    def itemsize(self) -> int:
-        return self.dtype.itemsize
-
-    @property
-    def nbytes(self) -> Dim:
-        return self.size * self.itemsize
 
     @property
     def strides(self) -> Shape:
